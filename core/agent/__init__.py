@@ -1,0 +1,1 @@
+"""The loop, and what it puts before the model."""

@@ -1,0 +1,1 @@
+"""Judging a call, and asking an admin about it."""

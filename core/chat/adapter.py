@@ -1,0 +1,216 @@
+"""What an adapter owes the core. Pacing, splitting, retries and approvals are not among its duties."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path
+from typing import Protocol, runtime_checkable
+
+from core.chat.vocabulary import Address, Attachment, Incoming, Quote, Said, Tone
+from core.delivery.styled import Styled
+
+
+class PlatformError(Exception):
+    """An adapter fails only with one of the subclasses. Its text is logged and shown in `status`."""
+
+
+class Throttled(PlatformError):
+    def __init__(self, seconds: float, *, everywhere: bool = False) -> None:
+        super().__init__(f"asked to wait {seconds:g} s")
+        self.seconds, self.everywhere = seconds, everywhere
+
+
+class Offline(PlatformError):
+    """It certainly did not happen, and may work later."""
+
+
+class Unsure(PlatformError):
+    """It may have happened."""
+
+
+class Refused(PlatformError):
+    """It did not happen, and asking again will not help."""
+
+
+class Gone(Refused):
+    """The message to edit no longer exists, or can no longer be edited."""
+
+
+class Call(Enum):
+    SEND = auto()
+    EDIT = auto()
+    DELETE = auto()
+    UPLOAD = auto()
+    STREAM_START = auto()
+    STREAM_GROW = auto()
+    STREAM_END = auto()
+    TYPING = auto()
+    REACT = auto()
+
+
+class Per(Enum):
+    """What shares an allowance, from the narrowest to the broadest."""
+
+    THREAD = 1  # each thread, and the chat outside its threads
+    CHAT = 2
+    GROUP = 3  # each chat that is not direct
+    BOT = 4
+
+
+@dataclass(frozen=True)
+class Rate:
+    count: int
+    seconds: float
+    per: Per
+    calls: frozenset[Call]
+    steady: bool = False  # a bucket that refills evenly, rather than a sliding window
+
+
+@dataclass(frozen=True)
+class Limits:
+    characters: int  # no message holds more; `fits` has the last word
+    rates: tuple[Rate, ...] = ()
+    drops_repeats_for: float = 0  # seconds in which a second send under one key returns the first message
+    typing_seconds: float = 5
+    download_bytes: int = 20 * 2**20
+    upload_bytes: int = 10 * 2**20
+
+
+@dataclass(frozen=True)
+class Key:
+    """A button, ready to draw."""
+
+    label: str
+    action: str
+    tone: Tone = Tone.PLAIN
+
+
+@dataclass(frozen=True)
+class Page:
+    """One message, known to fit."""
+
+    body: Styled
+    keys: tuple[tuple[Key, ...], ...] = ()
+
+
+@dataclass(frozen=True)
+class Receipt:
+    admitted: bool
+    notice: str = ""  # for the sender's eyes only, such as why a press did nothing
+
+
+class Link(Protocol):
+    """The core, as one adapter sees it."""
+
+    async def accept(self, event: Incoming) -> Receipt:
+        """Returns once the event is on disk, or is one to ignore. Calls are stored in the order they were made."""
+
+    def connected(self, bot_name: str) -> None:
+        """Events are flowing."""
+
+    def troubled(self, cause: str) -> None:
+        """Events are not flowing, and the adapter is still trying."""
+
+    async def notes(self, prefix: str = "") -> dict[str, str]:
+        """What `note` stored, in this process or an earlier one."""
+
+    async def note(self, key: str, value: str | None) -> None:
+        """Remember something across restarts. None forgets it."""
+
+
+class Adapter(Protocol):
+    """Translates for one platform. Sending must work before and without `listen`."""
+
+    limits: Limits
+
+    async def listen(self, link: Link) -> None:
+        """Run until cancelled, and acknowledge an event only after `link.accept` returns.
+
+        After a `PlatformError` the core calls it again, with back-off.
+        """
+
+    def fits(self, body: Styled) -> bool:
+        """Whether this text, once rendered, goes in one message."""
+
+    async def send(self, to: Address, page: Page, *, key: str) -> str:
+        """Return the message's ref. `key` has at most 25 characters and stays the same across retries."""
+
+    async def close(self) -> None: ...
+
+
+@runtime_checkable
+class Edits(Protocol):
+    async def edit(self, to: Address, ref: str, page: Page) -> None:
+        """An edit that changes nothing succeeds."""
+
+    async def delete(self, to: Address, ref: str) -> None:
+        """Deleting what is already gone succeeds."""
+
+
+@runtime_checkable
+class Recalls(Protocol):
+    async def recall(self, to: Address, key: str, since: float) -> str | None:
+        """The message that a doubtful send left, or None if there certainly is none."""
+
+
+@runtime_checkable
+class Streams(Protocol):
+    """The platform's own way to show an answer growing. After `Refused`, the core falls back to edits."""
+
+    def can_stream(self, to: Address) -> bool: ...
+
+    async def start_stream(self, to: Address, body: Styled, *, key: str) -> str | None:
+        """Return the ref of the lasting message that this made, or None if it is a draft that vanishes by itself."""
+
+    async def grow_stream(self, to: Address, ref: str | None, body: Styled, *, key: str) -> None:
+        """`body` is the whole text so far."""
+
+    async def end_stream(self, to: Address, ref: str, page: Page) -> None:
+        """Leave an ordinary message that shows `page`, even if the stream was started by an earlier process."""
+
+
+@runtime_checkable
+class Types(Protocol):
+    async def typing(self, to: Address) -> None: ...
+
+
+class Reaction(Enum):
+    SEEN = auto()
+    DONE = auto()
+    FAILED = auto()
+
+
+@runtime_checkable
+class Reacts(Protocol):
+    async def react(self, to: Address, reaction: Reaction) -> None:
+        """Mark the message `to.reply_to`, in place of any earlier mark."""
+
+
+@runtime_checkable
+class Uploads(Protocol):
+    async def upload(self, to: Address, file: Path, *, key: str) -> str: ...
+
+
+@runtime_checkable
+class Downloads(Protocol):
+    async def download(self, attachment: Attachment, target: Path, *, limit: int) -> None:
+        """Refuse once more than `limit` bytes have come."""
+
+
+@runtime_checkable
+class Backfills(Protocol):
+    async def said_before(self, said: Said, limit: int) -> Sequence[Quote]:
+        """What the room said since the bot last spoke there, oldest first."""
+
+
+@dataclass(frozen=True)
+class MenuItem:
+    name: str
+    summary: str
+    usage: str  # its arguments; empty if it takes none
+
+
+@runtime_checkable
+class HasMenu(Protocol):
+    async def set_menu(self, items: Sequence[MenuItem]) -> None:
+        """The most important come first, for platforms that take only so many."""

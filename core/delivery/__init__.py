@@ -1,0 +1,1 @@
+"""From a post to messages in a chat, within the platform's limits."""

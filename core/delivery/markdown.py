@@ -1,0 +1,150 @@
+"""The one Markdown parse. Lists and tables are laid out here as text, since not every platform has them."""
+
+import unicodedata
+from typing import Any
+
+import pyromark
+
+from core.delivery.styled import Builder, Styled
+from core.text import Style
+
+_OPTIONS = pyromark.Options.ENABLE_TABLES | pyromark.Options.ENABLE_STRIKETHROUGH | pyromark.Options.ENABLE_TASKLISTS
+_INLINE = {"Emphasis": Style.ITALIC, "Strong": Style.BOLD, "Strikethrough": Style.STRIKE}
+_LINKABLE = ("http://", "https://", "mailto:")  # other schemes can mention people or start apps
+
+
+def parse(source: str) -> Styled:
+    layout = _Layout()
+    for event in pyromark.events(source, options=_OPTIONS):
+        kind, value = _unpack(event)
+        match kind:
+            case "Start":
+                layout.start(*_unpack(value))
+            case "End":
+                layout.end(_unpack(value)[0])
+            case "Code":
+                layout.open(Style.CODE)
+                layout.write(value)
+                layout.close()
+            case "SoftBreak" | "HardBreak":
+                layout.write("\n")
+            case "Rule":
+                layout.write("———")
+                layout.space(2)
+            case "TaskListMarker":
+                layout.write("☑ " if value else "☐ ")
+            case _:  # HTML too: `List<int>` is text
+                layout.write(value)
+    return layout.out.build()
+
+
+def _unpack(event: Any) -> tuple[str, Any]:
+    return (event, None) if isinstance(event, str) else next(iter(event.items()))
+
+
+class _Layout:
+    def __init__(self) -> None:
+        self.out = Builder()
+        self._newlines = 0  # owed before the next text, so that none trails
+        self._lists: list[int | None] = []  # the next number at each depth; None for bullets
+        self._links: list[str] = []
+        self._table: list[list[str]] | None = None
+
+    def space(self, newlines: int) -> None:
+        self._newlines = max(self._newlines, newlines) if self.out.length else 0
+
+    def write(self, text: str) -> None:
+        if self._table is not None:
+            self._table[-1][-1] += text
+        elif body := text.rstrip("\n"):
+            self._settle()
+            self.out.add(body)
+            self._newlines = len(text) - len(body)
+        else:
+            self._newlines += len(text)
+
+    def open(self, style: Style, detail: str = "") -> None:
+        if self._table is None:
+            self._settle()
+            self.out.open(style, detail)
+
+    def close(self) -> None:
+        if self._table is None:
+            self.out.close()
+
+    def start(self, tag: str, value: Any) -> None:
+        match tag:
+            case "Heading":
+                self.open(Style.HEADING, value["level"][1])
+            case "BlockQuote":
+                self.open(Style.QUOTE)
+            case "CodeBlock":
+                self.space(1)
+                self.open(Style.BLOCK, _language(_unpack(value)[1] or ""))
+            case "List":
+                self.space(1)
+                self._lists.append(value)
+            case "Item":
+                number = self._lists[-1]
+                self.write("  " * (len(self._lists) - 1) + ("• " if number is None else f"{number}. "))
+                self._lists[-1] = None if number is None else number + 1
+            case "Link" | "Image":
+                self._links.append(value["dest_url"])
+                if self._is_linkable(value["dest_url"]):
+                    self.open(Style.LINK, value["dest_url"])
+            case "Table":
+                self._table = []
+            case "TableHead" | "TableRow" if self._table is not None:
+                self._table.append([])
+            case "TableCell" if self._table is not None:
+                self._table[-1].append("")
+            case _ if tag in _INLINE:
+                self.open(_INLINE[tag])
+
+    def end(self, tag: str) -> None:
+        match tag:
+            case "Heading" | "BlockQuote" | "CodeBlock":
+                self.close()
+                self.space(2)
+            case "Paragraph" | "HtmlBlock":
+                self.space(2)
+            case "Item":
+                self.space(1)
+            case "List":
+                self._lists.pop()
+                self.space(1 if self._lists else 2)
+            case "Link" | "Image":
+                if self._is_linkable(address := self._links.pop()):
+                    self.close()
+                elif address:
+                    self.write(f" ({address})")
+            case "Table" if self._table is not None:
+                rows, self._table = self._table, None
+                self.open(Style.BLOCK)
+                self.write(_aligned(rows))
+                self.end("CodeBlock")
+            case _ if tag in _INLINE:
+                self.close()
+
+    def _is_linkable(self, address: str) -> bool:
+        return self._table is None and address.startswith(_LINKABLE)
+
+    def _settle(self) -> None:
+        self.out.add("\n" * self._newlines)
+        self._newlines = 0
+
+
+def _language(info: str) -> str:
+    name = info.partition(" ")[0]
+    return name if len(name) <= 32 and name.replace("+", "").replace("#", "").replace("-", "").isalnum() else ""
+
+
+def _aligned(rows: list[list[str]]) -> str:
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    padded = [[cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)] for row in rows]
+    padded.insert(1, ["-" * width for width in widths])
+    return "\n".join(" | ".join(row).rstrip() for row in padded)
+
+
+def _width(text: str) -> int:
+    return sum(2 if unicodedata.east_asian_width(char) in "WF" else not unicodedata.combining(char) for char in text)

@@ -1,0 +1,62 @@
+"""Posts waiting to be delivered. A post is put here in the transaction that causes it."""
+
+import os
+import time
+from dataclasses import dataclass
+
+from core.chat.adapter import Key
+from core.chat.vocabulary import Address, Post
+from core.delivery.styled import Styled
+from core.delivery.wording import Wording
+from core.services import Services
+from core.storage import records
+from core.storage.doorbell import Doorbell
+from core.storage.sqlite import Tx
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """A post in its final words. An empty one removes what its slot shows."""
+
+    to: Address
+    body: Styled
+    keys: tuple[tuple[Key, ...], ...] = ()
+    files: tuple[str, ...] = ()
+
+
+class Outbox:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self.doorbell = Doorbell(services.home.runtime / "outbox")
+
+    def put(self, tx: Tx, to: Address, post: Post, *, slot: str | None = None) -> None:
+        """A slot names a place in the chat: a later post to it replaces the earlier one, or its preview."""
+        tx.run(
+            "INSERT INTO outbox (platform, slot, parcel, at) VALUES (?, ?, ?, ?)",
+            to.platform,
+            slot or os.urandom(8).hex(),
+            records.dump(self.wrap(to, post)),
+            time.time(),
+        )
+        tx.after_commit(self.doorbell.ring)
+
+    def remove(self, tx: Tx, to: Address, slot: str) -> None:
+        self.put(tx, to, Post(""), slot=slot)
+
+    async def send(self, to: Address, post: Post, *, slot: str | None = None) -> None:
+        """`put`, for a caller with nothing else to write."""
+        await self._services.db.write(lambda tx: self.put(tx, to, post, slot=slot))
+
+    def wording(self, platform: str) -> Wording:
+        return Wording(self._services.profile.settings.display.on(platform).language, self._services.secrets)
+
+    def wrap(self, to: Address, post: Post) -> Parcel:
+        wording = self.wording(to.platform)
+        return Parcel(to, wording.styled(post.text), wording.keys(post.buttons), tuple(map(str, post.files)))
+
+
+def slot_of(tx: Tx, at: Address, ref: str) -> str | None:
+    """The slot that one of the bot's messages belongs to: what a reply to it, or a press on it, is about."""
+    query = "SELECT slot FROM shown WHERE platform = ? AND chat = ? AND ref = ?"
+    slot: str | None = tx.value(query, at.platform, at.chat, ref)
+    return slot

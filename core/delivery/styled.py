@@ -1,0 +1,69 @@
+"""Text with styled ranges: the one form that every adapter renders from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from core.text import Style
+
+
+@dataclass(frozen=True, slots=True)
+class Mark:
+    """Offsets count code points."""
+
+    start: int
+    end: int
+    style: Style
+    detail: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Styled:
+    """Marks are never empty, nest properly, and are sorted by their start with the outer one first."""
+
+    text: str
+    marks: tuple[Mark, ...] = ()
+
+    def __add__(self, other: Styled) -> Styled:
+        builder = Builder()
+        builder.extend(self)
+        builder.extend(other)
+        return builder.build()
+
+    def cut(self, start: int, end: int) -> Styled:
+        end = min(end, len(self.text))
+        marks = (
+            Mark(max(mark.start, start) - start, min(mark.end, end) - start, mark.style, mark.detail)
+            for mark in self.marks
+            if max(mark.start, start) < min(mark.end, end)
+        )
+        return Styled(self.text[start:end], tuple(marks))
+
+
+class Builder:
+    def __init__(self) -> None:
+        self.length = 0
+        self._pieces: list[str] = []
+        self._marks: list[Mark] = []
+        self._open: list[int] = []
+
+    def add(self, text: str) -> None:
+        self._pieces.append(text)
+        self.length += len(text)
+
+    def extend(self, styled: Styled) -> None:
+        shift = self.length
+        self._marks += (Mark(mark.start + shift, mark.end + shift, mark.style, mark.detail) for mark in styled.marks)
+        self.add(styled.text)
+
+    def open(self, style: Style, detail: str = "") -> None:
+        self._open.append(len(self._marks))
+        self._marks.append(Mark(self.length, self.length, style, detail))
+
+    def close(self) -> None:
+        index = self._open.pop()
+        mark = self._marks[index]
+        self._marks[index] = Mark(mark.start, self.length, mark.style, mark.detail)
+
+    def build(self) -> Styled:
+        return Styled("".join(self._pieces), tuple(mark for mark in self._marks if mark.start < mark.end))

@@ -1,0 +1,1 @@
+"""Models, their wire formats and their wrappers."""

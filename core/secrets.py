@@ -1,0 +1,40 @@
+"""Masking of secrets by value."""
+
+import re
+from collections.abc import Iterable
+
+MASK = "[redacted]"
+SHORTEST = 8  # masking a shorter value would mangle ordinary words
+_SECRET_NAME = re.compile(r"(^|[_-])(API_?KEY|KEY|TOKEN|SECRET|PASSWORD|PASSWD|AUTHORIZATION)$", re.IGNORECASE)
+
+
+def names_a_secret(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name)) and not name.upper().endswith("SSH_KEY")  # that one holds a path
+
+
+class Secrets:
+    """Every secret this process has seen. One that is rotated out of the config stays masked."""
+
+    def __init__(self) -> None:
+        self._values: tuple[str, ...] = ()
+
+    def add(self, values: Iterable[str]) -> None:
+        known = {*self._values, *(value for value in values if len(value) >= SHORTEST)}
+        self._values = tuple(sorted(known, key=len, reverse=True))  # one secret may contain another
+
+    def mask(self, text: str) -> str:
+        for value in self._values:
+            text = text.replace(value, MASK)
+        return text
+
+    def mask_unfinished(self, text: str) -> str:
+        """Also hold back an ending that may grow into a secret."""
+        text = self.mask(text)
+        end = len(text)
+        for value in self._values:
+            start = text.find(value[0], max(0, len(text) - len(value)), end)
+            while start >= 0 and not value.startswith(text[start:]):
+                start = text.find(value[0], start + 1, end)
+            if start >= 0:
+                end = start
+        return text[:end]

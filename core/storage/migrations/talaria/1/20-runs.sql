@@ -1,0 +1,18 @@
+CREATE TABLE runs (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    session TEXT NOT NULL REFERENCES sessions ON DELETE CASCADE,
+    host TEXT NOT NULL,  -- the kind of process that drives it
+    state TEXT NOT NULL CHECK (state IN ('queued', 'ready', 'running', 'waiting', 'ended')),
+    parent INTEGER,
+    root INTEGER,  -- the run whose budget it shares; NULL for its own
+    work TEXT NOT NULL,
+    step INTEGER NOT NULL DEFAULT 0,  -- model answers so far
+    attempts INTEGER NOT NULL DEFAULT 0,  -- starts that neither ended nor paused in good order
+    ending TEXT,
+    created_at REAL NOT NULL,
+    ended_at REAL
+);
+CREATE UNIQUE INDEX one_live_run_a_session ON runs (session) WHERE state IN ('ready', 'running', 'waiting');
+CREATE INDEX open_runs ON runs (host, id) WHERE state != 'ended';
+CREATE INDEX runs_by_session ON runs (session, state);
+CREATE INDEX runs_by_parent ON runs (parent) WHERE parent IS NOT NULL;

@@ -1,0 +1,19 @@
+CREATE TABLE inbox (
+    id INTEGER PRIMARY KEY,
+    platform TEXT NOT NULL,
+    event TEXT NOT NULL,
+    state TEXT NOT NULL CHECK (state IN ('stored', 'begun', 'done')),
+    body TEXT,  -- dropped once done; the row stays to recognise a redelivery
+    at REAL NOT NULL,
+    UNIQUE (platform, event)
+);
+CREATE INDEX open_events ON inbox (id) WHERE state != 'done';
+
+-- What an adapter must remember across restarts, such as how far it has read.
+CREATE TABLE adapter_notes (
+    platform TEXT NOT NULL,
+    key TEXT NOT NULL,
+    value TEXT NOT NULL,
+    at REAL NOT NULL,
+    PRIMARY KEY (platform, key)
+) WITHOUT ROWID;

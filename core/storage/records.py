@@ -1,0 +1,27 @@
+"""Frozen dataclasses as JSON columns. Fields at their default are left out, so adding one needs no migration."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
+
+T = TypeVar("T")
+
+
+def dump(record: object) -> str:
+    return _adapter(type(record)).dump_json(record, exclude_defaults=True).decode()
+
+
+def load(kind: type[T], column: str) -> T:
+    record: T = _adapter(kind).validate_json(column)  # type: ignore[arg-type]
+    return record
+
+
+@cache
+def _adapter(kind: type) -> TypeAdapter[Any]:
+    from pydantic import TypeAdapter  # commands that store no record start faster without it
+
+    return TypeAdapter(kind)

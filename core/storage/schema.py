@@ -1,0 +1,71 @@
+"""Numbered, forward-only migrations.
+
+Version N of a schema is the folder `migrations/NAME/N/`, whose SQL files run in the order of their names.
+"""
+
+import sqlite3
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from core.refusal import BadConfig
+
+
+@dataclass(frozen=True)
+class Schema:
+    name: str
+    application_id: int
+
+    @property
+    def folder(self) -> Path:
+        return Path(__file__).with_name("migrations") / self.name
+
+    @property
+    def version(self) -> int:
+        return max(int(entry.name) for entry in self.folder.iterdir())
+
+    def statements_after(self, version: int) -> Iterator[str]:
+        for number in range(version + 1, self.version + 1):
+            for script in sorted((self.folder / str(number)).glob("*.sql")):
+                statement = ""
+                for line in script.read_text(encoding="utf-8").splitlines(keepends=True):
+                    statement += line
+                    if sqlite3.complete_statement(statement):
+                        yield statement
+                        statement = ""
+
+
+CONVERSATIONS = Schema("talaria", int.from_bytes(b"TALA"))
+
+
+def migrate(connection: sqlite3.Connection, schema: Schema, path: Path) -> None:
+    """Bring the file up to date in one transaction. A newer or foreign file is refused untouched."""
+    if _version_of(connection, schema, path) == schema.version:
+        return
+    path.chmod(0o600)
+    connection.execute("PRAGMA journal_mode = WAL")
+    connection.execute("BEGIN IMMEDIATE")
+    try:
+        # Read again under the lock: another process may have just done the work.
+        for statement in schema.statements_after(_version_of(connection, schema, path)):
+            connection.execute(statement)
+        connection.execute(f"PRAGMA application_id = {schema.application_id}")
+        connection.execute(f"PRAGMA user_version = {schema.version}")
+        connection.execute("COMMIT")
+    finally:
+        connection.rollback()
+
+
+def _version_of(connection: sqlite3.Connection, schema: Schema, path: Path) -> int:
+    owner, version, used = connection.execute(
+        "SELECT *, EXISTS (SELECT 1 FROM sqlite_schema) FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    if owner != schema.application_id and (owner or used):
+        raise BadConfig(
+            "{path} was not written by Talaria. If it is Hermes's, give Talaria a home of its own and run "
+            "`talaria migrate hermes`.",
+            path=str(path),
+        )
+    if version > schema.version:
+        raise BadConfig("{path} was written by a newer Talaria. Upgrade to open it.", path=str(path))
+    return int(version)

@@ -1,0 +1,181 @@
+"""A SQLite database with one writer, which commits whatever queued up during its last commit."""
+
+from __future__ import annotations
+
+import asyncio
+import sqlite3
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import aiosqlite
+
+from core.refusal import Refusal
+from core.storage.schema import Schema, migrate
+
+T = TypeVar("T")
+Row = sqlite3.Row
+
+LOCK_WAIT_SECONDS = 30
+
+
+class StorageFailure(Refusal):
+    """The disk or the file is at fault, not the caller."""
+
+
+class Tx:
+    """One transaction. It lives on the database's thread, so the code that holds it must not touch asyncio."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self.connection = connection
+        self.callbacks: list[Callable[[], object]] = []
+
+    def run(self, sql: str, *values: object) -> sqlite3.Cursor:
+        return self.connection.execute(sql, values)
+
+    def all(self, sql: str, *values: object) -> list[Row]:
+        return self.run(sql, *values).fetchall()
+
+    def one(self, sql: str, *values: object) -> Row | None:
+        return next(iter(self.all(sql, *values)), None)
+
+    def value(self, sql: str, *values: object) -> Any:
+        """The first column of the first row, or None."""
+        row = self.one(sql, *values)
+        return row[0] if row else None
+
+    def after_commit(self, callback: Callable[[], object]) -> None:
+        """Call this on the event loop, once, if the transaction lasts."""
+        if callback not in self.callbacks:
+            self.callbacks.append(callback)
+
+
+@dataclass
+class _Write:
+    work: Callable[[Tx], Any]
+    done: asyncio.Future[Any]
+    result: Any = None
+    error: Exception | None = None
+    callbacks: list[Callable[[], object]] = field(default_factory=list)
+
+
+class Database:
+    """Opens, and migrates, on first use."""
+
+    def __init__(self, path: Path, schema: Schema) -> None:
+        self.path = path
+        self._schema = schema
+        self._connections: dict[str, aiosqlite.Connection] = {}
+        self._opening = asyncio.Lock()
+        self._queued: list[_Write] = []
+        self._writer: asyncio.Task[None] | None = None
+
+    async def write(self, work: Callable[[Tx], T]) -> T:
+        """Run `work` atomically and return once it is on disk. Cancelling the caller does not withdraw it."""
+        done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._queued.append(_Write(work, done))
+        if self._writer is None:
+            self._writer = asyncio.create_task(self._write_queued())
+        return await done
+
+    async def read(self, work: Callable[[Tx], T]) -> T:
+        """Run `work` on one snapshot, without waiting for the writer."""
+
+        def on_snapshot(connection: sqlite3.Connection) -> T:
+            connection.execute("BEGIN")
+            try:
+                return work(Tx(connection))
+            finally:
+                connection.rollback()
+
+        return await self._on_thread("reader", on_snapshot)
+
+    async def all(self, sql: str, *values: object) -> list[Row]:
+        return await self._on_thread("reader", lambda connection: Tx(connection).all(sql, *values))
+
+    async def run(self, sql: str, *values: object) -> None:
+        await self.write(lambda tx: tx.all(sql, *values))
+
+    async def close(self) -> None:
+        if self._writer:
+            await self._writer
+        while self._connections:
+            await self._connections.popitem()[1].close()
+
+    async def _write_queued(self) -> None:
+        while batch := self._queued:
+            self._queued = []
+            try:
+                await self._on_thread("writer", lambda connection: _commit(connection, batch))
+            except Exception as error:
+                for write in batch:
+                    write.error, write.callbacks = error, []
+            for callback in dict.fromkeys(callback for write in batch for callback in write.callbacks):
+                asyncio.get_running_loop().call_soon(callback)
+            for write in batch:
+                if write.done.cancelled():
+                    continue
+                if write.error:
+                    write.done.set_exception(write.error)
+                else:
+                    write.done.set_result(write.result)
+        self._writer = None
+
+    async def _on_thread(self, role: str, work: Callable[[sqlite3.Connection], T]) -> T:
+        try:
+            return await _execute(self._connections.get(role) or await self._open(role), work)
+        except (sqlite3.DatabaseError, OSError) as error:
+            if not _is_the_disks_fault(error):
+                raise
+            raise StorageFailure("Cannot use {path}: {cause}.", path=str(self.path), cause=str(error)) from error
+
+    async def _open(self, role: str) -> aiosqlite.Connection:
+        async with self._opening:
+            if role not in self._connections:
+                self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                connection = aiosqlite.connect(self.path, isolation_level=None, timeout=LOCK_WAIT_SECONDS)
+                try:
+                    await _execute(await connection, self._prepare)
+                except BaseException:
+                    await connection.close()
+                    raise
+                self._connections[role] = connection
+        return self._connections[role]
+
+    def _prepare(self, connection: sqlite3.Connection) -> None:
+        connection.row_factory = Row
+        migrate(connection, self._schema, self.path)
+        connection.execute("PRAGMA foreign_keys = ON")
+        connection.execute("PRAGMA synchronous = FULL")
+
+
+async def _execute(connection: aiosqlite.Connection, work: Callable[[sqlite3.Connection], T]) -> T:
+    # One hop to aiosqlite's thread for a whole transaction is ten times cheaper than one per statement.
+    result: T = await connection._execute(work, connection._conn)  # type: ignore[no-untyped-call]
+    return result
+
+
+def _commit(connection: sqlite3.Connection, batch: list[_Write]) -> None:
+    connection.execute("BEGIN IMMEDIATE")
+    try:
+        for write in batch:
+            tx = Tx(connection)
+            connection.execute("SAVEPOINT caller")
+            try:
+                write.result, write.callbacks = write.work(tx), tx.callbacks
+            except Exception as error:
+                if isinstance(error, sqlite3.Error) and _is_the_disks_fault(error):
+                    raise
+                write.error = error
+                connection.execute("ROLLBACK TO caller")
+            connection.execute("RELEASE caller")
+        connection.execute("COMMIT")
+    finally:
+        connection.rollback()
+
+
+def _is_the_disks_fault(error: Exception) -> bool:
+    ours = (None, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE_TOOBIG)
+    code = getattr(error, "sqlite_errorcode", None)
+    return isinstance(error, OSError) or (code and code & 0xFF) not in ours

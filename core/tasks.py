@@ -1,0 +1,37 @@
+"""Ownership of background tasks."""
+
+import asyncio
+import logging
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+
+class Tasks:
+    """Like a `TaskGroup`, except that one task's failure is logged and leaves the others running."""
+
+    def __init__(self) -> None:
+        self._live: set[asyncio.Task[Any]] = set()
+
+    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work, name=work.__qualname__)
+        self._live.add(task)
+        task.add_done_callback(self._reap)
+        return task
+
+    async def finished(self) -> None:
+        while self._live:
+            await asyncio.wait(self._live)
+
+    async def cancel(self) -> None:
+        while self._live:
+            for task in self._live:
+                task.cancel()
+            await asyncio.wait(self._live)
+
+    def _reap(self, task: asyncio.Task[Any]) -> None:
+        self._live.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            log.error("%s failed", task.get_name(), exc_info=error)

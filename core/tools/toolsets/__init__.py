@@ -1,0 +1,1 @@
+"""One module per toolset, named as the settings name it."""

@@ -1,0 +1,1 @@
+"""The wiring, the config files and the process."""

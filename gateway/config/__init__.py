@@ -1,0 +1,1 @@
+"""Reading config.yaml and .env."""
