@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
+
+from core.storage.sqlite import StorageFailure
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -35,3 +37,15 @@ class Tasks:
         self._live.discard(task)
         if not task.cancelled() and (error := task.exception()):
             log.error("%s failed", task.get_name(), exc_info=error)
+
+
+async def persistently(attempt: Callable[[], Awaitable[T]]) -> T:
+    """For a write that nobody is left to retry: wait out a full or locked disk."""
+    delay = 0.25
+    while True:
+        try:
+            return await attempt()
+        except StorageFailure as error:
+            log.error("%s Trying again in %g s.", error, delay)
+        await asyncio.sleep(delay)
+        delay = min(2 * delay, 30)

@@ -48,7 +48,7 @@ class Outbox:
         await self._services.db.write(lambda tx: self.put(tx, to, post, slot=slot))
 
     def wording(self, platform: str) -> Wording:
-        return Wording(self._services.profile.settings.display.on(platform).language, self._services.secrets)
+        return Wording(self._services.profile.settings.display_on(platform).language, self._services.secrets)
 
     def wrap(self, to: Address, post: Post) -> Parcel:
         wording = self.wording(to.platform)

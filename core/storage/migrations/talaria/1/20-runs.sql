@@ -5,9 +5,11 @@ CREATE TABLE runs (
     state TEXT NOT NULL CHECK (state IN ('queued', 'ready', 'running', 'waiting', 'ended')),
     parent INTEGER,
     root INTEGER,  -- the run whose budget it shares; NULL for its own
+    pool TEXT,
+    pool_size INTEGER,
     work TEXT NOT NULL,
     step INTEGER NOT NULL DEFAULT 0,  -- model answers so far
-    attempts INTEGER NOT NULL DEFAULT 0,  -- starts that neither ended nor paused in good order
+    attempts INTEGER NOT NULL DEFAULT 0,  -- starts since it last made progress
     ending TEXT,
     created_at REAL NOT NULL,
     ended_at REAL

@@ -1,0 +1,7 @@
+"""Slack's own settings. This module imports no SDK."""
+
+from core.settings.platforms import PlatformSettings
+
+
+class SlackSettings(PlatformSettings):
+    pass

@@ -1,0 +1,112 @@
+"""One stretch of a run: everything that the loop and its tools need to know, and their one way to write."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+from core.agent import transcript
+from core.agent.transcript import Entry
+from core.chat import sessions
+from core.chat.sessions import Session
+from core.chat.vocabulary import Caller
+from core.models.messages import Assistant
+from core.models.model import Choice, Model, Payer
+from core.runs import rows
+from core.runs.run import Ending, Outcome, Run, State, Work
+from core.runs.runner import RunOver
+from core.runs.source import Source, Watcher
+from core.services import Services
+from core.settings.profiles import Profile
+from core.storage.sqlite import Tx
+
+T = TypeVar("T")
+
+
+@dataclass
+class Turn:
+    services: Services
+    run: Run
+    profile: Profile
+    session: Session
+    payer: Payer
+    entries: list[Entry]
+    step: int  # model answers so far in this run
+    watcher: Watcher = field(default_factory=Watcher)
+
+    @classmethod
+    async def load(cls, services: Services, run: Run) -> Turn:
+        services.refresh_settings()
+        profile, work = services.profiles.get(run.work.profile or services.home.profile), run.work
+
+        def read(tx: Tx) -> Turn:
+            root = (rows.get(tx, run.root) if run.root else None) or run
+            payer = Payer(work.caller.id, root.session, root.id, root.work.source, root.work.about, root.work.attended)
+            session, entries = sessions.get(tx, run.session), transcript.load(tx, run.session)
+            return cls(services, run, profile, session, payer, entries, run.step)
+
+        return await services.db.read(read)
+
+    @property
+    def work(self) -> Work:
+        return self.run.work
+
+    @property
+    def caller(self) -> Caller:
+        return self.run.work.caller
+
+    @property
+    def source(self) -> Source:
+        return self.services.source(self.work.source)
+
+    @property
+    def choice(self) -> Choice:
+        """The run's own choice of model, else the session's."""
+        options, own = self.session.options, self.work.model
+        chosen = own if own.model or own.provider else Choice(options.get("model", ""), options.get("provider", ""))
+        return replace(chosen, effort=own.effort or options.get("effort", ""))
+
+    @property
+    def model(self) -> Model:
+        return self.services.models.choose(self.profile, self.choice)
+
+    async def write(self, work: Callable[[Tx], T]) -> T:
+        """Nothing is written once the run has been stopped."""
+
+        def if_running(tx: Tx) -> list[T]:
+            return [work(tx)] if tx.value("SELECT state FROM runs WHERE id = ?", self.run.id) == State.RUNNING else []
+
+        for result in await self.services.db.write(if_running):
+            return result
+        raise RunOver
+
+    def append(self, tx: Tx, entry: Entry) -> None:
+        stored = transcript.append(tx, self.session.id, self.run.id, entry, self.services.secrets)
+        tx.after_commit(lambda: self.entries.append(stored))
+
+    async def record(self, entry: Entry) -> None:
+        await self.write(lambda tx: self.append(tx, entry))
+
+    async def record_remark(self, answer: Assistant, *then: Entry) -> None:
+        """Store an answer that is not the last."""
+
+        def store(tx: Tx) -> None:
+            for entry in (answer, *then):
+                self.append(tx, entry)
+            tx.run("UPDATE runs SET step = step + 1, attempts = 1 WHERE id = ?", self.run.id)
+            self.watcher.remarked(tx, self.step, answer)
+
+        await self.write(store)
+        self.step += 1
+
+    async def take_follow_ups(self) -> None:
+        """Hear what the same caller has said meanwhile. Another's words would be acted on with this caller's role."""
+
+        def take(tx: Tx) -> None:
+            for run in rows.open_in(tx, self.session.id):
+                if run.state is State.QUEUED and run.work.joins and run.work.caller == self.caller:
+                    self.append(tx, run.work.prompt)
+                    self.services.runner.end(tx, run.id, Ending(Outcome.JOINED))
+
+        await self.write(take)

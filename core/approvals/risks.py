@@ -1,0 +1,35 @@
+"""What a tool call is about to do, in the terms that approvals judge."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where it would happen. Paths are absolute, on the terminal's own machine."""
+
+    workspace: str
+    directory: str
+    confined: bool  # by the sandbox or a container
+    on_host: bool = True
+
+
+@dataclass(frozen=True)
+class Shell:
+    command: str
+    place: Place
+    unconfined: bool = False  # the model asks to run it outside the sandbox
+
+
+@dataclass(frozen=True)
+class Code:
+    source: str  # Python
+    place: Place
+
+
+@dataclass(frozen=True)
+class FileWrite:
+    path: str  # with links resolved
+    place: Place
+
+
+Risk = Shell | Code | FileWrite

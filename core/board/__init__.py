@@ -1,0 +1,1 @@
+"""Cards, their rules, and the dispatcher that sets workers on them."""

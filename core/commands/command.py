@@ -1,0 +1,100 @@
+"""A command is a typed function. One definition serves the terminal and every chat, with its help and its role.
+
+After the context, positional parameters are positional arguments and keyword-only ones are flags. Each may be a `str`,
+`int`, `float`, `Path` or `Literal`, optional, or a list of one of those; a flag may also be a `bool`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from enum import Flag, auto
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from core.chat.vocabulary import Buttons, Caller, Role
+from core.services import Services
+from core.text import Text
+
+if TYPE_CHECKING:
+    from core.chat.visit import Visit
+
+
+class Surface(Flag):
+    CHAT = auto()
+    CLI = auto()
+    BOTH = CHAT | CLI
+
+
+@dataclass(frozen=True)
+class Arg:
+    """Optional detail for a parameter, given with `Annotated`."""
+
+    help: str = ""
+    flags: tuple[str, ...] = ()  # further spellings, such as `-y`
+    metavar: str | None = None
+    joined: bool = False  # the remaining words, so that a title needs no quotes
+    verbatim: bool = False  # everything after the command's name, as typed; it must be the only parameter
+
+
+RestOfLine = Annotated[str, Arg(joined=True)]
+Verbatim = Annotated[str, Arg(verbatim=True)]
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: Text = ""  # empty: nothing is said
+    data: object = None  # what `--json` prints
+    buttons: Buttons = ()
+    files: tuple[Path, ...] = ()
+    exit_code: int = 0
+    in_place: bool = False  # after a press, replace the message that held the button
+
+
+def _unseen(reply: Reply) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class CommandContext:
+    services: Services
+    caller: Caller
+    visit: Visit | None = None  # None outside a chat
+    show: Callable[[Reply], None] = _unseen  # output ahead of the reply, for commands that watch or take long
+
+    @property
+    def surface(self) -> Surface:
+        return Surface.CHAT if self.visit else Surface.CLI
+
+    @property
+    def chat(self) -> Visit:
+        """For commands that exist only in chat."""
+        assert self.visit is not None
+        return self.visit
+
+
+Handler = Callable[..., Awaitable[Reply]]
+
+
+@dataclass(frozen=True)
+class Command:
+    path: str
+    function: Handler
+    role: Role
+    on: Surface
+    aliases: tuple[str, ...]  # whole paths
+    hidden: bool  # left out of help and menus
+
+    @property
+    def summary(self) -> str:
+        return (self.function.__doc__ or "").strip().partition("\n")[0]
+
+
+def command(
+    path: str, *, role: Role, on: Surface = Surface.BOTH, aliases: tuple[str, ...] = (), hidden: bool = False
+) -> Callable[[Handler], Command]:
+    """Commands are found by looking through `core.commands.families` and `gateway.commands`.
+
+    The terminal imports only the module or package named after the first word, if there is one, so keep its imports light.
+    """
+    return lambda function: Command(path, function, role, on, aliases, hidden)

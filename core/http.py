@@ -1,0 +1,57 @@
+"""The HTTP client that models and tools share."""
+
+import ssl
+import sys
+from collections.abc import Mapping
+from functools import cache
+from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+
+# httpx would import click and rich for a command line of its own.
+sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+
+import httpx  # noqa: E402
+from httpx_aiohttp import AiohttpTransport  # noqa: E402
+
+
+@cache
+def tls_context() -> ssl.SSLContext:
+    """Reading the system's certificates is slow, and aiohttp has done it by now."""
+    from aiohttp.connector import _SSL_CONTEXT_VERIFIED
+
+    return _SSL_CONTEXT_VERIFIED
+
+
+def proxy_for(url: str, env: Mapping[str, str]) -> str | None:
+    def setting(name: str) -> str:
+        return env.get(name.upper()) or env.get(name, "")
+
+    address = httpx.URL(url)
+    if proxy_bypass_environment(address.host, {"no": f"localhost,127.0.0.1,::1,{setting('no_proxy')}"}):
+        return None
+    return setting(f"{address.scheme}_proxy") or setting("all_proxy") or None
+
+
+class _ByProxy(httpx.AsyncBaseTransport):
+    """httpx's own pool slows down badly past a hundred streams, so requests go over aiohttp."""
+
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self._env = env
+        self._transports: dict[str | None, AiohttpTransport] = {}
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        proxy = proxy_for(str(request.url), self._env)
+        if proxy not in self._transports:
+            self._transports[proxy] = AiohttpTransport(
+                verify=tls_context(),
+                limits=httpx.Limits(max_connections=None),
+                proxy=httpx.Proxy(proxy) if proxy else None,
+            )
+        return await self._transports[proxy].handle_async_request(request)
+
+    async def aclose(self) -> None:
+        for transport in self._transports.values():
+            await transport.aclose()
+
+
+def client(env: Mapping[str, str]) -> httpx.AsyncClient:
+    return httpx.AsyncClient(transport=_ByProxy(env), trust_env=False, timeout=httpx.Timeout(600, connect=10))

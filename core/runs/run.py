@@ -1,0 +1,70 @@
+"""A run: one piece of work for the agent, in one session."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from core.chat.vocabulary import Address, Caller
+from core.models.messages import Assistant, User
+from core.models.model import Choice
+from core.text import Text
+
+
+@dataclass(frozen=True)
+class Work:
+    """Fixed when the run is queued."""
+
+    source: str  # names the `Source` that shows it and takes its result
+    caller: Caller
+    prompt: User
+    origin: Address | None = None  # the chat that asked, which gets its questions
+    about: str = ""  # the source's own name for it, such as a card's id
+    profile: str = ""  # empty for the process's own
+    model: Choice = Choice()
+    toolsets: tuple[str, ...] | None = None  # narrows what the profile and the role allow
+    extra_toolsets: tuple[str, ...] = ()  # what the source needs it to have, such as a worker's board tools
+    withheld: tuple[str, ...] = ()  # tools that it may not use
+    skills: tuple[str, ...] = ()  # loaded before it starts
+    instructions: str = ""  # added to the system prompt
+    bare: bool = False  # it gets no persona, memory or project files
+    workspace: str = ""  # empty for the caller's own
+    max_steps: int | None = None
+    attended: bool = True  # someone is waiting for it
+    joins: bool = False  # its prompt may be handed to the same caller's live run instead
+
+
+class State(StrEnum):
+    QUEUED = "queued"
+    READY = "ready"  # it has begun, and can go on
+    RUNNING = "running"
+    WAITING = "waiting"  # for an approval, an answer or its children; it holds no slot
+    ENDED = "ended"
+
+
+@dataclass(frozen=True)
+class Run:
+    id: int
+    session: str
+    state: State
+    work: Work
+    parent: int | None
+    root: int | None  # the run whose budget it shares; None for its own
+    step: int  # model answers so far
+    created_at: float
+
+
+class Outcome(StrEnum):
+    DONE = "done"
+    JOINED = "joined"  # another run took its prompt
+    STOPPED = "stopped"
+    OUT_OF_STEPS = "out_of_steps"  # the answer sums up unfinished work
+    UNAVAILABLE = "unavailable"  # the provider or the budget is at fault, not the work
+    FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class Ending:
+    outcome: Outcome
+    answer: Assistant | None = None
+    cause: Text = ""  # why there is no answer

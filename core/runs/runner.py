@@ -1,0 +1,215 @@
+"""Queues, claims, drives and ends runs. The table is the truth; tasks are made to match it."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+from core.agent import transcript
+from core.models.model import OverBudget, Unavailable
+from core.refusal import Refusal
+from core.runs import rows
+from core.runs.run import Ending, Outcome, Run, State, Work
+from core.services import Services
+from core.storage import records
+from core.storage.doorbell import Doorbell
+from core.storage.sqlite import StorageFailure, Tx
+from core.tasks import Tasks, persistently
+from core.text import Phrase
+
+log = logging.getLogger(__name__)
+
+MOST_ATTEMPTS = 3  # crashes in a row, with no progress between them
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Runs that name the same pool take turns once `size` of them are running."""
+
+    name: str
+    size: int
+
+
+class Wait(Exception):
+    """Raised inside a run to give up its slot until `Runner.wake`. The open tool call is then made again.
+
+    `park` runs in the transaction that makes the run wait, so an answer cannot slip in between. If what the run
+    would wait for has already come, it calls `wake` itself.
+    """
+
+    def __init__(self, park: Callable[[Tx], object]) -> None:
+        self.park = park
+
+
+class RunOver(BaseException):
+    """The run was ended from outside. Like a cancellation, it must pass every `except Exception`."""
+
+
+class Runner:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._doorbell = Doorbell(services.home.runtime / "runs")
+        self._tasks = Tasks()
+        self._driving: dict[int, asyncio.Task[None]] = {}
+        self._draining = False
+
+    def enqueue(
+        self, tx: Tx, session: str, work: Work, *, parent: Run | None = None, pool: Pool | None = None, host: str = ""
+    ) -> int:
+        """It starts once its session has no live run. `host` names who drives it, if not this kind of process."""
+        mask = self._services.secrets.mask
+        prompt = replace(work.prompt, text=mask(work.prompt.text), preface=mask(work.prompt.preface))
+        run_id: int = tx.value(
+            "INSERT INTO runs (session, host, state, parent, root, pool, pool_size, work, created_at)"
+            " VALUES (?, ?, 'queued', ?, ?, ?, ?, ?, ?) RETURNING id",
+            session,
+            host or self._services.host,
+            parent and parent.id,
+            parent and (parent.root or parent.id),
+            pool and pool.name,
+            pool and pool.size,
+            records.dump(replace(work, prompt=prompt)),
+            time.time(),
+        )
+        tx.after_commit(self._doorbell.ring)
+        return run_id
+
+    def wake(self, tx: Tx, run_id: int) -> None:
+        tx.run("UPDATE runs SET state = 'ready' WHERE id = ? AND state = 'waiting'", run_id)
+        tx.after_commit(self._doorbell.ring)
+
+    def end(self, tx: Tx, run_id: int, ending: Ending) -> bool:
+        """End a run in any state, from any process; its task is then cancelled. False if it was over already."""
+        run = rows.get(tx, run_id)
+        if run is None or run.state is State.ENDED:
+            return False
+        tx.run(
+            "UPDATE runs SET state = 'ended', ending = ?, ended_at = ? WHERE id = ?",
+            ending.outcome,
+            time.time(),
+            run.id,
+        )
+        if run.state is not State.QUEUED:
+            if ending.answer:
+                transcript.append(tx, run.session, run.id, ending.answer, self._services.secrets)
+            self._services.questions.withdraw(tx, run)
+        self._services.source(run.work.source).finish(tx, run, ending)
+        tx.after_commit(self._doorbell.ring)
+        return True
+
+    def stop(self, tx: Tx, session: str) -> int:
+        """End everything open in a session and its descendants, and return how many runs that was."""
+        stopped = Ending(Outcome.STOPPED, cause=Phrase("Stopped."))
+        count = 0
+        while runs := rows.open_under(tx, session):  # the end of one run may queue another
+            count += sum(self.end(tx, run.id, stopped) for run in runs)
+        return count
+
+    async def serve(self) -> None:
+        db = self._services.db
+        with self._doorbell.listening() as rung:
+            await db.write(self._recover)
+            try:
+                while True:
+                    rung.clear()
+                    driving = dict(self._driving)
+                    claimed, running = await persistently(partial(db.write, partial(self._claim, busy=set(driving))))
+                    for run_id, task in driving.items():
+                        if run_id not in running and not task.cancelling():
+                            task.cancel()
+                    for run in claimed:
+                        self._start(run)
+                    await rung.wait()
+            finally:
+                await self._tasks.cancel()
+                await db.write(self._suspend)
+
+    async def drain(self) -> None:
+        """Start nothing more, and wait for what is running."""
+        self._draining = True
+        await self._tasks.finished()
+
+    def _recover(self, tx: Tx) -> None:
+        cause = Phrase("The gateway died {count} times while working on this, so it gave up.", count=MOST_ATTEMPTS)
+        query = "UPDATE runs SET state = 'ready' WHERE host = ? AND state != 'ended' AND state = 'running' RETURNING *"
+        for row in tx.all(query, self._services.host):
+            if row["attempts"] >= MOST_ATTEMPTS:
+                self.end(tx, row["id"], Ending(Outcome.FAILED, cause=cause))
+
+    def _suspend(self, tx: Tx) -> None:
+        """A planned stop is not held against the runs that it cuts off."""
+        tx.run(
+            "UPDATE runs SET state = 'ready', attempts = max(0, attempts - 1)"
+            " WHERE host = ? AND state != 'ended' AND state = 'running'",
+            self._services.host,
+        )
+
+    def _claim(self, tx: Tx, busy: set[int]) -> tuple[list[Run], set[int]]:
+        query = "SELECT id, session, state, pool, pool_size FROM runs WHERE host = ? AND state != 'ended' ORDER BY id"
+        open_runs = tx.all(query, self._services.host)
+        running = {row["id"] for row in open_runs if row["state"] == State.RUNNING}
+        filled = Counter(row["pool"] for row in open_runs if row["id"] in running)
+        claimed = []
+        for run_id, session, state, pool, size in () if self._draining else open_runs:
+            if state in (State.RUNNING, State.WAITING) or run_id in busy or (pool and filled[pool] >= size):
+                continue
+            if row := tx.one(
+                "UPDATE OR IGNORE runs SET state = 'running', attempts = attempts + 1 WHERE id = ? RETURNING *", run_id
+            ):  # the unique index refuses a second live run in one session
+                claimed.append(run := rows.from_row(row))
+                filled[pool] += 1
+                if state == State.QUEUED:
+                    transcript.append(tx, session, run_id, run.work.prompt, self._services.secrets)
+        return claimed, running
+
+    def _start(self, run: Run) -> None:
+        def forget(_: object) -> None:
+            del self._driving[run.id]
+            self._doorbell.ring()
+
+        self._driving[run.id] = self._tasks.start(self._drive(run))
+        self._driving[run.id].add_done_callback(forget)
+
+    async def _drive(self, run: Run) -> None:
+        from core.agent.loop import work_on  # commands that only queue or stop runs start faster without the agent
+
+        settle: Callable[[Tx], object]
+        try:
+            ending = await work_on(self._services, run)
+        except RunOver:
+            return
+        except Wait as wait:
+            settle = partial(self._park, run=run, wait=wait)
+        except StorageFailure as error:
+            log.error("Run %d will resume once it can be stored: %s", run.id, error)
+            settle = partial(self._park, run=run, wait=Wait(partial(self.wake, run_id=run.id)))
+            await asyncio.sleep(1)
+        except Exception as error:
+            settle = partial(self.end, run_id=run.id, ending=_failure(run, error))
+        else:
+            settle = partial(self.end, run_id=run.id, ending=ending)
+        try:
+            await persistently(partial(self._services.db.write, settle))
+        except Exception as error:
+            await self._services.db.write(partial(self.end, run_id=run.id, ending=_failure(run, error)))
+
+    def _park(self, tx: Tx, run: Run, wait: Wait) -> None:
+        if tx.run(
+            "UPDATE runs SET state = 'waiting', attempts = 0 WHERE id = ? AND state = 'running'", run.id
+        ).rowcount:
+            wait.park(tx)
+
+
+def _failure(run: Run, error: Exception) -> Ending:
+    if not isinstance(error, Refusal):
+        log.error("Run %d failed", run.id, exc_info=error)
+        return Ending(Outcome.FAILED, cause=Phrase("Something went wrong in Talaria. The log has the details."))
+    log.warning("Run %d failed: %s", run.id, error)
+    return Ending(
+        Outcome.UNAVAILABLE if isinstance(error, Unavailable | OverBudget) else Outcome.FAILED, cause=error.text
+    )

@@ -1,0 +1,59 @@
+"""Where runs come from and where their results go. A chat, a card, a job and a parent run are each a source."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from core.chat.vocabulary import Post
+from core.models.messages import Assistant, ToolCall, ToolResult
+from core.models.model import Delta
+from core.runs.run import Ending, Run
+from core.services import Services
+from core.storage.sqlite import Tx
+
+if TYPE_CHECKING:
+    from core.agent.turn import Turn
+
+
+class Watcher:
+    """Sees one stretch of a run, from when it starts or resumes until it ends, waits or is cut off."""
+
+    def heard(self, delta: Delta) -> None:
+        """Called for every token."""
+
+    def remarked(self, tx: Tx, step: int, answer: Assistant) -> None:
+        """An answer that is not the last is being stored."""
+
+    def tool_started(self, call: ToolCall) -> None:
+        pass
+
+    def tool_ended(self, call: ToolCall, result: ToolResult) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+class Source:
+    """Methods that take a `Tx` run on the database's thread, in whichever process writes the change."""
+
+    def __init__(self, services: Services) -> None:
+        self.services = services
+
+    async def watch(self, turn: Turn) -> Watcher:
+        """Called before each stretch. A `Refusal` fails the run."""
+        return Watcher()
+
+    async def review(self, turn: Turn, answer: Assistant) -> str | None:
+        """What the model must be told before this answer can be its last, if anything."""
+        return None
+
+    def tell(self, tx: Tx, run: Run, post: Post, *, slot: str | None = None) -> bool:
+        """Put a question or a notice before whoever is behind the run. False if there is nobody."""
+        if run.work.origin:
+            self.services.outbox.put(tx, run.work.origin, post, slot=slot)
+        return run.work.origin is not None
+
+    def finish(self, tx: Tx, run: Run, ending: Ending) -> None:
+        """Called once for each run, in the transaction that ends it."""
+        raise NotImplementedError

@@ -1,0 +1,63 @@
+"""The long-lived parts of a process. `gateway.wiring` makes each on first use, so a command pays only for its own."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    import httpx
+
+    from core.approvals.approvals import Approvals
+    from core.board.service import BoardService
+    from core.chat.adapter import Adapter
+    from core.chat.connections import Connections
+    from core.chat.inbox import Inbox
+    from core.commands.registry import Registry
+    from core.delivery.outbox import Outbox
+    from core.delivery.sender import Sender
+    from core.home import Home
+    from core.models.models import Models
+    from core.runs.questions import Questions
+    from core.runs.runner import Runner
+    from core.runs.source import Source
+    from core.secrets import Secrets
+    from core.settings.profiles import Profile, Profiles
+    from core.storage.sqlite import Database
+    from core.tasks import Tasks
+    from core.terminals.terminals import Terminals
+    from core.tools.toolbox import Toolbox
+
+
+class Services(Protocol):
+    home: Home
+    host: str  # the kind of process: `gateway`, `dispatcher`, or a terminal chat's own name
+    environ: Mapping[str, str]  # the process's own; a profile's `env` adds its `.env`
+    secrets: Secrets
+    profiles: Profiles
+    db: Database
+    tasks: Tasks  # background work that may be cancelled when the process stops
+    http: httpx.AsyncClient  # shared; follows `HTTPS_PROXY`, and no redirects
+    adapters: Mapping[str, Adapter]  # the platforms that are on
+    connections: Connections
+    inbox: Inbox
+    commands: Registry
+    runner: Runner
+    questions: Questions
+    models: Models
+    toolbox: Toolbox
+    approvals: Approvals
+    terminals: Terminals
+    board: BoardService
+    outbox: Outbox
+    sender: Sender
+
+    @property
+    def profile(self) -> Profile:
+        """The process's own."""
+
+    def source(self, name: str) -> Source: ...
+
+    def refresh_settings(self) -> None:
+        """Take up edits to the files, and tell the admins of a broken one."""

@@ -1,0 +1,7 @@
+"""Subagents and scheduled jobs."""
+
+from core.settings.section import Section
+
+
+class DelegationSettings(Section):
+    pass

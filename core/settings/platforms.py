@@ -1,0 +1,56 @@
+"""Settings that every platform has. Each adapter adds its own in a subclass."""
+
+import re
+from typing import Annotated, ClassVar, Literal
+
+from core.settings.section import Names, Section, Word
+
+
+class HomeChannel(Section):
+    chat_id: str
+    """The chat that gets cron results and notices."""
+    name: str = ""
+    """What to call it."""
+    thread_id: str = ""
+    """A thread or topic in it."""
+
+
+class PlatformSettings(Section):
+    display_defaults: ClassVar[dict[str, object]] = {}
+
+    enabled: bool = True
+    """False keeps the platform off even though its token is set."""
+    token: str = ""
+    """The bot's token. Keep it in `.env`."""
+    proxy: str = ""
+    """An HTTP or SOCKS proxy. Unset: `HTTPS_PROXY`."""
+    home_channel: HomeChannel | None = None
+    """Set by `/sethome`."""
+    allow_from: Names = ()
+    """Users who may talk to the bot."""
+    allow_all_users: bool = False
+    """Admit everyone, as a member."""
+    allowed_roles: Names = ()
+    """Admit whoever holds one of these platform roles."""
+    group_allow_from: Names = ()
+    """Users who may talk to the bot in groups only."""
+    group_allowed_chats: Names = ()
+    """Groups whose every member may talk to the bot there."""
+    allow_admin_from: Names = ()
+    """The admins. Unset: the users named in an allowlist."""
+    require_mention: bool = True
+    """In groups, answer only a mention, a reply or a command."""
+    mention_patterns: tuple[re.Pattern[str], ...] = ()
+    """Regular expressions that count as a mention."""
+    thread_require_mention: bool = False
+    """Need a mention even in a thread that the bot has joined."""
+    reactions: bool = True
+    """Mark a message as seen, done or failed."""
+    typing_indicator: bool = True
+    """Show that the bot is working."""
+    reply_to_mode: Annotated[Literal["off", "first", "all"], Word] = "first"
+    """Which parts of an answer quote the question."""
+
+    @property
+    def is_on(self) -> bool:
+        return self.enabled and bool(self.token)

@@ -1,0 +1,39 @@
+"""A profile is a value, so many can share one process."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+from core.home import Home
+
+if TYPE_CHECKING:
+    from core.settings.root import Settings
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """One reading of a home's files. An edit makes a new one, so it can key a cache of what derives from it."""
+
+    home: Home
+    settings: Settings
+    env: Mapping[str, str]  # `.env` over the process's environment; it holds secrets
+
+    @property
+    def name(self) -> str:
+        return self.home.profile
+
+
+class Profiles(Protocol):
+    def get(self, name: str) -> Profile:
+        """The last good reading. Refuses a profile that does not exist or has never been readable."""
+
+    def refresh(self) -> list[str]:
+        """Read again what has changed on disk. Returns why each newly broken edit was not taken."""
+
+    def edit(self, name: str, changes: Mapping[str | tuple[str, ...], object]) -> None:
+        """Set keys, dotted or as tuples, in `config.yaml` and keep its comments. None removes a key.
+
+        Refuses, with nothing written, a change that would leave the file invalid.
+        """

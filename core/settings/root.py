@@ -1,0 +1,25 @@
+"""All of a profile's settings. Each base adds the top-level keys of one area."""
+
+from core.settings.agent import AgentSettings
+from core.settings.approvals import ApprovalSettings
+from core.settings.board import BoardSettings
+from core.settings.chat import ChatSettings
+from core.settings.delegation import DelegationSettings
+from core.settings.models import ModelSettings
+from core.settings.service import ServiceSettings
+from core.settings.streaming import StreamingSettings
+from core.settings.terminal import TerminalSettings
+
+
+class Settings(
+    ServiceSettings,
+    BoardSettings,
+    DelegationSettings,
+    ApprovalSettings,
+    TerminalSettings,
+    AgentSettings,
+    StreamingSettings,
+    ChatSettings,
+    ModelSettings,
+):
+    pass

@@ -1,0 +1,26 @@
+"""How an answer is shown while it is being written."""
+
+from typing import Annotated, Literal
+
+from pydantic import NonNegativeFloat, NonNegativeInt
+
+from core.settings.section import Section, Word, section
+
+
+class Streaming(Section):
+    enabled: bool = True
+    """Show an answer as it grows."""
+    transport: Annotated[Literal["auto", "draft", "edit", "off"], Word] = "auto"
+    """`auto` and `draft` use the platform's own streaming where it has one; `edit` always edits a message."""
+    edit_interval: NonNegativeFloat = 0.8
+    """The least time between updates, in seconds. The platform's rate limit wins over it."""
+    buffer_threshold: NonNegativeInt = 24
+    """New characters that prompt an update. Fewer wait for one more interval."""
+    cursor: str = " ▉"
+    """Shown at the end of an unfinished answer."""
+    fresh_final_after_seconds: NonNegativeFloat = 0
+    """If the preview is older than this, send the answer anew, so that it notifies. 0 always edits."""
+
+
+class StreamingSettings(Section):
+    streaming: Streaming = section()

@@ -1,0 +1,7 @@
+"""Where commands run."""
+
+from core.settings.section import Section
+
+
+class TerminalSettings(Section):
+    pass
