@@ -1,0 +1,199 @@
+"""A model that says what a test tells it to, and is as strict about requests as the real providers are."""
+
+import asyncio
+import itertools
+import json
+from dataclasses import dataclass, field, replace
+
+from aiohttp import web
+
+from tests.world.model_formats import FORMATS, Call, Invalid
+
+
+class Gate:
+    """Holds every stream that comes to it until it is opened."""
+
+    def __init__(self):
+        self.arrivals = 0
+        self._opened, self._arrived = asyncio.Event(), asyncio.Event()
+
+    def open(self):
+        self._opened.set()
+
+    async def reached(self, count=1):
+        async with asyncio.timeout(20):
+            while self.arrivals < count:
+                self._arrived.clear()
+                await self._arrived.wait()
+
+    async def hold(self):
+        self.arrivals += 1
+        self._arrived.set()
+        await self._opened.wait()
+
+
+@dataclass(frozen=True)
+class Reply:
+    chunks: tuple = ()  # text, a `Gate`, or seconds to pause
+    calls: tuple[Call, ...] = ()
+    reasoning: str = ""
+    tokens: tuple[int, int] | None = None  # in and out; unset, one for every four bytes
+    cached: int = 0
+    cut_short: bool = False  # it ends at the output limit
+    dropped: int = 0  # how many of the last events are never sent
+    events: tuple | None = None  # the whole stream, in place of the above
+    status: int = 200
+    error: dict | None = None
+    headers: dict = field(default_factory=dict)
+
+
+def say(*chunks, **more):
+    """Stream these chunks. `more` is any field of `Reply`."""
+    return Reply(chunks, **more)
+
+
+def call(name, /, **arguments):
+    return raw_call(name, json.dumps(arguments))
+
+
+def raw_call(name, arguments):
+    """The arguments are sent as they are, and need not be JSON."""
+    return Reply(calls=(Call(name, arguments),))
+
+
+def calls(*replies, **more):
+    """One answer with all these calls, after the words of any `say` among them."""
+    chunks = tuple(chunk for reply in replies for chunk in reply.chunks)
+    return Reply(chunks, tuple(one for reply in replies for one in reply.calls), **more)
+
+
+def fail(status, message="The scripted model failed.", *, code=None, retry_after=0):
+    """Status 200 puts the error inside the stream. A 429 or 5xx is retried, so script one for each try."""
+    headers = {} if retry_after is None else {"retry-after": str(retry_after)}
+    return Reply(status=status, error={"message": message, "code": code}, headers=headers)
+
+
+def overflow():
+    return fail(400, "This model's maximum context length is 1000 tokens.", code="context_length_exceeded")
+
+
+def events(*items):
+    """Exactly these events: a dict is sent as JSON, a string as one `data:` line, and bytes as they are."""
+    return Reply(events=items)
+
+
+@dataclass
+class Request:
+    body: dict
+    raw: bytes
+    headers: dict
+    model: str
+    text: str  # every string in it
+    system: str
+    last: str  # the newest user or tool text
+    tools: list[str]
+    abandoned: asyncio.Event = field(default_factory=asyncio.Event)  # the client hung up before the end
+
+
+class ScriptedModel:
+    def __init__(self):
+        self.url = ""  # of the world's one server
+        self.requests: list[Request] = []
+        self.violations: list[str] = []
+        self.recordings: list[dict] = []  # the forms that were sent for transcription
+        self.transcript = "A voice note."
+        self._queued = []
+        self._default = lambda request: say("OK.")
+        self._ids = itertools.count(1)
+        self._signed = {}  # by call id: the model, and the reasoning that must come back with that call
+
+    def config(self, api_mode="chat_completions"):
+        base_url = f"{self.url}/model/v1"
+        section = {"default": "scripted", "provider": "custom", "base_url": base_url, "api_key": "scripted-model-key"}
+        return section if api_mode == "chat_completions" else section | {"api_mode": api_mode}
+
+    def routes(self):
+        answers = [web.post(f"/model/v1/{path}", self._answer) for path in FORMATS]
+        return [*answers, web.post("/model/v1/audio/transcriptions", self._transcribe)]
+
+    def will(self, *replies, when=None):
+        """Queue replies for the next requests that contain the text `when`, or that satisfy it.
+
+        A reply may also be a function of the request.
+        """
+        self._queued += [(when, reply) for reply in replies]
+
+    def always(self, answer):
+        """`answer(request)` gives the reply whenever none is queued."""
+        self._default = answer
+
+    def _reply_to(self, request):
+        for index, (when, reply) in enumerate(self._queued):
+            if when is None or (when(request) if callable(when) else when in request.text):
+                del self._queued[index]
+                return reply(request) if callable(reply) else reply
+        return self._default(request)
+
+    async def _answer(self, http):
+        wire, raw = FORMATS[http.path.removeprefix("/model/v1/")], await http.content.read()
+        body = json.loads(raw)
+        try:
+            system, last, tools = wire.check(body, http.headers, self._signed)
+        except (Invalid, KeyError, TypeError) as error:
+            self.violations.append(repr(error))
+            return web.json_response(wire.error(400, repr(error), None), status=400)
+        request = Request(body, raw, http.headers.copy(), body["model"], "\n".join(_strings(body)), system, last, tools)
+        self.requests.append(request)
+        reply = self._reply_to(request)
+        if reply.status != 200:
+            error = wire.error(reply.status, **reply.error)
+            return web.json_response(error, status=reply.status, headers=reply.headers)
+        if reply.error:
+            return await _stream(http, request, wire, [wire.error_event(**reply.error)])
+        script = list(wire.stream(self._filled(reply, request), body) if reply.events is None else reply.events)
+        return await _stream(http, request, wire, script[: len(script) - reply.dropped])
+
+    def _filled(self, reply, request):
+        numbered = tuple(replace(one, id=f"call_{next(self._ids)}") for one in reply.calls)
+        if reply.reasoning:
+            self._signed |= {one.id: (request.model, reply.reasoning) for one in numbered}
+        written = sum(len(chunk) for chunk in reply.chunks if isinstance(chunk, str))
+        return replace(reply, calls=numbered, tokens=reply.tokens or (len(request.raw) // 4, written // 4 + 1))
+
+    async def _transcribe(self, http):
+        form = await http.post()
+        name = form["file"].filename
+        if name.rpartition(".")[2] not in {"flac", "mp3", "mp4", "mpeg", "mpga", "m4a", "ogg", "wav", "webm"}:
+            self.violations.append(f"a recording named {name}")
+            return web.json_response({"error": {"message": "Unsupported file format."}}, status=400)
+        with form["file"].file as file:
+            self.recordings.append({**form, "file": file.read(), "authorization": http.headers.get("authorization")})
+        return web.json_response({"text": self.transcript})
+
+
+async def _stream(http, request, wire, script):
+    response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+    try:
+        await response.prepare(http)
+        for item in script:
+            if isinstance(item, Gate):
+                await item.hold()
+            elif isinstance(item, int | float):
+                await asyncio.sleep(item)
+            else:
+                await response.write(item if isinstance(item, bytes) else wire.encode(item))
+        await response.write_eof()
+    except ConnectionError:
+        request.abandoned.set()
+    except asyncio.CancelledError:
+        request.abandoned.set()
+        raise
+    return response
+
+
+def _strings(value):
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings(item)
