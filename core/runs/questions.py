@@ -1,20 +1,158 @@
-"""Questions that a run waits on."""
+"""Questions that a run waits on. Each is a row, so its buttons need only its id and still work after a restart."""
 
+import asyncio
+import contextlib
+import os
+import time
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from core.chat.vocabulary import Caller, Post
+from core.refusal import Refusal
+from core.runs import rows
 from core.runs.run import Run
 from core.services import Services
-from core.storage.sqlite import Tx
+from core.storage import records
+from core.storage.sqlite import Row, Tx
+from core.tasks import persistently
+from core.text import Phrase, Text, block, italic, lines
+
+SLOT_PREFIX = "question:"
+
+
+class Standing(StrEnum):
+    OPEN = "open"
+    ANSWERED = "answered"
+    EXPIRED = "expired"
+    WITHDRAWN = "withdrawn"
+
+
+@dataclass(frozen=True)
+class Query:
+    subject: str  # stays in the chat, above the outcome, once the question is closed
+    choices: tuple[str, ...] = ()
+    approval: bool = False  # only an admin's command answers it
+
+
+@dataclass(frozen=True)
+class Question:
+    id: str
+    run: int
+    query: Query
+    standing: Standing
+    answer: str
+
+
+def new_id() -> str:
+    """Random, because an answer that comes through a shared board must not fit another machine's question."""
+    return os.urandom(4).hex()
+
+
+def get(tx: Tx, question_id: str) -> Question | None:
+    row = tx.one("SELECT * FROM questions WHERE id = ?", question_id)
+    return _from_row(row) if row else None
+
+
+def asked_by(tx: Tx, run_id: int, call: str) -> Question | None:
+    row = tx.one("SELECT * FROM questions WHERE run = ? AND call = ?", run_id, call)
+    return _from_row(row) if row else None
+
+
+def still_open(tx: Tx, question_id: str) -> Question:
+    """Refuses, with the reason, an answer that comes too late."""
+    row = tx.one("SELECT * FROM questions WHERE id = ?", question_id)
+    if row is None:
+        raise Refusal("There is no request {id}.", id=question_id)
+    if row["state"] == Standing.ANSWERED:
+        raise Refusal("That has already been answered.")
+    if row["state"] == Standing.WITHDRAWN:
+        raise Refusal("That was withdrawn, because the work behind it has ended.")
+    if row["state"] == Standing.EXPIRED or row["expires_at"] <= time.time():
+        raise Refusal("That has expired. Ask again if you still want it.")
+    return _from_row(row)
 
 
 class Questions:
     def __init__(self, services: Services) -> None:
         self._services = services
+        self._asked = asyncio.Event()
+
+    def ask(self, tx: Tx, run: Run, call: str, question_id: str, query: Query, post: Post, seconds: float) -> None:
+        """Call this as the run is parked. It is woken however the question ends, at once if nobody is there."""
+        mask = self._services.secrets.mask
+        body = records.dump(replace(query, subject=mask(query.subject), choices=tuple(map(mask, query.choices))))
+        tx.run(
+            "INSERT INTO questions (id, run, call, body, expires_at) VALUES (?, ?, ?, ?, ?)",
+            *(question_id, run.id, call, body, time.time() + seconds),
+        )
+        if self._services.source(run.work.source).tell(tx, run, post, slot=SLOT_PREFIX + question_id):
+            tx.after_commit(self._asked.set)
+        else:
+            tx.run("UPDATE questions SET state = 'withdrawn' WHERE id = ?", question_id)
+            self._services.runner.wake(tx, run.id)
+
+    def go_on_waiting(self, tx: Tx, question_id: str) -> None:
+        """Park a run that something else woke, such as a child's end, while its question was open."""
+        question = get(tx, question_id)
+        if question and question.standing is not Standing.OPEN:
+            self._services.runner.wake(tx, question.run)
+
+    def answer(self, tx: Tx, question: Question, answer: str, outcome: Text) -> None:
+        """`outcome` takes the place of the buttons."""
+        tx.run("UPDATE questions SET answer = ? WHERE id = ?", self._services.secrets.mask(answer), question.id)
+        self._close(tx, question, Standing.ANSWERED, outcome)
+
+    def reply(self, tx: Tx, question: Question, text: str, caller: Caller | None) -> bool:
+        """Answer in words, or with a choice's number. False if this is not the caller's to answer so."""
+        run = rows.get(tx, question.run)
+        assert run is not None
+        # The answer is acted on with the asker's role.
+        if question.query.approval or (caller and caller.id != run.work.caller.id and not caller.is_admin):
+            return False
+        numbered = {str(number): choice for number, choice in enumerate(question.query.choices, 1)}
+        chosen = numbered.get(text.strip().rstrip("."))
+        outcome = Phrase("Answered: {answer}", answer=chosen) if chosen else Phrase("Answered.")
+        self.answer(tx, question, chosen or text, outcome)
+        return True
+
+    def take_reply(self, tx: Tx, session: str, text: str, caller: Caller | None = None) -> bool:
+        """If the session waits on a question that words can answer, answer it."""
+        query = """
+            SELECT q.* FROM runs r JOIN questions q ON q.run = r.id
+            WHERE r.session = ? AND r.state = 'waiting' AND q.state = 'open'
+        """
+        row = tx.one(query, session) if text.strip() else None
+        return row is not None and self.reply(tx, _from_row(row), text, caller)
 
     def withdraw(self, tx: Tx, run: Run) -> None:
         """The run has ended, so take back what it asked."""
-
-    def take_reply(self, tx: Tx, session: str, text: str) -> bool:
-        """If the session waits on a question that words can answer, answer it."""
-        return False
+        for row in tx.all("SELECT * FROM questions WHERE run = ? AND state = 'open'", run.id):
+            self._close(tx, _from_row(row), Standing.WITHDRAWN, Phrase("Withdrawn: the work behind it has ended."))
 
     async def serve(self) -> None:
         """Expire questions as they fall due."""
+        while True:
+            self._asked.clear()
+            due = await persistently(lambda: self._services.db.write(self._expire))
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(None if due is None else due - time.time()):
+                    await self._asked.wait()
+
+    def _expire(self, tx: Tx) -> float | None:
+        """Returns when the next one falls due."""
+        for row in tx.all("SELECT * FROM questions WHERE state = 'open' AND expires_at <= ?", time.time()):
+            self._close(tx, _from_row(row), Standing.EXPIRED, Phrase("Expired: nobody answered in time."))
+        due: float | None = tx.value("SELECT min(expires_at) FROM questions WHERE state = 'open'")
+        return due
+
+    def _close(self, tx: Tx, question: Question, standing: Standing, outcome: Text) -> None:
+        tx.run("UPDATE questions SET state = ? WHERE id = ?", standing, question.id)
+        run, query = rows.get(tx, question.run), question.query
+        assert run is not None
+        post = Post(lines(block(query.subject) if query.approval else query.subject, italic(outcome)))
+        self._services.source(run.work.source).tell(tx, run, post, slot=SLOT_PREFIX + question.id)
+        self._services.runner.wake(tx, run.id)
+
+
+def _from_row(row: Row) -> Question:
+    return Question(row["id"], row["run"], records.load(Query, row["body"]), Standing(row["state"]), row["answer"])

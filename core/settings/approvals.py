@@ -1,7 +1,29 @@
 """What needs an admin's yes."""
 
-from core.settings.section import Section
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, PositiveInt
+
+from core.settings.section import Section, Word, section
+
+# A command may hold commas, so a lone string is one pattern.
+Patterns = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+
+
+class ApprovalRules(Section):
+    mode: Annotated[Literal["manual", "smart", "off"], Word] = "manual"
+    """`manual` asks about all that the guard flags, `smart` lets a model pass the low-risk ones, `off` never asks."""
+    timeout: PositiveInt = 1800
+    """Seconds until a request expires and nothing runs."""
+    cron_mode: Annotated[Literal["ask", "deny", "approve"], Word] = "ask"
+    """What a scheduled job does with a flagged command. `ask` asks in the job's chat."""
+    deny: Patterns = ()
+    """Globs, in any case, for commands that are refused in every mode."""
+    destructive_slash_confirm: bool = True
+    """Confirm `/new` and `/undo`."""
 
 
 class ApprovalSettings(Section):
-    pass
+    approvals: ApprovalRules = section()
+    command_allowlist: Patterns = ()
+    """Globs for single commands that an admin's runs may use as if approved."""

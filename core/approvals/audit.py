@@ -1,0 +1,71 @@
+"""The audit log: a row for each call that the guard flagged, with what became of it."""
+
+from dataclasses import asdict, dataclass, fields
+from enum import StrEnum
+
+from core.storage.sqlite import Row, Tx
+
+
+class Decision(StrEnum):
+    PENDING = "pending"
+    ONCE = "once"
+    SESSION = "session"
+    ALWAYS = "always"
+    DENIED = "denied"  # by an admin
+    EXPIRED = "expired"
+    WITHDRAWN = "withdrawn"  # its run ended, or there was nobody to ask
+    GRANTED = "granted"  # an earlier decision, or `command_allowlist`, covered it
+    PASSED = "passed"  # by the model of smart mode
+    WAIVED = "waived"  # asking is off
+    BLOCKED = "blocked"  # by a setting
+    REVOKED = "revoked"  # a grant was taken back
+
+
+@dataclass(frozen=True)
+class Entry:
+    id: str
+    run: int
+    call: str
+    session: str
+    caller: str
+    fingerprint: str  # of what would run, where, and with whose rights
+    subject: str  # with secrets masked
+    directory: str
+    reason: str
+    grantable: bool
+    decision: Decision
+    decided_by: str  # a person, a setting or a grant
+    at: float
+    decided_at: float | None
+
+
+def add(tx: Tx, entry: Entry) -> None:
+    names = [field.name for field in fields(Entry)]
+    marks = ", ".join("?" * len(names))
+    tx.run(f"INSERT INTO approvals ({', '.join(names)}) VALUES ({marks})", *asdict(entry).values())
+
+
+def get(tx: Tx, entry_id: str) -> Entry | None:
+    row = tx.one("SELECT * FROM approvals WHERE id = ?", entry_id)
+    return from_row(row) if row else None
+
+
+def request_for(tx: Tx, call: Entry) -> Entry | None:
+    """The request that was made for exactly this call."""
+    query = "SELECT a.* FROM approvals a JOIN questions USING (id) WHERE a.run = ? AND a.call = ? AND fingerprint = ?"
+    row = tx.one(query, call.run, call.call, call.fingerprint)
+    return from_row(row) if row else None
+
+
+def pending(tx: Tx) -> list[Entry]:
+    query = "SELECT a.* FROM approvals a JOIN questions USING (id) WHERE decision = 'pending' ORDER BY at"
+    return [from_row(row) for row in tx.all(query)]
+
+
+def latest(tx: Tx, count: int) -> list[Entry]:
+    """Oldest first."""
+    return [from_row(row) for row in reversed(tx.all("SELECT * FROM approvals ORDER BY rowid DESC LIMIT ?", count))]
+
+
+def from_row(row: Row) -> Entry:
+    return Entry(**{**row, "grantable": bool(row["grantable"]), "decision": Decision(row["decision"])})

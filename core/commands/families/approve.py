@@ -1,0 +1,78 @@
+"""Answering what a run waits for: a request for approval, or a question."""
+
+import re
+
+from core.approvals import audit, requests
+from core.approvals.audit import Decision
+from core.chat.vocabulary import Pressed, Role, Said
+from core.commands.command import CommandContext, Reply, RestOfLine, Verbatim, command
+from core.refusal import Misuse, Refusal
+from core.runs import questions
+from core.storage.sqlite import Tx
+from core.text import Phrase, lines
+
+_TARGET = re.compile(r"\s*(all|[0-9a-f]{8})?(?:\s+|$|(?<=^))(.*)", re.IGNORECASE | re.DOTALL)
+_SCOPES = {"": Decision.ONCE, "once": Decision.ONCE, "session": Decision.SESSION, "always": Decision.ALWAYS}
+
+
+@command("approve", role=Role.ADMIN)
+async def approve(ctx: CommandContext, request: Verbatim = "") -> Reply:
+    """Let a waiting command run: approve [ID|all] [session|always]."""
+    target, scope = _split(request)
+    if scope.lower() not in _SCOPES:
+        raise Misuse("Write: approve [ID|all] [session|always]")
+    return await _decide(ctx, target, _SCOPES[scope.lower()])
+
+
+@command("deny", role=Role.ADMIN)
+async def deny(ctx: CommandContext, request: Verbatim = "") -> Reply:
+    """Refuse a waiting command: deny [ID|all] [REASON]."""
+    target, reason = _split(request)
+    return await _decide(ctx, target, Decision.DENIED, reason)
+
+
+@command("answer", role=Role.MEMBER, hidden=True)
+async def answer(ctx: CommandContext, question: str, text: RestOfLine) -> Reply:
+    """Answer a question that the agent asked."""
+
+    def store(tx: Tx) -> None:
+        if not ctx.services.questions.reply(tx, questions.still_open(tx, question), text, ctx.caller):
+            raise Refusal("That is not yours to answer.")
+
+    await ctx.services.db.write(store)
+    return Reply("" if _is_press(ctx) else Phrase("Answered."), data={"id": question})
+
+
+def _split(words: str) -> tuple[str, str]:
+    found = _TARGET.fullmatch(words.strip())
+    assert found is not None
+    return (found[1] or "").lower(), found[2]
+
+
+def _is_press(ctx: CommandContext) -> bool:
+    """The pressed message itself comes to show the outcome."""
+    return ctx.visit is not None and isinstance(ctx.visit.event, Pressed)
+
+
+async def _decide(ctx: CommandContext, target: str, decision: Decision, remark: str = "") -> Reply:
+    def store(tx: Tx) -> Reply:
+        ids = _meant(tx, ctx, target)
+        outcomes = [requests.decide(ctx.services, tx, each, decision, ctx.caller, remark) for each in ids]
+        return Reply("" if _is_press(ctx) else lines(*outcomes), data={"requests": ids, "decision": decision})
+
+    return await ctx.services.db.write(store)
+
+
+def _meant(tx: Tx, ctx: CommandContext, target: str) -> list[str]:
+    """Never a guess: with several waiting, the admin has to say which."""
+    if target not in ("", "all"):
+        return [target]
+    event = ctx.visit.event if ctx.visit else None
+    if not target and isinstance(event, Said) and (quoted := requests.quoted_in(tx, event)):
+        return [quoted.id]
+    waiting = requests.pending_in(tx, event.to) if event else audit.pending(tx)
+    if not waiting:
+        raise Refusal("No request is waiting here. It may have expired, or been answered.")
+    if len(waiting) > 1 and not target:
+        raise Refusal("Several are waiting. Add an id, or `all`.\n{requests}", requests=requests.listing(waiting))
+    return [request.id for request in waiting]

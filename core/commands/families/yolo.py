@@ -1,0 +1,24 @@
+"""Turning approvals off for one session."""
+
+from typing import Literal
+
+from core.chat import sessions
+from core.chat.vocabulary import Role
+from core.commands.command import CommandContext, Reply, Surface, command
+from core.storage.sqlite import Tx
+from core.text import Phrase
+
+
+@command("yolo", role=Role.ADMIN, on=Surface.CHAT)
+async def yolo(ctx: CommandContext, state: Literal["on", "off"] | None = None) -> Reply:
+    """Stop asking for approvals in this session, or start again."""
+
+    def store(tx: Tx) -> bool:
+        session = sessions.get(tx, ctx.chat.session(tx))
+        on = state == "on" if state else not session.options.get("yolo")
+        sessions.set_options(tx, session.id, yolo=on or None)
+        return on
+
+    if await ctx.services.db.write(store):
+        return Reply(Phrase("Admins' commands now run without asking in this session. Deny rules still hold."))
+    return Reply(Phrase("This session follows the usual approval rules again."))
