@@ -1,7 +1,112 @@
-"""Where commands run."""
+"""Where commands run, checkpoints of their files, and quick commands."""
 
-from core.settings.section import Section
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from core.chat.vocabulary import Role
+from core.settings.section import Names, Section, Word, section
+
+IMAGE = "nikolaik/python-nodejs:python3.11-nodejs20"
+
+# Not `Names`: a comma is an ordinary character in a volume or an argument.
+Words = Annotated[tuple[str, ...], BeforeValidator(lambda value: value.split() if isinstance(value, str) else value)]
+
+
+class Terminal(Section):
+    backend: Annotated[Literal["local", "docker", "ssh", "singularity", "modal", "daytona"], Word] = "local"
+    """Where the shell, file and code tools run."""
+    sandbox: Annotated[Literal["on", "off"], Word] = "on"
+    """Confine commands on the `local` backend. Members are confined either way."""
+    cwd: str = "."
+    """The admins' workspace. `.` is `workspaces/main` in the home, or the current directory in a terminal chat."""
+    timeout: PositiveFloat = 180
+    """Seconds that a command may take, unless the agent asks for another limit."""
+    persistent_shell: bool = True
+    """Keep a session's directory and exported variables between commands."""
+    env_passthrough: Names = ()
+    """Variables, secret or not, that admins' commands get from `.env` or the environment."""
+    lifetime_seconds: PositiveFloat = 300
+    """Idle seconds before an SSH connection, a cloud sandbox or a card's container is closed."""
+    container_cpu: NonNegativeFloat = 1
+    """Cores for a container or cloud sandbox. 0: the backend's default."""
+    container_memory: NonNegativeInt = 5120
+    """Its memory, in MB. 0: the backend's default."""
+    container_disk: NonNegativeInt = 51200
+    """Its disk, in MB, where the backend can limit that. 0: the backend's default."""
+    container_persistent: bool = True
+    """Keep its files when it stops."""
+    docker_image: str = IMAGE
+    """The image for the `docker` backend."""
+    docker_mount_cwd_to_workspace: bool = False
+    """Mount a workspace that is outside Talaria's home at `/workspace`, with `docker` or `singularity`."""
+    docker_run_as_host_user: bool = False
+    """Run as the gateway's user and group, so that new files belong to them."""
+    docker_forward_env: Names = ()
+    """Variables that admins' commands get in the container, from the environment or else `.env`."""
+    docker_env: dict[str, str] = Field(default_factory=dict)
+    """Variables with fixed values for admins' commands in the container."""
+    docker_volumes: Words = ()
+    """Further mounts for the admins' container, each `host:container[:ro]`."""
+    docker_extra_args: Words = ()
+    """Further arguments for `docker run`."""
+    docker_network: bool = True
+    """Give the container a network."""
+    ssh_host: str = ""
+    """The host for the `ssh` backend."""
+    ssh_user: str = ""
+    """The user to log in as."""
+    ssh_port: int = Field(default=22, ge=1, le=65535)
+    """The host's port."""
+    ssh_key: str = ""
+    """The path of a private key. Unset: the ones that `ssh` would try."""
+    ssh_persistent: bool = True
+    """Keep a session's directory and exported variables between commands over SSH."""
+    singularity_image: str = f"docker://{IMAGE}"
+    """An image file, a folder or a `docker://` address."""
+    modal_image: str = IMAGE
+    """The image for the `modal` backend."""
+    daytona_image: str = IMAGE
+    """The image for the `daytona` backend."""
+
+
+class Checkpoints(Section):
+    enabled: bool = False
+    """Snapshot the workspace once a turn, before the first command or write."""
+    max_snapshots: PositiveInt = 20
+    """Checkpoints kept for each directory."""
+    max_total_size_mb: PositiveFloat = 500
+    """Past this the oldest checkpoints go, though each directory keeps its newest."""
+    max_file_size_mb: PositiveFloat = 10
+    """Larger files are left out."""
+    retention_days: PositiveFloat = 7
+    """Older checkpoints go."""
+
+
+class QuickCommand(Section):
+    type: Annotated[Literal["exec", "alias"], Word] = "exec"
+    """`exec` runs `command` on the host. `alias` stands for `target`."""
+    command: str = ""
+    """A shell line. Nothing that the caller types is added to it."""
+    target: str = ""
+    """A slash command, to which the caller's arguments are added."""
+    role: Annotated[Role, Word] = Role.MEMBER
+    """`admin` keeps it from members."""
+    description: str = ""
+    """Shown in help and menus."""
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        needed = "command" if self.type == "exec" else "target"
+        if not getattr(self, needed).strip():
+            raise ValueError(f"a quick command of type {self.type} needs a `{needed}`")
+        return self
 
 
 class TerminalSettings(Section):
-    pass
+    terminal: Terminal = section()
+    checkpoints: Checkpoints = section()
+    quick_commands: dict[str, QuickCommand] = Field(default_factory=dict)
+    """Slash commands of your own, by name, that need no model."""
+    file_read_max_chars: PositiveInt = 100_000
+    """The most that one `read_file` call returns."""

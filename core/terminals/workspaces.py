@@ -1,5 +1,6 @@
 """Where each person's files are."""
 
+import hashlib
 from pathlib import Path
 from urllib.parse import quote
 
@@ -8,6 +9,31 @@ from core.settings.profiles import Profile
 
 
 def workspace_of(profile: Profile, caller: Caller) -> Path:
-    """Admins share one; each member has their own. It may not exist yet."""
-    folder = profile.home.path / "workspaces"
-    return folder / "main" if caller.is_admin else folder / "people" / quote(caller.id, safe="")
+    """On the gateway's host. Admins share one; each member has their own. It may not exist yet."""
+    if caller.is_admin:
+        return shared_workspace(profile)
+    return profile.home.path / "workspaces" / "people" / quote(caller.id, safe="")
+
+
+def shared_workspace(profile: Profile) -> Path:
+    terminal = profile.settings.terminal
+    # Elsewhere `cwd` names a folder of another machine.
+    on_host = terminal.backend == "local" or terminal.docker_mount_cwd_to_workspace
+    return default_workspace(profile) / Path(terminal.cwd if on_host else ".").expanduser()
+
+
+def default_workspace(profile: Profile) -> Path:
+    return profile.home.path / "workspaces" / "main"
+
+
+def private_folder(profile: Profile, caller: Caller) -> Path:
+    """For temporary files and tool caches. Short, as the path of a Unix socket in it must be."""
+    return profile.home.path / "cache" / "sandbox" / ("main" if caller.is_admin else short_name(caller.id))
+
+
+def user_home(profile: Profile) -> Path:
+    return Path(profile.env.get("HOME") or Path.home())
+
+
+def short_name(text: object) -> str:
+    return hashlib.sha256(str(text).encode(errors="surrogateescape")).hexdigest()[:16]

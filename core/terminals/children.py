@@ -1,0 +1,168 @@
+"""Starts processes on this host, and sees that none outlives the gateway."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import subprocess
+import threading
+from collections.abc import AsyncIterable, Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import IO
+
+from core.refusal import Refusal
+from core.terminals.landlock import Ruleset
+from core.terminals.machine import END_JOBS, JOB_VARIABLE, Call, Sink, collect, script
+
+# The warden reads a pipe that only the gateway writes to, so it sees the end of it however the gateway dies.
+# Each line lists the process groups that are alive.
+_WARDEN = f"""
+trap '' HUP INT TERM
+while read -r line; do groups=$line; done
+{END_JOBS}
+for group in $groups; do kill -9 "-$group"; done
+"""
+
+Child = subprocess.Popen[bytes]
+
+
+class Children:
+    """Uses `Popen`, which starts a child without copying the gateway's memory map as the event loop's own would."""
+
+    def __init__(self) -> None:
+        self.name = f"{os.urandom(8).hex()}."  # starts the name of each of this process's jobs
+        self._warden: Child | None = None
+        self._groups: set[int] = set()
+
+    async def run(
+        self, call: Call, variables: Mapping[str, str], *, directory: Path | str = "/", ruleset: Ruleset | None = None
+    ) -> int:
+        """Return the exit code once the output has ended too. Cancelling kills the process group."""
+
+        def start() -> Child:
+            return subprocess.Popen(
+                call.argv,
+                stdin=subprocess.PIPE if call.feed else subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                bufsize=0,
+                cwd=directory,
+                env={**variables, JOB_VARIABLE: call.job or self.name},
+                start_new_session=True,
+            )
+
+        try:
+            self._keep_warden()
+            child, thread = _start_confined(start, ruleset) if ruleset else (start(), None)
+        except (OSError, ValueError) as error:
+            raise Refusal("Could not start {program}: {why}", program=call.argv[0], why=str(error)) from None
+        self._groups.add(child.pid)
+        self._tell_warden()
+        feeding = asyncio.create_task(_feed(child.stdin, call.feed, thread)) if child.stdin and call.feed else None
+        try:
+            return await _outcome(child, call)
+        except BaseException:
+            if child.returncode is None:
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(child.pid, signal.SIGKILL)
+            raise
+        finally:
+            self._groups.discard(child.pid)
+            self._tell_warden()
+            if feeding and child.stdin:
+                feeding.cancel()
+                await asyncio.wait([feeding])
+                child.stdin.close()
+
+    async def end(self, jobs: Sequence[str]) -> None:
+        if self._warden:
+            await collect(lambda call: self.run(call, {"PATH": os.defpath}), *script(END_JOBS, *jobs))
+
+    async def close(self) -> None:
+        if warden := self._warden:
+            self._warden = None
+            await asyncio.to_thread(warden.communicate)
+
+    def _keep_warden(self) -> None:
+        if self._warden is None or self._warden.poll() is not None:
+            self._warden = subprocess.Popen(
+                script(_WARDEN, self.name),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                bufsize=0,
+                cwd="/",
+                env={"PATH": os.defpath},
+                start_new_session=True,
+            )
+
+    def _tell_warden(self) -> None:
+        if self._warden and self._warden.stdin:
+            with contextlib.suppress(BrokenPipeError):  # the next command starts another
+                self._warden.stdin.write(" ".join(map(str, self._groups)).encode() + b"\n")
+
+
+def _start_confined(start: Callable[[], Child], ruleset: Ruleset) -> tuple[Child, int]:
+    """A throwaway thread confines itself and starts the child, which saves a launcher program or a fork."""
+
+    def confine_and_start() -> tuple[Child, int]:
+        ruleset.confine_this_thread()
+        return start(), threading.get_native_id()
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(confine_and_start).result()
+
+
+async def _feed(pipe: IO[bytes], feed: AsyncIterable[bytes], starting_thread: int | None) -> None:
+    # That thread shares the child's sandbox, so the child could signal or trace the gateway through it.
+    # Commands arrive by this pipe, and so none begins until the kernel has let the thread go.
+    while starting_thread and Path(f"/proc/self/task/{starting_thread}").exists():  # noqa: ASYNC110
+        await asyncio.sleep(0)
+    os.set_blocking(pipe.fileno(), False)
+    with pipe, contextlib.suppress(BrokenPipeError):
+        async for data in feed:
+            rest = memoryview(data)
+            while rest := rest[pipe.write(rest) or 0 :]:
+                await _writable(pipe.fileno())
+
+
+async def _writable(fd: int) -> None:
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_writer(fd, ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_writer(fd)
+
+
+async def _outcome(child: Child, call: Call) -> int:
+    assert child.stdout and child.stderr
+    loop, exited = asyncio.get_running_loop(), Future[int]()
+    exited.set_running_or_notify_cancel()
+    threading.Thread(target=lambda: exited.set_result(child.wait()), daemon=True).start()
+    open_pipes, drained = {child.stdout, child.stderr}, loop.create_future()
+
+    def read(pipe: IO[bytes], sink: Sink) -> None:
+        try:
+            if data := pipe.read(65536):
+                sink(data)
+                return
+        except Exception as error:  # the sink's, which belongs to the caller and not to the loop
+            if not drained.done():
+                drained.set_exception(error)
+        loop.remove_reader(pipe.fileno())
+        open_pipes.remove(pipe)
+        if not open_pipes and not drained.done():
+            drained.set_result(None)
+
+    with child.stdout, child.stderr:
+        loop.add_reader(child.stdout.fileno(), read, child.stdout, call.out)
+        loop.add_reader(child.stderr.fileno(), read, child.stderr, call.err)
+        try:
+            await drained
+        finally:
+            for pipe in open_pipes:
+                loop.remove_reader(pipe.fileno())
+    code = await asyncio.wrap_future(exited)
+    return code if code >= 0 else 128 - code

@@ -1,0 +1,66 @@
+"""The variables that a child gets."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from core.chat.vocabulary import Caller
+from core.secrets import names_a_secret
+from core.services import Services
+from core.settings.profiles import Profile
+
+_WITHHELD = re.compile(
+    r"^(NOTIFY_SOCKET|WATCHDOG_.*|LISTEN_(FDS|PID|FDNAMES)|CREDENTIALS_DIRECTORY|TALARIA_JOB|(OLD)?PWD)$"
+    r"|(^|_)(TOKEN|SECRET|PASSWORD|PASSPHRASE|PASS|ACCESS_KEY|PRIVATE_KEY|DSN|WEBHOOK)(_|$)",
+    re.IGNORECASE,
+)
+_ADDRESS_WITH_PASSWORD = re.compile(r"://[^/@\s]*:[^/@\s]+@")
+_FOR_MEMBERS = re.compile(
+    r"PATH|LANG|LANGUAGE|LC_\w+|TZ|USER|LOGNAME|(?i:(https?|all|no)_proxy)|SSL_CERT_\w+|\w+_CA_(BUNDLE|CERTS)"
+)
+_OUTSIDE_AGENTS = ("SSH_AUTH_SOCK", "DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR", "DISPLAY")
+# A confined command has caches of its own, so it cannot plant anything in one that an unconfined command trusts.
+_CACHES = {
+    "XDG_CACHE_HOME": "",
+    "PIP_CACHE_DIR": "pip",
+    "UV_CACHE_DIR": "uv",
+    "npm_config_cache": "npm",
+    "YARN_CACHE_FOLDER": "yarn",
+    "CARGO_HOME": "cargo",
+    "GOPATH": "go",
+    "GRADLE_USER_HOME": "gradle",
+}
+UNATTENDED = {"TERM": "dumb", "PAGER": "cat", "GIT_TERMINAL_PROMPT": "0", "PYTHONUNBUFFERED": "1"}
+
+
+def without_secrets(services: Services) -> dict[str, str]:
+    """The process's environment, fit for a child."""
+    kept = {
+        name: value
+        for name, value in services.environ.items()
+        if not (names_a_secret(name) or _WITHHELD.search(name) or _ADDRESS_WITH_PASSWORD.search(value))
+        and services.secrets.mask(value) == value
+    }
+    return {"PATH": os.defpath, **kept}
+
+
+def for_sandbox(variables: Mapping[str, str], caller: Caller, private: Path) -> dict[str, str]:
+    if caller.is_admin:
+        kept = {name: value for name, value in variables.items() if name not in _OUTSIDE_AGENTS}
+    else:
+        kept = {name: value for name, value in variables.items() if _FOR_MEMBERS.fullmatch(name)}
+        kept["HOME"] = str(private)
+    return kept | {name: f"{private}/cache/{folder}" for name, folder in _CACHES.items()} | {"TMPDIR": f"{private}/tmp"}
+
+
+def passed_through(profile: Profile, caller: Caller, environ: Mapping[str, str]) -> dict[str, str]:
+    """What the settings hand to an admin's commands on purpose."""
+    if not caller.is_admin:
+        return {}
+    terminal = profile.settings.terminal
+    passed = {name: profile.env[name] for name in terminal.env_passthrough if name in profile.env}
+    if terminal.backend == "docker":
+        known = {**profile.env, **environ}
+        passed |= terminal.docker_env | {name: known[name] for name in terminal.docker_forward_env if name in known}
+    return passed

@@ -1,0 +1,187 @@
+"""Files on a terminal's machine.
+
+A child process does the reading and writing, so it has a command's confinement. It also spares the gateway from
+opening a live database as a plain file, which would drop SQLite's locks.
+"""
+
+import asyncio
+import os
+import posixpath
+from collections.abc import AsyncIterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from core.refusal import Refusal
+from core.terminals.machine import Call, Layout, Machine, Sink, once, script
+from core.terminals.output import Capture
+from core.terminals.sandbox import is_under
+
+LARGEST = 50_000_000
+SEARCH_BYTES = 2_000_000
+SECONDS = 120
+UNSEARCHED = (".git", "node_modules", "__pycache__", ".venv", ".mypy_cache")
+
+_IS_FILE = """
+[ -e "$1" ] || { echo 'there is no such file' >&2; exit 1; }
+[ -f "$1" ] || { echo 'it is a folder or a device, not a file' >&2; exit 1; }
+"""
+_READ = _IS_FILE + 'exec head -c "$2" -- "$1"'
+_READ_LINES = _IS_FILE + 'head -c 1 -- "$1" >/dev/null && tail -n "+$2" -- "$1" 2>/dev/null | head -n "$3" | head -c "$4"'
+# The new file replaces the old only once it is whole, and takes over its mode.
+_WRITE = """
+new="${1%/*}/.talaria-$$"
+trap 'rm -f -- "$new"' EXIT
+if [ -e "$1" ]; then
+    [ -f "$1" ] && [ -w "$1" ] || { echo 'it is not a file that can be written' >&2; exit 1; }
+    cp -p -- "$1" "$new"
+else
+    mkdir -p -- "${1%/*}/"
+fi && cat >"$new" && [ $(wc -c <"$new") -eq "$2" ] && mv -f -- "$new" "$1"
+"""
+_RESOLVE = """
+path=$1 rest=
+until [ -e "$path/" ] || [ -e "$path" ] || [ -L "$path" ]; do rest="/${path##*/}$rest" path=${path%/*}; done
+printf %s "$(readlink -f -- "$path/" || readlink -f -- "$path")$rest"
+"""
+_PRUNED = " -o ".join(f"-name {name}" for name in UNSEARCHED)
+_FIND = rf"""find "$1" \( {_PRUNED} \) -type d ! -path "$1" -prune -o"""
+_SEARCHABLE = """
+[ -e "$1" ] || { echo 'there is no such file or folder' >&2; exit 1; }
+[ -f "$1" ] || ls -- "$1" >/dev/null || exit 1
+"""
+_LIST = _SEARCHABLE + rf"""{_FIND} ! -type d "$2" "$3" -print0 2>/dev/null | head -c {SEARCH_BYTES}"""
+# Models write Perl's dialect. `/dev/null` makes grep name the file even when there is only one.
+_GREP = (
+    _SEARCHABLE
+    + rf"""
+if echo a | grep -qP a 2>/dev/null; then options='-P -I --null'; else options=-E; fi
+grep $options -e "$4" /dev/null; [ $? -lt 2 ] || exit 1
+{_FIND} -type f "$2" "$3" -exec grep $options -sn -e "$4" /dev/null {{}} + 2>/dev/null | head -c {SEARCH_BYTES}
+"""
+)
+
+
+@dataclass(frozen=True)
+class Match:
+    path: str
+    line: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Files:
+    """Relative paths start at `directory`. Every method refuses, with the reason, what it cannot or may not do."""
+
+    machine: Machine
+    layout: Layout
+    directory: str
+    workspace_only: bool  # for a member on a machine that others use too
+    lifted: bool = False
+
+    def outside_the_sandbox(self) -> "Files":
+        return replace(self, lifted=True)
+
+    async def resolve(self, path: str) -> str:
+        """Absolute, with links followed."""
+        if "\0" in path:
+            raise Refusal("A path cannot hold a NUL character.")
+        whole = posixpath.join(self.directory, self.layout.home + path[1:] if is_under(path, "~") else path)
+        if self.machine.reach:
+            return os.path.realpath(whole)
+        found = await self._output(path, _RESOLVE, posixpath.normpath(whole))
+        return "/" + posixpath.normpath(os.fsdecode(found)).lstrip("/")
+
+    async def read(self, path: str, limit: int = LARGEST) -> bytes:
+        data = await self._output(path, _READ, await self._readable(path), str(limit + 1))
+        _check_size(path, len(data), limit)
+        return data
+
+    async def read_lines(self, path: str, first: int, count: int, limit: int) -> bytes:
+        """At most `limit` bytes of them."""
+        return await self._output(path, _READ_LINES, await self._readable(path), str(first), str(count), str(limit))
+
+    async def fetch(self, path: str, to: Path, limit: int = LARGEST) -> None:
+        """Copy a file to the gateway's host. `to` must be in a folder that no command can write to."""
+        source = await self._readable(path)
+        try:
+            with to.open("wb") as copy:
+                await self._run(path, copy.write, _READ, source, str(limit + 1))
+                _check_size(path, copy.tell(), limit)
+        except BaseException:
+            to.unlink(missing_ok=True)
+            raise
+
+    async def write(self, path: str, data: bytes) -> str:
+        """Make or replace a file, and its folders. Returns its absolute path."""
+        target = await self.resolve(path)
+        if not self.lifted and not self.can_write(target):
+            raise Refusal("{path} is outside what you may write to. The workspace is {workspace}.", path=path, workspace=self.layout.workspace)
+        await self._run(path, len, _WRITE, target, str(len(data)), feed=once(data))
+        return target
+
+    async def find(self, path: str, glob: str) -> list[str]:
+        output = await self._output(path, _LIST, await self._readable(path), *_name_test(glob))
+        return await asyncio.to_thread(lambda: sorted(filter(self._can_read, os.fsdecode(output).split("\0")[:-1])))
+
+    async def grep(self, path: str, pattern: str, glob: str) -> list[Match]:
+        output = await self._output(path, _GREP, await self._readable(path), *_name_test(glob), pattern)
+        return await asyncio.to_thread(self._matches, output)
+
+    def can_write(self, target: str) -> bool:
+        """Without an approval, as far as the sandbox and the caller's role go."""
+        if self.workspace_only:
+            return is_under(target, self.layout.workspace)
+        reach = self.machine.reach
+        return reach is None or (reach.can_write(target) if self.machine.confined else reach.can_read(target))
+
+    def _can_read(self, target: str) -> bool:
+        reach = self.machine.reach
+        if self.lifted:
+            return True
+        if self.workspace_only and not is_under(target, self.layout.workspace):
+            return reach is not None and is_under(target, reach.resolved.skills)
+        # Without the sandbox, nothing else would keep a process's environment from a file tool.
+        return reach is None or (reach.can_read(target) and (self.machine.confined or not is_under(target, "/proc")))
+
+    async def _readable(self, path: str) -> str:
+        target = await self.resolve(path)
+        if not self._can_read(target):
+            raise Refusal("{path} is private: it is the gateway's, someone else's, or holds credentials.", path=path)
+        return target
+
+    def _matches(self, output: bytes) -> list[Match]:
+        found, allowed = [], dict[str, bool]()
+        for row in output.decode(errors="replace").split("\n")[:-1]:
+            path, _, rest = row.partition("\0" if "\0" in row else ":")
+            number, _, text = rest.partition(":")
+            if path not in allowed:
+                allowed[path] = self._can_read(path)
+            if allowed[path] and number.isdecimal():
+                found.append(Match(path, int(number), text))
+        return sorted(found, key=lambda match: (match.path, match.line))
+
+    async def _output(self, path: str, text: str, *arguments: str) -> bytes:
+        output = bytearray()
+        await self._run(path, output.extend, text, *arguments)
+        return bytes(output)
+
+    async def _run(self, path: str, out: Sink, text: str, *arguments: str, feed: AsyncIterable[bytes] | None = None) -> None:
+        errors = Capture(2000)
+        try:
+            async with asyncio.timeout(SECONDS):
+                code = await self.machine.run(Call(script(text, *arguments), out, errors.add, feed, lifted=self.lifted))
+        except TimeoutError:
+            raise Refusal("Gave up on {path} after {seconds} seconds.", path=path, seconds=SECONDS) from None
+        if code:
+            raise Refusal("Cannot use {path}: {why}", path=path, why=errors.text().strip() or str(code))
+
+
+def _check_size(path: str, size: int, limit: int) -> None:
+    if size > limit:
+        raise Refusal("{path} is larger than the limit of {limit} bytes.", path=path, limit=limit)
+
+
+def _name_test(glob: str) -> tuple[str, str]:
+    """In `find`, a star also matches slashes."""
+    glob = glob.removeprefix("./").removeprefix("**/").replace("**/", "*")
+    return ("-path", glob if glob.startswith("/") else f"*/{glob}") if "/" in glob else ("-name", glob or "*")

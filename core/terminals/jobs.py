@@ -1,0 +1,178 @@
+"""One shell command on any machine.
+
+Each command gets a new shell, so none can wedge the next. The shell reports its directory and variables on standard
+error, apart from the command's output, and marks the end on both: a daemon may hold them open long after.
+"""
+
+import asyncio
+import os
+import re
+import time
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
+
+from core.refusal import Refusal
+from core.tasks import Tasks
+from core.terminals.machine import JOB_VARIABLE, Call, Machine
+from core.terminals.output import Capture
+
+OUTPUT_BYTES = 1_000_000
+REPORT_BYTES = 1_000_000
+_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+_SHELLS_OWN = ("_", "PWD", "OLDPWD", "SHLVL", "SHELLOPTS", "BASHOPTS", JOB_VARIABLE)
+
+# The script comes as one line of input, which keeps it and its variables out of the process list.
+_READ_SCRIPT = "_nl='\n'; IFS= read -r _script && eval \"$_script\""
+_SCRIPT = r"""{setup}
+cd -- {directory} 2>/dev/null || {{ _gone=1; cd -- {workspace}; }}
+_report() {{ printf '\000%s\000%s\000' {mark} "$(pwd -P)"; /usr/bin/env -0; }} >&9 2>/dev/null
+_finish() {{ set +eux; [ "$_reported" ] || _report; _reported=1; }}
+(
+    exec 9>&2 2>&1
+    _report
+    trap '{{ _finish; }} 2>/dev/null' EXIT
+    [ "$_gone" ] && printf 'Not run: %s cannot be entered. The directory is now %s.\n' {directory} "$PWD" && exit 1
+    eval {command}
+    {{ _code=$?; _finish; }} 2>/dev/null
+    exit $_code
+)
+printf '\000%s\000%s\000%s.' {mark} $? {mark} >&2
+printf '\000%s' {mark}
+"""
+
+Variables = Mapping[str, str | None]  # None: unset
+
+
+@dataclass(frozen=True)
+class Order:
+    command: str
+    directory: str
+    variables: Variables
+    unexported: Mapping[str, str]
+    lifted: bool
+
+
+@dataclass(frozen=True)
+class Aftermath:
+    directory: str
+    changed: Variables
+
+
+class Job:
+    def __init__(self, machine: Machine, name: str, order: Order) -> None:
+        self.order = order
+        self.started_at = time.time()
+        self.code: int | None = None
+        self.aftermath: Aftermath | None = None  # None if the shell was killed or replaced
+        self.output = Capture(OUTPUT_BYTES)
+        self._machine, self._name = machine, name
+        self._mark = os.urandom(12).hex()
+        self._input: asyncio.Queue[bytes | None] = asyncio.Queue()
+        self._held, self._report = b"", bytearray()
+        self._output_ended = False
+        self._failure: Refusal | None = None
+        self._done = asyncio.Event()
+
+    @property
+    def running(self) -> bool:
+        return not self._done.is_set()
+
+    async def start(self, tasks: Tasks) -> None:
+        layout, order = await self._machine.layout(), self.order
+        if "\0" in order.command:
+            raise Refusal("A command cannot hold a NUL character.")
+        setup = [f"{name}={_quoted(value)}" for name, value in order.unexported.items()]
+        setup += [
+            f"unset {name}" if value is None else f"export {name}={_quoted(value)}"
+            for name, value in order.variables.items()
+            if _NAME.fullmatch(name)
+        ]
+        text = _SCRIPT.format(
+            setup="\n".join(setup),
+            directory=_quoted(order.directory),
+            workspace=_quoted(layout.workspace),
+            command=_quoted(order.command),
+            mark=self._mark,
+        )
+        self.write(b"eval %s\n" % os.fsencode(_quoted(text).replace("\n", "'\"$_nl\"'")))
+        argv = (layout.shell, "-c", _READ_SCRIPT)
+        self._task = tasks.start(self._run(Call(argv, self._hear, self._hear_report, self._feed(), self._name, order.lifted)))
+
+    def write(self, data: bytes | None) -> None:
+        """None ends the input."""
+        self._input.put_nowait(data)
+
+    async def wait(self, seconds: float) -> bool:
+        """Whether it ended in time."""
+        try:
+            await asyncio.wait_for(self._done.wait(), seconds)
+        except TimeoutError:
+            return False
+        if self._failure:
+            raise self._failure
+        return True
+
+    async def kill(self) -> None:
+        try:
+            await self._machine.end([self._name])
+        finally:
+            self._task.cancel()
+            await asyncio.wait([self._task])
+            self._done.set()
+
+    async def _run(self, call: Call) -> None:
+        try:
+            code = await self._machine.run(call)
+            if self.running:
+                self.code = code
+                self.output.add(self._held + self._report.partition(b"\0")[0])  # what a backend's client said
+        except Refusal as failure:
+            self._failure = failure
+        finally:
+            self._done.set()
+
+    async def _feed(self) -> AsyncIterator[bytes]:
+        while (data := await self._input.get()) is not None:
+            yield data
+
+    def _hear(self, data: bytes) -> None:
+        if self._output_ended:
+            self.output.add(data)
+            return
+        ending = b"\0" + self._mark.encode()
+        before, found, after = (self._held + data).partition(ending)
+        start = -1 if found else before.rfind(b"\0", -len(ending))
+        self._held = before[start:] if start >= 0 and ending.startswith(before[start:]) else b""
+        self.output.add(before.removesuffix(self._held) + after)
+        self._output_ended = bool(found)
+        self._settle()
+
+    def _hear_report(self, data: bytes) -> None:
+        if self.running:
+            self._report += data
+            del self._report[:-REPORT_BYTES]
+            self._settle()
+
+    def _settle(self) -> None:
+        ending = f"\0{self._mark}."
+        if not (self._output_ended and self._report.endswith(ending.encode())):
+            return
+        *parts, code = os.fsdecode(bytes(self._report)).removesuffix(ending).split(f"\0{self._mark}\0")
+        self.code = int(code) if code.isdecimal() else None
+        if len(parts) == 3:
+            (_, before), (directory, after) = map(_parse_report, parts[1:])
+            changed = {name: after.get(name) for name in before | after if before.get(name) != after.get(name)}
+            self.aftermath = Aftermath(directory or self.order.directory, changed)
+        self._report.clear()
+        self._done.set()
+
+
+def _parse_report(report: str) -> tuple[str, dict[str, str]]:
+    directory, *entries = report.split("\0")
+    pairs = (entry.partition("=") for entry in entries)
+    return directory, {name: value for name, is_set, value in pairs if is_set and _NAME.fullmatch(name) and name not in _SHELLS_OWN}
+
+
+def _quoted(text: str) -> str:
+    """Unlike `shlex.quote`, always inside single quotes, as the escaping of newlines needs."""
+    return "'" + text.replace("'", "'\\''") + "'"

@@ -1,0 +1,137 @@
+"""The kernel's side of the sandbox: Landlock, capabilities, and a seccomp filter for what an older Landlock lacks."""
+
+import contextlib
+import ctypes
+import errno
+import functools
+import os
+import socket
+import stat
+import struct
+import sys
+import weakref
+from enum import IntFlag
+
+# The version of Landlock that first has each feature.
+OLDEST_USABLE = 2  # before it, a confined program cannot move a file to another folder
+TRUNCATION = 3
+SCOPES = 6
+NAMED_SOCKETS = 9
+
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
+_PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS = 22, 38
+_SCOPE_SOCKETS_AND_SIGNALS = 0b11
+_CAPABILITY_VERSION, _CAP_DAC_OVERRIDE = 0x20080522, 1 << 1
+# The audit architecture, then the numbers of `socket`, `socketpair` and `truncate`.
+_SYSCALLS = {"x86_64": (0xC000003E, 41, 53, 76), "aarch64": (0xC00000B7, 198, 199, 45)}
+_IO_URING_SETUP, _FIRST_X32_CALL = 425, 0x40000000
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+class Access(IntFlag):
+    EXECUTE = 1 << 0
+    WRITE_FILE = 1 << 1
+    READ_FILE = 1 << 2
+    READ_DIR = 1 << 3
+    REMOVE = 0b11 << 4
+    MAKE_DEVICE = 1 << 6 | 1 << 11
+    MAKE = 0b1111 << 7 | 1 << 12
+    MOVE = 1 << 13
+    TRUNCATE = 1 << 14
+    CONNECT = 1 << 16
+
+    READ = EXECUTE | READ_FILE | READ_DIR
+    WRITE = WRITE_FILE | REMOVE | MAKE | MOVE | TRUNCATE | CONNECT
+    OF_A_FILE = EXECUTE | WRITE_FILE | READ_FILE | TRUNCATE | CONNECT
+
+
+@functools.cache
+def version() -> int:
+    """Of this kernel's Landlock, or 0 if it cannot confine a command."""
+    if sys.platform != "linux":
+        return 0
+    found: int = _libc.syscall(_CREATE_RULESET, None, 0, 1)
+    return found if found >= NAMED_SOCKETS or (found >= OLDEST_USABLE and os.uname().machine in _SYSCALLS) else 0
+
+
+class Ruleset:
+    """Denies every use of a file that `allow` has not granted."""
+
+    def __init__(self) -> None:
+        self._version = version()
+        self._handled = Access.READ | Access.WRITE | Access.MAKE_DEVICE
+        if self._version < TRUNCATION:
+            self._handled ^= Access.TRUNCATE
+        if self._version < NAMED_SOCKETS:
+            self._handled ^= Access.CONNECT
+        scopes = _SCOPE_SOCKETS_AND_SIGNALS if self._version >= SCOPES else 0
+        attributes = struct.pack("QQQ", self._handled, 0, scopes)
+        self._fd = _checked(_libc.syscall(_CREATE_RULESET, attributes, len(attributes), 0))
+        weakref.finalize(self, os.close, self._fd)
+
+    def allow(self, path: str, access: Access) -> None:
+        """Grant it on all that is at or under `path` now. A link grants nothing: its target has rules of its own."""
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+            fd = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+            try:
+                access &= self._handled if stat.S_ISDIR(os.fstat(fd).st_mode) else self._handled & Access.OF_A_FILE
+                if access:
+                    _checked(_libc.syscall(_ADD_RULE, self._fd, 1, struct.pack("=Qi", access, fd), 0))
+            finally:
+                os.close(fd)
+
+    def confine_this_thread(self) -> None:
+        """For good, and with every process that it starts. The process's other threads stay free."""
+        _checked(_libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+        # With its capabilities, root could read the gateway's environment or load a kernel module.
+        kept = _CAP_DAC_OVERRIDE if os.geteuid() == 0 and _capabilities() & _CAP_DAC_OVERRIDE else 0
+        _checked(_libc.capset(_capability_header(), struct.pack("6I", kept, kept, 0, 0, 0, 0)))
+        _checked(_libc.syscall(_RESTRICT_SELF, self._fd, 0))
+        if self._version < NAMED_SOCKETS:
+            program = _socket_filter(self._version)
+            code = ctypes.create_string_buffer(b"".join(program))
+            _checked(_libc.prctl(_PR_SET_SECCOMP, 2, struct.pack("HP", len(program), ctypes.addressof(code)), 0, 0))
+
+
+def _capability_header() -> bytes:
+    return struct.pack("Ii", _CAPABILITY_VERSION, 0)
+
+
+def _capabilities() -> int:
+    sets = (ctypes.c_uint32 * 6)()
+    _checked(_libc.capget(_capability_header(), sets))
+    return int(sets[0])
+
+
+def _socket_filter(landlock: int) -> list[bytes]:
+    """Refuse Unix sockets that could name a peer. Docker's or systemd's would run anything outside the sandbox."""
+    architecture, make_socket, make_pair, truncate = _SYSCALLS[os.uname().machine]
+    load, mask, equals, at_least, answer = 0x20, 0x54, 0x15, 0x35, 0x06
+    number, own_architecture, first_argument, second_argument = 0, 4, 16, 24
+
+    def step(operation: int, value: int, skip_if_true: int = 0, skip_if_false: int = 0) -> bytes:
+        return struct.pack("HBBI", operation, skip_if_true, skip_if_false, value)
+
+    allow, refuse = step(answer, 0x7FFF0000), step(answer, 0x00050000 | errno.EACCES)
+
+    def when(value: int, *then: bytes, test: int = equals) -> list[bytes]:
+        return [step(test, value, 0, len(then)), *then]
+
+    streams_only = [*when(socket.SOCK_STREAM, allow), *when(socket.SOCK_SEQPACKET, allow), refuse]
+    return [
+        *(step(load, own_architecture), step(equals, architecture, 1), refuse),
+        step(load, number),
+        *when(_FIRST_X32_CALL, refuse, test=at_least),
+        *when(_IO_URING_SETUP, refuse),  # it can make sockets unseen
+        *(when(truncate, refuse) if landlock < TRUNCATION else ()),
+        *when(make_socket, step(load, first_argument), *when(socket.AF_UNIX, refuse), allow),
+        *when(make_pair, step(load, second_argument), step(mask, 0xF), *streams_only),
+        allow,
+    ]
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result

@@ -1,0 +1,34 @@
+"""Keeps the two ends of a stream of any length."""
+
+import re
+from collections import deque
+
+_TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x00")
+_LONGEST_SECRET = 500
+# A cut through a secret would leave a part that masking no longer knows, so a cut takes the whole word.
+_CUT_WORD = re.compile(rb"\S{0,%d}" % _LONGEST_SECRET)
+
+
+class Capture:
+    def __init__(self, limit: int) -> None:
+        self._half = limit // 2
+        self._head = bytearray()
+        self._tail: deque[bytes] = deque()
+        self._tail_size = self._total = 0
+
+    def add(self, data: bytes) -> None:
+        self._total += len(data)
+        room = self._half - len(self._head)
+        self._head += data[:room]
+        if rest := data[room:]:
+            self._tail.append(rest)
+            self._tail_size += len(rest)
+            while self._tail_size - len(self._tail[0]) >= self._half:
+                self._tail_size -= len(self._tail.popleft())
+
+    def text(self) -> str:
+        head, tail = bytes(self._head), b"".join(self._tail)[-self._half :]
+        if len(head) + len(tail) < self._total:
+            head, tail = _CUT_WORD.sub(b"", head[::-1], count=1)[::-1], _CUT_WORD.sub(b"", tail, count=1)
+            head += b"\n[%d bytes left out]\n" % (self._total - len(head) - len(tail))
+        return _TERMINAL_CODES.sub("", (head + tail).decode(errors="replace"))

@@ -1,0 +1,176 @@
+"""What a confined command may touch, and the Landlock rules that say so.
+
+Landlock can only grant. To hide a path inside a granted folder, each folder on the way down is split: its other
+entries are granted one by one and the folder itself is not, so it cannot be listed or given new files.
+"""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from core.chat.vocabulary import Caller
+from core.settings.profiles import Profile
+from core.terminals.landlock import Access, Ruleset
+from core.terminals.workspaces import shared_workspace, user_home
+
+CREDENTIALS = (
+    *(".ssh", ".gnupg", ".password-store", ".local/share/keyrings", ".netrc", ".pgpass", ".my.cnf", ".vault-token"),
+    *(".aws", ".azure", ".oci", ".kube", ".docker", ".terraform.d", ".modal.toml", ".config/gcloud", ".config/rclone"),
+    *(".git-credentials", ".config/git/credentials", ".config/gh", ".config/glab-cli", ".config/containers/auth.json"),
+    *(".npmrc", ".pypirc", ".cargo/credentials.toml", ".gem/credentials", ".cache/huggingface/token"),
+    *(".hermes", ".talaria", ".codex", ".claude", ".claude.json", ".config/daytona", ".config/op"),
+    *(".bash_history", ".zsh_history", ".mozilla", ".config/google-chrome", ".config/chromium"),
+)
+SYSTEM_CREDENTIALS = ("/etc/shadow", "/etc/gshadow", "/etc/ssl/private", "/etc/credstore", "/run/credentials", "/run/secrets")
+SYSTEM = ("/bin", "/sbin", "/lib", "/lib32", "/lib64", "/usr", "/etc", "/nix", "/snap", "/proc", "/sys")
+NAME_SERVICES = ("/run/systemd/resolve", "/run/systemd/userdb", "/run/nscd")
+DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty")
+RULESETS_KEPT = 64
+
+
+@dataclass(frozen=True)
+class Reach:
+    """The deepest of these paths that holds a file decides about it. At equal depth, hiding wins."""
+
+    readable: tuple[str, ...]
+    writable: tuple[str, ...]
+    hidden: tuple[str, ...]
+    user_home: str
+    skills: str  # readable too
+
+    @cached_property
+    def resolved(self) -> "Reach":
+        groups = (tuple(map(os.path.realpath, paths)) for paths in (self.readable, self.writable, self.hidden))
+        readable, writable, hidden = groups
+        skills = os.path.realpath(self.skills)
+        return Reach((*readable, skills), writable, hidden, os.path.realpath(self.user_home), skills)
+
+    def can_read(self, path: str) -> bool:
+        return self._granted(path, self.resolved.readable + self.resolved.writable)
+
+    def can_write(self, path: str) -> bool:
+        """Whether a file can be made or replaced there, which takes the right to write to its folder."""
+        folder = str(Path(path).parent)
+        while not Path(folder).exists():
+            folder = str(Path(folder).parent)
+        return self._granted(path, self.resolved.writable) and not self.splits(folder) and not self.is_dotfile(path)
+
+    def splits(self, folder: str) -> bool:
+        return any(is_under(path, folder) for path in self.resolved.hidden)
+
+    def is_dotfile(self, path: str) -> bool:
+        """In a workspace that takes in the user's home, these stay read-only: the next login would run them."""
+        home = self.resolved.user_home
+        return path.startswith(f"{home}/.") and not any(
+            root.startswith(f"{home}/.") and is_under(path, root) for root in self.resolved.writable
+        )
+
+    def _granted(self, path: str, roots: Iterable[str]) -> bool:
+        def depth(candidates: Iterable[str]) -> int:
+            return max((len(root) for root in candidates if is_under(path, root)), default=0)
+
+        return depth(roots) > depth(self.resolved.hidden)
+
+
+def is_under(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def reach_of(profile: Profile, caller: Caller, *writable: Path) -> Reach:
+    home = user_home(profile)
+    readable = ["/"] if caller.is_admin else [*SYSTEM, *map(str, _toolchains(profile))]
+    hidden = [*_secret_paths(profile), *(home / name for name in CREDENTIALS), "/dev"]
+    hidden += [path for path in SYSTEM_CREDENTIALS if os.access(path, os.R_OK)]  # as a rule, only for root
+    if not caller.is_admin:
+        hidden.append(shared_workspace(profile))
+    skills = profile.home.path / "skills"
+    return Reach(tuple(readable), tuple(map(str, writable)), tuple(map(str, hidden)), str(home), str(skills))
+
+
+def _secret_paths(profile: Profile) -> Iterator[Path]:
+    yield profile.home.root
+    for name in profile.home.profiles():
+        folder = profile.home.of(name).path
+        kept = (folder, *(folder / name for name in (".env", "config.yaml", "auth.json", "talaria.db", "workspaces")))
+        yield from (path for path in kept if path.is_symlink())
+    for path in (profile.env.get("CREDENTIALS_DIRECTORY"), profile.env.get("HERMES_HOME"), profile.settings.terminal.ssh_key):
+        if path:
+            yield Path(path).expanduser()
+
+
+def _toolchains(profile: Profile) -> Iterator[Path]:
+    """Programs on the PATH, such as pyenv's or nvm's, keep their libraries beside them."""
+    home = user_home(profile)
+    for entry in map(Path, profile.env.get("PATH", "").split(os.pathsep)):
+        if entry.is_absolute() and not home.is_relative_to(entry):
+            yield entry
+            if entry.name in ("bin", "shims"):
+                yield from (entry.parent / name for name in ("lib", "libexec", "include", "versions", "pyvenv.cfg"))
+
+
+class Rulesets:
+    """Building one takes a system call for each entry of each split folder, so it is kept until one of those changes."""
+
+    def __init__(self) -> None:
+        self._kept: dict[Reach, _Built] = {}
+
+    async def get(self, reach: Reach) -> Ruleset:
+        built = self._kept.pop(reach, None)
+        if built is None or not built.is_current():
+            built = await asyncio.to_thread(_Built, reach)
+        self._kept[reach] = built
+        if len(self._kept) > RULESETS_KEPT:
+            del self._kept[next(iter(self._kept))]
+        return built.ruleset
+
+
+class _Built:
+    def __init__(self, reach: Reach) -> None:
+        self.ruleset = Ruleset()
+        self._reach = reach
+        self._stamps: dict[tuple[str, bool], object] = {}
+        for root in reach.resolved.readable:
+            self._grant_root(root, Access.READ)
+        for root in reach.resolved.writable:
+            self._grant_root(root, Access.READ | Access.WRITE)
+        for device in DEVICES:
+            self.ruleset.allow(device, Access.READ_FILE | Access.WRITE_FILE | Access.TRUNCATE)
+        for folder in NAME_SERVICES:
+            self.ruleset.allow(folder, Access.READ | Access.CONNECT)
+        # Semaphores live here. It is shared, so it cannot be listed.
+        self.ruleset.allow("/dev/shm", Access.READ_FILE | Access.WRITE ^ Access.CONNECT)
+
+    def is_current(self) -> bool:
+        return all(_stamp(*key) == stamp for key, stamp in self._stamps.items())
+
+    def _grant_root(self, root: str, access: Access) -> None:
+        self._stamps[root, False] = _stamp(root, False)
+        self._grant(root, access, [path for path in self._reach.resolved.hidden if is_under(path, root)])
+
+    def _grant(self, path: str, access: Access, hidden: list[str]) -> None:
+        if path in hidden:
+            return
+        if Access.WRITE in access and self._reach.is_dotfile(path):
+            access = Access.READ
+        if not hidden:
+            self.ruleset.allow(path, access)
+            return
+        self._stamps[path, True] = _stamp(path, True)
+        if not any(Path(each).is_dir() for each in hidden):
+            self.ruleset.allow(path, Access.READ_DIR)  # a hidden file's name gives nothing away
+        with contextlib.suppress(OSError), os.scandir(path) as entries:
+            for entry in entries:
+                if not entry.is_symlink():
+                    self._grant(entry.path, access, [each for each in hidden if is_under(each, entry.path)])
+
+
+def _stamp(path: str, with_entries: bool) -> object:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return None
+    return status.st_ino, with_entries and status.st_mtime_ns

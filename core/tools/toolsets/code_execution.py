@@ -1,0 +1,17 @@
+"""Python scripts, run like any other command."""
+
+from core.approvals.risks import Code
+from core.tools.tool import Effect, Output, ToolContext, tool
+from core.tools.toolsets.terminal import outcome
+
+
+async def _risk(ctx: ToolContext, code: str) -> Code:
+    return Code(code, await (await ctx.turn.services.terminals.open(ctx.turn)).place())
+
+
+@tool(toolset="code_execution", effect=Effect.UNREPEATABLE, risk=_risk, rare=True)
+async def execute_code(ctx: ToolContext, code: str) -> Output:
+    """Run a Python script in the terminal's directory and return what it prints."""
+    shell, seconds = await ctx.turn.services.terminals.open(ctx.turn), ctx.turn.profile.settings.terminal.timeout
+    job = await shell.run("python3 -", seconds=seconds, approved=ctx.approved, data=code.encode())
+    return outcome(shell, job, seconds)

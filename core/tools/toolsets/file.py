@@ -1,0 +1,83 @@
+"""Reading, writing and searching files, on the terminal's machine and under its confinement."""
+
+import asyncio
+from typing import Literal
+
+from core.approvals.risks import FileWrite
+from core.refusal import Refusal
+from core.terminals.edits import replaced
+from core.terminals.files import Files
+from core.tools.tool import Effect, ToolContext, tool
+
+LARGEST_PATCHED = 10_000_000
+LONGEST_MATCH = 300
+
+
+async def _write_risk(ctx: ToolContext, path: str) -> FileWrite:
+    terminal = await ctx.turn.services.terminals.open(ctx.turn)
+    return FileWrite(await terminal.files.resolve(path), await terminal.place())
+
+
+@tool(toolset="file", effect=Effect.READ_ONLY)
+async def read_file(ctx: ToolContext, path: str, offset: int = 1, limit: int = 500) -> str:
+    """Read a text file's numbered lines."""
+    first, limit, most = max(offset, 1), max(limit, 1), ctx.turn.profile.settings.file_read_max_chars
+    data = await (await _files(ctx)).read_lines(path, first, limit + 1, 4 * most + 4)
+    if b"\0" in data:
+        raise Refusal("{path} is not UTF-8 text.", path=path)
+    if not data:
+        return "[empty file]" if first == 1 else f"[the file ends before line {first}]"
+    text = data.decode("utf-8-sig", errors="replace")
+    rows = text[:most].removesuffix("\n").split("\n")
+    note = ""
+    if len(text) > most and len(rows) == 1:
+        note = f"\n[line {first} is cut at {most} characters]"
+    elif len(text) > most or len(rows) > limit:
+        rows = rows[: min(limit, len(rows) - 1)]
+        note = f"\n[more from offset {first + len(rows)}]"
+    return "\n".join(f"{number}|{row.removesuffix(chr(13))}" for number, row in enumerate(rows, first)) + note
+
+
+@tool(toolset="file", effect=Effect.REPEATABLE, risk=_write_risk)
+async def write_file(ctx: ToolContext, path: str, content: str) -> str:
+    """Create or overwrite a file."""
+    data = content.encode()
+    return f"Wrote {len(data)} bytes to {await (await _files(ctx)).write(path, data)}"
+
+
+@tool(toolset="file", effect=Effect.UNREPEATABLE, risk=_write_risk)
+async def patch(ctx: ToolContext, path: str, old_string: str, new_string: str, replace_all: bool = False) -> str:
+    """Replace exact, unique text in a file."""
+    files = await _files(ctx)
+    text = (await files.read(path, LARGEST_PATCHED)).decode(errors="surrogateescape")
+    text, count = await asyncio.to_thread(replaced, text, old_string, new_string, everywhere=replace_all)
+    return f"Replaced {count} in {await files.write(path, text.encode(errors='surrogateescape'))}"
+
+
+@tool(toolset="file", effect=Effect.READ_ONLY)
+async def search_files(
+    ctx: ToolContext,
+    pattern: str,
+    target: Literal["content", "files"] = "content",
+    path: str = ".",
+    file_glob: str = "",
+    limit: int = 50,
+) -> str:
+    """Search contents by regex, or list files by glob."""
+    files, limit = await _files(ctx), max(limit, 1)
+    if target == "files":
+        rows = await files.find(path, pattern if set(pattern) & set("*?[") else f"*{pattern}*")
+    else:
+        rows = [f"{each.path}:{each.line}:{_clipped(each.text)}" for each in await files.grep(path, pattern, file_glob)]
+    shown = "\n".join(row.removeprefix(f"{files.directory}/") for row in rows[:limit])
+    return f"{shown}\n[at least {len(rows) - limit} more]" if len(rows) > limit else shown or "No matches."
+
+
+def _clipped(line: str) -> str:
+    """At a space, so that no secret is cut in two and missed by masking."""
+    return line.rstrip() if len(line) <= LONGEST_MATCH else line[:LONGEST_MATCH].rpartition(" ")[0] + " […]"
+
+
+async def _files(ctx: ToolContext) -> Files:
+    files = (await ctx.turn.services.terminals.open(ctx.turn)).files
+    return files.outside_the_sandbox() if ctx.approved else files
