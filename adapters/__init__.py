@@ -1,1 +1,3 @@
-"""One package per platform."""
+"""One package for each platform. `NAME.adapter.build(settings)` makes its adapter."""
+
+PLATFORMS = ("telegram", "discord", "slack")

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from core.delivery.outbox import Outbox
     from core.delivery.sender import Sender
     from core.home import Home
+    from core.lifetime import Lifetime
     from core.models.models import Models
     from core.runs.questions import Questions
     from core.runs.runner import Runner
@@ -34,6 +35,7 @@ class Services(Protocol):
     home: Home
     host: str  # the kind of process: `gateway`, `dispatcher`, or a terminal chat's own name
     environ: Mapping[str, str]  # the process's own; a profile's `env` adds its `.env`
+    lifetime: Lifetime
     secrets: Secrets
     profiles: Profiles
     db: Database

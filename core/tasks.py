@@ -18,7 +18,7 @@ class Tasks:
         self._live: set[asyncio.Task[Any]] = set()
 
     def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        task = asyncio.create_task(work, name=work.__qualname__)
+        task = asyncio.create_task(work, name=getattr(work, "__qualname__", None))
         self._live.add(task)
         task.add_done_callback(self._reap)
         return task

@@ -1,1 +1,3 @@
 """The wiring, the config files and the process."""
+
+VERSION = "0.1.0"

@@ -33,7 +33,7 @@ class Arg:
     help: str = ""
     flags: tuple[str, ...] = ()  # further spellings, such as `-y`
     metavar: str | None = None
-    joined: bool = False  # the remaining words, so that a title needs no quotes
+    joined: bool = False  # the remaining words, so that a title needs no quotes; a list flag takes several at once
     verbatim: bool = False  # everything after the command's name, as typed; it must be the only parameter
 
 
@@ -48,6 +48,7 @@ class Reply:
     buttons: Buttons = ()
     files: tuple[Path, ...] = ()
     exit_code: int = 0
+    warning: Text = ""  # goes to stderr in the terminal, so that `--json` stays JSON
     in_place: bool = False  # after a press, replace the message that held the button
 
 
@@ -95,6 +96,6 @@ def command(
 ) -> Callable[[Handler], Command]:
     """Commands are found by looking through `core.commands.families` and `gateway.commands`.
 
-    The terminal imports only the module or package named after the first word, if there is one, so keep its imports light.
+    Only the module or package named after a line's first word is imported, if there is one: keep its imports light.
     """
     return lambda function: Command(path, function, role, on, aliases, hidden)

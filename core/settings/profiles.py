@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from core.home import Home
 
@@ -28,6 +28,9 @@ class Profile:
 class Profiles(Protocol):
     def get(self, name: str) -> Profile:
         """The last good reading. Refuses a profile that does not exist or has never been readable."""
+
+    def peek(self, section: str) -> dict[str, Any]:
+        """A section of the process's own `config.yaml`, unvalidated, for commands that must start fast."""
 
     def refresh(self) -> list[str]:
         """Read again what has changed on disk. Returns why each newly broken edit was not taken."""

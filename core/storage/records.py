@@ -12,7 +12,8 @@ T = TypeVar("T")
 
 
 def dump(record: object) -> str:
-    return _adapter(type(record)).dump_json(record, exclude_defaults=True).decode()
+    kind: type = type(record)
+    return _adapter(kind).dump_json(record, exclude_defaults=True).decode()
 
 
 def load(kind: type[T], column: str) -> T:

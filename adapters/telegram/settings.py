@@ -1,0 +1,22 @@
+"""Telegram's own settings. This module imports no SDK."""
+
+from pydantic import Field
+
+from core.settings.platforms import PlatformSettings
+
+
+class TelegramSettings(PlatformSettings):
+    reactions: bool = False
+    """Mark a message as seen, done or failed."""
+    base_url: str = ""
+    """Another Bot API server, such as `http://127.0.0.1:8081/bot`. The token is appended."""
+    base_file_url: str = ""
+    """Where that server keeps files. Unset: `base_url` with `/file/bot` for its `/bot`."""
+    webhook_url: str = ""
+    """The public HTTPS address at which Telegram delivers updates. Unset: Talaria polls."""
+    webhook_host: str = "127.0.0.1"
+    """The address that the webhook listens on, behind your TLS proxy."""
+    webhook_port: int = Field(default=8443, ge=1, le=65535)
+    """The port that the webhook listens on."""
+    webhook_secret: str = Field(default="", pattern=r"^[A-Za-z0-9_-]{0,256}$")
+    """Proves that a delivery is Telegram's. Unset: one is derived from the token."""

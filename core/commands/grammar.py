@@ -1,0 +1,194 @@
+"""A command's arguments and help, read from its function's signature."""
+
+from __future__ import annotations
+
+import argparse
+import inspect
+import types
+import typing
+import unicodedata
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal, NoReturn
+
+from core.commands.command import Arg, Command
+from core.refusal import Misuse
+from core.text import Phrase, Text
+
+_JSON = "_json"
+
+
+class HelpAsked(Exception):
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    kind: Any  # of one value
+    many: bool
+    is_flag: bool
+    default: Any
+    arg: Arg
+
+    @property
+    def is_required(self) -> bool:
+        return self.default is inspect.Parameter.empty
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        return f"--{self.name.rstrip('_').replace('_', '-')}", *self.arg.flags
+
+    @property
+    def choices(self) -> tuple[Any, ...]:
+        return typing.get_args(self.kind) if typing.get_origin(self.kind) is Literal else ()
+
+    @property
+    def metavar(self) -> str:
+        return self.arg.metavar or "|".join(map(str, self.choices)) or self.name.rstrip("_").upper()
+
+    @property
+    def usage(self) -> str:
+        value = "" if self.kind is bool else self.metavar + ("…" if self.many and not self.is_flag else "")
+        text = f"{self.flags[0]} {value}".strip() if self.is_flag else value
+        return text if self.is_required else f"[{text}]"
+
+
+class Grammar:
+    def __init__(self, command: Command) -> None:
+        self._command = command
+        _, *declared = inspect.signature(command.function).parameters.values()
+        scope = command.function.__globals__
+        self.parameters = [_parameter(each, scope) for each in declared]
+        self.positionals = [each for each in self.parameters if not each.is_flag]
+        self.is_verbatim = any(each.arg.verbatim for each in self.parameters)
+
+    @property
+    def usage(self) -> str:
+        return " ".join(each.usage for each in self.parameters)
+
+    @property
+    def short_usage(self) -> str:
+        return " ".join(each.usage for each in self.parameters if each.is_required or not each.is_flag)
+
+    def help(self, prefix: str) -> str:
+        rows = [(self._label(each), each.arg.help) for each in self.parameters if each.is_flag or each.arg.help]
+        width = max((len(label) for label, _ in rows), default=0)
+        options = "\n".join(f"  {label:{width}}  {text}".rstrip() for label, text in rows)
+        heading = f"{prefix}{self._command.path} {self.short_usage}".strip()
+        return "\n\n".join(filter(None, (heading, inspect.getdoc(self._command.function), options)))
+
+    def parse(self, words: Sequence[str], prefix: str) -> tuple[dict[str, Any], bool]:
+        """The function's arguments, and whether `--json` was given."""
+        before_end = words[: words.index("--")] if "--" in words else words
+        if "--help" in before_end or ("-h" in before_end and not any("-h" in p.flags for p in self.parameters)):
+            raise HelpAsked(self.help(prefix))
+        try:
+            # Intermixed parsing forgets `--`, so the words after it are disguised instead.
+            guarded = [*before_end, *(f"\0{word}" for word in words[len(before_end) + 1 :])]
+            namespace, unknown = self._parser.parse_known_intermixed_args(guarded)
+            if unknown:
+                raise Misuse("{cause}", cause=self._unexpected(unknown[0].removeprefix("\0")))
+        except Misuse as error:
+            usage = f"{prefix}{self._command.path} {self.short_usage}".strip()
+            raise Misuse("{cause} Usage: {usage}", cause=error.text, usage=usage) from None
+        given = vars(namespace)
+        as_json = given.pop(_JSON, False)
+        for each in self.positionals:
+            if given.get(each.name) in (None, []):
+                given.pop(each.name, None)
+            elif each.arg.joined or each.arg.verbatim:
+                given[each.name] = " ".join(given[each.name])
+        return given, as_json or given.get("json", False)
+
+    def parse_verbatim(self, text: str, prefix: str) -> dict[str, Any]:
+        if not text and self.parameters[0].is_required:
+            raise Misuse("Usage: {usage}", usage=f"{prefix}{self._command.path} {self.usage}")
+        return {self.parameters[0].name: text} if text else {}
+
+    @cached_property
+    def _parser(self) -> argparse.ArgumentParser:
+        parser = _Parser(prog="", usage="", add_help=False)
+        for each in self.parameters:
+            options: dict[str, Any] = {"metavar": each.metavar, "type": _converter(each)}
+            if not each.is_flag:
+                several = each.many or each.arg.joined or each.arg.verbatim
+                count = ("+" if several else None) if each.is_required else ("*" if several else "?")
+                parser.add_argument(each.name, **options, nargs=count, default=None)  # type: ignore[arg-type]
+                continue
+            if each.kind is bool:
+                options = {"action": "store_true"}
+            elif each.many:
+                options |= {"action": "extend", "nargs": "+" if each.arg.joined else 1}
+            parser.add_argument(
+                *each.flags, dest=each.name, required=each.is_required, default=argparse.SUPPRESS, **options
+            )
+        if all(each.name != "json" for each in self.parameters):
+            parser.add_argument("--json", dest=_JSON, action="store_true")
+        return parser
+
+    def _unexpected(self, word: str) -> Text:
+        if not word.startswith("-"):
+            return Phrase("Unexpected {word}: put quotes round a value that has spaces.", word=word)
+        flags = [flag for each in self.parameters if each.is_flag for flag in each.flags]
+        return Phrase("Unknown option {word}.", word=word), suggestion(word, [*flags, "--json"])
+
+    @staticmethod
+    def _label(each: Parameter) -> str:
+        value = "" if each.kind is bool else each.metavar
+        return f"{', '.join(each.flags)} {value}".strip() if each.is_flag else value
+
+
+@cache
+def grammar_of(command: Command) -> Grammar:
+    return Grammar(command)
+
+
+def suggestion(word: str, known: Sequence[str], prefix: str = "") -> Text:
+    near = get_close_matches(word[:100], known, n=1)
+    return (" ", Phrase("Did you mean {word}?", word=prefix + near[0])) if near else ""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        cause = message.replace("the following arguments are required:", "missing").removeprefix("argument ")
+        raise Misuse("{cause}", cause=f"{cause[0].upper()}{cause[1:]}.")
+
+
+def _parameter(declared: inspect.Parameter, scope: dict[str, Any]) -> Parameter:
+    # Only this annotation is resolved: the context's and the return type's may be imported for type checking alone.
+    holder = types.SimpleNamespace(__annotations__={"kind": declared.annotation})
+    kind, arg, many = typing.get_type_hints(holder, scope, include_extras=True)["kind"], Arg(), False
+    while (origin := typing.get_origin(kind)) and origin is not Literal:
+        kind, *details = typing.get_args(kind)
+        many |= origin not in (Annotated, typing.Union, types.UnionType)
+        for extra in details:
+            if isinstance(extra, Arg):
+                arg = Arg(**(vars(arg) | {name: value for name, value in vars(extra).items() if value}))
+    return Parameter(declared.name, kind, many, declared.kind is declared.KEYWORD_ONLY, declared.default, arg)
+
+
+def _converter(each: Parameter) -> Callable[[str], Any]:
+    def convert(word: str) -> Any:
+        word = word.removeprefix("\0")
+        if each.kind is Path:
+            return Path(word).expanduser()
+        if each.choices:
+            typed = unicodedata.normalize("NFKC", word).lower()
+            for choice in each.choices:
+                if str(choice).lower() == typed:
+                    return choice
+            raise argparse.ArgumentTypeError(f"{word} is not one of {', '.join(map(str, each.choices))}")
+        try:
+            value = each.kind(word)
+        except ValueError:
+            raise argparse.ArgumentTypeError(f"{word} is not a {'whole ' * (each.kind is int)}number") from None
+        if each.kind in (int, float) and not abs(value) < 2**63:
+            raise argparse.ArgumentTypeError(f"{word} is out of range")
+        return value
+
+    return convert

@@ -1,0 +1,9 @@
+from core.chat.vocabulary import Role
+from core.commands.command import CommandContext, Reply, command
+from gateway import VERSION
+
+
+@command("version", role=Role.MEMBER)
+async def version(ctx: CommandContext) -> Reply:
+    """Show Talaria's version."""
+    return Reply(f"Talaria {VERSION}", data={"version": VERSION})

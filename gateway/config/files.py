@@ -1,0 +1,132 @@
+"""Reads `config.yaml` and `.env` into plain data. A fault is reported with the file's name and line."""
+
+import io
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from core.refusal import BadConfig
+
+LARGEST_FILE = 2**20
+DEEPEST_NESTING = 32
+MOST_VALUES = 100_000  # aliases can make a small file stand for a huge one
+
+_REFERENCE = re.compile(r"\$\{(\w+)\}")
+_DECIMAL = re.compile(r"[-+]?(0|[1-9][\d_]*)(\.\d*)?([eE][-+]?\d+)?|[-+]?\.\d+")
+
+
+def read_text(path: Path) -> str:
+    """A missing file is an empty one."""
+    try:
+        if path.stat().st_size > LARGEST_FILE:
+            raise BadConfig("{path} is over the limit of 1 MB.", path=str(path))
+        return path.read_text(encoding="utf-8-sig")
+    except FileNotFoundError:
+        return ""
+    except UnicodeDecodeError as error:
+        raise _fault(path, error.object.count(b"\n", 0, error.start) + 1, "not UTF-8; save the file as UTF-8") from None
+    except OSError as error:
+        raise BadConfig("Cannot read {path}: {cause}.", path=str(path), cause=error.strerror or "") from None
+
+
+def parse_env(text: str, path: Path) -> dict[str, str]:
+    from dotenv.parser import parse_stream
+
+    variables = {}
+    for line in parse_stream(io.StringIO(text)):
+        if line.error or (line.key and line.value is None):
+            blank_lines = line.original.string.count("\n") - line.original.string.lstrip().count("\n")
+            raise _fault(path, line.original.line + blank_lines, "expected NAME=value")
+        if line.key and line.value:
+            variables[line.key] = line.value
+    return variables
+
+
+def parse_yaml(text: str, path: Path) -> dict[str, Any]:
+    try:
+        _check_nesting(text, path)
+        loader = yaml.CSafeLoader(text)
+        root = loader.get_single_node()
+        data = _Reader(loader, path).value(root, 0) if root else None
+    except yaml.MarkedYAMLError as error:
+        cause = ", ".join(filter(None, (error.context, error.problem)))
+        raise _fault(path, error.problem_mark.line + 1 if error.problem_mark else 1, cause) from None
+    except yaml.reader.ReaderError as error:
+        line = text.encode().count(b"\n", 0, error.position) + 1
+        raise _fault(path, line, "a control character; save the file as plain UTF-8 text") from None
+    if not isinstance(data, dict | None):
+        raise _fault(path, 1, "expected `key: value` lines")
+    return data or {}
+
+
+def expand(value: Any, env: Mapping[str, str]) -> Any:
+    """Fill in each `${NAME}`. One that is not set stays as written."""
+    match value:
+        case str():
+            return _REFERENCE.sub(lambda found: env.get(found[1], found[0]), value)
+        case dict():
+            return {key: expand(item, env) for key, item in value.items()}
+        case list():
+            return [expand(item, env) for item in value]
+        case _:
+            return value
+
+
+def _check_nesting(text: str, path: Path) -> None:
+    """Before libyaml builds the tree, which it does by unguarded recursion."""
+    depth = 0
+    for event in yaml.parse(text, yaml.CSafeLoader):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth > DEEPEST_NESTING:
+            raise _fault(path, event.start_mark.line + 1, f"nested more than {DEEPEST_NESTING} deep")
+
+
+class _Reader:
+    """Keys are always strings. So are dates, and ids or times such as `0123` and `12:30`, which YAML takes for numbers."""
+
+    def __init__(self, loader: yaml.CSafeLoader, path: Path) -> None:
+        self._loader, self._path, self._values = loader, path, 0
+
+    def value(self, node: yaml.Node, depth: int) -> Any:
+        self._values += 1
+        if self._values > MOST_VALUES or depth > DEEPEST_NESTING:
+            raise self._fault(node, f"more than {MOST_VALUES:,} values, or an alias inside itself")
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, depth)
+        if isinstance(node, yaml.SequenceNode):
+            return [self.value(item, depth + 1) for item in node.value]
+        kind = node.tag.rpartition(":")[2]
+        if kind in ("timestamp", "value") or (kind in ("int", "float") and not _DECIMAL.fullmatch(node.value)):
+            return node.value
+        try:
+            return self._loader.construct_object(node)
+        except (ValueError, KeyError):
+            raise self._fault(node, f"not a valid {kind}") from None
+
+    def _mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Any]:
+        inherited: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for key, item in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise self._fault(key, "a key must be a word")
+            value = self.value(item, depth + 1)
+            if key.value in own and own[key.value] != value:
+                raise self._fault(key, f"`{key.value}` is given twice; merge the two")
+            if key.value != "<<":
+                own[key.value] = value
+                continue
+            for base in value if isinstance(value, list) else [value]:
+                if not isinstance(base, dict):
+                    raise self._fault(key, "`<<` needs a mapping")
+                inherited = base | inherited
+        return inherited | own
+
+    def _fault(self, node: yaml.Node, cause: str) -> BadConfig:
+        return _fault(self._path, node.start_mark.line + 1, cause)
+
+
+def _fault(path: Path, line: int, cause: str) -> BadConfig:
+    return BadConfig("{path}, line {line}: {cause}.", path=str(path), line=line, cause=cause)

@@ -1,0 +1,91 @@
+"""Lays variables and `config.yaml` over the defaults, and validates the result."""
+
+import contextlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+from pydantic_settings import BaseSettings, InitSettingsSource, SettingsConfigDict
+from typing_extensions import TypedDict
+
+from adapters.discord.settings import DiscordSettings
+from adapters.slack.settings import SlackSettings
+from adapters.telegram.settings import TelegramSettings
+from core.refusal import BadConfig
+from core.settings.root import Settings
+from core.settings.section import section
+from core.text import Phrase, Text, lines
+from gateway.config.spellings import Data
+from gateway.config.variables import Key, general_variables, platform_variables
+
+
+class Platforms(TypedDict):
+    telegram: TelegramSettings
+    discord: DiscordSettings
+    slack: SlackSettings
+
+
+class FileSettings(Settings, BaseSettings):
+    """The core's settings, with each platform's own."""
+
+    model_config = SettingsConfigDict(extra="allow", case_sensitive=True, validate_default=False)
+
+    platforms: Platforms = section()  # type: ignore[assignment]
+
+
+def variable_keys(env: Mapping[str, str]) -> tuple[dict[str, Key], dict[str, Key]]:
+    """The variables that beat `config.yaml` and those that it beats, each with the key that it sets."""
+    over: dict[str, Key] = {}
+    for platform, kind in Platforms.__annotations__.items():
+        over.update(platform_variables(env, platform, kind.model_fields))
+    terminal: type[BaseModel] = getattr(FileSettings.model_fields.get("terminal"), "annotation", Settings)
+    return over, dict(general_variables(env, terminal.model_fields))
+
+
+def settle(config: Data, env: Mapping[str, str], path: Path) -> FileSettings:
+    over, under = variable_keys(env)
+    layers = (_nested(over, env), _without_empty_keys(config), _nested(under, env))
+    try:
+        return FileSettings(_build_sources=(tuple(InitSettingsSource(FileSettings, layer) for layer in layers), {}))
+    except ValidationError as error:
+        names = {key: name for name, key in under.items() if not _holds(config, key)}
+        names |= {key: name for name, key in over.items()}
+        raise BadConfig("{faults}", faults=lines(*(_fault(each, names, path) for each in error.errors()))) from None
+
+
+def _nested(keys: Mapping[str, Key], env: Mapping[str, str]) -> Data:
+    data: Data = {}
+    for name, (*parents, last) in keys.items():
+        place = data
+        for parent in parents:
+            place = place.setdefault(parent, {})
+        place[last] = env[name]
+        if env[name].startswith(("[", "{")):
+            with contextlib.suppress(ValueError):
+                place[last] = json.loads(env[name])
+    return data
+
+
+def _without_empty_keys(value: Any) -> Any:
+    """A key with nothing after it must not hide the layer below."""
+    if not isinstance(value, dict):
+        return value
+    return {key: _without_empty_keys(item) for key, item in value.items() if item is not None}
+
+
+def _holds(config: Any, key: Key) -> bool:
+    return config is not None if not key else isinstance(config, dict) and _holds(config.get(key[0]), key[1:])
+
+
+def _fault(error: ErrorDetails, variables: Mapping[Key, str], path: Path) -> Text:
+    """Without the value, which may be a secret."""
+    key = tuple(map(str, error["loc"]))
+    cause = "Expected `key: value` lines under it" if error["type"] in ("model_type", "dict_type") else error["msg"]
+    cause = cause.removeprefix("Value error, ").rstrip(".")
+    for length in range(len(key), 0, -1):
+        if name := variables.get(key[:length]):
+            return Phrase("The variable {name}: {cause}.", name=name, cause=cause)
+    return Phrase("{path}: {key}: {cause}.", path=str(path), key=".".join(key), cause=cause)

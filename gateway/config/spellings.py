@@ -1,0 +1,102 @@
+"""Turns Hermes's older and alternative spellings into Talaria's one. A value of the wrong shape is left to fail."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from adapters import PLATFORMS
+
+Data = dict[str, Any]
+
+PLATFORM_KEYS = {
+    "bot_token": "token",
+    "allowed_users": "allow_from",
+    "group_allowed_users": "group_allow_from",
+    "allowed_chats": "allowed_channels",
+    "free_response_chats": "free_response_channels",
+    "strict_mention": "thread_require_mention",
+}
+_PROVIDER_KEYS = {
+    "api": "base_url",
+    "url": "base_url",
+    "default_model": "model",
+    "transport": "api_mode",
+    "api_key_env": "key_env",
+}
+
+
+def respell(config: Data) -> Data:
+    """Changes `config` in place, and returns it."""
+    for step in (_gateway, _platforms, _model, _providers, _personalities, _display):
+        step(config)
+    return config
+
+
+def merged(lower: Any, higher: Any) -> Any:
+    if isinstance(lower, dict) and isinstance(higher, dict):
+        return lower | {key: merged(lower.get(key), value) for key, value in higher.items()}
+    return lower if higher is None else higher
+
+
+def _rename(section: Any, names: Mapping[str, str]) -> None:
+    if isinstance(section, dict):
+        for old in [key for key in section if key in names]:
+            section[names[old]] = merged(section.pop(old), section.get(names[old]))
+
+
+def _take(section: Any, key: str) -> Any:
+    return section.pop(key, None) if isinstance(section, dict) else None
+
+
+def _underlay(config: Data, values: Data) -> None:
+    """Add values where the one spelling has none."""
+    config.update(merged({key: value for key, value in values.items() if value is not None}, config))
+
+
+def _gateway(config: Data) -> None:
+    if isinstance(config.get("gateway"), dict):
+        _underlay(config, config.pop("gateway"))
+
+
+def _platforms(config: Data) -> None:
+    sections = config.get("platforms") or {}
+    if not isinstance(sections, dict):
+        return
+    # Other platforms' sections join the keys that are kept and reported, but not acted on.
+    _underlay(config, {name: section for name, section in sections.items() if name not in PLATFORMS})
+    config["platforms"] = {}
+    for name in PLATFORMS:
+        section: Any = None
+        for layer in (_take(sections.get(name), "extra"), sections.get(name), config.pop(name, None)):
+            _rename(layer, PLATFORM_KEYS)
+            section = merged(section, layer)
+        if isinstance(section, dict) and isinstance(section.get("home_channel"), str | int):
+            section["home_channel"] = {"chat_id": section["home_channel"]} if section["home_channel"] else None
+        config["platforms"][name] = {} if section is None else section
+
+
+def _model(config: Data) -> None:
+    if isinstance(config.get("model"), str):
+        config["model"] = {"default": config["model"]}
+    _rename(config.get("model"), {"model": "default"})
+    if (fallback := config.pop("fallback_model", None)) and not config.get("fallback_providers"):
+        config["fallback_providers"] = fallback if isinstance(fallback, list) else [fallback]
+
+
+def _providers(config: Data) -> None:
+    listed = config.get("custom_providers") or []
+    if isinstance(listed, list) and all(isinstance(entry, dict) and entry.get("name") for entry in listed):
+        config.pop("custom_providers", None)
+        _underlay(config, {"providers": {str(entry["name"]): entry for entry in listed} or None})
+    if isinstance(config.get("providers"), dict):
+        for provider in config["providers"].values():
+            _take(provider, "name")
+            _rename(provider, _PROVIDER_KEYS)
+
+
+def _personalities(config: Data) -> None:
+    _underlay(config, {"personalities": _take(config.get("agent"), "personalities")})
+
+
+def _display(config: Data) -> None:
+    if isinstance(overrides := _take(config.get("display"), "tool_progress_overrides"), dict):
+        _underlay(config["display"], {"platforms": {name: {"tool_progress": mode} for name, mode in overrides.items()}})

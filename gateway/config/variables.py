@@ -1,0 +1,40 @@
+"""The settings that variables stand for."""
+
+from collections.abc import Container, Iterator, Mapping
+
+from gateway.config.spellings import PLATFORM_KEYS
+
+Key = tuple[str, ...]
+
+_GENERAL = {
+    "GATEWAY_ALLOWED_USERS": ("allow_from",),
+    "GATEWAY_ALLOW_ALL_USERS": ("allow_all_users",),
+    "SESSION_IDLE_MINUTES": ("session_reset", "idle_minutes"),
+    "SESSION_RESET_HOUR": ("session_reset", "at_hour"),
+    "TERMINAL_ENV": ("terminal", "backend"),
+    "HERMES_TIMEZONE": ("timezone",),
+    "TALARIA_TIMEZONE": ("timezone",),
+    "HERMES_CRON_TIMEOUT": ("cron", "timeout"),
+    "TALARIA_CRON_TIMEOUT": ("cron", "timeout"),
+}
+_HOME_CHANNEL = {"home_channel": "chat_id", "home_channel_name": "name", "home_channel_thread_id": "thread_id"}
+
+
+def platform_variables(env: Mapping[str, str], platform: str, options: Container[str]) -> Iterator[tuple[str, Key]]:
+    """Each `PLATFORM_OPTION` that is set, with its key. These alone beat `config.yaml`."""
+    for name, option in _with_prefix(env, platform):
+        if option in _HOME_CHANNEL:
+            if env.get(f"{platform.upper()}_HOME_CHANNEL"):
+                yield name, ("platforms", platform, "home_channel", _HOME_CHANNEL[option])
+        elif (option := PLATFORM_KEYS.get(option, option)) in options:
+            yield name, ("platforms", platform, option)
+
+
+def general_variables(env: Mapping[str, str], terminal_options: Container[str]) -> Iterator[tuple[str, Key]]:
+    yield from ((name, key) for name, key in _GENERAL.items() if env.get(name))
+    yield from ((name, ("terminal", key)) for name, key in _with_prefix(env, "terminal") if key in terminal_options)
+
+
+def _with_prefix(env: Mapping[str, str], section: str) -> Iterator[tuple[str, str]]:
+    prefix = f"{section.upper()}_"
+    return ((name, name.removeprefix(prefix).lower()) for name in env if name.startswith(prefix) and env[name])

@@ -1,0 +1,103 @@
+"""Runs one command line for whoever is at the terminal, and prints its reply."""
+
+import asyncio
+import json
+import os
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import TextIO
+
+import uvloop
+
+from core.chat.vocabulary import OPERATOR
+from core.commands.command import CommandContext, Reply
+from core.commands.grammar import HelpAsked
+from core.refusal import Misuse, Refusal
+from core.secrets import Secrets
+from core.text import Marked, Phrase, Style, Text, plain
+from gateway.config.profiles import find_home
+from gateway.wiring import Wiring
+
+_SHORTHANDS = {"--version": ["version"], "-V": ["version"], "--help": ["help"], "-h": ["help"], "-z": ["chat", "-Q", "-q"]}
+_ANSI = {Style.BOLD: (1, 22), Style.HEADING: (1, 22), Style.ITALIC: (3, 23), Style.STRIKE: (9, 29), Style.CODE: (36, 39)}
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # a card's title must not be able to drive the terminal
+
+
+def run(argv: Sequence[str]) -> int:
+    with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+        return runner.run(execute(argv, os.environ, sys.stdout, sys.stderr))
+
+
+async def execute(argv: Sequence[str], environ: Mapping[str, str], out: TextIO, err: TextIO) -> int:
+    secrets = Secrets()
+    printer = Printer(out, environ, secrets)
+    try:
+        profile, words = _take_profile(list(argv))
+        services = Wiring(find_home(environ, profile), environ, secrets=secrets)
+        try:
+            invocation = services.commands.from_words(_spelled_out(words))
+            show = partial(printer.reply, as_json=invocation.as_json, indent=None)
+            reply = await invocation.run(CommandContext(services, OPERATOR, show=show))
+        finally:
+            await services.close()
+    except HelpAsked as asked:
+        printer.say(asked.text)
+        return 0
+    except Refusal as refusal:
+        Printer(err, environ, secrets).say(refusal.text)
+        return refusal.exit_code
+    Printer(err, environ, secrets).say(reply.warning)
+    printer.reply(reply, as_json=invocation.as_json, indent=2)
+    return reply.exit_code
+
+
+def _take_profile(words: list[str]) -> tuple[str | None, list[str]]:
+    if words and words[0].startswith("--profile="):
+        return words[0].partition("=")[2], words[1:]
+    if words and words[0] in ("-p", "--profile"):
+        if len(words) < 2:
+            raise Misuse("{flag} needs the name of a profile.", flag=words[0])
+        return words[1], words[2:]
+    return None, words
+
+
+def _spelled_out(words: list[str]) -> list[str]:
+    if words and words[0] in _SHORTHANDS:
+        return [*_SHORTHANDS[words[0]], *words[1:]]
+    return words if words and not words[0].startswith("-") else ["chat", *words]
+
+
+class Printer:
+    def __init__(self, stream: TextIO, environ: Mapping[str, str], secrets: Secrets) -> None:
+        self._stream, self._secrets = stream, secrets
+        self._styled = stream.isatty() and not environ.get("NO_COLOR") and environ.get("TERM") != "dumb"
+
+    def reply(self, reply: Reply, *, as_json: bool, indent: int | None) -> None:
+        if not as_json:
+            self.say(reply.text)
+        elif reply.data is not None or reply.text:
+            data = {"message": plain(reply.text)} if reply.data is None else reply.data
+            self._print(json.dumps(data, ensure_ascii=False, indent=indent, default=str))
+
+    def say(self, text: Text) -> None:
+        if text:
+            self._print(self._drawn(text))
+
+    def _print(self, line: str) -> None:
+        print(self._secrets.mask(line), file=self._stream, flush=True)
+
+    def _drawn(self, text: Text | int) -> str:
+        match text:
+            case Phrase():
+                return text.template.format_map({name: self._drawn(value) for name, value in text.values.items()})
+            case Marked() if self._styled and text.style in _ANSI:
+                on, off = _ANSI[text.style]
+                return f"\x1b[{on}m{self._drawn(text.body)}\x1b[{off}m"
+            case Marked():
+                return self._drawn(text.body)
+            case tuple():
+                return "".join(map(self._drawn, text))
+            case _:
+                return _CONTROL.sub("", plain(text))

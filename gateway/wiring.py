@@ -1,0 +1,142 @@
+"""The only place where the parts are put together. Each is imported and made on first use."""
+
+from __future__ import annotations
+
+import importlib
+import logging
+import pkgutil
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from adapters import PLATFORMS
+from core.commands.registry import Registry
+from core.home import Home
+from core.lifetime import Lifetime
+from core.secrets import Secrets
+from core.storage.schema import CONVERSATIONS
+from core.storage.sqlite import Database
+from core.tasks import Tasks
+from core.text import Phrase
+from gateway.config.profiles import ProfileFiles
+
+if TYPE_CHECKING:
+    import httpx
+
+    from core.approvals.approvals import Approvals
+    from core.board.service import BoardService
+    from core.chat.adapter import Adapter
+    from core.chat.connections import Connections
+    from core.chat.inbox import Inbox
+    from core.delivery.outbox import Outbox
+    from core.delivery.sender import Sender
+    from core.models.models import Models
+    from core.runs.questions import Questions
+    from core.runs.runner import Runner
+    from core.runs.source import Source
+    from core.settings.profiles import Profile, Profiles
+    from core.terminals.terminals import Terminals
+    from core.tools.toolbox import Toolbox
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+COMMAND_PACKAGES = ("core.commands.families", "gateway.commands")
+SOURCES = {
+    "chat": "core.chat.answers:ChatSource",
+}
+
+
+class _Part(Generic[T]):
+    """A service whose class takes the services and nothing else."""
+
+    def __init__(self, kind: str) -> None:
+        self._kind = kind
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, services: Wiring, owner: type) -> T:
+        # The database's thread may ask at the same moment, and both must get the same one.
+        part: T = vars(services).setdefault(self._name, pkgutil.resolve_name(self._kind)(services))
+        return part
+
+
+def _part(kind: str) -> Any:
+    return _Part(kind)
+
+
+class Wiring:
+    """`core.services.Services`, for real."""
+
+    approvals: Approvals = _part("core.approvals.approvals:Approvals")
+    board: BoardService = _part("core.board.service:BoardService")
+    connections: Connections = _part("core.chat.connections:Connections")
+    inbox: Inbox = _part("core.chat.inbox:Inbox")
+    models: Models = _part("core.models.models:Models")
+    outbox: Outbox = _part("core.delivery.outbox:Outbox")
+    questions: Questions = _part("core.runs.questions:Questions")
+    runner: Runner = _part("core.runs.runner:Runner")
+    sender: Sender = _part("core.delivery.sender:Sender")
+    terminals: Terminals = _part("core.terminals.terminals:Terminals")
+    toolbox: Toolbox = _part("core.tools.toolbox:Toolbox")
+
+    _CLOSING_ORDER = ("toolbox", "terminals", "board")
+
+    def __init__(self, home: Home, environ: Mapping[str, str], *, secrets: Secrets | None = None) -> None:
+        self.home, self.environ = home, environ
+        self.host = "gateway"  # so that what a one-off command queues is run by the gateway
+        self.lifetime = Lifetime()
+        self.secrets = secrets or Secrets()
+        self.profiles: Profiles = ProfileFiles(home, environ, self.secrets)
+        self.db = Database(home.path / "talaria.db", CONVERSATIONS)
+        self.tasks = Tasks()
+        self.commands = Registry(COMMAND_PACKAGES)
+        self._sources: dict[str, Source] = {}
+
+    @property
+    def profile(self) -> Profile:
+        return self.profiles.get(self.home.profile)
+
+    @cached_property
+    def http(self) -> httpx.AsyncClient:
+        from core.http import client
+
+        return client(self.profile.env)
+
+    @cached_property
+    def adapters(self) -> Mapping[str, Adapter]:
+        sections = {name: self.profile.settings.platform(name) for name in PLATFORMS}
+        proxy = self.profile.env.get("HTTPS_PROXY") or self.profile.env.get("https_proxy", "")
+        return {
+            name: importlib.import_module(f"adapters.{name}.adapter").build(
+                section.model_copy(update={"proxy": section.proxy or proxy})
+            )
+            for name, section in sections.items()
+            if section.is_on
+        }
+
+    def source(self, name: str) -> Source:
+        if name not in self._sources:
+            self._sources.setdefault(name, pkgutil.resolve_name(SOURCES[name])(self))
+        return self._sources[name]
+
+    def refresh_settings(self) -> None:
+        for fault in self.profiles.refresh():
+            from core.chat.admins import tell_admins
+
+            log.error("An edit was not taken: %s", fault)
+            notice = Phrase("An edit to the settings was not taken, so the last good ones still hold. {fault}", fault=fault)
+            self.tasks.start(tell_admins(self, notice))
+
+    async def close(self) -> None:
+        await self.tasks.cancel()
+        made = vars(self)
+        for name in self._CLOSING_ORDER:
+            if name in made:
+                await made[name].close()
+        for adapter in made.get("adapters", {}).values():
+            await adapter.close()
+        if "http" in made:
+            await self.http.aclose()
+        await self.db.close()
