@@ -30,6 +30,7 @@ class Code:
 class FileWrite:
     path: str  # with links resolved
     place: Place
+    unconfined: bool = False  # the sandbox would stop it
 
 
 Risk = Shell | Code | FileWrite

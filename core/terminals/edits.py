@@ -15,10 +15,14 @@ def replaced(text: str, old: str, new: str, *, everywhere: bool) -> tuple[str, i
     pieces = text.split(old)
     if len(pieces) == 1 and old.strip():
         *whole, last = old.split("\n")
-        pieces = re.split("".join(re.escape(line.rstrip(" \t\r")) + r"[ \t]*+\r?\n" for line in whole) + re.escape(last), text)
+        pieces = re.split(
+            "".join(re.escape(line.rstrip(" \t\r")) + r"[ \t]*+\r?\n" for line in whole) + re.escape(last), text
+        )
     count = len(pieces) - 1
     if count == 0:
         raise Refusal("old_string is not in the file. Read the file again and quote it exactly, with its indentation.")
     if count > 1 and not everywhere:
-        raise Refusal("old_string is there {count} times. Quote more of its surroundings, or set replace_all.", count=count)
+        raise Refusal(
+            "old_string is there {count} times. Quote more of its surroundings, or set replace_all.", count=count
+        )
     return new.join(pieces), count

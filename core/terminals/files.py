@@ -7,6 +7,7 @@ opening a live database as a plain file, which would drop SQLite's locks.
 import asyncio
 import os
 import posixpath
+import re
 from collections.abc import AsyncIterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,12 +22,16 @@ SEARCH_BYTES = 2_000_000
 SECONDS = 120
 UNSEARCHED = (".git", "node_modules", "__pycache__", ".venv", ".mypy_cache")
 
+_OF_A_PROCESS = re.compile(r"/proc/\d")
+
 _IS_FILE = """
 [ -e "$1" ] || { echo 'there is no such file' >&2; exit 1; }
 [ -f "$1" ] || { echo 'it is a folder or a device, not a file' >&2; exit 1; }
 """
 _READ = _IS_FILE + 'exec head -c "$2" -- "$1"'
-_READ_LINES = _IS_FILE + 'head -c 1 -- "$1" >/dev/null && tail -n "+$2" -- "$1" 2>/dev/null | head -n "$3" | head -c "$4"'
+_READ_LINES = (
+    _IS_FILE + 'head -c 1 -- "$1" >/dev/null && tail -n "+$2" -- "$1" 2>/dev/null | head -n "$3" | head -c "$4"'
+)
 # The new file replaces the old only once it is whole, and takes over its mode.
 _WRITE = """
 new="${1%/*}/.talaria-$$"
@@ -114,8 +119,13 @@ class Files:
     async def write(self, path: str, data: bytes) -> str:
         """Make or replace a file, and its folders. Returns its absolute path."""
         target = await self.resolve(path)
+        self.check_open(path, target)
         if not self.lifted and not self.can_write(target):
-            raise Refusal("{path} is outside what you may write to. The workspace is {workspace}.", path=path, workspace=self.layout.workspace)
+            raise Refusal(
+                "{path} is outside what you may write to. The workspace is {workspace}.",
+                path=path,
+                workspace=self.layout.workspace,
+            )
         await self._run(path, len, _WRITE, target, str(len(data)), feed=once(data))
         return target
 
@@ -127,26 +137,26 @@ class Files:
         output = await self._output(path, _GREP, await self._readable(path), *_name_test(glob), pattern)
         return await asyncio.to_thread(self._matches, output)
 
+    def check_open(self, path: str, target: str) -> None:
+        """No approval lifts this."""
+        if not self._can_read(target):
+            raise Refusal("{path} is private: it is the gateway's, someone else's, or holds credentials.", path=path)
+
     def can_write(self, target: str) -> bool:
         """Without an approval, as far as the sandbox and the caller's role go."""
-        if self.workspace_only:
-            return is_under(target, self.layout.workspace)
-        reach = self.machine.reach
-        return reach is None or (reach.can_write(target) if self.machine.confined else reach.can_read(target))
+        if self.workspace_only and not is_under(target, self.layout.workspace):
+            return False
+        return self.machine.reach is None or not self.machine.confined or self.machine.reach.can_write(target)
 
     def _can_read(self, target: str) -> bool:
         reach = self.machine.reach
-        if self.lifted:
-            return True
         if self.workspace_only and not is_under(target, self.layout.workspace):
             return reach is not None and is_under(target, reach.resolved.skills)
-        # Without the sandbox, nothing else would keep a process's environment from a file tool.
-        return reach is None or (reach.can_read(target) and (self.machine.confined or not is_under(target, "/proc")))
+        return reach is None or (reach.can_read(target) and not _OF_A_PROCESS.match(target))
 
     async def _readable(self, path: str) -> str:
         target = await self.resolve(path)
-        if not self._can_read(target):
-            raise Refusal("{path} is private: it is the gateway's, someone else's, or holds credentials.", path=path)
+        self.check_open(path, target)
         return target
 
     def _matches(self, output: bytes) -> list[Match]:
@@ -165,7 +175,9 @@ class Files:
         await self._run(path, output.extend, text, *arguments)
         return bytes(output)
 
-    async def _run(self, path: str, out: Sink, text: str, *arguments: str, feed: AsyncIterable[bytes] | None = None) -> None:
+    async def _run(
+        self, path: str, out: Sink, text: str, *arguments: str, feed: AsyncIterable[bytes] | None = None
+    ) -> None:
         errors = Capture(2000)
         try:
             async with asyncio.timeout(SECONDS):

@@ -96,7 +96,9 @@ class Job:
         )
         self.write(b"eval %s\n" % os.fsencode(_quoted(text).replace("\n", "'\"$_nl\"'")))
         argv = (layout.shell, "-c", _READ_SCRIPT)
-        self._task = tasks.start(self._run(Call(argv, self._hear, self._hear_report, self._feed(), self._name, order.lifted)))
+        self._task = tasks.start(
+            self._run(Call(argv, self._hear, self._hear_report, self._feed(), self._name, order.lifted))
+        )
 
     def write(self, data: bytes | None) -> None:
         """None ends the input."""
@@ -170,7 +172,9 @@ class Job:
 def _parse_report(report: str) -> tuple[str, dict[str, str]]:
     directory, *entries = report.split("\0")
     pairs = (entry.partition("=") for entry in entries)
-    return directory, {name: value for name, is_set, value in pairs if is_set and _NAME.fullmatch(name) and name not in _SHELLS_OWN}
+    return directory, {
+        name: value for name, is_set, value in pairs if is_set and _NAME.fullmatch(name) and name not in _SHELLS_OWN
+    }
 
 
 def _quoted(text: str) -> str:

@@ -25,7 +25,14 @@ CREDENTIALS = (
     *(".hermes", ".talaria", ".codex", ".claude", ".claude.json", ".config/daytona", ".config/op"),
     *(".bash_history", ".zsh_history", ".mozilla", ".config/google-chrome", ".config/chromium"),
 )
-SYSTEM_CREDENTIALS = ("/etc/shadow", "/etc/gshadow", "/etc/ssl/private", "/etc/credstore", "/run/credentials", "/run/secrets")
+SYSTEM_CREDENTIALS = (
+    "/etc/shadow",
+    "/etc/gshadow",
+    "/etc/ssl/private",
+    "/etc/credstore",
+    "/run/credentials",
+    "/run/secrets",
+)
 SYSTEM = ("/bin", "/sbin", "/lib", "/lib32", "/lib64", "/usr", "/etc", "/nix", "/snap", "/proc", "/sys")
 NAME_SERVICES = ("/run/systemd/resolve", "/run/systemd/userdb", "/run/nscd")
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty")
@@ -97,7 +104,11 @@ def _secret_paths(profile: Profile) -> Iterator[Path]:
         folder = profile.home.of(name).path
         kept = (folder, *(folder / name for name in (".env", "config.yaml", "auth.json", "talaria.db", "workspaces")))
         yield from (path for path in kept if path.is_symlink())
-    for path in (profile.env.get("CREDENTIALS_DIRECTORY"), profile.env.get("HERMES_HOME"), profile.settings.terminal.ssh_key):
+    for path in (
+        profile.env.get("CREDENTIALS_DIRECTORY"),
+        profile.env.get("HERMES_HOME"),
+        profile.settings.terminal.ssh_key,
+    ):
         if path:
             yield Path(path).expanduser()
 

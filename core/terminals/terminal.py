@@ -100,7 +100,11 @@ class Terminal:
             return
 
         def without_secrets(variables: dict[str, str | None]) -> dict[str, str | None]:
-            return {name: value for name, value in variables.items() if not value or turn.services.secrets.mask(value) == value}
+            return {
+                name: value
+                for name, value in variables.items()
+                if not value or turn.services.secrets.mask(value) == value
+            }
 
         turn.session.options[self._option] = json.dumps(asdict(new))
         stored = json.dumps(asdict(ShellState(directory, without_secrets(new.variables), without_secrets(new.trusted))))

@@ -44,6 +44,7 @@ class Output:
 
 
 ToolFunction = Callable[..., Awaitable[str | Output]]
+RiskFunction = Callable[..., Awaitable[Risk | None]]
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Tool:
     function: ToolFunction
     toolset: str
     effect: Effect
-    risk: Callable[..., Risk | None] | None  # takes the context, then those of the tool's arguments that it names
+    risk: RiskFunction | None  # takes the context, then those of the tool's arguments that it names
     offered: Callable[[Turn], bool] | None  # must give one answer for a whole session, or the prompt cache misses
     rare: bool  # its schema is sent only when the model asks for it
 
@@ -73,11 +74,11 @@ class Tool:
             faults = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
             raise Refusal("Bad arguments for {tool}: {faults}", tool=self.name, faults=faults) from None
 
-    def risk_of(self, ctx: ToolContext, arguments: dict[str, Any]) -> Risk | None:
+    async def risk_of(self, ctx: ToolContext, arguments: dict[str, Any]) -> Risk | None:
         if self.risk is None:
             return None
         _, *names = inspect.signature(self.risk).parameters
-        return self.risk(ctx, **{name: arguments[name] for name in names})
+        return await self.risk(ctx, **{name: arguments[name] for name in names})
 
     @cached_property
     def _arguments(self) -> type[BaseModel]:
@@ -90,7 +91,7 @@ def tool(
     *,
     toolset: str,
     effect: Effect,
-    risk: Callable[..., Risk | None] | None = None,
+    risk: RiskFunction | None = None,
     offered: Callable[[Turn], bool] | None = None,
     rare: bool = False,
 ) -> Callable[[ToolFunction], Tool]:

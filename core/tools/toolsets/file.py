@@ -13,9 +13,14 @@ LARGEST_PATCHED = 10_000_000
 LONGEST_MATCH = 300
 
 
-async def _write_risk(ctx: ToolContext, path: str) -> FileWrite:
+async def _write_risk(ctx: ToolContext, path: str) -> FileWrite | None:
     terminal = await ctx.turn.services.terminals.open(ctx.turn)
-    return FileWrite(await terminal.files.resolve(path), await terminal.place())
+    files = terminal.files
+    target = await files.resolve(path)
+    files.check_open(path, target)
+    if files.workspace_only:
+        return None  # nothing is asked for a member: `write` refuses what is not theirs
+    return FileWrite(target, await terminal.place(), unconfined=not files.can_write(target))
 
 
 @tool(toolset="file", effect=Effect.READ_ONLY)
