@@ -1,7 +1,17 @@
 """Discord's own settings. This module imports no SDK."""
 
+from typing import ClassVar
+
 from core.settings.platforms import PlatformSettings
+from core.settings.section import Names
 
 
 class DiscordSettings(PlatformSettings):
-    pass
+    display_defaults: ClassVar[dict[str, object]] = {"tool_progress": "all"}
+
+    auto_thread: bool = True
+    """Answer a mention in a new thread."""
+    no_thread_channels: Names = ()
+    """Channels in which a mention opens no thread."""
+    base_url: str = "https://discord.com/api/v10"
+    """Where Discord's API is."""

@@ -1,0 +1,83 @@
+"""Discord's errors, in the core's terms."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Awaitable, Callable, Iterator
+from enum import IntEnum
+from typing import TypeVar
+
+import aiohttp
+import discord
+
+from core.chat.adapter import Offline, Refused, Throttled, Unsure
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+BAD_TOKEN = "Discord rejects the token. Reset it on the Developer Portal's Bot page, and set DISCORD_BOT_TOKEN."
+NO_INTENT = "The bot may not read messages. Turn on Message Content Intent on the Developer Portal's Bot page."
+
+
+class Code(IntEnum):
+    UNKNOWN_CHANNEL = 10003
+    UNKNOWN_MESSAGE = 10008
+    EDITED_TOO_OFTEN = 30046
+    NO_ACCESS = 50001
+    NO_PERMISSION = 50013
+    EXPIRED_INTERACTION = 50027
+    THREAD_ARCHIVED = 50083
+    REPLY_NEEDS_HISTORY = 160002
+    HAS_A_THREAD = 160004
+
+
+class Rejected(Refused):
+    def __init__(self, error: discord.HTTPException) -> None:
+        super().__init__(f"{error.text} (Discord's error {error.code or error.status})")
+        self.code = error.code
+
+
+@contextlib.contextmanager
+def translated() -> Iterator[None]:
+    """Some of aiohttp's errors quote the URL, which can hold an interaction's token, so they are only named."""
+    try:
+        yield
+    except discord.HTTPException as error:
+        if error.status == 401 and error.code != Code.EXPIRED_INTERACTION:
+            raise Offline(BAD_TOKEN) from error  # so that answers wait for a good one
+        if error.status >= 500:
+            raise (Offline if error.status == 503 else Unsure)(f"Discord answered {error.status}") from error
+        raise Rejected(error) from error
+    except aiohttp.ClientConnectorError as error:
+        raise Offline(str(error)) from error
+    except aiohttp.ClientHttpProxyError as error:
+        raise Offline(f"the proxy answered {error.status}") from error
+    except (aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL) as error:
+        raise Offline(f"cannot connect to Discord ({type(error).__name__})") from error
+    except (aiohttp.ClientError, OSError) as error:
+        raise Unsure(f"the connection to Discord broke ({type(error).__name__})") from error
+
+
+@contextlib.contextmanager
+def despite(*codes: Code) -> Iterator[None]:
+    try:
+        with translated():
+            yield
+    except Rejected as error:
+        if error.code not in codes:
+            raise
+
+
+async def patiently(read: Callable[[], Awaitable[T]]) -> T:
+    """For a read that the core does not know of, and so cannot retry. Fails only with `Refused`."""
+    delay = 0.25
+    while True:
+        try:
+            with translated():
+                return await read()
+        except Throttled as error:
+            await asyncio.sleep(error.seconds)
+        except (Offline, Unsure) as error:
+            log.warning("Reading from Discord failed, and will be tried again: %s", error)
+            await asyncio.sleep(delay)
+            delay = min(2 * delay, 30)

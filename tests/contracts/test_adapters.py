@@ -1,0 +1,375 @@
+"""The duties that `core.chat.adapter` states, checked on every adapter through its real SDK."""
+
+import asyncio
+import time
+from dataclasses import replace
+
+import pytest
+
+from core.chat import adapter as duties
+from core.chat.adapter import Call, Gone, Key, MenuItem, Offline, Page, Reaction, Receipt, Refused, Throttled, Unsure
+from core.chat.vocabulary import ACTION_BYTES, Address, Pressed, Tone
+from core.delivery import markdown
+from core.delivery.pacer import Pacer
+from core.delivery.splitting import split
+from core.delivery.styled import Styled
+from tests.world.platform import Fault, File
+from tests.world.rig import Rig, page, until
+
+PLATFORMS = ("discord",)
+MENU = [MenuItem("new", "Start afresh", ""), MenuItem("kanban", "Work with the board", "COMMAND [ARGS]")]
+
+
+def only_on(*names):
+    """For a duty of an extra that the others lack. `test_the_extras_of_each_platform` keeps these lists true."""
+    return pytest.mark.parametrize("rig", [name for name in names if name in PLATFORMS], indirect=True)
+
+
+@pytest.fixture(params=PLATFORMS)
+async def rig(request):
+    async with Rig(request.param, speed=1000) as rig:
+        await rig.start()
+        yield rig
+
+
+async def paced(rig, call):
+    """Leaves time for the slowest rate that a test meets by making two calls in a row."""
+    await asyncio.sleep(3 / rig.platform.speed)
+    return await call
+
+
+async def test_the_extras_of_each_platform(rig):
+    for extra in (duties.Edits, duties.Types, duties.Reacts, duties.Uploads, duties.Downloads):
+        assert isinstance(rig.adapter, extra)
+    assert isinstance(rig.adapter, duties.Streams) == (rig.name in ("telegram", "slack"))
+    assert isinstance(rig.adapter, duties.Recalls) == (rig.name == "slack")
+    assert isinstance(rig.adapter, duties.Backfills) == (rig.name in ("discord", "slack"))
+    assert isinstance(rig.adapter, duties.HasMenu) == (rig.name in ("discord", "telegram"))
+    assert bool(rig.adapter.limits.drops_repeats_for) == (rig.name == "discord")
+
+
+# Listening
+
+
+async def test_a_mention_arrives_without_the_bots_name(rig):
+    ref = await rig.platform.say(rig.chat, "", rig.ana, "@talaria is a < b && c > d?")
+    said = await rig.link.next_event()
+    assert (said.text, said.mentioned) == ("is a < b && c > d?", True)
+    assert (said.sender.id, said.sender.name, said.sender.bot) == (rig.ana, "ana", False)
+    assert replace(said.to, token="") == Address(rig.name, rig.chat, reply_to=ref)
+    assert "talaria" in rig.link.bot_name.lower()
+
+
+async def test_other_talk_is_not_a_mention(rig):
+    said = await rig.hear("@talaria2 lunch?")
+    assert (said.text, said.mentioned) == ("@talaria2 lunch?", False)
+
+
+async def test_a_private_chat_is_direct(rig):
+    chat = rig.platform.direct_chat(rig.ana)
+    said = await rig.hear("hello", chat=chat)
+    assert (said.to.chat, said.to.thread, said.to.direct) == (chat, "", True)
+
+
+async def test_a_command_starts_with_a_slash(rig):
+    if isinstance(rig.adapter, duties.HasMenu):
+        await rig.adapter.set_menu(MENU)
+    said = await rig.hear('/kanban create "Fix it" --assignee default')
+    assert said.text == '/kanban create "Fix it" --assignee default'
+    await rig.send("Made.", to=said.to)
+    assert [(shown.chat, shown.text, shown.only_for) for shown in rig.platform.messages] == [(rig.chat, "Made.", "")]
+
+
+async def test_another_bot_is_marked_and_our_own_messages_are_not_heard(rig):
+    await rig.send("@talaria, said by itself")
+    said = await rig.hear("@talaria beep", user=rig.platform.add_user(3, "robot", bot=True))
+    assert (said.text, said.sender.bot) == ("beep", True)
+
+
+@only_on("telegram", "discord")
+async def test_a_reply_quotes_its_target_and_is_no_typed_mention(rig):
+    ref = await rig.send("Paris.")
+    said = await rig.hear("Are you sure?", reply_to=ref)
+    assert (said.quote.ref, said.quote.text, said.quote.ours, said.mentioned) == (ref, "Paris.", True, False)
+
+
+async def test_events_are_passed_on_in_order(rig):
+    await rig.hear("@talaria first")
+    rig.link.disk.clear()
+    for number in range(20):
+        await rig.platform.say(rig.chat, "", (rig.ana, rig.ben)[number % 2], f"@talaria {number}")
+    await until(lambda: len(rig.link.events) > 1)
+    rig.link.disk.set()
+    await until(lambda: len(rig.link.stored) == 21)
+    assert rig.link.texts[1:] == [str(number) for number in range(20)]
+
+
+async def test_a_repeated_event_keeps_its_id(rig):
+    await rig.hear("@talaria one")
+    await rig.platform.redeliver()
+    await rig.hear("@talaria two")
+    assert rig.link.texts == ["one", "two"]
+
+
+async def test_an_event_that_was_not_stored_comes_again_after_a_restart(rig):
+    await rig.hear("@talaria stored")
+    rig.link.disk.clear()
+    await rig.platform.say(rig.chat, "", rig.ana, "@talaria cut off")
+    await until(lambda: rig.link.events[-1].text == "cut off")
+    await rig.stop()
+    rig.link.disk.set()
+    await rig.start()
+    assert (await rig.link.next_event()).text == "cut off"
+
+
+async def test_what_was_said_meanwhile_comes_first_after_a_restart(rig):
+    await rig.hear("@talaria before")
+    await rig.stop()
+    for word in ("one", "two", "three"):
+        await rig.platform.say(rig.chat, "", rig.ana, f"@talaria {word}")
+    await rig.start()
+    await until(lambda: len(rig.link.stored) == 4)
+    assert rig.link.texts == ["before", "one", "two", "three"]
+
+
+async def test_a_cut_connection_loses_nothing(rig):
+    await rig.hear("@talaria before")
+    await rig.platform.drop_connections()
+    assert (await rig.hear("@talaria during")).text == "during"
+    await until(lambda: rig.link.is_connected)
+
+
+async def test_a_platform_that_went_away_is_reported(rig):
+    for site in list(rig.server.sites):
+        await site.stop()
+    await rig.platform.drop_connections()
+    await rig.server.cleanup()
+    await until(lambda: not rig.link.is_connected)
+
+
+async def test_a_wrong_token_is_reported_and_not_shown(rig):
+    await rig.stop()
+    token = rig.settings().token[:-4] + "0000"
+    rig.build(token=token)
+    rig.listen()
+    await until(lambda: rig.link.states[-1] != "starting")
+    assert not rig.link.is_connected
+    assert "token" in rig.link.states[-1].lower()
+    assert token not in rig.link.states[-1]
+
+
+# Sending
+
+
+async def test_sending_needs_no_listening(rig):
+    await rig.stop()
+    rig.build()
+    ref = await rig.send("Hello")
+    assert [(shown.ref, shown.chat, shown.text) for shown in rig.platform.messages] == [(ref, rig.chat, "Hello")]
+
+
+async def test_everything_for_a_thread_stays_in_it(rig, tmp_path):
+    thread = rig.platform.add_thread(rig.chat)
+    to = (await rig.hear("@talaria hi", thread=thread)).to
+    assert (to.chat, to.thread) == (rig.chat, thread)
+    (file := tmp_path / "report.csv").write_bytes(b"a,b")
+    await rig.adapter.typing(to)
+    await rig.send("First", to=to)
+    await paced(rig, rig.send("Second", to=replace(to, reply_to="")))
+    await paced(rig, rig.adapter.upload(replace(to, reply_to=""), file, key=rig.key()))
+    assert [(shown.chat, shown.thread) for shown in rig.platform.messages] == [(rig.chat, thread)] * 3
+    assert rig.platform.typing == [(rig.chat, thread)]
+    assert rig.platform.messages[-1].files == {"report.csv": b"a,b"}
+
+
+async def test_text_stays_text_and_pings_nobody(rig):
+    text = "*a* _b_ `c` ~~d~~ [e](f) <b>g</b> &amp; my_var @everyone @here <@&123> <!channel> <@U1>\n# h\n> i\n- j"
+    ref = await rig.send(text)
+    await paced(rig, rig.adapter.edit(rig.to, ref, page(text + "!")))
+    [shown] = rig.platform.messages
+    assert (shown.frames, shown.code, shown.pings) == ([text, text + "!"], "", [])
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["😀" * 2100, "w" * 5000, "*_<&" * 1200, "```py\n" + "x = a < b  # `c`\n" * 530 + "```"],
+    ids=["emoji", "word", "markup", "code"],
+)
+async def test_what_fits_is_accepted_whole(rig, source):
+    body = markdown.parse(source) if source.startswith("```") else Styled(source)
+    for part in split(body, rig.adapter.fits, rig.adapter.limits.characters):
+        await paced(rig, rig.adapter.send(rig.to, Page(part), key=rig.key()))
+    seen = "".join(shown.code if body.marks else shown.text for shown in rig.platform.messages)
+    assert "".join(seen.split()) == "".join(body.text.split())
+    assert not rig.adapter.fits(Styled("w" * (rig.adapter.limits.characters + 1)))
+
+
+async def test_an_edit_replaces_text_and_buttons_and_may_change_nothing(rig):
+    ref = await rig.send("Allow?", (Key("Allow", "/approve 1"),))
+    for _ in range(2):
+        await paced(rig, rig.adapter.edit(rig.to, ref, page("Allowed.")))
+    assert [(shown.text, shown.buttons) for shown in rig.platform.messages] == [("Allowed.", {})]
+
+
+async def test_a_deleted_message_can_be_deleted_but_not_edited(rig):
+    ref = await rig.send("Soon gone")
+    for _ in range(2):
+        await paced(rig, rig.adapter.delete(rig.to, ref))
+    assert rig.platform.messages == []
+    with pytest.raises(Gone):
+        await paced(rig, rig.adapter.edit(rig.to, ref, page("Back?")))
+
+
+async def test_a_button_works_after_a_restart(rig):
+    action = "/approve ".ljust(ACTION_BYTES, "7")
+    ref = await rig.send("Allow?", (Key("Allow", action, Tone.GOOD), Key("Deny", "/deny 7", Tone.DANGER)))
+    await rig.start()
+    await rig.platform.press(rig.platform.messages[0], rig.ben, "Allow")
+    pressed = await rig.link.next_event()
+    assert isinstance(pressed, Pressed)
+    assert (pressed.action, pressed.message, pressed.sender.id, pressed.to.chat) == (action, ref, rig.ben, rig.chat)
+
+
+async def test_a_notice_is_shown_only_to_whoever_pressed(rig):
+    await rig.send("Allow?", (Key("Allow", "/approve 1"),))
+    rig.link.receipt = Receipt(admitted=False, notice="Only an admin can answer this.")
+    await paced(rig, rig.platform.press(rig.platform.messages[0], rig.ben, "Allow"))
+    [notice] = await until(lambda: rig.platform.messages[1:])
+    assert (notice.text, notice.only_for) == ("Only an admin can answer this.", rig.ben)
+
+
+async def test_the_stated_limits_draw_no_429(rig):
+    await rig.stop()
+    rig.platform.speed = 200
+    pacer = Pacer(rig.build().limits.rates)
+
+    async def answer(to):
+        async with pacer.turn(to, Call.SEND):
+            ref = await rig.send("…", to=to)
+        async with pacer.turn(to, Call.EDIT):
+            await rig.adapter.edit(to, ref, page("Done"))
+
+    people = [rig.platform.add_user(number, f"user{number}") for number in range(10, 70)]
+    private = [Address(rig.name, rig.platform.direct_chat(person), direct=True) for person in people]
+    await asyncio.gather(*map(answer, [rig.to] * 12 + private))
+    assert [shown.text for shown in rig.platform.messages] == ["Done"] * 72
+
+
+# Failing
+
+
+@pytest.mark.parametrize("call", ["send", "edit"])
+@pytest.mark.parametrize(
+    ("fault", "errors"),
+    [
+        (Fault.THROTTLED, Throttled),
+        (Fault.UNAVAILABLE, (Offline, Unsure)),
+        (Fault.LOST_RESPONSE, Unsure),
+        (Fault.REFUSED, Refused),
+    ],
+)
+async def test_a_failure_is_named_and_never_retried_unseen(rig, call, fault, errors):
+    ref = await rig.send("Old")
+    rig.platform.throttle_seconds = 20
+    rig.platform.fail_next(call, fault)
+    with pytest.raises(errors) as failure:
+        await paced(rig, rig.send("New") if call == "send" else rig.adapter.edit(rig.to, ref, page("New")))
+    assert [shown.text for shown in rig.platform.messages].count("New") == (fault is Fault.LOST_RESPONSE)
+    assert fault is not Fault.THROTTLED or failure.value.seconds == 20
+    assert rig.settings().token not in str(failure.value)
+
+
+async def test_a_send_that_never_left_is_offline(rig):
+    await rig.stop()
+    await rig.server.cleanup()
+    rig.build()
+    with pytest.raises(Offline):
+        await rig.send("Hello")
+
+
+@only_on("discord")
+async def test_a_repeat_under_one_key_is_dropped_even_after_a_restart(rig):
+    rig.platform.fail_next("send", Fault.LOST_RESPONSE)
+    with pytest.raises(Unsure):
+        await rig.adapter.send(rig.to, page("Once"), key="k" * 25)
+    await rig.start()
+    ref = await rig.adapter.send(rig.to, page("Once"), key="k" * 25)
+    assert [shown.ref for shown in rig.platform.messages] == [ref]
+
+
+@only_on("slack")
+async def test_a_doubtful_send_can_be_recalled(rig):
+    since, key = time.time(), rig.key()
+    assert await rig.adapter.recall(rig.to, key, since) is None
+    rig.platform.fail_next("send", Fault.LOST_RESPONSE)
+    with pytest.raises(Unsure):
+        await rig.adapter.send(rig.to, page("Once"), key=key)
+    await rig.start()
+    assert await rig.adapter.recall(rig.to, key, since) == rig.platform.messages[0].ref
+
+
+# Extras
+
+
+@only_on("telegram", "slack")
+async def test_a_stream_grows_and_a_later_process_can_end_it(rig):
+    if rig.name == "telegram":
+        to = (await rig.hear("hi", chat=rig.platform.direct_chat(rig.ana))).to
+    else:
+        to = (await rig.hear("@talaria hi", thread=rig.platform.add_thread(rig.chat))).to
+    assert rig.adapter.can_stream(to)
+    ref = await rig.adapter.start_stream(to, Styled("One"), key=(key := rig.key()))
+    await paced(rig, rig.adapter.grow_stream(to, ref, Styled("One two"), key=key))
+    assert [shown.text for shown in (rig.platform.messages if ref else rig.platform.drafts)][-1] == "One two"
+    await rig.start()
+    final = page("One two three", (Key("More", "/more"),))
+    await paced(rig, rig.adapter.end_stream(to, ref, final) if ref else rig.adapter.send(to, final, key=key))
+    [shown] = rig.platform.messages
+    assert (shown.text, list(shown.buttons), shown.streaming) == ("One two three", ["More"], False)
+
+
+async def test_a_mark_takes_the_place_of_the_last(rig):
+    to = (await rig.hear("@talaria hi")).to
+    await rig.adapter.react(to, Reaction.SEEN)
+    [seen] = rig.platform.reactions[to.reply_to]
+    await rig.start()
+    await paced(rig, rig.adapter.react(to, Reaction.DONE))
+    [done] = rig.platform.reactions[to.reply_to]
+    assert done != seen
+
+
+async def test_a_file_is_fetched_only_on_request_and_within_the_limit(rig, tmp_path):
+    said = await rig.hear("@talaria read this", files=[File("notes.txt", b"x" * 1000, "text/plain")])
+    [file] = said.attachments
+    assert (said.text, said.mentioned) == ("read this", True)
+    assert (file.name, file.media_type, file.size, file.voice) == ("notes.txt", "text/plain", 1000, False)
+    assert rig.platform.downloads == []
+    await rig.adapter.download(file, tmp_path / "whole", limit=1000)
+    assert (tmp_path / "whole").read_bytes() == b"x" * 1000
+    with pytest.raises(Refused):
+        await rig.adapter.download(file, tmp_path / "cut", limit=999)
+
+
+async def test_a_voice_note_is_marked(rig):
+    note = File("voice.ogg", b"OggS", "audio/ogg", voice=True)
+    said = await rig.hear("", chat=rig.platform.direct_chat(rig.ana), files=[note])
+    assert [file.voice for file in said.attachments] == [True]
+
+
+@only_on("discord", "slack")
+async def test_backfill_is_what_the_room_said_since_the_bot_spoke(rig):
+    thread = rig.platform.add_thread(rig.chat)
+    await rig.send("Hello", to=(await rig.hear("old news", thread=thread)).to)
+    for text in ("one", "two", "three"):
+        await rig.hear(text, thread=thread, user=rig.ben)
+    said = await rig.hear("@talaria sum up", thread=thread)
+    await rig.hear("later", thread=thread)
+    quotes = await rig.adapter.said_before(said, 50)
+    assert [(quote.author, quote.text) for quote in quotes] == [("ben", "one"), ("ben", "two"), ("ben", "three")]
+    assert [quote.text for quote in await rig.adapter.said_before(said, 2)] == ["two", "three"]
+
+
+@only_on("telegram", "discord")
+async def test_a_menu_too_long_keeps_its_first_items(rig):
+    await rig.adapter.set_menu([*MENU, *(MenuItem(f"skill-{n}", "Long. " * 99, "ARG " * 99) for n in range(200))])
+    assert rig.platform.menu[:2] == ["new", "kanban"]

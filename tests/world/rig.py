@@ -1,0 +1,151 @@
+"""One adapter and its simulator, with a recorder in place of the core."""
+
+import asyncio
+import contextlib
+import importlib
+from dataclasses import replace
+from itertools import count
+
+from aiohttp import web
+
+from core.chat.adapter import Page, PlatformError, Receipt
+from core.chat.vocabulary import Address
+from core.delivery.styled import Styled
+
+
+async def until(condition, seconds=10):
+    async with asyncio.timeout(seconds):
+        while not (result := condition()):  # noqa: ASYNC110
+            await asyncio.sleep(0.002)
+    return result
+
+
+def page(text, *rows):
+    return Page(Styled(text), rows)
+
+
+class Recorder:
+    """A `Link`."""
+
+    def __init__(self):
+        self.events = []  # every call, repeats included
+        self.states = []  # "connected", or the cause of a trouble
+        self.bot_name = None
+        self.receipt = Receipt(admitted=True)
+        self.disk = asyncio.Event()  # while it is clear, nothing gets stored
+        self.disk.set()
+        self.stored = {}  # by id
+        self._notes = {}
+        self._taken = 0
+
+    @property
+    def is_connected(self):
+        return self.states[-1:] == ["connected"]
+
+    @property
+    def texts(self):
+        return [event.text for event in self.stored.values()]
+
+    async def next_event(self):
+        await until(lambda: len(self.stored) > self._taken)
+        self._taken += 1
+        return list(self.stored.values())[self._taken - 1]
+
+    async def accept(self, event):
+        self.events.append(event)
+        await self.disk.wait()
+        self.stored.setdefault(event.id, event)
+        return self.receipt
+
+    def connected(self, bot_name):
+        self.bot_name = bot_name
+        self.states.append("connected")
+
+    def troubled(self, cause):
+        self.states.append(cause)
+
+    async def notes(self, prefix=""):
+        return {key: value for key, value in self._notes.items() if key.startswith(prefix)}
+
+    async def note(self, key, value):
+        self._notes.pop(key, None) if value is None else self._notes.update({key: value})
+
+
+class Rig:
+    def __init__(self, name, *, speed=100):
+        self.name = name
+        self.platform = getattr(importlib.import_module(f"tests.world.{name}"), name.title())(speed)
+        self.link = Recorder()
+        self.adapter = self._listening = None
+        self._keys = (f"{number:024x}" for number in count(1))
+
+    async def __aenter__(self):
+        app = web.Application(client_max_size=2**27)
+        app.add_routes(self.platform.routes())
+        self.server = web.AppRunner(app, access_log=None, shutdown_timeout=0.01, handler_cancellation=True)
+        await self.server.setup()
+        await web.TCPSite(self.server, "127.0.0.1", 0).start()
+        self.platform.url = f"http://127.0.0.1:{self.server.addresses[0][1]}"
+        self.ana, self.ben = self.platform.add_user(1, "ana"), self.platform.add_user(2, "ben")
+        self.chat = self.platform.add_group("ops")
+        self.to = Address(self.name, self.chat)
+        return self
+
+    async def __aexit__(self, kind, *_):
+        await self.stop()
+        await self.server.cleanup()
+        assert kind or self.platform.violations == []
+
+    def settings(self, **options):
+        prefix = f"{self.name.upper()}_"
+        tokens = {key.removeprefix(prefix).removeprefix("BOT_").lower(): v for key, v in self.platform.env().items()}
+        module = importlib.import_module(f"adapters.{self.name}.settings")
+        return getattr(module, f"{self.name.title()}Settings")(**self.platform.config() | tokens | options)
+
+    def build(self, **options):
+        """A new adapter, as a new process would have, with rates as fast as the simulator's."""
+        self.adapter = importlib.import_module(f"adapters.{self.name}.adapter").build(self.settings(**options))
+        limits = self.adapter.limits
+        rates = tuple(replace(rate, seconds=rate.seconds / self.platform.speed) for rate in limits.rates)
+        self.adapter.limits = replace(limits, rates=rates)
+        return self.adapter
+
+    async def start(self, **options):
+        await self.stop()
+        self.build(**options)
+        self.listen()
+        await until(lambda: self.link.is_connected and self.platform.connected.is_set())
+        return self.adapter
+
+    def listen(self):
+        self.link.states.append("starting")
+        self._listening = asyncio.create_task(self._keep_listening())
+
+    async def stop(self):
+        listening, self._listening = self._listening, None
+        if listening:
+            listening.cancel()
+            with contextlib.suppress(asyncio.CancelledError):
+                await listening
+            await self.platform.drop_connections()
+        if self.adapter:
+            await self.adapter.close()
+
+    def key(self):
+        return next(self._keys)
+
+    async def send(self, text, *rows, to=None):
+        return await self.adapter.send(to or self.to, page(text, *rows), key=self.key())
+
+    async def hear(self, text, *, chat=None, thread="", user=None, **more):
+        """Have someone say it, and return what the adapter made of it."""
+        await self.platform.say(chat or self.chat, thread, user or self.ana, text, **more)
+        return await self.link.next_event()
+
+    async def _keep_listening(self):
+        while True:
+            try:
+                await self.adapter.listen(self.link)
+            except PlatformError as error:
+                self.link.troubled(str(error))
+                await asyncio.sleep(0.02)
