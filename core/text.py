@@ -49,7 +49,7 @@ class Markdown:
     unfinished: bool = False
 
 
-Text: TypeAlias = "str | Phrase | Marked | Markdown | tuple[Text, ...]"
+Text: TypeAlias = str | Phrase | Marked | Markdown | tuple["Text", ...]
 
 
 def bold(body: Text) -> Marked:
