@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from core.chat.vocabulary import Post
-from core.models.messages import Assistant, Message
+from core.models.messages import Assistant, Message, Usage
 from core.refusal import Refusal
 
 
@@ -45,6 +45,7 @@ class Request:
     tools: Sequence[ToolSpec] = ()
     max_tokens: int | None = None
     temperature: float | None = None
+    aside: str = ""  # read after everything else, in this call only, and kept out of the prompt cache
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,14 @@ class Panel:
     final: bool = False
 
 
-Delta = Words | Thought | Restart | Panel
+@dataclass(frozen=True)
+class Charged:
+    """One try has ended, well or badly, and this is what it cost."""
+
+    usage: Usage
+
+
+Delta = Words | Thought | Restart | Panel | Charged
 Listener = Callable[[Delta], None]
 
 
@@ -85,6 +93,12 @@ class ModelError(Refusal):
 
 class Unavailable(ModelError):
     """The provider is down, rate-limited or out of quota: the work itself is not at fault."""
+
+
+class Transient(Unavailable):
+    """The same request may work if it is sent again."""
+
+    wait: float | None = None  # the seconds that the provider asked for
 
 
 class Overflow(ModelError):

@@ -1,7 +1,243 @@
 """Providers, models and budgets."""
 
-from core.settings.section import Section
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import (
+    BeforeValidator,
+    ModelWrapValidatorHandler,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    ValidationError,
+    model_validator,
+)
+
+from core.settings.section import Section, Word, section
+
+ApiMode = Annotated[Literal["", "chat_completions", "anthropic_messages", "codex_responses"], Word]
+Level = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra"]
+Effort = Annotated[Literal["", Level], Word, BeforeValidator(lambda value: "none" if value is False else value)]
+EFFORTS: tuple[str, ...] = get_args(Level)
+
+
+class Connection(Section):
+    base_url: str = ""
+    """The API's address. Unset: the provider's."""
+    api_key: str = ""
+    """The key. Unset: the provider's variable in `.env`."""
+    key_env: str = ""
+    """The variable in `.env` that holds the key."""
+    api_mode: ApiMode = ""
+    """The wire format. Unset: the provider's."""
+    extra_body: dict[str, Any] = section()
+    """Fields added to every request."""
+
+
+class MainModel(Connection):
+    default: str = ""
+    """The model's name. Unset: the provider's usual one."""
+    provider: str = "auto"
+    """`auto` takes the first provider with a key."""
+    context_length: NonNegativeInt = 0
+    """The window, in tokens. 0: from the built-in catalogue."""
+    max_tokens: NonNegativeInt = 0
+    """The longest answer, in tokens. 0: the provider's choice."""
+    stall_timeout: PositiveFloat = 300
+    """Seconds that any model may send nothing before it is asked again."""
+
+
+class Served(Section):
+    context_length: NonNegativeInt = 0
+    """This model's window, in tokens."""
+
+
+def _by_name(models: Any) -> Any:
+    """Models may be listed by name alone."""
+    if isinstance(models, list) and all(isinstance(name, str) for name in models):
+        return {name: {} for name in models}
+    return {name: facts or {} for name, facts in models.items()} if isinstance(models, dict) else models
+
+
+class NamedProvider(Connection):
+    model: str = ""
+    """The model to use when none is named."""
+    models: Annotated[dict[str, Served], BeforeValidator(_by_name)] = section()
+    """The models that it serves, by name."""
+
+
+class Slot(Connection):
+    provider: str = ""
+    """Unset or `auto`: the main model's."""
+    model: str = ""
+    """The model's name."""
+    reasoning_effort: Effort = ""
+    """How hard it thinks."""
+
+
+class Task(Slot):
+    timeout: PositiveFloat | None = None
+    """Seconds for each call. Unset: from 30 to 900, by task."""
+
+
+class Titling(Task):
+    enabled: bool = True
+    """Name each session after its first exchange."""
+
+
+class Auxiliary(Section):
+    approval: Task = section()
+    """Judges commands when `approvals.mode` is `smart`."""
+    compression: Task = section()
+    """Summarises long sessions."""
+    goal_judge: Task = section()
+    """Decides whether a goal is met."""
+    kanban_decomposer: Task = section()
+    """Splits a card into smaller ones."""
+    moa_aggregator: Task = section()
+    """Only its `timeout` is used."""
+    moa_reference: Task = section()
+    """Only its `timeout` is used."""
+    title_generation: Titling = section()
+    """Names sessions."""
+    triage_specifier: Task = section()
+    """Turns a rough card into a specification."""
+    vision: Task = section()
+    """Describes images."""
+    web_extract: Task = section()
+    """Condenses web pages."""
+
+
+class Preset(Section):
+    description: str = ""
+    """Shown in lists and pickers."""
+    reference_models: Annotated[tuple[Slot, ...], BeforeValidator(lambda v: [v] if isinstance(v, dict) else v)] = ()
+    """The advisers, each with a `provider` and a `model`."""
+    aggregator: Slot = section()
+    """The model that reads the advice, uses the tools and answers."""
+    reference_max_tokens: NonNegativeInt = 0
+    """The longest advice, in tokens. 0: no limit."""
+    reference_temperature: NonNegativeFloat | None = None
+    """Unset: not sent."""
+    aggregator_temperature: NonNegativeFloat | None = None
+    """Unset: not sent."""
+    fanout: Annotated[Literal["user_turn", "per_iteration"], Word] = "user_turn"
+    """Ask the references once for each message, or again after every tool result."""
+    straggler_seconds: NonNegativeFloat = 20
+    """How long to wait for the rest once half of the references have answered. 0 waits for all."""
+    enabled: bool = True
+    """False hides it; a session that is already on it uses the aggregator alone."""
+    save_traces: bool | None = None
+    """Overrides `moa.save_traces`."""
+    max_tokens: int = 4096
+    """Accepted for Hermes's sake. It caps nothing."""
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _keep_a_malformed_one(cls, data: Any, handler: ModelWrapValidatorHandler[Self]) -> Any:
+        try:
+            return handler(data)
+        except ValidationError as error:
+            first = error.errors()[0]
+            return MalformedPreset.model_construct(key=".".join(map(str, first["loc"])), cause=first["msg"])
+
+
+class MalformedPreset(Preset):
+    """Stands in for a preset that does not parse. It is unusable, and the rest of the file still works."""
+
+    key: str
+    cause: str
+
+
+class Moa(Section):
+    default_preset: str = ""
+    """The preset that `/moa` uses. Unset: the first."""
+    active_preset: str = ""
+    """Only shown by `moa list`. To select a preset, set `model.provider` to `moa`."""
+    save_traces: bool = False
+    """Record what each model was asked and said, as JSON lines."""
+    trace_dir: str = ""
+    """Where traces go. Unset: `sessions` in the home."""
+    presets: dict[str, Preset] = section()
+    """Mixtures, by name."""
+
+
+class Limit(Section):
+    tokens: NonNegativeInt | None = None
+    """Tokens read and written."""
+    dollars: NonNegativeFloat | None = None
+    """US dollars."""
+
+
+class UnattendedLimit(Limit):
+    tokens: NonNegativeInt | None = 5_000_000
+    """Tokens read and written."""
+
+
+class Budgets(Section):
+    per_run: Limit = section()
+    """For one message, card or job, with its subagents."""
+    unattended: UnattendedLimit = section()
+    """For one card or job, when `per_run` is not set."""
+    per_user_daily: Limit = section()
+    """For each person, from midnight in `timezone`."""
+    daily: Limit = section()
+    """For everyone together."""
+
+
+class Price(Section):
+    input: NonNegativeFloat
+    """Dollars for a million tokens of prompt."""
+    output: NonNegativeFloat
+    """Dollars for a million tokens of answer."""
+    cache_read: NonNegativeFloat | None = None
+    """Unset: as `input`."""
+    cache_write: NonNegativeFloat | None = None
+    """Unset: as `input`."""
+
+
+class PromptCaching(Section):
+    cache_ttl: Annotated[Literal["5m", "1h"], Word] = "5m"
+    """How long Anthropic's models keep a prompt."""
+
+
+class SpeechService(Section):
+    model: str = ""
+    """Unset: the provider's Whisper or Voxtral."""
+    base_url: str = ""
+    """Any server with OpenAI's `/audio/transcriptions`."""
+    api_key: str = ""
+    """Unset: the provider's variable in `.env`."""
+    language: str = ""
+    """An ISO 639-1 code. Unset: detected."""
+
+
+class Speech(Section):
+    enabled: bool = True
+    """Transcribe voice notes."""
+    provider: Annotated[str, Word] = ""
+    """`openai`, `groq`, `mistral` or `local`. Unset: the first that is set up."""
+    local: SpeechService = section()
+    """A server of your own; it needs `base_url`."""
+    groq: SpeechService = section()
+    """Uses `GROQ_API_KEY`."""
+    openai: SpeechService = section()
+    """Uses `VOICE_TOOLS_OPENAI_KEY` or `OPENAI_API_KEY`."""
+    mistral: SpeechService = section()
+    """Uses `MISTRAL_API_KEY`."""
 
 
 class ModelSettings(Section):
-    pass
+    model: MainModel = section()
+    providers: dict[str, NamedProvider] = section()
+    """Endpoints of your own, chosen as `NAME` or `custom:NAME`."""
+    fallback_providers: tuple[Slot, ...] = ()
+    """Tried in order on rate limits, server errors and connection errors."""
+    auxiliary: Auxiliary = section()
+    moa: Moa = section()
+    budgets: Budgets = section()
+    prices: dict[str, Price] = section()
+    """By model name, for those that the built-in catalogue lacks or has wrong."""
+    prompt_caching: PromptCaching = section()
+    stt: Speech = section()

@@ -124,7 +124,7 @@ class Messages(Format):
     def check(self, body, headers, signed):
         require(headers.get("anthropic-version") == "2023-06-01", "no anthropic-version")
         require(body["stream"] is True and body["max_tokens"] > 0, "not a stream, or no max_tokens")
-        require(1024 <= body.get("thinking", {}).get("budget_tokens", 1024), "budget_tokens is under 1024")
+        require(body.get("thinking", {}).get("budget_tokens", 1024) >= 1024, "budget_tokens is under 1024")
         require(body.get("thinking", {}).get("budget_tokens", 0) < body["max_tokens"], "budget_tokens is too high")
         require(json.dumps(body).count('"cache_control": {') <= 4, "over four cache breakpoints")
         waiting, seen = [], []

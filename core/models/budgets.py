@@ -1,0 +1,113 @@
+"""Checks each call against the budgets before it is sent, and charges it however it ends."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+from core.models import catalogue, ledger, tokens
+from core.models.draft import Draft
+from core.models.messages import Usage
+from core.models.model import Choice, OverBudget, Payer, Request
+from core.models.providers import Endpoint
+from core.services import Services
+from core.settings.models import Limit
+from core.settings.profiles import Profile
+from core.storage.sqlite import Tx
+from core.text import code
+
+
+@dataclass(frozen=True)
+class Budget:
+    key: str
+    limit: Limit
+    scope: Mapping[str, Any]  # the calls that count, as arguments of `ledger.spent`
+
+
+def budgets_for(own: Profile, profile: Profile, payer: Payer) -> Iterator[Budget]:
+    """The budgets of the process's `own` profile cover all its work; another's cover the work done as that one."""
+    for owner in {own.name: own, profile.name: profile}.values():
+        limits = owner.settings.budgets
+        if payer.run is not None:
+            run = {"session": payer.session, "run": payer.run}
+            if _is_set(limits.per_run):
+                yield Budget("per_run", limits.per_run, run)
+            elif not payer.attended and owner is profile:
+                yield Budget("unattended", limits.unattended, run)
+        for key, limit, scope in (
+            ("per_user_daily", limits.per_user_daily, {"person": payer.person}),
+            ("daily", limits.daily, {}),
+        ):
+            if _is_set(limit):
+                within = {} if owner.name == own.name else {"profile": owner.name}
+                yield Budget(key, limit, {"since": ledger.midnight(owner.settings.timezone), **scope, **within})
+
+
+def _is_set(limit: Limit) -> bool:
+    return limit.tokens is not None or limit.dollars is not None
+
+
+class Meter:
+    def __init__(self, services: Services, profile: Profile, endpoint: Endpoint) -> None:
+        self._services, self._profile, self._endpoint = services, profile, endpoint
+        self._choice = Choice(endpoint.model, endpoint.provider)
+
+    @cached_property
+    def tariff(self) -> catalogue.Tariff:
+        return catalogue.tariff(self._endpoint, self._profile.settings.prices.get(self._endpoint.model))
+
+    async def open(self, request: Request) -> int | None:
+        """Under a budget, the prompt is charged at once, so that calls made side by side cannot all slip past."""
+        budgets = list(budgets_for(self._services.profile, self._profile, request.payer))
+        if not budgets:
+            return None
+        prompt = self._priced(Usage(tokens.in_request(request)))
+        return await self._services.db.write(partial(self._reserve, budgets, request.payer, prompt))
+
+    def close(self, reserved: int | None, request: Request, draft: Draft) -> Usage:
+        """What the provider did not count, as when a stream is cut, is estimated."""
+        usage = draft.usage or Usage()
+        if written := draft.written:
+            estimate = -(-written // tokens.BYTES_PER_TOKEN)
+            output = usage.output if usage.output and draft.whole else max(usage.output, estimate)
+            usage = replace(usage, input=usage.input or tokens.in_request(request), output=output)
+        usage = self._priced(usage)
+
+        def charge(tx: Tx) -> None:
+            if reserved:
+                ledger.erase(tx, reserved)
+            if usage.input:
+                ledger.record(tx, self._profile.name, request.payer, self._choice, usage)
+
+        if reserved or usage.input:
+            self._services.tasks.start(self._services.db.write(charge))
+        return usage
+
+    def _priced(self, usage: Usage) -> Usage:
+        return usage if usage.dollars is not None else replace(usage, dollars=self.tariff.dollars(usage))
+
+    def _reserve(self, budgets: list[Budget], payer: Payer, prompt: Usage, tx: Tx) -> int:
+        for budget in budgets:
+            spent, limit, key = ledger.spent(tx, **budget.scope), budget.limit, code(f"budgets.{budget.key}")
+            if limit.tokens is not None and spent.tokens + prompt.input >= limit.tokens:
+                raise OverBudget(
+                    "Stopped by {key}: {spent} of {limit} tokens are spent, too many for another call.",
+                    key=key,
+                    spent=f"{spent.tokens:,}",
+                    limit=f"{limit.tokens:,}",
+                )
+            if limit.dollars is not None and prompt.dollars is None:
+                raise OverBudget(
+                    "{key} is in dollars, but the price of {model} is not known. Add it under {prices}.",
+                    key=key,
+                    model=code(self._choice.model),
+                    prices=code("prices"),
+                )
+            if limit.dollars is not None and prompt.dollars and spent.dollars + prompt.dollars >= limit.dollars:
+                raise OverBudget(
+                    "Stopped by {key}: {spent} of {limit} is spent, too much for another call.",
+                    key=key,
+                    spent=ledger.money(spent.dollars),
+                    limit=ledger.money(limit.dollars),
+                )
+        return ledger.record(tx, self._profile.name, payer, self._choice, prompt)

@@ -1,0 +1,122 @@
+"""Signing in with a ChatGPT subscription, by the device flow of OpenAI's Codex CLI."""
+
+import asyncio
+import base64
+import fcntl
+import json
+import time
+from collections.abc import Callable
+from typing import Any
+
+import httpx
+
+from core.models.credentials import auth_file, store_tokens, stored_tokens
+from core.models.model import ModelError, Transient
+from core.services import Services
+from core.settings.profiles import Profile
+from core.text import code
+
+ISSUER = "https://auth.openai.com"
+CLIENT_ID = "app_EMoamEEZ73f0CkXaXp7hrann"
+CODE_LIFE_SECONDS = 900
+RENEW_EARLY_SECONDS = 120
+_TOKENS = ("access_token", "refresh_token", "id_token")
+
+
+class SignIn:
+    def __init__(self, services: Services, profile: Profile) -> None:
+        self._services = services
+        self._home = profile.home
+        self._issuer = profile.env.get("TALARIA_CODEX_ISSUER", ISSUER)
+
+    async def begin(self, show: Callable[[str, str], None]) -> None:
+        """`show` is given the page to open and the code to enter there. Returns once that has been done."""
+        device = _body(await self._post("/api/accounts/deviceauth/usercode", json={"client_id": CLIENT_ID}))
+        user_code = device.get("user_code") or device["usercode"]
+        show(f"{self._issuer}/codex/device", user_code)
+        poll = {"device_auth_id": device["device_auth_id"], "user_code": user_code}
+        deadline = time.monotonic() + CODE_LIFE_SECONDS
+        while (response := await self._post("/api/accounts/deviceauth/token", json=poll)).status_code in (403, 404):
+            if time.monotonic() > deadline:
+                raise ModelError("The code was not entered within 15 minutes.")
+            await asyncio.sleep(float(device.get("interval", 5)))
+        grant = _body(response)
+        form = {
+            "grant_type": "authorization_code",
+            "code": grant["authorization_code"],
+            "code_verifier": grant["code_verifier"],
+            "client_id": CLIENT_ID,
+            "redirect_uri": f"{self._issuer}/deviceauth/callback",
+        }
+        tokens = _tokens(await self._post("/oauth/token", data=form))
+        self._home.create()
+        store_tokens(auth_file(self._home), tokens)
+
+    async def token(self, refused: str = "") -> str:
+        """An access token that has not expired and is not `refused`."""
+        token = self._stored()["access_token"]
+        if token == refused or _claims(token).get("exp", float("inf")) < time.time() + RENEW_EARLY_SECONDS:
+            # Stopping a turn must not lose a new refresh token once the old one is spent.
+            return await asyncio.shield(self._services.tasks.start(self._renew(token)))
+        return token
+
+    async def _renew(self, stale: str) -> str:
+        file = auth_file(self._home)
+        with file.with_suffix(".lock").open("w") as lock:
+            while not _lock(lock.fileno()):  # noqa: ASYNC110 - the holder may be another process
+                await asyncio.sleep(0.05)
+            tokens = self._stored()
+            if tokens["access_token"] == stale:
+                form = {"client_id": CLIENT_ID, "grant_type": "refresh_token", "refresh_token": tokens["refresh_token"]}
+                response = await self._post("/oauth/token", json=form)
+                if response.status_code in (400, 401):
+                    raise _signed_out()
+                await asyncio.to_thread(store_tokens, file, tokens | _tokens(response))
+            return self._stored()["access_token"]
+
+    def _stored(self) -> dict[str, str]:
+        tokens = stored_tokens(auth_file(self._home))
+        if not (tokens.get("access_token") and tokens.get("refresh_token")):
+            raise _signed_out()
+        self._services.secrets.add(tokens.get(name) or "" for name in _TOKENS)
+        return tokens
+
+    async def _post(self, path: str, **content: Any) -> httpx.Response:
+        try:
+            return await self._services.http.post(self._issuer + path, timeout=30, **content)
+        except httpx.HTTPError as error:
+            raise Transient("Cannot reach {host}: {cause}", host=self._issuer, cause=str(error)) from error
+
+
+def headers(token: str) -> dict[str, str]:
+    account = _claims(token).get("https://api.openai.com/auth", {}).get("chatgpt_account_id", "")
+    return {"authorization": f"Bearer {token}", "chatgpt-account-id": account, "originator": "talaria"}
+
+
+def _claims(token: str) -> dict[str, Any]:
+    try:
+        return dict(json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "==")))
+    except (IndexError, ValueError):
+        return {}
+
+
+def _lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _body(response: httpx.Response) -> dict[str, Any]:
+    if not response.is_success:
+        raise Transient("OpenAI's sign-in service answered {status}.", status=response.status_code)
+    return dict(response.json())
+
+
+def _tokens(response: httpx.Response) -> dict[str, str]:
+    return {name: value for name, value in _body(response).items() if name in _TOKENS and value}
+
+
+def _signed_out() -> ModelError:
+    return ModelError("Talaria is not signed in to ChatGPT. Run {login}.", login=code("talaria auth login"))

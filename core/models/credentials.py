@@ -1,0 +1,45 @@
+"""`auth.json`, which holds the tokens of a ChatGPT sign-in in the layout that Hermes uses."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from core.home import DEFAULT_PROFILE, Home
+from core.models.model import ModelError
+
+CODEX = "openai-codex"
+
+
+def auth_file(home: Home) -> Path:
+    """A refresh token works once, so a profile with no file of its own uses the root's instead of a copy."""
+    own = home.path / "auth.json"
+    return own if own.exists() else home.of(DEFAULT_PROFILE).path / "auth.json"
+
+
+def stored_tokens(file: Path) -> dict[str, str]:
+    return dict(_read(file).get("providers", {}).get(CODEX, {}).get("tokens") or {})
+
+
+def store_tokens(file: Path, tokens: dict[str, str] | None) -> None:
+    """None signs out. The file's other entries are kept."""
+    content = _read(file)
+    providers = content.setdefault("providers", {})
+    providers.pop(CODEX, None)
+    if tokens:
+        providers[CODEX] = {"tokens": tokens}
+    draft = file.with_suffix(".new")
+    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as out:
+        json.dump(content, out, indent=2)
+        out.flush()
+        os.fsync(out.fileno())
+    draft.replace(file)
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(file.read_bytes()))
+    except FileNotFoundError:
+        return {"version": 1}
+    except (OSError, ValueError, TypeError) as error:
+        raise ModelError("Cannot read {path}: {cause}.", path=str(file), cause=str(error)) from error

@@ -1,0 +1,76 @@
+"""What every model call has cost."""
+
+import time
+from dataclasses import astuple, dataclass
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from core.models.messages import Usage
+from core.models.model import Choice, Payer
+from core.storage.sqlite import Tx
+
+_SUMS = (
+    "count(*), total(input), total(output), total(cache_read), total(cache_write), total(reasoning),"
+    " total(dollars), count(*) - count(dollars)"
+)
+
+
+@dataclass(frozen=True)
+class Spent:
+    calls: int
+    input: int
+    output: int
+    cache_read: int
+    cache_write: int
+    reasoning: int
+    dollars: float  # of the calls whose price is known
+    unpriced: int  # the calls whose price is not
+
+    @property
+    def tokens(self) -> int:
+        return self.input + self.output
+
+    @property
+    def cost(self) -> str:
+        """Such as `$0.0123`; with a `+` if some prices are unknown, and empty if all are."""
+        if self.unpriced and self.unpriced == self.calls:
+            return ""
+        return money(self.dollars) + ("+" if self.unpriced else "")
+
+
+def money(dollars: float) -> str:
+    return f"${dollars:.4f}" if 0 < dollars < 1 else f"${dollars:,.2f}"
+
+
+def midnight(timezone: str, days_ago: int = 0) -> float:
+    today = datetime.now(ZoneInfo(timezone) if timezone else None).replace(hour=0, minute=0, second=0, microsecond=0)
+    return (today - timedelta(days=days_ago)).timestamp()
+
+
+def record(tx: Tx, profile: str, payer: Payer, choice: Choice, usage: Usage) -> int:
+    who = (profile, payer.person, payer.session, payer.run, payer.source, payer.about, choice.provider, choice.model)
+    row = (time.time(), *who, *astuple(usage))
+    entry: int = tx.value(f"INSERT INTO spending VALUES (NULL{', ?' * len(row)}) RETURNING id", *row)
+    return entry
+
+
+def erase(tx: Tx, entry: int) -> None:
+    tx.run("DELETE FROM spending WHERE id = ?", entry)
+
+
+def spent(tx: Tx, *, since: float | None = None, **equal: object) -> Spent:
+    """The total of the calls with these column values, such as `session=…` or `session=…, run=…`.
+
+    Subagents, advisers and summaries count towards the session and the run that they serve.
+    """
+    return spent_by(tx, "''", since=since, **equal).get("") or Spent(0, 0, 0, 0, 0, 0, 0, 0)
+
+
+def spent_by(tx: Tx, group: str, *, since: float | None = None, **equal: object) -> dict[str, Spent]:
+    """The same for each value of the SQL expression `group`, dearest first."""
+    tests = {f"{column} = ?": value for column, value in equal.items()} | ({"at >= ?": since} if since else {})
+    query = f"SELECT {group}, {_SUMS} FROM spending WHERE {' AND '.join(tests) or 1} GROUP BY 1 ORDER BY 8 DESC, 3 DESC"
+    return {
+        name: Spent(calls, int(read), int(written), int(hits), int(writes), int(thought), dollars, unpriced)
+        for name, calls, read, written, hits, writes, thought, dollars, unpriced in tx.all(query, *tests.values())
+    }

@@ -1,0 +1,74 @@
+"""Finding a mixture's preset by name, and saying what is wrong with one."""
+
+import logging
+
+from core.models import providers
+from core.models.model import ModelError
+from core.models.providers import MOA
+from core.settings.models import MalformedPreset, Preset, Slot
+from core.settings.profiles import Profile
+from core.text import Phrase, Text, code
+
+log = logging.getLogger(__name__)
+
+
+def enabled(profile: Profile) -> list[str]:
+    return [name for name, preset in profile.settings.moa.presets.items() if preset.enabled]
+
+
+def default(profile: Profile) -> str:
+    moa = profile.settings.moa
+    if not moa.presets:
+        raise ModelError("No mixture is set up. Run {command} to make one.", command=code("talaria moa configure"))
+    if moa.default_preset in moa.presets:
+        return moa.default_preset
+    if moa.default_preset:
+        log.warning("moa.default_preset names %r, which does not exist, so the first is used.", moa.default_preset)
+    return next(iter(enabled(profile) or moa.presets))
+
+
+def named_by(profile: Profile, slot: Slot) -> str | None:
+    """The preset that a slot stands for, if it is not a plain model."""
+    provider = providers.canonical(profile, slot.provider)
+    if not provider and slot.model in enabled(profile):
+        return slot.model
+    is_main = providers.main_provider(profile) == MOA
+    if provider == MOA or (is_main and not (provider or slot.model or slot.base_url)):
+        return slot.model or (profile.settings.model.default if is_main else "") or default(profile)
+    return None
+
+
+def slots(preset: Preset) -> dict[str, Slot]:
+    """By key."""
+    references = {f"reference_models.{index}": slot for index, slot in enumerate(preset.reference_models)}
+    return references | {"aggregator": preset.aggregator}
+
+
+def flaw(profile: Profile, name: str) -> Text | None:
+    """Why this preset is unusable, with the key at fault. A provider's missing key is no flaw of the preset."""
+    preset, prefix = profile.settings.moa.presets[name], f"moa.presets.{name}"
+    if isinstance(preset, MalformedPreset):
+        return Phrase("{key} is wrong: {cause}", key=code(f"{prefix}.{preset.key}".rstrip(".")), cause=preset.cause)
+    if not preset.reference_models:
+        return Phrase("{key} is missing.", key=code(f"{prefix}.reference_models"))
+    for key, slot in slots(preset).items():
+        for part in ("provider", "model"):
+            if not getattr(slot, part).strip():
+                return Phrase("{key} is missing.", key=code(f"{prefix}.{key}.{part}"))
+        if named_by(profile, slot):
+            return Phrase("{key} is a mixture, and one cannot hold another.", key=code(f"{prefix}.{key}"))
+        try:
+            providers.provider_of(profile, slot)
+        except ModelError as error:
+            return Phrase("{key} is wrong: {cause}", key=code(f"{prefix}.{key}.provider"), cause=error.text)
+    return None
+
+
+def checked(profile: Profile, name: str) -> Preset:
+    presets = profile.settings.moa.presets
+    if name not in presets:
+        default(profile)  # if there are none at all, that is the thing to say
+        raise ModelError("There is no preset {name}. Try: {choices}.", name=code(name), choices=", ".join(presets))
+    if cause := flaw(profile, name):
+        raise ModelError("{cause}", cause=cause)
+    return presets[name]

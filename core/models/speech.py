@@ -1,0 +1,66 @@
+"""Speech to text, by any server with OpenAI's transcription API."""
+
+import asyncio
+from pathlib import Path
+
+import httpx
+
+from core.models.failures import Complaint
+from core.models.model import ModelError, Unavailable
+from core.models.wire import present
+from core.settings.models import SpeechService
+from core.settings.profiles import Profile
+from core.text import code
+
+LARGEST_MB = 25
+_SERVICES = {  # address, model, key variables
+    "local": ("", "whisper-1", ()),
+    "groq": ("https://api.groq.com/openai/v1", "whisper-large-v3-turbo", ("GROQ_API_KEY",)),
+    "openai": ("https://api.openai.com/v1", "whisper-1", ("VOICE_TOOLS_OPENAI_KEY", "OPENAI_API_KEY")),
+    "mistral": ("https://api.mistral.ai/v1", "voxtral-mini-latest", ("MISTRAL_API_KEY",)),
+}
+
+
+async def transcribe(http: httpx.AsyncClient, profile: Profile, path: Path) -> str:
+    name, service = _service(profile)
+    if path.stat().st_size > LARGEST_MB * 1e6:
+        raise ModelError("That recording is over {limit} MB, too long to transcribe.", limit=LARGEST_MB)
+    suffix = (
+        ".ogg" if path.suffix.lower() in (".oga", ".opus", "") else path.suffix.lower()
+    )  # the name gives the format
+    try:
+        response = await http.post(
+            f"{service.base_url.rstrip('/')}/audio/transcriptions",
+            headers={"authorization": f"Bearer {service.api_key}"} if service.api_key else {},
+            data=present(model=service.model, language=service.language),
+            files={"file": (f"recording{suffix}", await asyncio.to_thread(path.read_bytes))},
+            timeout=120,
+        )
+        if response.is_success:
+            return str(response.json()["text"]).strip()
+    except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError) as error:
+        raise Unavailable("Transcription by {service} failed: {cause}", service=name, cause=str(error)) from error
+    raise Complaint.in_response(response.status_code, response.content, response.headers).explained(name)
+
+
+def _service(profile: Profile) -> tuple[str, SpeechService]:
+    """A named provider is the only one tried, so that `local` never sends a voice elsewhere."""
+    stt = profile.settings.stt
+    if not stt.enabled:
+        raise ModelError("Voice notes are not transcribed, because {key} is false.", key=code("stt.enabled"))
+    for name, (url, model, variables) in _SERVICES.items():
+        own: SpeechService = getattr(stt, name)
+        variable = next(filter(profile.env.get, variables), "")
+        if variable == "OPENAI_API_KEY":  # that key belongs to whichever server chat requests go to
+            url = profile.env.get("OPENAI_BASE_URL") or url
+        key = (own.api_key or profile.env.get(variable, "")).strip()
+        if stt.provider in ("", "auto", name) and (own.base_url or (url and key)):
+            return name, own.model_copy(
+                update={"base_url": own.base_url or url, "model": own.model or model, "api_key": key}
+            )
+    raise ModelError(
+        "Voice notes need a transcription service. Set {provider} to groq, openai or mistral and add its key, "
+        "or to local with {url}.",
+        provider=code("stt.provider"),
+        url=code("stt.local.base_url"),
+    )

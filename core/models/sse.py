@@ -1,0 +1,30 @@
+"""Server-sent events. httpx's own line reader also splits at U+2028, which JSON strings may hold."""
+
+
+class Events:
+    def __init__(self) -> None:
+        self._partial: list[bytes] = []
+        self._data: list[bytes] = []
+        self._after_return = False
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        """The data of each event that this chunk completes."""
+        lines = (chunk.removeprefix(b"\n") if self._after_return else chunk).splitlines(keepends=True)
+        self._after_return = chunk.endswith(b"\r")
+        complete = []
+        for line in lines:
+            if not line.endswith((b"\n", b"\r")):
+                self._partial.append(line)
+                break
+            if self._partial:
+                line, self._partial = b"".join((*self._partial, line)), []
+            if line.startswith(b"data:"):
+                self._data.append(line[5:].strip())
+            elif line.isspace() and self._data:
+                complete.append(b"\n".join(self._data))
+                self._data = []
+        return [data for data in complete if data]
+
+    def close(self) -> list[bytes]:
+        """Some servers leave out the blank line after their last event."""
+        return self.feed(b"\n\n")

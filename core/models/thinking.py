@@ -1,0 +1,72 @@
+"""Parts a model's answer from the thoughts that some models write into it between tags."""
+
+import re
+from collections.abc import Iterator
+
+from core.models.model import Restart, Thought, Words
+
+_NAMES = ("think", "thinking", "thought", "reasoning")
+_OPENERS = {f"<{name}>": f"</{name}>" for name in _NAMES}
+_BARE_CLOSER = "</think>"  # some chat templates write the opening tag into the prompt
+_FENCE = "```"
+_MARKS = (*_OPENERS, _BARE_CLOSER, _FENCE)
+_PIECES = re.compile(r"[^\n]*\n|[^\n]+")
+
+
+class ThinkFilter:
+    """A tag counts only at the start of a line outside a code block, so an answer can still speak of one."""
+
+    def __init__(self) -> None:
+        self._held = ""  # it may yet turn out to be a mark
+        self._closer = ""  # set while inside a thought
+        self._at_line_start = True
+        self._fenced = False
+        self._spoken = False
+        self._has_thought = False
+
+    def feed(self, text: str) -> Iterator[Words | Thought | Restart]:
+        """A `Restart` says that the words so far were thoughts."""
+        if not (self._at_line_start or self._closer or "\n" in text):
+            yield Words(text)
+            return
+        for piece in _PIECES.findall(text):
+            rest, self._held = self._held + piece, ""
+            while rest:
+                rest, delta = self._think(rest) if self._closer else self._speak(rest)
+                if delta:
+                    yield delta
+
+    def close(self) -> Iterator[Words | Thought]:
+        if self._held:
+            yield Thought(self._held) if self._closer else Words(self._held)
+
+    def _think(self, text: str) -> tuple[str, Thought | None]:
+        if found := re.search(self._closer, text, re.IGNORECASE):
+            thought, rest, self._closer = text[: found.start()], text[found.end() :], ""
+        else:
+            start = text.rfind("<")
+            cut = start if start >= 0 and self._closer.startswith(text[start:].lower()) else len(text)
+            thought, rest, self._held = text[:cut], "", text[cut:]
+        return rest, Thought(thought) if thought else None
+
+    def _speak(self, line: str) -> tuple[str, Words | Restart | None]:
+        if self._at_line_start:
+            bare = line.lstrip(" \t")
+            start = bare[:16].lower()
+            mark = next((mark for mark in _MARKS if start.startswith(mark)), "")
+            if not mark and any(mark.startswith(start) for mark in _MARKS):
+                self._held = line
+                return "", None
+            if mark == _FENCE:
+                self._fenced = not self._fenced
+            elif mark in _OPENERS and not self._fenced:
+                self._closer, self._has_thought = _OPENERS[mark], True
+                return bare[len(mark) :], None
+            elif mark and not self._fenced and not self._has_thought:
+                self._spoken, self._has_thought = False, True
+                return bare[len(mark) :], Restart()
+        self._at_line_start = line.endswith("\n")
+        if not self._spoken and line.isspace():
+            return "", None
+        self._spoken = True
+        return "", Words(line)

@@ -1,0 +1,156 @@
+"""Anthropic's Messages."""
+
+import json
+import re
+
+from core.models.draft import Draft, OpenCall
+from core.models.history import BLANK
+from core.models.messages import Assistant, Message, ToolResult, Usage
+from core.models.model import Request
+from core.models.providers import Endpoint
+from core.models.wire import Json, Wire, arguments, cache_mark, identifier, own_raw, pictures, present
+
+_ADAPTIVE = re.compile(r"claude-[a-z]+-(4[-.][6-9]\b|[5-9])")  # earlier models think to a budget of tokens
+_BUDGETS = {"minimal": 1024, "low": 4000, "medium": 8000}
+_TOP_BUDGET = 16_000
+_LEAST_BUDGET = 1024
+
+
+def _body(endpoint: Endpoint, request: Request) -> Json:
+    mark, cap = cache_mark(endpoint), request.max_tokens or _longest_answer(endpoint.model)
+    messages: list[Json] = []
+    for message in request.messages:
+        role = "assistant" if isinstance(message, Assistant) else "user"
+        if not messages or messages[-1]["role"] != role:
+            messages.append({"role": role, "content": []})
+        messages[-1]["content"] += _blocks(endpoint, message)
+    if request.aside:
+        messages[-1]["content"][-1]["cache_control"] = mark
+        messages[-1]["content"].append(_text(request.aside))
+    return present(
+        model=endpoint.model,
+        stream=True,
+        max_tokens=cap,
+        temperature=request.temperature,
+        **_thinking(endpoint, cap),
+        cache_control=None if request.aside else mark,  # at the top level, it marks the last block
+        tools=[{"name": t.name, "description": t.description, "input_schema": t.parameters} for t in request.tools],
+        system=request.system.strip() and [_text(request.system) | {"cache_control": mark}],
+        messages=messages,
+    )
+
+
+def _longest_answer(model: str) -> int:
+    """The API needs a cap, and refuses one that is over the model's own."""
+    if "claude-3" in model and "claude-3-7" not in model:
+        return 8192 if "claude-3-5" in model else 4096
+    return 32_000
+
+
+def _thinking(endpoint: Endpoint, cap: int) -> Json:
+    if endpoint.effort in ("", "none"):
+        return {"thinking": {"type": "disabled"}} if endpoint.effort else {}
+    if _ADAPTIVE.search(endpoint.model):
+        effort = "low" if endpoint.effort == "minimal" else endpoint.effort
+        return {"thinking": {"type": "adaptive"}, "output_config": {"effort": effort}}
+    budget = min(_BUDGETS.get(endpoint.effort, _TOP_BUDGET), cap // 2)
+    return {"thinking": {"type": "enabled", "budget_tokens": budget}} if budget >= _LEAST_BUDGET else {}
+
+
+def _text(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def _picture(media_type: str, data: str) -> Json:
+    return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
+
+
+def _blocks(endpoint: Endpoint, message: Message) -> list[Json]:
+    if isinstance(message, Assistant):
+        return _answer_blocks(endpoint, message)
+    content = [*pictures(message.images, _picture, _text), _text(message.text if message.text.strip() else BLANK)]
+    if isinstance(message, ToolResult):
+        result = {"type": "tool_result", "tool_use_id": identifier(message.call_id), "content": content}
+        return [result | ({"is_error": True} if message.failed else {})]
+    return content
+
+
+def _answer_blocks(endpoint: Endpoint, answer: Assistant) -> list[Json]:
+    blocks = [_text(answer.text)] if answer.text.strip() else []
+    for call in answer.calls:
+        named = {"type": "tool_use", "id": identifier(call.id), "name": identifier(call.name)}
+        blocks.append(named | {"input": json.loads(arguments(call))})
+    for position, thought in own_raw(endpoint, answer) or ():
+        blocks.insert(position, thought)
+    return blocks
+
+
+class _Reader:
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+        self._blocks: dict[int, Json] = {}
+        self._calls: dict[int, OpenCall] = {}
+        self._usage: Json = {}
+
+    def __call__(self, event: Json) -> None:
+        draft = self._draft
+        match event.get("type"):
+            case "content_block_delta":
+                self._extend(event["index"], event["delta"])
+            case "content_block_start":
+                block = self._blocks[event["index"]] = event["content_block"]
+                draft.say(block.get("text"))
+                if block["type"] == "tool_use":
+                    self._calls[event["index"]] = OpenCall(block.get("id", ""), block["name"])
+                    draft.calls.append(self._calls[event["index"]])
+            case "message_start":
+                self._count(event["message"].get("usage"))
+            case "message_delta":
+                self._count(event.get("usage"))
+                reason = event["delta"].get("stop_reason")
+                draft.cut_short = reason in ("max_tokens", "model_context_window_exceeded")
+                draft.refused = reason == "refusal"
+            case "message_stop":
+                self._close()
+
+    def _extend(self, index: int, delta: Json) -> None:
+        block = self._blocks[index]
+        match delta["type"]:
+            case "text_delta":
+                self._draft.say(delta["text"])
+            case "input_json_delta" if index in self._calls:
+                self._calls[index].pieces.append(delta["partial_json"])
+            case "thinking_delta":
+                self._draft.think(delta["thinking"])
+                block["thinking"] = block.get("thinking", "") + delta["thinking"]
+            case "signature_delta":
+                block["signature"] = delta["signature"]
+
+    def _count(self, usage: Json | None) -> None:
+        total = self._usage = self._usage | present(**usage or {})
+        read, written = total.get("cache_read_input_tokens", 0), total.get("cache_creation_input_tokens", 0)
+        self._draft.usage = Usage(
+            total.get("input_tokens", 0) + read + written, total.get("output_tokens", 0), read, written
+        )
+
+    def _close(self) -> None:
+        for index, call in self._calls.items():
+            if not any(call.pieces):  # a proxy may send the input whole, as the block starts
+                call.pieces = [json.dumps(self._blocks[index].get("input") or {})]
+        blocks = enumerate(self._blocks.values())
+        self._draft.raw = [(at, block) for at, block in blocks if block["type"] in ("thinking", "redacted_thinking")]
+        self._draft.whole = self._draft.ended = True
+
+
+WIRE = Wire(
+    lambda endpoint: f"{endpoint.base_url.removesuffix('/v1')}/v1/messages",
+    lambda endpoint: {"anthropic-version": "2023-06-01", **present(**{"x-api-key": endpoint.api_key})},
+    _body,
+    _Reader,
+    {
+        "output_config": "output_config|effort",
+        "thinking": r"thinking\.type|support.*thinking|thinking.*not supported",
+        "temperature": "temperature",
+        "cache_control": "^cache_control",
+    },
+)

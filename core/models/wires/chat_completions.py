@@ -1,0 +1,200 @@
+"""OpenAI's Chat Completions, with the dialects of the many servers that copy it."""
+
+import json
+import re
+from typing import Any
+
+from core.models.draft import Draft, OpenCall
+from core.models.history import BLANK
+from core.models.messages import Assistant, Image, ToolResult, Usage
+from core.models.model import Request
+from core.models.providers import Endpoint
+from core.models.wire import Json, Wire, arguments, bearer, cache_mark, identifier, own_raw, pictures, present
+
+_OPENAI_REASONER = re.compile(r"o\d|gpt-[5-9]")  # these refuse `max_tokens`, which other servers need
+
+
+def _body(endpoint: Endpoint, request: Request) -> Json:
+    cap = "max_completion_tokens" if _OPENAI_REASONER.match(endpoint.model) else "max_tokens"
+    routed = endpoint.provider == "openrouter"
+    mark = cache_mark(endpoint) if routed and "claude" in endpoint.model else None
+    tools = [{"name": t.name, "description": t.description, "parameters": t.parameters} for t in request.tools]
+    return present(
+        model=endpoint.model,
+        stream=True,
+        stream_options={"include_usage": True},
+        **{cap: request.max_tokens},
+        temperature=request.temperature,
+        reasoning=present(effort=endpoint.effort) if routed else None,
+        reasoning_effort=None if routed else endpoint.effort,
+        cache_control=None if request.aside else mark,
+        tools=[{"type": "function", "function": tool} for tool in tools],
+        messages=_messages(endpoint, request, mark),
+    )
+
+
+def _messages(endpoint: Endpoint, request: Request, mark: Json | None) -> list[Json]:
+    out: list[Json] = [{"role": "system", "content": request.system}] if request.system else []
+    shown: list[Image] = []  # a tool's message cannot hold images, so they go in a user's message after it
+    for message in request.messages:
+        if isinstance(message, Assistant):
+            _add_user(out, "", shown)
+            out.append(_assistant(endpoint, message))
+        elif isinstance(message, ToolResult):
+            out.append({"role": "tool", "tool_call_id": message.call_id, "content": message.text or BLANK})
+            shown += message.images
+        else:
+            shown += message.images
+            _add_user(out, message.text, shown)
+    _add_user(out, "", shown)
+    if request.aside:
+        _add_aside(out, request.aside, mark)
+    return out
+
+
+def _text(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def _picture(media_type: str, data: str) -> Json:
+    return {"type": "image_url", "image_url": {"url": f"data:{media_type};base64,{data}"}}
+
+
+def _add_user(out: list[Json], text: str, images: list[Image]) -> None:
+    """Takes the images out of the list."""
+    if images:
+        parts = [_text(text or "The images from those tool calls:"), *pictures(images, _picture, _text)]
+        out.append({"role": "user", "content": parts})
+        images.clear()
+    elif text:
+        out.append({"role": "user", "content": text})
+
+
+def _add_aside(out: list[Json], aside: str, mark: Json | None) -> None:
+    last = out[-1]
+    if mark:
+        last["content"] = [_text(last["content"])] if isinstance(last["content"], str) else last["content"]
+        last["content"][-1]["cache_control"] = mark
+    if last["role"] != "user":
+        out.append({"role": "user", "content": aside})
+    else:
+        last["content"] += f"\n\n{aside}" if isinstance(last["content"], str) else [_text(aside)]
+
+
+def _assistant(endpoint: Endpoint, answer: Assistant) -> Json:
+    raw = own_raw(endpoint, answer) or {}
+    extras = raw.pop("extra_content", {})
+    calls = [
+        {"id": call.id, "type": "function", "function": {"name": identifier(call.name), "arguments": arguments(call)}}
+        | present(extra_content=extras.get(str(index)))
+        for index, call in enumerate(answer.calls)
+    ]
+    return {"role": "assistant", "content": answer.text or None, **raw, **present(tool_calls=calls)}
+
+
+class _Reader:
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+        self._by_index: dict[int | None, int] = {}
+        self._reasoning: list[str] = []
+        self._details: list[Json] = []
+        self._extras: dict[int, Any] = {}
+
+    def __call__(self, event: Json) -> None:
+        draft = self._draft
+        if usage := event.get("usage"):
+            draft.usage = _usage(usage)
+        for choice in (event.get("choices") or ())[:1]:
+            self._read(choice.get("delta") or choice.get("message") or {})
+            if reason := choice.get("finish_reason"):
+                draft.whole = reason != "error"
+                draft.cut_short, draft.refused = reason == "length", reason == "content_filter"
+                self._keep()
+        if event.get("type") == "done":
+            draft.ended = True
+            draft.whole = draft.whole or all(_parses(call) for call in draft.calls)
+            self._keep()
+
+    def _read(self, delta: Json) -> None:
+        if thought := delta.get("reasoning_content"):
+            self._reasoning.append(thought)
+        self._draft.think(thought or delta.get("reasoning"))
+        content = delta.get("content") or delta.get("refusal")
+        self._draft.say("".join(part.get("text", "") for part in content) if isinstance(content, list) else content)
+        for detail in delta.get("reasoning_details") or ():
+            self._merge(detail)
+        for part in delta.get("tool_calls") or ():
+            self._add_to_call(part)
+
+    def _merge(self, detail: Json) -> None:
+        """OpenRouter streams the text of one detail in pieces, and its signature last."""
+        last, key = self._details[-1] if self._details else {}, "summary" if "summary" in detail else "text"
+        is_same = all(last.get(name) == detail.get(name) for name in ("type", "index"))
+        if last and is_same and "data" not in detail and not last.get("signature"):
+            last |= present(**detail) | {key: (last.get(key) or "") + (detail.get(key) or "")}
+        else:
+            self._details.append(detail)
+
+    def _add_to_call(self, part: Json) -> None:
+        calls, function = self._draft.calls, part.get("function") or {}
+        index, call_id, name = part.get("index"), part.get("id") or "", function.get("name") or ""
+        position = self._by_index.get(index, len(calls))
+        if position < len(calls):
+            # Some servers give every call the same index, or none; some repeat the id and name in every piece.
+            known = calls[position]
+            if call_id and known.id and call_id != known.id and name:
+                position = next((at for at, call in enumerate(calls) if call.id == call_id), len(calls))
+            elif name and known.name and not call_id and (name != known.name or _parses(known)):
+                position = len(calls)
+        if position == len(calls):
+            calls.append(OpenCall())
+        self._by_index[index], call = position, calls[position]
+        call.id, call.name = call.id or call_id, call.name or name
+        if piece := function.get("arguments"):
+            call.pieces.append(piece if isinstance(piece, str) else json.dumps(piece))
+        if extra := part.get("extra_content"):
+            self._extras[position] = extra
+
+    def _keep(self) -> None:
+        reasoning = "".join(self._reasoning)
+        self._draft.raw = present(
+            reasoning_content=reasoning, reasoning_details=self._details, extra_content=self._extras
+        )
+
+
+def _parses(call: OpenCall) -> bool:
+    try:
+        json.loads("".join(call.pieces))
+    except ValueError:
+        return False
+    return True
+
+
+def _usage(usage: Json) -> Usage:
+    prompt, answer = usage.get("prompt_tokens_details") or {}, usage.get("completion_tokens_details") or {}
+    read = usage.get("prompt_tokens") or 0
+    cost = usage.get("cost")
+    return Usage(
+        read,
+        max(usage.get("completion_tokens") or 0, (usage.get("total_tokens") or 0) - read),  # some count thoughts apart
+        prompt.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0,
+        prompt.get("cache_write_tokens") or 0,
+        answer.get("reasoning_tokens") or 0,
+        cost if isinstance(cost, int | float) and not usage.get("is_byok") else None,
+    )
+
+
+WIRE = Wire(
+    lambda endpoint: f"{endpoint.base_url}/chat/completions",
+    bearer,
+    _body,
+    _Reader,
+    {
+        "stream_options": "stream_options|include_usage",
+        "reasoning_effort": "reasoning.?effort|support (thinking|reasoning)",
+        "reasoning": "reasoning.effort|reasoning is mandatory",
+        "temperature": "temperature",
+        "max_tokens": "(unsupported|unknown|unrecognized).*max_tokens",
+        "max_completion_tokens": "(unsupported|unknown|unrecognized).*max_completion_tokens",
+    },
+)

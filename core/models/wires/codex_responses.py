@@ -1,0 +1,134 @@
+"""OpenAI's Responses, with nothing stored on the provider's side."""
+
+from collections.abc import Callable
+
+from core.models.credentials import CODEX
+from core.models.draft import Draft, OpenCall
+from core.models.history import BLANK
+from core.models.messages import Assistant, Message, ToolResult, Usage
+from core.models.model import Request
+from core.models.providers import Endpoint
+from core.models.wire import Json, Wire, arguments, bearer, identifier, own_raw, pictures, present
+
+_LEAST_CAP = 16
+
+
+def _body(endpoint: Endpoint, request: Request) -> Json:
+    items = [item for message in request.messages for item in _items(endpoint, message)]
+    if request.aside:
+        items.append({"role": "user", "content": [_text(request.aside)]})
+    by_subscription = endpoint.provider == CODEX  # which needs instructions, and takes no cap or temperature
+    return present(
+        model=endpoint.model,
+        stream=True,
+        store=False,
+        include=["reasoning.encrypted_content"],
+        max_output_tokens=max(request.max_tokens, _LEAST_CAP) if request.max_tokens and not by_subscription else None,
+        temperature=None if by_subscription else request.temperature,
+        reasoning=endpoint.effort and {"effort": endpoint.effort, "summary": "auto"},
+        prompt_cache_key=request.payer.session,
+        tools=[
+            {
+                "type": "function",
+                "name": t.name,
+                "description": t.description,
+                "parameters": t.parameters,
+                "strict": False,
+            }
+            for t in request.tools
+        ],
+        instructions=request.system or ("Be helpful." if by_subscription else None),
+        input=items,
+    )
+
+
+def _text(text: str) -> Json:
+    return {"type": "input_text", "text": text}
+
+
+def _picture(media_type: str, data: str) -> Json:
+    return {"type": "input_image", "image_url": f"data:{media_type};base64,{data}"}
+
+
+def _items(endpoint: Endpoint, message: Message) -> list[Json]:
+    if isinstance(message, Assistant):
+        return _answer_items(endpoint, message)
+    content = [_text(message.text or BLANK), *pictures(message.images, _picture, _text)]
+    if isinstance(message, ToolResult):
+        output = content if message.images else content[0]["text"]
+        return [{"type": "function_call_output", "call_id": identifier(message.call_id), "output": output}]
+    return [{"role": "user", "content": content}]
+
+
+def _answer_items(endpoint: Endpoint, answer: Assistant) -> list[Json]:
+    raw = own_raw(endpoint, answer) or {}
+    items = [{"role": "assistant", "content": answer.text, **present(phase=raw.get("phase"))}] if answer.text else []
+    for call in answer.calls:
+        named = {"type": "function_call", "call_id": identifier(call.id), "name": identifier(call.name)}
+        items.append(named | {"arguments": arguments(call)})
+    for position, thought in raw.get("reasoning", ()):
+        items.insert(min(position, len(items) - 1), thought)  # one with nothing after it is refused
+    return items
+
+
+def _reader(draft: Draft) -> Callable[[Json], None]:
+    items: list[Json] = []
+
+    def read(event: Json) -> None:
+        match event.get("type"):
+            case "response.output_text.delta" | "response.refusal.delta":
+                draft.say(event["delta"])
+            case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
+                draft.think(event["delta"])
+            case "response.reasoning_summary_part.done":
+                draft.think("\n\n")
+            case "response.output_item.added" if event["item"]["type"] == "message":
+                draft.say("\n\n" if any(item["type"] == "message" for item in items) else "")
+            case "response.output_item.done":
+                items.append(event["item"])
+            case "response.completed" | "response.incomplete":
+                _close(draft, items or event["response"].get("output") or [], event["response"])
+
+    return read
+
+
+def _close(draft: Draft, items: list[Json], response: Json) -> None:
+    draft.calls = [
+        OpenCall(item.get("call_id", ""), item["name"], [item.get("arguments") or ""])
+        for item in items
+        if item["type"] == "function_call"
+    ]
+    thoughts = [
+        (position, {key: item.get(key) or [] for key in ("type", "summary", "encrypted_content")})
+        for position, item in enumerate(items)
+        if item["type"] == "reasoning" and item.get("encrypted_content")
+    ]
+    draft.raw = present(reasoning=thoughts, phase=next((i["phase"] for i in reversed(items) if i.get("phase")), None))
+    if usage := response.get("usage"):
+        prompt, answer = usage.get("input_tokens_details") or {}, usage.get("output_tokens_details") or {}
+        draft.usage = Usage(
+            usage.get("input_tokens") or 0,
+            usage.get("output_tokens") or 0,
+            prompt.get("cached_tokens") or 0,
+            prompt.get("cache_write_tokens") or 0,
+            answer.get("reasoning_tokens") or 0,
+        )
+    reason = (response.get("incomplete_details") or {}).get("reason")
+    draft.refused = reason == "content_filter"
+    draft.cut_short = response.get("status") == "incomplete" and not draft.refused
+    draft.whole = draft.ended = True
+
+
+WIRE = Wire(
+    lambda endpoint: f"{endpoint.base_url}/responses",
+    bearer,
+    _body,
+    _reader,
+    {
+        "reasoning": r"reasoning\.(effort|summary)|reasoning summaries|unsupported value.*supported values",
+        "include": "encrypted content is not supported",
+        "temperature": "temperature",
+        "prompt_cache_key": "prompt_cache_key",
+        "max_output_tokens": "unsupported.*max_output_tokens",
+    },
+)
