@@ -15,6 +15,7 @@ from core.settings.models import Price
 
 TABLE = Path(__file__).with_name("catalogue.tsv")
 USUAL_WINDOW = 128_000
+_CLOSED = re.compile(r"claude|gpt-\d|o\d|gemini|grok")  # nobody hosts these, so any server passes on the maker's price
 _SUFFIX = re.compile(
     r"-(\d{8}|\d{4}-\d\d-\d\d|\d\d-\d{4}|\d\d-\d\d|\d{3,4}|latest|preview)$|:(nitro|floor|online|exacto)$"
 )
@@ -44,9 +45,8 @@ class Tariff:
 
 
 def tariff(endpoint: Endpoint, own: Price | None = None) -> Tariff:
-    known = PROVIDERS.get(endpoint.provider)
-    listed = find(known.seller if known else "", endpoint.model)
-    tiers = listed.tiers
+    listed = find(endpoint.seller, endpoint.model)
+    tiers = listed.tiers if endpoint.seller or _CLOSED.match(spelling(endpoint.model)) else ()
     if own:
         read, write = (own.input if rate is None else rate for rate in (own.cache_read, own.cache_write))
         tiers = ((0, Rates(own.input, own.output, read, write)),)

@@ -10,7 +10,6 @@ from core.models.messages import Assistant, ToolCall, Usage
 from core.models.model import Listener, ModelError, Request, Restart, Thought, Transient, Words
 from core.models.providers import Endpoint
 from core.models.thinking import ThinkFilter
-from core.text import code
 
 
 @dataclass
@@ -58,11 +57,7 @@ class Draft:
             self._add(delta)
         text = "".join(self._words).rstrip()
         if self.cut_short and (self.calls or not text):
-            raise ModelError(
-                "{model} reached its output limit before it had an answer. Ask for less, or raise {key}.",
-                model=endpoint.label,
-                key=code("model.max_tokens"),
-            )
+            raise ModelError("{model} reached its output limit before it had an answer.", model=endpoint.label)
         if self.refused and (self.calls or not text):
             raise ModelError("{model} declined to answer.", model=endpoint.label)
         if not (text or self.calls) or not all(call.name for call in self.calls):

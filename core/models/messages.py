@@ -32,6 +32,16 @@ class Usage:
     reasoning: int = 0
     dollars: float | None = None  # None: the price is not known
 
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input + other.input,
+            self.output + other.output,
+            self.cache_read + other.cache_read,
+            self.cache_write + other.cache_write,
+            self.reasoning + other.reasoning,
+            None if self.dollars is None or other.dollars is None else self.dollars + other.dollars,
+        )
+
 
 @dataclass(frozen=True)
 class Assistant:

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from core.chat.vocabulary import Post
 from core.models.messages import Assistant, Message, Usage
 from core.refusal import Refusal
+from core.text import Text
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,7 @@ class Panel:
     name: str
     post: Post
     final: bool = False
+    in_full: Text = ""  # what its buttons open, for a terminal, which has none
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ PROVIDERS = {
         "openrouter",
     ),
     "openai": Provider(
-        "https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",), ("gpt-5.5", "gpt-5.4-mini"), "openai"
+        "https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",), ("gpt-6.2-sol", "gpt-5.5", "gpt-6-luna"), "openai"
     ),
     "anthropic": Provider(
         "https://api.anthropic.com",
@@ -46,7 +46,7 @@ PROVIDERS = {
         "https://generativelanguage.googleapis.com/v1beta",
         "GEMINI_BASE_URL",
         ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
-        ("gemini-3.5-flash", "gemini-3.1-pro-preview"),
+        ("gemini-3.8-flash", "gemini-3.1-pro-preview"),
         "google",
     ),
     "deepseek": Provider(
@@ -102,6 +102,10 @@ class Endpoint:
     @property
     def label(self) -> str:
         return f"{self.provider}:{self.model}"
+
+    @property
+    def seller(self) -> str:
+        return (PROVIDERS.get(self.provider) or PROVIDERS.get(_owner(self.base_url), _UNLISTED)).seller
 
 
 def canonical(profile: Profile, provider: str) -> str:

@@ -1,0 +1,134 @@
+"""A mixture of agents: reference models advise side by side, and the aggregator answers."""
+
+import asyncio
+import hashlib
+import json
+import logging
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
+
+from core.models import advice, tokens, traces
+from core.models.advice import Advice, Report, State
+from core.models.messages import Assistant, Message, ToolResult
+from core.models.model import Charged, Choice, Delta, Listener, Model, Payer, Request, Restart, Words, unheard
+from core.models.providers import MOA
+from core.refusal import Refusal
+from core.services import Services
+from core.settings.models import Slot
+from core.settings.profiles import Profile
+from core.storage import records
+
+log = logging.getLogger(__name__)
+
+AT_ONCE = 8
+WINDOW_SHARE = 0.75  # of a reference's window that the conversation may fill
+
+
+class Mixture:
+    def __init__(
+        self, services: Services, profile: Profile, name: str, aggregator: Model, reference: Callable[[Slot], Model]
+    ) -> None:
+        self.choice = Choice(name, MOA, aggregator.choice.effort)
+        self._services, self._profile, self._aggregator = services, profile, aggregator
+        self._preset = preset = profile.settings.moa.presets[name]
+        # Made when first asked, so that one which lacks a key fails alone.
+        self._reference = cache(lambda index: reference(preset.reference_models[index]))
+
+    @property
+    def context_length(self) -> int:
+        return self._aggregator.context_length
+
+    async def answer(self, request: Request, listener: Listener = unheard) -> Assistant:
+        preset = self._preset
+        if preset.aggregator_temperature is not None:
+            request = replace(request, temperature=preset.aggregator_temperature)
+        if not preset.enabled:
+            return await self._aggregator.answer(request, listener)
+        every_step = preset.fanout == "per_iteration"
+        seen = advice.conversation(request.messages, with_tools=every_step)
+        stale = not every_step and any(isinstance(message, ToolResult) for message in request.messages[-1:])
+        advice_id = self._digest(request.payer, seen)
+        for (body,) in await self._services.db.all("SELECT body FROM advice WHERE id = ?", advice_id):
+            aside = advice.for_aggregator(records.load(Advice, body), stale=stale)
+            return await self._aggregator.answer(replace(request, aside=aside), listener)
+
+        cap, temperature = preset.reference_max_tokens or None, preset.reference_temperature
+        question = Request(request.payer, advice.INSTRUCTION, seen, (), cap, temperature)
+        reports = tuple(Report(f"{slot.provider}:{slot.model}") for slot in preset.reference_models)
+        given = Advice(advice_id, self.choice.model, reports)
+        await self._consult(question, reports, lambda: listener(advice.panel(given, final=False)))
+        await self._store(request.payer, given)
+        listener(advice.panel(given, final=True))
+        request, answer = replace(request, aside=advice.for_aggregator(given, stale=stale)), None
+        try:
+            return (answer := await self._aggregator.answer(request, listener))
+        finally:
+            await traces.save(self._profile, self._services.secrets, given, question, request, answer)
+
+    def _digest(self, payer: Payer, seen: Sequence[Message]) -> str:
+        asked = [payer.person, payer.session, payer.run, self.choice.model, [message.text for message in seen]]
+        return hashlib.sha256(json.dumps(asked).encode()).hexdigest()[:24]
+
+    async def _consult(self, question: Request, reports: Sequence[Report], show: Callable[[], None]) -> None:
+        places, patience = asyncio.Semaphore(AT_ONCE), self._preset.straggler_seconds
+
+        async def ask(index: int, deadline: asyncio.Timeout) -> None:
+            async with places:
+                await self._ask(index, question, reports[index], show)
+            show()
+            hopeful = [report for report in reports if report.state is not State.FAILED]
+            answered = sum(report.state in (State.ANSWERED, State.CUT_SHORT) for report in hopeful)
+            if patience and 2 * answered >= len(hopeful) and deadline.when() is None:
+                deadline.reschedule(asyncio.get_running_loop().time() + patience)
+
+        show()
+        try:
+            async with asyncio.timeout(None) as deadline, asyncio.TaskGroup() as group:
+                for index in range(len(reports)):
+                    group.create_task(ask(index, deadline))
+        except TimeoutError:
+            for report in reports:
+                if report.state in (State.WAITING, State.WRITING):
+                    report.state = State.CUT_SHORT
+
+    async def _ask(self, index: int, question: Request, report: Report, show: Callable[[], None]) -> None:
+        words: list[str] = []
+
+        def hear(delta: Delta) -> None:
+            if isinstance(delta, Words):
+                words.append(delta.text)
+                if report.state is State.WAITING:
+                    report.state = State.WRITING
+                    show()
+            elif isinstance(delta, Restart):
+                words.clear()
+            elif isinstance(delta, Charged):
+                report.usage += delta.usage
+
+        began, secrets = time.monotonic(), self._services.secrets
+        try:
+            model = self._reference(index)
+            answer = await model.answer(_fitted(question, model.context_length), hear)
+            report.state = State.CUT_SHORT if answer.cut_short else State.ANSWERED
+        except Exception as error:
+            log.warning("Adviser %s failed: %s", report.label, error, exc_info=not isinstance(error, Refusal))
+            report.state, report.cause = State.FAILED, secrets.mask(str(error))
+            words.clear()
+        finally:
+            report.text, report.seconds = secrets.mask("".join(words).strip()), time.monotonic() - began
+
+    async def _store(self, payer: Payer, given: Advice) -> None:
+        """Work that belongs to no session has no later step and no buttons, so nothing is kept of it."""
+        query = "REPLACE INTO advice SELECT ?, id, ?, ?, ? FROM sessions WHERE id = ?"
+        await self._services.db.run(query, given.id, payer.run, payer.person, records.dump(given), payer.session)
+
+
+def _fitted(question: Request, window: int) -> Request:
+    """A reference with a small window is shown the newest messages."""
+    room, start = window * WINDOW_SHARE, len(question.messages) - 1
+    room -= tokens.in_message(question.messages[start])
+    while start and (room := room - tokens.in_message(question.messages[start - 1])) > 0:
+        start -= 1
+    return replace(question, messages=question.messages[start:])

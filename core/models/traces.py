@@ -1,0 +1,71 @@
+"""A record of what each model in a mixture was asked and said."""
+
+import asyncio
+import json
+import logging
+import os
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from core.models.advice import Advice
+from core.models.messages import Assistant, Message, ToolResult, User
+from core.models.model import Request
+from core.secrets import Secrets
+from core.settings.models import Slot
+from core.settings.profiles import Profile
+
+log = logging.getLogger(__name__)
+
+
+async def save(
+    profile: Profile, secrets: Secrets, advice: Advice, question: Request, request: Request, answer: Assistant | None
+) -> None:
+    """`question` went to the references and `request` to the aggregator, which may have given no `answer`."""
+    moa = profile.settings.moa
+    preset = moa.presets[advice.preset]
+    if not (moa.save_traces if preset.save_traces is None else preset.save_traces):
+        return
+    references = [
+        _call(slot, question, report.text)
+        | {"usage": {f"{kind}_tokens": count for kind, count in asdict(report.usage).items() if kind != "dollars"}}
+        | {"cost_usd": report.usage.dollars, "state": report.state, "error": report.cause or None}
+        for slot, report in zip(preset.reference_models, advice.reports, strict=True)
+    ]
+    aggregator = _call(preset.aggregator, request, answer and answer.text) | {"streamed": True}
+    trace = {"ts": time.time(), "session_id": request.payer.session, "preset": advice.preset}
+    trace |= {"references": references, "aggregator": aggregator}
+    folder = profile.home.path / Path(moa.trace_dir or "sessions").expanduser()
+    try:
+        await asyncio.to_thread(_append, folder / f"{request.payer.session or 'no-session'}.jsonl", trace, secrets)
+    except OSError as error:
+        log.error("Cannot save a mixture's trace: %s", error)
+
+
+def _call(slot: Slot, request: Request, output: str | None) -> dict[str, Any]:
+    said = [*request.messages, *([User(request.aside)] if request.aside else [])]
+    return {
+        "label": f"{slot.provider}:{slot.model}",
+        "provider": slot.provider,
+        "model": slot.model,
+        "temperature": request.temperature,
+        "input_messages": [{"role": "system", "content": request.system}, *map(_message, said)],
+        "output": output,
+    }
+
+
+def _message(message: Message) -> dict[str, Any]:
+    if isinstance(message, ToolResult):
+        return {"role": "tool", "tool_call_id": message.call_id, "content": message.text}
+    if isinstance(message, User):
+        return {"role": "user", "content": f"{message.preface}\n\n{message.text}".strip()}
+    calls = {"tool_calls": [asdict(call) for call in message.calls]} if message.calls else {}
+    return {"role": "assistant", "content": message.text, **calls}
+
+
+def _append(file: Path, trace: dict[str, Any], secrets: Secrets) -> None:
+    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    line = secrets.mask(json.dumps(trace, ensure_ascii=False)) + "\n"
+    with os.fdopen(os.open(file, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "wb") as out:
+        out.write(line.encode(errors="replace"))
