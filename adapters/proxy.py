@@ -1,0 +1,23 @@
+"""Connections to a platform through an HTTP or SOCKS proxy."""
+
+from typing import Any
+
+import aiohttp
+
+from core.chat.adapter import Offline
+
+
+def connector(proxy: str) -> aiohttp.TCPConnector:
+    """A direct one if `proxy` is empty. The proxy resolves names, and its failures are `Offline`."""
+    if not proxy:
+        return aiohttp.TCPConnector(limit=0)
+    import aiohttp_socks as socks
+
+    class Connector(socks.ProxyConnector):
+        async def connect(self, *args: Any, **kwargs: Any) -> Any:
+            try:
+                return await super().connect(*args, **kwargs)
+            except (socks.ProxyError, socks.ProxyConnectionError, socks.ProxyTimeoutError) as error:
+                raise Offline(f"the proxy failed: {error}") from None
+
+    return Connector.from_url(proxy.replace("socks5h://", "socks5://"), rdns=True, limit=0)

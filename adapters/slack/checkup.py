@@ -1,0 +1,35 @@
+"""What `talaria doctor` asks Slack. It opens no socket, which would take messages from a running gateway."""
+
+from adapters.slack.manifest import SCOPES
+from adapters.slack.settings import SlackSettings
+from adapters.slack.web import Web
+from core.chat.adapter import PlatformError
+
+
+async def check(settings: SlackSettings) -> list[tuple[bool, str]]:
+    web = Web(settings)
+    try:
+        return [*await _bot_token(web), await _app_token(web)]
+    finally:
+        await web.close()
+
+
+async def _bot_token(web: Web) -> list[tuple[bool, str]]:
+    try:
+        me = await web.identify()
+    except PlatformError as error:
+        return [(False, str(error))]
+    missing = [
+        (False, f"The scope {scope} is needed for {use}; add it under OAuth & Permissions and reinstall the app")
+        for scope, use in SCOPES.items()
+        if scope not in me.scopes
+    ]
+    return [(True, f"Signed in to {me.workspace} as @{me.name}"), *(missing or [(True, "The app has every scope")])]
+
+
+async def _app_token(web: Web) -> tuple[bool, str]:
+    try:
+        await web.socket_url()
+    except PlatformError as error:
+        return False, str(error)
+    return True, "SLACK_APP_TOKEN can open a socket"

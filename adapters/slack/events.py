@@ -1,0 +1,220 @@
+"""Turns Slack's payloads into the core's words."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import re
+from dataclasses import dataclass, replace
+
+from adapters.slack import blocks
+from adapters.slack.web import Identity, Json, Web
+from core.chat.adapter import PlatformError
+from core.chat.vocabulary import Address, Attachment, Pressed, Quote, Said, Sender
+
+log = logging.getLogger(__name__)
+
+UMBRELLAS = ("/talaria", "/hermes")  # an app made for Hermes keeps working
+LOOKUP_SECONDS = 0.7  # Slack wants its acknowledgement within 3
+_REMEMBERED = 10_000
+_SPOKEN = {None, "file_share", "thread_broadcast", "bot_message"}  # the rest are edits, link previews and notices
+_MARKUP = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
+_USER = re.compile(r"<@(\w+)")
+_TEXT_COMMAND = re.compile(r"[!！/／](?=[A-Za-z][\w-]*(?:\s|$))")
+
+
+@dataclass(frozen=True)
+class Asker:
+    """What answering needs to know of whoever asked. It travels as `Address.token`."""
+
+    user: str = ""
+    team: str = ""
+    response_url: str = ""
+
+    @property
+    def token(self) -> str:
+        return f"{self.user} {self.team} {self.response_url}"
+
+    @staticmethod
+    def of(to: Address) -> Asker:
+        return Asker(*to.token.split(" ", 2))
+
+
+def address(chat: str, thread: str, asker: Asker, reply_to: str = "") -> Address:
+    return Address("slack", chat, thread, direct=chat.startswith("D"), reply_to=reply_to, token=asker.token)
+
+
+class Reader:
+    """Each method returns None for what is not meant for the core."""
+
+    def __init__(self, web: Web, me: Identity) -> None:
+        self._web, self._settings, self._me = web, web.settings, me
+        self._mention = re.compile(rf"^\s*<@{me.user}(?:\|[^<>]*)?>[:,，：]?| ?<@{me.user}(?:\|[^<>]*)?>")
+        self._names: dict[str, str] = {}
+        self._direct: dict[str, str] = {}  # the conversations known to be between one person and the bot
+        self._roots_quoted: dict[str, str] = {}  # the message that carried it, by thread and person
+
+    def is_ours(self, message: Json) -> bool:
+        return self._me.user == message.get("user") or self._me.bot == message.get("bot_id")
+
+    def is_spoken(self, message: Json) -> bool:
+        """Whether someone else said it."""
+        return message.get("subtype") in _SPOKEN and bool(_author(message)) and not self.is_ours(message)
+
+    async def message(self, chat: str, message: Json) -> Said | None:
+        asker = Asker(_author(message), message.get("user_team") or message.get("team") or self._me.teams[0])
+        if not self._is_heard(asker):
+            return None
+        ts, thread = message["ts"], message.get("thread_ts", "")
+        thread = "" if thread == ts else thread  # history gives a thread's root its own ts
+        raw, mentions = self._mention.subn("", message.get("text", ""))
+        to = address(chat, thread, asker, reply_to=ts)
+        if to.direct:
+            _remember(self._direct, chat, "")
+        name, text, quote, files = await asyncio.gather(
+            self._name_of_author(message),
+            self._plain(raw.strip()),
+            self._quote(to, message, bool(mentions)),
+            self._attachments(message),
+        )
+        is_command = bool(_TEXT_COMMAND.match(text))
+        opens_thread = self._settings.reply_in_thread and not (thread or to.direct or is_command)
+        return Said(
+            id=f"{chat}:{ts}",  # a mention comes as two events, with different event ids
+            to=replace(to, thread=ts) if opens_thread else to,
+            sender=Sender(asker.user, name, bot="bot_id" in message or asker.user == "USLACKBOT"),
+            text="/" + text[1:] if is_command else text,
+            mentioned=bool(mentions),
+            quote=quote,
+            attachments=files,
+            opens_thread=opens_thread,
+        )
+
+    async def command(self, body: Json) -> Said:
+        asker = Asker(body["user_id"], body["team_id"], body["response_url"])
+        name, text = await asyncio.gather(self._name(asker.user, body["user_name"]), self._plain(body["text"].strip()))
+        line = f"/{text.lstrip('/!') or 'help'}" if body["command"] in UMBRELLAS else f"{body['command']} {text}"
+        to = address(body["channel_id"], "", asker)
+        to = replace(to, direct=await self._is_with_us(to))
+        return Said(body["trigger_id"], to, Sender(asker.user, name), line.strip(), mentioned=True)
+
+    async def press(self, body: Json) -> Pressed | None:
+        user, place, action = body["user"], body["container"], body["actions"][0]
+        asker = Asker(user["id"], user.get("team_id") or self._me.teams[0], body.get("response_url", ""))
+        if not self._is_heard(asker) or "value" not in action:
+            return None
+        ts, thread = place["message_ts"], body.get("message", {}).get("thread_ts", "")
+        to = address(place["channel_id"], "" if thread == ts else thread, asker)
+        to = replace(to, direct=await self._is_with_us(to))
+        sender = Sender(asker.user, await self._name(asker.user, user.get("username", "")))
+        return Pressed(f"{asker.user}:{action['action_ts']}", to, sender, action["value"], ts)
+
+    async def stop(self, event: Json) -> Pressed:
+        """The button that Slack draws beside a working agent."""
+        user, streams = event["user"], event.get("streaming_message_ts") or [""]
+        to = address(event["channel"], event.get("thread_ts", ""), Asker(user))
+        return Pressed(f"{user}:{event['event_ts']}", to, Sender(user, await self._name(user)), "/stop", streams[0])
+
+    async def as_quote(self, message: Json) -> Quote:
+        ours = self.is_ours(message)
+        drawn = [block for block in message.get("blocks", ()) if ours and block["type"] == "rich_text"]
+        name, text = await asyncio.gather(self._name_of_author(message), self._plain(message.get("text", "")))
+        text = "\n".join(map(blocks.text_in, drawn)) or text  # our own `text` is only a beginning
+        return Quote(message["ts"], name, text, ours, await self._attachments(message))
+
+    def _is_heard(self, asker: Asker) -> bool:
+        """Whoever opens the bot to everyone means their own workspace, not its partners' too."""
+        settings = self._settings
+        named = {*settings.allow_from, *settings.group_allow_from, *settings.allow_admin_from}
+        return asker.team in self._me.teams or settings.allow_external_users or asker.user in named
+
+    async def _is_with_us(self, to: Address) -> bool:
+        """Commands also come from conversations between two people, where nothing private may be shown."""
+        if to.direct and to.chat not in self._direct and await self._look_up("conversations.info", channel=to.chat):
+            _remember(self._direct, to.chat, "")  # Slack describes only those that the bot is in
+        return to.chat in self._direct
+
+    async def _quote(self, to: Address, message: Json, mentioned: bool) -> Quote | None:
+        """A message that was forwarded with this one, or else the root of its thread, once for each person."""
+        for shared in message.get("attachments", ()):
+            if (shared.get("is_share") or shared.get("is_msg_unfurl")) and "ts" in shared:
+                source = {"user": shared.get("author_id"), "username": shared.get("author_name")}
+                return await self.as_quote(shared | source)
+        under_ours = message.get("parent_user_id") == self._me.user and not self._settings.thread_require_mention
+        if not to.thread or not (mentioned or to.direct or under_ours):
+            return None
+        place = f"{to.chat}:{to.thread}:{_author(message)}"
+        if self._roots_quoted.get(place, to.reply_to) != to.reply_to:
+            return None
+        found = await self._look_up("conversations.replies", channel=to.chat, ts=to.thread, limit=1)
+        if not found or not (root := next(iter(found["messages"]), None)):
+            return None
+        _remember(self._roots_quoted, place, to.reply_to)
+        was_their_question = _author(root) == _author(message) and self._mention.search(root.get("text", ""))
+        if was_their_question and self._settings.reply_in_thread and not to.direct:
+            return None
+        return await self.as_quote(root)
+
+    async def _attachments(self, message: Json) -> tuple[Attachment, ...]:
+        async def described(file: Json) -> Attachment:
+            if file.get("file_access") == "check_file_info":  # in a shared channel, only the id is sent
+                file = (await self._look_up("files.info", file=file["id"]) or {}).get("file", file)
+            voice, media_type = file.get("subtype") == "slack_audio", file.get("mimetype", "")
+            media_type = media_type.replace("video/", "audio/") if voice else media_type
+            return Attachment(file["id"], file.get("name") or file["id"], media_type, file.get("size"), voice)
+
+        files = [file for file in message.get("files", ()) if file.get("mode") != "tombstone"]
+        return tuple(await asyncio.gather(*map(described, files)))
+
+    async def _plain(self, text: str) -> str:
+        """As it was typed: without Slack's wrapping of names and links, or its three escapes."""
+        users = list(dict.fromkeys(_USER.findall(text)))
+        names = dict(zip(users, await asyncio.gather(*map(self._name, users)), strict=True))
+        text = _MARKUP.sub(lambda found: _unwrapped(found[1], found[2] or "", names), text)
+        return text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
+
+    async def _name_of_author(self, message: Json) -> str:
+        given = _display_name(message.get("user_profile", {})) or message.get("bot_profile", {}).get("name")
+        return given or message.get("username") or await self._name(_author(message))
+
+    async def _name(self, user: str, otherwise: str = "") -> str:
+        if user not in self._names and (found := await self._look_up("users.info", user=user)):
+            _remember(self._names, user, _display_name(found["user"].get("profile", {})) or found["user"]["name"])
+        return self._names.get(user) or otherwise or user
+
+    async def _look_up(self, method: str, **arguments: object) -> Json | None:
+        """For details that an event can do without. It never waits for room."""
+        if not self._web.quotas[method].has_room:
+            return None
+        try:
+            async with asyncio.timeout(LOOKUP_SECONDS):
+                return await self._web.call(method, **arguments)
+        except (PlatformError, TimeoutError) as error:
+            log.debug("Going on without %s: %r", method, error)
+            return None
+
+
+def _author(message: Json) -> str:
+    return message.get("user") or message.get("bot_id") or ""
+
+
+def _display_name(profile: Json) -> str:
+    return profile.get("display_name") or profile.get("real_name") or ""
+
+
+def _unwrapped(target: str, label: str, names: dict[str, str]) -> str:
+    kind, name = target[0], target[1:]
+    if kind == "@":
+        return "@" + names.get(name, label or name)
+    if kind == "#":
+        return "#" + (label or name)
+    if kind == "!":
+        return label or "@" + name
+    was_typed_bare = label in (target, target.partition(":")[2].removeprefix("//"))
+    return label if was_typed_bare else f"{label} ({target})" if label else target
+
+
+def _remember(table: dict[str, str], key: str, value: str) -> None:
+    table[key] = value
+    if len(table) > _REMEMBERED:
+        del table[next(iter(table))]

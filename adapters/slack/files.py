@@ -1,0 +1,54 @@
+"""Files, to and from Slack."""
+
+import asyncio
+from pathlib import Path
+
+from yarl import URL
+
+from adapters.slack.web import Web, http_failure, network_errors
+from core.chat.adapter import Offline, Refused, Unsure
+from core.chat.vocabulary import Address
+
+_CHUNK_BYTES = 2**18
+
+
+async def upload(web: Web, to: Address, file: Path) -> str:
+    """Returns the file's id: Slack does not say which message holds it."""
+    try:
+        size = file.stat().st_size
+        content = await asyncio.to_thread(file.open, "rb")
+    except OSError as error:
+        raise Refused(f"cannot read {file.name}: {error.strerror}") from None
+    try:
+        with content:
+            ticket = await web.call("files.getUploadURLExternal", filename=file.name, length=size)
+            await web.post(ticket["upload_url"], data=content)
+    except Unsure as error:
+        raise Offline(str(error)) from None  # nobody sees a file before the last step
+    files = [{"id": ticket["file_id"], "title": file.name}]
+    await web.call("files.completeUploadExternal", files=files, channel_id=to.chat, thread_ts=to.thread or None)
+    return str(ticket["file_id"])
+
+
+async def download(web: Web, file_id: str, target: Path, limit: int) -> None:
+    file = (await web.call("files.info", file=file_id))["file"]
+    url = URL(file.get("url_private_download") or file.get("url_private", ""))
+    if file.get("is_external") or not _is_slacks(url, URL(web.settings.base_url)):
+        raise Refused("that file is kept outside Slack; upload it, or paste its text")
+    with network_errors():
+        headers = {"Authorization": f"Bearer {web.client.token}"}
+        async with web.session.get(url, headers=headers, allow_redirects=False) as response:
+            if failure := http_failure(response.status, response.headers):
+                raise failure
+            if response.content_type == "text/html" and "html" not in file.get("mimetype", ""):
+                raise Refused("Slack sent its sign-in page; add the scope files:read and reinstall the app")
+            with await asyncio.to_thread(target.open, "wb") as out:
+                async for chunk in response.content.iter_chunked(_CHUNK_BYTES):
+                    if out.tell() + len(chunk) > limit:
+                        raise Refused(f"the file is larger than {limit:,} bytes")
+                    await asyncio.to_thread(out.write, chunk)
+
+
+def _is_slacks(url: URL, api: URL) -> bool:
+    """The bot's token goes with the request, so it may go only where the API is."""
+    return (url.scheme, url.port) == (api.scheme, api.port) and f".{url.host}".endswith(f".{api.host}")

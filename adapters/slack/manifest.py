@@ -1,0 +1,58 @@
+"""The app that Talaria needs, as Slack's manifest. This module imports no SDK."""
+
+from typing import Any
+
+# Each scope, with what does not work without it.
+SCOPES = {
+    "chat:write": "answering",
+    "chat:write.public": "streaming a command's answer in public channels that the bot has not joined",
+    "commands": "slash commands",
+    "app_mentions:read": "hearing mentions",
+    "im:history": "direct messages",
+    "mpim:history": "group messages",
+    "channels:history": "following threads in public channels",
+    "groups:history": "following threads in private channels",
+    "im:read": "commands in direct messages, and catching up on new ones",
+    "mpim:read": "catching up on new group messages",
+    "channels:read": "catching up on public channels",
+    "groups:read": "catching up on private channels",
+    "files:read": "reading files and voice clips",
+    "files:write": "sending files",
+    "reactions:write": "marking messages as seen or done",
+    "users:read": "knowing people's names",
+}
+_EVENTS = (
+    *("app_mention", "message.channels", "message.groups", "message.im", "message.mpim"),
+    *("app_uninstalled", "tokens_revoked"),
+)
+# Names are shared by a whole workspace, and one that Slack reserves spoils the manifest, so most go under `/talaria`.
+_COMMANDS = (
+    ("/talaria", "Run any Talaria command", "help | new | stop | status | model …"),
+    ("/moa", "Ask several models, and get one answer", "question"),
+    ("/kanban", "Work with the task board", "list | create title | show id …"),
+)
+_ABOUT = "An AI agent for your team"
+
+
+def manifest(name: str, *, agent: bool) -> dict[str, Any]:
+    commands = [
+        {"command": command, "description": summary, "usage_hint": usage, "should_escape": False}
+        for command, summary, usage in _COMMANDS
+    ]
+    features = {
+        "app_home": {"home_tab_enabled": False, "messages_tab_enabled": True, "messages_tab_read_only_enabled": False},
+        "bot_user": {"display_name": name, "always_online": False},
+        "slash_commands": commands,
+    }
+    return {
+        "display_information": {"name": name, "description": _ABOUT},
+        "features": features | ({"agent_view": {"agent_description": _ABOUT}} if agent else {}),
+        "oauth_config": {"scopes": {"bot": [*SCOPES, *(["assistant:write"] if agent else [])]}},
+        "settings": {
+            "event_subscriptions": {"bot_events": [*_EVENTS, *(["agent_session_stopped"] if agent else [])]},
+            "interactivity": {"is_enabled": True},
+            "socket_mode_enabled": True,
+            "org_deploy_enabled": False,
+            "token_rotation_enabled": False,
+        },
+    }

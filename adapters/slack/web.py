@@ -1,0 +1,195 @@
+"""Slack's Web API: one attempt a call, with every failure turned into one of the core's."""
+
+import contextlib
+import logging
+import warnings
+from collections.abc import AsyncIterator, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import aiohttp
+from slack_sdk.errors import SlackApiError
+from slack_sdk.web.async_client import AsyncWebClient
+
+from adapters.proxy import connector
+from adapters.slack.settings import SlackSettings
+from core.chat.adapter import Call, Offline, Per, PlatformError, Rate, Refused, Throttled, Unsure
+from core.chat.vocabulary import Address
+from core.delivery.pacer import Pacer
+
+Json = dict[str, Any]
+
+# Its successor is only for apps that are declared as agents, and does not clear itself.
+warnings.filterwarnings("ignore", "assistant.threads.setStatus is deprecated")
+
+TIMEOUT = aiohttp.ClientTimeout(connect=10, sock_read=30)
+
+# Calls a minute, for the methods that the core's own pacing does not see.
+_QUOTAS = {
+    "conversations.history": 50,
+    "conversations.info": 50,
+    "conversations.replies": 50,
+    "files.info": 100,
+    "reactions.remove": 20,
+    "users.conversations": 50,
+    "users.info": 100,
+    "chat.postEphemeral": 100,
+}
+_BAD_TOKEN = {"invalid_auth", "not_authed", "token_revoked", "token_expired", "account_inactive"}
+_ADVICE = {
+    "not_in_channel": "invite the bot to the channel",
+    "channel_not_found": "check the channel's id, and invite the bot to it",
+    "messages_tab_disabled": "turn on the Messages tab under App Home",
+    "not_allowed_token_type": "SLACK_BOT_TOKEN must start with xoxb- and SLACK_APP_TOKEN with xapp-",
+}
+
+
+class Denied(Refused):
+    """Slack's own no, with its error code."""
+
+    def __init__(self, method: str, code: str, advice: str = "") -> None:
+        super().__init__(f"Slack refused {method}: {code}" + (f"; {advice}" if advice else ""))
+        self.code = code
+
+
+@dataclass(frozen=True)
+class Identity:
+    user: str
+    bot: str
+    name: str
+    workspace: str
+    teams: tuple[str, ...]  # the workspace's id, then its organisation's if it has one
+    scopes: frozenset[str]
+
+
+class Quota:
+    """So many turns a minute."""
+
+    _ANYWHERE = Address("slack", "")
+
+    def __init__(self, count: int) -> None:
+        self._pacer = Pacer((Rate(count, 60, Per.BOT, frozenset({Call.SEND})),))
+
+    @property
+    def has_room(self) -> bool:
+        return self._pacer.has_spare(self._ANYWHERE, Call.SEND)
+
+    def turn(self) -> contextlib.AbstractAsyncContextManager[None]:
+        return self._pacer.turn(self._ANYWHERE, Call.SEND)
+
+
+class Web:
+    def __init__(self, settings: SlackSettings) -> None:
+        self.settings = settings
+        self.quotas = {method: Quota(count) for method, count in _QUOTAS.items()}
+
+    @cached_property
+    def session(self) -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(timeout=TIMEOUT, connector=connector(self.settings.proxy))
+
+    @cached_property
+    def client(self) -> AsyncWebClient:
+        # By default the SDK resends after a dropped connection, which can post twice.
+        client = AsyncWebClient(
+            self.settings.token, self.settings.base_url, session=self.session, retry_handlers=[], logger=sdk_log()
+        )
+        client.proxy = None  # it took one from the process's environment; the session has the right one
+        return client
+
+    async def call(self, method: str, **arguments: Any) -> Json:
+        return (await self._request(method, arguments))[0]
+
+    async def pages(self, method: str, field: str, **arguments: Any) -> AsyncIterator[Json]:
+        """The items of a listing, through all its pages."""
+        cursor = None
+        while cursor != "":
+            page = await self.call(method, limit=200, cursor=cursor, **arguments)
+            for item in page[field]:
+                yield item
+            cursor = page.get("response_metadata", {}).get("next_cursor") or ""
+
+    async def identify(self) -> Identity:
+        me, headers = await self._request("auth.test", {})
+        if not me.get("bot_id"):
+            raise Refused("SLACK_BOT_TOKEN is not a bot's token; use the one that starts with xoxb-")
+        teams = tuple(filter(None, (me["team_id"], me.get("enterprise_id"))))
+        scopes = frozenset(headers.get("x-oauth-scopes", "").replace(",", " ").split())
+        return Identity(me["user_id"], me["bot_id"], me["user"], me["team"], teams, scopes)
+
+    async def socket_url(self) -> str:
+        if not self.settings.app_token:
+            raise Refused("SLACK_APP_TOKEN is not set; make an app-level token with the scope connections:write")
+        token = self.settings.app_token.strip()
+        return str((await self._request("apps.connections.open", {}, token))[0]["url"])
+
+    async def post(self, url: str, **body: Any) -> None:
+        """To an address that Slack handed out, which needs no token and is itself a secret."""
+        with network_errors():
+            async with self.session.post(url, **body) as response:
+                if failure := http_failure(response.status, response.headers):
+                    raise failure
+
+    async def close(self) -> None:
+        if "session" in vars(self):
+            await self.session.close()
+
+    async def _request(self, method: str, arguments: Json, token: str = "") -> tuple[Json, Mapping[str, str]]:
+        arguments = {name: value for name, value in arguments.items() if value is not None}
+        # Methods that only read take no JSON.
+        body: Json = {"json" if method.startswith(("chat.", "files.complete")) else "data": arguments}
+        async with self.quotas[method].turn() if method in self.quotas else contextlib.nullcontext():
+            try:
+                with network_errors():
+                    response = await self.client.api_call(method, params={"token": token or None}, **body)
+            except SlackApiError as error:
+                raise _failure(method, error.response) from None
+        assert isinstance(response.data, dict)
+        return response.data, response.headers
+
+
+def sdk_log() -> logging.Logger:
+    """Below this level the SDKs log whole messages."""
+    log = logging.getLogger("slack_sdk")
+    log.setLevel(logging.ERROR)
+    return log
+
+
+@contextlib.contextmanager
+def network_errors() -> Iterator[None]:
+    """aiohttp's own texts can hold a secret address, so only those about connecting are kept."""
+    try:
+        yield
+    except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+        raise Offline(f"cannot reach Slack: {getattr(error, 'os_error', 'timed out')}") from None
+    except (aiohttp.ClientError, TimeoutError) as error:
+        raise Unsure(f"Slack did not answer ({type(error).__name__})") from None
+
+
+def http_failure(status: int, headers: Mapping[str, str]) -> PlatformError | None:
+    if status == 429:
+        return Throttled(float(headers.get("Retry-After", 1)))
+    if status == 200:
+        return None
+    return (Unsure if status >= 500 else Refused)(f"Slack answered with HTTP {status}")
+
+
+def _failure(method: str, response: Any) -> PlatformError:
+    if isinstance(response, aiohttp.ClientResponse) or not isinstance(response.data, dict) or not response.data:
+        status = getattr(response, "status_code", 200)
+        return http_failure(status, response.headers) or Unsure("Slack's answer was unreadable")
+    code = response.get("error", "")
+    if code in ("ratelimited", "rate_limited"):
+        return Throttled(float(response.headers.get("Retry-After", 1)))
+    if code in ("internal_error", "fatal_error") or response.status_code >= 500:
+        return Unsure(f"Slack failed during {method}: {code}")
+    if code in ("service_unavailable", "request_timeout", "team_added_to_org"):
+        return Offline(f"Slack is unavailable: {code}")
+    if method == "apps.connections.open" and code in {*_BAD_TOKEN, "missing_scope"}:
+        return Denied(method, code, "set SLACK_APP_TOKEN to an app-level token with the scope connections:write")
+    if code in _BAD_TOKEN:
+        denied = Denied(method, code, "set SLACK_BOT_TOKEN to the token under OAuth & Permissions")
+        return denied if method == "auth.test" else Offline(str(denied))  # answers wait for a new token
+    if code == "missing_scope":
+        return Denied(method, code, f"add the scope {response.get('needed')} and reinstall the app")
+    return Denied(method, code, _ADVICE.get(code, ""))

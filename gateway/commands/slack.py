@@ -1,0 +1,25 @@
+"""`talaria slack`."""
+
+import json
+from typing import Annotated
+
+from adapters.slack.manifest import manifest
+from core.chat.vocabulary import Role
+from core.commands.command import Arg, CommandContext, Reply, Surface, command
+from core.refusal import Misuse
+
+LONGEST_NAME = 35
+
+
+@command("slack manifest", role=Role.ADMIN, on=Surface.CLI)
+async def print_manifest(
+    ctx: CommandContext,
+    *,
+    name: Annotated[str, Arg("What the app is called in Slack.")] = "Talaria",
+    no_agent: Annotated[bool, Arg("For workspaces that allow no agents. There is then no stop button.")] = False,
+) -> Reply:
+    """Print the manifest from which Slack creates the app."""
+    if not 0 < len(name.strip()) <= LONGEST_NAME:
+        raise Misuse("An app's name has 1 to {most} characters.", most=LONGEST_NAME)
+    app = manifest(name.strip(), agent=not no_agent)
+    return Reply(json.dumps(app, indent=2, ensure_ascii=False), data=app)

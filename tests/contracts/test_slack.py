@@ -1,0 +1,400 @@
+"""What is particular to Slack, through the real SDK against the simulator."""
+
+import asyncio
+import contextlib
+import time
+from dataclasses import replace
+
+import pytest
+
+from adapters.slack import checkup
+from adapters.slack.adapter import build
+from core.chat.adapter import Gone, Key, Offline, Page, Receipt, Refused, Throttled, Unsure
+from core.chat.vocabulary import Pressed
+from core.delivery.markdown import parse
+from core.delivery.styled import Styled
+from core.storage.sqlite import StorageFailure
+from tests.world.platform import Fault, File
+from tests.world.rig import Rig, until
+from tests.world.slack_api import APP_TOKEN, BOT_TOKEN
+
+KEY = "0123456789abcdef01234567"
+
+
+@pytest.fixture
+async def rig():
+    async with Rig("slack", speed=1000) as rig:
+        await rig.start()
+        yield rig
+
+
+async def settled(rig):
+    await until(lambda: not rig.platform.unacknowledged)
+
+
+async def hears(rig, text, *, chat=None, thread="", user=None, **more):
+    """The event that saying this makes, if any."""
+    before = len(rig.link.stored)
+    await rig.platform.say(chat or rig.chat, thread, user or rig.ana, text, **more)
+    await settled(rig)
+    return next(iter(list(rig.link.stored.values())[before:]), None)
+
+
+def page(markdown, *keys):
+    return Page(parse(markdown), (keys,) if keys else ())
+
+
+# Hearing
+
+
+async def test_a_mention_with_a_link_is_one_event_however_often_it_arrives(rig):
+    said = await hears(rig, "@talaria: is a < b && c? See https://example.com/x")
+    await rig.platform.redeliver()
+    ref = await rig.adapter.send(said.to, page("Yes"), key=KEY)
+    await rig.adapter.edit(said.to, ref, page("Yes, it is"))
+    await settled(rig)
+
+    assert rig.link.texts == ["is a < b && c? See https://example.com/x"]
+    assert (said.mentioned, said.sender.name, said.to.direct) == (True, "ana", False)
+
+
+async def test_an_event_that_was_not_stored_is_not_acknowledged(rig):
+    async def refuse_once(event):
+        del rig.link.accept
+        raise StorageFailure("The disk is full.")
+
+    rig.link.accept = refuse_once
+    await rig.platform.say(rig.chat, "", rig.ana, "one")
+    await rig.platform.say(rig.chat, "", rig.ana, "two")
+    await until(lambda: rig.link.texts == ["two"] and len(rig.platform.unacknowledged) == 1)
+
+    rig.platform.give_up_retries()
+    await rig.start()
+    await until(lambda: rig.link.texts == ["two", "one"])
+
+
+async def test_wrapped_names_and_links_read_as_they_were_typed(rig):
+    ben = rig.ben
+    text = f"<@{ben}> <#C1|ops> <!here> <!subteam^S1|@bakers> <http://a.io|a.io> <mailto:x@a.io|x@a.io> "
+    event = {"type": "message", "channel": rig.chat, "user": rig.ana, "ts": "1.000001"}
+    await rig.platform.emit(event | {"text": text + "<https://a.io/?b&amp;c|this> &amp;lt;"})
+    await settled(rig)
+    assert rig.link.texts == ["@ben #ops @here @bakers a.io x@a.io this (https://a.io/?b&c) &lt;"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "in_thread", "text", "mentioned"),
+    [
+        ("/moa a & b?", False, "/moa a & b?", True),
+        ("/talaria", False, "/help", True),
+        ("/talaria model big", False, "/model big", True),
+        ("!stop", True, "/stop", False),
+        ("！new", True, "/new", False),
+        ("@talaria /moa why?", True, "/moa why?", True),
+        ("!!! wow", True, "!!! wow", False),
+    ],
+)
+async def test_commands_have_a_slash_form_and_a_text_form(rig, typed, in_thread, text, mentioned):
+    thread = rig.platform.add_thread(rig.chat) if in_thread else ""
+    said = await hears(rig, typed, thread=thread)
+    assert (said.text, said.mentioned, said.to.thread) == (text, mentioned, thread)
+
+
+async def test_a_conversation_between_two_people_is_not_a_direct_chat_with_the_bot(rig):
+    own, theirs = rig.platform.direct_chat(rig.ana), rig.platform.direct_chat("U99")
+    rig.platform.channels[theirs].joined = False
+    assert (await hears(rig, "/status", chat=own)).to.direct
+    assert not (await hears(rig, "/status", chat=theirs)).to.direct
+
+
+async def test_a_channel_message_opens_a_thread_and_a_direct_one_does_not(rig):
+    await rig.start(reply_in_thread=True)
+    said = await hears(rig, "@talaria hi")
+    assert said.opens_thread and said.to.thread == said.to.reply_to
+
+    follow_up = await hears(rig, "@talaria and?", thread=said.to.thread)
+    assert (follow_up.opens_thread, follow_up.to.thread, follow_up.quote) == (False, said.to.thread, None)
+    assert (await hears(rig, "hi", chat=rig.platform.direct_chat(rig.ana))).to.thread == ""
+
+
+async def test_bots_are_marked_and_notices_are_not_messages(rig):
+    assert (await hears(rig, "built", user=rig.platform.add_user(2, "ci", bot=True))).sender.bot
+    assert (await hears(rig, "also here", subtype="thread_broadcast")).text == "also here"
+    assert await hears(rig, "ana has joined", subtype="channel_join") is None
+
+
+@pytest.mark.parametrize(
+    ("settings", "heard"),
+    [({"allow_all_users": True}, False), ({"allow_external_users": True}, True), ({"allow_from": "U00000002"}, True)],
+)
+async def test_people_from_other_workspaces_are_heard_only_by_choice(rig, settings, heard):
+    await rig.start(**settings)
+    guest = rig.platform.add_user(2, "guest", team="T0PARTNER")
+    await rig.adapter.send(rig.to, page("Go?", Key("Yes", "/approve")), key=KEY)
+    await rig.platform.press(rig.platform.messages[0], guest, "Yes")
+    await settled(rig)
+    said = await hears(rig, "@talaria hi", user=guest, thread=rig.platform.add_thread(rig.chat))
+
+    assert len(rig.link.stored) == 2 * heard
+    if heard:  # the simulator refuses any team but the reader's own
+        await rig.adapter.start_stream(said.to, Styled("Hello"), key=KEY)
+
+
+async def test_the_root_of_a_thread_is_quoted_whole_and_once(rig):
+    report = "Rye & spelt. " * 100 + "End."
+    root = await rig.adapter.send(rig.to, page(report), key=KEY)
+    quote = (await hears(rig, "why?", thread=root)).quote
+    assert (quote.ref, quote.text, quote.ours) == (root, report, True)
+    assert (await hears(rig, "and then?", thread=root)).quote is None
+
+
+async def test_a_forwarded_message_is_the_quote(rig):
+    ref = await rig.platform.say(rig.chat, "", rig.ben, "1 < 2")
+    await settled(rig)
+    quote = (await hears(rig, "@talaria true?", reply_to=ref)).quote
+    assert (quote.author, quote.text, quote.ours) == ("ben", "1 < 2", False)
+
+
+async def test_a_notice_is_for_its_sender_alone(rig):
+    await rig.adapter.send(rig.to, page("Go?", Key("Yes", "/approve")), key=KEY)
+    rig.link.receipt = Receipt(admitted=False, notice="Not <!you>.")
+    await hears(rig, "/status")
+    await hears(rig, "@talaria hi")
+    await rig.platform.press(rig.platform.messages[0], rig.ana, "Yes")
+    await until(lambda: len(rig.platform.messages) == 4)
+    assert {(shown.text, shown.only_for) for shown in rig.platform.messages[1:]} == {("Not <!you>.", rig.ana)}
+
+
+# Connections
+
+
+async def test_a_long_outage_is_caught_up_on_in_order(rig):
+    slack, ben = rig.platform, rig.ben
+    slack.api.page_size = 2
+    recent, ancient = slack.add_thread(rig.chat), f"{time.time() - 30 * 86_400:.6f}"
+    slack.channels[rig.chat].records[ancient] = {"ts": ancient, "user": ben, "text": "old"}
+    await hears(rig, "before", thread=ancient)
+    await rig.stop()
+    rig.link.stored.clear()
+
+    for thread, text in (("", "one"), (recent, "two"), (ancient, "three"), ("", "four")):
+        await slack.say(rig.chat, thread, rig.ana, text)
+    await slack.say(slack.direct_chat(ben), "", ben, "first time")
+    slack.give_up_retries()
+    await slack.say(rig.chat, "", rig.ana, "five")  # Slack still retries this one
+    slack.fail_next("history", Fault.THROTTLED)
+    slack.throttle_seconds = 0
+    await rig.start()
+
+    await until(lambda: len(rig.link.stored) == 6)
+    assert [text for text in rig.link.texts if text != "first time"] == ["one", "two", "three", "four", "five"]
+
+
+async def test_the_first_start_answers_no_old_messages(rig):
+    await rig.stop()
+    await rig.link.note("heard", None)
+    await rig.platform.say(rig.chat, "", rig.ana, "@talaria long ago")
+    rig.platform.give_up_retries()
+    await rig.start()
+    await rig.start()
+    await hears(rig, "now")
+    assert rig.link.texts == ["now"]
+
+
+async def test_a_planned_change_of_socket_leaves_no_gap(rig):
+    await rig.platform.ask_to_reconnect()
+    await hears(rig, "on the old one")
+    await until(lambda: len(rig.platform.sockets) == 2)
+    rig.platform.sockets[0][1].abort()
+    await hears(rig, "on the new one")
+    assert len(rig.link.stored) == 2 and rig.link.states == ["starting", "connected"]
+
+
+async def test_every_way_of_going_deaf_ends_listening_with_its_cause(rig):
+    for cause, reason in (
+        (rig.platform.drop_connections, "was lost"),
+        (lambda: rig.platform.ask_to_reconnect("link_disabled"), "Socket Mode was turned off"),
+        (lambda: rig.platform.emit({"type": "app_uninstalled"}), "uninstalled"),
+    ):
+        await rig.start()
+        await cause()
+        await until(lambda reason=reason: any(reason in state for state in rig.link.states))
+
+
+async def test_the_process_environment_does_not_redirect_the_sdk(rig, monkeypatch):
+    for name in ("SLACK_CLIENT_ID", "SLACK_CLIENT_SECRET", "SLACK_BOT_TOKEN"):
+        monkeypatch.setenv(name, "other")
+    monkeypatch.setenv("HTTP_PROXY", rig.platform.url)
+    await rig.start()
+    assert await hears(rig, "hi")
+
+
+@pytest.mark.parametrize("scheme", ["http", "socks5"])
+async def test_calls_and_the_socket_go_through_the_proxy(rig, scheme):
+    carried = bytearray()
+
+    async def pump(source, sink):
+        with contextlib.closing(sink), contextlib.suppress(ConnectionError):
+            while data := await source.read(2**16):
+                carried.extend(data)
+                sink.write(data)
+
+    async def tunnel(reader, writer):
+        if scheme == "socks5":
+            await reader.read(3)
+            writer.write(b"\x05\x00")
+        await reader.read(1000)
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n" if scheme == "http" else b"\x05\x00\x00\x01" + bytes(6))
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", int(rig.platform.url.rpartition(":")[2]))
+        await asyncio.gather(pump(reader, far_writer), pump(far_reader, writer))
+
+    async with await asyncio.start_server(tunnel, "127.0.0.1", 0) as server:
+        proxy = f"{scheme}://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        await rig.start(proxy=proxy)
+        await rig.adapter.send((await hears(rig, "hi")).to, page("Hello"), key=KEY)
+        await rig.stop()
+    assert b"GET /slack/socket" in carried and b"chat.postMessage" in carried
+
+    stranded = build(rig.settings(proxy=proxy))
+    with pytest.raises(Offline):
+        await stranded.send(rig.to, page("Hello"), key=KEY)
+    await stranded.close()
+
+
+async def test_the_checkup_names_each_fix(rig):
+    async def failures(**changes):
+        return " ".join(text for passed, text in await checkup.check(rig.settings(**changes)) if not passed)
+
+    assert await failures() == ""
+    assert "set SLACK_BOT_TOKEN" in await failures(token="xoxb-wrong")
+    assert "set SLACK_APP_TOKEN" in await failures(app_token="xapp-wrong")
+    assert "SLACK_APP_TOKEN is not set" in await failures(app_token="")
+    assert "must start with xoxb-" in await failures(token=APP_TOKEN, app_token=BOT_TOKEN)
+    rig.platform.scopes.remove("files:read")
+    assert "files:read is needed for reading files" in await failures()
+
+
+# Sending
+
+
+async def test_a_failed_send_is_tried_once_and_can_be_recalled(rig):
+    to, slack = rig.to, rig.platform
+    slack.throttle_seconds = 20
+    slack.fail_next("send", Fault.THROTTLED, Fault.UNAVAILABLE, Fault.LOST_RESPONSE)
+    with pytest.raises(Throttled, match="20 s"):
+        await rig.adapter.send(to, page("Once"), key=KEY)
+    for lands in (False, True):
+        with pytest.raises(Unsure):
+            await rig.adapter.send(to, page("Once"), key=KEY)
+        assert await rig.adapter.recall(to, KEY, time.time()) == (slack.messages[0].ref if lands else None)
+    assert slack.api.calls["chat.postMessage"] == 3
+    assert await rig.adapter.recall(to, "another key", time.time()) is None
+
+
+async def test_an_answer_waits_for_a_new_token(rig):
+    rig.platform.tokens.remove(BOT_TOKEN)
+    with pytest.raises(Offline, match="SLACK_BOT_TOKEN"):
+        await rig.adapter.send(rig.to, page("Hello"), key=KEY)
+
+
+async def test_a_command_is_answered_in_a_private_channel_that_the_bot_has_not_joined(rig):
+    said = await hears(rig, "/moa why?", chat=rig.platform.add_group("board", joined=False, public=False))
+    ref = await rig.adapter.send(said.to, page("Because."), key=KEY)
+    assert [(shown.chat, shown.text, shown.only_for) for shown in rig.platform.messages] == [
+        (said.to.chat, "Because.", "")
+    ]
+    with pytest.raises(Gone):
+        await rig.adapter.edit(said.to, ref, page("Later."))
+    with pytest.raises(Refused, match="invite the bot"):
+        await rig.adapter.send(replace(said.to, token=""), page("Unasked"), key=KEY)
+
+
+# Streams
+
+
+@pytest.fixture
+async def asked(rig):
+    return (await hears(rig, "@talaria go", thread=rig.platform.add_thread(rig.chat))).to
+
+
+async def test_a_stream_grows_and_ends_as_an_ordinary_message(rig, asked):
+    assert rig.adapter.can_stream(asked) and not rig.adapter.can_stream(replace(asked, thread=""))
+    ref = await rig.adapter.start_stream(asked, parse("Hi <"), key=KEY)
+    await rig.adapter.grow_stream(asked, ref, parse("Hi <!here> **all**"), key=KEY)
+    (shown,) = rig.platform.messages
+    assert shown.streaming and shown.frames == ["Hi <", "Hi <!here> all"]
+
+    await rig.start()  # another process ends it
+    assert await rig.adapter.recall(asked, KEY, time.time()) == ref
+    await rig.adapter.end_stream(asked, ref, page("Hi `all`", Key("More", "/more")))
+    assert (shown.streaming, shown.text, shown.buttons, shown.pings) == (False, "Hi all", {"More": "/more"}, [])
+    assert rig.platform.sessions[asked.chat, asked.thread] == "active"
+
+
+async def test_the_stop_button_is_a_press_of_stop(rig, asked):
+    ref = await rig.adapter.start_stream(asked, Styled("Once"), key=KEY)
+    await rig.platform.press_stop(rig.platform.messages[0], rig.ana)
+    await until(lambda: rig.platform.sessions[asked.chat, asked.thread] == "active")
+    press = rig.link.events[-1]
+    assert isinstance(press, Pressed) and (press.action, press.message, press.to.thread) == ("/stop", ref, asked.thread)
+
+    with pytest.raises(Refused):
+        await rig.adapter.grow_stream(asked, ref, Styled("Once upon"), key=KEY)
+    await rig.adapter.end_stream(asked, ref, page("Stopped."))
+    assert rig.platform.messages[0].text == "Stopped."
+
+
+async def test_an_append_in_doubt_is_never_repeated(rig, asked):
+    ref = await rig.adapter.start_stream(asked, Styled("a"), key=KEY)
+    rig.platform.fail_next("stream", Fault.THROTTLED, Fault.LOST_RESPONSE)
+    for failure in (Throttled, Unsure, Refused):
+        with pytest.raises(failure):
+            await rig.adapter.grow_stream(asked, ref, Styled("ab"), key=KEY)
+    assert rig.platform.messages[0].text == "ab"
+
+
+@pytest.mark.parametrize("later", ["rewritten", "start" + "*" * 7000])
+async def test_a_stream_that_cannot_go_on_gives_way_to_edits(rig, asked, later):
+    rig.platform.scopes.remove("assistant:write")  # an app that is no agent streams all the same
+    ref = await rig.adapter.start_stream(asked, Styled("start"), key=KEY)
+    with pytest.raises(Refused):
+        await rig.adapter.grow_stream(asked, ref, Styled(later), key=KEY)
+    await rig.adapter.edit(asked, ref, Page(Styled(later)))
+    assert [(shown.text, shown.streaming) for shown in rig.platform.messages] == [(later, False)]
+
+
+# Files
+
+
+async def test_a_voice_clip_in_a_shared_channel_is_described_and_downloaded(rig, tmp_path):
+    await hears(rig, "", files=[File("clip.mp4", b"sound", "video/mp4", voice=True)])
+    (clip,) = rig.link.events[-1].attachments
+    assert (clip.name, clip.media_type, clip.size, clip.voice) == ("clip.mp4", "audio/mp4", 5, True)
+    stub = {"id": clip.ref, "file_access": "check_file_info"}
+    await rig.platform.emit(
+        {"type": "message", "channel": rig.chat, "user": rig.ana, "ts": "1.000001", "files": [stub]}
+    )
+    await until(lambda: len(rig.link.stored) == 2)
+    assert rig.link.events[-1].attachments == (clip,)
+
+    await rig.adapter.download(clip, tmp_path / "clip", limit=5)
+    assert (tmp_path / "clip").read_bytes() == b"sound"
+    with pytest.raises(Refused, match="larger"):
+        await rig.adapter.download(clip, tmp_path / "clip", limit=4)
+
+
+async def test_the_token_is_not_sent_to_a_file_kept_elsewhere(rig, tmp_path):
+    (file,) = (await hears(rig, "", files=[File("plan", b"x")])).attachments
+    async with Rig("slack") as elsewhere:
+        rig.platform.files[file.ref][0]["url_private_download"] = f"{elsewhere.platform.url}/plan"
+        with pytest.raises(Refused, match="outside Slack"):
+            await rig.adapter.download(file, tmp_path / "plan", limit=9)
+
+
+async def test_an_upload_lands_in_its_thread(rig, asked, tmp_path):
+    (tmp_path / "价格.csv").write_bytes(b"rye,4")
+    ref = await rig.adapter.upload(asked, tmp_path / "价格.csv", key=KEY)
+    assert [(shown.thread, shown.files) for shown in rig.platform.messages] == [(asked.thread, {"价格.csv": b"rye,4"})]
+    await rig.adapter.delete(asked, ref)
+    await rig.adapter.delete(asked, ref)
+    assert rig.platform.messages == []

@@ -1,0 +1,265 @@
+"""The simulator's Web API: a method of this class for each of Slack's, behind its tokens, scopes and rate limits."""
+
+import json
+import math
+import time
+from collections import Counter, defaultdict, deque
+from decimal import Decimal
+
+from aiohttp import web
+
+from tests.world.platform import Fault
+from tests.world.slack_content import No, need, read_markdown, read_message
+
+BOT, BOT_ID, TEAM = "U0TALARIA", "B0TALARIA", "T0HOME"
+BOT_TOKEN, APP_TOKEN = "xoxb-simulated-bot-token", "xapp-simulated-app-token"
+
+# Calls a minute, the scope needed, and the kind of call that `fail_next` names.
+METHODS = {
+    "auth.test": (600, None, None),
+    "apps.connections.open": (600, None, None),
+    "chat.postMessage": (300, "chat:write", "send"),
+    "chat.postEphemeral": (100, "chat:write", None),
+    "chat.update": (50, "chat:write", "edit"),
+    "chat.delete": (50, "chat:write", None),
+    "chat.startStream": (20, "chat:write", "stream"),
+    "chat.appendStream": (100, "chat:write", "stream"),
+    "chat.stopStream": (20, "chat:write", "stream"),
+    "assistant.threads.setStatus": (600, "chat:write", None),
+    "agents.sessions.setStatus": (600, "assistant:write", None),
+    "conversations.history": (50, "channels:history", "history"),
+    "conversations.replies": (50, "channels:history", "history"),
+    "conversations.info": (50, "im:read", None),
+    "users.conversations": (50, "channels:read", None),
+    "users.info": (100, "users:read", None),
+    "reactions.add": (50, "reactions:write", None),
+    "reactions.remove": (20, "reactions:write", None),
+    "files.info": (100, "files:read", None),
+    "files.delete": (50, "files:write", None),
+    "files.getUploadURLExternal": (100, "files:write", None),
+    "files.completeUploadExternal": (100, "files:write", "upload"),
+}
+POST_BURST = 3  # a channel takes one message a second, after these
+STREAM_SECONDS = 300
+EMOJI = {"eyes": "👀", "white_check_mark": "✅", "x": "❌"}
+
+
+class WebApi:
+    def __init__(self, slack):
+        self.slack = slack
+        self.calls = Counter()
+        self.page_size = 200
+        self._recent = defaultdict(deque)
+        self._drained_at = defaultdict(float)  # when each channel's bucket is full again
+        self._streams = {}  # ts: when it started
+        self._uploads = {}
+
+    async def handle(self, request):
+        method, slack = request.match_info["method"], self.slack
+        is_json = request.content_type == "application/json"
+        arguments = {**request.query, **(await request.json() if is_json else await request.post())}
+        self.calls[method] += 1
+        try:
+            need(method in METHODS, "unknown_method")
+            need(not is_json or not method.startswith(("conversations.", "users.", "files.get")), "invalid_arguments")
+            self._authorize(method, request.headers.get("Authorization", "").removeprefix("Bearer "))
+            if wait := self._wait_for(method, arguments):
+                slack.violations.append(f"{method} drew a 429")
+                return self._throttle(math.ceil(wait))
+            fault = slack.take_fault(METHODS[method][2])
+            if fault is Fault.THROTTLED:
+                return self._throttle(slack.throttle_seconds)
+            if fault is Fault.UNAVAILABLE:
+                return web.Response(status=502, text="<html>Bad Gateway</html>", content_type="text/html")
+            need(fault is not Fault.REFUSED, "invalid_blocks", fair=True)
+            result = {"ok": True, **(await getattr(self, method.replace(".", "_"))(arguments) or {})}
+            if fault is Fault.LOST_RESPONSE:
+                request.transport.abort()
+        except (No, KeyError) as error:
+            no = error if isinstance(error, No) else No("invalid_arguments", missing=str(error))
+            if not no.fair:
+                slack.violations.append(f"{method}: {no.code} {no.more or ''}")
+            result = {"ok": False, "error": no.code, **no.more}
+        return web.json_response(result, headers={"x-oauth-scopes": ",".join(slack.scopes)})
+
+    def _authorize(self, method, token):
+        need(token in self.slack.tokens, "invalid_auth", fair=True)
+        need((token == APP_TOKEN) == (method == "apps.connections.open"), "not_allowed_token_type", fair=True)
+        scope = METHODS[method][1]
+        need(scope is None or scope in self.slack.scopes, "missing_scope", fair=True, needed=scope)
+
+    def _wait_for(self, method, arguments):
+        now, second, recent = time.monotonic(), 1 / self.slack.speed, self._recent[method]
+        while recent and recent[0] <= now - 60 * second:
+            recent.popleft()
+        if len(recent) >= METHODS[method][0]:
+            return recent[0] + 60 * second - now
+        if method == "chat.postMessage":
+            full_at = max(now, self._drained_at[arguments["channel"]]) + second
+            if full_at - now > POST_BURST * second + 1e-6:
+                return second
+            self._drained_at[arguments["channel"]] = full_at
+        recent.append(now)
+        return 0
+
+    @staticmethod
+    def _throttle(seconds):
+        return web.json_response(
+            {"ok": False, "error": "ratelimited"}, status=429, headers={"Retry-After": str(seconds)}
+        )
+
+    def _channel(self, chat, *, posting=False):
+        channel = self.slack.channels.get(chat)
+        need(channel and (channel.joined or channel.public), "channel_not_found", fair=True)
+        need(channel.joined or (posting and "chat:write.public" in self.slack.scopes), "not_in_channel", fair=True)
+        return channel
+
+    def _own(self, arguments):
+        record = self._channel(arguments["channel"], posting=True).records.get(arguments["ts"])
+        need(record, "message_not_found", fair=True)
+        need(record.get("user") == BOT, "cant_update_message")
+        shown = self.slack.shown[record["ts"]]
+        if shown.streaming and time.monotonic() - self._streams[shown.ref] > STREAM_SECONDS:
+            shown.streaming = False
+        return record, shown
+
+    async def auth_test(self, arguments):
+        return {"user_id": BOT, "bot_id": BOT_ID, "user": "talaria", "team_id": TEAM, "team": "Bakery"}
+
+    async def apps_connections_open(self, arguments):
+        return {"url": f"{self.slack.url.replace('http', 'ws', 1)}/slack/socket"}
+
+    async def chat_postMessage(self, arguments):
+        self._channel(arguments["channel"], posting=True)
+        kept = {name: arguments[name] for name in ("text", "blocks", "metadata") if name in arguments}
+        shown = await self.slack.post(arguments["channel"], arguments.get("thread_ts"), kept, read_message(arguments))
+        return {"channel": shown.chat, "ts": shown.ref}
+
+    async def chat_postEphemeral(self, arguments):
+        self._channel(arguments["channel"])
+        self.slack.whisper(arguments["channel"], arguments["user"], arguments)
+
+    async def chat_update(self, arguments):
+        record, shown = self._own(arguments)
+        need(not shown.streaming, "streaming_state_conflict", fair=True)
+        seen = read_message(arguments, editing=True)
+        record.update({name: arguments[name] for name in ("text", "blocks") if name in arguments})
+        await self.slack.change(shown, record, seen)
+        return {"ts": shown.ref}
+
+    async def chat_delete(self, arguments):
+        self.slack.remove(self._own(arguments)[1])
+
+    async def chat_startStream(self, arguments):
+        chat, text = arguments["channel"], arguments.get("markdown_text", "")
+        self._channel(chat)
+        need(arguments.get("thread_ts"), "invalid_thread_ts")
+        if not chat.startswith("D"):
+            need(user := self.slack.users.get(arguments.get("recipient_user_id")), "missing_recipient_user_id")
+            need(arguments.get("recipient_team_id") == user["team_id"], "missing_recipient_team_id")
+        shown = await self.slack.post(chat, arguments["thread_ts"], {"text": text}, read_markdown(text))
+        shown.streaming, self._streams[shown.ref] = True, time.monotonic()
+        return {"channel": chat, "ts": shown.ref}
+
+    async def chat_appendStream(self, arguments):
+        need(arguments["markdown_text"], "no_text")
+        record, shown = self._streaming(arguments)
+        seen = read_markdown(record["text"] + arguments["markdown_text"])
+        record["text"] += arguments["markdown_text"]
+        await self.slack.change(shown, record, seen)
+
+    async def chat_stopStream(self, arguments):
+        _, shown = self._streaming(arguments)
+        shown.streaming = False
+        self.slack.sessions[shown.chat, shown.thread] = arguments.get("session_status", "active")
+
+    def _streaming(self, arguments):
+        record, shown = self._own(arguments)
+        need(shown.ref not in self.slack.stopped, "stopped_by_user", fair=True)
+        need(shown.streaming, "message_not_in_streaming_state", fair=True)
+        return record, shown
+
+    async def assistant_threads_setStatus(self, arguments):
+        need(arguments["thread_ts"] in self._channel(arguments["channel_id"]).records, "invalid_thread_ts")
+        self.slack.typing.append((arguments["channel_id"], arguments["thread_ts"]))
+
+    async def agents_sessions_setStatus(self, arguments):
+        need(arguments["status"] in ("processing", "active", "suspended", "closed"), "invalid_arguments")
+        self.slack.sessions[arguments["channel_id"], arguments["thread_ts"]] = arguments["status"]
+
+    async def conversations_history(self, arguments):
+        records = self._channel(arguments["channel"]).records.values()
+        top = [record for record in records if record.get("thread_ts", record["ts"]) == record["ts"]]
+        return self._messages(self._between(top, arguments)[::-1], arguments)
+
+    async def conversations_replies(self, arguments):
+        records = self._channel(arguments["channel"]).records
+        need(root := records.get(arguments["ts"]), "thread_not_found", fair=True)
+        replies = [each for each in records.values() if each.get("thread_ts") == root["ts"] and each is not root]
+        return self._messages([root, *self._between(replies, arguments)], arguments)
+
+    @staticmethod
+    def _between(records, arguments):
+        oldest, latest = Decimal(arguments.get("oldest", 0)), Decimal(arguments.get("latest", "Infinity"))
+        return [record for record in records if oldest < Decimal(record["ts"]) < latest]
+
+    def _messages(self, records, arguments):
+        hidden = () if arguments.get("include_all_metadata") in ("1", "true") else ("metadata",)
+        return self._page(
+            "messages", [{k: v for k, v in each.items() if k not in hidden} for each in records], arguments
+        )
+
+    def _page(self, field, items, arguments):
+        start = int(arguments.get("cursor") or 0)
+        end = start + min(int(arguments.get("limit", 100)), self.page_size)
+        return {field: items[start:end], "response_metadata": {"next_cursor": str(end) if end < len(items) else ""}}
+
+    async def conversations_info(self, arguments):
+        self._channel(arguments["channel"])
+        return {"channel": {"id": arguments["channel"]}}
+
+    async def users_conversations(self, arguments):
+        joined = [{"id": chat} for chat, channel in self.slack.channels.items() if channel.joined]
+        return self._page("channels", joined, arguments)
+
+    async def users_info(self, arguments):
+        need(user := self.slack.users.get(arguments["user"]), "user_not_found", fair=True)
+        return {"user": user}
+
+    async def reactions_add(self, arguments):
+        need(arguments["timestamp"] in self._channel(arguments["channel"]).records, "message_not_found", fair=True)
+        marks, emoji = self.slack.reactions[arguments["timestamp"]], EMOJI[arguments["name"]]
+        need(emoji not in marks, "already_reacted", fair=True)
+        marks.append(emoji)
+
+    async def reactions_remove(self, arguments):
+        marks, emoji = self.slack.reactions[arguments["timestamp"]], EMOJI[arguments["name"]]
+        need(emoji in marks, "no_reaction", fair=True)
+        marks.remove(emoji)
+
+    async def files_info(self, arguments):
+        need(arguments["file"] in self.slack.files, "file_not_found", fair=True)
+        return {"file": self.slack.files[arguments["file"]][0]}
+
+    async def files_delete(self, arguments):
+        need(upload := self._uploads.pop(arguments["file"], None), "file_not_found", fair=True)
+        self.slack.remove(upload["shown"])
+
+    async def files_getUploadURLExternal(self, arguments):
+        need(int(arguments["length"]) > 0, "missing_argument", fair=True)
+        file = self.slack.new_id("F")
+        self._uploads[file] = dict(arguments)
+        return {"file_id": file, "upload_url": f"{self.slack.url}/slack/upload/{file}"}
+
+    async def take_upload(self, request):
+        self._uploads[request.match_info["file"]]["content"] = await request.content.read()
+        return web.Response(text="OK")
+
+    async def files_completeUploadExternal(self, arguments):
+        self._channel(arguments["channel_id"])
+        (file,) = arguments["files"] if isinstance(arguments["files"], list) else json.loads(arguments["files"])
+        upload = self._uploads[file["id"]]
+        need(len(upload["content"]) == int(upload["length"]), "invalid_arguments")
+        record, seen = {"text": "", "files": [file]}, {"files": {upload["filename"]: upload["content"]}}
+        upload["shown"] = await self.slack.post(arguments["channel_id"], arguments.get("thread_ts"), record, seen)
+        return {"files": [file]}
