@@ -1,5 +1,6 @@
 """Masking of secrets by value."""
 
+import json
 import re
 from collections.abc import Iterable
 
@@ -19,7 +20,8 @@ class Secrets:
         self._values: tuple[str, ...] = ()
 
     def add(self, values: Iterable[str]) -> None:
-        known = {*self._values, *(value for value in values if len(value) >= SHORTEST)}
+        new = [value for value in values if len(value) >= SHORTEST]
+        known = {*self._values, *new, *(json.dumps(value, ensure_ascii=False)[1:-1] for value in new)}
         self._values = tuple(sorted(known, key=len, reverse=True))  # one secret may contain another
 
     def mask(self, text: str) -> str:

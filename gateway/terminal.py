@@ -48,7 +48,8 @@ async def execute(argv: Sequence[str], environ: Mapping[str, str], out: TextIO, 
     except Refusal as refusal:
         Printer(err, environ, secrets).say(refusal.text)
         return refusal.exit_code
-    Printer(err, environ, secrets).say(reply.warning)
+    for warning in reply.warnings:
+        Printer(err, environ, secrets).say(warning)
     printer.reply(reply, as_json=invocation.as_json, indent=2)
     return reply.exit_code
 

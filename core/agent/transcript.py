@@ -1,7 +1,7 @@
 """A session's append-only history. It is the loop's whole state, so resuming is just running."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from core.models.messages import Assistant, Message, ToolResult, User
 from core.secrets import Secrets
@@ -24,10 +24,10 @@ _NAMES = {kind: name for name, kind in _KINDS.items()}
 
 def append(tx: Tx, session: str, run_id: int | None, entry: Entry, secrets: Secrets) -> Entry:
     """Returns the entry as it was stored."""
-    if not isinstance(entry, Started):
-        entry = replace(entry, text=secrets.mask(entry.text))
-    now = time.time()
-    row = (session, run_id, _NAMES[type(entry)], records.dump(entry), now)
+    body, now = records.dump(entry), time.time()
+    if (masked := secrets.mask(body)) != body:
+        entry, body = records.load(type(entry), masked), masked
+    row = (session, run_id, _NAMES[type(entry)], body, now)
     tx.run("INSERT INTO entries (session, run, kind, body, at) VALUES (?, ?, ?, ?, ?)", *row)
     tx.run("UPDATE sessions SET active_at = ? WHERE id = ?", now, session)
     return entry

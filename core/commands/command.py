@@ -33,7 +33,8 @@ class Arg:
     help: str = ""
     flags: tuple[str, ...] = ()  # further spellings, such as `-y`
     metavar: str | None = None
-    joined: bool = False  # the remaining words, so that a title needs no quotes; a list flag takes several at once
+    joined: bool = False  # the remaining words, so that a title needs no quotes
+    many: bool = False  # a list flag that takes several values at once: `--ids A B`
     verbatim: bool = False  # everything after the command's name, as typed; it must be the only parameter
 
 
@@ -48,7 +49,7 @@ class Reply:
     buttons: Buttons = ()
     files: tuple[Path, ...] = ()
     exit_code: int = 0
-    warning: Text = ""  # goes to stderr in the terminal, so that `--json` stays JSON
+    warnings: tuple[Text, ...] = ()  # they go to stderr in the terminal, so that `--json` stays JSON
     in_place: bool = False  # after a press, replace the message that held the button
 
 

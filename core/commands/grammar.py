@@ -62,7 +62,7 @@ class Grammar:
     def __init__(self, command: Command) -> None:
         self._command = command
         _, *declared = inspect.signature(command.function).parameters.values()
-        scope = command.function.__globals__
+        scope = inspect.unwrap(command.function).__globals__
         self.parameters = [_parameter(each, scope) for each in declared]
         self.positionals = [each for each in self.parameters if not each.is_flag]
         self.is_verbatim = any(each.arg.verbatim for each in self.parameters)
@@ -123,7 +123,7 @@ class Grammar:
             if each.kind is bool:
                 options = {"action": "store_true"}
             elif each.many:
-                options |= {"action": "extend", "nargs": "+" if each.arg.joined else 1}
+                options |= {"action": "extend", "nargs": "+" if each.arg.many else 1}
             parser.add_argument(
                 *each.flags, dest=each.name, required=each.is_required, default=argparse.SUPPRESS, **options
             )

@@ -29,6 +29,7 @@ class Work:
     instructions: str = ""  # added to the system prompt
     bare: bool = False  # it gets no persona, memory or project files
     workspace: str = ""  # empty for the caller's own
+    env: tuple[tuple[str, str], ...] = ()  # further variables for its commands
     max_steps: int | None = None
     attended: bool = True  # someone is waiting for it
     joins: bool = False  # its prompt may be handed to the same caller's live run instead

@@ -38,6 +38,8 @@ class PlatformSettings(Section):
     """Groups whose every member may talk to the bot there."""
     allow_admin_from: Names = ()
     """The admins. Unset: the users named in an allowlist."""
+    user_allowed_commands: Names = ()
+    """If set, members get only these commands, `/help`, `/whoami` and `/stop`."""
     require_mention: bool = True
     """In groups, answer only a mention, a reply or a command."""
     mention_patterns: tuple[re.Pattern[str], ...] = ()

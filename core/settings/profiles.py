@@ -29,8 +29,8 @@ class Profiles(Protocol):
     def get(self, name: str) -> Profile:
         """The last good reading. Refuses a profile that does not exist or has never been readable."""
 
-    def peek(self, section: str) -> dict[str, Any]:
-        """A section of the process's own `config.yaml`, unvalidated, for commands that must start fast."""
+    def peek(self, section: str, profile: str = "") -> dict[str, Any]:
+        """A section of a `config.yaml`, by default the process's own, unvalidated, for commands that must start fast."""
 
     def refresh(self) -> list[str]:
         """Read again what has changed on disk. Returns why each newly broken edit was not taken."""

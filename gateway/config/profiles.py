@@ -44,8 +44,9 @@ class ProfileFiles:
             self._load(_existing(self._home, name))
         return self._loaded[name]
 
-    def peek(self, section: str) -> Data:
-        config = self.config(self._home, self.env(self._home))
+    def peek(self, section: str, profile: str = "") -> Data:
+        home = self._home.of(profile or self._home.profile)
+        config = self.config(home, self.env(home))
         return config[section] if isinstance(config.get(section), dict) else {}
 
     def refresh(self) -> list[str]:

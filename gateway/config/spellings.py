@@ -26,7 +26,7 @@ _PROVIDER_KEYS = {
 
 def respell(config: Data) -> Data:
     """Changes `config` in place, and returns it."""
-    for step in (_gateway, _platforms, _model, _providers, _personalities, _display):
+    for step in (_gateway, _platforms, _model, _providers, _personalities, _display, _kanban):
         step(config)
     return config
 
@@ -100,3 +100,9 @@ def _personalities(config: Data) -> None:
 def _display(config: Data) -> None:
     if isinstance(overrides := _take(config.get("display"), "tool_progress_overrides"), dict):
         _underlay(config["display"], {"platforms": {name: {"tool_progress": mode} for name, mode in overrides.items()}})
+
+
+def _kanban(config: Data) -> None:
+    for place in (config, config.get("delegation")):
+        found = {key: value for key in ("auto_decompose", "failure_limit") if (value := _take(place, key)) is not None}
+        _underlay(config, {"kanban": found or None})

@@ -1,0 +1,38 @@
+"""The agent: ask the model, make its calls, and repeat. Its whole state is the transcript."""
+
+from core.agent import calls, prompt
+from core.agent.turn import Turn
+from core.models.messages import Assistant, User
+from core.runs.run import Ending, Outcome, Run
+from core.services import Services
+
+_SUM_UP = "You have used all your steps. Call no more tools: say what is done and what is left."
+
+
+async def work_on(services: Services, run: Run) -> Ending:
+    turn = await Turn.load(services, run)
+    turn.watcher = await turn.source.watch(turn)
+    try:
+        return await _converse(turn)
+    finally:
+        turn.watcher.close()
+
+
+async def _converse(turn: Turn) -> Ending:
+    tools = turn.services.toolbox.offered(turn)
+    most_steps = turn.work.max_steps or turn.profile.settings.agent.max_turns
+    while True:
+        if final := await calls.make_open_calls(turn, tools):
+            return Ending(Outcome.DONE, Assistant(final.text))
+        await turn.take_follow_ups()
+        if is_last := turn.step >= most_steps:
+            await turn.record(User("", preface=_SUM_UP))
+        answer = await turn.model.answer(prompt.request(turn, tools), turn.watcher.heard)
+        if is_last:
+            return Ending(Outcome.OUT_OF_STEPS, Assistant(answer.text or "I ran out of steps.", usage=answer.usage))
+        if answer.calls:
+            await turn.record_remark(answer)
+        elif objection := await turn.source.review(turn, answer):
+            await turn.record_remark(answer, User("", preface=objection))
+        else:
+            return Ending(Outcome.DONE, answer)

@@ -1,0 +1,57 @@
+"""Runs a process's parts until it is asked to stop, and lets work in hand finish first."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+
+from core.services import Services
+
+log = logging.getLogger(__name__)
+
+DRAIN_SECONDS = 20  # for turns; what is still running then resumes at the next start
+DELIVERY_SECONDS = 5
+
+Part = Callable[[], Awaitable[None]]
+
+
+async def serve(services: Services, *parts: Part, listening: bool = True) -> None:
+    """Drives runs, and `parts` beside them. With `listening`, it also hears and answers the adapters."""
+    always: Sequence[Part] = (services.runner.serve, services.questions.serve, *parts)
+    if listening:
+        await services.inbox.recover()
+        always = (*always, services.sender.serve)
+    ears = [_start(services, services.connections.serve)] if listening else []
+    tasks = [_start(services, part) for part in always]
+    try:
+        await services.lifetime.ending.wait()
+        await _cancel(ears)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(DRAIN_SECONDS):
+                if listening:
+                    await services.inbox.drain()
+                await services.runner.drain()
+        if listening:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(services.sender.drain(), DELIVERY_SECONDS)
+    finally:
+        await _cancel([*ears, *tasks])
+        if listening:
+            await services.inbox.close()
+
+
+def _start(services: Services, part: Part) -> asyncio.Task[None]:
+    async def guarded() -> None:
+        try:
+            await part()
+        except Exception:
+            log.exception("A part of the process failed, so it is stopping")
+            services.lifetime.end(1)
+
+    return asyncio.create_task(guarded())
+
+
+async def _cancel(tasks: list[asyncio.Task[None]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
