@@ -6,14 +6,14 @@ import os
 import signal
 import subprocess
 import threading
-from collections.abc import AsyncIterable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterable, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import IO
 
 from core.refusal import Refusal
 from core.terminals.landlock import Ruleset
-from core.terminals.machine import END_JOBS, JOB_VARIABLE, Call, Sink, collect, script
+from core.terminals.machine import END_JOBS, JOB_VARIABLE, Call, Sink, collect, feeding, script
 
 # The warden reads a pipe that only the gateway writes to, so it sees the end of it however the gateway dies.
 # Each line lists the process groups that are alive.
@@ -36,9 +36,18 @@ class Children:
         self._groups: set[int] = set()
 
     async def run(
-        self, call: Call, variables: Mapping[str, str], *, directory: Path | str = "/", ruleset: Ruleset | None = None
+        self,
+        call: Call,
+        variables: Mapping[str, str],
+        *,
+        directory: Path | str = "/",
+        ruleset: Ruleset | None = None,
+        watched: bool = True,
     ) -> int:
-        """Return the exit code once the output has ended too. Cancelling kills the process group."""
+        """Return the exit code once the output has ended too. Cancelling kills the process group.
+
+        A child that is not `watched` is never killed: it must end by itself when its input does.
+        """
 
         def start() -> Child:
             return subprocess.Popen(
@@ -48,7 +57,7 @@ class Children:
                 stderr=subprocess.PIPE,
                 bufsize=0,
                 cwd=directory,
-                env={**variables, JOB_VARIABLE: call.job or self.name},
+                env={**variables, JOB_VARIABLE: call.job or self.name} if watched else variables,
                 start_new_session=True,
             )
 
@@ -57,23 +66,12 @@ class Children:
             child, thread = _start_confined(start, ruleset) if ruleset else (start(), None)
         except (OSError, ValueError) as error:
             raise Refusal("Could not start {program}: {why}", program=call.argv[0], why=str(error)) from None
-        self._groups.add(child.pid)
-        self._tell_warden()
-        feeding = asyncio.create_task(_feed(child.stdin, call.feed, thread)) if child.stdin and call.feed else None
-        try:
-            return await _outcome(child, call)
-        except BaseException:
-            if child.returncode is None:
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.killpg(child.pid, signal.SIGKILL)
-            raise
-        finally:
-            self._groups.discard(child.pid)
-            self._tell_warden()
-            if feeding and child.stdin:
-                feeding.cancel()
-                await asyncio.wait([feeding])
-                child.stdin.close()
+        with self._watching(child) if watched else contextlib.nullcontext():
+            if not (child.stdin and call.feed):
+                return await _outcome(child, call)
+            with child.stdin:
+                async with feeding(_feed(child.stdin, call.feed, thread)):
+                    return await _outcome(child, call)
 
     async def end(self, jobs: Sequence[str]) -> None:
         if self._warden:
@@ -83,6 +81,19 @@ class Children:
         if warden := self._warden:
             self._warden = None
             await asyncio.to_thread(warden.communicate)
+
+    @contextlib.contextmanager
+    def _watching(self, child: Child) -> Iterator[None]:
+        self._groups.add(child.pid)
+        self._tell_warden()
+        try:
+            yield
+        finally:
+            self._groups.discard(child.pid)
+            self._tell_warden()
+            if child.returncode is None:
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(child.pid, signal.SIGKILL)
 
     def _keep_warden(self) -> None:
         if self._warden is None or self._warden.poll() is not None:

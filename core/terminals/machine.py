@@ -1,6 +1,8 @@
 """What a backend provides: a machine that runs a program. Shells, files and background jobs are built on that."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Sequence
+import asyncio
+import contextlib
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -77,6 +79,17 @@ async def collect(
     output, errors = bytearray(), Capture(4000)
     code = await run(Call(argv, output.extend, errors.add, None if data is None else once(data), lifted=lifted))
     return Finished(code, bytes(output), errors.text().strip())
+
+
+@contextlib.asynccontextmanager
+async def feeding(work: Coroutine[None, None, None]) -> AsyncIterator[None]:
+    """Send a process its input for as long as it lives."""
+    task = asyncio.create_task(work)
+    try:
+        yield
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
 
 
 async def once(data: bytes) -> AsyncIterator[bytes]:

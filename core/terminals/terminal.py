@@ -1,18 +1,21 @@
 """A turn's view of its machine: its session's directory and variables, its commands and its files."""
 
+import asyncio
 import json
+import logging
 import re
 from dataclasses import asdict, dataclass, field, replace
 
 from core.agent.turn import Turn
-from core.approvals.risks import Place
+from core.approvals.risks import FileWrite, Place, Risk
 from core.chat import sessions
 from core.refusal import Refusal
 from core.terminals import environment
-from core.terminals.background import Background
 from core.terminals.files import Files
 from core.terminals.jobs import Aftermath, Job, Order
 from core.terminals.workspaces import private_folder, short_name
+
+log = logging.getLogger(__name__)
 
 KEPT_BYTES = 100_000
 
@@ -25,8 +28,8 @@ class ShellState:
 
 
 class Terminal:
-    def __init__(self, turn: Turn, files: Files, background: Background) -> None:
-        self._turn, self._files, self._background = turn, files, background
+    def __init__(self, turn: Turn, files: Files) -> None:
+        self._turn, self._files = turn, files
         self._settings = turn.profile.settings.terminal
         self.machine = files.machine
         # The state is stored, so that a command approved before a restart runs in the directory that was shown.
@@ -45,6 +48,24 @@ class Terminal:
         directory = await self.files.resolve(workdir) if workdir else self._state.directory
         return Place(self._files.layout.workspace, directory, self.machine.confined, self.machine.reach is not None)
 
+    async def checkpoint_before(self, risk: Risk) -> str:
+        """Take this turn's checkpoint, if one is due. Returns a note for the model if that failed."""
+        turn, folder = self._turn, self.machine.folder
+        if not (turn.profile.settings.checkpoints.enabled and folder):
+            return ""
+        from core.approvals import guard  # its parser is slow to import
+
+        if isinstance(risk, FileWrite) or await asyncio.to_thread(guard.may_destroy, risk):
+            reason = "before " + " ".join(turn.services.secrets.mask(guard.text_of(risk)).split())[:80]
+            try:
+                await turn.services.terminals.checkpoints.take_once(
+                    turn.profile, turn.caller, folder, turn.run.root or turn.run.id, reason
+                )
+            except (Refusal, OSError) as failure:
+                log.warning("No checkpoint of %s: %s", folder, failure)
+                return f"\n[No checkpoint was taken, so /rollback cannot undo this. Tell the user: {failure}]"
+        return ""
+
     async def start(self, command: str, *, workdir: str | None = None, approved: bool = False) -> Job:
         turn, state, lifted = self._turn, self._state, approved and self.sandboxed
         if not (turn.caller.is_admin or self.machine.confined):
@@ -60,7 +81,7 @@ class Terminal:
             if "TMPDIR" in command:
                 variables["TMPDIR"] = f"{private_folder(turn.profile, turn.caller)}/tmp"
         order = Order(command, (await self.place(workdir)).directory, variables, unexported, lifted)
-        return await self._background.start(self.machine, turn.session.id, order)
+        return await turn.services.terminals.background.start(self.machine, turn.session.id, order)
 
     async def run(
         self, command: str, *, seconds: float, workdir: str | None = None, approved: bool = False, data: bytes = b""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,8 +15,11 @@ from core.settings.profiles import Profile
 from core.terminals import environment, landlock
 from core.terminals.backends.local import Local
 from core.terminals.background import Background, Process
+from core.terminals.checkpoints import Checkpoints
 from core.terminals.children import Children
 from core.terminals.files import Files
+from core.terminals.fleet import Fleet
+from core.terminals.health import findings, sandbox_finding
 from core.terminals.machine import Machine
 from core.terminals.sandbox import Rulesets
 from core.terminals.workspaces import workspace_of
@@ -23,6 +27,8 @@ from core.terminals.workspaces import workspace_of
 if TYPE_CHECKING:
     from core.agent.turn import Turn
     from core.terminals.terminal import Terminal
+
+log = logging.getLogger(__name__)
 
 _FAMILY = """
 WITH RECURSIVE family(id) AS (VALUES (?) UNION SELECT sessions.id FROM sessions JOIN family ON parent = family.id)
@@ -36,47 +42,73 @@ class Terminals:
         self.children = Children()
         self.background = Background(self.children.name)
         self._rulesets = Rulesets()
+        self._warned = False
 
     @cached_property
     def variables(self) -> dict[str, str]:
         """For any child on this host: the process's environment, less secrets and what systemd meant for us alone."""
         return environment.without_secrets(self._services)
 
+    @cached_property
+    def checkpoints(self) -> Checkpoints:
+        return Checkpoints(self.children, self._rulesets, self.variables["PATH"])
+
     def confines(self, profile: Profile) -> bool:
         """Whether a member's commands would be kept from the gateway and from other people."""
         backend = profile.settings.terminal.backend
-        return landlock.version() > 0 if backend == "local" else backend != "ssh"
+        if backend != "local":
+            return backend != "ssh"
+        if not self._warned:
+            self._warned = True
+            whole, finding = sandbox_finding()
+            if not whole:
+                log.warning("%s", finding)
+        return landlock.version() > 0
 
     async def open(self, turn: Turn) -> Terminal:
         from core.terminals.terminal import Terminal  # a quick command needs none of the agent
 
-        return Terminal(turn, await self.files(turn.profile, turn.caller, turn.work.workspace), self.background)
+        return Terminal(turn, await self.files(turn.profile, turn.caller, turn.work.workspace))
 
     async def files(self, profile: Profile, caller: Caller, workspace: str = "") -> Files:
         """Confined `read`, `fetch` and `write`, with paths that start at the workspace: the caller's own if empty."""
-        machine = self._machine(profile, caller, Path(workspace) if workspace else workspace_of(profile, caller))
+        machine = await self.machine(profile, caller, workspace)
         layout = await machine.layout()
         shared = profile.settings.terminal.backend in ("local", "ssh")
         return Files(machine, layout, layout.workspace, workspace_only=shared and not caller.is_admin)
+
+    async def machine(self, profile: Profile, caller: Caller, workspace: str = "") -> Machine:
+        """Does not start it."""
+        folder = Path(workspace) if workspace else workspace_of(profile, caller)
+        try:
+            if profile.settings.terminal.backend != "local":
+                return await self._fleet.seat(profile, caller, folder)
+            confined = self.confines(profile) and (profile.settings.terminal.sandbox == "on" or not caller.is_admin)
+            return Local(self.children, self._rulesets if confined else None, self.variables, profile, caller, folder)
+        except OSError as error:
+            raise Refusal("Cannot make the workspace: {why}", why=str(error)) from None
 
     def processes(self, session: str) -> list[Process]:
         """Those of the session's background processes that are still running."""
         return [each for each in self.background.of([session]) if each.job.running]
 
+    async def check(self, profile: Profile) -> list[tuple[bool, str]]:
+        """What is well and what is not. It runs a command, so it starts the backend."""
+        return await findings(self, profile)
+
     async def stop(self, session: str) -> None:
         """End the background processes of a session and its descendants, and whatever their commands left behind."""
-        family = await self._services.db.read(lambda tx: [row["id"] for row in tx.all(_FAMILY, session)])
-        await self.children.end([self.background.jobs_of(each) for each in family])
+        family = [row["id"] for row in await self._services.db.all(_FAMILY, session)]
+        jobs = [self.background.jobs_of(each) for each in family]
         await asyncio.gather(*(each.job.kill() for each in self.background.of(family) if each.job.running))
+        await asyncio.gather(self.children.end(jobs), self._fleet.end(jobs))
 
     async def close(self) -> None:
-        await self.children.close()
         await self.background.tasks.cancel()
+        if "_fleet" in vars(self):
+            await self._fleet.close()
+        await self.children.close()
 
-    def _machine(self, profile: Profile, caller: Caller, workspace: Path) -> Machine:
-        if profile.settings.terminal.backend != "local":
-            raise Refusal("That backend is not available.")
-        try:
-            return Local(self.children, self._rulesets, self.variables, profile, caller, workspace)
-        except OSError as error:
-            raise Refusal("Cannot make the workspace: {why}", why=str(error)) from None
+    @cached_property
+    def _fleet(self) -> Fleet:
+        return Fleet(self.children, self.variables)

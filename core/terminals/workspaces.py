@@ -7,6 +7,8 @@ from urllib.parse import quote
 from core.chat.vocabulary import Caller
 from core.settings.profiles import Profile
 
+CONTAINER_WORKSPACE = "/workspace"
+
 
 def workspace_of(profile: Profile, caller: Caller) -> Path:
     """On the gateway's host. Admins share one; each member has their own. It may not exist yet."""
@@ -28,7 +30,12 @@ def default_workspace(profile: Profile) -> Path:
 
 def private_folder(profile: Profile, caller: Caller) -> Path:
     """For temporary files and tool caches. Short, as the path of a Unix socket in it must be."""
-    return profile.home.path / "cache" / "sandbox" / ("main" if caller.is_admin else short_name(caller.id))
+    return profile.home.path / "cache" / "sandbox" / private_name(caller)
+
+
+def private_name(caller: Caller, *details: object) -> str:
+    """The same for all admins."""
+    return short_name(("" if caller.is_admin else caller.id, *map(str, details)))
 
 
 def user_home(profile: Profile) -> Path:

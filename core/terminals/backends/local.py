@@ -6,7 +6,7 @@ from pathlib import Path
 
 from core.chat.vocabulary import Caller
 from core.settings.profiles import Profile
-from core.terminals import environment, landlock
+from core.terminals import environment
 from core.terminals.children import Children
 from core.terminals.machine import Call, Layout
 from core.terminals.sandbox import Reach, Rulesets, reach_of
@@ -17,7 +17,7 @@ class Local:
     def __init__(
         self,
         children: Children,
-        rulesets: Rulesets,
+        rulesets: Rulesets | None,  # None: unconfined
         variables: Mapping[str, str],
         profile: Profile,
         caller: Caller,
@@ -30,7 +30,7 @@ class Local:
         self._variables, self._confined_variables = variables, environment.for_sandbox(variables, caller, private)
         self.folder: Path | None = workspace.resolve()
         self.reach: Reach | None = reach_of(profile, caller, workspace, private)
-        self.confined = landlock.version() > 0 and (profile.settings.terminal.sandbox == "on" or not caller.is_admin)
+        self.confined = rulesets is not None
         shell = shutil.which("bash", path="/bin:/usr/bin:/usr/local/bin") or "/bin/sh"
         self._layout = Layout(str(self.folder), str(user_home(profile) if caller.is_admin else private), shell)
 
@@ -38,7 +38,7 @@ class Local:
         return self._layout
 
     async def run(self, call: Call) -> int:
-        if call.lifted or not self.confined:
+        if call.lifted or self._rulesets is None:
             return await self._children.run(call, self._variables)
         assert self.reach
         return await self._children.run(call, self._confined_variables, ruleset=await self._rulesets.get(self.reach))

@@ -13,5 +13,6 @@ async def _risk(ctx: ToolContext, code: str) -> Code:
 async def execute_code(ctx: ToolContext, code: str) -> Output:
     """Run a Python script in the terminal's directory and return what it prints."""
     shell, seconds = await ctx.turn.services.terminals.open(ctx.turn), ctx.turn.profile.settings.terminal.timeout
+    note = await shell.checkpoint_before(Code(code, await shell.place()))
     job = await shell.run("python3 -", seconds=seconds, approved=ctx.approved, data=code.encode())
-    return outcome(shell, job, seconds)
+    return outcome(shell, job, seconds, note)

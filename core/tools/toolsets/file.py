@@ -47,16 +47,15 @@ async def read_file(ctx: ToolContext, path: str, offset: int = 1, limit: int = 5
 async def write_file(ctx: ToolContext, path: str, content: str) -> str:
     """Create or overwrite a file."""
     data = content.encode()
-    return f"Wrote {len(data)} bytes to {await (await _files(ctx)).write(path, data)}"
+    return f"Wrote {len(data)} bytes to {await _write(ctx, path, data)}"
 
 
 @tool(toolset="file", effect=Effect.UNREPEATABLE, risk=_write_risk)
 async def patch(ctx: ToolContext, path: str, old_string: str, new_string: str, replace_all: bool = False) -> str:
     """Replace exact, unique text in a file."""
-    files = await _files(ctx)
-    text = (await files.read(path, LARGEST_PATCHED)).decode(errors="surrogateescape")
+    text = (await (await _files(ctx)).read(path, LARGEST_PATCHED)).decode(errors="surrogateescape")
     text, count = await asyncio.to_thread(replaced, text, old_string, new_string, everywhere=replace_all)
-    return f"Replaced {count} in {await files.write(path, text.encode(errors='surrogateescape'))}"
+    return f"Replaced {count} in {await _write(ctx, path, text.encode(errors='surrogateescape'))}"
 
 
 @tool(toolset="file", effect=Effect.READ_ONLY)
@@ -81,6 +80,12 @@ async def search_files(
 def _clipped(line: str) -> str:
     """At a space, so that no secret is cut in two and missed by masking."""
     return line.rstrip() if len(line) <= LONGEST_MATCH else line[:LONGEST_MATCH].rpartition(" ")[0] + " […]"
+
+
+async def _write(ctx: ToolContext, path: str, data: bytes) -> str:
+    terminal = await ctx.turn.services.terminals.open(ctx.turn)
+    note = await terminal.checkpoint_before(FileWrite(path, await terminal.place()))
+    return await (await _files(ctx)).write(path, data) + note
 
 
 async def _files(ctx: ToolContext) -> Files:

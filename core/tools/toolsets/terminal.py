@@ -36,13 +36,15 @@ async def terminal(
     """Run a shell command. cd and export persist. unsandboxed asks an admin."""
     turn, terminals = ctx.turn, ctx.turn.services.terminals
     shell = await terminals.open(turn)
+    note = await shell.checkpoint_before(Shell(command, await shell.place(workdir)))
     if background:
         terminals.background.check_room(turn.session.id, turn.caller.id)
         job = await shell.start(command, workdir=workdir, approved=ctx.approved)
         started = terminals.background.add(turn.session.id, turn.caller.id, job)
-        return Output(f"Started {started.id}. Follow it with the `process` tool.")
+        return Output(f"Started {started.id}. Follow it with the `process` tool.{note}")
     seconds = _seconds(ctx, timeout)
-    return outcome(shell, await shell.run(command, seconds=seconds, workdir=workdir, approved=ctx.approved), seconds)
+    job = await shell.run(command, seconds=seconds, workdir=workdir, approved=ctx.approved)
+    return outcome(shell, job, seconds, note)
 
 
 async def _input_risk(ctx: ToolContext, action: str, session_id: str, data: str) -> Shell | None:
@@ -79,7 +81,7 @@ async def process(
     return f"{output if action == 'log' else output[-POLLED_CHARACTERS:]}\n{_status(job)}".lstrip("\n")
 
 
-def outcome(shell: Terminal, job: Job, seconds: float) -> Output:
+def outcome(shell: Terminal, job: Job, seconds: float, note: str) -> Output:
     text = job.output.text().rstrip("\n")
     notes = []
     if job.code is None:
@@ -90,7 +92,7 @@ def outcome(shell: Terminal, job: Job, seconds: float) -> Output:
         notes.append(_SANDBOX_HINT)
     if job.order.lifted and job.code:
         notes.append("[This ran outside the sandbox, without the variables exported inside it.]")
-    return Output("\n".join(filter(None, (text, *notes))), failed=job.code != 0)
+    return Output("\n".join(filter(None, (text, *notes))) + note, failed=job.code != 0)
 
 
 def _seconds(ctx: ToolContext, asked: int | None) -> float:

@@ -1,0 +1,40 @@
+"""The space that checkpoints take."""
+
+import asyncio
+
+from core.chat.vocabulary import Role
+from core.commands.command import CommandContext, Reply, command
+from core.refusal import Misuse
+from core.terminals.checkpoints import MB, stores
+from core.text import Phrase, code, lines
+
+
+@command("checkpoints list", role=Role.ADMIN, aliases=("checkpoints", "checkpoints status"))
+async def list_stores(ctx: CommandContext) -> Reply:
+    """List the directories that have checkpoints."""
+    profile = ctx.services.profile
+    found = await asyncio.to_thread(
+        lambda: [(each.directory, len(each.snapshots()), each.size()) for each in stores(profile)]
+    )
+    shown = [
+        Phrase("{directory}: {count} kept, {size} MB", directory=code(directory), count=count, size=f"{size / MB:.1f}")
+        for directory, count, size in found
+    ]
+    data = [{"directory": directory, "checkpoints": count, "bytes": size} for directory, count, size in found]
+    return Reply(lines(*shown) or Phrase("There are no checkpoints."), data)
+
+
+@command("checkpoints prune", role=Role.ADMIN)
+async def prune(ctx: CommandContext) -> Reply:
+    """Drop the checkpoints that are past the limits, and free their space."""
+    await ctx.services.terminals.checkpoints.prune(ctx.services.profile, thorough=True)
+    return await list_stores.function(ctx)
+
+
+@command("checkpoints clear", role=Role.ADMIN)
+async def clear(ctx: CommandContext, *, force: bool = False) -> Reply:
+    """Delete every checkpoint."""
+    if not force:
+        raise Misuse("This deletes everyone's checkpoints for good. Add --force to do it.")
+    await ctx.services.terminals.checkpoints.clear(ctx.services.profile)
+    return Reply(Phrase("There are no checkpoints."), [])

@@ -1,0 +1,99 @@
+"""Going back to a checkpoint of the workspace."""
+
+import os
+import time
+from pathlib import Path
+
+from core.chat import sessions
+from core.chat.vocabulary import Role
+from core.commands.command import CommandContext, Reply, command
+from core.refusal import Refusal
+from core.runs import rows
+from core.storage.sqlite import Tx
+from core.terminals.checkpoints import store_of
+from core.terminals.snapshots import Repository, Snapshot
+from core.text import Phrase, block, code, joined, lines
+
+NAMED = 20
+
+
+@command("rollback", role=Role.MEMBER)
+async def rollback(ctx: CommandContext, number: int | None = None, file: str = "") -> Reply:
+    """List the workspace's checkpoints, or restore one, or one file from it."""
+    directory = await _directory(ctx)
+    if number is None:
+        return _listing(ctx, directory)
+    async with ctx.services.terminals.checkpoints.open(ctx.services.profile, ctx.caller, directory) as repository:
+        only = os.path.relpath(repository.directory / file, repository.directory)
+        if only.split("/")[0] == "..":
+            raise Refusal("{file} is not in the workspace.", file=code(file))
+        restored, left = await repository.restore(_numbered(repository, number), only)
+    said = Phrase("Nothing differs from checkpoint {number}.", number=number)
+    if restored:
+        said = Phrase(
+            "Files restored from checkpoint {number}: {count}. To undo this: {undo}",
+            number=number,
+            count=len(restored),
+            undo=code("/rollback 1"),
+        )
+    kept = Phrase("Left alone, as no copy could be kept: {paths}", paths=joined(", ", map(code, left[:NAMED])))
+    return Reply(
+        lines(said if restored or not left else None, kept if left else None), {"restored": restored, "left": left}
+    )
+
+
+@command("rollback diff", role=Role.MEMBER)
+async def diff(ctx: CommandContext, number: int = 1) -> Reply:
+    """Show what has changed since a checkpoint."""
+    directory = await _directory(ctx)
+    async with ctx.services.terminals.checkpoints.open(ctx.services.profile, ctx.caller, directory) as repository:
+        changes = ctx.services.secrets.mask(await repository.diff(_numbered(repository, number))).rstrip()
+    same = Phrase("Nothing differs from checkpoint {number}.", number=number)
+    return Reply(block(changes, "diff") if changes else same, {"diff": changes})
+
+
+def _listing(ctx: CommandContext, directory: Path) -> Reply:
+    snapshots = store_of(ctx.services.profile, directory).snapshots()
+    data = [{"number": number, "at": each.at, "reason": each.reason} for number, each in enumerate(snapshots, 1)]
+    if not snapshots and not ctx.services.profile.settings.checkpoints.enabled:
+        return Reply(
+            Phrase("Checkpoints are off. An admin can set {key} to true.", key=code("checkpoints.enabled")), data
+        )
+    if not snapshots:
+        return Reply(Phrase("This workspace has no checkpoints yet."), data)
+    shown = (
+        (f"{number}. {time.strftime('%Y-%m-%d %H:%M', time.localtime(each.at))} ", code(each.reason))
+        for number, each in enumerate(snapshots, 1)
+    )
+    hint = Phrase(
+        "See the changes with {diff}, and restore with {restore}.",
+        diff=code("/rollback diff N"),
+        restore=code("/rollback N [FILE]"),
+    )
+    return Reply(lines(*shown, hint), data)
+
+
+def _numbered(repository: Repository, number: int) -> Snapshot:
+    snapshots = repository.store.snapshots()
+    if not 1 <= number <= len(snapshots):
+        raise Refusal(
+            "There is no checkpoint {number}. This workspace has {count}.", number=number, count=len(snapshots)
+        )
+    return snapshots[number - 1]
+
+
+async def _directory(ctx: CommandContext) -> Path:
+    """Where the caller's latest turn in this chat worked. On the command line, the current directory if it has any."""
+    services, visit = ctx.services, ctx.visit
+    if visit is None and store_of(services.profile, Path.cwd()).snapshots():
+        return Path.cwd()
+
+    def latest_workspace(tx: Tx) -> str:
+        session = visit and sessions.current(tx, visit.conversation)
+        run = rows.get(tx, tx.value("SELECT max(id) FROM runs WHERE session = ?", session))
+        return run.work.workspace if run and run.work.caller == ctx.caller else ""
+
+    machine = await services.terminals.machine(services.profile, ctx.caller, await services.db.read(latest_workspace))
+    if machine.folder is None:
+        raise Refusal("There are no checkpoints, as the workspace is not on the gateway's host.")
+    return machine.folder

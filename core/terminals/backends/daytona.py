@@ -1,0 +1,85 @@
+"""A Daytona sandbox. If persistent, it is stopped with its disk and found again by its name."""
+
+import base64
+import contextlib
+from collections.abc import AsyncIterable, Iterator
+
+from daytona import AsyncDaytona, AsyncDaytonaV2Client, DaytonaConfig, DaytonaError
+from daytona.v2 import AsyncProcessHandle, AsyncSandbox, LifecyclePolicyOptions, Resources
+
+from core.refusal import Refusal
+from core.terminals.machine import Call, feeding
+from core.terminals.remote import START_SECONDS, Remote
+from core.terminals.workspaces import private_name
+
+LONGEST_LIFE = 24 * 3600
+PIECE = 1 << 19
+
+
+class Daytona(Remote):
+    needs_beats = True
+    _sandbox: AsyncSandbox
+
+    async def hold(self, keeper: Call) -> int:
+        if not (key := self.lease.profile.env.get("DAYTONA_API_KEY")):
+            raise Refusal("DAYTONA_API_KEY is not set.")
+        with _failures():
+            async with AsyncDaytona(DaytonaConfig(api_key=key)) as daytona:
+                self._sandbox = sandbox = await self._find_or_create(daytona.v2)
+                try:
+                    if sandbox.state in ("stopping", "pausing"):
+                        await sandbox.wait(until=("stopped", "paused"))
+                    if sandbox.state in ("stopped", "paused"):
+                        await sandbox.start(timeout=START_SECONDS)
+                    await sandbox.wait(timeout=START_SECONDS)
+                    return await self.execute(keeper)
+                finally:
+                    await (sandbox.stop() if self.settings.container_persistent else sandbox.delete())
+
+    async def execute(self, call: Call) -> int:
+        with _failures():
+            process = await self._sandbox.process.start(argv=list(call.argv), stdin="open")
+            async with feeding(_feed(process, call.feed)):
+                async for event in process.stream_logs(encoding="base64"):
+                    if event.type == "log":
+                        (call.err if event.frame.channel == "stderr" else call.out)(base64.b64decode(event.frame.data))
+                    elif event.type == "warning":  # a file with a gap in it must not be taken for the whole
+                        raise Refusal("Daytona dropped part of the output: {why}", why=event.message)
+                code = (await process.wait()).exit_code
+        return 137 if code is None else code
+
+    async def _find_or_create(self, api: AsyncDaytonaV2Client) -> AsyncSandbox:
+        settings, name = self.settings, None
+        if settings.container_persistent:
+            name = "talaria-" + private_name(self.lease.caller, self.lease.profile.home.path, settings.daytona_image)
+            for found in await api.find_by_name(name):
+                return found
+        # Idleness ends it only once the gateway has died and the keeper has noticed.
+        policy = LifecyclePolicyOptions(timeout_seconds=LONGEST_LIFE, idle_expiry_seconds=300)
+        policy["on_timeout"] = policy["on_idle_timeout"] = "stop" if settings.container_persistent else "delete"
+        resources = Resources(
+            cpu=settings.container_cpu or None,
+            memory_mib=settings.container_memory or None,
+            disk_mib=settings.container_disk or None,
+        )
+        image = await api.images.pull(settings.daytona_image)
+        return await api.create(
+            image.id, name=name, resources=resources, persistent=settings.container_persistent, lifecycle_policy=policy
+        )
+
+
+async def _feed(process: AsyncProcessHandle, feed: AsyncIterable[bytes] | None) -> None:
+    with contextlib.suppress(DaytonaError):  # it ended without reading all of it
+        if feed:
+            async for data in feed:
+                for start in range(0, len(data), PIECE):
+                    await process.write_stdin(data[start : start + PIECE])
+        await process.close_stdin()
+
+
+@contextlib.contextmanager
+def _failures() -> Iterator[None]:
+    try:
+        yield
+    except DaytonaError as error:
+        raise Refusal("Daytona failed: {why}", why=str(error)) from None

@@ -1,0 +1,53 @@
+"""A long-lived instance of Apptainer, or of Singularity, its former name."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from core.terminals.machine import Call, script
+from core.terminals.remote import Lease, Remote
+from core.terminals.workspaces import CONTAINER_WORKSPACE
+
+# An instance is a daemon. This script stays on the host to stop it when the gateway's end of the input closes.
+_HOLD = """
+program=$1 name=$2 image=$3 folder=$4; shift 4
+trap '' PIPE
+trap '"$program" --quiet instance stop --force "$name"; chmod -R u+w -- "$folder"; rm -rf -- "$folder"' EXIT
+mkdir -p -- "$folder" && "$program" --quiet instance start --workdir "$folder" "$@" "$image" "$name" >&2 </dev/null &&
+    "$program" --quiet exec --cleanenv --pwd / "instance://$name" /bin/sh -c 'echo ready; cat >/dev/null'
+"""
+
+
+class Singularity(Remote):
+    def __init__(self, lease: Lease) -> None:
+        super().__init__(lease)
+        self._program = self.first_installed("apptainer", "singularity")
+        self._name = ""
+
+    async def hold(self, keeper: Call) -> int:
+        # Without root, limits need cgroups v2 and a systemd session.
+        settings = self.settings
+        limits = [f"--cpus={settings.container_cpu:g}"] if settings.container_cpu else []
+        limits += [f"--memory={settings.container_memory}M"] if settings.container_memory else []
+        return await self.with_limits_if_possible(keeper, self._start_instance, limits)
+
+    async def execute(self, call: Call) -> int:
+        entering = ("--quiet", "exec", "--cleanenv", "--no-eval", "--pwd", "/", f"instance://{self._name}")
+        return await self.client(call, self._program, *entering, *call.argv)
+
+    async def _start_instance(self, keeper: Call, *limits: str) -> int:
+        self._name = f"talaria-{os.urandom(6).hex()}"
+        folder = self.lease.profile.home.path / "cache" / "instances" / self._name
+        image = self.settings.singularity_image
+        image = image if "://" in image else str(Path(image).expanduser().absolute())
+        mount = self.lease.mount or folder / "workspace"
+        mount.mkdir(parents=True, exist_ok=True)
+        options = (f"--bind={mount}:{CONTAINER_WORKSPACE}", *limits, *self._options())
+        return await self.client(
+            keeper, *script(_HOLD, self._program, self._name, image, str(folder), *options), keeps=True
+        )
+
+    def _options(self) -> Iterator[str]:
+        yield from ("--containall", "--writable-tmpfs")
+        if not self.lease.caller.is_admin:
+            yield "--no-mount=bind-paths,hostfs"  # the site's shared folders

@@ -1,0 +1,115 @@
+"""Checkpoints of workspaces: when they are taken, how long they are kept, and who may work on one at a time."""
+
+import asyncio
+import contextlib
+import fcntl
+import os
+import shutil
+import time
+from collections import defaultdict, deque
+from collections.abc import AsyncIterator
+from functools import partial
+from pathlib import Path
+
+from core.chat.vocabulary import Caller
+from core.settings.profiles import Profile
+from core.terminals import landlock
+from core.terminals.children import Children
+from core.terminals.machine import collect, script
+from core.terminals.sandbox import Rulesets, reach_of
+from core.terminals.snapshots import Repository, Store
+from core.terminals.workspaces import short_name
+
+MB = 1 << 20
+MOST_PACKS = 40  # each snapshot adds one
+
+
+def store_of(profile: Profile, directory: Path) -> Store:
+    return Store(profile.home.path / "checkpoints" / short_name(directory.resolve()))
+
+
+def stores(profile: Profile) -> list[Store]:
+    return [Store(marker.parent) for marker in sorted(profile.home.path.glob("checkpoints/*/directory"))]
+
+
+class Checkpoints:
+    def __init__(self, children: Children, rulesets: Rulesets, search_path: str) -> None:
+        self._children, self._rulesets = children, rulesets
+        self._variables = {
+            "PATH": search_path,
+            "GIT_CONFIG_NOSYSTEM": "1",
+            "GIT_CONFIG_GLOBAL": os.devnull,
+            "GIT_LITERAL_PATHSPECS": "1",
+        }
+        self._locks = defaultdict[Path, asyncio.Lock](asyncio.Lock)
+        self._taken = deque[tuple[Path, int]](maxlen=1000)
+
+    async def take_once(self, profile: Profile, caller: Caller, directory: Path, run: int, reason: str) -> None:
+        async with self.open(profile, caller, directory) as repository:
+            if (directory, run) in self._taken:
+                return
+            await repository.take(reason)
+            self._taken.append((directory, run))
+        await self.prune(profile)
+
+    @contextlib.asynccontextmanager
+    async def open(self, profile: Profile, caller: Caller, directory: Path) -> AsyncIterator[Repository]:
+        directory, store = directory.resolve(), store_of(profile, directory)
+        async with self._locked(store):
+            store.create(directory)
+            directory.mkdir(parents=True, exist_ok=True)
+            # Git is confined too: a command may be swapping a folder for a link to something private.
+            reach = reach_of(profile, caller, directory, store.path)
+            confined = landlock.version() and not reach.splits(str(directory))
+            variables = {**self._variables, "GIT_DIR": str(store.path), "GIT_WORK_TREE": str(directory)}
+            ruleset = await self._rulesets.get(reach) if confined else None
+            run = partial(self._children.run, variables=variables, directory=directory, ruleset=ruleset)
+            largest = profile.settings.checkpoints.max_file_size_mb * MB
+            yield Repository(store, directory, run, frozenset(reach.resolved.hidden), largest)
+
+    async def prune(self, profile: Profile, *, thorough: bool = False) -> None:
+        """Apply the limits. Space is reclaimed when it runs short, or at once if `thorough`."""
+        limits = profile.settings.checkpoints
+        oldest = time.time() - limits.retention_days * 86400
+        for store in stores(profile):
+            async with self._locked(store):
+                for number, snapshot in enumerate(store.snapshots()):
+                    if number >= limits.max_snapshots or snapshot.at < oldest:
+                        store.drop(snapshot)
+                if not store.snapshots():
+                    await asyncio.to_thread(shutil.rmtree, store.path, ignore_errors=True)
+                elif thorough or len(list(store.path.glob("objects/pack/*.pack"))) > MOST_PACKS:
+                    await self._compact(store)
+        await self._fit(profile, limits.max_total_size_mb * MB)
+
+    async def clear(self, profile: Profile) -> None:
+        for store in stores(profile):
+            async with self._locked(store):
+                await asyncio.to_thread(shutil.rmtree, store.path, ignore_errors=True)
+
+    async def _fit(self, profile: Profile, most: float) -> None:
+        """The largest store loses its oldest snapshot, until all fit or each is down to one."""
+        sizes = await asyncio.to_thread(lambda: {store: store.size() for store in stores(profile)})
+        compacted = set()
+        while sum(sizes.values()) > most and (shrinkable := [store for store in sizes if len(store.snapshots()) > 1]):
+            store = max(shrinkable, key=sizes.__getitem__)
+            async with self._locked(store):
+                if store in compacted:
+                    for snapshot in store.snapshots()[1:][-1:]:
+                        store.drop(snapshot)
+                await self._compact(store)
+            compacted.add(store)
+            sizes[store] = await asyncio.to_thread(store.size)
+
+    async def _compact(self, store: Store) -> None:
+        run = partial(self._children.run, variables={**self._variables, "GIT_DIR": str(store.path)})
+        await collect(run, *script("git repack -a -d -q --no-write-bitmap-index && git prune"))
+
+    @contextlib.asynccontextmanager
+    async def _locked(self, store: Store) -> AsyncIterator[None]:
+        """Against this process's other turns, and then against other processes."""
+        store.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        async with self._locks[store.path]:
+            with store.path.with_suffix(".lock").open("w") as lock:
+                await asyncio.to_thread(fcntl.flock, lock, fcntl.LOCK_EX)
+                yield

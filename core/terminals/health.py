@@ -1,0 +1,67 @@
+"""The terminal's part of `talaria doctor`."""
+
+from __future__ import annotations
+
+import shutil
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from core.chat.vocabulary import OPERATOR
+from core.refusal import Refusal
+from core.settings.profiles import Profile
+from core.terminals import landlock
+from core.terminals.machine import Machine, collect, script
+
+if TYPE_CHECKING:
+    from core.terminals.terminals import Terminals
+
+Finding = tuple[bool, str]
+
+
+async def findings(terminals: Terminals, profile: Profile) -> list[Finding]:
+    settings, found = profile.settings, []
+    backend = settings.terminal.backend
+    try:
+        machine = await terminals.machine(profile, OPERATOR)
+        workspace = (await machine.layout()).workspace
+        tried = await collect(machine.run, *script('cd -- "$1"', workspace))
+        if tried.code:
+            return [(False, f"The {backend} backend cannot run a command: {tried.complaint}")]
+        found.append((True, f"The {backend} backend runs commands in {workspace}."))
+        if backend == "local":
+            found += [sandbox_finding(), *await _local_findings(machine, profile, workspace)]
+    except Refusal as refusal:
+        return [(False, str(refusal))]
+    if settings.checkpoints.enabled and not shutil.which("git", path=terminals.variables["PATH"]):
+        found.append((False, "Checkpoints need git, which is not installed."))
+    if settings.checkpoints.enabled and machine.folder is None:
+        found.append((False, f"No checkpoints are taken: this host cannot see the {backend} workspace."))
+    return found
+
+
+def sandbox_finding() -> Finding:
+    version = landlock.version()
+    if not version:
+        return False, (
+            "There is no sandbox: it needs Linux 5.19 with Landlock enabled. Members get no shell, and an admin's"
+            " commands ask unless they only read. The docker backend works without it."
+        )
+    if version < landlock.SCOPES:
+        return False, "The sandbox guards files and sockets, but a command can kill the gateway. Linux 6.12 stops that."
+    return True, f"The sandbox is available (Landlock {version})."
+
+
+async def _local_findings(machine: Machine, profile: Profile, workspace: str) -> list[Finding]:
+    if profile.settings.terminal.sandbox == "off":
+        return [(False, "terminal.sandbox is off, so an admin's commands can read the gateway's secrets.")]
+    if not (machine.confined and machine.reach):
+        return []
+    faults = []
+    if not (await collect(machine.run, *script('ls -- "$1"', str(profile.home.root)))).code:
+        faults.append("A confined command can list the gateway's home.")
+    if machine.reach.splits(workspace):
+        faults.append(f"{workspace} holds private files, so commands cannot list it or add to it. Change terminal.cwd.")
+    elif any(Path(code).resolve().is_relative_to(workspace) for code in (__file__, sys.prefix)):
+        faults.append(f"Talaria is installed inside {workspace}, where the agent can change it. Change terminal.cwd.")
+    return [(False, fault) for fault in faults]
