@@ -130,10 +130,8 @@ class DiscordAdapter:
             return ()
         me, quotes = self.client.user.id, []
         number = int(self._threads.home_of_question(said.to))
-        channel = self.client.get_channel(number)
-        if not isinstance(channel, discord.abc.Messageable):
-            channel = self.client.get_partial_messageable(number)  # type: ignore[assignment]
-        assert isinstance(channel, discord.abc.Messageable)
+        known = self.client.get_channel(number)  # with it, roles and channels are given their names
+        channel = known if isinstance(known, discord.abc.Messageable) else self.client.get_partial_messageable(number)
         with despite(*_NOT_ALLOWED_HERE):
             async for message in channel.history(limit=limit, before=discord.Object(int(said.id))):
                 if message.author.id == me:

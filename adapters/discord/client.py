@@ -1,6 +1,7 @@
-"""discord.py's client, and its socket. The SDK's private names that Talaria uses are all in this file."""
+"""discord.py's client, and its socket. Only this file and the transport use the SDK's internals."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -14,6 +15,8 @@ from discord.state import ConnectionState
 from adapters.discord.failures import BAD_TOKEN, NO_INTENT, translated
 from adapters.discord.transport import Transport
 from core.chat.adapter import Offline, PlatformError, Refused, Unsure
+
+log = logging.getLogger(__name__)
 
 RESUME_DELAYS = (0, 0.25, 1, 2, 4, 8, 16)
 STEADY_SECONDS = 60  # a socket that lasted this long starts the delays afresh
@@ -97,7 +100,10 @@ class Client(discord.Client):
         socket = self.ws = await DiscordWebSocket.from_client(self, **how)
         try:
             while True:
-                await socket.poll_event()
+                try:
+                    await socket.poll_event()
+                except (LookupError, TypeError, ValueError, AttributeError):
+                    log.exception("discord.py could not read an event, which is skipped")
         finally:
             how.update(resume=True, session=socket.session_id, sequence=socket.sequence, gateway=socket.gateway)
             task = asyncio.current_task()

@@ -23,6 +23,7 @@ from core.tasks import Tasks, persistently
 log = logging.getLogger(__name__)
 
 _PAGE = 100
+_MOST_SOUGHT = 50  # private chats opened at one start. Discord bars a bot that opens very many
 _DIRECT_CHAT = "direct:"  # notes each person's private channel, since Discord lists none for a bot
 
 
@@ -105,7 +106,7 @@ class Listener:
     async def _find_first_messages(self) -> None:
         """Someone on the allowlist may have written for the first time while the bot was away."""
         named = {*self._settings.allow_from, *self._settings.allow_admin_from}
-        for user in sorted({int(name) for name in named if name.isdecimal()} - self._direct_chats.keys()):
+        for user in sorted({int(name) for name in named if name.isdecimal()} - self._direct_chats.keys())[:_MOST_SOUGHT]:
             with contextlib.suppress(Refused):
                 chat = await patiently(partial(self._client.create_dm, discord.Object(user)))
                 if user not in self._direct_chats:
@@ -147,7 +148,7 @@ class Listener:
                 if len(page) < _PAGE:
                     break
                 after = page[-1].id
-        except Refused as error:
+        except Exception as error:
             log.warning(
                 "What was said in Discord channel %s while the bot was away is out of reach: %s", channel, error
             )
@@ -155,18 +156,24 @@ class Listener:
         self._bookmarks.release(gap.server, gap.after)
 
     async def _pass_on(self, message: discord.Message, *, is_live: bool) -> None:
-        if parsing.is_speech(message, self._me.id):
-            said = parsing.said(message, await self._channel_of(message), self._me.id, self._settings)
-            if not is_live and self._settings.allowed_roles and message.guild and not said.sender.anonymous:
-                with contextlib.suppress(Refused):  # history comes without roles; someone who has left has none
-                    member = await patiently(partial(message.guild.fetch_member, message.author.id))
-                    said = replace(said, sender=parsing.sender(member))
-            if said.to.direct:
-                await self._remember_direct_chat(message.author.id, message.channel.id)
-            if said.opens_thread:
-                self._threads.expect(said)
-            await persistently(partial(self._link.accept, said))
+        try:
+            if parsing.is_speech(message, self._me.id):
+                await self._store(message, is_live=is_live)
+        except Exception:  # one message must not hold up its channel for ever
+            log.exception("Discord message %s could not be read", message.id)
         self._bookmarks.reached(_server_of(message), message.id)
+
+    async def _store(self, message: discord.Message, *, is_live: bool) -> None:
+        said = parsing.said(message, await self._channel_of(message), self._me.id, self._settings)
+        if not is_live and self._settings.allowed_roles and message.guild and not said.sender.anonymous:
+            with contextlib.suppress(Refused):  # history comes without roles; someone who has left has none
+                member = await patiently(partial(message.guild.fetch_member, message.author.id))
+                said = replace(said, sender=parsing.sender(member))
+        if said.to.direct:
+            await self._remember_direct_chat(message.author.id, message.channel.id)
+        if said.opens_thread:
+            self._threads.expect(said)
+        await persistently(partial(self._link.accept, said))
 
     async def _channel_of(self, message: discord.Message) -> object:
         """The SDK forgets a thread when it is archived."""

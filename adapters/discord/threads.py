@@ -11,6 +11,7 @@ from adapters.discord.client import Client
 from adapters.discord.failures import Code, Rejected, despite
 from adapters.discord.locks import Locks
 from adapters.discord.rendering import clipped
+from core.chat.adapter import Throttled
 from core.chat.vocabulary import Address, Said
 
 T = TypeVar("T")
@@ -18,6 +19,7 @@ log = logging.getLogger(__name__)
 
 REMEMBERED = 1000  # mentions. An older one costs two more calls
 ARCHIVE_MINUTES = 24 * 60
+LONGEST_WAIT = 10  # seconds, for a thread. An answer matters more than its place
 
 
 class Threads:
@@ -72,10 +74,10 @@ class Threads:
             try:
                 with despite(Code.HAS_A_THREAD):
                     await self._client.call(route, json={"name": name, "auto_archive_duration": ARCHIVE_MINUTES})
-            except Rejected as error:
-                log.warning(
-                    "No thread could be opened in Discord channel %s, so the answer goes there: %s", to.chat, error
-                )
+            except (Rejected, Throttled) as error:
+                if isinstance(error, Throttled) and error.seconds <= LONGEST_WAIT:
+                    raise
+                log.warning("No thread could be opened, so the answer goes to Discord channel %s: %s", to.chat, error)
                 self._remember(to.thread, None)
             else:
                 self._expected.pop(to.thread, None)

@@ -19,6 +19,7 @@ from core.delivery.pacer import Pacer
 SHORT_WAIT = 0.3  # for a bucket about to refill, waiting costs less than a turn in the core's queue
 _TIMEOUT = aiohttp.ClientTimeout(total=600, connect=10, sock_read=30)
 _ANYWHERE = Address("discord", "")
+_OVERALL = ("", "")  # in place of a route and its channel
 
 
 class Transport(HTTPClient):
@@ -60,8 +61,10 @@ class Transport(HTTPClient):
         **kwargs: Any,
     ) -> Any:
         bucket = (route.metadata or route.key, route.major_parameters)
-        await self._sit_out(bucket)
         is_interaction = route.webhook_token is not None  # exempt from the overall rate, and needs no bot token
+        await self._sit_out(bucket)
+        if not is_interaction:
+            await self._sit_out(_OVERALL)
         async with (
             contextlib.nullcontext() if is_interaction else self._pacer.turn(_ANYWHERE, Call.SEND),
             self.session.request(
@@ -77,7 +80,7 @@ class Transport(HTTPClient):
         if response.headers.get("X-RateLimit-Remaining") == "0":
             self._empty_for(bucket, float(response.headers["X-RateLimit-Reset-After"]))
         if response.status == 429 and (throttled := _throttled(response, data)):
-            self._empty_for(bucket, throttled.seconds)
+            self._empty_for(_OVERALL if throttled.everywhere else bucket, throttled.seconds)
             raise throttled
         if not response.ok:
             raise discord.HTTPException(response, data)
@@ -95,7 +98,7 @@ class Transport(HTTPClient):
     async def _sit_out(self, bucket: tuple[str, str]) -> None:
         while (seconds := self._empty_until.get(bucket, 0) - asyncio.get_running_loop().time()) > 0:
             if seconds > SHORT_WAIT:
-                raise Throttled(seconds)
+                raise Throttled(seconds, everywhere=bucket == _OVERALL)
             await asyncio.sleep(seconds)
 
     def _empty_for(self, bucket: tuple[str, str], seconds: float) -> None:

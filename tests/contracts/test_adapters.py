@@ -140,7 +140,7 @@ async def test_a_cut_connection_loses_nothing(rig):
 
 
 async def test_a_platform_that_went_away_is_reported(rig):
-    for site in list(rig.server.sites):
+    for site in rig.server.sites:
         await site.stop()
     await rig.platform.drop_connections()
     await rig.server.cleanup()

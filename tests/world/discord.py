@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 
 from aiohttp import web
 
-from tests.world.discord_api import APPLICATION, BOT, CREATE_THREADS, GUILD, HISTORY, STAMP, VIEW, Api, Interaction
+from tests.world.discord_api import APPLICATION, BOT, CREATE_THREADS, HISTORY, STAMP, VIEW, Api, Interaction
 from tests.world.discord_gateway import Gateway
 from tests.world.platform import Platform
 
+GUILD = "800000000000000001"
 BOT_ROLE = "800000000000000002"
 TEXT, DIRECT, THREAD, FORUM = 0, 1, 11, 15
 
@@ -41,6 +42,7 @@ class Discord(Platform):
         super().__init__(speed)
         self.users = {BOT: _user(BOT, "talaria", bot=True)}
         self.roles = {GUILD: "@everyone", BOT_ROLE: "talaria"}
+        self.servers = [{"id": GUILD, "name": "team", "permissions": str(INVITED_WITH)}]
         self.roles_of = {BOT: [BOT_ROLE]}
         self.channels: dict[str, Channel] = {}
         self.gateway, self.api = Gateway(self), Api(self)

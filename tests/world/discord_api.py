@@ -14,7 +14,6 @@ from tests.world.discord_markup import Reading
 from tests.world.platform import Fault, Shown
 
 BOT = APPLICATION = "900000000000000001"
-GUILD = "800000000000000001"
 STAMP = "2026-01-01T00:00:00+00:00"
 VIEW, HISTORY, CREATE_THREADS = 1 << 10, 1 << 16, 1 << 35
 EPHEMERAL = 1 << 6
@@ -60,7 +59,7 @@ class Api:
         table = [
             ("GET", "/gateway/bot", "gateway", self._gateway),
             ("GET", "/oauth2/applications/@me", "application", self._application),
-            ("GET", "/users/@me/guilds", "servers", lambda call: [{"id": GUILD, "name": "team"}]),
+            ("GET", "/users/@me/guilds", "servers", lambda call: self._discord.servers),
             ("POST", "/users/@me/channels", "open_direct", self._open_direct),
             ("GET", "/applications/{application}/commands", "read_menu", lambda call: list(self.commands.values())),
             ("PUT", "/applications/{application}/commands", "set_menu", self._set_menu),

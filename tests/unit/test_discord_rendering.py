@@ -1,0 +1,124 @@
+"""Whatever is rendered, Discord's client reads back the same text."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from adapters.discord.rendering import CHARACTERS, length, payload, render
+from core.chat.adapter import Key, Page
+from core.delivery.markdown import parse
+from core.delivery.splitting import split
+from core.delivery.styled import Builder, Styled
+from core.text import Style
+from tests.world.discord_markup import Reading
+
+PIECES = [
+    *"*_~|`\\[]()<>#-+:@.!\n ",
+    *("**", "__", "~~", "||", "``", "```", "\n\n", "\n> ", ">>> ", "\n# ", "\n- ", "-# ", "\n1. ", "\n    "),
+    *("a", "word", "7", "漢字", "😀", "é", "@everyone", "@here", "<@&123>", "<@1>", "<t:1:R>", ":smile:"),
+    *("https://example.org/a_b", "http://", "](https://example.org/x)", "\n```py\n", "|a|b|\n|-|-|\n|c|d|\n"),
+]
+texts = st.lists(st.sampled_from(PIECES), max_size=25).map("".join)
+seeded = settings(max_examples=250, derandomize=True, deadline=None, database=None)
+DETAILS = {Style.HEADING: "2", Style.BLOCK: "py"}
+
+
+@st.composite
+def styled_texts(draw):
+    """Any nesting of any styles but links, whose address may be spelt out."""
+    builder, depth = Builder(), 0
+    steps = st.sampled_from(PIECES) | st.sampled_from([None, None, *sorted(set(Style) - {Style.LINK})])
+    for step in draw(st.lists(steps, max_size=20)):
+        if isinstance(step, Style):
+            builder.open(step, DETAILS.get(step, ""))
+            depth += 1
+        elif step:
+            builder.add(step)
+        elif depth:
+            builder.close()
+            depth -= 1
+    for _ in range(depth):
+        builder.close()
+    return builder.build()
+
+
+def squeezed(text):
+    return "".join(text.split())
+
+
+def text_in(body, *styles):
+    marked = {at for mark in body.marks if mark.style in styles for at in range(mark.start, mark.end)}
+    return "".join(body.text[at] for at in sorted(marked))
+
+
+def fits(body):
+    return length(render(body)) <= CHARACTERS
+
+
+@seeded
+@given(texts | st.text(st.characters(exclude_characters="\u200b", exclude_categories=["Cs"])))
+def test_plain_text_is_read_back_exactly(text):
+    reading = Reading(render(Styled(text)))
+    assert (reading.text, reading.styled) == (text, {})
+
+
+@seeded
+@given(styled_texts())
+def test_no_styles_lose_or_add_a_character_and_code_stays_code(body):
+    reading = Reading(render(body))
+    assert squeezed(reading.text) == squeezed(body.text)
+    assert squeezed(reading.styled["code"]) == squeezed(text_in(body, Style.CODE, Style.BLOCK))
+
+
+@seeded
+@given(texts, st.integers(0, 40), st.integers(0, 120))
+def test_markdown_cut_anywhere_keeps_every_character(source, start, size):
+    body = parse(source).cut(start % (len(source) + 1), start + size)
+    seen = squeezed(Reading(render(body)).text)
+    if any(mark.style is Style.LINK for mark in body.marks):
+        rest = iter(seen)
+        assert all(char in rest for char in squeezed(body.text))
+    else:
+        assert seen == squeezed(body.text)
+
+
+@pytest.mark.parametrize(
+    ("source", "content"),
+    [
+        ("**bold**, _italic_, ~~gone~~, ***both***", "**bold**, *italic*, ~~gone~~, ***both***"),
+        ("my_var_name and a < b && c", "my\\_var\\_name and a < b && c"),
+        ("**run `ls` now**", "**run** **`ls`** **now**"),
+        ("# One\n#### Four", "# One\n\n**Four**"),
+        ("> a\n>\n> ```sh\n> ls\n> ```", "> a\n> \n> ```sh\n> ls\n> ```"),
+        ("- a\n  - b\n\n3. c", "• a\n  • b\n\n3\\. c"),
+        ("|a|b|\n|-|-|\n|漢|d|", "```\na  | b\n-- | -\n漢 | d\n```"),
+        ("[docs](https://example.org/a_(b))", "[docs](<https://example.org/a_%28b%29>)"),
+        ("[a_b](https://example.org/)", "a\\_b (<https://example.org/>)"),
+        ("[https://a.example](https://b.example)", "<https://a.example> (<https://b.example>)"),
+        ("(see https://example.org/a_b_(c)).", "(see <https://example.org/a_b_(c)>)."),
+        ("见https://example.org/a，然后", "见<https://example.org/a>，然后"),
+        ("[write](mailto:a@example.org)", "write (mailto:a@example.org)"),
+    ],
+)
+def test_everyday_markdown(source, content):
+    assert render(parse(source)) == content
+
+
+@pytest.mark.parametrize(
+    "source",
+    [f"```{'x' * 1900}\n{'code ' * 900}\n```", f"[label](https://example.org/{'a' * 3000})", "`" + "x" * 5000 + "`"],
+    ids=["long fence line", "long address", "long code span"],
+)
+def test_every_part_of_an_awkward_answer_fits(source):
+    body = parse(source)
+    parts = split(body, fits, CHARACTERS)
+    assert all(map(fits, parts))
+    assert squeezed("".join(Reading(render(part)).text for part in parts)) == squeezed(body.text)
+
+
+def test_buttons_are_packed_into_what_discord_takes():
+    keys = tuple((Key("😀" * 50, "/same"),) for _ in range(12))
+    rows = [row["components"] for row in payload(Page(Styled("Pick"), keys))["components"]]
+    assert [len(row) for row in rows] == [5, 5, 2]
+    assert len({button["custom_id"] for row in rows for button in row}) == 12
+    assert rows[0][0]["label"] == "😀" * 39 + "…"
