@@ -199,5 +199,9 @@ class DiscordAdapter:
 def _request(message: dict[str, Any], file: tuple[str, bytes] | None) -> dict[str, Any]:
     if file is None:
         return {"json": message}
-    upload = {"name": "files[0]", "value": io.BytesIO(file[1]), "filename": file[0]}
-    return {"form": [{"name": "payload_json", "value": json.dumps(message)}, upload]}
+    upload = discord.File(io.BytesIO(file[1]), file[0])
+    parts = [
+        {"name": "payload_json", "value": json.dumps(message)},
+        {"name": "files[0]", "value": upload.fp, "filename": upload.filename},
+    ]
+    return {"form": parts, "files": [upload]}

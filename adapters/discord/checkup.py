@@ -39,7 +39,9 @@ async def check(settings: DiscordSettings) -> list[tuple[bool, str]]:
         await adapter.close()
     findings = _about_application(application) + _about_servers(servers, application["id"])
     if (left := gateway["session_start_limit"]["remaining"]) < SCARCE_IDENTIFIES:
-        findings.append((False, f"Discord allows only {left} more connections today. Look in the log for a crash loop."))
+        findings.append(
+            (False, f"Discord allows only {left} more connections today. Look in the log for a crash loop.")
+        )
     return findings
 
 

@@ -50,8 +50,6 @@ def translated() -> Iterator[None]:
         raise Rejected(error) from error
     except aiohttp.ClientConnectorError as error:
         raise Offline(str(error)) from error
-    except aiohttp.ClientHttpProxyError as error:
-        raise Offline(f"the proxy answered {error.status}") from error
     except (aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL) as error:
         raise Offline(f"cannot connect to Discord ({type(error).__name__})") from error
     except (aiohttp.ClientError, OSError) as error:

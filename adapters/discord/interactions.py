@@ -17,8 +17,9 @@ from core.delivery.styled import Styled
 
 log = logging.getLogger(__name__)
 
-TOKEN_SECONDS = 14.5 * 60  # of 15 minutes
+TOKEN_SECONDS = 14 * 60  # of 15 minutes
 _EPHEMERAL = 1 << 6
+_Claims = dict[str, tuple[str, float]]  # by interaction: the key of the send that fills its placeholder, and when
 _Answer = discord.InteractionResponseType
 
 
@@ -30,14 +31,18 @@ class Token:
     application: str
     interaction: str
     secret: str
+    received: float
 
     def __str__(self) -> str:
-        return f"{self.kind} {self.application} {self.interaction} {self.secret}"
+        return f"{self.kind} {self.application} {self.interaction} {self.secret} {self.received:.0f}"
 
     @classmethod
     def if_live(cls, text: str) -> Self | None:
-        token = cls(*text.split(" ")) if text else None
-        return token if token and _is_recent(token.interaction) else None
+        if not text:
+            return None
+        kind, application, interaction, secret, received = text.split(" ")
+        token = cls(kind, application, interaction, secret, float(received))
+        return token if _is_recent(token.received) else None
 
     def route(self, method: str, message: str = "") -> Route:
         path = "/webhooks/{webhook_id}/{webhook_token}" + (f"/messages/{message}" if message else "")
@@ -49,11 +54,11 @@ class Interactions:
         self.link: Link | None = None
         self._client = client
         self._locks = Locks()  # the core may answer while the acknowledgement is still on its way
-        self._claims: dict[str, str] | None = None  # by interaction, the key of the send that fills its placeholder
+        self._claims: _Claims | None = None
 
     async def receive(self, interaction: discord.Interaction, link: Link) -> None:
         kind = "press" if interaction.type is discord.InteractionType.component else "command"
-        token = Token(kind, str(interaction.application_id), str(interaction.id), interaction.token)
+        token = Token(kind, str(interaction.application_id), str(interaction.id), interaction.token, time.time())
         if event := parsing.invoked(interaction, str(token)):
             async with self._locks[token.interaction]:
                 receipt = await link.accept(event)
@@ -71,13 +76,13 @@ class Interactions:
 
     async def _claim(self, token: Token, key: str, link: Link) -> bool:
         if self._claims is None:
-            stored: dict[str, str] = json.loads((await link.notes("claims")).get("claims", "{}"))
+            stored: _Claims = json.loads((await link.notes("claims")).get("claims", "{}"))
             self._claims = stored | (self._claims or {})
         if token.interaction not in self._claims:
-            self._claims = {each: by for each, by in self._claims.items() if _is_recent(each)}
-            self._claims[token.interaction] = key
+            self._claims = {each: claim for each, claim in self._claims.items() if _is_recent(claim[1])}
+            self._claims[token.interaction] = key, token.received
             await link.note("claims", json.dumps(self._claims))
-        return self._claims.get(token.interaction) == key
+        return token.interaction in self._claims and self._claims[token.interaction][0] == key
 
     async def _acknowledge(self, token: Token, receipt: Receipt) -> None:
         if receipt.notice:
@@ -97,5 +102,5 @@ class Interactions:
         await self._client.call(route, json={"type": answer.value} | ({"data": data} if data else {}))
 
 
-def _is_recent(snowflake: str) -> bool:
-    return time.time() - discord.utils.snowflake_time(int(snowflake)).timestamp() < TOKEN_SECONDS
+def _is_recent(received: float) -> bool:
+    return time.time() - received < TOKEN_SECONDS

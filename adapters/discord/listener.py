@@ -17,6 +17,7 @@ from adapters.discord.locks import Locks
 from adapters.discord.settings import DiscordSettings
 from adapters.discord.threads import Threads
 from core.chat.adapter import Link, Refused
+from core.chat.vocabulary import Sender
 from core.storage.sqlite import StorageFailure
 from core.tasks import Tasks, persistently
 
@@ -106,7 +107,9 @@ class Listener:
     async def _find_first_messages(self) -> None:
         """Someone on the allowlist may have written for the first time while the bot was away."""
         named = {*self._settings.allow_from, *self._settings.allow_admin_from}
-        for user in sorted({int(name) for name in named if name.isdecimal()} - self._direct_chats.keys())[:_MOST_SOUGHT]:
+        for user in sorted({int(name) for name in named if name.isdecimal()} - self._direct_chats.keys())[
+            :_MOST_SOUGHT
+        ]:
             with contextlib.suppress(Refused):
                 chat = await patiently(partial(self._client.create_dm, discord.Object(user)))
                 if user not in self._direct_chats:
@@ -119,7 +122,7 @@ class Listener:
             if self._is_seeking and not message.guild and message.author.id not in (self._me.id, *self._direct_chats):
                 self._fall_behind(DIRECT, [message.channel])
             await self._fill_gap(message.channel.id)
-            await self._pass_on(message, is_live=True)
+            await self._pass_on(message)
         self._bookmarks.release(_server_of(message), message.id - 1)
 
     def _fall_behind(self, server: int, channels: list[Any]) -> None:
@@ -141,10 +144,11 @@ class Listener:
         if (gap := self._gaps.get(channel)) is None:
             return
         after = gap.after
+        senders: dict[int, Sender] = {}
         try:
             while page := await patiently(partial(_page_after, gap.channel, after)):
                 for message in page:
-                    await self._pass_on(message, is_live=False)
+                    await self._pass_on(message, await self._with_roles(message, senders))
                 if len(page) < _PAGE:
                     break
                 after = page[-1].id
@@ -155,20 +159,26 @@ class Listener:
         del self._gaps[channel]
         self._bookmarks.release(gap.server, gap.after)
 
-    async def _pass_on(self, message: discord.Message, *, is_live: bool) -> None:
+    async def _with_roles(self, message: discord.Message, known: dict[int, Sender]) -> Sender | None:
+        """History comes without roles. Someone who has left has none."""
+        author = message.author
+        if self._settings.allowed_roles and message.guild and not author.bot and author.id not in known:
+            with contextlib.suppress(Refused):
+                author = await patiently(partial(message.guild.fetch_member, author.id))
+            known[author.id] = parsing.sender(author)
+        return known.get(author.id)
+
+    async def _pass_on(self, message: discord.Message, sender: Sender | None = None) -> None:
         try:
             if parsing.is_speech(message, self._me.id):
-                await self._store(message, is_live=is_live)
+                await self._store(message, sender)
         except Exception:  # one message must not hold up its channel for ever
             log.exception("Discord message %s could not be read", message.id)
         self._bookmarks.reached(_server_of(message), message.id)
 
-    async def _store(self, message: discord.Message, *, is_live: bool) -> None:
+    async def _store(self, message: discord.Message, sender: Sender | None) -> None:
         said = parsing.said(message, await self._channel_of(message), self._me.id, self._settings)
-        if not is_live and self._settings.allowed_roles and message.guild and not said.sender.anonymous:
-            with contextlib.suppress(Refused):  # history comes without roles; someone who has left has none
-                member = await patiently(partial(message.guild.fetch_member, message.author.id))
-                said = replace(said, sender=parsing.sender(member))
+        said = replace(said, sender=sender or said.sender)
         if said.to.direct:
             await self._remember_direct_chat(message.author.id, message.channel.id)
         if said.opens_thread:

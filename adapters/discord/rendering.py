@@ -23,7 +23,8 @@ _NO_LINK_PREVIEWS = 1 << 2  # for a preview, Discord fetches whatever address th
 _BUTTON_STYLES = {Tone.PLAIN: 2, Tone.GOOD: 3, Tone.DANGER: 4}
 _EMPHASES = ((Style.ITALIC, "*"), (Style.BOLD, "**"), (Style.STRIKE, "~~"))
 
-_ADDRESS = re.compile(r"""(https?://[^\s<>*`|\\]*[^\s<>*`|\\.,:;!?"'\]。，、）])""")
+_ENDS_ADDRESS = r"\s<>*`|\\。，、：；！？（）「」"
+_ADDRESS = re.compile(rf"""(https?://[^{_ENDS_ADDRESS}]*[^{_ENDS_ADDRESS}.,:;!?"'\]])""")
 _MARKUP = re.compile(
     r"[\\*_~|`\[#]|<(?!\s)|@(?=everyone|here)|:(?=[\w+-]+:|//)"  # anywhere
     r"|^\s*[->+]|^\s*\d+\.(?!\d)"  # at the start of a line

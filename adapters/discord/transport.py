@@ -12,7 +12,8 @@ from discord.gateway import DiscordClientWebSocketResponse
 from discord.http import HTTPClient, Route, json_or_text
 
 from adapters.discord.settings import DiscordSettings
-from core.chat.adapter import Call, Offline, Rate, Throttled
+from adapters.proxy import connector
+from core.chat.adapter import Call, Rate, Throttled
 from core.chat.vocabulary import Address
 from core.delivery.pacer import Pacer
 
@@ -29,8 +30,7 @@ class Transport(HTTPClient):
         super().__init__(discord.utils.MISSING)
         self.token = settings.token.strip().removeprefix("Bot ")
         self._base_url, self._overall = settings.base_url.rstrip("/"), overall
-        self._socks = settings.proxy if settings.proxy.startswith("socks") else None
-        self.proxy = None if self._socks else settings.proxy or None
+        self._proxy = settings.proxy
         self._session: aiohttp.ClientSession | None = None
         self._empty_until: dict[tuple[str, str], float] = {}
 
@@ -38,8 +38,7 @@ class Transport(HTTPClient):
     def session(self) -> aiohttp.ClientSession:
         if self._session is None:
             self._session = aiohttp.ClientSession(
-                connector=_socks_connector(self._socks) if self._socks else aiohttp.TCPConnector(limit=0),
-                proxy=self.proxy,
+                connector=connector(self._proxy),
                 timeout=_TIMEOUT,
                 headers={"User-Agent": self.user_agent},
                 cookie_jar=aiohttp.DummyCookieJar(),
@@ -120,16 +119,3 @@ def _multipart(fields: Iterable[dict[str, Any]]) -> aiohttp.FormData:
     for field in fields:
         form.add_field(**field)
     return form
-
-
-def _socks_connector(url: str) -> aiohttp.TCPConnector:
-    import aiohttp_socks as socks
-
-    class Connector(socks.ProxyConnector):
-        async def connect(self, *args: Any, **kwargs: Any) -> Any:
-            try:
-                return await super().connect(*args, **kwargs)
-            except (socks.ProxyError, socks.ProxyConnectionError, socks.ProxyTimeoutError) as error:
-                raise Offline(f"the proxy failed: {error}") from error
-
-    return Connector.from_url(url.replace("socks5h://", "socks5://"), rdns=True, limit=0)

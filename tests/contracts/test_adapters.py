@@ -241,6 +241,7 @@ async def test_a_notice_is_shown_only_to_whoever_pressed(rig):
 async def test_the_stated_limits_draw_no_429(rig):
     await rig.stop()
     rig.platform.speed = 200
+    await asyncio.sleep(1 / 200)  # a new adapter cannot know of the last one's calls
     pacer = Pacer(rig.build().limits.rates)
 
     async def answer(to):

@@ -326,6 +326,7 @@ async def test_a_rate_lower_than_the_stated_one_draws_no_429(rig):
 
 async def test_calls_that_the_core_does_not_count_draw_no_429(rig):
     rig.platform.speed = 20
+    await asyncio.sleep(1 / 20)  # a new adapter cannot know of the last one's calls
     await rig.start(auto_thread=True)
     for number in range(30):
         await rig.platform.say(rig.chat, "", rig.ana, f"@talaria {number}")
@@ -354,7 +355,7 @@ async def proxy_to(port, scheme):
 
     async def serve(reader, writer):
         clients.append(writer)
-        for reply in (b"\5\0", b"\5\0\0\1" + bytes(6)) if scheme == "socks5" else ():
+        for reply in [b"\5\0", b"\5\0\0\1" + bytes(6)] if scheme == "socks5" else [b"HTTP/1.1 200 OK\r\n\r\n"]:
             await reader.read(512)
             writer.write(reply)
         far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)

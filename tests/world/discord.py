@@ -146,7 +146,8 @@ class Discord(Platform):
             message |= {"type": 19, "message_reference": reference, "referenced_message": target}
             named += [target["author"]] if target else []
         channel.archived = False
-        channel.messages[message["id"]] = message = message | fields
+        message |= fields
+        channel.messages[message["id"]] = message
         return message
 
     def announce(self, event, message):
