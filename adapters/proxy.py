@@ -20,4 +20,7 @@ def connector(proxy: str) -> aiohttp.TCPConnector:
             except (socks.ProxyError, socks.ProxyConnectionError, socks.ProxyTimeoutError) as error:
                 raise Offline(f"the proxy failed: {error}") from None
 
-    return Connector.from_url(proxy.replace("socks5h://", "socks5://"), rdns=True, limit=0)
+    try:
+        return Connector.from_url(proxy.replace("socks5h://", "socks5://"), rdns=True, limit=0)
+    except ValueError:  # its text would show the proxy's password
+        raise Offline("the proxy must be written as http://HOST:PORT or socks5://HOST:PORT") from None

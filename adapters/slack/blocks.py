@@ -16,6 +16,7 @@ from core.text import Style
 # Slack refuses blocks at about 13,000 characters, their JSON included. The rest is for buttons.
 BODY_BYTES = 10_000
 LONGEST_URL = 3000
+_LEAST_MARK_BYTES = 75  # a styled element, and the plain one after it
 _NOTIFICATION_CHARACTERS = 700  # even if each is escaped, `text` stays under the 4,000 of an edit
 _LABEL_CHARACTERS = 75
 _BUTTONS_A_ROW = 25
@@ -23,7 +24,7 @@ _BUTTONS_A_ROW = 25
 _FLAGS = {Style.BOLD: "bold", Style.HEADING: "bold", Style.ITALIC: "italic", Style.STRIKE: "strike", Style.CODE: "code"}
 _TONES = {Tone.GOOD: {"style": "primary"}, Tone.DANGER: {"style": "danger"}, Tone.PLAIN: {}}
 # Slack links no bare address in rich text. Closing punctuation is left out, unless the address opened it.
-_BARE_URL = re.compile(r"(https?://(?:[\w#$%&*+,./:;=?@!~-]|\([\w%.,-]*\)){1,2000}(?<![.,:;?!*]))", re.ASCII)
+_BARE_URL = re.compile(r"(https?://(?:[\w#$%&*+,./:;=?@!~-]|\([\w%.,-]*\)){1,2000}(?<![.,:;?!*]))")
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ def runs(body: Styled) -> Iterator[Run]:
 
 
 def fits(body: Styled) -> bool:
-    if len(body.text) > BODY_BYTES:
+    if len(body.text) + _LEAST_MARK_BYTES * len(body.marks) > BODY_BYTES:  # splitting asks often, and drawing is slow
         return False
     drawn = json.dumps(_rich_text(body), ensure_ascii=False, separators=(",", ":"))
     return len(drawn.encode(errors="replace")) <= BODY_BYTES

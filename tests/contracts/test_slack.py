@@ -270,6 +270,7 @@ async def test_the_checkup_names_each_fix(rig):
     assert "set SLACK_APP_TOKEN" in await failures(app_token="xapp-wrong")
     assert "SLACK_APP_TOKEN is not set" in await failures(app_token="")
     assert "must start with xoxb-" in await failures(token=APP_TOKEN, app_token=BOT_TOKEN)
+    assert "http://HOST:PORT" in await failures(proxy="no scheme")
     rig.platform.scopes.remove("files:read")
     assert "files:read is needed for reading files" in await failures()
 
