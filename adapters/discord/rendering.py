@@ -55,21 +55,26 @@ def clipped(text: str, limit: int) -> str:
 
 
 def render(body: Styled) -> str:
-    lines: list[str] = []
-    for runs in _lines(body):
-        first = runs[0][1]
-        is_heading = all(Style.HEADING in styles and Style.BLOCK not in styles for text, styles in runs if text)
-        level = int(first.get(Style.HEADING) or 0) if is_heading and any(text.strip() for text, _ in runs) else 0
-        line = "#" * level + " " if 1 <= level <= 3 else ""
-        is_large = bool(line)
-        for text, styles in runs:
-            if Style.HEADING in styles and not is_large:
-                styles = styles | {Style.BOLD: ""}
-            piece = _run(text, styles)
-            would_merge = piece and line and line[-1] in "*~`" and piece[0] in "*~`_"
-            line += _GAP + piece if would_merge else piece
-        lines.append("> " + line.replace("\n", "\n> ") if Style.QUOTE in first else line)
-    return "\n".join(lines)
+    return "\n".join(map(_line, _lines(body)))
+
+
+def _line(runs: list[tuple[str, _Styles]]) -> str:
+    line = heading = _heading_mark(runs)
+    for text, styles in runs:
+        piece = _run(text, styles | {Style.BOLD: ""} if Style.HEADING in styles and not heading else styles)
+        would_merge = line.endswith(("*", "~", "`")) and piece.startswith(("*", "~", "`"))
+        line += _GAP + piece if would_merge else piece
+    if heading and line.rstrip().endswith("#"):  # Discord would take it for the heading's closing mark
+        line += _GAP
+    return "> " + line.replace("\n", "\n> ") if Style.QUOTE in runs[0][1] else line
+
+
+def _heading_mark(runs: list[tuple[str, _Styles]]) -> str:
+    """Discord has three levels, and only for whole lines. Any other heading is shown in bold."""
+    level = runs[0][1].get(Style.HEADING, "")
+    is_whole = all(Style.HEADING in styles and Style.BLOCK not in styles for _, styles in runs)
+    has_text = any(text.strip() for text, _ in runs)
+    return "#" * int(level) + " " if level in ("1", "2", "3") and is_whole and has_text else ""
 
 
 def _lines(body: Styled) -> Iterator[list[tuple[str, _Styles]]]:

@@ -288,6 +288,12 @@ async def test_the_bookmark_does_not_pass_a_message_that_is_not_stored(rig, monk
     assert (await rig.link.next_event()).text == "stuck"
 
 
+async def test_the_bookmark_moves_while_the_bot_runs(rig, monkeypatch):
+    monkeypatch.setattr(bookmarks, "LAG_SECONDS", 0)
+    said = await rig.hear("one")
+    await until(lambda: said.id in rig.link.noted.values())
+
+
 async def test_a_first_start_answers_no_old_message():
     async with Rig("discord") as rig:
         await rig.platform.say(rig.chat, "", rig.ana, "@talaria long ago", id="1000")

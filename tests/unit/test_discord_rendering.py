@@ -88,6 +88,7 @@ def test_markdown_cut_anywhere_keeps_every_character(source, start, size):
         ("**bold**, _italic_, ~~gone~~, ***both***", "**bold**, *italic*, ~~gone~~, ***both***"),
         ("my_var_name and a < b && c", "my\\_var\\_name and a < b && c"),
         ("**run `ls` now**", "**run** **`ls`** **now**"),
+        ("# C#", "# C\\#\u200b"),
         ("# One\n#### Four", "# One\n\n**Four**"),
         ("> a\n>\n> ```sh\n> ls\n> ```", "> a\n> \n> ```sh\n> ls\n> ```"),
         ("- a\n  - b\n\n3. c", "• a\n  • b\n\n3\\. c"),

@@ -35,7 +35,7 @@ class Recorder:
         self.disk = asyncio.Event()  # while it is clear, nothing gets stored
         self.disk.set()
         self.stored = {}  # by id
-        self._notes = {}
+        self.noted = {}
         self._taken = 0
 
     @property
@@ -65,10 +65,10 @@ class Recorder:
         self.states.append(cause)
 
     async def notes(self, prefix=""):
-        return {key: value for key, value in self._notes.items() if key.startswith(prefix)}
+        return {key: value for key, value in self.noted.items() if key.startswith(prefix)}
 
     async def note(self, key, value):
-        self._notes.pop(key, None) if value is None else self._notes.update({key: value})
+        self.noted.pop(key, None) if value is None else self.noted.update({key: value})
 
 
 class Rig:
