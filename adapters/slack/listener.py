@@ -4,8 +4,8 @@ import asyncio
 import logging
 import re
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from slack_bolt import BoltResponse
@@ -25,6 +25,9 @@ from core.delivery.styled import Styled
 from core.tasks import Tasks
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Work = Coroutine[Any, Any, T]
 
 CATCH_UP_SECONDS = 1.5  # of the 3 that Slack allows
 _ANY = re.compile("")
@@ -94,18 +97,21 @@ class Listener:
                     await self._accept(said)
 
     async def _in_turn(
-        self, chat: str, reading: Coroutine[Any, Any, Incoming | None], accept: Callable[[Incoming], Awaitable[Receipt]]
+        self, chat: str, reading: Work[Incoming | None], accept: Callable[[Incoming], Work[Receipt]]
     ) -> Receipt:
-        """Events are read side by side, since reading may ask Slack for a name, and stored one after another."""
+        """Events are read side by side, since reading may ask Slack for a name, and handed over in order."""
         clock = asyncio.get_running_loop().time
         deadline, read = clock() + CATCH_UP_SECONDS, self._tasks.start(reading)
         async with self._lines.setdefault(chat, asyncio.Lock()):
             await self._catch_up.first(chat, deadline - clock())
-            return await accept(event) if (event := await read) else _IGNORED
+            if not (event := await read):
+                return _IGNORED
+            accepting = self._tasks.start(accept(event))
+        return await accepting  # a press waits for its outcome, which must not hold up the next event
 
     async def _accept(self, event: Incoming) -> Receipt:
         receipt = await self._link.accept(event)
-        if receipt.admitted:
+        if receipt.admitted and event.to.reply_to:
             await self._catch_up.watch(event.to)
         if receipt.notice and event.id not in self._noticed:  # a mention comes twice
             self._noticed.append(event.id)

@@ -73,6 +73,14 @@ async def test_an_event_that_was_not_stored_is_not_acknowledged(rig):
     await until(lambda: rig.link.texts == ["two", "one"])
 
 
+async def test_an_event_that_is_slow_to_settle_does_not_hold_up_the_next(rig):
+    rig.link.disk.clear()
+    await rig.platform.say(rig.chat, "", rig.ana, "/kanban list")
+    await rig.platform.say(rig.chat, "", rig.ben, "/stop")
+    await until(lambda: [event.text for event in rig.link.events] == ["/kanban list", "/stop"])
+    assert len(rig.platform.unacknowledged) == 2
+
+
 async def test_wrapped_names_and_links_read_as_they_were_typed(rig):
     ben = rig.ben
     text = f"<@{ben}> <#C1|ops> <!here> <!subteam^S1|@bakers> <http://a.io|a.io> <mailto:x@a.io|x@a.io> "

@@ -25,7 +25,7 @@ tokens: {xoxb-test: {login: developer}}
 slack:
   users: [{name: developer}]
   channels: [{name: general}]
-  oauth_apps: [{client_id: "1.1", client_secret: unused, name: Talaria, redirect_uris: [], bot_id: B1, bot_name: talaria}]
+  oauth_apps: [{client_id: "1.1", client_secret: unused, name: Talaria, redirect_uris: [], bot_id: B1}]
   tokens: [{token: xoxb-test, type: bot, user: developer, bot_id: B1}]
 """
 
