@@ -52,10 +52,13 @@ class Bookmarks:
             self._moved.clear()
             newest = dict(self._newest)
             await asyncio.sleep(LAG_SECONDS)
-            await persistently(partial(self.save, newest))
+            await persistently(partial(self._advance, newest))
 
-    async def save(self, newest: dict[int, int] | None = None) -> None:
-        for server, message in list((newest or self._newest).items()):
+    async def save(self) -> None:
+        await self._advance(dict(self._newest))
+
+    async def _advance(self, newest: dict[int, int]) -> None:
+        for server, message in newest.items():
             place = min([message, *self._unread[server]])
             if place > self._saved.get(server, 0):
                 await self._write(server, place)

@@ -7,6 +7,7 @@ from typing import Any
 import discord
 
 from adapters.discord.settings import DiscordSettings
+from core.chat.routing import command_line
 from core.chat.vocabulary import Address, Attachment, Incoming, Pressed, Quote, Said, Sender
 
 _SPOKEN = (discord.MessageType.default, discord.MessageType.reply)
@@ -28,19 +29,18 @@ def is_chatter(message: discord.Message, me: int) -> bool:
 
 def said(message: discord.Message, channel: object, me: int, settings: DiscordSettings) -> Said:
     """`channel` is the message's, looked up if the SDK did not have it."""
-    text, mentioned = _text(message, me), _names_us(message, me)
-    to = replace(_address(message.channel.id, channel, message.guild is None), reply_to=str(message.id))
-    opens_thread = mentioned and not text.startswith("/") and _takes_threads(channel, settings)
-    return Said(
+    event = Said(
         id=str(message.id),
-        to=replace(to, thread=str(message.id)) if opens_thread else to,
+        to=replace(_address(message.channel.id, channel, message.guild is None), reply_to=str(message.id)),
         sender=sender(message.author, is_webhook=message.webhook_id is not None),
-        text=text,
-        mentioned=mentioned,
+        text=_text(message, me),
+        mentioned=_names_us(message, me),
         quote=_quote_in(message, me),
         attachments=attachments(message),
-        opens_thread=opens_thread,
     )
+    if event.mentioned and command_line(event) is None and _takes_threads(channel, settings):
+        return replace(event, to=replace(event.to, thread=event.id), opens_thread=True)
+    return event
 
 
 def invoked(interaction: discord.Interaction, token: str) -> Incoming | None:
