@@ -4,6 +4,7 @@ import contextlib
 import logging
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
 from typing import Any
 
@@ -21,6 +22,7 @@ from core.tasks import persistently
 log = logging.getLogger(__name__)
 
 _PAGE = 100
+_SOONEST_ARCHIVED = timedelta(hours=1)
 _MOST_SOUGHT = 50  # private chats opened at one start. Discord bars a bot that opens very many
 _PREFIX = "direct:"  # notes each person's private channel, since Discord lists none for a bot
 
@@ -54,7 +56,19 @@ class Backlog:
         channels: list[Any] = [*guild.text_channels, *guild.voice_channels, *guild.stage_channels]
         channels += (thread for thread in guild.threads if thread.parent)
         busy = (channel for channel in channels if (channel.last_message_id or 0) > since)
-        self._add(guild.id, (channel for channel in busy if channel.permissions_for(guild.me).read_message_history))
+        self._add(guild.id, filter(_is_readable, busy))
+
+    async def seek_archived_threads(self, guild: discord.Guild) -> None:
+        """A thread that has been quiet for an hour or more is no longer listed with its server."""
+        since = self._bookmarks.place(guild.id)
+        if since is None or discord.utils.utcnow() - discord.utils.snowflake_time(since) < _SOONEST_ARCHIVED:
+            return
+        self._bookmarks.hold(guild.id, since)
+        parents: list[Any] = [*guild.text_channels, *guild.forums]
+        for parent in filter(_is_readable, parents):
+            with contextlib.suppress(Refused):
+                self._add(guild.id, await patiently(partial(_archived_since, parent, since)))
+        self._bookmarks.release(guild.id, since)
 
     async def add_private_chat(self, user: int, chat: int) -> None:
         if user not in self._chats:
@@ -108,6 +122,20 @@ class Backlog:
                 author = await patiently(partial(message.guild.fetch_member, author.id))
             known[author.id] = parsing.sender(author)
         return known.get(author.id)
+
+
+def _is_readable(channel: Any) -> bool:
+    return bool(channel.permissions_for(channel.guild.me).read_message_history)
+
+
+async def _archived_since(parent: discord.TextChannel | discord.ForumChannel, since: int) -> list[discord.Thread]:
+    threads = []
+    async for thread in parent.archived_threads(limit=None):  # the latest first
+        if thread.archive_timestamp < discord.utils.snowflake_time(since):
+            break
+        if (thread.last_message_id or 0) > since:
+            threads.append(thread)
+    return threads
 
 
 async def _history(gap: _Gap) -> AsyncIterator[discord.Message]:

@@ -67,6 +67,7 @@ class Listener:
             case "guild_known", [discord.Guild() as guild]:
                 self._backlog.add_server(guild)
                 self._tasks.start(self._catch_up(guild.id))
+                self._tasks.start(self._catch_up_on_archives(guild))
             case "message", [discord.Message() as message]:
                 self._bookmarks.hold(_server_of(message), message.id - 1)
                 self._tasks.start(self._receive(message))
@@ -88,6 +89,10 @@ class Listener:
         for channel in self._backlog.channels(server):
             async with self._lanes[channel]:
                 await self._pass_on_missed(channel)
+
+    async def _catch_up_on_archives(self, guild: discord.Guild) -> None:
+        await self._backlog.seek_archived_threads(guild)
+        await self._catch_up(guild.id)
 
     async def _receive(self, message: discord.Message) -> None:
         async with self._lanes[message.channel.id]:

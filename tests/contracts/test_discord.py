@@ -3,10 +3,11 @@
 import asyncio
 import contextlib
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 
-from adapters.discord import bookmarks, client, interactions
+from adapters.discord import backlog, bookmarks, client, interactions
 from adapters.discord.checkup import check
 from core.chat.adapter import Gone, Key, MenuItem, Offline, Reaction, Receipt, Refused, Throttled, Unsure
 from tests.world.discord import BOT_ROLE, FORUM, INVITED_WITH
@@ -274,6 +275,17 @@ async def test_catching_up_covers_threads_private_chats_and_roles_and_precedes_n
     assert (heard["in a thread"].to.thread, heard["in a thread"].sender.groups) == (thread, (role,))
     assert heard["in private"].to.direct and heard["for the first time"].to.direct
     assert (rig.api.calls.count("history"), rig.api.calls.count("member")) == (7, 2)
+
+
+async def test_catching_up_finds_a_thread_that_was_archived_meanwhile(rig, monkeypatch):
+    monkeypatch.setattr(backlog, "_SOONEST_ARCHIVED", timedelta(0))
+    thread = rig.platform.add_thread(rig.chat)
+    await rig.stop()
+    await rig.platform.say(rig.chat, thread, rig.ana, "last Friday")
+    rig.platform.archive(thread)
+    await rig.start()
+    said = await rig.link.next_event()
+    assert (said.text, said.to.chat, said.to.thread) == ("last Friday", rig.chat, thread)
 
 
 async def test_the_bookmark_does_not_pass_a_message_that_is_not_stored(rig, monkeypatch):

@@ -3,6 +3,7 @@
 import re
 import time
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
 from aiohttp import web
 
@@ -25,7 +26,7 @@ class Channel:
     parent: str = ""
     user: str = ""  # the other side of a direct chat
     denied: int = 0  # permissions that the bot lacks here
-    archived: bool = False
+    archived: str = ""  # when
     messages: dict[str, dict] = field(default_factory=dict)
 
     @property
@@ -86,7 +87,7 @@ class Discord(Platform):
         return channel.id
 
     def archive(self, thread):
-        self.channels[thread].archived = True
+        self.channels[thread].archived = datetime.now(UTC).isoformat()
         self.gateway.dispatch("THREAD_UPDATE", self.channel_json(self.channels[thread]))
 
     def direct_chat(self, user):
@@ -145,7 +146,7 @@ class Discord(Platform):
             reference = {"type": 0, "message_id": reply_to, "channel_id": channel.id}
             message |= {"type": 19, "message_reference": reference, "referenced_message": target}
             named += [target["author"]] if target else []
-        channel.archived = False
+        channel.archived = ""
         message |= fields
         channel.messages[message["id"]] = message
         return message
@@ -188,7 +189,11 @@ class Discord(Platform):
         if not channel.parent:
             overwrite = {"id": BOT, "type": 1, "allow": "0", "deny": str(channel.denied)}
             return data | {"position": 0, "permission_overwrites": [overwrite]}
-        state = {"archived": channel.archived, "auto_archive_duration": 1440, "archive_timestamp": STAMP}
+        state = {
+            "archived": bool(channel.archived),
+            "auto_archive_duration": 1440,
+            "archive_timestamp": channel.archived or STAMP,
+        }
         counts = {"message_count": len(channel.messages), "member_count": 1}
         return data | {"parent_id": channel.parent, "owner_id": BOT, "thread_metadata": state} | counts
 

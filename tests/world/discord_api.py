@@ -66,6 +66,7 @@ class Api:
             ("GET", "/guilds/{guild}/members/{user}", "member", lambda call: self._discord.member_json(call.user)),
             ("GET", "/channels/{channel}", "channel", lambda call: self._discord.channel_json(call.channel)),
             ("GET", "/channels/{channel}/messages", "history", self._history),
+            ("GET", "/channels/{channel}/threads/archived/public", "archives", self._archives),
             ("POST", "/channels/{channel}/messages", "send", self._send),
             (
                 "POST",
@@ -205,6 +206,11 @@ class Api:
         _require(1 <= limit <= 100, "limit")
         found = [each for ref, each in call.channel.messages.items() if after < int(ref) < (before or 2**64)]
         return [] if call.channel.denied & HISTORY else (found[:limit] if after else found[-limit:])[::-1]
+
+    def _archives(self, call):
+        threads = (each for each in self._discord.channels.values() if each.parent == call.channel.id and each.archived)
+        latest_first = sorted(threads, key=lambda thread: thread.archived, reverse=True)
+        return {"threads": list(map(self._discord.channel_json, latest_first)), "members": [], "has_more": False}
 
     def _fetch(self, call):
         message = self._message(call)
