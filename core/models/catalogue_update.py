@@ -41,7 +41,9 @@ def _tiers(model: ModelInfo) -> list[str]:
     price = max(day, key=lambda price: _rate(price.output_mtok, 0))
     if price.output_mtok is None and not model.id.endswith(":free"):
         return []
-    read, write = (price.input_mtok if rate is None else rate for rate in (price.cache_read_mtok, price.cache_write_mtok))
+    read, write = (
+        price.input_mtok if rate is None else rate for rate in (price.cache_read_mtok, price.cache_write_mtok)
+    )
     rates = (price.input_mtok, price.output_mtok, read, write)
     starts = sorted({0, *(tier.start for rate in rates if isinstance(rate, TieredPrices) for tier in rate.tiers)})
     return [" ".join([str(start), *(f"{_rate(rate, start):g}" for rate in rates)]) for start in starts]

@@ -10,11 +10,10 @@ from typing import Any
 
 import httpx
 
-from core.models.credentials import auth_file, store_tokens, stored_tokens
+from core.models.credentials import auth_file, signed_out, store_tokens, stored_tokens
 from core.models.model import ModelError, Transient
 from core.services import Services
 from core.settings.profiles import Profile
-from core.text import code
 
 ISSUER = "https://auth.openai.com"
 CLIENT_ID = "app_EMoamEEZ73f0CkXaXp7hrann"
@@ -70,14 +69,14 @@ class SignIn:
                 form = {"client_id": CLIENT_ID, "grant_type": "refresh_token", "refresh_token": tokens["refresh_token"]}
                 response = await self._post("/oauth/token", json=form)
                 if response.status_code in (400, 401):
-                    raise _signed_out()
+                    raise signed_out()
                 await asyncio.to_thread(store_tokens, file, tokens | _tokens(response))
             return self._stored()["access_token"]
 
     def _stored(self) -> dict[str, str]:
         tokens = stored_tokens(auth_file(self._home))
         if not (tokens.get("access_token") and tokens.get("refresh_token")):
-            raise _signed_out()
+            raise signed_out()
         self._services.secrets.add(tokens.get(name) or "" for name in _TOKENS)
         return tokens
 
@@ -116,7 +115,3 @@ def _body(response: httpx.Response) -> dict[str, Any]:
 
 def _tokens(response: httpx.Response) -> dict[str, str]:
     return {name: value for name, value in _body(response).items() if name in _TOKENS and value}
-
-
-def _signed_out() -> ModelError:
-    return ModelError("Talaria is not signed in to ChatGPT. Run {login}.", login=code("talaria auth login"))

@@ -7,6 +7,7 @@ from typing import Any
 
 from core.home import DEFAULT_PROFILE, Home
 from core.models.model import ModelError
+from core.text import code
 
 CODEX = "openai-codex"
 
@@ -34,6 +35,10 @@ def store_tokens(file: Path, tokens: dict[str, str] | None) -> None:
         out.flush()
         os.fsync(out.fileno())
     draft.replace(file)
+
+
+def signed_out() -> ModelError:
+    return ModelError("Talaria is not signed in to ChatGPT. Run {login}.", login=code("talaria auth login"))
 
 
 def _read(file: Path) -> dict[str, Any]:

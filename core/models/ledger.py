@@ -8,7 +8,9 @@ from zoneinfo import ZoneInfo
 from core.models.messages import Usage
 from core.models.model import Choice, Payer
 from core.storage.sqlite import Tx
+from core.text import Phrase, Text, joined
 
+MODEL = "provider || ':' || model"  # for `spent_by`
 _SUMS = (
     "count(*), total(input), total(output), total(cache_read), total(cache_write), total(reasoning),"
     " total(dollars), count(*) - count(dollars)"
@@ -36,6 +38,14 @@ class Spent:
         if self.unpriced and self.unpriced == self.calls:
             return ""
         return money(self.dollars) + ("+" if self.unpriced else "")
+
+    @property
+    def summary(self) -> Text:
+        if not self.calls:
+            return Phrase("no model calls")
+        tokens = Phrase("{count} tokens", count=f"{self.tokens:,}")
+        calls = Phrase("{count} calls", count=f"{self.calls:,}") if self.calls > 1 else Phrase("1 call")
+        return joined(" · ", (tokens, calls, self.cost or Phrase("price unknown")))
 
 
 def money(dollars: float) -> str:

@@ -3,6 +3,7 @@
 import logging
 
 from core.models import providers
+from core.models.credentials import CODEX, signed_out
 from core.models.model import ModelError
 from core.models.providers import MOA
 from core.settings.models import MalformedPreset, Preset, Slot
@@ -72,3 +73,27 @@ def checked(profile: Profile, name: str) -> Preset:
     if cause := flaw(profile, name):
         raise ModelError("{cause}", cause=cause)
     return presets[name]
+
+
+def lack(profile: Profile, slot: Slot) -> Text:
+    """Why this slot cannot be used now, such as a missing key; empty if it can."""
+    try:
+        if preset := named_by(profile, slot):
+            slot = checked(profile, preset).aggregator
+        provider = providers.resolve(profile, slot).provider
+        if provider == CODEX and CODEX not in providers.usable(profile):
+            return signed_out().text
+    except ModelError as error:
+        return error.text
+    return ""
+
+
+def faults(profile: Profile) -> list[Text]:
+    """What is wrong in a profile's choice of models, for `config check` and `doctor`."""
+    settings = profile.settings
+    slots: dict[str, Slot] = {"model": Slot.model_construct()}
+    slots |= {f"fallback_providers.{index}": slot for index, slot in enumerate(settings.fallback_providers)}
+    tasks = {task: getattr(settings.auxiliary, task) for task in type(settings.auxiliary).model_fields}
+    slots |= {f"auxiliary.{task}": slot for task, slot in tasks.items() if slot.model or slot.base_url}
+    found: list[Text] = [(code(key), ": ", cause) for key, slot in slots.items() if (cause := lack(profile, slot))]
+    return [*found, *filter(None, (flaw(profile, name) for name in settings.moa.presets))]

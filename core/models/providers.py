@@ -33,7 +33,11 @@ PROVIDERS = {
         "openrouter",
     ),
     "openai": Provider(
-        "https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",), ("gpt-6.2-sol", "gpt-5.5", "gpt-6-luna"), "openai"
+        "https://api.openai.com/v1",
+        "OPENAI_BASE_URL",
+        ("OPENAI_API_KEY",),
+        ("gpt-6.2-sol", "gpt-5.5", "gpt-6-luna"),
+        "openai",
     ),
     "anthropic": Provider(
         "https://api.anthropic.com",
@@ -105,7 +109,7 @@ class Endpoint:
 
     @property
     def seller(self) -> str:
-        return (PROVIDERS.get(self.provider) or PROVIDERS.get(_owner(self.base_url), _UNLISTED)).seller
+        return (PROVIDERS.get(self.provider) or PROVIDERS.get(owner(self.base_url), _UNLISTED)).seller
 
 
 def canonical(profile: Profile, provider: str) -> str:
@@ -132,7 +136,7 @@ def main_provider(profile: Profile) -> str:
     if named := canonical(profile, main.provider):
         return named
     if main.base_url:
-        return _owner(main.base_url) or CUSTOM
+        return owner(main.base_url) or CUSTOM
     return MOA if main.default in profile.settings.moa.presets else next(iter(usable(profile)), "")
 
 
@@ -140,7 +144,7 @@ def models_of(profile: Profile, provider: str) -> list[str]:
     """Its default first."""
     own = profile.settings.providers.get(provider) or NamedProvider.model_construct(models={})
     main = profile.settings.model.default if provider == main_provider(profile) else ""
-    listed = () if own.base_url else PROVIDERS.get(provider, _UNLISTED).models
+    listed = () if own.base_url and owner(own.base_url) != provider else PROVIDERS.get(provider, _UNLISTED).models
     return list(dict.fromkeys(filter(None, (main, own.model, *own.models, *listed))))
 
 
@@ -182,7 +186,7 @@ def resolve(profile: Profile, slot: Slot) -> Endpoint:
 def provider_of(profile: Profile, slot: Slot) -> str:
     name = canonical(profile, slot.provider)
     if not name:
-        name = (_owner(slot.base_url) or CUSTOM) if slot.base_url else main_provider(profile)
+        name = (owner(slot.base_url) or CUSTOM) if slot.base_url else main_provider(profile)
         name = next(iter(usable(profile)), "") if name == MOA else name
     names = [*PROVIDERS, *profile.settings.providers, CUSTOM]
     if name in names or (name and slot.base_url):
@@ -217,7 +221,7 @@ def _connections(profile: Profile, name: str, slot: Slot) -> list[Connection]:
     main = profile.settings.model
     layers: list[Connection] = [slot]
     # Hermes leaves the last provider's address under `model` when another provider is chosen.
-    is_stale = name != CUSTOM and _owner(main.base_url) not in ("", name)
+    is_stale = name != CUSTOM and owner(main.base_url) not in ("", name)
     if name == main_provider(profile) and not is_stale:
         layers.append(main)
     if name in profile.settings.providers:
@@ -263,9 +267,9 @@ def _usual_url(profile: Profile, name: str) -> str:
 
 
 def _usual_mode(name: str, url: str) -> str:
-    if name == "anthropic" or _owner(url) == "anthropic" or url.endswith("/anthropic"):
+    if name == "anthropic" or owner(url) == "anthropic" or url.endswith("/anthropic"):
         return "anthropic_messages"
-    return "codex_responses" if name == CODEX or _owner(url) == "openai" else "chat_completions"
+    return "codex_responses" if name == CODEX or owner(url) == "openai" else "chat_completions"
 
 
 def _host(url: str) -> str:
@@ -276,7 +280,17 @@ def _host(url: str) -> str:
         return ""
 
 
-def _owner(url: str) -> str:
+def owner(url: str) -> str:
     """The hosted provider whose address this is, if any."""
     hosted = (name for name, known in PROVIDERS.items() if known.seller and _host(known.base_url) == _host(url))
     return next(hosted, "")
+
+
+def split(profile: Profile, name: str) -> tuple[str, str]:
+    """The provider and the model in `provider:model`. A model's own name may hold a colon too, as `qwen3:8b` does."""
+    known = {*PROVIDERS, *profile.settings.providers, CUSTOM, MOA}
+    for count in (2, 1):
+        *head, model = name.split(":", count)
+        if len(head) == count and (provider := canonical(profile, ":".join(head))) in known:
+            return provider, model
+    return "", name

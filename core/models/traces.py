@@ -33,7 +33,7 @@ async def save(
         | {"cost_usd": report.usage.dollars, "state": report.state, "error": report.cause or None}
         for slot, report in zip(preset.reference_models, advice.reports, strict=True)
     ]
-    aggregator = _call(preset.aggregator, request, answer and answer.text) | {"streamed": True}
+    aggregator = _call(preset.aggregator, request, answer.text if answer else None) | {"streamed": True}
     trace = {"ts": time.time(), "session_id": request.payer.session, "preset": advice.preset}
     trace |= {"references": references, "aggregator": aggregator}
     folder = profile.home.path / Path(moa.trace_dir or "sessions").expanduser()

@@ -62,6 +62,11 @@ def parse_yaml(text: str, path: Path) -> dict[str, Any]:
     return data or {}
 
 
+def as_written(path: Path) -> dict[str, Any]:
+    """With `${VARIABLES}` unexpanded, so that a value can be moved without writing a secret into the file."""
+    return parse_yaml(read_text(path), path)
+
+
 def expand(value: Any, env: Mapping[str, str]) -> Any:
     """Fill in each `${NAME}`. One that is not set stays as written."""
     match value:

@@ -22,11 +22,15 @@ _PROVIDER_KEYS = {
     "transport": "api_mode",
     "api_key_env": "key_env",
 }
+_PRESET_KEYS = (
+    *("description", "reference_models", "aggregator", "reference_max_tokens", "reference_temperature"),
+    *("aggregator_temperature", "fanout", "straggler_seconds", "enabled", "max_tokens"),
+)
 
 
 def respell(config: Data) -> Data:
     """Changes `config` in place, and returns it."""
-    for step in (_gateway, _platforms, _model, _providers, _personalities, _display, _kanban):
+    for step in (_gateway, _platforms, _model, _providers, _moa, _personalities, _display, _kanban):
         step(config)
     return config
 
@@ -91,6 +95,14 @@ def _providers(config: Data) -> None:
         for provider in config["providers"].values():
             _take(provider, "name")
             _rename(provider, _PROVIDER_KEYS)
+
+
+def _moa(config: Data) -> None:
+    """A preset's keys directly under `moa` are the preset `default`. Beside `presets`, they only mirror one of those."""
+    if isinstance(moa := config.get("moa"), dict):
+        flat = {key: moa.pop(key) for key in _PRESET_KEYS if key in moa}
+        if not moa.get("presets") and (flat.get("reference_models") or flat.get("aggregator")):
+            moa["presets"] = {"default": flat}
 
 
 def _personalities(config: Data) -> None:

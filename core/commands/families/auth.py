@@ -1,0 +1,47 @@
+"""Signing in to a provider that takes a subscription instead of a key."""
+
+from core.chat.vocabulary import Role
+from core.commands.command import CommandContext, Reply, Surface, command
+from core.models import providers
+from core.models.credentials import CODEX, auth_file, store_tokens, stored_tokens
+from core.refusal import Refusal
+from core.text import Phrase, bold, code, lines
+
+
+@command("auth login", role=Role.ADMIN, on=Surface.CLI, aliases=("auth add",))
+async def login(ctx: CommandContext, provider: str = CODEX) -> Reply:
+    """Sign in with a ChatGPT subscription."""
+    from core.models.chatgpt import SignIn
+
+    def show(page: str, user_code: str) -> None:
+        text = Phrase("Open {page} and enter {code}. Waiting…", page=page, code=bold(user_code))
+        ctx.show(Reply(text, {"page": page, "code": user_code}))
+
+    _check(ctx, provider)
+    await SignIn(ctx.services, ctx.services.profile).begin(show)
+    return Reply(Phrase("Signed in. To use it: {command}", command=code(f"talaria model --provider {CODEX}")))
+
+
+@command("auth logout", role=Role.ADMIN, on=Surface.CLI, aliases=("auth remove",))
+async def logout(ctx: CommandContext, provider: str = CODEX) -> Reply:
+    """Forget the ChatGPT sign-in."""
+    _check(ctx, provider)
+    file = auth_file(ctx.services.home)
+    if not stored_tokens(file):
+        return Reply(Phrase("Talaria was not signed in."))
+    store_tokens(file, None)
+    return Reply(Phrase("Signed out."))
+
+
+@command("auth status", role=Role.ADMIN, on=Surface.CLI, aliases=("auth", "auth list"))
+async def status(ctx: CommandContext) -> Reply:
+    """List the providers that have a key, an address or a sign-in."""
+    names = providers.usable(ctx.services.profile)
+    return Reply(lines(*names) or Phrase("No provider has a key or a sign-in."), names)
+
+
+def _check(ctx: CommandContext, provider: str) -> None:
+    if providers.canonical(ctx.services.profile, provider) != CODEX:
+        raise Refusal(
+            "Only {codex} has a sign-in. Other providers take a key in {file}.", codex=code(CODEX), file=code(".env")
+        )

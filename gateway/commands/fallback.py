@@ -1,0 +1,71 @@
+"""The models that are tried when the main one is unavailable."""
+
+from typing import Annotated, Any
+
+from core.chat.vocabulary import Role
+from core.commands.command import Arg, CommandContext, Reply, Surface, command
+from core.models import menu, presets, providers
+from core.refusal import Misuse, Refusal
+from core.settings.models import Slot
+from core.settings.profiles import Profile
+from core.text import Phrase, code, lines, plain
+from gateway import prompts
+from gateway.config import files
+from gateway.config.spellings import respell
+
+
+@command("fallback list", role=Role.ADMIN, on=Surface.CLI, aliases=("fallback", "fallback ls"))
+async def list_fallbacks(ctx: CommandContext) -> Reply:
+    """Show the models that are tried, in order, when the main one is unavailable."""
+    profile = ctx.services.profile
+    chain = [(slot, presets.lack(profile, slot)) for slot in profile.settings.fallback_providers]
+    rows = [
+        (f"{number}. ", code(_label(slot)), ("  ", problem) if problem else "")
+        for number, (slot, problem) in enumerate(chain, 1)
+    ]
+    data = [{"provider": s.provider, "model": s.model, "problem": plain(problem) or None} for s, problem in chain]
+    return Reply(lines(*rows) or Phrase("There are none. {add} adds one.", add=code("talaria fallback add")), data)
+
+
+@command("fallback add", role=Role.ADMIN, on=Surface.CLI)
+async def add_fallback(
+    ctx: CommandContext, name: Annotated[str, Arg("a model, or PROVIDER:MODEL")] = "", *, provider: str = ""
+) -> Reply:
+    """Add a model to the end of the chain."""
+    profile = ctx.services.profile
+    if not (name or provider) and prompts.is_interactive():
+        options = [menu.label(choice) for choice in menu.offered(profile, ctx.caller)[1:]]
+        name = prompts.pick(Phrase("A number or PROVIDER:MODEL:"), options)
+    if not (name or provider):
+        raise Misuse("Name the model, as in {example}.", example=code("talaria fallback add deepseek:deepseek-flash"))
+    choice = menu.meant(profile, name, provider)
+    chain = [(providers.canonical(profile, slot.provider), slot.model) for slot in profile.settings.fallback_providers]
+    if (choice.provider, choice.model) not in chain:
+        _save(ctx, [*_as_written(profile), {"provider": choice.provider, "model": choice.model}])
+    return await list_fallbacks.function(ctx)
+
+
+@command("fallback remove", role=Role.ADMIN, on=Surface.CLI, aliases=("fallback rm",))
+async def remove_fallback(ctx: CommandContext, which: Annotated[str, Arg("its number or its name")] = "") -> Reply:
+    """Take a model out of the chain."""
+    profile = ctx.services.profile
+    chain = profile.settings.fallback_providers
+    if not which and chain and prompts.is_interactive():
+        which = prompts.pick(Phrase("Which one?"), [_label(slot) for slot in chain])
+    for index, slot in enumerate(chain):
+        if which and which in (str(index + 1), slot.model, _label(slot)):
+            _save(ctx, [entry for at, entry in enumerate(_as_written(profile)) if at != index])
+            return await list_fallbacks.function(ctx)
+    raise Refusal("Give a number or a name that {command} shows.", command=code("talaria fallback list"))
+
+
+def _label(slot: Slot) -> str:
+    return f"{slot.provider or 'auto'}:{slot.model}"
+
+
+def _as_written(profile: Profile) -> list[Any]:
+    return list(respell(files.as_written(profile.home.config_file)).get("fallback_providers") or ())
+
+
+def _save(ctx: CommandContext, chain: list[Any]) -> None:
+    ctx.services.profiles.edit(ctx.services.home.profile, {"fallback_providers": chain or None, "fallback_model": None})

@@ -1,0 +1,27 @@
+"""Questions for whoever is at the terminal."""
+
+import sys
+from collections.abc import Sequence
+
+from core.refusal import Refusal
+from core.text import Text, plain
+
+
+def is_interactive() -> bool:
+    return sys.stdin.isatty() and sys.stdout.isatty()
+
+
+def ask(question: Text) -> str:
+    try:
+        return input(f"{plain(question)} ").strip()
+    except EOFError:
+        raise Refusal("Nothing was changed.") from None
+
+
+def pick(question: Text, options: Sequence[str]) -> str:
+    """The option whose number is typed, or else whatever is typed."""
+    numbered = {str(number): option for number, option in enumerate(options, 1)}
+    for number, option in numbered.items():
+        print(f"{number:>3}. {option}")
+    answer = ask(question)
+    return numbered.get(answer, answer)
