@@ -89,9 +89,12 @@ class Mixture:
                 for index in range(len(reports)):
                     group.create_task(ask(index, deadline))
         except TimeoutError:
+            log.info("Going on without the slowest advisers of %s.", self.choice.model)
+        finally:
             for report in reports:
                 if report.state in (State.WAITING, State.WRITING):
                     report.state = State.CUT_SHORT
+            show()
 
     async def _ask(self, index: int, question: Request, report: Report, show: Callable[[], None]) -> None:
         words: list[str] = []

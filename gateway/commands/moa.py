@@ -68,8 +68,8 @@ async def list_presets(ctx: CommandContext) -> Reply:
     default = presets.default(profile)
     described = [_described(profile, name, is_default=name == default) for name in moa.presets]
     lost = moa.default_preset not in ("", default)
-    warning = Phrase("{key} names no preset, so the first is used.", key=code("moa.default_preset")) if lost else ""
-    return Reply(joined("\n\n", (text for text, _ in described)), [data for _, data in described], warning=warning)
+    warning = Phrase("{key} names no preset, so the first is used.", key=code("moa.default_preset"))
+    return Reply(joined("\n\n", (text for text, _ in described)), [data for _, data in described], warnings=(warning,) * lost)
 
 
 @command("moa", role=Role.ADMIN, on=Surface.CLI, hidden=True)
