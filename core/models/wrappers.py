@@ -12,6 +12,7 @@ from core.text import Text, lines
 
 log = logging.getLogger(__name__)
 
+FIRST_WAIT = 0.5
 LONGEST_WAIT = 60  # seconds; told to wait longer, it is better to fall back or to say so
 REST_SECONDS = 60  # for which a model that was unavailable is tried last
 
@@ -39,7 +40,7 @@ class Retrying(Wrapper):
             try:
                 return await self.inner.answer(request, listener)
             except Transient as error:
-                wait = min(0.5 * 2**attempt, 8) * random.uniform(0.75, 1) if error.wait is None else error.wait
+                wait = min(FIRST_WAIT * 2**attempt, 8) * random.uniform(0.75, 1) if error.wait is None else error.wait
                 if not wait <= LONGEST_WAIT:
                     raise
                 log.warning("%s Trying again in %.1f s.", error, wait)

@@ -1,0 +1,93 @@
+import asyncio
+
+import pytest
+
+from core.models.messages import User
+from core.models.model import OverBudget, Payer, Request
+from tests.world.model import Gate, say
+
+PRICES = {"scripted": {"input": 1000, "output": 2000}}
+
+
+async def calls_until_stopped(rig, payer, key):
+    before = len(rig.model.requests)
+    with pytest.raises(OverBudget, match=key):
+        for _ in range(20):
+            await rig.ask(payer=payer)
+    return len(rig.model.requests) - before
+
+
+@pytest.fixture(autouse=True)
+def hundred_tokens_a_call(rig):
+    rig.model.always(lambda request: say("OK.", tokens=(90, 10)))
+
+
+async def test_the_daily_budget_covers_everyone_and_outlives_a_restart(rig):
+    rig.configure(budgets={"daily": {"tokens": 400}})
+    await rig.ask(payer=Payer("ana", source="job"))
+    await rig.ask(payer=Payer("ben", source="card"))
+    await rig.restart()
+    assert await calls_until_stopped(rig, Payer("cy"), "budgets.daily") == 2
+
+    await rig.services.db.run("UPDATE spending SET at = at - 90000")
+    assert await calls_until_stopped(rig, Payer("cy"), "budgets.daily") == 4
+
+
+async def test_each_person_has_their_own_dollars(rig):
+    rig.configure(budgets={"per_user_daily": {"dollars": 0.33}}, prices=PRICES)
+    assert [await calls_until_stopped(rig, Payer(name), "per_user_daily") for name in ("ana", "ben")] == [3, 3]
+    assert (await rig.spent(person="ana")).cost == "$0.3300"
+
+
+async def test_each_run_has_its_own_tokens(rig):
+    rig.configure(budgets={"per_run": {"tokens": 200}})
+    assert [await calls_until_stopped(rig, Payer("ana", "s", run), "per_run") for run in (1, 2)] == [2, 2]
+
+
+async def test_only_unattended_work_is_limited_by_default(rig):
+    rig.model.always(lambda request: say("OK.", tokens=(2_500_000, 10)))
+    assert await calls_until_stopped(rig, Payer("ana", "s", 1, attended=False), "budgets.unattended") == 2
+    assert (await rig.ask(payer=Payer("ana", "s", 1))).text == "OK."
+
+
+async def test_calls_side_by_side_cannot_all_slip_past(rig):
+    rig.configure(budgets={"daily": {"tokens": 3500}})
+    gate = Gate()
+    rig.model.always(lambda request: say(gate, "OK."))
+    asking = asyncio.gather(*(rig.ask("word" * 1000) for _ in range(20)), return_exceptions=True)
+    await gate.reached(3)
+    gate.open()
+    assert sum(isinstance(result, OverBudget) for result in await asking) == 17
+    assert (await rig.spent()).tokens <= 3500
+
+
+async def test_a_budget_in_dollars_needs_a_price(rig):
+    rig.configure(budgets={"daily": {"dollars": 5}})
+    with pytest.raises(OverBudget, match="price of scripted is not known"):
+        await rig.ask()
+    rig.configure(budgets={"daily": {"dollars": 5}}, prices={"scripted": {"input": 0, "output": 0}})
+    assert (await rig.ask()).usage.dollars == 0
+
+
+async def test_the_gateways_budget_covers_work_done_as_another_profile(rig):
+    other = rig.home.of("worker")
+    other.create()
+    other.config_file.write_text(rig.home.config_file.read_text())
+    rig.configure(budgets={"daily": {"tokens": 100}})
+    await rig.ask()
+    with pytest.raises(OverBudget):
+        await rig.services.models.choose(rig.services.profiles.get("worker")).answer(Request(Payer("p"), "", [User("hi")]))
+
+
+async def test_insights_and_usage_break_the_spending_down(rig):
+    rig.configure(prices=PRICES, budgets={"daily": {"dollars": 9}})
+    await rig.ask(payer=Payer("ana", source="job", about="digest"))
+    await rig.ask(payer=Payer("ana", source="card", about="t_1"))
+    await rig.ask(payer=Payer("ben", source="chat"))
+    await rig.spent()
+    data = await rig.cli("insights 7 --json")
+    calls = {kind: {name: row["calls"] for name, row in data[kind].items()} for kind in ("people", "jobs", "cards")}
+    assert calls == {"people": {"ana": 2, "ben": 1}, "jobs": {"digest": 1}, "cards": {"t_1": 1}}
+    assert "custom:scripted: 300 tokens · 3 calls · $0.3300" in await rig.cli("insights")
+    assert "$0.3300 of $9.00" in await rig.cli("usage")
+    await rig.cli("insights 0", status=2)

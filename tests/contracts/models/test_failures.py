@@ -1,0 +1,116 @@
+"""Broken streams, retries, stalls and fallback."""
+
+import asyncio
+import socket
+
+import pytest
+
+from core.models.messages import User
+from core.models.model import ModelError, Payer, Request, Unavailable
+from tests.world.model import Gate, call, calls, events, fail, say
+from tests.world.model_rig import WEATHER
+
+
+@pytest.fixture(autouse=True)
+def no_backoff(monkeypatch):
+    monkeypatch.setattr("core.models.wrappers.FIRST_WAIT", 0)
+
+
+async def test_a_stream_that_ends_inside_a_call_is_asked_for_again(rig, mode):
+    rig.model.will(calls(say("Stale "), call("weather", city="Oslo"), dropped=4), say("Fresh."))
+    answer = await rig.ask(tools=[WEATHER])
+    assert (answer.text, answer.calls, rig.shown) == ("Fresh.", (), "Fresh.")
+    assert (await rig.spent()).calls == 2
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [
+        (events("[DONE]"), "empty answer"),
+        (events(), "broke off"),
+        (events("{not json"), "cannot be read"),
+        (events(b"<html>Sign in to the Wi-Fi</html>"), "web page"),
+        (events({"error": {"code": 502, "message": "Upstream died."}}), "Upstream died"),
+        (fail(500, "On fire."), "On fire"),
+        (fail(429, "Slow down."), "rate-limited: Slow down"),
+    ],
+)
+async def test_retries_are_bounded_and_the_cause_is_told(rig, reply, cause):
+    rig.model.will(reply, reply, reply)
+    with pytest.raises(Unavailable, match=cause):
+        await rig.ask()
+    assert len(rig.model.requests) == 3
+    assert (await rig.ask()).text == "OK."
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause", "unavailable"),
+    [
+        (fail(200, "Bad schema."), "refused the request: Bad schema", False),
+        (fail(401, "Wrong key."), "did not accept the key", False),
+        (fail(402, "Pay up."), "out of credit", True),
+        (fail(429, "You have insufficient_quota."), "out of credit", True),
+        (fail(429, "Come back tomorrow.", retry_after=86400), "tomorrow", True),
+    ],
+)
+async def test_what_cannot_pass_is_not_retried(rig, mode, reply, cause, unavailable):
+    rig.model.will(reply)
+    with pytest.raises(ModelError, match=cause) as raised:
+        await rig.ask()
+    assert (len(rig.model.requests), isinstance(raised.value, Unavailable)) == (1, unavailable)
+    assert (await rig.spent()).calls == 0
+
+
+async def test_comments_do_not_hold_off_the_stall_timer_but_words_do(rig):
+    rig.configure(model={"stall_timeout": 0.4})
+    rig.model.will(events(*[b": PROCESSING\n\n", 0.02] * 10_000), say(*["word ", 0.02] * 25))
+    assert (await rig.ask()).text.count("word") == 25
+    await rig.model.requests[0].abandoned.wait()
+
+
+async def test_a_server_that_keeps_a_finished_stream_open_holds_nothing_up(rig):
+    rig.model.will(events({"choices": [{"delta": {"content": "Done."}}]}, "[DONE]", Gate()))
+    assert (await rig.ask()).text == "Done."
+
+
+async def test_cancelling_closes_the_stream_and_is_charged(rig, mode):
+    rig.model.will(say("A long start. " * 100, Gate()))
+    heard = asyncio.Event()
+    asking = asyncio.create_task(rig.choose().answer(Request(Payer("p"), "", [User("hi")]), lambda _: heard.set()))
+    await heard.wait()
+    asking.cancel()
+    await rig.model.requests[0].abandoned.wait()
+    assert (await rig.spent()).output == 350
+
+
+async def test_fallbacks_are_tried_in_order_and_a_failed_model_rests(rig):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        down = {"provider": "custom", "model": "down", "base_url": f"http://127.0.0.1:{closed.getsockname()[1]}"}
+        spare = {"provider": "custom", "model": "spare", "base_url": f"{rig.base_url}/", "api_mode": "anthropic_messages"}
+        rig.configure(fallback_providers=[{"provider": "deepseek", "model": "has-no-key"}, down, spare])
+        rig.model.always(lambda request: say("From the spare.") if request.model == "spare" else fail(503))
+        assert [(await rig.ask()).model for _ in range(2)] == ["spare", "spare"]
+        assert [request.model for request in rig.model.requests] == ["scripted"] * 3 + ["spare"] * 2
+
+        rig.model.always(lambda request: fail(503, "Gone."))
+        with pytest.raises(Unavailable, match=r"(?s)spare failed: Gone.*connection to custom:down failed"):
+            await rig.ask()
+
+
+async def test_a_bad_request_does_not_fall_back(rig):
+    rig.configure(fallback_model={"provider": "custom", "model": "spare"})
+    rig.model.will(fail(400))
+    with pytest.raises(ModelError):
+        await rig.ask()
+    assert len(rig.model.requests) == 1
+
+
+async def test_an_auxiliary_task_has_its_own_model_body_and_timeout(rig):
+    rig.configure(auxiliary={"approval": {"model": "small", "timeout": 0.3, "extra_body": {"seed": 7}}})
+    models, profile, request = rig.services.models, rig.services.profile, Request(Payer("p"), "", [User("hi")])
+    await models.auxiliary(profile, "compression").answer(request)
+    rig.model.will(say(Gate()))
+    with pytest.raises(Unavailable, match=r"did not answer in 0\.3 s"):
+        await models.auxiliary(profile, "approval").answer(request)
+    assert [(each.model, each.body.get("seed")) for each in rig.model.requests] == [("scripted", None), ("small", 7)]

@@ -1,0 +1,224 @@
+"""What is sent, in every format."""
+
+import base64
+import json
+
+import pytest
+
+from core.models.messages import Assistant, Image, ToolCall, ToolResult, User
+from core.models.model import ModelError, Thought
+from core.storage import records
+from tests.world.model import call, calls, events, fail, raw_call, say
+from tests.world.model_rig import WEATHER
+
+
+def result_of(answer, **more):
+    return ToolResult(answer.calls[0].id, "weather", "Sunny.", **more)
+
+
+async def test_reasoning_goes_back_to_its_own_model_only_and_is_never_the_answer(rig, mode):
+    rig.model.will(calls(say("Looking."), call("weather", city="Oslo"), reasoning="A private plan."))
+    answer = await rig.ask("Weather?", tools=[WEATHER])
+    assert (answer.text, rig.shown, answer.reasoning) == ("Looking.", "Looking.", "A private plan.")
+    assert Thought("A private plan.") in rig.heard
+
+    await rig.restart()
+    history = ("Weather?", records.load(Assistant, records.dump(answer)), result_of(answer))
+    await rig.ask(*history, tools=[WEATHER])
+    await rig.ask(*history, tools=[WEATHER], choice={"model": "another"})
+    assert ["A private plan." in request.text for request in rig.model.requests[1:]] == [True, False]
+
+
+async def test_each_request_begins_with_the_one_before(rig, mode):
+    rig.model.will(calls(call("weather", city="Oslo"), reasoning="Hm."))
+    history = [User("Weather?", preface="It is noon.")]
+    history += [asked := await rig.ask(*history, tools=[WEATHER]), result_of(asked)]
+    history += [await rig.ask(*history, tools=[WEATHER]), User("Thanks.", preface="It is one.")]
+    await rig.ask(*history, tools=[WEATHER])
+    first, second, third = (request.raw for request in rig.model.requests)
+    assert second.startswith(first.removesuffix(b"]}")) and third.startswith(second.removesuffix(b"]}"))
+
+
+async def test_a_damaged_history_is_mended(rig, mode):
+    three = Assistant("", tuple(ToolCall(f"old.{n}", "weather", "{}") for n in range(3)))
+    await rig.ask(
+        ToolResult("lost", "weather", "An orphan."),
+        Assistant("I spoke first."),
+        Assistant(""),
+        three,
+        User("Stop!"),
+        ToolResult("old.1", "weather", ""),
+        User(""),
+        Assistant("Last words."),
+    )
+    text = rig.model.requests[0].text
+    assert "An orphan." not in text and text.count("No result was recorded") == 2
+    assert all(kept in text for kept in ("I spoke first.", "Stop!", "Last words."))
+
+
+async def test_arguments_that_do_not_parse_reach_the_caller_and_wedge_nothing(rig, mode):
+    rig.model.will(raw_call("weather", '{"city": Oslo'))
+    answer = await rig.ask(tools=[WEATHER])
+    assert answer.calls[0].arguments == '{"city": Oslo'
+    assert (await rig.ask("hi", answer, result_of(answer, failed=True), tools=[WEATHER])).text == "OK."
+
+
+async def test_a_call_with_no_arguments(rig, mode):
+    rig.model.will(call("weather"))
+    assert (await rig.ask(tools=[WEATHER])).calls[0].arguments == "{}"
+
+
+async def test_images_from_people_and_tools_are_sent(rig, mode, tmp_path):
+    images = []
+    for name in ("photo", "chart"):
+        (tmp_path / name).write_text(f"the bytes of a {name}")
+        images.append(Image(str(tmp_path / name), "image/png"))
+    asked = Assistant("", (ToolCall("c1", "weather", "{}"),))
+    gone = Image(str(tmp_path / "gone"), "image/png")
+    await rig.ask(User("", (images[0], gone)), asked, result_of(asked, images=(images[1],)), "And?")
+    text = rig.model.requests[0].text
+    assert all(base64.b64encode(f"the bytes of a {name}".encode()).decode() in text for name in ("photo", "chart"))
+    assert "no longer stored" in text
+
+
+async def test_a_model_that_takes_no_images_still_answers(rig, mode, tmp_path):
+    (tmp_path / "photo").write_text("pixels")
+    rig.model.will(fail(400, "This model does not support image input."))
+    assert (await rig.ask(User("Look", (Image(str(tmp_path / "photo"), "image/png"),)))).text == "OK."
+    assert "could not take" in rig.model.requests[1].last
+
+
+async def test_the_cap_is_sent_and_temperature_only_when_set(rig, mode):
+    await rig.ask(max_tokens=600)
+    await rig.ask(temperature=0)
+    capped, cold = (request.body for request in rig.model.requests)
+    assert capped["max_output_tokens" if mode == "codex_responses" else "max_tokens"] == 600
+    assert "temperature" not in capped and cold["temperature"] == 0
+
+
+async def test_cached_tokens_are_inside_the_total(rig, mode):
+    rig.model.will(say("Hi.", tokens=(1000, 20), cached=900))
+    usage = (await rig.ask()).usage
+    assert (usage.input, usage.cache_read, usage.output) == (1000, 900, 20)
+
+
+async def test_the_output_limit_keeps_words_and_drops_calls(rig, mode):
+    rig.model.will(say("As far as", cut_short=True), calls(call("weather", city="Oslo"), cut_short=True))
+    assert (await rig.ask()).cut_short
+    with pytest.raises(ModelError, match="output limit"):
+        await rig.ask(tools=[WEATHER])
+    assert len(rig.model.requests) == (await rig.spent()).calls == 2
+
+
+@pytest.mark.parametrize(
+    ("mode", "model", "sent"),
+    [
+        ("chat_completions", "any", {"reasoning_effort": "high", "max_tokens": 9000}),
+        ("chat_completions", "gpt-5.5", {"max_completion_tokens": 9000}),
+        ("codex_responses", "gpt-5.5", {"reasoning": {"effort": "high", "summary": "auto"}}),
+        ("anthropic_messages", "claude-opus-4-8", {"thinking": {"type": "adaptive"}, "output_config": {"effort": "high"}}),
+        ("anthropic_messages", "claude-sonnet-4-20250514", {"thinking": {"type": "enabled", "budget_tokens": 4500}}),
+    ],
+)
+async def test_effort_is_put_in_each_models_terms(rig, mode, model, sent):
+    rig.configure(mode=mode, model={"default": model, "max_tokens": 9000}, agent={"reasoning_effort": "high"})
+    await rig.ask()
+    assert rig.model.requests[0].body.items() >= sent.items()
+
+
+async def test_a_refused_option_is_dropped_for_good(rig):
+    rig.configure(agent={"reasoning_effort": "medium"})
+    rig.model.will(fail(400, "Unrecognized request argument supplied: reasoning_effort"))
+    await rig.ask()
+    await rig.ask()
+    assert ["reasoning_effort" in request.body for request in rig.model.requests] == [True, False, False]
+
+
+async def test_thinking_that_is_bound_to_another_prefix_is_dropped(rig):
+    rig.configure(mode="anthropic_messages")
+    rig.model.will(say("Yes.", reasoning="Bound."), fail(400, "Invalid `signature` in `thinking` block."))
+    history = ("A summary.", await rig.ask(), "More?")
+    await rig.ask(*history)
+    await rig.ask(*history)
+    assert ["Bound." in request.text for request in rig.model.requests[1:]] == [True, False, False]
+
+
+@pytest.mark.parametrize("provider", ["anthropic", "openrouter"])
+async def test_claude_is_asked_to_cache_everything_but_an_aside(rig, provider):
+    env = {f"{provider.upper()}_API_KEY": "a-provider-key", f"{provider.upper()}_BASE_URL": rig.base_url}
+    rig.configure(env, model=None, prompt_caching={"cache_ttl": "1h"})
+    await rig.ask("hi")
+    await rig.ask("hi", aside="Advice.")
+    plain, advised = (request.body for request in rig.model.requests)
+    assert plain["cache_control"] == {"type": "ephemeral", "ttl": "1h"} and "cache_control" not in advised
+    parts = advised["messages"][-1]["content"]
+    assert [(part["text"], "cache_control" in part) for part in parts] == [("hi", True), ("Advice.", False)]
+
+
+def chunk(finish=None, **delta):
+    return {"choices": [{"delta": delta, "finish_reason": finish}]}
+
+
+def piece(name=None, arguments="", **more):
+    return chunk(tool_calls=[{"function": {"name": name, "arguments": arguments}, **more}])
+
+
+OSLO, LIMA = '{"city": "Oslo"}', '{"city": "Lima"}'
+
+
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        [piece("weather", OSLO, index=0, id="a"), piece("weather", LIMA, index=0, id="b")],
+        [piece("weather", id="a"), piece(None, OSLO), piece("weather", LIMA[:5], id="b"), piece(None, LIMA[5:])],
+        [piece("weather", OSLO, index=0), piece("weather", LIMA, index=1)],
+        [piece("weather", OSLO), piece("weather", LIMA)],
+        [piece("weather", OSLO, index=0, id="a"), piece("weather", LIMA, index=1, id="a")],
+        [piece("weather", index=0, id="a"), piece("weather", LIMA, index=1, id="b"), piece(None, OSLO, index=0)],
+        [piece("weather", text, index=0, id=name) for text, name in ((OSLO[:5], "a"), (OSLO[5:], "a"), (LIMA, "b"))],
+        [piece("weather", {"city": "Oslo"}, index=0), piece("weather", {"city": "Lima"}, index=0)],
+    ],
+    ids=["one index", "no index", "no id", "neither", "one id", "interleaved", "repeated name", "objects"],
+)
+async def test_parallel_calls_are_kept_apart(rig, pieces):
+    rig.model.will(events(*pieces, chunk("stop"), "[DONE]"))
+    first, second = (await rig.ask(tools=[WEATHER])).calls
+    assert (first.name, first.arguments, second.name, second.arguments) == ("weather", OSLO, "weather", LIMA)
+    assert first.id and second.id and first.id != second.id
+
+
+async def test_signatures_from_openrouter_and_gemini_go_back_unchanged(rig):
+    detail, extra = {"type": "reasoning.text", "index": 0}, {"google": {"thought_signature": "sig"}}
+    sealed = {"type": "reasoning.encrypted", "index": 0, "data": "blob"}
+    rig.model.will(
+        events(
+            chunk(reasoning="On", reasoning_details=[detail | {"text": "On"}]),
+            chunk(reasoning="e.", reasoning_details=[detail | {"text": "e."}, detail | {"signature": "s"}, sealed]),
+            piece("weather", OSLO, index=0, id="a", extra_content=extra),
+            chunk("tool_calls") | {"usage": {"prompt_tokens": 5, "completion_tokens": 5, "cost": 0.25}},
+        )
+    )
+    answer = await rig.ask(tools=[WEATHER])
+    await rig.ask("hi", answer, result_of(answer), tools=[WEATHER])
+    sent = rig.model.requests[1].body["messages"][2]
+    assert sent["reasoning_details"] == [detail | {"text": "One.", "signature": "s"}, sealed]
+    assert sent["tool_calls"][0]["extra_content"] == extra
+    assert (answer.reasoning, answer.usage.dollars) == ("One.", 0.25)
+
+
+async def test_an_emoji_in_two_events_and_an_answer_that_is_not_a_stream(rig):
+    halves = [json.dumps(chunk(content=half)) for half in ("\ud83c", "\udf89")]
+    whole = json.dumps({"choices": [{"message": {"content": "Whole."}, "finish_reason": "stop"}]}, indent=1)
+    rig.model.will(events(*halves, "[DONE]"), events(whole.encode()))
+    assert (await rig.ask()).text == rig.shown == "🎉"
+    assert (await rig.ask()).text == "Whole."
+
+
+async def test_think_tags_never_reach_the_answer(rig):
+    rig.configure(agent={"api_max_retries": 1})
+    rig.model.will(say("<thi", "nk>plan</th", "ink>Hello"), say("<think>never closed"))
+    answer = await rig.ask()
+    assert (answer.text, rig.shown, answer.reasoning) == ("Hello", "Hello", "plan")
+    with pytest.raises(ModelError, match="empty answer"):
+        await rig.ask()
+    assert rig.shown == ""

@@ -1,0 +1,68 @@
+"""However a stream is cut into pieces, it reads the same."""
+
+import itertools
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from core.models.history import mended
+from core.models.messages import Assistant, ToolCall, ToolResult, User
+from core.models.model import Restart, Words
+from core.models.sse import Events
+from core.models.thinking import ThinkFilter
+
+
+def cuttings(whole):
+    yield [whole[at : at + 1] for at in range(len(whole))]
+    yield from ([whole[:at], whole[at:]] for at in range(1, len(whole)))
+
+
+@pytest.mark.parametrize(
+    ("written", "shown"),
+    [
+        ("<think>plan</think>Hello", "Hello"),
+        ("\n <THINKING>a < b\n</thinking>\n\nHello", "Hello"),
+        ("<think>never closed </thi", ""),
+        ("One\n<think>x</think>Two", "One\nTwo"),
+        ("a plan\n</think>\n\nHello", "Hello"),
+        ("<thead> is a tag", None),
+        ("Use <think> for that, then </think>.", None),
+        ("```xml\n<think>kept</think>\n```\n  indented\n<", None),
+    ],
+)
+def test_only_thoughts_are_taken_out(written, shown):
+    for pieces in cuttings(written):
+        sieve, words = ThinkFilter(), ""
+        for delta in itertools.chain(*(list(sieve.feed(piece)) for piece in pieces), sieve.close()):
+            words = "" if isinstance(delta, Restart) else words + (delta.text if isinstance(delta, Words) else "")
+        assert words == (written if shown is None else shown)
+
+
+@pytest.mark.parametrize("ending", [b"\n", b"\r\n", b"\r"])
+def test_events_are_split_at_line_endings_only(ending):
+    stream = ": wait\n\nevent: x\ndata: a\u2028b\x85\ndata:c\n\ndata:\n\ndata: last".encode().replace(b"\n", ending)
+    for pieces in cuttings(stream):
+        events = Events()
+        found = [data for piece in pieces for data in events.feed(piece)] + events.close()
+        assert found == ["a\u2028b\x85\nc".encode(), b"last"]
+
+
+IDS, TEXTS = st.sampled_from("abc"), st.sampled_from(["", "text"])
+CALLS = st.sets(IDS).map(lambda ids: tuple(ToolCall(each, "tool", "{}") for each in sorted(ids)))
+MESSAGES = st.builds(User, TEXTS) | st.builds(Assistant, TEXTS, CALLS) | st.builds(ToolResult, IDS, TEXTS, TEXTS)
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=200)
+@given(st.lists(MESSAGES, max_size=8))
+def test_any_history_is_mended_into_a_valid_one(history):
+    out = mended(history)
+    assert isinstance(out[0], User) and not isinstance(out[-1], Assistant)
+    waiting = []
+    for before, message in itertools.pairwise(out):
+        if isinstance(message, ToolResult):
+            assert message.call_id == waiting.pop(0)
+        else:
+            assert not waiting and type(before) is not type(message)
+            waiting = [call.id for call in getattr(message, "calls", ())]
+    assert not waiting and mended(out) == out
