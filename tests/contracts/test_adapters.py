@@ -230,6 +230,14 @@ async def test_a_button_works_after_a_restart(rig):
     assert (pressed.action, pressed.message, pressed.sender.id, pressed.to.chat) == (action, ref, rig.ben, rig.chat)
 
 
+async def test_a_press_in_a_thread_is_addressed_to_it(rig):
+    to = (await rig.hear("@talaria hi", thread=rig.platform.add_thread(rig.chat))).to
+    await rig.send("Allow?", (Key("Allow", "/approve 1"),), to=to)
+    await rig.platform.press(rig.platform.messages[0], rig.ana, "Allow")
+    pressed = await rig.link.next_event()
+    assert (pressed.to.chat, pressed.to.thread, pressed.to.direct) == (to.chat, to.thread, False)
+
+
 async def test_a_notice_is_shown_only_to_whoever_pressed(rig):
     await rig.send("Allow?", (Key("Allow", "/approve 1"),))
     rig.link.receipt = Receipt(admitted=False, notice="Only an admin can answer this.")
