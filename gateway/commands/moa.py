@@ -69,7 +69,9 @@ async def list_presets(ctx: CommandContext) -> Reply:
     described = [_described(profile, name, is_default=name == default) for name in moa.presets]
     lost = moa.default_preset not in ("", default)
     warning = Phrase("{key} names no preset, so the first is used.", key=code("moa.default_preset"))
-    return Reply(joined("\n\n", (text for text, _ in described)), [data for _, data in described], warnings=(warning,) * lost)
+    return Reply(
+        joined("\n\n", (text for text, _ in described)), [data for _, data in described], warnings=(warning,) * lost
+    )
 
 
 @command("moa", role=Role.ADMIN, on=Surface.CLI, hidden=True)

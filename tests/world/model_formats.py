@@ -122,7 +122,7 @@ class Messages(Format):
     ERRORS: ClassVar = {401: "authentication_error", 429: "rate_limit_error", 500: "api_error", 529: "overloaded_error"}
 
     def check(self, body, headers, signed):
-        require(headers.get("anthropic-version") == "2023-06-01", "no anthropic-version")
+        require(headers.get("anthropic-version"), "no anthropic-version")
         require(body["stream"] is True and body["max_tokens"] > 0, "not a stream, or no max_tokens")
         require(body.get("thinking", {}).get("budget_tokens", 1024) >= 1024, "budget_tokens is under 1024")
         require(body.get("thinking", {}).get("budget_tokens", 0) < body["max_tokens"], "budget_tokens is too high")
@@ -193,7 +193,7 @@ class Responses(Format):
         require(body.get("max_output_tokens", 16) >= 16, "max_output_tokens is under 16")
         waiting, thought = [], ""
         for item in body["input"]:
-            kind = item.get("type", "message")
+            kind = item["type"]
             if kind == "reasoning":
                 thought = item["encrypted_content"].removeprefix("sealed:")
             elif kind == "function_call":

@@ -129,9 +129,9 @@ class _Reader:
     def _count(self, usage: Json | None) -> None:
         total = self._usage = self._usage | present(**usage or {})
         read, written = total.get("cache_read_input_tokens", 0), total.get("cache_creation_input_tokens", 0)
-        self._draft.usage = Usage(
-            total.get("input_tokens", 0) + read + written, total.get("output_tokens", 0), read, written
-        )
+        prompt = total.get("input_tokens", 0) + read + written
+        thought = total.get("output_tokens_details", {}).get("thinking_tokens") or 0
+        self._draft.usage = Usage(prompt, total.get("output_tokens", 0), read, written, thought)
 
     def _close(self) -> None:
         for index, call in self._calls.items():

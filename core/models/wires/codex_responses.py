@@ -16,7 +16,7 @@ _LEAST_CAP = 16
 def _body(endpoint: Endpoint, request: Request) -> Json:
     items = [item for message in request.messages for item in _items(endpoint, message)]
     if request.aside:
-        items.append({"role": "user", "content": [_text(request.aside)]})
+        items.append(_message("user", [_text(request.aside)]))
     by_subscription = endpoint.provider == CODEX  # which needs instructions, and takes no cap or temperature
     return present(
         model=endpoint.model,
@@ -42,6 +42,10 @@ def _body(endpoint: Endpoint, request: Request) -> Json:
     )
 
 
+def _message(role: str, content: str | list[Json]) -> Json:
+    return {"type": "message", "role": role, "content": content}  # the type is optional, but llama.cpp needs it
+
+
 def _text(text: str) -> Json:
     return {"type": "input_text", "text": text}
 
@@ -57,12 +61,12 @@ def _items(endpoint: Endpoint, message: Message) -> list[Json]:
     if isinstance(message, ToolResult):
         output = content if message.images else content[0]["text"]
         return [{"type": "function_call_output", "call_id": identifier(message.call_id), "output": output}]
-    return [{"role": "user", "content": content}]
+    return [_message("user", content)]
 
 
 def _answer_items(endpoint: Endpoint, answer: Assistant) -> list[Json]:
     raw = own_raw(endpoint, answer) or {}
-    items = [{"role": "assistant", "content": answer.text, **present(phase=raw.get("phase"))}] if answer.text else []
+    items = [_message("assistant", answer.text) | present(phase=raw.get("phase"))] if answer.text else []
     for call in answer.calls:
         named = {"type": "function_call", "call_id": identifier(call.id), "name": identifier(call.name)}
         items.append(named | {"arguments": arguments(call)})

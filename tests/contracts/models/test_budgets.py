@@ -76,7 +76,9 @@ async def test_the_gateways_budget_covers_work_done_as_another_profile(rig):
     rig.configure(budgets={"daily": {"tokens": 100}})
     await rig.ask()
     with pytest.raises(OverBudget):
-        await rig.services.models.choose(rig.services.profiles.get("worker")).answer(Request(Payer("p"), "", [User("hi")]))
+        await rig.services.models.choose(rig.services.profiles.get("worker")).answer(
+            Request(Payer("p"), "", [User("hi")])
+        )
 
 
 async def test_insights_and_usage_break_the_spending_down(rig):

@@ -87,7 +87,12 @@ async def test_fallbacks_are_tried_in_order_and_a_failed_model_rests(rig):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         down = {"provider": "custom", "model": "down", "base_url": f"http://127.0.0.1:{closed.getsockname()[1]}"}
-        spare = {"provider": "custom", "model": "spare", "base_url": f"{rig.base_url}/", "api_mode": "anthropic_messages"}
+        spare = {
+            "provider": "custom",
+            "model": "spare",
+            "base_url": f"{rig.base_url}/",
+            "api_mode": "anthropic_messages",
+        }
         rig.configure(fallback_providers=[{"provider": "deepseek", "model": "has-no-key"}, down, spare])
         rig.model.always(lambda request: say("From the spare.") if request.model == "spare" else fail(503))
         assert [(await rig.ask()).model for _ in range(2)] == ["spare", "spare"]

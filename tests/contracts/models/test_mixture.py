@@ -100,7 +100,9 @@ async def test_the_aggregator_answers_alone_if_every_reference_fails(rig, payer)
     rig.model.will(say(Gate()), when=lambda request: request.model == "b")
     assert (await rig.ask("hi", payer=payer, choice=DEEP)).text == "Words of writer."
     assert asked(rig, "writer")[0].last == "hi"
-    assert all(cause in plain(final_panel(rig).post.text) for cause in ("answers alone", "XAI_API_KEY", "did not answer"))
+    assert all(
+        cause in plain(final_panel(rig).post.text) for cause in ("answers alone", "XAI_API_KEY", "did not answer")
+    )
 
 
 async def test_eight_run_at_once(rig, payer):

@@ -37,7 +37,12 @@ async def test_openai_with_no_key_goes_through_openrouter(rig):
 
 
 async def test_named_providers_in_both_forms(rig):
-    garage = {"name": "My Garage", "base_url": rig.base_url, "key_env": "GARAGE", "models": {"q": {"context_length": 99}}}
+    garage = {
+        "name": "My Garage",
+        "base_url": rig.base_url,
+        "key_env": "GARAGE",
+        "models": {"q": {"context_length": 99}},
+    }
     relay = {"api": f"{rig.base_url}/chat/completions", "default_model": "glm", "transport": "codex_responses"}
     rig.configure({"GARAGE": "a-garage-key"}, custom_providers=[garage], providers={"relay": relay})
     assert rig.choose(provider="custom:my-garage").context_length == 99

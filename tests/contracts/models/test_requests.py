@@ -116,7 +116,11 @@ async def test_the_output_limit_keeps_words_and_drops_calls(rig, mode):
         ("chat_completions", "any", {"reasoning_effort": "high", "max_tokens": 9000}),
         ("chat_completions", "gpt-5.5", {"max_completion_tokens": 9000}),
         ("codex_responses", "gpt-5.5", {"reasoning": {"effort": "high", "summary": "auto"}}),
-        ("anthropic_messages", "claude-opus-4-8", {"thinking": {"type": "adaptive"}, "output_config": {"effort": "high"}}),
+        (
+            "anthropic_messages",
+            "claude-opus-4-8",
+            {"thinking": {"type": "adaptive"}, "output_config": {"effort": "high"}},
+        ),
         ("anthropic_messages", "claude-sonnet-4-20250514", {"thinking": {"type": "enabled", "budget_tokens": 4500}}),
     ],
 )

@@ -34,7 +34,7 @@ async def test_openai_reads_responses(rig):
 
     async with (
         openai.AsyncOpenAI(base_url=rig.base_url, api_key="key") as client,
-        client.responses.stream(model="m", input=HI, store=False) as stream,
+        client.responses.stream(model="m", input=[{"type": "message", **HI[0]}], store=False) as stream,
     ):
         final = await stream.get_final_response()
     assert [item.type for item in final.output] == ["reasoning", "message", "function_call"]
