@@ -32,7 +32,7 @@ def budgets_for(own: Profile, profile: Profile, payer: Payer) -> Iterator[Budget
             run = {"session": payer.session, "run": payer.run}
             if _is_set(limits.per_run):
                 yield Budget("per_run", limits.per_run, run)
-            elif not payer.attended and owner is profile:
+            if not payer.attended and owner is profile:
                 yield Budget("unattended", limits.unattended, run)
         for key, limit, scope in (
             ("per_user_daily", limits.per_user_daily, {"person": payer.person}),
@@ -67,8 +67,8 @@ class Meter:
     def close(self, reserved: int | None, request: Request, draft: Draft) -> Usage:
         """What the provider did not count, as when a stream is cut, is estimated."""
         usage = draft.usage or Usage()
-        if written := draft.written:
-            estimate = -(-written // tokens.BYTES_PER_TOKEN)
+        if draft.accepted:
+            estimate = -(-draft.written // tokens.BYTES_PER_TOKEN)
             output = usage.output if usage.output and draft.whole else max(usage.output, estimate)
             usage = replace(usage, input=usage.input or tokens.in_request(request), output=output)
         usage = self._priced(usage)

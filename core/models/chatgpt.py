@@ -1,19 +1,22 @@
 """Signing in with a ChatGPT subscription, by the device flow of OpenAI's Codex CLI."""
 
+from __future__ import annotations
+
 import asyncio
 import base64
 import fcntl
 import json
 import time
 from collections.abc import Callable
-from typing import Any
-
-import httpx
+from typing import TYPE_CHECKING, Any
 
 from core.models.credentials import auth_file, signed_out, store_tokens, stored_tokens
 from core.models.model import ModelError, Transient
 from core.services import Services
 from core.settings.profiles import Profile
+
+if TYPE_CHECKING:
+    import httpx
 
 ISSUER = "https://auth.openai.com"
 CLIENT_ID = "app_EMoamEEZ73f0CkXaXp7hrann"
@@ -81,6 +84,8 @@ class SignIn:
         return tokens
 
     async def _post(self, path: str, **content: Any) -> httpx.Response:
+        import httpx
+
         try:
             return await self._services.http.post(self._issuer + path, timeout=30, **content)
         except httpx.HTTPError as error:

@@ -24,6 +24,7 @@ class Draft:
         self.calls: list[OpenCall] = []
         self.usage: Usage | None = None  # as far as the provider has reported it
         self.raw: Any = None  # what this provider wants back with the answer
+        self.accepted = False  # the provider took the request on, and so charges for the prompt
         self.whole = False  # the provider has said why it stopped
         self.ended = False  # nothing more will come
         self.cut_short = False

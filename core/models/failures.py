@@ -23,7 +23,7 @@ _OUT_OF_QUOTA = re.compile(
 _BAD_REQUEST = re.compile(r"invalid|bad.?request|policy|not_found|permission|authentication|unsupported")
 
 
-@dataclass
+@dataclass(eq=False)
 class Complaint(Exception):
     """An error as the provider put it."""
 

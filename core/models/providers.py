@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -107,7 +108,7 @@ class Endpoint:
     def label(self) -> str:
         return f"{self.provider}:{self.model}"
 
-    @property
+    @cached_property
     def seller(self) -> str:
         return (PROVIDERS.get(self.provider) or PROVIDERS.get(owner(self.base_url), _UNLISTED)).seller
 

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 from core.models.model import Restart, Thought, Words
 
-_NAMES = ("think", "thinking", "thought", "reasoning")
+_NAMES = ("think", "thinking", "thought")
 _OPENERS = {f"<{name}>": f"</{name}>" for name in _NAMES}
 _BARE_CLOSER = "</think>"  # some chat templates write the opening tag into the prompt
 _FENCE = "```"
 _MARKS = (*_OPENERS, _BARE_CLOSER, _FENCE)
+_LONGEST_HELD = 100  # a model can get stuck writing spaces
 _PIECES = re.compile(r"[^\n]*\n|[^\n]+")
 
 
@@ -54,7 +55,7 @@ class ThinkFilter:
             bare = line.lstrip(" \t")
             start = bare[:16].lower()
             mark = next((mark for mark in _MARKS if start.startswith(mark)), "")
-            if not mark and any(mark.startswith(start) for mark in _MARKS):
+            if not mark and len(line) < _LONGEST_HELD and any(mark.startswith(start) for mark in _MARKS):
                 self._held = line
                 return "", None
             if mark == _FENCE:

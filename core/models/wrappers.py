@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 
 from core.models.messages import Assistant
-from core.models.model import Choice, Listener, Model, Request, Restart, Transient, Unavailable, unheard
+from core.models.model import Choice, Listener, Model, ModelError, Request, Restart, Transient, Unavailable, unheard
 from core.text import Text, lines
 
 log = logging.getLogger(__name__)
@@ -63,7 +63,9 @@ class Fallback(Wrapper):
                 listener(Restart())
             try:
                 return await model.answer(request, listener)
-            except Unavailable as error:
+            except ModelError as error:
+                if model is self.inner and not isinstance(error, Unavailable):
+                    raise  # whatever is wrong with a spare, the next model may still answer
                 self._resting_until[model] = time.monotonic() + REST_SECONDS
                 causes.append(error.text)
         raise Unavailable("No model could answer.\n{causes}", causes=lines(*causes))

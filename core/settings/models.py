@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     BeforeValidator,
+    ConfigDict,
     ModelWrapValidatorHandler,
     NonNegativeFloat,
     NonNegativeInt,
@@ -164,6 +165,8 @@ class Moa(Section):
 
 
 class Limit(Section):
+    model_config = ConfigDict(extra="forbid")  # a mistyped key would leave spending unlimited
+
     tokens: NonNegativeInt | None = None
     """Tokens read and written."""
     dollars: NonNegativeFloat | None = None
@@ -179,7 +182,7 @@ class Budgets(Section):
     per_run: Limit = section()
     """For one message, card or job, with its subagents."""
     unattended: UnattendedLimit = section()
-    """For one card or job, when `per_run` is not set."""
+    """For one card or job, with its subagents."""
     per_user_daily: Limit = section()
     """For each person, from midnight in `timezone`."""
     daily: Limit = section()

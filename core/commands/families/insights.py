@@ -12,7 +12,7 @@ from core.text import Phrase, Text, bold, code, lines
 
 MOST_DAYS = 3650
 SHOWN = 10  # rows under each heading; `--json` has them all
-_BREAKDOWNS = {  # heading, what to group by, which calls
+_BREAKDOWNS: dict[str, tuple[Text, str, dict[str, Any]]] = {  # heading, what to group by, which calls
     "people": (Phrase("By person"), "person", {}),
     "jobs": (Phrase("By job"), "about", {"source": "job"}),
     "cards": (Phrase("By card"), "about", {"source": "card"}),

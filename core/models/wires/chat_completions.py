@@ -84,6 +84,11 @@ def _add_aside(out: list[Json], aside: str, mark: Json | None) -> None:
 def _assistant(endpoint: Endpoint, answer: Assistant) -> Json:
     raw = own_raw(endpoint, answer) or {}
     extras = raw.pop("extra_content", {})
+    # These refuse an answer that lacks their own kind of reasoning, as one from another model does.
+    if endpoint.seller in ("deepseek", "moonshotai"):
+        raw.setdefault("reasoning_content", " ")
+    elif endpoint.seller == "google":
+        extras.setdefault("0", {"google": {"thought_signature": "skip_thought_signature_validator"}})
     calls = [
         {"id": call.id, "type": "function", "function": {"name": identifier(call.name), "arguments": arguments(call)}}
         | present(extra_content=extras.get(str(index)))

@@ -61,6 +61,11 @@ async def test_calls_side_by_side_cannot_all_slip_past(rig):
     assert (await rig.spent()).tokens <= 3500
 
 
+async def test_a_mistyped_limit_is_an_error(rig):
+    rig.home.config_file.write_text("budgets: {daily: {usd: 5}}")
+    assert "budgets.daily.usd" in await rig.cli("usage", status=78)
+
+
 async def test_a_budget_in_dollars_needs_a_price(rig):
     rig.configure(budgets={"daily": {"dollars": 5}})
     with pytest.raises(OverBudget, match="price of scripted is not known"):

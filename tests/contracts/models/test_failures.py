@@ -103,6 +103,14 @@ async def test_fallbacks_are_tried_in_order_and_a_failed_model_rests(rig):
             await rig.ask()
 
 
+async def test_a_broken_fallback_does_not_keep_the_main_model_from_coming_back(rig):
+    rig.configure(fallback_model={"provider": "custom", "model": "spare"}, agent={"api_max_retries": 1})
+    rig.model.will(fail(503, "Down."), fail(401, "Wrong key."))
+    with pytest.raises(Unavailable, match=r"(?s)Down.*Wrong key"):
+        await rig.ask()
+    assert (await rig.ask()).model == "scripted"
+
+
 async def test_a_bad_request_does_not_fall_back(rig):
     rig.configure(fallback_model={"provider": "custom", "model": "spare"})
     rig.model.will(fail(400))

@@ -210,6 +210,14 @@ async def test_signatures_from_openrouter_and_gemini_go_back_unchanged(rig):
     assert (answer.reasoning, answer.usage.dollars) == ("One.", 0.25)
 
 
+@pytest.mark.parametrize(("provider", "field"), [("deepseek", "reasoning_content"), ("gemini", "thought_signature")])
+async def test_a_provider_that_insists_on_reasoning_can_take_over_from_another(rig, provider, field):
+    rig.configure(model={"provider": provider})
+    foreign = Assistant("", (ToolCall("c1", "weather", "{}"),), provider="another")
+    await rig.ask("hi", foreign, result_of(foreign))
+    assert field.encode() in rig.model.requests[0].raw
+
+
 async def test_an_emoji_in_two_events_and_an_answer_that_is_not_a_stream(rig):
     halves = [json.dumps(chunk(content=half)) for half in ("\ud83c", "\udf89")]
     whole = json.dumps({"choices": [{"message": {"content": "Whole."}, "finish_reason": "stop"}]}, indent=1)
