@@ -2,9 +2,11 @@
 
 import logging
 from collections.abc import Iterator
+from functools import partial
 
 from core.models.model import ModelError
 from core.services import Services
+from core.storage.housekeeping import keep_house
 from gateway.serving import serve
 
 log = logging.getLogger(__name__)
@@ -13,7 +15,7 @@ log = logging.getLogger(__name__)
 async def run_gateway(services: Services) -> None:
     for gap in gaps(services):
         log.warning("%s", gap)
-    await serve(services, services.board.serve)
+    await serve(services, services.board.serve, partial(keep_house, services.db))
 
 
 def gaps(services: Services) -> Iterator[str]:

@@ -60,7 +60,9 @@ def _only_instance(path: Path, host: str) -> Iterator[None]:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise Refusal("A {host} is already running here, as process {pid}.", host=host, pid=path.read_text()) from None
+            raise Refusal(
+                "A {host} is already running here, as process {pid}.", host=host, pid=path.read_text()
+            ) from None
         lock.truncate(0)
         print(os.getpid(), end="", file=lock, flush=True)
         yield

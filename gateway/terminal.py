@@ -20,8 +20,20 @@ from core.text import Marked, Phrase, Style, Text, plain
 from gateway.config.profiles import find_home
 from gateway.wiring import Wiring
 
-_SHORTHANDS = {"--version": ["version"], "-V": ["version"], "--help": ["help"], "-h": ["help"], "-z": ["chat", "-Q", "-q"]}
-_ANSI = {Style.BOLD: (1, 22), Style.HEADING: (1, 22), Style.ITALIC: (3, 23), Style.STRIKE: (9, 29), Style.CODE: (36, 39)}
+_SHORTHANDS = {
+    "--version": ["version"],
+    "-V": ["version"],
+    "--help": ["help"],
+    "-h": ["help"],
+    "-z": ["chat", "-Q", "-q"],
+}
+_ANSI = {
+    Style.BOLD: (1, 22),
+    Style.HEADING: (1, 22),
+    Style.ITALIC: (3, 23),
+    Style.STRIKE: (9, 29),
+    Style.CODE: (36, 39),
+}
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # a card's title must not be able to drive the terminal
 
 

@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from adapters import PLATFORMS
 from core.commands.registry import Registry
 from core.home import Home
 from core.lifetime import Lifetime
@@ -34,6 +33,7 @@ if TYPE_CHECKING:
     from core.runs.questions import Questions
     from core.runs.runner import Runner
     from core.runs.source import Source
+    from core.settings.platforms import PlatformSettings
     from core.settings.profiles import Profile, Profiles
     from core.terminals.terminals import Terminals
     from core.tools.toolbox import Toolbox
@@ -45,6 +45,17 @@ COMMAND_PACKAGES = ("core.commands.families", "gateway.commands")
 SOURCES = {
     "chat": "core.chat.answers:ChatSource",
 }
+
+
+def platforms_on(profile: Profile) -> dict[str, PlatformSettings]:
+    """Their settings, each with the proxy that applies to it."""
+    from core.http import proxy_for
+
+    return {
+        name: section.model_copy(update={"proxy": section.proxy or proxy_for(section.base_url, profile.env) or ""})
+        for name, section in profile.settings.platforms.items()
+        if section.is_on
+    }
 
 
 class _Part(Generic[T]):
@@ -106,14 +117,9 @@ class Wiring:
 
     @cached_property
     def adapters(self) -> Mapping[str, Adapter]:
-        sections = {name: self.profile.settings.platform(name) for name in PLATFORMS}
-        proxy = self.profile.env.get("HTTPS_PROXY") or self.profile.env.get("https_proxy", "")
         return {
-            name: importlib.import_module(f"adapters.{name}.adapter").build(
-                section.model_copy(update={"proxy": section.proxy or proxy})
-            )
-            for name, section in sections.items()
-            if section.is_on
+            name: importlib.import_module(f"adapters.{name}.adapter").build(section)
+            for name, section in platforms_on(self.profile).items()
         }
 
     def source(self, name: str) -> Source:
@@ -126,7 +132,9 @@ class Wiring:
             from core.chat.admins import tell_admins
 
             log.error("An edit was not taken: %s", fault)
-            notice = Phrase("An edit to the settings was not taken, so the last good ones still hold. {fault}", fault=fault)
+            notice = Phrase(
+                "An edit to the settings was not taken, so the last good ones still hold. {fault}", fault=fault
+            )
             self.tasks.start(tell_admins(self, notice))
 
     async def close(self) -> None:

@@ -8,8 +8,8 @@ from core.settings.platforms import PlatformSettings
 class TelegramSettings(PlatformSettings):
     reactions: bool = False
     """Mark a message as seen, done or failed."""
-    base_url: str = ""
-    """Another Bot API server, such as `http://127.0.0.1:8081/bot`. The token is appended."""
+    base_url: str = "https://api.telegram.org/bot"
+    """The Bot API server. The token is appended."""
     base_file_url: str = ""
     """Where that server keeps files. Unset: `base_url` with `/file/bot` for its `/bot`."""
     webhook_url: str = ""

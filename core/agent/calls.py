@@ -47,7 +47,7 @@ async def _make(ctx: ToolContext, tools: Mapping[str, Tool]) -> Output:
         if not (tool := tools.get(call.name)):
             raise Refusal("There is no tool named {name}.", name=call.name)
         arguments = tool.parse(call.arguments)
-        if risk := tool.risk_of(ctx, arguments):
+        if risk := await tool.risk_of(ctx, arguments):
             ctx = replace(ctx, approved=await turn.services.approvals.clear(ctx, risk))
         if tool.effect is Effect.UNREPEATABLE:
             await turn.record(Started(call.id))
@@ -64,7 +64,10 @@ async def _make(ctx: ToolContext, tools: Mapping[str, Tool]) -> Output:
 
 
 async def _report_unknown(turn: Turn, call: ToolCall) -> None:
-    notice = Phrase("The gateway stopped during a {tool} call. Its outcome is unknown, and it was not repeated.", tool=code(call.name))
+    notice = Phrase(
+        "The gateway stopped during a {tool} call. Its outcome is unknown, and it was not repeated.",
+        tool=code(call.name),
+    )
 
     def report(tx: Tx) -> None:
         turn.append(tx, ToolResult(call.id, call.name, _UNKNOWN, failed=True))

@@ -1,7 +1,7 @@
 """What an adapter owes the core. Pacing, splitting, retries and approvals are not among its duties."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 from typing import Protocol, runtime_checkable
@@ -71,6 +71,7 @@ class Limits:
     characters: int  # no message holds more; `fits` has the last word
     rates: tuple[Rate, ...] = ()
     drops_repeats_for: float = 0  # seconds in which a second send under one key returns the first message
+    streams_are_drafts: bool = False  # a native stream leaves no message, so the answer is then sent as usual
     typing_seconds: float = 5
     download_bytes: int = 20 * 2**20
     upload_bytes: int = 10 * 2**20
@@ -91,6 +92,7 @@ class Page:
 
     body: Styled
     keys: tuple[tuple[Key, ...], ...] = ()
+    unfinished: bool = field(default=False, compare=False)  # a preview, which an adapter may refuse
 
 
 @dataclass(frozen=True)

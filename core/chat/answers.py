@@ -41,7 +41,9 @@ class ChatWatcher(Watcher):
         self._turn, self._to, self._services = turn, to, turn.services
         settings = turn.services.profile.settings
         override = settings.display_on(to.platform).streaming
-        self._streams = (settings.streaming.enabled if override is None else override) and settings.streaming.transport != "off"
+        self._streams = (
+            settings.streaming.enabled if override is None else override
+        ) and settings.streaming.transport != "off"
         self._words: list[str] = []
         self._preview: Preview | None = None
         self._panels: dict[str, tuple[Post, Preview | None]] = {}

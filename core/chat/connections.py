@@ -56,7 +56,9 @@ class Connection:
         if value is None:
             await self.services.db.run("DELETE FROM adapter_notes WHERE platform = ? AND key = ?", self.platform, key)
         else:
-            await self.services.db.run("REPLACE INTO adapter_notes VALUES (?,?,?,?)", self.platform, key, value, time.time())
+            await self.services.db.run(
+                "REPLACE INTO adapter_notes VALUES (?,?,?,?)", self.platform, key, value, time.time()
+            )
 
 
 class Connections:

@@ -37,7 +37,9 @@ class Inbox:
         admitted, visit = await persistently(partial(self._services.db.write, partial(self._store, event=event)))
         if not isinstance(event, Pressed):
             return Receipt(admitted)
-        notice = await self._outcome_of_press(visit) if visit else "" if admitted else Phrase("You cannot use this bot.")
+        notice = (
+            await self._outcome_of_press(visit) if visit else "" if admitted else Phrase("You cannot use this bot.")
+        )
         return Receipt(admitted, self._services.outbox.wording(event.to.platform).styled(notice).text)
 
     async def recover(self) -> None:

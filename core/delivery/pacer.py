@@ -83,9 +83,9 @@ class Pacer:
         return max(shares, default=0)
 
     @contextlib.contextmanager
-    def owing(self, to: Address, *, first_preview: bool = False) -> Iterator[None]:
-        """Keep room for an answer, or for a first preview, while inside."""
-        allowances = {*self._drawn_on(to, Call.SEND), *self._drawn_on(to, Call.EDIT)}
+    def owing(self, to: Address, *calls: Call, first_preview: bool = False) -> Iterator[None]:
+        """Keep room for one of these calls, for an answer or for a first preview, while inside."""
+        allowances = {allowance for call in calls for allowance in self._drawn_on(to, call)}
 
         def count(change: int) -> None:
             for allowance in allowances:
@@ -116,5 +116,5 @@ class Pacer:
         return max(0, until - asyncio.get_running_loop().time())
 
     async def _sit_out_pause(self, to: Address) -> None:
-        while seconds := self._pause_left(to):
+        while seconds := self._pause_left(to):  # noqa: ASYNC110
             await asyncio.sleep(seconds)

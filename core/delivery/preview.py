@@ -4,70 +4,120 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 
-from core.chat.adapter import Call, PlatformError, Refused
+from core.chat.adapter import Call, Page, PlatformError, Refused, Streams, Unsure
 from core.delivery.outbox import Parcel
 from core.delivery.pacer import Pacer
-from core.delivery.slot import Slot
+from core.delivery.slot import Change, Parts, Slot
+from core.delivery.styled import Styled
+from core.settings.streaming import Streaming
 from core.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 0.25
+_CREATING = (Call.SEND, Call.STREAM_START)
 
 
 class Preview:
     def __init__(
-        self, slot: Slot, pacer: Pacer, tasks: Tasks, draw: Callable[[], Parcel], may_go: Callable[[], bool], gap: float
+        self,
+        slot: Slot,
+        pacer: Pacer,
+        tasks: Tasks,
+        settings: Streaming,
+        *,
+        draw: Callable[[], Parcel],
+        may_go: Callable[[], bool],
+        is_answer: bool,
     ) -> None:
-        self.slot = slot
-        self._pacer, self._tasks, self._draw, self._may_go, self._gap = pacer, tasks, draw, may_go, gap
+        """An answer, unlike a panel, only grows: it gets the cursor, and the platform's own streaming."""
+        self.slot, self.is_answer = slot, is_answer
+        self._pacer, self._tasks, self._settings, self._draw, self._may_go = pacer, tasks, settings, draw, may_go
+        self._native = is_answer and settings.transport != "edit" and self._can_stream()
+        self._holding = contextlib.ExitStack()
+        if self._native:
+            self._holding.enter_context(pacer.owing(slot.to, Call.STREAM_END))
         self._stale = self._closed = self._calling = False
+        self._unseen = 0  # characters since the last drawing
         self._due = 0.0
         self._task: asyncio.Task[None] | None = None
 
-    def changed(self) -> None:
+    def changed(self, characters: int = 0) -> None:
         """Cheap enough to call for every token: drawing waits until a call is due."""
         self._stale = True
+        self._unseen += characters
         if not self._closed and (self._task is None or self._task.done()):
             self._task = self._tasks.start(self._catch_up())
 
     def close(self) -> None:
         """Start no more calls. One in flight ends by itself, so that its message is not lost track of."""
         self._closed = True
+        self._holding.close()
         if self._task and not self._calling:
             self._task.cancel()
 
     async def settled(self) -> None:
         self.close()
-        if self._task:
+        if self._task and self._calling:
             await asyncio.wait([self._task])
 
     async def _catch_up(self) -> None:
-        loop, to = asyncio.get_running_loop(), self.slot.to
+        loop, gap = asyncio.get_running_loop(), self._settings.edit_interval
         await self.slot.load()
         while self._stale and not self._closed:
             if (wait := self._due - loop.time()) > 0:
                 await asyncio.sleep(wait)
-            await self._wait_for_room(Call.SEND if self.slot.is_blank else Call.EDIT)
-            self._stale = False
-            parts = self.slot.layout(self._draw())
-            if not parts or not (change := self.slot.next_change(parts)):
+            if self._due and 0 < self._unseen < self._settings.buffer_threshold:
+                await asyncio.sleep(self._due + gap - loop.time())
+            await self._wait_for_room(self._likely_call())
+            self._stale, self._unseen = False, 0
+            parts = self._parts()
+            if not parts or not (change := self.slot.next_change(parts, stream=self._native)):
                 continue
-            self._calling = True
-            try:
-                async with self._pacer.turn(to, change.call):
-                    await self.slot.apply(change)
-            except PlatformError as error:
-                log.info("A preview on %s was not shown: %s", to.platform, error)
-                self._closed |= isinstance(error, Refused) or change.call is Call.SEND
-            finally:
-                self._calling = False
-            self._stale |= self.slot.next_change(parts) is not None
-            self._due = loop.time() + max(self._gap, self._pacer.fair_gap(to, Call.EDIT))
+            if self._pacer.has_spare(self.slot.to, change.call, first_preview=self.slot.is_blank):
+                await self._apply(change)
+            self._stale |= self.slot.next_change(parts, stream=self._native) is not None
+            self._due = loop.time() + max(gap, 0.05, self._pacer.fair_gap(self.slot.to, change.call))
+
+    def _can_stream(self) -> bool:
+        """Only if there is room to end the stream too, or the answer would wait for its own preview."""
+        adapter, to = self.slot.adapter, self.slot.to
+        if not (isinstance(adapter, Streams) and adapter.can_stream(to)):
+            return False
+        calls = () if self.slot.adapter.limits.streams_are_drafts else (Call.STREAM_START, Call.STREAM_END)
+        return all(self._pacer.has_spare(to, call) for call in calls)
+
+    def _likely_call(self) -> Call:
+        if self._native:
+            return Call.STREAM_START if self.slot.is_blank else Call.STREAM_GROW
+        return Call.SEND if self.slot.is_blank else Call.EDIT
+
+    def _parts(self) -> Parts:
+        parts = self.slot.layout(self._draw())
+        parts |= {part: replace(page, unfinished=True) for part, page in parts.items() if isinstance(page, Page)}
+        if self.is_answer and not self._native and isinstance(last := parts.get(len(parts) - 1), Page):
+            body = last.body + Styled(self._settings.cursor)
+            parts[len(parts) - 1] = replace(last, body=body) if self.slot.adapter.fits(body) else last
+        return parts
+
+    async def _apply(self, change: Change) -> None:
+        self._calling = True
+        try:
+            async with self._pacer.turn(self.slot.to, change.call):
+                await self.slot.apply(change)
+        except PlatformError as error:
+            log.info("A preview on %s was not shown: %s", self.slot.to.platform, error)
+            if isinstance(error, Refused) and self._native:
+                self._native = False
+            elif isinstance(error, Refused) or (isinstance(error, Unsure) and change.call in _CREATING):
+                self._closed = True
+        finally:
+            self._calling = False
 
     async def _wait_for_room(self, call: Call) -> None:
-        first = self.slot.is_blank
-        with self._pacer.owing(self.slot.to, first_preview=True) if first else contextlib.nullcontext():
-            while not (self._may_go() and self._pacer.has_spare(self.slot.to, call, first_preview=first)):  # noqa: ASYNC110
-                await asyncio.sleep(min(self._gap, _RETRY_SECONDS) or _RETRY_SECONDS)
+        to, first = self.slot.to, self.slot.is_blank
+        with self._pacer.owing(to, call, first_preview=True) if first else contextlib.nullcontext():
+            while not (self._may_go() and self._pacer.has_spare(to, call, first_preview=first)):  # noqa: ASYNC110
+                await asyncio.sleep(min(self._settings.edit_interval, _RETRY_SECONDS) or _RETRY_SECONDS)

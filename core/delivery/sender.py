@@ -4,10 +4,13 @@ import asyncio
 import contextlib
 import logging
 from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from weakref import WeakValueDictionary
 
-from core.chat.adapter import Edits, Offline, Refused, Throttled, Unsure
+from core.chat.adapter import Call, Edits, Offline, PlatformError, Reaction, Reacts, Refused, Throttled, Types, Unsure
 from core.chat.vocabulary import Address, Post
 from core.delivery.outbox import Parcel
 from core.delivery.pacer import Pacer
@@ -16,13 +19,14 @@ from core.delivery.slot import Slot
 from core.services import Services
 from core.storage import records
 from core.storage.sqlite import StorageFailure
-from core.tasks import Tasks
-from core.text import Phrase, italic
+from core.tasks import Tasks, persistently
+from core.text import Phrase, italic, plain
 
 log = logging.getLogger(__name__)
 
 FIRST_RETRY_SECONDS = 0.25
 LONGEST_RETRY_SECONDS = 30
+TYPING_DELAY_SECONDS = 0.25  # an answer that starts sooner needs none
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,7 @@ class Sender:
         self._pacers = {name: Pacer(adapter.limits.rates) for name, adapter in services.adapters.items()}
         self._lanes: dict[tuple[str, str, str], deque[_Delivery]] = {}
         self._previews: dict[str, Preview] = {}
+        self._reacting: WeakValueDictionary[Address, asyncio.Task[None]] = WeakValueDictionary()
         self._tasks = Tasks()
         self._taken_up_to = 0
 
@@ -46,7 +51,7 @@ class Sender:
             with self._services.outbox.doorbell.listening() as rung:
                 while True:
                     rung.clear()
-                    await self._take_new()
+                    await persistently(self._take_new)
                     await rung.wait()
         finally:
             await self._tasks.cancel()
@@ -57,9 +62,10 @@ class Sender:
 
     def expecting(self, to: Address) -> contextlib.AbstractContextManager[None]:
         """While inside, previews leave room for one answer to `to`."""
-        return self._pacers[to.platform].owing(to) if to.platform in self._pacers else contextlib.nullcontext()
+        pacer = self._pacers.get(to.platform)
+        return pacer.owing(to, Call.SEND, Call.EDIT) if pacer else contextlib.nullcontext()
 
-    def preview(self, to: Address, slot: str, draw: Callable[[], Post]) -> Preview | None:
+    def preview(self, to: Address, slot: str, draw: Callable[[], Post], *, is_answer: bool = False) -> Preview | None:
         """Open a preview, which a post to the same slot must later replace or remove. None if `to` has none."""
         if not isinstance(self._services.adapters.get(to.platform), Edits):
             return None
@@ -69,11 +75,51 @@ class Sender:
             earlier.slot if earlier else self._slot(slot, to),
             self._pacers[to.platform],
             self._tasks,
+            self._services.profile.settings.streaming,
             draw=lambda: self._services.outbox.wrap(to, draw()),
             may_go=lambda: _lane_of(to) not in self._lanes,
-            gap=self._services.profile.settings.streaming.edit_interval,
+            is_answer=is_answer,
         )
         return preview
+
+    def typing(self, to: Address) -> Callable[[], object]:
+        """Show that the bot is at work, until the result is called."""
+        adapter = self._services.adapters.get(to.platform)
+        if not isinstance(adapter, Types) or not self._services.profile.settings.platform(to.platform).typing_indicator:
+            return lambda: None
+
+        async def keep_typing() -> None:
+            await asyncio.sleep(TYPING_DELAY_SECONDS)
+            while True:
+                if self._pacers[to.platform].has_spare(to, Call.TYPING):
+                    await self._sign(to, Call.TYPING, partial(adapter.typing, to))
+                await asyncio.sleep(0.9 * self._services.adapters[to.platform].limits.typing_seconds)
+
+        return self._tasks.start(keep_typing()).cancel
+
+    def react(self, to: Address, reaction: Reaction) -> None:
+        """Mark the message `to.reply_to`. Nothing depends on it, so a failure is only logged."""
+        adapter = self._services.adapters.get(to.platform)
+        if (
+            isinstance(adapter, Reacts)
+            and to.reply_to
+            and self._services.profile.settings.platform(to.platform).reactions
+        ):
+            earlier = self._reacting.get(to)
+
+            async def mark() -> None:
+                if earlier:
+                    await asyncio.wait([earlier])
+                await self._sign(to, Call.REACT, partial(adapter.react, to, reaction))
+
+            self._reacting[to] = self._tasks.start(mark())
+
+    async def _sign(self, to: Address, call: Call, make: Callable[[], Awaitable[None]]) -> None:
+        try:
+            async with self._pacers[to.platform].turn(to, call):
+                await make()
+        except PlatformError as error:
+            log.debug("%s on %s failed: %s", call.name, to.platform, error)
 
     async def _take_new(self) -> None:
         query = "SELECT id, platform, slot, parcel FROM outbox WHERE id > ? AND failure IS NULL ORDER BY id"
@@ -95,46 +141,69 @@ class Sender:
                 failure = None
                 if all(later.slot != delivery.slot for later in lane):
                     failure = await self._deliver(delivery)
-                if failure:
-                    await self._services.db.run("UPDATE outbox SET failure = ? WHERE id = ?", failure, delivery.id)
-                else:
-                    await self._services.db.run("DELETE FROM outbox WHERE id = ?", delivery.id)
+                await persistently(partial(self._strike_off, delivery, failure))
         finally:
             del self._lanes[key]
 
+    async def _strike_off(self, delivery: _Delivery, failure: str | None) -> None:
+        if failure:
+            await self._services.db.run("UPDATE outbox SET failure = ? WHERE id = ?", failure, delivery.id)
+        else:
+            await self._services.db.run("DELETE FROM outbox WHERE id = ?", delivery.id)
+
     async def _deliver(self, delivery: _Delivery) -> str | None:
         """Try until it is shown, or return why it never will be."""
-        to = delivery.parcel.to
+        to, parcel = delivery.parcel.to, delivery.parcel
         if preview := self._previews.pop(delivery.slot, None):
             await preview.settled()
         slot = preview.slot if preview else self._slot(delivery.slot, to)
-        delay = FIRST_RETRY_SECONDS
-        while True:
+        try:
+            await persistently(slot.load)
+            too_old = self._services.profile.settings.streaming.fresh_final_after_seconds
+            if preview and preview.is_answer and 0 < too_old < slot.edited_for:
+                await persistently(slot.retire)
+            with contextlib.suppress(Refused):
+                return await self._show(slot, parcel)
+            # Perhaps it was the styles that were refused, or else the editing.
+            parcel = replace(parcel, body=parcel.body.unstyled())
+            if not slot.is_blank:
+                with contextlib.suppress(Refused):
+                    return await self._show(slot, parcel)
+                await persistently(slot.retire)
+            return await self._show(slot, parcel)
+        except Exception as error:
+            unforeseen = not isinstance(error, PlatformError)
+            log.error("A message to %s %s failed: %s", to.platform, to.chat, error, exc_info=unforeseen)
+            return self._services.secrets.mask(str(error)) or type(error).__name__
+
+    async def _show(self, slot: Slot, parcel: Parcel) -> str | None:
+        """Returns why a file was left out, if one was."""
+        parts, delay, failure = slot.layout(parcel), FIRST_RETRY_SECONDS, None
+        while change := slot.next_change(parts):
             try:
-                await self._show(slot, delivery.parcel)
+                async with self._pacers[slot.to.platform].turn(slot.to, change.call):
+                    await slot.apply(change)
             except Throttled as error:
-                log.warning("%s %s", to.platform, error)
+                log.warning("%s %s", slot.to.platform, error)
             except (Offline, Unsure, StorageFailure) as error:
-                log.warning("Sending to %s failed, and will be tried again: %s", to.platform, error)
+                log.warning("Sending to %s failed, and will be tried again: %s", slot.to.platform, error)
                 await asyncio.sleep(delay)
                 delay = min(2 * delay, LONGEST_RETRY_SECONDS)
-            except Exception as error:
-                unforeseen = not isinstance(error, Refused)
-                log.error("A message to %s %s failed: %s", to.platform, to.chat, error, exc_info=unforeseen)
-                return self._services.secrets.mask(str(error)) or type(error).__name__
-            else:
-                return None
-
-    async def _show(self, slot: Slot, parcel: Parcel) -> None:
-        await slot.load()
-        parts = slot.layout(parcel)
-        while change := slot.next_change(parts):
-            async with self._pacers[slot.to.platform].turn(slot.to, change.call):
-                await slot.apply(change)
+            except Refused as error:
+                if change.call is Call.DELETE:
+                    return failure  # the new text is all there
+                if not isinstance(change.content, Path):
+                    raise
+                del parts[change.part]
+                notice = Phrase("{file} could not be sent: {cause}.", file=change.content.name, cause=str(error))
+                await self._services.outbox.send(slot.to, Post(notice))
+                failure = plain(notice)
+        return failure
 
     def _slot(self, name: str, to: Address) -> Slot:
         notice = self._services.outbox.wording(to.platform).styled((italic(Phrase("(may be a repeat)")), "\n"))
-        return Slot(name, to, self._services.adapters[to.platform], self._services.db, notice)
+        quoting = self._services.profile.settings.platform(to.platform).reply_to_mode
+        return Slot(name, to, self._services.adapters[to.platform], self._services.db, notice, quoting)
 
 
 def _lane_of(to: Address) -> tuple[str, str, str]:

@@ -30,6 +30,14 @@ class Styled:
         builder.extend(other)
         return builder.build()
 
+    def unstyled(self) -> Styled:
+        """With each link's address written out."""
+        text = self.text
+        for link in sorted((mark for mark in self.marks if mark.style is Style.LINK), key=lambda mark: -mark.end):
+            if self.text[link.start : link.end] != link.detail:
+                text = f"{text[: link.end]} ({link.detail}){text[link.end :]}"
+        return Styled(text)
+
     def cut(self, start: int, end: int) -> Styled:
         end = min(end, len(self.text))
         marks = (

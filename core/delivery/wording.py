@@ -6,6 +6,7 @@ from string import Formatter
 from core.chat.adapter import Key
 from core.chat.vocabulary import Buttons
 from core.delivery import markdown
+from core.delivery.mending import mend
 from core.delivery.styled import Builder, Styled
 from core.languages import translated
 from core.secrets import Secrets
@@ -39,8 +40,8 @@ class Wording:
                 self._write(text.body, out)
                 out.close()
             case Markdown():
-                mask = self.secrets.mask_unfinished if text.unfinished else self.secrets.mask
-                out.extend(markdown.parse(mask(text.source)))
+                source = mend(self.secrets.mask_unfinished(text.source)) if text.unfinished else text.source
+                out.extend(markdown.parse(self.secrets.mask(source)))
             case tuple():
                 for item in text:
                     self._write(item, out)

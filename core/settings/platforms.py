@@ -22,6 +22,8 @@ class PlatformSettings(Section):
     """False keeps the platform off even though its token is set."""
     token: str = ""
     """The bot's token. Keep it in `.env`."""
+    base_url: str = ""
+    """Where the platform's API is."""
     proxy: str = ""
     """An HTTP or SOCKS proxy. Unset: `HTTPS_PROXY`."""
     home_channel: HomeChannel | None = None

@@ -12,9 +12,7 @@ from ruamel.yaml import YAML
 from gateway.config import files
 
 
-def edit_config(
-    path: Path, changes: Mapping[str | tuple[str, ...], object], *, check: Callable[[str], object]
-) -> None:
+def edit_config(path: Path, changes: Mapping[str | tuple[str, ...], object], *, check: Callable[[str], object]) -> None:
     """Nothing is written unless `check` accepts the new text."""
     text = files.read_text(path)
     files.parse_yaml(text, path)

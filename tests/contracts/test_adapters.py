@@ -16,7 +16,7 @@ from core.delivery.styled import Styled
 from tests.world.platform import Fault, File
 from tests.world.rig import Rig, page, until
 
-PLATFORMS = ("discord", "slack")
+PLATFORMS = ("telegram", "discord", "slack")
 MENU = [MenuItem("new", "Start afresh", ""), MenuItem("kanban", "Work with the board", "COMMAND [ARGS]")]
 
 

@@ -16,6 +16,7 @@ CREATE TABLE shown (
     chat TEXT NOT NULL,
     ref TEXT,  -- NULL: a send has begun, and nobody knows how it ended
     sends INTEGER NOT NULL DEFAULT 1,  -- how many may have landed
+    streaming INTEGER NOT NULL DEFAULT 0,  -- a native stream that has not been ended
     at REAL NOT NULL,
     PRIMARY KEY (slot, part)
 ) WITHOUT ROWID;

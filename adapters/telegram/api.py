@@ -1,0 +1,82 @@
+"""aiogram's `Bot`, with its failures sorted into the core's four kinds."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+import adapters.telegram.lazy_aiogram  # noqa: F401
+
+# isort: split
+import aiohttp
+from aiogram import Bot, exceptions
+from aiogram.client.session.aiohttp import AiohttpSession
+from aiogram.client.session.base import BaseSession
+from aiogram.client.telegram import TelegramAPIServer
+from aiogram.utils.token import TokenValidationError
+
+from adapters.proxy import connector
+from adapters.telegram.settings import TelegramSettings
+from core.chat.adapter import Gone, Offline, Refused, Throttled, Unsure
+
+_BAD_TOKEN = "Telegram does not know this token: check TELEGRAM_BOT_TOKEN against the one from @BotFather"
+_NEVER_LEFT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
+_GONE = (
+    "message to edit not found",
+    "message can't be edited",
+    "message to delete not found",
+    "message can't be deleted",
+)
+
+
+class _Session(AiohttpSession):
+    """Stock, it reads a second set of certificates, allows 100 connections, and sleeps as it closes."""
+
+    def __init__(self, api: TelegramAPIServer, proxy: str) -> None:
+        BaseSession.__init__(self, api=api)
+        self._session, self._through = None, proxy
+
+    async def create_session(self) -> aiohttp.ClientSession:
+        if self._session is None:
+            self._session = aiohttp.ClientSession(connector=connector(self._through))
+        return self._session
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+
+
+def new_bot(settings: TelegramSettings) -> Bot:
+    base = settings.base_url.rstrip("/").removesuffix("/bot")
+    files = settings.base_file_url or f"{base}/file/bot"
+    api = TelegramAPIServer(base=f"{base}/bot{{token}}/{{method}}", file=f"{files}{{token}}/{{path}}")
+    try:
+        return Bot(settings.token, session=_Session(api, settings.proxy))
+    except TokenValidationError:
+        raise Refused("TELEGRAM_BOT_TOKEN should look like 123456:ABC-DEF, as @BotFather gives it") from None
+
+
+@contextlib.contextmanager
+def sorted_failures() -> Iterator[None]:
+    try:
+        yield
+    except exceptions.TelegramRetryAfter as error:
+        raise Throttled(error.retry_after) from None
+    except exceptions.TelegramUnauthorizedError:
+        raise Offline(_BAD_TOKEN) from None  # answers wait for the token to be put right
+    except exceptions.TelegramEntityTooLarge:
+        raise Refused("the file is too large") from None
+    except exceptions.TelegramNetworkError as error:
+        raise (Offline if isinstance(error.__cause__, _NEVER_LEFT) else Unsure)(error.message) from None
+    except exceptions.TelegramServerError as error:
+        raise _server_failure(error.message) from None
+    except exceptions.ClientDecodeError as error:
+        raise _server_failure(str(error.data)) from None
+    except exceptions.TelegramAPIError as error:
+        raise (Gone if any(text in error.message for text in _GONE) else Refused)(error.message) from None
+
+
+def _server_failure(text: str) -> Offline | Unsure:
+    if any(sign in text for sign in ("Bad Gateway", "Service Unavailable", "Temporarily Unavailable", "restart")):
+        return Offline("Telegram is unavailable")
+    return Unsure("Telegram's answer was an error page, or made no sense")

@@ -1,0 +1,33 @@
+import logging
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from adapters import PLATFORMS
+
+pytest.register_assert_rewrite("tests.world")
+
+from tests.world.world import World  # noqa: E402
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_generate_tests(metafunc):
+    if "platform_name" in metafunc.fixturenames:
+        mark = metafunc.definition.get_closest_marker("platforms")
+        metafunc.parametrize("platform_name", mark.args if mark else PLATFORMS)
+
+
+@pytest.fixture
+async def world(request, tmp_path, platform_name, caplog):
+    """A test that uses it runs once for each platform, and fails if the gateway logs a traceback."""
+    process = request.node.get_closest_marker("process") is not None
+    async with World(tmp_path, platform_name, process=process) as world:
+        yield world
+    if not request.node.get_closest_marker("tracebacks"):
+        failures = [each for each in caplog.get_records("call") if each.exc_info and each.levelno >= logging.ERROR]
+        assert not failures, "\n".join(map(logging.Formatter().format, failures))
+        assert not process or world.state == "new" or "Traceback" not in (log := world.gateway.log.read_text()), log

@@ -1,0 +1,35 @@
+import pytest
+
+from tests.world.model import Gate, say
+from tests.world.rig import until
+
+pytestmark = pytest.mark.process
+
+
+async def test_twenty_turns_in_flight_and_five_sent_while_down_are_each_answered_once(world):
+    people = [world.member(f"user{number}") for number in range(25)]
+    gate = Gate()
+    for number in range(20):
+        world.model.will(say(f"Answer {number} begins", gate), when=f"question {number}?")
+    for number in range(25):
+        world.model.will(say(f"Answer {number} begins", " and ends."), when=f"question {number}?")
+    world.configure(streaming={"transport": "edit"})
+    for person in people[20:]:
+        await person.asks("/status")  # on Discord, only a chat that the bot knows of can be caught up
+
+    for number, person in enumerate(people[:20]):
+        await person.says(f"question {number}?")
+    await gate.reached(20)
+    await until(
+        lambda: world.rows("SELECT count(*) >= 5, sum(ref IS NULL) FROM shown WHERE slot LIKE 'run:%'") == [(1, 0)]
+    )
+    await world.crash()
+    for number, person in enumerate(people[20:], 20):
+        await person.says(f"question {number}?")
+    await world.start()
+
+    for number, person in enumerate(people):
+        await person.sees(f"Answer {number} begins and ends.")
+    await world.settled()
+    for number, person in enumerate(people):
+        assert [text for text in person.room.texts if "Answer" in text] == [f"Answer {number} begins and ends."]

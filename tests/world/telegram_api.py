@@ -1,0 +1,280 @@
+"""The Bot API, with Telegram's limits and errors."""
+
+import asyncio
+import contextlib
+import itertools
+import json
+import math
+import re
+import time
+from collections import defaultdict, deque
+
+from aiohttp import web
+
+from tests.world.platform import Fault, Shown
+
+TOKEN = "4242:simulated-telegram-token"
+BOT = {"id": 4242, "is_bot": True, "first_name": "Talaria", "username": "talaria_bot"}
+
+_FAULTS = {"sendMessage": "send", "editMessageText": "edit", "sendMessageDraft": "stream", "getUpdates": "poll"}
+_ENTITIES = ("bold", "italic", "strikethrough", "code", "pre", "text_link", "blockquote")
+
+
+def units(text):
+    return len(text.encode("utf-16-le")) // 2
+
+
+class ApiError(Exception):
+    def __init__(self, description, status=400, **parameters):
+        self.status, self.parameters = status, parameters
+        self.description = f"Bad Request: {description}" if status == 400 else description
+
+
+class Violation(ApiError):
+    """An error that a correct bot never draws."""
+
+
+class BotApi:
+    def __init__(self, telegram):
+        self.telegram = telegram
+        self.unconfirmed = []
+        self.webhook = {}
+        self.rival = False  # another program is polling
+        self.privacy_mode = False
+        self.polls_open = 0
+        self._update_ids = itertools.count(1)
+        self._last = self._repeat = self._poll = None
+        self._news = asyncio.Event()
+        self._paid_until = {}
+        self._paused_until = {}
+        self._windows = defaultdict(deque)
+
+    def routes(self):
+        return [
+            web.post("/telegram/bot{token}/{method}", self._serve),
+            web.get(f"/telegram/file/bot{TOKEN}/{{path}}", self._serve_file),
+        ]
+
+    def announce(self, **update):
+        self._last = {"update_id": next(self._update_ids)} | update
+        self.unconfirmed.append(self._last)
+        self._news.set()
+
+    def repeat_last(self):
+        self._repeat = self._last
+        self._news.set()
+
+    def cut_poll(self):
+        if self._poll and self._poll.transport:
+            self._poll.transport.abort()
+
+    async def _serve(self, request):
+        method, fields = request.match_info["method"], dict(await request.post())
+        fault = self.telegram.take_fault(_FAULTS.get(method))
+        try:
+            if request.match_info["token"] != TOKEN:
+                raise ApiError("Unauthorized", 401)
+            if fault is Fault.UNAVAILABLE:
+                return web.Response(status=502, text="<html><title>502 Bad Gateway</title></html>")
+            if fault is Fault.REFUSED:
+                raise ApiError("TEXTDRAFT_PEER_INVALID" if method == "sendMessageDraft" else "can't parse entities")
+            if fault is Fault.THROTTLED:
+                seconds = self.telegram.throttle_seconds
+                self._paused_until[fields.get("chat_id")] = time.monotonic() + seconds
+                raise ApiError(f"Too Many Requests: retry after {seconds}", 429, retry_after=seconds)
+            if method == "getUpdates":
+                result = await self._get_updates(request, **fields)
+            else:
+                result = getattr(self, re.sub("[A-Z]", lambda letter: "_" + letter[0].lower(), method))(**fields)
+        except ApiError as error:
+            if isinstance(error, Violation):
+                self.telegram.violations.append(f"{method}: {error.description}")
+            body = {"ok": False, "error_code": error.status, "description": error.description}
+            return web.json_response(body | {"parameters": error.parameters}, status=error.status)
+        except (AttributeError, TypeError, KeyError, ValueError) as error:
+            self.telegram.violations.append(f"{method}: {error!r}")
+            raise
+        if fault is Fault.LOST_RESPONSE:
+            request.transport.abort()
+        return web.json_response({"ok": True, "result": result})
+
+    async def _serve_file(self, request):
+        file = self.telegram.files[request.match_info["path"]]
+        self.telegram.downloads.append(file.name)
+        return web.Response(body=file.content)
+
+    async def _get_updates(self, request, allowed_updates, offset=0, timeout=0):
+        if self.webhook:
+            raise ApiError("Conflict: can't use getUpdates method while webhook is active", 409)
+        if self.rival:
+            raise ApiError("Conflict: terminated by other getUpdates request", 409)
+        self.unconfirmed = [update for update in self.unconfirmed if update["update_id"] >= int(offset)]
+        self.telegram.connected.set()
+        self._poll, self._news = request, asyncio.Event()
+        self.polls_open += 1
+        try:
+            with contextlib.suppress(TimeoutError):
+                if not (self.unconfirmed or self._repeat):
+                    await asyncio.wait_for(self._news.wait(), int(timeout))
+        finally:
+            self.polls_open -= 1
+        again, self._repeat = [self._repeat] if self._repeat else [], None
+        kinds = set(json.loads(allowed_updates))
+        return [update for update in again + self.unconfirmed if kinds & set(update)][:100]
+
+    def get_me(self):
+        return BOT | {"can_read_all_group_messages": not self.privacy_mode}
+
+    def set_webhook(self, **webhook):
+        self.webhook = webhook
+        return True
+
+    def delete_webhook(self, drop_pending_updates="false"):
+        self.webhook, self.unconfirmed = {}, [] if drop_pending_updates == "true" else self.unconfirmed
+        return True
+
+    def set_my_commands(self, commands):
+        commands = json.loads(commands)
+        for each in commands:
+            if not (re.fullmatch("[a-z0-9_]{1,32}", each["command"]) and 0 < len(each["description"]) <= 256):
+                raise Violation("BOT_COMMAND_INVALID")
+        if len(commands) > 100:
+            raise Violation("BOT_COMMANDS_TOO_MUCH")
+        self.telegram.menu = [each["command"] for each in commands]
+        return True
+
+    def send_message(self, chat_id, text, link_preview_options, entities="[]", reply_markup="{}", **place):
+        if not json.loads(link_preview_options)["is_disabled"]:
+            raise Violation("a link would be fetched")
+        content = _content(text, entities, reply_markup)
+        shown = self._post(chat_id, **place)
+        return self._show(shown, *content)
+
+    def send_document(self, chat_id, document, **fields):
+        upload = fields.pop(document.removeprefix("attach://"))
+        shown = self._post(chat_id, **fields)
+        with upload.file:
+            shown.files[upload.filename] = upload.file.read()
+        return self.telegram.posted[chat_id, shown.ref]
+
+    def send_photo(self, photo, **fields):
+        return self.send_document(document=photo, **fields)
+
+    def edit_message_text(self, chat_id, message_id, text, link_preview_options, entities="[]", reply_markup="{}"):
+        shown, content = self._own(chat_id, message_id, "edit"), _content(text, entities, reply_markup)
+        self._charge(chat_id)
+        if content == (shown.text, shown.code, shown.buttons):
+            raise ApiError("message is not modified: specified new message content and reply markup are the same")
+        return self._show(shown, *content)
+
+    def delete_message(self, chat_id, message_id):
+        self.telegram.messages.remove(self._own(chat_id, message_id, "delete"))
+        return True
+
+    def send_message_draft(self, chat_id, draft_id, text, can_stop, entities="[]", message_thread_id=""):
+        if chat_id.startswith("-") or not int(draft_id):
+            raise Violation("TEXTDRAFT_PEER_INVALID")
+        drafts = self.telegram.drafts
+        if not (draft := next((each for each in drafts if (each.chat, each.ref) == (chat_id, draft_id)), None)):
+            drafts.append(draft := Shown(draft_id, chat_id, message_thread_id))
+        draft.text, draft.code, _ = _content(text, entities, "{}")
+        draft.frames.append(draft.text)
+        return True
+
+    def send_chat_action(self, chat_id, action, message_thread_id=""):
+        self._check_place(chat_id, message_thread_id)
+        self.telegram.typing.append((chat_id, message_thread_id))
+        return True
+
+    def set_message_reaction(self, chat_id, message_id, reaction):
+        if (chat_id, message_id) not in self.telegram.posted:
+            raise ApiError("message to react not found")
+        self.telegram.reactions[message_id] = [each["emoji"] for each in json.loads(reaction)]
+        return True
+
+    def answer_callback_query(self, callback_query_id, text=""):
+        if callback_query_id not in self.telegram.open_presses:
+            raise ApiError("query is too old and response timeout expired or query ID is invalid")
+        if len(text) > 200:
+            raise Violation("MESSAGE_TOO_LONG")
+        chat, thread, user = self.telegram.open_presses.pop(callback_query_id)
+        if text:
+            self.telegram.messages.append(Shown(callback_query_id, chat, thread, text, only_for=user, frames=[text]))
+        return True
+
+    def get_file(self, file_id):
+        file = self.telegram.files[file_id]
+        if (file.claimed_size or len(file.content)) > 20 * 2**20:
+            raise ApiError("file is too big")
+        return {"file_id": file_id, "file_unique_id": file_id, "file_path": file_id}
+
+    def _post(self, chat, message_thread_id="", reply_parameters="{}"):
+        self._check_place(chat, message_thread_id)
+        reply = json.loads(reply_parameters)
+        reply_to = str(reply.get("message_id", ""))
+        if reply_to and (chat, reply_to) not in self.telegram.posted:
+            if not reply.get("allow_sending_without_reply"):
+                raise Violation("message to be replied not found")
+            reply_to = ""
+        self._charge(chat)
+        ref = str(self.telegram.new_message(chat, message_thread_id, BOT)["message_id"])
+        self.telegram.messages.append(shown := Shown(ref, chat, message_thread_id, reply_to=reply_to))
+        return shown
+
+    def _show(self, shown, text, code, buttons):
+        shown.text, shown.code, shown.buttons = text, code, buttons
+        shown.frames.append(text)
+        self.telegram.posted[shown.chat, shown.ref]["text"] = text
+        return self.telegram.posted[shown.chat, shown.ref]
+
+    def _own(self, chat, ref, verb):
+        for shown in reversed(self.telegram.messages):
+            if (shown.chat, shown.ref) == (chat, ref):
+                return shown
+        raise ApiError(f"message to {verb} not found")
+
+    def _check_place(self, chat, thread):
+        if new := self.telegram.moved.get(chat):
+            raise ApiError("group chat was upgraded to a supergroup chat", migrate_to_chat_id=int(new))
+        if chat not in self.telegram.chats:
+            raise ApiError("chat not found")
+        if thread and (chat, thread) not in self.telegram.topics:
+            raise Violation("message thread not found")
+
+    def _charge(self, chat):
+        """One a second in a chat, with a burst of three; 20 a minute in a group; 30 a second in all."""
+        now, second = time.monotonic(), 1 / self.telegram.speed
+        paid_until = max(self._paid_until.get(chat, now), now)
+        windows = [(self._windows[None], 30, second)]
+        windows += [(self._windows[chat], 20, 60 * second)] if chat.startswith("-") else []
+        waits = [paid_until - now - 2 * second, self._paused_until.get(chat, 0) - now]
+        waits += [times[-count] + span - now for times, count, span in windows if len(times) >= count]
+        if max(waits) > 0:
+            raise Violation("Too Many Requests", 429, retry_after=math.ceil(max(waits)))
+        self._paid_until[chat] = paid_until + second
+        for times, count, _ in windows:
+            times.append(now)
+            if len(times) > count:
+                times.popleft()
+
+
+def _content(text, entities, reply_markup):
+    """The text, its code and its buttons."""
+    if not text.strip():
+        raise Violation("text must be non-empty")
+    if units(text) > 4096:
+        raise Violation("message is too long")
+    wide, entities = text.encode("utf-16-le"), json.loads(entities)
+    spans = [(each["type"], 2 * each["offset"], 2 * (each["offset"] + each["length"])) for each in entities]
+    for index, (kind, start, end) in enumerate(spans):
+        if kind not in _ENTITIES or not 0 <= start < end <= len(wide) or index >= 100:
+            raise Violation("can't parse entities")
+        wide[start:end].decode("utf-16-le")  # it must not cut a character in two
+        around = [outer for outer, _, outer_end in spans[:index] if outer_end > start]
+        if {"code", "pre"} & set(around) or (kind == "blockquote" and kind in around):
+            raise Violation("entities are wrongly nested")
+    code = "".join(wide[start:end].decode("utf-16-le") for kind, start, end in spans if kind in ("code", "pre"))
+    keys = [key for row in json.loads(reply_markup).get("inline_keyboard", ()) for key in row]
+    if not all(0 < len(key["callback_data"].encode()) <= 64 for key in keys):
+        raise Violation("BUTTON_DATA_INVALID")
+    return text.strip(), code, {key["text"]: key["callback_data"] for key in keys}

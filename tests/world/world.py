@@ -1,0 +1,167 @@
+"""A home, a platform, a model and a gateway between them. The gateway starts when someone first speaks."""
+
+import contextlib
+import importlib
+import io
+import itertools
+import json
+import os
+import sqlite3
+from dataclasses import dataclass
+
+import yaml
+from aiohttp import web
+
+from gateway.config.spellings import merged
+from gateway.terminal import execute
+from tests.world.gateways import InProcess, Process
+from tests.world.model import ScriptedModel
+from tests.world.people import PATIENCE_SECONDS, Person, Room
+from tests.world.rig import until
+
+_NUMBERS = {"admin": range(1, 10), "member": range(10, 100), "stranger": range(1000, 100_000)}
+
+
+@dataclass
+class Printed:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+class World:
+    def __init__(self, folder, platform="telegram", *, process=False, speed=None):
+        """A real process keeps the platform's real rates. In-process they run `speed` times faster."""
+        speed = speed or (1 if process else 100)
+        self.folder, self.home = folder, folder / "home"
+        self.platform = getattr(importlib.import_module(f"tests.world.{platform}"), platform.title())(speed)
+        self.model = ScriptedModel()
+        self.environ = {"PATH": os.environ["PATH"], "HOME": str(folder), "TALARIA_HOME": str(self.home), "TZ": "UTC"}
+        self.gateway = Process(self.environ, folder / "gateway.out") if process else InProcess(self.environ, speed)
+        self.state = "new"  # then "up" or "down"
+        self._env, self._users = {}, {}
+        self._numbers = {role: iter(numbers) for role, numbers in _NUMBERS.items()}
+
+    async def __aenter__(self):
+        app = web.Application(client_max_size=2**27)
+        app.add_routes([*self.platform.routes(), *self.model.routes()])
+        self._server = web.AppRunner(app, access_log=None, shutdown_timeout=0.01, handler_cancellation=True)
+        await self._server.setup()
+        await web.TCPSite(self._server, "127.0.0.1", 0, backlog=1024).start()
+        self.url = self.platform.url = self.model.url = f"http://127.0.0.1:{self._server.addresses[0][1]}"
+        admins, members = ([self.platform.user_id(number) for number in _NUMBERS[role]] for role in ("admin", "member"))
+        self.home.mkdir(mode=0o700)
+        self.set_env(**self.platform.env())
+        self.configure(model=self.model.config(), streaming={"edit_interval": 0.02, "buffer_threshold": 0})
+        self.configure_platform(**self.platform.config(), allow_admin_from=admins, allow_from=admins + members)
+        return self
+
+    async def __aexit__(self, kind, *_):
+        if self.state == "up":
+            await self.gateway.kill()
+        await self._server.cleanup()
+        assert kind or [*self.platform.violations, *self.model.violations] == []
+
+    @property
+    def services(self):
+        """Of an in-process gateway that has started."""
+        return self.gateway.services
+
+    def configure(self, **sections):
+        """Merge these into `config.yaml`, at any time."""
+        file = self.home / "config.yaml"
+        config = merged(yaml.load(file.read_text(), yaml.CSafeLoader) if file.exists() else {}, sections)
+        (draft := self.folder / "draft.yaml").write_text(yaml.dump(config, Dumper=yaml.CSafeDumper, sort_keys=False))
+        draft.replace(file)
+
+    def configure_platform(self, **options):
+        self.configure(platforms={self.platform.name: options})
+
+    def set_env(self, **variables):
+        self._env |= variables
+        (self.home / ".env").write_text("".join(f"{name}={value}\n" for name, value in self._env.items()))
+
+    def user(self, name, role, *, bot=False):
+        if name not in self._users:
+            self._users[name] = self.platform.add_user(next(self._numbers[role]), name, bot=bot)
+        return self._users[name]
+
+    def group(self, name="ops"):
+        return Room(self, self.platform.add_group(name))
+
+    def admin(self, name="ana"):
+        """In a private chat, as with `member` and `stranger`."""
+        return self._in_private(self.user(name, "admin"))
+
+    def member(self, name="ben"):
+        return self._in_private(self.user(name, "member"))
+
+    def stranger(self, name="cy"):
+        return self._in_private(self.user(name, "stranger"))
+
+    def _in_private(self, user):
+        return Person(Room(self, self.platform.direct_chat(user)), user)
+
+    async def start(self):
+        await self.gateway.start()
+        self.state = "up"
+        await until(self.platform.connected.is_set, PATIENCE_SECONDS)
+
+    async def start_unless_stopped(self):
+        if self.state == "new":
+            self.state = "up"
+            await self.start()
+
+    async def stop(self):
+        await self._end(self.gateway.stop)
+
+    async def crash(self):
+        """SIGKILL under the `process` mark; without it, a cancellation."""
+        await self._end(self.gateway.kill)
+
+    async def _end(self, how):
+        self.state = "down"
+        await how()
+        await self.platform.drop_connections()
+
+    async def restart(self):
+        await self.stop()
+        await self.start()
+
+    async def crash_and_restart(self):
+        await self.crash()
+        await self.start()
+
+    async def cli(self, *words):
+        """`talaria WORDS…`, in this process but with services of its own."""
+        out, err = io.StringIO(), io.StringIO()
+        return Printed(await execute(words, self.environ, out, err), out.getvalue(), err.getvalue())
+
+    def rows(self, query, *values, file="talaria.db"):
+        with contextlib.closing(sqlite3.connect(f"file:{self.home / file}?mode=ro", uri=True)) as database:
+            return database.execute(query, values).fetchall()
+
+    async def settled(self):
+        """Wait until all that was said has been dealt with, and nothing is running or left to deliver."""
+        query = """
+            SELECT (SELECT count(*) FROM inbox), (SELECT count(*) FROM inbox WHERE state != 'done')
+                + (SELECT count(*) FROM outbox WHERE failure IS NULL)
+                + (SELECT count(*) FROM runs WHERE state IN ('ready', 'running'))
+                + (SELECT count(*) FROM runs q WHERE state = 'queued'
+                    AND NOT EXISTS (SELECT 1 FROM runs WHERE session = q.session AND state = 'waiting'))
+        """
+        calm = itertools.count()  # an event may still be on its way in, so it must hold for a few looks running
+        last = None
+
+        def is_calm():
+            nonlocal calm, last
+            now, before = self.rows(query)[0], last
+            if (last := now) != before or now[1]:
+                calm = itertools.count()
+            return next(calm) >= 10
+
+        await until(is_calm, PATIENCE_SECONDS)
