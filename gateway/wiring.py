@@ -43,6 +43,7 @@ log = logging.getLogger(__name__)
 
 COMMAND_PACKAGES = ("core.commands.families", "gateway.commands")
 SOURCES = {
+    "card": "core.board.worker:CardSource",
     "chat": "core.chat.answers:ChatSource",
 }
 

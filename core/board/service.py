@@ -1,14 +1,171 @@
-"""The boards, as one process holds them."""
+"""The boards, as one process holds them. Everything but the store is imported when it is needed."""
 
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import os
+from collections.abc import Awaitable, Callable
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from core.board import machines
+from core.board.folders import Folders
+from core.home import DEFAULT_PROFILE, variable
+from core.refusal import BadConfig
 from core.services import Services
+from core.storage.doorbell import Doorbell
+from core.storage.portable import SqliteStore, Store
+from core.storage.schema import Schema
+
+if TYPE_CHECKING:
+    from core.board.subscriptions import Follower
+    from core.chat.visit import Visit
+    from core.chat.vocabulary import Address, Caller
+
+log = logging.getLogger(__name__)
+
+BOARDS = Schema("kanban", int.from_bytes(b"TALK"))
+LEASE_SECONDS = 900
+
+
+def postgres(url: str) -> Store:
+    if not url.startswith(("postgresql://", "postgres://")):
+        raise BadConfig("The address of a shared board starts with postgresql://.")
+    try:
+        from core.storage.postgres import PostgresStore
+    except ImportError:
+        raise BadConfig("PostgreSQL needs an extra: install talaria-gateway[postgres].") from None
+    return PostgresStore(url, BOARDS)
 
 
 class BoardService:
     def __init__(self, services: Services) -> None:
         self._services = services
+        self.folders = Folders(services.home.root)
+        self.sign_of_life = services.home.of(DEFAULT_PROFILE).runtime / "dispatching.lock"
 
-    async def serve(self) -> None:
-        """Dispatch cards and relay notices until cancelled."""
+    @cached_property
+    def store(self) -> Store:
+        if self.is_shared:
+            return postgres(self._root_settings["database_url"])
+        root = self._services.home.of(DEFAULT_PROFILE)
+        return SqliteStore(root.path / "kanban.db", BOARDS, Doorbell(root.runtime / "board"))
+
+    @property
+    def is_shared(self) -> bool:
+        return bool(self._root_settings.get("database_url"))
+
+    @property
+    def machine(self) -> str:
+        return self._root_settings.get("machine_name") or os.uname().nodename
+
+    @cached_property
+    def lease_seconds(self) -> float:
+        text = variable(self._services.profiles.get(self._services.home.profile).env, "KANBAN_CLAIM_TTL_SECONDS")
+        if text and not (text.isdecimal() and 0 < int(text) < 2**31):
+            raise BadConfig("TALARIA_KANBAN_CLAIM_TTL_SECONDS must be a number of seconds, not {text}.", text=text)
+        return int(text or LEASE_SECONDS)
+
+    @property
+    def current(self) -> str:
+        """The board that is used when none is named."""
+        return variable(self._services.environ, "KANBAN_BOARD") or self.folders.current
+
+    def follower(self, at: Address, caller: Caller, session: str | None = None) -> Follower:
+        """A chat that this process's gateway is in."""
+        from core.board.subscriptions import Follower
+
+        user, machine = caller.id.partition(":")[2], self.machine if self.is_shared else None
+        where = (at.platform, at.chat, at.thread, at.direct, at.reply_to)
+        return Follower(*where, user, self._services.home.profile, machine, session, live=True)
+
+    def descriptions(self) -> dict[str, str]:
+        """Of the profiles in this home."""
+        home = self._services.home
+        return {name: _description(home.of(name).path / "profile.yaml") for name in home.profiles()}
+
+    async def roster(self) -> dict[str, str]:
+        """Every profile that a card can go to, here or on another machine, with its description."""
+        elsewhere = await self.store.read(machines.listed) if self.is_shared else []
+        offered = [each["profiles"] for each in reversed(elsewhere)]
+        roster: dict[str, str] = {}
+        for profiles in (*offered, self.descriptions()):
+            roster |= {name: description or roster.get(name, "") for name, description in profiles.items()}
+        return dict(sorted(roster.items()))
+
+    async def is_dispatched(self) -> bool:
+        if machines.is_held(self.sign_of_life):
+            return True
+        return self.is_shared and any(each["running"] for each in await self.store.read(machines.listed))
+
+    async def take_reply(self, visit: Visit, slot: str) -> bool:
+        """Whether a reply to one of the board's messages was meant for its card."""
+        from core.board.notices import take_reply
+
+        return await take_reply(self._services, visit, slot)
+
+    async def carry_answer(self, request: str, line: str, caller: Caller) -> bool:
+        """Pass a command that answers a worker's request to the home of that worker. False if there is none."""
+        from core.board.requests import carry
+
+        return self.store.exists and await self.store.write(lambda tx: carry(tx, request, line, caller))
+
+    async def serve(self, **overrides: object) -> None:
+        """Dispatch cards and relay notices until cancelled. `overrides` are settings of the `kanban` section."""
+        takes_cards = self._services.host != "gateway" or self._services.profile.settings.kanban.dispatch_in_gateway
+        with machines.hold(self.sign_of_life) if takes_cards else contextlib.nullcontext():
+            async with self.store.listening() as rung:
+                while not self.store.exists:
+                    await rung.wait()
+                    rung.clear()
+            from core.board.dispatcher import Dispatcher
+            from core.board.notices import Relay
+
+            async with asyncio.TaskGroup() as group:
+                group.create_task(Dispatcher(self._services, overrides, takes_cards=takes_cards).serve())
+                if self._services.host == "gateway":
+                    group.create_task(Relay(self._services).serve())
+
+    async def repeat(self, look: Callable[[], Awaitable[float]], *others: asyncio.Event) -> None:
+        """Call `look` whenever there is news or the seconds that it returned have passed. An outage only delays it."""
+        delay = 0.25
+        async with self.store.listening() as rung:
+            while True:
+                for event in (rung, *others):
+                    event.clear()
+                try:
+                    wait, delay = await look(), 0.25
+                except Exception as error:
+                    log.error("The board has to wait: %s", error, exc_info=not hasattr(error, "text"))
+                    await asyncio.sleep(0.25)
+                    wait = delay = min(2 * delay, 30)
+                waiters = [asyncio.create_task(event.wait()) for event in (rung, *others)]
+                try:
+                    await asyncio.wait(waiters, timeout=wait, return_when=asyncio.FIRST_COMPLETED)
+                finally:
+                    for waiter in waiters:
+                        waiter.cancel()
 
     async def close(self) -> None:
-        pass
+        if "store" in vars(self):
+            await self.store.close()
+
+    @cached_property
+    def _root_settings(self) -> dict[str, str]:
+        """Unvalidated, which spares a command the time it takes to load the settings."""
+        section = self._services.profiles.peek("kanban", DEFAULT_PROFILE)
+        return {key: str(section.get(key) or "").strip() for key in ("database_url", "machine_name")}
+
+
+def _description(path: Path) -> str:
+    if not path.exists():
+        return ""
+    import yaml
+
+    try:
+        return str(yaml.safe_load(path.read_bytes())["description"] or "")
+    except (yaml.YAMLError, KeyError, TypeError):
+        return ""

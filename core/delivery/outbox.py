@@ -31,11 +31,14 @@ class Outbox:
 
     def put(self, tx: Tx, to: Address, post: Post, *, slot: str | None = None) -> None:
         """A slot names a place in the chat: a later post to it replaces the earlier one, or its preview."""
+        self.put_parcel(tx, self.wrap(to, post), slot=slot)
+
+    def put_parcel(self, tx: Tx, parcel: Parcel, *, slot: str | None = None) -> None:
         tx.run(
             "INSERT INTO outbox (platform, slot, parcel, at) VALUES (?, ?, ?, ?)",
-            to.platform,
+            parcel.to.platform,
             slot or os.urandom(8).hex(),
-            records.dump(self.wrap(to, post)),
+            records.dump(parcel),
             time.time(),
         )
         tx.after_commit(self.doorbell.ring)

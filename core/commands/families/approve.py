@@ -21,14 +21,15 @@ async def approve(ctx: CommandContext, request: Verbatim = "") -> Reply:
     target, scope = _split(request)
     if scope.lower() not in _SCOPES:
         raise Misuse("Write: approve [ID|all] [session|always]")
-    return await _decide(ctx, target, _SCOPES[scope.lower()])
+    carried = await _carried(ctx, target, f"approve {request}")
+    return carried or await _decide(ctx, target, _SCOPES[scope.lower()])
 
 
 @command("deny", role=Role.ADMIN)
 async def deny(ctx: CommandContext, request: Verbatim = "") -> Reply:
     """Refuse a waiting command: deny [ID|all] [REASON]."""
     target, reason = _split(request)
-    return await _decide(ctx, target, Decision.DENIED, reason)
+    return await _carried(ctx, target, f"deny {request}") or await _decide(ctx, target, Decision.DENIED, reason)
 
 
 @command("answer", role=Role.MEMBER, hidden=True)
@@ -52,6 +53,15 @@ def _split(words: str) -> tuple[str, str]:
 def _is_press(ctx: CommandContext) -> bool:
     """The pressed message itself comes to show the outcome."""
     return ctx.visit is not None and isinstance(ctx.visit.event, Pressed)
+
+
+async def _carried(ctx: CommandContext, target: str, line: str) -> Reply | None:
+    """The request of a card's worker may be in another home, to which the board takes the answer."""
+    if target in ("", "all") or await ctx.services.db.read(lambda tx: questions.get(tx, target)):
+        return None
+    if not await ctx.services.board.carry_answer(target, line, ctx.caller):
+        return None
+    return Reply("" if _is_press(ctx) else Phrase("Passed on to the worker."), data={"requests": [target]})
 
 
 async def _decide(ctx: CommandContext, target: str, decision: Decision, remark: str = "") -> Reply:

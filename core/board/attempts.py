@@ -1,0 +1,116 @@
+"""Attempts at a card. A claim opens one under a lease, and it ends in the transaction that moves the card on."""
+
+from dataclasses import dataclass
+
+from core.board import links
+from core.board.cards import QUEUED, Card, Json, encoded
+from core.board.desk import Desk
+from core.refusal import Refusal
+from core.storage.portable import insert
+
+COOLDOWN_SECONDS = 300  # after a provider's outage, and the longest wait after a failure
+MOST_VIOLATIONS = 3
+
+
+@dataclass(frozen=True)
+class Patience:
+    failure_limit: int
+    backoff: float
+
+
+async def check_claimable(desk: Desk, card: Card) -> None:
+    if card.status not in QUEUED:
+        raise Refusal("{card} is {status}, and only a ready card can be claimed.", card=card.id, status=card.status)
+    if not card.forced and (waiting := await links.open_parents(desk, card)):
+        raise Refusal("{card} waits for {parents}.", card=card.id, parents=", ".join(waiting))
+
+
+async def begin(desk: Desk, card: Card, holder: str, lease: float) -> int:
+    """Claim a locked card."""
+    expires = desk.tx.now + lease
+    ((attempt,),) = await insert(
+        desk.tx,
+        "attempts",
+        "RETURNING id",
+        card=card.id,
+        profile=card.assignee,
+        step_key=card.current_step_key,
+        started_at=desk.now,
+        holder=holder,
+        expires=expires,
+        deadline=card.max_runtime and desk.tx.now + card.max_runtime,
+    )
+    await desk.move(card, "running", attempt=attempt, started_at=card.started_at or desk.now)
+    await desk.note(card, "claimed", {"lock": holder, "expires": int(expires), "run_id": attempt}, attempt)
+    return int(attempt)
+
+
+async def claim(desk: Desk, card_id: str, holder: str, lease: float, workspace: str, branch: str | None) -> Card:
+    card = await desk.own(card_id)
+    await check_claimable(desk, card)
+    await begin(desk, card, holder, lease)
+    await desk.change(card, workspace_path=workspace, branch_name=branch)
+    return card
+
+
+async def heartbeat(desk: Desk, card_id: str, note: str | None, lease: float) -> Card:
+    card = await desk.hold(card_id)
+    if card.attempt is None:
+        raise Refusal("{card} is {status}, not running.", card=card.id, status=card.status)
+    query = "UPDATE attempts SET heartbeat_at = $2, expires = CASE WHEN expires > $3 THEN expires ELSE $3 END"
+    await desk.tx.all(f"{query} WHERE id = $1", card.attempt, desk.now, desk.tx.now + lease)
+    await desk.note(card, "heartbeat", {"note": note}, card.attempt)
+    return card
+
+
+async def end(
+    desk: Desk,
+    card: Card,
+    outcome: str,
+    *,
+    summary: str | None = None,
+    error: str | None = None,
+    metadata: Json | None = None,
+) -> int | None:
+    """End the open attempt. With none open, text is kept in an attempt of no length. The caller moves the card."""
+    attempt = card.attempt
+    if attempt is None and (summary or metadata):
+        values = {"card": card.id, "profile": card.assignee, "step_key": card.current_step_key}
+        ((attempt,),) = await insert(desk.tx, "attempts", "RETURNING id", started_at=desk.now, **values)
+    if attempt is not None:
+        query = "UPDATE attempts SET outcome = $2, summary = $3, error = $4, metadata = $5, ended_at = $6 WHERE id = $1"
+        await desk.tx.all(query, attempt, outcome, summary, error, encoded(metadata), desk.now)
+    return attempt
+
+
+async def release(desk: Desk, card: Card, outcome: str, reason: str | None, *, manual: bool = False) -> None:
+    """Queue a running card again, and hold nothing against it."""
+    attempt = await end(desk, card, outcome, error=reason)
+    await _requeue(desk, card, reason, COOLDOWN_SECONDS if outcome == "rate_limited" else 0)
+    await desk.note(card, outcome, {"manual": manual, "reason": reason}, attempt)
+
+
+async def fail(desk: Desk, card: Card, kind: str, error: str, patience: Patience, facts: Json | None = None) -> None:
+    """Count a failure: `spawn_failed`, `crashed`, `timed_out` or `protocol_violation`."""
+    if kind == "protocol_violation":
+        outcome, count, limit = "crashed", card.violations + 1, card.max_retries or MOST_VIOLATIONS
+        counters = {"violations": count}
+    else:
+        outcome, count, limit = kind, card.failures + 1, card.max_retries or patience.failure_limit
+        counters = {"failures": count, "violations": 0}
+    if count < limit:
+        attempt = await end(desk, card, outcome, error=error)
+        await _requeue(desk, card, error, min(patience.backoff * 2 ** min(count - 1, 20), COOLDOWN_SECONDS), **counters)
+        await desk.note(card, kind, {"error": error, "failures": count, **(facts or {})}, attempt)
+    else:
+        attempt = await end(desk, card, "gave_up", error=error)
+        await desk.move(card, "blocked", reason=error, gave_up=True, **counters)
+        payload = {"failures": count, "effective_limit": limit, "error": error, "trigger_outcome": outcome}
+        await desk.note(card, "gave_up", payload, attempt)
+
+
+async def _requeue(desk: Desk, card: Card, reason: str | None, wait: float, **counters: int) -> None:
+    if not card.forced and await links.open_parents(desk, card):  # it was given a parent while it ran
+        await desk.move(card, "todo", reason=reason, **counters)
+    else:
+        await desk.move(card, "ready", reason=reason, not_before=desk.tx.now + wait if wait else None, **counters)

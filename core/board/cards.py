@@ -1,0 +1,121 @@
+"""A card and its history, as they are stored and as `--json` shows them."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, fields
+from typing import Any, Literal, get_args
+
+from core.chat.vocabulary import Caller, Role
+from core.storage.portable import Row
+
+Status = Literal["triage", "todo", "scheduled", "ready", "running", "blocked", "review", "done", "archived"]
+BlockKind = Literal["dependency", "needs_input", "capability", "transient"]
+WorkspaceKind = Literal["scratch", "dir", "worktree"]
+Json = dict[str, Any]
+
+STATUSES: tuple[Status, ...] = get_args(Status)
+FINISHED = ("done", "archived")
+QUEUED = ("ready", "review")
+DEFAULT_BOARD = "default"
+
+
+@dataclass(slots=True)
+class Card:
+    """A row of `cards`, where the columns are explained. Change it only through `Desk.change`."""
+
+    id: str
+    title: str
+    body: str | None
+    assignee: str | None
+    status: Status
+    priority: int
+    tenant: str | None
+    workspace_kind: WorkspaceKind
+    workspace_path: str | None
+    branch_name: str | None
+    project_id: str | None
+    created_by: str | None
+    created_at: int
+    started_at: int | None
+    completed_at: int | None
+    result: str | None
+    skills: str
+    max_retries: int | None
+    session_id: str | None
+    workflow_template_id: str | None
+    current_step_key: str | None
+    seq: int  # this field and those after it are not part of the JSON
+    board: str
+    model_override: str | None
+    max_runtime: int | None
+    goal_turns: int | None
+    owner: str
+    role: str
+    chat: str
+    direct: bool
+    plan: str | None
+    gated: bool
+    since: int
+    attempt: int | None
+    failures: int
+    violations: int
+    plannings: int
+    reason: str | None
+    block_cause: str | None
+    gave_up: bool
+    held: bool
+    forced: bool
+    not_before: float | None
+
+    @property
+    def is_open(self) -> bool:
+        return self.status not in FINISHED
+
+    @property
+    def lead(self) -> str:
+        """The card that names its plan, which may be a plan of one."""
+        return self.plan or self.id
+
+    @property
+    def caller(self) -> Caller:
+        return Caller(self.owner, self.created_by or "user", Role(self.role))
+
+    def json(self) -> Json:
+        return {name: getattr(self, name) for name in _PUBLIC} | {"skills": json.loads(self.skills)}
+
+
+_NAMES = [field.name for field in fields(Card)]
+_PUBLIC = _NAMES[: _NAMES.index("seq")]
+COLUMNS = ", ".join(_NAMES)
+
+
+def encoded(value: Json | None) -> str | None:
+    return None if value is None else json.dumps(value, ensure_ascii=False)
+
+
+def decoded(column: str | None) -> Any:
+    return json.loads(column) if column else None
+
+
+def attempt_json(row: Row) -> Json:
+    status = {None: "running", "completed": "done"}.get(row["outcome"], row["outcome"])
+    keys = ("id", "profile", "step_key", "outcome", "summary", "error", "worker_pid", "started_at", "ended_at")
+    return {key: row[key] for key in keys} | {"status": status, "metadata": decoded(row["metadata"])}
+
+
+def event_json(row: Row) -> Json:
+    return {
+        "id": row["id"],
+        "task_id": row["card"],
+        "kind": row["kind"],
+        "payload": decoded(row["payload"]),
+        "created_at": row["created_at"],
+        "run_id": row["attempt"],
+    }
+
+
+def cut(text: str, longest: int) -> str:
+    """One line of at most this length."""
+    line = " ".join(text[: 4 * longest].split())
+    return line if len(line) <= longest else f"{line[: longest - 1]}…"

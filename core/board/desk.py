@@ -1,0 +1,134 @@
+"""How the rules reach a board: inside one transaction, as someone whose rights are checked on every card."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass, replace
+from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
+
+from core.board.cards import COLUMNS, DEFAULT_BOARD, Card, Json, Status, encoded
+from core.chat.vocabulary import OPERATOR, Address, Caller
+from core.refusal import Refusal
+from core.storage.portable import Store, Tx, Work, assignments, first, insert
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Rule: TypeAlias = Callable[Concatenate["Desk", P], Coroutine[Any, Any, T]]
+
+
+class Stale(Refusal):
+    """The writer's attempt is over, and the card may be someone else's by now."""
+
+
+@dataclass(frozen=True)
+class Actor:
+    caller: Caller
+    name: str  # signs comments
+    chat: str = ""  # `platform:chat`
+    direct: bool = True
+    card: str = ""  # a worker's own,
+    attempt: int | None = None  # and its lease on it
+
+    @classmethod
+    def in_chat(cls, caller: Caller, at: Address) -> Actor:
+        return cls(caller, caller.name, f"{at.platform}:{at.chat}", at.direct)
+
+    @classmethod
+    def behind(cls, card: Card, name: str) -> Actor:
+        """Whoever asked for a card, for work that is done on their behalf."""
+        return cls(card.caller, name, card.chat, bool(card.direct))
+
+    def may_change(self, card: Card) -> bool:
+        return self.caller.is_admin or card.owner == self.caller.id
+
+    def may_see(self, card: Card) -> bool:
+        return self.may_change(card) or (bool(self.chat) and card.chat == self.chat)
+
+
+DISPATCHER = Actor(OPERATOR, "dispatcher")
+
+
+@dataclass(frozen=True)
+class Desk:
+    tx: Tx
+    board: str
+    actor: Actor = DISPATCHER
+
+    @property
+    def now(self) -> int:
+        return int(self.tx.now)
+
+    async def cards(self, where: str, *values: object) -> list[Card]:
+        """With no check of the board or of the actor's rights."""
+        return [Card(*row) for row in await self.tx.all(f"SELECT {COLUMNS} FROM cards WHERE {where}", *values)]
+
+    async def see(self, card_id: str, *, lock: bool = False) -> Card:
+        """Lock a card before writing anything about it."""
+        for card in await self.cards("id = $1 FOR UPDATE" if lock else "id = $1", card_id):
+            if card.board == self.board and self.actor.may_see(card):
+                return card
+        raise Refusal("There is no card {card} on this board.", card=card_id)
+
+    async def own(self, card_id: str) -> Card:
+        """Lock a card that the actor may change."""
+        card = await self.see(card_id, lock=True)
+        if not self.actor.may_change(card):
+            raise Refusal("Only an admin or whoever made {card} can change it.", card=card.id)
+        return card
+
+    async def hold(self, card_id: str) -> Card:
+        """Lock a card that the actor may report on. For a worker that is its own."""
+        if self.actor.card not in ("", card_id):
+            raise Refusal("A worker can do that only to its own card, {card}.", card=self.actor.card)
+        return await self.own(card_id)
+
+    async def change(self, card: Card, **values: object) -> None:
+        await self.tx.all(f"UPDATE cards SET {assignments(values)} WHERE id = $1", card.id, *values.values())
+        for name, value in values.items():
+            setattr(card, name, value)
+
+    async def move(self, card: Card, status: Status, **values: object) -> None:
+        """Whatever was true only of the old status is dropped."""
+        fresh = {"attempt": None, "reason": None, "gave_up": False, "held": False, "not_before": None}
+        stays_forced = bool(card.forced) and status in ("ready", "running")
+        await self.change(card, status=status, since=self.now, **(fresh | {"forced": stays_forced} | values))
+
+    async def note(self, card: Card, kind: str, payload: Json | None = None, attempt: int | None = None) -> None:
+        values = {"card": card.id, "attempt": attempt, "kind": kind, "payload": encoded(payload)}
+        await insert(self.tx, "events", created_at=self.now, **values)
+        self.tx.news = True
+
+
+@dataclass(frozen=True)
+class Board:
+    """One board, as one actor may use it. Each call runs a rule in a transaction of its own."""
+
+    store: Store
+    slug: str
+    actor: Actor = DISPATCHER
+
+    async def write(self, rule: Rule[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        return await self.store.write(self._work(lambda desk: rule(desk, *args, **kwargs), fenced=True))
+
+    async def read(self, rule: Rule[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        return await self.store.read(self._work(lambda desk: rule(desk, *args, **kwargs), fenced=False))
+
+    def signed(self, name: str | None) -> Board:
+        """Only an admin can sign with another name."""
+        return replace(self, actor=replace(self.actor, name=name)) if name and self.actor.caller.is_admin else self
+
+    def _work(self, rule: Rule[[], T], *, fenced: bool) -> Work[T]:
+        async def work(tx: Tx) -> T:
+            query = "SELECT 1 FROM boards WHERE slug = $1 AND NOT archived"
+            if self.slug != DEFAULT_BOARD and not await first(tx, query, self.slug):
+                raise Refusal("There is no board {slug}. `kanban boards` lists them.", slug=self.slug)
+            if fenced and self.actor.attempt is not None:
+                await _check_lease(tx, self.actor)
+            return await rule(Desk(tx, self.slug, self.actor))
+
+        return work
+
+
+async def _check_lease(tx: Tx, actor: Actor) -> None:
+    if await first(tx, "SELECT attempt FROM cards WHERE id = $1 FOR UPDATE", actor.card) != actor.attempt:
+        raise Stale("Run {run} of {card} is over, so nothing was changed.", run=str(actor.attempt), card=actor.card)

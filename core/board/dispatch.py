@@ -1,0 +1,212 @@
+"""One pass of a dispatcher over every board, as one transaction. Any number of dispatchers may make passes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from core.board import attempts, links
+from core.board.attempts import Patience
+from core.board.cards import DEFAULT_BOARD, Card, Json
+from core.board.desk import Desk
+from core.board.drafts import profile_name
+from core.storage.portable import Row, Tx, column, first
+
+if TYPE_CHECKING:
+    from core.settings.board import Kanban
+
+LONGEST_SILENCE = 3600
+RENEWAL_SECONDS = 60
+_PLANNING_SECONDS = 300  # a dispatcher has a card in triage to itself for this long, and twice that after a failure
+_QUEUED = "board = $1 AND status IN ('ready', 'review')"
+_STARTABLE = f"""
+    {_QUEUED} AND coalesce(assignee, $2) = ANY($3) AND coalesce(not_before, 0) <= $4 AND (forced OR NOT EXISTS (
+        SELECT 1 FROM links JOIN cards AS p ON p.id = parent
+        WHERE child = cards.id AND p.status NOT IN ('done', 'archived')
+    ))
+    ORDER BY priority DESC, seq LIMIT $5 FOR UPDATE SKIP LOCKED
+"""
+
+Lease = tuple[str, int]  # a card, and the attempt at it
+
+
+@dataclass(frozen=True)
+class Exit:
+    """How a worker ended. It matters only if the worker left its card running."""
+
+    lease: Lease
+    kind: str  # `reclaimed`, `rate_limited`, or a kind of failure
+    cause: str
+
+
+@dataclass(frozen=True)
+class Shift:
+    """What a dispatcher brings to a pass."""
+
+    holder: str
+    settings: Kanban
+    lease_seconds: float
+    profiles: Sequence[str]
+    silences: Mapping[Lease, float] = field(default_factory=dict)  # its workers, and seconds since each did anything
+    exits: Sequence[Exit] = ()
+    board: str | None = None  # the only one to start cards on
+    most: int | None = None  # cards to start
+    planners: int = 0  # cards in triage to take
+    thorough: bool = False  # also look at what no change can have left undone
+
+    @property
+    def patience(self) -> Patience:
+        return Patience(self.settings.failure_limit, self.settings.retry_backoff_seconds)
+
+    @property
+    def renewal(self) -> float:
+        return min(RENEWAL_SECONDS, self.lease_seconds / 3)
+
+
+@dataclass
+class Pass:
+    leases: set[Lease] = field(default_factory=set)  # all that are open after it
+    started: list[Card] = field(default_factory=list)
+    to_plan: list[Card] = field(default_factory=list)
+    due_in: float = float("inf")  # seconds until time alone makes another pass worth while
+    reclaimed: int = 0
+    promoted: int = 0
+    crashed: list[str] = field(default_factory=list)
+    timed_out: list[str] = field(default_factory=list)
+    stale: list[str] = field(default_factory=list)
+    auto_blocked: list[str] = field(default_factory=list)
+    auto_assigned_default: list[str] = field(default_factory=list)
+
+
+async def run_pass(tx: Tx, shift: Shift) -> Pass:
+    desk, done = Desk(tx, DEFAULT_BOARD), Pass()
+    for each in shift.exits:
+        await settle(desk, each, shift.patience, done)
+    await _review_leases(desk, shift, done)
+    for board in await _boards(tx, shift):
+        if shift.thorough:
+            done.promoted += await links.wake_all(board)
+        await _start(board, shift, done)
+        await _take_triage(board, shift.planners - len(done.to_plan), done)
+    if rested_at := await first(tx, "SELECT min(not_before) FROM cards WHERE not_before > $1", tx.now):
+        done.due_in = min(done.due_in, rested_at - tx.now)
+    return done
+
+
+async def settle(desk: Desk, ended: Exit, patience: Patience, done: Pass, facts: Json | None = None) -> None:
+    for card in await desk.cards("id = $1 AND attempt = $2 FOR UPDATE", *ended.lease):
+        if ended.kind in ("reclaimed", "rate_limited", "stale"):
+            await attempts.release(desk, card, ended.kind, ended.cause)
+        else:
+            if ended.kind == "crashed":
+                pid = await first(desk.tx, "SELECT worker_pid FROM attempts WHERE id = $1", card.attempt)
+                facts = {"pid": pid, "exit_code": 1}
+            await attempts.fail(desk, card, ended.kind, ended.cause, patience, facts)
+        done.reclaimed += ended.kind == "reclaimed"
+        lists = {"crashed": done.crashed, "protocol_violation": done.crashed, "timed_out": done.timed_out}
+        (lists | {"stale": done.stale}).get(ended.kind, []).append(card.id)
+        if card.gave_up:
+            done.auto_blocked.append(card.id)
+
+
+async def _boards(tx: Tx, shift: Shift) -> list[Desk]:
+    slugs = await column(tx, "SELECT slug FROM boards WHERE NOT archived ORDER BY slug")
+    return [Desk(tx, slug) for slug in slugs if shift.board in (None, slug)]
+
+
+async def _review_leases(desk: Desk, shift: Shift, done: Pass) -> None:
+    now, renewals = desk.tx.now, list[tuple[int, float, int]]()
+    query = "SELECT id, card, holder, started_at, expires, deadline, heartbeat_at FROM attempts WHERE ended_at IS NULL"
+    for row in await desk.tx.all(query):
+        lease, expires = (row["card"], row["id"]), row["expires"]
+        silence = shift.silences.get(lease, LONGEST_SILENCE)
+        if silence < LONGEST_SILENCE:
+            if expires - now <= shift.lease_seconds - shift.renewal:
+                expires = now + shift.lease_seconds
+                renewals.append((row["id"], expires, int(now - silence)))
+            done.due_in = min(done.due_in, expires - now - shift.lease_seconds + shift.renewal)
+        if verdict := _verdict(row, shift, now, expires):
+            elapsed, limit = int(now - row["started_at"]), int((row["deadline"] or now) - row["started_at"])
+            facts = {"elapsed_seconds": elapsed, "limit_seconds": limit}
+            await settle(desk, Exit(lease, *verdict), shift.patience, done, facts)
+        else:
+            done.leases.add(lease)
+            done.due_in = min(done.due_in, expires - now, (row["deadline"] or expires) - now)
+    if renewals:
+        await desk.tx.many("UPDATE attempts SET expires = $2, heartbeat_at = $3 WHERE id = $1", renewals)
+
+
+def _verdict(row: Row, shift: Shift, now: float, expires: float) -> tuple[str, str] | None:
+    """Why an open attempt must end, if it must."""
+    silence = shift.silences.get((row["card"], row["id"]))
+    if row["deadline"] and row["deadline"] <= now:
+        return "timed_out", f"It ran past its limit of {int(row['deadline'] - row['started_at'])} s."
+    if row["holder"] == shift.holder and silence is None:
+        return "reclaimed", "Its worker was never started."
+    if expires <= now:
+        return "reclaimed", "Its claim expired."
+    silence = now - (row["heartbeat_at"] or row["started_at"]) if silence is None else silence
+    if 0 < shift.settings.dispatch_stale_timeout_seconds < now - row["started_at"] and silence >= LONGEST_SILENCE:
+        return "stale", "It showed no sign of life for an hour."
+    return None
+
+
+async def _start(desk: Desk, shift: Shift, done: Pass) -> None:
+    if shift.most == len(done.started) or not await first(
+        desk.tx, f"SELECT 1 FROM cards WHERE {_QUEUED} LIMIT 1", desk.board
+    ):
+        return
+    await desk.tx.lock("claims")  # the limits hold over all dispatchers
+    running, cap = await _running(desk), shift.settings.max_in_progress_per_profile or float("inf")
+    fallback = profile_name(shift.settings.default_assignee)
+    while True:
+        room = shift.settings.running_limit - running.total()
+        room = room if shift.most is None else min(room, shift.most - len(done.started))
+        free = [profile for profile in shift.profiles if running[profile] < cap]
+        cards = await desk.cards(_STARTABLE, desk.board, fallback, free, desk.tx.now, room) if room > 0 else []
+        for card in cards:
+            if card.assignee is None:
+                await desk.change(card, assignee=fallback)
+                await desk.note(card, "assigned", {"assignee": fallback})
+                done.auto_assigned_default.append(card.id)
+            done.leases.add((card.id, await attempts.begin(desk, card, shift.holder, shift.lease_seconds)))
+            done.started.append(card)
+            done.due_in = min(done.due_in, shift.renewal, card.max_runtime or shift.renewal)
+            running[card.assignee] += 1
+            if running[card.assignee] >= cap:
+                break  # look again, past this profile's other cards
+        else:
+            return
+
+
+async def _running(desk: Desk) -> Counter[str | None]:
+    query = "SELECT assignee, count(*) FROM cards WHERE board = $1 AND status = 'running' GROUP BY assignee"
+    return Counter({row[0]: row[1] for row in await desk.tx.all(query, desk.board)})
+
+
+async def _take_triage(desk: Desk, most: int, done: Pass) -> None:
+    where = "board = $1 AND status = 'triage' AND NOT held AND coalesce(not_before, 0) <= $2"
+    query = f"{where} ORDER BY priority DESC, seq LIMIT $3 FOR UPDATE SKIP LOCKED"
+    for card in await desk.cards(query, desk.board, desk.tx.now, most) if most > 0 else ():
+        until = desk.tx.now + _PLANNING_SECONDS * 2 ** min(card.plannings, 12)
+        await desk.change(card, plannings=card.plannings + 1, not_before=until)
+        done.to_plan.append(card)
+
+
+async def left_over(tx: Tx, shift: Shift) -> Json:
+    """Why the cards that are still ready after a pass were not started."""
+    unassigned, foreign, capped = list[str](), list[str](), list[Json]()
+    cap, fallback = shift.settings.max_in_progress_per_profile, profile_name(shift.settings.default_assignee)
+    for desk in await _boards(tx, shift):
+        running = await _running(desk)
+        query = f"SELECT id, coalesce(assignee, $2) FROM cards WHERE {_QUEUED} ORDER BY priority DESC, seq"
+        for card, assignee in await tx.all(query, desk.board, fallback):
+            if assignee is None:
+                unassigned.append(card)
+            elif assignee not in shift.profiles:
+                foreign.append(card)
+            elif cap and running[assignee] >= cap:
+                capped.append({"task_id": card, "assignee": assignee, "current": running[assignee]})
+    return {"skipped_unassigned": unassigned, "skipped_nonspawnable": foreign, "skipped_per_profile_capped": capped}

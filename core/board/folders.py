@@ -1,0 +1,41 @@
+"""Where the boards keep their files on this machine."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from core.board.cards import DEFAULT_BOARD
+
+
+@dataclass(frozen=True)
+class Folders:
+    root: Path  # the root home
+
+    @property
+    def current(self) -> str:
+        try:
+            return self._current_file.read_text(encoding="utf-8-sig").strip().lower() or DEFAULT_BOARD
+        except FileNotFoundError:
+            return DEFAULT_BOARD
+
+    def switch(self, slug: str) -> None:
+        self._current_file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._current_file.write_text(f"{slug}\n", encoding="utf-8")
+
+    def of(self, board: str) -> Path:
+        return self.root / "kanban" if board == DEFAULT_BOARD else self.root / "kanban" / "boards" / board
+
+    def workspaces(self, board: str) -> Path:
+        return self.of(board) / "workspaces"
+
+    def attachments(self, board: str, card: str) -> Path:
+        return self.of(board) / "attachments" / card
+
+    def logs(self, board: str) -> Path:
+        return self.of(board) / "logs"
+
+    def log(self, board: str, card: str) -> Path:
+        return self.logs(board) / f"{card}.log"
+
+    @property
+    def _current_file(self) -> Path:
+        return self.root / "kanban" / "current"

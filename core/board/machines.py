@@ -1,0 +1,56 @@
+"""The dispatchers that serve the boards, here and elsewhere, and the profiles that each offers."""
+
+import fcntl
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import BinaryIO
+
+from core.board.cards import Json
+from core.storage.portable import Tx, insert
+
+_FORGOTTEN_AFTER = 30 * 86400
+
+
+async def report(
+    tx: Tx, holder: str, machine: str, host: str, pid: int, profiles: Mapping[str, str], interval: float
+) -> None:
+    values = {"pid": pid, "profiles": json.dumps(profiles), "seen_at": tx.now, "due_at": tx.now + 2 * interval + 5}
+    ending = "ON CONFLICT (holder) DO UPDATE SET " + ", ".join(f"{name} = excluded.{name}" for name in values)
+    await insert(tx, "dispatchers", ending, holder=holder, machine=machine, host=host, **values)
+
+
+async def sign_off(tx: Tx, holder: str) -> None:
+    await tx.all("UPDATE dispatchers SET seen_at = $2, due_at = $2 WHERE holder = $1", holder, tx.now)
+    await tx.all("DELETE FROM dispatchers WHERE seen_at < $1", tx.now - _FORGOTTEN_AFTER)
+
+
+async def listed(tx: Tx) -> list[Json]:
+    return [
+        {
+            "machine": row["machine"],
+            "host": row["host"],
+            "pid": row["pid"],
+            "profiles": json.loads(row["profiles"]),
+            "last_seen_at": int(row["seen_at"]),
+            "running": row["due_at"] > tx.now,
+        }
+        for row in await tx.all("SELECT * FROM dispatchers ORDER BY machine, seen_at DESC")
+    ]
+
+
+def hold(path: Path) -> BinaryIO:
+    """A sign of life that lasts until this file is closed, in every process that has it, however they end."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    file = path.open("ab")
+    fcntl.flock(file, fcntl.LOCK_SH)
+    return file
+
+
+def is_held(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, FileNotFoundError) as error:
+        return isinstance(error, BlockingIOError)
+    return False

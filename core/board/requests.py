@@ -1,0 +1,62 @@
+"""Carries a worker's request for approval to the chats that follow its card, and the answer back to its machine."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from core.board.cards import DEFAULT_BOARD
+from core.board.desk import Desk
+from core.board.dispatch import Lease
+from core.chat.vocabulary import Caller, Role
+from core.refusal import Refusal
+from core.runs.questions import SLOT_PREFIX
+from core.storage.portable import Tx, insert
+
+EVENT = "worker_said"
+
+
+@dataclass(frozen=True)
+class Answer:
+    request: str
+    lease: Lease
+    line: str  # the command that answers it, without its slash
+    caller: Caller
+
+
+async def publish(tx: Tx, posts: Sequence[tuple[Lease, str, str]]) -> None:
+    """Each has a slot and a stored `Parcel`. A request is open for as long as its slot shows buttons."""
+    desk = Desk(tx, DEFAULT_BOARD)
+    for (card_id, attempt), slot, stored in posts:
+        parcel, request = json.loads(stored), slot.removeprefix(SLOT_PREFIX)
+        for card in await desk.cards("id = $1 FOR UPDATE", card_id):
+            if parcel.get("keys"):
+                await insert(tx, "requests", "ON CONFLICT DO NOTHING", id=request, card=card.id, attempt=attempt)
+            else:
+                await tx.all("DELETE FROM requests WHERE id = $1", request)
+            await desk.note(card, EVENT, {"text": parcel["body"]["text"], "slot": slot, "parcel": parcel}, attempt)
+
+
+async def carry(tx: Tx, request: str, line: str, caller: Caller) -> bool:
+    """The first answer counts. The worker's machine runs it with this caller's rights."""
+    answer = json.dumps({"line": line, "caller": [caller.id, caller.name, caller.role]})
+    for (earlier,) in await tx.all("SELECT answer FROM requests WHERE id = $1 FOR UPDATE", request):
+        if earlier:
+            raise Refusal("That has already been answered.")
+        await tx.all("UPDATE requests SET answer = $2 WHERE id = $1", request, answer)
+        tx.news = True
+        return True
+    return False
+
+
+async def answers(tx: Tx, attempts: list[int]) -> list[Answer]:
+    found = []
+    for row in await tx.all("SELECT * FROM requests WHERE answer IS NOT NULL AND attempt = ANY($1)", attempts):
+        answer = json.loads(row["answer"])
+        person, name, role = answer["caller"]
+        found.append(Answer(row["id"], (row["card"], row["attempt"]), answer["line"], Caller(person, name, Role(role))))
+    return found
+
+
+async def reopen(tx: Tx, request: str) -> None:
+    """Its answer was refused, so it can take another."""
+    await tx.all("UPDATE requests SET answer = NULL WHERE id = $1", request)

@@ -1,0 +1,134 @@
+"""How cards look in a chat: short lines that fit a phone, and buttons that are commands."""
+
+from collections.abc import Sequence
+
+from core.board import rules
+from core.board.cards import DEFAULT_BOARD, Card, Json, Status, cut
+from core.board.queries import MOST_COUNTED, Overview
+from core.chat.vocabulary import Button, Buttons, Post, Tone
+from core.text import Markdown, Phrase, Text, bold, code, italic, joined, lines
+
+MOST_STEPS = 20
+ICONS: dict[Status, str] = {
+    "triage": "💭",
+    "todo": "⏳",
+    "scheduled": "🕓",
+    "ready": "🔜",
+    "review": "🔜",
+    "running": "▶️",
+    "blocked": "⛔",
+    "done": "✅",
+    "archived": "✖️",
+}
+LABELS: dict[Status, Phrase] = {
+    "triage": Phrase("Triage"),
+    "todo": Phrase("Waiting"),
+    "scheduled": Phrase("Scheduled"),
+    "ready": Phrase("Ready"),
+    "review": Phrase("In review"),
+    "running": Phrase("Running"),
+    "blocked": Phrase("Blocked"),
+    "done": Phrase("Done"),
+    "archived": Phrase("Archived"),
+}
+
+
+def line(card: Card) -> Text:
+    return code(card.id), " ", cut(card.title, 60), (" · ", italic(cut(card.assignee, 30))) if card.assignee else ""
+
+
+def step(card: Card) -> Text:
+    why = ("\n    ", italic(cut(card.reason, 200))) if card.reason else ""
+    return ICONS[card.status], " ", line(card), why
+
+
+def live(plan: Sequence[Card]) -> Post:
+    """A card, or a plan with its lead first."""
+    lead, *steps = plan
+    if not steps:
+        state = (
+            ICONS[lead.status],
+            " ",
+            LABELS[lead.status],
+            " · ",
+            code(lead.id),
+            " · ",
+            lead.assignee or Phrase("unassigned"),
+        )
+        why = italic(cut(lead.reason, 200)) if lead.reason else None
+        return Post(lines(bold(cut(lead.title, 200)), state, why), buttons(lead, plan))
+    # A lead that finished after its steps were made, or is still to, sums them up or handed them on.
+    ordered = sorted(plan, key=lambda card: card is lead and lead.status != "done" and lead.started_at is None)
+    done = sum(card.status == "done" for card in plan)
+    shown = ordered if len(plan) <= MOST_STEPS else sorted(ordered, key=lambda card: not card.is_open)[:MOST_STEPS]
+    more = Phrase("…and {count} more", count=len(plan) - len(shown)) if len(shown) < len(plan) else None
+    heading = (bold(cut(lead.title, 200)), " · ", Phrase("{done} of {total} done", done=done, total=len(plan)))
+    return Post(lines(heading, *map(step, shown), more), buttons(lead, plan))
+
+
+def buttons(lead: Card, plan: Sequence[Card], *, details: bool = True) -> Buttons:
+    stuck = [card for card in plan if rules.waits_for_a_person(card) or card.status == "scheduled"][:3]
+    focus = next(iter(stuck or [card for card in plan if card.status == "running"]), lead)
+    last = [Button(Phrase("Details"), f"/kanban press details {focus.id}")] if details else []
+    if any(card.is_open for card in plan):
+        last.append(Button(Phrase("Cancel"), f"/kanban press cancel {lead.id}", Tone.DANGER))
+    rows = (*((_resume(card, named=len(plan) > 1),) for card in stuck), tuple(last))
+    return tuple(row for row in rows if row)
+
+
+def _resume(card: Card, *, named: bool) -> Button:
+    verb = Phrase("Retry") if card.gave_up else Phrase("Unblock")
+    return Button((verb, " ", cut(card.title, 24)) if named else verb, f"/kanban press resume {card.id}", Tone.GOOD)
+
+
+def notice(card: Card, kind: str, payload: Json) -> Post | None:
+    """What a subscriber is told of an event, if anything."""
+    who = (code(card.id), " ", bold(cut(card.title, 120)), f" · {card.assignee}" if card.assignee else "")
+    name = (who, "" if card.board == DEFAULT_BOARD else f" · {card.board}")
+    how = italic(Phrase("Reply to this message to answer, and the work goes on."))
+    error = cut(payload.get("error") or "", 1000)
+    match kind:
+        case "completed":
+            summary = payload.get("summary")
+            return Post(lines(Phrase("✅ Done: {card}", card=name), Markdown(summary) if summary else None))
+        case "blocked" | "block_loop_detected":
+            heading = (
+                Phrase("⛔ Blocked: {card}", card=name)
+                if kind == "blocked"
+                else Phrase("⛔ Blocked again: {card}", card=name)
+            )
+            return Post(lines(heading, payload.get("reason"), how))
+        case "gave_up":
+            heading = Phrase("⛔ Gave up after {count} attempts: {card}", count=payload.get("failures", 1), card=name)
+            return Post(lines(heading, error), ((_resume(card, named=False),),))
+        case "crashed" | "timed_out":
+            return Post(lines(Phrase("⚠️ Failed, and will be tried again: {card}", card=name), error))
+    return None
+
+
+def columns(board: str, overview: Overview) -> Post:
+    def count(status: Status) -> str:
+        number = overview.counts[status]
+        return f"{MOST_COUNTED}+" if status == "done" and number > MOST_COUNTED else str(number)
+
+    title = bold(Phrase("Board {board}", board=board))
+    if not overview.cards:
+        return Post(
+            lines(
+                title,
+                Phrase(
+                    "No cards yet. Make one with {command}.", command=code("kanban create TITLE --assignee default")
+                ),
+            )
+        )
+    rows: list[Text] = [title, joined("  ", (f"{ICONS[status]} {count(status)}" for status in overview.counts))]
+    for status in overview.counts:
+        if cards := [card for card in overview.cards if card.status == status]:
+            rows += ["", (ICONS[status], " ", bold(LABELS[status]), f" ({count(status)})"), *map(line, cards)]
+    page, pages = overview.page, overview.pages
+    if pages > 1:
+        rows += ["", italic(Phrase("Page {page} of {pages}", page=page, pages=pages))]
+    # A card stands for its board, whose slug may not fit in a button.
+    turns = ((Phrase("‹ Back"), page - 1), (Phrase("Refresh"), page), (Phrase("Next ›"), page + 1))
+    keys = (Button(label, f"/kanban press page {overview.cards[0].id} {to}") for label, to in turns if 0 < to <= pages)
+    return Post(lines(*rows), (tuple(keys),))

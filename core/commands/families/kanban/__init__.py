@@ -1,0 +1,1 @@
+"""`kanban …`, in the terminal and in every chat."""

@@ -1,0 +1,132 @@
+"""`kanban boards …`."""
+
+import asyncio
+import shutil
+from dataclasses import replace
+from typing import Annotated
+
+from core.board import boards, drafts
+from core.board.boards import slug_of
+from core.board.cards import DEFAULT_BOARD, Json
+from core.board.desk import Board
+from core.chat.vocabulary import Role
+from core.commands.command import Arg, Reply, RestOfLine
+from core.commands.families.kanban.context import BoardContext, board_command
+from core.refusal import Misuse, Refusal
+from core.text import Phrase, Text, bold, code, lines
+
+
+@board_command("boards list", role=Role.ADMIN, aliases=("boards", "boards ls"))
+async def list_boards(ctx: BoardContext, *, all_: Annotated[bool, Arg("archived boards too")] = False) -> Reply:
+    """List the boards."""
+    found = [board for board in await _all(ctx) if all_ or not board["archived"]]
+    return Reply(lines(*map(_line, found)), found)
+
+
+@board_command("boards create", role=Role.ADMIN, aliases=("boards new",))
+async def create(
+    ctx: BoardContext,
+    slug: str | None = None,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    icon: str | None = None,
+    color: str | None = None,
+    default_workdir: Annotated[str | None, Arg("the repository for worktree cards", metavar="PATH")] = None,
+    switch: Annotated[bool, Arg("make it the current board")] = False,
+) -> Reply:
+    """Make a board."""
+    if slug is None and not name:
+        raise Misuse("A board needs a slug or a --name.")
+    slug = boards.slug_from_name(name or "") if slug is None else slug_of(slug)
+    details = {"name": name or None, "description": description, "icon": icon, "color": color}
+    await _anywhere(ctx).write(
+        boards.create, slug, default_workdir=default_workdir and drafts.absolute(default_workdir), **details
+    )
+    if switch:
+        ctx.services.board.folders.switch(slug)
+    return Reply(Phrase("Created the board {slug}", slug=code(slug)), await _one(ctx, slug))
+
+
+@board_command("boards switch", role=Role.ADMIN, aliases=("boards use",))
+async def switch(ctx: BoardContext, slug: str) -> Reply:
+    """Make a board the current one."""
+    await _anywhere(ctx).write(boards.change, slug := slug_of(slug))
+    ctx.services.board.folders.switch(slug)
+    return Reply(Phrase("The current board is {slug}", slug=code(slug)), await _one(ctx, slug))
+
+
+@board_command("boards show", role=Role.ADMIN, aliases=("boards current",))
+async def show(ctx: BoardContext) -> Reply:
+    """Show the current board."""
+    found = await _one(ctx, ctx.board.slug)
+    return Reply(lines(_line(found), found["description"] or None), found)
+
+
+@board_command("boards rename", role=Role.ADMIN)
+async def rename(ctx: BoardContext, slug: str, name: RestOfLine) -> Reply:
+    """Change a board's name. Its slug stays."""
+    if not name.strip():
+        raise Refusal("A board needs a name.")
+    await _anywhere(ctx).write(boards.change, slug := slug_of(slug), name=name.strip())
+    return Reply(Phrase("Renamed {slug} to {name}", slug=code(slug), name=name), await _one(ctx, slug))
+
+
+@board_command("boards set-default-workdir", role=Role.ADMIN)
+async def set_default_workdir(ctx: BoardContext, slug: str, path: str | None = None) -> Reply:
+    """Set the repository for a board's worktree cards, or with no path clear it."""
+    path = drafts.absolute(path) if path else None
+    await _anywhere(ctx).write(boards.change, slug := slug_of(slug), default_workdir=path)
+    text = Phrase("The default folder of {slug} is {path}", slug=code(slug), path=path or Phrase("unset"))
+    return Reply(text, await _one(ctx, slug))
+
+
+@board_command("boards rm", role=Role.ADMIN, aliases=("boards remove",))
+async def remove(ctx: BoardContext, slug: str, *, delete: Annotated[bool, Arg("erase it instead")] = False) -> Reply:
+    """Archive a board. Creating it again brings it back."""
+    return await _remove(ctx, slug_of(slug), erase=delete)
+
+
+@board_command("boards delete", role=Role.ADMIN)
+async def delete(ctx: BoardContext, slug: str) -> Reply:
+    """Erase a board, with its cards and files."""
+    return await _remove(ctx, slug_of(slug), erase=True)
+
+
+async def _remove(ctx: BoardContext, slug: str, *, erase: bool) -> Reply:
+    folders = ctx.services.board.folders
+    await _anywhere(ctx).write(boards.remove, slug, erase=erase)
+    if folders.current == slug:
+        folders.switch(DEFAULT_BOARD)
+    if erase:
+        await asyncio.to_thread(shutil.rmtree, folders.of(slug), ignore_errors=True)
+    text = (
+        Phrase("Deleted the board {slug}", slug=code(slug))
+        if erase
+        else Phrase("Archived the board {slug}", slug=code(slug))
+    )
+    return Reply(text, {"slug": slug, "action": "deleted" if erase else "archived"})
+
+
+def _anywhere(ctx: BoardContext) -> Board:
+    """These commands must work even if the current board is gone."""
+    return replace(ctx.board, slug=DEFAULT_BOARD)
+
+
+async def _all(ctx: BoardContext) -> list[Json]:
+    current, path = ctx.board.slug if ctx.named else ctx.services.board.current, ctx.board.store.location
+    found = await _anywhere(ctx).read(boards.listed)
+    return [board | {"db_path": path, "is_current": board["slug"] == current} for board in found]
+
+
+async def _one(ctx: BoardContext, slug: str) -> Json:
+    for board in await _all(ctx):
+        if board["slug"] == slug:
+            return board
+    raise Refusal("There is no board {slug}. `kanban boards` lists them.", slug=slug)
+
+
+def _line(board: Json) -> Text:
+    counts = ", ".join(f"{status} {count}" for status, count in board["counts"].items()) or Phrase("empty")
+    mark, archived = "* " if board["is_current"] else "  ", (" ", Phrase("(archived)")) if board["archived"] else ""
+    return mark, code(board["slug"]), "  ", bold(board["name"]), archived, "  ", counts

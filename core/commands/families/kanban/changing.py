@@ -1,0 +1,260 @@
+"""Moving cards along."""
+
+import json
+import os
+import shutil
+from asyncio import to_thread
+from typing import Annotated
+
+from core.board import attempts, drafts, links, rules, workspaces
+from core.board.cards import BlockKind, Card, Json
+from core.board.desk import Desk
+from core.chat.vocabulary import Role
+from core.commands.command import Arg, Reply, RestOfLine
+from core.commands.families.kanban.context import (
+    Attempt,
+    BoardContext,
+    CardId,
+    CardIds,
+    MoreIds,
+    board_command,
+    for_each,
+)
+from core.refusal import Misuse, Refusal
+from core.text import Phrase, Text, code, lines
+
+Metadata = Annotated[str | None, Arg("an object, for the next workers", metavar="JSON")]
+Summary = Annotated[str | None, Arg("what is handed over; unset, the result")]
+
+
+@board_command("assign")
+async def assign(ctx: BoardContext, card: CardId, profile: str) -> Reply:
+    """Give a card to a profile, or to `none`."""
+    return await _assigned(ctx, await ctx.board.write(rules.assign, card, profile))
+
+
+@board_command("reassign")
+async def reassign(
+    ctx: BoardContext,
+    card: CardId,
+    profile: str,
+    *,
+    reclaim: Annotated[bool, Arg("stop its worker first")] = False,
+    reason: str | None = None,
+) -> Reply:
+    """Give a card to another profile, even while it runs."""
+    return await _assigned(ctx, await ctx.board.write(rules.assign, card, profile, reclaiming=reclaim, reason=reason))
+
+
+@board_command("reclaim")
+async def reclaim(ctx: BoardContext, card: CardId, *, reason: str | None = None) -> Reply:
+    """Stop a card's worker and queue the card again."""
+    changed = await ctx.board.write(rules.reclaim, card, reason)
+    return Reply(Phrase("Reclaimed {card}", card=code(card)), changed.json())
+
+
+@board_command("link")
+async def link(ctx: BoardContext, parent: str, child: str) -> Reply:
+    """Make a card wait for another."""
+    changed = await ctx.board.write(links.link, parent, child)
+    return Reply(Phrase("Linked {parent} -> {child}", parent=code(parent), child=code(child)), changed.json())
+
+
+@board_command("unlink")
+async def unlink(ctx: BoardContext, parent: str, child: str) -> Reply:
+    """Stop a card from waiting for another."""
+    changed = await ctx.board.write(links.unlink, parent, child)
+    return Reply(Phrase("Unlinked {parent} -> {child}", parent=code(parent), child=code(child)), changed.json())
+
+
+@board_command("claim", role=Role.ADMIN)
+async def claim(ctx: BoardContext, card: CardId, *, ttl: Annotated[int | None, Arg(metavar="SECONDS")] = None) -> Reply:
+    """Take a ready card to work on yourself. The claim runs out unless `heartbeat` renews it."""
+
+    async def claimable(desk: Desk) -> Card:
+        await attempts.check_claimable(desk, found := await desk.see(card))
+        return found
+
+    drafts.check_range("--ttl", ttl)
+    boards = ctx.services.board
+    path, branch = await workspaces.make(ctx.board, boards.folders, await ctx.board.read(claimable))
+    holder = f"{boards.machine}:{os.getpid()}"
+    claimed = await ctx.board.write(attempts.claim, card, holder, ttl or boards.lease_seconds, str(path), branch)
+    text = lines(Phrase("Claimed {card}", card=code(card)), Phrase("Workspace: {path}", path=str(path)))
+    return Reply(text, claimed.json() | {"run_id": claimed.attempt})
+
+
+@board_command("heartbeat")
+async def heartbeat(ctx: BoardContext, card: CardId, *, note: str | None = None, run: Attempt = None) -> Reply:
+    """Say that a running card is still being worked on, which renews its claim."""
+    changed = await ctx.leased(card, run).write(attempts.heartbeat, card, note, ctx.services.board.lease_seconds)
+    return Reply(Phrase("Heartbeat recorded for {card}", card=code(card)), changed.json())
+
+
+@board_command("comment")
+async def comment(
+    ctx: BoardContext,
+    card: CardId,
+    text: RestOfLine,
+    *,
+    author: str | None = None,
+    max_len: Annotated[int | None, Arg("trim it to this many characters", metavar="N")] = None,
+) -> Reply:
+    """Add a comment, which the card's next worker reads."""
+    drafts.check_range("--max-len", max_len)
+    changed = await ctx.board.signed(author).write(rules.comment, card, text.strip()[:max_len])
+    return Reply(Phrase("Comment added to {card}", card=code(card)), changed.json())
+
+
+@board_command("complete")
+async def complete(
+    ctx: BoardContext,
+    cards: CardIds,
+    *,
+    result: str | None = None,
+    summary: Summary = None,
+    metadata: Metadata = None,
+    run: Attempt = None,
+) -> Reply:
+    """Mark cards as done."""
+    if len(cards) > 1 and (summary, metadata, run) != (None, None, None):
+        raise Misuse("--summary, --metadata and --run belong to one card.")
+    facts = _object(metadata)
+    return await for_each(
+        cards,
+        lambda card: ctx.leased(card, run).write(rules.complete, card, result=result, summary=summary, metadata=facts),
+        lambda card: Phrase("Completed {card}", card=code(card.id)) if card.status == "done" else _blocked(card),
+    )
+
+
+@board_command("edit")
+async def edit(
+    ctx: BoardContext, card: CardId, *, result: str, summary: Summary = None, metadata: Metadata = None
+) -> Reply:
+    """Replace the result of a card that is done."""
+    changed = await ctx.board.write(rules.edit, card, result, summary, _object(metadata))
+    return Reply(Phrase("Edited {card}", card=code(card)), changed.json())
+
+
+@board_command("block")
+async def block(
+    ctx: BoardContext,
+    card: CardId,
+    reason: RestOfLine = "",
+    *,
+    kind: BlockKind | None = None,
+    ids: MoreIds = (),
+    run: Attempt = None,
+) -> Reply:
+    """Park cards until someone unblocks them."""
+    board, why = ctx.leased(card, run), reason.strip() or None
+    return await for_each([card, *ids], lambda each: board.write(rules.block, each, why, kind), _blocked)
+
+
+@board_command("schedule")
+async def schedule(ctx: BoardContext, card: CardId, reason: RestOfLine = "", *, ids: MoreIds = ()) -> Reply:
+    """Park cards for later."""
+    return await for_each(
+        [card, *ids],
+        lambda each: ctx.board.write(rules.schedule, each, reason.strip() or None),
+        lambda each: Phrase("Scheduled {card}", card=code(each.id)),
+    )
+
+
+@board_command("unblock")
+async def unblock(ctx: BoardContext, cards: CardIds, *, reason: str | None = None) -> Reply:
+    """Let blocked or scheduled cards go on."""
+    return await for_each(
+        cards,
+        lambda each: ctx.board.write(rules.unblock, each, reason),
+        lambda each: Phrase("Unblocked {card}", card=code(each.id)),
+    )
+
+
+@board_command("promote")
+async def promote(
+    ctx: BoardContext,
+    card: CardId,
+    reason: RestOfLine = "",
+    *,
+    ids: MoreIds = (),
+    force: Annotated[bool, Arg("even while a parent is open")] = False,
+    dry_run: bool = False,
+) -> Reply:
+    """Make cards ready, and forget their failures."""
+    results, said, refusals, why = list[Json](), list[Text](), list[Text](), reason.strip() or None
+    for each in dict.fromkeys([card, *ids]):
+        error = None
+        try:
+            await ctx.board.write(rules.promote, each, why, force=force, dry_run=dry_run)
+            said.append(
+                Phrase("Would promote {card}", card=code(each))
+                if dry_run
+                else Phrase("Promoted {card}", card=code(each))
+            )
+        except Refusal as refusal:
+            error = str(refusal)
+            refusals.append(refusal.text)
+        results.append(
+            {"task_id": each, "promoted": not error, "dry_run": dry_run, "forced": force, "reason": why, "error": error}
+        )
+    return Reply(lines(*said), results if ids else results[0], exit_code=int(bool(refusals)), warnings=tuple(refusals))
+
+
+@board_command("archive")
+async def archive(
+    ctx: BoardContext, cards: CardIds = (), *, rm: Annotated[MoreIds, Arg("delete these archived cards for good")] = ()
+) -> Reply:
+    """Hide cards. Those that wait for them go on."""
+
+    async def erase(card_id: str) -> Card:
+        card, folders = await ctx.board.write(rules.erase, card_id), ctx.services.board.folders
+        for folder in (folders.attachments(card.board, card.id), folders.workspaces(card.board) / card.id):
+            await to_thread(shutil.rmtree, folder, ignore_errors=True)
+        return card
+
+    if bool(cards) == bool(rm):
+        raise Refusal("Name the cards to archive, or with --rm the archived cards to delete, but not both.")
+    if rm:
+        return await for_each(rm, erase, lambda card: Phrase("Deleted {card}", card=code(card.id)))
+    return await for_each(
+        cards,
+        lambda each: ctx.board.write(rules.archive, each),
+        lambda each: Phrase("Archived {card}", card=code(each.id)),
+    )
+
+
+@board_command("cancel")
+async def cancel(ctx: BoardContext, card: CardId) -> Reply:
+    """Archive a card or a swarm together with everything that waits for it."""
+    cards = await ctx.board.write(rules.cancel, card)
+    text = Phrase("Cancelled {cards}", cards=code(", ".join(each.id for each in cards)))
+    return Reply(text, [each.json() for each in cards])
+
+
+async def _assigned(ctx: BoardContext, card: Card) -> Reply:
+    text = Phrase("Assigned {card} to {profile}", card=code(card.id), profile=card.assignee or Phrase("nobody"))
+    return Reply(text, card.json(), warnings=tuple(await ctx.unknown(card.assignee)))
+
+
+def _blocked(card: Card) -> Text:
+    if card.status == "blocked":
+        return Phrase("Blocked {card}", card=code(card.id)), f": {card.reason}" if card.reason else ""
+    if card.status == "todo":
+        return Phrase("{card} waits for its parents", card=code(card.id))
+    return Phrase("{card} was blocked twice for one cause, so it is in triage", card=code(card.id))
+
+
+def _object(text: str | None) -> Json | None:
+    def refuse(name: str) -> None:
+        raise ValueError(f"{name} is not JSON")
+
+    if text is None:
+        return None
+    try:
+        found = json.loads(text, parse_constant=refuse)
+    except (ValueError, RecursionError) as error:
+        raise Misuse("--metadata is not valid JSON: {cause}", cause=str(error)) from None
+    if not isinstance(found, dict):
+        raise Misuse("--metadata must be a JSON object.")
+    return found

@@ -1,0 +1,120 @@
+"""What every board command shares: `--board`, and who is asking."""
+
+import functools
+import inspect
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
+
+from core.board.boards import slug_of
+from core.board.cards import Card
+from core.board.desk import Actor, Board
+from core.board.subscriptions import Follower
+from core.chat.vocabulary import Role
+from core.commands.command import Arg, Command, CommandContext, Handler, Reply, Surface, command
+from core.home import variable
+from core.refusal import Refusal
+from core.text import Phrase, Text, code, lines
+
+CardId = Annotated[str, Arg(metavar="ID")]
+CardIds = Annotated[Sequence[str], Arg(metavar="ID")]
+MoreIds = Annotated[Sequence[str], Arg("further cards", metavar="ID", many=True)]
+Attempt = Annotated[int | None, Arg("the run that `claim` opened; refused if that claim is over")]
+
+_BOARD = inspect.Parameter(
+    "board", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[str | None, Arg(metavar="SLUG")]
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BoardContext(CommandContext):
+    board: Board
+    named: bool  # with `--board`
+
+    @property
+    def follower(self) -> Follower | None:
+        """The chat that is to hear about the cards that this command makes."""
+        if self.visit and self.services.profile.settings.kanban.auto_subscribe_on_create:
+            return self.services.board.follower(self.visit.to, self.caller)
+        return None
+
+    def leased(self, card: str, run: int | None) -> Board:
+        return (
+            self.board if run is None else replace(self.board, actor=replace(self.board.actor, card=card, attempt=run))
+        )
+
+    def created(self, text: Text, data: object, warnings: Sequence[Text]) -> Reply:
+        """A chat gets a live message instead, unless its platform insists on an answer to a command."""
+        is_shown = self.visit and self.follower and not self.visit.to.token
+        return Reply("" if is_shown else text, data, warnings=tuple(warnings))
+
+    async def unknown(self, *assignees: str | None) -> list[Text]:
+        names = sorted(set(filter(None, assignees)) - set(self.services.home.profiles()))
+        roster = await self.services.board.roster() if names else {}
+        return [
+            Phrase(
+                "There is no profile named {name}, so no worker will start. The profiles are: {known}.",
+                name=name,
+                known=", ".join(roster),
+            )
+            for name in names
+            if name not in roster
+        ]
+
+    async def undispatched(self) -> list[Text]:
+        if await self.services.board.is_dispatched():
+            return []
+        return [
+            Phrase(
+                "No dispatcher is running. Start the gateway, or {command}.",
+                command=code("talaria dispatcher start --daemon"),
+            )
+        ]
+
+
+def board_command(
+    name: str,
+    *,
+    role: Role = Role.MEMBER,
+    on: Surface = Surface.BOTH,
+    aliases: tuple[str, ...] = (),
+    hidden: bool = False,
+) -> Callable[[Handler], Command]:
+    """Like `command`, for a function that takes a `BoardContext`. The rules check a member's rights card by card."""
+
+    def define(function: Handler) -> Command:
+        @functools.wraps(function)
+        async def with_board(ctx: CommandContext, *, board: str | None = None, **arguments: Any) -> Reply:
+            boards = ctx.services.board
+            chosen = Board(boards.store, slug_of(boards.current if board is None else board), _actor(ctx))
+            return await function(BoardContext(**vars(ctx), board=chosen, named=board is not None), **arguments)
+
+        signature = inspect.signature(function)
+        with_board.__signature__ = signature.replace(parameters=[*signature.parameters.values(), _BOARD])  # type: ignore[attr-defined]
+        paths = tuple(f"kanban {alias}" for alias in aliases)
+        return command(f"kanban {name}".strip(), role=role, on=on, aliases=paths, hidden=hidden)(with_board)
+
+    return define
+
+
+async def for_each(ids: Sequence[str], act: Callable[[str], Awaitable[Card]], said: Callable[[Card], Text]) -> Reply:
+    """Every card is tried, whichever others are refused."""
+    cards, refusals = list[Card](), list[Text]()
+    for card_id in dict.fromkeys(ids):
+        try:
+            cards.append(await act(card_id))
+        except Refusal as refusal:
+            refusals.append(refusal.text)
+    shapes = [card.json() for card in cards]
+    data = shapes if len(ids) > 1 else next(iter(shapes), None)
+    return Reply(lines(*map(said, cards)), data, exit_code=int(bool(refusals)), warnings=tuple(refusals))
+
+
+def _actor(ctx: CommandContext) -> Actor:
+    if ctx.visit:
+        return Actor.in_chat(ctx.caller, ctx.visit.to)
+    actor = Actor(ctx.caller, ctx.services.home.profile)
+    card, run = (variable(ctx.services.environ, name) for name in ("KANBAN_TASK", "KANBAN_RUN_ID"))
+    return (
+        replace(actor, card=card, attempt=int(run)) if card and run and run.isdecimal() else actor
+    )  # a worker's shell

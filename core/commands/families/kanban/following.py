@@ -1,0 +1,59 @@
+"""Which chats hear about a card."""
+
+from core.board import subscriptions
+from core.board.subscriptions import Follower
+from core.chat.vocabulary import Role
+from core.commands.command import Reply, Surface
+from core.commands.families.kanban.context import BoardContext, CardId, board_command
+from core.text import Phrase, code, lines
+
+
+@board_command("subscribe", on=Surface.CHAT)
+async def subscribe(ctx: BoardContext, card: CardId) -> Reply:
+    """Follow a card in this chat."""
+    found = await ctx.board.write(subscriptions.subscribe, card, ctx.services.board.follower(ctx.chat.to, ctx.caller))
+    return Reply(Phrase("This chat follows {card}.", card=code(card)), found.json())
+
+
+@board_command("unsubscribe", on=Surface.CHAT)
+async def unsubscribe(ctx: BoardContext, card: CardId) -> Reply:
+    """Stop following a card in this chat."""
+    found = await ctx.board.write(subscriptions.unsubscribe, card, ctx.services.board.follower(ctx.chat.to, ctx.caller))
+    return Reply(Phrase("This chat no longer follows {card}.", card=code(card)), found.json())
+
+
+@board_command("notify-subscribe", role=Role.ADMIN)
+async def notify_subscribe(
+    ctx: BoardContext,
+    card: CardId,
+    *,
+    platform: str,
+    chat_id: str,
+    thread_id: str = "",
+    user_id: str | None = None,
+    notifier_profile: str | None = None,
+) -> Reply:
+    """Tell a chat when a card is done, blocked or has failed."""
+    profile = (notifier_profile or ctx.services.home.profile).lower()
+    follower = Follower(platform.lower(), chat_id, thread_id, user_id=user_id, notifier_profile=profile)
+    found = await ctx.board.write(subscriptions.subscribe, card, follower)
+    return Reply(Phrase("Subscribed {chat} to {card}", chat=follower.place.rstrip(":"), card=code(card)), found.json())
+
+
+@board_command("notify-unsubscribe", role=Role.ADMIN)
+async def notify_unsubscribe(
+    ctx: BoardContext, card: CardId, *, platform: str, chat_id: str, thread_id: str = ""
+) -> Reply:
+    """Stop telling a chat about a card."""
+    found = await ctx.board.write(subscriptions.unsubscribe, card, Follower(platform.lower(), chat_id, thread_id))
+    return Reply(Phrase("Unsubscribed from {card}", card=code(card)), found.json())
+
+
+@board_command("notify-list", role=Role.ADMIN)
+async def notify_list(ctx: BoardContext, card: CardId | None = None) -> Reply:
+    """List the subscriptions."""
+    found = await ctx.board.read(subscriptions.listed, card)
+    rows = (
+        (code(row["task_id"]), f"  {row['platform']}:{row['chat_id']}:{row['thread_id']}".rstrip(":")) for row in found
+    )
+    return Reply(lines(*rows) or Phrase("No subscriptions."), found)

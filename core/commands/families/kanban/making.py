@@ -1,0 +1,181 @@
+"""Making cards and plans."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Annotated, Literal
+
+from core.board import drafts, queries, swarm
+from core.board.cards import Json
+from core.board.desk import Board
+from core.board.drafts import GOAL_TURNS, Draft, Workspace
+from core.commands.command import Arg, Reply, RestOfLine
+from core.commands.families.kanban.context import BoardContext, CardId, CardIds, board_command
+from core.refusal import Misuse, Refusal
+from core.text import Phrase, Text, code, lines
+
+Key = Annotated[str | None, Arg("if a card that is not archived has this key, return it instead", metavar="KEY")]
+Profile = Annotated[str, Arg(metavar="PROFILE")]
+All = Annotated[bool, Arg("every card in triage")]
+
+
+@board_command("create")
+async def create(
+    ctx: BoardContext,
+    title: RestOfLine,
+    *,
+    body: str | None = None,
+    assignee: Profile | None = None,
+    parent: Annotated[CardIds, Arg("a card that must finish first; may be repeated")] = (),
+    tenant: str | None = None,
+    priority: Annotated[int, Arg("higher goes first")] = 0,
+    triage: Annotated[bool, Arg("a rough idea, to be specified or decomposed first")] = False,
+    initial_status: Literal["running", "blocked"] = "running",
+    workspace: Annotated[str, Arg("scratch, dir:PATH, worktree or worktree:PATH")] = "scratch",
+    branch: Annotated[str | None, Arg("for a worktree")] = None,
+    skill: Annotated[Sequence[str], Arg("loaded for the worker; may be repeated")] = (),
+    max_runtime: Annotated[str | None, Arg("such as 300, 90s, 30m, 2h or 1d", metavar="TIME")] = None,
+    max_retries: Annotated[int | None, Arg("failed attempts after which it is blocked", metavar="N")] = None,
+    created_by: str | None = None,
+    goal: Annotated[bool, Arg("a judge checks the work against the card")] = False,
+    goal_max_turns: Annotated[int, Arg(metavar="N")] = GOAL_TURNS,
+    project: str | None = None,
+    idempotency_key: Key = None,
+) -> Reply:
+    """Make a card."""
+    draft = Draft(
+        title=title,
+        body=body,
+        assignee=assignee,
+        parents=parent,
+        tenant=tenant,
+        priority=priority,
+        status="blocked" if initial_status == "blocked" else "triage" if triage else None,
+        workspace=Workspace.parse(workspace, branch),
+        skills=skill,
+        max_runtime=None if max_runtime is None else drafts.seconds(max_runtime),
+        max_retries=max_retries,
+        goal_turns=goal_max_turns if goal else None,
+        project=project,
+        key=idempotency_key,
+    )
+    card = await _creator(ctx, created_by).write(drafts.create, draft, ctx.follower)
+    warnings = [*await ctx.unknown(card.assignee), *await ctx.undispatched()]
+    if (
+        ctx.visit
+        and card.status == "ready"
+        and not (card.assignee or ctx.services.profile.settings.kanban.default_assignee)
+    ):
+        warnings.append(
+            Phrase("It starts once it has an assignee: {command}", command=code(f"/kanban assign {card.id} default"))
+        )
+    text = Phrase(
+        "Created {card}  ({status}, assignee={profile})",
+        card=code(card.id),
+        status=card.status,
+        profile=card.assignee or "-",
+    )
+    return ctx.created(text, card.json(), warnings)
+
+
+@board_command("swarm")
+async def make_swarm(
+    ctx: BoardContext,
+    goal: RestOfLine,
+    *,
+    worker: Annotated[Sequence[str], Arg("may be repeated", metavar="PROFILE:TITLE[:SKILL,SKILL]")],
+    verifier: Profile,
+    synthesizer: Profile,
+    tenant: str | None = None,
+    priority: int = 0,
+    created_by: str | None = None,
+    idempotency_key: Key = None,
+) -> Reply:
+    """Set workers on a goal side by side, then a verifier, then a synthesizer."""
+    parts = [swarm.Part.parse(text) for text in worker]
+    names = [drafts.profile_name(name) for name in (verifier, synthesizer, *(part.profile for part in parts))]
+    if not all(names):
+        raise Misuse("Every step of a swarm needs a profile.")
+    draft = Draft(goal, tenant=tenant, priority=priority, key=idempotency_key)
+    ids = await ctx.board.signed(created_by).write(swarm.create, draft, parts, verifier, synthesizer, ctx.follower)
+    text = lines(
+        Phrase("Swarm root: {card}", card=code(ids["root_id"])),
+        Phrase("Workers: {cards}", cards=code(", ".join(ids["worker_ids"]))),
+        Phrase("Verifier: {card}", card=code(ids["verifier_id"])),
+        Phrase("Synthesizer: {card}", card=code(ids["synthesizer_id"])),
+    )
+    return ctx.created(text, ids, [*await ctx.unknown(*names), *await ctx.undispatched()])
+
+
+@board_command("specify")
+async def specify(
+    ctx: BoardContext,
+    card: CardId | None = None,
+    *,
+    all_: All = False,
+    tenant: str | None = None,
+    author: str | None = None,
+) -> Reply:
+    """Have a model write out a card that is in triage."""
+    from core.board import planning
+
+    async def plan(card_id: str) -> tuple[Text, Json]:
+        planned = await planning.specify(ctx.services, ctx.board.signed(author), card_id)
+        return _specified(planned.card.id, planned.card.title), {"new_title": planned.new_title}
+
+    return await _plan_each(ctx, card, all_, tenant, plan, {})
+
+
+@board_command("decompose")
+async def decompose(
+    ctx: BoardContext,
+    card: CardId | None = None,
+    *,
+    all_: All = False,
+    tenant: str | None = None,
+    author: str | None = None,
+) -> Reply:
+    """Have a model split a card that is in triage into steps, and route each to a profile."""
+    from core.board import planning
+
+    async def plan(card_id: str) -> tuple[Text, Json]:
+        planned = await planning.decompose(ctx.services, ctx.board.signed(author), card_id)
+        text = Phrase("Decomposed {card} into {steps}", card=code(card_id), steps=code(", ".join(planned.child_ids)))
+        facts = {"new_title": planned.new_title, "fanout": bool(planned.child_ids), "child_ids": planned.child_ids}
+        return text if planned.child_ids else _specified(card_id, planned.card.title), facts
+
+    return await _plan_each(ctx, card, all_, tenant, plan, {"fanout": False, "child_ids": []})
+
+
+def _creator(ctx: BoardContext, name: str | None) -> Board:
+    return ctx.board.signed(name or ctx.caller.name)
+
+
+def _specified(card: str, title: str) -> Text:
+    return Phrase("Specified {card}: {title}", card=code(card), title=title)
+
+
+async def _plan_each(
+    ctx: BoardContext,
+    card: str | None,
+    every: bool,
+    tenant: str | None,
+    plan: Callable[[str], Awaitable[tuple[Text, Json]]],
+    blank: Json,
+) -> Reply:
+    if bool(card) == every:
+        raise Misuse("Name one card, or use --all.")
+    ids = [card] if card else [each.id for each in await ctx.board.read(queries.select, status="triage", tenant=tenant)]
+    refusals = list[Text]()
+    for card_id in ids:
+        data = {"task_id": card_id, "ok": False, "reason": "", "new_title": None} | blank
+        try:
+            text, facts = await plan(card_id)
+            ctx.show(
+                Reply(text, data | facts | {"ok": True, "reason": "decomposed" if facts.get("fanout") else "specified"})
+            )
+        except Refusal as refusal:
+            refusals.append(refusal.text if card else (card_id, ": ", refusal.text))
+            if not ctx.visit:
+                ctx.show(Reply(data=data | {"reason": str(refusal)}))
+    if not ids:
+        return Reply(warnings=(Phrase("No card is in triage."),))
+    return Reply(exit_code=int(len(refusals) == len(ids)), warnings=tuple(refusals))

@@ -1,0 +1,151 @@
+"""One way to use SQLite and PostgreSQL, so that the board's rules are written once.
+
+SQL is written for PostgreSQL, with `$1` placeholders, `= ANY($1)` for a list, and `FOR UPDATE [SKIP LOCKED]`.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import re
+import time
+from collections.abc import Callable, Coroutine, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
+
+from core.storage import sqlite
+from core.storage.doorbell import Doorbell
+from core.storage.schema import Schema
+
+if TYPE_CHECKING:
+    from collections.abc import AsyncIterator
+
+T = TypeVar("T")
+Row: TypeAlias = Any  # each driver's own, read by position or by column name
+
+
+class Tx(Protocol):
+    """One transaction. Its holder may await nothing else, and may be run again if it deadlocks."""
+
+    now: float  # on the database's clock
+    news: bool  # set this to wake every listener once the transaction is committed
+
+    async def all(self, sql: str, *values: object) -> Sequence[Row]: ...
+
+    async def many(self, sql: str, rows: Iterable[Sequence[object]]) -> None: ...
+
+    async def lock(self, name: str) -> None:
+        """Take turns with the other transactions that name this lock."""
+
+    async def freeze(self, table: str) -> None:
+        """Wait for those who are writing to a table, so that no lower id can appear later."""
+
+
+Work: TypeAlias = Callable[[Tx], Coroutine[Any, Any, T]]
+
+
+class Store(Protocol):
+    """Fails with `StorageFailure` while the database is away."""
+
+    location: str  # without any password
+
+    @property
+    def exists(self) -> bool:
+        """False until something has been stored, so that an unused feature creates nothing."""
+
+    async def write(self, work: Work[T]) -> T: ...
+
+    async def read(self, work: Work[T]) -> T:
+        """Run `work` on one snapshot."""
+
+    def listening(self) -> AbstractAsyncContextManager[asyncio.Event]:
+        """An event that is set by news from any process. Clear it before each look at the tables."""
+
+    async def close(self) -> None: ...
+
+
+async def first(tx: Tx, sql: str, *values: object) -> Any:
+    """The first column of the first row, or None."""
+    rows = await tx.all(sql, *values)
+    return rows[0][0] if rows else None
+
+
+async def column(tx: Tx, sql: str, *values: object) -> list[Any]:
+    return [row[0] for row in await tx.all(sql, *values)]
+
+
+async def insert(tx: Tx, table: str, ending: str = "", /, **values: object) -> Sequence[Row]:
+    return await tx.all(f"{insertion(table, list(values))} {ending}", *values.values())
+
+
+def insertion(table: str, columns: Sequence[str]) -> str:
+    places = ", ".join(f"${number}" for number in range(1, len(columns) + 1))
+    return f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({places})"
+
+
+def assignments(columns: Iterable[str]) -> str:
+    """For an UPDATE whose `$1` is the row's key."""
+    return ", ".join(f"{name} = ${number}" for number, name in enumerate(columns, 2))
+
+
+class SqliteStore:
+    def __init__(self, path: Path, schema: Schema, doorbell: Doorbell) -> None:
+        self.location = str(path)
+        self._db, self._doorbell = sqlite.Database(path, schema), doorbell
+
+    @property
+    def exists(self) -> bool:
+        return self._db.path.exists()
+
+    async def write(self, work: Work[T]) -> T:
+        return await self._db.write(lambda tx: self._run(work, tx))
+
+    async def read(self, work: Work[T]) -> T:
+        return await self._db.read(lambda tx: self._run(work, tx))
+
+    @asynccontextmanager
+    async def listening(self) -> AsyncIterator[asyncio.Event]:
+        with self._doorbell.listening() as rung:
+            yield rung
+
+    async def close(self) -> None:
+        await self._db.close()
+        await asyncio.sleep(0)  # the last write's doorbell is rung from the loop
+
+    def _run(self, work: Work[T], inner: sqlite.Tx) -> T:
+        """Nothing that `work` awaits ever suspends, so it runs to its end here, on the database's thread."""
+        tx = _SqliteTx(inner)
+        try:
+            work(tx).send(None)
+        except StopIteration as end:
+            if tx.news:
+                inner.after_commit(self._doorbell.ring)
+            result: T = end.value
+            return result
+        raise RuntimeError("a transaction awaited something other than its database")
+
+
+class _SqliteTx:
+    def __init__(self, inner: sqlite.Tx) -> None:
+        self.now, self.news = time.time(), False
+        self._inner = inner
+
+    async def all(self, sql: str, *values: object) -> Sequence[Row]:
+        return self._inner.all(_for_sqlite(sql), *(json.dumps(v) if isinstance(v, list) else v for v in values))
+
+    async def many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
+        self._inner.connection.executemany(_for_sqlite(sql), rows)
+
+    async def lock(self, name: str) -> None:
+        """There is only one writer."""
+
+    async def freeze(self, table: str) -> None:
+        """There is only one writer."""
+
+
+@lru_cache(maxsize=512)
+def _for_sqlite(sql: str) -> str:
+    sql = re.sub(r" FOR UPDATE( SKIP LOCKED)?", "", sql)
+    return re.sub(r"= ANY\((\$\d+)\)", r"IN (SELECT value FROM json_each(\1))", sql).replace("$", "?")

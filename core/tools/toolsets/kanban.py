@@ -1,0 +1,336 @@
+"""The board, for a card's worker and for the agent in a chat. Both act with their caller's rights."""
+
+import base64
+import binascii
+import json
+import posixpath
+import shlex
+from functools import partial
+from typing import Any, Literal, ParamSpec, TypeVar
+
+from core.agent.turn import Turn
+from core.approvals.risks import FileWrite, Risk, Shell
+from core.board import attachments, attempts, briefing, drafts, goals, links, queries, rules, subscriptions
+from core.board.boards import slug_of
+from core.board.cards import BlockKind, Card, Json, WorkspaceKind
+from core.board.desk import Actor, Board, Desk, Rule
+from core.board.drafts import GOAL_TURNS, Draft, Workspace
+from core.board.queries import Selector
+from core.board.subscriptions import Follower
+from core.board.worker import card_source, own_card
+from core.refusal import Refusal
+from core.runs import rows
+from core.storage.sqlite import StorageFailure
+from core.tasks import persistently
+from core.tools.tool import Effect, Output, ToolContext, tool
+
+P = ParamSpec("P")
+T = TypeVar("T")
+MOST_LISTED = 200
+
+
+def _is_worker(turn: Turn) -> bool:
+    return turn.work.source == "card"
+
+
+def _is_not_worker(turn: Turn) -> bool:
+    return not _is_worker(turn)
+
+
+class _Access:
+    """One tool call's way to a board."""
+
+    def __init__(self, ctx: ToolContext, board: Board) -> None:
+        self.turn, self.board = ctx.turn, board
+
+    @classmethod
+    async def open(cls, ctx: ToolContext, slug: str | None) -> "_Access":
+        turn, boards = ctx.turn, ctx.turn.services.board
+        if _is_worker(turn):
+            own = await card_source(turn.services).board_of(turn)
+            return cls(ctx, Board(own.store, slug_of(slug or own.slug), own.actor))
+        root = await turn.services.db.read(partial(rows.get, run_id=turn.run.root)) if turn.run.root else None
+        origin = turn.work.origin or (root.work.origin if root else None)
+        actor = (
+            Actor.in_chat(turn.caller, origin)
+            if origin
+            else Actor(turn.caller, turn.caller.name, direct=turn.session.direct)
+        )
+        return cls(ctx, Board(boards.store, slug_of(slug or boards.current), actor))
+
+    def card(self, task_id: str | None) -> str:
+        if not (found := task_id or self.board.actor.card):
+            raise Refusal("Give a task_id.")
+        return found
+
+    def mask(self, value: T) -> T:
+        masked: T = json.loads(self.turn.services.secrets.mask(json.dumps(value, ensure_ascii=False)))
+        return masked
+
+    async def run(self, rule: Rule[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """A worker waits out an outage for as long as its lease lasts. A chat is told at once."""
+        if _is_worker(self.turn):
+            return await persistently(lambda: self.board.write(rule, *args, **kwargs))
+        try:
+            return await self.board.write(rule, *args, **kwargs)
+        except StorageFailure as failure:
+            raise Refusal("The board is out of reach. {cause}", cause=failure.text) from None
+
+    async def settle(self, rule: Rule[[], Card]) -> Output:
+        """A worker's run ends with the call that takes its card out of `running`."""
+        finishing = card_source(self.turn.services).finishing if _is_worker(self.turn) else set()
+        finishing.add(self.turn.run.id)
+        try:
+            card = await self.run(rule)
+        except Exception:
+            finishing.discard(self.turn.run.id)
+            raise
+        return Output(_ok(task_id=card.id, status=card.status), final=_is_worker(self.turn))
+
+
+def _ok(**facts: object) -> str:
+    return json.dumps({"ok": True, **facts}, ensure_ascii=False)
+
+
+async def _workspace_risk(ctx: ToolContext, workspace_kind: str | None, workspace_path: str | None) -> Risk | None:
+    """A card's worker may write all over its workspace, and git makes a worktree outside the sandbox."""
+    if not ctx.turn.caller.is_admin or not (workspace_path or workspace_kind == "worktree"):
+        return None
+    terminal = await ctx.turn.services.terminals.open(ctx.turn)
+    path, place = await terminal.files.resolve(workspace_path or "."), await terminal.place()
+    if workspace_kind == "worktree":
+        return Shell(
+            f"git -C {shlex.quote(path) if workspace_path else 'BOARD_REPOSITORY'} worktree add", place, unconfined=True
+        )
+    terminal.files.check_open(workspace_path or "", path)
+    return FileWrite(path, place, unconfined=not terminal.files.can_write(path))
+
+
+@tool(toolset="kanban", effect=Effect.REPEATABLE, risk=_workspace_risk)
+async def kanban_create(
+    ctx: ToolContext,
+    title: str,
+    assignee: str,
+    body: str | None = None,
+    parents: list[str] | None = None,
+    tenant: str | None = None,
+    priority: int = 0,
+    workspace_kind: WorkspaceKind | None = None,
+    workspace_path: str | None = None,
+    triage: bool = False,
+    idempotency_key: str | None = None,
+    max_runtime_seconds: int | None = None,
+    initial_status: Literal["running", "blocked"] | None = None,
+    skills: list[str] | None = None,
+    goal_mode: bool = False,
+    goal_max_turns: int | None = None,
+    board: str | None = None,
+) -> str:
+    """Give a task to a profile, in the background. It starts once its parents (task ids) are done."""
+    access, turn = await _Access.open(ctx, board), ctx.turn
+    if workspace_path:
+        workspace_path = await (await turn.services.terminals.open(turn)).files.resolve(workspace_path)
+    named = workspace_kind or (workspace_path and "dir")
+    workspace = Workspace.parse(":".join(filter(None, (named, workspace_path)))) if named else None
+    follower = None
+    if turn.work.origin and turn.services.profile.settings.kanban.auto_subscribe_on_create:
+        follower = turn.services.board.follower(
+            turn.work.origin, turn.caller, turn.session.id if turn.work.source == "chat" else None
+        )
+
+    async def create(desk: Desk) -> tuple[Card, bool]:
+        before = await _predecessor(desk, turn.session.id, parents or [])
+        inherits = before if desk.actor.card else None
+        draft = Draft(
+            title=access.mask(title),
+            body=access.mask(body),
+            assignee=assignee,
+            parents=parents or (),
+            tenant=tenant or (inherits and inherits.tenant) or None,
+            priority=priority,
+            status="blocked" if initial_status == "blocked" else "triage" if triage else None,
+            workspace=workspace or (Workspace.after(inherits) if inherits else Workspace()),
+            skills=skills or (),
+            max_runtime=max_runtime_seconds or None,
+            goal_turns=(goal_max_turns or GOAL_TURNS) if goal_mode else None,
+            key=idempotency_key or f"{turn.session.id}:{ctx.key}",  # a crash repeats the call, but not the card
+            session=turn.session.id,
+            plan=before.lead if before and before.board == desk.board else None,
+        )
+        card = await drafts.create(desk, draft, follower)
+        followers: list[Follower] = await subscriptions.followers(desk, inherits) if inherits else []
+        for each in followers:
+            await subscriptions.add(desk, card, each)
+        return card, bool(follower or followers)
+
+    card, subscribed = await access.run(create)
+    facts: Json = {"task_id": card.id, "status": card.status, "subscribed": subscribed}
+    if card.assignee not in turn.services.home.profiles() and card.assignee not in (
+        roster := await turn.services.board.roster()
+    ):
+        facts["warning"] = f"No such profile, so it will not start. The profiles are: {', '.join(roster)}."
+    return _ok(**facts)
+
+
+async def _predecessor(desk: Desk, session: str, parents: list[str]) -> Card | None:
+    """The card whose plan a new one belongs to: a worker's own, or a parent that this session made."""
+    if desk.actor.card:
+        return (await desk.cards("id = $1", desk.actor.card))[0]
+    made_here = await desk.cards("id = ANY($1) AND session_id = $2 AND chat = $3", parents, session, desk.actor.chat)
+    return next(filter(desk.actor.may_change, made_here), None)
+
+
+@tool(toolset="kanban", effect=Effect.READ_ONLY, rare=True)
+async def kanban_show(ctx: ToolContext, task_id: str | None = None, board: str | None = None) -> str:
+    """Read a task, and see which profiles there are."""
+    access = await _Access.open(ctx, board)
+    detail = (await access.run(queries.detail, access.card(task_id))).json()
+    told = await access.run(briefing.for_card, access.card(task_id))
+    recent = {key: detail[key][-20:] for key in ("events", "comments", "runs")}
+    return _ok(**detail | recent, worker_context=told.text, profiles=await ctx.turn.services.board.roster())
+
+
+@tool(toolset="kanban", effect=Effect.REPEATABLE, rare=True)
+async def kanban_complete(
+    ctx: ToolContext,
+    summary: str | None = None,
+    result: str | None = None,
+    metadata: dict[str, Any] | None = None,
+    artifacts: list[str] | None = None,
+    created_cards: list[str] | None = None,
+    task_id: str | None = None,
+    board: str | None = None,
+) -> Output:
+    """Finish a task with a summary. Artifacts are paths of files to hand over."""
+    access, turn = await _Access.open(ctx, board), ctx.turn
+    card_id, (summary, result, metadata) = access.card(task_id), access.mask((summary, result, metadata))
+    if not (said := (summary or result or "").strip()):
+        raise Refusal("Give a summary of what was done.")
+    if (
+        _is_worker(turn)
+        and (own := await access.run(own_card)).goal_turns
+        and (missing := await goals.shortfall(turn, own, said))
+    ):
+        if goals.is_last_turn(turn, own):
+            return await access.settle(partial(goals.give_up, card=own, missing=missing))
+        raise Refusal("{cause}", cause=goals.UNMET + missing)
+    files = {path: await _artifact(turn, path) for path in artifacts or ()}
+
+    async def complete(desk: Desk) -> Card:
+        made = (
+            await desk.cards("id = ANY($1) AND session_id = $2", created_cards, turn.session.id)
+            if created_cards
+            else []
+        )
+        if invented := set(created_cards or ()) - {card.id for card in made}:
+            raise Refusal("You did not create {cards}, so the task is still open.", cards=", ".join(sorted(invented)))
+        added = [await attachments.attach(desk, card_id, posixpath.basename(path), files[path]) for path in files]
+        names = [each.filename for each in added]
+        return await rules.complete(desk, card_id, result=result, summary=summary, metadata=metadata, artifacts=names)
+
+    return await access.settle(complete)
+
+
+async def _artifact(turn: Turn, path: str) -> bytes:
+    return _without_secrets(
+        turn, await (await turn.services.terminals.open(turn)).files.read(path, attachments.LARGEST)
+    )
+
+
+def _without_secrets(turn: Turn, content: bytes) -> bytes:
+    return turn.services.secrets.mask(content.decode("latin-1")).encode("latin-1")
+
+
+@tool(toolset="kanban", effect=Effect.REPEATABLE, rare=True)
+async def kanban_block(
+    ctx: ToolContext, reason: str, kind: BlockKind | None = None, task_id: str | None = None, board: str | None = None
+) -> Output:
+    """Stop a task and put the reason to a person. Kind `dependency` waits for its parents instead."""
+    access = await _Access.open(ctx, board)
+    if not reason.strip():
+        raise Refusal("Give the reason.")
+    return await access.settle(
+        partial(rules.block, card_id=access.card(task_id), reason=access.mask(reason), kind=kind)
+    )
+
+
+@tool(toolset="kanban", effect=Effect.REPEATABLE, offered=_is_worker)
+async def kanban_heartbeat(
+    ctx: ToolContext, note: str | None = None, task_id: str | None = None, board: str | None = None
+) -> str:
+    """Note your progress."""
+    access = await _Access.open(ctx, board)
+    await access.run(attempts.heartbeat, access.card(task_id), access.mask(note), ctx.turn.services.board.lease_seconds)
+    return _ok()
+
+
+@tool(toolset="kanban", effect=Effect.UNREPEATABLE, rare=True)
+async def kanban_comment(ctx: ToolContext, body: str, task_id: str | None = None, board: str | None = None) -> str:
+    """Comment on any task."""
+    access = await _Access.open(ctx, board)
+    return _ok(task_id=(await access.run(rules.comment, access.card(task_id), access.mask(body))).id)
+
+
+@tool(toolset="kanban", effect=Effect.REPEATABLE, rare=True)
+async def kanban_link(ctx: ToolContext, parent_id: str, child_id: str, board: str | None = None) -> str:
+    """Make the child wait for the parent."""
+    child = await (await _Access.open(ctx, board)).run(links.link, parent_id, child_id)
+    return _ok(parent_id=parent_id, child_id=child.id, status=child.status)
+
+
+@tool(toolset="kanban", effect=Effect.UNREPEATABLE, rare=True)
+async def kanban_attach(
+    ctx: ToolContext, filename: str, content_base64: str, task_id: str | None = None, board: str | None = None
+) -> str:
+    """Attach a small file to a task."""
+    try:
+        content = base64.b64decode("".join(content_base64.split()), validate=True)
+    except (binascii.Error, ValueError):
+        raise Refusal("content_base64 is not base64.") from None
+    return await _attach(await _Access.open(ctx, board), task_id, filename, content)
+
+
+async def _attach(access: _Access, task_id: str | None, name: str, content: bytes, kind: str | None = None) -> str:
+    added = await access.run(
+        attachments.attach, access.card(task_id), name, _without_secrets(access.turn, content), kind
+    )
+    return _ok(attachment_id=added.id, filename=added.filename, size=added.size)
+
+
+@tool(toolset="kanban", effect=Effect.READ_ONLY, rare=True)
+async def kanban_attachments(ctx: ToolContext, task_id: str | None = None, board: str | None = None) -> str:
+    """List a task's files."""
+    access = await _Access.open(ctx, board)
+    return _ok(attachments=[vars(each) for each in await access.run(attachments.listed, access.card(task_id))])
+
+
+@tool(toolset="kanban", effect=Effect.READ_ONLY, offered=_is_not_worker, rare=True)
+async def kanban_list(
+    ctx: ToolContext,
+    assignee: str | None = None,
+    status: Selector | None = None,
+    tenant: str | None = None,
+    include_archived: bool = False,
+    limit: int = 50,
+    board: str | None = None,
+) -> str:
+    """List tasks, and the profiles that can take them."""
+    access, limit = await _Access.open(ctx, board), min(max(limit, 1), MOST_LISTED)
+    cards = await access.run(
+        queries.select,
+        status=status,
+        archived=include_archived,
+        limit=limit + 1,
+        assignee=drafts.profile_name(assignee),
+        tenant=tenant,
+    )
+    keys = ("id", "title", "assignee", "status", "priority", "tenant", "reason")
+    tasks = [{key: getattr(card, key) for key in keys} for card in cards[:limit]]
+    return _ok(tasks=tasks, truncated=len(cards) > limit, profiles=await ctx.turn.services.board.roster())
+
+
+@tool(toolset="kanban", effect=Effect.REPEATABLE, offered=_is_not_worker, rare=True)
+async def kanban_unblock(ctx: ToolContext, task_id: str, board: str | None = None) -> str:
+    """Let a blocked task go on."""
+    card = await (await _Access.open(ctx, board)).run(rules.unblock, task_id)
+    return _ok(task_id=card.id, status=card.status)

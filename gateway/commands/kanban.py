@@ -1,0 +1,68 @@
+"""The board commands that start processes."""
+
+from pathlib import Path
+from typing import Annotated
+
+from core.chat.vocabulary import Role
+from core.commands.command import Arg, CommandContext, Reply, Surface, command
+from core.commands.families.kanban.context import BoardContext, board_command
+from core.text import Phrase, Text, code, lines
+
+Count = Annotated[int | None, Arg(metavar="N")]
+
+
+@board_command("dispatch", role=Role.ADMIN)
+async def dispatch(
+    ctx: BoardContext,
+    *,
+    dry_run: Annotated[bool, Arg("report, and change nothing")] = False,
+    max_: Annotated[Count, Arg("start at most this many")] = None,
+    failure_limit: Count = None,
+) -> Reply:
+    """Make one pass. The workers that it starts carry on in the background."""
+    from gateway.dispatching import one_pass
+
+    report = await one_pass(ctx, dry_run=dry_run, most=max_, failure_limit=failure_limit)
+    rows: list[Text] = [
+        Phrase("Would start {count}.", count=len(report["spawned"]))
+        if dry_run
+        else Phrase("Started {count}.", count=len(report["spawned"]))
+    ]
+    rows += [
+        ("  ", code(each["task_id"]), f"  {each['assignee']}  {each['workspace']}".rstrip())
+        for each in report["spawned"]
+    ]
+    for name, value in report.items():
+        if value and name != "spawned":
+            ids = (
+                [each["task_id"] if isinstance(each, dict) else each for each in value]
+                if isinstance(value, list)
+                else [str(value)]
+            )
+            rows.append(f"{name}: {', '.join(ids[:20])}{', …' * (len(ids) > 20)}")
+    return Reply(lines(*rows), report)
+
+
+@board_command("daemon", role=Role.ADMIN, on=Surface.CLI)
+async def daemon(
+    ctx: BoardContext,
+    *,
+    interval: Annotated[float | None, Arg("the longest wait between passes", metavar="SECONDS")] = None,
+    max_: Annotated[Count, Arg("running cards per board")] = None,
+    failure_limit: Count = None,
+    pidfile: Path | None = None,
+    verbose: Annotated[bool, Arg("log each card that starts", flags=("-v",))] = False,
+    force: Annotated[bool, Arg("ignored: dispatchers can run side by side")] = False,
+) -> Reply:
+    """Run a dispatcher in the foreground."""
+    from gateway.dispatching import run_dispatcher
+
+    return Reply(exit_code=await run_dispatcher(ctx.services, interval, max_, failure_limit, pidfile, verbose=verbose))
+
+
+@command("kanban work", role=Role.ADMIN, on=Surface.CLI, hidden=True)
+async def work(ctx: CommandContext, host: str, *, failure_limit: Count = None) -> Reply:
+    """Drive the workers that one `kanban dispatch` started, and end when they have."""
+    from gateway.dispatching import run_detached
+
+    return Reply(exit_code=await run_detached(ctx.services, host, failure_limit))

@@ -1,0 +1,126 @@
+"""Dispatching outside the gateway: as a service of its own, or one pass at a time."""
+
+import asyncio
+import logging
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from core.board import dispatch, machines, queries
+from core.board.cards import Json
+from core.board.dispatch import Pass, Shift
+from core.board.dispatcher import DETACHED, Dispatcher
+from core.board.drafts import check_range
+from core.commands.families.kanban.context import BoardContext
+from core.services import Services
+from core.storage.portable import Tx
+from gateway.service import lock_file, run_service
+from gateway.serving import serve
+
+HOST = "dispatcher"
+_COUNTED = ("reclaimed", "promoted", "crashed", "timed_out", "stale", "auto_blocked", "auto_assigned_default")
+
+
+class _Rehearsed(Exception):
+    """Undoes the transaction of a dry run."""
+
+
+async def run_dispatcher(
+    services: Services,
+    interval: float | None = None,
+    most: int | None = None,
+    failure_limit: int | None = None,
+    pidfile: Path | None = None,
+    *,
+    verbose: bool = False,
+) -> int:
+    check_range("--max", most)
+    check_range("--failure-limit", failure_limit)
+    overrides = {
+        "dispatch_interval_seconds": interval and max(1, interval),
+        "max_spawn": most,
+        "failure_limit": failure_limit,
+    }
+
+    async def work() -> None:
+        import core.agent.loop  # noqa: F401  (or the first card would wait for it)
+
+        if verbose:
+            logging.getLogger("core.board").setLevel(logging.DEBUG)
+        if pidfile:
+            pidfile.write_text(f"{os.getpid()}\n")
+        try:
+            await serve(services, partial(services.board.serve, **overrides), listening=False)
+        finally:
+            if pidfile:
+                pidfile.unlink(missing_ok=True)
+
+    services.host = HOST
+    return await run_service(services, work)
+
+
+async def run_detached(services: Services, host: str, failure_limit: int | None) -> int:
+    services.host = host
+    dispatcher = Dispatcher(services, {"failure_limit": failure_limit}, takes_cards=False)
+    await asyncio.to_thread(sys.stdin.read)  # it ends once every worker is queued
+    try:
+        return await run_service(services, lambda: serve(services, dispatcher.serve, listening=False))
+    finally:
+        lock_file(services.home, host).unlink(missing_ok=True)
+        dispatcher.sign_of_life(host).unlink(missing_ok=True)
+
+
+async def one_pass(ctx: BoardContext, *, dry_run: bool, most: int | None, failure_limit: int | None) -> Json:
+    check_range("--max", most, 0)
+    check_range("--failure-limit", failure_limit)
+    await ctx.board.read(queries.board_of, "")  # refuses a board that is not there
+    host, store = DETACHED + os.urandom(4).hex(), ctx.board.store
+    dispatcher = Dispatcher(ctx.services, {"failure_limit": failure_limit}, host=host)
+    shift = replace(dispatcher.shift(most), thorough=True, board=ctx.board.slug if ctx.named else None)
+    if dry_run:
+        try:
+            await store.write(partial(_rehearse, shift=shift))
+        except _Rehearsed as rehearsed:
+            return dict(rehearsed.args[0])
+    done = await dispatcher.make_pass(shift)
+    skipped = await store.read(partial(dispatch.left_over, shift=shift))
+    return _report(done, skipped, await _detach(ctx, dispatcher, host, done, failure_limit) if done.started else {})
+
+
+async def _detach(
+    ctx: BoardContext, dispatcher: Dispatcher, host: str, done: Pass, failure_limit: int | None
+) -> dict[str, str]:
+    """Start the cards in a process that outlives this one, and return the workspace of each that did start."""
+    home, nothing = ctx.services.home, subprocess.DEVNULL
+    line = [sys.executable, "-P", "-m", "gateway", "-p", home.profile, "kanban", "work", host]
+    line += [f"--failure-limit={failure_limit}"] if failure_limit else []
+    with machines.hold(dispatcher.sign_of_life(host)) as alive:
+        child = subprocess.Popen(  # noqa: ASYNC220  (asyncio would end it along with this process)
+            line,
+            stdin=subprocess.PIPE,
+            stdout=nothing,
+            stderr=nothing,
+            env={**ctx.services.environ, "TALARIA_HOME": str(home.root)},
+            pass_fds=[alive.fileno()],
+            start_new_session=True,
+        )
+    assert child.stdin is not None
+    with child.stdin:
+        paths = {card.id: await dispatcher.start(card, child.pid, done) for card in done.started}
+    dispatcher.hand_over()
+    done.started = [card for card in done.started if paths[card.id]]
+    return {card: str(path) for card, path in paths.items()}
+
+
+async def _rehearse(tx: Tx, shift: Shift) -> None:
+    raise _Rehearsed(_report(await dispatch.run_pass(tx, shift), await dispatch.left_over(tx, shift), {}))
+
+
+def _report(done: Pass, skipped: Json, paths: dict[str, str]) -> Json:
+    spawned = [
+        {"task_id": card.id, "assignee": card.assignee, "workspace": paths.get(card.id, "")} for card in done.started
+    ]
+    return {name: getattr(done, name) for name in _COUNTED} | skipped | {"spawned": spawned}
