@@ -64,7 +64,8 @@ class SlackAdapter:
         try:
             sent = await self._web.call("chat.postMessage", channel=to.chat, metadata=_metadata(key), **shown)
         except Denied as error:
-            if error.code not in _NOT_A_MEMBER or not (url := Asker.of(to).response_url):
+            # A `response_url` takes five messages and no edits, so it is not spent on previews.
+            if error.code not in _NOT_A_MEMBER or page.unfinished or not (url := Asker.of(to).response_url):
                 raise
             await self._web.post(url, json=shown | {"response_type": "in_channel", "replace_original": False})
             return _RESPONSE + key

@@ -1,0 +1,97 @@
+"""Many people ask at once, at the platforms' real rates: `python -m tests.benchmarks.floods [PLATFORM…]`.
+
+The gateway is a real process with default settings. The least time is worked out from the simulator's limits, not from
+those that the adapter states. Exits 1 on a 429, an inexact answer, or a time over 1.2 times the least.
+"""
+
+import asyncio
+import re
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from adapters import PLATFORMS
+from tests.world.model import say
+from tests.world.people import CURSOR
+from tests.world.world import World
+
+WORDS, WORD_SECONDS = 46, 0.025
+MODEL_SECONDS = WORDS * WORD_SECONDS
+GOAL = 1.2
+REST_SECONDS = 3.5  # for the warm-up's calls to leave the short windows
+SCENES = (("one group", 10), ("private chats", 100), ("private chats", 500))
+
+
+def least_seconds(platform, scene, people):
+    """Until the last of so many messages may be sent, given that none is finished before the model is."""
+
+    def windows(count, seconds):
+        return (people - 1) // count * seconds
+
+    in_group = scene == "one group"
+    if platform == "telegram":  # edits share the limits of sends, so every answer needs a call after the model ends
+        return MODEL_SECONDS + (max(people - 3, windows(20, 60)) if in_group else windows(30, 1))
+    if platform == "discord":  # in a channel, five previews can go ahead and be finished by edits
+        return max(MODEL_SECONDS, windows(5, 5)) if in_group else MODEL_SECONDS + windows(50, 1)
+    return max(MODEL_SECONDS, people - 3 if in_group else windows(300, 60))
+
+
+def words_of(number):
+    return [f"q{number}w{position} " for position in range(WORDS)]
+
+
+def answer(request):
+    words = words_of(re.search(r"question (\d+)", request.last)[1])
+    return say(*(chunk for word in words for chunk in (WORD_SECONDS, word)))
+
+
+async def flood(folder, name, scene, count):
+    async with World(folder, name, process=True) as world:
+        platform, room = world.platform, world.group()
+        world.configure(streaming={"edit_interval": None, "buffer_threshold": None})
+        world.configure_platform(allow_all_users=True)
+        world.model.always(answer)
+        people = [(room if scene == "one group" else world).stranger(f"user{number}") for number in range(count)]
+        await world.admin().asks(f"question {count}")
+        await asyncio.sleep(REST_SECONDS)
+
+        wanted = Counter((person.room.chat, "".join(words_of(number)).strip()) for number, person in enumerate(people))
+        least, before, began = least_seconds(name, scene, count), len(platform.messages), time.monotonic()
+        for number, person in enumerate(people):
+            await person.says(f"@talaria question {number}")
+
+        def shown():
+            finished = (each for each in platform.messages[before:] if not each.streaming and CURSOR not in each.text)
+            return Counter((each.chat, each.text) for each in finished)
+
+        while wanted - shown() and time.monotonic() - began < 3 * least + 70:  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
+        took = time.monotonic() - began
+        await asyncio.sleep(1)  # a repeat would come after the last answer
+        exact, extra = (wanted & shown()).total(), len(platform.messages) - before - count
+        refused, platform.violations = platform.violations, []
+
+    print(
+        f"{name:9} {count:3} in {scene:14} exact {exact:3}  extra {extra}  429s and refusals {len(refused)}"
+        f"  {took:5.1f} s  least {least:5.1f} s  {took / least:.2f}×",
+        *sorted(set(refused))[:3],
+        flush=True,
+    )
+    # Where no limit binds, the time is the gateway's own speed, which is not what this measures.
+    in_time = took <= GOAL * least or (least == MODEL_SECONDS and took < 10)
+    return exact == count and not extra and not refused and in_time
+
+
+async def main(platforms):
+    passed = []
+    for name in platforms:
+        for scene, count in SCENES:
+            with tempfile.TemporaryDirectory() as folder:
+                passed.append(await flood(Path(folder), name, scene, count))
+    return 0 if all(passed) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(asyncio.run(main(sys.argv[1:] or PLATFORMS)))

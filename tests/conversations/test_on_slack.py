@@ -1,0 +1,128 @@
+"""Conversations that only Slack has."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from tests.world.model import Gate, say
+from tests.world.people import Room
+from tests.world.platform import Fault
+from tests.world.rig import until
+
+pytestmark = pytest.mark.platforms("slack")
+
+
+@pytest.fixture
+def mixture(world):
+    """Two advisers and an aggregator, held at the gates that this returns."""
+    advising, answering = Gate(), Gate()
+    slots = [{"provider": "custom", "model": name} for name in ("first", "second", "judge")]
+    preset = {"reference_models": slots[:2], "aggregator": slots[2]}
+    world.configure(moa={"default_preset": "panel", "presets": {"panel": preset}})
+    world.model.always(
+        lambda request: say("Use rye", answering, ", always.") if request.model == "judge" else say(advising, "Rye.")
+    )
+    return advising, answering
+
+
+async def asking_in_a_new_thread(world, text="@talaria go"):
+    world.configure_platform(reply_in_thread=True)
+    ana = world.group().admin("ana")
+    return ana.inside(replace(ana.room, thread=await ana.says(text)))
+
+
+@pytest.mark.parametrize("place", ["a channel", "a public channel without the bot", "a thread"])
+async def test_moa_is_acknowledged_asks_in_parallel_and_streams(world, mixture, place):
+    advising, answering = mixture
+    room = Room(world, world.platform.add_group("ops", joined="without" not in place))
+    ana = (room.new_thread() if place == "a thread" else room).admin("ana")
+
+    await ana.says("@talaria " * (place == "a thread") + "/moa Which flour?")
+    await advising.reached(2)
+    await until(lambda: not world.platform.unacknowledged)
+    advising.open()
+    preview = await ana.sees("Use rye", unfinished=True)
+    answering.open()
+    assert await ana.sees("Use rye, always.") is preview
+
+
+async def test_moa_answers_whole_in_a_private_channel_without_the_bot(world, mixture):
+    for gate in mixture:
+        gate.open()
+    ana = Room(world, world.platform.add_group("board", joined=False, public=False)).admin("ana")
+    await ana.says("/moa Which flour?")
+    assert (await ana.sees("Use rye, always.")).frames == ["Use rye, always."]
+    await world.settled()
+    assert len(ana.room.messages) == 2  # with the advisers' panel
+
+
+async def test_a_mention_with_a_link_starts_one_turn_that_streams_in_a_thread(world):
+    world.model.will(say("It is **rye", gate := Gate(), "** <!channel>."))
+    ana = await asking_in_a_new_thread(world, "@talaria what is https://example.com/flour")
+    await world.platform.redeliver()
+    stream = await ana.sees("It is", unfinished=True)
+    assert stream.streaming
+    gate.open()
+
+    assert await ana.sees("It is rye <!channel>.") is stream
+    await world.settled()
+    assert (len(world.model.requests), world.platform.messages, stream.pings) == (1, [stream], [])
+
+
+async def test_the_stop_button_stops_the_turn(world):
+    world.model.will(say("Once upon", Gate(), " a time"))
+    ana = await asking_in_a_new_thread(world)
+    stream = await ana.sees("Once upon", unfinished=True)
+    await until(lambda: world.platform.sessions)
+
+    await world.platform.press_stop(stream, ana.id)
+    await world.model.requests[0].abandoned.wait()
+    await world.settled()
+    assert not any(each.streaming for each in ana.room.messages)
+    assert list(world.platform.sessions.values()) == ["active"]
+
+
+async def test_a_table_that_changes_shape_goes_on_by_edits_in_the_same_message(world):
+    first, second = Gate(), Gate()
+    world.model.will(say("Prices:\n\n|a|b|\n|-|-|\n|1|2|\n", first, "|rye|four|\n", second, "\nDone."))
+    ana = await asking_in_a_new_thread(world)
+    stream = await ana.sees("1 | 2", unfinished=True)
+    first.open()
+    await ana.sees("rye | four", unfinished=True)
+    second.open()
+    assert await ana.sees("1   | 2", "Done.") is stream
+
+
+@pytest.mark.parametrize("faults", [(), (Fault.LOST_RESPONSE,)], ids=["known", "in doubt"])
+async def test_a_stream_left_open_by_a_crash_becomes_the_answer(world, faults):
+    world.platform.fail_next("stream", *faults)
+    world.model.will(say("First try", Gate()), say("Second try."))
+    ana = await asking_in_a_new_thread(world)
+    stream = await ana.sees("First try", unfinished=True)
+    await world.crash_and_restart()
+    assert await ana.sees("Second try.") is stream
+    assert world.platform.messages == [stream]
+
+
+async def test_what_was_said_during_a_long_outage_reaches_the_model_in_order(world):
+    ana = world.admin()
+    await ana.asks("hello")
+    await world.stop()
+    for word in ("alpha", "bravo", "charlie"):
+        await ana.says(word)
+    world.platform.give_up_retries()
+    await world.start()
+
+    heard = (await until(lambda: [each for each in world.model.requests if "charlie" in each.text]))[0].text
+    assert heard.index("alpha") < heard.index("bravo") < heard.index("charlie")
+
+
+async def test_the_manifest_can_leave_out_the_agent(world):
+    app = json.loads((await world.cli("slack", "manifest")).out)
+    assert [each["command"] for each in app["features"]["slash_commands"]] == ["/talaria", "/moa", "/kanban"]
+    assert "agent_view" in app["features"] and app["settings"]["socket_mode_enabled"]
+
+    plain = (await world.cli("slack", "manifest", "--no-agent", "--name", "Oven")).out
+    assert '"Oven"' in plain and "agent_" not in plain and "assistant" not in plain
+    assert (await world.cli("slack", "manifest", "--name", "x" * 36)).code == 2
