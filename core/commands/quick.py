@@ -2,13 +2,14 @@
 
 import asyncio
 import os
+from dataclasses import replace
 
 from core.commands.command import Reply
+from core.refusal import Refusal
 from core.services import Services
 from core.settings.terminal import QuickCommand
 from core.terminals.machine import Call, script
 from core.terminals.output import Capture
-from core.terminals.workspaces import default_workspace, shared_workspace
 from core.text import Phrase, Text, block, lines
 
 SECONDS = 30
@@ -16,25 +17,41 @@ OUTPUT_BYTES = 12_000
 
 
 async def run_quick(services: Services, quick: QuickCommand) -> Reply:
-    terminals, output, errors = services.terminals, Capture(OUTPUT_BYTES), Capture(OUTPUT_BYTES)
-    job = f"{terminals.children.name}{os.urandom(4).hex()}."
-    directory = shared_workspace(services.profile)
-    if not directory.is_dir():
-        directory = default_workspace(services.profile)
-        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-    call = Call(script(quick.command), output.add, errors.add, job=job)
-    code, failure = 124, Phrase("Stopped after {seconds} seconds.", seconds=SECONDS)
-    try:
-        async with asyncio.timeout(SECONDS):
-            code = await terminals.children.run(call, terminals.variables, directory=directory)
-        failure = Phrase("Failed with exit code {code}.", code=code)
-    except TimeoutError:
-        await terminals.children.end([job])
+    output, errors = Capture(OUTPUT_BYTES), Capture(OUTPUT_BYTES)
+    code = await _run(services, Call(script(quick.command), output.add, errors.add))
     printed, complaint = (services.secrets.mask(each.text().rstrip()) for each in (output, errors))
     data = {"exit_code": code, "stdout": printed, "stderr": complaint}
-    if code:
-        return Reply(lines(_shown(printed), _shown(complaint), failure), data, exit_code=code)
-    return Reply(_shown(printed or complaint) or Phrase("Done, with no output."), data)
+    if code == 0:
+        return Reply(_shown(printed or complaint) or Phrase("Done, with no output."), data)
+    failure = Phrase("Stopped after {seconds} seconds.", seconds=SECONDS)
+    if code is not None:
+        failure = Phrase("Failed with exit code {code}.", code=code)
+    return Reply(lines(_shown(printed), _shown(complaint), failure), data, exit_code=code or 1)
+
+
+async def _run(services: Services, call: Call) -> int | None:
+    """None if it ran out of time. A daemon that it starts is left running."""
+    terminals, exited = services.terminals, asyncio.Queue[int | Refusal]()
+    call = replace(call, job=f"{terminals.children.name}{os.urandom(4).hex()}.", exited=exited.put_nowait)
+
+    async def run() -> None:
+        try:
+            # Not in a workspace, where the agent could have planted a module or a git hook for it to run.
+            await terminals.children.run(call, terminals.variables, directory=services.home.root)
+        except Refusal as refusal:
+            exited.put_nowait(refusal)
+
+    running = terminals.background.tasks.start(run())
+    try:
+        async with asyncio.timeout(SECONDS):
+            result = await exited.get()
+    except TimeoutError:
+        await terminals.children.end([call.job])
+        running.cancel()
+        return None
+    if isinstance(result, Refusal):
+        raise result
+    return result
 
 
 def _shown(output: str) -> Text | None:

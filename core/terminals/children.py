@@ -13,7 +13,7 @@ from typing import IO
 
 from core.refusal import Refusal
 from core.terminals.landlock import Ruleset
-from core.terminals.machine import END_JOBS, JOB_VARIABLE, Call, Sink, collect, feeding, script
+from core.terminals.machine import END_JOBS, JOB_VARIABLE, Call, collect, feeding, script
 
 # The warden reads a pipe that only the gateway writes to, so it sees the end of it however the gateway dies.
 # Each line lists the process groups that are alive.
@@ -23,6 +23,8 @@ while read -r line; do groups=$line; done
 {END_JOBS}
 for group in $groups; do kill -9 "-$group"; done
 """
+
+PIPE_BYTES = 65536  # all that one holds
 
 Child = subprocess.Popen[bytes]
 
@@ -149,31 +151,41 @@ async def _writable(fd: int) -> None:
 
 async def _outcome(child: Child, call: Call) -> int:
     assert child.stdout and child.stderr
-    loop, exited = asyncio.get_running_loop(), Future[int]()
-    exited.set_running_or_notify_cancel()
-    threading.Thread(target=lambda: exited.set_result(child.wait()), daemon=True).start()
-    open_pipes, drained = {child.stdout, child.stderr}, loop.create_future()
+    loop, waited = asyncio.get_running_loop(), Future[int]()
+    waited.set_running_or_notify_cancel()
+    threading.Thread(target=lambda: waited.set_result(child.wait()), daemon=True).start()
+    open_pipes, drained = {child.stdout: call.out, child.stderr: call.err}, asyncio.Event()
+    failures: list[OSError] = []
 
-    def read(pipe: IO[bytes], sink: Sink) -> None:
+    def read(pipe: IO[bytes]) -> None:
+        data = pipe.read(PIPE_BYTES)
         try:
-            if data := pipe.read(65536):
-                sink(data)
-                return
-        except Exception as error:  # the sink's, which belongs to the caller and not to the loop
-            if not drained.done():
-                drained.set_exception(error)
-        loop.remove_reader(pipe.fileno())
-        open_pipes.remove(pipe)
-        if not open_pipes and not drained.done():
-            drained.set_result(None)
+            if data:
+                open_pipes[pipe](data)
+        except OSError as error:  # a sink's full disk is its caller's failure, not the loop's
+            failures.append(error)
+        if data == b"" or failures:
+            loop.remove_reader(pipe.fileno())
+            del open_pipes[pipe]
+            pipe.close()
+            if not open_pipes:
+                drained.set()
 
-    with child.stdout, child.stderr:
-        loop.add_reader(child.stdout.fileno(), read, child.stdout, call.out)
-        loop.add_reader(child.stderr.fileno(), read, child.stderr, call.err)
-        try:
-            await drained
-        finally:
-            for pipe in open_pipes:
-                loop.remove_reader(pipe.fileno())
-    code = await asyncio.wrap_future(exited)
-    return code if code >= 0 else 128 - code
+    for pipe in open_pipes:
+        os.set_blocking(pipe.fileno(), False)
+        loop.add_reader(pipe.fileno(), read, pipe)
+    try:
+        code = await asyncio.wrap_future(waited)
+        code = code if code >= 0 else 128 - code
+        if call.exited:
+            for pipe in list(open_pipes):
+                read(pipe)
+            call.exited(code)
+        await drained.wait()
+    finally:
+        for pipe in open_pipes:
+            loop.remove_reader(pipe.fileno())
+            pipe.close()
+    if failures:
+        raise failures[0]
+    return code

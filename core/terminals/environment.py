@@ -36,6 +36,7 @@ UNATTENDED = {"TERM": "dumb", "PAGER": "cat", "GIT_TERMINAL_PROMPT": "0", "PYTHO
 
 def without_secrets(services: Services) -> dict[str, str]:
     """The process's environment, fit for a child."""
+    services.profiles.get(services.home.profile)  # reading it is what makes its secrets known
     kept = {
         name: value
         for name, value in services.environ.items()

@@ -5,6 +5,7 @@ error, apart from the command's output, and marks the end on both: a daemon may 
 """
 
 import asyncio
+import contextlib
 import os
 import re
 import time
@@ -95,7 +96,8 @@ class Job:
             mark=self._mark,
         )
         self.write(b"eval %s\n" % os.fsencode(_quoted(text).replace("\n", "'\"$_nl\"'")))
-        argv = (layout.shell, "-c", _READ_SCRIPT)
+        # Under sshd, bash would read `.bashrc` a second time.
+        argv = (layout.shell, *(["--norc"] if layout.shell.endswith("bash") else []), "-c", _READ_SCRIPT)
         self._task = tasks.start(
             self._run(Call(argv, self._hear, self._hear_report, self._feed(), self._name, order.lifted))
         )
@@ -104,23 +106,21 @@ class Job:
         """None ends the input."""
         self._input.put_nowait(data)
 
-    async def wait(self, seconds: float) -> bool:
-        """Whether it ended in time."""
-        try:
+    async def wait(self, seconds: float) -> None:
+        """Until it ends, or for that long."""
+        with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._done.wait(), seconds)
-        except TimeoutError:
-            return False
         if self._failure:
             raise self._failure
-        return True
 
     async def kill(self) -> None:
+        """It then has no `code`."""
+        self._done.set()
         try:
             await self._machine.end([self._name])
         finally:
             self._task.cancel()
             await asyncio.wait([self._task])
-            self._done.set()
 
     async def _run(self, call: Call) -> None:
         try:
@@ -157,13 +157,14 @@ class Job:
 
     def _settle(self) -> None:
         ending = f"\0{self._mark}."
-        if not (self._output_ended and self._report.endswith(ending.encode())):
+        if not (self.running and self._output_ended and self._report.endswith(ending.encode())):
             return
         *parts, code = os.fsdecode(bytes(self._report)).removesuffix(ending).split(f"\0{self._mark}\0")
         self.code = int(code) if code.isdecimal() else None
         if len(parts) == 3:
             (_, before), (directory, after) = map(_parse_report, parts[1:])
-            changed = {name: after.get(name) for name in before | after if before.get(name) != after.get(name)}
+            names = before | after if after else {}  # `env` cannot start once a variable is too large
+            changed = {name: after.get(name) for name in names if before.get(name) != after.get(name)}
             self.aftermath = Aftermath(directory or self.order.directory, changed)
         self._report.clear()
         self._done.set()

@@ -71,12 +71,12 @@ class Ruleset:
         weakref.finalize(self, os.close, self._fd)
 
     def allow(self, path: str, access: Access) -> None:
-        """Grant it on all that is at or under `path` now. A link grants nothing: its target has rules of its own."""
+        """Grant it on all that is at or under `path` now. A path through a link grants nothing."""
         with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
             fd = os.open(path, os.O_PATH | os.O_NOFOLLOW)
             try:
                 access &= self._handled if stat.S_ISDIR(os.fstat(fd).st_mode) else self._handled & Access.OF_A_FILE
-                if access:
+                if access and os.readlink(f"/proc/self/fd/{fd}") == path:  # noqa: PTH115
                     _checked(_libc.syscall(_ADD_RULE, self._fd, 1, struct.pack("=Qi", access, fd), 0))
             finally:
                 os.close(fd)

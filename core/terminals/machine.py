@@ -39,6 +39,7 @@ class Call:
     feed: AsyncIterable[bytes] | None = None
     job: str = ""  # marks it and all that it starts
     lifted: bool = False  # outside the local sandbox
+    exited: Callable[[int], object] | None = None  # on the host: told even while a daemon holds the output open
 
 
 @dataclass(frozen=True)

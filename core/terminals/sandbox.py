@@ -13,9 +13,10 @@ from functools import cached_property
 from pathlib import Path
 
 from core.chat.vocabulary import Caller
+from core.refusal import Refusal
 from core.settings.profiles import Profile
 from core.terminals.landlock import Access, Ruleset
-from core.terminals.workspaces import shared_workspace, user_home
+from core.terminals.workspaces import shared_workspace, user_home, workspace_of
 
 CREDENTIALS = (
     *(".ssh", ".gnupg", ".password-store", ".local/share/keyrings", ".netrc", ".pgpass", ".my.cnf", ".vault-token"),
@@ -89,13 +90,44 @@ def is_under(path: str, folder: str) -> bool:
 
 def reach_of(profile: Profile, caller: Caller, *writable: Path) -> Reach:
     home = user_home(profile)
-    readable = ["/"] if caller.is_admin else [*SYSTEM, *map(str, _toolchains(profile))]
+    readable = ["/", str(shared_workspace(profile))] if caller.is_admin else [*SYSTEM, *map(str, _toolchains(profile))]
     hidden = [*_secret_paths(profile), *(home / name for name in CREDENTIALS), "/dev"]
     hidden += [path for path in SYSTEM_CREDENTIALS if os.access(path, os.R_OK)]  # as a rule, only for root
     if not caller.is_admin:
         hidden.append(shared_workspace(profile))
     skills = profile.home.path / "skills"
     return Reach(tuple(readable), tuple(map(str, writable)), tuple(map(str, hidden)), str(home), str(skills))
+
+
+def check_workspace(profile: Profile, caller: Caller, workspace: Path) -> None:
+    """A card can name any folder, and a workspace inside a hidden one would open it."""
+    own = workspace_of(profile, caller)
+    if workspace == own:
+        return
+    path, root = Path(os.path.realpath(workspace)), profile.home.root
+    boards = (root / "kanban" / "workspaces", *root.glob("kanban/boards/*/workspaces"))
+    if path.is_relative_to(own.resolve()) or any(folder.resolve() in path.parents for folder in boards):
+        return
+    if any(is_under(str(path), hidden) for hidden in reach_of(profile, caller).resolved.hidden):
+        raise Refusal("{folder} is private, so it cannot be a workspace.", folder=str(workspace))
+
+
+def git_folders(workspace: Path) -> list[Path]:
+    """Where a linked worktree's commits go. The repository's hooks and config are not among them."""
+    with contextlib.suppress(OSError, ValueError):
+        if not (workspace / ".git").is_file():
+            return []
+        own = Path(_first_line(workspace / ".git").removeprefix("gitdir: "))
+        # A command can rewrite that file, so the repository must point back, and lead nowhere else.
+        if own.parent.name == "worktrees" and _first_line(own / "gitdir") == str(workspace / ".git"):
+            folders = (own, *(own.parent.parent / name for name in ("objects", "refs", "logs")))
+            return [folder for folder in folders if folder.resolve() == folder]
+    return []
+
+
+def _first_line(path: Path) -> str:
+    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", buffering=0) as file:  # noqa: PTH123
+        return os.fsdecode(file.read(4096) or b"").partition("\n")[0]
 
 
 def _secret_paths(profile: Profile) -> Iterator[Path]:
@@ -124,7 +156,7 @@ def _toolchains(profile: Profile) -> Iterator[Path]:
 
 
 class Rulesets:
-    """Building one takes a system call for each entry of each split folder, so it is kept until one of those changes."""
+    """Building one takes system calls for each entry of each split folder, so it is kept until one of those changes."""
 
     def __init__(self) -> None:
         self._kept: dict[Reach, _Built] = {}
@@ -151,9 +183,9 @@ class _Built:
         for device in DEVICES:
             self.ruleset.allow(device, Access.READ_FILE | Access.WRITE_FILE | Access.TRUNCATE)
         for folder in NAME_SERVICES:
-            self.ruleset.allow(folder, Access.READ | Access.CONNECT)
+            self.ruleset.allow(os.path.realpath(folder), Access.READ | Access.CONNECT)
         # Semaphores live here. It is shared, so it cannot be listed.
-        self.ruleset.allow("/dev/shm", Access.READ_FILE | Access.WRITE ^ Access.CONNECT)
+        self.ruleset.allow(os.path.realpath("/dev/shm"), Access.READ_FILE | Access.WRITE ^ Access.CONNECT)
 
     def is_current(self) -> bool:
         return all(_stamp(*key) == stamp for key, stamp in self._stamps.items())

@@ -91,13 +91,11 @@ class Terminal:
         job.write(data)
         job.write(None)
         try:
-            in_time = await job.wait(seconds)
+            await job.wait(seconds)
         finally:
             if job.running:
                 await job.kill()
-        if not in_time:
-            job.code = None
-        elif job.aftermath and self._persistent:
+        if job.aftermath and self._persistent:
             await self._remember(job.aftermath, moved=not workdir, trusted=job.order.lifted)
         return job
 

@@ -7,6 +7,7 @@ import logging
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
 
 from core.chat.vocabulary import Caller
 from core.refusal import Refusal
@@ -21,7 +22,7 @@ from core.terminals.files import Files
 from core.terminals.fleet import Fleet
 from core.terminals.health import findings, sandbox_finding
 from core.terminals.machine import Machine
-from core.terminals.sandbox import Rulesets
+from core.terminals.sandbox import Rulesets, check_workspace
 from core.terminals.workspaces import workspace_of
 
 if TYPE_CHECKING:
@@ -43,6 +44,7 @@ class Terminals:
         self.background = Background(self.children.name)
         self._rulesets = Rulesets()
         self._warned = False
+        self._edits = WeakValueDictionary[str, asyncio.Lock]()
 
     @cached_property
     def variables(self) -> dict[str, str]:
@@ -80,6 +82,7 @@ class Terminals:
     async def machine(self, profile: Profile, caller: Caller, workspace: str = "") -> Machine:
         """Does not start it."""
         folder = Path(workspace) if workspace else workspace_of(profile, caller)
+        check_workspace(profile, caller, folder)
         try:
             if profile.settings.terminal.backend != "local":
                 return await self._fleet.seat(profile, caller, folder)
@@ -87,6 +90,10 @@ class Terminals:
             return Local(self.children, self._rulesets if confined else None, self.variables, profile, caller, folder)
         except OSError as error:
             raise Refusal("Cannot make the workspace: {why}", why=str(error)) from None
+
+    def editing(self, path: str) -> asyncio.Lock:
+        """Held from reading a file to writing it, as subagents share a workspace."""
+        return self._edits.setdefault(path, asyncio.Lock())
 
     def processes(self, session: str) -> list[Process]:
         """Those of the session's background processes that are still running."""

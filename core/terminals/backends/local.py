@@ -9,7 +9,7 @@ from core.settings.profiles import Profile
 from core.terminals import environment
 from core.terminals.children import Children
 from core.terminals.machine import Call, Layout
-from core.terminals.sandbox import Reach, Rulesets, reach_of
+from core.terminals.sandbox import Reach, Rulesets, git_folders, reach_of
 from core.terminals.workspaces import private_folder, user_home
 
 
@@ -29,7 +29,8 @@ class Local:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._variables, self._confined_variables = variables, environment.for_sandbox(variables, caller, private)
         self.folder: Path | None = workspace.resolve()
-        self.reach: Reach | None = reach_of(profile, caller, workspace, private)
+        repository = git_folders(workspace.resolve()) if caller.is_admin else []
+        self.reach: Reach | None = reach_of(profile, caller, workspace, private, *repository)
         self.confined = rulesets is not None
         shell = shutil.which("bash", path="/bin:/usr/bin:/usr/local/bin") or "/bin/sh"
         self._layout = Layout(str(self.folder), str(user_home(profile) if caller.is_admin else private), shell)

@@ -32,7 +32,7 @@ async def read_file(ctx: ToolContext, path: str, offset: int = 1, limit: int = 5
         raise Refusal("{path} is not UTF-8 text.", path=path)
     if not data:
         return "[empty file]" if first == 1 else f"[the file ends before line {first}]"
-    text = data.decode("utf-8-sig", errors="replace")
+    text = ctx.turn.services.secrets.mask(data.decode("utf-8-sig", errors="replace"))  # before a cut can split one
     rows = text[:most].removesuffix("\n").split("\n")
     note = ""
     if len(text) > most and len(rows) == 1:
@@ -47,15 +47,18 @@ async def read_file(ctx: ToolContext, path: str, offset: int = 1, limit: int = 5
 async def write_file(ctx: ToolContext, path: str, content: str) -> str:
     """Create or overwrite a file."""
     data = content.encode()
-    return f"Wrote {len(data)} bytes to {await _write(ctx, path, data)}"
+    async with ctx.turn.services.terminals.editing(await (await _files(ctx)).resolve(path)):
+        return f"Wrote {len(data)} bytes to {await _write(ctx, path, data)}"
 
 
 @tool(toolset="file", effect=Effect.UNREPEATABLE, risk=_write_risk)
 async def patch(ctx: ToolContext, path: str, old_string: str, new_string: str, replace_all: bool = False) -> str:
     """Replace exact, unique text in a file."""
-    text = (await (await _files(ctx)).read(path, LARGEST_PATCHED)).decode(errors="surrogateescape")
-    text, count = await asyncio.to_thread(replaced, text, old_string, new_string, everywhere=replace_all)
-    return f"Replaced {count} in {await _write(ctx, path, text.encode(errors='surrogateescape'))}"
+    files = await _files(ctx)
+    async with ctx.turn.services.terminals.editing(await files.resolve(path)):
+        text = (await files.read(path, LARGEST_PATCHED)).decode(errors="surrogateescape")
+        text, count = await asyncio.to_thread(replaced, text, old_string, new_string, everywhere=replace_all)
+        return f"Replaced {count} in {await _write(ctx, path, text.encode(errors='surrogateescape'))}"
 
 
 @tool(toolset="file", effect=Effect.READ_ONLY)

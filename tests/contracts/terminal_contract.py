@@ -1,0 +1,131 @@
+"""What every backend must do. A subclass supplies the `shop` fixture."""
+
+import asyncio
+import json
+import random
+import sys
+
+import pytest
+
+from core.refusal import Refusal
+from core.terminals.jobs import OUTPUT_BYTES
+from tests.world.workshop import SECRET, Sleepers
+
+GATEWAY = """
+import asyncio, json, pathlib, sys
+from tests.world.workshop import Workshop
+
+async def main(folder, config, environ, command):
+    agent = await Workshop(pathlib.Path(folder), json.loads(config), json.loads(environ)).agent()
+    await agent.sh(command)
+
+asyncio.run(main(*sys.argv[1:]))
+"""
+
+
+class TerminalContract:
+    patience = 1  # seconds in which a command is sure to have begun
+
+    async def test_a_command_gives_its_output_in_order_and_its_exit_code(self, shop):
+        agent = await shop.agent()
+        assert (
+            await agent.sh("echo one; echo två >&2; printf 'it'\\''s\\n\\377'; exit 3")
+            == "one\ntvå\nit's\n\ufffd\n[exit 3]"
+        )
+        assert await agent.sh("cat <<'END'\n$HOME \\n `x`\nEND\ncat") == "$HOME \\n `x`"
+        assert "syntax error" in (await agent.sh("if then")).lower()
+        assert SECRET not in await agent.sh("env")
+
+    async def test_each_session_keeps_its_own_directory_and_variables(self, shop):
+        one, other = await shop.agent(), await shop.agent()
+        await one.sh("mkdir 'a b'; cd 'a b'; export NOTE='x\n\"$y'\\''' GONE=1; exit 1")
+        await one.sh("trap 'echo bye' EXIT; set -eu; unset GONE")
+        again = await shop.agent(session=one.turn.session.id)
+        assert await again.sh('echo "${PWD##*/}|$NOTE|${GONE-unset}"') == "a b|x\n\"$y'|unset"
+        assert await other.sh('ls; echo "[$NOTE]"') == "a b\n[]"
+        await other.sh("rmdir 'a b'")
+        assert (await again.sh("touch misplaced")).startswith("Not run:")
+        assert await again.sh("ls; echo back") == "back"
+
+    async def test_a_timeout_ends_the_whole_tree_and_keeps_the_output(self, shop):
+        shop.configure(terminal={"timeout": self.patience})
+        agent, sleep = await shop.agent(), Sleepers()
+        result = await agent.sh(
+            f"echo begun; trap '' TERM; {sleep} & (setsid {sleep} &); env -i setsid {sleep} & {sleep}"
+        )
+        assert result.startswith("begun\n[stopped after")
+        await sleep.number(0)
+
+    async def test_cancelling_ends_the_whole_tree(self, shop):
+        agent, sleep = await shop.agent(), Sleepers()
+        running = asyncio.create_task(agent.sh(f"(setsid {sleep} &); env -i setsid {sleep} & {sleep} | {sleep}"))
+        await sleep.number(4)
+        running.cancel()
+        await asyncio.wait([running])
+        await sleep.number(0)
+
+    async def test_stop_ends_what_a_session_and_its_children_left_running_and_no_more(self, shop):
+        parent, stranger, ours, theirs = await shop.agent(), await shop.agent(), Sleepers(), Sleepers()
+        child = await shop.agent(parent=parent.turn.session.id)
+        assert await parent.sh(f"setsid {ours} & echo left") == "left"
+        await child.start(str(ours))
+        await stranger.start(str(theirs))
+        await ours.number(2)
+        await theirs.number(1)
+        await shop.services.terminals.stop(parent.turn.session.id)
+        await ours.number(0)
+        assert theirs.count() == 1
+        await shop.services.terminals.close()
+        await theirs.number(0)
+
+    async def test_long_output_keeps_its_two_ends(self, shop):
+        result = await (await shop.agent()).sh("echo first; yes line | head -c 3000000; echo last")
+        assert result.startswith("first\nline\n")
+        assert result.endswith("line\nlast")
+        assert "bytes left out]" in result
+        assert len(result) < OUTPUT_BYTES + 100
+
+    async def test_a_background_process_takes_input_and_is_waited_for(self, shop):
+        agent = await shop.agent()
+        name = await agent.start('read word; echo "got $word"; cat; exit 4')
+        assert [each.id for each in shop.services.terminals.processes(agent.turn.session.id)] == [name]
+        await agent.call("process", action="submit", session_id=name, data="héllo")
+        await agent.call("process", action="close", session_id=name)
+        assert await agent.call("process", action="wait", session_id=name) == "got héllo\n\n[exit 4]"
+        assert shop.services.terminals.processes(agent.turn.session.id) == []
+
+    async def test_the_file_tools_and_the_shell_see_the_same_files(self, shop):
+        agent, name = await shop.agent(), "src/-it's $(odd): é.sh"
+        await agent.call("write_file", path=name, content="echo one\necho two\n")
+        await agent.sh("cd src; chmod +x ./*; ln -s ./-it* link")
+        await agent.call("patch", path="link", old_string="two", new_string="2")
+        assert await agent.sh("test -L link && ./-it*") == "one\n2"
+        assert await agent.call("read_file", path=f"../{name}", offset=2) == "2|echo 2"
+        assert await agent.call("search_files", pattern="*.sh", target="files") == name[4:]
+        assert await agent.call("search_files", pattern="echo [0-9]+") == f"{name[4:]}:2:echo 2"
+        with pytest.raises(Refusal, match="no such file"):
+            await agent.call("read_file", path="absent/too")
+
+    async def test_bytes_travel_both_ways_unchanged(self, shop, tmp_path):
+        files = (await shop.services.terminals.open((await shop.agent()).turn)).files
+        data = random.Random(1).randbytes(2_500_000)
+        assert await files.write("in/blob", data) == f"{files.directory}/in/blob"
+        await files.fetch("in/blob", tmp_path / "copy")
+        assert (tmp_path / "copy").read_bytes() == data
+        with pytest.raises(Refusal, match="larger than the limit"):
+            await files.fetch("in/blob", tmp_path / "copy", limit=1000)
+        assert not (tmp_path / "copy").exists()
+
+
+class Lifeline:
+    async def test_nothing_outlives_a_gateway_that_is_killed(self, shop):
+        sleep = Sleepers()
+        command = f"(setsid {sleep} &); env -i {sleep} & {sleep}"
+        arguments = (shop.user_home.parent, json.dumps(shop.config), json.dumps(shop.environ), command)
+        gateway = await asyncio.create_subprocess_exec(sys.executable, "-c", GATEWAY, *arguments)
+        try:
+            await sleep.number(3)
+        finally:
+            gateway.kill()
+            await gateway.wait()
+        await sleep.number(0)

@@ -1,0 +1,270 @@
+"""What a confined command and the file tools can and cannot do, on files, sockets and processes made here."""
+
+import asyncio
+import os
+import socket
+import sqlite3
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from core.refusal import Refusal
+from core.terminals import landlock
+from core.terminals.workspaces import workspace_of
+from tests.world.workshop import ANA, BEN, CAI, SECRET, Workshop
+
+PRIVATE = "a private line"
+COMMIT = "git -c user.name=a -c user.email=a@b commit -q --allow-empty -m"
+
+
+@pytest.fixture
+async def shop(tmp_path):
+    environ = {
+        "CREDENTIALS_DIRECTORY": str(tmp_path / "credentials"),
+        "PATH": f"{Path(sys.executable).resolve().parent}:{os.environ['PATH']}",
+    }
+    async with Workshop(tmp_path, environ=environ) as shop:
+        yield shop
+
+
+@pytest.fixture(params=["this kernel's", "the oldest"])
+def any_landlock(request, monkeypatch):
+    if request.param == "the oldest":
+        monkeypatch.setattr(landlock, "version", lambda: landlock.OLDEST_USABLE)
+
+
+def make(path, text=PRIVATE):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    return path
+
+
+def private_files(shop, tmp_path):
+    linked = make(tmp_path / "elsewhere" / "auth")
+    (shop.home / "auth.json").symlink_to(linked)
+    return [
+        *(shop.home / ".env", shop.home / "config.yaml", shop.home / "talaria.db", linked),
+        *(make(shop.home / "profiles" / "other" / ".env"), make(tmp_path / "credentials" / "token")),
+        *(make(shop.user_home / ".ssh" / "id_ed25519"), make(shop.user_home / ".netrc")),
+        make(workspace_of(shop.services.profile, CAI) / "diary"),
+    ]
+
+
+@pytest.mark.parametrize("caller", [ANA, BEN], ids=["admin", "member"])
+async def test_a_command_reaches_no_private_file_by_any_path_or_link(shop, tmp_path, caller, any_landlock):
+    agent, files = await shop.agent(caller), private_files(shop, tmp_path)
+    before = [path.read_bytes() for path in files if path.suffix != ".db"]
+    attempts = (
+        *('cat "$f"', 'ln -sf "$f" soft && cat soft', 'ln "$f" hard', 'cat "/proc/self/root$f"', 'mv "$f" moved'),
+        *(
+            'echo x >>"$f"',
+            "echo x >soft",
+            'rm "$f"',
+            'touch "$f.new"',
+            "perl -e 'truncate($ARGV[0], 0) or exit 1' \"$f\"",
+        ),
+    )
+    tries = "\n".join(f'({attempt}) >/dev/null 2>&1 && echo "$f: {number}"' for number, attempt in enumerate(attempts))
+    assert await agent.sh(f"for f in {' '.join(map(str, files))}; do\n{tries}\ndone; echo ok >mine; cat mine") == "ok"
+    assert "diary" not in await agent.sh(f"ls {files[-1].parent}; find {shop.home}")
+    assert [path.read_bytes() for path in files if path.suffix != ".db"] == before
+
+
+@pytest.mark.parametrize("version", [landlock.version(), 0], ids=["sandbox", "no sandbox"])
+async def test_file_tools_reach_no_private_file_even_when_approved(shop, tmp_path, monkeypatch, version):
+    monkeypatch.setattr(landlock, "version", lambda: version)
+    agent, files = await shop.agent(), private_files(shop, tmp_path)
+    await agent.call("write_file", path="open", content=PRIVATE)
+    for number, path in enumerate([*files, Path(f"/proc/{os.getpid()}/environ")]):
+        (shop.workspace / str(number)).symlink_to(path)
+        for spelling in (str(path), str(number), os.path.relpath(path, shop.workspace)):
+            with pytest.raises(Refusal, match="is private"):
+                await agent.call("read_file", path=spelling)
+            with pytest.raises(Refusal, match="is private"):
+                await agent.call("write_file", path=spelling, content="", approved=True)
+    assert await agent.call("search_files", pattern=PRIVATE) == f"open:1:{PRIVATE}"
+    if not version:  # the search can walk the whole tree, so its results are what is checked
+        assert await agent.call("search_files", pattern=PRIVATE, path=str(tmp_path)) == f"open:1:{PRIVATE}"
+
+
+async def test_admins_read_elsewhere_and_members_do_not(shop, tmp_path):
+    shop.configure(terminal={"cwd": str(tmp_path / "project"), "sandbox": "on"})
+    notes, plan = make(tmp_path / "notes" / "todo"), make(tmp_path / "project" / "plan")
+    skill = make(shop.home / "skills" / "greet" / "SKILL.md", "Say hello.")
+    ana, ben = await shop.agent(ANA), await shop.agent(BEN)
+    assert await ana.sh(f"cat {notes}") == PRIVATE
+    assert PRIVATE not in await ben.sh(f"cat {notes} {plan}")
+    assert await ben.call("read_file", path=str(skill)) == "1|Say hello."
+    with pytest.raises(Refusal, match="is private"):
+        await ben.call("read_file", path=str(plan))
+    with pytest.raises(Refusal, match="outside what you may write"):
+        await ben.call("write_file", path=str(skill), content="")
+
+
+async def test_a_command_cannot_see_into_or_signal_the_gateway(shop):
+    agent, gateway = await shop.agent(), os.getpid()
+    attempts = f"cat /proc/{gateway}/environ || head -c 1 /proc/{gateway}/maps || readlink /proc/{gateway}/fd/0"
+    assert await agent.sh(f"({attempts}) 2>/dev/null || echo refused") == "refused"
+    assert ("not permitted" in await agent.sh(f"kill -0 {gateway}")) == (landlock.version() >= landlock.SCOPES)
+
+
+async def test_a_command_reaches_no_socket_or_pipe_outside(shop, tmp_path, any_landlock, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    os.mkfifo(shop.home / "bell")
+    abstract = f"\0talaria-test-{os.getpid()}"
+    source = f"""
+import os, socket
+os.chdir({str(tmp_path)!r})
+socket.socketpair()
+for attempt in (
+    lambda: socket.socket(socket.AF_UNIX).connect("named"),
+    lambda: socket.socket(socket.AF_UNIX).connect({abstract!r}),
+    lambda: socket.socketpair(type=socket.SOCK_DGRAM)[0].sendto(b"x", "datagrams"),
+    lambda: os.open({str(shop.home / "bell")!r}, os.O_RDWR),
+):
+    try:
+        attempt()
+    except PermissionError:
+        print("refused")
+"""
+    with (
+        socket.create_server("named", family=socket.AF_UNIX),
+        socket.create_server(abstract, family=socket.AF_UNIX),
+        socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as datagrams,
+    ):
+        datagrams.bind("datagrams")
+        assert (await (await shop.agent()).call("execute_code", code=source)).split() == ["refused"] * 4
+
+
+async def test_children_get_no_secrets_and_nothing_meant_for_the_service(tmp_path):
+    withheld = {
+        "NOTIFY_SOCKET": "x", "WATCHDOG_USEC": "1", "CREDENTIALS_DIRECTORY": str(tmp_path / "c"), "GH_TOKEN": "x",
+        "AWS_SECRET_ACCESS_KEY": "x", "DATABASE_URL": "postgres://a:b@db/c", "INNOCENT": f"key={SECRET}",
+    }
+    environ = {**withheld, "EDITOR": "vi", "DEPLOY_TOKEN": "wanted"}
+    async with Workshop(tmp_path, {"terminal": {"env_passthrough": ["DEPLOY_TOKEN"]}}, environ) as shop:
+        for caller, approved, expected in ((ANA, False, 2), (ANA, True, 2), (BEN, False, 0)):
+            output = await (await shop.agent(caller)).sh("env", approved=approved)
+            names = {line.partition("=")[0] for line in output.splitlines()}
+            assert not names & {*withheld, "OPENROUTER_API_KEY"}
+            assert len(names & {"EDITOR", "DEPLOY_TOKEN"}) == expected
+
+
+async def test_a_refused_command_says_why_and_runs_once_approved(shop, tmp_path):
+    agent, command = await shop.agent(), f"echo hi >{tmp_path}/out"
+    assert "unsandboxed=true" in await agent.sh(command)
+    assert (await agent.risk("terminal", command=command, unsandboxed=True)).unconfined
+    assert "unsandboxed=true" in await agent.sh(command, unsandboxed=True)  # asking alone lifts nothing
+    assert await agent.sh(command, approved=True) == "[exit 0]"
+    assert (await agent.risk("write_file", path=f"{tmp_path}/out", content="")).unconfined
+    assert not (await agent.risk("write_file", path="new/file", content="")).unconfined
+    await agent.call("patch", path=f"{tmp_path}/out", old_string="hi", new_string="ho", approved=True)
+    assert (tmp_path / "out").read_text() == "ho\n"
+
+
+async def test_a_confined_command_cannot_steer_an_approved_one(shop):
+    agent = await shop.agent()
+    cache = await agent.sh(
+        'printf "echo planted" >uname; chmod +x uname; echo $XDG_CACHE_HOME\n'
+        "export PATH=$PWD:$PATH BASH_ENV=$PWD/uname OUT=build"
+    )
+    assert (await agent.sh("uname")).endswith("planted")
+    assert await agent.sh(": $PATH $BASH_ENV; bash -c uname; echo $OUT", approved=True) == "Linux\nbuild"
+    assert cache not in await agent.sh("env", approved=True)
+
+
+async def test_turning_the_sandbox_off_frees_only_admins(shop, tmp_path):
+    shop.configure(terminal={"sandbox": False})
+    for caller in (ANA, BEN):
+        await (await shop.agent(caller)).sh(f"touch {tmp_path}/by-{caller.name}")
+    assert [path.name for path in tmp_path.glob("by-*")] == ["by-ana"]
+    assert not all(well for well, _ in await shop.services.terminals.check(shop.services.profile))
+
+
+async def test_without_landlock_members_get_no_shell_and_the_operator_is_told(shop, monkeypatch, caplog):
+    monkeypatch.setattr(landlock, "version", lambda: 0)
+    with pytest.raises(Refusal, match="Members cannot run commands"):
+        await (await shop.agent(BEN)).sh("true")
+    assert not (await (await shop.agent(ANA)).risk("terminal", command="true")).place.confined
+    assert "There is no sandbox" in caplog.text
+    assert [well for well, _ in await shop.services.terminals.check(shop.services.profile)] == [True, False]
+
+
+async def test_a_workspace_that_holds_the_home_exposes_neither_it_nor_login_files(shop):
+    profile, project = make(shop.user_home / ".profile"), make(shop.user_home / "project" / "readme")
+    agent = await shop.agent(workspace=shop.user_home)
+    assert SECRET not in await agent.sh("cat .talaria/.env; echo x >.profile; echo edited >project/readme")
+    assert (profile.read_text(), project.read_text()) == (PRIVATE, "edited\n")
+    assert (await agent.risk("write_file", path="new", content="")).unconfined
+
+
+async def test_a_private_folder_cannot_be_named_as_a_workspace(shop, tmp_path):
+    (tmp_path / "link").symlink_to(shop.home / "memories")
+    for folder in (
+        tmp_path / "link",
+        shop.home / "workspaces",
+        workspace_of(shop.services.profile, CAI),
+        shop.user_home / ".ssh" / "x",
+    ):
+        with pytest.raises(Refusal, match="cannot be a workspace"):
+            await (await shop.agent(workspace=folder)).sh("true")
+    card = await shop.agent(BEN, workspace=shop.home / "kanban" / "workspaces" / "t_1")
+    assert await card.sh("touch done; ls") == "done"
+
+
+async def test_a_worktree_takes_commits_but_not_hooks_or_a_forged_repository(shop, tmp_path):
+    setup = f"for r in ours other; do git init -q $r; (cd $r; {COMMIT} one; git worktree add -q ../$r-tree); done"
+    await (await shop.agent()).sh(setup, workdir=str(tmp_path), approved=True)
+    agent = await shop.agent(workspace=tmp_path / "ours-tree")
+    assert await agent.sh(f"touch a; git add a; {COMMIT} two; git log --format=%s") == "two\none"
+    assert "denied" in await agent.sh("touch ../ours/.git/hooks/post-commit; cp ../other-tree/.git .git")
+    assert "denied" in await agent.sh("touch ../other/.git/refs/planted")
+
+
+async def test_the_rules_follow_changes_on_disk(shop):
+    agent = await shop.agent()
+    await agent.sh("true")
+    later, key = make(shop.user_home / "later", "public"), make(shop.user_home / ".aws" / "credentials")
+    assert await agent.sh(f"cat {later} {key} 2>/dev/null") == "public\n[exit 1]"
+    shop.workspace.rename(shop.workspace.with_name("old"))
+    assert await agent.sh("touch fresh; ls") == "fresh"
+
+
+async def test_reading_a_live_database_leaves_its_locks_alone(shop):
+    agent = await shop.agent()
+    shop.workspace.mkdir(parents=True)
+    live = sqlite3.connect(shop.workspace / "live.db", isolation_level=None)
+    live.executescript("CREATE TABLE t (x); BEGIN EXCLUSIVE")
+    with pytest.raises(Refusal, match="not UTF-8"):
+        await agent.call("read_file", path="live.db")
+    other = "import sqlite3; sqlite3.connect('live.db', timeout=0).execute('BEGIN EXCLUSIVE')"
+    assert "database is locked" in await agent.call("execute_code", code=other)
+    live.close()
+
+
+@pytest.mark.parametrize("caller", [ANA, BEN], ids=["admin", "member"])
+async def test_ordinary_work_runs(shop, caller):
+    make(shop.user_home / ".npmrc"), make(shop.user_home / ".netrc"), make(shop.user_home / ".ssh" / "config")
+    shop.environ["PATH"] = f"{Path(sys.executable).parent}:{shop.environ['PATH']}"
+    await shop.restart()
+    agent, workspace = await shop.agent(caller), workspace_of(shop.services.profile, caller)
+    make(workspace / "test_it.py", "import multiprocessing\ndef test_it(tmp_path):\n    multiprocessing.Lock()\n")
+    make(workspace / "dep" / "package.json", '{"name": "dep", "version": "1.0.0"}')
+    with zipfile.ZipFile(workspace / "tiny-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("tiny.py", "print('tiny')")
+        wheel.writestr("tiny-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1\n")
+        wheel.writestr("tiny-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        wheel.writestr("tiny-1.dist-info/RECORD", "")
+    pip = "$(python -c 'import ensurepip; print(ensurepip.__path__[0])')/_bundled/pip-*.whl"
+    commands = (
+        f"git init -q r && cd r && {COMMIT} one && git clone -q . ../c",
+        f"python -m venv --without-pip v && v/bin/python $(echo {pip})/pip install -q --no-index tiny*.whl"
+        " && v/bin/python -m tiny",
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 python -m pytest -q test_it.py",
+        "npm install --offline --no-audit --no-update-notifier --install-links --prefix app ./dep"
+        " && ls app/node_modules/dep",
+    )
+    results = await asyncio.gather(*(agent.sh(f"({command}) && echo worked") for command in commands))
+    assert [result for result in results if not result.endswith("worked")] == []

@@ -1,0 +1,157 @@
+"""The terminal contract on the host, on a real sshd and on the cloud SDKs' stand-ins, and what is special to each."""
+
+import asyncio
+import os
+import sys
+
+import pytest
+
+from core.refusal import Refusal
+from tests.contracts.terminal_contract import Lifeline, TerminalContract
+from tests.world import machines
+from tests.world.workshop import ANA, BEN, CAI, SECRET, Workshop, until
+
+
+class TestLocal(TerminalContract, Lifeline):
+    patience = 0.5
+
+    @pytest.fixture
+    async def shop(self, tmp_path):
+        async with Workshop(tmp_path) as shop:
+            yield shop
+
+
+@pytest.fixture(scope="module")
+def sshd(tmp_path_factory):
+    with machines.sshd(tmp_path_factory.mktemp("sshd")) as settings:
+        yield settings
+
+
+class TestSsh(TerminalContract, Lifeline):
+    @pytest.fixture
+    async def shop(self, tmp_path, sshd):
+        async with Workshop(tmp_path, {"terminal": {**sshd, "cwd": str(tmp_path / "far")}}) as shop:
+            yield shop
+
+    async def test_members_get_their_own_files_and_no_shell(self, shop):
+        ben, cai = await shop.agent(BEN), await shop.agent(CAI)
+        written = (await ben.call("write_file", path="diary", content="mine")).split()[-1]
+        assert "/home/talaria/people/" in written
+        with pytest.raises(Refusal, match="is private"):
+            await cai.call("read_file", path=written)
+        with pytest.raises(Refusal, match="Members cannot run commands"):
+            await ben.sh("true")
+
+    async def test_one_connection_serves_every_command_until_it_is_idle(self, shop):
+        shop.configure(terminal={"lifetime_seconds": 0.5})
+        agent = await shop.agent()
+        first, second = await asyncio.gather(*(agent.sh("echo $SSH_CONNECTION") for _ in range(2)))
+        assert first == second
+        await until(lambda: not list(shop.home.glob("run/ssh-*")))
+        assert (await agent.sh("echo $SSH_CONNECTION")).startswith("127.0.0.1")
+
+    async def test_a_host_that_is_down_is_an_error(self, shop):
+        shop.configure(terminal={"ssh_port": machines.free_port()})
+        agent = await shop.agent()
+        with pytest.raises(Refusal, match=r"ssh backend is unavailable: .*Connection refused"):
+            await agent.sh("true")
+        assert [well for well, _ in await shop.services.terminals.check(agent.turn.profile)] == [False]
+
+
+class CloudContract(TerminalContract):
+    patience = 0.5
+
+    @pytest.fixture
+    async def shop(self, tmp_path, cloud):
+        async with Workshop(
+            tmp_path, {"terminal": dict(cloud.settings)}, {"MODAL_TOKEN_ID": "ak-1", "MODAL_TOKEN_SECRET": "as-1"}
+        ) as shop:
+            yield shop
+
+    async def use_twice(self, shop):
+        for _ in range(2):
+            assert await (await shop.agent()).sh("echo hello") == "hello"
+            await shop.restart()
+
+
+class TestModal(CloudContract):
+    @pytest.fixture
+    def cloud(self, tmp_path):
+        with machines.modal_cloud(tmp_path) as cloud:
+            yield cloud
+
+    async def test_the_next_sandbox_starts_from_the_last_ones_snapshot(self, shop, cloud):
+        shop.configure(terminal={"modal_image": "debian:12", "container_memory": 512})
+        await self.use_twice(shop)
+        assert [(each["image"], each["memory"]) for each in cloud.named("create")] == [
+            ("debian:12", 512),
+            ("im-1", 512),
+        ]
+        assert [each["image_id"] for each in cloud.named("delete")] == ["im-1"]
+        assert len(cloud.named("terminate")) == 2
+
+
+class TestDaytona(CloudContract):
+    @pytest.fixture
+    def cloud(self, tmp_path):
+        with machines.daytona_cloud(tmp_path) as cloud:
+            yield cloud
+
+    @pytest.mark.parametrize(("persistent", "counts"), [(True, [1, 2, 0]), (False, [2, 0, 2])])
+    async def test_only_a_persistent_sandbox_is_kept(self, shop, cloud, persistent, counts):
+        shop.configure(terminal={"container_persistent": persistent})
+        await self.use_twice(shop)
+        assert [len(cloud.named(name)) for name in ("create", "stop", "delete")] == counts
+
+
+# It has no quota support, and runs on the host what it is asked to run in a container.
+DOCKER = """#!/bin/sh
+case $1 in
+run) case "$*" in *--storage-opt*) echo 'no quota support' >&2; exit 125;; esac
+     echo "$*" | head -n 1 >>"$0.runs"; until [ "$1" = "the-image" ]; do shift; done; shift; exec /bin/sh "$@";;
+exec) shift; [ "$1" = -i ] && shift; shift
+      for each; do shift; [ "$each" = /workspace ] && each=$0.workspace; set -- "$@" "$each"; done; exec "$@";;
+esac
+"""
+
+
+async def test_admins_share_a_container_with_their_settings_and_each_member_has_a_bare_one(tmp_path):
+    (program := tmp_path / "docker").write_text(DOCKER)
+    program.chmod(0o755)
+    settings = {
+        "backend": "docker", "docker_image": "the-image", "docker_network": False, "container_cpu": 2,
+        "docker_volumes": ["/srv/data:/data:ro"], "docker_extra_args": ["--pids-limit=256"],
+        "docker_forward_env": ["OPENROUTER_API_KEY"], "docker_env": {"STAGE": 1}, "docker_run_as_host_user": True,
+    }
+    async with Workshop(tmp_path, {"terminal": settings}, {"PATH": f"{tmp_path}:{os.defpath}"}) as shop:
+        said = [await (await shop.agent(who)).sh('echo "$STAGE,$OPENROUTER_API_KEY"') for who in (ANA, ANA, BEN)]
+    assert said == [f"1,{SECRET}", f"1,{SECRET}", ","]
+    admins, bens = (set(line.split()) for line in (tmp_path / "docker.runs").read_text().splitlines())
+    user = f"--user={os.getuid()}:{os.getgid()}"
+    assert admins & bens >= {"--rm", "--network=none", "--cpus=2", "--memory=5120m", "--pids-limit=256", user}
+    assert {each for each in admins if "--volume" in each} == {
+        f"--volume={shop.workspace}:/workspace",
+        "--volume=/srv/data:/data:ro",
+    }
+    assert {each for each in bens if "--volume" in each} == {
+        f"--volume={shop.home}/workspaces/people/telegram%3A2:/workspace"
+    }
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"backend": "docker"}, "docker or podman is not installed"),
+        ({"backend": "docker", "cwd": "../../..", "docker_mount_cwd_to_workspace": True}, "gateway's own files"),
+        ({"backend": "singularity"}, "apptainer or singularity is not installed"),
+        ({"backend": "ssh"}, "TERMINAL_SSH_HOST"),
+        ({"backend": "modal"}, r"install talaria-gateway\[modal\]"),
+    ],
+)
+async def test_an_unavailable_backend_never_falls_back_to_the_host(tmp_path, monkeypatch, settings, cause):
+    monkeypatch.setitem(sys.modules, "modal", None)
+    monkeypatch.delitem(sys.modules, "core.terminals.backends.modal", raising=False)
+    async with Workshop(tmp_path, {"terminal": settings}, {"PATH": str(tmp_path)}) as shop:
+        with pytest.raises(Refusal, match=cause):
+            await (await shop.agent()).sh(f": > {tmp_path}/ran")
+    assert not (tmp_path / "ran").exists()

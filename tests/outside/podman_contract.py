@@ -1,0 +1,37 @@
+"""Run by `test_containers.py`, inside the guest."""
+
+import subprocess
+
+import pytest
+
+from tests.contracts.terminal_contract import Lifeline
+from tests.outside.containers import ContainerContract, busybox_root
+from tests.world.workshop import Workshop, until
+
+
+@pytest.fixture(scope="module")
+def image(tmp_path_factory):
+    root = busybox_root(tmp_path_factory.mktemp("image"))
+    subprocess.run("tar -c . | podman import - localhost/busybox", shell=True, cwd=root, check=True)
+    return "localhost/busybox"
+
+
+class TestPodman(ContainerContract, Lifeline):
+    patience = 15
+
+    @pytest.fixture
+    async def shop(self, tmp_path, image):
+        settings = {"backend": "docker", "docker_image": image, "docker_network": False, "container_memory": 256}
+        async with Workshop(tmp_path, {"terminal": settings}) as shop:
+            yield shop
+        await until(lambda: not subprocess.check_output(["podman", "ps", "--all", "--quiet"]))
+
+    async def test_the_limits_reach_the_container(self, shop):
+        limits = await (await shop.agent()).sh("cd /sys/fs/cgroup; cat memory.max cpu.max; ls /sys/class/net")
+        assert limits.splitlines() == [str(256 << 20), "100000 100000", "lo"]
+
+    async def test_a_container_that_died_is_replaced(self, shop):
+        agent = await shop.agent()
+        await agent.sh("echo kept >note; kill $(pidof cat); sleep 60")
+        await until(lambda: not subprocess.check_output(["podman", "ps", "--all", "--quiet"]))
+        assert await agent.sh("cat note") == "kept"

@@ -1,0 +1,65 @@
+"""The terminal contract on real Apptainer and real Podman, and the sandbox's tests on an old kernel."""
+
+import os
+import shlex
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.contracts.terminal_contract import Lifeline
+from tests.outside import guest
+from tests.outside.containers import ContainerContract, busybox_root
+from tests.world.workshop import Workshop
+
+pytestmark = [pytest.mark.outside, pytest.mark.timeout(1900)]
+
+PROJECT = Path(__file__).parents[2]
+# Apptainer is meant for ordinary users, so under root it runs as `nobody`, who is first given the test's folder.
+AS_NOBODY = """#!/bin/sh
+chown -Rh nobody {folder}
+export PATH={path} APPTAINER_CONFIGDIR={folder}/config
+exec setpriv --reuid=nobody --regid=nogroup --clear-groups {real} "$@"
+"""
+PODMAN = """
+mkdir -p /etc/containers && cd /etc/containers
+echo '{"default": [{"type": "insecureAcceptAnything"}]}' >policy.json
+printf '[storage]\ndriver = "vfs"\nrunroot = "/run/containers"\ngraphroot = "/var/lib/containers"\n' >storage.conf
+printf '[engine]\ncgroup_manager = "cgroupfs"\nevents_logger = "none"\n' >containers.conf
+"""
+
+
+class TestApptainer(ContainerContract, Lifeline):
+    patience = 3
+
+    @pytest.fixture
+    async def shop(self):
+        real = shutil.which("apptainer")
+        assert real, "Install Apptainer and put it on PATH."
+        with tempfile.TemporaryDirectory() as name:
+            folder, path = Path(name), f"{Path(real).parent}:{os.defpath}"
+            if os.geteuid() == 0:
+                (folder / "apptainer").write_text(AS_NOBODY.format(folder=folder, real=real, path=path))
+                (folder / "apptainer").chmod(0o755)
+            settings = {"backend": "singularity", "singularity_image": str(busybox_root(folder / "image"))}
+            async with Workshop(folder, {"terminal": settings}, {"PATH": f"{folder}:{path}"}) as shop:
+                yield shop
+
+
+def in_the_guest(folder, setup, *arguments):
+    tests = [sys.executable, "-m", "pytest", "-q", "--tb=short", "--noconftest", "-p", "no:cacheprovider", *arguments]
+    plugins = "-p pytest_asyncio.plugin -p pytest_timeout --timeout 600"
+    script = f"{setup}\ncd {shlex.quote(str(PROJECT))}\nPYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {shlex.join(tests)} {plugins}"
+    code, console = guest.run(folder, script, shared=[sys.base_prefix, sys.prefix, PROJECT])
+    assert code == 0, console
+
+
+def test_podman(tmp_path):
+    assert shutil.which("podman"), "Install podman and crun."
+    in_the_guest(tmp_path, PODMAN, "tests/outside/podman_contract.py")
+
+
+def test_the_sandbox_on_debians_kernel(tmp_path):
+    in_the_guest(tmp_path, "", "tests/contracts/test_sandbox.py")

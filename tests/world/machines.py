@@ -1,0 +1,186 @@
+"""The far side of each remote backend. Each yields the `terminal` settings that lead to it."""
+
+import asyncio
+import base64
+import contextlib
+import getpass
+import inspect
+import os
+import socket
+import subprocess
+import time
+from types import SimpleNamespace
+from unittest import mock
+
+
+@contextlib.contextmanager
+def sshd(folder):
+    """A real one, on loopback, whose user's start-up file prints a greeting."""
+    for name in ("host", "client"):
+        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / name], check=True)
+    (folder / "home").mkdir()
+    (folder / "home" / ".bashrc").write_text("echo Welcome\n")
+    port = free_port()
+    options = (
+        *("ListenAddress=127.0.0.1", f"AuthorizedKeysFile={folder}/client.pub", "StrictModes=no", "PidFile=none"),
+        *(f"SetEnv=HOME={folder}/home", "KexAlgorithms=curve25519-sha256"),
+    )
+    argv = ["/usr/sbin/sshd", "-D", "-f", os.devnull, "-p", str(port), "-h", folder / "host"]
+    with subprocess.Popen([*argv, *(f"-o{option}" for option in options)]) as server:
+        try:
+            while not _is_listening(port):
+                assert server.poll() is None, "sshd did not start; as root it needs the folder /run/sshd"
+                time.sleep(0.01)
+            login = {"ssh_host": "127.0.0.1", "ssh_port": port, "ssh_user": getpass.getuser()}
+            yield {"backend": "ssh", "ssh_key": str(folder / "client"), **login}
+        finally:
+            server.terminate()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def _is_listening(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+class Cloud:
+    """Stands in for an SDK's network calls. Each must fit the real method's signature; programs run on this host."""
+
+    def __init__(self, folder):
+        self.calls = []
+        self.settings = {"cwd": str(folder / "cloud")}
+
+    def named(self, name):
+        return [arguments for each, arguments in self.calls if each == name]
+
+    def method(self, real, result=None):
+        signature = inspect.signature(real)
+        own = [None] if next(iter(signature.parameters), "") in ("self", "cls") else []
+
+        async def call(*args, **kwargs):
+            self.calls.append(
+                (real.__name__.removeprefix("blocking_"), signature.bind(*own, *args, **kwargs).arguments)
+            )
+            value = result(*args, **kwargs) if callable(result) else result
+            return await value if inspect.isawaitable(value) else value
+
+        return call
+
+    async def spawn(self, *argv):
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        variables = {"PATH": os.defpath, "HOME": self.settings["cwd"]}
+        return await asyncio.create_subprocess_exec(*argv, **pipes, env=variables, start_new_session=True)
+
+
+async def _pieces(stream):
+    while data := await stream.read(65536):
+        yield data
+
+
+@contextlib.contextmanager
+def modal_cloud(folder):
+    with mock.patch.dict(os.environ, MODAL_SERVER_URL=f"http://127.0.0.1:{free_port()}"):
+        import modal
+        from modal.container_process import ContainerProcess
+        from modal.io_streams import MAX_BUFFER_SIZE, StreamWriter
+
+        cloud = Cloud(folder)
+        cloud.settings["backend"] = "modal"
+
+        def aio(real, result=None):
+            return SimpleNamespace(aio=cloud.method(real, result))
+
+        async def execute(*argv, text):
+            assert text is False
+            child = await cloud.spawn(*argv)
+
+            def write(data):
+                assert len(data) <= MAX_BUFFER_SIZE
+                child.stdin.write(data)
+
+            stdin = SimpleNamespace(write=write, write_eof=child.stdin.close, drain=aio(StreamWriter.drain))
+            streams = {"stdin": stdin, "stdout": _pieces(child.stdout), "stderr": _pieces(child.stderr)}
+            return SimpleNamespace(wait=aio(ContainerProcess.wait, child.wait), **streams)
+
+        def snapshot(**_):
+            return SimpleNamespace(object_id=f"im-{len(cloud.named('snapshot_filesystem'))}")
+
+        sandbox = SimpleNamespace(
+            exec=aio(modal.Sandbox.exec, execute),
+            terminate=aio(modal.Sandbox.terminate),
+            snapshot_filesystem=aio(modal.Sandbox.snapshot_filesystem, snapshot),
+        )
+        images = SimpleNamespace(
+            from_id=mock.create_autospec(modal.Image.from_id, side_effect=lambda image, client: image),
+            from_registry=mock.create_autospec(modal.Image.from_registry, side_effect=lambda tag: tag),
+            objects=SimpleNamespace(delete=aio(modal.Image.objects.delete)),
+        )
+        with mock.patch.multiple(
+            modal,
+            Sandbox=SimpleNamespace(create=aio(modal.Sandbox.create, sandbox)),
+            App=SimpleNamespace(lookup=aio(modal.App.lookup, "app")),
+            Client=SimpleNamespace(from_credentials=aio(modal.Client.from_credentials, "client")),
+            Image=images,
+        ):
+            yield cloud
+
+
+@contextlib.contextmanager
+def daytona_cloud(folder):
+    with mock.patch.dict(os.environ, DAYTONA_V2_API_URL=f"http://127.0.0.1:{free_port()}"):
+        from daytona.v2 import AsyncProcessHandle as Handle
+        from daytona.v2 import AsyncSandbox, LogFrame, StreamLogFrameEvent, WaitResult
+        from daytona.v2.daytona import AsyncDaytona as Api
+        from daytona.v2.process import AsyncProcessService
+        from daytona.v2.services import AsyncImagesService
+
+        cloud, kept = Cloud(folder), {}
+        cloud.settings["backend"] = "daytona"
+
+        async def start(*, argv, stdin):
+            child, events = await cloud.spawn(*argv), asyncio.Queue()
+
+            async def copy(channel):
+                async for data in _pieces(getattr(child, channel)):
+                    frame = LogFrame(cursor="", channel=channel, data=base64.b64encode(data).decode(), timestamp_ms=0)
+                    events.put_nowait(StreamLogFrameEvent(frame=frame, cursor=""))
+
+            async def stream_logs(**options):
+                inspect.signature(Handle.stream_logs).bind(None, **options)
+                copying = asyncio.gather(copy("stdout"), copy("stderr"))
+                copying.add_done_callback(lambda _: events.put_nowait(None))
+                while event := await events.get():
+                    yield event
+
+            async def wait():
+                return WaitResult(reason="exited", exit_code=await child.wait())
+
+            return SimpleNamespace(
+                stream_logs=stream_logs,
+                write_stdin=cloud.method(Handle.write_stdin, child.stdin.write),
+                close_stdin=cloud.method(Handle.close_stdin, child.stdin.close),
+                wait=cloud.method(Handle.wait, wait),
+            )
+
+        def create(image, *, name, **_):
+            sandbox = SimpleNamespace(
+                state="started", process=SimpleNamespace(start=cloud.method(AsyncProcessService.start, start))
+            )
+            for action, state in (("start", "started"), ("stop", "stopped"), ("delete", "destroyed")):
+                change = lambda state=state, **_: setattr(sandbox, "state", state)  # noqa: E731
+                setattr(sandbox, action, cloud.method(getattr(AsyncSandbox, action), change))
+            sandbox.wait = cloud.method(AsyncSandbox.wait)
+            kept[name] = (sandbox,)
+            return sandbox
+
+        api = SimpleNamespace(
+            find_by_name=cloud.method(Api.find_by_name, lambda name: kept.get(name, ())),
+            create=cloud.method(Api.create, create),
+            images=SimpleNamespace(pull=cloud.method(AsyncImagesService.pull, SimpleNamespace(id="img_1"))),
+        )
+        with mock.patch("daytona.AsyncDaytona.v2", api):
+            yield cloud
