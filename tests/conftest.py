@@ -7,6 +7,7 @@ from adapters import PLATFORMS
 
 pytest.register_assert_rewrite("tests.world")
 
+from tests.world.boards import engine, kanban, postgres  # noqa: E402, F401
 from tests.world.world import World  # noqa: E402
 
 settings.register_profile(
@@ -19,6 +20,9 @@ def pytest_generate_tests(metafunc):
     if "platform_name" in metafunc.fixturenames:
         mark = metafunc.definition.get_closest_marker("platforms")
         metafunc.parametrize("platform_name", mark.args if mark else PLATFORMS)
+    if "engine_name" in metafunc.fixturenames:
+        mark = metafunc.definition.get_closest_marker("engines")
+        metafunc.parametrize("engine_name", mark.args if mark else ("sqlite", "postgres"))
 
 
 @pytest.fixture

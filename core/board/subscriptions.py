@@ -30,7 +30,8 @@ class Follower:
     @classmethod
     def of(cls, row: Row) -> Follower:
         values: Json = {field.name: row[field.name] for field in fields(cls)}
-        return cls(**values | {name: bool(values[name]) for name in ("direct", "live", "quiet")})
+        values |= {name: bool(values[name]) for name in ("direct", "live", "quiet")}
+        return cls(**values)
 
     @property
     def address(self) -> Address:

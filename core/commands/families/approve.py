@@ -57,7 +57,7 @@ def _is_press(ctx: CommandContext) -> bool:
 
 async def _carried(ctx: CommandContext, target: str, line: str) -> Reply | None:
     """The request of a card's worker may be in another home, to which the board takes the answer."""
-    if target in ("", "all") or await ctx.services.db.read(lambda tx: questions.get(tx, target)):
+    if target in ("", "all") or await ctx.services.db.read(lambda tx: questions.get(tx, target) is not None):
         return None
     if not await ctx.services.board.carry_answer(target, line, ctx.caller):
         return None

@@ -11,8 +11,9 @@ from core.board import attachments, drafts, queries
 from core.board.attachments import Attachment
 from core.board.cards import Json
 from core.board.desk import Desk
+from core.board.service import postgres
 from core.chat.vocabulary import Role
-from core.commands.command import Arg, Reply
+from core.commands.command import Arg, Reply, Surface
 from core.commands.families.kanban.context import BoardContext, CardId, board_command
 from core.refusal import Refusal
 from core.text import Phrase, block, code, lines
@@ -28,6 +29,32 @@ async def init(ctx: BoardContext) -> Reply:
     path, profiles = ctx.board.store.location, list(await ctx.services.board.roster())
     text = lines(Phrase("Database: {path}", path=path), Phrase("Profiles: {names}", names=", ".join(profiles)))
     return Reply(text, {"db_path": path, "profiles": profiles})
+
+
+@board_command("move", role=Role.ADMIN, on=Surface.CLI)
+async def move(ctx: BoardContext, *, to: Annotated[str, Arg("an empty PostgreSQL database", metavar="URL")]) -> Reply:
+    """Copy every board from SQLite to PostgreSQL."""
+    from core.board import moving
+
+    boards = ctx.services.board
+    if boards.is_shared:
+        raise Refusal("The boards are in PostgreSQL already. To copy kanban.db, unset kanban.database_url first.")
+    if await boards.is_dispatched():
+        raise Refusal("Stop the gateway and the dispatcher first, or what they do next would be left behind.")
+    await ctx.board.read(queries.board_of, "")  # brings the file's schema up to date
+    target = postgres(to)
+    try:
+        counts = await moving.copy(boards.store.location, target, boards.machine)
+    finally:
+        await target.close()
+    text = Phrase(
+        "Copied {cards} cards on {boards} boards to {place}. To use them there, set {key} to that address.",
+        cards=counts["cards"],
+        boards=counts["boards"],
+        place=target.location,
+        key=code("kanban.database_url"),
+    )
+    return Reply(text, counts)
 
 
 @board_command("attach", role=Role.ADMIN)

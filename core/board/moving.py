@@ -1,0 +1,38 @@
+"""Copies every board from SQLite to PostgreSQL, ids and all, so that links, leases and cursors still hold."""
+
+import contextlib
+import sqlite3
+from functools import partial
+
+from core.refusal import Refusal
+from core.storage.portable import Store, Tx, first, insertion
+
+_TABLES = ("boards", "cards", "links", "attempts", "comments", "events", "attachments", "subscriptions", "requests")
+
+
+async def copy(path: str, target: Store, machine: str) -> dict[str, int]:
+    """All or nothing. Returns the number of rows in each table. It blocks, so it is for the terminal only."""
+    with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as source:
+        source.execute("BEGIN IMMEDIATE")  # nothing is written behind the copy's back
+        return await target.write(partial(_copy, source=source, machine=machine))
+
+
+async def _copy(tx: Tx, source: sqlite3.Connection, machine: str) -> dict[str, int]:
+    await tx.freeze("cards")
+    if await first(tx, "SELECT 1 FROM cards UNION ALL SELECT 1 FROM boards WHERE slug != 'default' LIMIT 1"):
+        raise Refusal("That database has boards already, so nothing was copied.")
+    await tx.all("DELETE FROM boards")
+    counts = dict.fromkeys(_TABLES, 0)
+    for table in _TABLES:
+        kinds = dict(source.execute("SELECT name, type FROM pragma_table_info(?)", [table]))
+        rows = source.execute(f"SELECT {', '.join(kinds)} FROM {table}")
+        while batch := rows.fetchmany(1 if table == "attachments" else 2000):
+            typed = ([bool(v) if kind == "BOOLEAN" else v for v, kind in zip(row, kinds.values(), strict=True)] for row in batch)
+            await tx.many(insertion(table, list(kinds)), typed)
+            counts[table] += len(batch)
+    for table, last in source.execute("SELECT name, seq FROM sqlite_sequence WHERE seq > 0"):
+        await tx.all("SELECT setval(pg_get_serial_sequence($1, $2), $3)", table, "seq" if table == "cards" else "id", last)
+    await tx.all("UPDATE subscriptions SET notifier_machine = $1", machine)
+    await tx.all(f"ANALYZE {', '.join(_TABLES)}")
+    tx.news = True
+    return counts

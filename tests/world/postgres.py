@@ -1,0 +1,55 @@
+"""A real PostgreSQL server on loopback, in a temporary folder."""
+
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import asyncpg
+
+
+class Postgres:
+    def __init__(self, *, durable=False):
+        self._settings = "" if durable else "-c fsync=off"
+        self._user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
+
+    def __enter__(self):
+        self._folder = Path(tempfile.mkdtemp(prefix="talaria-postgres-"))
+        if self._user:
+            shutil.chown(self._folder, self._user)
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self._port = probe.getsockname()[1]
+        self.url = f"postgresql://talaria@127.0.0.1:{self._port}/postgres?sslmode=disable"
+        self._run("initdb", "-A", "trust", "-U", "talaria", "-E", "UTF8", "--no-locale", "--no-sync")
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        shutil.rmtree(self._folder)
+
+    def start(self):
+        options = f"-p {self._port} -h 127.0.0.1 -k '' {self._settings}"
+        self._run("pg_ctl", "start", "-w", "-o", options, "-l", str(self._folder / "log"))
+
+    def stop(self):
+        self._run("pg_ctl", "stop", "-w", "-m", "fast")
+
+    async def execute(self, sql):
+        connection = await asyncpg.connect(self.url)
+        try:
+            await connection.execute(sql)
+        finally:
+            await connection.close()
+
+    async def empty(self):
+        await self.execute("DROP SCHEMA IF EXISTS talaria_kanban CASCADE")
+
+    def _run(self, program, *arguments):
+        # Debian keeps the server's programs off the path.
+        found = max(Path("/usr/lib/postgresql").glob(f"*/bin/{program}"), default=None) or shutil.which(program)
+        assert found, "the board's tests need PostgreSQL's server (on Debian: apt-get install postgresql)"
+        line = [found, *arguments, "-D", self._folder / "data"]
+        subprocess.run(line, user=self._user, cwd=self._folder, check=True, stdout=subprocess.DEVNULL)
