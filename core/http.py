@@ -1,16 +1,12 @@
 """The HTTP client that models and tools share."""
 
 import ssl
-import sys
 from collections.abc import Mapping
 from functools import cache
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
-# httpx would import click and rich for a command line of its own.
-sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
-
-import httpx  # noqa: E402
-from httpx_aiohttp import AiohttpTransport  # noqa: E402
+import httpx
+from httpx_aiohttp import AiohttpTransport
 
 
 @cache

@@ -142,7 +142,7 @@ def _takes(node: _Node, rest: Sequence[str], strictly: bool = False) -> bool:
     """Whether the words that remain are for this node's own command, rather than a mistyped subcommand."""
     if node.command is None:
         return False
-    if node.children and rest[:1] and rest[0] in ("-h", "--help", "help"):
+    if node.children and len(rest) == 1 and rest[0] in ("-h", "--help", "help"):
         return False
     could_be_name = (node.children or strictly) and rest[:1] and not rest[0].startswith(("-", "—", "–"))
     return not could_be_name or bool(grammar_of(node.command).positionals)

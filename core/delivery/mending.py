@@ -19,7 +19,8 @@ def mend(source: str) -> str:
         tail = _OPEN_LINK.sub(r"\1", tail)
     tail = tail.rstrip("*_~ \n")
     tail = re.sub(r"(?<!\S)`+\Z|\n *[-=]{1,2}\Z", "", tail).rstrip("*_~ \n")
-    return head + tail + _closers(tail)
+    closers = _closers(tail)
+    return head + (tail.rstrip("`") if closers.startswith("`") else tail) + closers
 
 
 def _in_fence(source: str) -> bool:

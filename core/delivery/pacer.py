@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+from collections import deque
 from collections.abc import AsyncIterator, Iterator
 from weakref import WeakValueDictionary
 
 from core.chat.adapter import Call, Per, Rate, Throttled
 from core.chat.vocabulary import Address
+from core.delivery.call_log import CallLog
 
 
 class _Allowance:
@@ -21,7 +23,7 @@ class _Allowance:
         self.owed = 0  # answers on their way
         self.first_previews = 0  # waiting for room
         self._permits = asyncio.Semaphore(rate.count)
-        self._refilled_at = 0.0
+        self._refilled_at = float("-inf")
 
     @property
     def spare(self) -> int:
@@ -35,12 +37,13 @@ class _Allowance:
             self.taken -= 1
             raise
 
-    def give_back_later(self) -> None:
+    def give_back_later(self, age: float = 0) -> None:
         loop = asyncio.get_running_loop()
+        ended_at = loop.time() - age
         if self.rate.steady:
-            self._refilled_at = max(self._refilled_at, loop.time()) + self.rate.seconds / self.rate.count
+            self._refilled_at = max(self._refilled_at, ended_at) + self.rate.seconds / self.rate.count
         else:
-            self._refilled_at = loop.time() + self.rate.seconds
+            self._refilled_at = ended_at + self.rate.seconds
         loop.call_at(self._refilled_at + 0.002, self._give_back)  # the loop's clock ticks in whole milliseconds
 
     def _give_back(self) -> None:
@@ -49,11 +52,24 @@ class _Allowance:
 
 
 class Pacer:
-    def __init__(self, rates: tuple[Rate, ...]) -> None:
+    def __init__(self, rates: tuple[Rate, ...], log: CallLog | None = None) -> None:
+        self._log = log if rates else None
         self._rates = sorted(rates, key=lambda rate: rate.per.value)  # one order of taking, so no deadlock
         # An allowance lives as long as a caller or a timer holds it, so idle chats cost nothing.
         self._allowances: WeakValueDictionary[tuple[int, str, str], _Allowance] = WeakValueDictionary()
         self._paused_until: dict[str | None, float] = {}  # by chat; None for all of them
+
+    async def count_earlier_calls(self) -> None:
+        """Those of the process before this one. Call it first."""
+        latest: dict[_Allowance, deque[float]] = {}
+        for to, call, age in self._log.earlier_calls() if self._log else ():
+            for allowance in self._drawn_on(to, call):
+                if age < allowance.rate.seconds:
+                    latest.setdefault(allowance, deque(maxlen=allowance.rate.count)).append(age)
+        for allowance, ages in latest.items():
+            for age in ages:
+                await allowance.take()
+                allowance.give_back_later(age)
 
     @contextlib.asynccontextmanager
     async def turn(self, to: Address, call: Call) -> AsyncIterator[None]:
@@ -64,6 +80,8 @@ class Pacer:
                 await allowance.take()
                 taken.callback(allowance.give_back_later)
             await self._sit_out_pause(to)
+            if self._log:
+                self._log.add(to, call)
             try:
                 yield
             except Throttled as error:

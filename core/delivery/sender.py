@@ -12,6 +12,7 @@ from weakref import WeakValueDictionary
 
 from core.chat.adapter import Call, Edits, Offline, PlatformError, Reaction, Reacts, Refused, Throttled, Types, Unsure
 from core.chat.vocabulary import Address, Post
+from core.delivery.call_log import CallLog
 from core.delivery.outbox import Parcel
 from core.delivery.pacer import Pacer
 from core.delivery.preview import Preview
@@ -39,7 +40,10 @@ class _Delivery:
 class Sender:
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._pacers = {name: Pacer(adapter.limits.rates) for name, adapter in services.adapters.items()}
+        self._pacers = {
+            name: Pacer(adapter.limits.rates, CallLog(services.home.runtime / f"{name}.calls"))
+            for name, adapter in services.adapters.items()
+        }
         self._lanes: dict[tuple[str, str, str], deque[_Delivery]] = {}
         self._previews: dict[str, Preview] = {}
         self._reacting: WeakValueDictionary[Address, asyncio.Task[None]] = WeakValueDictionary()
@@ -47,6 +51,8 @@ class Sender:
         self._taken_up_to = 0
 
     async def serve(self) -> None:
+        for pacer in self._pacers.values():
+            await pacer.count_earlier_calls()
         try:
             with self._services.outbox.doorbell.listening() as rung:
                 while True:

@@ -146,7 +146,7 @@ class BotApi:
     def send_message(self, chat_id, text, link_preview_options, entities="[]", reply_markup="{}", **place):
         if not json.loads(link_preview_options)["is_disabled"]:
             raise Violation("a link would be fetched")
-        content = _content(text, entities, reply_markup)
+        content = checked_content(text, entities, reply_markup)
         shown = self._post(chat_id, **place)
         return self._show(shown, *content)
 
@@ -161,7 +161,7 @@ class BotApi:
         return self.send_document(document=photo, **fields)
 
     def edit_message_text(self, chat_id, message_id, text, link_preview_options, entities="[]", reply_markup="{}"):
-        shown, content = self._own(chat_id, message_id, "edit"), _content(text, entities, reply_markup)
+        shown, content = self._own(chat_id, message_id, "edit"), checked_content(text, entities, reply_markup)
         self._charge(chat_id)
         if content == (shown.text, shown.code, shown.buttons):
             raise ApiError("message is not modified: specified new message content and reply markup are the same")
@@ -177,7 +177,7 @@ class BotApi:
         drafts = self.telegram.drafts
         if not (draft := next((each for each in drafts if (each.chat, each.ref) == (chat_id, draft_id)), None)):
             drafts.append(draft := Shown(draft_id, chat_id, message_thread_id))
-        draft.text, draft.code, _ = _content(text, entities, "{}")
+        draft.text, draft.code, _ = checked_content(text, entities, "{}")
         draft.frames.append(draft.text)
         return True
 
@@ -258,7 +258,7 @@ class BotApi:
                 times.popleft()
 
 
-def _content(text, entities, reply_markup):
+def checked_content(text, entities, reply_markup):
     """The text, its code and its buttons."""
     if not text.strip():
         raise Violation("text must be non-empty")

@@ -1,0 +1,204 @@
+"""What is particular to Telegram."""
+
+import asyncio
+import json
+import socket
+import subprocess
+import sys
+from dataclasses import replace
+
+import aiohttp
+import pytest
+
+from adapters.telegram.checkup import check
+from core.chat.adapter import Offline, Refused
+from tests.world.gateways import PROJECT
+from tests.world.rig import Rig, page, until
+from tests.world.telegram_api import BOT, TOKEN
+
+
+@pytest.fixture
+async def rig():
+    async with Rig("telegram") as rig:
+        await rig.start()
+        yield rig
+
+
+@pytest.mark.parametrize(
+    ("text", "heard", "mentioned"),
+    [
+        ("😀 @TALARIA_BOT hi", "😀  hi", True),
+        ("@talaria_bot2 hi", "@talaria_bot2 hi", False),
+        ("/new@Talaria_Bot a name", "/new a name", True),
+        ("/etc/hosts is wrong", "/etc/hosts is wrong", False),
+    ],
+)
+async def test_who_is_addressed(rig, text, heard, mentioned):
+    said = await rig.hear(text)
+    assert (said.text, said.mentioned) == (heard, mentioned)
+
+
+async def test_another_bots_command_is_dropped_even_as_a_reply_to_us(rig):
+    await rig.platform.say(rig.chat, "", rig.ana, "/new@other_bot", reply_to=await rig.send("hello"))
+    assert (await rig.hear("next")).text == "next"
+
+
+async def test_a_forwarded_command_is_not_obeyed(rig):
+    origin = {"type": "hidden_user", "date": 1, "sender_user_name": "someone"}
+    assert (await rig.hear("/new", forward_origin=origin)).text == "[Forwarded] /new"
+
+
+async def test_a_chain_of_replies_is_no_topic_and_a_topic_is_no_reply(rig):
+    reply = await rig.hear("yes", reply_to=await rig.send("hello"))
+    assert (reply.to.thread, reply.quote.ours) == ("", True)
+    in_topic = await rig.hear("yes", thread=(topic := rig.platform.add_thread(rig.chat)))
+    assert (in_topic.to.thread, in_topic.quote) == (topic, None)
+
+
+async def test_an_anonymous_admin_is_not_the_stand_in_user(rig):
+    sender = (await rig.hear("hi", sender_chat=rig.platform.chats[rig.chat])).sender
+    assert (sender.id, sender.anonymous) == (rig.chat, True)
+
+
+async def test_a_rich_message_is_read(rig):
+    words = ["Very ", {"type": "bold", "text": "rich"}]
+    blocks = [{"type": "paragraph", "text": words}, {"type": "paragraph", "text": "indeed"}]
+    assert (await rig.hear("", rich_message={"blocks": blocks})).text == "Very rich\nindeed"
+
+
+async def test_an_unreadable_update_does_not_block_the_rest(rig):
+    rig.platform.api.announce(message={"message_id": "not a number"})
+    assert (await rig.hear("next")).text == "next"
+    await until(lambda: not rig.platform.api.unconfirmed)
+
+
+async def test_a_group_keeps_its_identity_when_it_becomes_a_supergroup(rig):
+    new = rig.platform.upgrade(rig.chat)
+    await rig.send("sent before we heard of it")
+    assert (await rig.hear("hi", chat=new)).to.chat == rig.chat
+    await rig.start()
+    assert (await rig.hear("hi", chat=new)).to.chat == rig.chat
+    await rig.start(group_allowed_chats=[new])
+    assert (await rig.hear("hi", chat=new)).to.chat == new
+    assert [each.chat for each in rig.platform.messages] == [new]
+
+
+async def test_a_rival_poller_is_named_and_outlasted(rig):
+    rig.platform.api.rival = True
+    await rig.platform.drop_connections()
+    await until(lambda: "another program" in rig.link.states[-1])
+    rig.platform.api.rival = False
+    assert (await rig.hear("back")).text == "back"
+    assert rig.link.is_connected
+    assert rig.platform.api.polls_open <= 1
+
+
+async def test_a_leftover_webhook_is_removed_without_dropping_its_backlog(rig):
+    await rig.stop()
+    rig.platform.api.webhook = {"url": "https://example.com/old"}
+    await rig.platform.say(rig.chat, "", rig.ana, "waiting")
+    await rig.start()
+    assert (await rig.link.next_event()).text == "waiting"
+
+
+async def test_a_webhook_takes_only_deliveries_with_its_secret_and_only_once_stored(rig):
+    await rig.stop()
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    rig.build(webhook_url="https://example.com/hook", webhook_port=port)
+    rig.listen()
+    await until(lambda: rig.link.is_connected)
+    await rig.platform.say(rig.chat, "", rig.ana, "hooked")
+
+    async def deliver(secret):
+        headers = {"X-Telegram-Bot-Api-Secret-Token": secret}
+        async with aiohttp.ClientSession() as session:
+            url, update = f"http://127.0.0.1:{port}/hook", rig.platform.api.unconfirmed[-1]
+            return (await session.post(url, json=update, headers=headers)).status
+
+    assert (await deliver("guess"), await deliver(""), rig.link.events) == (403, 403, [])
+    rig.link.disk.clear()
+    delivery = asyncio.create_task(deliver(rig.platform.api.webhook["secret_token"]))
+    await until(lambda: rig.link.events)
+    assert not delivery.done()
+    rig.link.disk.set()
+    assert (await delivery, rig.link.texts) == (200, ["hooked"])
+
+
+async def test_a_wrong_token_is_named_but_not_shown(rig):
+    assert "does not know this token" in (await check(rig.settings(token="1:wrong")))[0][1]
+    assert "should look like" in (await check(rig.settings(token="wrong")))[0][1]
+    await rig.stop()
+    with pytest.raises(Offline) as raised:
+        await rig.build(token="1:wrong").send(rig.to, page("hi"), key="k")
+    assert "1:wrong" not in str(raised.value)
+
+
+async def test_the_checkup_notices_privacy_mode(rig):
+    assert [passed for passed, _ in await check(rig.settings())] == [True, True]
+    rig.platform.api.privacy_mode = True
+    assert "/setprivacy" in (await check(rig.settings()))[1][1]
+
+
+async def test_an_unknown_chat_is_refused(rig):
+    with pytest.raises(Refused, match="chat not found"):
+        await rig.send("hi", to=replace(rig.to, chat="-5"))
+
+
+COMPARISON = """
+import json, sys
+if sys.argv[1] == "lazy":
+    import adapters.telegram.lazy_aiogram
+from aiogram import Bot, methods, types
+from pydantic import BaseModel, ValidationError
+
+def shape(value):
+    if isinstance(value, BaseModel):
+        return [type(value).__name__, value.bot is bot, {name: shape(item) for name, item in value if item is not None}]
+    return list(map(shape, value)) if isinstance(value, list) else repr(value)
+
+def read(update):
+    try:
+        return shape(types.Update.model_validate(update, context={"bot": bot}))
+    except ValidationError as error:
+        return error.errors()[0]["loc"]
+
+def form(name, fields):
+    dumped = getattr(methods, name)(**fields).model_dump(warnings=False)
+    return {key: bot.session.prepare_value(value, bot, {}) for key, value in dumped.items()}
+
+token, updates, calls = json.load(sys.stdin)
+bot = Bot(token)
+names = sorted(getattr(types, "sources", None) or types.__all__)
+built = [name for name in names if getattr(getattr(types, name), "__pydantic_complete__", False)]
+json.dump([list(map(read, updates)), [form(*call) for call in calls], built], sys.stdout)
+"""
+
+
+def test_lazy_aiogram_reads_and_writes_what_stock_aiogram_does():
+    chat, file = {"id": -1, "type": "supergroup"}, {"file_id": "f", "file_unique_id": "u"}
+    message = {"message_id": 1, "date": 1700000000, "chat": chat, "from": BOT}
+    press = {"id": "1", "from": BOT, "chat_instance": "1", "data": "/x"}
+    bold = {"type": "bold", "offset": 0, "length": 1}
+    updates = [
+        {"message": message | {"text": "a", "entities": [bold], "reply_to_message": message | {"voice": file | {"duration": 1}}}},
+        {"message": message | {"photo": [file | {"width": 1, "height": 1}], "forward_origin": {"type": "user", "date": 1, "sender_user": BOT}}},
+        {"message": message | {"rich_message": {"blocks": [{"type": "paragraph", "text": ["a", {"type": "bold", "text": "b"}]}]}}},
+        {"callback_query": press | {"message": message}},
+        {"callback_query": press | {"message": {"chat": chat, "message_id": 1, "date": 0}}},
+        {"message": message | {"chat": None}},
+    ]
+    keyboard = {"inline_keyboard": [[{"text": "a", "callback_data": "b", "style": "danger"}]]}
+    calls = [
+        ("SendMessage", {"chat_id": "-1", "text": "a", "entities": [bold], "reply_markup": keyboard, "reply_parameters": {"message_id": 1}}),
+        ("EditMessageText", {"chat_id": 1, "message_id": 1, "text": "a", "link_preview_options": {"is_disabled": True}}),
+        ("SetMessageReaction", {"chat_id": 1, "message_id": 1, "reaction": [{"type": "emoji", "emoji": "👍"}]}),
+    ]
+    given = json.dumps([TOKEN, [update | {"update_id": 1} for update in updates], calls])
+    lazy, stock = (
+        json.loads(subprocess.check_output([sys.executable, "-c", COMPARISON, way], input=given.encode(), cwd=PROJECT))
+        for way in ("lazy", "stock")
+    )
+    assert lazy[:2] == stock[:2]
+    assert set(lazy[2]) == set(stock[2])
+    assert len(lazy[2]) > 300

@@ -1,0 +1,240 @@
+"""How an answer reaches the chat, whatever the platform does meanwhile."""
+
+import re
+import time
+
+import pytest
+
+from core.chat.vocabulary import Address
+from tests.world.model import Gate, say
+from tests.world.platform import Fault
+from tests.world.rig import until
+
+only_telegram = pytest.mark.platforms("telegram")
+
+
+@pytest.fixture
+def ana(world):
+    world.configure(streaming={"transport": "edit"})
+    return world.admin()
+
+
+async def half_way(world, person, first, rest):
+    """Have the model stop after `first`, and return the preview and the gate that holds the rest."""
+    world.model.will(say(first, gate := Gate(), rest))
+    await person.says("@talaria go")
+    return await person.sees(first.split()[0].strip("*"), unfinished=True), gate
+
+
+async def test_an_answer_grows_in_one_message_and_the_cursor_goes(world, ana):
+    preview, gate = await half_way(world, ana, "Once upon **a ti", "me** there was.")
+    assert preview.text == "Once upon a ti ▉"
+    gate.open()
+    assert await ana.sees("Once upon a time there was.") is preview
+    assert not any("*" in frame for frame in preview.frames)
+
+
+@only_telegram
+async def test_the_cursor_can_be_changed(world, ana):
+    world.configure(streaming={"cursor": "…"})
+    preview, _ = await half_way(world, ana, "Once", " more")
+    assert preview.text == "Once…"
+
+
+@only_telegram
+@pytest.mark.parametrize(
+    "off",
+    [
+        {"streaming": {"enabled": False}},
+        {"streaming": {"transport": False}},
+        {"display": {"platforms": {"telegram": {"streaming": False}}}},
+    ],
+)
+async def test_with_streaming_off_only_the_whole_answer_is_shown(world, ana, off):
+    world.configure(**off)
+    world.model.will(say("One", 0.05, " two."))
+    assert (await ana.asks("go")).frames == ["One two."]
+
+
+@only_telegram
+async def test_an_adapter_that_cannot_edit_gets_whole_messages(world, ana):
+    await world.start()
+    whole = world.services.adapters["telegram"]
+    members = {name: getattr(whole, name) for name in ("limits", "fits", "send", "close")}
+    world.services.adapters["telegram"] = type("Plain", (), members)()
+    world.model.will(say("One", 0.05, " two."))
+    assert (await ana.asks("go")).frames == ["One two."]
+
+
+@only_telegram
+async def test_few_new_characters_wait_longer_than_many(world, ana):
+    world.configure(streaming={"edit_interval": 0.05, "buffer_threshold": 1000})
+    world.model.will(say("a", *[chunk for _ in range(30) for chunk in (0.02, "a")]))
+    began = time.monotonic()
+    answer = await ana.asks("go")
+    assert len(answer.frames) <= 2 + (time.monotonic() - began) / 0.1
+
+
+@only_telegram
+async def test_a_private_chat_streams_by_drafts_whose_button_stops_the_turn(world):
+    ana = world.admin()
+    draft, gate = await half_way(world, ana, "Once upon", " a time.")
+    assert (world.platform.drafts, ana.room.texts) == ([draft], [])
+    gate.open()
+    assert (await ana.sees("Once upon a time.")).frames == ["Once upon a time."]
+
+    draft, _ = await half_way(world, ana, "Twice upon", " a time.")
+    world.platform.stop_draft(draft)
+    await ana.sees("Stopped")
+    await until(world.model.requests[-1].abandoned.is_set)
+
+
+@pytest.mark.platforms("slack")
+async def test_slack_streams_natively_and_a_crash_leaves_no_stream_open(world):
+    ana = world.group().new_thread().admin("ana")
+    stream, _ = await half_way(world, ana, "Once upon", " a time.")
+    assert stream.streaming
+    await until(lambda: world.rows("SELECT ref FROM shown") == [(stream.ref,)])
+    world.model.will(say("Long ago."))
+    await world.crash_and_restart()
+    await ana.sees("Long ago.")
+    assert [(each.text, each.streaming) for each in ana.room.messages] == [("Long ago.", False)]
+
+
+@pytest.mark.platforms("telegram", "slack")
+async def test_a_refused_native_stream_falls_back_to_edits(world):
+    ana = world.admin() if world.platform.name == "telegram" else world.group().new_thread().admin("ana")
+    world.platform.fail_next("stream", Fault.REFUSED)
+    preview, gate = await half_way(world, ana, "Once upon", " a time.")
+    assert preview.text == "Once upon ▉"
+    gate.open()
+    assert await ana.sees("Once upon a time.") is preview
+
+
+async def test_an_old_preview_makes_way_for_a_fresh_message(world, ana):
+    world.configure(streaming={"fresh_final_after_seconds": 0.001})
+    preview, gate = await half_way(world, ana, "Once upon", " a time.")
+    gate.open()
+    assert await ana.sees("Once upon a time.") is not preview
+    await world.settled()
+    assert ana.room.texts == ["Once upon a time."]
+
+
+@pytest.mark.parametrize("fault", [Fault.THROTTLED, Fault.UNAVAILABLE, Fault.LOST_RESPONSE, Fault.REFUSED])
+async def test_a_failed_last_edit_leaves_the_whole_answer_once(world, ana, fault):
+    world.configure(streaming={"edit_interval": 60})
+    _, gate = await half_way(world, ana, "Once upon", " **a** time.")
+    world.platform.fail_next("edit", fault)
+    gate.open()
+    await ana.sees("Once upon a time.")
+    await world.settled()
+    assert ana.room.texts == ["Once upon a time."]
+
+
+@only_telegram
+async def test_a_throttled_chat_waits_while_others_carry_on(world, ana):
+    world.platform.throttle_seconds = 600
+    world.configure(streaming={"edit_interval": 60})
+    preview, gate = await half_way(world, ana, "Once upon", " a time.")
+    world.platform.fail_next("edit", Fault.THROTTLED)
+    gate.open()
+    await until(lambda: not world.platform.faults["edit"])
+    assert (await world.member().asks("hello")).text == "OK."
+    assert preview.frames == ["Once upon ▉"]
+
+
+async def test_an_answer_outlives_the_deletion_of_its_preview(world, ana):
+    preview, gate = await half_way(world, ana, "Once upon", " a time.")
+    await world.services.adapters[world.platform.name].delete(address(world, ana), preview.ref)
+    gate.open()
+    await ana.sees("Once upon a time.")
+
+
+async def test_a_send_that_never_left_is_tried_again_unmarked(world, ana):
+    world.configure(streaming={"enabled": False})
+    await world.start()
+    world.platform.fail_next("send", Fault.UNAVAILABLE)
+    await ana.asks("go")
+    await world.settled()
+    assert ana.room.texts == ["OK."]
+
+
+async def test_a_send_that_may_have_landed_is_not_repeated_unmarked(world, ana):
+    world.configure(streaming={"enabled": False})
+    await world.start()
+    world.platform.fail_next("send", Fault.LOST_RESPONSE)
+    await ana.asks("go")
+    await world.settled()
+    marked = ["(may be a repeat)\nOK."] if world.platform.name == "telegram" else []
+    assert ana.room.texts == ["OK.", *marked]
+
+
+@only_telegram
+async def test_doubt_never_becomes_a_run_of_copies(world, ana):
+    world.configure(streaming={"enabled": False})
+    world.platform.fail_next("send", *[Fault.LOST_RESPONSE] * 10)
+    await ana.asks("go")
+    await world.settled()
+    assert len(ana.room.texts) == 3
+    assert "may have arrived" in world.rows("SELECT failure FROM outbox")[0][0]
+
+
+async def test_rejected_markup_goes_out_plain_once(world, ana):
+    world.configure(streaming={"enabled": False})
+    await world.start()
+    world.platform.fail_next("send", Fault.REFUSED)
+    world.model.will(say("See `this` [page](https://example.com/a)."))
+    answer = await ana.asks("go")
+    await world.settled()
+    assert (ana.room.texts, answer.code) == (["See this page (https://example.com/a)."], "")
+
+
+@pytest.mark.parametrize(
+    ("source", "as_code"),
+    [
+        pytest.param("😀" * 2100, False, id="emoji"),
+        pytest.param("w" * 5000, False, id="one word"),
+        pytest.param("".join(f"x{line} = a_b * 2 < 3\n" for line in range(500)), True, id="code"),
+    ],
+)
+async def test_a_long_answer_is_split_without_loss(world, ana, source, as_code):
+    text = f"```{'y' * 1900}\n{source}```" if as_code else source
+    world.model.will(say(*[chunk for at in range(0, len(text), 1500) for chunk in (text[at : at + 1500], 0.02)]))
+    await ana.asks("go")
+    await world.settled()
+    shown = "".join(each.code if as_code else each.text for each in ana.room.messages)
+    assert re.sub(r"\s", "", shown) == re.sub(r"\s", "", source)
+
+
+async def test_tables_and_symbols_are_shown_as_meant_and_ping_nobody(world, ana):
+    table = "| a | 名前 | c |\n|---|---|---|\n| 1 | 2 | 3 |\n\n"
+    world.model.will(say(table, "my_var_name, a < b && c, _so_ @everyone @here <@&123> <!channel>"))
+    answer = await ana.asks("go")
+    assert "a | 名前 | c\n- | ---- | -\n1 | 2    | 3" in answer.code
+    assert "my_var_name, a < b && c, so " in answer.text
+    assert answer.pings == []
+
+
+@only_telegram
+@pytest.mark.parametrize(("mode", "quoting"), [("off", [False, False]), ("first", [True, False]), ("all", [True, True])])
+async def test_reply_to_mode_says_which_parts_quote_the_question(world, ana, mode, quoting):
+    world.configure_platform(reply_to_mode=mode)
+    world.model.will(say("word " * 1000))
+    question = await ana.says("go")
+    await ana.sees("word")
+    await world.settled()
+    assert [each.reply_to == question for each in ana.room.messages] == quoting
+
+
+async def test_ten_at_once_in_a_group_draw_no_429(world):
+    ops = world.group()
+    people = [ops.member(f"user{number}") for number in range(10)]
+    world.model.always(lambda request: say("About ", 0.02, re.findall(r"topic\d", request.last)[-1], 0.02, "."))
+    for number, person in enumerate(people):
+        await person.says(f"@talaria topic{number}")
+    await until(lambda: sorted(ops.texts) == [f"About topic{number}." for number in range(10)])
+    assert world.platform.violations == []
+
+
+def address(world, person):
+    return Address(world.platform.name, person.room.chat, direct=True)
