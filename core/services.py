@@ -40,8 +40,6 @@ class Services(Protocol):
     profiles: Profiles
     db: Database
     tasks: Tasks  # background work that may be cancelled when the process stops
-    http: httpx.AsyncClient  # shared; follows `HTTPS_PROXY`, and no redirects
-    adapters: Mapping[str, Adapter]  # the platforms that are on
     connections: Connections
     inbox: Inbox
     commands: Registry
@@ -58,6 +56,14 @@ class Services(Protocol):
     @property
     def profile(self) -> Profile:
         """The process's own."""
+
+    @property
+    def http(self) -> httpx.AsyncClient:
+        """Shared. It follows `HTTPS_PROXY`, and no redirects."""
+
+    @property
+    def adapters(self) -> Mapping[str, Adapter]:
+        """The platforms that are on."""
 
     def source(self, name: str) -> Source: ...
 

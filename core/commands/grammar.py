@@ -118,7 +118,7 @@ class Grammar:
             if not each.is_flag:
                 several = each.many or each.arg.joined or each.arg.verbatim
                 count = ("+" if several else None) if each.is_required else ("*" if several else "?")
-                parser.add_argument(each.name, **options, nargs=count, default=None)  # type: ignore[arg-type]
+                parser.add_argument(each.name, **options, nargs=count, default=None)
                 continue
             if each.kind is bool:
                 options = {"action": "store_true"}

@@ -15,7 +15,7 @@ def mend(source: str) -> str:
     head, tail = source[:start], source[start:]
     if tail.lstrip().startswith("|") and tail.lstrip().count("\n") < 2:
         return head  # not a table until its second line is whole
-    if "`" not in tail.rpartition("[")[2] and tail.count("`") % 2 == 0:
+    if "`" not in tail.rpartition("[")[2] and not _closers(tail).startswith("`"):
         tail = _OPEN_LINK.sub(r"\1", tail)
     tail = tail.rstrip("*_~ \n")
     tail = re.sub(r"(?<!\S)`+\Z|\n *[-=]{1,2}\Z", "", tail).rstrip("*_~ \n")

@@ -156,16 +156,16 @@ class Slot:
 
     async def _edit(self, part: int, page: Page, call: Call) -> None:
         message, adapter = self._messages[part], self.adapter
-        assert message.ref is not None
+        ref = message.ref or ""
         message.shows = None
         try:
             if call is Call.STREAM_GROW and isinstance(adapter, Streams):
-                await adapter.grow_stream(self.to, message.ref, page.body, key=self._key(message.since))
+                await adapter.grow_stream(self.to, ref, page.body, key=self._key(message.since))
             elif call is Call.STREAM_END and isinstance(adapter, Streams):
-                await adapter.end_stream(self.to, message.ref, page)
+                await adapter.end_stream(self.to, ref, page)
                 await self._keep(part, message := replace(message, streaming=False))
             elif isinstance(adapter, Edits):
-                await adapter.edit(self.to, message.ref, self._marked(page, message))
+                await adapter.edit(self.to, ref, self._marked(page, message))
         except Gone:
             await self._keep(part, None)
         else:

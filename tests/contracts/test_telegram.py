@@ -181,17 +181,41 @@ def test_lazy_aiogram_reads_and_writes_what_stock_aiogram_does():
     press = {"id": "1", "from": BOT, "chat_instance": "1", "data": "/x"}
     bold = {"type": "bold", "offset": 0, "length": 1}
     updates = [
-        {"message": message | {"text": "a", "entities": [bold], "reply_to_message": message | {"voice": file | {"duration": 1}}}},
-        {"message": message | {"photo": [file | {"width": 1, "height": 1}], "forward_origin": {"type": "user", "date": 1, "sender_user": BOT}}},
-        {"message": message | {"rich_message": {"blocks": [{"type": "paragraph", "text": ["a", {"type": "bold", "text": "b"}]}]}}},
+        {
+            "message": message
+            | {"text": "a", "entities": [bold], "reply_to_message": message | {"voice": file | {"duration": 1}}}
+        },
+        {
+            "message": message
+            | {
+                "photo": [file | {"width": 1, "height": 1}],
+                "forward_origin": {"type": "user", "date": 1, "sender_user": BOT},
+            }
+        },
+        {
+            "message": message
+            | {"rich_message": {"blocks": [{"type": "paragraph", "text": ["a", {"type": "bold", "text": "b"}]}]}}
+        },
         {"callback_query": press | {"message": message}},
         {"callback_query": press | {"message": {"chat": chat, "message_id": 1, "date": 0}}},
         {"message": message | {"chat": None}},
     ]
     keyboard = {"inline_keyboard": [[{"text": "a", "callback_data": "b", "style": "danger"}]]}
     calls = [
-        ("SendMessage", {"chat_id": "-1", "text": "a", "entities": [bold], "reply_markup": keyboard, "reply_parameters": {"message_id": 1}}),
-        ("EditMessageText", {"chat_id": 1, "message_id": 1, "text": "a", "link_preview_options": {"is_disabled": True}}),
+        (
+            "SendMessage",
+            {
+                "chat_id": "-1",
+                "text": "a",
+                "entities": [bold],
+                "reply_markup": keyboard,
+                "reply_parameters": {"message_id": 1},
+            },
+        ),
+        (
+            "EditMessageText",
+            {"chat_id": 1, "message_id": 1, "text": "a", "link_preview_options": {"is_disabled": True}},
+        ),
         ("SetMessageReaction", {"chat_id": 1, "message_id": 1, "reaction": [{"type": "emoji", "emoji": "👍"}]}),
     ]
     given = json.dumps([TOKEN, [update | {"update_id": 1} for update in updates], calls])
@@ -200,5 +224,5 @@ def test_lazy_aiogram_reads_and_writes_what_stock_aiogram_does():
         for way in ("lazy", "stock")
     )
     assert lazy[:2] == stock[:2]
-    assert set(lazy[2]) == set(stock[2])
+    assert {*lazy[2], "TelegramObject"} == set(stock[2])  # only their base is left unbuilt
     assert len(lazy[2]) > 300

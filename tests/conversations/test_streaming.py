@@ -216,7 +216,9 @@ async def test_tables_and_symbols_are_shown_as_meant_and_ping_nobody(world, ana)
 
 
 @only_telegram
-@pytest.mark.parametrize(("mode", "quoting"), [("off", [False, False]), ("first", [True, False]), ("all", [True, True])])
+@pytest.mark.parametrize(
+    ("mode", "quoting"), [("off", [False, False]), ("first", [True, False]), ("all", [True, True])]
+)
 async def test_reply_to_mode_says_which_parts_quote_the_question(world, ana, mode, quoting):
     world.configure_platform(reply_to_mode=mode)
     world.model.will(say("word " * 1000))

@@ -57,7 +57,9 @@ def test_layout(source, text):
 def test_no_prefix_of_an_article_shows_a_marker():
     for end in range(len(ARTICLE)):
         styled = parse(mend(ARTICLE[:end]))
-        code = {at for mark in styled.marks if mark.style in (Style.CODE, Style.BLOCK) for at in range(mark.start, mark.end)}
+        code = {
+            at for mark in styled.marks if mark.style in (Style.CODE, Style.BLOCK) for at in range(mark.start, mark.end)
+        }
         prose = "".join(char for at, char in enumerate(styled.text) if at not in code)
         assert not re.search(r"[*_`~#|\[\]]", prose), ARTICLE[:end]
 
@@ -81,7 +83,9 @@ def test_any_text_cut_anywhere_is_valid_on_telegram_and_loses_nothing(source, li
         assert inked(shown_as_code) == inked("".join(code))
 
 
-@given(st.lists(st.sampled_from(["word ", "字。", "\n", "\n\n", "end. "]), max_size=200).map("".join), st.integers(0, 600))
+@given(
+    st.lists(st.sampled_from(["word ", "字。", "\n", "\n\n", "end. "]), max_size=200).map("".join), st.integers(0, 600)
+)
 def test_a_growing_text_keeps_its_finished_parts(text, end):
     def parts(source):
         return [part.text for part in split(Styled(source), lambda part: len(part.text) <= 40, 40)]
