@@ -8,7 +8,7 @@ from typing import Any
 from core.models import catalogue, ledger, tokens
 from core.models.draft import Draft
 from core.models.messages import Usage
-from core.models.model import Choice, OverBudget, Payer, Request
+from core.models.model import Choice, OverBudget, OverRunBudget, Payer, Request
 from core.models.providers import Endpoint
 from core.services import Services
 from core.settings.models import Limit
@@ -22,6 +22,10 @@ class Budget:
     key: str
     limit: Limit
     scope: Mapping[str, Any]  # the calls that count, as arguments of `ledger.spent`
+
+    @property
+    def refusal(self) -> type[OverBudget]:
+        return OverRunBudget if "run" in self.scope else OverBudget
 
 
 def budgets_for(own: Profile, profile: Profile, payer: Payer) -> Iterator[Budget]:
@@ -90,7 +94,7 @@ class Meter:
         for budget in budgets:
             spent, limit, key = ledger.spent(tx, **budget.scope), budget.limit, code(f"budgets.{budget.key}")
             if limit.tokens is not None and spent.tokens + prompt.input >= limit.tokens:
-                raise OverBudget(
+                raise budget.refusal(
                     "Stopped by {key}: {spent} of {limit} tokens are spent, too many for another call.",
                     key=key,
                     spent=f"{spent.tokens:,}",
@@ -104,7 +108,7 @@ class Meter:
                     prices=code("prices"),
                 )
             if limit.dollars is not None and prompt.dollars and spent.dollars + prompt.dollars >= limit.dollars:
-                raise OverBudget(
+                raise budget.refusal(
                     "Stopped by {key}: {spent} of {limit} is spent, too much for another call.",
                     key=key,
                     spent=ledger.money(spent.dollars),

@@ -95,6 +95,10 @@ class Draft:
         closed = []
         for call in self.calls:
             taken.add(call_id := f"call_{os.urandom(8).hex()}" if call.id in taken else call.id)
-            arguments = "".join(call.pieces).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-            closed.append(ToolCall(call_id, call.name, arguments.strip() or "{}"))
+            closed.append(ToolCall(*map(well_formed, (call_id, call.name, "".join(call.pieces).strip() or "{}"))))
         return tuple(closed)
+
+
+def well_formed(text: str) -> str:
+    """JSON can hold half of a surrogate pair, which cannot be stored or sent."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

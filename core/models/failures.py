@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from typing import Any, Self
 
+from core.models.draft import well_formed
 from core.models.model import ModelError, Overflow, Transient, Unavailable
 
 LONGEST_MESSAGE = 400
@@ -58,7 +59,7 @@ class Complaint(Exception):
         return any(re.search(pattern, text[:4000].lower()) for text in (self.message, self.kind))
 
     def explained(self, model: str) -> ModelError:
-        cause = " ".join(self.message.split())[:LONGEST_MESSAGE] or f"HTTP {self.status}"
+        cause = well_formed(" ".join(self.message.split())[:LONGEST_MESSAGE]) or f"HTTP {self.status}"
         if self.status == 413 or (self.status != 429 and self.says(_OVERFLOW)):
             return Overflow("The conversation is too long for {model}: {cause}", model=model, cause=cause)
         if self.status == 402 or self.says(_OUT_OF_QUOTA):

@@ -111,6 +111,10 @@ class OverBudget(ModelError):
     """Nothing was sent."""
 
 
+class OverRunBudget(OverBudget):
+    """The work itself is too dear, so waiting for another day will not help."""
+
+
 class Model(Protocol):
     @property
     def choice(self) -> Choice:

@@ -110,7 +110,8 @@ class Endpoint:
 
     @cached_property
     def seller(self) -> str:
-        return (PROVIDERS.get(self.provider) or PROVIDERS.get(owner(self.base_url), _UNLISTED)).seller
+        by_name = self.provider in PROVIDERS and self.provider != "openai"  # `OPENAI_BASE_URL` may be any server
+        return PROVIDERS.get(self.provider if by_name else owner(self.base_url), _UNLISTED).seller
 
 
 def canonical(profile: Profile, provider: str) -> str:
@@ -171,7 +172,7 @@ def resolve(profile: Profile, slot: Slot) -> Endpoint:
     url = url.strip().rstrip("/").removesuffix("/chat/completions")
     return Endpoint(
         name,
-        model,
+        _makers_spelling(owner(url), model),
         f"{url}/openai" if name == "gemini" and url.endswith("/v1beta") else url,
         key,
         next(filter(None, (layer.api_mode for layer in layers)), "") or _usual_mode(name, url),
@@ -218,12 +219,12 @@ def _needs_a_sign_in(name: str) -> bool:
 
 
 def _connections(profile: Profile, name: str, slot: Slot) -> list[Connection]:
-    """The settings that apply, strongest first. A key is never sent to an address that was set in a stronger one."""
+    """The settings that apply, strongest first. Those that name another address are left out, key and all."""
     main = profile.settings.model
     layers: list[Connection] = [slot]
     # Hermes leaves the last provider's address under `model` when another provider is chosen.
     is_stale = name != CUSTOM and owner(main.base_url) not in ("", name)
-    if name == main_provider(profile) and not is_stale:
+    if (name, main_provider(profile)) in ((name, name), (CUSTOM, MOA)) and not is_stale:
         layers.append(main)
     if name in profile.settings.providers:
         layers.append(profile.settings.providers[name])
@@ -260,6 +261,14 @@ def _check(name: str, model: str, url: str, key: str) -> None:
 
 def _first(profile: Profile, variables: tuple[str, ...]) -> str:
     return next(filter(None, (profile.env.get(name, "").strip() for name in variables)), "")
+
+
+def _makers_spelling(host: str, model: str) -> str:
+    """People copy OpenRouter's names, such as `anthropic/claude-opus-4.8`, which the maker's own API refuses."""
+    if host in ("", "openrouter"):
+        return model
+    bare = model.removeprefix(f"{host}/").removeprefix(f"{PROVIDERS[host].seller}/")
+    return bare.replace(".", "-") if host == "anthropic" else bare
 
 
 def _usual_url(profile: Profile, name: str) -> str:

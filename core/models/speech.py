@@ -5,6 +5,7 @@ from pathlib import Path
 
 import httpx
 
+from core.models.draft import well_formed
 from core.models.failures import Complaint
 from core.models.model import ModelError, Unavailable
 from core.models.wire import present
@@ -37,7 +38,7 @@ async def transcribe(http: httpx.AsyncClient, profile: Profile, path: Path) -> s
             timeout=120,
         )
         if response.is_success:
-            return str(response.json()["text"]).strip()
+            return well_formed(str(response.json()["text"])).strip()
     except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError) as error:
         raise Unavailable("Transcription by {service} failed: {cause}", service=name, cause=str(error)) from error
     raise Complaint.in_response(response.status_code, response.content, response.headers).explained(name)

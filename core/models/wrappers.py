@@ -7,7 +7,18 @@ import time
 from collections.abc import Sequence
 
 from core.models.messages import Assistant
-from core.models.model import Choice, Listener, Model, ModelError, Request, Restart, Transient, Unavailable, unheard
+from core.models.model import (
+    Choice,
+    Listener,
+    Model,
+    ModelError,
+    OverRunBudget,
+    Request,
+    Restart,
+    Transient,
+    Unavailable,
+    unheard,
+)
 from core.text import Text, lines
 
 log = logging.getLogger(__name__)
@@ -63,6 +74,8 @@ class Fallback(Wrapper):
                 listener(Restart())
             try:
                 return await model.answer(request, listener)
+            except OverRunBudget:
+                raise
             except ModelError as error:
                 if model is self.inner and not isinstance(error, Unavailable):
                     raise  # whatever is wrong with a spare, the next model may still answer

@@ -60,7 +60,7 @@ class Outcome(StrEnum):
     JOINED = "joined"  # another run took its prompt
     STOPPED = "stopped"
     OUT_OF_STEPS = "out_of_steps"  # the answer sums up unfinished work
-    UNAVAILABLE = "unavailable"  # the provider or the budget is at fault, not the work
+    UNAVAILABLE = "unavailable"  # the provider or a daily budget is at fault, not the work
     FAILED = "failed"
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from core.agent import transcript
-from core.models.model import OverBudget, Unavailable
+from core.models.model import OverBudget, OverRunBudget, Unavailable
 from core.refusal import Refusal
 from core.runs import rows
 from core.runs.run import Ending, Outcome, Run, State, Work
@@ -210,6 +210,5 @@ def _failure(run: Run, error: Exception) -> Ending:
         log.error("Run %d failed", run.id, exc_info=error)
         return Ending(Outcome.FAILED, cause=Phrase("Something went wrong in Talaria. The log has the details."))
     log.warning("Run %d failed: %s", run.id, error)
-    return Ending(
-        Outcome.UNAVAILABLE if isinstance(error, Unavailable | OverBudget) else Outcome.FAILED, cause=error.text
-    )
+    may_pass = isinstance(error, Unavailable | OverBudget) and not isinstance(error, OverRunBudget)
+    return Ending(Outcome.UNAVAILABLE if may_pass else Outcome.FAILED, cause=error.text)

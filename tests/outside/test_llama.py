@@ -7,6 +7,7 @@ import pytest
 from core.models.messages import Assistant, ToolCall, ToolResult
 from core.models.model import Overflow
 from tests.outside import llama
+from tests.world.model import call, say
 from tests.world.model_rig import MODES, WEATHER, model_rig
 
 pytestmark = [pytest.mark.outside, pytest.mark.timeout(900)]
@@ -36,3 +37,32 @@ async def test_each_wire_format_completes_a_tool_call(url, tmp_path, mode):
         assert "foggy" in answer.text and answer.usage.cache_read > 0
         with pytest.raises(Overflow):
             await rig.ask("word " * llama.WINDOW)
+
+
+@pytest.fixture
+def patient(monkeypatch):
+    monkeypatch.setattr("tests.world.people.PATIENCE_SECONDS", 300)
+
+
+@pytest.mark.process
+@pytest.mark.platforms("telegram")
+async def test_a_real_model_answers_through_the_gateway(world, url, patient):
+    world.configure(model={"base_url": url, "default": "smollm2", "max_tokens": 60})
+    answer = await world.member().asks("What is the capital of France?")
+    print(f"It said: {answer.text!r}")
+    assert "Paris" in answer.text
+
+
+@pytest.mark.process
+@pytest.mark.platforms("telegram")
+async def test_a_real_model_runs_a_command_through_the_gateway(world, url, patient):
+    world.configure(providers={"llama": {"base_url": url, "model": "smollm2", "extra_body": {"max_tokens": 60}}})
+    ana = world.admin()
+    for word in ("red", "green"):  # the scripted model sets the examples
+        world.model.will(call("terminal", command=f"echo {word}"), say(f"It printed {word}."))
+        await ana.asks(f"Run the command: echo {word}")
+    await ana.asks("/model --provider llama")
+    answer = await ana.asks("Run the command: echo blue")
+    print(f"It said: {answer.text!r}")
+    (result,) = world.rows("SELECT body ->> 'text' FROM entries WHERE kind = 'result' ORDER BY id")[2:]
+    assert result[0].startswith("blue") and "blue" in answer.text

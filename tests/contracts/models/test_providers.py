@@ -36,6 +36,11 @@ async def test_openai_with_no_key_goes_through_openrouter(rig):
     assert endpoint(rig, provider="openai-api", model="gpt-4.1").label == "openrouter:openai/gpt-4.1"
 
 
+async def test_openrouters_name_for_a_model_works_at_its_maker(rig):
+    rig.configure({"ANTHROPIC_API_KEY": "a-provider-key"})
+    assert endpoint(rig, provider="anthropic", model="anthropic/claude-opus-4.8").model == "claude-opus-4-8"
+
+
 async def test_named_providers_in_both_forms(rig):
     garage = {
         "name": "My Garage",

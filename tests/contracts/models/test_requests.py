@@ -226,6 +226,16 @@ async def test_an_emoji_in_two_events_and_an_answer_that_is_not_a_stream(rig):
     assert (await rig.ask()).text == "Whole."
 
 
+async def test_half_an_emoji_cannot_break_storage(rig):
+    half = "\ud83c!"
+    parts = (chunk(content=half, reasoning_content=half), piece(half, half, id=half), chunk("stop"))
+    rig.model.will(events(*map(json.dumps, parts)), fail(400, half))
+    answer = records.load(Assistant, records.dump(await rig.ask()))
+    assert answer.text == answer.calls[0].name == answer.calls[0].arguments == "\ufffd!"
+    with pytest.raises(ModelError, match="\ufffd!"):
+        await rig.ask("hi", answer)
+
+
 async def test_think_tags_never_reach_the_answer(rig):
     rig.configure(agent={"api_max_retries": 1})
     rig.model.will(say("<thi", "nk>plan</th", "ink>Hello"), say("<think>never closed"))
