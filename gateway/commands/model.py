@@ -114,9 +114,11 @@ def _picker(ctx: CommandContext, current: Choice, offered: list[Choice], *, in_p
             Button((menu.label(choice) if len(names) > 1 else choice.model)[-64:], f"/model-pick {menu.digest(choice)}")
             for choice in offered
         ]
-    width = max(2, -(-len(keys[:MOST_BUTTONS]) // 5))  # Discord takes five rows
-    rows = tuple(tuple(keys[:MOST_BUTTONS][at : at + width]) for at in range(0, len(keys[:MOST_BUTTONS]), width))
-    hint = Phrase("For any other: {usage}", usage=code("/model NAME --provider P")) if ctx.caller.is_admin else None
+    keys = keys[:MOST_BUTTONS]
+    width = max(2, -(-len(keys) // 5))  # Discord takes five rows
+    rows = tuple(tuple(keys[at : at + width]) for at in range(0, len(keys), width))
+    usage = code(f"/model NAME --provider {names[0] if len(names) == 1 else 'P'}")
+    hint = Phrase("For any other: {usage}", usage=usage) if ctx.caller.is_admin else None
     return Reply(lines(_describe(ctx, current), hint), {"offered": labels}, rows, in_place=in_place)
 
 
