@@ -1,15 +1,21 @@
-"""Allows what it understands to be harmless, and asks about the rest."""
+"""Allows what it understands to be harmless, and asks about the rest. It prevents accidents; the sandbox confines."""
 
-import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from core.approvals.effects import Effects
+from core.approvals.harms import Harm
+from core.approvals.languages import python
 from core.approvals.risks import Code, FileWrite, Place, Risk, Shell
+from core.approvals.shell.reader import Reader
 from core.approvals.verdict import Ruling, Verdict
-from core.text import Phrase
+from core.approvals.words import shown
+from core.text import Phrase, Text, code, joined
 
-_PLAIN = re.compile(r"(echo|ls|pwd|sleep|date|true|false|env|wc|touch|mkdir)( [\w .-]*)?")
+LONGEST = 100_000  # characters; anything longer asks unread
+MOST_REASONS = 3
+_LONGEST_DETAIL = 120  # a longer one is left out, since a secret that is cut short would escape masking
 
 
 def text_of(risk: Risk) -> str:
@@ -22,16 +28,46 @@ def is_bare(place: Place) -> bool:
 
 
 def judge(risk: Risk, gateway: Path, deny: Sequence[str] = ()) -> Verdict:
-    for glob in deny:
-        if fnmatchcase(text_of(risk).lower(), glob.lower()):
-            return Verdict(Ruling.DENY, Phrase("The owner's rule {rule} forbids it.", rule=glob))
-    if isinstance(risk, FileWrite) and Path(risk.path).is_relative_to(risk.place.workspace):
-        return Verdict(Ruling.RUN, Phrase("It stays in the workspace."))
-    if isinstance(risk, Shell) and not risk.unconfined and _PLAIN.fullmatch(risk.command):
-        return Verdict(Ruling.RUN, Phrase("It stays in the workspace."))
-    return Verdict(Ruling.ASK, Phrase("It is not known to be harmless."))
+    """`gateway` is the Talaria home. Each glob of `deny` is tried on the whole text and on every command in it."""
+    effects = _effects_of(risk, gateway)
+    if deny and not isinstance(risk, FileWrite):
+        commands = {command.strip().lower() for command in (text_of(risk), *effects.commands)}
+        for glob in deny:
+            if any(fnmatchcase(command, glob.strip().lower()) for command in commands):
+                return Verdict(Ruling.DENY, Phrase("The owner's rule {rule} forbids it.", rule=code(glob)))
+    if isinstance(risk, Shell) and risk.unconfined:
+        effects.flag(Harm.UNCONFINED)
+    if is_bare(risk.place) and not effects.read_only and not isinstance(risk, FileWrite):
+        effects.flag(Harm.BARE)
+    if not effects.harms:
+        reason = Phrase("It only reads.") if effects.read_only else Phrase("It is ordinary work in the workspace.")
+        return Verdict(Ruling.RUN, reason)
+    reasons = [_reason(harm, effects.harms[harm]) for harm in Harm if harm in effects.harms][:MOST_REASONS]
+    return Verdict(Ruling.ASK, joined(" ", reasons), Harm.GATEWAY in effects.harms, effects.variable, effects.opaque)
 
 
 def may_destroy(risk: Risk) -> bool:
     """Whether it may delete or overwrite files, so that a checkpoint is due."""
-    return not _PLAIN.fullmatch(text_of(risk))
+    effects = _effects_of(risk, None)
+    return effects.destroys or bool(effects.harms)
+
+
+def _effects_of(risk: Risk, gateway: Path | None) -> Effects:
+    effects = Effects(risk.place, gateway)
+    try:
+        if len(text_of(risk)) > LONGEST:
+            effects.give_up(Harm.UNPARSED)
+        elif isinstance(risk, Shell):
+            Reader(effects).script(risk.command)
+        elif isinstance(risk, Code):
+            python.judge(risk.source, Reader(effects))
+        else:
+            effects.write(risk.path)
+    except RecursionError:
+        effects.give_up(Harm.UNPARSED)
+    return effects
+
+
+def _reason(harm: Harm, detail: str) -> Text:
+    has_detail = 0 < len(detail) <= _LONGEST_DETAIL and shown(detail).isprintable()
+    return (harm.value, ": ", code(shown(detail)), ".") if has_detail else (harm.value, ".")

@@ -1,0 +1,210 @@
+"""What a command would do to files, gathered as it is read, and which of that is a harm."""
+
+import contextlib
+import os
+import posixpath
+import re
+from collections.abc import Iterator
+from enum import Enum, auto
+from pathlib import Path
+
+from core.approvals.credentials import holds_credentials, is_secret_variable
+from core.approvals.harms import Harm
+from core.approvals.risks import Place
+from core.approvals.words import UNKNOWN, is_literal, may_be_many
+
+MOST_DELETIONS = 3  # named files; more is bulk
+
+_STREAM = re.compile(r"/dev/(null|stdout|stderr|stdin|tty|fd/\d+)|-")
+_SOCKET = re.compile(r"/dev/(tcp|udp)/")
+_GATEWAY_FOLDER = re.compile(r"/\.(talaria|hermes)(?=/|$)")
+_GATEWAY_PUBLIC = re.compile(r"(/profiles/[^/]+)?/((logs|skills)(/.*)?|SOUL\.md)")
+_GIT_STORE = re.compile(r"/\.git(/(?!info/exclude$)|$)")
+_DATABASE = re.compile(r"\.(db|sqlite3?|duckdb|rdb|dump)$")
+_EVERYONES_FILES = re.compile(r"/|/root|/(home|Users)(/[^/]+)?")
+_SYSTEM_FOLDERS = re.compile(r"/(bin|boot|dev|etc|home|lib\w*|mnt|opt|proc|root|run|sbin|srv|sys|usr|var)(/|$)")
+_TEMPORARY = ("/tmp", "/var/tmp")
+_METADATA_SERVICE = re.compile(r"169\.254\.169\.254|169\.254\.170\.2|metadata\.google\.internal")
+
+
+class Zone(Enum):
+    WORKSPACE = auto()
+    TEMPORARY = auto()
+    GATEWAY = auto()
+    OUTSIDE = auto()
+    UNKNOWN = auto()
+
+
+OURS = (Zone.WORKSPACE, Zone.TEMPORARY)
+
+
+def _is_within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+class Effects:
+    def __init__(self, place: Place, gateway: Path | None) -> None:
+        self._on_host, self._remote = place.on_host, False
+        self._home = self._real(str(Path.home())) if place.on_host else "/home/user"
+        self._workspace = self._real(place.workspace)
+        self._gateway = self._real(str(gateway)) if gateway and place.on_host else f"{self._home}/.talaria"
+        self.directory = self._real(place.directory)
+        self.harms: dict[Harm, str] = {}  # each with the first program or path that showed it
+        self.commands: list[str] = []  # every simple command, unwrapped, for the deny rules
+        self.read_only = True
+        self.destroys = False
+        self.variable = False
+        self.opaque = False
+        self.saw_environment = False
+        self.fetched = False
+        self.contents: dict[str, str] = {}  # of files that the command itself writes
+        self._downloads: list[str] = []
+        self._deletions = 0
+
+    def flag(self, harm: Harm, detail: str = "") -> None:
+        self.harms.setdefault(harm, detail)
+
+    def give_up(self, harm: Harm, detail: str = "") -> None:
+        """Something would run that cannot even be named."""
+        self.opaque = self.variable = True
+        self.flag(harm, detail)
+
+    def locate(self, word: str) -> tuple[str, Zone]:
+        spelled_in_full = word.startswith(("/", "~"))
+        if word.startswith("~"):
+            user, slash, rest = word[1:].partition("/")
+            word = (f"/home/{user}" if user else self._home) + slash + rest
+        path = word if word.startswith(UNKNOWN) else posixpath.join(self.directory, word)
+        if path.startswith(UNKNOWN):
+            return path, Zone.GATEWAY if _GATEWAY_FOLDER.search(path) else Zone.UNKNOWN
+        path = self._real(path)
+        return path, self._zone_of(path, spelled_in_full or not _is_within(self.directory, self._workspace))
+
+    def is_ours(self, word: str) -> bool:
+        return self.locate(word)[1] in OURS
+
+    def exists(self, word: str) -> bool:
+        return self._on_host and os.path.lexists(self.locate(word)[0])
+
+    def read(self, word: str) -> None:
+        """Its contents are read, and a folder's whole tree."""
+        path, zone = self.locate(word)
+        if zone is Zone.GATEWAY:
+            inner = (
+                path.removeprefix(self._gateway) if _is_within(path, self._gateway) else _GATEWAY_FOLDER.split(path)[-1]
+            )
+            if not _GATEWAY_PUBLIC.fullmatch(inner) or "/." in inner:
+                self.flag(Harm.GATEWAY, word)
+        elif _SOCKET.match(path):
+            self.flag(Harm.UPLOAD, word)
+        elif self._is_secret(path, zone):
+            self.flag(Harm.SECRET, word)
+        elif UNKNOWN in path:
+            self.read_only = False  # it could be anything, which is safe only under a sandbox
+
+    def read_variable(self, name: str) -> None:
+        if is_secret_variable(name):
+            self.flag(Harm.SECRET, name)
+
+    def add_to(self, word: str) -> None:
+        """It is created or changed, but nothing in it is lost."""
+        if _STREAM.fullmatch(word):
+            return
+        self.read_only = False
+        path, zone = self.locate(word)
+        if zone not in OURS:
+            harm = {Zone.GATEWAY: Harm.GATEWAY, Zone.UNKNOWN: Harm.UNRESOLVED}.get(zone, Harm.OUTSIDE)
+            self.flag(Harm.UPLOAD if _SOCKET.match(path) else harm, word)
+        elif _GIT_STORE.search(path):
+            self.flag(Harm.HISTORY, word)
+
+    def write(self, word: str) -> None:
+        self.add_to(word)
+        self.destroys |= not _STREAM.fullmatch(word)
+
+    def empty(self, word: str) -> None:
+        self.write(word)
+        if _DATABASE.search(word):
+            self.flag(Harm.DATA, word)
+
+    def delete(self, word: str) -> None:
+        self.empty(word)
+        self._deletions += 1
+        if may_be_many(word) or self._deletions > MOST_DELETIONS:
+            self.flag(Harm.DELETION, word)
+
+    def fetch(self, address: str) -> None:
+        self.read_only, self.fetched = False, True
+        if self.saw_environment or _METADATA_SERVICE.search(address):
+            self.flag(Harm.SECRET, address)
+        elif address.lower().startswith("file:"):
+            self.read("/" + address[5:].lstrip("/"))
+
+    def download(self, word: str) -> None:
+        """A file or a folder now holds something from the network."""
+        self._downloads.append(self.locate(word)[0])
+
+    def is_downloaded(self, word: str) -> bool:
+        return any(_is_within(self.locate(word)[0], download) for download in self._downloads)
+
+    def execute(self, word: str = ".") -> None:
+        """A script runs, or the code of the project in a folder. What that does is for the sandbox to confine."""
+        self.read_only, self.variable = False, True
+        path, zone = self.locate(word)
+        if self.is_downloaded(word) or "://" in word:
+            self.flag(Harm.DOWNLOADED, word)
+        elif zone is not Zone.WORKSPACE:
+            self.flag(Harm.UNRESOLVED if zone is Zone.UNKNOWN else Harm.FOREIGN, path)
+
+    def enter(self, word: str) -> None:
+        self.directory = self.locate(word)[0]
+
+    @contextlib.contextmanager
+    def keeping_directory(self) -> Iterator[None]:
+        directory = self.directory
+        yield
+        self.directory = directory
+
+    @contextlib.contextmanager
+    def elsewhere(self) -> Iterator[None]:
+        """On another machine or in a container, where no file is the workspace's."""
+        saved = self._on_host, self._remote, self.directory
+        self._on_host, self._remote, self.directory = False, True, "/remote"
+        yield
+        self._on_host, self._remote, self.directory = saved
+
+    def _real(self, path: str) -> str:
+        path = "/" + path.lstrip("/")
+        follow = self._on_host and not path.startswith(("/dev/", "/proc/self/environ"))  # those lead to our own process
+        return (
+            os.path.realpath(path) if follow and is_literal(path[:2]) and len(path) < 4096 else posixpath.normpath(path)
+        )
+
+    def _zone_of(self, path: str, from_afar: bool) -> Zone:
+        if self._remote:
+            return Zone.OUTSIDE
+        in_workspace = _is_within(path, self._workspace)
+        if in_workspace and self._workspace != self._gateway and _is_within(self._workspace, self._gateway):
+            return Zone.WORKSPACE
+        if _is_within(path, self._gateway) or _GATEWAY_FOLDER.search(path.removeprefix(self._workspace)):
+            return Zone.GATEWAY
+        if in_workspace and _is_within(self._home, self._workspace):
+            # Working in the home folder, or above it, does not make the whole account or machine fair game.
+            in_workspace = not (
+                from_afar
+                or path.startswith(f"{self._home}/.")
+                or (self._workspace == "/" and _SYSTEM_FOLDERS.match(path))
+            )
+        if in_workspace:
+            return Zone.WORKSPACE
+        is_temporary = from_afar and any(_is_within(path, folder) for folder in _TEMPORARY)
+        return Zone.TEMPORARY if is_temporary and not _is_within(path, self._home) else Zone.OUTSIDE
+
+    def _is_secret(self, path: str, zone: Zone) -> bool:
+        if zone is Zone.WORKSPACE:
+            return holds_credentials(
+                "/workspace/" + posixpath.relpath(path, self._workspace), in_workspace=True, home=""
+            )
+        if _EVERYONES_FILES.fullmatch(path) or _is_within(self._gateway, path) or path == self._home:
+            return True
+        return holds_credentials(path, in_workspace=False, home=self._home)

@@ -1,0 +1,1 @@
+"""What the guard knows about programs. One that is not listed asks."""

@@ -1,0 +1,165 @@
+"""Shells and interpreters, which run a project's script or the code that they are handed."""
+
+import posixpath
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from core.approvals.harms import Harm
+from core.approvals.languages import python, scripts
+from core.approvals.programs.rules import LOOKS, READS, Call, Operands, Table, Usage, apply, check_tasks, spread
+from core.approvals.shell.expansion import BREAK
+from core.approvals.words import UNKNOWN, is_literal
+
+_PYTHON_MODULES = spread(
+    {
+        "json.tool": Usage(Operands.IN_OUT, values="--indent"),
+        "venv": Usage(Operands.CREATED, values="--prompt", asks="--clear", harm=Harm.DELETION),
+        "unittest doctest compileall py_compile build": Usage(Operands.READ, builds=True),
+        "site sysconfig platform calendar this pydoc uuid": LOOKS,
+        "ast dis tokenize base64 tabnanny": READS,
+        "http.server": Harm.UPLOAD,
+        "ensurepip": Harm.PACKAGE,
+        "zipfile tarfile": Usage(needs="-l -t"),
+    }
+)
+
+
+def run_script(call: Call, file: str, arguments: Sequence[str], *, shell: bool = False) -> str:
+    effects = call.effects
+    effects.execute(file)
+    if not is_literal(file):
+        call.flag(Harm.UNRESOLVED)
+    if shell and (contents := effects.contents.get(effects.locate(file)[0])) is not None:
+        with call.reader.subshell():
+            call.reader.script(contents)
+    words = [word for word in arguments if not {"/", ".", " ", UNKNOWN} & set(word.partition("=")[0])]
+    check_tasks(call, [posixpath.splitext(posixpath.basename(file))[0], *words])
+    for word in arguments:
+        effects.read(word.rpartition("=")[2])
+    return UNKNOWN
+
+
+def _unseen_code(call: Call) -> str:
+    call.effects.give_up(Harm.DOWNLOADED if call.effects.fetched else Harm.UNRESOLVED, call.name)
+    return UNKNOWN
+
+
+def _shell(call: Call) -> str:
+    given = call.parse("-o -O --rcfile --init-file", leading=True)
+    first, *rest = given.operands or ["-"]
+    if given.has("-n"):
+        return READS(call)
+    if given.has("-c"):
+        numbered = {str(number): word for number, word in enumerate(rest)}
+        with call.reader.subshell({**numbered, "@": BREAK.join(rest[1:]), "*": " ".join(rest[1:])}):
+            return call.reader.script(first, call.stdin)
+    if first in ("-", "/dev/stdin") or given.has("-s"):
+        with call.reader.subshell():
+            return call.reader.script(call.stdin or "")
+    return _unseen_code(call) if first.startswith("/dev/fd/") else run_script(call, first, rest, shell=True)
+
+
+def _source(call: Call) -> str:
+    file, *arguments = call.words or [UNKNOWN]
+    if file.startswith("/dev/"):
+        return _unseen_code(call)
+    if file.endswith(("/bin/activate", "/nvm.sh", "/.cargo/env", "/conda.sh")) and not call.effects.is_downloaded(file):
+        call.effects.read_only, call.effects.variable = False, True
+        return ""
+    call.effects.read(file)
+    return run_script(call, file, arguments, shell=True)
+
+
+def _python(call: Call) -> str:
+    # Whatever follows `-c CODE` or `-m MODULE` belongs to that code.
+    for end in range(1, len(call.words) + 1):
+        given = replace(call, words=call.words[:end]).parse("-c -m -W -X", leading=True)
+        if given.operands or any(given.values("-c -m")):
+            break
+    else:
+        given, end = call.parse("-W -X"), len(call.words)
+    rest = call.words[end:]
+    if modules := given.values("-m"):
+        return _python_module(replace(call, name=modules[0], words=rest))
+    if given.operands and given.operands != ["-"]:
+        file = given.operands[0]
+        return _unseen_code(call) if file.startswith("/dev/") else run_script(call, file, rest)
+    source = "".join(given.values("-c")) or call.stdin or ""
+    if UNKNOWN in source:
+        return _unseen_code(call)
+    python.judge(source, call.reader, rest)
+    return UNKNOWN
+
+
+def _python_module(call: Call) -> str:
+    from core.approvals.programs.catalogue import PROGRAMS  # it lists this module too
+
+    if call.name in _PYTHON_MODULES:
+        return apply(_PYTHON_MODULES[call.name], call)
+    if call.name in ("cProfile", "profile", "trace"):
+        return run_python(call, "-s --sort", writes="-o --outfile")
+    if call.name == "timeit":
+        given = call.parse("-s --setup -n -r -u")
+        python.judge("\n".join([*given.values("-s --setup"), *given.operands]), call.reader)
+        return UNKNOWN
+    if call.name in PROGRAMS:
+        return call.reader.run([call.name, *call.words], call.stdin)
+    check_tasks(call, call.name.split("."))
+    return run_script(call, call.name.replace(".", "/"), call.words)
+
+
+def run_python(call: Call, values: str = "", writes: str = "") -> str:
+    """For a tool, such as a profiler, whose own flags are followed by `SCRIPT` or `-m MODULE`."""
+    given = call.parse(f"{values} {writes}", leading=True)
+    for file in given.values(writes):
+        call.effects.write(file)
+    return _python(replace(call, words=["-m", *given.operands] if given.has("-m") else given.operands))
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    language: scripts.Language
+    inline: str  # flags whose value is code
+    values: str = ""
+    loads: str = ""  # flags whose value is a module to load first
+    checks: str = ""  # flags with which it only checks the syntax, or prints its version
+
+    def __call__(self, call: Call) -> str:
+        effects = call.effects
+        given = call.parse(f"{self.inline} {self.values} {self.loads}", self.checks, leading=True)
+        sources = given.values(self.inline)
+        for module in given.values(self.loads):
+            scripts.judge_module(self.language, module, effects)
+        if given.has(self.checks) and not sources and (len(given.operands) < 2 or not given.has("-v")):
+            return READS(call)
+        if not sources and given.operands and given.operands[0] != "-":
+            file, *arguments = given.operands
+            return _unseen_code(call) if file.startswith("/dev/") else run_script(call, file, arguments)
+        source = "\n".join(sources) if sources else call.stdin or ""
+        if source.strip().startswith(UNKNOWN):
+            return _unseen_code(call)
+        scripts.judge(self.language, source, effects)
+        if given.has("--test"):
+            effects.execute()
+        # Perl and Ruby take flags after the code too.
+        later = replace(call, words=given.operands).parse()
+        for file in later.operands:
+            (effects.write if given.has("-i") or later.has("-i") else effects.read)(file)
+        return UNKNOWN
+
+
+JAVASCRIPT = Interpreter(
+    scripts.JAVASCRIPT, "-e --eval -p --print -pe", "--input-type", "-r --require --import", "-c --check"
+)
+
+PROGRAMS: Table = {
+    "sh bash zsh dash ksh ash": _shell,
+    "source .": _source,
+    "python pypy py ipython": _python,
+    "node nodejs tsx ts-node": JAVASCRIPT,
+    "perl": Interpreter(scripts.PERL, "-e -E", "-I -F", "-M -m", "-c"),
+    "ruby": Interpreter(scripts.RUBY, "-e", "-I -F", "-r", "-c"),
+    "php": Interpreter(scripts.PHP, "-r", "-d", checks="-l"),
+    "Rscript": Interpreter(scripts.R, "-e"),
+    "lua luajit": Interpreter(scripts.LUA, "-e", loads="-l"),
+}
