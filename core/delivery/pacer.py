@@ -90,6 +90,9 @@ class Pacer:
 
     def has_spare(self, to: Address, call: Call, *, first_preview: bool = False) -> bool:
         """Whether `call` can go now without delaying an answer, or someone else's first preview."""
+        # Once it has a preview, an answer can only be delivered by an edit, and edits may be scarcer than sends.
+        if first_preview and call is Call.SEND and any(each.spare < 0 for each in self._drawn_on(to, Call.EDIT)):
+            return False
         return not self._pause_left(to) and all(
             allowance.spare > (0 if first_preview else allowance.first_previews)
             for allowance in self._drawn_on(to, call)

@@ -17,25 +17,29 @@ from tests.world.model import say
 from tests.world.people import CURSOR
 from tests.world.world import World
 
-WORDS, WORD_SECONDS = 46, 0.025
+WORDS, WORD_SECONDS = 23, 0.05
 MODEL_SECONDS = WORDS * WORD_SECONDS
 GOAL = 1.2
 REST_SECONDS = 3.5  # for the warm-up's calls to leave the short windows
+# A hundred are within Slack's rate of sends but not its rate of edits, so there a preview could hold up an answer.
 SCENES = (("one group", 10), ("private chats", 100), ("private chats", 500))
+SLACK_SCENES = (("new threads", 10), ("new threads", 40))  # where answers are streams, of which it allows 20 a minute
 
 
 def least_seconds(platform, scene, people):
-    """Until the last of so many messages may be sent, given that none is finished before the model is."""
+    """The model's time, and then the time until the last of so many messages may be sent."""
 
     def windows(count, seconds):
         return (people - 1) // count * seconds
 
-    in_group = scene == "one group"
-    if platform == "telegram":  # edits share the limits of sends, so every answer needs a call after the model ends
-        return MODEL_SECONDS + (max(people - 3, windows(20, 60)) if in_group else windows(30, 1))
-    if platform == "discord":  # in a channel, five previews can go ahead and be finished by edits
-        return max(MODEL_SECONDS, windows(5, 5)) if in_group else MODEL_SECONDS + windows(50, 1)
-    return max(MODEL_SECONDS, people - 3 if in_group else windows(300, 60))
+    in_group, in_private = {
+        "telegram": (max(people - 3, windows(20, 60)), windows(30, 1)),
+        "discord": (windows(5, 5), windows(50, 1)),
+        "slack": (people - 3, windows(300, 60)),
+    }[platform]
+    if scene == "new threads":  # a stream is not counted as a post
+        return MODEL_SECONDS + max(0, people - 20 - 3)
+    return MODEL_SECONDS + (in_group if scene == "one group" else in_private)
 
 
 def words_of(number):
@@ -52,8 +56,10 @@ async def flood(folder, name, scene, count):
         platform, room = world.platform, world.group()
         world.configure(streaming={"edit_interval": None, "buffer_threshold": None})
         world.configure_platform(allow_all_users=True)
+        if scene == "new threads":
+            world.configure_platform(reply_in_thread=True)
         world.model.always(answer)
-        people = [(room if scene == "one group" else world).stranger(f"user{number}") for number in range(count)]
+        people = [(world if scene == "private chats" else room).stranger(f"user{number}") for number in range(count)]
         await world.admin().asks(f"question {count}")
         await asyncio.sleep(REST_SECONDS)
 
@@ -87,7 +93,7 @@ async def flood(folder, name, scene, count):
 async def main(platforms):
     passed = []
     for name in platforms:
-        for scene, count in SCENES:
+        for scene, count in SCENES + SLACK_SCENES * (name == "slack"):
             with tempfile.TemporaryDirectory() as folder:
                 passed.append(await flood(Path(folder), name, scene, count))
     return 0 if all(passed) else 1

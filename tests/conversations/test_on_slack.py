@@ -1,5 +1,6 @@
 """Conversations that only Slack has."""
 
+import asyncio
 import json
 from dataclasses import replace
 
@@ -126,3 +127,19 @@ async def test_the_manifest_can_leave_out_the_agent(world):
     plain = (await world.cli("slack", "manifest", "--no-agent", "--name", "Oven")).out
     assert '"Oven"' in plain and "agent_" not in plain and "assistant" not in plain
     assert (await world.cli("slack", "manifest", "--name", "x" * 36)).code == 2
+
+
+async def test_no_more_answers_get_a_preview_than_edits_can_finish(world):
+    world.model.always(lambda request: say(thinking, "Rye", writing, " it is."))
+    thinking, writing = Gate(), Gate()
+    people = [world.member(f"user{number}") for number in range(60)]
+    for person in people:
+        await person.says("Which flour?")
+    await thinking.reached(60)
+    thinking.open()
+    await writing.reached(60)
+    await asyncio.sleep(0.2)  # time enough for previews, if any were to come
+    assert len(world.platform.messages) <= 50
+    writing.open()
+    for person in people:
+        await person.sees("Rye it is.")
