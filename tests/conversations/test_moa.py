@@ -2,6 +2,7 @@ import pytest
 
 from tests.world.model import Gate, call, fail, say
 from tests.world.people import Room
+from tests.world.rig import until
 
 
 def of(model):
@@ -50,11 +51,14 @@ async def test_moa_asks_the_references_together_and_streams_the_aggregator(world
 async def test_moa_works_in_a_thread_and_in_a_channel_that_the_bot_has_not_joined(world):
     lobby = Room(world, world.platform.add_group("lobby", joined=False))
     for room, line in ((lobby, "/moa which way?"), (world.group().new_thread(), "@talaria !moa which way?")):
+        world.model.will(say(gate := Gate(), "Left."), when=of("first"))
         await (ana := room.member("ana")).says(line)
+        await gate.reached()
+        await until(lambda: not world.platform.unacknowledged)  # while the references are still at work
+        gate.open()
         await ana.sees("Words of writer.")
         await ana.presses(await ana.sees("custom:first", buttons=["Read 2"]), "Read 2")
         await ana.sees("Words of second.")
-    assert not world.platform.unacknowledged
 
 
 @pytest.mark.platforms("telegram")
