@@ -13,8 +13,8 @@ def mend(source: str) -> str:
         return re.sub(r"\n *[`~]{1,2}\Z", "", source)
     start = max(source.rfind("\n\n") + 1, len(source) - _LONGEST_TAIL, *(f.end() for f in _FENCE.finditer(source)), 0)
     head, tail = source[:start], source[start:]
-    if tail.lstrip().startswith("|") and tail.lstrip().count("\n") < 2:
-        return head  # not a table until its second line is whole
+    if tail.lstrip().startswith("|"):  # a table, by whole rows, and not before the line under its header
+        return head + (tail.rpartition("\n")[0] if tail.lstrip().count("\n") >= 2 else "")
     if "`" not in tail.rpartition("[")[2] and not _closers(tail).startswith("`"):
         tail = _OPEN_LINK.sub(r"\1", tail)
     tail = tail.rstrip("*_~ \n")
