@@ -1,4 +1,6 @@
 import logging
+import os
+import shutil
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -14,6 +16,12 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    missing = [name for mark in item.iter_markers("needs") for name in mark.args if not shutil.which(name)]
+    if missing:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"not installed: {', '.join(missing)}")
 
 
 def pytest_generate_tests(metafunc):
