@@ -17,7 +17,8 @@ from core.board.drafts import check_range
 from core.commands.families.kanban.context import BoardContext
 from core.services import Services
 from core.storage.portable import Tx
-from gateway.service import lock_file, run_service
+from gateway.instance import remove_files
+from gateway.service import run_service
 from gateway.serving import serve
 
 HOST = "dispatcher"
@@ -69,7 +70,7 @@ async def run_detached(services: Services, host: str, failure_limit: int | None)
     try:
         return await run_service(services, lambda: serve(services, dispatcher.serve, listening=False))
     finally:
-        lock_file(services.home, host).unlink(missing_ok=True)
+        remove_files(services.home, host)
         dispatcher.sign_of_life(host).unlink(missing_ok=True)
 
 

@@ -2,29 +2,51 @@
 
 import logging
 from logging.handlers import RotatingFileHandler
+from pathlib import Path
 
+from core.home import Home
 from core.secrets import Secrets
 from core.services import Services
 
+DETACHED = "TALARIA_DETACHED"  # set for a process whose stderr nobody reads or rotates
+
 _OURS = ("adapters", "core", "gateway")
+_SYSLOG_PRIORITIES = {logging.DEBUG: 7, logging.INFO: 6, logging.WARNING: 4}
 
 
 class _Masking(logging.Formatter):
-    def __init__(self, secrets: Secrets) -> None:
-        super().__init__("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S")
-        self._secrets = secrets
+    def __init__(self, secrets: Secrets, *, for_journal: bool = False) -> None:
+        layout = "%(message)s" if for_journal else "%(asctime)s %(levelname)s %(message)s"
+        super().__init__(layout, "%Y-%m-%d %H:%M:%S")
+        self._secrets, self._for_journal = secrets, for_journal
 
     def format(self, record: logging.LogRecord) -> str:
-        return self._secrets.mask(super().format(record))
+        text = self._secrets.mask(super().format(record))
+        if not self._for_journal:
+            return text
+        return "\n".join(f"<{_SYSLOG_PRIORITIES.get(record.levelno, 3)}>{line}" for line in text.splitlines())
 
 
-def start_logging(services: Services) -> None:
-    settings, folder = services.profile.settings.logging, services.home.path / "logs"
-    folder.mkdir(mode=0o700, exist_ok=True)
-    size = int(settings.max_size_mb * 2**20)
-    file = RotatingFileHandler(folder / f"{services.host}.log", "a", size, settings.backup_count, "utf-8")
-    for handler in (file, logging.StreamHandler()):
-        handler.setFormatter(_Masking(services.secrets))
-        logging.root.addHandler(handler)
+def log_file(home: Home, host: str) -> Path:
+    return home.path / "logs" / f"{host}.log"
+
+
+def start(services: Services) -> None:
+    settings, path = services.profile.settings.logging, log_file(services.home, services.host)
+    path.parent.mkdir(mode=0o700, exist_ok=True)
+    # With no backups, the handler would never rotate.
+    file = RotatingFileHandler(path, "a", int(settings.max_size_mb * 2**20), settings.backup_count or 1, "utf-8")
+    file.setFormatter(_Masking(services.secrets))
+    logging.root.addHandler(file)
+    if DETACHED not in services.environ:
+        stream = logging.StreamHandler()
+        for_journal = {"JOURNAL_STREAM", "NOTIFY_SOCKET"} <= services.environ.keys()
+        stream.setFormatter(_Masking(services.secrets, for_journal=for_journal))
+        logging.root.addHandler(stream)
+    logging.captureWarnings(True)
+    set_level(services)
+
+
+def set_level(services: Services) -> None:
     for name in _OURS:  # the SDKs stay at `warning`: below it they log what people wrote
-        logging.getLogger(name).setLevel(settings.level.upper())
+        logging.getLogger(name).setLevel(services.profile.settings.logging.level.upper())

@@ -4,9 +4,13 @@ import logging
 from collections.abc import Iterator
 from functools import partial
 
+from core.chat.vocabulary import Address, Post
 from core.models.model import ModelError
 from core.services import Services
+from core.storage import records
 from core.storage.housekeeping import keep_house
+from core.storage.sqlite import Tx
+from core.text import Phrase
 from gateway.serving import serve
 
 log = logging.getLogger(__name__)
@@ -15,7 +19,13 @@ log = logging.getLogger(__name__)
 async def run_gateway(services: Services) -> None:
     for gap in gaps(services):
         log.warning("%s", gap)
+    await services.db.write(partial(_report_back, services))
     await serve(services, services.board.serve, partial(keep_house, services.db))
+
+
+def _report_back(services: Services, tx: Tx) -> None:
+    for (address,) in tx.all("DELETE FROM restarts RETURNING address"):
+        services.outbox.put(tx, records.load(Address, address), Post(Phrase("The gateway has restarted.")))
 
 
 def gaps(services: Services) -> Iterator[str]:

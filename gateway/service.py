@@ -1,38 +1,48 @@
-"""What a long-lived process owes the system: one instance, signals, logs, and word to systemd."""
+"""What a long-lived process owes the system: one instance, signals, logs, and word of how it is doing."""
 
 import asyncio
 import contextlib
 import faulthandler
-import fcntl
 import gc
+import logging
 import os
 import signal
 import socket
 import sys
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
 
-from core.home import Home
 from core.lifetime import RESTART
 from core.refusal import Refusal
 from core.services import Services
-from gateway.logs import start_logging
+from gateway import logs
+from gateway.instance import Instance, claim
+
+log = logging.getLogger(__name__)
 
 
 async def run_service(services: Services, work: Callable[[], Awaitable[None]]) -> int:
     """`work` must return soon after `services.lifetime` ends. Returns the exit code."""
     services.home.create()
-    with _only_instance(lock_file(services.home, services.host), services.host):
-        start_logging(services)
+    loop = asyncio.get_running_loop()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, services.lifetime.end)
+    loop.add_signal_handler(signal.SIGUSR1, services.lifetime.end, RESTART)
+    loop.add_signal_handler(signal.SIGHUP, _reload, services)
+    herald = _Herald(services)
+    with claim(services.home, services.host, herald.instance):
+        logs.start(services)
         faulthandler.enable()  # the watchdog's SIGABRT then shows where the loop hung
-        loop = asyncio.get_running_loop()
-        for number in (signal.SIGTERM, signal.SIGINT):
-            loop.add_signal_handler(number, services.lifetime.end)
-        loop.add_signal_handler(signal.SIGUSR1, services.lifetime.end, RESTART)
-        loop.add_signal_handler(signal.SIGHUP, services.refresh_settings)
         await services.db.all("SELECT 1")  # a database that cannot be opened must stop the start
-        services.tasks.start(_keep_systemd_told(services))
-        await work()
+        services.tasks.start(herald.serve())
+        try:
+            await work()
+        except Refusal:
+            raise
+        except Exception:
+            log.exception("The %s failed", services.host)  # Python's own traceback would not be masked
+            return 1
+        log.info("The %s has stopped", services.host)
     return services.lifetime.exit_code
 
 
@@ -42,41 +52,68 @@ def start_again(environ: Mapping[str, str]) -> None:
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 
 
-def lock_file(home: Home, host: str) -> Path:
-    """It holds the process's id, which means something only while the lock is held."""
-    return home.runtime / f"{host}.lock"
-
-
 def notify(environ: Mapping[str, str], message: str) -> None:
     if address := environ.get("NOTIFY_SOCKET"):
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel, contextlib.suppress(OSError):
             channel.sendto(message.encode(), socket.MSG_DONTWAIT, "\0" + address[1:] if address[0] == "@" else address)
 
 
-@contextlib.contextmanager
-def _only_instance(path: Path, host: str) -> Iterator[None]:
-    path.parent.mkdir(mode=0o700, exist_ok=True)
-    with path.open("a+") as lock:
+def with_connections(services: Services, instance: Instance) -> Instance:
+    connections = services.connections.by_platform.values() if services.host == "gateway" else ()
+    return replace(
+        instance,
+        state="stopping" if services.lifetime.ending.is_set() else "running",
+        bots={each.platform: each.bot_name for each in connections if not each.trouble},
+        troubles={each.platform: each.trouble for each in connections if each.trouble},
+    )
+
+
+def _reload(services: Services) -> None:
+    if not services.lifetime.ending.is_set():
+        notify(services.environ, "RELOADING=1")
+        services.refresh_settings()
+        logs.set_level(services)
+        notify(services.environ, "READY=1")
+
+
+class _Herald:
+    """Keeps systemd and `talaria gateway status` told."""
+
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self.instance = Instance(under_systemd="NOTIFY_SOCKET" in services.environ)
+
+    async def serve(self) -> None:
+        """Readiness does not wait for the platforms, or an outage would become a restart loop."""
+        services = self._services
+        self._announce("READY=1")
+        log.info("The %s has started, as process %d", services.host, self.instance.pid)
+        gc.freeze()  # what the imports made lives for ever, so no collection need look at it
+        gc.enable()
+        if services.host == "gateway":
+            services.tasks.start(self._follow_connections())
+        if interval := int(services.environ.get("WATCHDOG_USEC", 0)) / 2e6:
+            services.tasks.start(self._feed_watchdog(interval))
+        await services.lifetime.ending.wait()
+        self._announce("STOPPING=1")
+
+    async def _follow_connections(self) -> None:
+        changed = self._services.connections.changed
+        while await changed.wait():
+            changed.clear()
+            self._announce()
+
+    async def _feed_watchdog(self, interval: float) -> None:
+        while True:
+            notify(self._services.environ, "WATCHDOG=1")
+            await asyncio.sleep(interval)
+
+    def _announce(self, *news: str) -> None:
+        services = self._services
+        now = with_connections(services, self.instance)
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise Refusal(
-                "A {host} is already running here, as process {pid}.", host=host, pid=path.read_text()
-            ) from None
-        lock.truncate(0)
-        print(os.getpid(), end="", file=lock, flush=True)
-        yield
-
-
-async def _keep_systemd_told(services: Services) -> None:
-    """Readiness does not wait for the platforms, or an outage would become a restart loop."""
-    notify(services.environ, "READY=1")
-    gc.freeze()  # what the imports made lives for ever, so no collection need look at it
-    gc.enable()
-    interval = int(services.environ.get("WATCHDOG_USEC", 0)) / 2e6 or None
-    while True:
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(services.lifetime.ending.wait(), interval)
-            notify(services.environ, "STOPPING=1")
-            return
-        notify(services.environ, "WATCHDOG=1")
+            now.publish(services.home, services.host)
+        except OSError as error:
+            log.error("`talaria %s status` will be out of date: %s", services.host, error)
+        status = "; ".join(now.connections if now.state == "running" else ()) or now.state
+        notify(services.environ, "\n".join((*news, f"STATUS={' '.join(status.split())}")))

@@ -1,13 +1,93 @@
 """The gateway's life cycle."""
 
-from core.chat.vocabulary import Role
-from core.commands.command import CommandContext, Reply, Surface, command
+from typing import Annotated
+
+from core.chat.vocabulary import Post, Role
+from core.commands.command import Arg, CommandContext, Reply, Surface, command
+from core.lifetime import RESTART
+from core.storage import records
+from core.storage.sqlite import Tx
+from core.text import Phrase, bold, lines
+from gateway.daemon import Daemon
 
 
 @command("gateway run", role=Role.ADMIN, on=Surface.CLI)
-async def run(ctx: CommandContext) -> Reply:
+async def run(
+    ctx: CommandContext, *, replace: Annotated[bool, Arg("stop the gateway that is running, and take over")] = False
+) -> Reply:
     """Run the gateway in the foreground."""
     from gateway.running import run_gateway
     from gateway.service import run_service
 
+    if replace and (daemon := Daemon(ctx.services)).running:
+        daemon.check_settings()
+        await daemon.stop()
     return Reply(exit_code=await run_service(ctx.services, lambda: run_gateway(ctx.services)))
+
+
+@command("gateway start", role=Role.ADMIN, on=Surface.CLI)
+async def start(ctx: CommandContext, *, daemon: Annotated[bool, Arg("changes nothing")] = False) -> Reply:
+    """Start the gateway in the background: the installed service, else a detached process."""
+    return await Daemon(ctx.services).start()
+
+
+@command("gateway stop", role=Role.ADMIN, on=Surface.CLI)
+async def stop(ctx: CommandContext) -> Reply:
+    """Stop the gateway. Turns get 20 seconds to finish, and the rest resume at the next start."""
+    return await Daemon(ctx.services).stop()
+
+
+@command("gateway restart", role=Role.ADMIN, aliases=("restart",))
+async def restart(ctx: CommandContext) -> Reply:
+    """Restart the gateway, unless its settings are broken."""
+    services = ctx.services
+    if not ctx.visit or services.host != "gateway":
+        return await Daemon(services).restart()
+    Daemon(services).check_settings()
+
+    def promise_to_report(tx: Tx) -> None:
+        tx.run("INSERT INTO restarts VALUES (?)", records.dump(ctx.chat.to))
+        services.outbox.put(tx, ctx.chat.to, Post(Phrase("Restarting. I will say when I am back.")))
+        ctx.chat.settle(tx)
+
+    await services.db.write(promise_to_report)
+    services.lifetime.end(RESTART)
+    return Reply()
+
+
+@command("gateway reload", role=Role.ADMIN, on=Surface.CLI)
+async def reload(ctx: CommandContext) -> Reply:
+    """Have the gateway read its settings now, rather than at the next message."""
+    return Daemon(ctx.services).reload()
+
+
+@command("gateway status", role=Role.ADMIN)
+async def status(ctx: CommandContext) -> Reply:
+    """Show whether the gateway runs, and whether it hears each platform. Exits 1 if it is down."""
+    return Daemon(ctx.services).status()
+
+
+@command("gateway list", role=Role.ADMIN, on=Surface.CLI)
+async def list_gateways(ctx: CommandContext) -> Reply:
+    """Show the gateway of every profile."""
+    found = {name: Daemon(ctx.services, profile=name).status() for name in ctx.services.home.profiles()}
+    text = lines(*((bold(name), ": ", each.text) for name, each in found.items()))
+    return Reply(text, [each.data for each in found.values()])
+
+
+@command("gateway install", role=Role.ADMIN, on=Surface.CLI)
+async def install(
+    ctx: CommandContext,
+    *,
+    system: Annotated[bool, Arg("a hardened unit that starts at boot; needs root")] = False,
+    run_as_user: Annotated[str, Arg("with --system: the home's owner, which must be named if it is root")] = "",
+    force: Annotated[bool, Arg("replace a unit that serves another home")] = False,
+) -> Reply:
+    """Install the gateway as a systemd service, and start it."""
+    return await Daemon(ctx.services).install(system, run_as_user, force)
+
+
+@command("gateway uninstall", role=Role.ADMIN, on=Surface.CLI)
+async def uninstall(ctx: CommandContext, *, system: Annotated[bool, Arg("changes nothing")] = False) -> Reply:
+    """Stop the systemd service and remove it."""
+    return await Daemon(ctx.services).uninstall()

@@ -1,0 +1,206 @@
+"""A gateway or a dispatcher in the background: its systemd unit if one is installed, else a detached process."""
+
+import asyncio
+import contextlib
+import os
+import pwd
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+from core.commands.command import Reply
+from core.refusal import Refusal
+from core.services import Services
+from core.settings.profiles import Profile
+from core.text import Phrase, Text, code, lines
+from gateway import instance, units
+from gateway.config.profiles import ProfileFiles
+from gateway.instance import Instance
+from gateway.units import Unit
+
+START_SECONDS = 90
+STOP_SECONDS = 60  # as the unit's TimeoutStopSec
+
+NO_LINGER = Phrase(
+    "The service will stop when you log out, and will not start at boot, until you run {command}.",
+    command=code("sudo loginctl enable-linger $USER"),
+)
+
+
+class Daemon:
+    def __init__(self, services: Services, host: str = "gateway", profile: str = "") -> None:
+        self._services, self._host = services, host
+        self._home = services.home.of(profile or services.home.profile)
+
+    @property
+    def running(self) -> Instance | None:
+        return instance.find(self._home, self._host)
+
+    @property
+    def unit(self) -> Unit | None:
+        return units.installed(self._home, self._host, self._services.environ)
+
+    def status(self) -> Reply:
+        now, unit = self.running, self.unit
+        data = {"profile": self._home.profile, "running": bool(now), "unit": unit and unit.name}
+        if now is None:
+            down = Phrase("The {host} is not running.", host=self._host)
+            return Reply(down, data | {"state": "stopped", "healthy": False}, exit_code=1)
+        since = time.strftime("%Y-%m-%d %H:%M", time.localtime(now.started_at))
+        facts = f"process {now.pid}, since {since}" + (f", {unit.name}" if unit and now.under_systemd else "")
+        headline = Phrase("The {host} is {state} ({facts}).", host=self._host, state=now.state, facts=facts)
+        text = lines(headline, *(f"  {line}" for line in now.connections))
+        return Reply(text, data | asdict(now) | {"healthy": now.is_healthy})
+
+    def check_settings(self) -> Profile:
+        """Refuses files that a new process would refuse, which the running one may be ignoring."""
+        return ProfileFiles(self._home, self._services.environ, self._services.secrets).get(self._home.profile)
+
+    async def start(self) -> Reply:
+        await _until(lambda: not (now := self.running) or now.state != "stopping", STOP_SECONDS)
+        if self.running:
+            return self.status()
+        self.check_settings()
+        if unit := self.unit:
+            with contextlib.suppress(Refusal):
+                unit.control("reset-failed", unit.name)  # or the limit on restarts would refuse this start too
+            unit.control("start", unit.name)
+        else:
+            await self._detach()
+        return await self._once_connected()
+
+    async def stop(self) -> Reply:
+        now, unit = self.running, self.unit
+        if unit and not (now and not now.under_systemd):
+            unit.control("stop", unit.name)  # even with no process, since it may be between two starts
+        elif now:
+            self._signal(now, signal.SIGTERM)
+            if not self._is_our_parent() and not await _until(lambda: self._has_gone(now), STOP_SECONDS):
+                self._signal(now, signal.SIGKILL)
+                await _until(lambda: self._has_gone(now), STOP_SECONDS)
+        if now is None:
+            return Reply(Phrase("The {host} is not running.", host=self._host), {"stopped": False})
+        return Reply(Phrase("Stopped the {host}.", host=self._host), {"stopped": True})
+
+    async def restart(self) -> Reply:
+        """A process restarts itself, so this needs no root, and one in the foreground stays there."""
+        if not (old := self.running):
+            return await self.start()
+        self.check_settings()
+        self._signal(old, signal.SIGUSR1)
+        if self._is_our_parent():
+            return Reply(Phrase("The {host} will restart when this turn ends.", host=self._host))
+        if not await _until(lambda: self._has_gone(old), STOP_SECONDS):
+            await self.stop()
+            return await self.start()
+        await _until(self._is_ready, START_SECONDS)
+        return await self._once_connected()
+
+    def reload(self) -> Reply:
+        if not (now := self.running):
+            return self.status()
+        self.check_settings()
+        self._signal(now, signal.SIGHUP)
+        return Reply(Phrase("Reloaded the settings. A change to a token or a connection needs a restart."))
+
+    async def install(self, system: bool = False, run_as_user: str = "", force: bool = False) -> Reply:
+        unit, profile = Unit(self._home, self._host, self._services.environ, system), self.check_settings()
+        if (other := self.unit) and other.system != system:
+            raise Refusal("{file} already runs this {host}. Uninstall it first.", file=str(other.file), host=self._host)
+        if unit.file.exists() and not (unit.is_installed or force):
+            raise Refusal("{file} serves another home. --force replaces it.", file=str(unit.file))
+        self._home.create()
+        workspace = Path(profile.settings.terminal.cwd)
+        text = unit.text(self._owner(run_as_user) if system else "", [workspace] if workspace.is_absolute() else [])
+        unit.control("daemon-reload")  # nothing is written unless the manager will hear us
+        with _explaining_denial(unit):
+            unit.file.parent.mkdir(parents=True, exist_ok=True)
+            unit.file.write_text(text)
+        unit.control("enable", unit.name)
+        await self.stop()
+        started = await self.start()
+        warnings: tuple[Text, ...] = () if system or unit.lingers() else (NO_LINGER,)
+        said = lines(Phrase("Installed {file}.", file=str(unit.file)), started.text)
+        return Reply(said, started.data, exit_code=started.exit_code, warnings=warnings)
+
+    async def uninstall(self) -> Reply:
+        if not (unit := self.unit):
+            raise Refusal("No service is installed for this {host}.", host=self._host)
+        unit.control("disable", "--now", unit.name)
+        with _explaining_denial(unit):
+            unit.file.unlink()
+        unit.control("daemon-reload")
+        return Reply(Phrase("Removed {file}. Settings and history are kept.", file=str(unit.file)))
+
+    async def _detach(self) -> None:
+        from gateway.logs import DETACHED, log_file
+
+        self._home.create()
+        output = log_file(self._home, self._host).with_suffix(".out")  # for what is said before the log opens
+        output.parent.mkdir(mode=0o700, exist_ok=True)
+        environ = {**self._services.environ, "TALARIA_HOME": str(self._home.root), DETACHED: "1"}
+        environ.pop("NOTIFY_SOCKET", None)
+        line = [*units.TALARIA, "-p", self._home.profile, *units.RUN[self._host]]
+        with output.open("w") as said:
+            child = subprocess.Popen(  # noqa: ASYNC220  (asyncio would end it along with this process)
+                line, stdin=subprocess.DEVNULL, stdout=said, stderr=said, env=environ, start_new_session=True
+            )
+        await _until(lambda: child.poll() is not None or self._is_ready(), START_SECONDS)
+        if not self._is_ready():
+            raise Refusal("The {host} did not start. {cause}", host=self._host, cause=output.read_text().strip())
+
+    async def _once_connected(self) -> Reply:
+        """Gives the platforms a moment, so that a bad token shows at once."""
+        await _until(lambda: not (now := self.running) or "connecting" not in now.troubles.values(), 5)
+        return self.status()
+
+    def _is_ready(self) -> bool:
+        return bool((now := self.running) and now.state == "running")
+
+    def _has_gone(self, old: Instance) -> bool:
+        return not (now := self.running) or now.started_at != old.started_at
+
+    def _is_our_parent(self) -> bool:
+        """The agent ran this command, so the process waits for us and we must not wait for it."""
+        from core.terminals.machine import JOB_VARIABLE
+
+        return JOB_VARIABLE in self._services.environ and self._home == self._services.home
+
+    def _signal(self, target: Instance, number: signal.Signals) -> None:
+        try:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(target.pid, number)
+        except PermissionError:
+            raise Refusal("Process {pid} belongs to another user.", pid=target.pid) from None
+
+    def _owner(self, asked_for: str) -> str:
+        """A system unit runs as whoever owns the home, and as root only if that was asked for."""
+        owner = pwd.getpwuid(self._home.root.stat().st_uid).pw_name
+        if owner == asked_for or (owner != "root" and not asked_for):
+            return owner
+        raise Refusal(
+            "{home} belongs to {owner}. Name the home of the user who is to run the service, as in {example}, "
+            "or add {flag}.",
+            home=str(self._home.root),
+            owner=owner,
+            example=code(f"sudo TALARIA_HOME=$HOME/.talaria talaria {self._host} install --system"),
+            flag=code(f"--run-as-user {owner}"),
+        )
+
+
+@contextlib.contextmanager
+def _explaining_denial(unit: Unit) -> Iterator[None]:
+    try:
+        yield
+    except PermissionError:
+        raise Refusal("Only root can change {file}.", file=str(unit.file)) from None
+
+
+async def _until(condition: Callable[[], bool], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not (holds := condition()) and time.monotonic() < deadline:  # noqa: ASYNC110  (it is another process)
+        await asyncio.sleep(0.02)
+    return holds

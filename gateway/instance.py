@@ -1,0 +1,87 @@
+"""The one process of each kind that a profile may have, and what it says of itself to other processes."""
+
+import contextlib
+import fcntl
+import json
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from core.home import Home
+from core.refusal import Refusal
+from gateway import VERSION
+
+
+@dataclass
+class Instance:
+    pid: int = field(default_factory=os.getpid)
+    version: str = VERSION
+    started_at: float = field(default_factory=time.time)
+    state: Literal["starting", "running", "stopping"] = "starting"
+    under_systemd: bool = False
+    bots: dict[str, str] = field(default_factory=dict)  # by platform, where events are flowing
+    troubles: dict[str, str] = field(default_factory=dict)  # by platform, where they are not
+
+    @property
+    def is_healthy(self) -> bool:
+        return self.state == "running" and not self.troubles
+
+    @property
+    def connections(self) -> list[str]:
+        connected = {platform: f"connected as {bot}" for platform, bot in self.bots.items()}
+        return [f"{platform}: {how}" for platform, how in sorted((connected | self.troubles).items())]
+
+    def publish(self, home: Home, host: str) -> None:
+        draft = home.runtime / f"{host}.draft"
+        draft.write_text(json.dumps(asdict(self)))
+        draft.replace(_report_file(home, host))
+
+
+def find(home: Home, host: str) -> Instance | None:
+    """None unless the process is alive, whatever files a killed one left."""
+    with contextlib.suppress(FileNotFoundError), _sign_of_life(home, host).open() as sign:
+        try:
+            fcntl.flock(sign, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return Instance(**json.loads(_report_file(home, host).read_text()))
+    return None
+
+
+@contextlib.contextmanager
+def claim(home: Home, host: str, instance: Instance) -> Iterator[None]:
+    """There are two locks so that a look at the second can neither fail a start nor see an earlier process's id."""
+    home.runtime.mkdir(mode=0o700, exist_ok=True)
+    with _lock_file(home, host).open("a") as only_one:
+        try:
+            fcntl.flock(only_one, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            pid = other.pid if (other := find(home, host)) else "?"
+            raise Refusal("A {host} is already running here, as process {pid}.", host=host, pid=pid) from None
+        instance.publish(home, host)
+        with _sign_of_life(home, host).open("a") as sign:
+            fcntl.flock(sign, fcntl.LOCK_EX)
+            try:
+                yield
+            finally:
+                only_one.close()  # first, so that whoever sees no sign of life can start at once
+
+
+def remove_files(home: Home, host: str) -> None:
+    """For a host whose name is never used again."""
+    for path in (_lock_file(home, host), _sign_of_life(home, host), _report_file(home, host)):
+        path.unlink(missing_ok=True)
+
+
+def _lock_file(home: Home, host: str) -> Path:
+    return home.runtime / f"{host}.lock"
+
+
+def _sign_of_life(home: Home, host: str) -> Path:
+    return home.runtime / f"{host}.alive"
+
+
+def _report_file(home: Home, host: str) -> Path:
+    return home.runtime / f"{host}.json"

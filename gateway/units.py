@@ -1,0 +1,110 @@
+"""systemd's units. Every one is made from `systemd/talaria.service`."""
+
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from core.home import DEFAULT_PROFILE, Home
+from core.refusal import Refusal
+
+TALARIA = (sys.executable, "-P", "-m", "gateway")  # -P keeps the current directory out of the imports
+RUN = {"gateway": ("gateway", "run"), "dispatcher": ("kanban", "daemon")}
+SYSTEM_UNITS = Path("/etc/systemd/system")
+
+_SOURCE = Path(__file__).with_name("systemd") / "talaria.service"
+_HARDENING = re.compile(r"# Hardening.*?\n\n", re.DOTALL)
+_DISPATCHER = {
+    "# Talaria's gateway. `talaria gateway install`": "# The dispatcher of the profile named after the @.\n"
+    "# `talaria dispatcher install`",
+    "Description=Talaria gateway": "Description=Talaria dispatcher (%i)",
+    "talaria gateway run": "talaria -p %i kanban daemon",
+    "/usr/bin/env talaria gateway reload": "/bin/sh -c 'kill -HUP $MAINPID'",
+    "# A crash loop must not spend Discord's 1000 connections a day.\n": "",
+    "TELEGRAM_BOT_TOKEN:/etc/credstore/telegram": "OPENROUTER_API_KEY:/etc/credstore/openrouter",
+}
+
+
+def template(host: str) -> str:
+    text = _SOURCE.read_text()
+    for old, new in _DISPATCHER.items() if host == "dispatcher" else ():
+        text = text.replace(old, new)
+    return text
+
+
+@dataclass(frozen=True)
+class Unit:
+    home: Home
+    host: str
+    environ: Mapping[str, str]
+    system: bool
+
+    @property
+    def name(self) -> str:
+        if self.host == "dispatcher":
+            return f"talaria-dispatcher@{self.home.profile}.service"
+        return "talaria.service" if self.home.profile == DEFAULT_PROFILE else f"talaria-{self.home.profile}.service"
+
+    @property
+    def file(self) -> Path:
+        config = self.environ.get("XDG_CONFIG_HOME") or Path(self.environ.get("HOME") or Path.home(), ".config")
+        return (SYSTEM_UNITS if self.system else Path(config, "systemd", "user")) / self.name
+
+    @property
+    def is_installed(self) -> bool:
+        """A unit of this name that serves another home does not count."""
+        return self.file.is_file() and _quoted(f"TALARIA_HOME={self.home.root}") in self.file.read_text()
+
+    def text(self, user: str = "", writable: Sequence[Path] = ()) -> str:
+        """`user` and `writable` matter only to a system unit."""
+        profile = "" if self.host == "dispatcher" else f" -p {self.home.profile}"
+        folders = (folder for folder in self.environ.get("PATH", os.defpath).split(":") if folder.startswith("/"))
+        paths = " ".join(_quoted(f"-{path}") for path in (self.home.root, *writable))
+        changes = {
+            "/usr/bin/env talaria": " ".join(map(_quoted, TALARIA)) + profile,
+            '"TALARIA_HOME=/var/lib/talaria"': _quoted(f"TALARIA_HOME={self.home.root}"),
+            '"PATH=/usr/local/bin:/usr/bin:/bin"': _quoted(f"PATH={':'.join(dict.fromkeys(folders))}"),
+            "StateDirectory=talaria\nStateDirectoryMode=0700\n": "",
+            "ReadWritePaths=/var/lib/talaria": f"ReadWritePaths={paths}",
+            "User=talaria\n": f"User={user}\n" if self.system else "",
+        }
+        if not self.system:  # a user's manager knows neither target
+            changes |= {"Wants=network-online.target\nAfter=network-online.target\n": "", "multi-user": "default"}
+        text = template(self.host) if self.system else _HARDENING.sub("", template(self.host))
+        return re.sub("|".join(map(re.escape, changes)), lambda found: changes[found[0]], text)
+
+    def control(self, *words: str) -> None:
+        answer = self._run("systemctl", *(() if self.system else ("--user",)), "--no-ask-password", *words)
+        if answer.returncode:
+            cause = answer.stderr.strip()
+            if self.system and os.geteuid():
+                raise Refusal("Run this as root: systemctl {words}\n{cause}", words=" ".join(words), cause=cause)
+            raise Refusal("systemctl {words} failed: {cause}", words=" ".join(words), cause=cause)
+
+    def lingers(self) -> bool:
+        """Without lingering, a user's units stop at logout and do not start at boot."""
+        return self._run("loginctl", "show-user", str(os.getuid()), "-p", "Linger").stdout.strip() == "Linger=yes"
+
+    def _run(self, *words: str) -> subprocess.CompletedProcess[str]:
+        environ = {"XDG_RUNTIME_DIR": f"/run/user/{os.getuid()}", **self.environ}  # `su` and `sudo` leave it out
+        try:
+            return subprocess.run(words, env=environ, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        except FileNotFoundError:
+            raise Refusal(
+                "This machine has no {program}. Without systemd, `talaria {host} start` runs in the background.",
+                program=words[0],
+                host=self.host,
+            ) from None
+
+
+def installed(home: Home, host: str, environ: Mapping[str, str]) -> Unit | None:
+    candidates = (Unit(home, host, environ, system) for system in (False, True))
+    return next((unit for unit in candidates if unit.is_installed), None)
+
+
+def _quoted(word: str) -> str:
+    escaped = word.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n").replace("%", "%%")
+    return f'"{escaped}"'

@@ -1,0 +1,81 @@
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from core.home import Home
+from gateway.units import Unit
+from tests.world.gateways import PROJECT
+
+
+def analyze(*words):
+    assert shutil.which("systemd-analyze"), "Install systemd."
+    ran = subprocess.run(["systemd-analyze", *map(str, words)], capture_output=True, text=True)
+    return ran.returncode, ran.stdout + ran.stderr
+
+
+@pytest.fixture
+def unit_files(tmp_path):
+    """The two that are shipped, and what `install` writes for a home with an awkward name."""
+    made = list((PROJECT / "systemd").iterdir())
+    for host, system in (("gateway", True), ("gateway", False), ("dispatcher", True)):
+        unit = Unit(Home(tmp_path / 'my "100%" home', f"for-{system}".lower()), host, {}, system)
+        made.append(tmp_path / unit.name)
+        made[-1].write_text(unit.text("talaria"))
+    return made
+
+
+def test_systemd_finds_nothing_to_say_about_any_unit(unit_files, tmp_path):
+    assert analyze("verify", *unit_files) == (0, "")
+    (misspelt := tmp_path / "misspelt.service").write_text(unit_files[0].read_text().replace("KillMode", "KilMode"))
+    assert "KilMode" in analyze("verify", misspelt)[1]
+
+
+def test_the_system_units_are_exposed_no_more_than_two_and_a_half(unit_files):
+    code, report = analyze(
+        "security", "--offline=true", "--threshold=25", *(f for f in unit_files if "false" not in f.name)
+    )
+    assert code == 0, report
+
+
+def test_a_stop_outlasts_the_whole_drain():
+    from gateway import daemon, serving
+
+    assert f"TimeoutStopSec={daemon.STOP_SECONDS}\n" in (PROJECT / "systemd" / "talaria.service").read_text()
+    assert daemon.STOP_SECONDS > 2 * (serving.DRAIN_SECONDS + serving.DELIVERY_SECONDS)
+
+
+async def test_a_user_unit_is_installed_driven_and_removed(machine):
+    file, calls = machine.folder / ".config/systemd/user/talaria.service", machine.folder / "systemctl.calls"
+    installed = await machine.cli("gateway", "install")
+    assert "enable-linger" in installed.err
+    assert f'Environment="TALARIA_HOME={machine.home}"' in file.read_text()
+    assert "User=" not in file.read_text()
+    assert {"enable", "start"} <= {line.split()[2] for line in calls.read_text().splitlines()}
+
+    machine.program("loginctl", "echo Linger=yes")
+    assert (await machine.cli("gateway", "install")).err == ""
+    await machine.cli("gateway", "stop")
+    assert calls.read_text().endswith("--user --no-ask-password stop talaria.service\n")
+
+    machine.environ["TALARIA_HOME"] = str(machine.folder / "other")
+    assert "serves another home" in (await machine.cli("gateway", "install")).err
+    assert (await machine.cli("gateway", "uninstall")).code == 1
+    machine.environ["TALARIA_HOME"] = str(machine.home)
+    assert (await machine.cli("gateway", "uninstall")).code == 0
+    assert not file.exists()
+
+
+async def test_nothing_is_installed_where_systemd_does_not_answer(machine):
+    machine.program("systemctl", "echo Failed to connect to bus >&2; exit 1")
+    refused = await machine.cli("gateway", "install")
+    assert (refused.code, "Failed to connect to bus" in refused.err) == (1, True)
+    assert not (machine.folder / ".config").exists()
+
+
+async def test_a_credential_stands_for_a_variable(machine):
+    (folder := machine.folder / "credentials").mkdir()
+    (folder / "TELEGRAM_ALLOWED_USERS").write_text("7,8\n")
+    machine.environ["CREDENTIALS_DIRECTORY"] = os.fspath(folder)
+    assert (await machine.cli("config", "get", "telegram.allow_from", "--json")).json == ["7", "8"]
