@@ -53,6 +53,7 @@ class _Allowance:
 
 class Pacer:
     def __init__(self, rates: tuple[Rate, ...], log: CallLog | None = None) -> None:
+        self.throttles = 0
         self._log = log if rates else None
         self._rates = sorted(rates, key=lambda rate: rate.per.value)  # one order of taking, so no deadlock
         # An allowance lives as long as a caller or a timer holds it, so idle chats cost nothing.
@@ -85,6 +86,7 @@ class Pacer:
             try:
                 yield
             except Throttled as error:
+                self.throttles += 1
                 self._pause(None if error.everywhere else to.chat, error.seconds)
                 raise
 

@@ -48,6 +48,7 @@ class Sender:
         self._previews: dict[str, Preview] = {}
         self._reacting: WeakValueDictionary[Address, asyncio.Task[None]] = WeakValueDictionary()
         self._tasks = Tasks()
+        self._signs = Tasks()  # typing and reactions, which a drain does not wait for
         self._taken_up_to = 0
 
     async def serve(self) -> None:
@@ -61,10 +62,15 @@ class Sender:
                     await rung.wait()
         finally:
             await self._tasks.cancel()
+            await self._signs.cancel()
 
     async def drain(self) -> None:
         await self._take_new()
         await self._tasks.finished()
+
+    def throttles(self) -> dict[str, int]:
+        """How often each platform has asked us to wait."""
+        return {name: pacer.throttles for name, pacer in self._pacers.items()}
 
     def expecting(self, to: Address) -> contextlib.AbstractContextManager[None]:
         """While inside, previews leave room for one answer to `to`."""
@@ -101,7 +107,7 @@ class Sender:
                     await self._sign(to, Call.TYPING, partial(adapter.typing, to))
                 await asyncio.sleep(0.9 * self._services.adapters[to.platform].limits.typing_seconds)
 
-        return self._tasks.start(keep_typing()).cancel
+        return self._signs.start(keep_typing()).cancel
 
     def react(self, to: Address, reaction: Reaction) -> None:
         """Mark the message `to.reply_to`. Nothing depends on it, so a failure is only logged."""
@@ -116,9 +122,13 @@ class Sender:
             async def mark() -> None:
                 if earlier:
                     await asyncio.wait([earlier])
+                while not self._pacers[to.platform].has_spare(to, Call.REACT):  # answers go first
+                    if self._reacting.get(to) is not asyncio.current_task():
+                        return
+                    await asyncio.sleep(FIRST_RETRY_SECONDS)
                 await self._sign(to, Call.REACT, partial(adapter.react, to, reaction))
 
-            self._reacting[to] = self._tasks.start(mark())
+            self._reacting[to] = self._signs.start(mark())
 
     async def _sign(self, to: Address, call: Call, make: Callable[[], Awaitable[None]]) -> None:
         try:

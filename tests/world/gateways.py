@@ -1,6 +1,9 @@
 """The gateway under test: in the test's own process, or as a real one that can be killed."""
 
 import asyncio
+import contextlib
+import os
+import signal
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -43,15 +46,7 @@ class Process:
         self.environ, self.log = environ, log
 
     async def start(self):
-        with self.log.open("a") as log:
-            self.process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-m", "gateway", "gateway", "run"),
-                env=self.environ | {"PYTHONPATH": str(PROJECT)},
-                cwd=self.log.parent,
-                stdin=asyncio.subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-            )
+        self.process = await _spawn(("gateway", "gateway", "run"), self.environ, self.log)
 
     async def stop(self):
         self.process.terminate()
@@ -61,3 +56,49 @@ class Process:
         if self.process.returncode is None:
             self.process.kill()
         await self.process.wait()
+
+
+class Forked:
+    """Real processes from `nursery`, for tests that need many. Set `fatal_commit` before a start."""
+
+    def __init__(self, environ, log, speed):
+        self.environ, self.log, self.speed = environ, log, speed
+        self.fatal_commit = 0
+        self._nursery = None
+
+    async def start(self):
+        if self._nursery is None:
+            arguments = ("tests.world.nursery", str(self.speed))
+            self._nursery = await _spawn(arguments, self.environ, self.log, asyncio.subprocess.PIPE)
+        self._nursery.stdin.write(b"%d\n" % self.fatal_commit)
+        self.fatal_commit = 0
+        self.pid = int(await self._nursery.stdout.readline())
+        self.ended = asyncio.create_task(self._nursery.stdout.readline())
+
+    async def stop(self):
+        return await self._signal(signal.SIGTERM)
+
+    async def kill(self):
+        await self._signal(signal.SIGKILL)
+
+    async def close(self):
+        self._nursery.stdin.close()
+        await self._nursery.wait()
+
+    async def _signal(self, number):
+        if not self.ended.done():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+        return int(await self.ended)
+
+
+async def _spawn(arguments, environ, log, pipe=None):
+    with log.open("a") as output:
+        return await asyncio.create_subprocess_exec(
+            *(sys.executable, "-m", *arguments),
+            env=environ | {"PYTHONPATH": str(PROJECT)},
+            cwd=log.parent,
+            stdin=pipe or asyncio.subprocess.DEVNULL,
+            stdout=pipe or output,
+            stderr=output,
+        )
