@@ -32,7 +32,7 @@ async def run_quick(services: Services, quick: QuickCommand) -> Reply:
 async def _run(services: Services, call: Call) -> int | None:
     """None if it ran out of time. A daemon that it starts is left running."""
     terminals, exited = services.terminals, asyncio.Queue[int | Refusal]()
-    call = replace(call, job=f"{terminals.children.name}{os.urandom(4).hex()}.", exited=exited.put_nowait)
+    call = replace(call, job=f"{terminals.children.name}{os.urandom(4).hex()}:", exited=exited.put_nowait)
 
     async def run() -> None:
         try:

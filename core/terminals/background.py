@@ -34,10 +34,10 @@ class Background:
 
     def jobs_of(self, session: str) -> str:
         """What the name of each of the session's jobs starts with."""
-        return f"{self._name}{session}."
+        return f"{self._name}{session}:"
 
     async def start(self, machine: Machine, session: str, order: Order) -> Job:
-        job = Job(machine, f"{self.jobs_of(session)}{next(self._numbers)}.", order)
+        job = Job(machine, f"{self.jobs_of(session)}{next(self._numbers)}:", order)
         await job.start(self.tasks)
         return job
 

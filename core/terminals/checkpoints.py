@@ -40,6 +40,7 @@ class Checkpoints:
             "GIT_CONFIG_NOSYSTEM": "1",
             "GIT_CONFIG_GLOBAL": os.devnull,
             "GIT_LITERAL_PATHSPECS": "1",
+            "MALLOC_TOP_PAD_": str(4 * MB),  # or git hands memory back to the kernel after each file
         }
         self._locks = defaultdict[Path, asyncio.Lock](asyncio.Lock)
         self._taken = deque[tuple[Path, int]](maxlen=1000)

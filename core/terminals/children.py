@@ -33,7 +33,7 @@ class Children:
     """Uses `Popen`, which starts a child without copying the gateway's memory map as the event loop's own would."""
 
     def __init__(self) -> None:
-        self.name = f"{os.urandom(8).hex()}."  # starts the name of each of this process's jobs
+        self.name = f"{os.urandom(8).hex()}:"  # starts the name of each of this process's jobs
         self._warden: Child | None = None
         self._groups: set[int] = set()
 

@@ -8,8 +8,8 @@ import asyncio
 import os
 import posixpath
 import re
-from collections.abc import AsyncIterable
-from dataclasses import dataclass, replace
+from collections.abc import AsyncIterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from core.refusal import Refusal
@@ -23,6 +23,8 @@ SECONDS = 120
 UNSEARCHED = (".git", "node_modules", "__pycache__", ".venv", ".mypy_cache")
 
 _OF_A_PROCESS = re.compile(r"/proc/\d")
+_MATCH = re.compile(r"(.*)\0(\d+):(.*)")
+_PLAIN_MATCH = re.compile(r"(.*?):(\d+):(.*)")  # from a grep that cannot end the name with a NUL
 
 _IS_FILE = """
 [ -e "$1" ] || { echo 'there is no such file' >&2; exit 1; }
@@ -34,7 +36,7 @@ _READ_LINES = (
 )
 # The new file replaces the old only once it is whole, and takes over its mode.
 _WRITE = """
-new="${1%/*}/.talaria-$$"
+new="${1%/*}/.talaria-$3"
 trap 'rm -f -- "$new"' EXIT
 if [ -e "$1" ]; then
     [ -f "$1" ] && [ -w "$1" ] || { echo 'it is not a file that can be written' >&2; exit 1; }
@@ -66,7 +68,7 @@ grep $options -e "$4" /dev/null; [ $? -lt 2 ] || exit 1
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class Match:
     path: str
     line: int
@@ -81,10 +83,6 @@ class Files:
     layout: Layout
     directory: str
     workspace_only: bool  # for a member on a machine that others use too
-    lifted: bool = False
-
-    def outside_the_sandbox(self) -> "Files":
-        return replace(self, lifted=True)
 
     async def resolve(self, path: str) -> str:
         """Absolute, with links followed."""
@@ -110,23 +108,25 @@ class Files:
         source = await self._readable(path)
         try:
             with to.open("wb") as copy:
-                await self._run(path, copy.write, _READ, source, str(limit + 1))
+                await self._run(path, script(_READ, source, str(limit + 1)), copy.write)
                 _check_size(path, copy.tell(), limit)
         except BaseException:
             to.unlink(missing_ok=True)
             raise
 
-    async def write(self, path: str, data: bytes) -> str:
+    async def write(self, path: str, data: bytes, *, approved: bool = False) -> str:
         """Make or replace a file, and its folders. Returns its absolute path."""
         target = await self.resolve(path)
         self.check_open(path, target)
-        if not self.lifted and not self.can_write(target):
+        lifted = not self.can_write(target)
+        if lifted and not approved:
             raise Refusal(
                 "{path} is outside what you may write to. The workspace is {workspace}.",
                 path=path,
                 workspace=self.layout.workspace,
             )
-        await self._run(path, len, _WRITE, target, str(len(data)), feed=once(data))
+        argv = script(_WRITE, target, str(len(data)), os.urandom(6).hex())
+        await self._run(path, argv, len, once(data), lifted=lifted)
         return target
 
     async def find(self, path: str, glob: str) -> list[str]:
@@ -160,28 +160,24 @@ class Files:
         return target
 
     def _matches(self, output: bytes) -> list[Match]:
-        found, allowed = [], dict[str, bool]()
-        for row in output.decode(errors="replace").split("\n")[:-1]:
-            path, _, rest = row.partition("\0" if "\0" in row else ":")
-            number, _, text = rest.partition(":")
-            if path not in allowed:
-                allowed[path] = self._can_read(path)
-            if allowed[path] and number.isdecimal():
-                found.append(Match(path, int(number), text))
-        return sorted(found, key=lambda match: (match.path, match.line))
+        rows = output.decode(errors="replace").split("\n")[:-1]
+        parsed = filter(None, ((_MATCH if "\0" in row else _PLAIN_MATCH).fullmatch(row) for row in rows))
+        found = sorted(Match(each[1], int(each[2]), each[3]) for each in parsed)
+        allowed = set(filter(self._can_read, {each.path for each in found}))
+        return [each for each in found if each.path in allowed]
 
     async def _output(self, path: str, text: str, *arguments: str) -> bytes:
         output = bytearray()
-        await self._run(path, output.extend, text, *arguments)
+        await self._run(path, script(text, *arguments), output.extend)
         return bytes(output)
 
     async def _run(
-        self, path: str, out: Sink, text: str, *arguments: str, feed: AsyncIterable[bytes] | None = None
+        self, path: str, argv: Sequence[str], out: Sink, feed: AsyncIterable[bytes] | None = None, lifted: bool = False
     ) -> None:
         errors = Capture(2000)
         try:
             async with asyncio.timeout(SECONDS):
-                code = await self.machine.run(Call(script(text, *arguments), out, errors.add, feed, lifted=self.lifted))
+                code = await self.machine.run(Call(argv, out, errors.add, feed, lifted=lifted))
         except TimeoutError:
             raise Refusal("Gave up on {path} after {seconds} seconds.", path=path, seconds=SECONDS) from None
         if code:

@@ -21,7 +21,8 @@ NAMED_SOCKETS = 9
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS = 22, 38
 _SCOPE_SOCKETS_AND_SIGNALS = 0b11
-_CAPABILITY_VERSION, _CAP_DAC_OVERRIDE = 0x20080522, 1 << 1
+_CAPABILITY_VERSION = 0x20080522
+_FILE_CAPABILITIES = 0b1011  # CHOWN, DAC_OVERRIDE and FOWNER, which root's `tar` and `cp -p` count on
 # The audit architecture, then the numbers of `socket`, `socketpair` and `truncate`.
 _SYSCALLS = {"x86_64": (0xC000003E, 41, 53, 76), "aarch64": (0xC00000B7, 198, 199, 45)}
 _IO_URING_SETUP, _FIRST_X32_CALL = 425, 0x40000000
@@ -84,8 +85,8 @@ class Ruleset:
     def confine_this_thread(self) -> None:
         """For good, and with every process that it starts. The process's other threads stay free."""
         _checked(_libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
-        # With its capabilities, root could read the gateway's environment or load a kernel module.
-        kept = _CAP_DAC_OVERRIDE if os.geteuid() == 0 and _capabilities() & _CAP_DAC_OVERRIDE else 0
+        # With its other capabilities, root could read the gateway's environment or load a kernel module.
+        kept = _capabilities() & _FILE_CAPABILITIES
         _checked(_libc.capset(_capability_header(), struct.pack("6I", kept, kept, 0, 0, 0, 0)))
         _checked(_libc.syscall(_RESTRICT_SELF, self._fd, 0))
         if self._version < NAMED_SOCKETS:

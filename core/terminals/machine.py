@@ -22,7 +22,7 @@ stop() {{
 for job; do set -- "$@" -e "{JOB_VARIABLE}=$job"; shift; done
 for round in 1 2 3; do
     found=
-    for file in $(grep -lsF "$@" /proc/[0-9]*/environ); do file=${{file#/proc/}}; stop "${{file%/environ}}"; done
+    for file in $(grep -ls "$@" /proc/[0-9]*/environ); do file=${{file#/proc/}}; stop "${{file%/environ}}"; done
     [ "$found" ] || break
     for process in $found; do kill -9 "-$process"; kill -9 "$process"; done
 done 2>/dev/null

@@ -19,6 +19,7 @@ from core.terminals.machine import Call, collect
 from core.terminals.output import Capture
 
 MOST_FILES = 100_000
+BATCH = 5000  # git's time to fill one pack, or to add files out of order, grows with the square of their number
 DIFF_BYTES = 200_000
 LEFT_OUT = frozenset((".git", "node_modules", ".venv", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"))
 # A threshold of one byte sends each snapshot's new files into one pack, which is much faster than a file for each.
@@ -123,14 +124,17 @@ class Repository:
         """Make the index match the directory."""
         indexed = await self._git("ls-files", "-z")
 
-        def compare() -> tuple[bytes, bytes, list[str]]:
-            files, unsaved = self._scan()
-            return b"\0".join(set(indexed.split(b"\0")) - {b"", *files}), b"\0".join(files), unsaved
+        def compare() -> tuple[bytes, list[bytes], list[str]]:
+            (files, unsaved), known = self._scan(), set(indexed.split(b"\0")) - {b""}
+            new = sorted(set(files) - known)
+            batches = [b"\0".join(new[start : start + BATCH]) for start in range(0, len(new), BATCH)]
+            return b"\0".join(known.difference(files)), [b"\0".join(known.intersection(files)), *batches], unsaved
 
-        gone, present, unsaved = await asyncio.to_thread(compare)
+        gone, batches, unsaved = await asyncio.to_thread(compare)
         if gone:
             await self._git("update-index", "--force-remove", "-z", "--stdin", data=gone)
-        await self._git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", data=present)
+        for batch in filter(None, batches):
+            await self._git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", data=batch)
         return (await self._git("write-tree")).decode().strip(), unsaved
 
     def _scan(self) -> tuple[list[bytes], list[str]]:

@@ -14,6 +14,7 @@ from core.terminals import environment
 from core.terminals.files import Files
 from core.terminals.jobs import Aftermath, Job, Order
 from core.terminals.workspaces import private_folder, short_name
+from core.tools.tool import ToolContext
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +71,8 @@ class Terminal:
         turn, state, lifted = self._turn, self._state, approved and self.sandboxed
         if not (turn.caller.is_admin or self.machine.confined):
             raise Refusal("Members cannot run commands here, as nothing would confine them.")
-        given = environment.UNATTENDED | environment.passed_through(turn.profile, turn.caller, turn.services.environ)
+        given = environment.UNATTENDED | dict(turn.work.env)
+        given |= environment.passed_through(turn.profile, turn.caller, turn.services.environ)
         variables, unexported = {**given, **state.variables}, {}
         if lifted:
             # A confined command's PATH or LD_PRELOAD must not steer what an admin approved. A variable that the
@@ -128,3 +130,7 @@ class Terminal:
         turn.session.options[self._option] = json.dumps(asdict(new))
         stored = json.dumps(asdict(ShellState(directory, without_secrets(new.variables), without_secrets(new.trusted))))
         await turn.write(lambda tx: sessions.set_options(tx, turn.session.id, **{self._option: stored}))
+
+
+async def terminal_of(ctx: ToolContext) -> Terminal:
+    return await ctx.turn.services.terminals.open(ctx.turn)

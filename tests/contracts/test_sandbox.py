@@ -140,8 +140,13 @@ for attempt in (
 
 async def test_children_get_no_secrets_and_nothing_meant_for_the_service(tmp_path):
     withheld = {
-        "NOTIFY_SOCKET": "x", "WATCHDOG_USEC": "1", "CREDENTIALS_DIRECTORY": str(tmp_path / "c"), "GH_TOKEN": "x",
-        "AWS_SECRET_ACCESS_KEY": "x", "DATABASE_URL": "postgres://a:b@db/c", "INNOCENT": f"key={SECRET}",
+        "NOTIFY_SOCKET": "x",
+        "WATCHDOG_USEC": "1",
+        "CREDENTIALS_DIRECTORY": str(tmp_path / "c"),
+        "GH_TOKEN": "x",
+        "AWS_SECRET_ACCESS_KEY": "x",
+        "DATABASE_URL": "postgres://a:b@db/c",
+        "INNOCENT": f"key={SECRET}",
     }
     environ = {**withheld, "EDITOR": "vi", "DEPLOY_TOKEN": "wanted"}
     async with Workshop(tmp_path, {"terminal": {"env_passthrough": ["DEPLOY_TOKEN"]}}, environ) as shop:

@@ -119,9 +119,15 @@ async def test_admins_share_a_container_with_their_settings_and_each_member_has_
     (program := tmp_path / "docker").write_text(DOCKER)
     program.chmod(0o755)
     settings = {
-        "backend": "docker", "docker_image": "the-image", "docker_network": False, "container_cpu": 2,
-        "docker_volumes": ["/srv/data:/data:ro"], "docker_extra_args": ["--pids-limit=256"],
-        "docker_forward_env": ["OPENROUTER_API_KEY"], "docker_env": {"STAGE": 1}, "docker_run_as_host_user": True,
+        "backend": "docker",
+        "docker_image": "the-image",
+        "docker_network": False,
+        "container_cpu": 2,
+        "docker_volumes": ["/srv/data:/data:ro"],
+        "docker_extra_args": ["--pids-limit=256"],
+        "docker_forward_env": ["OPENROUTER_API_KEY"],
+        "docker_env": {"STAGE": 1},
+        "docker_run_as_host_user": True,
     }
     async with Workshop(tmp_path, {"terminal": settings}, {"PATH": f"{tmp_path}:{os.defpath}"}) as shop:
         said = [await (await shop.agent(who)).sh('echo "$STAGE,$OPENROUTER_API_KEY"') for who in (ANA, ANA, BEN)]

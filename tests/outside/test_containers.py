@@ -3,6 +3,7 @@
 import os
 import shlex
 import shutil
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -12,7 +13,7 @@ import pytest
 from tests.contracts.terminal_contract import Lifeline
 from tests.outside import guest
 from tests.outside.containers import ContainerContract, busybox_root
-from tests.world.workshop import Workshop
+from tests.world.workshop import Workshop, until
 
 pytestmark = [pytest.mark.outside, pytest.mark.timeout(1900)]
 
@@ -31,25 +32,45 @@ printf '[engine]\ncgroup_manager = "cgroupfs"\nevents_logger = "none"\n' >contai
 """
 
 
+@pytest.fixture(scope="module")
+def image(tmp_path_factory):
+    assert shutil.which("apptainer"), "Install Apptainer and put it on PATH."
+    folder = tmp_path_factory.mktemp("apptainer")
+    subprocess.run(["apptainer", "build", "--sandbox", folder / "image", busybox_root(folder / "root")], check=True)
+    return folder / "image"
+
+
 class TestApptainer(ContainerContract, Lifeline):
     patience = 3
 
     @pytest.fixture
-    async def shop(self):
+    async def shop(self, image):
         real = shutil.which("apptainer")
-        assert real, "Install Apptainer and put it on PATH."
         with tempfile.TemporaryDirectory() as name:
             folder, path = Path(name), f"{Path(real).parent}:{os.defpath}"
             if os.geteuid() == 0:
                 (folder / "apptainer").write_text(AS_NOBODY.format(folder=folder, real=real, path=path))
                 (folder / "apptainer").chmod(0o755)
-            settings = {"backend": "singularity", "singularity_image": str(busybox_root(folder / "image"))}
+            shutil.copytree(image, folder / "image", symlinks=True)
+            settings = {"backend": "singularity", "singularity_image": str(folder / "image")}
             async with Workshop(folder, {"terminal": settings}, {"PATH": f"{folder}:{path}"}) as shop:
                 yield shop
+            await until(lambda: not any(shop.home.glob("cache/instances/*")))  # removed once its instance has stopped
 
 
 def in_the_guest(folder, setup, *arguments):
-    tests = [sys.executable, "-m", "pytest", "-q", "--tb=short", "--noconftest", "-p", "no:cacheprovider", *arguments]
+    tests = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "--tb=native",
+        "--color=no",
+        "--noconftest",
+        "-p",
+        "no:cacheprovider",
+        *arguments,
+    ]
     plugins = "-p pytest_asyncio.plugin -p pytest_timeout --timeout 600"
     script = f"{setup}\ncd {shlex.quote(str(PROJECT))}\nPYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {shlex.join(tests)} {plugins}"
     code, console = guest.run(folder, script, shared=[sys.base_prefix, sys.prefix, PROJECT])

@@ -6,7 +6,7 @@ from typing import Literal
 from core.approvals.risks import FileWrite
 from core.refusal import Refusal
 from core.terminals.edits import replaced
-from core.terminals.files import Files
+from core.terminals.terminal import Terminal, terminal_of
 from core.tools.tool import Effect, ToolContext, tool
 
 LARGEST_PATCHED = 10_000_000
@@ -14,7 +14,7 @@ LONGEST_MATCH = 300
 
 
 async def _write_risk(ctx: ToolContext, path: str) -> FileWrite | None:
-    terminal = await ctx.turn.services.terminals.open(ctx.turn)
+    terminal = await terminal_of(ctx)
     files = terminal.files
     target = await files.resolve(path)
     files.check_open(path, target)
@@ -27,7 +27,7 @@ async def _write_risk(ctx: ToolContext, path: str) -> FileWrite | None:
 async def read_file(ctx: ToolContext, path: str, offset: int = 1, limit: int = 500) -> str:
     """Read a text file's numbered lines."""
     first, limit, most = max(offset, 1), max(limit, 1), ctx.turn.profile.settings.file_read_max_chars
-    data = await (await _files(ctx)).read_lines(path, first, limit + 1, 4 * most + 4)
+    data = await (await terminal_of(ctx)).files.read_lines(path, first, limit + 1, 4 * most + 4)
     if b"\0" in data:
         raise Refusal("{path} is not UTF-8 text.", path=path)
     if not data:
@@ -46,19 +46,19 @@ async def read_file(ctx: ToolContext, path: str, offset: int = 1, limit: int = 5
 @tool(toolset="file", effect=Effect.REPEATABLE, risk=_write_risk)
 async def write_file(ctx: ToolContext, path: str, content: str) -> str:
     """Create or overwrite a file."""
-    data = content.encode()
-    async with ctx.turn.services.terminals.editing(await (await _files(ctx)).resolve(path)):
-        return f"Wrote {len(data)} bytes to {await _write(ctx, path, data)}"
+    terminal, data = await terminal_of(ctx), content.encode()
+    async with ctx.turn.services.terminals.editing(await terminal.files.resolve(path)):
+        return f"Wrote {len(data)} bytes to {await _write(ctx, terminal, path, data)}"
 
 
 @tool(toolset="file", effect=Effect.UNREPEATABLE, risk=_write_risk)
 async def patch(ctx: ToolContext, path: str, old_string: str, new_string: str, replace_all: bool = False) -> str:
     """Replace exact, unique text in a file."""
-    files = await _files(ctx)
-    async with ctx.turn.services.terminals.editing(await files.resolve(path)):
-        text = (await files.read(path, LARGEST_PATCHED)).decode(errors="surrogateescape")
+    terminal = await terminal_of(ctx)
+    async with ctx.turn.services.terminals.editing(await terminal.files.resolve(path)):
+        text = (await terminal.files.read(path, LARGEST_PATCHED)).decode(errors="surrogateescape")
         text, count = await asyncio.to_thread(replaced, text, old_string, new_string, everywhere=replace_all)
-        return f"Replaced {count} in {await _write(ctx, path, text.encode(errors='surrogateescape'))}"
+        return f"Replaced {count} in {await _write(ctx, terminal, path, text.encode(errors='surrogateescape'))}"
 
 
 @tool(toolset="file", effect=Effect.READ_ONLY)
@@ -71,7 +71,7 @@ async def search_files(
     limit: int = 50,
 ) -> str:
     """Search contents by regex, or list files by glob."""
-    files, limit = await _files(ctx), max(limit, 1)
+    files, limit = (await terminal_of(ctx)).files, max(limit, 1)
     if target == "files":
         rows = await files.find(path, pattern if set(pattern) & set("*?[") else f"*{pattern}*")
     else:
@@ -85,12 +85,6 @@ def _clipped(line: str) -> str:
     return line.rstrip() if len(line) <= LONGEST_MATCH else line[:LONGEST_MATCH].rpartition(" ")[0] + " […]"
 
 
-async def _write(ctx: ToolContext, path: str, data: bytes) -> str:
-    terminal = await ctx.turn.services.terminals.open(ctx.turn)
+async def _write(ctx: ToolContext, terminal: Terminal, path: str, data: bytes) -> str:
     note = await terminal.checkpoint_before(FileWrite(path, await terminal.place()))
-    return await (await _files(ctx)).write(path, data) + note
-
-
-async def _files(ctx: ToolContext) -> Files:
-    files = (await ctx.turn.services.terminals.open(ctx.turn)).files
-    return files.outside_the_sandbox() if ctx.approved else files
+    return await terminal.files.write(path, data, approved=ctx.approved) + note

@@ -1,0 +1,88 @@
+"""What the sandbox adds to a command, and the cost of a quick command, of 50 MB of output and of a large checkpoint."""
+
+import asyncio
+import contextlib
+import resource
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import uvloop
+
+from core.commands.quick import run_quick
+from core.settings.terminal import QuickCommand
+from tests.world.workshop import ANA, Workshop
+
+ROUNDS = 200
+FILES = 50_000
+
+
+async def milliseconds(work):
+    began = time.perf_counter()
+    await work
+    return 1000 * (time.perf_counter() - began)
+
+
+def processor_seconds():
+    return sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+
+
+@contextlib.asynccontextmanager
+async def measured(name):
+    stalls = [0.0]
+
+    async def watch_the_loop():
+        while True:
+            stalls.append(await milliseconds(asyncio.sleep(0.005)) - 5)
+
+    watching, began, used = asyncio.create_task(watch_the_loop()), time.perf_counter(), processor_seconds()
+    yield
+    watching.cancel()
+    seconds, used = time.perf_counter() - began, processor_seconds() - used
+    print(f"{name}: {seconds:.2f} s, {used:.2f} s of CPU, longest stall of the loop {max(stalls):.0f} ms")
+
+
+async def commands(shop):
+    confined = await shop.agent()
+    shop.configure(terminal={"sandbox": "off"})
+    free, quick = await shop.agent(), QuickCommand(command="echo up")
+    await confined.call("write_file", path="note", content="hello")
+    cases = {
+        "a command in the sandbox": lambda: confined.sh("true"),
+        "a command with the sandbox off": lambda: free.sh("true"),
+        "read_file": lambda: confined.call("read_file", path="note"),
+        "a quick command": lambda: run_quick(shop.services, quick),
+    }
+    rounds = [[await milliseconds(case()) for case in cases.values()] for _ in range(ROUNDS)]
+    for name, times in zip(cases, zip(*rounds, strict=True), strict=True):
+        print(f"{name}: median {statistics.median(times):.1f} ms, first {times[0]:.1f} ms")
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    async with measured("50 MB of output"):
+        await confined.sh("yes a line of output | head -c 50000000")
+    print(f"  peak memory grew by {(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024:.1f} MB")
+
+
+async def checkpoints(shop):
+    for number in range(FILES):
+        (folder := shop.workspace / str(number // 100)).mkdir(exist_ok=True)
+        (folder / f"{number}.py").write_text(f"value = {number}\n" * 60)
+    await asyncio.sleep(1.1)  # git reads a file again if it was written in the same second as the index
+    keeper, profile = shop.services.terminals.checkpoints, shop.services.profile
+    for run, name in enumerate((f"a first checkpoint of {FILES} files", "the next, with one file changed")):
+        (shop.workspace / "note").write_text(name)
+        async with measured(name):
+            await keeper.take_once(profile, ANA, shop.workspace, run, name)
+    async with measured("a rollback of that file"), keeper.open(profile, ANA, shop.workspace) as repository:
+        await repository.restore(repository.store.snapshots()[1], "")
+
+
+async def main():
+    with tempfile.TemporaryDirectory() as folder:
+        async with Workshop(Path(folder)) as shop:
+            await commands(shop)
+            await checkpoints(shop)
+
+
+if __name__ == "__main__":
+    uvloop.run(main())
