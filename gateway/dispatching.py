@@ -17,7 +17,6 @@ from core.board.drafts import check_range
 from core.commands.families.kanban.context import BoardContext
 from core.services import Services
 from core.storage.portable import Tx
-from gateway.instance import remove_files
 from gateway.service import run_service
 from gateway.serving import serve
 
@@ -70,8 +69,7 @@ async def run_detached(services: Services, host: str, failure_limit: int | None)
     try:
         return await run_service(services, lambda: serve(services, dispatcher.serve, listening=False))
     finally:
-        remove_files(services.home, host)
-        dispatcher.sign_of_life(host).unlink(missing_ok=True)
+        dispatcher.clear_up_after(host)
 
 
 async def one_pass(ctx: BoardContext, *, dry_run: bool, most: int | None, failure_limit: int | None) -> Json:

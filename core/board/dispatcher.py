@@ -56,7 +56,7 @@ class Dispatcher:
                 await self._services.board.repeat(self._look, rung)
             finally:
                 await self._tasks.cancel()
-                with contextlib.suppress(StorageFailure, TimeoutError):
+                with contextlib.suppress(Refusal, TimeoutError):
                     await asyncio.wait_for(self._sign_off(), _FAREWELL_SECONDS)
                 self._set_fence(None)
 
@@ -128,7 +128,11 @@ class Dispatcher:
         self._set_fence(None)
 
     def sign_of_life(self, host: str) -> Path:
-        return self._services.home.runtime / f"{host}.alive"
+        return self._services.home.runtime / f"{host}.workers"
+
+    def clear_up_after(self, host: str) -> None:
+        for path in self._services.home.runtime.glob(f"{host}.*"):
+            path.unlink(missing_ok=True)
 
     async def _look(self) -> float:
         self._services.refresh_settings()
@@ -163,7 +167,7 @@ class Dispatcher:
             await self._services.db.write(lambda tx: [self._services.runner.end(tx, w.run, died) for w in orphans])
             workers, posts = await self._services.db.read(read)
         for host in dead:
-            self.sign_of_life(host).unlink(missing_ok=True)
+            self.clear_up_after(host)
         return [worker for worker in workers if worker.host in (self._host, *dead)], posts
 
     async def _dismiss(self, lost: Sequence[Worker], ended: Sequence[Worker], published: Sequence[int]) -> None:

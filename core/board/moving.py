@@ -27,11 +27,16 @@ async def _copy(tx: Tx, source: sqlite3.Connection, machine: str) -> dict[str, i
         kinds = dict(source.execute("SELECT name, type FROM pragma_table_info(?)", [table]))
         rows = source.execute(f"SELECT {', '.join(kinds)} FROM {table}")
         while batch := rows.fetchmany(1 if table == "attachments" else 2000):
-            typed = ([bool(v) if kind == "BOOLEAN" else v for v, kind in zip(row, kinds.values(), strict=True)] for row in batch)
+            typed = (
+                [bool(v) if kind == "BOOLEAN" else v for v, kind in zip(row, kinds.values(), strict=True)]
+                for row in batch
+            )
             await tx.many(insertion(table, list(kinds)), typed)
             counts[table] += len(batch)
     for table, last in source.execute("SELECT name, seq FROM sqlite_sequence WHERE seq > 0"):
-        await tx.all("SELECT setval(pg_get_serial_sequence($1, $2), $3)", table, "seq" if table == "cards" else "id", last)
+        await tx.all(
+            "SELECT setval(pg_get_serial_sequence($1, $2), $3)", table, "seq" if table == "cards" else "id", last
+        )
     await tx.all("UPDATE subscriptions SET notifier_machine = $1", machine)
     await tx.all(f"ANALYZE {', '.join(_TABLES)}")
     tx.news = True

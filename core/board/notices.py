@@ -88,7 +88,7 @@ class Relay:
         self, tx: Tx, due: list[_Due], plans: dict[str, list[Card]], posts: list[tuple[Row, _Due, Post | None]]
     ) -> None:
         outbox = self._services.outbox
-        for slot, each in {f"card:{e.card.lead}:{e.follower.place}": e for e in due if e.follower.live}.items():
+        for slot, each in {f"card:{e.card.lead}:live:{e.follower.place}": e for e in due if e.follower.live}.items():
             outbox.put(tx, each.follower.address, views.live(plans[each.card.lead]), slot=slot)
         for event, each, post in posts:
             follower, slot = each.follower, f"card:{each.card.id}:{each.follower.place}:"
@@ -126,16 +126,15 @@ async def _advance(desk: Desk, due: list[_Due]) -> None:
 
 async def take_reply(services: Services, visit: Visit, slot: str) -> bool:
     """A reply about an unfinished card is a comment on it. Any other is for the agent."""
-    said, named = visit.event, slot.split(":")[1]
+    said, (_, named, kind, *_) = visit.event, slot.split(":")
     if not isinstance(said, Said) or not said.text.strip() or SLOT_PREFIX in slot:
         return False
 
     async def answer(desk: Desk) -> tuple[Card, bool] | None:
         plan = [card for card in await queries.plan_of(desk, named) if card.is_open and desk.actor.may_see(card)]
         stuck = [card for card in plan if rules.waits_for_a_person(card)]
-        is_live = slot == f"card:{named}:{visit.to.platform}:{visit.to.chat}:{visit.to.thread}"
         running = [card for card in plan if card.status == "running"]
-        meant = (stuck or running or plan) if is_live else [card for card in plan if card.id == named]
+        meant = (stuck or running or plan) if kind == "live" else [card for card in plan if card.id == named]
         if not meant:
             return None
         return await rules.answer(replace(desk, board=meant[0].board), meant[0].id, services.secrets.mask(said.text))

@@ -71,7 +71,11 @@ async def board_of(desk: Desk, card_id: str) -> str:
 
 
 async def plan_of(desk: Desk, lead: str) -> list[Card]:
-    return await desk.cards("id = $1 OR plan = $1 ORDER BY seq", lead)
+    """In the order that they were made, except that a lead that waits for its steps comes after them."""
+    sums_up = (
+        "id = $1 AND EXISTS (SELECT 1 FROM links JOIN cards AS p ON p.id = parent WHERE child = $1 AND p.plan = $1)"
+    )
+    return await desk.cards(f"id = $1 OR plan = $1 ORDER BY {sums_up}, seq", lead)
 
 
 async def runs(desk: Desk, card_id: str) -> list[Json]:

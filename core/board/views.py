@@ -43,27 +43,18 @@ def step(card: Card) -> Text:
 
 
 def live(plan: Sequence[Card]) -> Post:
-    """A card, or a plan with its lead first."""
-    lead, *steps = plan
-    if not steps:
-        state = (
-            ICONS[lead.status],
-            " ",
-            LABELS[lead.status],
-            " · ",
-            code(lead.id),
-            " · ",
-            lead.assignee or Phrase("unassigned"),
-        )
+    lead = next((card for card in plan if card.plan is None), plan[0])
+    title = bold(cut(lead.title, 200))
+    if len(plan) == 1:
+        state = joined(" · ", (LABELS[lead.status], code(lead.id), lead.assignee or Phrase("unassigned")))
         why = italic(cut(lead.reason, 200)) if lead.reason else None
-        return Post(lines(bold(cut(lead.title, 200)), state, why), buttons(lead, plan))
-    # A lead that finished after its steps were made, or is still to, sums them up or handed them on.
-    ordered = sorted(plan, key=lambda card: card is lead and lead.status != "done" and lead.started_at is None)
-    done = sum(card.status == "done" for card in plan)
-    shown = ordered if len(plan) <= MOST_STEPS else sorted(ordered, key=lambda card: not card.is_open)[:MOST_STEPS]
-    more = Phrase("…and {count} more", count=len(plan) - len(shown)) if len(shown) < len(plan) else None
-    heading = (bold(cut(lead.title, 200)), " · ", Phrase("{done} of {total} done", done=done, total=len(plan)))
-    return Post(lines(heading, *map(step, shown), more), buttons(lead, plan))
+        return Post(lines(title, (ICONS[lead.status], " ", state), why), buttons(lead, plan))
+    is_only_a_heading = lead.status == "done" and lead.started_at is None  # as a swarm's root is
+    steps = [card for card in plan if not (card is lead and is_only_a_heading)]
+    progress = Phrase("{done} of {total} done", done=sum(card.status == "done" for card in steps), total=len(steps))
+    shown = steps if len(steps) <= MOST_STEPS else sorted(steps, key=lambda card: not card.is_open)[:MOST_STEPS]
+    more = Phrase("…and {count} more", count=len(steps) - len(shown)) if len(shown) < len(steps) else None
+    return Post(lines((title, " · ", progress), *map(step, shown), more), buttons(lead, plan))
 
 
 def buttons(lead: Card, plan: Sequence[Card], *, details: bool = True) -> Buttons:

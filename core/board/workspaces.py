@@ -20,10 +20,13 @@ async def make(board: Board, folders: Folders, card: Card) -> tuple[Path, str | 
         path = folders.workspaces(card.board) / card.id if is_scratch else Path(card.workspace_path or "")
         if not path.is_absolute():
             raise Refusal("A workspace needs an absolute path, not “{path}”.", path=str(path))
+        if not is_scratch and (card.session_id or card.started_at) and path.resolve() != path:
+            # Its links were followed when it was stored, so a worker or an agent has put one there since.
+            raise Refusal("The workspace {path} has become a link to another place.", path=str(path))
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise Refusal("Cannot make the workspace of {card}: {cause}.", card=card.id, cause=str(error)) from error
-    return path, None
+    return path if is_scratch else path.resolve(), None
 
 
 async def _worktree(card: Card, given: str | None) -> tuple[Path, str]:

@@ -84,7 +84,7 @@ class Grammar:
 
     def parse(self, words: Sequence[str], prefix: str) -> tuple[dict[str, Any], bool]:
         """The function's arguments, and whether `--json` was given."""
-        before_end = words[: words.index("--")] if "--" in words else words
+        before_end = [self._retyped(word) for word in (words[: words.index("--")] if "--" in words else words)]
         if "--help" in before_end or ("-h" in before_end and not any("-h" in p.flags for p in self.parameters)):
             raise HelpAsked(self.help(prefix))
         try:
@@ -130,6 +130,12 @@ class Grammar:
         if all(each.name != "json" for each in self.parameters):
             parser.add_argument("--json", dest=_JSON, action="store_true")
         return parser
+
+    def _retyped(self, word: str) -> str:
+        """Web pages typeset the two hyphens of a flag as one dash."""
+        flag = f"--{word[1:]}".partition("=")[0] if word.startswith(("–", "—")) else ""
+        is_known = flag == "--json" or any(flag in each.flags for each in self.parameters if each.is_flag)
+        return f"--{word[1:]}" if is_known else word
 
     def _unexpected(self, word: str) -> Text:
         if not word.startswith("-"):

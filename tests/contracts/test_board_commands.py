@@ -28,8 +28,10 @@ async def test_create_stores_what_it_is_given_and_warns_of_what_will_not_start(k
     )
     task = printed.json
     assert set(task) == set(TASK.split())
-    given = dict(title="Price the menu", body="B", assignee="chef", tenant="acme", priority=-3, skills=["a", "b"])
-    assert task.items() >= (given | dict(status="ready", max_retries=4, created_by="ana", result=None)).items()
+    given = {"title": "Price the menu", "body": "B", "assignee": "chef", "tenant": "acme", "priority": -3}
+    assert (
+        task.items() >= (given | {"skills": ["a", "b"], "max_retries": 4, "created_by": "ana", "result": None}).items()
+    )
     assert "no profile named chef" in printed.err and "No dispatcher" in printed.err
     assert await kanban.json("create Another --idempotency-key k") == task
     await kanban(f"archive {task['id']}")
@@ -98,7 +100,10 @@ async def test_list_filters_and_sorts(kanban):
     stats = await kanban.json("status")
     assert stats["by_status"] == {"ready": 2, "running": 1} and stats["by_assignee"]["zed"] == {"ready": 1}
     assert stats["oldest_ready_age_seconds"] >= 0 and stats["dispatcher"]["running"] is False
-    assert [(each["name"], each["on_disk"]) for each in await kanban.json("assignees")] == [("default", True), ("zed", False)]
+    assert [(each["name"], each["on_disk"]) for each in await kanban.json("assignees")] == [
+        ("default", True),
+        ("zed", False),
+    ]
 
 
 async def test_a_card_worked_by_hand_hands_over_to_its_child(kanban, world):

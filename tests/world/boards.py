@@ -105,7 +105,9 @@ class Kanban:
         """In this process."""
         services = Wiring(find_home(environ or self.world.environ), environ or self.world.environ)
         services.host = host
-        self._dispatchers.append((services, asyncio.create_task(serve(services, services.board.serve, listening=False))))
+        self._dispatchers.append(
+            (services, asyncio.create_task(serve(services, services.board.serve, listening=False)))
+        )
         return services
 
     async def stop_dispatchers(self):

@@ -6,104 +6,48 @@ import json
 import posixpath
 import shlex
 from functools import partial
-from typing import Any, Literal, ParamSpec, TypeVar
+from typing import Any, Literal
 
 from core.agent.turn import Turn
 from core.approvals.risks import FileWrite, Risk, Shell
-from core.board import attachments, attempts, briefing, drafts, goals, links, queries, rules, subscriptions
-from core.board.boards import slug_of
+from core.board import agents, attachments, attempts, briefing, drafts, goals, links, queries, rules
+from core.board.agents import Access, is_worker
 from core.board.cards import BlockKind, Card, Json, WorkspaceKind
-from core.board.desk import Actor, Board, Desk, Rule
+from core.board.desk import Desk, Rule
 from core.board.drafts import GOAL_TURNS, Draft, Workspace
 from core.board.queries import Selector
-from core.board.subscriptions import Follower
-from core.board.worker import card_source, own_card
+from core.board.worker import own_card
 from core.refusal import Refusal
-from core.runs import rows
-from core.storage.sqlite import StorageFailure
-from core.tasks import persistently
+from core.terminals.terminal import terminal_of
 from core.tools.tool import Effect, Output, ToolContext, tool
 
-P = ParamSpec("P")
-T = TypeVar("T")
 MOST_LISTED = 200
 
 
-def _is_worker(turn: Turn) -> bool:
-    return turn.work.source == "card"
-
-
 def _is_not_worker(turn: Turn) -> bool:
-    return not _is_worker(turn)
-
-
-class _Access:
-    """One tool call's way to a board."""
-
-    def __init__(self, ctx: ToolContext, board: Board) -> None:
-        self.turn, self.board = ctx.turn, board
-
-    @classmethod
-    async def open(cls, ctx: ToolContext, slug: str | None) -> "_Access":
-        turn, boards = ctx.turn, ctx.turn.services.board
-        if _is_worker(turn):
-            own = await card_source(turn.services).board_of(turn)
-            return cls(ctx, Board(own.store, slug_of(slug or own.slug), own.actor))
-        root = await turn.services.db.read(partial(rows.get, run_id=turn.run.root)) if turn.run.root else None
-        origin = turn.work.origin or (root.work.origin if root else None)
-        actor = (
-            Actor.in_chat(turn.caller, origin)
-            if origin
-            else Actor(turn.caller, turn.caller.name, direct=turn.session.direct)
-        )
-        return cls(ctx, Board(boards.store, slug_of(slug or boards.current), actor))
-
-    def card(self, task_id: str | None) -> str:
-        if not (found := task_id or self.board.actor.card):
-            raise Refusal("Give a task_id.")
-        return found
-
-    def mask(self, value: T) -> T:
-        masked: T = json.loads(self.turn.services.secrets.mask(json.dumps(value, ensure_ascii=False)))
-        return masked
-
-    async def run(self, rule: Rule[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """A worker waits out an outage for as long as its lease lasts. A chat is told at once."""
-        if _is_worker(self.turn):
-            return await persistently(lambda: self.board.write(rule, *args, **kwargs))
-        try:
-            return await self.board.write(rule, *args, **kwargs)
-        except StorageFailure as failure:
-            raise Refusal("The board is out of reach. {cause}", cause=failure.text) from None
-
-    async def settle(self, rule: Rule[[], Card]) -> Output:
-        """A worker's run ends with the call that takes its card out of `running`."""
-        finishing = card_source(self.turn.services).finishing if _is_worker(self.turn) else set()
-        finishing.add(self.turn.run.id)
-        try:
-            card = await self.run(rule)
-        except Exception:
-            finishing.discard(self.turn.run.id)
-            raise
-        return Output(_ok(task_id=card.id, status=card.status), final=_is_worker(self.turn))
+    return not is_worker(turn)
 
 
 def _ok(**facts: object) -> str:
     return json.dumps({"ok": True, **facts}, ensure_ascii=False)
 
 
+async def _settle(access: Access, rule: Rule[[], Card]) -> Output:
+    card = await access.settle(rule)
+    return Output(_ok(task_id=card.id, status=card.status), final=is_worker(access.turn))
+
+
 async def _workspace_risk(ctx: ToolContext, workspace_kind: str | None, workspace_path: str | None) -> Risk | None:
     """A card's worker may write all over its workspace, and git makes a worktree outside the sandbox."""
     if not ctx.turn.caller.is_admin or not (workspace_path or workspace_kind == "worktree"):
         return None
-    terminal = await ctx.turn.services.terminals.open(ctx.turn)
+    terminal = await terminal_of(ctx)
     path, place = await terminal.files.resolve(workspace_path or "."), await terminal.place()
+    terminal.files.check_open(workspace_path or ".", path)
     if workspace_kind == "worktree":
-        return Shell(
-            f"git -C {shlex.quote(path) if workspace_path else 'BOARD_REPOSITORY'} worktree add", place, unconfined=True
-        )
-    terminal.files.check_open(workspace_path or "", path)
-    return FileWrite(path, place, unconfined=not terminal.files.can_write(path))
+        repository = shlex.quote(path) if workspace_path else "BOARD_REPOSITORY"
+        return Shell(f"git -C {repository} worktree add", place, unconfined=True)
+    return None if path == place.workspace else FileWrite(path, place, unconfined=True)
 
 
 @tool(toolset="kanban", effect=Effect.REPEATABLE, risk=_workspace_risk)
@@ -127,63 +71,35 @@ async def kanban_create(
     board: str | None = None,
 ) -> str:
     """Give a task to a profile, in the background. It starts once its parents (task ids) are done."""
-    access, turn = await _Access.open(ctx, board), ctx.turn
-    if workspace_path:
-        workspace_path = await (await turn.services.terminals.open(turn)).files.resolve(workspace_path)
-    named = workspace_kind or (workspace_path and "dir")
-    workspace = Workspace.parse(":".join(filter(None, (named, workspace_path)))) if named else None
-    follower = None
-    if turn.work.origin and turn.services.profile.settings.kanban.auto_subscribe_on_create:
-        follower = turn.services.board.follower(
-            turn.work.origin, turn.caller, turn.session.id if turn.work.source == "chat" else None
-        )
-
-    async def create(desk: Desk) -> tuple[Card, bool]:
-        before = await _predecessor(desk, turn.session.id, parents or [])
-        inherits = before if desk.actor.card else None
-        draft = Draft(
-            title=access.mask(title),
-            body=access.mask(body),
-            assignee=assignee,
-            parents=parents or (),
-            tenant=tenant or (inherits and inherits.tenant) or None,
-            priority=priority,
-            status="blocked" if initial_status == "blocked" else "triage" if triage else None,
-            workspace=workspace or (Workspace.after(inherits) if inherits else Workspace()),
-            skills=skills or (),
-            max_runtime=max_runtime_seconds or None,
-            goal_turns=(goal_max_turns or GOAL_TURNS) if goal_mode else None,
-            key=idempotency_key or f"{turn.session.id}:{ctx.key}",  # a crash repeats the call, but not the card
-            session=turn.session.id,
-            plan=before.lead if before and before.board == desk.board else None,
-        )
-        card = await drafts.create(desk, draft, follower)
-        followers: list[Follower] = await subscriptions.followers(desk, inherits) if inherits else []
-        for each in followers:
-            await subscriptions.add(desk, card, each)
-        return card, bool(follower or followers)
-
-    card, subscribed = await access.run(create)
+    access, turn = await Access.open(ctx.turn, board), ctx.turn
+    path = workspace_path and await (await terminal_of(ctx)).files.resolve(workspace_path)
+    kind = workspace_kind or (path and "dir")
+    draft = Draft(
+        title=access.mask(title),
+        body=access.mask(body),
+        assignee=assignee,
+        parents=parents or (),
+        tenant=tenant,
+        priority=priority,
+        status="blocked" if initial_status == "blocked" else "triage" if triage else None,
+        workspace=Workspace.parse(f"{kind}:{path}" if path else kind or "scratch"),
+        skills=skills or (),
+        max_runtime=max_runtime_seconds or None,
+        goal_turns=(goal_max_turns or GOAL_TURNS) if goal_mode else None,
+        key=idempotency_key or f"{turn.session.id}:{ctx.key}",  # a crash repeats the call, but not the card
+        session=turn.session.id,
+    )
+    card, subscribed = await access.run(agents.create, draft, access.follower, inherits_workspace=not kind)
     facts: Json = {"task_id": card.id, "status": card.status, "subscribed": subscribed}
-    if card.assignee not in turn.services.home.profiles() and card.assignee not in (
-        roster := await turn.services.board.roster()
-    ):
+    if card.assignee not in (roster := await turn.services.board.roster()):
         facts["warning"] = f"No such profile, so it will not start. The profiles are: {', '.join(roster)}."
     return _ok(**facts)
-
-
-async def _predecessor(desk: Desk, session: str, parents: list[str]) -> Card | None:
-    """The card whose plan a new one belongs to: a worker's own, or a parent that this session made."""
-    if desk.actor.card:
-        return (await desk.cards("id = $1", desk.actor.card))[0]
-    made_here = await desk.cards("id = ANY($1) AND session_id = $2 AND chat = $3", parents, session, desk.actor.chat)
-    return next(filter(desk.actor.may_change, made_here), None)
 
 
 @tool(toolset="kanban", effect=Effect.READ_ONLY, rare=True)
 async def kanban_show(ctx: ToolContext, task_id: str | None = None, board: str | None = None) -> str:
     """Read a task, and see which profiles there are."""
-    access = await _Access.open(ctx, board)
+    access = await Access.open(ctx.turn, board)
     detail = (await access.run(queries.detail, access.card(task_id))).json()
     told = await access.run(briefing.for_card, access.card(task_id))
     recent = {key: detail[key][-20:] for key in ("events", "comments", "runs")}
@@ -202,17 +118,17 @@ async def kanban_complete(
     board: str | None = None,
 ) -> Output:
     """Finish a task with a summary. Artifacts are paths of files to hand over."""
-    access, turn = await _Access.open(ctx, board), ctx.turn
+    access, turn = await Access.open(ctx.turn, board), ctx.turn
     card_id, (summary, result, metadata) = access.card(task_id), access.mask((summary, result, metadata))
     if not (said := (summary or result or "").strip()):
         raise Refusal("Give a summary of what was done.")
     if (
-        _is_worker(turn)
+        is_worker(turn)
         and (own := await access.run(own_card)).goal_turns
         and (missing := await goals.shortfall(turn, own, said))
     ):
         if goals.is_last_turn(turn, own):
-            return await access.settle(partial(goals.give_up, card=own, missing=missing))
+            return await _settle(access, partial(goals.give_up, card=own, missing=missing))
         raise Refusal("{cause}", cause=goals.UNMET + missing)
     files = {path: await _artifact(turn, path) for path in artifacts or ()}
 
@@ -228,7 +144,7 @@ async def kanban_complete(
         names = [each.filename for each in added]
         return await rules.complete(desk, card_id, result=result, summary=summary, metadata=metadata, artifacts=names)
 
-    return await access.settle(complete)
+    return await _settle(access, complete)
 
 
 async def _artifact(turn: Turn, path: str) -> bytes:
@@ -246,20 +162,20 @@ async def kanban_block(
     ctx: ToolContext, reason: str, kind: BlockKind | None = None, task_id: str | None = None, board: str | None = None
 ) -> Output:
     """Stop a task and put the reason to a person. Kind `dependency` waits for its parents instead."""
-    access = await _Access.open(ctx, board)
+    access = await Access.open(ctx.turn, board)
     if not reason.strip():
         raise Refusal("Give the reason.")
-    return await access.settle(
-        partial(rules.block, card_id=access.card(task_id), reason=access.mask(reason), kind=kind)
+    return await _settle(
+        access, partial(rules.block, card_id=access.card(task_id), reason=access.mask(reason), kind=kind)
     )
 
 
-@tool(toolset="kanban", effect=Effect.REPEATABLE, offered=_is_worker)
+@tool(toolset="kanban", effect=Effect.REPEATABLE, offered=is_worker)
 async def kanban_heartbeat(
     ctx: ToolContext, note: str | None = None, task_id: str | None = None, board: str | None = None
 ) -> str:
     """Note your progress."""
-    access = await _Access.open(ctx, board)
+    access = await Access.open(ctx.turn, board)
     await access.run(attempts.heartbeat, access.card(task_id), access.mask(note), ctx.turn.services.board.lease_seconds)
     return _ok()
 
@@ -267,14 +183,14 @@ async def kanban_heartbeat(
 @tool(toolset="kanban", effect=Effect.UNREPEATABLE, rare=True)
 async def kanban_comment(ctx: ToolContext, body: str, task_id: str | None = None, board: str | None = None) -> str:
     """Comment on any task."""
-    access = await _Access.open(ctx, board)
+    access = await Access.open(ctx.turn, board)
     return _ok(task_id=(await access.run(rules.comment, access.card(task_id), access.mask(body))).id)
 
 
 @tool(toolset="kanban", effect=Effect.REPEATABLE, rare=True)
 async def kanban_link(ctx: ToolContext, parent_id: str, child_id: str, board: str | None = None) -> str:
     """Make the child wait for the parent."""
-    child = await (await _Access.open(ctx, board)).run(links.link, parent_id, child_id)
+    child = await (await Access.open(ctx.turn, board)).run(links.link, parent_id, child_id)
     return _ok(parent_id=parent_id, child_id=child.id, status=child.status)
 
 
@@ -287,10 +203,10 @@ async def kanban_attach(
         content = base64.b64decode("".join(content_base64.split()), validate=True)
     except (binascii.Error, ValueError):
         raise Refusal("content_base64 is not base64.") from None
-    return await _attach(await _Access.open(ctx, board), task_id, filename, content)
+    return await _attach(await Access.open(ctx.turn, board), task_id, filename, content)
 
 
-async def _attach(access: _Access, task_id: str | None, name: str, content: bytes, kind: str | None = None) -> str:
+async def _attach(access: Access, task_id: str | None, name: str, content: bytes, kind: str | None = None) -> str:
     added = await access.run(
         attachments.attach, access.card(task_id), name, _without_secrets(access.turn, content), kind
     )
@@ -300,7 +216,7 @@ async def _attach(access: _Access, task_id: str | None, name: str, content: byte
 @tool(toolset="kanban", effect=Effect.READ_ONLY, rare=True)
 async def kanban_attachments(ctx: ToolContext, task_id: str | None = None, board: str | None = None) -> str:
     """List a task's files."""
-    access = await _Access.open(ctx, board)
+    access = await Access.open(ctx.turn, board)
     return _ok(attachments=[vars(each) for each in await access.run(attachments.listed, access.card(task_id))])
 
 
@@ -315,7 +231,7 @@ async def kanban_list(
     board: str | None = None,
 ) -> str:
     """List tasks, and the profiles that can take them."""
-    access, limit = await _Access.open(ctx, board), min(max(limit, 1), MOST_LISTED)
+    access, limit = await Access.open(ctx.turn, board), min(max(limit, 1), MOST_LISTED)
     cards = await access.run(
         queries.select,
         status=status,
@@ -332,5 +248,5 @@ async def kanban_list(
 @tool(toolset="kanban", effect=Effect.REPEATABLE, offered=_is_not_worker, rare=True)
 async def kanban_unblock(ctx: ToolContext, task_id: str, board: str | None = None) -> str:
     """Let a blocked task go on."""
-    card = await (await _Access.open(ctx, board)).run(rules.unblock, task_id)
+    card = await (await Access.open(ctx.turn, board)).run(rules.unblock, task_id)
     return _ok(task_id=card.id, status=card.status)

@@ -1,0 +1,211 @@
+"""What a worker is given and may do, and planning from the terminal."""
+
+import base64
+import json
+
+import pytest
+
+from tests.world.boards import card_in, finish, on
+from tests.world.model import Gate, call, calls, fail, say
+
+pytestmark = pytest.mark.platforms("telegram")
+sqlite = pytest.mark.engines("sqlite")
+
+
+def plan(*tasks):
+    return say(json.dumps({"fanout": True, "tasks": tasks}))
+
+
+@sqlite
+async def test_a_worker_has_its_profile_its_workspace_and_its_variables(world, kanban, tmp_path):
+    (kanban.profile("chef", approvals={"mode": "off"}) / "SOUL.md").write_text("You are a chef.")
+    card = await kanban.create(f"Cook --assignee chef --tenant acme --skill missing --workspace dir:{tmp_path}/kitchen")
+    command = 'echo "$PWD $TALARIA_KANBAN_TASK $HERMES_KANBAN_BOARD $TALARIA_PROFILE $HERMES_TENANT"'
+    world.model.will(call("terminal", command=command), finish)
+    kanban.dispatcher()
+    await kanban.reaches(card, "done")
+    last = world.model.requests[-1]
+    assert f"{tmp_path}/kitchen {card} default chef acme" in last.last
+    assert last.model == "model-of-chef" and "You are a chef." in last.system
+    assert {"kanban_complete", "kanban_block"} <= set(last.tools) and not {"clarify", "kanban_list"} & set(last.tools)
+
+
+async def test_a_worker_settles_only_its_own_card_and_only_with_the_truth(world, kanban):
+    other, card = await kanban.create("Other"), await kanban.create("Mine --assignee default --tenant acme")
+    secret = world.model.config()["api_key"]
+    steps = {
+        "only to its own card": call("kanban_complete", task_id=other, summary="Done."),
+        "You did not create": call("kanban_complete", summary="Done.", created_cards=[other]),
+        "no such file": call("kanban_complete", summary="Done.", artifacts=["missing.txt"]),
+        "private": call("kanban_complete", summary="Done.", artifacts=[str(world.home / ".env")]),
+        "Give a summary": call("kanban_complete"),
+        other: call("kanban_comment", task_id=other, body=f"The key is {secret}"),
+        '"size": 2': call("kanban_attach", filename="a.txt", content_base64=base64.b64encode(b"hi").decode()),
+        "No such profile": call("kanban_create", title="Next", assignee="nobody"),
+    }
+    world.model.will(
+        *steps.values(),
+        lambda request: call("kanban_complete", summary=secret, created_cards=[json.loads(request.last)["task_id"]]),
+    )
+    kanban.dispatcher()
+    await kanban.reaches(card, "done")
+    for expected, request in zip(steps, world.model.requests[1:], strict=True):
+        assert expected in request.last
+    assert await kanban.sql("SELECT author, body FROM comments") == [("default", "The key is [redacted]")]
+    assert await kanban.sql("SELECT summary FROM attempts") == [("[redacted]",)]
+    assert [task["title"] for task in await kanban.json("list --tenant acme --status ready")] == ["Next"]
+
+
+async def test_an_orchestrator_can_wait_for_more_work_more_than_once(world, kanban):
+    card = await kanban.create("Lead --assignee default")
+    world.model.always(finish)
+    for title in ("First", "Second"):
+        world.model.will(
+            call("kanban_create", title=title, assignee="default", initial_status="blocked"),
+            lambda request: call("kanban_link", parent_id=json.loads(request.last)["task_id"], child_id=card),
+            call("kanban_block", reason="Waiting.", kind="dependency"),
+            when=on("Lead"),
+        )
+    kanban.dispatcher()
+    for waits in (1, 2):
+        await kanban.until("SELECT 1 FROM events WHERE kind = 'dependency_wait' LIMIT 1 OFFSET $1", waits - 1)
+        (step,) = await kanban.json("list --status blocked")
+        await kanban.json(f"unblock {step['id']}")
+    await kanban.reaches(card, "done")
+    assert "Finished Second." in world.model.requests[-1].text
+
+
+async def test_what_a_parent_handed_over_outlives_its_archiving(world, kanban):
+    parent = await kanban.create("Measure --assignee default")
+    child = await kanban.create(f"Chart --parent {parent}")
+    world.model.will(
+        call("write_file", path="data.csv", content="1,2,3"),
+        call("kanban_complete", summary="Measured.", artifacts=["data.csv"]),
+        call("read_file", path=f".attachments/{parent}/data.csv"),
+        finish,
+    )
+    kanban.dispatcher()
+    await kanban.reaches(parent, "done")
+    for line in (f"archive {parent}", "gc --event-retention-days 0", f"assign {child} default"):
+        await kanban.json(line)
+    await kanban.reaches(child, "done")
+    last = world.model.requests[-1]
+    assert "Measured." in last.text and f".attachments/{parent}/data.csv (5 bytes" in last.text and "1,2,3" in last.last
+
+
+@sqlite
+async def test_a_goal_is_judged_until_it_is_met_or_the_turns_run_out(world, kanban):
+    world.configure(auxiliary={"goal_judge": {"model": "judge"}})
+    kanban.dispatcher()
+
+    def by_judge(request):
+        return request.model == "judge"
+
+    world.model.always(lambda request: say("CONTINUE: no tests.") if by_judge(request) else finish(request))
+    world.model.will(say("CONTINUE: no tests."), say("CONTINUE: one fails."), say("**DONE**"), when=by_judge)
+    world.model.will(say("I wrote it."), when=on("Parser"))
+    met = await kanban.create("Parser --assignee default --goal")
+    await kanban.reaches(met, "done")
+    assert ["no tests" in each.last or "one fails" in each.last for each in world.model.requests[::2]] == [
+        False,
+        True,
+        True,
+    ]
+
+    unmet = await kanban.create("Compiler --assignee default --goal --goal-max-turns 2")
+    await kanban.reaches(unmet, "blocked")
+    assert "not met in 2 turns. no tests." in (await kanban.json(f"show {unmet}"))["latest_summary"]
+
+
+@pytest.mark.parametrize(
+    "line", ["block {} stop", "archive {}", "complete {}", "schedule {}", "reassign {} x --reclaim"]
+)
+async def test_a_card_that_leaves_running_stops_its_worker(world, kanban, line):
+    card, gate = await kanban.create("A --assignee default"), Gate()
+    world.model.will(say(gate))
+    kanban.dispatcher()
+    await gate.reached()
+    await kanban.json(line.format(card))
+    await world.model.requests[0].abandoned.wait()
+
+
+async def test_a_swarm_is_made_once_for_a_key(kanban):
+    line = "swarm 'Open a shop' --worker a:Rent:law,maths --worker b:Stock --verifier v --synthesizer s "
+    line += "--tenant t --priority 2 --idempotency-key k"
+    ids = await kanban.json(line)
+    assert await kanban.json(line) == ids
+    tasks = await kanban.json("list")
+    assert [task["id"] for task in tasks] == [
+        ids["root_id"],
+        *ids["worker_ids"],
+        ids["verifier_id"],
+        ids["synthesizer_id"],
+    ]
+    assert [task["status"] for task in tasks] == ["done", "ready", "ready", "todo", "todo"]
+    assert all((task["tenant"], task["priority"]) == ("t", 2) and "Open a shop" in task["body"] for task in tasks)
+    assert tasks[1]["skills"] == ["law", "maths"]
+    for value in (1, 2):
+        await kanban.json(f"""comment {ids["root_id"]} '[swarm:blackboard] {{"key": "rent", "value": {value}}}'""")
+    assert "- rent: 2" in (await kanban(f"context {ids['verifier_id']}")).out
+
+
+async def test_a_bad_plan_leaves_the_card_untouched(world, kanban):
+    card = await kanban.create("Idea --triage")
+    before = await kanban.json(f"show {card}")
+    cycle = plan({"title": "a", "parents": [1]}, {"title": "b", "parents": [0]})
+    for reply in (
+        say("I cannot."),
+        plan(),
+        plan({"title": " "}),
+        cycle,
+        fail(400),
+        say('{"title": "x"}', cut_short=True),
+    ):
+        world.model.will(reply)
+        printed = await kanban(f"decompose {card} --json")
+        assert (printed.code, printed.json["ok"], printed.json["child_ids"]) == (1, False, [])
+    assert await kanban.json(f"show {card}") == before
+
+
+async def test_specify_and_decompose_from_the_terminal(world, kanban):
+    world.configure(kanban={"auto_promote_children": False})
+    prose, failing = await kanban.create("One --triage --tenant t"), await kanban.create("Two --triage --tenant t")
+    single, split = await kanban.create("Three --triage"), await kanban.create("Four --triage")
+    world.model.will(say("Just do it."), fail(400))
+    printed = await kanban("specify --all --tenant t --json")
+    assert printed.code == 0 and [json.loads(line)["ok"] for line in printed.out.splitlines()] == [True, False]
+    assert (await kanban.json(f"show {prose}"))["task"].items() >= {
+        "title": "One",
+        "body": "Just do it.",
+        "status": "ready",
+    }.items()
+    assert await kanban.status(failing) == "triage"
+
+    world.model.will(say('{"fanout": false, "title": "3", "body": "B", "assignee": null}'), plan({"title": "Step"}))
+    assert (await kanban.json(f"decompose {single}")).items() >= {"ok": True, "fanout": False, "new_title": "3"}.items()
+    (step,) = (await kanban.json(f"decompose {split}"))["child_ids"]
+    await kanban.json("dispatch --max 0")
+    assert await kanban.status(step) == "todo" and (await kanban.json(f"show {split}"))["parents"] == [step]
+
+
+async def test_the_dispatcher_neither_hammers_a_failing_planner_nor_plans_a_block_loop(world, kanban):
+    looping, rough = await kanban.create("Loop"), await kanban.create("Rough --triage")
+    for line in (f"block {looping} same", f"unblock {looping}", f"block {looping} same"):
+        await kanban.json(line)
+    world.model.will(say("No."))
+    world.model.always(finish)
+    kanban.dispatcher()
+    await kanban.until("SELECT 1 FROM events WHERE kind = 'decompose_failed' AND card = $1", rough)
+    await kanban.reaches(await kanban.create("Later --assignee default"), "done")
+    assert len(world.model.requests) == 2 and await kanban.status(looping) == "triage"
+
+
+@sqlite
+async def test_an_unused_board_leaves_no_database(world, kanban):
+    await world.admin().asks("hello")
+    assert not (world.home / "kanban.db").exists()
+    world.model.will(calls(say("On it."), call("kanban_complete", summary="Done.")))
+    printed = await kanban("create First --assignee default --json")
+    assert printed.err == ""
+    await kanban.reaches(printed.json["id"], "done")
+    assert card_in(world.model.requests[-1])[1] == "First"

@@ -1,0 +1,268 @@
+"""Dispatchers that race, fail, die, freeze, and lose their database."""
+
+import asyncio
+import json
+import os
+import signal
+
+import pytest
+
+from tests.world.boards import card_in, finish, on
+from tests.world.model import Gate, call, calls, fail, say
+from tests.world.rig import until
+
+pytestmark = pytest.mark.platforms("telegram")
+sqlite, postgres_only = pytest.mark.engines("sqlite"), pytest.mark.engines("postgres")
+SHORT_LEASE = {"TALARIA_KANBAN_CLAIM_TTL_SECONDS": "1"}
+
+
+def held(gate, summary="Done."):
+    return calls(say(gate), call("kanban_complete", summary=summary))
+
+
+async def test_two_dispatchers_give_each_card_one_worker_and_keep_to_the_limit(world, kanban):
+    world.configure(kanban={"max_in_progress": 2})
+    world.model.always(finish)
+    for host in ("gateway", "dispatcher"):
+        kanban.dispatcher(host=host)
+    await kanban.json("swarm Goal --verifier v --synthesizer s" + "".join(f" --worker default:{n}" for n in range(36)))
+    await kanban.until("SELECT 1 FROM cards WHERE title = 'Verify the work' AND status = 'ready'")
+    assert sorted(int(card_in(each)[1]) for each in world.model.requests) == list(range(36))
+    running = most = 0
+    for (kind,) in await kanban.sql(
+        "SELECT kind FROM events JOIN cards ON cards.id = card WHERE plan IS NOT NULL ORDER BY events.id"
+    ):
+        running += {"claimed": 1, "completed": -1}.get(kind, 0)
+        most = max(most, running)
+    assert most == 2
+
+
+async def test_a_worker_that_outlives_its_lease_is_ended_and_cannot_write(world, kanban):
+    card, gate = await kanban.create("A --assignee default"), Gate()
+    world.model.will(held(gate, "From the old worker."), call("kanban_complete", summary="From the new worker."))
+    first = kanban.dispatcher()
+    await gate.reached()
+    old = await first.db.all("SELECT attempt FROM card_workers")
+    await kanban.sql("UPDATE attempts SET expires = 1, heartbeat_at = 1")
+    await kanban.json(f"reclaim {card}")
+    await world.model.requests[0].abandoned.wait()
+    await kanban.reaches(card, "done")
+
+    world.environ |= {"HERMES_KANBAN_TASK": card, "HERMES_KANBAN_RUN_ID": str(old[0]["attempt"])}
+    assert "is over" in (await kanban(f"edit {card} --result 'From the old worker.'")).err
+    assert (await kanban.json(f"show {card}"))["latest_summary"] == "From the new worker."
+
+
+async def test_failures_back_off_and_then_block_the_card(world, kanban):
+    world.configure(kanban={"retry_backoff_seconds": 100, "failure_limit": 3})
+    card = await kanban.create("A --assignee default --workspace dir:/dev/null/x")
+    for wait in (100, 200):
+        assert (await kanban.json("dispatch"))["spawned"] == []
+        await kanban.json("dispatch")
+        ((rest,),) = await kanban.sql("SELECT not_before - since FROM cards")
+        assert int(rest) == wait
+        await kanban.sql("UPDATE cards SET not_before = 1")
+    assert (await kanban.json("dispatch"))["auto_blocked"] == [card]
+    await kanban.json("dispatch")
+    assert await kanban.outcomes(card) == ["spawn_failed", "spawn_failed", "gave_up"]
+    assert "Cannot make the workspace" in (await kanban(f"show {card}")).out
+    await kanban.json(f"promote {card}")
+    assert (await kanban.json("dispatch"))["auto_blocked"] == [] and await kanban.status(card) == "ready"
+
+
+async def test_a_worker_that_never_settles_its_card_is_reminded_and_then_given_up_on(world, kanban):
+    card = await kanban.create("A --assignee default")
+    child = await kanban.create(f"B --assignee default --parent {card}")
+    kanban.dispatcher()
+    await kanban.reaches(card, "blocked")
+    assert ["kanban_complete" in each.last for each in world.model.requests] == [False, True] * 3
+    assert await kanban.outcomes(card) == ["crashed", "crashed", "gave_up"]
+    assert f"Waits for\n  └─ {card} blocked" in (await kanban(f"show {child}")).out
+
+
+async def test_an_outage_or_a_planned_stop_is_not_held_against_a_card(world, kanban):
+    world.configure(agent={"api_max_retries": 1})
+    world.model.always(lambda request: fail(429, "Out of quota.", code="insufficient_quota"))
+    cards = [await kanban.create(f"{title} --assignee default --max-retries 1") for title in "ABC"]
+    kanban.dispatcher()
+    await kanban.until("SELECT 1 FROM events WHERE kind = 'rate_limited' LIMIT 1 OFFSET 2")
+    assert await kanban.sql("SELECT status, failures, not_before - since >= 300 FROM cards") == [("ready", 0, True)] * 3
+
+    gate = Gate()
+    world.model.always(lambda request: held(gate))
+    world.model.will(call("kanban_heartbeat", note="The letters are sent."), when=on("A"))
+    await kanban.sql("UPDATE cards SET not_before = 1")
+    await gate.reached(3)
+    await kanban.stop_dispatchers()
+    assert await kanban.sql("SELECT status, failures, not_before FROM cards") == [("ready", 0, None)] * 3
+
+    gate.open()
+    kanban.dispatcher()
+    for card in cards:
+        await kanban.reaches(card, "done")
+        assert await kanban.outcomes(card) == ["rate_limited", "reclaimed", "completed"]
+    assert "The letters are sent." in [*filter(on("A"), world.model.requests)][-1].text
+
+
+@sqlite
+async def test_a_card_that_spends_its_budget_is_not_tried_for_ever(world, kanban):
+    world.configure(budgets={"per_run": {"tokens": 10000}})
+    world.model.always(lambda request: calls(call("kanban_heartbeat"), tokens=(9000, 10)))
+    card = await kanban.create("A --assignee default")
+    kanban.dispatcher()
+    await kanban.reaches(card, "blocked")
+    assert await kanban.outcomes(card) == ["crashed", "gave_up"]
+
+
+async def test_an_overrun_is_stopped_and_counted(world, kanban):
+    card, gate = await kanban.create("A --assignee default --max-runtime 1h --max-retries 1"), Gate()
+    world.model.will(say(gate))
+    kanban.dispatcher()
+    await gate.reached()
+    await kanban.sql("UPDATE attempts SET deadline = deadline - 3600, started_at = started_at - 3600")
+    await world.model.requests[0].abandoned.wait()
+    (gave_up,) = [each for each in (await kanban.json(f"show {card}"))["events"] if each["kind"] == "gave_up"]
+    assert gave_up["payload"]["trigger_outcome"] == "timed_out" and "3600 s" in gave_up["payload"]["error"]
+
+
+async def test_a_long_silent_claim_is_stale(kanban):
+    card = await kanban.create("A")
+    await kanban.json(f"claim {card} --ttl 999999")
+    await kanban.sql("UPDATE attempts SET started_at = started_at - 20000")
+    await kanban.json(f"heartbeat {card}")
+    assert (await kanban.json("dispatch"))["stale"] == []
+    await kanban.sql("UPDATE attempts SET heartbeat_at = heartbeat_at - 3601")
+    assert (await kanban.json("dispatch"))["stale"] == [card]
+    assert await kanban.sql("SELECT status, failures FROM cards") == [("ready", 0)]
+
+
+@sqlite
+async def test_dispatch_leaves_its_workers_running_and_the_next_pass_sees_them_die(world, kanban):
+    async def dispatch():
+        process = await kanban.process("kanban", "dispatch", "--json", stdout=asyncio.subprocess.PIPE)
+        return json.loads((await process.communicate())[0])
+
+    card, gate = await kanban.create("A --assignee default"), Gate()
+    world.model.will(held(gate), finish)
+    assert [each["task_id"] for each in (await dispatch())["spawned"]] == [card]
+    assert (await kanban.json("dispatch"))["crashed"] == []  # it is still starting
+    await gate.reached()
+    os.kill((await kanban.json(f"runs {card}"))[0]["worker_pid"], signal.SIGKILL)
+    await world.model.requests[0].abandoned.wait()
+    await kanban.sql("UPDATE attempts SET worker_pid = $1", os.getpid())  # as if its id had gone to another process
+
+    assert (await dispatch())["crashed"] == [card]
+    await kanban.reaches(card, "done")
+    await until(lambda: not list((world.home / "run").glob("dispatch-*")))
+    assert await kanban.outcomes(card) == ["crashed", "completed"]
+
+
+@sqlite
+async def test_a_killed_dispatcher_resumes_its_worker_where_it_was(world, kanban):
+    card, gate = await kanban.create("A --assignee default"), Gate()
+    world.model.will(call("kanban_comment", body="Only once."), held(gate), finish)
+    process = await kanban.process("kanban", "daemon")
+    await gate.reached()
+    assert (await kanban.json("status"))["dispatcher"]["running"]
+    process.kill()
+    await process.wait()
+    assert not (await kanban.json("status"))["dispatcher"]["running"]
+    kanban.dispatcher()
+    await kanban.reaches(card, "done")
+    assert await kanban.outcomes(card) == ["completed"] and len(await kanban.sql("SELECT 1 FROM comments")) == 1
+
+
+@postgres_only
+async def test_a_swarm_typed_in_a_chat_runs_across_machines(world, kanban, tmp_path):
+    world.configure(kanban={"machine_name": "hub"})
+    kanban.dispatcher(kanban.machine("laptop", {"client": "Builds screens", "lead-dev": ""}))
+    kanban.dispatcher(kanban.machine("rack", {"server": "Builds services", "senior-dev": ""}))
+    await kanban.until("SELECT 1 FROM dispatchers LIMIT 1 OFFSET 1")
+    ana, deployed = world.group("ops").admin("ana"), tmp_path / "deployed"
+    world.model.will(
+        call("write_file", path="ui.html", content="<form>"),
+        call("kanban_complete", summary="UI is built.", artifacts=["ui.html"]),
+        when=on("UI"),
+    )
+    world.model.will(
+        call("kanban_block", reason="Which port?"),
+        call("write_file", path=str(deployed), content="8443"),
+        finish,
+        when=on("API"),
+    )
+    world.model.will(call("kanban_complete", summary="Fine.", metadata={"gate": "pass"}), when=on("Verify the work"))
+    ui = lambda request: next(word for word in request.text.split() if word.endswith("/ui.html"))  # noqa: E731
+    world.model.will(
+        lambda request: call("kanban_complete", summary="Login works.", artifacts=[ui(request)]),
+        when=on("Write up the result"),
+    )
+
+    await ana.says(
+        '/kanban swarm "Build login" --worker client:UI --worker server:API '
+        "--verifier senior-dev --synthesizer lead-dev"
+    )
+    await ana.says("8443", reply_to=await ana.sees("Which port?", "Reply to"))
+    request = await ana.sees("From the worker", buttons=["Once"])
+    await ana.presses(request, "Once")
+    await ana.sees("Login works.")
+    await world.settled()
+    assert "Approved once by ana" in request.text and deployed.read_text() == "8443"
+    assert [each.files for each in ana.room.messages if each.files] == [{"ui.html": b"<form>"}]
+    assert not any("no profile" in text for text in ana.room.texts) and not (world.home / "kanban/workspaces").exists()
+    shown = (await ana.asks("/kanban status")).text
+    assert all(f"{name}: running" in shown for name in ("hub (gateway)", "laptop (dispatcher)", "rack (dispatcher)"))
+
+    world.model.will(say("No."))
+    await kanban(f"decompose {await kanban.create('Idea --triage')}")
+    assert "client: Builds screens" in world.model.requests[-1].text
+
+
+@postgres_only
+@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
+async def test_another_machine_takes_over_from_one_that_is_killed_or_frozen(world, kanban, fault):
+    card, gate = await kanban.create("A --assignee cook"), Gate()
+    world.model.will(held(gate, "From the first machine."), call("kanban_complete", summary="From the second."))
+    first = await kanban.process("kanban", "daemon", environ=kanban.machine("one", {"cook": ""}, **SHORT_LEASE))
+    await gate.reached()
+    kanban.dispatcher(kanban.machine("two", {"cook": ""}))
+    first.send_signal(fault)
+    gate.open()
+    await kanban.reaches(card, "done")
+    if fault == signal.SIGSTOP:
+        first.send_signal(signal.SIGCONT)
+        await until(lambda: not world.rows("SELECT 1 FROM runs WHERE state != 'ended'", file="../one/talaria.db"))
+        first.terminate()
+        assert await first.wait() == 0
+    assert await kanban.outcomes(card) == ["reclaimed", "completed"]
+    assert (await kanban.json(f"show {card}"))["latest_summary"] == "From the second."
+    assert (await kanban.events(card)).count("completed") == 1
+
+
+@postgres_only
+async def test_chat_answers_while_postgresql_is_away_and_no_card_is_lost(world, kanban, engine):
+    ana, gate = world.admin(), Gate()
+    world.model.will(held(gate, "Kept."), when=on("Patient"))
+    world.model.will(say(Gate()), finish, when=on("Fenced"))
+    await kanban.process("kanban", "daemon", environ=kanban.machine("one", {"cook": ""}))
+    kanban.dispatcher(kanban.machine("two", {"baker": ""}, **SHORT_LEASE))
+    await ana.says("/kanban create Patient --assignee cook")
+    await ana.says("/kanban create Fenced --assignee baker")
+    await until(lambda: len(world.model.requests) == 2)
+
+    await asyncio.to_thread(engine.stop)
+    try:
+        gate.open()
+        await next(filter(on("Fenced"), world.model.requests)).abandoned.wait()  # it could not renew its claim
+        await ana.says("/kanban list")
+        await ana.sees("Cannot use postgresql://127.0.0.1")
+        world.model.will(call("kanban_create", title="X", assignee="cook"), lambda request: say(request.last))
+        await ana.says("make a card")
+        await ana.sees("The board is out of reach.")
+    finally:
+        await asyncio.to_thread(engine.start)
+    await ana.sees("Kept.")
+    await ana.sees("Finished Fenced.")
+    outcomes = await kanban.sql(
+        "SELECT title, outcome FROM attempts JOIN cards ON cards.id = card ORDER BY title, attempts.id"
+    )
+    assert outcomes == [("Fenced", "reclaimed"), ("Fenced", "completed"), ("Patient", "completed")]
