@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import json
 import re
 import time
 from dataclasses import replace
@@ -11,9 +12,10 @@ from functools import partial
 from core.agent.turn import Turn
 from core.approvals import audit, grants, guard, requests, smart
 from core.approvals.audit import Decision, Entry
-from core.approvals.risks import Code, FileWrite, Risk, Shell
+from core.approvals.risks import FileWrite, Risk, Shell
 from core.approvals.verdict import Ruling, Verdict
 from core.chat import sessions
+from core.models.messages import ToolCall
 from core.refusal import Refusal
 from core.runs import questions
 from core.runs.questions import Query
@@ -24,6 +26,7 @@ from core.text import plain
 from core.tools.tool import ToolContext
 
 _JUDGED_ON_THE_LOOP = 2000  # characters
+_LONGEST_REQUEST = 16_000  # a request is shown whole, and more than this would flood the chat
 _SHELL_SYNTAX = re.compile(r"[\n;&|<>`$(){}]|\.\./")
 _INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff]")
 
@@ -65,6 +68,13 @@ class Approvals:
             raise Refusal(
                 "Not run: a scheduled job may not ask. {reason} Say so in your answer.", reason=verdict.reason
             )
+        if len(call.subject) > _LONGEST_REQUEST:
+            await _log(turn, call, Decision.BLOCKED, "its length")
+            raise Refusal(
+                "Not run: it needs an approval, and is too long to show. {reason} Put the text in a workspace file "
+                "first, and keep the flagged step short.",
+                reason=verdict.reason,
+            )
 
         def ask(tx: Tx) -> None:
             audit.add(tx, call)
@@ -95,14 +105,16 @@ class Approvals:
     def _describe(self, ctx: ToolContext, risk: Risk, verdict: Verdict) -> Entry:
         turn, mask = ctx.turn, self._services.secrets.mask
         rights = "admins" if turn.caller.is_admin else turn.caller.id
-        subject = f"{ctx.call.name} {risk.path}" if isinstance(risk, FileWrite) else guard.text_of(risk)
+        subject = _in_full(ctx.call, risk.path) if isinstance(risk, FileWrite) else guard.text_of(risk)
         return Entry(
             id=questions.new_id(),
             run=turn.run.id,
             call=ctx.key,
             session=turn.payer.session,
             caller=turn.caller.id,
-            fingerprint=hashlib.sha256(ascii((turn.profile.name, rights, risk)).encode()).hexdigest(),
+            fingerprint=hashlib.sha256(
+                ascii((turn.profile.name, rights, ctx.call.name, subject, risk)).encode()
+            ).hexdigest(),
             subject=_INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], mask(subject)),
             directory=mask(risk.place.directory),
             reason=mask(plain(verdict.reason)),
@@ -146,7 +158,7 @@ async def _waive(turn: Turn, risk: Risk, verdict: Verdict, call: Entry, waiver: 
     if verdict.opaque and turn.profile.settings.approvals.deny:
         await _log(turn, call, Decision.BLOCKED, "approvals.deny")
         raise Refusal("Not run: it cannot be checked against the owner's deny rules. Write the commands out plainly.")
-    leaves = _leaves_sandbox(risk)
+    leaves = guard.leaves_sandbox(risk)
     if leaves and (verdict.private or not turn.caller.is_admin):
         await _log(turn, call, Decision.BLOCKED, waiver)
         raise Refusal("Not run: only an admin's approval lets this out of the sandbox, and asking is turned off.")
@@ -154,10 +166,12 @@ async def _waive(turn: Turn, risk: Risk, verdict: Verdict, call: Entry, waiver: 
     return leaves
 
 
-def _leaves_sandbox(risk: Risk) -> bool:
-    return not isinstance(risk, Code) and (isinstance(risk, FileWrite) or risk.unconfined)
+def _in_full(call: ToolCall, path: str) -> str:
+    """A write is approved with its contents."""
+    arguments = (f"{name}: {value}" for name, value in json.loads(call.arguments).items() if name != "path")
+    return "\n".join((f"{call.name} {path}", *arguments))
 
 
 def _model_may_pass(risk: Risk, verdict: Verdict) -> bool:
     """A model's word never puts anything on the bare host."""
-    return not (_leaves_sandbox(risk) or verdict.private or guard.is_bare(risk.place))
+    return not (guard.leaves_sandbox(risk) or verdict.private or guard.is_bare(risk.place))

@@ -20,7 +20,7 @@ _FILES = re.compile(
     \.env([.*_-].*)? | .+\.env | \.envrc | id_(rsa|dsa|ecdsa|ed25519).* | .*_(rsa|ed25519)
     | .*\.(pem|key|p8|p12|pfx|ppk|jks|keystore|keytab|kdbx|ovpn|tfstate(\.backup)?|keychain(-db)?)
     | \.(netrc|pgpass|my\.cnf|mylogin\.cnf|pypirc|htpasswd|s3cfg|boto|dockercfg|vault[-_].*|git-credentials|\w+_history)
-    | .*kubeconfig.* | .*service[-_]?account.*\.json | wp-config\.php | rclone\.conf | wallet\.dat
+    | .*kubeconfig.* | .*service[-_]?account.*\.json | database\.yml | wp-config\.php | rclone\.conf | wallet\.dat
     """,
     re.VERBOSE,
 )

@@ -11,11 +11,13 @@ from pathlib import Path
 from core.approvals.credentials import holds_credentials, is_secret_variable
 from core.approvals.harms import Harm
 from core.approvals.risks import Place
-from core.approvals.words import UNKNOWN, is_literal, may_be_many
+from core.approvals.words import UNKNOWN, may_be_many
 
 MOST_DELETIONS = 3  # named files; more is bulk
 
+_LONGEST_PATH = 4096
 _STREAM = re.compile(r"/dev/(null|stdout|stderr|stdin|tty|fd/\d+)|-")
+_OWN_PROCESS = re.compile(r"/dev/(std\w+|fd/[^/]+)|/proc/self/\w+")
 _SOCKET = re.compile(r"/dev/(tcp|udp)/")
 _GATEWAY_FOLDER = re.compile(r"/\.(talaria|hermes)(?=/|$)")
 _GATEWAY_PUBLIC = re.compile(r"(/profiles/[^/]+)?/((logs|skills)(/.*)?|SOUL\.md)")
@@ -70,6 +72,8 @@ class Effects:
         self.flag(harm, detail)
 
     def locate(self, word: str) -> tuple[str, Zone]:
+        if len(word) + len(self.directory) > _LONGEST_PATH:
+            return UNKNOWN, Zone.UNKNOWN
         spelled_in_full = word.startswith(("/", "~"))
         if word.startswith("~"):
             user, slash, rest = word[1:].partition("/")
@@ -168,17 +172,20 @@ class Effects:
     @contextlib.contextmanager
     def elsewhere(self) -> Iterator[None]:
         """On another machine or in a container, where no file is the workspace's."""
+        saw_environment, self.saw_environment = self.saw_environment, False
         saved = self._on_host, self._remote, self.directory
         self._on_host, self._remote, self.directory = False, True, "/remote"
         yield
         self._on_host, self._remote, self.directory = saved
+        if self.saw_environment:  # only the agent's own environment is free of secrets
+            self.flag(Harm.SECRET)
+        self.saw_environment |= saw_environment
 
     def _real(self, path: str) -> str:
         path = "/" + path.lstrip("/")
-        follow = self._on_host and not path.startswith(("/dev/", "/proc/self/environ"))  # those lead to our own process
-        return (
-            os.path.realpath(path) if follow and is_literal(path[:2]) and len(path) < 4096 else posixpath.normpath(path)
-        )
+        # Links under /dev and /proc would lead to the gateway's own process, not the command's.
+        follow = self._on_host and not _OWN_PROCESS.fullmatch(path)
+        return os.path.realpath(path) if follow else posixpath.normpath(path)
 
     def _zone_of(self, path: str, from_afar: bool) -> Zone:
         if self._remote:

@@ -8,6 +8,7 @@ from core.approvals.effects import Effects
 from core.approvals.harms import Harm
 from core.approvals.languages import python
 from core.approvals.risks import Code, FileWrite, Place, Risk, Shell
+from core.approvals.shell.parsing import Unreadable
 from core.approvals.shell.reader import Reader
 from core.approvals.verdict import Ruling, Verdict
 from core.approvals.words import shown
@@ -27,6 +28,10 @@ def is_bare(place: Place) -> bool:
     return place.on_host and not place.confined
 
 
+def leaves_sandbox(risk: Risk) -> bool:
+    return not isinstance(risk, Code) and risk.unconfined
+
+
 def judge(risk: Risk, gateway: Path, deny: Sequence[str] = ()) -> Verdict:
     """`gateway` is the Talaria home. Each glob of `deny` is tried on the whole text and on every command in it."""
     effects = _effects_of(risk, gateway)
@@ -35,7 +40,7 @@ def judge(risk: Risk, gateway: Path, deny: Sequence[str] = ()) -> Verdict:
         for glob in deny:
             if any(fnmatchcase(command, glob.strip().lower()) for command in commands):
                 return Verdict(Ruling.DENY, Phrase("The owner's rule {rule} forbids it.", rule=code(glob)))
-    if isinstance(risk, Shell) and risk.unconfined:
+    if leaves_sandbox(risk):
         effects.flag(Harm.UNCONFINED)
     if is_bare(risk.place) and not effects.read_only and not isinstance(risk, FileWrite):
         effects.flag(Harm.BARE)
@@ -63,7 +68,7 @@ def _effects_of(risk: Risk, gateway: Path | None) -> Effects:
             python.judge(risk.source, Reader(effects))
         else:
             effects.write(risk.path)
-    except RecursionError:
+    except (Unreadable, RecursionError):
         effects.give_up(Harm.UNPARSED)
     return effects
 

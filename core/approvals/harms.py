@@ -28,5 +28,5 @@ class Harm(Enum):
     UNRESOLVED = Phrase("What it would do is not known until it runs")
     UNPARSED = Phrase("It is too long or too tangled to check")
     UNKNOWN = Phrase("It is not known to be harmless")
-    UNCONFINED = Phrase("The agent asks to run it outside the sandbox")
+    UNCONFINED = Phrase("The sandbox would stop it, so it has to run outside")
     BARE = Phrase("There is no sandbox here, and it may do more than read")

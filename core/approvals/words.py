@@ -1,6 +1,7 @@
 """A word is a string in which two marks stand for what only running the command would tell."""
 
 import re
+from functools import cache
 
 UNKNOWN = "\x01"  # any text
 NAME = "\x02"  # any name that stays in its folder, such as a date or a line of `ls`
@@ -20,5 +21,6 @@ def shown(word: str) -> str:
     return word.replace(UNKNOWN, "…").replace(NAME, "*")
 
 
+@cache
 def set_of(text: str) -> frozenset[str]:
     return frozenset(text.split())

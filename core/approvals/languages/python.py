@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import posixpath
+import re
 import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -33,6 +34,8 @@ def judge(source: str, reader: Reader, arguments: Sequence[str] = ()) -> None:
         return
     with effects.keeping_directory():
         _Program(reader, arguments).visit(tree)
+    if effects.saw_environment and re.search(r"""["'](KEY|TOKEN|SECRET|PASS\w*)["']""", source, re.IGNORECASE):
+        effects.flag(Harm.SECRET, "os.environ")
 
 
 class _Program(ast.NodeVisitor):
@@ -140,7 +143,7 @@ class _Program(ast.NodeVisitor):
             effects.add_to(first)
         elif name == "os.chdir":
             effects.enter(first)
-        elif name not in known.LOOKING:
+        elif name not in known.LOOKING and not name.endswith(("_version", ".version")):
             effects.flag(Harm.UNKNOWN, name)
 
     def _call_by_last_name(self, name: str, last: str, node: ast.Call) -> None:

@@ -18,12 +18,13 @@ COMPUTING = set_of(
 )
 LOOKING = set_of(
     """
-    os.getcwd os.listdir os.scandir os.walk os.stat os.lstat os.access os.readlink os.getenv os.getpid os.getppid os.getuid
-    os.geteuid os.getgid os.getlogin os.cpu_count os.getloadavg os.uname os.urandom os.statvfs os.fspath os.sysconf
-    os.get_terminal_size os.sched_getaffinity shutil.which shutil.disk_usage shutil.get_terminal_size socket.gethostname
-    socket.getfqdn socket.gethostbyname socket.getaddrinfo getpass.getuser multiprocessing.cpu_count site.getsitepackages
-    ssl.get_default_verify_paths certifi.where psutil.cpu_count psutil.cpu_percent psutil.virtual_memory psutil.disk_usage
-    psutil.boot_time psutil.process_iter pwd.getpwuid resource.getrlimit logging.getLogger asyncio.run asyncio.sleep
+    os.getcwd os.listdir os.scandir os.walk os.stat os.lstat os.access os.readlink os.getenv os.getpid os.getppid
+    os.getuid os.geteuid os.getgid os.getlogin os.cpu_count os.getloadavg os.uname os.urandom os.statvfs os.fspath
+    os.sysconf os.get_terminal_size os.sched_getaffinity shutil.which shutil.disk_usage shutil.get_terminal_size
+    socket.gethostname socket.getfqdn socket.gethostbyname socket.getaddrinfo getpass.getuser multiprocessing.cpu_count
+    site.getsitepackages ssl.get_default_verify_paths certifi.where psutil.cpu_count psutil.cpu_percent
+    psutil.virtual_memory psutil.disk_usage psutil.boot_time psutil.process_iter pwd.getpwuid resource.getrlimit
+    logging.getLogger py_compile.compile asyncio.run asyncio.sleep
     """
 )
 FETCHING = set_of("requests.get requests.head httpx.get httpx.head urllib.request.urlopen urllib.request.Request")

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from core.approvals.effects import Effects
 from core.approvals.harms import Harm
 
+LONGEST = 4000  # characters; these patterns suit one-liners, and slow down on more
+
 _STRING = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 _PATTERN = r"(?:^|(?<=[(,=~!&|;{])|(?<=if)|(?<=unless)|(?<=split)|(?<=\.\.))\s*/(?:\\.|[^/\\\n])+/"
 _SUBSTITUTION = r"\b(?:s|tr|y)(?P<d>[/|#,!])(?:(?:\\.|(?!(?P=d))[^\\])*(?P=d)){2}(?![a-df-z]*e)"
@@ -29,7 +31,7 @@ class Language:
 
 AWK = Language(
     risky=r"\bsystem\b|\|&?\s*getline|\bprintf?\b(?:\([^()]*\)|\|\||[^;}\n(|>])*(>|\|(?!\|))|@load|@include",
-    writes=r'(?<=[\w")\s])>>?\s*("\d+")(?=\s*([;}\n]|$))',
+    writes=r'>>?\s*("\d+")(?=\s*[;}\n])',
 )
 JAVASCRIPT = Language(
     risky=r"""\b(require|import|eval|Function|constructor|Deno|Bun|binding|dlopen|kill|method|body|globalThis)\b|\bfs\s*\[
@@ -43,7 +45,8 @@ PERL = Language(
     risky=r"""`|(?<![$@%])\b(system|exec|qx|eval|require|use|fork|kill|unlink|rmdir|rename|truncate|chmod|chown|symlink|link
     |mkdir|open|sysopen|syscall|socket|dbmopen)\b|\$\^I|\bdo\s*["$]|/[a-z]*ee""",
     loads=r"\buse\s+([\w:.]+)",
-    modules=r"(strict|warnings|utf8|feature|v?5[\d.]*|POSIX|JSON|YAML|Encode|(List|Scalar|Time|Text|Data|Digest|MIME|URI|JSON|Math)::\w+)(=.*| .*)?",
+    modules=r"(strict|warnings|utf8|feature|v?5[\d.]*|POSIX|JSON|YAML|Encode"
+    r"|(List|Scalar|Time|Text|Data|Digest|MIME|URI|JSON|Math)::\w+)(=.*| qw[(/][\w ]*[)/])?",
     text=f"{_SUBSTITUTION}|{_STRING}|{_PATTERN}",
 )
 RUBY = Language(
@@ -57,7 +60,7 @@ RUBY = Language(
 PHP = Language(
     risky=r"""`|\$\w+\s*\(|\b(system|\w*exec|passthru|popen|proc_\w+|eval|include\w*|require\w*|unlink|rmdir|rename|copy|chmod
     |chown|mkdir|symlink|touch|fopen|file_put_contents|posix_\w+|curl_\w+|mail|call_user_func\w*|PDO|mysqli\w*|pg_\w+
-    |SQLite3|Redis|fsockopen|stream_\w+)\b""",
+    |SQLite3|Redis|fsockopen|stream_\w+)\b|\b(array_(map|walk|filter|reduce)|u\w?sort)\b[^;]*"\d""",
     text=_STRING,
 )
 R = Language(
@@ -74,6 +77,9 @@ LUA = Language(
 
 
 def judge(language: Language, source: str, effects: Effects) -> None:
+    if len(source) > LONGEST:
+        effects.give_up(Harm.UNPARSED)
+        return
     strings: list[str] = []
 
     def set_aside(found: re.Match[str]) -> str:
@@ -98,7 +104,7 @@ def judge(language: Language, source: str, effects: Effects) -> None:
     code = re.sub(language.text, set_aside, source, flags=re.DOTALL)
     if language.loads:
         code = re.sub(language.loads, load, code)
-    if language.writes and (language is not AWK or "print" in code):
+    if language.writes:
         code = re.sub(language.writes, write, code)
     if risky := re.search(language.risky, code, re.VERBOSE):
         effects.give_up(Harm.UNKNOWN, risky[0].split()[0])

@@ -6,12 +6,13 @@ from core.approvals.effects import Effects
 from core.approvals.harms import Harm
 from core.approvals.words import is_literal
 
+_LONGEST = 8000  # characters
 # MySQL runs what is inside `/*! … */`.
 _TEXT = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|--\s[^\n]*|/\*(?!!).*?\*/""", re.DOTALL)
 _CLIENT_COMMAND = re.compile(r"^\s*\.\w+[^\n]*|\\[^\n;\\]*", re.MULTILINE)
 _CLIENT_LOOKS = re.compile(
     r"""\\(d\w*|l|list|x|t|a|z|q|G|c|connect|conninfo|timing|pset|echo|sf)\b[^`]*
-    | \.(tables?|schema|fullschema|indexes|indices|databases|dbinfo|dump|headers?|mode|width|timer|show|quit|exit)\b.*""",
+    | \.(tables?|(full)?schema|indexes|indices|databases|dbinfo|dump|headers?|mode|width|timer|show|quit|exit)\b.*""",
     re.VERBOSE,
 )
 _READS = re.compile(
@@ -33,8 +34,9 @@ _CREDENTIALS = re.compile(
 def judge(source: str, effects: Effects, *, may_add: bool = False) -> None:
     """`may_add` is for a database in the workspace, which may gain tables and rows."""
     effects.commands.append(source.strip())
-    if "\\'" in source:  # databases differ on where such a string ends
-        effects.flag(Harm.UNPARSED)
+    if len(source) > _LONGEST or "\\'" in source:  # databases differ on where such a string ends
+        effects.give_up(Harm.UNPARSED)
+        return
     for text in _TEXT.findall(source):
         if re.fullmatch(r"'[~/.]\S+'", text):  # DuckDB reads files by name
             effects.read(text[1:-1])

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from core.approvals.harms import Harm
 from core.approvals.languages import sql
 from core.approvals.programs.rules import ACTS, LOOKS, Call, Table, Usage, Verbs, only
-from core.approvals.words import set_of, UNKNOWN, is_literal
+from core.approvals.words import UNKNOWN, is_literal, set_of
 
 _REDIS_READS = """
     ping info dbsize time get mget strlen exists type ttl pttl keys scan hget hmget hgetall hkeys hvals hlen hscan llen

@@ -1,6 +1,6 @@
 """Compilers, test runners, linters and the package managers of projects.
 
-These run a project's own code, which the guard cannot read. It checks where they run and write, and what a task is called.
+These run a project's own code, which the guard cannot read. It checks where they run and write, and the names of tasks.
 """
 
 import re
@@ -33,7 +33,7 @@ _FROM_AN_ADDRESS = re.compile(r"://|^git[+@]|^git(hub|lab):")
 BUILDS = Usage(Operands.READ, values="-D -I -L -l -k -m -t", writes=_OUTPUTS, builds=True)
 FORMATS = Usage(Operands.WRITTEN, values="-l --line-length --config", spares="--check --diff --dry-run", builds=True)
 LINTS = replace(BUILDS, values="-c --config", edits="--fix --write -w -i -a -A --in-place --autocorrect")
-TASKS = Usage(Operands.TASKS, values="-j -D -P -x -e -p -k --tests", builds=True)
+TASKS = Usage(Operands.TASKS, values="-j -D -P -x -e -p -k -c -configuration --tests", builds=True)
 
 
 def _installs(asks: str = "", writes: str = "", values: str = "") -> Function:
@@ -163,8 +163,8 @@ _PYTHON_PROJECT = Verbs(
 
 _CARGO = Verbs(
     {
-        "build b check c test t nextest clippy fmt fix doc bench clean add remove update fetch new init audit deny": BUILDS,
-        "llvm-cov tarpaulin expand package": BUILDS,
+        "build b check c test t nextest clippy fmt fix doc bench llvm-cov tarpaulin expand audit deny": BUILDS,
+        "clean add remove update fetch new init package": BUILDS,
         "tree metadata search version outdated help": LOOKS,
         "run r": _runs_package,
         "publish yank owner login": Harm.UPLOAD,
@@ -175,7 +175,8 @@ _CARGO = Verbs(
 # Tools that a project installs, and that `npx` or `uvx` may therefore be asked for.
 _TOOLS: Table = {
     """pytest py.test nosetests behave jest vitest mocha ava tap karma c8 nyc cypress rspec cucumber phpunit pest bats
-    ctest gotestsum tsc vue-tsc vite webpack rollup esbuild parcel swc babel tsup sass lessc postcss tailwindcss typedoc
+    prove busted robot ginkgo ctest gotestsum tsc vue-tsc vite webpack rollup esbuild parcel swc babel tsup sass lessc
+    postcss tailwindcss typedoc
     mypy pyright basedpyright ty pyre pytype pylint flake8 pyflakes pycodestyle pydocstyle bandit vulture radon deptry
     pip-audit pip-compile pipdeptree lint-imports pdoc pyinstaller cython knip madge depcheck commitlint cspell""": BUILDS,
     "black isort autopep8 autoflake yapf pyupgrade docformatter rustfmt gofumpt stylua php-cs-fixer phpcbf": FORMATS,
@@ -195,7 +196,7 @@ _TOOL_NAMES = frozenset(" ".join(_TOOLS).split())
 
 PROGRAMS: Table = {
     **_TOOLS,
-    "shellcheck hadolint actionlint jsonlint": READS,
+    "pkg-config shellcheck hadolint actionlint jsonlint": READS,
     """gcc g++ cc c++ clang clang++ gfortran nvcc as ld rustc ghc ocamlopt kotlinc scalac swiftc protoc bison flex gcov
     lcov genhtml gcovr doxygen ctags autoreconf autoconf automake pdflatex xelatex lualatex latexmk bibtex tectonic
     typst asciidoctor wasm-pack""": BUILDS,
@@ -203,11 +204,12 @@ PROGRAMS: Table = {
     "ar ranlib strip objcopy": Usage(Operands.WRITTEN, writes="-o"),
     "jar": ACTS,
     "java": _java,
+    "R": Verbs({"CMD": Verbs({"build check": BUILDS}, Harm.PACKAGE)}, asks="-e -f --file"),
     "make gmake ninja": _make,
     "cmake": _cmake,
     "mvn mvnw": _maven,
-    """gradle gradlew ant sbt lein bazel bazelisk meson scons just task mage invoke rake rails mix rebar3 stack cabal dune
-    zig swift xcodebuild flutter dart django-admin flask""": TASKS,
+    """gradle gradlew ant sbt lein bazel bazelisk meson scons just task mage invoke rake rails mix rebar3 stack cabal
+    dune zig swift xcodebuild flutter dart django-admin flask""": TASKS,
     "uvicorn gunicorn hypercorn streamlit": BUILDS,
     "jupyter": Verbs(
         {"nbconvert execute": replace(BUILDS, edits="--inplace"), "kernelspec": only("list", Harm.PACKAGE)}

@@ -108,7 +108,9 @@ def _synchronise(call: Call) -> str:
     given = call.parse(
         "-e --rsh --exclude --include -f --filter --exclude-from" if call.name == "rsync" else "-P -i -o"
     )
-    if any(flag.startswith(("--del", "--remove-")) for flag, _ in given.flags) and not given.has("-n --dry-run"):
+    if call.name == "rsync" and given.has("-n --dry-run") and not given.has("-e --rsh --rsync-path"):
+        return UNKNOWN
+    if any(flag.startswith(("--del", "--remove-")) for flag, _ in given.flags):
         call.flag(Harm.DELETION)
     if any(map(_REMOTE.match, given.operands)) or given.has("-e --rsh --daemon"):
         call.flag(Harm.UPLOAD)

@@ -14,7 +14,8 @@ from core.approvals.words import NAME, UNKNOWN, may_be_many
 # Most other settings can name a program for git to run.
 _PLAIN_SETTING = re.compile(
     r"""(user|color|advice|log|status|pull|push|fetch|branch|init|commit|tag|rebase|rerere|blame|grep|column)\.[\w./-]+(=.*)?
-    | (core\.(autocrlf|eol|filemode|quotepath|ignorecase|abbrev)|diff\.(renames|algorithm|noprefix)|merge\.(ff|conflictstyle))(=.*)?
+    | core\.(autocrlf|eol|filemode|quotepath|ignorecase|abbrev)(=.*)?
+    | (diff\.(renames|algorithm|noprefix)|merge\.(ff|conflictstyle))(=.*)?
     | core\.(pager|editor)=(cat|less|true|)""",
     re.VERBOSE | re.IGNORECASE,
 )
@@ -98,7 +99,7 @@ def _config(call: Call) -> str:
 _VERBS = Verbs(
     {
         """status rev-list describe shortlog name-rev merge-base show-ref show-branch for-each-ref count-objects fsck
-        check-ignore check-attr cherry verify-commit verify-tag verify-pack var version help ls-tree range-diff""": LOOKS,
+        check-ignore check-attr cherry verify-commit verify-tag var version help ls-tree range-diff""": LOOKS,
         "log show diff blame annotate whatchanged cat-file diff-tree diff-files diff-index": _show,
         "grep": search,
         "ls-files": lambda call: found_under([]),
@@ -109,7 +110,7 @@ _VERBS = Verbs(
         "apply": Usage(asks="--unsafe-paths -R --reverse", harm=Harm.HISTORY, acts=True),
         "mv": Usage(Operands.WRITTEN),
         "rm": _remove,
-        "fetch pull": _keeps("-f --force --upload-pack --prune-tags"),
+        "fetch pull": _keeps("-f --force --upload-pack"),
         "clone": _clone,
         "branch tag": _list_or_change,
         "checkout": _checkout,

@@ -18,6 +18,7 @@ _PYTHON_MODULES = spread(
         "site sysconfig platform calendar this pydoc uuid": LOOKS,
         "ast dis tokenize base64 tabnanny": READS,
         "http.server": Harm.UPLOAD,
+        "gateway gateway.cli": Harm.GATEWAY,
         "ensurepip": Harm.PACKAGE,
         "zipfile tarfile": Usage(needs="-l -t"),
     }
@@ -33,7 +34,8 @@ def run_script(call: Call, file: str, arguments: Sequence[str], *, shell: bool =
         with call.reader.subshell():
             call.reader.script(contents)
     words = [word for word in arguments if not {"/", ".", " ", UNKNOWN} & set(word.partition("=")[0])]
-    check_tasks(call, [posixpath.splitext(posixpath.basename(file))[0], *words])
+    name = posixpath.splitext(posixpath.basename(file))[0]
+    check_tasks(call, [name, *(word for word in words if (name, word) != ("build", "release"))])
     for word in arguments:
         effects.read(word.rpartition("=")[2])
     return UNKNOWN
@@ -161,5 +163,10 @@ PROGRAMS: Table = {
     "ruby": Interpreter(scripts.RUBY, "-e", "-I -F", "-r", "-c"),
     "php": Interpreter(scripts.PHP, "-r", "-d", checks="-l"),
     "Rscript": Interpreter(scripts.R, "-e"),
+    "julia elixir groovy scala kotlin runghc ocaml racket": lambda call: (
+        run_script(call, call.words[0], call.words[1:])
+        if call.words and call.words[0][:1] != "-"
+        else _unseen_code(call)
+    ),
     "lua luajit": Interpreter(scripts.LUA, "-e", loads="-l"),
 }

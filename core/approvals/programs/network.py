@@ -75,7 +75,7 @@ def _httpie(call: Call) -> str:
 
 def _probe(call: Call) -> str:
     """Even a name that is looked up can carry something away."""
-    return _fetch(call, [word for word in call.parse().operands if not word.startswith("169.254.")], [])
+    return _fetch(call, call.parse().operands, [])
 
 
 _SHOWS = Verbs({"show list ls sh get": LOOKS}, Harm.NETWORK)
@@ -87,14 +87,13 @@ PROGRAMS: Table = {
     "ping ping6 dig nslookup host whois traceroute tracepath mtr drill ssh-keyscan": _probe,
     "nc ncat netcat": Usage(values="-w", needs="-z", asks="-e -c -l", harm=Harm.UPLOAD),
     "ssh": Wrapper("-p -i -l -o -F -J -L -R -D -b -c -E", asks="-L -R -D -A -F", skips=1, joins=True, remote=True),
-    "sftp ftp lftp tftp socat telnet mail mailx sendmail mutt msmtp swaks ssh-copy-id croc ngrok cloudflared": Harm.UPLOAD,
-    "netstat iwgetid ipcalc nstat iftop nethogs vnstat": LOOKS,
+    "sftp ftp lftp tftp socat telnet mail mailx sendmail mutt msmtp swaks ssh-copy-id croc ngrok": Harm.UPLOAD,
+    "netstat showmount iwgetid ipcalc nstat iftop nethogs vnstat": LOOKS,
     "ss": Usage(asks="-K --kill", writes="-D", harm=Harm.KILL),
     "ip": Verbs(
         {"a addr address l link r ro route n neigh neighbor rule maddr netns": _SHOWS, "monitor": LOOKS},
         Harm.NETWORK,
-        asks="-b -batch",
-        values="-f -family -n -netns",
+        values="-family -netns",
     ),
     "ifconfig iwconfig": lambda call: call.flag(Harm.NETWORK) if len(call.words) > 1 else UNKNOWN,
     "route arp": Usage(Operands.NONE, asks="-d -s -f", harm=Harm.NETWORK),

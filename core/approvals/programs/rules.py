@@ -11,24 +11,20 @@ from typing import TYPE_CHECKING
 
 from core.approvals.effects import Effects
 from core.approvals.harms import Harm
-from core.approvals.words import set_of, UNKNOWN
+from core.approvals.words import UNKNOWN, set_of
 
 if TYPE_CHECKING:
     from core.approvals.shell.reader import Reader
 
 _RISKY_TASKS = set_of(
     """
-    apply bootstrap changepassword cleanup createsuperuser dbshell decommission delete deploy destroy down downgrade
-    drop dropdb erase flush fresh install kill loaddata migrate nuke provision prune publish purge push reboot release
-    reload remove reset restart restore revoke rm rollback rollout rotate seed ship shutdown stop teardown truncate
-    uninstall upgrade upload wipe
+    apply bootstrap changepassword cleanup console createsuperuser dbshell decommission delete deploy destroy down
+    downgrade drop dropdb erase eval exec flush flyway fresh install kill liquibase loaddata migrate nuke provision
+    prune publish purge push reboot release reload remove reset restart restore revoke rm rollback rollout rotate runner
+    seed shell ship shutdown stop teardown tinker truncate uninstall upgrade upload wipe
     """
 )
-_SAFE_TASKS = set_of(
-    """
-    assemble bench build bundle check compile docs lint list show status test tests
-    """
-)
+_SAFE_TASKS = set_of("assemble bench build bundle check compile configure docs lint list show spec status test tests")
 
 
 @dataclass(frozen=True)
@@ -67,8 +63,8 @@ class Call:
         return UNKNOWN
 
     def parse(self, valued: str = "", others: str = "", *, leading: bool = False) -> Arguments:
-        """`others` matters for flags such as `-delete`, which would be read as letters. `leading` stops at an operand."""
-        takes_value = {*self.valued.split(), *valued.split()}
+        """`others` names flags such as `-delete`, which would be read as letters. `leading` stops at an operand."""
+        takes_value = set_of(f"{self.valued} {valued}")
         parsed, words = Arguments([], []), iter(self.words)
         for word in words:
             name, equals, value = word.partition("=")
@@ -106,6 +102,8 @@ def check_tasks(call: Call, names: Iterable[str]) -> None:
     """A project's own scripts and targets cannot be read from here, but their names tell a good deal."""
     for name in names:
         words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name.partition("=")[0])]
+        if name == "--release":  # how to build, not what to do
+            continue
         if name.startswith(UNKNOWN):
             call.flag(Harm.UNRESOLVED)
         elif _RISKY_TASKS.intersection(words) and (_SAFE_TASKS.isdisjoint((words[0], words[-1])) or "and" in words):
@@ -211,6 +209,7 @@ class Verbs:
     values: str = ""  # flags that take a value, before or after the verb
     enters: str = ""
     asks: str = ""
+    rehearses: str = ""  # flags with which any verb only says what it would do
     bare: Rule | None = None  # with no verb; None if it then only prints
 
     def __call__(self, call: Call) -> str:
@@ -223,8 +222,12 @@ class Verbs:
                 call.effects.enter(folder)
             if not rest:  # many such programs then take their verbs from their input
                 return apply(self.bare or (Usage() if call.stdin is None else self.harm), replace(call, valued=valued))
-            inner = Call(f"{call.name} {rest[0]}", rest[1:], call.stdin, call.reader, valued)
-            return UNKNOWN if list(inner.words) == ["--help"] else apply(self._rule_for(rest[0]), inner)
+            if rest[1:] == ["--help"] or {*given.values(self.rehearses)} - {"none", "false"}:
+                return UNKNOWN
+            words = [*call.words[: -len(rest)], *rest[1:]]
+            return apply(
+                self._rule_for(rest[0]), Call(f"{call.name} {rest[0]}", words, call.stdin, call.reader, valued)
+            )
 
     def _rule_for(self, verb: str) -> Rule:
         for names, rule in self.verbs.items():

@@ -37,7 +37,8 @@ _COMPOSE = Verbs(
     values="-f --file -p --project-name --profile --env-file --project-directory",
 )
 _CONTAINERS: Table = {
-    "ps ls list images logs inspect stats top port diff history events version info df search show": LOOKS,
+    "ps ls list images logs stats top port diff history events version info df search show": LOOKS,
+    "inspect": lambda call: call.flag(Harm.SECRET) if any("Env" in word for word in call.words) else UNKNOWN,
     "build": _BUILD,
     "exec": _EXEC,
     "run create": Harm.DOWNLOADED,
@@ -82,7 +83,7 @@ PROGRAMS: Table = {
     "docker-compose podman-compose": _COMPOSE,
     "kubectl oc": Verbs(
         {
-            "describe logs top explain version cluster-info api-resources api-versions events diff wait kustomize": LOOKS,
+            "describe logs top explain version cluster-info api-* events diff wait kustomize": LOOKS,
             "get": _get_resource,
             "config": only("current-context get-* view", Harm.SERVICE, asks="--raw --flatten"),
             "rollout": only("status history", Harm.SERVICE),
@@ -92,6 +93,7 @@ PROGRAMS: Table = {
         },
         Harm.SERVICE,
         values="-n --namespace --context --cluster --kubeconfig",
+        rehearses="--dry-run",
     ),
     "helm": Verbs(
         {

@@ -1,7 +1,7 @@
 """Programs that inspect or change the machine."""
 
 from core.approvals.harms import Harm
-from core.approvals.programs.rules import LOOKS, READS, Call, Operands, Table, Usage, Verbs, only
+from core.approvals.programs.rules import LOOKS, Call, Operands, Table, Usage, Verbs, only
 from core.approvals.words import NAME, UNKNOWN
 
 
@@ -40,8 +40,9 @@ _PACKAGE_QUERIES = """
 """
 
 PROGRAMS: Table = {
-    """uname arch uptime w who users groups last lastb lastlog finger tty locale getconf lsb_release sw_vers df free vmstat
-    iostat mpstat pidstat top htop btop pstree pgrep pidof pmap pwdx lsof lscpu lsblk lsmem lsusb lspci lsmod lshw lsns
+    """uname arch uptime w who users groups last lastb lastlog finger tty locale getconf lsb_release sw_vers df free
+    vmstat iotop atop quota ntpstat iostat mpstat pidstat top htop btop pstree pgrep pidof pmap pwdx lsof
+    lscpu lsblk lsmem lsusb lspci lsmod lshw lsns
     lslocks lsipc ipcs findmnt blkid modinfo dmidecode sensors vm_stat getenforce sestatus aa-status atq runlevel
     systemd-cgls systemd-cgtop systemd-detect-virt neofetch fastfetch inxi lvs vgs pvs lvdisplay vgdisplay pvdisplay
     apt-cache dpkg-query pg_lsclusters fc-list""": LOOKS,
@@ -68,11 +69,12 @@ PROGRAMS: Table = {
     ),
     "chronyc": only("tracking sources sourcestats", Harm.SYSTEM),
     "systemd-analyze": only("time blame critical-chain verify security calendar", Harm.SYSTEM),
+    "update-alternatives": _lists("--list --display --query --get-selections", Harm.SYSTEM),
     "ldconfig": _lists("-p --print-cache", Harm.SYSTEM),
     "crontab": _lists("-l", Harm.SYSTEM, values="-u"),
     """reboot shutdown halt poweroff init telinit kexec umount swapoff mkswap mkfs mkfs.* fsck fsck.* wipefs blkdiscard
     sgdisk gdisk cryptsetup lvremove vgremove pvremove lvreduce mdadm losetup modprobe insmod rmmod setenforce at batch
-    update-grub grub-install update-alternatives systemd-run logrotate""": Harm.SYSTEM,
+    update-grub grub-install systemd-run logrotate""": Harm.SYSTEM,
     # Processes
     "kill pkill killall": _kill,
     "killall5 skill xkill renice kill-port": Harm.KILL,
@@ -94,7 +96,10 @@ PROGRAMS: Table = {
     "caddy certbot": only("version validate list-modules certificates", Harm.SERVICE),
     "a2enmod a2dismod a2ensite a2dissite update-rc.d chkconfig invoke-rc.d pg_ctlcluster postfix": Harm.SERVICE,
     # Packages
-    "apt apt-get aptitude dnf yum microdnf zypper apk snap flatpak port": only(_PACKAGE_QUERIES, Harm.PACKAGE),
+    "aptitude dnf yum microdnf zypper apk snap flatpak port": Verbs(
+        {_PACKAGE_QUERIES: LOOKS}, Harm.PACKAGE, rehearses="--simulate --dry-run --assumeno"
+    ),
+    "apt apt-get": Verbs({_PACKAGE_QUERIES: LOOKS}, Harm.PACKAGE, "-o -t", rehearses="-s --simulate --dry-run"),
     "brew": Verbs({"services": only("list info", Harm.SERVICE), _PACKAGE_QUERIES: LOOKS}, Harm.PACKAGE),
     "apt-mark": only("show*", Harm.PACKAGE),
     "dpkg dpkg-deb": _lists(
@@ -108,9 +113,8 @@ PROGRAMS: Table = {
     # Users
     "passwd": _lists("-S --status", Harm.ACCESS),
     "chage": _lists("-l --list", Harm.ACCESS),
-    """useradd userdel usermod adduser deluser groupadd groupdel groupmod addgroup delgroup gpasswd chpasswd newusers chsh
-    chfn visudo vipw htpasswd smbpasswd faillock dscl""": Harm.ACCESS,
+    """useradd userdel usermod adduser deluser groupadd groupdel groupmod addgroup delgroup gpasswd chpasswd newusers
+    chsh chfn visudo vipw htpasswd smbpasswd faillock dscl""": Harm.ACCESS,
     # The gateway, whose commands act with an admin's rights
     "talaria hermes": only("version help", Harm.GATEWAY),
-    "pkg-config": READS,
 }

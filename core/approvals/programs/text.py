@@ -43,7 +43,9 @@ def search(call: Call) -> str:
     for file in (*files, *globs, *given.values("-f --file")):
         effects.read(file)
     elsewhere = [
-        file for file in files if not effects.is_ours(file) and not re.search(r"log|/usr/|\.conf$|_config$", file)
+        file
+        for file in files
+        if not effects.is_ours(file) and not re.search(r"log|/usr/|/pam\.d|\.defs$|_config$", file)
     ]
     if any(map(seeks_credentials, patterns)) and (elsewhere or (filters_input and effects.saw_environment)):
         call.flag(Harm.SECRET)
@@ -57,7 +59,8 @@ def _sed(call: Call) -> str:
     if "" in given.operands[:1]:  # the empty suffix that BSD's `-i` takes
         given.operands.pop(0)
     programs, files = _program_and_files(given, "-e --expression", "-f --file")
-    if given.has("-f --file") or re.search("[ewWrR]", _SED_TEXT.sub("", "\n".join(programs))):
+    script = "\n".join(programs)
+    if given.has("-f --file") or len(script) > scripts.LONGEST or re.search("[ewWrR]", _SED_TEXT.sub("", script)):
         call.flag(Harm.UNKNOWN)
     return _filter(call, files, in_place=given.may_have("-i -I --in-place"))
 

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from core.approvals.harms import Harm
-from core.approvals.programs.rules import LOOKS, Call, Table, Usage
+from core.approvals.programs.rules import LOOKS, Call, Table, Usage, Verbs
 from core.approvals.words import NAME, UNKNOWN
 
+_LONGEST_OUTPUT = 100_000
 _FORMAT = re.compile(r"%[-+ #\d.*]*[a-zA-Z]")
 
 
@@ -156,6 +157,8 @@ def _printf(call: Call) -> str:
     for name in given.values("-v"):
         call.reader.assign(name, UNKNOWN)
     template, *values = given.operands or [""]
+    if len(template) * len(values) > _LONGEST_OUTPUT:
+        return UNKNOWN
     first, *pieces = _FORMAT.split(template)
     rounds = [values[start : start + len(pieces)] for start in range(0, len(values), len(pieces))] if pieces else []
     filled = [
@@ -176,6 +179,15 @@ def _evaluate(call: Call) -> str:
 def _trap(call: Call) -> str:
     with call.reader.subshell():
         return call.reader.script(next(iter(call.parse().operands), "").removeprefix("-"))
+
+
+def _benchmark(call: Call) -> str:
+    hooks = "-p --prepare -s --setup -c --cleanup"
+    given = call.parse(f"-w --warmup -r --runs -m --min-runs {hooks}")
+    for command in (*given.operands, *given.values(hooks)):
+        with call.reader.subshell():
+            call.reader.script(command)
+    return UNKNOWN
 
 
 def _alias(call: Call) -> str:
@@ -202,7 +214,9 @@ PROGRAMS: Table = {
     "command builtin": _command,
     "xargs": _xargs,
     "parallel": _parallel,
-    "exec nohup setsid unbuffer busybox chronic caffeinate cross-env": Wrapper("-a"),
+    "hyperfine": _benchmark,
+    "perf": Verbs({"stat record": Wrapper("-e -r -F", writes="-o"), "report list": LOOKS}),
+    "exec nohup setsid unbuffer busybox chronic caffeinate cross-env ccache bear": Wrapper("-a"),
     "time": Wrapper("-f --format", writes="-o --output"),
     "timeout": Wrapper("-s -k --signal --kill-after", skips=1),
     "nice": Wrapper("-n --adjustment"),

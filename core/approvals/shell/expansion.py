@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from tree_sitter import Node
 
+from core.approvals.shell.parsing import Unreadable, text_of
 from core.approvals.words import NAME, UNKNOWN, is_literal, may_be_many
 
 if TYPE_CHECKING:
@@ -29,14 +30,6 @@ _PARAMETER = re.compile(r"\$\{?(\w+|[@*#?$!-])(.*?)\}?", re.DOTALL)
 _WELL_KNOWN = {"HOME": "~", "TALARIA_HOME": "~/.talaria", "HERMES_HOME": "~/.hermes", "TMPDIR": "/tmp"}
 _WELL_KNOWN |= {"XDG_CONFIG_HOME": "~/.config", "KUBECONFIG": "~/.kube/config"}
 _WELL_KNOWN |= dict.fromkeys(("USER", "UID", "HOSTNAME", "RANDOM", "SECONDS", "$", "?", "#", "!"), NAME)
-
-
-class Unreadable(Exception):
-    """The parser may have read this differently than the shell would."""
-
-
-def text_of(node: Node) -> str:
-    return (node.text or b"").decode()
 
 
 class Expander:
@@ -139,7 +132,7 @@ def _edited(value: str, operation: str) -> str:
         return value
     if operation == "##*/":
         return NAME
-    if operation.startswith("%") and "/" not in operation and may_be_many(value):
+    if re.fullmatch(r"%[^/]*|//?[^/]+/[^/]*", operation) and may_be_many(value):
         return posixpath.join(posixpath.dirname(value), NAME) if UNKNOWN not in value else UNKNOWN
     if operation.startswith("%.") and "/" not in operation:
         return posixpath.splitext(value)[0] + NAME

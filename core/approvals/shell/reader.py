@@ -7,23 +7,20 @@ Input of None means that nothing is piped in.
 import contextlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
 
-import tree_sitter_bash
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Node
 
 from core.approvals.effects import Effects
 from core.approvals.harms import Harm
 from core.approvals.programs import catalogue
-from core.approvals.shell.expansion import Expander, Unreadable, text_of
+from core.approvals.shell.expansion import Expander
+from core.approvals.shell.parsing import Unreadable, parse, text_of
 from core.approvals.words import UNKNOWN, is_literal
 
-MOST_STEPS = 5000
-
-_BASH = Language(tree_sitter_bash.language())
-_CONTROL = re.compile("[\x00\x03-\x08\x0b-\x1f\ud800-\udfff]")
+_BUDGET = 1_000_000  # characters read; loops and substitutions can multiply a short command without end
+_STEP = 100  # what a step costs besides its characters
+_LONGEST_VALUE = 4096
 _REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
-_CHAINS = ("list", "pipeline", "negated_command")
 _BLOCKS = ("program", "compound_statement", "do_group", "variable_assignments", "elif_clause", "else_clause")
 _NAMES_A_COMMAND = re.compile(
     r"\w*(PAGER|EDITOR|_COMMAND|ASKPASS)|VISUAL|BROWSER|GIT_(SSH|EXTERNAL_DIFF)|LESSOPEN|RSYNC_RSH"
@@ -41,7 +38,7 @@ class Reader:
         self.functions: set[str] = set()
         self._source = b""
         self._expander = Expander(self, b"")
-        self._steps = 0
+        self._spent = 0
 
     def script(self, text: str, stdin: str | None = None) -> str:
         """Read `text` in the current shell."""
@@ -49,13 +46,8 @@ class Reader:
             self.effects.give_up(Harm.DOWNLOADED if self.effects.fetched else Harm.UNRESOLVED)
         outer = self._source, self._expander
         try:
-            if _CONTROL.search(text):
-                raise Unreadable
-            self._source = text.encode() + b"\n"
+            self._source, root = parse(text)
             self._expander = Expander(self, self._source)
-            root = Parser(_BASH).parse(self._source).root_node
-            if root.has_error:
-                raise Unreadable
             return self._statement(root, stdin)
         except Unreadable:
             self.effects.give_up(Harm.UNPARSED)
@@ -64,10 +56,11 @@ class Reader:
             self._source, self._expander = outer
 
     def run(self, words: Sequence[str], stdin: str | None = None) -> str:
+        self._spend(sum(map(len, words)) + _STEP * len(words) // 4)
         return catalogue.run(self, words, stdin) if words else ""
 
     def assign(self, name: str, value: str) -> None:
-        self.variables[name] = value
+        self.variables[name] = value if len(value) <= _LONGEST_VALUE else UNKNOWN
         self.effects.read_only &= bool(_INERT.fullmatch(name))
         if _NAMES_A_COMMAND.fullmatch(name):
             with self.subshell():
@@ -87,6 +80,11 @@ class Reader:
     def sequence(self, nodes: Sequence[Node], stdin: str | None) -> str:
         return "\n".join(filter(None, [self._statement(node, stdin) for node in nodes]))
 
+    def _spend(self, characters: int) -> None:
+        self._spent += _STEP + characters
+        if self._spent > _BUDGET:
+            raise Unreadable
+
     @contextlib.contextmanager
     def _perhaps(self) -> Iterator[None]:
         """For a branch that may not be taken: afterwards, whatever it changed is in doubt."""
@@ -97,34 +95,45 @@ class Reader:
         self.variables |= {name: UNKNOWN for name, value in variables.items() if self.variables.get(name) != value}
 
     def _statement(self, node: Node, stdin: str | None, redirects: Sequence[Node] = ()) -> str:
-        self._steps += 1
-        if self._steps > MOST_STEPS:
-            raise Unreadable
+        self._spend(node.end_byte - node.start_byte)
         if node.type == "redirected_statement":
             body = node.child_by_field_name("body")
             redirects = [*(child for child in node.named_children if child != body), *redirects]
-            self._check_one_line([*([body] if body else []), *redirects[:1]])
             return self._statement(body, stdin, redirects) if body else self._redirected(None, stdin, redirects)
-        if node.type in _CHAINS:  # the parser hangs a redirect on the whole chain, the shell on its last command
-            return self._chain(node, stdin, redirects)
+        # The parser hangs a redirect on a whole chain, and the shell on its last command.
+        if node.type == "list":
+            return self._list(node, stdin, redirects)
+        if node.type == "pipeline":
+            return self._pipeline(node, stdin, redirects)
+        if node.type == "negated_command":
+            return self._statement(node.named_children[-1], stdin, redirects)
         if node.type in _REDIRECTS:  # as in `$(< file)`
             return self._redirected(None, stdin, [node])
         if node.type == "command":
             redirects = [*(child for child in node.named_children if child.type in _REDIRECTS), *redirects]
         return self._redirected(node, stdin, redirects) if redirects else self._unredirected(node, stdin, [])
 
-    def _chain(self, node: Node, stdin: str | None, redirects: Sequence[Node]) -> str:
-        *others, last = node.named_children
-        if node.type == "pipeline":
-            for stage in others:
-                with self.subshell():
-                    printed = self._statement(stage, stdin)
-                stdin = stdin if stage.type == "comment" else printed
+    def _pipeline(self, node: Node, stdin: str | None, redirects: Sequence[Node]) -> str:
+        *others, last = [stage for stage in node.named_children if stage.type != "comment"]
+        for stage in others:
             with self.subshell():
-                return self._statement(last, stdin, redirects)
-        first = self.sequence(others, stdin)
-        with self._perhaps() if any(child.type == "||" for child in node.children) else contextlib.nullcontext():
-            return "\n".join(filter(None, [first, self._statement(last, stdin, redirects)]))
+                stdin = self._statement(stage, stdin)
+        with self.subshell():
+            return self._statement(last, stdin, redirects)
+
+    def _list(self, node: Node, stdin: str | None, redirects: Sequence[Node]) -> str:
+        """Only its first command is sure to run."""
+        links: list[tuple[Node, bool]] = []
+        while node.type == "list":
+            links.append((node.named_children[-1], any(child.type == "||" for child in node.children)))
+            node = node.named_children[0]
+        printed = [self._statement(node, stdin)]
+        with self._perhaps():
+            while links:
+                link, is_fallback = links.pop()
+                with self._perhaps() if is_fallback else contextlib.nullcontext():
+                    printed.append(self._statement(link, stdin, () if links else redirects))
+        return "\n".join(filter(None, printed))
 
     def _redirected(self, node: Node | None, stdin: str | None, redirects: Sequence[Node]) -> str:
         """The parser also files under a redirect the arguments, and after a `<<` the commands, that follow it."""
@@ -154,7 +163,6 @@ class Reader:
         return self.sequence(following, printed) if following else printed
 
     def _open(self, redirect: Node, stdin: str | None, files: list[str]) -> str | None:
-        self._check_one_line(redirect.children)
         operator = next(child.type for child in redirect.children if not child.is_named)
         for target in self._expander.words(redirect.children_by_field_name("destination")[:1]):
             if operator.endswith("&") and (target.isdigit() or target == "-"):
@@ -235,9 +243,10 @@ class Reader:
                 self._expander.scan(child)
         if name := node.child_by_field_name("name"):
             self.functions.add(text_of(name))
+            if text_of(name) in catalogue.PROGRAMS:  # it would outlast this command, and pass for the program
+                self.effects.flag(Harm.UNRESOLVED, text_of(name))
 
     def _command(self, node: Node, stdin: str | None, arguments: Sequence[Node]) -> str:
-        self._check_one_line(node.children)
         words = []
         for child in node.children:
             if child.type == "subshell":  # as in `time (…)`
@@ -260,7 +269,6 @@ class Reader:
         self.assign(text_of(name).partition("[")[0], text if is_plain else UNKNOWN)
 
     def _declaration(self, node: Node) -> str:
-        self._check_one_line(node.children)
         for child in node.named_children:
             if child.type == "variable_assignment":
                 self._assignment(child)
@@ -270,9 +278,3 @@ class Reader:
                 self.assign(name, value)
         self.effects.saw_environment |= all(text_of(child).startswith("-") for child in node.named_children)
         return UNKNOWN
-
-    def _check_one_line(self, nodes: Sequence[Node]) -> None:
-        """After some pipelines the parser takes the next line for more arguments."""
-        for left, right in pairwise(nodes):
-            if b"\n" in self._source[left.end_byte : right.start_byte].replace(b"\\\n", b""):
-                raise Unreadable
