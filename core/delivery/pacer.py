@@ -106,9 +106,13 @@ class Pacer:
         return max(shares, default=0)
 
     @contextlib.contextmanager
-    def owing(self, to: Address, *calls: Call, first_preview: bool = False) -> Iterator[None]:
-        """Keep room for one of these calls, for an answer or for a first preview, while inside."""
+    def owing(self, to: Address, *calls: Call, first_preview: bool = False, held: Call | None = None) -> Iterator[None]:
+        """Keep room for one of these calls, for an answer or for a first preview, while inside.
+
+        `held` is a call for which the same answer already keeps room.
+        """
         allowances = {allowance for call in calls for allowance in self._drawn_on(to, call)}
+        allowances -= set(self._drawn_on(to, held) if held else ())
 
         def count(change: int) -> None:
             for allowance in allowances:

@@ -38,7 +38,7 @@ class Preview:
         self._native = is_answer and settings.transport != "edit" and self._can_stream()
         self._holding = contextlib.ExitStack()
         if self._native:
-            self._holding.enter_context(pacer.owing(slot.to, Call.STREAM_END))
+            self._holding.enter_context(pacer.owing(slot.to, Call.STREAM_END, held=Call.EDIT))
         self._stale = self._closed = self._calling = False
         self._unseen = 0  # characters since the last drawing
         self._due = 0.0

@@ -20,6 +20,7 @@ from tests.world.world import World
 WORDS, WORD_SECONDS = 23, 0.05
 MODEL_SECONDS = WORDS * WORD_SECONDS
 GOAL = 1.2
+SHORT_SECONDS = 3  # a scene this short measures the processor, not the pacing, so it gets as much again
 REST_SECONDS = 3.5  # for the warm-up's calls to leave the short windows
 # A hundred are within Slack's rate of sends but not its rate of edits, so there a preview could hold up an answer.
 SCENES = (("one group", 10), ("private chats", 100), ("private chats", 500))
@@ -85,8 +86,7 @@ async def flood(folder, name, scene, count):
         *sorted(set(refused))[:3],
         flush=True,
     )
-    # Where no limit binds, the time is the gateway's own speed, which is not what this measures.
-    in_time = took <= GOAL * least or (least == MODEL_SECONDS and took < 10)
+    in_time = took <= (GOAL * least if least > SHORT_SECONDS else least + SHORT_SECONDS)
     return exact == count and not extra and not refused and in_time
 
 
