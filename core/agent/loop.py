@@ -13,21 +13,22 @@ async def work_on(services: Services, run: Run) -> Ending:
     turn = await Turn.load(services, run)
     turn.watcher = await turn.source.watch(turn)
     try:
-        return await _converse(turn)
+        async with turn.patience.limit(turn.profile.settings.agent.gateway_timeout):
+            return await _converse(turn)
     finally:
         turn.watcher.close()
 
 
 async def _converse(turn: Turn) -> Ending:
-    tools = turn.services.toolbox.offered(turn)
+    kit = turn.services.toolbox.kit(turn)
     most_steps = turn.work.max_steps or turn.profile.settings.agent.max_turns
     while True:
-        if final := await calls.make_open_calls(turn, tools):
+        if final := await calls.make_open_calls(turn, kit):
             return Ending(Outcome.DONE, Assistant(final.text))
         await turn.take_follow_ups()
         if is_last := turn.step >= most_steps:
             await turn.record(User("", preface=_SUM_UP))
-        answer = await turn.model.answer(prompt.request(turn, tools), turn.watcher.heard)
+        answer = await turn.model.answer(prompt.request(turn, kit), turn.heard)
         if is_last:
             return Ending(Outcome.OUT_OF_STEPS, Assistant(answer.text or "I ran out of steps.", usage=answer.usage))
         if answer.calls:

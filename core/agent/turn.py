@@ -7,12 +7,13 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from core.agent import transcript
+from core.agent.patience import Patience
 from core.agent.transcript import Entry
 from core.chat import sessions
 from core.chat.sessions import Session
 from core.chat.vocabulary import Caller
 from core.models.messages import Assistant
-from core.models.model import Choice, Model, Payer
+from core.models.model import Choice, Delta, Model, Payer
 from core.runs import rows
 from core.runs.run import Ending, Outcome, Run, State, Work
 from core.runs.runner import RunOver
@@ -34,6 +35,7 @@ class Turn:
     entries: list[Entry]
     step: int  # model answers so far in this run
     watcher: Watcher = field(default_factory=Watcher)
+    patience: Patience = field(default_factory=Patience)
 
     @classmethod
     async def load(cls, services: Services, run: Run) -> Turn:
@@ -71,12 +73,22 @@ class Turn:
     def model(self) -> Model:
         return self.services.models.choose(self.profile, self.choice)
 
+    @property
+    def in_private(self) -> bool:
+        """Only the caller will read what comes of it."""
+        return self.session.direct and (self.work.origin is None or self.work.origin.direct)
+
+    def heard(self, delta: Delta) -> None:
+        self.patience.renew()
+        self.watcher.heard(delta)
+
     async def write(self, work: Callable[[Tx], T]) -> T:
         """Nothing is written once the run has been stopped."""
 
         def if_running(tx: Tx) -> list[T]:
             return [work(tx)] if tx.value("SELECT state FROM runs WHERE id = ?", self.run.id) == State.RUNNING else []
 
+        self.patience.renew()
         for result in await self.services.db.write(if_running):
             return result
         raise RunOver

@@ -1,8 +1,12 @@
 """The agent's loop, context and tools."""
 
-from pydantic import PositiveInt
+from typing import Annotated, Literal, Self
 
-from core.settings.section import Section, section
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from core.settings.section import Names, Section, Word, section
+
+Share = Annotated[float, Field(gt=0, le=1)]
 
 
 class Agent(Section):
@@ -12,13 +16,164 @@ class Agent(Section):
     """Tries for each model call."""
     reasoning_effort: str = ""
     """How hard the model thinks. Unset: the provider's choice."""
+    gateway_timeout: NonNegativeFloat = 1800
+    """Seconds with no word from the model and no tool ending, after which a turn is stopped. 0: never."""
+    gateway_notify_interval: NonNegativeFloat = 180
+    """Seconds between notes that a turn is still working. 0: none."""
     clarify_timeout: PositiveInt = 3600
     """Seconds to wait for the answer to a question."""
     system_prompt: str = ""
     """Extra instructions."""
+    disabled_toolsets: Names = ()
+    """Toolsets that are off everywhere, whatever else names them."""
+
+
+class Personality(Section):
+    system_prompt: str = ""
+    """Its instructions."""
+    description: str = ""
+    """Shown by `/personality`."""
+    tone: str = ""
+    """Added to the instructions."""
+    style: str = ""
+    """Added to the instructions."""
+
+
+class Compression(Section):
+    enabled: bool = True
+    """Summarise long sessions without being asked."""
+    threshold: Share = 0.5
+    """Summarise when the prompt reaches this share of the model's window."""
+    target_ratio: Share = 0.2
+    """The recent part that is kept word for word, as a share of the threshold."""
+    protect_last_n: NonNegativeInt = 20
+    """The latest messages, which are summarised only if the session could not go on otherwise."""
+    protect_first_n: NonNegativeInt = 3
+    """Likewise the first."""
+    hygiene_hard_message_limit: PositiveInt = 400
+    """Summarise at this many messages, however short they are."""
+
+
+class Memory(Section):
+    memory_enabled: bool = True
+    """Keep the agent's own notes."""
+    user_profile_enabled: bool = True
+    """Keep facts about each person."""
+    memory_char_limit: PositiveInt = 2200
+    """A note that would go over this is refused, so that the agent merges old ones."""
+    user_char_limit: PositiveInt = 1375
+    """Likewise for the facts about one person."""
+    nudge_interval: NonNegativeInt = 10
+    """Messages between reminders to save what is worth keeping. 0: none."""
+    write_approval: bool = False
+    """Hold each write until `/memory approve`."""
+    owner: Names = ()
+    """The accounts, such as `telegram:111222333`, of the person whom `USER.md` is about, besides the terminal's."""
+
+
+class Skills(Section):
+    external_dirs: Names = ()
+    """More folders of skills, which are only read."""
+    disabled: Names = ()
+    """Skills that are never offered."""
+    platform_disabled: dict[str, Names] = section()
+    """Likewise, for one platform."""
+    write_approval: bool = False
+    """Ask an admin before the agent changes a skill."""
+    creation_nudge_interval: NonNegativeInt = 10
+    """Tool calls in one turn after which the agent is reminded that it can save a skill. 0: never."""
+
+
+class ToolFilter(Section):
+    include: Names = ()
+    """If set, only these tools. Globs work."""
+    exclude: Names = ()
+    """Never these tools."""
+
+
+class McpServer(Section):
+    command: str = ""
+    """The program to start, for a server that speaks on stdio."""
+    args: tuple[str, ...] = ()
+    """Its arguments."""
+    env: dict[str, str | bool] = section()
+    """Its variables. It gets no other secrets."""
+    url: str = ""
+    """The address of an HTTP server."""
+    headers: dict[str, str] = section()
+    """Sent with each request."""
+    transport: Annotated[Literal["", "stdio", "http", "streamable-http", "streamable_http", "sse"], Word] = ""
+    """`sse` for a server that speaks the older HTTP transport."""
+    enabled: bool = True
+    """False keeps it off."""
+    timeout: PositiveFloat = 300
+    """Seconds for one call."""
+    connect_timeout: PositiveFloat = 60
+    """Seconds to start and list its tools."""
+    tools: ToolFilter = section()
+
+    @model_validator(mode="after")
+    def _is_somewhere(self) -> Self:
+        if self.enabled and not (self.command or self.url):
+            raise ValueError("give a command or a url")
+        return self
+
+
+class Web(Section):
+    backend: str = ""
+    """`tavily`, `exa`, `firecrawl`, `searxng` or `duckduckgo`. Unset: the first with a key, else `duckduckgo`."""
+    search_backend: str = ""
+    """For searches only."""
+    extract_backend: str = ""
+    """For reading pages only. `builtin` fetches them from this host."""
+
+
+class ToolOutput(Section):
+    max_bytes: Annotated[int, Field(ge=500)] = 50_000
+    """A longer result is cut, and kept whole in a file in the workspace."""
+    max_lines: Annotated[int, Field(ge=10)] = 2000
+    """Likewise."""
+
+
+class Blocklist(Section):
+    enabled: bool = False
+    """Keep the web tools from the domains below."""
+    domains: Names = ()
+    """Each covers its subdomains. Globs work."""
+
+
+class Security(Section):
+    allow_private_urls: bool = False
+    """Let the web tools reach loopback and private addresses. Link-local ones stay closed."""
+    website_blocklist: Blocklist = section()
+
+
+class MemberRole(Section):
+    toolsets: Names = ()
+    """What members get besides the safe tools: `terminal`, `code_execution`, `messaging`, `skills`, an MCP server."""
+
+
+class Roles(Section):
+    member: MemberRole = section()
 
 
 class AgentSettings(Section):
     agent: Agent = section()
     timezone: str = ""
     """An IANA name, for schedules and resets. Unset: the host's."""
+    personalities: dict[str, str | Personality] = section()
+    """Named instructions for `/personality`."""
+    context_file_max_chars: PositiveInt | None = None
+    """The most that is read of `SOUL.md` or a project file. Unset: 20,000, and more for windows over 200,000 tokens."""
+    compression: Compression = section()
+    memory: Memory = section()
+    skills: Skills = section()
+    toolsets: Names = ("talaria-cli",)
+    """The toolsets of a platform that has no list of its own. `talaria-P` and `hermes-P` mean all of them."""
+    platform_toolsets: dict[str, Names] = section()
+    """By platform. `cli` is for the terminal, cards, and runs that come from no chat."""
+    roles: Roles = section()
+    mcp_servers: dict[str, McpServer] = section()
+    tool_output: ToolOutput = section()
+    web: Web = section()
+    security: Security = section()

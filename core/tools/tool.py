@@ -54,9 +54,12 @@ class Tool:
     function: ToolFunction
     toolset: str
     effect: Effect
-    risk: RiskFunction | None  # takes the context, then those of the tool's arguments that it names
-    offered: Callable[[Turn], bool] | None  # must give one answer for a whole session, or the prompt cache misses
-    rare: bool  # its schema is sent only when the model asks for it
+    risk: RiskFunction | None = None  # takes the context, then those of the tool's arguments that it names
+    offered: Callable[[Turn], bool] | None = None  # must give one answer all session, or the prompt cache misses
+    rare: bool = False  # its schema is sent only when the model asks for it
+    guarded: bool = False  # members have the rest of its toolset, and this only if `roles.member` grants the toolset
+    also_in: tuple[str, ...] = ()  # further toolsets that bring it
+    uncut: bool = False  # it bounds its own result, so `tool_output` does not apply
 
     @property
     def name(self) -> str:
@@ -94,9 +97,12 @@ def tool(
     risk: RiskFunction | None = None,
     offered: Callable[[Turn], bool] | None = None,
     rare: bool = False,
+    guarded: bool = False,
+    also_in: tuple[str, ...] = (),
+    uncut: bool = False,
 ) -> Callable[[ToolFunction], Tool]:
     """Tools are found by looking through the modules of `core.tools.toolsets`."""
-    return lambda function: Tool(function, toolset, effect, risk, offered, rare)
+    return lambda function: Tool(function, toolset, effect, risk, offered, rare, guarded, also_in, uncut)
 
 
 class _Terse(GenerateJsonSchema):

@@ -1,27 +1,47 @@
-"""Which tools a run gets."""
+"""Every tool there is, and which of them a turn gets."""
 
-from core.agent.turn import Turn
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
 from core.discovery import defined_in
 from core.services import Services
+from core.tools import selection
+from core.tools.kit import Kit
+from core.tools.mcp.servers import Servers
 from core.tools.tool import Tool
 
-_FOR_ADMINS = ("terminal", "code_execution", "messaging")
+if TYPE_CHECKING:
+    from core.agent.turn import Turn
 
 
 class Toolbox:
     def __init__(self, services: Services) -> None:
-        self._tools = {tool.name: tool for tool in defined_in("core.tools.toolsets", Tool)}
+        self.mcp = Servers(services)
 
-    def offered(self, turn: Turn) -> dict[str, Tool]:
-        work = turn.work
-        return {
+    @cached_property
+    def tools(self) -> dict[str, Tool]:
+        return {tool.name: tool for tool in defined_in("core.tools.toolsets", Tool)}
+
+    def toolsets(self, turn: Turn) -> frozenset[str]:
+        """A child or a job that is given these, or some of them, gets no more than this turn has."""
+        return selection.of_turn(turn)
+
+    def kit(self, turn: Turn) -> Kit:
+        toolsets, granted, work = self.toolsets(turn), selection.granted(turn), turn.work
+        tools = {
             name: tool
-            for name, tool in self._tools.items()
-            if (work.toolsets is None or tool.toolset in (*work.toolsets, *work.extra_toolsets))
-            and (turn.caller.is_admin or tool.toolset not in _FOR_ADMINS)
+            for name, tool in self.tools.items()
+            if (tool.toolset in toolsets or toolsets.intersection(tool.also_in))
+            and (tool.toolset in granted or not tool.guarded)
             and name not in work.withheld
             and (tool.offered is None or tool.offered(turn))
         }
+        self.mcp.drop(turn.profile)
+        rare = [name for name, tool in tools.items() if tool.rare and tool.toolset not in work.extra_toolsets]
+        names = sorted(name.removeprefix(selection.MCP) for name in toolsets - selection.BUILT_IN)
+        return Kit(tools, rare, [self.mcp.get(turn.profile, name) for name in names], work.withheld)
 
     async def close(self) -> None:
-        pass
+        await self.mcp.close()

@@ -23,7 +23,7 @@ async def _write_risk(ctx: ToolContext, path: str) -> FileWrite | None:
     return FileWrite(target, await terminal.place(), unconfined=not files.can_write(target))
 
 
-@tool(toolset="file", effect=Effect.READ_ONLY)
+@tool(toolset="file", effect=Effect.READ_ONLY, uncut=True)
 async def read_file(ctx: ToolContext, path: str, offset: int = 1, limit: int = 500) -> str:
     """Read a text file's numbered lines."""
     first, limit, most = max(offset, 1), max(limit, 1), ctx.turn.profile.settings.file_read_max_chars

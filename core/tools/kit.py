@@ -1,0 +1,108 @@
+"""One turn's tools.
+
+Rare tools and those of MCP servers are reached through `find_tools` and `use_tool`. So the list that the model is sent
+stays short, and stays the same whichever servers are up.
+"""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from core.models.messages import ToolCall
+from core.models.model import ToolSpec
+from core.refusal import Refusal
+from core.tools.mcp.servers import Server
+from core.tools.tool import Effect, Tool, ToolContext, tool
+
+MOST_SCHEMAS = 5
+MOST_NAMES = 300
+USE_TOOL = ToolSpec(
+    "use_tool",
+    "Call a tool from find_tools.",
+    {
+        "type": "object",
+        "properties": {"name": {"type": "string"}, "arguments": {"type": "object", "additionalProperties": True}},
+        "required": ["name", "arguments"],
+    },
+)
+
+
+@tool(toolset="", effect=Effect.READ_ONLY)
+async def find_tools(ctx: ToolContext, query: str) -> str:
+    """Get the schemas of more tools, by name or keyword."""
+    return await ctx.turn.services.toolbox.kit(ctx.turn).search(query)
+
+
+@dataclass(frozen=True)
+class Kit:
+    tools: Mapping[str, Tool]  # the built-in ones
+    rare: Sequence[str]
+    servers: Sequence[Server]
+    withheld: Sequence[str]
+
+    @cached_property
+    def specs(self) -> list[ToolSpec]:
+        specs = [tool.spec for name, tool in self.tools.items() if name not in self.rare]
+        if more := [*self.rare, *(f"MCP server {server.name}" for server in self.servers)]:
+            description = f"{find_tools.spec.description} You also have: {', '.join(more)}."
+            specs += [replace(find_tools.spec, description=description), USE_TOOL]
+        return specs
+
+    def ready(self, name: str) -> Tool | None:
+        """Without waiting for a server."""
+        if name == find_tools.name:
+            return find_tools
+        served = (server.tools[name] for server in self.servers if name in server.tools and name not in self.withheld)
+        return self.tools.get(name) or next(served, None)
+
+    async def get(self, name: str) -> Tool:
+        if name == USE_TOOL.name:
+            raise Refusal("use_tool takes a tool's name, and its arguments as an object.")
+        for server in self.servers:
+            if name.startswith(server.prefix) and not self.ready(name):
+                await server.connected()
+        if found := self.ready(name):
+            return found
+        raise Refusal("There is no tool named {name}.", name=name)
+
+    async def search(self, query: str) -> str:
+        """Only a server that the query names is waited for."""
+        query, notes = query.lower(), []
+        for server in self.servers:
+            if server.name.lower() in query or server.prefix.lower() in query:
+                await server.settled()
+            if not server.tools:
+                notes.append(f"MCP server {server.name}: {server.status}.")
+        tools = [self.tools[name] for name in self.rare]
+        tools += [tool for server in self.servers for name, tool in server.tools.items() if name not in self.withheld]
+        words = set(re.findall(r"[\w-]+", query))
+        scores = {tool.name: _score(tool, words) for tool in tools}
+        found = sorted((tool for tool in tools if scores[tool.name]), key=lambda tool: -scores[tool.name])
+        count = sum(tool.name.lower() in words for tool in found) or MOST_SCHEMAS
+        if others := (found[count:] if found else tools)[:MOST_NAMES]:
+            notes.insert(0, f"{'Also' if found else 'No match. There are'}: {', '.join(tool.name for tool in others)}")
+        return "\n".join([*map(described, found[:count]), *notes]) or "No match."
+
+
+def described(tool: Tool) -> str:
+    return json.dumps(vars(tool.spec), ensure_ascii=False, separators=(",", ":"))
+
+
+def unwrapped(call: ToolCall) -> ToolCall:
+    """The call inside a well-formed `use_tool` call. Any other is returned as it is."""
+    try:
+        given = json.loads(call.arguments) if call.name == USE_TOOL.name else None
+    except (ValueError, RecursionError):
+        return call
+    if not (isinstance(given, dict) and isinstance(given.get("name"), str) and given.keys() <= {"name", "arguments"}):
+        return call
+    arguments = given.get("arguments") or {}
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+    return ToolCall(call.id, given["name"], text)
+
+
+def _score(tool: Tool, words: set[str]) -> int:
+    name, description = tool.name.lower(), tool.spec.description.lower()
+    return sum(100 * (word == name) + 3 * (word in name) + (word in description) for word in words)

@@ -1,0 +1,130 @@
+"""Keeps MCP servers connected in the background. Only a call that needs one ever waits for it."""
+
+from __future__ import annotations
+
+import asyncio
+import importlib
+import logging
+import re
+import time
+from typing import TYPE_CHECKING
+
+from core.refusal import Refusal
+from core.services import Services
+from core.settings.profiles import Profile
+from core.tasks import Tasks
+
+if TYPE_CHECKING:
+    from core.tools.tool import Tool
+
+log = logging.getLogger(__name__)
+
+RETRY_SECONDS = 60  # after a failure, unless a call asks for the server by name
+
+
+class Server:
+    def __init__(self, services: Services, tasks: Tasks, profile: Profile, name: str) -> None:
+        self.services, self.profile, self.name = services, profile, name
+        self.settings = profile.settings.mcp_servers[name]
+        self.prefix = f"mcp__{identifier(name)}__"
+        self.tools: dict[str, Tool] = {}
+        self.trouble = ""
+        self._tasks = tasks
+        self._task: asyncio.Task[None] | None = None
+        self._settled = asyncio.Event()
+        self._retry_at = 0.0
+
+    @property
+    def status(self) -> str:
+        if not self._settled.is_set():
+            return "still connecting; name it in the query to wait for it"
+        return self.trouble or f"{len(self.tools)} tools"
+
+    def start(self, *, at_once: bool = False) -> None:
+        if self._task is None and (at_once or time.monotonic() >= self._retry_at):
+            self.trouble, self._settled = "", asyncio.Event()
+            self._task = self._tasks.start(self._hold())
+
+    def stop(self, trouble: str) -> None:
+        task, self._task = self._task, None
+        self.tools, self.trouble = {}, self.services.secrets.mask(trouble)
+        self._settled.set()
+        if task and task is not asyncio.current_task():
+            task.cancel()
+
+    def offer(self, tools: dict[str, Tool]) -> None:
+        self.tools = tools
+        self._settled.set()
+
+    async def settled(self) -> None:
+        """Wait until it is up or has failed."""
+        self.start(at_once=True)
+        try:
+            await asyncio.wait_for(self._settled.wait(), self.settings.connect_timeout)
+        except TimeoutError:
+            self._fail(f"it did not answer within {self.settings.connect_timeout:g} s")
+
+    async def connected(self) -> None:
+        await self.settled()
+        if self.trouble:
+            raise Refusal("The MCP server {name} is not available: {cause}", name=self.name, cause=self.trouble)
+
+    async def _hold(self) -> None:
+        try:
+            # The SDK takes about a second to import.
+            session = await asyncio.to_thread(importlib.import_module, "core.tools.mcp.session")
+            await session.hold(self)
+        except Exception as error:
+            if self._task is asyncio.current_task():
+                self._fail(cause_of(error))
+
+    def _fail(self, cause: str) -> None:
+        log.warning("The MCP server %s is not available: %s", self.name, cause)
+        self._retry_at = time.monotonic() + RETRY_SECONDS
+        self.stop(cause)
+
+
+class Servers:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._tasks = Tasks()
+        self._servers: dict[tuple[str, str], Server] = {}
+
+    def get(self, profile: Profile, name: str) -> Server:
+        """It starts connecting if it is down."""
+        if (key := (profile.name, name)) not in self._servers:
+            self._servers[key] = Server(self._services, self._tasks, profile, name)
+        self._servers[key].start()
+        return self._servers[key]
+
+    def drop(self, profile: Profile, *, everything: bool = False) -> None:
+        """Disconnect the profile's servers whose settings have changed or gone."""
+        for (owner, name), server in list(self._servers.items()):
+            if owner == profile.name and (everything or profile.settings.mcp_servers.get(name) != server.settings):
+                self._servers.pop((owner, name)).stop("it was disconnected")
+
+    async def connect(self, profile: Profile, *names: str) -> list[Server]:
+        """Wait for these servers, or for all that are enabled."""
+        self.drop(profile)
+        enabled = [name for name, settings in profile.settings.mcp_servers.items() if settings.enabled]
+        servers = [self.get(profile, name) for name in names or enabled]
+        await asyncio.gather(*(server.settled() for server in servers))
+        return servers
+
+    async def check(self, profile: Profile) -> list[tuple[bool, str]]:
+        return [(not each.trouble, f"MCP server {each.name}: {each.status}") for each in await self.connect(profile)]
+
+    async def close(self) -> None:
+        for server in self._servers.values():
+            server.stop("it was disconnected")
+        await self._tasks.finished()
+
+
+def identifier(name: str) -> str:
+    return re.sub(r"[^\w-]", "_", name)
+
+
+def cause_of(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return str(error) or type(error).__name__

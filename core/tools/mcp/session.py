@@ -1,0 +1,180 @@
+"""One connection to an MCP server, through the official SDK."""
+
+import asyncio
+import base64
+import contextlib
+import json
+import mimetypes
+import os
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cached_property, partial
+from typing import Any, TextIO
+
+import httpx2
+from mcp import Client, MCPError, StdioServerParameters, types
+from mcp.client.sse import sse_client
+from mcp.client.stdio import stdio_client
+from mcp.client.streamable_http import streamable_http_client
+
+from core.http import proxy_for, tls_context
+from core.models.messages import Image
+from core.models.model import ToolSpec
+from core.refusal import Refusal
+from core.tools import scratch
+from core.tools.mcp.servers import Server, cause_of, identifier
+from core.tools.selection import MCP
+from core.tools.tool import Effect, Output, Tool, ToolContext
+
+COMPLAINT_BYTES = 600
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServedTool(Tool):
+    """Its server checks the arguments."""
+
+    described: ToolSpec
+
+    @property
+    def name(self) -> str:
+        return self.described.name
+
+    @cached_property
+    def spec(self) -> ToolSpec:
+        return self.described
+
+    def parse(self, arguments: str) -> dict[str, Any]:
+        with contextlib.suppress(ValueError):
+            if isinstance(given := json.loads(arguments), dict):
+                return {"arguments": given}
+        raise Refusal("The arguments for {tool} must be a JSON object.", tool=self.name)
+
+
+async def hold(server: Server) -> None:
+    """Keep the server's tools on offer until cancelled."""
+    changed, complaints, seconds = asyncio.Event(), bytearray(), server.settings.connect_timeout
+
+    async def hear(message: object) -> None:
+        if isinstance(message, types.ToolListChangedNotification):
+            changed.set()
+
+    try:
+        async with (
+            asyncio.timeout(seconds) as deadline,
+            Client(_transport(server, complaints), message_handler=hear) as client,
+        ):
+            while True:
+                server.offer({tool.name: tool async for tool in _tools(server, client)})
+                deadline.reschedule(None)
+                await changed.wait()
+                changed.clear()
+    except Exception as error:
+        cause = f"it did not answer within {seconds:g} s" if isinstance(error, TimeoutError) else cause_of(error)
+        said = server.services.secrets.mask(complaints.decode(errors="replace"))[-COMPLAINT_BYTES:].strip()
+        raise ConnectionError(f"{cause}. It said: {said}" if said else cause) from error
+
+
+@contextlib.asynccontextmanager
+async def _transport(server: Server, complaints: bytearray) -> AsyncIterator[Any]:
+    settings = server.settings
+    if settings.command:
+        own = {name: value if isinstance(value, str) else str(value).lower() for name, value in settings.env.items()}
+        env = server.services.terminals.variables | own
+        command = os.path.expanduser(settings.command)  # noqa: PTH111
+        # Not the workspace: `npx` and `python -m` would run what a confined command had left there.
+        child = StdioServerParameters(
+            command=command, args=list(settings.args), env=env, cwd=scratch.folder(server.profile, "mcp")
+        )
+        with _collecting(complaints) as errors:
+            async with stdio_client(child, errors) as streams:
+                yield streams
+    elif settings.transport == "sse":
+        async with sse_client(settings.url, httpx_client_factory=lambda *_, **__: _http(server)) as streams:
+            yield streams
+    else:
+        async with _http(server) as http, streamable_http_client(settings.url, http_client=http) as streams:
+            yield streams
+
+
+def _http(server: Server) -> httpx2.AsyncClient:
+    settings = server.settings
+    return httpx2.AsyncClient(
+        headers=settings.headers,
+        timeout=httpx2.Timeout(settings.connect_timeout, read=None),  # each call has its own limit
+        proxy=proxy_for(settings.url, server.profile.env),
+        verify=tls_context(),
+        trust_env=False,
+    )
+
+
+@contextlib.contextmanager
+def _collecting(tail: bytearray) -> Iterator[TextIO]:
+    """A child's stderr, of which only the end is kept: it may hold secrets, so it must not go straight to a log."""
+    loop, (reading, writing) = asyncio.get_running_loop(), os.pipe()
+
+    def read() -> None:
+        with contextlib.suppress(BlockingIOError):
+            tail[:] = (tail + os.read(reading, 65536))[-10 * COMPLAINT_BYTES :]
+
+    os.set_blocking(reading, False)
+    loop.add_reader(reading, read)
+    try:
+        with os.fdopen(writing, "w") as errors:
+            yield errors
+    finally:
+        read()
+        loop.remove_reader(reading)
+        os.close(reading)
+
+
+async def _tools(server: Server, client: Client) -> AsyncIterator[Tool]:
+    chosen, cursor = server.settings.tools, None
+    while True:
+        page = await client.list_tools(cursor=cursor)
+        for each in page.tools:
+            matches = partial(fnmatchcase, each.name)
+            if any(map(matches, chosen.include or "*")) and not any(map(matches, chosen.exclude)):
+                reads = each.annotations and each.annotations.read_only_hint
+                yield ServedTool(
+                    partial(_call, server, client, each.name),
+                    MCP + server.name,
+                    Effect.READ_ONLY if reads else Effect.UNREPEATABLE,
+                    described=ToolSpec(
+                        server.prefix + identifier(each.name), each.description or "", each.input_schema
+                    ),
+                )
+        if not (cursor := page.next_cursor):
+            return
+
+
+async def _call(server: Server, client: Client, name: str, ctx: ToolContext, arguments: dict[str, Any]) -> Output:
+    try:
+        async with asyncio.timeout(seconds := server.settings.timeout):
+            result = await client.call_tool(name, arguments)
+    except TimeoutError:
+        raise Refusal("No answer within {seconds} s. The call may still take effect.", seconds=f"{seconds:g}") from None
+    except Exception as error:
+        if isinstance(error, MCPError) and error.code != types.CONNECTION_CLOSED:
+            raise Refusal("The server refused the call: {cause}", cause=error.message) from None
+        server.stop(cause_of(error))  # the next call connects again
+        raise Refusal("The server was lost, so the outcome is unknown: {cause}", cause=server.trouble) from None
+    return await asyncio.to_thread(_output, server, result)
+
+
+def _output(server: Server, result: types.CallToolResult) -> Output:
+    texts, images = [], []
+    for part in result.content:
+        if isinstance(part, types.TextContent):
+            texts.append(part.text)
+        elif isinstance(part, types.ImageContent):
+            file = scratch.new_file(server.profile, f"image{mimetypes.guess_extension(part.mime_type) or ''}")
+            file.write_bytes(base64.b64decode(part.data))
+            images.append(Image(str(file), part.mime_type))
+        elif isinstance(part, types.EmbeddedResource) and isinstance(part.resource, types.TextResourceContents):
+            texts.append(part.resource.text)
+        else:
+            texts.append(f"[{part.uri}]" if isinstance(part, types.ResourceLink) else f"[{part.type} left out]")
+    if not texts and result.structured_content is not None:
+        texts.append(json.dumps(result.structured_content, ensure_ascii=False))
+    return Output("\n".join(texts) or "[no text]", tuple(images), failed=result.is_error)

@@ -1,0 +1,34 @@
+"""Cuts a large result down to its two ends, and keeps the whole where the file and terminal tools can read it."""
+
+import asyncio
+
+from core.refusal import Refusal
+from core.terminals.machine import collect, script
+from core.tools.scratch import DAYS_KEPT
+from core.tools.tool import ToolContext
+
+FOLDER = ".tool-output"
+_TIDY = f"""find "$1/{FOLDER}" -maxdepth 1 -name '*.txt' -mtime +{DAYS_KEPT} -exec rm -f {{}} +"""
+
+
+async def fitted(ctx: ToolContext, text: str) -> str:
+    limits = ctx.turn.profile.settings.tool_output
+    if len(text.encode(errors="replace")) <= limits.max_bytes and text.count("\n") < limits.max_lines:
+        return text
+    masked = await asyncio.to_thread(ctx.turn.services.secrets.mask, text)  # before a cut can part a secret
+    data, size, count = masked.encode(errors="replace"), limits.max_bytes, limits.max_lines
+    head = b"\n".join(data[: size * 6 // 10].split(b"\n")[: count * 6 // 10])
+    tail = b"\n".join(data[len(head) :][-size * 3 // 10 :].split(b"\n")[-count * 3 // 10 :])
+    note = f"[{len(data) - len(head) - len(tail)} bytes left out. {await _keep(ctx, data)}]"
+    return "\n".join((head.decode(errors="ignore"), note, tail.decode(errors="ignore")))
+
+
+async def _keep(ctx: ToolContext, data: bytes) -> str:
+    turn = ctx.turn
+    try:
+        files = await turn.services.terminals.files(turn.profile, turn.caller, turn.work.workspace)
+        await files.write(f"{FOLDER}/.gitignore", b"*\n")
+        await collect(files.machine.run, *script(_TIDY, files.directory))
+        return "The whole is in " + await files.write(f"{FOLDER}/{ctx.key.replace(':', '-')}.txt", data)
+    except Refusal as refusal:
+        return f"It could not be saved: {refusal}"
