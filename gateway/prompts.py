@@ -1,5 +1,6 @@
 """Questions for whoever is at the terminal."""
 
+import getpass
 import sys
 from collections.abc import Sequence
 
@@ -25,3 +26,16 @@ def pick(question: Text, options: Sequence[str]) -> str:
         print(f"{number:>3}. {option}")
     answer = ask(question)
     return numbered.get(answer, answer)
+
+
+def confirm(question: Text, *, default: bool = True) -> bool:
+    answer = ask((question, " [Y/n]" if default else " [y/N]"))
+    return answer.lower() in ("y", "yes") if answer else default
+
+
+def ask_secret(question: Text) -> str:
+    """What is typed is not shown."""
+    try:
+        return getpass.getpass(f"{plain(question)} ").strip()
+    except EOFError:
+        raise Refusal("Nothing was changed.") from None

@@ -35,8 +35,11 @@ class Profiles(Protocol):
     def refresh(self) -> list[str]:
         """Read again what has changed on disk. Returns why each newly broken edit was not taken."""
 
-    def edit(self, name: str, changes: Mapping[str | tuple[str, ...], object]) -> None:
-        """Set keys, dotted or as tuples, in `config.yaml` and keep its comments. None removes a key.
+    def edit(
+        self, name: str, changes: Mapping[str | tuple[str, ...], object], variables: Mapping[str, str | None] | None = None
+    ) -> None:
+        """Set keys, dotted or as tuples, in `config.yaml`, and variables in `.env`. None removes one.
 
-        Refuses, with nothing written, a change that would leave the file invalid.
+        A key is changed wherever and however the file spells it, and a variable that would override it is removed.
+        Refuses, with nothing written, a change that would leave the files invalid.
         """

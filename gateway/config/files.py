@@ -14,16 +14,16 @@ LARGEST_FILE = 2**20
 DEEPEST_NESTING = 32
 MOST_VALUES = 100_000  # aliases can make a small file stand for a huge one
 
-_REFERENCE = re.compile(r"\$\{(\w+)\}")
+REFERENCE = re.compile(r"\$\{(\w+)\}")
 _DECIMAL = re.compile(r"[-+]?(0|[1-9][\d_]*)(\.\d*)?([eE][-+]?\d+)?|[-+]?\.\d+")
 
 
 def read_text(path: Path) -> str:
-    """A missing file is an empty one."""
+    """A missing file is an empty one. Line endings are left as they are."""
     try:
         if path.stat().st_size > LARGEST_FILE:
             raise BadConfig("{path} is over the limit of 1 MB.", path=str(path))
-        return path.read_text(encoding="utf-8-sig")
+        return path.read_bytes().decode("utf-8-sig")
     except FileNotFoundError:
         return ""
     except UnicodeDecodeError as error:
@@ -36,7 +36,7 @@ def parse_env(text: str, path: Path) -> dict[str, str]:
     from dotenv.parser import parse_stream
 
     variables = {}
-    for line in parse_stream(io.StringIO(text)):
+    for line in parse_stream(io.StringIO(text, newline=None)):
         if line.error or (line.key and line.value is None):
             blank_lines = line.original.string.count("\n") - line.original.string.lstrip().count("\n")
             raise _fault(path, line.original.line + blank_lines, "expected NAME=value")
@@ -71,7 +71,7 @@ def expand(value: Any, env: Mapping[str, str]) -> Any:
     """Fill in each `${NAME}`. One that is not set stays as written."""
     match value:
         case str():
-            return _REFERENCE.sub(lambda found: env.get(found[1], found[0]), value)
+            return REFERENCE.sub(lambda found: env.get(found[1], found[0]), value)
         case dict():
             return {key: expand(item, env) for key, item in value.items()}
         case list():

@@ -19,7 +19,9 @@ from core.settings.root import Settings
 from core.settings.section import section
 from core.text import Phrase, Text, lines
 from gateway.config.spellings import Data
-from gateway.config.variables import Key, general_variables, platform_variables
+from gateway.config import keys
+from gateway.config.keys import Key
+from gateway.config.variables import general_variables, platform_variables
 
 
 class Platforms(TypedDict):
@@ -51,21 +53,18 @@ def settle(config: Data, env: Mapping[str, str], path: Path) -> FileSettings:
     try:
         return FileSettings(_build_sources=(tuple(InitSettingsSource(FileSettings, layer) for layer in layers), {}))
     except ValidationError as error:
-        names = {key: name for name, key in under.items() if not _holds(config, key)}
+        names = {key: name for name, key in under.items() if keys.get(config, key) is None}
         names |= {key: name for name, key in over.items()}
         raise BadConfig("{faults}", faults=lines(*(_fault(each, names, path) for each in error.errors()))) from None
 
 
-def _nested(keys: Mapping[str, Key], env: Mapping[str, str]) -> Data:
+def _nested(variables: Mapping[str, Key], env: Mapping[str, str]) -> Data:
     data: Data = {}
-    for name, (*parents, last) in keys.items():
-        place = data
-        for parent in parents:
-            place = place.setdefault(parent, {})
-        place[last] = env[name]
+    for name, key in variables.items():
+        data = keys.put(data, key, env[name])
         if env[name].startswith(("[", "{")):
-            with contextlib.suppress(ValueError):
-                place[last] = json.loads(env[name])
+            with contextlib.suppress(ValueError, RecursionError):
+                data = keys.put(data, key, json.loads(env[name]))
     return data
 
 
@@ -74,10 +73,6 @@ def _without_empty_keys(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     return {key: _without_empty_keys(item) for key, item in value.items() if item is not None}
-
-
-def _holds(config: Any, key: Key) -> bool:
-    return config is not None if not key else isinstance(config, dict) and _holds(config.get(key[0]), key[1:])
 
 
 def _fault(error: ErrorDetails, variables: Mapping[Key, str], path: Path) -> Text:

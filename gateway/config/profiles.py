@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +10,16 @@ from core.home import DEFAULT_PROFILE, Home, variable
 from core.refusal import BadConfig, Refusal
 from core.secrets import Secrets, names_a_secret
 from core.settings.profiles import Profile
-from gateway.config import files
+from gateway.config import files, keys
+from gateway.config.keys import Key
 from gateway.config.spellings import Data, respell
 
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
 
 Stamp = tuple[tuple[int, int, int] | None, ...]
+Drafts = Mapping[Path, str]
+
+_NO_DRAFTS: Drafts = {}
 
 
 def find_home(environ: Mapping[str, str], profile: str | None = None) -> Home:
@@ -63,33 +67,58 @@ class ProfileFiles:
                 faults.append(str(error))
         return faults
 
-    def edit(self, name: str, changes: Mapping[str | tuple[str, ...], object]) -> None:
-        from gateway.config.editing import edit_config
+    def edit(
+        self, name: str, changes: Mapping[str | Key, object], variables: Mapping[str, str | None] | None = None
+    ) -> None:
+        from gateway.config.editing import edited_config, edited_env, one_editor, replace_file
 
         home = _existing(self._home, name)
-        edit_config(home.config_file, changes, check=lambda text: self.read(home, text))
+        home.create()
+        by_key = {keys.parse(key) if isinstance(key, str) else key: value for key, value in changes.items()}
+        with one_editor(home.path):
+            variables = {**dict.fromkeys(self._overriding(home, by_key)), **(variables or {})}
+            texts = {home.config_file: edited_config(home.config_file, by_key)}
+            texts[home.env_file] = edited_env(home.env_file, variables)
+            self.read(home, texts)
+            for path, text in texts.items():
+                if text != files.read_text(path):
+                    replace_file(path, text)
         self._load(home)
 
-    def env(self, home: Home) -> dict[str, str]:
-        return self._environ | files.parse_env(files.read_text(home.env_file), home.env_file)
+    def env(self, home: Home, drafts: Drafts = _NO_DRAFTS) -> dict[str, str]:
+        return self._environ | files.parse_env(_text(home.env_file, drafts), home.env_file)
 
-    def config(self, home: Home, env: Mapping[str, str], text: str | None = None) -> Data:
+    def config(self, home: Home, env: Mapping[str, str], drafts: Drafts = _NO_DRAFTS) -> Data:
         """In Talaria's spelling, and not yet validated."""
-        text = files.read_text(home.config_file) if text is None else text
-        return respell(files.expand(files.parse_yaml(text, home.config_file), env))
+        return respell(files.expand(files.parse_yaml(_text(home.config_file, drafts), home.config_file), env))
 
-    def read(self, home: Home, text: str | None = None) -> Profile:
-        """The profile as it is on disk, or as it would be with `text` for its `config.yaml`."""
+    def read(self, home: Home, drafts: Drafts = _NO_DRAFTS) -> Profile:
+        """The profile as it is on disk, or as it would be with these texts for its files."""
         from gateway.config.layers import settle  # commands that need no settings start faster without pydantic
 
-        env = self.env(home)
-        config = self.config(home, env, text)
+        env = self.env(home, drafts)
+        config = self.config(home, env, drafts)
         self._secrets.add(_secrets_in([env, config], env))
         return Profile(home, settle(config, env, home.config_file), env)
+
+    def _overriding(self, home: Home, changed: Iterable[Key]) -> Iterator[str]:
+        """The variables in `.env` that would keep a change from taking effect."""
+        from gateway.config.layers import variable_keys
+
+        options = [key for key in changed if len(key) >= len(("platforms", "NAME", "option"))]
+        for name, twin in variable_keys(self.env(home))[0].items():
+            if any(keys.is_under(twin, key) for key in options):
+                if self._environ.get(name):
+                    raise Refusal("The environment's {name} overrides that setting. Change it there.", name=name)
+                yield name
 
     def _load(self, home: Home) -> None:
         self._stamps[home.profile] = _stamp(home)
         self._loaded[home.profile] = self.read(home)
+
+
+def _text(path: Path, drafts: Drafts) -> str:
+    return drafts[path] if path in drafts else files.read_text(path)
 
 
 def _stamp(home: Home) -> Stamp:

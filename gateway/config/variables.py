@@ -2,11 +2,10 @@
 
 from collections.abc import Container, Iterator, Mapping
 
+from gateway.config.keys import Key
 from gateway.config.spellings import PLATFORM_KEYS
 
-Key = tuple[str, ...]
-
-_GENERAL = {
+GENERAL = {
     "GATEWAY_ALLOWED_USERS": ("allow_from",),
     "GATEWAY_ALLOW_ALL_USERS": ("allow_all_users",),
     "SESSION_IDLE_MINUTES": ("session_reset", "idle_minutes"),
@@ -31,7 +30,7 @@ def platform_variables(env: Mapping[str, str], platform: str, options: Container
 
 
 def general_variables(env: Mapping[str, str], terminal_options: Container[str]) -> Iterator[tuple[str, Key]]:
-    yield from ((name, key) for name, key in _GENERAL.items() if env.get(name))
+    yield from ((name, key) for name, key in GENERAL.items() if env.get(name))
     yield from ((name, ("terminal", key)) for name, key in _with_prefix(env, "terminal") if key in terminal_options)
 
 

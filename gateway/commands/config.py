@@ -1,0 +1,197 @@
+"""Reading and changing the settings."""
+
+import json
+import re
+import shlex
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Annotated, Any
+
+from core.chat.vocabulary import Role
+from core.commands.command import Arg, CommandContext, Reply, Surface, command
+from core.refusal import BadConfig, Misuse, Refusal
+from core.secrets import MASK, names_a_secret
+from core.services import Services
+from core.text import Phrase, Text, code, lines, plain
+from gateway import instance, prompts
+from gateway.config import files, keys, origins
+from gateway.config.keys import Key
+from gateway.config.profiles import ProfileFiles
+
+Name = Annotated[str, Arg("such as model.default or fallback_providers.0.model; or a variable in .env", metavar="KEY")]
+
+_VARIABLE = re.compile(r"[A-Z][A-Z0-9_]*")
+_NEEDS_RESTART = re.compile(r"(TELEGRAM|DISCORD|SLACK)_|platforms\.|logging\.|monitoring\.")
+
+
+@command("config show", role=Role.ADMIN, on=Surface.CLI, aliases=("config",))
+async def show(ctx: CommandContext, *, all_: Annotated[bool, Arg("include the defaults")] = False) -> Reply:
+    """Show the settings in force, with secrets masked."""
+    values = ctx.services.profile.settings.model_dump(mode="json", exclude_unset=not all_)
+    return Reply(_as_yaml(shown := _masked(values)), shown)
+
+
+@command("config get", role=Role.ADMIN, on=Surface.CLI)
+async def get(ctx: CommandContext, key: Name) -> Reply:
+    """Print the value in force. A secret is masked."""
+    profile = ctx.services.profile
+    if _VARIABLE.fullmatch(key):
+        place, value = (key,), profile.env.get(key)
+        if value is None:
+            raise Refusal("{key} is not set.", key=key)
+    else:
+        place = origins.canonical(files.as_written(profile.home.config_file), keys.parse(key))
+        value = keys.get(profile.settings.model_dump(mode="json", include={place[0]}), place)
+        if value is None and (doubt := _doubt(place, key)):
+            raise Refusal("{doubt}", doubt=doubt)
+    value = _masked(value, place[-1])
+    return Reply(value if isinstance(value, str) else _as_yaml(value), value)
+
+
+@command("config set", role=Role.ADMIN, on=Surface.CLI)
+async def set_value(
+    ctx: CommandContext, key: Name, value: Annotated[str, Arg("text, a number, true or false, or JSON", joined=True)]
+) -> Reply:
+    """Change a setting, and leave the rest of the file as it is. A name in capitals goes to .env."""
+    if re.search("[\ud800-\udfff]", value):
+        raise Misuse("That value is not UTF-8.")
+    return _change(ctx.services, key, value)
+
+
+@command("config unset", role=Role.ADMIN, on=Surface.CLI)
+async def unset(ctx: CommandContext, key: Name) -> Reply:
+    """Remove a setting, so that its default holds."""
+    return _change(ctx.services, key, None)
+
+
+@command("config edit", role=Role.ADMIN, on=Surface.CLI)
+async def edit(ctx: CommandContext) -> Reply:
+    """Open config.yaml in $VISUAL or $EDITOR. The edit is saved only once it is valid."""
+    from gateway.config.editing import replace_file
+
+    services, home = ctx.services, ctx.services.home
+    editor = services.environ.get("VISUAL") or services.environ.get("EDITOR") or (prompts.is_interactive() and "vi")
+    if not editor:
+        raise Refusal("There is no terminal to edit in. The file is {path}.", path=str(home.config_file))
+    home.create()
+    before = files.read_text(home.config_file)
+    draft = Path(tempfile.mkdtemp(prefix=".draft-", dir=home.path), "config.yaml")
+    draft.write_bytes(before.encode())
+    while True:
+        edited = subprocess.call(f"{editor} {shlex.quote(str(draft))}", shell=True, env=services.environ) == 0  # noqa: ASYNC221
+        try:
+            text = files.read_text(draft) if edited else before
+            ProfileFiles(home, services.environ, services.secrets).read(home, {home.config_file: text})
+            if files.read_text(home.config_file) != before:
+                raise Refusal("config.yaml changed meanwhile. Your edit is in {draft}.", draft=str(draft))
+            break
+        except BadConfig as fault:
+            if not (edited and prompts.is_interactive() and prompts.confirm((fault.text, " ", Phrase("Edit again?")))):
+                raise Refusal("{fault} Your edit is in {draft}.", fault=fault.text, draft=str(draft)) from None
+    if text != before:
+        replace_file(home.config_file, text)
+    shutil.rmtree(draft.parent)
+    if not edited:
+        raise Refusal("{editor} failed, so nothing was changed.", editor=editor)
+    return await check.function(ctx)
+
+
+@command("config check", role=Role.ADMIN, on=Surface.CLI, aliases=("config validate",))
+async def check(ctx: CommandContext) -> Reply:
+    """Name every fault, and every key that has no effect. Exits 0 if the gateway could start."""
+    from core.models import presets
+    from gateway.config.review import remarks
+    from gateway.running import gaps
+
+    try:
+        profile = ctx.services.profile
+    except BadConfig as fault:
+        return Reply(fault.text, {"ok": False, "faults": str(fault).splitlines()}, exit_code=1)
+    found = sorted(remarks(profile), key=lambda remark: remark.kind)
+    missing: list[Text] = [*gaps(ctx.services), *presets.faults(profile)]
+    data = {
+        "ok": True,
+        "remarks": [{"kind": each.kind, "key": each.key, "message": plain(each.text)} for each in found],
+        "missing": list(map(plain, missing)),
+    }
+    return Reply(lines(*(each.text for each in found), *missing, Phrase("The gateway can start.")), data)
+
+
+@command("config path", role=Role.ADMIN, on=Surface.CLI)
+async def config_path(ctx: CommandContext) -> Reply:
+    """Print where config.yaml is."""
+    return Reply(path := str(ctx.services.home.config_file), path)
+
+
+@command("config env-path", role=Role.ADMIN, on=Surface.CLI)
+async def env_path(ctx: CommandContext) -> Reply:
+    """Print where .env is."""
+    return Reply(path := str(ctx.services.home.env_file), path)
+
+
+def _change(services: Services, typed: str, text: str | None) -> Reply:
+    home, doubt = services.home, None
+    try:
+        if _VARIABLE.fullmatch(typed):
+            name, file = typed, home.env_file
+            services.profiles.edit(home.profile, {}, {name: text and text.strip()})
+        else:
+            is_section = text is None or text.lstrip().startswith(("{", "["))
+            key = origins.canonical(files.as_written(home.config_file), keys.parse(typed), is_section=is_section)
+            name, file, doubt = keys.dotted(key), home.config_file, _doubt(key, typed)
+            services.profiles.edit(home.profile, {key: None if text is None else _parsed(key, text)})
+    except BadConfig as fault:
+        raise Misuse("{fault} Nothing was changed.", fault=fault.text) from None
+    said = (
+        Phrase("Removed {key} from {file}.", key=code(typed), file=str(file))
+        if text is None
+        else Phrase("Set {key} in {file}.", key=code(typed), file=str(file))
+    )
+    warnings = [doubt, *_conflicts(services, name)]
+    if _NEEDS_RESTART.match(name) and instance.find(home, "gateway"):
+        warnings.append(Phrase("Tokens, connections and logs change at the next `talaria gateway restart`."))
+    return Reply(said, {"key": name, "file": str(file)}, warnings=tuple(filter(None, warnings)))
+
+
+def _conflicts(services: Services, name: str) -> list[Text]:
+    from gateway.config.review import remarks
+
+    return [each.text for each in remarks(services.profile) if each.key == name] if _VARIABLE.fullmatch(name) else []
+
+
+def _doubt(key: Key, typed: str) -> Text | None:
+    from gateway.config import review, schema
+
+    return None if schema.find(key) else review.stray(key, keys.parse(typed)).text
+
+
+def _parsed(key: Key, text: str) -> Any:
+    """A setting that is text stays text, though it may look like a number."""
+    from gateway.config import schema
+
+    if (setting := schema.find(key)) and setting.kind is str:
+        return text
+    try:
+        return json.loads(text.lower() if text.lower() in ("true", "false") else text, parse_constant=str)
+    except (ValueError, RecursionError):
+        if not text.lstrip().startswith(("[", "{")):
+            return text
+    return files.parse_yaml(f"value: {text}", Path("The value"))["value"]  # such as [web, file]
+
+
+def _masked(value: Any, name: str = "") -> Any:
+    """By name. The printer also masks by value."""
+    if isinstance(value, dict):
+        return {key: _masked(item, key) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_masked(item, name) for item in value]
+    return MASK if value and isinstance(value, str) and names_a_secret(name) else value
+
+
+def _as_yaml(value: Any) -> str:
+    import yaml
+
+    text: str = yaml.dump(value, Dumper=yaml.CSafeDumper, allow_unicode=True, sort_keys=False, width=2**30)
+    return text.removesuffix("...\n").rstrip()

@@ -1,0 +1,143 @@
+"""What a home's files say that will not have the effect that their owner expects."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+from adapters import PLATFORMS
+from core.models.providers import PROVIDERS
+from core.settings.profiles import Profile
+from core.text import Phrase, Text, code
+from gateway.config import files, keys, origins, schema
+from gateway.config.keys import Key
+from gateway.config.layers import Platforms, variable_keys
+from gateway.config.spellings import PLATFORM_KEYS, Data, respell
+from gateway.config.variables import GENERAL
+
+MOST_SUGGESTIONS = 200  # each is a search through every key
+
+_BY_PLATFORM = ("platforms", "platform_toolsets", "platform_disabled")
+
+
+@dataclass(frozen=True)
+class Remark:
+    kind: Literal["unknown", "unsupported", "conflict", "unset"]
+    key: str  # or a variable's name
+    text: Text
+
+
+def remarks(profile: Profile) -> list[Remark]:
+    written = files.as_written(profile.home.config_file)
+    config = respell(files.expand(written, profile.env))
+    own = files.parse_env(files.read_text(profile.home.env_file), profile.home.env_file)
+    as_written = origins.Spellings(written)
+    strays = [
+        stray(key, as_written.of(key), suggest=count < MOST_SUGGESTIONS)
+        for count, key in enumerate(_strays(config, schema.ROOT, ()))
+    ]
+    return [*strays, *_stray_variables(own, written), *_conflicts(profile, config, as_written), *_unset(config, as_written)]
+
+
+def stray(key: Key, as_written: Key, *, suggest: bool = True) -> Remark:
+    """About a key that Talaria does not have."""
+    name = keys.dotted(as_written)
+    if _is_hermes_key(key):
+        return Remark("unsupported", name, Phrase("{key} is a Hermes feature that Talaria lacks.", key=code(name)))
+    return _unknown(name, _meant(key) if suggest else "")
+
+
+def _unknown(name: str, meant: str) -> Remark:
+    hint = (" ", Phrase("Did you mean {word}?", word=code(meant))) if meant else ""
+    return Remark("unknown", name, (Phrase("{key} is unknown.", key=code(name)), hint))
+
+
+def _strays(data: Any, setting: schema.Setting, key: Key) -> Iterator[Key]:
+    for name, value in keys.children(data).items():
+        child = setting.child(name) if setting.children else setting
+        if child is None and isinstance(data, list):
+            continue  # a short form that the setting accepts
+        if child is None or (key[-1:] and key[-1] in _BY_PLATFORM and name not in (*PLATFORMS, "cli", "console", "cron")):
+            if value not in (None, {}, []) and name != "_config_version":
+                yield *key, name
+        elif child.children:
+            yield from _strays(value, child, (*key, name))
+
+
+def _meant(key: Key) -> str:
+    """The nearest spelling, in the first section that lacks its part; else the same name in another section."""
+    depth = next((depth for depth in range(len(key)) if not schema.find(key[: depth + 1])), len(key) - 1)
+    parent = schema.find(key[:depth]) or schema.ROOT
+    names = [*parent.children, *(PLATFORMS if not depth or key[depth - 1] in _BY_PLATFORM else ())]
+    names += PLATFORM_KEYS if depth == 2 and key[0] == "platforms" else ()
+    if near := get_close_matches(key[depth].lower()[:100], names, n=1, cutoff=0.75):
+        return keys.dotted((*key[:depth], near[0], *key[depth + 1 :]))
+    return next((keys.dotted(each) for each in _all_keys() if each[-1] == key[-1]), "")
+
+
+@cache
+def _all_keys() -> list[Key]:
+    return sorted((setting.key for setting in schema.ROOT.walk()), key=len)
+
+
+def _is_hermes_key(key: Key) -> bool:
+    return any(re.fullmatch(pattern, ".".join(key)) for pattern in _hermes_patterns())
+
+
+@cache
+def _hermes_patterns() -> list[str]:
+    rows = (line.partition(":") for line in Path(__file__).with_name("hermes_keys.txt").read_text().splitlines())
+    return [
+        re.escape(f"{section}." if section else "").replace(r"\*", "[^.]+") + f"({'|'.join(names.split())})(\\..*)?"
+        for section, colon, names in rows
+        if colon and not section.startswith("#")
+    ]
+
+
+def _stray_variables(own: Mapping[str, str], written: Data) -> Iterator[Remark]:
+    """`.env` may hold anything for tools, so only names that look like Talaria's own are judged."""
+    over, under = variable_keys(own)
+    mentioned = repr(written)
+    known = _known_variables()
+    for name in own:
+        if name in over or name in under or name in known or name in mentioned:
+            continue
+        is_ours = name.lower().startswith(tuple(f"{each}_" for each in (*PLATFORMS, "gateway", "terminal", "session")))
+        near = get_close_matches(name.upper(), known, n=1, cutoff=0.9 if is_ours else 0.93)
+        if near or is_ours:
+            yield _unknown(name, near[0] if near else "")
+        elif _is_hermes_key((name.partition("_")[0].lower(), "")) and name.endswith(("_ENABLED", "_ALLOWED_USERS")):
+            yield Remark("unsupported", name, Phrase("{key} is a Hermes feature that Talaria lacks.", key=code(name)))
+
+
+def _known_variables() -> list[str]:
+    names = [name for each in PROVIDERS.values() for name in (*each.key_variables, each.url_variable) if name]
+    for platform, kind in Platforms.__annotations__.items():
+        names += [f"{platform}_{option}".upper() for option in (*kind.model_fields, *PLATFORM_KEYS)]
+    return [*names, *GENERAL]
+
+
+def _conflicts(profile: Profile, config: Data, as_written: origins.Spellings) -> Iterator[Remark]:
+    over, under = variable_keys(profile.env)
+    twins = {name: key for name, key in (over | under).items() if keys.get(config, key) is not None}
+    for name, key in twins.items():
+        if _words(profile.env[name]) != _words(keys.get(config, key)):
+            winner, loser = code(name), code(keys.dotted(as_written.of(key)))
+            winner, loser = (winner, loser) if name in over else (loser, winner)
+            yield Remark("conflict", name, Phrase("{winner} overrides {loser}.", winner=winner, loser=loser))
+
+
+def _words(value: Any) -> set[str]:
+    """What a value says, whether it was written as YAML or as a variable."""
+    return set(re.findall(r"[^\s,'\"\[\]]+", str(value).lower()))
+
+
+def _unset(config: Data, as_written: origins.Spellings) -> Iterator[Remark]:
+    for key, value in keys.leaves(config):
+        is_shell = key[0] == "quick_commands"  # there the shell fills it in
+        for name in files.REFERENCE.findall(value) if isinstance(value, str) and not is_shell else ():
+            place = keys.dotted(as_written.of(key))
+            yield Remark("unset", place, Phrase("{key} uses {name}, which is not set.", key=code(place), name=name))

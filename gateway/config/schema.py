@@ -1,0 +1,70 @@
+"""The settings that exist, as read from their classes."""
+
+import types
+import typing
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+from typing_extensions import is_typeddict
+
+from gateway.config.keys import Key
+from gateway.config.layers import FileSettings
+
+ANY_NAME, ANY_INDEX = "NAME", "N"
+
+
+@dataclass(frozen=True)
+class Setting:
+    key: Key
+    kind: Any
+    owner: type[BaseModel] | None = None  # the class whose field it is; None for an entry of a mapping or a list
+
+    @property
+    def field(self) -> FieldInfo | None:
+        return self.owner.model_fields[self.key[-1]] if self.owner else None
+
+    @property
+    def children(self) -> dict[str, "Setting"]:
+        kind, container = self.kind, typing.get_origin(self.kind)
+        if container in (dict, tuple, list):
+            name, inner = (ANY_NAME, typing.get_args(kind)[1]) if container is dict else (ANY_INDEX, typing.get_args(kind)[0])
+            return {name: Setting((*self.key, name), _bare(inner))}
+        if is_typeddict(kind):
+            return {name: Setting((*self.key, name), inner) for name, inner in kind.__annotations__.items()}
+        if isinstance(kind, type) and issubclass(kind, BaseModel):
+            kind.model_rebuild()  # resolves names that were not yet defined
+            fields = kind.model_fields.items()
+            return {name: Setting((*self.key, name), _bare(field.annotation), kind) for name, field in fields}
+        return {}
+
+    def child(self, name: str) -> "Setting | None":
+        if self.kind is Any:
+            return self
+        children = self.children
+        return children.get(name) or children.get(ANY_INDEX if name.isdecimal() else "") or children.get(ANY_NAME)
+
+    def walk(self) -> Iterator["Setting"]:
+        for child in self.children.values():
+            yield child
+            yield from child.walk()
+
+
+ROOT = Setting((), FileSettings)
+
+
+def find(key: Key) -> Setting | None:
+    setting: Setting | None = ROOT
+    for part in key:
+        setting = setting and setting.child(part)
+    return setting
+
+
+def _bare(kind: Any) -> Any:
+    """Without `Annotated` and `| None`."""
+    origin, inner = typing.get_origin(kind), [each for each in typing.get_args(kind) if each is not types.NoneType]
+    if origin is Annotated or (origin in (typing.Union, types.UnionType) and len(inner) == 1):
+        return _bare(inner[0])
+    return kind
