@@ -8,6 +8,8 @@ from core.settings.platforms import PlatformSettings
 class TelegramSettings(PlatformSettings):
     reactions: bool = False
     """Mark a message as seen, done or failed."""
+    thread_require_mention: bool = True
+    """Need a mention even in a topic where the bot has spoken. Unlike a thread, a topic is a lasting room."""
     base_url: str = "https://api.telegram.org/bot"
     """The Bot API server. The token is appended."""
     base_file_url: str = ""

@@ -1,7 +1,10 @@
 """Notices for whoever looks after the gateway."""
 
+from core.chat import access
+from core.chat.sessions import Conversation
 from core.chat.vocabulary import Address, Post
 from core.services import Services
+from core.storage.sqlite import Tx
 from core.text import Text
 
 
@@ -10,7 +13,21 @@ def home_channel(services: Services, platform: str) -> Address | None:
     return Address(platform, home.chat_id, home.thread_id) if home else None
 
 
+def admin_chats(services: Services, tx: Tx) -> list[Address]:
+    """The admins' private chats with the bot. Only if it knows of none, the home channels, which others may read."""
+    settings, private = services.profile.settings, []
+    platforms = [name for name, platform in settings.platforms.items() if platform.is_on]
+    query = "SELECT conversation FROM sessions WHERE owner = ? AND direct AND conversation IS NOT NULL"
+    for platform in platforms:
+        for admin in access.admins(settings, platform, direct=True):
+            if key := tx.value(f"{query} ORDER BY active_at DESC LIMIT 1", f"{platform}:{admin}"):
+                private.append(Address(platform, Conversation.of(key).chat, direct=True))
+    return private or [home for platform in platforms if (home := home_channel(services, platform))]
+
+
 async def tell_admins(services: Services, text: Text) -> None:
-    for platform in services.profile.settings.platforms:
-        if to := home_channel(services, platform):
-            await services.outbox.send(to, Post(text))
+    def tell(tx: Tx) -> None:
+        for to in admin_chats(services, tx):
+            services.outbox.put(tx, to, Post(text))
+
+    await services.db.write(tell)

@@ -1,97 +1,92 @@
-"""Shows a chat's run while it works, and delivers its answer."""
+"""Where a chat's runs are shown, and their answers delivered."""
 
 from __future__ import annotations
 
-import contextlib
+from functools import partial
 from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
 
+from core.chat import afterword, progress, sessions
+from core.chat.adapter import Reaction
 from core.chat.vocabulary import Address, Post
-from core.delivery.preview import Preview
-from core.models.messages import Assistant
-from core.models.model import Delta, Panel, Restart, Words
-from core.runs.run import Ending, Outcome, Run
+from core.chat.watcher import ChatWatcher, slot_in, with_reasoning
+from core.runs.run import Ending, Outcome, Run, State
 from core.runs.source import Source, Watcher
+from core.services import Services
 from core.storage.sqlite import Tx
-from core.text import Markdown
+from core.text import Markdown, joined
 
 if TYPE_CHECKING:
     from core.agent.turn import Turn
-
-
-def answer_slot(run_id: int, step: int) -> str:
-    return f"run:{run_id}:{step}"
+    from core.settings.chat import Display
 
 
 class ChatSource(Source):
+    def __init__(self, services: Services) -> None:
+        super().__init__(services)
+        self._watchers: WeakValueDictionary[str, ChatWatcher] = WeakValueDictionary()  # by session
+        self._marked: set[int] = set()  # runs whose question this process has marked as seen
+
     async def watch(self, turn: Turn) -> Watcher:
-        return ChatWatcher(turn, turn.work.origin) if turn.work.origin else Watcher()
+        if (to := turn.work.origin) is None:
+            return Watcher()
+        watcher = self._watchers[turn.session.id] = ChatWatcher(turn, to)
+        if turn.work.attended and turn.run.id not in self._marked:
+            self._marked.add(turn.run.id)
+            self.services.sender.react(to, Reaction.SEEN)
+        return watcher
+
+    def redisplay(self, session: str, display: Display) -> None:
+        """A command has changed how the session is shown, and a turn may be running."""
+        if watcher := self._watchers.get(session):
+            watcher.display = display
 
     def finish(self, tx: Tx, run: Run, ending: Ending) -> None:
-        if run.work.origin is None or ending.outcome is Outcome.JOINED:
+        if (to := run.work.origin) is None:
             return
+        tx.after_commit(partial(self._ended, run, to, ending))
         if ending.answer:
-            post = Post(Markdown(ending.answer.text))
-        else:
-            post = Post("" if ending.outcome is Outcome.STOPPED else ending.cause)  # `/stop` answers for itself
-        self.services.outbox.put(tx, run.work.origin, post, slot=answer_slot(run.id, run.step))
+            self._answer(tx, run, to, ending)
+        elif ending.outcome not in (Outcome.STOPPED, Outcome.JOINED):
+            self.services.outbox.put(tx, to, Post(ending.cause), slot=slot_in(run, run.step))
+        elif run.state is not State.QUEUED:  # `/stop` answers for itself
+            self.services.outbox.remove(tx, to, slot_in(run, run.step))
+        if not ending.answer and run.step:
+            self.services.outbox.remove(tx, to, slot_in(run, "progress"))
+        self._remove_all(tx, to, slot_in(run, "note"))
+        if not ending.answer and not self._watching(run):  # a watcher settles its own panels
+            self._remove_all(tx, to, slot_in(run, "panel:"))
 
+    def _answer(self, tx: Tx, run: Run, to: Address, ending: Ending) -> None:
+        assert ending.answer is not None
+        services, answer, session = self.services, ending.answer, sessions.get(tx, run.session)
+        display = services.profile.settings.display_on(to.platform, session.options.get("display"))
+        steps = progress.steps_of(tx, run) if run.step else []
+        if record := progress.drawn(steps, display, services.secrets):
+            services.outbox.put(tx, to, Post(record), slot=slot_in(run, "progress"))
+        parts = (
+            with_reasoning(Markdown(answer.text), answer.reasoning, display, services.secrets),
+            afterword.failed_writes(steps) if display.file_mutation_verifier else "",
+            afterword.footer(services, tx, run, session, answer, display.runtime_footer),
+        )
+        services.outbox.put(tx, to, Post(joined("\n\n", filter(None, parts))), slot=slot_in(run, run.step))
+        if run.step and not record:
+            services.outbox.remove(tx, to, slot_in(run, "progress"))
 
-class ChatWatcher(Watcher):
-    def __init__(self, turn: Turn, to: Address) -> None:
-        self._turn, self._to, self._services = turn, to, turn.services
-        settings = turn.services.profile.settings
-        override = settings.display_on(to.platform).streaming
-        self._streams = (
-            settings.streaming.enabled if override is None else override
-        ) and settings.streaming.transport != "off"
-        self._words: list[str] = []
-        self._preview: Preview | None = None
-        self._panels: dict[str, tuple[Post, Preview | None]] = {}
-        self._holding = contextlib.ExitStack()
-        self._holding.enter_context(self._services.sender.expecting(to))
+    def _remove_all(self, tx: Tx, to: Address, prefix: str) -> None:
+        starting = "slot >= ?1 AND slot < ?1 || char(1114111)"
+        query = f"SELECT slot FROM shown WHERE {starting} UNION SELECT slot FROM outbox WHERE {starting}"
+        for (slot,) in tx.all(query, prefix):
+            self.services.outbox.remove(tx, to, slot)
 
-    def heard(self, delta: Delta) -> None:
-        match delta:
-            case Words() if self._streams:
-                words = self._words
-                words.append(delta.text)
-                self._preview = self._preview or self._services.sender.preview(
-                    self._to,
-                    answer_slot(self._turn.run.id, self._turn.step),
-                    lambda: Post(Markdown("".join(words), unfinished=True)),
-                    is_answer=True,
-                )
-                if self._preview:
-                    self._preview.changed(len(delta.text))
-            case Restart():
-                self._words.clear()
-            case Panel():
-                self._show_panel(delta)
+    def _watching(self, run: Run) -> ChatWatcher | None:
+        watcher = self._watchers.get(run.session)
+        return watcher if watcher and watcher.run.id == run.id and not watcher.is_closed else None
 
-    def remarked(self, tx: Tx, step: int, answer: Assistant) -> None:
-        self._services.outbox.put(tx, self._to, Post(Markdown(answer.text)), slot=answer_slot(self._turn.run.id, step))
-        tx.after_commit(self._end_answer)
-
-    def close(self) -> None:
-        self._end_answer()
-        for name, (post, _) in list(self._panels.items()):
-            self._show_panel(Panel(name, post, final=True))
-        self._holding.close()
-
-    def _end_answer(self) -> None:
-        if self._preview:
-            self._preview.close()
-        self._words, self._preview = [], None
-
-    def _show_panel(self, panel: Panel) -> None:
-        slot = f"run:{self._turn.run.id}:panel:{panel.name}"
-        preview = self._panels.pop(panel.name, (None, None))[1]
-        if panel.final:
-            if preview:
-                preview.close()
-            self._services.tasks.start(self._services.outbox.send(self._to, panel.post, slot=slot))
-            return
-        preview = preview or self._services.sender.preview(self._to, slot, lambda: self._panels[panel.name][0])
-        self._panels[panel.name] = panel.post, preview
-        if preview:
-            preview.changed()
+    def _ended(self, run: Run, to: Address, ending: Ending) -> None:
+        if watcher := self._watching(run):
+            watcher.close()  # its task is cancelled only later, and must open no preview meanwhile
+        if run.id in self._marked or ending.outcome is Outcome.JOINED:
+            self._marked.discard(run.id)
+            went_well = ending.answer or ending.outcome is Outcome.JOINED
+            self.services.sender.react(to, Reaction.DONE if went_well else Reaction.FAILED)

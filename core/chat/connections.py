@@ -6,11 +6,11 @@ import random
 import time
 from dataclasses import dataclass, field
 
-from core.chat.adapter import HasMenu, MenuItem, PlatformError, Receipt
-from core.chat.vocabulary import Incoming
-from core.commands.command import Surface
-from core.commands.grammar import grammar_of
+from core.chat.adapter import HasMenu, MenuItem, PlatformError, Receipt, Refused, Throttled
+from core.chat.vocabulary import OPERATOR, Incoming
+from core.commands import listing
 from core.services import Services
+from core.settings.profiles import Profile
 from core.tasks import Tasks
 
 log = logging.getLogger(__name__)
@@ -30,9 +30,15 @@ class Connection:
     trouble: str = "connecting"  # empty while events flow
     since: float = field(default_factory=time.time)
     is_up: asyncio.Event = field(default_factory=asyncio.Event)
+    listening: asyncio.Task[None] | None = None
+    menu_from: Profile | None = None  # the settings that the menu was drawn from
+    menu_is_stale: asyncio.Event = field(default_factory=asyncio.Event)
 
     async def accept(self, event: Incoming) -> Receipt:
-        return await self.services.inbox.accept(event)
+        receipt = await self.services.inbox.accept(event)
+        if self.services.profile is not self.menu_from:
+            self.menu_is_stale.set()
+        return receipt
 
     def connected(self, bot_name: str) -> None:
         if self.trouble:
@@ -50,7 +56,7 @@ class Connection:
 
     async def notes(self, prefix: str = "") -> dict[str, str]:
         query = "SELECT key, value FROM adapter_notes WHERE platform = ?1 AND key >= ?2 AND key < ?2 || char(1114111)"
-        return {key: value for key, value in await self.services.db.all(query, self.platform, prefix)}
+        return {row["key"]: row["value"] for row in await self.services.db.all(query, self.platform, prefix)}
 
     async def note(self, key: str, value: str | None) -> None:
         if value is None:
@@ -71,11 +77,25 @@ class Connections:
     async def serve(self) -> None:
         try:
             for connection in self.by_platform.values():
-                self._tasks.start(self._keep_listening(connection))
-                self._tasks.start(self._set_menu(connection))
+                self.listen(connection)
+                if isinstance(adapter := self._services.adapters[connection.platform], HasMenu):
+                    self._tasks.start(self._keep_menu(connection, adapter))
             await asyncio.Future()
         finally:
             await self._tasks.cancel()
+
+    def listen(self, connection: Connection) -> None:
+        if connection.listening is None or connection.listening.done():
+            connection.trouble = "connecting"
+            connection.listening = self._tasks.start(self._keep_listening(connection))
+            self.changed.set()
+
+    async def pause(self, connection: Connection) -> None:
+        """Answers still go out. What is said meanwhile waits at the platform, as it does while the gateway is down."""
+        if connection.listening:
+            connection.listening.cancel()
+            await asyncio.wait([connection.listening])
+        connection.troubled("paused")
 
     async def _keep_listening(self, connection: Connection) -> None:
         delay = FIRST_RETRY_SECONDS
@@ -93,19 +113,23 @@ class Connections:
             await asyncio.sleep(delay * random.uniform(0.75, 1))
             delay = min(2 * delay, LONGEST_RETRY_SECONDS)
 
-    async def _set_menu(self, connection: Connection) -> None:
-        adapter = self._services.adapters[connection.platform]
-        if not isinstance(adapter, HasMenu):
-            return
+    async def _keep_menu(self, connection: Connection, adapter: HasMenu) -> None:
         await connection.is_up.wait()
         await asyncio.sleep(MENU_DELAY_SECONDS)
         await self._services.commands.warm()
-        items: dict[str, MenuItem] = {}
-        for command in self._services.commands.all(Surface.CHAT):
-            if not command.hidden:
-                name, _, subcommand = command.path.partition(" ")
-                items.setdefault(name, MenuItem(name, command.summary, subcommand or grammar_of(command).short_usage))
-        try:
-            await adapter.set_menu(list(items.values()))
-        except PlatformError as error:
-            log.warning("The command menu was not set on %s: %s", connection.platform, error)
+        published, delay = list[MenuItem](), FIRST_RETRY_SECONDS
+        while True:
+            connection.menu_from = self._services.profile
+            connection.menu_is_stale.clear()
+            try:
+                if (items := listing.in_chat(self._services, OPERATOR)) != published:
+                    await adapter.set_menu(items)
+            except Refused as error:
+                log.warning("The command menu was refused on %s: %s", connection.platform, error)
+            except PlatformError as error:
+                log.info("The command menu on %s will be set later: %s", connection.platform, error)
+                await asyncio.sleep(max(delay, error.seconds if isinstance(error, Throttled) else 0))
+                delay = min(2 * delay, LONGEST_RETRY_SECONDS)
+                continue
+            published, delay = items, FIRST_RETRY_SECONDS
+            await connection.menu_is_stale.wait()

@@ -1,12 +1,15 @@
-"""Runs a command that was typed or pressed in a chat: a quick command first, else a built-in."""
+"""Runs a command that was typed or pressed in a chat: a quick command, else a built-in, else a skill."""
 
 import json
 from functools import partial
 
+from core.chat import access
 from core.chat.visit import Visit
-from core.chat.vocabulary import Post, Pressed, Role
+from core.chat.vocabulary import Post, Pressed, Role, Said
 from core.commands.command import CommandContext, Reply
 from core.commands.grammar import HelpAsked
+from core.commands.listing import quick_commands
+from core.commands.registry import UnknownCommand
 from core.commands.words import name_of
 from core.delivery.outbox import slot_of
 from core.refusal import Refusal
@@ -15,17 +18,19 @@ from core.storage.sqlite import Tx
 from core.tasks import persistently
 from core.text import block, lines
 
-_NEVER_SHADOWED = ("stop", "approve", "deny", "new", "help")
-_ALWAYS_ALLOWED = ("help", "whoami", "stop")
-
 
 async def run_command(services: Services, visit: Visit, line: str) -> None:
-    await services.db.run("UPDATE inbox SET state = 'begun' WHERE id = ?", visit.id)
-
     def show(reply: Reply) -> None:
         services.tasks.start(services.outbox.send(visit.to, _post(reply)))
 
-    reply = await _reply_to(CommandContext(services, visit.caller, visit, show), line)
+    try:
+        reply = await _reply_to(CommandContext(services, visit.caller, visit, show), line)
+    except HelpAsked as asked:
+        reply = Reply(block(asked.text))
+    except UnknownCommand:
+        if isinstance(visit.event, Pressed) or visit.to.direct or visit.event.mentioned:
+            raise
+        reply = Reply()  # it may be another bot's, or no command at all
 
     def finish(tx: Tx) -> None:
         slot = None
@@ -39,29 +44,52 @@ async def run_command(services: Services, visit: Visit, line: str) -> None:
 
 
 async def _reply_to(ctx: CommandContext, line: str) -> Reply:
-    settings = ctx.services.profile.settings
-    first, *rest = line.split(None, 1) or [""]
-    name, typed = name_of(first), not isinstance(ctx.chat.event, Pressed)
-    allowed = [name_of(each.lstrip("/")) for each in settings.platform(ctx.chat.to.platform).user_allowed_commands]
-    if allowed and typed and not ctx.caller.is_admin and name not in (*allowed, *_ALWAYS_ALLOWED):
-        raise Refusal("Only an admin can do that.")
-    quick = next((quick for key, quick in settings.quick_commands.items() if name_of(key) == name), None)
-    if quick and typed and name not in _NEVER_SHADOWED:
+    registry, (typed, rest) = ctx.services.commands, _parted(line)
+    quick_ones = quick_commands(ctx.services.profile) if isinstance(ctx.chat.event, Said) else {}
+    name, followed = typed, list[str]()
+    while (quick := quick_ones.get(name)) and not (followed and registry.knows(name)):  # an alias means the built-in
+        _check_allowed(ctx, typed)
         if quick.role == Role.ADMIN and not ctx.caller.is_admin:
             raise Refusal("Only an admin can do that.")
         if quick.type == "exec":
             from core.commands.quick import run_quick
 
             return await run_quick(ctx.services, quick)
-        line = " ".join([quick.target.removeprefix("/"), *rest])
-    try:
-        invocation = ctx.services.commands.from_line(line)
-    except HelpAsked as asked:
-        return Reply(block(asked.text))
+        if name in followed:
+            raise Refusal(
+                "These aliases go round in a loop: {names}", names=" → ".join(f"/{n}" for n in (*followed, name))
+            )
+        followed.append(name)
+        await registry.warm()
+        name, rest = _parted(line := f"{quick.target.strip().removeprefix('/')} {rest}")
+    await registry.warm()
+    if not registry.knows(name) and (reply := await _run_skill(ctx, typed, name, rest)):
+        return reply
+    invocation = registry.from_line(line)
+    command = invocation.command
+    family = command.path.partition(" ")[0]
+    # A button's command, such as `model-pick`, goes with the one that it is named after.
+    _check_allowed(ctx, typed, family, name.partition("-")[0] if command.hidden else family)
     reply = await invocation.run(ctx)
     if invocation.as_json and reply.data is not None:
         return Reply(block(json.dumps(reply.data, ensure_ascii=False, indent=2, default=str), "json"))
     return reply
+
+
+async def _run_skill(ctx: CommandContext, typed: str, name: str, text: str) -> Reply | None:
+    return None
+
+
+def _parted(line: str) -> tuple[str, str]:
+    first, *rest = line.split(None, 1) or [""]
+    return name_of(first), "".join(rest)
+
+
+def _check_allowed(ctx: CommandContext, *names: str) -> None:
+    """Presses are checked too, since a client can send any action it likes."""
+    allowed = access.allowed_commands(ctx.services.profile.settings, ctx.caller, ctx.chat.to)
+    if allowed is not None and allowed.isdisjoint(names):
+        raise Refusal("Only an admin can do that.")
 
 
 def _post(reply: Reply) -> Post:

@@ -4,12 +4,13 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from weakref import WeakValueDictionary
 
-from core.chat import access, dispatch, routing
+from core.chat import access, dispatch, messages, pairing, routing
 from core.chat.adapter import Receipt
-from core.chat.messages import take_message
+from core.chat.flooding import Floodgate
 from core.chat.visit import Visit
 from core.chat.vocabulary import Incoming, Post, Pressed, Said
 from core.refusal import Refusal
@@ -28,23 +29,23 @@ class Inbox:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._tasks = Tasks()
+        self._floodgate = Floodgate()
         # The newest command and the newest message of each conversation, while they are being dealt with.
         self._newest: WeakValueDictionary[tuple[str, bool], asyncio.Task[None]] = WeakValueDictionary()
         self._presses: dict[int, asyncio.Future[Text]] = {}
 
     async def accept(self, event: Incoming) -> Receipt:
         self._services.refresh_settings()
-        admitted, visit = await persistently(partial(self._services.db.write, partial(self._store, event=event)))
-        if not isinstance(event, Pressed):
-            return Receipt(admitted)
-        notice = (
-            await self._outcome_of_press(visit) if visit else "" if admitted else Phrase("You cannot use this bot.")
-        )
-        return Receipt(admitted, self._services.outbox.wording(event.to.platform).styled(notice).text)
+        if not routing.is_heard(self._services.profile.settings.platform(event.to.platform), event):
+            return Receipt(admitted=False)
+        stored = await persistently(partial(self._services.db.write, partial(self._store, event=event)))
+        if isinstance(stored, Receipt):
+            return stored
+        return self._receipt(event, await self._outcome_of_press(stored) if isinstance(event, Pressed) else "")
 
     async def recover(self) -> None:
         """Take up what an earlier process stored. Call it before any adapter listens."""
-        for row in await self._services.db.all("SELECT * FROM inbox WHERE state != 'done' ORDER BY id"):
+        for row in await self._services.db.all("SELECT * FROM inbox WHERE state != 'done' ORDER BY +id"):  # by index
             if row["platform"] not in self._services.adapters:
                 continue
             visit = records.load(Visit, row["body"])
@@ -52,7 +53,7 @@ class Inbox:
                 cause = Phrase("The gateway stopped during that command, so it may not have finished.")
                 await self._report(visit, cause)
             else:
-                self._start(visit)
+                self._start(visit, begun=False)
 
     async def drain(self) -> None:
         await self._tasks.finished()
@@ -60,35 +61,79 @@ class Inbox:
     async def close(self) -> None:
         await self._tasks.cancel()
 
-    def _store(self, tx: Tx, event: Incoming) -> tuple[bool, Visit | None]:
-        settings = self._services.profile.settings
-        caller = access.admit(settings, event)
-        if caller is None or not routing.is_addressed(settings, event):
-            return False, None
-        query = "INSERT OR IGNORE INTO inbox (platform, event, state, at) VALUES (?, ?, 'stored', ?) RETURNING id"
-        if (row_id := tx.value(query, event.to.platform, event.id, time.time())) is None:
-            return True, None
-        visit = Visit(row_id, event, caller, routing.conversation_of(settings, event))
-        tx.run("UPDATE inbox SET body = ? WHERE id = ?", self._services.secrets.mask(records.dump(visit)), row_id)
-        tx.after_commit(partial(self._start, visit))
-        return True, visit
+    def _store(self, tx: Tx, event: Incoming) -> Visit | Receipt:
+        """A receipt means that there is nothing more to do."""
+        settings, to = self._services.profile.settings, event.to
+        addressed = routing.is_addressed(tx, settings.platform(to.platform), event)
+        if not (addressed or (isinstance(event, Said) and event.album)):
+            return Receipt(admitted=False)
+        if (caller := access.admit(tx, settings, event)) is None:
+            return self._meet_stranger(tx, event)
+        conversation = routing.conversation_of(settings, event)
+        is_next = not tx.value("SELECT 1 FROM inbox WHERE state != 'done' AND conversation = ?", conversation.key)
+        row_id = tx.value(
+            "INSERT OR IGNORE INTO inbox (platform, event, chat, message, conversation, state, at)"
+            " VALUES (?, ?, ?, ?, ?, 'stored', ?) RETURNING id",
+            *(to.platform, event.id, to.chat, to.reply_to, conversation.key, time.time()),
+        )
+        if row_id is None:
+            return Receipt(admitted=True)
+        event = replace(event, to=replace(to, person=conversation.person))
+        visit = Visit(row_id, event, caller, conversation.key, addressed)
+        if addressed and (objection := self._floodgate.objection(settings.message_limits, visit)) is not None:
+            return self._turn_away(tx, visit, objection)
+        return self._take(tx, visit, is_next)
 
-    def _start(self, visit: Visit) -> None:
+    def _take(self, tx: Tx, visit: Visit, is_next: bool) -> Visit | Receipt:
+        """With nothing ahead of it, an event's next step shares this commit."""
+        is_command = routing.command_line(visit.event) is not None
+        if visit.to.direct or (visit.to.thread and visit.addressed and not is_command):
+            visit.session(tx)  # the bot has now joined this thread, or knows where to reach this person
+        if is_next and not is_command and messages.take_at_once(self._services, tx, visit):
+            return Receipt(admitted=True)
+        begun, body = is_next and is_command, self._services.secrets.mask(records.dump(visit))
+        tx.run("UPDATE inbox SET body = ?, state = ? WHERE id = ?", body, "begun" if begun else "stored", visit.id)
+        tx.after_commit(partial(self._start, visit, begun=begun))
+        return visit
+
+    def _meet_stranger(self, tx: Tx, event: Incoming) -> Receipt:
+        if isinstance(event, Pressed):
+            return self._receipt(event, Phrase("You cannot use this bot."), admitted=False)
+        if access.offers_pairing(self._services.profile.settings, event) and (greeting := pairing.greet(tx, event)):
+            self._services.outbox.put(tx, replace(event.to, token=""), Post(greeting))
+        return Receipt(admitted=False)
+
+    def _turn_away(self, tx: Tx, visit: Visit, objection: Text) -> Receipt:
+        visit.settle(tx)
+        if isinstance(visit.event, Pressed):
+            return self._receipt(visit.event, objection)
+        if objection:
+            self._services.outbox.put(tx, visit.to, Post(objection))
+        return Receipt(admitted=bool(objection))
+
+    def _receipt(self, event: Incoming, notice: Text, *, admitted: bool = True) -> Receipt:
+        return Receipt(admitted, self._services.outbox.wording(event.to.platform).styled(notice).text if notice else "")
+
+    def _start(self, visit: Visit, *, begun: bool) -> None:
         line = routing.command_line(visit.event)
-        before = [self._newest.get((visit.conversation, is_command)) for is_command in (True, False)]
-        self._newest[visit.conversation, line is not None] = self._tasks.start(self._deal_with(visit, line, *before))
+        command, message = (self._newest.get((visit.conversation, is_command)) for is_command in (True, False))
 
-    async def _deal_with(
-        self, visit: Visit, line: str | None, command: asyncio.Task[None] | None, message: asyncio.Task[None] | None
-    ) -> None:
-        for before, patience in ((command, PATIENCE_SECONDS), (message, None if line is None else PATIENCE_SECONDS)):
-            if before and not before.done():
-                await asyncio.wait([before], timeout=patience)
+        async def in_turn() -> None:
+            for before, patience in ((command, PATIENCE_SECONDS), (message, PATIENCE_SECONDS if line else None)):
+                if before and not before.done():
+                    await asyncio.wait([before], timeout=patience)
+            await self._deal_with(visit, line, begun)
+
+        self._newest[visit.conversation, line is not None] = self._tasks.start(in_turn())
+
+    async def _deal_with(self, visit: Visit, line: str | None, begun: bool) -> None:
         try:
-            if line is not None:
-                await dispatch.run_command(self._services, visit, line)
-            elif isinstance(visit.event, Said):
-                await take_message(self._services, visit, visit.event)
+            if line is None:
+                await messages.take(self._services, visit)
+                return
+            if not begun:
+                await self._services.db.run("UPDATE inbox SET state = 'begun' WHERE id = ?", visit.id)
+            await dispatch.run_command(self._services, visit, line)
         except Refusal as refusal:
             await self._report(visit, refusal.text)
         except Exception:
@@ -115,5 +160,5 @@ class Inbox:
             self._services.outbox.put(tx, visit.to, Post(cause))
             visit.settle(tx)
 
-        work: Callable[[Tx], None] = visit.settle if self._tell_presser(visit, cause) else report
+        work: Callable[[Tx], object] = visit.settle if self._tell_presser(visit, cause) else report
         await persistently(partial(self._services.db.write, work))

@@ -6,7 +6,32 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from core.storage.sqlite import Tx
+from core.models.model import Choice
+from core.refusal import Refusal
+from core.storage.sqlite import Row, Tx
+
+LONGEST_TITLE = 100
+
+
+@dataclass(frozen=True)
+class Conversation:
+    """A place in a chat that has one session at a time."""
+
+    platform: str
+    chat: str
+    thread: str = ""
+    person: str = ""  # empty where everyone there shares it
+
+    @property
+    def key(self) -> str:
+        return f"{self.platform}|{self.chat}|{self.thread}|{self.person}"
+
+    @staticmethod
+    def of(key: str) -> "Conversation":
+        return Conversation(*key.split("|", 3))
+
+    def is_in_chat_of(self, other: "Conversation") -> bool:
+        return (self.platform, self.chat) == (other.platform, other.chat)
 
 
 @dataclass(frozen=True)
@@ -20,6 +45,10 @@ class Session:
     options: dict[str, Any]  # choices made with commands such as `/model`
     created_at: float
     active_at: float
+
+    @property
+    def choice(self) -> Choice:
+        return Choice(*(self.options.get(key, "") for key in ("model", "provider", "effort")))
 
 
 def create(tx: Tx, owner: str, *, direct: bool, conversation: str | None = None, parent: str | None = None) -> str:
@@ -37,6 +66,10 @@ def create(tx: Tx, owner: str, *, direct: bool, conversation: str | None = None,
 def get(tx: Tx, session: str) -> Session:
     row = tx.one("SELECT * FROM sessions WHERE id = ?", session)
     assert row is not None
+    return from_row(row)
+
+
+def from_row(row: Row) -> Session:
     return Session(**{**row, "direct": bool(row["direct"]), "options": json.loads(row["options"])})
 
 
@@ -48,3 +81,31 @@ def current(tx: Tx, conversation: str) -> str | None:
 def set_options(tx: Tx, session: str, **options: object) -> None:
     """None removes an option."""
     tx.run("UPDATE sessions SET options = json_patch(options, ?) WHERE id = ?", json.dumps(options), session)
+
+
+def options_in(tx: Tx, conversation: str) -> dict[str, Any]:
+    session = current(tx, conversation)
+    return get(tx, session).options if session else {}
+
+
+def is_empty(tx: Tx, session: str) -> bool:
+    return not tx.value("SELECT 1 FROM entries WHERE session = ? LIMIT 1", session)
+
+
+def touch(tx: Tx, session: str) -> None:
+    tx.run("UPDATE sessions SET active_at = ? WHERE id = ?", time.time(), session)
+
+
+def set_title(tx: Tx, session: str, title: str) -> None:
+    tx.run("UPDATE sessions SET title = ? WHERE id = ?", title, session)
+
+
+def as_title(typed: str) -> str:
+    if len(title := " ".join(typed.split())) > LONGEST_TITLE:
+        raise Refusal("A title has at most {most} characters.", most=LONGEST_TITLE)
+    return title
+
+
+def excerpt(text: str, most: int = 60) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= most else line[: most - 1] + "…"

@@ -1,6 +1,6 @@
 """The words that adapters and the core share. Every id is opaque to the core."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
@@ -19,6 +19,7 @@ class Address:
     direct: bool = False
     reply_to: str = ""  # the message being answered
     token: str = ""  # a short-lived way to answer that the adapter was handed with a command
+    person: str = field(default="", compare=False)  # set by the core, where each sender has a session of their own
 
 
 @dataclass(frozen=True)

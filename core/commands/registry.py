@@ -73,6 +73,10 @@ class Registry:
             self._read(self._unread[0])
         return self._roots[surface].commands()
 
+    def knows(self, name: str) -> bool:
+        """Whether a chat command starts with this word, among the families that have been read."""
+        return name in self._roots[Surface.CHAT].children
+
     async def warm(self) -> None:
         """Read every family without holding up the event loop for all of them at once."""
         while self._unread:

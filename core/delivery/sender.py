@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -150,10 +150,10 @@ class Sender:
             self._lanes[key].append(delivery)
 
     async def _work_lane(self, key: tuple[str, str, str]) -> None:
-        lane = self._lanes[key]
+        lane, served = self._lanes[key], Counter[str]()
         try:
             while lane:
-                delivery = lane.popleft()
+                lane.remove(delivery := _next_in(lane, served))
                 failure = None
                 if all(later.slot != delivery.slot for later in lane):
                     failure = await self._deliver(delivery)
@@ -224,3 +224,10 @@ class Sender:
 
 def _lane_of(to: Address) -> tuple[str, str, str]:
     return to.platform, to.chat, to.thread
+
+
+def _next_in(lane: deque[_Delivery], served: Counter[str]) -> _Delivery:
+    """The people in a room take turns, so that one who floods it keeps nobody else waiting."""
+    fairest = min(lane, key=lambda each: served[each.parcel.to.person])
+    served[fairest.parcel.to.person] = max(served.values(), default=0) + 1
+    return next(each for each in lane if each.slot == fairest.slot)

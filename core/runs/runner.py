@@ -150,7 +150,11 @@ class Runner:
         )
 
     def _claim(self, tx: Tx, busy: set[int]) -> tuple[list[Run], set[int]]:
-        query = "SELECT id, session, state, pool, pool_size FROM runs WHERE host = ? AND state != 'ended' ORDER BY id"
+        # The session that has waited longest goes first, so that one long queue cannot keep a pool to itself.
+        query = """
+            SELECT id, session, state, pool, pool_size FROM runs WHERE host = ? AND state != 'ended'
+            ORDER BY (SELECT active_at FROM sessions WHERE id = session), id
+        """
         open_runs = tx.all(query, self._services.host)
         running = {row["id"] for row in open_runs if row["state"] == State.RUNNING}
         filled = Counter(row["pool"] for row in open_runs if row["id"] in running)

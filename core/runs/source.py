@@ -13,6 +13,7 @@ from core.storage.sqlite import Tx
 
 if TYPE_CHECKING:
     from core.agent.turn import Turn
+    from core.chat.visit import Visit
 
 
 class Watcher:
@@ -53,6 +54,10 @@ class Source:
         if run.work.origin:
             self.services.outbox.put(tx, run.work.origin, post, slot=slot)
         return run.work.origin is not None
+
+    def background(self, tx: Tx, slot: str, visit: Visit) -> str:
+        """What the model should know when someone replies to the message that this source put in `slot`."""
+        return ""
 
     def finish(self, tx: Tx, run: Run, ending: Ending) -> None:
         """Called once for each run, in the transaction that ends it."""

@@ -1,16 +1,43 @@
 """Who shares a session, and what people see."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from core.settings.platforms import PlatformSettings
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from core.settings.platforms import PlatformSettings, StrangerPolicy
 from core.settings.section import Names, Section, Word, section
+
+Progress = Literal["off", "new", "all", "verbose", "log"]
+BusyMode = Literal["steer", "queue", "interrupt"]
+FooterField = Literal["model", "context_pct", "cwd", "duration", "tokens", "cost"]
+
+
+class Footer(Section):
+    enabled: bool = False
+    """End each answer with a line of facts about the turn."""
+    fields: tuple[Annotated[FooterField, Word], ...] = ("model", "context_pct", "cwd")
+    """Which facts, in order: `model`, `context_pct`, `cwd`, `duration`, `tokens`, `cost`."""
 
 
 class Display(Section):
     language: str = "en"
     """The language of fixed messages."""
-    tool_progress: Annotated[Literal["off", "new", "all", "verbose", "log"], Word] = "off"
-    """How much of the agent's tool use is shown."""
+    tool_progress: Annotated[Progress, Word, BeforeValidator(lambda mode: "all" if mode is True else mode)] = "off"
+    """Tool calls to show: `new` when the tool changes, `all`, `verbose` with all arguments, `log` in the log only."""
+    tool_progress_command: bool = False
+    """Let people change that with `/verbose`."""
+    tool_preview_length: NonNegativeInt = 40
+    """Characters of a call's argument to show. 0: all of them."""
+    interim_assistant_messages: bool = True
+    """Keep what the model says between tool calls, as messages of their own."""
+    busy_input_mode: Annotated[BusyMode, Word] = "steer"
+    """A message during a turn joins it (`steer`), waits for it (`queue`) or stops it (`interrupt`)."""
+    show_reasoning: bool = False
+    """Quote the model's reasoning above its answer."""
+    runtime_footer: Footer = section()
+    file_mutation_verifier: bool = True
+    """Say under the answer which files could not be written."""
     streaming: bool | None = None
     """Under `platforms.P`, overrides `streaming.enabled`."""
 
@@ -20,6 +47,28 @@ class Displays(Display):
     """Any of the keys above, for one platform."""
 
 
+class SessionReset(Section):
+    mode: Annotated[Literal["none", "off", "idle", "daily", "both"], Word] = "none"
+    """When a message starts a fresh session: after a pause, each day, or whichever comes first."""
+    idle_minutes: PositiveFloat = 1440
+    """The pause."""
+    at_hour: int = Field(default=4, ge=0, le=23)
+    """The hour at which a day begins, in `timezone`."""
+    notify: bool = True
+    """Say so when it happens."""
+
+
+class MessageLimits(Section):
+    characters: PositiveInt = 50_000
+    """The longest message that is read."""
+    per_minute: PositiveInt = 60
+    """Messages, commands and presses from one member. `/stop` always gets through."""
+    queued: PositiveInt = 32
+    """One person's messages that may wait for a turn."""
+    bot_turns: PositiveInt = 5
+    """Messages from other bots that are answered in one chat in an hour, with no person's in between."""
+
+
 class ChatSettings(Section):
     platforms: dict[str, PlatformSettings] = section()
     display: Displays = section()
@@ -27,14 +76,30 @@ class ChatSettings(Section):
     """Users who may talk to the bot on any platform."""
     allow_all_users: bool = False
     """Admit everyone on every platform, as a member."""
+    unauthorized_dm_behavior: StrangerPolicy = None
+    """`pair` answers a stranger's direct message with a code. Unset: `ignore` where there is an allowlist."""
     group_sessions_per_user: bool = True
     """Each sender in a group has a session. False: the room shares one."""
+    thread_sessions_per_user: bool | None = None
+    """The same for threads and topics. Unset: as `group_sessions_per_user`."""
+    session_reset: SessionReset = section()
+    max_concurrent_sessions: NonNegativeInt = 0
+    """Chat turns that run at once; the rest wait. 0: no limit."""
+    message_limits: MessageLimits = section()
 
     def platform(self, name: str) -> PlatformSettings:
         return self.platforms.get(name) or PlatformSettings.model_construct()
 
-    def display_on(self, platform: str) -> Display:
+    def display_on(self, platform: str, chosen: Mapping[str, Any] | None = None) -> Display:
+        """`chosen` is what commands such as `/verbose` set for one conversation."""
         values: dict[str, Any] = dict(self.platform(platform).display_defaults)
-        for layer in filter(None, (self.display, self.display.platforms.get(platform))):
-            values |= {key: getattr(layer, key) for key in layer.model_fields_set}
-        return self.display.model_copy(update=values)
+        footer = self.display.runtime_footer
+        for layer in (_written(self.display), _written(self.display.platforms.get(platform)), chosen or {}):
+            values |= layer
+            if own := layer.get("runtime_footer"):
+                footer = footer.model_copy(update=own if isinstance(own, dict) else _written(own))
+        return self.display.model_copy(update=values | {"runtime_footer": footer})
+
+
+def _written(layer: Section | None) -> dict[str, Any]:
+    return {key: value for key, value in vars(layer).items() if key in layer.model_fields_set} if layer else {}

@@ -3,7 +3,11 @@
 import re
 from typing import Annotated, ClassVar, Literal
 
-from core.settings.section import Names, Section, Word
+from pydantic import NonNegativeInt
+
+from core.settings.section import Names, Section, Word, section
+
+StrangerPolicy = Annotated[Literal["pair", "ignore"] | None, Word]
 
 
 class HomeChannel(Section):
@@ -42,6 +46,28 @@ class PlatformSettings(Section):
     """The admins. Unset: the users named in an allowlist."""
     user_allowed_commands: Names = ()
     """If set, members get only these commands, `/help`, `/whoami` and `/stop`."""
+    group_allow_admin_from: Names = ()
+    """The admins in groups. Unset: as in private chats."""
+    group_user_allowed_commands: Names = ()
+    """Members' commands in groups. Unset: as in private chats."""
+    unauthorized_dm_behavior: StrangerPolicy = None
+    """Overrides the top-level key of this name."""
+    allow_bots: Annotated[Literal["none", "mentions", "all"], Word] = "none"
+    """Hear other bots, as members: when they mention this one, or also wherever no mention is needed."""
+    allowed_channels: Names = ()
+    """If set, the only groups, channels or threads that are heard."""
+    ignored_channels: Names = ()
+    """Groups, channels or threads that are never heard."""
+    allowed_topics: Names = ()
+    """If set, the only threads or topics that are heard in groups. `1` stands for what is in none."""
+    free_response_channels: Names = ()
+    """Groups, channels or threads in which no mention is needed."""
+    channel_prompts: dict[str, str] = section()
+    """Further instructions, by the id of a chat or thread. A thread without any has its chat's."""
+    history_backfill: bool = True
+    """With a mention, show the model what people said to each other since the bot last spoke."""
+    history_backfill_limit: NonNegativeInt = 50
+    """The most messages to look back over."""
     require_mention: bool = True
     """In groups, answer only a mention, a reply or a command."""
     mention_patterns: tuple[re.Pattern[str], ...] = ()

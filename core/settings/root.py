@@ -1,5 +1,7 @@
 """All of a profile's settings. Each base adds the top-level keys of one area."""
 
+from zoneinfo import ZoneInfo
+
 from core.settings.agent import AgentSettings
 from core.settings.approvals import ApprovalSettings
 from core.settings.board import BoardSettings
@@ -22,4 +24,7 @@ class Settings(
     ChatSettings,
     ModelSettings,
 ):
-    pass
+    @property
+    def zone(self) -> ZoneInfo | None:
+        """None stands for the host's."""
+        return ZoneInfo(self.timezone) if self.timezone else None

@@ -3,14 +3,13 @@
 import re
 from typing import Annotated, Any
 
+from core.chat import messages, turns
 from core.chat.vocabulary import Role
 from core.commands.command import Arg, CommandContext, Reply, Surface, Verbatim, command
 from core.models import advice, menu, presets, providers
-from core.models.messages import User
 from core.models.providers import MOA
 from core.refusal import Misuse, Refusal
 from core.runs import rows
-from core.runs.run import Work
 from core.settings.models import Preset, Slot
 from core.settings.profiles import Profile
 from core.storage import records
@@ -31,13 +30,8 @@ async def ask(ctx: CommandContext, prompt: Verbatim = "") -> Reply:
         usage = Phrase("{usage} asks the preset {name}.", usage=code("/moa QUESTION"), name=code(name))
         return Reply(lines(usage, Phrase("Presets: {names}", names=", ".join(presets.enabled(profile)))))
     choice = menu.meant(profile, name, MOA)
-
-    def queue(tx: Tx) -> None:
-        work = Work("chat", ctx.caller, User(prompt), origin=visit.to, model=choice)
-        ctx.services.runner.enqueue(tx, visit.session(tx), work)
-        visit.settle(tx)
-
-    await ctx.services.db.write(queue)
+    question = await messages.prompt_of(ctx.services, visit, prompt)
+    await ctx.services.db.write(lambda tx: turns.start(ctx.services, tx, visit, question, model=choice))
     return Reply()
 
 

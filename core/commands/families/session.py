@@ -1,52 +1,160 @@
-"""Commands about the conversation itself."""
+"""Commands about the turn and the session in hand."""
 
-from core.chat import sessions
-from core.chat.vocabulary import Role
-from core.commands.command import CommandContext, Reply, Surface, Verbatim, command
+from typing import Annotated
+
+from core.chat import history, messages, sessions, turns
+from core.chat.vocabulary import Button, Role, Tone
+from core.commands.command import Arg, CommandContext, Reply, RestOfLine, Surface, Verbatim, command
+from core.models.model import Choice
+from core.refusal import Misuse, Refusal
 from core.runs import rows
 from core.storage.sqlite import Tx
-from core.text import Phrase, code, lines
+from core.text import Phrase, Text
+
+Yes = Annotated[bool, Arg("do not ask first", flags=("-y",))]
 
 
 @command("new", role=Role.MEMBER, on=Surface.CHAT, aliases=("reset",))
-async def new(ctx: CommandContext, name: Verbatim = "") -> Reply:
+async def new(ctx: CommandContext, name: RestOfLine = "", *, yes: Yes = False) -> Reply:
     """Stop the turn and start a fresh session."""
+    title = sessions.as_title(ctx.services.secrets.mask(name))
 
-    def renew(tx: Tx) -> str:
-        ctx.services.runner.stop(tx, old := ctx.chat.session(tx))
-        tx.run("UPDATE sessions SET title = ? WHERE id = ?", name or None, ctx.chat.new_session(tx))
-        return old
+    def needs_a_yes(tx: Tx) -> str | None:
+        if sessions.is_empty(tx, session := ctx.chat.session(tx)):
+            return None
+        sessions.set_options(tx, session, next_title=title or None)  # too long for a button
+        return session
 
-    await ctx.services.terminals.stop(await ctx.services.db.write(renew))
-    return Reply(Phrase("Started a new session."))
+    if _asks_first(ctx, yes) and (session := await ctx.services.db.write(needs_a_yes)):
+        question = Phrase("Start a new session? {command} can reopen this one.", command="/resume")
+        return _ask(question, Button(Phrase("New session"), f"/new-yes {session}", Tone.DANGER), f"/new-no {session}")
+    return await _renew(ctx, title)
+
+
+@command("new-yes", role=Role.MEMBER, on=Surface.CHAT, hidden=True)
+async def confirm_new(ctx: CommandContext, session: str) -> Reply:
+    """Confirm `/new`."""
+    return await _renew(ctx, "", confirming=session)
+
+
+@command("new-no", role=Role.MEMBER, on=Surface.CHAT, aliases=("undo-no",), hidden=True)
+async def cancel(ctx: CommandContext, session: str) -> Reply:
+    """Take back `/new` or `/undo`."""
+    await ctx.services.db.read(lambda tx: _check_stands(sessions.current(tx, ctx.chat.conversation) == session))
+    return Reply(Phrase("Nothing was changed."), in_place=True)
 
 
 @command("stop", role=Role.MEMBER, on=Surface.CHAT)
 async def stop(ctx: CommandContext) -> Reply:
     """Stop the turn, its processes and its subagents."""
-
-    def end_runs(tx: Tx) -> tuple[str, int]:
-        return (session := ctx.chat.session(tx)), ctx.services.runner.stop(tx, session)
-
-    session, count = await ctx.services.db.write(end_runs)
-    await ctx.services.terminals.stop(session)
-    return Reply(Phrase("Stopped.") if count else Phrase("Nothing is running."))
+    return Reply(Phrase("Stopped.") if await turns.stop(ctx.services, ctx.chat) else Phrase("Nothing is running."))
 
 
-@command("status", role=Role.MEMBER, on=Surface.CHAT)
-async def status(ctx: CommandContext) -> Reply:
-    """Show this session and the gateway's connections."""
+@command("queue", role=Role.MEMBER, on=Surface.CHAT, aliases=("q",))
+async def queue(ctx: CommandContext, prompt: Verbatim) -> Reply:
+    """Run a prompt after the current turn."""
+    return Reply(Phrase("Queued for the next turn.") if await _start(ctx, prompt, joins=False) else "")
 
-    def read(tx: Tx) -> tuple[sessions.Session, bool]:
-        session = sessions.get(tx, ctx.chat.session(tx))
-        return session, bool(rows.open_in(tx, session.id))
 
-    session, is_busy = await ctx.services.db.write(read)
-    links = ctx.services.connections.by_platform.values()
-    return Reply(
-        lines(
-            Phrase("Session: {id}", id=code(session.id)),
-            Phrase("A turn is running.") if is_busy else Phrase("Nothing is running."),
-            *((link.platform, ": ", link.trouble or Phrase("connected")) for link in links),
+@command("steer", role=Role.MEMBER, on=Surface.CHAT)
+async def steer(ctx: CommandContext, text: Verbatim) -> Reply:
+    """Hand some words to the running turn."""
+    return Reply(Phrase("It will read that at its next step.") if await _start(ctx, text, joins=True) else "")
+
+
+@command("retry", role=Role.MEMBER, on=Surface.CHAT)
+async def retry(ctx: CommandContext) -> Reply:
+    """Ask your last message again, in place of its answer."""
+
+    def ask_again(tx: Tx) -> None:
+        session = history.idle_session(tx, ctx.chat)
+        if not (found := history.last_exchanges(tx, session, 1)):
+            raise Refusal("There is nothing to retry.")
+        run = rows.get(tx, found[0].run) if found[0].run else None
+        if run and run.work.caller.id != ctx.caller.id:  # their words would be acted on with this caller's role
+            raise Refusal("The last message was someone else's.")
+        history.rewind(tx, session, found[0])
+        sessions.touch(tx, session)
+        details = {"model": run.work.model, "skills": run.work.skills} if run else {"model": Choice()}
+        turns.start(ctx.services, tx, ctx.chat, found[0].prompt, **details)
+
+    await ctx.services.db.write(ask_again)
+    return Reply()
+
+
+@command("undo", role=Role.MEMBER, on=Surface.CHAT)
+async def undo(ctx: CommandContext, count: Annotated[int, Arg(metavar="N")] = 1, *, yes: Yes = False) -> Reply:
+    """Take the last exchanges out of the session."""
+    if count < 1:
+        raise Misuse("Give a number of exchanges, from 1 up.")
+    return await ctx.services.db.write(lambda tx: _undo(ctx, tx, count, ask=_asks_first(ctx, yes)))
+
+
+@command("undo-yes", role=Role.MEMBER, on=Surface.CHAT, hidden=True)
+async def confirm_undo(ctx: CommandContext, count: int, newest: int) -> Reply:
+    """Confirm `/undo`."""
+
+    def undo_if_unchanged(tx: Tx) -> Reply:
+        _check_stands(
+            count > 0 and [each.entry for each in history.last_exchanges(tx, ctx.chat.session(tx), 1)] == [newest]
         )
-    )
+        return _undo(ctx, tx, count, ask=False)
+
+    return await ctx.services.db.write(undo_if_unchanged)
+
+
+@command("start", role=Role.MEMBER, on=Surface.CHAT, hidden=True)
+async def start(ctx: CommandContext, payload: Verbatim = "") -> Reply:
+    """Sent by a client when someone first opens the chat."""
+    return Reply()
+
+
+async def _renew(ctx: CommandContext, title: str, confirming: str = "") -> Reply:
+    def renew(tx: Tx) -> str:
+        old = sessions.get(tx, ctx.chat.session(tx))
+        _check_stands(confirming in ("", old.id))
+        turns.halt(ctx.services, tx, ctx.chat, old.id)
+        ctx.chat.new_session(tx, old.options.get("next_title", "") if confirming else title)
+        return old.id
+
+    await ctx.services.terminals.stop(await ctx.services.db.write(renew))
+    return Reply(Phrase("Started a new session."), in_place=True)
+
+
+async def _start(ctx: CommandContext, text: str, *, joins: bool) -> bool:
+    """Whether a turn is ahead of it."""
+    prompt = await messages.prompt_of(ctx.services, ctx.chat, text)
+
+    def enqueue(tx: Tx) -> bool:
+        is_busy = bool(rows.open_in(tx, ctx.chat.session(tx)))
+        turns.start(ctx.services, tx, ctx.chat, prompt, joins=joins)
+        return is_busy
+
+    return await ctx.services.db.write(enqueue)
+
+
+def _undo(ctx: CommandContext, tx: Tx, count: int, *, ask: bool) -> Reply:
+    session = history.idle_session(tx, ctx.chat)
+    if not (found := history.last_exchanges(tx, session, count)):
+        raise Refusal("There is nothing to undo.")
+    words = sessions.excerpt(found[-1].prompt.text)
+    if ask:
+        question = Phrase("Forget “{words}” and all that came after it? Changes to files stay.", words=words)
+        button = Button(Phrase("Undo"), f"/undo-yes {len(found)} {found[0].entry}", Tone.DANGER)
+        return _ask(question, button, f"/undo-no {session}")
+    history.rewind(tx, session, found[-1])
+    ctx.chat.settle(tx)
+    return Reply(Phrase("Forgot “{words}” and all that came after it.", words=words), in_place=True)
+
+
+def _asks_first(ctx: CommandContext, yes: bool) -> bool:
+    return ctx.services.profile.settings.approvals.destructive_slash_confirm and not yes
+
+
+def _ask(question: Text, yes: Button, no: str) -> Reply:
+    return Reply(question, buttons=((yes, Button(Phrase("Cancel"), no)),))
+
+
+def _check_stands(stands: bool) -> None:
+    if not stands:
+        raise Refusal("That question was for someone else, or the session has moved on.")

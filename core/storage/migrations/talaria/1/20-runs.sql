@@ -18,3 +18,4 @@ CREATE UNIQUE INDEX one_live_run_a_session ON runs (session) WHERE state IN ('re
 CREATE INDEX open_runs ON runs (host, id) WHERE state != 'ended';
 CREATE INDEX runs_by_session ON runs (session, state);
 CREATE INDEX runs_by_parent ON runs (parent) WHERE parent IS NOT NULL;
+CREATE INDEX open_runs_by_caller ON runs (json_extract(work, '$.caller.id')) WHERE state != 'ended';

@@ -1,0 +1,68 @@
+"""Limits on how much one person, or a pair of bots, can ask."""
+
+import logging
+import math
+import time
+from collections import Counter
+
+from core.chat.routing import command_line
+from core.chat.visit import Visit
+from core.chat.vocabulary import OPERATOR, Said
+from core.settings.chat import MessageLimits
+from core.text import Phrase, Text
+
+log = logging.getLogger(__name__)
+
+
+class _Tally:
+    """Counts that all start again together, so that those who have gone quiet take no memory."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds, self._ends_at = seconds, 0.0
+        self._counts = Counter[object]()
+
+    @property
+    def seconds_left(self) -> int:
+        return math.ceil(self._ends_at - time.monotonic())
+
+    def add(self, key: object) -> int:
+        if self.seconds_left <= 0:
+            self._counts.clear()
+            self._ends_at = time.monotonic() + self._seconds
+        self._counts[key] += 1
+        return self._counts[key]
+
+    def forget(self, key: object) -> None:
+        del self._counts[key]
+
+
+class Floodgate:
+    def __init__(self) -> None:
+        self._by_person, self._bots_by_chat = _Tally(60), _Tally(3600)
+
+    def objection(self, limits: MessageLimits, visit: Visit) -> Text | None:
+        """Why the event is turned away, if it is. Empty when saying so would only add to the flood."""
+        event, chat = visit.event, (visit.to.platform, visit.to.chat)
+        if not event.sender.bot:
+            self._bots_by_chat.forget(chat)
+        elif (excess := self._bots_by_chat.add(chat) - limits.bot_turns) > 0:
+            if excess == 1:
+                log.warning("Bots in %s %s are ignored until a person speaks to the bot there", *chat)
+            return ""
+        is_counted = not visit.caller.is_admin
+        if is_counted and (excess := self._by_person.add(visit.caller.id) - limits.per_minute) > 0:
+            if (command_line(event) or "").strip().lower() == "stop":
+                return None
+            notice = Phrase(
+                "That is over {most} messages in a minute. It was not read, nor will any be for {seconds} seconds.",
+                most=limits.per_minute,
+                seconds=self._by_person.seconds_left,
+            )
+            return notice if excess == 1 else ""
+        if isinstance(event, Said) and len(event.text) > limits.characters and visit.caller != OPERATOR:
+            return Phrase(
+                "That message was not read: it has {count} characters, and the limit is {most}. Send it as a file.",
+                count=f"{len(event.text):,}",
+                most=f"{limits.characters:,}",
+            )
+        return None

@@ -1,0 +1,109 @@
+"""Going back: to an earlier session, or to an earlier point in this one."""
+
+import unicodedata
+from dataclasses import dataclass
+
+from core.chat import sessions
+from core.chat.sessions import Conversation, Session
+from core.chat.visit import Visit
+from core.models.messages import User
+from core.refusal import Refusal
+from core.runs import rows
+from core.storage import records
+from core.storage.sqlite import Tx
+
+# An entry with only a preface is a note of the gateway's own.
+_SPOKEN = """
+    session = ? AND active = 1 AND kind = 'user'
+    AND (json_extract(body, '$.text') != '' OR json_extract(body, '$.images') IS NOT NULL)
+"""
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """A person's message, and all that follows it."""
+
+    entry: int
+    run: int | None
+    prompt: User
+
+
+def last_exchanges(tx: Tx, session: str, count: int) -> list[Exchange]:
+    """Newest first."""
+    found = tx.all(f"SELECT id, run, body FROM entries WHERE {_SPOKEN} ORDER BY id DESC LIMIT ?", session, count)
+    return [Exchange(entry, run, records.load(User, body)) for entry, run, body in found]
+
+
+def opening_words(tx: Tx, session: str) -> str:
+    return (
+        tx.value(f"SELECT json_extract(body, '$.text') FROM entries WHERE {_SPOKEN} ORDER BY id LIMIT 1", session) or ""
+    )
+
+
+def rewind(tx: Tx, session: str, to_before: Exchange) -> None:
+    tx.run("UPDATE entries SET active = 0 WHERE session = ? AND active = 1 AND id >= ?", session, to_before.entry)
+
+
+def idle_session(tx: Tx, visit: Visit) -> str:
+    """The current one. Its history must not change under a run."""
+    _check_idle(tx, session := visit.session(tx))
+    return session
+
+
+def branch(tx: Tx, visit: Visit, title: str) -> str:
+    """Approvals that were given for the original do not pass to the copy."""
+    original = sessions.get(tx, idle_session(tx, visit))
+    copy = visit.new_session(tx, title)
+    sessions.set_options(tx, copy, **original.options | {"yolo": None})
+    columns = "run, kind, body, at"
+    query = (
+        f"INSERT INTO entries (session, {columns}) SELECT ?, {columns} FROM entries WHERE session = ? AND active = 1"
+    )
+    tx.run(f"{query} ORDER BY id", copy, original.id)
+    return copy
+
+
+def resumable(tx: Tx, visit: Visit) -> list[Session]:
+    """Newest first: this conversation's sessions, and those of the caller's own that no new reader would see here."""
+    query = """
+        SELECT * FROM sessions s WHERE (conversation = ? OR (owner = ? AND conversation IS NOT NULL))
+        AND (title IS NOT NULL OR EXISTS (SELECT 1 FROM entries WHERE session = s.id)) ORDER BY active_at DESC
+    """
+    found = map(sessions.from_row, tx.all(query, visit.conversation, visit.caller.id))
+    return [each for each in found if each.conversation == visit.conversation or _may_move(each, visit)]
+
+
+def find(known: list[Session], name: str) -> Session:
+    """By id, title or place in the list. Someone else's session gets the same answer as one that does not exist."""
+    wanted = _folded(name)
+    named = (each for each in known if wanted in (each.id, _folded(each.title or "")))
+    numbered = (each for number, each in enumerate(known, 1) if wanted == str(number))
+    if session := next(named, None) or next(numbered, None):
+        return session
+    raise Refusal("You have no such session. {command} lists yours.", command="/sessions")
+
+
+def resume(tx: Tx, visit: Visit, session: Session) -> None:
+    """It leaves the conversation that it was in, so that what is said here never shows there."""
+    if idle_session(tx, visit) != session.id:
+        _check_idle(tx, session.id)
+    sessions.touch(tx, session.id)
+    tx.run("DELETE FROM conversations WHERE session = ?", session.id)
+    tx.run("REPLACE INTO conversations VALUES (?, ?)", visit.conversation, session.id)
+    query = "UPDATE sessions SET conversation = ?, direct = ? WHERE id = ?"
+    tx.run(query, visit.conversation, visit.to.direct, session.id)
+
+
+def _may_move(session: Session, visit: Visit) -> bool:
+    """A thread may have fewer readers than its channel, so a group's session moves only into a private chat."""
+    assert session.conversation is not None
+    return visit.to.direct and (session.direct or bool(Conversation.of(session.conversation).person))
+
+
+def _check_idle(tx: Tx, session: str) -> None:
+    if rows.open_in(tx, session):
+        raise Refusal("A turn is running. Wait for it, or end it with {command}.", command="/stop")
+
+
+def _folded(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).replace("’", "'").casefold().split())

@@ -1,0 +1,63 @@
+"""How a stranger asks to be let in: the bot gives them a code, and an admin approves it."""
+
+import secrets
+import time
+import unicodedata
+
+from core.chat.vocabulary import Said
+from core.refusal import Refusal
+from core.storage.sqlite import Row, Tx
+from core.text import Phrase, Text, code, lines
+
+ALPHABET = "ABCDEFGHJKLMNPQRSTUVWXYZ23456789"
+LENGTH = 8
+VALID_SECONDS = 3600
+QUIET_SECONDS = 600  # between answers to one stranger
+MOST_PENDING = 3  # on one platform
+MOST_MISSES = 5
+LOCKED_SECONDS = 3600
+
+
+def greet(tx: Tx, said: Said) -> Text | None:
+    """What to tell a stranger, if it is time to say anything."""
+    platform, user, now = said.to.platform, said.sender.id, time.time()
+    earlier = tx.one("SELECT * FROM pairing_requests WHERE platform = ? AND user = ?", platform, user)
+    if earlier and now - earlier["told_at"] < QUIET_SECONDS:
+        return None
+    tx.run("DELETE FROM pairing_requests WHERE expires_at <= ?", now)
+    given, expires_at = None, now + VALID_SECONDS
+    if earlier and earlier["code"] and earlier["expires_at"] > now:  # an admin may already have been sent it
+        given, expires_at = earlier["code"], earlier["expires_at"]
+    elif sum(row["platform"] == platform for row in pending(tx)) < MOST_PENDING:
+        given = "".join(secrets.choice(ALPHABET) for _ in range(LENGTH))
+    row = (platform, user, said.sender.name, said.to.chat, given, now, expires_at)
+    tx.run("REPLACE INTO pairing_requests VALUES (?, ?, ?, ?, ?, ?, ?)", *row)
+    if given is None:
+        return Phrase("Too many people are waiting to be let in. Try again later.")
+    return lines(
+        Phrase("You need to be let in first. Your pairing code is {code}.", code=code(given)),
+        Phrase("Ask an admin to run {command}", command=code(f"talaria pairing approve {platform} {given}")),
+    )
+
+
+def pending(tx: Tx) -> list[Row]:
+    return tx.all("SELECT * FROM pairing_requests WHERE code IS NOT NULL AND expires_at > ?", time.time())
+
+
+def approve(tx: Tx, platform: str, typed: str) -> Row | None:
+    """The request that was granted. A wrong code returns None, since raising would undo the count of misses."""
+    now = time.time()
+    tx.run("DELETE FROM pairing_misses WHERE at <= ?", now - LOCKED_SECONDS)
+    if locked_at := tx.value("SELECT at FROM pairing_misses WHERE platform = ? AND count >= ?", platform, MOST_MISSES):
+        minutes = int(locked_at + LOCKED_SECONDS - now) // 60 + 1
+        raise Refusal("Too many wrong codes. Try again in {minutes} minutes.", minutes=minutes)
+    meant = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", typed))).upper()
+    request = next((row for row in pending(tx) if (row["platform"], row["code"]) == (platform, meant)), None)
+    if request is None:
+        query = "INSERT INTO pairing_misses VALUES (?1, 1, ?2) ON CONFLICT DO UPDATE SET count = count + 1, at = ?2"
+        tx.run(query, platform, now)
+        return None
+    tx.run("DELETE FROM pairing_misses WHERE platform = ?", platform)
+    tx.run("DELETE FROM pairing_requests WHERE platform = ? AND user = ?", platform, request["user"])
+    tx.run("REPLACE INTO paired VALUES (?, ?, ?, ?)", platform, request["user"], request["name"], now)
+    return request

@@ -1,0 +1,129 @@
+"""Starts and stops a conversation's turns."""
+
+from __future__ import annotations
+
+import time
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any
+
+from core.chat import sessions
+from core.chat.sessions import Conversation, Session
+from core.chat.visit import Visit
+from core.chat.vocabulary import Post
+from core.models.messages import User
+from core.refusal import Refusal
+from core.runs import rows
+from core.runs.run import Ending, Outcome, Run, State, Work
+from core.runs.runner import Pool
+from core.services import Services
+from core.storage.sqlite import Tx
+from core.text import Phrase, Text
+
+if TYPE_CHECKING:
+    from core.settings.root import Settings
+
+_OF_CALLER = "state != 'ended' AND json_extract(work, '$.caller.id') = ?"  # as the index `open_runs_by_caller` has it
+
+
+def take_up(services: Services, tx: Tx, visit: Visit, prompt: User) -> None:
+    """Queue an ordinary message, which treats a turn in progress as `busy_input_mode` says."""
+    session = sessions.get(tx, visit.session(tx))
+    mode = services.profile.settings.display_on(visit.to.platform, session.options.get("display")).busy_input_mode
+    ahead = rows.open_in(tx, session.id)
+    start(services, tx, visit, prompt, joins=mode != "queue")
+    if not ahead:
+        return
+    if mode == "interrupt":
+        _interrupt(services, tx, ahead[0])
+    elif len(ahead) == 1 and (notice := _why_it_waits(ahead[0], visit, joins=mode == "steer")):
+        services.outbox.put(tx, visit.to, Post(notice))
+
+
+def start(services: Services, tx: Tx, visit: Visit, prompt: User, **details: Any) -> int:
+    """Queue a turn, and settle the visit. `details` are fields of `Work`. It refuses before it writes anything."""
+    settings, to = services.profile.settings, visit.to
+    most = settings.message_limits.queued
+    if tx.value(f"SELECT count(*) FROM runs WHERE {_OF_CALLER} AND state = 'queued'", visit.caller.id) >= most:
+        raise Refusal("That was not taken: {count} of your messages are waiting. Send it again later.", count=most)
+    prompts = settings.platform(to.platform).channel_prompts
+    instructions = (prompts.get(to.thread) or prompts.get(to.chat), details.pop("instructions", ""))
+    work = Work("chat", visit.caller, prompt, to, instructions="\n\n".join(filter(None, instructions)), **details)
+    pool = Pool("chat", settings.max_concurrent_sessions) if settings.max_concurrent_sessions else None
+    visit.settle(tx)
+    return services.runner.enqueue(tx, _fresh_enough(services, tx, visit), work, pool=pool)
+
+
+def halt(services: Services, tx: Tx, visit: Visit, session: str) -> int:
+    """End a session's runs, and drop the messages still on their way to it. Returns how many there were."""
+    query = "UPDATE inbox SET state = 'done', body = NULL WHERE state != 'done' AND state = 'stored'"
+    dropped = tx.run(f"{query} AND conversation = ? AND id < ?", visit.conversation, visit.id).rowcount
+    return dropped + services.runner.stop(tx, session)
+
+
+async def stop(services: Services, visit: Visit) -> bool:
+    """Whether anything was running. In a channel with nothing running, it reaches the caller's threads there."""
+
+    def end_runs(tx: Tx) -> tuple[list[str], bool]:
+        session = visit.session(tx)
+        if halt(services, tx, visit, session):
+            return [session], True
+        here = Conversation.of(visit.conversation)
+        threads = [
+            each.id
+            for each in busy_sessions(tx, visit.caller.id)
+            if not here.thread and each.conversation and Conversation.of(each.conversation).is_in_chat_of(here)
+        ]
+        return [session, *threads], sum(services.runner.stop(tx, each) for each in threads) > 0
+
+    stopped, was_running = await services.db.write(end_runs)
+    for session in stopped:
+        await services.terminals.stop(session)
+    return was_running
+
+
+def busy_sessions(tx: Tx, caller: str) -> list[Session]:
+    """Those in which this person has an open run."""
+    return [
+        sessions.get(tx, each) for (each,) in tx.all(f"SELECT DISTINCT session FROM runs WHERE {_OF_CALLER}", caller)
+    ]
+
+
+def is_due_for_reset(settings: Settings, active_at: float, now: float) -> bool:
+    policy = settings.session_reset
+    if policy.mode in ("idle", "both") and now - active_at >= 60 * policy.idle_minutes:
+        return True
+    if policy.mode not in ("daily", "both"):
+        return False
+    shift = timedelta(hours=policy.at_hour)
+    then, today = ((datetime.fromtimestamp(moment, settings.zone) - shift).date() for moment in (active_at, now))
+    return today > then
+
+
+def _fresh_enough(services: Services, tx: Tx, visit: Visit) -> str:
+    settings, session = services.profile.settings, sessions.get(tx, visit.session(tx))
+    if not is_due_for_reset(settings, session.active_at, time.time()):
+        return session.id
+    if sessions.is_empty(tx, session.id) or rows.open_under(tx, session.id):
+        return session.id
+    if settings.session_reset.notify:
+        notice = Phrase(
+            "This is a new session, as some time has passed. {command} reopens the last.", command="/resume"
+        )
+        services.outbox.put(tx, visit.to, Post(notice))
+    return visit.new_session(tx)
+
+
+def _interrupt(services: Services, tx: Tx, live: Run) -> None:
+    """Messages that are waiting stay, and are heard with the newest."""
+    if live.state is not State.QUEUED:
+        for run in rows.open_under(tx, live.session):
+            if run.id == live.id or (run.root == live.id and run.session != live.session):
+                services.runner.end(tx, run.id, Ending(Outcome.STOPPED, cause=Phrase("Stopped.")))
+
+
+def _why_it_waits(live: Run, visit: Visit, *, joins: bool) -> Text | None:
+    if live.state is State.WAITING:
+        return Phrase(
+            "Queued. The turn before it is waiting for an answer or its subagents; {command} ends it.", command="/stop"
+        )
+    return None if joins and live.work.caller == visit.caller else Phrase("Queued for the next turn.")

@@ -1,0 +1,94 @@
+"""Let in the people who were given a pairing code, or shut them out again."""
+
+import time
+
+from core.chat import pairing, turns
+from core.chat.vocabulary import Address, Post, Role
+from core.commands.command import CommandContext, Reply, RestOfLine, command
+from core.refusal import Refusal
+from core.storage.sqlite import Tx
+from core.text import Phrase, bold, code, lines
+
+
+@command("pairing list", role=Role.ADMIN, aliases=("pairing",))
+async def list_people(ctx: CommandContext) -> Reply:
+    """Show who is waiting to be let in, and who has been."""
+
+    def read(tx: Tx) -> Reply:
+        waiting = [
+            {key: row[key] for key in ("platform", "user", "name", "code", "expires_at")} for row in pairing.pending(tx)
+        ]
+        paired = [dict(row) for row in tx.all("SELECT * FROM paired ORDER BY platform, at")]
+        text = lines(
+            bold(Phrase("Waiting")) if waiting else Phrase("Nobody is waiting."),
+            *(
+                Phrase(
+                    "{platform} {code}: {name} ({user}), for {minutes} more minutes",
+                    platform=each["platform"],
+                    code=code(each["code"]),
+                    name=each["name"],
+                    user=each["user"],
+                    minutes=int(each["expires_at"] - time.time()) // 60,
+                )
+                for each in waiting
+            ),
+            bold(Phrase("Paired")) if paired else Phrase("Nobody is paired."),
+            *((each["platform"], " ", code(each["user"]), f": {each['name']}") for each in paired),
+        )
+        return Reply(text, {"pending": waiting, "paired": paired})
+
+    return await ctx.services.db.read(read)
+
+
+@command("pairing approve", role=Role.ADMIN)
+async def approve(ctx: CommandContext, platform: str, code: RestOfLine) -> Reply:
+    """Let in, as a member, whoever was given this code."""
+    platform = _known(ctx, platform)
+
+    def grant(tx: Tx) -> Reply | None:
+        if not (request := pairing.approve(tx, platform, code)):
+            return None
+        welcome = Post(Phrase("You have been let in. Send your message again."))
+        ctx.services.outbox.put(tx, Address(platform, request["chat"], direct=True), welcome)
+        text = Phrase("{name} ({user}) is now a member.", name=request["name"], user=request["user"])
+        return Reply(text, {"platform": platform, "user": request["user"], "name": request["name"]})
+
+    if reply := await ctx.services.db.write(grant):
+        return reply
+    raise Refusal("Nobody on {platform} is waiting with that code. It may have expired.", platform=platform)
+
+
+@command("pairing revoke", role=Role.ADMIN)
+async def revoke(ctx: CommandContext, platform: str, user: str) -> Reply:
+    """Shut out someone who was paired, and stop their turns."""
+    platform = _known(ctx, platform)
+
+    def shut_out(tx: Tx) -> None:
+        if not tx.run("DELETE FROM paired WHERE platform = ? AND user = ?", platform, user).rowcount:
+            raise Refusal("{user} is not paired on {platform}.", user=user, platform=platform)
+        for session in turns.busy_sessions(tx, f"{platform}:{user}"):
+            if session.conversation:
+                ctx.services.runner.stop(tx, session.id)
+
+    await ctx.services.db.write(shut_out)
+    return Reply(Phrase("{user} is no longer paired.", user=user), {"platform": platform, "user": user})
+
+
+@command("pairing clear-pending", role=Role.ADMIN)
+async def clear_pending(ctx: CommandContext) -> Reply:
+    """Cancel every code that is waiting."""
+
+    def clear(tx: Tx) -> int:
+        count = len(pairing.pending(tx))
+        tx.run("DELETE FROM pairing_requests")
+        return count
+
+    count = await ctx.services.db.write(clear)
+    return Reply(Phrase("Codes cancelled: {count}", count=count), {"cleared": count})
+
+
+def _known(ctx: CommandContext, name: str) -> str:
+    known = ctx.services.profile.settings.platforms
+    if name.lower() not in known:
+        raise Refusal("There is no platform {name}. The platforms are: {known}.", name=name, known=", ".join(known))
+    return name.lower()

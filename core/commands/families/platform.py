@@ -1,0 +1,89 @@
+"""Show the connections to the platforms, and pause or resume one."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from core.chat.vocabulary import Caller, Role
+from core.commands.command import CommandContext, Reply, Surface, command
+from core.refusal import Refusal
+from core.text import Phrase, Text, code, lines
+
+if TYPE_CHECKING:
+    from core.chat.connections import Connection
+
+
+def state_of(connection: Connection, reader: Caller) -> Text:
+    """The cause of a trouble may name hosts and settings, so only admins get it."""
+    if not connection.trouble:
+        return Phrase("{platform}: connected", platform=connection.platform)
+    if reader.is_admin:
+        return connection.platform, ": ", connection.trouble
+    return Phrase("{platform}: not connected", platform=connection.platform)
+
+
+@command("platform list", role=Role.ADMIN, on=Surface.CHAT, aliases=("platform", "platforms"))
+async def list_platforms(ctx: CommandContext) -> Reply:
+    """Show whether each platform is being heard."""
+    connections = ctx.services.connections.by_platform.values()
+    data = {each.platform: each.trouble or "connected" for each in connections}
+    return Reply(lines(*(state_of(each, ctx.caller) for each in connections)), data)
+
+
+@command("platform pause", role=Role.ADMIN, on=Surface.CHAT)
+async def pause(ctx: CommandContext, name: str) -> Reply:
+    """Stop listening to a platform until it is resumed or the gateway restarts."""
+    connection = _named(ctx, name)
+    if connection.platform == ctx.chat.to.platform:
+        raise Refusal("Pause it from another platform: from here, you could not resume it.")
+    await ctx.services.connections.pause(connection)
+    return Reply(Phrase("Paused {platform}.", platform=connection.platform))
+
+
+@command("platform resume", role=Role.ADMIN, on=Surface.CHAT)
+async def resume(ctx: CommandContext, name: str) -> Reply:
+    """Listen to a paused platform again, or retry a failing one now."""
+    connection = _named(ctx, name)
+    if not connection.trouble:
+        return Reply(state_of(connection, ctx.caller))
+    await ctx.services.connections.pause(connection)
+    ctx.services.connections.listen(connection)
+    return Reply(Phrase("Connecting to {platform}.", platform=connection.platform))
+
+
+@command("sethome", role=Role.ADMIN, on=Surface.CHAT, aliases=("set-home",))
+async def set_home(ctx: CommandContext) -> Reply:
+    """Make this chat the one that gets cron results and notices."""
+    services, to = ctx.services, ctx.chat.to
+    if to.platform not in services.profile.settings.platforms:
+        raise Refusal("This chat cannot be the home channel.")
+    home = {"chat_id": to.chat} | ({"thread_id": to.thread} if to.thread else {})
+    services.profiles.edit(services.profile.name, {("platforms", to.platform, "home_channel"): home})
+    in_force = services.profile.settings.platform(to.platform).home_channel
+    if not in_force or (in_force.chat_id, in_force.thread_id) != (to.chat, to.thread):
+        raise Refusal(
+            "It was saved, but {variable} or {key} overrides it. Remove that, and this chat is the home channel.",
+            variable=code(f"{to.platform.upper()}_HOME_CHANNEL"),
+            key=code(f"{to.platform}.home_channel"),
+        )
+    return Reply(Phrase("This chat is now the home channel."), home)
+
+
+@command("update", role=Role.ADMIN, on=Surface.CHAT)
+async def update(ctx: CommandContext) -> Reply:
+    """Say how to upgrade Talaria."""
+    return Reply(
+        Phrase(
+            "Talaria does not replace its own code. On its host, upgrade {package} the way it was installed, "
+            "then send {command}.",
+            package=code("talaria-gateway"),
+            command="/restart",
+        )
+    )
+
+
+def _named(ctx: CommandContext, name: str) -> Connection:
+    connections = ctx.services.connections.by_platform
+    if name.lower() not in connections:
+        raise Refusal("{name} is not set up. The platforms are: {known}.", name=name, known=", ".join(connections))
+    return connections[name.lower()]

@@ -1,0 +1,80 @@
+"""Naming, listing, reopening and copying one's own sessions."""
+
+from datetime import datetime
+
+from core.chat import history, sessions
+from core.chat.sessions import Session
+from core.chat.vocabulary import Button, Role
+from core.commands.command import CommandContext, Reply, RestOfLine, Surface, command
+from core.storage.sqlite import Tx
+from core.text import Phrase, Text, bold, code, lines
+
+LISTED = 10
+
+
+@command("title", role=Role.MEMBER, on=Surface.CHAT)
+async def title(ctx: CommandContext, name: RestOfLine = "") -> Reply:
+    """Name this session, or show its name."""
+
+    def rename(tx: Tx) -> str | None:
+        session = ctx.chat.session(tx)
+        if wanted := sessions.as_title(ctx.services.secrets.mask(name)):
+            sessions.set_title(tx, session, wanted)
+        return sessions.get(tx, session).title
+
+    if current := await ctx.services.db.write(rename):
+        return Reply(Phrase("This session is called {title}.", title=bold(current)), {"title": current})
+    return Reply(Phrase("This session has no name. {usage} gives it one.", usage=code("/title NAME")), {"title": None})
+
+
+@command("sessions", role=Role.MEMBER, on=Surface.CHAT)
+async def list_sessions(ctx: CommandContext) -> Reply:
+    """List your sessions."""
+    return await ctx.services.db.read(lambda tx: _listing(ctx, tx))
+
+
+@command("resume", role=Role.MEMBER, on=Surface.CHAT)
+async def resume(ctx: CommandContext, name: RestOfLine = "") -> Reply:
+    """Reopen one of your sessions, by its name, id or number."""
+
+    def reopen(tx: Tx) -> Reply:
+        if not name.strip():
+            return _listing(ctx, tx)
+        session = history.find(history.resumable(tx, ctx.chat), name)
+        history.resume(tx, ctx.chat, session)
+        return Reply(Phrase("Resumed {title}.", title=bold(_label(tx, session))), {"id": session.id}, in_place=True)
+
+    return await ctx.services.db.write(reopen)
+
+
+@command("branch", role=Role.MEMBER, on=Surface.CHAT, aliases=("fork",))
+async def branch(ctx: CommandContext, name: RestOfLine = "") -> Reply:
+    """Copy this session, and go on in the copy."""
+    wanted = sessions.as_title(ctx.services.secrets.mask(name))
+    copy = await ctx.services.db.write(lambda tx: history.branch(tx, ctx.chat, wanted))
+    return Reply(Phrase("You are now in a copy. {command} reopens the original.", command="/resume"), {"id": copy})
+
+
+def _listing(ctx: CommandContext, tx: Tx) -> Reply:
+    known, current = history.resumable(tx, ctx.chat), sessions.current(tx, ctx.chat.conversation)
+    if not known:
+        return Reply(Phrase("You have no sessions here yet."), [])
+    zone = ctx.services.profile.settings.zone
+    shown, keys = list[Text](), list[Button]()
+    for number, each in enumerate(known[:LISTED], 1):
+        label, when = _label(tx, each), f"{datetime.fromtimestamp(each.active_at, zone):%Y-%m-%d %H:%M}"
+        shown.append(
+            (f"{number}. ", bold(label), f" · {when}", (" · ", Phrase("current")) if each.id == current else "")
+        )
+        if each.id != current:
+            keys.append(Button(f"{number}. {sessions.excerpt(label, 24)}", f"/resume {each.id}"))
+    if len(known) > LISTED:
+        shown.append(
+            Phrase("Older ones: {count}. {usage} reopens any.", count=len(known) - LISTED, usage=code("/resume NAME"))
+        )
+    data = [{"id": each.id, "title": each.title, "active_at": each.active_at} for each in known]
+    return Reply(lines(*shown), data, tuple(tuple(keys[at : at + 2]) for at in range(0, len(keys), 2)))
+
+
+def _label(tx: Tx, session: Session) -> str:
+    return session.title or sessions.excerpt(history.opening_words(tx, session.id)) or session.id

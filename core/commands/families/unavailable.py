@@ -1,0 +1,16 @@
+"""Hermes's commands that Talaria lacks, so that habit gets a plain answer."""
+
+from core.chat.vocabulary import Role
+from core.commands.command import CommandContext, Reply, Surface, Verbatim, command
+from core.text import Phrase
+
+_OTHERS = (
+    *("topic", "fast", "learn", "bundles", "blueprint", "suggestions"),
+    *("curator", "subgoal", "debug", "topup", "codex-runtime"),
+)
+
+
+@command("voice", role=Role.MEMBER, on=Surface.CHAT, aliases=_OTHERS, hidden=True)
+async def unavailable(ctx: CommandContext, arguments: Verbatim = "") -> Reply:
+    """Not available in Talaria."""
+    return Reply(Phrase("That Hermes command is not available in Talaria. {command} lists what is.", command="/help"))

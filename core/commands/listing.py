@@ -1,0 +1,62 @@
+"""The commands as help and menus list them: one item for each first word."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from core.chat.adapter import MenuItem
+from core.chat.vocabulary import Caller, Role
+from core.commands.command import Command, Surface
+from core.commands.grammar import grammar_of
+from core.commands.registry import may_run
+from core.commands.words import name_of
+from core.services import Services
+
+if TYPE_CHECKING:
+    from core.settings.profiles import Profile
+    from core.settings.terminal import QuickCommand
+
+_NEVER_SHADOWED = ("stop", "approve", "deny", "new", "help")
+_FIRST = (
+    *("new", "stop", "help", "status", "model", "moa", "kanban", "retry", "undo", "approve", "deny"),
+    *("queue", "steer", "background", "sessions", "resume", "title", "compress", "usage", "cron"),
+)
+
+
+def quick_commands(profile: Profile) -> dict[str, QuickCommand]:
+    named = {name_of(key.lstrip("/")): quick for key, quick in profile.settings.quick_commands.items()}
+    return {name: quick for name, quick in named.items() if name not in _NEVER_SHADOWED}
+
+
+def built_in(services: Services, caller: Caller, surface: Surface) -> list[MenuItem]:
+    families: dict[str, list[Command]] = {}
+    for command in services.commands.all(surface):
+        if may_run(command, caller) and not command.hidden:
+            families.setdefault(command.path.partition(" ")[0], []).append(command)
+    return [_item(name, commands) for name, commands in sorted(families.items())]
+
+
+def in_chat(services: Services, caller: Caller) -> list[MenuItem]:
+    """The most used built-ins, then the quick commands, then the rest."""
+    quick = quick_commands(services.profile)
+    items = {item.name: item for item in built_in(services, caller, Surface.CHAT) if item.name not in quick}
+    for name, each in quick.items():
+        if each.role == Role.MEMBER or caller.is_admin:
+            is_alias = each.type == "alias"  # a shell line may hold what members should not read
+            items[name] = MenuItem(name, each.description or (each.target if is_alias else name), "[ARGS]" * is_alias)
+    return [items[name] for name in dict.fromkeys((*_FIRST, *quick, *items)) if name in items]
+
+
+def _item(name: str, commands: Sequence[Command]) -> MenuItem:
+    """A family with no main command is summed up by the docstring of the module that is named after it."""
+    first = commands[0]
+    main = next((each for each in commands if each.path == name), None)
+    if main and (len(commands) == 1 or grammar_of(main).positionals):
+        return MenuItem(name, main.summary, grammar_of(main).short_usage or grammar_of(main).usage)
+    words = dict.fromkeys(each.path.split()[1] for each in commands if each is not main)
+    usage = "|".join(list(words)[:6]) + ("|…" if len(words) > 6 else "")
+    package, found, _ = f"{first.function.__module__}.".rpartition(f".{name.replace('-', '_')}.")
+    about = sys.modules[package + found[:-1]].__doc__ if found and len(commands) > 1 else None
+    return MenuItem(name, (about or first.summary).partition("\n")[0], usage)

@@ -1,0 +1,174 @@
+"""Messages that come twice, late, all at once, or during a turn."""
+
+import pytest
+
+from core.chat import inbox
+from tests.world.model import Gate, call, say
+from tests.world.rig import until
+
+telegram = pytest.mark.platforms("telegram")
+
+
+def in_order(text, *words):
+    places = [text.find(word) for word in words]
+    return -1 not in places and places == sorted(places)
+
+
+async def stored(world, count):
+    await until(lambda: world.rows("SELECT count(*) FROM inbox WHERE state = 'done'") == [(count,)])
+
+
+async def test_what_was_said_while_the_gateway_was_down_is_heard_in_order(world):
+    ana = world.admin()
+    await ana.asks("hello")
+    await world.stop()
+    for word in ("apple", "banana", "cherry"):
+        await ana.says(word)
+    world.model.always(lambda request: say("Heard it all." if "cherry" in request.text else "Go on."))
+    await world.start()
+    await ana.sees("Heard it all.")
+    assert in_order(world.model.requests[-1].text, "apple", "banana", "cherry")
+
+
+async def test_a_message_that_was_stored_but_not_begun_is_answered_after_a_crash(world, monkeypatch):
+    ana = world.admin()
+    with monkeypatch.context() as dying:
+        dying.setattr(inbox.messages, "take_at_once", lambda *_: False)
+        dying.setattr(inbox.Inbox, "_start", lambda *_, **__: None)
+        await ana.says("are you there?")
+        await until(lambda: world.rows("SELECT state FROM inbox") == [("stored",)])
+        await world.crash()
+    await world.start()
+    await ana.sees("OK.")
+    await world.settled()
+    assert len(world.model.requests) == 1
+
+
+async def test_an_event_that_comes_again_is_acted_on_once_even_across_a_restart(world):
+    ana = world.admin()
+    await ana.asks("hello")
+    await world.platform.redeliver()
+    await world.restart()
+    await world.platform.redeliver()
+    await ana.asks("/new --yes")
+    await world.platform.redeliver()
+    await ana.asks("the last")
+    await world.settled()
+    assert ana.room.texts == ["OK.", "Started a new session.", "OK."]
+    assert world.rows("SELECT count(*) FROM sessions") == [(2,)]
+
+
+async def test_a_mention_with_a_link_is_one_turn_however_often_it_is_announced(world):
+    ops = world.group()
+    world.model.will(say("It is a", gate := Gate(), " page."))
+    await ops.admin("ana").says("@talaria what is https://example.com/page")
+    await gate.reached()
+    await world.platform.redeliver()
+    await ops.admin("ana").sees("It is", unfinished=True)
+    gate.open()
+    await ops.admin("ana").sees("It is a page.")
+    await world.settled()
+    assert (ops.texts, len(world.model.requests)) == (["It is a page."], 1)
+
+
+@pytest.mark.parametrize("mode", ["steer", "queue", "interrupt"])
+async def test_follow_ups_all_reach_the_model_in_order(world, mode):
+    world.configure(display={"busy_input_mode": mode})
+    ana = world.admin()
+    world.model.will(say(gate := Gate(), "First answer."), when=lambda request: "banana" not in request.text)
+    world.model.always(lambda request: say("Heard it all." if "damson" in request.text else "Go on."))
+    await ana.says("apple")
+    await gate.reached()
+    for word in ("banana", "cherry", "damson"):
+        await ana.says(word)
+    await stored(world, 4)
+    gate.open()
+    await ana.sees("Heard it all.")
+    await world.settled()
+    assert in_order(world.model.requests[-1].text, "apple", "banana", "cherry", "damson")
+    if mode == "interrupt":
+        assert "First answer." not in ana.room.texts
+    else:
+        expected = {"steer": [], "queue": ["Queued for the next turn.", "Go on.", "Go on."]}[mode]
+        assert sorted(ana.room.texts) == sorted(["First answer.", *expected, "Heard it all."])
+
+
+async def test_a_message_past_the_queue_limit_is_refused_and_the_rest_outlive_a_shutdown(world, monkeypatch):
+    monkeypatch.setattr("gateway.serving.DRAIN_SECONDS", 0.05)
+    world.configure(message_limits={"queued": 2})
+    ana = world.admin()
+    world.model.will(say(gate := Gate()))
+    await ana.says("apple")
+    await gate.reached()
+    for word in ("banana", "cherry", "damson"):
+        await ana.says(word)
+    await ana.sees("not taken", "2 of your messages")
+    await world.restart()
+    await ana.sees("OK.")
+    await world.settled()
+    assert in_order(world.model.requests[-1].text, "apple", "banana", "cherry")
+    assert "damson" not in world.model.requests[-1].text
+
+
+@telegram
+async def test_steer_joins_the_running_turn_and_queue_waits_for_it(world):
+    world.configure(display={"busy_input_mode": "interrupt"})
+    ana = world.admin()
+    world.model.will(say(gate := Gate(), calls=call("search_files", pattern="x").calls), say("One."), say("Two."))
+    await ana.says("apple")
+    await gate.reached()
+    assert "Queued" in (await ana.asks("/q banana")).text
+    assert "next step" in (await ana.asks("/steer cherry")).text
+    gate.open()
+    await ana.sees("Two.")
+    _, steered, queued = world.model.requests
+    assert "cherry" in steered.last and "banana" not in steered.text and "banana" in queued.last
+
+
+@telegram
+async def test_a_long_message_is_refused_with_its_size(world):
+    world.configure(message_limits={"characters": 100})
+    assert "101 characters, and the limit is 100" in (await world.member().asks("x" * 101)).text
+    assert world.model.requests == []
+
+
+@telegram
+async def test_a_flood_gets_one_notice_and_can_still_be_stopped(world):
+    world.configure(message_limits={"per_minute": 2})
+    ben = world.member()
+    for _ in range(10):
+        await ben.says("/whoami")
+    await ben.says("/stop")
+    await ben.sees("Nothing is running.")
+    await world.member("dee").asks("hello")
+    await world.settled()
+    assert len(ben.room.texts) == 4 and sum("over 2 messages in a minute" in text for text in ben.room.texts) == 1
+
+
+@telegram
+async def test_replies_to_one_who_floods_a_group_do_not_hold_up_anothers(world):
+    ops = world.group()
+    ben, dee = ops.member("ben"), ops.member("dee")
+    await ben.asks("/whoami")
+    for _ in range(50):  # more than the group's allowance
+        await ben.says("/whoami")
+    await until(lambda: world.rows("SELECT count(*) > 20 FROM outbox WHERE id > 20") == [(1,)])
+    await dee.says("/stop")
+    await dee.sees("Nothing is running.")
+    assert len(ops.texts) < 50
+
+
+@telegram
+async def test_with_one_turn_at_a_time_a_long_queue_gives_way_to_a_newcomer(world):
+    world.configure(max_concurrent_sessions=1, display={"busy_input_mode": "queue"})
+    ben, dee = world.member("ben"), world.member("dee")
+    world.model.will(say(gate := Gate(), "Done."))
+    for number in range(4):
+        await ben.says(f"ben {number}")
+    await dee.says("dee here")
+    await stored(world, 5)
+    await gate.reached()
+    assert len(world.model.requests) == 1
+    gate.open()
+    await dee.sees("OK.")
+    assert "dee here" in world.model.requests[1].last
