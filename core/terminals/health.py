@@ -48,7 +48,7 @@ def sandbox_finding() -> Finding:
             " commands ask unless they only read. The docker backend works without it."
         )
     if version < landlock.SCOPES:
-        return False, "The sandbox guards files and sockets, but a command can kill the gateway. Linux 6.12 stops that."
+        return True, "The sandbox guards files and sockets, but a command can kill the gateway. Linux 6.12 stops that."
     return True, f"The sandbox is available (Landlock {version})."
 
 

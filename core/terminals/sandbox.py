@@ -185,7 +185,8 @@ class _Built:
         for folder in NAME_SERVICES:
             self.ruleset.allow(os.path.realpath(folder), Access.READ | Access.CONNECT)
         # Semaphores live here. It is shared, so it cannot be listed.
-        self.ruleset.allow(os.path.realpath("/dev/shm"), Access.READ_FILE | Access.WRITE ^ Access.CONNECT)
+        if not reach.splits(memory := os.path.realpath("/dev/shm")):
+            self.ruleset.allow(memory, Access.READ_FILE | Access.WRITE ^ Access.CONNECT)
 
     def is_current(self) -> bool:
         return all(_stamp(*key) == stamp for key, stamp in self._stamps.items())

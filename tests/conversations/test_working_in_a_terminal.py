@@ -15,7 +15,9 @@ def trusting(world):
 @pytest.mark.parametrize("command", ["/stop", "/new"])
 async def test_stopping_ends_the_command_and_the_background_processes(trusting, command):
     ana, sleep = trusting.admin(), Sleepers()
-    trusting.model.will(call("terminal", command=str(sleep), background=True), call("terminal", command=f"{sleep} | {sleep}"))
+    trusting.model.will(
+        call("terminal", command=str(sleep), background=True), call("terminal", command=f"{sleep} | {sleep}")
+    )
     await ana.says("wait a while")
     await sleep.number(3)
     await ana.says(command)
@@ -28,7 +30,9 @@ async def test_overlapping_turns_keep_their_own_shells(trusting):
     gate, people = Gate(), {name: trusting.admin(name) for name in ("ana", "ada")}
     for name, person in people.items():
         steps = call("terminal", command=f"export WHO={name}"), say(gate, "Set.")
-        trusting.model.will(*steps, call("terminal", command="echo I am $WHO"), lambda request: say(request.last), when=f"for {name}")
+        trusting.model.will(
+            *steps, call("terminal", command="echo I am $WHO"), lambda request: say(request.last), when=f"for {name}"
+        )
         await person.says(f"set it for {name}")
     await gate.reached(2)
     gate.open()

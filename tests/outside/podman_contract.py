@@ -1,5 +1,7 @@
 """Run by `test_containers.py`, inside the guest."""
 
+import os
+import shutil
 import subprocess
 
 import pytest
@@ -22,7 +24,8 @@ class TestPodman(ContainerContract, Lifeline):
     @pytest.fixture
     async def shop(self, tmp_path, image):
         settings = {"backend": "docker", "docker_image": image, "docker_network": False, "container_memory": 256}
-        async with Workshop(tmp_path, {"terminal": settings}) as shop:
+        (tmp_path / "docker").symlink_to(shutil.which("podman"))  # ahead of any real one
+        async with Workshop(tmp_path, {"terminal": settings}, {"PATH": f"{tmp_path}:{os.defpath}"}) as shop:
             yield shop
         await until(lambda: not subprocess.check_output(["podman", "ps", "--all", "--quiet"]))
 

@@ -12,7 +12,7 @@ from core.terminals.workspaces import CONTAINER_WORKSPACE
 _HOLD = """
 program=$1 name=$2 image=$3 folder=$4; shift 4
 trap '' PIPE
-trap '"$program" --quiet instance stop --force "$name" >/dev/null 2>&1; chmod -R u+w -- "$folder"; rm -rf -- "$folder"' EXIT
+trap '"$program" instance stop --force "$name" >/dev/null 2>&1; chmod -R u+rwX "$folder"; rm -rf "$folder"' EXIT
 mkdir -p -- "$folder" && "$program" --quiet instance start --workdir "$folder" "$@" "$image" "$name" >&2 </dev/null &&
     "$program" --quiet exec --cleanenv --pwd / "instance://$name" /bin/sh -c 'echo ready; cat >/dev/null'
 """

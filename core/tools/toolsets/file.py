@@ -6,6 +6,7 @@ from typing import Literal
 from core.approvals.risks import FileWrite
 from core.refusal import Refusal
 from core.terminals.edits import replaced
+from core.terminals.sandbox import is_under
 from core.terminals.terminal import Terminal, terminal_of
 from core.tools.tool import Effect, ToolContext, tool
 
@@ -20,7 +21,10 @@ async def _write_risk(ctx: ToolContext, path: str) -> FileWrite | None:
     files.check_open(path, target)
     if files.workspace_only:
         return None  # nothing is asked for a member: `write` refuses what is not theirs
-    return FileWrite(target, await terminal.place(), unconfined=not files.can_write(target))
+    allowed = files.can_write(target)
+    if allowed and terminal.sandboxed and not is_under(target, files.layout.workspace):
+        return None  # the sandbox's own temporary folder
+    return FileWrite(target, await terminal.place(), unconfined=not allowed)
 
 
 @tool(toolset="file", effect=Effect.READ_ONLY, uncut=True)
