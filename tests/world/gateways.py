@@ -59,19 +59,19 @@ class Process:
 
 
 class Forked:
-    """Real processes from `nursery`, for tests that need many. Set `fatal_commit` before a start."""
+    """Real processes from `nursery`, for tests that need many. Set `fatal_step` before a start."""
 
     def __init__(self, environ, log, speed):
         self.environ, self.log, self.speed = environ, log, speed
-        self.fatal_commit = 0
+        self.fatal_step = 0
         self._nursery = None
 
     async def start(self):
         if self._nursery is None:
             arguments = ("tests.world.nursery", str(self.speed))
             self._nursery = await _spawn(arguments, self.environ, self.log, asyncio.subprocess.PIPE)
-        self._nursery.stdin.write(b"%d\n" % self.fatal_commit)
-        self.fatal_commit = 0
+        self._nursery.stdin.write(b"%d\n" % self.fatal_step)
+        self.fatal_step = 0
         self.pid = int(await self._nursery.stdout.readline())
         self.ended = asyncio.create_task(self._nursery.stdout.readline())
 
@@ -82,6 +82,7 @@ class Forked:
         await self._signal(signal.SIGKILL)
 
     async def close(self):
+        await self.kill()
         self._nursery.stdin.close()
         await self._nursery.wait()
 

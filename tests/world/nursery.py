@@ -1,7 +1,7 @@
 """A program that starts real gateway processes in a few milliseconds each, by forking with everything imported.
 
-Each line of its input is a number N, and starts a gateway that SIGKILLs itself just after its Nth commit (0: never).
-It prints the child's process id, and later its exit code.
+Each line of its input is a number N, and starts a gateway that SIGKILLs itself at its Nth durable step (0: never):
+there is one just before each commit, and one just after. It prints the child's process id, and later its exit code.
 """
 
 import itertools
@@ -18,16 +18,29 @@ from gateway.config.profiles import find_home
 from gateway.wiring import Wiring
 
 
-def die_after_commit(fatal):
-    commit, count = sqlite._commit, itertools.count(1)
+def die_at_step(fatal):
+    commit, migrate, steps = sqlite._commit, sqlite.migrate, itertools.count(1)
 
-    def commit_and_count(connection, batch):
-        before = connection.total_changes
-        commit(connection, batch)
-        if connection.total_changes != before and next(count) == fatal:
+    def step():
+        if next(steps) == fatal:
             os.kill(os.getpid(), signal.SIGKILL)
 
-    sqlite._commit = commit_and_count
+    def counted_commit(connection, batch):
+        def step_if_changed():
+            if connection.total_changes != before:
+                step()
+
+        before = connection.total_changes
+        connection.set_trace_callback(lambda statement: statement == "COMMIT" and step_if_changed())
+        commit(connection, batch)
+        step_if_changed()
+
+    def counted_migration(connection, *arguments):
+        connection.set_trace_callback(lambda statement: statement.startswith(("BEGIN", "PRAGMA", "COMMIT")) and step())
+        migrate(connection, *arguments)
+        connection.set_trace_callback(None)
+
+    sqlite._commit, sqlite.migrate = counted_commit, counted_migration
 
 
 def hurry(speed):
@@ -51,6 +64,6 @@ if __name__ == "__main__":
             continue
         os.dup2(2, 1)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        die_after_commit(int(line))
+        die_at_step(int(line))
         sys.argv[1:] = ["gateway", "run"]
         main()

@@ -1,6 +1,7 @@
 """A home, a platform, a model and a gateway between them. The gateway starts when someone first speaks."""
 
 import contextlib
+import copy
 import importlib
 import io
 import itertools
@@ -14,7 +15,7 @@ from aiohttp import web
 
 from gateway.config.spellings import merged
 from gateway.terminal import execute
-from tests.world.gateways import InProcess, Process
+from tests.world.gateways import Forked, InProcess, Process
 from tests.world.model import ScriptedModel
 from tests.world.people import PATIENCE_SECONDS, Person, Room
 from tests.world.rig import until
@@ -34,42 +35,61 @@ class Printed:
 
 
 class World:
-    def __init__(self, folder, platform="telegram", *, process=False, speed=None):
-        """A real process keeps the platform's real rates. In-process they run `speed` times faster."""
+    def __init__(self, folder, platform="telegram", *others, process=False, forked=False, speed=None):
+        """A `process` keeps the platforms' real rates. Otherwise they run `speed` times faster."""
         speed = speed or (1 if process else 100)
         self.folder, self.home = folder, folder / "home"
-        self.platform = getattr(importlib.import_module(f"tests.world.{platform}"), platform.title())(speed)
+        self.platforms = {
+            name: getattr(importlib.import_module(f"tests.world.{name}"), name.title())(speed)
+            for name in (platform, *others)
+        }
+        self.platform = self.platforms[platform]
         self.model = ScriptedModel()
         self.environ = {"PATH": os.environ["PATH"], "HOME": str(folder), "TALARIA_HOME": str(self.home), "TZ": "UTC"}
-        self.gateway = Process(self.environ, folder / "gateway.out") if process else InProcess(self.environ, speed)
+        log = folder / "gateway.out"
+        self.gateway = Process(self.environ, log) if process else InProcess(self.environ, speed)
+        if forked:
+            self.gateway = Forked(self.environ, log, speed)
         self.state = "new"  # then "up" or "down"
         self._env, self._users = {}, {}
         self._numbers = {role: iter(numbers) for role, numbers in _NUMBERS.items()}
 
     async def __aenter__(self):
         app = web.Application(client_max_size=2**27)
-        app.add_routes([*self.platform.routes(), *self.model.routes()])
+        app.add_routes([route for each in (*self.platforms.values(), self.model) for route in each.routes()])
         self._server = web.AppRunner(app, access_log=None, shutdown_timeout=0.01, handler_cancellation=True)
         await self._server.setup()
         await web.TCPSite(self._server, "127.0.0.1", 0, backlog=1024).start()
-        self.url = self.platform.url = self.model.url = f"http://127.0.0.1:{self._server.addresses[0][1]}"
-        admins, members = ([self.platform.user_id(number) for number in _NUMBERS[role]] for role in ("admin", "member"))
+        self.url = self.model.url = f"http://127.0.0.1:{self._server.addresses[0][1]}"
         self.home.mkdir(mode=0o700)
-        self.set_env(**self.platform.env())
         self.configure(model=self.model.config(), streaming={"edit_interval": 0.02, "buffer_threshold": 0})
-        self.configure_platform(**self.platform.config(), allow_admin_from=admins, allow_from=admins + members)
+        for name, platform in self.platforms.items():
+            platform.url = self.url
+            admins, members = (list(map(platform.user_id, _NUMBERS[role])) for role in ("admin", "member"))
+            access = {"allow_admin_from": admins, "allow_from": admins + members}
+            self.configure(platforms={name: platform.config() | access})
+            self.set_env(**platform.env())
         return self
 
     async def __aexit__(self, kind, *_):
-        if self.state == "up":
+        if isinstance(self.gateway, Forked):
+            await self.gateway.close()
+        elif self.state == "up":
             await self.gateway.kill()
         await self._server.cleanup()
-        assert kind or [*self.platform.violations, *self.model.violations] == []
+        assert kind or [fault for each in (*self.platforms.values(), self.model) for fault in each.violations] == []
 
     @property
     def services(self):
         """Of an in-process gateway that has started."""
         return self.gateway.services
+
+    def on(self, platform):
+        """The same world, with its people and rooms on another of its platforms. Start the gateway first."""
+        view = copy.copy(self)
+        view.platform, view._users = self.platforms[platform], {}
+        view._numbers = {role: iter(numbers) for role, numbers in _NUMBERS.items()}
+        return view
 
     def configure(self, **sections):
         """Merge these into `config.yaml`, at any time."""
@@ -109,7 +129,7 @@ class World:
     async def start(self):
         await self.gateway.start()
         self.state = "up"
-        await until(self.platform.connected.is_set, PATIENCE_SECONDS)
+        await until(lambda: all(each.connected.is_set() for each in self.platforms.values()), PATIENCE_SECONDS)
 
     async def start_unless_stopped(self):
         if self.state == "new":
@@ -126,7 +146,8 @@ class World:
     async def _end(self, how):
         self.state = "down"
         await how()
-        await self.platform.drop_connections()
+        for platform in self.platforms.values():
+            await platform.drop_connections()
 
     async def restart(self):
         await self.stop()
@@ -145,7 +166,7 @@ class World:
         with contextlib.closing(sqlite3.connect(f"file:{self.home / file}?mode=ro", uri=True)) as database:
             return database.execute(query, values).fetchall()
 
-    async def settled(self):
+    async def settled(self, seconds=PATIENCE_SECONDS):
         """Wait until all that was said has been dealt with, and nothing is running or left to deliver."""
         query = """
             SELECT (SELECT count(*) FROM inbox), (SELECT count(*) FROM inbox WHERE state != 'done')
@@ -164,4 +185,4 @@ class World:
                 calm = itertools.count()
             return next(calm) >= 10
 
-        await until(is_calm, PATIENCE_SECONDS)
+        await until(is_calm, seconds)

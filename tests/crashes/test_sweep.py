@@ -1,0 +1,138 @@
+"""Kills the real process at each durable step of a story in turn, starts it again, and checks the promises."""
+
+import asyncio
+import itertools
+import signal
+
+import pytest
+
+from tests.world.model import call, say
+from tests.world.rig import until
+from tests.world.world import World
+
+REPEAT = "(may be a repeat)"
+
+
+class Story:
+    """One telling, in a chat of its own. The model's replies depend only on the request, since it may be asked twice."""
+
+    def __init__(self, world, number):
+        self.world, self.tag = world, f"tale{number}x"
+        self.ana = world.group(self.tag).admin("ana")
+        self.tally = world.home / "workspaces" / "main" / self.tag
+
+    def texts_with(self, words):
+        return [text for text in self.ana.room.texts if words in text]
+
+    def told_once(self, words):
+        copies = self.texts_with(words)
+        assert copies and sum(REPEAT not in text for text in copies) <= 1, self.ana.room.texts
+
+    def ran_once_or_was_reported(self):
+        times = len(self.tally.read_text().split()) if self.tally.exists() else 0
+        assert times == 1 or (times == 0 and self.texts_with("outcome is unknown")), self.ana.room.texts
+
+    def has_result(self, request):
+        return any(message["role"] == "tool" for message in request.body["messages"])
+
+
+class Turn(Story):
+    def reply(self, request):
+        return say("Half", 0.03, " and whole.")
+
+    async def tell(self):
+        await self.ana.says(f"@talaria {self.tag}")
+        await self.ana.sees("Half and whole.")
+
+    def check(self):
+        self.told_once("Half and whole.")
+        # A preview whose send was cut off cannot be found again on Telegram; the answer then says so.
+        assert not self.texts_with("▉") or self.texts_with(REPEAT)
+
+
+class ToolCall(Story):
+    unsandboxed = False
+
+    def reply(self, request):
+        command = f"echo ran >> {self.tag}"
+        return (
+            say("Finished.")
+            if self.has_result(request)
+            else call("terminal", command=command, unsandboxed=self.unsandboxed)
+        )
+
+    async def tell(self):
+        await self.ana.says(f"@talaria {self.tag}")
+        await self.ana.sees("Finished.")
+
+    def check(self):
+        self.told_once("Finished.")
+        self.ran_once_or_was_reported()
+
+
+class Approval(ToolCall):
+    unsandboxed = True
+
+    async def tell(self):
+        await self.ana.says(f"@talaria {self.tag}")
+        request = await self.ana.sees("echo ran", buttons=["Once"])
+        assert not self.tally.exists()
+        await self.ana.presses(request, "Once")
+        await until(lambda: self.texts_with("Finished.") or self.texts_with("during that command"), 20)
+        if "Once" in request.buttons and not self.texts_with("Finished."):
+            await self.ana.presses(request, "Once")
+        await self.ana.sees("Finished.")
+
+
+class Card(Story):
+    def reply(self, request):
+        return call("kanban_complete", summary="The card's result.")
+
+    async def tell(self):
+        await self.ana.says(f"/kanban create {self.tag} --assignee default")
+        await until(lambda: self.texts_with("The card's result.") or self.texts_with("during that command"), 20)
+        if self.cards():
+            await until(lambda: self.cards() == ["done"], 20)
+
+    def cards(self):
+        exists = (self.world.home / "kanban.db").exists() and self.world.rows("PRAGMA user_version", file="kanban.db")[
+            0
+        ][0]
+        query = "SELECT status FROM cards WHERE title = ?"
+        return [status for (status,) in self.world.rows(query, self.tag, file="kanban.db")] if exists else []
+
+    def check(self):
+        assert self.cards() == ["done"] or (not self.cards() and self.texts_with("during that command"))
+        if self.cards():
+            assert self.texts_with("The card's result.")
+
+
+@pytest.mark.timeout(400)
+@pytest.mark.parametrize("kind", [Turn, ToolCall, Approval, Card], ids=lambda kind: kind.__name__)
+async def test_a_kill_at_any_step_breaks_no_promise(tmp_path, kind):
+    async with World(tmp_path, forked=True) as world:
+        world.state = "up"
+        for step in itertools.count(1):
+            story = kind(world, step)
+            world.model.always(story.reply)
+            world.gateway.fatal_step = step
+            await world.gateway.start()
+            first_end, keeper = world.gateway.ended, asyncio.create_task(restart_if_killed(world))
+            await story.tell()
+            await world.settled()
+            if survived := not first_end.done():
+                keeper.cancel()
+            else:
+                await keeper
+                await world.settled()
+            await world.gateway.kill()
+            story.check()
+            if survived:
+                break
+        assert step > 10
+        assert "Traceback" not in (log := world.gateway.log.read_text()), log
+
+
+async def restart_if_killed(world):
+    assert int(await asyncio.shield(world.gateway.ended)) == -signal.SIGKILL
+    await world.gateway.start()
