@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from adapters.slack import blocks, files
@@ -12,7 +13,7 @@ from adapters.slack.listener import Listener
 from adapters.slack.settings import SlackSettings
 from adapters.slack.stream_text import signature
 from adapters.slack.streams import LiveStreams
-from adapters.slack.web import Denied, Json, Web
+from adapters.slack.web import Denied, Json, Web, unless
 from core.chat.adapter import Call, Gone, Limits, Link, Page, Per, Rate, Reaction
 from core.chat.vocabulary import Address, Attachment, Quote, Said
 from core.delivery.styled import Styled
@@ -74,20 +75,15 @@ class SlackAdapter:
     async def edit(self, to: Address, ref: str, page: Page) -> None:
         if ref.startswith(_RESPONSE):
             raise Gone("the bot is not in the channel")
-        try:
-            await self._web.call("chat.update", channel=to.chat, ts=ref, parse="none", **blocks.message(page))
-        except Denied as error:
-            if error.code != "streaming_state_conflict":
-                raise (Gone(str(error)) if error.code in _UNEDITABLE else error) from None
-            await self._streams.stop(to, ref)  # a recalled message can turn out to be a stream
-            await self._web.call("chat.update", channel=to.chat, ts=ref, parse="none", **blocks.message(page))
+        await self._change("chat.update", to, ref, parse="none", **blocks.message(page))
 
     async def delete(self, to: Address, ref: str) -> None:
-        with _unless("message_not_found", "file_not_found", "file_deleted"):
-            if ref.startswith("F"):
+        if ref.startswith("F"):
+            with unless("file_not_found", "file_deleted"):
                 await self._web.call("files.delete", file=ref)
-            elif not ref.startswith(_RESPONSE):
-                await self._web.call("chat.delete", channel=to.chat, ts=ref)
+        elif not ref.startswith(_RESPONSE):
+            with contextlib.suppress(Gone):
+                await self._change("chat.delete", to, ref)
 
     async def recall(self, to: Address, key: str, since: float) -> str | None:
         reader = await self._known_reader()
@@ -108,8 +104,8 @@ class SlackAdapter:
         await self._streams.grow(to, ref, body)
 
     async def end_stream(self, to: Address, ref: str, page: Page) -> None:
-        await self._streams.stop(to, ref)
-        await self.edit(to, ref, page)
+        async with self._streams.stopped(to, ref):
+            await self.edit(to, ref, page)
 
     async def typing(self, to: Address) -> None:
         if to.thread:  # Slack has no such sign elsewhere
@@ -120,10 +116,10 @@ class SlackAdapter:
         if not to.reply_to:  # a slash command leaves no message to mark
             return
         message = {"channel": to.chat, "timestamp": to.reply_to}
-        with _unless("already_reacted"):
+        with unless("already_reacted"):
             await self._web.call("reactions.add", name=_EMOJI[reaction], **message)
         if reaction is not Reaction.SEEN:
-            with _unless("no_reaction"):
+            with unless("no_reaction"):
                 await self._web.call("reactions.remove", name=_EMOJI[Reaction.SEEN], **message)
 
     async def upload(self, to: Address, file: Path, *, key: str) -> str:
@@ -147,6 +143,19 @@ class SlackAdapter:
     async def close(self) -> None:
         await self._web.close()
 
+    async def _change(self, method: str, to: Address, ref: str, **arguments: object) -> None:
+        """A message that is still a stream, perhaps an earlier process's, is stopped first."""
+        call = partial(self._web.call, method, channel=to.chat, ts=ref, **arguments)
+        try:
+            if not self._streams.is_open(to, ref):
+                with unless("streaming_state_conflict"):
+                    await call()
+                    return
+            async with self._streams.stopped(to, ref):
+                await call()
+        except Denied as error:
+            raise (Gone(str(error)) if error.code in _UNEDITABLE else error) from None
+
     def _history(self, to: Address, **window: object) -> AsyncIterator[Json]:
         if to.thread:
             return self._web.pages("conversations.replies", "messages", channel=to.chat, ts=to.thread, **window)
@@ -163,13 +172,3 @@ def build(settings: SlackSettings) -> SlackAdapter:
 
 def _metadata(key: str) -> Json:
     return {"event_type": "talaria_message", "event_payload": {"key": key}}
-
-
-@contextlib.contextmanager
-def _unless(*codes: str) -> Iterator[None]:
-    """Slack's ways of saying that it is already so."""
-    try:
-        yield
-    except Denied as error:
-        if error.code not in codes:
-            raise

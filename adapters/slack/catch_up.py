@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from decimal import Decimal
+from functools import partial
 
 from adapters.slack.web import Json, Quota, Web
 from core.chat.adapter import Link, Offline, Refused, Throttled, Unsure
@@ -101,7 +102,11 @@ class CatchUp:
             messages += await self._listing("conversations.replies", "messages", channel=chat, ts=ts, oldest=str(since))
         missed = {Decimal(message["ts"]): message for message in messages if Decimal(message["ts"]) > since}
         for _, message in sorted(missed.items()):
-            await persistently(lambda message=message: self._take(chat, message))  # type: ignore[misc]
+            try:
+                await persistently(partial(self._take, chat, message))
+            except Exception:  # or one odd message would end every later catch-up too
+                log.exception("A message in %s could not be read", chat)
+                self._unstored.discard((chat, message["ts"]))
 
     async def _listing(self, method: str, field: str, **arguments: object) -> list[Json]:
         delay = 1

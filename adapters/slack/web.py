@@ -148,6 +148,16 @@ class Web:
         return response.data, response.headers
 
 
+@contextlib.contextmanager
+def unless(*codes: str) -> Iterator[None]:
+    """Slack's ways of saying that it is already so."""
+    try:
+        yield
+    except Denied as error:
+        if error.code not in codes:
+            raise
+
+
 def sdk_log() -> logging.Logger:
     """Below this level the SDKs log whole messages."""
     log = logging.getLogger("slack_sdk")

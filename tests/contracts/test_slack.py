@@ -198,6 +198,16 @@ async def test_a_long_outage_is_caught_up_on_in_order(rig):
     assert [text for text in rig.link.texts if text != "first time"] == ["one", "two", "three", "four", "five"]
 
 
+async def test_one_unreadable_message_does_not_end_a_catch_up(rig):
+    await rig.stop()
+    await rig.platform.say(rig.chat, "", rig.ana, "odd", attachments=[None])
+    ref = await rig.platform.say(rig.chat, "", rig.ana, "plain")
+    rig.platform.give_up_retries()
+    await rig.start()
+    await until(lambda: rig.link.noted["heard"] == ref)
+    assert rig.link.texts == ["plain"]
+
+
 async def test_the_first_start_answers_no_old_messages(rig):
     await rig.stop()
     await rig.link.note("heard", None)
@@ -351,6 +361,15 @@ async def test_the_stop_button_is_a_press_of_stop(rig, asked):
         await rig.adapter.grow_stream(asked, ref, Styled("Once upon"), key=KEY)
     await rig.adapter.end_stream(asked, ref, page("Stopped."))
     assert rig.platform.messages[0].text == "Stopped."
+
+
+@pytest.mark.parametrize("restart", [False, True])
+async def test_deleting_an_open_stream_takes_its_stop_button_away(rig, asked, restart):
+    ref = await rig.adapter.start_stream(asked, Styled("Once"), key=KEY)
+    if restart:
+        await rig.start()
+    await rig.adapter.delete(asked, ref)
+    assert (rig.platform.messages, list(rig.platform.sessions.values())) == ([], ["active"])
 
 
 async def test_an_append_in_doubt_is_never_repeated(rig, asked):

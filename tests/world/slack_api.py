@@ -148,7 +148,9 @@ class WebApi:
         return {"ts": shown.ref}
 
     async def chat_delete(self, arguments):
-        self.slack.remove(self._own(arguments)[1])
+        _, shown = self._own(arguments)
+        need(not shown.streaming, "streaming_state_conflict", fair=True)
+        self.slack.remove(shown)
 
     async def chat_startStream(self, arguments):
         chat, text = arguments["channel"], arguments.get("markdown_text", "")
@@ -171,7 +173,6 @@ class WebApi:
     async def chat_stopStream(self, arguments):
         _, shown = self._streaming(arguments)
         shown.streaming = False
-        self.slack.sessions[shown.chat, shown.thread] = arguments.get("session_status", "active")
 
     def _streaming(self, arguments):
         record, shown = self._own(arguments)
