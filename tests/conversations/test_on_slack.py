@@ -39,7 +39,7 @@ async def test_moa_is_acknowledged_asks_in_parallel_and_streams(world, mixture, 
     room = Room(world, world.platform.add_group("ops", joined="without" not in place))
     ana = (room.new_thread() if place == "a thread" else room).admin("ana")
 
-    await ana.says("@talaria " * (place == "a thread") + "/moa Which flour?")
+    await ana.says("/moa Which flour?")
     await advising.reached(2)
     await until(lambda: not world.platform.unacknowledged)
     advising.open()
@@ -69,6 +69,20 @@ async def test_a_mention_with_a_link_starts_one_turn_that_streams_in_a_thread(wo
     assert await ana.sees("It is rye <!channel>.") is stream
     await world.settled()
     assert (len(world.model.requests), world.platform.messages, stream.pings) == (1, [stream], [])
+
+
+@pytest.mark.parametrize("strict", [False, True])
+async def test_a_thread_that_the_bot_opened_needs_no_mention_unless_strict(world, strict):
+    world.configure(slack={"strict_mention": strict})
+    ana = await asking_in_a_new_thread(world)
+    await ana.sees("OK.")
+    await ana.says("and then?")
+    await ana.says("!deploy now")  # for another bot
+    await ana.says("!whoami")
+    await ana.sees("admin")
+    await world.settled()
+    assert len(world.model.requests) == (1 if strict else 2)
+    assert not any("deploy" in text for text in ana.room.texts)
 
 
 async def test_the_stop_button_stops_the_turn(world):
