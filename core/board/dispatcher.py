@@ -86,13 +86,14 @@ class Dispatcher:
                 await machines.report(tx, *me, advert, shift.settings.dispatch_interval_seconds)
             return await dispatch.run_pass(tx, shift), await requests.answers(tx, waiting) if waiting else []
 
-        self._is_idle = not (workers or starting)
-        if self._is_idle and not self._takes_cards:
+        if not (workers or self._takes_cards):
+            self._is_idle = True
             return Pass()
         done, answers = await self._store.write(work)
         self._set_fence(began + shift.lease_seconds - shift.renewal if silences or done.started else None)
         lost = [w for w in live if w.lease not in done.leases and w.run not in self._source.finishing]
         await self._dismiss(lost, ended, [post["id"] for post in posts if post["run"] in leases])
+        self._is_idle = not live
         for answer in answers:
             await self._deliver(answer, next(worker for worker in live if worker.lease == answer.lease))
         return done

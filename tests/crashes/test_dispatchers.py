@@ -222,7 +222,7 @@ async def test_a_swarm_typed_in_a_chat_runs_across_machines(world, kanban, tmp_p
 async def test_another_machine_takes_over_from_one_that_is_killed_or_frozen(world, kanban, fault):
     card, gate = await kanban.create("A --assignee cook"), Gate()
     world.model.will(held(gate, "From the first machine."), call("kanban_complete", summary="From the second."))
-    first = await kanban.process("kanban", "daemon", environ=kanban.machine("one", {"cook": ""}, **SHORT_LEASE))
+    first = await kanban.process("kanban", "daemon", environ=kanban.machine("one", {"cook": ""}, SHORT_LEASE))
     await gate.reached()
     kanban.dispatcher(kanban.machine("two", {"cook": ""}))
     first.send_signal(fault)
@@ -244,7 +244,7 @@ async def test_chat_answers_while_postgresql_is_away_and_no_card_is_lost(world, 
     world.model.will(held(gate, "Kept."), when=on("Patient"))
     world.model.will(say(Gate()), finish, when=on("Fenced"))
     await kanban.process("kanban", "daemon", environ=kanban.machine("one", {"cook": ""}))
-    kanban.dispatcher(kanban.machine("two", {"baker": ""}, **SHORT_LEASE))
+    kanban.dispatcher(kanban.machine("two", {"baker": ""}, SHORT_LEASE))
     await ana.says("/kanban create Patient --assignee cook")
     await ana.says("/kanban create Fenced --assignee baker")
     await until(lambda: len(world.model.requests) == 2)

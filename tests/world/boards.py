@@ -92,14 +92,14 @@ class Kanban:
         (folder / "profile.yaml").write_text(yaml.safe_dump({"description": description}))
         return folder
 
-    def machine(self, name, profiles, **variables):
+    def machine(self, name, profiles, variables=(), **more):
         """Another home on the same database. Returns its environment."""
         home = self.world.folder / name
         for profile, description in profiles.items():
             self.profile(profile, description, root=home)
-        settings = {"database_url": self.url, "machine_name": name, "profiles": list(profiles)}
+        settings = {"database_url": self.url, "machine_name": name, "profiles": list(profiles)} | more
         (home / "config.yaml").write_text(yaml.safe_dump({"kanban": settings}))
-        return self.world.environ | {"TALARIA_HOME": str(home)} | variables
+        return self.world.environ | {"TALARIA_HOME": str(home)} | dict(variables)
 
     def dispatcher(self, environ=None, host="dispatcher"):
         """In this process."""
