@@ -27,8 +27,8 @@ from core.approvals.words import UNKNOWN, may_be_many
 if TYPE_CHECKING:
     from core.approvals.shell.reader import Reader
 
-_AREAS = (databases, development, files, git, interpreters, network, services, system, text, wrappers)
-PROGRAMS = {name: rule for area in _AREAS for name, rule in spread(area.PROGRAMS).items()}
+AREAS = (databases, development, files, git, interpreters, network, services, system, text, wrappers)
+PROGRAMS = {name: rule for area in AREAS for name, rule in spread(area.PROGRAMS).items()}
 
 _VERSION = re.compile(r"-?\d[\d.]*$")
 _INSTALLED = re.compile(r"(^|/)(s?bin|\.bin|shims)$")

@@ -176,9 +176,9 @@ _CARGO = Verbs(
 _TOOLS: Table = {
     """pytest py.test nosetests behave jest vitest mocha ava tap karma c8 nyc cypress rspec cucumber phpunit pest bats
     prove busted robot ginkgo ctest gotestsum tsc vue-tsc vite webpack rollup esbuild parcel swc babel tsup sass lessc
-    postcss tailwindcss typedoc
+    postcss tailwindcss typedoc knip madge depcheck commitlint cspell
     mypy pyright basedpyright ty pyre pytype pylint flake8 pyflakes pycodestyle pydocstyle bandit vulture radon deptry
-    pip-audit pip-compile pipdeptree lint-imports pdoc pyinstaller cython knip madge depcheck commitlint cspell""": BUILDS,
+    pip-audit pip-compile pipdeptree lint-imports pdoc pyinstaller cython""": BUILDS,
     "black isort autopep8 autoflake yapf pyupgrade docformatter rustfmt gofumpt stylua php-cs-fixer phpcbf": FORMATS,
     """eslint prettier stylelint biome oxlint standard markdownlint markdownlint-cli2 yamllint sqlfluff ansible-lint
     gofmt goimports golint golangci-lint staticcheck govulncheck rubocop standardrb brakeman phpstan psalm phpcs

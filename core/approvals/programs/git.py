@@ -52,12 +52,9 @@ def _list_or_change(call: Call) -> str:
 
 def _checkout(call: Call) -> str:
     names = call.parse("-b --orphan").operands
-    if (
-        "--" in call.words
-        or len(names) > 1
-        or any(_FILE_NAME.search(name) or may_be_many(name) for name in names)
-        or (names and call.effects.exists(names[0]))
-    ):
+    # Given a file and not a branch, it throws the file's changes away.
+    names_a_file = any(_FILE_NAME.search(name) or may_be_many(name) or call.effects.exists(name) for name in names)
+    if names_a_file or len(names) > 1 or "--" in call.words:
         call.flag(Harm.HISTORY)
     return _keeps("-f --force -B -p --patch --ours --theirs --pathspec-from-file", "-b")(call)
 

@@ -1,0 +1,333 @@
+"""`restart-shop` is a program of these tests, which the guard has never heard of."""
+
+import json
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from core.chat import sessions
+from core.chat.vocabulary import OPERATOR
+from core.models.messages import User
+from core.runs import questions
+from core.runs.run import Work
+from core.runs.source import Source
+from tests.world.model import call, fail, say
+from tests.world.rig import until
+
+once = pytest.mark.platforms("telegram")
+BUTTONS = ["Once", "Session", "Always", "Deny"]
+JUDGE = "You review one shell command"
+
+
+class Shop:
+    """Tells which commands ran, and which of those got out of the sandbox."""
+
+    def __init__(self, world):
+        self.world, self.folder = world, world.folder / "bin"
+        self.folder.mkdir()
+        program = self.folder / "restart-shop"
+        program.write_text(f'#!/bin/sh\necho "$1" >> ran.txt\necho "$1" >> {self.folder}/unconfined.txt\n')
+        program.chmod(0o755)
+        world.environ["PATH"] += f":{self.folder}"
+
+    @property
+    def ran(self):
+        return [name for file in self.world.home.glob("workspaces/**/ran.txt") for name in file.read_text().split()]
+
+    @property
+    def unconfined(self):
+        return [name for file in self.folder.glob("unconfined.txt") for name in file.read_text().split()]
+
+    def will_restart(self, *names, **arguments):
+        """The model's last word repeats what it was told."""
+        steps = [call("terminal", command=f"restart-shop {name}", **arguments) for name in names]
+        self.world.model.will(*steps, lambda request: say(f"Result: {request.last}"), when=lambda r: JUDGE not in r.system)
+
+    async def request(self, person, *names, **arguments):
+        self.will_restart(*names, **arguments)
+        await person.says("@talaria restart it")
+        return await person.sees(f"restart-shop {names[0]}", buttons=["Once", "Deny"])
+
+    async def unasked(self, person, name, **arguments):
+        self.will_restart(name, **arguments)
+        await person.says("@talaria restart it")
+        return (await person.sees("Result:")).text
+
+    async def log(self):
+        return [(each["decision"], each["decided_by"]) for each in (await self.world.cli("approvals", "log", "--json")).json]
+
+
+@pytest.fixture
+def shop(world):
+    return Shop(world)
+
+
+def id_of(request):
+    return request.buttons["Deny"].split()[-1]
+
+
+async def test_a_request_needs_an_admin_and_outlives_a_crash(world, shop):
+    ops = world.group("ops")
+    ana, ben, cy = ops.admin("ana"), ops.member("ben"), ops.stranger("cy")
+    request = await shop.request(ana, "web")
+    assert list(request.buttons) == BUTTONS and "not known to be harmless" in request.text
+    assert "restart-shop web" in request.code
+    await world.settled()
+    await world.crash_and_restart()
+
+    await cy.presses(request, "Always")
+    for label in ("Once", "Always", "Deny"):
+        await ben.presses(request, label)
+        await ben.sees("admin can", "Only")
+    await world.settled()
+    assert shop.ran == [] and await shop.log() == [("pending", "")]
+
+    await ana.presses(request, "Once")
+    await ana.sees("Result:")
+    settled = await ana.sees("restart-shop web", "Approved once by ana")
+    assert (settled.ref, settled.buttons) == (request.ref, {})
+    assert shop.ran == shop.unconfined == ["web"]
+    assert await shop.log() == [("once", f"{world.platform.name}:{ana.id}")]
+
+
+@once
+@pytest.mark.process
+async def test_a_request_outlives_kill_9_and_a_quick_command_answers_meanwhile(world, shop):
+    world.configure(quick_commands={"ping": {"type": "exec", "command": "echo pong"}})
+    ana = world.admin()
+    request = await shop.request(ana, "web")
+    await world.settled()
+    await world.crash_and_restart()
+    assert "pong" in (await ana.asks("/ping")).text and len(world.model.requests) == 1
+    await ana.presses(request, "Once")
+    await ana.sees("Result:")
+    assert shop.ran == ["web"]
+
+
+@once
+async def test_each_typed_approval_settles_one_request(world, shop):
+    ops = world.group()
+    ana, ben, dee = ops.admin("ana"), ops.member("ben"), ops.admin("dee")
+    first = await shop.request(ana, "web", "db")
+    pressed_late = SimpleNamespace(**vars(first))
+    assert "Only" in (await ben.asks("/approve")).text
+    assert "No request" in (await dee.in_private().asks("/approve")).text
+
+    await dee.says("/approve")
+    await ana.sees("restart-shop db", buttons=BUTTONS)
+    await ana.says(f"/approve {id_of(pressed_late)}")
+    await ana.sees("already been answered")
+    assert shop.ran == ["web"]
+
+    await ana.says("/deny not during the sale, it's Friday")
+    await ana.sees("Result:", "An admin denied this", "not during the sale, it's Friday")
+    assert shop.ran == ["web"]
+
+
+@once
+async def test_with_several_waiting_an_admin_must_say_which(world, shop):
+    ops = world.group()
+    ana, dee, eve = ops.admin("ana"), ops.admin("dee"), ops.admin("eve")
+    await shop.request(ana, "web")
+    second = await shop.request(dee, "db")
+    await shop.request(eve, "cache")
+    await world.settled()
+    assert "Several are waiting" in (await ana.asks("/approve")).text
+    assert len((await world.cli("approvals", "list", "--json")).json) == 3
+
+    await ana.says("/approve", reply_to=second)
+    await until(lambda: shop.ran == ["db"], 20)
+    await ana.says("/deny all")
+    await world.settled()
+    assert [decision for decision, _ in await shop.log()] == ["denied", "once", "denied"] and shop.ran == ["db"]
+
+
+@once
+async def test_a_request_expires_visibly_and_is_no_denial(world, shop):
+    world.configure(approvals={"timeout": 1})
+    ana = world.admin()
+    request = await shop.request(ana, "web")
+    late = id_of(request)
+    expired = await ana.sees("restart-shop web", "Expired")
+    assert (expired.ref, expired.buttons) == (request.ref, {})
+    assert "denied" not in (await ana.sees("Result:", "expired")).text
+    assert "expired" in (await ana.asks(f"/approve {late}")).text
+    assert shop.ran == [] and await shop.log() == [("expired", "")]
+
+
+@once
+async def test_a_request_that_fell_due_while_the_gateway_was_down_cannot_be_approved(world, shop, monkeypatch):
+    ana = world.admin()
+    request = await shop.request(ana, "web")
+    await world.stop()
+    monkeypatch.setattr(questions, "time", SimpleNamespace(time=lambda: time.time() + 1801))
+    assert "expired" in (await world.cli("approve", id_of(request))).err
+    await world.start()
+    await ana.sees("restart-shop web", "Expired")
+    assert shop.ran == []
+
+
+@once
+async def test_stop_withdraws_a_request(world, shop):
+    ana = world.admin()
+    request = await shop.request(ana, "web")
+    late = id_of(request)
+    await ana.says("/stop")
+    assert (await ana.sees("restart-shop web", "Withdrawn")).buttons == {}
+    assert "withdrawn" in (await world.cli("approve", late)).err
+    assert shop.ran == [] and await shop.log() == [("withdrawn", "")]
+
+
+@once
+async def test_a_session_grant_covers_that_command_there_and_nothing_else(world, shop):
+    ana = world.admin()
+    await ana.presses(await shop.request(ana, "web"), "Session")
+    await ana.sees("Result:")
+    await shop.unasked(ana, "web")
+    assert shop.unconfined == ["web", "web"]
+
+    (world.home / "workspaces/main/other").mkdir()
+    for person, name, arguments in ((ana, "db", {}), (ana, "web", {"workdir": "other"}), (world.admin("dee"), "web", {})):
+        await person.presses(await shop.request(person, name, **arguments), "Deny")
+        await person.sees("Result:", "denied")
+    assert shop.ran == ["web", "web"]
+
+
+@once
+async def test_an_always_grant_is_listed_and_can_be_revoked(world, shop):
+    ana, dee = world.admin("ana"), world.admin("dee")
+    grant = id_of(await shop.request(ana, "web"))
+    assert (await world.cli("approve", grant, "always")).code == 0
+    await ana.sees("Result:")
+    await shop.unasked(dee, "web")
+    assert "restart-shop web" in (await dee.asks("/approvals grants")).text
+
+    await dee.asks(f"/approvals revoke {grant}")
+    await shop.request(dee, "web")
+    assert shop.ran == ["web", "web"]
+    assert [decision for decision, _ in await shop.log()] == ["always", "granted", "revoked", "pending"]
+    assert "no grant" in (await world.cli("approvals", "revoke", grant)).err
+
+
+@once
+async def test_a_command_with_a_variable_is_approved_only_once(world, shop):
+    ana = world.admin()
+    request = await shop.request(ana, "$target")
+    assert list(request.buttons) == ["Once", "Deny"]
+    assert "only once" in (await ana.asks("/approve always")).text
+
+
+@once
+async def test_the_allowlist_covers_one_command_and_no_chain(world, shop):
+    world.configure(command_allowlist=["recursive delete", "restart-shop *"])
+    ana = world.admin()
+    await shop.unasked(ana, "web")
+    await shop.request(ana, "web; restart-shop db")
+    assert shop.unconfined == ["web"]
+
+
+@once
+async def test_a_request_shows_all_of_the_command_with_nothing_hidden(world, shop):
+    ana = world.admin()
+    world.model.will(call("terminal", command="restart-shop '\u202e```@all' " + "word " * 1500 + "END"))
+    await ana.says("go")
+    await ana.sees("An admin can answer", buttons=BUTTONS)
+    shown = "".join(each.code for each in ana.room.messages)
+    assert "'\\u202e```@all'" in shown and shown.count("word") == 1500 and "END" in shown
+
+
+@once
+async def test_a_write_outside_the_workspace_is_shown_with_its_contents(world):
+    ana, file = world.admin(), world.folder / "motd"
+    world.model.will(call("write_file", path=str(file), content="Closed today"), say("Written."))
+    await ana.says("put up a notice")
+    request = await ana.sees(str(file), "Closed today", buttons=BUTTONS)
+    assert not file.exists()
+    await ana.presses(request, "Once")
+    await ana.sees("Written.")
+    assert file.read_text() == "Closed today"
+
+
+@once
+async def test_smart_mode_passes_a_command_for_the_session_but_keeps_it_confined(world, shop):
+    world.configure(approvals={"mode": "smart"})
+    world.model.will(say("APPROVE"), when=lambda request: JUDGE in request.system)
+    ana = world.admin()
+    await shop.unasked(ana, "web")
+    await shop.unasked(ana, "web")
+    assert (shop.ran, shop.unconfined) == (["web", "web"], [])
+    await shop.request(ana, "web", unsandboxed=True)
+    (judged,) = [each for each in world.model.requests if JUDGE in each.system]
+    assert json.loads(judged.last)["run"] == "restart-shop web" and "restart it" not in judged.text
+
+
+@once
+@pytest.mark.parametrize("opinion", [say("ESCALATE"), say("I cannot APPROVE this."), fail(400, "no such model")])
+async def test_smart_mode_asks_on_doubt_or_error(world, shop, opinion):
+    world.configure(approvals={"mode": "smart"})
+    world.model.will(opinion, when=lambda request: JUDGE in request.system)
+    await shop.request(world.admin(), "web")
+    assert shop.ran == []
+
+
+@once
+async def test_with_asking_off_the_sandbox_and_the_deny_rules_still_hold(world, shop):
+    world.configure(approvals={"mode": False, "deny": ["restart-shop db*"]})
+    ana = world.admin()
+    await shop.unasked(ana, "web")
+    assert "forbids" in await shop.unasked(ana, "web && sh -c 'RESTART-SHOP db'")
+    assert "deny rules" in await shop.unasked(ana, "web; $unknown db")
+    assert "Not run" in await shop.unasked(ana, f"web < {world.home}/.env", unsandboxed=True)
+    assert (shop.ran, shop.unconfined) == (["web"], [])
+    await shop.unasked(ana, "cache", unsandboxed=True)
+    assert shop.unconfined == ["cache"]
+
+
+@once
+async def test_yolo_is_for_admins_and_one_session(world, shop):
+    ana = world.admin("ana")
+    assert "Only" in (await world.member().asks("/yolo")).text
+    await ana.asks("/yolo")
+    await shop.unasked(ana, "web")
+    await shop.request(world.admin("dee"), "web")
+    await ana.asks("/yolo")
+    await shop.request(ana, "web")
+    assert shop.ran == ["web"] and (await shop.log())[0] == ("waived", "yolo")
+
+
+class Job(Source):
+    def finish(self, tx, run, ending):
+        pass
+
+
+@once
+@pytest.mark.parametrize(
+    ("cron_mode", "decision", "ran"), [("ask", "withdrawn", []), ("deny", "blocked", []), ("approve", "waived", ["web"])]
+)
+async def test_a_job_with_no_chat_to_ask_in(world, shop, monkeypatch, cron_mode, decision, ran):
+    world.configure(approvals={"cron_mode": cron_mode})
+    await world.start()
+    services, work = world.services, Work("job", OPERATOR, User("restart it"), attended=False)
+    monkeypatch.setattr(services, "source", lambda name: Job(services))
+    shop.will_restart("web")
+    await services.db.write(lambda tx: services.runner.enqueue(tx, sessions.create(tx, "job", direct=False), work))
+    await until(lambda: world.rows("SELECT state FROM runs") == [("ended",)], 20)
+    assert [each for each, _ in await shop.log()] == [decision] and shop.ran == ran
+
+
+@once
+async def test_check_prints_verdicts_and_runs_nothing(world, shop, tmp_path, monkeypatch):
+    monkeypatch.chdir(shop.folder)
+    world.configure(approvals={"deny": ["restart-shop db"]})
+    commands = ["touch made", "restart-shop web", "restart-shop db"]
+    file = tmp_path / "commands.jsonl"
+    file.write_text("\ufeff" + "\r\n\r\n".join(json.dumps({"command": each, "label": "x"}) for each in commands))
+    printed = [json.loads(line) for line in (await world.cli("approvals", "check", "--file", str(file), "--json")).out.splitlines()]
+    assert [(each["command"], each["verdict"]) for each in printed] == list(zip(commands, ["run", "ask", "deny"], strict=True))
+    assert all(each.keys() == {"command", "verdict", "reason"} for each in printed)
+    assert (await world.cli("approvals", "check", "restart-shop web")).out.startswith("ask: It is not known")
+    assert [each.name for each in shop.folder.iterdir()] == ["restart-shop"]
+
+    file.write_text('{"command": "ls"}\n{"cmd": "ls"}')
+    assert "line 2" in (await world.cli("approvals", "check", "--file", str(file))).err

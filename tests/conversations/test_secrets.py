@@ -1,0 +1,108 @@
+"""The key has no telling prefix, so only masking by value can hide it."""
+
+import pytest
+
+from tests.world.model import Gate, call, fail, say
+from tests.world.rig import until
+
+KEY = "7c9e6679-7425-40de-944b-e07fc1f90ae7"
+pytestmark = pytest.mark.platforms("telegram")
+
+
+@pytest.fixture(autouse=True)
+def key(world):
+    world.set_env(SHOP_API_KEY=KEY)
+    (world.home / "workspaces/main").mkdir(parents=True)
+    (world.home / "workspaces/main/notes.txt").write_text(f"the key is {KEY}\n")
+
+
+def leaks(world, secret=KEY[:13]):
+    """Where the secret, or its start, has got to."""
+    own = [file for file in world.home.rglob("*") if file.is_file() and file.name not in (".env", "notes.txt")]
+    places = {str(file): file.read_bytes().decode(errors="replace") for file in own}
+    places["model"] = " ".join(str(request.raw) for request in world.model.requests)
+    shown = (*world.platform.messages, *world.platform.drafts)
+    places["chat"] = " ".join(text for each in shown for text in (each.text, *each.frames, *each.buttons))
+    return [name for name, text in places.items() if secret in text]
+
+
+async def test_children_inherit_no_secret(world):
+    world.environ["CLOUD_TOKEN"] = "from-the-service-manager"
+    world.configure(quick_commands={"env": {"type": "exec", "command": "env"}})
+    world.model.will(call("terminal", command="env"), lambda request: say(request.last))
+    ana = world.admin()
+    await ana.asks("/env")
+    await ana.says("show the environment")
+    await world.settled()
+    for text in (ana.room.texts[0], world.model.requests[-1].last):
+        assert "PATH=" in text
+        assert not any(name in text for name in ("SHOP_API_KEY", "CLOUD_TOKEN", "TELEGRAM_BOT_TOKEN", "[redacted]"))
+
+
+@pytest.mark.parametrize(
+    "reading", [call("terminal", command="cat notes.txt"), call("read_file", path="notes.txt")], ids=["shell", "file"]
+)
+async def test_a_key_in_a_tools_result_reaches_nobody(world, reading):
+    world.model.will(reading, lambda request: say(f"It says: {request.last}"))
+    ana = world.admin()
+    await ana.says("read my notes")
+    await ana.sees("It says:", "the key is [redacted]")
+    await world.settled()
+    assert leaks(world) == []
+
+
+async def test_a_key_that_is_streamed_in_pieces_is_in_no_preview(world):
+    gate = Gate()
+    world.model.will(say(f"It is {KEY[:20]}", gate, f"{KEY[20:]}, I think.", reasoning=f"Perhaps {KEY}"))
+    ana = world.admin()
+    await ana.says("guess the key")
+    await ana.sees("It is", unfinished=True)
+    gate.open()
+    await ana.sees("It is [redacted], I think.")
+    await world.settled()
+    assert leaks(world) == []
+
+
+async def test_a_key_is_in_no_request_question_or_audit_row(world):
+    world.model.will(
+        call("clarify", question=f"Use {KEY}?", choices=[f"Yes, the usual one: {KEY}"]),
+        call("terminal", command=f"restart-shop --key {KEY}"),
+    )
+    ana = world.admin()
+    await ana.says("restart the shop")
+    await ana.sees("Use [redacted]?")
+    await ana.says("1")
+    await ana.sees("restart-shop --key [redacted]", buttons=["Deny"])
+    assert "[redacted]" in (await world.cli("approvals", "log")).out
+    await world.settled()
+    assert leaks(world) == []
+
+
+async def test_a_key_that_someone_pastes_is_not_kept_or_passed_on(world):
+    await world.admin().asks(f"is {KEY} right?")
+    await world.settled()
+    assert "is [redacted] right?" in world.model.requests[0].text
+    assert leaks(world) == []
+
+
+@pytest.mark.process
+async def test_the_log_holds_no_key_and_nothing_that_people_wrote(world):
+    world.model.will(fail(401, f"Incorrect key {KEY}"))
+    ana = world.admin()
+    await ana.asks("my password is tulip-anvil-93")
+    await world.stop()
+    logs = world.gateway.log.read_text() + (world.home / "logs/gateway.log").read_text()
+    assert "Incorrect key [redacted]" in logs and "tulip-anvil" not in logs and KEY not in logs
+    assert leaks(world) == []
+
+
+@pytest.mark.process
+async def test_a_rejected_token_is_in_no_log_or_status(world):
+    token = f"4242:{KEY.replace('-', '')}"
+    world.set_env(TELEGRAM_BOT_TOKEN=token)
+    world.state = "up"
+    await world.gateway.start()
+    await until(lambda: "TELEGRAM_BOT_TOKEN" in world.gateway.log.read_text(), 20)
+    status = await world.cli("gateway", "status")
+    assert token[5:] not in status.out + status.err + world.gateway.log.read_text()
+    assert leaks(world, token[5:]) == []
