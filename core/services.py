@@ -9,6 +9,8 @@ if TYPE_CHECKING:
 
     import httpx
 
+    from core.agent.compression.compressor import Compressor
+    from core.agent.skills import Skills
     from core.approvals.approvals import Approvals
     from core.board.service import BoardService
     from core.chat.adapter import Adapter
@@ -47,6 +49,8 @@ class Services(Protocol):
     questions: Questions
     models: Models
     toolbox: Toolbox
+    skills: Skills
+    compressor: Compressor
     approvals: Approvals
     terminals: Terminals
     board: BoardService

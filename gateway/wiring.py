@@ -22,6 +22,8 @@ from gateway.config.profiles import ProfileFiles
 if TYPE_CHECKING:
     import httpx
 
+    from core.agent.compression.compressor import Compressor
+    from core.agent.skills import Skills
     from core.approvals.approvals import Approvals
     from core.board.service import BoardService
     from core.chat.adapter import Adapter
@@ -83,6 +85,7 @@ class Wiring:
 
     approvals: Approvals = _part("core.approvals.approvals:Approvals")
     board: BoardService = _part("core.board.service:BoardService")
+    compressor: Compressor = _part("core.agent.compression.compressor:Compressor")
     connections: Connections = _part("core.chat.connections:Connections")
     inbox: Inbox = _part("core.chat.inbox:Inbox")
     models: Models = _part("core.models.models:Models")
@@ -90,6 +93,7 @@ class Wiring:
     questions: Questions = _part("core.runs.questions:Questions")
     runner: Runner = _part("core.runs.runner:Runner")
     sender: Sender = _part("core.delivery.sender:Sender")
+    skills: Skills = _part("core.agent.skills:Skills")
     terminals: Terminals = _part("core.terminals.terminals:Terminals")
     toolbox: Toolbox = _part("core.tools.toolbox:Toolbox")
 

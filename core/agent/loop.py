@@ -1,6 +1,7 @@
 """The agent: ask the model, make its calls, and repeat. Its whole state is the transcript."""
 
-from core.agent import calls, prompt
+from core.agent import calls
+from core.agent.prompt import Prompt
 from core.agent.turn import Turn
 from core.models.messages import Assistant, User
 from core.runs.run import Ending, Outcome, Run
@@ -21,14 +22,15 @@ async def work_on(services: Services, run: Run) -> Ending:
 
 async def _converse(turn: Turn) -> Ending:
     kit = turn.services.toolbox.kit(turn)
+    prompt = Prompt(turn, kit)
     most_steps = turn.work.max_steps or turn.profile.settings.agent.max_turns
     while True:
         if final := await calls.make_open_calls(turn, kit):
             return Ending(Outcome.DONE, Assistant(final.text))
-        await turn.take_follow_ups()
+        await turn.catch_up()
         if is_last := turn.step >= most_steps:
             await turn.record(User("", preface=_SUM_UP))
-        answer = await turn.model.answer(prompt.request(turn, kit), turn.heard)
+        answer = await turn.services.compressor.ask(turn, prompt)
         if is_last:
             return Ending(Outcome.OUT_OF_STEPS, Assistant(answer.text or "I ran out of steps.", usage=answer.usage))
         if answer.calls:

@@ -1,6 +1,10 @@
-"""A session's append-only history. It is the loop's whole state, so resuming is just running."""
+"""A session's append-only history. It is the loop's whole state, so resuming is just running.
+
+The active entries, in the order of their ids, are the model's context.
+"""
 
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from core.models.messages import Assistant, Message, ToolResult, User
@@ -17,6 +21,17 @@ class Started:
 
 
 Entry = Message | Started
+
+
+@dataclass(frozen=True)
+class Line:
+    """An entry with its place in the table."""
+
+    id: int
+    run: int | None
+    at: float
+    entry: Entry
+
 
 _KINDS: dict[str, type[Entry]] = {"user": User, "assistant": Assistant, "result": ToolResult, "started": Started}
 _NAMES = {kind: name for name, kind in _KINDS.items()}
@@ -37,3 +52,41 @@ def load(tx: Tx, session: str) -> list[Entry]:
     """What is in the model's context, oldest first."""
     query = "SELECT kind, body FROM entries WHERE session = ? AND active = 1 ORDER BY id"
     return [records.load(_KINDS[kind], body) for kind, body in tx.all(query, session)]
+
+
+def lines(tx: Tx, session: str) -> list[Line]:
+    query = "SELECT id, run, at, kind, body FROM entries WHERE session = ? AND active = 1 ORDER BY id"
+    return [Line(id_, run, at, records.load(_KINDS[kind], body)) for id_, run, at, kind, body in tx.all(query, session)]
+
+
+def edition(tx: Tx, session: str) -> int | None:
+    """Changes whenever the context is rewritten."""
+    first: int | None = tx.value("SELECT min(id) FROM entries WHERE session = ? AND active = 1", session)
+    return first
+
+
+def rewrite(tx: Tx, session: str, context: Iterable[Line]) -> None:
+    """Make these the whole context. What was there stays on record."""
+    tx.run("UPDATE entries SET active = 0 WHERE session = ? AND active = 1", session)
+    tx.connection.executemany(
+        "INSERT INTO entries (session, run, kind, body, copied, at) VALUES (?, ?, ?, ?, 1, ?)",
+        ((session, line.run, _NAMES[type(line.entry)], records.dump(line.entry), line.at) for line in context),
+    )
+
+
+def copy(tx: Tx, source: str, target: str) -> None:
+    """Give a new session the context of another."""
+    tx.run(
+        "INSERT INTO entries (session, run, kind, body, at)"
+        " SELECT ?, run, kind, body, at FROM entries WHERE session = ? AND active = 1 ORDER BY id",
+        *(target, source),
+    )
+
+
+def messages_in(entries: Iterable[Entry]) -> list[Message]:
+    return [entry for entry in entries if not isinstance(entry, Started)]
+
+
+def is_said(entry: Entry) -> bool:
+    """By a person, rather than being a note from the gateway."""
+    return isinstance(entry, User) and bool(entry.text or entry.images)

@@ -33,6 +33,7 @@ class Turn:
     session: Session
     payer: Payer
     entries: list[Entry]
+    edition: int | None  # of the transcript that `entries` was read from
     step: int  # model answers so far in this run
     watcher: Watcher = field(default_factory=Watcher)
     patience: Patience = field(default_factory=Patience)
@@ -46,7 +47,7 @@ class Turn:
             root = (rows.get(tx, run.root) if run.root else None) or run
             payer = Payer(work.caller.id, root.session, root.id, root.work.source, root.work.about, root.work.attended)
             session, entries = sessions.get(tx, run.session), transcript.load(tx, run.session)
-            return cls(services, run, profile, session, payer, entries, run.step)
+            return cls(services, run, profile, session, payer, entries, transcript.edition(tx, run.session), run.step)
 
         return await services.db.read(read)
 
@@ -112,10 +113,15 @@ class Turn:
         await self.write(store)
         self.step += 1
 
-    async def take_follow_ups(self) -> None:
-        """Hear what the same caller has said meanwhile. Another's words would be acted on with this caller's role."""
+    async def catch_up(self) -> None:
+        """Take up a compression, and what the same caller has said meanwhile.
+
+        Another's words are left queued, as they would be acted on with this caller's role.
+        """
 
         def take(tx: Tx) -> None:
+            if (edition := transcript.edition(tx, self.session.id)) != self.edition:
+                self.edition, self.entries = edition, transcript.load(tx, self.session.id)
             for run in rows.open_in(tx, self.session.id):
                 if run.state is State.QUEUED and run.work.joins and run.work.caller == self.caller:
                     self.append(tx, run.work.prompt)

@@ -1,0 +1,1 @@
+"""Replaces the middle of a long session by a summary."""

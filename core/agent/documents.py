@@ -1,0 +1,51 @@
+"""Text files that people write for the agent."""
+
+import os
+import tempfile
+from pathlib import Path
+
+from core.refusal import Refusal
+
+LARGEST = 2**20
+
+
+def decoded(data: bytes, name: str) -> str:
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise Refusal("{name} is not UTF-8 text. Save it as UTF-8.", name=name)
+    return text.replace("\r\n", "\n").replace("\r", "\n").strip()
+
+
+def read(path: Path) -> str:
+    """Only for files that no confined command can replace. A missing one is empty."""
+    try:
+        with path.open("rb") as file:
+            if os.fstat(file.fileno()).st_size > LARGEST:
+                raise Refusal("{name} is over the limit of 1 MB.", name=str(path))
+            return decoded(file.read(), str(path))
+    except FileNotFoundError:
+        return ""
+    except OSError as error:
+        raise Refusal("Cannot read {path}: {cause}.", path=str(path), cause=error.strerror or "") from None
+
+
+def write(path: Path, text: str) -> None:
+    """Atomically, readable by its owner alone, and through a link rather than over it."""
+    target = path.resolve()
+    target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=target.parent, delete=False) as draft:
+        draft.write(text)
+        draft.flush()
+        os.fsync(draft.fileno())
+    Path(draft.name).replace(target)
+
+
+def capped(text: str, limit: int) -> str:
+    """The first 70% and the last 20% of the limit."""
+    if len(text) <= limit:
+        return text
+    head, tail = limit * 7 // 10, limit * 2 // 10
+    return f"{text[:head]}\n[{len(text) - head - tail} characters left out]\n{text[len(text) - tail :]}"

@@ -1,0 +1,42 @@
+"""Who the agent is: `SOUL.md`, and a personality on top of it."""
+
+import contextlib
+import logging
+from functools import lru_cache
+from pathlib import Path
+
+from core.agent import documents
+from core.refusal import Refusal
+from core.settings.profiles import Profile
+
+log = logging.getLogger(__name__)
+
+DEFAULT_SOUL = "You are Talaria, an assistant in a team's chat. Be direct and brief. Use your tools rather than guess."
+
+
+def soul(profile: Profile) -> str:
+    path = profile.home.path / "SOUL.md"
+    try:
+        status = path.stat()
+    except OSError:
+        with contextlib.suppress(OSError), path.open("x", encoding="utf-8") as file:
+            print(DEFAULT_SOUL, file=file)
+        return DEFAULT_SOUL
+    return _read(path, (status.st_ino, status.st_ctime_ns, status.st_size)) or DEFAULT_SOUL
+
+
+def personality(profile: Profile, name: str) -> str:
+    found = profile.settings.personalities.get(name, "")
+    if isinstance(found, str):
+        return found
+    parts = (found.system_prompt, found.tone and f"Tone: {found.tone}", found.style and f"Style: {found.style}")
+    return "\n".join(filter(None, parts))
+
+
+@lru_cache(maxsize=64)
+def _read(path: Path, stamp: object) -> str:
+    try:
+        return documents.read(path)
+    except Refusal as refusal:
+        log.warning("The built-in persona is used. %s", refusal)
+        return ""

@@ -1,0 +1,64 @@
+"""Summarising a session now."""
+
+import re
+import sys
+from functools import partial
+
+from core.agent import transcript
+from core.chat.vocabulary import Role
+from core.commands.command import CommandContext, Reply, Surface, Verbatim, command
+from core.models.model import Payer
+from core.refusal import Refusal
+from core.text import Phrase
+
+_HERE = re.compile(r"here(?:\s+(\d{1,6}))?", re.IGNORECASE)
+_PREVIEW = re.compile(r"(?:^|\s)(?:--|—|–)preview\b")
+TURNS_KEPT = 2
+
+
+@command("compress", role=Role.MEMBER, on=Surface.CHAT, aliases=("compact",))
+async def compress(ctx: CommandContext, topic: Verbatim = "") -> Reply:
+    """Summarise this session now.
+
+    A topic gets most room in the summary. `here N` keeps only the last N turns whole. `--preview` changes nothing.
+    """
+    from core.agent.compression.compressor import Sizes
+    from core.agent.compression.plan import Aim, plan
+
+    services, settings = ctx.services, ctx.services.profile.settings.compression
+    session = await services.db.write(ctx.chat.session)
+    lines = await services.db.read(partial(transcript.lines, session=session))
+    topic, previews = _PREVIEW.subn("", topic)
+    aim = Aim(sys.maxsize, settings.protect_first_n, settings.protect_last_n)
+    if here := _HERE.fullmatch(topic := topic.strip()):
+        starts = [index for index, line in enumerate(lines) if transcript.is_said(line.entry)]
+        start = next(iter(starts[-max(int(here[1] or TURNS_KEPT), 1) :]), 0)
+        aim, topic = Aim(sys.maxsize, 0, Sizes.of(lines[start:]).messages), ""
+    chosen, before = plan(lines, aim), Sizes.of(lines)
+    if not chosen.middle:
+        return Reply(Phrase("There is too little to summarise. /compress here 1 keeps only the last turn."))
+    if previews:
+        part = Sizes.of(chosen.middle)
+        return Reply(
+            Phrase(
+                "{count} of {messages} messages would be summarised: about {part} of {tokens} tokens.",
+                count=part.messages,
+                part=part.tokens,
+                **vars(before),
+            )
+        )
+    payer = Payer(ctx.caller.id, session, source="chat")
+    try:
+        after = await services.compressor.carry_out(services.profile, payer, session, lines, chosen, topic)
+    except Refusal as refusal:
+        raise Refusal("It could not be summarised. Nothing was lost. {cause}", cause=refusal.text) from None
+    if after is None:
+        raise Refusal("The session changed meanwhile, so the summary was not used. Try again.")
+    return Reply(
+        Phrase(
+            "Compressed from {messages} messages (about {tokens} tokens) to {left} (about {size}).",
+            left=after.messages,
+            size=after.tokens,
+            **vars(before),
+        )
+    )

@@ -1,0 +1,113 @@
+"""Seeing and erasing what the agent remembers, and deciding on the writes that are held."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+from core.agent import memory
+from core.agent.memory import Change, Store, Target
+from core.chat.vocabulary import Button, Role, Tone
+from core.commands.command import CommandContext, Reply, RestOfLine, command
+from core.refusal import Refusal
+from core.storage import records
+from core.text import Phrase, Text, bold, lines
+
+T = TypeVar("T")
+
+
+@command("memory", role=Role.MEMBER, aliases=("memory list",))
+async def show(ctx: CommandContext) -> Reply:
+    """Show what is remembered about you."""
+    facts, notes = _store(ctx, "user").facts(), _store(ctx, "memory").facts() if ctx.caller.is_admin else []
+    text = lines(
+        lines(bold(Phrase("About you")), memory.listed(facts)) if facts else Phrase("Nothing is held about you here."),
+        None if _in_private(ctx) else Phrase("What was learnt in private is shown only in private."),
+        lines(bold(Phrase("The agent's notes")), memory.listed(notes)) if notes else None,
+    )
+    return Reply(text, {"user": list(map(vars, facts)), "memory": list(map(vars, notes))})
+
+
+@command("memory forget", role=Role.MEMBER)
+async def forget(ctx: CommandContext, words: RestOfLine, *, note: bool = False) -> Reply:
+    """Erase the fact about you that holds these words. With --note, an admin erases one of the agent's notes."""
+    if note and not ctx.caller.is_admin:
+        raise Refusal("Only an admin can do that.")
+    change = Change(ctx.caller, _in_private(ctx), "memory" if note else "user", "remove", old_text=words)
+    await _erasing(ctx, partial(_store(ctx, change.target).apply, change), "" if note else ctx.caller.id)
+    return Reply(Phrase("Forgotten."))
+
+
+@command("memory erase", role=Role.MEMBER, aliases=("memory clear",))
+async def erase(ctx: CommandContext, *, yes: bool = False) -> Reply:
+    """Erase every fact that is held about you."""
+    if not yes:
+        button = Button(Phrase("Erase"), "/memory erase --yes", Tone.DANGER)
+        return Reply(Phrase("This erases every fact about you. Add --yes to go on."), buttons=((button,),), exit_code=1)
+    services, count = ctx.services, 0
+    for name in services.home.profiles():  # a card's worker keeps what it learns in its own profile
+        store = memory.store(services.profiles.get(name), ctx.caller, "user", in_private=True)
+        count += await _erasing(ctx, store.erase, ctx.caller.id) if store.path.exists() else 0
+    await services.db.run("DELETE FROM held_memories WHERE person = ?", ctx.caller.id)
+    return Reply(Phrase("Facts erased: {count}. Your sessions are kept.", count=count), {"erased": count})
+
+
+@command("memory pending", role=Role.MEMBER)
+async def pending(ctx: CommandContext) -> Reply:
+    """List the writes that wait for your approval."""
+    held = {number: change for number, (_, change) in (await _held(ctx)).items()}
+    rows = (_described(number, change) for number, change in held.items())
+    data = [{"id": number, **vars(change), "caller": change.caller.id} for number, change in held.items()]
+    return Reply(lines(*rows) or Phrase("Nothing is waiting."), data)
+
+
+@command("memory approve", role=Role.MEMBER)
+async def approve(ctx: CommandContext, number: int) -> Reply:
+    """Make a write that was held."""
+    profile, change = await _one_held(ctx, number)
+    await asyncio.to_thread(memory.apply, ctx.services.profiles.get(profile), change)
+    await ctx.services.db.run("DELETE FROM held_memories WHERE id = ?", number)
+    return Reply(Phrase("Saved."))
+
+
+@command("memory reject", role=Role.MEMBER)
+async def reject(ctx: CommandContext, number: int) -> Reply:
+    """Drop a write that was held."""
+    await _one_held(ctx, number)
+    await ctx.services.db.run("DELETE FROM held_memories WHERE id = ?", number)
+    return Reply(Phrase("Dropped."))
+
+
+def _in_private(ctx: CommandContext) -> bool:
+    return ctx.visit is None or ctx.visit.to.direct
+
+
+def _store(ctx: CommandContext, target: Target) -> Store:
+    return memory.store(ctx.services.profile, ctx.caller, target, in_private=_in_private(ctx))
+
+
+async def _erasing(ctx: CommandContext, edit: Callable[[], T], person: str) -> T:
+    """What is erased leaves open sessions' prompts at once."""
+    from core.agent import background
+
+    result = await asyncio.to_thread(edit)
+    await ctx.services.db.write(partial(background.renew, person=person))
+    return result
+
+
+async def _held(ctx: CommandContext) -> dict[int, tuple[str, Change]]:
+    """The caller's own. Whoever runs the CLI can read the files anyway, and sees everyone's."""
+    query = "SELECT id, profile, change FROM held_memories WHERE person = ? OR ? ORDER BY id"
+    rows = await ctx.services.db.all(query, ctx.caller.id, ctx.visit is None)
+    held = {number: (profile, records.load(Change, change)) for number, profile, change in rows}
+    return {number: each for number, each in held.items() if _in_private(ctx) or not each[1].in_private}
+
+
+async def _one_held(ctx: CommandContext, number: int) -> tuple[str, Change]:
+    if found := (await _held(ctx)).get(number):
+        return found
+    raise Refusal("No write numbered {number} is waiting for you here.", number=number)
+
+
+def _described(number: int, change: Change) -> Text:
+    return f"{number}. {change.action} ({change.target}): {' → '.join(filter(None, (change.old_text, change.content)))}"

@@ -1,0 +1,62 @@
+"""Turning toolsets on and off for a platform."""
+
+from core.chat.vocabulary import Role
+from core.commands.command import CommandContext, Reply, command
+from core.commands.grammar import suggestion
+from core.refusal import Misuse, Refusal
+from core.text import Phrase, lines
+from core.tools import selection
+
+
+@command("tools", role=Role.ADMIN, aliases=("tools list",))
+async def list_toolsets(ctx: CommandContext, *, platform: str = "") -> Reply:
+    """List the toolsets, and which are on."""
+    profile, platform = ctx.services.profile, _platform(ctx, platform)
+    on = selection.on_platform(profile, platform)
+    states = {name: name in on for name in sorted(selection.expand(profile, ["all"]))}
+    rows = (f"{'✓' if is_on else '✗'} {name}" for name, is_on in states.items())
+    return Reply(lines(Phrase("Toolsets on {platform}:", platform=platform), *rows), states)
+
+
+@command("tools enable", role=Role.ADMIN)
+async def enable(ctx: CommandContext, names: list[str], *, platform: str = "") -> Reply:
+    """Turn toolsets on."""
+    profile, platform, wanted = ctx.services.profile, _platform(ctx, platform), _toolsets(ctx, names)
+    if barred := wanted & selection.expand(profile, profile.settings.agent.disabled_toolsets):
+        raise Refusal("Take {names} out of agent.disabled_toolsets first.", names=", ".join(sorted(barred)))
+    listed = selection.listed_for(profile, platform)
+    if missing := wanted - selection.expand(profile, listed):
+        ctx.services.profiles.edit(profile.name, {("platform_toolsets", platform): [*listed, *sorted(missing)]})
+    return await list_toolsets.function(ctx, platform=platform)
+
+
+@command("tools disable", role=Role.ADMIN)
+async def disable(ctx: CommandContext, names: list[str], *, platform: str = "") -> Reply:
+    """Turn toolsets off."""
+    profile, platform, unwanted = ctx.services.profile, _platform(ctx, platform), _toolsets(ctx, names)
+    kept: list[str] = []
+    for name in selection.listed_for(profile, platform):
+        meant = selection.expand(profile, [name])
+        if not meant & unwanted:
+            kept.append(name)
+        else:  # what is left of a group is spelt out, without any name that would bring an unwanted one back
+            kept += [each for each in sorted(meant) if not selection.expand(profile, [each]) & unwanted]
+    ctx.services.profiles.edit(profile.name, {("platform_toolsets", platform): list(dict.fromkeys(kept))})
+    return await list_toolsets.function(ctx, platform=platform)
+
+
+def _platform(ctx: CommandContext, name: str) -> str:
+    name = name.lower() or (ctx.visit.to.platform if ctx.visit else selection.CLI)
+    known = [selection.CLI, *ctx.services.profile.settings.platforms]
+    if (name := selection.CLI if name == "console" else name) not in known:
+        raise Misuse("There is no platform {name}. There are: {known}.", name=name, known=", ".join(known))
+    return name
+
+
+def _toolsets(ctx: CommandContext, words: list[str]) -> frozenset[str]:
+    profile, names = ctx.services.profile, " ".join(words).replace(",", " ").split()
+    for name in names:
+        if not selection.expand(profile, [name]):
+            hint = suggestion(name, sorted(selection.expand(profile, ["all"])))
+            raise Misuse("There is no toolset {name}.{hint}", name=name, hint=hint)
+    return selection.expand(profile, names)

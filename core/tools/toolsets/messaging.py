@@ -1,0 +1,68 @@
+"""Sending files to the caller's own chat, and messages to others."""
+
+import asyncio
+import posixpath
+from dataclasses import replace
+from pathlib import Path
+
+from core.chat.admins import home_channel
+from core.chat.vocabulary import Address, Post
+from core.refusal import Refusal
+from core.secrets import Secrets
+from core.text import Markdown
+from core.tools import scratch
+from core.tools.tool import Effect, ToolContext, tool
+
+
+@tool(
+    toolset="messaging",
+    effect=Effect.UNREPEATABLE,
+    also_in=("file", "terminal", "code_execution"),
+    offered=lambda turn: turn.work.origin is not None,
+)
+async def send_file(ctx: ToolContext, path: str, caption: str = "") -> str:
+    """Send a file or image to this chat."""
+    turn = ctx.turn
+    assert turn.work.origin
+    await _send(ctx, turn.work.origin, Post(Markdown(caption), files=(await _copy(ctx, path),)))
+    return "Queued for delivery."
+
+
+@tool(toolset="messaging", effect=Effect.UNREPEATABLE, rare=True, guarded=True)
+async def send_message(ctx: ToolContext, target: str, message: str, path: str = "") -> str:
+    """Send a message, with a file if path is given, to another chat. target is PLATFORM for its home channel, or
+    PLATFORM:CHAT_ID[:THREAD_ID]."""
+    services = ctx.turn.services
+    platform, chat, thread, *_ = (*(part.strip() for part in target.split(":", 2)), "", "")
+    if not services.profile.settings.platform(platform := platform.lower()).is_on:
+        on = [name for name, settings in services.profile.settings.platforms.items() if settings.is_on]
+        raise Refusal(
+            "{name} is not a platform that is on. These are: {on}.", name=platform, on=", ".join(on) or "none"
+        )
+    if not (to := Address(platform, chat, thread) if chat else home_channel(services, platform)):
+        raise Refusal("{name} has no home channel, so give a chat's id.", name=platform)
+    if not (message.strip() or path):
+        raise Refusal("Give a message.")
+    await _send(ctx, to, Post(Markdown(message), files=(await _copy(ctx, path),) if path else ()))
+    return "Queued for delivery."
+
+
+async def _send(ctx: ToolContext, to: Address, post: Post) -> None:
+    await ctx.turn.write(lambda tx: ctx.turn.services.outbox.put(tx, replace(to, reply_to=""), post))
+
+
+async def _copy(ctx: ToolContext, path: str) -> Path:
+    """What is sent is a copy, which no command can swap for a link before it is delivered."""
+    files = (await ctx.turn.services.terminals.open(ctx.turn)).files
+    name = posixpath.basename(await files.resolve(path)) or "file"
+    await files.fetch(path, copy := await asyncio.to_thread(scratch.new_file, ctx.turn.profile, name))
+    if not copy.stat().st_size:
+        raise Refusal("{path} is empty, and chats refuse empty files.", path=path)
+    await asyncio.to_thread(_mask, copy, ctx.turn.services.secrets)
+    return copy
+
+
+def _mask(file: Path, secrets: Secrets) -> None:
+    content = file.read_bytes().decode("latin-1")
+    if (masked := secrets.mask(content)) != content:
+        file.write_bytes(masked.encode("latin-1"))

@@ -1,0 +1,143 @@
+"""The services that search the web or read its pages."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import httpx
+
+from core.refusal import Refusal
+from core.settings.profiles import Profile
+from core.tools.web import addresses, fetching, reading
+
+LARGEST_PAGE = 5_000_000
+LONGEST_SNIPPET = 400
+SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Hit:
+    title: str
+    url: str
+    snippet: str
+
+
+@dataclass(frozen=True)
+class Backend:
+    key_variable: str
+    url_variable: str
+    url: str = ""
+    extracts: bool = False
+
+
+BACKENDS = {
+    "tavily": Backend("TAVILY_API_KEY", "TAVILY_BASE_URL", "https://api.tavily.com", extracts=True),
+    "exa": Backend("EXA_API_KEY", "EXA_BASE_URL", "https://api.exa.ai", extracts=True),
+    "firecrawl": Backend("FIRECRAWL_API_KEY", "FIRECRAWL_API_URL", "https://api.firecrawl.dev", extracts=True),
+    "searxng": Backend("", "SEARXNG_URL"),
+    "duckduckgo": Backend("", "DUCKDUCKGO_URL", "https://html.duckduckgo.com"),
+}
+
+
+async def search(http: httpx.AsyncClient, profile: Profile, query: str, limit: int) -> list[Hit]:
+    service = _Service(http, profile, chosen(profile, profile.settings.web.search_backend))
+    with service.explaining():
+        hits = [Hit(*(" ".join((part or "").split()) for part in row)) for row in await _rows(service, query, limit)]
+    allowed = [hit for hit in hits if _may_show(profile, hit.url)]
+    return [Hit(hit.title, hit.url, hit.snippet[:LONGEST_SNIPPET]) for hit in allowed[:limit]]
+
+
+async def extract(http: httpx.AsyncClient, profile: Profile, address: str) -> str:
+    wanted = profile.settings.web.extract_backend
+    if wanted == "builtin" or not BACKENDS[name := chosen(profile, wanted)].extracts:
+        return await asyncio.to_thread(reading.readable, await fetching.fetch(profile, address, LARGEST_PAGE))
+    await addresses.checked(url := addresses.parsed(address), profile.settings.security)  # it may be self-hosted
+    service = _Service(http, profile, name)
+    with service.explaining():
+        if name == "firecrawl":
+            pages = [(await service.post("/v2/scrape", url=str(url), formats=["markdown"]))["data"]["markdown"]]
+        elif name == "exa":
+            pages = [page["text"] for page in (await service.post("/contents", urls=[str(url)], text=True))["results"]]
+        else:
+            pages = [page["raw_content"] for page in (await service.post("/extract", urls=[str(url)]))["results"]]
+    if not any(pages):
+        raise Refusal("{name} could not read that page.", name=name)
+    return str(pages[0])
+
+
+def chosen(profile: Profile, name: str) -> str:
+    name = (name or profile.settings.web.backend).strip().lower()
+    if name in ("", "auto"):
+        return next((name for name, backend in BACKENDS.items() if _is_set_up(profile, backend)), "duckduckgo")
+    if (name := "duckduckgo" if name == "ddgs" else name) not in BACKENDS:
+        raise Refusal("There is no web backend {name}. There are: {known}.", name=name, known=", ".join(BACKENDS))
+    return name
+
+
+async def _rows(service: "_Service", query: str, limit: int) -> list[tuple[str, str, str]]:
+    match service.name:
+        case "tavily":
+            found, snippet = (await service.post("/search", query=query, max_results=limit))["results"], "content"
+        case "exa":
+            contents = {"text": {"maxCharacters": LONGEST_SNIPPET}}
+            body = await service.post("/search", query=query, numResults=limit, contents=contents)
+            found, snippet = body["results"], "text"
+        case "firecrawl":
+            body = await service.post("/v2/search", query=query, limit=limit)
+            found, snippet = body["data"].get("web", ()), "description"
+        case "searxng":
+            response = await service.send("GET", "/search", params={"q": query, "format": "json"})
+            found, snippet = response.json()["results"], "content"
+        case _:
+            response = await service.send("POST", "/html/", data={"q": query})
+            return await asyncio.to_thread(reading.duckduckgo_results, response.text)
+    return [(each.get("title"), each["url"], each.get(snippet)) for each in found]
+
+
+def _is_set_up(profile: Profile, backend: Backend) -> bool:
+    return bool(profile.env.get(backend.key_variable) or profile.env.get(backend.url_variable))
+
+
+def _may_show(profile: Profile, url: str) -> bool:
+    try:
+        return not addresses.is_blocked(addresses.parsed(url), profile.settings.security)
+    except Refusal:
+        return False
+
+
+@dataclass(frozen=True)
+class _Service:
+    http: httpx.AsyncClient
+    profile: Profile
+    name: str
+
+    async def post(self, path: str, **body: object) -> Any:
+        return (await self.send("POST", path, json=body)).json()
+
+    async def send(self, method: str, path: str, **content: Any) -> httpx.Response:
+        backend, env = BACKENDS[self.name], self.profile.env
+        if not _is_set_up(self.profile, backend) and self.name != "duckduckgo":
+            variable = backend.key_variable or backend.url_variable
+            raise Refusal("The web backend {name} needs {variable} in .env.", name=self.name, variable=variable)
+        headers = dict(fetching.HEADERS)
+        if key := env.get(backend.key_variable):
+            headers |= {"x-api-key": key} if self.name == "exa" else {"authorization": f"Bearer {key}"}
+        url = (env.get(backend.url_variable) or backend.url).rstrip("/") + path
+        response = await self.http.request(method, url, headers=headers, timeout=SECONDS, **content)
+        if not response.is_success:
+            said = " ".join(response.text.split())[:300]
+            raise Refusal(
+                "{name} answered HTTP {status}: {said}", name=self.name, status=response.status_code, said=said
+            )
+        return response
+
+    @contextlib.contextmanager
+    def explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except httpx.HTTPError as error:
+            raise Refusal("Cannot reach {name}: {cause}", name=self.name, cause=str(error) or "no answer") from None
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise Refusal("{name} sent an answer that is not in its format.", name=self.name) from None
