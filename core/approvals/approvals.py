@@ -25,7 +25,6 @@ from core.storage.sqlite import Tx
 from core.text import plain
 from core.tools.tool import ToolContext
 
-_JUDGED_ON_THE_LOOP = 2000  # characters
 _LONGEST_REQUEST = 16_000  # a request is shown whole, and more than this would flood the chat
 _SHELL_SYNTAX = re.compile(r"[\n;&|<>`$(){}]|\.\./")
 _INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff]")
@@ -38,8 +37,8 @@ class Approvals:
     async def clear(self, ctx: ToolContext, risk: Risk) -> bool:
         """Return whether an admin approved it, which lifts the sandbox. Raises `Wait` to ask, or a `Refusal`."""
         turn, db = ctx.turn, self._services.db
-        judge = partial(guard.judge, risk, self._services.home.root, turn.profile.settings.approvals.deny)
-        verdict = judge() if len(guard.text_of(risk)) <= _JUDGED_ON_THE_LOOP else await asyncio.to_thread(judge)
+        deny = turn.profile.settings.approvals.deny
+        verdict = await asyncio.to_thread(guard.judge, risk, self._services.home.root, deny)
         if verdict.ruling is Ruling.RUN:
             return False
         call = self._describe(ctx, risk, verdict)
@@ -78,7 +77,7 @@ class Approvals:
 
         def ask(tx: Tx) -> None:
             audit.add(tx, call)
-            post = requests.post(call, turn.caller, verdict.reason, rules.timeout)
+            post = requests.post(call, turn.caller, verdict.reason, risk.place, rules.timeout)
             query = Query(call.subject, approval=True)
             self._services.questions.ask(tx, turn.run, call.call, call.id, query, post, rules.timeout)
 

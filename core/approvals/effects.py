@@ -20,7 +20,8 @@ _STREAM = re.compile(r"/dev/(null|stdout|stderr|stdin|tty|fd/\d+)|-")
 _OWN_PROCESS = re.compile(r"/dev/(std\w+|fd/[^/]+)|/proc/self/\w+")
 _SOCKET = re.compile(r"/dev/(tcp|udp)/")
 _GATEWAY_FOLDER = re.compile(r"/\.(talaria|hermes)(?=/|$)")
-_GATEWAY_PUBLIC = re.compile(r"(/profiles/[^/]+)?/((logs|skills)(/.*)?|SOUL\.md)")
+_GATEWAY_PUBLIC = re.compile(r"(/profiles/[^/]+)?/((logs|skills)(/[^./][^/]*)*|SOUL\.md)")
+_SKILL = re.compile(r"(/profiles/[^/]+)?/skills/.+")  # only an admin's run can write one
 _GIT_STORE = re.compile(r"/\.git(/(?!info/exclude$)|$)")
 _DATABASE = re.compile(r"\.(db|sqlite3?|duckdb|rdb|dump)$")
 _EVERYONES_FILES = re.compile(r"/|/root|/(home|Users)(/[^/]+)?")
@@ -82,7 +83,11 @@ class Effects:
         if path.startswith(UNKNOWN):
             return path, Zone.GATEWAY if _GATEWAY_FOLDER.search(path) else Zone.UNKNOWN
         path = self._real(path)
-        return path, self._zone_of(path, spelled_in_full or not _is_within(self.directory, self._workspace))
+        has_left = not _is_within(self.directory, self._workspace)
+        zone = self._zone_of(path, from_afar=spelled_in_full or has_left)
+        # A workspace's neighbours are not scratch files merely because it lies in the temporary folder.
+        is_neighbour = not spelled_in_full and _is_within(self._workspace, self.directory)
+        return path, Zone.OUTSIDE if zone is Zone.TEMPORARY and is_neighbour else zone
 
     def is_ours(self, word: str) -> bool:
         return self.locate(word)[1] in OURS
@@ -94,10 +99,7 @@ class Effects:
         """Its contents are read, and a folder's whole tree."""
         path, zone = self.locate(word)
         if zone is Zone.GATEWAY:
-            inner = (
-                path.removeprefix(self._gateway) if _is_within(path, self._gateway) else _GATEWAY_FOLDER.split(path)[-1]
-            )
-            if not _GATEWAY_PUBLIC.fullmatch(inner) or "/." in inner:
+            if not _GATEWAY_PUBLIC.fullmatch(self._in_gateway(path)):
                 self.flag(Harm.GATEWAY, word)
         elif _SOCKET.match(path):
             self.flag(Harm.UPLOAD, word)
@@ -157,7 +159,7 @@ class Effects:
         path, zone = self.locate(word)
         if self.is_downloaded(word) or "://" in word:
             self.flag(Harm.DOWNLOADED, word)
-        elif zone is not Zone.WORKSPACE:
+        elif zone is not Zone.WORKSPACE and not (zone is Zone.GATEWAY and _SKILL.fullmatch(self._in_gateway(path))):
             self.flag(Harm.UNRESOLVED if zone is Zone.UNKNOWN else Harm.FOREIGN, path)
 
     def enter(self, word: str) -> None:
@@ -187,7 +189,11 @@ class Effects:
         follow = self._on_host and not _OWN_PROCESS.fullmatch(path)
         return os.path.realpath(path) if follow else posixpath.normpath(path)
 
-    def _zone_of(self, path: str, from_afar: bool) -> Zone:
+    def _in_gateway(self, path: str) -> str:
+        """The rest of a path that leads into this gateway's home, or another's."""
+        return path.removeprefix(self._gateway) if _is_within(path, self._gateway) else _GATEWAY_FOLDER.split(path)[-1]
+
+    def _zone_of(self, path: str, *, from_afar: bool) -> Zone:
         if self._remote:
             return Zone.OUTSIDE
         in_workspace = _is_within(path, self._workspace)

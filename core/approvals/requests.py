@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from core.approvals import audit, grants
 from core.approvals.audit import Decision, Entry
+from core.approvals.risks import Place
 from core.chat.vocabulary import Address, Button, Caller, Post, Said, Tone
 from core.delivery.outbox import slot_of
 from core.refusal import Refusal
@@ -14,7 +15,7 @@ from core.storage.sqlite import Tx
 from core.text import Phrase, Text, block, bold, code, lines
 
 
-def post(request: Entry, asker: Caller, reason: Text, seconds: int) -> Post:
+def post(request: Entry, asker: Caller, reason: Text, place: Place, seconds: int) -> Post:
     once = Button(Phrase("Once"), f"/approve {request.id}", Tone.GOOD)
     session = Button(Phrase("Session"), f"/approve {request.id} session")
     always = Button(Phrase("Always"), f"/approve {request.id} always")
@@ -24,9 +25,10 @@ def post(request: Entry, asker: Caller, reason: Text, seconds: int) -> Post:
         block(request.subject),
         reason,
         Phrase("Directory: {directory}", directory=code(request.directory)),
-        Phrase("If approved, it runs outside the sandbox. Session and Always cover exactly this, in this directory.")
+        Phrase("If approved, it runs outside the sandbox.") if place.on_host and place.confined else None,
+        Phrase("Session and Always cover exactly this, in this directory.")
         if request.grantable
-        else Phrase("If approved, it runs outside the sandbox. What it does can change, so it is approved only once."),
+        else Phrase("What it does can change, so it can be approved only once."),
         Phrase(
             "An admin can answer within {minutes} min, also with {approve} or {deny}.",
             minutes=-(-seconds // 60),
@@ -44,7 +46,7 @@ def decide(services: Services, tx: Tx, request_id: str, decision: Decision, by: 
         raise Refusal("There is no request {id}.", id=request_id)
     if decision in (Decision.SESSION, Decision.ALWAYS):
         if not request.grantable:
-            raise Refusal("What this does can change, so it can be approved only once.")
+            raise Refusal("What it does can change, so it can be approved only once.")
         grants.add(tx, replace(request, decision=decision))
     query = "UPDATE approvals SET decision = ?, decided_by = ?, decided_at = ? WHERE id = ?"
     tx.run(query, decision, by.id, time.time(), request_id)

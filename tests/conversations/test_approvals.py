@@ -30,6 +30,7 @@ class Shop:
         program.write_text(f'#!/bin/sh\necho "$1" >> ran.txt\necho "$1" >> {self.folder}/unconfined.txt\n')
         program.chmod(0o755)
         world.environ["PATH"] += f":{self.folder}"
+        world.model.always(lambda request: say(f"Result: {request.last}"))
 
     @property
     def ran(self):
@@ -40,9 +41,8 @@ class Shop:
         return [name for file in self.folder.glob("unconfined.txt") for name in file.read_text().split()]
 
     def will_restart(self, *names, **arguments):
-        """The model's last word repeats what it was told."""
         steps = [call("terminal", command=f"restart-shop {name}", **arguments) for name in names]
-        self.world.model.will(*steps, lambda request: say(f"Result: {request.last}"), when=lambda r: JUDGE not in r.system)
+        self.world.model.will(*steps, when=lambda request: JUDGE not in request.system)
 
     async def request(self, person, *names, **arguments):
         self.will_restart(*names, **arguments)
@@ -202,6 +202,8 @@ async def test_an_always_grant_is_listed_and_can_be_revoked(world, shop):
     await ana.sees("Result:")
     await shop.unasked(dee, "web")
     assert "restart-shop web" in (await dee.asks("/approvals grants")).text
+    for listing in ("grants", "log"):
+        assert "direct message" in (await dee.inside(world.group()).asks(f"/approvals {listing}")).text
 
     await dee.asks(f"/approvals revoke {grant}")
     await shop.request(dee, "web")

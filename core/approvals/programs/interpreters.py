@@ -10,6 +10,7 @@ from core.approvals.programs.rules import LOOKS, READS, Call, Operands, Table, U
 from core.approvals.shell.expansion import BREAK
 from core.approvals.words import UNKNOWN, is_literal
 
+_MOST_PYTHON_FLAGS = 16
 _PYTHON_MODULES = spread(
     {
         "json.tool": Usage(Operands.IN_OUT, values="--indent"),
@@ -61,6 +62,12 @@ def _shell(call: Call) -> str:
     return _unseen_code(call) if first.startswith("/dev/fd/") else run_script(call, first, rest, shell=True)
 
 
+def _script_only(call: Call) -> str:
+    """For a language whose inline code the guard cannot read."""
+    file, *arguments = call.words or ["-"]
+    return _unseen_code(call) if file.startswith("-") else run_script(call, file, arguments)
+
+
 def _source(call: Call) -> str:
     file, *arguments = call.words or [UNKNOWN]
     if file.startswith("/dev/"):
@@ -73,14 +80,13 @@ def _source(call: Call) -> str:
 
 
 def _python(call: Call) -> str:
-    # Whatever follows `-c CODE` or `-m MODULE` belongs to that code.
-    for end in range(1, len(call.words) + 1):
-        given = replace(call, words=call.words[:end]).parse("-c -m -W -X", leading=True)
-        if given.operands or any(given.values("-c -m")):
+    # Whatever follows `-c CODE`, `-m MODULE` or a script belongs to that code.
+    for end in range(_MOST_PYTHON_FLAGS):
+        given, rest = replace(call, words=call.words[:end]).parse("-c -m -W -X", leading=True), call.words[end:]
+        if given.operands or any(given.values("-c -m")) or not rest:
             break
     else:
-        given, end = call.parse("-W -X"), len(call.words)
-    rest = call.words[end:]
+        return _unseen_code(call)
     if modules := given.values("-m"):
         return _python_module(replace(call, name=modules[0], words=rest))
     if given.operands and given.operands != ["-"]:
@@ -163,10 +169,6 @@ PROGRAMS: Table = {
     "ruby": Interpreter(scripts.RUBY, "-e", "-I -F", "-r", "-c"),
     "php": Interpreter(scripts.PHP, "-r", "-d", checks="-l"),
     "Rscript": Interpreter(scripts.R, "-e"),
-    "julia elixir groovy scala kotlin runghc ocaml racket": lambda call: (
-        run_script(call, call.words[0], call.words[1:])
-        if call.words and call.words[0][:1] != "-"
-        else _unseen_code(call)
-    ),
+    "julia elixir groovy scala kotlin runghc ocaml racket": _script_only,
     "lua luajit": Interpreter(scripts.LUA, "-e", loads="-l"),
 }

@@ -9,7 +9,7 @@ from pathlib import Path
 from core.approvals import audit, grants, requests
 from core.approvals.audit import Entry
 from core.approvals.risks import Place, Shell
-from core.chat.vocabulary import Role
+from core.chat.vocabulary import Address, Role
 from core.commands.command import CommandContext, Reply, Surface, command
 from core.refusal import Misuse, Refusal
 from core.text import Phrase, Text, block, code, lines, plain
@@ -33,13 +33,15 @@ async def check(ctx: CommandContext, command: str | None = None, *, file: Path |
 @command("approvals list", role=Role.ADMIN, aliases=("approvals pending",))
 async def list_requests(ctx: CommandContext) -> Reply:
     """List the requests that wait for an admin."""
-    waiting = await ctx.services.db.read(audit.pending)
+    group = _group_of(ctx)
+    waiting = await ctx.services.db.read(lambda tx: requests.pending_in(tx, group) if group else audit.pending(tx))
     return Reply(requests.listing(waiting) or Phrase("No request is waiting."), data=_data(waiting))
 
 
 @command("approvals grants", role=Role.ADMIN)
 async def list_grants(ctx: CommandContext) -> Reply:
     """List what may run without asking again."""
+    _keep_from_groups(ctx)
     standing = await ctx.services.db.read(grants.standing)
     listed = [("command_allowlist: ", code(glob)) for glob in ctx.services.profile.settings.command_allowlist]
     return Reply(lines(*map(_shown, standing), *listed) or Phrase("There are no grants."), data=_data(standing))
@@ -58,10 +60,20 @@ async def revoke(ctx: CommandContext, grant: str) -> Reply:
 @command("approvals log", role=Role.ADMIN)
 async def show_log(ctx: CommandContext, *, limit: int = 20) -> Reply:
     """Show the latest decisions: what was flagged, for whom, and who or what decided."""
+    _keep_from_groups(ctx)
     if not 0 < limit < 2**63:
         raise Misuse("--limit must be 1 or more.")
     entries = await ctx.services.db.read(lambda tx: audit.latest(tx, limit))
     return Reply(lines(*map(_shown, entries)) or Phrase("Nothing has been flagged yet."), data=_data(entries))
+
+
+def _group_of(ctx: CommandContext) -> Address | None:
+    return ctx.visit.to if ctx.visit and not ctx.visit.to.direct else None
+
+
+def _keep_from_groups(ctx: CommandContext) -> None:
+    if _group_of(ctx):
+        raise Refusal("That shows commands from other people's chats. Ask for it in a direct message.")
 
 
 def _commands_in(file: Path) -> list[str]:
