@@ -85,7 +85,7 @@ class ChatSource(Source):
 
     def _ended(self, run: Run, to: Address, ending: Ending) -> None:
         if watcher := self._watching(run):
-            watcher.close()  # its task is cancelled only later, and must open no preview meanwhile
+            watcher.fall_silent()
         if run.id in self._marked or ending.outcome is Outcome.JOINED:
             self._marked.discard(run.id)
             went_well = ending.answer or ending.outcome is Outcome.JOINED

@@ -48,7 +48,7 @@ class ChatWatcher(Watcher):
         self._turn, self._to, self._services, self.run = turn, to, turn.services, turn.run
         settings = turn.services.profile.settings
         self.display = settings.display_on(to.platform, turn.session.options.get("display"))
-        self.is_closed = False
+        self.is_closed = self._is_silent = False
         streams = settings.streaming.enabled if self.display.streaming is None else self.display.streaming
         self._streams = streams and settings.streaming.transport != "off"
         self._words: list[str] = []
@@ -65,7 +65,7 @@ class ChatWatcher(Watcher):
 
     def heard(self, delta: Delta) -> None:
         match delta:
-            case Words() if self._streams and not self.is_closed:
+            case Words() if self._streams and not self._is_silent:
                 self._words.append(delta.text)
                 if answer := self._answer or self._open_answer():
                     answer.changed(len(delta.text))
@@ -74,7 +74,7 @@ class ChatWatcher(Watcher):
             case Restart():
                 self._words.clear()
                 self._thoughts.clear()
-            case Panel() if delta.final or not self.is_closed:
+            case Panel():
                 self._show_panel(delta)
 
     def remarked(self, tx: Tx, step: int, answer: Assistant) -> None:
@@ -91,12 +91,16 @@ class ChatWatcher(Watcher):
     def tool_ended(self, call: ToolCall, result: ToolResult) -> None:
         self._show_step(Step(call, result.failed))
 
-    def close(self) -> None:
-        self.is_closed = True
+    def fall_silent(self) -> None:
+        """The run is over, though its task may not know yet. A preview opened now would never be replaced."""
+        self._is_silent = True
         self._end_answer()
-        self._set_typing(False)
         if self._progress:
             self._progress.close()
+
+    def close(self) -> None:
+        self.is_closed = True
+        self.fall_silent()
         for name, (post, _) in list(self._panels.items()):
             self._show_panel(Panel(name, post, final=True))
         self._holding.close()
@@ -117,7 +121,7 @@ class ChatWatcher(Watcher):
         if self._answer:
             self._answer.close()
         self._words, self._thoughts, self._answer = [], [], None
-        self._set_typing(not self.is_closed)
+        self._set_typing(not self._is_silent)
 
     def _set_typing(self, on: bool) -> None:
         if on:
@@ -128,7 +132,7 @@ class ChatWatcher(Watcher):
 
     def _show_step(self, step: Step) -> None:
         self._steps[step.call.id] = step
-        if self.is_closed or self.display.tool_progress in progress.UNSEEN:
+        if self._is_silent or self.display.tool_progress in progress.UNSEEN:
             return
         self._progress = self._progress or self._services.sender.preview(
             self._to,

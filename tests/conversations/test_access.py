@@ -210,5 +210,8 @@ async def test_notices_go_to_the_admins_in_private_when_they_can(world):
     await world.settled()
     assert sum("second" in each.text for each in world.platform.messages) == 1
 
-    world.set_env(TELEGRAM_HOME_CHANNEL="123")
+
+@telegram
+async def test_sethome_says_when_the_environment_overrides_it(world):
+    world.environ["TELEGRAM_HOME_CHANNEL"] = "123"
     assert "TELEGRAM_HOME_CHANNEL" in (await world.admin().asks("/sethome")).text

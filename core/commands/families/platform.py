@@ -62,9 +62,8 @@ async def set_home(ctx: CommandContext) -> Reply:
     in_force = services.profile.settings.platform(to.platform).home_channel
     if not in_force or (in_force.chat_id, in_force.thread_id) != (to.chat, to.thread):
         raise Refusal(
-            "It was saved, but {variable} or {key} overrides it. Remove that, and this chat is the home channel.",
+            "It was saved, but {variable} in the gateway's environment overrides it.",
             variable=code(f"{to.platform.upper()}_HOME_CHANNEL"),
-            key=code(f"{to.platform}.home_channel"),
         )
     return Reply(Phrase("This chat is now the home channel."), home)
 

@@ -1,0 +1,87 @@
+"""Files, images and voice notes that people send."""
+
+import asyncio
+import base64
+
+import pytest
+
+from core.chat import media, messages
+from tests.world.model import Gate
+from tests.world.platform import File
+
+telegram = pytest.mark.platforms("telegram")
+VOICE = File("voice.ogg", b"sound", "audio/ogg", voice=True)
+
+
+@pytest.fixture(autouse=True)
+def short_albums(monkeypatch):
+    monkeypatch.setattr(messages, "ALBUM_SECONDS", 0.1)
+
+
+def photo(name):
+    return File(f"{name}.jpg", f"a picture of {name}".encode(), "image/jpeg")
+
+
+def saw(request, file):
+    return base64.b64encode(file.content).decode() in request.text
+
+
+async def test_a_document_lands_in_its_senders_workspace_whatever_its_name(world):
+    await world.member().asks("read this", files=[File("../../a “report”.txt", b"figures", "text/plain")])
+    [saved] = world.folder.rglob("*report*")
+    assert saved.is_relative_to(world.home / "workspaces/people") and saved.read_bytes() == b"figures"
+    assert str(saved) in world.model.requests[0].last
+
+
+async def test_several_images_are_one_turn_in_a_group(world):
+    ana, pictures = world.group().admin("ana"), [photo(name) for name in ("cats", "dogs", "owls")]
+    await ana.says("", files=[photo("mice"), photo("rats")])
+    await ana.asks("@talaria compare these", files=pictures)
+    await world.settled()
+    [request] = world.model.requests
+    assert all(saw(request, each) for each in pictures) and len(world.platform.downloads) == 3
+
+
+async def test_a_voice_note_is_heard_as_words_or_the_sender_learns_why_not(world):
+    ana = world.admin()
+    assert "need a transcription service" in (await ana.asks("", files=[VOICE])).text
+    world.configure(stt={"provider": "local", "local": {"base_url": f"{world.url}/model/v1"}})
+    world.model.transcript = "/new is what I said"
+    assert (await ana.asks("", files=[VOICE])).text == "OK."
+    assert world.model.recordings[0]["file"] == b"sound"
+    assert "/new is what I said" in world.model.requests[0].last
+
+
+async def test_a_file_over_the_limit_is_refused_before_any_download(world):
+    ana, huge = world.admin(), File("film.bin", b"x", claimed_size=2**32)
+    assert "film.bin is 4096.0 MB, over the limit of" in (await ana.asks("watch this", files=[huge])).text
+    assert world.platform.downloads == world.model.requests == []
+    assert "film.bin" in (await ana.asks("and these", files=[photo("cats"), huge])).text
+    await ana.sees("OK.")
+    assert "film.bin could not be fetched" in world.model.requests[0].text
+
+
+async def test_the_image_in_a_quoted_message_is_shown_too(world):
+    ops = world.group()
+    posted = await ops.member("ben").says("", files=[photo("cats")])
+    await ops.admin("ana").asks("@talaria what is this?", reply_to=posted)
+    assert saw(world.model.requests[0], photo("cats"))
+
+
+@telegram
+async def test_stop_overtakes_a_message_whose_file_is_still_coming(world, monkeypatch):
+    gate, download = Gate(), media._download
+
+    async def slowly(*arguments):
+        await gate.hold()
+        await download(*arguments)
+
+    monkeypatch.setattr(media, "_download", slowly)
+    monkeypatch.setattr("core.chat.inbox.PATIENCE_SECONDS", 0.05)
+    ana = world.admin()
+    await asyncio.gather(ana.says("look", files=[photo("cats")]), gate.reached())
+    assert (await ana.asks("/stop")).text == "Stopped."
+    gate.open()
+    await ana.asks("hello")
+    [request] = world.model.requests
+    assert not saw(request, photo("cats"))
