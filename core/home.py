@@ -34,6 +34,11 @@ class Home:
         """Locks and doorbells: nothing here needs a backup."""
         return self.path / "run"
 
+    @property
+    def images(self) -> Path:
+        """Those that people sent. No command can reach it, to swap one for a link before a model reads it."""
+        return self.path / "cache" / "images"
+
     def of(self, profile: str) -> "Home":
         return Home(self.root, profile)
 

@@ -64,6 +64,8 @@ def _share_of_window(services: Services, run: Run, session: Session, answer: Ass
 
 
 def _workspace(services: Services, run: Run) -> str:
+    if (terminal := services.profile.settings.terminal).backend != "local":
+        return f"{terminal.backend}:{terminal.cwd}".removesuffix(":.")
     folder, home = (
         Path(run.work.workspace or workspace_of(services.profile, run.work.caller)),
         user_home(services.profile),

@@ -130,10 +130,8 @@ class Inbox:
         try:
             if line is None:
                 await messages.take(self._services, visit)
-                return
-            if not begun:
-                await self._services.db.run("UPDATE inbox SET state = 'begun' WHERE id = ?", visit.id)
-            await dispatch.run_command(self._services, visit, line)
+            elif begun or await self._services.db.write(partial(_begin, visit=visit)):
+                await dispatch.run_command(self._services, visit, line)
         except Refusal as refusal:
             await self._report(visit, refusal.text)
         except Exception:
@@ -162,3 +160,8 @@ class Inbox:
 
         work: Callable[[Tx], object] = visit.settle if self._tell_presser(visit, cause) else report
         await persistently(partial(self._services.db.write, work))
+
+
+def _begin(tx: Tx, visit: Visit) -> bool:
+    """False if `/stop` has overtaken it."""
+    return bool(tx.run("UPDATE inbox SET state = 'begun' WHERE id = ? AND state = 'stored'", visit.id).rowcount)

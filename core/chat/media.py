@@ -11,7 +11,6 @@ from pathlib import Path
 from core.chat.adapter import Downloads, PlatformError, Refused, Throttled
 from core.chat.visit import Visit
 from core.chat.vocabulary import Attachment, Post, Said
-from core.home import Home
 from core.models.messages import Image, User
 from core.refusal import Refusal
 from core.services import Services
@@ -56,15 +55,10 @@ async def with_attachments(services: Services, visit: Visit, said: Said, text: s
     return User("\n".join(notes), tuple(images))
 
 
-def image_folder(home: Home) -> Path:
-    """Out of every command's reach, so that nothing can be swapped for an image before the model reads it."""
-    return home.path / "cache" / "images"
-
-
 async def _fetch(services: Services, visit: Visit, attachment: Attachment, number: int) -> _Fetched:
-    name, folder = _file_name(attachment), image_folder(services.home)
+    name, folder = _file_name(attachment), services.home.images
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix="download-") as scratch:
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
         await _download(services, visit, attachment, file := Path(scratch, name))
         if attachment.voice:
             if not (words := await services.models.transcribe(services.profile, file)):

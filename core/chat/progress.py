@@ -14,6 +14,7 @@ from core.secrets import Secrets
 from core.storage import records
 from core.storage.sqlite import Tx
 from core.text import Phrase, Text, code, lines, plain
+from core.tools.kit import unwrapped
 
 if TYPE_CHECKING:
     from core.settings.chat import Display
@@ -31,7 +32,7 @@ class Step:
     def arguments(self) -> dict[str, Any]:
         try:
             found = json.loads(self.call.arguments)
-        except ValueError:
+        except (ValueError, RecursionError):
             return {}
         return found if isinstance(found, dict) else {}
 
@@ -45,7 +46,7 @@ def steps_among(entries: Sequence[object], answers: int) -> list[Step]:
         if isinstance(entry, ToolResult):
             failed[entry.call_id] = entry.failed
         elif isinstance(entry, Assistant) and entry.calls:
-            steps += (Step(call, failed.pop(call.id)) for call in reversed(entry.calls) if call.id in failed)
+            steps += (Step(unwrapped(call), failed.pop(call.id)) for call in reversed(entry.calls) if call.id in failed)
         answers -= isinstance(entry, Assistant)
     return steps[::-1]
 

@@ -1,13 +1,19 @@
 """Settings that every platform has. Each adapter adds its own in a subclass."""
 
 import re
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import NonNegativeInt
+from pydantic import AfterValidator, BeforeValidator, NonNegativeInt
 
 from core.settings.section import Names, Section, Word, section
 
 StrangerPolicy = Annotated[Literal["pair", "ignore"] | None, Word]
+_AnyCase = Annotated[re.Pattern[str], AfterValidator(lambda given: re.compile(given.pattern, re.IGNORECASE))]
+
+
+def _one_or_many(value: Any) -> Any:
+    """A pattern may hold commas, so a lone string is one."""
+    return [value] if isinstance(value, str) else value
 
 
 class HomeChannel(Section):
@@ -70,8 +76,8 @@ class PlatformSettings(Section):
     """The most messages to look back over."""
     require_mention: bool = True
     """In groups, answer only a mention, a reply or a command."""
-    mention_patterns: tuple[re.Pattern[str], ...] = ()
-    """Regular expressions that count as a mention."""
+    mention_patterns: Annotated[tuple[_AnyCase, ...], BeforeValidator(_one_or_many)] = ()
+    """Regular expressions that count as a mention, in any case."""
     thread_require_mention: bool = False
     """Need a mention even in a thread that the bot has joined."""
     reactions: bool = True

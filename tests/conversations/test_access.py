@@ -127,10 +127,12 @@ async def test_channel_lists_decide_where_the_bot_listens(world):
 async def test_only_allowed_topics_are_heard_and_a_topic_always_needs_a_mention(world):
     ops = world.group()
     wanted, unwanted = ops.new_thread(), ops.new_thread()
-    world.configure_platform(allowed_topics=[int(wanted.thread)], mention_patterns=["(?i)^hey bot"])
+    world.configure_platform(allowed_topics=[int(wanted.thread)], mention_patterns="^hey bot")
+    world.configure_platform(channel_prompts={int(ops.chat): "Be formal.", int(wanted.thread): "Be brief."})
     await unwanted.admin("ana").says("@talaria elsewhere")
     await ops.admin("ana").says("@talaria general")
     await wanted.admin("ana").asks("Hey bot, hello")
+    assert "Be brief." in (system := world.model.requests[0].system) and "Be formal." not in system
     await wanted.admin("ana").says("chatter")
     assert not re.search("elsewhere|general|chatter", await heard(world, wanted.admin("ana")))
 

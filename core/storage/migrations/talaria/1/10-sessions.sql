@@ -10,6 +10,7 @@ CREATE TABLE sessions (
     active_at REAL NOT NULL
 );
 CREATE INDEX sessions_by_owner ON sessions (owner, active_at);
+CREATE INDEX sessions_by_conversation ON sessions (conversation) WHERE conversation IS NOT NULL;
 CREATE INDEX sessions_by_parent ON sessions (parent) WHERE parent IS NOT NULL;
 
 CREATE TABLE conversations (
