@@ -20,7 +20,7 @@ async def run_gateway(services: Services) -> None:
     for gap in gaps(services):
         log.warning("%s", gap)
     await services.db.write(partial(_report_back, services))
-    await serve(services, services.board.serve, partial(keep_house, services.db))
+    await serve(services, services.board.serve, partial(keep_house, services.db, services.home))
 
 
 def _report_back(services: Services, tx: Tx) -> None:

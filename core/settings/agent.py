@@ -1,8 +1,17 @@
 """The agent's loop, context and tools."""
 
 from typing import Annotated, Literal, Self
+from zoneinfo import ZoneInfo
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from core.settings.section import Names, Section, Word, section
 
@@ -157,9 +166,16 @@ class Roles(Section):
     member: MemberRole = section()
 
 
+def _known_zone(name: str) -> str:
+    try:
+        return name and ZoneInfo(name).key
+    except (LookupError, ValueError, OSError):
+        raise ValueError("Expected a time zone's IANA name, such as Europe/Berlin") from None
+
+
 class AgentSettings(Section):
     agent: Agent = section()
-    timezone: str = ""
+    timezone: Annotated[str, AfterValidator(_known_zone)] = ""
     """An IANA name, for schedules and resets. Unset: the host's."""
     personalities: dict[str, str | Personality] = section()
     """Named instructions for `/personality`."""

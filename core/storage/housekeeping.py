@@ -1,13 +1,18 @@
 """Forgets the bookkeeping of old messages. Conversations are not touched."""
 
 import asyncio
+import contextlib
+import shutil
 import time
 from functools import partial
+from pathlib import Path
 
+from core.home import Home
 from core.storage.sqlite import Database, Tx
 from core.tasks import persistently
 
 DAY = 86400
+IMAGE_DAYS = 30
 _FIRST_SWEEP_SECONDS = 600
 _SWEEPS = {
     "DELETE FROM inbox WHERE state = 'done' AND at < ?": 14 * DAY,  # no platform delivers again so late
@@ -16,13 +21,22 @@ _SWEEPS = {
 }
 
 
-async def keep_house(db: Database) -> None:
+async def keep_house(db: Database, home: Home) -> None:
     await asyncio.sleep(_FIRST_SWEEP_SECONDS)
     while True:
         await persistently(partial(db.write, partial(sweep, now=time.time())))
+        await asyncio.to_thread(sweep_images, home.images, time.time())
         await asyncio.sleep(DAY)
 
 
 def sweep(tx: Tx, now: float) -> None:
     for statement, age in _SWEEPS.items():
         tx.run(statement, now - age)
+
+
+def sweep_images(folder: Path, now: float) -> None:
+    """A folder among them is a download that a crash cut off."""
+    for entry in folder.glob("*"):
+        with contextlib.suppress(OSError):
+            if entry.stat().st_mtime < now - IMAGE_DAYS * DAY:
+                shutil.rmtree(entry) if entry.is_dir() else entry.unlink()

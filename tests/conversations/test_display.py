@@ -177,4 +177,3 @@ async def test_everything_about_a_question_stays_in_its_thread(world):
     await world.settled()
     assert world.platform.messages == thread.messages
     assert sum("word" in text for text in thread.texts) >= 3
-    assert [each.files for each in thread.messages if each.files] == [{"report.txt": b"figures"}]

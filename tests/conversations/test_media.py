@@ -2,10 +2,12 @@
 
 import asyncio
 import base64
+import time
 
 import pytest
 
 from core.chat import media, messages
+from core.storage.housekeeping import DAY, sweep_images
 from tests.world.model import Gate
 from tests.world.platform import File
 
@@ -66,6 +68,16 @@ async def test_the_image_in_a_quoted_message_is_shown_too(world):
     posted = await ops.member("ben").says("", files=[photo("cats")])
     await ops.admin("ana").asks("@talaria what is this?", reply_to=posted)
     assert saw(world.model.requests[0], photo("cats"))
+
+
+@telegram
+async def test_a_session_goes_on_once_its_old_images_are_swept_away(world):
+    ana = world.admin()
+    await ana.asks("look", files=[photo("cats")])
+    for days, is_kept in ((29, True), (31, False)):
+        sweep_images(world.services.home.images, time.time() + days * DAY)
+        await ana.asks("look again")
+        assert saw(world.model.requests[-1], photo("cats")) is is_kept
 
 
 @telegram

@@ -203,3 +203,8 @@ async def test_an_idle_session_is_reset_and_can_be_resumed(world):
 def test_a_daily_reset_follows_the_local_clock(mode, then, now, is_due):
     settings = Settings(timezone="America/New_York", session_reset={"mode": mode, "idle_minutes": 60})
     assert is_due_for_reset(settings, *(datetime.fromisoformat(each).timestamp() for each in (then, now))) is is_due
+
+
+def test_a_time_zone_that_does_not_exist_is_refused():
+    with pytest.raises(ValueError, match="IANA name"):
+        Settings(timezone="Europe/Atlantis")
