@@ -11,8 +11,9 @@ from pathlib import Path
 
 from core.board import dispatch, machines, queries
 from core.board.cards import Json
+from core.board.crew import DETACHED
 from core.board.dispatch import Pass, Shift
-from core.board.dispatcher import DETACHED, Dispatcher
+from core.board.dispatcher import Dispatcher
 from core.board.drafts import check_range
 from core.commands.families.kanban.context import BoardContext
 from core.services import Services
@@ -69,7 +70,7 @@ async def run_detached(services: Services, host: str, failure_limit: int | None)
     try:
         return await run_service(services, lambda: serve(services, dispatcher.serve, listening=False))
     finally:
-        dispatcher.clear_up_after(host)
+        dispatcher.crew.clear_up_after(host)
 
 
 async def one_pass(ctx: BoardContext, *, dry_run: bool, most: int | None, failure_limit: int | None) -> Json:
@@ -96,7 +97,7 @@ async def _detach(
     home, nothing = ctx.services.home, subprocess.DEVNULL
     line = [sys.executable, "-P", "-m", "gateway", "-p", home.profile, "kanban", "work", host]
     line += [f"--failure-limit={failure_limit}"] if failure_limit else []
-    with machines.hold(dispatcher.sign_of_life(host)) as alive:
+    with machines.hold(dispatcher.crew.sign_of_life(host)) as alive:
         child = subprocess.Popen(  # noqa: ASYNC220  (asyncio would end it along with this process)
             line,
             stdin=subprocess.PIPE,
@@ -109,7 +110,7 @@ async def _detach(
     assert child.stdin is not None
     with child.stdin:
         paths = {card.id: await dispatcher.start(card, child.pid, done) for card in done.started}
-    dispatcher.hand_over()
+    dispatcher.crew.fence(None)  # the child looks after them from here on
     done.started = [card for card in done.started if paths[card.id]]
     return {card: str(path) for card, path in paths.items()}
 

@@ -12,7 +12,7 @@ from core.board.cards import Card
 from core.board.desk import Actor, Board, Desk, Rule
 from core.board.drafts import Draft, Workspace
 from core.board.subscriptions import Follower
-from core.board.worker import card_source
+from core.board.worker import Activity, card_source
 from core.refusal import Refusal
 from core.runs import rows
 from core.storage.sqlite import StorageFailure
@@ -35,7 +35,7 @@ class Access:
     async def open(cls, turn: Turn, slug: str | None) -> "Access":
         services = turn.services
         if is_worker(turn):
-            own = await card_source(services).board_of(turn)
+            own = card_source(services).board_of(turn)
             return cls(turn, replace(own, slug=slug_of(slug or own.slug)))
         root = await services.db.read(partial(rows.get, run_id=turn.run.root)) if turn.run.root else None
         actor = Actor(turn.caller, turn.caller.name, direct=turn.session.direct)
@@ -72,12 +72,12 @@ class Access:
 
     async def settle(self, rule: Rule[[], Card]) -> Card:
         """For a rule that takes a card out of `running`. The dispatcher then lets its worker end by itself."""
-        finishing = card_source(self.turn.services).finishing if is_worker(self.turn) else set()
-        finishing.add(self.turn.run.id)
+        activity = card_source(self.turn.services).activity[self.turn.run.id] if is_worker(self.turn) else Activity()
+        activity.is_finishing = True
         try:
             return await self.run(rule)
         except Exception:
-            finishing.discard(self.turn.run.id)
+            activity.is_finishing = False
             raise
 
 

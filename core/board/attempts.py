@@ -1,5 +1,6 @@
 """Attempts at a card. A claim opens one under a lease, and it ends in the transaction that moves the card on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from core.board import links
@@ -25,30 +26,27 @@ async def check_claimable(desk: Desk, card: Card) -> None:
         raise Refusal("{card} waits for {parents}.", card=card.id, parents=", ".join(waiting))
 
 
-async def begin(desk: Desk, card: Card, holder: str, lease: float) -> int:
-    """Claim a locked card."""
+async def begin(desk: Desk, cards: Sequence[Card], holder: str, lease: float, pid: int | None = None) -> None:
+    """Claim locked cards. Each step is taken for all of them, so that it costs one trip to the database."""
     expires = desk.tx.now + lease
-    ((attempt,),) = await insert(
-        desk.tx,
-        "attempts",
-        "RETURNING id",
-        card=card.id,
-        profile=card.assignee,
-        step_key=card.current_step_key,
-        started_at=desk.now,
-        holder=holder,
-        expires=expires,
-        deadline=card.max_runtime and desk.tx.now + card.max_runtime,
-    )
-    await desk.move(card, "running", attempt=attempt, started_at=card.started_at or desk.now)
-    await desk.note(card, "claimed", {"lock": holder, "expires": int(expires), "run_id": attempt}, attempt)
-    return int(attempt)
+    for card in cards:
+        facts = {"card": card.id, "profile": card.assignee, "step_key": card.current_step_key, "started_at": desk.now}
+        deadline = card.max_runtime and desk.tx.now + card.max_runtime
+        await insert(desk.tx, "attempts", holder=holder, worker_pid=pid, expires=expires, deadline=deadline, **facts)
+    query = "SELECT card, id FROM attempts WHERE card = ANY($1) AND ended_at IS NULL"
+    opened = {row["card"]: row["id"] for row in await desk.tx.all(query, [card.id for card in cards])}
+    for card in cards:
+        await desk.move(card, "running", attempt=opened[card.id], started_at=card.started_at or desk.now)
+    for card in cards:
+        await desk.note(
+            card, "claimed", {"lock": holder, "expires": int(expires), "run_id": card.attempt}, card.attempt
+        )
 
 
 async def claim(desk: Desk, card_id: str, holder: str, lease: float, workspace: str, branch: str | None) -> Card:
     card = await desk.own(card_id)
     await check_claimable(desk, card)
-    await begin(desk, card, holder, lease)
+    await begin(desk, [card], holder, lease)
     await desk.change(card, workspace_path=workspace, branch_name=branch)
     return card
 

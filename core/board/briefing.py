@@ -11,6 +11,14 @@ from core.board.desk import Desk
 from core.storage.portable import Row
 
 STAGE = ".attachments"  # in the workspace: a worker cannot read the home that attachments are kept in
+_WHAT_IT_HAS = """
+    SELECT EXISTS (SELECT 1 FROM links WHERE child = $1),
+        EXISTS (SELECT 1 FROM attempts WHERE card = $1 AND ended_at > 0),
+        EXISTS (SELECT 1 FROM comments WHERE card = $1),
+        EXISTS (SELECT 1 FROM attachments WHERE card = $1)
+"""
+_LAST_RUNS = "SELECT * FROM attempts WHERE card = $1 AND ended_at > 0 ORDER BY id DESC LIMIT 10"
+_LAST_COMMENTS = "SELECT author, body, created_at FROM comments WHERE card = $1 ORDER BY id DESC LIMIT 30"
 _HANDOFFS = """
     SELECT card, summary, metadata FROM attempts WHERE card = ANY($1) AND outcome = 'completed' ORDER BY id
 """
@@ -94,24 +102,21 @@ async def for_card(desk: Desk, card_id: str) -> Briefing:
 
 
 async def gather(desk: Desk, card: Card) -> Briefing:
-    tx, parents = desk.tx, await links.parents(desk, card)
+    tx = desk.tx
+    ((has_parents, has_runs, has_comments, has_files),) = await tx.all(_WHAT_IT_HAS, card.id)  # most have none
+    parents = await links.parents(desk, card) if has_parents else []
     verified = [step for parent in parents if parent.gated for step in await links.parents(desk, parent)]
     # A card that was done and then archived has still handed its work over.
     sources = {step.id: step for step in (*verified, *parents) if step.completed_at and desk.actor.may_see(step)}
-    handoffs = {row["card"]: row for row in await tx.all(_HANDOFFS, list(sources))} if sources else {}
-    ended = await tx.all("SELECT * FROM attempts WHERE card = $1 AND ended_at > 0 ORDER BY id DESC LIMIT 10", card.id)
-    comments = await tx.all(
-        "SELECT author, body, created_at FROM comments WHERE card = $1 ORDER BY id DESC LIMIT 30", card.id
-    )
     return Briefing(
         card=card,
         now=desk.now,
         sources=list(sources.values()),
-        handoffs=handoffs,
-        files=await attachments.of(desk, [card.id, *sources]),
-        attempts=list(reversed(ended)),
+        handoffs={row["card"]: row for row in await tx.all(_HANDOFFS, list(sources))} if sources else {},
+        files=await attachments.of(desk, [card.id, *sources]) if sources or has_files else [],
+        attempts=list(reversed(await tx.all(_LAST_RUNS, card.id))) if has_runs else [],
         recent=list(await tx.all(_RECENT, card.assignee, card.board, card.chat, card.tenant or "")),
-        comments=list(reversed(comments)),
+        comments=list(reversed(await tx.all(_LAST_COMMENTS, card.id))) if has_comments else [],
         notes=await swarm.blackboard(desk, card.plan) if card.plan else {},
     )
 

@@ -1,34 +1,24 @@
-"""This home's side of its workers: which run works on which attempt, and how each ended."""
+"""This home's side of a dispatcher's workers: which run works on which attempt, and how each ended."""
 
-import json
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+import asyncio
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
-from core.board import attachments
-from core.board.attachments import Attachment
-from core.board.briefing import STAGE, Briefing, staged
-from core.board.cards import Card
-from core.board.desk import Board
+from core.board import machines
 from core.board.dispatch import Exit, Lease
-from core.chat import sessions
-from core.models.messages import User
-from core.models.model import Choice
-from core.runs.run import Outcome, State, Work
+from core.board.requests import Remark
+from core.board.worker import card_source
+from core.runs.run import Ending, Outcome, State
 from core.services import Services
 from core.storage.sqlite import Tx
+from core.text import Phrase
 
-ORCHESTRATOR_SKILL = "kanban-orchestrator"
-_INSTRUCTIONS = """\
-You are a worker on a kanban board, and the first message is your card. Nobody is watching, so ask no questions.
-End with exactly one of these calls, or the attempt counts as failed:
-- kanban_complete, with a summary that stands alone: the person who asked and the next workers read only that. \
-Name the files that they need in `artifacts`; nothing else leaves your workspace.
-- kanban_block, when you cannot go on. Its reason goes to a person, so put your question there."""
-_TENANT = "\nThis card is for the tenant {0}. Start any memory entry with [{0}], and use no other tenant's."
-_RESUMED = (
-    "A restart cut you off, and the card is yours again. Carry on. "
-    "If your last call has no result, it may or may not have happened: check before you repeat it."
-)
+log = logging.getLogger(__name__)
+
+DETACHED = "dispatch-"  # starts the host name of a process that `kanban dispatch` leaves behind
 _EXITS = {
     Outcome.STOPPED: ("reclaimed", "Its worker was stopped."),
     Outcome.UNAVAILABLE: ("rate_limited", ""),
@@ -37,7 +27,7 @@ _EXITS = {
 }
 _SILENT_EXIT = ("protocol_violation", "The worker ended without completing or blocking the card.")
 _WORKERS = """
-    SELECT run, board, card, attempt, chat, session, host, state, ending, cause
+    SELECT run, card, attempt, session, host, state, ending, cause
     FROM card_workers JOIN runs ON runs.id = run
 """
 
@@ -45,10 +35,8 @@ _WORKERS = """
 @dataclass(frozen=True)
 class Worker:
     run: int
-    board: str
     card: str
     attempt: int
-    chat: str
     session: str
     host: str
     state: str
@@ -66,77 +54,95 @@ class Worker:
     @property
     def exit(self) -> Exit:
         kind, cause = _EXITS.get(Outcome(self.ending or ""), _SILENT_EXIT)
-        return Exit(self.lease, kind, self.cause or cause)
+        return Exit(kind, self.cause or cause)
 
 
-def everyone(tx: Tx) -> list[Worker]:
+class Crew:
+    def __init__(self, services: Services, host: str) -> None:
+        self._services, self._host, self._activity = services, host, card_source(services).activity
+        self._fence: asyncio.TimerHandle | None = None
+
+    async def muster(self) -> tuple[list[Worker], list[Remark]]:
+        """Our workers, with those of any detached process that died, and what they have to say."""
+
+        def read(tx: Tx) -> tuple[list[Worker], list[Remark]]:
+            query = "SELECT id, run, card, attempt, slot, parcel FROM card_posts JOIN card_workers USING (run)"
+            return _everyone(tx), [Remark(*row) for row in tx.all(f"{query} ORDER BY id")]
+
+        workers, remarks = await self._services.db.read(read)
+        detached = {w.host for w in workers if w.host != self._host and w.host.startswith(DETACHED)}
+        dead = {host for host in detached if not machines.is_held(self.sign_of_life(host))}
+        if orphans := [worker for worker in workers if worker.host in dead and not worker.has_ended]:
+            died = Ending(Outcome.FAILED, cause=Phrase("The worker's process died."))
+            await self._services.db.write(lambda tx: [self._services.runner.end(tx, w.run, died) for w in orphans])
+            workers, remarks = await self._services.db.read(read)
+        for host in dead:
+            self.clear_up_after(host)
+        ours = {worker.run: worker for worker in workers if worker.host in (self._host, *dead)}
+        return list(ours.values()), [remark for remark in remarks if remark.run in ours]
+
+    def silence(self, worker: Worker) -> float:
+        """Seconds since it last did anything. Waiting for an approval or a subagent counts as work."""
+        if worker.state != State.RUNNING:
+            self._activity[worker.run].stir()
+        return time.monotonic() - self._activity[worker.run].at
+
+    async def dismiss(self, workers: Sequence[Worker], published: Sequence[Remark]) -> None:
+        """For those whose attempt is over: stop each with all that it started, and forget it once it has ended."""
+        workers = [worker for worker in workers if worker.has_ended or not self._activity[worker.run].is_finishing]
+
+        def write(tx: Tx) -> None:
+            for remark in published:
+                tx.run("DELETE FROM card_posts WHERE id = ?", remark.id)
+            for worker in workers:
+                self._services.runner.stop(tx, worker.session)
+                if worker.has_ended:
+                    tx.run("DELETE FROM card_workers WHERE run = ?", worker.run)
+
+        if workers or published:
+            await self._services.db.write(write)
+            await asyncio.gather(*(self._services.terminals.stop(worker.session) for worker in workers))
+        for worker in workers:
+            if worker.has_ended:
+                self._activity.pop(worker.run, None)
+
+    async def recall(self) -> None:
+        """For a planned stop. A worker that waits for an approval is kept, so that its buttons still work."""
+
+        def write(tx: Tx) -> None:
+            keep = (
+                "REPLACE INTO card_sessions SELECT ?, json_extract(work, '$.profile'), session FROM runs WHERE id = ?"
+            )
+            for worker in _everyone(tx):
+                if worker.host == self._host and worker.state not in (State.WAITING, State.ENDED):
+                    if worker.state != State.QUEUED:
+                        tx.run(keep, worker.card, worker.run)
+                    self._services.runner.stop(tx, worker.session)
+
+        await self._services.db.write(write)
+
+    def fence(self, at: float | None) -> None:
+        """Stop every worker at this time, after which the cards may be someone else's, unless it is put off."""
+
+        def write(tx: Tx) -> None:
+            for worker in _everyone(tx):
+                if worker.host == self._host and self._services.runner.stop(tx, worker.session):
+                    log.warning("Stopped the worker on %s, whose claim could not be renewed.", worker.card)
+
+        def stop() -> None:
+            self._services.tasks.start(self._services.db.write(write))
+
+        if self._fence:
+            self._fence.cancel()
+        self._fence = None if at is None else asyncio.get_running_loop().call_later(at - time.monotonic(), stop)
+
+    def sign_of_life(self, host: str) -> Path:
+        return self._services.home.runtime / f"{host}.workers"
+
+    def clear_up_after(self, host: str) -> None:
+        for path in self._services.home.runtime.glob(f"{host}.*"):
+            path.unlink(missing_ok=True)
+
+
+def _everyone(tx: Tx) -> list[Worker]:
     return [Worker(*row) for row in tx.all(_WORKERS)]
-
-
-def behind(tx: Tx, run_id: int) -> Worker | None:
-    row = tx.one(f"{_WORKERS} WHERE run = ?", run_id)
-    return Worker(*row) if row else None
-
-
-async def prepare(services: Services, briefing: Briefing) -> Work:
-    """Put a claimed card's files where its worker can read them, and say what the worker is to do."""
-    card, profile = briefing.card, briefing.card.assignee or ""
-    await _stage(services, card, briefing.files)
-    skills = json.loads(card.skills)
-    if briefing.sums_up or profile == services.profile.settings.kanban.orchestrator_profile.lower():
-        skills = dict.fromkeys([ORCHESTRATOR_SKILL, *skills])
-    return Work(
-        source="card",
-        caller=card.caller,
-        prompt=User(briefing.text),
-        about=card.id,
-        profile=profile,
-        model=Choice(card.model_override or ""),
-        extra_toolsets=("kanban",),
-        withheld=("clarify",),
-        skills=tuple(skills),
-        instructions=_INSTRUCTIONS + (_TENANT.format(card.tenant) if card.tenant else ""),
-        workspace=card.workspace_path or "",
-        env=tuple(_variables(card, services.board.store.location).items()),
-        attended=False,
-    )
-
-
-def enlist(services: Services, tx: Tx, card: Card, work: Work, host: str) -> int:
-    query = "DELETE FROM card_sessions WHERE card = ? AND profile = ? RETURNING session"
-    if session := tx.value(query, card.id, work.profile):
-        work = replace(work, prompt=replace(work.prompt, preface=_RESUMED))
-    session = session or sessions.create(tx, card.owner, direct=bool(card.direct))
-    run = services.runner.enqueue(tx, session, work, host=host)
-    row = (run, card.board, card.id, card.attempt, card.chat)
-    tx.run("INSERT INTO card_workers (run, board, card, attempt, chat) VALUES (?, ?, ?, ?, ?)", *row)
-    return run
-
-
-def keep_session(tx: Tx, worker: Worker) -> None:
-    query = "REPLACE INTO card_sessions SELECT ?, json_extract(work, '$.profile'), session FROM runs WHERE id = ?"
-    tx.run(query, worker.card, worker.run)
-
-
-async def _stage(services: Services, card: Card, files: list[Attachment]) -> None:
-    """Through the terminal, which may be another machine, and which follows no link out of the workspace."""
-    if files:
-        board, profile = Board(services.board.store, card.board), services.profiles.get(card.assignee or "")
-        workspace = await services.terminals.files(profile, card.caller, card.workspace_path or "")
-        await workspace.write(f"{STAGE}/.gitignore", b"*\n")
-        for file in files:
-            await workspace.write(staged(file), await board.read(attachments.content_of, file))
-
-
-def _variables(card: Card, database: str) -> Mapping[str, str]:
-    values = {
-        "KANBAN_TASK": card.id,
-        "KANBAN_RUN_ID": str(card.attempt),
-        "KANBAN_BOARD": card.board,
-        "KANBAN_DB": database,
-        "KANBAN_WORKSPACE": card.workspace_path,
-        "KANBAN_BRANCH": card.branch_name,
-        "PROFILE": card.assignee,
-        "TENANT": card.tenant,
-    }
-    return {f"{prefix}_{name}": value for prefix in ("TALARIA", "HERMES") for name, value in values.items() if value}

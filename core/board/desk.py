@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
 from core.board.cards import COLUMNS, DEFAULT_BOARD, Card, Json, Status, encoded
@@ -53,6 +53,7 @@ class Desk:
     tx: Tx
     board: str
     actor: Actor = DISPATCHER
+    _leased: dict[str, Card] = field(default_factory=dict)  # as `check_lease` read it, until something is changed
 
     @property
     def now(self) -> int:
@@ -64,7 +65,8 @@ class Desk:
 
     async def see(self, card_id: str, *, lock: bool = False) -> Card:
         """Lock a card before writing anything about it."""
-        for card in await self.cards("id = $1 FOR UPDATE" if lock else "id = $1", card_id):
+        leased, where = self._leased.get(card_id), "id = $1 FOR UPDATE" if lock else "id = $1"
+        for card in [leased] if leased else await self.cards(where, card_id):
             if card.board == self.board and self.actor.may_see(card):
                 return card
         raise Refusal("There is no card {card} on this board.", card=card_id)
@@ -82,8 +84,17 @@ class Desk:
             raise Refusal("A worker can do that only to its own card, {card}.", card=self.actor.card)
         return await self.own(card_id)
 
+    async def check_lease(self) -> None:
+        """Lock a worker's card, so that its attempt cannot end before this transaction does."""
+        actor = self.actor
+        for card in await self.cards("id = $1 AND attempt = $2 FOR UPDATE", actor.card, actor.attempt):
+            self._leased[card.id] = card
+            return
+        raise Stale("Run {run} of {card} is over, so nothing was changed.", run=str(actor.attempt), card=actor.card)
+
     async def change(self, card: Card, **values: object) -> None:
-        await self.tx.all(f"UPDATE cards SET {assignments(values)} WHERE id = $1", card.id, *values.values())
+        await self.tx.run(f"UPDATE cards SET {assignments(values)} WHERE id = $1", card.id, *values.values())
+        self._leased.clear()
         for name, value in values.items():
             setattr(card, name, value)
 
@@ -122,13 +133,9 @@ class Board:
             query = "SELECT 1 FROM boards WHERE slug = $1 AND NOT archived"
             if self.slug != DEFAULT_BOARD and not await first(tx, query, self.slug):
                 raise Refusal("There is no board {slug}. `kanban boards` lists them.", slug=self.slug)
+            desk = Desk(tx, self.slug, self.actor)
             if fenced and self.actor.attempt is not None:
-                await _check_lease(tx, self.actor)
-            return await rule(Desk(tx, self.slug, self.actor))
+                await desk.check_lease()
+            return await rule(desk)
 
         return work
-
-
-async def _check_lease(tx: Tx, actor: Actor) -> None:
-    if await first(tx, "SELECT attempt FROM cards WHERE id = $1 FOR UPDATE", actor.card) != actor.attempt:
-        raise Stale("Run {run} of {card} is over, so nothing was changed.", run=str(actor.attempt), card=actor.card)

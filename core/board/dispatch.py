@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from core.board import attempts, links
@@ -21,24 +21,32 @@ LONGEST_SILENCE = 3600
 RENEWAL_SECONDS = 60
 _PLANNING_SECONDS = 300  # a dispatcher has a card in triage to itself for this long, and twice that after a failure
 _QUEUED = "board = $1 AND status IN ('ready', 'review')"
+_OPEN_ATTEMPTS = """
+    SELECT id, card, holder, worker_pid, started_at, expires, deadline, heartbeat_at
+    FROM attempts WHERE ended_at IS NULL
+"""
 _STARTABLE = f"""
     {_QUEUED} AND coalesce(assignee, $2) = ANY($3) AND coalesce(not_before, 0) <= $4 AND (forced OR NOT EXISTS (
         SELECT 1 FROM links JOIN cards AS p ON p.id = parent
         WHERE child = cards.id AND p.status NOT IN ('done', 'archived')
     ))
-    ORDER BY priority DESC, seq LIMIT $5 FOR UPDATE SKIP LOCKED
 """
 
 Lease = tuple[str, int]  # a card, and the attempt at it
+
+
+def lease_of(card: Card) -> Lease:
+    assert card.attempt is not None
+    return card.id, card.attempt
 
 
 @dataclass(frozen=True)
 class Exit:
     """How a worker ended. It matters only if the worker left its card running."""
 
-    lease: Lease
     kind: str  # `reclaimed`, `rate_limited`, or a kind of failure
     cause: str
+    facts: Json = field(default_factory=dict)  # for the event
 
 
 @dataclass(frozen=True)
@@ -50,7 +58,8 @@ class Shift:
     lease_seconds: float
     profiles: Sequence[str]
     silences: Mapping[Lease, float] = field(default_factory=dict)  # its workers, and seconds since each did anything
-    exits: Sequence[Exit] = ()
+    exits: Mapping[Lease, Exit] = field(default_factory=dict)
+    pid: int | None = None  # of the process that the new workers will be in
     board: str | None = None  # the only one to start cards on
     most: int | None = None  # cards to start
     planners: int = 0  # cards in triage to take
@@ -71,6 +80,7 @@ class Pass:
     started: list[Card] = field(default_factory=list)
     to_plan: list[Card] = field(default_factory=list)
     due_in: float = float("inf")  # seconds until time alone makes another pass worth while
+    busy: int = 0  # the dispatcher's workers that had not ended before it
     reclaimed: int = 0
     promoted: int = 0
     crashed: list[str] = field(default_factory=list)
@@ -82,8 +92,6 @@ class Pass:
 
 async def run_pass(tx: Tx, shift: Shift) -> Pass:
     desk, done = Desk(tx, DEFAULT_BOARD), Pass()
-    for each in shift.exits:
-        await settle(desk, each, shift.patience, done)
     await _review_leases(desk, shift, done)
     for board in await _boards(tx, shift):
         if shift.thorough:
@@ -95,15 +103,12 @@ async def run_pass(tx: Tx, shift: Shift) -> Pass:
     return done
 
 
-async def settle(desk: Desk, ended: Exit, patience: Patience, done: Pass, facts: Json | None = None) -> None:
-    for card in await desk.cards("id = $1 AND attempt = $2 FOR UPDATE", *ended.lease):
+async def settle(desk: Desk, lease: Lease, ended: Exit, patience: Patience, done: Pass) -> None:
+    for card in await desk.cards("id = $1 AND attempt = $2 FOR UPDATE", *lease):
         if ended.kind in ("reclaimed", "rate_limited", "stale"):
             await attempts.release(desk, card, ended.kind, ended.cause)
         else:
-            if ended.kind == "crashed":
-                pid = await first(desk.tx, "SELECT worker_pid FROM attempts WHERE id = $1", card.attempt)
-                facts = {"pid": pid, "exit_code": 1}
-            await attempts.fail(desk, card, ended.kind, ended.cause, patience, facts)
+            await attempts.fail(desk, card, ended.kind, ended.cause, patience, ended.facts)
         done.reclaimed += ended.kind == "reclaimed"
         lists = {"crashed": done.crashed, "protocol_violation": done.crashed, "timed_out": done.timed_out}
         (lists | {"stale": done.stale}).get(ended.kind, []).append(card.id)
@@ -118,8 +123,7 @@ async def _boards(tx: Tx, shift: Shift) -> list[Desk]:
 
 async def _review_leases(desk: Desk, shift: Shift, done: Pass) -> None:
     now, renewals = desk.tx.now, list[tuple[int, float, int]]()
-    query = "SELECT id, card, holder, started_at, expires, deadline, heartbeat_at FROM attempts WHERE ended_at IS NULL"
-    for row in await desk.tx.all(query):
+    for row in await desk.tx.all(_OPEN_ATTEMPTS):
         lease, expires = (row["card"], row["id"]), row["expires"]
         silence = shift.silences.get(lease, LONGEST_SILENCE)
         if silence < LONGEST_SILENCE:
@@ -128,57 +132,62 @@ async def _review_leases(desk: Desk, shift: Shift, done: Pass) -> None:
                 renewals.append((row["id"], expires, int(now - silence)))
             done.due_in = min(done.due_in, expires - now - shift.lease_seconds + shift.renewal)
         if verdict := _verdict(row, shift, now, expires):
-            elapsed, limit = int(now - row["started_at"]), int((row["deadline"] or now) - row["started_at"])
-            facts = {"elapsed_seconds": elapsed, "limit_seconds": limit}
-            await settle(desk, Exit(lease, *verdict), shift.patience, done, facts)
+            await settle(desk, lease, verdict, shift.patience, done)
         else:
             done.leases.add(lease)
             done.due_in = min(done.due_in, expires - now, (row["deadline"] or expires) - now)
-    if renewals:
-        await desk.tx.many("UPDATE attempts SET expires = $2, heartbeat_at = $3 WHERE id = $1", renewals)
+    for renewal in renewals:
+        await desk.tx.run("UPDATE attempts SET expires = $2, heartbeat_at = $3 WHERE id = $1", *renewal)
 
 
-def _verdict(row: Row, shift: Shift, now: float, expires: float) -> tuple[str, str] | None:
+def _verdict(row: Row, shift: Shift, now: float, expires: float) -> Exit | None:
     """Why an open attempt must end, if it must."""
-    silence = shift.silences.get((row["card"], row["id"]))
+    silence = shift.silences.get(lease := (row["card"], row["id"]))
+    if ended := shift.exits.get(lease):
+        return replace(ended, facts={"pid": row["worker_pid"], "exit_code": int(ended.kind == "crashed")})
     if row["deadline"] and row["deadline"] <= now:
-        return "timed_out", f"It ran past its limit of {int(row['deadline'] - row['started_at'])} s."
+        elapsed, limit = int(now - row["started_at"]), int(row["deadline"] - row["started_at"])
+        facts = {"elapsed_seconds": elapsed, "limit_seconds": limit}
+        return Exit("timed_out", f"It ran past its limit of {limit} s.", facts)
     if row["holder"] == shift.holder and silence is None:
-        return "reclaimed", "Its worker was never started."
+        return Exit("reclaimed", "Its worker was never started.")
     if expires <= now:
-        return "reclaimed", "Its claim expired."
+        return Exit("reclaimed", "Its claim expired.")
     silence = now - (row["heartbeat_at"] or row["started_at"]) if silence is None else silence
     if 0 < shift.settings.dispatch_stale_timeout_seconds < now - row["started_at"] and silence >= LONGEST_SILENCE:
-        return "stale", "It showed no sign of life for an hour."
+        return Exit("stale", "It showed no sign of life for an hour.")
     return None
 
 
 async def _start(desk: Desk, shift: Shift, done: Pass) -> None:
+    fallback, profiles = profile_name(shift.settings.default_assignee), list(shift.profiles)
+    any_startable = f"SELECT 1 FROM cards WHERE {_STARTABLE} ORDER BY priority DESC, seq LIMIT 1"
     if shift.most == len(done.started) or not await first(
-        desk.tx, f"SELECT 1 FROM cards WHERE {_QUEUED} LIMIT 1", desk.board
+        desk.tx, any_startable, desk.board, fallback, profiles, desk.tx.now
     ):
         return
     await desk.tx.lock("claims")  # the limits hold over all dispatchers
     running, cap = await _running(desk), shift.settings.max_in_progress_per_profile or float("inf")
-    fallback = profile_name(shift.settings.default_assignee)
-    while True:
+    looks_again = True
+    while looks_again:
         room = shift.settings.running_limit - running.total()
         room = room if shift.most is None else min(room, shift.most - len(done.started))
-        free = [profile for profile in shift.profiles if running[profile] < cap]
-        cards = await desk.cards(_STARTABLE, desk.board, fallback, free, desk.tx.now, room) if room > 0 else []
-        for card in cards:
+        free, chosen, looks_again = [profile for profile in profiles if running[profile] < cap], [], False
+        where = f"{_STARTABLE} ORDER BY priority DESC, seq LIMIT $5 FOR UPDATE SKIP LOCKED"
+        for card in await desk.cards(where, desk.board, fallback, free, desk.tx.now, room) if room > 0 else ():
             if card.assignee is None:
                 await desk.change(card, assignee=fallback)
                 await desk.note(card, "assigned", {"assignee": fallback})
                 done.auto_assigned_default.append(card.id)
-            done.leases.add((card.id, await attempts.begin(desk, card, shift.holder, shift.lease_seconds)))
-            done.started.append(card)
-            done.due_in = min(done.due_in, shift.renewal, card.max_runtime or shift.renewal)
+            chosen.append(card)
             running[card.assignee] += 1
-            if running[card.assignee] >= cap:
-                break  # look again, past this profile's other cards
-        else:
-            return
+            if looks_again := running[card.assignee] >= cap:  # past this profile's other cards
+                break
+        if chosen:
+            await attempts.begin(desk, chosen, shift.holder, shift.lease_seconds, shift.pid)
+            done.started += chosen
+            done.leases.update(map(lease_of, chosen))
+            done.due_in = min(done.due_in, shift.renewal, *(card.max_runtime or shift.renewal for card in chosen))
 
 
 async def _running(desk: Desk) -> Counter[str | None]:

@@ -4,7 +4,7 @@ import fcntl
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from core.board.cards import Json
 from core.storage.portable import Tx, insert
@@ -12,12 +12,19 @@ from core.storage.portable import Tx, insert
 _FORGOTTEN_AFTER = 30 * 86400
 
 
-async def report(
-    tx: Tx, holder: str, machine: str, host: str, pid: int, profiles: Mapping[str, str], interval: float
-) -> None:
-    values = {"pid": pid, "profiles": json.dumps(profiles), "seen_at": tx.now, "due_at": tx.now + 2 * interval + 5}
+class Advert(NamedTuple):
+    holder: str
+    machine: str
+    host: str
+    pid: int
+    profiles: Mapping[str, str]  # with their descriptions
+
+
+async def report(tx: Tx, advert: Advert, interval: float) -> None:
+    times = {"seen_at": tx.now, "due_at": tx.now + 2 * interval + 5}
+    values = advert._asdict() | times | {"profiles": json.dumps(advert.profiles)}
     ending = "ON CONFLICT (holder) DO UPDATE SET " + ", ".join(f"{name} = excluded.{name}" for name in values)
-    await insert(tx, "dispatchers", ending, holder=holder, machine=machine, host=host, **values)
+    await insert(tx, "dispatchers", ending, **values)
 
 
 async def sign_off(tx: Tx, holder: str) -> None:

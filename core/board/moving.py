@@ -5,8 +5,9 @@ import sqlite3
 from functools import partial
 
 from core.refusal import Refusal
-from core.storage.portable import Store, Tx, first, insertion
+from core.storage.portable import Store, Tx, first, insert
 
+_BATCH = 2000
 _TABLES = ("boards", "cards", "links", "attempts", "comments", "events", "attachments", "subscriptions", "requests")
 
 
@@ -25,14 +26,12 @@ async def _copy(tx: Tx, source: sqlite3.Connection, machine: str) -> dict[str, i
     counts = dict.fromkeys(_TABLES, 0)
     for table in _TABLES:
         kinds = dict(source.execute("SELECT name, type FROM pragma_table_info(?)", [table]))
-        rows = source.execute(f"SELECT {', '.join(kinds)} FROM {table}")
-        while batch := rows.fetchmany(1 if table == "attachments" else 2000):
-            typed = (
-                [bool(v) if kind == "BOOLEAN" else v for v, kind in zip(row, kinds.values(), strict=True)]
-                for row in batch
-            )
-            await tx.many(insertion(table, list(kinds)), typed)
-            counts[table] += len(batch)
+        for row in source.execute(f"SELECT {', '.join(kinds)} FROM {table}"):
+            values = zip(kinds, row, strict=True)
+            await insert(tx, table, **{name: bool(v) if kinds[name] == "BOOLEAN" else v for name, v in values})
+            counts[table] += 1
+            if table == "attachments" or counts[table] % _BATCH == 0:
+                await tx.all("SELECT")  # sends the rows that were put off
     for table, last in source.execute("SELECT name, seq FROM sqlite_sequence WHERE seq > 0"):
         await tx.all(
             "SELECT setval(pg_get_serial_sequence($1, $2), $3)", table, "seq" if table == "cards" else "id", last

@@ -16,6 +16,18 @@ EVENT = "worker_said"
 
 
 @dataclass(frozen=True)
+class Remark:
+    """A row of `card_posts`, with its worker's."""
+
+    id: int
+    run: int
+    card: str
+    attempt: int
+    slot: str
+    parcel: str
+
+
+@dataclass(frozen=True)
 class Answer:
     request: str
     lease: Lease
@@ -23,12 +35,13 @@ class Answer:
     caller: Caller
 
 
-async def publish(tx: Tx, posts: Sequence[tuple[Lease, str, str]]) -> None:
-    """Each has a slot and a stored `Parcel`. A request is open for as long as its slot shows buttons."""
+async def publish(tx: Tx, remarks: Sequence[Remark]) -> None:
+    """A request is open for as long as its slot shows buttons."""
     desk = Desk(tx, DEFAULT_BOARD)
-    for (card_id, attempt), slot, stored in posts:
-        parcel, request = json.loads(stored), slot.removeprefix(SLOT_PREFIX)
-        for card in await desk.cards("id = $1 FOR UPDATE", card_id):
+    for remark in remarks:
+        parcel, slot, attempt = json.loads(remark.parcel), remark.slot, remark.attempt
+        request = slot.removeprefix(SLOT_PREFIX)
+        for card in await desk.cards("id = $1 FOR UPDATE", remark.card):
             if parcel.get("keys"):
                 await insert(tx, "requests", "ON CONFLICT DO NOTHING", id=request, card=card.id, attempt=attempt)
             else:

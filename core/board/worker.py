@@ -5,14 +5,16 @@ from __future__ import annotations
 import logging
 import os
 import time
-from dataclasses import replace
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
 from functools import partial
 from logging.handlers import RotatingFileHandler
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from core.board import crew, goals
+from core.board import goals
 from core.board.cards import Card
-from core.board.desk import Actor, Board, Desk
+from core.board.desk import DISPATCHER, Actor, Board, Desk
 from core.chat.vocabulary import Address, Post
 from core.models.messages import Assistant, ToolCall, ToolResult, User
 from core.models.model import Delta
@@ -33,48 +35,63 @@ _REMINDER = "The card is still open. Call kanban_complete with your summary, or 
 _LOGGED_CHARACTERS = 2000
 
 
+@dataclass
+class Activity:
+    """What this process knows of a worker that it drives."""
+
+    at: float = field(default_factory=time.monotonic)
+    card: Card | None = None  # as it was when the lease was last known to hold; None whenever the run has paused
+    is_finishing: bool = False  # it is settling its own card, and will then end by itself
+
+    def stir(self) -> None:
+        self.at = time.monotonic()
+
+
 class CardSource(Source):
     def __init__(self, services: Services) -> None:
         super().__init__(services)
         self.doorbell = Doorbell(services.home.runtime / "workers")  # a worker has ended or has something to say
-        self.active_at: dict[int, float] = {}  # by run
-        self.unstarted: set[int] = set()  # runs whose card was claimed a moment ago, so needs no check
-        self.finishing: set[int] = set()  # runs that are settling their own card, and then end by themselves
+        self.activity: defaultdict[int, Activity] = defaultdict(Activity)  # by run
 
-    async def board_of(self, turn: Turn) -> Board:
+    def card_of(self, turn: Turn) -> Card:
+        card = self.activity[turn.run.id].card
+        assert card is not None
+        return card
+
+    def board_of(self, turn: Turn) -> Board:
         """The worker's board. It refuses every write once the attempt is over."""
-        worker = await self.services.db.read(partial(crew.behind, run_id=turn.run.id))
-        if worker is None:
-            raise RunOver
-        actor = Actor(turn.caller, turn.profile.name, worker.chat, turn.session.direct, worker.card, worker.attempt)
-        return Board(self.services.board.store, worker.board, actor)
+        card = self.card_of(turn)
+        actor = replace(Actor.behind(card, turn.profile.name), card=card.id, attempt=card.attempt)
+        return Board(self.services.board.store, card.board, actor)
 
     async def watch(self, turn: Turn) -> Watcher:
-        board = await self.board_of(turn)
-        if turn.run.id in self.unstarted:
-            self.unstarted.remove(turn.run.id)
-        else:  # it resumes after a wait or a crash, and may have lost the card meanwhile
-            await persistently(partial(board.write, own_card))
-        self.log(board.slug, board.actor.card, f"run {board.actor.attempt} as {turn.profile.name}")
-        return _Logged(self, turn.run.id, board)
+        activity = self.activity[turn.run.id]
+        if activity.card is None:  # it resumes after a wait or a crash, and may have lost the card meanwhile
+            query = "SELECT board, card, attempt FROM card_workers WHERE run = ?"
+            for slug, card, attempt in await self.services.db.all(query, turn.run.id):
+                board = Board(self.services.board.store, slug, replace(DISPATCHER, card=card, attempt=attempt))
+                activity.card = await persistently(partial(board.write, own_card))
+        if activity.card is None:
+            raise RunOver
+        self.log(activity.card.board, activity.card.id, f"run {activity.card.attempt} as {turn.profile.name}")
+        return _Logged(self, activity, activity.card)
 
     async def review(self, turn: Turn, answer: Assistant) -> str | None:
-        board = await self.board_of(turn)
-        card = await persistently(partial(board.write, own_card))
-        if card.goal_turns:
-            return await goals.review(turn, board, card, answer.text)
+        if (card := self.card_of(turn)).goal_turns:
+            return await goals.review(turn, self.board_of(turn), card, answer.text)
         last_said = next(entry for entry in reversed(turn.entries) if isinstance(entry, User))
         return None if last_said.preface == _REMINDER else _REMINDER
 
     def tell(self, tx: Tx, run: Run, post: Post, *, slot: str | None = None) -> bool:
-        if worker := crew.behind(tx, run.id):
-            heading = Phrase("From the worker on {card} ({profile}):", card=code(worker.card), profile=run.work.profile)
+        for board, card in tx.all("SELECT board, card FROM card_workers WHERE run = ?", run.id):
+            heading = Phrase("From the worker on {card} ({profile}):", card=code(card), profile=run.work.profile)
             parcel = self.services.outbox.wrap(Address("", ""), replace(post, text=lines(heading, post.text), files=()))
             row = (run.id, slot or os.urandom(8).hex(), records.dump(parcel))
             tx.run("INSERT INTO card_posts (run, slot, parcel) VALUES (?, ?, ?)", *row)
-            self.log(worker.board, worker.card, plain(post.text))
+            self.log(board, card, plain(post.text))
             tx.after_commit(self.doorbell.ring)
-        return worker is not None
+            return True
+        return False
 
     def finish(self, tx: Tx, run: Run, ending: Ending) -> None:
         cause = self.services.secrets.mask(plain(ending.cause))
@@ -88,14 +105,21 @@ class CardSource(Source):
         settings, path = self.services.profile.settings.kanban, self.services.board.folders.log(board, card)
         line = f"{time.strftime('%Y-%m-%d %H:%M:%S')} {self.services.secrets.mask(text)[:_LOGGED_CHARACTERS]}"
         try:
-            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            size, copies = settings.worker_log_rotate_bytes, settings.worker_log_backup_count
-            handler = RotatingFileHandler(path, maxBytes=size, backupCount=copies, encoding="utf-8", errors="replace")
+            if not path.exists():
+                path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with path.open("ab") as file:
+                is_full = (
+                    file.tell() + file.write(f"{line}\n".encode(errors="replace")) > settings.worker_log_rotate_bytes
+                )
+            if is_full:
+                _rotate(path, settings.worker_log_backup_count)
         except OSError as error:
             logging.getLogger(__name__).warning("Cannot write %s: %s", path, error)
-        else:
-            handler.emit(logging.makeLogRecord({"msg": line}))
-            handler.close()
+
+
+def _rotate(path: Path, copies: int) -> None:
+    RotatingFileHandler(path, backupCount=copies, delay=True).doRollover()
+    path.write_bytes(b"")
 
 
 def card_source(services: Services) -> CardSource:
@@ -109,12 +133,12 @@ async def own_card(desk: Desk) -> Card:
 
 
 class _Logged(Watcher):
-    def __init__(self, source: CardSource, run_id: int, board: Board) -> None:
-        self._source, self._run_id, self._board = source, run_id, board
-        self._stir()
+    def __init__(self, source: CardSource, activity: Activity, card: Card) -> None:
+        self._source, self._activity, self._card = source, activity, card
+        activity.stir()
 
     def heard(self, delta: Delta) -> None:
-        self._stir()
+        self._activity.stir()
 
     def remarked(self, tx: Tx, step: int, answer: Assistant) -> None:
         if answer.text:
@@ -126,9 +150,9 @@ class _Logged(Watcher):
     def tool_ended(self, call: ToolCall, result: ToolResult) -> None:
         self._log(f"< {call.name}{' failed' * result.failed}: {result.text}")
 
-    def _stir(self) -> None:
-        self._source.active_at[self._run_id] = time.monotonic()
+    def close(self) -> None:
+        self._activity.card = None
 
     def _log(self, text: str) -> None:
-        self._stir()
-        self._source.log(self._board.slug, self._board.actor.card, text)
+        self._activity.stir()
+        self._source.log(self._card.board, self._card.id, text)

@@ -34,7 +34,8 @@ class Tx(Protocol):
 
     async def all(self, sql: str, *values: object) -> Sequence[Row]: ...
 
-    async def many(self, sql: str, rows: Iterable[Sequence[object]]) -> None: ...
+    async def run(self, sql: str, *values: object) -> None:
+        """It may be put off until the next query, to be sent together with others like it."""
 
     async def lock(self, name: str) -> None:
         """Take turns with the other transactions that name this lock."""
@@ -77,12 +78,18 @@ async def column(tx: Tx, sql: str, *values: object) -> list[Any]:
 
 
 async def insert(tx: Tx, table: str, ending: str = "", /, **values: object) -> Sequence[Row]:
-    return await tx.all(f"{insertion(table, list(values))} {ending}", *values.values())
+    """Returns what `ending` asks for with RETURNING."""
+    sql = _insertion(table, tuple(values), ending)
+    if "RETURNING" in ending:
+        return await tx.all(sql, *values.values())
+    await tx.run(sql, *values.values())
+    return ()
 
 
-def insertion(table: str, columns: Sequence[str]) -> str:
+@lru_cache(maxsize=128)
+def _insertion(table: str, columns: tuple[str, ...], ending: str) -> str:
     places = ", ".join(f"${number}" for number in range(1, len(columns) + 1))
-    return f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({places})"
+    return f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({places}) {ending}"
 
 
 def assignments(columns: Iterable[str]) -> str:
@@ -135,8 +142,8 @@ class _SqliteTx:
     async def all(self, sql: str, *values: object) -> Sequence[Row]:
         return self._inner.all(_for_sqlite(sql), *(json.dumps(v) if isinstance(v, list) else v for v in values))
 
-    async def many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
-        self._inner.connection.executemany(_for_sqlite(sql), rows)
+    async def run(self, sql: str, *values: object) -> None:
+        await self.all(sql, *values)
 
     async def lock(self, name: str) -> None:
         """There is only one writer."""

@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Iterable, Sequence
+import time
+from collections.abc import AsyncIterator, Sequence
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -42,6 +43,7 @@ class PostgresStore:
         self._turns = asyncio.Semaphore(CONNECTIONS)
         self._idle: list[asyncpg.Connection[Any]] = []
         self._migrated = False
+        self._clock, self._clock_read_at = 0.0, float("-inf")
         self._listeners: set[asyncio.Event] = set()
         self._listening: asyncio.Task[None] | None = None
 
@@ -74,8 +76,9 @@ class PostgresStore:
         try:
             async with self._turns, self._connection() as connection:
                 await connection.execute(begin)
-                tx = _Tx(connection, await connection.fetchval("SELECT date_part('epoch', now())"))
+                tx = _Tx(connection, await self._now(connection))
                 result = await work(tx)
+                await tx.flush()
                 await connection.execute(f"NOTIFY {self._name}; COMMIT" if tx.news else "COMMIT")
                 return result
         except _AWAY as error:
@@ -84,6 +87,14 @@ class PostgresStore:
                 raise
             cause = str(error).rstrip(".") or "it does not answer"
             raise StorageFailure("Cannot use {path}: {cause}.", path=self.location, cause=cause) from error
+
+    async def _now(self, connection: "asyncpg.Connection[Any]") -> float:
+        """The database's clock, read at most once a second. Between readings only elapsed time is taken from ours."""
+        if not 0 <= time.monotonic() - self._clock_read_at < 1:
+            asked_at = time.monotonic()
+            self._clock = await connection.fetchval("SELECT date_part('epoch', clock_timestamp())")
+            self._clock_read_at = asked_at
+        return self._clock + time.monotonic() - self._clock_read_at
 
     @contextlib.asynccontextmanager
     async def _connection(self) -> AsyncIterator["asyncpg.Connection[Any]"]:
@@ -166,18 +177,28 @@ class _Tx:
     def __init__(self, connection: "asyncpg.Connection[Any]", now: float) -> None:
         self.now, self.news = now, False
         self._connection = connection
+        self._put_off: tuple[str, list[tuple[object, ...]]] = ("", [])
 
     async def all(self, sql: str, *values: object) -> Sequence[Row]:
+        await self.flush()
         return await self._connection.fetch(sql, *map(_storable, values))
 
-    async def many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
-        await self._connection.executemany(sql, [tuple(map(_storable, row)) for row in rows])
+    async def run(self, sql: str, *values: object) -> None:
+        if sql != self._put_off[0]:
+            await self.flush()
+            self._put_off = sql, []
+        self._put_off[1].append(tuple(map(_storable, values)))
 
     async def lock(self, name: str) -> None:
         await self.all("SELECT pg_advisory_xact_lock(hashtext($1))", name)
 
     async def freeze(self, table: str) -> None:
-        await self._connection.execute(f"LOCK TABLE {table} IN SHARE MODE")
+        await self.all(f"LOCK TABLE {table} IN SHARE MODE")
+
+    async def flush(self) -> None:
+        (sql, rows), self._put_off = self._put_off, ("", [])
+        if rows:
+            await self._connection.executemany(sql, rows)
 
 
 def _storable(value: object) -> object:

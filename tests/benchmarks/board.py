@@ -114,10 +114,14 @@ async def memory():
 async def size():
     """Each operation's whole transaction. The ready cards are for nobody here, so that every pass does the same."""
     shift = Shift("benchmark", KanbanSettings(), 900, ["default"], planners=3, thorough=True)
-    row = "INSERT INTO cards (id, board, title, assignee, status, created_at, completed_at) VALUES ($1, 'default', 'Old', 'default', 'done', $2, $2)"
+    fill = """
+        WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < $1)
+        INSERT INTO cards (id, board, title, assignee, status, created_at, completed_at)
+        SELECT printf('t_%08x', n), 'default', 'Old', 'default', 'done', n, n FROM numbers
+    """
     async with scene() as (_, small), scene() as (_, large):
-        for kanban, count in ((small, 100), (large, 100_000)):
-            await kanban.store.write(lambda tx, count=count: tx.many(row, ((f"t_{n:08x}", n) for n in range(count))))
+        await small.sql(fill, 100)
+        await large.sql(fill, 100_000)
         operations = {
             "create": lambda kanban: make(kanban, 1, Draft("New", assignee="elsewhere")),
             "a dispatch pass": lambda kanban: kanban.store.write(lambda tx: dispatch.run_pass(tx, shift)),
@@ -170,7 +174,8 @@ async def machines(cards="10000"):
             took = time.perf_counter() - start
             spent = [cpu_seconds(each) - before for each, before in zip(processes, used, strict=True)]
             completions = await kanban.sql(
-                "SELECT count(*), count(DISTINCT card) FROM events JOIN cards ON cards.id = card WHERE kind = 'completed' AND title = 'Bulk'"
+                "SELECT count(*), count(DISTINCT card) FROM events JOIN cards ON cards.id = card "
+                "WHERE kind = 'completed' AND title = 'Bulk'"
             )
             assert completions == [(int(cards), int(cards))] and len(seen) == len(set(seen)) == int(cards)
             shares = await kanban.sql("SELECT count(*) FROM attempts WHERE profile = 'cook' GROUP BY holder")

@@ -136,7 +136,7 @@ class BoardMachine(RuleBasedStateMachine):
     def make_passes(self, holders, both, ending):
         async def make_pass(holder):
             mine = self.workers[holder]
-            exits = [Exit(lease, ending, "It failed.") for lease in mine if ending]
+            exits = {lease: Exit(ending, "It failed.") for lease in mine if ending}
             shift = Shift(holder, SETTINGS, 900, PROFILES, dict.fromkeys(mine, 0.0), exits, thorough=True)
             done = await self.store.write(lambda tx: dispatch.run_pass(tx, shift))
             self.workers[holder] = (mine & done.leases) | {(card.id, card.attempt) for card in done.started}

@@ -36,7 +36,7 @@ class Kanban:
     def __init__(self, world, url):
         self.world, self.url = world, url
         self._dispatchers, self._processes = [], []
-        world.configure(kanban={"database_url": url, "retry_backoff_seconds": 0})
+        world.configure(kanban={"retry_backoff_seconds": 0} | ({"database_url": url} if url else {}))
         self._own = Wiring(find_home(world.environ), world.environ)
         self.store = BoardService(self._own).store
 

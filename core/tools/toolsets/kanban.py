@@ -16,7 +16,7 @@ from core.board.cards import BlockKind, Card, Json, WorkspaceKind
 from core.board.desk import Desk, Rule
 from core.board.drafts import GOAL_TURNS, Draft, Workspace
 from core.board.queries import Selector
-from core.board.worker import own_card
+from core.board.worker import card_source
 from core.refusal import Refusal
 from core.terminals.terminal import terminal_of
 from core.tools.tool import Effect, Output, ToolContext, tool
@@ -122,11 +122,8 @@ async def kanban_complete(
     card_id, (summary, result, metadata) = access.card(task_id), access.mask((summary, result, metadata))
     if not (said := (summary or result or "").strip()):
         raise Refusal("Give a summary of what was done.")
-    if (
-        is_worker(turn)
-        and (own := await access.run(own_card)).goal_turns
-        and (missing := await goals.shortfall(turn, own, said))
-    ):
+    own = card_source(turn.services).card_of(turn) if is_worker(turn) else None
+    if own and own.goal_turns and (missing := await goals.shortfall(turn, own, said)):
         if goals.is_last_turn(turn, own):
             return await _settle(access, partial(goals.give_up, card=own, missing=missing))
         raise Refusal("{cause}", cause=goals.UNMET + missing)

@@ -6,7 +6,6 @@ CREATE TABLE card_workers (
     board TEXT NOT NULL,
     card TEXT NOT NULL,
     attempt INTEGER NOT NULL,
-    chat TEXT NOT NULL,
     cause TEXT  -- why the run ended without an answer
 );
 

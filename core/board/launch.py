@@ -1,0 +1,112 @@
+"""Sets a worker on a card that has been claimed: its workspace, its briefing, and its run."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from core.board import attachments, briefing, workspaces
+from core.board.attachments import Attachment
+from core.board.briefing import STAGE, Briefing, staged
+from core.board.cards import Card
+from core.board.desk import DISPATCHER, Actor, Board, Desk
+from core.board.worker import card_source, own_card
+from core.chat import sessions
+from core.models.messages import User
+from core.models.model import Choice
+from core.runs.run import Work
+from core.services import Services
+from core.storage.sqlite import Tx
+
+ORCHESTRATOR_SKILL = "kanban-orchestrator"
+_INSTRUCTIONS = """\
+You are a worker on a kanban board, and the first message is your card. Nobody is watching, so ask no questions.
+End with exactly one of these calls, or the attempt counts as failed:
+- kanban_complete, with a summary that stands alone: the person who asked and the next workers read only that. \
+Name the files that they need in `artifacts`; nothing else leaves your workspace.
+- kanban_block, when you cannot go on. Its reason goes to a person, so put your question there."""
+_TENANT = "\nThis card is for the tenant {0}. Start any memory entry with [{0}], and use no other tenant's."
+_RESUMED = (
+    "A restart cut you off, and the card is yours again. Carry on. "
+    "If your last call has no result, it may or may not have happened: check before you repeat it."
+)
+
+
+async def launch(services: Services, card: Card, host: str, pid: int) -> Path:
+    """Returns the workspace. The process `pid`, which drives `host`'s runs, takes it from there."""
+    board = Board(services.board.store, card.board, replace(DISPATCHER, card=card.id, attempt=card.attempt))
+    path, branch = await workspaces.make(board, services.board.folders, card)
+    told = await board.write(_spawned, path, branch, pid)
+    work = await _prepare(services, told)
+    await services.db.write(lambda tx: _enlist(services, tx, told.card, work, host))
+    return path
+
+
+async def _spawned(desk: Desk, workspace: Path, branch: str | None, pid: int) -> Briefing:
+    card = await own_card(desk)
+    await desk.change(card, workspace_path=str(workspace), branch_name=branch)
+    if pid != os.getpid():  # that process was not there yet at the claim
+        await desk.tx.run("UPDATE attempts SET worker_pid = $2 WHERE id = $1", card.attempt, pid)
+    await desk.note(card, "spawned", {"pid": pid}, card.attempt)
+    return await briefing.gather(replace(desk, actor=Actor.behind(card, desk.actor.name)), card)
+
+
+async def _prepare(services: Services, told: Briefing) -> Work:
+    """Put a claimed card's files where its worker can read them, and say what the worker is to do."""
+    card, profile = told.card, told.card.assignee or ""
+    await _stage(services, card, told.files)
+    skills = json.loads(card.skills)
+    if told.sums_up or profile == services.profile.settings.kanban.orchestrator_profile.lower():
+        skills = dict.fromkeys([ORCHESTRATOR_SKILL, *skills])
+    return Work(
+        source="card",
+        caller=card.caller,
+        prompt=User(told.text),
+        about=card.id,
+        profile=profile,
+        model=Choice(card.model_override or ""),
+        extra_toolsets=("kanban",),
+        withheld=("clarify",),
+        skills=tuple(skills),
+        instructions=_INSTRUCTIONS + (_TENANT.format(card.tenant) if card.tenant else ""),
+        workspace=card.workspace_path or "",
+        env=tuple(_variables(card, services.board.store.location).items()),
+        attended=False,
+    )
+
+
+def _enlist(services: Services, tx: Tx, card: Card, work: Work, host: str) -> None:
+    query = "DELETE FROM card_sessions WHERE card = ? AND profile = ? RETURNING session"
+    if session := tx.value(query, card.id, work.profile):
+        work = replace(work, prompt=replace(work.prompt, preface=_RESUMED))
+    session = session or sessions.create(tx, card.owner, direct=bool(card.direct))
+    run = services.runner.enqueue(tx, session, work, host=host)
+    row = (run, card.board, card.id, card.attempt)
+    tx.run("INSERT INTO card_workers (run, board, card, attempt) VALUES (?, ?, ?, ?)", *row)
+    if host == services.host:
+        card_source(services).activity[run].card = card
+
+
+async def _stage(services: Services, card: Card, files: list[Attachment]) -> None:
+    """Through the terminal, which may be another machine, and which follows no link out of the workspace."""
+    if files:
+        board, profile = Board(services.board.store, card.board), services.profiles.get(card.assignee or "")
+        workspace = await services.terminals.files(profile, card.caller, card.workspace_path or "")
+        await workspace.write(f"{STAGE}/.gitignore", b"*\n")
+        for file in files:
+            await workspace.write(staged(file), await board.read(attachments.content_of, file))
+
+
+def _variables(card: Card, database: str) -> Mapping[str, str]:
+    values = {
+        "KANBAN_TASK": card.id,
+        "KANBAN_RUN_ID": str(card.attempt),
+        "KANBAN_BOARD": card.board,
+        "KANBAN_DB": database,
+        "KANBAN_WORKSPACE": card.workspace_path,
+        "KANBAN_BRANCH": card.branch_name,
+        "PROFILE": card.assignee,
+        "TENANT": card.tenant,
+    }
+    return {f"{prefix}_{name}": value for prefix in ("TALARIA", "HERMES") for name, value in values.items() if value}
