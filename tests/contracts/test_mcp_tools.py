@@ -1,0 +1,70 @@
+import asyncio
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.world.errands import prompt_for, result_of
+
+pytestmark = pytest.mark.platforms("telegram")
+
+# `-P`, or the simulators beside it would hide the packages that they are named after.
+ARGUMENTS = ["-P", str(Path(__file__).parents[1] / "world/mcp_server.py")]
+STDIO = {"command": sys.executable, "args": ARGUMENTS}
+
+
+async def test_a_stdio_server_is_used_survives_its_faults_and_is_for_admins(world):
+    world.environ["OTHER_API_KEY"] = "another-secret"
+    settings = STDIO | {"env": {"SHOP": "north", "DEBUG": True}, "timeout": 1.5, "tools": {"exclude": ["delete_*"]}}
+    world.configure(mcp_servers={"memory": settings})  # named like a toolset that members have
+    ana, ben = world.admin(), world.member()
+    found = await result_of(ana, "find_tools", query="memory sum")
+    assert json.loads(found.splitlines()[0])["name"] == "mcp__memory__add" and "delete_all" not in found
+    assert await result_of(ana, "use_tool", name="mcp__memory__add", arguments={"a": 2, "b": 3}) == "5"
+    variables = await result_of(ana, "mcp__memory__variables")
+    assert "SHOP=north" in variables and "DEBUG=true" in variables and "OTHER_API_KEY" not in variables
+    assert "out of flour" in await result_of(ana, "mcp__memory__refuse")
+    assert "no tool named" in await result_of(ana, "mcp__memory__delete_all")
+    assert "No answer within 1.5 s" in await result_of(ana, "mcp__memory__hang")
+    assert "outcome is unknown" in await result_of(ana, "mcp__memory__die")
+    await result_of(ana, "mcp__memory__photo")
+    assert "data:image/png;base64,iVBORw==" in world.model.requests[-1].text
+    assert len({json.dumps(request.body["tools"]) for request in world.model.requests}) == 1
+
+    assert "no tool named" in await result_of(ben, "mcp__memory__add", a=1, b=1)
+    assert "mcp__" not in await result_of(ben, "find_tools", query="memory sum")
+    world.configure(roles={"member": {"toolsets": ["mcp-memory"]}})
+    assert await result_of(ben, "mcp__memory__add", a=1, b=1) == "2"
+
+
+async def test_both_http_transports_carry_the_headers(world):
+    server = await asyncio.create_subprocess_exec(sys.executable, *ARGUMENTS, "http", stdout=asyncio.subprocess.PIPE)
+    try:
+        url = f"http://127.0.0.1:{int(await server.stdout.readline())}"
+        await world.cli("mcp", "add", "new", "--url", f"{url}/mcp", "--header", "X-Shop: north")
+        await world.cli("mcp", "add", "old", "--url", f"{url}/sse", "--header", "X-Shop: south", "--sse")
+        assert "mcp__old__add" in (await world.cli("mcp", "test", "old")).out
+        ana = world.admin()
+        assert await result_of(ana, "mcp__new__header", name="x-shop") == "north"
+        assert await result_of(ana, "mcp__old__header", name="x-shop") == "south"
+        await ana.asks("/mcp remove old")
+        assert (await ana.asks("/reload-mcp")).text == "✓ new. Tools: 8."
+    finally:
+        server.kill()
+        await server.wait()
+    assert "was lost" in await result_of(ana, "mcp__new__add", a=1, b=1)
+
+
+async def test_a_server_that_hangs_or_fails_delays_no_turn_and_says_why(world):
+    mute = {"command": "sh", "args": ["-c", "cat >/dev/null"], "connect_timeout": 600}
+    world.configure(mcp_servers={"mute": mute, "brief": mute | {"connect_timeout": 0.2}, "gone": {"command": "nonesuch"}})
+    await world.cli("mcp", "add", "loud", "--", "sh", "-c", "echo bad key scripted-model-key >&2")
+    ana = world.admin()
+    assert "MCP server mute" in (await prompt_for(ana)).text
+    assert "mute: still connecting" in await result_of(ana, "find_tools", query="weather")
+    assert "It said: bad key [redacted]" in await result_of(ana, "mcp__loud__x")
+    assert "did not answer within 0.2 s" in await result_of(ana, "mcp__brief__x")
+    tested = await world.cli("mcp", "test", "gone")
+    assert tested.code == 1 and "No such file" in tested.out
+    assert [each["name"] for each in (await world.cli("mcp", "list", "--json")).json] == ["mute", "brief", "gone", "loud"]

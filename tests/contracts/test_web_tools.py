@@ -1,0 +1,141 @@
+"""Only this test's own loopback servers are ever connected to. Other addresses are judged without connecting."""
+
+import gzip
+import socket
+from ipaddress import ip_address
+from types import SimpleNamespace
+
+import pytest
+from aiohttp import web
+
+from core.settings.agent import Security
+from core.tools.web import addresses, backends
+from tests.world.errands import result_of, skill
+from tests.world.model import say
+
+pytestmark = pytest.mark.platforms("telegram")
+
+OUTSIDE, INSIDE = "127.0.0.1", "127.0.0.2"  # the first stands in for a public address
+PROSE = "Sourdough needs a lively starter, a long cold proof and a very hot oven. " * 8
+ARTICLE = f"""<html><head><meta charset="gbk"><script>tracker()</script></head><body><nav><a href="/">Site menu</a></nav>
+<article><h1>杭州 bread</h1><p>{PROSE}</p><p>Bake for forty minutes in 杭州.</p></article></body></html>"""
+DUCKS = """<div class="result result--ad"><a class="result__a" href="https://ads.test">Ad</a></div>
+<div class="result"><a class="result__a" href="//duckduckgo.com/l/?uddg=https%3A%2F%2Frye.test%2F">Rye</a>
+<a class="result__snippet">About <b>rye</b></a></div>"""
+HIT = {"title": "Rye", "url": "https://rye.test/"}
+ANSWERS = {
+    "/tavily/search": {"results": [HIT | {"content": "About rye"}]},
+    "/tavily/extract": {"results": [{"raw_content": "Page text"}]},
+    "/exa/search": {"results": [HIT | {"text": "About rye"}]},
+    "/exa/contents": {"results": [{"text": "Page text"}]},
+    "/firecrawl/v2/search": {"data": {"web": [HIT | {"description": "About rye"}]}},
+    "/firecrawl/v2/scrape": {"data": {"markdown": "Page text"}},
+    "/searxng/search": {"results": [HIT | {"content": "About rye"}, {"url": "https://x.blocked.test"}]},
+}
+PAGES = {
+    "/article": {"body": ARTICLE.encode("gbk"), "content_type": "text/html"},
+    "/long": {"text": PROSE * 20},
+    "/skill": {"text": skill("fetched")},
+    "/bomb": {"body": gzip.compress(b"0" * 6_000_000), "headers": {"content-encoding": "gzip"}},
+    "/pdf": {"body": b"%PDF", "content_type": "application/pdf"},
+    "/loop": {"status": 302, "headers": {"location": "/loop"}},
+    "/duckduckgo/html/": {"text": DUCKS, "content_type": "text/html"},
+    "/limited/html/": {"status": 202, "text": "<p>Are you a robot?</p>"},
+}
+
+
+@pytest.fixture
+async def site(world, monkeypatch):
+    seen, names = [], {"site.test": [OUTSIDE], "inner.test": [INSIDE], "both.test": [OUTSIDE, INSIDE]}
+
+    async def answer(request):
+        seen.append(request)
+        if "to" in request.query:
+            raise web.HTTPFound(request.query["to"])
+        if request.path in ANSWERS:
+            return web.json_response(ANSWERS[request.path])
+        return web.Response(**PAGES.get(request.path, {"status": 404}))
+
+    async def look_up(host):
+        numeric = host not in names and socket.getaddrinfo(host, None, flags=socket.AI_NUMERICHOST)
+        return [numeric[0][4][0]] if numeric else names[host]
+
+    runner = web.ServerRunner(web.Server(answer))
+    await runner.setup()
+    for host in (OUTSIDE, INSIDE):
+        await web.TCPSite(runner, host, 0).start()
+    port, inner_port = (address[1] for address in runner.addresses)
+    is_allowed = addresses.is_allowed
+    monkeypatch.setattr(addresses, "look_up", look_up)
+    monkeypatch.setattr(addresses, "is_allowed", lambda each, rules: str(each) == OUTSIDE or is_allowed(each, rules))
+    world.set_env(DUCKDUCKGO_URL=f"http://{OUTSIDE}:{port}/duckduckgo")
+    yield SimpleNamespace(url=f"http://site.test:{port}", api=f"http://{OUTSIDE}:{port}", inner_port=inner_port, seen=seen)
+    await runner.cleanup()
+
+
+async def test_a_page_is_read_as_its_article_and_a_bad_one_says_why(world, site):
+    paths = ("/?to=/article", "/bomb", "/pdf", "/loop", "/gone")
+    text = await result_of(world.member(), "web_extract", urls=[site.url + path for path in paths])
+    assert "Bake for forty minutes in 杭州." in text and "Site menu" not in text and "tracker" not in text
+    for cause in ("larger than the limit", "application/pdf, not text", "redirects too many", "HTTP 404"):
+        assert cause in text
+    text = await result_of(world.member(), "web_extract", urls=["file:///etc/hosts", "http://[", "nowhere.test"])
+    assert text.count("is not an http") == 2 and "Cannot find the host" in text
+
+
+async def test_a_private_address_is_refused_by_number_by_name_and_after_a_redirect(world, site):
+    hosts = (INSIDE, "inner.test", "both.test", str(int(ip_address(INSIDE))), f"[::ffff:{INSIDE}]")
+    urls = [f"http://{host}:{site.inner_port}/article" for host in hosts]
+    for tried in (urls, [f"{site.url}/?to={url}" for url in urls]):
+        assert (await result_of(world.admin(), "web_extract", urls=tried)).count("is a private address") == 5
+    assert "is a private address" in await result_of(world.admin(), "vision_analyze", image_url=urls[1])
+    assert {request.path for request in site.seen} == {"/"}
+    world.configure(security={"allow_private_urls": True})
+    assert "forty minutes" in await result_of(world.admin(), "web_extract", urls=[urls[1]])
+    world.configure(security={"website_blocklist": {"enabled": True, "domains": ["INNER.test"]}})
+    assert "blocklist" in await result_of(world.admin(), "web_extract", urls=[f"{site.url}/?to={urls[1]}"])
+
+
+@pytest.mark.parametrize(
+    ("text", "by_default", "if_private_is_allowed"),
+    [
+        ("93.184.216.34 2606:2800:220:1::1 ::ffff:93.184.216.34 64:ff9b::5db8:d822", True, True),
+        ("127.0.0.1 10.0.0.1 172.16.0.1 192.168.1.1 100.64.0.1 0.0.0.0 ::1 :: fc00::1 fec0::1", False, True),
+        ("::ffff:10.0.0.1 64:ff9b::a00:1 2002:a00:1:: ::10.0.0.1", False, True),
+        ("169.254.169.254 ::ffff:169.254.169.254 fe80::1 100.100.100.200 fd00:ec2::254 224.0.0.1", False, False),
+    ],
+)
+def test_addresses_are_judged(text, by_default, if_private_is_allowed):
+    for address in map(ip_address, text.split()):
+        assert addresses.is_allowed(address, Security()) is by_default, address
+        assert addresses.is_allowed(address, Security(allow_private_urls=True)) is if_private_is_allowed, address
+
+
+async def test_search_needs_no_key_and_takes_each_service_that_is_set_up(world, site):
+    ben, expected = world.member(), "Rye\nhttps://rye.test/\nAbout rye"
+    world.configure(security={"website_blocklist": {"enabled": True, "domains": ["blocked.test"]}})
+    assert await result_of(ben, "web_search", query="rye") == expected
+    world.set_env(DUCKDUCKGO_URL=f"{site.api}/limited")
+    assert "may be limiting" in await result_of(ben, "web_search", query="rye")
+    for name in ("searxng", "firecrawl", "exa", "tavily"):  # each comes before those already set up
+        backend = backends.BACKENDS[name]
+        world.set_env(**{backend.url_variable: f"{site.api}/{name}", backend.key_variable or "UNUSED": f"{name}-key"})
+        assert await result_of(ben, "web_search", query="rye") == expected
+        assert site.seen[-1].path.startswith(f"/{name}/")
+        if backend.extracts:
+            assert f"{name}-key" in str(site.seen[-1].headers)
+            assert "Page text" in await result_of(ben, "web_extract", urls=[site.url])
+    world.configure(web={"search_backend": "altavista", "extract_backend": "builtin"})
+    assert "no web backend altavista" in await result_of(ben, "web_search", query="rye")
+    assert "Sourdough" in await result_of(ben, "web_extract", urls=[f"{site.url}/long"])
+
+
+async def test_a_long_page_is_condensed_to_a_question(world, site):
+    world.model.will(say("Very hot."), when="Question: how hot?")
+    text = await result_of(world.member(), "web_extract", urls=[f"{site.url}/long"], question="how hot?")
+    assert text.endswith("/long\nVery hot.")
+
+
+async def test_a_skill_is_installed_from_a_url(world, site):
+    assert "Installed fetched" in (await world.cli("skills", "install", f"{site.url}/skill")).out
+    assert (world.home / "skills/fetched/SKILL.md").read_text() == skill("fetched")

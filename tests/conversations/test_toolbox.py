@@ -1,0 +1,132 @@
+import json
+import re
+
+import pytest
+
+from core.terminals import landlock
+from core.tools.selection import BUILT_IN
+from tests.world.errands import prompt_for, put, result_of
+from tests.world.model import Gate, call, calls, raw_call, say
+
+pytestmark = pytest.mark.platforms("telegram")
+
+
+@pytest.mark.parametrize("api_mode", ["chat_completions", "anthropic_messages", "codex_responses"])
+async def test_an_admins_hi_reaches_every_tool_in_one_call_of_under_ten_thousand_bytes(world, api_mode):
+    world.configure(model=world.model.config(api_mode))
+    await world.admin().asks("hi")
+    await world.settled()
+    (request,) = world.model.requests
+    tools = world.services.toolbox.tools
+    assert len(request.raw) <= 10_000
+    assert {name for name in tools if not re.search(rf"\b{name}\b", request.text)} == {"kanban_heartbeat"}
+    assert {tool.toolset for tool in tools.values()} <= BUILT_IN
+
+
+async def test_a_member_cannot_reach_guarded_tools_by_any_route(world):
+    ben = world.member()
+    request = await prompt_for(ben)
+    assert {"read_file", "web_search", "send_file", "skill_view"} <= set(request.tools)
+    for name in ("terminal", "execute_code", "send_message", "skill_manage"):
+        assert not re.search(rf"\b{name}\b", json.dumps(request.body["tools"]))
+        assert await result_of(ben, name) == f"There is no tool named {name}."
+        assert await result_of(ben, "use_tool", name=name, arguments={}) == f"There is no tool named {name}."
+
+
+async def test_a_granted_shell_is_withdrawn_where_nothing_would_confine_it(world, monkeypatch):
+    world.configure(roles={"member": {"toolsets": "terminal, messaging"}})
+    monkeypatch.setattr(landlock, "version", lambda: 4)
+    granted = await prompt_for(world.member())
+    assert "terminal" in granted.tools and "send_message" in granted.text and "execute_code" not in granted.text
+    monkeypatch.setattr(landlock, "version", lambda: 0)
+    assert "terminal" not in (await prompt_for(world.member())).tools
+
+
+async def test_a_platforms_list_beats_the_general_one_and_disabled_beats_both(world):
+    world.configure(toolsets=["file", "tts"])
+    assert set((await prompt_for(world.admin())).tools) == {"read_file", "write_file", "patch", "search_files", "send_file"}
+    world.configure(platform_toolsets={"telegram": ["web", "todo"]}, agent={"disabled_toolsets": ["todo"]})
+    assert set((await prompt_for(world.admin())).tools) == {"web_search", "web_extract"}
+    world.configure(platform_toolsets={"telegram": []})
+    assert (await prompt_for(world.admin())).tools == []
+
+
+async def test_the_tools_command_edits_one_platforms_list(world):
+    assert (await world.cli("tools", "disable", "terminal", "web", "--platform", "telegram")).code == 0
+    states = (await world.cli("tools", "list", "--platform", "telegram", "--json")).json
+    assert {name for name, is_on in states.items() if not is_on} == {"terminal", "web", "search"}
+    assert all((await world.cli("tools", "--json")).json.values())
+    assert "terminal" not in (await prompt_for(world.admin())).tools
+    await world.admin().asks("/tools enable terminal")
+    assert "terminal" in (await prompt_for(world.admin())).tools
+    mistyped = await world.cli("tools", "enable", "termnal")
+    assert mistyped.code == 2 and "Did you mean terminal?" in mistyped.err
+
+
+async def test_a_rare_tool_is_found_and_used_without_changing_the_list(world):
+    ana = world.admin()
+    schema = json.loads((await result_of(ana, "find_tools", query="execute_code")).splitlines()[0])
+    assert schema["parameters"]["required"] == ["code"]
+    assert "writing-plans" in await result_of(ana, "use_tool", name="skills_list", arguments={"query": "plan"})
+    assert "writing-plans" in await result_of(ana, "use_tool", name="skills_list", arguments='{"query": "plan"}')
+    assert '"parameters"' in await result_of(ana, "use_tool", name="skills_list", arguments={"guess": 1})
+    assert "takes a tool's name" in await result_of(ana, "use_tool", tool="skills_list")
+    assert len({json.dumps(request.body["tools"]) for request in world.model.requests}) == 1
+
+
+async def test_reads_run_together_and_a_write_keeps_its_place(world):
+    put(world.home / "workspaces/main/cat.png", b"\x89PNG")
+    gate, look = Gate(), call("vision_analyze", image_url="cat.png")
+    world.model.will(say(gate, "A cat."), say(gate, "A cat."), when="Answer from the image.")
+    write, read = call("write_file", path="a", content="new"), call("read_file", path="a")
+    world.model.will(calls(look, look, write, read, raw_call("read_file", "{oops")), say("Finished."))
+    await world.admin().says("look")
+    await gate.reached(2)
+    assert not (world.home / "workspaces/main/a").exists()
+    gate.open()
+    await world.admin().sees("Finished.")
+    *results, bad = [each["content"] for each in world.model.requests[-1].body["messages"] if each["role"] == "tool"]
+    assert results[:2] == ["A cat.", "A cat."] and results[3] == "1|new" and "Bad arguments" in bad
+    assert "data:image/png;base64,iVBORw==" in world.model.requests[1].text
+
+
+@pytest.mark.parametrize("limits", [{"max_bytes": 2000}, {"max_lines": 50}])
+async def test_a_large_result_is_cut_and_can_be_read_from_its_file(world, limits):
+    world.configure(tool_output=limits)
+    rows = [f"第{number}行" for number in range(1000)]
+    put(world.home / "skills/long/SKILL.md", "---\ndescription: Long.\n---\n" + "\n".join([*rows, "scripted-model-key"]))
+    cut = await result_of(ben := world.member(), "skill_view", name="long")
+    assert len(cut.encode()) < 2100 and "第0行" in cut and "第999行" in cut and "第500行" not in cut
+    whole = await result_of(ben, "read_file", path=re.search(r"is in (\S+)\]", cut)[1], limit=2000)
+    assert all(row in whole for row in rows)
+    assert not any(b"scripted-model-key" in file.read_bytes() for file in world.home.glob("workspaces/**/*.txt"))
+
+
+async def test_a_turn_is_stopped_by_silence_but_not_by_length(world):
+    ana = world.admin()
+    await ana.asks("hi")
+    world.configure(agent={"gateway_timeout": 0.6})
+    world.model.will(say(*["tick ", 0.05] * 15, "Slow but sure."), say("Stuck", Gate()))
+    assert "Slow but sure." in (await ana.asks("first")).text
+    await ana.says("second")
+    await ana.sees("Nothing happened for 0.6 s")
+
+
+async def test_anyone_can_be_sent_their_own_files_and_no_others(world):
+    ben = world.member()
+    await result_of(ben, "write_file", path="out/report.txt", content="figures")
+    await result_of(ben, "send_file", path="out/report.txt")
+    await world.settled()
+    assert [each.files for each in ben.room.messages if each.files] == [{"report.txt": b"figures"}]
+    assert "is private" in await result_of(ben, "send_file", path=str(world.home / ".env"))
+
+
+async def test_an_admins_message_goes_to_a_named_chat_or_the_home_channel(world):
+    ana, ops = world.admin(), world.group()
+    assert "no home channel" in await result_of(ana, "send_message", target="telegram", message="one")
+    assert "not a platform that is on" in await result_of(ana, "send_message", target="slack:C1", message="one")
+    await result_of(ana, "send_message", target=f"telegram:{ops.chat}", message="two")
+    world.configure_platform(home_channel={"chat_id": ops.chat})
+    await result_of(ana, "send_message", target="Telegram", message="three")
+    await world.settled()
+    assert ops.texts == ["two", "three"]

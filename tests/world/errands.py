@@ -1,0 +1,29 @@
+"""Short ways to have the scripted model use a tool, and to see what it was given."""
+
+from tests.world.model import call, say
+
+
+async def prompt_for(person, text="hi"):
+    """The first request that a message causes."""
+    requests = person.room.world.model.requests
+    before = len(requests)
+    await person.asks(f"@talaria {text}")
+    return requests[before]
+
+
+async def result_of(person, tool, /, **arguments):
+    model = person.room.world.model
+    model.will(call(tool, **arguments), say("Errand done."))
+    await person.says("@talaria run the errand")
+    await person.sees("Errand done.")
+    return model.requests[-1].last
+
+
+def put(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return path
+
+
+def skill(name, description="Does a thing.", body="Follow these steps."):
+    return f"---\nname: {name}\ndescription: {description}\n---\n{body}\n"
