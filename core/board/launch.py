@@ -49,6 +49,7 @@ async def _spawned(desk: Desk, workspace: Path, branch: str | None, pid: int) ->
     if pid != os.getpid():  # that process was not there yet at the claim
         await desk.tx.run("UPDATE attempts SET worker_pid = $2 WHERE id = $1", card.attempt, pid)
     await desk.note(card, "spawned", {"pid": pid}, card.attempt)
+    desk.tx.news = False  # not worth waking every machine for
     return await briefing.gather(replace(desk, actor=Actor.behind(card, desk.actor.name)), card)
 
 
