@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 FIRST_RETRY_SECONDS = 0.25
 LONGEST_RETRY_SECONDS = 30
+HANDOVER_SECONDS = 0.5  # at most, from a run's end until its answer is in a lane
 TYPING_DELAY_SECONDS = 0.25  # an answer that starts sooner needs none
 
 
@@ -122,10 +123,14 @@ class Sender:
             async def mark() -> None:
                 if earlier:
                     await asyncio.wait([earlier])
-                while not self._pacers[to.platform].has_spare(to, Call.REACT):  # answers go first
+                # Answers go first. The room must last, since an answer on its way to a lane holds none.
+                has_room = partial(self._pacers[to.platform].has_spare, to, Call.REACT)
+                had_room = reaction is Reaction.SEEN
+                while not (has_room() and had_room):
                     if self._reacting.get(to) is not asyncio.current_task():
                         return
-                    await asyncio.sleep(FIRST_RETRY_SECONDS)
+                    had_room = has_room()
+                    await asyncio.sleep(HANDOVER_SECONDS)
                 await self._sign(to, Call.REACT, partial(adapter.react, to, reaction))
 
             self._reacting[to] = self._signs.start(mark())
