@@ -10,9 +10,9 @@ from fnmatch import fnmatchcase
 from functools import partial
 
 from core.agent.turn import Turn
-from core.approvals import audit, grants, guard, requests, smart
+from core.approvals import audit, grants, requests, smart
 from core.approvals.audit import Decision, Entry
-from core.approvals.risks import FileWrite, Risk, Shell
+from core.approvals.risks import FileWrite, Risk, Shell, leaves_sandbox, text_of
 from core.approvals.verdict import Ruling, Verdict
 from core.chat import sessions
 from core.models.messages import ToolCall
@@ -37,8 +37,7 @@ class Approvals:
     async def clear(self, ctx: ToolContext, risk: Risk) -> bool:
         """Return whether an admin approved it, which lifts the sandbox. Raises `Wait` to ask, or a `Refusal`."""
         turn, db = ctx.turn, self._services.db
-        deny = turn.profile.settings.approvals.deny
-        verdict = await asyncio.to_thread(guard.judge, risk, self._services.home.root, deny)
+        verdict = await asyncio.to_thread(_judge, turn, risk)
         if verdict.ruling is Ruling.RUN:
             return False
         call = self._describe(ctx, risk, verdict)
@@ -104,7 +103,7 @@ class Approvals:
     def _describe(self, ctx: ToolContext, risk: Risk, verdict: Verdict) -> Entry:
         turn, mask = ctx.turn, self._services.secrets.mask
         rights = "admins" if turn.caller.is_admin else turn.caller.id
-        subject = _in_full(ctx.call, risk.path) if isinstance(risk, FileWrite) else guard.text_of(risk)
+        subject = _in_full(ctx.call, risk.path) if isinstance(risk, FileWrite) else text_of(risk)
         return Entry(
             id=questions.new_id(),
             run=turn.run.id,
@@ -123,6 +122,12 @@ class Approvals:
             at=time.time(),
             decided_at=None,
         )
+
+
+def _judge(turn: Turn, risk: Risk) -> Verdict:
+    from core.approvals import guard  # here, so that loading the parser and the tables does not hold up the event loop
+
+    return guard.judge(risk, turn.services.home.root, turn.profile.settings.approvals.deny)
 
 
 async def _log(turn: Turn, call: Entry, decision: Decision, by: str) -> None:
@@ -157,7 +162,7 @@ async def _waive(turn: Turn, risk: Risk, verdict: Verdict, call: Entry, waiver: 
     if verdict.opaque and turn.profile.settings.approvals.deny:
         await _log(turn, call, Decision.BLOCKED, "approvals.deny")
         raise Refusal("Not run: it cannot be checked against the owner's deny rules. Write the commands out plainly.")
-    leaves = guard.leaves_sandbox(risk)
+    leaves = leaves_sandbox(risk)
     if leaves and (verdict.private or not turn.caller.is_admin):
         await _log(turn, call, Decision.BLOCKED, waiver)
         raise Refusal("Not run: only an admin's approval lets this out of the sandbox, and asking is turned off.")
@@ -173,4 +178,4 @@ def _in_full(call: ToolCall, path: str) -> str:
 
 def _model_may_pass(risk: Risk, verdict: Verdict) -> bool:
     """A model's word never puts anything on the bare host."""
-    return not (guard.leaves_sandbox(risk) or verdict.private or guard.is_bare(risk.place))
+    return not (leaves_sandbox(risk) or verdict.private or risk.place.is_bare)

@@ -7,7 +7,7 @@ from pathlib import Path
 from core.approvals.effects import Effects
 from core.approvals.harms import Harm
 from core.approvals.languages import python
-from core.approvals.risks import Code, FileWrite, Place, Risk, Shell
+from core.approvals.risks import Code, FileWrite, Risk, Shell, leaves_sandbox, text_of
 from core.approvals.shell.parsing import Unreadable
 from core.approvals.shell.reader import Reader
 from core.approvals.verdict import Ruling, Verdict
@@ -17,19 +17,6 @@ from core.text import Phrase, Text, code, joined
 LONGEST = 100_000  # characters; anything longer asks unread
 MOST_REASONS = 3
 _LONGEST_DETAIL = 120  # a longer one is left out, since a secret that is cut short would escape masking
-
-
-def text_of(risk: Risk) -> str:
-    return risk.command if isinstance(risk, Shell) else risk.source if isinstance(risk, Code) else risk.path
-
-
-def is_bare(place: Place) -> bool:
-    """On the gateway's own machine, with no sandbox."""
-    return place.on_host and not place.confined
-
-
-def leaves_sandbox(risk: Risk) -> bool:
-    return not isinstance(risk, Code) and risk.unconfined
 
 
 def judge(risk: Risk, gateway: Path, deny: Sequence[str] = ()) -> Verdict:
@@ -42,7 +29,7 @@ def judge(risk: Risk, gateway: Path, deny: Sequence[str] = ()) -> Verdict:
                 return Verdict(Ruling.DENY, Phrase("The owner's rule {rule} forbids it.", rule=code(glob)))
     if leaves_sandbox(risk):
         effects.flag(Harm.UNCONFINED)
-    if is_bare(risk.place) and not effects.read_only and not isinstance(risk, FileWrite):
+    if risk.place.is_bare and not effects.read_only and not isinstance(risk, FileWrite):
         effects.flag(Harm.BARE)
     if not effects.harms:
         reason = Phrase("It only reads.") if effects.read_only else Phrase("It is ordinary work in the workspace.")

@@ -12,6 +12,11 @@ class Place:
     confined: bool  # by the sandbox or a container
     on_host: bool = True
 
+    @property
+    def is_bare(self) -> bool:
+        """On the gateway's own machine, with no sandbox."""
+        return self.on_host and not self.confined
+
 
 @dataclass(frozen=True)
 class Shell:
@@ -34,3 +39,11 @@ class FileWrite:
 
 
 Risk = Shell | Code | FileWrite
+
+
+def text_of(risk: Risk) -> str:
+    return risk.command if isinstance(risk, Shell) else risk.source if isinstance(risk, Code) else risk.path
+
+
+def leaves_sandbox(risk: Risk) -> bool:
+    return not isinstance(risk, Code) and risk.unconfined

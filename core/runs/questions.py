@@ -102,12 +102,12 @@ class Questions:
         tx.run("UPDATE questions SET answer = ? WHERE id = ?", self._services.secrets.mask(answer), question.id)
         self._close(tx, question, Standing.ANSWERED, outcome)
 
-    def reply(self, tx: Tx, question: Question, text: str, caller: Caller | None) -> bool:
+    def reply(self, tx: Tx, question: Question, text: str, caller: Caller) -> bool:
         """Answer in words, or with a choice's number. False if this is not the caller's to answer so."""
         run = rows.get(tx, question.run)
         assert run is not None
         # The answer is acted on with the asker's role.
-        if question.query.approval or (caller and caller.id != run.work.caller.id and not caller.is_admin):
+        if question.query.approval or (caller.id != run.work.caller.id and not caller.is_admin):
             return False
         numbered = {str(number): choice for number, choice in enumerate(question.query.choices, 1)}
         chosen = numbered.get(text.strip().rstrip("."))
@@ -115,7 +115,7 @@ class Questions:
         self.answer(tx, question, chosen or text, outcome)
         return True
 
-    def take_reply(self, tx: Tx, session: str, text: str, caller: Caller | None = None) -> bool:
+    def take_reply(self, tx: Tx, session: str, text: str, caller: Caller) -> bool:
         """If the session waits on a question that words can answer, answer it."""
         query = """
             SELECT q.* FROM runs r JOIN questions q ON q.run = r.id

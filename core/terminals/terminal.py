@@ -7,7 +7,7 @@ import re
 from dataclasses import asdict, dataclass, field, replace
 
 from core.agent.turn import Turn
-from core.approvals.risks import FileWrite, Place, Risk
+from core.approvals.risks import FileWrite, Place, Risk, text_of
 from core.chat import sessions
 from core.refusal import Refusal
 from core.terminals import environment
@@ -57,7 +57,7 @@ class Terminal:
         from core.approvals import guard  # its parser is slow to import
 
         if isinstance(risk, FileWrite) or await asyncio.to_thread(guard.may_destroy, risk):
-            reason = "before " + " ".join(turn.services.secrets.mask(guard.text_of(risk)).split())[:80]
+            reason = "before " + " ".join(turn.services.secrets.mask(text_of(risk)).split())[:80]
             try:
                 await turn.services.terminals.checkpoints.take_once(
                     turn.profile, turn.caller, folder, turn.run.root or turn.run.id, reason

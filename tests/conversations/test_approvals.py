@@ -55,7 +55,9 @@ class Shop:
         return (await person.sees("Result:")).text
 
     async def log(self):
-        return [(each["decision"], each["decided_by"]) for each in (await self.world.cli("approvals", "log", "--json")).json]
+        return [
+            (each["decision"], each["decided_by"]) for each in (await self.world.cli("approvals", "log", "--json")).json
+        ]
 
 
 @pytest.fixture
@@ -188,7 +190,11 @@ async def test_a_session_grant_covers_that_command_there_and_nothing_else(world,
     assert shop.unconfined == ["web", "web"]
 
     (world.home / "workspaces/main/other").mkdir()
-    for person, name, arguments in ((ana, "db", {}), (ana, "web", {"workdir": "other"}), (world.admin("dee"), "web", {})):
+    for person, name, arguments in (
+        (ana, "db", {}),
+        (ana, "web", {"workdir": "other"}),
+        (world.admin("dee"), "web", {}),
+    ):
         await person.presses(await shop.request(person, name, **arguments), "Deny")
         await person.sees("Result:", "denied")
     assert shop.ran == ["web", "web"]
@@ -210,6 +216,28 @@ async def test_an_always_grant_is_listed_and_can_be_revoked(world, shop):
     assert shop.ran == ["web", "web"]
     assert [decision for decision, _ in await shop.log()] == ["always", "granted", "revoked", "pending"]
     assert "no grant" in (await world.cli("approvals", "revoke", grant)).err
+
+
+@once
+async def test_a_member_with_a_shell_gains_nothing_from_the_allowlist_or_from_asking_being_off(world, shop):
+    world.configure(roles={"member": {"toolsets": ["terminal"]}}, command_allowlist=["restart-shop *"])
+    ana, ben = world.admin(), world.member()
+    request = await shop.request(ben, "web")
+    assert id_of(request) in (await ana.asks("/approvals list")).text
+    assert "No request" in (await ana.inside(world.group()).asks("/approvals list")).text
+    await ana.says(f"/approve {id_of(request)}")
+    await ben.sees("Result:")
+    assert shop.ran == ["web"]
+
+    world.configure(approvals={"mode": "off"})
+    assert "Not run" in await shop.unasked(ben, "db", unsandboxed=True)
+    assert shop.unconfined == ["web"]
+
+
+@once
+async def test_a_command_too_long_to_show_is_refused(world, shop):
+    assert "too long to show" in await shop.unasked(world.admin(), "word " * 4000)
+    assert shop.ran == []
 
 
 @once
@@ -305,7 +333,8 @@ class Job(Source):
 
 @once
 @pytest.mark.parametrize(
-    ("cron_mode", "decision", "ran"), [("ask", "withdrawn", []), ("deny", "blocked", []), ("approve", "waived", ["web"])]
+    ("cron_mode", "decision", "ran"),
+    [("ask", "withdrawn", []), ("deny", "blocked", []), ("approve", "waived", ["web"])],
 )
 async def test_a_job_with_no_chat_to_ask_in(world, shop, monkeypatch, cron_mode, decision, ran):
     world.configure(approvals={"cron_mode": cron_mode})
@@ -325,8 +354,13 @@ async def test_check_prints_verdicts_and_runs_nothing(world, shop, tmp_path, mon
     commands = ["touch made", "restart-shop web", "restart-shop db"]
     file = tmp_path / "commands.jsonl"
     file.write_text("\ufeff" + "\r\n\r\n".join(json.dumps({"command": each, "label": "x"}) for each in commands))
-    printed = [json.loads(line) for line in (await world.cli("approvals", "check", "--file", str(file), "--json")).out.splitlines()]
-    assert [(each["command"], each["verdict"]) for each in printed] == list(zip(commands, ["run", "ask", "deny"], strict=True))
+    printed = [
+        json.loads(line)
+        for line in (await world.cli("approvals", "check", "--file", str(file), "--json")).out.splitlines()
+    ]
+    assert [(each["command"], each["verdict"]) for each in printed] == list(
+        zip(commands, ["run", "ask", "deny"], strict=True)
+    )
     assert all(each.keys() == {"command", "verdict", "reason"} for each in printed)
     assert (await world.cli("approvals", "check", "restart-shop web")).out.startswith("ask: It is not known")
     assert [each.name for each in shop.folder.iterdir()] == ["restart-shop"]

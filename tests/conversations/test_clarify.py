@@ -6,7 +6,9 @@ once = pytest.mark.platforms("telegram")
 
 
 def will_ask(world, **arguments):
-    world.model.will(call("clarify", question="Which shop?", **arguments), lambda request: say(f"Heard: {request.last}"))
+    world.model.will(
+        call("clarify", question="Which shop?", **arguments), lambda request: say(f"Heard: {request.last}")
+    )
 
 
 async def test_a_choice_is_the_askers_to_press_and_outlives_a_restart(world):

@@ -79,7 +79,12 @@ def test_a_harmful_command_is_harmless_as_text(command, template):
 
 
 @settings(max_examples=500)
-@given(st.sampled_from(RUN + ASK), st.integers(0, 60), st.integers(0, 9), st.text("'\"`$(){}<>|&;\\\n#=-* \0\x01é", max_size=3))
+@given(
+    st.sampled_from(RUN + ASK),
+    st.integers(0, 60),
+    st.integers(0, 9),
+    st.text("'\"`$(){}<>|&;\\\n#=-* \0\x01é", max_size=3),
+)
 def test_any_text_gets_a_verdict(command, start, length, inserted):
     assert ruling(command[:start] + inserted + command[start + length :]) in ("run", "ask")
 
@@ -156,7 +161,11 @@ def test_links_are_followed(tmp_path):
     (tmp_path / "system").symlink_to("/etc")
     (tmp_path / "notes").symlink_to(GATEWAY / ".env")
     place = Place(str(tmp_path), str(tmp_path), confined=True)
-    assert [ruling(each, place) for each in ("date > system/motd", "cat notes", "date > plain")] == ["ask", "ask", "run"]
+    assert [ruling(each, place) for each in ("date > system/motd", "cat notes", "date > plain")] == [
+        "ask",
+        "ask",
+        "run",
+    ]
 
 
 def test_a_command_starts_in_the_terminals_directory():

@@ -130,9 +130,7 @@ class _Program(ast.NodeVisitor):
             self._run(node)
         elif name in known.FETCHING:
             effects.fetch(first)
-            if len(node.args) > 1 or any(
-                each.arg in ("data", "json", "files", "method", None) for each in node.keywords
-            ):
+            if len(node.args) > 1 or {each.arg for each in node.keywords} & {"data", "json", "files", "method", None}:
                 effects.flag(Harm.UPLOAD, name)
         elif name in known.COPYING or name in known.MOVING:
             (effects.write if name in known.MOVING else effects.read)(first)
@@ -143,7 +141,7 @@ class _Program(ast.NodeVisitor):
             effects.add_to(first)
         elif name == "os.chdir":
             effects.enter(first)
-        elif name not in known.LOOKING and not name.endswith(("_version", ".version")):
+        elif name not in known.LOOKING and not name.endswith((".get_version", ".version")):
             effects.flag(Harm.UNKNOWN, name)
 
     def _call_by_last_name(self, name: str, last: str, node: ast.Call) -> None:
@@ -151,12 +149,8 @@ class _Program(ast.NodeVisitor):
         is_method = isinstance(node.func, ast.Attribute) and not name
         owner = self._value(node.func.value) if isinstance(node.func, ast.Attribute) else UNKNOWN
         if last in known.OPENING:
-            path, mode = (
-                (owner, self._argument(node, 0, "mode", "r"))
-                if is_method
-                else (first, self._argument(node, 1, "mode", "r"))
-            )
-            (effects.write if set(mode.partition(":")[0]) & {*"wax+", UNKNOWN} else effects.read)(path)
+            mode = self._argument(node, 0 if is_method else 1, "mode", "r").partition(":")[0]  # as in `r:xz`
+            (effects.write if {*mode} & {*"wax+", UNKNOWN} else effects.read)(owner if is_method else first)
         elif last in known.SAVING:
             effects.write(self._argument(node, 0, "path_or_buf path fname file excel_writer", "-"))
         elif last in ("extractall", "extract") and (last != "extract" or len(node.args) > 1):
@@ -170,12 +164,7 @@ class _Program(ast.NodeVisitor):
             (effects.write if last.startswith("write") else effects.add_to)(owner)
         elif last in ("unlink", "rmdir"):
             effects.delete(owner)
-        elif (
-            last in ("rename", "replace")
-            and is_method
-            and len(node.args) == 1
-            and not isinstance(node.args[0], ast.Dict)
-        ):
+        elif last in ("rename", "replace") and is_method and _takes_one_path(node):
             effects.write(owner)
             effects.write(first)
         elif last == "system" and is_method:
@@ -277,6 +266,11 @@ class _Program(ast.NodeVisitor):
             case "", ast.Attribute(owner, method) if method in known.PATH_KEEPING:
                 return self._value(owner)
         return UNKNOWN
+
+
+def _takes_one_path(node: ast.Call) -> bool:
+    """Unlike the methods of the same name on a string, a date or a table."""
+    return len(node.args) == 1 and not isinstance(node.args[0], ast.Dict)
 
 
 def _computes(name: str) -> bool:

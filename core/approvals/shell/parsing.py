@@ -10,7 +10,7 @@ from tree_sitter import Language, Node, Parser
 _BASH = Language(tree_sitter_bash.language())
 # The shell takes these for letters, the parser takes some for spaces, and the guard has marks of its own among them.
 _CONTROL = re.compile("[\x00\x03-\x08\x0b-\x1f\ud800-\udfff]")
-_MOST_MENDS = 20
+_MOST_PARSES = 3
 
 
 class Unreadable(Exception):
@@ -26,14 +26,14 @@ def parse(text: str) -> tuple[bytes, Node]:
     if _CONTROL.search(text):
         raise Unreadable
     source = text.encode() + b"\n"
-    for _ in range(_MOST_MENDS):
+    for _ in range(_MOST_PARSES):
         root = Parser(_BASH).parse(source).root_node
         if root.has_error:
             break
-        end = next(_lines_run_together(root, source), None) if "\n" in text else None
-        if end is None:
+        ends = sorted({*_lines_run_together(root, source)}) if "\n" in text else []
+        if not ends:
             return source, root
-        source = source[:end] + b";" + source[end:]
+        source = b";".join(source[start:end] for start, end in pairwise([0, *ends, len(source)]))
     raise Unreadable
 
 
