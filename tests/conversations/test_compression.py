@@ -56,9 +56,9 @@ async def test_a_summary_is_made_while_the_chat_goes_on_and_the_originals_stay_s
     await ana.asks("said meanwhile")
     gate.open()
     await compressed(world)
-    request = await prompt_for(ana, "the newest")
+    request = await prompt_for(ana, "said last")
     assert topics(request) == [0] and topics(*summaries(world)) == [1, 2, 3, 4, 5]
-    order = ["topic-0", "background, not a request", "THE SUMMARY", "order flour", "said meanwhile", "the newest"]
+    order = ["topic-0", "background, not a request", "THE SUMMARY", "order flour", "said meanwhile", "said last"]
     assert sorted(order, key=request.text.index) == order
     assert len((await result_of(ana, "session_search", query="topic-3")).splitlines()) == 1
     assert len((await result_of(ana, "session_search", query="topic-0")).splitlines()) == 1
@@ -66,11 +66,13 @@ async def test_a_summary_is_made_while_the_chat_goes_on_and_the_originals_stay_s
 
 async def test_a_smaller_window_applies_to_the_very_next_request(world, ana):
     await talk(ana)
-    world.configure(model={"context_length": 5000}, auxiliary={"compression": {"context_length": 2000}})
+    small = {"base_url": f"{world.url}/model/v1", "api_key": "small", "models": {"summariser": {"context_length": 2000}}}
+    world.configure(providers={"small": small}, auxiliary={"compression": {"provider": "small"}})
+    world.configure(model={"context_length": 5000})
     await ana.asks("go on")
     *pieces, request = world.model.requests[6:]
     assert "THE SUMMARY" in request.text and 3 not in topics(request)
-    assert len(pieces) > 1 and all(len(piece.raw) < 5000 * 4 and to_summariser(piece) for piece in pieces)
+    assert len(pieces) > 1 and all(len(piece.raw) < 2000 * 4 and to_summariser(piece) for piece in pieces)
 
 
 async def test_a_summariser_that_overflows_is_given_smaller_pieces(world, ana):

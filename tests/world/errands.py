@@ -13,9 +13,9 @@ async def prompt_for(person, text="hi"):
 
 async def result_of(person, tool, /, **arguments):
     model = person.room.world.model
-    model.will(call(tool, **arguments), say("Errand done."))
+    model.will(call(tool, **arguments), say(done := f"Errand {len(model.requests)} done."))
     await person.says("@talaria run the errand")
-    await person.sees("Errand done.")
+    await person.sees(done)
     return model.requests[-1].last
 
 
