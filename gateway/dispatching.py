@@ -16,10 +16,13 @@ from core.board.dispatch import Pass, Shift
 from core.board.dispatcher import Dispatcher
 from core.board.drafts import check_range
 from core.commands.families.kanban.context import BoardContext
+from core.refusal import Refusal
 from core.services import Services
 from core.storage.portable import Tx
 from gateway.service import run_service
 from gateway.serving import serve
+
+log = logging.getLogger(__name__)
 
 HOST = "dispatcher"
 _COUNTED = ("reclaimed", "promoted", "crashed", "timed_out", "stale", "auto_blocked", "auto_assigned_default")
@@ -51,8 +54,12 @@ async def run_dispatcher(
 
         if verbose:
             logging.getLogger("core.board").setLevel(logging.DEBUG)
+        log.info("Dispatching the boards in %s.", services.board.store.location)
         if pidfile:
-            pidfile.write_text(f"{os.getpid()}\n")
+            try:
+                pidfile.write_text(f"{os.getpid()}\n")
+            except OSError as error:
+                raise Refusal("Cannot write {path}: {cause}.", path=str(pidfile), cause=error.strerror or "") from None
         try:
             await serve(services, partial(services.board.serve, **overrides), listening=False)
         finally:

@@ -37,6 +37,8 @@ class Access:
         if is_worker(turn):
             own = card_source(services).board_of(turn)
             return cls(turn, replace(own, slug=slug_of(slug or own.slug)))
+        if turn.payer.source == "card":
+            raise Refusal("Only the card's own worker can use the board. Report back to it.")
         root = await services.db.read(partial(rows.get, run_id=turn.run.root)) if turn.run.root else None
         actor = Actor(turn.caller, turn.caller.name, direct=turn.session.direct)
         if origin := turn.work.origin or (root.work.origin if root else None):

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from core.board import machines
 from core.board.folders import Folders
 from core.home import DEFAULT_PROFILE, variable
-from core.refusal import BadConfig
+from core.refusal import BadConfig, Refusal
 from core.services import Services
 from core.storage.doorbell import Doorbell
 from core.storage.portable import SqliteStore, Store
@@ -115,10 +115,15 @@ class BoardService:
 
     async def serve(self, **overrides: object) -> None:
         """Dispatch cards and relay notices until cancelled. `overrides` are settings of the `kanban` section."""
+        try:
+            store = self.store
+        except BadConfig as error:
+            log.error("The board is off, and chat goes on without it. %s", error)
+            return
         takes_cards = self._services.host != "gateway" or self._services.profile.settings.kanban.dispatch_in_gateway
         with machines.hold(self.sign_of_life) if takes_cards else contextlib.nullcontext():
-            async with self.store.listening() as rung:
-                while not self.store.exists:
+            async with store.listening() as rung:
+                while not store.exists:
                     await rung.wait()
                     rung.clear()
             from core.board.dispatcher import Dispatcher
@@ -126,7 +131,7 @@ class BoardService:
 
             async with asyncio.TaskGroup() as group:
                 group.create_task(Dispatcher(self._services, overrides, takes_cards=takes_cards).serve())
-                if self._services.host == "gateway":
+                if self._services.host != "dispatcher":
                     group.create_task(Relay(self._services).serve())
 
     async def repeat(self, look: Callable[[], Awaitable[float]], *others: asyncio.Event) -> None:
@@ -139,7 +144,7 @@ class BoardService:
                 try:
                     wait, delay = await look(), 0.25
                 except Exception as error:
-                    log.error("The board has to wait: %s", error, exc_info=not hasattr(error, "text"))
+                    log.error("The board has to wait: %s", error, exc_info=not isinstance(error, Refusal))
                     await asyncio.sleep(0.25)
                     wait = delay = min(2 * delay, 30)
                 waiters = [asyncio.create_task(event.wait()) for event in (rung, *others)]

@@ -91,9 +91,8 @@ class PostgresStore:
     async def _now(self, connection: "asyncpg.Connection[Any]") -> float:
         """The database's clock, read at most once a second. Between readings only elapsed time is taken from ours."""
         if not 0 <= time.monotonic() - self._clock_read_at < 1:
-            asked_at = time.monotonic()
             self._clock = await connection.fetchval("SELECT date_part('epoch', clock_timestamp())")
-            self._clock_read_at = asked_at
+            self._clock_read_at = time.monotonic()  # a pause just here sets it back, which takes nobody's lease
         return self._clock + time.monotonic() - self._clock_read_at
 
     @contextlib.asynccontextmanager

@@ -2,8 +2,11 @@
 
 import base64
 import json
+import shlex
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
 
 from tests.world.boards import card_in, finish, on
 from tests.world.model import Gate, call, calls, fail, say
@@ -209,3 +212,60 @@ async def test_an_unused_board_leaves_no_database(world, kanban):
     assert printed.err == ""
     await kanban.reaches(printed.json["id"], "done")
     assert card_in(world.model.requests[-1])[1] == "First"
+
+
+@sqlite
+async def test_a_worker_attaches_a_download_only_from_a_public_address(world, kanban):
+    async def menu(request):
+        return web.Response(text="soup")
+
+    (app := web.Application()).router.add_get("/the menu.txt", menu)
+    kanban.profile("trusted", security={"allow_private_urls": True})
+    kanban.dispatcher()
+    async with TestServer(app) as server:
+        for profile, expected in (("default", []), ("trusted", [("the menu.txt", "text/plain", 4)])):
+            world.model.will(call("kanban_attach_url", url=str(server.make_url("/the menu.txt"))), finish)
+            await kanban.reaches(await kanban.create(f"Fetch --assignee {profile}"), "done")
+            assert await kanban.sql("SELECT filename, content_type, size FROM attachments") == expected
+
+
+@sqlite
+async def test_a_workspace_that_has_become_a_link_is_refused(world, kanban, tmp_path):
+    card = await kanban.create(f"A --workspace dir:{tmp_path}/work")
+    for line in ("claim", "reclaim"):
+        await kanban.json(f"{line} {card}")
+    (tmp_path / "work").rmdir()
+    (tmp_path / "work").symlink_to(world.home)
+    assert "has become a link" in (await kanban(f"claim {card}")).err
+
+
+@sqlite
+async def test_a_workers_log_is_rotated(world, kanban):
+    world.configure(kanban={"worker_log_rotate_bytes": 500})
+    card = await kanban.create("A --assignee default")
+    world.model.will(*[call("kanban_heartbeat", note="x" * 300)] * 5, finish)
+    kanban.dispatcher()
+    await kanban.reaches(card, "done")
+    logs = {path.name: path.stat().st_size for path in (world.home / "kanban/logs").iterdir()}
+    assert logs.keys() == {f"{card}.log", f"{card}.log.1"} and max(logs.values()) < 900
+
+
+@sqlite
+async def test_the_orchestrator_recipe_runs_as_written(world, kanban):
+    for line in (
+        'profile create orchestrator --clone --description "Splits goals, assigns and sums up"',
+        "-p orchestrator tools disable terminal file web browser code_execution",
+        "config set kanban.orchestrator_profile orchestrator",
+        "config set kanban.auto_decompose true",
+    ):
+        printed = await world.cli(*shlex.split(line))
+        assert printed.code == 0, printed.err
+    card = await kanban.create("Launch --triage")
+    world.model.will(plan({"title": "Step"}))
+    world.model.always(finish)
+    kanban.dispatcher()
+    await kanban.reaches(card, "done")
+    planner, step, summing_up = world.model.requests
+    assert "orchestrator: Splits goals" in planner.text and "terminal" in step.tools
+    assert "Do none of the work" in summing_up.text and "Do none of the work" not in step.text
+    assert "kanban_create" in summing_up.tools and not {"terminal", "write_file"} & set(summing_up.tools)

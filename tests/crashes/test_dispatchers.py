@@ -7,6 +7,9 @@ import signal
 
 import pytest
 
+from core.board import links, rules
+from core.board.desk import Board
+from core.refusal import Refusal
 from tests.world.boards import card_in, finish, on
 from tests.world.model import Gate, call, calls, fail, say
 from tests.world.rig import until
@@ -266,3 +269,64 @@ async def test_chat_answers_while_postgresql_is_away_and_no_card_is_lost(world, 
         "SELECT title, outcome FROM attempts JOIN cards ON cards.id = card ORDER BY title, attempts.id"
     )
     assert outcomes == [("Fenced", "reclaimed"), ("Fenced", "completed"), ("Patient", "completed")]
+
+
+@postgres_only
+async def test_writers_that_overlap_neither_strand_a_child_nor_close_a_cycle(kanban):
+    a, b = await kanban.create("A"), await kanban.create("B")
+    child, board = await kanban.create(f"C --parent {a} --parent {b}"), Board(kanban.store, "default")
+
+    async def overlapping(rule, first, second):
+        """The first stays uncommitted until the second is waiting for it, or has finished."""
+        written = asyncio.Event()
+
+        async def slowly(desk):
+            await rule(desk, *first)
+            written.set()
+            while not later.done() and not await kanban.sql("SELECT 1 FROM pg_locks WHERE NOT granted"):  # noqa: ASYNC110
+                await asyncio.sleep(0.002)
+
+        async def meanwhile():
+            await written.wait()
+            await board.write(rule, *second)
+
+        later = asyncio.create_task(meanwhile())
+        await board.write(slowly)
+        await later
+
+    await overlapping(rules.complete, [a], [b])
+    assert await kanban.status(child) == "ready"
+
+    w, x, y, z = [await kanban.create(title) for title in "WXYZ"]
+    for parent, waiter in ((x, y), (z, w)):
+        await kanban.json(f"link {parent} {waiter}")
+    with pytest.raises(Refusal, match="cycle"):
+        await overlapping(links.link, [w, x], [y, z])
+
+
+@sqlite
+async def test_the_dispatcher_runs_as_a_daemon_unless_the_gateway_dispatches(world, kanban):
+    async def talaria(*words):
+        process = await kanban.process(*words, stdout=asyncio.subprocess.PIPE)
+        return (await process.communicate())[0].decode(), process.returncode
+
+    world.model.always(finish)
+    world.configure(kanban={"dispatch_in_gateway": False})
+    ana = world.admin()
+    await ana.says("/kanban create Sweep --assignee default")
+    await ana.sees("No dispatcher is running")
+    assert (await world.cli("dispatcher", "status")).code == 1
+    try:
+        assert (await talaria("dispatcher", "start", "--daemon"))[1] == 0
+        await ana.sees("Finished Sweep.")
+        assert (await world.cli("dispatcher", "status")).code == 0
+    finally:
+        assert (await world.cli("dispatcher", "stop")).code == 0
+    await world.stop()
+
+    world.configure(kanban={"dispatch_in_gateway": True})
+    world.platform.connected.clear()
+    await kanban.process("gateway", "run")
+    await world.platform.connected.wait()
+    printed = await world.cli("dispatcher", "start", "--daemon")
+    assert (printed.code, printed.out) == (0, "The gateway is running and dispatches already.\n")

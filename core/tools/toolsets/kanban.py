@@ -1,12 +1,15 @@
 """The board, for a card's worker and for the agent in a chat. Both act with their caller's rights."""
 
+import asyncio
 import base64
 import binascii
 import json
 import posixpath
 import shlex
-from functools import partial
+from collections.abc import Callable
+from functools import partial, wraps
 from typing import Any, Literal
+from urllib.parse import unquote, urlsplit
 
 from core.agent.turn import Turn
 from core.approvals.risks import FileWrite, Risk, Shell
@@ -18,8 +21,9 @@ from core.board.drafts import GOAL_TURNS, Draft, Workspace
 from core.board.queries import Selector
 from core.board.worker import card_source
 from core.refusal import Refusal
+from core.storage.sqlite import StorageFailure
 from core.terminals.terminal import terminal_of
-from core.tools.tool import Effect, Output, ToolContext, tool
+from core.tools.tool import Effect, Output, Tool, ToolContext, ToolFunction, tool
 
 MOST_LISTED = 200
 
@@ -30,6 +34,24 @@ def _is_not_worker(turn: Turn) -> bool:
 
 def _ok(**facts: object) -> str:
     return json.dumps({"ok": True, **facts}, ensure_ascii=False)
+
+
+def _board_tool(**options: Any) -> Callable[[ToolFunction], Tool]:
+    """Its refusals are JSON, like its results."""
+
+    def define(function: ToolFunction) -> Tool:
+        @wraps(function)
+        async def answering_in_json(ctx: ToolContext, **arguments: object) -> str | Output:
+            try:
+                return await function(ctx, **arguments)
+            except StorageFailure:
+                raise
+            except Refusal as refusal:
+                return Output(json.dumps({"error": str(refusal)}, ensure_ascii=False), failed=True)
+
+        return tool(toolset="kanban", **options)(answering_in_json)
+
+    return define
 
 
 async def _settle(access: Access, rule: Rule[[], Card]) -> Output:
@@ -50,7 +72,7 @@ async def _workspace_risk(ctx: ToolContext, workspace_kind: str | None, workspac
     return None if path == place.workspace else FileWrite(path, place, unconfined=True)
 
 
-@tool(toolset="kanban", effect=Effect.REPEATABLE, risk=_workspace_risk)
+@_board_tool(effect=Effect.REPEATABLE, risk=_workspace_risk)
 async def kanban_create(
     ctx: ToolContext,
     title: str,
@@ -96,7 +118,7 @@ async def kanban_create(
     return _ok(**facts)
 
 
-@tool(toolset="kanban", effect=Effect.READ_ONLY, rare=True)
+@_board_tool(effect=Effect.READ_ONLY, rare=True)
 async def kanban_show(ctx: ToolContext, task_id: str | None = None, board: str | None = None) -> str:
     """Read a task, and see which profiles there are."""
     access = await Access.open(ctx.turn, board)
@@ -106,7 +128,7 @@ async def kanban_show(ctx: ToolContext, task_id: str | None = None, board: str |
     return _ok(**detail | recent, worker_context=told.text, profiles=await ctx.turn.services.board.roster())
 
 
-@tool(toolset="kanban", effect=Effect.REPEATABLE, rare=True)
+@_board_tool(effect=Effect.REPEATABLE, rare=True)
 async def kanban_complete(
     ctx: ToolContext,
     summary: str | None = None,
@@ -145,16 +167,16 @@ async def kanban_complete(
 
 
 async def _artifact(turn: Turn, path: str) -> bytes:
-    return _without_secrets(
+    return await _without_secrets(
         turn, await (await turn.services.terminals.open(turn)).files.read(path, attachments.LARGEST)
     )
 
 
-def _without_secrets(turn: Turn, content: bytes) -> bytes:
-    return turn.services.secrets.mask(content.decode("latin-1")).encode("latin-1")
+async def _without_secrets(turn: Turn, content: bytes) -> bytes:
+    return await asyncio.to_thread(lambda: turn.services.secrets.mask(content.decode("latin-1")).encode("latin-1"))
 
 
-@tool(toolset="kanban", effect=Effect.REPEATABLE, rare=True)
+@_board_tool(effect=Effect.REPEATABLE, rare=True)
 async def kanban_block(
     ctx: ToolContext, reason: str, kind: BlockKind | None = None, task_id: str | None = None, board: str | None = None
 ) -> Output:
@@ -167,7 +189,7 @@ async def kanban_block(
     )
 
 
-@tool(toolset="kanban", effect=Effect.REPEATABLE, offered=is_worker)
+@_board_tool(effect=Effect.REPEATABLE, offered=is_worker)
 async def kanban_heartbeat(
     ctx: ToolContext, note: str | None = None, task_id: str | None = None, board: str | None = None
 ) -> str:
@@ -177,21 +199,21 @@ async def kanban_heartbeat(
     return _ok()
 
 
-@tool(toolset="kanban", effect=Effect.UNREPEATABLE, rare=True)
+@_board_tool(effect=Effect.UNREPEATABLE, rare=True)
 async def kanban_comment(ctx: ToolContext, body: str, task_id: str | None = None, board: str | None = None) -> str:
     """Comment on any task."""
     access = await Access.open(ctx.turn, board)
     return _ok(task_id=(await access.run(rules.comment, access.card(task_id), access.mask(body))).id)
 
 
-@tool(toolset="kanban", effect=Effect.REPEATABLE, rare=True)
+@_board_tool(effect=Effect.REPEATABLE, rare=True)
 async def kanban_link(ctx: ToolContext, parent_id: str, child_id: str, board: str | None = None) -> str:
     """Make the child wait for the parent."""
     child = await (await Access.open(ctx.turn, board)).run(links.link, parent_id, child_id)
     return _ok(parent_id=parent_id, child_id=child.id, status=child.status)
 
 
-@tool(toolset="kanban", effect=Effect.UNREPEATABLE, rare=True)
+@_board_tool(effect=Effect.UNREPEATABLE, rare=True)
 async def kanban_attach(
     ctx: ToolContext, filename: str, content_base64: str, task_id: str | None = None, board: str | None = None
 ) -> str:
@@ -203,21 +225,31 @@ async def kanban_attach(
     return await _attach(await Access.open(ctx.turn, board), task_id, filename, content)
 
 
+@_board_tool(effect=Effect.UNREPEATABLE, rare=True)
+async def kanban_attach_url(ctx: ToolContext, url: str, task_id: str | None = None, board: str | None = None) -> str:
+    """Download a file and attach it to a task."""
+    from core.tools.web.fetching import fetch
+
+    access, page = await Access.open(ctx.turn, board), await fetch(ctx.turn.profile, url, attachments.LARGEST)
+    name = posixpath.basename(unquote(urlsplit(page.url).path)).lstrip(".") or "download"
+    return await _attach(access, task_id, name, page.content, page.media_type)
+
+
 async def _attach(access: Access, task_id: str | None, name: str, content: bytes, kind: str | None = None) -> str:
     added = await access.run(
-        attachments.attach, access.card(task_id), name, _without_secrets(access.turn, content), kind
+        attachments.attach, access.card(task_id), name, await _without_secrets(access.turn, content), kind
     )
     return _ok(attachment_id=added.id, filename=added.filename, size=added.size)
 
 
-@tool(toolset="kanban", effect=Effect.READ_ONLY, rare=True)
+@_board_tool(effect=Effect.READ_ONLY, rare=True)
 async def kanban_attachments(ctx: ToolContext, task_id: str | None = None, board: str | None = None) -> str:
     """List a task's files."""
     access = await Access.open(ctx.turn, board)
     return _ok(attachments=[vars(each) for each in await access.run(attachments.listed, access.card(task_id))])
 
 
-@tool(toolset="kanban", effect=Effect.READ_ONLY, offered=_is_not_worker, rare=True)
+@_board_tool(effect=Effect.READ_ONLY, offered=_is_not_worker, rare=True)
 async def kanban_list(
     ctx: ToolContext,
     assignee: str | None = None,
@@ -242,7 +274,7 @@ async def kanban_list(
     return _ok(tasks=tasks, truncated=len(cards) > limit, profiles=await ctx.turn.services.board.roster())
 
 
-@tool(toolset="kanban", effect=Effect.REPEATABLE, offered=_is_not_worker, rare=True)
+@_board_tool(effect=Effect.REPEATABLE, offered=_is_not_worker, rare=True)
 async def kanban_unblock(ctx: ToolContext, task_id: str, board: str | None = None) -> str:
     """Let a blocked task go on."""
     card = await (await Access.open(ctx.turn, board)).run(rules.unblock, task_id)

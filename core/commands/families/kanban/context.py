@@ -43,9 +43,9 @@ class BoardContext(CommandContext):
             self.board if run is None else replace(self.board, actor=replace(self.board.actor, card=card, attempt=run))
         )
 
-    def created(self, text: Text, data: object, warnings: Sequence[Text]) -> Reply:
-        """A chat gets a live message instead, unless its platform insists on an answer to a command."""
-        is_shown = self.visit and self.follower and not self.visit.to.token
+    def created(self, text: Text, data: object, warnings: Sequence[Text], key: str | None) -> Reply:
+        """A chat gets a live message instead, unless its platform wants an answer or, with a key, nothing is new."""
+        is_shown = self.visit and self.follower and self.services.host == "gateway" and not (self.visit.to.token or key)
         return Reply("" if is_shown else text, data, warnings=tuple(warnings))
 
     async def unknown(self, *assignees: str | None) -> list[Text]:

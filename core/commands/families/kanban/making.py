@@ -73,7 +73,7 @@ async def create(
         status=card.status,
         profile=card.assignee or "-",
     )
-    return ctx.created(text, card.json(), warnings)
+    return ctx.created(text, card.json(), warnings, idempotency_key)
 
 
 @board_command("swarm")
@@ -102,7 +102,7 @@ async def make_swarm(
         Phrase("Verifier: {card}", card=code(ids["verifier_id"])),
         Phrase("Synthesizer: {card}", card=code(ids["synthesizer_id"])),
     )
-    return ctx.created(text, ids, [*await ctx.unknown(*names), *await ctx.undispatched()])
+    return ctx.created(text, ids, [*await ctx.unknown(*names), *await ctx.undispatched()], idempotency_key)
 
 
 @board_command("specify")
