@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Row: TypeAlias = Any  # each driver's own, read by position or by column name
+_UNSTORABLE = re.compile(r"[\0\ud800-\udfff]")
 
 
 class Tx(Protocol):
@@ -97,6 +98,11 @@ def assignments(columns: Iterable[str]) -> str:
     return ", ".join(f"{name} = ${number}" for number, name in enumerate(columns, 2))
 
 
+def storable(value: object) -> object:
+    """PostgreSQL's text cannot hold NUL, and neither database's can hold half of a surrogate pair."""
+    return _UNSTORABLE.sub("\ufffd", value) if isinstance(value, str) and not value.isprintable() else value
+
+
 class SqliteStore:
     def __init__(self, path: Path, schema: Schema, doorbell: Doorbell) -> None:
         self.location = str(path)
@@ -140,7 +146,9 @@ class _SqliteTx:
         self._inner = inner
 
     async def all(self, sql: str, *values: object) -> Sequence[Row]:
-        return self._inner.all(_for_sqlite(sql), *(json.dumps(v) if isinstance(v, list) else v for v in values))
+        return self._inner.all(
+            _for_sqlite(sql), *(json.dumps(v) if isinstance(v, list) else storable(v) for v in values)
+        )
 
     async def run(self, sql: str, *values: object) -> None:
         await self.all(sql, *values)

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import asyncpg
 
 from core.refusal import BadConfig
-from core.storage.portable import Row, Work
+from core.storage.portable import Row, Work, storable
 from core.storage.schema import Schema
 from core.storage.sqlite import StorageFailure
 
@@ -180,13 +180,13 @@ class _Tx:
 
     async def all(self, sql: str, *values: object) -> Sequence[Row]:
         await self.flush()
-        return await self._connection.fetch(sql, *map(_storable, values))
+        return await self._connection.fetch(sql, *map(storable, values))
 
     async def run(self, sql: str, *values: object) -> None:
         if sql != self._put_off[0]:
             await self.flush()
             self._put_off = sql, []
-        self._put_off[1].append(tuple(map(_storable, values)))
+        self._put_off[1].append(tuple(map(storable, values)))
 
     async def lock(self, name: str) -> None:
         await self.all("SELECT pg_advisory_xact_lock(hashtext($1))", name)
@@ -198,8 +198,3 @@ class _Tx:
         (sql, rows), self._put_off = self._put_off, ("", [])
         if rows:
             await self._connection.executemany(sql, rows)
-
-
-def _storable(value: object) -> object:
-    """PostgreSQL's text cannot hold NUL."""
-    return value.replace("\0", "\N{REPLACEMENT CHARACTER}") if isinstance(value, str) else value

@@ -71,6 +71,12 @@ async def test_a_refusal_is_one_line_and_changes_nothing(kanban):
     )
 
 
+async def test_ids_as_people_paste_them_and_bytes_that_are_not_text_are_taken(kanban):
+    card, other = await kanban.create("'caf\udce9 \0'"), await kanban.create("B")
+    tasks = await kanban.json(f"archive {card.upper()}, `{other}`")
+    assert [task["title"] for task in tasks] == ["caf\ufffd \ufffd", "B"]
+
+
 async def test_list_filters_and_sorts(kanban):
     await kanban.create("b --assignee zed --tenant acme")
     await kanban.create("c --priority 5 --assignee default")

@@ -9,7 +9,6 @@ from tests.world.boards import card_in, finish, on
 from tests.world.model import Gate, call, calls, fail, say
 
 telegram = pytest.mark.platforms("telegram")
-sqlite = pytest.mark.engines("sqlite")
 
 
 def id_in(message):
@@ -20,7 +19,6 @@ def is_worker(request):
     return "# Card t_" in request.text
 
 
-@sqlite
 async def test_a_card_made_in_a_topic_is_worked_on_and_its_result_comes_back_there(world, kanban):
     ops = world.group("ops")
     topic = ops.new_thread()
@@ -232,7 +230,6 @@ async def test_a_workers_request_for_approval_outlives_a_restart(world, kanban, 
 
 
 @telegram
-@sqlite
 async def test_a_model_cannot_give_a_worker_a_folder_that_it_could_not_write_to(world, kanban, tmp_path):
     ana = world.admin()
     world.model.will(

@@ -19,7 +19,6 @@ def plan(*tasks):
     return say(json.dumps({"fanout": True, "tasks": tasks}))
 
 
-@sqlite
 async def test_a_worker_has_its_profile_its_workspace_and_its_variables(world, kanban, tmp_path):
     (kanban.profile("chef", approvals={"mode": "off"}) / "SOUL.md").write_text("You are a chef.")
     card = await kanban.create(f"Cook --assignee chef --tenant acme --skill missing --workspace dir:{tmp_path}/kitchen")
@@ -96,7 +95,6 @@ async def test_what_a_parent_handed_over_outlives_its_archiving(world, kanban):
     assert "Measured." in last.text and f".attachments/{parent}/data.csv (5 bytes" in last.text and "1,2,3" in last.last
 
 
-@sqlite
 async def test_a_goal_is_judged_until_it_is_met_or_the_turns_run_out(world, kanban):
     world.configure(auxiliary={"goal_judge": {"model": "judge"}})
     kanban.dispatcher()
@@ -214,7 +212,6 @@ async def test_an_unused_board_leaves_no_database(world, kanban):
     assert card_in(world.model.requests[-1])[1] == "First"
 
 
-@sqlite
 async def test_a_worker_attaches_a_download_only_from_a_public_address(world, kanban):
     async def menu(request):
         return web.Response(text="soup")
@@ -229,7 +226,6 @@ async def test_a_worker_attaches_a_download_only_from_a_public_address(world, ka
             assert await kanban.sql("SELECT filename, content_type, size FROM attachments") == expected
 
 
-@sqlite
 async def test_a_workspace_that_has_become_a_link_is_refused(world, kanban, tmp_path):
     card = await kanban.create(f"A --workspace dir:{tmp_path}/work")
     for line in ("claim", "reclaim"):
@@ -239,7 +235,6 @@ async def test_a_workspace_that_has_become_a_link_is_refused(world, kanban, tmp_
     assert "has become a link" in (await kanban(f"claim {card}")).err
 
 
-@sqlite
 async def test_a_workers_log_is_rotated(world, kanban):
     world.configure(kanban={"worker_log_rotate_bytes": 500})
     card = await kanban.create("A --assignee default")
@@ -250,7 +245,6 @@ async def test_a_workers_log_is_rotated(world, kanban):
     assert logs.keys() == {f"{card}.log", f"{card}.log.1"} and max(logs.values()) < 900
 
 
-@sqlite
 async def test_the_orchestrator_recipe_runs_as_written(world, kanban):
     for line in (
         'profile create orchestrator --clone --description "Splits goals, assigns and sums up"',

@@ -107,7 +107,6 @@ async def test_an_outage_or_a_planned_stop_is_not_held_against_a_card(world, kan
     assert "The letters are sent." in [*filter(on("A"), world.model.requests)][-1].text
 
 
-@sqlite
 async def test_a_card_that_spends_its_budget_is_not_tried_for_ever(world, kanban):
     world.configure(budgets={"per_run": {"tokens": 10000}})
     world.model.always(lambda request: calls(call("kanban_heartbeat"), tokens=(9000, 10)))
@@ -139,7 +138,6 @@ async def test_a_long_silent_claim_is_stale(kanban):
     assert await kanban.sql("SELECT status, failures FROM cards") == [("ready", 0)]
 
 
-@sqlite
 async def test_dispatch_leaves_its_workers_running_and_the_next_pass_sees_them_die(world, kanban):
     async def dispatch():
         process = await kanban.process("kanban", "dispatch", "--json", stdout=asyncio.subprocess.PIPE)

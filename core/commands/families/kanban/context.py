@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import unicodedata
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
@@ -21,6 +22,7 @@ CardIds = Annotated[Sequence[str], Arg(metavar="ID")]
 MoreIds = Annotated[Sequence[str], Arg("further cards", metavar="ID", many=True)]
 Attempt = Annotated[int | None, Arg("the run that `claim` opened; refused if that claim is over")]
 
+_ID_PARAMETERS = {"card", "cards", "parent", "child", "ids", "rm", "task"}
 _BOARD = inspect.Parameter(
     "board", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[str | None, Arg(metavar="SLUG")]
 )
@@ -86,6 +88,7 @@ def board_command(
         @functools.wraps(function)
         async def with_board(ctx: CommandContext, *, board: str | None = None, **arguments: Any) -> Reply:
             boards = ctx.services.board
+            arguments |= {name: _as_stored(arguments[name]) for name in arguments.keys() & _ID_PARAMETERS}
             chosen = Board(boards.store, slug_of(boards.current if board is None else board), _actor(ctx))
             return await function(BoardContext(**vars(ctx), board=chosen, named=board is not None), **arguments)
 
@@ -108,6 +111,13 @@ async def for_each(ids: Sequence[str], act: Callable[[str], Awaitable[Card]], sa
     shapes = [card.json() for card in cards]
     data = shapes if len(ids) > 1 else next(iter(shapes), None)
     return Reply(lines(*map(said, cards)), data, exit_code=int(bool(refusals)), warnings=tuple(refusals))
+
+
+def _as_stored(typed: str | Sequence[str] | None) -> object:
+    """A phone capitalises an id, and copying one out of a message brings its punctuation along."""
+    if isinstance(typed, str):
+        return unicodedata.normalize("NFKC", typed).strip("`.,:; ").lower()
+    return typed and [_as_stored(each) for each in typed]
 
 
 def _actor(ctx: CommandContext) -> Actor:
