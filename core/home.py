@@ -23,7 +23,9 @@ class Home:
 
     @property
     def config_file(self) -> Path:
-        return self.path / "config.yaml"
+        """A profile may also be a lone `profiles/NAME.yaml`."""
+        own, lone = self.path / "config.yaml", self.root / "profiles" / f"{self.profile}.yaml"
+        return lone if self.profile != DEFAULT_PROFILE and not own.exists() and lone.exists() else own
 
     @property
     def env_file(self) -> Path:

@@ -1,8 +1,9 @@
 """Questions for whoever is at the terminal."""
 
 import getpass
+import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from core.refusal import Refusal
 from core.text import Text, plain
@@ -13,10 +14,7 @@ def is_interactive() -> bool:
 
 
 def ask(question: Text) -> str:
-    try:
-        return input(f"{plain(question)} ").strip()
-    except EOFError:
-        raise Refusal("Nothing was changed.") from None
+    return _read(input, question)
 
 
 def pick(question: Text, options: Sequence[str]) -> str:
@@ -35,7 +33,14 @@ def confirm(question: Text, *, default: bool = True) -> bool:
 
 def ask_secret(question: Text) -> str:
     """What is typed is not shown."""
+    return _read(getpass.getpass, question)
+
+
+def _read(reader: Callable[[str], str], question: Text) -> str:
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # asyncio's would wait for the line to end
     try:
-        return getpass.getpass(f"{plain(question)} ").strip()
+        return reader(f"{plain(question)} ").strip()
     except EOFError:
-        raise Refusal("Nothing was changed.") from None
+        raise Refusal("There was no answer, so this stops here.") from None
+    finally:
+        signal.signal(signal.SIGINT, handler)

@@ -1,26 +1,51 @@
 """What the gateway is made of, and what it says when something it needs is missing."""
 
+import asyncio
+import contextlib
 import logging
 from collections.abc import Iterator
 from functools import partial
 
 from core.chat.vocabulary import Address, Post
 from core.models.model import ModelError
+from core.refusal import BadConfig
 from core.services import Services
+from core.settings.profiles import Profile
 from core.storage import records
 from core.storage.housekeeping import keep_house
 from core.storage.sqlite import Tx
 from core.text import Phrase
-from gateway.serving import serve
+from gateway.serving import Part, serve
 
 log = logging.getLogger(__name__)
 
+REVIEW_DELAY_SECONDS = 3  # so that the first answers do not wait for it
+
 
 async def run_gateway(services: Services) -> None:
-    for gap in gaps(services):
+    for gap in gaps(services.profile):
         log.warning("%s", gap)
+    try:
+        services.models.choose(services.profile)
+    except ModelError as error:
+        log.warning("%s", error)
     await services.db.write(partial(_report_back, services))
-    await serve(services, services.board.serve, partial(keep_house, services.db, services.home))
+    parts: list[Part] = [services.board.serve, partial(keep_house, services.db, services.home), partial(_name_idle_keys, services)]
+    if port := services.profile.settings.monitoring.port:
+        from gateway.monitoring import Monitor
+
+        parts.append(partial(Monitor(services).serve, port))
+    await serve(services, *parts)
+
+
+async def _name_idle_keys(services: Services) -> None:
+    await asyncio.sleep(REVIEW_DELAY_SECONDS)
+    from gateway.config.review import remarks
+
+    with contextlib.suppress(BadConfig):  # a broken edit is reported when it is read
+        if found := await asyncio.to_thread(remarks, services.profile):
+            names = ", ".join(remark.key for remark in found[:50])
+            log.warning("`talaria config check` has something to say about: %s", names)
 
 
 def _report_back(services: Services, tx: Tx) -> None:
@@ -28,18 +53,19 @@ def _report_back(services: Services, tx: Tx) -> None:
         services.outbox.put(tx, records.load(Address, address), Post(Phrase("The gateway has restarted.")))
 
 
-def gaps(services: Services) -> Iterator[str]:
-    settings, env_file = services.profile.settings, services.home.env_file
-    if not services.adapters:
+def gaps(profile: Profile) -> Iterator[str]:
+    settings, env_file = profile.settings, profile.home.env_file
+    platforms = [name for name, platform in settings.platforms.items() if platform.is_on]
+    if not platforms:
         yield (
             f"No platform is set up. Add TELEGRAM_BOT_TOKEN, DISCORD_BOT_TOKEN, or SLACK_BOT_TOKEN and SLACK_APP_TOKEN "
             f"to {env_file}, or run `talaria setup`."
         )
-    for name in services.adapters:
-        platform = settings.platform(name)
-        if not (settings.allow_from or platform.allow_from or platform.allow_admin_from):
+    for name in platforms:
+        if not has_admin(profile, name):
             yield f"Nobody is an admin on {name}. Add {name.upper()}_ALLOWED_USERS=YOUR_USER_ID to {env_file}."
-    try:
-        services.models.choose(services.profile)
-    except ModelError as error:
-        yield str(error)
+
+
+def has_admin(profile: Profile, platform: str) -> bool:
+    section = profile.settings.platform(platform)
+    return bool(profile.settings.allow_from or section.allow_from or section.allow_admin_from)

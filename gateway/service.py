@@ -8,9 +8,11 @@ import logging
 import os
 import signal
 import socket
+import stat
 import sys
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
+from pathlib import Path
 
 from core.lifetime import RESTART
 from core.refusal import Refusal
@@ -24,6 +26,7 @@ log = logging.getLogger(__name__)
 async def run_service(services: Services, work: Callable[[], Awaitable[None]]) -> int:
     """`work` must return soon after `services.lifetime` ends. Returns the exit code."""
     services.home.create()
+    _make_private(services.home.root)
     loop = asyncio.get_running_loop()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, services.lifetime.end)
@@ -66,6 +69,13 @@ def with_connections(services: Services, instance: Instance) -> Instance:
         bots={each.platform: each.bot_name for each in connections if not each.trouble},
         troubles={each.platform: each.trouble for each in connections if each.trouble},
     )
+
+
+def _make_private(folder: Path) -> None:
+    """One that was made by hand is open to all. A shared or a login folder is not ours to close."""
+    status = folder.stat()
+    if status.st_uid == os.getuid() and not status.st_mode & stat.S_ISVTX and folder != Path.home():
+        folder.chmod(0o700)
 
 
 def _reload(services: Services) -> None:

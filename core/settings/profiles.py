@@ -30,13 +30,16 @@ class Profiles(Protocol):
         """The last good reading. Refuses a profile that does not exist or has never been readable."""
 
     def peek(self, section: str, profile: str = "") -> dict[str, Any]:
-        """A section of a `config.yaml`, by default the process's own, unvalidated, for commands that must start fast."""
+        """A section of a `config.yaml`, by default the process's own, unvalidated, for commands in a hurry."""
 
     def refresh(self) -> list[str]:
         """Read again what has changed on disk. Returns why each newly broken edit was not taken."""
 
     def edit(
-        self, name: str, changes: Mapping[str | tuple[str, ...], object], variables: Mapping[str, str | None] | None = None
+        self,
+        name: str,
+        changes: Mapping[str | tuple[str, ...], object],
+        variables: Mapping[str, str | None] | None = None,
     ) -> None:
         """Set keys, dotted or as tuples, in `config.yaml`, and variables in `.env`. None removes one.
 

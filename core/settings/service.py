@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import NonNegativeInt, PositiveFloat
+from pydantic import Field, NonNegativeInt, PositiveFloat
 
 from core.settings.section import Section, Word, section
 
@@ -13,8 +13,14 @@ class Logging(Section):
     max_size_mb: PositiveFloat = 5
     """The size at which the log is rotated."""
     backup_count: NonNegativeInt = 3
-    """Rotated logs to keep."""
+    """Rotated logs to keep, and at least one is."""
+
+
+class Monitoring(Section):
+    port: int | None = Field(default=None, ge=1, le=65535)
+    """Serve `/healthz` and `/metrics` on this port of 127.0.0.1. Unset: nothing listens."""
 
 
 class ServiceSettings(Section):
     logging: Logging = section()
+    monitoring: Monitoring = section()

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 
 from core.chat.vocabulary import Role
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
+from core.home import Home
 from core.refusal import BadConfig, Misuse, Refusal
 from core.secrets import MASK, names_a_secret
 from core.services import Services
@@ -23,7 +24,10 @@ from gateway.config.profiles import ProfileFiles
 Name = Annotated[str, Arg("such as model.default or fallback_providers.0.model; or a variable in .env", metavar="KEY")]
 
 _VARIABLE = re.compile(r"[A-Z][A-Z0-9_]*")
-_NEEDS_RESTART = re.compile(r"(TELEGRAM|DISCORD|SLACK)_|platforms\.|logging\.|monitoring\.")
+_NEEDS_RESTART = re.compile(
+    r"logging\.|monitoring\.|(TELEGRAM|DISCORD|SLACK|platforms\.\w+)[._](?i:.*(token|url|proxy|enabled|webhook))"
+)
+_TOKEN = re.compile(r"platforms\.(\w+)\.(app_)?token")
 
 
 @command("config show", role=Role.ADMIN, on=Surface.CLI, aliases=("config",))
@@ -37,15 +41,15 @@ async def show(ctx: CommandContext, *, all_: Annotated[bool, Arg("include the de
 async def get(ctx: CommandContext, key: Name) -> Reply:
     """Print the value in force. A secret is masked."""
     profile = ctx.services.profile
-    if _VARIABLE.fullmatch(key):
-        place, value = (key,), profile.env.get(key)
-        if value is None:
-            raise Refusal("{key} is not set.", key=key)
-    else:
+    place: Key = (key,)
+    value: Any = profile.env.get(key)
+    if not _VARIABLE.fullmatch(key):
         place = origins.canonical(files.as_written(profile.home.config_file), keys.parse(key))
         value = keys.get(profile.settings.model_dump(mode="json", include={place[0]}), place)
         if value is None and (doubt := _doubt(place, key)):
             raise Refusal("{doubt}", doubt=doubt)
+    if value is None:
+        raise Refusal("{key} is not set.", key=key)
     value = _masked(value, place[-1])
     return Reply(value if isinstance(value, str) else _as_yaml(value), value)
 
@@ -110,7 +114,7 @@ async def check(ctx: CommandContext) -> Reply:
     except BadConfig as fault:
         return Reply(fault.text, {"ok": False, "faults": str(fault).splitlines()}, exit_code=1)
     found = sorted(remarks(profile), key=lambda remark: remark.kind)
-    missing: list[Text] = [*gaps(ctx.services), *presets.faults(profile)]
+    missing: list[Text] = [*gaps(profile), *presets.faults(profile)]
     data = {
         "ok": True,
         "remarks": [{"kind": each.kind, "key": each.key, "message": plain(each.text)} for each in found],
@@ -132,33 +136,48 @@ async def env_path(ctx: CommandContext) -> Reply:
 
 
 def _change(services: Services, typed: str, text: str | None) -> Reply:
-    home, doubt = services.home, None
+    home = services.home
+    before, variables = _texts(home), files.variables_in(home.env_file)
+    key: Key = (typed,)
+    if not _VARIABLE.fullmatch(typed):
+        is_section = text is None or text.lstrip().startswith(("{", "["))
+        key = origins.canonical(files.as_written(home.config_file), keys.parse(typed), is_section=is_section)
+    name = keys.dotted(key)
+    if text and not text.startswith("${") and (token := _TOKEN.fullmatch(name)):
+        name = f"{token[1]}_{token[2] or 'bot_'}token".upper()  # secrets stay out of config.yaml
+    is_variable = bool(_VARIABLE.fullmatch(name))
     try:
-        if _VARIABLE.fullmatch(typed):
-            name, file = typed, home.env_file
+        if is_variable:
             services.profiles.edit(home.profile, {}, {name: text and text.strip()})
         else:
-            is_section = text is None or text.lstrip().startswith(("{", "["))
-            key = origins.canonical(files.as_written(home.config_file), keys.parse(typed), is_section=is_section)
-            name, file, doubt = keys.dotted(key), home.config_file, _doubt(key, typed)
             services.profiles.edit(home.profile, {key: None if text is None else _parsed(key, text)})
     except BadConfig as fault:
         raise Misuse("{fault} Nothing was changed.", fault=fault.text) from None
-    said = (
-        Phrase("Removed {key} from {file}.", key=code(typed), file=str(file))
-        if text is None
-        else Phrase("Set {key} in {file}.", key=code(typed), file=str(file))
-    )
-    warnings = [doubt, *_conflicts(services, name)]
+    file = str(home.env_file if is_variable else home.config_file)
+    if text is None and _texts(home) == before:
+        raise Refusal("{key} is not in {file}.", key=code(typed), file=file)
+    gone = sorted(variables.keys() - files.variables_in(home.env_file).keys() - {name})
+    warnings: list[Text | None] = [
+        Phrase("Removed {key} from .env, where it would have won.", key=each) for each in gone
+    ]
+    if text is not None:
+        warnings += _about_variable(services, name) if is_variable else [_doubt(key, typed)]
     if _NEEDS_RESTART.match(name) and instance.find(home, "gateway"):
-        warnings.append(Phrase("Tokens, connections and logs change at the next `talaria gateway restart`."))
-    return Reply(said, {"key": name, "file": str(file)}, warnings=tuple(filter(None, warnings)))
+        warnings.append(Phrase("The gateway takes this up at `talaria gateway restart`."))
+    said = Phrase("Set {key} in {file}.", key=code(name if is_variable else typed), file=file)
+    if text is None:
+        said = Phrase("Removed {key} from {file}.", key=code(typed), file=file)
+    return Reply(said, {"key": name, "file": file}, warnings=tuple(filter(None, warnings)))
 
 
-def _conflicts(services: Services, name: str) -> list[Text]:
+def _texts(home: Home) -> list[str]:
+    return [files.read_text(home.config_file), files.read_text(home.env_file)]
+
+
+def _about_variable(services: Services, name: str) -> list[Text]:
     from gateway.config.review import remarks
 
-    return [each.text for each in remarks(services.profile) if each.key == name] if _VARIABLE.fullmatch(name) else []
+    return [each.text for each in remarks(services.profile) if each.key == name]
 
 
 def _doubt(key: Key, typed: str) -> Text | None:

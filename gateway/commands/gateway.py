@@ -8,6 +8,7 @@ from core.lifetime import RESTART
 from core.storage import records
 from core.storage.sqlite import Tx
 from core.text import Phrase, bold, lines
+from gateway import prompts
 from gateway.daemon import Daemon
 
 
@@ -19,6 +20,11 @@ async def run(
     from gateway.running import run_gateway
     from gateway.service import run_service
 
+    if _is_first_run(ctx) and prompts.confirm(Phrase("Nothing is set up yet. Set Talaria up now?")):
+        from gateway.setup.wizard import Wizard
+
+        await Wizard(ctx).run()
+        return Reply(exit_code=RESTART)
     if replace and (daemon := Daemon(ctx.services)).running:
         daemon.check_settings()
         await daemon.stop()
@@ -91,3 +97,9 @@ async def install(
 async def uninstall(ctx: CommandContext, *, system: Annotated[bool, Arg("changes nothing")] = False) -> Reply:
     """Stop the systemd service and remove it."""
     return await Daemon(ctx.services).uninstall()
+
+
+def _is_first_run(ctx: CommandContext) -> bool:
+    home = ctx.services.home
+    has_files = home.config_file.exists() or home.env_file.exists()
+    return prompts.is_interactive() and not has_files and not ctx.services.adapters

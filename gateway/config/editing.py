@@ -37,7 +37,9 @@ def edited_env(path: Path, changes: Mapping[str, str | None]) -> str:
     pieces = []
     for line in parse_stream(io.StringIO(text, newline="")):
         present.add(line.key)
-        pieces.append(_rewritten(line.original.string, changes[line.key]) if line.key in changes else line.original.string)
+        pieces.append(
+            _rewritten(line.original.string, changes[line.key]) if line.key and line.key in changes else line.original.string
+        )
     newline = "\r\n" if "\r\n" in text else "\n"
     added = [f"{name}={_quoted(value)}{newline}" for name, value in changes.items() if value and name not in present]
     kept = "".join(pieces)
@@ -78,7 +80,9 @@ def replace_file(path: Path, text: str) -> None:
 def _rewritten(line: str, value: str | None) -> str:
     """dotenv counts the blank lines before a variable as part of it."""
     parts = re.fullmatch(
-        r"""(\s*[\r\n]|)([^=]*=?[ \t]*)('(?:\\'|[^'])*'|"(?:\\.|[^"])*"|[^\r\n]*?)((?:[ \t]+#[^\r\n]*)?\s*)""", line, re.DOTALL
+        r"""(\s*[\r\n]|)([^=]*=?[ \t]*)('(?:\\'|[^'])*'|"(?:\\.|[^"])*"|[^\r\n]*?)((?:[ \t]+#[^\r\n]*)?\s*)""",
+        line,
+        re.DOTALL,
     )
     assert parts
     blank, name, old, comment = parts.groups()

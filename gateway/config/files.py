@@ -62,6 +62,10 @@ def parse_yaml(text: str, path: Path) -> dict[str, Any]:
     return data or {}
 
 
+def variables_in(path: Path) -> dict[str, str]:
+    return parse_env(read_text(path), path)
+
+
 def as_written(path: Path) -> dict[str, Any]:
     """With `${VARIABLES}` unexpanded, so that a value can be moved without writing a secret into the file."""
     return parse_yaml(read_text(path), path)
@@ -86,11 +90,12 @@ def _check_nesting(text: str, path: Path) -> None:
     for event in yaml.parse(text, yaml.CSafeLoader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if depth > DEEPEST_NESTING:
-            raise _fault(path, event.start_mark.line + 1, f"nested more than {DEEPEST_NESTING} deep")
+            line = event.start_mark.line + 1 if event.start_mark else 1
+            raise _fault(path, line, f"nested more than {DEEPEST_NESTING} deep")
 
 
 class _Reader:
-    """Keys are always strings. So are dates, and ids or times such as `0123` and `12:30`, which YAML takes for numbers."""
+    """Keys are strings. So are dates, and ids or times such as `0123` and `12:30`, which YAML takes for numbers."""
 
     def __init__(self, loader: yaml.CSafeLoader, path: Path) -> None:
         self._loader, self._path, self._values = loader, path, 0

@@ -18,9 +18,9 @@ from core.refusal import BadConfig
 from core.settings.root import Settings
 from core.settings.section import section
 from core.text import Phrase, Text, lines
-from gateway.config.spellings import Data
 from gateway.config import keys
 from gateway.config.keys import Key
+from gateway.config.spellings import Data
 from gateway.config.variables import general_variables, platform_variables
 
 
@@ -50,8 +50,9 @@ def variable_keys(env: Mapping[str, str]) -> tuple[dict[str, Key], dict[str, Key
 def settle(config: Data, env: Mapping[str, str], path: Path) -> FileSettings:
     over, under = variable_keys(env)
     layers = (_nested(over, env), _without_empty_keys(config), _nested(under, env))
+    sources = tuple(InitSettingsSource(FileSettings, layer) for layer in layers)
     try:
-        return FileSettings(_build_sources=(tuple(InitSettingsSource(FileSettings, layer) for layer in layers), {}))
+        return FileSettings(_build_sources=(sources, {}))  # type: ignore[call-arg]
     except ValidationError as error:
         names = {key: name for name, key in under.items() if keys.get(config, key) is None}
         names |= {key: name for name, key in over.items()}

@@ -1,6 +1,7 @@
 """Where in a file a setting is written, whichever of its spellings the file uses."""
 
 import copy
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,6 +21,7 @@ class _Tracer(str):
 
 class Spellings:
     def __init__(self, written: Data) -> None:
+        self._written = written
         self._places: dict[Key, Key] = {}
         for place, origin in _origins(written).items():
             for below in range(min(len(place), len(origin))):
@@ -28,6 +30,18 @@ class Spellings:
     def of(self, key: Key) -> Key:
         """As the file has it, so that its owner can find it there."""
         return self._places.get(key, key)
+
+    def overridden(self) -> Iterator[tuple[Key, Key]]:
+        """Each key in the file that loses to another spelling with another value, and Talaria's key for both."""
+        in_force = set(self._places.values())
+        losers = (key for key, value in keys.leaves(self._written) if value is not None and key not in in_force)
+        for loser in dict.fromkeys(
+            tuple(itertools.takewhile(lambda part: not part.isdecimal(), key)) for key in losers
+        ):
+            key = canonical({}, loser)
+            winner = self._places.get(key, loser)
+            if keys.get(self._written, winner) != keys.get(self._written, loser):
+                yield loser, key
 
 
 def canonical(written: Data, key: Key, *, is_section: bool = True) -> Key:
@@ -90,7 +104,9 @@ def _places(origins: dict[Key, Key], key: Key) -> list[Key]:
 
 def _origins(written: Data) -> dict[Key, Key]:
     """For each value in force, by Talaria's key, the key under which it is written."""
-    return {place: value.origin for place, value in keys.leaves(respell(_traced(written))) if isinstance(value, _Tracer)}
+    return {
+        place: value.origin for place, value in keys.leaves(respell(_traced(written))) if isinstance(value, _Tracer)
+    }
 
 
 def _traced(value: Any, key: Key = ()) -> Any:

@@ -17,6 +17,7 @@ from gateway.config.spellings import Data, respell
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
 
 Stamp = tuple[tuple[int, int, int] | None, ...]
+Changes = Mapping[str | Key, object]
 Drafts = Mapping[Path, str]
 
 _NO_DRAFTS: Drafts = {}
@@ -67,23 +68,22 @@ class ProfileFiles:
                 faults.append(str(error))
         return faults
 
-    def edit(
-        self, name: str, changes: Mapping[str | Key, object], variables: Mapping[str, str | None] | None = None
-    ) -> None:
-        from gateway.config.editing import edited_config, edited_env, one_editor, replace_file
+    def edit(self, name: str, changes: Changes, variables: Mapping[str, str | None] | None = None) -> None:
+        from gateway.config.editing import one_editor, replace_file
 
         home = _existing(self._home, name)
         home.create()
-        by_key = {keys.parse(key) if isinstance(key, str) else key: value for key, value in changes.items()}
         with one_editor(home.path):
-            variables = {**dict.fromkeys(self._overriding(home, by_key)), **(variables or {})}
-            texts = {home.config_file: edited_config(home.config_file, by_key)}
-            texts[home.env_file] = edited_env(home.env_file, variables)
-            self.read(home, texts)
-            for path, text in texts.items():
+            drafts = self._drafts(home, changes, variables or {})
+            self.read(home, drafts)
+            for path, text in drafts.items():
                 if text != files.read_text(path):
                     replace_file(path, text)
         self._load(home)
+
+    def rehearse(self, home: Home, changes: Changes, variables: Mapping[str, str | None]) -> Profile:
+        """The profile as `edit` would leave it."""
+        return self.read(home, self._drafts(home, changes, variables))
 
     def env(self, home: Home, drafts: Drafts = _NO_DRAFTS) -> dict[str, str]:
         return self._environ | files.parse_env(_text(home.env_file, drafts), home.env_file)
@@ -100,6 +100,15 @@ class ProfileFiles:
         config = self.config(home, env, drafts)
         self._secrets.add(_secrets_in([env, config], env))
         return Profile(home, settle(config, env, home.config_file), env)
+
+    def _drafts(self, home: Home, changes: Changes, variables: Mapping[str, str | None]) -> Drafts:
+        from gateway.config.editing import edited_config, edited_env
+
+        by_key = {keys.parse(key) if isinstance(key, str) else key: value for key, value in changes.items()}
+        return {
+            home.config_file: edited_config(home.config_file, by_key),
+            home.env_file: edited_env(home.env_file, {**dict.fromkeys(self._overriding(home, by_key)), **variables}),
+        }
 
     def _overriding(self, home: Home, changed: Iterable[Key]) -> Iterator[str]:
         """The variables in `.env` that would keep a change from taking effect."""

@@ -21,6 +21,7 @@ from gateway.config.variables import GENERAL
 MOST_SUGGESTIONS = 200  # each is a search through every key
 
 _BY_PLATFORM = ("platforms", "platform_toolsets", "platform_disabled")
+_SURFACES = (*PLATFORMS, "cli", "console", "cron")
 
 
 @dataclass(frozen=True)
@@ -33,21 +34,31 @@ class Remark:
 def remarks(profile: Profile) -> list[Remark]:
     written = files.as_written(profile.home.config_file)
     config = respell(files.expand(written, profile.env))
-    own = files.parse_env(files.read_text(profile.home.env_file), profile.home.env_file)
+    own = files.variables_in(profile.home.env_file)
     as_written = origins.Spellings(written)
     strays = [
         stray(key, as_written.of(key), suggest=count < MOST_SUGGESTIONS)
         for count, key in enumerate(_strays(config, schema.ROOT, ()))
     ]
-    return [*strays, *_stray_variables(own, written), *_conflicts(profile, config, as_written), *_unset(config, as_written)]
+    return [
+        *strays,
+        *_stray_variables(own, written),
+        *_conflicts(profile, config, as_written),
+        *_unset(config, as_written),
+    ]
 
 
 def stray(key: Key, as_written: Key, *, suggest: bool = True) -> Remark:
     """About a key that Talaria does not have."""
     name = keys.dotted(as_written)
-    if _is_hermes_key(key):
-        return Remark("unsupported", name, Phrase("{key} is a Hermes feature that Talaria lacks.", key=code(name)))
-    return _unknown(name, _meant(key) if suggest else "")
+    depth = next((depth for depth in range(len(key)) if not schema.find(key[: depth + 1])), len(key) - 1)
+    if key[: depth + 1] in _hermes_keys():
+        return _unsupported(name)
+    return _unknown(name, _meant(key, depth) if suggest else "")
+
+
+def _unsupported(name: str) -> Remark:
+    return Remark("unsupported", name, Phrase("{key} is a Hermes feature that Talaria lacks.", key=code(name)))
 
 
 def _unknown(name: str, meant: str) -> Remark:
@@ -56,24 +67,25 @@ def _unknown(name: str, meant: str) -> Remark:
 
 
 def _strays(data: Any, setting: schema.Setting, key: Key) -> Iterator[Key]:
+    if isinstance(data, dict):  # it may stand for a list of one
+        setting = setting.children.get(schema.ANY_INDEX, setting)
+    elif schema.ANY_INDEX not in setting.children:
+        return
     for name, value in keys.children(data).items():
-        child = setting.child(name) if setting.children else setting
-        if child is None and isinstance(data, list):
-            continue  # a short form that the setting accepts
-        if child is None or (key[-1:] and key[-1] in _BY_PLATFORM and name not in (*PLATFORMS, "cli", "console", "cron")):
+        child = setting.child(name)
+        if child is None or (key and key[-1] in _BY_PLATFORM and name not in _SURFACES):
             if value not in (None, {}, []) and name != "_config_version":
                 yield *key, name
         elif child.children:
             yield from _strays(value, child, (*key, name))
 
 
-def _meant(key: Key) -> str:
-    """The nearest spelling, in the first section that lacks its part; else the same name in another section."""
-    depth = next((depth for depth in range(len(key)) if not schema.find(key[: depth + 1])), len(key) - 1)
+def _meant(key: Key, depth: int) -> str:
+    """The nearest spelling of the part at `depth`, else the same name in another section."""
     parent = schema.find(key[:depth]) or schema.ROOT
     names = [*parent.children, *(PLATFORMS if not depth or key[depth - 1] in _BY_PLATFORM else ())]
     names += PLATFORM_KEYS if depth == 2 and key[0] == "platforms" else ()
-    if near := get_close_matches(key[depth].lower()[:100], names, n=1, cutoff=0.75):
+    if near := get_close_matches(key[depth].lower()[:100], names, n=1, cutoff=0.8):
         return keys.dotted((*key[:depth], near[0], *key[depth + 1 :]))
     return next((keys.dotted(each) for each in _all_keys() if each[-1] == key[-1]), "")
 
@@ -83,18 +95,11 @@ def _all_keys() -> list[Key]:
     return sorted((setting.key for setting in schema.ROOT.walk()), key=len)
 
 
-def _is_hermes_key(key: Key) -> bool:
-    return any(re.fullmatch(pattern, ".".join(key)) for pattern in _hermes_patterns())
-
-
 @cache
-def _hermes_patterns() -> list[str]:
-    rows = (line.partition(":") for line in Path(__file__).with_name("hermes_keys.txt").read_text().splitlines())
-    return [
-        re.escape(f"{section}." if section else "").replace(r"\*", "[^.]+") + f"({'|'.join(names.split())})(\\..*)?"
-        for section, colon, names in rows
-        if colon and not section.startswith("#")
-    ]
+def _hermes_keys() -> set[Key]:
+    _, *rows = Path(__file__).with_name("hermes_keys.txt").read_text().splitlines()
+    sections = (row.split(":") for row in rows)
+    return {(*filter(None, section.split(".")), name) for section, names in sections for name in names.split()}
 
 
 def _stray_variables(own: Mapping[str, str], written: Data) -> Iterator[Remark]:
@@ -109,8 +114,8 @@ def _stray_variables(own: Mapping[str, str], written: Data) -> Iterator[Remark]:
         near = get_close_matches(name.upper(), known, n=1, cutoff=0.9 if is_ours else 0.93)
         if near or is_ours:
             yield _unknown(name, near[0] if near else "")
-        elif _is_hermes_key((name.partition("_")[0].lower(), "")) and name.endswith(("_ENABLED", "_ALLOWED_USERS")):
-            yield Remark("unsupported", name, Phrase("{key} is a Hermes feature that Talaria lacks.", key=code(name)))
+        elif (name.partition("_")[0].lower(),) in _hermes_keys() and name.endswith(("_ENABLED", "_ALLOWED_USERS")):
+            yield _unsupported(name)
 
 
 def _known_variables() -> list[str]:
@@ -125,9 +130,14 @@ def _conflicts(profile: Profile, config: Data, as_written: origins.Spellings) ->
     twins = {name: key for name, key in (over | under).items() if keys.get(config, key) is not None}
     for name, key in twins.items():
         if _words(profile.env[name]) != _words(keys.get(config, key)):
-            winner, loser = code(name), code(keys.dotted(as_written.of(key)))
-            winner, loser = (winner, loser) if name in over else (loser, winner)
-            yield Remark("conflict", name, Phrase("{winner} overrides {loser}.", winner=winner, loser=loser))
+            twin = keys.dotted(as_written.of(key))
+            yield Remark("conflict", name, _overrides(name, twin) if name in over else _overrides(twin, name))
+    for hidden, key in as_written.overridden():
+        yield Remark("conflict", keys.dotted(hidden), _overrides(keys.dotted(as_written.of(key)), keys.dotted(hidden)))
+
+
+def _overrides(winner: str, loser: str) -> Text:
+    return Phrase("{winner} overrides {loser}.", winner=code(winner), loser=code(loser))
 
 
 def _words(value: Any) -> set[str]:

@@ -4,6 +4,7 @@ import types
 import typing
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any
 
 from pydantic import BaseModel
@@ -26,16 +27,17 @@ class Setting:
     def field(self) -> FieldInfo | None:
         return self.owner.model_fields[self.key[-1]] if self.owner else None
 
-    @property
+    @cached_property
     def children(self) -> dict[str, "Setting"]:
         kind, container = self.kind, typing.get_origin(self.kind)
         if container in (dict, tuple, list):
-            name, inner = (ANY_NAME, typing.get_args(kind)[1]) if container is dict else (ANY_INDEX, typing.get_args(kind)[0])
+            name, inner = (
+                (ANY_NAME, typing.get_args(kind)[1]) if container is dict else (ANY_INDEX, typing.get_args(kind)[0])
+            )
             return {name: Setting((*self.key, name), _bare(inner))}
         if is_typeddict(kind):
             return {name: Setting((*self.key, name), inner) for name, inner in kind.__annotations__.items()}
         if isinstance(kind, type) and issubclass(kind, BaseModel):
-            kind.model_rebuild()  # resolves names that were not yet defined
             fields = kind.model_fields.items()
             return {name: Setting((*self.key, name), _bare(field.annotation), kind) for name, field in fields}
         return {}

@@ -98,7 +98,7 @@ def _providers(config: Data) -> None:
 
 
 def _moa(config: Data) -> None:
-    """A preset's keys directly under `moa` are the preset `default`. Beside `presets`, they only mirror one of those."""
+    """A preset's keys directly under `moa` are the preset `default`. Beside `presets`, they only mirror one."""
     if isinstance(moa := config.get("moa"), dict):
         flat = {key: moa.pop(key) for key in _PRESET_KEYS if key in moa}
         if not moa.get("presets") and (flat.get("reference_models") or flat.get("aggregator")):

@@ -1,0 +1,692 @@
+# Copy this to ~/.talaria/config.yaml, or run `talaria setup`. Secrets go beside it, in .env:
+#
+#   TELEGRAM_BOT_TOKEN=123456:ABC...
+#   TELEGRAM_ALLOWED_USERS=111222333
+#   OPENROUTER_API_KEY=sk-or-...
+#
+# Each commented key shows its default. NAME is a name of your own, and PLATFORM is telegram, discord or slack.
+# Written by `python -m gateway.reference` from the definitions. Edit those instead.
+
+# Admit everyone on every platform, as a member.
+# allow_all_users: false
+
+# Users who may talk to the bot on any platform.
+# allow_from: []
+
+# Globs for single commands that an admin's runs may use as if approved.
+# command_allowlist: []
+
+# The most that is read of `SOUL.md` or a project file. Unset: 20,000, and more for windows over 200,000 tokens.
+# context_file_max_chars: null
+
+# The most that one `read_file` call returns.
+# file_read_max_chars: 100000
+
+# Each sender in a group has a session. False: the room shares one.
+# group_sessions_per_user: true
+
+# Chat turns that run at once; the rest wait. 0: no limit.
+# max_concurrent_sessions: 0
+
+# Named instructions for `/personality`.
+# personalities: {}
+
+# By platform. `cli` is for the terminal, cards, and runs that come from no chat.
+# platform_toolsets: {}
+
+# The same for threads and topics. Unset: as `group_sessions_per_user`.
+# thread_sessions_per_user: null
+
+# An IANA name, for schedules and resets. Unset: the host's.
+# timezone: ""
+
+# The toolsets of a platform that has no list of its own. `talaria-P` and `hermes-P` mean all of them.
+# toolsets: ["talaria-cli"]
+
+# `pair` answers a stranger's direct message with a code. Unset: `ignore` where there is an allowlist.
+# unauthorized_dm_behavior: null
+
+agent:
+  # Model calls in one turn.
+  # max_turns: 90
+  # Tries for each model call.
+  # api_max_retries: 3
+  # How hard the model thinks. Unset: the provider's choice.
+  # reasoning_effort: ""
+  # Seconds with no word from the model and no tool ending, after which a turn is stopped. 0: never.
+  # gateway_timeout: 1800
+  # Seconds between notes that a turn is still working. 0: none.
+  # gateway_notify_interval: 180
+  # Seconds to wait for the answer to a question.
+  # clarify_timeout: 3600
+  # Extra instructions.
+  # system_prompt: ""
+  # Toolsets that are off everywhere, whatever else names them.
+  # disabled_toolsets: []
+
+approvals:
+  # `manual` asks about all that the guard flags, `smart` lets a model pass the low-risk ones, `off` never asks.
+  mode: smart
+  # Seconds until a request expires and nothing runs.
+  # timeout: 1800
+  # What a scheduled job does with a flagged command. `ask` asks in the job's chat. One of `ask`, `deny`, `approve`.
+  # cron_mode: "ask"
+  # Globs, in any case, for commands that are refused in every mode.
+  # deny: []
+  # Confirm `/new` and `/undo`.
+  # destructive_slash_confirm: true
+
+auxiliary:
+  # Judges commands when `approvals.mode` is `smart`.
+  approval:
+    # The API's address. Unset: the provider's.
+    # base_url: ""
+    # The key. Unset: the provider's variable in `.env`.
+    # api_key: ""
+    # The variable in `.env` that holds the key.
+    # key_env: ""
+    # The wire format. Unset: the provider's. One of `chat_completions`, `anthropic_messages`, `codex_responses`.
+    # api_mode: ""
+    # Fields added to every request.
+    # extra_body: {}
+    # Unset or `auto`: the main model's.
+    # provider: ""
+    # The model's name.
+    # model: ""
+    # How hard it thinks. One of `none`, `minimal`, `low`, `medium`, `high`, `xhigh`, `max`, `ultra`.
+    # reasoning_effort: ""
+    # Seconds for each call. Unset: from 30 to 900, by task.
+    # timeout: null
+  # Summarises long sessions. Takes the keys of `auxiliary.approval`.
+  compression:
+  # Decides whether a goal is met. Takes the keys of `auxiliary.approval`.
+  goal_judge:
+  # Splits a card into smaller ones. Takes the keys of `auxiliary.approval`.
+  kanban_decomposer:
+  # Only its `timeout` is used. Takes the keys of `auxiliary.approval`.
+  moa_aggregator:
+  # Only its `timeout` is used. Takes the keys of `auxiliary.approval`.
+  moa_reference:
+  # Names sessions. Takes the keys of `auxiliary.approval`.
+  title_generation:
+    # Name each session after its first exchange.
+    # enabled: true
+  # Turns a rough card into a specification. Takes the keys of `auxiliary.approval`.
+  triage_specifier:
+  # Describes images. Takes the keys of `auxiliary.approval`.
+  vision:
+  # Condenses web pages. Takes the keys of `auxiliary.approval`.
+  web_extract:
+
+budgets:
+  # For one message, card or job, with its subagents.
+  per_run:
+    # Tokens read and written.
+    # tokens: null
+    # US dollars.
+    # dollars: null
+  # For one card or job, with its subagents. Takes the keys of `budgets.per_run`.
+  unattended:
+    # Tokens read and written.
+    # tokens: 5000000
+  # For each person, from midnight in `timezone`. Takes the keys of `budgets.per_run`.
+  per_user_daily:
+  # For everyone together. Takes the keys of `budgets.per_run`.
+  daily:
+
+checkpoints:
+  # Snapshot the workspace once a turn, before the first command or write.
+  # enabled: false
+  # Checkpoints kept for each directory.
+  # max_snapshots: 20
+  # Past this the oldest checkpoints go, though each directory keeps its newest.
+  # max_total_size_mb: 500
+  # Larger files are left out.
+  # max_file_size_mb: 10
+  # Older checkpoints go.
+  # retention_days: 7
+
+compression:
+  # Summarise long sessions without being asked.
+  # enabled: true
+  # Summarise when the prompt reaches this share of the model's window.
+  # threshold: 0.5
+  # The recent part that is kept word for word, as a share of the threshold.
+  # target_ratio: 0.2
+  # The latest messages, which are summarised only if the session could not go on otherwise.
+  # protect_last_n: 20
+  # Likewise the first.
+  # protect_first_n: 3
+  # Summarise at this many messages, however short they are.
+  # hygiene_hard_message_limit: 400
+
+display:
+  # The language of fixed messages.
+  # language: "en"
+  # Tool calls to show: `new` when the tool changes, `all`, `verbose` with all arguments, `log` in the log only. One of
+  # `off`, `new`, `all`, `verbose`, `log`.
+  # tool_progress: "off"
+  # Let people change that with `/verbose`.
+  # tool_progress_command: false
+  # Characters of a call's argument to show. 0: all of them.
+  # tool_preview_length: 40
+  # Keep what the model says between tool calls, as messages of their own.
+  # interim_assistant_messages: true
+  # A message during a turn joins it (`steer`), waits for it (`queue`) or stops it (`interrupt`).
+  # busy_input_mode: "steer"
+  # Quote the model's reasoning above its answer.
+  # show_reasoning: false
+  runtime_footer:
+    # End each answer with a line of facts about the turn.
+    # enabled: false
+    # Which facts, in order: `model`, `context_pct`, `cwd`, `duration`, `tokens`, `cost`.
+    # fields: ["model", "context_pct", "cwd"]
+  # Say under the answer which files could not be written.
+  # file_mutation_verifier: true
+  # Under `platforms.P`, overrides `streaming.enabled`.
+  # streaming: null
+  # Any of the keys above, for one platform.
+  platforms:
+    # # Takes the keys of `display`.
+    # NAME:
+
+# Tried in order on rate limits, server errors and connection errors.
+fallback_providers:
+  # -
+  #   # The API's address. Unset: the provider's.
+  #   base_url: ""
+  #   # The key. Unset: the provider's variable in `.env`.
+  #   api_key: ""
+  #   # The variable in `.env` that holds the key.
+  #   key_env: ""
+  #   # The wire format. Unset: the provider's. One of `chat_completions`, `anthropic_messages`, `codex_responses`.
+  #   api_mode: ""
+  #   # Fields added to every request.
+  #   extra_body: {}
+  #   # Unset or `auto`: the main model's.
+  #   provider: ""
+  #   # The model's name.
+  #   model: ""
+  #   # How hard it thinks. One of `none`, `minimal`, `low`, `medium`, `high`, `xhigh`, `max`, `ultra`.
+  #   reasoning_effort: ""
+
+kanban:
+  # A PostgreSQL address, to share the boards between machines. Unset: `kanban.db`. Set it in the default profile.
+  # database_url: ""
+  # What this machine is called on a shared board. Unset: its host name. Set it in the default profile.
+  # machine_name: ""
+  # The profiles whose cards this dispatcher takes. Unset: all that are in this home.
+  # profiles: []
+  # False: only `talaria dispatcher`, `kanban daemon` and `kanban dispatch` start work.
+  # dispatch_in_gateway: true
+  # The longest wait between passes. A change to the board starts one at once.
+  # dispatch_interval_seconds: 60
+  # A run this old that has been silent for an hour is stopped and queued again. 0: never.
+  # dispatch_stale_timeout_seconds: 14400
+  # Failed attempts after which a card is blocked.
+  # failure_limit: 2
+  # The wait after a card's first failure. It doubles with each further one, up to five minutes.
+  # retry_backoff_seconds: 5
+  # Running cards per board, over all dispatchers. With `max_spawn` also unset: 8.
+  # max_in_progress: null
+  # The same limit as `max_in_progress`. The lower wins.
+  # max_spawn: null
+  # Running cards per assignee on a board.
+  # max_in_progress_per_profile: null
+  # Takes cards that have no assignee, and steps that the decomposer cannot route.
+  # default_assignee: ""
+  # Sums up a decomposed card. Unset: the active profile.
+  # orchestrator_profile: ""
+  # The dispatcher splits cards in triage into steps.
+  # auto_decompose: true
+  # Cards that it decomposes at once.
+  # auto_decompose_per_tick: 3
+  # False: the steps of a decomposed card wait for `kanban promote`.
+  # auto_promote_children: true
+  # A chat is told what becomes of the cards made in it.
+  # auto_subscribe_on_create: true
+  # The size at which a card's log is rotated.
+  # worker_log_rotate_bytes: 2097152
+  # Rotated logs to keep for each card.
+  # worker_log_backup_count: 1
+
+logging:
+  # The least important kind of line to log. One of `debug`, `info`, `warning`, `error`, `critical`.
+  # level: "info"
+  # The size at which the log is rotated.
+  # max_size_mb: 5
+  # Rotated logs to keep, and at least one is.
+  # backup_count: 3
+
+mcp_servers:
+  # NAME:
+  #   # The program to start, for a server that speaks on stdio.
+  #   command: ""
+  #   # Its arguments.
+  #   args: []
+  #   # Its variables. It gets no other secrets.
+  #   env: {}
+  #   # The address of an HTTP server.
+  #   url: ""
+  #   # Sent with each request.
+  #   headers: {}
+  #   # `sse` for a server that speaks the older HTTP transport. One of `stdio`, `http`, `streamable-http`,
+  #   # `streamable_http`, `sse`.
+  #   transport: ""
+  #   # False keeps it off.
+  #   enabled: true
+  #   # Seconds for one call.
+  #   timeout: 300
+  #   # Seconds to start and list its tools.
+  #   connect_timeout: 60
+  #   tools:
+  #     # If set, only these tools. Globs work.
+  #     include: []
+  #     # Never these tools.
+  #     exclude: []
+
+memory:
+  # Keep the agent's own notes.
+  # memory_enabled: true
+  # Keep facts about each person.
+  # user_profile_enabled: true
+  # A note that would go over this is refused, so that the agent merges old ones.
+  # memory_char_limit: 2200
+  # Likewise for the facts about one person.
+  # user_char_limit: 1375
+  # Messages between reminders to save what is worth keeping. 0: none.
+  # nudge_interval: 10
+  # Hold each write until `/memory approve`.
+  # write_approval: false
+  # The accounts, such as `telegram:111222333`, of the person whom `USER.md` is about, besides the terminal's.
+  # owner: []
+
+message_limits:
+  # The longest message that is read.
+  # characters: 50000
+  # Messages, commands and presses from one member. `/stop` always gets through.
+  # per_minute: 60
+  # One person's messages that may wait for a turn.
+  # queued: 32
+  # Messages from other bots that are answered in one chat in an hour, with no person's in between.
+  # bot_turns: 5
+
+moa:
+  # The preset that `/moa` uses. Unset: the first.
+  # default_preset: ""
+  # Only shown by `moa list`. To select a preset, set `model.provider` to `moa`.
+  # active_preset: ""
+  # Record what each model was asked and said, as JSON lines.
+  # save_traces: false
+  # Where traces go. Unset: `sessions` in the home.
+  # trace_dir: ""
+  # Mixtures, by name.
+  presets:
+    # NAME:
+    #   # Shown in lists and pickers.
+    #   description: ""
+    #   # The advisers, each with a `provider` and a `model`.
+    #   reference_models:
+    #     -
+    #       # The API's address. Unset: the provider's.
+    #       base_url: ""
+    #       # The key. Unset: the provider's variable in `.env`.
+    #       api_key: ""
+    #       # The variable in `.env` that holds the key.
+    #       key_env: ""
+    #       # The wire format. Unset: the provider's. One of `chat_completions`, `anthropic_messages`,
+    #       # `codex_responses`.
+    #       api_mode: ""
+    #       # Fields added to every request.
+    #       extra_body: {}
+    #       # Unset or `auto`: the main model's.
+    #       provider: ""
+    #       # The model's name.
+    #       model: ""
+    #       # How hard it thinks. One of `none`, `minimal`, `low`, `medium`, `high`, `xhigh`, `max`, `ultra`.
+    #       reasoning_effort: ""
+    #   # The model that reads the advice, uses the tools and answers. Takes the keys of
+    #   # `moa.presets.NAME.reference_models.N`.
+    #   aggregator:
+    #   # The longest advice, in tokens. 0: no limit.
+    #   reference_max_tokens: 0
+    #   # Unset: not sent.
+    #   reference_temperature: null
+    #   # Unset: not sent.
+    #   aggregator_temperature: null
+    #   # Ask the references once for each message, or again after every tool result. One of `user_turn`,
+    #   # `per_iteration`.
+    #   fanout: "user_turn"
+    #   # How long to wait for the rest once half of the references have answered. 0 waits for all.
+    #   straggler_seconds: 20
+    #   # False hides it; a session that is already on it uses the aggregator alone.
+    #   enabled: true
+    #   # Overrides `moa.save_traces`.
+    #   save_traces: null
+    #   # Accepted for Hermes's sake. It caps nothing.
+    #   max_tokens: 4096
+
+model:
+  # The API's address. Unset: the provider's.
+  # base_url: ""
+  # The key. Unset: the provider's variable in `.env`.
+  # api_key: ""
+  # The variable in `.env` that holds the key.
+  # key_env: ""
+  # The wire format. Unset: the provider's. One of `chat_completions`, `anthropic_messages`, `codex_responses`.
+  # api_mode: ""
+  # Fields added to every request.
+  # extra_body: {}
+  # The model's name. Unset: the provider's usual one.
+  # default: ""
+  # `auto` takes the first provider with a key.
+  # provider: "auto"
+  # The window, in tokens. 0: from the built-in catalogue.
+  # context_length: 0
+  # The longest answer, in tokens. 0: the provider's choice.
+  # max_tokens: 0
+  # Seconds that any model may send nothing before it is asked again.
+  # stall_timeout: 300
+
+monitoring:
+  # Serve `/healthz` and `/metrics` on this port of 127.0.0.1. Unset: nothing listens.
+  # port: null
+
+platforms:
+  # PLATFORM:
+  #   # False keeps the platform off even though its token is set.
+  #   enabled: true
+  #   # The bot's token. Keep it in `.env`.
+  #   token: ""
+  #   # Where the platform's API is.
+  #   base_url: ""
+  #   # An HTTP or SOCKS proxy. Unset: `HTTPS_PROXY`.
+  #   proxy: ""
+  #   # Set by `/sethome`.
+  #   home_channel:
+  #     # The chat that gets cron results and notices.
+  #     chat_id: null
+  #     # What to call it.
+  #     name: ""
+  #     # A thread or topic in it.
+  #     thread_id: ""
+  #   # Users who may talk to the bot.
+  #   allow_from: []
+  #   # Admit everyone, as a member.
+  #   allow_all_users: false
+  #   # Admit whoever holds one of these platform roles.
+  #   allowed_roles: []
+  #   # Users who may talk to the bot in groups only.
+  #   group_allow_from: []
+  #   # Groups whose every member may talk to the bot there.
+  #   group_allowed_chats: []
+  #   # The admins. Unset: the users named in an allowlist.
+  #   allow_admin_from: []
+  #   # If set, members get only these commands, `/help`, `/whoami` and `/stop`.
+  #   user_allowed_commands: []
+  #   # The admins in groups. Unset: as in private chats.
+  #   group_allow_admin_from: []
+  #   # Members' commands in groups. Unset: as in private chats.
+  #   group_user_allowed_commands: []
+  #   # Overrides the top-level key of this name. One of `pair`, `ignore`.
+  #   unauthorized_dm_behavior: null
+  #   # Hear other bots, as members: when they mention this one, or also wherever no mention is needed. One of `none`,
+  #   # `mentions`, `all`.
+  #   allow_bots: "none"
+  #   # If set, the only groups, channels or threads that are heard.
+  #   allowed_channels: []
+  #   # Groups, channels or threads that are never heard.
+  #   ignored_channels: []
+  #   # If set, the only threads or topics that are heard in groups. `1` stands for what is in none.
+  #   allowed_topics: []
+  #   # Groups, channels or threads in which no mention is needed.
+  #   free_response_channels: []
+  #   # Further instructions, by the id of a chat or thread. A thread without any has its chat's.
+  #   channel_prompts: {}
+  #   # With a mention, show the model what people said to each other since the bot last spoke.
+  #   history_backfill: true
+  #   # The most messages to look back over.
+  #   history_backfill_limit: 50
+  #   # In groups, answer only a mention, a reply or a command.
+  #   require_mention: true
+  #   # Regular expressions that count as a mention, in any case.
+  #   mention_patterns: []
+  #   # Need a mention even in a thread that the bot has joined.
+  #   thread_require_mention: false
+  #   # Mark a message as seen, done or failed.
+  #   reactions: true
+  #   # Show that the bot is working.
+  #   typing_indicator: true
+  #   # Which parts of an answer quote the question. One of `off`, `first`, `all`.
+  #   reply_to_mode: "first"
+  # Takes the keys of `platforms.PLATFORM`.
+  telegram:
+    # The Bot API server. The token is appended.
+    # base_url: "https://api.telegram.org/bot"
+    # Need a mention even in a topic where the bot has spoken. Unlike a thread, a topic is a lasting room.
+    # thread_require_mention: true
+    # Mark a message as seen, done or failed.
+    # reactions: false
+    # Where that server keeps files. Unset: `base_url` with `/file/bot` for its `/bot`.
+    # base_file_url: ""
+    # The public HTTPS address at which Telegram delivers updates. Unset: Talaria polls.
+    # webhook_url: ""
+    # The address that the webhook listens on, behind your TLS proxy.
+    # webhook_host: "127.0.0.1"
+    # The port that the webhook listens on.
+    # webhook_port: 8443
+    # Proves that a delivery is Telegram's. Unset: one is derived from the token.
+    # webhook_secret: ""
+  # Takes the keys of `platforms.PLATFORM`.
+  discord:
+    # Where Discord's API is.
+    # base_url: "https://discord.com/api/v10"
+    # Answer a mention in a new thread.
+    # auto_thread: true
+    # Channels in which a mention opens no thread.
+    # no_thread_channels: []
+  # Takes the keys of `platforms.PLATFORM`.
+  slack:
+    # Where the Web API is.
+    # base_url: "https://slack.com/api/"
+    # The app-level token that opens the socket. Keep it in `.env`, as `SLACK_APP_TOKEN`.
+    # app_token: ""
+    # Answer a message in a channel in a thread under it.
+    # reply_in_thread: true
+    # Hear people from other workspaces in shared channels, even if `allow_from` does not name them.
+    # allow_external_users: false
+
+# By model name, for those that the built-in catalogue lacks or has wrong.
+prices:
+  # NAME:
+  #   # Dollars for a million tokens of prompt.
+  #   input: null
+  #   # Dollars for a million tokens of answer.
+  #   output: null
+  #   # Unset: as `input`.
+  #   cache_read: null
+  #   # Unset: as `input`.
+  #   cache_write: null
+
+prompt_caching:
+  # How long Anthropic's models keep a prompt. One of `5m`, `1h`.
+  # cache_ttl: "5m"
+
+# Endpoints of your own, chosen as `NAME` or `custom:NAME`.
+providers:
+  # NAME:
+  #   # The API's address. Unset: the provider's.
+  #   base_url: ""
+  #   # The key. Unset: the provider's variable in `.env`.
+  #   api_key: ""
+  #   # The variable in `.env` that holds the key.
+  #   key_env: ""
+  #   # The wire format. Unset: the provider's. One of `chat_completions`, `anthropic_messages`, `codex_responses`.
+  #   api_mode: ""
+  #   # Fields added to every request.
+  #   extra_body: {}
+  #   # The model to use when none is named.
+  #   model: ""
+  #   # The models that it serves, by name.
+  #   models:
+  #     NAME:
+  #       # This model's window, in tokens.
+  #       context_length: 0
+
+# Slash commands of your own, by name, that need no model.
+quick_commands:
+  # NAME:
+  #   # `exec` runs `command` on the host. `alias` stands for `target`.
+  #   type: "exec"
+  #   # A shell line. Nothing that the caller types is added to it.
+  #   command: ""
+  #   # A slash command, to which the caller's arguments are added.
+  #   target: ""
+  #   # `admin` keeps it from members. One of `admin`, `member`.
+  #   role: "member"
+  #   # Shown in help and menus.
+  #   description: ""
+
+roles:
+  member:
+    # What members get besides the safe tools: `terminal`, `code_execution`, `messaging`, `skills`, an MCP server.
+    # toolsets: []
+
+security:
+  # Let the web tools reach loopback and private addresses. Link-local ones stay closed.
+  # allow_private_urls: false
+  website_blocklist:
+    # Keep the web tools from the domains below.
+    # enabled: false
+    # Each covers its subdomains. Globs work.
+    # domains: []
+
+session_reset:
+  # When a message starts a fresh session: after a pause, each day, or whichever comes first. One of `none`, `off`,
+  # `idle`, `daily`, `both`.
+  # mode: "none"
+  # The pause.
+  # idle_minutes: 1440
+  # The hour at which a day begins, in `timezone`.
+  # at_hour: 4
+  # Say so when it happens.
+  # notify: true
+
+skills:
+  # More folders of skills, which are only read.
+  # external_dirs: []
+  # Skills that are never offered.
+  # disabled: []
+  # Likewise, for one platform.
+  # platform_disabled: {}
+  # Ask an admin before the agent changes a skill.
+  # write_approval: false
+  # Tool calls in one turn after which the agent is reminded that it can save a skill. 0: never.
+  # creation_nudge_interval: 10
+
+streaming:
+  # Show an answer as it grows.
+  # enabled: true
+  # `auto` and `draft` use the platform's own streaming where it has one; `edit` always edits a message. One of `auto`,
+  # `draft`, `edit`, `off`.
+  # transport: "auto"
+  # The least time between updates, in seconds. The platform's rate limit wins over it.
+  # edit_interval: 0.8
+  # New characters that prompt an update. Fewer wait for one more interval.
+  # buffer_threshold: 24
+  # Shown at the end of an unfinished answer.
+  # cursor: " ▉"
+  # If the preview is older than this, send the answer anew, so that it notifies. 0 always edits.
+  # fresh_final_after_seconds: 0
+
+stt:
+  # Transcribe voice notes.
+  # enabled: true
+  # `openai`, `groq`, `mistral` or `local`. Unset: the first that is set up.
+  # provider: ""
+  # A server of your own; it needs `base_url`.
+  local:
+    # Unset: the provider's Whisper or Voxtral.
+    # model: ""
+    # Any server with OpenAI's `/audio/transcriptions`.
+    # base_url: ""
+    # Unset: the provider's variable in `.env`.
+    # api_key: ""
+    # An ISO 639-1 code. Unset: detected.
+    # language: ""
+  # Uses `GROQ_API_KEY`. Takes the keys of `stt.local`.
+  groq:
+  # Uses `VOICE_TOOLS_OPENAI_KEY` or `OPENAI_API_KEY`. Takes the keys of `stt.local`.
+  openai:
+  # Uses `MISTRAL_API_KEY`. Takes the keys of `stt.local`.
+  mistral:
+
+terminal:
+  # Where the shell, file and code tools run. One of `local`, `docker`, `ssh`, `singularity`, `modal`, `daytona`.
+  # backend: "local"
+  # Confine commands on the `local` backend. Members are confined either way. One of `on`, `off`.
+  # sandbox: "on"
+  # The admins' workspace. `.` is `workspaces/main` in the home, or the current directory in a terminal chat.
+  # cwd: "."
+  # Seconds that a command may take, unless the agent asks for another limit.
+  # timeout: 180
+  # Keep a session's directory and exported variables between commands.
+  # persistent_shell: true
+  # Variables, secret or not, that admins' commands get from `.env` or the environment.
+  # env_passthrough: []
+  # Idle seconds before an SSH connection, a cloud sandbox or a card's container is closed.
+  # lifetime_seconds: 300
+  # Cores for a container or cloud sandbox. 0: the backend's default.
+  # container_cpu: 1
+  # Its memory, in MB. 0: the backend's default.
+  # container_memory: 5120
+  # Its disk, in MB, where the backend can limit that. 0: the backend's default.
+  # container_disk: 51200
+  # Keep its files when it stops.
+  # container_persistent: true
+  # The image for the `docker` backend.
+  # docker_image: "nikolaik/python-nodejs:python3.11-nodejs20"
+  # Mount a workspace that is outside Talaria's home at `/workspace`, with `docker` or `singularity`.
+  # docker_mount_cwd_to_workspace: false
+  # Run as the gateway's user and group, so that new files belong to them.
+  # docker_run_as_host_user: false
+  # Variables that admins' commands get in the container, from the environment or else `.env`.
+  # docker_forward_env: []
+  # Variables with fixed values for admins' commands in the container.
+  # docker_env: {}
+  # Further mounts for the admins' container, each `host:container[:ro]`.
+  # docker_volumes: []
+  # Further arguments for `docker run`.
+  # docker_extra_args: []
+  # Give the container a network.
+  # docker_network: true
+  # The host for the `ssh` backend.
+  # ssh_host: ""
+  # The user to log in as.
+  # ssh_user: ""
+  # The host's port.
+  # ssh_port: 22
+  # The path of a private key. Unset: the ones that `ssh` would try.
+  # ssh_key: ""
+  # Keep a session's directory and exported variables between commands over SSH.
+  # ssh_persistent: true
+  # An image file, a folder or a `docker://` address.
+  # singularity_image: "docker://nikolaik/python-nodejs:python3.11-nodejs20"
+  # The image for the `modal` backend.
+  # modal_image: "nikolaik/python-nodejs:python3.11-nodejs20"
+  # The image for the `daytona` backend.
+  # daytona_image: "nikolaik/python-nodejs:python3.11-nodejs20"
+
+tool_output:
+  # A longer result is cut, and kept whole in a file in the workspace.
+  # max_bytes: 50000
+  # Likewise.
+  # max_lines: 2000
+
+web:
+  # `tavily`, `exa`, `firecrawl`, `searxng` or `duckduckgo`. Unset: the first with a key, else `duckduckgo`.
+  # backend: ""
+  # For searches only.
+  # search_backend: ""
+  # For reading pages only. `builtin` fetches them from this host.
+  # extract_backend: ""

@@ -1,0 +1,45 @@
+"""Small scripts in `~/.local/bin` that stand for `talaria -p PROFILE`."""
+
+import shlex
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from core.home import Home
+from core.refusal import Refusal
+from gateway.units import TALARIA
+
+
+class Aliases:
+    def __init__(self, home: Home, environ: Mapping[str, str]) -> None:
+        self._path = environ.get("PATH", "")
+        self.folder = Path(environ.get("HOME") or Path.home(), ".local", "bin")
+        self._opening = (
+            f"#!/bin/sh\n# Talaria's profile {home.profile}\nTALARIA_HOME={shlex.quote(str(home.root))} exec "
+        )
+        self._script = f'{self._opening}{shlex.join([*TALARIA, "-p", home.profile])} "$@"\n'
+
+    @property
+    def are_on_path(self) -> bool:
+        return self.folder in map(Path, self._path.split(":"))
+
+    def all(self) -> list[Path]:
+        return sorted(filter(self._is_ours, self.folder.glob("*")))
+
+    def add(self, name: str) -> Path:
+        """Never in place of another program, nor in front of one."""
+        script = self.folder / name
+        for taken in (script, Path(shutil.which(name, path=self._path) or script)):
+            if (taken.exists() or taken.is_symlink()) and not self._is_ours(taken):
+                raise Refusal("{path} is another program, so no alias was made.", path=str(taken))
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            script.write_text(self._script)
+            script.chmod(0o755)
+        except OSError as error:
+            raise Refusal("Cannot write {path}: {cause}.", path=str(script), cause=error.strerror or "") from None
+        return script
+
+    def _is_ours(self, path: Path) -> bool:
+        is_small = path.is_file() and not path.is_symlink() and path.stat().st_size < 10_000
+        return is_small and path.read_bytes().startswith(self._opening.encode())

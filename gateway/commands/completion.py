@@ -1,0 +1,71 @@
+"""Shell completion, made from the commands' definitions."""
+
+from collections import defaultdict
+from typing import Literal
+
+from core.chat.vocabulary import Role
+from core.commands.command import CommandContext, Reply, Surface, command
+from core.commands.grammar import grammar_of
+
+# Each script follows the words typed so far down the tree of commands, and offers what may come next.
+_BASH = """_talaria_after() {{
+    case "$1" in
+{cases}
+        *) return 1 ;;
+    esac
+}}
+_talaria() {{
+    local known=talaria word
+    for word in "${{COMP_WORDS[@]:1:$((COMP_CWORD - 1))}}"; do
+        _talaria_after "$known $word" >/dev/null && known="$known $word"
+    done
+    COMPREPLY=($(compgen -W "$(_talaria_after "$known")" -- "${{COMP_WORDS[COMP_CWORD]}}"))
+}}
+complete -o default -F _talaria talaria"""
+_ZSH = """_talaria_after() {{
+    case "$1" in
+{cases}
+        *) return 1 ;;
+    esac
+}}
+_talaria() {{
+    local known=talaria word
+    for word in "${{(@)words[2,CURRENT-1]}}"; do
+        _talaria_after "$known $word" >/dev/null && known="$known $word"
+    done
+    compadd -- $(_talaria_after "$known") || _files
+}}
+(( $+functions[compdef] )) || {{ autoload -U compinit && compinit; }}
+compdef _talaria talaria"""
+_FISH = """function _talaria_after
+    switch $argv[1]
+{cases}
+        case '*'; return 1
+    end
+end
+function _talaria
+    set -l known talaria
+    for word in (commandline -opc)[2..]
+        _talaria_after "$known $word" >/dev/null; and set known "$known $word"
+    end
+    _talaria_after $known | string split ' '
+end
+complete -c talaria -f -a '(_talaria)'"""
+
+
+@command("completion", role=Role.ADMIN, on=Surface.CLI)
+async def completion(ctx: CommandContext, shell: Literal["bash", "zsh", "fish"] = "bash") -> Reply:
+    """Print a completion script. In your shell's start-up file: `source <(talaria completion bash)`."""
+    after: dict[str, set[str]] = defaultdict(set, talaria={"--profile", "--version", "--help"})
+    for each in ctx.services.commands.all(Surface.CLI):
+        for path in () if each.hidden else (each.path, *each.aliases):
+            line = "talaria"
+            for word in path.split():
+                after[line].add(word)
+                line += f" {word}"
+            after[line] |= {"--help", "--json"}
+            for parameter in grammar_of(each).parameters:
+                after[line].update(parameter.flags[:1] if parameter.is_flag else map(str, parameter.choices))
+    case = "        case '{}'; printf '%s\\n' '{}'" if shell == "fish" else "        '{}') printf '%s\\n' '{}' ;;"
+    cases = "\n".join(case.format(line, " ".join(sorted(words))) for line, words in sorted(after.items()))
+    return Reply({"bash": _BASH, "zsh": _ZSH, "fish": _FISH}[shell].format(cases=cases))

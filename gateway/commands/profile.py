@@ -1,0 +1,264 @@
+"""Profiles: homes of their own, each with its model, persona, memory and tools."""
+
+import itertools
+import re
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Annotated, Any
+
+from core.chat.vocabulary import Role
+from core.commands.command import Arg, CommandContext, Reply, Surface, command
+from core.home import DEFAULT_PROFILE, Home
+from core.refusal import BadConfig, Misuse, Refusal
+from core.text import Phrase, Text, block, bold, code, lines
+from gateway import prompts, units
+from gateway.aliases import Aliases
+from gateway.config import files
+from gateway.config.editing import replace_file
+from gateway.config.profiles import find_home
+from gateway.config.splicing import splice
+from gateway.daemon import Daemon
+
+RESERVED = (DEFAULT_PROFILE, "talaria", "hermes", "root", "sudo", "test", "tmp")
+
+_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
+_CLONED = ("config.yaml", ".env", "SOUL.md", "skills")
+# History, what only the root home has, and a sign-in, whose refresh token works once.
+_NEVER_CLONED = re.compile(
+    r"(talaria|kanban|state)\.db.*|sessions|logs|checkpoints|cache|cron|run|backups|\.draft-.*"
+    r"|profiles|kanban|active_profile|profile\.yaml|auth\.json"
+)
+
+
+@command("profile", role=Role.MEMBER)
+async def current(ctx: CommandContext) -> Reply:
+    """Show which profile is in use."""
+    name = ctx.services.home.profile
+    return Reply(Phrase("This is the profile {name}.", name=code(name)), {"name": name})
+
+
+@command("profile list", role=Role.ADMIN, aliases=("profile ls",))
+async def list_profiles(ctx: CommandContext) -> Reply:
+    """List the profiles. A star marks the one in use."""
+    found = [_facts(ctx, name, about) for name, about in ctx.services.board.descriptions().items()]
+    widths = {column: max(len(each[column]) for each in found) for column in ("name", "model", "gateway")}
+    rows = (
+        "  ".join(
+            [*(each[column].ljust(width) for column, width in widths.items()), *each["description"].splitlines()[:1]]
+        )
+        for each in found
+    )
+    text = "\n".join(f"{'*' if each['active'] else ' '} {row}".rstrip() for each, row in zip(found, rows, strict=True))
+    return Reply(block(text), found)
+
+
+@command("profile show", role=Role.ADMIN, on=Surface.CLI)
+async def show(ctx: CommandContext, name: str) -> Reply:
+    """Show a profile's folder, model, description and aliases."""
+    home = _named(ctx, name)
+    facts = _facts(ctx, home.profile, ctx.services.board.descriptions()[home.profile])
+    facts["aliases"] = list(map(str, Aliases(home, ctx.services.environ).all()))
+    shown = facts | {"aliases": ", ".join(facts["aliases"]), "active": ""}
+    return Reply(lines(*((bold(f"{key + ':':13}"), value) for key, value in shown.items() if value)), facts)
+
+
+@command("profile create", role=Role.ADMIN, on=Surface.CLI)
+async def create(
+    ctx: CommandContext,
+    name: str,
+    *,
+    clone: Annotated[bool, Arg("copy config.yaml, .env, SOUL.md and skills from the profile in use")] = False,
+    clone_all: Annotated[bool, Arg("copy everything but history")] = False,
+    clone_from: Annotated[str, Arg("copy from this profile instead", metavar="PROFILE")] = "",
+    description: Annotated[str, Arg("what it is good at; cards are routed by this", metavar="TEXT")] = "",
+    no_skills: Annotated[bool, Arg("copy no skills")] = False,
+    no_alias: Annotated[bool, Arg("write no command named after it")] = False,
+) -> Reply:
+    """Make a profile, and a command of the same name that runs `talaria -p NAME`."""
+    home = _vacant(ctx, name)
+    source = _named(ctx, clone_from) if clone_from else ctx.services.home
+    home.of(DEFAULT_PROFILE).create()
+    home.path.parent.mkdir(mode=0o700, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=home.path.parent, prefix=".draft-") as scratch:  # it appears whole, or not
+        (draft := Path(scratch, home.profile)).mkdir(mode=0o700)
+        if clone or clone_all or clone_from:
+            names = {entry.name for entry in source.path.glob("*")} if clone_all else set()
+            _copy(source, draft, {*names, *_CLONED} - ({"skills"} if no_skills else set()))
+        if description.strip():
+            _describe(draft, description)
+        draft.rename(home.path)
+    warnings: list[Text] = []
+    if any(name.endswith("_BOT_TOKEN") for name in files.variables_in(home.env_file)):
+        warnings.append(Phrase("It has the same bot tokens. Change them before you start a gateway for it."))
+    alias = Reply() if no_alias else _try_alias(ctx, home, home.profile)
+    said = Phrase("Made the profile {name} in {path}.", name=code(home.profile), path=str(home.path))
+    data = {"name": home.profile, "path": str(home.path), "alias": alias.data}
+    return Reply(lines(said, alias.text or None), data, warnings=(*warnings, *alias.warnings))
+
+
+@command("profile use", role=Role.ADMIN, on=Surface.CLI)
+async def use(ctx: CommandContext, name: str) -> Reply:
+    """Make a profile the one that commands use when none is named."""
+    home = _named(ctx, name)
+    replace_file(home.root / "active_profile", f"{home.profile}\n")
+    return Reply(Phrase("Commands now use the profile {name}.", name=code(home.profile)), {"name": home.profile})
+
+
+@command("profile describe", role=Role.ADMIN, on=Surface.CLI)
+async def describe(ctx: CommandContext, name: str, *, text: Annotated[str | None, Arg("the new one")] = None) -> Reply:
+    """Show or change the description by which cards are routed to a profile."""
+    home = _named(ctx, name)
+    if text is not None:
+        home.create()
+        _describe(home.path, text)
+    about = ctx.services.board.descriptions()[home.profile]
+    said = about or Phrase("{name} has no description.", name=code(home.profile))
+    return Reply(said, {"name": home.profile, "description": about})
+
+
+@command("profile delete", role=Role.ADMIN, on=Surface.CLI, aliases=("profile rm",))
+async def delete(
+    ctx: CommandContext, name: str, *, yes: Annotated[bool, Arg("do not ask", flags=("-y",))] = False
+) -> Reply:
+    """Delete a profile with its settings, memory and history, and stop and remove its service."""
+    home = _movable(ctx, name)
+    question = Phrase("Delete {path} and everything in it?", path=str(home.path))
+    if not (yes or (prompts.is_interactive() and prompts.confirm(question, default=False))):
+        raise Refusal("Nothing was deleted. --yes deletes without asking.")
+    for daemon in _daemons(ctx, home):
+        if daemon.unit:
+            await daemon.uninstall()
+        await daemon.stop()
+    for script in Aliases(home, ctx.services.environ).all():
+        script.unlink()
+    _hand_over(home, DEFAULT_PROFILE)
+    if home.path.is_symlink():
+        home.path.unlink()
+    elif home.path.exists():
+        shutil.rmtree(home.path)
+    home.config_file.unlink(missing_ok=True)
+    return Reply(Phrase("Deleted the profile {name}.", name=code(home.profile)), {"deleted": home.profile})
+
+
+@command("profile rename", role=Role.ADMIN, on=Surface.CLI)
+async def rename(ctx: CommandContext, name: str, new_name: str) -> Reply:
+    """Rename a profile, with its aliases."""
+    old, new = _movable(ctx, name), _vacant(ctx, new_name)
+    if any(daemon.running or daemon.unit for daemon in _daemons(ctx, old)):
+        raise Refusal("Stop and uninstall the gateway and the dispatcher of {name} first.", name=code(old.profile))
+    if old.config_file.parent != old.path:
+        old.config_file.rename(new.path.with_suffix(".yaml"))
+    if old.path.exists():
+        old.path.rename(new.path)
+    _hand_over(old, new.profile)
+    warnings: list[Text] = []
+    for script in Aliases(old, ctx.services.environ).all():
+        script.unlink()
+        warnings += _try_alias(ctx, new, new.profile if script.name == old.profile else script.name).warnings
+    if ctx.services.board.store.exists:
+        listing = code(f"talaria kanban list --assignee {old.profile}")
+        warnings.append(Phrase("Cards and settings keep the old name. {command} shows the cards.", command=listing))
+    said = Phrase("{old} is now {new}.", old=code(old.profile), new=code(new.profile))
+    return Reply(said, {"name": new.profile}, warnings=tuple(warnings))
+
+
+@command("profile alias", role=Role.ADMIN, on=Surface.CLI)
+async def alias(
+    ctx: CommandContext,
+    profile: str,
+    *,
+    name: Annotated[str, Arg("the command's name, if not the profile's")] = "",
+    remove: bool = False,
+) -> Reply:
+    """Write or remove a command in ~/.local/bin that runs `talaria -p PROFILE`."""
+    home = _named(ctx, profile)
+    if not remove:
+        return _alias(ctx, home, _valid(name or home.profile))
+    if not (scripts := [each for each in Aliases(home, ctx.services.environ).all() if name in ("", each.name)]):
+        raise Refusal("{name} has no such alias.", name=code(home.profile))
+    for script in scripts:
+        script.unlink()
+    return Reply(Phrase("Removed {path}.", path=", ".join(map(str, scripts))), list(map(str, scripts)))
+
+
+def _facts(ctx: CommandContext, name: str, description: str) -> dict[str, Any]:
+    try:
+        model = str(ctx.services.profiles.peek("model", name).get("default") or "-")
+    except BadConfig:
+        model = "(broken config)"
+    return {
+        "name": name,
+        "active": name == ctx.services.home.profile,
+        "path": str(ctx.services.home.of(name).path),
+        "model": model,
+        "gateway": now.state if (now := Daemon(ctx.services, profile=name).running) else "stopped",
+        "description": description,
+    }
+
+
+def _named(ctx: CommandContext, name: str) -> Home:
+    return find_home({"TALARIA_HOME": str(ctx.services.home.root)}, name.strip() or "''")
+
+
+def _movable(ctx: CommandContext, name: str) -> Home:
+    if (home := _named(ctx, name)).profile == DEFAULT_PROFILE:
+        raise Refusal("The default profile holds the others, so it stays as it is.")
+    return home
+
+
+def _vacant(ctx: CommandContext, name: str) -> Home:
+    home = ctx.services.home.of(_valid(name))
+    if home.profile in home.profiles() or home.path.exists():
+        raise Refusal("There is a profile named {name} already.", name=code(home.profile))
+    return home
+
+
+def _valid(name: str) -> str:
+    if not _NAME.fullmatch(name := name.strip().lower()):
+        raise Misuse("A name is up to 64 of a to z, 0 to 9, - and _, and starts with a letter or a digit.")
+    if name in RESERVED:
+        raise Misuse("The name {name} is reserved.", name=code(name))
+    return name
+
+
+def _daemons(ctx: CommandContext, home: Home) -> list[Daemon]:
+    return [Daemon(ctx.services, host, home.profile) for host in units.RUN]
+
+
+def _hand_over(old: Home, successor: str) -> None:
+    if files.read_text(active := old.root / "active_profile").strip() == old.profile:
+        replace_file(active, f"{successor}\n")
+
+
+def _copy(source: Home, target: Path, names: set[str]) -> None:
+    for name in itertools.filterfalse(_NEVER_CLONED.fullmatch, names):
+        entry = source.config_file if name == "config.yaml" else source.path / name
+        try:
+            if entry.is_dir():
+                shutil.copytree(entry, target / name, symlinks=True)
+            elif entry.is_file():
+                shutil.copy2(entry, target / name)
+        except OSError as error:
+            raise Refusal("Cannot copy {path}: {cause}", path=str(entry), cause=str(error)[:300]) from None
+
+
+def _describe(folder: Path, text: str) -> None:
+    file = folder / "profile.yaml"
+    files.as_written(file)  # so that a fault is reported under this file's name
+    replace_file(file, splice(files.read_text(file), ("description",), text.strip()))
+
+
+def _alias(ctx: CommandContext, home: Home, name: str) -> Reply:
+    aliases = Aliases(home, ctx.services.environ)
+    script = str(aliases.add(name))
+    said = Phrase("{path} runs {command}.", path=script, command=code(f"talaria -p {home.profile}"))
+    off_path = Phrase("Add {folder} to your PATH to use it by name.", folder=str(aliases.folder))
+    return Reply(said, script, warnings=() if aliases.are_on_path else (off_path,))
+
+
+def _try_alias(ctx: CommandContext, home: Home, name: str) -> Reply:
+    try:
+        return _alias(ctx, home, name)
+    except Refusal as refusal:
+        return Reply(warnings=(refusal.text,))

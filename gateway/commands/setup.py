@@ -1,0 +1,28 @@
+"""`talaria setup`."""
+
+from core.chat.vocabulary import Role
+from core.commands.command import CommandContext, Reply, Surface, command
+from core.refusal import Refusal
+from core.text import Phrase
+from gateway import prompts
+from gateway.daemon import Daemon
+
+
+@command("setup", role=Role.ADMIN, on=Surface.CLI, aliases=("gateway setup",))
+async def setup(ctx: CommandContext) -> Reply:
+    """Choose a model, connect a bot and become its admin. Each answer is tried at once."""
+    from gateway.setup.wizard import Wizard
+
+    if not prompts.is_interactive():
+        raise Refusal("Setup asks questions, so it needs a terminal. In a script, use `talaria config set`.")
+    daemon = Daemon(ctx.services)
+    if daemon.running:
+        if not prompts.confirm(Phrase("The gateway is running, and would take the bot's messages. Stop it for now?")):
+            raise Refusal("Nothing was changed.")
+        await daemon.stop()
+    if not await Wizard(ctx).run():
+        return Reply(Phrase("`talaria chat` talks to the agent here. Run `talaria setup` again to add a bot."))
+    if prompts.confirm(Phrase("Start the gateway in the background?")):
+        ctx.show(await daemon.start())
+    hint = Phrase("`talaria gateway install` makes it a service that starts at boot.")
+    return Reply("" if daemon.unit else hint)

@@ -1,0 +1,36 @@
+"""A profile at a glance."""
+
+from core.chat.vocabulary import Role
+from core.commands.command import CommandContext, Reply, Surface, command
+from core.models.menu import label
+from core.refusal import Refusal
+from core.text import Phrase, Text, lines
+from gateway import VERSION
+from gateway.daemon import Daemon
+from gateway.workload import workload
+
+
+@command("status", role=Role.ADMIN, on=Surface.CLI)
+async def overview(ctx: CommandContext) -> Reply:
+    """Show the profile, its model, its gateway and the work in hand."""
+    services, home = ctx.services, ctx.services.home
+    model, platforms = "", []
+    try:
+        platforms = [name for name, section in services.profile.settings.platforms.items() if section.is_on]
+        model = label(services.models.choose(services.profile).choice)
+        about_model: Text = Phrase("Model: {model}", model=model)
+    except Refusal as refusal:
+        about_model = refusal.text
+    gateway, dispatcher = Daemon(services).status(), Daemon(services, "dispatcher").status()
+    work = await services.db.read(workload) if services.db.path.exists() else {}
+    busy = ", ".join(f"{count} {queue}" for queue, count in work.items() if count)
+    text = lines(
+        Phrase("Talaria {version}, profile {name}, in {path}", version=VERSION, name=home.profile, path=str(home.path)),
+        about_model,
+        Phrase("Platforms: {names}", names=", ".join(platforms) or Phrase("none")),
+        gateway.text,
+        None if dispatcher.exit_code else dispatcher.text,
+        Phrase("In hand: {work}", work=busy or Phrase("nothing")),
+    )
+    data = {"version": VERSION, "profile": home.profile, "home": str(home.path), "model": model, "platforms": platforms}
+    return Reply(text, data | {"gateway": gateway.data, "dispatcher": dispatcher.data, "work": work})

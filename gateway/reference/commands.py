@@ -1,0 +1,48 @@
+"""docs/commands.md."""
+
+import inspect
+from itertools import groupby
+
+from core.chat.vocabulary import Role
+from core.commands.command import Command, Surface
+from core.commands.grammar import grammar_of
+from core.commands.registry import Registry
+from gateway.reference.tables import NOTICE, table
+from gateway.wiring import COMMAND_PACKAGES
+
+_OPENING = f"""<!-- {NOTICE} -->
+
+# Commands
+
+In a chat a command is `/NAME`. In the terminal it is `talaria [-p PROFILE] NAME`, and whoever runs it is an admin.
+Every command takes `--help` and `--json`. In names, case does not matter, and `_` may stand for `-`.
+
+The exit code is 0 for success, 1 for a refusal or a failure, 2 for bad usage and 78 for a fault in the settings."""
+_WHERE = {Surface.CHAT: "chat", Surface.CLI: "terminal", Surface.BOTH: "both"}
+
+
+def page() -> str:
+    registry = Registry(COMMAND_PACKAGES)
+    commands = {each for surface in Surface for each in registry.all(surface) if not each.hidden}
+    ordered = sorted(commands, key=lambda each: (each.path.split(), each.on.value))
+    families = {name: list(members) for name, members in groupby(ordered, lambda each: each.path.split()[0])}
+    large = {name: members for name, members in families.items() if " " in members[-1].path}
+    sections = {"One-word commands": [each for each in ordered if each.path not in large and " " not in each.path]}
+    tables = (
+        f"## {name}\n\n{table(('Command', 'Where', 'Who', 'What it does'), map(_row, members))}"
+        for name, members in (sections | large).items()
+    )
+    return "\n\n".join((_OPENING, *tables)) + "\n"
+
+
+def _row(command: Command) -> tuple[str, ...]:
+    grammar = grammar_of(command)
+    notes = [inspect.getdoc(command.function) or ""]
+    if command.aliases:
+        notes.append("Also " + ", ".join(f"`{alias}`" for alias in command.aliases) + ".")
+    for each in grammar.parameters:
+        if each.is_flag or each.arg.help:
+            spellings = "".join(f", `{flag}`" for flag in each.arg.flags)
+            notes.append(f"<br>`{each.usage.removeprefix('[').removesuffix(']' * (not each.is_required))}`{spellings} {each.arg.help}")
+    usage = f"{command.path} {grammar.short_usage}".strip()
+    return f"`{usage}`", _WHERE[command.on], "admins" if command.role is Role.ADMIN else "anyone", " ".join(notes)

@@ -1,0 +1,183 @@
+"""docs/configuration.md and config.example.yaml."""
+
+import ast
+import enum
+import inspect
+import itertools
+import json
+import textwrap
+import typing
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+
+from pydantic_core import to_jsonable_python
+
+from core.models.providers import PROVIDERS
+from core.settings.platforms import PlatformSettings
+from gateway.config import files, keys, schema
+from gateway.config.keys import Key
+from gateway.config.schema import ANY_INDEX, ANY_NAME, Setting
+from gateway.config.variables import GENERAL
+from gateway.reference.tables import NOTICE, table
+
+ANY_PLATFORM = "PLATFORM"
+
+_RECOMMENDED = {("approvals", "mode"): "smart"}
+_PAGE = """<!-- {notice} -->
+
+# Configuration
+
+Settings are in `config.yaml` and secrets in `.env`, both in the home: `$TALARIA_HOME`, else `~/.talaria`. Hermes Agent's
+files load unchanged, with all its spellings of a key.
+
+```sh
+talaria config set streaming.edit_interval 1.5    # config.yaml
+talaria config set OPENROUTER_API_KEY sk-or-...   # a name in capitals goes to .env
+talaria config get model.default
+talaria config check
+```
+
+## Which value holds
+
+From the strongest: a flag or a session's own choice, `config.yaml`, `.env`, the environment, the default. A platform's
+variable, such as `DISCORD_AUTO_THREAD`, is the exception and beats `config.yaml`.
+
+- `${{NAME}}` in a string stands for that variable.
+- A list of ids may be one string with commas. A key with nothing after it is not set.
+- An edit applies from the next message. Tokens, connections, `logging` and `monitoring` need a restart.
+- An invalid file stops a start, and is named with its line or key. A running gateway keeps its last good settings and
+  tells the home channel.
+- A key that Talaria does not act on is kept. `config check` names it, with every conflict and unset variable.
+- `config set` changes only the value, wherever the file spells it, and removes a variable that would override it. A
+  number indexes a list, and a part with a dot goes in double quotes: `'prices."gpt-5.5".input'`.
+- Each file is UTF-8, of at most {megabytes} MB, {values:,} values and {depth} levels.
+
+## Variables
+
+{variables}
+
+{sections}
+"""
+_EXAMPLE = """# Copy this to ~/.talaria/config.yaml, or run `talaria setup`. Secrets go beside it, in .env:
+#
+#   TELEGRAM_BOT_TOKEN=123456:ABC...
+#   TELEGRAM_ALLOWED_USERS=111222333
+#   OPENROUTER_API_KEY=sk-or-...
+#
+# Each commented key shows its default. NAME is a name of your own, and PLATFORM is telegram, discord or slack.
+# {notice}
+"""
+
+
+@dataclass(frozen=True)
+class _Entry:
+    key: Key
+    meaning: str
+    default: str | None  # None for a section
+
+
+def page() -> str:
+    by_section = itertools.groupby(_entries(), lambda entry: entry.key[0] if entry.default is None or entry.key[1:] else "")
+    sections = []
+    for name, entries in by_section:
+        rows = [
+            (f"`{'.'.join(each.key)}`", f"`{each.default}`" if each.default not in (None, "null", '""') else "", each.meaning)
+            for each in entries
+            if each.meaning or each.default is not None
+        ]
+        sections.append(f"## {name or 'Top-level keys'}\n\n{table(('Key', 'Default', 'Meaning'), rows)}")
+    limits = {"megabytes": files.LARGEST_FILE // 2**20, "values": files.MOST_VALUES, "depth": files.DEEPEST_NESTING}
+    return _PAGE.format(notice=NOTICE, variables=_variables(), sections="\n\n".join(sections), **limits)
+
+
+def example() -> str:
+    lines = [_EXAMPLE.format(notice=NOTICE).rstrip()]
+    for entry in _entries():
+        # What stands under a name or an index of the reader's own is commented out as one block.
+        own = next((at for at, part in enumerate(entry.key) if part in (ANY_NAME, ANY_INDEX, ANY_PLATFORM)), None)
+        depth = len(entry.key) - 1
+        is_live = own is None and (entry.default is None or entry.key in _RECOMMENDED)
+        margin = "  " * depth if own is None else f"{'  ' * own}# {'  ' * (depth - own)}"
+        lines += [""] * (not depth)
+        lines += textwrap.wrap(entry.meaning, 120, initial_indent=f"{margin}# ", subsequent_indent=f"{margin}# ")
+        line = "-" if entry.key[-1] == ANY_INDEX else f"{entry.key[-1]}: {_RECOMMENDED.get(entry.key, entry.default or '')}"
+        lines.append(f"{margin}{'# ' * (own is None and not is_live)}{line}".rstrip())
+    return "\n".join(lines) + "\n"
+
+
+def _variables() -> str:
+    rows = [
+        ("`TALARIA_HOME`, `TALARIA_PROFILE`", "The home and the profile. These two come from the environment alone."),
+        ("`TELEGRAM_BOT_TOKEN`, `DISCORD_BOT_TOKEN`, `SLACK_BOT_TOKEN`", "`platforms.PLATFORM.token`"),
+        ("`PLATFORM_ALLOWED_USERS`", "`platforms.PLATFORM.allow_from`"),
+        ("`PLATFORM_HOME_CHANNEL`, with `_NAME` and `_THREAD_ID`", "`platforms.PLATFORM.home_channel`"),
+        ("`PLATFORM_KEY`, such as `SLACK_APP_TOKEN`", "`platforms.PLATFORM.KEY`"),
+        ("`TERMINAL_KEY`, such as `TERMINAL_SSH_HOST`", "`terminal.KEY`"),
+        *((f"`{name}`", f"`{keys.dotted(key)}`") for name, key in GENERAL.items()),
+    ]
+    for name, provider in PROVIDERS.items():
+        if provider.key_variables:
+            rows.append((" or ".join(f"`{each}`" for each in provider.key_variables), f"The key for `{name}`"))
+        if provider.url_variable:
+            rows.append((f"`{provider.url_variable}`", f"The address of `{name}`"))
+    return table(("Variable", "Stands for"), rows)
+
+
+def _entries() -> Iterator[_Entry]:
+    """Single keys first, then the sections."""
+    for setting in sorted(schema.ROOT.children.values(), key=lambda each: (_is_section(each), each.key)):
+        yield from _described(setting, {})
+
+
+def _described(setting: Setting, shown: dict[tuple[type, str], Key]) -> Iterator[_Entry]:
+    """Keys that several sections share are given once, and `shown` holds where."""
+    if not _is_section(setting):
+        assert setting.field
+        given = setting.field.get_default(call_default_factory=True)
+        default = None if setting.field.is_required() else to_jsonable_python(given)
+        yield _Entry(setting.key, _meaning(setting), json.dumps(default, ensure_ascii=False))
+        return
+    children = list(setting.children.values())
+    if setting.key == ("platforms",):
+        children.insert(0, Setting(("platforms", ANY_PLATFORM), PlatformSettings))
+    places = {child: shown.setdefault(_definition(child), setting.key) if child.owner else setting.key for child in children}
+    elsewhere = [f"Takes the keys of `{'.'.join(key)}`." for key in dict.fromkeys(places.values()) if key != setting.key]
+    yield _Entry(setting.key, " ".join(filter(None, (_meaning(setting), *elsewhere))), None)
+    for child in children:
+        if places[child] == setting.key:
+            yield from _described(child, shown)
+
+
+def _is_section(setting: Setting) -> bool:
+    return any(each.owner for each in setting.walk())
+
+
+def _meaning(setting: Setting) -> str:
+    if not setting.owner:
+        return ""
+    name = setting.key[-1]
+    meaning = next(filter(None, (_docstrings(base).get(name) for base in _definers(setting))), "")
+    choices = typing.get_args(setting.kind) if typing.get_origin(setting.kind) is typing.Literal else ()
+    choices = tuple(setting.kind) if isinstance(setting.kind, enum.EnumType) else choices
+    named = [f"`{choice}`" for choice in choices if choice]
+    return meaning if all(each in meaning for each in named) else f"{meaning} One of {', '.join(named)}."
+
+
+def _definition(setting: Setting) -> tuple[type, str]:
+    return _definers(setting)[0], setting.key[-1]
+
+
+def _definers(setting: Setting) -> list[type]:
+    assert setting.owner
+    return [base for base in setting.owner.__mro__ if setting.key[-1] in inspect.get_annotations(base)]
+
+
+@cache
+def _docstrings(kind: type) -> dict[str, str]:
+    found = {}
+    for pair in itertools.pairwise(ast.parse(inspect.getsource(kind)).body[0].body):  # type: ignore[attr-defined]
+        match pair:
+            case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
+                found[name] = " ".join(text.split())
+    return found

@@ -1,0 +1,10 @@
+"""Markdown tables."""
+
+from collections.abc import Iterable, Sequence
+
+NOTICE = "Written by `python -m gateway.reference` from the definitions. Edit those instead."
+
+
+def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    cells = ([" ".join(cell.split()).replace("|", "\\|") for cell in row] for row in (heading, ["---"] * len(heading), *rows))
+    return "\n".join(f"| {' | '.join(row)} |" for row in cells)

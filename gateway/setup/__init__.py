@@ -1,0 +1,1 @@
+"""`talaria setup`: from nothing to an answer in a chat."""

@@ -1,0 +1,191 @@
+"""The questions. An answer is saved only once it has been seen to work."""
+
+import contextlib
+from collections.abc import AsyncIterator, Mapping, Sequence
+from pathlib import Path
+
+from adapters import PLATFORMS
+from core.commands.command import CommandContext, Reply
+from core.models import presets, providers
+from core.refusal import Refusal
+from core.settings.models import Slot
+from core.settings.profiles import Profile
+from core.text import Phrase, Text, bold, code
+from gateway import doctor, prompts
+from gateway.config.keys import Key
+from gateway.config.profiles import ProfileFiles
+from gateway.running import has_admin
+from gateway.setup import local_servers
+from gateway.setup.first_contact import Handshake, greet
+from gateway.wiring import Wiring, platforms_on
+
+Changes = dict[str | Key, object]
+
+_OTHER = "another server with OpenAI's API"
+_WHERE_TO_GET = {
+    "telegram": Phrase("Send /newbot to @BotFather in Telegram, and copy the token that it gives you."),
+    "discord": Phrase(
+        "Make an application at https://discord.com/developers/applications. On its Bot page, turn on Message Content "
+        "Intent and reset the token."
+    ),
+    "slack": Phrase(
+        "At https://api.slack.com/apps, make an app from what `talaria slack manifest` prints and install it. Copy its "
+        "bot token (xoxb-…), and make an app-level token (xapp-…) with the scope connections:write."
+    ),
+}
+
+
+class Wizard:
+    def __init__(self, ctx: CommandContext) -> None:
+        self._ctx, self._services, self._home = ctx, ctx.services, ctx.services.home
+        self._files = ProfileFiles(self._home, ctx.services.environ, ctx.services.secrets)
+
+    @property
+    def _profile(self) -> Profile:
+        return self._files.read(self._home)
+
+    async def run(self) -> bool:
+        """Whether a platform is set up."""
+        if not self._home.config_file.exists():
+            await self._offer_import()
+        is_new = not self._home.config_file.exists()
+        self._home.create()
+        await self._choose_model()
+        if is_new:
+            self._save({("approvals", "mode"): "smart"})
+        if platform := await self._connect_bot():
+            await self._meet_owner(platform)
+        return bool(platforms_on(self._profile))
+
+    async def _offer_import(self) -> None:
+        environ = self._services.environ
+        source = Path(environ.get("HERMES_HOME") or Path(environ.get("HOME") or Path.home(), ".hermes")).expanduser()
+        question = Phrase("Hermes has a home in {path}. Bring its settings and history over?", path=str(source))
+        if (source / "config.yaml").exists() and prompts.confirm(question):
+            migration = self._services.commands.from_words(["migrate", "hermes", "--from", str(source)])
+            self._ctx.show(await migration.run(self._ctx))
+
+    async def _choose_model(self) -> None:
+        self._say(bold(Phrase("The model")))
+        main = Slot.model_construct()
+        is_set = presets.named_by(self._profile, main) or not presets.lack(self._profile, main)
+        if is_set and await self._model_works(self._profile) and prompts.confirm(Phrase("Keep it?")):
+            return None
+        found = await local_servers.find(self._services.http, self._profile.env)
+        servers = {f"{server.name}, found at {server.base_url}": server for server in found}
+        hosted = [name for name, provider in providers.PROVIDERS.items() if provider.key_variables]
+        while True:
+            choice = self._pick(Phrase("Which provider?"), [*servers, *hosted, _OTHER])
+            changes, variables = await (
+                self._ask_server(servers.get(choice)) if choice not in hosted else self._ask_hosted(choice)
+            )
+            if await self._model_works(self._files.rehearse(self._home, changes, variables)):
+                return self._save(changes, variables)
+
+    async def _ask_hosted(self, name: str) -> tuple[Changes, dict[str, str]]:
+        provider, env = providers.PROVIDERS[name], self._profile.env
+        variable = next(filter(env.get, provider.key_variables), provider.key_variables[0])
+        key = self._ask_secret(variable)
+        return _model_changes(name, self._pick_model(provider.models)), {variable: key}
+
+    async def _ask_server(self, server: local_servers.Server | None) -> tuple[Changes, dict[str, str]]:
+        key = ""
+        if server is None:
+            url = prompts.ask(Phrase("Its address, such as http://localhost:8000/v1:")).rstrip("/")
+            key = prompts.ask_secret(Phrase("Its key, if it needs one:"))
+            server = local_servers.Server("", url, await local_servers.models_at(self._services.http, url, key))
+        changes = _model_changes(providers.CUSTOM, self._pick_model(server.models))
+        changes |= {("model", "base_url"): server.base_url, ("model", "key_env"): "CUSTOM_API_KEY" if key else None}
+        return changes, {"CUSTOM_API_KEY": key} if key else {}
+
+    def _pick_model(self, names: Sequence[str]) -> str:
+        if not names:
+            return prompts.ask(Phrase("The model's name:"))
+        return prompts.pick(Phrase("Which model? A number or any name [1]:"), names[:20]) or names[0]
+
+    async def _model_works(self, profile: Profile) -> bool:
+        self._say(Phrase("Asking the model…"))
+        findings = await doctor.outcome(doctor.try_model(self._services, profile, Slot.model_construct()))
+        self._say(doctor.drawn(findings))
+        return all(good for good, _ in findings)
+
+    async def _connect_bot(self) -> str:
+        self._say(bold(Phrase("The bot")))
+        ranked = sorted(PLATFORMS, key=lambda name: name not in platforms_on(self._profile))
+        if (name := self._pick(Phrase("Which platform?"), [*ranked, "none"])) == "none":
+            return ""
+        self._say(_WHERE_TO_GET[name])
+        changes: Changes = (
+            {} if self._profile.settings.platform(name).enabled else {("platforms", name, "enabled"): True}
+        )
+        kinds = ("BOT", "APP") if name == "slack" else ("BOT",)
+        while True:
+            tokens = {
+                variable: self._ask_secret(variable) for variable in (f"{name.upper()}_{kind}_TOKEN" for kind in kinds)
+            }
+            section = platforms_on(self._files.rehearse(self._home, changes, tokens))[name]
+            findings = await doctor.outcome(doctor.try_platform(name, section))
+            self._say(doctor.drawn(findings))
+            is_known = findings[0][0]  # the first finding is about the token
+            if is_known and (
+                all(good for good, _ in findings) or prompts.confirm(Phrase("Go on, and fix that later?"))
+            ):
+                self._save(changes, tokens)
+                return name
+
+    async def _meet_owner(self, platform: str) -> None:
+        if has_admin(self._profile, platform):
+            return self._say(Phrase("The bot has an admin already."))
+
+        def invite(bot: str, pairing_code: str) -> None:
+            self._say(
+                Phrase("To become its admin, send {code} to {bot} in a private chat.", code=code(pairing_code), bot=bot)
+            )
+
+        async with self._fresh_services() as services:
+            said = await Handshake(invite).wait(services.adapters[platform])
+        settings, owner = self._profile.settings, said.sender
+        changes: Changes = {("platforms", platform, "allow_from"): [owner.id]}
+        changes["memory", "owner"] = [*settings.memory.owner, f"{platform}:{owner.id}"]
+        if not settings.platform(platform).home_channel:
+            changes["platforms", platform, "home_channel"] = {"chat_id": said.to.chat}
+        self._save(changes)
+        self._say(Phrase("{name} ({id}) is the admin. Answering in the chat…", name=owner.name, id=owner.id))
+        async with self._fresh_services() as services:
+            if not await greet(services, said):
+                raise Refusal("The answer failed. `talaria doctor` may say why.")
+        return self._say(Phrase("The answer is there."))
+
+    @contextlib.asynccontextmanager
+    async def _fresh_services(self) -> AsyncIterator[Wiring]:
+        """Adapters are made once, from the settings as they then are."""
+        services = Wiring(self._home, self._services.environ, secrets=self._services.secrets)
+        try:
+            yield services
+        finally:
+            await services.close()
+
+    def _ask_secret(self, variable: str) -> str:
+        known = self._profile.env.get(variable, "")
+        question = Phrase("{name}, or Enter to keep it:", name=variable) if known else f"{variable}:"
+        while not (answer := prompts.ask_secret(question).removeprefix(f"{variable}=").strip("'\"") or known):
+            self._say(Phrase("Paste it here. It will not be shown."))
+        return answer
+
+    def _pick(self, question: Text, options: Sequence[str]) -> str:
+        while (answer := prompts.pick((question, " [1]:"), options) or options[0]) not in options:
+            if answer.lower() in options:
+                return answer.lower()
+        return answer
+
+    def _save(self, changes: Changes, variables: Mapping[str, str] | None = None) -> None:
+        self._files.edit(self._home.profile, changes, variables)
+
+    def _say(self, text: Text) -> None:
+        self._ctx.show(Reply(text))
+
+
+def _model_changes(provider: str, model: str) -> Changes:
+    """What was said of the last model must not be applied to this one."""
+    stale: Changes = {("model", key): None for key in ("base_url", "api_key", "key_env", "api_mode", "context_length")}
+    return stale | {("model", "provider"): provider, ("model", "default"): model}
