@@ -1,0 +1,264 @@
+import asyncio
+import difflib
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gateway.config import files, keys
+from gateway.config.splicing import splice
+from tests.world.gateways import PROJECT
+from tests.world.model import say
+
+SAMPLE = (PROJECT / "tests/samples/hermes-config.yaml").read_text(encoding="utf-8")
+SAMPLE_ENV = (PROJECT / "tests/samples/hermes.env").read_text(encoding="utf-8")
+
+
+@pytest.fixture
+def hermes(machine):
+    """Only for commands that use no network: the sample names real services."""
+    machine.config.write_text(SAMPLE)
+    machine.env.write_text(SAMPLE_ENV)
+    return machine
+
+
+def changed_lines(before, after):
+    lines = difflib.ndiff(before.splitlines(), after.splitlines())
+    return [line[0] + line[2:] for line in lines if line[0] in "+-"]
+
+
+async def value(machine, key):
+    return (await machine.cli("config", "get", key, "--json")).json
+
+
+async def test_a_hermes_users_files_load_whole(hermes):
+    expected = {
+        "providers.garage.models.qwen3-32b.context_length": 65536,
+        "providers.relay.base_url": "https://relay.example.com/v1",
+        "providers.relay.api_key": "[redacted]",
+        "telegram.allowed_chats": ["-1001234567890", "-1009876543210"],
+        "telegram.allow_from": ["111222333", "222333444"],
+        "telegram.home_channel.name": "Alex 的私聊",
+        "discord.auto_thread": False,
+        "display.platforms.slack.tool_progress": "off",
+        "terminal.backend": "docker",
+        "terminal.ssh_port": 2222,
+        "personalities.老师": "请耐心地一步一步讲解。",
+    }
+    assert {key: await value(hermes, key) for key in expected} == expected
+    shown = await hermes.cli("config", "show", "--all")
+    assert "fake" not in shown.out.replace("FAKE000", "").lower()
+
+    checked = await hermes.cli("config", "check", "--json")
+    kinds = {each["key"]: each["kind"] for each in checked.json["remarks"]}
+    assert checked.code == 0
+    assert {key for key, kind in kinds.items() if kind != "unsupported"} == {"DISCORD_AUTO_THREAD", "TERMINAL_ENV"}
+    assert {"tts", "security.tirith_enabled", "display.platforms.signal"} <= kinds.keys()
+
+
+async def test_files_as_windows_saves_them_mean_the_same_and_stay_that_way(hermes):
+    clean = (await hermes.cli("config", "show", "--all")).out
+    for path in (hermes.config, hermes.env):
+        path.write_bytes(path.read_text().replace("\n", "\r\n").encode("utf-8-sig"))
+    before = hermes.config.read_bytes(), hermes.env.read_bytes()
+    assert (await hermes.cli("config", "show", "--all")).out == clean
+
+    for key, text in (("budgets.daily.dollars", "5"), ("NEW_API_KEY", "a b#c")):
+        assert (await hermes.cli("config", "set", key, text)).code == 0
+    assert hermes.config.read_bytes() == before[0] + b"budgets:\r\n  daily:\r\n    dollars: 5\r\n"
+    assert hermes.env.read_bytes() == before[1] + b'NEW_API_KEY="a b#c"\r\n'
+    for key in ("budgets.daily.dollars", "NEW_API_KEY"):
+        await hermes.cli("config", "unset", key)
+    assert (hermes.config.read_bytes(), hermes.env.read_bytes()) == before
+
+
+@pytest.mark.parametrize(
+    ("key", "text", "lines"),
+    [
+        ("model", "x/y", ["-  default: anthropic/claude-sonnet-4   # the everyday model", "+  default: x/y   # the everyday model"]),
+        ("terminal.cwd", "/srv", ['-  cwd: "."', '+  cwd: "/srv"']),
+        ("platforms.telegram.reactions", "False", ["-  reactions: true", "+  reactions: false"]),
+        ("providers.garage.model", "1.10", ["+    model: '1.10'"]),
+        ("custom_providers.0.key_env", "K", ["-    key_env: GARAGE_API_KEY", "+    key_env: K"]),
+        ("toolsets", '["hermes-cli", "kanban", "web"]', ["+  - web"]),
+        ("agent.disabled_toolsets", "[image_gen, web]", ["-  disabled_toolsets: [image_gen]", "+  disabled_toolsets: [image_gen, web]"]),
+        ("approvals.mode", "off", ["-  mode: smart", "+  mode: 'off'"]),
+    ],
+)  # fmt: skip
+async def test_set_changes_only_the_value_where_the_file_has_it(hermes, key, text, lines):
+    assert (await hermes.cli("config", "set", key, text)).code == 0
+    assert changed_lines(SAMPLE, hermes.config.read_text()) == lines
+    assert hermes.config.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(
+    ("written", "key", "new"),
+    [
+        ("model: small", "model.provider", "deepseek"),
+        ("model: {model: small}", "model.default", "large"),
+        ("gateway: {platforms: {slack: {extra: {strict_mention: false}}}}", "slack.thread_require_mention", True),
+        ("slack: {reactions: true}\nplatforms: {slack: {reactions: true}}", "platforms.slack.reactions", False),
+        ("telegram: {home_channel: 5}", "telegram.home_channel.thread_id", "7"),
+        ("fallback_model: {provider: a, model: b}", "fallback_providers.0.model", "c"),
+        ("fallback_model: {provider: a, model: b}", "fallback_providers.1.model", "c"),
+        ("delegation: {failure_limit: 3, max_iterations: 9}", "kanban.failure_limit", 4),
+        ("delegation: {failure_limit: 3}", "kanban.max_spawn", 4),
+        ("moa: {aggregator: {provider: a, model: b}}", "moa.presets.other.description", "new"),
+        ("display: {tool_progress_overrides: {slack: all}}", "display.platforms.slack.tool_progress", "new"),
+        ("auxiliary: {vision: &fast {model: a}, approval: *fast}", "auxiliary.approval.model", "b"),
+        ("auxiliary:\n  vision: &fast {model: a}\n  approval:\n    <<: *fast\n", "auxiliary.approval.model", "b"),
+    ],
+)
+async def test_an_edit_takes_effect_whatever_the_spelling_and_changes_nothing_else(machine, written, key, new):
+    async def everything():
+        return dict(keys.leaves((await machine.cli("config", "--json")).json))
+
+    machine.config.write_text(written)
+    before = await everything()
+    assert (await machine.cli("config", "set", key, new if isinstance(new, str) else json.dumps(new))).err == ""
+    assert await value(machine, key) == new
+    after = await everything()
+    (place,) = [place for place in before | after if before.get(place) != after.get(place)]
+
+    assert (await machine.cli("config", "unset", key)).code == 0
+    if "<<" not in written:
+        assert await everything() == {other: item for other, item in before.items() if other != place}
+
+
+async def test_a_variable_does_not_outlast_an_edit_that_it_would_override(hermes):
+    edited = await hermes.cli("config", "set", "discord.auto_thread", "true")
+    assert "Removed DISCORD_AUTO_THREAD" in edited.err
+    assert await value(hermes, "discord.auto_thread") is True
+
+    hermes.environ["DISCORD_REACTIONS"] = "true"
+    assert "DISCORD_REACTIONS overrides" in (await hermes.cli("config", "set", "discord.reactions", "false")).err
+
+
+async def test_secrets_go_to_the_env_file(hermes):
+    for key, text in (("GARAGE_API_KEY", "new"), ("DEEPSEEK_API_KEY", "it's\\"), ("slack.app_token", "xapp-new")):
+        await hermes.cli("config", "set", key, text)
+    assert [line for line in changed_lines(SAMPLE_ENV, hermes.env.read_text()) if line[0] == "+"] == [
+        "+DEEPSEEK_API_KEY='it\\'s\\\\'",
+        "+GARAGE_API_KEY=new   # the box in the garage",
+        "+SLACK_APP_TOKEN=xapp-new",
+    ]
+    assert files.variables_in(hermes.env)["DEEPSEEK_API_KEY"] == "it's\\"
+    assert hermes.config.read_text() == SAMPLE
+
+
+@pytest.mark.parametrize(
+    ("key", "text"),
+    [("terminal.backend", "banana"), ("agent.max_turns", "0"), ("toolsets.7", "x"), ("a..b", "1"), ("toolsets", "[a")],
+)
+async def test_a_bad_value_is_refused_and_nothing_is_written(hermes, key, text):
+    assert (await hermes.cli("config", "set", key, text)).code == 2
+    assert hermes.config.read_text() == SAMPLE
+
+
+async def test_edits_made_at_once_all_last(machine):
+    await asyncio.gather(*(machine.process("config", "set", f"personalities.p{n}", "x") for n in range(4)))
+    assert len(await value(machine, "personalities")) == 4
+
+
+async def test_check_names_what_has_no_effect(machine):
+    machine.config.write_text(
+        "agent: {max_turn: 3}\nmax_turns: 4\ntelegram: {require_mentoin: false, reactions: true}\n"
+        "platforms: {telegram: {reactions: false}}\nmodel: {api_key: '${NO_SUCH}'}\nwhatsapp: {x: 1}\nhooks:\n"
+    )
+    machine.env.write_text("TELEGRAM_ALOWED_USERS=1\nOPENROUTER_APIKEY=x\nGITHUB_TOKEN=y\n")
+    assert sorted(each["message"] for each in (await machine.cli("config", "check", "--json")).json["remarks"]) == [
+        "OPENROUTER_APIKEY is unknown. Did you mean OPENROUTER_API_KEY?",
+        "TELEGRAM_ALOWED_USERS is unknown. Did you mean TELEGRAM_ALLOWED_USERS?",
+        "agent.max_turn is unknown. Did you mean agent.max_turns?",
+        "max_turns is unknown. Did you mean agent.max_turns?",
+        "model.api_key uses NO_SUCH, which is not set.",
+        "telegram.reactions overrides platforms.telegram.reactions.",
+        "telegram.require_mentoin is unknown. Did you mean platforms.telegram.require_mention?",
+        "whatsapp is a Hermes feature that Talaria lacks.",
+    ]
+
+
+async def test_false_and_off_mean_off_and_null_means_unset(machine):
+    machine.config.write_text('streaming: {enabled: "false", transport: off, edit_interval: "2", cursor: null}\nagent:')
+    streaming = await value(machine, "streaming")
+    assert [streaming[key] for key in ("enabled", "transport", "edit_interval", "cursor")] == [False, "off", 2, " ▉"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("config.yaml", b"agent:\n  max_turns: 1\n x: 2\n", "line 3"),
+        ("config.yaml", b"agent: {max_turns: 1}\nagent: {max_turns: 2}\n", "line 2: `agent` is given twice"),
+        ("config.yaml", b"agent: {max_turns: many}", "agent.max_turns"),
+        ("config.yaml", b"a: 1\nb: caf\xe9", "line 2: not UTF-8"),
+        ("config.yaml", b"a: " + b"[" * 100_000, "nested more than 32"),
+        ("config.yaml", b"a: &a [*a]", "alias inside itself"),
+        ("config.yaml", b"#" * 2**21, "1 MB"),
+        (".env", b"A=1\r\n\r\nTELEGRAM_BOT_TOKEN 123:secret\r\n", "line 3: expected NAME=value"),
+    ],
+    ids=range(8),
+)
+async def test_a_bad_file_is_named_with_its_line_or_key(machine, name, content, cause):
+    (machine.home / name).write_bytes(content)
+    checked = await machine.cli("config", "check")
+    assert checked.code == 1
+    assert name in checked.out
+    assert cause in checked.out
+
+
+async def test_edit_saves_only_a_valid_file(hermes):
+    hermes.environ["EDITOR"] = "sed -i s/docker$/banana/"
+    refused = await hermes.cli("config", "edit")
+    assert "terminal.backend" in refused.err
+    assert "banana" in Path(refused.err.split()[-1].rstrip(".")).read_text()
+    assert hermes.config.read_text() == SAMPLE
+
+    hermes.environ["EDITOR"] = "sed -i s/docker$/local/"
+    assert (await hermes.cli("config", "edit")).code == 0
+    assert await value(hermes, "terminal.backend") == "local"
+
+
+@pytest.mark.platforms("telegram")
+async def test_an_edit_applies_at_the_next_message_and_a_broken_one_is_reported(world):
+    ana = world.admin()
+    world.model.will(say("One."), say("Two."), say("Three."))
+    await world.cli("config", "set", "telegram.home_channel", ana.room.chat)
+    await ana.asks("hi")
+    await world.cli("config", "set", "model.default", "another")
+    await ana.asks("hi")
+    (world.home / "config.yaml").write_text("model:\n  default: third\n oops: 1\n")
+    await ana.says("hi")
+    await ana.sees("config.yaml, line 3")
+    await ana.sees("Three.")
+    assert [request.model for request in world.model.requests][-2:] == ["another", "another"]
+
+
+NAMES = st.sampled_from(["a", "b", "on", "1", "x.y", "老师"])
+SCALARS = st.sampled_from([0, 1.5, True, False, "", "off", "007", "a: b", "a, [b]", " # c", "it's", '"', "x\ny\n", "🙂"])
+VALUES = st.recursive(SCALARS, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(NAMES, inner, max_size=3), max_leaves=8)
+
+
+@settings(max_examples=300)
+@given(st.dictionaries(NAMES, VALUES, max_size=4), st.data())
+def test_splicing_agrees_with_the_data_in_every_style(data, draws):
+    style = {
+        "default_flow_style": draws.draw(st.sampled_from([False, True, None])),
+        "default_style": draws.draw(st.sampled_from([None, None, '"', "|"])),
+        "indent": draws.draw(st.sampled_from([2, 4])),
+        "line_break": draws.draw(st.sampled_from(["\n", "\r\n"])),
+    }
+    text = yaml.safe_dump(json.loads(json.dumps(data)), allow_unicode=True, **style)
+    text = f"# above{style['line_break']}{text}# below"
+    places = {leaf[:depth] for leaf, _ in keys.leaves(data) for depth in range(1, len(leaf) + 1)} | {("a",)}
+    key = draws.draw(st.sampled_from(sorted(places)))
+    if not isinstance(keys.get(data, key), list):
+        key += tuple(draws.draw(st.lists(NAMES, max_size=2)))
+    new = draws.draw(st.none() | VALUES)
+
+    edited = splice(text, key, new)
+    assert files.parse_yaml(edited, Path("config.yaml")) == keys.put(data, key, new)
+    assert edited.startswith("# above")
+    assert "# below" in edited

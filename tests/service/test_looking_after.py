@@ -1,0 +1,166 @@
+import asyncio
+import contextlib
+import io
+import socket
+import sqlite3
+import sys
+
+import httpx
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from gateway.terminal import execute
+from tests.world.model import Gate, fail, say
+from tests.world.platform import Fault
+from tests.world.rig import until
+
+on_telegram = pytest.mark.platforms("telegram")
+
+
+async def faults(machine):
+    report = await machine.cli("doctor", "--json")
+    found = {each["area"]: each["message"] for each in report.json if each["ok"] is False}
+    assert report.code == bool(found)
+    return {area: text for area, text in found.items() if "Linux" not in text}  # an older kernel is not under test
+
+
+async def test_doctor_finds_nothing_wrong_with_a_sound_home(world, machine):
+    world.group()
+    world.model.will(say("ready"))
+    assert await faults(machine) == {}
+
+
+@on_telegram
+async def test_doctor_names_each_fix(world, machine):
+    await machine.cli("gateway", "install")
+    world.platform.api.privacy_mode = True
+    world.model.will(fail(401, "That key is wrong."))
+    world.home.chmod(0o755)
+    world.configure(terminal={"sandbox": "off"})
+    found = await faults(machine)
+    fixes = {"Telegram": "/setprivacy", "Models": "key", "Storage": "chmod 700", "Service": "enable-linger", "Tools": "sandbox"}
+    assert found.keys() == fixes.keys()
+    assert all(fix in found[area] for area, fix in fixes.items()), found
+
+    machine.config.write_text("a: [")
+    assert "line" in (await faults(machine))["Settings"]
+
+
+@on_telegram
+@pytest.mark.process
+async def test_no_token_or_message_reaches_a_log_or_a_report(world):
+    world.configure(logging={"level": "debug"})
+    world.model.always(lambda _: say("Noted."))
+    await world.admin().asks("my password is hunter2-hunter2")
+    await world.stop()
+    world.set_env(TELEGRAM_BOT_TOKEN="4242:a-token-that-is-refused")
+    world.configure_platform(base_url=f"{world.url}/nothing-here/bot")  # so that errors quote the address
+    await world.gateway.start()
+    world.state = "up"
+    await until(lambda: "Not hearing from telegram" in world.gateway.log.read_text(), 20)
+
+    reports = [await world.cli(*words.split()) for words in ("logs", "status", "gateway status --json", "doctor", "config")]
+    assert "Not hearing from telegram" in reports[0].out
+    texts = [each.out + each.err for each in reports] + [path.read_text() for path in world.home.glob("[lr]*/gateway.*")]
+    assert not [text for text in (*texts, world.gateway.log.read_text()) if "hunter2" in text or "is-refused" in text]
+
+
+@on_telegram
+@pytest.mark.process
+async def test_diagnostics_and_a_held_lock_lose_nothing(world):
+    people = [world.member(f"user{number}") for number in range(8)]
+    world.model.always(lambda _: say("Done."))
+    await world.start()
+    with contextlib.closing(sqlite3.connect(world.home / "talaria.db", isolation_level=None, timeout=20)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        answers = asyncio.gather(*(person.asks("hi") for person in people))
+        for _ in range(3):
+            assert (await world.cli("status")).code == 0
+        await asyncio.sleep(0.5)
+        other.execute("COMMIT")
+        while not answers.done():
+            assert "talaria.db is sound" in (await world.cli("doctor")).out
+        assert [each.text for each in await answers] == ["Done."] * 8
+        assert other.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+
+
+async def test_logs_are_filtered_and_followed_through_a_rotation(machine):
+    (log := machine.home / "logs/gateway.log").parent.mkdir()
+    log.write_text("d t INFO one\nd t ERROR two\n  its traceback\nd t INFO three\n")
+    assert (await machine.cli("logs", "--level", "warning")).out == "d t ERROR two\n  its traceback\n"
+
+    out = io.StringIO()
+    following = asyncio.create_task(execute(["logs", "-f", "-n", "1"], machine.environ, out, out))
+    await until(out.getvalue)
+    with log.open("a") as file:
+        file.write("d t INFO four\n")
+    log.rename(log.with_suffix(".log.1"))
+    log.write_text("d t INFO five\n")
+    await until(lambda: "five" in out.getvalue())
+    following.cancel()
+    await asyncio.wait([following])
+    assert out.getvalue() == (await machine.cli("logs", "-n", "3")).out == "d t INFO three\nd t INFO four\nd t INFO five\n"
+
+
+async def test_send_needs_no_gateway_and_no_model(world):
+    ops, name = world.group(), world.platform.name
+    assert "no home channel" in (await world.cli("send", "--to", name, "hi")).err
+    assert (await world.cli("send", "--to", f"{name}:{ops.chat}", "disk *90%* full", "@everyone")).code == 0
+    assert [(each.text.replace("\u200b", ""), each.pings) for each in ops.messages] == [("disk *90%* full @everyone", [])]
+
+
+@on_telegram
+@pytest.mark.process
+async def test_send_goes_through_a_running_gateway_and_reports_a_refusal(world, machine):
+    ops = world.group()
+    world.configure_platform(home_channel=ops.chat)
+    await world.start()
+    assert (await machine.run("sh", "-c", f"echo piped | {sys.executable} -m gateway send --to telegram")).code == 0
+    assert ops.texts == ["piped"]
+    assert "refused the message" in (await world.cli("send", "--to", "telegram:-404", "hi")).err
+    assert (await world.cli("status", "--json")).json["work"]["undeliverable"] == 1
+
+
+async def test_bash_completes_commands_flags_and_choices(machine):
+    script = (await machine.cli("completion", "bash")).out
+    for typed, offered in (("gatew", "gateway"), ("-p x gateway install --s", "--system"), ("completion f", "fish")):
+        ask = f"COMP_WORDS=(talaria {typed}); COMP_CWORD={len(typed.split())}; _talaria; echo ${{COMPREPLY[@]}}"
+        assert (await machine.run("bash", "-c", f"{script}\n{ask}")).out == f"{offered}\n"
+
+
+@on_telegram
+async def test_health_and_metrics(world):
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        port = spare.getsockname()[1]
+    world.configure(monitoring={"port": port}, prices={world.model.config()["default"]: {"input": 1, "output": 2}})
+    world.configure(auxiliary={"title_generation": {"enabled": False}}, streaming={"enabled": False})
+    ana, gate = world.admin(), Gate()
+    world.model.will(say(gate, "Done."))
+    world.platform.throttle_seconds = 0
+    world.platform.fail_next("send", Fault.THROTTLED)
+
+    async with httpx.AsyncClient(base_url=f"http://127.0.0.1:{port}", trust_env=False) as client:
+
+        async def metrics():
+            families = text_string_to_metric_families((await client.get("/metrics")).text)
+            return {(each.name, *sorted(each.labels.values())): each.value for family in families for each in family.samples}
+
+        await ana.says("hi")
+        await gate.reached()
+        assert (await metrics())["talaria_queue_depth", "running"] == 1
+        gate.open()
+        await ana.sees("Done.")
+        await metrics()
+        await world.services.db.run("DELETE FROM runs")
+        now = await metrics()
+        ((tokens, dollars),) = world.rows("SELECT input + output, dollars FROM spending")
+        assert sum(count for key, count in now.items() if key[0] == "talaria_tokens_total") == tokens
+        assert sum(count for key, count in now.items() if key[0] == "talaria_cost_dollars_total") == dollars > 0
+        assert now["talaria_turn_seconds_count", "done"] == now["talaria_throttles_total", "telegram"] == 1
+
+        assert (await client.get("/healthz")).status_code == 200
+        world.platform.api.rival = True
+        await world.platform.drop_connections()
+        await until(lambda: "polling" in world.services.connections.by_platform["telegram"].trouble)
+        deaf = await client.get("/healthz")
+        assert (deaf.status_code, "polling with this token" in deaf.text) == (503, True)

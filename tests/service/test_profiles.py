@@ -1,0 +1,77 @@
+import pytest
+
+
+async def test_a_clone_has_its_own_settings_and_a_command_of_its_name(machine):
+    machine.config.write_text("model: small  # mine\n")
+    for name in (".env", "SOUL.md", "auth.json", "skills/x/SKILL.md", "memories/MEMORY.md", "logs/gateway.log"):
+        (machine.home / name).parent.mkdir(parents=True, exist_ok=True)
+        (machine.home / name).write_text("")
+
+    async def created(name, *flags):
+        assert (await machine.cli("profile", "create", name, *flags)).code == 0
+        return {entry.name for entry in (machine.home / "profiles" / name).iterdir()}
+
+    basics = {"config.yaml", ".env", "SOUL.md"}
+    assert await created("writer", "--clone", "--description", "Writes: notes") == basics | {"skills", "profile.yaml"}
+    assert await created("twin", "--clone-all", "--no-skills") == basics | {"memories"}
+    assert await created("blank", "--no-alias") == set()
+    assert sorted(entry.name for entry in (machine.folder / ".local/bin").iterdir()) == ["twin", "writer"]
+
+    assert (await machine.run(machine.folder / ".local/bin/writer", "config", "set", "model", "large")).code == 0
+    assert (await machine.cli("profile", "list")).out.splitlines() == [
+        "* default  small  stopped",
+        "  blank    -      stopped",
+        "  twin     small  stopped",
+        "  writer   large  stopped  Writes: notes",
+    ]
+
+
+async def test_use_describe_rename_and_delete(machine):
+    await machine.cli("profile", "create", "Writer")
+    await machine.cli("profile", "alias", "writer", "--name", "pen")
+    await machine.cli("profile", "use", "writer")
+    await machine.cli("profile", "describe", "writer", "--text", "写作")
+    assert (await machine.cli("profile", "rename", "writer", "author")).code == 0
+
+    shown = (await machine.cli("profile", "show", "author", "--json")).json
+    assert (shown["active"], shown["description"]) == (True, "写作")
+    assert shown["aliases"] == [f"{machine.folder}/.local/bin/{name}" for name in ("author", "pen")]
+
+    assert (await machine.cli("profile", "delete", "author")).code == 1
+    assert (await machine.cli("profile", "delete", "author", "-y")).code == 0
+    assert (await machine.cli("profile", "--json")).json == {"name": "default"}
+    assert [*(machine.home / "profiles").iterdir(), *(machine.folder / ".local/bin").iterdir()] == []
+
+
+@pytest.mark.parametrize("name", ["default", "root", "../up", "a b", "x" * 65, ""])
+async def test_a_bad_name_makes_and_deletes_nothing(machine, name):
+    assert (await machine.cli("profile", "create", name)).code == 2
+    assert (await machine.cli("profile", "delete", name, "-y")).code == 1
+    assert list(machine.home.iterdir()) == []
+
+
+async def test_an_alias_neither_replaces_nor_hides_a_program(machine):
+    (mine := machine.folder / ".local/bin/notes").parent.mkdir(parents=True)
+    mine.write_text("mine")
+    for name in ("notes", "ls"):
+        made = await machine.cli("profile", "create", name)
+        assert (made.code, "is another program" in made.err) == (0, True)
+        await machine.cli("profile", "delete", name, "-y")
+    assert [entry.read_text() for entry in mine.parent.iterdir()] == ["mine"]
+
+
+async def test_a_lone_yaml_file_is_a_profile(machine):
+    (machine.home / "profiles").mkdir()
+    (machine.home / "profiles/scout.yaml").write_text("model: small\n")
+    await machine.cli("-p", "scout", "config", "set", "agent.max_turns", "5")
+    await machine.cli("profile", "rename", "scout", "ranger")
+    assert (await machine.cli("-p", "ranger", "config")).out.count("small") == 1
+    assert (await machine.cli("-p", "ranger", "config", "get", "agent.max_turns")).out == "5\n"
+    await machine.cli("profile", "delete", "ranger", "-y")
+    assert list((machine.home / "profiles").iterdir()) == []
+
+
+@pytest.mark.platforms("telegram")
+async def test_anyone_can_ask_which_profile_answers(world):
+    assert (await world.member().asks("/profile")).text == "This is the profile default."
+    assert "Only an admin" in (await world.member().asks("/profile list")).text

@@ -1,0 +1,133 @@
+"""`talaria setup` on a pseudo-terminal, with every address that it may try set to a server of the test's."""
+
+import asyncio
+import os
+import re
+import signal
+import sys
+
+import pytest
+from aiohttp import web
+
+from tests.world.model import fail, say
+from tests.world.rig import until
+
+
+class Screen:
+    def __init__(self, environ, *words):
+        self.environ, self.words, self.text, self._read_to = environ, words, "", 0
+
+    async def __aenter__(self):
+        self._ours, self._theirs = os.openpty()
+        ends = dict.fromkeys(("stdin", "stdout", "stderr"), self._theirs)
+        line = (sys.executable, "-m", "gateway", *self.words)
+        self.process = await asyncio.create_subprocess_exec(*line, env=self.environ, start_new_session=True, **ends)
+        asyncio.get_running_loop().add_reader(self._ours, self._take)
+        return self
+
+    async def __aexit__(self, *_):
+        if self.process.returncode is None:
+            self.process.kill()
+        await self.process.wait()
+        asyncio.get_running_loop().remove_reader(self._ours)
+        os.close(self._ours)
+        os.close(self._theirs)
+        print(self.text)
+
+    def _take(self):
+        self.text += os.read(self._ours, 65536).decode(errors="replace")
+
+    async def shows(self, pattern):
+        found = await until(lambda: re.compile(pattern).search(self.text, self._read_to), 20)
+        self._read_to = found.end()
+        return found
+
+    async def answer(self, question, answer=""):
+        await self.shows(question)
+        os.write(self._ours, f"{answer}\n".encode())
+
+
+@pytest.fixture
+async def newcomer(world, machine):
+    """An empty home. Ollama is running, and llama.cpp's port has something else on it."""
+
+    async def models(_):
+        return web.json_response({"data": [{"id": "tiny:1b"}, {"id": "small:8b"}]})
+
+    app = web.Application()
+    app.add_routes([web.get("/model/v1/models", models), *world.model.routes()])
+    await (server := web.AppRunner(app, access_log=None)).setup()
+    await web.TCPSite(server, "127.0.0.1", 0).start()
+    port = server.addresses[0][1]
+    machine.config.unlink()
+    machine.env.unlink()
+    machine.environ |= {f"{world.platform.name}_{key}".upper(): str(value) for key, value in world.platform.config().items()}
+    machine.environ |= {
+        "NO_COLOR": "1",
+        "OLLAMA_HOST": f"http://127.0.0.1:{port}/model",
+        "LLAMA_ARG_PORT": str(port),
+        "OPENROUTER_BASE_URL": f"{world.url}/model/v1",
+    }
+    yield machine
+    await server.cleanup()
+
+
+async def become_admin(world, screen, person):
+    code = (await screen.shows(r"send (\w{8}) to"))[1]
+    await world.platform.say(world.stranger().room.chat, "", world.stranger().id, "ABCDEFGH")
+    await world.platform.say(person.room.chat, "", person.id, f" {code.lower()} ")
+    await person.sees("Hello, I am yours.")
+
+
+async def test_from_nothing_to_an_answer_in_the_chat(world, newcomer):
+    ana = world.stranger("ana")
+    world.platform.add_group("ops")
+    world.model.will(say("ready"), say("Hello, I am yours."))
+    async with Screen(newcomer.environ, "setup") as screen:
+        await screen.answer(r"1\. Ollama, found at \S+\s+2\. openrouter[^?]*\? \[1\]:")
+        await screen.answer("Which model", "2")
+        await screen.answer("Which platform", world.platform.name)
+        for variable, token in world.platform.env().items():
+            await screen.answer(f"{variable}:", token)
+        await become_admin(world, screen, ana)
+        await screen.answer("Start the gateway", "n")
+        assert await screen.process.wait() == 0
+
+    assert not any(token in screen.text for token in world.platform.env().values())
+    saved = (await newcomer.cli("config", "--json")).json
+    assert (saved["model"]["default"], saved["approvals"]["mode"]) == ("small:8b", "smart")
+    assert saved["platforms"][world.platform.name]["allow_from"] == [ana.id]
+    assert world.stranger().room.texts == []
+    assert ana.room.texts == ["Hello, I am yours."]
+
+
+@pytest.mark.platforms("telegram")
+async def test_a_first_run_offers_setup_which_asks_again_for_a_wrong_key_or_token(world, newcomer):
+    ana = world.stranger("ana")
+    world.model.will(fail(401, "Bad key."), say("ready"), say("Hello, I am yours."))
+    async with Screen(newcomer.environ, "gateway", "run") as screen:
+        await screen.answer("Set Talaria up now")
+        for key in ("wrong-key-0001", "right-key-0002"):
+            await screen.answer("Which provider", "openrouter")
+            assert not newcomer.env.exists()
+            await screen.answer("OPENROUTER_API_KEY:", key)
+            await screen.answer("Which model")
+        await screen.answer("Which platform")
+        await screen.answer("TELEGRAM_BOT_TOKEN:", "1:wrong-token")
+        await screen.answer("✗[^:]*(:[^:]*)?TELEGRAM_BOT_TOKEN: ", world.platform.env()["TELEGRAM_BOT_TOKEN"])
+        await become_admin(world, screen, ana)
+        await screen.shows("The gateway has started")
+        world.model.will(say("Still here."))
+        await world.platform.say(ana.room.chat, "", ana.id, "are you there?")
+        await ana.sees("Still here.")
+    assert "wrong" not in newcomer.env.read_text()
+
+
+@pytest.mark.platforms("telegram")
+async def test_ctrl_c_leaves_at_once_and_a_script_is_refused(newcomer):
+    async with Screen(newcomer.environ, "setup") as screen:
+        await screen.shows(r"Which provider\? \[1\]:")
+        screen.process.send_signal(signal.SIGINT)
+        assert await screen.process.wait() == 130
+    assert "Traceback" not in screen.text
+    assert "needs a terminal" in (await newcomer.process("setup")).err
