@@ -194,7 +194,7 @@ async def test_false_and_off_mean_off_and_null_means_unset(machine):
         ("config.yaml", b"agent: {max_turns: 1}\nagent: {max_turns: 2}\n", "line 2: `agent` is given twice"),
         ("config.yaml", b"agent: {max_turns: many}", "agent.max_turns"),
         ("config.yaml", b"a: 1\nb: caf\xe9", "line 2: not UTF-8"),
-        ("config.yaml", b"a: " + b"[" * 100_000, "nested more than 32"),
+        ("config.yaml", b"a: " + b"[a, " * 40 + b"]" * 40, "nested more than 32"),
         ("config.yaml", b"a: &a [*a]", "alias inside itself"),
         ("config.yaml", b"#" * 2**21, "1 MB"),
         (".env", b"A=1\r\n\r\nTELEGRAM_BOT_TOKEN 123:secret\r\n", "line 3: expected NAME=value"),

@@ -136,7 +136,6 @@ async def test_health_and_metrics(world):
     world.configure(auxiliary={"title_generation": {"enabled": False}}, streaming={"enabled": False})
     ana, gate = world.admin(), Gate()
     world.model.will(say(gate, "Done."))
-    world.platform.throttle_seconds = 0
     world.platform.fail_next("send", Fault.THROTTLED)
 
     async with httpx.AsyncClient(base_url=f"http://127.0.0.1:{port}", trust_env=False) as client:

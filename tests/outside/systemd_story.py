@@ -1,0 +1,128 @@
+"""What `test_systemd` runs as root inside its guest. It changes /etc, so it is for that guest alone."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.world import people
+from tests.world.gateways import PROJECT
+from tests.world.model import call, say
+from tests.world.world import World
+
+UNIT, UNITS = "talaria.service", Path("/etc/systemd/system")
+PATIENCE_SECONDS = people.PATIENCE_SECONDS = 300
+
+
+async def run(*line, environ=None, code=0):
+    ran = await asyncio.to_thread(subprocess.run, line, env=environ, capture_output=True, text=True)
+    assert ran.returncode == code, ran
+    return ran.stdout.strip()
+
+
+async def talaria(world, *words):
+    return await run(sys.executable, "-m", "gateway", *words, environ=world.environ | {"PYTHONPATH": str(PROJECT)})
+
+
+async def shown(name, unit=UNIT):
+    return await run("systemctl", "show", "--value", "-p", name, unit)
+
+
+async def becomes(name, start):
+    async with asyncio.timeout(PATIENCE_SECONDS):
+        while not (await shown(name)).startswith(start):  # noqa: ASYNC110
+            await asyncio.sleep(1)
+
+
+async def it_installs_and_takes_its_token_from_a_credential(world):
+    (token := Path("/root/token")).write_text(world.platform.env()["TELEGRAM_BOT_TOKEN"])
+    token.chmod(0o600)
+    (UNITS / f"{UNIT}.d/token.conf").write_text(f"[Service]\nLoadCredential=TELEGRAM_BOT_TOKEN:{token}\n")
+    (world.home / ".env").write_text("OTHER_API_KEY=a-secret-of-the-gateway\n")
+    world.configure(approvals={"mode": "off"}, auxiliary={"title_generation": {"enabled": False}})
+    await run("chown", "-R", "ana:ana", world.folder)
+    await talaria(world, "gateway", "install", "--system")
+    await becomes("StatusText", "telegram: connected as")
+    await run("systemd-analyze", "security", "--offline=true", "--threshold=25", UNITS / UNIT)
+
+
+async def the_agents_shell_works_and_is_confined(world):
+    secrets = f"{world.home}/.env /run/credentials/{UNIT}/TELEGRAM_BOT_TOKEN"
+    script = f"id -un >note && tr a-z A-Z <note; for f in {secrets}; do head -c1 $f >/dev/null 2>&1 || echo hidden; done"
+    world.model.will(call("terminal", command=script), say("Ran it."))
+    await world.admin().says("try the shell")
+    await world.admin().sees("Ran it.")
+    assert "ANA\nhidden\nhidden" in world.model.requests[-1].last, world.model.requests[-1].last
+
+
+async def a_restart_from_the_chat_comes_back(world):
+    await world.admin().says("/restart")
+    await world.admin().sees("has restarted")
+    assert await shown("NRestarts") == "1"
+
+
+async def the_watchdog_replaces_a_hung_process(world):
+    os.kill(int(await shown("MainPID")), signal.SIGSTOP)
+    await becomes("NRestarts", "2")
+    await becomes("StatusText", "telegram: connected as")
+    assert "Watchdog timeout" in await run("journalctl", "-u", UNIT)
+
+
+async def a_bad_file_fails_a_reload_and_is_not_retried(world):
+    await run("systemctl", "reload", UNIT)
+    good = (config := world.home / "config.yaml").read_text()
+    config.write_text("a: [")
+    await run("systemctl", "reload", UNIT, code=1)
+    assert await shown("ActiveState") == "active"
+    await run("systemctl", "restart", UNIT, code=1)
+    await asyncio.sleep(5)
+    assert [await shown("ActiveState"), await shown("ExecMainStatus")] == ["failed", "78"]
+    config.write_text(good)
+    await talaria(world, "gateway", "start")
+
+
+async def a_stop_in_a_long_turn_leaves_no_child(world):
+    world.model.will(call("terminal", command="setsid sleep 9999 & echo $! >child; sleep 9999", timeout=600))
+    await world.admin().says("wait")
+    child = world.home / "workspaces/main/child"
+    await people.until(lambda: child.exists() and child.read_text(), PATIENCE_SECONDS)
+    assert (process := Path("/proc", child.read_text().strip())).exists()
+    await talaria(world, "gateway", "stop")
+    assert [await shown("ActiveState"), await shown("Result"), process.exists()] == ["inactive", "success", False]
+
+
+async def the_dispatcher_installs_and_both_uninstall(world):
+    await talaria(world, "dispatcher", "install", "--system")
+    assert await shown("StatusText", "talaria-dispatcher@default.service") == "running"
+    await run("systemctl", "reload", "talaria-dispatcher@default.service")
+    for host in ("dispatcher", "gateway"):
+        await talaria(world, host, "uninstall")
+    assert list(UNITS.rglob("talaria*.service")) == []
+
+
+async def main():
+    assert (UNITS / "story.service").exists(), "This is not the guest."
+    (folder := Path("/home/ana")).mkdir(parents=True)
+    async with World(folder, process=True) as world:
+        world.state = "down"  # systemd starts it
+        try:
+            for step in (
+                it_installs_and_takes_its_token_from_a_credential,
+                the_agents_shell_works_and_is_confined,
+                a_restart_from_the_chat_comes_back,
+                the_watchdog_replaces_a_hung_process,
+                a_bad_file_fails_a_reload_and_is_not_retried,
+                a_stop_in_a_long_turn_leaves_no_child,
+                the_dispatcher_installs_and_both_uninstall,
+            ):
+                print(step.__name__)
+                await step(world)
+        finally:
+            print(await run("journalctl", "--no-pager", "-u", "talaria*"))
+    print("The story is over.")
+
+
+if __name__ == "__main__":
+    asyncio.run(main())
