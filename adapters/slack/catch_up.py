@@ -29,6 +29,7 @@ class CatchUp:
         self._since = self._newest = Decimal(0)
         self._places: dict[tuple[str, str], float] = {}
         self._chats: dict[str, asyncio.Task[None]] | None = None  # None once nothing is left to find
+        self._share = Quota(40)  # of the 50 reads a minute; an answer in doubt must not queue behind these
         self._unstored: set[tuple[str, str]] = set()
 
     async def load(self) -> None:
@@ -112,7 +113,8 @@ class CatchUp:
         delay = 1
         while True:
             try:
-                return [item async for item in self._web.pages(method, field, **arguments)]
+                async with self._share.turn():
+                    return [item async for item in self._web.pages(method, field, **arguments)]
             except Refused as error:
                 log.warning("Cannot catch up on %s: %s", arguments.get("channel", "unknown channels"), error)
                 return []

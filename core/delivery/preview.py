@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import replace
 
-from core.chat.adapter import Call, Page, PlatformError, Refused, Streams, Unsure
+from core.chat.adapter import Call, Page, PlatformError, Refused, Streams
 from core.delivery.outbox import Parcel
 from core.delivery.pacer import Pacer
 from core.delivery.slot import Change, Parts, Slot
@@ -17,7 +17,6 @@ from core.tasks import Tasks
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 0.25
-_CREATING = (Call.SEND, Call.STREAM_START)
 
 
 class Preview:
@@ -66,7 +65,7 @@ class Preview:
     async def _catch_up(self) -> None:
         loop, gap = asyncio.get_running_loop(), self._settings.edit_interval
         await self.slot.load()
-        while self._stale and not self._closed:
+        while self._stale and not self._closed and not self.slot.is_in_doubt:  # no preview is worth a repeat
             if (wait := self._due - loop.time()) > 0:
                 await asyncio.sleep(wait)
             if self._due and 0 < self._unseen < self._settings.buffer_threshold:
@@ -111,7 +110,7 @@ class Preview:
             log.info("A preview on %s was not shown: %s", self.slot.to.platform, error)
             if isinstance(error, Refused) and self._native:
                 self._native = False
-            elif isinstance(error, Refused) or (isinstance(error, Unsure) and change.call in _CREATING):
+            elif isinstance(error, Refused):
                 self._closed = True
         finally:
             self._calling = False

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import time
+from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -27,7 +28,8 @@ from core.delivery.splitting import split
 from core.delivery.styled import Styled
 from core.storage.sqlite import Database
 
-MOST_SENDS = 3  # of one message, while each ends in doubt
+MOST_DOUBTS = 3  # sends of one message to which the platform gave no answer
+MOST_SENDS = 10  # with those that a crash cut off, which have seldom left
 _FIRST_FILE = 1_000_000  # files are numbered apart from the text, whose parts come and go
 
 Parts = dict[int, Page | Path]
@@ -56,11 +58,16 @@ class Slot:
         self._db, self._notice, self._quoting = db, notice, quoting
         self._messages: dict[int, _Message] = {}  # a retired message has a negative number
         self._draft: tuple[int, Page] | None = None
+        self._doubts: Counter[int] = Counter()
         self._loaded = False
 
     @property
     def is_blank(self) -> bool:
         return not self._messages and not self._draft
+
+    @property
+    def is_in_doubt(self) -> bool:
+        return any(message.ref is None for message in self._messages.values())
 
     @property
     def edited_for(self) -> float:
@@ -129,12 +136,13 @@ class Slot:
             message, shows = replace(doubted), None  # a dropped repeat leaves the first one's text, so an edit follows
         elif doubted:
             message.sends = doubted.sends + 1
-        if message.sends > MOST_SENDS:
+        if message.sends > MOST_SENDS or (message.sends > 1 and self._doubts[part] >= MOST_DOUBTS):
             raise Unconfirmed("the platform never confirmed it, and it may have arrived")
         await self._keep(part, message)
         try:
             ref = await self._transmit(part, content, message)
         except Unsure:
+            self._doubts[part] += 1
             raise
         except PlatformError:
             await self._keep(part, earlier)

@@ -10,7 +10,7 @@ import signal
 import sys
 from dataclasses import replace
 
-from core.delivery import sender
+from core.delivery.pacer import Pacer
 from core.discovery import defined_in
 from core.storage import sqlite
 from gateway.cli import main
@@ -44,8 +44,10 @@ def die_at_step(fatal):
 
 
 def hurry(speed):
-    pacer = sender.Pacer
-    sender.Pacer = lambda rates, log: pacer(tuple(replace(each, seconds=each.seconds / speed) for each in rates), log)
+    def with_faster_rates(pacer, rates, *more, original=Pacer.__init__):
+        original(pacer, tuple(replace(each, seconds=each.seconds / speed) for each in rates), *more)
+
+    Pacer.__init__ = with_faster_rates
 
 
 def warm_up():
