@@ -14,7 +14,7 @@ from core.runs.run import Ending, Outcome, Run, State
 from core.runs.source import Source, Watcher
 from core.services import Services
 from core.storage.sqlite import Tx
-from core.text import Markdown, joined
+from core.text import Markdown, Phrase, italic, joined
 
 if TYPE_CHECKING:
     from core.agent.turn import Turn
@@ -66,6 +66,7 @@ class ChatSource(Source):
             services.outbox.put(tx, to, Post(record), slot=slot_in(run, "progress"))
         parts = (
             with_reasoning(Markdown(answer.text), answer.reasoning, display, services.secrets),
+            italic(Phrase("(cut off at the model's output limit)")) if answer.cut_short else "",
             afterword.failed_writes(steps) if display.file_mutation_verifier else "",
             afterword.footer(services, tx, run, session, answer, display.runtime_footer),
         )

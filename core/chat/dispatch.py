@@ -1,9 +1,10 @@
 """Runs a command that was typed or pressed in a chat: a quick command, else a built-in, else a skill."""
 
 import json
+from dataclasses import replace
 from functools import partial
 
-from core.chat import access
+from core.chat import access, messages, turns
 from core.chat.visit import Visit
 from core.chat.vocabulary import Post, Pressed, Role, Said
 from core.commands.command import CommandContext, Reply
@@ -77,7 +78,14 @@ async def _reply_to(ctx: CommandContext, line: str) -> Reply:
 
 
 async def _run_skill(ctx: CommandContext, typed: str, name: str, text: str) -> Reply | None:
-    return None
+    services, visit = ctx.services, ctx.chat
+    if not (skill := await services.skills.invocation(services.profile, visit.to.platform, name, text)):
+        return None
+    _check_allowed(ctx, typed)
+    said = await messages.prompt_of(services, visit, skill.text)
+    prompt = replace(said, preface=f"{skill.preface}\n{said.preface}")
+    await services.db.write(lambda tx: turns.start(services, tx, visit, prompt))
+    return Reply()
 
 
 def _parted(line: str) -> tuple[str, str]:

@@ -3,6 +3,7 @@
 import unicodedata
 from dataclasses import dataclass
 
+from core.agent import transcript
 from core.chat import sessions
 from core.chat.sessions import Conversation, Session
 from core.chat.visit import Visit
@@ -55,11 +56,7 @@ def branch(tx: Tx, visit: Visit, title: str) -> str:
     original = sessions.get(tx, idle_session(tx, visit))
     copy = visit.new_session(tx, title)
     sessions.set_options(tx, copy, **original.options | {"yolo": None})
-    columns = "run, kind, body, at"
-    query = (
-        f"INSERT INTO entries (session, {columns}) SELECT ?, {columns} FROM entries WHERE session = ? AND active = 1"
-    )
-    tx.run(f"{query} ORDER BY id", copy, original.id)
+    transcript.copy(tx, original.id, copy)
     return copy
 
 

@@ -177,3 +177,10 @@ async def test_everything_about_a_question_stays_in_its_thread(world):
     await world.settled()
     assert world.platform.messages == thread.messages
     assert sum("word" in text for text in thread.texts) >= 3
+    assert [each.files for each in thread.messages if each.files] == [{"report.txt": b"figures"}]
+
+
+@telegram
+async def test_an_answer_that_hit_the_output_limit_says_so(world):
+    world.model.will(say("It begins", cut_short=True))
+    assert (await world.admin().asks("go")).text == "It begins\n\n(cut off at the model's output limit)"

@@ -4,6 +4,7 @@ import pytest
 
 from core.chat import connections
 from core.chat.adapter import Throttled
+from core.chat.vocabulary import Address, Said, Sender
 from tests.world.rig import until
 
 telegram = pytest.mark.platforms("telegram")
@@ -68,15 +69,31 @@ async def test_commands_that_do_nothing_here_never_reach_the_model(world):
     assert len(ana.room.texts) == 3 and world.model.requests == []
 
 
+@telegram
+async def test_a_skill_is_a_command_unless_members_are_kept_from_it(world):
+    (folder := world.home / "skills/haiku-writer").mkdir(parents=True)
+    (folder / "SKILL.md").write_text("---\nname: haiku-writer\ndescription: Writes haiku\n---\nCount the syllables.")
+    world.configure_platform(user_allowed_commands=["status", "writing_plans"])
+    await world.admin().asks("/haiku_writer about rain")
+    assert "Count the syllables." in world.model.requests[0].last and "about rain" in world.model.requests[0].last
+    assert "Only an admin" in (await world.member().asks("/haiku_writer about rain")).text
+    assert "/writing_plans" in (listing := (await world.member().asks("/commands")).text) and "haiku" not in listing
+
+
+@pytest.mark.platforms("telegram", "slack")
 async def test_a_paused_platform_hears_what_it_missed_once_resumed(world):
+    async def from_the_terminal(line):
+        to, sender = Address("console", "main", direct=True), Sender("operator", "user")
+        await world.services.inbox.accept(Said(line, to, sender, line))
+
     ana, name = world.admin(), world.platform.name
     await ana.asks("hello")
     assert "could not resume" in (await ana.asks(f"/platform pause {name}")).text
     assert (await ana.asks("/platform")).text == f"{name}: connected"
-    links = world.services.connections
-    await links.pause(links.by_platform[name])
+    await from_the_terminal(f"/platform pause {name}")
+    await until(lambda: world.services.connections.by_platform[name].trouble == "paused")
     await world.platform.drop_connections()
     await ana.says("are you there?")
-    assert links.by_platform[name].trouble == "paused" and len(world.model.requests) == 1
-    links.listen(links.by_platform[name])
+    assert len(world.model.requests) == 1
+    await from_the_terminal(f"/platform resume {name}")
     await until(lambda: len(world.model.requests) == 2)

@@ -1,5 +1,6 @@
 """The list of commands."""
 
+from core.chat import sessions
 from core.chat.adapter import MenuItem
 from core.chat.vocabulary import Button, Role
 from core.commands import listing
@@ -37,7 +38,12 @@ async def list_commands(ctx: CommandContext, command: RestOfLine = "") -> Reply:
 @command("commands", role=Role.MEMBER, on=Surface.CHAT)
 async def list_in_pages(ctx: CommandContext, page: int = 1) -> Reply:
     """List every command and skill, with its arguments."""
-    items = _offered(ctx, listing.in_chat(ctx.services, ctx.caller))
+    services, items = ctx.services, listing.in_chat(ctx.services, ctx.caller)
+    taken = listing.quick_commands(services.profile)
+    for name, skill in (await services.skills.available(services.profile, ctx.chat.to.platform)).items():
+        if name not in taken and not services.commands.knows(name):
+            items.append(MenuItem(name, sessions.excerpt(skill.description, 100), "[TEXT]"))
+    items = _offered(ctx, items)
     last = -(-len(items) // PAGE)
     if not 1 <= page <= last:
         raise Misuse("The pages go from 1 to {last}.", last=last)

@@ -75,8 +75,7 @@ async def retry(ctx: CommandContext) -> Reply:
             raise Refusal("The last message was someone else's.")
         history.rewind(tx, session, found[0])
         sessions.touch(tx, session)
-        details = {"model": run.work.model, "skills": run.work.skills} if run else {"model": Choice()}
-        turns.start(ctx.services, tx, ctx.chat, found[0].prompt, **details)
+        turns.start(ctx.services, tx, ctx.chat, found[0].prompt, model=run.work.model if run else Choice())
 
     await ctx.services.db.write(ask_again)
     return Reply()
