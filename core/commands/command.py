@@ -98,5 +98,6 @@ def command(
     """Commands are found by looking through `core.commands.families` and `gateway.commands`.
 
     Only the module or package named after a line's first word is imported, if there is one: keep its imports light.
+    The first line of its docstring sums up the family in help and menus.
     """
     return lambda function: Command(path, function, role, on, aliases, hidden)

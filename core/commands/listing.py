@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from core.chat.adapter import MenuItem
@@ -35,6 +36,8 @@ def built_in(services: Services, caller: Caller, surface: Surface) -> list[MenuI
     for command in services.commands.all(surface):
         if may_run(command, caller) and not command.hidden:
             families.setdefault(command.path.partition(" ")[0], []).append(command)
+            if (last := command.path.rpartition(" ")[2]) in command.aliases:  # `/restart`, for `/gateway restart`
+                families[last] = [replace(command, path=last)]
     return [_item(name, commands) for name, commands in sorted(families.items())]
 
 

@@ -1,4 +1,4 @@
-"""Reading and changing the settings."""
+"""Read, change and check the settings."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""The dispatcher as a process of its own."""
+"""Run the board's dispatcher as a process of its own."""
 
 from typing import Annotated
 

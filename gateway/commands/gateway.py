@@ -1,4 +1,4 @@
-"""The gateway's life cycle."""
+"""Control the gateway, and see whether it is running."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""Asking a mixture of agents, and managing its presets."""
+"""Ask a mixture of agents, and manage its presets."""
 
 import re
 from typing import Annotated, Any

@@ -172,3 +172,14 @@ async def test_with_one_turn_at_a_time_a_long_queue_gives_way_to_a_newcomer(worl
     gate.open()
     await dee.sees("OK.")
     assert "dee here" in world.model.requests[1].last
+
+
+async def test_a_restart_command_that_comes_again_restarts_nothing(world):
+    ana = world.admin()
+    await ana.says("/restart")
+    await until(world.services.lifetime.ending.is_set)
+    await world.restart()
+    await world.platform.redeliver()
+    await ana.sees("has restarted")
+    assert (await ana.asks("hello")).text == "OK."
+    assert not world.services.lifetime.ending.is_set()

@@ -184,3 +184,15 @@ async def test_everything_about_a_question_stays_in_its_thread(world):
 async def test_an_answer_that_hit_the_output_limit_says_so(world):
     world.model.will(say("It begins", cut_short=True))
     assert (await world.admin().asks("go")).text == "It begins\n\n(cut off at the model's output limit)"
+
+
+@telegram
+async def test_a_stopped_mixtures_panel_says_how_it_ended(world):
+    slot = {"provider": "custom", "model": "scripted"}
+    world.configure(moa={"presets": {"default": {"reference_models": [slot], "aggregator": slot}}})
+    ana = world.admin()
+    world.model.will(say("An idea", Gate()))
+    await ana.says("/moa what now?")
+    panel = await ana.sees("writing")
+    await ana.says("/stop")
+    assert (await ana.sees("cut short")).ref == panel.ref

@@ -19,7 +19,7 @@ async def test_help_shows_each_person_what_they_may_use(world):
     await world.settled()
     for_admin, for_member = ("\n".join(person.room.texts) for person in (ana, ben))
     assert for_member.startswith("/new — ") and "/disk — Free space" in for_member
-    assert all(name in for_admin and name not in for_member for name in ("/wipe", "/sethome"))
+    assert all(name in for_admin and name not in for_member for name in ("/wipe", "/sethome", "/restart —"))
     assert "--yes" in (await ben.asks("/help undo")).text
     await ben.presses(await ben.asks("/commands"), "Next")
     await ben.sees("Page 2 of", buttons=["Back"])

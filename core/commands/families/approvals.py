@@ -1,4 +1,4 @@
-"""Looking at the guard's verdicts, the open requests, the grants and the audit log."""
+"""See the open requests, the grants and the audit log, or try the guard on a command."""
 
 import json
 import time

@@ -1,4 +1,4 @@
-"""Signing in to a provider that takes a subscription instead of a key."""
+"""Sign in to a provider that takes a subscription instead of a key."""
 
 from core.chat.vocabulary import Role
 from core.commands.command import CommandContext, Reply, Surface, command

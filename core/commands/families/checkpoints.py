@@ -1,4 +1,4 @@
-"""The space that checkpoints take."""
+"""See and free the space that checkpoints take."""
 
 import asyncio
 

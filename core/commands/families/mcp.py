@@ -1,4 +1,4 @@
-"""Listing, adding and testing MCP servers."""
+"""List, add and test MCP servers."""
 
 import re
 from typing import TYPE_CHECKING, Annotated

@@ -1,4 +1,4 @@
-"""Seeing and erasing what the agent remembers, and deciding on the writes that are held."""
+"""See and erase what the agent remembers, and decide on the writes that are held."""
 
 import asyncio
 from collections.abc import Callable

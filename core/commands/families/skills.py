@@ -1,4 +1,4 @@
-"""Listing, installing and removing skills."""
+"""List, install and remove skills."""
 
 import asyncio
 from functools import partial

@@ -1,4 +1,4 @@
-"""Turning toolsets on and off for a platform."""
+"""Turn toolsets on and off for a platform."""
 
 from core.chat.vocabulary import Role
 from core.commands.command import CommandContext, Reply, command

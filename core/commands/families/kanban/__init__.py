@@ -1,1 +1,1 @@
-"""`kanban …`, in the terminal and in every chat."""
+"""Work with the task board."""
