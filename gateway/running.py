@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from core.chat.vocabulary import Address, Post
+from core.cron.scheduler import keep_schedule
 from core.models.model import ModelError
 from core.refusal import BadConfig
 from core.services import Services
@@ -30,7 +31,12 @@ async def run_gateway(services: Services) -> None:
     except ModelError as error:
         log.warning("%s", error)
     await services.db.write(partial(_report_back, services))
-    parts: list[Part] = [services.board.serve, partial(keep_house, services.db, services.home), partial(_name_idle_keys, services)]
+    parts: list[Part] = [
+        services.board.serve,
+        partial(keep_schedule, services),
+        partial(keep_house, services.db, services.home),
+        partial(_name_idle_keys, services),
+    ]
     if port := services.profile.settings.monitoring.port:
         from gateway.monitoring import Monitor
 

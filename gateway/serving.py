@@ -5,6 +5,7 @@ import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 
+from core.delegation.warden import Warden
 from core.services import Services
 
 log = logging.getLogger(__name__)
@@ -17,7 +18,7 @@ Part = Callable[[], Awaitable[None]]
 
 async def serve(services: Services, *parts: Part, listening: bool = True) -> None:
     """Drives runs, and `parts` beside them. With `listening`, it also hears and answers the adapters."""
-    always: Sequence[Part] = (services.runner.serve, services.questions.serve, *parts)
+    always: Sequence[Part] = (services.runner.serve, services.questions.serve, Warden(services).serve, *parts)
     if listening:
         await services.inbox.recover()
         always = (*always, services.sender.serve)

@@ -45,8 +45,11 @@ log = logging.getLogger(__name__)
 
 COMMAND_PACKAGES = ("core.commands.families", "gateway.commands")
 SOURCES = {
+    "background": "core.delegation.background:BackgroundSource",
     "card": "core.board.worker:CardSource",
     "chat": "core.chat.answers:ChatSource",
+    "job": "core.cron.source:JobSource",
+    "subagent": "core.delegation.subagents:SubagentSource",
 }
 
 

@@ -13,8 +13,9 @@ _SUM_UP = "You have used all your steps. Call no more tools: say what is done an
 async def work_on(services: Services, run: Run) -> Ending:
     turn = await Turn.load(services, run)
     turn.watcher = await turn.source.watch(turn)
+    own_limit = run.work.idle_seconds
     try:
-        async with turn.patience.limit(turn.profile.settings.agent.gateway_timeout):
+        async with turn.patience.limit(turn.profile.settings.agent.gateway_timeout if own_limit is None else own_limit):
             return await _converse(turn)
     finally:
         turn.watcher.close()

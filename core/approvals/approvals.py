@@ -153,6 +153,9 @@ def _waiver(tx: Tx, turn: Turn) -> str | None:
         return "approvals.mode"
     if turn.payer.source == "job" and rules.cron_mode == "approve":
         return "approvals.cron_mode"
+    may_ask = not (turn.payer.source == "job" and rules.cron_mode == "deny")
+    if may_ask and turn.work.source == "subagent" and turn.profile.settings.delegation.subagent_auto_approve:
+        return "delegation.subagent_auto_approve"
     # Read afresh, because `/yolo` acts at once. A member who shares the session gains nothing from it.
     return "yolo" if turn.caller.is_admin and sessions.get(tx, turn.payer.session).options.get("yolo") else None
 

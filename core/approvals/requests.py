@@ -85,7 +85,7 @@ def _thread_of(tx: Tx, request: Entry, chat: Address) -> str | None:
     origin = run.work.origin if run else None
     if origin and (origin.platform, origin.chat) == (chat.platform, chat.chat):
         return origin.thread
-    # A card's request goes to whichever chats follow the card.
+    # A card's request goes to whichever chats follow the card, and a job's to its own.
     query = "SELECT 1 FROM shown WHERE platform = ? AND chat = ? AND instr(slot, ?)"
     return chat.thread if tx.one(query, chat.platform, chat.chat, questions.SLOT_PREFIX + request.id) else None
 

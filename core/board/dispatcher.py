@@ -112,7 +112,8 @@ class Dispatcher:
         takes_cards = self._takes_cards and not self._services.lifetime.ending.is_set()
         shift, now = self.shift(None if takes_cards else 0), time.monotonic()
         settings, thorough = shift.settings, now >= self._thorough_at
-        planners = settings.auto_decompose_per_tick - len(self._planning) if settings.auto_decompose else 0
+        splits = settings.auto_decompose and self._services.profile.settings.delegation.orchestrator_enabled
+        planners = settings.auto_decompose_per_tick - len(self._planning) if splits else 0
         done = await self.make_pass(replace(shift, thorough=thorough, planners=planners if takes_cards else 0))
         if thorough:
             self._thorough_at = now + settings.dispatch_interval_seconds

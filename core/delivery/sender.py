@@ -19,7 +19,7 @@ from core.delivery.preview import Preview
 from core.delivery.slot import Slot
 from core.services import Services
 from core.storage import records
-from core.storage.sqlite import StorageFailure
+from core.storage.sqlite import StorageFailure, Tx
 from core.tasks import Tasks, persistently
 from core.text import Phrase, italic, plain
 
@@ -162,15 +162,17 @@ class Sender:
                 failure = None
                 if all(later.slot != delivery.slot for later in lane):
                     failure = await self._deliver(delivery)
-                await persistently(partial(self._strike_off, delivery, failure))
+                await persistently(partial(self._services.db.write, partial(self._strike_off, delivery, failure)))
         finally:
             del self._lanes[key]
 
-    async def _strike_off(self, delivery: _Delivery, failure: str | None) -> None:
+    def _strike_off(self, delivery: _Delivery, failure: str | None, tx: Tx) -> None:
         if failure:
-            await self._services.db.run("UPDATE outbox SET failure = ? WHERE id = ?", failure, delivery.id)
+            tx.run("UPDATE outbox SET failure = ? WHERE id = ?", failure, delivery.id)
         else:
-            await self._services.db.run("DELETE FROM outbox WHERE id = ?", delivery.id)
+            tx.run("DELETE FROM outbox WHERE id = ?", delivery.id)
+        if delivery.slot.startswith("job:"):
+            self._services.source("job").delivered(tx, delivery.slot, delivery.parcel.to, failure)
 
     async def _deliver(self, delivery: _Delivery) -> str | None:
         """Try until it is shown, or return why it never will be."""

@@ -12,7 +12,7 @@ from functools import cache
 from core.models import advice, tokens, traces
 from core.models.advice import Advice, Report, State
 from core.models.messages import Assistant, Message, ToolResult
-from core.models.model import Charged, Choice, Delta, Listener, Model, Payer, Request, Restart, Words, unheard
+from core.models.model import Charged, Choice, Delta, Listener, Model, Payer, Request, Restart, Thought, Words, unheard
 from core.models.providers import MOA
 from core.refusal import Refusal
 from core.services import Services
@@ -23,6 +23,7 @@ from core.storage import records
 log = logging.getLogger(__name__)
 
 AT_ONCE = 8
+SILENCES = 3  # of `straggler_seconds`, with no word from any reference, before they are all given up
 WINDOW_SHARE = 0.75  # of a reference's window that the conversation may fill
 
 
@@ -74,20 +75,29 @@ class Mixture:
     async def _consult(self, question: Request, reports: Sequence[Report], show: Callable[[], None]) -> None:
         places, patience = asyncio.Semaphore(AT_ONCE), self._preset.straggler_seconds
 
-        async def ask(index: int, deadline: asyncio.Timeout) -> None:
+        loop, is_last_call = asyncio.get_running_loop(), False
+
+        def allow(seconds: float) -> None:
+            if seconds and not (is_last_call or deadline.expired()):
+                deadline.reschedule(loop.time() + seconds)
+
+        async def ask(index: int) -> None:
+            nonlocal is_last_call
             async with places:
-                await self._ask(index, question, reports[index], show)
+                allow(SILENCES * patience)
+                await self._ask(index, question, reports[index], show, lambda: allow(SILENCES * patience))
             show()
             hopeful = [report for report in reports if report.state is not State.FAILED]
             answered = sum(report.state in (State.ANSWERED, State.CUT_SHORT) for report in hopeful)
-            if patience and 2 * answered >= len(hopeful) and deadline.when() is None:
-                deadline.reschedule(asyncio.get_running_loop().time() + patience)
+            if 2 * answered >= len(hopeful):
+                allow(patience)
+                is_last_call = True
 
         show()
         try:
             async with asyncio.timeout(None) as deadline, asyncio.TaskGroup() as group:
                 for index in range(len(reports)):
-                    group.create_task(ask(index, deadline))
+                    group.create_task(ask(index))
         except TimeoutError:
             log.info("Going on without the slowest advisers of %s.", self.choice.model)
         finally:
@@ -96,10 +106,14 @@ class Mixture:
                     report.state = State.CUT_SHORT
             show()
 
-    async def _ask(self, index: int, question: Request, report: Report, show: Callable[[], None]) -> None:
+    async def _ask(
+        self, index: int, question: Request, report: Report, show: Callable[[], None], stir: Callable[[], None]
+    ) -> None:
         words: list[str] = []
 
         def hear(delta: Delta) -> None:
+            if isinstance(delta, Words | Thought):
+                stir()
             if isinstance(delta, Words):
                 words.append(delta.text)
                 if report.state is State.WAITING:

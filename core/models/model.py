@@ -9,6 +9,8 @@ from core.models.messages import Assistant, Message, Usage
 from core.refusal import Refusal
 from core.text import Text
 
+DELEGATED = "delegation"  # as a `Choice`'s provider, it stands for the model under that key of the settings
+
 
 @dataclass(frozen=True)
 class Choice:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from core.models import presets, providers
-from core.models.model import Choice, Model, ModelError
+from core.models.model import DELEGATED, Choice, Model, ModelError
 from core.models.remote import Remote
 from core.models.wrappers import Fallback, Retrying, Timed
 from core.services import Services
@@ -39,6 +39,8 @@ class Models:
         def make() -> Model:
             effort = choice.effort or profile.settings.agent.reasoning_effort
             slot = Slot.model_construct(provider=choice.provider, model=choice.model, reasoning_effort=effort)
+            if choice.provider == DELEGATED:
+                slot = profile.settings.delegation.model_copy(update={"reasoning_effort": effort})
             return self._with_fallbacks(profile, slot)
 
         return self._kept(profile, choice, make)

@@ -31,6 +31,7 @@ class Work:
     workspace: str = ""  # empty for the caller's own
     env: tuple[tuple[str, str], ...] = ()  # further variables for its commands
     max_steps: int | None = None
+    idle_seconds: float | None = None  # in place of `agent.gateway_timeout`
     attended: bool = True  # someone is waiting for it
     joins: bool = False  # its prompt may be handed to the same caller's live run instead
 

@@ -98,6 +98,9 @@ class Runner:
             if ending.answer:
                 transcript.append(tx, run.session, run.id, ending.answer, self._services.secrets)
             self._services.questions.withdraw(tx, run)
+        if run.state is State.WAITING:  # nobody is left to read what its children find
+            for (child,) in tx.all("SELECT id FROM runs WHERE parent = ? AND session != ?", run.id, run.session):
+                self.end(tx, child, Ending(Outcome.STOPPED, cause=Phrase("Stopped.")))
         self._services.source(run.work.source).finish(tx, run, ending)
         tx.after_commit(self._doorbell.ring)
         return True

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from core.chat.vocabulary import Post
+from core.chat.vocabulary import Address, Post
 from core.models.messages import Assistant, ToolCall, ToolResult
 from core.models.model import Delta
 from core.runs.run import Ending, Run
@@ -58,6 +58,9 @@ class Source:
     def background(self, tx: Tx, slot: str, visit: Visit) -> str:
         """What the model should know when someone replies to the message that this source put in `slot`."""
         return ""
+
+    def delivered(self, tx: Tx, slot: str, to: Address, failure: str | None) -> None:
+        """The platform has taken what this source put in `slot`, or never will. Only jobs are told."""
 
     def finish(self, tx: Tx, run: Run, ending: Ending) -> None:
         """Called once for each run, in the transaction that ends it."""

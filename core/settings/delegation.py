@@ -1,7 +1,71 @@
-"""Subagents and scheduled jobs."""
+"""Subagents, goals and scheduled jobs."""
 
-from core.settings.section import Section
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from core.settings.models import Slot
+from core.settings.section import Section, section
+
+SHORTEST_CHILD_TIMEOUT = 30
+
+
+class Delegation(Slot):
+    model: str = ""
+    """The model that subagents run on. Unset: their parent's."""
+    max_concurrent_children: PositiveInt = 3
+    """Subagents of one call that run at once. The rest queue."""
+    max_async_children: NonNegativeInt | None = None
+    """Batches that one person may have in the background; further ones are waited for. Unset: the number above."""
+    max_spawn_depth: NonNegativeInt = 1
+    """0: no delegation. 1: subagents cannot delegate. 2: they can, but theirs cannot."""
+    orchestrator_enabled: bool = True
+    """False: no subagent delegates, and neither work nor triage cards are split unasked."""
+    max_iterations: PositiveInt = 50
+    """Model calls for each subagent."""
+    child_timeout_seconds: NonNegativeFloat = 0
+    """The longest that a subagent may take, from 30 up. 0: no limit."""
+    orphan_timeout: PositiveFloat = 300
+    """Seconds after which the gateway stops the subagents of a process that has died."""
+    subagent_auto_approve: bool = False
+    """Run subagents' flagged commands without asking. `approvals.deny` still holds."""
+    inherit_mcp_toolsets: bool = True
+    """A subagent with narrowed toolsets keeps its parent's MCP tools."""
+    max_summary_chars: PositiveInt = 24_000
+    """A longer summary is cut, and kept whole in a file in the workspace."""
+
+    @property
+    def background_limit(self) -> int:
+        return self.max_concurrent_children if self.max_async_children is None else self.max_async_children
+
+    @property
+    def child_timeout(self) -> float | None:
+        return max(self.child_timeout_seconds, SHORTEST_CHILD_TIMEOUT) if self.child_timeout_seconds else None
+
+    @property
+    def names_a_model(self) -> bool:
+        return bool(self.model or self.base_url or self.api_key or self.key_env or self.api_mode) or (
+            self.provider not in ("", "auto")
+        )
+
+
+class Goals(Section):
+    max_turns: PositiveInt = 20
+    """Answers that `/goal` may give before it pauses."""
+
+
+class Cron(Section):
+    wrap_response: bool = True
+    """Name the job above its message."""
+    mirror_delivery: bool = False
+    """Copy a job's message into the history of the chat that gets it."""
+    max_parallel_jobs: NonNegativeInt = 0
+    """Jobs that run at once. 0: no limit."""
+    output_retention: NonNegativeInt = 50
+    """Runs of each job whose output and history are kept. 0: all."""
+    timeout: NonNegativeFloat = 600
+    """Seconds that a job may be idle, or its script may run. 0: no limit."""
 
 
 class DelegationSettings(Section):
-    pass
+    delegation: Delegation = section()
+    goals: Goals = section()
+    cron: Cron = section()

@@ -13,6 +13,8 @@ GENERAL = {
     "TERMINAL_ENV": ("terminal", "backend"),
     "HERMES_TIMEZONE": ("timezone",),
     "TALARIA_TIMEZONE": ("timezone",),
+    "DELEGATION_MAX_CONCURRENT_CHILDREN": ("delegation", "max_concurrent_children"),
+    "DELEGATION_CHILD_TIMEOUT_SECONDS": ("delegation", "child_timeout_seconds"),
     "HERMES_CRON_TIMEOUT": ("cron", "timeout"),
     "TALARIA_CRON_TIMEOUT": ("cron", "timeout"),
 }

@@ -12,7 +12,7 @@ MOST_CHOICES = 10
 LONGEST_LABEL = 40
 
 
-@tool(toolset="clarify", effect=Effect.REPEATABLE, offered=lambda turn: turn.work.attended and turn.run.parent is None)
+@tool(toolset="clarify", effect=Effect.REPEATABLE, offered=lambda turn: turn.work.attended)
 async def clarify(ctx: ToolContext, question: str, choices: list[str] | None = None) -> str:
     """Ask the user and wait for the answer."""
     turn, offered = ctx.turn, tuple(choice.strip() for choice in choices or () if choice.strip())

@@ -93,6 +93,14 @@ async def test_a_failed_and_a_slow_reference_sink_nothing(rig, payer):
     await asked(rig, "c")[0].abandoned.wait()
 
 
+@pytest.mark.parametrize("first", [fail(400, "No such model."), say(Gate())], ids=["fails", "hangs"])
+async def test_silent_references_are_given_up_though_none_has_answered(rig, payer, first):
+    rig.configure(moa={"presets": {"deep": preset("ab", straggler_seconds=0.1)}})
+    rig.model.will(first, when=lambda request: request.model == "a")
+    rig.model.will(say(Gate()), when=lambda request: request.model == "b")
+    assert (await rig.ask(payer=payer, choice=DEEP)).text == "Words of writer."
+
+
 async def test_the_aggregator_answers_alone_if_every_reference_fails(rig, payer):
     deep = preset("ab") | {"reference_models": [slot("a"), slot("b"), {"provider": "xai", "model": "keyless"}]}
     rig.configure(moa={"presets": {"deep": deep}}, auxiliary={"moa_reference": {"timeout": 0.3}})

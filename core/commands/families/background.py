@@ -1,0 +1,14 @@
+"""Work beside the conversation."""
+
+from core.chat import messages
+from core.chat.vocabulary import Role
+from core.commands.command import CommandContext, Reply, Surface, Verbatim, command
+from core.delegation.background import start
+
+
+@command("background", role=Role.MEMBER, on=Surface.CHAT, aliases=("bg", "btw"))
+async def background(ctx: CommandContext, prompt: Verbatim) -> Reply:
+    """Run a prompt in a session of its own; the result comes here."""
+    whole = await messages.prompt_of(ctx.services, ctx.chat, prompt)
+    await ctx.services.db.write(lambda tx: start(ctx.services, tx, ctx.chat, whole))
+    return Reply()

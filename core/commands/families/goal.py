@@ -1,0 +1,64 @@
+"""Working until a judge agrees."""
+
+from core.chat import messages, sessions
+from core.chat.vocabulary import Role
+from core.commands.command import CommandContext, Reply, Surface, Verbatim, command
+from core.delegation import goals
+from core.delegation.goals import Goal
+from core.refusal import Refusal
+from core.storage.sqlite import Tx
+from core.text import Phrase, lines
+
+
+@command("goal", role=Role.MEMBER, on=Surface.CHAT)
+async def goal(ctx: CommandContext, text: Verbatim = "") -> Reply:
+    """Keep working until a judge agrees: goal [TEXT|status|pause|resume|clear]."""
+    action = {"": _status, "status": _status, "pause": _pause, "resume": _resume, "clear": _clear}.get(text.lower())
+    return await action(ctx) if action else await _pursue(ctx, text)
+
+
+async def _status(ctx: CommandContext) -> Reply:
+    found = await ctx.services.db.read(lambda tx: _existing(ctx, tx))
+    most = ctx.services.profile.settings.goals.max_turns
+    state, text = "paused", Phrase("Paused. {command} goes on.", command="/goal resume")
+    if found.met:
+        state, text = "met", Phrase("Met.")
+    elif found.run:
+        state, text = "active", Phrase("Working, on turn {turn} of {most}.", turn=found.turns + 1, most=most)
+    data = {"goal": found.text, "state": state, "turns": found.turns}
+    return Reply(lines(Phrase("Goal: {text}", text=found.text), text), data)
+
+
+async def _pause(ctx: CommandContext) -> Reply:
+    def pause(tx: Tx) -> None:
+        _existing(ctx, tx)
+        goals.pause(tx, ctx.chat.session(tx))
+
+    await ctx.services.db.write(pause)
+    return Reply(Phrase("The goal is paused. A turn in progress ends with its next answer."))
+
+
+async def _resume(ctx: CommandContext) -> Reply:
+    found = await ctx.services.db.read(lambda tx: _existing(ctx, tx))
+    if found.met or found.run:
+        return await _status(ctx)
+    if found.owner != ctx.caller.id:  # their words would be acted on with this caller's role
+        raise Refusal("That goal is someone else's. Set it again to make it yours.")
+    return await _pursue(ctx, found.text)
+
+
+async def _clear(ctx: CommandContext) -> Reply:
+    await ctx.services.db.write(lambda tx: tx.all("DELETE FROM goals WHERE session = ?", ctx.chat.session(tx)))
+    return Reply(Phrase("There is no goal now."))
+
+
+async def _pursue(ctx: CommandContext, text: str) -> Reply:
+    prompt = await messages.prompt_of(ctx.services, ctx.chat, text)
+    await ctx.services.db.write(lambda tx: goals.pursue(ctx.services, tx, ctx.chat, text, prompt))
+    return Reply()
+
+
+def _existing(ctx: CommandContext, tx: Tx) -> Goal:
+    if found := goals.get(tx, sessions.current(tx, ctx.chat.conversation) or ""):
+        return found
+    raise Refusal("There is no goal. Set one with {command}.", command="/goal TEXT")

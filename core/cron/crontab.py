@@ -1,0 +1,136 @@
+"""Five-field expressions, with the meaning that crontab(5) and cron(8) give them."""
+
+import calendar
+import re
+from collections.abc import Iterator, Set
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta, tzinfo
+from functools import cached_property
+from typing import Any
+
+from core.refusal import Refusal
+from core.text import Phrase, Text
+
+_WEEKDAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat")
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_ITEM = re.compile(
+    r"(?:\*|(?P<first>\d{1,2}|[a-z]{3})(?:-(?P<last>\d{1,2}|[a-z]{3}))?)(?:/(?P<step>\d{1,3}))?", re.ASCII
+)
+_LEAP_YEAR = 2000
+_LARGEST_SHIFT = 3 * 3600  # of a zone's clocks
+
+
+@dataclass(frozen=True)
+class _Field:
+    label: Text
+    low: int
+    high: int
+    names: tuple[str, ...] = ()
+
+    def read(self, text: str) -> Set[int]:
+        return {value for item in text.split(",") for value in self._values(item)}
+
+    def _values(self, item: str) -> range:
+        if not (found := _ITEM.fullmatch(item)):
+            raise self._refusal(item)
+        first, last = self.low, self.high
+        if found["first"]:
+            first = self._number(found["first"])
+            last = self._number(found["last"]) if found["last"] else last if found["step"] else first
+        if self.names is _WEEKDAYS and first > last == 0:  # `fri-sun`
+            last = 7
+        if not (self.low <= first <= last <= self.high and (step := int(found["step"] or 1))):
+            raise self._refusal(item)
+        return range(first, last + 1, step)
+
+    def _number(self, word: str) -> int:
+        return int(word) if word.isdecimal() else self.low + self.names.index(word) if word in self.names else -1
+
+    def _refusal(self, item: str) -> Refusal:
+        return Refusal(
+            "“{item}” is wrong for the {field}: give numbers or rising ranges from {low} to {high}.",
+            item=item,
+            field=self.label,
+            low=self.low,
+            high=self.high,
+        )
+
+
+_FIELDS = (
+    _Field(Phrase("minute"), 0, 59),
+    _Field(Phrase("hour"), 0, 23),
+    _Field(Phrase("day of the month"), 1, 31),
+    _Field(Phrase("month"), 1, 12, _MONTHS),
+    _Field(Phrase("day of the week"), 0, 7, _WEEKDAYS),
+)
+
+
+class Crontab:
+    """A job at fixed times runs once however the clocks change: in a skipped hour, as soon as that is over.
+
+    One whose minute or hour starts with `*` simply follows the clock, through a repeated hour too.
+    """
+
+    def __init__(self, expression: str) -> None:
+        self._expression, words = expression, expression.split()
+        self._values = [field.read(word) for field, word in zip(_FIELDS, words, strict=True)]
+        minute, hour, day, _, weekday = (word.startswith("*") for word in words)
+        self._follows_the_clock, self._either_day = minute or hour, not (day or weekday)
+        _, _, days, months, _ = self._values
+        self._has_a_date = any(min(days) <= calendar.monthrange(_LEAP_YEAR, month)[1] for month in months)
+        if not (self._has_a_date or self._either_day):
+            raise Refusal("{schedule} names a day that never comes.", schedule=expression)
+
+    def __str__(self) -> str:
+        return self._expression
+
+    def next_after(self, moment: float, zone: tzinfo | None) -> float:
+        # If the clocks are about to go back, what they will show next is earlier than what they show now.
+        shift = timedelta(seconds=_LARGEST_SHIFT)
+        start = min(_wall(moment, zone), _wall(moment + _LARGEST_SHIFT, zone) - shift)
+        later: list[float] = []
+        for wall in self._matches_from(start):
+            moments = self._moments_of(wall, zone)
+            later += (each for each in moments if each > moment)
+            if moments and moments[0] > moment:
+                break
+        return min(later)
+
+    def _moments_of(self, wall: datetime, zone: tzinfo | None) -> list[float]:
+        if self._follows_the_clock:
+            return _shown_at(wall, zone)
+        while not (moments := _shown_at(wall, zone)):
+            wall += timedelta(minutes=1)
+        return moments[:1]
+
+    def _matches_from(self, wall: datetime) -> Iterator[datetime]:
+        """The trigger works in UTC, on what the clock shows, as it would fire twice in a repeated hour."""
+        while True:
+            wall = self._trigger.get_next_fire_time(None, wall.replace(tzinfo=UTC)).replace(tzinfo=None)
+            yield wall
+            wall += timedelta(minutes=1)
+
+    @cached_property
+    def _trigger(self) -> Any:
+        from apscheduler.triggers.combining import OrTrigger  # type: ignore[import-untyped]
+        from apscheduler.triggers.cron import CronTrigger  # type: ignore[import-untyped]
+
+        minute, hour, day, month = (
+            "*" if len(values) > field.high - field.low else ",".join(map(str, sorted(values)))
+            for field, values in zip(_FIELDS[:4], self._values[:4], strict=True)
+        )
+        weekday = ",".join(_WEEKDAYS[number % 7] for number in self._values[4])  # its own numbers start on Monday
+        days = [{"day": day, "day_of_week": weekday}]
+        if self._either_day:
+            days = [{"day_of_week": weekday}, *([{"day": day}] if self._has_a_date else [])]
+        return OrTrigger([CronTrigger(minute=minute, hour=hour, month=month, timezone=UTC, **each) for each in days])
+
+
+def _wall(moment: float, zone: tzinfo | None) -> datetime:
+    return datetime.fromtimestamp(moment, zone).replace(tzinfo=None, fold=0)
+
+
+def _shown_at(wall: datetime, zone: tzinfo | None) -> list[float]:
+    """When the zone's clocks show this: never in a skipped hour, and twice in a repeated one."""
+    readings = {wall.replace(tzinfo=zone, fold=fold).timestamp() for fold in (0, 1)}
+    return sorted(moment for moment in readings if _wall(moment, zone) == wall)

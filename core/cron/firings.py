@@ -1,0 +1,146 @@
+"""A firing: one run of one job for one due time."""
+
+import contextlib
+import logging
+import shutil
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from core.chat import sessions
+from core.chat.admins import admin_chats
+from core.chat.vocabulary import Post
+from core.cron import jobs, places, rules, schedules
+from core.cron.jobs import Job, Stored
+from core.models.messages import User
+from core.refusal import Refusal
+from core.runs.run import Work
+from core.runs.runner import Pool
+from core.services import Services
+from core.storage.sqlite import Tx
+from core.text import Phrase, code, plain
+
+log = logging.getLogger(__name__)
+
+SOURCE = "job"
+SILENT = "[SILENT]"
+_INSTRUCTIONS = f"""\
+You are running a scheduled job. Nobody is watching, so ask no questions. Your last message is delivered for you: \
+write it for its readers, and do not send it yourself. If there is nothing to report, answer only {SILENT}."""
+
+
+@dataclass(frozen=True)
+class Firing:
+    id: int
+    job: str
+    due: float
+    run: int
+    session: str
+    script: str | None
+    outcome: str | None
+    output: str | None
+    unsent: int | None
+    refusal: str | None
+    ended_at: float | None
+
+    @property
+    def delivery(self) -> str:
+        """`delivered` only once every platform has accepted it."""
+        return (
+            "failed" if self.refusal else "none" if self.unsent is None else "pending" if self.unsent else "delivered"
+        )
+
+
+def where(tx: Tx, column: str, value: object) -> Firing | None:
+    """The newest with this `id`, `run` or `job`."""
+    row = tx.one(f"SELECT * FROM firings WHERE {column} = ? ORDER BY id DESC LIMIT 1", value)
+    return Firing(**row) if row else None
+
+
+def is_running(tx: Tx, job: Job) -> bool:
+    return bool(tx.value("SELECT 1 FROM firings WHERE job = ? AND outcome IS NULL", job.id))
+
+
+def fire_due(services: Services, tx: Tx, stored: Stored) -> None:
+    """Once, however many of its times have passed."""
+    job, due = stored.job, stored.next_at or 0
+    try:
+        if is_running(tx, job) and not isinstance(schedules.read(job.schedule, None), schedules.Once):
+            log.warning("Job %s is still running, so it is not started again.", job.id)
+        elif fire(services, tx, job, due):
+            stored = replace(stored, fired=stored.fired + 1)
+    except Refusal as refusal:
+        stored = replace(stored, paused=True)
+        notice = Phrase("The job {name} ({id}) is paused. {cause}", name=job.title, id=code(job.id), cause=refusal.text)
+        log.warning("%s", plain(notice))
+        is_admitted = rules.owner_now(services, tx, job)
+        for to in [job.origin] if job.origin and is_admitted else admin_chats(services, tx):
+            services.outbox.put(tx, to, Post(notice))
+    jobs.plan(services, tx, stored, last_due=due)
+
+
+def fire(services: Services, tx: Tx, job: Job, due: float) -> bool:
+    """False if it has run for that time already. It refuses before it writes anything."""
+    if (owner := rules.owner_now(services, tx, job)) is None:
+        raise Refusal("Its owner, {name}, is no longer admitted.", name=job.owner.name)
+    rules.check(job, owner)
+    firing = tx.value("INSERT OR IGNORE INTO firings (job, due) VALUES (?, ?) RETURNING id", job.id, due)
+    if firing is None:
+        return False
+    settings = services.profile.settings
+    work = Work(
+        source=SOURCE,
+        caller=owner,
+        prompt=User(job.prompt or "Run the job.", preface=f"[{schedules.shown(time.time(), settings.zone)}]"),
+        origin=job.origin,
+        about=job.id,
+        model=job.model,
+        toolsets=job.toolsets,
+        withheld=("clarify", "cronjob"),
+        skills=job.skills,
+        instructions=_INSTRUCTIONS,
+        workspace=job.workdir,
+        idle_seconds=settings.cron.timeout,
+        attended=False,
+    )
+    session = sessions.create(tx, owner.id, direct=_is_private(services, job))
+    pool = Pool("jobs", settings.cron.max_parallel_jobs) if settings.cron.max_parallel_jobs else None
+    run = services.runner.enqueue(tx, session, work, pool=pool, host="gateway")
+    tx.run("UPDATE firings SET run = ?, session = ? WHERE id = ?", run, session, firing)
+    return True
+
+
+def output_folder(services: Services, job_id: str) -> Path:
+    return services.home.path / "cron" / "output" / job_id
+
+
+def output_file(services: Services, firing: Firing) -> Path:
+    started = time.strftime("%Y-%m-%d_%H-%M-%S", time.gmtime(firing.due))
+    return output_folder(services, firing.job) / f"{started}_{firing.id}.md"
+
+
+def keep_newest(services: Services, tx: Tx, job_id: str, count: int) -> None:
+    """Forget the job's other firings, with their files and sessions."""
+    family = "WITH RECURSIVE family (id) AS (SELECT ? UNION SELECT s.id FROM sessions s JOIN family f ON parent = f.id)"
+    older = "SELECT id FROM firings WHERE job = ? AND outcome IS NOT NULL ORDER BY id DESC LIMIT -1 OFFSET ?"
+    for row in tx.all(f"DELETE FROM firings WHERE id IN ({older}) RETURNING *", job_id, count):
+        tx.run(f"{family} DELETE FROM sessions WHERE id IN family", row["session"])
+        with contextlib.suppress(OSError):
+            output_file(services, Firing(**row)).unlink()
+
+
+def remove_job(services: Services, tx: Tx, job: Job) -> None:
+    """A run in progress is stopped."""
+    for (session,) in tx.all("SELECT session FROM firings WHERE job = ? AND outcome IS NULL", job.id):
+        services.runner.stop(tx, session)
+    keep_newest(services, tx, job.id, 0)
+    tx.run("DELETE FROM jobs WHERE id = ?", job.id)
+    shutil.rmtree(output_folder(services, job.id), ignore_errors=True)
+
+
+def _is_private(services: Services, job: Job) -> bool:
+    """Whether only its owner reads what comes of it, so that it may use what was learnt in private."""
+    try:
+        return all(to.direct for to in (*places.targets(services, job), job.origin) if to)
+    except Refusal:
+        return False

@@ -1,0 +1,61 @@
+"""Fires jobs as they fall due. With none scheduled, it only waits."""
+
+import asyncio
+import contextlib
+import time
+from functools import partial
+
+from core.services import Services
+from core.storage.doorbell import Doorbell
+from core.storage.sqlite import Tx
+from core.tasks import persistently
+
+LONGEST_SLEEP = 60  # a timer notices neither a clock that is set nor a host that sleeps
+AT_ONCE = 50  # in one transaction, which holds up every other write
+# As in cron(8), a clock set further back than this was wrong. After a smaller step, jobs wait and do not run again.
+CORRECTION_SECONDS = 3 * 3600
+
+_EARLIEST = "SELECT min(next_at) FROM jobs WHERE next_at IS NOT NULL"
+_DUE = f"SELECT * FROM jobs WHERE next_at <= ? ORDER BY next_at LIMIT {AT_ONCE}"
+_MISPLANNED = f"""
+    SELECT * FROM jobs INDEXED BY jobs_by_plan WHERE next_at IS NOT NULL AND planned_at > ?1 + {CORRECTION_SECONDS}
+    UNION ALL SELECT * FROM jobs INDEXED BY jobs_by_zone WHERE next_at IS NOT NULL AND zone < ?2
+    UNION ALL SELECT * FROM jobs INDEXED BY jobs_by_zone WHERE next_at IS NOT NULL AND zone > ?2
+    LIMIT {AT_ONCE}
+"""
+
+
+def doorbell(services: Services) -> Doorbell:
+    return Doorbell(services.home.runtime / "jobs")
+
+
+async def keep_schedule(services: Services) -> None:
+    with doorbell(services).listening() as rung:
+        while True:
+            rung.clear()
+            wait = await persistently(partial(services.db.read, partial(_seconds_to_wait, services)))
+            if wait == 0:
+                await persistently(partial(services.db.write, partial(_catch_up, services)))
+                continue
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(rung.wait(), wait)
+            services.refresh_settings()
+
+
+def _seconds_to_wait(services: Services, tx: Tx) -> float | None:
+    if (earliest := tx.value(_EARLIEST)) is None:
+        return None
+    if tx.one(_MISPLANNED, now := time.time(), services.profile.settings.timezone):
+        return 0
+    return float(min(max(earliest - now, 0), LONGEST_SLEEP))
+
+
+def _catch_up(services: Services, tx: Tx) -> None:
+    from core.cron import firings, jobs
+
+    now = time.time()
+    due = tx.all(_DUE, now)
+    for row in due:
+        firings.fire_due(services, tx, jobs.from_row(row))
+    for row in () if due else tx.all(_MISPLANNED, now, services.profile.settings.timezone):
+        jobs.plan(services, tx, jobs.from_row(row), last_due=row["next_at"])

@@ -1,0 +1,106 @@
+"""When a job runs. A schedule is stored as its `str`, which reads back the same at any later time."""
+
+import re
+import time
+import unicodedata
+from dataclasses import dataclass
+from datetime import UTC, datetime, tzinfo
+from functools import lru_cache
+
+from core.cron.crontab import Crontab
+from core.refusal import Refusal
+
+LONGEST = 200  # characters
+_MINUTES = {"w": 7 * 24 * 60, "d": 24 * 60, "h": 60, "m": 1}
+_UNITS = "m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?"
+_SPAN = re.compile(rf"(?:(?P<every>every )|in )?(?P<count>\d{{1,5}})? ?(?P<unit>{_UNITS})")
+_UNQUOTED = re.compile(rf"{_SPAN.pattern}|(?:[\d*][\d*,/-]* ){{3}}\S+ \S+|\d{{4}}-\d\d-\d\d \d\d:\d\d\S*")
+_NICKNAMES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+
+
+@dataclass(frozen=True)
+class Once:
+    at: datetime
+
+    def __str__(self) -> str:
+        return self.at.isoformat(timespec="seconds")
+
+
+@dataclass(frozen=True)
+class Every:
+    minutes: int
+
+    def __str__(self) -> str:
+        return next(f"every {self.minutes // size}{unit}" for unit, size in _MINUTES.items() if not self.minutes % size)
+
+
+Schedule = Once | Every | Crontab
+
+
+def read(typed: str, zone: tzinfo | None) -> Schedule:
+    """A time with no offset is in `zone`."""
+    if len(typed) > LONGEST:
+        raise Refusal("A schedule has at most {count} characters.", count=LONGEST)
+    text = _NICKNAMES.get(text := _tidied(typed), text)
+    try:
+        if (span := _SPAN.fullmatch(text)) and (count := int(span["count"] or bool(span["every"]))):
+            minutes = count * _MINUTES[span["unit"][0]]
+            return Every(minutes) if span["every"] else Once(_local(round(time.time()) + 60 * minutes, zone))
+        if len(text.split()) == 5:
+            return _crontab(text)
+        at = datetime.fromisoformat(text.upper())
+        return Once(_local(at.replace(tzinfo=at.tzinfo or zone).timestamp(), zone))
+    except (ValueError, OverflowError):
+        raise Refusal(
+            "“{schedule}” is not a schedule. Give one like these: {examples}",
+            schedule=typed,
+            examples='30m, "every 2h", "0 9 * * 1-5", 2030-01-31T09:00',
+        ) from None
+
+
+def parted(first: str, rest: str) -> tuple[str, str]:
+    """A schedule and a prompt, from a line on which the schedule has no quotes and so is only begun by `first`."""
+    if " " not in first:
+        for count in (4, 2, 1):
+            words = rest.split(None, count)
+            text = " ".join([first, *words[:count]])
+            if _UNQUOTED.fullmatch(_tidied(text)):
+                return text, "".join(words[count:])
+    return first, rest
+
+
+def next_after(
+    schedule: Schedule, moment: float, zone: tzinfo | None, *, last_due: float | None = None
+) -> float | None:
+    """An interval keeps in step with `last_due`, however late that ran."""
+    match schedule:
+        case Once():
+            return at if (at := schedule.at.timestamp()) > moment else None
+        case Every():
+            seconds, start = 60 * schedule.minutes, last_due or moment
+            return start + ((moment - start) // seconds + 1) * seconds
+        case Crontab():
+            return schedule.next_after(moment, zone)
+
+
+def shown(moment: float, zone: tzinfo | None) -> str:
+    return f"{_local(moment, zone):%a %Y-%m-%d %H:%M %Z}"
+
+
+def _tidied(typed: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", typed).lower().replace("–", "-").split())
+
+
+def _local(moment: float, zone: tzinfo | None) -> datetime:
+    return datetime.fromtimestamp(moment, UTC).astimezone(zone)
+
+
+_crontab = lru_cache(256)(Crontab)

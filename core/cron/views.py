@@ -1,0 +1,71 @@
+"""A job as people and programs read it."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from core.cron import firings, schedules
+from core.cron.jobs import Stored
+from core.services import Services
+from core.storage.sqlite import Tx
+from core.text import Phrase, Text, bold, code, joined, lines
+
+_STATUSES = {None: "running", "done": "ok", "stopped": "stopped"}
+_LAST_RUNS = {
+    "running": Phrase("running now"),
+    "ok": Phrase("last run succeeded"),
+    "stopped": Phrase("last run was stopped"),
+    "error": Phrase("last run failed"),
+}
+_DELIVERIES = {
+    "pending": Phrase("not delivered yet"),
+    "delivered": Phrase("delivered"),
+    "failed": Phrase("not delivered"),
+}
+
+
+def as_data(services: Services, tx: Tx, stored: Stored) -> dict[str, Any]:
+    job, last = stored.job, firings.where(tx, "job", stored.job.id)
+    status = last and _STATUSES.get(last.outcome, "error")
+
+    def iso(moment: float | None) -> str | None:
+        zone = services.profile.settings.zone
+        return datetime.fromtimestamp(round(moment), UTC).astimezone(zone).isoformat() if moment else None
+
+    return {
+        "id": job.id,
+        "name": job.title,
+        "owner": job.owner.id,
+        "prompt": job.prompt,
+        "schedule": job.schedule,
+        "state": stored.state,
+        "next_run_at": iso(stored.next_at),
+        "repeat": {"times": job.repeat or None, "completed": stored.fired},
+        "deliver": job.deliver,
+        "skills": list(job.skills),
+        "model": job.model.model or None,
+        "script": job.script or None,
+        "no_agent": job.no_agent,
+        "workdir": job.workdir or None,
+        "last_run_at": last and iso(last.due),
+        "last_status": status,
+        "last_error": last.output if last and status == "error" else None,
+        "last_delivery": last and last.delivery,
+        "last_delivery_error": last and last.refusal,
+    }
+
+
+def as_text(services: Services, stored: Stored, data: dict[str, Any]) -> Text:
+    job, zone = stored.job, services.profile.settings.zone
+    when = Phrase("paused") if stored.paused else Phrase("completed")
+    if stored.next_at:
+        when = Phrase("next {time}", time=schedules.shown(stored.next_at, zone))
+    facts = (
+        code(job.schedule),
+        when,
+        Phrase("{done} of {count} runs", done=stored.fired, count=job.repeat) if job.repeat else None,
+        Phrase("to {place}", place=job.deliver),
+        _LAST_RUNS.get(data["last_status"]),
+        _DELIVERIES.get(data["last_delivery"]),
+    )
+    trouble = data["last_error"] or data["last_delivery_error"]
+    return lines((code(job.id), " ", bold(job.title)), joined(" · ", filter(None, facts)), trouble and trouble[:300])

@@ -1,0 +1,48 @@
+"""A file for each subagent that an operator can follow with `tail -f`."""
+
+import logging
+import shutil
+import time
+from pathlib import Path
+
+from core.home import Home
+from core.models.messages import Assistant, ToolCall, ToolResult
+from core.runs.source import Watcher
+from core.secrets import Secrets
+from core.storage.sqlite import Tx
+
+BATCHES_KEPT = 200
+LINE_CHARACTERS = 2000
+
+
+def folder_of(home: Home, batch: int) -> Path:
+    return home.path / "cache" / "delegation" / "live" / str(batch)
+
+
+def make_room(home: Home, batch: int) -> None:
+    shutil.rmtree(folder_of(home, batch - BATCHES_KEPT), ignore_errors=True)
+
+
+class LiveLog(Watcher):
+    def __init__(self, home: Home, secrets: Secrets, name: str) -> None:
+        """`name` is the child's `Work.about`: its batch and its position there."""
+        batch, position = name.split(":")
+        self._path, self._secrets = folder_of(home, int(batch)) / f"task-{position}.log", secrets
+
+    def remarked(self, tx: Tx, step: int, answer: Assistant) -> None:
+        if answer.text:
+            self.write(answer.text)
+
+    def tool_started(self, call: ToolCall) -> None:
+        self.write(f"> {call.name} {call.arguments}")
+
+    def tool_ended(self, call: ToolCall, result: ToolResult) -> None:
+        self.write(f"< {call.name}{' failed' * result.failed}: {result.text}")
+
+    def write(self, text: str) -> None:
+        try:
+            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with self._path.open("a", encoding="utf-8", errors="replace") as file:
+                file.write(f"{time.strftime('%H:%M:%S')} {self._secrets.mask(text)[:LINE_CHARACTERS]}\n")
+        except OSError as error:
+            logging.getLogger(__name__).warning("Cannot write %s: %s", self._path, error)

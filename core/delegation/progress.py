@@ -1,0 +1,70 @@
+"""The one message that shows a batch in its parent's chat."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from core.chat.vocabulary import Address, Post
+from core.delegation.batches import Batch
+from core.services import Services
+from core.storage.sqlite import Tx
+from core.text import Phrase, Text, bold, lines
+
+if TYPE_CHECKING:
+    from core.delivery.preview import Preview
+
+MOST_LINES = 10
+_STATES: dict[str | None, Text] = {
+    None: Phrase("working"),
+    "completed": Phrase("done"),
+    "timeout": Phrase("timed out"),
+    "interrupted": Phrase("stopped"),
+}
+
+
+class Progress:
+    """Until the batch ends the message is a preview, so that its edits keep no answer waiting."""
+
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._posts: dict[str, Post] = {}  # by slot
+        self._previews: dict[str, Preview | None] = {}
+
+    def show(self, tx: Tx, batch: Batch) -> None:
+        parent = batch.parent_run(tx).work
+        if parent.origin is None or parent.source not in ("chat", "background"):
+            return
+        slot, post = f"batch:{batch.id}", _draw(tx, batch)
+        if batch.ended_at:
+            self._services.outbox.put(tx, parent.origin, post, slot=slot)
+            tx.after_commit(partial(self._close, slot))
+        else:
+            tx.after_commit(partial(self._update, parent.origin, slot, post))
+
+    def _update(self, to: Address, slot: str, post: Post) -> None:
+        self._posts[slot] = post
+        if slot not in self._previews:
+            self._previews[slot] = self._services.sender.preview(to, slot, lambda: self._posts[slot])
+        if preview := self._previews[slot]:
+            preview.changed()
+
+    def _close(self, slot: str) -> None:
+        if preview := self._previews.pop(slot, None):
+            preview.close()
+        self._posts.pop(slot, None)
+
+
+def _draw(tx: Tx, batch: Batch) -> Post:
+    children = tx.all("SELECT title, status FROM children WHERE batch = ? ORDER BY position", batch.id)
+    done = sum(status == "completed" for _, status in children)
+    if len(children) > MOST_LINES:
+        children.sort(key=lambda child: child["status"] == "completed")
+    hidden = len(children) - MOST_LINES
+    return Post(
+        lines(
+            bold(Phrase("Subagents: {done} of {count} done", done=done, count=len(children))),
+            *((title, " · ", _STATES.get(status, Phrase("failed"))) for title, status in children[:MOST_LINES]),
+            Phrase("and {count} more", count=hidden) if hidden > 0 else None,
+        )
+    )

@@ -1,0 +1,66 @@
+"""Stops subagents that have run out of time, or whose process has died. With none running, it only waits."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from functools import partial
+
+from core.services import Services
+from core.storage.doorbell import Doorbell
+from core.storage.sqlite import Tx
+from core.tasks import persistently
+
+log = logging.getLogger(__name__)
+
+_OPEN_CHILDREN = """
+    SELECT runs.id, host, batch, beats, timeout, (SELECT min(at) FROM entries WHERE session = runs.session)
+    FROM batches JOIN children ON batch = batches.id JOIN runs ON runs.id = run
+    WHERE batches.ended_at IS NULL AND status IS NULL
+"""
+
+
+def doorbell(services: Services) -> Doorbell:
+    return Doorbell(services.home.runtime / "subagents")
+
+
+class Warden:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        # When each batch's beat was first seen, on a clock that neither jumps nor runs while the host sleeps.
+        self._heard: dict[tuple[int, int], float] = {}
+
+    async def serve(self) -> None:
+        db = self._services.db
+        with doorbell(self._services).listening() as rung:
+            while True:
+                rung.clear()
+                is_busy = await persistently(partial(db.all, "SELECT 1 FROM batches WHERE ended_at IS NULL LIMIT 1"))
+                pause = await persistently(partial(db.write, self._look)) if is_busy else None
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(rung.wait(), pause)
+
+    def _look(self, tx: Tx) -> float:
+        """Returns the seconds until it must look again."""
+        from core.delegation.results import ORPHANED, TIMED_OUT
+
+        services, now = self._services, time.time()
+        patience = services.profile.settings.delegation.orphan_timeout
+        pause, own, heard = patience / 3, set(), {}
+        for run, host, batch, beats, timeout, started_at in tx.all(_OPEN_CHILDREN):
+            if host == services.host:
+                own.add(batch)
+                left = (started_at or now) + timeout - now if timeout else pause
+                if left > 0:
+                    pause = min(pause, left)
+                else:
+                    services.runner.end(tx, run, TIMED_OUT)
+            elif services.host == "gateway":
+                heard[batch, beats] = self._heard.get((batch, beats), time.monotonic())
+                if time.monotonic() - heard[batch, beats] >= patience:
+                    log.warning("Stopped subagent %d: %s has shown no sign of life for %g s.", run, host, patience)
+                    services.runner.end(tx, run, ORPHANED)
+        for batch in own:
+            tx.run("UPDATE batches SET beats = beats + 1 WHERE id = ?", batch)
+        self._heard = heard
+        return pause

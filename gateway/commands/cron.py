@@ -1,0 +1,191 @@
+"""Scheduled jobs."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from core.chat.vocabulary import Role
+from core.commands.command import Arg, CommandContext, Reply, RestOfLine, command
+from core.cron import schedules, views
+from core.cron.desk import Desk
+from core.cron.jobs import Stored
+from core.models.model import Choice
+from core.refusal import Refusal
+from core.storage.sqlite import Tx
+from core.text import Phrase, Text, joined, lines
+from gateway import instance
+
+MOST_IN_A_CHAT = 30
+
+Name = Annotated[str, Arg(joined=True, metavar="JOB")]
+Schedule = Annotated[str, Arg('30m, "every 2h", "0 9 * * 1-5" or an ISO time')]
+Deliver = Annotated[str | None, Arg("origin, local, PLATFORM or PLATFORM:CHAT[:THREAD]", metavar="PLACE")]
+Repeat = Annotated[int | None, Arg("stop after this many runs", metavar="N")]
+Skills = Annotated[list[str] | None, Arg("load this skill first")]
+Workdir = Annotated[str | None, Arg("work in this folder", metavar="FOLDER")]
+Script = Annotated[str | None, Arg("a file in the home's scripts folder; its output joins the prompt", metavar="FILE")]
+NoAgent = Annotated[bool, Arg("the script's output is the message")]
+ModelName = Annotated[str | None, Arg("a model or a preset")]
+
+
+@command("cron list", role=Role.MEMBER, aliases=("cron", "cron ls"))
+async def list_jobs(ctx: CommandContext, *, all_: Annotated[bool, Arg("completed jobs too")] = False) -> Reply:
+    """List scheduled jobs."""
+
+    def read(tx: Tx) -> Reply:
+        found = [each for each in _desk(ctx).visible(tx) if all_ or each.state != "completed"]
+        data = [views.as_data(ctx.services, tx, each) for each in found[: MOST_IN_A_CHAT if ctx.visit else None]]
+        texts = [views.as_text(ctx.services, *each) for each in zip(found, data, strict=False)]
+        if more := len(found) - len(data):
+            texts.append(Phrase("and {count} more", count=more))
+        return Reply(joined("\n\n", texts) or Phrase("There are no jobs here."), data)
+
+    return await ctx.services.db.read(read)
+
+
+@command("cron create", role=Role.MEMBER, aliases=("cron add",))
+async def create(
+    ctx: CommandContext,
+    schedule: Schedule,
+    prompt: RestOfLine = "",
+    *,
+    name: str = "",
+    deliver: Deliver = None,
+    repeat: Repeat = None,
+    skill: Skills = None,
+    workdir: Workdir = None,
+    script: Script = None,
+    no_agent: NoAgent = False,
+    model: ModelName = None,
+    provider: str = "",
+) -> Reply:
+    """Schedule a job."""
+    schedule, prompt = schedules.parted(schedule, prompt)
+    given = await _details(ctx, skill, workdir, model, provider, deliver=deliver, repeat=repeat, script=script)
+    given |= {"schedule": schedule, "prompt": prompt, "name": name, "no_agent": no_agent}
+    if ctx.visit is None:
+        given.setdefault("deliver", "local")
+    return await _change(ctx, Phrase("Scheduled."), lambda desk, tx: desk.create(tx, **given))
+
+
+@command("cron edit", role=Role.MEMBER)
+async def edit(
+    ctx: CommandContext,
+    job: Name,
+    *,
+    schedule: Schedule | None = None,
+    prompt: str | None = None,
+    name: str | None = None,
+    deliver: Deliver = None,
+    repeat: Repeat = None,
+    skill: Skills = None,
+    clear_skills: bool = False,
+    workdir: Workdir = None,
+    script: Script = None,
+    no_agent: NoAgent = False,
+    agent: Annotated[bool, Arg("undo --no-agent")] = False,
+    model: ModelName = None,
+    provider: str = "",
+) -> Reply:
+    """Change a job. An empty value removes its script, folder or model."""
+    given = await _details(
+        ctx,
+        skill or ([] if clear_skills else None),
+        workdir,
+        model,
+        provider,
+        schedule=schedule,
+        prompt=prompt,
+        name=name,
+        deliver=deliver,
+        repeat=repeat,
+        script=script,
+        no_agent=no_agent if no_agent or agent else None,
+    )
+    return await _change(ctx, Phrase("Changed."), lambda desk, tx: desk.edit(tx, job, **given))
+
+
+@command("cron pause", role=Role.MEMBER)
+async def pause(ctx: CommandContext, job: Name) -> Reply:
+    """Keep a job from running until it is resumed."""
+    return await _change(ctx, Phrase("Paused."), lambda desk, tx: desk.pause(tx, job))
+
+
+@command("cron resume", role=Role.MEMBER)
+async def resume(ctx: CommandContext, job: Name) -> Reply:
+    """Let a paused job run again, from its next time."""
+    return await _change(ctx, Phrase("Resumed."), lambda desk, tx: desk.resume(tx, job))
+
+
+@command("cron run", role=Role.MEMBER)
+async def run(ctx: CommandContext, job: Name) -> Reply:
+    """Run a job now, besides its schedule."""
+    return await _change(ctx, Phrase("Queued to run now."), lambda desk, tx: desk.run(tx, job))
+
+
+@command("cron remove", role=Role.MEMBER, aliases=("cron rm", "cron delete"))
+async def remove(ctx: CommandContext, job: Name) -> Reply:
+    """Delete a job and its output, and stop it if it is running."""
+    removed = (await ctx.services.db.write(lambda tx: _desk(ctx).remove(tx, job))).job
+    return Reply(Phrase("Removed the job {name}.", name=removed.title), {"id": removed.id})
+
+
+@command("cron status", role=Role.MEMBER)
+async def status(ctx: CommandContext) -> Reply:
+    """Say whether jobs will run, and when the next is due."""
+    found, trouble = await ctx.services.db.read(_desk(ctx).visible), _why_nothing_runs(ctx)
+    counts, next_at = Counter(each.state for each in found), found[0].next_at if found else None
+    text = lines(
+        *trouble,
+        Phrase("Jobs: {scheduled} scheduled, {paused} paused.", scheduled=counts["scheduled"], paused=counts["paused"]),
+        Phrase("Next: {time}", time=schedules.shown(next_at, ctx.services.profile.settings.zone)) if next_at else None,
+    )
+    data = {"running": not trouble, "scheduled": counts["scheduled"], "paused": counts["paused"], "next_at": next_at}
+    return Reply(text, data)
+
+
+def _desk(ctx: CommandContext) -> Desk:
+    return Desk(ctx.services, ctx.caller, ctx.visit.to if ctx.visit else None)
+
+
+async def _change(ctx: CommandContext, done: Text, change: Callable[[Desk, Tx], Stored]) -> Reply:
+    def write(tx: Tx) -> Reply:
+        stored = change(_desk(ctx), tx)
+        data = views.as_data(ctx.services, tx, stored)
+        return Reply(lines(done, views.as_text(ctx.services, stored, data)), data)
+
+    return replace(await ctx.services.db.write(write), warnings=_why_nothing_runs(ctx))
+
+
+def _why_nothing_runs(ctx: CommandContext) -> tuple[Text, ...]:
+    if (ctx.visit and ctx.services.host == "gateway") or instance.find(ctx.services.home, "gateway"):
+        return ()
+    return (Phrase("The gateway is not running, so no job runs until it starts."),)
+
+
+async def _details(
+    ctx: CommandContext, skills: list[str] | None, workdir: str | None, model: str | None, provider: str, **plain: Any
+) -> dict[str, Any]:
+    """The fields of a job that were given."""
+    given = {key: value for key, value in plain.items() if value is not None}
+    if skills is not None:
+        given["skills"] = await _desk(ctx).known_skills(skills)
+    if workdir is not None:
+        given["workdir"] = workdir and await asyncio.to_thread(_full_path, workdir, from_here=ctx.visit is None)
+    if model or provider:
+        from core.models.menu import meant
+
+        if not ctx.caller.is_admin:
+            raise Refusal("Only an admin can choose a job's model.")
+        given["model"] = meant(ctx.services.profile, model or "", provider)
+    elif model is not None:
+        given["model"] = Choice()
+    return given
+
+
+def _full_path(typed: str, *, from_here: bool) -> str:
+    path = Path(typed).expanduser()
+    return str(path.absolute() if from_here else path)

@@ -1,0 +1,347 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from core.settings import delegation
+from tests.world.model import Gate, call, fail, say
+from tests.world.rig import until
+
+once = pytest.mark.platforms("telegram")
+RISKY = "rm -rf ~/build"
+
+
+def by_child(request):
+    return "You are a subagent" in request.system
+
+
+def on(goal):
+    return lambda request: by_child(request) and goal in request.text
+
+
+def by_parent(request):
+    return not by_child(request)
+
+
+def batch(*goals, **more):
+    return call("delegate_task", tasks=[{"goal": goal} for goal in goals], **more)
+
+
+def results_in(request):
+    return json.JSONDecoder().raw_decode(request.last[request.last.index('{"results"') :])[0]["results"]
+
+
+def summing_up(request):
+    if by_child(request):
+        return say(f"Did {request.last}")
+    if '{"results"' in request.last:
+        return say("All in: " + ", ".join(each["summary"] or each["status"] for each in results_in(request)))
+    return say("On it." if "dispatched" in request.last else f"Heard {request.last}")
+
+
+@pytest.fixture
+def ana(world):
+    world.model.always(summing_up)
+    world.configure(auxiliary={"title_generation": {"enabled": False}})
+    return world.admin("ana")
+
+
+@pytest.fixture
+def waiting(world):
+    """No batch goes to the background."""
+    world.configure(delegation={"max_async_children": 0})
+
+
+async def outcome(world, ana, delegation):
+    world.model.will(delegation, when=by_parent)
+    await ana.says("go")
+    await ana.sees("All in")
+    return results_in(world.model.requests[-1])
+
+
+async def test_fan_out_runs_in_the_background_under_one_progress_message(world, ana):
+    gate = Gate()
+    world.configure(delegation={"max_concurrent_children": 2})
+    world.model.will(batch("apples", "pears", "plums"), when=by_parent)
+    world.model.will(say(gate, "red"), say(gate, "green"), when=by_child)
+    await ana.says("compare the fruit")
+    await ana.sees("On it.")
+    await gate.reached(2)
+    progress = await ana.sees("Subagents: 0 of 3", "plums")
+
+    await ana.says("still there?")
+    await ana.sees("Heard", "still there?")
+    await ana.says("/agents")
+    await ana.sees("apples · running", "pears · running", "plums · queued")
+    gate.open()
+
+    answer = await ana.sees("All in:", "Did plums")
+    assert "red" in answer.text and "green" in answer.text
+    assert (await ana.sees("Subagents: 3 of 3")).ref == progress.ref
+    assert sum("Subagents:" in text for text in ana.room.texts) == 1
+
+
+@once
+async def test_a_pipeline_hands_each_summary_to_the_next_child(world, ana, waiting):
+    def hand_on(request):
+        return call("delegate_task", goal="edit", context=results_in(request)[0]["summary"])
+
+    world.model.will(call("delegate_task", goal="draft"), hand_on, when=by_parent)
+    await ana.says("write it")
+    await ana.sees("All in: Did edit", "Did draft")
+
+
+@once
+async def test_a_supervisor_delegates_again_what_failed(world, ana):
+    def retry(request):
+        return batch(*(f"again {each['task_index']}" for each in results_in(request) if each["status"] != "completed"))
+
+    world.model.will(fail(400, "No luck."), when=on("flaky"))
+    world.model.will(retry, when="No luck.")
+    world.model.will(batch("steady", "flaky"), when=by_parent)
+    await ana.says("do both")
+    await ana.sees("Subagents: 1 of 2", "flaky · failed")
+    await ana.sees("All in: Did again 1")
+
+
+@once
+async def test_a_child_starts_in_its_parents_folder_and_only_its_summary_comes_back(world, ana, waiting):
+    (world.home / "SOUL.md").write_text("Speak like a pirate.")
+    world.model.will(call("terminal", command="mkdir deep && cd deep"), when=by_parent)
+    world.model.will(call("terminal", command="pwd; cd ..; expr 4000 + 242"), say("Looked."), when=by_child)
+    [result] = await outcome(world, ana, call("delegate_task", goal="look", background=True, max_iterations=3))
+
+    child, parent = world.model.requests[-2:]
+    assert "/deep" in child.last and "4242" in child.last and "4242" not in parent.text
+    assert "pirate" in parent.system and "pirate" not in child.text and "mkdir" not in child.text
+    assert (result["status"], result["exit_reason"], result["api_calls"]) == ("completed", "completed", 2)
+    assert result["model"] == "scripted" and result["tokens"]["input"] > 0
+    assert result["tool_trace"] == [{"tool": "terminal", "status": "ok", "calls": 1}]
+    assert "4242" in (world.home / "cache/delegation/live/1/task-0.log").read_text()
+    assert len(world.rows("SELECT DISTINCT session, run FROM spending")) == 1
+
+
+@once
+async def test_a_child_never_has_more_tools_than_its_parent(world, ana, waiting):
+    tasks = [{"goal": "narrow", "toolsets": ["file", "terminal"]}, {"goal": "wide", "role": "orchestrator"}]
+    await outcome(world, world.member("ben"), call("delegate_task", tasks=json.dumps(tasks)))
+    narrow, wide = (next(filter(on(goal), world.model.requests)) for goal in ("narrow", "wide"))
+    assert "read_file" in narrow.tools and "terminal" not in narrow.tools
+    assert set(narrow.tools) < set(wide.tools) < set(world.model.requests[0].tools)
+    assert not {"clarify", "memory", "delegate_task"} & set(wide.tools) and "cronjob" not in wide.text
+
+
+@once
+@pytest.mark.parametrize("enabled", [True, False])
+async def test_an_orchestrator_delegates_as_deep_as_is_allowed(world, ana, enabled):
+    world.configure(delegation={"max_spawn_depth": 2, "orchestrator_enabled": enabled, "max_concurrent_children": 1})
+    world.model.will(batch("leafwork", role="orchestrator"), when=on("manage"))
+    [result] = await outcome(world, ana, batch("manage", role="orchestrator"))
+    assert ("Did leafwork" if enabled else "no tool named delegate_task") in result["summary"]
+    assert ("Split a larger job" in world.model.requests[0].system) is enabled
+    assert sum("delegate_task" in each.tools for each in filter(by_child, world.model.requests)) == 2 * enabled
+
+
+@once
+async def test_a_call_that_makes_no_sense_starts_nothing(world, ana):
+    for wrong in (batch(), batch("fine", " "), batch(*"x" * 101), batch("a", toolsets=["telepathy"])):
+        world.model.will(wrong)
+        await ana.says("go")
+        await ana.sees('Heard {"error":')
+    world.configure(delegation={"max_spawn_depth": 0})
+    await ana.says("and now?")
+    await ana.sees("and now?")
+    assert "delegate_task" not in world.model.requests[-1].tools
+    assert world.rows("SELECT count(*) FROM children") == [(0,)]
+
+
+@once
+async def test_children_run_on_their_own_model(world, ana):
+    endpoint = {"model": "cheap", "base_url": f"{world.url}/model/v1", "api_key": "another-model-key"}
+    world.configure(delegation=endpoint | {"api_mode": "anthropic_messages"})
+    await outcome(world, ana, batch("work"))
+    [child] = filter(by_child, world.model.requests)
+    assert child.model == "cheap" and "another-model-key" in str(list(child.headers.values()))
+    assert {each.model for each in filter(by_parent, world.model.requests)} == {"scripted"}
+
+
+@once
+async def test_a_child_is_limited_in_time_and_in_steps_and_its_siblings_go_on(world, ana, monkeypatch):
+    monkeypatch.setattr(delegation, "SHORTEST_CHILD_TIMEOUT", 1.5)
+    world.set_env(DELEGATION_CHILD_TIMEOUT_SECONDS="0.001")
+    world.configure(delegation={"max_iterations": 1})
+    world.model.will(say(Gate()), when=on("slow"))
+    world.model.will(call("todo"), say("Half done."), when=on("busy"))
+    results = await outcome(world, ana, batch("slow", "busy", "quick"))
+    assert [each["exit_reason"] for each in results] == ["timeout", "max_iterations", "completed"]
+    assert [each["summary"] for each in results] == ["", "Half done.", "Did quick"]
+    await next(filter(on("slow"), world.model.requests)).abandoned.wait()
+
+
+@once
+async def test_a_long_summary_is_cut_and_kept_whole_in_the_workspace(world, ana):
+    world.configure(delegation={"max_summary_chars": 400})
+    world.model.will(say(whole := "Head " + "middle " * 500 + "tail"), when=by_child)
+    [result] = await outcome(world, ana, batch("ramble"))
+    assert result["summary"].startswith("Head") and result["summary"].endswith("tail") and len(result["summary"]) < 520
+    file = world.home / "workspaces/main" / result["summary"].partition("workspace, in ")[2].partition("]")[0]
+    await until(file.exists)
+    assert file.read_text() == whole
+
+
+@once
+@pytest.mark.parametrize(("command", "slots"), [("/stop", 0), ("/stop", 1), ("/new --yes", 1)])
+async def test_stopping_ends_children_their_streams_and_their_processes(world, ana, command, slots):
+    gate, pid = Gate(), world.home / "workspaces/main/pid"
+    world.configure(delegation={"max_async_children": slots})
+    world.model.will(batch("talk", "sleep"), when=by_parent)
+    world.model.will(say(gate, "Late."), when=on("talk"))
+    world.model.will(call("terminal", command="echo $BASHPID > pid; sleep 300"), when=on("sleep"))
+    await ana.says("go")
+    await gate.reached()
+    await until(lambda: pid.exists() and pid.read_text())
+    await ana.says(command)
+    await ana.sees("talk · stopped", "sleep · stopped")
+    await next(filter(on("talk"), world.model.requests)).abandoned.wait()
+    await until(lambda: not Path(f"/proc/{pid.read_text().strip()}").exists())
+    await world.settled()
+    assert not any('"results"' in each.text for each in world.model.requests)
+
+
+@once
+async def test_children_and_their_results_survive_a_crash(world, ana):
+    gate = Gate()
+    world.model.will(batch("early", "late"), when=by_parent)
+    world.model.will(say(gate), when=on("late"))
+    await ana.says("go")
+    await ana.sees("On it.")
+    progress = await ana.sees("1 of 2")
+    await gate.reached()
+    await world.crash_and_restart()
+    await ana.sees("All in: Did early, Did late")
+    assert (await ana.sees("2 of 2")).ref == progress.ref
+    assert len(list(filter(on("early"), world.model.requests))) == 1
+
+
+@once
+async def test_the_children_of_a_process_that_died_are_stopped(world, ana):
+    gate = Gate()
+    world.configure(delegation={"orphan_timeout": 0.2})
+    world.model.will(batch("stranded"), when=by_parent)
+    world.model.will(say(gate), when=by_child)
+    await ana.says("go")
+    await gate.reached()
+    await until(lambda: world.rows("SELECT beats FROM batches")[0][0] > 4)  # its own are safe, however quiet
+    await world.services.db.run("UPDATE runs SET host = 'a closed terminal' WHERE parent IS NOT NULL")
+    await ana.sees("All in: interrupted")
+    assert "has gone" in results_in(world.model.requests[-1])[0]["error"]
+
+
+async def test_each_childs_request_goes_to_its_own_chat_and_outlives_its_parent_and_a_crash(world, ana):
+    bo = world.group("ops").admin("bo")
+    for person, name in ((ana, "one"), (bo, "two")):
+        world.model.will(batch(f"clear {name}"), when=lambda each, name=name: each.last.endswith(f"tidy {name}"))
+        world.model.will(call("terminal", command=f"rm -rf ~/{name}; echo gone-{name}"), when=on(f"clear {name}"))
+        await person.says(f"@talaria tidy {name}")
+    first, second = [await each.sees("From the subagent", "rm -rf", buttons=["Once"]) for each in (ana, bo)]
+    assert "~/one" in first.text and "~/two" in second.text
+    await world.settled()
+    await world.crash_and_restart()
+
+    await ana.presses(first, "Once")
+    await bo.presses(second, "Deny")
+    await ana.sees("All in", "gone-one")
+    await bo.sees("All in", "denied")
+
+
+@once
+async def test_auto_approval_is_logged_and_deny_rules_still_hold(world, ana):
+    world.configure(delegation={"subagent_auto_approve": True}, approvals={"deny": ["*keep*"]})
+    world.model.will(call("terminal", command=f"{RISKY}; echo swept"), when=on("sweep"))
+    world.model.will(call("terminal", command="rm -rf ~/keep"), when=on("wipe"))
+    first, second = await outcome(world, ana, batch("sweep", "wipe"))
+    assert "swept" in first["summary"] and "Not run" in second["summary"]
+    assert ("delegation.subagent_auto_approve",) in world.rows("SELECT decided_by FROM approvals")
+    world.model.will(call("terminal", command=RISKY))
+    await ana.says("now you")
+    await ana.sees(RISKY, buttons=["Deny"])
+
+
+@once
+async def test_a_chain_of_background_batches_comes_to_an_end(world, ana):
+    def delegate_for_ever(request):
+        if by_child(request) or "dispatched" in request.last:
+            return say("Fine.")
+        return say("Spent.") if "all your steps" in request.last else batch("more")
+
+    world.configure(agent={"max_turns": 2})
+    world.model.always(delegate_for_ever)
+    await ana.says("go")
+    await ana.sees("Spent.")
+    await world.settled()
+    assert world.rows("SELECT count(DISTINCT run) FROM spending") == [(1,)]
+
+
+@once
+async def test_a_background_task_has_its_own_session_and_stops_with_the_chats(world, ana):
+    gate = Gate()
+    world.model.will(say(gate, "Forty-two."), when="the long sum")
+    await ana.says("/bg do the long sum")
+    await ana.sees("Started in the background")
+    await gate.reached()
+    await ana.says("hello")
+    assert "long sum" not in (await ana.sees("Heard", "hello")).text + world.model.requests[-1].text
+    gate.open()
+    await ana.sees("Background task: do the long sum", "Forty-two.")
+
+    world.model.will(say(Gate()), when="for ever")
+    await ana.says("/btw think for ever")
+    await ana.sees("Started in the background")
+    await ana.says("/tasks")
+    await ana.sees("Background task · think for ever")
+    await ana.says("/stop")
+    await ana.sees("Stopped.")
+    assert (await ana.asks("/agents")).text == "Nothing is running."
+
+
+def by_judge(request):
+    return "You check whether" in request.system
+
+
+@once
+async def test_a_goal_is_pursued_until_the_judge_agrees_or_its_turns_run_out(world, ana):
+    world.configure(goals={"max_turns": 2})
+    world.model.will(say("CONTINUE: no tests"), say("CONTINUE: one fails"), say("DONE"), when=by_judge)
+    await ana.says("/goal make it green")
+    await ana.sees("paused after 2 turns", "one fails")
+    await ana.sees("Heard", "no tests")
+    await ana.says("unrelated")
+    await ana.sees("Heard", "unrelated")
+    assert "Paused" in (await ana.asks("/goal")).text
+
+    await ana.says("/goal resume")
+    await ana.sees("The goal is met.")
+    await world.settled()
+    assert sum(map(by_judge, world.model.requests)) == 3
+    assert "Met." in (await ana.asks("/goal status")).text
+    await ana.asks("/goal clear")
+    assert "no goal" in (await ana.asks("/goal pause")).text
+
+
+@once
+async def test_a_paused_goal_or_a_failed_judge_loses_no_answer(world, ana):
+    gate = Gate()
+    world.model.will(say(gate, "First try."))
+    await ana.says("/goal make it green")
+    await gate.reached()
+    await ana.says("/goal pause")
+    await ana.sees("is paused")
+    gate.open()
+    await ana.sees("First try.")
+    assert not any(map(by_judge, world.model.requests))
+
+    world.model.will(fail(400, "No judge."), when=by_judge)
+    world.model.will(say("Second try."))
+    await ana.says("/goal resume")
+    await ana.sees("judge failed", "No judge.")
+    await ana.sees("Second try.")
