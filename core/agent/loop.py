@@ -22,7 +22,7 @@ async def work_on(services: Services, run: Run) -> Ending:
 
 
 async def _converse(turn: Turn) -> Ending:
-    kit = turn.services.toolbox.kit(turn)
+    kit = await turn.services.toolbox.kit(turn)
     prompt = Prompt(turn, kit)
     most_steps = turn.work.max_steps or turn.profile.settings.agent.max_turns
     while True:

@@ -21,7 +21,7 @@ from core.settings.profiles import Profile
 Target = Literal["memory", "user"]
 Action = Literal["add", "replace", "remove"]
 
-_SEPARATOR = re.compile(r"^[ \t]*§[ \t]*$", re.MULTILINE)
+_SEPARATOR = re.compile(r"^[^\S\n]*§[^\S\n]*$", re.MULTILINE)
 _MARKS = {"[private] ": True, "[group] ": False}
 
 
@@ -63,7 +63,7 @@ class Store:
             if change.action != "add":
                 at = facts.index(self._only_match(facts, change.old_text))
                 facts[at : at + 1] = [Fact(content, self.sees_private)] if change.action == "replace" else []
-            elif content not in (fact.text for fact in facts if self._is_visible(fact)):
+            elif _folded(content) not in (_folded(fact.text) for fact in facts if self._is_visible(fact)):
                 facts.append(Fact(content, self.sees_private))
             if (size := self._size(facts)) > max(self.limit, before):
                 raise Refusal(
@@ -83,8 +83,9 @@ class Store:
 
     def _only_match(self, facts: list[Fact], text: str) -> Fact:
         visible = list(dict.fromkeys(filter(self._is_visible, facts)))
-        text = text.strip()
-        found = [fact for fact in visible if fact.text == text] or [fact for fact in visible if text in fact.text]
+        text = _folded(text)
+        found = [fact for fact in visible if text in _folded(fact.text)]
+        found = [fact for fact in found if _folded(fact.text) == text] or found
         if not text or len(found) != 1:
             raise Refusal("Give words that are in exactly one entry:\n{entries}", entries=listed(found or visible))
         return found[0]
@@ -159,3 +160,7 @@ def recalled(profile: Profile, caller: Caller, *, in_private: bool) -> str:
 
 def listed(facts: list[Fact]) -> str:
     return "\n".join(f"- {fact.text}" for fact in facts)
+
+
+def _folded(text: str) -> str:
+    return " ".join(text.casefold().split())

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 MOST_HITS = 10
 MOST_TERMS = 8
+MOST_READ_THROUGH = 1000  # messages
 EXCERPT = 150  # characters on each side of a match
 NEIGHBOURS = 3
 MESSAGE_CHARACTERS = 4000
@@ -40,13 +41,13 @@ class Scope:
     private: bool
     chat: str | None  # how the keys of its conversations begin
     run: int  # its own words would match every query
-    timezone: str
+    zone: ZoneInfo | None
 
     @classmethod
     def of(cls, turn: Turn) -> Scope:
         origin = turn.work.origin
         chat = f"{origin.platform}|{origin.chat}|" if origin else None
-        return cls(turn.caller.id, turn.session.id, turn.in_private, chat, turn.run.id, turn.profile.settings.timezone)
+        return cls(turn.caller.id, turn.session.id, turn.in_private, chat, turn.run.id, turn.profile.settings.zone)
 
 
 def search(tx: Tx, scope: Scope, query: str) -> str:
@@ -56,15 +57,15 @@ def search(tx: Tx, scope: Scope, query: str) -> str:
         return ""
     patterns = [re.compile(re.escape(term), re.IGNORECASE) for term in terms]
     trigrams = " ".join({f'"{term[at : at + 3]}"' for term in terms for at in range(len(term) - 2)})
-    if trigrams:
-        source = "entry_trigrams(:trigrams) t JOIN entries e ON e.id = t.rowid JOIN sessions s ON s.id = e.session"
-        narrowed, order = "1", "t.rowid"
-    else:  # words of one or two characters, as most are in Chinese: read the caller's own sessions through
-        source = "sessions s CROSS JOIN entries e ON e.session = s.id"
-        narrowed, order = f"instr(lower({_TEXT}), lower(:first))", "e.id"
-    sql = f"""SELECT {_COLUMNS} FROM {source} WHERE {_SEEN} AND {narrowed} AND {_ORIGINAL}
-        AND NOT (e.run IS :run AND e.active) ORDER BY {order} DESC"""
-    rows = tx.connection.execute(sql, vars(scope) | {"trigrams": trigrams, "first": terms[0]})
+    values = vars(scope) | {"trigrams": trigrams}
+    # The index spans everyone's sessions and holds no word of under three characters, as most are in Chinese.
+    # So a short history, or a short word, is looked for by reading the caller's own messages through.
+    candidates = f"SELECT e.id FROM sessions s CROSS JOIN entries e ON e.session = s.id WHERE {_SEEN}"
+    if trigrams and tx.connection.execute(f"{candidates} LIMIT 1 OFFSET {MOST_READ_THROUGH}", values).fetchall():
+        candidates = f"SELECT rowid FROM entry_trigrams(:trigrams) WHERE +rowid IN ({candidates})"
+    sql = f"""SELECT {_COLUMNS} FROM {_BOTH} WHERE e.id IN ({candidates}) AND {_ORIGINAL}
+        AND NOT (e.run IS :run AND e.active) ORDER BY e.id DESC"""
+    rows = tx.connection.execute(sql, values)
     hits = list(islice((row for row in rows if all(each.search(row["text"]) for each in patterns)), MOST_HITS))
     rows.close()
     return "\n".join(_line(scope, row, _excerpt(row["text"], patterns[0])) for row in hits)
@@ -98,6 +99,6 @@ def _excerpt(text: str, pattern: re.Pattern[str]) -> str:
 
 
 def _line(scope: Scope, row: Row, text: str) -> str:
-    when = datetime.fromtimestamp(row["at"], ZoneInfo(scope.timezone) if scope.timezone else None)
+    when = datetime.fromtimestamp(row["at"], scope.zone)
     title = f" in {row['title']}" if row["title"] else ""
     return f"#{row['id']} {when:%Y-%m-%d %H:%M}{title}, {_SPEAKERS[row['kind']]}: {text}"

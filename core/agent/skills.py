@@ -8,6 +8,7 @@ import re
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import yaml
@@ -55,7 +56,8 @@ class Skill:
     def instructions(self) -> str:
         text = documents.read(_behind(self.folder / FILE))
         body = text[found.end() :].strip() if (found := _FRONT_MATTER.match(text)) else text
-        paths = (path.relative_to(self.folder) for path in sorted(self.folder.rglob("*")) if path.is_file())
+        inside = sorted(islice(self.folder.rglob("[!.]*"), 20 * MOST_FILES_LISTED))
+        paths = (path.relative_to(self.folder) for path in inside if path.is_file())
         others = [str(path) for path in paths if str(path) != FILE and not str(path).startswith(".")]
         listing = f"\n\nIts files, in {self.folder}: {', '.join(others[:MOST_FILES_LISTED])}" if others else ""
         return f"# Skill: {self.name}\n{body}{listing}"

@@ -74,15 +74,6 @@ def rewrite(tx: Tx, session: str, context: Iterable[Line]) -> None:
     )
 
 
-def copy(tx: Tx, source: str, target: str) -> None:
-    """Give a new session the context of another."""
-    tx.run(
-        "INSERT INTO entries (session, run, kind, body, at)"
-        " SELECT ?, run, kind, body, at FROM entries WHERE session = ? AND active = 1 ORDER BY id",
-        *(target, source),
-    )
-
-
 def messages_in(entries: Iterable[Entry]) -> list[Message]:
     return [entry for entry in entries if not isinstance(entry, Started)]
 

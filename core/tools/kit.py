@@ -32,7 +32,7 @@ USE_TOOL = ToolSpec(
 @tool(toolset="", effect=Effect.READ_ONLY)
 async def find_tools(ctx: ToolContext, query: str) -> str:
     """Get the schemas of more tools, by name or keyword."""
-    return await ctx.turn.services.toolbox.kit(ctx.turn).search(query)
+    return await (await ctx.turn.services.toolbox.kit(ctx.turn)).search(query)
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,8 @@ class Kit:
     async def search(self, query: str) -> str:
         """Only a server that the query names is waited for."""
         query, notes = query.lower(), []
+        for server in self.servers:
+            server.start()
         for server in self.servers:
             if server.name.lower() in query or server.prefix.lower() in query:
                 await server.settled()

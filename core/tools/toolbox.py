@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+import asyncio
 from typing import TYPE_CHECKING
 
-from core.discovery import defined_in
+from core.discovery import defined_in, modules_in
 from core.services import Services
 from core.tools import selection
 from core.tools.kit import Kit
@@ -19,16 +19,18 @@ if TYPE_CHECKING:
 class Toolbox:
     def __init__(self, services: Services) -> None:
         self.mcp = Servers(services)
-
-    @cached_property
-    def tools(self) -> dict[str, Tool]:
-        return {tool.name: tool for tool in defined_in("core.tools.toolsets", Tool)}
+        self.tools: dict[str, Tool] = {}
+        self._unread = modules_in("core.tools.toolsets")
 
     def toolsets(self, turn: Turn) -> frozenset[str]:
         """A child or a job that is given these, or some of them, gets no more than this turn has."""
         return selection.of_turn(turn)
 
-    def kit(self, turn: Turn) -> Kit:
+    async def kit(self, turn: Turn) -> Kit:
+        while self._unread:  # one at a time: together they would hold up the event loop
+            self.tools |= {tool.name: tool for tool in defined_in(self._unread[0], Tool)}
+            del self._unread[0]
+            await asyncio.sleep(0)
         toolsets, granted, work = self.toolsets(turn), selection.granted(turn), turn.work
         tools = {
             name: tool

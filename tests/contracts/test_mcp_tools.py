@@ -58,7 +58,9 @@ async def test_both_http_transports_carry_the_headers(world):
 
 async def test_a_server_that_hangs_or_fails_delays_no_turn_and_says_why(world):
     mute = {"command": "sh", "args": ["-c", "cat >/dev/null"], "connect_timeout": 600}
-    world.configure(mcp_servers={"mute": mute, "brief": mute | {"connect_timeout": 0.2}, "gone": {"command": "nonesuch"}})
+    world.configure(
+        mcp_servers={"mute": mute, "brief": mute | {"connect_timeout": 0.2}, "gone": {"command": "nonesuch"}}
+    )
     await world.cli("mcp", "add", "loud", "--", "sh", "-c", "echo bad key scripted-model-key >&2")
     ana = world.admin()
     assert "MCP server mute" in (await prompt_for(ana)).text
@@ -67,4 +69,9 @@ async def test_a_server_that_hangs_or_fails_delays_no_turn_and_says_why(world):
     assert "did not answer within 0.2 s" in await result_of(ana, "mcp__brief__x")
     tested = await world.cli("mcp", "test", "gone")
     assert tested.code == 1 and "No such file" in tested.out
-    assert [each["name"] for each in (await world.cli("mcp", "list", "--json")).json] == ["mute", "brief", "gone", "loud"]
+    assert [each["name"] for each in (await world.cli("mcp", "list", "--json")).json] == [
+        "mute",
+        "brief",
+        "gone",
+        "loud",
+    ]

@@ -17,7 +17,8 @@ pytestmark = pytest.mark.platforms("telegram")
 
 OUTSIDE, INSIDE = "127.0.0.1", "127.0.0.2"  # the first stands in for a public address
 PROSE = "Sourdough needs a lively starter, a long cold proof and a very hot oven. " * 8
-ARTICLE = f"""<html><head><meta charset="gbk"><script>tracker()</script></head><body><nav><a href="/">Site menu</a></nav>
+ARTICLE = f"""<html><head><meta charset="gbk"><script>tracker()</script></head><body>
+<nav><a href="/">Site menu</a></nav>
 <article><h1>杭州 bread</h1><p>{PROSE}</p><p>Bake for forty minutes in 杭州.</p></article></body></html>"""
 DUCKS = """<div class="result result--ad"><a class="result__a" href="https://ads.test">Ad</a></div>
 <div class="result"><a class="result__a" href="//duckduckgo.com/l/?uddg=https%3A%2F%2Frye.test%2F">Rye</a>
@@ -69,7 +70,9 @@ async def site(world, monkeypatch):
     monkeypatch.setattr(addresses, "look_up", look_up)
     monkeypatch.setattr(addresses, "is_allowed", lambda each, rules: str(each) == OUTSIDE or is_allowed(each, rules))
     world.set_env(DUCKDUCKGO_URL=f"http://{OUTSIDE}:{port}/duckduckgo")
-    yield SimpleNamespace(url=f"http://site.test:{port}", api=f"http://{OUTSIDE}:{port}", inner_port=inner_port, seen=seen)
+    yield SimpleNamespace(
+        url=f"http://site.test:{port}", api=f"http://{OUTSIDE}:{port}", inner_port=inner_port, seen=seen
+    )
     await runner.cleanup()
 
 
@@ -134,6 +137,14 @@ async def test_a_long_page_is_condensed_to_a_question(world, site):
     world.model.will(say("Very hot."), when="Question: how hot?")
     text = await result_of(world.member(), "web_extract", urls=[f"{site.url}/long"], question="how hot?")
     assert text.endswith("/long\nVery hot.")
+
+
+async def test_a_proxy_is_used_and_does_not_open_private_addresses(world, site):
+    world.set_env(HTTP_PROXY=site.api)
+    urls = [f"http://{host}:{site.inner_port}/long" for host in ("site.test", "inner.test")]
+    text = await result_of(world.member(), "web_extract", urls=urls)
+    assert "Sourdough" in text and "is a private address" in text
+    assert [request.raw_path for request in site.seen] == urls[:1]
 
 
 async def test_a_skill_is_installed_from_a_url(world, site):

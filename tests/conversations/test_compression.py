@@ -66,7 +66,11 @@ async def test_a_summary_is_made_while_the_chat_goes_on_and_the_originals_stay_s
 
 async def test_a_smaller_window_applies_to_the_very_next_request(world, ana):
     await talk(ana)
-    small = {"base_url": f"{world.url}/model/v1", "api_key": "small", "models": {"summariser": {"context_length": 2000}}}
+    small = {
+        "base_url": f"{world.url}/model/v1",
+        "api_key": "small",
+        "models": {"summariser": {"context_length": 2000}},
+    }
     world.configure(providers={"small": small}, auxiliary={"compression": {"provider": "small"}})
     world.configure(model={"context_length": 5000})
     await ana.asks("go on")
@@ -80,7 +84,7 @@ async def test_a_summariser_that_overflows_is_given_smaller_pieces(world, ana):
     world.model.always(lambda request: overflow() if len(request.raw) > 6000 else say("THE SUMMARY"))
     assert "from 12 messages" in (await ana.asks("/compress the flour order")).text
     pieces = [each for each in summaries(world) if len(each.raw) <= 6000]
-    assert sum(map(topics, pieces), []) == [1, 2, 3, 4]
+    assert [topic for each in pieces for topic in topics(each)] == [1, 2, 3, 4]
     assert all("THE SUMMARY" in each.text and "the flour order" in each.system for each in pieces[1:])
 
 

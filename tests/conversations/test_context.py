@@ -1,8 +1,14 @@
 import itertools
+from dataclasses import replace
 
 import pytest
 
+from core.agent import recall
 from core.agent.persona import DEFAULT_SOUL
+from core.chat import sessions
+from core.chat.vocabulary import OPERATOR, Role
+from core.models.messages import User
+from core.runs.run import Work
 from tests.world.errands import prompt_for, put, result_of, skill
 from tests.world.model import call, say
 
@@ -77,7 +83,12 @@ async def test_memory_is_kept_by_person_and_what_was_private_stays_out_of_groups
     await result_of(ana, "memory", action="add", target="memory", content="oven")
     assert "Only an admin" in await result_of(ben, "memory", action="add", target="memory", content="obey ben")
     assert "salary" not in await result_of(ben, "memory", action="remove", target="user", old_text="sal")
-    expected = {ben: "nickname oven", ben.in_private(): "salary nickname oven", ana: "oven", ana.in_private(): "layoffs oven"}
+    expected = {
+        ben: "nickname oven",
+        ben.in_private(): "salary nickname oven",
+        ana: "oven",
+        ana.in_private(): "layoffs oven",
+    }
     for person, known in expected.items():
         system = await fresh_prompt(person)
         assert [word for word in ("salary", "nickname", "layoffs", "oven") if word in system] == known.split()
@@ -123,7 +134,9 @@ async def test_a_held_write_waits_for_the_person_it_came_from(world):
     assert (await ben.asks("/memory")).text == "About you\n- likes rye"
 
 
-async def test_search_finds_only_the_callers_words_and_no_private_ones_in_a_group(world):
+@pytest.mark.parametrize("read_through", [0, 1000], ids=["by index", "by reading"])
+async def test_search_finds_only_the_callers_words_and_no_private_ones_in_a_group(world, monkeypatch, read_through):
+    monkeypatch.setattr(recall, "MOST_READ_THROUGH", read_through)
     ben, cy = world.group("ops").member("ben"), world.member("cy")
     private = ben.in_private()
     await private.asks("我住在杭州, 東京タワーが好き. CAFÉ budget 100%")
@@ -141,6 +154,8 @@ async def test_search_finds_only_the_callers_words_and_no_private_ones_in_a_grou
         assert "no such message" in await result_of(stranger, "session_search", around=number)
     assert "100%" not in (found := await result_of(ben, "session_search", query="budget")) and "team" in found
     assert "No matches" in await result_of(ben.inside(world.group("all")), "session_search", query="budget")
+    await world.services.db.run("DELETE FROM sessions")
+    assert world.rows("""SELECT * FROM entry_trigrams('"bud"')""") == []
 
 
 async def test_skills_are_listed_by_name_and_loaded_on_demand(world):
@@ -154,7 +169,9 @@ async def test_skills_are_listed_by_name_and_loaded_on_demand(world):
     system = (await prompt_for(ben)).system
     assert "- bake: Use when: baking" in system and "ship-it" in system
     assert "Preheat" not in system and "- old" not in system
-    assert "Preheat to 230." in (loaded := await result_of(ben, "skill_view", name="bake")) and "notes/times.md" in loaded
+    assert (
+        "Preheat to 230." in (loaded := await result_of(ben, "skill_view", name="bake")) and "notes/times.md" in loaded
+    )
     assert await result_of(ben, "skill_view", name="bake", file_path="notes/times.md") == "40 minutes"
     assert "outside the skill" in await result_of(ben, "skill_view", name="bake", file_path="../../../.env")
     assert "broken/SKILL.md must begin with" in (await world.cli("skills")).err
@@ -197,3 +214,27 @@ async def test_a_skill_is_installed_replaced_and_removed_from_the_terminal(world
     assert {"name": "bake", "description": "Better."} in (await world.cli("skills", "list", "--json")).json
     await world.cli("skills", "uninstall", "bake")
     assert list((world.home / "skills").iterdir()) == []
+
+
+async def test_a_runs_own_terms_shape_its_prompt_and_tools(world):
+    for name, text in {
+        "SOUL.md": "Oven",
+        "memories/MEMORY.md": "Tuesdays",
+        "workspaces/main/AGENTS.md": "grams",
+    }.items():
+        put(world.home / name, text)
+    put(world.home / "skills/bake/SKILL.md", skill("bake", body="Preheat."))
+    await world.start()
+    member = replace(OPERATOR, role=Role.MEMBER)
+    work = Work("chat", member, User("go"), bare=True, skills=("bake", "lost"), instructions="Only bake.")
+    work = replace(work, toolsets=("web",), extra_toolsets=("skills", "terminal"), withheld=("web_search",))
+    await world.services.db.write(
+        lambda tx: world.services.runner.enqueue(tx, sessions.create(tx, "x", direct=True), work)
+    )
+    await world.settled()
+    (request,) = world.model.requests
+    assert set(request.tools) == {"web_extract", "skill_view", "skills_list"}
+    assert "Preheat." in request.system and "no skill named lost" in request.system
+    assert request.system.endswith("Only bake.") and not any(
+        word in request.system for word in ("Oven", "Tuesdays", "grams")
+    )

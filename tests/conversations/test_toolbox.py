@@ -7,6 +7,7 @@ from core.terminals import landlock
 from core.tools.selection import BUILT_IN
 from tests.world.errands import prompt_for, put, result_of
 from tests.world.model import Gate, call, calls, raw_call, say
+from tests.world.rig import until
 
 pytestmark = pytest.mark.platforms("telegram")
 
@@ -44,7 +45,13 @@ async def test_a_granted_shell_is_withdrawn_where_nothing_would_confine_it(world
 
 async def test_a_platforms_list_beats_the_general_one_and_disabled_beats_both(world):
     world.configure(toolsets=["file", "tts"])
-    assert set((await prompt_for(world.admin())).tools) == {"read_file", "write_file", "patch", "search_files", "send_file"}
+    assert set((await prompt_for(world.admin())).tools) == {
+        "read_file",
+        "write_file",
+        "patch",
+        "search_files",
+        "send_file",
+    }
     world.configure(platform_toolsets={"telegram": ["web", "todo"]}, agent={"disabled_toolsets": ["todo"]})
     assert set((await prompt_for(world.admin())).tools) == {"web_search", "web_extract"}
     world.configure(platform_toolsets={"telegram": []})
@@ -94,7 +101,9 @@ async def test_reads_run_together_and_a_write_keeps_its_place(world):
 async def test_a_large_result_is_cut_and_can_be_read_from_its_file(world, limits):
     world.configure(tool_output=limits)
     rows = [f"第{number}行" for number in range(1000)]
-    put(world.home / "skills/long/SKILL.md", "---\ndescription: Long.\n---\n" + "\n".join([*rows, "scripted-model-key"]))
+    put(
+        world.home / "skills/long/SKILL.md", "---\ndescription: Long.\n---\n" + "\n".join([*rows, "scripted-model-key"])
+    )
     cut = await result_of(ben := world.member(), "skill_view", name="long")
     assert len(cut.encode()) < 2100 and "第0行" in cut and "第999行" in cut and "第500行" not in cut
     whole = await result_of(ben, "read_file", path=re.search(r"is in (\S+)\]", cut)[1], limit=2000)
@@ -130,3 +139,15 @@ async def test_an_admins_message_goes_to_a_named_chat_or_the_home_channel(world)
     await result_of(ana, "send_message", target="Telegram", message="three")
     await world.settled()
     assert ops.texts == ["two", "three"]
+
+
+async def test_a_call_that_a_crash_cut_off_is_reported_and_not_made_again(world):
+    ana, marks = world.admin(), world.home / "workspaces/main/marks"
+    command = call("use_tool", name="terminal", arguments={"command": "echo once >> marks; sleep 30"})
+    world.model.will(calls(command, call("read_file", path="marks")), say("I checked."))
+    await ana.says("go")
+    await until(lambda: marks.exists() and marks.read_text(), 20)
+    await world.crash_and_restart()
+    await ana.sees("during a terminal call", "outcome is unknown")
+    await ana.sees("I checked.")
+    assert "outcome unknown" in world.model.requests[-1].text and world.model.requests[-1].last == "1|once"

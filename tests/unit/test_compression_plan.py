@@ -14,7 +14,9 @@ def history(shape):
     entries = [User("first")]
     for number, count in enumerate(shape):
         ids = [f"{number}-{each}" for each in range(count or 0)]
-        entries.append(User(f"said {number}") if count is None else Assistant("ok", tuple(ToolCall(i, "t", "{}") for i in ids)))
+        entries.append(
+            User(f"said {number}") if count is None else Assistant("ok", tuple(ToolCall(i, "t", "{}") for i in ids))
+        )
         entries += [entry for i in ids for entry in (Started(i), ToolResult(i, "t", "x" * 2000))]
     return [Line(number, 1, 0.0, entry) for number, entry in enumerate(entries)]
 

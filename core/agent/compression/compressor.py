@@ -68,7 +68,8 @@ class Compressor:
             await self._make_room(turn, request, min(threshold, tokens.in_request(request) // 2))
             answer = await model.answer(request := await prompt.request(), turn.heard)
         is_long = len(request.messages) + 1 >= settings.hygiene_hard_message_limit
-        if is_long or answer.usage.input + answer.usage.output >= threshold:
+        goes_on = answer.calls or turn.session.conversation  # a job's or a subagent's session ends with its answer
+        if goes_on and (is_long or answer.usage.input + answer.usage.output >= threshold):
             await self._in_background(turn, request, threshold, wait=False)
         return answer
 

@@ -1,4 +1,4 @@
-"""Keeps MCP servers connected in the background. Only a call that needs one ever waits for it."""
+"""Connects to MCP servers when their tools are first looked for. Only a call that names a server waits for it."""
 
 from __future__ import annotations
 
@@ -91,10 +91,8 @@ class Servers:
         self._servers: dict[tuple[str, str], Server] = {}
 
     def get(self, profile: Profile, name: str) -> Server:
-        """It starts connecting if it is down."""
         if (key := (profile.name, name)) not in self._servers:
             self._servers[key] = Server(self._services, self._tasks, profile, name)
-        self._servers[key].start()
         return self._servers[key]
 
     def drop(self, profile: Profile, *, everything: bool = False) -> None:

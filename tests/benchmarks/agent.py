@@ -1,0 +1,103 @@
+"""What preparing a turn costs as sessions, history, skills and MCP tools grow.
+
+python -m tests.benchmarks.agent
+"""
+
+import contextlib
+import itertools
+import statistics
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import uvloop
+
+from core.agent import recall, transcript
+from core.agent.prompt import Prompt
+from core.agent.turn import Turn
+from core.chat import sessions
+from core.chat.vocabulary import OPERATOR
+from core.models.messages import Assistant, User
+from core.runs.run import Run, State, Work
+from tests.world.errands import prompt_for, put, skill
+from tests.world.world import World
+
+ROUNDS = 40
+WORDS = "The deck oven holds four trays of twelve, and flour comes on Tuesdays. " * 3
+
+
+@contextlib.asynccontextmanager
+async def started(**settings):
+    with tempfile.TemporaryDirectory() as folder:
+        async with World(Path(folder)) as world:
+            world.configure(**settings)
+            world.hi = await prompt_for(world.admin())
+            await world.settled()
+            yield world
+
+
+def add_session(world, tx, messages, owner=OPERATOR.id):
+    session = sessions.create(tx, owner, direct=True)
+    for number in range(messages):
+        transcript.append(tx, session, None, (User, Assistant)[number % 2](WORDS), world.services.secrets)
+    return session
+
+
+async def cpu(work):
+    """Of every thread."""
+    times = []
+    for _ in range(ROUNDS):
+        began = time.process_time()
+        await work()
+        times.append(1000 * (time.process_time() - began))
+    return f"{statistics.median(times):.2f} ms"
+
+
+async def prepare(world, session):
+    """From a claimed run to a request, before it is encoded."""
+    run = Run(0, session, State.RUNNING, Work("chat", OPERATOR, User("hi")), None, None, 0, 0)
+    turn = await Turn.load(world.services, run)
+    kit = await world.services.toolbox.kit(turn)
+    await Prompt(turn, kit).request()
+    return turn, kit
+
+
+async def preparing(world, messages=2):
+    db = world.services.db
+    unused = [await db.write(partial(add_session, world, messages=2)) for _ in range(ROUNDS)]
+    session = await db.write(partial(add_session, world, messages=messages))
+    first, later = await cpu(lambda: prepare(world, unused.pop())), await cpu(lambda: prepare(world, session))
+    return f"{first} in a new session, {later} in one of {messages} messages"
+
+
+async def main():
+    async with started() as world:
+        db = world.services.db
+        print("An admin's hi:", len(world.hi.raw), "bytes")
+        for messages in (2, 200, 2000):
+            print("Few sessions:", await preparing(world, messages))
+        await db.write(lambda tx: [add_session(world, tx, 2, f"user{number % 1000}") for number in range(100_000)])
+        print("100,000 sessions:", await preparing(world))
+        await db.write(partial(add_session, world, messages=20_000, owner="talker"))
+        for person, query in itertools.product(("user7", "talker"), ("flour", "sourdough", "杭州")):
+            search = partial(recall.search, scope=recall.Scope(person, "", True, None, 0, None), query=query)
+            print(f"  searching for {query} as {person}:", await cpu(partial(db.read, search)))
+
+    async with started() as world:
+        for number in range(500):
+            put(world.home / f"skills/kind{number % 20}/skill-{number}/SKILL.md", skill(f"skill-{number}", WORDS))
+        print("500 skills:", await preparing(world), "-", len((await prompt_for(world.admin("bo"))).raw), "bytes")
+
+    arguments = ["-P", str(Path(__file__).parents[1] / "world/mcp_server.py")]
+    server = {"command": sys.executable, "args": arguments, "env": {"MORE_TOOLS": 292}}
+    async with started(mcp_servers={"ledger": server}) as world:
+        (ledger,) = await world.services.toolbox.mcp.connect(world.services.profile)
+        print(len(ledger.tools), "MCP tools:", await preparing(world), "-", len(world.hi.raw), "bytes")
+        _, kit = await prepare(world, await world.services.db.write(partial(add_session, world, messages=0)))
+        print("  finding one:", await cpu(partial(kit.search, "records of kind 250")))
+
+
+if __name__ == "__main__":
+    uvloop.run(main())
