@@ -149,13 +149,23 @@ async def test_a_flood_gets_one_notice_and_can_still_be_stopped(world):
 async def test_replies_to_one_who_floods_a_group_do_not_hold_up_anothers(world):
     ops = world.group()
     ben, dee = ops.member("ben"), ops.member("dee")
-    await ben.asks("/whoami")
-    for _ in range(50):  # more than the group's allowance
+    await world.start()
+    adapter, gate = world.services.adapters["telegram"], Gate()
+    send = adapter.send
+
+    async def held_back(*arguments, **more):
+        await gate.hold()
+        return await send(*arguments, **more)
+
+    adapter.send = held_back
+    for _ in range(10):
         await ben.says("/whoami")
-    await until(lambda: world.rows("SELECT count(*) > 20 FROM outbox WHERE id > 20") == [(1,)])
+    await stored(world, 10)
     await dee.says("/stop")
-    await dee.sees("Nothing is running.")
-    assert len(ops.texts) < 50
+    await stored(world, 11)
+    gate.open()
+    await world.settled()
+    assert len(ops.texts) == 11 and "Nothing is running." in ops.texts[:3]
 
 
 @telegram
