@@ -3,7 +3,6 @@
 import unicodedata
 from dataclasses import dataclass
 
-from core.agent import transcript
 from core.chat import sessions
 from core.chat.sessions import Conversation, Session
 from core.chat.visit import Visit
@@ -56,7 +55,11 @@ def branch(tx: Tx, visit: Visit, title: str) -> str:
     original = sessions.get(tx, idle_session(tx, visit))
     copy = visit.new_session(tx, title)
     sessions.set_options(tx, copy, **original.options | {"yolo": None})
-    transcript.copy(tx, original.id, copy)
+    tx.run(
+        "INSERT INTO entries (session, run, kind, body, at)"
+        " SELECT ?, run, kind, body, at FROM entries WHERE session = ? AND active = 1 ORDER BY id",
+        *(copy, original.id),
+    )
     return copy
 
 

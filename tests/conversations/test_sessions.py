@@ -39,12 +39,21 @@ async def test_one_persons_session_is_out_of_anothers_reach(world):
     await ana.sees("Kept.")
 
 
-async def test_overlapping_turns_keep_their_own_chats(world):
+async def test_overlapping_turns_and_their_subagents_keep_their_own_chats(world):
+    def is_child(name):
+        return lambda request: f"clear away the {name}" in request.text and f"{name}.txt" not in request.text
+
     ana, eve = world.group("ops").admin("ana"), world.group("dev").admin("eve")
     gate = Gate()
     for name in ("apples", "pears"):
-        risky = call("terminal", command=f"rm -rf ~/{name}")
-        world.model.will(say(gate, calls=risky.calls), say(f"Left the {name} alone."), when=name)
+        world.model.will(
+            say(gate, calls=call("write_file", path=f"{name}.txt", content=name).calls),
+            call("send_file", path=f"{name}.txt"),
+            call("delegate_task", goal=f"clear away the {name}"),
+            when=name,
+        )
+        world.model.will(call("terminal", command=f"rm -rf ~/{name}"), say("It was refused."), when=is_child(name))
+    world.model.always(lambda request: say(f"Left the {'apples' if 'apples' in request.text else 'pears'} alone."))
     await ana.says("@talaria apples")
     await eve.says("@talaria pears")
     await gate.reached(2)
@@ -52,6 +61,7 @@ async def test_overlapping_turns_keep_their_own_chats(world):
     for person, name in ((eve, "pears"), (ana, "apples")):
         await person.presses(await person.sees(f"rm -rf ~/{name}", buttons=["Deny"]), "Deny")
         await person.sees(f"Left the {name} alone.")
+        assert [each.files for each in person.room.messages if each.files] == [{f"{name}.txt": name.encode()}]
     assert "pears" not in str(ana.room.texts) and "apples" not in str(eve.room.texts)
 
 
