@@ -84,6 +84,8 @@ class PlatformSettings(Section):
     """Mark a message as seen, done or failed."""
     typing_indicator: bool = True
     """Show that the bot is working."""
+    gateway_restart_notification: bool = True
+    """After `/restart`, say in that chat that the gateway is back."""
     reply_to_mode: Annotated[Literal["off", "first", "all"], Word] = "first"
     """Which parts of an answer quote the question."""
 

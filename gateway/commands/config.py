@@ -2,10 +2,6 @@
 
 import json
 import re
-import shlex
-import shutil
-import subprocess
-import tempfile
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,10 +12,10 @@ from core.refusal import BadConfig, Misuse, Refusal
 from core.secrets import MASK, names_a_secret
 from core.services import Services
 from core.text import Phrase, Text, code, lines, plain
-from gateway import instance, prompts
+from gateway import instance
 from gateway.config import files, keys, origins
 from gateway.config.keys import Key
-from gateway.config.profiles import ProfileFiles
+from gateway.config.recall import recalled
 
 Name = Annotated[str, Arg("such as model.default or fallback_providers.0.model; or a variable in .env", metavar="KEY")]
 
@@ -40,17 +36,17 @@ async def show(ctx: CommandContext, *, all_: Annotated[bool, Arg("include the de
 @command("config get", role=Role.ADMIN, on=Surface.CLI)
 async def get(ctx: CommandContext, key: Name) -> Reply:
     """Print the value in force. A secret is masked."""
-    profile = ctx.services.profile
-    place: Key = (key,)
-    value: Any = profile.env.get(key)
-    if not _VARIABLE.fullmatch(key):
-        place = origins.canonical(files.as_written(profile.home.config_file), keys.parse(key))
-        value = keys.get(profile.settings.model_dump(mode="json", include={place[0]}), place)
+    services = ctx.services
+    if _VARIABLE.fullmatch(key):
+        value = _masked(services.profile.env.get(key), key)
+    else:
+        place = origins.canonical(files.as_written(services.home.config_file), keys.parse(key))
+        settings = recalled(services, "settings", lambda: _masked(services.profile.settings.model_dump(mode="json")))
+        value = keys.get(settings, place)
         if value is None and (doubt := _doubt(place, key)):
             raise Refusal("{doubt}", doubt=doubt)
     if value is None:
         raise Refusal("{key} is not set.", key=key)
-    value = _masked(value, place[-1])
     return Reply(value if isinstance(value, str) else _as_yaml(value), value)
 
 
@@ -73,32 +69,9 @@ async def unset(ctx: CommandContext, key: Name) -> Reply:
 @command("config edit", role=Role.ADMIN, on=Surface.CLI)
 async def edit(ctx: CommandContext) -> Reply:
     """Open config.yaml in $VISUAL or $EDITOR. The edit is saved only once it is valid."""
-    from gateway.config.editing import replace_file
+    from gateway.config.by_hand import edit_by_hand
 
-    services, home = ctx.services, ctx.services.home
-    editor = services.environ.get("VISUAL") or services.environ.get("EDITOR") or (prompts.is_interactive() and "vi")
-    if not editor:
-        raise Refusal("There is no terminal to edit in. The file is {path}.", path=str(home.config_file))
-    home.create()
-    before = files.read_text(home.config_file)
-    draft = Path(tempfile.mkdtemp(prefix=".draft-", dir=home.path), "config.yaml")
-    draft.write_bytes(before.encode())
-    while True:
-        edited = subprocess.call(f"{editor} {shlex.quote(str(draft))}", shell=True, env=services.environ) == 0  # noqa: ASYNC221
-        try:
-            text = files.read_text(draft) if edited else before
-            ProfileFiles(home, services.environ, services.secrets).read(home, {home.config_file: text})
-            if files.read_text(home.config_file) != before:
-                raise Refusal("config.yaml changed meanwhile. Your edit is in {draft}.", draft=str(draft))
-            break
-        except BadConfig as fault:
-            if not (edited and prompts.is_interactive() and prompts.confirm((fault.text, " ", Phrase("Edit again?")))):
-                raise Refusal("{fault} Your edit is in {draft}.", fault=fault.text, draft=str(draft)) from None
-    if text != before:
-        replace_file(home.config_file, text)
-    shutil.rmtree(draft.parent)
-    if not edited:
-        raise Refusal("{editor} failed, so nothing was changed.", editor=editor)
+    edit_by_hand(ctx.services)
     return await check.function(ctx)
 
 

@@ -51,12 +51,13 @@ async def restart(ctx: CommandContext) -> Reply:
         return await Daemon(services).restart()
     Daemon(services).check_settings()
 
-    def promise_to_report(tx: Tx) -> None:
-        tx.run("INSERT INTO restarts VALUES (?)", records.dump(ctx.chat.to))
-        services.outbox.put(tx, ctx.chat.to, Post(Phrase("Restarting. I will say when I am back.")))
+    def note_the_request(tx: Tx) -> None:
+        if services.profile.settings.platform(ctx.chat.to.platform).gateway_restart_notification:
+            tx.run("INSERT INTO restarts VALUES (?)", records.dump(ctx.chat.to))
+        services.outbox.put(tx, ctx.chat.to, Post(Phrase("Restarting…")))
         ctx.chat.settle(tx)
 
-    await services.db.write(promise_to_report)
+    await services.db.write(note_the_request)
     services.lifetime.end(RESTART)
     return Reply()
 

@@ -38,7 +38,9 @@ def edited_env(path: Path, changes: Mapping[str, str | None]) -> str:
     for line in parse_stream(io.StringIO(text, newline="")):
         present.add(line.key)
         pieces.append(
-            _rewritten(line.original.string, changes[line.key]) if line.key and line.key in changes else line.original.string
+            _rewritten(line.original.string, changes[line.key])
+            if line.key and line.key in changes
+            else line.original.string
         )
     newline = "\r\n" if "\r\n" in text else "\n"
     added = [f"{name}={_quoted(value)}{newline}" for name, value in changes.items() if value and name not in present]

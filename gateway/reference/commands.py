@@ -42,7 +42,7 @@ def _row(command: Command) -> tuple[str, ...]:
         notes.append("Also " + ", ".join(f"`{alias}`" for alias in command.aliases) + ".")
     for each in grammar.parameters:
         if each.is_flag or each.arg.help:
-            spellings = "".join(f", `{flag}`" for flag in each.arg.flags)
-            notes.append(f"<br>`{each.usage.removeprefix('[').removesuffix(']' * (not each.is_required))}`{spellings} {each.arg.help}")
+            spellings = (each.usage if each.is_required else each.usage[1:-1], *each.arg.flags)
+            notes.append(f"<br>`{'`, `'.join(spellings)}` {each.arg.help}")
     usage = f"{command.path} {grammar.short_usage}".strip()
     return f"`{usage}`", _WHERE[command.on], "admins" if command.role is Role.ADMIN else "anyone", " ".join(notes)

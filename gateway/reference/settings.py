@@ -23,13 +23,13 @@ from gateway.reference.tables import NOTICE, table
 
 ANY_PLATFORM = "PLATFORM"
 
-_RECOMMENDED = {("approvals", "mode"): "smart"}
+_RECOMMENDED: dict[Key, str] = {("approvals", "mode"): "smart"}
 _PAGE = """<!-- {notice} -->
 
 # Configuration
 
-Settings are in `config.yaml` and secrets in `.env`, both in the home: `$TALARIA_HOME`, else `~/.talaria`. Hermes Agent's
-files load unchanged, with all its spellings of a key.
+Settings are in `config.yaml` and secrets in `.env`, both in the home: `$TALARIA_HOME`, else `~/.talaria`. Hermes
+Agent's files load unchanged, with all its spellings of a key.
 
 ```sh
 talaria config set streaming.edit_interval 1.5    # config.yaml
@@ -78,11 +78,17 @@ class _Entry:
 
 
 def page() -> str:
-    by_section = itertools.groupby(_entries(), lambda entry: entry.key[0] if entry.default is None or entry.key[1:] else "")
+    by_section = itertools.groupby(
+        _entries(), lambda entry: entry.key[0] if entry.default is None or entry.key[1:] else ""
+    )
     sections = []
     for name, entries in by_section:
         rows = [
-            (f"`{'.'.join(each.key)}`", f"`{each.default}`" if each.default not in (None, "null", '""') else "", each.meaning)
+            (
+                f"`{'.'.join(each.key)}`",
+                f"`{each.default}`" if each.default not in (None, "null", '""') else "",
+                each.meaning,
+            )
             for each in entries
             if each.meaning or each.default is not None
         ]
@@ -101,7 +107,11 @@ def example() -> str:
         margin = "  " * depth if own is None else f"{'  ' * own}# {'  ' * (depth - own)}"
         lines += [""] * (not depth)
         lines += textwrap.wrap(entry.meaning, 120, initial_indent=f"{margin}# ", subsequent_indent=f"{margin}# ")
-        line = "-" if entry.key[-1] == ANY_INDEX else f"{entry.key[-1]}: {_RECOMMENDED.get(entry.key, entry.default or '')}"
+        line = (
+            "-"
+            if entry.key[-1] == ANY_INDEX
+            else f"{entry.key[-1]}: {_RECOMMENDED.get(entry.key, entry.default or '')}"
+        )
         lines.append(f"{margin}{'# ' * (own is None and not is_live)}{line}".rstrip())
     return "\n".join(lines) + "\n"
 
@@ -141,8 +151,12 @@ def _described(setting: Setting, shown: dict[tuple[type, str], Key]) -> Iterator
     children = list(setting.children.values())
     if setting.key == ("platforms",):
         children.insert(0, Setting(("platforms", ANY_PLATFORM), PlatformSettings))
-    places = {child: shown.setdefault(_definition(child), setting.key) if child.owner else setting.key for child in children}
-    elsewhere = [f"Takes the keys of `{'.'.join(key)}`." for key in dict.fromkeys(places.values()) if key != setting.key]
+    places = {
+        child: shown.setdefault(_definition(child), setting.key) if child.owner else setting.key for child in children
+    }
+    elsewhere = [
+        f"Takes the keys of `{'.'.join(key)}`." for key in dict.fromkeys(places.values()) if key != setting.key
+    ]
     yield _Entry(setting.key, " ".join(filter(None, (_meaning(setting), *elsewhere))), None)
     for child in children:
         if places[child] == setting.key:

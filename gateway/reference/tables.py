@@ -6,5 +6,7 @@ NOTICE = "Written by `python -m gateway.reference` from the definitions. Edit th
 
 
 def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    cells = ([" ".join(cell.split()).replace("|", "\\|") for cell in row] for row in (heading, ["---"] * len(heading), *rows))
+    cells = (
+        [" ".join(cell.split()).replace("|", "\\|") for cell in row] for row in (heading, ["---"] * len(heading), *rows)
+    )
     return "\n".join(f"| {' | '.join(row)} |" for row in cells)

@@ -1,12 +1,13 @@
 """CPU time of the quick commands on a Hermes user's files. Give the path of `hermes` to time it in the same run."""
 
-import os
+import json
 import resource
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 PROJECT = Path(__file__).parents[2]
@@ -25,11 +26,13 @@ def cpu_milliseconds(line, environ):
 def main():
     programs = {"talaria": [sys.executable, "-m", "gateway"]} | ({"hermes": sys.argv[1:]} if sys.argv[1:] else {})
     with tempfile.TemporaryDirectory() as folder:
-        environ = {"PATH": os.defpath, "HOME": folder, "PYTHONPATH": str(PROJECT)}
+        environ = {"PATH": folder, "HOME": folder, "PYTHONPATH": str(PROJECT)}
         for name in programs:
             (home := Path(folder, name)).mkdir()
             shutil.copy(PROJECT / "tests/samples/hermes-config.yaml", home / "config.yaml")
             shutil.copy(PROJECT / "tests/samples/hermes.env", home / ".env")
+            # With this note, `hermes --version` does not look for an update.
+            (home / ".update_check").write_text(json.dumps({"ts": time.time(), "ver": "0.19.0", "behind": 0}))
             environ[f"{name.upper()}_HOME"] = str(home)
         for command in COMMANDS:
             rounds = [
@@ -37,7 +40,7 @@ def main():
                 for _ in range(ROUNDS)
             ]
             medians = map(statistics.median, zip(*rounds, strict=True))
-            print(f"{command:26}", *(f"{name} {time:5.0f} ms " for name, time in zip(programs, medians, strict=True)))
+            print(f"{command:26}", *(f"{name} {cpu:5.0f} ms " for name, cpu in zip(programs, medians, strict=True)))
 
 
 if __name__ == "__main__":

@@ -50,7 +50,9 @@ async def it_installs_and_takes_its_token_from_a_credential(world):
 
 async def the_agents_shell_works_and_is_confined(world):
     secrets = f"{world.home}/.env /run/credentials/{UNIT}/TELEGRAM_BOT_TOKEN"
-    script = f"id -un >note && tr a-z A-Z <note; for f in {secrets}; do head -c1 $f >/dev/null 2>&1 || echo hidden; done"
+    script = (
+        f"id -un >note && tr a-z A-Z <note; for f in {secrets}; do head -c1 $f >/dev/null 2>&1 || echo hidden; done"
+    )
     world.model.will(call("terminal", command=script), say("Ran it."))
     await world.admin().says("try the shell")
     await world.admin().sees("Ran it.")

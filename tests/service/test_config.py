@@ -78,16 +78,24 @@ async def test_files_as_windows_saves_them_mean_the_same_and_stay_that_way(herme
 @pytest.mark.parametrize(
     ("key", "text", "lines"),
     [
-        ("model", "x/y", ["-  default: anthropic/claude-sonnet-4   # the everyday model", "+  default: x/y   # the everyday model"]),
+        (
+            "model",
+            "x/y",
+            ["-  default: anthropic/claude-sonnet-4   # the everyday model", "+  default: x/y   # the everyday model"],
+        ),
         ("terminal.cwd", "/srv", ['-  cwd: "."', '+  cwd: "/srv"']),
         ("platforms.telegram.reactions", "False", ["-  reactions: true", "+  reactions: false"]),
         ("providers.garage.model", "1.10", ["+    model: '1.10'"]),
         ("custom_providers.0.key_env", "K", ["-    key_env: GARAGE_API_KEY", "+    key_env: K"]),
         ("toolsets", '["hermes-cli", "kanban", "web"]', ["+  - web"]),
-        ("agent.disabled_toolsets", "[image_gen, web]", ["-  disabled_toolsets: [image_gen]", "+  disabled_toolsets: [image_gen, web]"]),
+        (
+            "agent.disabled_toolsets",
+            "[image_gen, web]",
+            ["-  disabled_toolsets: [image_gen]", "+  disabled_toolsets: [image_gen, web]"],
+        ),
         ("approvals.mode", "off", ["-  mode: smart", "+  mode: 'off'"]),
     ],
-)  # fmt: skip
+)
 async def test_set_changes_only_the_value_where_the_file_has_it(hermes, key, text, lines):
     assert (await hermes.cli("config", "set", key, text)).code == 0
     assert changed_lines(SAMPLE, hermes.config.read_text()) == lines
@@ -237,8 +245,12 @@ async def test_an_edit_applies_at_the_next_message_and_a_broken_one_is_reported(
 
 
 NAMES = st.sampled_from(["a", "b", "on", "1", "x.y", "老师"])
-SCALARS = st.sampled_from([0, 1.5, True, False, "", "off", "007", "a: b", "a, [b]", " # c", "it's", '"', "x\ny\n", "🙂"])
-VALUES = st.recursive(SCALARS, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(NAMES, inner, max_size=3), max_leaves=8)
+SCALARS = st.sampled_from(
+    [0, 1.5, True, False, "", "off", "007", "a: b", "a, [b]", " # c", "it's", '"', "x\ny\n", "🙂"]
+)
+VALUES = st.recursive(
+    SCALARS, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(NAMES, inner, max_size=3), max_leaves=8
+)
 
 
 @settings(max_examples=300)
@@ -262,3 +274,17 @@ def test_splicing_agrees_with_the_data_in_every_style(data, draws):
     assert files.parse_yaml(edited, Path("config.yaml")) == keys.put(data, key, new)
     assert edited.startswith("# above")
     assert "# below" in edited
+
+
+async def test_get_recalls_nothing_stale_and_keeps_no_secret(hermes):
+    async def asked():
+        presets = (await hermes.cli("moa", "list", "--json")).json
+        return await value(hermes, "slack.reactions"), presets[1]["lacking_credentials"]
+
+    assert await asked() == await asked() == (True, [])
+    assert not [path for path in (hermes.home / "run").iterdir() if "fake-" in path.read_text().lower()]
+    hermes.environ["SLACK_REACTIONS"] = "false"
+    hermes.env.write_text(SAMPLE_ENV.replace("ANTHROPIC_API_KEY", "ANTHROPIC_API_KEX"))
+    assert await asked() == (False, ["anthropic:claude-sonnet-4"])
+    hermes.config.write_text("a: [")
+    assert (await hermes.cli("moa", "list")).code == 78

@@ -68,7 +68,7 @@ async def test_under_systemd_a_restart_is_an_exit_code_and_is_reported_once(worl
     await world.platform.redeliver()
     await ana.sees("has restarted")
     await world.settled()
-    assert ops.texts == ["Restarting. I will say when I am back.", "The gateway has restarted."]
+    assert ops.texts == ["Restarting…", "The gateway has restarted."]
     assert world.rows("SELECT * FROM restarts") == []
 
 

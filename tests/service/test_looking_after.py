@@ -38,7 +38,13 @@ async def test_doctor_names_each_fix(world, machine):
     world.home.chmod(0o755)
     world.configure(terminal={"sandbox": "off"})
     found = await faults(machine)
-    fixes = {"Telegram": "/setprivacy", "Models": "key", "Storage": "chmod 700", "Service": "enable-linger", "Tools": "sandbox"}
+    fixes = {
+        "Telegram": "/setprivacy",
+        "Models": "key",
+        "Storage": "chmod 700",
+        "Service": "enable-linger",
+        "Tools": "sandbox",
+    }
     assert found.keys() == fixes.keys()
     assert all(fix in found[area] for area, fix in fixes.items()), found
 
@@ -59,9 +65,13 @@ async def test_no_token_or_message_reaches_a_log_or_a_report(world):
     world.state = "up"
     await until(lambda: "Not hearing from telegram" in world.gateway.log.read_text(), 20)
 
-    reports = [await world.cli(*words.split()) for words in ("logs", "status", "gateway status --json", "doctor", "config")]
+    reports = [
+        await world.cli(*words.split()) for words in ("logs", "status", "gateway status --json", "doctor", "config")
+    ]
     assert "Not hearing from telegram" in reports[0].out
-    texts = [each.out + each.err for each in reports] + [path.read_text() for path in world.home.glob("[lr]*/gateway.*")]
+    texts = [each.out + each.err for each in reports] + [
+        path.read_text() for path in world.home.glob("[lr]*/gateway.*")
+    ]
     assert not [text for text in (*texts, world.gateway.log.read_text()) if "hunter2" in text or "is-refused" in text]
 
 
@@ -99,14 +109,18 @@ async def test_logs_are_filtered_and_followed_through_a_rotation(machine):
     await until(lambda: "five" in out.getvalue())
     following.cancel()
     await asyncio.wait([following])
-    assert out.getvalue() == (await machine.cli("logs", "-n", "3")).out == "d t INFO three\nd t INFO four\nd t INFO five\n"
+    assert (
+        out.getvalue() == (await machine.cli("logs", "-n", "3")).out == "d t INFO three\nd t INFO four\nd t INFO five\n"
+    )
 
 
 async def test_send_needs_no_gateway_and_no_model(world):
     ops, name = world.group(), world.platform.name
     assert "no home channel" in (await world.cli("send", "--to", name, "hi")).err
     assert (await world.cli("send", "--to", f"{name}:{ops.chat}", "disk *90%* full", "@everyone")).code == 0
-    assert [(each.text.replace("\u200b", ""), each.pings) for each in ops.messages] == [("disk *90%* full @everyone", [])]
+    assert [(each.text.replace("\u200b", ""), each.pings) for each in ops.messages] == [
+        ("disk *90%* full @everyone", [])
+    ]
 
 
 @on_telegram
@@ -142,7 +156,9 @@ async def test_health_and_metrics(world):
 
         async def metrics():
             families = text_string_to_metric_families((await client.get("/metrics")).text)
-            return {(each.name, *sorted(each.labels.values())): each.value for family in families for each in family.samples}
+            return {
+                (each.name, *sorted(each.labels.values())): each.value for family in families for each in family.samples
+            }
 
         await ana.says("hi")
         await gate.reached()

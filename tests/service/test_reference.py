@@ -24,7 +24,9 @@ async def test_the_example_shows_the_true_defaults(machine, texts):
     machine.config.write_text("approvals: {mode: smart}")
     defaults = (await machine.cli("config", "show", "--all", "--json")).json
     text = texts["config.example.yaml"]
-    uncommented = re.sub(r"^( *)# (?!chat_id|name|thread_id)([a-z_]+: [\[{\"\d\-ntf].*)$", r"\1\2", text, flags=re.MULTILINE)
+    uncommented = re.sub(
+        r"^( *)# (?!chat_id|name|thread_id)([a-z_]+: [\[{\"\d\-ntf].*)$", r"\1\2", text, flags=re.MULTILINE
+    )
     assert uncommented.count("#") < text.count("#") - 100
     for each in (text, uncommented):
         machine.config.write_text(each)

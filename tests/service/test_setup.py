@@ -61,7 +61,9 @@ async def newcomer(world, machine):
     port = server.addresses[0][1]
     machine.config.unlink()
     machine.env.unlink()
-    machine.environ |= {f"{world.platform.name}_{key}".upper(): str(value) for key, value in world.platform.config().items()}
+    machine.environ |= {
+        f"{world.platform.name}_{key}".upper(): str(value) for key, value in world.platform.config().items()
+    }
     machine.environ |= {
         "NO_COLOR": "1",
         "OLLAMA_HOST": f"http://127.0.0.1:{port}/model",
