@@ -81,6 +81,9 @@ class Store:
             facts.clear()
         return count
 
+    def text_of(self, facts: list[Fact]) -> str:
+        return "\n§\n".join(map(self._written, facts))
+
     def _only_match(self, facts: list[Fact], text: str) -> Fact:
         visible = list(dict.fromkeys(filter(self._is_visible, facts)))
         text = _folded(text)
@@ -114,7 +117,7 @@ class Store:
         with self.path.with_name(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # a dispatcher or a terminal chat may write too
             yield (facts := self._read())
-            documents.write(self.path, "\n§\n".join(map(self._written, facts)))
+            documents.write(self.path, self.text_of(facts))
 
 
 def store(profile: Profile, caller: Caller, target: Target, *, in_private: bool) -> Store:

@@ -48,6 +48,13 @@ def append(tx: Tx, session: str, run_id: int | None, entry: Entry, secrets: Secr
     return entry
 
 
+def restore(tx: Tx, session: str, past: Iterable[tuple[Message, float, bool]], secrets: Secrets) -> int:
+    """Add messages from elsewhere, each with its time and whether it is in the context. Returns how many."""
+    rows = ((session, _NAMES[type(each)], secrets.mask(records.dump(each)), active, at) for each, at, active in past)
+    query = "INSERT INTO entries (session, kind, body, active, at) VALUES (?, ?, ?, ?, ?)"
+    return max(tx.connection.executemany(query, rows).rowcount, 0)
+
+
 def load(tx: Tx, session: str) -> list[Entry]:
     """What is in the model's context, oldest first."""
     query = "SELECT kind, body FROM entries WHERE session = ? AND active = 1 ORDER BY id"

@@ -1,0 +1,62 @@
+"""Moving from Hermes."""
+
+from pathlib import Path
+from typing import Annotated
+
+from core.chat.vocabulary import Role
+from core.commands.command import Arg, CommandContext, Reply, Surface, command
+from core.refusal import Refusal
+from core.text import Phrase, Text, bold, code, joined, lines, plain
+from gateway.progress import progress_line
+
+MOST_SHOWN = 40
+
+_KINDS = {
+    "files": Phrase("files"),
+    "sessions": Phrase("sessions"),
+    "messages": Phrase("messages"),
+    "paired": Phrase("paired users"),
+    "jobs": Phrase("jobs"),
+    "boards": Phrase("boards"),
+    "cards": Phrase("cards"),
+}
+
+
+@command("migrate hermes", role=Role.ADMIN, on=Surface.CLI)
+async def hermes(
+    ctx: CommandContext,
+    *,
+    from_: Annotated[Path | None, Arg("if not HERMES_HOME or ~/.hermes", metavar="DIR")] = None,
+    dry_run: Annotated[bool, Arg("only say what would come over")] = False,
+) -> Reply:
+    """Copy a Hermes home into this one. It can be run again, and never changes Hermes's files."""
+    from gateway.hermes import homes
+
+    environ = ctx.services.environ
+    usual = environ.get("HERMES_HOME") or Path(environ.get("HOME") or Path.home(), ".hermes")
+    source = Path(from_ or usual).expanduser().absolute()
+    try:
+        with progress_line() as progress:
+            report = await homes.bring(ctx.services, source, progress, dry_run=dry_run)
+    except OSError as error:
+        raise Refusal("The import stopped: {cause}. Put that right, and run it again.", cause=str(error)) from None
+    counts = {kind: report.brought[kind] for kind in _KINDS}
+    said: list[Text] = [_summary(str(source), counts, dry_run)]
+    if report.left:
+        said += ["", bold(Phrase("Left behind")), *(("  ", what, ": ", why) for what, why in report.left[:MOST_SHOWN])]
+    if len(report.left) > MOST_SHOWN:
+        said.append(Phrase("…and {count} more, which --json lists.", count=len(report.left) - MOST_SHOWN))
+    steps = {"check": code("talaria doctor"), "start": code("talaria gateway start")}
+    ending = () if dry_run else (Phrase("Stop Hermes's gateway, then run {check} and {start}.", **steps),)
+    if report.notes or ending:
+        said += ["", *report.notes, *ending]
+    data = {"from": str(source), "dry_run": dry_run, "brought": counts, "notes": list(map(plain, report.notes))}
+    return Reply(lines(*said), data | {"left": [{"what": what, "why": plain(why)} for what, why in report.left]})
+
+
+def _summary(source: str, counts: dict[str, int], dry_run: bool) -> Text:
+    table = joined("\n", ((f"{count:>9,}  ", _KINDS[kind]) for kind, count in counts.items() if count))
+    if not table:
+        return Phrase("There is nothing new to bring from {path}.", path=source)
+    heading = Phrase("Would bring from {path}:", path=source) if dry_run else Phrase("Brought from {path}:", path=source)
+    return lines(heading, table)

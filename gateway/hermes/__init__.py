@@ -1,0 +1,1 @@
+"""Brings a Hermes home over."""

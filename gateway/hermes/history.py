@@ -1,0 +1,157 @@
+"""Sessions with their messages, streamed from `state.db`."""
+
+import json
+import re
+import sqlite3
+from collections.abc import Iterator
+
+from core.agent import transcript
+from core.chat import sessions
+from core.models.messages import Assistant, Message, ToolCall, ToolResult, User
+from core.runs import rows
+from core.storage.portable import storable
+from core.storage.sqlite import Tx
+from core.text import Phrase
+from gateway.hermes.move import Marks, Move, Record, decoded, has_table, judge, recall, remember, rows_of
+from gateway.hermes.origins import Origins, is_subagent
+
+MESSAGES_A_WRITE = 2000  # a gateway that is running waits for each
+
+_ID = re.compile(r"[\w.-]{1,128}")  # it names a file
+_PARTS = "\0json:"
+_SUMMARIES = ("[CONTEXT COMPACTION", "[CONTEXT SUMMARY]")
+_SOURCE = "hermes"  # of a row of `spending`
+
+
+async def bring(move: Move, state: sqlite3.Connection, origins: Origins) -> None:
+    if not has_table(state, "sessions"):
+        return
+    state.execute("CREATE INDEX in_order ON messages (session_id, id)")
+    total = state.execute("SELECT count(*) AS count FROM sessions").fetchone()["count"]
+    history, done = _History(move, state, origins), 0
+    while count := await move.services.db.write(history.bring_some):
+        done += count
+        move.progress(Phrase("Sessions: {done} of {total}…", done=done, total=total))
+
+
+class _History:
+    def __init__(self, move: Move, state: sqlite3.Connection, origins: Origins) -> None:
+        self._move, self._state, self._origins = move, state, origins
+        self._pending = rows_of(state, "sessions", "started_at, rowid")
+
+    def bring_some(self, tx: Tx) -> int:
+        """Whole sessions only. Returns how many it looked at."""
+        count = work = 0
+        while work < MESSAGES_A_WRITE and (session := next(self._pending, None)):
+            count, work = count + 1, work + 1 + self._bring(tx, session)
+        return count
+
+    def _bring(self, tx: Tx, session: Record) -> int:
+        id_, move = session["id"], self._move
+        if not _ID.fullmatch(id_):
+            move.leave(f"session {id_!r}", Phrase("That cannot be an id."))
+            return 0
+        query = "SELECT count(*) AS count, max(id) AS last, max(timestamp) AS at FROM messages WHERE session_id = ?"
+        extent = self._state.execute(query, [id_]).fetchone()
+        theirs = json.dumps([extent["count"], extent["last"], session.get("rewind_count"), session.get("title")])
+        if not move.should_bring(f"session {id_}", judge(recall(tx, "session", id_), theirs, _mark(tx, id_))):
+            return 0
+        self._write_session(tx, session, extent["at"] or session["started_at"])
+        tx.run("DELETE FROM entries WHERE session = ?", id_)
+        count = transcript.restore(tx, id_, self._messages(id_), move.services.secrets)
+        _write_spending(tx, move, session)
+        if route := self._origins.routes.get(id_):
+            _make_current(tx, id_, route)
+        remember(tx, "session", {id_: Marks(theirs, _mark(tx, id_) or "")})
+        move.report.brought.update(sessions=1, messages=count)
+        return count
+
+    def _write_session(self, tx: Tx, session: Record, active_at: float) -> None:
+        place, title = self._origins.place_of(session), self._move.services.secrets.mask(session.get("title") or "")
+        tx.run(
+            "INSERT INTO sessions (id, conversation, owner, direct, title, parent, created_at, active_at)"
+            " VALUES (?1, ?2, ?3, ?4, ?5, (SELECT id FROM sessions WHERE id = ?6), ?7, ?8)"
+            " ON CONFLICT DO UPDATE SET title = ?5, active_at = ?8",
+            *(session["id"], place.conversation and place.conversation.key, place.owner, place.direct),
+            sessions.excerpt(title, sessions.LONGEST_TITLE) or None,
+            session.get("parent_session_id") if is_subagent(session) else None,
+            *(session["started_at"], active_at),
+        )
+
+    def _messages(self, session: str) -> Iterator[tuple[Message, float, bool]]:
+        for row in self._state.execute("SELECT * FROM messages WHERE session_id = ? ORDER BY id", [session]):
+            if message := _message(row):
+                yield message, row["timestamp"], row.get("active") != 0
+
+
+def _mark(tx: Tx, session: str) -> str | None:
+    query = """
+        SELECT json_array(title, conversation, (SELECT max(id) || ' ' || sum(active) FROM entries WHERE session = ?1))
+        FROM sessions WHERE id = ?1
+    """
+    return "in use" if rows.open_in(tx, session) else tx.value(query, session)
+
+
+def _make_current(tx: Tx, session: str, route: Record) -> None:
+    """Unless Hermes would have started afresh, or the conversation has gone on here."""
+    key = sessions.get(tx, session).conversation
+    if not key or route.get("suspended") or route.get("expiry_finalized"):
+        return
+    if (other := sessions.current(tx, key)) and other != session:
+        earlier = recall(tx, "session", other)
+        if not (earlier and earlier.ours == _mark(tx, other)):
+            return
+    tx.run("REPLACE INTO conversations VALUES (?, ?)", key, session)
+    sessions.touch(tx, session)  # the time that the move took is no pause, to end it by `session_reset`
+    chosen = route.get("model_override") or {}
+    sessions.set_options(tx, session, model=chosen.get("model"), provider=chosen.get("provider"))
+
+
+def _write_spending(tx: Tx, move: Move, session: Record) -> None:
+    kinds = ("input", "output", "cache_read", "cache_write", "reasoning")
+    fresh, output, read, written, reasoning = (session.get(f"{kind}_tokens") or 0 for kind in kinds)
+    tx.run("DELETE FROM spending WHERE session = ? AND source = ?", session["id"], _SOURCE)
+    if fresh or output:
+        tx.run(
+            "INSERT INTO spending (at, profile, person, session, source, about, provider, model, input, output,"
+            " cache_read, cache_write, reasoning, dollars)"
+            " SELECT created_at, ?, owner, id, ?, '', ?, ?, ?, ?, ?, ?, ?, ? FROM sessions WHERE id = ?",
+            *(move.home.profile, _SOURCE, session.get("billing_provider") or "", session.get("model") or ""),
+            *(fresh + read + written, output, read, written, reasoning),
+            *(session.get("actual_cost_usd") or session.get("estimated_cost_usd") or None, session["id"]),
+        )
+
+
+def _message(row: Record) -> Message | None:
+    text = _text(row["content"])
+    match row["role"]:
+        case "user":
+            return User("", preface=text) if text.startswith(_SUMMARIES) else User(text)
+        case "assistant":
+            return Assistant(text, calls_in(row), _text(row.get("reasoning")))
+        case "tool":
+            return ToolResult(row["tool_call_id"] or "", row.get("tool_name") or "", text)
+    return None
+
+
+def calls_in(row: Record) -> tuple[ToolCall, ...]:
+    calls = decoded(row["tool_calls"]) if row["tool_calls"] else None
+    return tuple(_call(call) for call in calls if isinstance(call, dict)) if isinstance(calls, list) else ()
+
+
+def _call(call: Record) -> ToolCall:
+    function = call.get("function") or call
+    arguments = function.get("arguments") or "{}"
+    written = arguments if isinstance(arguments, str) else json.dumps(arguments)
+    return ToolCall(_text(call.get("id") or call.get("call_id")), _text(function.get("name")), _text(written))
+
+
+def _text(content: object) -> str:
+    if isinstance(content, str) and content.startswith(_PARTS):
+        parts = decoded(content.removeprefix(_PARTS))
+        content = "\n".join(map(_part, parts if isinstance(parts, list) else [parts]))
+    return str(storable(content or ""))
+
+
+def _part(part: object) -> str:
+    return str(part.get("text", part.get("text_summary", "[An image.]")) if isinstance(part, dict) else part)
