@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from core.board import dispatch, machines, queries
+from core.board import dispatch, queries
 from core.board.cards import Json
 from core.board.crew import DETACHED
 from core.board.dispatch import Pass, Shift
@@ -18,6 +18,7 @@ from core.board.drafts import check_range
 from core.commands.families.kanban.context import BoardContext
 from core.refusal import Refusal
 from core.services import Services
+from core.storage import locks
 from core.storage.portable import Tx
 from gateway.service import run_service
 from gateway.serving import serve
@@ -104,7 +105,7 @@ async def _detach(
     home, nothing = ctx.services.home, subprocess.DEVNULL
     line = [sys.executable, "-P", "-m", "gateway", "-p", home.profile, "kanban", "work", host]
     line += [f"--failure-limit={failure_limit}"] if failure_limit else []
-    with machines.hold(dispatcher.crew.sign_of_life(host)) as alive:
+    with locks.hold(dispatcher.crew.sign_of_life(host)) as alive:
         child = subprocess.Popen(  # noqa: ASYNC220  (asyncio would end it along with this process)
             line,
             stdin=subprocess.PIPE,

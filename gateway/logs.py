@@ -31,14 +31,14 @@ def log_file(home: Home, host: str) -> Path:
     return home.path / "logs" / f"{host}.log"
 
 
-def start(services: Services) -> None:
-    settings, path = services.profile.settings.logging, log_file(services.home, services.host)
+def start(services: Services, name: str = "", *, to_stderr: bool = True) -> None:
+    settings, path = services.profile.settings.logging, log_file(services.home, name or services.host)
     path.parent.mkdir(mode=0o700, exist_ok=True)
     # With no backups, the handler would never rotate.
     file = RotatingFileHandler(path, "a", int(settings.max_size_mb * 2**20), settings.backup_count or 1, "utf-8")
     file.setFormatter(_Masking(services.secrets))
     logging.root.addHandler(file)
-    if DETACHED not in services.environ:
+    if to_stderr and DETACHED not in services.environ:
         stream = logging.StreamHandler()
         for_journal = {"JOURNAL_STREAM", "NOTIFY_SOCKET"} <= services.environ.keys()
         stream.setFormatter(_Masking(services.secrets, for_journal=for_journal))

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Iterator
 from functools import partial
 
+from adapters.console import seats
 from core.chat.vocabulary import Address, Post
 from core.cron.scheduler import keep_schedule
 from core.models.model import ModelError
@@ -31,6 +32,7 @@ async def run_gateway(services: Services) -> None:
     except ModelError as error:
         log.warning("%s", error)
     await services.db.write(partial(_report_back, services))
+    await services.db.write(partial(seats.clear_abandoned, services))
     parts: list[Part] = [
         services.board.serve,
         partial(keep_schedule, services),

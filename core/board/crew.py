@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from core.board import machines
 from core.board.dispatch import Exit, Lease
 from core.board.requests import Remark
 from core.board.worker import card_source
 from core.runs.run import Ending, Outcome, State
 from core.services import Services
+from core.storage import locks
 from core.storage.sqlite import Tx
 from core.text import Phrase
 
@@ -71,7 +71,7 @@ class Crew:
 
         workers, remarks = await self._services.db.read(read)
         detached = {w.host for w in workers if w.host != self._host and w.host.startswith(DETACHED)}
-        dead = {host for host in detached if not machines.is_held(self.sign_of_life(host))}
+        dead = {host for host in detached if not locks.is_held(self.sign_of_life(host))}
         if orphans := [worker for worker in workers if worker.host in dead and not worker.has_ended]:
             died = Ending(Outcome.FAILED, cause=Phrase("The worker's process died."))
             await self._services.db.write(lambda tx: [self._services.runner.end(tx, w.run, died) for w in orphans])

@@ -1,10 +1,8 @@
 """The dispatchers that serve the boards, here and elsewhere, and the profiles that each offers."""
 
-import fcntl
 import json
 from collections.abc import Mapping
-from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 from core.board.cards import Json
 from core.storage.portable import Tx, insert
@@ -44,20 +42,3 @@ async def listed(tx: Tx) -> list[Json]:
         }
         for row in await tx.all("SELECT * FROM dispatchers ORDER BY machine, seen_at DESC")
     ]
-
-
-def hold(path: Path) -> BinaryIO:
-    """A sign of life that lasts until this file is closed, in every process that has it, however they end."""
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    file = path.open("ab")
-    fcntl.flock(file, fcntl.LOCK_SH)
-    return file
-
-
-def is_held(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except (BlockingIOError, FileNotFoundError) as error:
-        return isinstance(error, BlockingIOError)
-    return False

@@ -16,6 +16,7 @@ from core.board.folders import Folders
 from core.home import DEFAULT_PROFILE, variable
 from core.refusal import BadConfig, Refusal
 from core.services import Services
+from core.storage import locks
 from core.storage.doorbell import Doorbell
 from core.storage.portable import SqliteStore, Store
 from core.storage.schema import Schema
@@ -97,7 +98,7 @@ class BoardService:
         return dict(sorted(roster.items()))
 
     async def is_dispatched(self) -> bool:
-        if machines.is_held(self.sign_of_life):
+        if locks.is_held(self.sign_of_life):
             return True
         return self.is_shared and any(each["running"] for each in await self.store.read(machines.listed))
 
@@ -121,7 +122,7 @@ class BoardService:
             log.error("The board is off, and chat goes on without it. %s", error)
             return
         takes_cards = self._services.host != "gateway" or self._services.profile.settings.kanban.dispatch_in_gateway
-        with machines.hold(self.sign_of_life) if takes_cards else contextlib.nullcontext():
+        with locks.hold(self.sign_of_life) if takes_cards else contextlib.nullcontext():
             async with store.listening() as rung:
                 while not store.exists:
                     await rung.wait()

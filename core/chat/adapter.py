@@ -1,10 +1,10 @@
 """What an adapter owes the core. Pacing, splitting, retries and approvals are not among its duties."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 from core.chat.vocabulary import Address, Attachment, Incoming, Quote, Said, Tone
 from core.delivery.styled import Styled
@@ -93,6 +93,7 @@ class Page:
     body: Styled
     keys: tuple[tuple[Key, ...], ...] = ()
     unfinished: bool = field(default=False, compare=False)  # a preview, which an adapter may refuse
+    slot: str = field(default="", compare=False)  # its place in the chat
 
 
 @dataclass(frozen=True)
@@ -138,6 +139,21 @@ class Adapter(Protocol):
         """Return the message's ref. `key` has at most 25 characters and stays the same across retries."""
 
     async def close(self) -> None: ...
+
+
+@runtime_checkable
+class Local(Protocol):
+    """One chat, at this process's own terminal. Other processes serve the platform's other chats.
+
+    It has no rates and no limit on length, and it scrolls, so it is told when a preview becomes final.
+    """
+
+    address: Address
+    work: Mapping[str, Any]  # fields of `Work` for the turns that start there, such as the workspace
+
+
+def serves(adapter: Adapter | None, to: Address) -> bool:
+    return adapter is not None and not (isinstance(adapter, Local) and adapter.address.chat != to.chat)
 
 
 @runtime_checkable

@@ -1,6 +1,7 @@
 """Notices for whoever looks after the gateway."""
 
 from core.chat import access
+from core.chat.adapter import Local
 from core.chat.sessions import Conversation
 from core.chat.vocabulary import Address, Post
 from core.services import Services
@@ -26,8 +27,10 @@ def admin_chats(services: Services, tx: Tx) -> list[Address]:
 
 
 async def tell_admins(services: Services, text: Text) -> None:
+    here = [adapter.address for adapter in services.adapters.values() if isinstance(adapter, Local)]
+
     def tell(tx: Tx) -> None:
-        for to in admin_chats(services, tx):
+        for to in here or admin_chats(services, tx):
             services.outbox.put(tx, to, Post(text))
 
     await services.db.write(tell)

@@ -9,7 +9,7 @@ from functools import partial
 from weakref import WeakValueDictionary
 
 from core.chat import access, dispatch, messages, pairing, routing
-from core.chat.adapter import Receipt
+from core.chat.adapter import Receipt, serves
 from core.chat.flooding import Floodgate
 from core.chat.visit import Visit
 from core.chat.vocabulary import Incoming, Post, Pressed, Said
@@ -46,9 +46,9 @@ class Inbox:
     async def recover(self) -> None:
         """Take up what an earlier process stored. Call it before any adapter listens."""
         for row in await self._services.db.all("SELECT * FROM inbox WHERE state != 'done' ORDER BY +id"):  # by index
-            if row["platform"] not in self._services.adapters:
-                continue
             visit = records.load(Visit, row["body"])
+            if not serves(self._services.adapters.get(visit.to.platform), visit.to):
+                continue
             if row["state"] == "begun":
                 cause = Phrase("The gateway stopped during that command, so it may not have finished.")
                 await self._report(visit, cause)

@@ -7,9 +7,10 @@ from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 from core.chat import sessions
+from core.chat.adapter import Local
 from core.chat.sessions import Conversation, Session
 from core.chat.visit import Visit
-from core.chat.vocabulary import Post
+from core.chat.vocabulary import Address, Post
 from core.models.messages import User
 from core.refusal import Refusal
 from core.runs import rows
@@ -45,12 +46,18 @@ def start(services: Services, tx: Tx, visit: Visit, prompt: User, **details: Any
     most = settings.message_limits.queued
     if tx.value(f"SELECT count(*) FROM runs WHERE {_OF_CALLER} AND state = 'queued'", visit.caller.id) >= most:
         raise Refusal("That was not taken: {count} of your messages are waiting. Send it again later.", count=most)
+    details = work_at(services, to) | details
     prompts = settings.platform(to.platform).channel_prompts
     instructions = (prompts.get(to.thread) or prompts.get(to.chat), details.pop("instructions", ""))
     work = Work("chat", visit.caller, prompt, to, instructions="\n\n".join(filter(None, instructions)), **details)
     pool = Pool("chat", settings.max_concurrent_sessions) if settings.max_concurrent_sessions else None
     visit.settle(tx)
     return services.runner.enqueue(tx, _fresh_enough(services, tx, visit), work, pool=pool)
+
+
+def work_at(services: Services, to: Address) -> dict[str, Any]:
+    """The fields of `Work` that a chat itself decides."""
+    return dict(adapter.work) if isinstance(adapter := services.adapters.get(to.platform), Local) else {}
 
 
 def halt(services: Services, tx: Tx, visit: Visit, session: str) -> int:

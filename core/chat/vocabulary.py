@@ -96,7 +96,8 @@ class Caller:
         return self.role is Role.ADMIN
 
 
-OPERATOR = Caller("console:operator", "user", Role.ADMIN)  # whoever runs the CLI
+CONSOLE = "console"  # the platform of terminal chats
+OPERATOR = Caller(f"{CONSOLE}:operator", "user", Role.ADMIN)  # whoever runs the CLI
 
 
 class Tone(StrEnum):

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from core.chat import progress
+from core.chat.adapter import Local
 from core.chat.progress import Step
 from core.chat.vocabulary import Address, Post
 from core.models.messages import Assistant, ToolCall, ToolResult
@@ -49,6 +50,7 @@ class ChatWatcher(Watcher):
         settings = turn.services.profile.settings
         self.display = settings.display_on(to.platform, turn.session.options.get("display"))
         self.is_closed = self._is_silent = False
+        self._scrolls = isinstance(turn.services.adapters.get(to.platform), Local)
         streams = settings.streaming.enabled if self.display.streaming is None else self.display.streaming
         self._streams = streams and settings.streaming.transport != "off"
         self._words: list[str] = []
@@ -60,7 +62,7 @@ class ChatWatcher(Watcher):
         self._stop_typing: Callable[[], object] | None = self._services.sender.typing(to)
         self._holding = contextlib.ExitStack()
         self._holding.enter_context(self._services.sender.expecting(to))
-        if turn.work.attended and (interval := settings.agent.gateway_notify_interval):
+        if turn.work.attended and not self._scrolls and (interval := settings.agent.gateway_notify_interval):
             self._holding.callback(self._services.tasks.start(self._keep_saying_so(interval)).cancel)
 
     def heard(self, delta: Delta) -> None:
@@ -131,8 +133,15 @@ class ChatWatcher(Watcher):
             self._stop_typing = None
 
     def _show_step(self, step: Step) -> None:
+        last = next(reversed(self._steps.values()), None)
+        is_news = step.failed or step.call.id not in self._steps
         self._steps[step.call.id] = step
         if self._is_silent or self.display.tool_progress in progress.UNSEEN:
+            return
+        if self._scrolls:  # so each call is a line of its own
+            if is_news and not (self.display.tool_progress == "new" and last and last.call.name == step.call.name):
+                line = progress.drawn([step], self.display, self._services.secrets)
+                self._post(Post(line), slot_in(self.run, f"call:{step.call.id}"))
             return
         self._progress = self._progress or self._services.sender.preview(
             self._to,
@@ -148,12 +157,15 @@ class ChatWatcher(Watcher):
         if panel.final:
             if preview:
                 preview.close()
-            self._services.tasks.start(self._services.outbox.send(self._to, panel.post, slot=slot))
+            self._post(Post(panel.in_full) if self._scrolls and panel.in_full else panel.post, slot)
             return
         preview = preview or self._services.sender.preview(self._to, slot, lambda: self._panels[panel.name][0])
         self._panels[panel.name] = panel.post, preview
         if preview:
             preview.changed()
+
+    def _post(self, post: Post, slot: str) -> None:
+        self._services.tasks.start(self._services.outbox.send(self._to, post, slot=slot))
 
     async def _keep_saying_so(self, interval: float) -> None:
         def note(tx: Tx) -> None:

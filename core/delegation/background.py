@@ -1,6 +1,6 @@
 """`/background`: a turn in a session of its own, whose answer comes to the chat that asked."""
 
-from core.chat import sessions
+from core.chat import sessions, turns
 from core.chat.visit import Visit
 from core.chat.vocabulary import Post
 from core.models.messages import User
@@ -25,7 +25,8 @@ def start(services: Services, tx: Tx, visit: Visit, prompt: User) -> None:
     if visit.settle(tx):
         here = sessions.get(tx, visit.session(tx))
         session = sessions.create(tx, caller.id, direct=visit.to.direct, parent=here.id)
-        work = Work("background", caller, prompt, visit.to, model=here.choice, attended=False)
+        details = turns.work_at(services, visit.to)
+        work = Work("background", caller, prompt, visit.to, model=here.choice, attended=False, **details)
         services.runner.enqueue(tx, session, work, pool=pool)
         # With the run, so that it cannot arrive after the result.
         services.outbox.put(tx, visit.to, Post(Phrase("Started in the background. The result will come here.")))

@@ -10,7 +10,20 @@ from functools import partial
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from core.chat.adapter import Call, Edits, Offline, PlatformError, Reaction, Reacts, Refused, Throttled, Types, Unsure
+from core.chat.adapter import (
+    Call,
+    Edits,
+    Local,
+    Offline,
+    PlatformError,
+    Reaction,
+    Reacts,
+    Refused,
+    Throttled,
+    Types,
+    Unsure,
+    serves,
+)
 from core.chat.vocabulary import Address, Post
 from core.delivery.call_log import CallLog
 from core.delivery.outbox import Parcel
@@ -29,6 +42,7 @@ FIRST_RETRY_SECONDS = 0.25
 LONGEST_RETRY_SECONDS = 30
 HANDOVER_SECONDS = 0.5  # at most, from a run's end until its answer is in a lane
 TYPING_DELAY_SECONDS = 0.25  # an answer that starts sooner needs none
+_ON_A_TERMINAL = {"edit_interval": 0.06, "buffer_threshold": 0, "cursor": ""}
 
 
 @dataclass(frozen=True)
@@ -80,15 +94,16 @@ class Sender:
 
     def preview(self, to: Address, slot: str, draw: Callable[[], Post], *, is_answer: bool = False) -> Preview | None:
         """Open a preview, which a post to the same slot must later replace or remove. None if `to` has none."""
-        if not isinstance(self._services.adapters.get(to.platform), Edits):
+        if not isinstance(adapter := self._services.adapters.get(to.platform), Edits):
             return None
+        settings = self._services.profile.settings.streaming
         if earlier := self._previews.get(slot):
             earlier.close()
         preview = self._previews[slot] = Preview(
             earlier.slot if earlier else self._slot(slot, to),
             self._pacers[to.platform],
             self._tasks,
-            self._services.profile.settings.streaming,
+            settings.model_copy(update=_ON_A_TERMINAL) if isinstance(adapter, Local) else settings,
             draw=lambda: self._services.outbox.wrap(to, draw()),
             may_go=lambda: _lane_of(to) not in self._lanes,
             is_answer=is_answer,
@@ -149,6 +164,8 @@ class Sender:
                 continue
             self._taken_up_to = row["id"]
             delivery = _Delivery(row["id"], row["slot"], records.load(Parcel, row["parcel"]))
+            if not serves(self._services.adapters[row["platform"]], delivery.parcel.to):
+                continue
             if (key := _lane_of(delivery.parcel.to)) not in self._lanes:
                 self._lanes[key] = deque()
                 self._tasks.start(self._work_lane(key))
@@ -183,7 +200,7 @@ class Sender:
         try:
             await persistently(slot.load)
             too_old = self._services.profile.settings.streaming.fresh_final_after_seconds
-            if preview and preview.is_answer and 0 < too_old < slot.edited_for:
+            if preview and preview.is_answer and 0 < too_old < slot.edited_for and not isinstance(slot.adapter, Local):
                 await persistently(slot.retire)
             with contextlib.suppress(Refused):
                 return await self._show(slot, parcel)

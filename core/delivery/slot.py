@@ -14,6 +14,7 @@ from core.chat.adapter import (
     Call,
     Edits,
     Gone,
+    Local,
     Page,
     PlatformError,
     Recalls,
@@ -90,7 +91,7 @@ class Slot:
     def layout(self, parcel: Parcel) -> Parts:
         """The parts that show `parcel`. Each has room for the notice, in case it must be sent twice."""
         bodies = split(parcel.body, lambda body: self.adapter.fits(self._notice + body), self.adapter.limits.characters)
-        pages = [Page(body, parcel.keys if body is bodies[-1] else ()) for body in bodies]
+        pages = [Page(body, parcel.keys if body is bodies[-1] else (), slot=self.name) for body in bodies]
         return dict(enumerate(pages)) | dict(enumerate(map(Path, parcel.files), _FIRST_FILE))
 
     def next_change(self, parts: Parts, *, stream: bool = False) -> Change | None:
@@ -121,9 +122,12 @@ class Slot:
             return Call.SEND if isinstance(content, Page) else Call.UPLOAD
         if message.streaming and not stream:
             return Call.STREAM_END
-        if isinstance(content, Path) or message.shows == content:
+        if isinstance(content, Path) or self._is_shown(content, message.shows):
             return None
         return Call.STREAM_GROW if message.streaming else Call.EDIT if isinstance(self.adapter, Edits) else Call.SEND
+
+    def _is_shown(self, page: Page, shown: Page | None) -> bool:
+        return page == shown and (page.unfinished == shown.unfinished or not isinstance(self.adapter, Local))
 
     async def _send(self, part: int, content: Page | Path, *, streaming: bool) -> None:
         earlier = self._messages.get(part)

@@ -5,12 +5,15 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
+from core.chat.vocabulary import CONSOLE
 from core.settings.platforms import PlatformSettings, StrangerPolicy
 from core.settings.section import Names, Section, Word, section
 
 Progress = Literal["off", "new", "all", "verbose", "log"]
 BusyMode = Literal["steer", "queue", "interrupt"]
 FooterField = Literal["model", "context_pct", "cwd", "duration", "tokens", "cost"]
+
+_IN_THE_TERMINAL = {"tool_progress": "all", "tool_preview_length": 0, "show_reasoning": True}
 
 
 class Footer(Section):
@@ -39,10 +42,22 @@ class Display(Section):
     file_mutation_verifier: bool = True
     """Say under the answer which files could not be written."""
     streaming: bool | None = None
-    """Under `platforms.P`, overrides `streaming.enabled`."""
+    """Overrides `streaming.enabled` in the terminal, or under `platforms.P` for that platform."""
 
 
 class Displays(Display):
+    skin: Annotated[str, Word] = "default"
+    """The terminal's colours: `default`, `mono`, `slate`, `ares`, `poseidon` or `daylight`. Any other is `default`."""
+    compact: bool = False
+    """In the terminal, leave out the greeting and the blank lines between messages."""
+    timestamps: bool = False
+    """In the terminal, show the time of each message."""
+    show_cost: bool = False
+    """In the terminal, show what the session has cost."""
+    bell_on_complete: bool = False
+    """Ring the terminal's bell when a turn ends or needs an answer."""
+    resume_display: Annotated[Literal["full", "minimal"], Word] = "full"
+    """What the terminal shows of a resumed session: its last exchanges, or one line."""
     platforms: dict[str, Display] = section()
     """Any of the keys above, for one platform."""
 
@@ -94,7 +109,13 @@ class ChatSettings(Section):
         """`chosen` is what commands such as `/verbose` set for one conversation."""
         values: dict[str, Any] = dict(self.platform(platform).display_defaults)
         footer = self.display.runtime_footer
-        for layer in (_written(self.display), _written(self.display.platforms.get(platform)), chosen or {}):
+        general, particular = _written(self.display), self.display.platforms.get(platform)
+        if platform == CONSOLE:
+            general = _IN_THE_TERMINAL | general | {"tool_progress_command": True}
+            particular = particular or self.display.platforms.get("cli")
+        else:
+            general["streaming"] = None
+        for layer in (general, _written(particular), chosen or {}):
             values |= layer
             if own := layer.get("runtime_footer"):
                 footer = footer.model_copy(update=own if isinstance(own, dict) else _written(own))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from core.chat.vocabulary import Caller, Role
+from core.chat.vocabulary import CONSOLE, Caller, Role
 from core.commands.command import CommandContext, Reply, Surface, command
 from core.refusal import Refusal
 from core.text import Phrase, Text, code, lines
@@ -25,7 +25,7 @@ def state_of(connection: Connection, reader: Caller) -> Text:
 @command("platform list", role=Role.ADMIN, on=Surface.CHAT, aliases=("platform", "platforms"))
 async def list_platforms(ctx: CommandContext) -> Reply:
     """Show whether each platform is being heard."""
-    connections = ctx.services.connections.by_platform.values()
+    connections = _connections(ctx).values()
     data = {each.platform: each.trouble or "connected" for each in connections}
     return Reply(lines(*(state_of(each, ctx.caller) for each in connections)), data)
 
@@ -81,8 +81,17 @@ async def update(ctx: CommandContext) -> Reply:
     )
 
 
+def _connections(ctx: CommandContext) -> dict[str, Connection]:
+    if ctx.chat.to.platform == CONSOLE:
+        raise Refusal(
+            "A terminal chat connects to no platform. {command} shows the gateway's connections.",
+            command=code("talaria gateway status"),
+        )
+    return ctx.services.connections.by_platform
+
+
 def _named(ctx: CommandContext, name: str) -> Connection:
-    connections = ctx.services.connections.by_platform
+    connections = _connections(ctx)
     if name.lower() not in connections:
         raise Refusal("{name} is not set up. The platforms are: {known}.", name=name, known=", ".join(connections))
     return connections[name.lower()]

@@ -1,0 +1,139 @@
+"""Lays styled text out as lines for a terminal of some width. Nothing in the text can drive the terminal."""
+
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from rich import box
+from rich.console import Console
+from rich.syntax import Syntax
+from rich.table import Table
+from rich.text import Text
+
+from core.delivery.styled import Mark, Styled
+from core.text import Style
+
+LONGEST_HIGHLIGHTED = 20_000  # characters; lexing more would hold up the keyboard
+
+# One character for one, so that marks keep their places. They are shown, not dropped: an approval must hide nothing.
+_VISIBLE = (
+    {code: 0x2400 + code for code in range(0x20) if chr(code) not in "\n\t"}
+    | dict.fromkeys((*range(0x7F, 0xA0), *range(0x202A, 0x202F), *range(0x2066, 0x206A)), 0xFFFD)
+    | dict.fromkeys((0x2028, 0x2029), 0x20)
+)
+_HANGING = re.compile(r" *(?:[•›✗❯] |\d{1,3}\. )|/\w(?=[\w-]* )")  # what a line's later rows are indented past
+_TABLE_RULE = re.compile(r"-*(?: \| -*)+")
+
+
+@dataclass(frozen=True)
+class Skin:
+    accent: str
+    code: str
+    syntax: str = "ansi_dark"  # empty for none
+
+
+SKINS = {
+    "default": Skin("yellow", "cyan"),
+    "mono": Skin("default", "bold", ""),
+    "slate": Skin("bright_blue", "cyan"),
+    "ares": Skin("red", "yellow"),
+    "poseidon": Skin("cyan", "bright_blue"),
+    "daylight": Skin("blue", "magenta", "ansi_light"),
+}
+
+
+def visible(text: str) -> str:
+    return text.replace("\r\n", " \n").translate(_VISIBLE)
+
+
+class Artist:
+    def __init__(self, skin: str, *, coloured: bool) -> None:
+        self.skin = SKINS.get(skin, SKINS["default"])
+        self._console = Console(file=io.StringIO(), force_terminal=True, color_system="standard", no_color=not coloured)
+        self._styles = {
+            Style.BOLD: "bold",
+            Style.ITALIC: "italic",
+            Style.STRIKE: "strike",
+            Style.CODE: self.skin.code,
+            Style.LINK: "underline",
+            Style.QUOTE: "dim",
+            Style.HEADING: f"bold {self.skin.accent}",
+        }
+
+    def draw(self, body: Styled, width: int, style: str = "") -> str:
+        """Each line ends with a newline."""
+        self._console.size = (width := max(width, 12)), 25
+        with self._console.capture() as captured:
+            for line in self._lines(Styled(visible(body.text), body.marks), width):
+                line.rstrip()
+                line.stylize_before(style)
+                self._console.print(line, soft_wrap=True)
+        return captured.get()
+
+    def _lines(self, body: Styled, width: int) -> Iterator[Text]:
+        at = 0
+        for mark in body.marks:
+            if mark.style in (Style.BLOCK, Style.QUOTE) and mark.start >= at:
+                if mark.start > at:
+                    yield from self._prose(body.cut(at, mark.start - (body.text[mark.start - 1] == "\n")), width)
+                yield from self._set_apart(body.cut(mark.start, mark.end), mark, width)
+                at = mark.end + (body.text[mark.end : mark.end + 1] == "\n")
+        if at < len(body.text):
+            yield from self._prose(body.cut(at, len(body.text)), width)
+
+    def _set_apart(self, body: Styled, mark: Mark, width: int) -> Iterator[Text]:
+        if mark.style is Style.QUOTE:
+            inner = Styled(body.text, tuple(each for each in body.marks if each.style is not Style.QUOTE))
+            return (Text.assemble("▎ ", line, style="dim") for line in self._lines(inner, width - 2))
+        if not mark.detail and (rows := _table_in(body.text)):
+            return self._table(rows, width)
+        return self._code(body.text, mark.detail, width)
+
+    def _prose(self, body: Styled, width: int) -> Iterator[Text]:
+        text = Text(body.text)
+        for mark in body.marks:
+            text.stylize(self._styles.get(mark.style, ""), mark.start, mark.end)
+        # A link shows its address, so that its words cannot pass for another.
+        links = [mark for mark in body.marks if mark.style is Style.LINK]
+        pieces, text = text.divide(sorted(link.end for link in links)), Text()
+        for piece, link in zip(pieces, [*sorted(links, key=lambda link: link.end), None], strict=True):
+            text.append_text(piece)
+            if link and body.text[link.start : link.end] != link.detail:
+                text.append(f" ({visible(link.detail)})", "dim")
+        for line in text.split(allow_blank=True):
+            indent = min(found.end(), width // 2) if (found := _HANGING.match(line.plain)) else 0
+            head, rest = line.divide([indent])
+            for number, row in enumerate(rest.wrap(self._console, width - indent, overflow="fold", tab_size=4)):
+                yield Text.assemble(" " * indent if number else head, row)
+
+    def _code(self, source: str, language: str, width: int) -> Iterator[Text]:
+        text = Text(source, self.skin.code if self.skin.syntax else "")
+        if language and self.skin.syntax and len(source) <= LONGEST_HIGHLIGHTED:
+            text = Syntax("", language, theme=self.skin.syntax).highlight(source)
+            text.rstrip()
+        for row in text.wrap(self._console, width - 2, justify="default", overflow="fold", tab_size=4):
+            yield Text.assemble("  ", row)
+
+    def _table(self, rows: list[list[str]], width: int) -> Iterator[Text]:
+        head, *cells = rows
+        if width < 8 * len(head):  # no room for columns, so each row is a list
+            listed = ("\n".join(f"{name}: {cell}" for name, cell in zip(head, row, strict=True)) for row in cells)
+            yield from self._prose(Styled("\n\n".join(listed)), width)
+            return
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, border_style="dim", collapse_padding=True)
+        for name in head:
+            table.add_column(Text(name), overflow="fold")
+        for row in cells:
+            table.add_row(*map(Text, row))
+        for line in self._console.render_lines(table, self._console.options.update_width(width), pad=False):
+            yield Text.assemble(*((segment.text, segment.style or "") for segment in line))
+
+
+def _table_in(block: str) -> list[list[str]] | None:
+    """The core lays a table out as a block, with no thought of width."""
+    lines = block.split("\n")
+    if len(lines) < 3 or not _TABLE_RULE.fullmatch(lines.pop(1)):
+        return None
+    rows = [[cell.strip() for cell in f"{line} ".split(" | ")] for line in lines]
+    return rows if len(set(map(len, rows))) == 1 else None

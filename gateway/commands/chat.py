@@ -1,0 +1,35 @@
+"""Talking to the agent in the terminal."""
+
+from typing import Annotated
+
+from core.chat.vocabulary import Role
+from core.commands.command import Arg, CommandContext, Reply, Surface, command
+
+
+@command("chat", role=Role.ADMIN, on=Surface.CLI)
+async def chat(
+    ctx: CommandContext,
+    *,
+    query: Annotated[str | None, Arg("answer this once, and exit", ("-q",), "TEXT")] = None,
+    quiet: Annotated[bool, Arg("print only the answer", ("-Q",))] = False,
+    model: Annotated[str, Arg("a model, PROVIDER:MODEL or a mixture's preset", ("-m",))] = "",
+    provider: Annotated[str, Arg("whose model it is")] = "",
+    toolsets: Annotated[list[str] | None, Arg("only these toolsets, with commas between", ("-t",), "NAMES")] = None,
+    skills: Annotated[list[str] | None, Arg("skills to load first, with commas between", ("-s",), "NAMES")] = None,
+    resume: Annotated[str, Arg("reopen a session, by its id or title", ("-r",), "ID")] = "",
+    continue_: Annotated[bool, Arg("reopen the latest session", ("-c",))] = False,
+    yolo: Annotated[bool, Arg("run risky commands without asking")] = False,
+    json: Annotated[bool, Arg("print the answer, its outcome and the session's id as JSON")] = False,
+) -> Reply:
+    """Talk to the agent here, with the same slash commands as in any chat.
+
+    Without a terminal, the question is read from standard input.
+    """
+    from gateway.chatting import Flags, run_chat
+
+    flags = Flags(query, quiet or json, model, provider, _names(toolsets), _names(skills), resume, continue_, yolo)
+    return await run_chat(ctx.services, flags)
+
+
+def _names(given: list[str] | None) -> tuple[str, ...]:
+    return tuple(name for each in given or () for name in each.replace(",", " ").split())
