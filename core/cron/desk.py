@@ -44,9 +44,7 @@ class Desk:
 
     def create(self, tx: Tx, **details: Any) -> Stored:
         """`details` are fields of `Job`."""
-        open_jobs = "SELECT count(*) FROM jobs WHERE owner = ? AND (paused OR next_at IS NOT NULL)"
-        if not self.caller.is_admin and tx.value(open_jobs, self.caller.id) >= MOST_FOR_A_MEMBER:
-            raise Refusal("You have {count} jobs already. Remove one first.", count=MOST_FOR_A_MEMBER)
+        self._check_room(tx)
         job = Job(jobs.new_id(), self.caller, origin=self._chat, **details)
         job = replace(job, by_role=rules.owner_now(self.services, tx, job) is None)
         return _to_come(jobs.add(self.services, tx, self._checked(job)))
@@ -59,6 +57,8 @@ class Desk:
             changes["toolsets"] = tuple(each for each in toolsets if each in old.job.toolsets)
         job = self._checked(replace(old.job, **changes))
         if changes.keys() & {"schedule", "repeat"}:
+            if old.state == "completed":
+                self._check_room(tx)
             fired = 0 if "repeat" in changes or old.state == "completed" else old.fired
             return _to_come(jobs.plan(self.services, tx, replace(old, job=job, fired=fired)))
         jobs.rewrite(self.services, tx, job)
@@ -90,8 +90,8 @@ class Desk:
         known = await self.services.skills.available(
             self.services.profile, self._chat.platform if self._chat else "cli"
         )
-        for name in set(names) - known.keys():
-            raise Refusal("There is no skill named {name}.", name=name)
+        if unknown := [name for name in names if name not in known]:
+            raise Refusal("There is no skill named {name}.", name=unknown[0])
         return tuple(names)
 
     @property
@@ -112,6 +112,11 @@ class Desk:
         except Refusal:
             return False
         return any((chat.platform, chat.chat) == (at.platform, at.chat) for chat in chats)
+
+    def _check_room(self, tx: Tx) -> None:
+        open_jobs = "SELECT count(*) FROM jobs WHERE owner = ? AND (paused OR next_at IS NOT NULL)"
+        if not self.caller.is_admin and tx.value(open_jobs, self.caller.id) >= MOST_FOR_A_MEMBER:
+            raise Refusal("You have {count} jobs already. Remove one first.", count=MOST_FOR_A_MEMBER)
 
     def _checked(self, job: Job) -> Job:
         rules.check(job, self.caller)

@@ -14,7 +14,7 @@ from core.cron import jobs, places, rules, schedules
 from core.cron.jobs import Job, Stored
 from core.models.messages import User
 from core.refusal import Refusal
-from core.runs.run import Work
+from core.runs.run import Outcome, Work
 from core.runs.runner import Pool
 from core.services import Services
 from core.storage.sqlite import Tx
@@ -39,9 +39,16 @@ class Firing:
     script: str | None
     outcome: str | None
     output: str | None
+    failure: str | None
     unsent: int | None
     refusal: str | None
     ended_at: float | None
+
+    @property
+    def status(self) -> str:
+        if self.outcome in (None, Outcome.STOPPED):
+            return self.outcome or "running"
+        return "error" if self.failure else "ok"
 
     @property
     def delivery(self) -> str:

@@ -15,6 +15,7 @@ _MINUTES = {"w": 7 * 24 * 60, "d": 24 * 60, "h": 60, "m": 1}
 _UNITS = "m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?"
 _SPAN = re.compile(rf"(?:(?P<every>every )|in )?(?P<count>\d{{1,5}})? ?(?P<unit>{_UNITS})")
 _UNQUOTED = re.compile(rf"{_SPAN.pattern}|(?:[\d*][\d*,/-]* ){{3}}\S+ \S+|\d{{4}}-\d\d-\d\d \d\d:\d\d\S*")
+_MORE_SCHEDULE = re.compile(r"at \d\S*|[*?](?!\S)")  # `every day at 9` is refused, not taken for `every day`
 _NICKNAMES = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -54,7 +55,7 @@ def read(typed: str, zone: tzinfo | None) -> Schedule:
         if (span := _SPAN.fullmatch(text)) and (count := int(span["count"] or bool(span["every"]))):
             minutes = count * _MINUTES[span["unit"][0]]
             return Every(minutes) if span["every"] else Once(_local(round(time.time()) + 60 * minutes, zone))
-        if len(text.split()) == 5:
+        if len(text.split()) == 5 and not text[0].isalpha():
             return _crontab(text)
         at = datetime.fromisoformat(text.upper())
         return Once(_local(at.replace(tzinfo=at.tzinfo or zone).timestamp(), zone))
@@ -73,7 +74,9 @@ def parted(first: str, rest: str) -> tuple[str, str]:
             words = rest.split(None, count)
             text = " ".join([first, *words[:count]])
             if _UNQUOTED.fullmatch(_tidied(text)):
-                return text, "".join(words[count:])
+                prompt = "".join(words[count:])
+                more = _MORE_SCHEDULE.match(prompt)
+                return (f"{text} {more[0]}", prompt) if more else (text, prompt)
     return first, rest
 
 

@@ -22,7 +22,7 @@ from core.runs.run import Ending, Outcome, Run, Work
 from core.runs.runner import RunOver
 from core.runs.source import Source, Watcher
 from core.storage.sqlite import Tx
-from core.text import Markdown, Phrase, Text, code, italic, lines, plain
+from core.text import Markdown, Phrase, Text, block, code, italic, lines, plain
 
 if TYPE_CHECKING:
     from core.agent.turn import Turn
@@ -57,15 +57,14 @@ class JobSource(Source):
         end_processes(self.services, tx, run)
         firing, job = found
         output = self.services.secrets.mask(ending.answer.text if ending.answer else plain(ending.cause)).strip()
-        row = (ending.outcome, output, time.time(), firing.id)
-        tx.run("UPDATE firings SET outcome = ?, output = ?, ended_at = ? WHERE id = ?", *row)
+        cause = _flaw_in(tx, firing, ending) if ending.answer else ending.cause
+        row = (ending.outcome, output, cause and self.services.secrets.mask(plain(cause)), time.time(), firing.id)
+        tx.run("UPDATE firings SET outcome = ?, output = ?, failure = ?, ended_at = ? WHERE id = ?", *row)
         self._save(firing, output)
-        if ending.outcome is Outcome.OUT_OF_STEPS:
-            self._report(tx, firing, job, Phrase("It used all its steps, so its work may be unfinished."))
         if ending.answer:
             self._deliver(tx, firing, job, output)
-        elif ending.outcome is not Outcome.STOPPED:
-            self._report(tx, firing, job, ending.cause, may_last=ending.outcome is Outcome.UNAVAILABLE)
+        if cause and ending.outcome is not Outcome.STOPPED:
+            self._report(tx, firing, job, cause, may_last=ending.outcome is Outcome.UNAVAILABLE)
         if kept := self.services.profile.settings.cron.output_retention:
             firings.keep_newest(self.services, tx, job.id, kept)
 
@@ -181,6 +180,19 @@ class JobSource(Source):
 def _behind(tx: Tx, column: str, value: object) -> tuple[Firing, Job] | None:
     firing = firings.where(tx, column, value)
     return (firing, stored.job) if firing and (stored := jobs.get(tx, firing.job)) else None
+
+
+def _flaw_in(tx: Tx, firing: Firing, ending: Ending) -> Text | None:
+    """The model is told to say so itself, but it may not, and its answer may go to no chat."""
+    if ending.outcome is Outcome.OUT_OF_STEPS:
+        return Phrase("It used all its steps, so its work may be unfinished.")
+    query = """
+        SELECT subject FROM approvals WHERE decision IN ('blocked', 'expired', 'withdrawn')
+        AND run IN (SELECT id FROM runs WHERE session IN (SELECT ?1 UNION SELECT id FROM sessions WHERE parent = ?1))
+    """
+    if subject := tx.value(query, firing.session):
+        return lines(Phrase("This needed an approval that it did not get:"), block(subject[:STEP_CHARACTERS]))
+    return None
 
 
 def _retold(entry: transcript.Entry) -> str:

@@ -9,7 +9,6 @@ from core.services import Services
 from core.storage.sqlite import Tx
 from core.text import Phrase, Text, bold, code, joined, lines
 
-_STATUSES = {None: "running", "done": "ok", "stopped": "stopped"}
 _LAST_RUNS = {
     "running": Phrase("running now"),
     "ok": Phrase("last run succeeded"),
@@ -25,7 +24,6 @@ _DELIVERIES = {
 
 def as_data(services: Services, tx: Tx, stored: Stored) -> dict[str, Any]:
     job, last = stored.job, firings.where(tx, "job", stored.job.id)
-    status = last and _STATUSES.get(last.outcome, "error")
 
     def iso(moment: float | None) -> str | None:
         zone = services.profile.settings.zone
@@ -47,8 +45,8 @@ def as_data(services: Services, tx: Tx, stored: Stored) -> dict[str, Any]:
         "no_agent": job.no_agent,
         "workdir": job.workdir or None,
         "last_run_at": last and iso(last.due),
-        "last_status": status,
-        "last_error": last.output if last and status == "error" else None,
+        "last_status": last and last.status,
+        "last_error": last and last.failure,
         "last_delivery": last and last.delivery,
         "last_delivery_error": last and last.refusal,
     }

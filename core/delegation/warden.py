@@ -29,6 +29,7 @@ class Warden:
         self._services = services
         # When each batch's beat was first seen, on a clock that neither jumps nor runs while the host sleeps.
         self._heard: dict[tuple[int, int], float] = {}
+        self._beat_at = time.monotonic()
 
     async def serve(self) -> None:
         db = self._services.db
@@ -60,7 +61,9 @@ class Warden:
                 if time.monotonic() - heard[batch, beats] >= patience:
                     log.warning("Stopped subagent %d: %s has shown no sign of life for %g s.", run, host, patience)
                     services.runner.end(tx, run, ORPHANED)
-        for batch in own:
-            tx.run("UPDATE batches SET beats = beats + 1 WHERE id = ?", batch)
+        if time.monotonic() - self._beat_at >= patience / 6:  # not at every ring, as it costs a write to the disk
+            self._beat_at = time.monotonic()
+            for batch in own:
+                tx.run("UPDATE batches SET beats = beats + 1 WHERE id = ?", batch)
         self._heard = heard
         return pause

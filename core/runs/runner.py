@@ -200,6 +200,7 @@ class Runner:
             settle = partial(self.end, run_id=run.id, ending=_failure(run, error))
         else:
             settle = partial(self.end, run_id=run.id, ending=ending)
+        self._doorbell.ring()  # now, so that what this sets going is claimed in the same commit
         try:
             await persistently(partial(self._services.db.write, settle))
         except Exception as error:

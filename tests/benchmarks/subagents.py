@@ -32,7 +32,6 @@ def delegating(*goals):
 
 
 async def batch_time(world):
-    """From the parent's call leaving the model to the model getting the results, less the slowest child's pause."""
     world.configure(delegation={"max_async_children": 0})
     ana, marks, added = world.admin(), [], []
 
@@ -44,15 +43,16 @@ async def batch_time(world):
 
     world.model.always(answer)
     await world.start()
-    began = cpu_seconds(world)
     for _ in range(ROUNDS + 1):
         await ana.says("go")
         await ana.sees("All in.")
         added.append(1000 * (marks[-1] - marks[-2] - max(PAUSES)))
         await ana.says("/new --yes")
         await ana.sees("new session")
-    median, low, cpu = statistics.median(added[1:]), min(added), 1000 * (cpu_seconds(world) - began) / ROUNDS
-    print(f"A batch of three adds {median:.1f} ms (median; least {low:.1f}); a whole round takes {cpu:.0f} ms of CPU")
+    own = [1000 * (each - max(PAUSES)) for (each,) in world.rows("SELECT ended_at - created_at FROM batches")]
+    print("Beyond the pause of the slowest of three children:")
+    for name, times in (("from a batch's start to its end", own), ("between the parent's two model calls", added)):
+        print(f"  {name}: {statistics.median(times[1:]):.1f} ms (median), {min(times):.1f} ms (least)")
 
 
 async def child_memory(world):

@@ -1,17 +1,19 @@
 import json
 import time
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 
-from core.cron import scheduler
+from core.cron import desk, scheduler
 from tests.world.model import Gate, call, say
 from tests.world.platform import Fault
 from tests.world.rig import until
 
 once = pytest.mark.platforms("telegram")
 HOUR = 3600
+SKILLS = Path(__file__).parents[2] / "core/agent/builtin_skills"
 
 
 def by_job(request):
@@ -72,9 +74,17 @@ async def test_a_job_that_the_agent_made_reports_here_and_a_reply_goes_on_from_i
     [stored] = await listed(world)
     assert (stored["state"], stored["last_status"], stored["last_delivery"]) == ("completed", "ok", "delivered")
     assert [file.read_text() for file in world.home.glob("cron/output/*/*.md")] == ["Stock is **fine**.\n"]
-    if world.platform.name != "slack":  # there, a reply is a thread
-        await ana.asks("how many?", reply_to=report)
-        assert "731" in world.model.requests[-1].last and "count the stock" in world.model.requests[-1].last
+    await ana.asks("how many?", reply_to=report)
+    assert "731" in world.model.requests[-1].last and "count the stock" in world.model.requests[-1].last
+
+
+@pytest.mark.platforms("slack")
+async def test_a_thread_under_a_jobs_message_is_a_reply_to_it(world, ana):
+    await run_now(world, ana, "count the stock")
+    report = await ana.sees("Job: check")
+    await world.settled()
+    await ana.inside(replace(ana.room, thread=report.ref)).asks("how many?")
+    assert "Its task: count the stock" in world.model.requests[-1].last
 
 
 @once
@@ -243,7 +253,8 @@ async def test_a_job_whose_request_nobody_answers_says_so_even_if_it_delivers_no
     await ana.asks("hello")
     await world.cli("cron", "create", "1h", "tidy")
     await world.cli("cron", "run", "tidy")
-    await ana.sees("From the job tidy", "Expired")
+    await ana.sees("The job tidy", "needed an approval", "rm -rf")
+    assert (await listed(world))[0]["last_status"] == "error"
 
 
 @once
@@ -265,6 +276,7 @@ async def test_scripts_feed_the_prompt_or_are_the_message(world, ana):
 
 
 @once
+@pytest.mark.process
 async def test_a_script_that_a_crash_cut_off_is_ended_and_not_repeated(world, ana):
     script(world, "pay.sh", "echo $$ >> paid; sleep 300")
     await run_now(world, ana, "--script pay.sh --no-agent")
@@ -291,6 +303,24 @@ async def test_a_member_has_only_their_own_plain_jobs(world, ana):
     await ben.sees("Ran check")
     assert "terminal" not in world.model.requests[-1].tools
     assert "Only an admin's job" in (await ana.asks("/cron edit check --script disk.sh")).text
+
+
+@once
+async def test_a_member_has_a_limited_number_of_jobs(world, ana, monkeypatch):
+    monkeypatch.setattr(desk, "MOST_FOR_A_MEMBER", 1)
+    ben = world.member("ben")
+    assert "Scheduled" in (await ben.asks("/cron add 1h one")).text
+    assert "Remove one first" in (await ben.asks("/cron add 1h two")).text
+
+
+@once
+async def test_a_job_has_its_own_folder_skill_and_model(world, ana):
+    (folder := world.folder / "project").mkdir()
+    world.model.will(call("terminal", command="pwd"), when=by_job)
+    await run_now(world, ana, f"--workdir {folder} --skill writing-plans --model other where")
+    await ana.sees(f"Ran {folder}")
+    assert world.model.requests[-1].model == "other"
+    assert (SKILLS / "writing-plans/SKILL.md").read_text().strip().splitlines()[-1] in world.model.requests[-1].system
 
 
 @once

@@ -132,6 +132,37 @@ async def test_a_child_never_has_more_tools_than_its_parent(world, ana, waiting)
 
 
 @once
+@pytest.mark.parametrize("inherits", [True, False])
+async def test_a_narrowed_child_keeps_mcp_servers_if_it_is_to(world, ana, inherits):
+    world.configure(mcp_servers={"shop": {"command": "true"}}, delegation={"inherit_mcp_toolsets": inherits})
+    await outcome(world, ana, batch("narrow", toolsets=["file"]))
+    assert ("MCP server shop" in next(filter(by_child, world.model.requests)).text) is inherits
+
+
+@once
+async def test_a_job_waits_for_its_children_and_they_may_ask_no_more_than_it(world, ana):
+    world.configure(delegation={"subagent_auto_approve": True}, approvals={"cron_mode": "deny"})
+    world.model.will(batch("sweep"), when=by_parent)
+    world.model.will(call("terminal", command=RISKY), when=by_child)
+    await ana.asks("/cron add 1h tidy")
+    await ana.says("/cron run tidy")
+    await ana.sees("Job: tidy", "All in", "may not ask")
+    await ana.sees("needed an approval")
+
+
+@once
+async def test_a_cards_children_ask_in_its_chat_and_end_with_it(world, ana):
+    world.model.will(batch("sweep"), when=by_parent)
+    world.model.will(call("terminal", command=RISKY), when=by_child)
+    await ana.says("/kanban create tidy --assignee default")
+    await ana.sees("From the subagent", RISKY, buttons=["Deny"])
+    assert "kanban_complete" not in next(filter(by_child, world.model.requests)).text
+    [(card,)] = world.rows("SELECT card FROM card_workers")
+    await ana.says(f"/kanban archive {card}")
+    await until(lambda: world.rows("SELECT status FROM children") == [("interrupted",)])
+
+
+@once
 @pytest.mark.parametrize("enabled", [True, False])
 async def test_an_orchestrator_delegates_as_deep_as_is_allowed(world, ana, enabled):
     world.configure(delegation={"max_spawn_depth": 2, "orchestrator_enabled": enabled, "max_concurrent_children": 1})
@@ -209,6 +240,7 @@ async def test_stopping_ends_children_their_streams_and_their_processes(world, a
 
 
 @once
+@pytest.mark.process
 async def test_children_and_their_results_survive_a_crash(world, ana):
     gate = Gate()
     world.model.will(batch("early", "late"), when=by_parent)

@@ -156,3 +156,9 @@ def test_a_wrong_schedule_is_refused_with_its_cause(typed, cause):
 def test_a_schedule_needs_no_quotes(schedule):
     first, rest = f"{schedule} water 3 of the plants".split(None, 1)
     assert schedules.parted(first, rest) == (schedule, "water 3 of the plants")
+
+
+@pytest.mark.parametrize("line", ["every day at 9am water", "every 2 days at 9:30 water", "0 0 9 * * * water"])
+def test_the_end_of_an_unknown_schedule_is_not_taken_for_the_prompt(line):
+    with pytest.raises(Refusal, match="not a schedule"):
+        schedules.read(schedules.parted(*line.split(None, 1))[0], UTC)

@@ -22,6 +22,7 @@ CREATE TABLE firings (
     script TEXT CHECK (script IN ('started', 'ended')),
     outcome TEXT,  -- NULL until it ends
     output TEXT,  -- its answer, or why there is none
+    failure TEXT,  -- what went wrong, with or without an answer
     unsent INTEGER,  -- its messages that no platform has accepted; NULL if it had none to send
     refusal TEXT,  -- why one of them never will be
     ended_at REAL,
