@@ -2,6 +2,7 @@
 
 import io
 import re
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -61,34 +62,34 @@ class Artist:
             Style.HEADING: f"bold {self.skin.accent}",
         }
 
-    def draw(self, body: Styled, width: int, style: str = "") -> str:
-        """Each line ends with a newline."""
+    def draw(self, body: Styled, width: int, style: str = "", *, whole_code: bool = False) -> str:
+        """Each line ends with a newline. `whole_code` leaves code for the terminal to wrap, so that it can be copied."""
         self._console.size = (width := max(width, 12)), 25
         with self._console.capture() as captured:
-            for line in self._lines(Styled(visible(body.text), body.marks), width):
+            for line in self._lines(Styled(visible(body.text), body.marks), width, whole_code):
                 line.rstrip()
                 line.stylize_before(style)
                 self._console.print(line, soft_wrap=True)
         return captured.get()
 
-    def _lines(self, body: Styled, width: int) -> Iterator[Text]:
+    def _lines(self, body: Styled, width: int, whole_code: bool = False) -> Iterator[Text]:
         at = 0
         for mark in body.marks:
             if mark.style in (Style.BLOCK, Style.QUOTE) and mark.start >= at:
                 if mark.start > at:
                     yield from self._prose(body.cut(at, mark.start - (body.text[mark.start - 1] == "\n")), width)
-                yield from self._set_apart(body.cut(mark.start, mark.end), mark, width)
+                yield from self._set_apart(body.cut(mark.start, mark.end), mark, width, whole_code)
                 at = mark.end + (body.text[mark.end : mark.end + 1] == "\n")
         if at < len(body.text):
             yield from self._prose(body.cut(at, len(body.text)), width)
 
-    def _set_apart(self, body: Styled, mark: Mark, width: int) -> Iterator[Text]:
+    def _set_apart(self, body: Styled, mark: Mark, width: int, whole_code: bool) -> Iterator[Text]:
         if mark.style is Style.QUOTE:
             inner = Styled(body.text, tuple(each for each in body.marks if each.style is not Style.QUOTE))
             return (Text.assemble("▎ ", line, style="dim") for line in self._lines(inner, width - 2))
         if not mark.detail and (rows := _table_in(body.text)):
             return self._table(rows, width)
-        return self._code(body.text, mark.detail, width)
+        return self._code(body.text, mark.detail, sys.maxsize if whole_code else width)
 
     def _prose(self, body: Styled, width: int) -> Iterator[Text]:
         text = Text(body.text)
@@ -112,7 +113,7 @@ class Artist:
         if language and self.skin.syntax and len(source) <= LONGEST_HIGHLIGHTED:
             text = Syntax("", language, theme=self.skin.syntax).highlight(source)
             text.rstrip()
-        for row in text.wrap(self._console, width - 2, justify="default", overflow="fold", tab_size=4):
+        for row in text.wrap(self._console, width - 2, justify="default", overflow="fold", tab_size=4, no_wrap=False):
             yield Text.assemble("  ", row)
 
     def _table(self, rows: list[list[str]], width: int) -> Iterator[Text]:

@@ -142,7 +142,7 @@ class Screen:
         if self._display.timestamps and is_models_words(page) and not goes_on:
             text += self._artist.draw(Styled(self._now()), self._width, "dim")
         self._last = page
-        text += self._artist.draw(page.body, self._width, "dim" if is_call else style)
+        text += self._artist.draw(page.body, self._width, "dim" if is_call else style, whole_code=is_models_words(page))
         if self._app.is_running:
             self._app.renderer.erase()
         self._app.output.enable_autowrap()
