@@ -16,6 +16,13 @@ MOST_VALUES = 100_000  # aliases can make a small file stand for a huge one
 
 REFERENCE = re.compile(r"\$\{(\w+)\}")
 _DECIMAL = re.compile(r"[-+]?(0|[1-9][\d_]*)(\.\d*)?([eE][-+]?\d+)?|[-+]?\.\d+")
+_ODD_SPACE = "a no-break or full-width space; type an ordinary one"
+_SLIPS = {
+    r" *\t": "a tab; indent with spaces",
+    r" *([\w.-]+:|-)? *[\xa0\u3000]": _ODD_SPACE,
+    r" *[\w.-]+：": "a full-width colon; type an ordinary one and a space",
+    r"```": "a Markdown fence; delete that line",
+}
 
 
 def read_text(path: Path) -> str:
@@ -52,8 +59,9 @@ def parse_yaml(text: str, path: Path) -> dict[str, Any]:
         root = loader.get_single_node()
         data = _Reader(loader, path).value(root, 0) if root else None
     except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
         cause = ", ".join(filter(None, (error.context, error.problem)))
-        raise _fault(path, error.problem_mark.line + 1 if error.problem_mark else 1, cause) from None
+        raise _slip_near(text, line, path) or _fault(path, line, cause) from None
     except yaml.reader.ReaderError as error:
         line = text.encode().count(b"\n", 0, error.position) + 1
         raise _fault(path, line, "a control character; save the file as plain UTF-8 text") from None
@@ -82,6 +90,15 @@ def expand(value: Any, env: Mapping[str, str]) -> Any:
             return [expand(item, env) for item in value]
         case _:
             return value
+
+
+def _slip_near(text: str, line: int, path: Path) -> BadConfig | None:
+    """libyaml's own words for these do not say what to do, and it often stumbles a line or two later."""
+    for number, content in list(enumerate(text.split("\n", line)[:line], 1))[-3:]:
+        for pattern, cause in _SLIPS.items():
+            if re.match(pattern, content[:200]):
+                return _fault(path, number, cause)
+    return None
 
 
 def _check_nesting(text: str, path: Path) -> None:
@@ -122,6 +139,8 @@ class _Reader:
         for key, item in node.value:
             if not isinstance(key, yaml.ScalarNode):
                 raise self._fault(key, "a key must be a word")
+            if not key.style and key.value[:1].isspace():
+                raise self._fault(key, _ODD_SPACE)
             value = self.value(item, depth + 1)
             if key.value in own and own[key.value] != value:
                 raise self._fault(key, f"`{key.value}` is given twice; merge the two")

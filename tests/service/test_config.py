@@ -203,11 +203,14 @@ async def test_false_and_off_mean_off_and_null_means_unset(machine):
         ("config.yaml", b"agent: {max_turns: many}", "agent.max_turns"),
         ("config.yaml", b"a: 1\nb: caf\xe9", "line 2: not UTF-8"),
         ("config.yaml", b"a: " + b"[a, " * 40 + b"]" * 40, "nested more than 32"),
+        ("config.yaml", b"agent:\n\tmax_turns: 1", "line 2: a tab"),
+        ("config.yaml", "agent:\n\xa0\xa0max_turns: 1".encode(), "line 2: a no-break"),
+        ("config.yaml", "model:\n  default:\xa0a\n  provider: b".encode(), "line 2: a no-break"),
         ("config.yaml", b"a: &a [*a]", "alias inside itself"),
         ("config.yaml", b"#" * 2**21, "1 MB"),
         (".env", b"A=1\r\n\r\nTELEGRAM_BOT_TOKEN 123:secret\r\n", "line 3: expected NAME=value"),
     ],
-    ids=range(8),
+    ids=lambda each: each if isinstance(each, str) else "",
 )
 async def test_a_bad_file_is_named_with_its_line_or_key(machine, name, content, cause):
     (machine.home / name).write_bytes(content)
