@@ -1,4 +1,4 @@
-"""Copies the board's events to the chats that this gateway is in, and takes their replies back.
+"""Copies the board's events to the chats that this gateway is in.
 
 The outbox is written before a cursor moves, and remembers what it was given, so a crash loses and repeats nothing.
 """
@@ -8,21 +8,19 @@ import time
 from dataclasses import dataclass, replace
 from functools import partial
 
-from core.board import attachments, queries, requests, rules, views
+from core.board import attachments, queries, requests, views
 from core.board.cards import DEFAULT_BOARD, Card, decoded
-from core.board.desk import Actor, Board, Desk
+from core.board.desk import Board, Desk
 from core.board.subscriptions import Follower
-from core.chat.visit import Visit
-from core.chat.vocabulary import Post, Said
+from core.chat.vocabulary import Post
 from core.delivery.outbox import Parcel
 from core.models.messages import User
-from core.runs.questions import SLOT_PREFIX
 from core.runs.run import Work
 from core.services import Services
 from core.storage import records
 from core.storage.portable import Row
 from core.storage.sqlite import Tx
-from core.text import Phrase, code, plain
+from core.text import plain
 
 _BATCH = 50
 _REMEMBERED_SECONDS = 30 * 86400
@@ -114,40 +112,9 @@ def _is_new(tx: Tx, key: str) -> bool:
 async def _advance(desk: Desk, due: list[_Due]) -> None:
     """A subscription ends with its card, once the last of the worker's buttons has been taken down."""
     for each in due:
-        key, seen = (
-            (each.card.id, each.follower.platform, each.follower.chat, each.follower.thread),
-            each.events[-1]["id"],
-        )
+        key = (each.card.id, each.follower.platform, each.follower.chat, each.follower.thread)
+        seen = each.events[-1]["id"]
         await desk.tx.all(f"UPDATE subscriptions SET last_event_id = $5 WHERE {_THAT_ONE}", *key, seen)
         if not each.card.is_open:
             unsaid = "SELECT 1 FROM requests WHERE card = $1 UNION SELECT 1 FROM events WHERE card = $1 AND id > $5"
             await desk.tx.all(f"DELETE FROM subscriptions WHERE {_THAT_ONE} AND NOT EXISTS ({unsaid})", *key, seen)
-
-
-async def take_reply(services: Services, visit: Visit, slot: str) -> bool:
-    """A reply about an unfinished card is a comment on it. Any other is for the agent."""
-    said, (_, named, kind, *_) = visit.event, slot.split(":")
-    if not isinstance(said, Said) or not said.text.strip() or SLOT_PREFIX in slot:
-        return False
-
-    async def answer(desk: Desk) -> tuple[Card, bool] | None:
-        plan = [card for card in await queries.plan_of(desk, named) if card.is_open and desk.actor.may_see(card)]
-        stuck = [card for card in plan if rules.waits_for_a_person(card)]
-        running = [card for card in plan if card.status == "running"]
-        meant = (stuck or running or plan) if kind == "live" else [card for card in plan if card.id == named]
-        if not meant:
-            return None
-        return await rules.answer(replace(desk, board=meant[0].board), meant[0].id, services.secrets.mask(said.text))
-
-    board = Board(services.board.store, DEFAULT_BOARD, Actor.in_chat(visit.caller, visit.to))
-    if not (answered := await board.write(answer)):
-        return False
-    card, resumed = answered
-    if resumed:
-        text = Phrase("Noted. {card} goes on.", card=code(card.id))
-    elif rules.waits_for_a_person(card):
-        text = Phrase("Noted on {card}. Only an admin or whoever made it can unblock it.", card=code(card.id))
-    else:
-        text = Phrase("Noted on {card}.", card=code(card.id))
-    await services.outbox.send(visit.to, Post(text))
-    return True

@@ -52,7 +52,10 @@ async def publish(tx: Tx, remarks: Sequence[Remark]) -> None:
 async def carry(tx: Tx, request: str, line: str, caller: Caller) -> bool:
     """The first answer counts. The worker's machine runs it with this caller's rights."""
     answer = json.dumps({"line": line, "caller": [caller.id, caller.name, caller.role]})
-    for (earlier,) in await tx.all("SELECT answer FROM requests WHERE id = $1 FOR UPDATE", request):
+    query = "SELECT answer, attempt IN (SELECT attempt FROM cards WHERE cards.id = card) FROM requests WHERE id = $1"
+    for earlier, is_current in await tx.all(f"{query} FOR UPDATE", request):
+        if not is_current:
+            raise Refusal("That was withdrawn, because the work behind it has ended.")
         if earlier:
             raise Refusal("That has already been answered.")
         await tx.all("UPDATE requests SET answer = $2 WHERE id = $1", request, answer)

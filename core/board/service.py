@@ -104,7 +104,7 @@ class BoardService:
 
     async def take_reply(self, visit: Visit, slot: str) -> bool:
         """Whether a reply to one of the board's messages was meant for its card."""
-        from core.board.notices import take_reply
+        from core.board.replies import take_reply
 
         return await take_reply(self._services, visit, slot)
 

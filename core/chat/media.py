@@ -55,6 +55,19 @@ async def with_attachments(services: Services, visit: Visit, said: Said, text: s
     return User("\n".join(notes), tuple(images))
 
 
+async def contents(services: Services, visit: Visit, said: Said) -> tuple[list[str], list[tuple[str, bytes]]]:
+    """For a message that is not for the agent: the words of its voice notes, and its other files by name."""
+    spoken, files = list[str](), list[tuple[str, bytes]]()
+    for attachment in said.attachments:
+        with tempfile.TemporaryDirectory() as scratch:
+            await _download(services, visit, attachment, file := Path(scratch, _file_name(attachment)))
+            if attachment.voice:
+                spoken.append(await services.models.transcribe(services.profile, file))
+            else:
+                files.append((file.name, await asyncio.to_thread(file.read_bytes)))
+    return spoken, files
+
+
 async def _fetch(services: Services, visit: Visit, attachment: Attachment, number: int) -> _Fetched:
     name, folder = _file_name(attachment), services.home.images
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -7,6 +7,7 @@ import pytest
 
 from tests.world.boards import card_in, finish, on
 from tests.world.model import Gate, call, calls, fail, say
+from tests.world.platform import File
 
 telegram = pytest.mark.platforms("telegram")
 
@@ -47,7 +48,11 @@ async def test_a_card_made_in_a_topic_is_worked_on_and_its_result_comes_back_the
 async def test_a_reply_answers_a_workers_question_if_it_is_from_someone_who_may(world, kanban):
     ops = world.group("ops")
     ben, dee = ops.member("ben"), ops.member("dee")
-    world.model.will(call("kanban_block", reason="Which colour?", kind="needs_input"), finish)
+
+    def read_sample(request):
+        return call("read_file", path=f".attachments/{card_in(request)[0]}/sample.txt")
+
+    world.model.will(call("kanban_block", reason="Which colour?", kind="needs_input"), read_sample, finish)
 
     await ben.says("/kanban create Paint the door --assignee default")
     question = await ben.sees("Blocked", "Which colour?", "Reply to this message")
@@ -55,9 +60,9 @@ async def test_a_reply_answers_a_workers_question_if_it_is_from_someone_who_may(
     await dee.sees("Only an admin or whoever made it")
     assert await kanban.status(id_in(question)) == "blocked"
 
-    await ben.says("Dark green", reply_to=question)
+    await ben.says("Dark green", reply_to=question, files=[File("sample.txt", b"#013220")])
     result = await ben.sees("Finished Paint the door.")
-    assert "ben (just now): Dark green" in world.model.requests[-1].text
+    assert "ben (just now): Dark green" in world.model.requests[-1].text and "#013220" in world.model.requests[-1].last
     assert (await ben.asks("Thanks, what next?", reply_to=result)).text == "OK."
 
 
@@ -212,6 +217,21 @@ async def test_the_columns_turn_their_pages_in_place(world, kanban):
 
 
 @telegram
+async def test_a_reply_to_the_live_message_is_never_a_guess(world, kanban):
+    world.configure(stt={"provider": "local", "local": {"base_url": f"{world.url}/model/v1"}})
+    ana = world.admin()
+    await ana.says("/kanban swarm Goal --worker a:One --worker b:Two --verifier v --synthesizer s")
+    live, (one, two) = await ana.sees("Swarm: Goal"), await kanban.json("list --status ready")
+    await kanban.json(f"block {one['id']} Why? --ids {two['id']}")
+    await ana.says("Because.", reply_to=live)
+    await ana.sees("Several steps are waiting.")
+    await kanban.json(f"unblock {one['id']}")
+    await ana.says("Because.", reply_to=live, files=[File("answer.ogg", b"sound", "audio/ogg", voice=True)])
+    await ana.sees(f"{two['id']} goes on.")
+    assert (await kanban.json(f"show {two['id']}"))["comments"][-1]["body"] == "Because.\nA voice note."
+
+
+@telegram
 async def test_a_workers_request_for_approval_outlives_a_restart(world, kanban, tmp_path):
     ops = world.group("ops")
     ana, ben, target = ops.admin("ana"), ops.member("ben"), tmp_path / "outside.txt"
@@ -244,9 +264,9 @@ async def test_a_model_cannot_give_a_worker_a_folder_that_it_could_not_write_to(
 @telegram
 async def test_news_from_while_the_gateway_was_down_is_told_once(world, kanban):
     ana = world.admin()
-    await ana.says("/kanban create Sweep")
+    world.model.will(call("kanban_create", title="Sweep", assignee="janitor"))
+    await ana.says("have it swept")
     card = id_in(await ana.sees("Sweep"))
-    await kanban.create(f"Mop --parent {card}")
     await world.settled()
     await world.stop()
     await kanban.json(f"block {card} No broom")

@@ -5,6 +5,7 @@ import json
 import os
 import signal
 
+import asyncpg
 import pytest
 
 from core.board import links, rules
@@ -16,7 +17,7 @@ from tests.world.rig import until
 
 pytestmark = pytest.mark.platforms("telegram")
 sqlite, postgres_only = pytest.mark.engines("sqlite"), pytest.mark.engines("postgres")
-SHORT_LEASE = {"TALARIA_KANBAN_CLAIM_TTL_SECONDS": "1"}
+SHORT_LEASE = {"TALARIA_KANBAN_CLAIM_TTL_SECONDS": "3"}
 
 
 def held(gate, summary="Done."):
@@ -223,11 +224,12 @@ async def test_a_swarm_typed_in_a_chat_runs_across_machines(world, kanban, tmp_p
 async def test_another_machine_takes_over_from_one_that_is_killed_or_frozen(world, kanban, fault):
     card, gate = await kanban.create("A --assignee cook"), Gate()
     world.model.will(held(gate, "From the first machine."), call("kanban_complete", summary="From the second."))
-    first = await kanban.process("kanban", "daemon", environ=kanban.machine("one", {"cook": ""}, SHORT_LEASE))
+    first = await kanban.process("kanban", "daemon", environ=kanban.machine("one", {"cook": ""}))
     await gate.reached()
     kanban.dispatcher(kanban.machine("two", {"cook": ""}))
     first.send_signal(fault)
     gate.open()
+    await kanban.sql("UPDATE attempts SET expires = expires - 900")
     await kanban.reaches(card, "done")
     if fault == signal.SIGSTOP:
         first.send_signal(signal.SIGCONT)
@@ -237,6 +239,31 @@ async def test_another_machine_takes_over_from_one_that_is_killed_or_frozen(worl
     assert await kanban.outcomes(card) == ["reclaimed", "completed"]
     assert (await kanban.json(f"show {card}"))["latest_summary"] == "From the second."
     assert (await kanban.events(card)).count("completed") == 1
+
+
+@postgres_only
+async def test_a_process_that_freezes_in_the_middle_of_a_statement_loses_its_locks(kanban, monkeypatch):
+    card = await kanban.create("A")
+    frozen = await asyncpg.connect(kanban.url, server_settings={"application_name": "talaria"})
+    await frozen.execute("BEGIN; SELECT 1 FROM talaria_kanban.cards FOR UPDATE")
+    await frozen.prepare("SELECT 2")
+    monkeypatch.setattr("core.storage.postgres.IDLE_SECONDS", 1)
+    assert (await kanban.json(f"complete {card}"))["status"] == "done"
+    await until(frozen.is_closed)
+
+
+@postgres_only
+async def test_an_approval_for_a_worker_whose_machine_died_is_refused(world, kanban, tmp_path):
+    ana = world.admin()
+    world.model.will(call("write_file", path=str(tmp_path / "deployed"), content="x"))
+    await ana.says("/kanban create Deploy --assignee cook")
+    kanban.dispatcher(kanban.machine("one", {"cook": ""}))
+    request = await ana.sees("From the worker", buttons=["Once"])
+    await kanban.stop_dispatchers()
+    await kanban.sql("UPDATE attempts SET expires = 1")
+    await kanban.until("SELECT 1 FROM cards WHERE status = 'ready'")
+    await ana.presses(request, "Once")
+    await ana.sees("That was withdrawn")
 
 
 @postgres_only

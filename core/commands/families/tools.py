@@ -7,6 +7,8 @@ from core.refusal import Misuse, Refusal
 from core.text import Phrase, lines
 from core.tools import selection
 
+_ONLY_IN_HERMES = ("browser", "tts", "image_gen")  # its guides turn these off, and here they always are
+
 
 @command("tools", role=Role.ADMIN, aliases=("tools list",))
 async def list_toolsets(ctx: CommandContext, *, platform: str = "") -> Reply:
@@ -33,7 +35,8 @@ async def enable(ctx: CommandContext, names: list[str], *, platform: str = "") -
 @command("tools disable", role=Role.ADMIN)
 async def disable(ctx: CommandContext, names: list[str], *, platform: str = "") -> Reply:
     """Turn toolsets off."""
-    profile, platform, unwanted = ctx.services.profile, _platform(ctx, platform), _toolsets(ctx, names)
+    profile, platform = ctx.services.profile, _platform(ctx, platform)
+    unwanted = _toolsets(ctx, names, ignored=_ONLY_IN_HERMES)
     kept: list[str] = []
     for name in selection.listed_for(profile, platform):
         meant = selection.expand(profile, [name])
@@ -53,10 +56,10 @@ def _platform(ctx: CommandContext, name: str) -> str:
     return name
 
 
-def _toolsets(ctx: CommandContext, words: list[str]) -> frozenset[str]:
+def _toolsets(ctx: CommandContext, words: list[str], ignored: tuple[str, ...] = ()) -> frozenset[str]:
     profile, names = ctx.services.profile, " ".join(words).replace(",", " ").split()
     for name in names:
-        if not selection.expand(profile, [name]):
+        if not selection.expand(profile, [name]) and name.lower() not in ignored:
             hint = suggestion(name, sorted(selection.expand(profile, ["all"])))
             raise Misuse("There is no toolset {name}.{hint}", name=name, hint=hint)
     return selection.expand(profile, names)
