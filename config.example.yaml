@@ -160,6 +160,56 @@ compression:
   # Summarise at this many messages, however short they are.
   # hygiene_hard_message_limit: 400
 
+cron:
+  # Name the job above its message.
+  # wrap_response: true
+  # Copy a job's message into the history of the chat that gets it.
+  # mirror_delivery: false
+  # Jobs that run at once. 0: no limit.
+  # max_parallel_jobs: 0
+  # Runs of each job whose output and history are kept. 0: all.
+  # output_retention: 50
+  # Seconds that a job may be idle, or its script may run. 0: no limit.
+  # timeout: 600
+
+delegation:
+  # The API's address. Unset: the provider's.
+  # base_url: ""
+  # The key. Unset: the provider's variable in `.env`.
+  # api_key: ""
+  # The variable in `.env` that holds the key.
+  # key_env: ""
+  # The wire format. Unset: the provider's. One of `chat_completions`, `anthropic_messages`, `codex_responses`.
+  # api_mode: ""
+  # Fields added to every request.
+  # extra_body: {}
+  # Unset or `auto`: the main model's.
+  # provider: ""
+  # The model that subagents run on. Unset: their parent's.
+  # model: ""
+  # How hard it thinks. One of `none`, `minimal`, `low`, `medium`, `high`, `xhigh`, `max`, `ultra`.
+  # reasoning_effort: ""
+  # Subagents of one call that run at once. The rest queue.
+  # max_concurrent_children: 3
+  # Batches that one person may have in the background; further ones are waited for. Unset: the number above.
+  # max_async_children: null
+  # 0: no delegation. 1: subagents cannot delegate. 2: they can, but theirs cannot.
+  # max_spawn_depth: 1
+  # False: no subagent delegates, and neither work nor triage cards are split unasked.
+  # orchestrator_enabled: true
+  # Model calls for each subagent.
+  # max_iterations: 50
+  # The longest that a subagent may take, from 30 up. 0: no limit.
+  # child_timeout_seconds: 0
+  # Seconds after which the gateway stops the subagents of a process that has died.
+  # orphan_timeout: 300
+  # Run subagents' flagged commands without asking. `approvals.deny` still holds.
+  # subagent_auto_approve: false
+  # A subagent with narrowed toolsets keeps its parent's MCP tools.
+  # inherit_mcp_toolsets: true
+  # A longer summary is cut, and kept whole in a file in the workspace.
+  # max_summary_chars: 24000
+
 display:
   # The language of fixed messages.
   # language: "en"
@@ -209,6 +259,10 @@ fallback_providers:
   #   model: ""
   #   # How hard it thinks. One of `none`, `minimal`, `low`, `medium`, `high`, `xhigh`, `max`, `ultra`.
   #   reasoning_effort: ""
+
+goals:
+  # Answers that `/goal` may give before it pauses.
+  # max_turns: 20
 
 kanban:
   # A PostgreSQL address, to share the boards between machines. Unset: `kanban.db`. Set it in the default profile.
@@ -457,6 +511,8 @@ platforms:
   #   reactions: true
   #   # Show that the bot is working.
   #   typing_indicator: true
+  #   # After `/restart`, say in that chat that the gateway is back.
+  #   gateway_restart_notification: true
   #   # Which parts of an answer quote the question. One of `off`, `first`, `all`.
   #   reply_to_mode: "first"
   # Takes the keys of `platforms.PLATFORM`.
@@ -571,6 +627,12 @@ session_reset:
   # at_hour: 4
   # Say so when it happens.
   # notify: true
+
+sessions:
+  # Each day, erase the sessions that have been idle too long, except each conversation's current one.
+  # auto_prune: false
+  # How long that is.
+  # retention_days: 90
 
 skills:
   # More folders of skills, which are only read.

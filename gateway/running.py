@@ -36,7 +36,7 @@ async def run_gateway(services: Services) -> None:
     parts: list[Part] = [
         services.board.serve,
         partial(keep_schedule, services),
-        partial(keep_house, services.db, services.home),
+        partial(keep_house, services),
         partial(_name_idle_keys, services),
     ]
     if port := services.profile.settings.monitoring.port:

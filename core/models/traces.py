@@ -36,11 +36,14 @@ async def save(
     aggregator = _call(preset.aggregator, request, answer.text if answer else None) | {"streamed": True}
     trace = {"ts": time.time(), "session_id": request.payer.session, "preset": advice.preset}
     trace |= {"references": references, "aggregator": aggregator}
-    folder = profile.home.path / Path(moa.trace_dir or "sessions").expanduser()
     try:
-        await asyncio.to_thread(_append, folder / f"{request.payer.session or 'no-session'}.jsonl", trace, secrets)
+        await asyncio.to_thread(_append, file_of(profile, request.payer.session or "no-session"), trace, secrets)
     except OSError as error:
         log.error("Cannot save a mixture's trace: %s", error)
+
+
+def file_of(profile: Profile, session: str) -> Path:
+    return profile.home.path / Path(profile.settings.moa.trace_dir or "sessions").expanduser() / f"{session}.jsonl"
 
 
 def _call(slot: Slot, request: Request, output: str | None) -> dict[str, Any]:

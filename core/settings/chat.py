@@ -73,6 +73,13 @@ class SessionReset(Section):
     """Say so when it happens."""
 
 
+class Sessions(Section):
+    auto_prune: bool = False
+    """Each day, erase the sessions that have been idle too long, except each conversation's current one."""
+    retention_days: PositiveFloat = 90
+    """How long that is."""
+
+
 class MessageLimits(Section):
     characters: PositiveInt = 50_000
     """The longest message that is read."""
@@ -98,6 +105,7 @@ class ChatSettings(Section):
     thread_sessions_per_user: bool | None = None
     """The same for threads and topics. Unset: as `group_sessions_per_user`."""
     session_reset: SessionReset = section()
+    sessions: Sessions = section()
     max_concurrent_sessions: NonNegativeInt = 0
     """Chat turns that run at once; the rest wait. 0: no limit."""
     message_limits: MessageLimits = section()

@@ -1,4 +1,4 @@
-"""Forgets the bookkeeping of old messages. Conversations are not touched."""
+"""Forgets the bookkeeping of old messages, and old sessions too if `sessions.auto_prune` says so."""
 
 import asyncio
 import contextlib
@@ -7,8 +7,8 @@ import time
 from functools import partial
 from pathlib import Path
 
-from core.home import Home
-from core.storage.sqlite import Database, Tx
+from core.services import Services
+from core.storage.sqlite import Tx
 from core.tasks import persistently
 
 DAY = 86400
@@ -21,11 +21,16 @@ _SWEEPS = {
 }
 
 
-async def keep_house(db: Database, home: Home) -> None:
+async def keep_house(services: Services) -> None:
+    db, home = services.db, services.home
     await asyncio.sleep(_FIRST_SWEEP_SECONDS)
     while True:
         await persistently(partial(db.write, partial(sweep, now=time.time())))
         await asyncio.to_thread(sweep_images, home.images, time.time())
+        if services.profile.settings.sessions.auto_prune:
+            from core.chat.erasing import prune
+
+            await persistently(partial(prune, services))
         await asyncio.sleep(DAY)
 
 

@@ -97,6 +97,10 @@ class Database:
     async def run(self, sql: str, *values: object) -> None:
         await self.write(lambda tx: tx.all(sql, *values))
 
+    async def empty_log(self) -> None:
+        """The `-wal` file holds old versions of pages, and so what was deleted from them."""
+        await self._on_thread("writer", lambda connection: Tx(connection).all("PRAGMA wal_checkpoint(TRUNCATE)"))
+
     async def close(self) -> None:
         if self._writer:
             await self._writer
@@ -147,6 +151,7 @@ class Database:
         connection.row_factory = Row
         migrate(connection, self._schema, self.path)
         connection.execute("PRAGMA foreign_keys = ON")
+        connection.execute("PRAGMA secure_delete = ON")
         connection.execute("PRAGMA synchronous = FULL")
 
 

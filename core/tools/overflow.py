@@ -3,6 +3,8 @@
 import asyncio
 
 from core.refusal import Refusal
+from core.runs.run import Run
+from core.services import Services
 from core.terminals.machine import collect, script
 from core.tools.scratch import DAYS_KEPT
 from core.tools.tool import ToolContext
@@ -21,6 +23,14 @@ async def fitted(ctx: ToolContext, text: str) -> str:
     tail = b"\n".join(data[len(head) :][-size * 3 // 10 :].split(b"\n")[-count * 3 // 10 :])
     note = f"[{len(data) - len(head) - len(tail)} bytes left out. {await _keep(ctx, data)}]"
     return "\n".join((head.decode(errors="ignore"), note, tail.decode(errors="ignore")))
+
+
+async def forget(services: Services, run: Run) -> None:
+    """Remove what a run's calls left, on whichever machine it is."""
+    work = run.work
+    profile = services.profiles.get(work.profile or services.home.profile)
+    files = await services.terminals.files(profile, work.caller, work.workspace)
+    await collect(files.machine.run, *script(f'rm -f "$1/{FOLDER}/{run.id}"-*.txt', files.directory))
 
 
 async def _keep(ctx: ToolContext, data: bytes) -> str:

@@ -58,5 +58,7 @@ def _summary(source: str, counts: dict[str, int], dry_run: bool) -> Text:
     table = joined("\n", ((f"{count:>9,}  ", _KINDS[kind]) for kind, count in counts.items() if count))
     if not table:
         return Phrase("There is nothing new to bring from {path}.", path=source)
-    heading = Phrase("Would bring from {path}:", path=source) if dry_run else Phrase("Brought from {path}:", path=source)
+    heading = (
+        Phrase("Would bring from {path}:", path=source) if dry_run else Phrase("Brought from {path}:", path=source)
+    )
     return lines(heading, table)

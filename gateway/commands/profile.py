@@ -14,6 +14,7 @@ from core.refusal import BadConfig, Misuse, Refusal
 from core.text import Phrase, Text, block, bold, code, lines
 from gateway import prompts, units
 from gateway.aliases import Aliases
+from gateway.commands import backup
 from gateway.config import files
 from gateway.config.editing import replace_file
 from gateway.config.profiles import find_home
@@ -180,6 +181,37 @@ async def alias(
     for script in scripts:
         script.unlink()
     return Reply(Phrase("Removed {path}.", path=", ".join(map(str, scripts))), list(map(str, scripts)))
+
+
+@command("profile export", role=Role.ADMIN, on=Surface.CLI)
+async def export(ctx: CommandContext, name: str, *, output: backup.Output = None) -> Reply:
+    """Save a profile as a zip file, with its history but not its .env or its sign-in."""
+    home, warnings = _named(ctx, name), list[Text]()
+    ctx.services.profiles.get(home.profile)  # makes its secrets known
+    if ctx.services.secrets.mask(written := files.read_text(home.config_file)) != written:
+        warnings.append(Phrase("Its config.yaml holds a secret, which is now in the archive too."))
+    return backup.packed(home, output or Path(), warnings, whole=False)
+
+
+@command("profile import", role=Role.ADMIN, on=Surface.CLI)
+async def import_profile(
+    ctx: CommandContext,
+    archive: Annotated[Path, Arg(metavar="ZIP")],
+    *,
+    name: Annotated[str, Arg("if not the name that it had")] = "",
+    any_size: backup.AnySize = False,
+) -> Reply:
+    """Make a profile from a file that `profile export` made."""
+    from gateway.restoring import restore_profile
+    from gateway.unpacking import Archive
+
+    opened = Archive(archive.expanduser(), "profile")
+    if not name and opened.manifest.profile == DEFAULT_PROFILE:
+        raise Misuse("That was a default profile. Give it a name with --name.")
+    home = _vacant(ctx, name or opened.manifest.profile)
+    done = await restore_profile(ctx.services, opened, home, any_size=any_size)
+    said = Phrase("Made the profile {name}. Its keys go in {path}.", name=code(home.profile), path=str(home.env_file))
+    return Reply(said, {"name": home.profile, "path": str(home.path)}, warnings=done.warnings)
 
 
 def _facts(ctx: CommandContext, name: str, description: str) -> dict[str, Any]:

@@ -14,7 +14,18 @@ from core.board.swarm import BLACKBOARD
 from core.storage.portable import Store, Tx, assignments, first, insert
 from core.text import Phrase, Text
 from gateway.hermes import files
-from gateway.hermes.move import CHANGED_HERE, Marks, Move, Record, Verdict, decoded, judge, recall_all, remember, rows_of
+from gateway.hermes.move import (
+    CHANGED_HERE,
+    Marks,
+    Move,
+    Record,
+    Verdict,
+    decoded,
+    judge,
+    recall_all,
+    remember,
+    rows_of,
+)
 from gateway.hermes.origins import address_of
 
 _AS_THEY_ARE = (
@@ -111,7 +122,9 @@ class _Board:
             card, extra = task["id"], extras[task["id"]]
             theirs, ours = f"{self.slug} {task['status']} {extra.pop('last_event', 0)}", await _mark(tx, card)
             verdict = judge(self.known_cards.get(card), theirs, ours)
-            if verdict is Verdict.KEEP_OURS or (ours and verdict is Verdict.BRING and not ours.startswith(f"{self.slug} ")):
+            if verdict is Verdict.KEEP_OURS or (
+                ours and verdict is Verdict.BRING and not ours.startswith(f"{self.slug} ")
+            ):
                 result.left.append((f"card {card}", CHANGED_HERE))
             elif task["status"] not in STATUSES or Path(card).name != card:
                 result.left.append((f"card {card}", Phrase("Its id or its status is not valid.")))
@@ -136,9 +149,13 @@ class _Board:
                 extra |= {"parked_by": event["kind"], "reason": (decoded(event["payload"]) or {}).get("reason")}
         for comment in rows_of(self.source, "task_comments"):
             note = decoded(comment["body"].removeprefix(BLACKBOARD)) if comment["body"].startswith(BLACKBOARD) else None
-            if isinstance(note, dict) and note.get("key") == "topology" and isinstance(swarm := note.get("value"), dict):
+            if (
+                isinstance(note, dict)
+                and note.get("key") == "topology"
+                and isinstance(swarm := note.get("value"), dict)
+            ):
                 for step in (*swarm.get("worker_ids", ()), swarm.get("verifier_id"), swarm.get("synthesizer_id")):
-                    extras[step] |= {"plan": comment["task_id"], "gated": step == swarm.get("verifier_id")}
+                    extras[str(step)] |= {"plan": comment["task_id"], "gated": step == swarm.get("verifier_id")}
         for follower in rows_of(self.source, "kanban_notify_subs"):
             to, extra = address_of(follower), extras[follower["task_id"]]
             extra.setdefault("chat", f"{to.platform}:{to.chat}")

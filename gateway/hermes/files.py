@@ -7,7 +7,6 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO
 
 from core.agent.persona import DEFAULT_SOUL
 from core.text import Phrase
@@ -78,7 +77,7 @@ def _mark(content: Content) -> str:
     if isinstance(content, str):
         return f"link:{_mark(os.fsencode(content))}"
     with _opened(content) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _mark_here(move: Move, name: str) -> str | None:
@@ -91,7 +90,7 @@ def _mark_here(move: Move, name: str) -> str | None:
     return None if is_untouched else _mark(path)
 
 
-def _opened(content: Path | bytes) -> BinaryIO:
+def _opened(content: Path | bytes) -> io.BufferedReader | io.BytesIO:
     return content.open("rb") if isinstance(content, Path) else io.BytesIO(content)
 
 
@@ -100,7 +99,7 @@ def _write(home: Path, name: str, content: Content) -> None:
     below_top = home.joinpath(*Path(name).parts[:1]).resolve().joinpath(*Path(name).parts[1:-1])
     if path.parent != home and path.parent.resolve() != below_top:
         raise NotADirectoryError("a link here stands where its folder would be")
-    with tempfile.TemporaryDirectory(dir=home, prefix=".draft-") as folder:
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".draft-") as folder:
         draft = Path(folder, "file")
         if isinstance(content, str):
             draft.symlink_to(content)
@@ -108,4 +107,4 @@ def _write(home: Path, name: str, content: Content) -> None:
             with _opened(content) as original, draft.open("wb") as copy:
                 shutil.copyfileobj(original, copy)
             draft.chmod(0o600 | (content.stat().st_mode & 0o100 if isinstance(content, Path) else 0))
-        shutil.move(draft, path)
+        draft.replace(path)

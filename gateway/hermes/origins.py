@@ -14,7 +14,9 @@ _UNATTENDED = ("cron", "subagent", "kanban", "tool")
 
 
 def address_of(origin: Record) -> Address:
-    platform, chat, thread, user = (str(origin.get(key) or "") for key in ("platform", "chat_id", "thread_id", "user_id"))
+    platform, chat, thread, user = (
+        str(origin.get(key) or "") for key in ("platform", "chat_id", "thread_id", "user_id")
+    )
     if platform == "discord" and thread:
         chat = str(origin.get("parent_chat_id") or chat)
     if kind := origin.get("chat_type"):

@@ -1,0 +1,111 @@
+"""Deletes sessions so that their text is left nowhere: not in a row, the search index, a free page or a file."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from core.models import traces
+from core.refusal import Refusal
+from core.runs import rows
+from core.runs.run import Run
+from core.services import Services
+from core.storage.housekeeping import DAY
+from core.storage.sqlite import Tx
+from core.text import Phrase, Text, plain
+from core.tools import overflow
+
+log = logging.getLogger(__name__)
+
+AT_ONCE = 20  # in one transaction, which holds up every other write
+
+_FAMILY = "WITH RECURSIVE family (id) AS (SELECT ? UNION SELECT s.id FROM sessions s JOIN family f ON s.parent = f.id)"
+_IMAGES = """SELECT json_extract(image.value, '$.path') FROM entries, json_each(body, '$.images') image
+    WHERE instr(body, '"images":')"""
+
+
+@dataclass
+class Erased:
+    sessions: list[str] = field(default_factory=list)  # their subagents' too
+    busy: list[str] = field(default_factory=list)  # left, as something in them is running
+    images: set[str] = field(default_factory=set)
+    spilling: list[Run] = field(default_factory=list)
+    warnings: list[Text] = field(default_factory=list)
+
+
+def stale(tx: Tx, days: float) -> list[str]:
+    """Those that no conversation is in, and that have been idle for so long."""
+    query = """SELECT id FROM sessions WHERE active_at < ? AND parent IS NULL
+        AND id NOT IN (SELECT session FROM conversations) ORDER BY active_at"""
+    return [session for (session,) in tx.all(query, time.time() - days * DAY)]
+
+
+async def prune(services: Services) -> None:
+    days = services.profile.settings.sessions.retention_days
+    erased = await erase(services, await services.db.read(partial(stale, days=days)), spare_current=True)
+    if erased.sessions:
+        log.info("Deleted %d sessions that were idle for %g days", len(erased.sessions), days)
+    for warning in erased.warnings:
+        log.warning("%s", plain(warning))
+
+
+async def erase(
+    services: Services, sessions: Sequence[str], *, spare_current: bool, progress: Callable[[Text], None] = log.debug
+) -> Erased:
+    erased = Erased()
+    for start in range(0, len(sessions), AT_ONCE):
+        await services.db.write(partial(_delete, sessions[start : start + AT_ONCE], spare_current, erased))
+        progress(Phrase("Erased {count} of {total}…", count=start, total=len(sessions)))
+    if erased.sessions:
+        # A deletion only adds a note to the index. Merging drops the words themselves.
+        while await services.db.write(_merge_index):
+            progress(Phrase("Clearing the search index…"))
+        await services.db.empty_log()
+        await _remove_files(services, erased)
+    return erased
+
+
+def _delete(sessions: Sequence[str], spare_current: bool, erased: Erased, tx: Tx) -> None:
+    for session in sessions:
+        if rows.open_under(tx, session):
+            erased.busy.append(session)
+        elif not (spare_current and tx.value("SELECT 1 FROM conversations WHERE session = ?", session)):
+            erased.images.update(path for (path,) in tx.all(f"{_FAMILY} {_IMAGES} AND session IN family", session))
+            spilling = f"""{_FAMILY} SELECT * FROM runs WHERE id IN
+                (SELECT run FROM entries WHERE session IN family AND instr(body, ?)) AND session IN family"""
+            erased.spilling += map(rows.from_row, tx.all(spilling, session, overflow.FOLDER))
+            gone = tx.all(f"{_FAMILY} DELETE FROM sessions WHERE id IN family RETURNING id", session)
+            erased.sessions += (id_ for (id_,) in gone)
+
+
+def _merge_index(tx: Tx) -> bool:
+    """A slice of the work. Whether there may be more."""
+    before = tx.connection.total_changes
+    tx.run("INSERT INTO entry_trigrams (entry_trigrams, rank) VALUES ('merge', -500)")
+    return tx.connection.total_changes - before > 1
+
+
+async def _remove_files(services: Services, erased: Erased) -> None:
+    shared = {path for (path,) in await services.db.all(_IMAGES)} if erased.images else set()  # with a `/branch`
+    caches = [(services.home.of(name).path / "cache").resolve() for name in services.home.profiles()]
+    files = [path for path in map(Path, erased.images - shared) if any(map(path.resolve().is_relative_to, caches))]
+    files += (traces.file_of(services.profile, session) for session in erased.sessions)
+    erased.warnings += await asyncio.to_thread(_unlink, files)
+    for run in erased.spilling:
+        try:
+            await overflow.forget(services, run)
+        except Refusal as refusal:
+            erased.warnings.append(Phrase("Saved tool output could not be removed: {cause}", cause=refusal.text))
+
+
+def _unlink(files: list[Path]) -> list[Text]:
+    failures: list[Text] = []
+    for file in files:
+        try:
+            file.unlink(missing_ok=True)
+        except OSError as error:
+            failures.append(Phrase("Cannot remove {path}: {cause}.", path=str(file), cause=error.strerror or ""))
+    return failures

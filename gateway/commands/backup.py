@@ -1,0 +1,64 @@
+"""Saving and restoring the whole home."""
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+from core.chat.vocabulary import Role
+from core.commands.command import Arg, CommandContext, Reply, Surface, command
+from core.home import DEFAULT_PROFILE, Home
+from core.text import Phrase, Text, lines
+from gateway.progress import progress_line
+
+Output = Annotated[Path | None, Arg("a file, or a folder to put it in", flags=("-o",), metavar="PATH")]
+AnySize = Annotated[bool, Arg("unpack it even if it grows over a hundred times")]
+
+
+@command("backup", role=Role.ADMIN, on=Surface.CLI)
+async def backup(ctx: CommandContext, *, output: Output = None) -> Reply:
+    """Save the home, with every profile and its secrets, as a zip file. The gateway may be running."""
+    usual = Path(ctx.services.environ.get("HOME") or Path.home())
+    warnings: list[Text] = []
+    if ctx.services.board.is_shared:
+        warnings.append(Phrase("The boards are in PostgreSQL, so they are not in this file. Use pg_dump for them."))
+    return packed(ctx.services.home.of(DEFAULT_PROFILE), output or usual, warnings, whole=True)
+
+
+@command("import", role=Role.ADMIN, on=Surface.CLI)
+async def restore(
+    ctx: CommandContext,
+    archive: Annotated[Path, Arg(metavar="ZIP")],
+    *,
+    force: Annotated[bool, Arg("replace a home that is in use, keeping it under backups/", flags=("-f",))] = False,
+    any_size: AnySize = False,
+) -> Reply:
+    """Restore a home from a file that `backup` made."""
+    from gateway.restoring import restore_home
+    from gateway.unpacking import Archive
+
+    done = await restore_home(ctx.services, Archive(archive.expanduser(), "home"), force=force, any_size=any_size)
+    path, aside = str(ctx.services.home.root), done.set_aside and str(done.set_aside)
+    said = lines(
+        Phrase("Restored {path}.", path=path), Phrase("What was there is in {path}.", path=aside) if aside else None
+    )
+    return Reply(
+        said, {"path": path, "set_aside": aside, "links_left_out": done.links_left_out}, warnings=done.warnings
+    )
+
+
+def packed(home: Home, output: Path, warnings: list[Text], *, whole: bool) -> Reply:
+    from gateway.backup import pack
+
+    if (output := output.expanduser().absolute()).is_dir():
+        output /= f"talaria-{'backup' if whole else home.profile}-{time.strftime('%Y%m%d-%H%M%S')}.zip"
+    with progress_line() as progress:
+        result = pack(home, "home" if whole else "profile", output, progress)
+    if result.unreadable:
+        names, count = ", ".join(result.unreadable[:10]), len(result.unreadable)
+        warnings.append(Phrase("Left out {count} files that cannot be read: {names}", count=count, names=names))
+    size = output.stat().st_size
+    said = Phrase(
+        "Saved {count} files in {path} ({size} MB).", count=result.files, path=str(output), size=f"{size / 2**20:.1f}"
+    )
+    data = {"path": str(output), "files": result.files, "bytes": size, "unreadable": result.unreadable}
+    return Reply(said, data, warnings=tuple(warnings))

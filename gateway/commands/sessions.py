@@ -1,0 +1,193 @@
+"""Everyone's sessions, for whoever runs the gateway. In a chat, `/sessions` shows only one's own."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Any
+
+from core.chat import sessions
+from core.chat.vocabulary import Role
+from core.commands.command import Arg, CommandContext, Reply, RestOfLine, Surface, command
+from core.refusal import Misuse, Refusal
+from core.storage.sqlite import Row, Tx
+from core.text import Phrase, Text, block, bold, code
+from gateway import prompts
+from gateway.progress import progress_line
+
+Id = Annotated[str, Arg("its id, or the start of it", metavar="ID")]
+Source = Annotated[str, Arg("telegram, discord, slack, cli, or background for jobs and cards", metavar="PLATFORM")]
+Owner = Annotated[str, Arg("such as telegram:111222333", metavar="PERSON")]
+Yes = Annotated[bool, Arg("do not ask", flags=("-y",))]
+
+_SOURCE = "coalesce(substr(conversation, 1, instr(conversation, '|') - 1), 'background')"
+_FILTER = f"?1 IN ('', {_SOURCE}) AND ?2 IN ('', owner)"
+_FACTS = f"id, {_SOURCE} AS source, owner, title, conversation, parent, created_at, active_at"
+_ROLES = {"user": "user", "assistant": "assistant", "result": "tool"}
+
+
+@command("sessions list", role=Role.ADMIN, on=Surface.CLI, aliases=("sessions", "sessions ls"))
+async def list_sessions(ctx: CommandContext, *, source: Source = "", owner: Owner = "", limit: int = 20) -> Reply:
+    """List sessions, the latest first. --limit 0 lists all."""
+    query = f"""
+        SELECT *, (SELECT count(*) FROM entries WHERE session = s.id AND kind != 'started' AND NOT copied) AS messages,
+            (SELECT substr(json_extract(body, '$.text'), 1, 200) FROM entries WHERE id =
+                (SELECT min(id) FROM entries WHERE session = s.id)) AS preview
+        FROM (SELECT {_FACTS} FROM sessions WHERE {_FILTER} AND parent IS NULL ORDER BY active_at DESC LIMIT ?3) s
+    """
+    found = await ctx.services.db.all(query, _platform(source), owner, min(limit, 2**31) or -1)
+    if not found:
+        return Reply(Phrase("There are no sessions."), [])
+    table = [_columns(row) for row in found]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    text = "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
+    return Reply(block(text), [dict(row) for row in found])
+
+
+@command("sessions export", role=Role.ADMIN, on=Surface.CLI)
+async def export(
+    ctx: CommandContext,
+    output: Annotated[str, Arg("a new file, or - to print", metavar="FILE")] = "-",
+    *,
+    session_id: Id = "",
+    source: Source = "",
+    owner: Owner = "",
+) -> Reply:
+    """Write sessions with all their messages as JSON, one session a line."""
+    _, mask = ctx.services.profile, ctx.services.secrets.mask  # reading the profile makes its secrets known
+
+    def write(tx: Tx, put: Callable[[dict[str, Any]], object]) -> int:
+        query = f"SELECT {_FACTS} FROM sessions WHERE {_FILTER} AND ?3 IN ('', id) ORDER BY created_at"
+        count = 0
+        for count, row in enumerate(tx.run(query, _platform(source), owner, session_id and _find(tx, session_id)), 1):
+            put({**row, "messages": list(_messages(tx, row["id"]))})
+            if output != "-":
+                progress(Phrase("Exported {count} sessions…", count=count))
+        return count
+
+    with progress_line() as progress:
+        if output == "-":
+            await ctx.services.db.read(lambda tx: write(tx, lambda each: ctx.show(Reply(json.dumps(each), each))))
+            return Reply()
+        if session_id:
+            await ctx.services.db.read(lambda tx: _find(tx, session_id))
+        try:
+            with open(Path(output).expanduser(), "x", encoding="utf-8", opener=_private) as file:  # noqa: ASYNC230
+                count = await ctx.services.db.read(
+                    lambda tx: write(tx, lambda each: print(mask(json.dumps(each, ensure_ascii=False)), file=file))
+                )
+        except OSError as error:
+            raise Refusal("Cannot write {path}: {cause}.", path=output, cause=error.strerror or "") from None
+    return Reply(
+        Phrase("Wrote {count} sessions to {path}.", count=count, path=output), {"path": output, "count": count}
+    )
+
+
+@command("sessions rename", role=Role.ADMIN, on=Surface.CLI)
+async def rename(ctx: CommandContext, session: Id, title: RestOfLine) -> Reply:
+    """Give a session a title."""
+    if not (title := sessions.as_title(title)):
+        raise Misuse("Give the new title.")
+
+    def write(tx: Tx) -> str:
+        sessions.set_title(tx, found := _find(tx, session), title)
+        return found
+
+    found = await ctx.services.db.write(write)
+    return Reply(
+        Phrase("{id} is now called {title}.", id=code(found), title=bold(title)), {"id": found, "title": title}
+    )
+
+
+@command("sessions delete", role=Role.ADMIN, on=Surface.CLI, aliases=("sessions rm",))
+async def delete(ctx: CommandContext, session: Id, *, yes: Yes = False) -> Reply:
+    """Erase a session, with its subagents' sessions, its images and its saved tool output."""
+    found = await ctx.services.db.read(lambda tx: _find(tx, session))
+    _confirm(Phrase("Erase the session {id}?", id=found), yes)
+    return await _erase(ctx, [found], spare_current=False)
+
+
+@command("sessions prune", role=Role.ADMIN, on=Surface.CLI)
+async def prune(
+    ctx: CommandContext,
+    *,
+    older_than: Annotated[str, Arg("days, or such as 12h or 2w; unset: sessions.retention_days", metavar="AGE")] = "",
+    source: Source = "",
+    owner: Owner = "",
+    dry_run: Annotated[bool, Arg("only count them")] = False,
+    yes: Yes = False,
+) -> Reply:
+    """Erase the sessions that have long been idle, except each conversation's current one."""
+    from core.chat.erasing import stale
+
+    days = _days(older_than) if older_than else ctx.services.profile.settings.sessions.retention_days
+
+    def choose(tx: Tx) -> list[str]:
+        wanted = {id_ for (id_,) in tx.all(f"SELECT id FROM sessions WHERE {_FILTER}", _platform(source), owner)}
+        return [session for session in stale(tx, days) if session in wanted]
+
+    found = await ctx.services.db.read(choose)
+    said = Phrase("{count} sessions have been idle for {days} days.", count=len(found), days=f"{days:g}")
+    if dry_run or not found:
+        return Reply(said, {"deleted": [], "stale": found})
+    _confirm((said, " ", Phrase("Erase them?")), yes)
+    return await _erase(ctx, found, spare_current=True)
+
+
+async def _erase(ctx: CommandContext, chosen: list[str], *, spare_current: bool) -> Reply:
+    from core.chat.erasing import erase
+
+    with progress_line() as progress:
+        erased = await erase(ctx.services, chosen, spare_current=spare_current, progress=progress)
+    busy = [Phrase("{id} was left, as a turn is running in it.", id=code(session)) for session in erased.busy]
+    said = Phrase("Erased {count} sessions.", count=len(erased.sessions))
+    warnings = (*busy, *erased.warnings)
+    return Reply(
+        said, {"deleted": erased.sessions, "busy": erased.busy}, warnings=warnings, exit_code=int(bool(warnings))
+    )
+
+
+def _confirm(question: Text, yes: bool) -> None:
+    if not (yes or (prompts.is_interactive() and prompts.confirm(question, default=False))):
+        raise Refusal("Nothing was deleted. --yes deletes without asking.")
+
+
+def _find(tx: Tx, typed: str) -> str:
+    query = "SELECT id FROM sessions WHERE ?1 != '' AND id >= ?1 AND id < ?1 || char(1114111) ORDER BY id LIMIT 2"
+    found: list[str] = [id_ for (id_,) in tx.all(query, typed)]
+    if not found:
+        raise Refusal(
+            "There is no session {id}. {command} lists them.", id=typed, command=code("talaria sessions list")
+        )
+    if len(found) > 1 and found[0] != typed:
+        raise Refusal("More than one id starts with {id}.", id=typed)
+    return found[0]
+
+
+def _platform(source: str) -> str:
+    return "console" if source.lower() == "cli" else source.lower()
+
+
+def _days(age: str) -> float:
+    if not (parts := re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([hdw]?)", age.strip().lower())):
+        raise Misuse("“{age}” is not an age. Give days, or one such as 12h or 2w.", age=age)
+    return float(parts[1]) * {"h": 1 / 24, "w": 7}.get(parts[2], 1)
+
+
+def _columns(row: Row) -> list[str]:
+    when, label = datetime.fromtimestamp(row["active_at"]), sessions.excerpt(row["title"] or row["preview"] or "", 40)
+    return [row["id"], f"{when:%Y-%m-%d %H:%M}", row["owner"], f"{row['messages']:>4}", label]
+
+
+def _messages(tx: Tx, session: str) -> Iterator[dict[str, Any]]:
+    query = "SELECT kind, body, at FROM entries WHERE session = ? AND kind != 'started' AND NOT copied ORDER BY id"
+    for kind, body, at in tx.run(query, session):
+        fields = json.loads(body)
+        fields.pop("raw", None)
+        yield {"role": _ROLES[kind], "content": fields.pop("text"), "timestamp": at, **fields}
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)

@@ -1,0 +1,124 @@
+"""Puts a backup in place. It is unpacked and checked beside the home first, so a bad one changes nothing."""
+
+import contextlib
+import json
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from core.home import DEFAULT_PROFILE, Home
+from core.refusal import Refusal
+from core.runs.run import Ending, Outcome
+from core.services import Services
+from core.storage.sqlite import Tx
+from core.text import Phrase, Text
+from gateway import instance
+from gateway.progress import progress_line
+from gateway.unpacking import Archive
+from gateway.wiring import Wiring
+
+_STAYING = ("run", "logs", "backups")
+
+
+@dataclass(frozen=True)
+class Restored:
+    links_left_out: list[str]
+    set_aside: Path | None = None
+
+    @property
+    def warnings(self) -> tuple[Text, ...]:
+        links, count = ", ".join(self.links_left_out[:10]), len(self.links_left_out)
+        said = Phrase("Left out {count} links that lead outside their folder: {links}", count=count, links=links)
+        return (said,) if links else ()
+
+
+async def restore_home(services: Services, archive: Archive, *, force: bool, any_size: bool) -> Restored:
+    home = services.home.of(DEFAULT_PROFILE)
+    _check_stopped(home)
+    if _contents(home.path) and not force:
+        raise Refusal(
+            "{path} is in use. --force restores anyway, and moves what is there into its backups folder.",
+            path=str(home.path),
+        )
+    with _draft_in(home) as draft:
+        links = await _prepare(services.environ, archive, draft, home, any_size)
+        with instance.claim(home, "gateway", instance.Instance()):  # so that none starts half-way
+            _check_stopped(home, but="gateway")
+            aside = _set_aside(home.path)
+            for entry in _contents(draft.path):
+                entry.rename(home.path / entry.name)
+    return Restored(links, aside)
+
+
+async def restore_profile(services: Services, archive: Archive, home: Home, *, any_size: bool) -> Restored:
+    with _draft_in(home) as draft:
+        links = await _prepare(services.environ, archive, draft, home, any_size)
+        home.path.parent.mkdir(mode=0o700, exist_ok=True)
+        draft.path.rename(home.path)
+    return Restored(links)
+
+
+@contextlib.contextmanager
+def _draft_in(home: Home) -> Iterator[Home]:
+    try:
+        home.of(DEFAULT_PROFILE).create()
+        with tempfile.TemporaryDirectory(dir=home.root, prefix=".draft-") as scratch:
+            (draft := Home(Path(scratch), home.profile)).create()
+            yield draft
+    except OSError as error:
+        raise Refusal("Cannot restore into {path}: {cause}.", path=str(home.path), cause=str(error)) from None
+
+
+async def _prepare(environ: Mapping[str, str], archive: Archive, draft: Home, home: Home, any_size: bool) -> list[str]:
+    with progress_line() as progress:
+        links = archive.unpack(draft.path, progress, any_size=any_size)
+    for each in map(draft.of, draft.profiles()):
+        if (each.path / "talaria.db").exists():
+            async with contextlib.AsyncExitStack() as stack:
+                stack.push_async_callback((services := Wiring(each, environ)).close)
+                images = each.images.relative_to(draft.path)
+                await services.db.write(partial(_move_images, Path(archive.manifest.path, images), home.path / images))
+                await services.db.write(partial(_end_open_runs, services))
+    return links
+
+
+def _move_images(old: Path, new: Path, tx: Tx) -> None:
+    was, now = ('"path":' + json.dumps(f"{folder}/", ensure_ascii=False)[:-1] for folder in (old, new))
+    if was != now:
+        tx.run("UPDATE entries SET body = replace(body, ?1, ?2) WHERE instr(body, ?1)", was, now)
+
+
+def _end_open_runs(services: Services, tx: Tx) -> None:
+    """They probably went on after the backup was made, so resuming one could do what it did a second time."""
+    cause = Phrase("The gateway was restored from a backup that was made during this turn, so it will not go on.")
+    while run := tx.value("SELECT min(id) FROM runs WHERE state != 'ended'"):
+        services.runner.end(tx, run, Ending(Outcome.STOPPED, cause=cause))
+
+
+def _check_stopped(root: Home, but: str = "") -> None:
+    for home in map(root.of, root.profiles()):
+        for host in (sign.stem for sign in home.runtime.glob("*.alive")):
+            if (home, host) != (root, but) and (running := instance.find(home, host)):
+                raise Refusal(
+                    "A {host} of the profile {profile} is running, as process {pid}. Stop it first.",
+                    host=host,
+                    profile=home.profile,
+                    pid=running.pid,
+                )
+
+
+def _contents(folder: Path) -> list[Path]:
+    return [each for each in folder.glob("*") if each.name not in _STAYING and not each.name.startswith(".draft-")]
+
+
+def _set_aside(folder: Path) -> Path | None:
+    if not (entries := _contents(folder)):
+        return None
+    (backups := folder / "backups").mkdir(mode=0o700, exist_ok=True)
+    aside = Path(tempfile.mkdtemp(prefix=time.strftime("before-import-%Y%m%d-%H%M%S-"), dir=backups))
+    for entry in entries:
+        entry.rename(aside / entry.name)
+    return aside
