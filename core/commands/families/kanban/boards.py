@@ -88,7 +88,7 @@ async def remove(ctx: BoardContext, slug: str, *, delete: Annotated[bool, Arg("e
 
 
 @board_command("boards delete", role=Role.ADMIN)
-async def delete(ctx: BoardContext, slug: str) -> Reply:
+async def delete(ctx: BoardContext, slug: str, *, delete: Annotated[bool, Arg("changes nothing")] = False) -> Reply:
     """Erase a board, with its cards and files."""
     return await _remove(ctx, slug_of(slug), erase=True)
 
