@@ -1,5 +1,6 @@
 """Run by `test_containers.py`, inside the guest."""
 
+import asyncio
 import os
 import shutil
 import subprocess
@@ -36,5 +37,7 @@ class TestPodman(ContainerContract, Lifeline):
     async def test_a_container_that_died_is_replaced(self, shop):
         agent = await shop.agent()
         await agent.sh("echo kept >note; kill $(pidof cat); sleep 60")
-        await until(lambda: not subprocess.check_output(["podman", "ps", "--all", "--quiet"]))
-        assert await agent.sh("cat note") == "kept"
+        async with asyncio.timeout(60):
+            while (answer := await agent.sh("cat note")).startswith("Error:"):  # podman has not yet told of its end
+                pass
+        assert answer == "kept"
