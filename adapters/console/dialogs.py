@@ -1,7 +1,7 @@
 """Buttons, as a numbered list to pick from."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 
@@ -36,11 +36,11 @@ class Dialog:
             return self.selected
         return next((number for number, key in self.choices.items() if typed in (number, key.label.casefold())), "")
 
-    def drawn(self, typed: str, width: int, height: int) -> StyleAndTextTuples:
+    def drawn(self, typed: str, width: int, height: int, *, titled: bool) -> StyleAndTextTuples:
         meant, numbers = self.meant_by(typed), list(self.choices)
         first = max(0, numbers.index(meant) + 1 - height) if meant else 0
         rows: StyleAndTextTuples = []
-        if self.is_question:
+        if titled:
             rows.append(("bold", f"{excerpt(visible(subject_of(self.page)), width - 1)}\n"))
         for number in numbers[first : first + height]:
             pointer, style = ("❯", "class:accent bold") if number == meant else (" ", "")
@@ -80,6 +80,14 @@ class Dialogs:
 
     def dismiss(self) -> None:
         self._picker = None
+
+
+def without_choices(page: Page) -> Page:
+    """A question may list its choices, for platforms whose buttons are small. The dialog shows them."""
+    listed = "".join(f"\n{key.label}" for row in page.keys for key in row)
+    if not listed or (at := page.body.text.find(f"{listed}\n")) < 0:
+        return page
+    return replace(page, body=page.body.cut(0, at) + page.body.cut(at + len(listed), len(page.body.text)))
 
 
 def _numbered(keys: list[Key]) -> dict[str, Key]:

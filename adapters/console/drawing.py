@@ -63,7 +63,7 @@ class Artist:
         }
 
     def draw(self, body: Styled, width: int, style: str = "", *, whole_code: bool = False) -> str:
-        """Each line ends with a newline. `whole_code` leaves code for the terminal to wrap, so that it can be copied."""
+        """Each line ends with a newline. `whole_code` leaves code for the terminal to wrap, so it can be copied."""
         self._console.size = (width := max(width, 12)), 25
         with self._console.capture() as captured:
             for line in self._lines(Styled(visible(body.text), body.marks), width, whole_code):

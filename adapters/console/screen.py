@@ -30,7 +30,7 @@ from prompt_toolkit.widgets import SearchToolbar
 from adapters.console import facts
 from adapters.console.adapter import is_models_words, is_tool_call
 from adapters.console.chat import Activity, Chat
-from adapters.console.dialogs import Dialogs
+from adapters.console.dialogs import Dialogs, without_choices
 from adapters.console.drawing import Artist, visible
 from adapters.console.scrollback import Scrollback
 from adapters.console.typing_aids import LEAVING, Commands, MaskedHistory
@@ -63,7 +63,7 @@ class Screen:
 
     def show(self, page: Page) -> None:
         self._dialogs.show(page)
-        self._scrollback.show(page)
+        self._scrollback.show(without_choices(page))
         if not page.unfinished:
             self._changed.set()
         self._app.invalidate()
@@ -220,8 +220,10 @@ class Screen:
         return self._live[1]
 
     def _choices(self) -> StyleAndTextTuples:
-        size, dialog = self._app.output.get_size(), self._dialogs.front
-        return dialog.drawn(self._buffer.text, size.columns, max(2, size.rows - 8)) if dialog else []
+        if (dialog := self._dialogs.front) is None:
+            return []
+        size, is_just_above = self._app.output.get_size(), self._last and self._last.slot == dialog.page.slot
+        return dialog.drawn(self._buffer.text, size.columns, max(2, size.rows - 8), titled=not is_just_above)
 
     def _footer(self) -> StyleAndTextTuples:
         text: Text = self._status

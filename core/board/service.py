@@ -24,7 +24,7 @@ from core.storage.schema import Schema
 if TYPE_CHECKING:
     from core.board.subscriptions import Follower
     from core.chat.visit import Visit
-    from core.chat.vocabulary import Address, Caller
+    from core.chat.vocabulary import CONSOLE, Address, Caller
 
 log = logging.getLogger(__name__)
 
@@ -75,10 +75,12 @@ class BoardService:
         """The board that is used when none is named."""
         return variable(self._services.environ, "KANBAN_BOARD") or self.folders.current
 
-    def follower(self, at: Address, caller: Caller, session: str | None = None) -> Follower:
-        """A chat that this process's gateway is in."""
+    def follower(self, at: Address, caller: Caller, session: str | None = None) -> Follower | None:
+        """A chat that this process's gateway is in. None for a terminal, which no gateway can reach."""
         from core.board.subscriptions import Follower
 
+        if at.platform == CONSOLE:
+            return None
         user, machine = caller.id.partition(":")[2], self.machine if self.is_shared else None
         where = (at.platform, at.chat, at.thread, at.direct, at.reply_to)
         return Follower(*where, user, self._services.home.profile, machine, session, live=True)

@@ -5,20 +5,21 @@ from core.board.subscriptions import Follower
 from core.chat.vocabulary import Role
 from core.commands.command import Reply, Surface
 from core.commands.families.kanban.context import BoardContext, CardId, board_command
+from core.refusal import Refusal
 from core.text import Phrase, code, lines
 
 
 @board_command("subscribe", on=Surface.CHAT)
 async def subscribe(ctx: BoardContext, card: CardId) -> Reply:
     """Follow a card in this chat."""
-    found = await ctx.board.write(subscriptions.subscribe, card, ctx.services.board.follower(ctx.chat.to, ctx.caller))
+    found = await ctx.board.write(subscriptions.subscribe, card, _this_chat(ctx))
     return Reply(Phrase("This chat follows {card}.", card=code(card)), found.json())
 
 
 @board_command("unsubscribe", on=Surface.CHAT)
 async def unsubscribe(ctx: BoardContext, card: CardId) -> Reply:
     """Stop following a card in this chat."""
-    found = await ctx.board.write(subscriptions.unsubscribe, card, ctx.services.board.follower(ctx.chat.to, ctx.caller))
+    found = await ctx.board.write(subscriptions.unsubscribe, card, _this_chat(ctx))
     return Reply(Phrase("This chat no longer follows {card}.", card=code(card)), found.json())
 
 
@@ -57,3 +58,9 @@ async def notify_list(ctx: BoardContext, card: CardId | None = None) -> Reply:
         (code(row["task_id"]), f"  {row['platform']}:{row['chat_id']}:{row['thread_id']}".rstrip(":")) for row in found
     )
     return Reply(lines(*rows) or Phrase("No subscriptions."), found)
+
+
+def _this_chat(ctx: BoardContext) -> Follower:
+    if follower := ctx.services.board.follower(ctx.chat.to, ctx.caller):
+        return follower
+    raise Refusal("A terminal chat cannot follow a card. {command} can.", command=code("talaria kanban tail ID"))

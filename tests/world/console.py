@@ -1,0 +1,94 @@
+"""`talaria chat` as a real process, on a pseudo-terminal whose screen an emulator keeps."""
+
+import asyncio
+import contextlib
+import fcntl
+import os
+import struct
+import sys
+import termios
+
+import pyte
+
+from tests.world.gateways import PROJECT
+from tests.world.rig import until
+from tests.world.world import Printed
+
+CTRL_C, CTRL_D, DOWN, ENTER, TAB, UP = "\x03", "\x04", "\x1b[B", "\r", "\t", "\x1b[A"
+PATIENCE_SECONDS = 40
+
+
+async def _start(world, words, **streams):
+    (project := world.folder / "project").mkdir(exist_ok=True)
+    environ = world.environ | {"PYTHONPATH": str(PROJECT), "TERM": "xterm", "LANG": "C.UTF-8"}
+    line = (sys.executable, "-m", "gateway", *words)
+    return await asyncio.create_subprocess_exec(*line, env=environ, cwd=project, start_new_session=True, **streams)
+
+
+async def piped(world, *words, stdin=b""):
+    pipe = asyncio.subprocess.PIPE
+    child = await _start(world, words, stdin=pipe, stdout=pipe, stderr=pipe)
+    out, err = await child.communicate(stdin)
+    return Printed(child.returncode, out.decode(), err.decode())
+
+
+class Terminal:
+    def __init__(self, pty, process, columns, rows):
+        self.process, self.raw = process, b""
+        self._pty, self._screen = pty, pyte.HistoryScreen(columns, rows, history=10_000)
+        self._stream = pyte.ByteStream(self._screen)
+
+    @property
+    def text(self):
+        """What has scrolled away, then the screen."""
+        above = ("".join(row[at].data for at in range(self._screen.columns)) for row in self._screen.history.top)
+        return "\n".join(line.rstrip() for line in (*above, *self._screen.display)).rstrip()
+
+    def types(self, *keys):
+        os.write(self._pty, "".join(keys).encode())
+
+    async def sees(self, *texts):
+        looked_at = -1
+
+        def found():
+            nonlocal looked_at
+            is_new, looked_at = looked_at != len(self.raw), len(self.raw)
+            return is_new and all(map(self.text.__contains__, texts))
+
+        try:
+            await until(found, PATIENCE_SECONDS)
+        except TimeoutError:
+            raise AssertionError(f"{texts} never showed in:\n{self.text}") from None
+
+    async def asks(self, line, *answers):
+        self.types(line, ENTER)
+        await self.sees(*answers)
+
+    async def exit_code(self):
+        return await asyncio.wait_for(self.process.wait(), PATIENCE_SECONDS)
+
+    def read(self):
+        data = os.read(self._pty, 65536)
+        self.raw += data
+        self._stream.feed(data)
+
+
+@contextlib.asynccontextmanager
+async def terminal(world, *words, columns=80, rows=20):
+    ours, theirs = os.openpty()
+    fcntl.ioctl(ours, termios.TIOCSWINSZ, struct.pack("HHHH", rows, columns, 0, 0))
+    process = await _start(world, words, stdin=theirs, stdout=theirs, stderr=theirs)
+    opened, loop = Terminal(ours, process, columns, rows), asyncio.get_running_loop()
+    loop.add_reader(ours, opened.read)
+    try:
+        await opened.sees("❯")
+        yield opened
+        assert b"Traceback" not in opened.raw, opened.text
+    finally:
+        if process.returncode is None:
+            process.kill()
+            await process.wait()
+        loop.remove_reader(ours)
+        os.close(ours)
+        os.close(theirs)
+    assert "Traceback" not in (log := (world.home / "logs" / "chat.log").read_text()), log
