@@ -1,6 +1,7 @@
 """`talaria [-p PROFILE] COMMAND`."""
 
 import gc
+import io
 import os
 import sys
 from typing import NoReturn
@@ -8,9 +9,10 @@ from typing import NoReturn
 
 def main() -> NoReturn:
     gc.disable()  # imports make no garbage, and a long-lived command turns it back on
-    from core.lifetime import RESTART
     from gateway.terminal import run
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # whatever the locale, as the files are
     try:
         exit_code = run(sys.argv[1:])
         sys.stdout.flush()
@@ -19,9 +21,5 @@ def main() -> NoReturn:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the exit would try to flush again
         exit_code = 141
-    if exit_code == RESTART:
-        from gateway.service import start_again
-
-        start_again(os.environ)
     gc.freeze()  # spares the exit a collection of everything
     sys.exit(exit_code)

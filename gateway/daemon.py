@@ -17,6 +17,7 @@ from core.services import Services
 from core.settings.profiles import Profile
 from core.text import Phrase, Text, code, lines
 from gateway import instance, units
+from gateway.config import files
 from gateway.config.profiles import ProfileFiles
 from gateway.instance import Instance
 from gateway.units import Unit
@@ -122,7 +123,7 @@ class Daemon:
         unit.control("enable", unit.name)
         await self.stop()
         started = await self.start()
-        warnings: tuple[Text, ...] = () if system or unit.lingers() else (NO_LINGER,)
+        warnings = (*(() if system or unit.lingers() else (NO_LINGER,)), *_left_behind(profile))
         said = lines(Phrase("Installed {file}.", file=str(unit.file)), started.text)
         return Reply(said, started.data, exit_code=started.exit_code, warnings=warnings)
 
@@ -188,6 +189,17 @@ class Daemon:
             owner=owner,
             example=code(f"sudo TALARIA_HOME=$HOME/.talaria talaria {self._host} install --system"),
             flag=code(f"--run-as-user {owner}"),
+        )
+
+
+def _left_behind(profile: Profile) -> Iterator[Text]:
+    from gateway.config.review import known_variables
+
+    if names := (profile.env.keys() - files.variables_in(profile.home.env_file).keys()) & set(known_variables()):
+        yield Phrase(
+            "A service does not see this shell's variables. Put these in {file}: {names}.",
+            file=str(profile.home.env_file),
+            names=", ".join(sorted(names)),
         )
 
 

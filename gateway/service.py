@@ -10,7 +10,7 @@ import signal
 import socket
 import stat
 import sys
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -49,10 +49,11 @@ async def run_service(services: Services, work: Callable[[], Awaitable[None]]) -
     return services.lifetime.exit_code
 
 
-def start_again(environ: Mapping[str, str]) -> None:
+def start_again(environ: Mapping[str, str], argv: Sequence[str]) -> None:
     """After a restart was asked for. Under systemd this returns, and the exit code has the same effect."""
     if "NOTIFY_SOCKET" not in environ:
-        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+        program = sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]  # the script, or `-m gateway`
+        os.execv(sys.executable, [sys.executable, *program, *argv])
 
 
 def notify(environ: Mapping[str, str], message: str) -> None:

@@ -14,6 +14,7 @@ import uvloop
 from core.chat.vocabulary import OPERATOR
 from core.commands.command import CommandContext, Reply
 from core.commands.grammar import HelpAsked
+from core.lifetime import RESTART
 from core.refusal import Misuse, Refusal
 from core.secrets import Secrets
 from core.text import Marked, Phrase, Style, Text, plain
@@ -63,6 +64,10 @@ async def execute(argv: Sequence[str], environ: Mapping[str, str], out: TextIO, 
     for warning in reply.warnings:
         Printer(err, environ, secrets).say(warning)
     printer.reply(reply, as_json=invocation.as_json, indent=2)
+    if reply.exit_code == RESTART:
+        from gateway.service import start_again
+
+        start_again(environ, ["-p", services.home.profile, *words])  # by name, since the active one may have changed
     return reply.exit_code
 
 

@@ -55,7 +55,10 @@ complete -c talaria -f -a '(_talaria)'"""
 
 @command("completion", role=Role.ADMIN, on=Surface.CLI)
 async def completion(ctx: CommandContext, shell: Literal["bash", "zsh", "fish"] = "bash") -> Reply:
-    """Print a completion script. In your shell's start-up file: `source <(talaria completion bash)`."""
+    """Print a script that completes these commands in a shell.
+
+    In your shell's start-up file: `source <(talaria completion bash)`.
+    """
     after: dict[str, set[str]] = defaultdict(set, talaria={"--profile", "--version", "--help"})
     for each in ctx.services.commands.all(Surface.CLI):
         for path in () if each.hidden else (each.path, *each.aliases):

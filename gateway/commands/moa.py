@@ -1,4 +1,7 @@
-"""Ask a mixture of agents, and manage its presets. Each command imports its own needs, so that `moa list` is quick."""
+"""Ask a mixture of agents, and manage its presets.
+
+Each command imports what it alone needs, so that `moa list` is quick.
+"""
 
 from typing import Annotated, Any
 

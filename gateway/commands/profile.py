@@ -1,4 +1,4 @@
-"""Profiles: homes of their own, each with its model, persona, memory and tools."""
+"""Manage profiles, each with its own model, persona, memory and tools."""
 
 import itertools
 import re
@@ -18,7 +18,7 @@ from gateway.commands import backup
 from gateway.config import files
 from gateway.config.editing import replace_file
 from gateway.config.profiles import find_home
-from gateway.config.splicing import splice
+from gateway.config.splicing import Document
 from gateway.daemon import Daemon
 
 RESERVED = (DEFAULT_PROFILE, "talaria", "hermes", "root", "sudo", "test", "tmp")
@@ -277,8 +277,7 @@ def _copy(source: Home, target: Path, names: set[str]) -> None:
 
 def _describe(folder: Path, text: str) -> None:
     file = folder / "profile.yaml"
-    files.as_written(file)  # so that a fault is reported under this file's name
-    replace_file(file, splice(files.read_text(file), ("description",), text.strip()))
+    replace_file(file, Document(files.read_text(file), file).put(("description",), text.strip()).text)
 
 
 def _alias(ctx: CommandContext, home: Home, name: str) -> Reply:

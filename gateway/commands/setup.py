@@ -16,11 +16,11 @@ async def setup(ctx: CommandContext) -> Reply:
     if not prompts.is_interactive():
         raise Refusal("Setup asks questions, so it needs a terminal. In a script, use `talaria config set`.")
     daemon = Daemon(ctx.services)
-    if daemon.running:
+    if was_running := daemon.running:
         if not prompts.confirm(Phrase("The gateway is running, and would take the bot's messages. Stop it for now?")):
             raise Refusal("Nothing was changed.")
         await daemon.stop()
-    if not await Wizard(ctx).run():
+    if not (await Wizard(ctx).run() or was_running):
         return Reply(Phrase("`talaria chat` talks to the agent here. Run `talaria setup` again to add a bot."))
     if prompts.confirm(Phrase("Start the gateway in the background?")):
         ctx.show(await daemon.start())

@@ -13,20 +13,20 @@ from pathlib import Path
 from core.refusal import Refusal
 from gateway.config import files, keys, origins
 from gateway.config.keys import Key
-from gateway.config.splicing import splice
+from gateway.config.splicing import Document
 
 _BARE = re.compile(r"[\w@%+=:,./~-]*")
 
 
 def edited_config(path: Path, changes: Mapping[Key, object]) -> str:
-    text = files.read_text(path)
+    document = Document(files.read_text(path), path)
     for key, value in changes.items():
-        for place, item in origins.plan(files.parse_yaml(text, path), key, value):
-            expected = keys.get(keys.put(files.parse_yaml(text, path), place, item), place)
-            text = splice(text, place, item)
-            if keys.get(files.parse_yaml(text, path), place) != expected:
+        for place, item in origins.plan(document.data, key, value):
+            expected = keys.get(keys.put(document.data, place, item), place)
+            document = document.put(place, item)
+            if keys.get(document.data, place) != expected:
                 raise Refusal("{key} is inherited with `<<`. Use `talaria config edit`.", key=keys.dotted(key))
-    return text
+    return document.text
 
 
 def edited_env(path: Path, changes: Mapping[str, str | None]) -> str:

@@ -1,6 +1,5 @@
 """Where in a file a setting is written, whichever of its spellings the file uses."""
 
-import copy
 import itertools
 from collections.abc import Iterator
 from typing import Any
@@ -60,7 +59,10 @@ def canonical(written: Data, key: Key, *, is_section: bool = True) -> Key:
 
 def plan(written: Data, key: Key, value: Any) -> Steps:
     """The least that must change in the file for the setting `key` to be `value`, and the others to stay."""
-    wanted = keys.put(_meaning(written), key, value)
+    meaning = _meaning(written)
+    if value is None and keys.get(meaning, key) is None and keys.get(written, key) is None:
+        return []
+    wanted = keys.put(meaning, key, value)
     for steps in _ways_to_unset(written, key) if value is None else _ways_to_set(written, key, value):
         if _gist(_meaning(_after(written, steps))) == _gist(_meaning(wanted)):
             return steps
@@ -128,8 +130,14 @@ def _after(written: Data, steps: Steps) -> Data:
 
 
 def _meaning(written: Data) -> Data:
-    """`respell` gets a copy of the sections, and the very same values."""
-    return respell(copy.deepcopy(written, {id(value): value for _, value in keys.leaves(written)}))
+    return respell(_copied(written))
+
+
+def _copied(value: Any) -> Any:
+    """New sections round the very same values."""
+    if isinstance(value, dict):
+        return {name: _copied(item) for name, item in value.items()}
+    return list(map(_copied, value)) if isinstance(value, list) else value
 
 
 def _gist(value: Any) -> Any:

@@ -40,7 +40,7 @@ def _existing(home: Home, name: str) -> Home:
 class ProfileFiles:
     def __init__(self, home: Home, environ: Mapping[str, str], secrets: Secrets) -> None:
         self._home, self._secrets = home, secrets
-        self._environ = {**environ, **_credentials(environ)}
+        self._environ = {**environ, **credentials(environ)}
         self._loaded: dict[str, Profile] = {}
         self._stamps: dict[str, Stamp] = {}
 
@@ -75,11 +75,11 @@ class ProfileFiles:
         home.create()
         with one_editor(home.path):
             drafts = self._drafts(home, changes, variables or {})
-            self.read(home, drafts)
+            edited = self.read(home, drafts)
             for path, text in drafts.items():
                 if text != files.read_text(path):
                     replace_file(path, text)
-        self._load(home)
+            self._stamps[name], self._loaded[name] = _stamp(home), edited
 
     def rehearse(self, home: Home, changes: Changes, variables: Mapping[str, str | None]) -> Profile:
         """The profile as `edit` would leave it."""
@@ -141,10 +141,12 @@ def _stamp(home: Home) -> Stamp:
     return of(home.config_file), of(home.env_file)
 
 
-def _credentials(environ: Mapping[str, str]) -> dict[str, str]:
+def credentials(environ: Mapping[str, str]) -> dict[str, str]:
     """Each of systemd's `LoadCredential=NAME:…` files stands for the variable NAME."""
-    folder = environ.get("CREDENTIALS_DIRECTORY")
-    return {file.name: files.read_text(file).strip() for file in Path(folder).glob("[A-Z]*")} if folder else {}
+    folder = environ.get("CREDENTIALS_DIRECTORY", "")
+    if not os.access(folder, os.R_OK):  # `ExecReload` is told of the folder, but not let in
+        return {}
+    return {file.name: files.read_text(file).strip() for file in Path(folder).glob("[A-Z]*")}
 
 
 def _secrets_in(value: Any, env: Mapping[str, str], name: str = "") -> Iterator[str]:

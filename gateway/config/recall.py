@@ -10,6 +10,7 @@ from typing import Any
 
 from core.services import Services
 from gateway.config import files
+from gateway.config.profiles import credentials
 
 _PROJECT = Path(__file__).parents[2]
 _CODE = ("core/settings/*.py", "core/models/*.py", "adapters/*/settings.py", "gateway/*.py", "gateway/config/*.py")
@@ -21,8 +22,7 @@ def recalled(services: Services, name: str, derive: Callable[[], Any]) -> Any:
     file, inputs = services.home.runtime / f"recalled-{name}.json", _fingerprint(services)
     with contextlib.suppress(OSError, ValueError, KeyError):
         return json.loads(file.read_bytes())[inputs]
-    text = json.dumps({inputs: derive()}, ensure_ascii=False)
-    text = services.secrets.mask(text)
+    text = services.secrets.mask(json.dumps({inputs: derive()}, ensure_ascii=False))
     with contextlib.suppress(OSError):
         # Under sudo, a folder of root's would lock the service out.
         if services.home.path.stat().st_uid == os.geteuid() and inputs == _fingerprint(services):
@@ -34,8 +34,7 @@ def recalled(services: Services, name: str, derive: Callable[[], Any]) -> Any:
 def _fingerprint(services: Services) -> str:
     home = services.home
     sources = [home.config_file, home.env_file, home.path / "auth.json", home.root / "auth.json"]
-    if credentials := services.environ.get("CREDENTIALS_DIRECTORY"):
-        sources += sorted(Path(credentials).glob("[A-Z]*"))
-    variables = sorted(each for each in services.environ.items() if each[0] not in _OF_THE_SHELL)
+    environ = {**services.environ, **credentials(services.environ)}
+    variables = sorted(each for each in environ.items() if each[0] not in _OF_THE_SHELL)
     code = [path.stat().st_mtime_ns for pattern in _CODE for path in _PROJECT.glob(pattern)]
     return hashlib.sha256(ascii([*map(files.read_text, sources), variables, code]).encode()).hexdigest()

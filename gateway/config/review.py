@@ -106,7 +106,7 @@ def _stray_variables(own: Mapping[str, str], written: Data) -> Iterator[Remark]:
     """`.env` may hold anything for tools, so only names that look like Talaria's own are judged."""
     over, under = variable_keys(own)
     mentioned = repr(written)
-    known = _known_variables()
+    known = known_variables()
     for name in own:
         if name in over or name in under or name in known or name in mentioned:
             continue
@@ -118,7 +118,7 @@ def _stray_variables(own: Mapping[str, str], written: Data) -> Iterator[Remark]:
             yield _unsupported(name)
 
 
-def _known_variables() -> list[str]:
+def known_variables() -> list[str]:
     names = [name for each in PROVIDERS.values() for name in (*each.key_variables, each.url_variable) if name]
     for platform, kind in Platforms.__annotations__.items():
         names += [f"{platform}_{option}".upper() for option in (*kind.model_fields, *PLATFORM_KEYS)]

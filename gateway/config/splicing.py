@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +12,11 @@ import yaml
 from gateway.config import files, keys
 from gateway.config.keys import Key
 
+MOST_SPLICES = 20  # each costs a parse, so past this many a value is written afresh
+
 _LINE_BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")  # as libyaml counts lines
 _ANCHOR = re.compile(r"\s*&\S+")
 _DASH = re.compile(r"(?:\s|[&!]\S*|#.*)*+-")  # past anchors, tags and comments
-
-
-def splice(text: str, key: Key, value: Any) -> str:
-    """The text of `keys.put(data, key, value)`."""
-    document = _Document(text)
-    wanted = keys.put(document.data, key, value)
-    for change in _differences(document.data, wanted):
-        document = _Document(document.changed(*change))
-    return document.text
 
 
 def _differences(old: Any, new: Any, key: Key = ()) -> Iterator[tuple[Key, Any]]:
@@ -81,17 +75,31 @@ def _inline(value: Any, quote: str = "") -> str:
     return _dump([value], default_flow_style=True, default_style=style)[1:-1]
 
 
-class _Document:
-    def __init__(self, text: str) -> None:
-        self.text = text
-        self.data = files.parse_yaml(text, Path("config.yaml"))
+class Document:
+    def __init__(self, text: str, path: Path) -> None:
+        self.text, self._path = text, path
+        self.data = files.parse_yaml(text, path)
         self._newline = "\r\n" if "\r\n" in text else "\n"
-        self._line_starts = [0, *(found.end() for found in _LINE_BREAK.finditer(text)), len(text)]
-        self._events = iter(yaml.parse(text, yaml.CSafeLoader))
-        first = next((event for event in self._events if isinstance(event, yaml.NodeEvent)), None)
-        self._root = self._read(first, 0, 0) if first else _Node(0, 0, 0, 0)
 
-    def changed(self, key: Key, value: Any) -> str:
+    def put(self, key: Key, value: Any) -> "Document":
+        """The document whose data is `keys.put(self.data, key, value)`."""
+        changes = list(_differences(self.data, keys.put(self.data, key, value)))
+        document = self
+        for change in changes if len(changes) <= MOST_SPLICES else [(key, value)]:
+            document = Document(document._changed(*change), self._path)
+        return document
+
+    @cached_property
+    def _root(self) -> _Node:
+        events = iter(yaml.parse(self.text, yaml.CSafeLoader))
+        first = next((event for event in events if isinstance(event, yaml.NodeEvent)), None)
+        return self._read(first, events, 0, 0) if first else _Node(0, 0, 0, 0)
+
+    @cached_property
+    def _line_starts(self) -> list[int]:
+        return [0, *(found.end() for found in _LINE_BREAK.finditer(self.text)), len(self.text)]
+
+    def _changed(self, key: Key, value: Any) -> str:
         parent, node, depth = self._root, self._root, 0
         while depth < len(key) and key[depth] in node.entries:
             parent, node, depth = node, node.entries[key[depth]], depth + 1
@@ -160,24 +168,24 @@ class _Document:
     def _offset(self, mark: Any) -> int:
         return min(len(self.text), self._line_starts[mark.line] + int(mark.column))
 
-    def _read(self, event: Any, head: int, after_head: int) -> _Node:
+    def _read(self, event: Any, events: Iterator[Any], head: int, after_head: int) -> _Node:
         start, end = self._offset(event.start_mark), self._offset(event.end_mark)
         if not isinstance(event, yaml.CollectionStartEvent):
             end = start + len(self.text[start:end].rstrip())  # a `|` block takes in the line breaks after it
             return _Node(start, end, head, after_head, getattr(event, "style", "") or "")
         is_list, is_flow = isinstance(event, yaml.SequenceStartEvent), bool(event.flow_style)
         node = _Node(start, start, head, after_head, "", is_list, is_flow)
-        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
+        while not isinstance(event := next(events), yaml.CollectionEndEvent):
             at = self._offset(event.start_mark)
             if not is_list:
                 colon = self.text.find(":", self._offset(event.end_mark))
-                name, entry = getattr(event, "value", ""), self._read(next(self._events), at, colon + 1)
+                name, entry = getattr(event, "value", ""), self._read(next(events), events, at, colon + 1)
             elif is_flow:
-                name, entry = str(len(node.entries)), self._read(event, at, at)
+                name, entry = str(len(node.entries)), self._read(event, events, at, at)
             else:
                 dash = _DASH.match(self.text, node.end if node.entries else start)
                 assert dash
-                name, entry = str(len(node.entries)), self._read(event, dash.end() - 1, dash.end())
+                name, entry = str(len(node.entries)), self._read(event, events, dash.end() - 1, dash.end())
             node.entries[name], node.end = entry, entry.end
         if is_flow:
             node.end = self._offset(event.end_mark)

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gateway.config import files, keys
-from gateway.config.splicing import splice
+from gateway.config.splicing import Document
 from tests.world.gateways import PROJECT
 from tests.world.model import say
 
@@ -273,7 +273,7 @@ def test_splicing_agrees_with_the_data_in_every_style(data, draws):
         key += tuple(draws.draw(st.lists(NAMES, max_size=2)))
     new = draws.draw(st.none() | VALUES)
 
-    edited = splice(text, key, new)
+    edited = Document(text, Path("config.yaml")).put(key, new).text
     assert files.parse_yaml(edited, Path("config.yaml")) == keys.put(data, key, new)
     assert edited.startswith("# above")
     assert "# below" in edited

@@ -82,6 +82,8 @@ async def test_without_systemd_it_restarts_itself_unless_it_could_not_come_back(
     assert (await world.cli("gateway", "restart")).code == (await world.cli("gateway", "reload")).code == 78
 
     world.configure(logging={"level": "info"})
+    await world.cli("profile", "create", "other")
+    await world.cli("profile", "use", "other")
     await ana.says("/restart")
     await ana.sees("has restarted")
     after = instance.find(Home(world.home), "gateway")

@@ -56,6 +56,8 @@ async def test_a_user_unit_is_installed_driven_and_removed(machine):
 
     machine.program("loginctl", "echo Linger=yes")
     assert (await machine.cli("gateway", "install")).err == ""
+    machine.environ["OPENAI_API_KEY"] = "only-in-this-shell"
+    assert "OPENAI_API_KEY" in (await machine.cli("gateway", "install")).err
     await machine.cli("gateway", "stop")
     assert calls.read_text().endswith("--user --no-ask-password stop talaria.service\n")
 
