@@ -75,26 +75,41 @@ def daemon(fields, zone, start, end):
             yield moment
 
 
-@settings(max_examples=120)
-@given(
-    st.tuples(field(0, 59), field(0, 23, top=3), field(1, 31), field(1, 12, MONTHS), field(0, 7, DAYS)),
-    st.sampled_from(NIGHTS),
-    st.data(),
-)
-def test_an_expression_is_due_when_a_cron_that_tries_every_minute_would_run_it(fields, night, data):
+def compare(fields, night, hours):
     zone = ZoneInfo(night[0])
-    start = int(datetime.fromisoformat(night[1]).replace(tzinfo=zone).timestamp()) - 6 * 3600
-    end = start + 36 * 3600
+    start = int(datetime.fromisoformat(night[1]).replace(tzinfo=zone).timestamp()) - 3 * 3600
+    end = start + hours * 3600
     expected = list(daemon(fields, zone, start, end))
     try:
         schedule = schedules.read(" ".join(text for text, _ in fields), zone)
     except Refusal as refusal:
         assert "never comes" in str(refusal) and not expected
         return
-    anywhen = data.draw(st.lists(st.integers(start + 4 * 3600, start + 11 * 3600), min_size=5, max_size=5))
-    for moment in (start, *expected[:: len(expected) // 20 + 1], *anywhen):
+    for moment in (*range(start, end, (end - start) // 17), *expected[:: len(expected) // 10 + 1]):
         due = schedules.next_after(schedule, moment, zone)
         assert min(due, end) == next((each for each in expected if each > moment), end)
+
+
+def anything(low, high):
+    return st.just(("*", set(range(low, high + 1))))
+
+
+@settings(max_examples=80)
+@given(
+    st.tuples(field(0, 59), field(0, 23, top=2), anything(1, 31), anything(1, 12), anything(0, 7)),
+    st.sampled_from(NIGHTS),
+)
+def test_times_are_those_of_a_cron_that_tries_every_minute_while_the_clocks_change(fields, night):
+    compare(fields, night, hours=8)
+
+
+@settings(max_examples=50)
+@given(
+    st.tuples(field(0, 59), field(0, 23), field(1, 31), field(1, 12, MONTHS), field(0, 7, DAYS)),
+    st.sampled_from(NIGHTS),
+)
+def test_days_are_those_of_a_cron_that_tries_every_minute(fields, night):
+    compare(fields, night, hours=52)
 
 
 @pytest.mark.parametrize(
