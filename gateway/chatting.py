@@ -75,8 +75,8 @@ async def _on_screen(chat: Chat, question: str | None) -> Reply:
     await screen.run(_greeting(chat), question)
     if question is None:
         return Reply()
-    result = await chat.services.db.read(chat.result)
-    return Reply(exit_code=result.exit_code if result else int(not question.lstrip().startswith("/")))
+    result = await chat.services.db.read(partial(chat.result, question=question))
+    return Reply(exit_code=result.exit_code)
 
 
 async def _beside_the_core(services: Services, talk: Coroutine[Any, Any, Reply]) -> Reply:

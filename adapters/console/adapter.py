@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from core.chat.adapter import Limits, Link, Page
 from core.chat.vocabulary import CONSOLE, OPERATOR, Address, Incoming, Pressed, Said, Sender
+from core.delivery.outbox import FAILURE_PREFIX
 from core.delivery.styled import Styled
 from core.text import Style
 
@@ -28,6 +29,7 @@ class ConsoleAdapter:
 
     def __init__(self, seat: str, work: Mapping[str, Any]) -> None:
         self.address, self.work = Address(CONSOLE, seat, direct=True), work
+        self.command_failed = False
         self._link: asyncio.Future[Link] = asyncio.get_running_loop().create_future()
         self._ids = (f"{seat}:{number}" for number in itertools.count())
 
@@ -51,6 +53,7 @@ class ConsoleAdapter:
         return True
 
     async def send(self, to: Address, page: Page, *, key: str) -> str:
+        self.command_failed |= page.slot.startswith(FAILURE_PREFIX)
         self.view.show(page)
         return page.slot
 

@@ -43,7 +43,7 @@ class Activity:
 @dataclass(frozen=True)
 class Result:
     outcome: Outcome
-    answer: str | None
+    answer: str | None = None
 
     @property
     def exit_code(self) -> int:
@@ -90,13 +90,14 @@ class Chat:
         """The event is set whenever a run may have changed."""
         return Doorbell(self.services.home.runtime / "runs").listening()
 
-    def result(self, tx: Tx) -> Result | None:
-        """Of this chat's last turn, if it has had one."""
+    def result(self, tx: Tx, question: str) -> Result:
+        """Of a chat's only question. A command may start no turn, and then has no answer."""
         query = "SELECT id, ending FROM runs WHERE session = ? AND host = ? AND state = 'ended' ORDER BY id DESC"
         if (run := tx.one(query, self.session, self._seat)) is None:
-            return None
+            went_well = routing.command_line(self.adapter.said(question)) and not self.adapter.command_failed
+            return Result(Outcome.DONE if went_well else Outcome.FAILED)
         if (outcome := Outcome(run["ending"])) not in (Outcome.DONE, Outcome.OUT_OF_STEPS):
-            return Result(outcome, None)
+            return Result(outcome)
         query = "SELECT body FROM entries WHERE session = ? AND run = ? AND kind = 'assistant' ORDER BY id DESC"
         return Result(outcome, records.load(Assistant, tx.value(query, self.session, run["id"])).text)
 

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 from adapters.console.adapter import is_models_words, subject_of
 from adapters.console.chat import Chat
-from core.chat import routing
 from core.chat.adapter import Page
 from core.commands.command import Reply
 from core.runs.questions import SLOT_PREFIX
@@ -15,6 +14,7 @@ class Piped:
     def __init__(self, chat: Chat, complain: Callable[[Text], None], *, quiet: bool) -> None:
         self._chat, self._complain, self._quiet = chat, complain, quiet
         self._held: list[str] = []  # these may turn out to be the answer, or a command's reply
+        self._told: set[tuple[str, str]] = set()  # a call that waited is announced again when it goes on
 
     def show(self, page: Page) -> None:
         if page.unfinished or not page.body.text:
@@ -27,7 +27,8 @@ class Piped:
             self._held.append(page.body.unstyled().text)
         elif page.slot.startswith(SLOT_PREFIX):
             self._deny(page)
-        elif not self._quiet:
+        elif not self._quiet and (page.slot, page.body.text) not in self._told:
+            self._told.add((page.slot, page.body.text))
             self._complain(page.body.unstyled().text)
 
     async def ask(self, question: str) -> Reply:
@@ -40,11 +41,11 @@ class Piped:
                 changed.clear()
         await services.sender.drain()
         await chat.follow_session()
-        result, shown = await services.db.read(chat.result), "\n".join(self._held)
-        if result is None and routing.command_line(chat.adapter.said(question)):
-            return Reply(shown)
-        data = {"session": chat.session, "outcome": result and result.outcome, "answer": result and result.answer}
-        if result is None or result.answer is None:
+        result, shown = await services.db.read(lambda tx: chat.result(tx, question)), "\n".join(self._held)
+        data = {"session": chat.session, "outcome": result.outcome, "answer": result.answer}
+        if result.answer is None and not result.exit_code:
+            return Reply(shown, data | {"answer": shown})
+        if result.answer is None:
             return Reply("", data, exit_code=1, warnings=(shown or Phrase("Stopped."),))
         self._held = self._held[:-1]
         self._release()

@@ -12,7 +12,7 @@ from core.commands.grammar import HelpAsked
 from core.commands.listing import quick_commands
 from core.commands.registry import UnknownCommand
 from core.commands.words import name_of
-from core.delivery.outbox import slot_of
+from core.delivery.outbox import failure_slot, slot_of
 from core.refusal import Refusal
 from core.services import Services
 from core.storage.sqlite import Tx
@@ -34,7 +34,7 @@ async def run_command(services: Services, visit: Visit, line: str) -> None:
         reply = Reply()  # it may be another bot's, or no command at all
 
     def finish(tx: Tx) -> None:
-        slot = None
+        slot = failure_slot() if reply.exit_code else None
         if reply.in_place and isinstance(visit.event, Pressed):
             slot = slot_of(tx, visit.to, visit.event.message)
         if reply.text or reply.files or reply.warnings:

@@ -13,6 +13,7 @@ from core.chat.adapter import Receipt, serves
 from core.chat.flooding import Floodgate
 from core.chat.visit import Visit
 from core.chat.vocabulary import Incoming, Post, Pressed, Said
+from core.delivery.outbox import failure_slot
 from core.refusal import Refusal
 from core.services import Services
 from core.storage import records
@@ -155,7 +156,7 @@ class Inbox:
 
     async def _report(self, visit: Visit, cause: Text) -> None:
         def report(tx: Tx) -> None:
-            self._services.outbox.put(tx, visit.to, Post(cause))
+            self._services.outbox.put(tx, visit.to, Post(cause), slot=failure_slot())
             visit.settle(tx)
 
         work: Callable[[Tx], object] = visit.settle if self._tell_presser(visit, cause) else report

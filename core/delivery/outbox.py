@@ -13,6 +13,8 @@ from core.storage import records
 from core.storage.doorbell import Doorbell
 from core.storage.sqlite import Tx
 
+FAILURE_PREFIX = "failure:"
+
 
 @dataclass(frozen=True)
 class Parcel:
@@ -56,6 +58,11 @@ class Outbox:
     def wrap(self, to: Address, post: Post) -> Parcel:
         wording = self.wording(to.platform)
         return Parcel(to, wording.styled(post.text), wording.keys(post.buttons), tuple(map(str, post.files)))
+
+
+def failure_slot() -> str:
+    """A new one for word that a command failed, from which a terminal takes its exit code."""
+    return FAILURE_PREFIX + os.urandom(8).hex()
 
 
 def slot_of(tx: Tx, at: Address, ref: str) -> str | None:

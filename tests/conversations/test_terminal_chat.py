@@ -37,6 +37,7 @@ async def test_a_pipe_gets_the_answer_as_written_and_can_continue_the_session(wo
 
     assert (first.code, first.out) == (0, "**Kept**[2J\n- it\n")
     assert first.err.startswith("Looking.\n› terminal pwd\n")
+    assert first.err.count("› terminal rm") == 1
     assert "nobody is here to approve" in first.err and "Kept" not in first.err
     assert world.model.requests[1].last.startswith(str(world.folder / "project"))
     assert "terminal" in world.model.requests[0].tools
@@ -55,11 +56,29 @@ async def test_a_pipe_gets_the_answer_as_written_and_can_continue_the_session(wo
     assert stored(world, LEFT_OVER) == []
 
 
+@pytest.mark.parametrize("place", ["", "home"], ids=["above the home", "in the home"])
+async def test_the_current_directory_does_not_open_the_talaria_home(world, place):
+    world.model.will(call("terminal", command=f"pwd; cat {world.home}/config.yaml"), say("Done."))
+    assert (await piped(world, "-z", "look", "--yolo", cwd=world.folder / place)).code == 0
+    seen = world.model.requests[-1].last
+    assert seen.splitlines()[0] == str(world.home / "workspaces" / "main" if place else world.folder)
+    assert "Permission denied" in seen and "base_url" not in seen
+
+
 async def test_a_failed_turn_exits_1_with_its_cause(world):
     world.model.will(fail(401, "bad key"))
     printed = await piped(world, "-z", "hi")
     assert (printed.code, printed.out) == (1, "")
     assert "bad key" in printed.err
+
+
+async def test_a_command_gives_its_reply_and_whether_it_worked(world):
+    lines = {"good": "echo fine", "bad": "echo broken; false"}
+    world.configure(quick_commands={name: {"type": "exec", "command": line} for name, line in lines.items()})
+    good, bad, unknown = [await piped(world, "-z", line) for line in ("/good", "/bad", "/nothing")]
+    assert (good.code, good.out) == (0, "fine\n")
+    assert bad.code == 1 and "broken" in bad.err
+    assert unknown.code == 1 and "There is no command" in unknown.err
 
 
 @pytest.mark.parametrize(

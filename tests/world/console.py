@@ -18,16 +18,18 @@ CTRL_C, CTRL_D, DOWN, ENTER, TAB, UP = "\x03", "\x04", "\x1b[B", "\r", "\t", "\x
 PATIENCE_SECONDS = 40
 
 
-async def _start(world, words, **streams):
+async def _start(world, words, cwd=None, **streams):
     (project := world.folder / "project").mkdir(exist_ok=True)
     environ = world.environ | {"PYTHONPATH": str(PROJECT), "TERM": "xterm", "LANG": "C.UTF-8"}
     line = (sys.executable, "-m", "gateway", *words)
-    return await asyncio.create_subprocess_exec(*line, env=environ, cwd=project, start_new_session=True, **streams)
+    return await asyncio.create_subprocess_exec(
+        *line, env=environ, cwd=cwd or project, start_new_session=True, **streams
+    )
 
 
-async def piped(world, *words, stdin=b""):
+async def piped(world, *words, stdin=b"", cwd=None):
     pipe = asyncio.subprocess.PIPE
-    child = await _start(world, words, stdin=pipe, stdout=pipe, stderr=pipe)
+    child = await _start(world, words, cwd, stdin=pipe, stdout=pipe, stderr=pipe)
     out, err = await child.communicate(stdin)
     return Printed(child.returncode, out.decode(), err.decode())
 
