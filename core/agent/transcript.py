@@ -48,11 +48,17 @@ def append(tx: Tx, session: str, run_id: int | None, entry: Entry, secrets: Secr
     return entry
 
 
-def restore(tx: Tx, session: str, past: Iterable[tuple[Message, float, bool]], secrets: Secrets) -> int:
-    """Add messages from elsewhere, each with its time and whether it is in the context. Returns how many."""
-    rows = ((session, _NAMES[type(each)], secrets.mask(records.dump(each)), active, at) for each, at, active in past)
-    query = "INSERT INTO entries (session, kind, body, active, at) VALUES (?, ?, ?, ?, ?)"
-    return max(tx.connection.executemany(query, rows).rowcount, 0)
+def restore(tx: Tx, past: Iterable[tuple[str, Message, float, bool]], secrets: Secrets) -> int:
+    """Add messages from elsewhere, each with its session, its time and whether it is in the context. Returns how many.
+
+    They go in as one statement, because the search index is written out after each.
+    """
+    rows = ((to, _NAMES[type(each)], secrets.mask(records.dump(each)), at, active) for to, each, at, active in past)
+    tx.run("CREATE TEMP TABLE past (session, kind, body, at, active)")
+    tx.connection.executemany("INSERT INTO past VALUES (?, ?, ?, ?, ?)", rows)
+    count = tx.run("INSERT INTO entries (session, kind, body, at, active) SELECT * FROM past ORDER BY rowid").rowcount
+    tx.run("DROP TABLE past")
+    return count
 
 
 def load(tx: Tx, session: str) -> list[Entry]:

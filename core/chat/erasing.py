@@ -1,6 +1,7 @@
 """Deletes sessions so that their text is left nowhere: not in a row, the search index, a free page or a file."""
 
 import asyncio
+import json
 import logging
 import time
 from collections.abc import Callable, Sequence
@@ -22,7 +23,10 @@ log = logging.getLogger(__name__)
 
 AT_ONCE = 20  # in one transaction, which holds up every other write
 
-_FAMILY = "WITH RECURSIVE family (id) AS (SELECT ? UNION SELECT s.id FROM sessions s JOIN family f ON s.parent = f.id)"
+_MERGED_PAGES = 200
+_FAMILY = """WITH RECURSIVE family (id) AS
+    (SELECT value FROM json_each(?) UNION SELECT s.id FROM sessions s JOIN family f ON s.parent = f.id)"""
+_IS_CURRENT = "SELECT 1 FROM conversations WHERE session = ?"
 _IMAGES = """SELECT json_extract(image.value, '$.path') FROM entries, json_each(body, '$.images') image
     WHERE instr(body, '"images":')"""
 
@@ -61,7 +65,8 @@ async def erase(
         progress(Phrase("Erased {count} of {total}…", count=start, total=len(sessions)))
     if erased.sessions:
         # A deletion only adds a note to the index. Merging drops the words themselves.
-        while await services.db.write(_merge_index):
+        await services.db.write(partial(_merge_index, -_MERGED_PAGES))
+        while await services.db.write(partial(_merge_index, _MERGED_PAGES)):
             progress(Phrase("Clearing the search index…"))
         await services.db.empty_log()
         await _remove_files(services, erased)
@@ -69,22 +74,24 @@ async def erase(
 
 
 def _delete(sessions: Sequence[str], spare_current: bool, erased: Erased, tx: Tx) -> None:
-    for session in sessions:
-        if rows.open_under(tx, session):
-            erased.busy.append(session)
-        elif not (spare_current and tx.value("SELECT 1 FROM conversations WHERE session = ?", session)):
-            erased.images.update(path for (path,) in tx.all(f"{_FAMILY} {_IMAGES} AND session IN family", session))
-            spilling = f"""{_FAMILY} SELECT * FROM runs WHERE id IN
-                (SELECT run FROM entries WHERE session IN family AND instr(body, ?)) AND session IN family"""
-            erased.spilling += map(rows.from_row, tx.all(spilling, session, overflow.FOLDER))
-            gone = tx.all(f"{_FAMILY} DELETE FROM sessions WHERE id IN family RETURNING id", session)
-            erased.sessions += (id_ for (id_,) in gone)
+    busy = [each for each in sessions if rows.open_under(tx, each)]
+    spared = [each for each in sessions if spare_current and tx.value(_IS_CURRENT, each)]
+    doomed = json.dumps([each for each in sessions if each not in busy + spared])
+    erased.busy += busy
+    erased.images.update(path for (path,) in tx.all(f"{_FAMILY} {_IMAGES} AND session IN family", doomed))
+    spilling = """SELECT * FROM runs WHERE session IN family
+        AND id IN (SELECT run FROM entries WHERE session IN family AND instr(body, ?))"""
+    erased.spilling += map(rows.from_row, tx.all(f"{_FAMILY} {spilling}", doomed, overflow.FOLDER))
+    tx.run(f"{_FAMILY} DELETE FROM entries WHERE session IN family", doomed)  # in id order, which the index likes
+    erased.sessions += (
+        id_ for (id_,) in tx.all(f"{_FAMILY} DELETE FROM sessions WHERE id IN family RETURNING id", doomed)
+    )
 
 
-def _merge_index(tx: Tx) -> bool:
-    """A slice of the work. Whether there may be more."""
+def _merge_index(pages: int, tx: Tx) -> bool:
+    """A negative count begins a merge of everything, and a positive one carries it on. Whether there may be more."""
     before = tx.connection.total_changes
-    tx.run("INSERT INTO entry_trigrams (entry_trigrams, rank) VALUES ('merge', -500)")
+    tx.run("INSERT INTO entry_trigrams (entry_trigrams, rank) VALUES ('merge', ?)", pages)
     return tx.connection.total_changes - before > 1
 
 

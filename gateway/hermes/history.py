@@ -4,6 +4,7 @@ import json
 import re
 import sqlite3
 from collections.abc import Iterator
+from itertools import chain
 
 from core.agent import transcript
 from core.chat import sessions
@@ -18,6 +19,7 @@ from gateway.hermes.origins import Origins, is_subagent
 MESSAGES_A_WRITE = 2000  # a gateway that is running waits for each
 
 _ID = re.compile(r"[\w.-]{1,128}")  # it names a file
+_EXTENT = "SELECT count(*) AS count, max(id) AS last, max(timestamp) AS at FROM messages WHERE session_id = ?"
 _PARTS = "\0json:"
 _SUMMARIES = ("[CONTEXT COMPACTION", "[CONTEXT SUMMARY]")
 _SOURCE = "hermes"  # of a row of `spending`
@@ -41,30 +43,24 @@ class _History:
 
     def bring_some(self, tx: Tx) -> int:
         """Whole sessions only. Returns how many it looked at."""
-        count = work = 0
+        move, looked_at, work, marks = self._move, 0, 0, {}
         while work < MESSAGES_A_WRITE and (session := next(self._pending, None)):
-            count, work = count + 1, work + 1 + self._bring(tx, session)
-        return count
-
-    def _bring(self, tx: Tx, session: Record) -> int:
-        id_, move = session["id"], self._move
-        if not _ID.fullmatch(id_):
-            move.leave(f"session {id_!r}", Phrase("That cannot be an id."))
-            return 0
-        query = "SELECT count(*) AS count, max(id) AS last, max(timestamp) AS at FROM messages WHERE session_id = ?"
-        extent = self._state.execute(query, [id_]).fetchone()
-        theirs = json.dumps([extent["count"], extent["last"], session.get("rewind_count"), session.get("title")])
-        if not move.should_bring(f"session {id_}", judge(recall(tx, "session", id_), theirs, _mark(tx, id_))):
-            return 0
-        self._write_session(tx, session, extent["at"] or session["started_at"])
-        tx.run("DELETE FROM entries WHERE session = ?", id_)
-        count = transcript.restore(tx, id_, self._messages(id_), move.services.secrets)
-        _write_spending(tx, move, session)
-        if route := self._origins.routes.get(id_):
-            _make_current(tx, id_, route)
-        remember(tx, "session", {id_: Marks(theirs, _mark(tx, id_) or "")})
-        move.report.brought.update(sessions=1, messages=count)
-        return count
+            id_, looked_at, work = session["id"], looked_at + 1, work + 1
+            extent = self._state.execute(_EXTENT, [id_]).fetchone()
+            theirs = json.dumps([extent["count"], extent["last"], session.get("rewind_count"), session.get("title")])
+            if not _ID.fullmatch(id_):
+                move.leave(f"session {id_!r}", Phrase("That cannot be an id."))
+            elif move.should_bring(f"session {id_}", judge(recall(tx, "session", id_), theirs, _mark(tx, id_))):
+                self._write_session(tx, session, extent["at"] or session["started_at"])
+                _write_spending(tx, move, session)
+                tx.run("DELETE FROM entries WHERE session = ?", id_)
+                marks[id_], work = theirs, work + extent["count"]
+        count = transcript.restore(tx, chain.from_iterable(map(self._messages, marks)), move.services.secrets)
+        remember(tx, "session", {id_: Marks(theirs, _mark(tx, id_) or "") for id_, theirs in marks.items()})
+        for id_ in filter(self._origins.routes.get, marks):
+            _make_current(tx, id_, self._origins.routes[id_])
+        move.report.brought.update(sessions=len(marks), messages=count)
+        return looked_at
 
     def _write_session(self, tx: Tx, session: Record, active_at: float) -> None:
         place, title = self._origins.place_of(session), self._move.services.secrets.mask(session.get("title") or "")
@@ -78,10 +74,10 @@ class _History:
             *(session["started_at"], active_at),
         )
 
-    def _messages(self, session: str) -> Iterator[tuple[Message, float, bool]]:
+    def _messages(self, session: str) -> Iterator[tuple[str, Message, float, bool]]:
         for row in self._state.execute("SELECT * FROM messages WHERE session_id = ? ORDER BY id", [session]):
             if message := _message(row):
-                yield message, row["timestamp"], row.get("active") != 0
+                yield session, message, row["timestamp"], row.get("active") != 0
 
 
 def _mark(tx: Tx, session: str) -> str | None:

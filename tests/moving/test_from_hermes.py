@@ -158,7 +158,8 @@ WRITER = """
 import sqlite3, sys
 database = sqlite3.connect(sys.argv[1], isolation_level=None)
 database.execute("PRAGMA journal_mode = WAL")
-database.execute("INSERT INTO messages (session_id, role, content, timestamp) VALUES (?, 'user', 'late', 2e9)", sys.argv[2:])
+query = "INSERT INTO messages (session_id, role, content, timestamp) VALUES (?, 'user', 'late', 2e9)"
+database.execute(query, sys.argv[2:])
 print(flush=True)
 sys.stdin.read()
 """

@@ -94,5 +94,6 @@ async def test_a_deleted_session_is_in_no_file_of_the_home(world):
     assert len(list(world.home.glob("cache/images/*"))) == 1, "the branch still shows it"
     await world.cli("sessions", "delete", *await listed(world, "--owner", f"telegram:{ana.id}"), "-y")
     assert not holding("ǂǂ") and holding("marmalade") and not list(world.home.glob("cache/images/*"))
+    assert world.rows("SELECT count(*) FROM entry_trigrams_data WHERE id > 10") == [(1,)], "the index was not merged"
     await ana.asks("what was the word?")
     assert "ǂ" not in world.model.requests[-1].text
