@@ -22,21 +22,9 @@ _talaria() {{
     COMPREPLY=($(compgen -W "$(_talaria_after "$known")" -- "${{COMP_WORDS[COMP_CWORD]}}"))
 }}
 complete -o default -F _talaria talaria"""
-_ZSH = """_talaria_after() {{
-    case "$1" in
-{cases}
-        *) return 1 ;;
-    esac
-}}
-_talaria() {{
-    local known=talaria word
-    for word in "${{(@)words[2,CURRENT-1]}}"; do
-        _talaria_after "$known $word" >/dev/null && known="$known $word"
-    done
-    compadd -- $(_talaria_after "$known") || _files
-}}
-(( $+functions[compdef] )) || {{ autoload -U compinit && compinit; }}
-compdef _talaria talaria"""
+_ZSH = f"""(( $+functions[compdef] )) || {{{{ autoload -U compinit && compinit; }}}}
+autoload -U bashcompinit && bashcompinit
+{_BASH}"""
 _FISH = """function _talaria_after
     switch $argv[1]
 {cases}

@@ -15,7 +15,9 @@ from core.text import Phrase, Text, code, lines, plain
 from gateway import instance
 from gateway.config import files, keys, origins
 from gateway.config.keys import Key
+from gateway.config.profiles import Changes
 from gateway.config.recall import recalled
+from gateway.config.spellings import respell
 
 Name = Annotated[str, Arg("such as model.default or fallback_providers.0.model; or a variable in .env", metavar="KEY")]
 
@@ -111,46 +113,65 @@ async def env_path(ctx: CommandContext) -> Reply:
 def _change(services: Services, typed: str, text: str | None) -> Reply:
     home = services.home
     before, variables = _texts(home), files.variables_in(home.env_file)
-    key: Key = (typed,)
-    if not _VARIABLE.fullmatch(typed):
-        is_section = text is None or text.lstrip().startswith(("{", "["))
-        key = origins.canonical(files.as_written(home.config_file), keys.parse(typed), is_section=is_section)
+    key = _key_meant(home, typed, text)
     name = keys.dotted(key)
-    if text and not text.startswith("${") and (token := _TOKEN.fullmatch(name)):
-        name = f"{token[1]}_{token[2] or 'bot_'}token".upper()  # secrets stay out of config.yaml
     is_variable = bool(_VARIABLE.fullmatch(name))
     try:
         if is_variable:
             services.profiles.edit(home.profile, {}, {name: text and text.strip()})
         else:
-            services.profiles.edit(home.profile, {key: None if text is None else _parsed(key, text)})
+            services.profiles.edit(home.profile, {key: None} if text is None else _assignment(home, key, text))
     except BadConfig as fault:
         raise Misuse("{fault} Nothing was changed.", fault=fault.text) from None
-    file = str(home.env_file if is_variable else home.config_file)
+    file, shown = str(home.env_file if is_variable else home.config_file), code(name if is_variable else typed)
     if text is None and _texts(home) == before:
-        raise Refusal("{key} is not in {file}.", key=code(typed), file=file)
+        raise Refusal("{key} is not in {file}.", key=shown, file=file)
     gone = sorted(variables.keys() - files.variables_in(home.env_file).keys() - {name})
-    warnings: list[Text | None] = [
-        Phrase("Removed {key} from .env, where it would have won.", key=each) for each in gone
-    ]
-    if text is not None:
-        warnings += _about_variable(services, name) if is_variable else [_doubt(key, typed)]
+    warnings: list[Text] = [Phrase("Removed {key} from .env, where it would have won.", key=each) for each in gone]
+    warnings += () if text is None else _remarks_on(services, key)
     if _NEEDS_RESTART.match(name) and instance.find(home, "gateway"):
         warnings.append(Phrase("The gateway takes this up at `talaria gateway restart`."))
-    said = Phrase("Set {key} in {file}.", key=code(name if is_variable else typed), file=file)
+    said = Phrase("Set {key} in {file}.", key=shown, file=file)
     if text is None:
-        said = Phrase("Removed {key} from {file}.", key=code(typed), file=file)
-    return Reply(said, {"key": name, "file": file}, warnings=tuple(filter(None, warnings)))
+        said = Phrase("Removed {key} from {file}.", key=shown, file=file)
+    return Reply(said, {"key": name, "file": file}, warnings=tuple(warnings))
+
+
+def _key_meant(home: Home, typed: str, text: str | None) -> Key:
+    """In Talaria's spelling. A secret is turned into its variable, so that it stays out of config.yaml."""
+    is_section = text is None or text.lstrip().startswith(("{", "["))
+    key = origins.canonical(files.as_written(home.config_file), keys.parse(typed), is_section=is_section)
+    if text and not text.startswith("${"):
+        if token := _TOKEN.fullmatch(keys.dotted(key)):
+            return (f"{token[1]}_{token[2] or 'bot_'}token".upper(),)
+        if len(key) == 1 and names_a_secret(typed):
+            return (typed.upper(),)
+    return key
+
+
+def _assignment(home: Home, key: Key, text: str) -> Changes:
+    """The first entry of a list that is not there yet starts that list."""
+    from gateway.config import schema
+
+    value, config = _parsed(key, text), respell(files.as_written(home.config_file))
+    for depth in reversed(range(len(key))):
+        is_list = (setting := schema.find(key[:depth])) and schema.ANY_INDEX in setting.children
+        if is_list and key[depth].isdecimal() and keys.get(config, key[:depth]) is None:
+            key, value = key[:depth], keys.put([], key[depth:], value)
+    return {key: value}
 
 
 def _texts(home: Home) -> list[str]:
     return [files.read_text(home.config_file), files.read_text(home.env_file)]
 
 
-def _about_variable(services: Services, name: str) -> list[Text]:
+def _remarks_on(services: Services, key: Key) -> list[Text]:
     from gateway.config.review import remarks
 
-    return [each.text for each in remarks(services.profile) if each.key == name]
+    if _VARIABLE.fullmatch(name := keys.dotted(key)):
+        return [each.text for each in remarks(services.profile) if each.key == name]
+    is_kept = keys.get(respell(files.as_written(services.home.config_file)), key) is not None
+    return [doubt] if is_kept and (doubt := _doubt(key, name)) else []
 
 
 def _doubt(key: Key, typed: str) -> Text | None:
@@ -166,7 +187,9 @@ def _parsed(key: Key, text: str) -> Any:
     if (setting := schema.find(key)) and setting.kind is str:
         return text
     try:
-        return json.loads(text.lower() if text.lower() in ("true", "false") else text, parse_constant=str)
+        value = json.loads(text.lower() if text.lower() in ("true", "false") else text)
+        json.dumps(value, allow_nan=False)
+        return value
     except (ValueError, RecursionError):
         if not text.lstrip().startswith(("[", "{")):
             return text

@@ -7,6 +7,7 @@ from core.chat.vocabulary import Role
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
 from core.refusal import Refusal
 from core.text import Phrase, Text, bold, code, joined, lines, plain
+from gateway.config.profiles import hermes_home
 from gateway.progress import progress_line
 
 MOST_SHOWN = 40
@@ -32,9 +33,7 @@ async def hermes(
     """Copy a Hermes home into this one. It can be run again, and never changes Hermes's files."""
     from gateway.hermes import homes
 
-    environ = ctx.services.environ
-    usual = environ.get("HERMES_HOME") or Path(environ.get("HOME") or Path.home(), ".hermes")
-    source = Path(from_ or usual).expanduser().absolute()
+    source = (from_ or hermes_home(ctx.services.environ)).absolute()
     try:
         with progress_line() as progress:
             report = await homes.bring(ctx.services, source, progress, dry_run=dry_run)

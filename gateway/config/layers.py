@@ -80,7 +80,7 @@ def _fault(error: ErrorDetails, variables: Mapping[Key, str], path: Path) -> Tex
     """Without the value, which may be a secret."""
     key = tuple(map(str, error["loc"]))
     cause = "Expected `key: value` lines under it" if error["type"] in ("model_type", "dict_type") else error["msg"]
-    cause = cause.removeprefix("Value error, ").rstrip(".")
+    cause = cause.removeprefix("Value error, ").replace("valid tuple", "list").rstrip(".")
     for length in range(len(key), 0, -1):
         if name := variables.get(key[:length]):
             return Phrase("The variable {name}: {cause}.", name=name, cause=cause)

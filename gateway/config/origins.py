@@ -60,8 +60,8 @@ def canonical(written: Data, key: Key, *, is_section: bool = True) -> Key:
 def plan(written: Data, key: Key, value: Any) -> Steps:
     """The least that must change in the file for the setting `key` to be `value`, and the others to stay."""
     meaning = _meaning(written)
-    if value is None and keys.get(meaning, key) is None and keys.get(written, key) is None:
-        return []
+    if value is None and keys.get(meaning, key) is None:
+        return [(key, None)]  # it is absent, or has no one key in Talaria's spelling, as `custom_providers`
     wanted = keys.put(meaning, key, value)
     for steps in _ways_to_unset(written, key) if value is None else _ways_to_set(written, key, value):
         if _gist(_meaning(_after(written, steps))) == _gist(_meaning(wanted)):

@@ -30,6 +30,10 @@ def find_home(environ: Mapping[str, str], profile: str | None = None) -> Home:
     return _existing(Home(root), name.lower() or DEFAULT_PROFILE)
 
 
+def hermes_home(environ: Mapping[str, str]) -> Path:
+    return Path(environ.get("HERMES_HOME") or Path(environ.get("HOME") or Path.home(), ".hermes")).expanduser()
+
+
 def _existing(home: Home, name: str) -> Home:
     if name != DEFAULT_PROFILE and name not in home.profiles():
         known = ", ".join(home.profiles())

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Mapping, Sequence
-from pathlib import Path
 
 from adapters import PLATFORMS
 from core.commands.command import CommandContext, Reply
@@ -13,7 +12,7 @@ from core.settings.profiles import Profile
 from core.text import Phrase, Text, bold, code
 from gateway import doctor, prompts
 from gateway.config.keys import Key
-from gateway.config.profiles import ProfileFiles
+from gateway.config.profiles import ProfileFiles, hermes_home
 from gateway.running import has_admin
 from gateway.setup import local_servers
 from gateway.setup.first_contact import Handshake, greet
@@ -58,11 +57,10 @@ class Wizard:
         return bool(platforms_on(self._profile))
 
     async def _offer_import(self) -> None:
-        environ = self._services.environ
-        source = Path(environ.get("HERMES_HOME") or Path(environ.get("HOME") or Path.home(), ".hermes")).expanduser()
+        source = hermes_home(self._services.environ)
         question = Phrase("Hermes has a home in {path}. Bring its settings and history over?", path=str(source))
         if (source / "config.yaml").exists() and prompts.confirm(question):
-            migration = self._services.commands.from_words(["migrate", "hermes", "--from", str(source)])
+            migration = self._services.commands.from_words(["migrate", "hermes"])
             self._ctx.show(await migration.run(self._ctx))
 
     async def _choose_model(self) -> None:
@@ -70,19 +68,21 @@ class Wizard:
         main = Slot.model_construct()
         is_set = presets.named_by(self._profile, main) or not presets.lack(self._profile, main)
         if is_set and await self._model_works(self._profile) and prompts.confirm(Phrase("Keep it?")):
-            return None
+            return
         found = await local_servers.find(self._services.http, self._profile.env)
         servers = {f"{server.name}, found at {server.base_url}": server for server in found}
         hosted = [name for name, provider in providers.PROVIDERS.items() if provider.key_variables]
         while True:
             choice = self._pick(Phrase("Which provider?"), [*servers, *hosted, _OTHER])
-            changes, variables = await (
-                self._ask_server(servers.get(choice)) if choice not in hosted else self._ask_hosted(choice)
-            )
+            if choice in hosted:
+                changes, variables = self._ask_hosted(choice)
+            else:
+                changes, variables = await self._ask_server(servers.get(choice))
             if await self._model_works(self._files.rehearse(self._home, changes, variables)):
-                return self._save(changes, variables)
+                self._save(changes, variables)
+                return
 
-    async def _ask_hosted(self, name: str) -> tuple[Changes, dict[str, str]]:
+    def _ask_hosted(self, name: str) -> tuple[Changes, dict[str, str]]:
         provider, env = providers.PROVIDERS[name], self._profile.env
         variable = next(filter(env.get, provider.key_variables), provider.key_variables[0])
         key = self._ask_secret(variable)
@@ -115,27 +115,22 @@ class Wizard:
         if (name := self._pick(Phrase("Which platform?"), [*ranked, "none"])) == "none":
             return ""
         self._say(_WHERE_TO_GET[name])
-        changes: Changes = (
-            {} if self._profile.settings.platform(name).enabled else {("platforms", name, "enabled"): True}
-        )
-        kinds = ("BOT", "APP") if name == "slack" else ("BOT",)
+        changes: Changes = {("platforms", name, "enabled"): None}  # it may have been turned off
+        variables = [f"{name.upper()}_BOT_TOKEN", *(["SLACK_APP_TOKEN"] if name == "slack" else [])]
         while True:
-            tokens = {
-                variable: self._ask_secret(variable) for variable in (f"{name.upper()}_{kind}_TOKEN" for kind in kinds)
-            }
+            tokens = {variable: self._ask_secret(variable) for variable in variables}
             section = platforms_on(self._files.rehearse(self._home, changes, tokens))[name]
             findings = await doctor.outcome(doctor.try_platform(name, section))
             self._say(doctor.drawn(findings))
-            is_known = findings[0][0]  # the first finding is about the token
-            if is_known and (
-                all(good for good, _ in findings) or prompts.confirm(Phrase("Go on, and fix that later?"))
-            ):
+            token_works, *others = (good for good, _ in findings)
+            if token_works and (all(others) or prompts.confirm(Phrase("Go on, and fix that later?"))):
                 self._save(changes, tokens)
                 return name
 
     async def _meet_owner(self, platform: str) -> None:
         if has_admin(self._profile, platform):
-            return self._say(Phrase("The bot has an admin already."))
+            self._say(Phrase("The bot has an admin already."))
+            return
 
         def invite(bot: str, pairing_code: str) -> None:
             self._say(
@@ -154,7 +149,7 @@ class Wizard:
         async with self._fresh_services() as services:
             if not await greet(services, said):
                 raise Refusal("The answer failed. `talaria doctor` may say why.")
-        return self._say(Phrase("The answer is there."))
+        self._say(Phrase("The answer is there."))
 
     @contextlib.asynccontextmanager
     async def _fresh_services(self) -> AsyncIterator[Wiring]:

@@ -106,6 +106,7 @@ async def test_set_changes_only_the_value_where_the_file_has_it(hermes, key, tex
     ("written", "key", "new"),
     [
         ("model: small", "model.provider", "deepseek"),
+        ("", "fallback_providers.0.model", "first"),
         ("model: {model: small}", "model.default", "large"),
         ("gateway: {platforms: {slack: {extra: {strict_mention: false}}}}", "slack.thread_require_mention", True),
         ("slack: {reactions: true}\nplatforms: {slack: {reactions: true}}", "platforms.slack.reactions", False),
@@ -154,12 +155,26 @@ async def test_secrets_go_to_the_env_file(hermes):
         "+SLACK_APP_TOKEN=xapp-new",
     ]
     assert files.variables_in(hermes.env)["DEEPSEEK_API_KEY"] == "it's\\"
+    assert "in " + str(hermes.env) in (await hermes.cli("config", "set", "xai_api_key", "lower-case")).out
     assert hermes.config.read_text() == SAMPLE
+
+
+async def test_a_list_of_providers_is_set_and_unset_whole(machine):
+    assert (await machine.cli("config", "set", "custom_providers", '[{"name": "a", "model": "b"}]')).err == ""
+    assert await value(machine, "providers.a.model") == "b"
+    assert (await machine.cli("config", "unset", "custom_providers")).code == 0
+    assert machine.config.read_text() == ""
 
 
 @pytest.mark.parametrize(
     ("key", "text"),
-    [("terminal.backend", "banana"), ("agent.max_turns", "0"), ("toolsets.7", "x"), ("a..b", "1"), ("toolsets", "[a")],
+    [
+        ("terminal.backend", "banana"),
+        ("agent.max_turns", "1e999"),
+        ("toolsets.7", "x"),
+        ("a..b", "1"),
+        ("toolsets", "[a"),
+    ],
 )
 async def test_a_bad_value_is_refused_and_nothing_is_written(hermes, key, text):
     assert (await hermes.cli("config", "set", key, text)).code == 2

@@ -179,3 +179,14 @@ async def test_health_and_metrics(world):
         await until(lambda: "polling" in world.services.connections.by_platform["telegram"].trouble)
         deaf = await client.get("/healthz")
         assert (deaf.status_code, "polling with this token" in deaf.text) == (503, True)
+
+
+@on_telegram
+@pytest.mark.process
+async def test_the_log_is_rotated_and_the_home_is_closed(world):
+    world.home.chmod(0o755)
+    world.configure(logging={"max_size_mb": 0.00005, "backup_count": 1})
+    await world.start()
+    await world.stop()
+    assert sorted(path.name for path in (world.home / "logs").iterdir()) == ["gateway.log", "gateway.log.1"]
+    assert world.home.stat().st_mode & 0o777 == 0o700

@@ -133,3 +133,18 @@ async def test_ctrl_c_leaves_at_once_and_a_script_is_refused(newcomer):
         assert await screen.process.wait() == 130
     assert "Traceback" not in screen.text
     assert "needs a terminal" in (await newcomer.process("setup")).err
+
+
+@pytest.mark.platforms("telegram")
+async def test_a_hermes_home_is_offered_and_what_works_is_kept(world, newcomer):
+    (hermes := newcomer.folder / ".hermes").mkdir()
+    (hermes / "config.yaml").write_text("model: vendor/old  # mine\n")
+    token = world.platform.env()["TELEGRAM_BOT_TOKEN"]
+    (hermes / ".env").write_text(f"OPENROUTER_API_KEY=k\nTELEGRAM_BOT_TOKEN={token}\nTELEGRAM_ALLOWED_USERS=1\n")
+    world.model.will(say("ready"))
+    async with Screen(newcomer.environ, "gateway", "setup") as screen:
+        for question in ("Hermes has a home", "Keep it", "Which platform", "Enter to keep it:"):
+            await screen.answer(question)
+        await screen.answer("Start the gateway")
+        await screen.shows("telegram: connected as")
+    assert "model: vendor/old  # mine\n" in newcomer.config.read_text()
