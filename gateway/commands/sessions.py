@@ -56,7 +56,6 @@ async def export(
     owner: Owner = "",
 ) -> Reply:
     """Write sessions with all their messages as JSON, one session a line."""
-    _, mask = ctx.services.profile, ctx.services.secrets.mask  # reading the profile makes its secrets known
 
     def write(tx: Tx, put: Callable[[dict[str, Any]], object]) -> int:
         query = f"SELECT {_FACTS} FROM sessions WHERE {_FILTER} AND ?3 IN ('', id) ORDER BY created_at"
@@ -76,7 +75,7 @@ async def export(
         try:
             with open(Path(output).expanduser(), "x", encoding="utf-8", opener=_private) as file:  # noqa: ASYNC230
                 count = await ctx.services.db.read(
-                    lambda tx: write(tx, lambda each: print(mask(json.dumps(each, ensure_ascii=False)), file=file))
+                    lambda tx: write(tx, lambda each: print(json.dumps(each, ensure_ascii=False), file=file))
                 )
         except OSError as error:
             raise Refusal("Cannot write {path}: {cause}.", path=output, cause=error.strerror or "") from None

@@ -13,7 +13,7 @@ from core.runs import rows
 from core.storage.portable import storable
 from core.storage.sqlite import Tx
 from core.text import Phrase
-from gateway.hermes.move import Marks, Move, Record, decoded, has_table, judge, recall, remember, rows_of
+from gateway.hermes.move import Marks, Move, Record, decoded, digest, has_table, judge, recall, remember, rows_of
 from gateway.hermes.origins import Origins, is_subagent
 
 MESSAGES_A_WRITE = 2000  # a gateway that is running waits for each
@@ -47,7 +47,7 @@ class _History:
         while work < MESSAGES_A_WRITE and (session := next(self._pending, None)):
             id_, looked_at, work = session["id"], looked_at + 1, work + 1
             extent = self._state.execute(_EXTENT, [id_]).fetchone()
-            theirs = json.dumps([extent["count"], extent["last"], session.get("rewind_count"), session.get("title")])
+            theirs = digest([extent["count"], extent["last"], session.get("rewind_count"), session.get("title")])
             if not _ID.fullmatch(id_):
                 move.leave(f"session {id_!r}", Phrase("That cannot be an id."))
             elif move.should_bring(f"session {id_}", judge(recall(tx, "session", id_), theirs, _mark(tx, id_))):
@@ -85,7 +85,9 @@ def _mark(tx: Tx, session: str) -> str | None:
         SELECT json_array(title, conversation, (SELECT max(id) || ' ' || sum(active) FROM entries WHERE session = ?1))
         FROM sessions WHERE id = ?1
     """
-    return "in use" if rows.open_in(tx, session) else tx.value(query, session)
+    if rows.open_in(tx, session):
+        return "in use"
+    return digest(facts) if (facts := tx.value(query, session)) else None  # the title must not outlive its session
 
 
 def _make_current(tx: Tx, session: str, route: Record) -> None:
@@ -93,7 +95,7 @@ def _make_current(tx: Tx, session: str, route: Record) -> None:
     key = sessions.get(tx, session).conversation
     if not key or route.get("suspended") or route.get("expiry_finalized"):
         return
-    if (other := sessions.current(tx, key)) and other != session:
+    if (other := sessions.current(tx, key)) and other != session and not sessions.is_empty(tx, other):
         earlier = recall(tx, "session", other)
         if not (earlier and earlier.ours == _mark(tx, other)):
             return

@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from core.board.service import BOARDS
@@ -13,6 +14,7 @@ from core.storage.doorbell import Doorbell
 from core.storage.portable import SqliteStore
 from core.storage.snapshot import SIDE_FILES, snapshot
 from core.text import Phrase, code
+from gateway import instance
 from gateway.config.files import read_text
 from gateway.config.review import remarks
 from gateway.hermes import boards, files, history, jobs, memories, people
@@ -32,9 +34,7 @@ async def bring(services: Services, source: Path, progress: Progress, *, dry_run
         raise Refusal("{path} is not a Hermes home. Name one with --from.", path=str(source))
     if root.path.resolve().is_relative_to(source.resolve()):
         raise Refusal("Talaria's home is inside {path}. Set TALARIA_HOME to a folder of its own.", path=str(source))
-    if not dry_run:
-        root.create()
-    with tempfile.TemporaryDirectory(dir=None if dry_run else root.path, prefix=".draft-") as scratch:
+    with tempfile.TemporaryDirectory() if dry_run else _alone_in(root) as scratch:
         for name in Home(source).profiles():
             home = root.of(name)
             written = _stand_in(home, Path(scratch, "home")) if dry_run else home
@@ -45,6 +45,17 @@ async def bring(services: Services, source: Path, progress: Progress, *, dry_run
                 await _bring_profile(move, Home(source, name).config_file)
     services.profiles.refresh()
     return report
+
+
+@contextlib.contextmanager
+def _alone_in(root: Home) -> Iterator[str]:
+    """Yields a scratch folder. One that a killed import left is cleared."""
+    root.create()
+    with instance.claim(root, "migration", instance.Instance()):
+        for stale in root.runtime.glob("hermes-*"):
+            shutil.rmtree(stale)
+        with tempfile.TemporaryDirectory(dir=root.runtime, prefix="hermes-") as scratch:
+            yield scratch
 
 
 def _stand_in(home: Home, root: Path) -> Home:

@@ -300,3 +300,4 @@ async def test_an_import_that_is_killed_is_finished_by_the_next(machine, hermes)
     assert await first.wait() == -signal.SIGKILL
     await migrate(machine)
     assert rows(machine, "SELECT count(DISTINCT session), count(*) FROM entries") == [(106, 10_025)]
+    assert not list(machine.home.rglob("hermes.db"))

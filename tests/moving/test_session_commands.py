@@ -55,6 +55,7 @@ async def test_prune_spares_what_is_recent_or_current(machine, hermes):
     await machine.cli("sessions", "prune", "--older-than", "90", "--source", "cli", "-y")
     assert len(await listed(machine)) == 3
     await machine.cli("sessions", "prune", "--older-than", "90", "-y")
+    assert b"Saturday bake plan" not in (machine.home / "talaria.db").read_bytes()
     assert sorted(await listed(machine)) == [CURRENT, "20270101_081338_300cf35d"]
 
 
