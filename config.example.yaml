@@ -233,8 +233,20 @@ display:
     # fields: ["model", "context_pct", "cwd"]
   # Say under the answer which files could not be written.
   # file_mutation_verifier: true
-  # Under `platforms.P`, overrides `streaming.enabled`.
+  # Overrides `streaming.enabled` in the terminal, or under `platforms.P` for that platform.
   # streaming: null
+  # The terminal's colours: `default`, `mono`, `slate`, `ares`, `poseidon` or `daylight`. Any other is `default`.
+  # skin: "default"
+  # In the terminal, leave out the greeting and the blank lines between messages.
+  # compact: false
+  # In the terminal, show the time of each message.
+  # timestamps: false
+  # In the terminal, show what the session has cost.
+  # show_cost: false
+  # Ring the terminal's bell when a turn ends or needs an answer.
+  # bell_on_complete: false
+  # What the terminal shows of a resumed session: its last exchanges, or one line. One of `full`, `minimal`.
+  # resume_display: "full"
   # Any of the keys above, for one platform.
   platforms:
     # # Takes the keys of `display`.

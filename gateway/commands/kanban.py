@@ -1,8 +1,10 @@
 """The board commands that start processes."""
 
+import gc
 from pathlib import Path
 from typing import Annotated
 
+from core.board import queries
 from core.chat.vocabulary import Role
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
 from core.commands.families.kanban.context import BoardContext, board_command
@@ -66,3 +68,16 @@ async def work(ctx: CommandContext, host: str, *, failure_limit: Count = None) -
     from gateway.dispatching import run_detached
 
     return Reply(exit_code=await run_detached(ctx.services, host, failure_limit))
+
+
+@board_command("mcp", role=Role.ADMIN, on=Surface.CLI)
+async def mcp(
+    ctx: BoardContext, *, name: Annotated[str | None, Arg("signs its cards and comments; unset, the client's")] = None
+) -> Reply:
+    """Serve the board to an outside agent, over MCP on stdio."""
+    from gateway.outside_agents import BoardServer
+
+    gc.enable()
+    await ctx.board.read(queries.board_of, "")  # a wrong board is refused now, where the client shows it
+    await BoardServer(ctx.services, ctx.board.slug if ctx.named else None, name).serve()
+    return Reply()

@@ -11,7 +11,7 @@ from core.board.boards import slug_of
 from core.board.cards import Card
 from core.board.desk import Actor, Board
 from core.board.subscriptions import Follower
-from core.chat.vocabulary import Role
+from core.chat.vocabulary import OPERATOR, Role
 from core.commands.command import Arg, Command, CommandContext, Handler, Reply, Surface, command
 from core.home import variable
 from core.refusal import Refusal
@@ -123,7 +123,7 @@ def _as_stored(typed: str | Sequence[str] | None) -> object:
 def _actor(ctx: CommandContext) -> Actor:
     if ctx.visit:
         return Actor.in_chat(ctx.caller, ctx.visit.to)
-    actor = Actor(ctx.caller, ctx.services.home.profile)
+    actor = Actor(ctx.caller, ctx.services.home.profile if ctx.caller == OPERATOR else ctx.caller.name)
     card, run = (variable(ctx.services.environ, name) for name in ("KANBAN_TASK", "KANBAN_RUN_ID"))
     return (
         replace(actor, card=card, attempt=int(run)) if card and run and run.isdecimal() else actor

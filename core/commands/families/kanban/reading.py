@@ -59,15 +59,17 @@ async def list_cards(
     step_key: str | None = None,
     archived: Annotated[bool, Arg("archived cards too")] = False,
     sort: Order = "priority",
+    limit: Annotated[int | None, Arg("list at most this many", metavar="N")] = None,
 ) -> Reply:
     """List cards."""
+    drafts.check_range("--limit", limit)
     profiles = {*([assignee.strip().lower()] if assignee else []), *([ctx.services.home.profile] if mine else [])}
     cards = await ctx.board.read(
         queries.select,
         status=status,
         archived=archived,
         order=sort,
-        limit=LISTED_IN_CHAT + 1 if ctx.visit else None,
+        limit=min(limit or LISTED_IN_CHAT + 1, LISTED_IN_CHAT + 1) if ctx.visit else limit,
         assignee="" if len(profiles) > 1 else next(iter(profiles), None),
         tenant=tenant,
         session_id=session,

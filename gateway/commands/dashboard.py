@@ -1,0 +1,25 @@
+"""The web page."""
+
+import gc
+from typing import Annotated
+
+from core.chat.vocabulary import Role
+from core.commands.command import Arg, CommandContext, Reply, Surface, command
+from core.refusal import Misuse
+
+
+@command("dashboard", role=Role.ADMIN, on=Surface.CLI)
+async def dashboard(
+    ctx: CommandContext,
+    *,
+    port: Annotated[int, Arg("on 127.0.0.1; 0 takes any free one")] = 9119,
+    no_open: Annotated[bool, Arg("ignored: no browser is opened")] = False,
+) -> Reply:
+    """Serve the board, spending and the gateway's health as a web page."""
+    from gateway.dashboard.server import Dashboard
+
+    if not 0 <= port <= 65535:
+        raise Misuse("A port is a number from 0 to 65535.")
+    gc.enable()
+    await Dashboard(ctx.services).serve(port, ctx.show)
+    return Reply()

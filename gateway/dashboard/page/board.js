@@ -1,0 +1,127 @@
+// The columns. A card moves by dragging, or by the buttons in its panel.
+
+import { kanban, stayOn } from "./api.js";
+import { byId, fill, h, keepingFocus } from "./dom.js";
+import { ago, compact, count, person, titled } from "./format.js";
+import { move, newCard, newSwarm } from "./forms.js";
+import { go, linkTo } from "./route.js";
+
+const STEP = 40;
+const MOST = 480;
+const EMPTY = {
+  triage: "Rough ideas, to be planned",
+  waiting: "Cards that wait for others",
+  ready: "Cards that a worker can take",
+  running: "Work in progress",
+  blocked: "Nothing needs you",
+  done: "Finished work",
+};
+
+let most = STEP;
+let dragged = null;
+const sections = new Map();
+
+export function setUpBoard(refresh) {
+  byId("boards").onchange = (event) => go({ board: event.target.value });
+  byId("search").oninput = refresh;
+  byId("new-card").onclick = newCard;
+  byId("new-swarm").onclick = newSwarm;
+  byId("columns").onkeydown = walk;
+  byId("columns").onclick = (event) => {
+    if (!event.target.matches(".more")) return;
+    most += STEP;
+    refresh();
+  };
+  document.addEventListener("dragend", () => {
+    drag(null);
+    refresh();
+  });
+  document.addEventListener("keydown", (event) => {
+    const isBusy = document.querySelector("dialog[open]") || event.target.matches("input, select") || byId("board").hidden;
+    const act = { n: newCard, "/": () => byId("search").focus() }[event.key];
+    if (isBusy || !act || event.ctrlKey || event.metaKey || event.altKey) return;
+    event.preventDefault();
+    act();
+  });
+}
+
+export async function drawBoard() {
+  const search = byId("search").value;
+  const { result } = await kanban("columns", { search, most });
+  stayOn(result.board);
+  const options = (names) => Object.entries(names).map(([value, label]) => h("option", { value }, label));
+  fill(byId("boards"), options(result.boards));
+  byId("boards").value = result.board;
+  fill(byId("profiles"), options(result.profiles));
+  byId("idle").hidden = result.dispatched;
+  fill(byId("jump"), result.columns.map(shortcut));
+  if (dragged) return;
+  keepingFocus(byId("columns"), () => result.columns.forEach((column) => drawColumn(column, search)));
+}
+
+/** A phone has room for one column. */
+function shortcut({ name, count: total }) {
+  const onclick = () => sectionOf(name).scrollIntoView({ inline: "start", block: "nearest" });
+  return h("button", { "data-status": name, "data-key": name, onclick }, h("b", {}, compact(total)), titled(name));
+}
+
+function drawColumn({ name, count: total, cards }, search) {
+  const [heading, list] = sectionOf(name).children;
+  const rest = total - cards.length;
+  fill(heading, h("span", {}, titled(name)), h("small", {}, count(total)));
+  fill(
+    list,
+    cards.map(face),
+    !total && h("p", { class: "empty" }, search ? "No match" : EMPTY[name]),
+    rest && most < MOST && h("button", { class: "more", "data-key": name }, `${count(rest)} more`),
+    rest && most >= MOST && h("p", { class: "empty" }, `Search to find the other ${count(rest)}`),
+  );
+}
+
+const moveTo = (column) => Object.keys(dragged?.moves ?? {}).find((command) => dragged.moves[command] === column);
+
+function sectionOf(name) {
+  if (!sections.has(name)) {
+    const ondragover = (event) => moveTo(name) && event.preventDefault();
+    const ondrop = (event) => {
+      event.preventDefault();
+      move(dragged, moveTo(name));
+    };
+    const attributes = { class: "column", "data-status": name, "aria-label": titled(name), ondragover, ondrop };
+    sections.set(name, byId("columns").appendChild(h("section", attributes, h("h2"), h("div"))));
+  }
+  return sections.get(name);
+}
+
+function drag(card) {
+  dragged = card;
+  for (const [name, section] of sections) section.classList.toggle("target", Boolean(moveTo(name)));
+}
+
+function face(card) {
+  const chips = [
+    card.priority && h("span", { class: "chip urgent", title: "Priority" }, `${card.priority > 0 ? "↑" : "↓"} ${Math.abs(card.priority)}`),
+    card.in_plan && h("span", { class: "chip", title: "A step of a swarm or plan" }, "step"),
+    ["scheduled", "review"].includes(card.status) && h("span", { class: "chip" }, card.status),
+    card.tenant && h("span", { class: "chip", title: "Tenant" }, card.tenant),
+  ];
+  const link = { href: linkTo({ card: card.id }), "data-key": card.id, "data-status": card.status };
+  return h(
+    "a",
+    { class: "face", ...link, ondragstart: () => drag(card) },
+    h("div", {}, h("code", {}, card.id), chips),
+    h("h3", { dir: "auto" }, card.title),
+    card.reason && h("p", { class: "reason", dir: "auto" }, card.reason),
+    h("footer", {}, card.assignee ? person(card.assignee) : h("span", {}, "Unassigned"), ago(card.since, "")),
+  );
+}
+
+function walk(event) {
+  const [across, down] = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] }[event.key] ?? [];
+  if (across === undefined || event.altKey || !event.target.matches(".face")) return;
+  const grid = [...sections.values()].map((each) => [...each.querySelectorAll(".face")]).filter((each) => each.length);
+  const at = grid.findIndex((faces) => faces.includes(event.target));
+  const faces = grid[at + across] ?? [];
+  faces[Math.min(grid[at].indexOf(event.target) + down, faces.length - 1)]?.focus();
+  event.preventDefault();
+}

@@ -1,0 +1,150 @@
+// One card's panel.
+
+import { attachment, kanban } from "./api.js";
+import { byId, choices, fill, h } from "./dom.js";
+import { ago, badge, compact, person, span, titled } from "./format.js";
+import { assign, move, MOVES } from "./forms.js";
+import { graph } from "./graph.js";
+import { go, route } from "./route.js";
+
+const LOG_BYTES = 64 * 1024;
+const TOLD = ["summary", "reason", "error", "note", "filename", "parent"]; // of an event's payload
+
+const panel = byId("card");
+const drafts = new Map(); // unsent comments, by card
+let shown;
+let tab = "history";
+let refresh;
+
+export function setUpCard(redraw) {
+  refresh = redraw;
+  const form = byId("comment");
+  const { text } = form.elements;
+  panel.onclose = () => {
+    if (route().card) go({ card: null });
+    document.querySelector(`.face[data-key="${CSS.escape(shown)}"]`)?.focus();
+  };
+  panel.onmousedown = (event) => event.target === panel && panel.close();
+  text.oninput = () => drafts.set(shown, text.value);
+  text.onkeydown = (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) ? form.requestSubmit() : undefined;
+  form.onsubmit = async (event) => {
+    event.preventDefault();
+    if (text.readOnly) return;
+    const card = shown;
+    text.readOnly = true;
+    await kanban("comment", { card, text: text.value }).finally(() => (text.readOnly = false));
+    drafts.delete(card);
+    text.value = drafts.get(shown) ?? "";
+    choose("history");
+  };
+}
+
+function choose(name) {
+  tab = name;
+  refresh();
+}
+
+export async function drawCard() {
+  const id = route().card;
+  if (!id) return panel.close();
+  const { result: detail } = await kanban("card", { card: id }).catch((error) => {
+    if (!panel.open) go({ card: null });
+    throw error;
+  });
+  const [card, lower] = [detail.task, await TABS[tab](detail)];
+  if (route().card !== id) return;
+  if (shown !== card.id) {
+    shown = card.id;
+    byId("comment").elements.text.value = drafts.get(shown) ?? "";
+    for (const part of byId("card-scroll").children) part.replaceChildren(); // a kept button would act on the last card
+  }
+  const counted = (name, items) => (items.length ? `${name} ${items.length}` : name);
+  const tabs = { history: "History", runs: counted("Runs", detail.runs), log: "Log", files: counted("Files", detail.files) };
+  fill(byId("card-head"), head(card));
+  fill(byId("card-about"), about(detail));
+  fill(byId("card-graph"), detail.graph.links.length && graph(detail.graph, card.id), !detail.graph.whole && empty("The graph has more cards than these."));
+  fill(byId("card-tabs"), choices(tabs, tab, choose));
+  fill(byId("card-tab"), lower);
+  if (!panel.open) panel.showModal();
+  if (document.activeElement === document.body) byId("card-title").focus();
+}
+
+function head(card) {
+  const close = h("button", { class: "close", "aria-label": "Close", "data-key": "close", onclick: () => panel.close() }, "×");
+  const button = (key, label, onclick) => h("button", { "data-key": key, "data-status": card.status, onclick }, label);
+  return [
+    h("div", { class: "line" }, badge(card.status), h("code", {}, card.id), close),
+    h("h2", { id: "card-title", dir: "auto", tabindex: -1, autofocus: true }, card.title),
+    h(
+      "div",
+      { class: "moves", "data-assignee": card.assignee },
+      Object.keys(card.moves).map((command) => button(command, MOVES[command].label, () => move(card, command))),
+      !["done", "archived"].includes(card.status) && button("assign", "Assign", () => assign(card)),
+    ),
+  ];
+}
+
+const passage = (text, kind = "") => text && h("p", { class: `passage ${kind}`, dir: "auto" }, text);
+const empty = (text) => h("p", { class: "empty" }, text);
+
+function about({ task: card, latest_summary }) {
+  const facts = {
+    Assignee: card.assignee ? person(card.assignee) : "Nobody",
+    Created: [ago(card.created_at), card.created_by && ` by ${card.created_by}`],
+    Priority: card.priority && String(card.priority),
+    Tenant: card.tenant,
+    Skills: card.skills.join(", "),
+    Workspace: card.workspace_kind !== "scratch" && [card.workspace_path, card.branch_name].filter(Boolean).join(" on "),
+  };
+  return [
+    h("dl", {}, Object.entries(facts).map(([name, fact]) => fact && h("div", {}, h("dt", {}, name), h("dd", {}, fact)))),
+    passage(card.reason, "reason"),
+    passage(card.body),
+    passage(card.result || (card.status === "done" && latest_summary), "result"),
+  ];
+}
+
+const entry = (title, at, ...rest) => h("article", { class: "entry" }, h("header", {}, title, ago(at)), rest);
+
+function history({ comments, events }) {
+  const comment = (each) => entry(person(each.author), each.created_at, passage(each.body, "comment"));
+  const event = ({ kind, payload, created_at }) => {
+    const title = h("span", {}, titled(kind), payload?.assignee && ` → ${payload.assignee}`);
+    return entry(title, created_at, passage(TOLD.map((key) => payload?.[key]).filter(Boolean).join(" · ")));
+  };
+  // Times are whole seconds, so each comment takes the place of its event. Old events may have been cleared away.
+  const unplaced = [...comments];
+  const entries = events.toReversed().map((each) => (each.kind === "commented" && unplaced.length ? comment(unplaced.pop()) : event(each)));
+  return [...entries, ...unplaced.reverse().map(comment)];
+}
+
+function runs(detail) {
+  const run = (each) => {
+    const took = each.ended_at && `took ${span(each.ended_at - each.started_at)}`;
+    const title = h("span", {}, badge(each.status), [` #${each.id}`, each.profile, took].filter(Boolean).join(" · "));
+    const metadata = each.metadata && h("pre", {}, JSON.stringify(each.metadata, null, 2));
+    return entry(title, each.started_at, passage(each.summary), passage(each.error, "reason"), metadata);
+  };
+  return detail.runs.length ? detail.runs.toReversed().map(run) : empty("No worker has taken this card.");
+}
+
+const log = ({ task }) =>
+  kanban("log", { card: task.id, tail: LOG_BYTES }).then(
+    ({ result }) => h("pre", {}, result.log),
+    (error) => empty(error.message),
+  );
+
+function files(detail) {
+  async function save(file) {
+    const href = URL.createObjectURL(await attachment(file));
+    h("a", { href, download: file.filename }).click();
+    setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  }
+  const row = (file) => {
+    const button = h("button", { class: "file", "data-key": file.id, onclick: () => save(file) }, file.filename);
+    return entry(h("span", {}, button, ` ${compact(file.size)} bytes`), file.created_at);
+  };
+  return detail.files.length ? detail.files.map(row) : empty("No files.");
+}
+
+const TABS = { history, runs, log, files };

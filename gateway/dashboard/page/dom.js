@@ -1,0 +1,59 @@
+// Builds elements. A string is always a text node, so nothing that a card says can become markup.
+
+export const byId = (id) => document.getElementById(id);
+
+const present = (children) => children.flat(Infinity).filter((child) => child);
+
+function dressed(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "function") element.addEventListener(name.slice("on".length), value);
+    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
+  }
+  element.append(...present(children));
+  return element;
+}
+
+export const h = (tag, attributes = {}, ...children) => dressed(document.createElement(tag), attributes, children);
+
+export const svg = (tag, attributes = {}, ...children) =>
+  dressed(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+/** The content security policy forbids `style` attributes, and allows this. */
+export function styled(element, properties) {
+  for (const [name, value] of Object.entries(properties)) element.style.setProperty(name, value);
+  return element;
+}
+
+/** Runs `change`, then gives the focus back to whatever has taken the place of the element that had it. */
+export function keepingFocus(region, change) {
+  const key = region.contains(document.activeElement) && document.activeElement.dataset.key;
+  change();
+  if (key) region.querySelector(`[data-key="${CSS.escape(key)}"]`)?.focus({ preventScroll: true });
+}
+
+/** Replaces only the children that differ, so that a live update disturbs no selection, scroll or click. */
+export function fill(parent, ...children) {
+  const kept = Map.groupBy(parent.children, (child) => child.outerHTML);
+  const wanted = present(children).map((child) => kept.get(child.outerHTML)?.shift() ?? child);
+  keepingFocus(parent, () => {
+    for (const stale of [...kept.values()].flat()) stale.remove();
+    wanted.forEach((child, at) => parent.children[at] === child || parent.insertBefore(child, parent.children[at] ?? null));
+  });
+}
+
+/** A row of buttons, one of which is on. */
+export const choices = (labels, chosen, choose) =>
+  Object.entries(labels).map(([key, label]) =>
+    h("button", { "aria-pressed": String(key === String(chosen)), "data-key": key, onclick: () => choose(key) }, label),
+  );
+
+let toastTimer;
+
+export function toast(text) {
+  const box = byId("toast");
+  box.textContent = text;
+  box.hidePopover(); // showing it afresh puts it above any open dialog
+  box.showPopover();
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => box.hidePopover(), 7000);
+}

@@ -1,0 +1,28 @@
+// Numbers, times and names as people read them.
+
+import { h, styled } from "./dom.js";
+
+export const count = (number) => number.toLocaleString("en");
+export const compact = (number) => number.toLocaleString("en", { notation: "compact", maximumFractionDigits: 1 });
+export const money = (dollars) => `$${dollars.toFixed(dollars > 0 && dollars < 0.1 ? 4 : 2)}`;
+export const titled = (name) => name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
+
+export function span(seconds) {
+  const [size, unit] = [[86400, "d"], [3600, "h"], [60, "m"]].find(([each]) => seconds >= each) ?? [1, "s"];
+  return `${Math.floor(seconds / size)}${unit}`;
+}
+
+export function ago(at, suffix = " ago") {
+  const seconds = Date.now() / 1000 - at;
+  return h("time", { title: new Date(at * 1000).toLocaleString() }, seconds < 60 ? "now" : span(seconds) + suffix);
+}
+
+export const badge = (status, label = titled(status)) => h("span", { class: "badge", "data-status": status }, label);
+
+/** A name keeps its colour wherever it appears. */
+export function person(name) {
+  const letters = [...name];
+  const hue = letters.reduce((sum, letter) => (sum * 31 + letter.codePointAt(0)) % 360, 7);
+  const initial = styled(h("i", { "aria-hidden": "true" }, letters[0]?.toUpperCase()), { "--hue": hue });
+  return h("span", { class: "person" }, initial, h("span", {}, name));
+}

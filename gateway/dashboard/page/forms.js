@@ -1,0 +1,111 @@
+// The dialogs that ask for a command's arguments, and the moves that a card can make.
+
+import { call, kanban, signIn } from "./api.js";
+import { h, toast } from "./dom.js";
+
+const field = (label, control) => h("label", {}, h("span", {}, label), control);
+const line = (name, label, more = {}) => field(label, h("input", { name, autocomplete: "off", ...more }));
+const prose = (name, label, more = {}) => field(label, h("textarea", { name, rows: 4, ...more }));
+const profile = (name, label, more = {}) => line(name, label, { list: "profiles", ...more });
+const row = (...fields) => h("div", { class: "row" }, fields);
+
+/** Stays open, with what was typed, until `send` accepts the values. Resolves when it closes. */
+function ask({ title, note, verb, fields = [], send, escapable = true }) {
+  const fault = h("p", { class: "fault", role: "alert" });
+  const button = h("button", { class: "primary" }, verb);
+  async function onsubmit(event) {
+    event.preventDefault();
+    button.disabled = true;
+    try {
+      warn(await send(Object.fromEntries([...new FormData(event.target)].filter(([, value]) => value))));
+      dialog.close();
+    } catch (error) {
+      fault.textContent = error.message;
+      button.disabled = false;
+    }
+  }
+  const back = escapable && h("button", { type: "button", onclick: () => dialog.close() }, "Back");
+  const parts = [h("h2", {}, title), note && h("p", {}, note), fields, fault, h("footer", {}, back, button)];
+  const dialog = h("dialog", { class: "ask", "aria-label": title }, h("form", { onsubmit }, parts));
+  document.body.append(dialog);
+  dialog.showModal();
+  return new Promise((closed) => dialog.addEventListener("close", () => closed(dialog.remove())));
+}
+
+function warn({ warnings }) {
+  if (warnings.length) toast(warnings.join("\n"));
+}
+
+export const askForToken = () =>
+  ask({
+    title: "Sign in",
+    note: "Paste the link that “talaria dashboard” printed, or your token.",
+    verb: "Sign in",
+    escapable: false,
+    fields: [line("token", "Link or token", { type: "password", required: true })],
+    send({ token }) {
+      signIn(token);
+      return call("status");
+    },
+  });
+
+export function newCard() {
+  const idempotency_key = crypto.randomUUID(); // sending it again after a lost answer makes no second card
+  ask({
+    title: "New card",
+    verb: "Create",
+    fields: [
+      line("title", "Title", { required: true }),
+      prose("body", "Details"),
+      row(profile("assignee", "Assignee"), line("priority", "Priority", { type: "number", placeholder: "0" })),
+      line("parent", "Waits for", { placeholder: "Card ids" }),
+      h("label", { class: "check" }, h("input", { type: "checkbox", name: "triage" }), "A rough idea: plan it first"),
+    ],
+    send: (values) => kanban("create", { ...values, parent: values.parent?.match(/[^\s,]+/g), idempotency_key }),
+  });
+}
+
+export function newSwarm() {
+  const idempotency_key = crypto.randomUUID();
+  ask({
+    title: "New swarm",
+    note: "Workers run side by side. A verifier checks their work, then a synthesizer writes the result.",
+    verb: "Start",
+    fields: [
+      line("goal", "Goal", { required: true }),
+      prose("worker", "Workers, one a line", { required: true, placeholder: "profile: its part of the work" }),
+      row(profile("verifier", "Verifier", { required: true }), profile("synthesizer", "Synthesizer", { required: true })),
+    ],
+    send: (values) => kanban("swarm", { ...values, worker: values.worker.match(/\S.*/g), idempotency_key }),
+  });
+}
+
+export const assign = (card) =>
+  ask({
+    title: "Assign",
+    note: card.status === "running" ? "This stops the card's worker." : card.title,
+    verb: "Assign",
+    fields: [profile("profile", "Assignee", { value: card.assignee, placeholder: "Nobody" })],
+    send: ({ profile = "none" }) => kanban("reassign", { card: card.id, profile, reclaim: card.status === "running" }),
+  });
+
+// `several` marks the commands that take a list of cards. One with no `asks` or `warns` acts at once.
+export const MOVES = {
+  promote: { label: "Make ready" },
+  unblock: { label: "Unblock", several: true, asks: ["reason", "Answer for the next worker (optional)"] },
+  complete: { label: "Complete", several: true, asks: ["result", "Result (optional)"] },
+  reclaim: { label: "Requeue", warns: "This stops the card's worker and queues the card again." },
+  block: { label: "Block", asks: ["reason", "Reason (optional)"] },
+  schedule: { label: "Park", asks: ["reason", "Reason (optional)"] },
+  cancel: { label: "Cancel card", warns: "This archives the card and every unfinished card that waits for it." },
+  archive: { label: "Archive", several: true, warns: "This takes the card off the board." },
+};
+
+const FORCING = { label: "Start anyway", force: true, warns: "It will not wait for the cards before it to finish." };
+
+export async function move(card, command) {
+  const { label, several, asks, warns, force } = command === "promote" && card.status === "todo" ? FORCING : MOVES[command];
+  const send = (values) => kanban(command, { ...values, force, [several ? "cards" : "card"]: card.id });
+  if (!asks && !warns) return warn(await send({}));
+  return ask({ title: label, note: warns ?? card.title, verb: label, fields: asks && [prose(...asks)], send });
+}

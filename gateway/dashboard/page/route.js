@@ -1,0 +1,12 @@
+// What is on screen lives in the address's fragment, so that Back and bookmarks work.
+
+const current = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+
+export const route = () => ({ view: "board", ...current() });
+
+export const linkTo = (changes) =>
+  `#${new URLSearchParams(Object.entries({ ...current(), ...changes }).filter(([, value]) => value))}`;
+
+export function go(changes) {
+  location.hash = linkTo(changes);
+}

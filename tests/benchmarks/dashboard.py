@@ -1,0 +1,90 @@
+"""The web page's calls and an outside agent's, each against a real server process, on a small and a large board.
+
+python -m tests.benchmarks.dashboard
+"""
+
+import asyncio
+import json
+import statistics
+import time
+
+import aiohttp
+
+from tests.benchmarks.board import megabytes, scene
+from tests.world.dashboard import Site, outside_agent
+
+SIZES = (100, 100_000)
+REPEATS = 15
+# Eight in ten are done, one is ready and one is in triage.
+FILL = """
+    WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < $1)
+    INSERT INTO cards (id, board, title, body, assignee, status, priority, created_at, completed_at)
+    SELECT printf('t_%08x', n), 'default', 'Card number ' || n, printf('%300s', 'Details'), 'coder',
+        CASE n % 10 WHEN 0 THEN 'ready' WHEN 1 THEN 'triage' ELSE 'done' END, n % 3, n, n FROM numbers
+"""
+CARD = "t_00000002"
+
+
+async def median(operation):
+    took = []
+    for _ in range(REPEATS):
+        start = time.perf_counter()
+        await operation()
+        took.append(time.perf_counter() - start)
+    return f"{statistics.median(took) * 1e3:.1f} ms"
+
+
+async def page(kanban):
+    process = await kanban.process("dashboard", "--port", "0", "--json", stdout=asyncio.subprocess.PIPE)
+    async with aiohttp.ClientSession() as http:
+        site = Site(json.loads(await process.stdout.readline())["url"], http)
+
+        async def hear_of_a_comment():
+            seen = int((await site.request("GET", "api/changes")).body)
+            heard = site.request("GET", f"api/changes?seen={seen}")
+            await asyncio.gather(heard, site.call("kanban comment", card=CARD, text="Noted."))
+
+        return {
+            "page: the columns": await median(lambda: site.call("kanban columns")),
+            "page: a search": await median(lambda: site.call("kanban columns", search="number 77")),
+            "page: a card": await median(lambda: site.call("kanban card", card=CARD)),
+            "page: create": await median(lambda: site.call("kanban create", title="New")),
+            "page: comment, and hear of it": await median(hear_of_a_comment),
+            "page: the dispatchers": await median(lambda: site.call("kanban status")),
+            "page: the server's memory": f"{megabytes(process):.0f} MB",
+        }
+
+
+async def agent(world):
+    async with outside_agent(world) as client:
+
+        async def use(tool, **arguments):
+            return (await client.call_tool(f"kanban_{tool}", arguments)).structured_content["result"]
+
+        ready = await use("list", status="ready")
+
+        async def work():
+            card = ready.pop()["id"]
+            await use("complete", cards=[card], run=(await use("claim", card=card))["run_id"], summary="Done.")
+
+        return {
+            "MCP: list ready cards": await median(lambda: use("list", status="ready")),
+            "MCP: list": await median(lambda: use("list")),
+            "MCP: show": await median(lambda: use("show", card=CARD)),
+            "MCP: claim and complete": await median(work),
+        }
+
+
+async def main():
+    results = []
+    for size in SIZES:
+        async with scene() as (world, kanban):
+            await kanban.sql(FILL, size)
+            results.append(await page(kanban) | await agent(world))
+    print(f"{f'Median of {REPEATS}':32}", *(f"{f'{size:,} cards':>14}" for size in SIZES))
+    for name in results[0]:
+        print(f"{name:32}", *(f"{each[name]:>14}" for each in results))
+
+
+if __name__ == "__main__":
+    asyncio.run(main())

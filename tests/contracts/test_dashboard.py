@@ -1,0 +1,148 @@
+"""The web page's server."""
+
+import asyncio
+import time
+
+import pytest
+from yarl import URL
+
+from core.board.cards import STATUSES
+from core.models import ledger
+from gateway.dashboard.views import COLUMNS, MOVES
+from tests.world.dashboard import dashboard, record_spending
+
+pytestmark = pytest.mark.platforms("telegram")
+on_sqlite = pytest.mark.engines("sqlite")
+
+
+@pytest.fixture
+async def site(world, kanban):
+    async with dashboard(world) as site:
+        yield site
+
+
+@on_sqlite
+async def test_a_call_needs_the_token_our_host_and_our_origin(site, kanban):
+    async def status(**headers):
+        return (await site.request("POST", "api/kanban/create", json={"title": "A"}, headers=headers)).status
+
+    for wrong in ("", "Bearer ", "Bearer é", f"Bearer {site.token}x", site.token):
+        assert await status(Authorization=wrong) == 401
+    for host in ("example.test", "127.0.0.1.example.test", "localhost:1@example.test"):
+        assert await status(Host=host) == 403
+    for origin in ("http://example.test", "http://127.0.0.1:1", "null"):
+        assert await status(Origin=origin) == 403
+    for path in ("api/changes", "api/files/default/t_0/1"):
+        assert (await site.request("GET", path, headers={"Authorization": ""})).status == 401
+    assert (await site.request("GET", "", headers={"Host": "example.test"})).status == 403
+    assert await kanban.json("list") == []
+    assert await status(Origin=site.url.rstrip("/")) == 200
+    assert await status(Host="localhost:8000", Origin="http://localhost:8000") == 200  # through a tunnel
+
+
+@on_sqlite
+async def test_only_the_pages_own_files_and_commands_are_served(site):
+    page = await site.request("GET", "", headers={"Authorization": ""})
+    assert (page.status, page.content_type) == (200, "text/html")
+    assert "default-src 'none'" in page.headers["Content-Security-Policy"]
+    for path in ("server.py", "..%2Fserver.py", "%2E%2E"):
+        async with site.http.get(URL(site.url + path, encoded=True)) as response:
+            assert response.status in (401, 404)
+    for command in ("kanban attach", "kanban move", "kanban daemon", "kanban watch", "config set"):
+        assert (await site.post(command)).status == 404
+    for command, arguments, cause in (
+        ("kanban create", {"title": "A", "workspace": "dir:/srv"}, "workspace: Extra inputs"),
+        ("kanban archive", {"rm": ["t_0"]}, "rm: Extra inputs"),
+        ("kanban create", {"title": " "}, "title"),
+        ("kanban complete", {"cards": ["t_0"]}, "There is no card t_0"),
+        ("kanban columns", {"board": "nope"}, "There is no board nope"),
+        ("kanban columns", {"most": -1}, "most must be"),
+    ):
+        response = await site.post(command, **arguments)
+        assert (response.status, cause in response.body.decode()) == (422, True), response.body
+    assert b"Invalid JSON" in (await site.request("POST", "api/kanban/create", data=b"\xff{")).body
+    assert (await site.request("POST", "api/kanban/create", json={"title": "x" * 2**20})).status == 413
+
+
+async def test_the_token_can_be_ones_own_and_a_taken_port_is_explained(world):
+    world.set_env(TALARIA_DASHBOARD_TOKEN="short")
+    assert "at least 16" in (await world.cli("dashboard", "--port", "0")).err
+    world.set_env(TALARIA_DASHBOARD_TOKEN="a-token-of-my-very-own")
+    async with dashboard(world) as site:
+        assert (site.token, (await site.post("status")).status) == ("", 401)
+        site.token = "a-token-of-my-very-own"
+        card = await site.call("kanban create", title=f"Leaks {site.token}")
+        assert card["title"] == "Leaks [redacted]"
+        second = await world.cli("dashboard", "--port", str(URL(site.url).port))
+        assert (second.code, "already in use" in second.err) == (1, True)
+
+
+async def test_columns_are_counted_whole_and_sent_in_part(site, kanban):
+    for line in ("One", "Two --priority 5", "'50% Éclairs' --assignee baker", "Idea --triage"):
+        await kanban.create(line)
+
+    async def ready(**arguments):
+        columns = {each["name"]: each for each in (await site.call("kanban columns", **arguments))["columns"]}
+        return columns["ready"]["count"], [card["title"] for card in columns["ready"]["cards"]]
+
+    assert await ready(most=2) == (3, ["Two", "One"])
+    for search in ("%", " BAKER ", "Éclair", "éclair", "ÉCLAIRS"):
+        assert await ready(search=search) == (1, ["50% Éclairs"]), search
+    assert await ready(search="O_e") == await ready(search="' OR 1=1 --") == await ready(search="\0") == (0, [])
+
+
+@on_sqlite
+async def test_every_move_on_offer_is_accepted_and_ends_in_its_column(site, kanban):
+    assert {status for statuses in COLUMNS.values() for status in statuses} == set(STATUSES) - {"archived"}
+    for move in MOVES:
+        for status in move.statuses:
+            card = (await site.call("kanban create", title="A"))["id"]
+            if status == "running":
+                await kanban.json(f"claim {card}")
+            await kanban.sql("UPDATE cards SET status = $2 WHERE id = $1", card, status)
+            name = "cards" if move.command in ("unblock", "complete", "archive") else "card"
+            await site.call(f"kanban {move.command}", **{name: card})
+            assert await kanban.status(card) in COLUMNS.get(move.to, ["archived"]), (move.command, status)
+
+
+async def test_a_change_made_elsewhere_wakes_the_page_and_a_file_is_only_bytes(world, site, kanban):
+    card, other = await kanban.create("A"), await kanban.create("B")
+    (file := world.folder / "page.html").write_text("<script>alert(1)</script>")
+    while True:  # until the news of those two has passed
+        seen = int((await site.request("GET", "api/changes")).body)
+        waiting = asyncio.create_task(site.request("GET", f"api/changes?seen={seen}"))
+        if not (await asyncio.wait([waiting], timeout=0.1))[0]:
+            break
+    number = (await kanban.json(f"attach {card} {file}"))["attachment"]["id"]
+    assert int((await asyncio.wait_for(waiting, 20)).body) > seen
+
+    saved = await site.request("GET", f"api/files/default/{card}/{number}")
+    assert (saved.body, saved.content_type) == (file.read_bytes(), "application/octet-stream")
+    assert (saved.headers["Content-Disposition"], saved.headers["X-Content-Type-Options"]) == ("attachment", "nosniff")
+    assert (await site.request("GET", f"api/files/default/{other}/{number}")).status == 422
+
+
+async def test_a_swarms_graph_is_whole_from_any_of_its_cards(site):
+    swarm = await site.call("kanban swarm", goal="Go", worker=["a:A", "b:B"], verifier="v", synthesizer="s")
+    root, (a, b), verifier, last = swarm.values()
+    for card in (root, a, last):
+        graph = (await site.call("kanban card", card=card))["graph"]
+        assert [each["id"] for each in graph["cards"]] == [root, a, b, verifier, last]
+        assert graph["links"] == sorted([[root, a], [root, b], [a, verifier], [b, verifier], [verifier, last]])
+
+
+async def test_spending_is_counted_by_the_days_of_the_profiles_zone(world):
+    world.configure(timezone="Pacific/Kiritimati")
+    midnight = ledger.midnight("Pacific/Kiritimati")
+    rows = (
+        (midnight, "a", "big", 10, 2.0),
+        (midnight - 1, "b", "own", 5, None),
+        (midnight - 7 * 86400, "a", "big", 1, 9),
+    )
+    await record_spending(world, *rows)
+    async with dashboard(world) as site:
+        spent = await site.call("spending", days=7)
+    assert [day["tokens"] for day in spent["days"]] == [0, 0, 0, 0, 0, 5, 10]
+    assert spent["days"][-1]["name"] == time.strftime("%Y-%m-%d", time.gmtime(midnight + 14 * 3600))
+    assert spent["total"]["cost"] == "$2.00+"
+    assert [(row["name"], row["cost"]) for row in spent["by"]["model"]] == [("test:big", "$2.00"), ("test:own", "")]

@@ -1,0 +1,102 @@
+"""`talaria dashboard` and `talaria kanban mcp` on a world's home, with a client for each."""
+
+import asyncio
+import contextlib
+import io
+import json
+import shutil
+import sys
+
+import aiohttp
+from mcp import Client, StdioServerParameters, types
+from playwright.async_api import async_playwright, expect
+
+from core.storage.schema import CONVERSATIONS
+from core.storage.sqlite import Database
+from gateway.terminal import execute
+from tests.world.gateways import PROJECT
+from tests.world.people import PATIENCE_SECONDS
+from tests.world.rig import until
+
+_OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-sync",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    "--no-first-run",
+    "--no-proxy-server",
+]
+
+
+class Site:
+    def __init__(self, link, http):
+        self.link, self.http = link, http
+        self.url, _, self.token = link.partition("#token=")
+
+    async def request(self, method, path, *, headers=(), **options):
+        """With the token, unless `headers` has another. The body is left in `response.body`."""
+        headers = {"Authorization": f"Bearer {self.token}"} | dict(headers)
+        async with self.http.request(method, self.url + path, headers=headers, **options) as response:
+            response.body = await response.read()
+        return response
+
+    async def post(self, command, **arguments):
+        return await self.request("POST", f"api/{command.replace(' ', '/')}", json=arguments)
+
+    async def call(self, command, **arguments):
+        response = await self.post(command, **arguments)
+        assert response.status == 200, response.body
+        return json.loads(response.body)["result"]
+
+
+@contextlib.asynccontextmanager
+async def dashboard(world, port=0):
+    out, err = io.StringIO(), io.StringIO()
+    server = asyncio.create_task(execute(["dashboard", "--port", str(port), "--json"], world.environ, out, err))
+    try:
+        await until(lambda: out.getvalue() or server.done(), PATIENCE_SECONDS)
+        assert not server.done(), err.getvalue() or server.exception()
+        async with aiohttp.ClientSession() as http:
+            yield Site(json.loads(out.getvalue())["url"], http)
+    finally:
+        server.cancel()
+        await asyncio.wait([server])
+
+
+@contextlib.asynccontextmanager
+async def browser(**options):
+    """A blank tab. It fails on a script's error, a breach of the page's policy, or a request to another host."""
+    expect.set_options(timeout=PATIENCE_SECONDS * 1000)
+    async with async_playwright() as playwright:
+        chromium = await playwright.chromium.launch(executable_path=shutil.which("chromium"), args=_OFFLINE)
+        page, faults = await chromium.new_page(**{"viewport": {"width": 1440, "height": 860}} | options), []
+        page.set_default_timeout(PATIENCE_SECONDS * 1000)
+        page.on("pageerror", lambda error: faults.append(error.stack))
+        page.on("console", lambda said: said.text.startswith("Failed to load resource") or faults.append(said.text))
+        page.on("request", lambda asked: "http://127.0.0.1:" in asked.url or faults.append(asked.url))
+        try:
+            yield page
+        finally:
+            await chromium.close()
+            assert faults == []
+
+
+def outside_agent(world, *words, name="coder", **options):
+    """The official client, on a real server process."""
+    server = StdioServerParameters(
+        command=sys.executable,
+        args=["-m", "gateway", "kanban", "mcp", *words],
+        env=world.environ | {"PYTHONPATH": str(PROJECT)},
+        cwd=world.folder,
+    )
+    return Client(server, client_info=types.Implementation(name=name, version="1"), **options)
+
+
+async def record_spending(world, *rows):
+    """Each row is a time, a profile, a model, input tokens and dollars."""
+    query = "INSERT INTO spending VALUES (NULL, ?, ?, 'ana', 's', NULL, 'card', '', 'test', ?, ?, 0, 0, 0, 0, ?)"
+    database = Database(world.home / "talaria.db", CONVERSATIONS)
+    await database.write(lambda tx: [tx.run(query, *row) for row in rows])
+    await database.close()
