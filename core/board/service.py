@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from core.board import machines
 from core.board.folders import Folders
+from core.chat.vocabulary import CONSOLE
 from core.home import DEFAULT_PROFILE, variable
 from core.refusal import BadConfig, Refusal
 from core.services import Services
@@ -24,7 +25,7 @@ from core.storage.schema import Schema
 if TYPE_CHECKING:
     from core.board.subscriptions import Follower
     from core.chat.visit import Visit
-    from core.chat.vocabulary import CONSOLE, Address, Caller
+    from core.chat.vocabulary import Address, Caller
 
 log = logging.getLogger(__name__)
 
