@@ -68,7 +68,8 @@ class Storm:
                 await self.world.crash()
                 await self.world.gateway.start()
                 self.world.state = "up"
-                await asyncio.sleep(0.3)
+                await until(lambda: all(each.connected.is_set() for each in self.world.platforms.values()), 60)
+                await asyncio.sleep(0.5)
         asked = (number + 1) * self.size
         await until(lambda: self.world.rows("SELECT count(*) FROM inbox")[0][0] >= asked, 120)
         await self.world.settled(120)

@@ -21,6 +21,9 @@ class Story:
         self.ana = world.group(self.tag).admin("ana")
         self.tally = world.home / "workspaces" / "main" / self.tag
 
+    async def prepare(self):
+        """While the gateway is down."""
+
     def texts_with(self, words):
         return [text for text in self.ana.room.texts if words in text]
 
@@ -107,14 +110,47 @@ class Card(Story):
             assert self.texts_with("The card's result.")
 
 
+class Subagent(Story):
+    def reply(self, request):
+        if "Count the sheep" in request.last and not self.has_result(request):
+            return say("Seven sheep.")
+        if "Seven sheep." in request.text:
+            return say("My helper counted seven.")
+        return say("Asked.") if self.has_result(request) else call("delegate_task", goal="Count the sheep")
+
+    async def tell(self):
+        await self.ana.says(f"@talaria {self.tag}")
+        await self.ana.sees("My helper counted seven.")
+
+    def check(self):
+        self.told_once("My helper counted seven.")
+
+
+class Job(Story):
+    def reply(self, request):
+        return say("The job's result.")
+
+    async def prepare(self):
+        deliver = f"telegram:{self.ana.room.chat}"
+        assert (await self.world.cli("cron", "create", "every 9h", "Go", "--name", self.tag, "--deliver", deliver)).code == 0
+        assert (await self.world.cli("cron", "run", self.tag)).code == 0
+
+    async def tell(self):
+        await self.ana.sees("The job's result.")
+
+    def check(self):
+        self.told_once("The job's result.")
+
+
 @pytest.mark.timeout(400)
-@pytest.mark.parametrize("kind", [Turn, ToolCall, Approval, Card], ids=lambda kind: kind.__name__)
+@pytest.mark.parametrize("kind", [Turn, ToolCall, Approval, Card, Subagent, Job], ids=lambda kind: kind.__name__)
 async def test_a_kill_at_any_step_breaks_no_promise(tmp_path, kind):
     async with World(tmp_path, forked=True) as world:
         world.state = "up"
         for step in itertools.count(1):
             story = kind(world, step)
             world.model.always(story.reply)
+            await story.prepare()
             world.gateway.fatal_step = step
             await world.gateway.start()
             first_end, keeper = world.gateway.ended, asyncio.create_task(restart_if_killed(world))
@@ -136,3 +172,24 @@ async def test_a_kill_at_any_step_breaks_no_promise(tmp_path, kind):
 async def restart_if_killed(world):
     assert int(await asyncio.shield(world.gateway.ended)) == -signal.SIGKILL
     await world.gateway.start()
+
+
+async def test_a_kill_at_any_step_of_a_migration_leaves_a_database_that_opens(tmp_path):
+    async with World(tmp_path, forked=True) as world:
+        world.state, ana = "up", world.admin()
+        for step in itertools.count(1):
+            for file in world.home.glob("talaria.db*"):
+                file.unlink()
+            world.gateway.fatal_step = step
+            await world.gateway.start()
+            await ana.says(f"step {step}")
+            await asyncio.shield(world.gateway.ended)
+            was_migrated = world.rows("PRAGMA user_version") != [(0,)]
+            await world.gateway.start()
+            await ana.sees("OK.")
+            await world.settled()
+            await world.gateway.kill()
+            assert world.rows("PRAGMA integrity_check") == [("ok",)]
+            if was_migrated:
+                break
+        assert step > 3
