@@ -110,11 +110,13 @@ def _stray_variables(own: Mapping[str, str], written: Data) -> Iterator[Remark]:
     for name in own:
         if name in over or name in under or name in known or name in mentioned:
             continue
-        is_ours = name.lower().startswith(tuple(f"{each}_" for each in (*PLATFORMS, "gateway", "terminal", "session")))
-        near = get_close_matches(name.upper(), known, n=1, cutoff=0.9 if is_ours else 0.93)
+        family = name.partition("_")[0].lower()
+        is_ours = family in (*PLATFORMS, "gateway", "terminal", "session", "talaria")
+        near = get_close_matches(name.upper()[:100], known, n=1, cutoff=0.9 if is_ours else 0.93)
+        is_other_platforms = (family,) in _hermes_keys() and name.endswith(("_ENABLED", "_ALLOWED_USERS"))
         if near or is_ours:
             yield _unknown(name, near[0] if near else "")
-        elif (name.partition("_")[0].lower(),) in _hermes_keys() and name.endswith(("_ENABLED", "_ALLOWED_USERS")):
+        elif family == "hermes" or is_other_platforms:
             yield _unsupported(name)
 
 
@@ -122,7 +124,7 @@ def known_variables() -> list[str]:
     names = [name for each in PROVIDERS.values() for name in (*each.key_variables, each.url_variable) if name]
     for platform, kind in Platforms.__annotations__.items():
         names += [f"{platform}_{option}".upper() for option in (*kind.model_fields, *PLATFORM_KEYS)]
-    return [*names, *GENERAL]
+    return [*names, *GENERAL, "TALARIA_KANBAN_CLAIM_TTL_SECONDS", "HERMES_KANBAN_CLAIM_TTL_SECONDS"]
 
 
 def _conflicts(profile: Profile, config: Data, as_written: origins.Spellings) -> Iterator[Remark]:

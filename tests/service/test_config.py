@@ -191,8 +191,9 @@ async def test_check_names_what_has_no_effect(machine):
         "agent: {max_turn: 3}\nmax_turns: 4\ntelegram: {require_mentoin: false, reactions: true}\n"
         "platforms: {telegram: {reactions: false}}\nmodel: {api_key: '${NO_SUCH}'}\nwhatsapp: {x: 1}\nhooks:\n"
     )
-    machine.env.write_text("TELEGRAM_ALOWED_USERS=1\nOPENROUTER_APIKEY=x\nGITHUB_TOKEN=y\n")
+    machine.env.write_text("TELEGRAM_ALOWED_USERS=1\nOPENROUTER_APIKEY=x\nGITHUB_TOKEN=y\nHERMES_QUIET=1\n")
     assert sorted(each["message"] for each in (await machine.cli("config", "check", "--json")).json["remarks"]) == [
+        "HERMES_QUIET is a Hermes feature that Talaria lacks.",
         "OPENROUTER_APIKEY is unknown. Did you mean OPENROUTER_API_KEY?",
         "TELEGRAM_ALOWED_USERS is unknown. Did you mean TELEGRAM_ALLOWED_USERS?",
         "agent.max_turn is unknown. Did you mean agent.max_turns?",
