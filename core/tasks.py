@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
-from core.storage.sqlite import StorageFailure
+from core.storage.sqlite import Database, StorageFailure, Tx
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -23,6 +23,10 @@ class Tasks:
         task.add_done_callback(self._reap)
         return task
 
+    def store(self, db: Database, work: Callable[[Tx], object]) -> None:
+        """A write that nobody waits for, and that a full or locked disk only delays."""
+        self.start(persistently(lambda: db.write(work)))
+
     async def finished(self) -> None:
         while self._live:
             await asyncio.wait(self._live)
@@ -36,7 +40,8 @@ class Tasks:
     def _reap(self, task: asyncio.Task[Any]) -> None:
         self._live.discard(task)
         if not task.cancelled() and (error := task.exception()):
-            log.error("%s failed", task.get_name(), exc_info=error)
+            is_foreseen = isinstance(error, StorageFailure)
+            log.error("%s failed: %s", task.get_name(), error, exc_info=None if is_foreseen else error)
 
 
 async def persistently(attempt: Callable[[], Awaitable[T]]) -> T:

@@ -1,6 +1,7 @@
 """Runs one command line for whoever is at the terminal, and prints its reply."""
 
 import asyncio
+import errno
 import json
 import os
 import re
@@ -61,6 +62,14 @@ async def execute(argv: Sequence[str], environ: Mapping[str, str], out: TextIO, 
     except Refusal as refusal:
         Printer(err, environ, secrets).say(refusal.text)
         return refusal.exit_code
+    except OSError as error:
+        if error.filename is None and error.errno != errno.ENOSPC:
+            raise
+        place = str(error.filename or "the disk")
+        Printer(err, environ, secrets).say(
+            Phrase("Cannot use {path}: {cause}.", path=place, cause=error.strerror or "")
+        )
+        return 1
     for warning in reply.warnings:
         Printer(err, environ, secrets).say(warning)
     printer.reply(reply, as_json=invocation.as_json, indent=2)

@@ -130,7 +130,7 @@ class Crew:
                     log.warning("Stopped the worker on %s, whose claim could not be renewed.", worker.card)
 
         def stop() -> None:
-            self._services.tasks.start(self._services.db.write(write))
+            self._services.tasks.store(self._services.db, write)
 
         if self._fence:
             self._fence.cancel()

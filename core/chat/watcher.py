@@ -165,7 +165,9 @@ class ChatWatcher(Watcher):
             preview.changed()
 
     def _post(self, post: Post, slot: str) -> None:
-        self._services.tasks.start(self._services.outbox.send(self._to, post, slot=slot))
+        self._services.tasks.store(
+            self._services.db, lambda tx: self._services.outbox.put(tx, self._to, post, slot=slot)
+        )
 
     async def _keep_saying_so(self, interval: float) -> None:
         def note(tx: Tx) -> None:

@@ -27,7 +27,7 @@ from core.chat.vocabulary import Address
 from core.delivery.outbox import Parcel
 from core.delivery.splitting import split
 from core.delivery.styled import Styled
-from core.storage.sqlite import Database
+from core.storage.sqlite import Database, StorageFailure
 
 MOST_DOUBTS = 3  # sends of one message to which the platform gave no answer
 MOST_SENDS = 10  # with those that a crash cut off, which have seldom left
@@ -142,13 +142,13 @@ class Slot:
             message.sends = doubted.sends + 1
         if message.sends > MOST_SENDS or (message.sends > 1 and self._doubts[part] >= MOST_DOUBTS):
             raise Unconfirmed("the platform never confirmed it, and it may have arrived")
-        await self._keep(part, message)
         try:
+            await self._keep(part, message)
             ref = await self._transmit(part, content, message)
         except Unsure:
             self._doubts[part] += 1
             raise
-        except PlatformError:
+        except (PlatformError, StorageFailure):
             await self._keep(part, earlier)
             raise
         return await self._keep(part, replace(message, ref=ref, shows=shows))

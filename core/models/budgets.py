@@ -84,7 +84,7 @@ class Meter:
                 ledger.record(tx, self._profile.name, request.payer, self._choice, usage)
 
         if reserved or usage.input:
-            self._services.tasks.start(self._services.db.write(charge))
+            self._services.tasks.store(self._services.db, charge)
         return usage
 
     def _priced(self, usage: Usage) -> Usage:

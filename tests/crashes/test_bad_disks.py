@@ -25,7 +25,7 @@ def failed_start(world):
 
     command = [sys.executable, "-m", "gateway", "gateway", "run"]
     options = {"env": world.environ, "cwd": PROJECT, "preexec_fn": obey_permissions_even_as_root}
-    ended = subprocess.run(command, **options, capture_output=True, text=True, timeout=60)
+    ended = subprocess.run(command, **options, capture_output=True, text=True, timeout=30)
     assert ended.returncode != 0
     assert "Traceback" not in ended.stderr
     return ended.stderr
@@ -64,11 +64,11 @@ async def test_a_locked_database_is_waited_out(world, monkeypatch, caplog):
 
 
 async def test_a_read_only_home_is_named(world):
-    world.home.chmod(0o500)
-    try:
-        message = failed_start(world)
-    finally:
-        world.home.chmod(0o700)
+    await world.admin().asks("first")
+    await world.stop()
+    for path in world.home.rglob("*"):
+        path.chmod(0o500)
+    message = failed_start(world)
     assert str(world.home) in message
     assert "Permission denied" in message
 

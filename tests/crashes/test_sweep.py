@@ -132,7 +132,9 @@ class Job(Story):
 
     async def prepare(self):
         deliver = f"telegram:{self.ana.room.chat}"
-        assert (await self.world.cli("cron", "create", "every 9h", "Go", "--name", self.tag, "--deliver", deliver)).code == 0
+        assert (
+            await self.world.cli("cron", "create", "every 9h", "Go", "--name", self.tag, "--deliver", deliver)
+        ).code == 0
         assert (await self.world.cli("cron", "run", self.tag)).code == 0
 
     async def tell(self):
