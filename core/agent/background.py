@@ -19,7 +19,8 @@ async def of(turn: Turn, kit: Kit, cap: int) -> str:
     with_skills = "skill_view" in kit.tools
     who = (turn.profile.name, turn.caller.role, turn.in_private, turn.caller.id in settings.memory.owner)
     what = (work.bare, work.workspace or settings.terminal.cwd, work.skills, with_skills, memory.targets(turn.profile))
-    key = (turn.session.id, turn.caller.id, json.dumps([*who, *what, cap]))
+    library = (settings.skills.external_dirs, settings.skills.disabled, settings.skills.platform_disabled)
+    key = (turn.session.id, turn.caller.id, json.dumps([*who, *what, *library, cap]))
     for (text,) in await db.all("SELECT text FROM backgrounds WHERE session = ? AND person = ? AND terms = ?", *key):
         return str(text)
     text = turn.services.secrets.mask(await _gather(turn, with_skills, cap))

@@ -1,7 +1,6 @@
 """Text files that people write for the agent."""
 
 import os
-import tempfile
 from pathlib import Path
 
 from core.refusal import Refusal
@@ -30,17 +29,6 @@ def read(path: Path) -> str:
         return ""
     except OSError as error:
         raise Refusal("Cannot read {path}: {cause}.", path=str(path), cause=error.strerror or "") from None
-
-
-def write(path: Path, text: str) -> None:
-    """Atomically, readable by its owner alone, and through a link rather than over it."""
-    target = path.resolve()
-    target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=target.parent, delete=False) as draft:
-        draft.write(text)
-        draft.flush()
-        os.fsync(draft.fileno())
-    Path(draft.name).replace(target)
 
 
 def capped(text: str, limit: int) -> str:

@@ -15,6 +15,7 @@ from urllib.parse import quote
 
 from core.agent import documents
 from core.chat.vocabulary import OPERATOR, Caller
+from core.files import replace_file
 from core.refusal import Refusal
 from core.settings.profiles import Profile
 
@@ -117,7 +118,7 @@ class Store:
         with self.path.with_name(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # a dispatcher or a terminal chat may write too
             yield (facts := self._read())
-            documents.write(self.path, self.text_of(facts))
+            replace_file(self.path, self.text_of(facts))
 
 
 def store(profile: Profile, caller: Caller, target: Target, *, in_private: bool) -> Store:

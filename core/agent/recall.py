@@ -52,7 +52,9 @@ class Scope:
 
 def search(tx: Tx, scope: Scope, query: str) -> str:
     """Newest first."""
-    terms = [(quoted or word).strip()[:100] for quoted, word in _TERM.findall(query) if word != "AND"][:MOST_TERMS]
+    terms = [(quoted or word).strip()[:100] for quoted, word in _TERM.findall(query[:1000]) if word != "AND"][
+        :MOST_TERMS
+    ]
     if not (terms := list(filter(None, terms))):
         return ""
     patterns = [re.compile(re.escape(term), re.IGNORECASE) for term in terms]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from core.agent import documents, skills
 from core.agent.skills import FILE, Skill
+from core.files import replace_file
 from core.refusal import Refusal
 from core.services import Services
 
@@ -39,7 +40,7 @@ def _put(folder: Path | None, text: str, target: Path, old: Skill | None) -> Non
         if folder:  # a link is copied as a link, or it could bring in a private file
             shutil.copytree(folder, new, symlinks=True, ignore=shutil.ignore_patterns(".git"))
             (new / FILE).unlink()
-        documents.write(new / FILE, text + "\n")
+        replace_file(new / FILE, text + "\n")
         if old:
             old.delete()
         new.rename(target)

@@ -61,7 +61,7 @@ async def test_a_server_that_hangs_or_fails_delays_no_turn_and_says_why(world):
     world.configure(
         mcp_servers={"mute": mute, "brief": mute | {"connect_timeout": 0.2}, "gone": {"command": "nonesuch"}}
     )
-    await world.cli("mcp", "add", "loud", "--", "sh", "-c", "echo bad key scripted-model-key >&2")
+    await world.cli("mcp", "add", "loud", "--env", "WHY=bad", "--", "sh", "-c", "echo $WHY key scripted-model-key >&2")
     ana = world.admin()
     assert "MCP server mute" in (await prompt_for(ana)).text
     assert "mute: still connecting" in await result_of(ana, "find_tools", query="weather")

@@ -31,7 +31,7 @@ async def add(
     *,
     command: Annotated[str, Arg("its program alone")] = "",
     args: Annotated[list[str] | None, Arg("its arguments", many=True)] = None,
-    env: Annotated[list[str] | None, Arg("write a secret as '${NAME}'", metavar="NAME=VALUE", many=True)] = None,
+    env: Annotated[list[str] | None, Arg("write a secret as '${NAME}'", metavar="NAME=VALUE")] = None,
     url: Annotated[str, Arg("an HTTP server's address")] = "",
     header: Annotated[list[str] | None, Arg(metavar="'NAME: VALUE'")] = None,
     sse: Annotated[bool, Arg("it speaks the older HTTP transport")] = False,
@@ -40,8 +40,8 @@ async def add(
     profile, words = ctx.services.profile, [*filter(None, [command]), *(program or ()), *(args or ())]
     if not re.fullmatch(r"\w[\w-]{0,63}", name):
         raise Misuse("A server's name is up to 64 letters, digits and hyphens.")
-    if bool(words) == bool(url):
-        raise Misuse("Give either a command line after --, or --url.")
+    if sum(map(bool, (program, command, url))) != 1:
+        raise Misuse("Give one of: a command line after --, --command, or --url. Repeat --env for each variable.")
     if name in profile.settings.mcp_servers:
         raise Refusal("There is a server named {name} already.", name=name)
     fields = {"url": url, "headers": _pairs(header, ":"), "transport": sse and "sse"}

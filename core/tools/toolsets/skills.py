@@ -8,6 +8,7 @@ from core.agent import documents, skills
 from core.agent.skills import FILE, Skill
 from core.approvals.risks import FileWrite
 from core.commands.words import name_of
+from core.files import replace_file
 from core.refusal import Refusal
 from core.terminals.edits import replaced
 from core.tools.selection import platform_of
@@ -67,7 +68,7 @@ async def skill_manage(
         raise Refusal("Give content of at most {count} characters.", count=LARGEST_WRITTEN)
     if path == main and name_of(skills.parse(content, skill.folder).name) != name_of(name):
         raise Refusal("The front matter must say `name: {name}`.", name=name)
-    await asyncio.to_thread(documents.write, path, ctx.turn.services.secrets.mask(content) + "\n")
+    await asyncio.to_thread(replace_file, path, ctx.turn.services.secrets.mask(content) + "\n")
     return f"Saved {path}."
 
 

@@ -6,13 +6,17 @@ from urllib.parse import parse_qs, urlsplit
 from core.refusal import Refusal
 from core.tools.web.fetching import Page
 
+MOST_TAGS = 50_000  # finding the article among more takes seconds, so such a page is given whole
+
 
 def readable(page: Page) -> str:
     kind, content = page.media_type, _decoded(page)
     if "html" in kind:
         import trafilatura
 
-        text = trafilatura.extract(content, page.url, output_format="markdown", include_links=True, fast=True)
+        text = None
+        if page.content.count(b"<") <= MOST_TAGS:
+            text = trafilatura.extract(content, page.url, output_format="markdown", include_links=True, fast=True)
         text = text or trafilatura.html2txt(content)
     elif kind.startswith("text/") or kind.endswith(("json", "xml", "yaml", "javascript")):
         text = content if isinstance(content, str) else content.decode("utf-8-sig", errors="replace")
