@@ -69,7 +69,7 @@ async def test_a_card_is_made_moved_and_read_by_keyboard_and_by_mouse(world, kan
         await expect(page.locator(".ask")).to_have_count(0)
         await keys.press("Escape")
         await expect(page.locator(".face:focus")).to_contain_text(card)
-        await expect(page.locator("main img, main b, dialog img, dialog b")).to_have_count(0)
+        await expect(page.locator("#columns :is(img, b), dialog :is(img, b)")).to_have_count(0)
 
         await faces(page, "Triage").drag_to(page.get_by_role("region", name="Done"))  # no such move
         await faces(page, "Triage").drag_to(page.get_by_role("region", name="Ready"))

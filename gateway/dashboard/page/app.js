@@ -12,7 +12,7 @@ import { linkTo, route } from "./route.js";
 const VIEWS = {
   board: { draw: drawBoard, rest: 250 },
   spending: { draw: drawSpending, rest: 10_000 },
-  health: { draw: drawHealth, rest: 2000 },
+  health: { draw: drawHealth, rest: 5000 },
 };
 
 const view = () => (Object.hasOwn(VIEWS, route().view) ? route().view : "board");
