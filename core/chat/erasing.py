@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from core.delegation import live_log
 from core.models import traces
 from core.refusal import Refusal
 from core.runs import rows
@@ -27,6 +28,10 @@ _MERGED_PAGES = 200
 _FAMILY = """WITH RECURSIVE family (id) AS
     (SELECT value FROM json_each(?) UNION SELECT s.id FROM sessions s JOIN family f ON s.parent = f.id)"""
 _IS_CURRENT = "SELECT 1 FROM conversations WHERE session = ?"
+_SPILLING = """SELECT * FROM runs WHERE session IN family AND (
+    id IN (SELECT run FROM entries WHERE session IN family AND instr(body, ?2))
+    OR EXISTS (SELECT 1 FROM children WHERE run = runs.id AND instr(result, ?2)))"""
+_BATCHES = "SELECT batches.id FROM batches JOIN runs ON runs.id = batches.parent WHERE session IN family"
 _IMAGES = """SELECT json_extract(image.value, '$.path') FROM entries, json_each(body, '$.images') image
     WHERE instr(body, '"images":')"""
 
@@ -37,6 +42,7 @@ class Erased:
     busy: list[str] = field(default_factory=list)  # left, as something in them is running
     images: set[str] = field(default_factory=set)
     spilling: list[Run] = field(default_factory=list)
+    batches: list[int] = field(default_factory=list)  # of subagents, which have logs
     warnings: list[Text] = field(default_factory=list)
 
 
@@ -79,9 +85,8 @@ def _delete(sessions: Sequence[str], spare_current: bool, erased: Erased, tx: Tx
     doomed = json.dumps([each for each in sessions if each not in busy + spared])
     erased.busy += busy
     erased.images.update(path for (path,) in tx.all(f"{_FAMILY} {_IMAGES} AND session IN family", doomed))
-    spilling = """SELECT * FROM runs WHERE session IN family
-        AND id IN (SELECT run FROM entries WHERE session IN family AND instr(body, ?))"""
-    erased.spilling += map(rows.from_row, tx.all(f"{_FAMILY} {spilling}", doomed, overflow.FOLDER))
+    erased.spilling += map(rows.from_row, tx.all(f"{_FAMILY} {_SPILLING}", doomed, overflow.FOLDER))
+    erased.batches += (batch for (batch,) in tx.all(f"{_FAMILY} {_BATCHES}", doomed))
     tx.run(f"{_FAMILY} DELETE FROM entries WHERE session IN family", doomed)  # in id order, which the index likes
     erased.sessions += (
         id_ for (id_,) in tx.all(f"{_FAMILY} DELETE FROM sessions WHERE id IN family RETURNING id", doomed)
@@ -100,6 +105,7 @@ async def _remove_files(services: Services, erased: Erased) -> None:
     caches = [(services.home.of(name).path / "cache").resolve() for name in services.home.profiles()]
     files = [path for path in map(Path, erased.images - shared) if any(map(path.resolve().is_relative_to, caches))]
     files += (traces.file_of(services.profile, session) for session in erased.sessions)
+    files += (file for batch in erased.batches for file in live_log.folder_of(services.home, batch).glob("*"))
     erased.warnings += await asyncio.to_thread(_unlink, files)
     for run in erased.spilling:
         try:

@@ -26,11 +26,13 @@ async def fitted(ctx: ToolContext, text: str) -> str:
 
 
 async def forget(services: Services, run: Run) -> None:
-    """Remove what a run's calls left, on whichever machine it is."""
+    """Remove what a run's calls left, and its summary if it was a subagent, on whichever machine it is."""
     work = run.work
     profile = services.profiles.get(work.profile or services.home.profile)
     files = await services.terminals.files(profile, work.caller, work.workspace)
-    await collect(files.machine.run, *script(f'rm -f "$1/{FOLDER}/{run.id}"-*.txt', files.directory))
+    removal = f'rm -f "$1/{FOLDER}/{run.id}"-*.txt "$1/{FOLDER}/subagent-{run.id}.txt"'
+    if (await collect(files.machine.run, *script(removal, files.directory))).code:
+        raise Refusal("Remove the files in {folder} yourself.", folder=f"{files.directory}/{FOLDER}")
 
 
 async def _keep(ctx: ToolContext, data: bytes) -> str:

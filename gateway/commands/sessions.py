@@ -1,12 +1,12 @@
-"""Everyone's sessions, for whoever runs the gateway. In a chat, `/sessions` shows only one's own."""
+"""List, export, rename and erase everyone's sessions."""
 
 import json
 import os
 import re
-from collections.abc import Callable, Iterator
 from datetime import datetime
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TextIO
 
 from core.chat import sessions
 from core.chat.vocabulary import Role
@@ -56,32 +56,22 @@ async def export(
     owner: Owner = "",
 ) -> Reply:
     """Write sessions with all their messages as JSON, one session a line."""
-
-    def write(tx: Tx, put: Callable[[dict[str, Any]], object]) -> int:
-        query = f"SELECT {_FACTS} FROM sessions WHERE {_FILTER} AND ?3 IN ('', id) ORDER BY created_at"
-        count = 0
-        for count, row in enumerate(tx.run(query, _platform(source), owner, session_id and _find(tx, session_id)), 1):
-            put({**row, "messages": list(_messages(tx, row["id"]))})
-            if output != "-":
-                progress(Phrase("Exported {count} sessions…", count=count))
-        return count
-
-    with progress_line() as progress:
-        if output == "-":
-            await ctx.services.db.read(lambda tx: write(tx, lambda each: ctx.show(Reply(json.dumps(each), each))))
-            return Reply()
-        if session_id:
-            await ctx.services.db.read(lambda tx: _find(tx, session_id))
-        try:
-            with open(Path(output).expanduser(), "x", encoding="utf-8", opener=_private) as file:  # noqa: ASYNC230
-                count = await ctx.services.db.read(
-                    lambda tx: write(tx, lambda each: print(json.dumps(each, ensure_ascii=False), file=file))
-                )
-        except OSError as error:
-            raise Refusal("Cannot write {path}: {cause}.", path=output, cause=error.strerror or "") from None
-    return Reply(
-        Phrase("Wrote {count} sessions to {path}.", count=count, path=output), {"path": output, "count": count}
-    )
+    db, query = ctx.services.db, f"SELECT {_FACTS} FROM sessions WHERE {_FILTER} AND ?3 IN ('', id) ORDER BY created_at"
+    found = await db.read(lambda tx: tx.all(query, _platform(source), owner, session_id and _find(tx, session_id)))
+    if output == "-":
+        for row in found:
+            whole = await db.read(partial(_with_messages, row))
+            ctx.show(Reply(json.dumps(whole), whole))
+        return Reply()
+    try:
+        with _new_private_file(Path(output).expanduser()) as file, progress_line() as progress:
+            for count, row in enumerate(found):
+                print(json.dumps(await db.read(partial(_with_messages, row)), ensure_ascii=False), file=file)
+                progress(Phrase("Exported {count} of {total}…", count=count, total=len(found)))
+    except OSError as error:
+        raise Refusal("Cannot write {path}: {cause}.", path=output, cause=error.strerror or "") from None
+    said = Phrase("Wrote {count} sessions to {path}.", count=len(found), path=output)
+    return Reply(said, {"path": output, "count": len(found)})
 
 
 @command("sessions rename", role=Role.ADMIN, on=Surface.CLI)
@@ -180,13 +170,15 @@ def _columns(row: Row) -> list[str]:
     return [row["id"], f"{when:%Y-%m-%d %H:%M}", row["owner"], f"{row['messages']:>4}", label]
 
 
-def _messages(tx: Tx, session: str) -> Iterator[dict[str, Any]]:
+def _with_messages(session: Row, tx: Tx) -> dict[str, Any]:
     query = "SELECT kind, body, at FROM entries WHERE session = ? AND kind != 'started' AND NOT copied ORDER BY id"
-    for kind, body, at in tx.run(query, session):
+    messages = []
+    for kind, body, at in tx.run(query, session["id"]):
         fields = json.loads(body)
         fields.pop("raw", None)
-        yield {"role": _ROLES[kind], "content": fields.pop("text"), "timestamp": at, **fields}
+        messages.append({"role": _ROLES[kind], "content": fields.pop("text"), "timestamp": at, **fields})
+    return {**session, "messages": messages}
 
 
-def _private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
+def _new_private_file(path: Path) -> TextIO:
+    return open(path, "x", encoding="utf-8", opener=partial(os.open, mode=0o600))

@@ -42,8 +42,9 @@ def _bring(move: Move, record: Record, tx: Tx) -> None:
         stored = jobs.plan(move.services, tx, stored, last_due=min(_moment(due), stored.next_at or 0) or None)
     if obstacle:
         move.report.notes.append(Phrase("The job {name} is paused. {why}", name=job.title, why=obstacle))
-    elif stored.state == "completed" and not fired:
-        move.report.notes.append(Phrase("The time of the job {name} has passed, and it never ran.", name=job.title))
+    elif stored.state == "completed" and due and not fired:  # unlike one that repeats, it has no other chance
+        tx.run("UPDATE jobs SET next_at = ? WHERE id = ?", _moment(due), job.id)
+        move.report.notes.append(Phrase("The job {name} is overdue, and runs when the gateway starts.", name=job.title))
     remember(tx, "job", {job.id: Marks(theirs, _mark(tx, job.id) or "")})
     move.report.brought["jobs"] += 1
 

@@ -66,6 +66,6 @@ def _where_learnt(state: sqlite3.Connection, origins: Origins, texts: set[str]) 
             if call.name == "memory" and isinstance(arguments := decoded(call.arguments), dict):
                 steps = arguments.get("operations")
                 for step in steps if isinstance(steps, list) else [arguments]:
-                    if isinstance(step, dict) and (text := str(step.get("content")).strip()) in texts - found.keys():
-                        found[text] = origins.place_of(row)
+                    if isinstance(step, dict) and (text := str(step.get("content")).strip()) in texts:
+                        found.setdefault(text, origins.place_of(row))
     return found

@@ -81,13 +81,11 @@ async def test_people_carry_on_where_they_were_and_see_only_their_own(world, her
 
 @telegram
 async def test_jobs_fire_for_whoever_made_them(world, hermes):
-    def soon():
-        return (datetime.now(UTC) + timedelta(seconds=2)).isoformat()
-
+    soon, missed = (datetime.now(UTC) + timedelta(seconds=3)).isoformat(), "2026-01-01T09:00:00+00:00"
     with hermes.jobs() as jobs:
         from_mei = {"origin": {"platform": "telegram", "chat_id": MEI, "user_id": MEI}, "deliver": "origin"}
-        jobs[0] |= {"schedule": {"kind": "interval", "minutes": 60}, "next_run_at": soon()}
-        jobs[2] |= from_mei | {"schedule": {"kind": "interval", "minutes": 60}, "next_run_at": soon()}
+        jobs[0] |= {"schedule": {"kind": "interval", "minutes": 60}, "next_run_at": soon}
+        jobs[2] |= from_mei | {"schedule": {"kind": "once", "run_at": missed}, "next_run_at": missed}
         jobs.append(jobs[2] | {"id": "scripted", "name": "scripted", "script": "x.sh"})
         jobs.append({"id": "odd", "schedule": {"kind": "cron", "expr": "never"}})
     world.model.always(lambda request: say("Renew it." if "lease" in request.last else "Two loaves."))

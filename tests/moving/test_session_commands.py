@@ -17,6 +17,10 @@ async def listed(machine, *flags):
     return [each["id"] for each in (await machine.cli("sessions", "list", "--json", *flags)).json]
 
 
+def holding(world, text):
+    return {path.name for path in world.home.rglob("*") if path.is_file() and text.encode() in path.read_bytes()}
+
+
 def age(machine, days):
     with contextlib.closing(sqlite3.connect(machine.home / "talaria.db")) as database, database:
         database.execute("UPDATE sessions SET active_at = unixepoch() - ? * 86400", [days])
@@ -87,14 +91,25 @@ async def test_a_deleted_session_is_in_no_file_of_the_home(world):
     await ana.asks("/branch")
     await world.settled()
 
-    def holding(text):
-        return {path.name for path in world.home.rglob("*") if path.is_file() and text.encode() in path.read_bytes()}
-
-    assert any(name.endswith(".txt") for name in holding("ǂǂǂ"))
+    assert any(name.endswith(".txt") for name in holding(world, "ǂǂǂ"))
     assert (await world.cli("sessions", "delete", session, "-y")).code == 0
     assert len(list(world.home.glob("cache/images/*"))) == 1, "the branch still shows it"
     await world.cli("sessions", "delete", *await listed(world, "--owner", f"telegram:{ana.id}"), "-y")
-    assert not holding("ǂǂ") and holding("marmalade") and not list(world.home.glob("cache/images/*"))
+    assert not holding(world, "ǂǂ") and holding(world, "marmalade") and not list(world.home.glob("cache/images/*"))
     assert world.rows("SELECT count(*) FROM entry_trigrams_data WHERE id > 10") == [(1,)], "the index was not merged"
     await ana.asks("what was the word?")
     assert "ǂ" not in world.model.requests[-1].text
+
+
+@telegram
+async def test_its_subagents_go_with_it(world):
+    world.configure(delegation={"max_summary_chars": 2000})
+    ana = world.admin()
+    world.model.will(call("delegate_task", goal="Count the ǂǂǂ."), when=lambda request: "hand it on" in request.last)
+    world.model.will(say("ǂǂǂ " * 2000), when=lambda request: "hand it on" not in request.text)
+    await ana.asks("hand it on")
+    await until(lambda: list(world.home.glob("workspaces/main/.tool-output/.gitignore")), 20)
+    await world.settled()
+    assert len(holding(world, "ǂǂǂ") - {"talaria.db", "talaria.db-wal"}) == 2, "its summary and its log"
+    assert (await world.cli("sessions", "delete", *await listed(world), "-y")).code == 0
+    assert not holding(world, "ǂǂ")
