@@ -14,7 +14,7 @@ REPEAT = "(may be a repeat)"
 
 
 class Story:
-    """One telling, in a chat of its own. The model's replies depend only on the request, since it may be asked twice."""
+    """One telling, in a chat of its own. Replies depend only on the request, since the model may be asked twice."""
 
     def __init__(self, world, number):
         self.world, self.tag = world, f"tale{number}x"
