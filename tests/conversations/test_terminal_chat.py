@@ -37,7 +37,7 @@ async def test_a_pipe_gets_the_answer_as_written_and_can_continue_the_session(wo
 
     assert (first.code, first.out) == (0, "**Kept**[2J\n- it\n")
     assert first.err.startswith("Looking.\n› terminal pwd\n")
-    assert first.err.count("› terminal rm") == 1
+    assert first.err.count("✗ terminal rm") == 1
     assert "nobody is here to approve" in first.err and "Kept" not in first.err
     assert world.model.requests[1].last.startswith(str(world.folder / "project"))
     assert "terminal" in world.model.requests[0].tools
@@ -131,6 +131,8 @@ async def test_dialogs_and_commands(world):
         await screen.asks("", "all 2 are up")
         await screen.asks("/platform", "connects to no platform")
         await screen.asks("/sethome", "cannot be the home channel")
+        await screen.asks("/kanban create tidy up", "Created t_")
+        await screen.asks("/kanban subscribe " + screen.text.partition("Created ")[2].split()[0], "cannot follow")
         assert world.model.requests == []
 
         world.model.will(remove, call("clarify", question="Which?", choices=["Red", "Blue"]), say("Finished."))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from core.chat.vocabulary import CONSOLE, Caller, Role
+from core.chat.vocabulary import Caller, Role
 from core.commands.command import CommandContext, Reply, Surface, command
 from core.refusal import Refusal
 from core.text import Phrase, Text, code, lines
@@ -82,7 +82,7 @@ async def update(ctx: CommandContext) -> Reply:
 
 
 def _connections(ctx: CommandContext) -> dict[str, Connection]:
-    if ctx.chat.to.platform == CONSOLE:
+    if ctx.services.host != "gateway":
         raise Refusal(
             "A terminal chat connects to no platform. {command} shows the gateway's connections.",
             command=code("talaria gateway status"),
