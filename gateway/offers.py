@@ -45,6 +45,7 @@ class Offer:
         except ValidationError as error:
             faults = (f"{'.'.join(map(str, each['loc'])) or 'arguments'}: {each['msg']}" for each in error.errors())
             raise Misuse("Bad arguments. {faults}", faults="; ".join(faults)) from None
+        ctx.services.profiles.refresh()  # a server outlives edits to the settings, and new secrets must be masked
         reply = await Invocation(self.command, {**self.defaults, **given}).run(ctx)
         if reply.exit_code:
             raise Refusal("{causes}", causes=lines(*reply.warnings, reply.text or None))

@@ -46,6 +46,7 @@ def offers(services: Services, board: str | None) -> dict[str, Offer]:
 class BoardServer:
     def __init__(self, services: Services, board: str | None, name: str | None) -> None:
         self._services, self._name, self._offers = services, name, offers(services, board)
+        _ = services.profile  # reading it makes its secrets known
 
     async def serve(self) -> None:
         """Until the client closes stdin."""

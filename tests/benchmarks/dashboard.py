@@ -9,8 +9,9 @@ import statistics
 import time
 
 import aiohttp
+import psutil
 
-from tests.benchmarks.board import megabytes, scene
+from tests.benchmarks.board import cpu_seconds, megabytes, scene
 from tests.world.dashboard import Site, outside_agent
 
 SIZES = (100, 100_000)
@@ -25,13 +26,13 @@ FILL = """
 CARD = "t_00000002"
 
 
-async def median(operation):
-    took = []
+async def timed(server, operation):
+    took, used = [], cpu_seconds(server)
     for _ in range(REPEATS):
         start = time.perf_counter()
         await operation()
         took.append(time.perf_counter() - start)
-    return f"{statistics.median(took) * 1e3:.1f} ms"
+    return f"{statistics.median(took) * 1e3:.1f} ({(cpu_seconds(server) - used) / REPEATS * 1e3:.0f})"
 
 
 async def page(kanban):
@@ -45,18 +46,19 @@ async def page(kanban):
             await asyncio.gather(heard, site.call("kanban comment", card=CARD, text="Noted."))
 
         return {
-            "page: the columns": await median(lambda: site.call("kanban columns")),
-            "page: a search": await median(lambda: site.call("kanban columns", search="number 77")),
-            "page: a card": await median(lambda: site.call("kanban card", card=CARD)),
-            "page: create": await median(lambda: site.call("kanban create", title="New")),
-            "page: comment, and hear of it": await median(hear_of_a_comment),
-            "page: the dispatchers": await median(lambda: site.call("kanban status")),
+            "page: the columns": await timed(process, lambda: site.call("kanban columns")),
+            "page: a search": await timed(process, lambda: site.call("kanban columns", search="number 77")),
+            "page: a card": await timed(process, lambda: site.call("kanban card", card=CARD)),
+            "page: create": await timed(process, lambda: site.call("kanban create", title="New")),
+            "page: comment, and hear of it": await timed(process, hear_of_a_comment),
+            "page: the dispatchers": await timed(process, lambda: site.call("kanban status")),
             "page: the server's memory": f"{megabytes(process):.0f} MB",
         }
 
 
 async def agent(world):
     async with outside_agent(world) as client:
+        (process,) = [each for each in psutil.Process().children() if "mcp" in each.cmdline()]
 
         async def use(tool, **arguments):
             return (await client.call_tool(f"kanban_{tool}", arguments)).structured_content["result"]
@@ -68,10 +70,10 @@ async def agent(world):
             await use("complete", cards=[card], run=(await use("claim", card=card))["run_id"], summary="Done.")
 
         return {
-            "MCP: list ready cards": await median(lambda: use("list", status="ready")),
-            "MCP: list": await median(lambda: use("list")),
-            "MCP: show": await median(lambda: use("show", card=CARD)),
-            "MCP: claim and complete": await median(work),
+            "MCP: list ready cards": await timed(process, lambda: use("list", status="ready")),
+            "MCP: list": await timed(process, lambda: use("list")),
+            "MCP: show": await timed(process, lambda: use("show", card=CARD)),
+            "MCP: claim and complete": await timed(process, work),
         }
 
 
@@ -81,7 +83,7 @@ async def main():
         async with scene() as (world, kanban):
             await kanban.sql(FILL, size)
             results.append(await page(kanban) | await agent(world))
-    print(f"{f'Median of {REPEATS}':32}", *(f"{f'{size:,} cards':>14}" for size in SIZES))
+    print(f"{'Median ms (mean server CPU)':32}", *(f"{f'{size:,} cards':>14}" for size in SIZES))
     for name in results[0]:
         print(f"{name:32}", *(f"{each[name]:>14}" for each in results))
 

@@ -1,15 +1,18 @@
 """The web page's server."""
 
 import asyncio
+import signal
+import socket
 import time
 
+import aiohttp
 import pytest
 from yarl import URL
 
 from core.board.cards import STATUSES
 from core.models import ledger
 from gateway.dashboard.views import COLUMNS, MOVES
-from tests.world.dashboard import dashboard, record_spending
+from tests.world.dashboard import Site, dashboard, record_spending
 
 pytestmark = pytest.mark.platforms("telegram")
 on_sqlite = pytest.mark.engines("sqlite")
@@ -71,10 +74,35 @@ async def test_the_token_can_be_ones_own_and_a_taken_port_is_explained(world):
     async with dashboard(world) as site:
         assert (site.token, (await site.post("status")).status) == ("", 401)
         site.token = "a-token-of-my-very-own"
-        card = await site.call("kanban create", title=f"Leaks {site.token}")
-        assert card["title"] == "Leaks [redacted]"
+        world.set_env(SHOP_API_KEY="a-secret-added-later")
+        card = await site.call("kanban create", title=f"Leaks {site.token} and a-secret-added-later")
+        assert card["title"] == "Leaks [redacted] and [redacted]"
         second = await world.cli("dashboard", "--port", str(URL(site.url).port))
         assert (second.code, "already in use" in second.err) == (1, True)
+
+
+async def test_health_is_shown_while_the_boards_database_is_away(world):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        world.configure(kanban={"database_url": f"postgresql://me:hunter2@127.0.0.1:{deaf.getsockname()[1]}/board"})
+        async with dashboard(world) as site:
+            response = await site.post("kanban columns")
+            assert (response.status, b"hunter2" in response.body) == (422, False)
+            assert (await site.call("status"))["gateway"]["state"] == "stopped"
+
+
+@on_sqlite
+async def test_ctrl_c_ends_it_quietly_even_with_a_page_waiting(world, kanban):
+    process = await kanban.process("dashboard", "--port", "0", stdout=asyncio.subprocess.PIPE)
+    async with aiohttp.ClientSession() as http:
+        site = Site((await process.stdout.readline()).decode().split()[1], http)
+        seen = int((await site.request("GET", "api/changes")).body)
+        waiting = asyncio.create_task(site.request("GET", f"api/changes?seen={seen}"))
+        await site.call("status")
+        process.send_signal(signal.SIGINT)
+        assert await process.wait() == 0
+        await asyncio.gather(waiting, return_exceptions=True)
+    assert (world.folder / "processes.out").read_text() == ""
 
 
 async def test_columns_are_counted_whole_and_sent_in_part(site, kanban):

@@ -74,6 +74,10 @@ async def test_a_card_is_made_moved_and_read_by_keyboard_and_by_mouse(world, kan
         await faces(page, "Triage").drag_to(page.get_by_role("region", name="Done"))  # no such move
         await faces(page, "Triage").drag_to(page.get_by_role("region", name="Ready"))
         await expect(faces(page, "Ready")).to_have_text(["Made elsewhere"])
+        for number in range(40):
+            await site.call("kanban create", title=f"Card {number}")
+        await page.get_by_role("button", name="1 more").click()
+        await expect(faces(page, "Ready")).to_have_count(41)
         await keys.press("/")
         await keys.type("no such")
         await expect(page.locator(".face")).to_have_count(0)

@@ -54,7 +54,7 @@ async def main():
             world.configure(kanban={"auto_decompose": False, "profiles": ["default"]})  # so that nothing moves
             kanban.dispatcher()
             await kanban.until("SELECT 1 FROM dispatchers")
-            async with dashboard(world) as site, browser() as page:
+            async with dashboard(world) as site, browser(viewport={"width": 1440, "height": 830}) as page:
                 await page.goto(f"{site.link}&card={card}")
                 await page.locator(".graph").wait_for()
                 await page.screenshot(path=PROJECT / "docs/images/dashboard.png")

@@ -13,7 +13,13 @@ export function takeTokenFromLink() {
 
 /** Takes a token, or the whole link. */
 export function signIn(pasted) {
-  localStorage.setItem("token", pasted.split("#token=").at(-1).replace(/[^!-~]/g, ""));
+  localStorage.setItem(
+    "token",
+    pasted
+      .split("#token=")
+      .at(-1)
+      .replace(/[^!-~]/g, ""),
+  );
 }
 
 async function request(path, options = {}) {

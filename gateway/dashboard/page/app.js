@@ -49,7 +49,10 @@ function interrupt() {
 }
 
 const pause = (milliseconds) =>
-  new Promise((resume) => AbortSignal.any([attention.signal, AbortSignal.timeout(milliseconds)]).addEventListener("abort", resume));
+  new Promise((resume) => {
+    setTimeout(resume, milliseconds);
+    attention.signal.onabort = resume;
+  });
 
 function showLink(status, text) {
   byId("link").dataset.status = status;
@@ -58,7 +61,7 @@ function showLink(status, text) {
 
 /** A hidden tab holds no request open, because a browser allows only six to one server. */
 async function follow() {
-  for (let seen = null; ; ) {
+  for (let seen = null; ;) {
     while (document.hidden) await pause(60_000);
     const { signal } = attention;
     try {

@@ -37,7 +37,8 @@ export function setUpBoard(refresh) {
     refresh();
   });
   document.addEventListener("keydown", (event) => {
-    const isBusy = document.querySelector("dialog[open]") || event.target.matches("input, select") || byId("board").hidden;
+    const isBusy =
+      document.querySelector("dialog[open]") || event.target.matches("input, select") || byId("board").hidden;
     const act = { n: newCard, "/": () => byId("search").focus() }[event.key];
     if (isBusy || !act || event.ctrlKey || event.metaKey || event.altKey) return;
     event.preventDefault();
@@ -100,7 +101,12 @@ function drag(card) {
 
 function face(card) {
   const chips = [
-    card.priority && h("span", { class: "chip urgent", title: "Priority" }, `${card.priority > 0 ? "↑" : "↓"} ${Math.abs(card.priority)}`),
+    card.priority &&
+      h(
+        "span",
+        { class: "chip urgent", title: "Priority" },
+        `${card.priority > 0 ? "↑" : "↓"} ${Math.abs(card.priority)}`,
+      ),
     card.in_plan && h("span", { class: "chip", title: "A step of a swarm or plan" }, "step"),
     ["scheduled", "review"].includes(card.status) && h("span", { class: "chip" }, card.status),
     card.tenant && h("span", { class: "chip", title: "Tenant" }, card.tenant),
@@ -117,7 +123,8 @@ function face(card) {
 }
 
 function walk(event) {
-  const [across, down] = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] }[event.key] ?? [];
+  const [across, down] =
+    { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] }[event.key] ?? [];
   if (across === undefined || event.altKey || !event.target.matches(".face")) return;
   const grid = [...sections.values()].map((each) => [...each.querySelectorAll(".face")]).filter((each) => each.length);
   const at = grid.findIndex((faces) => faces.includes(event.target));

@@ -26,7 +26,8 @@ export function setUpCard(redraw) {
   };
   panel.onmousedown = (event) => event.target === panel && panel.close();
   text.oninput = () => drafts.set(shown, text.value);
-  text.onkeydown = (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) ? form.requestSubmit() : undefined;
+  text.onkeydown = (event) =>
+    event.key === "Enter" && (event.ctrlKey || event.metaKey) ? form.requestSubmit() : undefined;
   form.onsubmit = async (event) => {
     event.preventDefault();
     if (text.readOnly) return;
@@ -59,10 +60,19 @@ export async function drawCard() {
     for (const part of byId("card-scroll").children) part.replaceChildren(); // a kept button would act on the last card
   }
   const counted = (name, items) => (items.length ? `${name} ${items.length}` : name);
-  const tabs = { history: "History", runs: counted("Runs", detail.runs), log: "Log", files: counted("Files", detail.files) };
+  const tabs = {
+    history: "History",
+    runs: counted("Runs", detail.runs),
+    log: "Log",
+    files: counted("Files", detail.files),
+  };
   fill(byId("card-head"), head(card));
   fill(byId("card-about"), about(detail));
-  fill(byId("card-graph"), detail.graph.links.length && graph(detail.graph, card.id), !detail.graph.whole && empty("The graph has more cards than these."));
+  fill(
+    byId("card-graph"),
+    detail.graph.links.length && graph(detail.graph, card.id),
+    !detail.graph.whole && empty("The graph has more cards than these."),
+  );
   fill(byId("card-tabs"), choices(tabs, tab, choose));
   fill(byId("card-tab"), lower);
   if (!panel.open) panel.showModal();
@@ -70,7 +80,11 @@ export async function drawCard() {
 }
 
 function head(card) {
-  const close = h("button", { class: "close", "aria-label": "Close", "data-key": "close", onclick: () => panel.close() }, "×");
+  const close = h(
+    "button",
+    { class: "close", "aria-label": "Close", "data-key": "close", onclick: () => panel.close() },
+    "×",
+  );
   const button = (key, label, onclick) => h("button", { "data-key": key, "data-status": card.status, onclick }, label);
   return [
     h("div", { class: "line" }, badge(card.status), h("code", {}, card.id), close),
@@ -94,10 +108,15 @@ function about({ task: card, latest_summary }) {
     Priority: card.priority && String(card.priority),
     Tenant: card.tenant,
     Skills: card.skills.join(", "),
-    Workspace: card.workspace_kind !== "scratch" && [card.workspace_path, card.branch_name].filter(Boolean).join(" on "),
+    Workspace:
+      card.workspace_kind !== "scratch" && [card.workspace_path, card.branch_name].filter(Boolean).join(" on "),
   };
   return [
-    h("dl", {}, Object.entries(facts).map(([name, fact]) => fact && h("div", {}, h("dt", {}, name), h("dd", {}, fact)))),
+    h(
+      "dl",
+      {},
+      Object.entries(facts).map(([name, fact]) => fact && h("div", {}, h("dt", {}, name), h("dd", {}, fact))),
+    ),
     passage(card.reason, "reason"),
     passage(card.body),
     passage(card.result || (card.status === "done" && latest_summary), "result"),
@@ -110,11 +129,21 @@ function history({ comments, events }) {
   const comment = (each) => entry(person(each.author), each.created_at, passage(each.body, "comment"));
   const event = ({ kind, payload, created_at }) => {
     const title = h("span", {}, titled(kind), payload?.assignee && ` → ${payload.assignee}`);
-    return entry(title, created_at, passage(TOLD.map((key) => payload?.[key]).filter(Boolean).join(" · ")));
+    return entry(
+      title,
+      created_at,
+      passage(
+        TOLD.map((key) => payload?.[key])
+          .filter(Boolean)
+          .join(" · "),
+      ),
+    );
   };
   // Times are whole seconds, so each comment takes the place of its event. Old events may have been cleared away.
   const unplaced = [...comments];
-  const entries = events.toReversed().map((each) => (each.kind === "commented" && unplaced.length ? comment(unplaced.pop()) : event(each)));
+  const entries = events
+    .toReversed()
+    .map((each) => (each.kind === "commented" && unplaced.length ? comment(unplaced.pop()) : event(each)));
   return [...entries, ...unplaced.reverse().map(comment)];
 }
 

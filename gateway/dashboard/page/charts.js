@@ -5,7 +5,11 @@ import { h, styled } from "./dom.js";
 export const box = (title, ...children) => h("section", { class: "box" }, h("h3", {}, title), children);
 
 export const tiles = (figures) =>
-  h("div", { class: "tiles" }, Object.entries(figures).map(([name, value]) => box(name, h("strong", {}, value))));
+  h(
+    "div",
+    { class: "tiles" },
+    Object.entries(figures).map(([name, value]) => box(name, h("strong", {}, value))),
+  );
 
 const share = (part, whole) => `${whole ? (100 * part) / whole : 0}%`;
 
@@ -27,13 +31,26 @@ export function bars(points, format, leastTop = 0) {
       styled(h("i"), { height: share(value, top), "--bad-share": share(bad, value) }),
     );
   const labels = [0, 1, 2, 3].map((third) => points[Math.round((third * (points.length - 1)) / 3)].label);
-  const axis = (kind, texts) => h("div", { class: kind, "aria-hidden": "true" }, texts.map((text) => h("span", {}, text)));
-  return h("div", { class: "chart" }, axis("y", [top, top / 2, 0].map(format)), h("div", { class: "bars" }, points.map(bar)), axis("x", labels));
+  const axis = (kind, texts) =>
+    h(
+      "div",
+      { class: kind, "aria-hidden": "true" },
+      texts.map((text) => h("span", {}, text)),
+    );
+  return h(
+    "div",
+    { class: "chart" },
+    axis("y", [top, top / 2, 0].map(format)),
+    h("div", { class: "bars" }, points.map(bar)),
+    axis("x", labels),
+  );
 }
 
 export function ranking(points) {
   const highest = Math.max(...points.map((point) => point.value));
   const rank = ({ label, value, say }) =>
     styled(h("li", {}, h("span", { title: label }, label), h("span", {}, say)), { "--share": share(value, highest) });
-  return points.length ? h("ol", { class: "ranking" }, points.map(rank)) : h("p", { class: "empty" }, "Nothing in this period.");
+  return points.length
+    ? h("ol", { class: "ranking" }, points.map(rank))
+    : h("p", { class: "empty" }, "Nothing in this period.");
 }

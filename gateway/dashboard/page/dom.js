@@ -37,7 +37,9 @@ export function fill(parent, ...children) {
   const wanted = present(children).map((child) => kept.get(child.outerHTML)?.shift() ?? child);
   keepingFocus(parent, () => {
     for (const stale of [...kept.values()].flat()) stale.remove();
-    wanted.forEach((child, at) => parent.children[at] === child || parent.insertBefore(child, parent.children[at] ?? null));
+    wanted.forEach(
+      (child, at) => parent.children[at] === child || parent.insertBefore(child, parent.children[at] ?? null),
+    );
   });
 }
 

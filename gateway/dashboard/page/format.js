@@ -8,7 +8,11 @@ export const money = (dollars) => `$${dollars.toFixed(dollars > 0 && dollars < 0
 export const titled = (name) => name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
 
 export function span(seconds) {
-  const [size, unit] = [[86400, "d"], [3600, "h"], [60, "m"]].find(([each]) => seconds >= each) ?? [1, "s"];
+  const [size, unit] = [
+    [86400, "d"],
+    [3600, "h"],
+    [60, "m"],
+  ].find(([each]) => seconds >= each) ?? [1, "s"];
   return `${Math.floor(seconds / size)}${unit}`;
 }
 

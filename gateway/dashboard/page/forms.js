@@ -74,7 +74,10 @@ export function newSwarm() {
     fields: [
       line("goal", "Goal", { required: true }),
       prose("worker", "Workers, one a line", { required: true, placeholder: "profile: its part of the work" }),
-      row(profile("verifier", "Verifier", { required: true }), profile("synthesizer", "Synthesizer", { required: true })),
+      row(
+        profile("verifier", "Verifier", { required: true }),
+        profile("synthesizer", "Synthesizer", { required: true }),
+      ),
     ],
     send: (values) => kanban("swarm", { ...values, worker: values.worker.match(/\S.*/g), idempotency_key }),
   });
@@ -104,7 +107,8 @@ export const MOVES = {
 const FORCING = { label: "Start anyway", force: true, warns: "It will not wait for the cards before it to finish." };
 
 export async function move(card, command) {
-  const { label, several, asks, warns, force } = command === "promote" && card.status === "todo" ? FORCING : MOVES[command];
+  const { label, several, asks, warns, force } =
+    command === "promote" && card.status === "todo" ? FORCING : MOVES[command];
   const send = (values) => kanban(command, { ...values, force, [several ? "cards" : "card"]: card.id });
   if (!asks && !warns) return warn(await send({}));
   return ask({ title: label, note: warns ?? card.title, verb: label, fields: asks && [prose(...asks)], send });

@@ -36,7 +36,12 @@ export function graph(drawing, current) {
     const [x, y] = places.get(card.id);
     const link = { href: linkTo({ card: card.id }), title: card.title, "aria-current": card.id === current && "true" };
     const state = [card.status, card.assignee].filter(Boolean).join(" · ");
-    const box = h("a", { ...link, "data-status": card.status, "data-key": card.id }, h("b", {}, card.title), h("small", {}, state));
+    const box = h(
+      "a",
+      { ...link, "data-status": card.status, "data-key": card.id },
+      h("b", {}, card.title),
+      h("small", {}, state),
+    );
     return styled(box, { left: `${x}px`, top: `${y}px`, width: `${WIDTH}px`, height: `${HEIGHT}px` });
   };
   const size = { width: layers.length * (WIDTH + GAP_X) - GAP_X, height: rows * (HEIGHT + GAP_Y) - GAP_Y };

@@ -22,27 +22,58 @@ export async function drawSpending() {
   const cost = (each) => each.cost || "Unknown";
   fill(
     byId("spending"),
-    h("header", {}, h("h2", {}, "Spending"), h("div", { class: "tabs" }, choices(PERIODS, days, (chosen) => go({ days: chosen })))),
+    h(
+      "header",
+      {},
+      h("h2", {}, "Spending"),
+      h(
+        "div",
+        { class: "tabs" },
+        choices(PERIODS, days, (chosen) => go({ days: chosen })),
+      ),
+    ),
     tiles({
       Today: cost(spent.days.at(-1)),
       [`Last ${days} days`]: cost(spent.total),
       Tokens: compact(spent.total.tokens),
       "Model calls": count(spent.total.calls),
     }),
-    box(`${titled(measure)} a day`, bars(spent.days.map((day) => point(day, date(day.name))), format)),
-    h("div", { class: "pair" }, Object.entries(spent.by).map(([group, rows]) => box(`By ${group}`, ranking(rows.map((row) => point(row, row.name || "other")))))),
+    box(
+      `${titled(measure)} a day`,
+      bars(
+        spent.days.map((day) => point(day, date(day.name))),
+        format,
+      ),
+    ),
+    h(
+      "div",
+      { class: "pair" },
+      Object.entries(spent.by).map(([group, rows]) =>
+        box(`By ${group}`, ranking(rows.map((row) => point(row, row.name || "other")))),
+      ),
+    ),
   );
 }
 
 const listing = (rows) =>
-  h("ul", { class: "listing" }, rows.map(([name, detail, state]) => h("li", {}, h("div", {}, h("b", {}, name), h("small", {}, detail)), state)));
+  h(
+    "ul",
+    { class: "listing" },
+    rows.map(([name, detail, state]) => h("li", {}, h("div", {}, h("b", {}, name), h("small", {}, detail)), state)),
+  );
 
 function connections({ gateway, platforms, model }) {
   const platform = (name) => {
     const bot = gateway.bots?.[name];
-    return [titled(name), gateway.troubles?.[name] ?? bot, bot ? badge("done", "Connected") : badge("blocked", "Not connected")];
+    return [
+      titled(name),
+      gateway.troubles?.[name] ?? bot,
+      bot ? badge("done", "Connected") : badge("blocked", "Not connected"),
+    ];
   };
-  const process = gateway.running ? `Up ${span(Date.now() / 1000 - gateway.started_at)}, version ${gateway.version}` : "Start it with “talaria gateway start”";
+  const process = gateway.running
+    ? `Up ${span(Date.now() / 1000 - gateway.started_at)}, version ${gateway.version}`
+    : "Start it with “talaria gateway start”";
   return listing([
     ["Gateway", process, badge(gateway.healthy ? "done" : "blocked", titled(gateway.state))],
     ...platforms.map(platform),
@@ -56,7 +87,9 @@ function dispatchers({ machines }) {
     [`${Object.keys(each.profiles).join(", ")} · seen `, ago(each.last_seen_at)],
     each.running ? badge("done", "Running") : badge("todo", "Gone"),
   ];
-  return machines.length ? listing(machines.map(machine)) : h("p", { class: "empty" }, "None has served the board yet.");
+  return machines.length
+    ? listing(machines.map(machine))
+    : h("p", { class: "empty" }, "None has served the board yet.");
 }
 
 export async function drawHealth() {
@@ -67,15 +100,34 @@ export async function drawHealth() {
     (error) => h("p", { class: "fault" }, error.message),
   );
   const { queued = 0, running = 0, waiting = 0, inbox = 0, outbox = 0, undeliverable = 0 } = status.work;
-  const hourly = (point) => hours.map((hour) => ({ label: new Date(hour.at * 1000).toLocaleTimeString([], { timeStyle: "short" }), ...point(hour) }));
-  const ended = hourly((hour) => ({ value: hour.ended, bad: hour.failed, say: `${hour.ended} ended, ${hour.failed} failed` }));
+  const hourly = (point) =>
+    hours.map((hour) => ({
+      label: new Date(hour.at * 1000).toLocaleTimeString([], { timeStyle: "short" }),
+      ...point(hour),
+    }));
+  const ended = hourly((hour) => ({
+    value: hour.ended,
+    bad: hour.failed,
+    say: `${hour.ended} ended, ${hour.failed} failed`,
+  }));
   const took = hourly((hour) => ({ value: hour.seconds, say: `${hour.seconds.toFixed(1)} seconds` }));
-  const work = { Queued: inbox + queued, Running: running, Waiting: waiting, "To send": outbox, Undeliverable: undeliverable };
+  const work = {
+    Queued: inbox + queued,
+    Running: running,
+    Waiting: waiting,
+    "To send": outbox,
+    Undeliverable: undeliverable,
+  };
   fill(
     byId("health"),
     h("header", {}, h("h2", {}, "Health"), h("small", {}, `Profile ${status.profile}`)),
     tiles(Object.fromEntries(Object.entries(work).map(([name, number]) => [name, count(number)]))),
     h("div", { class: "pair" }, box("Connections", connections(status)), box("Dispatchers", machines)),
-    h("div", { class: "pair" }, box("Runs an hour, with failures in red", bars(ended, compact, 2)), box("Mean seconds from queued to ended", bars(took, count))),
+    h(
+      "div",
+      { class: "pair" },
+      box("Runs an hour, with failures in red", bars(ended, compact, 2)),
+      box("Mean seconds from queued to ended", bars(took, count)),
+    ),
   );
 }
