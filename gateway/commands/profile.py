@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from core.chat.vocabulary import Role
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
+from core.files import replace_file
 from core.home import DEFAULT_PROFILE, Home
 from core.refusal import BadConfig, Misuse, Refusal
 from core.text import Phrase, Text, block, bold, code, lines
@@ -16,7 +17,6 @@ from gateway import prompts, units
 from gateway.aliases import Aliases
 from gateway.commands import backup
 from gateway.config import files
-from gateway.config.editing import replace_file
 from gateway.config.profiles import find_home
 from gateway.config.splicing import Document
 from gateway.daemon import Daemon

@@ -6,12 +6,12 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from core.files import replace_file
 from core.refusal import BadConfig, Refusal
 from core.services import Services
 from core.text import Phrase
 from gateway import prompts
 from gateway.config import files
-from gateway.config.editing import replace_file
 from gateway.config.profiles import ProfileFiles
 
 

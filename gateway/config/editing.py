@@ -1,12 +1,10 @@
 """Changes `config.yaml` and `.env`, and leaves the rest of each as its owner wrote it."""
 
-import codecs
 import contextlib
 import fcntl
 import io
 import os
 import re
-import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -57,26 +55,6 @@ def one_editor(folder: Path) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
-
-
-def replace_file(path: Path, text: str) -> None:
-    """Atomically, readable by its owner alone, and through a link rather than over it."""
-    target = path.resolve()
-    try:
-        target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        owner = (target if target.exists() else target.parent).stat()
-        has_mark = target.exists() and target.read_bytes().startswith(codecs.BOM_UTF8)
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".draft-") as folder:
-            with (draft := Path(folder, target.name)).open("wb") as file:
-                file.write(text.encode("utf-8-sig" if has_mark else "utf-8", "surrogateescape"))
-                file.flush()
-                os.fsync(file.fileno())
-            draft.chmod(0o600)
-            if os.geteuid() == 0:  # an edit under sudo must not lock the service out
-                os.chown(draft, owner.st_uid, owner.st_gid)
-            draft.replace(target)
-    except OSError as error:
-        raise Refusal("Cannot write {path}: {cause}.", path=str(path), cause=error.strerror or "") from None
 
 
 def _rewritten(line: str, value: str | None) -> str:

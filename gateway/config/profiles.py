@@ -73,7 +73,8 @@ class ProfileFiles:
         return faults
 
     def edit(self, name: str, changes: Changes, variables: Mapping[str, str | None] | None = None) -> None:
-        from gateway.config.editing import one_editor, replace_file
+        from core.files import replace_file
+        from gateway.config.editing import one_editor
 
         home = _existing(self._home, name)
         home.create()
