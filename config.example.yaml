@@ -51,7 +51,8 @@ agent:
   # max_turns: 90
   # Tries for each model call.
   # api_max_retries: 3
-  # How hard the model thinks. Unset: the provider's choice.
+  # How hard the model thinks. Unset: the provider's choice. One of `none`, `minimal`, `low`, `medium`, `high`, `xhigh`,
+  # `max`, `ultra`.
   # reasoning_effort: ""
   # Seconds with no word from the model and no tool ending, after which a turn is stopped. 0: never.
   # gateway_timeout: 1800
@@ -103,13 +104,15 @@ auxiliary:
   goal_judge:
   # Splits a card into smaller ones. Takes the keys of `auxiliary.approval`.
   kanban_decomposer:
-  # Only its `timeout` is used. Takes the keys of `auxiliary.approval`.
+  # A mixture's aggregator. Its preset names the model.
   moa_aggregator:
-  # Only its `timeout` is used. Takes the keys of `auxiliary.approval`.
+    # Seconds for each call. Unset: 900.
+    # timeout: null
+  # A mixture's references. Its preset names the models. Takes the keys of `auxiliary.moa_aggregator`.
   moa_reference:
   # Names sessions. Takes the keys of `auxiliary.approval`.
   title_generation:
-    # Name each session after its first exchange.
+    # Name a session when `/sessions`, `/resume` or `/title` first shows it without a name.
     # enabled: true
   # Turns a rough card into a specification. Takes the keys of `auxiliary.approval`.
   triage_specifier:
@@ -472,7 +475,7 @@ platforms:
   #   home_channel:
   #     # The chat that gets cron results and notices.
   #     chat_id: null
-  #     # What to call it.
+  #     # What `talaria status` calls it.
   #     name: ""
   #     # A thread or topic in it.
   #     thread_id: ""

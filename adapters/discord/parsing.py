@@ -76,6 +76,7 @@ def attachments(message: discord.Message) -> tuple[Attachment, ...]:
             media_type=(file.content_type or "").partition(";")[0],
             size=file.size,
             voice=file.is_voice_message(),
+            pasted=file.filename == "message.txt",
         )
         for file in files
     )

@@ -62,7 +62,7 @@ class Reader:
         return message.get("subtype") in _SPOKEN and bool(_author(message)) and not self.is_ours(message)
 
     async def message(self, chat: str, message: Json) -> Said | None:
-        asker = Asker(_author(message), message.get("user_team") or message.get("team") or self._me.teams[0])
+        asker = Asker(_author(message), _team(message) or self._me.teams[0])
         if not self._is_heard(asker):
             return None
         ts, thread = message["ts"], message.get("thread_ts", "")
@@ -82,7 +82,7 @@ class Reader:
         return Said(
             id=f"{chat}:{ts}",  # a mention comes as two events, with different event ids
             to=replace(to, thread=ts) if opens_thread else to,
-            sender=Sender(asker.user, name, bot="bot_id" in message or asker.user == "USLACKBOT"),
+            sender=Sender(asker.user, name, bot=bool(message.get("bot_id")) or asker.user == "USLACKBOT"),
             text="/" + text[1:] if is_command else text,
             mentioned=bool(mentions),
             quote=quote,
@@ -196,6 +196,12 @@ class Reader:
 
 def _author(message: Json) -> str:
     return message.get("user") or message.get("bot_id") or ""
+
+
+def _team(message: Json) -> str:
+    """The author's. A message with files may name it only in them."""
+    own = (file.get("user_team") for file in message.get("files", ()) if file.get("user") == message.get("user"))
+    return message.get("user_team") or message.get("team") or next(filter(None, own), "")
 
 
 def _display_name(profile: Json) -> str:

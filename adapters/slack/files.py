@@ -3,6 +3,7 @@
 import asyncio
 from pathlib import Path
 
+import aiohttp
 from yarl import URL
 
 from adapters.slack.web import Web, http_failure, network_errors
@@ -10,6 +11,9 @@ from core.chat.adapter import Offline, Refused, Unsure
 from core.chat.vocabulary import Address
 
 _CHUNK_BYTES = 2**18
+_MOST_HOPS = 5
+_CACHES = (URL("https://slack-edge.com"), URL("https://slack-files.com"))
+_KEPT_ELSEWHERE = "that file is kept outside Slack; upload it, or paste its text"
 
 
 async def upload(web: Web, to: Address, file: Path) -> str:
@@ -33,11 +37,10 @@ async def upload(web: Web, to: Address, file: Path) -> str:
 async def download(web: Web, file_id: str, target: Path, limit: int) -> None:
     file = (await web.call("files.info", file=file_id))["file"]
     url = URL(file.get("url_private_download") or file.get("url_private", ""))
-    if file.get("is_external") or not _is_slacks(url, URL(web.settings.base_url)):
-        raise Refused("that file is kept outside Slack; upload it, or paste its text")
+    if file.get("is_external"):
+        raise Refused(_KEPT_ELSEWHERE)
     with network_errors():
-        headers = {"Authorization": f"Bearer {web.client.token}"}
-        async with web.session.get(url, headers=headers, allow_redirects=False) as response:
+        async with await _follow(web, url) as response:
             if failure := http_failure(response.status, response.headers):
                 raise failure
             if response.content_type == "text/html" and "html" not in file.get("mimetype", ""):
@@ -49,6 +52,20 @@ async def download(web: Web, file_id: str, target: Path, limit: int) -> None:
                     await asyncio.to_thread(out.write, chunk)
 
 
-def _is_slacks(url: URL, api: URL) -> bool:
-    """The bot's token goes with the request, so it may go only where the API is."""
-    return (url.scheme, url.port) == (api.scheme, api.port) and f".{url.host}".endswith(f".{api.host}")
+async def _follow(web: Web, url: URL) -> aiohttp.ClientResponse:
+    """Slack may redirect to another of its hosts, which needs the token, or to its cache, which must not get it."""
+    for _ in range(_MOST_HOPS):
+        is_slacks = _is_on(url, URL(web.settings.base_url))
+        if not (is_slacks or any(_is_on(url, cache) for cache in _CACHES)):
+            raise Refused(_KEPT_ELSEWHERE)
+        headers = {"Authorization": f"Bearer {web.client.token}"} if is_slacks else {}
+        response = await web.session.get(url, headers=headers, allow_redirects=False)
+        if response.status // 100 != 3 or "Location" not in response.headers:
+            return response
+        response.release()
+        url = url.join(URL(response.headers["Location"], encoded=True))
+    raise Refused("Slack kept redirecting the download")
+
+
+def _is_on(url: URL, site: URL) -> bool:
+    return (url.scheme, url.port) == (site.scheme, site.port) and f".{url.host}".endswith(f".{site.host}")

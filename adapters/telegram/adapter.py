@@ -21,6 +21,7 @@ from aiogram import Bot, types
 from aiogram.exceptions import TelegramBadRequest, TelegramMigrateToChat
 from pydantic import ValidationError
 
+from adapters.telegram.pastes import Pastes
 from adapters.telegram.settings import TelegramSettings
 from core.chat.adapter import (
     Call,
@@ -36,7 +37,7 @@ from core.chat.adapter import (
     Reaction,
     Refused,
 )
-from core.chat.vocabulary import Address, Attachment
+from core.chat.vocabulary import Address, Attachment, Said
 from core.delivery.styled import Styled
 
 T = TypeVar("T")
@@ -66,6 +67,7 @@ class Telegram:
         self._settings = settings
         # A group that becomes a supergroup gets a new id. The core goes on knowing it by the old one.
         self._new_ids: dict[str, str] = {}
+        self._pastes = Pastes()
 
     @cached_property
     def _bot(self) -> Bot:
@@ -181,6 +183,8 @@ class Telegram:
             self._new_ids[str(old)] = str(new)
             await link.note(f"{_MOVED}{old}", str(new))
         if event := parsing.event_of(update, me):
+            if message and isinstance(event, Said):
+                event = self._pastes.grouped(event, message.date.timestamp())
             receipt = await link.accept(replace(event, to=replace(event.to, chat=self._known_as(event.to.chat))))
             if update.callback_query:
                 with contextlib.suppress(PlatformError), sorted_failures():  # too late to answer, after a restart

@@ -25,7 +25,7 @@ _TONES = {Tone.GOOD: "success", Tone.DANGER: "danger"}
 
 
 def fits(body: Styled) -> bool:
-    return len(body.marks) <= MOST_ENTITIES and _units(body.text) <= MOST_UNITS
+    return len(body.marks) <= MOST_ENTITIES and units(body.text) <= MOST_UNITS
 
 
 def content(body: Styled) -> dict[str, Any]:
@@ -34,7 +34,7 @@ def content(body: Styled) -> dict[str, Any]:
     for mark in body.marks:
         outer = [each for each in outer if each.end > mark.start]
         if not any(_forbids(each.style, mark.style) for each in outer):
-            offset, length = _units(body.text[: mark.start]), _units(body.text[mark.start : mark.end])
+            offset, length = units(body.text[: mark.start]), units(body.text[mark.start : mark.end])
             detail = {_DETAILS[mark.style]: mark.detail} if mark.detail and mark.style in _DETAILS else {}
             entities.append({"type": _TYPES[mark.style], "offset": offset, "length": length, **detail})
         outer.append(mark)
@@ -56,5 +56,5 @@ def _forbids(outer: Style, inner: Style) -> bool:
     return outer in (Style.CODE, Style.BLOCK) or outer is inner is Style.QUOTE
 
 
-def _units(text: str) -> int:
+def units(text: str) -> int:
     return len(text.encode("utf-16-le")) // 2

@@ -4,7 +4,7 @@ from core.agent import calls
 from core.agent.prompt import Prompt
 from core.agent.turn import Turn
 from core.models.messages import Assistant, User
-from core.runs.run import Ending, Outcome, Run
+from core.runs.run import NOTHING_TO_SUM_UP, Ending, Outcome, Run
 from core.services import Services
 
 _SUM_UP = "You have used all your steps. Call no more tools: say what is done and what is left."
@@ -33,7 +33,7 @@ async def _converse(turn: Turn) -> Ending:
             await turn.record(User("", preface=_SUM_UP))
         answer = await turn.services.compressor.ask(turn, prompt)
         if is_last:
-            return Ending(Outcome.OUT_OF_STEPS, Assistant(answer.text or "I ran out of steps.", usage=answer.usage))
+            return Ending(Outcome.OUT_OF_STEPS, Assistant(answer.text or NOTHING_TO_SUM_UP, usage=answer.usage))
         if answer.calls:
             await turn.record_remark(answer)
         elif objection := await turn.source.review(turn, answer):

@@ -59,10 +59,14 @@ class Floodgate:
                 seconds=self._by_person.seconds_left,
             )
             return notice if excess == 1 else ""
-        if isinstance(event, Said) and len(event.text) > limits.characters and visit.caller != OPERATOR:
-            return Phrase(
-                "That message was not read: it has {count} characters, and the limit is {most}. Send it as a file.",
-                count=f"{len(event.text):,}",
-                most=f"{limits.characters:,}",
-            )
+        return too_long(limits, visit)
+
+
+def too_long(limits: MessageLimits, visit: Visit) -> Text | None:
+    if not isinstance(visit.event, Said) or len(visit.event.text) <= limits.characters or visit.caller == OPERATOR:
         return None
+    return Phrase(
+        "That message was not read: it has {count} characters, and the limit is {most}. Send it as a file.",
+        count=f"{len(visit.event.text):,}",
+        most=f"{limits.characters:,}",
+    )

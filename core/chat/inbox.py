@@ -119,8 +119,11 @@ class Inbox:
         line = routing.command_line(visit.event)
         command, message = (self._newest.get((visit.conversation, is_command)) for is_command in (True, False))
 
+        is_part = not line and isinstance(visit.event, Said) and visit.event.album  # perhaps of that command's album
+        waits = (command, None if is_part else PATIENCE_SECONDS), (message, PATIENCE_SECONDS if line else None)
+
         async def in_turn() -> None:
-            for before, patience in ((command, PATIENCE_SECONDS), (message, PATIENCE_SECONDS if line else None)):
+            for before, patience in waits:
                 if before and not before.done():
                     await asyncio.wait([before], timeout=patience)
             await self._deal_with(visit, line, begun)
@@ -132,7 +135,8 @@ class Inbox:
             if line is None:
                 await messages.take(self._services, visit)
             elif begun or await self._services.db.write(partial(_begin, visit=visit)):
-                await dispatch.run_command(self._services, visit, line)
+                whole = await messages.with_its_album(self._services, visit) or visit
+                await dispatch.run_command(self._services, whole, routing.command_line(whole.event) or line)
         except Refusal as refusal:
             await self._report(visit, refusal.text)
         except Exception:

@@ -77,6 +77,8 @@ async def _fetch(services: Services, visit: Visit, attachment: Attachment, numbe
             if not (words := await services.models.transcribe(services.profile, file)):
                 raise Refusal("No words could be heard in that voice note.")
             return _Fetched("A voice note, transcribed.", words)
+        if attachment.pasted and file.stat().st_size <= services.profile.settings.message_limits.characters:
+            return _Fetched("With pasted text.", file.read_text(encoding="utf-8", errors="replace"))
         files = await services.terminals.files(services.profile, visit.caller)
         path = await files.write(f"{FOLDER}/{visit.id}-{number + 1}/{name}", await asyncio.to_thread(file.read_bytes))
         image = None

@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import datetime
 from functools import partial
 
-from core.chat import routing, turns
+from core.chat import flooding, routing, turns
 from core.chat.adapter import Backfills, PlatformError
 from core.chat.visit import Visit
 from core.chat.vocabulary import Post, Quote, Said
@@ -37,13 +37,9 @@ def take_at_once(services: Services, tx: Tx, visit: Visit) -> bool:
 
 
 async def take(services: Services, visit: Visit) -> None:
-    parts = await _album_of(services, visit) if _said(visit).album else [visit]
-    if not parts:
+    if (whole := await with_its_album(services, visit)) is None:
         return
-    whole, prompt = replace(visit, event=_merged(parts)), None
-    if len(parts) > 1:  # from here on, the first part stands for them all
-        whole = replace(whole, addressed=any(part.addressed for part in parts))
-        await persistently(partial(services.db.write, partial(_absorb, services, whole=whole, others=parts[1:])))
+    prompt = None
     if whole.addressed and not await _offer_to_board(services, whole):
         prompt = await prompt_of(services, whole, _said(whole).text)
 
@@ -52,6 +48,20 @@ async def take(services: Services, visit: Visit) -> None:
             _hand_over(services, tx, whole, prompt)
 
     await persistently(partial(services.db.write, finish))
+
+
+async def with_its_album(services: Services, visit: Visit) -> Visit | None:
+    """The first part of an album stands for them all, so for any other part this is None."""
+    if not (isinstance(visit.event, Said) and visit.event.album):
+        return visit
+    parts = await _album_of(services, visit)
+    if len(parts) <= 1:
+        return visit if parts else None
+    whole = replace(visit, event=_merged(parts), addressed=any(part.addressed for part in parts))
+    await persistently(partial(services.db.write, partial(_absorb, services, whole=whole, others=parts[1:])))
+    if whole.addressed and (cause := flooding.too_long(services.profile.settings.message_limits, whole)):
+        raise Refusal("{cause}", cause=cause)
+    return whole
 
 
 async def prompt_of(services: Services, visit: Visit, text: str) -> User:
@@ -101,7 +111,7 @@ def _on_one_line(text: str) -> str:
 
 
 async def _album_of(services: Services, visit: Visit) -> list[Visit]:
-    """Empty if an earlier part has dealt with this one."""
+    """Empty if an earlier part deals with this one."""
     query = (
         "SELECT body FROM inbox WHERE state != 'done' AND conversation = ? AND json_extract(body, '$.event.album') = ?"
     )

@@ -47,12 +47,16 @@ def start(services: Services, tx: Tx, visit: Visit, prompt: User, **details: Any
     if tx.value(f"SELECT count(*) FROM runs WHERE {_OF_CALLER} AND state = 'queued'", visit.caller.id) >= most:
         raise Refusal("That was not taken: {count} of your messages are waiting. Send it again later.", count=most)
     details = work_at(services, to) | details
-    prompts = settings.platform(to.platform).channel_prompts
-    instructions = (prompts.get(to.thread) or prompts.get(to.chat), details.pop("instructions", ""))
+    instructions = (channel_prompt(settings, to), details.pop("instructions", ""))
     work = Work("chat", visit.caller, prompt, to, instructions="\n\n".join(filter(None, instructions)), **details)
     pool = Pool("chat", settings.max_concurrent_sessions) if settings.max_concurrent_sessions else None
     visit.settle(tx)
     return services.runner.enqueue(tx, _fresh_enough(services, tx, visit), work, pool=pool)
+
+
+def channel_prompt(settings: Settings, to: Address) -> str:
+    prompts = settings.platform(to.platform).channel_prompts
+    return prompts.get(to.thread) or prompts.get(to.chat, "")
 
 
 def work_at(services: Services, to: Address) -> dict[str, Any]:

@@ -38,6 +38,7 @@ class Attachment:
     media_type: str = ""
     size: int | None = None
     voice: bool = False
+    pasted: bool = False  # text that the sender's client turned into a file, because it was long
 
 
 @dataclass(frozen=True)

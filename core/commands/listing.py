@@ -31,6 +31,17 @@ def quick_commands(profile: Profile) -> dict[str, QuickCommand]:
     return {name: quick for name, quick in named.items() if name not in _NEVER_SHADOWED}
 
 
+def quick_items(profile: Profile, caller: Caller) -> list[MenuItem]:
+    """A shell line is not shown, as it may hold what members should not read."""
+    return [
+        MenuItem(name, each.description or f"Short for {each.target}", "[ARGS]")
+        if each.type == "alias"
+        else MenuItem(name, each.description or "Run this quick command.", "")
+        for name, each in quick_commands(profile).items()
+        if each.role == Role.MEMBER or caller.is_admin
+    ]
+
+
 def built_in(services: Services, caller: Caller, surface: Surface) -> list[MenuItem]:
     families: dict[str, list[Command]] = {}
     for command in services.commands.all(surface):
@@ -45,10 +56,7 @@ def in_chat(services: Services, caller: Caller) -> list[MenuItem]:
     """The most used built-ins, then the quick commands, then the rest."""
     quick = quick_commands(services.profile)
     items = {item.name: item for item in built_in(services, caller, Surface.CHAT) if item.name not in quick}
-    for name, each in quick.items():
-        if each.role == Role.MEMBER or caller.is_admin:
-            is_alias = each.type == "alias"  # a shell line may hold what members should not read
-            items[name] = MenuItem(name, each.description or (each.target if is_alias else name), "[ARGS]" * is_alias)
+    items |= {item.name: item for item in quick_items(services.profile, caller)}
     return [items[name] for name in dict.fromkeys((*_FIRST, *quick, *items)) if name in items]
 
 

@@ -25,7 +25,9 @@ def start(services: Services, tx: Tx, visit: Visit, prompt: User) -> None:
     if visit.settle(tx):
         here = sessions.get(tx, visit.session(tx))
         session = sessions.create(tx, caller.id, direct=visit.to.direct, parent=here.id)
+        sessions.set_options(tx, session, personality=here.options.get("personality"))
         details = turns.work_at(services, visit.to)
+        details["instructions"] = turns.channel_prompt(settings, visit.to)
         work = Work("background", caller, prompt, visit.to, model=here.choice, attended=False, **details)
         services.runner.enqueue(tx, session, work, pool=pool)
         # With the run, so that it cannot arrive after the result.

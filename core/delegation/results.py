@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from core.models import tokens
 from core.models.messages import Assistant, ToolResult, Usage, User
 from core.refusal import Refusal
-from core.runs.run import Ending, Outcome, Run
+from core.runs.run import NOTHING_TO_SUM_UP, Ending, Outcome, Run
 from core.services import Services
 from core.storage import records
 from core.storage.sqlite import Tx
@@ -59,7 +59,7 @@ def describe(services: Services, tx: Tx, run: Run, ending: Ending, room: int) ->
 def _status(ending: Ending, summary: str) -> tuple[str, str]:
     if ending.answer:
         reason = "max_iterations" if ending.outcome is Outcome.OUT_OF_STEPS else "completed"
-        return "completed" if summary else "failed", reason
+        return "failed" if summary in ("", NOTHING_TO_SUM_UP) else "completed", reason
     if ending is TIMED_OUT:
         return "timeout", "timeout"
     if ending is ORPHANED or ending.outcome is Outcome.STOPPED:

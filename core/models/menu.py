@@ -36,7 +36,8 @@ def meant(profile: Profile, name: str, provider: str = "", *, current: str = "")
     if not provider:
         provider, name = providers.split(profile, name)
     provider = providers.canonical(profile, provider)
-    if preset := presets.named_by(profile, Slot.model_construct(provider=provider, model=name)):
+    slot = Slot.model_construct(provider=provider, model=name)
+    if preset := name if not provider and name in profile.settings.moa.presets else presets.named_by(profile, slot):
         if not presets.checked(profile, preset).enabled:
             raise ModelError("The preset {name} is disabled.", name=code(preset))
         return Choice(preset, MOA)

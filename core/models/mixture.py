@@ -60,8 +60,10 @@ class Mixture:
         reports = tuple(Report(f"{slot.provider}:{slot.model}") for slot in preset.reference_models)
         given = Advice(advice_id, self.choice.model, reports)
         await self._consult(question, reports, lambda: listener(advice.panel(given, final=False)))
-        await self._store(request.payer, given)
+        # Stored advice is never shown again, so its panel must be queued for the disk first.
         listener(advice.panel(given, final=True))
+        await asyncio.sleep(0)
+        await self._store(request.payer, given)
         request, answer = replace(request, aside=advice.for_aggregator(given, stale=stale)), None
         try:
             return (answer := await self._aggregator.answer(request, listener))

@@ -9,7 +9,7 @@ from core.models.model import DELEGATED, Choice, Model, ModelError
 from core.models.remote import Remote
 from core.models.wrappers import Fallback, Retrying, Timed
 from core.services import Services
-from core.settings.models import Slot, Task
+from core.settings.models import Slot, Task, Timeout
 from core.settings.profiles import Profile
 
 log = logging.getLogger(__name__)
@@ -103,5 +103,5 @@ class Models:
         return Retrying(Remote(self._services, profile, endpoint), tries)
 
     def _timed(self, profile: Profile, task: str, model: Model) -> Model:
-        settings: Task = getattr(profile.settings.auxiliary, task)
+        settings: Task | Timeout = getattr(profile.settings.auxiliary, task)
         return Timed(model, settings.timeout or TIMEOUTS[task])

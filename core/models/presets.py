@@ -94,6 +94,7 @@ def faults(profile: Profile) -> list[Text]:
     slots: dict[str, Slot] = {"model": Slot.model_construct()}
     slots |= {f"fallback_providers.{index}": slot for index, slot in enumerate(settings.fallback_providers)}
     tasks = {task: getattr(settings.auxiliary, task) for task in type(settings.auxiliary).model_fields}
-    slots |= {f"auxiliary.{task}": slot for task, slot in tasks.items() if slot.model or slot.base_url}
+    own = {task: slot for task, slot in tasks.items() if isinstance(slot, Slot)}
+    slots |= {f"auxiliary.{task}": slot for task, slot in own.items() if slot.model or slot.base_url}
     found: list[Text] = [(code(key), ": ", cause) for key, slot in slots.items() if (cause := lack(profile, slot))]
     return [*found, *filter(None, (flaw(profile, name) for name in settings.moa.presets))]

@@ -65,6 +65,9 @@ class Outcome(StrEnum):
     FAILED = "failed"
 
 
+NOTHING_TO_SUM_UP = "I ran out of steps."  # the answer of a run that had none
+
+
 @dataclass(frozen=True)
 class Ending:
     outcome: Outcome

@@ -13,6 +13,7 @@ from pydantic import (
     model_validator,
 )
 
+from core.settings.models import Effort
 from core.settings.section import Names, Section, Word, section
 
 Share = Annotated[float, Field(gt=0, le=1)]
@@ -23,7 +24,7 @@ class Agent(Section):
     """Model calls in one turn."""
     api_max_retries: PositiveInt = 3
     """Tries for each model call."""
-    reasoning_effort: str = ""
+    reasoning_effort: Effort = ""
     """How hard the model thinks. Unset: the provider's choice."""
     gateway_timeout: NonNegativeFloat = 1800
     """Seconds with no word from the model and no tool ending, after which a turn is stopped. 0: never."""

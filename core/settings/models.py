@@ -77,6 +77,11 @@ class Slot(Connection):
     """How hard it thinks."""
 
 
+class Timeout(Section):
+    timeout: PositiveFloat | None = None
+    """Seconds for each call. Unset: 900."""
+
+
 class Task(Slot):
     timeout: PositiveFloat | None = None
     """Seconds for each call. Unset: from 30 to 900, by task."""
@@ -84,7 +89,7 @@ class Task(Slot):
 
 class Titling(Task):
     enabled: bool = True
-    """Name each session after its first exchange."""
+    """Name a session when `/sessions`, `/resume` or `/title` first shows it without a name."""
 
 
 class Auxiliary(Section):
@@ -96,10 +101,10 @@ class Auxiliary(Section):
     """Decides whether a goal is met."""
     kanban_decomposer: Task = section()
     """Splits a card into smaller ones."""
-    moa_aggregator: Task = section()
-    """Only its `timeout` is used."""
-    moa_reference: Task = section()
-    """Only its `timeout` is used."""
+    moa_aggregator: Timeout = section()
+    """A mixture's aggregator. Its preset names the model."""
+    moa_reference: Timeout = section()
+    """A mixture's references. Its preset names the models."""
     title_generation: Titling = section()
     """Names sessions."""
     triage_specifier: Task = section()

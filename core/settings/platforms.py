@@ -20,7 +20,7 @@ class HomeChannel(Section):
     chat_id: str
     """The chat that gets cron results and notices."""
     name: str = ""
-    """What to call it."""
+    """What `talaria status` calls it."""
     thread_id: str = ""
     """A thread or topic in it."""
 

@@ -14,9 +14,11 @@ from gateway.workload import workload
 async def overview(ctx: CommandContext) -> Reply:
     """Show the profile, its model, its gateway and the work in hand."""
     services, home = ctx.services, ctx.services.home
-    model, platforms = "", []
+    model, platforms, homes = "", [], {}
     try:
         platforms = [name for name, section in services.profile.settings.platforms.items() if section.is_on]
+        places = {name: services.profile.settings.platform(name).home_channel for name in platforms}
+        homes = {name: place.name or place.chat_id for name, place in places.items() if place}
         model = label(services.models.choose(services.profile).choice)
         about_model: Text = Phrase("Model: {model}", model=model)
     except Refusal as refusal:
@@ -28,6 +30,7 @@ async def overview(ctx: CommandContext) -> Reply:
         Phrase("Talaria {version}, profile {name}, in {path}", version=VERSION, name=home.profile, path=str(home.path)),
         about_model,
         Phrase("Platforms: {names}", names=", ".join(platforms) or Phrase("none")),
+        *(Phrase("Home channel on {platform}: {name}", platform=name, name=place) for name, place in homes.items()),
         gateway.text,
         None if dispatcher.exit_code else dispatcher.text,
         Phrase("In hand: {work}", work=busy or Phrase("nothing")),

@@ -21,6 +21,18 @@ from gateway.config.variables import GENERAL
 MOST_SUGGESTIONS = 200  # each is a search through every key
 
 _BY_PLATFORM = ("platforms", "platform_toolsets", "platform_disabled")
+# Hermes's keys whose value is fixed in Talaria. Only another value is worth a remark.
+_FIXED: dict[Key, object] = {
+    ("security", "redact_secrets"): True,
+    ("skills", "inline_shell"): False,
+    ("compression", "abort_on_summary_failure"): True,
+    ("auxiliary", "moa_aggregator", "provider"): "auto",
+    ("auxiliary", "moa_reference", "provider"): "auto",
+}
+_NOT_ON = (  # keys that every platform takes, where they cannot act
+    *(("telegram", option) for option in ("allowed_roles", "history_backfill", "history_backfill_limit")),
+    ("slack", "allowed_roles"),
+)
 _SURFACES = (*PLATFORMS, "cli", "console", "cron")
 
 
@@ -43,6 +55,7 @@ def remarks(profile: Profile) -> list[Remark]:
     return [
         *strays,
         *_stray_variables(own, written),
+        *_out_of_place(profile),
         *_conflicts(profile, config, as_written),
         *_unset(config, as_written),
     ]
@@ -52,6 +65,9 @@ def stray(key: Key, as_written: Key, *, suggest: bool = True) -> Remark:
     """About a key that Talaria does not have."""
     name = keys.dotted(as_written)
     depth = next((depth for depth in range(len(key)) if not schema.find(key[: depth + 1])), len(key) - 1)
+    if key in _FIXED:
+        fixed = Phrase("{key} is always {value} in Talaria.", key=code(name), value=code(str(_FIXED[key]).lower()))
+        return Remark("unsupported", name, fixed)
     if key[: depth + 1] in _hermes_keys():
         return _unsupported(name)
     return _unknown(name, _meant(key, depth) if suggest else "")
@@ -74,7 +90,7 @@ def _strays(data: Any, setting: schema.Setting, key: Key) -> Iterator[Key]:
     for name, value in keys.children(data).items():
         child = setting.child(name)
         if child is None or (key and key[-1] in _BY_PLATFORM and name not in _SURFACES):
-            if value not in (None, {}, []) and name != "_config_version":
+            if value not in (None, "", {}, []) and name != "_config_version" and _FIXED.get((*key, name), ...) != value:
                 yield *key, name
         elif child.children:
             yield from _strays(value, child, (*key, name))
@@ -125,6 +141,15 @@ def known_variables() -> list[str]:
     for platform, kind in Platforms.__annotations__.items():
         names += [f"{platform}_{option}".upper() for option in (*kind.model_fields, *PLATFORM_KEYS)]
     return [*names, *GENERAL, "TALARIA_KANBAN_CLAIM_TTL_SECONDS", "HERMES_KANBAN_CLAIM_TTL_SECONDS"]
+
+
+def _out_of_place(profile: Profile) -> Iterator[Remark]:
+    for platform, option in _NOT_ON:
+        section = profile.settings.platform(platform)
+        if option in section.model_fields_set and getattr(section, option):
+            name = f"{platform}.{option}"
+            text = Phrase("{key} has no effect, as {platform} has no such thing.", key=code(name), platform=platform)
+            yield Remark("unsupported", name, text)
 
 
 def _conflicts(profile: Profile, config: Data, as_written: origins.Spellings) -> Iterator[Remark]:

@@ -419,6 +419,29 @@ async def test_the_token_is_not_sent_to_a_file_kept_elsewhere(rig, tmp_path):
             await rig.adapter.download(file, tmp_path / "plan", limit=9)
 
 
+async def test_a_download_follows_redirects_within_slack_only(rig, tmp_path):
+    (file,) = (await hears(rig, "", files=[File("plan", b"x")])).attachments
+    about = rig.platform.files[file.ref][0]
+    url = about["url_private_download"]
+    about["url_private_download"] = f"{url}?to={url}"
+    await rig.adapter.download(file, tmp_path / "plan", limit=9)
+    assert (tmp_path / "plan").read_bytes() == b"x"
+    async with Rig("slack") as elsewhere:
+        about["url_private_download"] = f"{url}?to={elsewhere.platform.url}/plan"
+        with pytest.raises(Refused, match="outside Slack"):
+            await rig.adapter.download(file, tmp_path / "plan", limit=9)
+
+
+async def test_an_outsider_is_known_by_their_file_when_the_message_names_no_team(rig):
+    await rig.start()
+    guest = rig.platform.add_user(2, "guest", team="T0PARTNER")
+    for user, team in ((guest, "T0PARTNER"), (rig.ben, None)):
+        bare = {"team": None, "user_team": None, "bot_id": None, "subtype": "file_share"}
+        files = [{"id": "F1", "user": user, "user_team": team}]
+        said = await rig.adapter._reader.message(rig.chat, {"ts": "1.0", "user": user, "files": files, **bare})
+        assert said is None if team else not said.sender.bot
+
+
 async def test_an_upload_lands_in_its_thread(rig, asked, tmp_path):
     (tmp_path / "价格.csv").write_bytes(b"rye,4")
     ref = await rig.adapter.upload(asked, tmp_path / "价格.csv", key=KEY)

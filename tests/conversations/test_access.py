@@ -217,3 +217,23 @@ async def test_notices_go_to_the_admins_in_private_when_they_can(world):
 async def test_sethome_says_when_the_environment_overrides_it(world):
     world.environ["TELEGRAM_HOME_CHANNEL"] = "123"
     assert "TELEGRAM_HOME_CHANNEL" in (await world.admin().asks("/sethome")).text
+
+
+@pytest.mark.platforms("discord")
+async def test_a_role_admits_its_holders_as_members(world):
+    ops = world.group()
+    baker, visitor = ops.stranger("baker"), ops.stranger("visitor")
+    world.configure_platform(allowed_roles=[world.platform.add_role("bakers", baker.id)], history_backfill=False)
+    await visitor.says("@talaria unwelcome")
+    assert (await baker.asks("@talaria hello")).text == "OK."
+    assert "a member here" in (await baker.asks("/whoami")).text
+    assert len(world.model.requests) == 1
+
+
+@telegram
+async def test_a_group_allowlist_admits_in_groups_only(world):
+    guest = world.group().stranger("guest")
+    world.configure_platform(group_allowed_users=[guest.id])
+    await guest.in_private().says("unwelcome")
+    assert (await guest.asks("@talaria hello")).text == "OK."
+    assert len(world.model.requests) == 1 and not guest.in_private().room.messages

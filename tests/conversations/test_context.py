@@ -238,3 +238,13 @@ async def test_a_runs_own_terms_shape_its_prompt_and_tools(world):
     assert request.system.endswith("Only bake.") and not any(
         word in request.system for word in ("Oven", "Tuesdays", "grams")
     )
+
+
+@pytest.mark.platforms("telegram")
+async def test_memory_can_be_turned_off_and_a_context_file_capped(world):
+    put(world.home / "memories/MEMORY.md", "The oven runs hot.")
+    put(world.home / "SOUL.md", "Start. " + "middle " * 1000 + "End.")
+    world.configure(context_file_max_chars=500, memory={"memory_enabled": False, "user_profile_enabled": False})
+    request = await prompt_for(world.admin())
+    assert "oven" not in request.text and "memory" not in request.tools
+    assert "Start." in request.system and "End." in request.system and request.system.count("middle") < 500 / 7

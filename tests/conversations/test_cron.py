@@ -40,7 +40,6 @@ def clock(monkeypatch):
 @pytest.fixture
 def ana(world):
     world.model.always(lambda request: say(f"{'Ran' if by_job(request) else 'Heard'} {request.last.splitlines()[-1]}"))
-    world.configure(auxiliary={"title_generation": {"enabled": False}})
     return world.admin("ana")
 
 
@@ -405,3 +404,11 @@ async def test_a_daily_budget_stops_a_job_a_subagent_and_a_card_across_a_restart
     assert world.rows("SELECT sum(input) FROM spending")[0][0] < 150_000 + 3 * 10_000
     usage = json.dumps((await world.cli("insights", "--json")).json)
     assert (await listed(world))[0]["id"] in usage and bo.id in usage
+
+
+async def test_a_job_delivers_to_each_place_in_a_list_once_and_into_a_thread(world, ana):
+    ops, name = world.group(), world.platform.name
+    thread = ops.new_thread()
+    await run_now(world, ana, f"--deliver origin,{name}:{ops.chat}:{thread.thread},{name}:{ana.room.chat},local look")
+    await world.settled()
+    assert [sum("Job: check" in text for text in room.texts) for room in (ana.room, thread, ops)] == [1, 1, 0]

@@ -263,3 +263,14 @@ async def test_the_orchestrator_recipe_runs_as_written(world, kanban):
     assert "orchestrator: Splits goals" in planner.text and "terminal" in step.tools
     assert "Do none of the work" in summing_up.text and "Do none of the work" not in step.text
     assert "kanban_create" in summing_up.tools and not {"terminal", "write_file"} & set(summing_up.tools)
+
+
+@sqlite
+async def test_with_orchestration_off_a_rough_card_stays_in_triage(world, kanban):
+    world.configure(delegation={"orchestrator_enabled": False})
+    world.model.will(plan({"title": "Step"}), when="Rough")
+    world.model.always(finish)
+    rough = await kanban.create("Rough --triage")
+    kanban.dispatcher()
+    await kanban.reaches(await kanban.create("Later --assignee default"), "done")
+    assert len(world.model.requests) == 1 and await kanban.status(rough) == "triage"

@@ -97,3 +97,46 @@ async def test_stop_overtakes_a_message_whose_file_is_still_coming(world, monkey
     await ana.asks("hello")
     [request] = world.model.requests
     assert not saw(request, photo("cats"))
+
+
+@pytest.mark.parametrize("name", ["moa", "background"])
+@telegram
+async def test_a_command_that_starts_a_turn_brings_its_album_its_quote_and_the_channels_prompt(world, name):
+    slot, ops = {"provider": "custom", "model": "scripted"}, world.group()
+    world.configure(moa={"reference_models": [slot], "aggregator": slot}, personalities={"terse": "Be terse."})
+    world.configure_platform(channel_prompts={ops.chat: "This is the kitchen."})
+    ana, pictures = ops.admin("ana"), [photo("cats"), photo("dogs")]
+    await ana.asks("/personality terse")
+    await ana.says(f"/{name} compare these", files=pictures, reply_to=await ops.member("ben").says("I like owls"))
+    await ana.sees("OK.")
+    await world.settled()
+    [request] = [each for each in world.model.requests if each.tools]
+    assert all(saw(request, each) for each in pictures) and "I like owls" in request.text
+    assert "This is the kitchen." in request.system and "Be terse." in request.system
+
+
+@telegram
+async def test_a_paste_that_telegram_cut_up_is_one_turn_within_the_limit(world):
+    ops = world.group()
+    ana, ben = ops.admin("ana"), ops.member("ben")
+    parts = ["@talaria read " + "rye " * 1000, "spelt " * 600, "the end"]
+    for part in parts:
+        await ana.says(part)
+        await ben.says("chatter")
+    await ana.sees("OK.")
+    await ana.says("not for the bot")
+    world.configure(message_limits={"characters": 5000})
+    for part in parts:
+        await ben.says(part)
+    await ben.sees("the limit is 5,000")
+    await world.settled()
+    [request] = world.model.requests
+    assert request.last.count("rye") == 1000 and request.last.endswith("spelt\nthe end")
+    assert "chatter" not in request.text
+
+
+@pytest.mark.platforms("discord")
+async def test_a_paste_that_discord_made_a_file_is_read_without_any_tool(world):
+    world.configure(toolsets=["todo"])
+    await world.member().asks("read", files=[File("message.txt", "黑麦 and spelt".encode(), "text/plain")])
+    assert world.model.requests[0].last.endswith("read\n黑麦 and spelt")

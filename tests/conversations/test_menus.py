@@ -5,6 +5,7 @@ import pytest
 from core.chat import connections
 from core.chat.adapter import Throttled
 from core.chat.vocabulary import Address, Said, Sender
+from tests.world.errands import put, skill
 from tests.world.rig import until
 
 telegram = pytest.mark.platforms("telegram")
@@ -13,6 +14,7 @@ telegram = pytest.mark.platforms("telegram")
 async def test_help_shows_each_person_what_they_may_use(world):
     quick = {"disk": {"command": "df", "description": "Free space"}, "wipe": {"command": "true", "role": "admin"}}
     world.configure(quick_commands=quick)
+    put(world.home / "skills/fill-forms/SKILL.md", skill("fill-forms", "Fills in forms."))
     ana, ben = world.admin(), world.member()
     for person in (ana, ben):
         await person.asks("/help")
@@ -21,6 +23,8 @@ async def test_help_shows_each_person_what_they_may_use(world):
     assert for_member.startswith("/new — ") and "/disk — Free space" in for_member
     assert all(name in for_admin and name not in for_member for name in ("/wipe", "/sethome", "/restart —"))
     assert "--yes" in (await ben.asks("/help undo")).text
+    assert "Skills: /fill_forms" in for_member and "Fills in forms." in (await ben.asks("/help fill_forms")).text
+    assert (await ben.asks("/help disk")).text == "/disk — Free space"
     await ben.presses(await ben.asks("/commands"), "Next")
     await ben.sees("Page 2 of", buttons=["Back"])
 

@@ -1,5 +1,6 @@
 import pytest
 
+from core.models.mixture import Mixture
 from tests.world.model import Gate, call, fail, say
 from tests.world.people import Room
 from tests.world.rig import until
@@ -109,3 +110,68 @@ async def test_a_session_on_a_preset_counts_every_call(world):
     await ben.sees("Words of writer.")
     usage = (await ben.asks("/usage")).text
     assert "This session: 300 tokens · 3 calls · $0.0300" in usage and "custom:second: 100 tokens" in usage
+
+
+@pytest.mark.platforms("telegram")
+async def test_a_crash_just_after_the_advice_is_stored_leaves_a_finished_panel(world, monkeypatch):
+    store, gate, ana = Mixture._store, Gate(), world.member()
+
+    async def store_and_hang(*arguments):
+        await store(*arguments)
+        await gate.hold()
+
+    monkeypatch.setattr(Mixture, "_store", store_and_hang)
+    await ana.says("/moa which way?")
+    await gate.reached()
+    await world.crash_and_restart()
+    await ana.sees("Words of writer.")
+    await ana.sees("answered", buttons=["Read 1", "Read 2"])
+    assert asked(world) == ["first", "second", "writer"]
+
+
+@pytest.mark.platforms("telegram")
+@pytest.mark.engines("sqlite")
+async def test_a_preset_can_be_the_model_of_a_job_a_child_a_chore_and_a_card(world, kanban):
+    async def consults(*lines, until_seen):
+        world.model.requests.clear()
+        for line in lines:
+            await ana.says(line)
+        await ana.sees(until_seen)
+        return asked(world) == ["first", "second", "writer"]
+
+    ana = world.admin()
+    await ana.asks("/cron add every 1h --name check --model deep check the oven")
+    assert await consults("/cron run check", until_seen="Job: check")
+
+    world.configure(delegation={"model": "deep", "max_async_children": 0})
+    world.model.will(call("delegate_task", goal="look"), say("The child is back."), when=of("scripted"))
+    assert await consults("delegate it", until_seen="The child is back.")
+
+    world.configure(auxiliary={"title_generation": {"enabled": True, "provider": "moa", "model": "deep"}})
+    assert await consults("/title", until_seen="called Words of writer")
+
+    world.configure(model={"provider": "moa", "default": "deep"}, providers={"custom": world.model.config()})
+    world.model.will(call("kanban_complete", summary="Baked."), when=of("writer"))
+    assert await consults("/kanban create Bake --assignee default", until_seen="Baked.")
+
+    await world.settled()
+    private, public = [(await each.asks("/insights")).text for each in (ana, world.group().admin("ana"))]
+    assert all(name in private for name in ("ana (telegram:", "check (", "Bake (t_"))
+    assert "ana (telegram:" in public and "check" not in public and "Bake" not in public
+
+
+@pytest.mark.platforms("telegram")
+async def test_a_disabled_preset_is_not_taken_for_a_models_name(world):
+    world.configure(moa={"presets": {"deep": {"enabled": False}}})
+    for line in ("/model deep", "/moa which way?"):
+        assert (await world.admin().asks(line)).text == "The preset deep is disabled."
+
+
+@pytest.mark.platforms("telegram")
+async def test_a_presets_temperatures_and_the_trace_folder_are_used(world, tmp_path):
+    deep = {"reference_temperature": 0.9, "aggregator_temperature": 0.1}
+    world.configure(moa={"presets": {"deep": deep}, "save_traces": True, "trace_dir": str(tmp_path / "traces")})
+    await world.member().says("/moa which way?")
+    await world.member().sees("Words of writer.")
+    assert [request.body["temperature"] for request in world.model.requests] == [0.9, 0.9, 0.1]
+    assert len(list(tmp_path.glob("traces/*.jsonl"))) == 1

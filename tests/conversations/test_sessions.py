@@ -8,7 +8,7 @@ import pytest
 
 from core.chat.turns import is_due_for_reset
 from core.settings.root import Settings
-from tests.world.model import Gate, call, say
+from tests.world.model import Gate, call, fail, say
 from tests.world.people import Room
 
 telegram = pytest.mark.platforms("telegram")
@@ -218,3 +218,21 @@ def test_a_daily_reset_follows_the_local_clock(mode, then, now, is_due):
 def test_a_time_zone_that_does_not_exist_is_refused():
     with pytest.raises(ValueError, match="IANA name"):
         Settings(timezone="Europe/Atlantis")
+
+
+@pytest.mark.platforms("telegram")
+async def test_a_session_is_named_once_when_someone_looks_for_its_name(world):
+    world.configure(auxiliary={"title_generation": {"enabled": True, "model": "namer"}})
+    ana = world.member()
+    for line in ("how long to bake rye?", "/new --yes", "and spelt?", "/new --yes Mine", "and oats?"):
+        await ana.asks(line)
+    assert len(world.model.requests) == 3
+
+    world.model.will(say('**"Baking rye."**\nI hope that helps.'), when="rye")
+    world.model.will(fail(400), say("Spelt"), when="spelt")
+    listing = (await ana.asks("/sessions")).text
+    assert "1. Mine" in listing and "2. and spelt?" in listing and "3. Baking rye ·" in listing
+    await ana.asks("/resume 2")
+    assert (await ana.asks("/title")).text == "This session is called Spelt."
+    await ana.asks("/resume")
+    assert [request.model for request in world.model.requests[3:]] == ["namer"] * 3

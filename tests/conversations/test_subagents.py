@@ -42,7 +42,6 @@ def summing_up(request):
 @pytest.fixture
 def ana(world):
     world.model.always(summing_up)
-    world.configure(auxiliary={"title_generation": {"enabled": False}})
     return world.admin("ana")
 
 
@@ -377,3 +376,14 @@ async def test_a_paused_goal_or_a_failed_judge_loses_no_answer(world, ana):
     await ana.says("/goal resume")
     await ana.sees("judge failed", "No judge.")
     await ana.sees("Second try.")
+
+
+@once
+async def test_a_child_with_nothing_to_say_has_failed_and_one_whose_model_refuses_is_an_error(world, ana, waiting):
+    world.configure(delegation={"max_iterations": 1})
+    world.model.will(*[call("read_file", path="notes")] * 2, when=on("mute"))
+    world.model.will(fail(400, "No luck."), when=on("broken"))
+    mute, broken, fine = await outcome(world, ana, batch("mute", "broken", "fine"))
+    assert (mute["status"], mute["exit_reason"]) == ("failed", "max_iterations")
+    assert (broken["status"], broken["exit_reason"]) == ("error", "error") and "No luck." in broken["error"]
+    assert fine["status"] == "completed"

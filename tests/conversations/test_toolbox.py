@@ -151,3 +151,11 @@ async def test_a_call_that_a_crash_cut_off_is_reported_and_not_made_again(world)
     await ana.sees("during a terminal call", "outcome is unknown")
     await ana.sees("I checked.")
     assert "outcome unknown" in world.model.requests[-1].text and world.model.requests[-1].last == "1|once"
+
+
+@pytest.mark.platforms("telegram")
+async def test_enabling_the_browser_says_how_to_add_one_and_that_works(world):
+    refused = await world.cli("tools", "enable", "browser")
+    assert refused.code == 1
+    assert (await world.cli(*refused.err.partition("talaria ")[2].split())).code == 0
+    assert (await world.cli("tools", "enable", "browser", "--json")).json["mcp-browser"]

@@ -2,6 +2,7 @@ import pytest
 
 from tests.world.model import Gate, say
 from tests.world.rig import until
+from tests.world.world import World
 
 pytestmark = pytest.mark.process
 
@@ -33,3 +34,15 @@ async def test_twenty_turns_in_flight_and_five_sent_while_down_are_each_answered
     await world.settled()
     for number, person in enumerate(people):
         assert [text for text in person.room.texts if "Answer" in text] == [f"Answer {number} begins and ends."]
+
+
+async def test_a_turn_that_is_killed_on_three_starts_running_is_given_up(tmp_path):
+    async with World(tmp_path, forked=True) as world:
+        ana, gate = world.admin(), Gate()
+        world.model.will(say(gate), say(gate), say(gate))
+        await ana.says("hang")
+        for start in (1, 2, 3):
+            await gate.reached(start)
+            await world.crash_and_restart()
+        await ana.sees("died 3 times")
+        assert len(world.model.requests) == 3 and (await ana.asks("hello")).text == "OK."

@@ -205,6 +205,21 @@ async def test_check_names_what_has_no_effect(machine):
     ]
 
 
+async def test_check_names_a_key_that_cannot_act_unless_it_asks_for_what_happens_anyway(machine):
+    async def remarks(text):
+        machine.config.write_text(text)
+        return sorted(each["message"] for each in (await machine.cli("config", "check", "--json")).json["remarks"])
+
+    assert await remarks("security: {redact_secrets: true}\nmemory: {provider: ''}\ndiscord: {allowed_roles: 1}") == []
+    assert await remarks(
+        "security: {redact_secrets: false}\nslack: {allowed_roles: 1}\nauxiliary: {moa_reference: {model: a}}"
+    ) == [
+        "auxiliary.moa_reference.model is a Hermes feature that Talaria lacks.",
+        "security.redact_secrets is always true in Talaria.",
+        "slack.allowed_roles has no effect, as slack has no such thing.",
+    ]
+
+
 async def test_false_and_off_mean_off_and_null_means_unset(machine):
     machine.config.write_text('streaming: {enabled: "false", transport: off, edit_interval: "2", cursor: null}\nagent:')
     streaming = await value(machine, "streaming")
@@ -217,6 +232,7 @@ async def test_false_and_off_mean_off_and_null_means_unset(machine):
         ("config.yaml", b"agent:\n  max_turns: 1\n x: 2\n", "line 3"),
         ("config.yaml", b"agent: {max_turns: 1}\nagent: {max_turns: 2}\n", "line 2: `agent` is given twice"),
         ("config.yaml", b"agent: {max_turns: many}", "agent.max_turns"),
+        ("config.yaml", b"agent: {reasoning_effort: hgih}", "agent.reasoning_effort"),
         ("config.yaml", b"a: 1\nb: caf\xe9", "line 2: not UTF-8"),
         ("config.yaml", b"a: " + b"[a, " * 40 + b"]" * 40, "nested more than 32"),
         ("config.yaml", b"agent:\n\tmax_turns: 1", "line 2: a tab"),

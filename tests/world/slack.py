@@ -286,6 +286,8 @@ class Slack(Platform):
     async def _download(self, request):
         if request.headers.get("Authorization") != f"Bearer {BOT_TOKEN}" or "files:read" not in self.scopes:
             return web.Response(text="<html>Sign in</html>", content_type="text/html")
+        if "to" in request.query:
+            raise web.HTTPFound(request.query["to"])
         about, content = self.files[request.match_info["file"]]
         self.downloads.append(about["name"])
         return web.Response(body=content, content_type=about["mimetype"])

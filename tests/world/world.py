@@ -63,6 +63,7 @@ class World:
         self.url = self.model.url = f"http://127.0.0.1:{self._server.addresses[0][1]}"
         self.home.mkdir(mode=0o700)
         self.configure(model=self.model.config(), streaming={"edit_interval": 0.02, "buffer_threshold": 0})
+        self.configure(auxiliary={"title_generation": {"enabled": False}})  # a title would take a scripted reply
         for name, platform in self.platforms.items():
             platform.url = self.url
             admins, members = (list(map(platform.user_id, _NUMBERS[role])) for role in ("admin", "member"))

@@ -7,23 +7,32 @@ from core.commands import listing
 from core.commands.command import CommandContext, Reply, RestOfLine, Surface, command
 from core.commands.grammar import HelpAsked, grammar_of
 from core.commands.registry import PREFIXES
+from core.commands.words import name_of
 from core.refusal import Misuse
 from core.text import Phrase, Text, code, lines
 
 PAGE = 15
+MOST_SKILLS = 30  # named in `/help`
 
 
 @command("help", role=Role.MEMBER)
 async def list_commands(ctx: CommandContext, command: RestOfLine = "") -> Reply:
     """List the commands, or explain one."""
-    if words := command.lstrip("/").split():
+    words, skills = command.lstrip("/").split(), await _skills(ctx) if ctx.visit else []
+    if words:
+        own = [*_offered(ctx, listing.quick_items(ctx.services.profile, ctx.caller)), *skills] if ctx.visit else []
+        if item := next((item for item in own if [item.name] == list(map(name_of, words))), None):
+            return Reply(_row(item, with_usage=True))
         found = ctx.services.commands.from_words([*words, "--help"], ctx.surface).command
         raise HelpAsked(grammar_of(found).help(PREFIXES[ctx.surface]))
     if ctx.visit:
         items = _offered(ctx, listing.in_chat(ctx.services, ctx.caller))
         rows: list[Text] = [_row(item, with_usage=False) for item in items]
+        if skills:
+            named = " ".join([*map(_typed, skills[:MOST_SKILLS]), *["…"] * (len(skills) > MOST_SKILLS)])
+            rows.append(Phrase("Skills: {names}", names=named))
         hint = Phrase(
-            "{usage} explains one. {commands} adds their arguments, and the skills.",
+            "{usage} explains one. {commands} lists all, with their arguments.",
             usage=code("/help NAME"),
             commands="/commands",
         )
@@ -38,12 +47,7 @@ async def list_commands(ctx: CommandContext, command: RestOfLine = "") -> Reply:
 @command("commands", role=Role.MEMBER, on=Surface.CHAT)
 async def list_in_pages(ctx: CommandContext, page: int = 1) -> Reply:
     """List every command and skill, with its arguments."""
-    services, items = ctx.services, listing.in_chat(ctx.services, ctx.caller)
-    taken = listing.quick_commands(services.profile)
-    for name, skill in (await services.skills.available(services.profile, ctx.chat.to.platform)).items():
-        if name not in taken and not services.commands.knows(name):
-            items.append(MenuItem(name, sessions.excerpt(skill.description, 100), "[TEXT]"))
-    items = _offered(ctx, items)
+    items = [*_offered(ctx, listing.in_chat(ctx.services, ctx.caller)), *await _skills(ctx)]
     last = -(-len(items) // PAGE)
     if not 1 <= page <= last:
         raise Misuse("The pages go from 1 to {last}.", last=last)
@@ -54,6 +58,17 @@ async def list_in_pages(ctx: CommandContext, page: int = 1) -> Reply:
     return Reply(text, buttons=(keys,) if keys else (), in_place=True)
 
 
+async def _skills(ctx: CommandContext) -> list[MenuItem]:
+    """Those whose name no command has taken."""
+    services, taken = ctx.services, listing.quick_commands(ctx.services.profile)
+    items = [
+        MenuItem(name, sessions.excerpt(skill.description, 100), "[TEXT]")
+        for name, skill in (await services.skills.available(services.profile, ctx.chat.to.platform)).items()
+        if name not in taken and not services.commands.knows(name)
+    ]
+    return _offered(ctx, items)
+
+
 def _offered(ctx: CommandContext, items: list[MenuItem]) -> list[MenuItem]:
     from core.chat.access import allowed_commands  # the terminal's help needs no settings
 
@@ -62,6 +77,10 @@ def _offered(ctx: CommandContext, items: list[MenuItem]) -> list[MenuItem]:
 
 
 def _row(item: MenuItem, *, with_usage: bool) -> Text:
-    """With `_`, since a name that holds `-` cannot be tapped everywhere."""
     usage = (" ", code(item.usage)) if with_usage and item.usage else ""
-    return f"/{item.name.replace('-', '_')}", usage, f" — {item.summary}"
+    return _typed(item), usage, f" — {item.summary}"
+
+
+def _typed(item: MenuItem) -> str:
+    """With `_`, since a name that holds `-` cannot be tapped everywhere."""
+    return f"/{item.name.replace('-', '_')}"

@@ -3,10 +3,12 @@
 from dataclasses import asdict
 from typing import Annotated, Any
 
+from core.chat.sessions import excerpt
 from core.chat.vocabulary import Role
 from core.commands.command import Arg, CommandContext, Reply, command
 from core.models import ledger
-from core.refusal import Misuse
+from core.models.ledger import Spent
+from core.refusal import Misuse, Refusal
 from core.storage.sqlite import Tx
 from core.text import Phrase, Text, bold, code, lines
 
@@ -35,19 +37,54 @@ async def insights(
     if not ctx.caller.is_admin:
         scope["person"] = ctx.caller.id
 
-    def read(tx: Tx) -> Reply:
-        total = ledger.spent(tx, **scope)
-        text: list[Text] = [
-            (bold(Phrase("Last {days} days", days=days) if days > 1 else Phrase("Today")), ": ", total.summary)
-        ]
-        data: dict[str, object] = {"days": days, "total": asdict(total)}
-        for key, (heading, group, only) in _BREAKDOWNS.items():
-            rows = ledger.spent_by(tx, group, **scope | only)
-            data[key] = {name: asdict(spent) for name, spent in rows.items()}
-            if rows:
-                text += ["", bold(heading), *((code(name), ": ", rows[name].summary) for name in list(rows)[:SHOWN])]
-            if len(rows) > SHOWN:
-                text.append(Phrase("and {count} more", count=len(rows) - SHOWN))
-        return Reply(lines(*text), data)
+    def read(tx: Tx) -> tuple[Spent, dict[str, dict[str, Spent]], dict[str, dict[str, str]]]:
+        tables = {key: ledger.spent_by(tx, group, **scope | only) for key, (_, group, only) in _BREAKDOWNS.items()}
+        names = {"people": _people(tx, scope["since"]), "jobs": _jobs(ctx, tx) if tables["jobs"] else {}}
+        return ledger.spent(tx, **scope), tables, names
 
-    return await ctx.services.db.read(read)
+    total, tables, names = await ctx.services.db.read(read)
+    names |= {"cards": await _cards(ctx, list(tables["cards"])[:SHOWN]), "models": {}}
+    text: list[Text] = [
+        (bold(Phrase("Last {days} days", days=days) if days > 1 else Phrase("Today")), ": ", total.summary)
+    ]
+    for key, rows in tables.items():
+        if rows:
+            text += ["", bold(_BREAKDOWNS[key][0])]
+            text += ((_label(each, names[key].get(each)), ": ", rows[each].summary) for each in list(rows)[:SHOWN])
+        if len(rows) > SHOWN:
+            text.append(Phrase("and {count} more", count=len(rows) - SHOWN))
+    data = {key: {each: asdict(spent) for each, spent in rows.items()} for key, rows in tables.items()}
+    return Reply(lines(*text), {"days": days, "total": asdict(total), **data})
+
+
+def _label(key: str, name: str | None) -> Text:
+    return (excerpt(name, 40), " (", code(key), ")") if name else code(key)
+
+
+def _people(tx: Tx, since: float) -> dict[str, str]:
+    query = """
+        SELECT json_extract(work, '$.caller.id'), json_extract(work, '$.caller.name') FROM runs
+        WHERE id IN (SELECT max(run) FROM spending WHERE at >= ? GROUP BY person)
+    """
+    return {row[0]: row[1] for row in tx.all(query, since)}
+
+
+def _jobs(ctx: CommandContext, tx: Tx) -> dict[str, str]:
+    """A title may be private, so it is given only where `/cron list` would give it."""
+    from core.cron.desk import Desk
+
+    desk = Desk(ctx.services, ctx.caller, ctx.visit.to if ctx.visit else None)
+    return {each.job.id: each.job.title for each in desk.visible(tx)}
+
+
+async def _cards(ctx: CommandContext, ids: list[str]) -> dict[str, str]:
+    """A group is given the titles of its own cards only. Without the board, the figures still stand."""
+    if not ids:
+        return {}
+    group = f"{ctx.visit.to.platform}:{ctx.visit.to.chat}" if ctx.visit and not ctx.visit.to.direct else None
+    try:
+        query = "SELECT id, title, chat FROM cards WHERE id = ANY($1)"
+        found = await ctx.services.board.store.read(lambda tx: tx.all(query, ids))
+    except Refusal:
+        return {}
+    return {card: title for card, title, chat in found if group in (None, chat)}

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from core.chat import history, sessions
+from core.chat import history, sessions, titles
 from core.chat.sessions import Session
 from core.chat.vocabulary import Button, Role
 from core.commands.command import CommandContext, Reply, RestOfLine, Surface, command
@@ -22,6 +22,9 @@ async def title(ctx: CommandContext, name: RestOfLine = "") -> Reply:
             sessions.set_title(tx, session, wanted)
         return sessions.get(tx, session).title
 
+    if not name.strip():
+        session = await ctx.services.db.write(lambda tx: sessions.get(tx, ctx.chat.session(tx)))
+        await titles.name_the_unnamed(ctx.services, ctx.caller, [session])
     if current := await ctx.services.db.write(rename):
         return Reply(Phrase("This session is called {title}.", title=bold(current)), {"title": current})
     return Reply(Phrase("This session has no name. {usage} gives it one.", usage=code("/title NAME")), {"title": None})
@@ -30,6 +33,8 @@ async def title(ctx: CommandContext, name: RestOfLine = "") -> Reply:
 @command("sessions", role=Role.MEMBER, on=Surface.CHAT)
 async def list_sessions(ctx: CommandContext) -> Reply:
     """List your sessions."""
+    known = await ctx.services.db.read(lambda tx: history.resumable(tx, ctx.chat))
+    await titles.name_the_unnamed(ctx.services, ctx.caller, known[:LISTED])
     return await ctx.services.db.read(lambda tx: _listing(ctx, tx))
 
 
@@ -38,13 +43,11 @@ async def resume(ctx: CommandContext, name: RestOfLine = "") -> Reply:
     """Reopen one of your sessions, by its name, id or number."""
 
     def reopen(tx: Tx) -> Reply:
-        if not name.strip():
-            return _listing(ctx, tx)
         session = history.find(history.resumable(tx, ctx.chat), name)
         history.resume(tx, ctx.chat, session)
         return Reply(Phrase("Resumed {title}.", title=bold(_label(tx, session))), {"id": session.id}, in_place=True)
 
-    return await ctx.services.db.write(reopen)
+    return await (ctx.services.db.write(reopen) if name.strip() else list_sessions.function(ctx))
 
 
 @command("branch", role=Role.MEMBER, on=Surface.CHAT, aliases=("fork",))

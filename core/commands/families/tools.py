@@ -4,9 +4,10 @@ from core.chat.vocabulary import Role
 from core.commands.command import CommandContext, Reply, command
 from core.commands.grammar import suggestion
 from core.refusal import Misuse, Refusal
-from core.text import Phrase, lines
+from core.text import Phrase, code, lines
 from core.tools import selection
 
+_ADD_BROWSER = "talaria mcp add browser -- npx -y @playwright/mcp --headless --isolated"
 _ONLY_IN_HERMES = ("browser", "tts", "image_gen")  # its guides turn these off, and here they always are
 
 
@@ -60,6 +61,12 @@ def _toolsets(ctx: CommandContext, words: list[str], ignored: tuple[str, ...] = 
     profile, names = ctx.services.profile, " ".join(words).replace(",", " ").split()
     for name in names:
         if not selection.expand(profile, [name]) and name.lower() not in ignored:
+            if name.lower() == "browser":
+                raise Refusal(
+                    "A browser comes from an MCP server. Add one first: {command}", command=code(_ADD_BROWSER)
+                )
+            if name.lower() in _ONLY_IN_HERMES:
+                raise Refusal("{name} is a Hermes toolset that Talaria lacks.", name=name)
             hint = suggestion(name, sorted(selection.expand(profile, ["all"])))
             raise Misuse("There is no toolset {name}.{hint}", name=name, hint=hint)
     return selection.expand(profile, names)

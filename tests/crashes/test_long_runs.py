@@ -1,0 +1,44 @@
+"""What a gateway holds on to once it has gone quiet."""
+
+import asyncio
+import gc
+import threading
+
+import psutil
+import pytest
+
+from core.agent.turn import Turn
+from core.models.messages import ToolResult
+from tests.world.errands import put
+from tests.world.model import call, say
+from tests.world.rig import until
+
+PEOPLE = 10  # in each round
+LEEWAY = 4  # threads and connections are pooled, and a pool may have grown a little
+
+
+@pytest.mark.platforms("telegram")
+async def test_tasks_files_and_threads_level_off_and_idle_sessions_leave_memory(world):
+    def held():
+        return len(asyncio.all_tasks()), psutil.Process().num_fds(), threading.active_count()
+
+    def remembered():
+        gc.collect()
+        return sum(type(each) in (Turn, ToolResult) for each in gc.get_objects())
+
+    notes = put(world.folder / "work/notes", ("rye and spelt " * 5 + "\n") * 300)
+    world.configure(terminal={"cwd": str(notes.parent)})
+    world.model.always(lambda request: call("read_file", path="notes") if request.last.endswith("read") else say("OK."))
+    before, rounds = remembered(), []
+    for _ in range(3):
+        for ana in (people := [world.group().admin("ana") for _ in range(PEOPLE)]):
+            await ana.asks("@talaria read")
+        await world.platform.drop_connections()
+        await until(world.platform.connected.is_set)
+        await world.settled()
+        rounds.append(held())
+
+    assert all(last <= first + LEEWAY for first, last in zip(rounds[0], rounds[-1], strict=True)), rounds
+    assert remembered() <= before
+    await people[0].asks("@talaria and now?")
+    assert world.model.requests[-1].text.count("rye and spelt") == 1500
