@@ -28,9 +28,8 @@ MOST_NAMED = 10
 
 def failed_writes(steps: Sequence[Step]) -> Text:
     """Models tend to report an edit as made even when it failed. A later success on the same file clears it."""
-    last = {
-        posixpath.normpath(str(step.arguments.get("path", "?"))): step for step in steps if step.call.name in _WRITERS
-    }
+    writes = (step for step in steps if step.call.name in _WRITERS and "path" in step.arguments)
+    last = {posixpath.normpath(str(step.arguments["path"])): step for step in writes}
     paths = [code(path[-200:]) for path, step in last.items() if step.failed]
     named = joined(", ", [*paths[:MOST_NAMED], *["…"] * (len(paths) > MOST_NAMED)])
     return (

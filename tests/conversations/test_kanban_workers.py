@@ -274,3 +274,12 @@ async def test_with_orchestration_off_a_rough_card_stays_in_triage(world, kanban
     kanban.dispatcher()
     await kanban.reaches(await kanban.create("Later --assignee default"), "done")
     assert len(world.model.requests) == 1 and await kanban.status(rough) == "triage"
+
+
+@sqlite
+async def test_the_specifier_and_the_decomposer_have_models_of_their_own(world, kanban):
+    world.configure(auxiliary={"triage_specifier": {"model": "specifier"}, "kanban_decomposer": {"model": "splitter"}})
+    world.model.will(say("A body."), plan({"title": "Step"}))
+    for verb in ("specify", "decompose"):
+        await kanban.json(f"{verb} {await kanban.create('Rough --triage')}")
+    assert [request.model for request in world.model.requests] == ["specifier", "splitter"]

@@ -7,6 +7,7 @@ from core.chat.adapter import Throttled
 from core.chat.vocabulary import Address, Said, Sender
 from tests.world.errands import put, skill
 from tests.world.rig import until
+from tests.world.world import World
 
 telegram = pytest.mark.platforms("telegram")
 
@@ -101,3 +102,21 @@ async def test_a_paused_platform_hears_what_it_missed_once_resumed(world):
     assert len(world.model.requests) == 1
     await from_the_terminal(f"/platform resume {name}")
     await until(lambda: len(world.model.requests) == 2)
+
+
+async def test_one_platform_is_paused_from_another_while_a_third_is_failing(tmp_path):
+    async with World(tmp_path, "telegram", "discord", "slack") as world:
+        world.set_env(SLACK_BOT_TOKEN="xoxb-not-the-right-one")
+        await world.gateway.start()
+        world.state = "up"
+        await until(world.platforms["discord"].connected.is_set)
+        ana, ben = world.admin(), world.on("discord").member()
+        assert (await ben.asks("hello")).text == "OK."
+
+        assert (await ana.asks("/platform pause discord")).text == "Paused discord."
+        await ben.says("are you there?")
+        states = (await ana.asks("/platform")).text
+        assert all(each in states for each in ("telegram: connected", "discord: paused", "SLACK_BOT_TOKEN"))
+        assert len(world.model.requests) == 1
+        await ana.asks("/platform resume discord")
+        await until(lambda: ben.room.texts == ["OK.", "OK."])

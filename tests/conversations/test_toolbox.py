@@ -159,3 +159,13 @@ async def test_enabling_the_browser_says_how_to_add_one_and_that_works(world):
     assert refused.code == 1
     assert (await world.cli(*refused.err.partition("talaria ")[2].split())).code == 0
     assert (await world.cli("tools", "enable", "browser", "--json")).json["mcp-browser"]
+
+
+@pytest.mark.platforms("telegram")
+async def test_the_limits_on_a_read_and_on_the_notes_follow_the_settings(world):
+    work = world.folder / "work"
+    put(work / "notes", "rye and spelt\n" * 400)
+    world.configure(terminal={"cwd": str(work)}, file_read_max_chars=500, memory={"memory_char_limit": 20})
+    assert 0 < (await result_of(world.admin(), "read_file", path="notes")).count("rye") < 500 / 13
+    assert "20" in await result_of(world.admin(), "memory", action="add", target="memory", content="rye " * 9)
+    assert not (world.home / "memories/MEMORY.md").exists()
