@@ -65,7 +65,7 @@ class Storm:
                 await self._upset(person.room.world.platform)
             for _ in range(kill_at[index]):
                 self.report.counts["kills"] += 1
-                await self.world.crash()
+                await self.world.crash(between_sends=False)
                 await self.world.gateway.start()
                 self.world.state = "up"
                 await until(lambda: all(each.connected.is_set() for each in self.world.platforms.values()), 60)

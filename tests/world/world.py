@@ -140,8 +140,13 @@ class World:
     async def stop(self):
         await self._end(self.gateway.stop)
 
-    async def crash(self):
-        """SIGKILL under the `process` mark; without it, a cancellation."""
+    async def crash(self, *, between_sends=True):
+        """SIGKILL under the `process` mark; without it, a cancellation.
+
+        It waits until no send is in doubt, so that a test can count messages. The sweep and the storm do not.
+        """
+        if between_sends:
+            await until(lambda: not self.rows("SELECT 1 FROM shown WHERE ref IS NULL"))
         await self._end(self.gateway.kill)
 
     async def _end(self, how):
