@@ -29,6 +29,11 @@ class Secrets:
             text = text.replace(value, MASK)
         return text
 
+    def mask_bytes(self, content: bytes) -> bytes:
+        for value in self._values:
+            content = content.replace(value.encode(errors="replace"), MASK.encode())
+        return content
+
     def mask_unfinished(self, text: str) -> str:
         """Also hold back an ending that may grow into a secret."""
         text = self.mask(text)

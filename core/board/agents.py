@@ -42,7 +42,7 @@ class Access:
         root = await services.db.read(partial(rows.get, run_id=turn.run.root)) if turn.run.root else None
         actor = Actor(turn.caller, turn.caller.name, direct=turn.session.direct)
         if origin := turn.work.origin or (root.work.origin if root else None):
-            actor = Actor.in_chat(turn.caller, origin)
+            actor = replace(Actor.in_chat(turn.caller, origin), direct=turn.in_private)
         return cls(turn, Board(services.board.store, slug_of(slug or services.board.current), actor))
 
     @property

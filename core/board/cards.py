@@ -73,6 +73,11 @@ class Card:
         return self.status not in FINISHED
 
     @property
+    def is_private(self) -> bool:
+        """Made in a private chat, and not in a group or on the command line."""
+        return bool(self.direct and self.chat)
+
+    @property
     def lead(self) -> str:
         """The card that names its plan, which may be a plan of one."""
         return self.plan or self.id

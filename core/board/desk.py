@@ -42,7 +42,10 @@ class Actor:
         return self.caller.is_admin or card.owner == self.caller.id
 
     def may_see(self, card: Card) -> bool:
-        return self.may_change(card) or (bool(self.chat) and card.chat == self.chat)
+        """In a group, even an admin is not shown what someone else asked for in private."""
+        if card.owner == self.caller.id or (self.chat and card.chat == self.chat):
+            return True
+        return self.caller.is_admin and (self.direct or not card.is_private)
 
 
 DISPATCHER = Actor(OPERATOR, "dispatcher")

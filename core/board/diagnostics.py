@@ -50,7 +50,8 @@ async def examine(desk: Desk, setting: Setting, least: str, card_id: str | None)
                     Phrase("Its summary names cards that do not exist: {ids}", ids=", ".join(ids)),
                 )
             )
-        if signs := [sign for sign in signs if SEVERITIES.index(sign.severity) >= SEVERITIES.index(least)]:
+        signs = [sign for sign in signs if SEVERITIES.index(sign.severity) >= SEVERITIES.index(least)]
+        if signs and desk.actor.may_see(card):
             found.append((card, signs))
     return sorted(found, key=lambda pair: -max(SEVERITIES.index(sign.severity) for sign in pair[1]))
 

@@ -12,10 +12,12 @@ from core.board.cards import COLUMNS, Card, Status, WorkspaceKind
 from core.board.desk import Desk
 from core.board.subscriptions import Follower
 from core.refusal import Misuse, Refusal
-from core.storage.portable import insert
+from core.storage.portable import first, insert
 
 LARGEST_NUMBER = 2**31 - 1
 GOAL_TURNS = 20
+MOST_PARENTS = 200
+MOST_IN_A_DAY = 500
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
@@ -92,7 +94,12 @@ async def with_key(desk: Desk, key: str | None) -> Card | None:
         return None
     await desk.tx.lock(f"key:{key}")
     found = await desk.cards("idempotency_key = $1 ORDER BY seq DESC", key)
-    mine = (card for card in found if card.board == desk.board and desk.actor.may_change(card))
+    caller = desk.actor.caller  # the admins share their keys, and a member's card must not pass for one of theirs
+    mine = (
+        card
+        for card in found
+        if card.board == desk.board and (card.owner == caller.id or (caller.is_admin and card.caller.is_admin))
+    )
     return next((card for card in mine if card.status != "archived"), None)
 
 
@@ -100,6 +107,7 @@ async def create(desk: Desk, draft: Draft, follower: Follower | None = None) -> 
     _check(desk, draft)
     if existing := await with_key(desk, draft.key):
         return existing
+    await _check_allowance(desk, draft)
     parents = [await desk.see(parent, lock=True) for parent in dict.fromkeys(draft.parents)]
     card = await _insert(desk, draft, draft.status or ("todo" if any(p.is_open for p in parents) else "ready"))
     for parent in parents:
@@ -111,11 +119,27 @@ async def create(desk: Desk, draft: Draft, follower: Follower | None = None) -> 
     return card
 
 
+def check_parents(count: int) -> None:
+    if count > MOST_PARENTS:
+        raise Refusal("A card can wait for at most {most} others.", most=MOST_PARENTS)
+
+
+async def _check_allowance(desk: Desk, draft: Draft) -> None:
+    """Each card has a budget of its own, so agents that make cards for more agents must run out of cards."""
+    caller = desk.actor.caller
+    if caller.is_admin and not draft.session:
+        return
+    query = "SELECT count(*) FROM cards WHERE (role = 'member' OR session_id IS NOT NULL) AND owner = $1"
+    if await first(desk.tx, f"{query} AND created_at > $2", caller.id, desk.now - _SECONDS["d"]) >= MOST_IN_A_DAY:
+        raise Refusal("That would pass the limit of {most} cards for one person in 24 hours.", most=MOST_IN_A_DAY)
+
+
 def _check(desk: Desk, draft: Draft) -> None:
     if not draft.title.strip():
         raise Refusal("A card needs a title.")
     if draft.workspace.kind != "scratch" and not desk.actor.caller.is_admin:
         raise Refusal("Only an admin can give a card a folder or a worktree.")
+    check_parents(len(draft.parents))
     check_range("--priority", draft.priority, -LARGEST_NUMBER)
     check_range("--max-retries", draft.max_retries)
     check_range("--max-runtime", draft.max_runtime)

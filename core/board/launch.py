@@ -36,7 +36,7 @@ _RESUMED = (
 async def launch(services: Services, card: Card, host: str, pid: int) -> Path:
     """Returns the workspace. The process `pid`, which drives `host`'s runs, takes it from there."""
     board = Board(services.board.store, card.board, replace(DISPATCHER, card=card.id, attempt=card.attempt))
-    path, branch = await workspaces.make(board, services.board.folders, card)
+    path, branch = await workspaces.make(services, board, card)
     told = await board.write(_spawned, path, branch, pid)
     work = await _prepare(services, told)
     await services.db.write(lambda tx: _enlist(services, tx, told.card, work, host))

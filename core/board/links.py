@@ -2,6 +2,7 @@
 
 from core.board.cards import QUEUED, Card
 from core.board.desk import Desk
+from core.board.drafts import check_parents
 from core.refusal import Refusal
 from core.storage.portable import column, first, insert
 
@@ -37,6 +38,7 @@ async def link(desk: Desk, parent_id: str, child_id: str) -> Card:
     parent, child = await desk.see(parent_id, lock=True), await desk.own(child_id)
     if parent.id == child.id:
         raise Refusal("A card cannot wait for itself.")
+    check_parents(await first(desk.tx, "SELECT count(*) + 1 FROM links WHERE child = $1", child.id))
     if parent.id in await descendants(desk, child):
         raise Refusal("That would make a cycle: {parent} already waits for {child}.", parent=parent.id, child=child.id)
     if await insert(desk.tx, "links", "ON CONFLICT DO NOTHING RETURNING 1", parent=parent.id, child=child.id):

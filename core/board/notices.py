@@ -12,9 +12,12 @@ from core.board import attachments, queries, requests, views
 from core.board.cards import DEFAULT_BOARD, Card, decoded
 from core.board.desk import Board, Desk
 from core.board.subscriptions import Follower
+from core.chat.admins import copy_request
+from core.chat.sessions import Conversation
 from core.chat.vocabulary import Post
 from core.delivery.outbox import Parcel
 from core.models.messages import User
+from core.runs.questions import SLOT_PREFIX
 from core.runs.run import Work
 from core.services import Services
 from core.storage import records
@@ -96,13 +99,21 @@ class Relay:
                 said = json.loads(event["payload"])
                 parcel = replace(records.load(Parcel, json.dumps(said["parcel"])), to=follower.address, files=())
                 outbox.put_parcel(tx, parcel, slot=slot + said["slot"])
+                if follower.direct and not each.card.caller.is_admin and said["slot"].startswith(SLOT_PREFIX):
+                    copy_request(self._services, tx, parcel, said["slot"])
                 continue
             outbox.put(tx, follower.address, post, slot=f"{slot}{event['id']}")
-            if event["kind"] in _OUTCOMES and tx.value("SELECT 1 FROM sessions WHERE id = ?", follower.session):
+            if event["kind"] in _OUTCOMES and _session_is_there(tx, follower):
                 prompt = User(plain(post.text), preface=_WAKE)
                 work = Work("chat", each.card.caller, prompt, origin=follower.address, attended=False)
                 self._services.runner.enqueue(tx, follower.session or "", work)
         tx.run("DELETE FROM card_notices WHERE at < ?", time.time() - _REMEMBERED_SECONDS)
+
+
+def _session_is_there(tx: Tx, follower: Follower) -> bool:
+    """`/resume` may have taken it to a private chat, and what was said there must not shape an answer here."""
+    key = tx.value("SELECT conversation FROM sessions WHERE id = ?", follower.session)
+    return bool(key) and Conversation.of(key).is_in_chat_of(Conversation(follower.platform, follower.chat))
 
 
 def _is_new(tx: Tx, key: str) -> bool:

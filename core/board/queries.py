@@ -35,6 +35,8 @@ class Where:
         if not desk.actor.caller.is_admin:
             self.add("chat != ''")
             equal["chat"] = desk.actor.chat
+        elif not desk.actor.direct:
+            self.add("NOT (direct AND chat != '')")
         for name, value in {"board": desk.board, **equal}.items():
             if value is not None:
                 self.add(f"{name} = {{}}", value)

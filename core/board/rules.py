@@ -119,11 +119,22 @@ async def block(desk: Desk, card_id: str, reason: str | None, kind: BlockKind | 
 async def schedule(desk: Desk, card_id: str, reason: str | None) -> Card:
     card = await desk.own(card_id)
     require(card, "todo", "ready", "review", "running", "blocked")
+    await _park(desk, card, reason)
+    return card
+
+
+async def park_all(desk: Desk, owner: str, reason: str) -> None:
+    """One person's unfinished cards, on every board. `unblock` lets each go on."""
+    where = "owner = $1 AND status NOT IN ('done', 'archived', 'scheduled') ORDER BY seq FOR UPDATE"
+    for card in await desk.cards(where, owner):
+        await _park(desk, card, reason)
+
+
+async def _park(desk: Desk, card: Card, reason: str | None) -> None:
     await _remark(desk, card, "SCHEDULED: ", reason)
     attempt = await attempts.end(desk, card, "scheduled", summary=reason)
     await desk.move(card, "scheduled", reason=reason)
     await desk.note(card, "scheduled", {"reason": reason}, attempt)
-    return card
 
 
 async def unblock(desk: Desk, card_id: str, reason: str | None = None) -> Card:

@@ -42,6 +42,7 @@ async def create(
     """`goal` gives the title, the key, and what all the cards share."""
     if not (aim := goal.title.strip()):
         raise Refusal("A swarm needs a goal.")
+    drafts.check_parents(len(parts))  # the verifier's
     if existing := await drafts.with_key(desk, goal.key):
         if topology := (await blackboard(desk, existing.id)).get("topology"):
             return dict(topology)

@@ -1,60 +1,66 @@
 """Makes the folder that a card is worked in."""
 
-import asyncio
 import os
+from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 
 from core.board import boards
 from core.board.cards import Card
 from core.board.desk import Board
-from core.board.folders import Folders
 from core.refusal import Refusal
+from core.services import Services
+from core.terminals.machine import Call, collect
 
 
-async def make(board: Board, folders: Folders, card: Card) -> tuple[Path, str | None]:
+async def make(services: Services, board: Board, card: Card) -> tuple[Path, str | None]:
     """The folder, and the branch if it is a worktree. Making it again changes nothing."""
+    is_scratch = card.workspace_kind == "scratch"
+    path = services.board.folders.workspaces(card.board) / card.id if is_scratch else Path(card.workspace_path or "")
     try:
+        if not is_scratch and path.is_absolute() and (card.session_id or card.started_at):
+            _check_unmoved(path)
         if card.workspace_kind == "worktree":
-            return await _worktree(card, card.workspace_path or await board.read(boards.default_workdir))
-        is_scratch = card.workspace_kind == "scratch"
-        path = folders.workspaces(card.board) / card.id if is_scratch else Path(card.workspace_path or "")
+            return await _worktree(services, card, card.workspace_path or await board.read(boards.default_workdir))
         if not path.is_absolute():
             raise Refusal("A workspace needs an absolute path, not “{path}”.", path=str(path))
-        if not is_scratch and (card.session_id or card.started_at) and path.resolve() != path:
-            # Its links were followed when it was stored, so a worker or an agent has put one there since.
-            raise Refusal("The workspace {path} has become a link to another place.", path=str(path))
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise Refusal("Cannot make the workspace of {card}: {cause}.", card=card.id, cause=str(error)) from error
     return path if is_scratch else path.resolve(), None
 
 
-async def _worktree(card: Card, given: str | None) -> tuple[Path, str]:
+def _check_unmoved(path: Path) -> None:
+    """For a path whose links have been followed already. Any that it has now, a worker or an agent put there."""
+    if path.resolve() != path:
+        raise Refusal("The workspace {path} has become a link to another place.", path=str(path))
+
+
+async def _worktree(services: Services, card: Card, given: str | None) -> tuple[Path, str]:
     if not given:
         raise Refusal("{card} needs a repository: set one with `kanban boards set-default-workdir`.", card=card.id)
     path = Path(given).resolve()
-    nearest = next(folder for folder in (path, *path.parents) if folder.is_dir())
-    top = Path(await _git(nearest, "rev-parse", "--show-toplevel"))
+    folders = [folder for folder in (path, *path.parents) if folder.is_dir()]
+    top = next((folder for folder in folders if (folder / ".git").exists()), folders[0])
+    # A worker may have written this repository's config, whose filters a checkout runs.
+    profile = services.profiles.get(
+        card.assignee if card.assignee in services.home.profiles() else services.home.profile
+    )
+    git = partial(_git, await services.terminals.on_host(profile, card.caller, top), top)
     if top == path and not (top / ".git").is_file():  # in a linked worktree, `.git` is a file
-        path = top / ".worktrees" / card.id
+        _check_unmoved(path := top / ".worktrees" / card.id)
     if (path / ".git").is_file():
-        return path, await _git(path, "rev-parse", "--abbrev-ref", "HEAD")
+        return path, await git("-C", str(path), "rev-parse", "--abbrev-ref", "HEAD")
     branch = card.branch_name or f"wt/{card.id}"
-    is_new = not await _git(top, "branch", "--list", "--", branch)
-    await _git(top, "worktree", "add", *(("-b", branch, str(path), "HEAD") if is_new else (str(path), branch)))
+    is_new = not await git("branch", "--list", "--", branch)
+    await git("worktree", "add", *(("-b", branch, str(path), "HEAD") if is_new else (str(path), branch)))
     return path, branch
 
 
-async def _git(folder: Path, *arguments: str) -> str:
-    # A worker may have written to this repository, and this runs outside the sandbox.
+async def _git(run: Callable[[Call], Awaitable[int]], top: Path, *arguments: str) -> str:
     options = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false")
-    environment = {name: value for name, value in os.environ.items() if name in ("PATH", "HOME", "LANG")}
-    pipe, nothing = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
-    git = await asyncio.create_subprocess_exec(
-        "git", "-C", folder, *options, *arguments, stdin=nothing, stdout=pipe, stderr=pipe, env=environment
-    )
-    output, errors = await git.communicate()
-    if git.returncode:
-        cause = errors.decode(errors="replace").strip().rpartition("\n")[2]
-        raise Refusal("Cannot make a worktree from {folder}: {cause}", folder=str(folder), cause=cause)
-    return os.fsdecode(output).strip()
+    done = await collect(run, "git", "-C", str(top), *options, *arguments)
+    if done.code:
+        cause = done.complaint.rpartition("\n")[2]
+        raise Refusal("Cannot make a worktree from {folder}: {cause}", folder=str(top), cause=cause)
+    return os.fsdecode(done.output).strip()

@@ -25,7 +25,7 @@ async def run_command(services: Services, visit: Visit, line: str) -> None:
         services.tasks.start(services.outbox.send(visit.to, _post(reply)))
 
     try:
-        reply = await _reply_to(CommandContext(services, visit.caller, visit, show), line)
+        reply = await _reply_to(CommandContext(services, visit.caller, visit, show), services.secrets.mask(line))
     except HelpAsked as asked:
         reply = Reply(block(asked.text))
     except UnknownCommand:

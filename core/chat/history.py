@@ -87,6 +87,8 @@ def resume(tx: Tx, visit: Visit, session: Session) -> None:
     """It leaves the conversation that it was in, so that what is said here never shows there."""
     if idle_session(tx, visit) != session.id:
         _check_idle(tx, session.id)
+    if session.conversation != visit.conversation and rows.open_under(tx, session.id):
+        raise Refusal("That session's subagents are still at work, and will report in its own chat. Wait for them.")
     sessions.touch(tx, session.id)
     tx.run("DELETE FROM conversations WHERE session = ?", session.id)
     tx.run("REPLACE INTO conversations VALUES (?, ?)", visit.conversation, session.id)

@@ -12,6 +12,7 @@ from core.chat.adapter import Downloads, PlatformError, Refused, Throttled
 from core.chat.visit import Visit
 from core.chat.vocabulary import Attachment, Post, Said
 from core.models.messages import Image, User
+from core.models.model import Payer
 from core.refusal import Refusal
 from core.services import Services
 from core.text import Text, code, lines
@@ -62,7 +63,7 @@ async def contents(services: Services, visit: Visit, said: Said) -> tuple[list[s
         with tempfile.TemporaryDirectory() as scratch:
             await _download(services, visit, attachment, file := Path(scratch, _file_name(attachment)))
             if attachment.voice:
-                spoken.append(await services.models.transcribe(services.profile, file))
+                spoken.append(await _heard(services, visit, file))
             else:
                 files.append((file.name, await asyncio.to_thread(file.read_bytes)))
     return spoken, files
@@ -74,7 +75,7 @@ async def _fetch(services: Services, visit: Visit, attachment: Attachment, numbe
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         await _download(services, visit, attachment, file := Path(scratch, name))
         if attachment.voice:
-            if not (words := await services.models.transcribe(services.profile, file)):
+            if not (words := await _heard(services, visit, file)):
                 raise Refusal("No words could be heard in that voice note.")
             return _Fetched("A voice note, transcribed.", words)
         if attachment.pasted and file.stat().st_size <= services.profile.settings.message_limits.characters:
@@ -85,6 +86,10 @@ async def _fetch(services: Services, visit: Visit, attachment: Attachment, numbe
         if attachment.media_type in _SEEN_BY_MODELS:
             image = Image(str(shutil.move(file, folder / os.urandom(12).hex())), attachment.media_type)
         return _Fetched(f"Attached, and saved as {path}", image=image)
+
+
+async def _heard(services: Services, visit: Visit, file: Path) -> str:
+    return await services.models.transcribe(services.profile, file, Payer(visit.caller.id, source="chat"))
 
 
 async def _download(services: Services, visit: Visit, attachment: Attachment, target: Path) -> None:

@@ -69,6 +69,11 @@ class CommandContext:
         return Surface.CHAT if self.visit else Surface.CLI
 
     @property
+    def in_private(self) -> bool:
+        """Only the caller will read the reply."""
+        return self.visit is None or self.visit.to.direct
+
+    @property
     def chat(self) -> Visit:
         """For commands that exist only in chat."""
         assert self.visit is not None

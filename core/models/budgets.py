@@ -51,6 +51,33 @@ def _is_set(limit: Limit) -> bool:
     return limit.tokens is not None or limit.dollars is not None
 
 
+def check(tx: Tx, budgets: list[Budget], prompt: Usage, model: str) -> None:
+    """Refuses a call that a budget has no room for."""
+    for budget in budgets:
+        spent, limit, key = ledger.spent(tx, **budget.scope), budget.limit, code(f"budgets.{budget.key}")
+        if limit.tokens is not None and spent.tokens + prompt.input >= limit.tokens:
+            raise budget.refusal(
+                "Stopped by {key}: {spent} of {limit} tokens are spent, too many for another call.",
+                key=key,
+                spent=f"{spent.tokens:,}",
+                limit=f"{limit.tokens:,}",
+            )
+        if limit.dollars is not None and prompt.dollars is None:
+            raise OverBudget(
+                "{key} is in dollars, but the price of {model} is not known. Add it under {prices}.",
+                key=key,
+                model=code(model),
+                prices=code("prices"),
+            )
+        if limit.dollars is not None and prompt.dollars and spent.dollars + prompt.dollars >= limit.dollars:
+            raise budget.refusal(
+                "Stopped by {key}: {spent} of {limit} is spent, too much for another call.",
+                key=key,
+                spent=ledger.money(spent.dollars),
+                limit=ledger.money(limit.dollars),
+            )
+
+
 class Meter:
     def __init__(self, services: Services, profile: Profile, endpoint: Endpoint) -> None:
         self._services, self._profile, self._endpoint = services, profile, endpoint
@@ -91,27 +118,5 @@ class Meter:
         return usage if usage.dollars is not None else replace(usage, dollars=self.tariff.dollars(usage))
 
     def _reserve(self, budgets: list[Budget], payer: Payer, prompt: Usage, tx: Tx) -> int:
-        for budget in budgets:
-            spent, limit, key = ledger.spent(tx, **budget.scope), budget.limit, code(f"budgets.{budget.key}")
-            if limit.tokens is not None and spent.tokens + prompt.input >= limit.tokens:
-                raise budget.refusal(
-                    "Stopped by {key}: {spent} of {limit} tokens are spent, too many for another call.",
-                    key=key,
-                    spent=f"{spent.tokens:,}",
-                    limit=f"{limit.tokens:,}",
-                )
-            if limit.dollars is not None and prompt.dollars is None:
-                raise OverBudget(
-                    "{key} is in dollars, but the price of {model} is not known. Add it under {prices}.",
-                    key=key,
-                    model=code(self._choice.model),
-                    prices=code("prices"),
-                )
-            if limit.dollars is not None and prompt.dollars and spent.dollars + prompt.dollars >= limit.dollars:
-                raise budget.refusal(
-                    "Stopped by {key}: {spent} of {limit} is spent, too much for another call.",
-                    key=key,
-                    spent=ledger.money(spent.dollars),
-                    limit=ledger.money(limit.dollars),
-                )
+        check(tx, budgets, prompt, self._choice.model)
         return ledger.record(tx, self._profile.name, payer, self._choice, prompt)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from core.models import presets, providers
-from core.models.model import DELEGATED, Choice, Model, ModelError
+from core.models.model import DELEGATED, Choice, Model, ModelError, Payer
 from core.models.remote import Remote
 from core.models.wrappers import Fallback, Retrying, Timed
 from core.services import Services
@@ -57,11 +57,11 @@ class Models:
 
         return self._kept(profile, task, make)
 
-    async def transcribe(self, profile: Profile, path: Path) -> str:
+    async def transcribe(self, profile: Profile, path: Path, payer: Payer) -> str:
         """The words in a recording. If no service is set up, the error says what to add."""
         from core.models.speech import transcribe
 
-        return await transcribe(self._services.http, profile, path)
+        return await transcribe(self._services, profile, path, payer)
 
     def _kept(self, profile: Profile, key: Choice | str, make: Callable[[], Model]) -> Model:
         """A model remembers what its server refused and whether it is down, until the settings change."""

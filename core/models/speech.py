@@ -5,15 +5,19 @@ from pathlib import Path
 
 import httpx
 
+from core.models import budgets, ledger, tokens
 from core.models.draft import well_formed
 from core.models.failures import Complaint
-from core.models.model import ModelError, Unavailable
+from core.models.messages import Usage
+from core.models.model import Choice, ModelError, Payer, Unavailable
 from core.models.wire import present
+from core.services import Services
 from core.settings.models import SpeechService
 from core.settings.profiles import Profile
 from core.text import code
 
 LARGEST_MB = 25
+_LEAST = Usage(1, dollars=1e-6)  # enough for any budget that is spent to refuse it
 _SERVICES = {  # address, model, key variables
     "local": ("", "whisper-1", ()),
     "groq": ("https://api.groq.com/openai/v1", "whisper-large-v3-turbo", ("GROQ_API_KEY",)),
@@ -22,8 +26,18 @@ _SERVICES = {  # address, model, key variables
 }
 
 
-async def transcribe(http: httpx.AsyncClient, profile: Profile, path: Path) -> str:
+async def transcribe(services: Services, profile: Profile, path: Path, payer: Payer) -> str:
+    """These services charge by the minute, at prices that no table has. So only the words are counted, as tokens."""
     name, service = _service(profile)
+    if limits := list(budgets.budgets_for(services.profile, profile, payer)):
+        await services.db.read(lambda tx: budgets.check(tx, limits, _LEAST, service.model))
+    words = await _words_in(services.http, name, service, path)
+    usage = Usage(output=tokens.in_text(words))
+    await services.db.write(lambda tx: ledger.record(tx, profile.name, payer, Choice(service.model, name), usage))
+    return words
+
+
+async def _words_in(http: httpx.AsyncClient, name: str, service: SpeechService, path: Path) -> str:
     if path.stat().st_size > LARGEST_MB * 1e6:
         raise ModelError("That recording is over {limit} MB, too long to transcribe.", limit=LARGEST_MB)
     suffix = (

@@ -7,6 +7,7 @@ import time
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
+from core.chat.admins import copy_request
 from core.chat.vocabulary import Caller, Post
 from core.refusal import Refusal
 from core.runs import rows
@@ -85,7 +86,7 @@ class Questions:
             "INSERT INTO questions (id, run, call, body, expires_at) VALUES (?, ?, ?, ?, ?)",
             *(question_id, run.id, call, body, time.time() + seconds),
         )
-        if self._services.source(run.work.source).tell(tx, run, post, slot=SLOT_PREFIX + question_id):
+        if self._show(tx, run, question_id, query, post):
             tx.after_commit(self._asked.set)
         else:
             tx.run("UPDATE questions SET state = 'withdrawn' WHERE id = ?", question_id)
@@ -150,8 +151,17 @@ class Questions:
         run, query = rows.get(tx, question.run), question.query
         assert run is not None
         post = Post(lines(block(query.subject) if query.approval else query.subject, italic(outcome)))
-        self._services.source(run.work.source).tell(tx, run, post, slot=SLOT_PREFIX + question.id)
+        self._show(tx, run, question.id, query, post)
         self._services.runner.wake(tx, run.id)
+
+    def _show(self, tx: Tx, run: Run, question_id: str, query: Query, post: Post) -> bool:
+        """False if there is nobody to show it to."""
+        services, origin, slot = self._services, run.work.origin, SLOT_PREFIX + question_id
+        if not services.source(run.work.source).tell(tx, run, post, slot=slot):
+            return False
+        if query.approval and origin and origin.direct and not run.work.caller.is_admin:
+            copy_request(services, tx, services.outbox.wrap(origin, post), slot)
+        return True
 
 
 def _from_row(row: Row) -> Question:

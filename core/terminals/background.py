@@ -53,5 +53,8 @@ class Background:
         self._listed[process.id] = process
         return process
 
+    def sessions_of(self, owner: str) -> set[str]:
+        return {each.session for each in self._listed.values() if each.owner == owner and each.job.running}
+
     def of(self, sessions: Collection[str]) -> list[Process]:
         return [each for each in self._listed.values() if each.session in sessions]

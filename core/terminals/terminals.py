@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from functools import cached_property
+from collections.abc import Awaitable, Callable
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
@@ -21,8 +22,8 @@ from core.terminals.children import Children
 from core.terminals.files import Files
 from core.terminals.fleet import Fleet
 from core.terminals.health import findings, sandbox_finding
-from core.terminals.machine import Machine
-from core.terminals.sandbox import Rulesets, check_workspace
+from core.terminals.machine import Call, Machine
+from core.terminals.sandbox import Rulesets, check_workspace, reach_of
 from core.terminals.workspaces import workspace_of
 
 if TYPE_CHECKING:
@@ -90,6 +91,11 @@ class Terminals:
             return Local(self.children, self._rulesets if confined else None, self.variables, profile, caller, folder)
         except OSError as error:
             raise Refusal("Cannot make the workspace: {why}", why=str(error)) from None
+
+    async def on_host(self, profile: Profile, caller: Caller, folder: Path) -> Callable[[Call], Awaitable[int]]:
+        """For the gateway's own programs in a folder that commands can write to: confined to it, on any backend."""
+        ruleset = await self._rulesets.get(reach_of(profile, caller, folder)) if landlock.version() else None
+        return partial(self.children.run, variables=self.variables, ruleset=ruleset)
 
     def editing(self, path: str) -> asyncio.Lock:
         """Held from reading a file to writing it, as subagents share a workspace."""

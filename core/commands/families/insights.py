@@ -34,7 +34,7 @@ async def insights(
     if not 0 < days <= MOST_DAYS:
         raise Misuse("Give from 1 to {most} days.", most=MOST_DAYS)
     scope: dict[str, Any] = {"since": ledger.midnight(ctx.services.profile.settings.timezone, days - 1)}
-    if not ctx.caller.is_admin:
+    if not (ctx.caller.is_admin and ctx.in_private):
         scope["person"] = ctx.caller.id
 
     def read(tx: Tx) -> tuple[Spent, dict[str, dict[str, Spent]], dict[str, dict[str, str]]]:

@@ -22,7 +22,7 @@ async def show(ctx: CommandContext) -> Reply:
     facts, notes = _store(ctx, "user").facts(), _store(ctx, "memory").facts() if ctx.caller.is_admin else []
     text = lines(
         lines(bold(Phrase("About you")), memory.listed(facts)) if facts else Phrase("Nothing is held about you here."),
-        None if _in_private(ctx) else Phrase("What was learnt in private is shown only in private."),
+        None if ctx.in_private else Phrase("What was learnt in private is shown only in private."),
         lines(bold(Phrase("The agent's notes")), memory.listed(notes)) if notes else None,
     )
     return Reply(text, {"user": list(map(vars, facts)), "memory": list(map(vars, notes))})
@@ -33,7 +33,7 @@ async def forget(ctx: CommandContext, words: RestOfLine, *, note: bool = False) 
     """Erase the fact about you that holds these words. With --note, an admin erases one of the agent's notes."""
     if note and not ctx.caller.is_admin:
         raise Refusal("Only an admin can do that.")
-    change = Change(ctx.caller, _in_private(ctx), "memory" if note else "user", "remove", old_text=words)
+    change = Change(ctx.caller, ctx.in_private, "memory" if note else "user", "remove", old_text=words)
     await _erasing(ctx, partial(_store(ctx, change.target).apply, change), "" if note else ctx.caller.id)
     return Reply(Phrase("Forgotten."))
 
@@ -78,12 +78,8 @@ async def reject(ctx: CommandContext, number: int) -> Reply:
     return Reply(Phrase("Dropped."))
 
 
-def _in_private(ctx: CommandContext) -> bool:
-    return ctx.visit is None or ctx.visit.to.direct
-
-
 def _store(ctx: CommandContext, target: Target) -> Store:
-    return memory.store(ctx.services.profile, ctx.caller, target, in_private=_in_private(ctx))
+    return memory.store(ctx.services.profile, ctx.caller, target, in_private=ctx.in_private)
 
 
 async def _erasing(ctx: CommandContext, edit: Callable[[], T], person: str) -> T:
@@ -100,7 +96,7 @@ async def _held(ctx: CommandContext) -> dict[int, tuple[str, Change]]:
     query = "SELECT id, profile, change FROM held_memories WHERE person = ? OR ? ORDER BY id"
     rows = await ctx.services.db.all(query, ctx.caller.id, ctx.visit is None)
     held = {number: (profile, records.load(Change, change)) for number, profile, change in rows}
-    return {number: each for number, each in held.items() if _in_private(ctx) or not each[1].in_private}
+    return {number: each for number, each in held.items() if ctx.in_private or not each[1].in_private}
 
 
 async def _one_held(ctx: CommandContext, number: int) -> tuple[str, Change]:

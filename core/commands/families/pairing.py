@@ -2,7 +2,7 @@
 
 import time
 
-from core.chat import pairing, turns
+from core.chat import pairing
 from core.chat.vocabulary import Address, Post, Role
 from core.commands.command import CommandContext, Reply, RestOfLine, command
 from core.refusal import Refusal
@@ -61,16 +61,16 @@ async def approve(ctx: CommandContext, platform: str, code: RestOfLine) -> Reply
 @command("pairing revoke", role=Role.ADMIN)
 async def revoke(ctx: CommandContext, platform: str, user: str) -> Reply:
     """Shut out someone who was paired, and stop their turns."""
+    from core.chat.expelling import stop_work_of  # the other commands need neither the board nor the jobs
+
     platform = _known(ctx, platform)
 
     def shut_out(tx: Tx) -> None:
         if not tx.run("DELETE FROM paired WHERE platform = ? AND user = ?", platform, user).rowcount:
             raise Refusal("{user} is not paired on {platform}.", user=user, platform=platform)
-        for session in turns.busy_sessions(tx, f"{platform}:{user}"):
-            if session.conversation:
-                ctx.services.runner.stop(tx, session.id)
 
     await ctx.services.db.write(shut_out)
+    await stop_work_of(ctx.services, f"{platform}:{user}")
     return Reply(Phrase("{user} is no longer paired.", user=user), {"platform": platform, "user": user})
 
 

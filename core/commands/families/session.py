@@ -71,7 +71,8 @@ async def retry(ctx: CommandContext) -> Reply:
         if not (found := history.last_exchanges(tx, session, 1)):
             raise Refusal("There is nothing to retry.")
         run = rows.get(tx, found[0].run) if found[0].run else None
-        if run and run.work.caller.id != ctx.caller.id:  # their words would be acted on with this caller's role
+        may_be_anothers = run.work.caller.id != ctx.caller.id if run else ctx.chat.is_shared
+        if may_be_anothers:  # their words would be acted on with this caller's role
             raise Refusal("The last message was someone else's.")
         history.rewind(tx, session, found[0])
         sessions.touch(tx, session)

@@ -39,6 +39,9 @@ async def cronjob(
         given["toolsets"] = tuple(sorted(toolsets))
 
     def act(tx: Tx) -> list[Stored]:
+        if action in ("update", "resume", "run") and ((job := desk.find(tx, job_id).job).script or job.workdir):
+            # No guard sees its script, and its prompt can write all over its folder.
+            raise Refusal("A job with a script or a folder is changed or started only by command. Ask for /cron.")
         match action:
             case "list":
                 return desk.visible(tx)[:MOST_LISTED]

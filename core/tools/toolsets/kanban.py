@@ -173,7 +173,7 @@ async def _artifact(turn: Turn, path: str) -> bytes:
 
 
 async def _without_secrets(turn: Turn, content: bytes) -> bytes:
-    return await asyncio.to_thread(lambda: turn.services.secrets.mask(content.decode("latin-1")).encode("latin-1"))
+    return await asyncio.to_thread(turn.services.secrets.mask_bytes, content)
 
 
 @_board_tool(effect=Effect.REPEATABLE, rare=True)

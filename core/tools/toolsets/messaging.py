@@ -63,6 +63,6 @@ async def _copy(ctx: ToolContext, path: str) -> Path:
 
 
 def _mask(file: Path, secrets: Secrets) -> None:
-    content = file.read_bytes().decode("latin-1")
-    if (masked := secrets.mask(content)) != content:
-        file.write_bytes(masked.encode("latin-1"))
+    content = file.read_bytes()
+    if (masked := secrets.mask_bytes(content)) != content:
+        file.write_bytes(masked)

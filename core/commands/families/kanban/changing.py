@@ -77,7 +77,7 @@ async def claim(ctx: BoardContext, card: CardId, *, ttl: Annotated[int | None, A
 
     drafts.check_range("--ttl", ttl)
     boards = ctx.services.board
-    path, branch = await workspaces.make(ctx.board, boards.folders, await ctx.board.read(claimable))
+    path, branch = await workspaces.make(ctx.services, ctx.board, await ctx.board.read(claimable))
     holder = f"{boards.machine}:{os.getpid()}"
     claimed = await ctx.board.write(attempts.claim, card, holder, ttl or boards.lease_seconds, str(path), branch)
     text = lines(Phrase("Claimed {card}", card=code(card)), Phrase("Workspace: {path}", path=str(path)))

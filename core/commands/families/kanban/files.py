@@ -71,6 +71,7 @@ async def attach(
     if ctx.visit:  # a chat reaches the files that its agent does
         files = await ctx.services.terminals.files(ctx.services.profile, ctx.caller)
         content = await files.read(str(path), attachments.LARGEST)
+        content = await asyncio.to_thread(ctx.services.secrets.mask_bytes, content)
     else:
         content = await asyncio.to_thread(_read, path)
     added = await ctx.board.signed(author).write(attachments.attach, card, name or path.name, content, content_type)

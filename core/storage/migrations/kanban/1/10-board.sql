@@ -67,6 +67,7 @@ CREATE INDEX the_queue ON cards (board, priority DESC, seq) WHERE status IN ('re
 CREATE INDEX resting_cards ON cards (not_before) WHERE not_before IS NOT NULL;
 CREATE INDEX cards_by_plan ON cards (plan) WHERE plan IS NOT NULL;
 CREATE INDEX cards_by_key ON cards (idempotency_key) WHERE idempotency_key IS NOT NULL;
+CREATE INDEX counted_cards ON cards (owner, created_at) WHERE role = 'member' OR session_id IS NOT NULL;
 CREATE INDEX recent_work ON cards (assignee, board, chat, coalesce(tenant, ''), completed_at) WHERE status = 'done';
 
 CREATE TABLE links (

@@ -1,0 +1,35 @@
+"""Ends all that goes on in the name of someone who is no longer admitted."""
+
+from dataclasses import replace
+
+from core.board import rules
+from core.board.cards import DEFAULT_BOARD
+from core.board.desk import Board
+from core.chat import turns
+from core.cron import jobs
+from core.runs import rows
+from core.runs.run import Ending, Outcome
+from core.services import Services
+from core.storage.sqlite import Tx
+from core.text import Phrase
+
+
+async def stop_work_of(services: Services, person: str) -> None:
+    """Jobs and cards are parked, not deleted. In a shared session, other people's turns go on."""
+
+    def end_runs(tx: Tx) -> None:
+        for row in tx.all("SELECT * FROM jobs WHERE owner = ? AND next_at IS NOT NULL", person):
+            jobs.plan(services, tx, replace(jobs.from_row(row), paused=True))
+        while busy := turns.busy_sessions(tx, person):  # the end of one run may queue another
+            for run in (run for session in busy for run in rows.open_in(tx, session.id)):
+                if run.work.caller.id == person:
+                    services.runner.end(tx, run.id, Ending(Outcome.STOPPED, cause=Phrase("Stopped.")))
+
+    try:
+        if services.board.store.exists:  # first, or the dispatcher would start their workers again
+            board = Board(services.board.store, DEFAULT_BOARD)
+            await board.write(rules.park_all, person, "Its owner is no longer admitted.")
+    finally:
+        await services.db.write(end_runs)
+        for session in services.terminals.background.sessions_of(person):
+            await services.terminals.stop(session)
