@@ -247,6 +247,7 @@ async def test_children_and_their_results_survive_a_crash(world, ana):
     await ana.says("go")
     await ana.sees("On it.")
     progress = await ana.sees("1 of 2")
+    await until(lambda: world.rows("SELECT 1 FROM shown WHERE ref = ?", progress.ref))  # else a repeat is right
     await gate.reached()
     await world.crash_and_restart()
     await ana.sees("All in: Did early, Did late")
