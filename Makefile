@@ -1,8 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
-# Debian keeps sshd and PostgreSQL's programs off an ordinary PATH.
-TEST_PATH := $(CURDIR)/$(BIN):$(PATH):/usr/sbin:$(lastword $(wildcard /usr/lib/postgresql/*/bin))
+TEST_PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: run test lint test-outside bench reference lock
 

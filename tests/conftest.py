@@ -1,15 +1,16 @@
 import logging
 import os
-import shutil
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from adapters import PLATFORMS
+from core.terminals import landlock
 
 pytest.register_assert_rewrite("tests.world")
 
 from tests.world.boards import engine, kanban, postgres  # noqa: E402, F401
+from tests.world.host import find_program  # noqa: E402
 from tests.world.world import World  # noqa: E402
 
 settings.register_profile(
@@ -17,11 +18,18 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+ENGINES = {"sqlite": "sqlite", "postgres": pytest.param("postgres", marks=pytest.mark.needs("initdb"))}
+
 
 def pytest_runtest_setup(item):
-    missing = [name for mark in item.iter_markers("needs") for name in mark.args if not shutil.which(name)]
-    if missing:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"not installed: {', '.join(missing)}")
+    needs = [name for mark in item.iter_markers("needs") for name in mark.args]
+    if missing := [name for name in needs if not _is_here(name)]:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"this machine lacks {', '.join(missing)}")
+
+
+def _is_here(need):
+    """A need is a program, or `landlock`."""
+    return landlock.version() if need == "landlock" else find_program(need)
 
 
 def pytest_generate_tests(metafunc):
@@ -30,7 +38,7 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("platform_name", mark.args if mark else PLATFORMS)
     if "engine_name" in metafunc.fixturenames:
         mark = metafunc.definition.get_closest_marker("engines")
-        metafunc.parametrize("engine_name", mark.args if mark else ("sqlite", "postgres"))
+        metafunc.parametrize("engine_name", [ENGINES[name] for name in (mark.args if mark else ENGINES)])
 
 
 @pytest.fixture

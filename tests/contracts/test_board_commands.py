@@ -218,6 +218,7 @@ async def test_attachments_are_copied_numbered_and_limited(kanban, tmp_path):
     assert await kanban.sql("SELECT 1 FROM attachments") == [] and not Path(second["stored_path"]).exists()
 
 
+@pytest.mark.needs("git")
 async def test_workspaces_are_made_at_the_claim(kanban, tmp_path):
     repository = tmp_path / "repo"
     subprocess.run(["git", "init", "-q", repository], check=True)  # noqa: ASYNC221
@@ -314,6 +315,7 @@ async def test_tail_and_watch_print_a_line_an_event_until_interrupted(kanban):
 
 
 @pytest.mark.engines("sqlite")
+@pytest.mark.needs("initdb")
 async def test_move_copies_every_board_to_postgresql(kanban, world, postgres, tmp_path):
     await postgres.empty()
     await kanban.json("boards create ops")

@@ -18,6 +18,8 @@ from tests.world.workshop import ANA, BEN, CAI, SECRET, Workshop
 PRIVATE = "a private line"
 COMMIT = "git -c user.name=a -c user.email=a@b commit -q --allow-empty -m"
 
+pytestmark = pytest.mark.needs("landlock")
+
 
 @pytest.fixture
 async def shop(tmp_path):
@@ -219,6 +221,7 @@ async def test_a_private_folder_cannot_be_named_as_a_workspace(shop, tmp_path):
     assert await card.sh("touch done; ls") == "done"
 
 
+@pytest.mark.needs("git")
 async def test_a_worktree_takes_commits_but_not_hooks_or_a_forged_repository(shop, tmp_path):
     setup = f"for r in ours other; do git init -q $r; (cd $r; {COMMIT} one; git worktree add -q ../$r-tree); done"
     await (await shop.agent()).sh(setup, workdir=str(tmp_path), approved=True)
@@ -250,6 +253,7 @@ async def test_reading_a_live_database_leaves_its_locks_alone(shop):
 
 
 @pytest.mark.parametrize("caller", [ANA, BEN], ids=["admin", "member"])
+@pytest.mark.needs("git", "npm")
 async def test_ordinary_work_runs(shop, caller):
     make(shop.user_home / ".npmrc"), make(shop.user_home / ".netrc"), make(shop.user_home / ".ssh" / "config")
     shop.environ["PATH"] = f"{Path(sys.executable).parent}:{shop.environ['PATH']}"

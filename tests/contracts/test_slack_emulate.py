@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import os
 import signal
-import socket
 import time
 from dataclasses import replace
 
@@ -16,6 +15,7 @@ from adapters.slack.web import Web
 from core.chat.adapter import Gone, Key, Offline, Page, Reaction
 from core.chat.vocabulary import Address, Attachment
 from core.delivery.markdown import parse
+from tests.world.host import free_port
 
 pytestmark = pytest.mark.outside
 
@@ -33,8 +33,7 @@ slack:
 @pytest.fixture
 async def settings(tmp_path):
     (tmp_path / "seed.yaml").write_text(SEED)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     command = f"npx --yes {PACKAGE} start -s slack -p {port} --seed seed.yaml --base-url http://127.0.0.1:{port}"
     process = await asyncio.create_subprocess_exec(*command.split(), cwd=tmp_path, start_new_session=True)
     try:

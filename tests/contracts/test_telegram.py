@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import socket
 import subprocess
 import sys
 from dataclasses import replace
@@ -13,6 +12,7 @@ import pytest
 from adapters.telegram.checkup import check
 from core.chat.adapter import Offline, Refused
 from tests.world.gateways import PROJECT
+from tests.world.host import free_port
 from tests.world.rig import Rig, page, until
 from tests.world.telegram_api import BOT, TOKEN
 
@@ -103,8 +103,7 @@ async def test_a_leftover_webhook_is_removed_without_dropping_its_backlog(rig):
 
 async def test_a_webhook_takes_only_deliveries_with_its_secret_and_only_once_stored(rig):
     await rig.stop()
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     rig.build(webhook_url="https://example.com/hook", webhook_port=port)
     rig.listen()
     await until(lambda: rig.link.is_connected)

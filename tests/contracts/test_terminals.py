@@ -9,7 +9,9 @@ import pytest
 from core.refusal import Refusal
 from tests.contracts.terminal_contract import Lifeline, TerminalContract
 from tests.world import machines
-from tests.world.workshop import ANA, BEN, CAI, SECRET, Workshop, until
+from tests.world.host import free_port
+from tests.world.rig import until
+from tests.world.workshop import ANA, BEN, CAI, SECRET, Workshop
 
 
 class TestLocal(TerminalContract, Lifeline):
@@ -27,6 +29,7 @@ def sshd(tmp_path_factory):
         yield settings
 
 
+@pytest.mark.needs("ssh", "sshd")
 class TestSsh(TerminalContract, Lifeline):
     @pytest.fixture
     async def shop(self, tmp_path, sshd):
@@ -47,11 +50,11 @@ class TestSsh(TerminalContract, Lifeline):
         agent = await shop.agent()
         first, second = await asyncio.gather(*(agent.sh("echo $SSH_CONNECTION") for _ in range(2)))
         assert first == second
-        await until(lambda: not list(shop.home.glob("run/ssh-*")))
+        await until(lambda: not list(shop.home.glob("run/ssh-*")), 60)
         assert (await agent.sh("echo $SSH_CONNECTION")).startswith("127.0.0.1")
 
     async def test_a_host_that_is_down_is_an_error(self, shop):
-        shop.configure(terminal={"ssh_port": machines.free_port()})
+        shop.configure(terminal={"ssh_port": free_port()})
         agent = await shop.agent()
         with pytest.raises(Refusal, match=r"ssh backend is unavailable: .*Connection refused"):
             await agent.sh("true")

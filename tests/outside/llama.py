@@ -4,12 +4,13 @@ import contextlib
 import json
 import os
 import shutil
-import socket
 import subprocess
 import time
 from pathlib import Path
 
 import httpx
+
+from tests.world.host import free_port
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "talaria-tests"
@@ -21,8 +22,7 @@ WINDOW = 8192
 def serving(log):
     """Yields the base URL."""
     assert shutil.which("llama-server"), "Install llama.cpp, and put llama-server and llama-quantize on PATH."
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     command = ["llama-server", "-m", _model_file(), "--host", "127.0.0.1", "--port", str(port), "-c", str(WINDOW)]
     command += ["-t", "1", "-np", "1", "--temp", "0", "--jinja", "--chat-template-file", TEMPLATE]
     with log.open("w") as out, subprocess.Popen(command, stdout=out, stderr=out) as server:

@@ -9,7 +9,8 @@ import pytest
 
 from tests.contracts.terminal_contract import Lifeline
 from tests.outside.containers import ContainerContract, busybox_root
-from tests.world.workshop import Workshop, until
+from tests.world.rig import until
+from tests.world.workshop import Workshop
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +29,7 @@ class TestPodman(ContainerContract, Lifeline):
         (tmp_path / "docker").symlink_to(shutil.which("podman"))  # ahead of any real one
         async with Workshop(tmp_path, {"terminal": settings}, {"PATH": f"{tmp_path}:{os.defpath}"}) as shop:
             yield shop
-        await until(lambda: not subprocess.check_output(["podman", "ps", "--all", "--quiet"]))
+        await until(lambda: not subprocess.check_output(["podman", "ps", "--all", "--quiet"]), 60)
 
     async def test_the_limits_reach_the_container(self, shop):
         limits = await (await shop.agent()).sh("cd /sys/fs/cgroup; cat memory.max cpu.max; ls /sys/class/net")

@@ -13,7 +13,8 @@ import pytest
 from tests.contracts.terminal_contract import Lifeline
 from tests.outside import guest
 from tests.outside.containers import ContainerContract, busybox_root
-from tests.world.workshop import Workshop, until
+from tests.world.rig import until
+from tests.world.workshop import Workshop
 
 pytestmark = [pytest.mark.outside, pytest.mark.timeout(1900)]
 

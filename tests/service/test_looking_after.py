@@ -1,7 +1,6 @@
 import asyncio
 import contextlib
 import io
-import socket
 import sqlite3
 import sys
 
@@ -10,6 +9,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from gateway.terminal import execute
+from tests.world.host import free_port
 from tests.world.model import Gate, fail, say
 from tests.world.platform import Fault
 from tests.world.rig import until
@@ -144,8 +144,7 @@ async def test_bash_completes_commands_flags_and_choices(machine):
 
 @on_telegram
 async def test_health_and_metrics(world):
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
+    port = free_port()
     world.configure(monitoring={"port": port}, prices={world.model.config()["default"]: {"input": 1, "output": 2}})
     world.configure(auxiliary={"title_generation": {"enabled": False}}, streaming={"enabled": False})
     ana, gate = world.admin(), Gate()

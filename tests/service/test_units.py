@@ -1,5 +1,4 @@
 import os
-import shutil
 import subprocess
 
 import pytest
@@ -10,7 +9,6 @@ from tests.world.gateways import PROJECT
 
 
 def analyze(*words):
-    assert shutil.which("systemd-analyze"), "Install systemd."
     ran = subprocess.run(["systemd-analyze", *map(str, words)], capture_output=True, text=True)
     return ran.returncode, ran.stdout + ran.stderr
 
@@ -26,12 +24,14 @@ def unit_files(tmp_path):
     return made
 
 
+@pytest.mark.needs("systemd-analyze")
 def test_systemd_finds_nothing_to_say_about_any_unit(unit_files, tmp_path):
     assert analyze("verify", *unit_files) == (0, "")
     (misspelt := tmp_path / "misspelt.service").write_text(unit_files[0].read_text().replace("KillMode", "KilMode"))
     assert "KilMode" in analyze("verify", misspelt)[1]
 
 
+@pytest.mark.needs("systemd-analyze")
 def test_the_system_units_are_exposed_no_more_than_two_and_a_half(unit_files):
     code, report = analyze(
         "security", "--offline=true", "--threshold=25", *(f for f in unit_files if "false" not in f.name)

@@ -12,6 +12,8 @@ from core.terminals.checkpoints import stores
 from core.text import plain
 from tests.world.workshop import ANA, BEN, SECRET, Workshop
 
+pytestmark = pytest.mark.needs("git")
+
 
 @pytest.fixture
 async def shop(tmp_path):

@@ -12,6 +12,8 @@ import time
 from types import SimpleNamespace
 from unittest import mock
 
+from tests.world.host import find_program, free_port
+
 
 @contextlib.contextmanager
 def sshd(folder):
@@ -25,7 +27,7 @@ def sshd(folder):
         *("ListenAddress=127.0.0.1", f"AuthorizedKeysFile={folder}/client.pub", "StrictModes=no", "PidFile=none"),
         *(f"SetEnv=HOME={folder}/home", "KexAlgorithms=curve25519-sha256"),
     )
-    argv = ["/usr/sbin/sshd", "-D", "-f", os.devnull, "-p", str(port), "-h", folder / "host"]
+    argv = [find_program("sshd"), "-D", "-f", os.devnull, "-p", str(port), "-h", folder / "host"]
     with subprocess.Popen([*argv, *(f"-o{option}" for option in options)]) as server:
         try:
             while not _is_listening(port):
@@ -35,11 +37,6 @@ def sshd(folder):
             yield {"backend": "ssh", "ssh_key": str(folder / "client"), **login}
         finally:
             server.terminate()
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def _is_listening(port):

@@ -2,12 +2,13 @@
 
 import os
 import shutil
-import socket
 import subprocess
 import tempfile
 from pathlib import Path
 
 import asyncpg
+
+from tests.world.host import find_program, free_port
 
 
 class Postgres:
@@ -19,8 +20,7 @@ class Postgres:
         self._folder = Path(tempfile.mkdtemp(prefix="talaria-postgres-"))
         if self._user:
             shutil.chown(self._folder, self._user)
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self._port = probe.getsockname()[1]
+        self._port = free_port()
         self.url = f"postgresql://talaria@127.0.0.1:{self._port}/postgres?sslmode=disable"
         self._run("initdb", "-A", "trust", "-U", "talaria", "-E", "UTF8", "--no-locale", "--no-sync")
         self.start()
@@ -48,8 +48,5 @@ class Postgres:
         await self.execute("DROP SCHEMA IF EXISTS talaria_kanban CASCADE")
 
     def _run(self, program, *arguments):
-        # Debian keeps the server's programs off the path.
-        found = max(Path("/usr/lib/postgresql").glob(f"*/bin/{program}"), default=None) or shutil.which(program)
-        assert found, "the board's tests need PostgreSQL's server (on Debian: apt-get install postgresql)"
-        line = [found, *arguments, "-D", self._folder / "data"]
+        line = [find_program(program), *arguments, "-D", self._folder / "data"]
         subprocess.run(line, user=self._user, cwd=self._folder, check=True, stdout=subprocess.DEVNULL)

@@ -1,6 +1,5 @@
 """The terminal's tools, called as a turn would call them, with no chat and no model."""
 
-import asyncio
 import contextlib
 import json
 import os
@@ -22,6 +21,7 @@ from core.storage import records
 from core.tools.tool import Output, ToolContext
 from core.tools.toolsets import code_execution, file, terminal
 from gateway.wiring import Wiring
+from tests.world.rig import until
 
 ANA = Caller("telegram:1", "ana", Role.ADMIN)
 BEN = Caller("telegram:2", "ben", Role.MEMBER)
@@ -119,10 +119,4 @@ class Sleepers:
         return found
 
     async def number(self, expected):
-        await until(lambda: self.count() == expected)
-
-
-async def until(condition):
-    async with asyncio.timeout(60):
-        while not condition():  # noqa: ASYNC110 (it watches other processes)
-            await asyncio.sleep(0.01)
+        await until(lambda: self.count() == expected, 60)

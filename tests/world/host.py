@@ -1,0 +1,17 @@
+"""The machine that the tests run on."""
+
+import os
+import shutil
+import socket
+from pathlib import Path
+
+
+def find_program(name):
+    """Debian keeps sshd and PostgreSQL's programs off an ordinary PATH."""
+    postgres = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")), reverse=True)
+    return shutil.which(name, path=os.pathsep.join([os.environ["PATH"], "/usr/sbin", *postgres]))
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
