@@ -9,6 +9,7 @@ import asyncio
 import contextlib
 import logging
 import os
+import re
 from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,6 +31,9 @@ VENDORED = ("node_modules", "vendor", "third_party", "site-packages", "venv", "_
 MOST_ENTRIES = 20_000  # that the walk looks at
 DEEPEST = 6
 MOST_FILES = 30
+MOST_RULES = 1000  # in one `.gitignore`
+MOST_STARS = 2  # in one rule
+LONGEST_FOLDER = 255  # characters of the path that a rule is tried on
 TOTAL_CAPS = 3  # all the files together get this many times what one does
 
 
@@ -104,15 +108,22 @@ async def _not_ignored(files: Files, found: Found) -> list[Path]:
     kept = found.files[: 4 * MOST_FILES]
     for ignore_file in sorted(found.ignore_files):
         if below := [path for path in kept if ignore_file.parent in path.parent.parents]:
-            from pathspec import GitIgnoreSpec
-
-            with contextlib.suppress(ValueError):  # a pattern that git would skip
-                rules = GitIgnoreSpec.from_lines((await _read(files, ignore_file)).splitlines())
-                ignored = {
-                    path for path in below if rules.match_file(f"{path.parent.relative_to(ignore_file.parent)}/")
-                }
-                kept = [path for path in kept if path not in ignored]
+            ignored = await asyncio.to_thread(_ignored, await _read(files, ignore_file), ignore_file.parent, below)
+            kept = [path for path in kept if path not in ignored]
     return kept
+
+
+def _ignored(text: str, folder: Path, paths: list[Path]) -> set[Path]:
+    from pathspec import GitIgnoreSpec
+
+    # Each star multiplies the time that a rule can take, and anyone may have written these.
+    lines = [line for line in text.splitlines()[:MOST_RULES] if len(re.findall(r"\*+", line)) <= MOST_STARS]
+    try:
+        rules = GitIgnoreSpec.from_lines(lines)
+    except ValueError:  # a pattern that git would skip
+        return set()
+    folders = {path: f"{path.parent.relative_to(folder)}/" for path in paths}
+    return {path for path, name in folders.items() if len(name) > LONGEST_FOLDER or rules.match_file(name)}
 
 
 async def _read(files: Files, path: Path) -> str:

@@ -25,7 +25,7 @@ from core.storage.sqlite import Tx
 from core.text import plain
 from core.tools.tool import ToolContext
 
-_LONGEST_REQUEST = 16_000  # a request is shown whole, and more than this would flood the chat
+LONGEST_REQUEST = 16_000  # a request is shown whole, and more than this would flood the chat
 _SHELL_SYNTAX = re.compile(r"[\n;&|<>`$(){}]|\.\./")
 _INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff]")
 
@@ -66,7 +66,7 @@ class Approvals:
             raise Refusal(
                 "Not run: a scheduled job may not ask. {reason} Say so in your answer.", reason=verdict.reason
             )
-        if len(call.subject) > _LONGEST_REQUEST:
+        if len(call.subject) > LONGEST_REQUEST:
             await _log(turn, call, Decision.BLOCKED, "its length")
             raise Refusal(
                 "Not run: it needs an approval, and is too long to show. {reason} Put the text in a workspace file "

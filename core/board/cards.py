@@ -18,6 +18,7 @@ STATUSES: tuple[Status, ...] = get_args(Status)
 FINISHED = ("done", "archived")
 QUEUED = ("ready", "review")
 DEFAULT_BOARD = "default"
+GUEST = " (guest)"  # ends the name on a comment from someone who may not change the card
 
 
 @dataclass(slots=True)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from core.board import attempts, links
-from core.board.cards import BlockKind, Card, Json, Status, encoded
+from core.board.cards import GUEST, BlockKind, Card, Json, Status, encoded
 from core.board.desk import Desk
 from core.board.drafts import profile_name
 from core.refusal import Refusal
@@ -230,6 +230,6 @@ async def _resume(desk: Desk, card: Card) -> None:
 
 async def _remark(desk: Desk, card: Card, label: str, text: str | None) -> None:
     if text:
-        body, author = label + text, desk.actor.name
+        body, author = label + text, desk.actor.name + ("" if desk.actor.may_change(card) else GUEST)
         await insert(desk.tx, "comments", card=card.id, author=author, body=body, created_at=desk.now)
         await desk.note(card, "commented", {"author": author, "len": len(body)})

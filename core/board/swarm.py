@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from core.board import drafts, rules
-from core.board.cards import Json, cut
+from core.board.cards import GUEST, Json, cut
 from core.board.desk import Desk
 from core.board.drafts import Draft
 from core.board.subscriptions import Follower
@@ -69,11 +69,11 @@ async def create(
 async def blackboard(desk: Desk, root: str) -> Json:
     """The last note under each key."""
     notes: Json = {}
-    query = "SELECT body FROM comments WHERE card = $1 AND body LIKE $2 ORDER BY id"
-    for body in await column(desk.tx, query, root, f"{BLACKBOARD}%"):
+    query = "SELECT body FROM comments WHERE card = $1 AND body LIKE $2 AND author NOT LIKE $3 ORDER BY id"
+    for body in await column(desk.tx, query, root, f"{BLACKBOARD}%", f"%{GUEST}"):
         try:
             note = json.loads(body.removeprefix(BLACKBOARD))
             notes[str(note["key"])] = note["value"]
-        except (ValueError, TypeError, KeyError):
+        except (ValueError, TypeError, KeyError, RecursionError):
             continue  # anyone can write a comment, and it stays readable as one
     return notes

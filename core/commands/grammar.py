@@ -19,6 +19,7 @@ from core.refusal import Misuse
 from core.text import Phrase, Text
 
 _JSON = "_json"
+MOST_OPTIONS = 500  # argparse takes time that grows with the square of their number
 
 
 class HelpAsked(Exception):
@@ -87,6 +88,8 @@ class Grammar:
         before_end = [self._retyped(word) for word in (words[: words.index("--")] if "--" in words else words)]
         if "--help" in before_end or ("-h" in before_end and not any("-h" in p.flags for p in self.parameters)):
             raise HelpAsked(self.help(prefix))
+        if sum(word.startswith("-") and word != "-" for word in before_end) > MOST_OPTIONS:
+            raise Misuse("A command takes at most {most} options.", most=MOST_OPTIONS)
         try:
             # Intermixed parsing forgets `--`, so the words after it are disguised instead.
             guarded = [*before_end, *(f"\0{word}" for word in words[len(before_end) + 1 :])]

@@ -7,36 +7,39 @@ from core.refusal import Misuse
 
 _DOUBLE = '"“”„＂'
 _SINGLE = "'‘’‚＇"
-_WORD = re.compile(r"\S+")
+_WORD = re.compile(r"\S")
 _FLAG = re.compile(r"(?:[—–]|[-－‐‑−—–]{2})([a-zａ-ｚ][\w－-]*)(?:[=＝]|(?=\s|$))", re.IGNORECASE)
-_PIECE = re.compile(
-    rf"""
-      [{_DOUBLE}] (?P<double> (?:\\.|[^{_DOUBLE}\\])*+ ) [{_DOUBLE}]
-    | (?<![^\s=:：＝]) (?:  # elsewhere in a word, a single quote is an apostrophe
-          [{_SINGLE}] (?P<single> (?:[^{_SINGLE}]|[{_SINGLE}](?=\w))*+ ) [{_SINGLE}]
-        | [「『«] (?P<bracket> [^「『«」』»]*+ ) [」』»] (?!\S)
-      )
-    | (?P<bare> \w+ | \S )
-    """,
-    re.VERBOSE | re.DOTALL,
-)
+_STARTS_A_VALUE = r"(?<![^\s=:：＝])"  # elsewhere in a word, a single quote is an apostrophe
+_IN_DOUBLE = re.compile(rf"[{_DOUBLE}]((?:\\.|[^{_DOUBLE}\\])*+)([{_DOUBLE}])?", re.DOTALL)
+_IN_SINGLE = re.compile(rf"{_STARTS_A_VALUE}[{_SINGLE}]((?:[^{_SINGLE}]|[{_SINGLE}](?=\w))*+)([{_SINGLE}])?")
+_IN_BRACKETS = re.compile(rf"{_STARTS_A_VALUE}[「『«]([^「『«」』»]*+)([」』»])(?!\S)")
+_BARE = re.compile(r"\w+|\S")
 
 
 def split(line: str) -> list[str]:
-    words, at = [], 0
+    words, at, quotes = [], 0, [_IN_DOUBLE, _IN_SINGLE, _IN_BRACKETS]
     while start := _WORD.search(line, at):
         pieces, at = [], start.start()
         if flag := _FLAG.match(line, at):
             pieces.append(unicodedata.normalize("NFKC", f"--{line[flag.start(1) : flag.end()]}"))
             at = flag.end()
-        while piece := _PIECE.match(line, at):
-            if piece["bare"] and piece["bare"] in _DOUBLE and not pieces:
+        while piece := _quoted(line, at, quotes) or _BARE.match(line, at):
+            text = piece[0] if piece.re is _BARE else piece[1]
+            if piece.re is _BARE and text in _DOUBLE and not pieces:
                 raise Misuse("The quote before {text} is never closed.", text=line[at + 1 : at + 21] or "the end")
-            text = piece[piece.lastgroup or 0]
-            pieces.append(re.sub(r'\\(["\\])', r"\1", text) if piece["double"] else text)
+            pieces.append(re.sub(r'\\(["\\])', r"\1", text) if piece.re is _IN_DOUBLE else text)
             at = piece.end()
         words.append("".join(pieces))
     return words
+
+
+def _quoted(line: str, at: int, quotes: list[re.Pattern[str]]) -> re.Match[str] | None:
+    """A kind that is never closed is dropped from `quotes`, as looking for its end again would take quadratic time."""
+    found = next(filter(None, (quote.match(line, at) for quote in quotes)), None)
+    if found and not found[2]:
+        quotes.remove(found.re)
+        return None
+    return found
 
 
 def name_of(word: str) -> str:

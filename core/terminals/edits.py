@@ -1,6 +1,8 @@
 """Replacing a passage of a file that a model quoted from memory."""
 
-import re
+from array import array
+from bisect import bisect_right
+from itertools import accumulate
 
 from core.refusal import Refusal
 
@@ -14,10 +16,7 @@ def replaced(text: str, old: str, new: str, *, everywhere: bool) -> tuple[str, i
         old, new = old.replace("\n", "\r\n"), new.replace("\n", "\r\n")
     pieces = text.split(old)
     if len(pieces) == 1 and old.strip():
-        *whole, last = old.split("\n")
-        pieces = re.split(
-            "".join(re.escape(line.rstrip(" \t\r")) + r"[ \t]*+\r?\n" for line in whole) + re.escape(last), text
-        )
+        pieces = _split_loosely(text, old)
     count = len(pieces) - 1
     if count == 0:
         raise Refusal("old_string is not in the file. Read the file again and quote it exactly, with its indentation.")
@@ -26,3 +25,27 @@ def replaced(text: str, old: str, new: str, *, everywhere: bool) -> tuple[str, i
             "old_string is there {count} times. Quote more of its surroundings, or set replace_all.", count=count
         )
     return new.join(pieces), count
+
+
+def _split_loosely(text: str, old: str) -> list[str]:
+    """Searches a copy with no blanks at the ends of its lines. A pattern that allowed for them would be quadratic."""
+    lines, wanted = text.split("\n"), "\n".join(_trimmed(old.split("\n")))
+    trimmed = _trimmed(lines)
+    starts, trimmed_starts = (
+        array("q", accumulate((len(line) + 1 for line in each), initial=0)) for each in (lines, trimmed)
+    )
+
+    def in_text(at: int) -> int:
+        line = bisect_right(trimmed_starts, at) - 1
+        return starts[line] + at - trimmed_starts[line]
+
+    pieces, at = [], 0
+    for piece in "\n".join(trimmed).split(wanted):
+        pieces.append(text[in_text(at) : in_text(at + len(piece))])
+        at += len(piece) + len(wanted)
+    return pieces
+
+
+def _trimmed(lines: list[str]) -> list[str]:
+    """The last is left whole, as it does not end a line."""
+    return [*(line.rstrip(" \t\r") for line in lines[:-1]), lines[-1]]

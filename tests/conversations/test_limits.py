@@ -1,0 +1,170 @@
+"""Each limit in the manual is the code's, and passing it costs neither much memory nor the suite's timeout."""
+
+import re
+import resource
+from pathlib import Path
+
+import pytest
+
+from adapters.discord import adapter as discord
+from adapters.slack import adapter as slack
+from core.agent import documents
+from core.approvals import approvals
+from core.board import attachments, drafts
+from core.chat import sessions
+from core.chat.adapter import Limits
+from core.commands import grammar, words
+from core.cron import desk, schedules
+from core.models import speech
+from core.models.model import Payer
+from core.refusal import Refusal
+from core.settings.root import Settings
+from core.terminals import files
+from core.terminals.edits import replaced
+from core.tools.toolsets import clarify, delegation, file, skills, todo, vision, web
+from core.tools.web import addresses
+from gateway.config import files as config
+from tests.world.errands import prompt_for, put, result_of, skill
+from tests.world.gateways import PROJECT
+from tests.world.model import Gate, say
+from tests.world.platform import File
+
+pytestmark = [pytest.mark.platforms("telegram"), pytest.mark.engines("sqlite")]
+SPARE_BYTES = 400 * 2**20
+HUGE = 8 * 2**30  # of a sparse file
+
+
+@pytest.fixture(autouse=True)
+def capped_memory():
+    used = int(re.search(r"VmData:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
+    before = resource.getrlimit(resource.RLIMIT_DATA)
+    resource.setrlimit(resource.RLIMIT_DATA, (used + SPARE_BYTES, before[1]))
+    yield
+    resource.setrlimit(resource.RLIMIT_DATA, before)
+
+
+def huge(path, start=""):
+    with put(path, start).open("r+b") as opened:
+        opened.truncate(HUGE)
+    return path
+
+
+def test_the_manual_states_the_limits_of_the_code():
+    settings = Settings()
+    messages = settings.message_limits
+    downloads = [each.download_bytes // 2**20 for each in (Limits, discord.LIMITS, slack.LIMITS)]
+    in_the_code = [
+        *(messages.characters, messages.per_minute, messages.queued, messages.queued, *downloads, speech.LARGEST_MB),
+        *(grammar.MOST_OPTIONS, sessions.LONGEST_TITLE, config.LARGEST_FILE, config.DEEPEST_NESTING),
+        *(config.MOST_VALUES, documents.LARGEST, skills.LARGEST_WRITTEN, settings.memory.user_char_limit),
+        *(todo.MOST_CHARACTERS, clarify.MOST_CHOICES, approvals.LONGEST_REQUEST, files.LARGEST, file.LARGEST_PATCHED),
+        *(vision.LARGEST, web.MOST_PAGES, addresses.LONGEST_URL, delegation.MOST_TASKS, desk.MOST_FOR_A_MEMBER),
+        *(desk.LONGEST_PROMPT, schedules.LONGEST, drafts.MOST_PARENTS, drafts.MOST_IN_A_DAY, attachments.LARGEST),
+    ]
+    column = [row.split("|")[2] for row in (PROJECT / "docs/limits.md").read_text().splitlines() if row[:2] == "| "]
+    assert re.findall(r"\d[\d,]*\d|\d", " ".join(column)) == [f"{each:,}" for each in in_the_code]
+
+
+async def test_too_much_in_a_message_or_a_command_is_refused(world, kanban, monkeypatch):
+    monkeypatch.setattr(drafts, "MOST_IN_A_DAY", 1)
+    ben = world.member()
+    await ben.asks("/kanban create First")
+    for text, refusal in (
+        ("a" * 200_000, "the limit is 50,000"),
+        ("/title " + "-a " * 16_000, "at most 500 options"),
+        ("/title " + "a" * 49_000, "at most 100 characters"),
+        ("/kanban swarm Go --verifier a --synthesizer b" + " --worker a:b" * 201, "at most 200 others"),
+        ("/kanban create Last" + "".join(f" --parent t_{number}" for number in range(201)), "at most 200 others"),
+        ("/kanban create Second", "in 24 hours"),
+    ):
+        await world.settled()
+        assert refusal in (await ben.asks(text)).text
+    assert "over the limit" in (await ben.asks("", files=[File("film.bin", b"x", claimed_size=HUGE)])).text
+
+    world.configure(stt={"provider": "local", "local": {"base_url": f"{world.url}/model/v1"}})
+    world.services.refresh_settings()
+    with pytest.raises(Refusal, match="over 25 MB"):
+        await world.services.models.transcribe(world.services.profile, huge(world.folder / "a.ogg"), Payer("ben"))
+
+
+@pytest.mark.parametrize(
+    ("line", "count", "refusal"),
+    [
+        ("/start", 61, "over 60 messages in a minute"),
+        ("/queue next", 34, "32 of your messages are waiting"),
+        ("/background think", 33, "32 background tasks"),
+        ('/cron create "every 2h" Report', 21, "20 jobs already"),
+    ],
+)
+async def test_too_many_from_one_member_are_refused(world, line, count, refusal):
+    ben, gate = world.member(), Gate()
+    world.model.always(lambda request: say(gate))
+    for _ in range(count):
+        await ben.says(line)
+        if line.startswith("/queue"):
+            await gate.reached()
+    await ben.sees(refusal)
+
+
+async def test_too_much_in_a_tool_call_is_refused(world, kanban):
+    world.configure(compression={"enabled": False}, auxiliary={"title_generation": {"enabled": False}})
+    ana, card = world.admin(), await kanban.create("Film")
+    huge(world.home / "workspaces/main/huge.png")
+    huge(put(world.home / "skills/big/SKILL.md", skill("big")).with_name("huge.txt"))
+    for tool, arguments, refusal in (
+        ("skill_view", {"name": "big", "file_path": "huge.txt"}, "over the limit of 1 MB"),
+        ("memory", {"action": "add", "target": "user", "content": "a" * 1376}, "1376 of 1375"),
+        ("todo", {"todos": ["a" * 4001]}, "under 4000"),
+        ("clarify", {"question": "Which?", "choices": ["a"] * 11}, "at most 10 choices"),
+        ("send_file", {"path": "huge.png"}, "limit of 50000000"),
+        ("patch", {"path": "huge.png", "old_string": "a", "new_string": "b"}, "limit of 10000000"),
+        ("vision_analyze", {"image_url": "huge.png"}, "limit of 20000000"),
+        ("kanban_complete", {"task_id": card, "summary": "Done", "artifacts": ["huge.png"]}, "limit of 26214400"),
+        ("web_extract", {"urls": [world.url] * 6}, "1 to 5"),
+        ("web_extract", {"urls": [f"{world.url}/{'a' * 8000}"]}, "not an http"),
+        ("delegate_task", {"tasks": [{"goal": "a"}] * 101}, "at most 100 tasks"),
+        ("cronjob", {"action": "create", "schedule": "1," * 101, "prompt": "a"}, "at most 200 characters"),
+        ("terminal", {"command": "rm -rf ~/" + "a" * 16_000}, "too long to show"),
+        ("cronjob", {"action": "create", "schedule": "2h", "prompt": "a" * 50_001}, "at most 50000"),
+        ("skill_manage", {"action": "create", "name": "long", "content": "a" * 100_001}, "at most 100000"),
+    ):
+        assert refusal in await result_of(ana, tool, **arguments)
+
+
+async def test_settings_that_are_too_large_or_too_deep_are_refused(world):
+    doubling = "".join(f"a{level}: &a{level} [*a{level - 1}, *a{level - 1}]\n" for level in range(1, 28))
+    for name, text, refusal in (
+        ("config.yaml", "a: " + "[" * 33 + "]" * 33, "more than 32 deep"),
+        ("config.yaml", "a: " + "[" * 500_000, "nest"),
+        ("config.yaml", f"a0: &a0 [x]\n{doubling}", "more than 100,000 values"),
+        ("config.yaml", None, "over the limit of 1 MB"),
+        (".env", None, "over the limit of 1 MB"),
+    ):
+        put(world.home / "config.yaml", text or "")
+        if text is None:
+            huge(world.home / name)
+        printed = await world.cli("config", "check")
+        assert printed.code and refusal in printed.err + printed.out
+
+
+@pytest.mark.parametrize("piece", [" 'a", "a=‘b", '\\"'])
+def test_quotes_that_never_close_are_read_in_one_pass(piece):
+    """Looking for the end of each afresh would outlast the suite's timeout."""
+    line = 'a"' + piece * 200_000
+    assert "".join(words.split(line)) == line.replace(" ", "")
+
+
+@pytest.mark.parametrize(("blank", "old"), [(" ", " \nx"), ("\n", "\n" * 20_000 + "x")], ids=["spaces", "lines"])
+def test_a_passage_is_looked_for_in_one_pass(blank, old):
+    with pytest.raises(Refusal, match="not in the file"):
+        replaced(blank * 1_000_000, old, "new", everywhere=False)
+
+
+async def test_an_ignore_file_cannot_hold_up_the_gateway(world):
+    ben = world.member()
+    workspace = world.home / "workspaces/people" / f"telegram%3A{ben.id}"
+    put(workspace / ".gitignore", "*a" * 30 + "*b\nskipped/\n")
+    put(workspace / ("a" * 200) / "AGENTS.md", "Bake daily.")
+    put(workspace / "skipped/AGENTS.md", "Never bake.")
+    system = (await prompt_for(ben)).system
+    assert "Bake daily." in system and "Never bake." not in system
