@@ -6,7 +6,14 @@ from functools import cache
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 import httpx
-from httpx_aiohttp import AiohttpTransport
+
+# On import aiohttp reads the system's certificates twice, 25 ms each time: once for a context that verifies nothing.
+_read_certificates = ssl.SSLContext.set_default_verify_paths
+ssl.SSLContext.set_default_verify_paths = lambda self: _read_certificates(self) if self.verify_mode else None  # type: ignore[method-assign]
+try:
+    from httpx_aiohttp import AiohttpTransport
+finally:
+    del ssl.SSLContext.set_default_verify_paths
 
 
 @cache

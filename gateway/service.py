@@ -100,6 +100,7 @@ class _Herald:
         self._announce("READY=1")
         log.info("The %s has started, as process %d", services.host, self.instance.pid)
         gc.freeze()  # what the imports made lives for ever, so no collection need look at it
+        gc.set_threshold(10_000)  # a turn's objects are gone before a collection would look at them
         gc.enable()
         if services.host == "gateway":
             services.tasks.start(self._follow_connections())

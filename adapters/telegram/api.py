@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 import adapters.telegram.lazy_aiogram  # noqa: F401
 
@@ -13,6 +14,7 @@ from aiogram import Bot, exceptions
 from aiogram.client.session.aiohttp import AiohttpSession
 from aiogram.client.session.base import BaseSession
 from aiogram.client.telegram import TelegramAPIServer
+from aiogram.methods import Response, TelegramMethod
 from aiogram.utils.token import TokenValidationError
 
 from adapters.proxy import connector
@@ -35,11 +37,17 @@ class _Session(AiohttpSession):
     def __init__(self, api: TelegramAPIServer, proxy: str) -> None:
         BaseSession.__init__(self, api=api)
         self._session, self._through = None, proxy
+        self._kept: set[type] = set()
 
     async def create_session(self) -> aiohttp.ClientSession:
         if self._session is None:
             self._session = aiohttp.ClientSession(connector=connector(self._through))
         return self._session
+
+    def check_response(self, bot: Bot, method: TelegramMethod[Any], status_code: int, content: str) -> Response[Any]:
+        # pydantic holds this class weakly, and would compile it again after each collection.
+        self._kept.add(Response[method.__returning__])  # type: ignore[name-defined]
+        return super().check_response(bot, method, status_code, content)
 
     async def close(self) -> None:
         if self._session:

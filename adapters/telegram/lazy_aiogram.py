@@ -48,7 +48,8 @@ class _Package(ModuleType):
 
 def _load() -> None:
     root = _Package("aiogram")
-    types, methods = vars(root)["types"], vars(root)["methods"] = _Package("aiogram.types"), _Package("aiogram.methods")
+    types, methods, enums = (_Package(f"aiogram.{name}") for name in ("types", "methods", "enums"))
+    vars(root).update(types=types, methods=methods, enums=enums)
     from aiogram.client.context_controller import BotContextController
     from aiogram.client.default import Default
     from aiogram.types.base import MutableTelegramObject, TelegramObject

@@ -35,6 +35,7 @@ class Turn:
     entries: list[Entry]
     edition: int | None  # of the transcript that `entries` was read from
     step: int  # model answers so far in this run
+    is_caught_up: bool = False  # it has only just been read, and nothing was queued behind it
     watcher: Watcher = field(default_factory=Watcher)
     patience: Patience = field(default_factory=Patience)
 
@@ -47,7 +48,8 @@ class Turn:
             root = (rows.get(tx, run.root) if run.root else None) or run
             payer = Payer(work.caller.id, root.session, root.id, root.work.source, root.work.about, root.work.attended)
             session, entries = sessions.get(tx, run.session), transcript.load(tx, run.session)
-            return cls(services, run, profile, session, payer, entries, transcript.edition(tx, run.session), run.step)
+            edition, is_alone = transcript.edition(tx, run.session), len(rows.open_in(tx, run.session)) == 1
+            return cls(services, run, profile, session, payer, entries, edition, run.step, is_caught_up=is_alone)
 
         return await services.db.read(read)
 
@@ -90,6 +92,7 @@ class Turn:
             return [work(tx)] if tx.value("SELECT state FROM runs WHERE id = ?", self.run.id) == State.RUNNING else []
 
         self.patience.renew()
+        self.is_caught_up = False
         for result in await self.services.db.write(if_running):
             return result
         raise RunOver
@@ -127,4 +130,5 @@ class Turn:
                     self.append(tx, run.work.prompt)
                     self.services.runner.end(tx, run.id, Ending(Outcome.JOINED))
 
-        await self.write(take)
+        if not self.is_caught_up:
+            await self.write(take)

@@ -15,6 +15,8 @@ from core.storage.sqlite import Tx
 
 FAILURE_PREFIX = "failure:"
 
+UNNAMED = "once:"  # a slot that no other post will use
+
 
 @dataclass(frozen=True)
 class Parcel:
@@ -39,7 +41,7 @@ class Outbox:
         tx.run(
             "INSERT INTO outbox (platform, slot, parcel, at) VALUES (?, ?, ?, ?)",
             parcel.to.platform,
-            slot or os.urandom(8).hex(),
+            slot or UNNAMED + os.urandom(8).hex(),
             records.dump(parcel),
             time.time(),
         )

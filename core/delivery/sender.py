@@ -26,7 +26,7 @@ from core.chat.adapter import (
 )
 from core.chat.vocabulary import Address, Post
 from core.delivery.call_log import CallLog
-from core.delivery.outbox import Parcel
+from core.delivery.outbox import UNNAMED, Parcel
 from core.delivery.pacer import Pacer
 from core.delivery.preview import Preview
 from core.delivery.slot import Slot
@@ -50,6 +50,7 @@ class _Delivery:
     id: int
     slot: str
     parcel: Parcel
+    is_blank: bool  # its slot is known to show nothing
 
 
 class Sender:
@@ -158,12 +159,16 @@ class Sender:
             log.debug("%s on %s failed: %s", call.name, to.platform, error)
 
     async def _take_new(self) -> None:
-        query = "SELECT id, platform, slot, parcel FROM outbox WHERE id > ? AND failure IS NULL ORDER BY id"
+        query = """
+            SELECT id, platform, slot, parcel, EXISTS (SELECT 1 FROM shown WHERE slot = outbox.slot) AS is_begun
+            FROM outbox WHERE id > ? AND failure IS NULL ORDER BY id
+        """
         for row in await self._services.db.all(query, self._taken_up_to):
             if row["id"] <= self._taken_up_to or row["platform"] not in self._pacers:
                 continue
             self._taken_up_to = row["id"]
-            delivery = _Delivery(row["id"], row["slot"], records.load(Parcel, row["parcel"]))
+            is_blank = row["slot"].startswith(UNNAMED) and not row["is_begun"]
+            delivery = _Delivery(row["id"], row["slot"], records.load(Parcel, row["parcel"]), is_blank)
             if not serves(self._services.adapters[row["platform"]], delivery.parcel.to):
                 continue
             if (key := _lane_of(delivery.parcel.to)) not in self._lanes:
@@ -198,7 +203,8 @@ class Sender:
             await preview.settled()
         slot = preview.slot if preview else self._slot(delivery.slot, to)
         try:
-            await persistently(slot.load)
+            if not delivery.is_blank:
+                await persistently(slot.load)
             too_old = self._services.profile.settings.streaming.fresh_final_after_seconds
             if preview and preview.is_answer and 0 < too_old < slot.edited_for and not isinstance(slot.adapter, Local):
                 await persistently(slot.retire)

@@ -79,6 +79,10 @@ class Runner:
         tx.after_commit(self._doorbell.ring)
         return run_id
 
+    def expect_work(self) -> None:
+        """Call this just before a write, and what that sets going is claimed in the same commit."""
+        self._doorbell.ring_here()
+
     def wake(self, tx: Tx, run_id: int) -> None:
         tx.run("UPDATE runs SET state = 'ready' WHERE id = ? AND state = 'waiting'", run_id)
         tx.after_commit(self._doorbell.ring)
@@ -177,7 +181,7 @@ class Runner:
     def _start(self, run: Run) -> None:
         def forget(_: object) -> None:
             del self._driving[run.id]
-            self._doorbell.ring()
+            self._doorbell.ring_here()
 
         self._driving[run.id] = self._tasks.start(self._drive(run))
         self._driving[run.id].add_done_callback(forget)
@@ -200,7 +204,7 @@ class Runner:
             settle = partial(self.end, run_id=run.id, ending=_failure(run, error))
         else:
             settle = partial(self.end, run_id=run.id, ending=ending)
-        self._doorbell.ring()  # now, so that what this sets going is claimed in the same commit
+        self.expect_work()
         try:
             await persistently(partial(self._services.db.write, settle))
         except Exception as error:

@@ -15,9 +15,12 @@ class Doorbell:
         self._folder = folder
         self._here: dict[str, asyncio.Event] = {}
 
-    def ring(self) -> None:
+    def ring_here(self) -> None:
         for event in self._here.values():
             event.set()
+
+    def ring(self) -> None:
+        self.ring_here()
         with contextlib.suppress(FileNotFoundError):
             for entry in os.scandir(self._folder):
                 if entry.name not in self._here and not entry.name.startswith("."):
