@@ -41,6 +41,10 @@ class Actor:
     def may_change(self, card: Card) -> bool:
         return self.caller.is_admin or card.owner == self.caller.id
 
+    def check_may_change(self, card: Card) -> None:
+        if not self.may_change(card):
+            raise Refusal("Only an admin or whoever made {card} can change it.", card=card.id)
+
     def may_see(self, card: Card) -> bool:
         """In a group, even an admin is not shown what someone else asked for in private."""
         if card.owner == self.caller.id or (self.chat and card.chat == self.chat):
@@ -77,8 +81,7 @@ class Desk:
     async def own(self, card_id: str) -> Card:
         """Lock a card that the actor may change."""
         card = await self.see(card_id, lock=True)
-        if not self.actor.may_change(card):
-            raise Refusal("Only an admin or whoever made {card} can change it.", card=card.id)
+        self.actor.check_may_change(card)
         return card
 
     async def hold(self, card_id: str) -> Card:

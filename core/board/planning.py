@@ -70,8 +70,7 @@ async def decompose(services: Services, board: Board, card_id: str) -> Planned:
 async def _in_triage(desk: Desk, card_id: str) -> Card:
     card = await desk.see(card_id)
     rules.require(card, "triage")
-    if not desk.actor.may_change(card):
-        raise Refusal("Only an admin or whoever made {card} can change it.", card=card.id)
+    desk.actor.check_may_change(card)
     return card
 
 

@@ -71,11 +71,9 @@ async def subscribe(desk: Desk, card_id: str, follower: Follower) -> Card:
 
 async def unsubscribe(desk: Desk, card_id: str, follower: Follower) -> Card:
     card = await desk.see(card_id, lock=True)
-    began_it = (follower.place, follower.user_id) in [
-        (each.place, each.user_id) for each in await followers(desk, card)
-    ]
-    if not (began_it or desk.actor.may_change(card)):  # its requests for approval would then reach nobody
-        raise Refusal("Only an admin or whoever made {card} can change it.", card=card.id)
+    subscribers = {each.place: each.user_id for each in await followers(desk, card)}
+    if subscribers.get(follower.place, follower.user_id) != follower.user_id:
+        desk.actor.check_may_change(card)  # or anyone could keep its requests for approval from the chat
     query = """
         DELETE FROM subscriptions WHERE card IN (SELECT id FROM cards WHERE id = $1 OR plan = $1)
         AND platform = $2 AND chat = $3 AND thread = $4 RETURNING 1
