@@ -15,7 +15,7 @@ from pydantic_core import to_jsonable_python
 
 from core.models.providers import PROVIDERS
 from core.settings.platforms import PlatformSettings
-from gateway.config import files, keys, schema
+from gateway.config import files, keys, schema, yaml_reading
 from gateway.config.keys import Key
 from gateway.config.schema import ANY_INDEX, ANY_NAME, Setting
 from gateway.config.variables import GENERAL
@@ -93,7 +93,11 @@ def page() -> str:
             if each.meaning or each.default is not None
         ]
         sections.append(f"## {name or 'Top-level keys'}\n\n{table(('Key', 'Default', 'Meaning'), rows)}")
-    limits = {"megabytes": files.LARGEST_FILE // 2**20, "values": files.MOST_VALUES, "depth": files.DEEPEST_NESTING}
+    limits = {
+        "megabytes": files.LARGEST_FILE // 2**20,
+        "values": yaml_reading.MOST_VALUES,
+        "depth": yaml_reading.DEEPEST_NESTING,
+    }
     return _PAGE.format(notice=NOTICE, variables=_variables(), sections="\n\n".join(sections), **limits)
 
 

@@ -24,6 +24,7 @@ from core.terminals.edits import replaced
 from core.tools.toolsets import clarify, delegation, file, skills, todo, vision, web
 from core.tools.web import addresses
 from gateway.config import files as config
+from gateway.config import yaml_reading
 from tests.world.errands import prompt_for, put, result_of, skill
 from tests.world.gateways import PROJECT
 from tests.world.model import Gate, say
@@ -55,8 +56,8 @@ def test_the_manual_states_the_limits_of_the_code():
     downloads = [each.download_bytes // 2**20 for each in (Limits, discord.LIMITS, slack.LIMITS)]
     in_the_code = [
         *(messages.characters, messages.per_minute, messages.queued, messages.queued, *downloads, speech.LARGEST_MB),
-        *(grammar.MOST_OPTIONS, sessions.LONGEST_TITLE, config.LARGEST_FILE, config.DEEPEST_NESTING),
-        *(config.MOST_VALUES, documents.LARGEST, skills.LARGEST_WRITTEN, settings.memory.user_char_limit),
+        *(grammar.MOST_OPTIONS, sessions.LONGEST_TITLE, config.LARGEST_FILE, yaml_reading.DEEPEST_NESTING),
+        *(yaml_reading.MOST_VALUES, documents.LARGEST, skills.LARGEST_WRITTEN, settings.memory.user_char_limit),
         *(todo.MOST_CHARACTERS, clarify.MOST_CHOICES, approvals.LONGEST_REQUEST, files.LARGEST, file.LARGEST_PATCHED),
         *(vision.LARGEST, web.MOST_PAGES, addresses.LONGEST_URL, delegation.MOST_TASKS, desk.MOST_FOR_A_MEMBER),
         *(desk.LONGEST_PROMPT, schedules.LONGEST, drafts.MOST_PARENTS, drafts.MOST_IN_A_DAY, attachments.LARGEST),
