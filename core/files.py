@@ -1,8 +1,9 @@
-"""Writing a file so that a crash leaves the old text or the new."""
+"""Files that people name or edit: replacing one whole, and saying why one cannot be used."""
 
 import codecs
+import contextlib
 import os
-import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from core.refusal import Refusal
@@ -10,8 +11,10 @@ from core.refusal import Refusal
 
 def replace_file(path: Path, text: str) -> None:
     """Atomically, readable by its owner alone, and through a link rather than over it."""
+    import tempfile  # commands that only read start faster without it
+
     target = path.resolve()
-    try:
+    with writing(path):
         target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         owner = (target if target.exists() else target.parent).stat()
         has_mark = target.exists() and target.read_bytes().startswith(codecs.BOM_UTF8)
@@ -24,5 +27,19 @@ def replace_file(path: Path, text: str) -> None:
             if os.geteuid() == 0:  # an edit under sudo must not lock the service out
                 os.chown(draft, owner.st_uid, owner.st_gid)
             draft.replace(target)
+
+
+@contextlib.contextmanager
+def reading(path: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Refusal("Cannot read {path}: {cause}.", path=str(path), cause=error.strerror or "") from None
+
+
+@contextlib.contextmanager
+def writing(path: Path | str) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise Refusal("Cannot write {path}: {cause}.", path=str(path), cause=error.strerror or "") from None

@@ -23,3 +23,7 @@ class BadConfig(Refusal):
     """Starting again will not help, and the exit code tells systemd so."""
 
     exit_code = 78
+
+
+def admins_only() -> Refusal:
+    return Refusal("Only an admin can do that.")

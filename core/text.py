@@ -90,3 +90,12 @@ def plain(text: Text | int) -> str:
             return "".join(map(plain, text))
         case _:
             return str(text)
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def excerpt(text: str, most: int = 60) -> str:
+    """On one line."""
+    return shortened(" ".join(text.split()), most)

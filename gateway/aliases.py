@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from core.files import writing
 from core.home import Home
 from core.refusal import Refusal
 from gateway.units import TALARIA
@@ -32,12 +33,10 @@ class Aliases:
         for taken in (script, Path(shutil.which(name, path=self._path) or script)):
             if (taken.exists() or taken.is_symlink()) and not self._is_ours(taken):
                 raise Refusal("{path} is another program, so no alias was made.", path=str(taken))
-        try:
+        with writing(script):
             self.folder.mkdir(parents=True, exist_ok=True)
             script.write_text(self._script)
             script.chmod(0o755)
-        except OSError as error:
-            raise Refusal("Cannot write {path}: {cause}.", path=str(script), cause=error.strerror or "") from None
         return script
 
     def _is_ours(self, path: Path) -> bool:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import BinaryIO, Literal
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
+from core.files import writing
 from core.home import Home
 from core.refusal import Refusal
 from core.storage.snapshot import SIDE_FILES, snapshot
@@ -59,19 +60,16 @@ def pack(home: Home, kind: Kind, output: Path, progress: Progress) -> Packed:
         raise Refusal("There is nothing in {path} yet.", path=str(home.path))
     if output.exists():
         raise Refusal("{path} is there already. Name another file with --output.", path=str(output))
-    try:
-        with tempfile.TemporaryDirectory(dir=output.parent, prefix=".draft-") as scratch:
-            with (draft := Path(scratch, "backup.zip")).open("wb") as file:
-                with ZipFile(file, "w", ZIP_DEFLATED) as archive:
-                    archive.writestr(MANIFEST, json.dumps(asdict(Manifest(kind, home.profile, str(home.path)))))
-                    packer = _Packer(archive, home.path, _LEFT_OUT[kind], Path(scratch), progress)
-                    packer.add_home(home)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.chmod(0o600)
-            draft.rename(output)
-    except OSError as error:
-        raise Refusal("Cannot write {path}: {cause}.", path=str(output), cause=error.strerror or "") from None
+    with writing(output), tempfile.TemporaryDirectory(dir=output.parent, prefix=".draft-") as scratch:
+        with (draft := Path(scratch, "backup.zip")).open("wb") as file:
+            with ZipFile(file, "w", ZIP_DEFLATED) as archive:
+                archive.writestr(MANIFEST, json.dumps(asdict(Manifest(kind, home.profile, str(home.path)))))
+                packer = _Packer(archive, home.path, _LEFT_OUT[kind], Path(scratch), progress)
+                packer.add_home(home)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.chmod(0o600)
+        draft.rename(output)
     return packer.packed
 
 

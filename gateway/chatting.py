@@ -1,7 +1,6 @@
 """Runs one terminal chat: the core with the console as its only adapter, beside any gateway and other chats."""
 
 import asyncio
-import gc
 import signal
 import sys
 from collections.abc import Coroutine
@@ -22,7 +21,7 @@ from core.refusal import Misuse, Refusal
 from core.services import Services
 from core.settings.profiles import Profile
 from core.terminals.sandbox import check_workspace
-from core.terminals.workspaces import shared_workspace, user_home
+from core.terminals.workspaces import shared_workspace, with_tilde
 from core.text import Phrase, Text, bold, code, lines
 from core.tools import selection
 from gateway import VERSION, logs, prompts
@@ -85,7 +84,6 @@ async def _beside_the_core(services: Services, talk: Coroutine[Any, Any, Reply])
     talking, core = asyncio.create_task(talk), asyncio.create_task(serve(services))
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         loop.add_signal_handler(number, talking.cancel)
-    loop.call_later(2, gc.enable)  # a quick answer is over before a collection could pay
     await asyncio.wait([talking, core], return_when=asyncio.FIRST_COMPLETED)
     has_failed = services.lifetime.ending.is_set()
     for task in (talking, core):
@@ -149,8 +147,7 @@ def _workspace(profile: Profile) -> str:
 
 def _greeting(chat: Chat) -> Text:
     profile = chat.services.profile
-    folder, home = Path(chat.adapter.work["workspace"] or shared_workspace(profile)), user_home(profile)
-    place = str("~" / folder.relative_to(home) if folder.is_relative_to(home) else folder)
+    place = with_tilde(profile, Path(chat.adapter.work["workspace"] or shared_workspace(profile)))
     if (backend := profile.settings.terminal.backend) != "local":
         place = backend
     return lines(

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 
 def main() -> NoReturn:
-    gc.disable()  # imports make no garbage, and a long-lived command turns it back on
+    gc.disable()  # imports make no garbage; `run` turns it back on
     from gateway.terminal import run
 
     if isinstance(sys.stdout, io.TextIOWrapper):

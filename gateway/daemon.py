@@ -10,8 +10,9 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from pathlib import Path
+from typing import Annotated
 
-from core.commands.command import Reply
+from core.commands.command import Arg, Reply
 from core.refusal import Refusal
 from core.services import Services
 from core.settings.profiles import Profile
@@ -29,6 +30,12 @@ NO_LINGER = Phrase(
     "The service will stop when you log out, and will not start at boot, until you run {command}.",
     command=code("sudo loginctl enable-linger $USER"),
 )
+
+
+# The flags of `gateway install` and `dispatcher install`.
+System = Annotated[bool, Arg("a hardened unit that starts at boot; needs root")]
+RunAsUser = Annotated[str, Arg("with --system: the home's owner, which must be named if it is root")]
+Force = Annotated[bool, Arg("replace a unit that serves another home")]
 
 
 class Daemon:

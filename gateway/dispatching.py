@@ -16,7 +16,7 @@ from core.board.dispatch import Pass, Shift
 from core.board.dispatcher import Dispatcher
 from core.board.drafts import check_range
 from core.commands.families.kanban.context import BoardContext
-from core.refusal import Refusal
+from core.files import writing
 from core.services import Services
 from core.storage import locks
 from core.storage.portable import Tx
@@ -57,10 +57,8 @@ async def run_dispatcher(
             logging.getLogger("core.board").setLevel(logging.DEBUG)
         log.info("Dispatching the boards in %s.", services.board.store.location)
         if pidfile:
-            try:
+            with writing(pidfile):
                 pidfile.write_text(f"{os.getpid()}\n")
-            except OSError as error:
-                raise Refusal("Cannot write {path}: {cause}.", path=str(pidfile), cause=error.strerror or "") from None
         try:
             await serve(services, partial(services.board.serve, **overrides), listening=False)
         finally:

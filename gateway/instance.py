@@ -12,6 +12,7 @@ from typing import Literal
 
 from core.home import Home
 from core.refusal import Refusal
+from core.storage.locks import try_lock
 from gateway import VERSION
 
 
@@ -43,9 +44,7 @@ class Instance:
 def find(home: Home, host: str) -> Instance | None:
     """None unless the process is alive, whatever files a killed one left."""
     with contextlib.suppress(FileNotFoundError), _sign_of_life(home, host).open() as sign:
-        try:
-            fcntl.flock(sign, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
+        if not try_lock(sign, fcntl.LOCK_SH):
             return Instance(**json.loads(_report_file(home, host).read_text()))
     return None
 
@@ -54,12 +53,10 @@ def find(home: Home, host: str) -> Instance | None:
 def claim(home: Home, host: str, instance: Instance) -> Iterator[None]:
     """There are two locks so that a look at the second can neither fail a start nor see an earlier process's id."""
     home.runtime.mkdir(mode=0o700, exist_ok=True)
-    with _lock_file(home, host).open("a") as only_one:
-        try:
-            fcntl.flock(only_one, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+    with (home.runtime / f"{host}.lock").open("a") as only_one:
+        if not try_lock(only_one):
             pid = other.pid if (other := find(home, host)) else "?"
-            raise Refusal("A {host} is already running here, as process {pid}.", host=host, pid=pid) from None
+            raise Refusal("A {host} is already running here, as process {pid}.", host=host, pid=pid)
         instance.publish(home, host)
         with _sign_of_life(home, host).open("a") as sign:
             fcntl.flock(sign, fcntl.LOCK_EX)
@@ -67,16 +64,6 @@ def claim(home: Home, host: str, instance: Instance) -> Iterator[None]:
                 yield
             finally:
                 only_one.close()  # first, so that whoever sees no sign of life can start at once
-
-
-def remove_files(home: Home, host: str) -> None:
-    """For a host whose name is never used again."""
-    for path in (_lock_file(home, host), _sign_of_life(home, host), _report_file(home, host)):
-        path.unlink(missing_ok=True)
-
-
-def _lock_file(home: Home, host: str) -> Path:
-    return home.runtime / f"{host}.lock"
 
 
 def _sign_of_life(home: Home, host: str) -> Path:

@@ -8,11 +8,11 @@ from mcp import types
 from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 
-from core.board.cards import cut
 from core.chat.vocabulary import OPERATOR
 from core.commands.command import CommandContext, Surface
 from core.refusal import Misuse, Refusal
 from core.services import Services
+from core.text import excerpt
 from gateway import VERSION
 from gateway.offers import Offer, outcome
 
@@ -76,7 +76,7 @@ class BoardServer:
 
     async def _call(self, ctx: ServerRequestContext[Any], params: types.CallToolRequestParams) -> types.CallToolResult:
         mask, client = self._services.secrets.mask, ctx.session.client_params
-        name = cut(self._name or (client.client_info.name if client else ""), 64) or "agent"
+        name = excerpt(self._name or (client.client_info.name if client else ""), 64) or "agent"
         try:
             if params.name not in self._offers:
                 raise Misuse("There is no tool {name}.", name=params.name)

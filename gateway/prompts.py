@@ -31,6 +31,11 @@ def confirm(question: Text, *, default: bool = True) -> bool:
     return answer.lower() in ("y", "yes") if answer else default
 
 
+def confirm_deletion(question: Text, *, yes: bool) -> None:
+    if not (yes or (is_interactive() and confirm(question, default=False))):
+        raise Refusal("Nothing was deleted. --yes deletes without asking.")
+
+
 def ask_secret(question: Text) -> str:
     """What is typed is not shown."""
     return _read(getpass.getpass, question)

@@ -77,8 +77,7 @@ async def _prepare(environ: Mapping[str, str], archive: Archive, draft: Home, ho
         links = archive.unpack(draft.path, progress, any_size=any_size)
     for each in map(draft.of, draft.profiles()):
         if (each.path / "talaria.db").exists():
-            async with contextlib.AsyncExitStack() as stack:
-                stack.push_async_callback((services := Wiring(each, environ)).close)
+            async with Wiring(each, environ) as services:
                 images = each.images.relative_to(draft.path)
                 await services.db.write(partial(_move_images, Path(archive.manifest.path, images), home.path / images))
                 await services.db.write(partial(_end_open_runs, services))

@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import gc
 import json
 import os
 import re
@@ -41,6 +42,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # a card's title must n
 
 def run(argv: Sequence[str]) -> int:
     with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+        runner.get_loop().call_later(2, gc.enable)  # a quick command is over before a collection could pay
         return runner.run(execute(argv, os.environ, sys.stdout, sys.stderr))
 
 
@@ -49,13 +51,10 @@ async def execute(argv: Sequence[str], environ: Mapping[str, str], out: TextIO, 
     printer = Printer(out, environ, secrets)
     try:
         profile, words = _take_profile(list(argv))
-        services = Wiring(find_home(environ, profile), environ, secrets=secrets)
-        try:
+        async with Wiring(find_home(environ, profile), environ, secrets=secrets) as services:
             invocation = services.commands.from_words(_spelled_out(words))
             show = partial(printer.reply, as_json=invocation.as_json, indent=None)
             reply = await invocation.run(CommandContext(services, OPERATOR, show=show))
-        finally:
-            await services.close()
     except HelpAsked as asked:
         printer.say(asked.text)
         return 0

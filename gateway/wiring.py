@@ -7,7 +7,7 @@ import logging
 import pkgutil
 from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from core.commands.registry import Registry
 from core.home import Home
@@ -144,6 +144,12 @@ class Wiring:
                 "An edit to the settings was not taken, so the last good ones still hold. {fault}", fault=fault
             )
             self.tasks.start(tell_admins(self, notice))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
 
     async def close(self) -> None:
         await self.tasks.cancel()

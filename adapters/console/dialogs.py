@@ -8,8 +8,8 @@ from prompt_toolkit.formatted_text import StyleAndTextTuples
 from adapters.console.adapter import subject_of
 from adapters.console.drawing import visible
 from core.chat.adapter import Key, Page
-from core.chat.sessions import excerpt
 from core.runs.questions import SLOT_PREFIX
+from core.text import excerpt
 
 _NUMBERED = re.compile(r"(\d+)\. (.*)", re.DOTALL)
 

@@ -11,7 +11,7 @@ from typing import Any
 from core.chat.adapter import Key, Page
 from core.chat.vocabulary import Tone
 from core.delivery.styled import Mark, Styled
-from core.text import Style
+from core.text import Style, shortened
 
 # Slack refuses blocks at about 13,000 characters, their JSON included. The rest is for buttons.
 BODY_BYTES = 10_000
@@ -104,6 +104,5 @@ def _inline(run: Run, follows_edge: bool) -> Iterator[dict[str, Any]]:
 
 
 def _button(position: int, key: Key) -> dict[str, Any]:
-    label = key.label if len(key.label) <= _LABEL_CHARACTERS else key.label[: _LABEL_CHARACTERS - 1] + "…"
-    text = {"type": "plain_text", "text": label, "emoji": False}
+    text = {"type": "plain_text", "text": shortened(key.label, _LABEL_CHARACTERS), "emoji": False}
     return {"type": "button", "action_id": f"key{position}", "text": text, "value": key.action, **_TONES[key.tone]}

@@ -1,8 +1,10 @@
 """Text files that people write for the agent."""
 
+import contextlib
 import os
 from pathlib import Path
 
+from core.files import reading
 from core.refusal import Refusal
 
 LARGEST = 2**20
@@ -20,15 +22,11 @@ def decoded(data: bytes, name: str) -> str:
 
 def read(path: Path) -> str:
     """Only for files that no confined command can replace. A missing one is empty."""
-    try:
-        with path.open("rb") as file:
-            if os.fstat(file.fileno()).st_size > LARGEST:
-                raise Refusal("{name} is over the limit of 1 MB.", name=str(path))
-            return decoded(file.read(), str(path))
-    except FileNotFoundError:
-        return ""
-    except OSError as error:
-        raise Refusal("Cannot read {path}: {cause}.", path=str(path), cause=error.strerror or "") from None
+    with reading(path), contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+        if os.fstat(file.fileno()).st_size > LARGEST:
+            raise Refusal("{name} is over the limit of 1 MB.", name=str(path))
+        return decoded(file.read(), str(path))
+    return ""
 
 
 def capped(text: str, limit: int) -> str:

@@ -14,6 +14,7 @@ from pathlib import Path
 import yaml
 
 from core.agent import documents
+from core.chat.vocabulary import CONSOLE
 from core.commands.words import name_of
 from core.models.messages import User
 from core.refusal import Refusal
@@ -70,7 +71,7 @@ class Skills:
     async def available(self, profile: Profile, platform: str = "") -> dict[str, Skill]:
         """By name, as `name_of` spells it. The profile's own come before external and built-in ones."""
         settings = profile.settings.skills
-        platform = "cli" if platform == "console" else platform
+        platform = "cli" if platform == CONSOLE else platform
         off = set(map(name_of, (*settings.disabled, *settings.platform_disabled.get(platform, ()))))
         found: dict[str, Skill] = {}
         for skill in await self.scan(profile):

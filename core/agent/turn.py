@@ -68,9 +68,8 @@ class Turn:
     @property
     def choice(self) -> Choice:
         """The run's own choice of model, else the session's."""
-        options, own = self.session.options, self.work.model
-        chosen = own if own.model or own.provider else Choice(options.get("model", ""), options.get("provider", ""))
-        return replace(chosen, effort=own.effort or options.get("effort", ""))
+        own, usual = self.work.model, self.session.choice
+        return replace(own if own.model or own.provider else usual, effort=own.effort or usual.effort)
 
     @property
     def model(self) -> Model:

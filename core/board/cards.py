@@ -119,9 +119,3 @@ def event_json(row: Row) -> Json:
         "created_at": row["created_at"],
         "run_id": row["attempt"],
     }
-
-
-def cut(text: str, longest: int) -> str:
-    """One line of at most this length."""
-    line = " ".join(text[: 4 * longest].split())
-    return line if len(line) <= longest else f"{line[: longest - 1]}…"

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from core.board.cards import DEFAULT_BOARD
+from core.files import replace_file
 
 
 @dataclass(frozen=True)
@@ -18,8 +19,7 @@ class Folders:
             return DEFAULT_BOARD
 
     def switch(self, slug: str) -> None:
-        self._current_file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._current_file.write_text(f"{slug}\n", encoding="utf-8")
+        replace_file(self._current_file, f"{slug}\n")
 
     def of(self, board: str) -> Path:
         return self.root / "kanban" if board == DEFAULT_BOARD else self.root / "kanban" / "boards" / board

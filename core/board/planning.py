@@ -91,7 +91,7 @@ def _object_in(text: str) -> Json | None:
             break
         try:
             found: Json = json.JSONDecoder(strict=False).raw_decode(text, start)[0]
-        except ValueError:
+        except (ValueError, RecursionError):
             continue
         if found.keys() & {"title", "body", "fanout"} and "parents" not in found:  # a whole answer, not one task
             return found

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from core.board import drafts, rules
-from core.board.cards import GUEST, Json, cut
+from core.board.cards import GUEST, Json
 from core.board.desk import Desk
 from core.board.drafts import Draft
 from core.board.subscriptions import Follower
+from core.loose_json import object_in
 from core.refusal import Misuse, Refusal
 from core.storage.portable import column
+from core.text import excerpt
 
 BLACKBOARD = "[swarm:blackboard] "
 _WORK = "Do your part, “{title}”. Others do the other parts at the same time."
@@ -47,7 +49,9 @@ async def create(
         if topology := (await blackboard(desk, existing.id)).get("topology"):
             return dict(topology)
         raise Refusal("{card} has that key, and is not a swarm.", card=existing.id)
-    root = await drafts.create(desk, replace(goal, title=f"Swarm: {cut(aim, 200)}", body=aim, assignee=desk.actor.name))
+    root = await drafts.create(
+        desk, replace(goal, title=f"Swarm: {excerpt(aim, 200)}", body=aim, assignee=desk.actor.name)
+    )
     await rules.complete(desk, root.id, summary="The swarm is planned.")
     quiet = follower and follower.quietly()
 
@@ -71,9 +75,7 @@ async def blackboard(desk: Desk, root: str) -> Json:
     notes: Json = {}
     query = "SELECT body FROM comments WHERE card = $1 AND body LIKE $2 AND author NOT LIKE $3 ORDER BY id"
     for body in await column(desk.tx, query, root, f"{BLACKBOARD}%", f"%{GUEST}"):
-        try:
-            note = json.loads(body.removeprefix(BLACKBOARD))
-            notes[str(note["key"])] = note["value"]
-        except (ValueError, TypeError, KeyError, RecursionError):
-            continue  # anyone can write a comment, and it stays readable as one
+        match object_in(body.removeprefix(BLACKBOARD)):  # anyone can write a comment, and it stays readable as one
+            case {"key": key, "value": value}:
+                notes[str(key)] = value
     return notes

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from core.board import rules
-from core.board.cards import DEFAULT_BOARD, Card, Json, Status, cut
+from core.board.cards import DEFAULT_BOARD, Card, Json, Status
 from core.board.queries import MOST_COUNTED, Overview
 from core.chat.vocabulary import Button, Buttons, Post, Tone
-from core.text import Markdown, Phrase, Text, bold, code, italic, joined, lines
+from core.text import Markdown, Phrase, Text, bold, code, excerpt, italic, joined, lines
 
 MOST_STEPS = 20
 ICONS: dict[Status, str] = {
@@ -34,20 +34,25 @@ LABELS: dict[Status, Phrase] = {
 
 
 def line(card: Card) -> Text:
-    return code(card.id), " ", cut(card.title, 60), (" · ", italic(cut(card.assignee, 30))) if card.assignee else ""
+    return (
+        code(card.id),
+        " ",
+        excerpt(card.title, 60),
+        (" · ", italic(excerpt(card.assignee, 30))) if card.assignee else "",
+    )
 
 
 def step(card: Card) -> Text:
-    why = ("\n    ", italic(cut(card.reason, 200))) if card.reason else ""
+    why = ("\n    ", italic(excerpt(card.reason, 200))) if card.reason else ""
     return ICONS[card.status], " ", line(card), why
 
 
 def live(plan: Sequence[Card]) -> Post:
     lead = next((card for card in plan if card.plan is None), plan[0])
-    title = bold(cut(lead.title, 200))
+    title = bold(excerpt(lead.title, 200))
     if len(plan) == 1:
         state = joined(" · ", (LABELS[lead.status], code(lead.id), lead.assignee or Phrase("unassigned")))
-        why = italic(cut(lead.reason, 200)) if lead.reason else None
+        why = italic(excerpt(lead.reason, 200)) if lead.reason else None
         return Post(lines(title, (ICONS[lead.status], " ", state), why), buttons(lead, plan))
     is_only_a_heading = lead.status == "done" and lead.started_at is None  # as a swarm's root is
     steps = [card for card in plan if not (card is lead and is_only_a_heading)]
@@ -69,15 +74,15 @@ def buttons(lead: Card, plan: Sequence[Card], *, details: bool = True) -> Button
 
 def _resume(card: Card, *, named: bool) -> Button:
     verb = Phrase("Retry") if card.gave_up else Phrase("Unblock")
-    return Button((verb, " ", cut(card.title, 24)) if named else verb, f"/kanban press resume {card.id}", Tone.GOOD)
+    return Button((verb, " ", excerpt(card.title, 24)) if named else verb, f"/kanban press resume {card.id}", Tone.GOOD)
 
 
 def notice(card: Card, kind: str, payload: Json) -> Post | None:
     """What a subscriber is told of an event, if anything."""
-    who = (code(card.id), " ", bold(cut(card.title, 120)), f" · {card.assignee}" if card.assignee else "")
+    who = (code(card.id), " ", bold(excerpt(card.title, 120)), f" · {card.assignee}" if card.assignee else "")
     name = (who, "" if card.board == DEFAULT_BOARD else f" · {card.board}")
     how = italic(Phrase("Reply to this message to answer, and the work goes on."))
-    error = cut(payload.get("error") or "", 1000)
+    error = excerpt(payload.get("error") or "", 1000)
     match kind:
         case "completed":
             summary = payload.get("summary")

@@ -16,11 +16,11 @@ from core.board import goals
 from core.board.cards import Card
 from core.board.desk import DISPATCHER, Actor, Board, Desk
 from core.chat.vocabulary import Address, Post
-from core.models.messages import Assistant, ToolCall, ToolResult, User
+from core.models.messages import Assistant, User
 from core.models.model import Delta
 from core.runs.run import Ending, Run
 from core.runs.runner import RunOver
-from core.runs.source import Source, Watcher
+from core.runs.source import Scribe, Source, Watcher
 from core.services import Services
 from core.storage import records
 from core.storage.doorbell import Doorbell
@@ -132,7 +132,7 @@ async def own_card(desk: Desk) -> Card:
     return await desk.see(desk.actor.card)
 
 
-class _Logged(Watcher):
+class _Logged(Scribe):
     def __init__(self, source: CardSource, activity: Activity, card: Card) -> None:
         self._source, self._activity, self._card = source, activity, card
         activity.stir()
@@ -140,19 +140,9 @@ class _Logged(Watcher):
     def heard(self, delta: Delta) -> None:
         self._activity.stir()
 
-    def remarked(self, tx: Tx, step: int, answer: Assistant) -> None:
-        if answer.text:
-            self._log(answer.text)
-
-    def tool_started(self, call: ToolCall) -> None:
-        self._log(f"> {call.name} {call.arguments}")
-
-    def tool_ended(self, call: ToolCall, result: ToolResult) -> None:
-        self._log(f"< {call.name}{' failed' * result.failed}: {result.text}")
-
     def close(self) -> None:
         self._activity.card = None
 
-    def _log(self, text: str) -> None:
+    def write(self, text: str) -> None:
         self._activity.stir()
         self._source.log(self._card.board, self._card.id, text)

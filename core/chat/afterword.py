@@ -16,7 +16,7 @@ from core.models.model import ModelError
 from core.runs.run import Run
 from core.services import Services
 from core.storage.sqlite import Tx
-from core.terminals.workspaces import user_home, workspace_of
+from core.terminals.workspaces import with_tilde, workspace_of
 from core.text import Phrase, Text, code, italic, joined
 
 if TYPE_CHECKING:
@@ -65,8 +65,4 @@ def _share_of_window(services: Services, run: Run, session: Session, answer: Ass
 def _workspace(services: Services, run: Run) -> str:
     if (terminal := services.profile.settings.terminal).backend != "local":
         return f"{terminal.backend}:{terminal.cwd}".removesuffix(":.")
-    folder, home = (
-        Path(run.work.workspace or workspace_of(services.profile, run.work.caller)),
-        user_home(services.profile),
-    )
-    return str("~" / folder.relative_to(home) if folder.is_relative_to(home) else folder)
+    return with_tilde(services.profile, Path(run.work.workspace or workspace_of(services.profile, run.work.caller)))

@@ -13,7 +13,7 @@ from core.commands.listing import quick_commands
 from core.commands.registry import UnknownCommand
 from core.commands.words import name_of
 from core.delivery.outbox import failure_slot, slot_of
-from core.refusal import Refusal
+from core.refusal import Refusal, admins_only
 from core.services import Services
 from core.storage.sqlite import Tx
 from core.tasks import persistently
@@ -51,7 +51,7 @@ async def _reply_to(ctx: CommandContext, line: str) -> Reply:
     while (quick := quick_ones.get(name)) and not (followed and registry.knows(name)):  # an alias means the built-in
         _check_allowed(ctx, typed)
         if quick.role == Role.ADMIN and not ctx.caller.is_admin:
-            raise Refusal("Only an admin can do that.")
+            raise admins_only()
         if quick.type == "exec":
             from core.commands.quick import run_quick
 
@@ -97,7 +97,7 @@ def _check_allowed(ctx: CommandContext, *names: str) -> None:
     """Presses are checked too, since a client can send any action it likes."""
     allowed = access.allowed_commands(ctx.services.profile.settings, ctx.caller, ctx.chat.to)
     if allowed is not None and allowed.isdisjoint(names):
-        raise Refusal("Only an admin can do that.")
+        raise admins_only()
 
 
 def _post(reply: Reply) -> Post:

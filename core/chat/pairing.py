@@ -18,6 +18,10 @@ MOST_MISSES = 5
 LOCKED_SECONDS = 3600
 
 
+def new_code() -> str:
+    return "".join(secrets.choice(ALPHABET) for _ in range(LENGTH))
+
+
 def greet(tx: Tx, said: Said) -> Text | None:
     """What to tell a stranger, if it is time to say anything."""
     platform, user, now = said.to.platform, said.sender.id, time.time()
@@ -29,7 +33,7 @@ def greet(tx: Tx, said: Said) -> Text | None:
     if earlier and earlier["code"] and earlier["expires_at"] > now:  # an admin may already have been sent it
         given, expires_at = earlier["code"], earlier["expires_at"]
     elif sum(row["platform"] == platform for row in pending(tx)) < MOST_PENDING:
-        given = "".join(secrets.choice(ALPHABET) for _ in range(LENGTH))
+        given = new_code()
     row = (platform, user, said.sender.name, said.to.chat, given, now, expires_at)
     tx.run("REPLACE INTO pairing_requests VALUES (?, ?, ?, ?, ?, ?, ?)", *row)
     if given is None:

@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from core.loose_json import object_in
 from core.models.messages import Assistant, ToolCall, ToolResult
 from core.runs.run import Run
 from core.secrets import Secrets
 from core.storage import records
 from core.storage.sqlite import Tx
-from core.text import Phrase, Text, code, lines, plain
+from core.text import Phrase, Text, code, excerpt, lines, plain
 from core.tools.kit import unwrapped
 
 if TYPE_CHECKING:
@@ -30,11 +31,7 @@ class Step:
 
     @property
     def arguments(self) -> dict[str, Any]:
-        try:
-            found = json.loads(self.call.arguments)
-        except (ValueError, RecursionError):
-            return {}
-        return found if isinstance(found, dict) else {}
+        return object_in(self.call.arguments) or {}
 
 
 def steps_among(entries: Sequence[object], answers: int) -> list[Step]:
@@ -99,5 +96,4 @@ def _gist(step: Step, display: Display, secrets: Secrets) -> str:
         text, most = json.dumps(arguments, ensure_ascii=False), CHARACTERS
     else:
         text = next((value for value in (arguments.get("path"), *arguments.values()) if isinstance(value, str)), "")
-    text = " ".join(secrets.mask(text)[: 4 * most].encode(errors="replace").decode().split())
-    return text if len(text) <= most else text[: most - 1] + "…"
+    return excerpt(secrets.mask(text)[: 4 * most].encode(errors="replace").decode(), most)

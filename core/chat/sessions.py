@@ -104,8 +104,3 @@ def as_title(typed: str) -> str:
     if len(title := " ".join(typed.split())) > LONGEST_TITLE:
         raise Refusal("A title has at most {most} characters.", most=LONGEST_TITLE)
     return title
-
-
-def excerpt(text: str, most: int = 60) -> str:
-    line = " ".join(text.split())
-    return line if len(line) <= most else line[: most - 1] + "…"

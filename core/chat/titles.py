@@ -4,13 +4,14 @@ import asyncio
 import logging
 from collections.abc import Iterable
 
-from core.chat import history, sessions
+from core.chat import history
 from core.chat.sessions import Session
 from core.chat.vocabulary import Caller
 from core.models.messages import User
 from core.models.model import Payer, Request
 from core.refusal import Refusal
 from core.services import Services
+from core.text import excerpt
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +34,7 @@ async def name_the_unnamed(services: Services, caller: Caller, among: Iterable[S
 async def _name(services: Services, caller: Caller, session: str) -> None:
     if not (exchanges := await services.db.read(lambda tx: history.last_exchanges(tx, session, EXCHANGES))):
         return
-    said = User("\n".join(f"> {sessions.excerpt(each.prompt.text, CHARACTERS)}" for each in reversed(exchanges)))
+    said = User("\n".join(f"> {excerpt(each.prompt.text, CHARACTERS)}" for each in reversed(exchanges)))
     try:
         model = services.models.auxiliary(services.profile, "title_generation")
         answer = await model.answer(Request(Payer(caller.id, session, source="chat"), _INSTRUCTION, [said]))
@@ -42,4 +43,4 @@ async def _name(services: Services, caller: Caller, session: str) -> None:
         return
     words = services.secrets.mask(answer.text).strip().partition("\n")[0].strip("#*_`\"'“”「」.。 ")
     query = "UPDATE sessions SET title = ? WHERE id = ? AND title IS NULL"  # its owner may have named it meanwhile
-    await services.db.run(query, sessions.excerpt(words) or None, session)
+    await services.db.run(query, excerpt(words) or None, session)

@@ -14,6 +14,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, NoReturn
 
+from core import tables
 from core.commands.command import Arg, Command
 from core.refusal import Misuse
 from core.text import Phrase, Text
@@ -78,8 +79,7 @@ class Grammar:
 
     def help(self, prefix: str) -> str:
         rows = [(self._label(each), each.arg.help) for each in self.parameters if each.is_flag or each.arg.help]
-        width = max((len(label) for label, _ in rows), default=0)
-        options = "\n".join(f"  {label:{width}}  {text}".rstrip() for label, text in rows)
+        options = "\n".join(f"  {row}" for row in tables.aligned(rows))
         heading = f"{prefix}{self._command.path} {self.short_usage}".strip()
         return "\n\n".join(filter(None, (heading, inspect.getdoc(self._command.function), options)))
 

@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from core import tables
 from core.chat.vocabulary import Caller, Role
 from core.commands import words
 from core.commands.command import Command, CommandContext, Reply, Surface
 from core.commands.grammar import HelpAsked, grammar_of, suggestion
 from core.discovery import defined_in, modules_in
-from core.refusal import Misuse, Refusal
+from core.refusal import Misuse, admins_only
 from core.text import Phrase
 
 PREFIXES = {Surface.CHAT: "/", Surface.CLI: "talaria "}
@@ -31,7 +32,7 @@ class Invocation:
 
     async def run(self, ctx: CommandContext) -> Reply:
         if not may_run(self.command, ctx.caller):
-            raise Refusal("Only an admin can do that.")
+            raise admins_only()
         return await self.command.function(ctx, **self.arguments)
 
 
@@ -153,6 +154,5 @@ def _takes(node: _Node, rest: Sequence[str], strictly: bool = False) -> bool:
 
 
 def overview(commands: Sequence[Command], prefix: str) -> str:
-    shown = [command for command in commands if not command.hidden]
-    width = max((len(command.path) for command in shown), default=0)
-    return "\n".join(f"{prefix}{command.path:{width}}  {command.summary}" for command in shown)
+    rows = [(prefix + command.path, command.summary) for command in commands if not command.hidden]
+    return "\n".join(tables.aligned(rows))

@@ -13,6 +13,7 @@ from core.refusal import Refusal
 from core.services import Services
 from core.storage.sqlite import Tx
 from core.terminals.sandbox import check_workspace
+from core.text import excerpt
 
 MOST_FOR_A_MEMBER = 20
 LONGEST_PROMPT = 50_000
@@ -33,7 +34,7 @@ class Desk:
         """By id or by name."""
         if (stored := jobs.get(tx, name.strip().lower())) and self._sees(stored):
             return stored
-        wanted = sessions.excerpt(name, sessions.LONGEST_TITLE).casefold()
+        wanted = excerpt(name, sessions.LONGEST_TITLE).casefold()
         found = [each for each in self.visible(tx) if wanted in (each.job.title.casefold(), each.job.id.casefold())]
         if not found:
             raise Refusal("There is no job {name} here.", name=name[:100])

@@ -5,7 +5,6 @@ import re
 import time
 from dataclasses import dataclass, replace
 
-from core.chat import sessions
 from core.chat.vocabulary import Address, Caller
 from core.cron import schedules
 from core.cron.scheduler import doorbell
@@ -14,6 +13,7 @@ from core.refusal import Refusal
 from core.services import Services
 from core.storage import records
 from core.storage.sqlite import Row, Tx
+from core.text import excerpt
 
 _ID = re.compile(r"[\w-]{1,64}")  # it names a folder
 
@@ -38,7 +38,7 @@ class Job:
 
     @property
     def title(self) -> str:
-        return self.name or sessions.excerpt(self.prompt, 40) or self.script or ", ".join(self.skills)
+        return self.name or excerpt(self.prompt, 40) or self.script or ", ".join(self.skills)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from core.runs.runner import Pool
 from core.runs.source import Source
 from core.services import Services
 from core.storage.sqlite import Tx
-from core.text import Markdown, Phrase, italic, lines
+from core.text import Markdown, Phrase, excerpt, italic, lines
 
 
 def start(services: Services, tx: Tx, visit: Visit, prompt: User) -> None:
@@ -38,5 +38,5 @@ class BackgroundSource(Source):
     def finish(self, tx: Tx, run: Run, ending: Ending) -> None:
         end_processes(self.services, tx, run)
         if ending.outcome is not Outcome.STOPPED:
-            heading = italic(Phrase("Background task: {task}", task=sessions.excerpt(run.work.prompt.text)))
+            heading = italic(Phrase("Background task: {task}", task=excerpt(run.work.prompt.text)))
             self.tell(tx, run, Post(lines(heading, Markdown(ending.answer.text) if ending.answer else ending.cause)))

@@ -13,6 +13,7 @@ from core.runs import rows
 from core.runs.run import Run, Work
 from core.runs.runner import Pool
 from core.storage.sqlite import Tx
+from core.text import excerpt
 
 if TYPE_CHECKING:
     from core.agent.turn import Turn
@@ -80,7 +81,7 @@ def start(tx: Tx, turn: Turn, call: str, works: Sequence[Work], *, depth: int, r
         sessions.set_options(tx, session, **shell)
         named = replace(work, about=f"{batch.id}:{position}")
         run = turn.services.runner.enqueue(tx, session, named, parent=turn.run, pool=pool)
-        title = sessions.excerpt(mask(work.prompt.text).partition("\n\n")[0])
+        title = excerpt(mask(work.prompt.text).partition("\n\n")[0])
         tx.run("INSERT INTO children (run, batch, position, title) VALUES (?, ?, ?, ?)", run, batch.id, position, title)
     return batch
 

@@ -6,10 +6,8 @@ import time
 from pathlib import Path
 
 from core.home import Home
-from core.models.messages import Assistant, ToolCall, ToolResult
-from core.runs.source import Watcher
+from core.runs.source import Scribe
 from core.secrets import Secrets
-from core.storage.sqlite import Tx
 
 BATCHES_KEPT = 200
 LINE_CHARACTERS = 2000
@@ -23,21 +21,11 @@ def make_room(home: Home, batch: int) -> None:
     shutil.rmtree(folder_of(home, batch - BATCHES_KEPT), ignore_errors=True)
 
 
-class LiveLog(Watcher):
+class LiveLog(Scribe):
     def __init__(self, home: Home, secrets: Secrets, name: str) -> None:
         """`name` is the child's `Work.about`: its batch and its position there."""
         batch, position = name.split(":")
         self._path, self._secrets = folder_of(home, int(batch)) / f"task-{position}.log", secrets
-
-    def remarked(self, tx: Tx, step: int, answer: Assistant) -> None:
-        if answer.text:
-            self.write(answer.text)
-
-    def tool_started(self, call: ToolCall) -> None:
-        self.write(f"> {call.name} {call.arguments}")
-
-    def tool_ended(self, call: ToolCall, result: ToolResult) -> None:
-        self.write(f"< {call.name}{' failed' * result.failed}: {result.text}")
 
     def write(self, text: str) -> None:
         try:

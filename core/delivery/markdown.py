@@ -1,10 +1,10 @@
 """The one Markdown parse. Lists and tables are laid out here as text, since not every platform has them."""
 
-import unicodedata
 from typing import Any
 
 import pyromark
 
+from core import tables
 from core.delivery.styled import Builder, Styled
 from core.text import Style
 
@@ -140,11 +140,5 @@ def _language(info: str) -> str:
 
 
 def _aligned(rows: list[list[str]]) -> str:
-    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
-    padded = [[cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)] for row in rows]
-    padded.insert(1, ["-" * width for width in widths])
-    return "\n".join(" | ".join(row).rstrip() for row in padded)
-
-
-def _width(text: str) -> int:
-    return sum(2 if unicodedata.east_asian_width(char) in "WF" else not unicodedata.combining(char) for char in text)
+    header, *body = tables.padded(rows)
+    return "\n".join(tables.aligned([header, ["-" * tables.width(cell) for cell in header], *body], " | "))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import base64
-import fcntl
 import json
 import time
 from collections.abc import Callable
@@ -14,6 +13,7 @@ from core.models.credentials import auth_file, signed_out, store_tokens, stored_
 from core.models.model import ModelError, Transient
 from core.services import Services
 from core.settings.profiles import Profile
+from core.storage import locks
 
 if TYPE_CHECKING:
     import httpx
@@ -64,9 +64,7 @@ class SignIn:
 
     async def _renew(self, stale: str) -> str:
         file = auth_file(self._home)
-        with file.with_suffix(".lock").open("w") as lock:
-            while not _lock(lock.fileno()):  # noqa: ASYNC110 - the holder may be another process
-                await asyncio.sleep(0.05)
+        async with locks.turn_at(file.with_suffix(".lock")):
             tokens = self._stored()
             if tokens["access_token"] == stale:
                 form = {"client_id": CLIENT_ID, "grant_type": "refresh_token", "refresh_token": tokens["refresh_token"]}
@@ -102,14 +100,6 @@ def _claims(token: str) -> dict[str, Any]:
         return dict(json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "==")))
     except (IndexError, ValueError):
         return {}
-
-
-def _lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 def _body(response: httpx.Response) -> dict[str, Any]:

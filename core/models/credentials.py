@@ -1,10 +1,10 @@
 """`auth.json`, which holds the tokens of a ChatGPT sign-in in the layout that Hermes uses."""
 
 import json
-import os
 from pathlib import Path
 from typing import Any
 
+from core.files import replace_file
 from core.home import DEFAULT_PROFILE, Home
 from core.models.model import ModelError
 from core.text import code
@@ -29,12 +29,7 @@ def store_tokens(file: Path, tokens: dict[str, str] | None) -> None:
     providers.pop(CODEX, None)
     if tokens:
         providers[CODEX] = {"tokens": tokens}
-    draft = file.with_suffix(".new")
-    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as out:
-        json.dump(content, out, indent=2)
-        out.flush()
-        os.fsync(out.fileno())
-    draft.replace(file)
+    replace_file(file, json.dumps(content, indent=2))
 
 
 def signed_out() -> ModelError:

@@ -90,7 +90,7 @@ class Exchange:
                 self._draft.accepted = bool(self._draft.written)
                 raise Complaint.in_body(200, event, {})
             self._read_event(event)
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             log.warning("Cannot read this from %s: %.300r", self._endpoint.label, data)
             raise Transient("{model} sent a stream that cannot be read.", model=self._endpoint.label) from error
         return event.get("type") not in ("ping", "keepalive")

@@ -37,7 +37,7 @@ class Complaint(Exception):
     def in_response(cls, status: int, content: bytes, headers: Mapping[str, str]) -> Self:
         try:
             body = json.loads(content)
-        except ValueError:
+        except (ValueError, RecursionError):
             text = content.decode(errors="replace").strip()
             return cls(status, "a web page instead of an answer" if text.startswith("<") else text, "", headers)
         return cls.in_body(status, body, headers)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from core.loose_json import object_in
 from core.models.draft import Draft
 from core.models.messages import Assistant, Image, ToolCall
 from core.models.model import Request
@@ -43,10 +44,7 @@ def own_raw(endpoint: Endpoint, answer: Assistant) -> Any:
 
 def arguments(call: ToolCall) -> str:
     """Servers parse past calls, so one whose arguments were malformed goes back with none. Its result says why."""
-    try:
-        return call.arguments if isinstance(json.loads(call.arguments), dict) else "{}"
-    except (ValueError, RecursionError):
-        return "{}"
+    return "{}" if object_in(call.arguments) is None else call.arguments
 
 
 def identifier(name: str) -> str:

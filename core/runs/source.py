@@ -35,6 +35,23 @@ class Watcher:
         pass
 
 
+class Scribe(Watcher):
+    """Writes down what a run says and does, for someone who follows it in a log."""
+
+    def write(self, text: str) -> None:
+        raise NotImplementedError
+
+    def remarked(self, tx: Tx, step: int, answer: Assistant) -> None:
+        if answer.text:
+            self.write(answer.text)
+
+    def tool_started(self, call: ToolCall) -> None:
+        self.write(f"> {call.name} {call.arguments}")
+
+    def tool_ended(self, call: ToolCall, result: ToolResult) -> None:
+        self.write(f"< {call.name}{' failed' * result.failed}: {result.text}")
+
+
 class Source:
     """Methods that take a `Tx` run on the database's thread, in whichever process writes the change."""
 

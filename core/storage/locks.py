@@ -1,8 +1,11 @@
-"""Signs of life that other processes can see."""
+"""Locks between processes. The kernel lets go of them, however a process ends."""
 
+import asyncio
+import contextlib
 import fcntl
+from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, Any, BinaryIO
 
 
 def hold(path: Path) -> BinaryIO:
@@ -14,9 +17,24 @@ def hold(path: Path) -> BinaryIO:
 
 
 def is_held(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except (BlockingIOError, FileNotFoundError) as error:
-        return isinstance(error, BlockingIOError)
+    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+        return not try_lock(file)
     return False
+
+
+@contextlib.asynccontextmanager
+async def turn_at(path: Path) -> AsyncIterator[None]:
+    """One holder at a time, in this process or another. Waiting holds no thread, so it can be cancelled."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with path.open("ab") as file:
+        while not try_lock(file):  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
+        yield
+
+
+def try_lock(file: IO[Any], kind: int = fcntl.LOCK_EX) -> bool:
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

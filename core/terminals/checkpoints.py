@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import fcntl
 import os
 import shutil
 import time
@@ -13,6 +12,7 @@ from pathlib import Path
 
 from core.chat.vocabulary import Caller
 from core.settings.profiles import Profile
+from core.storage import locks
 from core.terminals import landlock
 from core.terminals.children import Children
 from core.terminals.machine import collect, script
@@ -109,8 +109,5 @@ class Checkpoints:
     @contextlib.asynccontextmanager
     async def _locked(self, store: Store) -> AsyncIterator[None]:
         """Against this process's other turns, and then against other processes."""
-        store.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        async with self._locks[store.path]:
-            with store.path.with_suffix(".lock").open("w") as lock:
-                await asyncio.to_thread(fcntl.flock, lock, fcntl.LOCK_EX)
-                yield
+        async with self._locks[store.path], locks.turn_at(store.path.with_suffix(".lock")):
+            yield

@@ -42,5 +42,10 @@ def user_home(profile: Profile) -> Path:
     return Path(profile.env.get("HOME") or Path.home())
 
 
+def with_tilde(profile: Profile, folder: Path) -> str:
+    home = user_home(profile)
+    return str("~" / folder.relative_to(home) if folder.is_relative_to(home) else folder)
+
+
 def short_name(text: object) -> str:
     return hashlib.sha256(str(text).encode(errors="surrogateescape")).hexdigest()[:16]

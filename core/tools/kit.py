@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from core.loose_json import object_in
 from core.models.messages import ToolCall
 from core.models.model import ToolSpec
 from core.refusal import Refusal
@@ -94,11 +95,8 @@ def described(tool: Tool) -> str:
 
 def unwrapped(call: ToolCall) -> ToolCall:
     """The call inside a well-formed `use_tool` call. Any other is returned as it is."""
-    try:
-        given = json.loads(call.arguments) if call.name == USE_TOOL.name else None
-    except (ValueError, RecursionError):
-        return call
-    if not (isinstance(given, dict) and isinstance(given.get("name"), str) and given.keys() <= {"name", "arguments"}):
+    given = object_in(call.arguments) if call.name == USE_TOOL.name else None
+    if not (given and isinstance(given.get("name"), str) and given.keys() <= {"name", "arguments"}):
         return call
     arguments = given.get("arguments") or {}
     text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)

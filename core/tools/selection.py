@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from core.chat.vocabulary import CONSOLE
 from core.runs.run import Work
 from core.settings.profiles import Profile
 
@@ -39,9 +40,7 @@ def expand(profile: Profile, names: Iterable[str]) -> frozenset[str]:
 def platform_of(work: Work) -> str:
     """Whose settings choose the run's tools and skills."""
     return (
-        CLI
-        if work.origin is None or work.source == "card" or work.origin.platform == "console"
-        else work.origin.platform
+        CLI if work.origin is None or work.source == "card" or work.origin.platform == CONSOLE else work.origin.platform
     )
 
 

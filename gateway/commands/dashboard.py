@@ -1,6 +1,5 @@
 """The web page."""
 
-import gc
 from typing import Annotated
 
 from core.chat.vocabulary import Role
@@ -20,6 +19,5 @@ async def dashboard(
 
     if not 0 <= port <= 65535:
         raise Misuse("A port is a number from 0 to 65535.")
-    gc.enable()
     await Dashboard(ctx.services).serve(port, ctx.show)
     return Reply()

@@ -5,7 +5,7 @@ from typing import Annotated
 from core.chat.vocabulary import Role
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
 from core.text import Phrase
-from gateway.daemon import Daemon
+from gateway.daemon import Daemon, Force, RunAsUser, System
 
 HOST = "dispatcher"
 _IN_GATEWAY = Reply(Phrase("The gateway is running and dispatches already."), {"running": True, "in_gateway": True})
@@ -46,11 +46,7 @@ async def status(ctx: CommandContext) -> Reply:
 
 @command("dispatcher install", role=Role.ADMIN, on=Surface.CLI)
 async def install(
-    ctx: CommandContext,
-    *,
-    system: Annotated[bool, Arg("a hardened unit that starts at boot; needs root")] = False,
-    run_as_user: Annotated[str, Arg("with --system: the home's owner, which must be named if it is root")] = "",
-    force: Annotated[bool, Arg("replace a unit that serves another home")] = False,
+    ctx: CommandContext, *, system: System = False, run_as_user: RunAsUser = "", force: Force = False
 ) -> Reply:
     """Install the dispatcher as a systemd service, and start it."""
     return await Daemon(ctx.services, HOST).install(system, run_as_user, force)

@@ -9,7 +9,7 @@ from core.storage import records
 from core.storage.sqlite import Tx
 from core.text import Phrase, bold, lines
 from gateway import prompts
-from gateway.daemon import Daemon
+from gateway.daemon import Daemon, Force, RunAsUser, System
 
 
 @command("gateway run", role=Role.ADMIN, on=Surface.CLI)
@@ -84,11 +84,7 @@ async def list_gateways(ctx: CommandContext) -> Reply:
 
 @command("gateway install", role=Role.ADMIN, on=Surface.CLI)
 async def install(
-    ctx: CommandContext,
-    *,
-    system: Annotated[bool, Arg("a hardened unit that starts at boot; needs root")] = False,
-    run_as_user: Annotated[str, Arg("with --system: the home's owner, which must be named if it is root")] = "",
-    force: Annotated[bool, Arg("replace a unit that serves another home")] = False,
+    ctx: CommandContext, *, system: System = False, run_as_user: RunAsUser = "", force: Force = False
 ) -> Reply:
     """Install the gateway as a systemd service, and start it."""
     return await Daemon(ctx.services).install(system, run_as_user, force)

@@ -1,6 +1,5 @@
 """The board commands that start processes."""
 
-import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -77,7 +76,6 @@ async def mcp(
     """Serve the board to an outside agent, over MCP on stdio."""
     from gateway.outside_agents import BoardServer
 
-    gc.enable()
     await ctx.board.read(queries.board_of, "")  # a wrong board is refused now, where the client shows it
     await BoardServer(ctx.services, ctx.board.slug if ctx.named else None, name).serve()
     return Reply()

@@ -7,7 +7,7 @@ from core.chat.vocabulary import Button, Role
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
 from core.models import catalogue, menu, providers
 from core.models.model import Choice, ModelError
-from core.refusal import Refusal
+from core.refusal import Refusal, admins_only
 from core.settings.models import Connection
 from core.settings.profiles import Profile
 from core.storage.sqlite import Tx
@@ -30,7 +30,7 @@ async def model(
     """Show the models to pick from, or switch to one."""
     profile, current = ctx.services.profile, await _session_choice(ctx)
     if global_ and not ctx.caller.is_admin:
-        raise Refusal("Only an admin can do that.")
+        raise admins_only()
     if not (name or provider or ctx.visit) and prompts.is_interactive():
         ctx.show(Reply(_describe(ctx, current)))
         options = [menu.label(choice) for choice in menu.offered(profile, ctx.caller)]
@@ -68,8 +68,7 @@ async def model_pick(ctx: CommandContext, key: str) -> Reply:
 async def _session_choice(ctx: CommandContext) -> Choice:
     def read(tx: Tx) -> Choice:
         session = ctx.visit and sessions.current(tx, ctx.visit.conversation)
-        options = sessions.get(tx, session).options if session else {}
-        return Choice(options.get("model", ""), options.get("provider", ""))
+        return sessions.get(tx, session).choice if session else Choice()
 
     return await ctx.services.db.read(read) if ctx.visit else Choice()
 

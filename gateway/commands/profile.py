@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import Annotated, Any
 
+from core import tables
 from core.chat.vocabulary import Role
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
 from core.files import replace_file
@@ -43,15 +44,16 @@ async def current(ctx: CommandContext) -> Reply:
 async def list_profiles(ctx: CommandContext) -> Reply:
     """List the profiles. A star marks the one in use."""
     found = [_facts(ctx, name, about) for name, about in ctx.services.board.descriptions().items()]
-    widths = {column: max(len(each[column]) for each in found) for column in ("name", "model", "gateway")}
-    rows = (
-        "  ".join(
-            [*(each[column].ljust(width) for column, width in widths.items()), *each["description"].splitlines()[:1]]
+    rows = [
+        (
+            f"{'*' if each['active'] else ' '} {each['name']}",
+            each["model"],
+            each["gateway"],
+            each["description"].partition("\n")[0],
         )
         for each in found
-    )
-    text = "\n".join(f"{'*' if each['active'] else ' '} {row}".rstrip() for each, row in zip(found, rows, strict=True))
-    return Reply(block(text), found)
+    ]
+    return Reply(block("\n".join(tables.aligned(rows))), found)
 
 
 @command("profile show", role=Role.ADMIN, on=Surface.CLI)
@@ -124,9 +126,7 @@ async def delete(
 ) -> Reply:
     """Delete a profile with its settings, memory and history, and stop and remove its service."""
     home = _movable(ctx, name)
-    question = Phrase("Delete {path} and everything in it?", path=str(home.path))
-    if not (yes or (prompts.is_interactive() and prompts.confirm(question, default=False))):
-        raise Refusal("Nothing was deleted. --yes deletes without asking.")
+    prompts.confirm_deletion(Phrase("Delete {path} and everything in it?", path=str(home.path)), yes=yes)
     for daemon in _daemons(ctx, home):
         if daemon.unit:
             await daemon.uninstall()

@@ -8,12 +8,14 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, TextIO
 
+from core import tables
 from core.chat import sessions
-from core.chat.vocabulary import Role
+from core.chat.vocabulary import CONSOLE, Role
 from core.commands.command import Arg, CommandContext, Reply, RestOfLine, Surface, command
+from core.files import writing
 from core.refusal import Misuse, Refusal
 from core.storage.sqlite import Row, Tx
-from core.text import Phrase, Text, block, bold, code
+from core.text import Phrase, block, bold, code, excerpt
 from gateway import prompts
 from gateway.progress import progress_line
 
@@ -40,9 +42,7 @@ async def list_sessions(ctx: CommandContext, *, source: Source = "", owner: Owne
     found = await ctx.services.db.all(query, _platform(source), owner, min(limit, 2**31) or -1)
     if not found:
         return Reply(Phrase("There are no sessions."), [])
-    table = [_columns(row) for row in found]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    text = "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
+    text = "\n".join(tables.aligned([_columns(row) for row in found]))
     return Reply(block(text), [dict(row) for row in found])
 
 
@@ -63,13 +63,10 @@ async def export(
             whole = await db.read(partial(_with_messages, row))
             ctx.show(Reply(json.dumps(whole), whole))
         return Reply()
-    try:
-        with _new_private_file(Path(output).expanduser()) as file, progress_line() as progress:
-            for count, row in enumerate(found):
-                print(json.dumps(await db.read(partial(_with_messages, row)), ensure_ascii=False), file=file)
-                progress(Phrase("Exported {count} of {total}…", count=count, total=len(found)))
-    except OSError as error:
-        raise Refusal("Cannot write {path}: {cause}.", path=output, cause=error.strerror or "") from None
+    with writing(output), _new_private_file(Path(output).expanduser()) as file, progress_line() as progress:
+        for count, row in enumerate(found):
+            print(json.dumps(await db.read(partial(_with_messages, row)), ensure_ascii=False), file=file)
+            progress(Phrase("Exported {count} of {total}…", count=count, total=len(found)))
     said = Phrase("Wrote {count} sessions to {path}.", count=len(found), path=output)
     return Reply(said, {"path": output, "count": len(found)})
 
@@ -94,7 +91,7 @@ async def rename(ctx: CommandContext, session: Id, title: RestOfLine) -> Reply:
 async def delete(ctx: CommandContext, session: Id, *, yes: Yes = False) -> Reply:
     """Erase a session, with its subagents' sessions, its images and its saved tool output."""
     found = await ctx.services.db.read(lambda tx: _find(tx, session))
-    _confirm(Phrase("Erase the session {id}?", id=found), yes)
+    prompts.confirm_deletion(Phrase("Erase the session {id}?", id=found), yes=yes)
     return await _erase(ctx, [found], spare_current=False)
 
 
@@ -121,7 +118,7 @@ async def prune(
     said = Phrase("{count} sessions have been idle for {days} days.", count=len(found), days=f"{days:g}")
     if dry_run or not found:
         return Reply(said, {"deleted": [], "stale": found})
-    _confirm((said, " ", Phrase("Erase them?")), yes)
+    prompts.confirm_deletion((said, " ", Phrase("Erase them?")), yes=yes)
     return await _erase(ctx, found, spare_current=True)
 
 
@@ -138,11 +135,6 @@ async def _erase(ctx: CommandContext, chosen: list[str], *, spare_current: bool)
     )
 
 
-def _confirm(question: Text, yes: bool) -> None:
-    if not (yes or (prompts.is_interactive() and prompts.confirm(question, default=False))):
-        raise Refusal("Nothing was deleted. --yes deletes without asking.")
-
-
 def _find(tx: Tx, typed: str) -> str:
     query = "SELECT id FROM sessions WHERE ?1 != '' AND id >= ?1 AND id < ?1 || char(1114111) ORDER BY id LIMIT 2"
     found: list[str] = [id_ for (id_,) in tx.all(query, typed)]
@@ -156,7 +148,7 @@ def _find(tx: Tx, typed: str) -> str:
 
 
 def _platform(source: str) -> str:
-    return "console" if source.lower() == "cli" else source.lower()
+    return CONSOLE if source.lower() == "cli" else source.lower()
 
 
 def _days(age: str) -> float:
@@ -166,7 +158,7 @@ def _days(age: str) -> float:
 
 
 def _columns(row: Row) -> list[str]:
-    when, label = datetime.fromtimestamp(row["active_at"]), sessions.excerpt(row["title"] or row["preview"] or "", 40)
+    when, label = datetime.fromtimestamp(row["active_at"]), excerpt(row["title"] or row["preview"] or "", 40)
     return [row["id"], f"{when:%Y-%m-%d %H:%M}", row["owner"], f"{row['messages']:>4}", label]
 
 

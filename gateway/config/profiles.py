@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from core.files import replace_file
 from core.home import DEFAULT_PROFILE, Home, variable
 from core.refusal import BadConfig, Refusal
 from core.secrets import Secrets, names_a_secret
@@ -73,7 +74,6 @@ class ProfileFiles:
         return faults
 
     def edit(self, name: str, changes: Changes, variables: Mapping[str, str | None] | None = None) -> None:
-        from core.files import replace_file
         from gateway.config.editing import one_editor
 
         home = _existing(self._home, name)

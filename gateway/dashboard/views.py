@@ -5,13 +5,14 @@ from dataclasses import asdict, dataclass
 from typing import Annotated
 
 from core.board import attachments, drafts, queries
-from core.board.cards import Card, Json, Status, cut
+from core.board.cards import Card, Json, Status
 from core.board.desk import Board, Desk
 from core.board.queries import Where
 from core.commands.command import Arg, Reply
 from core.commands.families.kanban.context import BoardContext, CardId, board_command
 from core.refusal import Refusal
 from core.services import Services
+from core.text import excerpt
 
 MOST_IN_A_COLUMN = 500
 MOST_DRAWN = 60  # cards in a graph
@@ -132,13 +133,13 @@ async def _graph(desk: Desk, card: Card) -> Json:
 def _face(card: Card) -> Json:
     return {
         "id": card.id,
-        "title": cut(card.title, 200),
+        "title": excerpt(card.title, 200),
         "status": card.status,
         "assignee": card.assignee,
         "tenant": card.tenant,
         "priority": card.priority,
         "since": card.since or card.created_at,
-        "reason": cut(card.reason, 200) if card.reason else None,
+        "reason": excerpt(card.reason, 200) if card.reason else None,
         "in_plan": card.plan is not None,
         "moves": {move.command: move.to for move in MOVES if card.status in move.statuses},
     }

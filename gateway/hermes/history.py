@@ -12,7 +12,7 @@ from core.models.messages import Assistant, Message, ToolCall, ToolResult, User
 from core.runs import rows
 from core.storage.portable import storable
 from core.storage.sqlite import Tx
-from core.text import Phrase
+from core.text import Phrase, excerpt
 from gateway.hermes.move import Marks, Move, Record, decoded, digest, has_table, judge, recall, remember, rows_of
 from gateway.hermes.origins import Origins, is_subagent
 
@@ -69,7 +69,7 @@ class _History:
             " VALUES (?1, ?2, ?3, ?4, ?5, (SELECT id FROM sessions WHERE id = ?6), ?7, ?8)"
             " ON CONFLICT DO UPDATE SET title = ?5, active_at = ?8",
             *(session["id"], place.conversation and place.conversation.key, place.owner, place.direct),
-            sessions.excerpt(title, sessions.LONGEST_TITLE) or None,
+            excerpt(title, sessions.LONGEST_TITLE) or None,
             session.get("parent_session_id") if is_subagent(session) else None,
             *(session["started_at"], active_at),
         )

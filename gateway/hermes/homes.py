@@ -39,8 +39,7 @@ async def bring(services: Services, source: Path, progress: Progress, *, dry_run
             home = root.of(name)
             written = _stand_in(home, Path(scratch, "home")) if dry_run else home
             written.create()
-            async with contextlib.AsyncExitStack() as stack:
-                stack.push_async_callback((own := Wiring(written, services.environ, secrets=services.secrets)).close)
+            async with Wiring(written, services.environ, secrets=services.secrets) as own:
                 move = Move(Home(source, name).path, home, own, Path(scratch), report, progress)
                 await _bring_profile(move, Home(source, name).config_file)
     services.profiles.refresh()

@@ -2,12 +2,12 @@
 
 import asyncio
 import logging
-import secrets
 import unicodedata
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from core.chat import pairing
 from core.chat.adapter import Adapter, Receipt
 from core.chat.vocabulary import Incoming, Said
 from core.refusal import Refusal
@@ -18,7 +18,6 @@ from gateway.workload import workload
 
 log = logging.getLogger(__name__)
 
-ALPHABET = "ABCDEFGHJKLMNPQRSTUVWXYZ23456789"
 PATIENCE_SECONDS = 600
 GREETING = "I have just set you up. Say hello, and say in two sentences what you can do for me. Use no tools."
 
@@ -28,7 +27,7 @@ class Handshake:
 
     def __init__(self, on_connected: Callable[[str, str], None]) -> None:
         """`on_connected` gets the bot's name and the code."""
-        self._code = "".join(secrets.choice(ALPHABET) for _ in range(8))
+        self._code = pairing.new_code()
         self._on_connected: Callable[[str, str], None] | None = on_connected
         self._heard: asyncio.Future[Said] = asyncio.get_running_loop().create_future()
 

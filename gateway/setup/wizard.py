@@ -1,7 +1,6 @@
 """The questions. An answer is saved only once it has been seen to work."""
 
-import contextlib
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from adapters import PLATFORMS
 from core.commands.command import CommandContext, Reply
@@ -151,14 +150,9 @@ class Wizard:
                 raise Refusal("The answer failed. `talaria doctor` may say why.")
         self._say(Phrase("The answer is there."))
 
-    @contextlib.asynccontextmanager
-    async def _fresh_services(self) -> AsyncIterator[Wiring]:
+    def _fresh_services(self) -> Wiring:
         """Adapters are made once, from the settings as they then are."""
-        services = Wiring(self._home, self._services.environ, secrets=self._services.secrets)
-        try:
-            yield services
-        finally:
-            await services.close()
+        return Wiring(self._home, self._services.environ, secrets=self._services.secrets)
 
     def _ask_secret(self, variable: str) -> str:
         known = self._profile.env.get(variable, "")

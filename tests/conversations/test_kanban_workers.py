@@ -147,6 +147,7 @@ async def test_a_swarm_is_made_once_for_a_key(kanban):
     assert tasks[1]["skills"] == ["law", "maths"]
     for value in (1, 2):
         await kanban.json(f"""comment {ids["root_id"]} '[swarm:blackboard] {{"key": "rent", "value": {value}}}'""")
+    await kanban.json(f"comment {ids['root_id']} '[swarm:blackboard] {'[' * 3000}'")  # too deep to read as a note
     assert "- rent: 2" in (await kanban(f"context {ids['verifier_id']}")).out
 
 
@@ -156,6 +157,7 @@ async def test_a_bad_plan_leaves_the_card_untouched(world, kanban):
     cycle = plan({"title": "a", "parents": [1]}, {"title": "b", "parents": [0]})
     for reply in (
         say("I cannot."),
+        say('{"title": ' + "[" * 3000),
         plan(),
         plan({"title": " "}),
         cycle,

@@ -8,7 +8,7 @@ from core.chat.vocabulary import Role
 from core.commands.command import CommandContext, Reply, Surface, command
 from core.runs import rows
 from core.runs.run import State
-from core.text import Phrase, Text, code, joined, lines
+from core.text import Phrase, Text, code, excerpt, joined, lines
 
 _KINDS = {"subagent": Phrase("Subagent"), "background": Phrase("Background task")}
 _STATES = {State.QUEUED: Phrase("queued"), State.WAITING: Phrase("waiting")}
@@ -22,11 +22,11 @@ async def agents(ctx: CommandContext) -> Reply:
     runs = await services.db.read(lambda tx: rows.open_under(tx, session))
     family = dict.fromkeys([session, *(run.session for run in runs)])
     processes = [
-        (each.id, sessions.excerpt(services.secrets.mask(each.command)), each.job.started_at)
+        (each.id, excerpt(services.secrets.mask(each.command)), each.job.started_at)
         for member in family
         for each in services.terminals.processes(member)
     ]
-    tasks = [(run, sessions.excerpt(run.work.prompt.text.partition("\n\n")[0])) for run in runs]
+    tasks = [(run, excerpt(run.work.prompt.text.partition("\n\n")[0])) for run in runs]
     listed: list[tuple[Text, ...]] = [
         *(
             (

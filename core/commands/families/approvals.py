@@ -11,6 +11,8 @@ from core.approvals.audit import Entry
 from core.approvals.risks import Place, Shell
 from core.chat.vocabulary import Address, Role
 from core.commands.command import CommandContext, Reply, Surface, command
+from core.files import reading
+from core.loose_json import object_in
 from core.refusal import Misuse, Refusal
 from core.text import Phrase, Text, block, code, lines, plain
 
@@ -77,20 +79,15 @@ def _keep_from_groups(ctx: CommandContext) -> None:
 
 
 def _commands_in(file: Path) -> list[str]:
-    try:
+    with reading(file):
         numbered = list(enumerate(file.read_bytes().splitlines(), 1))
-    except OSError as error:
-        raise Refusal("Cannot read {file}: {cause}.", file=str(file), cause=error.strerror or "") from None
     return [_command_on(line, file, number) for number, line in numbered if line.strip()]
 
 
 def _command_on(line: bytes, file: Path, number: int) -> str:
-    try:
-        match json.loads(line):
-            case {"command": str(text)}:
-                return text
-    except ValueError:
-        pass
+    match object_in(line):
+        case {"command": str(text)}:
+            return text
     raise Refusal('{file}, line {number}: expected JSON such as {{"command": "ls"}}.', file=str(file), number=number)
 
 

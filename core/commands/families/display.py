@@ -8,7 +8,7 @@ from core.chat import sessions
 from core.chat.answers import ChatSource
 from core.chat.vocabulary import Role
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
-from core.refusal import Misuse, Refusal
+from core.refusal import Misuse, Refusal, admins_only
 from core.settings.models import EFFORTS
 from core.storage.sqlite import Tx
 from core.text import Phrase, code, lines
@@ -118,7 +118,7 @@ async def _choose(ctx: CommandContext, key: str, value: object, for_everyone: bo
 
 def _save(ctx: CommandContext, changes: dict[str, object]) -> None:
     if not ctx.caller.is_admin:
-        raise Refusal("Only an admin can do that.")
+        raise admins_only()
     ctx.services.profiles.edit(
         ctx.services.profile.name, {tuple(key.split(".")): value for key, value in changes.items()}
     )

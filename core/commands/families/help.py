@@ -1,6 +1,6 @@
 """The list of commands."""
 
-from core.chat import sessions
+from core import tables
 from core.chat.adapter import MenuItem
 from core.chat.vocabulary import Button, Role
 from core.commands import listing
@@ -9,7 +9,7 @@ from core.commands.grammar import HelpAsked, grammar_of
 from core.commands.registry import PREFIXES
 from core.commands.words import name_of
 from core.refusal import Misuse
-from core.text import Phrase, Text, code, lines
+from core.text import Phrase, Text, code, excerpt, lines
 
 PAGE = 15
 MOST_SKILLS = 30  # named in `/help`
@@ -38,8 +38,8 @@ async def list_commands(ctx: CommandContext, command: RestOfLine = "") -> Reply:
         )
     else:
         items = listing.built_in(ctx.services, ctx.caller, Surface.CLI)
-        width = max(len(item.name) for item in items)
-        rows = ["talaria [-p PROFILE] COMMAND", "", *(f"  {item.name:{width}}  {item.summary}" for item in items), ""]
+        table = tables.aligned([(f"  {item.name}", item.summary) for item in items])
+        rows = ["talaria [-p PROFILE] COMMAND", "", *table, ""]
         hint = Phrase("{usage} explains one.", usage=code("talaria COMMAND --help"))
     return Reply(lines(*rows, hint), {item.name: item.summary for item in items})
 
@@ -62,7 +62,7 @@ async def _skills(ctx: CommandContext) -> list[MenuItem]:
     """Those whose name no command has taken."""
     services, taken = ctx.services, listing.quick_commands(ctx.services.profile)
     items = [
-        MenuItem(name, sessions.excerpt(skill.description, 100), "[TEXT]")
+        MenuItem(name, excerpt(skill.description, 100), "[TEXT]")
         for name, skill in (await services.skills.available(services.profile, ctx.chat.to.platform)).items()
         if name not in taken and not services.commands.knows(name)
     ]

@@ -3,14 +3,13 @@
 from dataclasses import asdict
 from typing import Annotated, Any
 
-from core.chat.sessions import excerpt
 from core.chat.vocabulary import Role
 from core.commands.command import Arg, CommandContext, Reply, command
 from core.models import ledger
 from core.models.ledger import Spent
 from core.refusal import Misuse, Refusal
 from core.storage.sqlite import Tx
-from core.text import Phrase, Text, bold, code, lines
+from core.text import Phrase, Text, bold, code, excerpt, lines
 
 MOST_DAYS = 3650
 SHOWN = 10  # rows under each heading; `--json` has them all

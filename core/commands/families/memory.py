@@ -9,7 +9,7 @@ from core.agent import memory
 from core.agent.memory import Change, Store, Target
 from core.chat.vocabulary import Button, Role, Tone
 from core.commands.command import CommandContext, Reply, RestOfLine, command
-from core.refusal import Refusal
+from core.refusal import Refusal, admins_only
 from core.storage import records
 from core.text import Phrase, Text, bold, lines
 
@@ -32,7 +32,7 @@ async def show(ctx: CommandContext) -> Reply:
 async def forget(ctx: CommandContext, words: RestOfLine, *, note: bool = False) -> Reply:
     """Erase the fact about you that holds these words. With --note, an admin erases one of the agent's notes."""
     if note and not ctx.caller.is_admin:
-        raise Refusal("Only an admin can do that.")
+        raise admins_only()
     change = Change(ctx.caller, ctx.in_private, "memory" if note else "user", "remove", old_text=words)
     await _erasing(ctx, partial(_store(ctx, change.target).apply, change), "" if note else ctx.caller.id)
     return Reply(Phrase("Forgotten."))

@@ -5,7 +5,7 @@ from core.chat.vocabulary import Role
 from core.commands.command import CommandContext, Reply, Surface, Verbatim, command
 from core.commands.words import name_of
 from core.refusal import Refusal
-from core.text import Phrase, lines
+from core.text import Phrase, excerpt, lines
 
 _NONE = ("none", "default", "neutral", "off")
 LONGEST_SHOWN = 80
@@ -21,9 +21,7 @@ async def personality(ctx: CommandContext, name: Verbatim = "") -> Reply:
             key: each if isinstance(each, str) else each.description or each.system_prompt
             for key, each in known.items()
         }
-        rows = (
-            f"{key}{' ✓' * (key == current)} — {' '.join(text.split())[:LONGEST_SHOWN]}" for key, text in about.items()
-        )
+        rows = (f"{key}{' ✓' * (key == current)} — {excerpt(text, LONGEST_SHOWN)}" for key, text in about.items())
         return Reply(
             lines(*rows) or Phrase("There are no personalities. Add some under `personalities` in config.yaml.")
         )

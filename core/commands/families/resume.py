@@ -7,7 +7,7 @@ from core.chat.sessions import Session
 from core.chat.vocabulary import Button, Role
 from core.commands.command import CommandContext, Reply, RestOfLine, Surface, command
 from core.storage.sqlite import Tx
-from core.text import Phrase, Text, bold, code, lines
+from core.text import Phrase, Text, bold, code, excerpt, lines
 
 LISTED = 10
 
@@ -70,7 +70,7 @@ def _listing(ctx: CommandContext, tx: Tx) -> Reply:
             (f"{number}. ", bold(label), f" · {when}", (" · ", Phrase("current")) if each.id == current else "")
         )
         if each.id != current:
-            keys.append(Button(f"{number}. {sessions.excerpt(label, 24)}", f"/resume {each.id}"))
+            keys.append(Button(f"{number}. {excerpt(label, 24)}", f"/resume {each.id}"))
     if len(known) > LISTED:
         shown.append(
             Phrase("Older ones: {count}. {usage} reopens any.", count=len(known) - LISTED, usage=code("/resume NAME"))
@@ -80,4 +80,4 @@ def _listing(ctx: CommandContext, tx: Tx) -> Reply:
 
 
 def _label(tx: Tx, session: Session) -> str:
-    return session.title or sessions.excerpt(history.opening_words(tx, session.id)) or session.id
+    return session.title or excerpt(history.opening_words(tx, session.id)) or session.id

@@ -9,7 +9,7 @@ from core.models.model import Choice
 from core.refusal import Misuse, Refusal
 from core.runs import rows
 from core.storage.sqlite import Tx
-from core.text import Phrase, Text
+from core.text import Phrase, Text, excerpt
 
 Yes = Annotated[bool, Arg("do not ask first", flags=("-y",))]
 
@@ -137,7 +137,7 @@ def _undo(ctx: CommandContext, tx: Tx, count: int, *, ask: bool) -> Reply:
     session = history.idle_session(tx, ctx.chat)
     if not (found := history.last_exchanges(tx, session, count)):
         raise Refusal("There is nothing to undo.")
-    words = sessions.excerpt(found[-1].prompt.text)
+    words = excerpt(found[-1].prompt.text)
     if ask:
         question = Phrase("Forget “{words}” and all that came after it? Changes to files stay.", words=words)
         button = Button(Phrase("Undo"), f"/undo-yes {len(found)} {found[0].entry}", Tone.DANGER)

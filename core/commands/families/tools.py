@@ -1,6 +1,6 @@
 """Turn toolsets on and off for a platform."""
 
-from core.chat.vocabulary import Role
+from core.chat.vocabulary import CONSOLE, Role
 from core.commands.command import CommandContext, Reply, command
 from core.commands.grammar import suggestion
 from core.refusal import Misuse, Refusal
@@ -52,7 +52,7 @@ async def disable(ctx: CommandContext, names: list[str], *, platform: str = "") 
 def _platform(ctx: CommandContext, name: str) -> str:
     name = name.lower() or (ctx.visit.to.platform if ctx.visit else selection.CLI)
     known = [selection.CLI, *ctx.services.profile.settings.platforms]
-    if (name := selection.CLI if name == "console" else name) not in known:
+    if (name := selection.CLI if name == CONSOLE else name) not in known:
         raise Misuse("There is no platform {name}. There are: {known}.", name=name, known=", ".join(known))
     return name
 

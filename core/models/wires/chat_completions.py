@@ -170,7 +170,7 @@ class _Reader:
 def _parses(call: OpenCall) -> bool:
     try:
         json.loads("".join(call.pieces))
-    except ValueError:
+    except (ValueError, RecursionError):
         return False
     return True
 

@@ -19,6 +19,7 @@ from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from core.http import proxy_for, tls_context
+from core.loose_json import object_in
 from core.models.messages import Image
 from core.models.model import ToolSpec
 from core.refusal import Refusal
@@ -45,9 +46,8 @@ class ServedTool(Tool):
         return self.described
 
     def parse(self, arguments: str) -> dict[str, Any]:
-        with contextlib.suppress(ValueError):
-            if isinstance(given := json.loads(arguments), dict):
-                return {"arguments": given}
+        if (given := object_in(arguments)) is not None:
+            return {"arguments": given}
         raise Refusal("The arguments for {tool} must be a JSON object.", tool=self.name)
 
 

@@ -5,7 +5,7 @@ from core.refusal import Refusal
 from core.runs import questions
 from core.runs.questions import Query, Standing
 from core.runs.runner import Wait
-from core.text import Markdown, Phrase, italic, lines
+from core.text import Markdown, Phrase, italic, lines, shortened
 from core.tools.tool import Effect, ToolContext, tool
 
 MOST_CHOICES = 10
@@ -35,9 +35,8 @@ async def clarify(ctx: ToolContext, question: str, choices: list[str] | None = N
 def _post(question_id: str, query: Query) -> Post:
     numbered = {number: f"{number}. {choice}" for number, choice in enumerate(query.choices, 1)}
     hint = Phrase("Choose one, or write your own answer.") if numbered else Phrase("Write your answer.")
-    buttons = tuple((Button(_label(text), f"/answer {question_id} {number}"),) for number, text in numbered.items())
+    buttons = tuple(
+        (Button(shortened(text, LONGEST_LABEL), f"/answer {question_id} {number}"),)
+        for number, text in numbered.items()
+    )
     return Post(lines(Markdown(query.subject), *numbered.values(), italic(hint)), buttons)
-
-
-def _label(text: str) -> str:
-    return text if len(text) <= LONGEST_LABEL else text[: LONGEST_LABEL - 1] + "…"

@@ -1,7 +1,6 @@
 """A board's files: attachments, logs, and clearing up."""
 
 import asyncio
-import os
 import shutil
 import time
 from pathlib import Path
@@ -15,6 +14,7 @@ from core.board.service import postgres
 from core.chat.vocabulary import Role
 from core.commands.command import Arg, Reply, Surface
 from core.commands.families.kanban.context import BoardContext, CardId, board_command
+from core.files import reading
 from core.refusal import Refusal
 from core.text import Phrase, block, code, lines
 
@@ -145,11 +145,8 @@ async def _on_disk(ctx: BoardContext, attachment: Attachment) -> Path:
 
 
 def _read(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(attachments.LARGEST + 1)
-    except OSError as error:
-        raise Refusal("Cannot read {path}: {cause}.", path=str(path), cause=os.strerror(error.errno or 0)) from None
+    with reading(path), path.open("rb") as file:
+        return file.read(attachments.LARGEST + 1)
 
 
 def _sweep(workspaces: list[Path], logs: Path, before: float) -> int:

@@ -3,10 +3,11 @@
 import time
 from collections.abc import Iterator, Sequence
 
-from core.board.cards import Card, Json, cut
+from core import tables
+from core.board.cards import Card, Json
 from core.board.desk import Actor
 from core.board.queries import Detail
-from core.text import Phrase, Text, bold, code, italic, joined, lines
+from core.text import Phrase, Text, bold, code, excerpt, italic, joined, lines
 
 _WHOLE = 10_000
 _UNSHOWN_FACTS = ("parcel", "slot", "lock", "expires", "run_id", "result_len", "len")
@@ -17,32 +18,29 @@ def moment(at: int | None) -> str:
 
 
 def table(cards: Sequence[Card]) -> Text:
-    rows = [(card.status, card.assignee or "-", card.tenant or "") for card in cards]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    rows = tables.padded([(card.status, card.assignee or "-", card.tenant or "") for card in cards])
 
-    def row(card: Card, cells: tuple[str, ...]) -> Text:
-        status, assignee, tenant = (
-            f"{cell:{width}}  " if width else "" for cell, width in zip(cells, widths, strict=True)
-        )
+    def row(card: Card, cells: list[str]) -> Text:
+        status, assignee, tenant = (cell and f"{cell}  " for cell in cells)
         state = bold(status) if card.status in ("running", "blocked") else status
-        return code(card.id), "  ", state, assignee, italic(tenant), cut(card.title, _WHOLE)
+        return code(card.id), "  ", state, assignee, italic(tenant), excerpt(card.title, _WHOLE)
 
     return lines(*map(row, cards, rows))
 
 
 def event(each: Json, *, named: bool = False) -> Text:
     facts = (
-        f"{key}={cut(str(value), 120)}"
+        f"{key}={excerpt(str(value), 120)}"
         for key, value in (each["payload"] or {}).items()
         if value and key not in _UNSHOWN_FACTS
     )
-    name = (code(each["task_id"]), " ", cut(each["title"], 40), "  ") if named else ""
+    name = (code(each["task_id"]), " ", excerpt(each["title"], 40), "  ") if named else ""
     return moment(each["created_at"]), "  ", name, bold(each["kind"]), "".join(f" {fact}" for fact in facts)
 
 
 def run(each: Json, longest: int = _WHOLE) -> Text:
     took = f", {each['ended_at'] - each['started_at']} s" if each["ended_at"] else ""
-    said = "".join(f"\n    {cut(each[key], longest)}" for key in ("summary", "error") if each[key])
+    said = "".join(f"\n    {excerpt(each[key], longest)}" for key in ("summary", "error") if each[key])
     return (
         f"  #{each['id']} ",
         bold(each["outcome"] or "running"),
@@ -56,7 +54,7 @@ def tree(steps: Sequence[tuple[int, Card]], actor: Actor) -> Iterator[Text]:
 
     for index, (depth, card) in enumerate(steps):
         trunk = "".join("   " if is_last(index, level) else "│  " for level in range(1, depth))
-        title = cut(card.title, 60) if actor.may_see(card) else "…"
+        title = excerpt(card.title, 60) if actor.may_see(card) else "…"
         yield f"  {trunk}{'└' if is_last(index, depth) else '├'}─ ", code(card.id), f" {card.status}  {title}"
 
 
@@ -78,13 +76,13 @@ def detail(found: Detail, above: list[Text], below: list[Text], *, brief: bool) 
         (Phrase("Completed"), card.completed_at and moment(card.completed_at)),
     ]
     sections: list[tuple[Text, Sequence[Text]]] = [
-        (Phrase("Body"), [cut(card.body, 1000) if brief else card.body] if card.body else []),
+        (Phrase("Body"), [excerpt(card.body, 1000) if brief else card.body] if card.body else []),
         (Phrase("Waits for"), above),
         (Phrase("Needed by"), below),
         (Phrase("Result"), [said] if (said := card.result or (not card.is_open and found.latest_summary)) else []),
         (
             Phrase("Comments"),
-            [("  ", italic(each["author"]), f": {cut(each['body'], longest)}") for each in found.comments[-most:]],
+            [("  ", italic(each["author"]), f": {excerpt(each['body'], longest)}") for each in found.comments[-most:]],
         ),
         (Phrase("Runs"), [run(each, longest) for each in found.runs[-most:]]),
         (Phrase("Events"), [] if brief else [("  ", event(each)) for each in found.events[-20:]]),

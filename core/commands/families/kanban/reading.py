@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Annotated, Literal
@@ -269,7 +268,6 @@ def _run_filter(key: str | None, value: str | None) -> Callable[[Json], bool]:
 
 
 async def _follow(ctx: BoardContext, look: Callable[[], Awaitable[None]], interval: float) -> Reply:
-    gc.enable()  # the terminal turns it off, for commands that end soon
     with contextlib.suppress(asyncio.CancelledError):  # Ctrl-C is how this ends
         async with ctx.board.store.listening() as rung:
             while True:
