@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any
@@ -31,6 +32,7 @@ class Transport(HTTPClient):
         self.token = settings.token.strip().removeprefix("Bot ")
         self._base_url, self._overall = settings.base_url.rstrip("/"), overall
         self._proxy = settings.proxy
+        self._started_by = time.monotonic() - time.thread_time()  # the process is at least as old as its work
         self._session: aiohttp.ClientSession | None = None
         self._empty_until: dict[tuple[str, str], float] = {}
 
@@ -63,6 +65,7 @@ class Transport(HTTPClient):
         is_interaction = route.webhook_token is not None  # exempt from the overall rate, and needs no bot token
         await self._sit_out(bucket)
         if not is_interaction:
+            await self._outlive_predecessor()
             await self._sit_out(_OVERALL)
         async with (
             contextlib.nullcontext() if is_interaction else self._pacer.turn(_ANYWHERE, Call.SEND),
@@ -93,6 +96,11 @@ class Transport(HTTPClient):
         if session := self._session:
             self._session = None
             await session.close()
+
+    async def _outlive_predecessor(self) -> None:
+        """The process before this one may have used up the overall rate just as it died."""
+        if (seconds := self._started_by + self._overall().seconds - time.monotonic()) > 0:
+            await asyncio.sleep(seconds)
 
     async def _sit_out(self, bucket: tuple[str, str]) -> None:
         while (seconds := self._empty_until.get(bucket, 0) - asyncio.get_running_loop().time()) > 0:

@@ -1,5 +1,3 @@
-import asyncio
-
 import pytest
 
 from tests.world.model import Gate, say
@@ -29,8 +27,6 @@ async def test_twenty_turns_in_flight_and_five_sent_while_down_are_each_answered
     await world.crash()
     for number, person in enumerate(people[20:], 20):
         await person.says(f"question {number}?")
-    if world.platform.name == "discord":  # a new process cannot know what the last one used of this second's allowance
-        await asyncio.sleep(1)
     await world.start()
 
     for number, person in enumerate(people):
