@@ -27,7 +27,7 @@ class ThinkFilter:
 
     def feed(self, text: str) -> Iterator[Words | Thought | Restart]:
         """A `Restart` says that the words so far were thoughts."""
-        if not (self._at_line_start or self._closer or "\n" in text):
+        if self._spoken and not (self._at_line_start or self._closer or "\n" in text):
             yield Words(text)
             return
         for piece in _PIECES.findall(text):

@@ -3,7 +3,7 @@
 import itertools
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from core.models.history import mended
@@ -16,6 +16,18 @@ from core.models.thinking import ThinkFilter
 def cuttings(whole):
     yield [whole[at : at + 1] for at in range(len(whole))]
     yield from ([whole[:at], whole[at:]] for at in range(1, len(whole)))
+
+
+def words_in(pieces):
+    sieve, words = ThinkFilter(), ""
+    for delta in itertools.chain(*(list(sieve.feed(piece)) for piece in pieces), sieve.close()):
+        words = "" if isinstance(delta, Restart) else words + (delta.text if isinstance(delta, Words) else "")
+    return words
+
+
+def events_in(pieces):
+    events = Events()
+    return [data for piece in pieces for data in events.feed(piece)] + events.close()
 
 
 @pytest.mark.parametrize(
@@ -33,19 +45,30 @@ def cuttings(whole):
 )
 def test_only_thoughts_are_taken_out(written, shown):
     for pieces in cuttings(written):
-        sieve, words = ThinkFilter(), ""
-        for delta in itertools.chain(*(list(sieve.feed(piece)) for piece in pieces), sieve.close()):
-            words = "" if isinstance(delta, Restart) else words + (delta.text if isinstance(delta, Words) else "")
-        assert words == (written if shown is None else shown)
+        assert words_in(pieces) == (written if shown is None else shown)
 
 
 @pytest.mark.parametrize("ending", [b"\n", b"\r\n", b"\r"])
 def test_events_are_split_at_line_endings_only(ending):
     stream = ": wait\n\nevent: x\ndata: a\u2028b\x85\ndata:c\n\ndata:\n\ndata: last".encode().replace(b"\n", ending)
     for pieces in cuttings(stream):
-        events = Events()
-        found = [data for piece in pieces for data in events.feed(piece)] + events.close()
-        assert found == ["a\u2028b\x85\nc".encode(), b"last"]
+        assert events_in(pieces) == ["a\u2028b\x85\nc".encode(), b"last"]
+
+
+@example(["\u3000", "字", "\n", "字"])  # a Chinese paragraph starts with that space
+@given(st.lists(st.sampled_from(["<think>", "</think>", "```", *"<a \n\r\u3000"]), max_size=12))
+def test_any_answer_has_the_same_words_however_it_is_cut(pieces):
+    whole = "".join(pieces)
+    assert {words_in(cutting).strip() for cutting in cuttings(whole)} == {words_in([whole]).strip()}
+
+
+@given(
+    st.lists(st.from_regex(rb"[!-~](\n?[!-~])*", fullmatch=True), max_size=4), st.sampled_from([b"\n", b"\r\n", b"\r"])
+)
+def test_any_events_come_back_whole_however_they_are_cut(sent, ending):
+    stream = b"".join(b": wait\ndata: " + data.replace(b"\n", b"\ndata:") + b"\n\n" for data in sent)
+    for pieces in cuttings(stream.replace(b"\n", ending)):
+        assert events_in(pieces) == sent
 
 
 IDS, TEXTS = st.sampled_from("abc"), st.sampled_from(["", "text"])
@@ -53,7 +76,7 @@ CALLS = st.sets(IDS).map(lambda ids: tuple(ToolCall(each, "tool", "{}") for each
 MESSAGES = st.builds(User, TEXTS) | st.builds(Assistant, TEXTS, CALLS) | st.builds(ToolResult, IDS, TEXTS, TEXTS)
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=200)
+@settings(max_examples=200)
 @given(st.lists(MESSAGES, max_size=8))
 def test_any_history_is_mended_into_a_valid_one(history):
     out = mended(history)
