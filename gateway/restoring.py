@@ -80,6 +80,7 @@ async def _prepare(environ: Mapping[str, str], archive: Archive, draft: Home, ho
             async with Wiring(each, environ) as services:
                 images = each.images.relative_to(draft.path)
                 await services.db.write(partial(_move_images, Path(archive.manifest.path, images), home.path / images))
+                await services.db.write(services.outbox.mark_as_repeats)
                 await services.db.write(partial(_end_open_runs, services))
     return links
 

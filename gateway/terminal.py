@@ -4,6 +4,7 @@ import asyncio
 import errno
 import gc
 import json
+import logging
 import os
 import re
 import sys
@@ -28,7 +29,6 @@ _SHORTHANDS = {
     "-V": ["version"],
     "--help": ["help"],
     "-h": ["help"],
-    "-z": ["chat", "-Q", "-q"],
 }
 _ANSI = {
     Style.BOLD: (1, 22),
@@ -41,13 +41,17 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # a card's title must n
 
 
 def run(argv: Sequence[str]) -> int:
+    secrets = Secrets()
+    logging.lastResort = _Warnings(Printer(sys.stderr, os.environ, secrets))
     with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
         runner.get_loop().call_later(2, gc.enable)  # a quick command is over before a collection could pay
-        return runner.run(execute(argv, os.environ, sys.stdout, sys.stderr))
+        return runner.run(execute(argv, os.environ, sys.stdout, sys.stderr, secrets))
 
 
-async def execute(argv: Sequence[str], environ: Mapping[str, str], out: TextIO, err: TextIO) -> int:
-    secrets = Secrets()
+async def execute(
+    argv: Sequence[str], environ: Mapping[str, str], out: TextIO, err: TextIO, secrets: Secrets | None = None
+) -> int:
+    secrets = secrets or Secrets()
     printer = Printer(out, environ, secrets)
     try:
         profile, words = _take_profile(list(argv))
@@ -127,3 +131,14 @@ class Printer:
                 return "".join(map(self._drawn, text))
             case _:
                 return _CONTROL.sub("", plain(text))
+
+
+class _Warnings(logging.Handler):
+    """For a command that opens no log. Python's own stand-in would print them with their secrets."""
+
+    def __init__(self, printer: Printer) -> None:
+        super().__init__(logging.WARNING)
+        self._printer = printer
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._printer.say(self.format(record))

@@ -2,7 +2,7 @@
 
 import os
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from core.chat.adapter import Key
 from core.chat.vocabulary import Address, Post
@@ -53,6 +53,16 @@ class Outbox:
     async def send(self, to: Address, post: Post, *, slot: str | None = None) -> None:
         """`put`, for a caller with nothing else to write."""
         await self._services.db.write(lambda tx: self.put(tx, to, post, slot=slot))
+
+    def mark_as_repeats(self, tx: Tx) -> None:
+        """For a restored copy, whose original has probably sent all that waits here. An edit repeats nothing."""
+        tx.run("DELETE FROM shown WHERE ref IS NULL AND slot IN (SELECT slot FROM outbox)")  # or it is marked twice
+        query = "SELECT id, parcel FROM outbox WHERE failure IS NULL AND slot NOT IN (SELECT slot FROM shown)"
+        for row, stored in tx.all(query):
+            parcel = records.load(Parcel, stored)
+            if parcel.body.text or parcel.files:
+                marked = replace(parcel, body=self.wording(parcel.to.platform).repeat_notice + parcel.body)
+                tx.run("UPDATE outbox SET parcel = ? WHERE id = ?", records.dump(marked), row)
 
     def wording(self, platform: str) -> Wording:
         return Wording(self._services.profile.settings.display_on(platform).language, self._services.secrets)

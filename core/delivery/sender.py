@@ -34,7 +34,7 @@ from core.services import Services
 from core.storage import records
 from core.storage.sqlite import StorageFailure, Tx
 from core.tasks import Tasks, persistently
-from core.text import Phrase, italic, plain
+from core.text import Phrase, plain
 
 log = logging.getLogger(__name__)
 
@@ -247,7 +247,7 @@ class Sender:
         return failure
 
     def _slot(self, name: str, to: Address) -> Slot:
-        notice = self._services.outbox.wording(to.platform).styled((italic(Phrase("(may be a repeat)")), "\n"))
+        notice = self._services.outbox.wording(to.platform).repeat_notice
         quoting = self._services.profile.settings.platform(to.platform).reply_to_mode
         return Slot(name, to, self._services.adapters[to.platform], self._services.db, notice, quoting)
 

@@ -10,7 +10,7 @@ from core.delivery.mending import mend
 from core.delivery.styled import Builder, Styled
 from core.languages import translated
 from core.secrets import Secrets
-from core.text import Markdown, Marked, Phrase, Text
+from core.text import Markdown, Marked, Phrase, Text, italic
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,10 @@ class Wording:
         builder = Builder()
         self._write(text, builder)
         return builder.build()
+
+    @property
+    def repeat_notice(self) -> Styled:
+        return self.styled((italic(Phrase("(may be a repeat)")), "\n"))
 
     def keys(self, buttons: Buttons) -> tuple[tuple[Key, ...], ...]:
         return tuple(

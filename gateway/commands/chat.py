@@ -12,6 +12,7 @@ async def chat(
     *,
     query: Annotated[str | None, Arg("answer this once, and exit", ("-q",), "TEXT")] = None,
     quiet: Annotated[bool, Arg("print only the answer", ("-Q",))] = False,
+    oneshot: Annotated[str | None, Arg("the same as -Q -q TEXT", ("-z",), "TEXT")] = None,
     model: Annotated[str, Arg("a model, PROVIDER:MODEL or a mixture's preset", ("-m",))] = "",
     provider: Annotated[str, Arg("whose model it is")] = "",
     toolsets: Annotated[list[str] | None, Arg("only these toolsets, with commas between", ("-t",), "NAMES")] = None,
@@ -27,6 +28,8 @@ async def chat(
     """
     from gateway.chatting import Flags, run_chat
 
+    if oneshot is not None:
+        query, quiet = oneshot, True
     flags = Flags(query, quiet or json, model, provider, _names(toolsets), _names(skills), resume, continue_, yolo)
     return await run_chat(ctx.services, flags)
 

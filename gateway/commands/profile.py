@@ -18,6 +18,7 @@ from gateway import prompts, units
 from gateway.aliases import Aliases
 from gateway.commands import backup
 from gateway.config import files
+from gateway.config.keys import Key
 from gateway.config.profiles import find_home
 from gateway.config.splicing import Document
 from gateway.daemon import Daemon
@@ -144,22 +145,30 @@ async def delete(
 
 @command("profile rename", role=Role.ADMIN, on=Surface.CLI)
 async def rename(ctx: CommandContext, name: str, new_name: str) -> Reply:
-    """Rename a profile, with its aliases."""
+    """Rename a profile. Its aliases and cards follow."""
+    from core.board import renaming
+
     old, new = _movable(ctx, name), _vacant(ctx, new_name)
     if any(daemon.running or daemon.unit for daemon in _daemons(ctx, old)):
         raise Refusal("Stop and uninstall the gateway and the dispatcher of {name} first.", name=code(old.profile))
+    board = ctx.services.board
+    if board.store.exists:
+        await board.store.read(lambda tx: renaming.check_idle(tx, old.profile))
+    respellings = _respellings(ctx, old.profile, new.profile)
     if old.config_file.parent != old.path:
         old.config_file.rename(new.path.with_suffix(".yaml"))
     if old.path.exists():
         old.path.rename(new.path)
     _hand_over(old, new.profile)
+    if board.store.exists:
+        machine = board.machine if board.is_shared else None
+        await board.store.write(lambda tx: renaming.follow(tx, old.profile, new.profile, machine))
+    for profile, changes in respellings.items():
+        ctx.services.profiles.edit(profile, changes)
     warnings: list[Text] = []
     for script in Aliases(old, ctx.services.environ).all():
         script.unlink()
         warnings += _try_alias(ctx, new, new.profile if script.name == old.profile else script.name).warnings
-    if ctx.services.board.store.exists:
-        listing = code(f"talaria kanban list --assignee {old.profile}")
-        warnings.append(Phrase("Cards and settings keep the old name. {command} shows the cards.", command=listing))
     said = Phrase("{old} is now {new}.", old=code(old.profile), new=code(new.profile))
     return Reply(said, {"name": new.profile}, warnings=tuple(warnings))
 
@@ -261,6 +270,21 @@ def _daemons(ctx: CommandContext, home: Home) -> list[Daemon]:
 def _hand_over(old: Home, successor: str) -> None:
     if files.read_text(active := old.root / "active_profile").strip() == old.profile:
         replace_file(active, f"{successor}\n")
+
+
+def _respellings(ctx: CommandContext, old: str, new: str) -> dict[str, dict[str | Key, object]]:
+    """The edits to settings that name a profile, by the name that each one's profile will have."""
+    edits = {}
+    for name in ctx.services.home.profiles():
+        kanban = ctx.services.profiles.get(name).settings.kanban
+        changes: dict[str | Key, object] = {
+            ("kanban", key): new for key in ("default_assignee", "orchestrator_profile") if getattr(kanban, key) == old
+        }
+        if old in kanban.profiles:
+            changes["kanban", "profiles"] = [new if each == old else each for each in kanban.profiles]
+        if changes:
+            edits[new if name == old else name] = changes
+    return edits
 
 
 def _copy(source: Home, target: Path, names: set[str]) -> None:

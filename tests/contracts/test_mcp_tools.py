@@ -68,7 +68,7 @@ async def test_a_server_that_hangs_or_fails_delays_no_turn_and_says_why(world):
     assert "It said: bad key [redacted]" in await result_of(ana, "mcp__loud__x")
     assert "did not answer within 0.2 s" in await result_of(ana, "mcp__brief__x")
     tested = await world.cli("mcp", "test", "gone")
-    assert tested.code == 1 and "No such file" in tested.out
+    assert tested.code == 1 and "no program nonesuch" in tested.out
     assert [each["name"] for each in (await world.cli("mcp", "list", "--json")).json] == [
         "mute",
         "brief",

@@ -1,4 +1,5 @@
 import contextlib
+import re
 import signal
 import sqlite3
 
@@ -194,3 +195,28 @@ async def test_one_question_on_a_terminal_can_be_approved(world):
         await screen.asks("once", "Gone.")
         assert await screen.exit_code() == 0
     assert not folder.exists()
+
+
+async def test_one_question_waits_for_its_subagents(world):
+    world.model.will(call("delegate_task", goal="count the flour"), say("Nine sacks."), say("The helper found nine."))
+    printed = await piped(world, "-t", "delegation", "-z", "take stock")
+    assert (printed.code, printed.out) == (0, "The helper found nine.\n")
+    assert "Nine sacks." in world.model.requests[-1].last
+
+
+async def test_a_minimal_resume_repeats_nothing_and_no_color_leaves_colours_out(world):
+    colour = re.compile(rb"\x1b\[(\d+;)*(3[0-8]|4[0-8]|9[0-7])(;\d+)*m")
+    world.model.always(lambda _: say("# Rye\n\nUse `flour`."))
+    async with terminal(world) as screen:
+        await screen.asks("which bread?", "Use flour.")
+        screen.types(CTRL_D)
+        await screen.exit_code()
+    assert colour.search(screen.raw)
+
+    world.configure(display={"resume_display": "minimal"})
+    world.environ["NO_COLOR"] = "1"
+    async with terminal(world, "-c") as screen:
+        await screen.sees("Messages so far: 2.")
+        assert "Use flour." not in screen.text
+        await screen.asks("again", "Use flour.")
+    assert not colour.search(screen.raw)

@@ -6,7 +6,10 @@ import zipfile
 
 import pytest
 
+from core.chat.vocabulary import Address, Post
 from gateway import unpacking
+from gateway.config.profiles import find_home
+from gateway.wiring import Wiring
 from tests.world.model import Gate, say
 from tests.world.platform import File
 
@@ -65,6 +68,19 @@ async def test_a_live_home_is_saved_and_goes_on_somewhere_else(world):
     await ana.asks("which word?")
     assert len(world.model.requests) == asked + 1, "the turn that was under way ran again"
     assert "quince" in world.model.requests[-1].text and "YSBwaWN0dXJl" in world.model.requests[-1].text
+
+
+@telegram
+async def test_a_message_that_waited_in_a_backup_is_marked_as_a_possible_repeat(world):
+    ops = world.group()
+    services = Wiring(find_home(world.environ), world.environ)
+    await services.outbox.send(Address("telegram", ops.chat), Post("The oven is hot."))
+    await services.close()
+    saved = (await world.cli("backup", "--json")).json["path"]
+    assert (await world.cli("import", saved, "--force")).code == 0
+    await world.start()
+    await world.settled()
+    assert ops.texts == ["(may be a repeat)\nThe oven is hot."]
 
 
 async def test_a_used_home_needs_force_and_is_kept(machine):

@@ -9,7 +9,10 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from gateway.terminal import execute
+from tests.world.errands import result_of
+from tests.world.gateways import PROJECT
 from tests.world.host import free_port
+from tests.world.machines import sshd
 from tests.world.model import Gate, fail, say
 from tests.world.platform import Fault
 from tests.world.rig import until
@@ -53,6 +56,27 @@ async def test_doctor_names_each_fix(world, machine):
 
 
 @on_telegram
+@pytest.mark.engines("postgres")
+async def test_doctor_tries_postgresql_mcp_servers_and_a_remote_backend(world, machine, kanban, tmp_path):
+    (far := tmp_path / "far").mkdir()
+    server = {"command": sys.executable, "args": ["-P", str(PROJECT / "tests/world/mcp_server.py")]}
+    with sshd(far) as backend:
+        world.configure(terminal=backend, mcp_servers={"shop": server})
+        sound = await machine.cli("doctor")
+    assert sound.code == 0, sound.out
+    assert all(each in sound.out for each in ("✓ postgresql://", "✓ The ssh backend", "✓ MCP server shop"))
+
+    world.configure(
+        kanban={"database_url": f"postgresql://talaria:its-password@127.0.0.1:{free_port()}/board"},
+        mcp_servers={"shop": {"command": "no-such-server"}},
+    )
+    broken = await machine.process("doctor")
+    storage, backend, mcp = (line for line in broken.out.splitlines() if "✗" in line)
+    assert "127.0.0.1" in storage and "ssh" in backend and "no program no-such-server" in mcp
+    assert (broken.code, broken.err, "its-password" in broken.out) == (1, "", False)
+
+
+@on_telegram
 @pytest.mark.process
 async def test_no_token_or_message_reaches_a_log_or_a_report(world):
     world.configure(logging={"level": "debug"})
@@ -92,6 +116,20 @@ async def test_diagnostics_and_a_held_lock_lose_nothing(world):
             assert "talaria.db is sound" in (await world.cli("doctor")).out
         assert [each.text for each in await answers] == ["Done."] * 8
         assert other.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+
+
+@on_telegram
+@pytest.mark.process
+@pytest.mark.parametrize("sandbox", ["on", "off"])
+async def test_a_file_tool_cannot_make_the_gateway_drop_its_database_locks(world, sandbox):
+    world.configure(terminal={"sandbox": sandbox}, approvals={"mode": "off"})
+    ana, database = world.admin(), world.home / "talaria.db"
+    for path in (database, f"{database}-shm"):
+        assert "SQLite format" not in await result_of(ana, "read_file", path=str(path))
+    with contextlib.closing(sqlite3.connect(database)) as other:  # the last to close deletes the -wal, if it can lock
+        assert other.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+    assert database.with_suffix(".db-wal").exists()
+    assert (await ana.asks("still there?")).text == "OK."
 
 
 async def test_logs_are_filtered_and_followed_through_a_rotation(machine):

@@ -75,3 +75,18 @@ async def test_a_lone_yaml_file_is_a_profile(machine):
 async def test_anyone_can_ask_which_profile_answers(world):
     assert (await world.member().asks("/profile")).text == "This is the profile default."
     assert "Only an admin" in (await world.member().asks("/profile list")).text
+
+
+@pytest.mark.platforms("telegram")
+async def test_cards_and_settings_follow_a_rename_which_waits_for_a_running_card(world, kanban):
+    await world.cli("profile", "create", "writer", "--no-alias")
+    world.configure(kanban={"default_assignee": "writer", "profiles": ["default", "writer"]})
+    card = await kanban.create("Draft --assignee writer")
+    await kanban(f"claim {card}")
+    assert f"working on {card}" in (await world.cli("profile", "rename", "writer", "author")).err
+    await kanban(f"reclaim {card}")
+
+    assert (await world.cli("profile", "rename", "writer", "author")).code == 0
+    assert await kanban.sql("SELECT assignee FROM cards") == [("author",)]
+    saved = (await world.cli("config", "--json")).json["kanban"]
+    assert (saved["default_assignee"], saved["profiles"]) == ("author", ["default", "author"])

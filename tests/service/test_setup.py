@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+import shutil
 import signal
 import sys
 
@@ -99,6 +100,7 @@ async def test_from_nothing_to_an_answer_in_the_chat(world, newcomer):
     saved = (await newcomer.cli("config", "--json")).json
     assert (saved["model"]["default"], saved["approvals"]["mode"]) == ("small:8b", "smart")
     assert saved["platforms"][world.platform.name]["allow_from"] == [ana.id]
+    assert saved["memory"]["owner"] == [f"{world.platform.name}:{ana.id}"]
     assert world.stranger().room.texts == []
     assert ana.room.texts == ["Hello, I am yours."]
 
@@ -148,3 +150,20 @@ async def test_a_hermes_home_is_offered_and_what_works_is_kept(world, newcomer):
         await screen.answer("Start the gateway")
         await screen.shows("telegram: connected as")
     assert "model: vendor/old  # mine\n" in newcomer.config.read_text()
+
+
+@pytest.mark.platforms("telegram")
+@pytest.mark.process
+async def test_three_variables_and_no_file_are_enough_for_an_answer(world):
+    ana = world.stranger("ana")
+    shutil.rmtree(world.home)
+    world.environ |= {
+        **world.platform.env(),
+        "TELEGRAM_ALLOWED_USERS": ana.id,
+        "OPENROUTER_API_KEY": "the-only-key",
+        "TELEGRAM_BASE_URL": world.platform.config()["base_url"],
+        "OPENROUTER_BASE_URL": f"{world.url}/model/v1",
+    }
+    assert (await ana.asks("hello")).text == "OK."
+    assert world.model.requests[0].headers["authorization"] == "Bearer the-only-key"
+    assert "WARNING" not in world.gateway.log.read_text()

@@ -29,6 +29,7 @@ class Server:
         self.prefix = f"mcp__{identifier(name)}__"
         self.tools: dict[str, Tool] = {}
         self.trouble = ""
+        self.is_on_trial = False  # whoever is trying it reports a failure, so the log need not
         self._tasks = tasks
         self._task: asyncio.Task[None] | None = None
         self._settled = asyncio.Event()
@@ -64,6 +65,13 @@ class Server:
         except TimeoutError:
             self._fail(f"it did not answer within {self.settings.connect_timeout:g} s")
 
+    async def trial(self) -> None:
+        self.is_on_trial = True
+        try:
+            await self.settled()
+        finally:
+            self.is_on_trial = False
+
     async def connected(self) -> None:
         await self.settled()
         if self.trouble:
@@ -79,7 +87,8 @@ class Server:
                 self._fail(cause_of(error))
 
     def _fail(self, cause: str) -> None:
-        log.warning("The MCP server %s is not available: %s", self.name, cause)
+        if not self.is_on_trial:
+            log.warning("The MCP server %s is not available: %s", self.name, cause)
         self._retry_at = time.monotonic() + RETRY_SECONDS
         self.stop(cause)
 
@@ -106,7 +115,7 @@ class Servers:
         self.drop(profile)
         enabled = [name for name, settings in profile.settings.mcp_servers.items() if settings.enabled]
         servers = [self.get(profile, name) for name in names or enabled]
-        await asyncio.gather(*(server.settled() for server in servers))
+        await asyncio.gather(*(server.trial() for server in servers))
         return servers
 
     async def check(self, profile: Profile) -> list[tuple[bool, str]]:

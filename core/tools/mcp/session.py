@@ -70,9 +70,18 @@ async def hold(server: Server) -> None:
                 await changed.wait()
                 changed.clear()
     except Exception as error:
-        cause = f"it did not answer within {seconds:g} s" if isinstance(error, TimeoutError) else cause_of(error)
+        cause = _explained(server, error)
         said = server.services.secrets.mask(complaints.decode(errors="replace"))[-COMPLAINT_BYTES:].strip()
         raise ConnectionError(f"{cause}. It said: {said}" if said else cause) from error
+
+
+def _explained(server: Server, error: Exception) -> str:
+    settings = server.settings
+    if isinstance(error, TimeoutError):
+        return f"it did not answer within {settings.connect_timeout:g} s"
+    if isinstance(error, FileNotFoundError) and settings.command:
+        return f"there is no program {settings.command}. Install it, or give its whole path"
+    return cause_of(error) if settings.command else f"{cause_of(error)}. Check its url and headers"
 
 
 @contextlib.asynccontextmanager

@@ -1,0 +1,20 @@
+"""What the boards must do when a profile takes a new name."""
+
+from core.board import machines
+from core.refusal import Refusal
+from core.storage.portable import Tx, first
+
+
+async def check_idle(tx: Tx, profile: str) -> None:
+    if card := await first(tx, "SELECT id FROM cards WHERE status = 'running' AND assignee = $1 LIMIT 1", profile):
+        raise Refusal("{profile} is working on {card}. Let that end first.", profile=profile, card=card)
+
+
+async def follow(tx: Tx, old: str, new: str, machine: str | None) -> None:
+    """`machine` is this one, on a shared board. Cards stay if another still has a profile of the old name."""
+    mine = "notifier_profile = $1 AND (notifier_machine IS NULL OR notifier_machine = $3)"
+    await tx.all(f"UPDATE subscriptions SET notifier_profile = $2 WHERE {mine}", old, new, machine)
+    adverts = await machines.listed(tx) if machine else []
+    if not any(each["machine"] != machine and old in each["profiles"] for each in adverts):
+        await tx.all("UPDATE cards SET assignee = $2 WHERE assignee = $1", old, new)
+    tx.news = True
