@@ -1,9 +1,10 @@
-"""Ownership of background tasks."""
+"""Background tasks: who owns them, how they take turns, and how they wait out a bad disk."""
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Hashable
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from core.storage.sqlite import Database, StorageFailure, Tx
 
@@ -42,6 +43,16 @@ class Tasks:
         if not task.cancelled() and (error := task.exception()):
             is_foreseen = isinstance(error, StorageFailure)
             log.error("%s failed: %s", task.get_name(), error, exc_info=None if is_foreseen else error)
+
+
+class Locks:
+    """One lock for each key, kept only while it is in use."""
+
+    def __init__(self) -> None:
+        self._locks: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
+
+    def __getitem__(self, key: Hashable) -> asyncio.Lock:
+        return self._locks.setdefault(key, asyncio.Lock())
 
 
 async def persistently(attempt: Callable[[], Awaitable[T]]) -> T:

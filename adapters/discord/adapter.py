@@ -17,13 +17,13 @@ from adapters.discord.client import Client
 from adapters.discord.failures import Code, Rejected, despite, translated
 from adapters.discord.interactions import Interactions, Token
 from adapters.discord.listener import Listener
-from adapters.discord.locks import Locks
 from adapters.discord.settings import DiscordSettings
 from adapters.discord.threads import Threads
 from adapters.discord.transport import Transport
 from core.chat.adapter import Call, Gone, Limits, Link, MenuItem, Page, Per, Rate, Reaction, Refused
 from core.chat.vocabulary import Address, Attachment, Quote, Said
 from core.delivery.styled import Styled
+from core.tasks import Locks
 
 # Only the overall rate is published. The transport also heeds the rate headers, in case the others change.
 LIMITS = Limits(

@@ -11,9 +11,9 @@ from discord.http import Route
 
 from adapters.discord import parsing, rendering
 from adapters.discord.client import Client
-from adapters.discord.locks import Locks
 from core.chat.adapter import Link, Page, PlatformError, Receipt
 from core.delivery.styled import Styled
+from core.tasks import Locks
 
 log = logging.getLogger(__name__)
 

@@ -14,13 +14,12 @@ from adapters.discord.bookmarks import DIRECT, Bookmarks
 from adapters.discord.client import Client
 from adapters.discord.failures import patiently
 from adapters.discord.interactions import Interactions
-from adapters.discord.locks import Locks
 from adapters.discord.settings import DiscordSettings
 from adapters.discord.threads import Threads
 from core.chat.adapter import Link, Refused
 from core.chat.vocabulary import Sender
 from core.storage.sqlite import StorageFailure
-from core.tasks import Tasks, persistently
+from core.tasks import Locks, Tasks, persistently
 
 log = logging.getLogger(__name__)
 

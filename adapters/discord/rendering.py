@@ -6,7 +6,7 @@ no mark but a code block's crosses a line.
 
 import re
 from collections.abc import Iterator
-from itertools import chain, count, pairwise
+from itertools import chain, count
 from typing import Any
 from urllib.parse import quote
 
@@ -97,12 +97,8 @@ def _runs(body: Styled) -> Iterator[tuple[str, _Styles]]:
             marks.append(mark)
             if mark.style in (Style.BLOCK, Style.CODE, Style.LINK):
                 whole_until = mark.end
-    waiting, active = marks[::-1], marks[:0]
-    for start, end in pairwise(sorted({0, len(body.text), *chain(*((mark.start, mark.end) for mark in marks))})):
-        active = [mark for mark in active if mark.end > start]
-        while waiting and waiting[-1].start == start:
-            active.append(waiting.pop())
-        yield body.text[start:end], {mark.style: mark.detail for mark in active}
+    for text, styles in Styled(body.text, tuple(marks)).stretches():
+        yield text, {style: mark.detail for style, mark in styles.items()}
 
 
 def _run(text: str, styles: _Styles) -> str:

@@ -9,10 +9,10 @@ from discord.http import Route
 
 from adapters.discord.client import Client
 from adapters.discord.failures import Code, Rejected, despite
-from adapters.discord.locks import Locks
 from adapters.discord.rendering import clipped
 from core.chat.adapter import Throttled
 from core.chat.vocabulary import Address, Said
+from core.tasks import Locks
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)

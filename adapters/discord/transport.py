@@ -12,6 +12,7 @@ import discord
 from discord.gateway import DiscordClientWebSocketResponse
 from discord.http import HTTPClient, Route, json_or_text
 
+from adapters.discord.failures import Code
 from adapters.discord.settings import DiscordSettings
 from adapters.proxy import connector
 from core.chat.adapter import Call, Rate, Throttled
@@ -117,7 +118,7 @@ class Transport(HTTPClient):
 def _throttled(response: aiohttp.ClientResponse, data: dict[str, Any] | str) -> Throttled | None:
     if isinstance(data, str):  # Cloudflare has barred this address
         return Throttled(float(response.headers.get("Retry-After", 60)), everywhere=True)
-    if data.get("code") == 30046:  # an old message has been edited too often, and waiting is no remedy
+    if data.get("code") == Code.EDITED_TOO_OFTEN:  # waiting is no remedy
         return None
     return Throttled(data["retry_after"], everywhere=data.get("global", False))
 

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import groupby, pairwise
+from itertools import groupby
 from typing import Any
 
 from core.chat.adapter import Key, Page
@@ -31,7 +31,6 @@ _BARE_URL = re.compile(r"(https?://(?:[\w#$%&*+,./:;=?@!~-]|\([\w%.,-]*\)){1,200
 class Run:
     """A stretch of text with one look."""
 
-    start: int
     text: str
     flags: frozenset[str]
     url: str
@@ -40,17 +39,11 @@ class Run:
 
 
 def runs(body: Styled) -> Iterator[Run]:
-    edges = sorted({0, len(body.text), *(edge for mark in body.marks for edge in (mark.start, mark.end))})
-    ahead, active = list(reversed(body.marks)), list[Mark]()
-    for start, end in pairwise(edges):
-        active = [mark for mark in active if mark.end > start]
-        while ahead and ahead[-1].start == start:
-            active.append(ahead.pop())
-        marks = {mark.style: mark for mark in active}
+    for text, marks in body.stretches():
         flags = frozenset(_FLAGS[style] for style in marks if style in _FLAGS)
         url = marks[Style.LINK].detail if Style.LINK in marks else ""
         url = url if len(url) <= LONGEST_URL else ""
-        yield Run(start, body.text[start:end], flags, url, marks.get(Style.BLOCK), Style.QUOTE in marks)
+        yield Run(text, flags, url, marks.get(Style.BLOCK), Style.QUOTE in marks)
 
 
 def fits(body: Styled) -> bool:

@@ -6,7 +6,6 @@ import re
 from collections import deque
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
-from weakref import WeakValueDictionary
 
 from slack_bolt import BoltResponse
 from slack_bolt.async_app import AsyncApp
@@ -22,7 +21,7 @@ from adapters.slack.web import Identity, Json, Web, sdk_log
 from core.chat.adapter import Link, Page, PlatformError, Receipt
 from core.chat.vocabulary import Incoming
 from core.delivery.styled import Styled
-from core.tasks import Tasks
+from core.tasks import Locks, Tasks
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +39,7 @@ class Listener:
         self._tasks = Tasks()
         self._catch_up = CatchUp(web, link, self._tasks, self._missed)
         self._noticed: deque[str] = deque(maxlen=100)
-        self._lines: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._lines = Locks()  # by chat
 
     async def run(self) -> None:
         try:
@@ -102,7 +101,7 @@ class Listener:
         """Events are read side by side, since reading may ask Slack for a name, and handed over in order."""
         clock = asyncio.get_running_loop().time
         deadline, read = clock() + CATCH_UP_SECONDS, self._tasks.start(reading)
-        async with self._lines.setdefault(chat, asyncio.Lock()):
+        async with self._lines[chat]:
             await self._catch_up.first(chat, deadline - clock())
             if not (event := await read):
                 return _IGNORED

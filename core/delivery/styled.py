@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 from core.text import Style
 
@@ -46,6 +48,16 @@ class Styled:
             if max(mark.start, start) < min(mark.end, end)
         )
         return Styled(self.text[start:end], tuple(marks))
+
+    def stretches(self) -> Iterator[tuple[str, dict[Style, Mark]]]:
+        """The text in pieces of one look, each with the innermost mark of each of its styles."""
+        edges = sorted({0, len(self.text), *(edge for mark in self.marks for edge in (mark.start, mark.end))})
+        ahead, active = list(reversed(self.marks)), list[Mark]()
+        for start, end in pairwise(edges):
+            active = [mark for mark in active if mark.end > start]
+            while ahead and ahead[-1].start == start:
+                active.append(ahead.pop())
+            yield self.text[start:end], {mark.style: mark for mark in active}
 
 
 class Builder:

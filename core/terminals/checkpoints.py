@@ -5,7 +5,7 @@ import contextlib
 import os
 import shutil
 import time
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import AsyncIterator
 from functools import partial
 from pathlib import Path
@@ -13,6 +13,7 @@ from pathlib import Path
 from core.chat.vocabulary import Caller
 from core.settings.profiles import Profile
 from core.storage import locks
+from core.tasks import Locks
 from core.terminals import landlock
 from core.terminals.children import Children
 from core.terminals.machine import collect, script
@@ -42,7 +43,7 @@ class Checkpoints:
             "GIT_LITERAL_PATHSPECS": "1",
             "MALLOC_TOP_PAD_": str(4 * MB),  # or git hands memory back to the kernel after each file
         }
-        self._locks = defaultdict[Path, asyncio.Lock](asyncio.Lock)
+        self._locks = Locks()
         self._taken = deque[tuple[Path, int]](maxlen=1000)
 
     async def take_once(self, profile: Profile, caller: Caller, directory: Path, run: int, reason: str) -> None:

@@ -1,6 +1,7 @@
 """Changes one value in YAML text by replacing as few characters as it can. Everything else stays byte for byte."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,12 +10,14 @@ from typing import Any
 
 import yaml
 
+from core.refusal import Refusal
 from gateway.config import files, keys
 from gateway.config.keys import Key
 
 MOST_SPLICES = 20  # each costs a parse, so past this many a value is written afresh
 
 _LINE_BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")  # as libyaml counts lines
+_COLON = re.compile(r"[ \t]*:")
 _ANCHOR = re.compile(r"\s*&\S+")
 _DASH = re.compile(r"(?:\s|[&!]\S*|#.*)*+-")  # past anchors, tags and comments
 
@@ -140,8 +143,8 @@ class Document:
         at = next(index for index, each in enumerate(siblings) if each is node)
         line_start = node.head - self._column(node.head)
         if not parent.is_flow and not self.text[line_start : node.head].strip():
-            end = self._line_end(node.end)
-            return self._with(line_start, min(len(self.text), end + len(self._newline)), "")
+            line_break = _LINE_BREAK.search(self.text, node.end)
+            return self._with(line_start, line_break.end() if line_break else len(self.text), "")
         if at + 1 < len(siblings):
             return self._with(node.head, siblings[at + 1].head, "")
         return self._with(siblings[at - 1].end if at else node.head, node.end, "")
@@ -160,7 +163,7 @@ class Document:
         return self.text[:start] + text + self.text[end:]
 
     def _column(self, at: int) -> int:
-        return at - self.text.rfind("\n", 0, at) - 1
+        return at - self._line_starts[bisect_right(self._line_starts, at) - 1]
 
     def _line_end(self, at: int) -> int:
         return found.start() if (found := _LINE_BREAK.search(self.text, at)) else len(self.text)
@@ -178,8 +181,11 @@ class Document:
         while not isinstance(event := next(events), yaml.CollectionEndEvent):
             at = self._offset(event.start_mark)
             if not is_list:
-                colon = self.text.find(":", self._offset(event.end_mark))
-                name, entry = getattr(event, "value", ""), self._read(next(events), events, at, colon + 1)
+                if not (colon := _COLON.match(self.text, self._offset(event.end_mark))):  # as in `? key` or `{key}`
+                    raise Refusal(
+                        "{key} cannot be changed safely here. Use `talaria config edit`.", key=self._path.name
+                    )
+                name, entry = getattr(event, "value", ""), self._read(next(events), events, at, colon.end())
             elif is_flow:
                 name, entry = str(len(node.entries)), self._read(event, events, at, at)
             else:

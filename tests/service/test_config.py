@@ -8,7 +8,9 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from core.refusal import Refusal
 from gateway.config import files, keys
+from gateway.config.editing import edited_env
 from gateway.config.splicing import Document
 from tests.world.gateways import PROJECT
 from tests.world.model import say
@@ -295,7 +297,7 @@ def test_splicing_agrees_with_the_data_in_every_style(data, draws):
         "default_flow_style": draws.draw(st.sampled_from([False, True, None])),
         "default_style": draws.draw(st.sampled_from([None, None, '"', "|"])),
         "indent": draws.draw(st.sampled_from([2, 4])),
-        "line_break": draws.draw(st.sampled_from(["\n", "\r\n"])),
+        "line_break": draws.draw(st.sampled_from(["\n", "\r\n", "\r"])),
     }
     text = yaml.safe_dump(json.loads(json.dumps(data)), allow_unicode=True, **style)
     text = f"# above{style['line_break']}{text}# below"
@@ -309,6 +311,25 @@ def test_splicing_agrees_with_the_data_in_every_style(data, draws):
     assert files.parse_yaml(edited, Path("config.yaml")) == keys.put(data, key, new)
     assert edited.startswith("# above")
     assert "# below" in edited
+
+
+def test_splicing_takes_mixed_line_endings_and_refuses_explicit_keys():
+    assert Document("a: 1\nbc: 2\r\n", Path("config.yaml")).put(("a",), None).text == "bc: 2\r\n"
+    with pytest.raises(Refusal, match="config edit"):
+        Document("? a\n: 1\n", Path("config.yaml")).put(("b",), 2)
+
+
+ENV_LINES = ["A=1", "A='x' # why", 'export A = "x\\"y"', "A=", "B=2", "AA='a\nb'", "# A=3", "", "  "]
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from(ENV_LINES), st.sampled_from(["\n", "\r\n"])).map("".join), max_size=5),
+    st.none() | st.text("a '\"\\#=$\n字", min_size=1, max_size=6),
+)
+def test_an_edit_to_the_env_file_changes_one_variable(tmp_path, lines, new):
+    (path := tmp_path / ".env").write_bytes("".join(lines).rstrip().encode())
+    wanted = {name: value for name, value in (files.variables_in(path) | {"A": new}).items() if value}
+    assert files.parse_env(edited_env(path, {"A": new}), path) == wanted
 
 
 async def test_get_recalls_nothing_stale_and_keeps_no_secret(hermes):

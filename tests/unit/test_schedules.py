@@ -143,6 +143,33 @@ def test_the_hosts_zone_has_its_clock_changes_too(monkeypatch):
     assert found == ["2027-11-07 05:30", "2027-11-08 06:30", "2027-03-14 07:00"]
 
 
+PIECES = [
+    *"0159*/-, :",
+    "* * * ",
+    "every ",
+    "in ",
+    "h",
+    "min",
+    "mon",
+    "@daily",
+    "2030-01-31",
+    "9999-12-31",
+    "T09:00",
+    "Z",
+]
+
+
+@settings(max_examples=300)
+@given(st.lists(st.sampled_from(PIECES), max_size=8).map("".join))
+def test_any_schedule_is_refused_or_reads_back_the_same(typed):
+    try:
+        stored = str(schedules.read(typed, UTC))
+    except Refusal as refusal:
+        assert "“" in str(refusal) or "never comes" in str(refusal)
+    else:
+        assert str(schedules.read(stored, ZoneInfo("UTC"))) == stored
+
+
 def test_a_span_is_stored_as_the_time_that_it_ends():
     stored = str(schedules.read("30m", UTC))
     assert datetime.fromisoformat(stored).timestamp() == pytest.approx(time.time() + 1800, abs=60)
