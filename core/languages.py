@@ -1,6 +1,7 @@
 """Translations of fixed messages. A catalogue maps each English template to its own."""
 
 import json
+import re
 from functools import cache
 from pathlib import Path
 
@@ -13,5 +14,12 @@ def translated(template: str, language: str) -> str:
 
 @cache
 def _catalogue(language: str) -> dict[str, str]:
-    files = {file.stem: file for file in CATALOGUES.glob("*.json")}
-    return dict(json.loads(files[language].read_bytes())) if language in files else {}
+    file = {file.stem: file for file in CATALOGUES.glob("*.json")}.get(_name_of(language))
+    return dict(json.loads(file.read_bytes())) if file else {}
+
+
+def _name_of(language: str) -> str:
+    """From a tag or a locale, such as `zh-CN`, `ZH-Hant` or `de_DE.UTF-8`. A script counts for more than a region."""
+    base, *details = re.split(r"[\W_]+", language.strip().lower())
+    is_traditional = "hans" not in details and not {"hant", "tw", "hk", "mo"}.isdisjoint(details)
+    return "zh-hant" if base == "zh" and is_traditional else base

@@ -11,6 +11,7 @@ from core.chat.vocabulary import CONSOLE, OPERATOR
 from core.commands import listing
 from core.commands.command import Surface
 from core.services import Services
+from core.text import plain
 
 LEAVING = ("/quit", "/exit")
 
@@ -48,7 +49,7 @@ class Commands(Completer):
                 yield Completion(visible(name), -len(word), display_meta=" ".join(visible(summary).split()))
 
     def _first_words(self) -> dict[str, str]:
-        commands = {item.name: item.summary for item in listing.in_chat(self._services, OPERATOR)}
+        commands = {item.name: plain(item.summary) for item in listing.in_chat(self._services, OPERATOR)}
         commands["quit"] = "Leave the chat."
         return commands | {name: summary for name, summary in self._skills.items() if name not in commands}
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from core.board import links
-from core.board.cards import QUEUED, Card, Json, encoded
+from core.board.cards import QUEUED, STATUS_NAMES, Card, Json, encoded
 from core.board.desk import Desk
 from core.refusal import Refusal
 from core.storage.portable import insert
@@ -21,7 +21,9 @@ class Patience:
 
 async def check_claimable(desk: Desk, card: Card) -> None:
     if card.status not in QUEUED:
-        raise Refusal("{card} is {status}, and only a ready card can be claimed.", card=card.id, status=card.status)
+        raise Refusal(
+            "{card} is {status}, and only a ready card can be claimed.", card=card.id, status=STATUS_NAMES[card.status]
+        )
     if not card.forced and (waiting := await links.open_parents(desk, card)):
         raise Refusal("{card} waits for {parents}.", card=card.id, parents=", ".join(waiting))
 
@@ -54,7 +56,7 @@ async def claim(desk: Desk, card_id: str, holder: str, lease: float, workspace: 
 async def heartbeat(desk: Desk, card_id: str, note: str | None, lease: float) -> Card:
     card = await desk.hold(card_id)
     if card.attempt is None:
-        raise Refusal("{card} is {status}, not running.", card=card.id, status=card.status)
+        raise Refusal("{card} is {status}, not running.", card=card.id, status=STATUS_NAMES[card.status])
     query = "UPDATE attempts SET heartbeat_at = $2, expires = CASE WHEN expires > $3 THEN expires ELSE $3 END"
     await desk.tx.all(f"{query} WHERE id = $1", card.attempt, desk.now, desk.tx.now + lease)
     await desk.note(card, "heartbeat", {"note": note}, card.attempt)

@@ -8,6 +8,7 @@ from typing import Any, Literal, get_args
 
 from core.chat.vocabulary import Caller, Role
 from core.storage.portable import Row
+from core.text import Phrase
 
 Status = Literal["triage", "todo", "scheduled", "ready", "running", "blocked", "review", "done", "archived"]
 BlockKind = Literal["dependency", "needs_input", "capability", "transient"]
@@ -15,6 +16,17 @@ WorkspaceKind = Literal["scratch", "dir", "worktree"]
 Json = dict[str, Any]
 
 STATUSES: tuple[Status, ...] = get_args(Status)
+STATUS_NAMES: dict[Status, Phrase] = {
+    "triage": Phrase("triage"),
+    "todo": Phrase("todo"),
+    "scheduled": Phrase("scheduled"),
+    "ready": Phrase("ready"),
+    "running": Phrase("running"),
+    "blocked": Phrase("blocked"),
+    "review": Phrase("review"),
+    "done": Phrase("done"),
+    "archived": Phrase("archived"),
+}
 FINISHED = ("done", "archived")
 QUEUED = ("ready", "review")
 DEFAULT_BOARD = "default"

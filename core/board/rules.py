@@ -3,20 +3,28 @@
 from collections.abc import Sequence
 
 from core.board import attempts, links
+<<<<<<< Updated upstream
 from core.board.cards import GUEST, BlockKind, Card, Json, Status, encoded
+=======
+from core.board.cards import STATUS_NAMES, BlockKind, Card, Json, Status, encoded
+>>>>>>> Stashed changes
 from core.board.desk import Desk
 from core.board.drafts import profile_name
 from core.refusal import Refusal
 from core.storage.portable import first, insert
+from core.text import joined
 
 _FORGIVEN = {"failures": 0, "violations": 0}
 
 
 def require(card: Card, *statuses: Status) -> None:
     if card.status not in statuses:
-        wanted = ", ".join(status for status in statuses if status != "review")
+        wanted = joined(", ", (STATUS_NAMES[status] for status in statuses if status != "review"))
         raise Refusal(
-            "{card} is {status}. That needs one of: {wanted}.", card=card.id, status=card.status, wanted=wanted
+            "{card} is {status}. That needs one of: {wanted}.",
+            card=card.id,
+            status=STATUS_NAMES[card.status],
+            wanted=wanted,
         )
 
 

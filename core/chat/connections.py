@@ -113,6 +113,10 @@ class Connections:
             await asyncio.sleep(delay * random.uniform(0.75, 1))
             delay = min(2 * delay, LONGEST_RETRY_SECONDS)
 
+    def _menu(self, platform: str) -> list[MenuItem]:
+        wording, items = self._services.outbox.wording(platform), listing.in_chat(self._services, OPERATOR)
+        return [MenuItem(item.name, wording.styled(item.summary).text, item.usage) for item in items]
+
     async def _keep_menu(self, connection: Connection, adapter: HasMenu) -> None:
         await connection.is_up.wait()
         await asyncio.sleep(MENU_DELAY_SECONDS)
@@ -122,7 +126,7 @@ class Connections:
             connection.menu_from = self._services.profile
             connection.menu_is_stale.clear()
             try:
-                if (items := listing.in_chat(self._services, OPERATOR)) != published:
+                if (items := self._menu(connection.platform)) != published:
                     await adapter.set_menu(items)
             except Refused as error:
                 log.warning("The command menu was refused on %s: %s", connection.platform, error)

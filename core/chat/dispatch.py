@@ -17,7 +17,7 @@ from core.refusal import Refusal, admins_only
 from core.services import Services
 from core.storage.sqlite import Tx
 from core.tasks import persistently
-from core.text import block, lines
+from core.text import Marked, Style, block, lines
 
 
 async def run_command(services: Services, visit: Visit, line: str) -> None:
@@ -27,7 +27,7 @@ async def run_command(services: Services, visit: Visit, line: str) -> None:
     try:
         reply = await _reply_to(CommandContext(services, visit.caller, visit, show), services.secrets.mask(line))
     except HelpAsked as asked:
-        reply = Reply(block(asked.text))
+        reply = Reply(Marked(Style.BLOCK, asked.text))
     except UnknownCommand:
         if isinstance(visit.event, Pressed) or visit.to.direct or visit.event.mentioned:
             raise

@@ -80,8 +80,10 @@ def logged(call: ToolCall, display: Display, secrets: Secrets) -> str:
     return f"{call.name} {_gist(Step(call), display, secrets)}"
 
 
-def duration(seconds: float) -> str:
-    return f"{seconds:.1f} s" if seconds < 60 else f"{seconds // 60:.0f} min {int(seconds % 60)} s"
+def duration(seconds: float) -> Text:
+    if seconds < 60:
+        return Phrase("{seconds} s", seconds=f"{seconds:.1f}")
+    return Phrase("{minutes} min {seconds} s", minutes=int(seconds // 60), seconds=int(seconds % 60))
 
 
 def _line(step: Step, display: Display, secrets: Secrets) -> Text:

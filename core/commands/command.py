@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from core.chat.vocabulary import Buttons, Caller, Role
 from core.services import Services
-from core.text import Text
+from core.text import Phrase, Text
 
 if TYPE_CHECKING:
     from core.chat.visit import Visit
@@ -95,6 +95,11 @@ class Command:
     @property
     def summary(self) -> str:
         return (self.function.__doc__ or "").strip().partition("\n")[0]
+
+
+def translatable(help_text: str) -> Text:
+    """Help is written in docstrings and in `Arg`s, and the catalogues hold it under those words."""
+    return help_text and Phrase(help_text.replace("{", "{{").replace("}", "}}"))
 
 
 def command(

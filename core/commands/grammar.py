@@ -14,17 +14,21 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, NoReturn
 
+<<<<<<< Updated upstream
 from core import tables
 from core.commands.command import Arg, Command
+=======
+from core.commands.command import Arg, Command, translatable
+>>>>>>> Stashed changes
 from core.refusal import Misuse
-from core.text import Phrase, Text
+from core.text import Phrase, Text, joined, lines
 
 _JSON = "_json"
 MOST_OPTIONS = 500  # argparse takes time that grows with the square of their number
 
 
 class HelpAsked(Exception):
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: Text) -> None:
         self.text = text
 
 
@@ -77,11 +81,17 @@ class Grammar:
     def short_usage(self) -> str:
         return " ".join(each.usage for each in self.parameters if each.is_required or not each.is_flag)
 
-    def help(self, prefix: str) -> str:
+    def help(self, prefix: str) -> Text:
         rows = [(self._label(each), each.arg.help) for each in self.parameters if each.is_flag or each.arg.help]
+<<<<<<< Updated upstream
         options = "\n".join(f"  {row}" for row in tables.aligned(rows))
+=======
+        width = max((len(label) for label, _ in rows), default=0)
+        options = ((f"  {label:{width}}  ", translatable(text)) if text else f"  {label}" for label, text in rows)
+>>>>>>> Stashed changes
         heading = f"{prefix}{self._command.path} {self.short_usage}".strip()
-        return "\n\n".join(filter(None, (heading, inspect.getdoc(self._command.function), options)))
+        paragraphs = map(translatable, (inspect.getdoc(self._command.function) or "").split("\n\n"))
+        return joined("\n\n", filter(None, (heading, *paragraphs, lines(*options))))
 
     def parse(self, words: Sequence[str], prefix: str) -> tuple[dict[str, Any], bool]:
         """The function's arguments, and whether `--json` was given."""
@@ -164,7 +174,12 @@ def suggestion(word: str, known: Sequence[str], prefix: str = "") -> Text:
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        cause = message.replace("the following arguments are required:", "missing").removeprefix("argument ")
+        cause = message.removeprefix("argument ")
+        subject, _, detail = cause.partition(": ")
+        if subject == "the following arguments are required":
+            raise Misuse("Missing {names}.", names=detail)
+        if detail.startswith("expected "):
+            raise Misuse("{name} needs a value.", name=subject)
         raise Misuse("{cause}", cause=f"{cause[0].upper()}{cause[1:]}.")
 
 
@@ -182,6 +197,8 @@ def _parameter(declared: inspect.Parameter, scope: dict[str, Any]) -> Parameter:
 
 
 def _converter(each: Parameter) -> Callable[[str], Any]:
+    name = each.flags[0] if each.is_flag else each.metavar
+
     def convert(word: str) -> Any:
         word = word.removeprefix("\0")
         if each.kind is Path:
@@ -191,13 +208,20 @@ def _converter(each: Parameter) -> Callable[[str], Any]:
             for choice in each.choices:
                 if str(choice).lower() == typed:
                     return choice
-            raise argparse.ArgumentTypeError(f"{word} is not one of {', '.join(map(str, each.choices))}")
+            raise Misuse(
+                "{name}: {word} is not one of {choices}.",
+                name=name,
+                word=word,
+                choices=", ".join(map(str, each.choices)),
+            )
         try:
             value = each.kind(word)
         except ValueError:
-            raise argparse.ArgumentTypeError(f"{word} is not a {'whole ' * (each.kind is int)}number") from None
+            if each.kind is int:
+                raise Misuse("{name}: {word} is not a whole number.", name=name, word=word) from None
+            raise Misuse("{name}: {word} is not a number.", name=name, word=word) from None
         if each.kind in (int, float) and not abs(value) < 2**63:
-            raise argparse.ArgumentTypeError(f"{word} is out of range")
+            raise Misuse("{name}: {word} is out of range.", name=name, word=word)
         return value
 
     return convert

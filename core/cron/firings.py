@@ -98,7 +98,7 @@ def fire(services: Services, tx: Tx, job: Job, due: float) -> bool:
     work = Work(
         source=SOURCE,
         caller=owner,
-        prompt=User(job.prompt or "Run the job.", preface=f"[{schedules.shown(time.time(), settings.zone)}]"),
+        prompt=User(job.prompt or "Run the job.", preface=f"[{plain(schedules.shown(time.time(), settings.zone))}]"),
         origin=job.origin,
         about=job.id,
         model=job.model,

@@ -9,8 +9,10 @@ from functools import lru_cache
 
 from core.cron.crontab import Crontab
 from core.refusal import Refusal
+from core.text import Phrase, Text
 
 LONGEST = 200  # characters
+_WEEKDAYS = (Phrase("Mon"), Phrase("Tue"), Phrase("Wed"), Phrase("Thu"), Phrase("Fri"), Phrase("Sat"), Phrase("Sun"))
 _MINUTES = {"w": 7 * 24 * 60, "d": 24 * 60, "h": 60, "m": 1}
 _UNITS = "m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?"
 _SPAN = re.compile(rf"(?:(?P<every>every )|in )?(?P<count>\d{{1,5}})? ?(?P<unit>{_UNITS})")
@@ -94,8 +96,9 @@ def next_after(
             return schedule.next_after(moment, zone)
 
 
-def shown(moment: float, zone: tzinfo | None) -> str:
-    return f"{_local(moment, zone):%a %Y-%m-%d %H:%M %Z}"
+def shown(moment: float, zone: tzinfo | None) -> Text:
+    local = _local(moment, zone)
+    return _WEEKDAYS[local.weekday()], f" {local:%Y-%m-%d %H:%M %Z}"
 
 
 def _tidied(typed: str) -> str:

@@ -25,7 +25,7 @@ class Footer(Section):
 
 class Display(Section):
     language: str = "en"
-    """The language of fixed messages."""
+    """The language of fixed messages: `en`, `zh`, `zh-hant`, `ja` or `de`."""
     tool_progress: Annotated[Progress, Word, BeforeValidator(lambda mode: "all" if mode is True else mode)] = "off"
     """Tool calls to show: `new` when the tool changes, `all`, `verbose` with all arguments, `log` in the log only."""
     tool_progress_command: bool = False

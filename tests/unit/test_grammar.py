@@ -13,6 +13,7 @@ from core.commands.grammar import HelpAsked
 from core.commands.registry import Registry
 from core.commands.words import split
 from core.refusal import Misuse
+from core.text import plain
 
 
 @command("card new", role=Role.MEMBER, aliases=("card add",))
@@ -115,7 +116,7 @@ def test_a_verbatim_command_gets_the_text_as_typed(registry):
 def test_help(registry, line, text):
     with pytest.raises(HelpAsked) as asked:
         registry.from_line(line)
-    assert text in asked.value.text
+    assert text in plain(asked.value.text)
 
 
 @given(st.lists(st.text("ab '\"\\字\n=", max_size=8), max_size=5))

@@ -1,15 +1,24 @@
 """The list of commands."""
 
+<<<<<<< Updated upstream
 from core import tables
 from core.chat.adapter import MenuItem
+=======
+from core.chat import sessions
+>>>>>>> Stashed changes
 from core.chat.vocabulary import Button, Role
 from core.commands import listing
 from core.commands.command import CommandContext, Reply, RestOfLine, Surface, command
 from core.commands.grammar import HelpAsked, grammar_of
+from core.commands.listing import Item
 from core.commands.registry import PREFIXES
 from core.commands.words import name_of
 from core.refusal import Misuse
+<<<<<<< Updated upstream
 from core.text import Phrase, Text, code, excerpt, lines
+=======
+from core.text import Phrase, Text, code, lines, plain
+>>>>>>> Stashed changes
 
 PAGE = 15
 MOST_SKILLS = 30  # named in `/help`
@@ -37,11 +46,17 @@ async def list_commands(ctx: CommandContext, command: RestOfLine = "") -> Reply:
             commands="/commands",
         )
     else:
+<<<<<<< Updated upstream
         items = listing.built_in(ctx.services, ctx.caller, Surface.CLI)
         table = tables.aligned([(f"  {item.name}", item.summary) for item in items])
         rows = ["talaria [-p PROFILE] COMMAND", "", *table, ""]
+=======
+        items = listing.built_in(ctx.services.commands, ctx.caller, Surface.CLI)
+        width = max(len(item.name) for item in items)
+        rows = ["talaria [-p PROFILE] COMMAND", "", *((f"  {item.name:{width}}  ", item.summary) for item in items), ""]
+>>>>>>> Stashed changes
         hint = Phrase("{usage} explains one.", usage=code("talaria COMMAND --help"))
-    return Reply(lines(*rows, hint), {item.name: item.summary for item in items})
+    return Reply(lines(*rows, hint), {item.name: plain(item.summary) for item in items})
 
 
 @command("commands", role=Role.MEMBER, on=Surface.CHAT)
@@ -58,29 +73,33 @@ async def list_in_pages(ctx: CommandContext, page: int = 1) -> Reply:
     return Reply(text, buttons=(keys,) if keys else (), in_place=True)
 
 
-async def _skills(ctx: CommandContext) -> list[MenuItem]:
+async def _skills(ctx: CommandContext) -> list[Item]:
     """Those whose name no command has taken."""
     services, taken = ctx.services, listing.quick_commands(ctx.services.profile)
     items = [
+<<<<<<< Updated upstream
         MenuItem(name, excerpt(skill.description, 100), "[TEXT]")
+=======
+        Item(name, sessions.excerpt(skill.description, 100), "[TEXT]")
+>>>>>>> Stashed changes
         for name, skill in (await services.skills.available(services.profile, ctx.chat.to.platform)).items()
         if name not in taken and not services.commands.knows(name)
     ]
     return _offered(ctx, items)
 
 
-def _offered(ctx: CommandContext, items: list[MenuItem]) -> list[MenuItem]:
+def _offered(ctx: CommandContext, items: list[Item]) -> list[Item]:
     from core.chat.access import allowed_commands  # the terminal's help needs no settings
 
     allowed = allowed_commands(ctx.services.profile.settings, ctx.caller, ctx.chat.to)
     return [item for item in items if allowed is None or item.name in allowed]
 
 
-def _row(item: MenuItem, *, with_usage: bool) -> Text:
+def _row(item: Item, *, with_usage: bool) -> Text:
     usage = (" ", code(item.usage)) if with_usage and item.usage else ""
-    return _typed(item), usage, f" — {item.summary}"
+    return _typed(item), usage, " — ", item.summary
 
 
-def _typed(item: MenuItem) -> str:
+def _typed(item: Item) -> str:
     """With `_`, since a name that holds `-` cannot be tapped everywhere."""
     return f"/{item.name.replace('-', '_')}"

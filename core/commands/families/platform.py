@@ -12,13 +12,15 @@ from core.text import Phrase, Text, code, lines
 if TYPE_CHECKING:
     from core.chat.connections import Connection
 
+_TROUBLES = {"connecting": Phrase("connecting"), "paused": Phrase("paused")}
+
 
 def state_of(connection: Connection, reader: Caller) -> Text:
     """The cause of a trouble may name hosts and settings, so only admins get it."""
     if not connection.trouble:
         return Phrase("{platform}: connected", platform=connection.platform)
     if reader.is_admin:
-        return connection.platform, ": ", connection.trouble
+        return connection.platform, ": ", _TROUBLES.get(connection.trouble, connection.trouble)
     return Phrase("{platform}: not connected", platform=connection.platform)
 
 

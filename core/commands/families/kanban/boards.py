@@ -11,6 +11,7 @@ from core.board.cards import DEFAULT_BOARD, Json
 from core.board.desk import Board
 from core.chat.vocabulary import Role
 from core.commands.command import Arg, Reply, RestOfLine
+from core.commands.families.kanban import layout
 from core.commands.families.kanban.context import BoardContext, board_command
 from core.refusal import Misuse, Refusal
 from core.text import Phrase, Text, bold, code, lines
@@ -127,6 +128,6 @@ async def _one(ctx: BoardContext, slug: str) -> Json:
 
 
 def _line(board: Json) -> Text:
-    counts = ", ".join(f"{status} {count}" for status, count in board["counts"].items()) or Phrase("empty")
+    counts = layout.tally(board["counts"]) or Phrase("empty")
     mark, archived = "* " if board["is_current"] else "  ", (" ", Phrase("(archived)")) if board["archived"] else ""
     return mark, code(board["slug"]), "  ", bold(board["name"]), archived, "  ", counts

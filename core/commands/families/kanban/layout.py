@@ -1,10 +1,14 @@
 """Cards and their history as lines of text. The styles fall away when the output is piped."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
+<<<<<<< Updated upstream
 from core import tables
 from core.board.cards import Card, Json
+=======
+from core.board.cards import STATUS_NAMES, Card, Json, Status, cut
+>>>>>>> Stashed changes
 from core.board.desk import Actor
 from core.board.queries import Detail
 from core.text import Phrase, Text, bold, code, excerpt, italic, joined, lines
@@ -20,12 +24,26 @@ def moment(at: int | None) -> str:
 def table(cards: Sequence[Card]) -> Text:
     rows = tables.padded([(card.status, card.assignee or "-", card.tenant or "") for card in cards])
 
+<<<<<<< Updated upstream
     def row(card: Card, cells: list[str]) -> Text:
         status, assignee, tenant = (cell and f"{cell}  " for cell in cells)
         state = bold(status) if card.status in ("running", "blocked") else status
         return code(card.id), "  ", state, assignee, italic(tenant), excerpt(card.title, _WHOLE)
+=======
+    def row(card: Card, cells: tuple[str, ...]) -> Text:
+        status, assignee, tenant = (
+            f"{cell:{width}}  " if width else "" for cell, width in zip(cells, widths, strict=True)
+        )
+        name = STATUS_NAMES[card.status], status.removeprefix(card.status)
+        state = bold(name) if card.status in ("running", "blocked") else name
+        return code(card.id), "  ", state, assignee, italic(tenant), cut(card.title, _WHOLE)
+>>>>>>> Stashed changes
 
     return lines(*map(row, cards, rows))
+
+
+def tally(counts: Mapping[Status, int]) -> Text:
+    return joined(", ", ((STATUS_NAMES[status], f" {count}") for status, count in counts.items()))
 
 
 def event(each: Json, *, named: bool = False) -> Text:
@@ -43,7 +61,7 @@ def run(each: Json, longest: int = _WHOLE) -> Text:
     said = "".join(f"\n    {excerpt(each[key], longest)}" for key in ("summary", "error") if each[key])
     return (
         f"  #{each['id']} ",
-        bold(each["outcome"] or "running"),
+        bold(each["outcome"] or STATUS_NAMES["running"]),
         f"  {each['profile'] or '-'}, {moment(each['started_at'])}{took}{said}",
     )
 
@@ -54,15 +72,26 @@ def tree(steps: Sequence[tuple[int, Card]], actor: Actor) -> Iterator[Text]:
 
     for index, (depth, card) in enumerate(steps):
         trunk = "".join("   " if is_last(index, level) else "│  " for level in range(1, depth))
+<<<<<<< Updated upstream
         title = excerpt(card.title, 60) if actor.may_see(card) else "…"
         yield f"  {trunk}{'└' if is_last(index, depth) else '├'}─ ", code(card.id), f" {card.status}  {title}"
+=======
+        title = cut(card.title, 60) if actor.may_see(card) else "…"
+        yield (
+            f"  {trunk}{'└' if is_last(index, depth) else '├'}─ ",
+            code(card.id),
+            " ",
+            STATUS_NAMES[card.status],
+            f"  {title}",
+        )
+>>>>>>> Stashed changes
 
 
 def detail(found: Detail, above: list[Text], below: list[Text], *, brief: bool) -> Text:
     """`brief` is for a chat."""
     card, longest, most = found.card, 300 if brief else _WHOLE, 5 if brief else 1000
     facts: list[tuple[Text, object]] = [
-        (Phrase("Status"), card.status),
+        (Phrase("Status"), STATUS_NAMES[card.status]),
         (Phrase("Reason"), card.reason),
         (Phrase("Assignee"), card.assignee or "-"),
         (Phrase("Tenant"), card.tenant),
@@ -87,5 +116,8 @@ def detail(found: Detail, above: list[Text], below: list[Text], *, brief: bool) 
         (Phrase("Runs"), [run(each, longest) for each in found.runs[-most:]]),
         (Phrase("Events"), [] if brief else [("  ", event(each)) for each in found.events[-20:]]),
     ]
-    head = lines((code(card.id), " ", bold(card.title)), *((name, f": {fact}") for name, fact in facts if fact))
+    head = lines(
+        (code(card.id), " ", bold(card.title)),
+        *((name, ": ", fact if isinstance(fact, Phrase) else str(fact)) for name, fact in facts if fact),
+    )
     return joined("\n\n", [head, *(lines(bold(name), *body) for name, body in sections if body)])

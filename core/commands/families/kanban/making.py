@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Annotated, Literal
 
 from core.board import drafts, queries, swarm
-from core.board.cards import Json
+from core.board.cards import STATUS_NAMES, Json
 from core.board.desk import Board
 from core.board.drafts import GOAL_TURNS, Draft, Workspace
 from core.commands.command import Arg, Reply, RestOfLine
@@ -70,7 +70,7 @@ async def create(
     text = Phrase(
         "Created {card}  ({status}, assignee={profile})",
         card=code(card.id),
-        status=card.status,
+        status=STATUS_NAMES[card.status],
         profile=card.assignee or "-",
     )
     return ctx.created(text, card.json(), warnings, idempotency_key)

@@ -197,7 +197,7 @@ async def assignees(ctx: BoardContext) -> Reply:
 
     def row(name: str) -> Text:
         about = roster[name] if name in roster else Phrase("no such profile")
-        return bold(name), "  ", _tally(counts.get(name, {})) or "-", ("  (", about, ")") if about else ""
+        return bold(name), "  ", layout.tally(counts.get(name, {})) or "-", ("  (", about, ")") if about else ""
 
     return Reply(lines(*map(row, sorted({*roster, *counts}))), found)
 
@@ -278,14 +278,10 @@ async def _follow(ctx: BoardContext, look: Callable[[], Awaitable[None]], interv
     return Reply()
 
 
-def _tally(counts: dict[str, int]) -> str:
-    return ", ".join(f"{status} {count}" for status, count in counts.items())
-
-
 def _counted(found: Json) -> Text:
     age = found["oldest_ready_age_seconds"]
     return lines(
-        _tally(found["by_status"]) or Phrase("No cards."),
-        *(("  ", bold(name), "  ", _tally(counts)) for name, counts in found["by_assignee"].items()),
+        layout.tally(found["by_status"]) or Phrase("No cards."),
+        *(("  ", bold(name), "  ", layout.tally(counts)) for name, counts in found["by_assignee"].items()),
         None if age is None else Phrase("The oldest ready card has waited {seconds} s.", seconds=age),
     )

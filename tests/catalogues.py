@@ -1,0 +1,161 @@
+"""Finds the fixed messages that a chat can be shown. `python -m tests.catalogues` compares each catalogue with them.
+
+A message is the template of a `Phrase` or of any kind of `Refusal`, or a piece of a chat command's help.
+Those in `SOURCES` count, except in a command that is only for the CLI, and except a refusal in `FOR_MODELS`.
+"""
+
+import ast
+import json
+import sys
+from functools import cache
+from pathlib import Path
+from string import Formatter
+
+from core.chat.vocabulary import OPERATOR
+from core.commands import listing
+from core.commands.command import Surface, translatable
+from core.commands.grammar import grammar_of
+from core.commands.registry import Registry
+from core.languages import CATALOGUES
+from core.text import Phrase
+from gateway.wiring import COMMAND_PACKAGES
+
+ROOT = Path(__file__).parent.parent
+SOURCES = (
+    *("core", "adapters/discord", "adapters/slack", "adapters/telegram"),
+    *(
+        "gateway/commands",
+        "gateway/config/editing.py",
+        "gateway/config/files.py",
+        "gateway/config/layers.py",
+        "gateway/config/profiles.py",
+        "gateway/mixtures.py",
+        "gateway/wiring.py",
+    ),
+)
+FOR_MODELS = ("core/tools", "core/approvals/approvals.py", "core/terminals/edits.py", "core/terminals/files.py")
+PASS_ONE_ON = ("Refusal", "translatable")  # their templates are found where they are written
+
+
+@cache
+def modules():
+    files = (file for package in ("core", "adapters", "gateway") for file in sorted((ROOT / package).rglob("*.py")))
+    return {file.relative_to(ROOT): ast.parse(file.read_bytes()) for file in files}
+
+
+@cache
+def kinds():
+    """`Phrase`, `Refusal`, and everything that descends from either."""
+    classes = [node for tree in modules().values() for node in tree.body if isinstance(node, ast.ClassDef)]
+    found = {"Phrase", "Refusal"}
+    while more := {each.name for each in classes if found & set(map(_name, each.bases))} - found:
+        found |= more
+    return found
+
+
+def templates():
+    """Each with the first place that says it."""
+    found = {}
+    for path, tree in modules().items():
+        if _is_in(path, SOURCES):
+            for call in _messages(*_for_chat(tree)):
+                if _name(call.func) == "Phrase" or not _is_in(path, FOR_MODELS):
+                    found.setdefault(_literal(call), f"{path}:{call.lineno}")
+    return {template: place for template, place in found.items() if template and _has_words(template)}
+
+
+def help_texts():
+    """What `/help`, `/help NAME` and the menus show."""
+    registry = Registry(COMMAND_PACKAGES)
+    texts = [(item.name, item.summary) for item in listing.built_in(registry, OPERATOR, Surface.CHAT)]
+    for each in registry.all(Surface.CHAT):
+        if not each.hidden:
+            texts.append((each.path, (translatable(each.summary), grammar_of(each).help("/"))))
+    return {template: f"/{name}" for name, text in texts for template in _templates_in(text)}
+
+
+@cache
+def messages():
+    return templates() | help_texts()
+
+
+def built_at_run_time():
+    """The places whose template no catalogue can hold."""
+    return [
+        f"{path}:{call.lineno}"
+        for path, tree in modules().items()
+        for call in _messages(*(node for node in tree.body if getattr(node, "name", "") not in PASS_ONE_ON))
+        if _literal(call) is None
+    ]
+
+
+def catalogues():
+    return {file.stem: json.loads(file.read_bytes()) for file in sorted(CATALOGUES.glob("*.json"))}
+
+
+def gaps(template):
+    return {name for _, name, _, _ in Formatter().parse(template) if name is not None}
+
+
+def _templates_in(text):
+    if isinstance(text, Phrase):
+        yield text.template
+    elif isinstance(text, tuple):
+        for piece in text:
+            yield from _templates_in(piece)
+
+
+def _for_chat(tree):
+    """A module without its CLI commands, or nothing if it has no other commands."""
+    commands = {node: mark for node in tree.body for mark in getattr(node, "decorator_list", ()) if _is_command(mark)}
+    for_cli = [node for node, mark in commands.items() if "Surface.CLI" in ast.unparse(mark)]
+    return [] if commands and len(for_cli) == len(commands) else [node for node in tree.body if node not in for_cli]
+
+
+def _is_command(mark):
+    return isinstance(mark, ast.Call) and _name(mark.func).endswith("command")
+
+
+def _messages(*trees):
+    for node in (node for tree in trees for node in ast.walk(tree)):
+        if isinstance(node, ast.Call):
+            either = (node.func.body, node.func.orelse) if isinstance(node.func, ast.IfExp) else (node.func,)
+            if kinds() & set(map(_name, either)):
+                yield node
+
+
+def _name(node):
+    return getattr(node, "id", None) or getattr(node, "attr", "")
+
+
+def _literal(call):
+    return call.args[0].value if call.args and isinstance(call.args[0], ast.Constant) else None
+
+
+def _has_words(template):
+    return any(letter.isalpha() for literal, *_ in Formatter().parse(template) for letter in literal)
+
+
+def _is_in(path, places):
+    return any(map(path.is_relative_to, places))
+
+
+def main():
+    differences = [
+        line
+        for language, catalogue in catalogues().items()
+        for line in (
+            *(
+                f"{language} lacks {json.dumps(each)} ({place})"
+                for each, place in messages().items()
+                if each not in catalogue
+            ),
+            *(f"{language} can spare {json.dumps(each)}" for each in catalogue if each not in messages()),
+        )
+    ]
+    print("\n".join(differences) or f"Every catalogue has all {len(messages())} messages.")
+    return bool(differences)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
