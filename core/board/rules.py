@@ -3,11 +3,7 @@
 from collections.abc import Sequence
 
 from core.board import attempts, links
-<<<<<<< Updated upstream
-from core.board.cards import GUEST, BlockKind, Card, Json, Status, encoded
-=======
-from core.board.cards import STATUS_NAMES, BlockKind, Card, Json, Status, encoded
->>>>>>> Stashed changes
+from core.board.cards import GUEST, STATUS_NAMES, BlockKind, Card, Json, Status, encoded
 from core.board.desk import Desk
 from core.board.drafts import profile_name
 from core.refusal import Refusal

@@ -14,12 +14,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, NoReturn
 
-<<<<<<< Updated upstream
-from core import tables
-from core.commands.command import Arg, Command
-=======
 from core.commands.command import Arg, Command, translatable
->>>>>>> Stashed changes
 from core.refusal import Misuse
 from core.text import Phrase, Text, joined, lines
 
@@ -83,15 +78,10 @@ class Grammar:
 
     def help(self, prefix: str) -> Text:
         rows = [(self._label(each), each.arg.help) for each in self.parameters if each.is_flag or each.arg.help]
-<<<<<<< Updated upstream
-        options = "\n".join(f"  {row}" for row in tables.aligned(rows))
-=======
-        width = max((len(label) for label, _ in rows), default=0)
-        options = ((f"  {label:{width}}  ", translatable(text)) if text else f"  {label}" for label, text in rows)
->>>>>>> Stashed changes
+        options = explained([(f"  {label}", text) for label, text in rows])
         heading = f"{prefix}{self._command.path} {self.short_usage}".strip()
         paragraphs = map(translatable, (inspect.getdoc(self._command.function) or "").split("\n\n"))
-        return joined("\n\n", filter(None, (heading, *paragraphs, lines(*options))))
+        return joined("\n\n", filter(None, (heading, *paragraphs, options)))
 
     def parse(self, words: Sequence[str], prefix: str) -> tuple[dict[str, Any], bool]:
         """The function's arguments, and whether `--json` was given."""
@@ -165,6 +155,12 @@ class Grammar:
 @cache
 def grammar_of(command: Command) -> Grammar:
     return Grammar(command)
+
+
+def explained(rows: Sequence[tuple[str, str]]) -> Text:
+    """Names in one column, and their help in another."""
+    width = max((len(name) for name, _ in rows), default=0)
+    return lines(*((f"{name:{width}}  ", translatable(text)) if text else name for name, text in rows))
 
 
 def suggestion(word: str, known: Sequence[str], prefix: str = "") -> Text:

@@ -7,19 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from core import tables
 from core.chat.vocabulary import Caller, Role
 from core.commands import words
-from core.commands.command import Command, CommandContext, Reply, Surface, translatable
-from core.commands.grammar import HelpAsked, grammar_of, suggestion
+from core.commands.command import Command, CommandContext, Reply, Surface
+from core.commands.grammar import HelpAsked, explained, grammar_of, suggestion
 from core.discovery import defined_in, modules_in
-<<<<<<< Updated upstream
 from core.refusal import Misuse, admins_only
-from core.text import Phrase
-=======
-from core.refusal import Misuse, Refusal
-from core.text import Phrase, Text, lines
->>>>>>> Stashed changes
+from core.text import Phrase, Text
 
 PREFIXES = {Surface.CHAT: "/", Surface.CLI: "talaria "}
 _LONGEST_HEAD = 8  # words of a line that can name its command, with flags between them
@@ -158,13 +152,5 @@ def _takes(node: _Node, rest: Sequence[str], strictly: bool = False) -> bool:
     return not could_be_name or bool(grammar_of(node.command).positionals)
 
 
-<<<<<<< Updated upstream
-def overview(commands: Sequence[Command], prefix: str) -> str:
-    rows = [(prefix + command.path, command.summary) for command in commands if not command.hidden]
-    return "\n".join(tables.aligned(rows))
-=======
 def overview(commands: Sequence[Command], prefix: str) -> Text:
-    shown = [command for command in commands if not command.hidden]
-    width = max((len(command.path) for command in shown), default=0)
-    return lines(*((f"{prefix}{command.path:{width}}  ", translatable(command.summary)) for command in shown))
->>>>>>> Stashed changes
+    return explained([(prefix + command.path, command.summary) for command in commands if not command.hidden])

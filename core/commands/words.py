@@ -23,21 +23,13 @@ def split(line: str) -> list[str]:
         if flag := _FLAG.match(line, at):
             pieces.append(unicodedata.normalize("NFKC", f"--{line[flag.start(1) : flag.end()]}"))
             at = flag.end()
-<<<<<<< Updated upstream
         while piece := _quoted(line, at, quotes) or _BARE.match(line, at):
             text = piece[0] if piece.re is _BARE else piece[1]
             if piece.re is _BARE and text in _DOUBLE and not pieces:
-                raise Misuse("The quote before {text} is never closed.", text=line[at + 1 : at + 21] or "the end")
-            pieces.append(re.sub(r'\\(["\\])', r"\1", text) if piece.re is _IN_DOUBLE else text)
-=======
-        while piece := _PIECE.match(line, at):
-            if piece["bare"] and piece["bare"] in _DOUBLE and not pieces:
                 if after := line[at + 1 : at + 21]:
                     raise Misuse("The quote before {text} is never closed.", text=after)
                 raise Misuse("The quote at the end is never closed.")
-            text = piece[piece.lastgroup or 0]
-            pieces.append(re.sub(r'\\(["\\])', r"\1", text) if piece["double"] else text)
->>>>>>> Stashed changes
+            pieces.append(re.sub(r'\\(["\\])', r"\1", text) if piece.re is _IN_DOUBLE else text)
             at = piece.end()
         words.append("".join(pieces))
     return words

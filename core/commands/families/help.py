@@ -1,11 +1,6 @@
 """The list of commands."""
 
-<<<<<<< Updated upstream
 from core import tables
-from core.chat.adapter import MenuItem
-=======
-from core.chat import sessions
->>>>>>> Stashed changes
 from core.chat.vocabulary import Button, Role
 from core.commands import listing
 from core.commands.command import CommandContext, Reply, RestOfLine, Surface, command
@@ -14,11 +9,7 @@ from core.commands.listing import Item
 from core.commands.registry import PREFIXES
 from core.commands.words import name_of
 from core.refusal import Misuse
-<<<<<<< Updated upstream
-from core.text import Phrase, Text, code, excerpt, lines
-=======
-from core.text import Phrase, Text, code, lines, plain
->>>>>>> Stashed changes
+from core.text import Phrase, Text, code, excerpt, lines, plain
 
 PAGE = 15
 MOST_SKILLS = 30  # named in `/help`
@@ -46,15 +37,9 @@ async def list_commands(ctx: CommandContext, command: RestOfLine = "") -> Reply:
             commands="/commands",
         )
     else:
-<<<<<<< Updated upstream
-        items = listing.built_in(ctx.services, ctx.caller, Surface.CLI)
-        table = tables.aligned([(f"  {item.name}", item.summary) for item in items])
-        rows = ["talaria [-p PROFILE] COMMAND", "", *table, ""]
-=======
         items = listing.built_in(ctx.services.commands, ctx.caller, Surface.CLI)
-        width = max(len(item.name) for item in items)
-        rows = ["talaria [-p PROFILE] COMMAND", "", *((f"  {item.name:{width}}  ", item.summary) for item in items), ""]
->>>>>>> Stashed changes
+        table = tables.aligned([(f"  {item.name}", plain(item.summary)) for item in items])
+        rows = ["talaria [-p PROFILE] COMMAND", "", *table, ""]
         hint = Phrase("{usage} explains one.", usage=code("talaria COMMAND --help"))
     return Reply(lines(*rows, hint), {item.name: plain(item.summary) for item in items})
 
@@ -77,11 +62,7 @@ async def _skills(ctx: CommandContext) -> list[Item]:
     """Those whose name no command has taken."""
     services, taken = ctx.services, listing.quick_commands(ctx.services.profile)
     items = [
-<<<<<<< Updated upstream
-        MenuItem(name, excerpt(skill.description, 100), "[TEXT]")
-=======
-        Item(name, sessions.excerpt(skill.description, 100), "[TEXT]")
->>>>>>> Stashed changes
+        Item(name, excerpt(skill.description, 100), "[TEXT]")
         for name, skill in (await services.skills.available(services.profile, ctx.chat.to.platform)).items()
         if name not in taken and not services.commands.knows(name)
     ]

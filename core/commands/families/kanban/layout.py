@@ -3,12 +3,8 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 
-<<<<<<< Updated upstream
 from core import tables
-from core.board.cards import Card, Json
-=======
-from core.board.cards import STATUS_NAMES, Card, Json, Status, cut
->>>>>>> Stashed changes
+from core.board.cards import STATUS_NAMES, Card, Json, Status
 from core.board.desk import Actor
 from core.board.queries import Detail
 from core.text import Phrase, Text, bold, code, excerpt, italic, joined, lines
@@ -24,20 +20,11 @@ def moment(at: int | None) -> str:
 def table(cards: Sequence[Card]) -> Text:
     rows = tables.padded([(card.status, card.assignee or "-", card.tenant or "") for card in cards])
 
-<<<<<<< Updated upstream
     def row(card: Card, cells: list[str]) -> Text:
         status, assignee, tenant = (cell and f"{cell}  " for cell in cells)
-        state = bold(status) if card.status in ("running", "blocked") else status
-        return code(card.id), "  ", state, assignee, italic(tenant), excerpt(card.title, _WHOLE)
-=======
-    def row(card: Card, cells: tuple[str, ...]) -> Text:
-        status, assignee, tenant = (
-            f"{cell:{width}}  " if width else "" for cell, width in zip(cells, widths, strict=True)
-        )
         name = STATUS_NAMES[card.status], status.removeprefix(card.status)
         state = bold(name) if card.status in ("running", "blocked") else name
-        return code(card.id), "  ", state, assignee, italic(tenant), cut(card.title, _WHOLE)
->>>>>>> Stashed changes
+        return code(card.id), "  ", state, assignee, italic(tenant), excerpt(card.title, _WHOLE)
 
     return lines(*map(row, cards, rows))
 
@@ -72,19 +59,9 @@ def tree(steps: Sequence[tuple[int, Card]], actor: Actor) -> Iterator[Text]:
 
     for index, (depth, card) in enumerate(steps):
         trunk = "".join("   " if is_last(index, level) else "│  " for level in range(1, depth))
-<<<<<<< Updated upstream
         title = excerpt(card.title, 60) if actor.may_see(card) else "…"
-        yield f"  {trunk}{'└' if is_last(index, depth) else '├'}─ ", code(card.id), f" {card.status}  {title}"
-=======
-        title = cut(card.title, 60) if actor.may_see(card) else "…"
-        yield (
-            f"  {trunk}{'└' if is_last(index, depth) else '├'}─ ",
-            code(card.id),
-            " ",
-            STATUS_NAMES[card.status],
-            f"  {title}",
-        )
->>>>>>> Stashed changes
+        branch = f"  {trunk}{'└' if is_last(index, depth) else '├'}─ "
+        yield branch, code(card.id), " ", STATUS_NAMES[card.status], f"  {title}"
 
 
 def detail(found: Detail, above: list[Text], below: list[Text], *, brief: bool) -> Text:
