@@ -14,7 +14,7 @@ MOST_VIOLATIONS = 3
 
 
 @dataclass(frozen=True)
-class Patience:
+class Retries:
     failure_limit: int
     backoff: float
 
@@ -90,17 +90,17 @@ async def release(desk: Desk, card: Card, outcome: str, reason: str | None, *, m
     await desk.note(card, outcome, {"manual": manual, "reason": reason}, attempt)
 
 
-async def fail(desk: Desk, card: Card, kind: str, error: str, patience: Patience, facts: Json | None = None) -> None:
+async def fail(desk: Desk, card: Card, kind: str, error: str, retries: Retries, facts: Json | None = None) -> None:
     """Count a failure: `spawn_failed`, `crashed`, `timed_out` or `protocol_violation`."""
     if kind == "protocol_violation":
         outcome, count, limit = "crashed", card.violations + 1, card.max_retries or MOST_VIOLATIONS
         counters = {"violations": count}
     else:
-        outcome, count, limit = kind, card.failures + 1, card.max_retries or patience.failure_limit
+        outcome, count, limit = kind, card.failures + 1, card.max_retries or retries.failure_limit
         counters = {"failures": count, "violations": 0}
     if count < limit:
         attempt = await end(desk, card, outcome, error=error)
-        await _requeue(desk, card, error, min(patience.backoff * 2 ** min(count - 1, 20), COOLDOWN_SECONDS), **counters)
+        await _requeue(desk, card, error, min(retries.backoff * 2 ** min(count - 1, 20), COOLDOWN_SECONDS), **counters)
         await desk.note(card, kind, {"error": error, "failures": count, **(facts or {})}, attempt)
     else:
         attempt = await end(desk, card, "gave_up", error=error)

@@ -19,7 +19,7 @@ _SUMMARIES = """
 
 
 @dataclass(frozen=True)
-class Setting:
+class Staffing:
     profiles: Collection[str]
     default_assignee: str
     is_dispatched: bool
@@ -35,13 +35,13 @@ class Sign:
         return {"kind": self.kind, "severity": self.severity, "title": plain(self.title)}
 
 
-async def examine(desk: Desk, setting: Setting, least: str, card_id: str | None) -> list[tuple[Card, list[Sign]]]:
+async def examine(desk: Desk, staffing: Staffing, least: str, card_id: str | None) -> list[tuple[Card, list[Sign]]]:
     """The worst first."""
     invented = await _invented_ids(desk, card_id)
     where = "board = $1 AND (status NOT IN ('done', 'archived') OR id = ANY($2)) ORDER BY seq"
     found = []
     for card in [await desk.see(card_id)] if card_id else await desk.cards(where, desk.board, list(invented)):
-        signs = list(_signs(card, setting, desk.now))
+        signs = list(_signs(card, staffing, desk.now))
         if ids := invented.get(card.id):
             signs.append(
                 Sign(
@@ -56,7 +56,7 @@ async def examine(desk: Desk, setting: Setting, least: str, card_id: str | None)
     return sorted(found, key=lambda pair: -max(SEVERITIES.index(sign.severity) for sign in pair[1]))
 
 
-def _signs(card: Card, setting: Setting, now: int) -> Iterator[Sign]:
+def _signs(card: Card, staffing: Staffing, now: int) -> Iterator[Sign]:
     if card.gave_up or max(card.failures, card.violations) > 1:
         title = Phrase(
             "It failed {count} times: {cause}", count=max(card.failures, card.violations), cause=card.reason or "-"
@@ -68,11 +68,11 @@ def _signs(card: Card, setting: Setting, now: int) -> Iterator[Sign]:
             "warning",
             Phrase("It has been blocked for {hours} h.", hours=(now - card.since) // 3600),
         )
-    if card.is_open and card.status != "running" and card.assignee and card.assignee not in setting.profiles:
+    if card.is_open and card.status != "running" and card.assignee and card.assignee not in staffing.profiles:
         yield Sign("unknown_assignee", "error", Phrase("There is no profile named {name}.", name=card.assignee))
-    elif card.status in QUEUED and not (card.assignee or setting.default_assignee):
+    elif card.status in QUEUED and not (card.assignee or staffing.default_assignee):
         yield Sign("stranded_in_ready", "warning", Phrase("It is ready, but has no assignee."))
-    elif card.status in QUEUED and not setting.is_dispatched:
+    elif card.status in QUEUED and not staffing.is_dispatched:
         yield Sign("stranded_in_ready", "warning", Phrase("It is ready, but no dispatcher is running."))
 
 

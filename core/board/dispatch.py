@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from core.board import attempts, links
-from core.board.attempts import Patience
+from core.board.attempts import Retries
 from core.board.cards import DEFAULT_BOARD, Card, Json
 from core.board.desk import Desk
 from core.board.drafts import profile_name
@@ -66,8 +66,8 @@ class Shift:
     thorough: bool = False  # also look at what no change can have left undone
 
     @property
-    def patience(self) -> Patience:
-        return Patience(self.settings.failure_limit, self.settings.retry_backoff_seconds)
+    def retries(self) -> Retries:
+        return Retries(self.settings.failure_limit, self.settings.retry_backoff_seconds)
 
     @property
     def renewal(self) -> float:
@@ -103,12 +103,12 @@ async def run_pass(tx: Tx, shift: Shift) -> Pass:
     return done
 
 
-async def settle(desk: Desk, lease: Lease, ended: Exit, patience: Patience, done: Pass) -> None:
+async def settle(desk: Desk, lease: Lease, ended: Exit, retries: Retries, done: Pass) -> None:
     for card in await desk.cards("id = $1 AND attempt = $2 FOR UPDATE", *lease):
         if ended.kind in ("reclaimed", "rate_limited", "stale"):
             await attempts.release(desk, card, ended.kind, ended.cause)
         else:
-            await attempts.fail(desk, card, ended.kind, ended.cause, patience, ended.facts)
+            await attempts.fail(desk, card, ended.kind, ended.cause, retries, ended.facts)
         done.reclaimed += ended.kind == "reclaimed"
         lists = {"crashed": done.crashed, "protocol_violation": done.crashed, "timed_out": done.timed_out}
         (lists | {"stale": done.stale}).get(ended.kind, []).append(card.id)
@@ -132,7 +132,7 @@ async def _review_leases(desk: Desk, shift: Shift, done: Pass) -> None:
                 renewals.append((row["id"], expires, int(now - silence)))
             done.due_in = min(done.due_in, expires - now - shift.lease_seconds + shift.renewal)
         if verdict := _verdict(row, shift, now, expires):
-            await settle(desk, lease, verdict, shift.patience, done)
+            await settle(desk, lease, verdict, shift.retries, done)
         else:
             done.leases.add(lease)
             done.due_in = min(done.due_in, expires - now, (row["deadline"] or expires) - now)

@@ -102,7 +102,7 @@ class Dispatcher:
             log.warning("%s could not start: %s", card.id, error, exc_info=not isinstance(error, Refusal))
             failure = Exit("spawn_failed", self._services.secrets.mask(str(error)))
             board = Board(self._store, card.board)
-            await board.write(dispatch.settle, lease_of(card), failure, self.shift().patience, done)
+            await board.write(dispatch.settle, lease_of(card), failure, self.shift().retries, done)
         finally:
             self._starting.discard(lease_of(card))
         return None

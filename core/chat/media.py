@@ -11,7 +11,7 @@ from pathlib import Path
 from core.chat.adapter import Downloads, PlatformError, Refused, Throttled
 from core.chat.visit import Visit
 from core.chat.vocabulary import Attachment, Post, Said
-from core.models.messages import Image, User
+from core.models.messages import IMAGE_TYPES, Image, User
 from core.models.model import Payer
 from core.refusal import Refusal
 from core.services import Services
@@ -20,7 +20,6 @@ from core.text import Text, code, lines
 FOLDER = "attachments"  # in the caller's workspace
 TRIES = 3
 LONGEST_WAIT_SECONDS = 10
-_SEEN_BY_MODELS = ("image/jpeg", "image/png", "image/gif", "image/webp")
 
 
 @dataclass(frozen=True)
@@ -83,7 +82,7 @@ async def _fetch(services: Services, visit: Visit, attachment: Attachment, numbe
         files = await services.terminals.files(services.profile, visit.caller)
         path = await files.write(f"{FOLDER}/{visit.id}-{number + 1}/{name}", await asyncio.to_thread(file.read_bytes))
         image = None
-        if attachment.media_type in _SEEN_BY_MODELS:
+        if attachment.media_type in IMAGE_TYPES:
             image = Image(str(shutil.move(file, folder / os.urandom(12).hex())), attachment.media_type)
         return _Fetched(f"Attached, and saved as {path}", image=image)
 

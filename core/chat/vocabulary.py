@@ -21,6 +21,12 @@ class Address:
     token: str = ""  # a short-lived way to answer that the adapter was handed with a command
     person: str = field(default="", compare=False)  # set by the core, where each sender has a session of their own
 
+    @staticmethod
+    def parse(target: str) -> "Address":
+        """`PLATFORM[:CHAT[:THREAD]]`, as a person or a model names a place."""
+        platform, chat, thread, *_ = (*(part.strip() for part in target.split(":", 2)), "", "")
+        return Address(platform.lower(), chat, thread)
+
 
 @dataclass(frozen=True)
 class Sender:

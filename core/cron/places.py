@@ -31,11 +31,10 @@ def owners_chat(services: Services, tx: Tx, job: Job) -> Address | None:
 
 
 def _address(services: Services, job: Job, name: str) -> Address | None:
-    platform, chat, thread = (*name.split(":", 2), "", "")[:3]
-    to: Address | None = Address(platform := platform.lower(), chat, thread)
-    if platform == LOCAL or (platform == ORIGIN and not (to := job.origin)):
+    named = Address.parse(name)
+    to = job.origin if named.platform == ORIGIN else named
+    if to is None or named.platform == LOCAL:
         return None
-    assert to is not None
     section = services.profile.settings.platforms.get(to.platform)
     if not (section and section.is_on):
         raise Refusal(
@@ -43,7 +42,9 @@ def _address(services: Services, job: Job, name: str) -> Address | None:
             name=to.platform,
         )
     if not (to.chat or (to := home_channel(services, to.platform))):
-        raise Refusal("There is no home channel on {name}. Send {command} in one.", name=platform, command="/sethome")
+        raise Refusal(
+            "There is no home channel on {name}. Send {command} in one.", name=named.platform, command="/sethome"
+        )
     return job.origin if job.origin and _is_same_place(to, job.origin) else to
 
 

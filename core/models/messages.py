@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")  # those that every provider takes
+
 
 @dataclass(frozen=True)
 class Image:

@@ -49,10 +49,10 @@ async def send(
 def _address(services: Services, target: str) -> Address:
     from core.chat.admins import home_channel
 
-    platform, chat, thread = [*(part.strip() for part in target.split(":", 2)), "", ""][:3]
-    if not services.profile.settings.platform(platform := platform.lower()).is_on:
+    named = Address.parse(target)
+    if not services.profile.settings.platform(platform := named.platform).is_on:
         raise Refusal("{platform} is not a platform that is set up here.", platform=platform)
-    if address := Address(platform, chat, thread) if chat else home_channel(services, platform):
+    if address := named if named.chat else home_channel(services, platform):
         return address
     raise Refusal("{platform} has no home channel. Name a chat, or send /sethome in one.", platform=platform)
 

@@ -10,6 +10,7 @@ from aiohttp.test_utils import TestServer
 
 from tests.world.boards import card_in, finish, on
 from tests.world.model import Gate, call, calls, fail, say
+from tests.world.rig import until
 
 pytestmark = pytest.mark.platforms("telegram")
 sqlite = pytest.mark.engines("sqlite")
@@ -127,7 +128,7 @@ async def test_a_card_that_leaves_running_stops_its_worker(world, kanban, line):
     kanban.dispatcher()
     await gate.reached()
     await kanban.json(line.format(card))
-    await world.model.requests[0].abandoned.wait()
+    await until(world.model.requests[0].abandoned.is_set, 30)
 
 
 async def test_a_swarm_is_made_once_for_a_key(kanban):

@@ -1,6 +1,8 @@
 import random
 import subprocess
 import time
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -146,3 +148,11 @@ async def test_the_agent_is_told_when_no_checkpoint_could_be_taken(shop, monkeyp
     monkeypatch.setattr(snapshots, "MOST_FILES", 1)
     await turn(shop, "touch a b")
     assert "No checkpoint was taken" in await (await shop.agent()).sh("rm -r a")
+
+
+async def test_checkpoints_are_listed_in_the_profiles_time_zone(shop):
+    shop.configure(timezone="Pacific/Kiritimati")
+    await turn(shop, "touch a")
+    listing = await say(shop, rollback.rollback)
+    taken = datetime.fromtimestamp(listing.data[0]["at"], ZoneInfo("Pacific/Kiritimati"))
+    assert f"1. {taken:%Y-%m-%d %H:%M}" in plain(listing.text)

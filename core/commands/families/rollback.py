@@ -1,7 +1,7 @@
 """Going back to a checkpoint of the workspace."""
 
 import os
-import time
+from datetime import datetime
 from pathlib import Path
 
 from core.chat import sessions
@@ -61,8 +61,9 @@ def _listing(ctx: CommandContext, directory: Path) -> Reply:
         )
     if not snapshots:
         return Reply(Phrase("This workspace has no checkpoints yet."), data)
+    zone = ctx.services.profile.settings.zone
     shown = (
-        (f"{number}. {time.strftime('%Y-%m-%d %H:%M', time.localtime(each.at))} ", code(each.reason))
+        (f"{number}. {datetime.fromtimestamp(each.at, zone):%Y-%m-%d %H:%M} ", code(each.reason))
         for number, each in enumerate(snapshots, 1)
     )
     hint = Phrase(

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterable, Iterator
 import modal
 from modal.container_process import ContainerProcess
 
+from core.files import replace_file
 from core.refusal import Refusal
 from core.terminals.machine import Call, Sink, feeding
 from core.terminals.remote import Remote
@@ -49,9 +50,7 @@ class Modal(Remote):
                 code = await self.execute(keeper)
                 if settings.container_persistent:
                     image = await sandbox.snapshot_filesystem.aio(ttl=None)
-                    record.parent.mkdir(exist_ok=True)
-                    record.with_suffix(".new").write_text(image.object_id)
-                    record.with_suffix(".new").replace(record)
+                    replace_file(record, image.object_id)
             finally:
                 await sandbox.terminate.aio()
             if snapshot:

@@ -32,14 +32,13 @@ async def send_file(ctx: ToolContext, path: str, caption: str = "") -> str:
 async def send_message(ctx: ToolContext, target: str, message: str, path: str = "") -> str:
     """Send a message, with a file if path is given, to another chat. target is PLATFORM for its home channel, or
     PLATFORM:CHAT_ID[:THREAD_ID]."""
-    services = ctx.turn.services
-    platform, chat, thread, *_ = (*(part.strip() for part in target.split(":", 2)), "", "")
-    if not services.profile.settings.platform(platform := platform.lower()).is_on:
+    services, named = ctx.turn.services, Address.parse(target)
+    if not services.profile.settings.platform(platform := named.platform).is_on:
         on = [name for name, settings in services.profile.settings.platforms.items() if settings.is_on]
         raise Refusal(
             "{name} is not a platform that is on. These are: {on}.", name=platform, on=", ".join(on) or "none"
         )
-    if not (to := Address(platform, chat, thread) if chat else home_channel(services, platform)):
+    if not (to := named if named.chat else home_channel(services, platform)):
         raise Refusal("{name} has no home channel, so give a chat's id.", name=platform)
     if not (message.strip() or path):
         raise Refusal("Give a message.")

@@ -213,8 +213,8 @@ async def diagnostics(
     from core.board import diagnostics
 
     boards, fallback = ctx.services.board, ctx.services.profile.settings.kanban.default_assignee
-    setting = diagnostics.Setting(await boards.roster(), fallback, await boards.is_dispatched())
-    found = await ctx.board.read(diagnostics.examine, setting, severity, task)
+    staffing = diagnostics.Staffing(await boards.roster(), fallback, await boards.is_dispatched())
+    found = await ctx.board.read(diagnostics.examine, staffing, severity, task)
     rows = [
         lines(views.line(card), *(("  ", bold(each.severity), " ", each.title) for each in signs))
         for card, signs in found
