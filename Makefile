@@ -6,6 +6,7 @@ TEST_PATH := $(CURDIR)/$(BIN):$(PATH)
 .PHONY: run test lint test-outside bench reference lock
 
 run: .venv/installed
+	@command -v talaria >/dev/null || echo "For the talaria command in another shell: . $(CURDIR)/$(BIN)/activate"
 	$(BIN)/talaria gateway run
 
 test: .venv/installed-for-tests

@@ -214,7 +214,7 @@ delegation:
   # max_summary_chars: 24000
 
 display:
-  # The language of fixed messages.
+  # The language of fixed messages: `en`, `zh`, `zh-hant`, `ja` or `de`.
   # language: "en"
   # Tool calls to show: `new` when the tool changes, `all`, `verbose` with all arguments, `log` in the log only. One of
   # `off`, `new`, `all`, `verbose`, `log`.

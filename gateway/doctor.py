@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Sequence
 from core.chat.vocabulary import OPERATOR
 from core.models import presets, providers
 from core.models.messages import User
-from core.models.model import Payer, Request
+from core.models.model import ModelError, Payer, Request
 from core.models.remote import Remote
 from core.refusal import Refusal
 from core.services import Services
@@ -17,6 +17,7 @@ from core.settings.models import Slot
 from core.settings.platforms import PlatformSettings
 from core.settings.profiles import Profile
 from core.storage.portable import first
+from core.storage.sqlite import StorageFailure
 from core.text import Phrase, Text, lines, plain
 from gateway import VERSION
 from gateway.config.review import remarks
@@ -68,7 +69,11 @@ async def try_model(services: Services, profile: Profile, slot: Slot) -> Sequenc
         slot = presets.checked(profile, preset).aggregator
     endpoint = providers.resolve(profile, slot)
     request = Request(Payer(OPERATOR.id, source="doctor"), "", [User("Reply with the one word: ready")])
-    await Remote(services, profile, endpoint).answer(request)
+    try:
+        await Remote(services, profile, endpoint).answer(request)
+    except ModelError as error:
+        fix = Phrase("Check the key, the model's name and the address, {url}.", url=endpoint.base_url)
+        return [(False, (error.text, "\n    ", fix))]
     return [(True, Phrase("{model} answers.", model=endpoint.label))]
 
 
@@ -109,14 +114,20 @@ async def _storage(services: Services) -> Sequence[Finding]:
         findings.append((False, Phrase("Other users can look into the home. Run: chmod 700 {path}", path=str(root))))
     if (free := shutil.disk_usage(root).free // 2**20) < LEAST_FREE_MB:
         findings.append((False, Phrase("The disk has only {count} MB left. Make room.", count=free)))
-    findings.append(_soundness(str(services.db.path), (await services.db.all("PRAGMA quick_check(1)"))[0][0]))
+    check, fix = "PRAGMA quick_check(1)", Phrase("If the disk is in order, restore a backup with `talaria import`.")
+    findings.append(await _soundness(str(services.db.path), services.db.read(lambda tx: tx.value(check)), fix))
+    if board.is_shared:
+        check, fix = "SELECT 'ok'", Phrase("Check kanban.database_url, and that PostgreSQL is running.")
     if board.store.exists:
-        query = "SELECT 'ok'" if board.is_shared else "PRAGMA quick_check(1)"
-        findings.append(_soundness(board.store.location, await board.store.read(lambda tx: first(tx, query))))
+        findings.append(await _soundness(board.store.location, board.store.read(lambda tx: first(tx, check)), fix))
     return findings
 
 
-def _soundness(database: str, verdict: str) -> Finding:
+async def _soundness(database: str, check: Awaitable[str], fix: Text) -> Finding:
+    try:
+        verdict = await check
+    except StorageFailure as failure:
+        return False, (failure.text, " ", fix)
     if verdict == "ok":
         return True, Phrase("{database} is sound.", database=database)
     return False, Phrase("{database} is damaged: {cause}. Restore a backup.", database=database, cause=verdict)

@@ -72,6 +72,11 @@ def gaps(profile: Profile) -> Iterator[str]:
     for name in platforms:
         if not has_admin(profile, name):
             yield f"Nobody is an admin on {name}. Add {name.upper()}_ALLOWED_USERS=YOUR_USER_ID to {env_file}."
+        if misnamed := settings.platform(name).misnamed_users:
+            yield (
+                f"A list of {name} users has {', '.join(misnamed[:10])}, which is no user id and admits nobody. "
+                f"Put the id in its place: docs/{name}.md says how to find it."
+            )
 
 
 def has_admin(profile: Profile, platform: str) -> bool:

@@ -8,6 +8,7 @@ from core.settings.section import Names
 
 class DiscordSettings(PlatformSettings):
     display_defaults: ClassVar[dict[str, object]] = {"tool_progress": "all"}
+    user_id_pattern: ClassVar[str] = "[0-9]+"
 
     auto_thread: bool = True
     """Answer a mention in a new thread."""

@@ -7,6 +7,7 @@ from core.settings.platforms import PlatformSettings
 
 class SlackSettings(PlatformSettings):
     display_defaults: ClassVar[dict[str, object]] = {"tool_progress": "off"}
+    user_id_pattern: ClassVar[str] = "[UWB][A-Z0-9]+"
 
     app_token: str = ""
     """The app-level token that opens the socket. Keep it in `.env`, as `SLACK_APP_TOKEN`."""

@@ -1,11 +1,15 @@
 """Telegram's own settings. This module imports no SDK."""
 
+from typing import ClassVar
+
 from pydantic import Field
 
 from core.settings.platforms import PlatformSettings
 
 
 class TelegramSettings(PlatformSettings):
+    user_id_pattern: ClassVar[str] = "-?[0-9]+"
+
     reactions: bool = False
     """Mark a message as seen, done or failed."""
     thread_require_mention: bool = True

@@ -164,7 +164,8 @@ def explained(rows: Sequence[tuple[str, str]]) -> Text:
 
 
 def suggestion(word: str, known: Sequence[str], prefix: str = "") -> Text:
-    near = get_close_matches(word[:100], known, n=1)
+    begun = [each for each in known if len(word) > 2 and each.startswith(word)]
+    near = sorted(begun, key=len) or get_close_matches(word[:100], known, n=1)
     return (" ", Phrase("Did you mean {word}?", word=prefix + near[0])) if near else ""
 
 

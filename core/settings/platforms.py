@@ -27,6 +27,7 @@ class HomeChannel(Section):
 
 class PlatformSettings(Section):
     display_defaults: ClassVar[dict[str, object]] = {}
+    user_id_pattern: ClassVar[str] = ".+"
 
     enabled: bool = True
     """False keeps the platform off even though its token is set."""
@@ -88,6 +89,12 @@ class PlatformSettings(Section):
     """After `/restart`, say in that chat that the gateway is back."""
     reply_to_mode: Annotated[Literal["off", "first", "all"], Word] = "first"
     """Which parts of an answer quote the question."""
+
+    @property
+    def misnamed_users(self) -> list[str]:
+        """Entries of the lists of users that cannot be ids, such as `@name`, and so match nobody."""
+        listed = (*self.allow_from, *self.group_allow_from, *self.allow_admin_from, *self.group_allow_admin_from)
+        return [each for each in dict.fromkeys(listed) if each != "*" and not re.fullmatch(self.user_id_pattern, each)]
 
     @property
     def is_on(self) -> bool:

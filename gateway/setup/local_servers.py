@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import httpx
 
@@ -25,10 +26,25 @@ async def find(http: httpx.AsyncClient, env: Mapping[str, str]) -> list[Server]:
 
 async def models_at(http: httpx.AsyncClient, base_url: str, key: str = "") -> list[str]:
     """Empty if nothing there speaks OpenAI's format."""
+    return [str(model["id"]) for model in await _listed(http, f"{base_url}/models", key, "data") if "id" in model]
+
+
+async def window_of(http: httpx.AsyncClient, base_url: str, name: str, key: str = "") -> int | None:
+    """The tokens that the server allows a model, which is often far fewer than it was made for."""
+    for model in await _listed(http, f"{base_url}/models", key, "data"):
+        stated = model.get("max_model_len") or (model.get("meta") or {}).get("n_ctx")  # vLLM, llama.cpp
+        if model.get("id") == name and stated:
+            return int(stated)
+    loaded = await _listed(
+        http, f"{base_url.removesuffix('/v1')}/api/ps", key, "models"
+    )  # Ollama, once it has answered
+    return next((each.get("context_length") for each in loaded if each.get("name") in (name, f"{name}:latest")), None)
+
+
+async def _listed(http: httpx.AsyncClient, url: str, key: str, field: str) -> list[dict[str, Any]]:
     try:
-        headers = {"Authorization": f"Bearer {key}"} if key else {}
-        answer = await http.get(f"{base_url}/models", headers=headers, timeout=2)
-        return [str(model["id"]) for model in answer.json()["data"]]
+        answer = await http.get(url, headers={"Authorization": f"Bearer {key}"} if key else {}, timeout=2)
+        return [dict(each) for each in answer.json()[field]]
     except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError, TypeError):
         return []
 

@@ -67,7 +67,7 @@ class Wizard:
         main = Slot.model_construct()
         is_set = presets.named_by(self._profile, main) or not presets.lack(self._profile, main)
         if is_set and await self._model_works(self._profile) and prompts.confirm(Phrase("Keep it?")):
-            return
+            return None
         found = await local_servers.find(self._services.http, self._profile.env)
         servers = {f"{server.name}, found at {server.base_url}": server for server in found}
         hosted = [name for name, provider in providers.PROVIDERS.items() if provider.key_variables]
@@ -79,7 +79,13 @@ class Wizard:
                 changes, variables = await self._ask_server(servers.get(choice))
             if await self._model_works(self._files.rehearse(self._home, changes, variables)):
                 self._save(changes, variables)
-                return
+                return await self._note_window(variables.get("CUSTOM_API_KEY", ""))
+
+    async def _note_window(self, key: str) -> None:
+        model, http = self._profile.settings.model, self._services.http
+        if model.base_url and (window := await local_servers.window_of(http, model.base_url, model.default, key)):
+            self._save({("model", "context_length"): window})
+            self._say(Phrase("The server gives it a window of {count} tokens.", count=f"{window:,}"))
 
     def _ask_hosted(self, name: str) -> tuple[Changes, dict[str, str]]:
         provider, env = providers.PROVIDERS[name], self._profile.env

@@ -2,10 +2,12 @@
 
 import json
 
+import httpx
 import pytest
 
 from core.models.messages import Assistant, ToolCall, ToolResult
 from core.models.model import Overflow
+from gateway.setup import local_servers
 from tests.outside import llama
 from tests.world.model import call, say
 from tests.world.model_rig import MODES, WEATHER, model_rig
@@ -37,6 +39,13 @@ async def test_each_wire_format_completes_a_tool_call(url, tmp_path, mode):
         assert "foggy" in answer.text and answer.usage.cache_read > 0
         with pytest.raises(Overflow):
             await rig.ask("word " * llama.WINDOW)
+
+
+async def test_setup_finds_the_server_and_its_window(url):
+    async with httpx.AsyncClient(trust_env=False) as http:
+        places = {"LLAMA_ARG_PORT": str(httpx.URL(url).port), "OLLAMA_HOST": f"{url}/nothing"}
+        (server,) = await local_servers.find(http, places)
+        assert await local_servers.window_of(http, server.base_url, server.models[0]) == llama.WINDOW
 
 
 @pytest.fixture

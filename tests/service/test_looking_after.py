@@ -51,6 +51,12 @@ async def test_doctor_names_each_fix(world, machine):
     assert found.keys() == fixes.keys()
     assert all(fix in found[area] for area, fix in fixes.items()), found
 
+    (world.home / "kanban.db").write_text("This is no database.")
+    world.set_env(TELEGRAM_ALLOWED_USERS="5001, @ana")
+    found = await faults(machine)
+    assert "has @ana, which is no user id" in found["Settings"] and "restore a backup" in found["Storage"]
+    assert "talaria.db is sound" in (await machine.cli("doctor")).out
+
     machine.config.write_text("a: [")
     assert "line" in (await faults(machine))["Settings"]
 
@@ -72,7 +78,7 @@ async def test_doctor_tries_postgresql_mcp_servers_and_a_remote_backend(world, m
     )
     broken = await machine.process("doctor")
     storage, backend, mcp = (line for line in broken.out.splitlines() if "✗" in line)
-    assert "127.0.0.1" in storage and "ssh" in backend and "no program no-such-server" in mcp
+    assert "kanban.database_url" in storage and "ssh" in backend and "no program no-such-server" in mcp
     assert (broken.code, broken.err, "its-password" in broken.out) == (1, "", False)
 
 

@@ -55,8 +55,11 @@ async def newcomer(world, machine):
     async def models(_):
         return web.json_response({"data": [{"id": "tiny:1b"}, {"id": "small:8b"}]})
 
+    async def loaded(_):
+        return web.json_response({"models": [{"name": "small:8b", "context_length": 16384}]})
+
     app = web.Application()
-    app.add_routes([web.get("/model/v1/models", models), *world.model.routes()])
+    app.add_routes([web.get("/model/v1/models", models), web.get("/model/api/ps", loaded), *world.model.routes()])
     await (server := web.AppRunner(app, access_log=None)).setup()
     await web.TCPSite(server, "127.0.0.1", 0).start()
     port = server.addresses[0][1]
@@ -100,6 +103,7 @@ async def test_from_nothing_to_an_answer_in_the_chat(world, newcomer):
     saved = (await newcomer.cli("config", "--json")).json
     assert (saved["model"]["default"], saved["approvals"]["mode"]) == ("small:8b", "smart")
     assert saved["platforms"][world.platform.name]["allow_from"] == [ana.id]
+    assert saved["model"]["context_length"] == 16384
     assert saved["memory"]["owner"] == [f"{world.platform.name}:{ana.id}"]
     assert world.stranger().room.texts == []
     assert ana.room.texts == ["Hello, I am yours."]

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from core.chat.vocabulary import Role
 from core.commands.command import Arg, RestOfLine, Surface, Verbatim, command
-from core.commands.grammar import HelpAsked
+from core.commands.grammar import HelpAsked, suggestion
 from core.commands.registry import Registry
 from core.commands.words import split
 from core.refusal import Misuse
@@ -132,3 +132,7 @@ def test_any_line_is_read_or_refused(registry, pieces):
             assert registry.from_line(line).command in (new_card, cards, ask)
         except (Misuse, HelpAsked) as error:
             assert error.text
+
+
+def test_the_start_of_a_name_suggests_that_name():
+    assert plain(suggestion("stat", ["start", "status"])) == " Did you mean status?"
