@@ -131,3 +131,4 @@ class Turn:
 
         if not self.is_caught_up:
             await self.write(take)
+        self.is_caught_up = False  # a compression may come before the next look

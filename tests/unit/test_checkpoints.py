@@ -150,9 +150,9 @@ async def test_the_agent_is_told_when_no_checkpoint_could_be_taken(shop, monkeyp
     assert "No checkpoint was taken" in await (await shop.agent()).sh("rm -r a")
 
 
-async def test_checkpoints_are_listed_in_the_profiles_time_zone(shop):
-    shop.configure(timezone="Pacific/Kiritimati")
-    await turn(shop, "touch a")
-    listing = await say(shop, rollback.rollback)
+async def test_checkpoints_are_listed_in_the_profiles_time_zone(tmp_path):
+    async with Workshop(tmp_path, {"checkpoints": {"enabled": True}, "timezone": "Pacific/Kiritimati"}) as shop:
+        await turn(shop, "touch a")
+        listing = await say(shop, rollback.rollback)
     taken = datetime.fromtimestamp(listing.data[0]["at"], ZoneInfo("Pacific/Kiritimati"))
     assert f"1. {taken:%Y-%m-%d %H:%M}" in plain(listing.text)
