@@ -9,6 +9,11 @@ from pathlib import Path
 from core.refusal import Refusal
 
 
+def expanded(path: str) -> Path:
+    """With `~` filled in. `Path.expanduser` would raise on `~name` if there is no such user."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def replace_file(path: Path, text: str) -> None:
     """Atomically, readable by its owner alone, and through a link rather than over it."""
     import tempfile  # commands that only read start faster without it

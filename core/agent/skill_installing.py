@@ -7,7 +7,7 @@ from pathlib import Path
 
 from core.agent import documents, skills
 from core.agent.skills import FILE, Skill
-from core.files import replace_file
+from core.files import expanded, replace_file
 from core.refusal import Refusal
 from core.services import Services
 
@@ -19,7 +19,7 @@ async def install(services: Services, source: str, *, force: bool) -> Skill:
         page = await fetch(services.profile, source, documents.LARGEST)
         file, folder, text = Path(page.url), None, documents.decoded(page.content, source)
     else:
-        path = Path(source).expanduser().absolute()
+        path = expanded(source).absolute()
         if not (file := path / FILE if path.is_dir() else path).is_file():
             raise Refusal("There is no file {path}.", path=str(file))
         folder, text = path if path.is_dir() else None, documents.read(file)

@@ -16,6 +16,7 @@ import yaml
 from core.agent import documents
 from core.chat.vocabulary import CONSOLE
 from core.commands.words import name_of
+from core.files import expanded
 from core.models.messages import User
 from core.refusal import Refusal
 from core.services import Services
@@ -81,7 +82,7 @@ class Skills:
 
     async def scan(self, profile: Profile) -> list[Skill | Refusal]:
         """Every skill on disk, or what is wrong with it."""
-        external = (profile.home.path / Path(each).expanduser() for each in profile.settings.skills.external_dirs)
+        external = (profile.home.path / expanded(each) for each in profile.settings.skills.external_dirs)
         roots = (own_folder(profile), *external, BUILT_IN)
         return await asyncio.to_thread(lambda: [each for root in roots for each in self._under(str(root), DEEPEST)])
 

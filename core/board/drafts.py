@@ -5,12 +5,12 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from core.board import subscriptions
 from core.board.cards import COLUMNS, Card, Status, WorkspaceKind
 from core.board.desk import Desk
 from core.board.subscriptions import Follower
+from core.files import expanded
 from core.refusal import Misuse, Refusal
 from core.storage.portable import first, insert
 
@@ -67,10 +67,9 @@ class Draft:
 
 
 def absolute(path: str) -> str:
-    expanded = Path(os.path.expanduser(path))  # noqa: PTH111  (`Path` raises on an unknown user)
-    if not expanded.is_absolute():
+    if not (whole := expanded(path)).is_absolute():
         raise Misuse("A workspace needs an absolute path, not “{path}”.", path=path)
-    return str(expanded)
+    return str(whole)
 
 
 def seconds(text: str) -> int:

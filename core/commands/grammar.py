@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, NoReturn
 
 from core.commands.command import Arg, Command, translatable
+from core.files import expanded
 from core.refusal import Misuse
 from core.text import Phrase, Text, joined, lines
 
@@ -199,7 +200,7 @@ def _converter(each: Parameter) -> Callable[[str], Any]:
     def convert(word: str) -> Any:
         word = word.removeprefix("\0")
         if each.kind is Path:
-            return Path(word).expanduser()
+            return expanded(word)
         if each.choices:
             typed = unicodedata.normalize("NFKC", word).lower()
             for choice in each.choices:

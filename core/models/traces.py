@@ -9,6 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from core.files import expanded
 from core.models.advice import Advice
 from core.models.messages import Assistant, Message, ToolResult, User
 from core.models.model import Request
@@ -43,7 +44,7 @@ async def save(
 
 
 def file_of(profile: Profile, session: str) -> Path:
-    return profile.home.path / Path(profile.settings.moa.trace_dir or "sessions").expanduser() / f"{session}.jsonl"
+    return profile.home.path / expanded(profile.settings.moa.trace_dir or "sessions") / f"{session}.jsonl"
 
 
 def _call(slot: Slot, request: Request, output: str | None) -> dict[str, Any]:

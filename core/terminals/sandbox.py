@@ -13,6 +13,7 @@ from functools import cached_property
 from pathlib import Path
 
 from core.chat.vocabulary import Caller
+from core.files import expanded
 from core.refusal import Refusal
 from core.settings.profiles import Profile
 from core.terminals.landlock import Access, Ruleset
@@ -142,7 +143,7 @@ def _secret_paths(profile: Profile) -> Iterator[Path]:
         profile.settings.terminal.ssh_key,
     ):
         if path:
-            yield Path(path).expanduser()
+            yield expanded(path)
 
 
 def _toolchains(profile: Profile) -> Iterator[Path]:

@@ -5,6 +5,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from core.chat.vocabulary import Caller
+from core.files import expanded
 from core.settings.profiles import Profile
 
 CONTAINER_WORKSPACE = "/workspace"
@@ -21,7 +22,7 @@ def shared_workspace(profile: Profile) -> Path:
     terminal = profile.settings.terminal
     # Elsewhere `cwd` names a folder of another machine.
     on_host = terminal.backend == "local" or terminal.docker_mount_cwd_to_workspace
-    return default_workspace(profile) / Path(terminal.cwd if on_host else ".").expanduser()
+    return default_workspace(profile) / expanded(terminal.cwd if on_host else ".")
 
 
 def default_workspace(profile: Profile) -> Path:

@@ -36,7 +36,7 @@ async def restore(
     from gateway.restoring import restore_home
     from gateway.unpacking import Archive
 
-    done = await restore_home(ctx.services, Archive(archive.expanduser(), "home"), force=force, any_size=any_size)
+    done = await restore_home(ctx.services, Archive(archive, "home"), force=force, any_size=any_size)
     path, aside = str(ctx.services.home.root), done.set_aside and str(done.set_aside)
     said = lines(
         Phrase("Restored {path}.", path=path), Phrase("What was there is in {path}.", path=aside) if aside else None
@@ -49,7 +49,7 @@ async def restore(
 def packed(home: Home, output: Path, warnings: list[Text], *, whole: bool) -> Reply:
     from gateway.backup import pack
 
-    if (output := output.expanduser().absolute()).is_dir():
+    if (output := output.absolute()).is_dir():
         output /= f"talaria-{'backup' if whole else home.profile}-{time.strftime('%Y%m%d-%H%M%S')}.zip"
     with progress_line() as progress:
         result = pack(home, "home" if whole else "profile", output, progress)

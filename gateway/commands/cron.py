@@ -4,7 +4,6 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import Annotated, Any
 
 from core.chat.vocabulary import Role
@@ -12,6 +11,7 @@ from core.commands.command import Arg, CommandContext, Reply, RestOfLine, comman
 from core.cron import schedules, views
 from core.cron.desk import Desk
 from core.cron.jobs import Stored
+from core.files import expanded
 from core.models.model import Choice
 from core.refusal import Refusal
 from core.storage.sqlite import Tx
@@ -187,5 +187,5 @@ async def _details(
 
 
 def _full_path(typed: str, *, from_here: bool) -> str:
-    path = Path(typed).expanduser()
+    path = expanded(typed)
     return str(path.absolute() if from_here else path)

@@ -214,7 +214,7 @@ async def import_profile(
     from gateway.restoring import restore_profile
     from gateway.unpacking import Archive
 
-    opened = Archive(archive.expanduser(), "profile")
+    opened = Archive(archive, "profile")
     if not name and opened.manifest.profile == DEFAULT_PROFILE:
         raise Misuse("That was a default profile. Give it a name with --name.")
     home = _vacant(ctx, name or opened.manifest.profile)

@@ -12,7 +12,7 @@ from core import tables
 from core.chat import sessions
 from core.chat.vocabulary import CONSOLE, Role
 from core.commands.command import Arg, CommandContext, Reply, RestOfLine, Surface, command
-from core.files import writing
+from core.files import expanded, writing
 from core.refusal import Misuse, Refusal
 from core.storage.sqlite import Row, Tx
 from core.text import Phrase, block, bold, code, excerpt
@@ -63,7 +63,7 @@ async def export(
             whole = await db.read(partial(_with_messages, row))
             ctx.show(Reply(json.dumps(whole), whole))
         return Reply()
-    with writing(output), _new_private_file(Path(output).expanduser()) as file, progress_line() as progress:
+    with writing(output), _new_private_file(expanded(output)) as file, progress_line() as progress:
         for count, row in enumerate(found):
             print(json.dumps(await db.read(partial(_with_messages, row)), ensure_ascii=False), file=file)
             progress(Phrase("Exported {count} of {total}…", count=count, total=len(found)))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from core.files import replace_file
+from core.files import expanded, replace_file
 from core.home import DEFAULT_PROFILE, Home, variable
 from core.refusal import BadConfig, Refusal
 from core.secrets import Secrets, names_a_secret
@@ -26,13 +26,13 @@ _NO_DRAFTS: Drafts = {}
 
 def find_home(environ: Mapping[str, str], profile: str | None = None) -> Home:
     """The named profile's, else the active one's."""
-    root = Path(environ.get("TALARIA_HOME") or "~/.talaria").expanduser().absolute()
+    root = expanded(environ.get("TALARIA_HOME") or "~/.talaria").absolute()
     name = profile or variable(environ, "PROFILE") or files.read_text(root / "active_profile").strip()
     return _existing(Home(root), name.lower() or DEFAULT_PROFILE)
 
 
 def hermes_home(environ: Mapping[str, str]) -> Path:
-    return Path(environ.get("HERMES_HOME") or Path(environ.get("HOME") or Path.home(), ".hermes")).expanduser()
+    return expanded(environ.get("HERMES_HOME") or str(Path(environ.get("HOME") or Path.home(), ".hermes")))
 
 
 def _existing(home: Home, name: str) -> Home:

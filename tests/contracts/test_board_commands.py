@@ -346,3 +346,8 @@ async def test_a_database_that_is_away_is_named_without_its_password(kanban, wor
     printed = await kanban("list")
     assert printed.code == 1 and f"postgresql://127.0.0.1:{unused_tcp_port}/boards" in printed.err
     assert "hunter2" not in printed.err
+
+
+async def test_a_path_may_start_with_a_tilde_that_names_nobody(kanban):
+    refused = await kanban(f"attach {await kanban.create('A')} '~$notes.docx'")
+    assert (refused.code, "Cannot read ~$notes.docx" in refused.err) == (1, True)

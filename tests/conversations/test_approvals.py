@@ -219,6 +219,7 @@ async def test_an_always_grant_is_listed_and_can_be_revoked(world, shop):
 
 
 @once
+@pytest.mark.needs("landlock")
 async def test_a_member_with_a_shell_gains_nothing_from_the_allowlist_or_from_asking_being_off(world, shop):
     world.configure(roles={"member": {"toolsets": ["terminal"]}}, command_allowlist=["restart-shop *"])
     ana, ben = world.admin(), world.member()
@@ -280,6 +281,7 @@ async def test_a_write_outside_the_workspace_is_shown_with_its_contents(world):
 
 
 @once
+@pytest.mark.needs("landlock")
 async def test_smart_mode_passes_a_command_for_the_session_but_keeps_it_confined(world, shop):
     world.configure(approvals={"mode": "smart"})
     world.model.will(say("APPROVE"), when=lambda request: JUDGE in request.system)
@@ -302,6 +304,7 @@ async def test_smart_mode_asks_on_doubt_or_error(world, shop, opinion):
 
 
 @once
+@pytest.mark.needs("landlock")
 async def test_with_asking_off_the_sandbox_and_the_deny_rules_still_hold(world, shop):
     world.configure(approvals={"mode": False, "deny": ["restart-shop db*"]})
     ana = world.admin()

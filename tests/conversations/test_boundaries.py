@@ -56,6 +56,7 @@ async def test_a_member_has_these_commands_and_tools_and_no_others(world):
     }
 
 
+@pytest.mark.needs("landlock")
 async def test_tools_of_overlapping_turns_see_only_their_own_chat_and_person(world):
     world.configure(roles={"member": {"toolsets": ["terminal"]}})
     people, gate = {"ben": world.member("ben"), "dee": world.group("ops").member("dee")}, Gate()
@@ -96,6 +97,7 @@ async def test_a_request_whose_parent_has_finished_runs_once_or_is_visibly_withd
 
 
 @pytest.mark.parametrize("line", ["sweep", "/background sweep", "/kanban create sweep --assignee default"])
+@pytest.mark.needs("landlock")
 async def test_a_members_request_in_private_reaches_the_admins_in_private(world, kanban, line):
     world.configure(roles={"member": {"toolsets": ["terminal"]}})
     ana, ben = world.admin(), world.member()
@@ -110,6 +112,7 @@ async def test_a_members_request_in_private_reaches_the_admins_in_private(world,
     assert not copy.buttons
 
 
+@pytest.mark.needs("landlock")
 async def test_a_home_channel_is_told_that_a_private_request_waits_but_not_what_it_is(world):
     ops, ben = world.group("ops"), world.member()
     world.configure(roles={"member": {"toolsets": ["terminal"]}})

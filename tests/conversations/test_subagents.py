@@ -104,6 +104,7 @@ async def test_a_supervisor_delegates_again_what_failed(world, ana):
 
 
 @once
+@pytest.mark.needs("landlock")
 async def test_a_child_starts_in_its_parents_folder_and_only_its_summary_comes_back(world, ana, waiting):
     (world.home / "SOUL.md").write_text("Speak like a pirate.")
     world.model.will(call("terminal", command="mkdir deep && cd deep"), when=by_parent)
@@ -221,6 +222,7 @@ async def test_a_long_summary_is_cut_and_kept_whole_in_the_workspace(world, ana)
 
 @once
 @pytest.mark.parametrize(("command", "slots"), [("/stop", 0), ("/stop", 1), ("/new --yes", 1)])
+@pytest.mark.needs("landlock")
 async def test_stopping_ends_children_their_streams_and_their_processes(world, ana, command, slots):
     gate, pid = Gate(), world.home / "workspaces/main/pid"
     world.configure(delegation={"max_async_children": slots})

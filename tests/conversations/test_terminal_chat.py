@@ -58,6 +58,7 @@ async def test_a_pipe_gets_the_answer_as_written_and_can_continue_the_session(wo
 
 
 @pytest.mark.parametrize("place", ["", "home"], ids=["above the home", "in the home"])
+@pytest.mark.needs("landlock")
 async def test_the_current_directory_does_not_open_the_talaria_home(world, place):
     world.model.will(call("terminal", command=f"pwd; cat {world.home}/config.yaml"), say("Done."))
     assert (await piped(world, "-z", "look", "--yolo", cwd=world.folder / place)).code == 0

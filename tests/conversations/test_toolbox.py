@@ -141,6 +141,7 @@ async def test_an_admins_message_goes_to_a_named_chat_or_the_home_channel(world)
     assert ops.texts == ["two", "three"]
 
 
+@pytest.mark.needs("landlock")
 async def test_a_call_that_a_crash_cut_off_is_reported_and_not_made_again(world):
     ana, marks = world.admin(), world.home / "workspaces/main/marks"
     command = call("use_tool", name="terminal", arguments={"command": "echo once >> marks; sleep 30"})

@@ -39,6 +39,7 @@ async def test_workdir_holds_for_one_command_and_persistence_can_be_turned_off(s
     assert await agent.sh("echo $PWD$STAGE") == str(shop.workspace)
 
 
+@pytest.mark.needs("landlock")
 async def test_people_who_share_a_session_share_neither_its_shell_nor_its_processes(shop):
     project = shop.user_home / "project"
     ben = await shop.agent(BEN, workspace=project)

@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Iterator
-from pathlib import Path
 
+from core.files import expanded
 from core.terminals.machine import Call, script
 from core.terminals.remote import Lease, Remote
 from core.terminals.workspaces import CONTAINER_WORKSPACE
@@ -39,7 +39,7 @@ class Singularity(Remote):
         self._name = f"talaria-{os.urandom(6).hex()}"
         folder = self.lease.profile.home.path / "cache" / "instances" / self._name
         image = self.settings.singularity_image
-        image = image if "://" in image else str(Path(image).expanduser().absolute())
+        image = image if "://" in image else str(expanded(image).absolute())
         mount = self.lease.mount or folder / "workspace"
         mount.mkdir(parents=True, exist_ok=True)
         options = (f"--bind={mount}:{CONTAINER_WORKSPACE}", *limits, *self._options())

@@ -3,8 +3,8 @@
 import os
 import shlex
 from dataclasses import replace
-from pathlib import Path
 
+from core.files import expanded
 from core.refusal import Refusal
 from core.terminals.machine import Call, Sink
 from core.terminals.remote import Lease, Remote
@@ -47,7 +47,7 @@ class Ssh(Remote):
             *(f"-o{each}" for each in options),
         ]
         if settings.ssh_key:
-            argv += ["-i", str(Path(settings.ssh_key).expanduser().absolute()), "-oIdentitiesOnly=yes"]
+            argv += ["-i", str(expanded(settings.ssh_key).absolute()), "-oIdentitiesOnly=yes"]
         argv += ["--", settings.ssh_host, f"printf {_START}; exec {shlex.join(call.argv)}"]
         return await self.client(
             replace(call, out=_from_the_start(call.out)), *argv, directory=home.runtime, keeps=master
