@@ -102,6 +102,7 @@ class _Herald:
         gc.freeze()  # what the imports made lives for ever, so no collection need look at it
         gc.set_threshold(10_000)  # a turn's objects are gone before a collection would look at them
         gc.enable()
+        sys.setswitchinterval(0.0002)  # the database's threads wait this long for a busy loop after every statement
         if services.host == "gateway":
             services.tasks.start(self._follow_connections())
         if interval := int(services.environ.get("WATCHDOG_USEC", 0)) / 2e6:

@@ -6,6 +6,7 @@ import logging
 import os
 import re
 import shutil
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -68,6 +69,8 @@ class Skill:
 class Skills:
     def __init__(self, services: Services) -> None:
         self._parsed: dict[str, tuple[object, Skill | Refusal]] = {}
+        self._scans: dict[tuple[Path, ...], tuple[float, list[Skill | Refusal]]] = {}  # with when each began
+        self._scanning = asyncio.Lock()
 
     async def available(self, profile: Profile, platform: str = "") -> dict[str, Skill]:
         """By name, as `name_of` spells it. The profile's own come before external and built-in ones."""
@@ -84,7 +87,14 @@ class Skills:
         """Every skill on disk, or what is wrong with it."""
         external = (profile.home.path / expanded(each) for each in profile.settings.skills.external_dirs)
         roots = (own_folder(profile), *external, BUILT_IN)
-        return await asyncio.to_thread(lambda: [each for root in roots for each in self._under(str(root), DEEPEST)])
+        asked_at = time.monotonic()
+        async with self._scanning:  # those who ask during one scan all share the next
+            if roots not in self._scans or self._scans[roots][0] <= asked_at:
+                self._scans[roots] = time.monotonic(), await asyncio.to_thread(self._under_all, roots)
+            return self._scans[roots][1]
+
+    def _under_all(self, roots: tuple[Path, ...]) -> list[Skill | Refusal]:
+        return [each for root in roots for each in self._under(str(root), DEEPEST)]
 
     async def get(self, profile: Profile, platform: str, name: str) -> Skill:
         if skill := (await self.available(profile, platform)).get(name_of(name)):

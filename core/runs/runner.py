@@ -24,6 +24,7 @@ from core.text import Phrase
 
 log = logging.getLogger(__name__)
 
+BATCH = 16  # a crowd starts a few at a time, so that the first are at the model while the rest are being prepared
 MOST_ATTEMPTS = 3  # crashes in a row, with no progress between them
 
 
@@ -165,10 +166,13 @@ class Runner:
         open_runs = tx.all(query, self._services.host)
         running = {row["id"] for row in open_runs if row["state"] == State.RUNNING}
         filled = Counter(row["pool"] for row in open_runs if row["id"] in running)
-        claimed = []
+        claimed: list[Run] = []
         for run_id, session, state, pool, size in () if self._draining else open_runs:
             if state in (State.RUNNING, State.WAITING) or run_id in busy or (pool and filled[pool] >= size):
                 continue
+            if len(claimed) >= max(BATCH, len(open_runs) // 64):
+                tx.after_commit(self._doorbell.ring_here)
+                break
             if row := tx.one(
                 "UPDATE OR IGNORE runs SET state = 'running', attempts = attempts + 1 WHERE id = ? RETURNING *", run_id
             ):  # the unique index refuses a second live run in one session

@@ -1,0 +1,14 @@
+"""Runs every benchmark, each in a process of its own. It takes about a quarter of an hour, and needs a quiet machine."""
+
+import pkgutil
+import subprocess
+import sys
+from pathlib import Path
+
+failed = []
+for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
+    if module.name != "__main__":
+        print(f"\n== {module.name}", flush=True)
+        if subprocess.run([sys.executable, "-m", f"tests.benchmarks.{module.name}"], check=False).returncode:
+            failed.append(module.name)
+sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)
