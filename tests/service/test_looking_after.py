@@ -138,6 +138,12 @@ async def test_a_file_tool_cannot_make_the_gateway_drop_its_database_locks(world
     assert (await ana.asks("still there?")).text == "OK."
 
 
+async def test_a_command_with_no_log_masks_its_warnings(machine):
+    machine.env.write_text("SHOP_API_KEY=hunter2-hunter2\n")
+    script = "import logging, gateway.terminal as t; t.run(['status']); logging.getLogger().warning('hunter2-hunter2!')"
+    assert (await machine.run(sys.executable, "-c", script)).err == "[redacted]!\n"
+
+
 async def test_logs_are_filtered_and_followed_through_a_rotation(machine):
     (log := machine.home / "logs/gateway.log").parent.mkdir()
     log.write_text("d t INFO one\nd t ERROR two\n  its traceback\nd t INFO three\n")
