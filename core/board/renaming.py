@@ -1,13 +1,12 @@
 """What the boards must do when a profile takes a new name."""
 
 from core.board import machines
-from core.refusal import Refusal
 from core.storage.portable import Tx, first
 
 
-async def check_idle(tx: Tx, profile: str) -> None:
-    if card := await first(tx, "SELECT id FROM cards WHERE status = 'running' AND assignee = $1 LIMIT 1", profile):
-        raise Refusal("{profile} is working on {card}. Let that end first.", profile=profile, card=card)
+async def running_card(tx: Tx, profile: str) -> str | None:
+    card: str | None = await first(tx, "SELECT id FROM cards WHERE status = 'running' AND assignee = $1", profile)
+    return card
 
 
 async def follow(tx: Tx, old: str, new: str, machine: str | None) -> None:

@@ -152,8 +152,8 @@ async def rename(ctx: CommandContext, name: str, new_name: str) -> Reply:
     if any(daemon.running or daemon.unit for daemon in _daemons(ctx, old)):
         raise Refusal("Stop and uninstall the gateway and the dispatcher of {name} first.", name=code(old.profile))
     board = ctx.services.board
-    if board.store.exists:
-        await board.store.read(lambda tx: renaming.check_idle(tx, old.profile))
+    if board.store.exists and (card := await board.store.read(lambda tx: renaming.running_card(tx, old.profile))):
+        raise Refusal("{name} is working on {card}. Let that end first.", name=code(old.profile), card=card)
     respellings = _respellings(ctx, old.profile, new.profile)
     if old.config_file.parent != old.path:
         old.config_file.rename(new.path.with_suffix(".yaml"))
