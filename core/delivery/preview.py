@@ -7,9 +7,10 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from core.chat.adapter import Call, Page, PlatformError, Refused, Streams
+from core.chat.vocabulary import Post
 from core.delivery.outbox import Parcel
 from core.delivery.pacer import Pacer
-from core.delivery.slot import Change, Parts, Slot
+from core.delivery.slot import LONG_TEXT, Change, Parts, Slot
 from core.delivery.styled import Styled
 from core.settings.streaming import Streaming
 from core.tasks import Tasks
@@ -17,6 +18,7 @@ from core.tasks import Tasks
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 0.25
+_REST_FACTOR = 10  # each drawing reads the whole text again, so a very long answer is drawn less often
 
 
 class Preview:
@@ -27,19 +29,22 @@ class Preview:
         tasks: Tasks,
         settings: Streaming,
         *,
-        draw: Callable[[], Parcel],
+        draw: Callable[[], Post],
+        wrap: Callable[[Post], Parcel],
         may_go: Callable[[], bool],
         is_answer: bool,
     ) -> None:
         """An answer, unlike a panel, only grows: it gets the cursor, and the platform's own streaming."""
         self.slot, self.is_answer = slot, is_answer
-        self._pacer, self._tasks, self._settings, self._draw, self._may_go = pacer, tasks, settings, draw, may_go
+        self._pacer, self._tasks, self._settings = pacer, tasks, settings
+        self._draw, self._wrap, self._may_go = draw, wrap, may_go
         self._native = is_answer and settings.transport != "edit" and self._can_stream()
         self._holding = contextlib.ExitStack()
         if self._native:
             self._holding.enter_context(pacer.owing(slot.to, Call.STREAM_END, held=Call.EDIT))
         self._stale = self._closed = self._calling = False
         self._unseen = 0  # characters since the last drawing
+        self._length = 0
         self._due = 0.0
         self._task: asyncio.Task[None] | None = None
 
@@ -47,6 +52,7 @@ class Preview:
         """Cheap enough to call for every token: drawing waits until a call is due."""
         self._stale = True
         self._unseen += characters
+        self._length += characters
         if not self._closed and (self._task is None or self._task.done()):
             self._task = self._tasks.start(self._catch_up())
 
@@ -72,13 +78,15 @@ class Preview:
                 await asyncio.sleep(self._due + gap - loop.time())
             await self._wait_for_room(self._likely_call())
             self._stale, self._unseen = False, 0
-            parts = self._parts()
+            began, post = loop.time(), self._draw()
+            parts = await asyncio.to_thread(self._parts, post) if self._length > LONG_TEXT else self._parts(post)
+            rest = _REST_FACTOR * (loop.time() - began)
             if not parts or not (change := self.slot.next_change(parts, stream=self._native)):
                 continue
             if self._pacer.has_spare(self.slot.to, change.call, first_preview=self.slot.is_blank):
                 await self._apply(change)
             self._stale |= self.slot.next_change(parts, stream=self._native) is not None
-            self._due = loop.time() + max(gap, 0.05, self._pacer.fair_gap(self.slot.to, change.call))
+            self._due = loop.time() + max(gap, 0.05, rest, self._pacer.fair_gap(self.slot.to, change.call))
 
     def _can_stream(self) -> bool:
         """Only if there is room to end the stream too, or the answer would wait for its own preview."""
@@ -93,8 +101,8 @@ class Preview:
             return Call.STREAM_START if self.slot.is_blank else Call.STREAM_GROW
         return Call.SEND if self.slot.is_blank else Call.EDIT
 
-    def _parts(self) -> Parts:
-        parts = self.slot.layout(self._draw())
+    def _parts(self, post: Post) -> Parts:
+        parts = self.slot.layout(self._wrap(post))
         parts |= {part: replace(page, unfinished=True) for part, page in parts.items() if isinstance(page, Page)}
         if self.is_answer and not self._native and isinstance(last := parts.get(len(parts) - 1), Page):
             body = last.body + Styled(self._settings.cursor)

@@ -29,7 +29,7 @@ from core.delivery.call_log import CallLog
 from core.delivery.outbox import UNNAMED, Parcel
 from core.delivery.pacer import Pacer
 from core.delivery.preview import Preview
-from core.delivery.slot import Slot
+from core.delivery.slot import LONG_TEXT, Slot
 from core.services import Services
 from core.storage import records
 from core.storage.sqlite import StorageFailure, Tx
@@ -105,7 +105,8 @@ class Sender:
             self._pacers[to.platform],
             self._tasks,
             settings.model_copy(update=_ON_A_TERMINAL) if isinstance(adapter, Local) else settings,
-            draw=lambda: self._services.outbox.wrap(to, draw()),
+            draw=draw,
+            wrap=partial(self._services.outbox.wrap, to),
             may_go=lambda: _lane_of(to) not in self._lanes,
             is_answer=is_answer,
         )
@@ -224,7 +225,10 @@ class Sender:
 
     async def _show(self, slot: Slot, parcel: Parcel) -> str | None:
         """Returns why a file was left out, if one was."""
-        parts, delay, failure = slot.layout(parcel), FIRST_RETRY_SECONDS, None
+        parts = (
+            await asyncio.to_thread(slot.layout, parcel) if len(parcel.body.text) > LONG_TEXT else slot.layout(parcel)
+        )
+        delay, failure = FIRST_RETRY_SECONDS, None
         while change := slot.next_change(parts):
             try:
                 async with self._pacers[slot.to.platform].turn(slot.to, change.call):

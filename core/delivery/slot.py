@@ -25,12 +25,13 @@ from core.chat.adapter import (
 )
 from core.chat.vocabulary import Address
 from core.delivery.outbox import Parcel
-from core.delivery.splitting import split
+from core.delivery.splitting import Cuts, split
 from core.delivery.styled import Styled
 from core.storage.sqlite import Database, StorageFailure
 
 MOST_DOUBTS = 3  # sends of one message to which the platform gave no answer
 MOST_SENDS = 10  # with those that a crash cut off, which have seldom left
+LONG_TEXT = 4000  # characters; laying out more would hold up the event loop, so it is done on a thread
 _FIRST_FILE = 1_000_000  # files are numbered apart from the text, whose parts come and go
 
 Parts = dict[int, Page | Path]
@@ -59,6 +60,7 @@ class Slot:
         self._db, self._notice, self._quoting = db, notice, quoting
         self._messages: dict[int, _Message] = {}  # a retired message has a negative number
         self._draft: tuple[int, Page] | None = None
+        self._cuts: Cuts = {}
         self._doubts: Counter[int] = Counter()
         self._loaded = False
 
@@ -90,7 +92,8 @@ class Slot:
 
     def layout(self, parcel: Parcel) -> Parts:
         """The parts that show `parcel`. Each has room for the notice, in case it must be sent twice."""
-        bodies = split(parcel.body, lambda body: self.adapter.fits(self._notice + body), self.adapter.limits.characters)
+        longest = self.adapter.limits.characters
+        bodies = split(parcel.body, lambda body: self.adapter.fits(self._notice + body), longest, self._cuts)
         pages = [Page(body, parcel.keys if body is bodies[-1] else (), slot=self.name) for body in bodies]
         return dict(enumerate(pages)) | dict(enumerate(map(Path, parcel.files), _FIRST_FILE))
 

@@ -1,4 +1,4 @@
-"""Runs every benchmark, each in a process of its own. It takes about a quarter of an hour, and needs a quiet machine."""
+"""Runs every benchmark, each in a process of its own. The figures mean something only on a quiet machine."""
 
 import pkgutil
 import subprocess

@@ -1,7 +1,7 @@
 """Features as people call them, small and large, in one real gateway that is connected to all three platforms.
 
-The platforms' rates run 100 times faster, so that the times are the gateway's own. A stall is the longest that its event
-loop was late with a ping to the watchdog.
+The platforms' rates run 100 times faster, so that the times are the gateway's own. A stall is the longest that its
+event loop was late with a ping to the watchdog.
 """
 
 import asyncio

@@ -87,10 +87,11 @@ def test_any_text_cut_anywhere_is_valid_on_telegram_and_loses_nothing(source, li
     st.lists(st.sampled_from(["word ", "字。", "\n", "\n\n", "end. "]), max_size=200).map("".join), st.integers(0, 600)
 )
 def test_a_growing_text_keeps_its_finished_parts(text, end):
-    def parts(source):
-        return [part.text for part in split(Styled(source), lambda part: len(part.text) <= 40, 40)]
+    def parts(source, known=None):
+        return [part.text for part in split(Styled(source), lambda part: len(part.text.encode()) <= 40, 40, known)]
 
-    finished = parts(text[:end])[:-1]
+    finished = parts(text[:end], known := {})[:-1]
+    assert parts(text, known) == parts(text)
     assert parts(text)[: len(finished)] == finished
 
 
