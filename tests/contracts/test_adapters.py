@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from adapters import PLATFORMS
 from core.chat import adapter as duties
 from core.chat.adapter import Call, Gone, Key, MenuItem, Offline, Page, Reaction, Receipt, Refused, Throttled, Unsure
 from core.chat.vocabulary import ACTION_BYTES, Address, Pressed, Tone
@@ -16,13 +17,12 @@ from core.delivery.styled import Styled
 from tests.world.platform import Fault, File
 from tests.world.rig import Rig, page, until
 
-PLATFORMS = ("telegram", "discord", "slack")
 MENU = [MenuItem("new", "Start afresh", ""), MenuItem("kanban", "Work with the board", "COMMAND [ARGS]")]
 
 
 def only_on(*names):
     """For a duty of an extra that the others lack. `test_the_extras_of_each_platform` keeps these lists true."""
-    return pytest.mark.parametrize("rig", [name for name in names if name in PLATFORMS], indirect=True)
+    return pytest.mark.parametrize("rig", names, indirect=True)
 
 
 @pytest.fixture(params=PLATFORMS)

@@ -69,6 +69,8 @@ async def test_a_read_only_home_is_named(world):
     for path in world.home.rglob("*"):
         path.chmod(0o500)
     message = failed_start(world)
+    for path in world.home.rglob("*"):
+        path.chmod(0o700)  # or only root could clear it away
     assert str(world.home) in message
     assert "Permission denied" in message
 

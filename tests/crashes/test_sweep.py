@@ -145,7 +145,11 @@ class Job(Story):
 
 
 @pytest.mark.timeout(400)
-@pytest.mark.parametrize("kind", [Turn, ToolCall, Approval, Card, Subagent, Job], ids=lambda kind: kind.__name__)
+@pytest.mark.parametrize(
+    "kind",
+    [Turn, pytest.param(ToolCall, marks=pytest.mark.needs("landlock")), Approval, Card, Subagent, Job],
+    ids=lambda kind: kind.__name__,
+)
 async def test_a_kill_at_any_step_breaks_no_promise(tmp_path, kind):
     async with World(tmp_path, forked=True) as world:
         world.state = "up"
