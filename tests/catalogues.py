@@ -58,9 +58,9 @@ def templates():
     found = {}
     for path, tree in modules().items():
         if _is_in(path, SOURCES):
-            for call in _messages(*_for_chat(tree)):
+            for call in messages_in(*_for_chat(tree)):
                 if _name(call.func) == "Phrase" or not _is_in(path, FOR_MODELS):
-                    found.setdefault(_literal(call), f"{path}:{call.lineno}")
+                    found.setdefault(template_of(call), f"{path}:{call.lineno}")
     return {template: place for template, place in found.items() if template and _has_words(template)}
 
 
@@ -84,8 +84,8 @@ def built_at_run_time():
     return [
         f"{path}:{call.lineno}"
         for path, tree in modules().items()
-        for call in _messages(*(node for node in tree.body if getattr(node, "name", "") not in PASS_ONE_ON))
-        if _literal(call) is None
+        for call in messages_in(*(node for node in tree.body if getattr(node, "name", "") not in PASS_ONE_ON))
+        if template_of(call) is None
     ]
 
 
@@ -116,19 +116,22 @@ def _is_command(mark):
     return isinstance(mark, ast.Call) and _name(mark.func).endswith("command")
 
 
-def _messages(*trees):
+def messages_in(*trees):
     for node in (node for tree in trees for node in ast.walk(tree)):
-        if isinstance(node, ast.Call):
-            either = (node.func.body, node.func.orelse) if isinstance(node.func, ast.IfExp) else (node.func,)
-            if kinds() & set(map(_name, either)):
-                yield node
+        if isinstance(node, ast.Call) and (_name(node.func) in kinds() or _fills_gaps(node)):
+            yield node
+
+
+def _fills_gaps(call):
+    """As in `type(refusal)("… {cause}", cause=…)`, where the kind is known only at run time."""
+    return any(f"{{{keyword.arg}}}" in str(template_of(call)) for keyword in call.keywords)
 
 
 def _name(node):
     return getattr(node, "id", None) or getattr(node, "attr", "")
 
 
-def _literal(call):
+def template_of(call):
     return call.args[0].value if call.args and isinstance(call.args[0], ast.Constant) else None
 
 

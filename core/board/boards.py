@@ -5,6 +5,7 @@ import re
 from core.board import attempts
 from core.board.cards import DEFAULT_BOARD, Json
 from core.board.desk import Desk
+from core.board.reasons import Reason
 from core.refusal import Misuse, Refusal
 from core.storage.portable import assignments, first, insert
 
@@ -59,5 +60,5 @@ async def remove(desk: Desk, slug: str, *, erase: bool) -> None:
     if not (erase and await first(desk.tx, "DELETE FROM boards WHERE slug = $1 RETURNING 1", slug)):
         await change(desk, slug, archived=True)
     for card in await desk.cards("board = $1 AND status = 'running' FOR UPDATE", slug):
-        await attempts.release(desk, card, "reclaimed", "The board was archived.")
+        await attempts.release(desk, card, "reclaimed", Reason.BOARD_ARCHIVED.stored)
     desk.tx.news = True

@@ -8,24 +8,24 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from core.board.dispatch import Exit, Lease
+from core.board.reasons import Reason
 from core.board.requests import Remark
 from core.board.worker import card_source
 from core.runs.run import Ending, Outcome, State
 from core.services import Services
 from core.storage import locks
 from core.storage.sqlite import Tx
-from core.text import Phrase
 
 log = logging.getLogger(__name__)
 
 DETACHED = "dispatch-"  # starts the host name of a process that `kanban dispatch` leaves behind
 _EXITS = {
-    Outcome.STOPPED: ("reclaimed", "Its worker was stopped."),
+    Outcome.STOPPED: ("reclaimed", Reason.STOPPED.stored),
     Outcome.UNAVAILABLE: ("rate_limited", ""),
     Outcome.FAILED: ("crashed", ""),
-    Outcome.OUT_OF_STEPS: ("crashed", "The worker used all its steps."),
+    Outcome.OUT_OF_STEPS: ("crashed", Reason.OUT_OF_STEPS.stored),
 }
-_SILENT_EXIT = ("protocol_violation", "The worker ended without completing or blocking the card.")
+_SILENT_EXIT = ("protocol_violation", Reason.SILENT_EXIT.stored)
 _WORKERS = """
     SELECT run, card, attempt, session, host, state, ending, cause
     FROM card_workers JOIN runs ON runs.id = run
@@ -73,7 +73,7 @@ class Crew:
         detached = {w.host for w in workers if w.host != self._host and w.host.startswith(DETACHED)}
         dead = {host for host in detached if not locks.is_held(self.sign_of_life(host))}
         if orphans := [worker for worker in workers if worker.host in dead and not worker.has_ended]:
-            died = Ending(Outcome.FAILED, cause=Phrase("The worker's process died."))
+            died = Ending(Outcome.FAILED, cause=Reason.DIED.value)
             await self._services.db.write(lambda tx: [self._services.runner.end(tx, w.run, died) for w in orphans])
             workers, remarks = await self._services.db.read(read)
         for host in dead:

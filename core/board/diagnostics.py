@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from core.board.cards import QUEUED, Card, Json
 from core.board.desk import Desk
+from core.board.reasons import worded
 from core.storage.portable import column
 from core.text import Phrase, Text, plain
 
@@ -59,7 +60,9 @@ async def examine(desk: Desk, staffing: Staffing, least: str, card_id: str | Non
 def _signs(card: Card, staffing: Staffing, now: int) -> Iterator[Sign]:
     if card.gave_up or max(card.failures, card.violations) > 1:
         title = Phrase(
-            "It failed {count} times: {cause}", count=max(card.failures, card.violations), cause=card.reason or "-"
+            "It failed {count} times: {cause}",
+            count=max(card.failures, card.violations),
+            cause=worded(card.reason or "-"),
         )
         yield Sign("repeated_failures", "critical" if card.gave_up else "error", title)
     if card.status == "blocked" and now - card.since > LONG_BLOCK:

@@ -12,6 +12,7 @@ from core.board.attempts import Retries
 from core.board.cards import DEFAULT_BOARD, Card, Json
 from core.board.desk import Desk
 from core.board.drafts import profile_name
+from core.board.reasons import Reason
 from core.storage.portable import Row, Tx, column, first
 
 if TYPE_CHECKING:
@@ -150,12 +151,12 @@ def _verdict(row: Row, shift: Shift, now: float, expires: float) -> Exit | None:
         facts = {"elapsed_seconds": elapsed, "limit_seconds": limit}
         return Exit("timed_out", f"It ran past its limit of {limit} s.", facts)
     if row["holder"] == shift.holder and silence is None:
-        return Exit("reclaimed", "Its worker was never started.")
+        return Exit("reclaimed", Reason.NEVER_STARTED.stored)
     if expires <= now:
-        return Exit("reclaimed", "Its claim expired.")
+        return Exit("reclaimed", Reason.EXPIRED.stored)
     silence = now - (row["heartbeat_at"] or row["started_at"]) if silence is None else silence
     if 0 < shift.settings.dispatch_stale_timeout_seconds < now - row["started_at"] and silence >= LONGEST_SILENCE:
-        return Exit("stale", "It showed no sign of life for an hour.")
+        return Exit("stale", Reason.STALE.stored)
     return None
 
 

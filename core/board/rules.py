@@ -6,6 +6,7 @@ from core.board import attempts, links
 from core.board.cards import GUEST, STATUS_NAMES, BlockKind, Card, Json, Status, encoded
 from core.board.desk import Desk
 from core.board.drafts import profile_name
+from core.board.reasons import Reason
 from core.refusal import Refusal
 from core.storage.portable import first, insert
 from core.text import joined
@@ -67,7 +68,7 @@ async def complete(
     card, summary = await desk.hold(card_id), summary or result
     require(card, "ready", "review", "running", "blocked")
     if card.gated and not _passes(desk, metadata or {}):
-        reason = summary or "The verifier did not pass the work."
+        reason = summary or Reason.NOT_PASSED.stored
         attempt = await attempts.end(desk, card, "blocked", summary=reason, metadata=metadata)
         await desk.move(card, "blocked", reason=reason)
         await desk.note(card, "blocked", {"reason": reason, "kind": None}, attempt)
@@ -222,7 +223,7 @@ async def erase(desk: Desk, card_id: str) -> Card:
 
 
 async def _shelve(desk: Desk, card: Card) -> None:
-    attempt = await attempts.end(desk, card, "reclaimed", error="The card was archived.")
+    attempt = await attempts.end(desk, card, "reclaimed", error=Reason.CARD_ARCHIVED.stored)
     await desk.move(card, "archived")
     await desk.note(card, "archived", None, attempt)
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from core.board import rules
 from core.board.cards import DEFAULT_BOARD, Card, Json, Status
 from core.board.queries import MOST_COUNTED, Overview
+from core.board.reasons import worded
 from core.chat.vocabulary import Button, Buttons, Post, Tone
 from core.text import Markdown, Phrase, Text, bold, code, excerpt, italic, joined, lines
 
@@ -43,7 +44,7 @@ def line(card: Card) -> Text:
 
 
 def step(card: Card) -> Text:
-    why = ("\n    ", italic(excerpt(card.reason, 200))) if card.reason else ""
+    why = ("\n    ", italic(worded(excerpt(card.reason, 200)))) if card.reason else ""
     return ICONS[card.status], " ", line(card), why
 
 
@@ -52,7 +53,7 @@ def live(plan: Sequence[Card]) -> Post:
     title = bold(excerpt(lead.title, 200))
     if len(plan) == 1:
         state = joined(" · ", (LABELS[lead.status], code(lead.id), lead.assignee or Phrase("unassigned")))
-        why = italic(excerpt(lead.reason, 200)) if lead.reason else None
+        why = italic(worded(excerpt(lead.reason, 200))) if lead.reason else None
         return Post(lines(title, (ICONS[lead.status], " ", state), why), buttons(lead, plan))
     is_only_a_heading = lead.status == "done" and lead.started_at is None  # as a swarm's root is
     steps = [card for card in plan if not (card is lead and is_only_a_heading)]
@@ -82,7 +83,7 @@ def notice(card: Card, kind: str, payload: Json) -> Post | None:
     who = (code(card.id), " ", bold(excerpt(card.title, 120)), f" · {card.assignee}" if card.assignee else "")
     name = (who, "" if card.board == DEFAULT_BOARD else f" · {card.board}")
     how = italic(Phrase("Reply to this message to answer, and the work goes on."))
-    error = excerpt(payload.get("error") or "", 1000)
+    error = worded(excerpt(payload.get("error") or "", 1000))
     match kind:
         case "completed":
             summary = payload.get("summary")
@@ -93,7 +94,7 @@ def notice(card: Card, kind: str, payload: Json) -> Post | None:
                 if kind == "blocked"
                 else Phrase("⛔ Blocked again: {card}", card=name)
             )
-            return Post(lines(heading, payload.get("reason"), how))
+            return Post(lines(heading, (reason := payload.get("reason")) and worded(reason), how))
         case "gave_up":
             heading = Phrase("⛔ Gave up after {count} attempts: {card}", count=payload.get("failures", 1), card=name)
             return Post(lines(heading, error), ((_resume(card, named=False),),))

@@ -11,7 +11,7 @@ from core.chat.adapter import Local, Reaction
 from core.chat.vocabulary import Address, Post
 from core.chat.watcher import ChatWatcher, slot_in, with_reasoning
 from core.models.messages import Assistant
-from core.runs.run import Ending, Outcome, Run, State
+from core.runs.run import NOTHING_TO_SUM_UP, RAN_OUT, Ending, Outcome, Run, State
 from core.runs.source import Source, Watcher
 from core.services import Services
 from core.storage.sqlite import Tx
@@ -73,8 +73,9 @@ class ChatSource(Source):
         were_shown = isinstance(services.adapters.get(to.platform), Local)
         if record := progress.drawn([] if were_shown else steps, display, services.secrets):
             services.outbox.put(tx, to, Post(record), slot=slot_in(run, "progress"))
+        said = RAN_OUT if answer.text == NOTHING_TO_SUM_UP else Markdown(answer.text)
         parts = (
-            with_reasoning(Markdown(answer.text), answer.reasoning, display, services.secrets),
+            with_reasoning(said, answer.reasoning, display, services.secrets),
             italic(Phrase("(cut off at the model's output limit)")) if answer.cut_short else "",
             afterword.failed_writes(steps) if display.file_mutation_verifier else "",
             afterword.footer(services, tx, run, session, answer, display.runtime_footer),

@@ -37,7 +37,7 @@ def slot_in(run: Run, place: int | str) -> str:
     return f"run:{run.id}:{place}"
 
 
-def with_reasoning(words: Markdown, reasoning: str, display: Display, secrets: Secrets) -> Text:
+def with_reasoning(words: Text, reasoning: str, display: Display, secrets: Secrets) -> Text:
     if not (display.show_reasoning and (reasoning := secrets.mask(reasoning).strip())):
         return words
     shown = reasoning if len(reasoning) <= REASONING_CHARACTERS else "…" + reasoning[-REASONING_CHARACTERS:]

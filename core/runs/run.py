@@ -8,7 +8,7 @@ from enum import StrEnum
 from core.chat.vocabulary import Address, Caller
 from core.models.messages import Assistant, User
 from core.models.model import Choice
-from core.text import Text
+from core.text import Phrase, Text, plain
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,8 @@ class Outcome(StrEnum):
     FAILED = "failed"
 
 
-NOTHING_TO_SUM_UP = "I ran out of steps."  # the answer of a run that had none
+RAN_OUT = Phrase("I ran out of steps.")
+NOTHING_TO_SUM_UP = plain(RAN_OUT)  # the answer of a run that had none
 
 
 @dataclass(frozen=True)

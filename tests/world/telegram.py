@@ -17,6 +17,7 @@ class Telegram(Platform):
         self.posted = {}  # every message as the API gives it, by chat and id
         self.open_presses = {}  # by id: the chat and the user
         self.moved = {}  # old chat id: new
+        self.menu_summaries = {}  # by command
         self.message_ids = itertools.count(100)
         self.api = BotApi(self)
 

@@ -140,7 +140,8 @@ class BotApi:
                 raise Violation("BOT_COMMAND_INVALID")
         if len(commands) > 100:
             raise Violation("BOT_COMMANDS_TOO_MUCH")
-        self.telegram.menu = [each["command"] for each in commands]
+        self.telegram.menu_summaries = {each["command"]: each["description"] for each in commands}
+        self.telegram.menu = list(self.telegram.menu_summaries)
         return True
 
     def send_message(self, chat_id, text, link_preview_options, entities="[]", reply_markup="{}", **place):

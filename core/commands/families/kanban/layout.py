@@ -7,6 +7,7 @@ from core import tables
 from core.board.cards import STATUS_NAMES, Card, Json, Status
 from core.board.desk import Actor
 from core.board.queries import Detail
+from core.board.reasons import worded
 from core.text import Phrase, Text, bold, code, excerpt, italic, joined, lines
 
 _WHOLE = 10_000
@@ -69,7 +70,7 @@ def detail(found: Detail, above: list[Text], below: list[Text], *, brief: bool) 
     card, longest, most = found.card, 300 if brief else _WHOLE, 5 if brief else 1000
     facts: list[tuple[Text, object]] = [
         (Phrase("Status"), STATUS_NAMES[card.status]),
-        (Phrase("Reason"), card.reason),
+        (Phrase("Reason"), worded(card.reason or "")),
         (Phrase("Assignee"), card.assignee or "-"),
         (Phrase("Tenant"), card.tenant),
         (Phrase("Priority"), card.priority),

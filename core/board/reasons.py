@@ -1,0 +1,30 @@
+"""The board's own reasons for ending an attempt. They are stored in English, since every reader shares the row."""
+
+from enum import Enum
+
+from core.text import Phrase, Text, plain
+
+
+class Reason(Enum):
+    BOARD_ARCHIVED = Phrase("The board was archived.")
+    CARD_ARCHIVED = Phrase("The card was archived.")
+    STOPPED = Phrase("Its worker was stopped.")
+    DIED = Phrase("The worker's process died.")
+    NEVER_STARTED = Phrase("Its worker was never started.")
+    EXPIRED = Phrase("Its claim expired.")
+    STALE = Phrase("It showed no sign of life for an hour.")
+    OUT_OF_STEPS = Phrase("The worker used all its steps.")
+    SILENT_EXIT = Phrase("The worker ended without completing or blocking the card.")
+    NOT_PASSED = Phrase("The verifier did not pass the work.")
+
+    @property
+    def stored(self) -> str:
+        return plain(self.value)
+
+
+_BY_STORED = {reason.stored: reason.value for reason in Reason}
+
+
+def worded(stored: str) -> Text:
+    """One of the board's own reasons, ready to be translated, or anyone else's as it was written."""
+    return _BY_STORED.get(stored, stored)

@@ -1,0 +1,59 @@
+"""The catalogues against the code. `tests.catalogues` states which messages count."""
+
+import ast
+import re
+
+import pytest
+
+from core.board.reasons import Reason, worded
+from core.languages import translated
+from tests import catalogues
+
+every_language = pytest.mark.parametrize("language", ["zh", "zh-hant", "ja", "de"])
+
+
+def typed(message):
+    """What a reader would copy: code, flags and commands."""
+    return set(re.findall(r"`[^`]+`|--[a-z][a-z-]+|(?<![\w/:>])/[a-z]+", message, re.ASCII))
+
+
+@every_language
+def test_a_translation_keeps_the_gaps_and_whatever_is_to_be_typed(language):
+    for english, own in catalogues.catalogues()[language].items():
+        assert own.strip() and catalogues.gaps(own) == catalogues.gaps(english), english
+        assert typed(own) == typed(english), english
+
+
+def test_no_template_is_built_at_run_time():
+    assert catalogues.built_at_run_time() == []
+
+
+def test_a_message_is_found_however_it_is_raised():
+    source = """
+Phrase("plain")
+model.OverRunBudget("of a " "distant kind")
+type(error)("of any {kind}", kind=kind)
+Refusal(f"built {late}")
+print("no message")
+"""
+    found = [catalogues.template_of(call) for call in catalogues.messages_in(ast.parse(source))]
+    assert found == ["plain", "of a distant kind", "of any {kind}", None]
+
+
+@pytest.mark.parametrize(
+    ("word", "spellings"),
+    [
+        ("刷新", ["zh", "zh-CN", "zh_SG", "zh-Hans-HK"]),
+        ("重新整理", ["zh-hant", "ZH-Hant", "zh_TW", "zh-HK", "zh-Hant-CN"]),
+        ("更新", ["ja", "ja_JP.UTF-8"]),
+        ("Aktualisieren", ["de", "de-DE", " DE "]),
+        ("Refresh", ["en", "en-GB", "fr", "", "../de"]),
+    ],
+)
+def test_a_language_is_read_as_people_write_it(word, spellings):
+    assert {translated("Refresh", spelling) for spelling in spellings} == {word}
+
+
+def test_only_the_boards_own_stored_reasons_are_translated():
+    assert all(worded(reason.stored) == reason.value for reason in Reason)
+    assert worded("Done") == "Done"
