@@ -23,15 +23,8 @@ from gateway.wiring import COMMAND_PACKAGES
 ROOT = Path(__file__).parent.parent
 SOURCES = (
     *("core", "adapters/discord", "adapters/slack", "adapters/telegram"),
-    *(
-        "gateway/commands",
-        "gateway/config/editing.py",
-        "gateway/config/files.py",
-        "gateway/config/layers.py",
-        "gateway/config/profiles.py",
-        "gateway/mixtures.py",
-        "gateway/wiring.py",
-    ),
+    *("gateway/commands", "gateway/mixtures.py", "gateway/wiring.py"),
+    *(f"gateway/config/{name}.py" for name in ("editing", "files", "layers", "profiles")),
 )
 FOR_MODELS = ("core/tools", "core/approvals/approvals.py", "core/terminals/edits.py", "core/terminals/files.py")
 PASS_ONE_ON = ("Refusal", "translatable")  # their templates are found where they are written

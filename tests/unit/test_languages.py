@@ -1,4 +1,8 @@
-"""The catalogues against the code. `tests.catalogues` states which messages count."""
+"""The catalogues against the code.
+
+A message counts if a chat can be shown it. That leaves out the CLI's own modules and commands, and the refusals that
+only a model reads; `tests.catalogues` names the places.
+"""
 
 import ast
 import re
