@@ -5,6 +5,7 @@ import os
 import socket
 import sqlite3
 import sys
+import sysconfig
 import zipfile
 from pathlib import Path
 
@@ -266,10 +267,10 @@ async def test_ordinary_work_runs(shop, caller):
         wheel.writestr("tiny-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1\n")
         wheel.writestr("tiny-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
         wheel.writestr("tiny-1.dist-info/RECORD", "")
-    pip = "$(python -c 'import ensurepip; print(ensurepip.__path__[0])')/_bundled/pip-*.whl"
+    wheels = sysconfig.get_config_var("WHEEL_PKG_DIR") or f"{sysconfig.get_path('stdlib')}/ensurepip/_bundled"
     commands = (
         f"git init -q r && cd r && {COMMIT} one && git clone -q . ../c",
-        f"python -m venv --without-pip v && v/bin/python $(echo {pip})/pip install -q --no-index tiny*.whl"
+        f"python -m venv --without-pip v && v/bin/python $(echo {wheels}/pip-*.whl)/pip install -q --no-index tiny*.whl"
         " && v/bin/python -m tiny",
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 python -m pytest -q test_it.py",
         "npm install --offline --no-audit --no-update-notifier --install-links --prefix app ./dep"
