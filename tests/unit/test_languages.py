@@ -22,6 +22,13 @@ def typed(message):
 
 
 @every_language
+def test_a_catalogue_lacks_no_message_and_has_none_to_spare(language):
+    messages, catalogue = catalogues.messages(), catalogues.catalogues()[language]
+    assert {message: place for message, place in messages.items() if message not in catalogue} == {}
+    assert catalogue.keys() - messages.keys() == set()
+
+
+@every_language
 def test_a_translation_keeps_the_gaps_and_whatever_is_to_be_typed(language):
     for english, own in catalogues.catalogues()[language].items():
         assert own.strip() and catalogues.gaps(own) == catalogues.gaps(english), english
