@@ -1,29 +1,19 @@
 """The HTTP client that models and tools share."""
 
-import contextlib
 import ssl
-from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping
 from functools import cache
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 import httpx
 
-
-@contextlib.contextmanager
-def _certificates_read_meanwhile() -> Iterator[None]:
-    """Importing aiohttp reads the system's certificates twice, 25 ms each, once for a context that checks none."""
-    read = ssl.SSLContext.set_default_verify_paths
-    with ThreadPoolExecutor(1) as reader:
-        ssl.SSLContext.set_default_verify_paths = lambda self: self.verify_mode and reader.submit(read, self)  # type: ignore[method-assign, assignment]
-        try:
-            yield
-        finally:
-            del ssl.SSLContext.set_default_verify_paths
-
-
-with _certificates_read_meanwhile():
+# On import aiohttp reads the system's certificates twice, 25 ms each time: once for a context that verifies nothing.
+_read_certificates = ssl.SSLContext.set_default_verify_paths
+ssl.SSLContext.set_default_verify_paths = lambda self: _read_certificates(self) if self.verify_mode else None  # type: ignore[method-assign]
+try:
     from httpx_aiohttp import AiohttpTransport
+finally:
+    del ssl.SSLContext.set_default_verify_paths
 
 
 @cache

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
-from typing import Any, Protocol, _ProtocolMeta, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 from core.chat.vocabulary import Address, Attachment, Incoming, Quote, Said, Tone
 from core.delivery.styled import Styled
@@ -141,20 +141,8 @@ class Adapter(Protocol):
     async def close(self) -> None: ...
 
 
-_OFFERS: dict[tuple[type, type], bool] = {}
-
-
-class _ByClass(_ProtocolMeta):
-    """Before Python 3.12, `isinstance` lists a protocol's members anew each time, and every message asks often."""
-
-    def __instancecheck__(cls, instance: object) -> bool:
-        if (key := (cls, type(instance))) not in _OFFERS:
-            _OFFERS[key] = super().__instancecheck__(instance)
-        return _OFFERS[key]
-
-
 @runtime_checkable
-class Local(Protocol, metaclass=_ByClass):
+class Local(Protocol):
     """One chat, at this process's own terminal. Other processes serve the platform's other chats.
 
     It has no rates and no limit on length, and it scrolls, so it is told when a preview becomes final.
@@ -169,7 +157,7 @@ def serves(adapter: Adapter | None, to: Address) -> bool:
 
 
 @runtime_checkable
-class Edits(Protocol, metaclass=_ByClass):
+class Edits(Protocol):
     async def edit(self, to: Address, ref: str, page: Page) -> None:
         """An edit that changes nothing succeeds."""
 
@@ -178,13 +166,13 @@ class Edits(Protocol, metaclass=_ByClass):
 
 
 @runtime_checkable
-class Recalls(Protocol, metaclass=_ByClass):
+class Recalls(Protocol):
     async def recall(self, to: Address, key: str, since: float) -> str | None:
         """The message that a doubtful send left, or None if there certainly is none."""
 
 
 @runtime_checkable
-class Streams(Protocol, metaclass=_ByClass):
+class Streams(Protocol):
     """The platform's own way to show an answer growing. After `Refused`, the core falls back to edits."""
 
     def can_stream(self, to: Address) -> bool: ...
@@ -200,7 +188,7 @@ class Streams(Protocol, metaclass=_ByClass):
 
 
 @runtime_checkable
-class Types(Protocol, metaclass=_ByClass):
+class Types(Protocol):
     async def typing(self, to: Address) -> None: ...
 
 
@@ -211,24 +199,24 @@ class Reaction(Enum):
 
 
 @runtime_checkable
-class Reacts(Protocol, metaclass=_ByClass):
+class Reacts(Protocol):
     async def react(self, to: Address, reaction: Reaction) -> None:
         """Mark the message `to.reply_to`, in place of any earlier mark."""
 
 
 @runtime_checkable
-class Uploads(Protocol, metaclass=_ByClass):
+class Uploads(Protocol):
     async def upload(self, to: Address, file: Path, *, key: str) -> str: ...
 
 
 @runtime_checkable
-class Downloads(Protocol, metaclass=_ByClass):
+class Downloads(Protocol):
     async def download(self, attachment: Attachment, target: Path, *, limit: int) -> None:
         """Refuse once more than `limit` bytes have come."""
 
 
 @runtime_checkable
-class Backfills(Protocol, metaclass=_ByClass):
+class Backfills(Protocol):
     async def said_before(self, said: Said, limit: int) -> Sequence[Quote]:
         """What the room said since the bot last spoke there, oldest first."""
 
@@ -241,6 +229,6 @@ class MenuItem:
 
 
 @runtime_checkable
-class HasMenu(Protocol, metaclass=_ByClass):
+class HasMenu(Protocol):
     async def set_menu(self, items: Sequence[MenuItem]) -> None:
         """The most important come first, for platforms that take only so many."""
