@@ -53,7 +53,7 @@ class Session:
 
 def create(tx: Tx, owner: str, *, direct: bool, conversation: str | None = None, parent: str | None = None) -> str:
     """With a `conversation`, the new session becomes its current one."""
-    session, now = f"{time.strftime('%Y%m%d_%H%M%S')}_{os.urandom(4).hex()}", time.time()
+    session, now = f"{time.strftime('%Y%m%d_%H%M%S')}_{os.urandom(6).hex()}", time.time()
     tx.run(
         "INSERT INTO sessions (id, conversation, owner, direct, parent, created_at, active_at) VALUES (?,?,?,?,?,?,?)",
         *(session, conversation, owner, direct, parent, now, now),
