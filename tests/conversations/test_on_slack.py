@@ -115,7 +115,8 @@ async def test_a_stream_left_open_by_a_crash_becomes_the_answer(world, faults):
     world.model.will(say("First try", Gate()), say("Second try."))
     ana = await asking_in_a_new_thread(world)
     stream = await ana.sees("First try", unfinished=True)
-    await world.crash_and_restart()
+    await world.crash(between_sends=False)
+    await world.start()
     assert await ana.sees("Second try.") is stream
     assert world.platform.messages == [stream]
 
