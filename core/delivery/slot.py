@@ -110,7 +110,10 @@ class Slot:
             await self._delete(part)
         elif change.call in (Call.STREAM_START, Call.STREAM_GROW) and self.adapter.limits.streams_are_drafts:
             assert isinstance(self.adapter, Streams) and isinstance(content, Page)
-            await self.adapter.grow_stream(self.to, None, content.body, key=self._key(part))
+            if change.call is Call.STREAM_START:
+                await self.adapter.start_stream(self.to, content.body, key=self._key(part))
+            else:
+                await self.adapter.grow_stream(self.to, None, content.body, key=self._key(part))
             self._draft = part, content
         elif change.call in (Call.SEND, Call.UPLOAD, Call.STREAM_START):
             await self._send(part, content, streaming=change.call is Call.STREAM_START)
