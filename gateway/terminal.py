@@ -52,7 +52,7 @@ async def execute(
     argv: Sequence[str], environ: Mapping[str, str], out: TextIO, err: TextIO, secrets: Secrets | None = None
 ) -> int:
     secrets = secrets or Secrets()
-    printer = Printer(out, environ, secrets)
+    printer, errors = Printer(out, environ, secrets), Printer(err, environ, secrets)
     try:
         profile, words = _take_profile(list(argv))
         async with Wiring(find_home(environ, profile), environ, secrets=secrets) as services:
@@ -63,18 +63,16 @@ async def execute(
         printer.say(asked.text)
         return 0
     except Refusal as refusal:
-        Printer(err, environ, secrets).say(refusal.text)
+        errors.say(refusal.text)
         return refusal.exit_code
     except OSError as error:
         if error.filename is None and error.errno != errno.ENOSPC:
             raise
         place = str(error.filename or "the disk")
-        Printer(err, environ, secrets).say(
-            Phrase("Cannot use {path}: {cause}.", path=place, cause=error.strerror or "")
-        )
+        errors.say(Phrase("Cannot use {path}: {cause}.", path=place, cause=error.strerror or ""))
         return 1
     for warning in reply.warnings:
-        Printer(err, environ, secrets).say(warning)
+        errors.say(warning)
     printer.reply(reply, as_json=invocation.as_json, indent=2)
     if reply.exit_code == RESTART:
         from gateway.service import start_again
