@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 from aiohttp import web
@@ -46,6 +47,11 @@ class Screen:
     async def answer(self, question, answer=""):
         await self.shows(question)
         os.write(self._ours, f"{answer}\n".encode())
+
+    async def interrupt(self):
+        """Once it sleeps: `input` does not notice a signal that comes between its prompt and its read."""
+        await until(lambda: "(sleeping)" in Path(f"/proc/{self.process.pid}/status").read_text())
+        self.process.send_signal(signal.SIGINT)
 
 
 @pytest.fixture
@@ -135,7 +141,7 @@ async def test_a_first_run_offers_setup_which_asks_again_for_a_wrong_key_or_toke
 async def test_ctrl_c_leaves_at_once_and_a_script_is_refused(newcomer):
     async with Screen(newcomer.environ, "setup") as screen:
         await screen.shows(r"Which provider\? \[1\]:")
-        screen.process.send_signal(signal.SIGINT)
+        await screen.interrupt()
         assert await screen.process.wait() == 130
     assert "Traceback" not in screen.text
     assert "needs a terminal" in (await newcomer.process("setup")).err
