@@ -17,11 +17,13 @@ _OVERFLOW = re.compile(
     r"context_length_exceeded|maximum (context|prompt) length|prompt is too long|exceeds? (the )?(available )?context"
     r"|exceed_context_size|context size has been exceeded|request_too_large|input token count.*exceeds"
     r"|model token limit|range of input length|context (window|length).{0,20}exceed|exceeds? max length"
+    r"|context length (is|of) only|(greater|longer) than the (model's )?(context|maximum model) length"
+    r"|input is too long"
 )
 _OUT_OF_QUOTA = re.compile(
     r"insufficient.(quota|balance|credits)|usage.limit|usage_not_included|billing_error|credit balance|spend.{0,4}limit"
 )
-_BAD_REQUEST = re.compile(r"invalid|bad.?request|policy|not_found|permission|authentication|unsupported")
+_BAD_REQUEST = re.compile(r"invalid|bad.?request|policy|mismatch|not_found|permission|authentication|unsupported")
 
 
 @dataclass(eq=False)
@@ -60,7 +62,8 @@ class Complaint(Exception):
 
     def explained(self, model: str) -> ModelError:
         cause = well_formed(" ".join(self.message.split())[:LONGEST_MESSAGE]) or f"HTTP {self.status}"
-        if self.status == 413 or (self.status != 429 and self.says(_OVERFLOW)):
+        # OpenAI's 429 for one prompt that is over a whole minute's allowance does not pass with time.
+        if self.status == 413 or self.says("^request too large" if self.status == 429 else _OVERFLOW):
             return Overflow("The conversation is too long for {model}: {cause}", model=model, cause=cause)
         if self.status == 402 or self.says(_OUT_OF_QUOTA):
             return Unavailable("{model} is out of credit or quota: {cause}", model=model, cause=cause)
@@ -87,7 +90,7 @@ class Complaint(Exception):
             return float(self.headers["retry-after"])
         with suppress(KeyError, ValueError):
             return parsedate_to_datetime(self.headers["retry-after"]).timestamp() - time.time()
-        found = re.search(r"try again in (\d+(?:\.\d+)?) ?(ms|s)", self.message)
+        found = re.search(r"(?:try again|retry) in (\d+(?:\.\d+)?) ?(ms|s)", self.message)
         return float(found[1]) / (1000 if found[2] == "ms" else 1) if found else None
 
 

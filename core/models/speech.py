@@ -40,9 +40,8 @@ async def transcribe(services: Services, profile: Profile, path: Path, payer: Pa
 async def _words_in(http: httpx.AsyncClient, name: str, service: SpeechService, path: Path) -> str:
     if path.stat().st_size > LARGEST_MB * 1e6:
         raise ModelError("That recording is over {limit} MB, too long to transcribe.", limit=LARGEST_MB)
-    suffix = (
-        ".ogg" if path.suffix.lower() in (".oga", ".opus", "") else path.suffix.lower()
-    )  # the name gives the format
+    # The service takes the format from the name, and knows Ogg by only one.
+    suffix = ".ogg" if path.suffix.lower() in (".oga", ".opus", "") else path.suffix.lower()
     try:
         response = await http.post(
             f"{service.base_url.rstrip('/')}/audio/transcriptions",

@@ -3,14 +3,15 @@
 import base64
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from core.loose_json import object_in
 from core.models.draft import Draft
-from core.models.messages import Assistant, Image, ToolCall
+from core.models.messages import Assistant, Image, Message, ToolCall, ToolResult
 from core.models.model import Request
 from core.models.providers import Endpoint
 
@@ -38,8 +39,27 @@ def present(**fields: Any) -> Json:
 
 def own_raw(endpoint: Endpoint, answer: Assistant) -> Any:
     """What was kept for this very model. Another would refuse it."""
-    is_own = answer.raw and (answer.provider, answer.model) == (endpoint.provider, endpoint.model)
-    return json.loads(answer.raw).get(endpoint.api_mode) if is_own else None
+    return json.loads(answer.raw).get(endpoint.api_mode) if answer.raw and _is_own(endpoint, answer) else None
+
+
+def history(endpoint: Endpoint, request: Request) -> Iterator[Message]:
+    """The messages, with other models' calls numbered afresh: each server has its own rules for ids.
+
+    Nine letters and digits suit the strictest. A model's own ids are left alone, as some carry meaning.
+    """
+    numbers, renamed = count(1), dict[str, str]()
+    for message in request.messages:
+        if isinstance(message, Assistant):
+            renamed = {call.id: f"call{next(numbers):05}" for call in message.calls if not _is_own(endpoint, message)}
+            if renamed:
+                message = replace(message, calls=tuple(replace(call, id=renamed[call.id]) for call in message.calls))
+        elif isinstance(message, ToolResult) and renamed:
+            message = replace(message, call_id=renamed[message.call_id])
+        yield message
+
+
+def _is_own(endpoint: Endpoint, answer: Assistant) -> bool:
+    return (answer.provider, answer.model) == (endpoint.provider, endpoint.model)
 
 
 def arguments(call: ToolCall) -> str:
@@ -48,7 +68,7 @@ def arguments(call: ToolCall) -> str:
 
 
 def identifier(name: str) -> str:
-    """A call's id or name, in the characters that every provider takes."""
+    """A called tool's name, in the characters that every provider takes."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]
 
 

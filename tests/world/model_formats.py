@@ -82,6 +82,7 @@ class ChatCompletions(Format):
                 waiting = [one["id"] for one in made]
                 require(all(waiting) and len(set(waiting)) == len(waiting), "tool call ids are missing or repeated")
             for one in made:
+                require(len(one["id"]) <= 40, "a tool call id of over 40 characters")
                 require(_is_object(one["function"]["arguments"]), "tool arguments that are not a JSON object")
                 owed = _owed(signed, one["id"], body)
                 require(message.get("reasoning_content", "") == owed or not owed, "reasoning_content was not returned")
@@ -143,6 +144,8 @@ class Messages(Format):
                 require(isinstance(use["input"], dict) and re.fullmatch(r"[\w-]+", use["id"]), "a malformed tool_use")
                 require(use["id"] not in seen, "a repeated tool_use id")
                 seen.append(use["id"])
+                owed = _owed(signed, use["id"], body)
+                require(owed in ("", blocks[0].get("thinking")), "the thinking block was not returned first")
             waiting = [use["id"] for use in uses]
         require(len(body["messages"]) % 2, "nothing to answer")
         last = _text(blocks[-1].get("content")) if blocks[-1]["type"] == "tool_result" else _text(blocks).strip()
@@ -198,6 +201,7 @@ class Responses(Format):
                 thought = item["encrypted_content"].removeprefix("sealed:")
             elif kind == "function_call":
                 require(_owed(signed, item["call_id"], body) in ("", thought), "the reasoning item was not returned")
+                require(len(item["call_id"]) <= 64, "a call_id of over 64 characters")
                 waiting.append(item["call_id"])
             elif kind == "function_call_output":
                 require(item["call_id"] in waiting, "a tool result with no call")
@@ -206,6 +210,7 @@ class Responses(Format):
                 allowed = {"output_text"} if item["role"] == "assistant" else {"input_text", "input_image"}
                 parts = () if isinstance(item["content"], str) else item["content"]
                 require(item["content"] and {part["type"] for part in parts} <= allowed, "bad message content")
+                require(all("detail" in part for part in parts if part["type"] == "input_image"), "no image detail")
         require(not waiting, "a tool call with no result")
         require(kind == "function_call_output" or item.get("role") == "user", "nothing to answer")
         last = _text(item.get("output") or item.get("content"))

@@ -7,8 +7,8 @@ from core.models.draft import Draft, OpenCall
 from core.models.history import BLANK
 from core.models.messages import Assistant, Message, ToolResult, Usage
 from core.models.model import Request
-from core.models.providers import Endpoint
-from core.models.wire import Json, Wire, arguments, cache_mark, identifier, own_raw, pictures, present
+from core.models.providers import Endpoint, owner
+from core.models.wire import Json, Wire, arguments, bearer, cache_mark, history, identifier, own_raw, pictures, present
 
 _ADAPTIVE = re.compile(r"claude-[a-z]+-(4[-.][6-9]\b|[5-9])")  # earlier models think to a budget of tokens
 _BUDGETS = {"minimal": 1024, "low": 4000, "medium": 8000}
@@ -16,10 +16,16 @@ _TOP_BUDGET = 16_000
 _LEAST_BUDGET = 1024
 
 
+def _headers(endpoint: Endpoint) -> dict[str, str]:
+    """Of the servers that copy this API, some read only Anthropic's header, and some, like MiniMax, only a bearer."""
+    own = {"anthropic-version": "2023-06-01", **present(**{"x-api-key": endpoint.api_key})}
+    return own if owner(endpoint.base_url) == "anthropic" else own | bearer(endpoint)
+
+
 def _body(endpoint: Endpoint, request: Request) -> Json:
     mark, cap = cache_mark(endpoint), request.max_tokens or _longest_answer(endpoint.model)
     messages: list[Json] = []
-    for message in request.messages:
+    for message in history(endpoint, request):
         role = "assistant" if isinstance(message, Assistant) else "user"
         if not messages or messages[-1]["role"] != role:
             messages.append({"role": role, "content": []})
@@ -70,7 +76,7 @@ def _blocks(endpoint: Endpoint, message: Message) -> list[Json]:
         return _answer_blocks(endpoint, message)
     content = [*pictures(message.images, _picture, _text), _text(message.text if message.text.strip() else BLANK)]
     if isinstance(message, ToolResult):
-        result = {"type": "tool_result", "tool_use_id": identifier(message.call_id), "content": content}
+        result = {"type": "tool_result", "tool_use_id": message.call_id, "content": content}
         return [result | ({"is_error": True} if message.failed else {})]
     return content
 
@@ -78,7 +84,7 @@ def _blocks(endpoint: Endpoint, message: Message) -> list[Json]:
 def _answer_blocks(endpoint: Endpoint, answer: Assistant) -> list[Json]:
     blocks = [_text(answer.text)] if answer.text.strip() else []
     for call in answer.calls:
-        named = {"type": "tool_use", "id": identifier(call.id), "name": identifier(call.name)}
+        named = {"type": "tool_use", "id": call.id, "name": identifier(call.name)}
         blocks.append(named | {"input": json.loads(arguments(call))})
     for position, thought in own_raw(endpoint, answer) or ():
         blocks.insert(position, thought)
@@ -144,7 +150,7 @@ class _Reader:
 
 WIRE = Wire(
     lambda endpoint: f"{endpoint.base_url.removesuffix('/v1')}/v1/messages",
-    lambda endpoint: {"anthropic-version": "2023-06-01", **present(**{"x-api-key": endpoint.api_key})},
+    _headers,
     _body,
     _Reader,
     {

@@ -9,9 +9,13 @@ from core.models.history import BLANK
 from core.models.messages import Assistant, Image, ToolResult, Usage
 from core.models.model import Request
 from core.models.providers import Endpoint
-from core.models.wire import Json, Wire, arguments, bearer, cache_mark, identifier, own_raw, pictures, present
+from core.models.wire import Json, Wire, arguments, bearer, cache_mark, history, identifier, own_raw, pictures, present
 
 _OPENAI_REASONER = re.compile(r"o\d|gpt-[5-9]")  # these refuse `max_tokens`, which other servers need
+# Values of `finish_reason`. The first of each is the usual one.
+_BROKEN = ("error", "network_error", "insufficient_system_resource", "abort", "aborted")
+_CUT_SHORT = ("length", "model_length", "model_context_window_exceeded")
+_REFUSED = ("content_filter", "sensitive")
 
 
 def _body(endpoint: Endpoint, request: Request) -> Json:
@@ -36,7 +40,7 @@ def _body(endpoint: Endpoint, request: Request) -> Json:
 def _messages(endpoint: Endpoint, request: Request, mark: Json | None) -> list[Json]:
     out: list[Json] = [{"role": "system", "content": request.system}] if request.system else []
     shown: list[Image] = []  # a tool's message cannot hold images, so they go in a user's message after it
-    for message in request.messages:
+    for message in history(endpoint, request):
         if isinstance(message, Assistant):
             _add_user(out, "", shown)
             out.append(_assistant(endpoint, message))
@@ -104,6 +108,7 @@ class _Reader:
         self._reasoning: list[str] = []
         self._details: list[Json] = []
         self._extras: dict[int, Any] = {}
+        self._has_reason = False
 
     def __call__(self, event: Json) -> None:
         draft = self._draft
@@ -112,12 +117,13 @@ class _Reader:
         for choice in (event.get("choices") or ())[:1]:
             self._read(choice.get("delta") or choice.get("message") or {})
             if reason := choice.get("finish_reason"):
-                draft.whole = reason != "error"
-                draft.cut_short, draft.refused = reason == "length", reason == "content_filter"
+                draft.whole, self._has_reason = reason not in _BROKEN, True
+                draft.cut_short, draft.refused = reason in _CUT_SHORT, reason in _REFUSED
                 self._keep()
         if event.get("type") == "done":
             draft.ended = True
-            draft.whole = draft.whole or all(_parses(call) for call in draft.calls)
+            if not self._has_reason:
+                draft.whole = all(_parses(call) for call in draft.calls)
             self._keep()
 
     def _read(self, delta: Json) -> None:

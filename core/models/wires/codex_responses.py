@@ -8,13 +8,13 @@ from core.models.history import BLANK
 from core.models.messages import Assistant, Message, ToolResult, Usage
 from core.models.model import Request
 from core.models.providers import Endpoint
-from core.models.wire import Json, Wire, arguments, bearer, identifier, own_raw, pictures, present
+from core.models.wire import Json, Wire, arguments, bearer, history, identifier, own_raw, pictures, present
 
 _LEAST_CAP = 16
 
 
 def _body(endpoint: Endpoint, request: Request) -> Json:
-    items = [item for message in request.messages for item in _items(endpoint, message)]
+    items = [item for message in history(endpoint, request) for item in _items(endpoint, message)]
     if request.aside:
         items.append(_message("user", [_text(request.aside)]))
     by_subscription = endpoint.provider == CODEX  # which needs instructions, and takes no cap or temperature
@@ -51,7 +51,7 @@ def _text(text: str) -> Json:
 
 
 def _picture(media_type: str, data: str) -> Json:
-    return {"type": "input_image", "image_url": f"data:{media_type};base64,{data}"}
+    return {"type": "input_image", "detail": "auto", "image_url": f"data:{media_type};base64,{data}"}
 
 
 def _items(endpoint: Endpoint, message: Message) -> list[Json]:
@@ -60,7 +60,7 @@ def _items(endpoint: Endpoint, message: Message) -> list[Json]:
     content = [_text(message.text or BLANK), *pictures(message.images, _picture, _text)]
     if isinstance(message, ToolResult):
         output = content if message.images else content[0]["text"]
-        return [{"type": "function_call_output", "call_id": identifier(message.call_id), "output": output}]
+        return [{"type": "function_call_output", "call_id": message.call_id, "output": output}]
     return [_message("user", content)]
 
 
@@ -68,7 +68,7 @@ def _answer_items(endpoint: Endpoint, answer: Assistant) -> list[Json]:
     raw = own_raw(endpoint, answer) or {}
     items = [_message("assistant", answer.text) | present(phase=raw.get("phase"))] if answer.text else []
     for call in answer.calls:
-        named = {"type": "function_call", "call_id": identifier(call.id), "name": identifier(call.name)}
+        named = {"type": "function_call", "call_id": call.id, "name": identifier(call.name)}
         items.append(named | {"arguments": arguments(call)})
     for position, thought in raw.get("reasoning", ()):
         items.insert(min(position, len(items) - 1), thought)  # one with nothing after it is refused

@@ -5,8 +5,9 @@ import socket
 
 import pytest
 
+from core.models.failures import Complaint
 from core.models.messages import User
-from core.models.model import ModelError, Payer, Request, Unavailable
+from core.models.model import ModelError, Overflow, Payer, Request, Unavailable
 from tests.world.model import Gate, call, calls, events, fail, say
 from tests.world.model_rig import WEATHER
 
@@ -59,6 +60,38 @@ async def test_what_cannot_pass_is_not_retried(rig, mode, reply, cause, unavaila
         await rig.ask()
     assert (len(rig.model.requests), isinstance(raised.value, Unavailable)) == (1, unavailable)
     assert (await rig.spent()).calls == 0
+
+
+@pytest.mark.parametrize(
+    ("status", "message"),
+    [
+        (400, "However, the model is loaded with context length of only 4096 tokens, which is not enough."),
+        (200, "The number of tokens to keep from the initial prompt is greater than the context length."),
+        (400, "You passed 16385 input tokens. However, the model's context length is only 16384 tokens."),
+        (400, "The input (9000 tokens) is longer than the model's context length (8192 tokens)."),
+        (400, "The decoder prompt (length 9000) is longer than the maximum model length of 8192."),
+        (400, "request (9000 tokens) exceeds the available context size (8192 tokens)"),
+        (400, "Input is too long for requested model."),
+        (429, "Request too large for gpt-4.1 on tokens per min (TPM): Limit 30000, Requested 37313."),
+    ],
+    ids=["LM Studio", "LM Studio in a stream", "vLLM", "SGLang", "vLLM's engine", "llama.cpp", "Bedrock", "OpenAI"],
+)
+def test_each_servers_way_of_refusing_a_long_prompt_is_known(status, message):
+    assert isinstance(Complaint.in_body(status, {"error": message}, {}).explained("m"), Overflow)
+
+
+@pytest.mark.parametrize(
+    ("message", "headers", "seconds"),
+    [
+        ("Slow down.", {"retry-after-ms": "1500", "retry-after": "2"}, 1.5),
+        ("Reduce the prompt length or try later.", {"retry-after": "2"}, 2),
+        ("Please try again in 250ms.", {}, 0.25),
+        ("You exceeded your current quota.\nPlease retry in 43.5s.", {}, 43.5),
+        ("Slow down.", {"retry-after": "soon"}, None),
+    ],
+)
+def test_the_wait_that_a_provider_asks_for_is_read(message, headers, seconds):
+    assert Complaint(429, message, headers=headers).explained("m").wait == seconds
 
 
 async def test_comments_do_not_hold_off_the_stall_timer_but_words_do(rig):

@@ -56,6 +56,31 @@ async def test_a_damaged_history_is_mended(rig, mode):
     assert all(kept in text for kept in ("I spoke first.", "Stop!", "Last words."))
 
 
+async def test_another_models_call_ids_wedge_nothing(rig, mode):
+    long = "functions.weather:" + "0" * 70
+    history = ["Weather?"]
+    for ids in ((f"{long}1", f"{long}2"), ("call_0",), ("call_0",)):
+        history += [Assistant("", tuple(ToolCall(each, "weather", "{}") for each in ids), provider="another")]
+        history += [ToolResult(each, "weather", "Sunny.") for each in ids]
+        await rig.ask(*history, tools=[WEATHER])
+    first, _, third = rig.model.requests
+    assert third.text.count("Sunny.") == 4 and third.raw.startswith(first.raw.removesuffix(b"]}"))
+
+
+async def test_a_models_own_call_ids_go_back_as_they_came(rig):
+    rig.model.will(events(piece("weather", OSLO, index=0, id="functions.weather:0"), chunk("tool_calls")))
+    asked = await rig.ask(tools=[WEATHER])
+    await rig.ask("hi", asked, result_of(asked), tools=[WEATHER])
+    assert rig.model.requests[1].text.count("functions.weather:0") == 2
+
+
+async def test_a_server_that_copies_anthropics_api_gets_the_key_in_both_headers(rig):
+    rig.configure(mode="anthropic_messages")
+    await rig.ask()
+    headers = rig.model.requests[0].headers
+    assert (headers["x-api-key"], headers.get("authorization")) == ("scripted-model-key", "Bearer scripted-model-key")
+
+
 async def test_arguments_that_do_not_parse_reach_the_caller_and_wedge_nothing(rig, mode):
     rig.model.will(raw_call("weather", '{"city": Oslo'))
     answer = await rig.ask(tools=[WEATHER])
@@ -189,6 +214,21 @@ async def test_parallel_calls_are_kept_apart(rig, pieces):
     first, second = (await rig.ask(tools=[WEATHER])).calls
     assert (first.name, first.arguments, second.name, second.arguments) == ("weather", OSLO, "weather", LIMA)
     assert first.id and second.id and first.id != second.id
+
+
+@pytest.mark.parametrize("reason", ["error", "network_error", "insufficient_system_resource", "abort", "aborted"])
+async def test_an_answer_that_the_server_gave_up_on_is_asked_for_again(rig, monkeypatch, reason):
+    monkeypatch.setattr("core.models.wrappers.FIRST_WAIT", 0)
+    rig.model.will(events(chunk(content="Half an"), piece("weather", OSLO, index=0), chunk(reason), "[DONE]"))
+    answer = await rig.ask(tools=[WEATHER])
+    assert (answer.text, answer.calls, rig.shown) == ("OK.", (), "OK.")
+
+
+@pytest.mark.parametrize("reason", ["model_length", "model_context_window_exceeded", "content_filter", "sensitive"])
+async def test_no_call_is_made_from_an_answer_that_was_stopped_early(rig, reason):
+    rig.model.will(events(piece("weather", index=0), chunk(reason), "[DONE]"))
+    with pytest.raises(ModelError, match=r"output limit|declined"):
+        await rig.ask(tools=[WEATHER])
 
 
 async def test_signatures_from_openrouter_and_gemini_go_back_unchanged(rig):
