@@ -12,6 +12,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from adapters import downloads
 from adapters.telegram import parsing, rendering, updates
 from adapters.telegram.api import new_bot, sorted_failures
 
@@ -39,13 +40,14 @@ from core.chat.adapter import (
 )
 from core.chat.vocabulary import Address, Attachment, Said
 from core.delivery.styled import Styled
+from core.tasks import persistently
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 _WRITES = frozenset({Call.SEND, Call.EDIT, Call.UPLOAD})
-_DRAFTS = frozenset({Call.STREAM_START, Call.STREAM_GROW})  # Telegram publishes no limit for these, or for the rest
-_SIGNS = frozenset({Call.TYPING, Call.REACT, Call.DELETE})
+_DRAFTS = frozenset({Call.STREAM_START, Call.STREAM_GROW, Call.TYPING})  # together, at most 40 in 30 s in a chat
+_SIGNS = frozenset({Call.REACT, Call.DELETE})  # Telegram publishes no limit for these
 _EMOJI = {Reaction.SEEN: "👀", Reaction.DONE: "👍", Reaction.FAILED: "👎"}
 _PHOTOS = (".jpg", ".jpeg", ".png", ".webp")
 _MOVED = "moved:"
@@ -137,11 +139,8 @@ class Telegram:
             file = await self._bot.get_file(attachment.ref)
         url = self._bot.session.api.file_url(self._bot.token, file.file_path or "")
         try:
-            with target.open("wb") as copy:
-                async with contextlib.aclosing(self._bot.session.stream_content(url, timeout=300)) as chunks:
-                    async for chunk in chunks:
-                        if copy.tell() + copy.write(chunk) > limit:
-                            raise Refused("the file is too large")
+            async with contextlib.aclosing(self._bot.session.stream_content(url, timeout=300)) as chunks:
+                await downloads.save(chunks, target, limit)
         except (aiohttp.ClientError, TimeoutError) as error:  # its text holds the token
             raise Offline(f"the download failed ({type(error).__name__})") from None
 
@@ -166,22 +165,26 @@ class Telegram:
                 self._new_ids[to.chat] = str(error.migrate_to_chat_id)
                 return await method(chat_id=self._new_ids[to.chat], **fields)
             except TelegramBadRequest as error:
-                if "message thread not found" not in error.message:
+                if "message thread not found" not in error.message:  # deleted; its readers are the whole chat's
                     raise
                 return await method(chat_id=self._new_ids.get(to.chat, to.chat), **fields | {"message_thread_id": None})
             except ValidationError:
                 raise Refused(f"{to.chat} is not a chat that takes this") from None
 
     async def _take(self, link: Link, me: types.User, raw: updates.Raw) -> None:
+        """An update that failed would come again for ever, ahead of all the others."""
         try:
-            update = types.Update.model_validate(raw)
-        except ValidationError as error:
+            await self._pass_on(link, me, types.Update.model_validate(raw))
+        except ValidationError as error:  # its text would show the message
             log.error("Skipped an update that aiogram cannot read, at %s", error.errors()[0]["loc"])
-            return
+        except Exception:
+            log.exception("Skipped an update that could not be read")
+
+    async def _pass_on(self, link: Link, me: types.User, update: types.Update) -> None:
         if (message := update.message) and (message.migrate_to_chat_id or message.migrate_from_chat_id):
             old, new = message.migrate_from_chat_id or message.chat.id, message.migrate_to_chat_id or message.chat.id
             self._new_ids[str(old)] = str(new)
-            await link.note(f"{_MOVED}{old}", str(new))
+            await persistently(partial(link.note, f"{_MOVED}{old}", str(new)))
         if event := parsing.event_of(update, me):
             if message and isinstance(event, Said):
                 event = self._pastes.grouped(event, message.date.timestamp())

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 UPDATE_KINDS = ["message", "callback_query", "stopped_message_generation"]
 
-_COMMAND = re.compile(r"\s*[/／][\w-]+(@\w+)?(?!\S)")
+_NAMED_COMMAND = re.compile(r"\s*[/／][\w-]+(@\w+)(?!\S)")  # a bare one in a group may be another bot's
 _FILES = {
     "voice": "voice.ogg",
     "video_note": "video.mp4",
@@ -37,10 +37,10 @@ def event_of(update: Update, me: User) -> Incoming | None:
 
 def _said(message: Message, me: User) -> Said | None:
     text, mentioned = _without_mentions(message, me)
-    if command := _COMMAND.match(text):
-        if command[1] and command[1][1:].lower() != (me.username or "").lower():
+    if command := _NAMED_COMMAND.match(text):
+        if command[1].lower() != f"@{me.username}".lower():
             return None
-        text, mentioned = text.replace(command[1] or "", "", 1), True
+        text, mentioned = text.replace(command[1], "", 1), True
     attachments = _attachments(message)
     if not (text or attachments or mentioned) or message.is_automatic_forward:
         return None

@@ -10,7 +10,11 @@ import aiohttp
 import pytest
 
 from adapters.telegram.checkup import check
-from core.chat.adapter import Offline, Refused
+from core.chat.adapter import Call, Offline, Page, Refused
+from core.chat.vocabulary import Address
+from core.delivery import markdown
+from core.delivery.pacer import Pacer
+from core.delivery.styled import Styled
 from tests.world.gateways import PROJECT
 from tests.world.host import free_port
 from tests.world.rig import Rig, page, until
@@ -30,6 +34,7 @@ async def rig():
         ("😀 @TALARIA_BOT hi", "😀  hi", True),
         ("@talaria_bot2 hi", "@talaria_bot2 hi", False),
         ("/new@Talaria_Bot a name", "/new a name", True),
+        ("/roll 2d6", "/roll 2d6", False),
         ("/etc/hosts is wrong", "/etc/hosts is wrong", False),
     ],
 )
@@ -68,6 +73,8 @@ async def test_a_rich_message_is_read(rig):
 
 async def test_an_unreadable_update_does_not_block_the_rest(rig):
     rig.platform.api.announce(message={"message_id": "not a number"})
+    cut_in_two = [{"type": "mention", "offset": 1, "length": 1}]
+    await rig.platform.say(rig.chat, "", rig.ana, "😀", entities=cut_in_two)
     assert (await rig.hear("next")).text == "next"
     await until(lambda: not rig.platform.api.unconfirmed)
 
@@ -90,7 +97,7 @@ async def test_a_rival_poller_is_named_and_outlasted(rig):
     rig.platform.api.rival = False
     assert (await rig.hear("back")).text == "back"
     assert rig.link.is_connected
-    assert rig.platform.api.polls_open <= 1
+    assert rig.platform.api.most_polls_open == 1
 
 
 async def test_a_leftover_webhook_is_removed_without_dropping_its_backlog(rig):
@@ -137,6 +144,37 @@ async def test_the_checkup_notices_privacy_mode(rig):
     assert [passed for passed, _ in await check(rig.settings())] == [True, True]
     rig.platform.api.privacy_mode = True
     assert "/setprivacy" in (await check(rig.settings()))[1][1]
+
+
+async def test_a_link_that_telegram_would_refuse_is_written_out_and_the_styles_stay(rig):
+    source = "**[App](http://localhost:8000) up**, <a@b.io>, [docs](https://b.io/x), [mail](mailto:a@b.io) `ok`"
+    await rig.adapter.send(rig.to, Page(markdown.parse(source)), key=rig.key())
+    [shown] = rig.platform.messages
+    assert shown.text.startswith("App (http://localhost:8000) up, a@b.io")
+    assert shown.text.endswith(", docs, mail (mailto:a@b.io) ok") and shown.code == "ok"
+    assert not rig.adapter.fits(markdown.parse("w" * 4090 + "[App](http://localhost)"))
+
+
+async def test_drafts_and_typing_share_one_allowance(rig):
+    pacer, to = Pacer(rig.adapter.limits.rates), Address("telegram", rig.platform.direct_chat(rig.ana), direct=True)
+
+    async def repeat(call, make):
+        for _ in range(22):
+            async with pacer.turn(to, call):
+                await make()
+
+    await asyncio.gather(
+        repeat(Call.TYPING, lambda: rig.adapter.typing(to)),
+        repeat(Call.STREAM_GROW, lambda: rig.adapter.grow_stream(to, None, Styled("Once"), key="k")),
+    )
+    assert len(rig.platform.typing) == len(rig.platform.drafts[0].frames) == 22
+
+
+async def test_what_was_meant_for_a_deleted_topic_goes_to_its_group(rig):
+    topic = rig.platform.add_thread(rig.chat)
+    rig.platform.topics.clear()
+    await rig.send("Done", to=replace(rig.to, thread=topic))
+    assert [(each.text, each.thread) for each in rig.platform.messages] == [("Done", "")]
 
 
 async def test_an_unknown_chat_is_refused(rig):

@@ -172,12 +172,12 @@ async def test_another_bots_command_resets_nothing_and_our_name_may_be_in_capita
     assert "apples" in world.model.requests[-1].text and ana.room.texts == ["OK.", "OK."]
 
 
-@pytest.mark.platforms("slack")
+@pytest.mark.platforms("slack", "telegram")
 async def test_an_unknown_text_command_in_a_group_is_left_for_other_bots(world):
-    ana = world.group().admin("ana")
-    await ana.says("!deploy now")
-    assert "Nothing is running" in (await ana.asks("!stop")).text
-    assert "There is no command /deploy" in (await ana.asks("@talaria !deploy now")).text
+    ana, sign = world.group().admin("ana"), "!" if world.platform.name == "slack" else "/"
+    await ana.says(f"{sign}deploy now")
+    assert "Nothing is running" in (await ana.asks(f"{sign}stop")).text
+    assert "There is no command /deploy" in (await ana.asks(f"@talaria {sign}deploy now")).text
     await world.settled()
     assert len(ana.room.texts) == 2
 

@@ -8,6 +8,7 @@ import math
 import re
 import time
 from collections import defaultdict, deque
+from urllib.parse import urlsplit
 
 from aiohttp import web
 
@@ -41,7 +42,7 @@ class BotApi:
         self.webhook = {}
         self.rival = False  # another program is polling
         self.privacy_mode = False
-        self.polls_open = 0
+        self.polls_open = self.most_polls_open = 0
         self._update_ids = itertools.count(1)
         self._last = self._repeat = self._poll = None
         self._news = asyncio.Event()
@@ -112,6 +113,7 @@ class BotApi:
         self.telegram.connected.set()
         self._poll, self._news = request, asyncio.Event()
         self.polls_open += 1
+        self.most_polls_open = max(self.most_polls_open, self.polls_open)
         try:
             with contextlib.suppress(TimeoutError):
                 if not (self.unconfirmed or self._repeat):
@@ -175,6 +177,8 @@ class BotApi:
     def send_message_draft(self, chat_id, draft_id, text, can_stop, entities="[]", message_thread_id=""):
         if chat_id.startswith("-") or not int(draft_id):
             raise Violation("TEXTDRAFT_PEER_INVALID")
+        self._check_place(chat_id, message_thread_id)
+        self._charge_action(chat_id)
         drafts = self.telegram.drafts
         if not (draft := next((each for each in drafts if (each.chat, each.ref) == (chat_id, draft_id)), None)):
             drafts.append(draft := Shown(draft_id, chat_id, message_thread_id))
@@ -184,6 +188,7 @@ class BotApi:
 
     def send_chat_action(self, chat_id, action, message_thread_id=""):
         self._check_place(chat_id, message_thread_id)
+        self._charge_action(chat_id)
         self.telegram.typing.append((chat_id, message_thread_id))
         return True
 
@@ -240,7 +245,16 @@ class BotApi:
         if chat not in self.telegram.chats:
             raise ApiError("chat not found")
         if thread and (chat, thread) not in self.telegram.topics:
-            raise Violation("message thread not found")
+            was_deleted = "forum_topic_created" in self.telegram.posted.get((chat, thread), ())
+            raise (ApiError if was_deleted else Violation)("message thread not found")
+
+    def _charge_action(self, chat):
+        """Drafts and typing share 20 calls in 5 seconds, and 40 in 30."""
+        now, times = time.monotonic(), self._windows["actions", chat]
+        for count, seconds in ((20, 5), (40, 30)):
+            if len(times) >= count and now - times[-count] < seconds / self.telegram.speed:
+                raise Violation("Too Many Requests", 429, retry_after=3)
+        times.append(now)
 
     def _charge(self, chat):
         """One a second in a chat, with a burst of three; 20 a minute in a group; 30 a second in all."""
@@ -274,6 +288,9 @@ def checked_content(text, entities, reply_markup):
         around = [outer for outer, _, outer_end in spans[:index] if outer_end > start]
         if {"code", "pre"} & set(around) or (kind == "blockquote" and kind in around):
             raise Violation("entities are wrongly nested")
+    for url in (urlsplit(each["url"]) for each in entities if each["type"] == "text_link"):
+        if url.scheme not in ("http", "https") or "." not in url.hostname:
+            raise Violation(f"entity URL '{url.geturl()}' is invalid: Wrong HTTP URL")
     code = "".join(wide[start:end].decode("utf-16-le") for kind, start, end in spans if kind in ("code", "pre"))
     keys = [key for row in json.loads(reply_markup).get("inline_keyboard", ()) for key in row]
     if not all(0 < len(key["callback_data"].encode()) <= 64 for key in keys):
