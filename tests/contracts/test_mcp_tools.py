@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.world.errands import prompt_for, result_of
+from tests.world.rig import until
 
 pytestmark = pytest.mark.platforms("telegram")
 
@@ -14,9 +15,13 @@ ARGUMENTS = ["-P", str(Path(__file__).parents[1] / "world/mcp_server.py")]
 STDIO = {"command": sys.executable, "args": ARGUMENTS}
 
 
+def connection(world, name):
+    return world.services.toolbox.mcp.get(world.services.profile, name)
+
+
 async def test_a_stdio_server_is_used_survives_its_faults_and_is_for_admins(world):
     world.environ["OTHER_API_KEY"] = "another-secret"
-    settings = STDIO | {"env": {"SHOP": "north", "DEBUG": True}, "timeout": 1.5, "tools": {"exclude": ["delete_*"]}}
+    settings = STDIO | {"env": {"SHOP": "north", "DEBUG": True}, "tools": {"exclude": ["delete_*"]}}
     world.configure(mcp_servers={"memory": settings})  # named like a toolset that members have
     ana, ben = world.admin(), world.member()
     found = await result_of(ana, "find_tools", query="memory sum")
@@ -26,7 +31,12 @@ async def test_a_stdio_server_is_used_survives_its_faults_and_is_for_admins(worl
     assert "SHOP=north" in variables and "DEBUG=true" in variables and "OTHER_API_KEY" not in variables
     assert "out of flour" in await result_of(ana, "mcp__memory__refuse")
     assert "no tool named" in await result_of(ana, "mcp__memory__delete_all")
-    assert "No answer within 1.5 s" in await result_of(ana, "mcp__memory__hang")
+    process = await result_of(ana, "mcp__memory__process_id")
+    assert "refused the call: the till is jammed" in await result_of(ana, "mcp__memory__stumble")
+    assert await result_of(ana, "mcp__memory__process_id") == process
+    assert await result_of(ana, "mcp__memory__drawing") == "[image left out]"
+    await result_of(ana, "mcp__memory__learn")
+    await until(lambda: "mcp__memory__learnt" in connection(world, "memory").tools)
     assert "outcome is unknown" in await result_of(ana, "mcp__memory__die")
     await result_of(ana, "mcp__memory__photo")
     assert "data:image/png;base64,iVBORw==" in world.model.requests[-1].text
@@ -38,7 +48,7 @@ async def test_a_stdio_server_is_used_survives_its_faults_and_is_for_admins(worl
     assert await result_of(ben, "mcp__memory__add", a=1, b=1) == "2"
 
 
-async def test_both_http_transports_carry_the_headers(world):
+async def test_http_servers_get_their_headers_and_may_restart_hang_or_go(world):
     server = await asyncio.create_subprocess_exec(sys.executable, *ARGUMENTS, "http", stdout=asyncio.subprocess.PIPE)
     try:
         url = f"http://127.0.0.1:{int(await server.stdout.readline())}"
@@ -49,11 +59,20 @@ async def test_both_http_transports_carry_the_headers(world):
         assert await result_of(ana, "mcp__new__header", name="x-shop") == "north"
         assert await result_of(ana, "mcp__old__header", name="x-shop") == "south"
         await ana.asks("/mcp remove old")
-        assert (await ana.asks("/reload-mcp")).text == "✓ new. Tools: 8."
+        assert (await ana.asks("/reload-mcp")).text == "✓ new. Tools: 13."
+
+        world.configure(
+            mcp_servers={"dated": {"url": f"{url}/mcp?dated"}, "hasty": {"url": f"{url}/mcp", "timeout": 0.05}}
+        )
+        assert "No answer within 0.05 s" in await result_of(ana, "mcp__hasty__hang")
+        await result_of(ana, "mcp__dated__end_session")
+        assert "was not made" in await result_of(ana, "mcp__dated__add", a=1, b=1)
+        assert await result_of(ana, "mcp__dated__add", a=1, b=1) == "2"
     finally:
         server.kill()
         await server.wait()
-    assert "was lost" in await result_of(ana, "mcp__new__add", a=1, b=1)
+    await until(lambda: connection(world, "new").trouble)
+    assert "is not available" in await result_of(ana, "mcp__new__add", a=1, b=1)
 
 
 async def test_a_server_that_hangs_or_fails_delays_no_turn_and_says_why(world):

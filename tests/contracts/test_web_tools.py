@@ -1,6 +1,7 @@
 """Only this test's own loopback servers are ever connected to. Other addresses are judged without connecting."""
 
 import gzip
+import re
 import socket
 from ipaddress import ip_address
 from types import SimpleNamespace
@@ -12,6 +13,7 @@ from core.settings.agent import Security
 from core.tools.web import addresses, backends
 from tests.world.errands import result_of, skill
 from tests.world.model import say
+from tests.world.web_services import SERVICES
 
 pytestmark = pytest.mark.platforms("telegram")
 
@@ -20,19 +22,6 @@ PROSE = "Sourdough needs a lively starter, a long cold proof and a very hot oven
 ARTICLE = f"""<html><head><meta charset="gbk"><script>tracker()</script></head><body>
 <nav><a href="/">Site menu</a></nav>
 <article><h1>杭州 bread</h1><p>{PROSE}</p><p>Bake for forty minutes in 杭州.</p></article></body></html>"""
-DUCKS = """<div class="result result--ad"><a class="result__a" href="https://ads.test">Ad</a></div>
-<div class="result"><a class="result__a" href="//duckduckgo.com/l/?uddg=https%3A%2F%2Frye.test%2F">Rye</a>
-<a class="result__snippet">About <b>rye</b></a></div>"""
-HIT = {"title": "Rye", "url": "https://rye.test/"}
-ANSWERS = {
-    "/tavily/search": {"results": [HIT | {"content": "About rye"}]},
-    "/tavily/extract": {"results": [{"raw_content": "Page text"}]},
-    "/exa/search": {"results": [HIT | {"text": "About rye"}]},
-    "/exa/contents": {"results": [{"text": "Page text"}]},
-    "/firecrawl/v2/search": {"data": {"web": [HIT | {"description": "About rye"}]}},
-    "/firecrawl/v2/scrape": {"data": {"markdown": "Page text"}},
-    "/searxng/search": {"results": [HIT | {"content": "About rye"}, {"url": "https://x.blocked.test"}]},
-}
 PAGES = {
     "/article": {"body": ARTICLE.encode("gbk"), "content_type": "text/html"},
     "/long": {"text": PROSE * 20},
@@ -40,8 +29,6 @@ PAGES = {
     "/bomb": {"body": gzip.compress(b"0" * 6_000_000), "headers": {"content-encoding": "gzip"}},
     "/pdf": {"body": b"%PDF", "content_type": "application/pdf"},
     "/loop": {"status": 302, "headers": {"location": "/loop"}},
-    "/duckduckgo/html/": {"text": DUCKS, "content_type": "text/html"},
-    "/limited/html/": {"status": 202, "text": "<p>Are you a robot?</p>"},
 }
 
 
@@ -53,8 +40,8 @@ async def site(world, monkeypatch):
         seen.append(request)
         if "to" in request.query:
             raise web.HTTPFound(request.query["to"])
-        if request.path in ANSWERS:
-            return web.json_response(ANSWERS[request.path])
+        if service := SERVICES.get((request.method, request.path)):
+            return await service(request)
         return web.Response(**PAGES.get(request.path, {"status": 404}))
 
     async def look_up(host):
@@ -114,23 +101,41 @@ def test_addresses_are_judged(text, by_default, if_private_is_allowed):
         assert addresses.is_allowed(address, Security(allow_private_urls=True)) is if_private_is_allowed, address
 
 
+def set_up(world, site, name):
+    backend = backends.BACKENDS[name]
+    world.set_env(**{backend.url_variable: f"{site.api}/{name}", backend.key_variable or "UNUSED": f"{name}-key"})
+
+
 async def test_search_needs_no_key_and_takes_each_service_that_is_set_up(world, site):
-    ben, expected = world.member(), "Rye\nhttps://rye.test/\nAbout rye"
+    ben = world.member()
     world.configure(security={"website_blocklist": {"enabled": True, "domains": ["blocked.test"]}})
-    assert await result_of(ben, "web_search", query="rye") == expected
-    world.set_env(DUCKDUCKGO_URL=f"{site.api}/limited")
-    assert "may be limiting" in await result_of(ben, "web_search", query="rye")
-    for name in ("searxng", "firecrawl", "exa", "tavily"):  # each comes before those already set up
-        backend = backends.BACKENDS[name]
-        world.set_env(**{backend.url_variable: f"{site.api}/{name}", backend.key_variable or "UNUSED": f"{name}-key"})
-        assert await result_of(ben, "web_search", query="rye") == expected
+    for name in ("duckduckgo", "searxng", "firecrawl", "exa", "tavily"):  # each comes before those already set up
+        set_up(world, site, name)
+        assert await result_of(ben, "web_search", query="rye") == "Rye\nhttps://rye.test/\nAbout rye"
+        assert await result_of(ben, "web_search", query="nothing") == "No results."
         assert site.seen[-1].path.startswith(f"/{name}/")
-        if backend.extracts:
-            assert f"{name}-key" in str(site.seen[-1].headers)
-            assert "Page text" in await result_of(ben, "web_extract", urls=[site.url])
+        if backends.BACKENDS[name].extracts:
+            text = await result_of(ben, "web_extract", urls=[site.url, f"{site.url}/gone"])
+            assert "Page text" in text and re.search("(?i)could not read that page.*not.found", text)
     world.configure(web={"search_backend": "altavista", "extract_backend": "builtin"})
     assert "no web backend altavista" in await result_of(ben, "web_search", query="rye")
     assert "Sourdough" in await result_of(ben, "web_extract", urls=[f"{site.url}/long"])
+
+
+async def test_a_service_that_refuses_a_search_says_why(world, site):
+    causes = {
+        "duckduckgo": "may be limiting",
+        "searxng": "lists json",
+        "firecrawl": "Insufficient credits",
+        "exa": "HTTP 402",
+        "tavily": "usage limit",
+    }
+    for name, cause in causes.items():
+        set_up(world, site, name)
+        assert cause in await result_of(world.member(), "web_search", query="refused")
+    for address in (site.api.removeprefix("http://"), f"http://{OUTSIDE}:port"):
+        world.set_env(TAVILY_BASE_URL=address)
+        assert "Cannot reach tavily" in await result_of(world.member(), "web_search", query="rye")
 
 
 async def test_a_long_page_is_condensed_to_a_question(world, site):

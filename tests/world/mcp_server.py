@@ -6,10 +6,13 @@ import socket
 import sys
 
 import uvicorn
+from mcp import MCPError
 from mcp.server.mcpserver import Context, Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
+from starlette.responses import Response
 
 server = MCPServer("bakery")
+ended_sessions = set()
 
 
 @server.tool()
@@ -31,6 +34,36 @@ def header(name: str, ctx: Context) -> str:
 @server.tool()
 def photo() -> Image:
     return Image(data=b"\x89PNG", format="png")
+
+
+@server.tool()
+def drawing() -> Image:
+    return Image(data=b"<svg/>", format="svg+xml")
+
+
+@server.tool()
+def process_id() -> int:
+    return os.getpid()
+
+
+@server.tool()
+def stumble() -> str:
+    raise MCPError(
+        -32000, "the till is jammed"
+    )  # the usual code for a server's own error, and the SDK's for a lost one
+
+
+@server.tool()
+async def learn(ctx: Context) -> str:
+    server.add_tool(add, "learnt")
+    await ctx.notify_tools_changed()
+    return "learnt"
+
+
+@server.tool()
+def end_session(ctx: Context) -> str:
+    ended_sessions.add(ctx.request_context.request.headers["mcp-session-id"].encode())
+    return "ended"
 
 
 @server.tool()
@@ -56,9 +89,17 @@ def delete_all() -> str:
 def serve_http():
     streamable, sse = server.streamable_http_app(), server.sse_app()
     streamable.router.routes.extend(sse.routes)
+
+    async def app(scope, receive, send):
+        """With `?dated`, it knows only the protocol versions that have sessions."""
+        headers = dict(scope.get("headers", ()))
+        is_too_new = scope.get("query_string") == b"dated" and headers.get(b"mcp-protocol-version", b"") > b"2026"
+        is_refused = is_too_new or headers.get(b"mcp-session-id") in ended_sessions
+        await (Response(status_code=404) if is_refused else streamable)(scope, receive, send)
+
     listener = socket.create_server(("127.0.0.1", 0))
     print(listener.getsockname()[1], flush=True)
-    uvicorn.Server(uvicorn.Config(streamable, log_level="critical")).run([listener])
+    uvicorn.Server(uvicorn.Config(app, log_level="critical")).run([listener])
 
 
 if __name__ == "__main__":

@@ -13,18 +13,20 @@ from functools import cached_property, partial
 from typing import Any, TextIO
 
 import httpx2
-from mcp import Client, MCPError, StdioServerParameters, types
+from mcp import Client, ConnectionClosedError, MCPError, SessionNotFoundError, StdioServerParameters, types
 from mcp.client.sse import sse_client
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
+from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
+from pydantic import ValidationError
 
 from core.http import proxy_for, tls_context
 from core.loose_json import object_in
-from core.models.messages import Image
+from core.models.messages import IMAGE_TYPES, Image
 from core.models.model import ToolSpec
 from core.refusal import Refusal
 from core.tools import scratch
-from core.tools.mcp.servers import Server, cause_of, identifier
+from core.tools.mcp.servers import RETRY_SECONDS, Server, cause_of, identifier
 from core.tools.selection import MCP
 from core.tools.tool import Effect, Output, Tool, ToolContext
 
@@ -62,17 +64,37 @@ async def hold(server: Server) -> None:
     try:
         async with (
             asyncio.timeout(seconds) as deadline,
-            Client(_transport(server, complaints), message_handler=hear) as client,
+            # A result that breaks its own schema is still of use to a model, and its call has been made.
+            Client(
+                _transport(server, complaints), message_handler=hear, cache=None, validate_tool_results=False
+            ) as client,
+            asyncio.TaskGroup() as group,
         ):
+            if (offer := client.server_capabilities.tools) and offer.list_changed:
+                group.create_task(_subscribe(client, changed))
             while True:
                 server.offer({tool.name: tool async for tool in _tools(server, client)})
                 deadline.reschedule(None)
                 await changed.wait()
                 changed.clear()
+                deadline.reschedule(asyncio.get_running_loop().time() + seconds)
     except Exception as error:
         cause = _explained(server, error)
         said = server.services.secrets.mask(complaints.decode(errors="replace"))[-COMPLAINT_BYTES:].strip()
         raise ConnectionError(f"{cause}. It said: {said}" if said else cause) from error
+
+
+async def _subscribe(client: Client, changed: asyncio.Event) -> None:
+    """From protocol 2026-07-28 on, a server tells of changes only when asked to, and replays none."""
+    with contextlib.suppress(ListenNotSupportedError):
+        while True:
+            with contextlib.suppress(MCPError, SubscriptionLost):
+                async with client.listen(tools_list_changed=True) as changes:
+                    changed.set()
+                    async for _ in changes:
+                        changed.set()
+            changed.set()  # if the server itself is gone, the listing finds that out
+            await asyncio.sleep(RETRY_SECONDS)
 
 
 def _explained(server: Server, error: Exception) -> str:
@@ -163,11 +185,16 @@ async def _call(server: Server, client: Client, name: str, ctx: ToolContext, arg
             result = await client.call_tool(name, arguments)
     except TimeoutError:
         raise Refusal("No answer within {seconds} s. The call may still take effect.", seconds=f"{seconds:g}") from None
-    except Exception as error:
-        if isinstance(error, MCPError) and error.code != types.CONNECTION_CLOSED:
-            raise Refusal("The server refused the call: {cause}", cause=error.message) from None
-        server.stop(cause_of(error))  # the next call connects again
-        raise Refusal("The server was lost, so the outcome is unknown: {cause}", cause=server.trouble) from None
+    except SessionNotFoundError as error:
+        server.stop(error.message)  # the next call connects again
+        raise Refusal("The server had ended its session, so the call was not made. Make it again.") from None
+    except ConnectionClosedError as error:
+        server.stop(error.message)
+        raise Refusal("The server was lost, so the outcome is unknown: {cause}", cause=error.message) from None
+    except MCPError as error:
+        raise Refusal("The server refused the call: {cause}", cause=error.message) from None
+    except ValidationError:
+        raise Refusal("The server's answer cannot be read. The call may have taken effect.") from None
     return await asyncio.to_thread(_output, server, result)
 
 
@@ -176,7 +203,7 @@ def _output(server: Server, result: types.CallToolResult) -> Output:
     for part in result.content:
         if isinstance(part, types.TextContent):
             texts.append(part.text)
-        elif isinstance(part, types.ImageContent):
+        elif isinstance(part, types.ImageContent) and part.mime_type in IMAGE_TYPES:
             file = scratch.new_file(server.profile, f"image{mimetypes.guess_extension(part.mime_type) or ''}")
             file.write_bytes(base64.b64decode(part.data))
             images.append(Image(str(file), part.mime_type))

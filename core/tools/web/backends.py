@@ -10,10 +10,12 @@ import httpx
 
 from core.refusal import Refusal
 from core.settings.profiles import Profile
+from core.text import excerpt
 from core.tools.web import addresses, fetching, reading
 
 LARGEST_PAGE = 5_000_000
 LONGEST_SNIPPET = 400
+LONGEST_CAUSE = 300
 SECONDS = 60
 
 
@@ -57,13 +59,17 @@ async def extract(http: httpx.AsyncClient, profile: Profile, address: str) -> st
     service = _Service(http, profile, name)
     with service.explaining():
         if name == "firecrawl":
-            pages = [(await service.post("/v2/scrape", url=str(url), formats=["markdown"]))["data"]["markdown"]]
+            body = await service.post("/v2/scrape", url=str(url), formats=["markdown"])
+            pages, failures = [body["data"].get("markdown")], [body["data"].get("metadata", {})]
         elif name == "exa":
-            pages = [page["text"] for page in (await service.post("/contents", urls=[str(url)], text=True))["results"]]
+            body = await service.post("/contents", urls=[str(url)], text=True)
+            pages, failures = [page.get("text") for page in body["results"]], body.get("statuses", ())
         else:
-            pages = [page["raw_content"] for page in (await service.post("/extract", urls=[str(url)]))["results"]]
-    if not any(pages):
-        raise Refusal("{name} could not read that page.", name=name)
+            body = await service.post("/extract", urls=[str(url)])
+            pages, failures = [page["raw_content"] for page in body["results"]], body.get("failed_results", ())
+        if not any(pages):
+            cause = next((str(each["error"]) for each in failures if each.get("error")), "it has no text")
+            raise Refusal("{name} could not read that page: {cause}", name=name, cause=excerpt(cause, LONGEST_CAUSE))
     return str(pages[0])
 
 
@@ -91,7 +97,7 @@ async def _rows(service: "_Service", query: str, limit: int) -> list[tuple[str, 
             response = await service.send("GET", "/search", params={"q": query, "format": "json"})
             found, snippet = response.json()["results"], "content"
         case _:
-            response = await service.send("POST", "/html/", data={"q": query})
+            response = await service.send("GET", "/html/", params={"q": query})
             return await asyncio.to_thread(reading.duckduckgo_results, response.text)
     return [(each.get("title"), each["url"], each.get(snippet)) for each in found]
 
@@ -114,7 +120,10 @@ class _Service:
     name: str
 
     async def post(self, path: str, **body: object) -> Any:
-        return (await self.send("POST", path, json=body)).json()
+        answer = (await self.send("POST", path, json=body)).json()
+        if answer.get("success") is False:  # Firecrawl can fail under HTTP 200
+            raise Refusal("{name} failed: {cause}", name=self.name, cause=excerpt(answer["error"], LONGEST_CAUSE))
+        return answer
 
     async def send(self, method: str, path: str, **content: Any) -> httpx.Response:
         backend, env = BACKENDS[self.name], self.profile.env
@@ -126,8 +135,10 @@ class _Service:
             headers |= {"x-api-key": key} if self.name == "exa" else {"authorization": f"Bearer {key}"}
         url = (env.get(backend.url_variable) or backend.url).rstrip("/") + path
         response = await self.http.request(method, url, headers=headers, timeout=SECONDS, **content)
+        if (self.name, response.status_code) == ("searxng", 403):
+            raise Refusal("SearXNG refused. It does so unless `search.formats` in its settings.yml lists json.")
         if not response.is_success:
-            said = " ".join(response.text.split())[:300]
+            said = excerpt(response.text, LONGEST_CAUSE)
             raise Refusal(
                 "{name} answered HTTP {status}: {said}", name=self.name, status=response.status_code, said=said
             )
@@ -137,7 +148,7 @@ class _Service:
     def explaining(self) -> Iterator[None]:
         try:
             yield
-        except httpx.HTTPError as error:
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise Refusal("Cannot reach {name}: {cause}", name=self.name, cause=str(error) or "no answer") from None
         except (ValueError, LookupError, TypeError, AttributeError):
             raise Refusal("{name} sent an answer that is not in its format.", name=self.name) from None
