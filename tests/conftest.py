@@ -46,6 +46,15 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("engine_name", [ENGINES[name] for name in (mark.args if mark else ENGINES)])
 
 
+@pytest.fixture(scope="session", autouse=True)
+def unhurried():
+    """Slack's adapter drops details that would make its acknowledgement late. A busy machine must not bring that on."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("adapters.slack.events.LOOKUP_SECONDS", 30)
+        patch.setattr("adapters.slack.listener.CATCH_UP_SECONDS", 30)
+        yield
+
+
 @pytest.fixture
 async def world(request, tmp_path, platform_name, caplog):
     """A test that uses it runs once for each platform, and fails if the gateway logs a traceback."""

@@ -12,6 +12,7 @@ from typing import Any
 import discord
 from discord.http import Route
 
+from adapters import downloads
 from adapters.discord import menu, parsing, rendering
 from adapters.discord.client import Client
 from adapters.discord.failures import Code, Rejected, despite, translated
@@ -77,8 +78,6 @@ class DiscordAdapter:
 
     async def upload(self, to: Address, file: Path, *, key: str) -> str:
         try:
-            if file.stat().st_size > self.limits.upload_bytes:
-                raise Refused(f"{file.name} is over Discord's limit of {self.limits.upload_bytes // 2**20} MB")
             content = await asyncio.to_thread(file.read_bytes)
         except OSError as error:
             raise Refused(f"{file.name} cannot be read: {error.strerror}") from error
@@ -181,18 +180,13 @@ class DiscordAdapter:
 
     async def _fetch(self, url: str, target: Path, limit: int) -> bool:
         """False if the address leads nowhere."""
-        content = bytearray()
         with translated():
             async with self._transport.session.get(url) as response:
                 if response.status in (403, 404):
                     return False
                 if not response.ok:
                     raise discord.HTTPException(response, response.reason)
-                async for chunk in response.content.iter_any():
-                    content += chunk
-                    if len(content) > limit:
-                        raise Refused(f"the file is over {limit} bytes")
-        await asyncio.to_thread(target.write_bytes, content)
+                await downloads.save(response.content.iter_any(), target, limit)
         return True
 
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import discord
 
+from adapters.catching_up import Bookmarks
 from adapters.discord import parsing
-from adapters.discord.bookmarks import DIRECT, Bookmarks
 from adapters.discord.client import Client
 from adapters.discord.failures import patiently
 from adapters.discord.settings import DiscordSettings
@@ -21,6 +21,7 @@ from core.tasks import persistently
 
 log = logging.getLogger(__name__)
 
+DIRECT = 0  # in place of a server's id, for the bookmark of the private chats
 _PAGE = 100
 _SOONEST_ARCHIVED = timedelta(hours=1)
 _MOST_SOUGHT = 50  # private chats opened at one start. Discord bars a bot that opens very many

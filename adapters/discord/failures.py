@@ -1,8 +1,6 @@
 """Discord's errors, in the core's terms."""
 
-import asyncio
 import contextlib
-import logging
 from collections.abc import Awaitable, Callable, Iterator
 from enum import IntEnum
 from typing import TypeVar
@@ -10,10 +8,10 @@ from typing import TypeVar
 import aiohttp
 import discord
 
-from core.chat.adapter import Offline, Refused, Throttled, Unsure
+from adapters import catching_up
+from core.chat.adapter import Offline, Refused, Unsure
 
 T = TypeVar("T")
-log = logging.getLogger(__name__)
 
 BAD_TOKEN = "Discord rejects the token. Reset it on the Developer Portal's Bot page, and set DISCORD_BOT_TOKEN."
 NO_INTENT = "The bot may not read messages. Turn on Message Content Intent on the Developer Portal's Bot page."
@@ -67,15 +65,10 @@ def despite(*codes: Code) -> Iterator[None]:
 
 
 async def patiently(read: Callable[[], Awaitable[T]]) -> T:
-    """For a read that the core does not know of, and so cannot retry. Fails only with `Refused`."""
-    delay = 0.25
-    while True:
-        try:
-            with translated():
-                return await read()
-        except Throttled as error:
-            await asyncio.sleep(error.seconds)
-        except (Offline, Unsure) as error:
-            log.warning("Reading from Discord failed, and will be tried again: %s", error)
-            await asyncio.sleep(delay)
-            delay = min(2 * delay, 30)
+    """For one of the SDK's own reads."""
+
+    async def attempt() -> T:
+        with translated():
+            return await read()
+
+    return await catching_up.patiently(attempt)

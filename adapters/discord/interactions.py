@@ -62,8 +62,6 @@ class Interactions:
         if event := parsing.invoked(interaction, str(token)):
             async with self._locks[token.interaction]:
                 receipt = await link.accept(event)
-                if receipt.notice and kind == "command":
-                    await self._claim(token, "notice", link)
                 try:
                     await self._acknowledge(token, receipt)
                 except PlatformError as error:

@@ -1,16 +1,15 @@
 """Passes one session's events to the core: in each channel, first what was missed, then what comes."""
 
 import contextlib
-import logging
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import discord
 
+from adapters.catching_up import Bookmarks
 from adapters.discord import parsing
-from adapters.discord.backlog import Backlog
-from adapters.discord.bookmarks import DIRECT, Bookmarks
+from adapters.discord.backlog import DIRECT, Backlog
 from adapters.discord.client import Client
 from adapters.discord.failures import patiently
 from adapters.discord.interactions import Interactions
@@ -18,10 +17,7 @@ from adapters.discord.settings import DiscordSettings
 from adapters.discord.threads import Threads
 from core.chat.adapter import Link, Refused
 from core.chat.vocabulary import Sender
-from core.storage.sqlite import StorageFailure
-from core.tasks import Locks, Tasks, persistently
-
-log = logging.getLogger(__name__)
+from core.tasks import Locks, Tasks
 
 
 class Listener:
@@ -54,8 +50,6 @@ class Listener:
         finally:
             self._client.on_event = None
             await self._tasks.cancel()
-            with contextlib.suppress(StorageFailure):  # an older bookmark only means more to read
-                await self._bookmarks.save()
 
     def _on_event(self, event: str, *args: Any) -> None:
         match event, args:
@@ -68,14 +62,13 @@ class Listener:
                 self._tasks.start(self._catch_up(guild.id))
                 self._tasks.start(self._catch_up_on_archives(guild))
             case "message", [discord.Message() as message]:
-                self._bookmarks.hold(_server_of(message), message.id - 1)
                 self._tasks.start(self._receive(message))
             case "interaction", [interaction]:
                 self._tasks.start(self._interactions.receive(interaction, self._link))
 
     async def _start_session(self) -> None:
         for server in (DIRECT, *(guild.id for guild in self._client.guilds)):
-            await self._bookmarks.begin(server)
+            await self._bookmarks.begin(server, _now())
         if self._client.ws.open:
             self._link.connected(self._me.name)
         await self._catch_up(DIRECT)
@@ -84,7 +77,7 @@ class Listener:
 
     async def _catch_up(self, server: int) -> None:
         """One channel at a time, which leaves most of the bot's allowance for answers."""
-        await self._bookmarks.begin(server)
+        await self._bookmarks.begin(server, _now())
         for channel in self._backlog.channels(server):
             async with self._lanes[channel]:
                 await self._pass_on_missed(channel)
@@ -94,31 +87,26 @@ class Listener:
         await self._catch_up(guild.id)
 
     async def _receive(self, message: discord.Message) -> None:
-        async with self._lanes[message.channel.id]:
-            if not message.guild and message.author.id != self._me.id:
-                await self._backlog.add_private_chat(message.author.id, message.channel.id)
-            await self._pass_on_missed(message.channel.id)
-            await self._pass_on(message)
-        self._bookmarks.release(_server_of(message), message.id - 1)
+        with self._bookmarks.passing(_server_of(message), message.id):
+            async with self._lanes[message.channel.id]:
+                if not message.guild and message.author.id != self._me.id:
+                    await self._backlog.add_private_chat(message.author.id, message.channel.id)
+                await self._pass_on_missed(message.channel.id)
+                await self._pass_on(message)
 
     async def _pass_on_missed(self, channel: int) -> None:
         async for message, sender in self._backlog.take(channel):
-            await self._pass_on(message, sender)
+            with self._bookmarks.passing(_server_of(message), message.id):
+                await self._pass_on(message, sender)
 
     async def _pass_on(self, message: discord.Message, sender: Sender | None = None) -> None:
-        try:
-            if parsing.is_speech(message, self._me.id):
-                await self._store(message, sender)
-        except Exception:  # one message must not hold up its channel for ever
-            log.exception("Discord message %s could not be read", message.id)
-        self._bookmarks.reached(_server_of(message), message.id)
-
-    async def _store(self, message: discord.Message, sender: Sender | None) -> None:
+        if not parsing.is_speech(message, self._me.id):
+            return
         said = parsing.said(message, await self._channel_of(message), self._me.id, self._settings)
         said = replace(said, sender=sender or said.sender)
         if said.opens_thread:
             self._threads.expect(said)
-        await persistently(partial(self._link.accept, said))
+        await self._link.accept(said)
 
     async def _channel_of(self, message: discord.Message) -> object:
         """The SDK forgets a thread when it is archived."""
@@ -126,6 +114,10 @@ class Listener:
             with contextlib.suppress(Refused):
                 return await patiently(partial(self._client.fetch_channel, message.channel.id))
         return message.channel
+
+
+def _now() -> int:
+    return discord.utils.time_snowflake(discord.utils.utcnow())
 
 
 def _server_of(message: discord.Message) -> int:

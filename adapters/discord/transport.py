@@ -15,13 +15,11 @@ from discord.http import HTTPClient, Route, json_or_text
 from adapters.discord.failures import Code
 from adapters.discord.settings import DiscordSettings
 from adapters.proxy import connector
-from core.chat.adapter import Call, Rate, Throttled
-from core.chat.vocabulary import Address
-from core.delivery.pacer import Pacer
+from adapters.quota import Quota
+from core.chat.adapter import Rate, Throttled
 
 SHORT_WAIT = 0.3  # for a bucket about to refill, waiting costs less than a turn in the core's queue
 _TIMEOUT = aiohttp.ClientTimeout(total=600, connect=10, sock_read=30)
-_ANYWHERE = Address("discord", "")
 _OVERALL = ("", "")  # in place of a route and its channel
 
 
@@ -50,9 +48,9 @@ class Transport(HTTPClient):
         return self._session
 
     @cached_property
-    def _pacer(self) -> Pacer:
+    def _quota(self) -> Quota:
         """The core paces its own calls, but opening threads and reading history draw on the same allowance."""
-        return Pacer((self._overall(),))
+        return Quota(self._overall().count, self._overall().seconds)
 
     async def request(
         self,
@@ -69,7 +67,7 @@ class Transport(HTTPClient):
             await self._outlive_predecessor()
             await self._sit_out(_OVERALL)
         async with (
-            contextlib.nullcontext() if is_interaction else self._pacer.turn(_ANYWHERE, Call.SEND),
+            contextlib.nullcontext() if is_interaction else self._quota.turn(),
             self.session.request(
                 route.method,
                 self._base_url + route.url.removeprefix(Route.BASE),
@@ -116,10 +114,10 @@ class Transport(HTTPClient):
 
 
 def _throttled(response: aiohttp.ClientResponse, data: dict[str, Any] | str) -> Throttled | None:
-    if isinstance(data, str):  # Cloudflare has barred this address
-        return Throttled(float(response.headers.get("Retry-After", 60)), everywhere=True)
-    if data.get("code") == Code.EDITED_TOO_OFTEN:  # waiting is no remedy
+    if isinstance(data, dict) and data.get("code") == Code.EDITED_TOO_OFTEN:  # waiting is no remedy
         return None
+    if isinstance(data, str) or "retry_after" not in data:  # Cloudflare has barred this address
+        return Throttled(float(response.headers.get("Retry-After", 60)), everywhere=True)
     return Throttled(data["retry_after"], everywhere=data.get("global", False))
 
 

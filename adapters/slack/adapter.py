@@ -14,7 +14,7 @@ from adapters.slack.settings import SlackSettings
 from adapters.slack.stream_text import signature
 from adapters.slack.streams import LiveStreams
 from adapters.slack.web import Denied, Json, Web, unless
-from core.chat.adapter import Call, Gone, Limits, Link, Page, Per, Rate, Reaction
+from core.chat.adapter import Call, Gone, Limits, Link, Page, Per, Rate, Reaction, Throttled
 from core.chat.vocabulary import Address, Attachment, Quote, Said
 from core.delivery.styled import Styled
 
@@ -104,23 +104,23 @@ class SlackAdapter:
         await self._streams.grow(to, ref, body)
 
     async def end_stream(self, to: Address, ref: str, page: Page) -> None:
-        async with self._streams.stopped(to, ref):
-            await self.edit(to, ref, page)
+        await self._streams.stop(to, ref)
+        await self.edit(to, ref, page)
 
     async def typing(self, to: Address) -> None:
         if to.thread:  # Slack has no such sign elsewhere
             status = {"channel_id": to.chat, "thread_ts": to.thread, "status": "…"}
-            await self._web.call("assistant.threads.setStatus", **status)
+            await self._sign("assistant.threads.setStatus", **status)
 
     async def react(self, to: Address, reaction: Reaction) -> None:
         if not to.reply_to:  # a slash command leaves no message to mark
             return
         message = {"channel": to.chat, "timestamp": to.reply_to}
         with unless("already_reacted"):
-            await self._web.call("reactions.add", name=_EMOJI[reaction], **message)
+            await self._sign("reactions.add", name=_EMOJI[reaction], **message)
         if reaction is not Reaction.SEEN:
             with unless("no_reaction"):
-                await self._web.call("reactions.remove", name=_EMOJI[Reaction.SEEN], **message)
+                await self._sign("reactions.remove", name=_EMOJI[Reaction.SEEN], **message)
 
     async def upload(self, to: Address, file: Path, *, key: str) -> str:
         return await files.upload(self._web, to, file)
@@ -143,6 +143,11 @@ class SlackAdapter:
     async def close(self) -> None:
         await self._web.close()
 
+    async def _sign(self, method: str, **arguments: object) -> None:
+        """A 429 concerns this method alone, so the core must not hold the chat's answers back for it."""
+        with contextlib.suppress(Throttled):
+            await self._web.call(method, **arguments)
+
     async def _change(self, method: str, to: Address, ref: str, **arguments: object) -> None:
         """A message that is still a stream, perhaps an earlier process's, is stopped first."""
         call = partial(self._web.call, method, channel=to.chat, ts=ref, **arguments)
@@ -151,8 +156,8 @@ class SlackAdapter:
                 with unless("streaming_state_conflict"):
                     await call()
                     return
-            async with self._streams.stopped(to, ref):
-                await call()
+            await self._streams.stop(to, ref)
+            await call()
         except Denied as error:
             raise (Gone(str(error)) if error.code in _UNEDITABLE else error) from None
 

@@ -51,7 +51,7 @@ class Reader:
         self._web, self._settings, self._me = web, web.settings, me
         self._mention = re.compile(rf"^\s*<@{me.user}(?:\|[^<>]*)?>[:,，：]?| ?<@{me.user}(?:\|[^<>]*)?>")
         self._names: dict[str, str] = {}
-        self._direct: dict[str, str] = {}  # the conversations known to be between one person and the bot
+        self.own_chats: set[str] = set()  # conversations that the bot is known to be in
         self._roots_quoted: dict[str, str] = {}  # the message that carried it, by thread and person
 
     def is_ours(self, message: Json) -> bool:
@@ -69,8 +69,7 @@ class Reader:
         thread = "" if thread == ts else thread  # history gives a thread's root its own ts
         raw, mentions = self._mention.subn("", message.get("text", ""))
         to = address(chat, thread, asker, reply_to=ts)
-        if to.direct:
-            _remember(self._direct, chat, "")
+        self.own_chats.add(chat)
         name, text, quote, files = await asyncio.gather(
             self._name_of_author(message),
             self._plain(raw.strip()),
@@ -130,9 +129,9 @@ class Reader:
 
     async def _is_with_us(self, to: Address) -> bool:
         """Commands also come from conversations between two people, where nothing private may be shown."""
-        if to.direct and to.chat not in self._direct and await self._look_up("conversations.info", channel=to.chat):
-            _remember(self._direct, to.chat, "")  # Slack describes only those that the bot is in
-        return to.chat in self._direct
+        if to.direct and to.chat not in self.own_chats and await self._look_up("conversations.info", channel=to.chat):
+            self.own_chats.add(to.chat)  # Slack describes only those that the bot is in
+        return to.direct and to.chat in self.own_chats
 
     async def _quote(self, to: Address, message: Json, mentioned: bool) -> Quote | None:
         """A message that was forwarded with this one, or else the root of its thread, once for each person."""

@@ -6,11 +6,11 @@ from pathlib import Path
 import aiohttp
 from yarl import URL
 
+from adapters import downloads
 from adapters.slack.web import Web, http_failure, network_errors
 from core.chat.adapter import Offline, Refused, Unsure
 from core.chat.vocabulary import Address
 
-_CHUNK_BYTES = 2**18
 _MOST_HOPS = 5
 _CACHES = (URL("https://slack-edge.com"), URL("https://slack-files.com"))
 _KEPT_ELSEWHERE = "that file is kept outside Slack; upload it, or paste its text"
@@ -45,11 +45,7 @@ async def download(web: Web, file_id: str, target: Path, limit: int) -> None:
                 raise failure
             if response.content_type == "text/html" and "html" not in file.get("mimetype", ""):
                 raise Refused("Slack sent its sign-in page; add the scope files:read and reinstall the app")
-            with await asyncio.to_thread(target.open, "wb") as out:
-                async for chunk in response.content.iter_chunked(_CHUNK_BYTES):
-                    if out.tell() + len(chunk) > limit:
-                        raise Refused(f"the file is larger than {limit:,} bytes")
-                    await asyncio.to_thread(out.write, chunk)
+            await downloads.save(response.content.iter_any(), target, limit)
 
 
 async def _follow(web: Web, url: URL) -> aiohttp.ClientResponse:

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import re
-from collections import deque
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
@@ -38,12 +37,12 @@ class Listener:
         self._web, self._me, self._reader, self._streams, self._link = web, me, reader, streams, link
         self._tasks = Tasks()
         self._catch_up = CatchUp(web, link, self._tasks, self._missed)
-        self._noticed: deque[str] = deque(maxlen=100)
         self._lines = Locks()  # by chat
 
     async def run(self) -> None:
         try:
             await self._catch_up.load()
+            self._reader.own_chats.update(self._catch_up.chats)
             await SocketMode(self._web, self._app(), self._tasks).run(self._connected)
         finally:
             await self._tasks.cancel()
@@ -64,6 +63,7 @@ class Listener:
             logger=sdk_log(),
             authorize=AsyncCallableAuthorize(logger=sdk_log(), func=authorize),  # type: ignore[arg-type]
             process_before_response=True,  # else Bolt acknowledges first
+            ignoring_self_events_enabled=False,  # they move the bookmark
             attaching_conversation_kwargs_enabled=False,
         )
         app.event(_ANY)(self._on_event)  # one with no listener would never be acknowledged
@@ -72,16 +72,15 @@ class Listener:
         return app
 
     async def _on_event(self, event: Json) -> None:
-        if event["type"] in ("message", "app_mention") and self._reader.is_spoken(event):
-            async with self._catch_up.storing(event["channel"], event["ts"]):
-                await self._in_turn(event["channel"], self._reader.message(event["channel"], event), self._accept)
-        elif event["type"] == "agent_session_stopped":
+        if event["type"] == "agent_session_stopped":
             await self._in_turn(event["channel"], self._reader.stop(event), self._accept_stop)
+        elif event["type"] in ("message", "app_mention") and event.get("subtype") != "message_changed":
+            with self._catch_up.passing(event):
+                if self._reader.is_spoken(event):
+                    await self._in_turn(event["channel"], self._reader.message(event["channel"], event), self._accept)
 
     async def _on_command(self, body: Json) -> BoltResponse:
-        receipt = await self._in_turn(body["channel_id"], self._reader.command(body), self._link.accept)
-        if receipt.notice:
-            return BoltResponse(status=200, body=_drawn(receipt.notice))
+        receipt = await self._in_turn(body["channel_id"], self._reader.command(body), self._accept)
         # Slack then shows the command above its answer.
         return BoltResponse(status=200, body={"response_type": "in_channel"} if receipt.admitted else "")
 
@@ -90,10 +89,8 @@ class Listener:
         return BoltResponse(status=200)
 
     async def _missed(self, chat: str, message: Json) -> None:
-        if self._reader.is_spoken(message):
-            async with self._catch_up.storing(chat, message["ts"]):
-                if said := await self._reader.message(chat, message):
-                    await self._accept(said)
+        if self._reader.is_spoken(message) and (said := await self._reader.message(chat, message)):
+            await self._accept(said)
 
     async def _in_turn(
         self, chat: str, reading: Work[Incoming | None], accept: Callable[[Incoming], Work[Receipt]]
@@ -112,20 +109,18 @@ class Listener:
         receipt = await self._link.accept(event)
         if receipt.admitted and event.to.reply_to:
             await self._catch_up.watch(event.to)
-        if receipt.notice and event.id not in self._noticed:  # a mention comes twice
-            self._noticed.append(event.id)
+        if receipt.notice:
             self._tasks.start(self._whisper(event, receipt.notice))
         return receipt
 
     async def _accept_stop(self, event: Incoming) -> Receipt:
         receipt = await self._accept(event)
-        self._tasks.start(self._streams.set_status(event.to, "active"))  # Slack leaves that to the app
+        self._tasks.start(self._streams.show_idle(event.to))
         return receipt
 
     async def _whisper(self, event: Incoming, notice: str) -> None:
         to = event.to
-        # A thread that has no replies yet would hide it.
-        shown = _drawn(notice) | ({"thread_ts": to.thread} if to.thread not in ("", to.reply_to) else {})
+        shown = blocks.message(Page(Styled(notice))) | ({"thread_ts": to.thread} if to.thread else {})
         try:
             if url := Asker.of(to).response_url:
                 await self._web.post(url, json=shown | {"response_type": "ephemeral", "replace_original": False})
@@ -133,7 +128,3 @@ class Listener:
                 await self._web.call("chat.postEphemeral", channel=to.chat, user=event.sender.id, **shown)
         except PlatformError as error:
             log.warning("A notice to %s was not shown: %s", event.sender.id, error)
-
-
-def _drawn(notice: str) -> Json:
-    return blocks.message(Page(Styled(notice)))

@@ -1,12 +1,10 @@
-"""Slack's own streaming, and the agent status that shows its stop button."""
+"""Slack's own streaming. While a stream is open, Slack shows an agent as working, with a stop button."""
 
-import contextlib
 import logging
-from collections.abc import AsyncIterator
 
 from adapters.slack.events import Asker
 from adapters.slack.stream_text import Written, signature
-from adapters.slack.web import Denied, Web, unless
+from adapters.slack.web import Denied, Web
 from core.chat.adapter import PlatformError, Refused, Throttled
 from core.chat.vocabulary import Address
 from core.delivery.styled import Styled
@@ -14,14 +12,13 @@ from core.delivery.styled import Styled
 log = logging.getLogger(__name__)
 
 MOST_CHARACTERS = 11_500  # Slack takes 12,000
-_NO_SUCH_PLACE = ("channel_not_found", "not_in_channel", "thread_not_found", "invalid_thread_ts")
+_ALREADY_OVER = ("message_not_in_streaming_state", "stopped_by_user", "message_not_found")
 
 
 class LiveStreams:
     def __init__(self, web: Web) -> None:
         self._web = web
         self._written: dict[tuple[str, str], Written | None] = {}  # by channel and ts; None if in doubt
-        self._is_agent = True  # until Slack says otherwise
 
     async def start(self, to: Address, body: Styled, key: str) -> str:
         written, asker = _within_limit(Written().grown(body)), Asker.of(to)
@@ -35,7 +32,6 @@ class LiveStreams:
             recipient_team_id=asker.team or None,
         )
         self._written[to.chat, started["ts"]] = written
-        await self.set_status(to, "processing")
         return str(started["ts"])
 
     async def grow(self, to: Address, ref: str, body: Styled) -> None:
@@ -55,25 +51,22 @@ class LiveStreams:
     def is_open(self, to: Address, ref: str) -> bool:
         return (to.chat, ref) in self._written
 
-    @contextlib.asynccontextmanager
-    async def stopped(self, to: Address, ref: str) -> AsyncIterator[None]:
-        """Inside, it is an ordinary message. The stop button goes afterwards, so that the answer does not wait."""
-        with unless("message_not_in_streaming_state", "stopped_by_user", "message_not_found"):
+    async def stop(self, to: Address, ref: str) -> None:
+        """Make it an ordinary message."""
+        try:
             await self._web.call("chat.stopStream", channel=to.chat, ts=ref)
+        except Denied as error:
+            if error.code not in _ALREADY_OVER:
+                raise
+            await self.show_idle(to)
         self._written.pop((to.chat, ref), None)
-        try:
-            yield
-        finally:
-            await self.set_status(to, "active")
 
-    async def set_status(self, to: Address, status: str) -> None:
-        if not self._is_agent:
-            return
+    async def show_idle(self, to: Address) -> None:
+        """Unless the app itself stops a stream, Slack shows it as working for an hour."""
         try:
-            await self._web.call("agents.sessions.setStatus", channel_id=to.chat, thread_ts=to.thread, status=status)
+            await self._web.call("agents.sessions.setStatus", channel_id=to.chat, thread_ts=to.thread, status="active")
         except PlatformError as error:
-            log.info("Slack shows no stop button: %s", error)
-            self._is_agent = not isinstance(error, Denied) or error.code in _NO_SUCH_PLACE
+            log.info("The thread's status was not cleared: %s", error)
 
 
 def _within_limit(written: Written) -> Written:

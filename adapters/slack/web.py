@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import time
 import warnings
 from collections.abc import AsyncIterator, Iterator, Mapping
 from dataclasses import dataclass
@@ -13,14 +14,13 @@ from slack_sdk.errors import SlackApiError
 from slack_sdk.web.async_client import AsyncWebClient
 
 from adapters.proxy import connector
+from adapters.quota import Quota
 from adapters.slack.settings import SlackSettings
-from core.chat.adapter import Call, Offline, Per, PlatformError, Rate, Refused, Throttled, Unsure
-from core.chat.vocabulary import Address
-from core.delivery.pacer import Pacer
+from core.chat.adapter import Offline, PlatformError, Refused, Throttled, Unsure
 
 Json = dict[str, Any]
 
-# Its successor is only for apps that are declared as agents, and does not clear itself.
+# Its successor is only for apps that are declared as agents, and stays on for an hour unless it is cleared.
 warnings.filterwarnings("ignore", "assistant.threads.setStatus is deprecated")
 
 TIMEOUT = aiohttp.ClientTimeout(connect=10, sock_read=30)
@@ -32,7 +32,7 @@ _QUOTAS = {
     "conversations.replies": 50,
     "files.info": 100,
     "reactions.remove": 20,
-    "users.conversations": 50,
+    "users.conversations": 20,
     "users.info": 100,
     "chat.postEphemeral": 100,
 }
@@ -63,26 +63,11 @@ class Identity:
     scopes: frozenset[str]
 
 
-class Quota:
-    """So many turns a minute."""
-
-    _ANYWHERE = Address("slack", "")
-
-    def __init__(self, count: int) -> None:
-        self._pacer = Pacer((Rate(count, 60, Per.BOT, frozenset({Call.SEND})),))
-
-    @property
-    def has_room(self) -> bool:
-        return self._pacer.has_spare(self._ANYWHERE, Call.SEND)
-
-    def turn(self) -> contextlib.AbstractAsyncContextManager[None]:
-        return self._pacer.turn(self._ANYWHERE, Call.SEND)
-
-
 class Web:
     def __init__(self, settings: SlackSettings) -> None:
         self.settings = settings
         self.quotas = {method: Quota(count) for method, count in _QUOTAS.items()}
+        self._barred_until: dict[str, float] = {}  # by method
 
     @cached_property
     def session(self) -> aiohttp.ClientSession:
@@ -138,7 +123,7 @@ class Web:
         arguments = {name: value for name, value in arguments.items() if value is not None}
         # Methods that only read take no JSON.
         body: Json = {"json" if method.startswith(("chat.", "files.complete")) else "data": arguments}
-        async with self.quotas[method].turn() if method in self.quotas else contextlib.nullcontext():
+        async with self.quotas[method].turn() if method in self.quotas else self._unless_barred(method):
             try:
                 with network_errors():
                     response = await self.client.api_call(method, params={"token": token or None}, **body)
@@ -146,6 +131,18 @@ class Web:
                 raise _failure(method, error.response) from None
         assert isinstance(response.data, dict)
         return response.data, response.headers
+
+    @contextlib.asynccontextmanager
+    async def _unless_barred(self, method: str) -> AsyncIterator[None]:
+        """A 429 bars its method in the whole workspace. Only posts are counted by channel."""
+        if (seconds := self._barred_until.get(method, 0) - time.monotonic()) > 0:
+            raise Throttled(seconds)
+        try:
+            yield
+        except Throttled as error:
+            if method != "chat.postMessage":
+                self._barred_until[method] = time.monotonic() + error.seconds
+            raise
 
 
 @contextlib.contextmanager

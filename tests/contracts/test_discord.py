@@ -7,7 +7,8 @@ from datetime import timedelta
 
 import pytest
 
-from adapters.discord import backlog, bookmarks, client, interactions
+from adapters import catching_up
+from adapters.discord import backlog, client, interactions
 from adapters.discord.checkup import check
 from core.chat.adapter import Gone, Key, MenuItem, Offline, Reaction, Receipt, Refused, Throttled, Unsure
 from tests.world.discord import BOT_ROLE, FORUM, INVITED_WITH
@@ -232,12 +233,6 @@ async def test_a_strangers_command_leaves_nothing(rig):
     assert texts(rig) == []
 
 
-async def test_an_answer_does_not_overwrite_a_private_notice(rig):
-    rig.link.receipt = Receipt(admitted=True, notice="Queued.")
-    await rig.send("Done", to=(await rig.hear("/status")).to)
-    assert [(shown.text, shown.only_for) for shown in rig.platform.messages] == [("Queued.", rig.ana), ("Done", "")]
-
-
 # The connection
 
 
@@ -289,7 +284,7 @@ async def test_catching_up_finds_a_thread_that_was_archived_meanwhile(rig, monke
 
 
 async def test_the_bookmark_does_not_pass_a_message_that_is_not_stored(rig, monkeypatch):
-    monkeypatch.setattr(bookmarks, "LAG_SECONDS", 0)
+    monkeypatch.setattr(catching_up, "LAG_SECONDS", 0)
     slow, store = rig.platform.add_group("slow"), rig.link.accept
     rig.link.accept = lambda event: asyncio.Future() if event.text == "stuck" else store(event)
     await rig.platform.say(slow, "", rig.ana, "stuck")
@@ -301,7 +296,7 @@ async def test_the_bookmark_does_not_pass_a_message_that_is_not_stored(rig, monk
 
 
 async def test_the_bookmark_moves_while_the_bot_runs(rig, monkeypatch):
-    monkeypatch.setattr(bookmarks, "LAG_SECONDS", 0)
+    monkeypatch.setattr(catching_up, "LAG_SECONDS", 0)
     said = await rig.hear("one")
     await until(lambda: said.id in rig.link.noted.values())
 
@@ -340,6 +335,19 @@ async def test_a_rate_lower_than_the_stated_one_draws_no_429(rig):
         await rig.send("Two")
     assert (failure.value.seconds > 50, rig.api.calls.count("send")) == (True, 1)
     await rig.send("Elsewhere", to=replace(rig.to, chat=rig.platform.add_group("other")))
+
+
+@pytest.mark.parametrize(
+    ("kind", "page_of_ban"),
+    [("text/html", "<h1>Error 1015</h1>"), ("application/json", '{"code": 0, "message": "You are being blocked"}')],
+)
+async def test_a_barred_address_waits_everywhere_for_as_long_as_it_is_told(rig, kind, page_of_ban):
+    rig.api.ban = {"body": page_of_ban.encode(), "headers": {"Content-Type": kind, "Retry-After": "900"}}
+    for chat in (rig.chat, rig.platform.add_group("other")):
+        with pytest.raises(Throttled) as failure:
+            await rig.send("Hello", to=replace(rig.to, chat=chat))
+        assert failure.value.everywhere and failure.value.seconds > 800
+    assert rig.api.calls.count("send") == 1
 
 
 async def test_calls_that_the_core_does_not_count_draw_no_429(rig):
@@ -412,11 +420,8 @@ async def test_an_upload_keeps_its_name_and_a_bad_one_is_refused_unsent(rig, tmp
     (file := tmp_path / '報告 "v2".txt').write_text("ok")
     await rig.adapter.upload(rig.to, file, key=rig.key())
     assert rig.platform.messages[0].files == {file.name: b"ok"}
-    with file.open("wb") as large:
-        large.truncate(10 * 2**20 + 1)
-    for bad, why in ((file, "over Discord's limit of 10 MB"), (tmp_path / "absent", "cannot be read")):
-        with pytest.raises(Refused, match=why):
-            await rig.adapter.upload(rig.to, bad, key=rig.key())
+    with pytest.raises(Refused, match="cannot be read"):
+        await rig.adapter.upload(rig.to, tmp_path / "absent", key=rig.key())
     assert rig.api.calls.count("send") == 1
 
 

@@ -7,16 +7,16 @@ from dataclasses import replace
 
 import pytest
 
+from adapters import catching_up
 from adapters.slack import checkup
 from adapters.slack.adapter import build
 from core.chat.adapter import Gone, Key, Offline, Page, Receipt, Refused, Throttled, Unsure
 from core.chat.vocabulary import Pressed
 from core.delivery.markdown import parse
 from core.delivery.styled import Styled
-from core.storage.sqlite import StorageFailure
 from tests.world.platform import Fault, File
 from tests.world.rig import Rig, until
-from tests.world.slack_api import APP_TOKEN, BOT_TOKEN
+from tests.world.slack_api import APP_TOKEN, BOT, BOT_TOKEN
 
 KEY = "0123456789abcdef01234567"
 
@@ -58,16 +58,15 @@ async def test_a_mention_with_a_link_is_one_event_however_often_it_arrives(rig):
     assert (said.mentioned, said.sender.name, said.to.direct) == (True, "ana", False)
 
 
-async def test_an_event_that_was_not_stored_is_not_acknowledged(rig):
-    async def refuse_once(event):
-        del rig.link.accept
-        raise StorageFailure("The disk is full.")
-
-    rig.link.accept = refuse_once
-    await rig.platform.say(rig.chat, "", rig.ana, "one")
+async def test_an_event_that_was_not_stored_is_neither_acknowledged_nor_passed_over(rig):
+    slow, store = rig.platform.add_group("slow"), rig.link.accept
+    rig.link.accept = lambda event: asyncio.Future() if event.text == "one" else store(event)
+    await rig.platform.say(slow, "", rig.ana, "one")
     await rig.platform.say(rig.chat, "", rig.ana, "two")
     await until(lambda: rig.link.texts == ["two"] and len(rig.platform.unacknowledged) == 1)
 
+    await rig.stop()
+    rig.link.accept = store
     rig.platform.give_up_retries()
     await rig.start()
     await until(lambda: rig.link.texts == ["two", "one"])
@@ -113,6 +112,14 @@ async def test_a_conversation_between_two_people_is_not_a_direct_chat_with_the_b
     rig.platform.channels[theirs].joined = False
     assert (await hears(rig, "/status", chat=own)).to.direct
     assert not (await hears(rig, "/status", chat=theirs)).to.direct
+
+
+async def test_a_direct_chat_is_still_known_after_a_restart_without_asking_slack(rig):
+    own = rig.platform.direct_chat(rig.ana)
+    await hears(rig, "hello", chat=own)
+    rig.platform.scopes.remove("im:read")
+    await rig.start()
+    assert (await hears(rig, "/new", chat=own)).to.direct
 
 
 async def test_a_channel_message_opens_a_thread_and_a_direct_one_does_not(rig):
@@ -163,14 +170,12 @@ async def test_a_forwarded_message_is_the_quote(rig):
     assert (quote.author, quote.text, quote.ours) == ("ben", "1 < 2", False)
 
 
-async def test_a_notice_is_for_its_sender_alone(rig):
-    await rig.adapter.send(rig.to, page("Go?", Key("Yes", "/approve")), key=KEY)
+async def test_a_notice_about_the_stop_button_is_for_its_presser_alone(rig, asked):
+    await rig.adapter.start_stream(asked, Styled("Once"), key=KEY)
     rig.link.receipt = Receipt(admitted=False, notice="Not <!you>.")
-    await hears(rig, "/status")
-    await hears(rig, "@talaria hi")
-    await rig.platform.press(rig.platform.messages[0], rig.ana, "Yes")
-    await until(lambda: len(rig.platform.messages) == 4)
-    assert {(shown.text, shown.only_for) for shown in rig.platform.messages[1:]} == {("Not <!you>.", rig.ana)}
+    await rig.platform.press_stop(rig.platform.messages[0], rig.ben)
+    [notice] = await until(lambda: rig.platform.messages[1:])
+    assert (notice.text, notice.only_for, notice.thread) == ("Not <!you>.", rig.ben, asked.thread)
 
 
 # Connections
@@ -198,19 +203,32 @@ async def test_a_long_outage_is_caught_up_on_in_order(rig):
     assert [text for text in rig.link.texts if text != "first time"] == ["one", "two", "three", "four", "five"]
 
 
-async def test_one_unreadable_message_does_not_end_a_catch_up(rig):
+async def test_an_unreadable_message_holds_up_neither_the_next_nor_the_bookmark(rig, monkeypatch):
+    monkeypatch.setattr(catching_up, "LAG_SECONDS", 0)
     await rig.stop()
-    await rig.platform.say(rig.chat, "", rig.ana, "odd", attachments=[None])
-    ref = await rig.platform.say(rig.chat, "", rig.ana, "plain")
+    await rig.platform.say(rig.chat, "", rig.ana, "odd, and missed", attachments=[None])
+    await rig.platform.say(rig.chat, "", rig.ana, "one")
     rig.platform.give_up_retries()
     await rig.start()
-    await until(lambda: rig.link.noted["heard"] == ref)
-    assert rig.link.texts == ["plain"]
+    await rig.platform.say(rig.chat, "", rig.ana, "odd", attachments=[None])
+    ref = await rig.platform.say(rig.chat, "", rig.ana, "two")
+    await until(lambda: ref.replace(".", "") in rig.link.noted.values())
+    assert rig.link.texts == ["one", "two"]
+
+
+async def test_what_a_channel_said_before_the_bot_joined_it_is_not_caught_up_on(rig):
+    chat = rig.platform.add_group("board", joined=False)
+    await rig.platform.say(chat, "", rig.ana, "!new")
+    rig.platform.channels[chat].joined = True
+    await hears(rig, "has joined", chat=chat, user=BOT, subtype="channel_join")
+    await rig.start()
+    await hears(rig, "hello", chat=chat)
+    assert rig.link.texts == ["hello"]
 
 
 async def test_the_first_start_answers_no_old_messages(rig):
     await rig.stop()
-    await rig.link.note("heard", None)
+    rig.link.noted.clear()
     await rig.platform.say(rig.chat, "", rig.ana, "@talaria long ago")
     rig.platform.give_up_retries()
     await rig.start()
@@ -310,6 +328,20 @@ async def test_a_failed_send_is_tried_once_and_can_be_recalled(rig):
     assert await rig.adapter.recall(to, "another key", time.time()) is None
 
 
+async def test_a_429_bars_its_method_in_every_chat_except_for_posts(rig):
+    places = [rig.to, replace(rig.to, chat=rig.platform.add_group("other"))]
+    rig.platform.throttle_seconds = 600
+    rig.platform.fail_next("send", Fault.THROTTLED)
+    rig.platform.fail_next("edit", Fault.THROTTLED)
+    with pytest.raises(Throttled):
+        await rig.send("Too soon", to=replace(rig.to, chat=rig.platform.add_group("busy")))
+    for to in places:
+        ref = await rig.send("Old", to=to)
+        with pytest.raises(Throttled):
+            await rig.adapter.edit(to, ref, page("New"))
+    assert rig.platform.api.calls["chat.update"] == 1
+
+
 async def test_an_answer_waits_for_a_new_token(rig):
     rig.platform.tokens.remove(BOT_TOKEN)
     with pytest.raises(Offline, match="SLACK_BOT_TOKEN"):
@@ -348,6 +380,14 @@ async def test_a_stream_grows_and_ends_as_an_ordinary_message(rig, asked):
     await rig.adapter.end_stream(asked, ref, page("Hi `all`", Key("More", "/more")))
     assert (shown.streaming, shown.text, shown.buttons, shown.pings) == (False, "Hi all", {"More": "/more"}, [])
     assert rig.platform.sessions[asked.chat, asked.thread] == "active"
+    assert not rig.platform.api.calls["agents.sessions.setStatus"]
+
+
+async def test_a_stream_that_slack_closed_is_still_finished_and_no_longer_shown_as_working(rig, asked):
+    ref = await rig.adapter.start_stream(asked, Styled("Once"), key=KEY)
+    rig.platform.messages[0].streaming = False
+    await rig.adapter.end_stream(asked, ref, page("Once upon a time."))
+    assert (rig.platform.messages[0].text, list(rig.platform.sessions.values())) == ("Once upon a time.", ["active"])
 
 
 async def test_the_stop_button_is_a_press_of_stop(rig, asked):
@@ -374,6 +414,7 @@ async def test_deleting_an_open_stream_takes_its_stop_button_away(rig, asked, re
 
 async def test_an_append_in_doubt_is_never_repeated(rig, asked):
     ref = await rig.adapter.start_stream(asked, Styled("a"), key=KEY)
+    rig.platform.throttle_seconds = 0
     rig.platform.fail_next("stream", Fault.THROTTLED, Fault.LOST_RESPONSE)
     for failure in (Throttled, Unsure, Refused):
         with pytest.raises(failure):

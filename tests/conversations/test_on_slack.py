@@ -1,6 +1,5 @@
 """Conversations that only Slack has."""
 
-import asyncio
 import json
 from dataclasses import replace
 
@@ -89,7 +88,6 @@ async def test_the_stop_button_stops_the_turn(world):
     world.model.will(say("Once upon", Gate(), " a time"))
     ana = await asking_in_a_new_thread(world)
     stream = await ana.sees("Once upon", unfinished=True)
-    await until(lambda: world.platform.sessions)
 
     await world.platform.press_stop(stream, ana.id)
     await world.model.requests[0].abandoned.wait()
@@ -134,6 +132,18 @@ async def test_what_was_said_during_a_long_outage_reaches_the_model_in_order(wor
     assert heard.index("alpha") < heard.index("bravo") < heard.index("charlie")
 
 
+async def test_a_throttled_reaction_holds_up_no_answer(world):
+    world.platform.throttle_seconds = 600
+    world.platform.fail_next("react", Fault.THROTTLED)
+    world.model.will(say(gate := Gate(), "Rye."))
+    ana = world.admin()
+    await ana.says("Which flour?")
+    await until(lambda: not world.platform.faults["react"])
+    await ana.asks("/whoami")
+    gate.open()
+    await ana.sees("Rye.")
+
+
 async def test_the_manifest_can_leave_out_the_agent(world):
     app = json.loads((await world.cli("slack", "manifest")).out)
     assert [each["command"] for each in app["features"]["slash_commands"]] == ["/talaria", "/moa", "/kanban"]
@@ -153,8 +163,8 @@ async def test_no_more_answers_get_a_preview_than_edits_can_finish(world):
     await thinking.reached(60)
     thinking.open()
     await writing.reached(60)
-    await asyncio.sleep(0.2)  # time enough for previews, if any were to come
-    assert len(world.platform.messages) <= 50
+    await world.admin().asks("/whoami")  # any previews are ahead of it
+    assert sum(each.text.startswith("Rye") for each in world.platform.messages) <= 50
     writing.open()
     for person in people:
         await person.sees("Rye it is.")

@@ -49,6 +49,7 @@ class Api:
         self.rates = dict(RATES)
         self.commands = {}
         self.interactions = {}  # by token
+        self.ban = None  # Cloudflare's answer to every call
         self.signature = 0  # raise it, and the addresses of attachments expire
         self._discord = discord
         self._files, self._shown, self._nonces, self._windows = {}, {}, {}, {}
@@ -99,6 +100,8 @@ class Api:
 
     async def _serve(self, name, handler, request):
         self.calls.append(name)
+        if self.ban:
+            return web.Response(status=429, **self.ban)
         headers, fault = {"Content-Type": "application/json"}, None
         try:
             call = await self._parse(request)

@@ -239,17 +239,12 @@ class Slack(Platform):
             self.connected.set()
             async for frame in socket:
                 if frame.type is web.WSMsgType.TEXT:
-                    self._acknowledged(frame.json())
+                    self.unacknowledged.pop(frame.json()["envelope_id"], None)
         finally:
             self.sockets = [each for each in self.sockets if each is not connection]
             if not self.sockets:
                 self.connected.clear()
         return socket
-
-    def _acknowledged(self, ack):
-        envelope, answer = self.unacknowledged.pop(ack["envelope_id"], None), ack.get("payload", {})
-        if envelope and envelope["type"] == "slash_commands" and answer.get("text"):
-            self.whisper(envelope["payload"]["channel_id"], envelope["payload"]["user_id"], answer)
 
     # Addresses that Slack hands out
 

@@ -26,13 +26,13 @@ METHODS = {
     "chat.appendStream": (100, "chat:write", "stream"),
     "chat.stopStream": (20, "chat:write", "stream"),
     "assistant.threads.setStatus": (600, "chat:write", None),
-    "agents.sessions.setStatus": (600, "assistant:write", None),
+    "agents.sessions.setStatus": (50, "assistant:write", None),
     "conversations.history": (50, "channels:history", "history"),
     "conversations.replies": (50, "channels:history", "history"),
     "conversations.info": (50, "im:read", None),
-    "users.conversations": (50, "channels:read", None),
+    "users.conversations": (20, "channels:read", None),
     "users.info": (100, "users:read", None),
-    "reactions.add": (50, "reactions:write", None),
+    "reactions.add": (50, "reactions:write", "react"),
     "reactions.remove": (20, "reactions:write", None),
     "files.info": (100, "files:read", None),
     "files.delete": (50, "files:write", None),
@@ -161,6 +161,7 @@ class WebApi:
             need(arguments.get("recipient_team_id") == user["team_id"], "missing_recipient_team_id")
         shown = await self.slack.post(chat, arguments["thread_ts"], {"text": text}, read_markdown(text))
         shown.streaming, self._streams[shown.ref] = True, time.monotonic()
+        self.slack.sessions[chat, shown.thread] = "processing"
         return {"channel": chat, "ts": shown.ref}
 
     async def chat_appendStream(self, arguments):
@@ -172,7 +173,7 @@ class WebApi:
 
     async def chat_stopStream(self, arguments):
         _, shown = self._streaming(arguments)
-        shown.streaming = False
+        shown.streaming, self.slack.sessions[shown.chat, shown.thread] = False, "active"
 
     def _streaming(self, arguments):
         record, shown = self._own(arguments)
