@@ -13,7 +13,7 @@
 # Users who may talk to the bot on any platform.
 # allow_from: []
 
-# Globs for single commands that an admin's runs may use as if approved.
+# Globs for single commands, or for MCP tools' names, that an admin's runs may use as if approved.
 # command_allowlist: []
 
 # The most that is read of `SOUL.md` or a project file. Unset: 20,000, and more for windows over 200,000 tokens.

@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import json
 import re
 import time
 from dataclasses import replace
@@ -12,9 +11,10 @@ from functools import partial
 from core.agent.turn import Turn
 from core.approvals import audit, grants, requests, smart
 from core.approvals.audit import Decision, Entry
-from core.approvals.risks import FileWrite, Risk, Shell, leaves_sandbox, text_of
+from core.approvals.risks import Code, FileWrite, Risk, ServerCall, Shell, leaves_sandbox, text_of
 from core.approvals.verdict import Ruling, Verdict
 from core.chat import sessions
+from core.loose_json import object_in
 from core.models.messages import ToolCall
 from core.refusal import Refusal
 from core.runs import questions
@@ -49,7 +49,7 @@ class Approvals:
         if grant := await db.read(lambda tx: grants.covering(tx, call)):
             await _log(turn, call, Decision.GRANTED, f"grant {grant.id}")
             return grant.decision is not Decision.PASSED
-        if _is_allowlisted(turn, risk):
+        if await _is_allowlisted(turn, risk, verdict):
             await _log(turn, call, Decision.GRANTED, "command_allowlist")
             return True
         return await self._apply_mode(turn, risk, verdict, call)
@@ -58,7 +58,7 @@ class Approvals:
         rules = turn.profile.settings.approvals
         if waiver := await self._services.db.read(partial(_waiver, turn=turn)):
             return await _waive(turn, risk, verdict, call, waiver)
-        if rules.mode == "smart" and _model_may_pass(risk, verdict) and await smart.finds_harmless(turn, call):
+        if rules.mode == "smart" and _model_may_pass(turn, risk, verdict) and await smart.finds_harmless(turn, call):
             await _log(turn, call, Decision.PASSED, "auxiliary.approval")
             return False
         if turn.payer.source == "job" and rules.cron_mode == "deny":
@@ -76,7 +76,7 @@ class Approvals:
 
         def ask(tx: Tx) -> None:
             audit.add(tx, call)
-            post = requests.post(call, turn.caller, verdict.reason, risk.place, rules.timeout)
+            post = requests.post(call, turn.caller, verdict.reason, risk, rules.timeout)
             query = Query(call.subject, approval=True)
             self._services.questions.ask(tx, turn.run, call.call, call.id, query, post, rules.timeout)
 
@@ -103,7 +103,8 @@ class Approvals:
     def _describe(self, ctx: ToolContext, risk: Risk, verdict: Verdict) -> Entry:
         turn, mask = ctx.turn, self._services.secrets.mask
         rights = "admins" if turn.caller.is_admin else turn.caller.id
-        subject = _in_full(ctx.call, risk.path) if isinstance(risk, FileWrite) else text_of(risk)
+        subject = _subject(ctx.call, risk)
+        covered = "" if isinstance(risk, ServerCall) else subject  # a tool's arguments are seldom the same twice
         return Entry(
             id=questions.new_id(),
             run=turn.run.id,
@@ -111,7 +112,7 @@ class Approvals:
             session=turn.payer.session,
             caller=turn.caller.id,
             fingerprint=hashlib.sha256(
-                ascii((turn.profile.name, rights, ctx.call.name, subject, risk)).encode()
+                ascii((turn.profile.name, rights, ctx.call.name, covered, risk)).encode()
             ).hexdigest(),
             subject=_INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], mask(subject)),
             directory=mask(risk.place.directory),
@@ -127,7 +128,16 @@ class Approvals:
 def _judge(turn: Turn, risk: Risk) -> Verdict:
     from core.approvals import guard  # here, so that loading the parser and the tables does not hold up the event loop
 
-    return guard.judge(risk, turn.services.home.root, turn.profile.settings.approvals.deny)
+    return guard.judge(risk, turn.services.home.root, _deny_rules(turn))
+
+
+def _deny_rules(turn: Turn) -> tuple[str, ...]:
+    """The gateway's too, or a card for another profile would be a way round them."""
+    return *turn.services.profile.settings.approvals.deny, *turn.profile.settings.approvals.deny
+
+
+def _may_hide_a_denied_command(turn: Turn, verdict: Verdict) -> bool:
+    return verdict.opaque and bool(_deny_rules(turn))
 
 
 async def _log(turn: Turn, call: Entry, decision: Decision, by: str) -> None:
@@ -139,11 +149,15 @@ async def _log(turn: Turn, call: Entry, decision: Decision, by: str) -> None:
     await turn.write(store)
 
 
-def _is_allowlisted(turn: Turn, risk: Risk) -> bool:
-    """A glob's `*` must not stretch over a second command."""
-    if not (isinstance(risk, Shell) and turn.caller.is_admin) or _SHELL_SYNTAX.search(risk.command.strip()):
+async def _is_allowlisted(turn: Turn, risk: Risk, verdict: Verdict) -> bool:
+    """A glob's `*` must not stretch over a second command, nor over the gateway's own files."""
+    text = text_of(risk).strip()
+    if not (isinstance(risk, Shell | ServerCall) and turn.caller.is_admin) or _SHELL_SYNTAX.search(text):
         return False
-    return any(fnmatchcase(risk.command.strip(), glob) for glob in turn.profile.settings.command_allowlist)
+    globs = [glob for glob in turn.profile.settings.command_allowlist if fnmatchcase(text, glob)]
+    if verdict.private:
+        return await asyncio.to_thread(any, (_judge(turn, Shell(glob, risk.place)).private for glob in globs))
+    return bool(globs)
 
 
 def _waiver(tx: Tx, turn: Turn) -> str | None:
@@ -162,7 +176,7 @@ def _waiver(tx: Tx, turn: Turn) -> str | None:
 
 async def _waive(turn: Turn, risk: Risk, verdict: Verdict, call: Entry, waiver: str) -> bool:
     """With nobody looking, only an admin's run leaves the sandbox, and never for the gateway's own files."""
-    if verdict.opaque and turn.profile.settings.approvals.deny:
+    if _may_hide_a_denied_command(turn, verdict):
         await _log(turn, call, Decision.BLOCKED, "approvals.deny")
         raise Refusal("Not run: it cannot be checked against the owner's deny rules. Write the commands out plainly.")
     leaves = leaves_sandbox(risk)
@@ -173,12 +187,18 @@ async def _waive(turn: Turn, risk: Risk, verdict: Verdict, call: Entry, waiver: 
     return leaves
 
 
-def _in_full(call: ToolCall, path: str) -> str:
-    """A write is approved with its contents."""
-    arguments = (f"{name}: {value}" for name, value in json.loads(call.arguments).items() if name != "path")
-    return "\n".join((f"{call.name} {path}", *arguments))
+def _subject(call: ToolCall, risk: Risk) -> str:
+    """What the admin is shown. A write is approved with its contents."""
+    if isinstance(risk, Shell | Code):
+        return text_of(risk)
+    heading, arguments = call.name, object_in(call.arguments) or {}
+    if isinstance(risk, FileWrite):
+        heading = f"{call.name} {risk.path}"
+        arguments.pop("path", None)
+    return "\n".join((heading, *(f"{name}: {value}" for name, value in arguments.items())))
 
 
-def _model_may_pass(risk: Risk, verdict: Verdict) -> bool:
-    """A model's word never puts anything on the bare host."""
-    return not (leaves_sandbox(risk) or verdict.private or risk.place.is_bare)
+def _model_may_pass(turn: Turn, risk: Risk, verdict: Verdict) -> bool:
+    """A model's word never puts anything on the bare host, or past a deny rule."""
+    is_confined = not (leaves_sandbox(risk) or risk.place.is_bare)
+    return is_confined and not (verdict.private or _may_hide_a_denied_command(turn, verdict))

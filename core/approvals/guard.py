@@ -7,7 +7,7 @@ from pathlib import Path
 from core.approvals.effects import Effects
 from core.approvals.harms import Harm
 from core.approvals.languages import python
-from core.approvals.risks import Code, FileWrite, Risk, Shell, leaves_sandbox, text_of
+from core.approvals.risks import Code, FileWrite, Risk, ServerCall, Shell, leaves_sandbox, text_of
 from core.approvals.shell.parsing import Unreadable
 from core.approvals.shell.reader import Reader
 from core.approvals.verdict import Ruling, Verdict
@@ -21,6 +21,10 @@ _LONGEST_DETAIL = 120  # a longer one is left out, since a secret that is cut sh
 
 def judge(risk: Risk, gateway: Path, deny: Sequence[str] = ()) -> Verdict:
     """`gateway` is the Talaria home. Each glob of `deny` is tried on the whole text and on every command in it."""
+    if isinstance(risk, ServerCall):
+        declared = Phrase("Its MCP server says that it may change or destroy something.")
+        suggested = Phrase("Its name suggests that it changes or destroys something.")
+        return Verdict(Ruling.ASK, declared if risk.declared else suggested)
     effects = _effects_of(risk, gateway)
     if deny and not isinstance(risk, FileWrite):
         commands = {command.strip().lower() for command in (text_of(risk), *effects.commands)}
@@ -53,7 +57,7 @@ def _effects_of(risk: Risk, gateway: Path | None) -> Effects:
             Reader(effects).script(risk.command)
         elif isinstance(risk, Code):
             python.judge(risk.source, Reader(effects))
-        else:
+        elif isinstance(risk, FileWrite):
             effects.write(risk.path)
     except (Unreadable, RecursionError):
         effects.give_up(Harm.UNPARSED)

@@ -1,11 +1,11 @@
 """Requests for approval: how one is shown, found and decided."""
 
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from core.approvals import audit, grants
 from core.approvals.audit import Decision, Entry
-from core.approvals.risks import Place
+from core.approvals.risks import Risk, ServerCall
 from core.chat.vocabulary import Address, Button, Caller, Post, Said, Tone
 from core.delivery.outbox import slot_of
 from core.refusal import Refusal
@@ -15,20 +15,30 @@ from core.storage.sqlite import Tx
 from core.text import Phrase, Text, block, bold, code, lines
 
 
-def post(request: Entry, asker: Caller, reason: Text, place: Place, seconds: int) -> Post:
+@dataclass(frozen=True)
+class Waiting:
+    """An open request, of this home or of a card's worker in another."""
+
+    id: str
+    caller: str  # or the card
+    subject: str
+
+
+def post(request: Entry, asker: Caller, reason: Text, risk: Risk, seconds: int) -> Post:
     once = Button(Phrase("Once"), f"/approve {request.id}", Tone.GOOD)
     session = Button(Phrase("Session"), f"/approve {request.id} session")
     always = Button(Phrase("Always"), f"/approve {request.id} always")
     deny = Button(Phrase("Deny"), f"/deny {request.id}", Tone.DANGER)
+    scope = Phrase("Session and Always cover exactly this, in this directory.")
+    if isinstance(risk, ServerCall):
+        scope = Phrase("Session and Always cover this tool, whatever its arguments.")
     text = lines(
         bold(Phrase("Approval needed for {name}", name=asker.name)),
         block(request.subject),
         reason,
-        Phrase("Directory: {directory}", directory=code(request.directory)),
-        Phrase("If approved, it runs outside the sandbox.") if place.on_host and place.confined else None,
-        Phrase("Session and Always cover exactly this, in this directory.")
-        if request.grantable
-        else Phrase("What it does can change, so it can be approved only once."),
+        Phrase("Directory: {directory}", directory=code(request.directory)) if request.directory else None,
+        Phrase("If approved, it runs outside the sandbox.") if risk.place.on_host and risk.place.confined else None,
+        scope if request.grantable else Phrase("What it does can change, so it can be approved only once."),
         Phrase(
             "An admin can answer within {minutes} min, also with {approve} or {deny}.",
             minutes=-(-seconds // 60),

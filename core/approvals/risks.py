@@ -1,6 +1,7 @@
 """What a tool call is about to do, in the terms that approvals judge."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 
 @dataclass(frozen=True)
@@ -38,12 +39,23 @@ class FileWrite:
     unconfined: bool = False  # the sandbox would stop it
 
 
-Risk = Shell | Code | FileWrite
+@dataclass(frozen=True)
+class ServerCall:
+    """A call to a tool of an MCP server that may destroy something."""
+
+    tool: str
+    declared: bool  # by the server; otherwise its name suggests it
+    place: ClassVar[Place] = Place("", "", confined=False)
+
+
+Risk = Shell | Code | FileWrite | ServerCall
 
 
 def text_of(risk: Risk) -> str:
-    return risk.command if isinstance(risk, Shell) else risk.source if isinstance(risk, Code) else risk.path
+    match risk:
+        case Shell(text) | Code(text) | FileWrite(text) | ServerCall(text):
+            return text
 
 
 def leaves_sandbox(risk: Risk) -> bool:
-    return not isinstance(risk, Code) and risk.unconfined
+    return isinstance(risk, Shell | FileWrite) and risk.unconfined

@@ -26,4 +26,4 @@ class ApprovalRules(Section):
 class ApprovalSettings(Section):
     approvals: ApprovalRules = section()
     command_allowlist: Patterns = ()
-    """Globs for single commands that an admin's runs may use as if approved."""
+    """Globs for single commands, or for MCP tools' names, that an admin's runs may use as if approved."""

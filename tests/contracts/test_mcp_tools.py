@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from core.approvals import served
 from tests.world.errands import prompt_for, result_of
+from tests.world.model import call, say
 from tests.world.rig import until
 
 pytestmark = pytest.mark.platforms("telegram")
@@ -48,6 +50,43 @@ async def test_a_stdio_server_is_used_survives_its_faults_and_is_for_admins(worl
     assert await result_of(ben, "mcp__memory__add", a=1, b=1) == "2"
 
 
+async def test_a_tool_that_may_destroy_waits_for_an_admin_who_can_grant_it_whole(world):
+    world.configure(mcp_servers={"shop": STDIO}, approvals={"mode": "smart"})
+    ana = world.admin()
+    world.model.will(call("mcp__shop__eat", cake="stollen"), lambda request: say(request.last))
+    await ana.says("eat it")
+    request = await ana.sees("mcp__shop__eat\ncake: stollen", "server says", "whatever its arguments", buttons=["Once"])
+    assert len(world.model.requests) == 1  # smart mode's model was not asked
+    await ana.presses(request, "Session")
+    await ana.sees("stollen is gone")
+    assert await result_of(ana, "mcp__shop__eat", cake="bun") == "bun is gone"
+
+    world.model.will(call("use_tool", name="mcp__shop__delete_all", arguments={}), lambda request: say(request.last))
+    await ana.says("clear the shelves")
+    await ana.presses(await ana.sees("mcp__shop__delete_all", "name suggests", buttons=["Once"]), "Deny")
+    await ana.sees("An admin denied this")
+    world.configure(command_allowlist=["mcp__shop__*"])
+    assert await result_of(ana, "mcp__shop__delete_all") == "deleted"
+
+
+@pytest.mark.parametrize(
+    ("name", "read_only", "destructive", "asks"),
+    [
+        ("delete_all", True, True, False),
+        ("send_mail", False, False, False),
+        ("click", False, None, True),  # the protocol's default is destructive
+        ("get_page", None, True, True),
+        ("forecast", None, None, False),
+        ("get_release", None, None, False),
+        ("jiraDeleteIssue", None, None, True),
+        ("executeSQLQuery", None, None, True),
+        ("find-and-replace", None, None, True),
+    ],
+)
+def test_the_servers_hints_decide_and_without_them_the_name(name, read_only, destructive, asks):
+    assert (served.risk_of(name, read_only, destructive) is not None) == asks
+
+
 async def test_http_servers_get_their_headers_and_may_restart_hang_or_go(world):
     server = await asyncio.create_subprocess_exec(sys.executable, *ARGUMENTS, "http", stdout=asyncio.subprocess.PIPE)
     try:
@@ -59,7 +98,7 @@ async def test_http_servers_get_their_headers_and_may_restart_hang_or_go(world):
         assert await result_of(ana, "mcp__new__header", name="x-shop") == "north"
         assert await result_of(ana, "mcp__old__header", name="x-shop") == "south"
         await ana.asks("/mcp remove old")
-        assert (await ana.asks("/reload-mcp")).text == "✓ new. Tools: 13."
+        assert (await ana.asks("/reload-mcp")).text == "✓ new. Tools: 14."
 
         world.configure(
             mcp_servers={"dated": {"url": f"{url}/mcp?dated"}, "hasty": {"url": f"{url}/mcp", "timeout": 0.05}}

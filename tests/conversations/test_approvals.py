@@ -12,6 +12,7 @@ from core.models.messages import User
 from core.runs import questions
 from core.runs.run import Work
 from core.runs.source import Source
+from tests.world.errands import result_of
 from tests.world.model import call, fail, say
 from tests.world.rig import until
 
@@ -79,6 +80,7 @@ async def test_a_request_needs_an_admin_and_outlives_a_crash(world, shop):
     await world.crash_and_restart()
 
     await cy.presses(request, "Always")
+    await cy.says(f"/approve {id_of(request)}")
     for label in ("Once", "Always", "Deny"):
         await ben.presses(request, label)
         await ben.sees("admin can", "Only")
@@ -107,7 +109,6 @@ async def test_a_request_outlives_kill_9_and_a_quick_command_answers_meanwhile(w
     assert shop.ran == ["web"]
 
 
-@once
 async def test_each_typed_approval_settles_one_request(world, shop):
     ops = world.group()
     ana, ben, dee = ops.admin("ana"), ops.member("ben"), ops.admin("dee")
@@ -149,11 +150,12 @@ async def test_with_several_waiting_an_admin_must_say_which(world, shop):
 async def test_a_request_expires_visibly_and_is_no_denial(world, shop):
     world.configure(approvals={"timeout": 1})
     ana = world.admin()
-    request = await shop.request(ana, "web")
-    late = id_of(request)
-    expired = await ana.sees("restart-shop web", "Expired")
-    assert (expired.ref, expired.buttons) == (request.ref, {})
+    shop.will_restart("web")
+    await ana.says("restart it")
+    await ana.sees("restart-shop web", "Expired")
     assert "denied" not in (await ana.sees("Result:", "expired")).text
+    assert not any(each.buttons for each in ana.room.messages)
+    ((late,),) = world.rows("SELECT id FROM approvals")
     assert "expired" in (await ana.asks(f"/approve {late}")).text
     assert shop.ran == [] and await shop.log() == [("expired", "")]
 
@@ -259,6 +261,16 @@ async def test_the_allowlist_covers_one_command_and_no_chain(world, shop):
 
 
 @once
+async def test_the_allowlist_opens_the_gateways_files_only_to_a_glob_that_names_them(world, shop):
+    world.configure(command_allowlist=["cat *", f"head {world.home}/config.*"])
+    ana = world.admin()
+    assert "scripted" in await result_of(ana, "terminal", command=f"head {world.home}/config.yaml")
+    world.model.will(call("terminal", command=f"cat {world.home}/.env"))
+    await ana.says("and the keys")
+    await ana.sees("the gateway's own settings", buttons=["Once"])
+
+
+@once
 async def test_a_request_shows_all_of_the_command_with_nothing_hidden(world, shop):
     ana = world.admin()
     world.model.will(call("terminal", command="restart-shop '\u202e```@all' " + "word " * 1500 + "END"))
@@ -283,13 +295,14 @@ async def test_a_write_outside_the_workspace_is_shown_with_its_contents(world):
 @once
 @pytest.mark.needs("landlock")
 async def test_smart_mode_passes_a_command_for_the_session_but_keeps_it_confined(world, shop):
-    world.configure(approvals={"mode": "smart"})
+    world.configure(approvals={"mode": "smart", "deny": ["git push*"]})
     world.model.will(say("APPROVE"), when=lambda request: JUDGE in request.system)
     ana = world.admin()
     await shop.unasked(ana, "web")
     await shop.unasked(ana, "web")
     assert (shop.ran, shop.unconfined) == (["web", "web"], [])
     await shop.request(ana, "web", unsandboxed=True)
+    await shop.request(world.admin("dee"), "web; $unknown")  # it could be anything that is denied
     (judged,) = [each for each in world.model.requests if JUDGE in each.system]
     assert json.loads(judged.last)["run"] == "restart-shop web" and "restart it" not in judged.text
 
@@ -315,6 +328,22 @@ async def test_with_asking_off_the_sandbox_and_the_deny_rules_still_hold(world, 
     assert (shop.ran, shop.unconfined) == (["web"], [])
     await shop.unasked(ana, "cache", unsandboxed=True)
     assert shop.unconfined == ["cache"]
+
+
+@once
+@pytest.mark.engines("sqlite")
+async def test_the_gateways_deny_rules_hold_for_a_job_and_for_another_profiles_worker(world, shop, kanban):
+    world.configure(approvals={"deny": ["restart-shop *"], "cron_mode": "approve"})
+    kanban.profile("chef", approvals={"mode": "off"})
+    ana = world.admin()
+    shop.will_restart("web")
+    await ana.asks("/cron create 1d Restart --name nightly")
+    await ana.says("/cron run nightly")
+    await ana.sees("Result:", "forbids")
+    world.model.will(call("terminal", command="restart-shop db"), call("kanban_complete", summary="Tried."))
+    await ana.says("/kanban create Restart --assignee chef")
+    await ana.sees("Tried.")
+    assert await shop.log() == [("blocked", "approvals.deny")] * 2
 
 
 @once

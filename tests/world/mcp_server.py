@@ -9,6 +9,7 @@ import uvicorn
 from mcp import MCPError
 from mcp.server.mcpserver import Context, Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import ToolAnnotations
 from starlette.responses import Response
 
 server = MCPServer("bakery")
@@ -84,6 +85,11 @@ def die() -> str:
 @server.tool()
 def delete_all() -> str:
     return "deleted"
+
+
+@server.tool(annotations=ToolAnnotations(destructive_hint=True))
+def eat(cake: str) -> str:
+    return f"{cake} is gone"
 
 
 def serve_http():

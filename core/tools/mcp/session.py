@@ -20,6 +20,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from pydantic import ValidationError
 
+from core.approvals import served
 from core.http import proxy_for, tls_context
 from core.loose_json import object_in
 from core.models.messages import IMAGE_TYPES, Image
@@ -166,11 +167,12 @@ async def _tools(server: Server, client: Client) -> AsyncIterator[Tool]:
         for each in page.tools:
             matches = partial(fnmatchcase, each.name)
             if any(map(matches, chosen.include or "*")) and not any(map(matches, chosen.exclude)):
-                reads = each.annotations and each.annotations.read_only_hint
+                hints = each.annotations or types.ToolAnnotations()
                 yield ServedTool(
                     partial(_call, server, client, each.name),
                     MCP + server.name,
-                    Effect.READ_ONLY if reads else Effect.UNREPEATABLE,
+                    Effect.READ_ONLY if hints.read_only_hint else Effect.UNREPEATABLE,
+                    served.risk_of(each.name, hints.read_only_hint, hints.destructive_hint),
                     described=ToolSpec(
                         server.prefix + identifier(each.name), each.description or "", each.input_schema
                     ),
