@@ -11,6 +11,7 @@ from core.terminals import landlock
 pytest.register_assert_rewrite("tests.world")
 
 from tests.world.boards import engine, kanban, postgres  # noqa: E402, F401
+from tests.world.clock import skip_ahead  # noqa: E402, F401
 from tests.world.host import find_program  # noqa: E402
 from tests.world.world import World  # noqa: E402
 

@@ -52,10 +52,8 @@ class Scope:
 
 def search(tx: Tx, scope: Scope, query: str) -> str:
     """Newest first."""
-    terms = [(quoted or word).strip()[:100] for quoted, word in _TERM.findall(query[:1000]) if word != "AND"][
-        :MOST_TERMS
-    ]
-    if not (terms := list(filter(None, terms))):
+    given = ((quoted or word).strip()[:100] for quoted, word in _TERM.findall(query[:1000]) if word != "AND")
+    if not (terms := list(filter(None, given))[:MOST_TERMS]):
         return ""
     patterns = [re.compile(re.escape(term), re.IGNORECASE) for term in terms]
     trigrams = " ".join({f'"{term[at : at + 3]}"' for term in terms for at in range(len(term) - 2)})

@@ -79,8 +79,8 @@ class Database:
             self._writer = asyncio.create_task(self._write_queued())
         return await done
 
-    async def read(self, work: Callable[[Tx], T]) -> T:
-        """Run `work` on one snapshot, without waiting for the writer."""
+    async def read(self, work: Callable[[Tx], T], *, slow: bool = False) -> T:
+        """Run `work` on one snapshot, without waiting for the writer. `slow` work holds up no other kind of read."""
 
         def on_snapshot(connection: sqlite3.Connection) -> T:
             connection.execute("BEGIN")
@@ -89,7 +89,7 @@ class Database:
             finally:
                 connection.rollback()
 
-        return await self._on_thread("reader", on_snapshot)
+        return await self._on_thread("slow reader" if slow else "reader", on_snapshot)
 
     async def all(self, sql: str, *values: object) -> list[Row]:
         return await self._on_thread("reader", lambda connection: Tx(connection).all(sql, *values))

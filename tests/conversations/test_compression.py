@@ -112,6 +112,20 @@ async def test_an_overflow_brings_one_compression_and_one_retry(world, ana):
     assert (await ana.asks("and again")).text == "OK."
 
 
+async def test_a_window_too_small_for_a_first_message_is_named(world, ana):
+    world.model.will(overflow())
+    answer = (await ana.asks("hi")).text
+    assert "no more can be summarised" in answer and "1000 tokens" in answer
+    assert len(world.model.requests) == 1
+
+
+async def test_a_summary_is_under_the_budget_too(world, ana):
+    await talk(ana)
+    world.configure(budgets={"daily": {"tokens": 1}})
+    assert "budgets.daily" in (await ana.asks("/compress")).text
+    assert summaries(world) == []
+
+
 async def test_forty_large_results_in_one_turn_stay_within_the_window(world, ana):
     world.configure(model={"context_length": 30_000}, compression={"protect_last_n": 20})
     put(world.home / "workspaces/main/big", "word " * 3000)

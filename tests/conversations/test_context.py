@@ -1,4 +1,5 @@
 import itertools
+import threading
 from dataclasses import replace
 
 import pytest
@@ -11,6 +12,7 @@ from core.models.messages import User
 from core.runs.run import Work
 from tests.world.errands import prompt_for, put, result_of, skill
 from tests.world.model import call, say
+from tests.world.rig import until
 
 pytestmark = pytest.mark.platforms("telegram")
 
@@ -156,6 +158,25 @@ async def test_search_finds_only_the_callers_words_and_no_private_ones_in_a_grou
     assert "No matches" in await result_of(ben.inside(world.group("all")), "session_search", query="budget")
     await world.services.db.run("DELETE FROM sessions")
     assert world.rows("""SELECT * FROM entry_trigrams('"bud"')""") == []
+
+
+async def test_a_long_search_holds_up_nobody_else(world, monkeypatch):
+    begun, finished = threading.Event(), threading.Event()
+
+    def search(tx, scope, query):
+        begun.set()
+        finished.wait()
+        return "Found at last."
+
+    monkeypatch.setattr(recall, "search", search)
+    world.model.will(call("session_search", query="rye"))
+    try:
+        await world.admin().says("look it up")
+        await until(begun.is_set)
+        assert (await world.member().asks("hi")).text == "OK."
+    finally:
+        finished.set()
+    await world.admin().sees("OK.")
 
 
 async def test_skills_are_listed_by_name_and_loaded_on_demand(world):

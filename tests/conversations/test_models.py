@@ -1,6 +1,6 @@
 import pytest
 
-from tests.world.model import call, calls, fail, raw_call, say
+from tests.world.model import Gate, call, calls, fail, raw_call, say
 
 on_telegram = pytest.mark.platforms("telegram")
 
@@ -52,13 +52,17 @@ async def test_a_failure_is_told_and_the_next_turn_works(world):
     assert "JSON" in world.model.requests[-1].last and not list(world.home.rglob("made"))
 
 
-@on_telegram
 async def test_thoughts_are_never_shown_and_go_back_after_a_restart(world):
-    ana = world.admin()
-    thinking = say("<thi", 0.05, "nk>a plan</th", 0.05, "ink>Hello")
+    ana, gate = world.admin(), Gate()
+    thinking = say(
+        "<thi", "nk>a plan</th", "ink>Hello there,\n\n", gate, "<thead> is a tag.\n<think>a plan with no end"
+    )
     world.model.will(calls(call("read_file", path="notes"), reasoning="a plan"), thinking)
-    answer = await ana.asks("hi")
-    assert answer.text == "Hello" and not any("<" in frame or "plan" in frame for frame in answer.frames)
+    await ana.says("hi")
+    assert (await ana.sees("Hello", unfinished=True)).text.startswith("Hello")
+    gate.open()
+    assert (await ana.sees("is a tag.")).text == "Hello there,\n\n<thead> is a tag."
+    assert not any("plan" in frame for message in ana.room.messages for frame in message.frames)
     await world.restart()
     await ana.asks("again")
     assert b'"reasoning_content":"a plan"' in world.model.requests[-1].raw

@@ -111,14 +111,21 @@ async def test_a_large_result_is_cut_and_can_be_read_from_its_file(world, limits
     assert not any(b"scripted-model-key" in file.read_bytes() for file in world.home.glob("workspaces/**/*.txt"))
 
 
-async def test_a_turn_is_stopped_by_silence_but_not_by_length(world):
-    ana = world.admin()
-    await ana.asks("hi")
-    world.configure(agent={"gateway_timeout": 0.6})
-    world.model.will(say(*["tick ", 0.05] * 15, "Slow but sure."), say("Stuck", Gate()))
-    assert "Slow but sure." in (await ana.asks("first")).text
+async def test_a_turn_is_stopped_by_silence_but_not_by_length(world, skip_ahead):
+    world.configure(agent={"gateway_timeout": 15})
+    ana, gates = world.admin(), {word: Gate() for word in ("Slow ", "but ", "sure", "Stuck")}
+    script = [chunk for pair in gates.items() for chunk in pair]
+    world.model.will(say(*script[:6], "."), say(*script[6:]))
+    await ana.says("first")
+    for word in ("Slow ", "but ", "sure"):
+        await ana.sees(word.strip(), unfinished=True)
+        skip_ahead(6)
+        gates[word].open()
+    await ana.sees("Slow but sure.")
     await ana.says("second")
-    await ana.sees("Nothing happened for 0.6 s")
+    await ana.sees("Stuck", unfinished=True)
+    skip_ahead(15)
+    await ana.sees("Nothing happened for 15 s")
 
 
 async def test_anyone_can_be_sent_their_own_files_and_no_others(world):

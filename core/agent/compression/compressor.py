@@ -64,8 +64,12 @@ class Compressor:
             request = await prompt.request()
         try:
             answer = await model.answer(request, turn.heard)
-        except Overflow:
-            await self._make_room(turn, request, min(threshold, tokens.in_request(request) // 2))
+        except Overflow as overflow:
+            if not await self._make_room(turn, request, min(threshold, tokens.in_request(request) // 2)):
+                advice = Phrase(
+                    "This is too long for the model, and no more can be summarised. Send less, or start /new."
+                )
+                raise Overflow("{cause}", cause=(advice, "\n", overflow.text)) from None
             answer = await model.answer(request := await prompt.request(), turn.heard)
         is_long = len(request.messages) + 1 >= settings.hygiene_hard_message_limit
         goes_on = answer.calls or turn.session.conversation  # a job's or a subagent's session ends with its answer
@@ -117,8 +121,8 @@ class Compressor:
             )
             await self._services.db.write(partial(turn.source.tell, run=turn.run, post=Post(notice)))
 
-    async def _make_room(self, turn: Turn, request: Request, threshold: int) -> None:
-        """The provider has refused the prompt, so its window may be smaller than was thought."""
+    async def _make_room(self, turn: Turn, request: Request, threshold: int) -> bool:
+        """Whether any was made. The provider has refused the prompt, so its window may be smaller than was thought."""
         edition = turn.edition
         if working := self._working.get(turn.session.id):
             await asyncio.wait([working])
@@ -131,8 +135,7 @@ class Compressor:
                     cause=refusal.text,
                 ) from None
         await turn.catch_up()
-        if turn.edition == edition:
-            raise Overflow("This is too long for the model, and no more can be summarised. Send less, or start /new.")
+        return turn.edition != edition
 
     async def _compress(self, turn: Turn, request: Request, threshold: int, *, must: bool) -> None:
         settings = turn.profile.settings.compression

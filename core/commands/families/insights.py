@@ -41,7 +41,7 @@ async def insights(
         names = {"people": _people(tx, scope["since"]), "jobs": _jobs(ctx, tx) if tables["jobs"] else {}}
         return ledger.spent(tx, **scope), tables, names
 
-    total, tables, names = await ctx.services.db.read(read)
+    total, tables, names = await ctx.services.db.read(read, slow=True)
     names |= {"cards": await _cards(ctx, list(tables["cards"])[:SHOWN]), "models": {}}
     text: list[Text] = [
         (bold(Phrase("Last {days} days", days=days) if days > 1 else Phrase("Today")), ": ", total.summary)

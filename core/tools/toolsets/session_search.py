@@ -9,10 +9,9 @@ from core.tools.tool import Effect, ToolContext, tool
 @tool(toolset="session_search", effect=Effect.READ_ONLY)
 async def session_search(ctx: ToolContext, query: str = "", around: int | None = None) -> str:
     """Find past messages with all these words, or read around a hit's #number. With neither, list recent sessions."""
-    turn, db = ctx.turn, ctx.turn.services.db
-    scope = recall.Scope.of(turn)
+    scope, read = recall.Scope.of(ctx.turn), partial(ctx.turn.services.db.read, slow=True)
     if around is not None:
-        return await db.read(partial(recall.around, scope=scope, entry=around)) or "There is no such message."
+        return await read(partial(recall.around, scope=scope, entry=around)) or "There is no such message."
     if query.strip():
-        return await db.read(partial(recall.search, scope=scope, query=query)) or "No matches. Try fewer words."
-    return await db.read(partial(recall.recent, scope=scope))
+        return await read(partial(recall.search, scope=scope, query=query)) or "No matches. Try fewer words."
+    return await read(partial(recall.recent, scope=scope))

@@ -10,6 +10,7 @@ from core.models.messages import User
 from core.models.model import ModelError, Overflow, Payer, Request, Unavailable
 from tests.world.model import Gate, call, calls, events, fail, say
 from tests.world.model_rig import WEATHER
+from tests.world.rig import until
 
 
 @pytest.fixture(autouse=True)
@@ -94,10 +95,27 @@ def test_the_wait_that_a_provider_asks_for_is_read(message, headers, seconds):
     assert Complaint(429, message, headers=headers).explained("m").wait == seconds
 
 
-async def test_comments_do_not_hold_off_the_stall_timer_but_words_do(rig):
-    rig.configure(model={"stall_timeout": 0.4})
-    rig.model.will(events(*[b": PROCESSING\n\n", 0.02] * 10_000), say(*["word ", 0.02] * 25))
-    assert (await rig.ask()).text.count("word") == 25
+async def test_words_hold_off_the_stall_timer(rig, skip_ahead):
+    gates = [Gate() for _ in range(3)]
+    rig.model.will(say(*(chunk for gate in gates for chunk in ("word ", gate))))
+    asking = asyncio.create_task(rig.ask())
+    for count, gate in enumerate(gates, 1):
+        await until(lambda count=count: rig.shown.count("word") == count)
+        skip_ahead(200)
+        gate.open()
+    assert (await asking).text == "word word word"
+
+
+@pytest.mark.parametrize("filler", [b": PROCESSING\n\n", {"type": "ping"}])
+async def test_comments_and_pings_do_not_hold_off_the_stall_timer(rig, skip_ahead, filler):
+    rig.model.will(events(filler, first := Gate(), filler, 0.02, second := Gate()))
+    asking = asyncio.create_task(rig.ask())
+    for gate in (first, second):
+        await gate.reached()
+        skip_ahead(200)
+        first.open()
+    await until(asking.done)
+    assert asking.result().text == "OK."
     await rig.model.requests[0].abandoned.wait()
 
 
@@ -152,11 +170,14 @@ async def test_a_bad_request_does_not_fall_back(rig):
     assert len(rig.model.requests) == 1
 
 
-async def test_an_auxiliary_task_has_its_own_model_body_and_timeout(rig):
-    rig.configure(auxiliary={"approval": {"model": "small", "timeout": 0.3, "extra_body": {"seed": 7}}})
+async def test_an_auxiliary_task_has_its_own_model_body_and_timeout(rig, skip_ahead):
+    rig.configure(auxiliary={"approval": {"model": "small", "timeout": 45, "extra_body": {"seed": 7}}})
     models, profile, request = rig.services.models, rig.services.profile, Request(Payer("p"), "", [User("hi")])
     await models.auxiliary(profile, "compression").answer(request)
-    rig.model.will(say(Gate()))
-    with pytest.raises(Unavailable, match=r"did not answer in 0\.3 s"):
-        await models.auxiliary(profile, "approval").answer(request)
+    rig.model.will(say(gate := Gate()))
+    asking = asyncio.create_task(models.auxiliary(profile, "approval").answer(request))
+    await gate.reached()
+    skip_ahead(45)
+    with pytest.raises(Unavailable, match="did not answer in 45 s"):
+        await asking
     assert [(each.model, each.body.get("seed")) for each in rig.model.requests] == [("scripted", None), ("small", 7)]

@@ -9,6 +9,7 @@ from core.models.model import ModelError, OverBudget, Panel, Payer
 from core.text import plain
 from tests.world.model import Gate, fail, say
 from tests.world.model_rig import WEATHER
+from tests.world.rig import until
 
 DEEP = {"model": "deep", "provider": "moa"}
 
@@ -31,6 +32,13 @@ def asked(rig, *models):
 
 def final_panel(rig):
     return next(delta for delta in rig.heard if isinstance(delta, Panel) and delta.final)
+
+
+async def panel_shows(rig, *states):
+    def shown():
+        return "".join([plain(delta.post.text) for delta in rig.heard if isinstance(delta, Panel)][-1:])
+
+    await until(lambda: all(shown().count(state) >= states.count(state) for state in states))
 
 
 @pytest.fixture
@@ -82,31 +90,42 @@ async def test_per_iteration_shows_this_turns_tools_cut_to_their_ends(rig, payer
     assert "Result of weather: start" in text and "end]" in text and "middle" not in text
 
 
-async def test_a_failed_and_a_slow_reference_sink_nothing(rig, payer):
-    rig.configure(moa={"presets": {"deep": preset(straggler_seconds=0.3)}})
+async def test_a_failed_and_a_slow_reference_sink_nothing(rig, payer, skip_ahead):
+    rig.configure(moa={"presets": {"deep": preset()}})
     rig.model.will(fail(400, "No such model."), when=lambda request: request.model == "b")
     rig.model.will(say("So far", Gate()), when=lambda request: request.model == "c")
-    assert (await rig.ask(payer=payer, choice=DEEP)).text == "Words of writer."
+    asking = asyncio.create_task(rig.ask(payer=payer, choice=DEEP))
+    await panel_shows(rig, "answered", "failed", "writing")
+    skip_ahead(20)
+    await until(asking.done)
+    assert asking.result().text == "Words of writer."
     assert "cut short:\nSo far" in asked(rig, "writer")[0].last
     _, first, second, third = plain(final_panel(rig).post.text).splitlines()
     assert "answered" in first and "No such model." in second and "cut short" in third
     await asked(rig, "c")[0].abandoned.wait()
 
 
-@pytest.mark.parametrize("first", [fail(400, "No such model."), say(Gate())], ids=["fails", "hangs"])
-async def test_silent_references_are_given_up_though_none_has_answered(rig, payer, first):
-    rig.configure(moa={"presets": {"deep": preset("ab", straggler_seconds=0.1)}})
-    rig.model.will(first, when=lambda request: request.model == "a")
-    rig.model.will(say(Gate()), when=lambda request: request.model == "b")
-    assert (await rig.ask(payer=payer, choice=DEEP)).text == "Words of writer."
+@pytest.mark.parametrize("silent", ["b", "ab"])
+async def test_silent_references_are_given_up_though_none_has_answered(rig, payer, skip_ahead, silent):
+    rig.configure(moa={"presets": {"deep": preset("ab")}})
+    rig.model.will(*[say(gate := Gate())] * len(silent), when=lambda request: request.model in silent)
+    rig.model.will(fail(400, "No such model."), when=lambda request: request.model == "a")
+    asking = asyncio.create_task(rig.ask(payer=payer, choice=DEEP))
+    await gate.reached(len(silent))
+    skip_ahead(60)
+    await until(asking.done)
+    assert asking.result().text == "Words of writer."
 
 
-async def test_the_aggregator_answers_alone_if_every_reference_fails(rig, payer):
+async def test_the_aggregator_answers_alone_if_every_reference_fails(rig, payer, skip_ahead):
     deep = preset("ab") | {"reference_models": [slot("a"), slot("b"), {"provider": "xai", "model": "keyless"}]}
-    rig.configure(moa={"presets": {"deep": deep}}, auxiliary={"moa_reference": {"timeout": 0.3}})
+    rig.configure(moa={"presets": {"deep": deep}}, auxiliary={"moa_reference": {"timeout": 30}})
     rig.model.will(*[fail(503)] * 3, when=lambda request: request.model == "a")
     rig.model.will(say(Gate()), when=lambda request: request.model == "b")
-    assert (await rig.ask("hi", payer=payer, choice=DEEP)).text == "Words of writer."
+    asking = asyncio.create_task(rig.ask("hi", payer=payer, choice=DEEP))
+    await panel_shows(rig, "failed:", "XAI_API_KEY")
+    skip_ahead(30)
+    assert (await asking).text == "Words of writer."
     assert asked(rig, "writer")[0].last == "hi"
     assert all(
         cause in plain(final_panel(rig).post.text) for cause in ("answers alone", "XAI_API_KEY", "did not answer")
