@@ -5,6 +5,7 @@ import json
 import logging
 import time
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -15,22 +16,24 @@ from core.refusal import Refusal
 from core.runs import rows
 from core.runs.run import Run
 from core.services import Services
-from core.storage.housekeeping import DAY
+from core.storage.housekeeping import DAY, write_and_make_way
 from core.storage.sqlite import Tx
 from core.text import Phrase, Text, plain
 from core.tools import overflow
 
 log = logging.getLogger(__name__)
 
-AT_ONCE = 20  # in one transaction, which holds up every other write
+# In one transaction, which holds up every other write.
+SESSIONS_AT_ONCE = 20
+CHARACTERS_AT_ONCE = 150_000
+PAGES_AT_ONCE = 100  # of the search index
 
-_MERGED_PAGES = 200
 _FAMILY = """WITH RECURSIVE family (id) AS
     (SELECT value FROM json_each(?) UNION SELECT s.id FROM sessions s JOIN family f ON s.parent = f.id)"""
 _IS_CURRENT = "SELECT 1 FROM conversations WHERE session = ?"
-_SPILLING = """SELECT * FROM runs WHERE session IN family AND (
-    id IN (SELECT run FROM entries WHERE session IN family AND instr(body, ?2))
-    OR EXISTS (SELECT 1 FROM children WHERE run = runs.id AND instr(result, ?2)))"""
+_CHOSEN = "entries.id IN (SELECT value FROM json_each(?))"
+_SPILLING = f"SELECT * FROM runs WHERE id IN (SELECT run FROM entries WHERE {_CHOSEN} AND instr(body, ?))"
+_SPILLING_CHILDREN = "SELECT runs.* FROM runs JOIN children ON run = id WHERE session IN family AND instr(result, ?)"
 _BATCHES = "SELECT batches.id FROM batches JOIN runs ON runs.id = batches.parent WHERE session IN family"
 _IMAGES = """SELECT json_extract(image.value, '$.path') FROM entries, json_each(body, '$.images') image
     WHERE instr(body, '"images":')"""
@@ -41,7 +44,8 @@ class Erased:
     sessions: list[str] = field(default_factory=list)  # their subagents' too
     busy: list[str] = field(default_factory=list)  # left, as something in them is running
     images: set[str] = field(default_factory=set)
-    spilling: list[Run] = field(default_factory=list)
+    entries: int = 0
+    spilling: dict[int, Run] = field(default_factory=dict)  # by id: those that saved long output to a file
     batches: list[int] = field(default_factory=list)  # of subagents, which have logs
     warnings: list[Text] = field(default_factory=list)
 
@@ -66,31 +70,58 @@ async def erase(
     services: Services, sessions: Sequence[str], *, spare_current: bool, progress: Callable[[Text], None] = log.debug
 ) -> Erased:
     erased = Erased()
-    for start in range(0, len(sessions), AT_ONCE):
-        await services.db.write(partial(_delete, sessions[start : start + AT_ONCE], spare_current, erased))
-        progress(Phrase("Erased {count} of {total}…", count=start, total=len(sessions)))
-    if erased.sessions:
-        # A deletion only adds a note to the index. Merging drops the words themselves.
-        await services.db.write(partial(_merge_index, -_MERGED_PAGES))
-        while await services.db.write(partial(_merge_index, _MERGED_PAGES)):
-            progress(Phrase("Clearing the search index…"))
+    [(total,)] = await services.db.all("SELECT count(*) FROM entries")
+    left_at_last_merge = total
+    for start in range(0, len(sessions), SESSIONS_AT_ONCE):
+        delete_some = partial(_delete_some, sessions[start : start + SESSIONS_AT_ONCE], spare_current, erased)
+        while await write_and_make_way(services, delete_some):
+            progress(Phrase("Erased {count} of {total}…", count=start, total=len(sessions)))
+            # A step of a merge ends when it has written its pages, so it is short only while most of the index stays.
+            if (left := total - erased.entries) < left_at_last_merge / 2:
+                await _clear_index(services, progress)
+                left_at_last_merge = left
+    if erased.entries or erased.sessions:
+        await _clear_index(services, progress)
         await services.db.empty_log()
         await _remove_files(services, erased)
     return erased
 
 
-def _delete(sessions: Sequence[str], spare_current: bool, erased: Erased, tx: Tx) -> None:
+def _delete_some(sessions: Sequence[str], spare_current: bool, erased: Erased, tx: Tx) -> bool:
+    """Whether there is more to delete. The sessions go last, so that an interrupted erasure can be redone."""
     busy = [each for each in sessions if rows.open_under(tx, each)]
     spared = [each for each in sessions if spare_current and tx.value(_IS_CURRENT, each)]
     doomed = json.dumps([each for each in sessions if each not in busy + spared])
+    if entries := _next_entries(tx, doomed):
+        chosen = json.dumps(entries)
+        erased.images.update(path for (path,) in tx.all(f"{_IMAGES} AND {_CHOSEN}", chosen))
+        erased.spilling |= {row["id"]: rows.from_row(row) for row in tx.all(_SPILLING, chosen, overflow.FOLDER)}
+        erased.entries += tx.run(f"DELETE FROM entries WHERE {_CHOSEN}", chosen).rowcount
+        return True
     erased.busy += busy
-    erased.images.update(path for (path,) in tx.all(f"{_FAMILY} {_IMAGES} AND session IN family", doomed))
-    erased.spilling += map(rows.from_row, tx.all(f"{_FAMILY} {_SPILLING}", doomed, overflow.FOLDER))
+    children = tx.all(f"{_FAMILY} {_SPILLING_CHILDREN}", doomed, overflow.FOLDER)
+    erased.spilling |= {row["id"]: rows.from_row(row) for row in children}
     erased.batches += (batch for (batch,) in tx.all(f"{_FAMILY} {_BATCHES}", doomed))
-    tx.run(f"{_FAMILY} DELETE FROM entries WHERE session IN family", doomed)  # in id order, which the index likes
     erased.sessions += (
         id_ for (id_,) in tx.all(f"{_FAMILY} DELETE FROM sessions WHERE id IN family RETURNING id", doomed)
     )
+    return False
+
+
+def _next_entries(tx: Tx, sessions: str) -> list[int]:
+    entries, size = [], 0
+    with closing(tx.run(f"{_FAMILY} SELECT id, length(body) FROM entries WHERE session IN family", sessions)) as found:
+        while size < CHARACTERS_AT_ONCE and (entry := found.fetchone()):
+            entries.append(entry[0])
+            size += entry[1]
+    return entries
+
+
+async def _clear_index(services: Services, progress: Callable[[Text], None]) -> None:
+    """A deletion only adds a note to the index. Merging drops the words themselves."""
+    await write_and_make_way(services, partial(_merge_index, -PAGES_AT_ONCE))
+    while await write_and_make_way(services, partial(_merge_index, PAGES_AT_ONCE)):
+        progress(Phrase("Clearing the search index…"))
 
 
 def _merge_index(pages: int, tx: Tx) -> bool:
@@ -107,7 +138,7 @@ async def _remove_files(services: Services, erased: Erased) -> None:
     files += (traces.file_of(services.profile, session) for session in erased.sessions)
     files += (file for batch in erased.batches for file in live_log.folder_of(services.home, batch).glob("*"))
     erased.warnings += await asyncio.to_thread(_unlink, files)
-    for run in erased.spilling:
+    for run in erased.spilling.values():
         try:
             await overflow.forget(services, run)
         except Refusal as refusal:

@@ -10,6 +10,7 @@ from core.agent import transcript
 from core.chat import sessions
 from core.models.messages import Assistant, Message, ToolCall, ToolResult, User
 from core.runs import rows
+from core.storage.housekeeping import write_and_make_way
 from core.storage.portable import storable
 from core.storage.sqlite import Tx
 from core.text import Phrase, excerpt
@@ -31,7 +32,7 @@ async def bring(move: Move, state: sqlite3.Connection, origins: Origins) -> None
     state.execute("CREATE INDEX in_order ON messages (session_id, id)")
     total = state.execute("SELECT count(*) AS count FROM sessions").fetchone()["count"]
     history, done = _History(move, state, origins), 0
-    while count := await move.services.db.write(history.bring_some):
+    while count := await write_and_make_way(move.services, history.bring_some):
         done += count
         move.progress(Phrase("Sessions: {done} of {total}…", done=done, total=total))
 

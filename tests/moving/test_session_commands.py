@@ -4,7 +4,9 @@ import sqlite3
 
 import pytest
 
+from core.chat import erasing
 from core.storage import housekeeping
+from core.storage.sqlite import StorageFailure
 from tests.world.hermes import ALEX, CURRENT
 from tests.world.model import Gate, call, say
 from tests.world.platform import File
@@ -61,6 +63,26 @@ async def test_prune_spares_what_is_recent_or_current(machine, hermes):
     await machine.cli("sessions", "prune", "--older-than", "90", "-y")
     assert b"Saturday bake plan" not in (machine.home / "talaria.db").read_bytes()
     assert sorted(await listed(machine)) == [CURRENT, "20270101_081338_300cf35d"]
+
+
+async def test_an_erasure_goes_a_little_at_a_time_and_can_be_finished_after_an_interruption(
+    machine, hermes, monkeypatch
+):
+    await machine.cli("migrate", "hermes")
+    age(machine, 200)
+    write, left = erasing.write_and_make_way, []
+
+    async def failing_at_the_fourth(services, work):
+        left.append((await services.db.all("SELECT count(*) FROM entries"))[0][0])
+        if len(left) == 4:
+            raise StorageFailure("The disk is full.")
+        return await write(services, work)
+
+    monkeypatch.setattr(erasing, "CHARACTERS_AT_ONCE", 1)
+    monkeypatch.setattr(erasing, "write_and_make_way", failing_at_the_fourth)
+    assert (await machine.cli("sessions", "prune", "-y")).code == 1 and left == [25, 24, 23, 22]
+    assert (await machine.cli("sessions", "prune", "-y")).out == "Erased 4 sessions.\n"
+    assert b"Saturday bake plan" not in (machine.home / "talaria.db").read_bytes()
 
 
 @telegram
