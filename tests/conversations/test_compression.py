@@ -29,8 +29,9 @@ def ana(world):
 
 
 async def talk(person, turns=6):
+    """Each is many bytes in few characters, or Telegram's adapter would wait for the rest of a long paste."""
     for number in range(turns):
-        await person.asks(f"topic-{number} " + "filler " * 500)
+        await person.asks(f"topic-{number} " + "面包 " * 500)
 
 
 def topics(request):

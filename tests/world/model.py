@@ -154,7 +154,7 @@ class ScriptedModel:
         return await _stream(http, request, wire, script[: len(script) - reply.dropped])
 
     def _filled(self, reply, request):
-        numbered = tuple(replace(one, id=f"call_{next(self._ids)}") for one in reply.calls)
+        numbered = tuple(one if one.id is None else replace(one, id=f"call_{next(self._ids)}") for one in reply.calls)
         if reply.reasoning:
             self._signed |= {one.id: (request.model, reply.reasoning) for one in numbered}
         written = sum(len(chunk) for chunk in reply.chunks if isinstance(chunk, str))

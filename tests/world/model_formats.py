@@ -10,7 +10,7 @@ from typing import ClassVar
 class Call:
     name: str
     arguments: str
-    id: str = ""
+    id: str | None = ""  # None: the server gives it none
 
     @property
     def pieces(self):

@@ -107,7 +107,7 @@ class _Reader:
                 block = self._blocks[event["index"]] = event["content_block"]
                 draft.say(block.get("text"))
                 if block["type"] == "tool_use":
-                    self._calls[event["index"]] = OpenCall(block.get("id", ""), block["name"])
+                    self._calls[event["index"]] = OpenCall(block.get("id") or "", block["name"])
                     draft.calls.append(self._calls[event["index"]])
             case "message_start":
                 self._count(event["message"].get("usage"))

@@ -98,7 +98,7 @@ def _reader(draft: Draft) -> Callable[[Json], None]:
 
 def _close(draft: Draft, items: list[Json], response: Json) -> None:
     draft.calls = [
-        OpenCall(item.get("call_id", ""), item["name"], [item.get("arguments") or ""])
+        OpenCall(item.get("call_id") or "", item["name"], [item.get("arguments") or ""])
         for item in items
         if item["type"] == "function_call"
     ]

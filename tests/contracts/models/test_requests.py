@@ -9,6 +9,7 @@ from core.models.messages import Assistant, Image, ToolCall, ToolResult, User
 from core.models.model import ModelError, Thought
 from core.storage import records
 from tests.world.model import call, calls, events, fail, raw_call, say
+from tests.world.model_formats import Call
 from tests.world.model_rig import WEATHER
 
 
@@ -86,6 +87,12 @@ async def test_arguments_that_do_not_parse_reach_the_caller_and_wedge_nothing(ri
     answer = await rig.ask(tools=[WEATHER])
     assert answer.calls[0].arguments == '{"city": Oslo'
     assert (await rig.ask("hi", answer, result_of(answer, failed=True), tools=[WEATHER])).text == "OK."
+
+
+async def test_calls_with_no_ids_are_given_some(rig, mode):
+    rig.model.will(say(calls=(Call("weather", OSLO, id=None), Call("weather", LIMA, id=None))))
+    first, second = (await rig.ask(tools=[WEATHER])).calls
+    assert first.id and second.id and first.id != second.id
 
 
 async def test_a_call_with_no_arguments(rig, mode):
