@@ -1,7 +1,9 @@
 """The HTTP client that models and tools share."""
 
+import asyncio
+import contextlib
 import ssl
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from functools import cache
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
@@ -11,7 +13,9 @@ import httpx
 _read_certificates = ssl.SSLContext.set_default_verify_paths
 ssl.SSLContext.set_default_verify_paths = lambda self: _read_certificates(self) if self.verify_mode else None  # type: ignore[method-assign]
 try:
+    import aiohttp
     from httpx_aiohttp import AiohttpTransport
+    from httpx_aiohttp.transport import AiohttpResponseStream
 finally:
     del ssl.SSLContext.set_default_verify_paths
 
@@ -34,6 +38,34 @@ def proxy_for(url: str, env: Mapping[str, str]) -> str | None:
     return setting(f"{address.scheme}_proxy") or setting("all_proxy") or None
 
 
+class _Body(AiohttpResponseStream):
+    """A response's body, which can be left to gather in aiohttp's buffer."""
+
+    _is_pouring = False  # more is waiting already
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        try:
+            async for chunk in super().__aiter__():
+                self._is_pouring = len(chunk) == self.CHUNK_SIZE
+                yield chunk
+        except httpx.TransportError:
+            # aiohttp hides what gathered before a connection broke, and that may finish the answer.
+            yield self._aiohttp_response.content._read_nowait(-1)
+            raise
+
+    async def gather(self, seconds: float) -> None:
+        content = self._aiohttp_response.content
+        if not (self._is_pouring or content.exception()):
+            with contextlib.suppress(TimeoutError, aiohttp.ClientError):  # the next read fails in its turn
+                async with asyncio.timeout(seconds):
+                    await content.wait_eof()
+
+
+async def let_gather(response: httpx.Response, seconds: float) -> None:
+    """Wait this long, or until the body ends. Reading twenty tokens together costs little more than reading one."""
+    await response.extensions["body"].gather(seconds)
+
+
 class _ByProxy(httpx.AsyncBaseTransport):
     """httpx's own pool slows down badly past a hundred streams, so requests go over aiohttp."""
 
@@ -49,7 +81,10 @@ class _ByProxy(httpx.AsyncBaseTransport):
                 limits=httpx.Limits(max_connections=None),
                 proxy=httpx.Proxy(proxy) if proxy else None,
             )
-        return await self._transports[proxy].handle_async_request(request)
+        response = await self._transports[proxy].handle_async_request(request)
+        assert isinstance(response.stream, AiohttpResponseStream)
+        response.stream = response.extensions["body"] = _Body(response.stream._aiohttp_response)
+        return response
 
     async def aclose(self) -> None:
         for transport in self._transports.values():

@@ -71,5 +71,8 @@ class Services(Protocol):
 
     def source(self, name: str) -> Source: ...
 
+    def source_behind(self, slot: str) -> Source | None:
+        """A source that names its slots `SOURCE:…` is told what becomes of them."""
+
     def refresh_settings(self) -> None:
         """Take up edits to the files, and tell the admins of a broken one."""

@@ -135,6 +135,9 @@ class Wiring:
             self._sources.setdefault(name, pkgutil.resolve_name(SOURCES[name])(self))
         return self._sources[name]
 
+    def source_behind(self, slot: str) -> Source | None:
+        return self.source(name) if (name := slot.partition(":")[0]) in SOURCES else None
+
     def refresh_settings(self) -> None:
         for fault in self.profiles.refresh():
             from core.chat.admins import tell_admins

@@ -24,7 +24,12 @@ class View(Protocol):
 
 
 class ConsoleAdapter:
-    limits = Limits(characters=2**31, upload_bytes=2**63)
+    limits = Limits(
+        characters=2**31,
+        scrolls=True,
+        streaming={"edit_interval": 0.06, "buffer_threshold": 0, "cursor": "", "fresh_final_after_seconds": 0},
+        upload_bytes=2**63,
+    )
     view: View  # set before anything is served
 
     def __init__(self, seat: str, work: Mapping[str, Any]) -> None:

@@ -24,7 +24,6 @@ from core.storage.schema import Schema
 
 if TYPE_CHECKING:
     from core.board.subscriptions import Follower
-    from core.chat.visit import Visit
     from core.chat.vocabulary import Address, Caller
 
 log = logging.getLogger(__name__)
@@ -104,12 +103,6 @@ class BoardService:
         if locks.is_held(self.sign_of_life):
             return True
         return self.is_shared and any(each["running"] for each in await self.store.read(machines.listed))
-
-    async def take_reply(self, visit: Visit, slot: str) -> bool:
-        """Whether a reply to one of the board's messages was meant for its card."""
-        from core.board.replies import take_reply
-
-        return await take_reply(self._services, visit, slot)
 
     async def carry_answer(self, request: str, line: str, caller: Caller) -> bool:
         """Pass a command that answers a worker's request to the home of that worker. False if there is none."""

@@ -30,6 +30,7 @@ from core.text import Phrase, code, lines, plain
 
 if TYPE_CHECKING:
     from core.agent.turn import Turn
+    from core.chat.visit import Visit
 
 _REMINDER = "The card is still open. Call kanban_complete with your summary, or kanban_block with what you need."
 _LOGGED_CHARACTERS = 2000
@@ -63,6 +64,11 @@ class CardSource(Source):
         card = self.card_of(turn)
         actor = replace(Actor.behind(card, turn.profile.name), card=card.id, attempt=card.attempt)
         return Board(self.services.board.store, card.board, actor)
+
+    async def take_reply(self, slot: str, visit: Visit) -> bool:
+        from core.board.replies import take_reply
+
+        return await take_reply(self.services, visit, slot)
 
     async def watch(self, turn: Turn) -> Watcher:
         activity = self.activity[turn.run.id]

@@ -72,6 +72,8 @@ class Limits:
     rates: tuple[Rate, ...] = ()
     drops_repeats_for: float = 0  # seconds in which a second send under one key returns the first message
     streams_are_drafts: bool = False  # a native stream leaves no message, so the answer is then sent as usual
+    scrolls: bool = False  # what is final cannot be changed, so the adapter is told when a preview becomes final
+    streaming: Mapping[str, object] = field(default_factory=dict)  # values that replace the `streaming` settings
     typing_seconds: float = 5
     download_bytes: int = 20 * 2**20
     upload_bytes: int = 10 * 2**20
@@ -99,7 +101,7 @@ class Page:
 @dataclass(frozen=True)
 class Receipt:
     admitted: bool
-    notice: str = ""  # for the sender's eyes only, such as why a press did nothing
+    notice: str = ""  # why a press did nothing, for the eyes of whoever pressed
 
 
 class Link(Protocol):
@@ -143,10 +145,7 @@ class Adapter(Protocol):
 
 @runtime_checkable
 class Local(Protocol):
-    """One chat, at this process's own terminal. Other processes serve the platform's other chats.
-
-    It has no rates and no limit on length, and it scrolls, so it is told when a preview becomes final.
-    """
+    """One chat, at this process's own terminal. Other processes serve the platform's other chats."""
 
     address: Address
     work: Mapping[str, Any]  # fields of `Work` for the turns that start there, such as the workspace
@@ -154,6 +153,10 @@ class Local(Protocol):
 
 def serves(adapter: Adapter | None, to: Address) -> bool:
     return adapter is not None and not (isinstance(adapter, Local) and adapter.address.chat != to.chat)
+
+
+def scrolls(adapter: Adapter | None) -> bool:
+    return adapter is not None and adapter.limits.scrolls
 
 
 @runtime_checkable

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 from core.chat import afterword, progress, sessions
-from core.chat.adapter import Local, Reaction
+from core.chat.adapter import Reaction, scrolls
 from core.chat.vocabulary import Address, Post
 from core.chat.watcher import ChatWatcher, slot_in, with_reasoning
 from core.models.messages import Assistant
@@ -70,7 +70,7 @@ class ChatSource(Source):
         services, answer, session = self.services, ending.answer, sessions.get(tx, run.session)
         display = services.profile.settings.display_on(to.platform, session.options.get("display"))
         steps = progress.steps_of(tx, run) if run.step else []
-        were_shown = isinstance(services.adapters.get(to.platform), Local)
+        were_shown = scrolls(services.adapters.get(to.platform))
         if record := progress.drawn([] if were_shown else steps, display, services.secrets):
             services.outbox.put(tx, to, Post(record), slot=slot_in(run, "progress"))
         said = RAN_OUT if answer.text == NOTHING_TO_SUM_UP else Markdown(answer.text)

@@ -100,17 +100,17 @@ class Connections:
     async def _keep_listening(self, connection: Connection) -> None:
         delay = FIRST_RETRY_SECONDS
         while True:
-            cause = "the connection closed"
+            cause, asked = "the connection closed", 0.0
             try:
                 await self._services.adapters[connection.platform].listen(connection)
             except Exception as error:
-                cause = str(error) or type(error).__name__
+                cause, asked = str(error) or type(error).__name__, _wait_asked(error)
                 if not isinstance(error, PlatformError):
                     log.exception("The %s adapter failed", connection.platform)
             if not connection.trouble and time.time() - connection.since > delay:
                 delay = FIRST_RETRY_SECONDS
             connection.troubled(cause)
-            await asyncio.sleep(delay * random.uniform(0.75, 1))
+            await asyncio.sleep(max(asked, delay * random.uniform(0.75, 1)))
             delay = min(2 * delay, LONGEST_RETRY_SECONDS)
 
     def _menu(self, platform: str) -> list[MenuItem]:
@@ -132,8 +132,12 @@ class Connections:
                 log.warning("The command menu was refused on %s: %s", connection.platform, error)
             except PlatformError as error:
                 log.info("The command menu on %s will be set later: %s", connection.platform, error)
-                await asyncio.sleep(max(delay, error.seconds if isinstance(error, Throttled) else 0))
+                await asyncio.sleep(max(delay, _wait_asked(error)))
                 delay = min(2 * delay, LONGEST_RETRY_SECONDS)
                 continue
             published, delay = items, FIRST_RETRY_SECONDS
             await connection.menu_is_stale.wait()
+
+
+def _wait_asked(error: Exception) -> float:
+    return error.seconds if isinstance(error, Throttled) else 0

@@ -39,8 +39,6 @@ class Inbox:
         self._services.refresh_settings()
         if not routing.is_heard(self._services.profile.settings.platform(event.to.platform), event):
             return Receipt(admitted=False)
-        if routing.command_line(event) is None:
-            self._services.runner.expect_work()
         stored = await persistently(partial(self._services.db.write, partial(self._store, event=event)))
         if isinstance(stored, Receipt):
             return stored

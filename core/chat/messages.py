@@ -40,7 +40,7 @@ async def take(services: Services, visit: Visit) -> None:
     if (whole := await with_its_album(services, visit)) is None:
         return
     prompt = None
-    if whole.addressed and not await _offer_to_board(services, whole):
+    if whole.addressed and not await _offer_to_source(services, whole):
         prompt = await prompt_of(services, whole, _said(whole).text)
 
     def finish(tx: Tx) -> None:
@@ -145,15 +145,15 @@ async def _slot_behind(services: Services, visit: Visit, quote: Quote | None) ->
     return (quote and quote.ours and await services.db.read(partial(slot_of, at=visit.to, ref=quote.ref))) or ""
 
 
-async def _offer_to_board(services: Services, visit: Visit) -> bool:
+async def _offer_to_source(services: Services, visit: Visit) -> bool:
     slot = await _slot_behind(services, visit, _said(visit).quote)
-    return slot.startswith("card:") and await services.board.take_reply(visit, slot)
+    return (source := services.source_behind(slot)) is not None and await source.take_reply(slot, visit)
 
 
 async def _replied_to(services: Services, visit: Visit, quote: Quote) -> str:
     author, background = "you" if quote.ours else _on_one_line(quote.author), ""
-    if (slot := await _slot_behind(services, visit, quote)).startswith("job:"):
-        background = await services.db.read(partial(services.source("job").background, slot=slot, visit=visit))
+    if source := services.source_behind(slot := await _slot_behind(services, visit, quote)):
+        background = await services.db.read(partial(source.background, slot=slot, visit=visit))
     text = services.secrets.mask(quote.text)[:QUOTED_CHARACTERS]
     return f"{background}\n[In reply to {author}: {text}]".lstrip()
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from core.chat import progress
-from core.chat.adapter import Local
+from core.chat.adapter import scrolls
 from core.chat.progress import Step
 from core.chat.vocabulary import Address, Post
 from core.models.messages import Assistant, ToolCall, ToolResult
@@ -50,9 +50,10 @@ class ChatWatcher(Watcher):
         settings = turn.services.profile.settings
         self.display = settings.display_on(to.platform, turn.session.options.get("display"))
         self.is_closed = self._is_silent = False
-        self._scrolls = isinstance(turn.services.adapters.get(to.platform), Local)
+        self._scrolls = scrolls(turn.services.adapters.get(to.platform))
         streams = settings.streaming.enabled if self.display.streaming is None else self.display.streaming
         self._streams = streams and settings.streaming.transport != "off"
+        self.lag = min(self.lag, turn.services.sender.streaming_on(to.platform).edit_interval / 2)
         self._words: list[str] = []
         self._thoughts: list[str] = []
         self._answer: Preview | None = None

@@ -10,7 +10,7 @@ from core.delivery.styled import Styled
 from core.delivery.wording import Wording
 from core.services import Services
 from core.storage import records
-from core.storage.doorbell import Doorbell
+from core.storage.lookout import Lookout
 from core.storage.sqlite import Tx
 
 FAILURE_PREFIX = "failure:"
@@ -31,7 +31,7 @@ class Parcel:
 class Outbox:
     def __init__(self, services: Services) -> None:
         self._services = services
-        self.doorbell = Doorbell(services.home.runtime / "outbox")
+        self.lookout = Lookout(services.db, services.home.runtime / "outbox")
 
     def put(self, tx: Tx, to: Address, post: Post, *, slot: str | None = None) -> None:
         """A slot names a place in the chat: a later post to it replaces the earlier one, or its preview."""
@@ -45,7 +45,7 @@ class Outbox:
             records.dump(parcel),
             time.time(),
         )
-        tx.after_commit(self.doorbell.ring)
+        self.lookout.changed(tx)
 
     def remove(self, tx: Tx, to: Address, slot: str) -> None:
         self.put(tx, to, Post(""), slot=slot)

@@ -13,7 +13,6 @@ from weakref import WeakValueDictionary
 from core.chat.adapter import (
     Call,
     Edits,
-    Local,
     Offline,
     PlatformError,
     Reaction,
@@ -29,8 +28,9 @@ from core.delivery.call_log import CallLog
 from core.delivery.outbox import UNNAMED, Parcel
 from core.delivery.pacer import Pacer
 from core.delivery.preview import Preview
-from core.delivery.slot import LONG_TEXT, Slot
+from core.delivery.slot import LONG_TEXT, Slot, announce
 from core.services import Services
+from core.settings.streaming import Streaming
 from core.storage import records
 from core.storage.sqlite import StorageFailure, Tx
 from core.tasks import Tasks, persistently
@@ -42,7 +42,6 @@ FIRST_RETRY_SECONDS = 0.25
 LONGEST_RETRY_SECONDS = 30
 HANDOVER_SECONDS = 0.5  # at most, from a run's end until its answer is in a lane
 TYPING_DELAY_SECONDS = 0.25  # an answer that starts sooner needs none
-_ON_A_TERMINAL = {"edit_interval": 0.06, "buffer_threshold": 0, "cursor": ""}
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ class _Delivery:
     id: int
     slot: str
     parcel: Parcel
-    is_blank: bool  # its slot is known to show nothing
+    announced_at: float | None  # its first send is on record already
 
 
 class Sender:
@@ -71,17 +70,13 @@ class Sender:
         for pacer in self._pacers.values():
             await pacer.count_earlier_calls()
         try:
-            with self._services.outbox.doorbell.listening() as rung:
-                while True:
-                    rung.clear()
-                    await persistently(self._take_new)
-                    await rung.wait()
+            await self._services.outbox.lookout.keep(self._look)
         finally:
             await self._tasks.cancel()
             await self._signs.cancel()
 
     async def drain(self) -> None:
-        await self._take_new()
+        await self._services.db.write(self._look)
         await self._tasks.finished()
 
     def throttles(self) -> dict[str, int]:
@@ -93,18 +88,23 @@ class Sender:
         pacer = self._pacers.get(to.platform)
         return pacer.owing(to, Call.SEND, Call.EDIT) if pacer else contextlib.nullcontext()
 
+    def streaming_on(self, platform: str) -> Streaming:
+        settings, adapter = self._services.profile.settings.streaming, self._services.adapters.get(platform)
+        return (
+            settings.model_copy(update=adapter.limits.streaming) if adapter and adapter.limits.streaming else settings
+        )
+
     def preview(self, to: Address, slot: str, draw: Callable[[], Post], *, is_answer: bool = False) -> Preview | None:
         """Open a preview, which a post to the same slot must later replace or remove. None if `to` has none."""
-        if not isinstance(adapter := self._services.adapters.get(to.platform), Edits):
+        if not isinstance(self._services.adapters.get(to.platform), Edits):
             return None
-        settings = self._services.profile.settings.streaming
         if earlier := self._previews.get(slot):
             earlier.close()
         preview = self._previews[slot] = Preview(
             earlier.slot if earlier else self._slot(slot, to),
             self._pacers[to.platform],
             self._tasks,
-            settings.model_copy(update=_ON_A_TERMINAL) if isinstance(adapter, Local) else settings,
+            self.streaming_on(to.platform),
             draw=draw,
             wrap=partial(self._services.outbox.wrap, to),
             may_go=lambda: _lane_of(to) not in self._lanes,
@@ -159,23 +159,26 @@ class Sender:
         except PlatformError as error:
             log.debug("%s on %s failed: %s", call.name, to.platform, error)
 
-    async def _take_new(self) -> None:
-        query = """
-            SELECT id, platform, slot, parcel, EXISTS (SELECT 1 FROM shown WHERE slot = outbox.slot) AS is_begun
-            FROM outbox WHERE id > ? AND failure IS NULL ORDER BY id
-        """
-        for row in await self._services.db.all(query, self._taken_up_to):
-            if row["id"] <= self._taken_up_to or row["platform"] not in self._pacers:
-                continue
-            self._taken_up_to = row["id"]
-            is_blank = row["slot"].startswith(UNNAMED) and not row["is_begun"]
-            delivery = _Delivery(row["id"], row["slot"], records.load(Parcel, row["parcel"]), is_blank)
-            if not serves(self._services.adapters[row["platform"]], delivery.parcel.to):
-                continue
-            if (key := _lane_of(delivery.parcel.to)) not in self._lanes:
-                self._lanes[key] = deque()
-                self._tasks.start(self._work_lane(key))
-            self._lanes[key].append(delivery)
+    def _look(self, tx: Tx) -> None:
+        query = "SELECT id, platform, slot, parcel FROM outbox WHERE id > ? AND failure IS NULL ORDER BY id"
+        rows, found = tx.all(query, self._taken_up_to), list[_Delivery]()
+        for number, platform, slot, stored in rows:
+            adapter = self._services.adapters.get(platform)
+            if adapter and serves(adapter, (parcel := records.load(Parcel, stored)).to):
+                # A lone reply can leave at once, so it need not wait for a second commit.
+                is_lone = len(rows) == 1 and slot.startswith(UNNAMED) and _lane_of(parcel.to) not in self._lanes
+                found.append(_Delivery(number, slot, parcel, announce(tx, slot, parcel) if is_lone else None))
+        if rows:
+            tx.after_commit(partial(self._take, found, rows[-1]["id"]))
+
+    def _take(self, found: list[_Delivery], up_to: int) -> None:
+        for delivery in found:
+            if delivery.id > self._taken_up_to and self._services.outbox.lookout.is_kept:
+                if (key := _lane_of(delivery.parcel.to)) not in self._lanes:
+                    self._lanes[key] = deque()
+                    self._tasks.start(self._work_lane(key))
+                self._lanes[key].append(delivery)
+        self._taken_up_to = max(self._taken_up_to, up_to)
 
     async def _work_lane(self, key: tuple[str, str, str]) -> None:
         lane, served = self._lanes[key], Counter[str]()
@@ -194,8 +197,8 @@ class Sender:
             tx.run("UPDATE outbox SET failure = ? WHERE id = ?", failure, delivery.id)
         else:
             tx.run("DELETE FROM outbox WHERE id = ?", delivery.id)
-        if delivery.slot.startswith("job:"):
-            self._services.source("job").delivered(tx, delivery.slot, delivery.parcel.to, failure)
+        if source := self._services.source_behind(delivery.slot):
+            source.delivered(tx, delivery.slot, delivery.parcel.to, failure)
 
     async def _deliver(self, delivery: _Delivery) -> str | None:
         """Try until it is shown, or return why it never will be."""
@@ -204,10 +207,13 @@ class Sender:
             await preview.settled()
         slot = preview.slot if preview else self._slot(delivery.slot, to)
         try:
-            if not delivery.is_blank:
-                await persistently(slot.load)
-            too_old = self._services.profile.settings.streaming.fresh_final_after_seconds
-            if preview and preview.is_answer and 0 < too_old < slot.edited_for and not isinstance(slot.adapter, Local):
+            if delivery.announced_at:
+                slot.take_announcement(delivery.announced_at)
+                if not self._pacers[to.platform].has_spare(to, Call.SEND):  # it must not look sent while it waits
+                    await persistently(slot.withdraw_announcement)
+            await persistently(slot.load)
+            too_old = self.streaming_on(to.platform).fresh_final_after_seconds
+            if preview and preview.is_answer and 0 < too_old < slot.edited_for:
                 await persistently(slot.retire)
             with contextlib.suppress(Refused):
                 return await self._show(slot, parcel)

@@ -14,7 +14,6 @@ from core.chat.adapter import (
     Call,
     Edits,
     Gone,
-    Local,
     Page,
     PlatformError,
     Recalls,
@@ -27,7 +26,7 @@ from core.chat.vocabulary import Address
 from core.delivery.outbox import Parcel
 from core.delivery.splitting import Cuts, split
 from core.delivery.styled import Styled
-from core.storage.sqlite import Database, StorageFailure
+from core.storage.sqlite import Database, StorageFailure, Tx
 
 MOST_DOUBTS = 3  # sends of one message to which the platform gave no answer
 MOST_SENDS = 10  # with those that a crash cut off, which have seldom left
@@ -53,6 +52,14 @@ class Change:
     content: Page | Path | None = None
 
 
+def announce(tx: Tx, name: str, parcel: Parcel) -> float | None:
+    """Put the first send to a slot on record ahead of time, and return when. None if there can be no such send."""
+    query = "INSERT INTO shown (slot, part, platform, chat, at) SELECT ?1, 0, ?2, ?3, ?4"
+    unless_begun = " WHERE NOT EXISTS (SELECT 1 FROM shown WHERE slot = ?1) RETURNING at"
+    values = name, parcel.to.platform, parcel.to.chat, time.time()
+    return tx.value(query + unless_begun, *values) if parcel.body.text.strip() else None
+
+
 class Slot:
     def __init__(self, name: str, to: Address, adapter: Adapter, db: Database, notice: Styled, quoting: str) -> None:
         """`notice` marks a possible repeat, and `quoting` is the `reply_to_mode`."""
@@ -63,6 +70,7 @@ class Slot:
         self._cuts: Cuts = {}
         self._doubts: Counter[int] = Counter()
         self._loaded = False
+        self._announced_at: float | None = None
 
     @property
     def is_blank(self) -> bool:
@@ -83,6 +91,14 @@ class Slot:
             rows = await self._db.all("SELECT part, ref, sends, at, streaming FROM shown WHERE slot = ?", self.name)
             self._messages = {part: _Message(*columns) for part, *columns in rows}
             self._loaded = True
+
+    def take_announcement(self, at: float) -> None:
+        """In place of `load`, after `announce`."""
+        self._announced_at, self._loaded = at, True
+
+    async def withdraw_announcement(self) -> None:
+        self._announced_at = None
+        await self._keep(0, None)
 
     async def retire(self) -> None:
         """Send the text anew, and only then delete what shows it now."""
@@ -133,12 +149,14 @@ class Slot:
         return Call.STREAM_GROW if message.streaming else Call.EDIT if isinstance(self.adapter, Edits) else Call.SEND
 
     def _is_shown(self, page: Page, shown: Page | None) -> bool:
-        return page == shown and (page.unfinished == shown.unfinished or not isinstance(self.adapter, Local))
+        return page == shown and (page.unfinished == shown.unfinished or not self.adapter.limits.scrolls)
 
     async def _send(self, part: int, content: Page | Path, *, streaming: bool) -> None:
         earlier = self._messages.get(part)
         doubted = earlier if earlier and earlier.ref is None else None
-        message, shows = _Message(None, 1, time.time(), streaming), content if isinstance(content, Page) else None
+        announced_at, self._announced_at = self._announced_at, None
+        message = _Message(None, 1, announced_at or time.time(), streaming)
+        shows = content if isinstance(content, Page) else None
         if doubted and shows and (ref := await self._recall(doubted)) is not None:
             if ref:
                 return await self._keep(part, replace(doubted, ref=ref))
@@ -149,10 +167,12 @@ class Slot:
         if message.sends > MOST_SENDS or (message.sends > 1 and self._doubts[part] >= MOST_DOUBTS):
             raise Unconfirmed("the platform never confirmed it, and it may have arrived")
         try:
-            await self._keep(part, message)
+            self._messages[part] = message
+            if not announced_at:
+                await self._keep(part, message)
             ref = await self._transmit(part, content, message)
         except Unsure:
-            self._doubts[part] += 1
+            self._doubts[part] += not self.adapter.limits.drops_repeats_for  # those retries add no copy
             raise
         except (PlatformError, StorageFailure):
             await self._keep(part, earlier)
@@ -211,7 +231,7 @@ class Slot:
 
     async def _keep(self, part: int, message: _Message | None) -> None:
         if message is None:
-            del self._messages[part]
+            self._messages.pop(part, None)
             await self._db.run("DELETE FROM shown WHERE slot = ? AND part = ?", self.name, part)
         else:
             self._messages[part] = message

@@ -7,6 +7,7 @@ import logging
 import aiohttp
 import httpx
 
+from core.http import let_gather
 from core.models.draft import Draft
 from core.models.failures import Complaint
 from core.models.model import Transient
@@ -24,9 +25,10 @@ _TIMEOUT = httpx.Timeout(None, connect=10)  # comments would reset a read timeou
 
 
 class Exchange:
-    def __init__(self, endpoint: Endpoint, wire: Wire, draft: Draft, room: int | None) -> None:
+    def __init__(self, endpoint: Endpoint, wire: Wire, draft: Draft, room: int | None, lag: float) -> None:
         """`room` is the cap in tokens, if the server cannot be told of it."""
         self._endpoint, self._wire, self._draft, self._room = endpoint, wire, draft, room
+        self._lag = 0 if room else lag
         self._read_event = wire.reader(draft)
         self._timer = asyncio.timeout(None)
 
@@ -64,6 +66,8 @@ class Exchange:
                     draft.whole = draft.cut_short = True
                     return
                 self._allow(LINGER_SECONDS if draft.ended else self._endpoint.stall_seconds)
+                if self._lag and draft.is_under_way:
+                    await let_gather(response, min(self._lag, self._endpoint.stall_seconds / 4))
             elif not is_stream:
                 body += chunk
             if size > (LONGEST_STREAM if is_stream else LONGEST_BODY):

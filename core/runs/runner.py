@@ -17,7 +17,7 @@ from core.runs import rows
 from core.runs.run import Ending, Outcome, Run, State, Work
 from core.services import Services
 from core.storage import records
-from core.storage.doorbell import Doorbell
+from core.storage.lookout import Lookout
 from core.storage.sqlite import StorageFailure, Tx
 from core.tasks import Tasks, persistently
 from core.text import Phrase
@@ -54,7 +54,7 @@ class RunOver(BaseException):
 class Runner:
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._doorbell = Doorbell(services.home.runtime / "runs")
+        self._lookout = Lookout(services.db, services.home.runtime / "runs")
         self._tasks = Tasks()
         self._driving: dict[int, asyncio.Task[None]] = {}
         self._draining = False
@@ -77,16 +77,12 @@ class Runner:
             records.dump(replace(work, prompt=prompt)),
             time.time(),
         )
-        tx.after_commit(self._doorbell.ring)
+        self._lookout.changed(tx)
         return run_id
-
-    def expect_work(self) -> None:
-        """Call this just before a write, and what that sets going is claimed in the same commit."""
-        self._doorbell.ring_here()
 
     def wake(self, tx: Tx, run_id: int) -> None:
         tx.run("UPDATE runs SET state = 'ready' WHERE id = ? AND state = 'waiting'", run_id)
-        tx.after_commit(self._doorbell.ring)
+        self._lookout.changed(tx)
 
     def end(self, tx: Tx, run_id: int, ending: Ending) -> bool:
         """End a run in any state, from any process; its task is then cancelled. False if it was over already."""
@@ -107,7 +103,7 @@ class Runner:
             for (child,) in tx.all("SELECT id FROM runs WHERE parent = ? AND session != ?", run.id, run.session):
                 self.end(tx, child, Ending(Outcome.STOPPED, cause=Phrase("Stopped.")))
         self._services.source(run.work.source).finish(tx, run, ending)
-        tx.after_commit(self._doorbell.ring)
+        self._lookout.changed(tx)
         return True
 
     def stop(self, tx: Tx, session: str) -> int:
@@ -119,23 +115,12 @@ class Runner:
         return count
 
     async def serve(self) -> None:
-        db = self._services.db
-        with self._doorbell.listening() as rung:
-            await db.write(self._recover)
-            try:
-                while True:
-                    rung.clear()
-                    driving = dict(self._driving)
-                    claimed, running = await persistently(partial(db.write, partial(self._claim, busy=set(driving))))
-                    for run_id, task in driving.items():
-                        if run_id not in running and not task.cancelling():
-                            task.cancel()
-                    for run in claimed:
-                        self._start(run)
-                    await rung.wait()
-            finally:
-                await self._tasks.cancel()
-                await db.write(self._suspend)
+        await self._services.db.write(self._recover)
+        try:
+            await self._lookout.keep(self._claim)
+        finally:
+            await self._tasks.cancel()
+            await self._services.db.write(self._suspend)
 
     async def drain(self) -> None:
         """Start nothing more, and wait for what is running."""
@@ -157,7 +142,10 @@ class Runner:
             self._services.host,
         )
 
-    def _claim(self, tx: Tx, busy: set[int]) -> tuple[list[Run], set[int]]:
+    def _claim(
+        self,
+        tx: Tx,
+    ) -> None:
         # The session that has waited longest goes first, so that one long queue cannot keep a pool to itself.
         query = """
             SELECT id, session, state, pool, pool_size FROM runs WHERE host = ? AND state != 'ended'
@@ -168,10 +156,13 @@ class Runner:
         filled = Counter(row["pool"] for row in open_runs if row["id"] in running)
         claimed: list[Run] = []
         for run_id, session, state, pool, size in () if self._draining else open_runs:
-            if state in (State.RUNNING, State.WAITING) or run_id in busy or (pool and filled[pool] >= size):
+            if state in (State.RUNNING, State.WAITING) or (pool and filled[pool] >= size):
+                continue
+            if leaving := self._driving.get(run_id):  # it was woken as it began to wait
+                tx.after_commit(partial(leaving.add_done_callback, lambda _: self._lookout.look_again()))
                 continue
             if len(claimed) >= max(BATCH, len(open_runs) // 64):
-                tx.after_commit(self._doorbell.ring_here)
+                tx.after_commit(self._lookout.look_again)
                 break
             if row := tx.one(
                 "UPDATE OR IGNORE runs SET state = 'running', attempts = attempts + 1 WHERE id = ? RETURNING *", run_id
@@ -180,15 +171,18 @@ class Runner:
                 filled[pool] += 1
                 if state == State.QUEUED:
                     transcript.append(tx, session, run_id, run.work.prompt, self._services.secrets)
-        return claimed, running
+        tx.after_commit(partial(self._match_tasks, running, claimed))
+
+    def _match_tasks(self, running: set[int], claimed: list[Run]) -> None:
+        for run_id in self._driving.keys() - running:
+            # A run that has just ended itself first hears that its write went through.
+            asyncio.get_running_loop().call_soon(_cancel_once, self._driving[run_id])
+        for run in claimed if self._lookout.is_kept else ():
+            self._start(run)
 
     def _start(self, run: Run) -> None:
-        def forget(_: object) -> None:
-            del self._driving[run.id]
-            self._doorbell.ring_here()
-
         self._driving[run.id] = self._tasks.start(self._drive(run))
-        self._driving[run.id].add_done_callback(forget)
+        self._driving[run.id].add_done_callback(lambda _: self._driving.pop(run.id))
 
     async def _drive(self, run: Run) -> None:
         from core.agent.loop import work_on  # commands that only queue or stop runs start faster without the agent
@@ -208,7 +202,6 @@ class Runner:
             settle = partial(self.end, run_id=run.id, ending=_failure(run, error))
         else:
             settle = partial(self.end, run_id=run.id, ending=ending)
-        self.expect_work()
         try:
             await persistently(partial(self._services.db.write, settle))
         except Exception as error:
@@ -219,6 +212,12 @@ class Runner:
             "UPDATE runs SET state = 'waiting', attempts = 0 WHERE id = ? AND state = 'running'", run.id
         ).rowcount:
             wait.park(tx)
+            self._lookout.changed(tx)
+
+
+def _cancel_once(task: asyncio.Task[None]) -> None:
+    if not task.cancelling():
+        task.cancel()
 
 
 def _failure(run: Run, error: Exception) -> Ending:

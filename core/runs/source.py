@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from core.chat.vocabulary import Address, Post
 from core.models.messages import Assistant, ToolCall, ToolResult
-from core.models.model import Delta
+from core.models.model import LAG_SECONDS, Delta
 from core.runs.run import Ending, Run
 from core.services import Services
 from core.storage.sqlite import Tx
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 class Watcher:
     """Sees one stretch of a run, from when it starts or resumes until it ends, waits or is cut off."""
+
+    lag = LAG_SECONDS  # how far behind the model it may be
 
     def heard(self, delta: Delta) -> None:
         """Called for every token."""
@@ -72,12 +74,16 @@ class Source:
             self.services.outbox.put(tx, run.work.origin, post, slot=slot)
         return run.work.origin is not None
 
+    async def take_reply(self, slot: str, visit: Visit) -> bool:
+        """Whether a reply to the message that this source put in `slot` is for the source, and not for the agent."""
+        return False
+
     def background(self, tx: Tx, slot: str, visit: Visit) -> str:
         """What the model should know when someone replies to the message that this source put in `slot`."""
         return ""
 
     def delivered(self, tx: Tx, slot: str, to: Address, failure: str | None) -> None:
-        """The platform has taken what this source put in `slot`, or never will. Only jobs are told."""
+        """The platform has taken what this source put in `slot`, or never will."""
 
     def finish(self, tx: Tx, run: Run, ending: Ending) -> None:
         """Called once for each run, in the transaction that ends it."""

@@ -21,6 +21,9 @@ class Doorbell:
 
     def ring(self) -> None:
         self.ring_here()
+        self.ring_others()
+
+    def ring_others(self) -> None:
         with contextlib.suppress(FileNotFoundError):
             for entry in os.scandir(self._folder):
                 if entry.name not in self._here and not entry.name.startswith("."):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import sqlite3
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,6 +16,7 @@ from core.storage.schema import Schema, migrate
 
 T = TypeVar("T")
 Row = sqlite3.Row
+Callback = Callable[[], object]
 
 LOCK_WAIT_SECONDS = 30
 
@@ -29,7 +30,8 @@ class Tx:
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self.connection = connection
-        self.callbacks: list[Callable[[], object]] = []
+        self.callbacks: list[Callback] = []
+        self.sequels: dict[Callable[[Tx], object], Callback] = {}
 
     def run(self, sql: str, *values: object) -> sqlite3.Cursor:
         return self.connection.execute(sql, values)
@@ -45,7 +47,11 @@ class Tx:
         row = self.one(sql, *values)
         return row[0] if row else None
 
-    def after_commit(self, callback: Callable[[], object]) -> None:
+    def before_commit(self, work: Callable[[Tx], object], *, if_it_fails: Callback) -> None:
+        """Run `work` once, after all the writes that share this commit. Its failure undoes none of them."""
+        self.sequels[work] = if_it_fails
+
+    def after_commit(self, callback: Callback) -> None:
         """Call this on the event loop, once, if the transaction lasts."""
         if callback not in self.callbacks:
             self.callbacks.append(callback)
@@ -57,7 +63,6 @@ class _Write:
     done: asyncio.Future[Any]
     result: Any = None
     error: Exception | None = None
-    callbacks: list[Callable[[], object]] = field(default_factory=list)
 
 
 class Database:
@@ -111,11 +116,12 @@ class Database:
         while batch := self._queued:
             self._queued = []
             try:
-                await self._on_thread("writer", lambda connection: _commit(connection, batch))
+                callbacks = await self._on_thread("writer", lambda connection: _commit(connection, batch))
             except Exception as error:
+                callbacks = []
                 for write in batch:
-                    write.error, write.callbacks = error, []
-            for callback in dict.fromkeys(callback for write in batch for callback in write.callbacks):
+                    write.error = error
+            for callback in dict.fromkeys(callbacks):
                 asyncio.get_running_loop().call_soon(callback)
             for write in batch:
                 if write.done.cancelled():
@@ -161,23 +167,37 @@ async def _execute(connection: aiosqlite.Connection, work: Callable[[sqlite3.Con
     return result
 
 
-def _commit(connection: sqlite3.Connection, batch: list[_Write]) -> None:
+def _commit(connection: sqlite3.Connection, batch: list[_Write]) -> list[Callback]:
+    whole = Tx(connection)
     connection.execute("BEGIN IMMEDIATE")
     try:
         for write in batch:
-            tx = Tx(connection)
-            connection.execute("SAVEPOINT caller")
-            try:
-                write.result, write.callbacks = write.work(tx), tx.callbacks
-            except Exception as error:
-                if isinstance(error, sqlite3.Error) and _is_the_disks_fault(error):
-                    raise
-                write.error = error
-                connection.execute("ROLLBACK TO caller")
-            connection.execute("RELEASE caller")
+            write.result, write.error = _in_savepoint(whole, write.work)
+        while whole.sequels:
+            if_it_fails = whole.sequels.pop(sequel := next(iter(whole.sequels)))
+            if _in_savepoint(whole, sequel)[1]:
+                whole.after_commit(if_it_fails)
         connection.execute("COMMIT")
     finally:
         connection.rollback()
+    return whole.callbacks
+
+
+def _in_savepoint(whole: Tx, work: Callable[[Tx], T]) -> tuple[T | None, Exception | None]:
+    tx, result, failure = Tx(whole.connection), None, None
+    tx.run("SAVEPOINT caller")
+    try:
+        result = work(tx)
+    except Exception as error:
+        if isinstance(error, sqlite3.Error) and _is_the_disks_fault(error):
+            raise
+        failure = error
+        tx.run("ROLLBACK TO caller")
+    else:
+        whole.callbacks += tx.callbacks
+        whole.sequels |= tx.sequels
+    tx.run("RELEASE caller")
+    return result, failure
 
 
 def _is_the_disks_fault(error: Exception) -> bool:

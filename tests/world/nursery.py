@@ -32,8 +32,9 @@ def die_at_step(fatal):
 
         before = connection.total_changes
         connection.set_trace_callback(lambda statement: statement == "COMMIT" and step_if_changed())
-        commit(connection, batch)
+        callbacks = commit(connection, batch)
         step_if_changed()
+        return callbacks
 
     def counted_migration(connection, *arguments):
         connection.set_trace_callback(lambda statement: statement.startswith(("BEGIN", "PRAGMA", "COMMIT")) and step())
