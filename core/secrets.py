@@ -6,7 +6,11 @@ from collections.abc import Iterable
 
 MASK = "[redacted]"
 SHORTEST = 8  # masking a shorter value would mangle ordinary words
-_SECRET_NAME = re.compile(r"(^|[_-])(API_?KEY|KEY|TOKEN|SECRET|PASSWORD|PASSWD|AUTHORIZATION)$", re.IGNORECASE)
+_SECRET_NAME = re.compile(
+    r"""( (API_?KEY | PASSWORD | PASSWD | PASSPHRASE | (^|[_-])(TOKEN|SECRET)) (_\d+)?
+    | (^|[_-])(KEY|PASS|PAT|AUTHORIZATION) | _PWD | _KEY_BASE )$""",
+    re.IGNORECASE | re.VERBOSE,
+)
 
 
 def names_a_secret(name: str) -> bool:

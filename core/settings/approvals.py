@@ -2,12 +2,11 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, PositiveInt
+from pydantic import PositiveInt
 
-from core.settings.section import Section, Word, section
+from core.settings.section import OneOrMany, Section, Word, section
 
-# A command may hold commas, so a lone string is one pattern.
-Patterns = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+Patterns = Annotated[tuple[str, ...], OneOrMany]
 
 
 class ApprovalRules(Section):

@@ -1,19 +1,14 @@
 """Settings that every platform has. Each adapter adds its own in a subclass."""
 
 import re
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
-from pydantic import AfterValidator, BeforeValidator, NonNegativeInt
+from pydantic import AfterValidator, NonNegativeInt
 
-from core.settings.section import Names, Section, Word, section
+from core.settings.section import Names, OneOrMany, Section, Word, section
 
 StrangerPolicy = Annotated[Literal["pair", "ignore"] | None, Word]
 _AnyCase = Annotated[re.Pattern[str], AfterValidator(lambda given: re.compile(given.pattern, re.IGNORECASE))]
-
-
-def _one_or_many(value: Any) -> Any:
-    """A pattern may hold commas, so a lone string is one."""
-    return [value] if isinstance(value, str) else value
 
 
 class HomeChannel(Section):
@@ -77,7 +72,7 @@ class PlatformSettings(Section):
     """The most messages to look back over."""
     require_mention: bool = True
     """In groups, answer only a mention, a reply or a command."""
-    mention_patterns: Annotated[tuple[_AnyCase, ...], BeforeValidator(_one_or_many)] = ()
+    mention_patterns: Annotated[tuple[_AnyCase, ...], OneOrMany] = ()
     """Regular expressions that count as a mention, in any case."""
     thread_require_mention: bool = False
     """Need a mention even in a thread that the bot has joined."""

@@ -36,4 +36,5 @@ def _as_word(value: Any) -> Any:
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_as_list)]  # a list, or one string with commas
+OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)  # for items that hold commas
 Word = BeforeValidator(_as_word)  # for a `Literal` mode: YAML reads a bare `off` as false

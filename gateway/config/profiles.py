@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from gateway.config.keys import Key
 from gateway.config.spellings import Data, respell
 
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
+_PARAMETER = re.compile(r"(?:[?&]|^--)([\w-]+)=(?!\$\{)([^&#\s]+)")  # of an address, or of an MCP server's program
 
 Stamp = tuple[tuple[int, int, int] | None, ...]
 Changes = Mapping[str | Key, object]
@@ -160,11 +162,12 @@ def _secrets_in(value: Any, env: Mapping[str, str], name: str = "") -> Iterator[
             for key, item in value.items():
                 yield from _secrets_in(item, env, key)
         case list():
-            for item in value:
-                yield from _secrets_in(item, env, name)
+            for before, item in pairwise([name, *value]):
+                yield from _secrets_in(item, env, str(before) if str(before).startswith("--") else name)
         case str() if name == "key_env":
             yield env.get(value, "")
-        case str() if names_a_secret(name) and not value.startswith("${"):
-            yield value.removeprefix("Bearer ")
+        case str() | int() if names_a_secret(name) and not str(value).startswith("${"):
+            yield str(value).removeprefix("Bearer ")
         case str():
             yield from _URL_PASSWORD.findall(value)
+            yield from (given for parameter, given in _PARAMETER.findall(value) if names_a_secret(parameter))

@@ -1,6 +1,7 @@
 """The terminal contract on the host, on a real sshd and on the cloud SDKs' stand-ins, and what is special to each."""
 
 import asyncio
+import contextlib
 import os
 import sys
 
@@ -91,7 +92,19 @@ class TestModal(CloudContract):
             ("im-1", 512),
         ]
         assert [each["image_id"] for each in cloud.named("delete")] == ["im-1"]
-        assert len(cloud.named("terminate")) == 2
+        assert [len(cloud.named(name)) for name in ("terminate", "detach", "close")] == [2, 2, 2]
+
+    async def test_a_lost_connection_is_named_and_loses_no_files(self, shop, cloud):
+        cloud.cuts = 1  # the keeper's
+        with contextlib.suppress(Refusal):
+            await (await shop.agent()).sh("true")
+        await until(lambda: cloud.named("close"), 20)
+        assert await (await shop.agent()).sh("echo back") == "back"
+        assert cloud.named("create")[1]["image"] == "im-1"
+        agent = await shop.agent()
+        cloud.cuts = 1
+        with pytest.raises(Refusal, match="Modal failed: the worker is out of reach"):
+            await agent.call("read_file", path="notes")
 
 
 class TestDaytona(CloudContract):
@@ -105,6 +118,14 @@ class TestDaytona(CloudContract):
         shop.configure(terminal={"container_persistent": persistent})
         await self.use_twice(shop)
         assert [len(cloud.named(name)) for name in ("create", "stop", "delete")] == counts
+        assert len({each["name"] for each in cloud.named("pull")}) == 1
+
+    async def test_a_stream_that_is_cut_is_resumed(self, shop, cloud):
+        agent = await shop.agent()
+        for _ in ("the keeper's", "the command's"):
+            cloud.cuts = 1
+            assert await agent.sh("echo once") == "once"
+        assert cloud.named("stop") == []
 
 
 # It has no quota support, and runs on the host what it is asked to run in a container.

@@ -27,7 +27,8 @@ def leaks(world, secret=KEY[:13]):
 
 
 async def test_children_inherit_no_secret(world):
-    world.environ["CLOUD_TOKEN"] = "from-the-service-manager"
+    inherited = ("CLOUD_TOKEN", "PGPASSWORD", "MYSQL_PWD", "GITHUB_PAT", "OPENROUTER_API_KEY_2")
+    world.environ |= dict.fromkeys(inherited, "short")
     world.configure(quick_commands={"env": {"type": "exec", "command": "env"}})
     world.model.will(call("terminal", command="env"), lambda request: say(request.last))
     ana = world.admin()
@@ -36,7 +37,22 @@ async def test_children_inherit_no_secret(world):
     await world.settled()
     for text in (ana.room.texts[0], world.model.requests[-1].last):
         assert "PATH=" in text
-        assert not any(name in text for name in ("SHOP_API_KEY", "CLOUD_TOKEN", "TELEGRAM_BOT_TOKEN", "[redacted]"))
+        assert not any(name in text for name in (*inherited, "SHOP_API_KEY", "TELEGRAM_BOT_TOKEN", "[redacted]"))
+
+
+@pytest.mark.parametrize(
+    "server",
+    [
+        {"url": "https://mcp.example.com/?lang=en&tavilyApiKey=31415926535"},
+        {"command": "serve", "args": ["--api-key", "31415926535", "--lang", "english-only"]},
+        {"command": "serve", "args": ["--access-token=31415926535"]},
+        {"command": "serve", "env": {"SMTP_PASS": 31415926535}},
+    ],
+)
+async def test_a_key_is_known_wherever_a_server_is_given_it(world, server):
+    world.configure(mcp_servers={"shop": server})
+    await world.admin().asks("is 31415926535 english-only?")
+    assert "is [redacted] english-only?" in world.model.requests[0].text
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,9 @@ import base64
 import contextlib
 import getpass
 import inspect
+import itertools
 import os
+import signal
 import socket
 import subprocess
 import time
@@ -49,6 +51,7 @@ class Cloud:
 
     def __init__(self, folder):
         self.calls = []
+        self.cuts = 0  # so many output streams fail after their first piece
         self.settings = {"cwd": str(folder / "cloud")}
 
     def named(self, name):
@@ -67,6 +70,10 @@ class Cloud:
 
         return call
 
+    def is_cut(self):
+        self.cuts, due = max(0, self.cuts - 1), self.cuts > 0
+        return due
+
     async def spawn(self, *argv):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         variables = {"PATH": os.defpath, "HOME": self.settings["cwd"]}
@@ -84,33 +91,49 @@ def modal_cloud(folder):
         import modal
         from modal.container_process import ContainerProcess
         from modal.io_streams import MAX_BUFFER_SIZE, StreamWriter
+        from modal.sandbox._common import ARG_MAX_BYTES
 
-        cloud = Cloud(folder)
+        cloud, children = Cloud(folder), []
         cloud.settings["backend"] = "modal"
 
         def aio(real, result=None):
             return SimpleNamespace(aio=cloud.method(real, result))
 
+        async def output(stream):
+            async for data in _pieces(stream):
+                yield data
+                if cloud.is_cut():
+                    raise ConnectionError("the worker is out of reach")  # Python's own, as in the SDK
+
         async def execute(*argv, text):
-            assert text is False
-            child = await cloud.spawn(*argv)
+            assert text is False and sum(map(len, argv)) <= ARG_MAX_BYTES
+            children.append(child := await cloud.spawn(*argv))
 
             def write(data):
                 assert len(data) <= MAX_BUFFER_SIZE
                 child.stdin.write(data)
 
             stdin = SimpleNamespace(write=write, write_eof=child.stdin.close, drain=aio(StreamWriter.drain))
-            streams = {"stdin": stdin, "stdout": _pieces(child.stdout), "stderr": _pieces(child.stderr)}
+            streams = {"stdin": stdin, "stdout": output(child.stdout), "stderr": _pieces(child.stderr)}
             return SimpleNamespace(wait=aio(ContainerProcess.wait, child.wait), **streams)
+
+        async def terminate():
+            while children:
+                if (child := children.pop()).returncode is None:
+                    with contextlib.suppress(ProcessLookupError):
+                        os.killpg(child.pid, signal.SIGKILL)
+                child.stdin.close()
 
         def snapshot(**_):
             return SimpleNamespace(object_id=f"im-{len(cloud.named('snapshot_filesystem'))}")
 
         sandbox = SimpleNamespace(
             exec=aio(modal.Sandbox.exec, execute),
-            terminate=aio(modal.Sandbox.terminate),
+            terminate=aio(modal.Sandbox.terminate, terminate),
+            detach=aio(modal.Sandbox.detach),
             snapshot_filesystem=aio(modal.Sandbox.snapshot_filesystem, snapshot),
         )
+        client = SimpleNamespace(close=aio(modal.Client.close))
         images = SimpleNamespace(
             from_id=mock.create_autospec(modal.Image.from_id, side_effect=lambda image, client: image),
             from_registry=mock.create_autospec(modal.Image.from_registry, side_effect=lambda tag: tag),
@@ -120,7 +143,7 @@ def modal_cloud(folder):
             modal,
             Sandbox=SimpleNamespace(create=aio(modal.Sandbox.create, sandbox)),
             App=SimpleNamespace(lookup=aio(modal.App.lookup, "app")),
-            Client=SimpleNamespace(from_credentials=aio(modal.Client.from_credentials, "client")),
+            Client=SimpleNamespace(from_credentials=aio(modal.Client.from_credentials, client)),
             Image=images,
         ):
             yield cloud
@@ -130,7 +153,7 @@ def modal_cloud(folder):
 def daytona_cloud(folder):
     with mock.patch.dict(os.environ, DAYTONA_V2_API_URL=f"http://127.0.0.1:{free_port()}"):
         from daytona.v2 import AsyncProcessHandle as Handle
-        from daytona.v2 import AsyncSandbox, LogFrame, StreamLogFrameEvent, WaitResult
+        from daytona.v2 import AsyncSandbox, LogFrame, StreamLogFrameEvent, WaitResult, errors
         from daytona.v2.daytona import AsyncDaytona as Api
         from daytona.v2.process import AsyncProcessService
         from daytona.v2.services import AsyncImagesService
@@ -139,19 +162,29 @@ def daytona_cloud(folder):
         cloud.settings["backend"] = "daytona"
 
         async def start(*, argv, stdin):
-            child, events = await cloud.spawn(*argv), asyncio.Queue()
+            child, log, grown = await cloud.spawn(*argv), [], asyncio.Event()
 
             async def copy(channel):
                 async for data in _pieces(getattr(child, channel)):
-                    frame = LogFrame(cursor="", channel=channel, data=base64.b64encode(data).decode(), timestamp_ms=0)
-                    events.put_nowait(StreamLogFrameEvent(frame=frame, cursor=""))
+                    cursor, text = str(len(log) + 1), base64.b64encode(data).decode()
+                    frame = LogFrame(cursor=cursor, channel=channel, data=text, timestamp_ms=0)
+                    log.append(StreamLogFrameEvent(frame=frame, cursor=cursor))
+                    grown.set()
+
+            copying = asyncio.gather(copy("stdout"), copy("stderr"))
+            copying.add_done_callback(lambda _: grown.set())
 
             async def stream_logs(**options):
                 inspect.signature(Handle.stream_logs).bind(None, **options)
-                copying = asyncio.gather(copy("stdout"), copy("stderr"))
-                copying.add_done_callback(lambda _: events.put_nowait(None))
-                while event := await events.get():
-                    yield event
+                for at in itertools.count(int(options.get("cursor") or 0)):
+                    while at == len(log) and not copying.done():
+                        grown.clear()
+                        await grown.wait()
+                    if at == len(log):
+                        return
+                    yield log[at]
+                    if cloud.is_cut():
+                        raise errors.ConnectionError("the log stream ended early")
 
             async def wait():
                 return WaitResult(reason="exited", exit_code=await child.wait())

@@ -1,19 +1,23 @@
 """A Daytona sandbox. If persistent, it is stopped with its disk and found again by its name."""
 
+import asyncio
 import base64
 import contextlib
-from collections.abc import AsyncIterable, Iterator
+import time
+from collections import deque
+from collections.abc import AsyncIterable, AsyncIterator, Iterator
 
-from daytona import AsyncDaytona, AsyncDaytonaV2Client, DaytonaConfig, DaytonaError
-from daytona.v2 import AsyncProcessHandle, AsyncSandbox, LifecyclePolicyOptions, Resources
+from daytona import AsyncDaytona, AsyncDaytonaV2Client, DaytonaConfig, DaytonaConnectionError, DaytonaError
+from daytona.v2 import AsyncProcessHandle, AsyncSandbox, LifecyclePolicyOptions, Resources, StreamLogEvent
 
 from core.refusal import Refusal
 from core.terminals.machine import Call, feeding
 from core.terminals.remote import START_SECONDS, Remote
-from core.terminals.workspaces import private_name
+from core.terminals.workspaces import private_name, short_name
 
 LONGEST_LIFE = 24 * 3600
 PIECE = 1 << 19
+MOST_CUTS = 5  # of one stream in a minute
 
 
 class Daytona(Remote):
@@ -34,13 +38,14 @@ class Daytona(Remote):
                     await sandbox.wait(timeout=START_SECONDS)
                     return await self.execute(keeper)
                 finally:
-                    await (sandbox.stop() if self.settings.container_persistent else sandbox.delete())
+                    with contextlib.suppress(DaytonaError):  # it would hide the cause, and idleness does the same
+                        await (sandbox.stop() if self.settings.container_persistent else sandbox.delete())
 
     async def execute(self, call: Call) -> int:
         with _failures():
             process = await self._sandbox.process.start(argv=list(call.argv), stdin="open")
             async with feeding(_feed(process, call.feed)):
-                async for event in process.stream_logs(encoding="base64"):
+                async for event in _events(process):
                     if event.type == "log":
                         (call.err if event.frame.channel == "stderr" else call.out)(base64.b64decode(event.frame.data))
                     elif event.type == "warning":  # a file with a gap in it must not be taken for the whole
@@ -62,10 +67,27 @@ class Daytona(Remote):
             memory_mib=settings.container_memory or None,
             disk_mib=settings.container_disk or None,
         )
-        image = await api.images.pull(settings.daytona_image)
+        # Under a name, it is imported only once.
+        image = await api.images.pull(settings.daytona_image, name=f"talaria-{short_name(settings.daytona_image)}")
         return await api.create(
             image.id, name=name, resources=resources, persistent=settings.container_persistent, lifecycle_policy=policy
         )
+
+
+async def _events(process: AsyncProcessHandle) -> AsyncIterator[StreamLogEvent]:
+    """The SDK leaves it to its caller to resume a stream that was cut, as a long and silent one is likely to be."""
+    cursor, cuts = None, deque[float](maxlen=MOST_CUTS)
+    while True:
+        try:
+            async for event in process.stream_logs(cursor=cursor, encoding="base64"):
+                cursor = event.cursor
+                yield event
+            return
+        except DaytonaConnectionError:
+            cuts.append(time.monotonic())
+            if len(cuts) == MOST_CUTS and cuts[-1] - cuts[0] < 60:
+                raise
+            await asyncio.sleep(len(cuts) - 1)
 
 
 async def _feed(process: AsyncProcessHandle, feed: AsyncIterable[bytes] | None) -> None:
@@ -74,6 +96,7 @@ async def _feed(process: AsyncProcessHandle, feed: AsyncIterable[bytes] | None) 
             async for data in feed:
                 for start in range(0, len(data), PIECE):
                     await process.write_stdin(data[start : start + PIECE])
+    with contextlib.suppress(DaytonaError):  # after a failed write too, or it would wait for the rest
         await process.close_stdin()
 
 

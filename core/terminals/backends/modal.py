@@ -1,10 +1,14 @@
 """A Modal sandbox. If persistent, it is snapshotted as it stops and the next one starts from that."""
 
+from __future__ import annotations
+
 import asyncio
 import contextlib
 from collections.abc import AsyncIterable, Iterator
+from pathlib import Path
 
 import modal
+from grpclib.exceptions import StreamTerminatedError
 from modal.container_process import ContainerProcess
 
 from core.files import replace_file
@@ -15,7 +19,8 @@ from core.terminals.workspaces import private_name
 
 APP = "talaria"
 LONGEST_LIFE = 24 * 3600  # Modal's own limit
-PIECE = 1 << 20  # its input buffer holds two of these
+PIECE = 1 << 20  # well within its input buffer
+_ERRORS = (modal.Error, OSError, StreamTerminatedError)  # the SDK lets the last two through once it stops retrying
 
 
 class Modal(Remote):
@@ -23,39 +28,19 @@ class Modal(Remote):
     _sandbox: modal.Sandbox
 
     async def hold(self, keeper: Call) -> int:
-        settings, env = self.settings, self.lease.profile.env
-        record = (
-            self.lease.profile.home.path
-            / "sandboxes"
-            / f"modal-{private_name(self.lease.caller, settings.modal_image)}"
-        )
-        snapshot = record.read_text() if settings.container_persistent and record.exists() else ""
+        env = self.lease.profile.env
         with _failures():
-            client = None  # the SDK then reads `~/.modal.toml`
-            if env.get("MODAL_TOKEN_ID") and env.get("MODAL_TOKEN_SECRET"):
-                client = await modal.Client.from_credentials.aio(env["MODAL_TOKEN_ID"], env["MODAL_TOKEN_SECRET"])
-            self._sandbox = sandbox = await modal.Sandbox.create.aio(
-                *("sleep", "infinity"),
-                app=await modal.App.lookup.aio(APP, client=client, create_if_missing=True),
-                image=modal.Image.from_id(snapshot, client)
-                if snapshot
-                else modal.Image.from_registry(settings.modal_image),
-                cpu=settings.container_cpu or None,
-                memory=settings.container_memory or None,
-                timeout=LONGEST_LIFE,
-                idle_timeout=120,  # reached only once the gateway has died and the keeper has noticed
-                client=client,
-            )
-            try:
-                code = await self.execute(keeper)
-                if settings.container_persistent:
-                    image = await sandbox.snapshot_filesystem.aio(ttl=None)
-                    replace_file(record, image.object_id)
-            finally:
-                await sandbox.terminate.aio()
-            if snapshot:
-                await modal.Image.objects.delete.aio(snapshot, client=client)
-            return code
+            async with contextlib.AsyncExitStack() as afterwards:
+                client = None  # the SDK then reads `~/.modal.toml`
+                if env.get("MODAL_TOKEN_ID") and env.get("MODAL_TOKEN_SECRET"):
+                    client = await modal.Client.from_credentials.aio(env["MODAL_TOKEN_ID"], env["MODAL_TOKEN_SECRET"])
+                    afterwards.push_async_callback(client.close.aio)
+                self._sandbox = await self._create(client)
+                afterwards.push_async_callback(self._sandbox.detach.aio)  # terminating leaves its connection open
+                afterwards.push_async_callback(self._sandbox.terminate.aio)
+                if self.settings.container_persistent:
+                    afterwards.push_async_callback(self._save, client)  # even if only the keeper's stream has failed
+                return await self.execute(keeper)
 
     async def execute(self, call: Call) -> int:
         with _failures():
@@ -64,9 +49,38 @@ class Modal(Remote):
                 await asyncio.gather(_copy(process.stdout, call.out), _copy(process.stderr, call.err))
                 return await process.wait.aio()
 
+    @property
+    def _record(self) -> Path:
+        """Holds the id of the last snapshot."""
+        name = private_name(self.lease.caller, self.settings.modal_image)
+        return self.lease.profile.home.path / "sandboxes" / f"modal-{name}"
 
-async def _feed(process: "ContainerProcess[bytes]", feed: AsyncIterable[bytes] | None) -> None:
-    with contextlib.suppress(modal.Error):  # it ended without reading all of it
+    def _last_snapshot(self) -> str:
+        return self._record.read_text() if self.settings.container_persistent and self._record.exists() else ""
+
+    async def _create(self, client: modal.Client | None) -> modal.Sandbox:
+        settings, snapshot = self.settings, self._last_snapshot()
+        image = modal.Image.from_id(snapshot, client) if snapshot else modal.Image.from_registry(settings.modal_image)
+        return await modal.Sandbox.create.aio(
+            *("sleep", "infinity"),
+            app=await modal.App.lookup.aio(APP, client=client, create_if_missing=True),
+            image=image,
+            cpu=settings.container_cpu or None,
+            memory=settings.container_memory or None,
+            timeout=LONGEST_LIFE,
+            idle_timeout=120,  # reached only once the gateway has died and the keeper has noticed
+            client=client,
+        )
+
+    async def _save(self, client: modal.Client | None) -> None:
+        previous, image = self._last_snapshot(), await self._sandbox.snapshot_filesystem.aio(ttl=None)
+        replace_file(self._record, image.object_id)
+        if previous:
+            await modal.Image.objects.delete.aio(previous, client=client)
+
+
+async def _feed(process: ContainerProcess[bytes], feed: AsyncIterable[bytes] | None) -> None:
+    with contextlib.suppress(*_ERRORS):  # it ended without reading all of it
         if feed:
             async for data in feed:
                 for start in range(0, len(data), PIECE):
@@ -85,5 +99,5 @@ async def _copy(stream: AsyncIterable[bytes], sink: Sink) -> None:
 def _failures() -> Iterator[None]:
     try:
         yield
-    except modal.Error as error:
+    except _ERRORS as error:
         raise Refusal("Modal failed: {why}", why=str(error)) from None
