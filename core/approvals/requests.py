@@ -1,5 +1,6 @@
 """Requests for approval: how one is shown, found and decided."""
 
+import contextlib
 import time
 from dataclasses import dataclass, replace
 
@@ -17,11 +18,14 @@ from core.text import Phrase, Text, block, bold, code, lines
 
 @dataclass(frozen=True)
 class Waiting:
-    """An open request, of this home or of a card's worker in another."""
+    """The open request of a card's worker, which may be in another home."""
 
     id: str
-    caller: str  # or the card
+    caller: str  # the card
     subject: str
+
+
+Request = Entry | Waiting
 
 
 def post(request: Entry, asker: Caller, reason: Text, risk: Risk, seconds: int) -> Post:
@@ -74,31 +78,44 @@ def decide(services: Services, tx: Tx, request_id: str, decision: Decision, by: 
     return outcome
 
 
-def quoted_in(tx: Tx, said: Said) -> Entry | None:
-    """The request that a message replies to, open or not."""
+def quoted_in(tx: Tx, said: Said) -> str:
+    """The id of the request that a message replies to, open or not."""
     slot = slot_of(tx, said.to, said.quote.ref) if said.quote else None
-    return audit.get(tx, slot.rpartition(questions.SLOT_PREFIX)[2]) if slot else None
+    _, is_question, request_id = (slot or "").partition(questions.SLOT_PREFIX)
+    return request_id if is_question else ""
 
 
-def pending_in(tx: Tx, chat: Address) -> list[Entry]:
-    """Those of this thread. Outside a thread, and with none there, those of the whole chat."""
-    threads = [(request, _thread_of(tx, request, chat)) for request in audit.pending(tx)]
-    here = [request for request, thread in threads if thread == chat.thread]
-    return here if here or chat.thread else [request for request, thread in threads if thread is not None]
+async def waiting(services: Services, chat: Address | None) -> list[Request]:
+    """Everywhere, or in one thread. Outside a thread, and with none there, those of the whole chat."""
+    on_the_board: list[Waiting] = []
+    with contextlib.suppress(Refusal):  # this home's can be answered while the board is out of reach
+        on_the_board = await services.board.unanswered()
+
+    def read(tx: Tx) -> list[Request]:
+        found: list[Request] = [*audit.pending(tx), *(each for each in on_the_board if not audit.get(tx, each.id))]
+        if chat is None:
+            return found
+        threads = [(request, _threads_of(tx, request, chat)) for request in found]
+        here = [request for request, shown_in in threads if chat.thread in shown_in]
+        return here if here or chat.thread else [request for request, shown_in in threads if shown_in]
+
+    return await services.db.read(read)
 
 
-def _thread_of(tx: Tx, request: Entry, chat: Address) -> str | None:
-    """None if it was not asked in this chat."""
-    run = rows.get(tx, request.run)
+def _threads_of(tx: Tx, request: Request, chat: Address) -> list[str]:
+    """Where in this chat it was asked."""
+    run = rows.get(tx, request.run) if isinstance(request, Entry) else None
     while run and run.parent and not run.work.origin:
         run = rows.get(tx, run.parent)
     origin = run.work.origin if run else None
     if origin and (origin.platform, origin.chat) == (chat.platform, chat.chat):
-        return origin.thread
-    # A card's request goes to whichever chats follow the card, and a job's to its own.
-    query = "SELECT 1 FROM shown WHERE platform = ? AND chat = ? AND instr(slot, ?)"
-    return chat.thread if tx.one(query, chat.platform, chat.chat, questions.SLOT_PREFIX + request.id) else None
+        return [origin.thread]
+    # It goes to a card's followers, whose slots name their threads, or to a job's chat, or to the admins as a copy.
+    ending, place = f"{questions.SLOT_PREFIX}{request.id}", f":{chat.platform}:{chat.chat}:"
+    query = "SELECT slot FROM shown WHERE platform = ? AND chat = ? AND instr(slot, ?)"
+    slots = [slot for (slot,) in tx.all(query, chat.platform, chat.chat, ending)]
+    return [slot.removesuffix(f":{ending}").partition(place)[2] if place in slot else chat.thread for slot in slots]
 
 
-def listing(requests: list[Entry]) -> Text:
+def listing(requests: list[Request]) -> Text:
     return lines(*(lines((code(each.id), f" {each.caller}"), block(each.subject)) for each in requests))

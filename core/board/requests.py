@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from core.approvals.requests import Waiting
 from core.board.cards import DEFAULT_BOARD
 from core.board.desk import Desk
 from core.board.dispatch import Lease
@@ -47,6 +48,16 @@ async def publish(tx: Tx, remarks: Sequence[Remark]) -> None:
             else:
                 await tx.all("DELETE FROM requests WHERE id = $1", request)
             await desk.note(card, EVENT, {"text": parcel["body"]["text"], "slot": slot, "parcel": parcel}, attempt)
+
+
+async def unanswered(tx: Tx) -> list[Waiting]:
+    """Each with the text that its chats were shown."""
+    query = """
+        SELECT r.id, r.card, payload FROM requests AS r JOIN cards ON cards.id = r.card AND cards.attempt = r.attempt
+        JOIN events ON events.card = r.card AND kind = $1 WHERE answer IS NULL ORDER BY events.id
+    """
+    said = [(request, card, json.loads(payload)) for request, card, payload in await tx.all(query, EVENT)]
+    return [Waiting(request, card, it["text"]) for request, card, it in said if it["slot"] == SLOT_PREFIX + request]
 
 
 async def carry(tx: Tx, request: str, line: str, caller: Caller) -> bool:

@@ -23,6 +23,7 @@ from core.storage.portable import SqliteStore, Store
 from core.storage.schema import Schema
 
 if TYPE_CHECKING:
+    from core.approvals.requests import Waiting
     from core.board.subscriptions import Follower
     from core.chat.vocabulary import Address, Caller
 
@@ -103,6 +104,12 @@ class BoardService:
         if locks.is_held(self.sign_of_life):
             return True
         return self.is_shared and any(each["running"] for each in await self.store.read(machines.listed))
+
+    async def unanswered(self) -> list[Waiting]:
+        """The workers' requests for approval, in whichever home."""
+        from core.board.requests import unanswered
+
+        return await self.store.read(unanswered) if self.store.exists else []
 
     async def carry_answer(self, request: str, line: str, caller: Caller) -> bool:
         """Pass a command that answers a worker's request to the home of that worker. False if there is none."""

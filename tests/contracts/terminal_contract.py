@@ -8,7 +8,8 @@ import sys
 import pytest
 
 from core.refusal import Refusal
-from core.terminals.jobs import OUTPUT_BYTES
+from core.terminals.jobs import OUTPUT_BYTES, Job
+from tests.world.rig import until
 from tests.world.workshop import SECRET, Sleepers
 
 GATEWAY = """
@@ -24,8 +25,6 @@ asyncio.run(main(*sys.argv[1:]))
 
 
 class TerminalContract:
-    patience = 1  # seconds in which a command is sure to have begun
-
     async def test_a_command_gives_its_output_in_order_and_its_exit_code(self, shop):
         agent = await shop.agent()
         assert (
@@ -47,9 +46,15 @@ class TerminalContract:
         assert (await again.sh("touch misplaced")).startswith("Not run:")
         assert await again.sh("ls; echo back") == "back"
 
-    async def test_a_timeout_ends_the_whole_tree_and_keeps_the_output(self, shop):
-        shop.configure(terminal={"timeout": self.patience})
-        agent, sleep = await shop.agent(), Sleepers()
+    async def test_a_timeout_ends_the_whole_tree_and_keeps_the_output(self, shop, monkeypatch):
+        shop.configure(terminal={"timeout": 0.01})
+        agent, sleep, wait = await shop.agent(), Sleepers(), Job.wait
+
+        async def wait_once_it_has_begun(job, seconds):
+            await until(lambda: job.output.text() and sleep.count() == 4, 60)
+            await wait(job, seconds)
+
+        monkeypatch.setattr(Job, "wait", wait_once_it_has_begun)
         result = await agent.sh(
             f"echo begun; trap '' TERM; {sleep} & (setsid {sleep} &); env -i setsid {sleep} & {sleep}"
         )

@@ -16,8 +16,6 @@ from tests.world.workshop import ANA, BEN, CAI, SECRET, Workshop
 
 
 class TestLocal(TerminalContract, Lifeline):
-    patience = 0.5
-
     @pytest.fixture
     async def shop(self, tmp_path):
         async with Workshop(tmp_path) as shop:
@@ -47,10 +45,12 @@ class TestSsh(TerminalContract, Lifeline):
             await ben.sh("true")
 
     async def test_one_connection_serves_every_command_until_it_is_idle(self, shop):
-        shop.configure(terminal={"lifetime_seconds": 0.5})
+        shop.configure(terminal={"lifetime_seconds": 0.1})
         agent = await shop.agent()
+        busy = await agent.start("cat")
         first, second = await asyncio.gather(*(agent.sh("echo $SSH_CONNECTION") for _ in range(2)))
         assert first == second
+        await agent.call("process", action="close", session_id=busy)
         await until(lambda: not list(shop.home.glob("run/ssh-*")), 60)
         assert (await agent.sh("echo $SSH_CONNECTION")).startswith("127.0.0.1")
 
@@ -63,8 +63,6 @@ class TestSsh(TerminalContract, Lifeline):
 
 
 class CloudContract(TerminalContract):
-    patience = 0.5
-
     @pytest.fixture
     async def shop(self, tmp_path, cloud):
         async with Workshop(

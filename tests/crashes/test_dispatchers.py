@@ -267,6 +267,31 @@ async def test_an_approval_for_a_worker_whose_machine_died_is_refused(world, kan
 
 
 @postgres_only
+async def test_a_typed_answer_finds_a_request_from_another_machine_in_its_own_thread(world, kanban, tmp_path):
+    ops = world.group("ops")
+    ana, elsewhere = ops.new_thread().admin("ana"), ops.new_thread().admin("ana")
+    steps = [call("write_file", path=str(tmp_path / name), content="x") for name in ("first", "second")]
+    world.model.will(*steps, finish, when=on("Deploy"))
+    await ana.says("/kanban create Deploy --assignee cook")
+    kanban.dispatcher(kanban.machine("one", {"cook": ""}))
+    await ana.sees("From the worker", "first", buttons=["Once"])
+    assert "No request" in (await elsewhere.asks("/approve")).text
+    await ana.says("/approve")
+    theirs = await ana.sees("From the worker", "second", buttons=["Once"])
+    assert (tmp_path / "first").exists()
+
+    world.model.will(call("write_file", path=str(tmp_path / "own"), content="x"), when="write mine")
+    await ana.says("@talaria write mine")
+    await ana.sees("Approval needed", "own", buttons=["Once"])
+    await ana.says("/approve")
+    await ana.sees("Several are waiting", "second")
+    await ana.says("/deny not today", reply_to=theirs)
+    await ana.sees("Finished Deploy.")
+    assert "They said: not today" in world.model.requests[-1].text
+    assert not (tmp_path / "second").exists() and not (tmp_path / "own").exists()
+
+
+@postgres_only
 async def test_chat_answers_while_postgresql_is_away_and_no_card_is_lost(world, kanban, engine):
     ana, gate = world.admin(), Gate()
     world.model.will(held(gate, "Kept."), when=on("Patient"))

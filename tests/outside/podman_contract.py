@@ -21,8 +21,6 @@ def image(tmp_path_factory):
 
 
 class TestPodman(ContainerContract, Lifeline):
-    patience = 15
-
     @pytest.fixture
     async def shop(self, tmp_path, image):
         settings = {"backend": "docker", "docker_image": image, "docker_network": False, "container_memory": 256}

@@ -42,8 +42,6 @@ def image(tmp_path_factory):
 
 
 class TestApptainer(ContainerContract, Lifeline):
-    patience = 3
-
     @pytest.fixture
     async def shop(self, image):
         real = shutil.which("apptainer")

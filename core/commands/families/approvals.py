@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -35,8 +36,7 @@ async def check(ctx: CommandContext, command: str | None = None, *, file: Path |
 @command("approvals list", role=Role.ADMIN, aliases=("approvals pending",))
 async def list_requests(ctx: CommandContext) -> Reply:
     """List the requests that wait for an admin."""
-    group = _group_of(ctx)
-    waiting = await ctx.services.db.read(lambda tx: requests.pending_in(tx, group) if group else audit.pending(tx))
+    waiting = await requests.waiting(ctx.services, _group_of(ctx))
     return Reply(requests.listing(waiting) or Phrase("No request is waiting."), data=_data(waiting))
 
 
@@ -97,5 +97,5 @@ def _shown(entry: Entry) -> Text:
     return lines((code(entry.id), f"  {when}  {decision}  {entry.caller}  {entry.directory}"), block(entry.subject))
 
 
-def _data(entries: list[Entry]) -> list[dict[str, object]]:
+def _data(entries: Sequence[requests.Request]) -> list[dict[str, object]]:
     return [asdict(entry) for entry in entries]

@@ -1,15 +1,16 @@
 """Answering what a run waits for: a request for approval, or a question."""
 
 import re
+from functools import partial
 
-from core.approvals import audit, requests
+from core.approvals import requests
 from core.approvals.audit import Decision
 from core.chat.vocabulary import Pressed, Role, Said
 from core.commands.command import CommandContext, Reply, RestOfLine, Verbatim, command
 from core.refusal import Misuse, Refusal
 from core.runs import questions
 from core.storage.sqlite import Tx
-from core.text import Phrase, lines
+from core.text import Phrase, Text, lines
 
 _TARGET = re.compile(r"\s*(all|[0-9a-f]{8})?(?:\s+|$|(?<=^))(.*)", re.IGNORECASE | re.DOTALL)
 _SCOPES = {"": Decision.ONCE, "once": Decision.ONCE, "session": Decision.SESSION, "always": Decision.ALWAYS}
@@ -21,15 +22,14 @@ async def approve(ctx: CommandContext, request: Verbatim = "") -> Reply:
     target, scope = _split(request)
     if scope.lower() not in _SCOPES:
         raise Misuse("Write: approve [ID|all] [session|always]")
-    carried = await _carried(ctx, target, f"approve {request}")
-    return carried or await _decide(ctx, target, _SCOPES[scope.lower()])
+    return await _decide(ctx, target, _SCOPES[scope.lower()])
 
 
 @command("deny", role=Role.ADMIN)
 async def deny(ctx: CommandContext, request: Verbatim = "") -> Reply:
     """Refuse a waiting command: deny [ID|all] [REASON]."""
     target, reason = _split(request)
-    return await _carried(ctx, target, f"deny {request}") or await _decide(ctx, target, Decision.DENIED, reason)
+    return await _decide(ctx, target, Decision.DENIED, reason)
 
 
 @command("answer", role=Role.MEMBER, hidden=True)
@@ -55,32 +55,34 @@ def _is_press(ctx: CommandContext) -> bool:
     return ctx.visit is not None and isinstance(ctx.visit.event, Pressed)
 
 
-async def _carried(ctx: CommandContext, target: str, line: str) -> Reply | None:
-    """The request of a card's worker may be in another home, to which the board takes the answer."""
-    if target in ("", "all") or await ctx.services.db.read(lambda tx: questions.get(tx, target) is not None):
-        return None
-    if not await ctx.services.board.carry_answer(target, line, ctx.caller):
-        return None
-    return Reply("" if _is_press(ctx) else Phrase("Passed on to the worker."), data={"requests": [target]})
-
-
 async def _decide(ctx: CommandContext, target: str, decision: Decision, remark: str = "") -> Reply:
-    def store(tx: Tx) -> Reply:
-        ids = _meant(tx, ctx, target)
-        outcomes = [requests.decide(ctx.services, tx, each, decision, ctx.caller, remark) for each in ids]
-        return Reply("" if _is_press(ctx) else lines(*outcomes), data={"requests": ids, "decision": decision})
+    ids = await _meant(ctx, target)
+    carried = [each for each in ids if await _is_carried(ctx, each, decision, remark)]
 
-    return await ctx.services.db.write(store)
+    def store(tx: Tx) -> list[Text]:
+        own = (each for each in ids if each not in carried)
+        return [requests.decide(ctx.services, tx, each, decision, ctx.caller, remark) for each in own]
+
+    said = lines(*await ctx.services.db.write(store), Phrase("Passed on to the worker.") if carried else None)
+    return Reply("" if _is_press(ctx) else said, data={"requests": ids, "decision": decision})
 
 
-def _meant(tx: Tx, ctx: CommandContext, target: str) -> list[str]:
+async def _is_carried(ctx: CommandContext, request: str, decision: Decision, remark: str) -> bool:
+    """The request of a card's worker may be in another home, to which the board takes the answer."""
+    if await ctx.services.db.read(lambda tx: questions.get(tx, request)):
+        return False
+    line = f"deny {request} {remark}" if decision is Decision.DENIED else f"approve {request} {decision}"
+    return await ctx.services.board.carry_answer(request, line, ctx.caller)
+
+
+async def _meant(ctx: CommandContext, target: str) -> list[str]:
     """Never a guess: with several waiting, the admin has to say which."""
+    event = ctx.visit.event if ctx.visit else None
+    if not target and isinstance(event, Said):
+        target = await ctx.services.db.read(partial(requests.quoted_in, said=event))
     if target not in ("", "all"):
         return [target]
-    event = ctx.visit.event if ctx.visit else None
-    if not target and isinstance(event, Said) and (quoted := requests.quoted_in(tx, event)):
-        return [quoted.id]
-    waiting = requests.pending_in(tx, event.to) if event else audit.pending(tx)
+    waiting = await requests.waiting(ctx.services, event.to if event else None)
     if not waiting:
         raise Refusal("No request is waiting here. It may have expired, or been answered.")
     if len(waiting) > 1 and not target:
