@@ -50,8 +50,7 @@ class Models:
 
         def make() -> Model:
             slot: Slot = getattr(profile.settings.auxiliary, task)
-            is_main = not (slot.model or slot.base_url or providers.canonical(profile, slot.provider))
-            if is_main and (preset := presets.named_by(profile, slot)):
+            if providers.follows_main(profile, slot) and (preset := presets.named_by(profile, slot)):
                 slot = presets.checked(profile, preset).aggregator  # a chore needs no advisers
             return self._timed(profile, task, self._with_fallbacks(profile, slot))
 

@@ -34,7 +34,7 @@ def named_by(profile: Profile, slot: Slot) -> str | None:
     if not provider and slot.model in enabled(profile):
         return slot.model
     is_main = providers.main_provider(profile) == MOA
-    if provider == MOA or (is_main and not (provider or slot.model or slot.base_url)):
+    if provider == MOA or (is_main and providers.follows_main(profile, slot)):
         return slot.model or (profile.settings.model.default if is_main else "") or default(profile)
     return None
 
@@ -93,8 +93,8 @@ def faults(profile: Profile) -> list[Text]:
     settings = profile.settings
     slots: dict[str, Slot] = {"model": Slot.model_construct()}
     slots |= {f"fallback_providers.{index}": slot for index, slot in enumerate(settings.fallback_providers)}
-    tasks = {task: getattr(settings.auxiliary, task) for task in type(settings.auxiliary).model_fields}
-    own = {task: slot for task, slot in tasks.items() if isinstance(slot, Slot)}
-    slots |= {f"auxiliary.{task}": slot for task, slot in own.items() if slot.model or slot.base_url}
+    others = {f"auxiliary.{task}": slot for task, slot in settings.auxiliary if isinstance(slot, Slot)}
+    others["delegation"] = settings.delegation
+    slots |= {key: slot for key, slot in others.items() if not providers.follows_main(profile, slot)}
     found: list[Text] = [(code(key), ": ", cause) for key, slot in slots.items() if (cause := lack(profile, slot))]
     return [*found, *filter(None, (flaw(profile, name) for name in settings.moa.presets))]

@@ -142,6 +142,11 @@ def main_provider(profile: Profile) -> str:
     return MOA if main.default in profile.settings.moa.presets else next(iter(usable(profile)), "")
 
 
+def follows_main(profile: Profile, slot: Slot) -> bool:
+    """Whether the slot names no model of its own."""
+    return not (slot.model or slot.base_url or canonical(profile, slot.provider))
+
+
 def models_of(profile: Profile, provider: str) -> list[str]:
     """Its default first."""
     own = profile.settings.providers.get(provider) or NamedProvider.model_construct(models={})

@@ -19,6 +19,7 @@ BUILT_IN = SHELLS | {
     *("file", "web", "search", "vision", "skills", "memory", "session_search", "todo", "clarify"),
     *("delegation", "cronjob", "kanban", "messaging"),
 }
+ONLY_IN_HERMES = ("browser", "tts", "image_gen")  # its guides turn these off, and here they always are
 
 
 def expand(profile: Profile, names: Iterable[str]) -> frozenset[str]:

@@ -10,8 +10,11 @@ from typing import Any, Literal
 
 from adapters import PLATFORMS
 from core.models.providers import PROVIDERS
+from core.refusal import Refusal
+from core.settings.models import SpeechService
 from core.settings.profiles import Profile
 from core.text import Phrase, Text, code
+from core.tools import selection
 from gateway.config import files, keys, origins, schema
 from gateway.config.keys import Key
 from gateway.config.layers import Platforms, variable_keys
@@ -56,6 +59,8 @@ def remarks(profile: Profile) -> list[Remark]:
         *strays,
         *_stray_variables(own, written),
         *_out_of_place(profile),
+        *_unknown_toolsets(profile),
+        *_unknown_services(profile),
         *_conflicts(profile, config, as_written),
         *_unset(config, as_written),
     ]
@@ -150,6 +155,36 @@ def _out_of_place(profile: Profile) -> Iterator[Remark]:
             name = f"{platform}.{option}"
             text = Phrase("{key} has no effect, as {platform} has no such thing.", key=code(name), platform=platform)
             yield Remark("unsupported", name, text)
+
+
+def _unknown_toolsets(profile: Profile) -> Iterator[Remark]:
+    settings = profile.settings
+    lists = {
+        f"platform_toolsets.{name}": each for name, each in settings.platform_toolsets.items() if name in _SURFACES
+    }
+    lists |= {"toolsets": settings.toolsets, "roles.member.toolsets": settings.roles.member.toolsets}
+    off = tuple(name for name in settings.agent.disabled_toolsets if name not in selection.ONLY_IN_HERMES)
+    idle = {"mcp", *(prefix + name for name in settings.mcp_servers for prefix in ("", selection.MCP))}
+    for key, names in (lists | {"agent.disabled_toolsets": off}).items():
+        for name in (name for name in names if name not in idle and not selection.expand(profile, [name])):
+            near = get_close_matches(name[:100], selection.expand(profile, ["all"]), n=1, cutoff=0.7)
+            item = f"{key}[{name}]"
+            yield _unsupported(item) if name in selection.ONLY_IN_HERMES else _unknown(item, near[0] if near else "")
+
+
+def _unknown_services(profile: Profile) -> Iterator[Remark]:
+    stt = profile.settings.stt
+    if stt.provider not in ("", "auto") and not isinstance(getattr(stt, stt.provider, None), SpeechService):
+        text = Phrase("{key} is not one of local, groq, openai and mistral.", key=code("stt.provider"))
+        yield Remark("unknown", "stt.provider", text)
+    for key, name in profile.settings.web:
+        if name and (key, name) != ("extract_backend", "builtin"):
+            from core.tools.web.backends import chosen
+
+            try:
+                chosen(profile, name)
+            except Refusal as refusal:
+                yield Remark("unknown", f"web.{key}", (code(f"web.{key}"), ": ", refusal.text))
 
 
 def _conflicts(profile: Profile, config: Data, as_written: origins.Spellings) -> Iterator[Remark]:

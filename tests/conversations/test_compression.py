@@ -137,6 +137,7 @@ async def test_forty_large_results_in_one_turn_stay_within_the_window(world, ana
     requests = list(filter(to_agent, world.model.requests))
     assert all(len(each.raw) < 30_000 * 4 and "read it forty times" in each.text for each in requests)
     assert "No result was recorded" not in requests[-1].text
+    assert "characters left out" in requests[-1].text and requests[-1].raw.count(b'"role":"tool"') >= 14
     assert requests[-1].last.count("word") == 3000
 
 

@@ -222,6 +222,17 @@ async def test_check_names_a_key_that_cannot_act_unless_it_asks_for_what_happens
     ]
 
 
+async def test_check_names_a_toolset_or_a_service_that_does_not_exist(machine):
+    machine.config.write_text(
+        "toolsets: [hermes-cli, fiel, mcp, idle]\nagent: {disabled_toolsets: [termnal, tts]}\n"
+        "mcp_servers: {idle: {enabled: false}}\nstt: {provider: elevenlabs}\n"
+        "web: {backend: parallel, search_backend: ddgs, extract_backend: builtin}\n"
+    )
+    said = {each["key"]: each["message"] for each in (await machine.cli("config", "check", "--json")).json["remarks"]}
+    assert said.keys() == {"toolsets[fiel]", "agent.disabled_toolsets[termnal]", "stt.provider", "web.backend"}
+    assert said["agent.disabled_toolsets[termnal]"].endswith("Did you mean terminal?")
+
+
 async def test_false_and_off_mean_off_and_null_means_unset(machine):
     machine.config.write_text('streaming: {enabled: "false", transport: off, edit_interval: "2", cursor: null}\nagent:')
     streaming = await value(machine, "streaming")

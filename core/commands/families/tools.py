@@ -8,7 +8,6 @@ from core.text import Phrase, code, lines
 from core.tools import selection
 
 _ADD_BROWSER = "talaria mcp add browser -- npx -y @playwright/mcp --headless --isolated"
-_ONLY_IN_HERMES = ("browser", "tts", "image_gen")  # its guides turn these off, and here they always are
 
 
 @command("tools", role=Role.ADMIN, aliases=("tools list",))
@@ -37,7 +36,7 @@ async def enable(ctx: CommandContext, names: list[str], *, platform: str = "") -
 async def disable(ctx: CommandContext, names: list[str], *, platform: str = "") -> Reply:
     """Turn toolsets off."""
     profile, platform = ctx.services.profile, _platform(ctx, platform)
-    unwanted = _toolsets(ctx, names, ignored=_ONLY_IN_HERMES)
+    unwanted = _toolsets(ctx, names, ignored=selection.ONLY_IN_HERMES)
     kept: list[str] = []
     for name in selection.listed_for(profile, platform):
         meant = selection.expand(profile, [name])
@@ -65,7 +64,7 @@ def _toolsets(ctx: CommandContext, words: list[str], ignored: tuple[str, ...] = 
                 raise Refusal(
                     "A browser comes from an MCP server. Add one first: {command}", command=code(_ADD_BROWSER)
                 )
-            if name.lower() in _ONLY_IN_HERMES:
+            if name.lower() in selection.ONLY_IN_HERMES:
                 raise Refusal("{name} is a Hermes toolset that Talaria lacks.", name=name)
             hint = suggestion(name, sorted(selection.expand(profile, ["all"])))
             raise Misuse("There is no toolset {name}.{hint}", name=name, hint=hint)

@@ -90,6 +90,14 @@ async def test_a_mistake_says_what_to_do(rig, model, advice):
     assert plain(presets.faults(rig.services.profile)[0]).startswith("model: ")
 
 
+async def test_a_mistake_in_a_chores_or_the_subagents_model_is_named(rig):
+    rig.configure(
+        auxiliary={"vision": {"provider": "xai"}, "approval": {"provider": "auto"}}, delegation={"provider": "opnai"}
+    )
+    vision, delegation = map(plain, presets.faults(rig.services.profile))
+    assert vision.startswith("auxiliary.vision: xai needs a key") and delegation.startswith("delegation: There is no")
+
+
 async def test_a_configured_window_belongs_to_the_default_model_and_applies_at_once(rig):
     rig.configure(model={"context_length": 9000})
     assert (rig.choose().context_length, rig.choose(model="claude-sonnet-4-5").context_length) == (9000, 200_000)
