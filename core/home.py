@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 DEFAULT_PROFILE = "default"
@@ -24,10 +25,15 @@ class Home:
     @property
     def config_file(self) -> Path:
         """A profile may also be a lone `profiles/NAME.yaml`."""
-        own, lone = self.path / "config.yaml", self.root / "profiles" / f"{self.profile}.yaml"
-        return lone if self.profile != DEFAULT_PROFILE and not own.exists() and lone.exists() else own
+        if self.profile == DEFAULT_PROFILE or self._own_config.exists():
+            return self._own_config
+        return lone if (lone := self.root / "profiles" / f"{self.profile}.yaml").exists() else self._own_config
 
-    @property
+    @cached_property
+    def _own_config(self) -> Path:
+        return self.path / "config.yaml"
+
+    @cached_property
     def env_file(self) -> Path:
         return self.path / ".env"
 

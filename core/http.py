@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import ssl
 from collections.abc import AsyncIterator, Mapping
-from functools import cache
+from functools import cache, lru_cache, partial
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 import httpx
@@ -70,11 +70,11 @@ class _ByProxy(httpx.AsyncBaseTransport):
     """httpx's own pool slows down badly past a hundred streams, so requests go over aiohttp."""
 
     def __init__(self, env: Mapping[str, str]) -> None:
-        self._env = env
+        self._proxy_for = lru_cache(partial(proxy_for, env=env))
         self._transports: dict[str | None, AiohttpTransport] = {}
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        proxy = proxy_for(str(request.url), self._env)
+        proxy = self._proxy_for(f"{request.url.scheme}://{request.url.netloc.decode()}")
         if proxy not in self._transports:
             self._transports[proxy] = AiohttpTransport(
                 verify=tls_context(),

@@ -41,8 +41,18 @@ class _Session(AiohttpSession):
 
     async def create_session(self) -> aiohttp.ClientSession:
         if self._session is None:
-            self._session = aiohttp.ClientSession(connector=connector(self._through))
+            self._session = aiohttp.ClientSession(
+                connector=connector(self._through), cookie_jar=aiohttp.DummyCookieJar()
+            )
         return self._session
+
+    def build_form_data(self, bot: Bot, method: TelegramMethod[Any]) -> Any:
+        """JSON unless there is a file: a form is quoted a byte at a time."""
+        files: dict[str, Any] = {}
+        body = self.prepare_value(method.model_dump(exclude_none=True, warnings=False), bot, files)
+        if files:
+            return super().build_form_data(bot, method)
+        return aiohttp.BytesPayload(body.encode(), content_type="application/json")
 
     def check_response(self, bot: Bot, method: TelegramMethod[Any], status_code: int, content: str) -> Response[Any]:
         # pydantic holds this class weakly, and would compile it again after each collection.

@@ -32,6 +32,7 @@ class Outbox:
     def __init__(self, services: Services) -> None:
         self._services = services
         self.lookout = Lookout(services.db, services.home.runtime / "outbox")
+        self._wordings: dict[str, tuple[object, Wording]] = {}  # each with the settings that it came from
 
     def put(self, tx: Tx, to: Address, post: Post, *, slot: str | None = None) -> None:
         """A slot names a place in the chat: a later post to it replaces the earlier one, or its preview."""
@@ -65,7 +66,11 @@ class Outbox:
                 tx.run("UPDATE outbox SET parcel = ? WHERE id = ?", records.dump(marked), row)
 
     def wording(self, platform: str) -> Wording:
-        return Wording(self._services.profile.settings.display_on(platform).language, self._services.secrets)
+        settings = self._services.profile.settings
+        if (known := self._wordings.get(platform)) is None or known[0] is not settings:
+            known = settings, Wording(settings.display_on(platform).language, self._services.secrets)
+            self._wordings[platform] = known
+        return known[1]
 
     def wrap(self, to: Address, post: Post) -> Parcel:
         wording = self.wording(to.platform)

@@ -1,6 +1,7 @@
 """Puts a `Text` into one language, with secrets masked. Everything that is shown passes through here."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from string import Formatter
 
 from core.chat.adapter import Key
@@ -23,7 +24,7 @@ class Wording:
         self._write(text, builder)
         return builder.build()
 
-    @property
+    @cached_property
     def repeat_notice(self) -> Styled:
         return self.styled((italic(Phrase("(may be a repeat)")), "\n"))
 

@@ -91,7 +91,7 @@ class Draft:
             self._words, self._has_words = [], False
         else:
             (self._words if isinstance(delta, Words) else self._thoughts).append(delta.text)
-            self._has_words |= isinstance(delta, Words) and any(map(str.isalnum, delta.text))
+            self._has_words = self._has_words or (isinstance(delta, Words) and any(map(str.isalnum, delta.text)))
         self._listener(delta)
 
     def _closed_calls(self, request: Request) -> tuple[ToolCall, ...]:

@@ -70,7 +70,7 @@ class BotApi:
             self._poll.transport.abort()
 
     async def _serve(self, request):
-        method, fields = request.match_info["method"], dict(await request.post())
+        method, fields = request.match_info["method"], await _fields_of(request)
         fault = self.telegram.take_fault(_FAULTS.get(method))
         try:
             if request.match_info["token"] != TOKEN:
@@ -296,3 +296,10 @@ def checked_content(text, entities, reply_markup):
     if not all(0 < len(key["callback_data"].encode()) <= 64 for key in keys):
         raise Violation("BUTTON_DATA_INVALID")
     return text.strip(), code, {key["text"]: key["callback_data"] for key in keys}
+
+
+async def _fields_of(request):
+    """Telegram reads a JSON body as a form, with the source text of each value that is not a string."""
+    if request.content_type != "application/json":
+        return dict(await request.post())
+    return {name: each if isinstance(each, str) else json.dumps(each) for name, each in (await request.json()).items()}
