@@ -11,7 +11,7 @@ from functools import cache
 
 from core.models import advice, tokens, traces
 from core.models.advice import Advice, Report, State
-from core.models.messages import Assistant, Message, ToolResult
+from core.models.messages import Assistant, Message, ToolResult, User
 from core.models.model import Charged, Choice, Delta, Listener, Model, Payer, Request, Restart, Thought, Words, unheard
 from core.models.providers import MOA
 from core.refusal import Refusal
@@ -49,8 +49,10 @@ class Mixture:
             return await self._aggregator.answer(request, listener)
         every_step = preset.fanout == "per_iteration"
         seen = advice.conversation(request.messages, with_tools=every_step)
-        stale = not every_step and any(isinstance(message, ToolResult) for message in request.messages[-1:])
-        advice_id = self._digest(request.payer, seen)
+        # Advice belongs to a person's message. A summary before it, or the gateway's note after it, changes nothing.
+        turn = _last_turn(request.messages)
+        stale = not every_step and any(isinstance(message, ToolResult) for message in turn)
+        advice_id = self._digest(request.payer, seen if every_step else turn[:1])
         for (body,) in await self._services.db.all("SELECT body FROM advice WHERE id = ?", advice_id):
             aside = advice.for_aggregator(records.load(Advice, body), stale=stale)
             return await self._aggregator.answer(replace(request, aside=aside), listener)
@@ -70,8 +72,8 @@ class Mixture:
         finally:
             await traces.save(self._profile, self._services.secrets, given, question, request, answer)
 
-    def _digest(self, payer: Payer, seen: Sequence[Message]) -> str:
-        asked = [payer.person, payer.session, payer.run, self.choice.model, [message.text for message in seen]]
+    def _digest(self, payer: Payer, subject: Sequence[Message]) -> str:
+        asked = [payer.person, payer.session, payer.run, self.choice.model, list(map(records.dump, subject))]
         return hashlib.sha256(json.dumps(asked).encode()).hexdigest()[:24]
 
     async def _consult(self, question: Request, reports: Sequence[Report], show: Callable[[], None]) -> None:
@@ -142,6 +144,12 @@ class Mixture:
         """Work that belongs to no session has no later step and no buttons, so nothing is kept of it."""
         query = "REPLACE INTO advice SELECT ?, id, ?, ?, ? FROM sessions WHERE id = ?"
         await self._services.db.run(query, given.id, payer.run, payer.person, records.dump(given), payer.session)
+
+
+def _last_turn(messages: Sequence[Message]) -> Sequence[Message]:
+    """The newest message from a person, and all that follows it."""
+    said = (at for at, message in enumerate(messages) if isinstance(message, User) and (message.text or message.images))
+    return messages[max(said, default=0) :]
 
 
 def _fitted(question: Request, window: int) -> Request:

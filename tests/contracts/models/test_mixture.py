@@ -82,6 +82,18 @@ async def test_advice_is_reused_through_a_turn_even_after_a_restart(rig, payer, 
     assert all("older than the tool results" in each.last and each.text.count("Words of a.") == 1 for each in later)
 
 
+async def test_only_a_persons_next_message_brings_new_advice(rig, payer):
+    rig.configure(moa={"presets": {"deep": preset("a")}})
+    summary, note = User("", preface="A summary."), User("", preface="Sum up now.")
+    await rig.ask("Before", Assistant("Done."), "Go", payer=payer, choice=DEEP)
+    await rig.ask(summary, "Go", *step(0), payer=payer, choice=DEEP)
+    await rig.ask(summary, "Go", *step(0), note, payer=payer, choice=DEEP)
+    assert len(asked(rig, "a")) == 1 and "older than the tool results" in asked(rig, "writer")[-1].last
+    await rig.ask(summary, "Go", *step(0), "No, go left", payer=payer, choice=DEEP)
+    await rig.ask(User("Go", preface="Another subagent's context."), payer=payer, choice=DEEP)
+    assert len(asked(rig, "a")) == 3
+
+
 async def test_per_iteration_shows_this_turns_tools_cut_to_their_ends(rig, payer):
     rig.configure(moa={"presets": {"deep": preset("a", fanout="per_iteration")}})
     await rig.ask("Go", payer=payer, choice=DEEP)
