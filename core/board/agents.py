@@ -13,6 +13,7 @@ from core.board.desk import Actor, Board, Desk, Rule
 from core.board.drafts import Draft, Workspace
 from core.board.subscriptions import Follower
 from core.board.worker import Activity, card_source
+from core.chat.vocabulary import Address
 from core.refusal import Refusal
 from core.runs import rows
 from core.storage.sqlite import StorageFailure
@@ -30,6 +31,7 @@ def is_worker(turn: Turn) -> bool:
 class Access:
     turn: Turn
     board: Board
+    origin: Address | None = None  # the chat that it acts for, unless it is a worker
 
     @classmethod
     async def open(cls, turn: Turn, slug: str | None) -> "Access":
@@ -43,7 +45,7 @@ class Access:
         actor = Actor(turn.caller, turn.caller.name, direct=turn.session.direct)
         if origin := turn.work.origin or (root.work.origin if root else None):
             actor = replace(Actor.in_chat(turn.caller, origin), direct=turn.in_private)
-        return cls(turn, Board(services.board.store, slug_of(slug or services.board.current), actor))
+        return cls(turn, Board(services.board.store, slug_of(slug or services.board.current), actor), origin)
 
     @property
     def follower(self) -> Follower | None:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
-from core.board import dispatch, machines, planning, requests
+from core.board import dispatch, machines, owners, planning, requests
 from core.board.cards import Card
 from core.board.crew import DETACHED, Crew, Worker
 from core.board.desk import DISPATCHER, Board, Desk, Stale
@@ -23,6 +23,7 @@ from core.refusal import Refusal
 from core.runs import rows
 from core.runs.run import State
 from core.services import Services
+from core.settings.profiles import Profile
 from core.storage import portable
 from core.storage.sqlite import StorageFailure, Tx
 from core.tasks import Tasks, persistently
@@ -46,6 +47,7 @@ class Dispatcher:
         self._starting: set[Lease] = set()
         self._planning: set[str] = set()
         self._thorough_at = 0.0
+        self._reviewed: Profile | None = None  # whose lists the cards' owners were last held against
 
     async def serve(self) -> None:
         with self._source.doorbell.listening() as rung:
@@ -112,7 +114,11 @@ class Dispatcher:
         takes_cards = self._takes_cards and not self._services.lifetime.ending.is_set()
         shift, now = self.shift(None if takes_cards else 0), time.monotonic()
         settings, thorough = shift.settings, now >= self._thorough_at
-        splits = settings.auto_decompose and self._services.profile.settings.delegation.orchestrator_enabled
+        profile = self._services.profile
+        if self._host == "gateway" and (thorough or self._reviewed is not profile):
+            await owners.review(self._services)
+            self._reviewed = profile
+        splits = settings.auto_decompose and profile.settings.delegation.orchestrator_enabled
         planners = settings.auto_decompose_per_tick - len(self._planning) if splits else 0
         done = await self.make_pass(replace(shift, thorough=thorough, planners=planners if takes_cards else 0))
         if thorough:

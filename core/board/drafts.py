@@ -10,6 +10,7 @@ from core.board import subscriptions
 from core.board.cards import COLUMNS, Card, Status, WorkspaceKind
 from core.board.desk import Desk
 from core.board.subscriptions import Follower
+from core.chat.vocabulary import Caller
 from core.files import expanded
 from core.refusal import Misuse, Refusal
 from core.storage.portable import first, insert
@@ -18,6 +19,7 @@ LARGEST_NUMBER = 2**31 - 1
 GOAL_TURNS = 20
 MOST_PARENTS = 200
 MOST_IN_A_DAY = 500
+LONGEST_NAME = 200  # PostgreSQL cannot index a row of over 2,700 bytes
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
@@ -123,6 +125,16 @@ def check_parents(count: int) -> None:
         raise Refusal("A card can wait for at most {most} others.", most=MOST_PARENTS)
 
 
+def check_names(*names: str | None) -> None:
+    if any(len(name or "") > LONGEST_NAME for name in names):
+        raise Misuse("An assignee, a tenant or a key has at most {count} characters.", count=LONGEST_NAME)
+
+
+def check_workspace(kind: WorkspaceKind, owner: Caller) -> None:
+    if kind != "scratch" and not owner.is_admin:
+        raise Refusal("Only an admin can give a card a folder or a worktree.")
+
+
 async def _check_allowance(desk: Desk, draft: Draft) -> None:
     """Each card has a budget of its own, so agents that make cards for more agents must run out of cards."""
     caller = desk.actor.caller
@@ -136,8 +148,8 @@ async def _check_allowance(desk: Desk, draft: Draft) -> None:
 def _check(desk: Desk, draft: Draft) -> None:
     if not draft.title.strip():
         raise Refusal("A card needs a title.")
-    if draft.workspace.kind != "scratch" and not desk.actor.caller.is_admin:
-        raise Refusal("Only an admin can give a card a folder or a worktree.")
+    check_workspace(draft.workspace.kind, desk.actor.caller)
+    check_names(draft.assignee, draft.tenant, draft.key)
     check_parents(len(draft.parents))
     check_range("--priority", draft.priority, -LARGEST_NUMBER)
     check_range("--max-retries", draft.max_retries)

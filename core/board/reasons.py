@@ -15,6 +15,8 @@ class Reason(Enum):
     STALE = Phrase("It showed no sign of life for an hour.")
     OUT_OF_STEPS = Phrase("The worker used all its steps.")
     SILENT_EXIT = Phrase("The worker ended without completing or blocking the card.")
+    DEMOTED = Phrase("Its owner is no longer an admin.")
+    NOT_ADMITTED = Phrase("Its owner is no longer admitted.")
     NOT_PASSED = Phrase("The verifier did not pass the work.")
 
     @property

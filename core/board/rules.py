@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from core.board import attempts, links
 from core.board.cards import GUEST, STATUS_NAMES, BlockKind, Card, Json, Status, encoded
 from core.board.desk import Desk
-from core.board.drafts import profile_name
+from core.board.drafts import check_names, profile_name
 from core.board.reasons import Reason
+from core.chat.vocabulary import Role
 from core.refusal import Refusal
 from core.storage.portable import first, insert
 from core.text import joined
@@ -37,6 +38,7 @@ async def assign(
     desk: Desk, card_id: str, profile: str, *, reclaiming: bool = False, reason: str | None = None
 ) -> Card:
     card, assignee = await desk.own(card_id), profile_name(profile)
+    check_names(assignee)
     if card.status == "running" and not reclaiming:
         raise Refusal("{card} is running. Use `kanban reassign --reclaim` to take it from its worker.", card=card.id)
     if card.status == "running":
@@ -128,11 +130,19 @@ async def schedule(desk: Desk, card_id: str, reason: str | None) -> Card:
     return card
 
 
-async def park_all(desk: Desk, owner: str, reason: str) -> None:
-    """One person's unfinished cards, on every board. `unblock` lets each go on."""
-    where = "owner = $1 AND status NOT IN ('done', 'archived', 'scheduled') ORDER BY seq FOR UPDATE"
-    for card in await desk.cards(where, owner):
-        await _park(desk, card, reason)
+async def park_all(desk: Desk, owner: str, chat: str | None = None) -> None:
+    """The unfinished cards, on every board, of someone who is no longer admitted. `unblock` lets each go on."""
+    where = "owner = $1 AND chat = coalesce($2, chat) AND status NOT IN ('done', 'archived', 'scheduled')"
+    for card in await desk.cards(f"{where} ORDER BY seq FOR UPDATE", owner, chat):
+        await _park(desk, card, Reason.NOT_ADMITTED.stored)
+
+
+async def demote_all(desk: Desk, owner: str, chat: str) -> None:
+    """A worker keeps the role that it started with, so those that are running must start again."""
+    for card in await desk.cards("owner = $1 AND chat = $2 AND role = 'admin' ORDER BY seq FOR UPDATE", owner, chat):
+        await desk.change(card, role=Role.MEMBER.value)
+        if card.status == "running":
+            await attempts.release(desk, card, "reclaimed", Reason.DEMOTED.stored)
 
 
 async def _park(desk: Desk, card: Card, reason: str | None) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 
-from core.board import boards
+from core.board import boards, drafts
 from core.board.cards import Card
 from core.board.desk import Board
 from core.refusal import Refusal
@@ -15,6 +15,7 @@ from core.terminals.machine import Call, collect
 
 async def make(services: Services, board: Board, card: Card) -> tuple[Path, str | None]:
     """The folder, and the branch if it is a worktree. Making it again changes nothing."""
+    drafts.check_workspace(card.workspace_kind, card.caller)  # its owner may have been demoted
     is_scratch = card.workspace_kind == "scratch"
     path = services.board.folders.workspaces(card.board) / card.id if is_scratch else Path(card.workspace_path or "")
     try:

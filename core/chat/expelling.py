@@ -28,7 +28,7 @@ async def stop_work_of(services: Services, person: str) -> None:
     try:
         if services.board.store.exists:  # first, or the dispatcher would start their workers again
             board = Board(services.board.store, DEFAULT_BOARD)
-            await board.write(rules.park_all, person, "Its owner is no longer admitted.")
+            await board.write(rules.park_all, person)
     finally:
         await services.db.write(end_runs)
         for session in services.terminals.background.sessions_of(person):

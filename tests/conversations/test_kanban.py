@@ -202,6 +202,44 @@ async def test_a_member_sees_this_chats_cards_and_changes_only_their_own(world, 
 
 
 @telegram
+async def test_a_card_keeps_no_right_that_its_owner_has_lost(world, kanban, tmp_path):
+    ana, bo, ben, gate = world.admin("ana"), world.admin("bo"), world.member("ben"), Gate()
+    world.model.will(say(gate), finish, when=on("Audit"))
+    world.model.will(call("kanban_create", title="Gossip", assignee="nobody"), say("Made it."), when="gossip")
+    await ana.says("/kanban create Payroll --assignee nobody")
+    await bo.says(f"/kanban create Deploy --workspace dir:{tmp_path}/site")
+    await bo.says("/kanban create Audit --assignee default")
+    await ben.says("gossip")
+    await ben.sees("Made it.")
+    await gate.reached()
+    await kanban.until("SELECT 1 FROM cards LIMIT 1 OFFSET 3")
+    ids = dict(await kanban.sql("SELECT title, id FROM cards"))
+    elsewhere = await kanban.create("Elsewhere")  # as another profile's gateway, with lists of its own, would make it
+    await kanban.sql("UPDATE cards SET owner = 'telegram:77', chat = 'telegram:77' WHERE id = $1", elsewhere)
+
+    world.configure_platform(allow_admin_from=[ana.id], allow_from=[ana.id, bo.id])
+    await kanban.json(f"comment {elsewhere} Any news makes the gateway look")
+    await kanban.reaches(ids["Audit"], "done")
+    await kanban.json(f"assign {ids['Deploy']} default")
+    await kanban.reaches(ids["Deploy"], "blocked")
+    assert ["terminal" in each.tools for each in filter(on("Audit"), world.model.requests)] == [True, False]
+    assert await kanban.sql("SELECT title, status, role, reason FROM cards ORDER BY title") == [
+        ("Audit", "done", "member", None),
+        ("Deploy", "blocked", "member", "Only an admin can give a card a folder or a worktree."),
+        ("Elsewhere", "ready", "admin", None),
+        ("Gossip", "scheduled", "member", "Its owner is no longer admitted."),
+        ("Payroll", "ready", "admin", None),
+    ]
+
+    await kanban.json(f"unblock {ids['Gossip']}")
+    await world.stop()
+    world.configure_platform(allow_admin_from=[bo.id], allow_from=[bo.id])
+    await world.start()
+    await kanban.reaches(ids["Payroll"], "scheduled")
+    assert await kanban.status(ids["Gossip"]) == "ready"
+
+
+@telegram
 async def test_the_columns_turn_their_pages_in_place(world, kanban):
     slug = "b" * 64
     await kanban.json(f"boards create {slug} --switch")

@@ -22,6 +22,7 @@ from core.settings.root import Settings
 from core.terminals import files
 from core.terminals.edits import replaced
 from core.tools.toolsets import clarify, delegation, file, skills, todo, vision, web
+from core.tools.toolsets import kanban as board_tools
 from core.tools.web import addresses
 from gateway.config import files as config
 from gateway.config import yaml_reading
@@ -61,6 +62,7 @@ def test_the_manual_states_the_limits_of_the_code():
         *(todo.MOST_CHARACTERS, clarify.MOST_CHOICES, approvals.LONGEST_REQUEST, files.LARGEST, file.LARGEST_PATCHED),
         *(vision.LARGEST, web.MOST_PAGES, addresses.LONGEST_URL, delegation.MOST_TASKS, desk.MOST_FOR_A_MEMBER),
         *(desk.LONGEST_PROMPT, schedules.LONGEST, drafts.MOST_PARENTS, drafts.MOST_IN_A_DAY, attachments.LARGEST),
+        *(board_tools.MOST_ARTIFACTS, drafts.LONGEST_NAME),
     ]
     column = [row.split("|")[2] for row in (PROJECT / "docs/limits.md").read_text().splitlines() if row[:2] == "| "]
     assert re.findall(r"\d[\d,]*\d|\d", " ".join(column)) == [f"{each:,}" for each in in_the_code]
@@ -76,6 +78,7 @@ async def test_too_much_in_a_message_or_a_command_is_refused(world, kanban, monk
         ("/title " + "a" * 49_000, "at most 100 characters"),
         ("/kanban swarm Go --verifier a --synthesizer b" + " --worker a:b" * 201, "at most 200 others"),
         ("/kanban create Last" + "".join(f" --parent t_{number}" for number in range(201)), "at most 200 others"),
+        ("/kanban create Long --tenant " + "a" * 201, "at most 200 characters"),
         ("/kanban create Second", "in 24 hours"),
     ):
         await world.settled()
@@ -121,6 +124,7 @@ async def test_too_much_in_a_tool_call_is_refused(world, kanban):
         ("patch", {"path": "huge.png", "old_string": "a", "new_string": "b"}, "limit of 10000000"),
         ("vision_analyze", {"image_url": "huge.png"}, "limit of 20000000"),
         ("kanban_complete", {"task_id": card, "summary": "Done", "artifacts": ["huge.png"]}, "limit of 26214400"),
+        ("kanban_complete", {"task_id": card, "summary": "Done", "artifacts": ["a"] * 21}, "at most 20 artifacts"),
         ("web_extract", {"urls": [world.url] * 6}, "1 to 5"),
         ("web_extract", {"urls": [f"{world.url}/{'a' * 8000}"]}, "not an http"),
         ("delegate_task", {"tasks": [{"goal": "a"}] * 101}, "at most 100 tasks"),

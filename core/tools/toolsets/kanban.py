@@ -13,7 +13,7 @@ from urllib.parse import unquote, urlsplit
 
 from core.agent.turn import Turn
 from core.approvals.risks import FileWrite, Risk, Shell
-from core.board import agents, attachments, attempts, briefing, drafts, goals, links, queries, rules
+from core.board import agents, attachments, attempts, briefing, drafts, goals, links, owners, queries, rules
 from core.board.agents import Access, is_worker
 from core.board.cards import BlockKind, Card, Json, WorkspaceKind
 from core.board.desk import Desk, Rule
@@ -26,6 +26,7 @@ from core.terminals.terminal import terminal_of
 from core.tools.tool import Effect, Output, Tool, ToolContext, ToolFunction, tool
 
 MOST_LISTED = 200
+MOST_ARTIFACTS = 20  # they are all in memory at once
 
 
 def _is_not_worker(turn: Turn) -> bool:
@@ -111,6 +112,7 @@ async def kanban_create(
         key=idempotency_key or f"{turn.session.id}:{ctx.key}",  # a crash repeats the call, but not the card
         session=turn.session.id,
     )
+    await owners.vouch_for(turn.services, turn.caller, access.origin)
     card, subscribed = await access.run(agents.create, draft, access.follower, inherits_workspace=not kind)
     facts: Json = {"task_id": card.id, "status": card.status, "subscribed": subscribed}
     if card.assignee not in (roster := await turn.services.board.roster()):
@@ -144,8 +146,10 @@ async def kanban_complete(
     card_id, (summary, result, metadata) = access.card(task_id), access.mask((summary, result, metadata))
     if not (said := (summary or result or "").strip()):
         raise Refusal("Give a summary of what was done.")
+    if len(artifacts or ()) > MOST_ARTIFACTS:
+        raise Refusal("Name at most {count} artifacts. Put more in an archive.", count=MOST_ARTIFACTS)
     own = card_source(turn.services).card_of(turn) if is_worker(turn) else None
-    if own and own.goal_turns and (missing := await goals.shortfall(turn, own, said)):
+    if own and own.goal_turns and (missing := await goals.shortfall(turn, own, said)) is not None:
         if goals.is_last_turn(turn, own):
             return await _settle(access, partial(goals.give_up, card=own, missing=missing))
         raise Refusal("{cause}", cause=goals.UNMET + missing)

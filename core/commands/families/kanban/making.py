@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 
 from core.board import drafts, queries, swarm
 from core.board.cards import STATUS_NAMES, Json
-from core.board.desk import Board
 from core.board.drafts import GOAL_TURNS, Draft, Workspace
 from core.commands.command import Arg, Reply, RestOfLine
 from core.commands.families.kanban.context import BoardContext, CardId, CardIds, board_command
@@ -57,7 +56,8 @@ async def create(
         project=project,
         key=idempotency_key,
     )
-    card = await _creator(ctx, created_by).write(drafts.create, draft, ctx.follower)
+    await _vouch(ctx)
+    card = await ctx.board.signed(created_by or ctx.caller.name).write(drafts.create, draft, ctx.follower)
     warnings = [*await ctx.unknown(card.assignee), *await ctx.undispatched()]
     if (
         ctx.visit
@@ -95,6 +95,7 @@ async def make_swarm(
     if not all(names):
         raise Misuse("Every step of a swarm needs a profile.")
     draft = Draft(goal, tenant=tenant, priority=priority, key=idempotency_key)
+    await _vouch(ctx)
     ids = await ctx.board.signed(created_by).write(swarm.create, draft, parts, verifier, synthesizer, ctx.follower)
     text = lines(
         Phrase("Swarm root: {card}", card=code(ids["root_id"])),
@@ -145,8 +146,11 @@ async def decompose(
     return await _plan_each(ctx, card, all_, tenant, plan, {"fanout": False, "child_ids": []})
 
 
-def _creator(ctx: BoardContext, name: str | None) -> Board:
-    return ctx.board.signed(name or ctx.caller.name)
+async def _vouch(ctx: BoardContext) -> None:
+    if ctx.visit:
+        from core.board import owners  # the terminal starts faster without it
+
+        await owners.vouch_for(ctx.services, ctx.caller, ctx.visit.to)
 
 
 def _specified(card: str, title: str) -> Text:

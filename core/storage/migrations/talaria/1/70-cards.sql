@@ -32,3 +32,12 @@ CREATE TABLE card_notices (
     at REAL NOT NULL
 ) WITHOUT ROWID;
 CREATE INDEX card_notices_by_age ON card_notices (at);
+
+-- Those who have made cards in a chat, each with the highest role that their cards there have.
+CREATE TABLE card_owners (
+    person TEXT NOT NULL,
+    chat TEXT NOT NULL,  -- `platform:chat`
+    direct INTEGER NOT NULL,
+    role TEXT NOT NULL,
+    PRIMARY KEY (person, chat)
+) WITHOUT ROWID;

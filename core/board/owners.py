@@ -1,0 +1,50 @@
+"""Keeps cards from outliving their owners' rights.
+
+A card's worker may be in another profile or on another machine, whose lists say nothing of its owner. So the gateway
+that admitted someone remembers where and as what, and changes their cards when its own lists no longer bear that out.
+"""
+
+from core.board import rules
+from core.board.cards import DEFAULT_BOARD
+from core.board.desk import Board
+from core.chat import access
+from core.chat.vocabulary import Address, Caller, Role, Said, Sender
+from core.services import Services
+from core.storage.sqlite import Row, Tx
+
+
+async def vouch_for(services: Services, caller: Caller, at: Address | None) -> None:
+    """Before they make a card. No list names a bot, or someone whom a platform's role admits, so none can drop them."""
+    if at is None or services.host != "gateway":
+        return
+    row = (caller.id, f"{at.platform}:{at.chat}", at.direct)
+
+    def write(tx: Tx) -> None:
+        if caller.is_admin:
+            tx.run("REPLACE INTO card_owners VALUES (?, ?, ?, 'admin')", *row)
+        elif _role_now(services, tx, *row):
+            tx.run("INSERT OR IGNORE INTO card_owners VALUES (?, ?, ?, 'member')", *row)
+
+    await services.db.write(write)
+
+
+async def review(services: Services) -> None:
+    def lowered(tx: Tx) -> list[tuple[Row, Role | None]]:
+        owners = tx.all("SELECT * FROM card_owners")
+        found = ((row, _role_now(services, tx, row["person"], row["chat"], row["direct"])) for row in owners)
+        return [(row, role) for row, role in found if role not in (Role.ADMIN, row["role"])]
+
+    board = Board(services.board.store, DEFAULT_BOARD)
+    for (person, chat, *_), role in await services.db.read(lowered):
+        if role is None:
+            await board.write(rules.park_all, person, chat)
+        await board.write(rules.demote_all, person, chat)
+        change = "UPDATE card_owners SET role = 'member'" if role else "DELETE FROM card_owners"
+        await services.db.run(f"{change} WHERE person = ? AND chat = ?", person, chat)
+
+
+def _role_now(services: Services, tx: Tx, person: str, chat: str, direct: bool) -> Role | None:
+    platform, _, place = chat.partition(":")
+    said = Said("", Address(platform, place, direct=direct), Sender(person.partition(":")[2], ""), "")
+    caller = access.admit(tx, services.profile.settings, said)
+    return caller.role if caller else None
