@@ -4,28 +4,27 @@ import asyncio
 import contextlib
 import ssl
 from collections.abc import AsyncIterator, Mapping
-from functools import cache, lru_cache, partial
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache, partial
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
-import httpx
+# On import aiohttp reads the system's certificates twice, 30 ms each time: once for a context that verifies nothing.
+# Here they are read once, on another core, while the imports go on.
+with ThreadPoolExecutor(1) as _thread:
+    _read = ssl.SSLContext.set_default_verify_paths
+    ssl.SSLContext.set_default_verify_paths = lambda self: self.verify_mode and _thread.submit(_read, self)  # type: ignore[method-assign, assignment, return-value]
+    try:
+        import aiohttp.connector
+        import httpx
+        from httpx_aiohttp import AiohttpTransport
+        from httpx_aiohttp.transport import AiohttpResponseStream
+    finally:
+        del ssl.SSLContext.set_default_verify_paths
 
-# On import aiohttp reads the system's certificates twice, 25 ms each time: once for a context that verifies nothing.
-_read_certificates = ssl.SSLContext.set_default_verify_paths
-ssl.SSLContext.set_default_verify_paths = lambda self: _read_certificates(self) if self.verify_mode else None  # type: ignore[method-assign]
-try:
-    import aiohttp
-    from httpx_aiohttp import AiohttpTransport
-    from httpx_aiohttp.transport import AiohttpResponseStream
-finally:
-    del ssl.SSLContext.set_default_verify_paths
 
-
-@cache
 def tls_context() -> ssl.SSLContext:
-    """Reading the system's certificates is slow, and aiohttp has done it by now."""
-    from aiohttp.connector import _SSL_CONTEXT_VERIFIED
-
-    return _SSL_CONTEXT_VERIFIED
+    """aiohttp's own, since reading the certificates again is slow."""
+    return aiohttp.connector._SSL_CONTEXT_VERIFIED
 
 
 def proxy_for(url: str, env: Mapping[str, str]) -> str | None:

@@ -8,13 +8,12 @@ import importlib
 import importlib.util
 import re
 import sys
-from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from types import ModuleType
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, TypeAdapter, ValidationInfo
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationInfo, model_validator
 
 _IMPORT = re.compile(r"^from (\.[\w.]+) import (?:\(([^)]+)\)|([\w, ]+)$)", re.MULTILINE)
 _NAME = re.compile(r"[A-Z]\w+")
@@ -63,24 +62,35 @@ def _load() -> None:
         has_own_config = isinstance(kind, type) and issubclass(kind, BaseModel)
         return TypeAdapter(kind, config=None if has_own_config else ConfigDict(arbitrary_types_allowed=True))
 
-    def on_first_value(annotation: str) -> Callable[[Any, ValidationInfo], Any]:
-        def validate(value: Any, info: ValidationInfo) -> Any:
-            if value is None and annotation.endswith("| None"):
-                return None
-            return validator(annotation).validate_python(value, context=info.context)
+    deferred: dict[type, dict[str, str]] = {}  # each model's annotations, by the field's name and by its alias
 
-        return validate
+    def read_deferred(model: type, given: Any, info: ValidationInfo) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return given | {
+            field: validator(annotation).validate_python(value, context=info.context)
+            for field, value in given.items()
+            if (annotation := deferred[model].get(field)) and not (value is None and annotation.endswith("| None"))
+        }
 
     def defer_fields(model: type[BotContextController]) -> None:
         super(BotContextController, model).__init_subclass__()
         annotations = vars(model).get("__annotations__", {})
+        own = deferred[model] = {
+            field: annotation
+            for field, annotation in deferred.get(model.__mro__[1], {}).items()
+            if field not in annotations
+        }
         for field, annotation in annotations.items():
             if not isinstance(annotation, str) or not (names := models_in(annotation)):
                 continue
             if names == ["DateTime"]:  # it has a serialiser, and costs nothing
                 vars(sys.modules[model.__module__])["DateTime"] = types.DateTime
             else:
-                annotations[field] = Annotated[Any, BeforeValidator(on_first_value(annotation))]
+                own[field] = own[getattr(vars(model).get(field), "alias", None) or field] = annotation
+                annotations[field] = Any
+        if own:
+            model.read_deferred = model_validator(mode="before")(classmethod(read_deferred))  # type: ignore[attr-defined, arg-type]
 
     BotContextController.__init_subclass__ = classmethod(defer_fields)  # type: ignore[assignment]
     for base in (TelegramObject, MutableTelegramObject):
