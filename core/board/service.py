@@ -24,6 +24,7 @@ from core.storage.schema import Schema
 
 if TYPE_CHECKING:
     from core.approvals.requests import Waiting
+    from core.board.cards import Json
     from core.board.subscriptions import Follower
     from core.chat.vocabulary import Address, Caller
 
@@ -110,6 +111,12 @@ class BoardService:
         from core.board.requests import unanswered
 
         return await self.store.read(unanswered) if self.store.exists else []
+
+    async def dispatchers(self) -> list[Json]:
+        known = await self.store.read(machines.listed)
+        if self.is_shared or locks.is_held(self.sign_of_life):
+            return known
+        return [each | {"running": False} for each in known]  # the lock knows of a death before the table does
 
     async def carry_answer(self, request: str, line: str, caller: Caller) -> bool:
         """Pass a command that answers a worker's request to the home of that worker. False if there is none."""

@@ -25,10 +25,10 @@ from gateway.offers import Offer, outcome
 
 COMMANDS = (
     "status",
-    *(f"kanban {name}" for name in ("create", "swarm", "comment", "reassign", "log", "status")),
+    *(f"kanban {name}" for name in ("create", "swarm", "comment", "reassign", "log")),
     *(f"kanban {move.command}" for move in views.MOVES),
 )
-VIEWS = (views.columns, views.card, figures.spending, figures.turns)
+VIEWS = (views.columns, views.card, views.dispatchers, figures.spending, figures.turns)
 LONGEST_WAIT = 30  # seconds, after which the page looks again anyway
 _PAGE = Path(__file__).parent / "page"
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}

@@ -12,6 +12,7 @@ from core.commands.command import Arg, Reply
 from core.commands.families.kanban.context import BoardContext, CardId, board_command
 from core.refusal import Refusal
 from core.services import Services
+from core.storage.portable import first
 from core.text import excerpt
 
 MOST_IN_A_COLUMN = 500
@@ -65,6 +66,12 @@ async def card(ctx: BoardContext, card: CardId) -> Reply:
     return Reply(data=await ctx.board.read(_card, card))
 
 
+@board_command("dispatchers")
+async def dispatchers(ctx: BoardContext) -> Reply:
+    """`kanban status`, without the counting of every card."""
+    return Reply(data=await ctx.services.board.dispatchers())
+
+
 async def attachment(services: Services, board: str, card_id: str, number: int) -> bytes:
     async def read(desk: Desk) -> bytes:
         for each in await attachments.listed(desk, card_id):
@@ -76,18 +83,21 @@ async def attachment(services: Services, board: str, card_id: str, number: int) 
 
 
 async def _columns(desk: Desk, search: str, most: int) -> Json:
-    where = _matching(desk, search)
-    rows = await desk.tx.all(f"SELECT status, count(*) FROM cards WHERE {where} GROUP BY status", *where.values)
-    counts, found = dict(map(tuple, rows)), list[Json]()
-    for name, statuses in COLUMNS.items():
-        count, where = sum(counts.get(status, 0) for status in statuses), _matching(desk, search)
-        # Spelled out, since the queue's index is chosen only for its own literal condition.
-        where.add(f"status IN ({', '.join(map(repr, statuses))})")
-        order = "completed_at DESC, seq DESC" if name == "done" else "priority DESC, seq"
-        cards = await desk.cards(f"{where} ORDER BY {order} LIMIT {min(most, count):d}", *where.values) if count else []
-        found.append({"name": name, "count": count, "cards": list(map(_face, cards))})
     boards = await desk.tx.all("SELECT slug, name FROM boards WHERE NOT archived ORDER BY slug")
+    found = [await _column(desk, name, search, most) for name in COLUMNS]
     return {"board": desk.board, "boards": dict(map(tuple, boards)), "columns": found}
+
+
+async def _column(desk: Desk, name: str, search: str, most: int) -> Json:
+    where = _matching(desk, search)
+    # Spelled out, since the queue's index is chosen only for its own literal condition.
+    where.add(f"status IN ({', '.join(map(repr, COLUMNS[name]))})")
+    order = "completed_at DESC, seq DESC" if name == "done" else "priority DESC, seq"
+    cards = await desk.cards(f"{where} ORDER BY {order} LIMIT {most:d}", *where.values)
+    count = len(cards)
+    if count == most:  # otherwise a search has read the whole column already
+        count = await first(desk.tx, f"SELECT count(*) FROM cards WHERE {where}", *where.values)
+    return {"name": name, "count": count, "cards": list(map(_face, cards))}
 
 
 def _matching(desk: Desk, search: str) -> Where:
@@ -96,11 +106,8 @@ def _matching(desk: Desk, search: str) -> Where:
         text = "lower(id || ' ' || title || ' ' || coalesce(assignee, '') || ' ' || coalesce(tenant, ''))"
         literal = re.sub(r"[!%_]", r"!\g<0>", search)
         # SQL's `lower` may know only ASCII, so other letters are tried in each usual case.
-        cases = (
-            [literal]
-            if search.isascii()
-            else [literal, literal.lower(), literal.capitalize(), literal.title(), literal.upper()]
-        )
+        usual = (literal, literal.lower(), literal.capitalize(), literal.title(), literal.upper())
+        cases = [literal] if search.isascii() else list(dict.fromkeys(usual))
         tests = " OR ".join(f"{text} LIKE lower({{}}) ESCAPE '!'" for _ in cases)
         where.add(f"({tests})", *(f"%{each}%" for each in cases))
     return where

@@ -48,10 +48,11 @@ async def page(kanban):
         return {
             "page: the columns": await timed(process, lambda: site.call("kanban columns")),
             "page: a search": await timed(process, lambda: site.call("kanban columns", search="number 77")),
+            "page: a search for one card": await timed(process, lambda: site.call("kanban columns", search=CARD)),
             "page: a card": await timed(process, lambda: site.call("kanban card", card=CARD)),
             "page: create": await timed(process, lambda: site.call("kanban create", title="New")),
             "page: comment, and hear of it": await timed(process, hear_of_a_comment),
-            "page: the dispatchers": await timed(process, lambda: site.call("kanban status")),
+            "page: the dispatchers": await timed(process, lambda: site.call("kanban dispatchers")),
             "page: the server's memory": f"{megabytes(process):.0f} MB",
         }
 

@@ -125,7 +125,7 @@ function about({ task: card, latest_summary }) {
 
 const entry = (title, at, ...rest) => h("article", { class: "entry" }, h("header", {}, title, ago(at)), rest);
 
-function history({ comments, events }) {
+function timeline({ comments, events }) {
   const comment = (each) => entry(person(each.author), each.created_at, passage(each.body, "comment"));
   const event = ({ kind, payload, created_at }) => {
     const title = h("span", {}, titled(kind), payload?.assignee && ` → ${payload.assignee}`);
@@ -176,4 +176,4 @@ function files(detail) {
   return detail.files.length ? detail.files.map(row) : empty("No files.");
 }
 
-const TABS = { history, runs, log, files };
+const TABS = { history: timeline, runs, log, files };

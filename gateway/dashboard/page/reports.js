@@ -81,7 +81,7 @@ function connections({ gateway, platforms, model }) {
   ]);
 }
 
-function dispatchers({ machines }) {
+function dispatchers(machines) {
   const machine = (each) => [
     each.machine,
     [`${Object.keys(each.profiles).join(", ")} · seen `, ago(each.last_seen_at)],
@@ -95,8 +95,8 @@ function dispatchers({ machines }) {
 export async function drawHealth() {
   const [status, hours] = await Promise.all([read("status"), read("turns")]);
   // The gateway's health matters most when the board's database is away.
-  const machines = await kanban("status").then(
-    ({ result }) => dispatchers(result.dispatcher),
+  const machines = await kanban("dispatchers").then(
+    ({ result }) => dispatchers(result),
     (error) => h("p", { class: "fault" }, error.message),
   );
   const { queued = 0, running = 0, waiting = 0, inbox = 0, outbox = 0, undeliverable = 0 } = status.work;

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Annotated, Literal
 
-from core.board import drafts, machines, queries, rules, views
+from core.board import drafts, queries, rules, views
 from core.board.cards import Card, Json
 from core.board.desk import Desk
 from core.board.queries import Order, Selector
@@ -161,9 +161,7 @@ async def stats(ctx: BoardContext) -> Reply:
 async def status(ctx: BoardContext) -> Reply:
     """Count the cards, and show each machine that dispatches them."""
     found, running = await ctx.board.read(queries.stats), await ctx.services.board.is_dispatched()
-    known = await ctx.board.store.read(machines.listed)
-    if not ctx.services.board.is_shared:  # here the lock knows of a death before the table does
-        known = [each | {"running": each["running"] and running} for each in known]
+    known = await ctx.services.board.dispatchers()
     rows = [
         Phrase(
             "  {machine} ({host}): {state}, last seen {at}, serves {profiles}",
