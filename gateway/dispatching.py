@@ -103,13 +103,15 @@ async def _detach(
     home, nothing = ctx.services.home, subprocess.DEVNULL
     line = [sys.executable, "-P", "-m", "gateway", "-p", home.profile, "kanban", "work", host]
     line += [f"--failure-limit={failure_limit}"] if failure_limit else []
+    environ = {**ctx.services.environ, "TALARIA_HOME": str(home.root)}
+    environ.pop("NOTIFY_SOCKET", None)  # from a chat, it would speak to systemd in the gateway's name
     with locks.hold(dispatcher.crew.sign_of_life(host)) as alive:
         child = subprocess.Popen(  # noqa: ASYNC220  (asyncio would end it along with this process)
             line,
             stdin=subprocess.PIPE,
             stdout=nothing,
             stderr=nothing,
-            env={**ctx.services.environ, "TALARIA_HOME": str(home.root)},
+            env=environ,
             pass_fds=[alive.fileno()],
             start_new_session=True,
         )

@@ -32,7 +32,8 @@ def log_file(home: Home, host: str) -> Path:
 
 
 def start(services: Services, name: str = "", *, to_stderr: bool = True) -> None:
-    settings, path = services.profile.settings.logging, log_file(services.home, name or services.host)
+    """Processes of one kind share a file, though each may have a name of its own, such as `dispatch-3f9a01c2`."""
+    settings, path = services.profile.settings.logging, log_file(services.home, name or services.host.partition("-")[0])
     path.parent.mkdir(mode=0o700, exist_ok=True)
     # With no backups, the handler would never rotate.
     file = RotatingFileHandler(path, "a", int(settings.max_size_mb * 2**20), settings.backup_count or 1, "utf-8")

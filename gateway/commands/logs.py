@@ -22,7 +22,7 @@ FOLLOW_SECONDS = 0.1
 @command("logs", role=Role.ADMIN, on=Surface.CLI)
 async def logs(
     ctx: CommandContext,
-    name: Literal["gateway", "dispatcher", "chat"] = "gateway",
+    name: Literal["gateway", "dispatcher", "dispatch", "chat"] = "gateway",
     *,
     follow: Annotated[bool, Arg("keep printing new lines", flags=("-f",))] = False,
     lines: Annotated[int, Arg("how many to show; 50", flags=("-n",), metavar="N")] = 50,

@@ -1,6 +1,7 @@
 """Boards. Hermes has a database for each, and Talaria one for all."""
 
 import json
+import re
 import sqlite3
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from core.board import attachments
 from core.board.cards import DEFAULT_BOARD, STATUSES
+from core.board.drafts import GOAL_TURNS
 from core.board.folders import Folders
 from core.board.swarm import BLACKBOARD
 from core.storage.portable import Store, Tx, assignments, first, insert
@@ -39,8 +41,8 @@ _NUMBERED = {
     "events": "task_events",
     "attachments": "task_attachments",
 }
+_ID = re.compile(r"[\w-]{1,64}")  # it names a folder
 _PARKING = ("blocked", "scheduled", "gave_up", "block_loop_detected", "dependency_wait")
-_GOAL_TURNS = 20
 
 
 async def bring(move: Move, store: Store, *, is_postgres: bool) -> None:
@@ -126,7 +128,7 @@ class _Board:
                 ours and verdict is Verdict.BRING and not ours.startswith(f"{self.slug} ")
             ):
                 result.left.append((f"card {card}", CHANGED_HERE))
-            elif task["status"] not in STATUSES or Path(card).name != card:
+            elif task["status"] not in STATUSES or not _ID.fullmatch(card):
                 result.left.append((f"card {card}", Phrase("Its id or its status is not valid.")))
             elif verdict is Verdict.BRING:
                 values = self._card(task, extra)
@@ -172,7 +174,7 @@ class _Board:
             "workspace_kind": task.get("workspace_kind") or "scratch",
             "skills": json.dumps(decoded(task.get("skills")) or []),
             "max_runtime": task.get("max_runtime_seconds"),
-            "goal_turns": (task.get("goal_max_turns") or _GOAL_TURNS) if task.get("goal_mode") else None,
+            "goal_turns": (task.get("goal_max_turns") or GOAL_TURNS) if task.get("goal_mode") else None,
             "since": task["completed_at"] or extra.get("since") or task["created_at"],
             "failures": task.get("consecutive_failures") or task.get("spawn_failures") or 0,
             "reason": (parked_by and extra["reason"]) or error,

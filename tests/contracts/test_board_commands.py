@@ -214,8 +214,12 @@ async def test_attachments_are_copied_numbered_and_limited(kanban, tmp_path):
         file.truncate(25 * 2**20 + 1)
     assert "25 MiB" in (await kanban(f"attach {card} {source}")).err
     await kanban.json(f"archive {card}")
+    (logs := kanban.world.home / "kanban/logs").mkdir()
+    for name in (f"{card}.log", f"{card}.log.1", "t_00000000.log"):
+        (logs / name).touch()
     await kanban.json(f"archive --rm {card}")
     assert await kanban.sql("SELECT 1 FROM attachments") == [] and not Path(second["stored_path"]).exists()
+    assert [log.name for log in logs.iterdir()] == ["t_00000000.log"]
 
 
 @pytest.mark.needs("git")

@@ -211,6 +211,8 @@ async def archive(
         card, folders = await ctx.board.write(rules.erase, card_id), ctx.services.board.folders
         for folder in (folders.attachments(card.board, card.id), folders.workspaces(card.board) / card.id):
             await to_thread(shutil.rmtree, folder, ignore_errors=True)
+        for log in await to_thread(list, folders.logs(card.board).glob(f"{card.id}.log*")):
+            log.unlink(missing_ok=True)
         return card
 
     if bool(cards) == bool(rm):
