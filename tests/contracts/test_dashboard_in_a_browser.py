@@ -34,6 +34,7 @@ async def test_a_card_is_made_moved_and_read_by_keyboard_and_by_mouse(world, kan
         await keys.insert_text(MARKUP)
         await keys.press("Enter")
         await expect(faces(page, "Ready")).to_have_text([MARKUP])
+        await expect(page.locator(".ask")).to_have_count(0)
         (card,) = [each["id"] for each in await kanban.json("list")]
 
         await page.locator(".face").focus()

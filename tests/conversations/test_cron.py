@@ -134,7 +134,7 @@ async def test_a_clock_that_jumps_neither_repeats_nor_starves_a_job(world, ana, 
 
 
 @once
-async def test_the_terminal_manages_jobs_and_wakes_the_gateway(world, ana):
+async def test_the_terminal_manages_jobs_and_wakes_the_gateway(world, ana, monkeypatch):
     world.configure_platform(home_channel={"chat_id": ana.room.chat})
     world.configure(cron={"wrap_response": False})
     made = await world.cli("cron", "create", "every 2h", "sweep", "--name", "Floor", "--deliver", "telegram")
@@ -143,8 +143,11 @@ async def test_the_terminal_manages_jobs_and_wakes_the_gateway(world, ana):
     assert (await world.cli("cron", "pause", "floor", "--json")).json["state"] == "paused"
     assert (await world.cli("cron", "status", "--json")).json["paused"] == 1
     assert (await world.cli("cron", "resume", "floor", "--json")).json["state"] == "scheduled"
-    soon = datetime.fromtimestamp(time.time() + 1.5, UTC).isoformat()
-    assert (await world.cli("cron", "edit", "floor", "--prompt", "mop", "--schedule", soon)).code == 0
+    due = int(time.time()) + 1
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: due - 0.1)  # however long the edit takes
+        soon = datetime.fromtimestamp(due, UTC).isoformat()
+        assert (await world.cli("cron", "edit", "floor", "--prompt", "mop", "--schedule", soon)).code == 0
     assert (await ana.sees("Ran")).text == "Ran mop"
     assert (await world.cli("cron", "remove", "floor")).code == 0
     assert await listed(world) == [] and not list(world.home.glob("cron/output/*"))

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from core.settings import delegation
+from core.delegation import warden
 from tests.world.model import Gate, call, fail, say
 from tests.world.rig import until
 
@@ -197,13 +197,21 @@ async def test_children_run_on_their_own_model(world, ana):
 
 
 @once
-async def test_a_child_is_limited_in_time_and_in_steps_and_its_siblings_go_on(world, ana, monkeypatch):
-    monkeypatch.setattr(delegation, "SHORTEST_CHILD_TIMEOUT", 1.5)
+async def test_a_child_is_limited_in_time_and_in_steps_and_its_siblings_go_on(world, ana):
+    gate = Gate()
     world.set_env(DELEGATION_CHILD_TIMEOUT_SECONDS="0.001")
     world.configure(delegation={"max_iterations": 1})
-    world.model.will(say(Gate()), when=on("slow"))
+    world.model.will(say(gate), when=on("slow"))
     world.model.will(call("todo"), say("Half done."), when=on("busy"))
-    results = await outcome(world, ana, batch("slow", "busy", "quick"))
+    world.model.will(batch("slow", "busy", "quick"), when=by_parent)
+    await ana.says("go")
+    await gate.reached()
+    await ana.sees("2 of 3")
+    assert world.rows("SELECT timeout FROM batches") == [(30,)]
+    await world.services.db.run("UPDATE entries SET at = at - 30")
+    warden.doorbell(world.services).ring()
+    await ana.sees("All in")
+    results = results_in(world.model.requests[-1])
     assert [each["exit_reason"] for each in results] == ["timeout", "max_iterations", "completed"]
     assert [each["summary"] for each in results] == ["", "Half done.", "Did quick"]
     await next(filter(on("slow"), world.model.requests)).abandoned.wait()
@@ -216,8 +224,7 @@ async def test_a_long_summary_is_cut_and_kept_whole_in_the_workspace(world, ana)
     [result] = await outcome(world, ana, batch("ramble"))
     assert result["summary"].startswith("Head") and result["summary"].endswith("tail") and len(result["summary"]) < 520
     file = world.home / "workspaces/main" / result["summary"].partition("workspace, in ")[2].partition("]")[0]
-    await until(file.exists)
-    assert file.read_text() == whole
+    await until(lambda: file.exists() and file.read_text() == whole)
 
 
 @once

@@ -8,11 +8,12 @@ import signal
 import asyncpg
 import pytest
 
-from core.board import links, rules
+from core.board import dispatch, links, rules
 from core.board.desk import Board
 from core.refusal import Refusal
 from tests.world.boards import card_in, finish, on
 from tests.world.model import Gate, call, calls, fail, say
+from tests.world.people import PATIENCE_SECONDS
 from tests.world.rig import until
 
 pytestmark = pytest.mark.platforms("telegram")
@@ -41,16 +42,19 @@ async def test_two_dispatchers_give_each_card_one_worker_and_keep_to_the_limit(w
     assert most == 2
 
 
-async def test_a_worker_that_outlives_its_lease_is_ended_and_cannot_write(world, kanban):
+async def test_a_worker_that_outlives_its_lease_is_ended_and_cannot_write(world, kanban, monkeypatch):
     card, gate = await kanban.create("A --assignee default"), Gate()
     world.model.will(held(gate, "From the old worker."), call("kanban_complete", summary="From the new worker."))
     first = kanban.dispatcher()
     await gate.reached()
     old = await first.db.all("SELECT attempt FROM card_workers")
-    await kanban.sql("UPDATE attempts SET expires = 1, heartbeat_at = 1")
-    await kanban.json(f"reclaim {card}")
+    monkeypatch.setattr(dispatch, "LONGEST_SILENCE", 0)  # so its lease is not renewed
+    await kanban.sql("UPDATE attempts SET expires = 1 WHERE id = $1", old[0]["attempt"])
     await world.model.requests[0].abandoned.wait()
     await kanban.reaches(card, "done")
+    assert await kanban.sql("SELECT error FROM attempts ORDER BY id") == [("Its claim expired.",), (None,)]
+    lives = await first.db.all("SELECT ending, created_at, ended_at FROM runs ORDER BY id")
+    assert lives[0]["ending"] == "stopped" and lives[0]["ended_at"] <= lives[1]["created_at"]
 
     world.environ |= {"HERMES_KANBAN_TASK": card, "HERMES_KANBAN_RUN_ID": str(old[0]["attempt"])}
     assert "is over" in (await kanban(f"edit {card} --result 'From the old worker.'")).err
@@ -140,23 +144,24 @@ async def test_a_long_silent_claim_is_stale(kanban):
 
 
 async def test_dispatch_leaves_its_workers_running_and_the_next_pass_sees_them_die(world, kanban):
-    async def dispatch():
+    async def one_pass():
         process = await kanban.process("kanban", "dispatch", "--json", stdout=asyncio.subprocess.PIPE)
         return json.loads((await process.communicate())[0])
 
     card, gate = await kanban.create("A --assignee default"), Gate()
     world.model.will(held(gate), finish)
-    assert [each["task_id"] for each in (await dispatch())["spawned"]] == [card]
+    assert [each["task_id"] for each in (await one_pass())["spawned"]] == [card]
     assert (await kanban.json("dispatch"))["crashed"] == []  # it is still starting
     await gate.reached()
     os.kill((await kanban.json(f"runs {card}"))[0]["worker_pid"], signal.SIGKILL)
     await world.model.requests[0].abandoned.wait()
     await kanban.sql("UPDATE attempts SET worker_pid = $1", os.getpid())  # as if its id had gone to another process
 
-    assert (await dispatch())["crashed"] == [card]
+    assert (await one_pass())["crashed"] == [card]
     await kanban.reaches(card, "done")
     await until(lambda: not list((world.home / "run").glob("dispatch-*")))
     assert await kanban.outcomes(card) == ["crashed", "completed"]
+    assert [log.name for log in (world.home / "logs").iterdir()] == ["dispatch.log"]
 
 
 @sqlite
@@ -293,14 +298,15 @@ async def test_a_typed_answer_finds_a_request_from_another_machine_in_its_own_th
 
 @postgres_only
 async def test_chat_answers_while_postgresql_is_away_and_no_card_is_lost(world, kanban, engine):
-    ana, gate = world.admin(), Gate()
+    ana, gate, stuck = world.admin(), Gate(), Gate()
     world.model.will(held(gate, "Kept."), when=on("Patient"))
-    world.model.will(say(Gate()), finish, when=on("Fenced"))
+    world.model.will(say(stuck), *[finish] * 3, when=on("Fenced"))  # a busy machine may cost it another short lease
     await kanban.process("kanban", "daemon", environ=kanban.machine("one", {"cook": ""}))
     kanban.dispatcher(kanban.machine("two", {"baker": ""}, SHORT_LEASE))
     await ana.says("/kanban create Patient --assignee cook")
+    await gate.reached()
     await ana.says("/kanban create Fenced --assignee baker")
-    await until(lambda: len(world.model.requests) == 2)
+    await stuck.reached()
 
     await asyncio.to_thread(engine.stop)
     try:
@@ -314,11 +320,12 @@ async def test_chat_answers_while_postgresql_is_away_and_no_card_is_lost(world, 
     finally:
         await asyncio.to_thread(engine.start)
     await ana.sees("Kept.")
-    await ana.sees("Finished Fenced.")
+    await until(lambda: any("Finished Fenced." in text for text in ana.room.texts), PATIENCE_SECONDS)
     outcomes = await kanban.sql(
         "SELECT title, outcome FROM attempts JOIN cards ON cards.id = card ORDER BY title, attempts.id"
     )
-    assert outcomes == [("Fenced", "reclaimed"), ("Fenced", "completed"), ("Patient", "completed")]
+    assert set(outcomes[:-2]) == {("Fenced", "reclaimed")}
+    assert outcomes[-2:] == [("Fenced", "completed"), ("Patient", "completed")]
 
 
 @postgres_only

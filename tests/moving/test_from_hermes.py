@@ -1,10 +1,10 @@
 import asyncio
 import contextlib
 import json
+import os
 import signal
 import sqlite3
 import sys
-import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -12,6 +12,7 @@ import pytest
 from tests.world.hermes import ALEX, CREW, CURRENT, MEI, SAMPLES
 from tests.world.model import call, say
 from tests.world.people import Person, Room
+from tests.world.rig import until
 
 telegram = pytest.mark.platforms("telegram")
 EVERYTHING = {"files": 7, "sessions": 6, "messages": 25, "paired": 1, "jobs": 3, "boards": 2, "cards": 14}
@@ -286,16 +287,21 @@ async def test_an_import_that_is_killed_is_finished_by_the_next(machine, hermes)
             INSERT INTO messages (session_id, role, content, timestamp) SELECT a.id, 'user', b.id, 1
             FROM sessions a, sessions b WHERE a.id LIKE 'bulk%' AND b.id LIKE 'bulk%';
         """)
+    (jobs := hermes.home / "cron/jobs.json").unlink()
+    os.mkfifo(jobs)  # it is read after the sessions, so the import cannot end before it is killed
+
+    def has_begun():
+        with contextlib.suppress(sqlite3.OperationalError):
+            return (machine.home / "talaria.db-wal").exists() and rows(machine, "SELECT 1 FROM entries LIMIT 1")
+
     line = (sys.executable, "-m", "gateway", "migrate", "hermes")
     first = await asyncio.create_subprocess_exec(*line, env=machine.environ, cwd=machine.folder)
-    deadline = time.monotonic() + 60
-    while time.monotonic() < deadline:
-        with contextlib.suppress(sqlite3.OperationalError):
-            if (machine.home / "talaria.db-wal").exists() and rows(machine, "SELECT 1 FROM entries LIMIT 1"):
-                break
-        await asyncio.sleep(0.002)
-    first.kill()
+    try:
+        await until(has_begun, 60)
+    finally:
+        first.kill()
     assert await first.wait() == -signal.SIGKILL
+    jobs.unlink()
     await migrate(machine)
     assert rows(machine, "SELECT count(DISTINCT session), count(*) FROM entries") == [(106, 10_025)]
     assert not list(machine.home.rglob("hermes.db"))

@@ -114,9 +114,9 @@ async def test_diagnostics_and_a_held_lock_lose_nothing(world):
     with contextlib.closing(sqlite3.connect(world.home / "talaria.db", isolation_level=None, timeout=20)) as other:
         other.execute("BEGIN IMMEDIATE")
         answers = asyncio.gather(*(person.asks("hi") for person in people))
-        for _ in range(3):
+        await until(lambda: len(world.platform.api.unconfirmed) == 8)
+        for _ in range(10):
             assert (await world.cli("status")).code == 0
-        await asyncio.sleep(0.5)
         other.execute("COMMIT")
         while not answers.done():
             assert "talaria.db is sound" in (await world.cli("doctor")).out

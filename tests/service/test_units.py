@@ -1,11 +1,15 @@
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from core.home import Home
+from gateway import daemon, serving
 from gateway.units import Unit
 from tests.world.gateways import PROJECT
+from tests.world.model import call
+from tests.world.rig import until
 
 
 def analyze(*words):
@@ -40,10 +44,23 @@ def test_the_system_units_are_exposed_no_more_than_two_and_a_half(unit_files):
 
 
 def test_a_stop_outlasts_the_whole_drain():
-    from gateway import daemon, serving
-
     assert f"TimeoutStopSec={daemon.STOP_SECONDS}\n" in (PROJECT / "systemd" / "talaria.service").read_text()
     assert daemon.STOP_SECONDS > 2 * (serving.DRAIN_SECONDS + serving.DELIVERY_SECONDS)
+
+
+@pytest.mark.platforms("telegram")
+@pytest.mark.needs("landlock")
+async def test_no_child_survives_a_stop_even_without_systemd(world, monkeypatch):
+    monkeypatch.setattr(serving, "DRAIN_SECONDS", 0)
+    pids = world.home / "workspaces/main/pids"
+    world.model.will(
+        call("terminal", command="echo $BASHPID >> pids; sleep 300", background=True),
+        call("terminal", command="echo $BASHPID >> pids; sleep 300"),
+    )
+    await world.admin().says("wait")
+    await until(lambda: pids.exists() and pids.read_text().count("\n") == 2)
+    await world.stop()
+    await until(lambda: not any(Path("/proc", pid).exists() for pid in pids.read_text().split()))
 
 
 async def test_a_user_unit_is_installed_driven_and_removed(machine):
