@@ -15,6 +15,7 @@ from core.delivery.pacer import Pacer
 from core.delivery.splitting import split
 from core.delivery.styled import Styled
 from tests.world.platform import Fault, File
+from tests.world.proxy import proxy_to
 from tests.world.rig import Rig, page, until
 
 MENU = [MenuItem("new", "Start afresh", ""), MenuItem("kanban", "Work with the board", "COMMAND [ARGS]")]
@@ -156,6 +157,20 @@ async def test_a_wrong_token_is_reported_and_not_shown(rig):
     assert not rig.link.is_connected
     assert "token" in rig.link.states[-1].lower()
     assert token not in rig.link.states[-1]
+
+
+@pytest.mark.parametrize("scheme", ["http", "socks5"])
+async def test_events_sends_and_downloads_go_through_the_proxy_or_not_at_all(rig, scheme, tmp_path):
+    async with proxy_to(rig.server.addresses[0][1], scheme) as (proxy, carried):
+        await rig.start(proxy=proxy)
+        said = await rig.hear("rye", files=[File("a.txt", b"barley")])
+        await rig.adapter.download(said.attachments[0], tmp_path / "a.txt", limit=10)
+        await rig.send("spelt")
+        await rig.stop()
+    assert all(word in carried for word in (b"rye", b"barley", b"spelt"))
+    rig.build(proxy=proxy)
+    with pytest.raises(Offline):
+        await rig.send("Nobody is there")
 
 
 # Sending

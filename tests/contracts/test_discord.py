@@ -1,7 +1,6 @@
 """What is particular to Discord, through discord.py against the simulator."""
 
 import asyncio
-import contextlib
 from dataclasses import replace
 from datetime import timedelta
 
@@ -367,40 +366,6 @@ async def test_answers_wait_for_a_good_token(rig):
     rig.platform.token = "reset"
     with pytest.raises(Offline, match="DISCORD_BOT_TOKEN"):
         await rig.send("Hello")
-
-
-@contextlib.asynccontextmanager
-async def proxy_to(port, scheme):
-    """Sends every connection to `port` on loopback, whatever it asks for. Yields its address and its clients."""
-    clients = []
-
-    async def copy(reader, writer):
-        with contextlib.suppress(ConnectionError), contextlib.closing(writer):
-            while data := await reader.read(2**16):
-                writer.write(data)
-
-    async def serve(reader, writer):
-        clients.append(writer)
-        for reply in [b"\5\0", b"\5\0\0\1" + bytes(6)] if scheme == "socks5" else [b"HTTP/1.1 200 OK\r\n\r\n"]:
-            await reader.read(512)
-            writer.write(reply)
-        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
-        await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
-
-    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
-        yield f"{scheme}://127.0.0.1:{server.sockets[0].getsockname()[1]}", clients
-
-
-@pytest.mark.parametrize("scheme", ["http", "socks5"])
-async def test_the_socket_and_the_calls_go_through_a_proxy(rig, scheme):
-    async with proxy_to(rig.server.addresses[0][1], scheme) as (proxy, clients):
-        await rig.start(proxy=proxy)
-        await rig.send("Hello", to=(await rig.hear("hi")).to)
-        assert (texts(rig), len(clients)) == (["Hello"], 2)
-        await rig.stop()
-    rig.build(proxy=proxy)
-    with pytest.raises(Offline):
-        await rig.send("Nobody is there")
 
 
 # Files

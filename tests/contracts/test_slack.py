@@ -1,7 +1,6 @@
 """What is particular to Slack, through the real SDK against the simulator."""
 
 import asyncio
-import contextlib
 import time
 from dataclasses import replace
 
@@ -9,7 +8,6 @@ import pytest
 
 from adapters import catching_up
 from adapters.slack import checkup
-from adapters.slack.adapter import build
 from core.chat.adapter import Gone, Key, Offline, Page, Receipt, Refused, Throttled, Unsure
 from core.chat.vocabulary import Pressed
 from core.delivery.markdown import parse
@@ -263,38 +261,6 @@ async def test_the_process_environment_does_not_redirect_the_sdk(rig, monkeypatc
     monkeypatch.setenv("HTTP_PROXY", rig.platform.url)
     await rig.start()
     assert await hears(rig, "hi")
-
-
-@pytest.mark.parametrize("scheme", ["http", "socks5"])
-async def test_calls_and_the_socket_go_through_the_proxy(rig, scheme):
-    carried = bytearray()
-
-    async def pump(source, sink):
-        with contextlib.closing(sink), contextlib.suppress(ConnectionError):
-            while data := await source.read(2**16):
-                carried.extend(data)
-                sink.write(data)
-
-    async def tunnel(reader, writer):
-        if scheme == "socks5":
-            await reader.read(3)
-            writer.write(b"\x05\x00")
-        await reader.read(1000)
-        writer.write(b"HTTP/1.1 200 OK\r\n\r\n" if scheme == "http" else b"\x05\x00\x00\x01" + bytes(6))
-        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", int(rig.platform.url.rpartition(":")[2]))
-        await asyncio.gather(pump(reader, far_writer), pump(far_reader, writer))
-
-    async with await asyncio.start_server(tunnel, "127.0.0.1", 0) as server:
-        proxy = f"{scheme}://127.0.0.1:{server.sockets[0].getsockname()[1]}"
-        await rig.start(proxy=proxy)
-        await rig.adapter.send((await hears(rig, "hi")).to, page("Hello"), key=KEY)
-        await rig.stop()
-    assert b"GET /slack/socket" in carried and b"chat.postMessage" in carried
-
-    stranded = build(rig.settings(proxy=proxy))
-    with pytest.raises(Offline):
-        await stranded.send(rig.to, page("Hello"), key=KEY)
-    await stranded.close()
 
 
 async def test_the_checkup_names_each_fix(rig):

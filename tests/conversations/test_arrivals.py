@@ -1,5 +1,7 @@
 """Messages that come twice, late, all at once, or during a turn."""
 
+import re
+
 import pytest
 
 from core.chat import inbox
@@ -108,6 +110,23 @@ async def test_a_message_past_the_queue_limit_is_refused_and_the_rest_outlive_a_
     await world.settled()
     assert in_order(world.model.requests[-1].text, "apple", "banana", "cherry")
     assert "damson" not in world.model.requests[-1].text
+
+
+async def test_what_is_said_during_a_shutdown_is_heard_once_and_in_order(world):
+    ana = world.admin()
+    world.model.will(say(gate := Gate(), "First answer."))
+    world.model.always(lambda request: say("Heard it all." if "damson" in request.text else "Go on."))
+    await ana.says("apple")
+    await gate.reached()
+    await ana.says("banana")
+    world.services.lifetime.end()
+    await ana.says("cherry")
+    gate.open()
+    await ana.sees("First answer.")
+    await ana.says("damson")
+    await world.restart()
+    await ana.sees("Heard it all.")
+    assert re.findall("banana|cherry|damson", world.model.requests[-1].text) == ["banana", "cherry", "damson"]
 
 
 @telegram

@@ -199,9 +199,10 @@ async def test_a_stopped_mixtures_panel_says_how_it_ended(world):
 
 
 @telegram
-async def test_typing_and_the_note_of_failed_writes_can_be_turned_off(world):
+async def test_typing_and_the_note_of_failed_writes_can_be_turned_off(world, monkeypatch):
+    monkeypatch.setattr("core.delivery.sender.TYPING_DELAY_SECONDS", 0)
     world.configure(display={"file_mutation_verifier": False})
     world.configure_platform(typing_indicator=False)
-    world.model.will(call("patch", path="missing", old_string="a", new_string="b"), say(0.1, "Patched."))
+    world.model.will(call("patch", path="missing", old_string="a", new_string="b"), say("Patched."))
     assert (await world.admin().asks("fix it")).text == "Patched."
     assert not world.platform.typing

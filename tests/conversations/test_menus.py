@@ -1,5 +1,7 @@
 """Finding commands: help, menus, aliases and the state of the platforms."""
 
+import asyncio
+
 import pytest
 
 from core.chat import connections
@@ -104,12 +106,42 @@ async def test_a_paused_platform_hears_what_it_missed_once_resumed(world):
     await until(lambda: len(world.model.requests) == 2)
 
 
-async def test_one_platform_is_paused_from_another_while_a_third_is_failing(tmp_path):
+@telegram
+async def test_reconnecting_backs_off_heeds_a_throttle_and_never_gives_up(world, monkeypatch):
+    waits, sleep = [], asyncio.sleep
+
+    async def noting_waits(seconds):
+        is_retry = asyncio.current_task().get_name().endswith("_keep_listening")
+        waits.extend([seconds] * is_retry)
+        await sleep(0 if is_retry else seconds)
+
+    monkeypatch.setattr(asyncio, "sleep", noting_waits)
+    world.platform.api.rival = True
+    await world.gateway.start()
+    world.state = "up"
+    await until(lambda: len(waits) > 20)
+    assert waits[0] < 1 and waits[:8] == sorted(waits[:8]) and all(60 < each <= 120 for each in waits[8:])
+
+    adapter = world.services.adapters["telegram"]
+
+    async def throttled_once(link):
+        del adapter.listen
+        world.platform.api.rival = False
+        raise Throttled(900)
+
+    adapter.listen = throttled_once
+    assert (await world.admin().asks("hello")).text == "OK."
+    assert (waits[-1], world.platform.api.most_polls_open) == (900, 1)
+
+
+async def test_one_platform_is_paused_from_another_while_a_third_is_failing(tmp_path, monkeypatch):
+    monkeypatch.setattr("adapters.discord.client.IDENTIFY_GAP", 0)
     async with World(tmp_path, "telegram", "discord", "slack") as world:
         world.set_env(SLACK_BOT_TOKEN="xoxb-not-the-right-one")
         await world.gateway.start()
         world.state = "up"
         await until(world.platforms["discord"].connected.is_set)
+        await until(lambda: world.services.connections.by_platform["slack"].trouble != "connecting")
         ana, ben = world.admin(), world.on("discord").member()
         assert (await ben.asks("hello")).text == "OK."
 

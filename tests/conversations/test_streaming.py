@@ -2,6 +2,7 @@
 
 import re
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -15,6 +16,7 @@ only_telegram = pytest.mark.platforms("telegram")
 
 @pytest.fixture
 def ana(world):
+    world.platform.throttle_seconds = 1 if world.platform.name == "telegram" else 0.1  # Telegram's are whole
     world.configure(streaming={"transport": "edit"})
     return world.admin()
 
@@ -131,7 +133,21 @@ async def test_a_failed_last_edit_leaves_the_whole_answer_once(world, ana, fault
     assert ana.room.texts == ["Once upon a time."]
 
 
-@only_telegram
+async def test_a_throttled_edit_in_mid_answer_leaves_no_stub_and_no_second_copy(world, ana):
+    words = [f"word{number} " for number in range(400)]
+    world.model.will(say(*words[:10], first := Gate(), *words[10:200], second := Gate(), *words[200:]))
+    await ana.says("go")
+    await ana.sees("word9", unfinished=True)
+    world.platform.fail_next("edit", Fault.THROTTLED)
+    first.open()
+    await until(lambda: not world.platform.faults["edit"])
+    second.open()
+    await ana.sees("word399")
+    await world.settled()
+    assert " ".join(ana.room.texts) == "".join(words).strip()
+
+
+@pytest.mark.platforms("telegram", "discord")  # on Slack, a 429 bars edits in every chat
 async def test_a_throttled_chat_waits_while_others_carry_on(world, ana):
     world.platform.throttle_seconds = 600
     world.configure(streaming={"edit_interval": 60})
@@ -177,6 +193,17 @@ async def test_doubt_never_becomes_a_run_of_copies(world, ana):
     await world.settled()
     assert len(ana.room.texts) == 3
     assert "may have arrived" in world.rows("SELECT failure FROM outbox")[0][0]
+
+
+@pytest.mark.platforms("discord")
+async def test_an_outage_that_outlasts_the_dropping_of_repeats_loses_no_answer(world, ana, monkeypatch):
+    monkeypatch.setattr("core.delivery.sender.FIRST_RETRY_SECONDS", 0.001)
+    world.configure(streaming={"enabled": False})
+    await world.start()
+    adapter = world.services.adapters["discord"]
+    adapter.limits = replace(adapter.limits, drops_repeats_for=1e-9)
+    world.platform.fail_next("send", *[Fault.UNAVAILABLE] * 5)
+    assert (await ana.asks("go")).text == "(may be a repeat)\nOK."
 
 
 async def test_rejected_markup_goes_out_plain_once(world, ana):

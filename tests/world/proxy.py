@@ -1,0 +1,26 @@
+"""An HTTP or SOCKS proxy on loopback."""
+
+import asyncio
+import contextlib
+
+
+@contextlib.asynccontextmanager
+async def proxy_to(port, scheme):
+    """Sends every connection to `port` on loopback, whatever it asks for. Yields its address and what it carried."""
+    carried = bytearray()
+
+    async def copy(reader, writer):
+        with contextlib.suppress(ConnectionError), contextlib.closing(writer):
+            while data := await reader.read(2**16):
+                carried.extend(data)
+                writer.write(data)
+
+    async def serve(reader, writer):
+        for reply in [b"\5\0", b"\5\0\0\1" + bytes(6)] if scheme == "socks5" else [b"HTTP/1.1 200 OK\r\n\r\n"]:
+            await reader.read(512)
+            writer.write(reply)
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
+        await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
+
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+        yield f"{scheme}://127.0.0.1:{server.sockets[0].getsockname()[1]}", carried
