@@ -28,9 +28,6 @@
 # Chat turns that run at once; the rest wait. 0: no limit.
 # max_concurrent_sessions: 0
 
-# Named instructions for `/personality`.
-# personalities: {}
-
 # By platform. `cli` is for the terminal, cards, and runs that come from no chat.
 # platform_toolsets: {}
 
@@ -138,7 +135,7 @@ budgets:
   daily:
 
 checkpoints:
-  # Snapshot the workspace once a turn, before the first command or write.
+  # Snapshot the workspace once a turn, before the first write or command that may destroy something.
   # enabled: false
   # Checkpoints kept for each directory.
   # max_snapshots: 20
@@ -432,8 +429,6 @@ moa:
     #   enabled: true
     #   # Overrides `moa.save_traces`.
     #   save_traces: null
-    #   # Accepted for Hermes's sake. It caps nothing.
-    #   max_tokens: 4096
 
 model:
   # The API's address. Unset: the provider's.
@@ -460,6 +455,18 @@ model:
 monitoring:
   # Serve `/healthz` and `/metrics` on this port of 127.0.0.1. Unset: nothing listens.
   # port: null
+
+# Named instructions for `/personality`: a text, or the keys below.
+personalities:
+  # NAME:
+  #   # Its instructions.
+  #   system_prompt: ""
+  #   # Shown by `/personality`.
+  #   description: ""
+  #   # Added to the instructions.
+  #   tone: ""
+  #   # Added to the instructions.
+  #   style: ""
 
 platforms:
   # PLATFORM:

@@ -31,7 +31,7 @@ class Entry:
     fingerprint: str  # of what would run, where, and with whose rights
     subject: str  # with secrets masked
     directory: str
-    reason: str
+    reason: str  # a yes holds only while this does, since a link can give the same words another meaning
     grantable: bool
     decision: Decision
     decided_by: str  # a person, a setting or a grant
@@ -52,8 +52,11 @@ def get(tx: Tx, entry_id: str) -> Entry | None:
 
 def request_for(tx: Tx, call: Entry) -> Entry | None:
     """The request that was made for exactly this call."""
-    query = "SELECT a.* FROM approvals a JOIN questions USING (id) WHERE a.run = ? AND a.call = ? AND fingerprint = ?"
-    row = tx.one(query, call.run, call.call, call.fingerprint)
+    query = """
+        SELECT a.* FROM approvals a JOIN questions USING (id)
+        WHERE a.run = ? AND a.call = ? AND fingerprint = ? AND reason = ?
+    """
+    row = tx.one(query, call.run, call.call, call.fingerprint, call.reason)
     return from_row(row) if row else None
 
 

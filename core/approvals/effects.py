@@ -12,6 +12,7 @@ from core.approvals.credentials import holds_credentials, is_secret_variable
 from core.approvals.harms import Harm
 from core.approvals.risks import Place
 from core.approvals.words import UNKNOWN, may_be_many
+from core.terminals.workspaces import is_under
 
 MOST_DELETIONS = 3  # named files; more is bulk
 
@@ -39,10 +40,6 @@ class Zone(Enum):
 
 
 OURS = (Zone.WORKSPACE, Zone.TEMPORARY)
-
-
-def _is_within(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
 class Effects:
@@ -83,10 +80,10 @@ class Effects:
         if path.startswith(UNKNOWN):
             return path, Zone.GATEWAY if _GATEWAY_FOLDER.search(path) else Zone.UNKNOWN
         path = self._real(path)
-        has_left = not _is_within(self.directory, self._workspace)
+        has_left = not is_under(self.directory, self._workspace)
         zone = self._zone_of(path, from_afar=spelled_in_full or has_left)
         # A workspace's neighbours are not scratch files merely because it lies in the temporary folder.
-        is_neighbour = not spelled_in_full and _is_within(self._workspace, self.directory)
+        is_neighbour = not spelled_in_full and is_under(self._workspace, self.directory)
         return path, Zone.OUTSIDE if zone is Zone.TEMPORARY and is_neighbour else zone
 
     def is_ours(self, word: str) -> bool:
@@ -151,7 +148,7 @@ class Effects:
         self._downloads.append(self.locate(word)[0])
 
     def is_downloaded(self, word: str) -> bool:
-        return any(_is_within(self.locate(word)[0], download) for download in self._downloads)
+        return any(is_under(self.locate(word)[0], download) for download in self._downloads)
 
     def execute(self, word: str = ".") -> None:
         """A script runs, or the code of the project in a folder. What that does is for the sandbox to confine."""
@@ -191,17 +188,17 @@ class Effects:
 
     def _in_gateway(self, path: str) -> str:
         """The rest of a path that leads into this gateway's home, or another's."""
-        return path.removeprefix(self._gateway) if _is_within(path, self._gateway) else _GATEWAY_FOLDER.split(path)[-1]
+        return path.removeprefix(self._gateway) if is_under(path, self._gateway) else _GATEWAY_FOLDER.split(path)[-1]
 
     def _zone_of(self, path: str, *, from_afar: bool) -> Zone:
         if self._remote:
             return Zone.OUTSIDE
-        in_workspace = _is_within(path, self._workspace)
-        if in_workspace and self._workspace != self._gateway and _is_within(self._workspace, self._gateway):
+        in_workspace = is_under(path, self._workspace)
+        if in_workspace and self._workspace != self._gateway and is_under(self._workspace, self._gateway):
             return Zone.WORKSPACE
-        if _is_within(path, self._gateway) or _GATEWAY_FOLDER.search(path.removeprefix(self._workspace)):
+        if is_under(path, self._gateway) or _GATEWAY_FOLDER.search(path.removeprefix(self._workspace)):
             return Zone.GATEWAY
-        if in_workspace and _is_within(self._home, self._workspace):
+        if in_workspace and is_under(self._home, self._workspace):
             # Working in the home folder, or above it, does not make the whole account or machine fair game.
             in_workspace = not (
                 from_afar
@@ -210,14 +207,14 @@ class Effects:
             )
         if in_workspace:
             return Zone.WORKSPACE
-        is_temporary = from_afar and any(_is_within(path, folder) for folder in _TEMPORARY)
-        return Zone.TEMPORARY if is_temporary and not _is_within(path, self._home) else Zone.OUTSIDE
+        is_temporary = from_afar and any(is_under(path, folder) for folder in _TEMPORARY)
+        return Zone.TEMPORARY if is_temporary and not is_under(path, self._home) else Zone.OUTSIDE
 
     def _is_secret(self, path: str, zone: Zone) -> bool:
         if zone is Zone.WORKSPACE:
             return holds_credentials(
                 "/workspace/" + posixpath.relpath(path, self._workspace), in_workspace=True, home=""
             )
-        if _EVERYONES_FILES.fullmatch(path) or _is_within(self._gateway, path) or path == self._home:
+        if _EVERYONES_FILES.fullmatch(path) or is_under(self._gateway, path) or path == self._home:
             return True
         return holds_credentials(path, in_workspace=False, home=self._home)

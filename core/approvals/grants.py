@@ -20,8 +20,11 @@ def add(tx: Tx, entry: Entry) -> None:
 
 def covering(tx: Tx, call: Entry) -> Entry | None:
     """An admin's grant comes before the model's, since only that lifts the sandbox."""
-    query = f"{_SELECT} WHERE g.fingerprint = ?1 AND coalesce(g.session, ?2) = ?2 ORDER BY decision = 'passed' LIMIT 1"
-    row = tx.one(query, call.fingerprint, call.session)
+    query = f"""
+        {_SELECT} WHERE g.fingerprint = ?1 AND reason = ?2 AND coalesce(g.session, ?3) = ?3
+        ORDER BY decision = 'passed' LIMIT 1
+    """
+    row = tx.one(query, call.fingerprint, call.reason, call.session)
     return audit.from_row(row) if row else None
 
 

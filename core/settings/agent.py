@@ -15,6 +15,7 @@ from pydantic import (
 
 from core.settings.models import Effort
 from core.settings.section import Names, Section, Word, section
+from core.settings.terminal import Variables
 
 Share = Annotated[float, Field(gt=0, le=1)]
 
@@ -106,7 +107,7 @@ class McpServer(Section):
     """The program to start, for a server that speaks on stdio."""
     args: tuple[str, ...] = ()
     """Its arguments."""
-    env: dict[str, str | bool] = section()
+    env: Variables = section()
     """Its variables. It gets no other secrets."""
     url: str = ""
     """The address of an HTTP server."""
@@ -179,7 +180,7 @@ class AgentSettings(Section):
     timezone: Annotated[str, AfterValidator(_known_zone)] = ""
     """An IANA name, for schedules and resets. Unset: the host's."""
     personalities: dict[str, str | Personality] = section()
-    """Named instructions for `/personality`."""
+    """Named instructions for `/personality`: a text, or the keys below."""
     context_file_max_chars: PositiveInt | None = None
     """The most that is read of `SOUL.md` or a project file. Unset: 20,000, and more for windows over 200,000 tokens."""
     compression: Compression = section()

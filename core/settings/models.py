@@ -136,8 +136,6 @@ class Preset(Section):
     """False hides it; a session that is already on it uses the aggregator alone."""
     save_traces: bool | None = None
     """Overrides `moa.save_traces`."""
-    max_tokens: int = 4096
-    """Accepted for Hermes's sake. It caps nothing."""
 
     @model_validator(mode="wrap")
     @classmethod

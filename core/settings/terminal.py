@@ -19,6 +19,8 @@ IMAGE = "nikolaik/python-nodejs:python3.11-nodejs20"
 
 # Not `Names`: a comma is an ordinary character in a volume or an argument.
 Words = Annotated[tuple[str, ...], BeforeValidator(lambda value: value.split() if isinstance(value, str) else value)]
+# YAML reads `DEBUG: true` as a flag, and a program expects the word.
+Variables = dict[str, Annotated[str, BeforeValidator(lambda it: str(it).lower() if isinstance(it, bool) else it)]]
 
 
 class Terminal(Section):
@@ -52,7 +54,7 @@ class Terminal(Section):
     """Run as the gateway's user and group, so that new files belong to them."""
     docker_forward_env: Names = ()
     """Variables that admins' commands get in the container, from the environment or else `.env`."""
-    docker_env: dict[str, str] = Field(default_factory=dict)
+    docker_env: Variables = section()
     """Variables with fixed values for admins' commands in the container."""
     docker_volumes: Words = ()
     """Further mounts for the admins' container, each `host:container[:ro]`."""
@@ -80,7 +82,7 @@ class Terminal(Section):
 
 class Checkpoints(Section):
     enabled: bool = False
-    """Snapshot the workspace once a turn, before the first command or write."""
+    """Snapshot the workspace once a turn, before the first write or command that may destroy something."""
     max_snapshots: PositiveInt = 20
     """Checkpoints kept for each directory."""
     max_total_size_mb: PositiveFloat = 500
@@ -114,7 +116,7 @@ class QuickCommand(Section):
 class TerminalSettings(Section):
     terminal: Terminal = section()
     checkpoints: Checkpoints = section()
-    quick_commands: dict[str, QuickCommand] = Field(default_factory=dict)
+    quick_commands: dict[str, QuickCommand] = section()
     """Slash commands of your own, by name, that need no model."""
     file_read_max_chars: PositiveInt = 100_000
     """The most that one `read_file` call returns."""

@@ -15,7 +15,7 @@ from pathlib import Path
 from core.refusal import Refusal
 from core.terminals.machine import Call, Layout, Machine, Sink, once, script
 from core.terminals.output import Capture
-from core.terminals.sandbox import is_under
+from core.terminals.workspaces import is_under
 
 LARGEST = 50_000_000
 SEARCH_BYTES = 2_000_000

@@ -17,7 +17,7 @@ from core.files import expanded
 from core.refusal import Refusal
 from core.settings.profiles import Profile
 from core.terminals.landlock import Access, Ruleset
-from core.terminals.workspaces import shared_workspace, user_home, workspace_of
+from core.terminals.workspaces import is_under, shared_workspace, user_home, workspace_of
 
 CREDENTIALS = (
     *(".ssh", ".gnupg", ".password-store", ".local/share/keyrings", ".netrc", ".pgpass", ".my.cnf", ".vault-token"),
@@ -83,10 +83,6 @@ class Reach:
             return max((len(root) for root in candidates if is_under(path, root)), default=0)
 
         return depth(roots) > depth(self.resolved.hidden)
-
-
-def is_under(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
 def reach_of(profile: Profile, caller: Caller, *writable: Path) -> Reach:

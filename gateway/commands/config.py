@@ -23,7 +23,8 @@ Name = Annotated[str, Arg("such as model.default or fallback_providers.0.model; 
 
 _VARIABLE = re.compile(r"[A-Z][A-Z0-9_]*")
 _NEEDS_RESTART = re.compile(
-    r"logging\.|monitoring\.|(TELEGRAM|DISCORD|SLACK|platforms\.\w+)[._](?i:.*(token|url|proxy|enabled|webhook))"
+    r"logging\.|monitoring\.|kanban\.(database_url|dispatch_in_gateway)|(TELEGRAM|DISCORD|SLACK|platforms\.\w+)[._]"
+    r"(?i:.*(token|url|proxy|enabled|webhook|auto_thread|no_thread|reply_in_thread|external))"
 )
 _TOKEN = re.compile(r"platforms\.(\w+)\.(app_)?token")
 

@@ -1,5 +1,6 @@
 """Loads each profile from its home, and again when its files change."""
 
+import errno
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -50,6 +51,7 @@ class ProfileFiles:
         self._environ = {**environ, **credentials(environ)}
         self._loaded: dict[str, Profile] = {}
         self._stamps: dict[str, Stamp] = {}
+        self._found: dict[str, list[Path]] = {}  # the files of each last good reading
 
     def get(self, name: str) -> Profile:
         if name not in self._loaded:
@@ -70,7 +72,7 @@ class ProfileFiles:
                 del self._loaded[name]
                 continue
             try:
-                self._load(profile.home)
+                self._load(profile.home, needing=self._found[name])
             except BadConfig as error:
                 faults.append(str(error))
         return faults
@@ -86,7 +88,8 @@ class ProfileFiles:
             for path, text in drafts.items():
                 if text != files.read_text(path):
                     replace_file(path, text)
-            self._stamps[name], self._loaded[name] = _stamp(home), edited
+            self._stamps[name] = _stamp(home)
+            self._keep(edited)
 
     def rehearse(self, home: Home, changes: Changes, variables: Mapping[str, str | None]) -> Profile:
         """The profile as `edit` would leave it."""
@@ -128,9 +131,17 @@ class ProfileFiles:
                     raise Refusal("The environment's {name} overrides that setting. Change it there.", name=name)
                 yield name
 
-    def _load(self, home: Home) -> None:
+    def _load(self, home: Home, needing: Iterable[Path] = ()) -> None:
+        """A file that has gone, as one does while some editors save it, must not bring back the defaults."""
         self._stamps[home.profile] = _stamp(home)
-        self._loaded[home.profile] = self.read(home)
+        for path in needing:
+            if not path.exists():
+                raise BadConfig("Cannot read {path}: {cause}.", path=str(path), cause=os.strerror(errno.ENOENT))
+        self._keep(self.read(home))
+
+    def _keep(self, profile: Profile) -> None:
+        self._loaded[profile.name] = profile
+        self._found[profile.name] = list(filter(Path.exists, (profile.home.config_file, profile.home.env_file)))
 
 
 def _text(path: Path, drafts: Drafts) -> str:

@@ -2,22 +2,21 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from adapters import PLATFORMS
+from core.chat.vocabulary import CONSOLE
 from core.models.providers import PROVIDERS
-from core.refusal import Refusal
-from core.settings.models import SpeechService
 from core.settings.profiles import Profile
 from core.text import Phrase, Text, code
-from core.tools import selection
 from gateway.config import files, keys, origins, schema
+from gateway.config.idle_values import SURFACES, idle_values
 from gateway.config.keys import Key
 from gateway.config.layers import Platforms, variable_keys
+from gateway.config.remark import Remark, unknown, unsupported
 from gateway.config.spellings import PLATFORM_KEYS, Data, respell
 from gateway.config.variables import GENERAL
 
@@ -31,19 +30,8 @@ _FIXED: dict[Key, object] = {
     ("compression", "abort_on_summary_failure"): True,
     ("auxiliary", "moa_aggregator", "provider"): "auto",
     ("auxiliary", "moa_reference", "provider"): "auto",
+    ("moa", "presets", schema.ANY_NAME, "max_tokens"): 4096,  # Hermes writes it into each preset
 }
-_NOT_ON = (  # keys that every platform takes, where they cannot act
-    *(("telegram", option) for option in ("allowed_roles", "history_backfill", "history_backfill_limit")),
-    ("slack", "allowed_roles"),
-)
-_SURFACES = (*PLATFORMS, "cli", "console", "cron")
-
-
-@dataclass(frozen=True)
-class Remark:
-    kind: Literal["unknown", "unsupported", "conflict", "unset"]
-    key: str  # or a variable's name
-    text: Text
 
 
 def remarks(profile: Profile) -> list[Remark]:
@@ -58,9 +46,7 @@ def remarks(profile: Profile) -> list[Remark]:
     return [
         *strays,
         *_stray_variables(own, written),
-        *_out_of_place(profile),
-        *_unknown_toolsets(profile),
-        *_unknown_services(profile),
+        *idle_values(profile),
         *_conflicts(profile, config, as_written),
         *_unset(config, as_written),
     ]
@@ -70,21 +56,14 @@ def stray(key: Key, as_written: Key, *, suggest: bool = True) -> Remark:
     """About a key that Talaria does not have."""
     name = keys.dotted(as_written)
     depth = next((depth for depth in range(len(key)) if not schema.find(key[: depth + 1])), len(key) - 1)
+    if key[:2] == ("moa", "presets") and key[3:] == ("max_tokens",):
+        return Remark("unsupported", name, Phrase("{key} caps nothing. Use reference_max_tokens.", key=code(name)))
     if key in _FIXED:
         fixed = Phrase("{key} is always {value} in Talaria.", key=code(name), value=code(str(_FIXED[key]).lower()))
         return Remark("unsupported", name, fixed)
     if key[: depth + 1] in _hermes_keys():
-        return _unsupported(name)
-    return _unknown(name, _meant(key, depth) if suggest else "")
-
-
-def _unsupported(name: str) -> Remark:
-    return Remark("unsupported", name, Phrase("{key} is a Hermes feature that Talaria lacks.", key=code(name)))
-
-
-def _unknown(name: str, meant: str) -> Remark:
-    hint = (" ", Phrase("Did you mean {word}?", word=code(meant))) if meant else ""
-    return Remark("unknown", name, (Phrase("{key} is unknown.", key=code(name)), hint))
+        return unsupported(name)
+    return unknown(name, _meant(key, depth) if suggest else "")
 
 
 def _strays(data: Any, setting: schema.Setting, key: Key) -> Iterator[Key]:
@@ -93,9 +72,9 @@ def _strays(data: Any, setting: schema.Setting, key: Key) -> Iterator[Key]:
     elif schema.ANY_INDEX not in setting.children:
         return
     for name, value in keys.children(data).items():
-        child = setting.child(name)
-        if child is None or (key and key[-1] in _BY_PLATFORM and name not in _SURFACES):
-            if value not in (None, "", {}, []) and name != "_config_version" and _FIXED.get((*key, name), ...) != value:
+        child, surfaces = setting.child(name), (*SURFACES, CONSOLE) if key[:1] == ("display",) else SURFACES
+        if child is None or (key and key[-1] in _BY_PLATFORM and name not in surfaces):
+            if value not in (None, "", {}, [], _FIXED.get((*setting.key, name))) and name != "_config_version":
                 yield *key, name
         elif child.children:
             yield from _strays(value, child, (*key, name))
@@ -136,9 +115,9 @@ def _stray_variables(own: Mapping[str, str], written: Data) -> Iterator[Remark]:
         near = get_close_matches(name.upper()[:100], known, n=1, cutoff=0.9 if is_ours else 0.93)
         is_other_platforms = (family,) in _hermes_keys() and name.endswith(("_ENABLED", "_ALLOWED_USERS"))
         if near or is_ours:
-            yield _unknown(name, near[0] if near else "")
+            yield unknown(name, near[0] if near else "")
         elif family == "hermes" or is_other_platforms:
-            yield _unsupported(name)
+            yield unsupported(name)
 
 
 def known_variables() -> list[str]:
@@ -146,45 +125,6 @@ def known_variables() -> list[str]:
     for platform, kind in Platforms.__annotations__.items():
         names += [f"{platform}_{option}".upper() for option in (*kind.model_fields, *PLATFORM_KEYS)]
     return [*names, *GENERAL, "TALARIA_KANBAN_CLAIM_TTL_SECONDS", "HERMES_KANBAN_CLAIM_TTL_SECONDS"]
-
-
-def _out_of_place(profile: Profile) -> Iterator[Remark]:
-    for platform, option in _NOT_ON:
-        section = profile.settings.platform(platform)
-        if option in section.model_fields_set and getattr(section, option):
-            name = f"{platform}.{option}"
-            text = Phrase("{key} has no effect, as {platform} has no such thing.", key=code(name), platform=platform)
-            yield Remark("unsupported", name, text)
-
-
-def _unknown_toolsets(profile: Profile) -> Iterator[Remark]:
-    settings = profile.settings
-    lists = {
-        f"platform_toolsets.{name}": each for name, each in settings.platform_toolsets.items() if name in _SURFACES
-    }
-    lists |= {"toolsets": settings.toolsets, "roles.member.toolsets": settings.roles.member.toolsets}
-    off = tuple(name for name in settings.agent.disabled_toolsets if name not in selection.ONLY_IN_HERMES)
-    idle = {"mcp", *(prefix + name for name in settings.mcp_servers for prefix in ("", selection.MCP))}
-    for key, names in (lists | {"agent.disabled_toolsets": off}).items():
-        for name in (name for name in names if name not in idle and not selection.expand(profile, [name])):
-            near = get_close_matches(name[:100], selection.expand(profile, ["all"]), n=1, cutoff=0.7)
-            item = f"{key}[{name}]"
-            yield _unsupported(item) if name in selection.ONLY_IN_HERMES else _unknown(item, near[0] if near else "")
-
-
-def _unknown_services(profile: Profile) -> Iterator[Remark]:
-    stt = profile.settings.stt
-    if stt.provider not in ("", "auto") and not isinstance(getattr(stt, stt.provider, None), SpeechService):
-        text = Phrase("{key} is not one of local, groq, openai and mistral.", key=code("stt.provider"))
-        yield Remark("unknown", "stt.provider", text)
-    for key, name in profile.settings.web:
-        if name and (key, name) != ("extract_backend", "builtin"):
-            from core.tools.web.backends import chosen
-
-            try:
-                chosen(profile, name)
-            except Refusal as refusal:
-                yield Remark("unknown", f"web.{key}", (code(f"web.{key}"), ": ", refusal.text))
 
 
 def _conflicts(profile: Profile, config: Data, as_written: origins.Spellings) -> Iterator[Remark]:

@@ -65,8 +65,8 @@ def find(key: Key) -> Setting | None:
 
 
 def _bare(kind: Any) -> Any:
-    """Without `Annotated` and `| None`."""
+    """Without `Annotated` and `| None`. Of a text or a section, the section."""
     origin, inner = typing.get_origin(kind), [each for each in typing.get_args(kind) if each is not types.NoneType]
-    if origin is Annotated or (origin in (typing.Union, types.UnionType) and len(inner) == 1):
+    if origin is Annotated:
         return _bare(inner[0])
-    return kind
+    return _bare(inner[-1]) if origin in (typing.Union, types.UnionType) else kind

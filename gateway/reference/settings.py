@@ -45,9 +45,10 @@ variable, such as `DISCORD_AUTO_THREAD`, is the exception and beats `config.yaml
 
 - `${{NAME}}` in a string stands for that variable.
 - A list of ids may be one string with commas. A key with nothing after it is not set.
-- An edit applies from the next message. Tokens, connections, `logging` and `monitoring` need a restart.
+- An edit applies from the next message. These need a restart: tokens, connections, the keys that only one platform has,
+  `logging`, `monitoring`, `kanban.database_url` and `kanban.dispatch_in_gateway`.
 - An invalid file stops a start, and is named with its line or key. A running gateway keeps its last good settings and
-  tells the admins.
+  tells the admins, as it does if a file goes missing.
 - A key that Talaria does not act on is kept. `config check` names it, with every conflict and unset variable.
 - `config set` changes only the value, wherever the file spells it, and removes a variable that would override it. A
   number indexes a list, and a part with a dot goes in double quotes: `'prices."gpt-5.5".input'`.

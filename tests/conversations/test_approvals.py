@@ -203,6 +203,16 @@ async def test_a_session_grant_covers_that_command_there_and_nothing_else(world,
 
 
 @once
+async def test_a_yes_does_not_cover_words_that_have_come_to_mean_something_worse(world, shop):
+    ana = world.admin()
+    request = await shop.request(ana, "web < notes")
+    (world.home / "workspaces/main/notes").symlink_to(world.home / ".env")
+    await ana.presses(request, "Always")
+    await ana.sees("restart-shop web < notes", "the gateway's own settings", buttons=["Once"])
+    assert shop.ran == []
+
+
+@once
 async def test_an_always_grant_is_listed_and_can_be_revoked(world, shop):
     ana, dee = world.admin("ana"), world.admin("dee")
     grant = id_of(await shop.request(ana, "web"))

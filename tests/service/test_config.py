@@ -233,6 +233,27 @@ async def test_check_names_a_toolset_or_a_service_that_does_not_exist(machine):
     assert said["agent.disabled_toolsets[termnal]"].endswith("Did you mean terminal?")
 
 
+async def test_check_names_a_value_or_a_place_in_which_a_setting_does_nothing(machine):
+    machine.config.write_text(
+        "platform_toolsets: {cron: [web]}\nslack: {reply_to_mode: all}\npersonalities: {cook: {tone: dry, stile: x}}\n"
+        "display: {language: fr, skin: slat, platforms: {slack: {language: zh-TW}, console: {language: en-GB}}}\n"
+        "moa: {presets: {usual: {max_tokens: 4096}, short: {max_tokens: 100}}}\nterminal: {docker_env: {DEBUG: true}}"
+    )
+    assert sorted(each["message"] for each in (await machine.cli("config", "check", "--json")).json["remarks"]) == [
+        "display.language has no translation, so messages are in English.",
+        "display.skin[slat] is unknown. Did you mean slate?",
+        "moa.presets.short.max_tokens caps nothing. Use reference_max_tokens.",
+        "personalities.cook.stile is unknown. Did you mean personalities.cook.style?",
+        "platform_toolsets.cron is a Hermes feature that Talaria lacks.",
+        "slack.reply_to_mode has no effect, as slack has no such thing.",
+    ]
+    assert await value(machine, "terminal.docker_env") == {"DEBUG": "true"}
+
+    (profile := machine.home / "profiles/cook").mkdir(parents=True)
+    (profile / "config.yaml").write_text("kanban: {machine_name: oven}")
+    assert "kanban.machine_name is read only from" in (await machine.cli("-p", "cook", "config", "check")).out
+
+
 async def test_false_and_off_mean_off_and_null_means_unset(machine):
     machine.config.write_text('streaming: {enabled: "false", transport: off, edit_interval: "2", cursor: null}\nagent:')
     streaming = await value(machine, "streaming")
@@ -280,7 +301,7 @@ async def test_edit_saves_only_a_valid_file(hermes):
 @pytest.mark.platforms("telegram")
 async def test_an_edit_applies_at_the_next_message_and_a_broken_one_is_reported(world):
     ana = world.admin()
-    world.model.will(say("One."), say("Two."), say("Three."))
+    world.model.will(say("One."), say("Two."), say("Three."), say("Four."))
     await world.cli("config", "set", "telegram.home_channel", ana.room.chat)
     await ana.asks("hi")
     await world.cli("config", "set", "model.default", "another")
@@ -289,7 +310,11 @@ async def test_an_edit_applies_at_the_next_message_and_a_broken_one_is_reported(
     await ana.says("hi")
     await ana.sees("config.yaml, line 3")
     await ana.sees("Three.")
-    assert [request.model for request in world.model.requests][-2:] == ["another", "another"]
+    (world.home / "config.yaml").unlink()
+    await ana.says("hi")
+    await ana.sees("last good ones", "No such file")
+    await ana.sees("Four.")
+    assert [request.model for request in world.model.requests][-3:] == ["another"] * 3
 
 
 NAMES = st.sampled_from(["a", "b", "on", "1", "x.y", "老师"])

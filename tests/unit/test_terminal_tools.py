@@ -142,6 +142,12 @@ async def test_search_takes_globs_and_skips_what_is_not_the_projects(shop):
     assert await agent.call("search_files", pattern="12", path="node_modules") == "node_modules/e.py:1:x = 12"
 
 
+async def test_a_long_match_is_cut_whatever_its_script_and_never_through_a_secret(shop):
+    (shop.workspace / "f").write_text(f"{'面包' * 190}{SECRET}{'面包' * 100}")
+    found = await (await shop.agent()).call("search_files", pattern="面包")
+    assert found == f"f:1:{'面包' * 190}[redacted]面包面包面…"
+
+
 async def test_patch_keeps_the_bytes_that_it_does_not_touch(shop):
     (shop.workspace / "f").write_bytes(b"\xef\xbb\xbfcaf\xe9\r\none  \r\ntwo\r\n")
     await (await shop.agent()).call("patch", path="f", old_string="one\ntwo", new_string="1\n2")

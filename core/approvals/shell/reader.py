@@ -171,7 +171,8 @@ class Reader:
                 self.effects.read(target)
                 stdin = UNKNOWN
             elif not target.startswith(f"/dev/fd/{UNKNOWN}"):
-                (self.effects.add_to if operator.endswith(">>") else self.effects.write)(target)
+                overwrite = self.effects.write if target.endswith(".dump") else self.effects.empty  # as dumps are made
+                (self.effects.add_to if operator.endswith(">>") else overwrite)(target)
                 files.append(self.effects.locate(target)[0])
         return stdin
 

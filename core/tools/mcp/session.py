@@ -111,8 +111,7 @@ def _explained(server: Server, error: Exception) -> str:
 async def _transport(server: Server, complaints: bytearray) -> AsyncIterator[Any]:
     settings = server.settings
     if settings.command:
-        own = {name: value if isinstance(value, str) else str(value).lower() for name, value in settings.env.items()}
-        env = server.services.terminals.variables | own
+        env = server.services.terminals.variables | settings.env
         command = os.path.expanduser(settings.command)  # noqa: PTH111
         # Not the workspace: `npx` and `python -m` would run what a confined command had left there.
         child = StdioServerParameters(

@@ -6,12 +6,13 @@ from typing import Literal
 from core.approvals.risks import FileWrite
 from core.refusal import Refusal
 from core.terminals.edits import replaced
-from core.terminals.sandbox import is_under
 from core.terminals.terminal import Terminal, terminal_of
+from core.terminals.workspaces import is_under
+from core.text import shortened
 from core.tools.tool import Effect, ToolContext, tool
 
 LARGEST_PATCHED = 10_000_000
-LONGEST_MATCH = 300
+LONGEST_ROW = 400
 
 
 async def _write_risk(ctx: ToolContext, path: str) -> FileWrite | None:
@@ -79,14 +80,10 @@ async def search_files(
     if target == "files":
         rows = await files.find(path, pattern if set(pattern) & set("*?[") else f"*{pattern}*")
     else:
-        rows = [f"{each.path}:{each.line}:{_clipped(each.text)}" for each in await files.grep(path, pattern, file_glob)]
-    shown = "\n".join(row.removeprefix(f"{files.directory}/") for row in rows[:limit])
+        rows = [f"{each.path}:{each.line}:{each.text.rstrip()}" for each in await files.grep(path, pattern, file_glob)]
+    mask = ctx.turn.services.secrets.mask  # before a cut can split a secret
+    shown = "\n".join(shortened(mask(row.removeprefix(f"{files.directory}/")), LONGEST_ROW) for row in rows[:limit])
     return f"{shown}\n[at least {len(rows) - limit} more]" if len(rows) > limit else shown or "No matches."
-
-
-def _clipped(line: str) -> str:
-    """At a space, so that no secret is cut in two and missed by masking."""
-    return line.rstrip() if len(line) <= LONGEST_MATCH else line[:LONGEST_MATCH].rpartition(" ")[0] + " […]"
 
 
 async def _write(ctx: ToolContext, terminal: Terminal, path: str, data: bytes) -> str:
