@@ -12,7 +12,7 @@ from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined
 # Here they are read once, on another core, while the imports go on.
 with ThreadPoolExecutor(1) as _thread:
     _read = ssl.SSLContext.set_default_verify_paths
-    ssl.SSLContext.set_default_verify_paths = lambda self: self.verify_mode and _thread.submit(_read, self)  # type: ignore[method-assign, assignment, return-value]
+    ssl.SSLContext.set_default_verify_paths = lambda self: self.verify_mode and _thread.submit(_read, self)  # type: ignore[method-assign, assignment]
     try:
         import aiohttp.connector
         import httpx

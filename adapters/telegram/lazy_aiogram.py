@@ -13,7 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationInfo, model_validator
+from pydantic import ConfigDict, TypeAdapter, ValidationInfo, model_validator
 
 _IMPORT = re.compile(r"^from (\.[\w.]+) import (?:\(([^)]+)\)|([\w, ]+)$)", re.MULTILINE)
 _NAME = re.compile(r"[A-Z]\w+")
@@ -58,9 +58,9 @@ def _load() -> None:
 
     @cache
     def validator(annotation: str) -> TypeAdapter[Any]:
+        """It takes a value under its field's name, so that an error says where it is."""
         kind = eval(annotation, {"Default": Default} | {name: getattr(types, name) for name in models_in(annotation)})
-        has_own_config = isinstance(kind, type) and issubclass(kind, BaseModel)
-        return TypeAdapter(kind, config=None if has_own_config else ConfigDict(arbitrary_types_allowed=True))
+        return TypeAdapter(dict[str, kind], config=ConfigDict(arbitrary_types_allowed=True))  # type: ignore[valid-type]
 
     deferred: dict[type, dict[str, str]] = {}  # each model's annotations, by the field's name and by its alias
 
@@ -68,7 +68,7 @@ def _load() -> None:
         if not isinstance(given, dict):
             return given
         return given | {
-            field: validator(annotation).validate_python(value, context=info.context)
+            field: validator(annotation).validate_python({field: value}, context=info.context)[field]
             for field, value in given.items()
             if (annotation := deferred[model].get(field)) and not (value is None and annotation.endswith("| None"))
         }

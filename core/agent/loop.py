@@ -19,6 +19,7 @@ async def work_on(services: Services, run: Run) -> Ending:
             return await _converse(turn)
     finally:
         turn.watcher.close()
+        turn.entries = []  # the turn and its watcher hold each other, and would keep these until a collection
 
 
 async def _converse(turn: Turn) -> Ending:

@@ -1,10 +1,9 @@
-"""A bot's latest calls, on disk. The platform goes on counting them through a restart, so the pacer must too."""
+"""A bot's latest calls and pauses, on disk. The platform keeps count through a restart, so the pacer must too."""
 
 import contextlib
 import json
 import time
 from collections import deque
-from collections.abc import Iterator
 from pathlib import Path
 
 from core.chat.adapter import Call
@@ -12,6 +11,7 @@ from core.chat.vocabulary import Address
 
 _KEPT = 4000  # more than any platform allows in its longest window
 _FLIGHT_SECONDS = 0.2  # a call is logged as it starts, and counted when it arrives
+_PAUSE = "PAUSE"
 
 
 class CallLog:
@@ -22,17 +22,27 @@ class CallLog:
         self._lines: deque[str] = deque(maxlen=_KEPT)
         self._written = 0
 
-    def earlier_calls(self) -> Iterator[tuple[Address, Call, float]]:
-        """With the age of each in seconds, oldest first."""
-        with contextlib.suppress(OSError, ValueError, KeyError), self._path.open(encoding="ascii") as file:
+    def load(self) -> tuple[list[tuple[Address, Call, float]], list[tuple[str | None, float]]]:
+        """The recent calls, oldest first with the age of each, and the paused chats with the seconds that remain."""
+        calls, pauses = [], []
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError), self._path.open(encoding="ascii") as file:
             self._lines.extend(line for line in file if line.endswith("\n"))
-            for line in self._lines:
-                at, call, chat, thread, direct = json.loads(line)
-                if 0 <= (age := time.time() - at) < 120:
-                    yield Address("", chat, thread, direct), Call[call], age - _FLIGHT_SECONDS
+            for at, name, chat, *rest in map(json.loads, self._lines):
+                age = time.time() - at
+                if name == _PAUSE and 0 <= age < rest[0]:
+                    pauses.append((chat, rest[0] - age))
+                elif name != _PAUSE and 0 <= age < 120:
+                    calls.append((Address("", chat, *rest), Call[name], age - _FLIGHT_SECONDS))
+        return calls, pauses
 
     def add(self, to: Address, call: Call) -> None:
-        self._lines.append(json.dumps([time.time(), call.name, to.chat, to.thread, to.direct]) + "\n")
+        self._write(call.name, to.chat, to.thread, to.direct)
+
+    def add_pause(self, chat: str | None, seconds: float) -> None:
+        self._write(_PAUSE, chat, seconds)
+
+    def _write(self, *fields: object) -> None:
+        self._lines.append(json.dumps([time.time(), *fields]) + "\n")
         afresh = self._written % _KEPT == 0
         self._written += 1
         with contextlib.suppress(OSError), self._path.open("wb" if afresh else "ab", buffering=0) as file:

@@ -63,7 +63,10 @@ class Pacer:
     async def count_earlier_calls(self) -> None:
         """Those of the process before this one. Call it first."""
         latest: dict[_Allowance, deque[float]] = {}
-        for to, call, age in self._log.earlier_calls() if self._log else ():
+        calls, pauses = self._log.load() if self._log else ((), ())
+        for chat, seconds in pauses:
+            self._pause(chat, seconds)
+        for to, call, age in calls:
             for allowance in self._drawn_on(to, call):
                 if age < allowance.rate.seconds:
                     latest.setdefault(allowance, deque(maxlen=allowance.rate.count)).append(age)
@@ -87,7 +90,9 @@ class Pacer:
                 yield
             except Throttled as error:
                 self.throttles += 1
-                self._pause(None if error.everywhere else to.chat, error.seconds)
+                self._pause(chat := None if error.everywhere else to.chat, error.seconds)
+                if self._log:
+                    self._log.add_pause(chat, error.seconds)
                 raise
 
     def has_spare(self, to: Address, call: Call, *, first_preview: bool = False) -> bool:

@@ -54,6 +54,9 @@ class Exchange:
                 if response is None and isinstance(error.__cause__, aiohttp.ServerDisconnectedError):
                     failure.wait = 0  # a server may close a kept connection just as it is used again
                 raise failure from error
+        finally:
+            if response is not None:  # it and its stream hold each other, and would keep the prompt until a collection
+                response.stream = httpx.ByteStream(b"")
 
     async def _read(self, response: httpx.Response) -> None:
         draft, events, size = self._draft, Events(), 0

@@ -4,10 +4,10 @@ import asyncio
 import gc
 import threading
 
+import httpx
 import psutil
 import pytest
 
-from core.agent.turn import Turn
 from core.models.messages import ToolResult
 from tests.world.errands import put
 from tests.world.model import call, say
@@ -17,14 +17,21 @@ PEOPLE = 10  # in each round
 LEEWAY = 4  # threads and connections are pooled, and a pool may have grown a little
 
 
+@pytest.fixture
+def no_collections():
+    """A quiet gateway may not collect for days, so what is large must go without one."""
+    gc.disable()
+    yield
+    gc.enable()
+
+
 @pytest.mark.platforms("telegram")
-async def test_tasks_files_and_threads_level_off_and_idle_sessions_leave_memory(world):
+async def test_tasks_files_and_threads_level_off_and_idle_sessions_leave_memory(world, no_collections):
     def held():
         return len(asyncio.all_tasks()), psutil.Process().num_fds(), threading.active_count()
 
     def remembered():
-        gc.collect()
-        return sum(type(each) in (Turn, ToolResult) for each in gc.get_objects())
+        return sum(type(each) in (ToolResult, httpx.Request) for each in gc.get_objects())
 
     notes = put(world.folder / "work/notes", ("rye and spelt " * 5 + "\n") * 300)
     world.configure(terminal={"cwd": str(notes.parent)})

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import os
 import signal
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 from gateway.config.profiles import find_home
 from gateway.running import run_gateway
 from gateway.wiring import Wiring
+from tests.world.rig import until
 
 PROJECT = Path(__file__).parents[2]
 
@@ -80,6 +82,12 @@ class Forked:
 
     async def kill(self):
         await self._signal(signal.SIGKILL)
+
+    async def census(self):
+        (report := self.log.parent / "census.json").unlink(missing_ok=True)
+        os.kill(self.pid, signal.SIGUSR2)
+        await until(report.exists)
+        return json.loads(report.read_text())
 
     async def close(self):
         await self.kill()

@@ -2,16 +2,23 @@
 
 Each line of its input is a number N, and starts a gateway that SIGKILLs itself at its Nth durable step (0: never):
 there is one just before each commit, and one just after. It prints the child's process id, and later its exit code.
+On SIGUSR2 a gateway writes what it holds to `census.json`.
 """
 
+import asyncio
+import gc
 import itertools
+import json
 import os
 import signal
 import sys
+from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 from core.delivery.pacer import Pacer
 from core.discovery import defined_in
+from core.files import replace_file
 from core.storage import sqlite
 from gateway.cli import main
 from gateway.config.profiles import find_home
@@ -51,6 +58,12 @@ def hurry(speed):
     Pacer.__init__ = with_faster_rates
 
 
+def take_census(*_):
+    """Collecting here would hide garbage that a real gateway holds, so it is counted too."""
+    tasks, kinds = len(asyncio.all_tasks()), Counter(type(each).__name__ for each in gc.get_objects())
+    replace_file(Path("census.json"), json.dumps({"tasks": tasks, "objects": kinds}))
+
+
 def warm_up():
     assert Wiring(find_home(os.environ), os.environ).adapters
     for package in ("core.agent", "core.chat", "core.tools.toolsets", "gateway.running", "gateway.terminal"):
@@ -68,5 +81,6 @@ if __name__ == "__main__":
         os.dup2(2, 1)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         die_at_step(int(line))
+        signal.signal(signal.SIGUSR2, take_census)
         sys.argv[1:] = ["gateway", "run"]
         main()
