@@ -231,18 +231,19 @@ async def test_a_long_summary_is_cut_and_kept_whole_in_the_workspace(world, ana)
 @pytest.mark.parametrize(("command", "slots"), [("/stop", 0), ("/stop", 1), ("/new --yes", 1)])
 @pytest.mark.needs("landlock")
 async def test_stopping_ends_children_their_streams_and_their_processes(world, ana, command, slots):
-    gate, pid = Gate(), world.home / "workspaces/main/pid"
+    gate, pids = Gate(), world.home / "workspaces/main/pids"
     world.configure(delegation={"max_async_children": slots})
     world.model.will(batch("talk", "sleep"), when=by_parent)
     world.model.will(say(gate, "Late."), when=on("talk"))
-    world.model.will(call("terminal", command="echo $BASHPID > pid; sleep 300"), when=on("sleep"))
+    sleeps = (call("terminal", command="echo $BASHPID >> pids; sleep 300", background=way) for way in (True, False))
+    world.model.will(*sleeps, when=on("sleep"))
     await ana.says("go")
     await gate.reached()
-    await until(lambda: pid.exists() and pid.read_text())
+    await until(lambda: pids.exists() and pids.read_text().count("\n") == 2)
     await ana.says(command)
     await ana.sees("talk · stopped", "sleep · stopped")
     await next(filter(on("talk"), world.model.requests)).abandoned.wait()
-    await until(lambda: not Path(f"/proc/{pid.read_text().strip()}").exists())
+    await until(lambda: not any(Path("/proc", pid).exists() for pid in pids.read_text().split()))
     await world.settled()
     assert not any('"results"' in each.text for each in world.model.requests)
 

@@ -42,6 +42,13 @@ async def test_two_dispatchers_give_each_card_one_worker_and_keep_to_the_limit(w
     assert most == 2
 
 
+async def test_the_default_limit_is_eight_and_a_card_that_waits_for_a_person_is_left_alone(kanban):
+    blocked, *queued = [await kanban.create(f"{number} --assignee default") for number in range(10)]
+    await kanban.json(f"block {blocked} Which port?")
+    await kanban.json("dispatch --max 0")
+    assert [each["task_id"] for each in (await kanban.json("dispatch --dry-run"))["spawned"]] == queued[:8]
+
+
 async def test_a_worker_that_outlives_its_lease_is_ended_and_cannot_write(world, kanban, monkeypatch):
     card, gate = await kanban.create("A --assignee default"), Gate()
     world.model.will(held(gate, "From the old worker."), call("kanban_complete", summary="From the new worker."))
