@@ -19,7 +19,7 @@ from aiogram.utils.token import TokenValidationError
 
 from adapters.proxy import connector
 from adapters.telegram.settings import TelegramSettings
-from core.chat.adapter import Gone, Offline, Refused, Throttled, Unsure
+from core.chat.adapter import Down, Gone, Offline, Refused, Throttled, Unsure
 
 _BAD_TOKEN = "Telegram does not know this token: check TELEGRAM_BOT_TOKEN against the one from @BotFather"
 _NEVER_LEFT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
@@ -95,6 +95,8 @@ def sorted_failures() -> Iterator[None]:
 
 
 def _server_failure(text: str) -> Offline | Unsure:
-    if any(sign in text for sign in ("Bad Gateway", "Service Unavailable", "Temporarily Unavailable", "restart")):
+    if "Bad Gateway" in text:  # the server behind it may have died in mid-call
+        return Down("Telegram is unavailable")
+    if any(sign in text for sign in ("Service Unavailable", "Temporarily Unavailable", "restart")):
         return Offline("Telegram is unavailable")
     return Unsure("Telegram's answer was an error page, or made no sense")

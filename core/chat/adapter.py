@@ -28,6 +28,10 @@ class Unsure(PlatformError):
     """It may have happened."""
 
 
+class Down(Unsure):
+    """It probably did not happen, because the platform is down. It is tried until the platform is back."""
+
+
 class Refused(PlatformError):
     """It did not happen, and asking again will not help."""
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from core.chat.adapter import (
     Adapter,
     Call,
+    Down,
     Edits,
     Gone,
     Page,
@@ -171,6 +172,9 @@ class Slot:
             if not announced_at:
                 await self._keep(part, message)
             ref = await self._transmit(part, content, message)
+        except Down:
+            await self._keep(part, doubted or message)  # one doubt stands for the whole outage
+            raise
         except Unsure:
             self._doubts[part] += not self.adapter.limits.drops_repeats_for  # those retries add no copy
             raise

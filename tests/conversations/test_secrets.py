@@ -122,3 +122,15 @@ async def test_a_rejected_token_is_in_no_log_or_status(world):
     status = await world.cli("gateway", "status")
     assert token[5:] not in status.out + status.err + world.gateway.log.read_text()
     assert leaks(world, token[5:]) == []
+
+
+async def test_a_file_that_was_read_masked_is_not_written_back_over_its_secret(world):
+    rewrite = {"content": "The key is [redacted]\n"}
+    world.model.will(
+        call("write_file", path="notes.txt", **rewrite), call("write_file", path="copy.txt", **rewrite), say("Done.")
+    )
+    await world.admin().says("tidy the notes")
+    await until(lambda: len(world.model.requests) == 3)
+    assert "Use patch" in world.model.requests[1].last
+    assert (world.home / "workspaces/main/notes.txt").read_text() == f"the key is {KEY}\n"
+    assert (world.home / "workspaces/main/copy.txt").read_text() == rewrite["content"]

@@ -6,7 +6,9 @@ from dataclasses import replace
 
 import pytest
 
+from core.chat.adapter import Offline
 from core.chat.vocabulary import Address
+from core.delivery.slot import MOST_SENDS
 from tests.world.model import Gate, say
 from tests.world.platform import Fault
 from tests.world.rig import until
@@ -166,13 +168,47 @@ async def test_an_answer_outlives_the_deletion_of_its_preview(world, ana):
     await ana.sees("Once upon a time.")
 
 
-async def test_a_send_that_never_left_is_tried_again_unmarked(world, ana):
+async def test_a_send_is_tried_until_an_outage_ends_and_marked_unless_it_is_known_to_be_the_first(
+    world, ana, monkeypatch
+):
+    monkeypatch.setattr("core.delivery.sender.FIRST_RETRY_SECONDS", 0.001)
     world.configure(streaming={"enabled": False})
     await world.start()
-    world.platform.fail_next("send", Fault.UNAVAILABLE)
-    await ana.asks("go")
+    world.platform.fail_next("send", *[Fault.UNAVAILABLE] * (MOST_SENDS + 1))
+    await ana.says("go")
+    await until(lambda: ana.room.texts)
     await world.settled()
-    assert ana.room.texts == ["OK."]
+    assert ana.room.texts == ["(may be a repeat)\nOK." if world.platform.name == "telegram" else "OK."]
+
+
+@only_telegram
+@pytest.mark.parametrize("text", ["go", "/whoami"])
+async def test_a_send_that_never_left_is_tried_again_unmarked(world, ana, text):
+    await world.start()
+    adapter = world.services.adapters["telegram"]
+
+    async def refuse_once(*_, **__):
+        del adapter.send
+        raise Offline("connection refused")
+
+    adapter.send = refuse_once
+    world.configure(streaming={"enabled": False})
+    assert "repeat" not in (await ana.asks(text)).text
+    assert "send" not in vars(adapter)
+
+
+@only_telegram
+async def test_a_pause_outlives_a_crash_and_what_waits_for_it_is_not_taken_for_sent(world, ana):
+    await world.start()
+    world.platform.throttle_seconds = 600
+    world.platform.fail_next("send", Fault.THROTTLED)
+    await ana.says("/whoami")
+    await until(lambda: world.services.sender.throttles()["telegram"])
+    await world.crash_and_restart()
+    await world.member().asks("hello")
+    assert len(world.rows("SELECT 1 FROM outbox WHERE slot LIKE 'once:%'")) == 1
+    await until(lambda: not world.rows("SELECT 1 FROM shown WHERE ref IS NULL"))
+    assert world.services.sender.throttles()["telegram"] == 0
 
 
 async def test_a_send_that_may_have_landed_is_not_repeated_unmarked(world, ana):

@@ -29,7 +29,7 @@ ADMINS = 9
 class Report:
     counts: Counter = field(default_factory=Counter)
     broken: list[str] = field(default_factory=list)  # promises
-    levels: list[tuple[int, int, int]] = field(default_factory=list)  # MB, files and threads after each calm round
+    levels: list[Counter] = field(default_factory=list)  # what the process holds after each round with no kill
 
 
 class Storm:
@@ -75,8 +75,17 @@ class Storm:
         await self.world.settled(120)
         self.world.model.requests.clear()
         if number >= 2 * self.rounds // 3:
-            process = psutil.Process(self.world.gateway.pid)
-            self.report.levels.append((process.memory_info().rss >> 20, process.num_fds(), process.num_threads()))
+            self.report.levels.append(await self._level())
+
+    async def _level(self):
+        process, census = psutil.Process(self.world.gateway.pid), await self.world.gateway.census()
+        return Counter(
+            MB=process.memory_info().rss >> 20,
+            files=process.num_fds(),
+            threads=process.num_threads(),
+            tasks=census["tasks"],
+            objects=sum(census["objects"].values()),
+        )
 
     async def _upset(self, platform):
         if self.random.random() < 0.1:
@@ -103,9 +112,8 @@ class Storm:
         for platform in self.world.platforms.values():
             for message in platform.messages:
                 by_chat[platform.name, message.chat].append(message)
-            counts["429s not asked for"] += len(
-                limits := [v for v in platform.violations if re.search("429|Too Many", v)]
-            )
+            limits = [each for each in platform.violations if re.search("429|Too Many", each)]
+            counts.update(f"not asked for on {platform.name}: {each}" for each in limits)
             platform.violations[:] = [each for each in platform.violations if each not in limits]
         for index, person in enumerate(self.people):
             messages = by_chat[person.room.world.platform.name, person.room.chat]
@@ -143,5 +151,5 @@ async def storm(folder, *, people, rounds, kills, seed=1):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         result = asyncio.run(storm(Path(scratch), people=500, rounds=20, kills=50))
-    print(dict(result.counts), f"MB, files, threads: {result.levels}", *result.broken, sep="\n")
+    print(dict(result.counts), *map(dict, result.levels), *result.broken, sep="\n")
     raise SystemExit(bool(result.broken))

@@ -41,6 +41,7 @@ class Reply:
     cached: int = 0
     cut_short: bool = False  # it ends at the output limit
     dropped: int = 0  # how many of the last events are never sent
+    hangs_up: bool = False  # the connection closes before the body's end
     events: tuple | None = None  # the whole stream, in place of the above
     status: int = 200
     error: dict | None = None
@@ -151,7 +152,7 @@ class ScriptedModel:
         if reply.error:
             return await _stream(http, request, wire, [wire.error_event(**reply.error)])
         script = list(wire.stream(self._filled(reply, request), body) if reply.events is None else reply.events)
-        return await _stream(http, request, wire, script[: len(script) - reply.dropped])
+        return await _stream(http, request, wire, script[: len(script) - reply.dropped], reply.hangs_up)
 
     def _filled(self, reply, request):
         numbered = tuple(one if one.id is None else replace(one, id=f"call_{next(self._ids)}") for one in reply.calls)
@@ -171,7 +172,7 @@ class ScriptedModel:
         return web.json_response({"text": self.transcript})
 
 
-async def _stream(http, request, wire, script):
+async def _stream(http, request, wire, script, hangs_up=False):
     response = web.StreamResponse(headers={"content-type": "text/event-stream"})
     try:
         await response.prepare(http)
@@ -182,7 +183,10 @@ async def _stream(http, request, wire, script):
                 await asyncio.sleep(item)
             else:
                 await response.write(item if isinstance(item, bytes) else wire.encode(item))
-        await response.write_eof()
+        if hangs_up:
+            http.transport.close()
+        else:
+            await response.write_eof()
     except ConnectionError:
         request.abandoned.set()
     except asyncio.CancelledError:

@@ -5,6 +5,7 @@ from typing import Literal
 
 from core.approvals.risks import FileWrite
 from core.refusal import Refusal
+from core.secrets import MASK
 from core.terminals.edits import replaced
 from core.terminals.terminal import Terminal, terminal_of
 from core.terminals.workspaces import is_under
@@ -53,6 +54,8 @@ async def write_file(ctx: ToolContext, path: str, content: str) -> str:
     """Create or overwrite a file."""
     terminal, data = await terminal_of(ctx), content.encode()
     async with ctx.turn.services.terminals.editing(await terminal.files.resolve(path)):
+        if MASK in content and await _holds_a_secret(ctx, terminal, path):
+            raise Refusal("That would write {mask} over a secret in {path}. Use patch.", mask=MASK, path=path)
         return f"Wrote {len(data)} bytes to {await _write(ctx, terminal, path, data)}"
 
 
@@ -84,6 +87,15 @@ async def search_files(
     mask = ctx.turn.services.secrets.mask  # before a cut can split a secret
     shown = "\n".join(shortened(mask(row.removeprefix(f"{files.directory}/")), LONGEST_ROW) for row in rows[:limit])
     return f"{shown}\n[at least {len(rows) - limit} more]" if len(rows) > limit else shown or "No matches."
+
+
+async def _holds_a_secret(ctx: ToolContext, terminal: Terminal, path: str) -> bool:
+    """The model has only seen such a file with the mask in the secret's place."""
+    try:
+        old = await terminal.files.read(path, LARGEST_PATCHED)
+    except Refusal:
+        return False
+    return ctx.turn.services.secrets.mask_bytes(old) != old
 
 
 async def _write(ctx: ToolContext, terminal: Terminal, path: str, data: bytes) -> str:

@@ -25,6 +25,19 @@ async def test_a_stream_that_ends_inside_a_call_is_asked_for_again(rig, mode):
     assert (await rig.spent()).calls == 2
 
 
+@pytest.mark.parametrize("hangs_up", [False, True])
+async def test_words_that_gather_are_all_heard_as_soon_as_the_stream_stops(rig, mode, hangs_up):
+    rig.model.will(say("**", shown := Gate(), "First", gate := Gate(), " and", " last.", hangs_up=hangs_up))
+    asking = asyncio.create_task(rig.ask(lag=600))
+    await until(lambda: rig.shown == "**")
+    shown.open()
+    await until(lambda: rig.shown == "**First")
+    gate.open()
+    await until(asking.done)
+    assert asking.result().text == rig.shown == "**First and last."
+    assert len(rig.model.requests) == 1
+
+
 @pytest.mark.parametrize(
     ("reply", "cause"),
     [
