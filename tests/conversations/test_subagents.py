@@ -122,6 +122,20 @@ async def test_a_child_starts_in_its_parents_folder_and_only_its_summary_comes_b
 
 
 @once
+@pytest.mark.needs("landlock")
+async def test_a_process_that_a_child_leaves_behind_ends_with_it(world, ana):
+    gate, pid = Gate(), world.home / "workspaces/main/pid"
+    sleep = call("terminal", command="echo $BASHPID > pid; sleep 300", background=True)
+    world.model.will(sleep, say(gate, "Started."), when=by_child)
+    world.model.will(batch("serve"), when=by_parent)
+    await ana.says("go")
+    process = Path("/proc", await until(lambda: pid.exists() and pid.read_text().strip()))
+    assert process.exists()
+    gate.open()
+    await until(lambda: not process.exists())
+
+
+@once
 async def test_a_child_never_has_more_tools_than_its_parent(world, ana, waiting):
     tasks = [{"goal": "narrow", "toolsets": ["file", "terminal"]}, {"goal": "wide", "role": "orchestrator"}]
     await outcome(world, world.member("ben"), call("delegate_task", tasks=json.dumps(tasks)))
