@@ -145,7 +145,7 @@ class Wizard:
         async with self._fresh_services() as services:
             said = await Handshake(invite).wait(services.adapters[platform])
         settings, owner = self._profile.settings, said.sender
-        changes: Changes = {("platforms", platform, "allow_from"): [owner.id]}
+        changes: Changes = {("platforms", platform, "allow_from"): [*settings.platform(platform).allow_from, owner.id]}
         changes["memory", "owner"] = [*settings.memory.owner, f"{platform}:{owner.id}"]
         if not settings.platform(platform).home_channel:
             changes["platforms", platform, "home_channel"] = {"chat_id": said.to.chat}
