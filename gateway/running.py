@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from adapters.console import seats
+from core.chat import access
 from core.chat.vocabulary import Address, Post
 from core.cron.scheduler import keep_schedule
 from core.models.model import ModelError
@@ -80,5 +81,4 @@ def gaps(profile: Profile) -> Iterator[str]:
 
 
 def has_admin(profile: Profile, platform: str) -> bool:
-    section = profile.settings.platform(platform)
-    return bool(profile.settings.allow_from or section.allow_from or section.allow_admin_from)
+    return bool(access.admins(profile.settings, platform, direct=True))

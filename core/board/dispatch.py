@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from core.board import attempts, links
@@ -13,6 +14,7 @@ from core.board.cards import DEFAULT_BOARD, Card, Json
 from core.board.desk import Desk
 from core.board.drafts import profile_name
 from core.board.reasons import Reason
+from core.chat.vocabulary import Role
 from core.storage.portable import Row, Tx, column, first
 
 if TYPE_CHECKING:
@@ -22,6 +24,7 @@ LONGEST_SILENCE = 3600
 RENEWAL_SECONDS = 60
 _PLANNING_SECONDS = 300  # a dispatcher has a card in triage to itself for this long, and twice that after a failure
 _QUEUED = "board = $1 AND status IN ('ready', 'review')"
+_MEMBERS_SERVED = "SELECT owner FROM cards WHERE board = $1 AND status = 'running' AND role = 'member'"
 _OPEN_ATTEMPTS = """
     SELECT id, card, holder, worker_pid, started_at, expires, deadline, heartbeat_at
     FROM attempts WHERE ended_at IS NULL
@@ -32,6 +35,7 @@ _STARTABLE = f"""
         WHERE child = cards.id AND p.status NOT IN ('done', 'archived')
     ))
 """
+_NEXT_IN_LINE = f"{_STARTABLE} AND NOT owner = ANY($6) ORDER BY priority DESC, seq LIMIT $5 FOR UPDATE SKIP LOCKED"
 
 Lease = tuple[str, int]  # a card, and the attempt at it
 
@@ -169,26 +173,29 @@ async def _start(desk: Desk, shift: Shift, done: Pass) -> None:
         return
     await desk.tx.lock("claims")  # the limits hold over all dispatchers
     running, cap = await _running(desk), shift.settings.max_in_progress_per_profile or float("inf")
-    looks_again = True
-    while looks_again:
-        room = shift.settings.running_limit - running.total()
-        room = room if shift.most is None else min(room, shift.most - len(done.started))
-        free, chosen, looks_again = [profile for profile in profiles if running[profile] < cap], [], False
-        where = f"{_STARTABLE} ORDER BY priority DESC, seq LIMIT $5 FOR UPDATE SKIP LOCKED"
-        for card in await desk.cards(where, desk.board, fallback, free, desk.tx.now, room) if room > 0 else ():
+    served = set(await column(desk.tx, _MEMBERS_SERVED, desk.board))
+    most = shift.settings.running_limit - running.total() + len(done.started)
+    while (room := min(most, most if shift.most is None else shift.most) - len(done.started)) > 0:
+        free, chosen = [profile for profile in profiles if running[profile] < cap], []
+        queue = partial(desk.cards, _NEXT_IN_LINE, desk.board, fallback, free, desk.tx.now, room)
+        # A member who has a worker waits behind everyone else, so that nobody can keep all of them.
+        for card in await queue(list(served)) or (await queue([]) if served else ()):
             if card.assignee is None:
                 await desk.change(card, assignee=fallback)
                 await desk.note(card, "assigned", {"assignee": fallback})
                 done.auto_assigned_default.append(card.id)
             chosen.append(card)
             running[card.assignee] += 1
-            if looks_again := running[card.assignee] >= cap:  # past this profile's other cards
-                break
-        if chosen:
-            await attempts.begin(desk, chosen, shift.holder, shift.lease_seconds, shift.pid)
-            done.started += chosen
-            done.leases.update(map(lease_of, chosen))
-            done.due_in = min(done.due_in, shift.renewal, *(card.max_runtime or shift.renewal for card in chosen))
+            if is_newly_served := card.role == Role.MEMBER and card.owner not in served:
+                served.add(card.owner)
+            if is_newly_served or running[card.assignee] >= cap:
+                break  # to look past their other cards
+        if not chosen:
+            return
+        await attempts.begin(desk, chosen, shift.holder, shift.lease_seconds, shift.pid)
+        done.started += chosen
+        done.leases.update(map(lease_of, chosen))
+        done.due_in = min(done.due_in, shift.renewal, *(card.max_runtime or shift.renewal for card in chosen))
 
 
 async def _running(desk: Desk) -> Counter[str | None]:

@@ -49,6 +49,15 @@ async def test_the_default_limit_is_eight_and_a_card_that_waits_for_a_person_is_
     assert [each["task_id"] for each in (await kanban.json("dispatch --dry-run"))["spawned"]] == queued[:8]
 
 
+async def test_one_members_many_cards_keep_nobody_else_waiting(kanban):
+    flood = [await kanban.create(f"{number} --assignee default --priority 9") for number in range(10)]
+    bens, bens_next, admins = [await kanban.create(f"{title} --assignee default") for title in "ABC"]
+    await kanban.sql("UPDATE cards SET role = 'member', owner = 'telegram:1' WHERE priority = 9")
+    await kanban.sql("UPDATE cards SET role = 'member', owner = 'telegram:2' WHERE id = ANY($1)", [bens, bens_next])
+    started = [each["task_id"] for each in (await kanban.json("dispatch --dry-run"))["spawned"]]
+    assert started == [flood[0], bens, admins, *flood[1:6]]
+
+
 async def test_a_worker_that_outlives_its_lease_is_ended_and_cannot_write(world, kanban, monkeypatch):
     card, gate = await kanban.create("A --assignee default"), Gate()
     world.model.will(held(gate, "From the old worker."), call("kanban_complete", summary="From the new worker."))

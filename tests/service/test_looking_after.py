@@ -57,6 +57,10 @@ async def test_doctor_names_each_fix(world, machine):
     assert "has @ana, which is no user id" in found["Settings"] and "restore a backup" in found["Storage"]
     assert "talaria.db is sound" in (await machine.cli("doctor")).out
 
+    world.configure_platform(allow_admin_from=[], group_allow_admin_from=[])
+    world.set_env(TELEGRAM_ALLOWED_USERS="*")
+    assert "Nobody is an admin" in (await faults(machine))["Settings"]
+
     machine.config.write_text("a: [")
     assert "line" in (await faults(machine))["Settings"]
 
