@@ -11,11 +11,18 @@ _BARE_CLOSER = "</think>"  # some chat templates write the opening tag into the 
 _FENCE = "```"
 _MARKS = (*_OPENERS, _BARE_CLOSER, _FENCE)
 _LONGEST_HELD = 100  # a model can get stuck writing spaces
+_TAG_OR_ITS_START = re.compile(r"</?think>|<[/a-z]{0,6}\Z", re.IGNORECASE)
+# Chinese and Japanese set no space before a tag that they speak of, so their letters do not count. Nor does "e.g. ".
+_THOUGHT_END = re.compile(r"""(?:[A-Za-z0-9.!?…。！？)\]}]["'”’*`$]{0,2}|\w\w[.!?] )\Z""")
 _PIECES = re.compile(r"[^\n]*\n|[^\n]+")
 
 
 class ThinkFilter:
-    """A tag counts only at the start of a line outside a code block, so an answer can still speak of one."""
+    """A tag counts at the start of a line outside a code block, so an answer can still speak of one.
+
+    Further along a line, only a bare closer counts: if it is the first tag, follows the end of a sentence or clings to
+    a word, and is not in a code span.
+    """
 
     def __init__(self) -> None:
         self._held = ""  # it may yet turn out to be a mark
@@ -24,10 +31,13 @@ class ThinkFilter:
         self._fenced = False
         self._spoken = False
         self._has_thought = False
+        self._line: list[str] = []  # what has been said on this line
+        self._has_named_a_tag = False
 
     def feed(self, text: str) -> Iterator[Words | Thought | Restart]:
         """A `Restart` says that the words so far were thoughts."""
-        if self._spoken and not (self._at_line_start or self._closer or "\n" in text):
+        if self._spoken and not (self._at_line_start or self._closer or self._held or "\n" in text or "<" in text):
+            self._line.append(text)
             yield Words(text)
             return
         for piece in _PIECES.findall(text):
@@ -64,10 +74,31 @@ class ThinkFilter:
                 self._closer, self._has_thought = _OPENERS[mark], True
                 return bare[len(mark) :], None
             elif mark and not self._fenced and not self._has_thought:
-                self._spoken, self._has_thought = False, True
-                return bare[len(mark) :], Restart()
+                return bare[len(mark) :], self._restart()
+        rest, may_be_thinking = "", not (self._fenced or self._has_thought or self._has_named_a_tag)
+        if may_be_thinking and (tag := _TAG_OR_ITS_START.search(line)):
+            if tag.start():
+                line, rest = line[: tag.start()], line[tag.start() :]
+            elif not tag[0].endswith(">"):
+                self._held = line
+                return "", None
+            elif tag[0].lower() == _BARE_CLOSER and _ends_a_thought("".join(self._line)):
+                return line[tag.end() :], self._restart()
+            else:
+                self._has_named_a_tag = True
+        self._line.append(line)
         self._at_line_start = line.endswith("\n")
+        if self._at_line_start:
+            self._line.clear()
         if not self._spoken and line.isspace():
-            return "", None
+            return rest, None
         self._spoken = True
-        return "", Words(line)
+        return rest, Words(line)
+
+    def _restart(self) -> Restart:
+        self._spoken, self._has_thought, self._at_line_start = False, True, True
+        return Restart()
+
+
+def _ends_a_thought(line: str) -> bool:
+    return line.count("`") % 2 == 0 and bool(_THOUGHT_END.search(line[-4:]))

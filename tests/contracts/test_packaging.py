@@ -33,3 +33,16 @@ def test_the_locks_meet_the_requirements_and_name_no_registry():
         assert "://" not in text
         for each in map(Requirement, requirements):
             assert each.specifier.contains(versions[canonicalize_name(each.name)]), f"run `make lock` for {each}"
+
+
+def test_every_package_that_is_imported_is_declared():
+    project = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]
+    groups = (project["dependencies"], *project["optional-dependencies"].values())
+    declared = {canonicalize_name(Requirement(each).name) for group in groups for each in group}
+    own = ("adapters", "core", "gateway")
+    sources = (file.read_text() for folder in own for file in (PROJECT / folder).rglob("*.py"))
+    imports = re.compile(r"^ *(?:import|from(?= [\w.]+ import )) (\w+)", re.MULTILINE)
+    outside = {name for source in sources for name in imports.findall(source)} - {*own, *sys.stdlib_module_names}
+    renamed = {"discord": "discord.py", "dotenv": "python-dotenv", "pydantic_core": "pydantic", "yaml": "pyyaml"}
+    undeclared = {canonicalize_name(renamed.get(name, name)) for name in outside} - declared
+    assert undeclared == {"genai-prices"}  # only for remaking the table of prices

@@ -38,6 +38,18 @@ def events_in(pieces):
         ("<think>never closed </thi", ""),
         ("One\n<think>x</think>Two", "One\nTwo"),
         ("a plan\n</think>\n\nHello", "Hello"),
+        ("a plan\nSo greet them.</think>Hello", "Hello"),
+        ("x < y, so `greet`</THINK>\n\nHello", "Hello"),
+        ("So greet them. </think>Hello", "Hello"),
+        ('Say "Hello!"</think>It ends.</think>', "It ends.</think>"),
+        ("先打招呼。</think>你好", "你好"),
+        ("It ends with </think>, as in done.</think>", None),
+        ("A closer, e.g. </think>", None),
+        ('Look for "</think>" there', None),
+        ("Split at `done.</think>` first", None),
+        ("It writes <think>a plan.</think> first", None),
+        ("思考以</think>结尾", None),
+        ("```\na plan.</think>\n```\na <b", None),
         ("<thead> is a tag", None),
         ("Use <think> for that, then </think>.", None),
         ("```xml\n<think>kept</think>\n```\n  indented\n<", None),
@@ -56,7 +68,7 @@ def test_events_are_split_at_line_endings_only(ending):
 
 
 @example(["\u3000", "字", "\n", "字"])  # a Chinese paragraph starts with that space
-@given(st.lists(st.sampled_from(["<think>", "</think>", "```", *"<a \n\r\u3000"]), max_size=12))
+@given(st.lists(st.sampled_from(["<think>", "</think>", "```", *"<a.` \n\r\u3000"]), max_size=12))
 def test_any_answer_has_the_same_words_however_it_is_cut(pieces):
     whole = "".join(pieces)
     assert {words_in(cutting).strip() for cutting in cuttings(whole)} == {words_in([whole]).strip()}
