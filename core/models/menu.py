@@ -36,6 +36,7 @@ def meant(profile: Profile, name: str, provider: str = "", *, current: str = "")
     if not provider:
         provider, name = providers.split(profile, name)
     provider = providers.canonical(profile, provider)
+    name = _as_listed(profile, name, provider)
     slot = Slot.model_construct(provider=provider, model=name)
     if preset := name if not provider and name in profile.settings.moa.presets else presets.named_by(profile, slot):
         if not presets.checked(profile, preset).enabled:
@@ -48,3 +49,14 @@ def meant(profile: Profile, name: str, provider: str = "", *, current: str = "")
         provider = next((p for p in ranked if name in providers.models_of(profile, p)), next(iter(ranked), ""))
     endpoint = providers.resolve(profile, Slot.model_construct(provider=provider, model=name))
     return Choice(endpoint.model, endpoint.provider)
+
+
+def _as_listed(profile: Profile, typed: str, provider: str) -> str:
+    """A phone capitalises a name, and providers take no other case than their own."""
+    owners = [provider] if provider else [MOA, providers.main_provider(profile), *providers.usable(profile)]
+    listed = [
+        name
+        for each in owners
+        for name in (profile.settings.moa.presets if each == MOA else providers.models_of(profile, each))
+    ]
+    return typed if typed in listed else next((name for name in listed if name.lower() == typed.lower()), typed)

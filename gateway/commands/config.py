@@ -60,7 +60,7 @@ async def set_value(
     """Change a setting, and leave the rest of the file as it is. A name in capitals goes to .env."""
     if re.search("[\ud800-\udfff]", value):
         raise Misuse("That value is not UTF-8.")
-    return _change(ctx.services, key, value)
+    return _change(ctx.services, key, _untypeset(value))
 
 
 @command("config unset", role=Role.ADMIN, on=Surface.CLI)
@@ -136,6 +136,14 @@ def _change(services: Services, typed: str, text: str | None) -> Reply:
     if text is None:
         said = Phrase("Removed {key} from {file}.", key=shown, file=file)
     return Reply(said, {"key": name, "file": file}, warnings=tuple(warnings))
+
+
+def _untypeset(value: str) -> str:
+    """Web pages curl the quotes of a command, and a shell passes those on. In prose they stay."""
+    if quoted := re.fullmatch("“([^“”]*)”|‘([^‘’]*)’", value):
+        value = quoted[1] or quoted[2] or ""
+    is_json = value.startswith(("[“", "{“")) and '"' not in value
+    return re.sub("[“”]", '"', value) if is_json else value
 
 
 def _key_meant(home: Home, typed: str, text: str | None) -> Key:

@@ -22,6 +22,8 @@ async def ask(ctx: CommandContext, prompt: Verbatim = "") -> Reply:
     from core.models.providers import MOA
 
     profile, visit = ctx.services.profile, ctx.chat
+    if prompt.lower() in ("configure", "config"):  # not worth a mixture's price
+        raise Refusal("It works as {command}.", command=code("talaria moa configure"))
     name = presets.default(profile)
     if not prompt:
         usage = Phrase("{usage} asks the preset {name}.", usage=code("/moa QUESTION"), name=code(name))

@@ -31,6 +31,8 @@ async def model(
     profile, current = ctx.services.profile, await _session_choice(ctx)
     if global_ and not ctx.caller.is_admin:
         raise admins_only()
+    if not provider and name.lower() in ("list", "status"):  # as other commands take them; no model is so named
+        return _picker(ctx, current, menu.offered(profile, ctx.caller))
     if not (name or provider or ctx.visit) and prompts.is_interactive():
         ctx.show(Reply(_describe(ctx, current)))
         options = [menu.label(choice) for choice in menu.offered(profile, ctx.caller)]
@@ -38,7 +40,7 @@ async def model(
             return Reply()
     if not (name or provider):
         return _picker(ctx, current, menu.offered(profile, ctx.caller))
-    if name == "default" and not provider and name not in profile.settings.moa.presets:
+    if name.lower() == "default" and not provider and "default" not in profile.settings.moa.presets:
         return await _switch(ctx, Choice())
     choice = menu.meant(profile, name, provider, current=current.provider)
     if not ctx.caller.is_admin and choice not in menu.offered(profile, ctx.caller):

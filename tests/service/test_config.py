@@ -161,6 +161,19 @@ async def test_secrets_go_to_the_env_file(hermes):
     assert hermes.config.read_text() == SAMPLE
 
 
+@pytest.mark.parametrize(
+    ("key", "text", "meant"),
+    [
+        ("model.default", "“gpt-5”", "gpt-5"),
+        ("memory.owner", "‘[“telegram:1”, “slack:U2”]’", ["telegram:1", "slack:U2"]),
+        ("agent.system_prompt", "“Yes” or “no”", "“Yes” or “no”"),
+    ],
+)
+async def test_set_reads_quotes_that_a_web_page_curled(machine, key, text, meant):
+    await machine.cli("config", "set", key, text)
+    assert await value(machine, key) == meant
+
+
 async def test_a_list_of_providers_is_set_and_unset_whole(machine):
     assert (await machine.cli("config", "set", "custom_providers", '[{"name": "a", "model": "b"}]')).err == ""
     assert await value(machine, "providers.a.model") == "b"

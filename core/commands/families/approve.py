@@ -19,7 +19,7 @@ _SCOPES = {"": Decision.ONCE, "once": Decision.ONCE, "session": Decision.SESSION
 @command("approve", role=Role.ADMIN)
 async def approve(ctx: CommandContext, request: Verbatim = "") -> Reply:
     """Let a waiting command run: approve [ID|all] [session|always]."""
-    target, scope = _split(request)
+    target, scope = _split(request.rstrip(".!"))
     if scope.lower() not in _SCOPES:
         raise Misuse("Write: approve [ID|all] [session|always]")
     return await _decide(ctx, target, _SCOPES[scope.lower()])

@@ -13,7 +13,9 @@ from core.text import Phrase, lines
 @command("goal", role=Role.MEMBER, on=Surface.CHAT)
 async def goal(ctx: CommandContext, text: Verbatim = "") -> Reply:
     """Keep working until a judge agrees: goal [TEXT|status|pause|resume|clear]."""
-    action = {"": _status, "status": _status, "pause": _pause, "resume": _resume, "clear": _clear}.get(text.lower())
+    actions = {"": _status, "status": _status, "pause": _pause, "resume": _resume}
+    actions |= dict.fromkeys(("clear", "stop", "done", "cancel", "off"), _clear)
+    action = actions.get(text.lower().rstrip(".!"))
     return await action(ctx) if action else await _pursue(ctx, text)
 
 

@@ -30,7 +30,7 @@ async def title(ctx: CommandContext, name: RestOfLine = "") -> Reply:
     return Reply(Phrase("This session has no name. {usage} gives it one.", usage=code("/title NAME")), {"title": None})
 
 
-@command("sessions", role=Role.MEMBER, on=Surface.CHAT)
+@command("sessions", role=Role.MEMBER, on=Surface.CHAT, aliases=("sessions list",))
 async def list_sessions(ctx: CommandContext) -> Reply:
     """List your sessions."""
     known = await ctx.services.db.read(lambda tx: history.resumable(tx, ctx.chat))

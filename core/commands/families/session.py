@@ -45,7 +45,7 @@ async def cancel(ctx: CommandContext, session: str) -> Reply:
 
 
 @command("stop", role=Role.MEMBER, on=Surface.CHAT)
-async def stop(ctx: CommandContext) -> Reply:
+async def stop(ctx: CommandContext, anything: Verbatim = "") -> Reply:  # `/stop that, please` must stop too
     """Stop the turn, its processes and its subagents."""
     return Reply(Phrase("Stopped.") if await turns.stop(ctx.services, ctx.chat) else Phrase("Nothing is running."))
 

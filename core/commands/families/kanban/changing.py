@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 from asyncio import to_thread
+from collections.abc import Sequence
 from typing import Annotated
 
 from core.board import attempts, drafts, links, rules, workspaces
@@ -117,6 +118,7 @@ async def complete(
     run: Attempt = None,
 ) -> Reply:
     """Mark cards as done."""
+    _check_no_prose(ctx, cards, "--result")
     if len(cards) > 1 and (summary, metadata, run) != (None, None, None):
         raise Misuse("--summary, --metadata and --run belong to one card.")
     facts = _object(metadata)
@@ -164,6 +166,7 @@ async def schedule(ctx: BoardContext, card: CardId, reason: RestOfLine = "", *, 
 @board_command("unblock")
 async def unblock(ctx: BoardContext, cards: CardIds, *, reason: str | None = None) -> Reply:
     """Let blocked or scheduled cards go on."""
+    _check_no_prose(ctx, cards, "--reason")
     return await for_each(
         cards,
         lambda each: ctx.board.write(rules.unblock, each, reason),
@@ -245,6 +248,12 @@ def _blocked(card: Card) -> Text:
     if card.status == "todo":
         return Phrase("{card} waits for its parents", card=code(card.id))
     return Phrase("{card} was blocked twice for one cause, so it is in triage", card=code(card.id))
+
+
+def _check_no_prose(ctx: BoardContext, cards: Sequence[str], flag: str) -> None:
+    """`block` takes words after the id, so people expect it here too. The card must not move on without them."""
+    if ctx.visit and (stray := next((word for word in cards[1:] if word and not word.startswith("t_")), None)):
+        raise Misuse("{word} is not a card's id. Put words after {flag}.", word=stray, flag=code(flag))
 
 
 def _object(text: str | None) -> Json | None:

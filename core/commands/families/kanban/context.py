@@ -116,7 +116,7 @@ async def for_each(ids: Sequence[str], act: Callable[[str], Awaitable[Card]], sa
 def _as_stored(typed: str | Sequence[str] | None) -> object:
     """A phone capitalises an id, and copying one out of a message brings its punctuation along."""
     if isinstance(typed, str):
-        return unicodedata.normalize("NFKC", typed).strip("`.,:; ").lower()
+        return unicodedata.normalize("NFKC", typed).strip("`*.,:; ").lower()
     return typed and [_as_stored(each) for each in typed]
 
 
