@@ -82,12 +82,14 @@ async def execute(
 
 
 def _take_profile(words: list[str]) -> tuple[str | None, list[str]]:
-    if words and words[0].startswith("--profile="):
-        return words[0].partition("=")[2], words[1:]
-    if words and words[0] in ("-p", "--profile"):
-        if len(words) < 2:
-            raise Misuse("{flag} needs the name of a profile.", flag=words[0])
-        return words[1], words[2:]
+    """It may stand anywhere before `--`."""
+    for at, word in enumerate(words[: words.index("--")] if "--" in words else words):
+        if word.startswith("--profile="):
+            return word.partition("=")[2], words[:at] + words[at + 1 :]
+        if word in ("-p", "--profile"):
+            if at + 1 == len(words):
+                raise Misuse("{flag} needs the name of a profile.", flag=word)
+            return words[at + 1], words[:at] + words[at + 2 :]
     return None, words
 
 

@@ -33,6 +33,7 @@ LIMITS = Limits(
         Rate(50, 60, Per.BOT, frozenset({Call.REACT})),
     ),
     typing_seconds=100,
+    command_mark="!",
     download_bytes=100 * 2**20,
     upload_bytes=2**30,
 )

@@ -20,7 +20,7 @@ _REMEMBERED = 10_000
 _SPOKEN = {None, "file_share", "thread_broadcast", "bot_message"}  # the rest are edits, link previews and notices
 _MARKUP = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
 _USER = re.compile(r"<@(\w+)")
-_TEXT_COMMAND = re.compile(r"[!！/／](?=[A-Za-z][\w-]*(?:\s|$))")
+_TEXT_COMMAND = re.compile(r"[!！/／](?=[A-Za-z][\w-]*(?:\s|[.!?]*$))")
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 UPDATE_KINDS = ["message", "callback_query", "stopped_message_generation"]
 
-_NAMED_COMMAND = re.compile(r"\s*[/／][\w-]+(@\w+)(?!\S)")  # a bare one in a group may be another bot's
+_NAMED_COMMAND = re.compile(r"\s*[/／][\w-]+(@\w+)(?=\s|[.!?]*$)")  # a bare one in a group may be another bot's
 _FILES = {
     "voice": "voice.ogg",
     "video_note": "video.mp4",

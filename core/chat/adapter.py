@@ -81,6 +81,7 @@ class Limits:
     typing_seconds: float = 5
     download_bytes: int = 20 * 2**20
     upload_bytes: int = 10 * 2**20
+    command_mark: str = "/"  # what a typed command starts with, where the platform keeps most slashes for itself
 
 
 @dataclass(frozen=True)

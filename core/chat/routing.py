@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from core.settings.root import Settings
 
 NO_TOPIC = "1"  # how `allowed_topics` names the part of a chat that is in no topic
-_COMMAND = re.compile(r"\s*[/／]([^\W\d][\w-]*(?:\s.*)?)", re.DOTALL)  # `/etc/hosts is wrong` is not one
+# `/stop!` is one, and `/etc/hosts is wrong` is not.
+_COMMAND = re.compile(r"\s*[/／]([^\W\d][\w-]*+(?:\s.*)?)(?:[.!?。！？]+\s*)?", re.DOTALL)
 
 
 def command_line(event: Incoming) -> str | None:

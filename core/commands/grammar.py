@@ -6,8 +6,7 @@ import argparse
 import inspect
 import types
 import typing
-import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cache, cached_property
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, NoReturn
 
 from core.commands.command import Arg, Command, translatable
+from core.commands.words import as_prose, name_of
 from core.files import expanded
 from core.refusal import Misuse
 from core.text import Phrase, Text, joined, lines
@@ -67,6 +67,7 @@ class Grammar:
         scope = inspect.unwrap(command.function).__globals__
         self.parameters = [_parameter(each, scope) for each in declared]
         self.positionals = [each for each in self.parameters if not each.is_flag]
+        self._flags = {flag: each for each in self.parameters if each.is_flag for flag in each.flags}
         self.is_verbatim = any(each.arg.verbatim for each in self.parameters)
 
     @property
@@ -93,10 +94,10 @@ class Grammar:
             raise Misuse("A command takes at most {most} options.", most=MOST_OPTIONS)
         try:
             # Intermixed parsing forgets `--`, so the words after it are disguised instead.
-            guarded = [*before_end, *(f"\0{word}" for word in words[len(before_end) + 1 :])]
+            guarded = [*self._with_prose_joined(before_end), *(f"\0{word}" for word in words[len(before_end) + 1 :])]
             namespace, unknown = self._parser.parse_known_intermixed_args(guarded)
             if unknown:
-                raise Misuse("{cause}", cause=self._unexpected(unknown[0].removeprefix("\0")))
+                raise Misuse("{cause}", cause=self._unexpected(unknown[0].removeprefix("\0"), vars(namespace)))
         except Misuse as error:
             usage = f"{prefix}{self._command.path} {self.short_usage}".strip()
             raise Misuse("{cause} Usage: {usage}", cause=error.text, usage=usage) from None
@@ -106,7 +107,7 @@ class Grammar:
             if given.get(each.name) in (None, []):
                 given.pop(each.name, None)
             elif each.arg.joined or each.arg.verbatim:
-                given[each.name] = " ".join(given[each.name])
+                given[each.name] = as_prose(given[each.name])
         return given, as_json or given.get("json", False)
 
     def parse_verbatim(self, text: str, prefix: str) -> dict[str, Any]:
@@ -136,16 +137,38 @@ class Grammar:
         return parser
 
     def _retyped(self, word: str) -> str:
-        """Web pages typeset the two hyphens of a flag as one dash."""
-        flag = f"--{word[1:]}".partition("=")[0] if word.startswith(("–", "—")) else ""
-        is_known = flag == "--json" or any(flag in each.flags for each in self.parameters if each.is_flag)
-        return f"--{word[1:]}" if is_known else word
+        """Web pages typeset the two hyphens of a flag as one dash, and phones capitalise it."""
+        name, equals, value = ("--" + word[1:] if word.startswith(("–", "—")) else word).partition("=")
+        flag = name_of(name) if name.startswith("--") else ""
+        return flag + equals + value if flag == "--json" or flag in self._flags else word
 
-    def _unexpected(self, word: str) -> Text:
-        if not word.startswith("-"):
+    def _with_prose_joined(self, words: Sequence[str]) -> Iterator[str]:
+        """Once every positional is there, a flag for prose takes all up to the next: `Oven --body check the seal`."""
+        missing, at = len(self.positionals), 0
+        while at < len(words):
+            flag, start = self._flags.get(words[at]), at + 1
+            yield words[at]
+            at = start
+            if flag is None:
+                missing -= not words[at - 1].startswith("-")
+            elif flag.kind is not bool and at < len(words):
+                at += 1
+                is_open = flag.arg.joined and missing <= 0 and " " not in words[start] and words[start][:2] != "--"
+                while is_open and at < len(words) and not (words[at].startswith("--") or words[at] in self._flags):
+                    at += 1
+                yield as_prose(words[start:at]) if is_open else words[start]
+
+    def _unexpected(self, word: str, given: dict[str, Any]) -> Text:
+        if word.startswith("-"):
+            hint = suggestion(
+                word.lstrip("-"), [each[2:] for each in (*self._flags, "--json") if each[:2] == "--"], "--"
+            )
+            if not hint and any(each.arg.joined for each in self.positionals):
+                hint = " ", Phrase("If it is part of the text, put quotes round all of that.")
+            return Phrase("Unknown option {word}.", word=word), hint
+        if any(each.kind in (str, Path) and given.get(each.name) for each in self.parameters):
             return Phrase("Unexpected {word}: put quotes round a value that has spaces.", word=word)
-        flags = [flag for each in self.parameters if each.is_flag for flag in each.flags]
-        return Phrase("Unknown option {word}.", word=word), suggestion(word, [*flags, "--json"])
+        return Phrase("Unexpected {word}.", word=word)
 
     @staticmethod
     def _label(each: Parameter) -> str:
@@ -195,16 +218,18 @@ def _parameter(declared: inspect.Parameter, scope: dict[str, Any]) -> Parameter:
 
 
 def _converter(each: Parameter) -> Callable[[str], Any]:
-    name = each.flags[0] if each.is_flag else each.metavar
+    name = each.flags[0] if each.is_flag else each.name.upper() if each.choices else each.metavar
 
     def convert(word: str) -> Any:
+        if each.arg.joined and not each.is_flag and not word.startswith("\0"):
+            return word  # for `as_prose`
         word = word.removeprefix("\0")
         if each.kind is Path:
             return expanded(word)
         if each.choices:
-            typed = unicodedata.normalize("NFKC", word).lower()
+            typed = name_of(word).rstrip(".")
             for choice in each.choices:
-                if str(choice).lower() == typed:
+                if name_of(str(choice)) == typed:
                     return choice
             raise Misuse(
                 "{name}: {word} is not one of {choices}.",

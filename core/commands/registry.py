@@ -122,7 +122,8 @@ class Registry:
         if used and word in ("", "-h", "--help", "help"):
             return HelpAsked(overview(node.commands(), prefix))
         family = "".join(f"{words.name_of(name)} " for name in head[:used])
-        hint = suggestion(words.name_of(word), list(node.children), prefix + family)
+        listed = [name for name, child in node.children.items() if not all(each.hidden for each in child.commands())]
+        hint = suggestion(words.name_of(word), listed, prefix + family)
         other = Surface.BOTH ^ surface
         elsewhere, reached, _ = self._walk(other, head)
         if reached > used and elsewhere.commands():

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 
 from core.refusal import Misuse
 
@@ -13,13 +14,18 @@ _STARTS_A_VALUE = r"(?<![^\s=:：＝])"  # elsewhere in a word, a single quote i
 _IN_DOUBLE = re.compile(rf"[{_DOUBLE}]((?:\\.|[^{_DOUBLE}\\])*+)([{_DOUBLE}])?", re.DOTALL)
 _IN_SINGLE = re.compile(rf"{_STARTS_A_VALUE}[{_SINGLE}]((?:[^{_SINGLE}]|[{_SINGLE}](?=\w))*+)([{_SINGLE}])?")
 _IN_BRACKETS = re.compile(rf"{_STARTS_A_VALUE}[「『«]([^「『«」』»]*+)([」』»])(?!\S)")
+_QUOTES = (_IN_DOUBLE, _IN_SINGLE, _IN_BRACKETS)
 _BARE = re.compile(r"\w+|\S")
 
 
+class Word(str):
+    typed: str  # with its quotes, and the space before it
+
+
 def split(line: str) -> list[str]:
-    words, at, quotes = [], 0, [_IN_DOUBLE, _IN_SINGLE, _IN_BRACKETS]
+    words, at, quotes = list[str](), 0, list(_QUOTES)
     while start := _WORD.search(line, at):
-        pieces, at = [], start.start()
+        pieces, last_end, at = [], at, start.start()
         if flag := _FLAG.match(line, at):
             pieces.append(unicodedata.normalize("NFKC", f"--{line[flag.start(1) : flag.end()]}"))
             at = flag.end()
@@ -31,8 +37,22 @@ def split(line: str) -> list[str]:
                 raise Misuse("The quote at the end is never closed.")
             pieces.append(re.sub(r'\\(["\\])', r"\1", text) if piece.re is _IN_DOUBLE else text)
             at = piece.end()
-        words.append("".join(pieces))
+        words.append(word := Word("".join(pieces)))
+        word.typed = line[last_end:at]
     return words
+
+
+def as_prose(words: Sequence[str]) -> str:
+    """Words from a chat get their line breaks and inner quotes back."""
+    if not all(isinstance(word, Word) for word in words):
+        return " ".join(words)
+    return unquoted("".join(word.typed for word in words if isinstance(word, Word)).strip())
+
+
+def unquoted(text: str) -> str:
+    """Less the quotes that enclose all of it."""
+    found = _quoted(text, 0, list(_QUOTES))
+    return str(split(text)[0]) if found and found.end() == len(text) else text
 
 
 def _quoted(line: str, at: int, quotes: list[re.Pattern[str]]) -> re.Match[str] | None:

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from core.chat.vocabulary import Role
 from core.commands.command import Arg, CommandContext, Reply, RestOfLine, command
+from core.commands.words import unquoted
 from core.cron import schedules, views
 from core.cron.desk import Desk
 from core.cron.jobs import Stored
@@ -64,6 +65,7 @@ async def create(
 ) -> Reply:
     """Schedule a job."""
     schedule, prompt = schedules.parted(schedule, prompt)
+    prompt = unquoted(prompt) if ctx.visit else prompt
     given = await _details(ctx, skill, workdir, model, provider, deliver=deliver, repeat=repeat, script=script)
     given |= {"schedule": schedule, "prompt": prompt, "name": name, "no_agent": no_agent}
     if ctx.visit is None:
@@ -76,9 +78,9 @@ async def edit(
     ctx: CommandContext,
     job: Name,
     *,
-    schedule: Schedule | None = None,
-    prompt: str | None = None,
-    name: str | None = None,
+    schedule: Annotated[Schedule | None, Arg(joined=True)] = None,
+    prompt: RestOfLine | None = None,
+    name: RestOfLine | None = None,
     deliver: Deliver = None,
     repeat: Repeat = None,
     skill: Skills = None,

@@ -75,7 +75,7 @@ async def create(
     clone: Annotated[bool, Arg("copy config.yaml, .env, SOUL.md and skills from the profile in use")] = False,
     clone_all: Annotated[bool, Arg("copy everything but history")] = False,
     clone_from: Annotated[str, Arg("copy from this profile instead", metavar="PROFILE")] = "",
-    description: Annotated[str, Arg("what it is good at; cards are routed by this", metavar="TEXT")] = "",
+    description: Annotated[str, Arg("what it is good at; cards are routed by this", metavar="TEXT", joined=True)] = "",
     no_skills: Annotated[bool, Arg("copy no skills")] = False,
     no_alias: Annotated[bool, Arg("write no command named after it")] = False,
 ) -> Reply:
@@ -110,7 +110,9 @@ async def use(ctx: CommandContext, name: str) -> Reply:
 
 
 @command("profile describe", role=Role.ADMIN, on=Surface.CLI)
-async def describe(ctx: CommandContext, name: str, *, text: Annotated[str | None, Arg("the new one")] = None) -> Reply:
+async def describe(
+    ctx: CommandContext, name: str, *, text: Annotated[str | None, Arg("the new one", joined=True)] = None
+) -> Reply:
     """Show or change the description by which cards are routed to a profile."""
     home = _named(ctx, name)
     if text is not None:

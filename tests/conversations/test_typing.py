@@ -6,7 +6,7 @@ import pytest
 
 from tests.world.model import Gate, call, say
 
-pytestmark = pytest.mark.platforms("telegram")
+telegram = pytest.mark.platforms("telegram")
 
 
 async def card_of(person, line):
@@ -14,6 +14,7 @@ async def card_of(person, line):
     return re.search(r"t_[0-9a-f]{8}", (await person.sees("t_", buttons=["Details"])).text)[0]
 
 
+@telegram
 async def test_stop_stops_whatever_follows_it(world):
     ana, gate = world.member(), Gate()
     world.model.will(say(gate))
@@ -23,6 +24,7 @@ async def test_stop_stops_whatever_follows_it(world):
     await ana.sees("Stopped.")
 
 
+@telegram
 async def test_a_word_that_steers_a_command_is_not_sent_to_a_model(world):
     slot = {"provider": "custom", "model": "scripted"}
     world.configure(moa={"presets": {"deep": {"reference_models": [slot], "aggregator": slot}}})
@@ -43,6 +45,7 @@ async def test_a_word_that_steers_a_command_is_not_sent_to_a_model(world):
     assert world.model.requests == []
 
 
+@telegram
 async def test_an_approval_may_end_in_a_full_stop(world):
     ana = world.admin()
     world.model.will(call("terminal", command="rm -r build"), say("Gone."))
@@ -52,6 +55,7 @@ async def test_an_approval_may_end_in_a_full_stop(world):
     await ana.sees("Gone.")
 
 
+@telegram
 async def test_a_card_does_not_move_on_without_the_words_meant_for_it(world):
     ana = world.admin()
     card = await card_of(ana, "/kanban create Price list --initial-status blocked")
@@ -60,3 +64,46 @@ async def test_a_card_does_not_move_on_without_the_words_meant_for_it(world):
         await ana.sees(f"use is not a card's id. Put words after {flag}.")
     await ana.says(f"/kanban show *{card}*")
     await ana.sees("Status: blocked")
+
+
+@telegram
+async def test_a_jobs_prompt_and_a_cards_body_arrive_as_typed(world):
+    ana = world.admin()
+    await ana.asks('/cron add every 2h Check:\n- the "big" oven --name oven')
+    await ana.asks("/cron add 0 9 * * 1-5 “Count the loaves”")
+    await ana.asks("/cron edit oven --schedule every 3h --name big oven")
+    jobs = {job["prompt"]: job for job in (await world.cli("cron", "list", "--json")).json}
+    assert jobs.keys() == {'Check:\n- the "big" oven', "Count the loaves"}
+    assert "every 3h" in (await ana.asks("/cron pause big oven")).text
+
+    card = await card_of(ana, "/kanban create Fix the\noven --body check the seal")
+    made = (await world.cli("kanban", "show", card, "--json")).json["task"]
+    assert (made["title"], made["body"]) == ("Fix the oven", "check the seal")
+
+
+@telegram
+async def test_a_command_that_is_not_available_is_never_suggested(world):
+    assert (await world.member().asks("/clear")).text == "There is no command /clear. /help lists them."
+
+
+@telegram
+async def test_the_profile_may_be_named_after_the_command(world):
+    await world.cli("profile", "create", "baker", "--no-alias")
+    for words in (("profile", "-p", "baker"), ("profile", "--profile=baker")):
+        assert "baker" in (await world.cli(*words)).out
+    await world.cli("mcp", "add", "oven", "--", "oven-mcp", "-p", "80")
+    assert (await world.cli("config", "get", "mcp_servers.oven.args", "--json")).json == ["-p", "80"]
+
+
+async def test_a_bare_command_may_end_as_a_sentence_does(world):
+    ana = world.member()
+    line = {"telegram": "/stop@talaria_bot.", "discord": "@talaria /stop!", "slack": "!stop!"}[world.platform.name]
+    assert (await ana.asks(line)).text == "Nothing is running."
+    assert (await ana.asks("@talaria /etc.conf?")).text == "OK."
+
+
+async def test_help_says_how_to_type_a_command_where_a_slash_will_not_do(world):
+    ana = world.member()
+    await ana.asks("/help")
+    await world.settled()
+    assert ("as in !new." in "".join(ana.room.texts)) == (world.platform.name == "slack")

@@ -22,6 +22,7 @@ async def new_card(
     title: RestOfLine,
     *,
     board: str = "",
+    body: RestOfLine = "",
     parent: list[str] = (),
     priority: int = 0,
     sort: Literal["age", "name"] | None = None,
@@ -70,12 +71,32 @@ def registry(tmp_path, monkeypatch):
         "card new „Ana's note“ –priority 2",
         "card new ‘Ana's note’ --priority 2",
         "card　new　「Ana's note」　－－ｐｒｉｏｒｉｔｙ＝２",
-        "card new Ana's --priority 2\nnote",
+        "card new Ana's --priority 2 note",
+        "card new Ana's note --Priority 2",
         "card --priority 2 new Ana's note",
     ],
 )
 def test_a_line_typed_on_a_phone_means_what_a_clean_one_does(registry, line):
     assert registry.from_line(line).arguments == {"title": "Ana's note", "priority": 2}
+
+
+@pytest.mark.parametrize(
+    ("line", "arguments"),
+    [
+        ('card new Check:\n- the "big" oven', {"title": 'Check:\n- the "big" oven'}),
+        ('card new "Big" and "small"', {"title": '"Big" and "small"'}),
+        (
+            "card new Oven --body check the “old” seal -a",
+            {"title": "Oven", "body": "check the “old” seal", "all_": True},
+        ),
+        ('card --board b new Oven --body {"a": 1}', {"title": "Oven", "body": '{"a": 1}', "board": "b"}),
+        ("card new --body seal Big oven", {"title": "Big oven", "body": "seal"}),
+        ('card new Big --body "the seal" oven --sort Name.', {"title": "Big oven", "body": "the seal", "sort": "name"}),
+    ],
+)
+def test_prose_needs_no_quotes_and_stays_as_typed(registry, line, arguments):
+    given = registry.from_line(line).arguments
+    assert given == arguments and {type(each) for each in given.values()} <= {str, bool}
 
 
 def test_flags(registry):
@@ -94,6 +115,9 @@ def test_flags(registry):
         ("card new x --priority high", "high is not a whole number"),
         ("card new x --priority 99999999999999999999", "out of range"),
         ("card new x --sort size", "size is not one of age, name"),
+        ("card new Never use --zap", "put quotes round all of that"),
+        ("card new x --body --priority 2", "--body needs a value"),
+        ("card --json now", "Unexpected now. Usage"),
         ('card new "open', "never closed"),
         ("set_up", "It works as talaria set_up"),
         ("ask", "Usage: /ask QUESTION"),
@@ -125,7 +149,11 @@ def test_quoted_words_come_back_whole(words):
     assert split(" ".join(quoted)) == words
 
 
-@given(st.lists(st.sampled_from(["card", "new", "ask", "--", "--priority", "—", *"\"'“”「」=\\ a1\0"]), max_size=12))
+@given(
+    st.lists(
+        st.sampled_from(["card", "new", "ask", "--", "--priority", "--body", "—", *"\"'“”「」=\\ a1\0"]), max_size=12
+    )
+)
 def test_any_line_is_read_or_refused(registry, pieces):
     for line in ("".join(pieces), " ".join(pieces)):
         try:

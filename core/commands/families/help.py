@@ -9,7 +9,7 @@ from core.commands.listing import Item
 from core.commands.registry import PREFIXES
 from core.commands.words import name_of
 from core.refusal import Misuse
-from core.text import Phrase, Text, code, excerpt, lines, plain
+from core.text import Phrase, Text, bold, code, excerpt, lines, plain
 
 PAGE = 15
 MOST_SKILLS = 30  # named in `/help`
@@ -31,6 +31,8 @@ async def list_commands(ctx: CommandContext, command: RestOfLine = "") -> Reply:
         if skills:
             named = " ".join([*map(_typed, skills[:MOST_SKILLS]), *["…"] * (len(skills) > MOST_SKILLS)])
             rows.append(Phrase("Skills: {names}", names=named))
+        if (mark := ctx.services.adapters[ctx.chat.to.platform].limits.command_mark) != "/":
+            rows.append(bold(Phrase("Here, type {mark} in place of the slash, as in {mark}new.", mark=mark)))
         hint = Phrase(
             "{usage} explains one. {commands} lists all, with their arguments.",
             usage=code("/help NAME"),

@@ -24,8 +24,8 @@ from core.commands.families.kanban.context import (
 from core.refusal import Misuse, Refusal
 from core.text import Phrase, Text, code, lines
 
-Metadata = Annotated[str | None, Arg("an object, for the next workers", metavar="JSON")]
-Summary = Annotated[str | None, Arg("what is handed over; unset, the result")]
+Metadata = Annotated[RestOfLine | None, Arg("an object, for the next workers", metavar="JSON")]
+Summary = Annotated[RestOfLine | None, Arg("what is handed over; unset, the result")]
 
 
 @board_command("assign")
@@ -41,14 +41,14 @@ async def reassign(
     profile: str,
     *,
     reclaim: Annotated[bool, Arg("stop its worker first")] = False,
-    reason: str | None = None,
+    reason: RestOfLine | None = None,
 ) -> Reply:
     """Give a card to another profile, even while it runs."""
     return await _assigned(ctx, await ctx.board.write(rules.assign, card, profile, reclaiming=reclaim, reason=reason))
 
 
 @board_command("reclaim")
-async def reclaim(ctx: BoardContext, card: CardId, *, reason: str | None = None) -> Reply:
+async def reclaim(ctx: BoardContext, card: CardId, *, reason: RestOfLine | None = None) -> Reply:
     """Stop a card's worker and queue the card again."""
     changed = await ctx.board.write(rules.reclaim, card, reason)
     return Reply(Phrase("Reclaimed {card}", card=code(card)), changed.json())
@@ -86,7 +86,7 @@ async def claim(ctx: BoardContext, card: CardId, *, ttl: Annotated[int | None, A
 
 
 @board_command("heartbeat")
-async def heartbeat(ctx: BoardContext, card: CardId, *, note: str | None = None, run: Attempt = None) -> Reply:
+async def heartbeat(ctx: BoardContext, card: CardId, *, note: RestOfLine | None = None, run: Attempt = None) -> Reply:
     """Say that a running card is still being worked on, which renews its claim."""
     changed = await ctx.leased(card, run).write(attempts.heartbeat, card, note, ctx.services.board.lease_seconds)
     return Reply(Phrase("Heartbeat recorded for {card}", card=code(card)), changed.json())
@@ -112,7 +112,7 @@ async def complete(
     ctx: BoardContext,
     cards: CardIds,
     *,
-    result: str | None = None,
+    result: RestOfLine | None = None,
     summary: Summary = None,
     metadata: Metadata = None,
     run: Attempt = None,
@@ -131,7 +131,7 @@ async def complete(
 
 @board_command("edit")
 async def edit(
-    ctx: BoardContext, card: CardId, *, result: str, summary: Summary = None, metadata: Metadata = None
+    ctx: BoardContext, card: CardId, *, result: RestOfLine, summary: Summary = None, metadata: Metadata = None
 ) -> Reply:
     """Replace the result of a card that is done."""
     changed = await ctx.board.write(rules.edit, card, result, summary, _object(metadata))
@@ -164,7 +164,7 @@ async def schedule(ctx: BoardContext, card: CardId, reason: RestOfLine = "", *, 
 
 
 @board_command("unblock")
-async def unblock(ctx: BoardContext, cards: CardIds, *, reason: str | None = None) -> Reply:
+async def unblock(ctx: BoardContext, cards: CardIds, *, reason: RestOfLine | None = None) -> Reply:
     """Let blocked or scheduled cards go on."""
     _check_no_prose(ctx, cards, "--reason")
     return await for_each(

@@ -21,7 +21,7 @@ async def create(
     ctx: BoardContext,
     title: RestOfLine,
     *,
-    body: str | None = None,
+    body: RestOfLine | None = None,
     assignee: Profile | None = None,
     parent: Annotated[CardIds, Arg("a card that must finish first; may be repeated")] = (),
     tenant: str | None = None,
@@ -41,7 +41,7 @@ async def create(
 ) -> Reply:
     """Make a card."""
     draft = Draft(
-        title=title,
+        title=" ".join(title.splitlines()),
         body=body,
         assignee=assignee,
         parents=parent,
