@@ -1,6 +1,7 @@
 """Background tasks: who owns them, how they take turns, and how they wait out a bad disk."""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Coroutine, Hashable
 from typing import Any, TypeVar
@@ -53,6 +54,14 @@ class Locks:
 
     def __getitem__(self, key: Hashable) -> asyncio.Lock:
         return self._locks.setdefault(key, asyncio.Lock())
+
+
+async def is_set_within(event: asyncio.Event, seconds: float | None) -> bool:
+    """`asyncio.wait_for` would lose a cancellation that came just as the event was set."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    return event.is_set()
 
 
 async def persistently(attempt: Callable[[], Awaitable[T]]) -> T:

@@ -99,3 +99,8 @@ def shortened(text: str, most: int) -> str:
 def excerpt(text: str, most: int = 60) -> str:
     """On one line."""
     return shortened(" ".join(text.split()), most)
+
+
+def well_formed(text: str) -> str:
+    """JSON can hold half of a surrogate pair, which cannot be stored or sent."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

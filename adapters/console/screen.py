@@ -37,6 +37,7 @@ from adapters.console.typing_aids import LEAVING, Commands, MaskedHistory
 from core.chat.adapter import Page
 from core.delivery.styled import Styled
 from core.models.messages import User
+from core.tasks import is_set_within
 from core.text import Markdown, Phrase, Text
 
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
@@ -123,11 +124,9 @@ class Screen:
         """An idle chat draws nothing."""
         while not self._changed.is_set():
             self._app.invalidate()
-            try:
-                await asyncio.wait_for(self._changed.wait(), FRAME_SECONDS if self._is_working else None)
-            except TimeoutError:
-                if self._once and not self._activity.has_run:  # a command may end without a word
-                    return
+            await is_set_within(self._changed, FRAME_SECONDS if self._is_working else None)
+            if self._once and not self._activity.has_run:  # a command may end without a word
+                return
 
     @property
     def _is_working(self) -> bool:

@@ -9,7 +9,7 @@ import aiohttp
 import discord
 
 from adapters import catching_up
-from core.chat.adapter import Offline, Refused, Unsure
+from core.chat.adapter import Down, Offline, Refused, Unsure
 
 T = TypeVar("T")
 
@@ -44,7 +44,7 @@ def translated() -> Iterator[None]:
         if error.status == 401 and error.code != Code.EXPIRED_INTERACTION:
             raise Offline(BAD_TOKEN) from error  # so that answers wait for a good one
         if error.status >= 500:
-            raise (Offline if error.status == 503 else Unsure)(f"Discord answered {error.status}") from error
+            raise {502: Down, 503: Offline}.get(error.status, Unsure)(f"Discord answered {error.status}") from error
         raise Rejected(error) from error
     except aiohttp.ClientConnectorError as error:
         raise Offline(str(error)) from error

@@ -16,7 +16,7 @@ from slack_sdk.web.async_client import AsyncWebClient
 from adapters.proxy import connector
 from adapters.quota import Quota
 from adapters.slack.settings import SlackSettings
-from core.chat.adapter import Offline, PlatformError, Refused, Throttled, Unsure
+from core.chat.adapter import Down, Offline, PlatformError, Refused, Throttled, Unsure
 
 Json = dict[str, Any]
 
@@ -178,7 +178,9 @@ def http_failure(status: int, headers: Mapping[str, str]) -> PlatformError | Non
         return Throttled(float(headers.get("Retry-After", 1)))
     if status == 200:
         return None
-    return (Unsure if status >= 500 else Refused)(f"Slack answered with HTTP {status}")
+    return (Down if status in (502, 503) else Unsure if status >= 500 else Refused)(
+        f"Slack answered with HTTP {status}"
+    )
 
 
 def _failure(method: str, response: Any) -> PlatformError:

@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections import Counter
+from collections import defaultdict
 
 from core.chat.routing import command_line
 from core.chat.visit import Visit
@@ -19,21 +19,21 @@ class _Tally:
 
     def __init__(self, seconds: float) -> None:
         self._seconds, self._ends_at = seconds, 0.0
-        self._counts = Counter[object]()
+        self._events = defaultdict[object, dict[str, int]](dict)
 
     @property
     def seconds_left(self) -> int:
         return math.ceil(self._ends_at - time.monotonic())
 
-    def add(self, key: object) -> int:
+    def add(self, key: object, event: str) -> int:
+        """The event's place in the count. One that is stored again, because the disk failed, keeps its place."""
         if self.seconds_left <= 0:
-            self._counts.clear()
+            self._events.clear()
             self._ends_at = time.monotonic() + self._seconds
-        self._counts[key] += 1
-        return self._counts[key]
+        return self._events[key].setdefault(event, len(self._events[key]) + 1)
 
     def forget(self, key: object) -> None:
-        del self._counts[key]
+        self._events.pop(key, None)
 
 
 class Floodgate:
@@ -45,12 +45,12 @@ class Floodgate:
         event, chat = visit.event, (visit.to.platform, visit.to.chat)
         if not event.sender.bot:
             self._bots_by_chat.forget(chat)
-        elif (excess := self._bots_by_chat.add(chat) - limits.bot_turns) > 0:
+        elif (excess := self._bots_by_chat.add(chat, event.id) - limits.bot_turns) > 0:
             if excess == 1:
                 log.warning("Bots in %s %s are ignored until a person speaks to the bot there", *chat)
             return ""
         is_counted = not visit.caller.is_admin
-        if is_counted and (excess := self._by_person.add(visit.caller.id) - limits.per_minute) > 0:
+        if is_counted and (excess := self._by_person.add(visit.caller.id, event.id) - limits.per_minute) > 0:
             if (command_line(event) or "").strip().lower() == "stop":
                 return None
             notice = Phrase(

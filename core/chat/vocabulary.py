@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
-from core.text import Text
+from core.text import Text, well_formed
 
 ACTION_BYTES = 64  # Telegram's limit, the lowest of the platforms'
 
@@ -57,6 +57,9 @@ class Quote:
     ours: bool = False
     attachments: tuple[Attachment, ...] = ()
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "text", well_formed(self.text))
+
 
 @dataclass(frozen=True)
 class Said:
@@ -71,6 +74,9 @@ class Said:
     attachments: tuple[Attachment, ...] = ()
     album: str = ""  # shared by messages that were sent as one
     opens_thread: bool = False  # said in the channel itself; `to.thread` is where the answer will start one
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "text", well_formed(self.text))
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,12 @@
 """Fires jobs as they fall due. With none scheduled, it only waits."""
 
-import asyncio
-import contextlib
 import time
 from functools import partial
 
 from core.services import Services
 from core.storage.doorbell import Doorbell
 from core.storage.sqlite import Tx
-from core.tasks import persistently
+from core.tasks import is_set_within, persistently
 
 LONGEST_SLEEP = 60  # a timer notices neither a clock that is set nor a host that sleeps
 AT_ONCE = 50  # in one transaction, which holds up every other write
@@ -37,8 +35,7 @@ async def keep_schedule(services: Services) -> None:
             if wait == 0:
                 await persistently(partial(services.db.write, partial(_catch_up, services)))
                 continue
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(rung.wait(), wait)
+            await is_set_within(rung, wait)
             services.refresh_settings()
 
 

@@ -1,7 +1,5 @@
 """Stops subagents that have run out of time, or whose process has died. With none running, it only waits."""
 
-import asyncio
-import contextlib
 import logging
 import time
 from functools import partial
@@ -9,7 +7,7 @@ from functools import partial
 from core.services import Services
 from core.storage.doorbell import Doorbell
 from core.storage.sqlite import Tx
-from core.tasks import persistently
+from core.tasks import is_set_within, persistently
 
 log = logging.getLogger(__name__)
 
@@ -38,8 +36,7 @@ class Warden:
                 rung.clear()
                 is_busy = await persistently(partial(db.all, "SELECT 1 FROM batches WHERE ended_at IS NULL LIMIT 1"))
                 pause = await persistently(partial(db.write, self._look)) if is_busy else None
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(rung.wait(), pause)
+                await is_set_within(rung, pause)
 
     def _look(self, tx: Tx) -> float:
         """Returns the seconds until it must look again."""

@@ -25,9 +25,11 @@ class CallLog:
     def load(self) -> tuple[list[tuple[Address, Call, float]], list[tuple[str | None, float]]]:
         """The recent calls, oldest first with the age of each, and the paused chats with the seconds that remain."""
         calls, pauses = [], []
-        with contextlib.suppress(OSError, ValueError, KeyError, TypeError), self._path.open(encoding="ascii") as file:
+        with contextlib.suppress(OSError, ValueError), self._path.open(encoding="ascii") as file:
             self._lines.extend(line for line in file if line.endswith("\n"))
-            for at, name, chat, *rest in map(json.loads, self._lines):
+        for line in self._lines:
+            with contextlib.suppress(ValueError, LookupError, TypeError):
+                at, name, chat, *rest = json.loads(line)
                 age = time.time() - at
                 if name == _PAUSE and 0 <= age < rest[0]:
                     pauses.append((chat, rest[0] - age))

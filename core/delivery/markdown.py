@@ -47,7 +47,7 @@ class _Layout:
         self.out = Builder()
         self._newlines = 0  # owed before the next text, so that none trails
         self._lists: list[int | None] = []  # the next number at each depth; None for bullets
-        self._links: list[str] = []
+        self._links: list[tuple[str, int]] = []  # each address, and where its words begin
         self._table: list[list[str]] | None = None
 
     def space(self, newlines: int) -> None:
@@ -89,9 +89,9 @@ class _Layout:
                 self.write("  " * (len(self._lists) - 1) + ("• " if number is None else f"{number}. "))
                 self._lists[-1] = None if number is None else number + 1
             case "Link" | "Image":
-                self._links.append(value["dest_url"])
                 if self._is_linkable(value["dest_url"]):
                     self.open(Style.LINK, value["dest_url"])
+                self._links.append((value["dest_url"], self.out.length))
             case "Table":
                 self._table = []
             case "TableHead" | "TableRow" if self._table is not None:
@@ -114,7 +114,9 @@ class _Layout:
                 self._lists.pop()
                 self.space(1 if self._lists else 2)
             case "Link" | "Image":
-                if self._is_linkable(address := self._links.pop()):
+                address, start = self._links.pop()
+                if self._is_linkable(address):
+                    self.write(address if start == self.out.length else "")
                     self.close()
                 elif address:
                     self.write(f" ({address})")

@@ -28,7 +28,7 @@ from core.delivery.call_log import CallLog
 from core.delivery.outbox import UNNAMED, Parcel
 from core.delivery.pacer import Pacer
 from core.delivery.preview import Preview
-from core.delivery.slot import LONG_TEXT, Slot, announce
+from core.delivery.slot import LONG_TEXT, Slot, announce, repeated_files
 from core.services import Services
 from core.settings.streaming import Streaming
 from core.storage import records
@@ -197,6 +197,9 @@ class Sender:
             tx.run("UPDATE outbox SET failure = ? WHERE id = ?", failure, delivery.id)
         else:
             tx.run("DELETE FROM outbox WHERE id = ?", delivery.id)
+        for file in repeated_files(tx, delivery.slot, delivery.parcel):
+            notice = Phrase("{file} may have been sent more than once.", file=file.name)
+            self._services.outbox.put(tx, delivery.parcel.to, Post(notice))
         if source := self._services.source_behind(delivery.slot):
             source.delivered(tx, delivery.slot, delivery.parcel.to, failure)
 

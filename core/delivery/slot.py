@@ -61,6 +61,12 @@ def announce(tx: Tx, name: str, parcel: Parcel) -> float | None:
     return tx.value(query + unless_begun, *values) if parcel.body.text.strip() else None
 
 
+def repeated_files(tx: Tx, name: str, parcel: Parcel) -> list[Path]:
+    """Those that may stand in the chat more than once. Unlike a text, a file cannot say so itself."""
+    query = "SELECT 1 FROM shown WHERE slot = ? AND part = ? AND sends > 1"
+    return [Path(file) for part, file in enumerate(parcel.files, _FIRST_FILE) if tx.value(query, name, part)]
+
+
 class Slot:
     def __init__(self, name: str, to: Address, adapter: Adapter, db: Database, notice: Styled, quoting: str) -> None:
         """`notice` marks a possible repeat, and `quoting` is the `reply_to_mode`."""
@@ -173,7 +179,7 @@ class Slot:
                 await self._keep(part, message)
             ref = await self._transmit(part, content, message)
         except Down:
-            await self._keep(part, doubted or message)  # one doubt stands for the whole outage
+            await self._keep(part, replace(message, sends=min(message.sends, 2)))  # an outage uses up no sends
             raise
         except Unsure:
             self._doubts[part] += not self.adapter.limits.drops_repeats_for  # those retries add no copy

@@ -46,7 +46,9 @@ class Wording:
                 out.close()
             case Markdown():
                 source = mend(self.secrets.mask_unfinished(text.source)) if text.unfinished else text.source
-                out.extend(markdown.parse(self.secrets.mask(source)))
+                styled = markdown.parse(source := self.secrets.mask(source))
+                # `[Answer]: 42` only defines a link, and to show nothing would leave a message unanswered.
+                out.extend(styled if text.unfinished or styled.text.strip() else Styled(source.strip()))
             case tuple():
                 for item in text:
                     self._write(item, out)

@@ -10,6 +10,7 @@ from core.models.messages import Assistant, ToolCall, Usage
 from core.models.model import Listener, ModelError, Request, Restart, Thought, Transient, Words
 from core.models.providers import Endpoint
 from core.models.thinking import ThinkFilter
+from core.text import well_formed
 
 
 @dataclass
@@ -104,8 +105,3 @@ class Draft:
             taken.add(call_id := f"call_{os.urandom(8).hex()}" if call.id in taken else call.id)
             closed.append(ToolCall(*map(well_formed, (call_id, call.name, "".join(call.pieces).strip() or "{}"))))
         return tuple(closed)
-
-
-def well_formed(text: str) -> str:
-    """JSON can hold half of a surrogate pair, which cannot be stored or sent."""
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from typing import Any, Self
 
-from core.models.draft import well_formed
 from core.models.model import ModelError, Overflow, Transient, Unavailable
+from core.text import well_formed
 
 LONGEST_MESSAGE = 400
 _OVERFLOW = re.compile(

@@ -6,7 +6,6 @@ from pathlib import Path
 import httpx
 
 from core.models import budgets, ledger, tokens
-from core.models.draft import well_formed
 from core.models.failures import Complaint
 from core.models.messages import Usage
 from core.models.model import Choice, ModelError, Payer, Unavailable
@@ -14,7 +13,7 @@ from core.models.wire import present
 from core.services import Services
 from core.settings.models import SpeechService
 from core.settings.profiles import Profile
-from core.text import code
+from core.text import code, well_formed
 
 LARGEST_MB = 25
 _LEAST = Usage(1, dollars=1e-6)  # enough for any budget that is spent to refuse it

@@ -1,7 +1,6 @@
 """Questions that a run waits on. Each is a row, so its buttons need only its id and still work after a restart."""
 
 import asyncio
-import contextlib
 import os
 import time
 from dataclasses import dataclass, replace
@@ -15,7 +14,7 @@ from core.runs.run import Run
 from core.services import Services
 from core.storage import records
 from core.storage.sqlite import Row, Tx
-from core.tasks import persistently
+from core.tasks import is_set_within, persistently
 from core.text import Phrase, Text, block, italic, lines
 
 SLOT_PREFIX = "question:"
@@ -135,9 +134,7 @@ class Questions:
         while True:
             self._asked.clear()
             due = await persistently(lambda: self._services.db.write(self._expire))
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(None if due is None else due - time.time()):
-                    await self._asked.wait()
+            await is_set_within(self._asked, None if due is None else due - time.time())
 
     def _expire(self, tx: Tx) -> float | None:
         """Returns when the next one falls due."""

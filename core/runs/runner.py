@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from weakref import WeakSet
 
 from core.agent import transcript
 from core.models.model import OverBudget, OverRunBudget, Unavailable
@@ -57,6 +58,7 @@ class Runner:
         self._lookout = Lookout(services.db, services.home.runtime / "runs")
         self._tasks = Tasks()
         self._driving: dict[int, asyncio.Task[None]] = {}
+        self._cancelled: WeakSet[asyncio.Task[None]] = WeakSet()
         self._draining = False
 
     def enqueue(
@@ -142,10 +144,7 @@ class Runner:
             self._services.host,
         )
 
-    def _claim(
-        self,
-        tx: Tx,
-    ) -> None:
+    def _claim(self, tx: Tx) -> None:
         # The session that has waited longest goes first, so that one long queue cannot keep a pool to itself.
         query = """
             SELECT id, session, state, pool, pool_size FROM runs WHERE host = ? AND state != 'ended'
@@ -174,11 +173,18 @@ class Runner:
         tx.after_commit(partial(self._match_tasks, running, claimed))
 
     def _match_tasks(self, running: set[int], claimed: list[Run]) -> None:
+        if not self._lookout.is_kept:
+            return
         for run_id in self._driving.keys() - running:
             # A run that has just ended itself first hears that its write went through.
-            asyncio.get_running_loop().call_soon(_cancel_once, self._driving[run_id])
-        for run in claimed if self._lookout.is_kept else ():
+            asyncio.get_running_loop().call_soon(self._cancel_once, self._driving[run_id])
+        for run in claimed:
             self._start(run)
+
+    def _cancel_once(self, task: asyncio.Task[None]) -> None:
+        """Twice would cut its clearing up short. `Task.cancelling` cannot tell, as it counts timeouts too."""
+        if task not in self._cancelled and task.cancel():
+            self._cancelled.add(task)
 
     def _start(self, run: Run) -> None:
         self._driving[run.id] = self._tasks.start(self._drive(run))
@@ -213,11 +219,6 @@ class Runner:
         ).rowcount:
             wait.park(tx)
             self._lookout.changed(tx)
-
-
-def _cancel_once(task: asyncio.Task[None]) -> None:
-    if not task.cancelling():
-        task.cancel()
 
 
 def _failure(run: Run, error: Exception) -> Ending:

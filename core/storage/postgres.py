@@ -14,6 +14,7 @@ from core.refusal import BadConfig
 from core.storage.portable import Row, Work, storable
 from core.storage.schema import Schema
 from core.storage.sqlite import StorageFailure
+from core.tasks import is_set_within
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -170,11 +171,8 @@ class PostgresStore:
             connection.add_termination_listener(lambda _: lost.set())
             await connection.add_listener(self._name, self._ring)
             self._ring()  # for whatever happened while nobody listened
-            while not lost.is_set():
-                try:
-                    await asyncio.wait_for(lost.wait(), PING_SECONDS)
-                except TimeoutError:
-                    await connection.execute("SELECT")  # a network that drops packets says nothing by itself
+            while not await is_set_within(lost, PING_SECONDS):
+                await connection.execute("SELECT")  # a network that drops packets says nothing by itself
         finally:
             connection.terminate()
 

@@ -151,6 +151,12 @@ async def test_a_long_message_is_refused_with_its_size(world):
     assert world.model.requests == []
 
 
+@pytest.mark.platforms("discord", "slack")
+async def test_a_message_that_was_cut_in_the_middle_of_an_emoji_is_answered(world):
+    answer = await world.admin().asks("look \ud83d")
+    assert answer.text == "OK." and "look \ufffd" in world.model.requests[-1].last
+
+
 @telegram
 async def test_a_flood_gets_one_notice_and_can_still_be_stopped(world):
     world.configure(message_limits={"per_minute": 2})

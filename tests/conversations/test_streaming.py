@@ -1,14 +1,17 @@
 """How an answer reaches the chat, whatever the platform does meanwhile."""
 
+import asyncio
+import contextlib
 import re
 import time
 from dataclasses import replace
 
 import pytest
 
-from core.chat.adapter import Offline
+from core.chat.adapter import Down, Offline, Refused, Unsure
 from core.chat.vocabulary import Address
 from core.delivery.slot import MOST_SENDS
+from tests.world.errands import result_of
 from tests.world.model import Gate, say
 from tests.world.platform import Fault
 from tests.world.rig import until
@@ -172,6 +175,7 @@ async def test_a_send_is_tried_until_an_outage_ends_and_marked_unless_it_is_know
     world, ana, monkeypatch
 ):
     monkeypatch.setattr("core.delivery.sender.FIRST_RETRY_SECONDS", 0.001)
+    monkeypatch.setattr("core.delivery.sender.LONGEST_RETRY_SECONDS", 0.001)
     world.configure(streaming={"enabled": False})
     await world.start()
     world.platform.fail_next("send", *[Fault.UNAVAILABLE] * (MOST_SENDS + 1))
@@ -231,15 +235,91 @@ async def test_doubt_never_becomes_a_run_of_copies(world, ana):
     assert "may have arrived" in world.rows("SELECT failure FROM outbox")[0][0]
 
 
-@pytest.mark.platforms("discord")
-async def test_an_outage_that_outlasts_the_dropping_of_repeats_loses_no_answer(world, ana, monkeypatch):
+@pytest.mark.platforms("discord", "slack")
+async def test_a_long_outage_loses_no_answer_when_repeats_can_be_neither_dropped_nor_found(world, ana, monkeypatch):
+    async def refuse(*_):
+        raise Refused("the app may not read this chat")
+
+    monkeypatch.setattr("adapters.slack.adapter.SlackAdapter.recall", refuse)
+    monkeypatch.setattr("core.delivery.sender.LONGEST_RETRY_SECONDS", 0.001)
     monkeypatch.setattr("core.delivery.sender.FIRST_RETRY_SECONDS", 0.001)
     world.configure(streaming={"enabled": False})
     await world.start()
-    adapter = world.services.adapters["discord"]
-    adapter.limits = replace(adapter.limits, drops_repeats_for=1e-9)
-    world.platform.fail_next("send", *[Fault.UNAVAILABLE] * 5)
-    assert (await ana.asks("go")).text == "(may be a repeat)\nOK."
+    adapter = world.services.adapters[world.platform.name]
+    adapter.limits = replace(adapter.limits, drops_repeats_for=min(1e-9, adapter.limits.drops_repeats_for))
+    world.platform.fail_next("send", *[Fault.UNAVAILABLE] * (MOST_SENDS + 1))
+    await ana.says("go")
+    await until(lambda: ana.room.texts or world.rows("SELECT 1 FROM outbox WHERE failure IS NOT NULL"))
+    assert ana.room.texts == ["(may be a repeat)\nOK."]
+
+
+@pytest.mark.platforms("slack")
+async def test_a_send_that_landed_in_the_middle_of_an_outage_is_found(world, ana):
+    world.configure(streaming={"enabled": False})
+    await world.start()
+    adapter = world.services.adapters["slack"]
+    send = adapter.send
+
+    async def land_on_the_second_try(*arguments, **options):
+        await send(*arguments, **options)
+        del adapter.send
+        raise Down("Bad Gateway")
+
+    adapter.send = land_on_the_second_try
+    world.platform.fail_next("send", Fault.UNAVAILABLE)
+    await ana.asks("go")
+    await world.settled()
+    assert ana.room.texts == ["OK."]
+
+
+async def test_a_file_that_may_have_landed_is_not_repeated_without_a_word(world, ana):
+    await result_of(ana, "write_file", path="report.txt", content="figures")
+    adapter = world.services.adapters[world.platform.name]
+    upload = adapter.upload
+
+    async def lose_the_response(*arguments, **options):
+        del adapter.upload
+        await upload(*arguments, **options)
+        raise Unsure("the connection broke")
+
+    adapter.upload = lose_the_response
+    await result_of(ana, "send_file", path="report.txt")
+    await world.settled()
+    copies = sum(bool(each.files) for each in ana.room.messages)
+    notices = ana.room.texts.count("report.txt may have been sent more than once.")
+    assert (copies, notices) == ((1, 0) if world.platform.name == "discord" else (2, 1))
+
+
+@only_telegram
+async def test_an_answer_that_markdown_would_show_as_nothing_is_shown(world, ana):
+    picture = "https://example.com/a.png"
+    for answer in ("[Answer]: 42", "```It is 42", "#", f"![]({picture})"):
+        world.model.will(say(answer))
+        await ana.asks("go")
+    await world.settled()
+    assert ana.room.texts == ["[Answer]: 42", "```It is 42", "#", picture]
+
+
+@only_telegram
+async def test_stop_hangs_up_on_the_model_even_as_a_timer_of_the_turn_runs_out(world, ana, monkeypatch):
+    running_out = Gate()
+
+    async def run_out_slowly(*_):
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(0):
+                try:
+                    await asyncio.Future()
+                finally:
+                    await running_out.hold()
+
+    monkeypatch.setattr("core.models.exchange.let_gather", run_out_slowly)
+    world.model.will(say("Once", Gate()))
+    await ana.says("go")
+    await running_out.reached()
+    await ana.says("/stop")
+    await ana.sees("Stopped")
+    running_out.open()
+    await until(world.model.requests[0].abandoned.is_set)
 
 
 async def test_rejected_markup_goes_out_plain_once(world, ana):

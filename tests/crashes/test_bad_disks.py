@@ -11,6 +11,8 @@ import time
 
 import pytest
 
+from core.chat import messages
+from core.storage.sqlite import StorageFailure
 from tests.world.gateways import PROJECT
 from tests.world.model import Gate, say
 from tests.world.rig import until
@@ -61,6 +63,18 @@ async def test_a_locked_database_is_waited_out(world, monkeypatch, caplog):
         answer = asyncio.create_task(ana.asks("second"))
         await until(lambda: "database is locked" in caplog.text)
     assert (await answer).text == "OK."
+
+
+async def test_tries_to_store_one_message_do_not_count_as_a_flood(world, monkeypatch):
+    take_at_once = messages.take_at_once
+
+    def fail_once(*_):
+        monkeypatch.setattr(messages, "take_at_once", take_at_once)
+        raise StorageFailure("The disk is full.")
+
+    monkeypatch.setattr(messages, "take_at_once", fail_once)
+    world.configure(message_limits={"per_minute": 1})
+    assert (await world.member().asks("hello")).text == "OK."
 
 
 async def test_a_read_only_home_is_named(world):

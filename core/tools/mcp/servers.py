@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from core.refusal import Refusal
 from core.services import Services
 from core.settings.profiles import Profile
-from core.tasks import Tasks
+from core.tasks import Tasks, is_set_within
 
 if TYPE_CHECKING:
     from core.tools.tool import Tool
@@ -60,9 +60,7 @@ class Server:
     async def settled(self) -> None:
         """Wait until it is up or has failed."""
         self.start(at_once=True)
-        try:
-            await asyncio.wait_for(self._settled.wait(), self.settings.connect_timeout)
-        except TimeoutError:
+        if not await is_set_within(self._settled, self.settings.connect_timeout):
             self._fail(f"it did not answer within {self.settings.connect_timeout:g} s")
 
     async def trial(self) -> None:

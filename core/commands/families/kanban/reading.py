@@ -15,6 +15,7 @@ from core.commands.command import Arg, Reply, Surface
 from core.commands.families.kanban import layout
 from core.commands.families.kanban.context import BoardContext, CardId, board_command
 from core.refusal import Misuse
+from core.tasks import is_set_within
 from core.text import Phrase, Text, bold, code, lines
 
 LISTED_IN_CHAT = 40
@@ -271,8 +272,7 @@ async def _follow(ctx: BoardContext, look: Callable[[], Awaitable[None]], interv
             while True:
                 rung.clear()
                 await look()
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(rung.wait(), max(interval, 0.05))
+                await is_set_within(rung, max(interval, 0.05))
     return Reply()
 
 
