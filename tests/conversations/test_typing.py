@@ -95,6 +95,11 @@ async def test_the_profile_may_be_named_after_the_command(world):
     assert (await world.cli("config", "get", "mcp_servers.oven.args", "--json")).json == ["-p", "80"]
 
 
+@telegram
+async def test_update_says_how_to_upgrade_in_the_terminal_too(world):
+    assert "upgrade talaria-gateway" in (await world.cli("update")).out
+
+
 async def test_a_bare_command_may_end_as_a_sentence_does(world):
     ana = world.member()
     line = {"telegram": "/stop@talaria_bot.", "discord": "@talaria /stop!", "slack": "!stop!"}[world.platform.name]

@@ -70,7 +70,7 @@ async def set_home(ctx: CommandContext) -> Reply:
     return Reply(Phrase("This chat is now the home channel."), home)
 
 
-@command("update", role=Role.ADMIN, on=Surface.CHAT)
+@command("update", role=Role.ADMIN)
 async def update(ctx: CommandContext) -> Reply:
     """Say how to upgrade Talaria."""
     return Reply(
