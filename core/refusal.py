@@ -2,6 +2,8 @@
 
 from core.text import Phrase, Text, plain
 
+UNFORESEEN = Phrase("Something went wrong in Talaria. The log has the details.")
+
 
 class Refusal(Exception):
     """Says what happened and what to do next. Takes the arguments of a `Phrase`."""

@@ -10,11 +10,10 @@ from pathlib import Path
 
 from core.chat.sessions import Conversation
 from core.chat.vocabulary import CONSOLE
-from core.runs.run import Ending, Outcome
+from core.runs.run import STOPPED
 from core.services import Services
 from core.storage.locks import hold, is_held
 from core.storage.sqlite import Tx
-from core.text import Phrase
 
 _SEATS_WITH_ROWS = """
     SELECT host FROM runs WHERE state != 'ended' AND host GLOB ?1 || '-*'
@@ -40,9 +39,8 @@ def clear_abandoned(services: Services, tx: Tx) -> None:
 
 
 def stop_runs(services: Services, tx: Tx, seat: str) -> None:
-    stopped = Ending(Outcome.STOPPED, cause=Phrase("Stopped."))
     while run := tx.value("SELECT id FROM runs WHERE host = ? AND state != 'ended' ORDER BY id", seat):
-        services.runner.end(tx, run, stopped)
+        services.runner.end(tx, run, STOPPED)
 
 
 def clear(services: Services, tx: Tx, seat: str) -> None:

@@ -8,10 +8,9 @@ from core.board.desk import Board
 from core.chat import turns
 from core.cron import jobs
 from core.runs import rows
-from core.runs.run import Ending, Outcome
+from core.runs.run import STOPPED
 from core.services import Services
 from core.storage.sqlite import Tx
-from core.text import Phrase
 
 
 async def stop_work_of(services: Services, person: str) -> None:
@@ -23,7 +22,7 @@ async def stop_work_of(services: Services, person: str) -> None:
         while busy := turns.busy_sessions(tx, person):  # the end of one run may queue another
             for run in (run for session in busy for run in rows.open_in(tx, session.id)):
                 if run.work.caller.id == person:
-                    services.runner.end(tx, run.id, Ending(Outcome.STOPPED, cause=Phrase("Stopped.")))
+                    services.runner.end(tx, run.id, STOPPED)
 
     try:
         if services.board.store.exists:  # first, or the dispatcher would start their workers again

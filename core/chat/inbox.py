@@ -14,7 +14,7 @@ from core.chat.flooding import Floodgate
 from core.chat.visit import Visit
 from core.chat.vocabulary import Incoming, Post, Pressed, Said
 from core.delivery.outbox import failure_slot
-from core.refusal import Refusal
+from core.refusal import UNFORESEEN, Refusal
 from core.services import Services
 from core.storage import records
 from core.storage.sqlite import Tx
@@ -141,7 +141,7 @@ class Inbox:
             await self._report(visit, refusal.text)
         except Exception:
             log.exception("An event from %s could not be dealt with", visit.to.platform)
-            await self._report(visit, Phrase("Something went wrong in Talaria. The log has the details."))
+            await self._report(visit, UNFORESEEN)
         finally:
             self._tell_presser(visit, "")
 

@@ -14,7 +14,7 @@ from core.chat.vocabulary import Address, Post
 from core.models.messages import User
 from core.refusal import Refusal
 from core.runs import rows
-from core.runs.run import Ending, Outcome, Run, State, Work
+from core.runs.run import STOPPED, Run, State, Work
 from core.runs.runner import Pool
 from core.services import Services
 from core.storage.sqlite import Tx
@@ -129,7 +129,7 @@ def _interrupt(services: Services, tx: Tx, live: Run) -> None:
     if live.state is not State.QUEUED:
         for run in rows.open_under(tx, live.session):
             if run.id == live.id or (run.root == live.id and run.session != live.session):
-                services.runner.end(tx, run.id, Ending(Outcome.STOPPED, cause=Phrase("Stopped.")))
+                services.runner.end(tx, run.id, STOPPED)
 
 
 def _why_it_waits(live: Run, visit: Visit, *, joins: bool) -> Text | None:

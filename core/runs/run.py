@@ -74,3 +74,6 @@ class Ending:
     outcome: Outcome
     answer: Assistant | None = None
     cause: Text = ""  # why there is no answer
+
+
+STOPPED = Ending(Outcome.STOPPED, cause=Phrase("Stopped."))

@@ -13,9 +13,9 @@ from weakref import WeakSet
 
 from core.agent import transcript
 from core.models.model import OverBudget, OverRunBudget, Unavailable
-from core.refusal import Refusal
+from core.refusal import UNFORESEEN, Refusal
 from core.runs import rows
-from core.runs.run import Ending, Outcome, Run, State, Work
+from core.runs.run import STOPPED, Ending, Outcome, Run, State, Work
 from core.services import Services
 from core.storage import records
 from core.storage.lookout import Lookout
@@ -103,17 +103,16 @@ class Runner:
             self._services.questions.withdraw(tx, run)
         if run.state is State.WAITING:  # nobody is left to read what its children find
             for (child,) in tx.all("SELECT id FROM runs WHERE parent = ? AND session != ?", run.id, run.session):
-                self.end(tx, child, Ending(Outcome.STOPPED, cause=Phrase("Stopped.")))
+                self.end(tx, child, STOPPED)
         self._services.source(run.work.source).finish(tx, run, ending)
         self._lookout.changed(tx)
         return True
 
     def stop(self, tx: Tx, session: str) -> int:
         """End everything open in a session and its descendants, and return how many runs that was."""
-        stopped = Ending(Outcome.STOPPED, cause=Phrase("Stopped."))
         count = 0
         while runs := rows.open_under(tx, session):  # the end of one run may queue another
-            count += sum(self.end(tx, run.id, stopped) for run in runs)
+            count += sum(self.end(tx, run.id, STOPPED) for run in runs)
         return count
 
     async def serve(self) -> None:
@@ -224,7 +223,7 @@ class Runner:
 def _failure(run: Run, error: Exception) -> Ending:
     if not isinstance(error, Refusal):
         log.error("Run %d failed", run.id, exc_info=error)
-        return Ending(Outcome.FAILED, cause=Phrase("Something went wrong in Talaria. The log has the details."))
+        return Ending(Outcome.FAILED, cause=UNFORESEEN)
     log.warning("Run %d failed: %s", run.id, error)
     may_pass = isinstance(error, Unavailable | OverBudget) and not isinstance(error, OverRunBudget)
     return Ending(Outcome.UNAVAILABLE if may_pass else Outcome.FAILED, cause=error.text)
