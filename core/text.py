@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import TypeAlias
 
+from core.frozen import frozen
+
 
 class Style(StrEnum):
     BOLD = "bold"
@@ -34,14 +36,14 @@ class Phrase:
         object.__setattr__(self, "values", values)
 
 
-@dataclass(frozen=True)
+@frozen
 class Marked:
     style: Style
     body: Text
     detail: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Markdown:
     """A model's prose. `unfinished` says that more is still to come."""
 

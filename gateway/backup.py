@@ -15,6 +15,7 @@ from typing import BinaryIO, Literal
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 from core.files import writing
+from core.frozen import frozen
 from core.home import Home
 from core.refusal import Refusal
 from core.storage.snapshot import SIDE_FILES, snapshot
@@ -39,7 +40,7 @@ _SQLITE = b"SQLite format 3\0"
 _EARLIEST_DATE = (1980, 1, 1, 0, 0, 0)  # that a zip file can hold
 
 
-@dataclass(frozen=True)
+@frozen
 class Manifest:
     kind: Kind
     profile: str

@@ -4,7 +4,7 @@ import asyncio
 import signal
 import sys
 from collections.abc import Coroutine
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from adapters.console.piped import Piped
 from core.chat.vocabulary import CONSOLE, OPERATOR
 from core.commands.command import Reply
 from core.commands.grammar import suggestion
+from core.frozen import frozen
 from core.models import menu
 from core.refusal import Misuse, Refusal
 from core.services import Services
@@ -32,7 +33,7 @@ from gateway.wiring import Wiring
 LOG = "chat"
 
 
-@dataclass(frozen=True)
+@frozen
 class Flags:
     query: str | None
     quiet: bool

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -11,6 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSeriali
 from core.commands.command import Command, CommandContext, Reply
 from core.commands.grammar import Parameter, grammar_of
 from core.commands.registry import Invocation
+from core.frozen import frozen
 from core.refusal import Misuse, Refusal
 from core.text import lines, plain
 
@@ -25,7 +26,7 @@ _Object = Annotated[
 ]
 
 
-@dataclass(frozen=True)
+@frozen
 class Offer:
     """A command, with the terms on which one surface offers it. The signature gives the schema."""
 

@@ -5,10 +5,10 @@ import json
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from core.frozen import frozen
 from core.home import DEFAULT_PROFILE, Home
 from core.refusal import Refusal
 from core.runs.run import Ending, Outcome
@@ -23,7 +23,7 @@ from gateway.wiring import Wiring
 _STAYING = ("run", "logs", "backups")
 
 
-@dataclass(frozen=True)
+@frozen
 class Restored:
     links_left_out: list[str]
     set_aside: Path | None = None

@@ -5,9 +5,9 @@ import re
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
+from core.frozen import frozen
 from core.home import DEFAULT_PROFILE, Home
 from core.refusal import Refusal
 
@@ -35,7 +35,7 @@ def template(host: str) -> str:
     return text
 
 
-@dataclass(frozen=True)
+@frozen
 class Unit:
     home: Home
     host: str

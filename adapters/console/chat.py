@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 
 from adapters.console import seats
 from adapters.console.adapter import ConsoleAdapter
@@ -13,6 +12,7 @@ from core.chat.sessions import Conversation, Session
 from core.chat.visit import Visit
 from core.chat.vocabulary import CONSOLE, OPERATOR
 from core.delivery.styled import Styled
+from core.frozen import frozen
 from core.models.messages import Assistant
 from core.refusal import Refusal
 from core.runs.run import Outcome
@@ -29,7 +29,7 @@ _ACTIVITY = """
 """
 
 
-@dataclass(frozen=True)
+@frozen
 class Activity:
     has_run: bool = False
     has_command: bool = False
@@ -40,7 +40,7 @@ class Activity:
         return self.has_run or self.has_command
 
 
-@dataclass(frozen=True)
+@frozen
 class Result:
     outcome: Outcome
     answer: str | None = None

@@ -1,10 +1,9 @@
 """What the terminal says about the session: on arriving, under the prompt, and on leaving."""
 
-from dataclasses import dataclass
-
 from adapters.console.chat import Chat
 from core.agent import transcript
 from core.chat import sessions
+from core.frozen import frozen
 from core.models import ledger
 from core.models.messages import Assistant, User
 from core.models.model import ModelError
@@ -14,7 +13,7 @@ from core.text import Phrase, Text, bold, code, joined
 RECALLED = 10  # exchanges shown of a resumed session
 
 
-@dataclass(frozen=True)
+@frozen
 class Recap:
     heading: Text
     messages: list[User | Assistant]

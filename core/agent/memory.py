@@ -8,7 +8,6 @@ import contextlib
 import fcntl
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 from urllib.parse import quote
@@ -16,6 +15,7 @@ from urllib.parse import quote
 from core.agent import documents
 from core.chat.vocabulary import OPERATOR, Caller
 from core.files import replace_file
+from core.frozen import frozen
 from core.refusal import Refusal
 from core.settings.profiles import Profile
 
@@ -26,13 +26,13 @@ _SEPARATOR = re.compile(r"^[^\S\n]*§[^\S\n]*$", re.MULTILINE)
 _MARKS = {"[private] ": True, "[group] ": False}
 
 
-@dataclass(frozen=True)
+@frozen
 class Fact:
     text: str
     private: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Change:
     caller: Caller
     in_private: bool
@@ -42,7 +42,7 @@ class Change:
     old_text: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Store:
     """One file, as one caller in one place may see it. Its methods block."""
 

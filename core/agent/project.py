@@ -11,11 +11,11 @@ import logging
 import os
 import re
 from collections import deque
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from core.agent import documents
+from core.frozen import frozen
 from core.refusal import Refusal
 from core.terminals.workspaces import workspace_of
 
@@ -37,7 +37,7 @@ LONGEST_FOLDER = 255  # characters of the path that a rule is tried on
 TOTAL_CAPS = 3  # all the files together get this many times what one does
 
 
-@dataclass(frozen=True)
+@frozen
 class Found:
     """Paths are relative to the workspace."""
 

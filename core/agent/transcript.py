@@ -5,15 +5,15 @@ The active entries, in the order of their ids, are the model's context.
 
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
 
+from core.frozen import frozen
 from core.models.messages import Assistant, Message, ToolResult, User
 from core.secrets import Secrets
 from core.storage import records
 from core.storage.sqlite import Tx
 
 
-@dataclass(frozen=True)
+@frozen
 class Started:
     """An unrepeatable call began. With no result after it, its outcome is unknown."""
 
@@ -23,7 +23,7 @@ class Started:
 Entry = Message | Started
 
 
-@dataclass(frozen=True)
+@frozen
 class Line:
     """An entry with its place in the table."""
 

@@ -1,8 +1,9 @@
 """The audit log: a row for each call that the guard flagged, with what became of it."""
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, fields
 from enum import StrEnum
 
+from core.frozen import frozen
 from core.storage.sqlite import Row, Tx
 
 
@@ -21,7 +22,7 @@ class Decision(StrEnum):
     REVOKED = "revoked"  # a grant was taken back
 
 
-@dataclass(frozen=True)
+@frozen
 class Entry:
     id: str
     run: int

@@ -2,13 +2,14 @@
 
 import contextlib
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from core.approvals import audit, grants
 from core.approvals.audit import Decision, Entry
 from core.approvals.risks import Risk, ServerCall
 from core.chat.vocabulary import Address, Button, Caller, Post, Said, Tone
 from core.delivery.outbox import slot_of
+from core.frozen import frozen
 from core.refusal import Refusal
 from core.runs import questions, rows
 from core.services import Services
@@ -16,7 +17,7 @@ from core.storage.sqlite import Tx
 from core.text import Phrase, Text, block, bold, code, lines
 
 
-@dataclass(frozen=True)
+@frozen
 class Waiting:
     """The open request of a card's worker, which may be in another home."""
 

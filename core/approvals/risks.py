@@ -1,10 +1,11 @@
 """What a tool call is about to do, in the terms that approvals judge."""
 
-from dataclasses import dataclass
 from typing import ClassVar
 
+from core.frozen import frozen
 
-@dataclass(frozen=True)
+
+@frozen
 class Place:
     """Where it would happen. Paths are absolute, on the terminal's own machine."""
 
@@ -19,27 +20,27 @@ class Place:
         return self.on_host and not self.confined
 
 
-@dataclass(frozen=True)
+@frozen
 class Shell:
     command: str
     place: Place
     unconfined: bool = False  # the model asks to run it outside the sandbox
 
 
-@dataclass(frozen=True)
+@frozen
 class Code:
     source: str  # Python
     place: Place
 
 
-@dataclass(frozen=True)
+@frozen
 class FileWrite:
     path: str  # with links resolved
     place: Place
     unconfined: bool = False  # the sandbox would stop it
 
 
-@dataclass(frozen=True)
+@frozen
 class ServerCall:
     """A call to a tool of an MCP server that may destroy something."""
 

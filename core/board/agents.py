@@ -1,7 +1,7 @@
 """How an agent's tools reach a board: as a card's worker, or for the person in a chat. Never with more rights."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import ParamSpec, TypeVar
 
@@ -14,6 +14,7 @@ from core.board.drafts import Draft, Workspace
 from core.board.subscriptions import Follower
 from core.board.worker import Activity, card_source
 from core.chat.vocabulary import Address
+from core.frozen import frozen
 from core.refusal import Refusal
 from core.runs import rows
 from core.storage.sqlite import StorageFailure
@@ -27,7 +28,7 @@ def is_worker(turn: Turn) -> bool:
     return turn.work.source == "card"
 
 
-@dataclass(frozen=True)
+@frozen
 class Access:
     turn: Turn
     board: Board

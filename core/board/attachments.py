@@ -5,11 +5,12 @@ import itertools
 import mimetypes
 import os
 import re
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from pathlib import Path, PurePosixPath
 
 from core.board.cards import Json
 from core.board.desk import Board, Desk
+from core.frozen import frozen
 from core.refusal import Refusal
 from core.storage.portable import column, first, insert
 
@@ -17,7 +18,7 @@ LARGEST = 25 * 1024 * 1024
 _LONGEST_NAME = 200  # bytes
 
 
-@dataclass(frozen=True)
+@frozen
 class Attachment:
     id: int
     card: str

@@ -1,11 +1,11 @@
 """Attempts at a card. A claim opens one under a lease, and it ends in the transaction that moves the card on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from core.board import links
 from core.board.cards import QUEUED, STATUS_NAMES, Card, Json, encoded
 from core.board.desk import Desk
+from core.frozen import frozen
 from core.refusal import Refusal
 from core.storage.portable import insert
 
@@ -13,7 +13,7 @@ COOLDOWN_SECONDS = 300  # after a provider's outage, and the longest wait after 
 MOST_VIOLATIONS = 3
 
 
-@dataclass(frozen=True)
+@frozen
 class Retries:
     failure_limit: int
     backoff: float

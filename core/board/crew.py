@@ -4,13 +4,13 @@ import asyncio
 import logging
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from core.board.dispatch import Exit, Lease
 from core.board.reasons import Reason
 from core.board.requests import Remark
 from core.board.worker import card_source
+from core.frozen import frozen
 from core.runs.run import Ending, Outcome, State
 from core.services import Services
 from core.storage import locks
@@ -32,7 +32,7 @@ _WORKERS = """
 """
 
 
-@dataclass(frozen=True)
+@frozen
 class Worker:
     run: int
     card: str

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
 from core.board.cards import COLUMNS, DEFAULT_BOARD, Card, Json, Status, encoded
 from core.chat.vocabulary import OPERATOR, Address, Caller
+from core.frozen import frozen
 from core.refusal import Refusal
 from core.storage.portable import Store, Tx, Work, assignments, first, insert
 
@@ -20,7 +21,7 @@ class Stale(Refusal):
     """The writer's attempt is over, and the card may be someone else's by now."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Actor:
     caller: Caller
     name: str  # signs comments
@@ -55,7 +56,7 @@ class Actor:
 DISPATCHER = Actor(OPERATOR, "dispatcher")
 
 
-@dataclass(frozen=True)
+@frozen
 class Desk:
     tx: Tx
     board: str
@@ -116,7 +117,7 @@ class Desk:
         self.tx.news = True
 
 
-@dataclass(frozen=True)
+@frozen
 class Board:
     """One board, as one actor may use it. Each call runs a rule in a transaction of its own."""
 

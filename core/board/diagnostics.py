@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 
 from core.board.cards import QUEUED, Card, Json
 from core.board.desk import Desk
 from core.board.reasons import worded
+from core.frozen import frozen
 from core.storage.portable import column
 from core.text import Phrase, Text, plain
 
@@ -19,14 +19,14 @@ _SUMMARIES = """
 """
 
 
-@dataclass(frozen=True)
+@frozen
 class Staffing:
     profiles: Collection[str]
     default_assignee: str
     is_dispatched: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Sign:
     kind: str
     severity: str

@@ -15,6 +15,7 @@ from core.board.desk import Desk
 from core.board.drafts import profile_name
 from core.board.reasons import Reason
 from core.chat.vocabulary import Role
+from core.frozen import frozen
 from core.storage.portable import Row, Tx, column, first
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ def lease_of(card: Card) -> Lease:
     return card.id, card.attempt
 
 
-@dataclass(frozen=True)
+@frozen
 class Exit:
     """How a worker ended. It matters only if the worker left its card running."""
 
@@ -54,7 +55,7 @@ class Exit:
     facts: Json = field(default_factory=dict)  # for the event
 
 
-@dataclass(frozen=True)
+@frozen
 class Shift:
     """What a dispatcher brings to a pass."""
 

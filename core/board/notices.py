@@ -5,7 +5,7 @@ The outbox is written before a cursor moves, and remembers what it was given, so
 
 import json
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from core.board import attachments, queries, requests, views
@@ -16,6 +16,7 @@ from core.chat.admins import copy_request
 from core.chat.sessions import Conversation
 from core.chat.vocabulary import Post
 from core.delivery.outbox import Parcel
+from core.frozen import frozen
 from core.models.messages import User
 from core.runs.questions import SLOT_PREFIX
 from core.runs.run import Work
@@ -41,7 +42,7 @@ _DUE = f"""
 _THAT_ONE = "card = $1 AND platform = $2 AND chat = $3 AND thread = $4"
 
 
-@dataclass(frozen=True)
+@frozen
 class _Due:
     follower: Follower
     card: Card

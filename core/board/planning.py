@@ -3,12 +3,13 @@
 import graphlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from core.board import drafts, links, rules, subscriptions
 from core.board.cards import Card, Json
 from core.board.desk import Actor, Board, Desk
 from core.board.drafts import Draft, Workspace
+from core.frozen import frozen
 from core.models.messages import User
 from core.models.model import Payer, Request
 from core.refusal import Refusal
@@ -30,7 +31,7 @@ Choose each assignee from the listed profiles by its description, or null if non
 Add no task that only sums up: the card itself comes back for that."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Step:
     title: str
     body: str | None
@@ -38,7 +39,7 @@ class Step:
     parents: list[int] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
+@frozen
 class Planned:
     card: Card
     new_title: str | None = None

@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from core.approvals.requests import Waiting
 from core.board.cards import DEFAULT_BOARD
 from core.board.desk import Desk
 from core.board.dispatch import Lease
 from core.chat.vocabulary import Caller, Role
+from core.frozen import frozen
 from core.refusal import Refusal
 from core.runs.questions import SLOT_PREFIX
 from core.storage.portable import Tx, insert
@@ -16,7 +16,7 @@ from core.storage.portable import Tx, insert
 EVENT = "worker_said"
 
 
-@dataclass(frozen=True)
+@frozen
 class Remark:
     """A row of `card_posts`, with its worker's."""
 
@@ -28,7 +28,7 @@ class Remark:
     parcel: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Answer:
     request: str
     lease: Lease

@@ -1,13 +1,14 @@
 """What an adapter owes the core. Pacing, splitting, retries and approvals are not among its duties."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum, auto
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 from core.chat.vocabulary import Address, Attachment, Incoming, Quote, Said, Tone
 from core.delivery.styled import Styled
+from core.frozen import frozen
 
 
 class PlatformError(Exception):
@@ -61,7 +62,7 @@ class Per(Enum):
     BOT = 4
 
 
-@dataclass(frozen=True)
+@frozen
 class Rate:
     count: int
     seconds: float
@@ -70,7 +71,7 @@ class Rate:
     steady: bool = False  # a bucket that refills evenly, rather than a sliding window
 
 
-@dataclass(frozen=True)
+@frozen
 class Limits:
     characters: int  # no message holds more; `fits` has the last word
     rates: tuple[Rate, ...] = ()
@@ -84,7 +85,7 @@ class Limits:
     command_mark: str = "/"  # what a typed command starts with, where the platform keeps most slashes for itself
 
 
-@dataclass(frozen=True)
+@frozen
 class Key:
     """A button, ready to draw."""
 
@@ -93,7 +94,7 @@ class Key:
     tone: Tone = Tone.PLAIN
 
 
-@dataclass(frozen=True)
+@frozen
 class Page:
     """One message, known to fit."""
 
@@ -103,7 +104,7 @@ class Page:
     slot: str = field(default="", compare=False)  # its place in the chat
 
 
-@dataclass(frozen=True)
+@frozen
 class Receipt:
     admitted: bool
     notice: str = ""  # why a press did nothing, for the eyes of whoever pressed
@@ -229,7 +230,7 @@ class Backfills(Protocol):
         """What the room said since the bot last spoke there, oldest first."""
 
 
-@dataclass(frozen=True)
+@frozen
 class MenuItem:
     name: str
     summary: str

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 import time
 from collections import defaultdict
 
@@ -12,6 +13,8 @@ from core.settings.chat import MessageLimits
 from core.text import Phrase, Text
 
 log = logging.getLogger(__name__)
+
+_STOP = re.compile(r"stop(?![\w-])", re.IGNORECASE)
 
 
 class _Tally:
@@ -51,7 +54,7 @@ class Floodgate:
             return ""
         is_counted = not visit.caller.is_admin
         if is_counted and (excess := self._by_person.add(visit.caller.id, event.id) - limits.per_minute) > 0:
-            if (command_line(event) or "").strip().lower() == "stop":
+            if _STOP.match(command_line(event) or ""):
                 return None
             notice = Phrase(
                 "That is over {most} messages in a minute. It was not read, nor will any be for {seconds} seconds.",

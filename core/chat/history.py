@@ -1,11 +1,11 @@
 """Going back: to an earlier session, or to an earlier point in this one."""
 
 import unicodedata
-from dataclasses import dataclass
 
 from core.chat import sessions
 from core.chat.sessions import Conversation, Session
 from core.chat.visit import Visit
+from core.frozen import frozen
 from core.models.messages import User
 from core.refusal import Refusal
 from core.runs import rows
@@ -19,7 +19,7 @@ _SPOKEN = """
 """
 
 
-@dataclass(frozen=True)
+@frozen
 class Exchange:
     """A person's message, and all that follows it."""
 

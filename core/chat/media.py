@@ -5,12 +5,12 @@ import os
 import re
 import shutil
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
 
 from core.chat.adapter import Downloads, PlatformError, Refused, Throttled
 from core.chat.visit import Visit
 from core.chat.vocabulary import Attachment, Post, Said
+from core.frozen import frozen
 from core.models.messages import IMAGE_TYPES, Image, User
 from core.models.model import Payer
 from core.refusal import Refusal
@@ -22,7 +22,7 @@ TRIES = 3
 LONGEST_WAIT_SECONDS = 10
 
 
-@dataclass(frozen=True)
+@frozen
 class _Fetched:
     note: str
     words: str = ""

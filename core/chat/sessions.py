@@ -3,9 +3,9 @@
 import json
 import os
 import time
-from dataclasses import dataclass
 from typing import Any
 
+from core.frozen import frozen
 from core.models.model import Choice
 from core.refusal import Refusal
 from core.storage.sqlite import Row, Tx
@@ -13,7 +13,7 @@ from core.storage.sqlite import Row, Tx
 LONGEST_TITLE = 100
 
 
-@dataclass(frozen=True)
+@frozen
 class Conversation:
     """A place in a chat that has one session at a time."""
 
@@ -34,7 +34,7 @@ class Conversation:
         return (self.platform, self.chat) == (other.platform, other.chat)
 
 
-@dataclass(frozen=True)
+@frozen
 class Session:
     id: str
     conversation: str | None

@@ -1,13 +1,12 @@
 """An event that has been admitted and stored, and is now being dealt with."""
 
-from dataclasses import dataclass
-
 from core.chat import sessions
 from core.chat.vocabulary import Address, Caller, Incoming
+from core.frozen import frozen
 from core.storage.sqlite import Tx
 
 
-@dataclass(frozen=True)
+@frozen
 class Visit:
     id: int  # its row in the inbox
     event: Incoming

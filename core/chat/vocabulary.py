@@ -1,15 +1,16 @@
 """The words that adapters and the core share. Every id is opaque to the core."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import StrEnum
 from pathlib import Path
 
+from core.frozen import frozen
 from core.text import Text, well_formed
 
 ACTION_BYTES = 64  # Telegram's limit, the lowest of the platforms'
 
 
-@dataclass(frozen=True)
+@frozen
 class Address:
     """Where an answer goes."""
 
@@ -28,7 +29,7 @@ class Address:
         return Address(platform.lower(), chat, thread)
 
 
-@dataclass(frozen=True)
+@frozen
 class Sender:
     id: str
     name: str
@@ -37,7 +38,7 @@ class Sender:
     anonymous: bool = False  # the id is a stand-in that several people share
 
 
-@dataclass(frozen=True)
+@frozen
 class Attachment:
     ref: str  # what the adapter needs to download it
     name: str
@@ -47,7 +48,7 @@ class Attachment:
     pasted: bool = False  # text that the sender's client turned into a file, because it was long
 
 
-@dataclass(frozen=True)
+@frozen
 class Quote:
     """The message that someone replied to."""
 
@@ -61,7 +62,7 @@ class Quote:
         object.__setattr__(self, "text", well_formed(self.text))
 
 
-@dataclass(frozen=True)
+@frozen
 class Said:
     """A message or a command. The bot's own name is taken out, and a command starts with a slash."""
 
@@ -79,7 +80,7 @@ class Said:
         object.__setattr__(self, "text", well_formed(self.text))
 
 
-@dataclass(frozen=True)
+@frozen
 class Pressed:
     id: str
     to: Address
@@ -96,7 +97,7 @@ class Role(StrEnum):
     MEMBER = "member"
 
 
-@dataclass(frozen=True)
+@frozen
 class Caller:
     """Someone admitted. A run carries its caller into its children, cards and jobs."""
 
@@ -119,7 +120,7 @@ class Tone(StrEnum):
     DANGER = "danger"
 
 
-@dataclass(frozen=True)
+@frozen
 class Button:
     """Pressing it is typing `action`, a command line, so it needs no state or permissions of its own."""
 
@@ -135,7 +136,7 @@ class Button:
 Buttons = tuple[tuple[Button, ...], ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Post:
     """Something to show, of any length."""
 

@@ -7,12 +7,12 @@ After the context, positional parameters are positional arguments and keyword-on
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from enum import Flag, auto
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from core.chat.vocabulary import Buttons, Caller, Role
+from core.frozen import frozen
 from core.services import Services
 from core.text import Phrase, Text
 
@@ -26,14 +26,14 @@ class Surface(Flag):
     BOTH = CHAT | CLI
 
 
-@dataclass(frozen=True)
+@frozen
 class Arg:
     """Optional detail for a parameter, given with `Annotated`."""
 
     help: str = ""
     flags: tuple[str, ...] = ()  # further spellings, such as `-y`
     metavar: str | None = None
-    joined: bool = False  # the remaining words, so that a title needs no quotes
+    joined: bool = False  # the words up to the next flag, so that a title or a body needs no quotes
     many: bool = False  # a list flag that takes several values at once: `--ids A B`
     verbatim: bool = False  # everything after the command's name, as typed; it must be the only parameter
 
@@ -42,7 +42,7 @@ RestOfLine = Annotated[str, Arg(joined=True)]
 Verbatim = Annotated[str, Arg(verbatim=True)]
 
 
-@dataclass(frozen=True)
+@frozen
 class Reply:
     text: Text = ""  # empty: nothing is said
     data: object = None  # what `--json` prints
@@ -57,7 +57,7 @@ def _unseen(reply: Reply) -> None:
     pass
 
 
-@dataclass(frozen=True)
+@frozen
 class CommandContext:
     services: Services
     caller: Caller
@@ -83,7 +83,7 @@ class CommandContext:
 Handler = Callable[..., Awaitable[Reply]]
 
 
-@dataclass(frozen=True)
+@frozen
 class Command:
     path: str
     function: Handler

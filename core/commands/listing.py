@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from core.chat.vocabulary import Caller, Role
@@ -12,6 +12,7 @@ from core.commands.command import Command, Surface, translatable
 from core.commands.grammar import grammar_of
 from core.commands.registry import Registry, may_run
 from core.commands.words import name_of
+from core.frozen import frozen
 from core.services import Services
 from core.text import Phrase, Text
 
@@ -26,7 +27,7 @@ _FIRST = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Item:
     name: str
     summary: Text

@@ -12,6 +12,7 @@ from core.commands import words
 from core.commands.command import Command, CommandContext, Reply, Surface
 from core.commands.grammar import HelpAsked, explained, grammar_of, suggestion
 from core.discovery import defined_in, modules_in
+from core.frozen import frozen
 from core.refusal import Misuse, admins_only
 from core.text import Phrase, Text
 
@@ -23,7 +24,7 @@ class UnknownCommand(Misuse):
     """Not even the first word names one."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Invocation:
     command: Command
     arguments: dict[str, Any]

@@ -1,7 +1,7 @@
 """What one person, in one place, can do with jobs. The commands and the tool both come through here."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ from core.chat import sessions
 from core.chat.vocabulary import Address, Caller
 from core.cron import firings, jobs, places, rules, schedules, scripts
 from core.cron.jobs import Job, Stored
+from core.frozen import frozen
 from core.refusal import Refusal
 from core.services import Services
 from core.storage.sqlite import Tx
@@ -19,7 +20,7 @@ MOST_FOR_A_MEMBER = 20
 LONGEST_PROMPT = 50_000
 
 
-@dataclass(frozen=True)
+@frozen
 class Desk:
     services: Services
     caller: Caller

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import shutil
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from core.chat import sessions
@@ -12,6 +12,7 @@ from core.chat.admins import admin_chats
 from core.chat.vocabulary import Post
 from core.cron import jobs, places, rules, schedules
 from core.cron.jobs import Job, Stored
+from core.frozen import frozen
 from core.models.messages import User
 from core.refusal import Refusal
 from core.runs.run import Outcome, Work
@@ -29,7 +30,7 @@ You are running a scheduled job. Nobody is watching, so ask no questions. Your l
 write it for its readers, and do not send it yourself. If there is nothing to report, answer only {SILENT}."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Firing:
     id: int
     job: str

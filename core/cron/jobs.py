@@ -3,11 +3,12 @@
 import os
 import re
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from core.chat.vocabulary import Address, Caller
 from core.cron import schedules
 from core.cron.scheduler import doorbell
+from core.frozen import frozen
 from core.models.model import Choice
 from core.refusal import Refusal
 from core.services import Services
@@ -18,7 +19,7 @@ from core.text import excerpt
 _ID = re.compile(r"[\w-]{1,64}")  # it names a folder
 
 
-@dataclass(frozen=True)
+@frozen
 class Job:
     id: str
     owner: Caller
@@ -41,7 +42,7 @@ class Job:
         return self.name or excerpt(self.prompt, 40) or self.script or ", ".join(self.skills)
 
 
-@dataclass(frozen=True)
+@frozen
 class Stored:
     job: Job
     paused: bool

@@ -5,10 +5,11 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from core.chat import sessions
+from core.frozen import frozen
 from core.runs import rows
 from core.runs.run import Run, Work
 from core.runs.runner import Pool
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 MOST_IN_A_CHAIN = 10
 
 
-@dataclass(frozen=True)
+@frozen
 class Batch:
     id: int
     call: str

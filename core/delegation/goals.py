@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from core.chat import turns
 from core.chat.visit import Visit
 from core.chat.vocabulary import Post
 from core.delegation import judge
+from core.frozen import frozen
 from core.models.messages import User
 from core.models.model import ModelError
 from core.services import Services
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 ABOUT = "goal"  # marks the run's `Work`, so that an ordinary turn looks nothing up
 
 
-@dataclass(frozen=True)
+@frozen
 class Goal:
     owner: str
     text: str

@@ -5,7 +5,7 @@ import contextlib
 import logging
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -29,6 +29,7 @@ from core.delivery.outbox import UNNAMED, Parcel
 from core.delivery.pacer import Pacer
 from core.delivery.preview import Preview
 from core.delivery.slot import LONG_TEXT, Slot, announce, repeated_files
+from core.frozen import frozen
 from core.services import Services
 from core.settings.streaming import Streaming
 from core.storage import records
@@ -44,7 +45,7 @@ HANDOVER_SECONDS = 0.5  # at most, from a run's end until its answer is in a lan
 TYPING_DELAY_SECONDS = 0.25  # an answer that starts sooner needs none
 
 
-@dataclass(frozen=True)
+@frozen
 class _Delivery:
     id: int
     slot: str

@@ -27,6 +27,7 @@ from core.chat.vocabulary import Address
 from core.delivery.outbox import Parcel
 from core.delivery.splitting import Cuts, split
 from core.delivery.styled import Styled
+from core.frozen import frozen
 from core.storage.sqlite import Database, StorageFailure, Tx
 
 MOST_DOUBTS = 3  # sends of one message to which the platform gave no answer
@@ -46,7 +47,7 @@ class _Message:
     shows: Page | None = None  # unknown after a restart
 
 
-@dataclass(frozen=True)
+@frozen
 class Change:
     call: Call
     part: int

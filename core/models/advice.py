@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from core.chat.vocabulary import Button, Post
+from core.frozen import frozen
 from core.models.ledger import money
 from core.models.messages import Assistant, Message, ToolResult, Usage, User
 from core.models.model import Panel
@@ -45,7 +46,7 @@ class Report:
     usage: Usage = Usage(dollars=0)
 
 
-@dataclass(frozen=True)
+@frozen
 class Advice:
     id: str
     preset: str

@@ -1,10 +1,11 @@
 """Checks each call against the budgets before it is sent, and charges it however it ends."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
+from core.frozen import frozen
 from core.models import catalogue, ledger, tokens
 from core.models.draft import Draft
 from core.models.messages import Usage
@@ -17,7 +18,7 @@ from core.storage.sqlite import Tx
 from core.text import code
 
 
-@dataclass(frozen=True)
+@frozen
 class Budget:
     key: str
     limit: Limit

@@ -1,10 +1,11 @@
 """What every model call has cost."""
 
 import time
-from dataclasses import astuple, dataclass
+from dataclasses import astuple
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
+from core.frozen import frozen
 from core.models.messages import Usage
 from core.models.model import Choice, Payer
 from core.storage.sqlite import Tx
@@ -17,7 +18,7 @@ _SUMS = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Spent:
     calls: int
     input: int

@@ -1,31 +1,31 @@
 """What goes to a model and what comes back, in no provider's format. Transcripts store these."""
 
-from dataclasses import dataclass
+from core.frozen import frozen
 
 IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")  # those that every provider takes
 
 
-@dataclass(frozen=True)
+@frozen
 class Image:
     path: str  # read when a request is made, so that transcripts stay small
     media_type: str
 
 
-@dataclass(frozen=True)
+@frozen
 class User:
     text: str
     images: tuple[Image, ...] = ()
     preface: str = ""  # context that the model reads before `text`, such as the time or a quoted message
 
 
-@dataclass(frozen=True)
+@frozen
 class ToolCall:
     id: str
     name: str
     arguments: str  # as the model wrote them, which may not be JSON
 
 
-@dataclass(frozen=True)
+@frozen
 class Usage:
     input: int = 0  # the whole prompt, cached parts included
     output: int = 0
@@ -45,7 +45,7 @@ class Usage:
         )
 
 
-@dataclass(frozen=True)
+@frozen
 class Assistant:
     text: str
     calls: tuple[ToolCall, ...] = ()
@@ -57,7 +57,7 @@ class Assistant:
     cut_short: bool = False  # it hit the output limit
 
 
-@dataclass(frozen=True)
+@frozen
 class ToolResult:
     call_id: str
     name: str

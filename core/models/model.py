@@ -1,10 +1,10 @@
 """What a model is. Retries, fallback, budgets and mixtures are models wrapped round other models."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 from core.chat.vocabulary import Post
+from core.frozen import frozen
 from core.models.messages import Assistant, Message, Usage
 from core.refusal import Refusal
 from core.text import Text
@@ -13,7 +13,7 @@ DELEGATED = "delegation"  # as a `Choice`'s provider, it stands for the model un
 LAG_SECONDS = 0.4
 
 
-@dataclass(frozen=True)
+@frozen
 class Choice:
     """A model as someone names it. An empty field is taken from the profile."""
 
@@ -22,7 +22,7 @@ class Choice:
     effort: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Payer:
     """Whose budget a call is checked against and charged to."""
 
@@ -34,14 +34,14 @@ class Payer:
     attended: bool = True
 
 
-@dataclass(frozen=True)
+@frozen
 class ToolSpec:
     name: str
     description: str
     parameters: Mapping[str, Any]
 
 
-@dataclass(frozen=True)
+@frozen
 class Request:
     payer: Payer
     system: str
@@ -53,22 +53,22 @@ class Request:
     lag: float = LAG_SECONDS  # how late the listener may hear of words, other than the first and the last
 
 
-@dataclass(frozen=True)
+@frozen
 class Words:
     text: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Thought:
     text: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Restart:
     """Forget the deltas so far: the answer is being asked for again."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Panel:
     """A side message that a later one of the same name replaces, such as the state of a mixture's references."""
 
@@ -78,7 +78,7 @@ class Panel:
     in_full: Text = ""  # what its buttons open, for a terminal, which has none
 
 
-@dataclass(frozen=True)
+@frozen
 class Charged:
     """One try has ended, well or badly, and this is what it cost."""
 

@@ -4,11 +4,12 @@ import base64
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any
 
+from core.frozen import frozen
 from core.loose_json import object_in
 from core.models.draft import Draft
 from core.models.messages import Assistant, Image, Message, ToolCall, ToolResult
@@ -19,7 +20,7 @@ Json = dict[str, Any]
 LOST_IMAGE = "[An image that is no longer stored.]"
 
 
-@dataclass(frozen=True)
+@frozen
 class Wire:
     url: Callable[[Endpoint], str]
     headers: Callable[[Endpoint], dict[str, str]]

@@ -3,11 +3,12 @@
 import asyncio
 import os
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import StrEnum
 
 from core.chat.admins import copy_request
 from core.chat.vocabulary import Caller, Post
+from core.frozen import frozen
 from core.refusal import Refusal
 from core.runs import rows
 from core.runs.run import Run
@@ -27,14 +28,14 @@ class Standing(StrEnum):
     WITHDRAWN = "withdrawn"
 
 
-@dataclass(frozen=True)
+@frozen
 class Query:
     subject: str  # stays in the chat, above the outcome, once the question is closed
     choices: tuple[str, ...] = ()
     approval: bool = False  # only an admin's command answers it
 
 
-@dataclass(frozen=True)
+@frozen
 class Question:
     id: str
     run: int

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import StrEnum
 
 from core.chat.vocabulary import Address, Caller
+from core.frozen import frozen
 from core.models.messages import Assistant, User
 from core.models.model import Choice
 from core.text import Phrase, Text, plain
 
 
-@dataclass(frozen=True)
+@frozen
 class Work:
     """Fixed when the run is queued."""
 
@@ -44,7 +44,7 @@ class State(StrEnum):
     ENDED = "ended"
 
 
-@dataclass(frozen=True)
+@frozen
 class Run:
     id: int
     session: str
@@ -69,7 +69,7 @@ RAN_OUT = Phrase("I ran out of steps.")
 NOTHING_TO_SUM_UP = plain(RAN_OUT)  # the answer of a run that had none
 
 
-@dataclass(frozen=True)
+@frozen
 class Ending:
     outcome: Outcome
     answer: Assistant | None = None

@@ -7,11 +7,12 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from weakref import WeakSet
 
 from core.agent import transcript
+from core.frozen import frozen
 from core.models.model import OverBudget, OverRunBudget, Unavailable
 from core.refusal import UNFORESEEN, Refusal
 from core.runs import rows
@@ -29,7 +30,7 @@ BATCH = 16  # a crowd starts a few at a time, so that the first are at the model
 MOST_ATTEMPTS = 3  # crashes in a row, with no progress between them
 
 
-@dataclass(frozen=True)
+@frozen
 class Pool:
     """Runs that name the same pool take turns once `size` of them are running."""
 

@@ -5,13 +5,13 @@ Version N of a schema is the folder `migrations/NAME/N/`, whose SQL files run in
 
 import sqlite3
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
+from core.frozen import frozen
 from core.refusal import BadConfig
 
 
-@dataclass(frozen=True)
+@frozen
 class Schema:
     name: str
     application_id: int

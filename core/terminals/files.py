@@ -12,6 +12,7 @@ from collections.abc import AsyncIterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from core.frozen import frozen
 from core.refusal import Refusal
 from core.terminals.machine import Call, Layout, Machine, Sink, once, script
 from core.terminals.output import Capture
@@ -75,7 +76,7 @@ class Match:
     text: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Files:
     """Relative paths start at `directory`. Every method refuses, with the reason, what it cannot or may not do."""
 

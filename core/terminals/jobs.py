@@ -5,15 +5,14 @@ error, apart from the command's output, and marks the end on both: a daemon may 
 """
 
 import asyncio
-import contextlib
 import os
 import re
 import time
 from collections.abc import AsyncIterator, Mapping
-from dataclasses import dataclass
 
+from core.frozen import frozen
 from core.refusal import Refusal
-from core.tasks import Tasks
+from core.tasks import Tasks, is_set_within
 from core.terminals.machine import JOB_VARIABLE, Call, Machine
 from core.terminals.output import Capture
 
@@ -44,7 +43,7 @@ printf '\000%s' {mark}
 Variables = Mapping[str, str | None]  # None: unset
 
 
-@dataclass(frozen=True)
+@frozen
 class Order:
     command: str
     directory: str
@@ -53,7 +52,7 @@ class Order:
     lifted: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Aftermath:
     directory: str
     changed: Variables
@@ -108,8 +107,7 @@ class Job:
 
     async def wait(self, seconds: float) -> None:
         """Until it ends, or for that long."""
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._done.wait(), seconds)
+        await is_set_within(self._done, seconds)
         if self._failure:
             raise self._failure
 

@@ -11,8 +11,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from core.chat.vocabulary import Caller
+from core.frozen import frozen
 from core.refusal import Refusal
 from core.settings.profiles import Profile
+from core.tasks import is_set_within
 from core.terminals.children import Children
 from core.terminals.machine import END_JOBS, JOB_VARIABLE, Call, Layout, collect, script
 from core.terminals.output import Capture
@@ -35,7 +37,7 @@ printf '%s\000%s\000%s' "$(pwd -P)" "$HOME" "$(command -v bash || echo /bin/sh)"
 """
 
 
-@dataclass(frozen=True)
+@frozen
 class Lease:
     """What a machine is made from."""
 
@@ -166,8 +168,7 @@ class Remote(ABC):
         self._keeper = asyncio.create_task(self.hold(call))
         self._keeper.add_done_callback(ended)
         try:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(ready.wait(), START_SECONDS)
+            await is_set_within(ready, START_SECONDS)
         finally:
             if not ready.is_set():
                 self._released.set()
@@ -176,12 +177,8 @@ class Remote(ABC):
             raise self._unavailable(errors.text().strip() or "it did not start")
 
     async def _lifeline(self, released: asyncio.Event) -> AsyncIterator[bytes]:
-        while True:
-            try:
-                await asyncio.wait_for(released.wait(), BEAT_SECONDS if self.needs_beats else None)
-                return
-            except TimeoutError:
-                yield b"beat\n"
+        while not await is_set_within(released, BEAT_SECONDS if self.needs_beats else None):
+            yield b"beat\n"
 
     def _unavailable(self, why: str) -> Refusal:
         return Refusal("The {backend} backend is unavailable: {why}", backend=self.settings.backend, why=why)

@@ -8,12 +8,12 @@ import asyncio
 import contextlib
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from core.chat.vocabulary import Caller
 from core.files import expanded
+from core.frozen import frozen
 from core.refusal import Refusal
 from core.settings.profiles import Profile
 from core.terminals.landlock import Access, Ruleset
@@ -41,7 +41,7 @@ DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom",
 RULESETS_KEPT = 64
 
 
-@dataclass(frozen=True)
+@frozen
 class Reach:
     """The deepest of these paths that holds a file decides about it. At equal depth, hiding wins."""
 

@@ -4,11 +4,12 @@ import asyncio
 import json
 import logging
 import re
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, field, replace
 
 from core.agent.turn import Turn
 from core.approvals.risks import FileWrite, Place, Risk, text_of
 from core.chat import sessions
+from core.frozen import frozen
 from core.refusal import Refusal
 from core.terminals import environment
 from core.terminals.files import Files
@@ -21,7 +22,7 @@ log = logging.getLogger(__name__)
 KEPT_BYTES = 100_000
 
 
-@dataclass(frozen=True)
+@frozen
 class ShellState:
     directory: str
     variables: dict[str, str | None] = field(default_factory=dict)

@@ -7,9 +7,10 @@ stays short, and stays the same whichever servers are up.
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
+from core.frozen import frozen
 from core.loose_json import object_in
 from core.models.messages import ToolCall
 from core.models.model import ToolSpec
@@ -36,7 +37,7 @@ async def find_tools(ctx: ToolContext, query: str) -> str:
     return await (await ctx.turn.services.toolbox.kit(ctx.turn)).search(query)
 
 
-@dataclass(frozen=True)
+@frozen
 class Kit:
     tools: Mapping[str, Tool]  # the built-in ones
     rare: Sequence[str]

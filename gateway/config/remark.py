@@ -1,12 +1,12 @@
 """One thing that `config check` has to say."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from core.frozen import frozen
 from core.text import Phrase, Text, code
 
 
-@dataclass(frozen=True)
+@frozen
 class Remark:
     kind: Literal["unknown", "unsupported", "conflict", "unset"]
     key: str  # or a variable's name

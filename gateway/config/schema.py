@@ -3,7 +3,6 @@
 import types
 import typing
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -11,13 +10,14 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 from typing_extensions import is_typeddict
 
+from core.frozen import frozen
 from gateway.config.keys import Key
 from gateway.config.layers import FileSettings
 
 ANY_NAME, ANY_INDEX = "NAME", "N"
 
 
-@dataclass(frozen=True)
+@frozen
 class Setting:
     key: Key
     kind: Any

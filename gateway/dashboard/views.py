@@ -1,7 +1,7 @@
 """What the page shows of a board. However large the board is, each answer is small."""
 
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Annotated
 
 from core.board import attachments, drafts, queries
@@ -10,6 +10,7 @@ from core.board.desk import Board, Desk
 from core.board.queries import Where
 from core.commands.command import Arg, Reply
 from core.commands.families.kanban.context import BoardContext, CardId, board_command
+from core.frozen import frozen
 from core.refusal import Refusal
 from core.services import Services
 from core.storage.portable import first
@@ -29,7 +30,7 @@ COLUMNS: dict[str, tuple[Status, ...]] = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Move:
     """A button to offer. The command's own rules still decide."""
 

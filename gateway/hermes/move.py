@@ -11,6 +11,7 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from core.frozen import frozen
 from core.home import Home
 from core.refusal import Refusal
 from core.services import Services
@@ -68,7 +69,7 @@ class Report:
     notes: list[Text] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
+@frozen
 class Move:
     """Of one profile."""
 

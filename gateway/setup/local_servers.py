@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import httpx
 
+from core.frozen import frozen
 
-@dataclass(frozen=True)
+
+@frozen
 class Server:
     name: str
     base_url: str

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -15,6 +15,7 @@ from core.agent.compression.summary import summarise
 from core.agent.transcript import Line
 from core.chat import sessions
 from core.chat.vocabulary import Post
+from core.frozen import frozen
 from core.models import tokens
 from core.models.messages import Assistant
 from core.models.model import Overflow, Payer, Request
@@ -35,7 +36,7 @@ LEAST_GAIN = 0.1  # of the threshold; a smaller saving is not worth a summary an
 REST_SECONDS = 300  # after a failure, unless the provider refuses the prompt
 
 
-@dataclass(frozen=True)
+@frozen
 class Sizes:
     messages: int
     tokens: int

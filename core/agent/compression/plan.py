@@ -1,10 +1,11 @@
 """Decides what to summarise, what to shorten and what to keep. It calls nothing."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from core.agent import documents
 from core.agent.transcript import Entry, Line, Started, is_said
+from core.frozen import frozen
 from core.models import tokens
 from core.models.messages import Assistant, ToolResult, Usage, User
 
@@ -15,7 +16,7 @@ SUMMARY_HEADING = (
 SHORTENED_CHARACTERS = 600
 
 
-@dataclass(frozen=True)
+@frozen
 class Aim:
     room: int  # tokens that what is kept should fit in
     first: int  # messages to keep at the start
@@ -24,7 +25,7 @@ class Aim:
     tail_messages: int = 0
 
 
-@dataclass(frozen=True)
+@frozen
 class Plan:
     head: list[Line]
     middle: list[Line]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum, auto
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from core.approvals.effects import Effects
 from core.approvals.harms import Harm
 from core.approvals.words import UNKNOWN, set_of
+from core.frozen import frozen
 
 if TYPE_CHECKING:
     from core.approvals.shell.reader import Reader
@@ -27,7 +28,7 @@ _RISKY_TASKS = set_of(
 _SAFE_TASKS = set_of("assemble bench build bundle check compile configure docs lint list show spec status test tests")
 
 
-@dataclass(frozen=True)
+@frozen
 class Arguments:
     flags: list[tuple[str, str]]  # each with its value, or ""
     operands: list[str]
@@ -45,7 +46,7 @@ class Arguments:
         return self.has(names) or any(name.startswith(flag) for flag in long for name in names.split())
 
 
-@dataclass(frozen=True)
+@frozen
 class Call:
     name: str  # with the verbs read so far, such as `git stash`
     words: Sequence[str]
@@ -122,7 +123,7 @@ class Operands(Enum):
     TASKS = auto()  # the names of a project's own targets or scripts
 
 
-@dataclass(frozen=True)
+@frozen
 class Usage:
     """A program, or one of its verbs, that is harmless within these bounds."""
 
@@ -200,7 +201,7 @@ class Usage:
             call.effects.write(name)
 
 
-@dataclass(frozen=True)
+@frozen
 class Verbs:
     """A program whose first operand says what it does. A verb may be a glob; one that is not listed asks."""
 

@@ -7,7 +7,7 @@ import json
 import mimetypes
 import os
 from collections.abc import AsyncIterator, Iterator
-from dataclasses import dataclass
+from dataclasses import field
 from fnmatch import fnmatchcase
 from functools import cached_property, partial
 from typing import Any, TextIO
@@ -21,6 +21,7 @@ from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from pydantic import ValidationError
 
 from core.approvals import served
+from core.frozen import frozen
 from core.http import proxy_for, tls_context
 from core.loose_json import object_in
 from core.models.messages import IMAGE_TYPES, Image
@@ -34,11 +35,11 @@ from core.tools.tool import Effect, Output, Tool, ToolContext
 COMPLAINT_BYTES = 600
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class ServedTool(Tool):
     """Its server checks the arguments."""
 
-    described: ToolSpec
+    described: ToolSpec = field(kw_only=True)
 
     @property
     def name(self) -> str:

@@ -3,9 +3,6 @@
 import json
 from typing import Any, Literal
 
-from core.cron import places, views
-from core.cron.desk import Desk
-from core.cron.jobs import Stored
 from core.refusal import Refusal
 from core.storage.sqlite import Tx
 from core.tools.tool import Effect, ToolContext, tool
@@ -27,6 +24,10 @@ async def cronjob(
 ) -> str:
     """Manage reminders and scheduled jobs. schedule: 30m (once), every 2h, five-field cron or an ISO time. A job
     knows only its prompt, and its answer comes to this chat unless deliver is local or PLATFORM[:CHAT[:THREAD]]."""
+    from core.cron import places, views
+    from core.cron.desk import Desk
+    from core.cron.jobs import Stored
+
     turn, services = ctx.turn, ctx.turn.services
     desk, toolsets = Desk(services, turn.caller, turn.work.origin), services.toolbox.toolsets(turn)
     if deliver and deliver not in (places.ORIGIN, places.LOCAL) and "messaging" not in toolsets:

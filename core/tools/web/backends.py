@@ -3,11 +3,11 @@
 import asyncio
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import httpx
 
+from core.frozen import frozen
 from core.refusal import Refusal
 from core.settings.profiles import Profile
 from core.text import excerpt
@@ -19,14 +19,14 @@ LONGEST_CAUSE = 300
 SECONDS = 60
 
 
-@dataclass(frozen=True)
+@frozen
 class Hit:
     title: str
     url: str
     snippet: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Backend:
     key_variable: str
     url_variable: str
@@ -113,7 +113,7 @@ def _may_show(profile: Profile, url: str) -> bool:
         return False
 
 
-@dataclass(frozen=True)
+@frozen
 class _Service:
     http: httpx.AsyncClient
     profile: Profile

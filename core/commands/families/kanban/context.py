@@ -4,7 +4,7 @@ import functools
 import inspect
 import unicodedata
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, replace
 from typing import Annotated, Any
 
 from core.board.boards import slug_of
@@ -13,6 +13,7 @@ from core.board.desk import Actor, Board
 from core.board.subscriptions import Follower
 from core.chat.vocabulary import OPERATOR, Role
 from core.commands.command import Arg, Command, CommandContext, Handler, Reply, Surface, command
+from core.frozen import frozen
 from core.home import variable
 from core.refusal import Refusal
 from core.text import Phrase, Text, code, lines
@@ -28,8 +29,9 @@ _BOARD = inspect.Parameter(
 )
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class BoardContext(CommandContext):
+    _: KW_ONLY
     board: Board
     named: bool  # with `--board`
 
