@@ -36,6 +36,7 @@ CHAT_COMMANDS = ("/help", "/status", "/sessions", "/usage", "/model", "/kanban",
 CLI_COMMANDS = (
     *("help", "status", "config check", "sessions list", "insights", "kanban list", "cron list", "pairing list"),
     *("approvals list", "profile list", "tools list", "skills list", "mcp list", "fallback list", "logs"),
+    *("model list", "memory list", "checkpoints", "usage", "auth status", "slack manifest", "completion bash"),
 )
 
 
