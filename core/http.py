@@ -47,6 +47,8 @@ class _Body(AiohttpResponseStream):
             async for chunk in super().__aiter__():
                 self._is_pouring = len(chunk) == self.CHUNK_SIZE
                 yield chunk
+                if self._is_pouring:  # reading on from the buffer would give nobody else a turn
+                    await asyncio.sleep(0)
         except httpx.TransportError:
             # aiohttp hides what gathered before a connection broke, and that may finish the answer.
             yield self._aiohttp_response.content._read_nowait(-1)

@@ -62,6 +62,7 @@ class Preview:
         self._holding.close()
         if self._task and not self._calling:
             self._task.cancel()
+            self._task = None  # its traceback leads back here, and would keep the text until a collection
 
     async def settled(self) -> None:
         self.close()

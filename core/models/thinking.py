@@ -61,8 +61,7 @@ class ThinkFilter:
         return rest, Thought(thought) if thought else None
 
     def _speak(self, line: str) -> tuple[str, Words | Restart | None]:
-        if self._at_line_start:
-            bare = line.lstrip(" \t")
+        if self._at_line_start and (bare := line.lstrip(" \t"))[:1] in ("", "<", "`"):
             start = bare[:16].lower()
             mark = next((mark for mark in _MARKS if start.startswith(mark)), "")
             if not mark and len(line) < _LONGEST_HELD and any(mark.startswith(start) for mark in _MARKS):

@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import socket
 import statistics
+import struct
 import subprocess
 import sys
 import tempfile
@@ -29,6 +30,7 @@ from tests.world.model import call, say
 from tests.world.world import World
 
 PING_SECONDS = 0.01
+SO_TIMESTAMP = 29
 PARAGRAPH = (
     "Some **bold** words, `code`, a [link](https://example.com) and 中文 text.\n\n- one\n- two\n\n```py\nx = 1\n```\n\n"
 )
@@ -44,13 +46,16 @@ class Watchdog(threading.Thread):
     def __init__(self, path):
         super().__init__(daemon=True)
         self.longest_gap, self._socket = 0, socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+        self._socket.setsockopt(socket.SOL_SOCKET, SO_TIMESTAMP, 1)
         self._socket.bind(str(path))
         self.start()
 
     def run(self):
-        last = time.monotonic()
-        while self._socket.recv(4096):
-            now = time.monotonic()
+        """The kernel says when each ping was sent, since the simulators can keep this thread waiting."""
+        last = time.time()
+        while stamps := self._socket.recvmsg(4096, 64)[1]:
+            seconds, micros = struct.unpack("ll", stamps[0][2])
+            now = seconds + micros / 1e6
             self.longest_gap, last = max(self.longest_gap, now - last), now
 
 
