@@ -1,11 +1,16 @@
 """Who is admitted, and as what. Nobody is, by default."""
 
+from __future__ import annotations
+
 from collections.abc import Collection
+from typing import TYPE_CHECKING
 
 from core.chat.vocabulary import OPERATOR, Address, Caller, Incoming, Role
 from core.commands.words import name_of
-from core.settings.root import Settings
 from core.storage.sqlite import Tx
+
+if TYPE_CHECKING:
+    from core.settings.root import Settings
 
 EVERYONE = "*"
 _ALWAYS_ALLOWED = ("help", "commands", "start", "whoami", "stop", "answer")

@@ -11,6 +11,7 @@ from core.settings.models import SpeechService
 from core.settings.profiles import Profile
 from core.text import Phrase, code
 from core.tools import selection
+from core.tools.web.choice import chosen
 from gateway.config.remark import Remark, unknown, unsupported
 
 SURFACES = (*PLATFORMS, selection.CLI)
@@ -58,8 +59,6 @@ def _unknown_services(profile: Profile) -> Iterator[Remark]:
         yield Remark("unknown", "stt.provider", text)
     for key, name in profile.settings.web:
         if name and (key, name) != ("extract_backend", "builtin"):
-            from core.tools.web.backends import chosen
-
             try:
                 chosen(profile, name)
             except Refusal as refusal:

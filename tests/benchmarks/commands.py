@@ -1,4 +1,4 @@
-"""CPU time of the quick commands on a Hermes user's files. Give the path of `hermes` to time it in the same run."""
+"""CPU time of terminal commands on a Hermes user's files. Give the path of `hermes` to time it in the same run."""
 
 import json
 import resource
@@ -11,7 +11,10 @@ import time
 from pathlib import Path
 
 PROJECT = Path(__file__).parents[2]
-COMMANDS = ("--version", "config get model.default", "moa list", "gateway status")
+COMMANDS = (
+    *("--version", "config get model.default", "moa list", "gateway status", "sessions list"),
+    *("--help", "status", "cron list", "tools list", "mcp list", "config check"),
+)
 ROUNDS = 9
 
 

@@ -10,7 +10,8 @@ import pytest
 from aiohttp import web
 
 from core.settings.agent import Security
-from core.tools.web import addresses, backends
+from core.tools.web import addresses
+from core.tools.web.choice import BACKENDS
 from tests.world.errands import result_of, skill
 from tests.world.model import say
 from tests.world.web_services import SERVICES
@@ -102,7 +103,7 @@ def test_addresses_are_judged(text, by_default, if_private_is_allowed):
 
 
 def set_up(world, site, name):
-    backend = backends.BACKENDS[name]
+    backend = BACKENDS[name]
     world.set_env(**{backend.url_variable: f"{site.api}/{name}", backend.key_variable or "UNUSED": f"{name}-key"})
 
 
@@ -114,7 +115,7 @@ async def test_search_needs_no_key_and_takes_each_service_that_is_set_up(world, 
         assert await result_of(ben, "web_search", query="rye") == "Rye\nhttps://rye.test/\nAbout rye"
         assert await result_of(ben, "web_search", query="nothing") == "No results."
         assert site.seen[-1].path.startswith(f"/{name}/")
-        if backends.BACKENDS[name].extracts:
+        if BACKENDS[name].extracts:
             text = await result_of(ben, "web_extract", urls=[site.url, f"{site.url}/gone"])
             assert "Page text" in text and re.search("(?i)could not read that page.*not.found", text)
     world.configure(web={"search_backend": "altavista", "extract_backend": "builtin"})

@@ -12,6 +12,7 @@ from core.refusal import Refusal
 from core.settings.profiles import Profile
 from core.text import excerpt
 from core.tools.web import addresses, fetching, reading
+from core.tools.web.choice import BACKENDS, chosen, is_set_up
 
 LARGEST_PAGE = 5_000_000
 LONGEST_SNIPPET = 400
@@ -24,23 +25,6 @@ class Hit:
     title: str
     url: str
     snippet: str
-
-
-@frozen
-class Backend:
-    key_variable: str
-    url_variable: str
-    url: str = ""
-    extracts: bool = False
-
-
-BACKENDS = {
-    "tavily": Backend("TAVILY_API_KEY", "TAVILY_BASE_URL", "https://api.tavily.com", extracts=True),
-    "exa": Backend("EXA_API_KEY", "EXA_BASE_URL", "https://api.exa.ai", extracts=True),
-    "firecrawl": Backend("FIRECRAWL_API_KEY", "FIRECRAWL_API_URL", "https://api.firecrawl.dev", extracts=True),
-    "searxng": Backend("", "SEARXNG_URL"),
-    "duckduckgo": Backend("", "DUCKDUCKGO_URL", "https://html.duckduckgo.com"),
-}
 
 
 async def search(http: httpx.AsyncClient, profile: Profile, query: str, limit: int) -> list[Hit]:
@@ -73,15 +57,6 @@ async def extract(http: httpx.AsyncClient, profile: Profile, address: str) -> st
     return str(pages[0])
 
 
-def chosen(profile: Profile, name: str) -> str:
-    name = (name or profile.settings.web.backend).strip().lower()
-    if name in ("", "auto"):
-        return next((name for name, backend in BACKENDS.items() if _is_set_up(profile, backend)), "duckduckgo")
-    if (name := "duckduckgo" if name == "ddgs" else name) not in BACKENDS:
-        raise Refusal("There is no web backend {name}. There are: {known}.", name=name, known=", ".join(BACKENDS))
-    return name
-
-
 async def _rows(service: "_Service", query: str, limit: int) -> list[tuple[str, str, str]]:
     match service.name:
         case "tavily":
@@ -100,10 +75,6 @@ async def _rows(service: "_Service", query: str, limit: int) -> list[tuple[str, 
             response = await service.send("GET", "/html/", params={"q": query})
             return await asyncio.to_thread(reading.duckduckgo_results, response.text)
     return [(each.get("title"), each["url"], each.get(snippet)) for each in found]
-
-
-def _is_set_up(profile: Profile, backend: Backend) -> bool:
-    return bool(profile.env.get(backend.key_variable) or profile.env.get(backend.url_variable))
 
 
 def _may_show(profile: Profile, url: str) -> bool:
@@ -127,7 +98,7 @@ class _Service:
 
     async def send(self, method: str, path: str, **content: Any) -> httpx.Response:
         backend, env = BACKENDS[self.name], self.profile.env
-        if not _is_set_up(self.profile, backend) and self.name != "duckduckgo":
+        if not is_set_up(self.profile, backend) and self.name != "duckduckgo":
             variable = backend.key_variable or backend.url_variable
             raise Refusal("The web backend {name} needs {variable} in .env.", name=self.name, variable=variable)
         headers = dict(fetching.HEADERS)
