@@ -10,11 +10,15 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import time
 from types import SimpleNamespace
 from unittest import mock
 
 from tests.world.host import find_program, free_port
+
+# Python 3.14 evaluates annotations when it reads a signature, and one of Modal's cannot be.
+_UNEVALUATED = {"annotation_format": inspect.Format.FORWARDREF} if sys.version_info >= (3, 14) else {}
 
 
 @contextlib.contextmanager
@@ -58,7 +62,7 @@ class Cloud:
         return [arguments for each, arguments in self.calls if each == name]
 
     def method(self, real, result=None):
-        signature = inspect.signature(real)
+        signature = inspect.signature(real, **_UNEVALUATED)
         own = [None] if next(iter(signature.parameters), "") in ("self", "cls") else []
 
         async def call(*args, **kwargs):
