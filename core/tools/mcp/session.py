@@ -103,8 +103,9 @@ def _explained(server: Server, error: Exception) -> str:
     settings = server.settings
     if isinstance(error, TimeoutError):
         return f"it did not answer within {settings.connect_timeout:g} s"
-    if isinstance(error, FileNotFoundError) and settings.command:
-        return f"there is no program {settings.command}. Install it, or give its whole path"
+    # One closed folder on the PATH makes a missing program a `PermissionError`.
+    if isinstance(error, FileNotFoundError | PermissionError) and settings.command:
+        return f"there is no program {settings.command} that can be run. Install it, or give its whole path"
     return cause_of(error) if settings.command else f"{cause_of(error)}. Check its url and headers"
 
 
