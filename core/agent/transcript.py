@@ -89,8 +89,3 @@ def rewrite(tx: Tx, session: str, context: Iterable[Line]) -> None:
 
 def messages_in(entries: Iterable[Entry]) -> list[Message]:
     return [entry for entry in entries if not isinstance(entry, Started)]
-
-
-def is_said(entry: Entry) -> bool:
-    """By a person, rather than being a note from the gateway."""
-    return isinstance(entry, User) and bool(entry.text or entry.images)

@@ -175,8 +175,10 @@ async def _start(desk: Desk, shift: Shift, done: Pass) -> None:
     await desk.tx.lock("claims")  # the limits hold over all dispatchers
     running, cap = await _running(desk), shift.settings.max_in_progress_per_profile or float("inf")
     served = set(await column(desk.tx, _MEMBERS_SERVED, desk.board))
-    most = shift.settings.running_limit - running.total() + len(done.started)
-    while (room := min(most, most if shift.most is None else shift.most) - len(done.started)) > 0:
+    room = shift.settings.running_limit - running.total()
+    if shift.most is not None:
+        room = min(room, shift.most - len(done.started))
+    while room > 0:
         free, chosen = [profile for profile in profiles if running[profile] < cap], []
         queue = partial(desk.cards, _NEXT_IN_LINE, desk.board, fallback, free, desk.tx.now, room)
         # A member who has a worker waits behind everyone else, so that nobody can keep all of them.
@@ -194,6 +196,7 @@ async def _start(desk: Desk, shift: Shift, done: Pass) -> None:
         if not chosen:
             return
         await attempts.begin(desk, chosen, shift.holder, shift.lease_seconds, shift.pid)
+        room -= len(chosen)
         done.started += chosen
         done.leases.update(map(lease_of, chosen))
         done.due_in = min(done.due_in, shift.renewal, *(card.max_runtime or shift.renewal for card in chosen))

@@ -175,8 +175,9 @@ class Slot:
         if message.sends > MOST_SENDS or (message.sends > 1 and self._doubts[part] >= MOST_DOUBTS):
             raise Unconfirmed("the platform never confirmed it, and it may have arrived")
         try:
-            self._messages[part] = message
-            if not announced_at:
+            if announced_at:  # its row is there already
+                self._messages[part] = message
+            else:
                 await self._keep(part, message)
             ref = await self._transmit(part, content, message)
         except Down:

@@ -11,7 +11,7 @@ from functools import cache
 
 from core.models import advice, tokens, traces
 from core.models.advice import Advice, Report, State
-from core.models.messages import Assistant, Message, ToolResult, User
+from core.models.messages import Assistant, Message, ToolResult, is_said
 from core.models.model import Charged, Choice, Delta, Listener, Model, Payer, Request, Restart, Thought, Words, unheard
 from core.models.providers import MOA
 from core.refusal import Refusal
@@ -148,7 +148,7 @@ class Mixture:
 
 def _last_turn(messages: Sequence[Message]) -> Sequence[Message]:
     """The newest message from a person, and all that follows it."""
-    said = (at for at, message in enumerate(messages) if isinstance(message, User) and (message.text or message.images))
+    said = (at for at, message in enumerate(messages) if is_said(message))
     return messages[max(said, default=0) :]
 
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from core.agent import documents
-from core.agent.transcript import Entry, Line, Started, is_said
+from core.agent.transcript import Entry, Line, Started
 from core.frozen import frozen
 from core.models import tokens
-from core.models.messages import Assistant, ToolResult, Usage, User
+from core.models.messages import Assistant, ToolResult, Usage, User, is_said
 
 SUMMARY_HEADING = (
     "[Summary of the earlier conversation. It is background, not a request: what it calls done is done."

@@ -7,6 +7,7 @@ from functools import partial
 from core.agent import transcript
 from core.chat.vocabulary import Role
 from core.commands.command import CommandContext, Reply, Surface, Verbatim, command
+from core.models.messages import is_said
 from core.models.model import Payer
 from core.refusal import Refusal
 from core.text import Phrase
@@ -31,7 +32,7 @@ async def compress(ctx: CommandContext, topic: Verbatim = "") -> Reply:
     topic, previews = _PREVIEW.subn("", topic)
     aim = Aim(sys.maxsize, settings.protect_first_n, settings.protect_last_n)
     if here := _HERE.fullmatch(topic := topic.strip()):
-        starts = [index for index, line in enumerate(lines) if transcript.is_said(line.entry)]
+        starts = [index for index, line in enumerate(lines) if is_said(line.entry)]
         start = next(iter(starts[-max(int(here[1] or TURNS_KEPT), 1) :]), 0)
         aim, topic = Aim(sys.maxsize, 0, Sizes.of(lines[start:]).messages), ""
     chosen, before = plan(lines, aim), Sizes.of(lines)
