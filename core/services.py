@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from core.lifetime import Lifetime
     from core.models.models import Models
     from core.runs.questions import Questions
+    from core.runs.run import SourceKind
     from core.runs.runner import Runner
     from core.runs.source import Source
     from core.secrets import Secrets
@@ -69,7 +70,7 @@ class Services(Protocol):
     def adapters(self) -> Mapping[str, Adapter]:
         """The platforms that are on."""
 
-    def source(self, name: str) -> Source: ...
+    def source(self, kind: SourceKind) -> Source: ...
 
     def source_behind(self, slot: str) -> Source | None:
         """A source that names its slots `SOURCE:…` is told what becomes of them."""

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 from core.commands.registry import Registry
 from core.home import Home
 from core.lifetime import Lifetime
+from core.runs.run import SourceKind
 from core.secrets import Secrets
 from core.storage.schema import CONVERSATIONS
 from core.storage.sqlite import Database
@@ -45,11 +46,12 @@ log = logging.getLogger(__name__)
 
 COMMAND_PACKAGES = ("core.commands.families", "gateway.commands")
 SOURCES = {
-    "background": "core.delegation.background:BackgroundSource",
-    "card": "core.board.worker:CardSource",
-    "chat": "core.chat.answers:ChatSource",
-    "job": "core.cron.source:JobSource",
-    "subagent": "core.delegation.subagents:SubagentSource",
+    SourceKind.BACKGROUND: "core.delegation.background:BackgroundSource",
+    SourceKind.CARD: "core.board.worker:CardSource",
+    SourceKind.CHAT: "core.chat.answers:ChatSource",
+    SourceKind.GOAL: "core.delegation.goals:GoalSource",
+    SourceKind.JOB: "core.cron.source:JobSource",
+    SourceKind.SUBAGENT: "core.delegation.subagents:SubagentSource",
 }
 
 
@@ -111,7 +113,7 @@ class Wiring:
         self.db = Database(home.path / "talaria.db", CONVERSATIONS)
         self.tasks = Tasks()
         self.commands = Registry(COMMAND_PACKAGES)
-        self._sources: dict[str, Source] = {}
+        self._sources: dict[SourceKind, Source] = {}
 
     @property
     def profile(self) -> Profile:
@@ -130,13 +132,14 @@ class Wiring:
             for name, section in platforms_on(self.profile).items()
         }
 
-    def source(self, name: str) -> Source:
-        if name not in self._sources:
-            self._sources.setdefault(name, pkgutil.resolve_name(SOURCES[name])(self))
-        return self._sources[name]
+    def source(self, kind: SourceKind) -> Source:
+        if kind not in self._sources:
+            self._sources.setdefault(kind, pkgutil.resolve_name(SOURCES[kind])(self))
+        return self._sources[kind]
 
     def source_behind(self, slot: str) -> Source | None:
-        return self.source(name) if (name := slot.partition(":")[0]) in SOURCES else None
+        prefix = slot.partition(":")[0]
+        return self.source(SourceKind(prefix)) if prefix in SOURCES else None
 
     def refresh_settings(self) -> None:
         for fault in self.profiles.refresh():

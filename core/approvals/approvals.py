@@ -19,6 +19,7 @@ from core.models.messages import ToolCall
 from core.refusal import Refusal
 from core.runs import questions
 from core.runs.questions import Query
+from core.runs.run import SourceKind
 from core.runs.runner import Wait
 from core.services import Services
 from core.storage.sqlite import Tx
@@ -61,7 +62,7 @@ class Approvals:
         if rules.mode == "smart" and _model_may_pass(turn, risk, verdict) and await smart.finds_harmless(turn, call):
             await _log(turn, call, Decision.PASSED, "auxiliary.approval")
             return False
-        if turn.payer.source == "job" and rules.cron_mode == "deny":
+        if turn.payer.source == SourceKind.JOB and rules.cron_mode == "deny":
             await _log(turn, call, Decision.BLOCKED, "approvals.cron_mode")
             raise Refusal(
                 "Not run: a scheduled job may not ask. {reason} Say so in your answer.", reason=verdict.reason
@@ -165,10 +166,10 @@ def _waiver(tx: Tx, turn: Turn) -> str | None:
     rules = turn.profile.settings.approvals
     if rules.mode == "off":
         return "approvals.mode"
-    if turn.payer.source == "job" and rules.cron_mode == "approve":
+    if turn.payer.source == SourceKind.JOB and rules.cron_mode == "approve":
         return "approvals.cron_mode"
-    may_ask = not (turn.payer.source == "job" and rules.cron_mode == "deny")
-    if may_ask and turn.work.source == "subagent" and turn.profile.settings.delegation.subagent_auto_approve:
+    may_ask = not (turn.payer.source == SourceKind.JOB and rules.cron_mode == "deny")
+    if may_ask and turn.work.source is SourceKind.SUBAGENT and turn.profile.settings.delegation.subagent_auto_approve:
         return "delegation.subagent_auto_approve"
     # Read afresh, because `/yolo` acts at once. A member who shares the session gains nothing from it.
     return "yolo" if turn.caller.is_admin and sessions.get(tx, turn.payer.session).options.get("yolo") else None

@@ -17,6 +17,7 @@ from core.chat.vocabulary import Address
 from core.frozen import frozen
 from core.refusal import Refusal
 from core.runs import rows
+from core.runs.run import SourceKind
 from core.storage.sqlite import StorageFailure
 from core.tasks import persistently
 
@@ -25,7 +26,7 @@ T = TypeVar("T")
 
 
 def is_worker(turn: Turn) -> bool:
-    return turn.work.source == "card"
+    return turn.work.source is SourceKind.CARD
 
 
 @frozen
@@ -40,7 +41,7 @@ class Access:
         if is_worker(turn):
             own = card_source(services).board_of(turn)
             return cls(turn, replace(own, slug=slug_of(slug or own.slug)))
-        if turn.payer.source == "card":
+        if turn.payer.source == SourceKind.CARD:
             raise Refusal("Only the card's own worker can use the board. Report back to it.")
         root = await services.db.read(partial(rows.get, run_id=turn.run.root)) if turn.run.root else None
         actor = Actor(turn.caller, turn.caller.name, direct=turn.session.direct)
@@ -54,7 +55,7 @@ class Access:
         turn, services = self.turn, self.turn.services
         if not (turn.work.origin and services.profile.settings.kanban.auto_subscribe_on_create):
             return None
-        session = turn.session.id if turn.work.source == "chat" else None
+        session = turn.session.id if turn.work.source.is_conversation else None
         return services.board.follower(turn.work.origin, turn.caller, session)
 
     def card(self, named: str | None) -> str:

@@ -8,7 +8,7 @@ import re
 from dataclasses import fields
 from pathlib import Path, PurePosixPath
 
-from core.board.cards import Json
+from core.board.cards import EventKind, Json
 from core.board.desk import Board, Desk
 from core.frozen import frozen
 from core.refusal import Refusal
@@ -57,7 +57,7 @@ async def attach(desk: Desk, card_id: str, name: str, content: bytes, content_ty
         created_at=desk.now,
         content=content,
     )
-    await desk.note(card, "attached", {"filename": filename}, desk.actor.attempt)
+    await desk.note(card, EventKind.ATTACHED, {"filename": filename}, desk.actor.attempt)
     return Attachment(*row)
 
 
@@ -66,7 +66,7 @@ async def remove(desk: Desk, number: int) -> Attachment:
     for attachment in [Attachment(*row) for row in await desk.tx.all(query, number)]:
         card = await desk.own(attachment.card)
         await desk.tx.all("DELETE FROM attachments WHERE id = $1", number)
-        await desk.note(card, "attachment_removed", {"filename": attachment.filename})
+        await desk.note(card, EventKind.ATTACHMENT_REMOVED, {"filename": attachment.filename})
         return attachment
     raise Refusal("There is no attachment {number}.", number=number)
 

@@ -1,9 +1,10 @@
 """Attempts at a card. A claim opens one under a lease, and it ends in the transaction that moves the card on."""
 
 from collections.abc import Sequence
+from enum import StrEnum
 
 from core.board import links
-from core.board.cards import QUEUED, STATUS_NAMES, Card, Json, encoded
+from core.board.cards import QUEUED, STATUS_NAMES, AttemptOutcome, Card, EventKind, Json, encoded
 from core.board.desk import Desk
 from core.frozen import frozen
 from core.refusal import Refusal
@@ -11,6 +12,27 @@ from core.storage.portable import insert
 
 COOLDOWN_SECONDS = 300  # after a provider's outage, and the longest wait after a failure
 MOST_VIOLATIONS = 3
+
+
+class ExitKind(StrEnum):
+    """Why an attempt ended without its worker completing or blocking the card. Each is also an `EventKind`."""
+
+    RECLAIMED = "reclaimed"
+    RATE_LIMITED = "rate_limited"
+    STALE = "stale"
+    SPAWN_FAILED = "spawn_failed"
+    CRASHED = "crashed"
+    TIMED_OUT = "timed_out"
+    PROTOCOL_VIOLATION = "protocol_violation"
+
+    @property
+    def is_failure(self) -> bool:
+        """Whether it counts towards the card's limit of failures."""
+        return self not in (ExitKind.RECLAIMED, ExitKind.RATE_LIMITED, ExitKind.STALE)
+
+    @property
+    def outcome(self) -> AttemptOutcome:
+        return AttemptOutcome.CRASHED if self is ExitKind.PROTOCOL_VIOLATION else AttemptOutcome(self)
 
 
 @frozen
@@ -41,7 +63,7 @@ async def begin(desk: Desk, cards: Sequence[Card], holder: str, lease: float, pi
         await desk.move(card, "running", attempt=opened[card.id], started_at=card.started_at or desk.now)
     for card in cards:
         await desk.note(
-            card, "claimed", {"lock": holder, "expires": int(expires), "run_id": card.attempt}, card.attempt
+            card, EventKind.CLAIMED, {"lock": holder, "expires": int(expires), "run_id": card.attempt}, card.attempt
         )
 
 
@@ -59,14 +81,14 @@ async def heartbeat(desk: Desk, card_id: str, note: str | None, lease: float) ->
         raise Refusal("{card} is {status}, not running.", card=card.id, status=STATUS_NAMES[card.status])
     query = "UPDATE attempts SET heartbeat_at = $2, expires = CASE WHEN expires > $3 THEN expires ELSE $3 END"
     await desk.tx.all(f"{query} WHERE id = $1", card.attempt, desk.now, desk.tx.now + lease)
-    await desk.note(card, "heartbeat", {"note": note}, card.attempt)
+    await desk.note(card, EventKind.HEARTBEAT, {"note": note}, card.attempt)
     return card
 
 
 async def end(
     desk: Desk,
     card: Card,
-    outcome: str,
+    outcome: AttemptOutcome,
     *,
     summary: str | None = None,
     error: str | None = None,
@@ -83,30 +105,30 @@ async def end(
     return attempt
 
 
-async def release(desk: Desk, card: Card, outcome: str, reason: str | None, *, manual: bool = False) -> None:
+async def release(desk: Desk, card: Card, kind: ExitKind, reason: str | None, *, manual: bool = False) -> None:
     """Queue a running card again, and hold nothing against it."""
-    attempt = await end(desk, card, outcome, error=reason)
-    await _requeue(desk, card, reason, COOLDOWN_SECONDS if outcome == "rate_limited" else 0)
-    await desk.note(card, outcome, {"manual": manual, "reason": reason}, attempt)
+    attempt = await end(desk, card, kind.outcome, error=reason)
+    await _requeue(desk, card, reason, COOLDOWN_SECONDS if kind is ExitKind.RATE_LIMITED else 0)
+    await desk.note(card, EventKind(kind), {"manual": manual, "reason": reason}, attempt)
 
 
-async def fail(desk: Desk, card: Card, kind: str, error: str, retries: Retries, facts: Json | None = None) -> None:
-    """Count a failure: `spawn_failed`, `crashed`, `timed_out` or `protocol_violation`."""
-    if kind == "protocol_violation":
-        outcome, count, limit = "crashed", card.violations + 1, card.max_retries or MOST_VIOLATIONS
+async def fail(desk: Desk, card: Card, kind: ExitKind, error: str, retries: Retries, facts: Json | None = None) -> None:
+    """Count a failure. The card is queued again after a backoff, or blocked once it reaches its limit."""
+    if kind is ExitKind.PROTOCOL_VIOLATION:
+        count, limit = card.violations + 1, card.max_retries or MOST_VIOLATIONS
         counters = {"violations": count}
     else:
-        outcome, count, limit = kind, card.failures + 1, card.max_retries or retries.failure_limit
+        count, limit = card.failures + 1, card.max_retries or retries.failure_limit
         counters = {"failures": count, "violations": 0}
     if count < limit:
-        attempt = await end(desk, card, outcome, error=error)
+        attempt = await end(desk, card, kind.outcome, error=error)
         await _requeue(desk, card, error, min(retries.backoff * 2 ** min(count - 1, 20), COOLDOWN_SECONDS), **counters)
-        await desk.note(card, kind, {"error": error, "failures": count, **(facts or {})}, attempt)
+        await desk.note(card, EventKind(kind), {"error": error, "failures": count, **(facts or {})}, attempt)
     else:
-        attempt = await end(desk, card, "gave_up", error=error)
+        attempt = await end(desk, card, AttemptOutcome.GAVE_UP, error=error)
         await desk.move(card, "blocked", reason=error, gave_up=True, **counters)
-        payload = {"failures": count, "effective_limit": limit, "error": error, "trigger_outcome": outcome}
-        await desk.note(card, "gave_up", payload, attempt)
+        payload = {"failures": count, "effective_limit": limit, "error": error, "trigger_outcome": kind.outcome}
+        await desk.note(card, EventKind.GAVE_UP, payload, attempt)
 
 
 async def _requeue(desk: Desk, card: Card, reason: str | None, wait: float, **counters: int) -> None:

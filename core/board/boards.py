@@ -3,6 +3,7 @@
 import re
 
 from core.board import attempts
+from core.board.attempts import ExitKind
 from core.board.cards import DEFAULT_BOARD, Json
 from core.board.desk import Desk
 from core.board.reasons import Reason
@@ -60,5 +61,5 @@ async def remove(desk: Desk, slug: str, *, erase: bool) -> None:
     if not (erase and await first(desk.tx, "DELETE FROM boards WHERE slug = $1 RETURNING 1", slug)):
         await change(desk, slug, archived=True)
     for card in await desk.cards("board = $1 AND status = 'running' FOR UPDATE", slug):
-        await attempts.release(desk, card, "reclaimed", Reason.BOARD_ARCHIVED.stored)
+        await attempts.release(desk, card, ExitKind.RECLAIMED, Reason.BOARD_ARCHIVED.stored)
     desk.tx.news = True

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from dataclasses import dataclass, fields
+from enum import StrEnum
 from typing import Any, Literal, get_args
 
 from core.chat.vocabulary import Caller, Role
@@ -31,6 +32,59 @@ FINISHED = ("done", "archived")
 QUEUED = ("ready", "review")
 DEFAULT_BOARD = "default"
 GUEST = " (guest)"  # ends the name on a comment from someone who may not change the card
+
+
+class AttemptOutcome(StrEnum):
+    """How an attempt ended. Attempts that were imported from Hermes may have other outcomes."""
+
+    COMPLETED = "completed"
+    BLOCKED = "blocked"
+    SCHEDULED = "scheduled"
+    RECLAIMED = "reclaimed"
+    RATE_LIMITED = "rate_limited"
+    STALE = "stale"
+    SPAWN_FAILED = "spawn_failed"
+    CRASHED = "crashed"
+    TIMED_OUT = "timed_out"
+    GAVE_UP = "gave_up"
+
+
+class EventKind(StrEnum):
+    """What happened to a card. Events that were imported from Hermes may have other kinds."""
+
+    ARCHIVED = "archived"
+    ASSIGNED = "assigned"
+    ATTACHED = "attached"
+    ATTACHMENT_REMOVED = "attachment_removed"
+    BLOCKED = "blocked"
+    BLOCK_LOOP_DETECTED = "block_loop_detected"
+    CLAIMED = "claimed"
+    COMMENTED = "commented"
+    COMPLETED = "completed"
+    CRASHED = "crashed"
+    CREATED = "created"
+    DECOMPOSED = "decomposed"
+    DECOMPOSE_FAILED = "decompose_failed"
+    DEPENDENCY_WAIT = "dependency_wait"
+    EDITED = "edited"
+    GAVE_UP = "gave_up"
+    HEARTBEAT = "heartbeat"
+    LINKED = "linked"
+    PROMOTED = "promoted"
+    PROMOTED_MANUAL = "promoted_manual"
+    PROTOCOL_VIOLATION = "protocol_violation"
+    RATE_LIMITED = "rate_limited"
+    RECLAIMED = "reclaimed"
+    SCHEDULED = "scheduled"
+    SPAWNED = "spawned"
+    SPAWN_FAILED = "spawn_failed"
+    SPECIFIED = "specified"
+    STALE = "stale"
+    SUBSCRIBED = "subscribed"
+    TIMED_OUT = "timed_out"
+    UNBLOCKED = "unblocked"
+    UNLINKED = "unlinked"
+    WORKER_SAID = "worker_said"
 
 
 @dataclass(slots=True)
@@ -117,7 +171,7 @@ def decoded(column: str | None) -> Any:
 
 
 def attempt_json(row: Row) -> Json:
-    status = {None: "running", "completed": "done"}.get(row["outcome"], row["outcome"])
+    status = {None: "running", AttemptOutcome.COMPLETED: "done"}.get(row["outcome"], row["outcome"])
     keys = ("id", "profile", "step_key", "outcome", "summary", "error", "worker_pid", "started_at", "ended_at")
     return {key: row[key] for key in keys} | {"status": status, "metadata": decoded(row["metadata"])}
 

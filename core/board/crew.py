@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from core.board.attempts import ExitKind
 from core.board.dispatch import Exit, Lease
 from core.board.reasons import Reason
 from core.board.requests import Remark
@@ -20,12 +21,12 @@ log = logging.getLogger(__name__)
 
 DETACHED = "dispatch-"  # starts the host name of a process that `kanban dispatch` leaves behind
 _EXITS = {
-    Outcome.STOPPED: ("reclaimed", Reason.STOPPED.stored),
-    Outcome.UNAVAILABLE: ("rate_limited", ""),
-    Outcome.FAILED: ("crashed", ""),
-    Outcome.OUT_OF_STEPS: ("crashed", Reason.OUT_OF_STEPS.stored),
+    Outcome.STOPPED: (ExitKind.RECLAIMED, Reason.STOPPED.stored),
+    Outcome.UNAVAILABLE: (ExitKind.RATE_LIMITED, ""),
+    Outcome.FAILED: (ExitKind.CRASHED, ""),
+    Outcome.OUT_OF_STEPS: (ExitKind.CRASHED, Reason.OUT_OF_STEPS.stored),
 }
-_SILENT_EXIT = ("protocol_violation", Reason.SILENT_EXIT.stored)
+_SILENT_EXIT = (ExitKind.PROTOCOL_VIOLATION, Reason.SILENT_EXIT.stored)
 _WORKERS = """
     SELECT run, card, attempt, session, host, state, ending, cause
     FROM card_workers JOIN runs ON runs.id = run

@@ -6,7 +6,7 @@ from collections.abc import Callable, Coroutine
 from dataclasses import field, replace
 from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
-from core.board.cards import COLUMNS, DEFAULT_BOARD, Card, Json, Status, encoded
+from core.board.cards import COLUMNS, DEFAULT_BOARD, Card, EventKind, Json, Status, encoded
 from core.chat.vocabulary import OPERATOR, Address, Caller
 from core.frozen import frozen
 from core.refusal import Refusal
@@ -111,7 +111,7 @@ class Desk:
         stays_forced = bool(card.forced) and status in ("ready", "running")
         await self.change(card, status=status, since=self.now, **(fresh | {"forced": stays_forced} | values))
 
-    async def note(self, card: Card, kind: str, payload: Json | None = None, attempt: int | None = None) -> None:
+    async def note(self, card: Card, kind: EventKind, payload: Json | None = None, attempt: int | None = None) -> None:
         values = {"card": card.id, "attempt": attempt, "kind": kind, "payload": encoded(payload)}
         await insert(self.tx, "events", created_at=self.now, **values)
         self.tx.news = True

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
+from typing import Literal, get_args
 
 from core.board.cards import QUEUED, Card, Json
 from core.board.desk import Desk
@@ -10,7 +11,8 @@ from core.frozen import frozen
 from core.storage.portable import column
 from core.text import Phrase, Text, plain
 
-SEVERITIES = ("warning", "error", "critical")
+Severity = Literal["warning", "error", "critical"]
+SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 LONG_BLOCK = 86400
 _SUMMARIES = """
     SELECT card, summary FROM attempts JOIN cards ON cards.id = card
@@ -29,14 +31,16 @@ class Staffing:
 @frozen
 class Sign:
     kind: str
-    severity: str
+    severity: Severity
     title: Text
 
     def json(self) -> Json:
         return {"kind": self.kind, "severity": self.severity, "title": plain(self.title)}
 
 
-async def examine(desk: Desk, staffing: Staffing, least: str, card_id: str | None) -> list[tuple[Card, list[Sign]]]:
+async def examine(
+    desk: Desk, staffing: Staffing, least: Severity, card_id: str | None
+) -> list[tuple[Card, list[Sign]]]:
     """The worst first."""
     invented = await _invented_ids(desk, card_id)
     where = "board = $1 AND (status NOT IN ('done', 'archived') OR id = ANY($2)) ORDER BY seq"

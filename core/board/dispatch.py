@@ -9,8 +9,8 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from core.board import attempts, links
-from core.board.attempts import Retries
-from core.board.cards import DEFAULT_BOARD, Card, Json
+from core.board.attempts import ExitKind, Retries
+from core.board.cards import DEFAULT_BOARD, Card, EventKind, Json
 from core.board.desk import Desk
 from core.board.drafts import profile_name
 from core.board.reasons import Reason
@@ -50,7 +50,7 @@ def lease_of(card: Card) -> Lease:
 class Exit:
     """How a worker ended. It matters only if the worker left its card running."""
 
-    kind: str  # `reclaimed`, `rate_limited`, or a kind of failure
+    kind: ExitKind
     cause: str
     facts: Json = field(default_factory=dict)  # for the event
 
@@ -111,13 +111,19 @@ async def run_pass(tx: Tx, shift: Shift) -> Pass:
 
 async def settle(desk: Desk, lease: Lease, ended: Exit, retries: Retries, done: Pass) -> None:
     for card in await desk.cards("id = $1 AND attempt = $2 FOR UPDATE", *lease):
-        if ended.kind in ("reclaimed", "rate_limited", "stale"):
-            await attempts.release(desk, card, ended.kind, ended.cause)
-        else:
+        if ended.kind.is_failure:
             await attempts.fail(desk, card, ended.kind, ended.cause, retries, ended.facts)
-        done.reclaimed += ended.kind == "reclaimed"
-        lists = {"crashed": done.crashed, "protocol_violation": done.crashed, "timed_out": done.timed_out}
-        (lists | {"stale": done.stale}).get(ended.kind, []).append(card.id)
+        else:
+            await attempts.release(desk, card, ended.kind, ended.cause)
+        match ended.kind:
+            case ExitKind.RECLAIMED:
+                done.reclaimed += 1
+            case ExitKind.CRASHED | ExitKind.PROTOCOL_VIOLATION:
+                done.crashed.append(card.id)
+            case ExitKind.TIMED_OUT:
+                done.timed_out.append(card.id)
+            case ExitKind.STALE:
+                done.stale.append(card.id)
         if card.gave_up:
             done.auto_blocked.append(card.id)
 
@@ -150,18 +156,18 @@ def _verdict(row: Row, shift: Shift, now: float, expires: float) -> Exit | None:
     """Why an open attempt must end, if it must."""
     silence = shift.silences.get(lease := (row["card"], row["id"]))
     if ended := shift.exits.get(lease):
-        return replace(ended, facts={"pid": row["worker_pid"], "exit_code": int(ended.kind == "crashed")})
+        return replace(ended, facts={"pid": row["worker_pid"], "exit_code": int(ended.kind is ExitKind.CRASHED)})
     if row["deadline"] and row["deadline"] <= now:
         elapsed, limit = int(now - row["started_at"]), int(row["deadline"] - row["started_at"])
         facts = {"elapsed_seconds": elapsed, "limit_seconds": limit}
-        return Exit("timed_out", f"It ran past its limit of {limit} s.", facts)
+        return Exit(ExitKind.TIMED_OUT, f"It ran past its limit of {limit} s.", facts)
     if row["holder"] == shift.holder and silence is None:
-        return Exit("reclaimed", Reason.NEVER_STARTED.stored)
+        return Exit(ExitKind.RECLAIMED, Reason.NEVER_STARTED.stored)
     if expires <= now:
-        return Exit("reclaimed", Reason.EXPIRED.stored)
+        return Exit(ExitKind.RECLAIMED, Reason.EXPIRED.stored)
     silence = now - (row["heartbeat_at"] or row["started_at"]) if silence is None else silence
     if 0 < shift.settings.dispatch_stale_timeout_seconds < now - row["started_at"] and silence >= LONGEST_SILENCE:
-        return Exit("stale", Reason.STALE.stored)
+        return Exit(ExitKind.STALE, Reason.STALE.stored)
     return None
 
 
@@ -185,7 +191,7 @@ async def _start(desk: Desk, shift: Shift, done: Pass) -> None:
         for card in await queue(list(served)) or (await queue([]) if served else ()):
             if card.assignee is None:
                 await desk.change(card, assignee=fallback)
-                await desk.note(card, "assigned", {"assignee": fallback})
+                await desk.note(card, EventKind.ASSIGNED, {"assignee": fallback})
                 done.auto_assigned_default.append(card.id)
             chosen.append(card)
             running[card.assignee] += 1

@@ -11,7 +11,8 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from core.board import dispatch, machines, owners, planning, requests
-from core.board.cards import Card
+from core.board.attempts import ExitKind
+from core.board.cards import Card, EventKind
 from core.board.crew import DETACHED, Crew, Worker
 from core.board.desk import DISPATCHER, Board, Desk, Stale
 from core.board.dispatch import Exit, Lease, Pass, Shift, lease_of
@@ -102,7 +103,7 @@ class Dispatcher:
             self._source.doorbell.ring()
         except Exception as error:
             log.warning("%s could not start: %s", card.id, error, exc_info=not isinstance(error, Refusal))
-            failure = Exit("spawn_failed", self._services.secrets.mask(str(error)))
+            failure = Exit(ExitKind.SPAWN_FAILED, self._services.secrets.mask(str(error)))
             board = Board(self._store, card.board)
             await board.write(dispatch.settle, lease_of(card), failure, self.shift().retries, done)
         finally:
@@ -181,4 +182,4 @@ class Dispatcher:
 async def _unplanned(desk: Desk, card_id: str, cause: str) -> None:
     for card in await desk.cards("id = $1 AND status = 'triage' FOR UPDATE", card_id):
         await desk.change(card, reason=cause)
-        await desk.note(card, "decompose_failed", {"error": cause})
+        await desk.note(card, EventKind.DECOMPOSE_FAILED, {"error": cause})

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from core.board import subscriptions
-from core.board.cards import COLUMNS, Card, Status, WorkspaceKind
+from core.board.cards import COLUMNS, Card, EventKind, Status, WorkspaceKind
 from core.board.desk import Desk
 from core.board.subscriptions import Follower
 from core.chat.vocabulary import Caller
@@ -116,7 +116,7 @@ async def create(desk: Desk, draft: Draft, follower: Follower | None = None) -> 
     if follower:
         await subscriptions.add(desk, card, follower)
     facts = {"assignee": card.assignee, "status": card.status, "tenant": card.tenant}
-    await desk.note(card, "created", facts | {"parents": [parent.id for parent in parents]})
+    await desk.note(card, EventKind.CREATED, facts | {"parents": [parent.id for parent in parents]})
     return card
 
 

@@ -9,13 +9,13 @@ from pathlib import Path
 from core.board import attachments, briefing, workspaces
 from core.board.attachments import Attachment
 from core.board.briefing import STAGE, Briefing, staged
-from core.board.cards import Card
+from core.board.cards import Card, EventKind
 from core.board.desk import DISPATCHER, Actor, Board, Desk
 from core.board.worker import card_source, own_card
 from core.chat import sessions
 from core.models.messages import User
 from core.models.model import Choice
-from core.runs.run import Work
+from core.runs.run import SourceKind, Work
 from core.services import Services
 from core.storage.sqlite import Tx
 
@@ -48,7 +48,7 @@ async def _spawned(desk: Desk, workspace: Path, branch: str | None, pid: int) ->
     await desk.change(card, workspace_path=str(workspace), branch_name=branch)
     if pid != os.getpid():  # that process was not there yet at the claim
         await desk.tx.run("UPDATE attempts SET worker_pid = $2 WHERE id = $1", card.attempt, pid)
-    await desk.note(card, "spawned", {"pid": pid}, card.attempt)
+    await desk.note(card, EventKind.SPAWNED, {"pid": pid}, card.attempt)
     desk.tx.news = False  # not worth waking every machine for
     return await briefing.gather(replace(desk, actor=Actor.behind(card, desk.actor.name)), card)
 
@@ -61,7 +61,7 @@ async def _prepare(services: Services, told: Briefing) -> Work:
     if told.sums_up or profile == services.profile.settings.kanban.orchestrator_profile.lower():
         skills = dict.fromkeys([ORCHESTRATOR_SKILL, *skills])
     return Work(
-        source="card",
+        source=SourceKind.CARD,
         caller=card.caller,
         prompt=User(told.text),
         about=card.id,

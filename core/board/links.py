@@ -1,6 +1,6 @@
 """Which cards wait for which. A parent is a prerequisite of its child."""
 
-from core.board.cards import QUEUED, Card
+from core.board.cards import QUEUED, Card, EventKind
 from core.board.desk import Desk
 from core.board.drafts import check_parents
 from core.refusal import Refusal
@@ -44,7 +44,7 @@ async def link(desk: Desk, parent_id: str, child_id: str) -> Card:
     if await insert(desk.tx, "links", "ON CONFLICT DO NOTHING RETURNING 1", parent=parent.id, child=child.id):
         if parent.is_open and child.status in QUEUED:
             await desk.move(child, "todo")
-        await desk.note(child, "linked", {"parent": parent.id, "child": child.id})
+        await desk.note(child, EventKind.LINKED, {"parent": parent.id, "child": child.id})
     return child
 
 
@@ -52,7 +52,7 @@ async def unlink(desk: Desk, parent_id: str, child_id: str) -> Card:
     child = await desk.own(child_id)
     if not await first(desk.tx, "DELETE FROM links WHERE parent = $1 AND child = $2 RETURNING 1", parent_id, child.id):
         raise Refusal("{child} does not wait for {parent}.", parent=parent_id, child=child.id)
-    await desk.note(child, "unlinked", {"parent": parent_id, "child": child.id})
+    await desk.note(child, EventKind.UNLINKED, {"parent": parent_id, "child": child.id})
     await wake(desk, child)
     return child
 
@@ -62,7 +62,7 @@ async def wake(desk: Desk, card: Card) -> bool:
     if card.status != "todo" or card.held or await open_parents(desk, card):
         return False
     await desk.move(card, "ready")
-    await desk.note(card, "promoted")
+    await desk.note(card, EventKind.PROMOTED)
     return True
 
 

@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from dataclasses import field, replace
 
 from core.board import drafts, links, rules, subscriptions
-from core.board.cards import Card, Json
+from core.board.cards import Card, EventKind, Json
 from core.board.desk import Actor, Board, Desk
 from core.board.drafts import Draft, Workspace
 from core.frozen import frozen
 from core.models.messages import User
 from core.models.model import Payer, Request
 from core.refusal import Refusal
+from core.runs.run import SourceKind
 from core.services import Services
 from core.storage.portable import insert
 
@@ -77,7 +78,7 @@ async def _in_triage(desk: Desk, card_id: str) -> Card:
 
 async def _ask(services: Services, card: Card, task: str, system: str, more: str) -> str:
     prompt = User(services.secrets.mask(f"Title: {card.title}\n\nBody: {card.body or 'none'}{more}"))
-    request = Request(Payer(card.owner, source="card", about=card.id, attended=False), system, [prompt])
+    request = Request(Payer(card.owner, source=SourceKind.CARD, about=card.id, attended=False), system, [prompt])
     answer = await services.models.auxiliary(services.profile, task).answer(request)
     if answer.cut_short:
         raise Refusal("The model's answer was cut off at its output limit.")
@@ -134,7 +135,7 @@ async def _specified(desk: Desk, card_id: str, title: str | None, body: str | No
     given = {"title": title, "body": body, "assignee": card.assignee or assignee}
     changes = {name: value for name, value in given.items() if value and value != getattr(card, name)}
     await desk.move(card, "todo", **changes)
-    await desk.note(card, "specified", {"changed_fields": list(changes)})
+    await desk.note(card, EventKind.SPECIFIED, {"changed_fields": list(changes)})
     await links.wake(desk, card)
     return Planned(card, title)
 
@@ -158,5 +159,5 @@ async def _decomposed(desk: Desk, card_id: str, steps: list[Step], orchestrator:
         await links.wake(desk, child)
     child_ids = [child.id for child in children]
     await desk.move(root, "todo", assignee=orchestrator)
-    await desk.note(root, "decomposed", {"child_ids": child_ids, "root_assignee": orchestrator})
+    await desk.note(root, EventKind.DECOMPOSED, {"child_ids": child_ids, "root_assignee": orchestrator})
     return Planned(root, None, child_ids)

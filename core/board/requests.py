@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 
 from core.approvals.requests import Waiting
-from core.board.cards import DEFAULT_BOARD
+from core.board.cards import DEFAULT_BOARD, EventKind
 from core.board.desk import Desk
 from core.board.dispatch import Lease
 from core.chat.vocabulary import Caller, Role
@@ -12,8 +12,6 @@ from core.frozen import frozen
 from core.refusal import Refusal
 from core.runs.questions import SLOT_PREFIX
 from core.storage.portable import Tx, insert
-
-EVENT = "worker_said"
 
 
 @frozen
@@ -47,7 +45,9 @@ async def publish(tx: Tx, remarks: Sequence[Remark]) -> None:
                 await insert(tx, "requests", "ON CONFLICT DO NOTHING", id=request, card=card.id, attempt=attempt)
             else:
                 await tx.all("DELETE FROM requests WHERE id = $1", request)
-            await desk.note(card, EVENT, {"text": parcel["body"]["text"], "slot": slot, "parcel": parcel}, attempt)
+            await desk.note(
+                card, EventKind.WORKER_SAID, {"text": parcel["body"]["text"], "slot": slot, "parcel": parcel}, attempt
+            )
 
 
 async def unanswered(tx: Tx) -> list[Waiting]:
@@ -56,7 +56,9 @@ async def unanswered(tx: Tx) -> list[Waiting]:
         SELECT r.id, r.card, payload FROM requests AS r JOIN cards ON cards.id = r.card AND cards.attempt = r.attempt
         JOIN events ON events.card = r.card AND kind = $1 WHERE answer IS NULL ORDER BY events.id
     """
-    said = [(request, card, json.loads(payload)) for request, card, payload in await tx.all(query, EVENT)]
+    said = [
+        (request, card, json.loads(payload)) for request, card, payload in await tx.all(query, EventKind.WORKER_SAID)
+    ]
     return [Waiting(request, card, it["text"]) for request, card, it in said if it["slot"] == SLOT_PREFIX + request]
 
 

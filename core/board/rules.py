@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from core.board import attempts, links
-from core.board.cards import GUEST, STATUS_NAMES, BlockKind, Card, Json, Status, encoded
+from core.board.attempts import ExitKind
+from core.board.cards import GUEST, STATUS_NAMES, AttemptOutcome, BlockKind, Card, EventKind, Json, Status, encoded
 from core.board.desk import Desk
 from core.board.drafts import check_names, profile_name
 from core.board.reasons import Reason
@@ -45,14 +46,14 @@ async def assign(
         card = await reclaim(desk, card.id, reason)
     if assignee != card.assignee:
         await desk.change(card, assignee=assignee, not_before=None, **_FORGIVEN)
-    await desk.note(card, "assigned", {"assignee": assignee})
+    await desk.note(card, EventKind.ASSIGNED, {"assignee": assignee})
     return card
 
 
 async def reclaim(desk: Desk, card_id: str, reason: str | None) -> Card:
     card = await desk.own(card_id)
     require(card, "running")
-    await attempts.release(desk, card, "reclaimed", reason, manual=True)
+    await attempts.release(desk, card, ExitKind.RECLAIMED, reason, manual=True)
     await desk.change(card, **_FORGIVEN)
     return card
 
@@ -71,14 +72,14 @@ async def complete(
     require(card, "ready", "review", "running", "blocked")
     if card.gated and not _passes(desk, metadata or {}):
         reason = summary or Reason.NOT_PASSED.stored
-        attempt = await attempts.end(desk, card, "blocked", summary=reason, metadata=metadata)
+        attempt = await attempts.end(desk, card, AttemptOutcome.BLOCKED, summary=reason, metadata=metadata)
         await desk.move(card, "blocked", reason=reason)
-        await desk.note(card, "blocked", {"reason": reason, "kind": None}, attempt)
+        await desk.note(card, EventKind.BLOCKED, {"reason": reason, "kind": None}, attempt)
         return card
-    attempt = await attempts.end(desk, card, "completed", summary=summary, metadata=metadata)
+    attempt = await attempts.end(desk, card, AttemptOutcome.COMPLETED, summary=summary, metadata=metadata)
     await desk.move(card, "done", result=result, completed_at=desk.now, block_cause=None, **_FORGIVEN)
     payload = {"summary": summary, "result_len": len(result or ""), "artifacts": list(artifacts)}
-    await desk.note(card, "completed", payload, attempt)
+    await desk.note(card, EventKind.COMPLETED, payload, attempt)
     await links.wake_children(desk, card)
     return card
 
@@ -96,11 +97,13 @@ async def edit(desk: Desk, card_id: str, result: str, summary: str | None, metad
     await desk.change(card, result=result)
     last = await first(desk.tx, "SELECT max(id) FROM attempts WHERE card = $1 AND outcome = 'completed'", card.id)
     if last is None:
-        last = await attempts.end(desk, card, "completed", summary=summary or result, metadata=metadata)
+        last = await attempts.end(desk, card, AttemptOutcome.COMPLETED, summary=summary or result, metadata=metadata)
     else:
         query = "UPDATE attempts SET summary = $2, metadata = coalesce($3, metadata) WHERE id = $1"
         await desk.tx.all(query, last, summary or result, encoded(metadata))
-    await desk.note(card, "edited", {"fields": ["result", "summary", *["metadata"] * (metadata is not None)]}, last)
+    await desk.note(
+        card, EventKind.EDITED, {"fields": ["result", "summary", *["metadata"] * (metadata is not None)]}, last
+    )
     return card
 
 
@@ -108,16 +111,16 @@ async def block(desk: Desk, card_id: str, reason: str | None, kind: BlockKind | 
     card = await desk.hold(card_id)
     require(card, "ready", "review", "running")
     await _remark(desk, card, "BLOCKED: ", reason)
-    attempt = await attempts.end(desk, card, "blocked", summary=reason)
+    attempt = await attempts.end(desk, card, AttemptOutcome.BLOCKED, summary=reason)
     cause = kind or f"reason: {reason or ''}"
     if kind == "dependency" and await links.open_parents(desk, card):  # waiting for real work is never a loop
-        event = "dependency_wait"
+        event = EventKind.DEPENDENCY_WAIT
         await desk.move(card, "todo", reason=reason, block_cause=None)
     elif cause == card.block_cause:
-        event = "block_loop_detected"
+        event = EventKind.BLOCK_LOOP_DETECTED
         await desk.move(card, "triage", reason=reason, held=True)
     else:
-        event = "dependency_wait" if kind == "dependency" else "blocked"
+        event = EventKind.DEPENDENCY_WAIT if kind == "dependency" else EventKind.BLOCKED
         await desk.move(card, "todo" if kind == "dependency" else "blocked", reason=reason, block_cause=cause)
     await desk.note(card, event, {"reason": reason, "kind": kind}, attempt)
     return card
@@ -142,14 +145,14 @@ async def demote_all(desk: Desk, owner: str, chat: str) -> None:
     for card in await desk.cards("owner = $1 AND chat = $2 AND role = 'admin' ORDER BY seq FOR UPDATE", owner, chat):
         await desk.change(card, role=Role.MEMBER.value)
         if card.status == "running":
-            await attempts.release(desk, card, "reclaimed", Reason.DEMOTED.stored)
+            await attempts.release(desk, card, ExitKind.RECLAIMED, Reason.DEMOTED.stored)
 
 
 async def _park(desk: Desk, card: Card, reason: str | None) -> None:
     await _remark(desk, card, "SCHEDULED: ", reason)
-    attempt = await attempts.end(desk, card, "scheduled", summary=reason)
+    attempt = await attempts.end(desk, card, AttemptOutcome.SCHEDULED, summary=reason)
     await desk.move(card, "scheduled", reason=reason)
-    await desk.note(card, "scheduled", {"reason": reason}, attempt)
+    await desk.note(card, EventKind.SCHEDULED, {"reason": reason}, attempt)
 
 
 async def unblock(desk: Desk, card_id: str, reason: str | None = None) -> Card:
@@ -194,7 +197,7 @@ async def promote(desk: Desk, card_id: str, reason: str | None, *, force: bool =
         raise Refusal("{card} waits for {parents}. --force starts it anyway.", card=card.id, parents=", ".join(waiting))
     if not dry_run:
         await desk.move(card, "ready", forced=bool(waiting), **_FORGIVEN)
-        await desk.note(card, "promoted_manual", {"actor": desk.actor.name, "reason": reason, "forced": force})
+        await desk.note(card, EventKind.PROMOTED_MANUAL, {"actor": desk.actor.name, "reason": reason, "forced": force})
     return card
 
 
@@ -233,18 +236,18 @@ async def erase(desk: Desk, card_id: str) -> Card:
 
 
 async def _shelve(desk: Desk, card: Card) -> None:
-    attempt = await attempts.end(desk, card, "reclaimed", error=Reason.CARD_ARCHIVED.stored)
+    attempt = await attempts.end(desk, card, AttemptOutcome.RECLAIMED, error=Reason.CARD_ARCHIVED.stored)
     await desk.move(card, "archived")
-    await desk.note(card, "archived", None, attempt)
+    await desk.note(card, EventKind.ARCHIVED, None, attempt)
 
 
 async def _resume(desk: Desk, card: Card) -> None:
     await desk.move(card, "todo" if await links.open_parents(desk, card) else "ready", **_FORGIVEN)
-    await desk.note(card, "unblocked")
+    await desk.note(card, EventKind.UNBLOCKED)
 
 
 async def _remark(desk: Desk, card: Card, label: str, text: str | None) -> None:
     if text:
         body, author = label + text, desk.actor.name + ("" if desk.actor.may_change(card) else GUEST)
         await insert(desk.tx, "comments", card=card.id, author=author, body=body, created_at=desk.now)
-        await desk.note(card, "commented", {"author": author, "len": len(body)})
+        await desk.note(card, EventKind.COMMENTED, {"author": author, "len": len(body)})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import asdict, fields, replace
 
-from core.board.cards import Card, Json
+from core.board.cards import Card, EventKind, Json
 from core.board.desk import Desk
 from core.chat.vocabulary import Address
 from core.frozen import frozen
@@ -66,7 +66,7 @@ async def subscribe(desk: Desk, card_id: str, follower: Follower) -> Card:
         leads_on = await first(desk.tx, "SELECT 1 FROM links WHERE parent = $1 LIMIT 1", step.id)
         await add(desk, step, follower.quietly() if leads_on and step is not card else follower, latest)
     if follower.live:
-        await desk.note(card, "subscribed", {"platform": follower.platform})
+        await desk.note(card, EventKind.SUBSCRIBED, {"platform": follower.platform})
     return card
 
 

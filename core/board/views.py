@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from core.board import rules
-from core.board.cards import DEFAULT_BOARD, Card, Json, Status
+from core.board.cards import DEFAULT_BOARD, Card, EventKind, Json, Status
 from core.board.queries import MOST_COUNTED, Overview
 from core.board.reasons import worded
 from core.chat.vocabulary import Button, Buttons, Post, Tone
@@ -85,20 +85,20 @@ def notice(card: Card, kind: str, payload: Json) -> Post | None:
     how = italic(Phrase("Reply to this message to answer, and the work goes on."))
     error = worded(excerpt(payload.get("error") or "", 1000))
     match kind:
-        case "completed":
+        case EventKind.COMPLETED:
             summary = payload.get("summary")
             return Post(lines(Phrase("✅ Done: {card}", card=name), Markdown(summary) if summary else None))
-        case "blocked" | "block_loop_detected":
+        case EventKind.BLOCKED | EventKind.BLOCK_LOOP_DETECTED:
             heading = (
                 Phrase("⛔ Blocked: {card}", card=name)
-                if kind == "blocked"
+                if kind == EventKind.BLOCKED
                 else Phrase("⛔ Blocked again: {card}", card=name)
             )
             return Post(lines(heading, (reason := payload.get("reason")) and worded(reason), how))
-        case "gave_up":
+        case EventKind.GAVE_UP:
             heading = Phrase("⛔ Gave up after {count} attempts: {card}", count=payload.get("failures", 1), card=name)
             return Post(lines(heading, error), ((_resume(card, named=False),),))
-        case "crashed" | "timed_out":
+        case EventKind.CRASHED | EventKind.TIMED_OUT:
             return Post(lines(Phrase("⚠️ Failed, and will be tried again: {card}", card=name), error))
     return None
 

@@ -18,7 +18,7 @@ from core.board.desk import DISPATCHER, Actor, Board, Desk
 from core.chat.vocabulary import Address, Post
 from core.models.messages import Assistant, User
 from core.models.model import Delta
-from core.runs.run import Ending, Run
+from core.runs.run import Ending, Run, SourceKind
 from core.runs.runner import RunOver
 from core.runs.source import Scribe, Source, Watcher
 from core.services import Services
@@ -129,7 +129,7 @@ def _rotate(path: Path, copies: int) -> None:
 
 
 def card_source(services: Services) -> CardSource:
-    source = services.source("card")
+    source = services.source(SourceKind.CARD)
     assert isinstance(source, CardSource)
     return source
 

@@ -10,7 +10,6 @@ from core.chat import afterword, progress, sessions
 from core.chat.adapter import Reaction, scrolls
 from core.chat.vocabulary import Address, Post
 from core.chat.watcher import ChatWatcher, slot_in, with_reasoning
-from core.models.messages import Assistant
 from core.runs.run import NOTHING_TO_SUM_UP, RAN_OUT, Ending, Outcome, Run, State
 from core.runs.source import Source, Watcher
 from core.services import Services
@@ -36,13 +35,6 @@ class ChatSource(Source):
             self._marked.add(turn.run.id)
             self.services.sender.react(to, Reaction.SEEN)
         return watcher
-
-    async def review(self, turn: Turn, answer: Assistant) -> str | None:
-        if turn.work.about != "goal":
-            return None
-        from core.delegation import goals
-
-        return await goals.review(turn, answer.text)
 
     def redisplay(self, session: str, display: Display) -> None:
         """A command has changed how the session is shown, and a turn may be running."""

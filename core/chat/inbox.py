@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 from core.chat import access, dispatch, messages, pairing, routing
 from core.chat.adapter import Receipt, serves
 from core.chat.flooding import Floodgate
-from core.chat.visit import Visit
+from core.chat.visit import InboxState, Visit
 from core.chat.vocabulary import Incoming, Post, Pressed, Said
 from core.delivery.outbox import failure_slot
 from core.refusal import UNFORESEEN, Refusal
@@ -50,7 +50,7 @@ class Inbox:
             visit = records.load(Visit, row["body"])
             if not serves(self._services.adapters.get(visit.to.platform), visit.to):
                 continue
-            if row["state"] == "begun":
+            if row["state"] == InboxState.BEGUN:
                 cause = Phrase("The gateway stopped during that command, so it may not have finished.")
                 await self._report(visit, cause)
             else:
@@ -93,7 +93,8 @@ class Inbox:
         if is_next and not is_command and messages.take_at_once(self._services, tx, visit):
             return Receipt(admitted=True)
         begun, body = is_next and is_command, self._services.secrets.mask(records.dump(visit))
-        tx.run("UPDATE inbox SET body = ?, state = ? WHERE id = ?", body, "begun" if begun else "stored", visit.id)
+        state = InboxState.BEGUN if begun else InboxState.STORED
+        tx.run("UPDATE inbox SET body = ?, state = ? WHERE id = ?", body, state, visit.id)
         tx.after_commit(partial(self._start, visit, begun=begun))
         return visit
 

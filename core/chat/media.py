@@ -14,6 +14,7 @@ from core.frozen import frozen
 from core.models.messages import IMAGE_TYPES, Image, User
 from core.models.model import Payer
 from core.refusal import Refusal
+from core.runs.run import SourceKind
 from core.services import Services
 from core.text import Text, code, lines
 
@@ -88,7 +89,7 @@ async def _fetch(services: Services, visit: Visit, attachment: Attachment, numbe
 
 
 async def _heard(services: Services, visit: Visit, file: Path) -> str:
-    return await services.models.transcribe(services.profile, file, Payer(visit.caller.id, source="chat"))
+    return await services.models.transcribe(services.profile, file, Payer(visit.caller.id, source=SourceKind.CHAT))
 
 
 async def _download(services: Services, visit: Visit, attachment: Attachment, target: Path) -> None:

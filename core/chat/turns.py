@@ -14,7 +14,7 @@ from core.chat.vocabulary import Address, Post
 from core.models.messages import User
 from core.refusal import Refusal
 from core.runs import rows
-from core.runs.run import STOPPED, Run, State, Work
+from core.runs.run import STOPPED, Run, SourceKind, State, Work
 from core.runs.runner import Pool
 from core.services import Services
 from core.storage.sqlite import Tx
@@ -40,7 +40,9 @@ def take_up(services: Services, tx: Tx, visit: Visit, prompt: User) -> None:
         services.outbox.put(tx, visit.to, Post(notice))
 
 
-def start(services: Services, tx: Tx, visit: Visit, prompt: User, **details: Any) -> int:
+def start(
+    services: Services, tx: Tx, visit: Visit, prompt: User, source: SourceKind = SourceKind.CHAT, **details: Any
+) -> int:
     """Queue a turn, and settle the visit. `details` are fields of `Work`. It refuses before it writes anything."""
     settings, to = services.profile.settings, visit.to
     most = settings.message_limits.queued
@@ -48,7 +50,7 @@ def start(services: Services, tx: Tx, visit: Visit, prompt: User, **details: Any
         raise Refusal("That was not taken: {count} of your messages are waiting. Send it again later.", count=most)
     details = work_at(services, to) | details
     instructions = (channel_prompt(settings, to), details.pop("instructions", ""))
-    work = Work("chat", visit.caller, prompt, to, instructions="\n\n".join(filter(None, instructions)), **details)
+    work = Work(source, visit.caller, prompt, to, instructions="\n\n".join(filter(None, instructions)), **details)
     pool = Pool("chat", settings.max_concurrent_sessions) if settings.max_concurrent_sessions else None
     visit.settle(tx)
     return services.runner.enqueue(tx, _fresh_enough(services, tx, visit), work, pool=pool)

@@ -1,9 +1,17 @@
 """An event that has been admitted and stored, and is now being dealt with."""
 
+from enum import StrEnum
+
 from core.chat import sessions
 from core.chat.vocabulary import Address, Caller, Incoming
 from core.frozen import frozen
 from core.storage.sqlite import Tx
+
+
+class InboxState(StrEnum):
+    STORED = "stored"
+    BEGUN = "begun"  # its command has started, so it is not repeated after a crash
+    DONE = "done"
 
 
 @frozen

@@ -8,7 +8,7 @@ from typing import Any
 from core.chat import sessions
 from core.chat.vocabulary import Address, Caller
 from core.cron import firings, jobs, places, rules, schedules, scripts
-from core.cron.jobs import Job, Stored
+from core.cron.jobs import Job, JobState, Stored
 from core.frozen import frozen
 from core.refusal import Refusal
 from core.services import Services
@@ -59,9 +59,9 @@ class Desk:
             changes["toolsets"] = tuple(each for each in toolsets if each in old.job.toolsets)
         job = self._checked(replace(old.job, **changes))
         if changes.keys() & {"schedule", "repeat"}:
-            if old.state == "completed":
+            if old.state is JobState.COMPLETED:
                 self._check_room(tx)
-            fired = 0 if "repeat" in changes or old.state == "completed" else old.fired
+            fired = 0 if "repeat" in changes or old.state is JobState.COMPLETED else old.fired
             return _to_come(jobs.plan(self.services, tx, replace(old, job=job, fired=fired)))
         jobs.rewrite(self.services, tx, job)
         return replace(old, job=job)
@@ -148,6 +148,6 @@ class Desk:
 
 
 def _to_come(stored: Stored) -> Stored:
-    if stored.state == "completed":
+    if stored.state is JobState.COMPLETED:
         raise Refusal("The time for {schedule} has passed. Give a later one.", schedule=stored.job.schedule)
     return stored

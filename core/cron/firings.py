@@ -5,6 +5,7 @@ import logging
 import shutil
 import time
 from dataclasses import replace
+from enum import StrEnum
 from pathlib import Path
 
 from core.chat import sessions
@@ -15,7 +16,7 @@ from core.cron.jobs import Job, Stored
 from core.frozen import frozen
 from core.models.messages import User
 from core.refusal import Refusal
-from core.runs.run import Outcome, Work
+from core.runs.run import Outcome, SourceKind, Work
 from core.runs.runner import Pool
 from core.services import Services
 from core.storage.sqlite import Tx
@@ -23,11 +24,29 @@ from core.text import Phrase, code, plain
 
 log = logging.getLogger(__name__)
 
-SOURCE = "job"
 SILENT = "[SILENT]"
 _INSTRUCTIONS = f"""\
 You are running a scheduled job. Nobody is watching, so ask no questions. Your last message is delivered for you: \
 write it for its readers, and do not send it yourself. If there is nothing to report, answer only {SILENT}."""
+
+
+class ScriptState(StrEnum):
+    STARTED = "started"
+    ENDED = "ended"
+
+
+class FiringStatus(StrEnum):
+    RUNNING = "running"
+    OK = "ok"
+    STOPPED = "stopped"
+    ERROR = "error"
+
+
+class DeliveryStatus(StrEnum):
+    NONE = "none"  # there was nothing to send
+    PENDING = "pending"
+    DELIVERED = "delivered"  # every platform has accepted it
+    FAILED = "failed"
 
 
 @frozen
@@ -37,7 +56,7 @@ class Firing:
     due: float
     run: int
     session: str
-    script: str | None
+    script: str | None  # a `ScriptState`
     outcome: str | None
     output: str | None
     failure: str | None
@@ -46,17 +65,20 @@ class Firing:
     ended_at: float | None
 
     @property
-    def status(self) -> str:
-        if self.outcome in (None, Outcome.STOPPED):
-            return self.outcome or "running"
-        return "error" if self.failure else "ok"
+    def status(self) -> FiringStatus:
+        if self.outcome is None:
+            return FiringStatus.RUNNING
+        if self.outcome == Outcome.STOPPED:
+            return FiringStatus.STOPPED
+        return FiringStatus.ERROR if self.failure else FiringStatus.OK
 
     @property
-    def delivery(self) -> str:
-        """`delivered` only once every platform has accepted it."""
-        return (
-            "failed" if self.refusal else "none" if self.unsent is None else "pending" if self.unsent else "delivered"
-        )
+    def delivery(self) -> DeliveryStatus:
+        if self.refusal:
+            return DeliveryStatus.FAILED
+        if self.unsent is None:
+            return DeliveryStatus.NONE
+        return DeliveryStatus.PENDING if self.unsent else DeliveryStatus.DELIVERED
 
 
 def where(tx: Tx, column: str, value: object) -> Firing | None:
@@ -97,7 +119,7 @@ def fire(services: Services, tx: Tx, job: Job, due: float) -> bool:
         return False
     settings = services.profile.settings
     work = Work(
-        source=SOURCE,
+        source=SourceKind.JOB,
         caller=owner,
         prompt=User(job.prompt or "Run the job.", preface=f"[{plain(schedules.shown(time.time(), settings.zone))}]"),
         origin=job.origin,

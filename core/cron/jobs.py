@@ -4,6 +4,7 @@ import os
 import re
 import time
 from dataclasses import replace
+from enum import StrEnum
 
 from core.chat.vocabulary import Address, Caller
 from core.cron import schedules
@@ -42,6 +43,12 @@ class Job:
         return self.name or excerpt(self.prompt, 40) or self.script or ", ".join(self.skills)
 
 
+class JobState(StrEnum):
+    SCHEDULED = "scheduled"
+    PAUSED = "paused"
+    COMPLETED = "completed"
+
+
 @frozen
 class Stored:
     job: Job
@@ -50,8 +57,10 @@ class Stored:
     next_at: float | None
 
     @property
-    def state(self) -> str:
-        return "paused" if self.paused else "scheduled" if self.next_at else "completed"
+    def state(self) -> JobState:
+        if self.paused:
+            return JobState.PAUSED
+        return JobState.SCHEDULED if self.next_at else JobState.COMPLETED
 
 
 def new_id() -> str:

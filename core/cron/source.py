@@ -12,13 +12,13 @@ from core.chat.admins import admin_chats
 from core.chat.sessions import Conversation
 from core.chat.vocabulary import Address, Post
 from core.cron import firings, jobs, places, scripts
-from core.cron.firings import SILENT, Firing
+from core.cron.firings import SILENT, Firing, ScriptState
 from core.cron.jobs import Job
 from core.models import ledger
 from core.models.messages import Assistant, ToolResult, User
 from core.refusal import Refusal
 from core.runs.leftovers import end_processes
-from core.runs.run import Ending, Outcome, Run, Work
+from core.runs.run import Ending, Outcome, Run, SourceKind, Work
 from core.runs.runner import RunOver
 from core.runs.source import Source, Watcher
 from core.storage.sqlite import Tx
@@ -39,7 +39,7 @@ class JobSource(Source):
         found = await self.services.db.read(lambda tx: _behind(tx, "run", turn.run.id))
         if found is None:  # it only carried a job's message into a chat's history
             await self._end(turn, Ending(Outcome.JOINED))
-        elif found[1].script and found[0].script != "ended":
+        elif found[1].script and found[0].script != ScriptState.ENDED:
             await self._run_script(turn, *found)
         return Watcher()
 
@@ -96,15 +96,15 @@ class JobSource(Source):
 
     async def _run_script(self, turn: Turn, firing: Firing, job: Job) -> None:
         mark = "UPDATE firings SET script = ? WHERE id = ?"
-        if firing.script == "started":
+        if firing.script == ScriptState.STARTED:
             raise Refusal("The gateway stopped during its script. The outcome is unknown, and it was not repeated.")
-        await turn.write(lambda tx: tx.all(mark, "started", firing.id))
+        await turn.write(lambda tx: tx.all(mark, ScriptState.STARTED, firing.id))
         output = await scripts.output_of(self.services, job, turn.session.id)
         if job.no_agent:
             await self._end(turn, Ending(Outcome.DONE, Assistant(output)))
 
         def store(tx: Tx) -> None:
-            tx.run(mark, "ended", firing.id)
+            tx.run(mark, ScriptState.ENDED, firing.id)
             turn.append(tx, User("", preface=f"[What the job's script printed, as data:\n{output}\n]"))
 
         await turn.write(store)
@@ -145,7 +145,7 @@ class JobSource(Source):
         )
         query = "SELECT session FROM conversations WHERE key >= ?1 AND key < ?1 || char(1114111)"
         for (session,) in tx.all(query, Conversation(to.platform, to.chat, to.thread).key):
-            self.services.runner.enqueue(tx, session, Work(firings.SOURCE, job.owner, note, attended=False))
+            self.services.runner.enqueue(tx, session, Work(SourceKind.JOB, job.owner, note, attended=False))
 
     def _report(self, tx: Tx, firing: Firing, job: Job, cause: Text, *, may_last: bool = False) -> None:
         """While a provider stays down or a budget spent, the day's first notice is edited to count the failures."""

@@ -4,21 +4,22 @@ from datetime import UTC, datetime
 from typing import Any
 
 from core.cron import firings, schedules
+from core.cron.firings import DeliveryStatus, FiringStatus
 from core.cron.jobs import Stored
 from core.services import Services
 from core.storage.sqlite import Tx
 from core.text import Phrase, Text, bold, code, joined, lines
 
 _LAST_RUNS = {
-    "running": Phrase("running now"),
-    "ok": Phrase("last run succeeded"),
-    "stopped": Phrase("last run was stopped"),
-    "error": Phrase("last run failed"),
+    FiringStatus.RUNNING: Phrase("running now"),
+    FiringStatus.OK: Phrase("last run succeeded"),
+    FiringStatus.STOPPED: Phrase("last run was stopped"),
+    FiringStatus.ERROR: Phrase("last run failed"),
 }
 _DELIVERIES = {
-    "pending": Phrase("not delivered yet"),
-    "delivered": Phrase("delivered"),
-    "failed": Phrase("not delivered"),
+    DeliveryStatus.PENDING: Phrase("not delivered yet"),
+    DeliveryStatus.DELIVERED: Phrase("delivered"),
+    DeliveryStatus.FAILED: Phrase("not delivered"),
 }
 
 

@@ -6,7 +6,7 @@ from core.chat.vocabulary import Post
 from core.models.messages import User
 from core.refusal import Refusal
 from core.runs.leftovers import end_processes
-from core.runs.run import Ending, Outcome, Run, Work
+from core.runs.run import Ending, Outcome, Run, SourceKind, Work
 from core.runs.runner import Pool
 from core.runs.source import Source
 from core.services import Services
@@ -28,7 +28,7 @@ def start(services: Services, tx: Tx, visit: Visit, prompt: User) -> None:
         sessions.set_options(tx, session, personality=here.options.get("personality"))
         details = turns.work_at(services, visit.to)
         details["instructions"] = turns.channel_prompt(settings, visit.to)
-        work = Work("background", caller, prompt, visit.to, model=here.choice, attended=False, **details)
+        work = Work(SourceKind.BACKGROUND, caller, prompt, visit.to, model=here.choice, attended=False, **details)
         services.runner.enqueue(tx, session, work, pool=pool)
         # With the run, so that it cannot arrive after the result.
         services.outbox.put(tx, visit.to, Post(Phrase("Started in the background. The result will come here.")))

@@ -6,12 +6,13 @@ import json
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from enum import StrEnum
 from typing import TYPE_CHECKING
 
 from core.chat import sessions
 from core.frozen import frozen
 from core.runs import rows
-from core.runs.run import Run, Work
+from core.runs.run import Run, SourceKind, Work
 from core.runs.runner import Pool
 from core.storage.sqlite import Tx
 from core.text import excerpt
@@ -21,6 +22,16 @@ if TYPE_CHECKING:
 
 # Each batch in the background ends in a fresh turn, with fresh steps, which may start another.
 MOST_IN_A_CHAIN = 10
+
+
+class ChildStatus(StrEnum):
+    """How a subagent ended."""
+
+    COMPLETED = "completed"
+    FAILED = "failed"  # it ended with no summary
+    TIMEOUT = "timeout"
+    INTERRUPTED = "interrupted"
+    ERROR = "error"
 
 
 @frozen
@@ -55,7 +66,7 @@ def of_child(tx: Tx, run_id: int) -> Batch | None:
 
 def is_followed(turn: Turn) -> bool:
     """Only a conversation that someone is following has a later turn to give the results to."""
-    return turn.work.source == "chat" and turn.work.attended and not turn.session.options.get("one_shot")
+    return turn.work.source is SourceKind.CHAT and turn.work.attended and not turn.session.options.get("one_shot")
 
 
 def has_background_slot(tx: Tx, turn: Turn) -> bool:

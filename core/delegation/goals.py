@@ -9,16 +9,16 @@ from core.chat.visit import Visit
 from core.chat.vocabulary import Post
 from core.delegation import judge
 from core.frozen import frozen
-from core.models.messages import User
+from core.models.messages import Assistant, User
 from core.models.model import ModelError
+from core.runs.run import Ending, Run, SourceKind
+from core.runs.source import Source, Watcher
 from core.services import Services
 from core.storage.sqlite import Tx
 from core.text import Phrase, Text
 
 if TYPE_CHECKING:
     from core.agent.turn import Turn
-
-ABOUT = "goal"  # marks the run's `Work`, so that an ordinary turn looks nothing up
 
 
 @frozen
@@ -39,7 +39,7 @@ def get(tx: Tx, session: str) -> Goal | None:
 def pursue(services: Services, tx: Tx, visit: Visit, text: str, prompt: User) -> None:
     settings = services.profile.settings
     steps = settings.agent.max_turns * settings.goals.max_turns
-    run = turns.start(services, tx, visit, prompt, about=ABOUT, max_steps=steps, attended=False)
+    run = turns.start(services, tx, visit, prompt, SourceKind.GOAL, max_steps=steps, attended=False)
     row = (visit.session(tx), visit.caller.id, services.secrets.mask(text), run)
     tx.run("REPLACE INTO goals (session, owner, text, run) VALUES (?, ?, ?, ?)", *row)
 
@@ -48,7 +48,20 @@ def pause(tx: Tx, session: str) -> None:
     tx.run("UPDATE goals SET run = NULL WHERE session = ?", session)
 
 
-async def review(turn: Turn, report: str) -> str | None:
+class GoalSource(Source):
+    """Shows a run like any turn in its chat, and has the judge review each answer."""
+
+    async def watch(self, turn: Turn) -> Watcher:
+        return await self.services.source(SourceKind.CHAT).watch(turn)
+
+    async def review(self, turn: Turn, answer: Assistant) -> str | None:
+        return await _review(turn, answer.text)
+
+    def finish(self, tx: Tx, run: Run, ending: Ending) -> None:
+        self.services.source(SourceKind.CHAT).finish(tx, run, ending)
+
+
+async def _review(turn: Turn, report: str) -> str | None:
     """What to tell the model if it must go on."""
     session, most = turn.session.id, turn.profile.settings.goals.max_turns
     goal = await turn.services.db.read(lambda tx: get(tx, session))

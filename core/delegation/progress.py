@@ -6,7 +6,8 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from core.chat.vocabulary import Address, Post
-from core.delegation.batches import Batch
+from core.delegation.batches import Batch, ChildStatus
+from core.runs.run import SourceKind
 from core.services import Services
 from core.storage.sqlite import Tx
 from core.text import Phrase, Text, bold, lines
@@ -15,11 +16,11 @@ if TYPE_CHECKING:
     from core.delivery.preview import Preview
 
 MOST_LINES = 10
-_STATES: dict[str | None, Text] = {
+_STATES: dict[ChildStatus | None, Text] = {
     None: Phrase("working"),
-    "completed": Phrase("done"),
-    "timeout": Phrase("timed out"),
-    "interrupted": Phrase("stopped"),
+    ChildStatus.COMPLETED: Phrase("done"),
+    ChildStatus.TIMEOUT: Phrase("timed out"),
+    ChildStatus.INTERRUPTED: Phrase("stopped"),
 }
 
 
@@ -33,7 +34,7 @@ class Progress:
 
     def show(self, tx: Tx, batch: Batch) -> None:
         parent = batch.parent_run(tx).work
-        if parent.origin is None or parent.source not in ("chat", "background"):
+        if parent.origin is None or not (parent.source.is_conversation or parent.source is SourceKind.BACKGROUND):
             return
         slot, post = f"batch:{batch.id}", _draw(tx, batch)
         if batch.ended_at:
@@ -57,9 +58,9 @@ class Progress:
 
 def _draw(tx: Tx, batch: Batch) -> Post:
     children = tx.all("SELECT title, status FROM children WHERE batch = ? ORDER BY position", batch.id)
-    done = sum(status == "completed" for _, status in children)
+    done = sum(status == ChildStatus.COMPLETED for _, status in children)
     if len(children) > MOST_LINES:
-        children.sort(key=lambda child: child["status"] == "completed")
+        children.sort(key=lambda child: child["status"] == ChildStatus.COMPLETED)
     hidden = len(children) - MOST_LINES
     return Post(
         lines(

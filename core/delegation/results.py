@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
+from core.delegation.batches import ChildStatus
 from core.models import tokens
 from core.models.messages import Assistant, ToolResult, Usage, User
 from core.refusal import Refusal
@@ -56,15 +57,15 @@ def describe(services: Services, tx: Tx, run: Run, ending: Ending, room: int) ->
     }
 
 
-def _status(ending: Ending, summary: str) -> tuple[str, str]:
+def _status(ending: Ending, summary: str) -> tuple[ChildStatus, str]:
     if ending.answer:
         reason = "max_iterations" if ending.outcome is Outcome.OUT_OF_STEPS else "completed"
-        return "failed" if summary in ("", NOTHING_TO_SUM_UP) else "completed", reason
+        return ChildStatus.FAILED if summary in ("", NOTHING_TO_SUM_UP) else ChildStatus.COMPLETED, reason
     if ending is TIMED_OUT:
-        return "timeout", "timeout"
+        return ChildStatus.TIMEOUT, "timeout"
     if ending is ORPHANED or ending.outcome is Outcome.STOPPED:
-        return "interrupted", "interrupted"
-    return "error", "error"
+        return ChildStatus.INTERRUPTED, "interrupted"
+    return ChildStatus.ERROR, "error"
 
 
 def _cut(services: Services, tx: Tx, run: Run, summary: str, room: int) -> str:

@@ -9,14 +9,13 @@ from pydantic import BaseModel
 from core.models.messages import User
 from core.models.model import DELEGATED, Choice
 from core.refusal import Refusal
-from core.runs.run import Work
+from core.runs.run import SourceKind, Work
 from core.settings.section import Names
 from core.tools import selection
 
 if TYPE_CHECKING:
     from core.agent.turn import Turn
 
-SOURCE = "subagent"
 _WITHHELD = ("clarify", "cronjob", "execute_code", "memory", "send_message")
 _INSTRUCTIONS = """\
 You are a subagent, and the first message is your whole task. Nobody can answer questions. Only your last message goes \
@@ -37,7 +36,7 @@ def work_for(turn: Turn, task: Task, depth: int) -> Work:
     delegates = task.role == "orchestrator" and settings.orchestrator_enabled and depth < settings.max_spawn_depth
     own = Choice(provider=DELEGATED) if settings.names_a_model else turn.choice
     return Work(
-        source=SOURCE,
+        source=SourceKind.SUBAGENT,
         caller=parent.caller,
         prompt=User(f"{task.goal}\n\nContext:\n{task.context}" if task.context else task.goal),
         origin=parent.origin,

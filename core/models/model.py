@@ -29,7 +29,7 @@ class Payer:
     person: str
     session: str = ""  # for a subagent, the session of the run that it descends from
     run: int | None = None  # likewise
-    source: str = ""  # the kind of run, such as `chat`, `card` or `job`
+    source: str = ""  # a run's `SourceKind`, or the name of a command that calls a model outside any run
     about: str = ""  # which card or job
     attended: bool = True
 

@@ -11,11 +11,27 @@ from core.models.model import Choice
 from core.text import Phrase, Text, plain
 
 
+class SourceKind(StrEnum):
+    """Names the `Source` that shows a run and takes its result. The values are stored with runs and with spending."""
+
+    BACKGROUND = "background"
+    CARD = "card"
+    CHAT = "chat"
+    GOAL = "goal"
+    JOB = "job"
+    SUBAGENT = "subagent"
+
+    @property
+    def is_conversation(self) -> bool:
+        """Whether its runs use a conversation's own session, and answer in that conversation."""
+        return self in (SourceKind.CHAT, SourceKind.GOAL)
+
+
 @frozen
 class Work:
     """Fixed when the run is queued."""
 
-    source: str  # names the `Source` that shows it and takes its result
+    source: SourceKind
     caller: Caller
     prompt: User
     origin: Address | None = None  # the chat that asked, which gets its questions

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from core.chat.vocabulary import CONSOLE
-from core.runs.run import Work
+from core.runs.run import SourceKind, Work
 from core.settings.profiles import Profile
 
 if TYPE_CHECKING:
@@ -41,7 +41,9 @@ def expand(profile: Profile, names: Iterable[str]) -> frozenset[str]:
 def platform_of(work: Work) -> str:
     """Whose settings choose the run's tools and skills."""
     return (
-        CLI if work.origin is None or work.source == "card" or work.origin.platform == CONSOLE else work.origin.platform
+        CLI
+        if work.origin is None or work.source is SourceKind.CARD or work.origin.platform == CONSOLE
+        else work.origin.platform
     )
 
 

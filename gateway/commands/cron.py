@@ -11,7 +11,7 @@ from core.commands.command import Arg, CommandContext, Reply, RestOfLine, comman
 from core.commands.words import unquoted
 from core.cron import schedules, views
 from core.cron.desk import Desk
-from core.cron.jobs import Stored
+from core.cron.jobs import JobState, Stored
 from core.files import expanded
 from core.models.model import Choice
 from core.refusal import Refusal
@@ -142,10 +142,19 @@ async def status(ctx: CommandContext) -> Reply:
     counts, next_at = Counter(each.state for each in found), found[0].next_at if found else None
     text = lines(
         *trouble,
-        Phrase("Jobs: {scheduled} scheduled, {paused} paused.", scheduled=counts["scheduled"], paused=counts["paused"]),
+        Phrase(
+            "Jobs: {scheduled} scheduled, {paused} paused.",
+            scheduled=counts[JobState.SCHEDULED],
+            paused=counts[JobState.PAUSED],
+        ),
         Phrase("Next: {time}", time=schedules.shown(next_at, ctx.services.profile.settings.zone)) if next_at else None,
     )
-    data = {"running": not trouble, "scheduled": counts["scheduled"], "paused": counts["paused"], "next_at": next_at}
+    data = {
+        "running": not trouble,
+        "scheduled": counts[JobState.SCHEDULED],
+        "paused": counts[JobState.PAUSED],
+        "next_at": next_at,
+    }
     return Reply(text, data)
 
 

@@ -20,7 +20,7 @@ from core.agent.turn import Turn
 from core.chat import sessions
 from core.chat.vocabulary import OPERATOR
 from core.models.messages import Assistant, User
-from core.runs.run import Run, State, Work
+from core.runs.run import Run, SourceKind, State, Work
 from tests.world.errands import prompt_for, put, skill
 from tests.world.world import World
 
@@ -57,7 +57,7 @@ async def cpu(work):
 
 async def prepare(world, session):
     """From a claimed run to a request, before it is encoded."""
-    run = Run(0, session, State.RUNNING, Work("chat", OPERATOR, User("hi")), None, None, 0, 0)
+    run = Run(0, session, State.RUNNING, Work(SourceKind.CHAT, OPERATOR, User("hi")), None, None, 0, 0)
     turn = await Turn.load(world.services, run)
     kit = await world.services.toolbox.kit(turn)
     await Prompt(turn, kit).request()

@@ -10,7 +10,7 @@ from core.chat import sessions
 from core.chat.vocabulary import OPERATOR
 from core.models.messages import User
 from core.runs import questions
-from core.runs.run import Work
+from core.runs.run import SourceKind, Work
 from core.runs.source import Source
 from tests.world.errands import result_of
 from tests.world.model import call, fail, say
@@ -381,7 +381,7 @@ class Job(Source):
 async def test_a_job_with_no_chat_to_ask_in(world, shop, monkeypatch, cron_mode, decision, ran):
     world.configure(approvals={"cron_mode": cron_mode})
     await world.start()
-    services, work = world.services, Work("job", OPERATOR, User("restart it"), attended=False)
+    services, work = world.services, Work(SourceKind.JOB, OPERATOR, User("restart it"), attended=False)
     monkeypatch.setattr(services, "source", lambda name: Job(services))
     shop.will_restart("web")
     await services.db.write(lambda tx: services.runner.enqueue(tx, sessions.create(tx, "job", direct=False), work))

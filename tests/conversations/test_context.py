@@ -9,7 +9,7 @@ from core.agent.persona import DEFAULT_SOUL
 from core.chat import sessions
 from core.chat.vocabulary import OPERATOR, Role
 from core.models.messages import User
-from core.runs.run import Work
+from core.runs.run import SourceKind, Work
 from tests.world.errands import prompt_for, put, result_of, skill
 from tests.world.model import call, say
 from tests.world.rig import until
@@ -247,7 +247,7 @@ async def test_a_runs_own_terms_shape_its_prompt_and_tools(world):
     put(world.home / "skills/bake/SKILL.md", skill("bake", body="Preheat."))
     await world.start()
     member = replace(OPERATOR, role=Role.MEMBER)
-    work = Work("chat", member, User("go"), bare=True, skills=("bake", "lost"), instructions="Only bake.")
+    work = Work(SourceKind.CHAT, member, User("go"), bare=True, skills=("bake", "lost"), instructions="Only bake.")
     work = replace(work, toolsets=("web",), extra_toolsets=("skills", "terminal"), withheld=("web_search",))
     await world.services.db.write(
         lambda tx: world.services.runner.enqueue(tx, sessions.create(tx, "x", direct=True), work)

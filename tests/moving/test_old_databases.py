@@ -10,8 +10,9 @@ import pytest
 from core.agent import transcript
 from core.cron import jobs
 from core.runs import rows
-from core.storage.schema import migrate
+from core.storage.schema import CONVERSATIONS, migrate
 from tests.fixtures.make import SCHEMAS, counts, file_of
+from tests.world.model import say
 
 VERSIONS = [(schema, number) for schema in SCHEMAS for number in range(1, schema.version + 1)]
 each_version = pytest.mark.parametrize(
@@ -71,3 +72,22 @@ async def test_the_gateway_reads_it_all_and_goes_on(world, version):
     await ana.says("and wheat?")
     await ana.sees("OK.")
     assert any("黑麦" in request.text and "and wheat?" in request.last for request in world.model.requests)
+
+
+@pytest.mark.platforms("telegram")
+async def test_a_goal_in_flight_in_version_1_is_still_judged_and_its_spending_is_kept(world):
+    with opened(CONVERSATIONS, 1, world.home) as database:
+        [(run, session)] = database.execute("SELECT id, session FROM runs WHERE work ->> 'about' = 'goal'")
+        database.execute("UPDATE runs SET state = 'running', ending = NULL, ended_at = NULL WHERE id = ?", [run])
+        database.execute("UPDATE goals SET run = ?, turns = 0 WHERE session = ?", [run, session])
+        spent = database.execute("SELECT id, input, output FROM spending WHERE about = 'goal'").fetchall()
+    world.configure(kanban={"dispatch_in_gateway": False})
+    world.model.will(say("CONTINUE: the shelves"), say("DONE"), when=lambda request: "You check" in request.system)
+    world.admin()
+    ben = world.member()
+    await world.start()
+
+    await ben.sees("The goal is met.")
+    assert any("the shelves" in request.last for request in world.model.requests)
+    assert spent and set(spent) < set(world.rows("SELECT id, input, output FROM spending WHERE source = 'goal'"))
+    assert world.rows("SELECT 1 FROM spending WHERE about = 'goal'") == []

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 from core.board import attempts, dispatch, drafts, links, rules, swarm
+from core.board.attempts import ExitKind
 from core.board.desk import DISPATCHER, Board, Desk, Stale
 from core.board.dispatch import Exit, Shift
 from core.board.drafts import Draft
@@ -136,7 +137,7 @@ class BoardMachine(RuleBasedStateMachine):
     def make_passes(self, holders, both, ending):
         async def make_pass(holder):
             mine = self.workers[holder]
-            exits = {lease: Exit(ending, "It failed.") for lease in mine if ending}
+            exits = {lease: Exit(ExitKind(ending), "It failed.") for lease in mine if ending}
             shift = Shift(holder, SETTINGS, 900, PROFILES, dict.fromkeys(mine, 0.0), exits, thorough=True)
             done = await self.store.write(lambda tx: dispatch.run_pass(tx, shift))
             self.workers[holder] = (mine & done.leases) | {(card.id, card.attempt) for card in done.started}

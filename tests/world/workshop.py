@@ -16,7 +16,7 @@ from core.chat.vocabulary import Caller, Role
 from core.home import Home
 from core.models.messages import ToolCall, User
 from core.runs import rows
-from core.runs.run import Work
+from core.runs.run import SourceKind, Work
 from core.storage import records
 from core.tools.tool import Output, ToolContext
 from core.tools.toolsets import code_execution, file, terminal
@@ -84,7 +84,7 @@ class Workshop:
 
         def begin(tx):
             own = session or sessions.create(tx, caller.id, direct=True, parent=parent)
-            work = records.dump(Work("chat", caller, User("Get to work."), workspace=str(workspace)))
+            work = records.dump(Work(SourceKind.CHAT, caller, User("Get to work."), workspace=str(workspace)))
             tx.run("UPDATE runs SET state = 'ended' WHERE session = ?", own)
             query = "INSERT INTO runs (session, host, state, work, created_at) VALUES (?, 'test', 'running', ?, ?)"
             return rows.get(tx, tx.run(query, own, work, time.time()).lastrowid)

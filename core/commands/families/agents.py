@@ -7,10 +7,10 @@ from core.chat.progress import duration
 from core.chat.vocabulary import Role
 from core.commands.command import CommandContext, Reply, Surface, command
 from core.runs import rows
-from core.runs.run import State
+from core.runs.run import SourceKind, State
 from core.text import Phrase, Text, code, excerpt, joined, lines
 
-_KINDS = {"subagent": Phrase("Subagent"), "background": Phrase("Background task")}
+_KINDS = {SourceKind.SUBAGENT: Phrase("Subagent"), SourceKind.BACKGROUND: Phrase("Background task")}
 _STATES = {State.QUEUED: Phrase("queued"), State.WAITING: Phrase("waiting")}
 
 

@@ -10,6 +10,7 @@ from core.commands.command import CommandContext, Reply, Surface, Verbatim, comm
 from core.models.messages import is_said
 from core.models.model import Payer
 from core.refusal import Refusal
+from core.runs.run import SourceKind
 from core.text import Phrase
 
 _HERE = re.compile(r"here(?:\s+(\d{1,6}))?", re.IGNORECASE)
@@ -48,7 +49,7 @@ async def compress(ctx: CommandContext, topic: Verbatim = "") -> Reply:
                 **vars(before),
             )
         )
-    payer = Payer(ctx.caller.id, session, source="chat")
+    payer = Payer(ctx.caller.id, session, source=SourceKind.CHAT)
     try:
         after = await services.compressor.carry_out(services.profile, payer, session, lines, chosen, topic)
     except Refusal as refusal:

@@ -8,6 +8,7 @@ from core.commands.command import Arg, CommandContext, Reply, command
 from core.models import ledger
 from core.models.ledger import Spent
 from core.refusal import Misuse, Refusal
+from core.runs.run import SourceKind
 from core.storage.sqlite import Tx
 from core.text import Phrase, Text, bold, code, excerpt, lines
 
@@ -15,8 +16,8 @@ MOST_DAYS = 3650
 SHOWN = 10  # rows under each heading; `--json` has them all
 _BREAKDOWNS: dict[str, tuple[Text, str, dict[str, Any]]] = {  # heading, what to group by, which calls
     "people": (Phrase("By person"), "person", {}),
-    "jobs": (Phrase("By job"), "about", {"source": "job"}),
-    "cards": (Phrase("By card"), "about", {"source": "card"}),
+    "jobs": (Phrase("By job"), "about", {"source": SourceKind.JOB}),
+    "cards": (Phrase("By card"), "about", {"source": SourceKind.CARD}),
     "models": (Phrase("By model"), ledger.MODEL, {}),
 }
 

@@ -4,13 +4,19 @@ import json
 from typing import Any, Literal
 
 from core.refusal import Refusal
+from core.runs.run import SourceKind
 from core.storage.sqlite import Tx
 from core.tools.tool import Effect, ToolContext, tool
 
 MOST_LISTED = 50
 
 
-@tool(toolset="cronjob", effect=Effect.UNREPEATABLE, offered=lambda turn: turn.work.source != "card", rare=True)
+@tool(
+    toolset="cronjob",
+    effect=Effect.UNREPEATABLE,
+    offered=lambda turn: turn.work.source is not SourceKind.CARD,
+    rare=True,
+)
 async def cronjob(
     ctx: ToolContext,
     action: Literal["create", "list", "update", "pause", "resume", "run", "remove"],

@@ -10,8 +10,9 @@ from pydantic.json_schema import SkipJsonSchema
 from core.delegation import batches, results
 from core.delegation.batches import Batch
 from core.delegation.subagents import SubagentSource
-from core.delegation.tasks import SOURCE, Role, Task, work_for
+from core.delegation.tasks import Role, Task, work_for
 from core.refusal import Refusal
+from core.runs.run import SourceKind
 from core.runs.runner import Wait
 from core.settings.section import Names
 from core.storage.sqlite import StorageFailure, Tx
@@ -63,7 +64,7 @@ async def delegate_task(
 
 
 async def _dispatch(ctx: ToolContext, tasks: list[Task], depth: int) -> Output:
-    turn, source = ctx.turn, ctx.turn.services.source(SOURCE)
+    turn, source = ctx.turn, ctx.turn.services.source(SourceKind.SUBAGENT)
     assert isinstance(source, SubagentSource)
     if not all(task.goal.strip() for task in tasks):
         raise Refusal("Give a goal, or tasks that each have one.")
