@@ -574,6 +574,10 @@ platforms:
     # Hear people from other workspaces in shared channels, even if `allow_from` does not name them.
     # allow_external_users: false
 
+plugins:
+  # The installed plugins to load. Their code runs with all of Talaria's rights.
+  # load: []
+
 # By model name, for those that the built-in catalogue lacks or has wrong.
 prices:
   # NAME:

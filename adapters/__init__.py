@@ -1,3 +1,3 @@
-"""One package for each platform. `NAME.adapter.build(settings)` makes its adapter."""
+"""One package for each built-in platform. Each defines its `Platform` as `NAME.platform.PLATFORM`."""
 
 PLATFORMS = ("telegram", "discord", "slack")

@@ -126,7 +126,7 @@ def _toolsets(profile: Profile, names: tuple[str, ...]) -> dict[str, Any]:
     disabled = selection.expand(profile, profile.settings.agent.disabled_toolsets)
     for name in names:
         if not (found := selection.expand(profile, [name])):
-            hint = suggestion(name, [*selection.BUILT_IN, *profile.settings.mcp_servers])
+            hint = suggestion(name, [*selection.BUILT_IN, *profile.plugins.toolsets, *profile.settings.mcp_servers])
             raise Misuse("There is no toolset named {name}.{hint}", name=name, hint=hint)
         if found <= disabled:
             raise Refusal("{name} is under {key}.", name=name, key=code("agent.disabled_toolsets"))

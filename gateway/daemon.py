@@ -202,7 +202,8 @@ class Daemon:
 def _left_behind(profile: Profile) -> Iterator[Text]:
     from gateway.config.review import known_variables
 
-    if names := (profile.env.keys() - files.variables_in(profile.home.env_file).keys()) & set(known_variables()):
+    from_shell = profile.env.keys() - files.variables_in(profile.home.env_file).keys()
+    if names := from_shell & set(known_variables(profile)):
         yield Phrase(
             "A service does not see this shell's variables. Put these in {file}: {names}.",
             file=str(profile.home.env_file),

@@ -1,7 +1,6 @@
 """The checks behind `talaria doctor` and `talaria setup`. A finding that is not good names its fix."""
 
 import asyncio
-import importlib
 import shutil
 import stat
 from collections.abc import Awaitable, Sequence
@@ -14,7 +13,6 @@ from core.models.remote import Remote
 from core.refusal import Refusal
 from core.services import Services
 from core.settings.models import Slot
-from core.settings.platforms import PlatformSettings
 from core.settings.profiles import Profile
 from core.storage.portable import first
 from core.storage.sqlite import StorageFailure
@@ -39,7 +37,7 @@ def examinations(services: Services) -> dict[str, Awaitable[Sequence[Finding]]]:
         "Settings": _settings(profile),
         "Storage": _storage(services),
         "Service": _service(services),
-        **{name.title(): try_platform(name, section) for name, section in platforms_on(profile).items()},
+        **{name.title(): profile.platforms[name].check(section) for name, section in platforms_on(profile).items()},
         "Tools": _tools(services),
         "Models": _models(services),
     }
@@ -56,11 +54,6 @@ async def outcome(examination: Awaitable[Sequence[Finding]]) -> Sequence[Finding
 
 def drawn(findings: Sequence[Finding]) -> Text:
     return lines(*((f"  {_MARKS[good]} ", text) for good, text in findings))
-
-
-async def try_platform(name: str, section: PlatformSettings) -> Sequence[Finding]:
-    findings: Sequence[Finding] = await importlib.import_module(f"adapters.{name}.checkup").check(section)
-    return findings
 
 
 async def try_model(services: Services, profile: Profile, slot: Slot) -> Sequence[Finding]:

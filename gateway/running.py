@@ -66,10 +66,9 @@ def gaps(profile: Profile) -> Iterator[str]:
     settings, env_file = profile.settings, profile.home.env_file
     platforms = [name for name, platform in settings.platforms.items() if platform.is_on]
     if not platforms:
-        yield (
-            f"No platform is set up. Add TELEGRAM_BOT_TOKEN, DISCORD_BOT_TOKEN, or SLACK_BOT_TOKEN and SLACK_APP_TOKEN "
-            f"to {env_file}, or run `talaria setup`."
-        )
+        choices = [" and ".join(platform.token_variables) for platform in profile.platforms.values()]
+        *others, last = filter(None, choices)
+        yield f"No platform is set up. Add {', '.join(others)}, or {last} to {env_file}, or run `talaria setup`."
     for name in platforms:
         if not has_admin(profile, name):
             yield f"Nobody is an admin on {name}. Add {name.upper()}_ALLOWED_USERS=YOUR_USER_ID to {env_file}."

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import logging
 import pkgutil
 from collections.abc import Mapping
@@ -112,7 +111,7 @@ class Wiring:
         self.profiles: Profiles = ProfileFiles(home, environ, self.secrets)
         self.db = Database(home.path / "talaria.db", CONVERSATIONS)
         self.tasks = Tasks()
-        self.commands = Registry(COMMAND_PACKAGES)
+        self.commands = Registry(COMMAND_PACKAGES, lambda: self.profile.plugins.commands)
         self._sources: dict[SourceKind, Source] = {}
 
     @property
@@ -128,8 +127,7 @@ class Wiring:
     @cached_property
     def adapters(self) -> Mapping[str, Adapter]:
         return {
-            name: importlib.import_module(f"adapters.{name}.adapter").build(section)
-            for name, section in platforms_on(self.profile).items()
+            name: self.profile.platforms[name].build(section) for name, section in platforms_on(self.profile).items()
         }
 
     def source(self, kind: SourceKind) -> Source:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,7 +14,7 @@ from core.commands.command import Command, CommandContext, Reply, Surface
 from core.commands.grammar import HelpAsked, explained, grammar_of, suggestion
 from core.discovery import defined_in, modules_in
 from core.frozen import frozen
-from core.refusal import Misuse, admins_only
+from core.refusal import BadConfig, Misuse, admins_only
 from core.text import Phrase, Text
 
 PREFIXES = {Surface.CHAT: "/", Surface.CLI: "talaria "}
@@ -53,7 +54,9 @@ class _Node:
 class Registry:
     """Both ways of reading a line raise `HelpAsked` for `--help`, and `Misuse` for a line that is wrong."""
 
-    def __init__(self, packages: Sequence[str]) -> None:
+    def __init__(self, packages: Sequence[str], plugin_modules: Callable[[], Sequence[str]] | None = None) -> None:
+        """`plugin_modules` reads the settings, so it is called only when every command is needed."""
+        self._plugin_modules = plugin_modules
         self._unread = [module for package in packages for module in modules_in(package)]
         self._roots = {Surface.CHAT: _Node(), Surface.CLI: _Node()}
 
@@ -70,6 +73,8 @@ class Registry:
         return Invocation(command, *grammar.parse(words.split(" ".join([*flags, rest])), "/"))
 
     def all(self, surface: Surface) -> list[Command]:
+        with contextlib.suppress(BadConfig):  # help must work while the settings are invalid
+            self._add_plugins()
         while self._unread:
             self._read(self._unread[0])
         return self._roots[surface].commands()
@@ -80,9 +85,15 @@ class Registry:
 
     async def warm(self) -> None:
         """Read every family without holding up the event loop for all of them at once."""
+        self._add_plugins()
         while self._unread:
             self._read(self._unread[0])
             await asyncio.sleep(0.001)
+
+    def _add_plugins(self) -> None:
+        if self._plugin_modules:
+            self._unread += self._plugin_modules()
+            self._plugin_modules = None
 
     def _read(self, module: str) -> None:
         for command in defined_in(module, Command):
@@ -101,11 +112,13 @@ class Registry:
         for module in [name for name in self._unread if name.rpartition(".")[2] == first.replace("-", "_")]:
             self._read(module)
         node, used, flags = self._walk(surface, head)
-        if not _takes(node, head[used:]) and self._unread:
+        if not _takes(node, head[used:]) and (self._unread or self._plugin_modules):
             self.all(surface)
             node, used, flags = self._walk(surface, head)
         if node.command and _takes(node, head[used:]):
             return node.command, used, flags
+        if not used:
+            self._add_plugins()  # if the settings cannot be read, say so: the command may be a plugin's
         raise self._no_such(surface, node, head, used)
 
     def _walk(self, surface: Surface, head: Sequence[str]) -> tuple[_Node, int, list[str]]:

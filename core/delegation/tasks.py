@@ -61,4 +61,6 @@ def _toolsets(turn: Turn, task: Task) -> frozenset[str]:
         return own
     if not (narrowed := own & selection.expand(turn.profile, task.toolsets)):
         raise Refusal("You have none of those toolsets. Yours are: {names}.", names=", ".join(sorted(own)))
-    return narrowed | (own - selection.BUILT_IN) if turn.profile.settings.delegation.inherit_mcp_toolsets else narrowed
+    if turn.profile.settings.delegation.inherit_mcp_toolsets:
+        return narrowed | selection.mcp_toolsets(own)
+    return narrowed

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from core.home import Home
 
 if TYPE_CHECKING:
+    from core.settings.plugins import Platform, PluginModules
     from core.settings.root import Settings
 
 
@@ -19,6 +20,8 @@ class Profile:
     home: Home
     settings: Settings
     env: Mapping[str, str]  # `.env` over the process's environment; it holds secrets
+    platforms: Mapping[str, Platform]  # built-in ones and plugins', whether they are on or not
+    plugins: PluginModules
 
     @property
     def name(self) -> str:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat
 
-from core.settings.section import Section, Word, section
+from core.settings.section import OneOrMany, Section, Word, section
 
 
 class Logging(Section):
@@ -21,6 +21,12 @@ class Monitoring(Section):
     """Serve `/healthz` and `/metrics` on this port of 127.0.0.1. Unset: nothing listens."""
 
 
+class Plugins(Section):
+    load: Annotated[tuple[str, ...], OneOrMany] = ()
+    """The installed plugins to load. Their code runs with all of Talaria's rights."""
+
+
 class ServiceSettings(Section):
     logging: Logging = section()
     monitoring: Monitoring = section()
+    plugins: Plugins = section()

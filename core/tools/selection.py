@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 CLI = "cli"
 MCP = "mcp-"  # before a server's name, so that a server called `memory` is not taken for the built-in toolset
 SHELLS = frozenset({"terminal", "code_execution"})
+# Listed so that settings can be checked without importing every tool. `Toolbox` rejects a tool in any other toolset.
 BUILT_IN = SHELLS | {
     *("file", "web", "search", "vision", "skills", "memory", "session_search", "todo", "clarify"),
     *("delegation", "cronjob", "kanban", "messaging"),
@@ -25,17 +26,22 @@ ONLY_IN_HERMES = ("browser", "tts", "image_gen")  # its guides turn these off, a
 def expand(profile: Profile, names: Iterable[str]) -> frozenset[str]:
     """The toolsets that these names stand for. Unknown ones are skipped."""
     servers = {name.lower(): MCP + name for name, server in profile.settings.mcp_servers.items() if server.enabled}
+    toolsets = BUILT_IN | profile.plugins.toolsets
     found: set[str] = set()
     for name in (name.strip().lower() for name in names):
-        if name in BUILT_IN:
+        if name in toolsets:
             found |= {"web", "search"} if name == "web" else {name}
         elif server := servers.get(name.removeprefix(MCP)) or servers.get(name):
             found.add(server)
         elif name == "mcp":
             found.update(servers.values())
         elif name in ("all", "*") or name.startswith(("talaria-", "hermes-")):
-            found.update(BUILT_IN, servers.values())
+            found.update(toolsets, servers.values())
     return frozenset(found)
+
+
+def mcp_toolsets(toolsets: Iterable[str]) -> frozenset[str]:
+    return frozenset(name for name in toolsets if name.startswith(MCP))
 
 
 def platform_of(work: Work) -> str:

@@ -28,13 +28,14 @@ class Toolbox:
 
     async def kit(self, turn: Turn) -> Kit:
         while self._unread:  # one at a time: together they would hold up the event loop
-            self.tools |= {tool.name: tool for tool in defined_in(self._unread[0], Tool)}
+            self.tools |= _load_built_in_tools(self._unread[0])
             del self._unread[0]
             await asyncio.sleep(0)
         toolsets, granted, work = self.toolsets(turn), selection.granted(turn), turn.work
+        plugin_tools = {tool.name: tool for module in turn.profile.plugins.tools for tool in defined_in(module, Tool)}
         tools = {
             name: tool
-            for name, tool in self.tools.items()
+            for name, tool in (self.tools | plugin_tools).items()
             if (tool.toolset in toolsets or toolsets.intersection(tool.also_in))
             and (tool.toolset in granted or not tool.guarded)
             and name not in work.withheld
@@ -42,8 +43,16 @@ class Toolbox:
         }
         self.mcp.drop(turn.profile)
         rare = [name for name, tool in tools.items() if tool.rare and tool.toolset not in work.extra_toolsets]
-        names = sorted(name.removeprefix(selection.MCP) for name in toolsets - selection.BUILT_IN)
+        names = sorted(name.removeprefix(selection.MCP) for name in selection.mcp_toolsets(toolsets))
         return Kit(tools, rare, [self.mcp.get(turn.profile, name) for name in names], work.withheld)
 
     async def close(self) -> None:
         await self.mcp.close()
+
+
+def _load_built_in_tools(module: str) -> dict[str, Tool]:
+    tools = {tool.name: tool for tool in defined_in(module, Tool)}
+    for tool in tools.values():
+        if tool.toolset not in selection.BUILT_IN:
+            raise ValueError(f"{tool.name} would never be offered: add its toolset {tool.toolset} to BUILT_IN")
+    return tools

@@ -11,6 +11,7 @@ from core.home import Home
 from core.refusal import BadConfig, Misuse, Refusal
 from core.secrets import MASK, names_a_secret
 from core.services import Services
+from core.settings.profiles import Profile
 from core.text import Phrase, Text, code, lines, plain
 from gateway import instance
 from gateway.config import files, keys, origins
@@ -22,10 +23,8 @@ from gateway.config.spellings import respell
 Name = Annotated[str, Arg("such as model.default or fallback_providers.0.model; or a variable in .env", metavar="KEY")]
 
 _VARIABLE = re.compile(r"[A-Z][A-Z0-9_]*")
-_NEEDS_RESTART = re.compile(
-    r"logging\.|monitoring\.|kanban\.(database_url|dispatch_in_gateway)|(TELEGRAM|DISCORD|SLACK|platforms\.\w+)[._]"
-    r"(?i:.*(token|url|proxy|enabled|webhook|auto_thread|no_thread|reply_in_thread|external))"
-)
+_READ_AT_START = re.compile(r"logging\.|monitoring\.|plugins\.load|kanban\.(database_url|dispatch_in_gateway)")
+_CONNECTION_OPTIONS = ("token", "base_url", "proxy", "enabled")
 _TOKEN = re.compile(r"platforms\.(\w+)\.(app_)?token")
 
 
@@ -46,7 +45,7 @@ async def get(ctx: CommandContext, key: Name) -> Reply:
         place = origins.canonical(files.as_written(services.home.config_file), keys.parse(key))
         settings = recalled(services, "settings", lambda: _masked(services.profile.settings.model_dump(mode="json")))
         value = keys.get(settings, place)
-        if value is None and (doubt := _doubt(place, key)):
+        if value is None and (doubt := _doubt(services.profile, place, key)):
             raise Refusal("{doubt}", doubt=doubt)
     if value is None:
         raise Refusal("{key} is not set.", key=key)
@@ -130,12 +129,27 @@ def _change(services: Services, typed: str, text: str | None) -> Reply:
     gone = sorted(variables.keys() - files.variables_in(home.env_file).keys() - {name})
     warnings: list[Text] = [Phrase("Removed {key} from .env, where it would have won.", key=each) for each in gone]
     warnings += () if text is None else _remarks_on(services, key)
-    if _NEEDS_RESTART.match(name) and instance.find(home, "gateway"):
+    if _needs_restart(services.profile, key) and instance.find(home, "gateway"):
         warnings.append(Phrase("The gateway takes this up at `talaria gateway restart`."))
     said = Phrase("Set {key} in {file}.", key=shown, file=file)
     if text is None:
         said = Phrase("Removed {key} from {file}.", key=shown, file=file)
     return Reply(said, {"key": name, "file": file}, warnings=tuple(warnings))
+
+
+def _needs_restart(profile: Profile, key: Key) -> bool:
+    """Whether a running gateway ignores a change to this key or variable. An adapter gets its settings only once."""
+    from core.settings.platforms import PlatformSettings
+    from gateway.config.layers import variable_keys
+
+    name = keys.dotted(key)
+    platform_variables, _ = variable_keys({name: "set"}, profile.platforms)
+    match platform_variables.get(name, key):
+        case ("platforms", platform, option, *_) if platform in profile.platforms:
+            own_options = profile.platforms[platform].settings.model_fields.keys() - PlatformSettings.model_fields
+            return option in _CONNECTION_OPTIONS or option in own_options
+        case _:
+            return bool(_READ_AT_START.match(name))
 
 
 def _untypeset(value: str) -> str:
@@ -180,13 +194,13 @@ def _remarks_on(services: Services, key: Key) -> list[Text]:
     if _VARIABLE.fullmatch(name := keys.dotted(key)):
         return [each.text for each in remarks(services.profile) if each.key == name]
     is_kept = keys.get(respell(files.as_written(services.home.config_file)), key) is not None
-    return [doubt] if is_kept and (doubt := _doubt(key, name)) else []
+    return [doubt] if is_kept and (doubt := _doubt(services.profile, key, name)) else []
 
 
-def _doubt(key: Key, typed: str) -> Text | None:
+def _doubt(profile: Profile, key: Key, typed: str) -> Text | None:
     from gateway.config import review, schema
 
-    return None if schema.find(key) else review.stray(key, keys.parse(typed)).text
+    return None if schema.find(key, schema.root_of(profile)) else review.stray(profile, key, keys.parse(typed)).text
 
 
 def _parsed(key: Key, text: str) -> Any:

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, TextIO
 
+from adapters import PLATFORMS
 from core import tables
 from core.chat import sessions
 from core.chat.vocabulary import CONSOLE, Role
@@ -20,7 +21,7 @@ from gateway import prompts
 from gateway.progress import progress_line
 
 Id = Annotated[str, Arg("its id, or the start of it", metavar="ID")]
-Source = Annotated[str, Arg("telegram, discord, slack, cli, or background for jobs and cards", metavar="PLATFORM")]
+Source = Annotated[str, Arg(f"{', '.join(PLATFORMS)}, cli, or background for jobs and cards", metavar="PLATFORM")]
 Owner = Annotated[str, Arg("such as telegram:111222333", metavar="PERSON")]
 Yes = Annotated[bool, Arg("do not ask", flags=("-y",))]
 

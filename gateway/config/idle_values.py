@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from difflib import get_close_matches
 
-from adapters import PLATFORMS
 from core.home import DEFAULT_PROFILE
 from core.languages import translated
 from core.refusal import Refusal
@@ -14,11 +13,10 @@ from core.tools import selection
 from core.tools.web.choice import chosen
 from gateway.config.remark import Remark, unknown, unsupported
 
-SURFACES = (*PLATFORMS, selection.CLI)
-_NOT_ON = (  # keys that every platform takes, where they cannot act
-    *(("telegram", option) for option in ("allowed_roles", "history_backfill", "history_backfill_limit")),
-    *(("slack", option) for option in ("allowed_roles", "reply_to_mode")),
-)
+
+def surface_names(profile: Profile) -> tuple[str, ...]:
+    """The names that sections such as `platform_toolsets` take as keys."""
+    return (*profile.platforms, selection.CLI)
 
 
 def idle_values(profile: Profile) -> Iterator[Remark]:
@@ -27,7 +25,8 @@ def idle_values(profile: Profile) -> Iterator[Remark]:
 
 
 def _out_of_place(profile: Profile) -> Iterator[Remark]:
-    for platform, option in _NOT_ON:
+    options = ((name, option) for name, each in profile.platforms.items() for option in each.unsupported_options)
+    for platform, option in options:
         section = profile.settings.platform(platform)
         if option in section.model_fields_set and getattr(section, option):
             name = f"{platform}.{option}"
@@ -40,8 +39,8 @@ def _out_of_place(profile: Profile) -> Iterator[Remark]:
 
 
 def _unknown_toolsets(profile: Profile) -> Iterator[Remark]:
-    settings = profile.settings
-    lists = {f"platform_toolsets.{name}": each for name, each in settings.platform_toolsets.items() if name in SURFACES}
+    settings, surfaces = profile.settings, surface_names(profile)
+    lists = {f"platform_toolsets.{name}": each for name, each in settings.platform_toolsets.items() if name in surfaces}
     lists |= {"toolsets": settings.toolsets, "roles.member.toolsets": settings.roles.member.toolsets}
     off = tuple(name for name in settings.agent.disabled_toolsets if name not in selection.ONLY_IN_HERMES)
     idle = {"mcp", *(prefix + name for name in settings.mcp_servers for prefix in ("", selection.MCP))}

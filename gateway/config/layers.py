@@ -2,19 +2,19 @@
 
 import contextlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, create_model
 from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, InitSettingsSource, SettingsConfigDict
 from typing_extensions import TypedDict
 
-from adapters.discord.settings import DiscordSettings
-from adapters.slack.settings import SlackSettings
-from adapters.telegram.settings import TelegramSettings
+from adapters import PLATFORMS
 from core.refusal import BadConfig
+from core.settings.plugins import Platform
 from core.settings.root import Settings
 from core.settings.section import section
 from core.text import Phrase, Text, lines
@@ -22,37 +22,50 @@ from gateway.config import keys
 from gateway.config.keys import Key
 from gateway.config.spellings import Data
 from gateway.config.variables import general_variables, platform_variables
+from gateway.plugins import built_in_platforms
 
 
-class Platforms(TypedDict):
-    telegram: TelegramSettings
-    discord: DiscordSettings
-    slack: SlackSettings
+def _platforms_type(platforms: Iterable[Platform]) -> Any:
+    """The type of the `platforms` section: each platform's settings class, under its name."""
+    return TypedDict("Platforms", {each.name: each.settings for each in platforms})  # type: ignore[operator]
+
+
+_BuiltInPlatforms = _platforms_type(built_in_platforms().values())
 
 
 class FileSettings(Settings, BaseSettings):
-    """The core's settings, with each platform's own."""
+    """The core's settings, with each built-in platform's own."""
 
     model_config = SettingsConfigDict(extra="allow", case_sensitive=True, validate_default=False)
 
-    platforms: Platforms = section()  # type: ignore[assignment]
+    platforms: _BuiltInPlatforms = section()  # type: ignore[valid-type]
 
 
-def variable_keys(env: Mapping[str, str]) -> tuple[dict[str, Key], dict[str, Key]]:
+@cache
+def _settings_class(*platforms: Platform) -> type[FileSettings]:
+    if tuple(each.name for each in platforms) == PLATFORMS:
+        return FileSettings
+    return create_model("FileSettings", __base__=FileSettings, platforms=(_platforms_type(platforms), section()))
+
+
+def variable_keys(env: Mapping[str, str], platforms: Mapping[str, Platform]) -> tuple[dict[str, Key], dict[str, Key]]:
     """The variables that beat `config.yaml` and those that it beats, each with the key that it sets."""
     over: dict[str, Key] = {}
-    for platform, kind in Platforms.__annotations__.items():
-        over.update(platform_variables(env, platform, kind.model_fields))
+    for name, platform in platforms.items():
+        over.update(platform_variables(env, name, platform.settings.model_fields))
     terminal: type[BaseModel] = getattr(FileSettings.model_fields.get("terminal"), "annotation", Settings)
     return over, dict(general_variables(env, terminal.model_fields))
 
 
-def settle(config: Data, env: Mapping[str, str], path: Path) -> FileSettings:
-    over, under = variable_keys(env)
+def settle(config: Data, env: Mapping[str, str], path: Path, platforms: Mapping[str, Platform]) -> FileSettings:
+    over, under = variable_keys(env, platforms)
+    settings_class = _settings_class(*platforms.values())
+    if isinstance(sections := config.get("platforms"), dict):
+        config = config | {"platforms": {name: sections.get(name, {}) for name in platforms}}
     layers = (_nested(over, env), _without_empty_keys(config), _nested(under, env))
-    sources = tuple(InitSettingsSource(FileSettings, layer) for layer in layers)
+    sources = tuple(InitSettingsSource(settings_class, layer) for layer in layers)
     try:
-        return FileSettings(_build_sources=(sources, {}))  # type: ignore[call-arg]
+        return settings_class(_build_sources=(sources, {}))  # type: ignore[call-arg]
     except ValidationError as error:
         names = {key: name for name, key in under.items() if keys.get(config, key) is None}
         names |= {key: name for name, key in over.items()}

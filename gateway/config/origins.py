@@ -37,7 +37,7 @@ class Spellings:
         for loser in dict.fromkeys(
             tuple(itertools.takewhile(lambda part: not part.isdecimal(), key)) for key in losers
         ):
-            key = canonical({}, loser)
+            key = canonical({"plugins": self._written.get("plugins")}, loser)
             winner = self._places.get(key, loser)
             if keys.get(self._written, winner) != keys.get(self._written, loser):
                 yield loser, key
@@ -46,7 +46,8 @@ class Spellings:
 def canonical(written: Data, key: Key, *, is_section: bool = True) -> Key:
     """Talaria's spelling of a key that someone typed. Unless `is_section`, `model` means `model.default`."""
     marker: Any = object() if is_section else _Tracer("?")
-    for data in ({}, written):  # `custom_providers.0` means nothing without the file
+    plugins = {"plugins": written.get("plugins")} if key[:1] == ("platforms",) else {}  # they add platforms
+    for data in (plugins, written):  # `custom_providers.0` means nothing without the file
         try:
             respelt = _meaning(keys.put(data, key, marker))
         except Refusal:

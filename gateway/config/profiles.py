@@ -15,7 +15,7 @@ from core.secrets import Secrets, names_a_secret
 from core.settings.profiles import Profile
 from gateway.config import files, keys
 from gateway.config.keys import Key
-from gateway.config.spellings import Data, respell
+from gateway.config.spellings import Data, plugin_names, respell
 
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
 _PARAMETER = re.compile(r"(?:[?&]|^--)([\w-]+)=(?!\$\{)([^&#\s]+)")  # of an address, or of an MCP server's program
@@ -105,11 +105,13 @@ class ProfileFiles:
     def read(self, home: Home, drafts: Drafts = _NO_DRAFTS) -> Profile:
         """The profile as it is on disk, or as it would be with these texts for its files."""
         from gateway.config.layers import settle  # commands that need no settings start faster without pydantic
+        from gateway.plugins import load_plugins
 
         env = self.env(home, drafts)
         config = self.config(home, env, drafts)
         self._secrets.add(_secrets_in([env, config], env))
-        return Profile(home, settle(config, env, home.config_file), env)
+        platforms, plugins = load_plugins(plugin_names(config))
+        return Profile(home, settle(config, env, home.config_file, platforms), env, platforms, plugins)
 
     def _drafts(self, home: Home, changes: Changes, variables: Mapping[str, str | None]) -> Drafts:
         from gateway.config.editing import edited_config, edited_env
@@ -123,9 +125,14 @@ class ProfileFiles:
     def _overriding(self, home: Home, changed: Iterable[Key]) -> Iterator[str]:
         """The variables in `.env` that would keep a change from taking effect."""
         from gateway.config.layers import variable_keys
+        from gateway.plugins import load_plugins
 
-        options = [key for key in changed if len(key) >= len(("platforms", "NAME", "option"))]
-        for name, twin in variable_keys(self.env(home))[0].items():
+        options = [key for key in changed if key[0] == "platforms" and len(key) >= len(("platforms", "NAME", "option"))]
+        if not options:
+            return
+        env = self.env(home)
+        platforms, _ = load_plugins(plugin_names(self.config(home, env)))
+        for name, twin in variable_keys(env, platforms)[0].items():
             if any(keys.is_under(twin, key) for key in options):
                 if self._environ.get(name):
                     raise Refusal("The environment's {name} overrides that setting. Change it there.", name=name)

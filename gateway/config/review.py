@@ -7,15 +7,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from adapters import PLATFORMS
 from core.chat.vocabulary import CONSOLE
 from core.models.providers import PROVIDERS
 from core.settings.profiles import Profile
 from core.text import Phrase, Text, code
 from gateway.config import files, keys, origins, schema
-from gateway.config.idle_values import SURFACES, idle_values
+from gateway.config.idle_values import idle_values, surface_names
 from gateway.config.keys import Key
-from gateway.config.layers import Platforms, variable_keys
+from gateway.config.layers import variable_keys
 from gateway.config.remark import Remark, unknown, unsupported
 from gateway.config.spellings import PLATFORM_KEYS, Data, respell
 from gateway.config.variables import GENERAL
@@ -40,50 +39,57 @@ def remarks(profile: Profile) -> list[Remark]:
     own = files.variables_in(profile.home.env_file)
     as_written = origins.Spellings(written)
     strays = [
-        stray(key, as_written.of(key), suggest=count < MOST_SUGGESTIONS)
-        for count, key in enumerate(_strays(config, schema.ROOT, ()))
+        stray(profile, key, as_written.of(key), suggest=count < MOST_SUGGESTIONS)
+        for count, key in enumerate(_strays(config, schema.root_of(profile), (), surface_names(profile)))
     ]
     return [
         *strays,
-        *_stray_variables(own, written),
+        *_stray_variables(profile, own, written),
         *idle_values(profile),
         *_conflicts(profile, config, as_written),
         *_unset(config, as_written),
     ]
 
 
-def stray(key: Key, as_written: Key, *, suggest: bool = True) -> Remark:
+def stray(profile: Profile, key: Key, as_written: Key, *, suggest: bool = True) -> Remark:
     """About a key that Talaria does not have."""
-    name = keys.dotted(as_written)
-    depth = next((depth for depth in range(len(key)) if not schema.find(key[: depth + 1])), len(key) - 1)
+    name, root = keys.dotted(as_written), schema.root_of(profile)
+    depth = next((depth for depth in range(len(key)) if not schema.find(key[: depth + 1], root)), len(key) - 1)
     if key[:2] == ("moa", "presets") and key[3:] == ("max_tokens",):
         return Remark("unsupported", name, Phrase("{key} caps nothing. Use reference_max_tokens.", key=code(name)))
+    if key[:2] == ("plugins", "enabled"):
+        text = Phrase(
+            "{key} names Hermes's plugins, which Talaria cannot run. Name Talaria's in {own}.",
+            key=code(name),
+            own=code("plugins.load"),
+        )
+        return Remark("unsupported", name, text)
     if key in _FIXED:
         fixed = Phrase("{key} is always {value} in Talaria.", key=code(name), value=code(str(_FIXED[key]).lower()))
         return Remark("unsupported", name, fixed)
     if key[: depth + 1] in _hermes_keys():
         return unsupported(name)
-    return unknown(name, _meant(key, depth) if suggest else "")
+    return unknown(name, _meant(profile, key, depth) if suggest else "")
 
 
-def _strays(data: Any, setting: schema.Setting, key: Key) -> Iterator[Key]:
+def _strays(data: Any, setting: schema.Setting, key: Key, surfaces: tuple[str, ...]) -> Iterator[Key]:
     if isinstance(data, dict):  # it may stand for a list of one
         setting = setting.children.get(schema.ANY_INDEX, setting)
     elif schema.ANY_INDEX not in setting.children:
         return
     for name, value in keys.children(data).items():
-        child, surfaces = setting.child(name), (*SURFACES, CONSOLE) if key[:1] == ("display",) else SURFACES
-        if child is None or (key and key[-1] in _BY_PLATFORM and name not in surfaces):
+        child, known = setting.child(name), (*surfaces, CONSOLE) if key[:1] == ("display",) else surfaces
+        if child is None or (key and key[-1] in _BY_PLATFORM and name not in known):
             if value not in (None, "", {}, [], _FIXED.get((*setting.key, name))) and name != "_config_version":
                 yield *key, name
         elif child.children:
-            yield from _strays(value, child, (*key, name))
+            yield from _strays(value, child, (*key, name), surfaces)
 
 
-def _meant(key: Key, depth: int) -> str:
+def _meant(profile: Profile, key: Key, depth: int) -> str:
     """The nearest spelling of the part at `depth`, else the same name in another section."""
-    parent = schema.find(key[:depth]) or schema.ROOT
-    names = [*parent.children, *(PLATFORMS if not depth or key[depth - 1] in _BY_PLATFORM else ())]
+    parent = schema.find(key[:depth], schema.root_of(profile)) or schema.ROOT
+    names = [*parent.children, *(profile.platforms if not depth or key[depth - 1] in _BY_PLATFORM else ())]
     names += PLATFORM_KEYS if depth == 2 and key[0] == "platforms" else ()
     if near := get_close_matches(key[depth].lower()[:100], names, n=1, cutoff=0.8):
         return keys.dotted((*key[:depth], near[0], *key[depth + 1 :]))
@@ -102,16 +108,16 @@ def _hermes_keys() -> set[Key]:
     return {(*filter(None, section.split(".")), name) for section, names in sections for name in names.split()}
 
 
-def _stray_variables(own: Mapping[str, str], written: Data) -> Iterator[Remark]:
+def _stray_variables(profile: Profile, own: Mapping[str, str], written: Data) -> Iterator[Remark]:
     """`.env` may hold anything for tools, so only names that look like Talaria's own are judged."""
-    over, under = variable_keys(own)
+    over, under = variable_keys(own, profile.platforms)
     mentioned = repr(written)
-    known = known_variables()
+    known = known_variables(profile)
     for name in own:
         if name in over or name in under or name in known or name in mentioned:
             continue
         family = name.partition("_")[0].lower()
-        is_ours = family in (*PLATFORMS, "gateway", "terminal", "session", "talaria")
+        is_ours = family in (*profile.platforms, "gateway", "terminal", "session", "talaria")
         near = get_close_matches(name.upper()[:100], known, n=1, cutoff=0.9 if is_ours else 0.93)
         is_other_platforms = (family,) in _hermes_keys() and name.endswith(("_ENABLED", "_ALLOWED_USERS"))
         if near or is_ours:
@@ -120,15 +126,15 @@ def _stray_variables(own: Mapping[str, str], written: Data) -> Iterator[Remark]:
             yield unsupported(name)
 
 
-def known_variables() -> list[str]:
+def known_variables(profile: Profile) -> list[str]:
     names = [name for each in PROVIDERS.values() for name in (*each.key_variables, each.url_variable) if name]
-    for platform, kind in Platforms.__annotations__.items():
-        names += [f"{platform}_{option}".upper() for option in (*kind.model_fields, *PLATFORM_KEYS)]
+    for platform in profile.platforms.values():
+        names += [f"{platform.name}_{option}".upper() for option in (*platform.settings.model_fields, *PLATFORM_KEYS)]
     return [*names, *GENERAL, "TALARIA_KANBAN_CLAIM_TTL_SECONDS", "HERMES_KANBAN_CLAIM_TTL_SECONDS"]
 
 
 def _conflicts(profile: Profile, config: Data, as_written: origins.Spellings) -> Iterator[Remark]:
-    over, under = variable_keys(profile.env)
+    over, under = variable_keys(profile.env, profile.platforms)
     twins = {name: key for name, key in (over | under).items() if keys.get(config, key) is not None}
     for name, key in twins.items():
         if _words(profile.env[name]) != _words(keys.get(config, key)):

@@ -11,6 +11,7 @@ from pydantic.fields import FieldInfo
 from typing_extensions import is_typeddict
 
 from core.frozen import frozen
+from core.settings.profiles import Profile
 from gateway.config.keys import Key
 from gateway.config.layers import FileSettings
 
@@ -57,8 +58,14 @@ class Setting:
 ROOT = Setting((), FileSettings)
 
 
-def find(key: Key) -> Setting | None:
-    setting: Setting | None = ROOT
+def root_of(profile: Profile) -> Setting:
+    """Like `ROOT`, with the settings of the platforms that this profile's plugins add."""
+    settings_class = type(profile.settings)
+    return ROOT if settings_class is FileSettings else Setting((), settings_class)
+
+
+def find(key: Key, root: Setting = ROOT) -> Setting | None:
+    setting: Setting | None = root
     for part in key:
         setting = setting and setting.child(part)
     return setting

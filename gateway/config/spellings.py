@@ -35,6 +35,13 @@ def respell(config: Data) -> Data:
     return config
 
 
+def plugin_names(config: Data) -> list[str]:
+    """Read `plugins.load` before validation, because plugins add to the settings that are validated."""
+    section = config.get("plugins")
+    value = section.get("load") if isinstance(section, dict) else None
+    return [name for name in (value if isinstance(value, list) else [value]) if isinstance(name, str)]
+
+
 def merged(lower: Any, higher: Any) -> Any:
     if isinstance(lower, dict) and isinstance(higher, dict):
         return lower | {key: merged(lower.get(key), value) for key, value in higher.items()}
@@ -65,12 +72,14 @@ def _platforms(config: Data) -> None:
     sections = config.get("platforms") or {}
     if not isinstance(sections, dict):
         return
+    known = dict.fromkeys([*PLATFORMS, *(name for name in plugin_names(config) if name in sections)])
     # Other platforms' sections join the keys that are kept and reported, but not acted on.
-    _underlay(config, {name: section for name, section in sections.items() if name not in PLATFORMS})
+    _underlay(config, {name: section for name, section in sections.items() if name not in known})
     config["platforms"] = {}
-    for name in PLATFORMS:
+    for name in known:
         section: Any = None
-        for layer in (_take(sections.get(name), "extra"), sections.get(name), config.pop(name, None)):
+        top_level = config.pop(name, None) if name in PLATFORMS else None
+        for layer in (_take(sections.get(name), "extra"), sections.get(name), top_level):
             _rename(layer, PLATFORM_KEYS)
             section = merged(section, layer)
         if isinstance(section, dict) and isinstance(section.get("home_channel"), str | int):

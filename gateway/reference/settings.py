@@ -19,6 +19,7 @@ from gateway.config import files, keys, schema, yaml_reading
 from gateway.config.keys import Key
 from gateway.config.schema import ANY_INDEX, ANY_NAME, Setting
 from gateway.config.variables import GENERAL
+from gateway.plugins import built_in_platforms
 from gateway.reference.tables import NOTICE, table
 
 ANY_PLATFORM = "PLATFORM"
@@ -46,7 +47,7 @@ variable, such as `DISCORD_AUTO_THREAD`, is the exception and beats `config.yaml
 - `${{NAME}}` in a string stands for that variable.
 - A list of ids may be one string with commas. A key with nothing after it is not set.
 - An edit applies from the next message. These need a restart: tokens, connections, the keys that only one platform has,
-  `logging`, `monitoring`, `kanban.database_url` and `kanban.dispatch_in_gateway`.
+  `logging`, `monitoring`, `plugins`, `kanban.database_url` and `kanban.dispatch_in_gateway`.
 - An invalid file stops a start, and is named with its line or key. A running gateway keeps its last good settings and
   tells the admins, as it does if a file goes missing.
 - A key that Talaria does not act on is kept. `config check` names it, with every conflict and unset variable.
@@ -66,7 +67,7 @@ _EXAMPLE = """# Copy this to ~/.talaria/config.yaml, or run `talaria setup`. Sec
 #   TELEGRAM_ALLOWED_USERS=111222333
 #   OPENROUTER_API_KEY=sk-or-...
 #
-# Each commented key shows its default. NAME is a name of your own, and PLATFORM is telegram, discord or slack.
+# Each commented key shows its default. NAME is a name of your own, and PLATFORM is {platforms}.
 # {notice}
 """
 
@@ -103,7 +104,8 @@ def page() -> str:
 
 
 def example() -> str:
-    lines = [_EXAMPLE.format(notice=NOTICE).rstrip()]
+    *others, last = built_in_platforms()
+    lines = [_EXAMPLE.format(notice=NOTICE, platforms=f"{', '.join(others)} or {last}").rstrip()]
     for entry in _entries():
         # What stands under a name or an index of the reader's own is commented out as one block.
         own = next((at for at, part in enumerate(entry.key) if part in (ANY_NAME, ANY_INDEX, ANY_PLATFORM)), None)
@@ -122,9 +124,10 @@ def example() -> str:
 
 
 def _variables() -> str:
+    tokens = ", ".join(f"`{platform.token_variables[0]}`" for platform in built_in_platforms().values())
     rows = [
         ("`TALARIA_HOME`, `TALARIA_PROFILE`", "The home and the profile. These two come from the environment alone."),
-        ("`TELEGRAM_BOT_TOKEN`, `DISCORD_BOT_TOKEN`, `SLACK_BOT_TOKEN`", "`platforms.PLATFORM.token`"),
+        (tokens, "`platforms.PLATFORM.token`"),
         ("`PLATFORM_ALLOWED_USERS`", "`platforms.PLATFORM.allow_from`"),
         ("`PLATFORM_HOME_CHANNEL`, with `_NAME` and `_THREAD_ID`", "`platforms.PLATFORM.home_channel`"),
         ("`PLATFORM_KEY`, such as `SLACK_APP_TOKEN`", "`platforms.PLATFORM.KEY`"),

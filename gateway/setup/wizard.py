@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-from adapters import PLATFORMS
 from core.commands.command import CommandContext, Reply
 from core.models import presets, providers
 from core.refusal import Refusal
@@ -20,17 +19,6 @@ from gateway.wiring import Wiring, platforms_on
 Changes = dict[str | Key, object]
 
 _OTHER = "another server with OpenAI's API"
-_WHERE_TO_GET = {
-    "telegram": Phrase("Send /newbot to @BotFather in Telegram, and copy the token that it gives you."),
-    "discord": Phrase(
-        "Make an application at https://discord.com/developers/applications. On its Bot page, turn on Message Content "
-        "Intent and reset the token."
-    ),
-    "slack": Phrase(
-        "At https://api.slack.com/apps, make an app from what `talaria slack manifest` prints and install it. Copy its "
-        "bot token (xoxb-…), and make an app-level token (xapp-…) with the scope connections:write."
-    ),
-}
 
 
 class Wizard:
@@ -116,16 +104,17 @@ class Wizard:
 
     async def _connect_bot(self) -> str:
         self._say(bold(Phrase("The bot")))
-        ranked = sorted(PLATFORMS, key=lambda name: name not in platforms_on(self._profile))
+        profile = self._profile
+        ranked = sorted(profile.platforms, key=lambda name: name not in platforms_on(profile))
         if (name := self._pick(Phrase("Which platform?"), [*ranked, "none"])) == "none":
             return ""
-        self._say(_WHERE_TO_GET[name])
+        platform = profile.platforms[name]
+        self._say(platform.setup_hint)
         changes: Changes = {("platforms", name, "enabled"): None}  # it may have been turned off
-        variables = [f"{name.upper()}_BOT_TOKEN", *(["SLACK_APP_TOKEN"] if name == "slack" else [])]
         while True:
-            tokens = {variable: self._ask_secret(variable) for variable in variables}
+            tokens = {variable: self._ask_secret(variable) for variable in platform.token_variables}
             section = platforms_on(self._files.rehearse(self._home, changes, tokens))[name]
-            findings = await doctor.outcome(doctor.try_platform(name, section))
+            findings = await doctor.outcome(platform.check(section))
             self._say(doctor.drawn(findings))
             token_works, *others = (good for good, _ in findings)
             if token_works and (all(others) or prompts.confirm(Phrase("Go on, and fix that later?"))):

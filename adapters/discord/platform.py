@@ -1,0 +1,30 @@
+"""Registers Discord. discord.py is imported only when the adapter is built or checked."""
+
+from adapters.discord.settings import DiscordSettings
+from core.chat.adapter import Adapter
+from core.settings.plugins import Platform
+
+
+def _build(settings: DiscordSettings) -> Adapter:
+    from adapters.discord.adapter import build
+
+    return build(settings)
+
+
+async def _check(settings: DiscordSettings) -> list[tuple[bool, str]]:
+    from adapters.discord.checkup import check
+
+    return await check(settings)
+
+
+PLATFORM = Platform(
+    name="discord",
+    settings=DiscordSettings,
+    build=_build,
+    check=_check,
+    token_variables=("DISCORD_BOT_TOKEN",),
+    setup_hint=(
+        "Make an application at https://discord.com/developers/applications. On its Bot page, turn on Message Content "
+        "Intent and reset the token."
+    ),
+)

@@ -1,0 +1,31 @@
+"""Registers Slack. Its SDK is imported only when the adapter is built or checked."""
+
+from adapters.slack.settings import SlackSettings
+from core.chat.adapter import Adapter
+from core.settings.plugins import Platform
+
+
+def _build(settings: SlackSettings) -> Adapter:
+    from adapters.slack.adapter import build
+
+    return build(settings)
+
+
+async def _check(settings: SlackSettings) -> list[tuple[bool, str]]:
+    from adapters.slack.checkup import check
+
+    return await check(settings)
+
+
+PLATFORM = Platform(
+    name="slack",
+    settings=SlackSettings,
+    build=_build,
+    check=_check,
+    token_variables=("SLACK_BOT_TOKEN", "SLACK_APP_TOKEN"),
+    setup_hint=(
+        "At https://api.slack.com/apps, make an app from what `talaria slack manifest` prints and install it. Copy its "
+        "bot token (xoxb-…), and make an app-level token (xapp-…) with the scope connections:write."
+    ),
+    unsupported_options=("allowed_roles", "reply_to_mode"),
+)

@@ -1,0 +1,28 @@
+"""Registers Telegram. aiogram is imported only when the adapter is built or checked."""
+
+from adapters.telegram.settings import TelegramSettings
+from core.chat.adapter import Adapter
+from core.settings.plugins import Platform
+
+
+def _build(settings: TelegramSettings) -> Adapter:
+    from adapters.telegram.adapter import build
+
+    return build(settings)
+
+
+async def _check(settings: TelegramSettings) -> list[tuple[bool, str]]:
+    from adapters.telegram.checkup import check
+
+    return await check(settings)
+
+
+PLATFORM = Platform(
+    name="telegram",
+    settings=TelegramSettings,
+    build=_build,
+    check=_check,
+    token_variables=("TELEGRAM_BOT_TOKEN",),
+    setup_hint="Send /newbot to @BotFather in Telegram, and copy the token that it gives you.",
+    unsupported_options=("allowed_roles", "history_backfill", "history_backfill_limit"),
+)
