@@ -1,16 +1,14 @@
 """`talaria [-p PROFILE] COMMAND`."""
 
-import gc
 import io
 import os
 import sys
 from typing import NoReturn
 
+from gateway.terminal import run
+
 
 def main() -> NoReturn:
-    gc.disable()  # imports make no garbage; `run` turns it back on
-    from gateway.terminal import run
-
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # whatever the locale, as the files are
     try:
@@ -21,5 +19,4 @@ def main() -> NoReturn:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the exit would try to flush again
         exit_code = 141
-    gc.freeze()  # spares the exit a collection of everything
     sys.exit(exit_code)

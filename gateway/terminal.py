@@ -2,7 +2,6 @@
 
 import asyncio
 import errno
-import gc
 import json
 import logging
 import os
@@ -44,7 +43,6 @@ def run(argv: Sequence[str]) -> int:
     secrets = Secrets()
     logging.lastResort = _Warnings(Printer(sys.stderr, os.environ, secrets))
     with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
-        runner.get_loop().call_later(2, gc.enable)  # a quick command is over before a collection could pay
         return runner.run(execute(argv, os.environ, sys.stdout, sys.stderr, secrets))
 
 
