@@ -1,5 +1,4 @@
 import logging
-import os
 import signal
 
 import pytest
@@ -12,7 +11,7 @@ pytest.register_assert_rewrite("tests.world")
 
 from tests.world.boards import engine, kanban, postgres  # noqa: E402, F401
 from tests.world.clock import skip_ahead  # noqa: E402, F401
-from tests.world.host import find_program  # noqa: E402
+from tests.world.host import find_program, skip_for_lack_of  # noqa: E402
 from tests.world.world import World  # noqa: E402
 
 settings.register_profile(
@@ -30,7 +29,7 @@ ENGINES = {"sqlite": "sqlite", "postgres": pytest.param("postgres", marks=pytest
 def pytest_runtest_setup(item):
     needs = [name for mark in item.iter_markers("needs") for name in mark.args]
     if missing := [name for name in needs if not _is_here(name)]:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"this machine lacks {', '.join(missing)}")
+        skip_for_lack_of(", ".join(missing))
 
 
 def _is_here(need):

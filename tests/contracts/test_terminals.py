@@ -28,7 +28,7 @@ def sshd(tmp_path_factory):
         yield settings
 
 
-@pytest.mark.needs("ssh", "sshd")
+@pytest.mark.needs("ssh", "ssh-keygen", "sshd")
 class TestSsh(TerminalContract, Lifeline):
     @pytest.fixture
     async def shop(self, tmp_path, sshd):

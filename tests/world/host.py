@@ -5,11 +5,18 @@ import shutil
 import socket
 from pathlib import Path
 
+import pytest
+
 
 def find_program(name):
     """Debian keeps sshd and PostgreSQL's programs off an ordinary PATH."""
     postgres = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")), reverse=True)
     return shutil.which(name, path=os.pathsep.join([os.environ["PATH"], "/usr/sbin", *postgres]))
+
+
+def skip_for_lack_of(what):
+    """Skip the current test. In CI, which must run every test, fail it."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"this machine lacks {what}")
 
 
 def free_port():

@@ -15,7 +15,7 @@ import time
 from types import SimpleNamespace
 from unittest import mock
 
-from tests.world.host import find_program, free_port
+from tests.world.host import find_program, free_port, skip_for_lack_of
 
 # Python 3.14 evaluates annotations when it reads a signature, and one of Modal's cannot be.
 _UNEVALUATED = {"annotation_format": inspect.Format.FORWARDREF} if sys.version_info >= (3, 14) else {}
@@ -34,10 +34,14 @@ def sshd(folder):
         *(f"SetEnv=HOME={folder}/home", "KexAlgorithms=curve25519-sha256"),
     )
     argv = [find_program("sshd"), "-D", "-f", os.devnull, "-p", str(port), "-h", folder / "host"]
-    with subprocess.Popen([*argv, *(f"-o{option}" for option in options)]) as server:
+    argv += [f"-o{option}" for option in options]
+    problem = subprocess.run([*argv, "-t"], capture_output=True, text=True).stderr
+    if "privilege separation directory" in problem:  # Root needs it, and only sshd's own service creates it.
+        skip_for_lack_of(f"a usable sshd: {problem.strip()}")
+    with subprocess.Popen(argv) as server:
         try:
             while not _is_listening(port):
-                assert server.poll() is None, "sshd did not start; as root it needs the folder /run/sshd"
+                assert server.poll() is None, "sshd did not start"
                 time.sleep(0.01)
             login = {"ssh_host": "127.0.0.1", "ssh_port": port, "ssh_user": getpass.getuser()}
             yield {"backend": "ssh", "ssh_key": str(folder / "client"), **login}
