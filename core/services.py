@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from core.delivery.outbox import Outbox
     from core.delivery.sender import Sender
     from core.home import Home
+    from core.host import Host
     from core.lifetime import Lifetime
     from core.models.models import Models
     from core.runs.questions import Questions
@@ -36,7 +37,7 @@ if TYPE_CHECKING:
 
 class Services(Protocol):
     home: Home
-    host: str  # the kind of process: `gateway`, `dispatcher`, or a terminal chat's own name
+    host: Host  # this process
     environ: Mapping[str, str]  # the process's own; a profile's `env` adds its `.env`
     lifetime: Lifetime
     secrets: Secrets

@@ -53,9 +53,9 @@ async def run_chat(services: Services, flags: Flags) -> Reply:
     options, work = _options(services, flags), await _work(services, flags, has_screen)
     services.home.create()
     logs.start(services, LOG, to_stderr=False)
-    with seats.take(services) as seat:
-        adapter = ConsoleAdapter(seat, work)
-        services.host, services.adapters = seat, {CONSOLE: adapter}
+    with seats.take(services) as host:
+        adapter = ConsoleAdapter(host.name, work)
+        services.host, services.adapters = host, {CONSOLE: adapter}
         chat = Chat(services, adapter, options)
         try:
             await services.db.write(partial(chat.open, resume=flags.resume, latest=flags.latest))
@@ -65,7 +65,7 @@ async def run_chat(services: Services, flags: Flags) -> Reply:
             adapter.view = piped = Piped(chat, complain, quiet=flags.quiet)
             return await _beside_the_core(services, piped.ask(flags.query or ""))
         finally:
-            await services.db.write(partial(seats.clear, services, seat=seat))
+            await services.db.write(partial(seats.clear, services, seat=host.name))
 
 
 async def _on_screen(chat: Chat, question: str | None) -> Reply:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Annotated
 
 from core.commands.command import Arg, Reply
+from core.host import HostKind
 from core.refusal import Refusal
 from core.services import Services
 from core.settings.profiles import Profile
@@ -39,27 +40,27 @@ Force = Annotated[bool, Arg("replace a unit that serves another home")]
 
 
 class Daemon:
-    def __init__(self, services: Services, host: str = "gateway", profile: str = "") -> None:
-        self._services, self._host = services, host
+    def __init__(self, services: Services, kind: HostKind = HostKind.GATEWAY, profile: str = "") -> None:
+        self._services, self._kind = services, kind
         self._home = services.home.of(profile or services.home.profile)
 
     @property
     def running(self) -> Instance | None:
-        return instance.find(self._home, self._host)
+        return instance.find(self._home, self._kind)
 
     @property
     def unit(self) -> Unit | None:
-        return units.installed(self._home, self._host, self._services.environ)
+        return units.installed(self._home, self._kind, self._services.environ)
 
     def status(self) -> Reply:
         now, unit = self.running, self.unit
         data = {"profile": self._home.profile, "running": bool(now), "unit": unit and unit.name}
         if now is None:
-            down = Phrase("The {host} is not running.", host=self._host)
+            down = Phrase("The {host} is not running.", host=self._kind)
             return Reply(down, data | {"state": "stopped", "healthy": False}, exit_code=1)
         since = time.strftime("%Y-%m-%d %H:%M", time.localtime(now.started_at))
         facts = f"process {now.pid}, since {since}" + (f", {unit.name}" if unit and now.under_systemd else "")
-        headline = Phrase("The {host} is {state} ({facts}).", host=self._host, state=now.state, facts=facts)
+        headline = Phrase("The {host} is {state} ({facts}).", host=self._kind, state=now.state, facts=facts)
         text = lines(headline, *(f"  {line}" for line in now.connections))
         return Reply(text, data | asdict(now) | {"healthy": now.is_healthy})
 
@@ -90,8 +91,8 @@ class Daemon:
                 self._signal(now, signal.SIGKILL)
                 await _until(lambda: self._has_gone(now), STOP_SECONDS)
         if now is None:
-            return Reply(Phrase("The {host} is not running.", host=self._host), {"stopped": False})
-        return Reply(Phrase("Stopped the {host}.", host=self._host), {"stopped": True})
+            return Reply(Phrase("The {host} is not running.", host=self._kind), {"stopped": False})
+        return Reply(Phrase("Stopped the {host}.", host=self._kind), {"stopped": True})
 
     async def restart(self) -> Reply:
         """A process restarts itself, so this needs no root, and one in the foreground stays there."""
@@ -100,7 +101,7 @@ class Daemon:
         self.check_settings()
         self._signal(old, signal.SIGUSR1)
         if self._is_our_parent():
-            return Reply(Phrase("The {host} will restart when this turn ends.", host=self._host))
+            return Reply(Phrase("The {host} will restart when this turn ends.", host=self._kind))
         if not await _until(lambda: self._has_gone(old), STOP_SECONDS):
             await self.stop()
             return await self.start()
@@ -115,9 +116,9 @@ class Daemon:
         return Reply(Phrase("Reloaded the settings. A change to a token or a connection needs a restart."))
 
     async def install(self, system: bool = False, run_as_user: str = "", force: bool = False) -> Reply:
-        unit, profile = Unit(self._home, self._host, self._services.environ, system), self.check_settings()
+        unit, profile = Unit(self._home, self._kind, self._services.environ, system), self.check_settings()
         if (other := self.unit) and other.system != system:
-            raise Refusal("{file} already runs this {host}. Uninstall it first.", file=str(other.file), host=self._host)
+            raise Refusal("{file} already runs this {host}. Uninstall it first.", file=str(other.file), host=self._kind)
         if unit.file.exists() and not (unit.is_installed or force):
             raise Refusal("{file} serves another home. --force replaces it.", file=str(unit.file))
         self._home.create()
@@ -136,7 +137,7 @@ class Daemon:
 
     async def uninstall(self) -> Reply:
         if not (unit := self.unit):
-            raise Refusal("No service is installed for this {host}.", host=self._host)
+            raise Refusal("No service is installed for this {host}.", host=self._kind)
         unit.control("disable", "--now", unit.name)
         with _explaining_denial(unit):
             unit.file.unlink()
@@ -147,18 +148,18 @@ class Daemon:
         from gateway.logs import DETACHED, log_file
 
         self._home.create()
-        output = log_file(self._home, self._host).with_suffix(".out")  # for what is said before the log opens
+        output = log_file(self._home, self._kind).with_suffix(".out")  # for what is said before the log opens
         output.parent.mkdir(mode=0o700, exist_ok=True)
         environ = {**self._services.environ, "TALARIA_HOME": str(self._home.root), DETACHED: "1"}
         environ.pop("NOTIFY_SOCKET", None)
-        line = [*units.TALARIA, "-p", self._home.profile, *units.RUN[self._host]]
+        line = [*units.TALARIA, "-p", self._home.profile, *units.RUN[self._kind]]
         with output.open("w") as said:
             child = subprocess.Popen(  # noqa: ASYNC220  (asyncio would end it along with this process)
                 line, stdin=subprocess.DEVNULL, stdout=said, stderr=said, env=environ, start_new_session=True
             )
         await _until(lambda: child.poll() is not None or self._is_ready(), START_SECONDS)
         if not self._is_ready():
-            raise Refusal("The {host} did not start. {cause}", host=self._host, cause=output.read_text().strip())
+            raise Refusal("The {host} did not start. {cause}", host=self._kind, cause=output.read_text().strip())
 
     async def _once_connected(self) -> Reply:
         """Gives the platforms a moment, so that a bad token shows at once."""
@@ -194,7 +195,7 @@ class Daemon:
             "or add {flag}.",
             home=str(self._home.root),
             owner=owner,
-            example=code(f"sudo TALARIA_HOME=$HOME/.talaria talaria {self._host} install --system"),
+            example=code(f"sudo TALARIA_HOME=$HOME/.talaria talaria {self._kind} install --system"),
             flag=code(f"--run-as-user {owner}"),
         )
 

@@ -11,21 +11,21 @@ from pathlib import Path
 
 from core.board import dispatch, queries
 from core.board.cards import Json
-from core.board.crew import DETACHED
 from core.board.dispatch import Pass, Shift
 from core.board.dispatcher import Dispatcher
 from core.board.drafts import check_range
 from core.commands.families.kanban.context import BoardContext
 from core.files import writing
+from core.host import Host, HostKind
 from core.services import Services
 from core.storage import locks
 from core.storage.portable import Tx
 from gateway.service import run_service
 from gateway.serving import serve
+from gateway.units import TALARIA
 
 log = logging.getLogger(__name__)
 
-HOST = "dispatcher"
 _COUNTED = ("reclaimed", "promoted", "crashed", "timed_out", "stale", "auto_blocked", "auto_assigned_default")
 
 
@@ -65,11 +65,11 @@ async def run_dispatcher(
             if pidfile:
                 pidfile.unlink(missing_ok=True)
 
-    services.host = HOST
+    services.host = Host(HostKind.DISPATCHER)
     return await run_service(services, work)
 
 
-async def run_detached(services: Services, host: str, failure_limit: int | None) -> int:
+async def run_detached(services: Services, host: Host, failure_limit: int | None) -> int:
     services.host = host
     dispatcher = Dispatcher(services, {"failure_limit": failure_limit}, takes_cards=False)
     await asyncio.to_thread(sys.stdin.read)  # it ends once every worker is queued
@@ -83,7 +83,7 @@ async def one_pass(ctx: BoardContext, *, dry_run: bool, most: int | None, failur
     check_range("--max", most, 0)
     check_range("--failure-limit", failure_limit)
     await ctx.board.read(queries.board_of, "")  # refuses a board that is not there
-    host, store = DETACHED + os.urandom(4).hex(), ctx.board.store
+    host, store = Host(HostKind.DETACHED, os.urandom(4).hex()), ctx.board.store
     dispatcher = Dispatcher(ctx.services, {"failure_limit": failure_limit}, host=host)
     shift = replace(dispatcher.shift(most), thorough=True, board=ctx.board.slug if ctx.named else None)
     if dry_run:
@@ -97,11 +97,11 @@ async def one_pass(ctx: BoardContext, *, dry_run: bool, most: int | None, failur
 
 
 async def _detach(
-    ctx: BoardContext, dispatcher: Dispatcher, host: str, done: Pass, failure_limit: int | None
+    ctx: BoardContext, dispatcher: Dispatcher, host: Host, done: Pass, failure_limit: int | None
 ) -> dict[str, str]:
     """Start the cards in a process that outlives this one, and return the workspace of each that did start."""
     home, nothing = ctx.services.home, subprocess.DEVNULL
-    line = [sys.executable, "-P", "-m", "gateway", "-p", home.profile, "kanban", "work", host]
+    line = [*TALARIA, "-p", home.profile, "kanban", "work", host.suffix]
     line += [f"--failure-limit={failure_limit}"] if failure_limit else []
     environ = {**ctx.services.environ, "TALARIA_HOME": str(home.root)}
     environ.pop("NOTIFY_SOCKET", None)  # from a chat, it would speak to systemd in the gateway's name

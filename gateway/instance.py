@@ -35,30 +35,30 @@ class Instance:
         connected = {platform: f"connected as {bot}" for platform, bot in self.bots.items()}
         return [f"{platform}: {how}" for platform, how in sorted((connected | self.troubles).items())]
 
-    def publish(self, home: Home, host: str) -> None:
-        draft = home.runtime / f"{host}.draft"
+    def publish(self, home: Home, name: str) -> None:
+        draft = home.runtime / f"{name}.draft"
         draft.write_text(json.dumps(asdict(self)))
-        draft.replace(_report_file(home, host))
+        draft.replace(_report_file(home, name))
 
 
-def find(home: Home, host: str) -> Instance | None:
+def find(home: Home, name: str) -> Instance | None:
     """None unless the process is alive, whatever files a killed one left."""
-    with contextlib.suppress(FileNotFoundError), _sign_of_life(home, host).open() as sign:
+    with contextlib.suppress(FileNotFoundError), _sign_of_life(home, name).open() as sign:
         if not try_lock(sign, fcntl.LOCK_SH):
-            return Instance(**json.loads(_report_file(home, host).read_text()))
+            return Instance(**json.loads(_report_file(home, name).read_text()))
     return None
 
 
 @contextlib.contextmanager
-def claim(home: Home, host: str, instance: Instance) -> Iterator[None]:
+def claim(home: Home, name: str, instance: Instance) -> Iterator[None]:
     """There are two locks so that a look at the second can neither fail a start nor see an earlier process's id."""
     home.runtime.mkdir(mode=0o700, exist_ok=True)
-    with (home.runtime / f"{host}.lock").open("a") as only_one:
+    with (home.runtime / f"{name}.lock").open("a") as only_one:
         if not try_lock(only_one):
-            pid = other.pid if (other := find(home, host)) else "?"
-            raise Refusal("A {host} is already running here, as process {pid}.", host=host, pid=pid)
-        instance.publish(home, host)
-        with _sign_of_life(home, host).open("a") as sign:
+            pid = other.pid if (other := find(home, name)) else "?"
+            raise Refusal("A {host} is already running here, as process {pid}.", host=name, pid=pid)
+        instance.publish(home, name)
+        with _sign_of_life(home, name).open("a") as sign:
             fcntl.flock(sign, fcntl.LOCK_EX)
             try:
                 yield
@@ -66,9 +66,9 @@ def claim(home: Home, host: str, instance: Instance) -> Iterator[None]:
                 only_one.close()  # first, so that whoever sees no sign of life can start at once
 
 
-def _sign_of_life(home: Home, host: str) -> Path:
-    return home.runtime / f"{host}.alive"
+def _sign_of_life(home: Home, name: str) -> Path:
+    return home.runtime / f"{name}.alive"
 
 
-def _report_file(home: Home, host: str) -> Path:
-    return home.runtime / f"{host}.json"
+def _report_file(home: Home, name: str) -> Path:
+    return home.runtime / f"{name}.json"

@@ -27,13 +27,13 @@ class _Masking(logging.Formatter):
         return "\n".join(f"<{_SYSLOG_PRIORITIES.get(record.levelno, 3)}>{line}" for line in text.splitlines())
 
 
-def log_file(home: Home, host: str) -> Path:
-    return home.path / "logs" / f"{host}.log"
+def log_file(home: Home, name: str) -> Path:
+    return home.path / "logs" / f"{name}.log"
 
 
 def start(services: Services, name: str = "", *, to_stderr: bool = True) -> None:
     """Processes of one kind share a file, though each may have a name of its own, such as `dispatch-3f9a01c2`."""
-    settings, path = services.profile.settings.logging, log_file(services.home, name or services.host.partition("-")[0])
+    settings, path = services.profile.settings.logging, log_file(services.home, name or services.host.kind)
     path.parent.mkdir(mode=0o700, exist_ok=True)
     # With no backups, the handler would never rotate.
     file = RotatingFileHandler(path, "a", int(settings.max_size_mb * 2**20), settings.backup_count or 1, "utf-8")

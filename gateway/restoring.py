@@ -10,6 +10,7 @@ from pathlib import Path
 
 from core.frozen import frozen
 from core.home import DEFAULT_PROFILE, Home
+from core.host import HostKind
 from core.refusal import Refusal
 from core.runs.run import Ending, Outcome
 from core.services import Services
@@ -45,8 +46,8 @@ async def restore_home(services: Services, archive: Archive, *, force: bool, any
         )
     with _draft_in(home) as draft:
         links = await _prepare(services.environ, archive, draft, home, any_size)
-        with instance.claim(home, "gateway", instance.Instance()):  # so that none starts half-way
-            _check_stopped(home, but="gateway")
+        with instance.claim(home, HostKind.GATEWAY, instance.Instance()):  # so that none starts half-way
+            _check_stopped(home, but=HostKind.GATEWAY)
             aside = _set_aside(home.path)
             for entry in _contents(draft.path):
                 entry.rename(home.path / entry.name)

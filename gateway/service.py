@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import faulthandler
-import gc
 import logging
 import os
 import signal
@@ -33,7 +32,7 @@ async def run_service(services: Services, work: Callable[[], Awaitable[None]]) -
     loop.add_signal_handler(signal.SIGUSR1, services.lifetime.end, RESTART)
     loop.add_signal_handler(signal.SIGHUP, _reload, services)
     herald = _Herald(services)
-    with claim(services.home, services.host, herald.instance):
+    with claim(services.home, services.host.name, herald.instance):
         logs.start(services)
         faulthandler.enable()  # the watchdog's SIGABRT then shows where the loop hung
         await services.db.all("SELECT 1")  # a database that cannot be opened must stop the start
@@ -43,16 +42,16 @@ async def run_service(services: Services, work: Callable[[], Awaitable[None]]) -
         except Refusal:
             raise
         except Exception:
-            log.exception("The %s failed", services.host)  # Python's own traceback would not be masked
+            log.exception("The %s failed", services.host.name)  # Python's own traceback would not be masked
             return 1
-        log.info("The %s has stopped", services.host)
+        log.info("The %s has stopped", services.host.name)
     return services.lifetime.exit_code
 
 
 def start_again(environ: Mapping[str, str], argv: Sequence[str]) -> None:
     """After a restart was asked for. Under systemd this returns, and the exit code has the same effect."""
     if "NOTIFY_SOCKET" not in environ:
-        program = sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]  # the script, or `-m gateway`
+        program = sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]  # the script, or `-m talaria`
         os.execv(sys.executable, [sys.executable, *program, *argv])
 
 
@@ -63,7 +62,7 @@ def notify(environ: Mapping[str, str], message: str) -> None:
 
 
 def with_connections(services: Services, instance: Instance) -> Instance:
-    connections = services.connections.by_platform.values() if services.host == "gateway" else ()
+    connections = services.connections.by_platform.values() if services.host.is_gateway else ()
     return replace(
         instance,
         state="stopping" if services.lifetime.ending.is_set() else "running",
@@ -98,12 +97,8 @@ class _Herald:
         """Readiness does not wait for the platforms, or an outage would become a restart loop."""
         services = self._services
         self._announce("READY=1")
-        log.info("The %s has started, as process %d", services.host, self.instance.pid)
-        gc.freeze()  # what the imports made lives for ever, so no collection need look at it
-        gc.set_threshold(10_000)  # a turn's objects are gone before a collection would look at them
-        gc.enable()
-        sys.setswitchinterval(0.0002)  # the database's threads wait this long for a busy loop after every statement
-        if services.host == "gateway":
+        log.info("The %s has started, as process %d", services.host.name, self.instance.pid)
+        if services.host.is_gateway:
             services.tasks.start(self._follow_connections())
         if interval := int(services.environ.get("WATCHDOG_USEC", 0)) / 2e6:
             services.tasks.start(self._feed_watchdog(interval))
@@ -125,8 +120,8 @@ class _Herald:
         services = self._services
         now = with_connections(services, self.instance)
         try:
-            now.publish(services.home, services.host)
+            now.publish(services.home, services.host.name)
         except OSError as error:
-            log.error("`talaria %s status` will be out of date: %s", services.host, error)
+            log.error("`talaria %s status` will be out of date: %s", services.host.name, error)
         status = "; ".join(now.connections if now.state == "running" else ()) or now.state
         notify(services.environ, "\n".join((*news, f"STATUS={' '.join(status.split())}")))

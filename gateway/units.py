@@ -9,10 +9,11 @@ from pathlib import Path
 
 from core.frozen import frozen
 from core.home import DEFAULT_PROFILE, Home
+from core.host import HostKind
 from core.refusal import Refusal
 
-TALARIA = (sys.executable, "-P", "-m", "gateway")  # -P keeps the current directory out of the imports
-RUN = {"gateway": ("gateway", "run"), "dispatcher": ("kanban", "daemon")}
+TALARIA = (sys.executable, "-P", "-m", "talaria")  # -P keeps the current directory out of the imports
+RUN = {HostKind.GATEWAY: ("gateway", "run"), HostKind.DISPATCHER: ("kanban", "daemon")}
 SYSTEM_UNITS = Path("/etc/systemd/system")
 
 _SOURCE = Path(__file__).with_name("systemd") / "talaria.service"
@@ -28,9 +29,9 @@ _DISPATCHER = {
 }
 
 
-def template(host: str) -> str:
+def template(kind: HostKind) -> str:
     text = _SOURCE.read_text()
-    for old, new in _DISPATCHER.items() if host == "dispatcher" else ():
+    for old, new in _DISPATCHER.items() if kind is HostKind.DISPATCHER else ():
         text = text.replace(old, new)
     return text
 
@@ -38,13 +39,13 @@ def template(host: str) -> str:
 @frozen
 class Unit:
     home: Home
-    host: str
+    kind: HostKind
     environ: Mapping[str, str]
     system: bool
 
     @property
     def name(self) -> str:
-        if self.host == "dispatcher":
+        if self.kind is HostKind.DISPATCHER:
             return f"talaria-dispatcher@{self.home.profile}.service"
         return "talaria.service" if self.home.profile == DEFAULT_PROFILE else f"talaria-{self.home.profile}.service"
 
@@ -60,7 +61,7 @@ class Unit:
 
     def text(self, user: str = "", writable: Sequence[Path] = ()) -> str:
         """`user` and `writable` matter only to a system unit."""
-        profile = "" if self.host == "dispatcher" else f" -p {self.home.profile}"
+        profile = "" if self.kind is HostKind.DISPATCHER else f" -p {self.home.profile}"
         folders = (folder for folder in self.environ.get("PATH", os.defpath).split(":") if folder.startswith("/"))
         paths = " ".join(_quoted(f"-{path}") for path in (self.home.root, *writable))
         changes = {
@@ -73,7 +74,7 @@ class Unit:
         }
         if not self.system:  # a user's manager knows neither target
             changes |= {"Wants=network-online.target\nAfter=network-online.target\n": "", "multi-user": "default"}
-        text = template(self.host) if self.system else _HARDENING.sub("", template(self.host))
+        text = template(self.kind) if self.system else _HARDENING.sub("", template(self.kind))
         return re.sub("|".join(map(re.escape, changes)), lambda found: changes[found[0]], text)
 
     def control(self, *words: str) -> None:
@@ -96,12 +97,12 @@ class Unit:
             raise Refusal(
                 "This machine has no {program}. Without systemd, `talaria {host} start` runs in the background.",
                 program=words[0],
-                host=self.host,
+                host=self.kind,
             ) from None
 
 
-def installed(home: Home, host: str, environ: Mapping[str, str]) -> Unit | None:
-    candidates = (Unit(home, host, environ, system) for system in (False, True))
+def installed(home: Home, kind: HostKind, environ: Mapping[str, str]) -> Unit | None:
+    candidates = (Unit(home, kind, environ, system) for system in (False, True))
     return next((unit for unit in candidates if unit.is_installed), None)
 
 

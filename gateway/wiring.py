@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from core.commands.registry import Registry
 from core.home import Home
+from core.host import Host, HostKind
 from core.lifetime import Lifetime
 from core.runs.run import SourceKind
 from core.secrets import Secrets
@@ -105,7 +106,7 @@ class Wiring:
 
     def __init__(self, home: Home, environ: Mapping[str, str], *, secrets: Secrets | None = None) -> None:
         self.home, self.environ = home, environ
-        self.host = "gateway"  # so that what a one-off command queues is run by the gateway
+        self.host = Host(HostKind.GATEWAY)  # so that what a one-off command queues is run by the gateway
         self.lifetime = Lifetime()
         self.secrets = secrets or Secrets()
         self.profiles: Profiles = ProfileFiles(home, environ, self.secrets)

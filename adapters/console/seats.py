@@ -10,6 +10,7 @@ from pathlib import Path
 
 from core.chat.sessions import Conversation
 from core.chat.vocabulary import CONSOLE
+from core.host import Host, HostKind
 from core.runs.run import STOPPED
 from core.services import Services
 from core.storage.locks import hold, is_held
@@ -23,10 +24,10 @@ _SEATS_WITH_ROWS = """
 
 
 @contextlib.contextmanager
-def take(services: Services) -> Iterator[str]:
-    seat = f"{CONSOLE}-{os.urandom(6).hex()}"
-    with hold(_sign_of_life(services, seat)):
-        yield seat
+def take(services: Services) -> Iterator[Host]:
+    host = Host(HostKind.CONSOLE, os.urandom(6).hex())
+    with hold(_sign_of_life(services, host.name)):
+        yield host
 
 
 def clear_abandoned(services: Services, tx: Tx) -> None:

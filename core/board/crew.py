@@ -12,6 +12,7 @@ from core.board.reasons import Reason
 from core.board.requests import Remark
 from core.board.worker import card_source
 from core.frozen import frozen
+from core.host import Host, HostKind
 from core.runs.run import Ending, Outcome, State
 from core.services import Services
 from core.storage import locks
@@ -19,7 +20,6 @@ from core.storage.sqlite import Tx
 
 log = logging.getLogger(__name__)
 
-DETACHED = "dispatch-"  # starts the host name of a process that `kanban dispatch` leaves behind
 _EXITS = {
     Outcome.STOPPED: (ExitKind.RECLAIMED, Reason.STOPPED.stored),
     Outcome.UNAVAILABLE: (ExitKind.RATE_LIMITED, ""),
@@ -28,18 +28,18 @@ _EXITS = {
 }
 _SILENT_EXIT = (ExitKind.PROTOCOL_VIOLATION, Reason.SILENT_EXIT.stored)
 _WORKERS = """
-    SELECT run, card, attempt, session, host, state, ending, cause
+    SELECT host, run, card, attempt, session, state, ending, cause
     FROM card_workers JOIN runs ON runs.id = run
 """
 
 
 @frozen
 class Worker:
+    host: Host
     run: int
     card: str
     attempt: int
     session: str
-    host: str
     state: str
     ending: str | None
     cause: str | None
@@ -59,7 +59,7 @@ class Worker:
 
 
 class Crew:
-    def __init__(self, services: Services, host: str) -> None:
+    def __init__(self, services: Services, host: Host) -> None:
         self._services, self._host, self._activity = services, host, card_source(services).activity
         self._fence: asyncio.TimerHandle | None = None
 
@@ -71,7 +71,7 @@ class Crew:
             return _everyone(tx), [Remark(*row) for row in tx.all(f"{query} ORDER BY id")]
 
         workers, remarks = await self._services.db.read(read)
-        detached = {w.host for w in workers if w.host != self._host and w.host.startswith(DETACHED)}
+        detached = {w.host for w in workers if w.host != self._host and w.host.kind is HostKind.DETACHED}
         dead = {host for host in detached if not locks.is_held(self.sign_of_life(host))}
         if orphans := [worker for worker in workers if worker.host in dead and not worker.has_ended]:
             died = Ending(Outcome.FAILED, cause=Reason.DIED.value)
@@ -137,13 +137,13 @@ class Crew:
             self._fence.cancel()
         self._fence = None if at is None else asyncio.get_running_loop().call_later(at - time.monotonic(), stop)
 
-    def sign_of_life(self, host: str) -> Path:
-        return self._services.home.runtime / f"{host}.workers"
+    def sign_of_life(self, host: Host) -> Path:
+        return self._services.home.runtime / f"{host.name}.workers"
 
-    def clear_up_after(self, host: str) -> None:
-        for path in self._services.home.runtime.glob(f"{host}.*"):
+    def clear_up_after(self, host: Host) -> None:
+        for path in self._services.home.runtime.glob(f"{host.name}.*"):
             path.unlink(missing_ok=True)
 
 
 def _everyone(tx: Tx) -> list[Worker]:
-    return [Worker(*row) for row in tx.all(_WORKERS)]
+    return [Worker(Host.parse(host), *rest) for host, *rest in tx.all(_WORKERS)]

@@ -13,13 +13,14 @@ from pathlib import Path
 from core.board import dispatch, machines, owners, planning, requests
 from core.board.attempts import ExitKind
 from core.board.cards import Card, EventKind
-from core.board.crew import DETACHED, Crew, Worker
+from core.board.crew import Crew, Worker
 from core.board.desk import DISPATCHER, Board, Desk, Stale
 from core.board.dispatch import Exit, Lease, Pass, Shift, lease_of
 from core.board.launch import launch
 from core.board.worker import card_source
 from core.chat.vocabulary import Post
 from core.commands.command import CommandContext
+from core.host import Host, HostKind
 from core.refusal import Refusal
 from core.runs import rows
 from core.runs.run import State
@@ -36,14 +37,14 @@ _FAREWELL_SECONDS = 5
 
 class Dispatcher:
     def __init__(
-        self, services: Services, overrides: Mapping[str, object], *, takes_cards: bool = True, host: str = ""
+        self, services: Services, overrides: Mapping[str, object], *, takes_cards: bool = True, host: Host | None = None
     ) -> None:
         """`overrides` are settings of the `kanban` section."""
         self._services, self._takes_cards, self._host = services, takes_cards, host or services.host
         self._overrides = {key: value for key, value in overrides.items() if value is not None}
         self._store, self._source = services.board.store, card_source(services)
         self.crew = Crew(services, self._host)
-        self._is_resident = takes_cards and not self._host.startswith(DETACHED)
+        self._is_resident = takes_cards and self._host.kind is not HostKind.DETACHED
         self._tasks = Tasks()
         self._starting: set[Lease] = set()
         self._planning: set[str] = set()
@@ -116,7 +117,7 @@ class Dispatcher:
         shift, now = self.shift(None if takes_cards else 0), time.monotonic()
         settings, thorough = shift.settings, now >= self._thorough_at
         profile = self._services.profile
-        if self._host == "gateway" and (thorough or self._reviewed is not profile):
+        if self._host.is_gateway and (thorough or self._reviewed is not profile):
             await owners.review(self._services)
             self._reviewed = profile
         splits = settings.auto_decompose and profile.settings.delegation.orchestrator_enabled
@@ -130,7 +131,7 @@ class Dispatcher:
         for card in done.to_plan:
             self._planning.add(card.id)
             self._tasks.start(self._plan(card))
-        if self._host.startswith(DETACHED) and not done.busy:
+        if self._host.kind is HostKind.DETACHED and not done.busy:
             self._services.lifetime.end()
         return max(0.01, min(done.due_in, self._thorough_at - time.monotonic()))
 
@@ -167,16 +168,16 @@ class Dispatcher:
     def _advert(self, shift: Shift) -> machines.Advert:
         boards = self._services.board
         served = {name: text for name, text in boards.descriptions().items() if name in shift.profiles}
-        return machines.Advert(self._holder, boards.machine, self._host, os.getpid(), served)
+        return machines.Advert(self._holder, boards.machine, self._host.name, os.getpid(), served)
 
     @cached_property
     def _holder(self) -> str:
         """The same after a restart, and different in every home, even on machines with one name."""
-        path = self._services.home.runtime / f"{self._host.partition('-')[0]}.holder"
+        path = self._services.home.runtime / f"{self._host.kind}.holder"
         if not path.exists():
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             path.write_text(os.urandom(4).hex())
-        return f"{self._services.board.machine}:{self._host}:{path.read_text()}"
+        return f"{self._services.board.machine}:{self._host.name}:{path.read_text()}"
 
 
 async def _unplanned(desk: Desk, card_id: str, cause: str) -> None:

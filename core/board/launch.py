@@ -13,6 +13,7 @@ from core.board.cards import Card, EventKind
 from core.board.desk import DISPATCHER, Actor, Board, Desk
 from core.board.worker import card_source, own_card
 from core.chat import sessions
+from core.host import Host
 from core.models.messages import User
 from core.models.model import Choice
 from core.runs.run import SourceKind, Work
@@ -33,7 +34,7 @@ _RESUMED = (
 )
 
 
-async def launch(services: Services, card: Card, host: str, pid: int) -> Path:
+async def launch(services: Services, card: Card, host: Host, pid: int) -> Path:
     """Returns the workspace. The process `pid`, which drives `host`'s runs, takes it from there."""
     board = Board(services.board.store, card.board, replace(DISPATCHER, card=card.id, attempt=card.attempt))
     path, branch = await workspaces.make(services, board, card)
@@ -77,7 +78,7 @@ async def _prepare(services: Services, told: Briefing) -> Work:
     )
 
 
-def _enlist(services: Services, tx: Tx, card: Card, work: Work, host: str) -> None:
+def _enlist(services: Services, tx: Tx, card: Card, work: Work, host: Host) -> None:
     query = "DELETE FROM card_sessions WHERE card = ? AND profile = ? RETURNING session"
     if session := tx.value(query, card.id, work.profile):
         work = replace(work, prompt=replace(work.prompt, preface=_RESUMED))

@@ -15,7 +15,7 @@ from core.storage.sqlite import Row, Tx
 
 async def vouch_for(services: Services, caller: Caller, at: Address | None) -> None:
     """Before they make a card. No list names a bot, or someone whom a platform's role admits, so none can drop them."""
-    if at is None or services.host != "gateway":
+    if at is None or not services.host.is_gateway:
         return
     row = (caller.id, f"{at.platform}:{at.chat}", at.direct)
 

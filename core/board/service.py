@@ -15,6 +15,7 @@ from core.board import machines
 from core.board.folders import Folders
 from core.chat.vocabulary import CONSOLE
 from core.home import DEFAULT_PROFILE, variable
+from core.host import HostKind
 from core.refusal import BadConfig, Refusal
 from core.services import Services
 from core.storage import locks
@@ -131,7 +132,8 @@ class BoardService:
         except BadConfig as error:
             log.error("The board is off, and chat goes on without it. %s", error)
             return
-        takes_cards = self._services.host != "gateway" or self._services.profile.settings.kanban.dispatch_in_gateway
+        host = self._services.host
+        takes_cards = not host.is_gateway or self._services.profile.settings.kanban.dispatch_in_gateway
         with locks.hold(self.sign_of_life) if takes_cards else contextlib.nullcontext():
             async with store.listening() as rung:
                 while not store.exists:
@@ -142,7 +144,7 @@ class BoardService:
 
             async with asyncio.TaskGroup() as group:
                 group.create_task(Dispatcher(self._services, overrides, takes_cards=takes_cards).serve())
-                if self._services.host != "dispatcher":
+                if host.kind is not HostKind.DISPATCHER:
                     group.create_task(Relay(self._services).serve())
 
     async def repeat(self, look: Callable[[], Awaitable[float]], *others: asyncio.Event) -> None:

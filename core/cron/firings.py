@@ -14,6 +14,7 @@ from core.chat.vocabulary import Post
 from core.cron import jobs, places, rules, schedules
 from core.cron.jobs import Job, Stored
 from core.frozen import frozen
+from core.host import Host, HostKind
 from core.models.messages import User
 from core.refusal import Refusal
 from core.runs.run import Outcome, SourceKind, Work
@@ -135,7 +136,7 @@ def fire(services: Services, tx: Tx, job: Job, due: float) -> bool:
     )
     session = sessions.create(tx, owner.id, direct=_is_private(services, job))
     pool = Pool("jobs", settings.cron.max_parallel_jobs) if settings.cron.max_parallel_jobs else None
-    run = services.runner.enqueue(tx, session, work, pool=pool, host="gateway")
+    run = services.runner.enqueue(tx, session, work, pool=pool, host=Host(HostKind.GATEWAY))
     tx.run("UPDATE firings SET run = ?, session = ? WHERE id = ?", run, session, firing)
     return True
 

@@ -12,6 +12,7 @@ from core.delegation import batches, live_log, results, warden
 from core.delegation.batches import Batch
 from core.delegation.live_log import LiveLog
 from core.delegation.progress import Progress
+from core.host import Host
 from core.models.messages import User
 from core.runs.leftovers import end_processes
 from core.runs.run import Ending, Outcome, Run
@@ -71,7 +72,9 @@ class SubagentSource(Source):
         [(host, pool, size)] = tx.all("SELECT host, pool, pool_size FROM runs WHERE id = ?", parent.id)
         prompt = User("", preface=_RETURNED.format(id=batch.id, results=batches.results(tx, batch)))
         work = replace(parent.work, prompt=prompt, joins=False)
-        self.services.runner.enqueue(tx, parent.session, work, parent=parent, pool=pool and Pool(pool, size), host=host)
+        self.services.runner.enqueue(
+            tx, parent.session, work, parent=parent, pool=pool and Pool(pool, size), host=Host.parse(host)
+        )
 
     def _log_of(self, run: Run) -> LiveLog:
         return LiveLog(self.services.home, self.services.secrets, run.work.about)

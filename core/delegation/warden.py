@@ -46,14 +46,14 @@ class Warden:
         patience = services.profile.settings.delegation.orphan_timeout
         pause, own, heard = patience / 3, set(), {}
         for run, host, batch, beats, timeout, started_at in tx.all(_OPEN_CHILDREN):
-            if host == services.host:
+            if host == services.host.name:
                 own.add(batch)
                 left = (started_at or now) + timeout - now if timeout else pause
                 if left > 0:
                     pause = min(pause, left)
                 else:
                     services.runner.end(tx, run, TIMED_OUT)
-            elif services.host == "gateway":
+            elif services.host.is_gateway:
                 heard[batch, beats] = self._heard.get((batch, beats), time.monotonic())
                 if time.monotonic() - heard[batch, beats] >= patience:
                     log.warning("Stopped subagent %d: %s has shown no sign of life for %g s.", run, host, patience)

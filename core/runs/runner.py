@@ -13,6 +13,7 @@ from weakref import WeakSet
 
 from core.agent import transcript
 from core.frozen import frozen
+from core.host import Host
 from core.models.model import OverBudget, OverRunBudget, Unavailable
 from core.refusal import UNFORESEEN, Refusal
 from core.runs import rows
@@ -63,7 +64,14 @@ class Runner:
         self._draining = False
 
     def enqueue(
-        self, tx: Tx, session: str, work: Work, *, parent: Run | None = None, pool: Pool | None = None, host: str = ""
+        self,
+        tx: Tx,
+        session: str,
+        work: Work,
+        *,
+        parent: Run | None = None,
+        pool: Pool | None = None,
+        host: Host | None = None,
     ) -> int:
         """It starts once its session has no live run. `host` names who drives it, if not this kind of process."""
         mask = self._services.secrets.mask
@@ -72,7 +80,7 @@ class Runner:
             "INSERT INTO runs (session, host, state, parent, root, pool, pool_size, work, created_at)"
             " VALUES (?, ?, 'queued', ?, ?, ?, ?, ?, ?) RETURNING id",
             session,
-            host or self._services.host,
+            (host or self._services.host).name,
             parent and parent.id,
             parent and (parent.root or parent.id),
             pool and pool.name,
@@ -132,7 +140,7 @@ class Runner:
     def _recover(self, tx: Tx) -> None:
         cause = Phrase("The gateway died {count} times while working on this, so it gave up.", count=MOST_ATTEMPTS)
         query = "UPDATE runs SET state = 'ready' WHERE host = ? AND state != 'ended' AND state = 'running' RETURNING *"
-        for row in tx.all(query, self._services.host):
+        for row in tx.all(query, self._services.host.name):
             if row["attempts"] >= MOST_ATTEMPTS:
                 self.end(tx, row["id"], Ending(Outcome.FAILED, cause=cause))
 
@@ -141,7 +149,7 @@ class Runner:
         tx.run(
             "UPDATE runs SET state = 'ready', attempts = max(0, attempts - 1)"
             " WHERE host = ? AND state != 'ended' AND state = 'running'",
-            self._services.host,
+            self._services.host.name,
         )
 
     def _claim(self, tx: Tx) -> None:
@@ -150,7 +158,7 @@ class Runner:
             SELECT id, session, state, pool, pool_size FROM runs WHERE host = ? AND state != 'ended'
             ORDER BY (SELECT active_at FROM sessions WHERE id = session), id
         """
-        open_runs = tx.all(query, self._services.host)
+        open_runs = tx.all(query, self._services.host.name)
         running = {row["id"] for row in open_runs if row["state"] == State.RUNNING}
         filled = Counter(row["pool"] for row in open_runs if row["id"] in running)
         claimed: list[Run] = []

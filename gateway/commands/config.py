@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from core.chat.vocabulary import Role
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
 from core.home import Home
+from core.host import HostKind
 from core.refusal import BadConfig, Misuse, Refusal
 from core.secrets import MASK, names_a_secret
 from core.services import Services
@@ -129,7 +130,7 @@ def _change(services: Services, typed: str, text: str | None) -> Reply:
     gone = sorted(variables.keys() - files.variables_in(home.env_file).keys() - {name})
     warnings: list[Text] = [Phrase("Removed {key} from .env, where it would have won.", key=each) for each in gone]
     warnings += () if text is None else _remarks_on(services, key)
-    if _needs_restart(services.profile, key) and instance.find(home, "gateway"):
+    if _needs_restart(services.profile, key) and instance.find(home, HostKind.GATEWAY):
         warnings.append(Phrase("The gateway takes this up at `talaria gateway restart`."))
     said = Phrase("Set {key} in {file}.", key=shown, file=file)
     if text is None:

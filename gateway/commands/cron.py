@@ -13,6 +13,7 @@ from core.cron import schedules, views
 from core.cron.desk import Desk
 from core.cron.jobs import JobState, Stored
 from core.files import expanded
+from core.host import HostKind
 from core.models.model import Choice
 from core.refusal import Refusal
 from core.storage.sqlite import Tx
@@ -172,7 +173,7 @@ async def _change(ctx: CommandContext, done: Text, change: Callable[[Desk, Tx], 
 
 
 def _why_nothing_runs(ctx: CommandContext) -> tuple[Text, ...]:
-    if (ctx.visit and ctx.services.host == "gateway") or instance.find(ctx.services.home, "gateway"):
+    if (ctx.visit and ctx.services.host.is_gateway) or instance.find(ctx.services.home, HostKind.GATEWAY):
         return ()
     return (Phrase("The gateway is not running, so no job runs until it starts."),)
 

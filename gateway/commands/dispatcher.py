@@ -4,10 +4,10 @@ from typing import Annotated
 
 from core.chat.vocabulary import Role
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
+from core.host import HostKind
 from core.text import Phrase
 from gateway.daemon import Daemon, Force, RunAsUser, System
 
-HOST = "dispatcher"
 _IN_GATEWAY = Reply(Phrase("The gateway is running and dispatches already."), {"running": True, "in_gateway": True})
 
 
@@ -17,7 +17,7 @@ async def start(ctx: CommandContext, *, daemon: Annotated[bool, Arg("in the back
     if _gateway_dispatches(ctx):
         return _IN_GATEWAY
     if daemon:
-        return await Daemon(ctx.services, HOST).start()
+        return await Daemon(ctx.services, HostKind.DISPATCHER).start()
     from gateway.dispatching import run_dispatcher
 
     return Reply(exit_code=await run_dispatcher(ctx.services))
@@ -26,19 +26,19 @@ async def start(ctx: CommandContext, *, daemon: Annotated[bool, Arg("in the back
 @command("dispatcher stop", role=Role.ADMIN, on=Surface.CLI)
 async def stop(ctx: CommandContext) -> Reply:
     """Stop the dispatcher. Cards that do not finish in 20 seconds go back to the queue."""
-    return await Daemon(ctx.services, HOST).stop()
+    return await Daemon(ctx.services, HostKind.DISPATCHER).stop()
 
 
 @command("dispatcher restart", role=Role.ADMIN, on=Surface.CLI)
 async def restart(ctx: CommandContext) -> Reply:
     """Restart the dispatcher, unless its settings are broken."""
-    return await Daemon(ctx.services, HOST).restart()
+    return await Daemon(ctx.services, HostKind.DISPATCHER).restart()
 
 
 @command("dispatcher status", role=Role.ADMIN, on=Surface.CLI)
 async def status(ctx: CommandContext) -> Reply:
     """Show whether this profile dispatches, on its own or in the gateway. Exits 1 if not."""
-    daemon = Daemon(ctx.services, HOST)
+    daemon = Daemon(ctx.services, HostKind.DISPATCHER)
     if not daemon.running and _gateway_dispatches(ctx):
         return _IN_GATEWAY
     return daemon.status()
@@ -49,13 +49,13 @@ async def install(
     ctx: CommandContext, *, system: System = False, run_as_user: RunAsUser = "", force: Force = False
 ) -> Reply:
     """Install the dispatcher as a systemd service, and start it."""
-    return await Daemon(ctx.services, HOST).install(system, run_as_user, force)
+    return await Daemon(ctx.services, HostKind.DISPATCHER).install(system, run_as_user, force)
 
 
 @command("dispatcher uninstall", role=Role.ADMIN, on=Surface.CLI)
 async def uninstall(ctx: CommandContext) -> Reply:
     """Stop the dispatcher's systemd service and remove it."""
-    return await Daemon(ctx.services, HOST).uninstall()
+    return await Daemon(ctx.services, HostKind.DISPATCHER).uninstall()
 
 
 def _gateway_dispatches(ctx: CommandContext) -> bool:

@@ -47,7 +47,7 @@ async def stop(ctx: CommandContext) -> Reply:
 async def restart(ctx: CommandContext) -> Reply:
     """Restart the gateway, unless its settings are broken."""
     services = ctx.services
-    if not ctx.visit or services.host != "gateway":
+    if not ctx.visit or not services.host.is_gateway:
         return await Daemon(services).restart()
     Daemon(services).check_settings()
 

@@ -7,6 +7,7 @@ from core.board import queries
 from core.chat.vocabulary import Role
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
 from core.commands.families.kanban.context import BoardContext, board_command
+from core.host import Host, HostKind
 from core.text import Phrase, Text, code, lines
 
 Count = Annotated[int | None, Arg(metavar="N")]
@@ -62,11 +63,11 @@ async def daemon(
 
 
 @command("kanban work", role=Role.ADMIN, on=Surface.CLI, hidden=True)
-async def work(ctx: CommandContext, host: str, *, failure_limit: Count = None) -> Reply:
+async def work(ctx: CommandContext, suffix: str, *, failure_limit: Count = None) -> Reply:
     """Drive the workers that one `kanban dispatch` started, and end when they have."""
     from gateway.dispatching import run_detached
 
-    return Reply(exit_code=await run_detached(ctx.services, host, failure_limit))
+    return Reply(exit_code=await run_detached(ctx.services, Host(HostKind.DETACHED, suffix), failure_limit))
 
 
 @board_command("mcp", role=Role.ADMIN, on=Surface.CLI)

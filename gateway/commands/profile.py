@@ -266,7 +266,7 @@ def _valid(name: str) -> str:
 
 
 def _daemons(ctx: CommandContext, home: Home) -> list[Daemon]:
-    return [Daemon(ctx.services, host, home.profile) for host in units.RUN]
+    return [Daemon(ctx.services, kind, home.profile) for kind in units.RUN]
 
 
 def _hand_over(old: Home, successor: str) -> None:

@@ -10,6 +10,7 @@ from typing import Annotated
 
 from core.chat.vocabulary import Address, Post, Role
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
+from core.host import HostKind
 from core.refusal import Misuse, Refusal
 from core.services import Services
 from core.storage.schema import CONVERSATIONS
@@ -36,7 +37,7 @@ async def send(
     if not 0 < len(text := text.strip()) <= LONGEST_TEXT:
         raise Misuse("Give a message of 1 to {most} characters.", most=f"{LONGEST_TEXT:,}")
     post = Post(Markdown(text) if markdown else text)
-    if instance.find(services.home, "gateway"):  # it keeps the bot's rate limits, so it does the sending
+    if instance.find(services.home, HostKind.GATEWAY):  # it keeps the bot's rate limits, so it does the sending
         if not await _is_delivered(services, address, post):
             raise Refusal("The message is still queued. The gateway will send it when it can.")
     elif not await _is_delivered_alone(services, address, post):

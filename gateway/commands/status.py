@@ -2,6 +2,7 @@
 
 from core.chat.vocabulary import Role
 from core.commands.command import CommandContext, Reply, Surface, command
+from core.host import HostKind
 from core.models.menu import label
 from core.refusal import Refusal
 from core.text import Phrase, Text, lines
@@ -23,7 +24,7 @@ async def overview(ctx: CommandContext) -> Reply:
         about_model: Text = Phrase("Model: {model}", model=model)
     except Refusal as refusal:
         about_model = refusal.text
-    gateway, dispatcher = Daemon(services).status(), Daemon(services, "dispatcher").status()
+    gateway, dispatcher = Daemon(services).status(), Daemon(services, HostKind.DISPATCHER).status()
     work = await services.db.read(workload) if services.db.path.exists() else {}
     busy = ", ".join(f"{count} {queue}" for queue, count in work.items() if count)
     text = lines(

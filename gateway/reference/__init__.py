@@ -1,5 +1,6 @@
 """The files that are made from the definitions. `python -m gateway.reference` writes them."""
 
+from core.host import HostKind
 from gateway import units
 from gateway.reference import commands, settings
 
@@ -10,5 +11,5 @@ def generated() -> dict[str, str]:
         "config.example.yaml": settings.example(),
         "docs/commands.md": commands.page(),
         "docs/configuration.md": settings.page(),
-        "systemd/talaria-dispatcher@.service": units.template("dispatcher"),
+        "systemd/talaria-dispatcher@.service": units.template(HostKind.DISPATCHER),
     }

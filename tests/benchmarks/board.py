@@ -141,7 +141,7 @@ async def cli(hermes=""):
     """Whole processes, taking turns. Wall and CPU time are each the best of nine."""
     async with scene() as (world, _):
         environ = world.environ | {"HERMES_HOME": str(world.folder / "hermes"), "PYTHONPATH": str(PROJECT)}
-        programs = {"talaria": [sys.executable, "-m", "gateway"]} | ({"hermes": [hermes]} if hermes else {})
+        programs = {"talaria": [sys.executable, "-m", "talaria"]} | ({"hermes": [hermes]} if hermes else {})
         for words in (["create", "A card", "--assignee", "default"], ["list"]):
             took = {name: [] for name in programs}
             for name, program in list(programs.items()) * 9:

@@ -85,5 +85,5 @@ if __name__ == "__main__":
     if sys.argv[1:] and [name for _, name in socket.if_nameindex()] != ["lo"]:
         sys.exit(__doc__)
     asyncio.run(
-        main({"talaria": [sys.executable, "-m", "gateway"]} | ({"hermes": sys.argv[1:]} if sys.argv[1:] else {}))
+        main({"talaria": [sys.executable, "-m", "talaria"]} | ({"hermes": sys.argv[1:]} if sys.argv[1:] else {}))
     )

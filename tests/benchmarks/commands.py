@@ -27,7 +27,7 @@ def cpu_milliseconds(line, environ):
 
 
 def main():
-    programs = {"talaria": [sys.executable, "-m", "gateway"]} | ({"hermes": sys.argv[1:]} if sys.argv[1:] else {})
+    programs = {"talaria": [sys.executable, "-m", "talaria"]} | ({"hermes": sys.argv[1:]} if sys.argv[1:] else {})
     with tempfile.TemporaryDirectory() as folder:
         environ = {"PATH": folder, "HOME": folder, "PYTHONPATH": str(PROJECT)}
         for name in programs:

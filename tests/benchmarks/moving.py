@@ -33,7 +33,7 @@ def fill(hermes, count):
 def measure(folder, line):
     began, quiet = time.monotonic(), [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
     environ = {"HOME": folder, "TALARIA_HOME": f"{folder}/home", "PYTHONPATH": str(Path(__file__).parents[2])}
-    argv = [sys.executable, "-m", "gateway", *line.replace("~", folder).split()]
+    argv = [sys.executable, "-m", "talaria", *line.replace("~", folder).split()]
     _, status, usage = os.wait4(os.posix_spawn(sys.executable, argv, environ, file_actions=quiet), 0)
     assert status == 0
     seconds, processor = time.monotonic() - began, usage.ru_utime + usage.ru_stime

@@ -135,7 +135,7 @@ def time_cli(world):
     for line in CLI_COMMANDS:
         times = []
         for _ in range(3):
-            began, command = time.monotonic(), [sys.executable, "-m", "gateway", *line.split()]
+            began, command = time.monotonic(), [sys.executable, "-m", "talaria", *line.split()]
             subprocess.run(command, env=world.environ, cwd=PROJECT, check=True, capture_output=True)
             times.append(time.monotonic() - began)
         print(f"{'talaria ' + line:48}{1000 * statistics.median(times):7.0f} ms", flush=True)

@@ -2,24 +2,51 @@ import re
 import subprocess
 import sys
 import tomllib
+import venv
 import zipfile
+from pathlib import Path
 
+import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from gateway.units import TALARIA
 from tests.world.gateways import PROJECT
 
 
-def test_the_wheel_works_away_from_the_checkout(tmp_path):
-    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=PROJECT, check=True)
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        wheel.extractall(site := tmp_path / "site")
-        packed = set(wheel.namelist())
-    sources = (file for folder in ("adapters", "core", "gateway") for file in (PROJECT / folder).rglob("*.*"))
-    assert {str(file.relative_to(PROJECT)) for file in sources if "__pycache__" not in file.parts} <= packed
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder], cwd=PROJECT, check=True)
+    return next(folder.glob("*.whl"))
 
-    command = [sys.executable, "-m", "gateway", "kanban", "create", "From the wheel"]
-    assert "t_" in subprocess.check_output(command, cwd=site, env={"TALARIA_HOME": str(tmp_path / "home")}, text=True)
+
+def test_the_wheel_holds_every_source_file_under_one_import_name(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        packed = {name for name in archive.namelist() if ".dist-info/" not in name}
+    sources = (file for folder in ("adapters", "core", "gateway") for file in (PROJECT / folder).rglob("*.*"))
+    assert {f"talaria/app/{file.relative_to(PROJECT)}" for file in sources if "__pycache__" not in file.parts} <= packed
+    assert "talaria/app/gateway/systemd/talaria.service" in packed  # in the repository, that folder is a link
+    assert {name.partition("/")[0] for name in packed} == {"talaria"}
+
+
+def test_the_installed_wheel_and_another_package_named_gateway_both_run(wheel, tmp_path):
+    venv.create(environment := tmp_path / "venv", symlinks=True)
+    python, talaria = environment / "bin" / "python", environment / "bin" / "talaria"
+    site = next(environment.glob("lib/*/site-packages"))
+    # This shares the dependencies but not the clone, because the `.pth` files of such a folder are not read.
+    (site / "dependencies.pth").write_text(str(Path(pytest.__file__).parents[1]))
+    (site / "gateway").mkdir()
+    (site / "gateway" / "__init__.py").write_text("NAME = 'the other gateway'")
+    (site / "gateway" / "config.py").write_text("from gateway import NAME\nprint(NAME)")
+
+    def run(*command):
+        return subprocess.check_output(command, cwd=tmp_path, env={"TALARIA_HOME": str(tmp_path / "home")}, text=True)
+
+    run(python, "-m", "pip", "install", "--no-index", "--no-deps", "--no-compile", "--ignore-installed", wheel)
+    assert "t_" in run(talaria, "kanban", "create", "From the wheel")
+    assert "From the wheel" in run(python, *TALARIA[1:], "kanban", "list")  # as units and child processes start it
+    assert run(python, "-m", "gateway.config") == "the other gateway\n"
 
 
 def test_the_locks_meet_the_requirements_and_name_no_registry():

@@ -25,7 +25,7 @@ def failed_start(world):
         drop_from_bounding_set, dac_override = 24, 1
         ctypes.CDLL(None).prctl(drop_from_bounding_set, dac_override, 0, 0, 0)
 
-    command = [sys.executable, "-m", "gateway", "gateway", "run"]
+    command = [sys.executable, "-m", "talaria", "gateway", "run"]
     options = {"env": world.environ, "cwd": PROJECT, "preexec_fn": obey_permissions_even_as_root}
     ended = subprocess.run(command, **options, capture_output=True, text=True, timeout=30)
     assert ended.returncode != 0

@@ -10,6 +10,7 @@ import pytest
 
 from core.board import dispatch, links, rules
 from core.board.desk import Board
+from core.host import HostKind
 from core.refusal import Refusal
 from tests.world.boards import card_in, finish, on
 from tests.world.model import Gate, call, calls, fail, say
@@ -28,8 +29,8 @@ def held(gate, summary="Done."):
 async def test_two_dispatchers_give_each_card_one_worker_and_keep_to_the_limit(world, kanban):
     world.configure(kanban={"max_in_progress": 2})
     world.model.always(finish)
-    for host in ("gateway", "dispatcher"):
-        kanban.dispatcher(host=host)
+    for kind in (HostKind.GATEWAY, HostKind.DISPATCHER):
+        kanban.dispatcher(kind=kind)
     await kanban.json("swarm Goal --verifier v --synthesizer s" + "".join(f" --worker default:{n}" for n in range(36)))
     await kanban.until("SELECT 1 FROM cards WHERE title = 'Verify the work' AND status = 'ready'")
     assert sorted(int(card_in(each)[1]) for each in world.model.requests) == list(range(36))

@@ -294,7 +294,7 @@ async def test_an_import_that_is_killed_is_finished_by_the_next(machine, hermes)
         with contextlib.suppress(sqlite3.OperationalError):
             return (machine.home / "talaria.db-wal").exists() and rows(machine, "SELECT 1 FROM entries LIMIT 1")
 
-    line = (sys.executable, "-m", "gateway", "migrate", "hermes")
+    line = (sys.executable, "-m", "talaria", "migrate", "hermes")
     first = await asyncio.create_subprocess_exec(*line, env=machine.environ, cwd=machine.folder)
     try:
         await until(has_begun, 60)

@@ -23,7 +23,7 @@ async def run(*line, environ=None, code=0):
 
 
 async def talaria(world, *words):
-    return await run(sys.executable, "-m", "gateway", *words, environ=world.environ | {"PYTHONPATH": str(PROJECT)})
+    return await run(sys.executable, "-m", "talaria", *words, environ=world.environ | {"PYTHONPATH": str(PROJECT)})
 
 
 async def shown(name, unit=UNIT):

@@ -41,7 +41,7 @@ class Machine:
 
     async def process(self, *words):
         """As `cli`, in a process of its own."""
-        return await self.run(sys.executable, "-m", "gateway", *words)
+        return await self.run(sys.executable, "-m", "talaria", *words)
 
     async def run(self, *line):
         pipe = asyncio.subprocess.PIPE

@@ -27,6 +27,7 @@ async def faults(machine):
     return {area: text for area, text in found.items() if "Linux" not in text}  # an older kernel is not under test
 
 
+@pytest.mark.needs("git")
 async def test_doctor_finds_nothing_wrong_with_a_sound_home(world, machine):
     world.group()
     world.model.will(say("ready"))
@@ -34,6 +35,7 @@ async def test_doctor_finds_nothing_wrong_with_a_sound_home(world, machine):
 
 
 @on_telegram
+@pytest.mark.needs("git")
 async def test_doctor_names_each_fix(world, machine):
     await machine.cli("gateway", "install")
     world.platform.api.privacy_mode = True
@@ -67,23 +69,45 @@ async def test_doctor_names_each_fix(world, machine):
 
 @on_telegram
 @pytest.mark.engines("postgres")
-async def test_doctor_tries_postgresql_mcp_servers_and_a_remote_backend(world, machine, kanban, tmp_path):
-    (far := tmp_path / "far").mkdir()
-    server = {"command": sys.executable, "args": ["-P", str(PROJECT / "tests/world/mcp_server.py")]}
-    with sshd(far) as backend:
-        world.configure(terminal=backend, mcp_servers={"shop": server})
-        sound = await machine.cli("doctor")
-    assert sound.code == 0, sound.out
-    assert all(each in sound.out for each in ("✓ postgresql://", "✓ The ssh backend", "✓ MCP server shop"))
+@pytest.mark.needs("git", "landlock")
+async def test_doctor_tries_postgresql(world, machine, kanban):
+    sound = await machine.cli("doctor")
+    assert sound.code == 0 and "✓ postgresql://" in sound.out, sound.out
 
-    world.configure(
-        kanban={"database_url": f"postgresql://talaria:its-password@127.0.0.1:{free_port()}/board"},
-        mcp_servers={"shop": {"command": "no-such-server"}},
-    )
+    world.configure(kanban={"database_url": f"postgresql://talaria:its-password@127.0.0.1:{free_port()}/board"})
+    assert "kanban.database_url" in await only_fault(machine)
+
+
+@on_telegram
+@pytest.mark.needs("git", "landlock")
+async def test_doctor_tries_mcp_servers(world, machine):
+    server = {"command": sys.executable, "args": ["-P", str(PROJECT / "tests/world/mcp_server.py")]}
+    world.configure(mcp_servers={"shop": server})
+    sound = await machine.cli("doctor")
+    assert sound.code == 0 and "✓ MCP server shop" in sound.out, sound.out
+
+    world.configure(mcp_servers={"shop": {"command": "no-such-server"}})
+    assert "no program no-such-server" in await only_fault(machine)
+
+
+@on_telegram
+@pytest.mark.needs("ssh", "ssh-keygen", "sshd")
+async def test_doctor_tries_a_remote_backend(world, machine, tmp_path):
+    (far := tmp_path / "far").mkdir()
+    with sshd(far) as backend:
+        world.configure(terminal=backend)
+        sound = await machine.cli("doctor")
+    assert sound.code == 0 and "✓ The ssh backend" in sound.out, sound.out
+
+    assert "ssh" in await only_fault(machine)
+
+
+async def only_fault(machine):
+    """Run `talaria doctor` as a real process, and return the one failed check that it must print."""
     broken = await machine.process("doctor")
-    storage, backend, mcp = (line for line in broken.out.splitlines() if "✗" in line)
-    assert "kanban.database_url" in storage and "ssh" in backend and "no program no-such-server" in mcp
+    [fault] = (line for line in broken.out.splitlines() if "✗" in line)
     assert (broken.code, broken.err, "its-password" in broken.out) == (1, "", False)
+    return fault
 
 
 @on_telegram
@@ -183,7 +207,7 @@ async def test_send_goes_through_a_running_gateway_and_reports_a_refusal(world, 
     ops = world.group()
     world.configure_platform(home_channel=ops.chat)
     await world.start()
-    assert (await machine.run("sh", "-c", f"echo piped | {sys.executable} -m gateway send --to telegram")).code == 0
+    assert (await machine.run("sh", "-c", f"echo piped | {sys.executable} -m talaria send --to telegram")).code == 0
     assert ops.texts == ["piped"]
     assert "refused the message" in (await world.cli("send", "--to", "telegram:-404", "hi")).err
     assert (await world.cli("status", "--json")).json["work"]["undeliverable"] == 1

@@ -22,7 +22,7 @@ class Screen:
     async def __aenter__(self):
         self._ours, self._theirs = os.openpty()
         ends = dict.fromkeys(("stdin", "stdout", "stderr"), self._theirs)
-        line = (sys.executable, "-m", "gateway", *self.words)
+        line = (sys.executable, "-m", "talaria", *self.words)
         self.process = await asyncio.create_subprocess_exec(*line, env=self.environ, start_new_session=True, **ends)
         asyncio.get_running_loop().add_reader(self._ours, self._take)
         return self

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from core.home import Home
+from core.host import HostKind
 from gateway import daemon, serving
 from gateway.units import Unit
 from tests.world.gateways import PROJECT
@@ -21,8 +22,8 @@ def analyze(*words):
 def unit_files(tmp_path):
     """The two that are shipped, and what `install` writes for a home with an awkward name."""
     made = list((PROJECT / "systemd").iterdir())
-    for host, system in (("gateway", True), ("gateway", False), ("dispatcher", True)):
-        unit = Unit(Home(tmp_path / 'my "100%" home', f"for-{system}".lower()), host, {}, system)
+    for kind, system in ((HostKind.GATEWAY, True), (HostKind.GATEWAY, False), (HostKind.DISPATCHER, True)):
+        unit = Unit(Home(tmp_path / 'my "100%" home', f"for-{system}".lower()), kind, {}, system)
         made.append(tmp_path / unit.name)
         made[-1].write_text(unit.text("talaria"))
     return made

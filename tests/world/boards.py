@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from core.board.service import BoardService
+from core.host import Host, HostKind
 from gateway.config.profiles import find_home
 from gateway.serving import serve
 from gateway.wiring import Wiring
@@ -101,10 +102,10 @@ class Kanban:
         (home / "config.yaml").write_text(yaml.safe_dump({"kanban": settings}))
         return self.world.environ | {"TALARIA_HOME": str(home)} | dict(variables)
 
-    def dispatcher(self, environ=None, host="dispatcher"):
+    def dispatcher(self, environ=None, kind=HostKind.DISPATCHER):
         """In this process."""
         services = Wiring(find_home(environ or self.world.environ), environ or self.world.environ)
-        services.host = host
+        services.host = Host(kind)
         self._dispatchers.append(
             (services, asyncio.create_task(serve(services, services.board.serve, listening=False)))
         )
@@ -121,7 +122,7 @@ class Kanban:
         """`talaria WORDS…` as a real process."""
         with (self.world.folder / "processes.out").open("a") as log:
             process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-m", "gateway", *words),
+                *(sys.executable, "-m", "talaria", *words),
                 env=(environ or self.world.environ) | {"PYTHONPATH": str(PROJECT)},
                 cwd=self.world.folder,
                 **{"stdin": asyncio.subprocess.DEVNULL, "stdout": log, "stderr": log} | streams,

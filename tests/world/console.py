@@ -21,7 +21,7 @@ PATIENCE_SECONDS = 40
 async def _start(world, words, cwd=None, **streams):
     (project := world.folder / "project").mkdir(exist_ok=True)
     environ = world.environ | {"PYTHONPATH": str(PROJECT), "TERM": "xterm", "LANG": "C.UTF-8"}
-    line = (sys.executable, "-m", "gateway", *words)
+    line = (sys.executable, "-m", "talaria", *words)
     return await asyncio.create_subprocess_exec(
         *line, env=environ, cwd=cwd or project, start_new_session=True, **streams
     )

@@ -87,7 +87,7 @@ def outside_agent(world, *words, name="coder", **options):
     """The official client, on a real server process."""
     server = StdioServerParameters(
         command=sys.executable,
-        args=["-m", "gateway", "kanban", "mcp", *words],
+        args=["-m", "talaria", "kanban", "mcp", *words],
         env=world.environ | {"PYTHONPATH": str(PROJECT)},
         cwd=world.folder,
     )

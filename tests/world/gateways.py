@@ -48,7 +48,7 @@ class Process:
         self.environ, self.log = environ, log
 
     async def start(self):
-        self.process = await _spawn(("gateway", "gateway", "run"), self.environ, self.log)
+        self.process = await _spawn(("talaria", "gateway", "run"), self.environ, self.log)
 
     async def stop(self):
         self.process.terminate()

@@ -86,7 +86,7 @@ class Workshop:
             own = session or sessions.create(tx, caller.id, direct=True, parent=parent)
             work = records.dump(Work(SourceKind.CHAT, caller, User("Get to work."), workspace=str(workspace)))
             tx.run("UPDATE runs SET state = 'ended' WHERE session = ?", own)
-            query = "INSERT INTO runs (session, host, state, work, created_at) VALUES (?, 'test', 'running', ?, ?)"
+            query = "INSERT INTO runs (session, host, state, work, created_at) VALUES (?, 'console', 'running', ?, ?)"
             return rows.get(tx, tx.run(query, own, work, time.time()).lastrowid)
 
         return Agent(await Turn.load(self.services, await self.services.db.write(begin)))

@@ -20,7 +20,7 @@ _PYTHON_MODULES = spread(
         "site sysconfig platform calendar this pydoc uuid": LOOKS,
         "ast dis tokenize base64 tabnanny": READS,
         "http.server": Harm.UPLOAD,
-        "gateway gateway.cli": Harm.GATEWAY,
+        "talaria.__main__ gateway gateway.cli": Harm.GATEWAY,
         "ensurepip": Harm.PACKAGE,
         "zipfile tarfile": Usage(needs="-l -t"),
     }

@@ -84,7 +84,7 @@ async def update(ctx: CommandContext) -> Reply:
 
 
 def _connections(ctx: CommandContext) -> dict[str, Connection]:
-    if ctx.services.host != "gateway":
+    if not ctx.services.host.is_gateway:
         raise Refusal(
             "A terminal chat connects to no platform. {command} shows the gateway's connections.",
             command=code("talaria gateway status"),

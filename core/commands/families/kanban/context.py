@@ -49,7 +49,7 @@ class BoardContext(CommandContext):
 
     def created(self, text: Text, data: object, warnings: Sequence[Text], key: str | None) -> Reply:
         """A chat gets a live message instead, unless its platform wants an answer or, with a key, nothing is new."""
-        is_shown = self.visit and self.follower and self.services.host == "gateway" and not (self.visit.to.token or key)
+        is_shown = self.visit and self.follower and self.services.host.is_gateway and not (self.visit.to.token or key)
         return Reply("" if is_shown else text, data, warnings=tuple(warnings))
 
     async def unknown(self, *assignees: str | None) -> list[Text]:
