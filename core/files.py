@@ -48,3 +48,7 @@ def writing(path: Path | str) -> Iterator[None]:
         yield
     except OSError as error:
         raise Refusal("Cannot write {path}: {cause}.", path=str(path), cause=error.strerror or "") from None
+
+
+def is_under(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")

@@ -16,6 +16,7 @@ from core.settings.models import Slot
 from core.settings.profiles import Profile
 from core.storage.portable import first
 from core.storage.sqlite import StorageFailure
+from core.terminals import health
 from core.text import Phrase, Text, lines, plain
 from gateway import VERSION
 from gateway.config.review import remarks
@@ -95,7 +96,7 @@ async def _models(services: Services) -> Sequence[Finding]:
 
 async def _tools(services: Services) -> Sequence[Finding]:
     profile = services.profile
-    return [*await services.terminals.check(profile), *await services.toolbox.mcp.check(profile)]
+    return [*await health.findings(services.terminals, profile), *await services.toolbox.mcp.check(profile)]
 
 
 async def _storage(services: Services) -> Sequence[Finding]:

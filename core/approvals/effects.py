@@ -12,7 +12,7 @@ from core.approvals.credentials import holds_credentials, is_secret_variable
 from core.approvals.harms import Harm
 from core.approvals.risks import Place
 from core.approvals.words import UNKNOWN, may_be_many
-from core.terminals.workspaces import is_under
+from core.files import is_under
 
 MOST_DELETIONS = 3  # named files; more is bulk
 

@@ -12,11 +12,11 @@ from collections.abc import AsyncIterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from core.files import is_under
 from core.frozen import frozen
 from core.refusal import Refusal
 from core.terminals.machine import Call, Layout, Machine, Sink, once, script
 from core.terminals.output import Capture
-from core.terminals.workspaces import is_under
 
 LARGEST = 50_000_000
 SEARCH_BYTES = 2_000_000

@@ -5,21 +5,19 @@ from __future__ import annotations
 import shutil
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from core.chat.vocabulary import OPERATOR
 from core.refusal import Refusal
 from core.settings.profiles import Profile
-from core.terminals import landlock
 from core.terminals.machine import Machine, collect, script
-
-if TYPE_CHECKING:
-    from core.terminals.terminals import Terminals
+from core.terminals.sandbox import sandbox_finding
+from core.terminals.terminals import Terminals
 
 Finding = tuple[bool, str]
 
 
 async def findings(terminals: Terminals, profile: Profile) -> list[Finding]:
+    """Check the backend, the sandbox and checkpoints. This runs a command, so it starts the backend."""
     settings, found = profile.settings, []
     backend = settings.terminal.backend
     try:
@@ -38,18 +36,6 @@ async def findings(terminals: Terminals, profile: Profile) -> list[Finding]:
     if settings.checkpoints.enabled and machine.folder is None:
         found.append((False, f"No checkpoints are taken: this host cannot see the {backend} workspace."))
     return found
-
-
-def sandbox_finding() -> Finding:
-    version = landlock.version()
-    if not version:
-        return False, (
-            "There is no sandbox: it needs Linux 5.19 with Landlock enabled. Members get no shell, and an admin's"
-            " commands ask unless they only read. The docker backend works without it."
-        )
-    if version < landlock.SCOPES:
-        return True, "The sandbox guards files and sockets, but a command can kill the gateway. Linux 6.12 stops that."
-    return True, f"The sandbox is available (Landlock {version})."
 
 
 async def _local_findings(machine: Machine, profile: Profile, workspace: str) -> list[Finding]:

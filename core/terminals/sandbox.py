@@ -12,12 +12,13 @@ from functools import cached_property
 from pathlib import Path
 
 from core.chat.vocabulary import Caller
-from core.files import expanded
+from core.files import expanded, is_under
 from core.frozen import frozen
 from core.refusal import Refusal
 from core.settings.profiles import Profile
+from core.terminals import landlock
 from core.terminals.landlock import Access, Ruleset
-from core.terminals.workspaces import is_under, shared_workspace, user_home, workspace_of
+from core.terminals.workspaces import shared_workspace, user_home, workspace_of
 
 CREDENTIALS = (
     *(".ssh", ".gnupg", ".password-store", ".local/share/keyrings", ".netrc", ".pgpass", ".my.cnf", ".vault-token"),
@@ -215,3 +216,16 @@ def _stamp(path: str, with_entries: bool) -> object:
     except OSError:
         return None
     return status.st_ino, with_entries and status.st_mtime_ns
+
+
+def sandbox_finding() -> tuple[bool, str]:
+    """Whether this kernel has the sandbox, and a sentence that says how complete it is."""
+    version = landlock.version()
+    if not version:
+        return False, (
+            "There is no sandbox: it needs Linux 5.19 with Landlock enabled. Members get no shell, and an admin's"
+            " commands ask unless they only read. The docker backend works without it."
+        )
+    if version < landlock.SCOPES:
+        return True, "The sandbox guards files and sockets, but a command can kill the gateway. Linux 6.12 stops that."
+    return True, f"The sandbox is available (Landlock {version})."

@@ -15,7 +15,6 @@ from core.terminals import environment
 from core.terminals.files import Files
 from core.terminals.jobs import Aftermath, Job, Order
 from core.terminals.workspaces import private_folder, short_name
-from core.tools.tool import ToolContext
 
 log = logging.getLogger(__name__)
 
@@ -133,5 +132,5 @@ class Terminal:
         await turn.write(lambda tx: sessions.set_options(tx, turn.session.id, **{self._option: stored}))
 
 
-async def terminal_of(ctx: ToolContext) -> Terminal:
-    return await ctx.turn.services.terminals.open(ctx.turn)
+async def open_terminal(turn: Turn) -> Terminal:
+    return Terminal(turn, await turn.services.terminals.files(turn.profile, turn.caller, turn.work.workspace))

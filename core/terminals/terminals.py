@@ -7,7 +7,6 @@ import logging
 from collections.abc import Awaitable, Callable
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 from core.chat.vocabulary import Caller
@@ -21,14 +20,9 @@ from core.terminals.checkpoints import Checkpoints
 from core.terminals.children import Children
 from core.terminals.files import Files
 from core.terminals.fleet import Fleet
-from core.terminals.health import findings, sandbox_finding
 from core.terminals.machine import Call, Machine
-from core.terminals.sandbox import Rulesets, check_workspace, reach_of
+from core.terminals.sandbox import Rulesets, check_workspace, reach_of, sandbox_finding
 from core.terminals.workspaces import workspace_of
-
-if TYPE_CHECKING:
-    from core.agent.turn import Turn
-    from core.terminals.terminal import Terminal
 
 log = logging.getLogger(__name__)
 
@@ -68,11 +62,6 @@ class Terminals:
                 log.warning("%s", finding)
         return landlock.version() > 0
 
-    async def open(self, turn: Turn) -> Terminal:
-        from core.terminals.terminal import Terminal  # a quick command needs none of the agent
-
-        return Terminal(turn, await self.files(turn.profile, turn.caller, turn.work.workspace))
-
     async def files(self, profile: Profile, caller: Caller, workspace: str = "") -> Files:
         """Confined `read`, `fetch` and `write`, with paths that start at the workspace: the caller's own if empty."""
         machine = await self.machine(profile, caller, workspace)
@@ -104,10 +93,6 @@ class Terminals:
     def processes(self, session: str) -> list[Process]:
         """Those of the session's background processes that are still running."""
         return [each for each in self.background.of([session]) if each.job.running]
-
-    async def check(self, profile: Profile) -> list[tuple[bool, str]]:
-        """What is well and what is not. It runs a command, so it starts the backend."""
-        return await findings(self, profile)
 
     async def stop(self, session: str) -> None:
         """End the background processes of a session and its descendants, and whatever their commands left behind."""

@@ -43,10 +43,6 @@ def user_home(profile: Profile) -> Path:
     return Path(profile.env.get("HOME") or Path.home())
 
 
-def is_under(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
-
-
 def with_tilde(profile: Profile, folder: Path) -> str:
     home = user_home(profile)
     return str("~" / folder.relative_to(home) if folder.is_relative_to(home) else folder)

@@ -16,7 +16,7 @@ from core.models.messages import ToolCall
 from core.models.model import ToolSpec
 from core.refusal import Refusal
 from core.tools.mcp.servers import Server
-from core.tools.tool import Effect, Tool, ToolContext, tool
+from core.tools.tool import Tool
 
 MOST_SCHEMAS = 5
 MOST_NAMES = 300
@@ -31,31 +31,26 @@ USE_TOOL = ToolSpec(
 )
 
 
-@tool(toolset="", effect=Effect.READ_ONLY)
-async def find_tools(ctx: ToolContext, query: str) -> str:
-    """Get the schemas of more tools, by name or keyword."""
-    return await (await ctx.turn.services.toolbox.kit(ctx.turn)).search(query)
-
-
 @frozen
 class Kit:
     tools: Mapping[str, Tool]  # the built-in ones
     rare: Sequence[str]
     servers: Sequence[Server]
     withheld: Sequence[str]
+    find_tools: Tool  # calls `search`
 
     @cached_property
     def specs(self) -> list[ToolSpec]:
         specs = [tool.spec for name, tool in self.tools.items() if name not in self.rare]
         if more := [*self.rare, *(f"MCP server {server.name}" for server in self.servers)]:
-            description = f"{find_tools.spec.description} You also have: {', '.join(more)}."
-            specs += [replace(find_tools.spec, description=description), USE_TOOL]
+            description = f"{self.find_tools.spec.description} You also have: {', '.join(more)}."
+            specs += [replace(self.find_tools.spec, description=description), USE_TOOL]
         return specs
 
     def ready(self, name: str) -> Tool | None:
         """Without waiting for a server."""
-        if name == find_tools.name:
-            return find_tools
+        if name == self.find_tools.name:
+            return self.find_tools
         served = (server.tools[name] for server in self.servers if name in server.tools and name not in self.withheld)
         return self.tools.get(name) or next(served, None)
 

@@ -10,7 +10,7 @@ from core.services import Services
 from core.tools import selection
 from core.tools.kit import Kit
 from core.tools.mcp.servers import Servers
-from core.tools.tool import Tool
+from core.tools.tool import Effect, Tool, ToolContext, tool
 
 if TYPE_CHECKING:
     from core.agent.turn import Turn
@@ -32,27 +32,33 @@ class Toolbox:
             del self._unread[0]
             await asyncio.sleep(0)
         toolsets, granted, work = self.toolsets(turn), selection.granted(turn), turn.work
-        plugin_tools = {tool.name: tool for module in turn.profile.plugins.tools for tool in defined_in(module, Tool)}
+        plugin_tools = {each.name: each for module in turn.profile.plugins.tools for each in defined_in(module, Tool)}
         tools = {
-            name: tool
-            for name, tool in (self.tools | plugin_tools).items()
-            if (tool.toolset in toolsets or toolsets.intersection(tool.also_in))
-            and (tool.toolset in granted or not tool.guarded)
+            name: each
+            for name, each in (self.tools | plugin_tools).items()
+            if (each.toolset in toolsets or toolsets.intersection(each.also_in))
+            and (each.toolset in granted or not each.guarded)
             and name not in work.withheld
-            and (tool.offered is None or tool.offered(turn))
+            and (each.offered is None or each.offered(turn))
         }
         self.mcp.drop(turn.profile)
-        rare = [name for name, tool in tools.items() if tool.rare and tool.toolset not in work.extra_toolsets]
+        rare = [name for name, each in tools.items() if each.rare and each.toolset not in work.extra_toolsets]
         names = sorted(name.removeprefix(selection.MCP) for name in selection.mcp_toolsets(toolsets))
-        return Kit(tools, rare, [self.mcp.get(turn.profile, name) for name in names], work.withheld)
+        return Kit(tools, rare, [self.mcp.get(turn.profile, name) for name in names], work.withheld, find_tools)
 
     async def close(self) -> None:
         await self.mcp.close()
 
 
 def _load_built_in_tools(module: str) -> dict[str, Tool]:
-    tools = {tool.name: tool for tool in defined_in(module, Tool)}
-    for tool in tools.values():
-        if tool.toolset not in selection.BUILT_IN:
-            raise ValueError(f"{tool.name} would never be offered: add its toolset {tool.toolset} to BUILT_IN")
+    tools = {each.name: each for each in defined_in(module, Tool)}
+    for each in tools.values():
+        if each.toolset not in selection.BUILT_IN:
+            raise ValueError(f"{each.name} would never be offered: add its toolset {each.toolset} to BUILT_IN")
     return tools
+
+
+@tool(toolset="", effect=Effect.READ_ONLY)
+async def find_tools(ctx: ToolContext, query: str) -> str:
+    """Get the schemas of more tools, by name or keyword."""
+    return await (await ctx.turn.services.toolbox.kit(ctx.turn)).search(query)

@@ -9,6 +9,7 @@ import pytest
 
 from core.refusal import Refusal
 from core.terminals.jobs import OUTPUT_BYTES, Job
+from core.terminals.terminal import open_terminal
 from tests.world.rig import until
 from tests.world.workshop import SECRET, Sleepers
 
@@ -112,7 +113,7 @@ class TerminalContract:
             await agent.call("read_file", path="absent/too")
 
     async def test_bytes_travel_both_ways_unchanged(self, shop, tmp_path):
-        files = (await shop.services.terminals.open((await shop.agent()).turn)).files
+        files = (await open_terminal((await shop.agent()).turn)).files
         data = random.Random(1).randbytes(2_500_000)
         assert await files.write("in/blob", data) == f"{files.directory}/in/blob"
         await files.fetch("in/blob", tmp_path / "copy")

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from core.refusal import Refusal
+from core.terminals import health
 from tests.contracts.terminal_contract import Lifeline, TerminalContract
 from tests.world import machines
 from tests.world.host import free_port
@@ -59,7 +60,7 @@ class TestSsh(TerminalContract, Lifeline):
         agent = await shop.agent()
         with pytest.raises(Refusal, match=r"ssh backend is unavailable: .*Connection refused"):
             await agent.sh("true")
-        assert [well for well, _ in await shop.services.terminals.check(agent.turn.profile)] == [False]
+        assert [well for well, _ in await health.findings(shop.services.terminals, agent.turn.profile)] == [False]
 
 
 class CloudContract(TerminalContract):

@@ -7,21 +7,18 @@ import posixpath
 import re
 import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from core.approvals.harms import Harm
 from core.approvals.languages import python_names as known
 from core.approvals.languages import sql
+from core.approvals.shell.context import ShellContext
 from core.approvals.words import NAME, UNKNOWN
-
-if TYPE_CHECKING:
-    from core.approvals.shell.reader import Reader
 
 _LONGEST_VALUE = 20_000
 _ACTING = known.RUNNING | known.COPYING | known.MOVING | known.DELETING
 
 
-def judge(source: str, reader: Reader, arguments: Sequence[str] = ()) -> None:
+def judge(source: str, reader: ShellContext, arguments: Sequence[str] = ()) -> None:
     effects = reader.effects
     effects.read_only = False
     for argument in arguments:
@@ -39,7 +36,7 @@ def judge(source: str, reader: Reader, arguments: Sequence[str] = ()) -> None:
 
 
 class _Program(ast.NodeVisitor):
-    def __init__(self, reader: Reader, arguments: Sequence[str]) -> None:
+    def __init__(self, reader: ShellContext, arguments: Sequence[str]) -> None:
         self._reader, self._effects, self._arguments = reader, reader.effects, arguments
         self._imports: dict[str, str] = {}
         self._values: dict[str, str] = {}

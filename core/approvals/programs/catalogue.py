@@ -5,7 +5,6 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from core.approvals.effects import Zone
 from core.approvals.harms import Harm
@@ -22,10 +21,8 @@ from core.approvals.programs import (
     wrappers,
 )
 from core.approvals.programs.rules import READS, Call, apply, spread
+from core.approvals.shell.context import ShellContext
 from core.approvals.words import UNKNOWN, may_be_many
-
-if TYPE_CHECKING:
-    from core.approvals.shell.reader import Reader
 
 AREAS = (databases, development, files, git, interpreters, network, services, system, text, wrappers)
 PROGRAMS = {name: rule for area in AREAS for name, rule in spread(area.PROGRAMS).items()}
@@ -35,7 +32,7 @@ _INSTALLED = re.compile(r"(^|/)(s?bin|\.bin|shims)$")
 _DEPENDENCIES = re.compile(r"(^|/)(\.?v?env|node_modules|vendor)/")
 
 
-def run(reader: Reader, words: Sequence[str], stdin: str | None) -> str:
+def run(reader: ShellContext, words: Sequence[str], stdin: str | None) -> str:
     effects = reader.effects
     folder, name = posixpath.split(words[0])
     call = Call(name, words[1:], stdin, reader)

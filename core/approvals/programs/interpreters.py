@@ -101,8 +101,6 @@ def _python(call: Call) -> str:
 
 
 def _python_module(call: Call) -> str:
-    from core.approvals.programs.catalogue import PROGRAMS  # it lists this module too
-
     if call.name in _PYTHON_MODULES:
         return apply(_PYTHON_MODULES[call.name], call)
     if call.name in ("cProfile", "profile", "trace"):
@@ -111,7 +109,7 @@ def _python_module(call: Call) -> str:
         given = call.parse("-s --setup -n -r -u")
         python.judge("\n".join([*given.values("-s --setup"), *given.operands]), call.reader)
         return UNKNOWN
-    if call.name in PROGRAMS:
+    if call.reader.has_rule_for(call.name):
         return call.reader.run([call.name, *call.words], call.stdin)
     check_tasks(call, call.name.split("."))
     return run_script(call, call.name.replace(".", "/"), call.words)

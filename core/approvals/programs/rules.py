@@ -7,15 +7,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from enum import Enum, auto
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING
 
 from core.approvals.effects import Effects
 from core.approvals.harms import Harm
+from core.approvals.shell.context import ShellContext
 from core.approvals.words import UNKNOWN, set_of
 from core.frozen import frozen
-
-if TYPE_CHECKING:
-    from core.approvals.shell.reader import Reader
 
 _RISKY_TASKS = set_of(
     """
@@ -51,7 +48,7 @@ class Call:
     name: str  # with the verbs read so far, such as `git stash`
     words: Sequence[str]
     stdin: str | None
-    reader: Reader
+    reader: ShellContext
     valued: str = ""  # the program's flags that take a value after any verb
 
     @property

@@ -5,15 +5,12 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from tree_sitter import Node
 
+from core.approvals.shell.context import ShellContext
 from core.approvals.shell.parsing import Unreadable, text_of
 from core.approvals.words import NAME, UNKNOWN, is_literal, may_be_many
-
-if TYPE_CHECKING:
-    from core.approvals.shell.reader import Reader
 
 MOST_WORDS = 256  # from one word's braces
 
@@ -33,7 +30,7 @@ _WELL_KNOWN |= dict.fromkeys(("USER", "UID", "HOSTNAME", "RANDOM", "SECONDS", "$
 
 
 class Expander:
-    def __init__(self, reader: Reader, source: bytes) -> None:
+    def __init__(self, reader: ShellContext, source: bytes) -> None:
         self._reader, self._source = reader, source
 
     def words(self, nodes: Iterable[Node]) -> list[str]:

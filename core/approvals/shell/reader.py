@@ -80,6 +80,9 @@ class Reader:
     def sequence(self, nodes: Sequence[Node], stdin: str | None) -> str:
         return "\n".join(filter(None, [self._statement(node, stdin) for node in nodes]))
 
+    def has_rule_for(self, program: str) -> bool:
+        return program in catalogue.PROGRAMS
+
     def _spend(self, characters: int) -> None:
         self._spent += _STEP + characters
         if self._spent > _BUDGET:
@@ -244,7 +247,7 @@ class Reader:
                 self._expander.scan(child)
         if name := node.child_by_field_name("name"):
             self.functions.add(text_of(name))
-            if text_of(name) in catalogue.PROGRAMS:  # it would outlast this command, and pass for the program
+            if self.has_rule_for(text_of(name)):  # it would outlast this command, and pass for the program
                 self.effects.flag(Harm.UNRESOLVED, text_of(name))
 
     def _command(self, node: Node, stdin: str | None, arguments: Sequence[Node]) -> str:

@@ -1,19 +1,19 @@
 """Python scripts, run like any other command."""
 
 from core.approvals.risks import Code
-from core.terminals.terminal import terminal_of
+from core.terminals.terminal import open_terminal
 from core.tools.tool import Effect, Output, ToolContext, tool
 from core.tools.toolsets.terminal import outcome
 
 
 async def _risk(ctx: ToolContext, code: str) -> Code:
-    return Code(code, await (await terminal_of(ctx)).place())
+    return Code(code, await (await open_terminal(ctx.turn)).place())
 
 
 @tool(toolset="code_execution", effect=Effect.UNREPEATABLE, risk=_risk, rare=True)
 async def execute_code(ctx: ToolContext, code: str) -> Output:
     """Run a Python script in the terminal's directory and return what it prints."""
-    shell, seconds = await terminal_of(ctx), ctx.turn.profile.settings.terminal.timeout
+    shell, seconds = await open_terminal(ctx.turn), ctx.turn.profile.settings.terminal.timeout
     note = await shell.checkpoint_before(Code(code, await shell.place()))
     job = await shell.run("python3 -", seconds=seconds, approved=ctx.approved, data=code.encode())
     return outcome(shell, job, seconds, note)

@@ -4,11 +4,11 @@ import asyncio
 from typing import Literal
 
 from core.approvals.risks import FileWrite
+from core.files import is_under
 from core.refusal import Refusal
 from core.secrets import MASK
 from core.terminals.edits import replaced
-from core.terminals.terminal import Terminal, terminal_of
-from core.terminals.workspaces import is_under
+from core.terminals.terminal import Terminal, open_terminal
 from core.text import shortened
 from core.tools.tool import Effect, ToolContext, tool
 
@@ -17,7 +17,7 @@ LONGEST_ROW = 400
 
 
 async def _write_risk(ctx: ToolContext, path: str) -> FileWrite | None:
-    terminal = await terminal_of(ctx)
+    terminal = await open_terminal(ctx.turn)
     files = terminal.files
     target = await files.resolve(path)
     files.check_open(path, target)
@@ -33,7 +33,7 @@ async def _write_risk(ctx: ToolContext, path: str) -> FileWrite | None:
 async def read_file(ctx: ToolContext, path: str, offset: int = 1, limit: int = 500) -> str:
     """Read a text file's numbered lines."""
     first, limit, most = max(offset, 1), max(limit, 1), ctx.turn.profile.settings.file_read_max_chars
-    data = await (await terminal_of(ctx)).files.read_lines(path, first, limit + 1, 4 * most + 4)
+    data = await (await open_terminal(ctx.turn)).files.read_lines(path, first, limit + 1, 4 * most + 4)
     if b"\0" in data:
         raise Refusal("{path} is not UTF-8 text.", path=path)
     if not data:
@@ -52,7 +52,7 @@ async def read_file(ctx: ToolContext, path: str, offset: int = 1, limit: int = 5
 @tool(toolset="file", effect=Effect.REPEATABLE, risk=_write_risk)
 async def write_file(ctx: ToolContext, path: str, content: str) -> str:
     """Create or overwrite a file."""
-    terminal, data = await terminal_of(ctx), content.encode()
+    terminal, data = await open_terminal(ctx.turn), content.encode()
     async with ctx.turn.services.terminals.editing(await terminal.files.resolve(path)):
         if MASK in content and await _holds_a_secret(ctx, terminal, path):
             raise Refusal("That would write {mask} over a secret in {path}. Use patch.", mask=MASK, path=path)
@@ -62,7 +62,7 @@ async def write_file(ctx: ToolContext, path: str, content: str) -> str:
 @tool(toolset="file", effect=Effect.UNREPEATABLE, risk=_write_risk)
 async def patch(ctx: ToolContext, path: str, old_string: str, new_string: str, replace_all: bool = False) -> str:
     """Replace exact, unique text in a file."""
-    terminal = await terminal_of(ctx)
+    terminal = await open_terminal(ctx.turn)
     async with ctx.turn.services.terminals.editing(await terminal.files.resolve(path)):
         text = (await terminal.files.read(path, LARGEST_PATCHED)).decode(errors="surrogateescape")
         text, count = await asyncio.to_thread(replaced, text, old_string, new_string, everywhere=replace_all)
@@ -79,7 +79,7 @@ async def search_files(
     limit: int = 50,
 ) -> str:
     """Search contents by regex, or list files by glob."""
-    files, limit = (await terminal_of(ctx)).files, max(limit, 1)
+    files, limit = (await open_terminal(ctx.turn)).files, max(limit, 1)
     if target == "files":
         rows = await files.find(path, pattern if set(pattern) & set("*?[") else f"*{pattern}*")
     else:

@@ -22,7 +22,7 @@ from core.board.queries import Selector
 from core.board.worker import card_source
 from core.refusal import Refusal
 from core.storage.sqlite import StorageFailure
-from core.terminals.terminal import terminal_of
+from core.terminals.terminal import open_terminal
 from core.tools.tool import Effect, Output, Tool, ToolContext, ToolFunction, tool
 
 MOST_LISTED = 200
@@ -64,7 +64,7 @@ async def _workspace_risk(ctx: ToolContext, workspace_kind: str | None, workspac
     """A card's worker may write all over its workspace, and git makes a worktree outside the sandbox."""
     if not ctx.turn.caller.is_admin or not (workspace_path or workspace_kind == "worktree"):
         return None
-    terminal = await terminal_of(ctx)
+    terminal = await open_terminal(ctx.turn)
     path, place = await terminal.files.resolve(workspace_path or "."), await terminal.place()
     terminal.files.check_open(workspace_path or ".", path)
     if workspace_kind == "worktree":
@@ -95,7 +95,7 @@ async def kanban_create(
 ) -> str:
     """Give a task to a profile, in the background. It starts once its parents (task ids) are done."""
     access, turn = await Access.open(ctx.turn, board), ctx.turn
-    path = workspace_path and await (await terminal_of(ctx)).files.resolve(workspace_path)
+    path = workspace_path and await (await open_terminal(ctx.turn)).files.resolve(workspace_path)
     kind = workspace_kind or (path and "dir")
     draft = Draft(
         title=access.mask(title),
@@ -171,9 +171,7 @@ async def kanban_complete(
 
 
 async def _artifact(turn: Turn, path: str) -> bytes:
-    return await _without_secrets(
-        turn, await (await turn.services.terminals.open(turn)).files.read(path, attachments.LARGEST)
-    )
+    return await _without_secrets(turn, await (await open_terminal(turn)).files.read(path, attachments.LARGEST))
 
 
 async def _without_secrets(turn: Turn, content: bytes) -> bytes:

@@ -9,6 +9,7 @@ from core.chat.admins import home_channel
 from core.chat.vocabulary import Address, Post
 from core.refusal import Refusal
 from core.secrets import Secrets
+from core.terminals.terminal import open_terminal
 from core.text import Markdown
 from core.tools import scratch
 from core.tools.tool import Effect, ToolContext, tool
@@ -52,7 +53,7 @@ async def _send(ctx: ToolContext, to: Address, post: Post) -> None:
 
 async def _copy(ctx: ToolContext, path: str) -> Path:
     """What is sent is a copy, which no command can swap for a link before it is delivered."""
-    files = (await ctx.turn.services.terminals.open(ctx.turn)).files
+    files = (await open_terminal(ctx.turn)).files
     name = posixpath.basename(await files.resolve(path)) or "file"
     await files.fetch(path, copy := await asyncio.to_thread(scratch.new_file, ctx.turn.profile, name))
     if not copy.stat().st_size:

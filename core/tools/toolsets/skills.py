@@ -11,6 +11,7 @@ from core.commands.words import name_of
 from core.files import replace_file
 from core.refusal import Refusal
 from core.terminals.edits import replaced
+from core.terminals.terminal import open_terminal
 from core.tools.selection import platform_of
 from core.tools.tool import Effect, ToolContext, tool
 
@@ -37,7 +38,7 @@ async def skills_list(ctx: ToolContext, query: str = "") -> str:
 async def _risk(ctx: ToolContext, name: str, file_path: str) -> FileWrite | None:
     if not ctx.turn.profile.settings.skills.write_approval:
         return None
-    place = await (await ctx.turn.services.terminals.open(ctx.turn)).place()
+    place = await (await open_terminal(ctx.turn)).place()
     return FileWrite(str((await _own(ctx, name)).file(file_path)), place, unconfined=True)
 
 

@@ -7,7 +7,7 @@ from core.approvals.risks import Shell
 from core.refusal import Refusal
 from core.terminals.background import Process
 from core.terminals.jobs import Job
-from core.terminals.terminal import Terminal, terminal_of
+from core.terminals.terminal import Terminal, open_terminal
 from core.tools.tool import Effect, Output, ToolContext, tool
 
 LONGEST_WAIT = 3600
@@ -20,7 +20,7 @@ _SANDBOX_HINT = (
 
 
 async def _risk(ctx: ToolContext, command: str, workdir: str | None, unsandboxed: bool) -> Shell:
-    shell = await terminal_of(ctx)
+    shell = await open_terminal(ctx.turn)
     return Shell(command, await shell.place(workdir), unconfined=unsandboxed and shell.sandboxed)
 
 
@@ -35,7 +35,7 @@ async def terminal(
 ) -> Output:
     """Run a shell command. cd and export persist. unsandboxed asks an admin."""
     turn, terminals = ctx.turn, ctx.turn.services.terminals
-    shell = await terminal_of(ctx)
+    shell = await open_terminal(ctx.turn)
     note = await shell.checkpoint_before(Shell(command, await shell.place(workdir)))
     if background:
         terminals.background.check_room(turn.session.id, turn.caller.id)
@@ -52,7 +52,7 @@ async def _input_risk(ctx: ToolContext, action: str, session_id: str, data: str)
     if action not in ("write", "submit"):
         return None
     order = _named(ctx, session_id).job.order
-    shell = await terminal_of(ctx)
+    shell = await open_terminal(ctx.turn)
     return Shell(data, await shell.place(order.directory), unconfined=order.lifted)
 
 

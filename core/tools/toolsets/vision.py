@@ -6,6 +6,7 @@ import mimetypes
 from core.models.messages import IMAGE_TYPES, Image, User
 from core.models.model import Request
 from core.refusal import Refusal
+from core.terminals.terminal import open_terminal
 from core.tools import scratch
 from core.tools.tool import Effect, ToolContext, tool
 
@@ -23,7 +24,7 @@ async def vision_analyze(ctx: ToolContext, image_url: str, question: str = "Desc
         kind, content = page.media_type, page.content
     else:
         kind = "image/webp" if image_url.lower().endswith(".webp") else mimetypes.guess_type(image_url)[0] or ""
-        content = await (await turn.services.terminals.open(turn)).files.read(image_url, LARGEST)
+        content = await (await open_terminal(turn)).files.read(image_url, LARGEST)
     if kind not in IMAGE_TYPES:
         raise Refusal("{name} is not a JPEG, PNG, GIF or WebP image.", name=image_url)
     file = await asyncio.to_thread(scratch.new_file, turn.profile, "image")
