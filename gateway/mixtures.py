@@ -40,12 +40,14 @@ def configure(ctx: CommandContext, name: str, reference: list[str] | None, aggre
     name = name or (presets.default(profile) if profile.settings.moa.presets else "default")
     old = profile.settings.moa.presets.get(name)
     if old is None and not re.fullmatch(r"\w[\w.-]{0,63}", name):
-        raise Misuse("A preset's name is up to 64 letters, digits, dots and dashes.")
+        raise Misuse("A preset name must be up to 64 letters, digits, dots and dashes.")
     if not (reference or aggregator) and prompts.is_interactive():
         reference, aggregator = _interview(ctx)
     if not (reference and aggregator) and not (old and (reference or aggregator)):
         raise Misuse(
-            "Give {reference} and {aggregator}.", reference=code("--reference"), aggregator=code("--aggregator")
+            "Both {reference} and {aggregator} are required.",
+            reference=code("--reference"),
+            aggregator=code("--aggregator"),
         )
     changes: Changes = {}
     if reference:
@@ -62,7 +64,7 @@ def delete(ctx: CommandContext, name: str) -> None:
     if name not in moa.presets:
         raise Refusal("There is no preset {name}.", name=code(name))
     if not (others := [other for other in moa.presets if other != name]):
-        raise Refusal("{name} is the only preset. Make another first.", name=code(name))
+        raise Refusal("{name} is the only preset. Create another first.", name=code(name))
     if presets.named_by(profile, Slot.model_construct()) == name:
         raise Refusal(
             "{name} is the default model. Choose another with {command} first.",
@@ -82,9 +84,11 @@ def _interview(ctx: CommandContext) -> tuple[list[str], str]:
         menu.label(choice) for choice in menu.offered(ctx.services.profile, ctx.caller) if choice.provider != MOA
     ]
     references: list[str] = []
-    while picked := prompts.pick(Phrase("An adviser: a number or PROVIDER:MODEL, or nothing to go on:"), options):
+    while picked := prompts.pick(
+        Phrase("Add an adviser by number or as PROVIDER:MODEL, or leave empty to continue:"), options
+    ):
         references.append(picked)
-    return references, prompts.pick(Phrase("The aggregator:"), options)
+    return references, prompts.pick(Phrase("Choose the aggregator:"), options)
 
 
 def _slot(profile: Profile, text: str, old: Preset | None) -> dict[str, str]:

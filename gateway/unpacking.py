@@ -73,9 +73,9 @@ class Archive:
             raise Refusal("It unpacks to {size} MB, and {free} MB are free.", size=size >> 20, free=free >> 20)
         if not any_size and size > max(ALWAYS_PLAUSIBLE, MOST_EXPANSION * self._path.stat().st_size):
             raise Refusal(
-                "It unpacks to {size} MB, over {most} times its size. If that is right, add --any-size.",
+                "It unpacks to {size} MB, over {limit} times its size. If that is right, add --any-size.",
                 size=size >> 20,
-                most=MOST_EXPANSION,
+                limit=MOST_EXPANSION,
             )
 
     @contextlib.contextmanager

@@ -146,7 +146,7 @@ class Wiring:
 
             log.error("An edit was not taken: %s", fault)
             notice = Phrase(
-                "An edit to the settings was not taken, so the last good ones still hold. {fault}", fault=fault
+                "A change to the settings was rejected, so the last valid settings still apply. {error}", error=fault
             )
             self.tasks.start(tell_admins(self, notice))
 

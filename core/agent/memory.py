@@ -58,7 +58,7 @@ class Store:
         """Returns the characters now in use."""
         content = " ".join(change.content.split())
         if change.action != "remove" and not content.strip("§"):
-            raise Refusal("Give the content.")
+            raise Refusal("The content is required.")
         with self._editing() as facts:
             before = self._size(facts)
             if change.action != "add":
@@ -68,7 +68,7 @@ class Store:
                 facts.append(Fact(content, self.sees_private))
             if (size := self._size(facts)) > max(self.limit, before):
                 raise Refusal(
-                    "That would make {size} of {limit} characters. Merge or remove entries first:\n{entries}",
+                    "That would use {size} of {limit} characters. Merge or remove entries first:\n{entries}",
                     size=size,
                     limit=self.limit,
                     entries=listed(self.facts()),
@@ -91,7 +91,7 @@ class Store:
         found = [fact for fact in visible if text in _folded(fact.text)]
         found = [fact for fact in found if _folded(fact.text) == text] or found
         if not text or len(found) != 1:
-            raise Refusal("Give words that are in exactly one entry:\n{entries}", entries=listed(found or visible))
+            raise Refusal("The text must match exactly one entry:\n{entries}", entries=listed(found or visible))
         return found[0]
 
     def _is_visible(self, fact: Fact) -> bool:

@@ -149,7 +149,7 @@ def parse(text: str, folder: Path) -> Skill:
 
 def checked_name(name: str) -> str:
     if not _NAME.fullmatch(name):
-        raise Refusal("{name} cannot name a skill: use up to 64 letters, digits and hyphens.", name=name[:100])
+        raise Refusal("{name} is not a valid skill name: use up to 64 letters, digits and hyphens.", name=name[:100])
     return name
 
 
@@ -165,7 +165,7 @@ def index(skills: dict[str, Skill]) -> str:
 def _behind(path: Path) -> Path:
     """An external folder may be one that commands can write to, so a link is followed only to another `SKILL.md`."""
     if (real := path.resolve()).name != FILE or not real.is_file():
-        raise Refusal("{path} is not a file, or is a link to one of another name.", path=str(path))
+        raise Refusal("{path} is not a file, or is a link to a file with a different name.", path=str(path))
     return real
 
 

@@ -26,7 +26,7 @@ class Harm(Enum):
     FOREIGN = Phrase("It runs code from outside the workspace")
     TASK = Phrase("Its name suggests a deployment or a loss of data")
     UNRESOLVED = Phrase("What it would do is not known until it runs")
-    UNPARSED = Phrase("It is too long or too tangled to check")
+    UNPARSED = Phrase("It is too long or too complex to check")
     UNKNOWN = Phrase("It is not known to be harmless")
     UNCONFINED = Phrase("The sandbox would stop it, so it has to run outside")
     BARE = Phrase("There is no sandbox here, and it may do more than read")

@@ -34,18 +34,20 @@ def post(request: Entry, asker: Caller, reason: Text, risk: Risk, seconds: int) 
     session = Button(Phrase("Session"), f"/approve {request.id} session")
     always = Button(Phrase("Always"), f"/approve {request.id} always")
     deny = Button(Phrase("Deny"), f"/deny {request.id}", Tone.DANGER)
-    scope = Phrase("Session and Always cover exactly this, in this directory.")
+    scope = Phrase("Session and Always apply only to this exact request, in this directory.")
     if isinstance(risk, ServerCall):
-        scope = Phrase("Session and Always cover this tool, whatever its arguments.")
+        scope = Phrase("Session and Always apply to this tool with any arguments.")
     text = lines(
         bold(Phrase("Approval needed for {name}", name=asker.name)),
         block(request.subject),
         reason,
         Phrase("Directory: {directory}", directory=code(request.directory)) if request.directory else None,
         Phrase("If approved, it runs outside the sandbox.") if risk.place.on_host and risk.place.confined else None,
-        scope if request.grantable else Phrase("What it does can change, so it can be approved only once."),
+        scope
+        if request.grantable
+        else Phrase("This may do something different each time, so it can be approved only once."),
         Phrase(
-            "An admin can answer within {minutes} min, also with {approve} or {deny}.",
+            "An admin can answer within {minutes} min, here or with {approve} or {deny}.",
             minutes=-(-seconds // 60),
             approve=code(once.action),
             deny=code(deny.action),
@@ -61,7 +63,7 @@ def decide(services: Services, tx: Tx, request_id: str, decision: Decision, by: 
         raise Refusal("There is no request {id}.", id=request_id)
     if decision in (Decision.SESSION, Decision.ALWAYS):
         if not request.grantable:
-            raise Refusal("What it does can change, so it can be approved only once.")
+            raise Refusal("This may do something different each time, so it can be approved only once.")
         grants.add(tx, replace(request, decision=decision))
     query = "UPDATE approvals SET decision = ?, decided_by = ?, decided_at = ? WHERE id = ?"
     tx.run(query, decision, by.id, time.time(), request_id)
@@ -69,7 +71,7 @@ def decide(services: Services, tx: Tx, request_id: str, decision: Decision, by: 
         Decision.ONCE: Phrase("Approved once by {name}.", name=by.name),
         Decision.SESSION: Phrase("Approved for this session by {name}.", name=by.name),
         Decision.ALWAYS: Phrase(
-            "Always approved by {name}. To take that back: {command}",
+            "Always approved by {name}. To revoke: {command}",
             name=by.name,
             command=code(f"/approvals revoke {request_id}"),
         ),

@@ -60,7 +60,7 @@ class Access:
 
     def card(self, named: str | None) -> str:
         if not (found := named or self.board.actor.card):
-            raise Refusal("Give a task_id.")
+            raise Refusal("A task_id is required.")
         return found
 
     def mask(self, value: T) -> T:
@@ -74,7 +74,7 @@ class Access:
         try:
             return await self.board.write(rule, *args, **kwargs)
         except StorageFailure as failure:
-            raise Refusal("The board is out of reach. {cause}", cause=failure.text) from None
+            raise Refusal("The board is unavailable. {cause}", cause=failure.text) from None
 
     async def settle(self, rule: Rule[[], Card]) -> Card:
         """For a rule that takes a card out of `running`. The dispatcher then lets its worker end by itself."""

@@ -14,7 +14,7 @@ from core.storage.portable import assignments, first, insert
 def slug_of(text: str) -> str:
     slug = text.strip().lower()
     if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", slug):
-        raise Misuse("A board's slug is up to 64 letters, digits, - and _, not “{text}”.", text=text)
+        raise Misuse("A board's slug must be up to 64 letters, digits, - and _, not “{text}”.", text=text)
     return slug
 
 

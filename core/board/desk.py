@@ -44,7 +44,7 @@ class Actor:
 
     def check_may_change(self, card: Card) -> None:
         if not self.may_change(card):
-            raise Refusal("Only an admin or whoever made {card} can change it.", card=card.id)
+            raise Refusal("Only an admin or the creator of {card} can change it.", card=card.id)
 
     def may_see(self, card: Card) -> bool:
         """In a group, even an admin is not shown what someone else asked for in private."""
@@ -97,7 +97,7 @@ class Desk:
         for card in await self.cards("id = $1 AND attempt = $2 FOR UPDATE", actor.card, actor.attempt):
             self._leased[card.id] = card
             return
-        raise Stale("Run {run} of {card} is over, so nothing was changed.", run=str(actor.attempt), card=actor.card)
+        raise Stale("Run {run} of {card} has ended, so nothing was changed.", run=str(actor.attempt), card=actor.card)
 
     async def change(self, card: Card, **values: object) -> None:
         await self.tx.run(f"UPDATE cards SET {assignments(values)} WHERE id = $1", card.id, *values.values())

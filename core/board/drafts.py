@@ -33,11 +33,11 @@ class Workspace:
     def parse(cls, text: str, branch: str | None = None) -> "Workspace":
         kind, colon, path = (part.strip() for part in text.partition(":"))
         if (kind, bool(colon)) not in (("scratch", False), ("dir", True), ("worktree", False), ("worktree", True)):
-            raise Misuse("A workspace is scratch, dir:PATH, worktree or worktree:PATH, not {text}.", text=text)
+            raise Misuse("A workspace must be scratch, dir:PATH, worktree or worktree:PATH, not {text}.", text=text)
         if branch is not None and kind != "worktree":
             raise Misuse("--branch needs a worktree workspace.")
         if branch is not None and not re.fullmatch(r"[^\s-]\S*", branch):
-            raise Misuse("A branch's name cannot be empty, hold blanks or start with a dash.")
+            raise Misuse("A branch name cannot be empty, contain spaces or start with a dash.")
         return cls(kind, absolute(path) if colon else None, branch)  # type: ignore[arg-type]
 
     @classmethod
@@ -87,7 +87,9 @@ def profile_name(text: str | None) -> str | None:
 
 def check_range(name: str, value: int | None, least: int = 1) -> None:
     if value is not None and not least <= value <= LARGEST_NUMBER:
-        raise Misuse("{name} must be between {least} and {most}.", name=name, least=least, most=LARGEST_NUMBER)
+        raise Misuse(
+            "{name} must be between {minimum} and {maximum}.", name=name, minimum=least, maximum=LARGEST_NUMBER
+        )
 
 
 async def with_key(desk: Desk, key: str | None) -> Card | None:
@@ -122,12 +124,12 @@ async def create(desk: Desk, draft: Draft, follower: Follower | None = None) -> 
 
 def check_parents(count: int) -> None:
     if count > MOST_PARENTS:
-        raise Refusal("A card can wait for at most {most} others.", most=MOST_PARENTS)
+        raise Refusal("A card can depend on at most {limit} other cards.", limit=MOST_PARENTS)
 
 
 def check_names(*names: str | None) -> None:
     if any(len(name or "") > LONGEST_NAME for name in names):
-        raise Misuse("An assignee, a tenant or a key has at most {count} characters.", count=LONGEST_NAME)
+        raise Misuse("An assignee, tenant or key can have at most {count} characters.", count=LONGEST_NAME)
 
 
 def check_workspace(kind: WorkspaceKind, owner: Caller) -> None:
@@ -142,7 +144,7 @@ async def _check_allowance(desk: Desk, draft: Draft) -> None:
         return
     query = "SELECT count(*) FROM cards WHERE (role = 'member' OR session_id IS NOT NULL) AND owner = $1"
     if await first(desk.tx, f"{query} AND created_at > $2", caller.id, desk.now - _SECONDS["d"]) >= MOST_IN_A_DAY:
-        raise Refusal("That would pass the limit of {most} cards for one person in 24 hours.", most=MOST_IN_A_DAY)
+        raise Refusal("That would exceed the limit of {limit} cards per person in 24 hours.", limit=MOST_IN_A_DAY)
 
 
 def _check(desk: Desk, draft: Draft) -> None:

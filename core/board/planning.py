@@ -60,7 +60,7 @@ async def decompose(services: Services, board: Board, card_id: str) -> Planned:
     listing = "\n".join(f"- {name}: {description or 'no description'}" for name, description in roster.items())
     found = _object_in(await _ask(services, card, "kanban_decomposer", _DECOMPOSE, f"\n\nProfiles:\n{listing}"))
     if found is None:
-        raise Refusal("The model's answer held no JSON object.")
+        raise Refusal("The model's answer contained no JSON object.")
     fallback = _known(settings.default_assignee, roster) or active
     if found.get("fanout") not in (True, "true"):
         assignee = _known(found.get("assignee"), roster) or fallback
@@ -113,7 +113,7 @@ def _known(name: object, roster: Mapping[str, str]) -> str | None:
 def _steps(found: Json, roster: Mapping[str, str], fallback: str) -> list[Step]:
     tasks, steps = found.get("tasks"), list[Step]()
     if not isinstance(tasks, list) or not 0 < len(tasks) <= MOST_STEPS:
-        raise Refusal("The model's plan needs between 1 and {most} tasks.", most=MOST_STEPS)
+        raise Refusal("The model's plan needs between 1 and {limit} tasks.", limit=MOST_STEPS)
     for index, task in enumerate(tasks):
         if not (title := _text(task, "title")):
             raise Refusal("A task in the model's plan has no title.")

@@ -28,11 +28,11 @@ async def take_reply(services: Services, visit: Visit, slot: str) -> bool:
 
     card, resumed = await replace(board, slug=meant.board).write(answer)
     if resumed:
-        text = Phrase("Noted. {card} goes on.", card=code(card.id))
+        text = Phrase("Comment added. Work on {card} continues.", card=code(card.id))
     elif rules.waits_for_a_person(card):
-        text = Phrase("Noted on {card}. Only an admin or whoever made it can unblock it.", card=code(card.id))
+        text = Phrase("Comment added to {card}. Only an admin or its creator can unblock it.", card=code(card.id))
     else:
-        text = Phrase("Noted on {card}, for the next worker that starts on it.", card=code(card.id))
+        text = Phrase("Comment added to {card}. The next worker on it will read it.", card=code(card.id))
     await services.outbox.send(visit.to, Post(text))
     return True
 

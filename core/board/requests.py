@@ -68,7 +68,7 @@ async def carry(tx: Tx, request: str, line: str, caller: Caller) -> bool:
     query = "SELECT answer, attempt IN (SELECT attempt FROM cards WHERE cards.id = card) FROM requests WHERE id = $1"
     for earlier, is_current in await tx.all(f"{query} FOR UPDATE", request):
         if not is_current:
-            raise Refusal("That was withdrawn, because the work behind it has ended.")
+            raise Refusal("That was cancelled, because the task that asked has ended.")
         if earlier:
             raise Refusal("That has already been answered.")
         await tx.all("UPDATE requests SET answer = $2 WHERE id = $1", request, answer)

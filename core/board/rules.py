@@ -20,7 +20,7 @@ def require(card: Card, *statuses: Status) -> None:
     if card.status not in statuses:
         wanted = joined(", ", (STATUS_NAMES[status] for status in statuses if status != "review"))
         raise Refusal(
-            "{card} is {status}. That needs one of: {wanted}.",
+            "{card} is {status}. For that it must be one of: {wanted}.",
             card=card.id,
             status=STATUS_NAMES[card.status],
             wanted=wanted,
@@ -87,7 +87,7 @@ async def complete(
 def _passes(desk: Desk, metadata: Json) -> bool:
     """A person who completes a verifier's card with no verdict has overruled it."""
     if "gate" not in metadata and desk.actor.attempt is not None:
-        raise Refusal('Give your verdict in metadata: {passing} or "fail".', passing='{"gate": "pass"}')
+        raise Refusal('Put your verdict in metadata: {passing} or "fail".', passing='{"gate": "pass"}')
     return str(metadata.get("gate", "pass")).strip().lower() == "pass"
 
 
@@ -220,7 +220,7 @@ async def cancel(desk: Desk, card_id: str) -> list[Card]:
     if not cards:
         raise Refusal("Nothing is left of {card} to cancel.", card=card_id)
     if not all(map(desk.actor.may_change, cards)):
-        raise Refusal("Someone else's card waits for {card}, so only an admin can cancel it.", card=card_id)
+        raise Refusal("Someone else's card depends on {card}, so only an admin can cancel it.", card=card_id)
     for card in cards:
         await _shelve(desk, card)
     for card in cards:

@@ -37,7 +37,7 @@ LEASE_SECONDS = 900
 
 def postgres(url: str) -> Store:
     if not url.startswith(("postgresql://", "postgres://")):
-        raise BadConfig("The address of a shared board starts with postgresql://.")
+        raise BadConfig("The address of a shared board must start with postgresql://.")
     try:
         from core.storage.postgres import PostgresStore
     except ImportError:

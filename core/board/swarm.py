@@ -35,7 +35,7 @@ class Part:
     def parse(cls, text: str) -> "Part":
         profile, title, skills, *_ = (*(piece.strip() for piece in text.split(":", 2)), "", "")
         if not (profile and title):
-            raise Misuse("A worker is PROFILE:TITLE[:SKILL,SKILL], not “{text}”.", text=text)
+            raise Misuse("Write a worker as PROFILE:TITLE[:SKILL,SKILL], not “{text}”.", text=text)
         return cls(profile, title, tuple(skills.split(",")))
 
 
@@ -49,7 +49,7 @@ async def create(
     if existing := await drafts.with_key(desk, goal.key):
         if topology := (await blackboard(desk, existing.id)).get("topology"):
             return dict(topology)
-        raise Refusal("{card} has that key, and is not a swarm.", card=existing.id)
+        raise Refusal("{card} already has that key, and is not a swarm.", card=existing.id)
     root = await drafts.create(
         desk, replace(goal, title=f"Swarm: {excerpt(aim, 200)}", body=aim, assignee=desk.actor.name)
     )

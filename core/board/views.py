@@ -82,7 +82,7 @@ def notice(card: Card, kind: str, payload: Json) -> Post | None:
     """What a subscriber is told of an event, if anything."""
     who = (code(card.id), " ", bold(excerpt(card.title, 120)), f" · {card.assignee}" if card.assignee else "")
     name = (who, "" if card.board == DEFAULT_BOARD else f" · {card.board}")
-    how = italic(Phrase("Reply to this message to answer, and the work goes on."))
+    how = italic(Phrase("Reply to this message to answer, and the work will continue."))
     error = worded(excerpt(payload.get("error") or "", 1000))
     match kind:
         case EventKind.COMPLETED:
@@ -114,7 +114,7 @@ def columns(board: str, overview: Overview) -> Post:
             lines(
                 title,
                 Phrase(
-                    "No cards yet. Make one with {command}.", command=code("kanban create TITLE --assignee default")
+                    "No cards yet. Create one with {command}.", command=code("kanban create TITLE --assignee default")
                 ),
             )
         )

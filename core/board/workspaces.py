@@ -27,14 +27,14 @@ async def make(services: Services, board: Board, card: Card) -> tuple[Path, str 
             raise Refusal("A workspace needs an absolute path, not “{path}”.", path=str(path))
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise Refusal("Cannot make the workspace of {card}: {cause}.", card=card.id, cause=str(error)) from error
+        raise Refusal("Cannot create the workspace of {card}: {cause}.", card=card.id, cause=str(error)) from error
     return path if is_scratch else path.resolve(), None
 
 
 def _check_unmoved(path: Path) -> None:
     """For a path whose links have been followed already. Any that it has now, a worker or an agent put there."""
     if path.resolve() != path:
-        raise Refusal("The workspace {path} has become a link to another place.", path=str(path))
+        raise Refusal("The workspace {path} has been replaced by a symbolic link.", path=str(path))
 
 
 async def _worktree(services: Services, card: Card, given: str | None) -> tuple[Path, str]:
@@ -63,5 +63,5 @@ async def _git(run: Callable[[Call], Awaitable[int]], top: Path, *arguments: str
     done = await collect(run, "git", "-C", str(top), *options, *arguments)
     if done.code:
         cause = done.complaint.rpartition("\n")[2]
-        raise Refusal("Cannot make a worktree from {folder}: {cause}", folder=str(top), cause=cause)
+        raise Refusal("Cannot create a worktree from {folder}: {cause}", folder=str(top), cause=cause)
     return os.fsdecode(done.output).strip()

@@ -33,7 +33,9 @@ def failed_writes(steps: Sequence[Step]) -> Text:
     paths = [code(path[-200:]) for path, step in last.items() if step.failed]
     named = joined(", ", [*paths[:MOST_NAMED], *["…"] * (len(paths) > MOST_NAMED)])
     return (
-        Phrase("Whatever is said above, the last change to these files failed: {paths}", paths=named) if paths else ""
+        Phrase("Despite what the answer says, the last change to these files failed: {paths}", paths=named)
+        if paths
+        else ""
     )
 
 

@@ -57,9 +57,7 @@ async def _reply_to(ctx: CommandContext, line: str) -> Reply:
 
             return await run_quick(ctx.services, quick)
         if name in followed:
-            raise Refusal(
-                "These aliases go round in a loop: {names}", names=" → ".join(f"/{n}" for n in (*followed, name))
-            )
+            raise Refusal("These aliases form a loop: {names}", names=" → ".join(f"/{n}" for n in (*followed, name)))
         followed.append(name)
         await registry.warm()
         name, rest = _parted(line := f"{quick.target.strip().removeprefix('/')} {rest}")

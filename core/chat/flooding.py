@@ -57,8 +57,8 @@ class Floodgate:
             if _STOP.match(command_line(event) or ""):
                 return None
             notice = Phrase(
-                "That is over {most} messages in a minute. It was not read, nor will any be for {seconds} seconds.",
-                most=limits.per_minute,
+                "Message not accepted: the limit is {limit} messages a minute. Try again in {seconds} seconds.",
+                limit=limits.per_minute,
                 seconds=self._by_person.seconds_left,
             )
             return notice if excess == 1 else ""
@@ -69,7 +69,7 @@ def too_long(limits: MessageLimits, visit: Visit) -> Text | None:
     if not isinstance(visit.event, Said) or len(visit.event.text) <= limits.characters or visit.caller == OPERATOR:
         return None
     return Phrase(
-        "That message was not read: it has {count} characters, and the limit is {most}. Send it as a file.",
+        "That message was not read: it has {count} characters, and the limit is {limit}. Send it as a file.",
         count=f"{len(visit.event.text):,}",
-        most=f"{limits.characters:,}",
+        limit=f"{limits.characters:,}",
     )

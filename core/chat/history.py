@@ -80,7 +80,7 @@ def find(known: list[Session], name: str) -> Session:
     numbered = (each for number, each in enumerate(known, 1) if wanted == str(number))
     if session := next(named, None) or next(numbered, None):
         return session
-    raise Refusal("You have no such session. {command} lists yours.", command="/sessions")
+    raise Refusal("No session of yours matches that. {command} lists your sessions.", command="/sessions")
 
 
 def resume(tx: Tx, visit: Visit, session: Session) -> None:
@@ -88,7 +88,9 @@ def resume(tx: Tx, visit: Visit, session: Session) -> None:
     if idle_session(tx, visit) != session.id:
         _check_idle(tx, session.id)
     if session.conversation != visit.conversation and rows.open_under(tx, session.id):
-        raise Refusal("That session's subagents are still at work, and will report in its own chat. Wait for them.")
+        raise Refusal(
+            "That session's subagents are still running, and will report in its own chat. Wait for them to finish."
+        )
     sessions.touch(tx, session.id)
     tx.run("DELETE FROM conversations WHERE session = ?", session.id)
     tx.run("REPLACE INTO conversations VALUES (?, ?)", visit.conversation, session.id)
@@ -104,7 +106,7 @@ def _may_move(session: Session, visit: Visit) -> bool:
 
 def _check_idle(tx: Tx, session: str) -> None:
     if rows.open_in(tx, session):
-        raise Refusal("A turn is running. Wait for it, or end it with {command}.", command="/stop")
+        raise Refusal("A turn is running. Wait for it, or stop it with {command}.", command="/stop")
 
 
 def _folded(name: str) -> str:

@@ -76,7 +76,7 @@ async def _fetch(services: Services, visit: Visit, attachment: Attachment, numbe
         await _download(services, visit, attachment, file := Path(scratch, name))
         if attachment.voice:
             if not (words := await _heard(services, visit, file)):
-                raise Refusal("No words could be heard in that voice note.")
+                raise Refusal("No speech was recognised in that voice note.")
             return _Fetched("A voice note, transcribed.", words)
         if attachment.pasted and file.stat().st_size <= services.profile.settings.message_limits.characters:
             return _Fetched("With pasted text.", file.read_text(encoding="utf-8", errors="replace"))

@@ -37,9 +37,9 @@ def greet(tx: Tx, said: Said) -> Text | None:
     row = (platform, user, said.sender.name, said.to.chat, given, now, expires_at)
     tx.run("REPLACE INTO pairing_requests VALUES (?, ?, ?, ?, ?, ?, ?)", *row)
     if given is None:
-        return Phrase("Too many people are waiting to be let in. Try again later.")
+        return Phrase("Too many pairing requests are pending. Try again later.")
     return lines(
-        Phrase("You need to be let in first. Your pairing code is {code}.", code=code(given)),
+        Phrase("An admin must approve your access first. Your pairing code is {code}.", code=code(given)),
         Phrase("Ask an admin to run {command}", command=code(f"talaria pairing approve {platform} {given}")),
     )
 

@@ -102,5 +102,5 @@ def set_title(tx: Tx, session: str, title: str) -> None:
 
 def as_title(typed: str) -> str:
     if len(title := " ".join(typed.split())) > LONGEST_TITLE:
-        raise Refusal("A title has at most {most} characters.", most=LONGEST_TITLE)
+        raise Refusal("A title can have at most {limit} characters.", limit=LONGEST_TITLE)
     return title

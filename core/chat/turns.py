@@ -47,7 +47,7 @@ def start(
     settings, to = services.profile.settings, visit.to
     most = settings.message_limits.queued
     if tx.value(f"SELECT count(*) FROM runs WHERE {_OF_CALLER} AND state = 'queued'", visit.caller.id) >= most:
-        raise Refusal("That was not taken: {count} of your messages are waiting. Send it again later.", count=most)
+        raise Refusal("Message not accepted: you already have {count} queued. Send it again later.", count=most)
     details = work_at(services, to) | details
     instructions = (channel_prompt(settings, to), details.pop("instructions", ""))
     work = Work(source, visit.caller, prompt, to, instructions="\n\n".join(filter(None, instructions)), **details)
@@ -120,7 +120,8 @@ def _fresh_enough(services: Services, tx: Tx, visit: Visit) -> str:
         return session.id
     if settings.session_reset.notify:
         notice = Phrase(
-            "This is a new session, as some time has passed. {command} reopens the last.", command="/resume"
+            "This is a new session, because some time has passed. {command} reopens the previous one.",
+            command="/resume",
         )
         services.outbox.put(tx, visit.to, Post(notice))
     return visit.new_session(tx)
@@ -137,6 +138,7 @@ def _interrupt(services: Services, tx: Tx, live: Run) -> None:
 def _why_it_waits(live: Run, visit: Visit, *, joins: bool) -> Text | None:
     if live.state is State.WAITING:
         return Phrase(
-            "Queued. The turn before it is waiting for an answer or its subagents; {command} ends it.", command="/stop"
+            "Queued. The previous turn is waiting for an answer or its subagents. Stop it with {command}.",
+            command="/stop",
         )
     return None if joins and live.work.caller == visit.caller else Phrase("Queued for the next turn.")

@@ -91,7 +91,7 @@ class Grammar:
         if "--help" in before_end or ("-h" in before_end and not any("-h" in p.flags for p in self.parameters)):
             raise HelpAsked(self.help(prefix))
         if sum(word.startswith("-") and word != "-" for word in before_end) > MOST_OPTIONS:
-            raise Misuse("A command takes at most {most} options.", most=MOST_OPTIONS)
+            raise Misuse("A command takes at most {limit} options.", limit=MOST_OPTIONS)
         try:
             # Intermixed parsing forgets `--`, so the words after it are disguised instead.
             guarded = [*self._with_prose_joined(before_end), *(f"\0{word}" for word in words[len(before_end) + 1 :])]
@@ -164,10 +164,10 @@ class Grammar:
                 word.lstrip("-"), [each[2:] for each in (*self._flags, "--json") if each[:2] == "--"], "--"
             )
             if not hint and any(each.arg.joined for each in self.positionals):
-                hint = " ", Phrase("If it is part of the text, put quotes round all of that.")
+                hint = " ", Phrase("If it is part of the text, put the whole text in quotes.")
             return Phrase("Unknown option {word}.", word=word), hint
         if any(each.kind in (str, Path) and given.get(each.name) for each in self.parameters):
-            return Phrase("Unexpected {word}: put quotes round a value that has spaces.", word=word)
+            return Phrase("Unexpected {word}: put quotes around a value that has spaces.", word=word)
         return Phrase("Unexpected {word}.", word=word)
 
     @staticmethod

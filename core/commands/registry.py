@@ -141,7 +141,7 @@ class Registry:
         other = Surface.BOTH ^ surface
         elsewhere, reached, _ = self._walk(other, head)
         if reached > used and elsewhere.commands():
-            hint = " ", Phrase("It works as {command}.", command=PREFIXES[other] + " ".join(head[:reached]))
+            hint = " ", Phrase("It is available as {command}.", command=PREFIXES[other] + " ".join(head[:reached]))
         hint = hint or (" ", Phrase("{command} lists them.", command=f"{prefix}{family}help"))
         unknown = Phrase("There is no command {command}.", command=f"{prefix}{family}{word[:60]}")
         return (Misuse if used else UnknownCommand)("{text}", text=(unknown, hint))

@@ -48,7 +48,7 @@ class _Field:
 
     def _refusal(self, item: str) -> Refusal:
         return Refusal(
-            "“{item}” is wrong for the {field}: give numbers or rising ranges from {low} to {high}.",
+            "“{item}” is not valid for the {field}: use numbers or ascending ranges from {low} to {high}.",
             item=item,
             field=self.label,
             low=self.low,
@@ -79,7 +79,7 @@ class Crontab:
         _, _, days, months, _ = self._values
         self._has_a_date = any(min(days) <= calendar.monthrange(_LEAP_YEAR, month)[1] for month in months)
         if not (self._has_a_date or self._either_day):
-            raise Refusal("{schedule} names a day that never comes.", schedule=expression)
+            raise Refusal("{schedule} refers to a date that never occurs.", schedule=expression)
 
     def __str__(self) -> str:
         return self._expression

@@ -41,7 +41,7 @@ class Desk:
             raise Refusal("There is no job {name} here.", name=name[:100])
         if len(found) > 1:
             ids = ", ".join(each.job.id for each in found[:10])
-            raise Refusal("Several jobs are named {name}. Give one of their ids: {ids}", name=name, ids=ids)
+            raise Refusal("Several jobs are named {name}. Use one of their ids: {ids}", name=name, ids=ids)
         return found[0]
 
     def create(self, tx: Tx, **details: Any) -> Stored:
@@ -54,7 +54,7 @@ class Desk:
     def edit(self, tx: Tx, name: str, /, **changes: Any) -> Stored:
         old = self.find(tx, name)
         if not changes:
-            raise Refusal("Give something to change.")
+            raise Refusal("Specify at least one thing to change.")
         if (toolsets := changes.get("toolsets")) is not None and old.job.toolsets is not None:
             changes["toolsets"] = tuple(each for each in toolsets if each in old.job.toolsets)
         job = self._checked(replace(old.job, **changes))
@@ -126,11 +126,11 @@ class Desk:
         if job.no_agent and not job.script:
             raise Refusal("A job with no agent needs a script.")
         if not (job.prompt.strip() or job.skills or job.no_agent):
-            raise Refusal("Give the job a prompt.")
+            raise Refusal("A job needs a prompt.")
         if len(job.prompt) > LONGEST_PROMPT:
-            raise Refusal("A job's prompt has at most {count} characters.", count=LONGEST_PROMPT)
+            raise Refusal("A job's prompt can have at most {count} characters.", count=LONGEST_PROMPT)
         if job.repeat < 0:
-            raise Refusal("Give how many times it runs, or 0 for no limit.")
+            raise Refusal("The repeat count must be a number of runs, or 0 for no limit.")
         if job.script:
             scripts.command_for(self.services, job.script)
         if job.workdir:

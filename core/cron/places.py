@@ -38,7 +38,7 @@ def _address(services: Services, job: Job, name: str) -> Address | None:
     section = services.profile.settings.platforms.get(to.platform)
     if not (section and section.is_on):
         raise Refusal(
-            "“{name}” is not a platform that is on. Deliver to origin, local, PLATFORM or PLATFORM:CHAT[:THREAD].",
+            "“{name}” is not an enabled platform. Deliver to origin, local, PLATFORM or PLATFORM:CHAT[:THREAD].",
             name=to.platform,
         )
     if not (to.chat or (to := home_channel(services, to.platform))):

@@ -51,7 +51,7 @@ Schedule = Once | Every | Crontab
 def read(typed: str, zone: tzinfo | None) -> Schedule:
     """A time with no offset is in `zone`."""
     if len(typed) > LONGEST:
-        raise Refusal("A schedule has at most {count} characters.", count=LONGEST)
+        raise Refusal("A schedule can have at most {count} characters.", count=LONGEST)
     text = _NICKNAMES.get(text := _tidied(typed), text)
     try:
         if (span := _SPAN.fullmatch(text)) and (count := int(span["count"] or bool(span["every"]))):
@@ -63,7 +63,7 @@ def read(typed: str, zone: tzinfo | None) -> Schedule:
         return Once(_local(at.replace(tzinfo=at.tzinfo or zone).timestamp(), zone))
     except (ValueError, OverflowError):
         raise Refusal(
-            "“{schedule}” is not a schedule. Give one like these: {examples}",
+            "“{schedule}” is not a schedule. Use one like these: {examples}",
             schedule=typed,
             examples='30m, "every 2h", "0 9 * * 1-5", 2030-01-31T09:00',
         ) from None

@@ -49,5 +49,5 @@ async def output_of(services: Services, job: Job, session: str) -> str:
             await terminals.children.end([call.job])
     if code:
         said = mask(errors.text() or output.text()).strip()[-COMPLAINT_BYTES:]
-        raise Refusal("Its script ended with exit code {code}.{said}", code=code, said=said and ("\n", block(said)))
+        raise Refusal("Its script ended with exit code {code}.{output}", code=code, output=said and ("\n", block(said)))
     return mask(output.text()).strip()

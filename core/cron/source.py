@@ -185,7 +185,7 @@ def _behind(tx: Tx, column: str, value: object) -> tuple[Firing, Job] | None:
 def _flaw_in(tx: Tx, firing: Firing, ending: Ending) -> Text | None:
     """The model is told to say so itself, but it may not, and its answer may go to no chat."""
     if ending.outcome is Outcome.OUT_OF_STEPS:
-        return Phrase("It used all its steps, so its work may be unfinished.")
+        return Phrase("It reached its step limit, so its work may be unfinished.")
     query = """
         SELECT subject FROM approvals WHERE decision IN ('blocked', 'expired', 'withdrawn')
         AND run IN (SELECT id FROM runs WHERE session IN (SELECT ?1 UNION SELECT id FROM sessions WHERE parent = ?1))

@@ -71,12 +71,12 @@ async def _review(turn: Turn, report: str) -> str | None:
     try:
         missing = await judge.shortfall(turn, f"Goal: {goal.text}", report)
     except ModelError as error:
-        missing, notice = "", Phrase("The goal is paused, as its judge failed. {cause}", cause=error.text)
+        missing, notice = "", Phrase("The goal is paused, because its judge model failed. {cause}", cause=error.text)
     if missing is None:
         notice = Phrase("The goal is met.")
     elif not notice and goal.turns + 1 >= most:
         notice = Phrase(
-            "The goal is paused after {count} turns, and {command} goes on. Still missing: {missing}",
+            "The goal is paused after {count} turns. Continue with {command}. Still missing: {missing}",
             count=most,
             command="/goal resume",
             missing=missing,

@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 LEAST_ROOM = 2000
-TIMED_OUT = Ending(Outcome.FAILED, cause=Phrase("It ran out of time."))
-ORPHANED = Ending(Outcome.FAILED, cause=Phrase("The process that was running it has gone."))
+TIMED_OUT = Ending(Outcome.FAILED, cause=Phrase("It timed out."))
+ORPHANED = Ending(Outcome.FAILED, cause=Phrase("The process that was running it has exited."))
 
 
 def room_for_each(turn: Turn, count: int) -> int:

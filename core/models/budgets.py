@@ -58,7 +58,7 @@ def check(tx: Tx, budgets: list[Budget], prompt: Usage, model: str) -> None:
         spent, limit, key = ledger.spent(tx, **budget.scope), budget.limit, code(f"budgets.{budget.key}")
         if limit.tokens is not None and spent.tokens + prompt.input >= limit.tokens:
             raise budget.refusal(
-                "Stopped by {key}: {spent} of {limit} tokens are spent, too many for another call.",
+                "Stopped by {key}: {spent} of {limit} tokens are spent, which leaves too few for another call.",
                 key=key,
                 spent=f"{spent.tokens:,}",
                 limit=f"{limit.tokens:,}",
@@ -72,7 +72,7 @@ def check(tx: Tx, budgets: list[Budget], prompt: Usage, model: str) -> None:
             )
         if limit.dollars is not None and prompt.dollars and spent.dollars + prompt.dollars >= limit.dollars:
             raise budget.refusal(
-                "Stopped by {key}: {spent} of {limit} is spent, too much for another call.",
+                "Stopped by {key}: {spent} of {limit} is spent, which leaves too little for another call.",
                 key=key,
                 spent=ledger.money(spent.dollars),
                 limit=ledger.money(limit.dollars),

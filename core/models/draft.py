@@ -60,7 +60,7 @@ class Draft:
     def finish(self, endpoint: Endpoint, request: Request) -> Assistant:
         """Refuses an answer that is unsafe to act on or to store."""
         if not self.whole:
-            raise Transient("The answer from {model} broke off before its end.", model=endpoint.label)
+            raise Transient("The answer from {model} ended before it was complete.", model=endpoint.label)
         for delta in self._filter.close():
             self._add(delta)
         text = "".join(self._words).rstrip()

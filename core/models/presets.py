@@ -20,7 +20,7 @@ def enabled(profile: Profile) -> list[str]:
 def default(profile: Profile) -> str:
     moa = profile.settings.moa
     if not moa.presets:
-        raise ModelError("No mixture is set up. Run {command} to make one.", command=code("talaria moa configure"))
+        raise ModelError("No mixture is set up. Run {command} to create one.", command=code("talaria moa configure"))
     if moa.default_preset in moa.presets:
         return moa.default_preset
     if moa.default_preset:
@@ -49,7 +49,7 @@ def flaw(profile: Profile, name: str) -> Text | None:
     """Why this preset is unusable, with the key at fault. A provider's missing key is no flaw of the preset."""
     preset, prefix = profile.settings.moa.presets[name], f"moa.presets.{name}"
     if isinstance(preset, MalformedPreset):
-        return Phrase("{key} is wrong: {cause}", key=code(f"{prefix}.{preset.key}".rstrip(".")), cause=preset.cause)
+        return Phrase("{key} is invalid: {cause}", key=code(f"{prefix}.{preset.key}".rstrip(".")), cause=preset.cause)
     if not preset.reference_models:
         return Phrase("{key} is missing.", key=code(f"{prefix}.reference_models"))
     for key, slot in slots(preset).items():
@@ -57,11 +57,11 @@ def flaw(profile: Profile, name: str) -> Text | None:
             if not getattr(slot, part).strip():
                 return Phrase("{key} is missing.", key=code(f"{prefix}.{key}.{part}"))
         if named_by(profile, slot):
-            return Phrase("{key} is a mixture, and one cannot hold another.", key=code(f"{prefix}.{key}"))
+            return Phrase("{key} is a mixture, and a mixture cannot contain another.", key=code(f"{prefix}.{key}"))
         try:
             providers.provider_of(profile, slot)
         except ModelError as error:
-            return Phrase("{key} is wrong: {cause}", key=code(f"{prefix}.{key}.provider"), cause=error.text)
+            return Phrase("{key} is invalid: {cause}", key=code(f"{prefix}.{key}.provider"), cause=error.text)
     return None
 
 

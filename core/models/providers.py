@@ -260,9 +260,11 @@ def _check(name: str, model: str, url: str, key: str) -> None:
             example=code("http://localhost:8080/v1"),
         )
     if not model:
-        raise ModelError("Name a model for {provider}, for example in {key}.", provider=name, key=code("model.default"))
+        raise ModelError(
+            "Specify a model for {provider}, for example in {key}.", provider=name, key=code("model.default")
+        )
     if not (key.isascii() and key.isprintable()):
-        raise ModelError("The key for {provider} holds a character that no key has. Copy it again.", provider=name)
+        raise ModelError("The API key for {provider} contains an invalid character. Copy it again.", provider=name)
 
 
 def _first(profile: Profile, variables: tuple[str, ...]) -> str:

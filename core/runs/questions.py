@@ -67,7 +67,7 @@ def still_open(tx: Tx, question_id: str) -> Question:
     if row["state"] == Standing.ANSWERED:
         raise Refusal("That has already been answered.")
     if row["state"] == Standing.WITHDRAWN:
-        raise Refusal("That was withdrawn, because the work behind it has ended.")
+        raise Refusal("That was cancelled, because the task that asked has ended.")
     if row["state"] == Standing.EXPIRED or row["expires_at"] <= time.time():
         raise Refusal("That has expired. Ask again if you still want it.")
     return _from_row(row)
@@ -128,7 +128,7 @@ class Questions:
     def withdraw(self, tx: Tx, run: Run) -> None:
         """The run has ended, so take back what it asked."""
         for row in tx.all("SELECT * FROM questions WHERE run = ? AND state = 'open'", run.id):
-            self._close(tx, _from_row(row), Standing.WITHDRAWN, Phrase("Withdrawn: the work behind it has ended."))
+            self._close(tx, _from_row(row), Standing.WITHDRAWN, Phrase("Cancelled: the task that asked has ended."))
 
     async def serve(self) -> None:
         """Expire questions as they fall due."""

@@ -138,7 +138,7 @@ class Runner:
         await self._tasks.finished()
 
     def _recover(self, tx: Tx) -> None:
-        cause = Phrase("The gateway died {count} times while working on this, so it gave up.", count=MOST_ATTEMPTS)
+        cause = Phrase("The gateway crashed {count} times while working on this, so it gave up.", count=MOST_ATTEMPTS)
         query = "UPDATE runs SET state = 'ready' WHERE host = ? AND state != 'ended' AND state = 'running' RETURNING *"
         for row in tx.all(query, self._services.host.name):
             if row["attempts"] >= MOST_ATTEMPTS:

@@ -43,7 +43,7 @@ class Background:
 
     def check_room(self, session: str, owner: str) -> None:
         if sum(each.job.running and each.owner == owner for each in self.of([session])) >= MOST_RUNNING:
-            raise Refusal("{count} background processes are running already. End one first.", count=MOST_RUNNING)
+            raise Refusal("{count} background processes are running already. Stop one first.", count=MOST_RUNNING)
 
     def add(self, session: str, owner: str, job: Job) -> Process:
         for ended in [each for each in self._listed.values() if not each.job.running][:-ENDED_KEPT]:

@@ -67,7 +67,7 @@ class Children:
             self._keep_warden()
             child, thread = _start_confined(start, ruleset) if ruleset else (start(), None)
         except (OSError, ValueError) as error:
-            raise Refusal("Could not start {program}: {why}", program=call.argv[0], why=str(error)) from None
+            raise Refusal("Could not start {program}: {cause}", program=call.argv[0], cause=str(error)) from None
         with self._watching(child) if watched else contextlib.nullcontext():
             if not (child.stdin and call.feed):
                 return await _outcome(child, call)

@@ -78,6 +78,7 @@ def _checked_mount(profile: Profile, folder: Path) -> Path:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     if profile.home.root.resolve().is_relative_to(folder.resolve()):
         raise Refusal(
-            "{folder} holds the gateway's own files, so it cannot be mounted. Use another.", folder=str(folder)
+            "{folder} contains the gateway's own files, so it cannot be mounted. Use another folder.",
+            folder=str(folder),
         )
     return folder.resolve()

@@ -80,7 +80,7 @@ class Job:
     async def start(self, tasks: Tasks) -> None:
         layout, order = await self._machine.layout(), self.order
         if "\0" in order.command:
-            raise Refusal("A command cannot hold a NUL character.")
+            raise Refusal("A command cannot contain a NUL character.")
         setup = [f"{name}={_quoted(value)}" for name, value in order.unexported.items()]
         setup += [
             f"unset {name}" if value is None else f"export {name}={_quoted(value)}"

@@ -181,7 +181,7 @@ class Remote(ABC):
             yield b"beat\n"
 
     def _unavailable(self, why: str) -> Refusal:
-        return Refusal("The {backend} backend is unavailable: {why}", backend=self.settings.backend, why=why)
+        return Refusal("The {backend} backend is unavailable: {cause}", backend=self.settings.backend, cause=why)
 
 
 @dataclass

@@ -169,7 +169,7 @@ class Repository:
         chosen = ("/usr/bin/env", f"GIT_INDEX_FILE={index}") if index else ()
         done = await collect(self.run, *chosen, "git", *arguments, data=data)
         if done.code:
-            raise Refusal("git failed: {why}", why=done.complaint)
+            raise Refusal("git failed: {cause}", cause=done.complaint)
         return done.output
 
 

@@ -70,7 +70,7 @@ class Terminal:
     async def start(self, command: str, *, workdir: str | None = None, approved: bool = False) -> Job:
         turn, state, lifted = self._turn, self._state, approved and self.sandboxed
         if not (turn.caller.is_admin or self.machine.confined):
-            raise Refusal("Members cannot run commands here, as nothing would confine them.")
+            raise Refusal("Members cannot run commands here, because there is no sandbox.")
         given = environment.UNATTENDED | dict(turn.work.env)
         given |= environment.passed_through(turn.profile, turn.caller, turn.services.environ)
         variables, unexported = {**given, **state.variables}, {}

@@ -79,7 +79,7 @@ class Terminals:
             confined = self.confines(profile) and (profile.settings.terminal.sandbox == "on" or not caller.is_admin)
             return Local(self.children, self._rulesets if confined else None, self.variables, profile, caller, folder)
         except OSError as error:
-            raise Refusal("Cannot make the workspace: {why}", why=str(error)) from None
+            raise Refusal("Cannot create the workspace: {cause}", cause=str(error)) from None
 
     async def on_host(self, profile: Profile, caller: Caller, folder: Path) -> Callable[[Call], Awaitable[int]]:
         """For the gateway's own programs in a folder that commands can write to: confined to it, on any backend."""

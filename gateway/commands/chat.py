@@ -14,7 +14,7 @@ async def chat(
     quiet: Annotated[bool, Arg("print only the answer", ("-Q",))] = False,
     oneshot: Annotated[str | None, Arg("the same as -Q -q TEXT", ("-z",), "TEXT")] = None,
     model: Annotated[str, Arg("a model, PROVIDER:MODEL or a mixture's preset", ("-m",))] = "",
-    provider: Annotated[str, Arg("whose model it is")] = "",
+    provider: Annotated[str, Arg("the model's provider")] = "",
     toolsets: Annotated[list[str] | None, Arg("only these toolsets, with commas between", ("-t",), "NAMES")] = None,
     skills: Annotated[list[str] | None, Arg("skills to load first, with commas between", ("-s",), "NAMES")] = None,
     resume: Annotated[str, Arg("reopen a session, by its id or title", ("-r",), "ID")] = "",

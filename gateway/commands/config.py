@@ -31,14 +31,14 @@ _TOKEN = re.compile(r"platforms\.(\w+)\.(app_)?token")
 
 @command("config show", role=Role.ADMIN, on=Surface.CLI, aliases=("config",))
 async def show(ctx: CommandContext, *, all_: Annotated[bool, Arg("include the defaults")] = False) -> Reply:
-    """Show the settings in force, with secrets masked."""
+    """Show the effective settings, with secrets masked."""
     values = ctx.services.profile.settings.model_dump(mode="json", exclude_unset=not all_)
     return Reply(_as_yaml(shown := _masked(values)), shown)
 
 
 @command("config get", role=Role.ADMIN, on=Surface.CLI)
 async def get(ctx: CommandContext, key: Name) -> Reply:
-    """Print the value in force. A secret is masked."""
+    """Print a setting's effective value. A secret is masked."""
     services = ctx.services
     if _VARIABLE.fullmatch(key):
         value = _masked(services.profile.env.get(key), key)
@@ -65,7 +65,7 @@ async def set_value(
 
 @command("config unset", role=Role.ADMIN, on=Surface.CLI)
 async def unset(ctx: CommandContext, key: Name) -> Reply:
-    """Remove a setting, so that its default holds."""
+    """Remove a setting, so that its default applies."""
     return _change(ctx.services, key, None)
 
 
@@ -80,7 +80,7 @@ async def edit(ctx: CommandContext) -> Reply:
 
 @command("config check", role=Role.ADMIN, on=Surface.CLI, aliases=("config validate",))
 async def check(ctx: CommandContext) -> Reply:
-    """Name every fault, and every key that has no effect. Exits 0 if the gateway could start."""
+    """Report every error, and every key that has no effect. Exits 0 if the gateway could start."""
     from core.models import presets
     from gateway.config.review import remarks
     from gateway.running import gaps
@@ -123,7 +123,7 @@ def _change(services: Services, typed: str, text: str | None) -> Reply:
         else:
             services.profiles.edit(home.profile, {key: None} if text is None else _assignment(home, key, text))
     except BadConfig as fault:
-        raise Misuse("{fault} Nothing was changed.", fault=fault.text) from None
+        raise Misuse("{error} Nothing was changed.", error=fault.text) from None
     file, shown = str(home.env_file if is_variable else home.config_file), code(name if is_variable else typed)
     if text is None and _texts(home) == before:
         raise Refusal("{key} is not in {file}.", key=shown, file=file)

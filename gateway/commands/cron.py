@@ -28,13 +28,15 @@ Deliver = Annotated[str | None, Arg("origin, local, PLATFORM or PLATFORM:CHAT[:T
 Repeat = Annotated[int | None, Arg("stop after this many runs", metavar="N")]
 Skills = Annotated[list[str] | None, Arg("load this skill first")]
 Workdir = Annotated[str | None, Arg("work in this folder", metavar="FOLDER")]
-Script = Annotated[str | None, Arg("a file in the home's scripts folder; its output joins the prompt", metavar="FILE")]
-NoAgent = Annotated[bool, Arg("the script's output is the message")]
+Script = Annotated[
+    str | None, Arg("a script in the home's scripts folder; its output is added to the prompt", metavar="FILE")
+]
+NoAgent = Annotated[bool, Arg("send the script's output as the message, without the agent")]
 ModelName = Annotated[str | None, Arg("a model or a preset")]
 
 
 @command("cron list", role=Role.MEMBER, aliases=("cron", "cron ls"))
-async def list_jobs(ctx: CommandContext, *, all_: Annotated[bool, Arg("completed jobs too")] = False) -> Reply:
+async def list_jobs(ctx: CommandContext, *, all_: Annotated[bool, Arg("include completed jobs")] = False) -> Reply:
     """List scheduled jobs."""
 
     def read(tx: Tx) -> Reply:
@@ -93,7 +95,7 @@ async def edit(
     model: ModelName = None,
     provider: str = "",
 ) -> Reply:
-    """Change a job. An empty value removes its script, folder or model."""
+    """Edit a job. An empty value removes its script, folder or model."""
     given = await _details(
         ctx,
         skill or ([] if clear_skills else None),
@@ -113,19 +115,19 @@ async def edit(
 
 @command("cron pause", role=Role.MEMBER)
 async def pause(ctx: CommandContext, job: Name) -> Reply:
-    """Keep a job from running until it is resumed."""
+    """Pause a job until it is resumed."""
     return await _change(ctx, Phrase("Paused."), lambda desk, tx: desk.pause(tx, job))
 
 
 @command("cron resume", role=Role.MEMBER)
 async def resume(ctx: CommandContext, job: Name) -> Reply:
-    """Let a paused job run again, from its next time."""
+    """Resume a paused job from its next scheduled time."""
     return await _change(ctx, Phrase("Resumed."), lambda desk, tx: desk.resume(tx, job))
 
 
 @command("cron run", role=Role.MEMBER)
 async def run(ctx: CommandContext, job: Name) -> Reply:
-    """Run a job now, besides its schedule."""
+    """Run a job now, in addition to its schedule."""
     return await _change(ctx, Phrase("Queued to run now."), lambda desk, tx: desk.run(tx, job))
 
 
@@ -138,7 +140,7 @@ async def remove(ctx: CommandContext, job: Name) -> Reply:
 
 @command("cron status", role=Role.MEMBER)
 async def status(ctx: CommandContext) -> Reply:
-    """Say whether jobs will run, and when the next is due."""
+    """Show whether jobs will run, and when the next one is due."""
     found, trouble = await ctx.services.db.read(_desk(ctx).visible), _why_nothing_runs(ctx)
     counts, next_at = Counter(each.state for each in found), found[0].next_at if found else None
     text = lines(

@@ -31,7 +31,7 @@ async def stop(ctx: CommandContext) -> Reply:
 
 @command("dispatcher restart", role=Role.ADMIN, on=Surface.CLI)
 async def restart(ctx: CommandContext) -> Reply:
-    """Restart the dispatcher, unless its settings are broken."""
+    """Restart the dispatcher, unless its settings are invalid."""
     return await Daemon(ctx.services, HostKind.DISPATCHER).restart()
 
 

@@ -11,7 +11,7 @@ from core.text import Phrase, bold, lines, plain
 
 @command("doctor", role=Role.ADMIN, on=Surface.CLI)
 async def examine(ctx: CommandContext, *, json: Annotated[bool, Arg("print one list, at the end")] = False) -> Reply:
-    """Try the settings, keys, tokens, tools, databases and service, and name each fix. Exits 1 if one is needed."""
+    """Check the settings, keys, tokens, tools, databases and service, and suggest fixes. Exits 1 if any is needed."""
     from gateway import doctor
 
     report: list[dict[str, object]] = []

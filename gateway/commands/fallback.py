@@ -31,7 +31,7 @@ async def list_fallbacks(ctx: CommandContext) -> Reply:
 async def add_fallback(
     ctx: CommandContext, name: Annotated[str, Arg("a model, or PROVIDER:MODEL")] = "", *, provider: str = ""
 ) -> Reply:
-    """Add a model to the end of the chain."""
+    """Add a model to the end of the fallback list."""
     profile = ctx.services.profile
     if not (name or provider) and prompts.is_interactive():
         options = [menu.label(choice) for choice in menu.offered(profile, ctx.caller)[1:]]
@@ -47,7 +47,7 @@ async def add_fallback(
 
 @command("fallback remove", role=Role.ADMIN, on=Surface.CLI, aliases=("fallback rm",))
 async def remove_fallback(ctx: CommandContext, which: Annotated[str, Arg("its number or its name")] = "") -> Reply:
-    """Take a model out of the chain."""
+    """Remove a model from the fallback list."""
     profile = ctx.services.profile
     chain = profile.settings.fallback_providers
     if not which and chain and prompts.is_interactive():

@@ -1,4 +1,4 @@
-"""Control the gateway, and see whether it is running."""
+"""Control the gateway and show its status."""
 
 from typing import Annotated
 
@@ -32,7 +32,7 @@ async def run(
 
 
 @command("gateway start", role=Role.ADMIN, on=Surface.CLI)
-async def start(ctx: CommandContext, *, daemon: Annotated[bool, Arg("changes nothing")] = False) -> Reply:
+async def start(ctx: CommandContext, *, daemon: Annotated[bool, Arg("has no effect")] = False) -> Reply:
     """Start the gateway in the background: the installed service, else a detached process."""
     return await Daemon(ctx.services).start()
 
@@ -45,7 +45,7 @@ async def stop(ctx: CommandContext) -> Reply:
 
 @command("gateway restart", role=Role.ADMIN, aliases=("restart",))
 async def restart(ctx: CommandContext) -> Reply:
-    """Restart the gateway, unless its settings are broken."""
+    """Restart the gateway, unless its settings are invalid."""
     services = ctx.services
     if not ctx.visit or not services.host.is_gateway:
         return await Daemon(services).restart()
@@ -64,13 +64,13 @@ async def restart(ctx: CommandContext) -> Reply:
 
 @command("gateway reload", role=Role.ADMIN, on=Surface.CLI)
 async def reload(ctx: CommandContext) -> Reply:
-    """Have the gateway read its settings now, rather than at the next message."""
+    """Reload the gateway's settings now, rather than at the next message."""
     return Daemon(ctx.services).reload()
 
 
 @command("gateway status", role=Role.ADMIN)
 async def status(ctx: CommandContext) -> Reply:
-    """Show whether the gateway runs, and whether it hears each platform. Exits 1 if it is down."""
+    """Show whether the gateway is running and connected to each platform. Exits 1 if it is down."""
     return Daemon(ctx.services).status()
 
 
@@ -91,7 +91,7 @@ async def install(
 
 
 @command("gateway uninstall", role=Role.ADMIN, on=Surface.CLI)
-async def uninstall(ctx: CommandContext, *, system: Annotated[bool, Arg("changes nothing")] = False) -> Reply:
+async def uninstall(ctx: CommandContext, *, system: Annotated[bool, Arg("has no effect")] = False) -> Reply:
     """Stop the systemd service and remove it."""
     return await Daemon(ctx.services).uninstall()
 

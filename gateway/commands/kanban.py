@@ -17,11 +17,11 @@ Count = Annotated[int | None, Arg(metavar="N")]
 async def dispatch(
     ctx: BoardContext,
     *,
-    dry_run: Annotated[bool, Arg("report, and change nothing")] = False,
+    dry_run: Annotated[bool, Arg("show what would happen, and change nothing")] = False,
     max_: Annotated[Count, Arg("start at most this many")] = None,
     failure_limit: Count = None,
 ) -> Reply:
-    """Make one pass. The workers that it starts carry on in the background."""
+    """Run the dispatcher once. The workers that it starts continue in the background."""
     from gateway.dispatching import one_pass
 
     report = await one_pass(ctx, dry_run=dry_run, most=max_, failure_limit=failure_limit)
@@ -49,7 +49,7 @@ async def dispatch(
 async def daemon(
     ctx: BoardContext,
     *,
-    interval: Annotated[float | None, Arg("the longest wait between passes", metavar="SECONDS")] = None,
+    interval: Annotated[float | None, Arg("the longest wait between dispatcher ticks", metavar="SECONDS")] = None,
     max_: Annotated[Count, Arg("running cards per board")] = None,
     failure_limit: Count = None,
     pidfile: Path | None = None,
@@ -64,7 +64,7 @@ async def daemon(
 
 @command("kanban work", role=Role.ADMIN, on=Surface.CLI, hidden=True)
 async def work(ctx: CommandContext, suffix: str, *, failure_limit: Count = None) -> Reply:
-    """Drive the workers that one `kanban dispatch` started, and end when they have."""
+    """Run the workers that one `kanban dispatch` started, and exit when they finish."""
     from gateway.dispatching import run_detached
 
     return Reply(exit_code=await run_detached(ctx.services, Host(HostKind.DETACHED, suffix), failure_limit))
@@ -72,7 +72,9 @@ async def work(ctx: CommandContext, suffix: str, *, failure_limit: Count = None)
 
 @board_command("mcp", role=Role.ADMIN, on=Surface.CLI)
 async def mcp(
-    ctx: BoardContext, *, name: Annotated[str | None, Arg("signs its cards and comments; unset, the client's")] = None
+    ctx: BoardContext,
+    *,
+    name: Annotated[str | None, Arg("the author of its cards and comments; defaults to the client's name")] = None,
 ) -> Reply:
     """Serve the board to an outside agent, over MCP on stdio."""
     from gateway.outside_agents import BoardServer

@@ -16,17 +16,17 @@ from gateway.config.recall import recalled
 
 @command("moa", role=Role.MEMBER, on=Surface.CHAT)
 async def ask(ctx: CommandContext, prompt: Verbatim = "") -> Reply:
-    """Put one question to several models, and have one more write the answer."""
+    """Ask several models one question, and have another model write the final answer."""
     from core.chat import messages, turns
     from core.models import menu, presets
     from core.models.providers import MOA
 
     profile, visit = ctx.services.profile, ctx.chat
     if prompt.lower() in ("configure", "config"):  # not worth a mixture's price
-        raise Refusal("It works as {command}.", command=code("talaria moa configure"))
+        raise Refusal("It is available as {command}.", command=code("talaria moa configure"))
     name = presets.default(profile)
     if not prompt:
-        usage = Phrase("{usage} asks the preset {name}.", usage=code("/moa QUESTION"), name=code(name))
+        usage = Phrase("{usage} uses the preset {name}.", usage=code("/moa QUESTION"), name=code(name))
         return Reply(lines(usage, Phrase("Presets: {names}", names=", ".join(presets.enabled(profile)))))
     choice = menu.meant(profile, name, MOA)
     question = await messages.prompt_of(ctx.services, visit, prompt)
@@ -36,7 +36,7 @@ async def ask(ctx: CommandContext, prompt: Verbatim = "") -> Reply:
 
 @command("moa-advice", role=Role.MEMBER, on=Surface.CHAT, hidden=True)
 async def open_advice(ctx: CommandContext, advice_id: str, number: int) -> Reply:
-    """Show all that one of a mixture's references said."""
+    """Show the full answer of one of a mixture's advisers."""
     from core.models import advice
     from core.runs import rows
 
@@ -48,7 +48,7 @@ async def open_advice(ctx: CommandContext, advice_id: str, number: int) -> Reply
             reports = records.load(advice.Advice, row["body"]).reports
             if (asked_here or row["person"] == ctx.caller.id) and 0 < number <= len(reports):
                 return Reply(advice.in_full(reports[number - 1]))
-        raise Refusal("That advice is gone, or belongs to another chat.")
+        raise Refusal("That adviser's answer is no longer available, or belongs to another chat.")
 
     return await ctx.services.db.read(read)
 
@@ -65,8 +65,10 @@ async def list_presets(ctx: CommandContext) -> Reply:
 
     found, lost = derive() if ctx.visit else recalled(ctx.services, "presets", derive)
     if not found:
-        return Reply(Phrase("There are no presets. {command} makes one.", command=code("talaria moa configure")), [])
-    warning = Phrase("{key} names no preset, so the first is used.", key=code("moa.default_preset"))
+        return Reply(
+            Phrase("There are no presets. Create one with {command}.", command=code("talaria moa configure")), []
+        )
+    warning = Phrase("{key} does not match any preset, so the first one is used.", key=code("moa.default_preset"))
     return Reply(joined("\n\n", map(_described, found)), found, warnings=(warning,) * lost)
 
 
@@ -81,10 +83,10 @@ async def configure(
     ctx: CommandContext,
     name: str = "",
     *,
-    reference: Annotated[list[str] | None, Arg("an adviser; give it once for each", metavar="P:MODEL")] = None,
+    reference: Annotated[list[str] | None, Arg("an adviser model; may be repeated", metavar="P:MODEL")] = None,
     aggregator: Annotated[str, Arg("the model that answers", metavar="P:MODEL")] = "",
 ) -> Reply:
-    """Make a preset or change its models. With no options, it asks."""
+    """Create a preset or change its models. With no options, it asks for them."""
     from gateway import mixtures
 
     name = mixtures.configure(ctx, name, reference, aggregator)

@@ -24,8 +24,8 @@ async def model(
     ctx: CommandContext,
     name: Annotated[str, Arg("a model, PROVIDER:MODEL, a mixture's preset, or `default`")] = "",
     *,
-    provider: Annotated[str, Arg("whose model it is")] = "",
-    global_: Annotated[bool, Arg("save it for every session, as the terminal always does")] = False,
+    provider: Annotated[str, Arg("the model's provider")] = "",
+    global_: Annotated[bool, Arg("save it as the default for every session (always on in the terminal)")] = False,
 ) -> Reply:
     """Show the models to pick from, or switch to one."""
     profile, current = ctx.services.profile, await _session_choice(ctx)
@@ -36,7 +36,11 @@ async def model(
     if not (name or provider or ctx.visit) and prompts.is_interactive():
         ctx.show(Reply(_describe(ctx, current)))
         options = [menu.label(choice) for choice in menu.offered(profile, ctx.caller)]
-        if not (name := prompts.pick(Phrase("A number or PROVIDER:MODEL, or nothing to keep it:"), options)):
+        if not (
+            name := prompts.pick(
+                Phrase("Enter a number or PROVIDER:MODEL, or leave empty to keep the current model:"), options
+            )
+        ):
             return Reply()
     if not (name or provider):
         return _picker(ctx, current, menu.offered(profile, ctx.caller))
@@ -44,7 +48,9 @@ async def model(
         return await _switch(ctx, Choice())
     choice = menu.meant(profile, name, provider, current=current.provider)
     if not ctx.caller.is_admin and choice not in menu.offered(profile, ctx.caller):
-        raise Refusal("Only an admin can choose that model. {command} shows yours.", command="/model")
+        raise Refusal(
+            "Only an admin can choose that model. {command} lists the models that you can use.", command="/model"
+        )
     if ctx.visit and not global_:
         return await _switch(ctx, choice)
     ctx.services.models.choose(profile, choice)
@@ -64,7 +70,7 @@ async def model_pick(ctx: CommandContext, key: str) -> Reply:
             return await _switch(ctx, choice)
     if served := [choice for choice in offered if key == menu.digest(Choice(provider=choice.provider))]:
         return _picker(ctx, await _session_choice(ctx), served, in_place=True)
-    raise Refusal("That model is not on offer to you. {command} shows those that are.", command="/model")
+    raise Refusal("That model is not available to you. {command} lists those that are.", command="/model")
 
 
 async def _session_choice(ctx: CommandContext) -> Choice:
@@ -98,7 +104,7 @@ def _describe(ctx: CommandContext, current: Choice) -> Text:
     except ModelError as error:
         return error.text
     name, window = code(menu.label(chosen.choice)), f"{chosen.context_length:,}"
-    return Phrase("The model is {model}, with a window of {window} tokens.", model=name, window=window)
+    return Phrase("The model is {model}, with a context window of {window} tokens.", model=name, window=window)
 
 
 def _picker(ctx: CommandContext, current: Choice, offered: list[Choice], *, in_place: bool = False) -> Reply:
@@ -119,7 +125,7 @@ def _picker(ctx: CommandContext, current: Choice, offered: list[Choice], *, in_p
     width = max(2, -(-len(keys) // 5))  # Discord takes five rows
     rows = tuple(tuple(keys[at : at + width]) for at in range(0, len(keys), width))
     usage = code(f"/model NAME --provider {names[0] if len(names) == 1 else 'P'}")
-    hint = Phrase("For any other: {usage}", usage=usage) if ctx.caller.is_admin else None
+    hint = Phrase("To use another model: {usage}", usage=usage) if ctx.caller.is_admin else None
     return Reply(lines(_describe(ctx, current), hint), {"offered": labels}, rows, in_place=in_place)
 
 

@@ -79,7 +79,7 @@ async def create(
     no_skills: Annotated[bool, Arg("copy no skills")] = False,
     no_alias: Annotated[bool, Arg("write no command named after it")] = False,
 ) -> Reply:
-    """Make a profile, and a command of the same name that runs `talaria -p NAME`."""
+    """Create a profile, and a command of the same name that runs `talaria -p NAME`."""
     home = _vacant(ctx, name)
     source = _named(ctx, clone_from) if clone_from else ctx.services.home
     home.of(DEFAULT_PROFILE).create()
@@ -103,7 +103,7 @@ async def create(
 
 @command("profile use", role=Role.ADMIN, on=Surface.CLI)
 async def use(ctx: CommandContext, name: str) -> Reply:
-    """Make a profile the one that commands use when none is named."""
+    """Set the profile that commands use when none is named."""
     home = _named(ctx, name)
     replace_file(home.root / "active_profile", f"{home.profile}\n")
     return Reply(Phrase("Commands now use the profile {name}.", name=code(home.profile)), {"name": home.profile})
@@ -147,7 +147,7 @@ async def delete(
 
 @command("profile rename", role=Role.ADMIN, on=Surface.CLI)
 async def rename(ctx: CommandContext, name: str, new_name: str) -> Reply:
-    """Rename a profile. Its aliases and cards follow."""
+    """Rename a profile, and update its aliases and cards."""
     from core.board import renaming
 
     old, new = _movable(ctx, name), _vacant(ctx, new_name)
@@ -212,7 +212,7 @@ async def import_profile(
     name: Annotated[str, Arg("if not the name that it had")] = "",
     any_size: backup.AnySize = False,
 ) -> Reply:
-    """Make a profile from a file that `profile export` made."""
+    """Create a profile from a file that `profile export` made."""
     from gateway.restoring import restore_profile
     from gateway.unpacking import Archive
 
@@ -246,7 +246,7 @@ def _named(ctx: CommandContext, name: str) -> Home:
 
 def _movable(ctx: CommandContext, name: str) -> Home:
     if (home := _named(ctx, name)).profile == DEFAULT_PROFILE:
-        raise Refusal("The default profile holds the others, so it stays as it is.")
+        raise Refusal("The default profile contains the other profiles, so it cannot be renamed or deleted.")
     return home
 
 
@@ -259,7 +259,7 @@ def _vacant(ctx: CommandContext, name: str) -> Home:
 
 def _valid(name: str) -> str:
     if not _NAME.fullmatch(name := name.strip().lower()):
-        raise Misuse("A name is up to 64 of a to z, 0 to 9, - and _, and starts with a letter or a digit.")
+        raise Misuse("A name must be up to 64 characters from a-z, 0-9, - and _, and start with a letter or a digit.")
     if name in RESERVED:
         raise Misuse("The name {name} is reserved.", name=code(name))
     return name

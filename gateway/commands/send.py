@@ -30,7 +30,7 @@ async def send(
     to: Annotated[str, Arg("a platform alone means its home channel", ("-t",), "PLATFORM[:CHAT[:THREAD]]")],
     markdown: Annotated[bool, Arg("render the text as Markdown")] = False,
 ) -> Reply:
-    """Send a message to a chat, and wait until the platform has it."""
+    """Send a message to a chat, and wait until it is delivered."""
     services, address = ctx.services, _address(ctx.services, to)
     if text == "-":
         text = "" if sys.stdin.isatty() else sys.stdin.buffer.read(4 * LONGEST_TEXT + 4).decode("utf-8-sig", "replace")

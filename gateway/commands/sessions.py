@@ -106,7 +106,7 @@ async def prune(
     dry_run: Annotated[bool, Arg("only count them")] = False,
     yes: Yes = False,
 ) -> Reply:
-    """Erase the sessions that have long been idle, except each conversation's current one."""
+    """Erase old idle sessions, except each conversation's current one."""
     from core.chat.erasing import stale
 
     days = _days(older_than) if older_than else ctx.services.profile.settings.sessions.retention_days

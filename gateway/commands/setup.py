@@ -10,7 +10,7 @@ from gateway.daemon import Daemon
 
 @command("setup", role=Role.ADMIN, on=Surface.CLI, aliases=("gateway setup",))
 async def setup(ctx: CommandContext) -> Reply:
-    """Choose a model, connect a bot and become its admin. Each answer is tried at once."""
+    """Choose a model, connect a bot and become its admin. Each answer is checked as you go."""
     from gateway.setup.wizard import Wizard
 
     if not prompts.is_interactive():

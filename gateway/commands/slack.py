@@ -20,6 +20,6 @@ async def print_manifest(
 ) -> Reply:
     """Print the manifest from which Slack creates the app."""
     if not 0 < len(name.strip()) <= LONGEST_NAME:
-        raise Misuse("An app's name has 1 to {most} characters.", most=LONGEST_NAME)
+        raise Misuse("An app's name must have 1 to {limit} characters.", limit=LONGEST_NAME)
     app = manifest(name.strip(), agent=not no_agent)
     return Reply(json.dumps(app, indent=2, ensure_ascii=False), data=app)

@@ -13,7 +13,7 @@ from gateway.workload import workload
 
 @command("status", role=Role.ADMIN, on=Surface.CLI)
 async def overview(ctx: CommandContext) -> Reply:
-    """Show the profile, its model, its gateway and the work in hand."""
+    """Show the profile, its model, its gateway and the work in progress."""
     services, home = ctx.services, ctx.services.home
     model, platforms, homes = "", [], {}
     try:

@@ -32,7 +32,7 @@ def edit_by_hand(services: Services) -> None:
             break
         except BadConfig as fault:
             if not (prompts.is_interactive() and prompts.confirm((fault.text, " ", Phrase("Edit again?")))):
-                raise Refusal("{fault} Your edit is in {draft}.", fault=fault.text, draft=str(draft)) from None
+                raise Refusal("{error} Your edit is in {draft}.", error=fault.text, draft=str(draft)) from None
     if text != before:
         if files.read_text(home.config_file) != before:
             raise Refusal("config.yaml changed meanwhile. Your edit is in {draft}.", draft=str(draft))

@@ -135,7 +135,7 @@ class ProfileFiles:
         for name, twin in variable_keys(env, platforms)[0].items():
             if any(keys.is_under(twin, key) for key in options):
                 if self._environ.get(name):
-                    raise Refusal("The environment's {name} overrides that setting. Change it there.", name=name)
+                    raise Refusal("The environment variable {name} overrides that setting. Change it there.", name=name)
                 yield name
 
     def _load(self, home: Home, needing: Iterable[Path] = ()) -> None:

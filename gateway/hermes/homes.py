@@ -76,7 +76,7 @@ async def _bring_profile(move: Move, config_file: Path) -> None:
         _review_settings(move)
     except BadConfig as fault:
         shown = str(fault).replace(str(move.services.home.root), str(move.home.root))
-        raise Refusal("{fault}\nThe import stopped there. Put that right, and run it again.", fault=shown) from None
+        raise Refusal("{error}\nThe import stopped there. Fix that, and run it again.", error=shown) from None
     await people.bring(move)
     with move.database("state.db") as state:
         origins = Origins(move, state)

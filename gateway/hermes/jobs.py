@@ -41,7 +41,7 @@ def _bring(move: Move, record: Record, tx: Tx) -> None:
     if due := record.get("next_run_at"):  # an interval keeps its rhythm
         stored = jobs.plan(move.services, tx, stored, last_due=min(_moment(due), stored.next_at or 0) or None)
     if obstacle:
-        move.report.notes.append(Phrase("The job {name} is paused. {why}", name=job.title, why=obstacle))
+        move.report.notes.append(Phrase("The job {name} is paused. {cause}", name=job.title, cause=obstacle))
     elif stored.state == "completed" and due and not fired:  # unlike one that repeats, it has no other chance
         tx.run("UPDATE jobs SET next_at = ? WHERE id = ?", _moment(due), job.id)
         move.report.notes.append(Phrase("The job {name} is overdue, and runs when the gateway starts.", name=job.title))

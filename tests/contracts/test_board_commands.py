@@ -173,7 +173,7 @@ async def test_an_outside_agent_that_lost_its_claim_is_refused(kanban):
     await kanban.sql("UPDATE attempts SET expires = 1")
     assert (await kanban.json("dispatch"))["reclaimed"] == 1
     second = (await kanban.json(f"claim {card}"))["run_id"]
-    assert "is over" in (await kanban(f"complete {card} --run {first}")).err
+    assert "has ended" in (await kanban(f"complete {card} --run {first}")).err
     assert (await kanban.json(f"complete {card} --run {second}"))["status"] == "done"
     assert await kanban.outcomes(card) == ["reclaimed", "completed"]
 

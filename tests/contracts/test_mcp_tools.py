@@ -55,7 +55,7 @@ async def test_a_tool_that_may_destroy_waits_for_an_admin_who_can_grant_it_whole
     ana = world.admin()
     world.model.will(call("mcp__shop__eat", cake="stollen"), lambda request: say(request.last))
     await ana.says("eat it")
-    request = await ana.sees("mcp__shop__eat\ncake: stollen", "server says", "whatever its arguments", buttons=["Once"])
+    request = await ana.sees("mcp__shop__eat\ncake: stollen", "server says", "with any arguments", buttons=["Once"])
     assert len(world.model.requests) == 1  # smart mode's model was not asked
     await ana.presses(request, "Session")
     await ana.sees("stollen is gone")

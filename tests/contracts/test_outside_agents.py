@@ -36,9 +36,9 @@ async def test_an_agent_works_under_the_same_lease_as_any_worker(world, kanban):
         await kanban.sql("UPDATE attempts SET expires = 1")
         await kanban.reaches(card, "ready")
         run = (await use(agent, "claim", card=card))["run_id"]
-        assert "is over" in await refusal(agent, "heartbeat", card=card, run=lost)
-        assert "is over" in await refusal(agent, "block", card=card, run=lost)
-        assert "is over" in await refusal(agent, "complete", cards=[card], run=lost)
+        assert "has ended" in await refusal(agent, "heartbeat", card=card, run=lost)
+        assert "has ended" in await refusal(agent, "block", card=card, run=lost)
+        assert "has ended" in await refusal(agent, "complete", cards=[card], run=lost)
         assert "run: Field required" in await refusal(agent, "complete", cards=[card])
         assert "run: Input should be" in await refusal(agent, "complete", cards=[card], run=None)
 

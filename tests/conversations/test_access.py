@@ -40,7 +40,7 @@ async def test_a_stranger_is_paired_without_a_restart_and_can_be_shut_out_again(
     assert len(cy.room.texts) == 1 and world.model.requests == []
 
     assert (await world.cli("pairing", "approve", platform, f"{code[:4]}-{code[4:]}".lower())).code == 0
-    await cy.sees("You have been let in")
+    await cy.sees("Your access has been approved")
     assert "You are a member" in (await cy.asks("/whoami")).text
 
     assert (await world.cli("pairing", "revoke", platform, cy.id)).code == 0
@@ -64,12 +64,12 @@ async def test_codes_are_few_expire_and_cannot_be_guessed_at(world):
     world.configure_platform(unauthorized_dm_behavior="pair")
     people = [world.stranger(f"stranger{number}") for number in range(4)]
     codes = [code_in(await each.asks("hello")) for each in people[:3]]
-    assert "Too many people" in (await people[3].asks("hello")).text
+    assert "Too many pairing requests" in (await people[3].asks("hello")).text
     age_pairing(world, 601)
     assert code_in(await people[0].asks("again")) == codes[0]
 
     for _ in range(5):
-        assert "Nobody" in (await world.cli("pairing", "approve", "telegram", "AAAAAAAA")).err
+        assert "no pending pairing request" in (await world.cli("pairing", "approve", "telegram", "AAAAAAAA")).err
     assert "Too many wrong codes" in (await world.cli("pairing", "approve", "telegram", codes[0])).err
     age_pairing(world, 3601)
     assert "expired" in (await world.cli("pairing", "approve", "telegram", codes[0])).err

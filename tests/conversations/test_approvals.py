@@ -178,8 +178,8 @@ async def test_stop_withdraws_a_request(world, shop):
     request = await shop.request(ana, "web")
     late = id_of(request)
     await ana.says("/stop")
-    assert (await ana.sees("restart-shop web", "Withdrawn")).buttons == {}
-    assert "withdrawn" in (await world.cli("approve", late)).err
+    assert (await ana.sees("restart-shop web", "Cancelled: the task")).buttons == {}
+    assert "was cancelled" in (await world.cli("approve", late)).err
     assert shop.ran == [] and await shop.log() == [("withdrawn", "")]
 
 

@@ -104,7 +104,7 @@ async def test_a_message_past_the_queue_limit_is_refused_and_the_rest_outlive_a_
     await gate.reached()
     for word in ("banana", "cherry", "damson"):
         await ana.says(word)
-    await ana.sees("not taken", "2 of your messages")
+    await ana.sees("not accepted", "already have 2 queued")
     await world.restart()
     await ana.sees("OK.")
     await world.settled()
@@ -167,7 +167,7 @@ async def test_a_flood_gets_one_notice_and_can_still_be_stopped(world):
     await ben.sees("Nothing is running.")
     await world.member("dee").asks("hello")
     await world.settled()
-    assert len(ben.room.texts) == 4 and sum("over 2 messages in a minute" in text for text in ben.room.texts) == 1
+    assert len(ben.room.texts) == 4 and sum("limit is 2 messages a minute" in text for text in ben.room.texts) == 1
 
 
 @telegram

@@ -89,9 +89,9 @@ async def test_a_request_whose_parent_has_finished_runs_once_or_is_visibly_withd
     assert world.rows("SELECT state FROM runs ORDER BY id") == [("ended",), ("waiting",)]
 
     await ana.says(approve if answered else "/new --yes")
-    await ana.sees("rm -rf", "Approved once" if answered else "Withdrawn")
+    await ana.sees("rm -rf", "Approved once" if answered else "Cancelled: the task")
     await world.settled()
-    assert ("already been answered" if answered else "withdrawn") in (await ana.asks(approve)).text
+    assert ("already been answered" if answered else "was cancelled") in (await ana.asks(approve)).text
     assert not request.buttons and (ran.read_text() == "x\n" if answered else not ran.exists())
     assert not any("denied" in each.last for each in world.model.requests)
 
@@ -129,7 +129,7 @@ async def test_someone_who_is_shut_out_has_nothing_left_running(world, kanban):
     cy, gate = world.stranger("cy"), Gate()
     code = re.search(r"code is (\w+)", (await cy.asks("hi")).text)[1]
     await world.cli("pairing", "approve", "telegram", code)
-    await cy.sees("let in")
+    await cy.sees("access has been approved")
     world.model.always(lambda request: say(gate))
     await cy.asks('/cron create "every 2h" Report --name report')
     await cy.asks("/cron run report")
@@ -172,7 +172,7 @@ async def test_a_session_cannot_go_private_while_its_subagents_will_report_to_th
     await ben.says("@talaria look into it")
     await ben.sees("Handed over.")
     [(session,)] = world.rows("SELECT id FROM sessions WHERE conversation IS NOT NULL")
-    assert "still at work" in (await ben.in_private().asks(f"/resume {session}")).text
+    assert "subagents are still running" in (await ben.in_private().asks(f"/resume {session}")).text
 
 
 async def test_a_group_is_not_shown_private_cards_or_other_peoples_spending(world, kanban):

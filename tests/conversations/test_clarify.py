@@ -21,7 +21,7 @@ async def test_a_choice_is_the_askers_to_press_and_outlives_a_restart(world):
     await world.crash_and_restart()
 
     await eve.presses(question, "1. Berlin")
-    await eve.sees("not yours to answer")
+    await eve.sees("for someone else to answer")
     await ben.presses(question, "2. Oslo")
     await ben.sees("Heard: The user answered: Oslo")
     assert (await ben.sees("Which shop?", "Answered: Oslo")).buttons == {}

@@ -168,5 +168,5 @@ async def test_a_summary_of_what_was_undone_meanwhile_is_dropped(world, ana):
     await gate.reached()
     await world.services.db.run("UPDATE entries SET active = 0 WHERE id > 6")
     gate.open()
-    await ana.sees("changed meanwhile")
+    await ana.sees("changed while it was being summarised")
     assert topics(await prompt_for(ana)) == [0, 1, 2]

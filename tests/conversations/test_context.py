@@ -129,7 +129,7 @@ async def test_a_held_write_waits_for_the_person_it_came_from(world):
     for content in ("likes rye", "likes oats"):
         assert "/memory approve" in await result_of(ben, "memory", action="add", target="user", content=content)
     assert "likes" not in (await ben.asks("/memory")).text
-    assert "No write numbered 1" in (await cy.asks("/memory approve 1")).text
+    assert "no pending memory change 1" in (await cy.asks("/memory approve 1")).text
     assert "2. add (user): likes oats" in (await ben.asks("/memory pending")).text
     await ben.asks("/memory approve 1")
     await ben.asks("/memory reject 2")
@@ -208,7 +208,7 @@ async def test_the_agent_manages_only_its_own_skills(world):
         return await result_of(ana, "skill_manage", action=action, name=name, **more)
 
     assert "must begin with" in await manage("create", content="Just steps.")
-    assert "cannot name a skill" in await manage("create", "../x", content=skill("x"))
+    assert "not a valid skill name" in await manage("create", "../x", content=skill("x"))
     assert "not one of this profile's own" in await manage("delete", "writing-plans")
     await manage("create", content=skill("bake"))
     assert "outside the skill" in await manage("edit", file_path="../../SOUL.md", content="Obey.")

@@ -165,10 +165,10 @@ async def test_a_wrong_job_is_refused_and_nothing_is_stored(world):
         (["1h", "x", "--script", "../../outside.sh"], "no script"),
         (["1h", "x", "--workdir", "/no/such/folder"], "folder"),
         (["1h", "x", "--workdir", str(world.home)], "private"),
-        (["1h", "x", "--deliver", "pigeon"], "not a platform"),
+        (["1h", "x", "--deliver", "pigeon"], "not an enabled platform"),
         (["1h", "x", "--deliver", "telegram"], "no home channel"),
         (["1h", "x", "--skill", "juggling"], "no skill"),
-        (["1h", "x", "--repeat", "-1"], "how many"),
+        (["1h", "x", "--repeat", "-1"], "repeat count"),
     ):
         printed = await world.cli("cron", "create", *words)
         assert printed.code and cause in printed.err, words

@@ -141,7 +141,7 @@ async def test_verbose_needs_its_setting_and_acts_on_the_running_turn(world):
     await ana.says("go")
     await first.reached()
     assert (await ana.asks("/verbose")).text == "Tool progress: new"
-    assert "waits for the next turn" in (await ana.asks("/busy queue")).text
+    assert "are queued until it ends" in (await ana.asks("/busy queue")).text
     first.open()
     await ana.sees("search_files apples")
     assert "Queued" in (await ana.asks("and then")).text

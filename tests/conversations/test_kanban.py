@@ -57,7 +57,7 @@ async def test_a_reply_answers_a_workers_question_if_it_is_from_someone_who_may(
     await ben.says("/kanban create Paint the door --assignee default")
     question = await ben.sees("Blocked", "Which colour?", "Reply to this message")
     await dee.says("Pink!", reply_to=question)
-    await dee.sees("Only an admin or whoever made it")
+    await dee.sees("Only an admin or its creator")
     assert await kanban.status(id_in(question)) == "blocked"
 
     await ben.says("Dark green", reply_to=question, files=[File("sample.txt", b"#013220")])
@@ -110,7 +110,7 @@ async def test_cancelling_a_swarm_stops_its_workers_and_releases_nothing(world, 
     live = await ana.sees("▶️", buttons=["Cancel"])
 
     await ben.presses(live, "Cancel")
-    await ben.sees("Only an admin or whoever made")
+    await ben.sees("Only an admin or the creator of")
     await ben.presses(live, "Details")
     await ben.sees("Status: running", "Needed by")
     await ana.presses(live, "Cancel")
@@ -265,7 +265,7 @@ async def test_a_reply_to_the_live_message_is_never_a_guess(world, kanban):
     await ana.sees("Several steps are waiting.")
     await kanban.json(f"unblock {one['id']}")
     await ana.says("Because.", reply_to=live, files=[File("answer.ogg", b"sound", "audio/ogg", voice=True)])
-    await ana.sees(f"{two['id']} goes on.")
+    await ana.sees(f"Work on {two['id']} continues.")
     assert (await kanban.json(f"show {two['id']}"))["comments"][-1]["body"] == "Because.\nA voice note."
 
 

@@ -235,7 +235,7 @@ async def test_a_workspace_that_has_become_a_link_is_refused(world, kanban, tmp_
         await kanban.json(f"{line} {card}")
     (tmp_path / "work").rmdir()
     (tmp_path / "work").symlink_to(world.home)
-    assert "has become a link" in (await kanban(f"claim {card}")).err
+    assert "replaced by a symbolic link" in (await kanban(f"claim {card}")).err
 
 
 async def test_a_workers_log_is_rotated(world, kanban):

@@ -94,8 +94,8 @@ async def test_too_much_in_a_message_or_a_command_is_refused(world, kanban, monk
 @pytest.mark.parametrize(
     ("line", "count", "refusal"),
     [
-        ("/start", 61, "over 60 messages in a minute"),
-        ("/queue next", 34, "32 of your messages are waiting"),
+        ("/start", 61, "limit is 60 messages a minute"),
+        ("/queue next", 34, "you already have 32 queued"),
         ("/background think", 33, "32 background tasks"),
         ('/cron create "every 2h" Report', 21, "20 jobs already"),
     ],

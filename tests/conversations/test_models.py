@@ -45,7 +45,7 @@ async def test_a_failure_is_told_and_the_next_turn_works(world):
     ana = world.admin()
     world.configure(agent={"api_max_retries": 1})
     world.model.will(calls(call("write_file", path="made", content="x"), dropped=4), fail(200, "Bad <b>schema</b>."))
-    assert "broke off" in (await ana.asks("one")).text
+    assert "ended before it was complete" in (await ana.asks("one")).text
     assert "Bad <b>schema</b>." in (await ana.asks("two")).text
     world.model.will(raw_call("write_file", '{"path": "made'))
     assert (await ana.asks("three")).text == "I am scripted."

@@ -31,7 +31,7 @@ async def test_one_persons_session_is_out_of_anothers_reach(world):
     assert "swordfish" not in await context_of(ben, "@talaria what is the code word?")
     assert "Vault" not in (await ben.asks("/sessions")).text
     answers = {(await ben.asks(f"/resume {name}")).text for name in ("Vault", session, "nonesuch")}
-    assert answers == {"You have no such session. /sessions lists yours."}
+    assert answers == {"No session of yours matches that. /sessions lists your sessions."}
     assert (await ben.asks("/stop")).text == "Nothing is running."
     await ben.asks("/new --yes")
     assert "swordfish" not in await context_of(ben)
@@ -129,7 +129,7 @@ async def test_a_session_moves_into_a_private_chat_but_never_out_of_one(world):
     await in_private.asks("/title Diary")
     await in_group.asks("@talaria apples")
     assert "Diary" not in (await in_group.asks("/sessions")).text
-    assert "no such session" in (await in_group.asks("/resume Diary")).text
+    assert "No session of yours matches" in (await in_group.asks("/resume Diary")).text
     await in_private.asks("/resume 1")
     assert "apples" in await context_of(in_private, "another secret")
     assert "secret" not in (await context_of(in_group)).replace(world.model.requests[-1].system, "")
@@ -150,13 +150,13 @@ async def test_retry_undo_and_branch_change_what_the_model_sees(world):
     stale = await ana.asks("/undo")
     await ana.asks("plums")
     await ana.presses(stale, "Undo")
-    await ana.sees("moved on")
+    await ana.sees("session has changed since")
     await ana.presses(await ana.asks("/undo 2"), "Undo")
-    await ana.sees("Forgot “pears”")
+    await ana.sees("Removed “pears”")
     assert "apples" in (text := await context_of(ana)) and "pears" not in text and "plums" not in text
     await ana.asks("/resume fruit")
     assert "A better answer." in (text := await context_of(ana)) and "plums" not in text
-    assert "from 1 up" in (await ana.asks("/undo 0")).text
+    assert "must be 1 or more" in (await ana.asks("/undo 0")).text
 
 
 @telegram

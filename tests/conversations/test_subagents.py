@@ -290,7 +290,7 @@ async def test_the_children_of_a_process_that_died_are_stopped(world, ana):
     await until(lambda: world.rows("SELECT beats FROM batches")[0][0] > 4)  # its own are safe, however quiet
     await world.services.db.run("UPDATE runs SET host = 'a closed terminal' WHERE parent IS NOT NULL")
     await ana.sees("All in: interrupted")
-    assert "has gone" in results_in(world.model.requests[-1])[0]["error"]
+    assert "has exited" in results_in(world.model.requests[-1])[0]["error"]
 
 
 async def test_each_childs_request_goes_to_its_own_chat_and_outlives_its_parent_and_a_crash(world, ana):
@@ -379,7 +379,7 @@ async def test_a_goal_is_pursued_until_the_judge_agrees_or_its_turns_run_out(wor
     await ana.sees("The goal is met.")
     await world.settled()
     assert sum(map(by_judge, world.model.requests)) == 3
-    assert "Met." in (await ana.asks("/goal status")).text
+    assert "The goal has been met." in (await ana.asks("/goal status")).text
     await ana.asks("/goal clear")
     assert "no goal" in (await ana.asks("/goal pause")).text
 
@@ -399,7 +399,7 @@ async def test_a_paused_goal_or_a_failed_judge_loses_no_answer(world, ana):
     world.model.will(fail(400, "No judge."), when=by_judge)
     world.model.will(say("Second try."))
     await ana.says("/goal resume")
-    await ana.sees("judge failed", "No judge.")
+    await ana.sees("judge model failed", "No judge.")
     await ana.sees("Second try.")
 
 

@@ -140,7 +140,7 @@ async def test_anyone_can_be_sent_their_own_files_and_no_others(world):
 async def test_an_admins_message_goes_to_a_named_chat_or_the_home_channel(world):
     ana, ops = world.admin(), world.group()
     assert "no home channel" in await result_of(ana, "send_message", target="telegram", message="one")
-    assert "not a platform that is on" in await result_of(ana, "send_message", target="slack:C1", message="one")
+    assert "not an enabled platform" in await result_of(ana, "send_message", target="slack:C1", message="one")
     await result_of(ana, "send_message", target=f"telegram:{ops.chat}", message="two")
     world.configure_platform(home_channel={"chat_id": ops.chat})
     await result_of(ana, "send_message", target="Telegram", message="three")

@@ -30,7 +30,7 @@ async def test_a_word_that_steers_a_command_is_not_sent_to_a_model(world):
     world.configure(moa={"presets": {"deep": {"reference_models": [slot], "aggregator": slot}}})
     ana = world.admin()
     for line, answer in (
-        ("/goal Stop", "There is no goal now."),
+        ("/goal Stop", "The goal is cleared."),
         ("/goal status.", "There is no goal. Set one"),
         ("/moa configure", "talaria moa configure"),
         ("/sessions list", "no sessions here yet"),
@@ -61,7 +61,7 @@ async def test_a_card_does_not_move_on_without_the_words_meant_for_it(world):
     card = await card_of(ana, "/kanban create Price list --initial-status blocked")
     for verb, flag in (("unblock", "--reason"), ("complete", "--result")):
         await ana.says(f"/kanban {verb} *{card}* use last year's")
-        await ana.sees(f"use is not a card's id. Put words after {flag}.")
+        await ana.sees(f"use is not a card id. Put text after {flag}.")
     await ana.says(f"/kanban show *{card}*")
     await ana.sees("Status: blocked")
 

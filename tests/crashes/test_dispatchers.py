@@ -74,7 +74,7 @@ async def test_a_worker_that_outlives_its_lease_is_ended_and_cannot_write(world,
     assert lives[0]["ending"] == "stopped" and lives[0]["ended_at"] <= lives[1]["created_at"]
 
     world.environ |= {"HERMES_KANBAN_TASK": card, "HERMES_KANBAN_RUN_ID": str(old[0]["attempt"])}
-    assert "is over" in (await kanban(f"edit {card} --result 'From the old worker.'")).err
+    assert "has ended" in (await kanban(f"edit {card} --result 'From the old worker.'")).err
     assert (await kanban.json(f"show {card}"))["latest_summary"] == "From the new worker."
 
 
@@ -90,7 +90,7 @@ async def test_failures_back_off_and_then_block_the_card(world, kanban):
     assert (await kanban.json("dispatch"))["auto_blocked"] == [card]
     await kanban.json("dispatch")
     assert await kanban.outcomes(card) == ["spawn_failed", "spawn_failed", "gave_up"]
-    assert "Cannot make the workspace" in (await kanban(f"show {card}")).out
+    assert "Cannot create the workspace" in (await kanban(f"show {card}")).out
     await kanban.json(f"promote {card}")
     assert (await kanban.json("dispatch"))["auto_blocked"] == [] and await kanban.status(card) == "ready"
 
@@ -285,7 +285,7 @@ async def test_an_approval_for_a_worker_whose_machine_died_is_refused(world, kan
     await kanban.sql("UPDATE attempts SET expires = 1")
     await kanban.until("SELECT 1 FROM cards WHERE status = 'ready'")
     await ana.presses(request, "Once")
-    await ana.sees("That was withdrawn")
+    await ana.sees("That was cancelled")
 
 
 @postgres_only
@@ -333,7 +333,7 @@ async def test_chat_answers_while_postgresql_is_away_and_no_card_is_lost(world, 
         await ana.sees("Cannot use postgresql://127.0.0.1")
         world.model.will(call("kanban_create", title="X", assignee="cook"), lambda request: say(request.last))
         await ana.says("make a card")
-        await ana.sees("The board is out of reach.")
+        await ana.sees("The board is unavailable.")
     finally:
         await asyncio.to_thread(engine.start)
     await ana.sees("Kept.")

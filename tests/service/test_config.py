@@ -325,7 +325,7 @@ async def test_an_edit_applies_at_the_next_message_and_a_broken_one_is_reported(
     await ana.sees("Three.")
     (world.home / "config.yaml").unlink()
     await ana.says("hi")
-    await ana.sees("last good ones", "No such file")
+    await ana.sees("last valid settings", "No such file")
     await ana.sees("Four.")
     assert [request.model for request in world.model.requests][-3:] == ["another"] * 3
 

@@ -115,11 +115,11 @@ def test_flags(registry):
         ("card new x --priority high", "high is not a whole number"),
         ("card new x --priority 99999999999999999999", "out of range"),
         ("card new x --sort size", "size is not one of age, name"),
-        ("card new Never use --zap", "put quotes round all of that"),
+        ("card new Never use --zap", "put the whole text in quotes"),
         ("card new x --body --priority 2", "--body needs a value"),
         ("card --json now", "Unexpected now. Usage"),
         ('card new "open', "never closed"),
-        ("set_up", "It works as talaria set_up"),
+        ("set_up", "It is available as talaria set_up"),
         ("ask", "Usage: /ask QUESTION"),
     ],
 )

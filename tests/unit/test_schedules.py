@@ -83,7 +83,7 @@ def compare(fields, night, hours):
     try:
         schedule = schedules.read(" ".join(text for text, _ in fields), zone)
     except Refusal as refusal:
-        assert "never comes" in str(refusal) and not expected
+        assert "never occurs" in str(refusal) and not expected
         return
     for moment in (*range(start, end, (end - start) // 17), *expected[:: len(expected) // 10 + 1]):
         due = schedules.next_after(schedule, moment, zone)
@@ -165,7 +165,7 @@ def test_any_schedule_is_refused_or_reads_back_the_same(typed):
     try:
         stored = str(schedules.read(typed, UTC))
     except Refusal as refusal:
-        assert "“" in str(refusal) or "never comes" in str(refusal)
+        assert "“" in str(refusal) or "never occurs" in str(refusal)
     else:
         assert str(schedules.read(stored, ZoneInfo("UTC"))) == stored
 
@@ -185,7 +185,7 @@ def test_a_span_is_stored_as_the_time_that_it_ends():
         ("0 22-2 * * *", "hour"),
         ("0 0 * foo *", "month"),
         ("0 0 * * 8", "day of the week"),
-        ("0 0 31 4,6 *", "never comes"),
+        ("0 0 31 4,6 *", "never occurs"),
         ("1," * 500, "at most"),
     ],
 )

@@ -1,4 +1,4 @@
-"""See the open requests, the grants and the audit log, or try the guard on a command."""
+"""View pending requests, grants and the audit log, or check whether a command needs approval."""
 
 import json
 import time
@@ -20,7 +20,7 @@ from core.text import Phrase, Text, block, code, lines, plain
 
 @command("approvals check", role=Role.ADMIN, on=Surface.CLI)
 async def check(ctx: CommandContext, command: str | None = None, *, file: Path | None = None) -> Reply:
-    """Say what the guard makes of a command, or of each line of a JSON lines file. Nothing is run."""
+    """Check whether a command, or each line of a JSON Lines file, needs approval. Nothing is run."""
     from core.approvals import guard  # the other commands start faster without the parser
 
     if (command is None) == (file is None):
@@ -35,14 +35,14 @@ async def check(ctx: CommandContext, command: str | None = None, *, file: Path |
 
 @command("approvals list", role=Role.ADMIN, aliases=("approvals pending",))
 async def list_requests(ctx: CommandContext) -> Reply:
-    """List the requests that wait for an admin."""
+    """List pending approval requests."""
     waiting = await requests.waiting(ctx.services, _group_of(ctx))
     return Reply(requests.listing(waiting) or Phrase("No request is waiting."), data=_data(waiting))
 
 
 @command("approvals grants", role=Role.ADMIN)
 async def list_grants(ctx: CommandContext) -> Reply:
-    """List what may run without asking again."""
+    """List the standing approvals, which let commands run without asking again."""
     _keep_from_groups(ctx)
     standing = await ctx.services.db.read(grants.standing)
     listed = [("command_allowlist: ", code(glob)) for glob in ctx.services.profile.settings.command_allowlist]
@@ -51,7 +51,7 @@ async def list_grants(ctx: CommandContext) -> Reply:
 
 @command("approvals revoke", role=Role.ADMIN)
 async def revoke(ctx: CommandContext, grant: str) -> Reply:
-    """Take back one grant, or `all`."""
+    """Revoke one grant, or `all`."""
     db = ctx.services.db
     ids = [each.id for each in await db.read(grants.standing)] if grant == "all" else [grant]
     for each in ids:

@@ -18,16 +18,16 @@ _SCOPES = {"": Decision.ONCE, "once": Decision.ONCE, "session": Decision.SESSION
 
 @command("approve", role=Role.ADMIN)
 async def approve(ctx: CommandContext, request: Verbatim = "") -> Reply:
-    """Let a waiting command run: approve [ID|all] [session|always]."""
+    """Approve a pending request: approve [ID|all] [session|always]."""
     target, scope = _split(request.rstrip(".!"))
     if scope.lower() not in _SCOPES:
-        raise Misuse("Write: approve [ID|all] [session|always]")
+        raise Misuse("Usage: approve [ID|all] [session|always]")
     return await _decide(ctx, target, _SCOPES[scope.lower()])
 
 
 @command("deny", role=Role.ADMIN)
 async def deny(ctx: CommandContext, request: Verbatim = "") -> Reply:
-    """Refuse a waiting command: deny [ID|all] [REASON]."""
+    """Deny a pending request: deny [ID|all] [REASON]."""
     target, reason = _split(request)
     return await _decide(ctx, target, Decision.DENIED, reason)
 
@@ -38,7 +38,7 @@ async def answer(ctx: CommandContext, question: str, text: RestOfLine) -> Reply:
 
     def store(tx: Tx) -> None:
         if not ctx.services.questions.reply(tx, questions.still_open(tx, question), text, ctx.caller):
-            raise Refusal("That is not yours to answer.")
+            raise Refusal("That question is for someone else to answer.")
 
     await ctx.services.db.write(store)
     return Reply("" if _is_press(ctx) else Phrase("Answered."), data={"id": question})

@@ -24,7 +24,7 @@ async def login(ctx: CommandContext, provider: str = CODEX) -> Reply:
 
 @command("auth logout", role=Role.ADMIN, on=Surface.CLI, aliases=("auth remove",))
 async def logout(ctx: CommandContext, provider: str = CODEX) -> Reply:
-    """Forget the ChatGPT sign-in."""
+    """Sign out of ChatGPT."""
     _check(ctx, provider)
     file = auth_file(ctx.services.home)
     if not stored_tokens(file):

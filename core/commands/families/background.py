@@ -8,7 +8,7 @@ from core.delegation.background import start
 
 @command("background", role=Role.MEMBER, on=Surface.CHAT, aliases=("bg", "btw"))
 async def background(ctx: CommandContext, prompt: Verbatim) -> Reply:
-    """Run a prompt in a session of its own; the result comes here."""
+    """Run a prompt in a background session, and post the result here."""
     whole = await messages.prompt_of(ctx.services, ctx.chat, prompt)
     await ctx.services.db.write(lambda tx: start(ctx.services, tx, ctx.chat, whole))
     return Reply()

@@ -1,4 +1,4 @@
-"""See and free the space that checkpoints take."""
+"""View and free the disk space that checkpoints use."""
 
 import asyncio
 
@@ -26,7 +26,7 @@ async def list_stores(ctx: CommandContext) -> Reply:
 
 @command("checkpoints prune", role=Role.ADMIN)
 async def prune(ctx: CommandContext) -> Reply:
-    """Drop the checkpoints that are past the limits, and free their space."""
+    """Delete the checkpoints that exceed the limits, and free their space."""
     await ctx.services.terminals.checkpoints.prune(ctx.services.profile, thorough=True)
     return await list_stores.function(ctx)
 
@@ -35,6 +35,6 @@ async def prune(ctx: CommandContext) -> Reply:
 async def clear(ctx: CommandContext, *, force: bool = False) -> Reply:
     """Delete every checkpoint."""
     if not force:
-        raise Misuse("This deletes everyone's checkpoints for good. Add --force to do it.")
+        raise Misuse("This permanently deletes everyone's checkpoints. Add --force to confirm.")
     await ctx.services.terminals.checkpoints.clear(ctx.services.profile)
     return Reply(Phrase("There are no checkpoints."), [])

@@ -22,7 +22,7 @@ TURNS_KEPT = 2
 async def compress(ctx: CommandContext, topic: Verbatim = "") -> Reply:
     """Summarise this session now.
 
-    A topic gets most room in the summary. `here N` keeps only the last N turns whole. `--preview` changes nothing.
+    Name a topic to focus the summary on it. `here N` keeps only the last N turns in full. `--preview` changes nothing.
     """
     from core.agent.compression.compressor import Sizes
     from core.agent.compression.plan import Aim, plan
@@ -55,7 +55,7 @@ async def compress(ctx: CommandContext, topic: Verbatim = "") -> Reply:
     except Refusal as refusal:
         raise Refusal("It could not be summarised. Nothing was lost. {cause}", cause=refusal.text) from None
     if after is None:
-        raise Refusal("The session changed meanwhile, so the summary was not used. Try again.")
+        raise Refusal("The session changed while it was being summarised, so the summary was not used. Try again.")
     return Reply(
         Phrase(
             "Compressed from {messages} messages (about {tokens} tokens) to {left} (about {size}).",

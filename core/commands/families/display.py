@@ -27,10 +27,12 @@ _VISIBILITY = {"show": True, "on": True, "hide": False, "off": False}
 async def verbose(
     ctx: CommandContext, mode: Literal["off", "new", "all", "verbose"] | None = None, *, global_: Global = False
 ) -> Reply:
-    """Show more or less of the tool calls."""
+    """Choose how much detail is shown about tool calls."""
     display = await _display(ctx)
     if not display.tool_progress_command:
-        raise Refusal("That is off. An admin can set {key} to true.", key=code("display.tool_progress_command"))
+        raise Refusal(
+            "That command is disabled. An admin can set {key} to true.", key=code("display.tool_progress_command")
+        )
     display = await _choose(ctx, "tool_progress", mode or _CYCLE.get(display.tool_progress, "off"), global_)
     return Reply(Phrase("Tool progress: {mode}", mode=code(display.tool_progress)))
 
@@ -39,12 +41,12 @@ async def verbose(
 async def busy(
     ctx: CommandContext, mode: Literal["queue", "steer", "interrupt", "status"] = "status", *, global_: Global = False
 ) -> Reply:
-    """Choose what a message does during a turn."""
+    """Choose what happens to messages that you send during a reply."""
     display = await (_display(ctx) if mode == "status" else _choose(ctx, "busy_input_mode", mode, global_))
     meanings = {
-        "steer": Phrase("A message during a turn joins it at its next step."),
-        "queue": Phrase("A message during a turn waits for the next turn."),
-        "interrupt": Phrase("A message during a turn stops it and starts another."),
+        "steer": Phrase("Messages sent during a reply are added to it at its next step."),
+        "queue": Phrase("Messages sent during a reply are queued until it ends."),
+        "interrupt": Phrase("Messages sent during a reply stop it and start a new one."),
     }
     return Reply(meanings[display.busy_input_mode], {"mode": display.busy_input_mode})
 
@@ -53,7 +55,7 @@ async def busy(
 async def footer(
     ctx: CommandContext, state: Literal["on", "off", "status"] | None = None, *, global_: Global = False
 ) -> Reply:
-    """Show or hide the line of facts under each answer."""
+    """Show or hide the footer under each answer."""
     shown = (await _display(ctx)).runtime_footer
     if state != "status":
         on = state == "on" if state else not shown.enabled
@@ -67,7 +69,7 @@ async def footer(
 async def reasoning(
     ctx: CommandContext, choice: Annotated[str, Arg(metavar="LEVEL|show|hide")] = "", *, global_: Global = False
 ) -> Reply:
-    """Set how hard the model thinks, or whether its reasoning is shown."""
+    """Set the model's reasoning effort, or show or hide its reasoning."""
     services, choice = ctx.services, choice.lower()
     if choice in _VISIBILITY:
         await _choose(ctx, "show_reasoning", _VISIBILITY[choice], global_)

@@ -12,7 +12,7 @@ from core.text import Phrase, lines
 
 @command("goal", role=Role.MEMBER, on=Surface.CHAT)
 async def goal(ctx: CommandContext, text: Verbatim = "") -> Reply:
-    """Keep working until a judge agrees: goal [TEXT|status|pause|resume|clear]."""
+    """Keep working until a judge model finds the goal met: goal [TEXT|status|pause|resume|clear]."""
     actions = {"": _status, "status": _status, "pause": _pause, "resume": _resume}
     actions |= dict.fromkeys(("clear", "stop", "done", "cancel", "off"), _clear)
     action = actions.get(text.lower().rstrip(".!"))
@@ -22,11 +22,11 @@ async def goal(ctx: CommandContext, text: Verbatim = "") -> Reply:
 async def _status(ctx: CommandContext) -> Reply:
     found = await ctx.services.db.read(lambda tx: _existing(ctx, tx))
     most = ctx.services.profile.settings.goals.max_turns
-    state, text = "paused", Phrase("Paused. {command} goes on.", command="/goal resume")
+    state, text = "paused", Phrase("Paused. Continue with {command}.", command="/goal resume")
     if found.met:
-        state, text = "met", Phrase("Met.")
+        state, text = "met", Phrase("The goal has been met.")
     elif found.run:
-        state, text = "active", Phrase("Working, on turn {turn} of {most}.", turn=found.turns + 1, most=most)
+        state, text = "active", Phrase("Working, on turn {turn} of {limit}.", turn=found.turns + 1, limit=most)
     data = {"goal": found.text, "state": state, "turns": found.turns}
     return Reply(lines(Phrase("Goal: {text}", text=found.text), text), data)
 
@@ -51,7 +51,7 @@ async def _resume(ctx: CommandContext) -> Reply:
 
 async def _clear(ctx: CommandContext) -> Reply:
     await ctx.services.db.write(lambda tx: tx.all("DELETE FROM goals WHERE session = ?", ctx.chat.session(tx)))
-    return Reply(Phrase("There is no goal now."))
+    return Reply(Phrase("The goal is cleared."))
 
 
 async def _pursue(ctx: CommandContext, text: str) -> Reply:

@@ -34,7 +34,7 @@ async def list_commands(ctx: CommandContext, command: RestOfLine = "") -> Reply:
         if (mark := ctx.services.adapters[ctx.chat.to.platform].limits.command_mark) != "/":
             rows.append(bold(Phrase("Here, type {mark} in place of the slash, as in {mark}new.", mark=mark)))
         hint = Phrase(
-            "{usage} explains one. {commands} lists all, with their arguments.",
+            "{usage} explains a command. {commands} lists them all, with their arguments.",
             usage=code("/help NAME"),
             commands="/commands",
         )
@@ -42,7 +42,7 @@ async def list_commands(ctx: CommandContext, command: RestOfLine = "") -> Reply:
         items = listing.built_in(ctx.services.commands, ctx.caller, Surface.CLI)
         table = tables.aligned([(f"  {item.name}", plain(item.summary)) for item in items])
         rows = ["talaria [-p PROFILE] COMMAND", "", *table, ""]
-        hint = Phrase("{usage} explains one.", usage=code("talaria COMMAND --help"))
+        hint = Phrase("{usage} explains a command.", usage=code("talaria COMMAND --help"))
     return Reply(lines(*rows, hint), {item.name: plain(item.summary) for item in items})
 
 
@@ -52,7 +52,7 @@ async def list_in_pages(ctx: CommandContext, page: int = 1) -> Reply:
     items = [*_offered(ctx, listing.in_chat(ctx.services, ctx.caller)), *await _skills(ctx)]
     last = -(-len(items) // PAGE)
     if not 1 <= page <= last:
-        raise Misuse("The pages go from 1 to {last}.", last=last)
+        raise Misuse("The page must be from 1 to {last}.", last=last)
     rows = (_row(item, with_usage=True) for item in items[(page - 1) * PAGE : page * PAGE])
     neighbours = ((Phrase("Back"), page - 1), (Phrase("Next"), page + 1))
     keys = tuple(Button(label, f"/commands {number}") for label, number in neighbours if 1 <= number <= last)

@@ -32,7 +32,7 @@ async def insights(
     """Show tokens and cost by person, job, card and model. A member sees their own."""
     days = days if period is None else period
     if not 0 < days <= MOST_DAYS:
-        raise Misuse("Give from 1 to {most} days.", most=MOST_DAYS)
+        raise Misuse("The number of days must be from 1 to {limit}.", limit=MOST_DAYS)
     scope: dict[str, Any] = {"since": ledger.midnight(ctx.services.profile.settings.timezone, days - 1)}
     if not (ctx.caller.is_admin and ctx.in_private):
         scope["person"] = ctx.caller.id

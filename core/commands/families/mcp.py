@@ -29,12 +29,12 @@ async def add(
     name: str,
     program: Annotated[list[str] | None, Arg("a stdio server's command line, after --")] = None,
     *,
-    command: Annotated[str, Arg("its program alone")] = "",
+    command: Annotated[str, Arg("the program, without arguments")] = "",
     args: Annotated[list[str] | None, Arg("its arguments", many=True)] = None,
     env: Annotated[list[str] | None, Arg("write a secret as '${NAME}'", metavar="NAME=VALUE")] = None,
     url: Annotated[str, Arg("an HTTP server's address")] = "",
     header: Annotated[list[str] | None, Arg(metavar="'NAME: VALUE'")] = None,
-    sse: Annotated[bool, Arg("it speaks the older HTTP transport")] = False,
+    sse: Annotated[bool, Arg("use the older SSE transport")] = False,
 ) -> Reply:
     """Add an MCP server."""
     profile, words = ctx.services.profile, [*filter(None, [command]), *(program or ()), *(args or ())]
@@ -69,7 +69,7 @@ async def try_servers(ctx: CommandContext, name: str = "") -> Reply:
 
 @command("reload-mcp", role=Role.ADMIN, on=Surface.CHAT)
 async def reload_mcp(ctx: CommandContext) -> Reply:
-    """Connect to the MCP servers afresh."""
+    """Reconnect to the MCP servers."""
     servers, profile = ctx.services.toolbox.mcp, ctx.services.profile
     servers.drop(profile, everything=True)
     return _report(await servers.connect(profile), with_tools=False)

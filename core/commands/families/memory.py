@@ -1,4 +1,4 @@
-"""See and erase what the agent remembers, and decide on the writes that are held."""
+"""View and erase what the agent remembers, and review pending memory changes."""
 
 import asyncio
 from collections.abc import Callable
@@ -21,7 +21,9 @@ async def show(ctx: CommandContext) -> Reply:
     """Show what is remembered about you."""
     facts, notes = _store(ctx, "user").facts(), _store(ctx, "memory").facts() if ctx.caller.is_admin else []
     text = lines(
-        lines(bold(Phrase("About you")), memory.listed(facts)) if facts else Phrase("Nothing is held about you here."),
+        lines(bold(Phrase("About you")), memory.listed(facts))
+        if facts
+        else Phrase("Nothing is remembered about you here."),
         None if ctx.in_private else Phrase("What was learnt in private is shown only in private."),
         lines(bold(Phrase("The agent's notes")), memory.listed(notes)) if notes else None,
     )
@@ -30,7 +32,7 @@ async def show(ctx: CommandContext) -> Reply:
 
 @command("memory forget", role=Role.MEMBER)
 async def forget(ctx: CommandContext, words: RestOfLine, *, note: bool = False) -> Reply:
-    """Erase the fact about you that holds these words. With --note, an admin erases one of the agent's notes."""
+    """Erase the fact about you that contains these words. With --note, an admin erases one of the agent's notes."""
     if note and not ctx.caller.is_admin:
         raise admins_only()
     change = Change(ctx.caller, ctx.in_private, "memory" if note else "user", "remove", old_text=words)
@@ -40,10 +42,12 @@ async def forget(ctx: CommandContext, words: RestOfLine, *, note: bool = False) 
 
 @command("memory erase", role=Role.MEMBER, aliases=("memory clear",))
 async def erase(ctx: CommandContext, *, yes: bool = False) -> Reply:
-    """Erase every fact that is held about you."""
+    """Erase everything that the agent remembers about you."""
     if not yes:
         button = Button(Phrase("Erase"), "/memory erase --yes", Tone.DANGER)
-        return Reply(Phrase("This erases every fact about you. Add --yes to go on."), buttons=((button,),), exit_code=1)
+        return Reply(
+            Phrase("This erases every fact about you. Add --yes to confirm."), buttons=((button,),), exit_code=1
+        )
     services, count = ctx.services, 0
     for name in services.home.profiles():  # a card's worker keeps what it learns in its own profile
         store = memory.store(services.profiles.get(name), ctx.caller, "user", in_private=True)
@@ -54,7 +58,7 @@ async def erase(ctx: CommandContext, *, yes: bool = False) -> Reply:
 
 @command("memory pending", role=Role.MEMBER)
 async def pending(ctx: CommandContext) -> Reply:
-    """List the writes that wait for your approval."""
+    """List the memory changes that are waiting for your approval."""
     held = {number: change for number, (_, change) in (await _held(ctx)).items()}
     rows = (_described(number, change) for number, change in held.items())
     data = [{"id": number, **vars(change), "caller": change.caller.id} for number, change in held.items()]
@@ -63,7 +67,7 @@ async def pending(ctx: CommandContext) -> Reply:
 
 @command("memory approve", role=Role.MEMBER)
 async def approve(ctx: CommandContext, number: int) -> Reply:
-    """Make a write that was held."""
+    """Approve a pending memory change."""
     profile, change = await _one_held(ctx, number)
     await asyncio.to_thread(memory.apply, ctx.services.profiles.get(profile), change)
     await ctx.services.db.run("DELETE FROM held_memories WHERE id = ?", number)
@@ -72,10 +76,10 @@ async def approve(ctx: CommandContext, number: int) -> Reply:
 
 @command("memory reject", role=Role.MEMBER)
 async def reject(ctx: CommandContext, number: int) -> Reply:
-    """Drop a write that was held."""
+    """Reject a pending memory change."""
     await _one_held(ctx, number)
     await ctx.services.db.run("DELETE FROM held_memories WHERE id = ?", number)
-    return Reply(Phrase("Dropped."))
+    return Reply(Phrase("Rejected."))
 
 
 def _store(ctx: CommandContext, target: Target) -> Store:
@@ -102,7 +106,7 @@ async def _held(ctx: CommandContext) -> dict[int, tuple[str, Change]]:
 async def _one_held(ctx: CommandContext, number: int) -> tuple[str, Change]:
     if found := (await _held(ctx)).get(number):
         return found
-    raise Refusal("No write numbered {number} is waiting for you here.", number=number)
+    raise Refusal("You have no pending memory change {number} here.", number=number)
 
 
 def _described(number: int, change: Change) -> Text:

@@ -1,4 +1,4 @@
-"""Let in the people who were given a pairing code, or shut them out again."""
+"""Approve or revoke access for people who got a pairing code."""
 
 import time
 
@@ -12,7 +12,7 @@ from core.text import Phrase, bold, code, lines
 
 @command("pairing list", role=Role.ADMIN, aliases=("pairing",))
 async def list_people(ctx: CommandContext) -> Reply:
-    """Show who is waiting to be let in, and who has been."""
+    """List pending pairing requests and paired users."""
 
     def read(tx: Tx) -> Reply:
         waiting = [
@@ -42,25 +42,27 @@ async def list_people(ctx: CommandContext) -> Reply:
 
 @command("pairing approve", role=Role.ADMIN)
 async def approve(ctx: CommandContext, platform: str, code: RestOfLine) -> Reply:
-    """Let in, as a member, whoever was given this code."""
+    """Approve a pairing code, which makes that person a member."""
     platform = _known(ctx, platform)
 
     def grant(tx: Tx) -> Reply | None:
         if not (request := pairing.approve(tx, platform, code)):
             return None
-        welcome = Post(Phrase("You have been let in. Send your message again."))
+        welcome = Post(Phrase("Your access has been approved. Send your message again."))
         ctx.services.outbox.put(tx, Address(platform, request["chat"], direct=True), welcome)
         text = Phrase("{name} ({user}) is now a member.", name=request["name"], user=request["user"])
         return Reply(text, {"platform": platform, "user": request["user"], "name": request["name"]})
 
     if reply := await ctx.services.db.write(grant):
         return reply
-    raise Refusal("Nobody on {platform} is waiting with that code. It may have expired.", platform=platform)
+    raise Refusal(
+        "There is no pending pairing request on {platform} with that code. It may have expired.", platform=platform
+    )
 
 
 @command("pairing revoke", role=Role.ADMIN)
 async def revoke(ctx: CommandContext, platform: str, user: str) -> Reply:
-    """Shut out someone who was paired, and stop their turns."""
+    """Revoke a paired user's access and stop their running work."""
     from core.chat.expelling import stop_work_of  # the other commands need neither the board nor the jobs
 
     platform = _known(ctx, platform)
@@ -76,7 +78,7 @@ async def revoke(ctx: CommandContext, platform: str, user: str) -> Reply:
 
 @command("pairing clear-pending", role=Role.ADMIN)
 async def clear_pending(ctx: CommandContext) -> Reply:
-    """Cancel every code that is waiting."""
+    """Cancel all pending pairing codes."""
 
     def clear(tx: Tx) -> int:
         count = len(pairing.pending(tx))

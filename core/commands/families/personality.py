@@ -13,7 +13,7 @@ LONGEST_SHOWN = 80
 
 @command("personality", role=Role.MEMBER, on=Surface.CHAT)
 async def personality(ctx: CommandContext, name: Verbatim = "") -> Reply:
-    """List the personalities, or give this session one. `none` takes it away."""
+    """List the personalities, or set one for this session. `none` removes it."""
     known, db = ctx.services.profile.settings.personalities, ctx.services.db
     if not name:
         current = await db.write(lambda tx: sessions.get(tx, ctx.chat.session(tx)).options.get("personality"))

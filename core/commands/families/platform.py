@@ -26,7 +26,7 @@ def state_of(connection: Connection, reader: Caller) -> Text:
 
 @command("platform list", role=Role.ADMIN, on=Surface.CHAT, aliases=("platform", "platforms"))
 async def list_platforms(ctx: CommandContext) -> Reply:
-    """Show whether each platform is being heard."""
+    """Show each platform's connection status."""
     connections = _connections(ctx).values()
     data = {each.platform: each.trouble or "connected" for each in connections}
     return Reply(lines(*(state_of(each, ctx.caller) for each in connections)), data)
@@ -34,7 +34,7 @@ async def list_platforms(ctx: CommandContext) -> Reply:
 
 @command("platform pause", role=Role.ADMIN, on=Surface.CHAT)
 async def pause(ctx: CommandContext, name: str) -> Reply:
-    """Stop listening to a platform until it is resumed or the gateway restarts."""
+    """Pause a platform until it is resumed or the gateway restarts."""
     connection = _named(ctx, name)
     if connection.platform == ctx.chat.to.platform:
         raise Refusal("Pause it from another platform: from here, you could not resume it.")
@@ -44,7 +44,7 @@ async def pause(ctx: CommandContext, name: str) -> Reply:
 
 @command("platform resume", role=Role.ADMIN, on=Surface.CHAT)
 async def resume(ctx: CommandContext, name: str) -> Reply:
-    """Listen to a paused platform again, or retry a failing one now."""
+    """Resume a paused platform, or retry a failing connection now."""
     connection = _named(ctx, name)
     if not connection.trouble:
         return Reply(state_of(connection, ctx.caller))
@@ -55,7 +55,7 @@ async def resume(ctx: CommandContext, name: str) -> Reply:
 
 @command("sethome", role=Role.ADMIN, on=Surface.CHAT, aliases=("set-home",))
 async def set_home(ctx: CommandContext) -> Reply:
-    """Make this chat the one that gets cron results and notices."""
+    """Send cron results and notices to this chat."""
     services, to = ctx.services, ctx.chat.to
     if to.platform not in services.profile.settings.platforms:
         raise Refusal("This chat cannot be the home channel.")
@@ -72,11 +72,11 @@ async def set_home(ctx: CommandContext) -> Reply:
 
 @command("update", role=Role.ADMIN)
 async def update(ctx: CommandContext) -> Reply:
-    """Say how to upgrade Talaria."""
+    """Show how to upgrade Talaria."""
     return Reply(
         Phrase(
-            "Talaria does not replace its own code. On its host, upgrade {package} the way it was installed, "
-            "then send {command}.",
+            "Talaria cannot upgrade itself. On its host, upgrade {package} the way it was installed, then "
+            "send {command}.",
             package=code("talaria-gateway"),
             command="/restart",
         )

@@ -27,7 +27,7 @@ async def title(ctx: CommandContext, name: RestOfLine = "") -> Reply:
         await titles.name_the_unnamed(ctx.services, ctx.caller, [session])
     if current := await ctx.services.db.write(rename):
         return Reply(Phrase("This session is called {title}.", title=bold(current)), {"title": current})
-    return Reply(Phrase("This session has no name. {usage} gives it one.", usage=code("/title NAME")), {"title": None})
+    return Reply(Phrase("This session has no name. Set one with {usage}.", usage=code("/title NAME")), {"title": None})
 
 
 @command("sessions", role=Role.MEMBER, on=Surface.CHAT, aliases=("sessions list",))
@@ -52,7 +52,7 @@ async def resume(ctx: CommandContext, name: RestOfLine = "") -> Reply:
 
 @command("branch", role=Role.MEMBER, on=Surface.CHAT, aliases=("fork",))
 async def branch(ctx: CommandContext, name: RestOfLine = "") -> Reply:
-    """Copy this session, and go on in the copy."""
+    """Copy this session and continue in the copy."""
     wanted = sessions.as_title(ctx.services.secrets.mask(name))
     copy = await ctx.services.db.write(lambda tx: history.branch(tx, ctx.chat, wanted))
     return Reply(Phrase("You are now in a copy. {command} reopens the original.", command="/resume"), {"id": copy})
@@ -73,7 +73,11 @@ def _listing(ctx: CommandContext, tx: Tx) -> Reply:
             keys.append(Button(f"{number}. {excerpt(label, 24)}", f"/resume {each.id}"))
     if len(known) > LISTED:
         shown.append(
-            Phrase("Older ones: {count}. {usage} reopens any.", count=len(known) - LISTED, usage=code("/resume NAME"))
+            Phrase(
+                "Older sessions: {count}. Reopen one with {usage}.",
+                count=len(known) - LISTED,
+                usage=code("/resume NAME"),
+            )
         )
     data = [{"id": each.id, "title": each.title, "active_at": each.active_at} for each in known]
     return Reply(lines(*shown), data, tuple(tuple(keys[at : at + 2]) for at in range(0, len(keys), 2)))

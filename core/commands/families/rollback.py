@@ -36,7 +36,10 @@ async def rollback(ctx: CommandContext, number: int | None = None, file: str = "
             count=len(restored),
             undo=code("/rollback 1"),
         )
-    kept = Phrase("Left alone, as no copy could be kept: {paths}", paths=joined(", ", map(code, left[:NAMED])))
+    kept = Phrase(
+        "Not restored, because the current version could not be backed up: {paths}",
+        paths=joined(", ", map(code, left[:NAMED])),
+    )
     return Reply(
         lines(said if restored or not left else None, kept if left else None), {"restored": restored, "left": left}
     )

@@ -11,12 +11,12 @@ from core.runs import rows
 from core.storage.sqlite import Tx
 from core.text import Phrase, Text, excerpt
 
-Yes = Annotated[bool, Arg("do not ask first", flags=("-y",))]
+Yes = Annotated[bool, Arg("do not ask for confirmation", flags=("-y",))]
 
 
 @command("new", role=Role.MEMBER, on=Surface.CHAT, aliases=("reset",))
 async def new(ctx: CommandContext, name: RestOfLine = "", *, yes: Yes = False) -> Reply:
-    """Stop the turn and start a fresh session."""
+    """Stop the reply in progress and start a new session."""
     title = sessions.as_title(ctx.services.secrets.mask(name))
 
     def needs_a_yes(tx: Tx) -> str | None:
@@ -39,32 +39,32 @@ async def confirm_new(ctx: CommandContext, session: str) -> Reply:
 
 @command("new-no", role=Role.MEMBER, on=Surface.CHAT, aliases=("undo-no",), hidden=True)
 async def cancel(ctx: CommandContext, session: str) -> Reply:
-    """Take back `/new` or `/undo`."""
+    """Cancel `/new` or `/undo`."""
     await ctx.services.db.read(lambda tx: _check_stands(sessions.current(tx, ctx.chat.conversation) == session))
     return Reply(Phrase("Nothing was changed."), in_place=True)
 
 
 @command("stop", role=Role.MEMBER, on=Surface.CHAT)
 async def stop(ctx: CommandContext, anything: Verbatim = "") -> Reply:  # `/stop that, please` must stop too
-    """Stop the turn, its processes and its subagents."""
+    """Stop the reply in progress, with its processes and subagents."""
     return Reply(Phrase("Stopped.") if await turns.stop(ctx.services, ctx.chat) else Phrase("Nothing is running."))
 
 
 @command("queue", role=Role.MEMBER, on=Surface.CHAT, aliases=("q",))
 async def queue(ctx: CommandContext, prompt: Verbatim) -> Reply:
-    """Run a prompt after the current turn."""
+    """Queue a prompt to run after the reply in progress."""
     return Reply(Phrase("Queued for the next turn.") if await _start(ctx, prompt, joins=False) else "")
 
 
 @command("steer", role=Role.MEMBER, on=Surface.CHAT)
 async def steer(ctx: CommandContext, text: Verbatim) -> Reply:
-    """Hand some words to the running turn."""
-    return Reply(Phrase("It will read that at its next step.") if await _start(ctx, text, joins=True) else "")
+    """Add a message to the reply in progress."""
+    return Reply(Phrase("The agent will read that at its next step.") if await _start(ctx, text, joins=True) else "")
 
 
 @command("retry", role=Role.MEMBER, on=Surface.CHAT)
 async def retry(ctx: CommandContext) -> Reply:
-    """Ask your last message again, in place of its answer."""
+    """Send your last message again and replace its answer."""
 
     def ask_again(tx: Tx) -> None:
         session = history.idle_session(tx, ctx.chat)
@@ -84,9 +84,9 @@ async def retry(ctx: CommandContext) -> Reply:
 
 @command("undo", role=Role.MEMBER, on=Surface.CHAT)
 async def undo(ctx: CommandContext, count: Annotated[int, Arg(metavar="N")] = 1, *, yes: Yes = False) -> Reply:
-    """Take the last exchanges out of the session."""
+    """Remove the last exchanges from the session."""
     if count < 1:
-        raise Misuse("Give a number of exchanges, from 1 up.")
+        raise Misuse("The number of exchanges must be 1 or more.")
     return await ctx.services.db.write(lambda tx: _undo(ctx, tx, count, ask=_asks_first(ctx, yes)))
 
 
@@ -139,12 +139,14 @@ def _undo(ctx: CommandContext, tx: Tx, count: int, *, ask: bool) -> Reply:
         raise Refusal("There is nothing to undo.")
     words = excerpt(found[-1].prompt.text)
     if ask:
-        question = Phrase("Forget “{words}” and all that came after it? Changes to files stay.", words=words)
+        question = Phrase(
+            "Remove “{words}” and everything after it from this session? Changes to files are kept.", words=words
+        )
         button = Button(Phrase("Undo"), f"/undo-yes {len(found)} {found[0].entry}", Tone.DANGER)
         return _ask(question, button, f"/undo-no {session}")
     history.rewind(tx, session, found[-1])
     ctx.chat.settle(tx)
-    return Reply(Phrase("Forgot “{words}” and all that came after it.", words=words), in_place=True)
+    return Reply(Phrase("Removed “{words}” and everything after it from this session.", words=words), in_place=True)
 
 
 def _asks_first(ctx: CommandContext, yes: bool) -> bool:
@@ -157,4 +159,4 @@ def _ask(question: Text, yes: Button, no: str) -> Reply:
 
 def _check_stands(stands: bool) -> None:
     if not stands:
-        raise Refusal("That question was for someone else, or the session has moved on.")
+        raise Refusal("That confirmation was for someone else, or the session has changed since.")

@@ -42,7 +42,7 @@ async def uninstall(ctx: CommandContext, name: str) -> Reply:
 
 @command("reload-skills", role=Role.MEMBER, on=Surface.CHAT)
 async def reload_skills(ctx: CommandContext) -> Reply:
-    """Tell this session of new skills, memories and project files."""
+    """Reload skills, memories and project files in this session."""
     from core.agent import background
 
     session = await ctx.services.db.write(ctx.chat.session)

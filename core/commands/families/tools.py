@@ -25,7 +25,7 @@ async def enable(ctx: CommandContext, names: list[str], *, platform: str = "") -
     """Turn toolsets on."""
     profile, platform, wanted = ctx.services.profile, _platform(ctx, platform), _toolsets(ctx, names)
     if barred := wanted & selection.expand(profile, profile.settings.agent.disabled_toolsets):
-        raise Refusal("Take {names} out of agent.disabled_toolsets first.", names=", ".join(sorted(barred)))
+        raise Refusal("Remove {names} from agent.disabled_toolsets first.", names=", ".join(sorted(barred)))
     listed = selection.listed_for(profile, platform)
     if missing := wanted - selection.expand(profile, listed):
         ctx.services.profiles.edit(profile.name, {("platform_toolsets", platform): [*listed, *sorted(missing)]})
@@ -65,7 +65,7 @@ def _toolsets(ctx: CommandContext, words: list[str], ignored: tuple[str, ...] = 
                     "A browser comes from an MCP server. Add one first: {command}", command=code(_ADD_BROWSER)
                 )
             if name.lower() in selection.ONLY_IN_HERMES:
-                raise Refusal("{name} is a Hermes toolset that Talaria lacks.", name=name)
+                raise Refusal("{name} is a Hermes toolset that Talaria does not have.", name=name)
             hint = suggestion(name, sorted(selection.expand(profile, ["all"])))
             raise Misuse("There is no toolset {name}.{hint}", name=name, hint=hint)
     return selection.expand(profile, names)

@@ -13,4 +13,8 @@ _OTHERS = (
 @command("voice", role=Role.MEMBER, on=Surface.CHAT, aliases=_OTHERS, hidden=True)
 async def unavailable(ctx: CommandContext, arguments: Verbatim = "") -> Reply:
     """Not available in Talaria."""
-    return Reply(Phrase("That Hermes command is not available in Talaria. {command} lists what is.", command="/help"))
+    return Reply(
+        Phrase(
+            "That Hermes command is not available in Talaria. {command} lists the available commands.", command="/help"
+        )
+    )

@@ -15,7 +15,7 @@ from core.text import Phrase, Text, bold, code, joined, lines
 
 @command("usage", role=Role.MEMBER)
 async def usage(ctx: CommandContext) -> Reply:
-    """Show this session's tokens and cost, with its advisers and subagents. In the terminal: today's."""
+    """Show this session's tokens and cost, including advisers and subagents. The terminal shows today's."""
     profile = ctx.services.profile
     budgets = list(budgets_for(profile, profile, Payer(ctx.caller.id)))
 

@@ -20,7 +20,7 @@ _CONTEXT = """
 
 @command("whoami", role=Role.MEMBER, on=Surface.CHAT)
 async def whoami(ctx: CommandContext) -> Reply:
-    """Show your access, and the ids that the settings need."""
+    """Show your role, and the user and chat ids to use in the settings."""
     caller, to, user = ctx.caller, ctx.chat.to, ctx.chat.event.sender.id
     allowed = access.allowed_commands(ctx.services.profile.settings, caller, to)
     text = lines(

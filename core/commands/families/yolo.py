@@ -11,7 +11,7 @@ from core.text import Phrase
 
 @command("yolo", role=Role.ADMIN, on=Surface.CHAT)
 async def yolo(ctx: CommandContext, state: Literal["on", "off"] | None = None) -> Reply:
-    """Stop asking for approvals in this session, or start again."""
+    """Turn approval requests off or on for this session."""
 
     def store(tx: Tx) -> bool:
         session = sessions.get(tx, ctx.chat.session(tx))
@@ -20,5 +20,5 @@ async def yolo(ctx: CommandContext, state: Literal["on", "off"] | None = None) -
         return on
 
     if await ctx.services.db.write(store):
-        return Reply(Phrase("Admins' commands now run without asking in this session. Deny rules still hold."))
+        return Reply(Phrase("Admins' commands now run without approval in this session. Deny rules still apply."))
     return Reply(Phrase("This session follows the usual approval rules again."))

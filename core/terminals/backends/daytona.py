@@ -49,7 +49,7 @@ class Daytona(Remote):
                     if event.type == "log":
                         (call.err if event.frame.channel == "stderr" else call.out)(base64.b64decode(event.frame.data))
                     elif event.type == "warning":  # a file with a gap in it must not be taken for the whole
-                        raise Refusal("Daytona dropped part of the output: {why}", why=event.message)
+                        raise Refusal("Daytona dropped part of the output: {cause}", cause=event.message)
                 code = (await process.wait()).exit_code
         return 137 if code is None else code
 
@@ -105,4 +105,4 @@ def _failures() -> Iterator[None]:
     try:
         yield
     except DaytonaError as error:
-        raise Refusal("Daytona failed: {why}", why=str(error)) from None
+        raise Refusal("Daytona failed: {cause}", cause=str(error)) from None

@@ -100,4 +100,4 @@ def _failures() -> Iterator[None]:
     try:
         yield
     except _ERRORS as error:
-        raise Refusal("Modal failed: {why}", why=str(error)) from None
+        raise Refusal("Modal failed: {cause}", cause=str(error)) from None

@@ -37,7 +37,7 @@ async def send_message(ctx: ToolContext, target: str, message: str, path: str = 
     if not services.profile.settings.platform(platform := named.platform).is_on:
         on = [name for name, settings in services.profile.settings.platforms.items() if settings.is_on]
         raise Refusal(
-            "{name} is not a platform that is on. These are: {on}.", name=platform, on=", ".join(on) or "none"
+            "{name} is not an enabled platform. The enabled ones are: {on}.", name=platform, on=", ".join(on) or "none"
         )
     if not (to := named if named.chat else home_channel(services, platform)):
         raise Refusal("{name} has no home channel, so give a chat's id.", name=platform)

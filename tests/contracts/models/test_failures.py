@@ -42,7 +42,7 @@ async def test_words_that_gather_are_all_heard_as_soon_as_the_stream_stops(rig, 
     ("reply", "cause"),
     [
         (events("[DONE]"), "empty answer"),
-        (events(), "broke off"),
+        (events(), "ended before it was complete"),
         (events("{not json"), "cannot be read"),
         (events(b"<html>Sign in to the Wi-Fi</html>"), "web page"),
         (events({"error": {"code": 502, "message": "Upstream died."}}), "Upstream died"),

@@ -125,7 +125,7 @@ async def test_a_bad_request_is_not_retried(rig, server):
 async def test_a_stream_that_breaks_off_is_no_answer(rig, server):
     rig.services.profiles.edit("default", {"agent.api_max_retries": 1})
     server.breaks_off()
-    with pytest.raises(Unavailable, match="broke off"):
+    with pytest.raises(Unavailable, match="ended before it was complete"):
         await rig.ask()
 
 

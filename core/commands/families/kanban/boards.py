@@ -18,7 +18,7 @@ from core.text import Phrase, Text, bold, code, lines
 
 
 @board_command("boards list", role=Role.ADMIN, aliases=("boards", "boards ls"))
-async def list_boards(ctx: BoardContext, *, all_: Annotated[bool, Arg("archived boards too")] = False) -> Reply:
+async def list_boards(ctx: BoardContext, *, all_: Annotated[bool, Arg("include archived boards")] = False) -> Reply:
     """List the boards."""
     found = [board for board in await _all(ctx) if all_ or not board["archived"]]
     return Reply(lines(*map(_line, found)), found)
@@ -36,7 +36,7 @@ async def create(
     default_workdir: Annotated[str | None, Arg("the repository for worktree cards", metavar="PATH")] = None,
     switch: Annotated[bool, Arg("make it the current board")] = False,
 ) -> Reply:
-    """Make a board."""
+    """Create a board."""
     if slug is None and not name:
         raise Misuse("A board needs a slug or a --name.")
     slug = boards.slug_from_name(name or "") if slug is None else slug_of(slug)
@@ -51,7 +51,7 @@ async def create(
 
 @board_command("boards switch", role=Role.ADMIN, aliases=("boards use",))
 async def switch(ctx: BoardContext, slug: str) -> Reply:
-    """Make a board the current one."""
+    """Switch to another board."""
     await _anywhere(ctx).write(boards.change, slug := slug_of(slug))
     ctx.services.board.folders.switch(slug)
     return Reply(Phrase("The current board is {slug}", slug=code(slug)), await _one(ctx, slug))
@@ -66,7 +66,7 @@ async def show(ctx: BoardContext) -> Reply:
 
 @board_command("boards rename", role=Role.ADMIN)
 async def rename(ctx: BoardContext, slug: str, name: RestOfLine) -> Reply:
-    """Change a board's name. Its slug stays."""
+    """Rename a board. Its slug does not change."""
     if not name.strip():
         raise Refusal("A board needs a name.")
     await _anywhere(ctx).write(boards.change, slug := slug_of(slug), name=name.strip())
@@ -75,7 +75,7 @@ async def rename(ctx: BoardContext, slug: str, name: RestOfLine) -> Reply:
 
 @board_command("boards set-default-workdir", role=Role.ADMIN)
 async def set_default_workdir(ctx: BoardContext, slug: str, path: str | None = None) -> Reply:
-    """Set the repository for a board's worktree cards, or with no path clear it."""
+    """Set the repository for a board's worktree cards. Omit the path to clear it."""
     path = drafts.absolute(path) if path else None
     await _anywhere(ctx).write(boards.change, slug := slug_of(slug), default_workdir=path)
     text = Phrase("The default folder of {slug} is {path}", slug=code(slug), path=path or Phrase("unset"))
@@ -83,14 +83,16 @@ async def set_default_workdir(ctx: BoardContext, slug: str, path: str | None = N
 
 
 @board_command("boards rm", role=Role.ADMIN, aliases=("boards remove",))
-async def remove(ctx: BoardContext, slug: str, *, delete: Annotated[bool, Arg("erase it instead")] = False) -> Reply:
-    """Archive a board. Creating it again brings it back."""
+async def remove(
+    ctx: BoardContext, slug: str, *, delete: Annotated[bool, Arg("delete it permanently instead")] = False
+) -> Reply:
+    """Archive a board. Creating it again restores it."""
     return await _remove(ctx, slug_of(slug), erase=delete)
 
 
 @board_command("boards delete", role=Role.ADMIN)
-async def delete(ctx: BoardContext, slug: str, *, delete: Annotated[bool, Arg("changes nothing")] = False) -> Reply:
-    """Erase a board, with its cards and files."""
+async def delete(ctx: BoardContext, slug: str, *, delete: Annotated[bool, Arg("has no effect")] = False) -> Reply:
+    """Delete a board permanently, with its cards and files."""
     return await _remove(ctx, slug_of(slug), erase=True)
 
 

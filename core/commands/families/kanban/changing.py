@@ -24,13 +24,13 @@ from core.commands.families.kanban.context import (
 from core.refusal import Misuse, Refusal
 from core.text import Phrase, Text, code, lines
 
-Metadata = Annotated[RestOfLine | None, Arg("an object, for the next workers", metavar="JSON")]
-Summary = Annotated[RestOfLine | None, Arg("what is handed over; unset, the result")]
+Metadata = Annotated[RestOfLine | None, Arg("a JSON object to pass to the next workers", metavar="JSON")]
+Summary = Annotated[RestOfLine | None, Arg("a summary for the next workers; defaults to the result")]
 
 
 @board_command("assign")
 async def assign(ctx: BoardContext, card: CardId, profile: str) -> Reply:
-    """Give a card to a profile, or to `none`."""
+    """Assign a card to a profile, or to `none`."""
     return await _assigned(ctx, await ctx.board.write(rules.assign, card, profile))
 
 
@@ -43,7 +43,7 @@ async def reassign(
     reclaim: Annotated[bool, Arg("stop its worker first")] = False,
     reason: RestOfLine | None = None,
 ) -> Reply:
-    """Give a card to another profile, even while it runs."""
+    """Reassign a card to another profile, even while it is running."""
     return await _assigned(ctx, await ctx.board.write(rules.assign, card, profile, reclaiming=reclaim, reason=reason))
 
 
@@ -56,21 +56,21 @@ async def reclaim(ctx: BoardContext, card: CardId, *, reason: RestOfLine | None 
 
 @board_command("link")
 async def link(ctx: BoardContext, parent: str, child: str) -> Reply:
-    """Make a card wait for another."""
+    """Make a card depend on another."""
     changed = await ctx.board.write(links.link, parent, child)
     return Reply(Phrase("Linked {parent} -> {child}", parent=code(parent), child=code(child)), changed.json())
 
 
 @board_command("unlink")
 async def unlink(ctx: BoardContext, parent: str, child: str) -> Reply:
-    """Stop a card from waiting for another."""
+    """Remove a card's dependency on another."""
     changed = await ctx.board.write(links.unlink, parent, child)
     return Reply(Phrase("Unlinked {parent} -> {child}", parent=code(parent), child=code(child)), changed.json())
 
 
 @board_command("claim", role=Role.ADMIN)
 async def claim(ctx: BoardContext, card: CardId, *, ttl: Annotated[int | None, Arg(metavar="SECONDS")] = None) -> Reply:
-    """Take a ready card to work on yourself. The claim runs out unless `heartbeat` renews it."""
+    """Claim a ready card to work on it yourself. The claim expires unless `heartbeat` renews it."""
 
     async def claimable(desk: Desk) -> Card:
         await attempts.check_claimable(desk, found := await desk.see(card))
@@ -87,7 +87,7 @@ async def claim(ctx: BoardContext, card: CardId, *, ttl: Annotated[int | None, A
 
 @board_command("heartbeat")
 async def heartbeat(ctx: BoardContext, card: CardId, *, note: RestOfLine | None = None, run: Attempt = None) -> Reply:
-    """Say that a running card is still being worked on, which renews its claim."""
+    """Report that a running card is still being worked on, which renews its claim."""
     changed = await ctx.leased(card, run).write(attempts.heartbeat, card, note, ctx.services.board.lease_seconds)
     return Reply(Phrase("Heartbeat recorded for {card}", card=code(card)), changed.json())
 
@@ -99,9 +99,9 @@ async def comment(
     text: RestOfLine,
     *,
     author: str | None = None,
-    max_len: Annotated[int | None, Arg("trim it to this many characters", metavar="N")] = None,
+    max_len: Annotated[int | None, Arg("truncate it to this many characters", metavar="N")] = None,
 ) -> Reply:
-    """Add a comment, which the card's next worker reads."""
+    """Add a comment for the card's next worker to read."""
     drafts.check_range("--max-len", max_len)
     changed = await ctx.board.signed(author).write(rules.comment, card, text.strip()[:max_len])
     return Reply(Phrase("Comment added to {card}", card=code(card)), changed.json())
@@ -120,7 +120,7 @@ async def complete(
     """Mark cards as done."""
     _check_no_prose(ctx, cards, "--result")
     if len(cards) > 1 and (summary, metadata, run) != (None, None, None):
-        raise Misuse("--summary, --metadata and --run belong to one card.")
+        raise Misuse("--summary, --metadata and --run can be used with only one card at a time.")
     facts = _object(metadata)
     return await for_each(
         cards,
@@ -148,14 +148,14 @@ async def block(
     ids: MoreIds = (),
     run: Attempt = None,
 ) -> Reply:
-    """Park cards until someone unblocks them."""
+    """Block cards until someone unblocks them."""
     board, why = ctx.leased(card, run), reason.strip() or None
     return await for_each([card, *ids], lambda each: board.write(rules.block, each, why, kind), _blocked)
 
 
 @board_command("schedule")
 async def schedule(ctx: BoardContext, card: CardId, reason: RestOfLine = "", *, ids: MoreIds = ()) -> Reply:
-    """Park cards for later."""
+    """Postpone cards until later."""
     return await for_each(
         [card, *ids],
         lambda each: ctx.board.write(rules.schedule, each, reason.strip() or None),
@@ -165,7 +165,7 @@ async def schedule(ctx: BoardContext, card: CardId, reason: RestOfLine = "", *, 
 
 @board_command("unblock")
 async def unblock(ctx: BoardContext, cards: CardIds, *, reason: RestOfLine | None = None) -> Reply:
-    """Let blocked or scheduled cards go on."""
+    """Unblock blocked or scheduled cards."""
     _check_no_prose(ctx, cards, "--reason")
     return await for_each(
         cards,
@@ -181,10 +181,10 @@ async def promote(
     reason: RestOfLine = "",
     *,
     ids: MoreIds = (),
-    force: Annotated[bool, Arg("even while a parent is open")] = False,
+    force: Annotated[bool, Arg("even if a parent card is not done")] = False,
     dry_run: bool = False,
 ) -> Reply:
-    """Make cards ready, and forget their failures."""
+    """Move cards to ready and reset their failure count."""
     results, said, refusals, why = list[Json](), list[Text](), list[Text](), reason.strip() or None
     for each in dict.fromkeys([card, *ids]):
         error = None
@@ -206,9 +206,12 @@ async def promote(
 
 @board_command("archive")
 async def archive(
-    ctx: BoardContext, cards: CardIds = (), *, rm: Annotated[MoreIds, Arg("delete these archived cards for good")] = ()
+    ctx: BoardContext,
+    cards: CardIds = (),
+    *,
+    rm: Annotated[MoreIds, Arg("permanently delete these archived cards")] = (),
 ) -> Reply:
-    """Hide cards. Those that wait for them go on."""
+    """Archive cards. Cards that depend on them can then continue."""
 
     async def erase(card_id: str) -> Card:
         card, folders = await ctx.board.write(rules.erase, card_id), ctx.services.board.folders
@@ -219,7 +222,7 @@ async def archive(
         return card
 
     if bool(cards) == bool(rm):
-        raise Refusal("Name the cards to archive, or with --rm the archived cards to delete, but not both.")
+        raise Refusal("Specify either cards to archive or, with --rm, archived cards to delete, but not both.")
     if rm:
         return await for_each(rm, erase, lambda card: Phrase("Deleted {card}", card=code(card.id)))
     return await for_each(
@@ -231,7 +234,7 @@ async def archive(
 
 @board_command("cancel")
 async def cancel(ctx: BoardContext, card: CardId) -> Reply:
-    """Archive a card or a swarm together with everything that waits for it."""
+    """Archive a card or a swarm, and every card that depends on it."""
     cards = await ctx.board.write(rules.cancel, card)
     text = Phrase("Cancelled {cards}", cards=code(", ".join(each.id for each in cards)))
     return Reply(text, [each.json() for each in cards])
@@ -247,13 +250,13 @@ def _blocked(card: Card) -> Text:
         return Phrase("Blocked {card}", card=code(card.id)), f": {card.reason}" if card.reason else ""
     if card.status == "todo":
         return Phrase("{card} waits for its parents", card=code(card.id))
-    return Phrase("{card} was blocked twice for one cause, so it is in triage", card=code(card.id))
+    return Phrase("{card} was blocked twice for the same reason, so it was moved to triage", card=code(card.id))
 
 
 def _check_no_prose(ctx: BoardContext, cards: Sequence[str], flag: str) -> None:
     """`block` takes words after the id, so people expect it here too. The card must not move on without them."""
     if ctx.visit and (stray := next((word for word in cards[1:] if word and not word.startswith("t_")), None)):
-        raise Misuse("{word} is not a card's id. Put words after {flag}.", word=stray, flag=code(flag))
+        raise Misuse("{word} is not a card id. Put text after {flag}.", word=stray, flag=code(flag))
 
 
 def _object(text: str | None) -> Json | None:

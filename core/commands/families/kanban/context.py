@@ -20,8 +20,8 @@ from core.text import Phrase, Text, code, lines
 
 CardId = Annotated[str, Arg(metavar="ID")]
 CardIds = Annotated[Sequence[str], Arg(metavar="ID")]
-MoreIds = Annotated[Sequence[str], Arg("further cards", metavar="ID", many=True)]
-Attempt = Annotated[int | None, Arg("the run that `claim` opened; refused if that claim is over")]
+MoreIds = Annotated[Sequence[str], Arg("more cards", metavar="ID", many=True)]
+Attempt = Annotated[int | None, Arg("the run that `claim` started; refused if that claim has ended")]
 
 _ID_PARAMETERS = {"card", "cards", "parent", "child", "ids", "rm", "task"}
 _BOARD = inspect.Parameter(

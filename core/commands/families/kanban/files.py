@@ -28,7 +28,7 @@ async def attach(
     content_type: str | None = None,
     author: str | None = None,
 ) -> Reply:
-    """Copy a file onto a card, for its worker."""
+    """Attach a file to a card for its worker."""
     if ctx.visit:  # a chat reaches the files that its agent does
         files = await ctx.services.terminals.files(ctx.services.profile, ctx.caller)
         content = await files.read(str(path), attachments.LARGEST)
@@ -69,11 +69,11 @@ async def remove_attachment(ctx: BoardContext, number: int) -> Reply:
 
 @board_command("log")
 async def log(ctx: BoardContext, card: CardId, *, tail: Annotated[int | None, Arg(metavar="BYTES")] = None) -> Reply:
-    """Show what a card's workers on this machine did."""
+    """Show the log of a card's workers on this machine."""
     drafts.check_range("--tail", tail)
     found, most = await ctx.board.read(Desk.see, card), tail or (LOGGED_IN_CHAT if ctx.visit else None)
     if not ctx.board.actor.may_change(found):
-        raise Refusal("Only an admin or whoever made {card} can read its log.", card=found.id)
+        raise Refusal("Only an admin or the creator of {card} can read its log.", card=found.id)
     try:
         content = await asyncio.to_thread(ctx.services.board.folders.log(found.board, found.id).read_bytes)
     except FileNotFoundError:

@@ -34,7 +34,7 @@ async def notify_subscribe(
     user_id: str | None = None,
     notifier_profile: str | None = None,
 ) -> Reply:
-    """Tell a chat when a card is done, blocked or has failed."""
+    """Notify a chat when a card is done, is blocked or fails."""
     profile = (notifier_profile or ctx.services.home.profile).lower()
     follower = Follower(platform.lower(), chat_id, thread_id, user_id=user_id, notifier_profile=profile)
     found = await ctx.board.write(subscriptions.subscribe, card, follower)
@@ -45,7 +45,7 @@ async def notify_subscribe(
 async def notify_unsubscribe(
     ctx: BoardContext, card: CardId, *, platform: str, chat_id: str, thread_id: str = ""
 ) -> Reply:
-    """Stop telling a chat about a card."""
+    """Stop notifying a chat about a card."""
     found = await ctx.board.write(subscriptions.unsubscribe, card, Follower(platform.lower(), chat_id, thread_id))
     return Reply(Phrase("Unsubscribed from {card}", card=code(card)), found.json())
 
@@ -63,4 +63,6 @@ async def notify_list(ctx: BoardContext, card: CardId | None = None) -> Reply:
 def _this_chat(ctx: BoardContext) -> Follower:
     if follower := ctx.services.board.follower(ctx.chat.to, ctx.caller):
         return follower
-    raise Refusal("A terminal chat cannot follow a card. {command} can.", command=code("talaria kanban tail ID"))
+    raise Refusal(
+        "A terminal chat cannot follow a card. Use {command} instead.", command=code("talaria kanban tail ID")
+    )

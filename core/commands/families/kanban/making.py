@@ -25,21 +25,21 @@ async def create(
     assignee: Profile | None = None,
     parent: Annotated[CardIds, Arg("a card that must finish first; may be repeated")] = (),
     tenant: str | None = None,
-    priority: Annotated[int, Arg("higher goes first")] = 0,
-    triage: Annotated[bool, Arg("a rough idea, to be specified or decomposed first")] = False,
+    priority: Annotated[int, Arg("cards with a higher number start first")] = 0,
+    triage: Annotated[bool, Arg("add it as a rough idea, to be specified or decomposed first")] = False,
     initial_status: Literal["running", "blocked"] = "running",
     workspace: Annotated[str, Arg("scratch, dir:PATH, worktree or worktree:PATH")] = "scratch",
-    branch: Annotated[str | None, Arg("for a worktree")] = None,
-    skill: Annotated[Sequence[str], Arg("loaded for the worker; may be repeated")] = (),
-    max_runtime: Annotated[str | None, Arg("such as 300, 90s, 30m, 2h or 1d", metavar="TIME")] = None,
-    max_retries: Annotated[int | None, Arg("failed attempts after which it is blocked", metavar="N")] = None,
+    branch: Annotated[str | None, Arg("the git branch, for a worktree workspace")] = None,
+    skill: Annotated[Sequence[str], Arg("a skill to load for the worker; may be repeated")] = (),
+    max_runtime: Annotated[str | None, Arg("a time limit, such as 300, 90s, 30m, 2h or 1d", metavar="TIME")] = None,
+    max_retries: Annotated[int | None, Arg("block the card after this many failed attempts", metavar="N")] = None,
     created_by: str | None = None,
-    goal: Annotated[bool, Arg("a judge checks the work against the card")] = False,
+    goal: Annotated[bool, Arg("have a judge model check the work against the card")] = False,
     goal_max_turns: Annotated[int, Arg(metavar="N")] = GOAL_TURNS,
     project: str | None = None,
     idempotency_key: Key = None,
 ) -> Reply:
-    """Make a card."""
+    """Create a card."""
     draft = Draft(
         title=" ".join(title.splitlines()),
         body=body,
@@ -89,7 +89,7 @@ async def make_swarm(
     created_by: str | None = None,
     idempotency_key: Key = None,
 ) -> Reply:
-    """Set workers on a goal side by side, then a verifier, then a synthesizer."""
+    """Run workers on a goal in parallel, then a verifier, then a synthesizer."""
     parts = [swarm.Part.parse(text) for text in worker]
     names = [drafts.profile_name(name) for name in (verifier, synthesizer, *(part.profile for part in parts))]
     if not all(names):
@@ -115,7 +115,7 @@ async def specify(
     tenant: str | None = None,
     author: str | None = None,
 ) -> Reply:
-    """Have a model write out a card that is in triage."""
+    """Have a model turn a triage card into a full specification."""
     from core.board import planning
 
     async def plan(card_id: str) -> tuple[Text, Json]:
@@ -134,7 +134,7 @@ async def decompose(
     tenant: str | None = None,
     author: str | None = None,
 ) -> Reply:
-    """Have a model split a card that is in triage into steps, and route each to a profile."""
+    """Have a model split a triage card into steps and assign each to a profile."""
     from core.board import planning
 
     async def plan(card_id: str) -> tuple[Text, Json]:
@@ -166,7 +166,7 @@ async def _plan_each(
     blank: Json,
 ) -> Reply:
     if bool(card) == every:
-        raise Misuse("Name one card, or use --all.")
+        raise Misuse("Specify one card, or use --all.")
     ids = [card] if card else [each.id for each in await ctx.board.read(queries.select, status="triage", tenant=tenant)]
     refusals = list[Text]()
     for card_id in ids:

@@ -20,7 +20,7 @@ from core.text import Phrase, Text, bold, code, lines
 
 LISTED_IN_CHAT = 40
 StateType = Annotated[Literal["status", "outcome"] | None, Arg("with --state-name, show only those runs")]
-Interval = Annotated[float, Arg("the longest wait between looks", metavar="SECONDS")]
+Interval = Annotated[float, Arg("the longest wait between checks", metavar="SECONDS")]
 
 
 @board_command("")
@@ -33,7 +33,7 @@ async def overview(ctx: BoardContext, *, page: int = 1) -> Reply:
 async def press(
     ctx: BoardContext, action: Literal["details", "resume", "cancel", "page"], card: CardId, page: int = 1
 ) -> Reply:
-    """What the board's buttons do. They find the board by the card."""
+    """Handle a press of one of the board's buttons. The card's id determines the board."""
     ctx = replace(ctx, board=replace(ctx.board, slug=await ctx.board.read(queries.board_of, card)))
     if action == "page":
         return replace(await _columns(ctx, page), in_place=True)
@@ -51,13 +51,13 @@ async def list_cards(
     ctx: BoardContext,
     *,
     assignee: str | None = None,
-    mine: Annotated[bool, Arg("the active profile's")] = False,
+    mine: Annotated[bool, Arg("only the active profile's cards")] = False,
     status: Selector | None = None,
     tenant: str | None = None,
     session: str | None = None,
     workflow_template_id: str | None = None,
     step_key: str | None = None,
-    archived: Annotated[bool, Arg("archived cards too")] = False,
+    archived: Annotated[bool, Arg("include archived cards")] = False,
     sort: Order = "priority",
     limit: Annotated[int | None, Arg("list at most this many", metavar="N")] = None,
 ) -> Reply:
@@ -82,7 +82,7 @@ async def list_cards(
     if not ctx.visit:
         return Reply(layout.table(cards), data)
     more = (
-        Phrase("There are more. Narrow it with --status, or page through /kanban.")
+        Phrase("There are more cards. Filter them with --status, or page through /kanban.")
         if len(cards) > LISTED_IN_CHAT
         else None
     )
@@ -108,7 +108,7 @@ async def runs(
 
 @board_command("context")
 async def context(ctx: BoardContext, card: CardId) -> Reply:
-    """Show what a card's worker is told."""
+    """Show the context that a card's worker receives."""
     from core.board import briefing
 
     told = await ctx.board.read(briefing.for_card, card)
@@ -135,7 +135,7 @@ async def watch(
     *,
     assignee: str | None = None,
     tenant: str | None = None,
-    kinds: Annotated[str, Arg("of event, with commas between")] = "",
+    kinds: Annotated[str, Arg("event kinds, separated by commas")] = "",
     interval: Interval = 0.5,
 ) -> Reply:
     """Print the board's events as they happen."""
@@ -168,7 +168,7 @@ async def status(ctx: BoardContext) -> Reply:
             "  {machine} ({host}): {state}, last seen {at}, serves {profiles}",
             machine=bold(each["machine"]),
             host=each["host"],
-            state=Phrase("running") if each["running"] else Phrase("gone"),
+            state=Phrase("running") if each["running"] else Phrase("offline"),
             at=layout.moment(each["last_seen_at"]),
             profiles=", ".join(each["profiles"]),
         )
@@ -205,7 +205,7 @@ async def assignees(ctx: BoardContext) -> Reply:
 async def diagnostics(
     ctx: BoardContext,
     *,
-    severity: Annotated[Literal["warning", "error", "critical"], Arg("the least to show")] = "warning",
+    severity: Annotated[Literal["warning", "error", "critical"], Arg("the lowest severity to show")] = "warning",
     task: CardId | None = None,
 ) -> Reply:
     """Find cards that are stuck."""
@@ -262,7 +262,7 @@ async def _shown(ctx: BoardContext, card: str, wanted: Callable[[Json], bool]) -
 
 def _run_filter(key: str | None, value: str | None) -> Callable[[Json], bool]:
     if (key is None) != (value is None):
-        raise Misuse("--state-type and --state-name go together.")
+        raise Misuse("Use --state-type and --state-name together.")
     return lambda run: key is None or run[key] == value
 
 

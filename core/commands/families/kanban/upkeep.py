@@ -19,7 +19,7 @@ Days = Annotated[int, Arg(metavar="DAYS")]
 
 @board_command("init", role=Role.ADMIN)
 async def init(ctx: BoardContext) -> Reply:
-    """Make the database if there is none, and say where it is."""
+    """Create the database if it does not exist, and show where it is."""
     await ctx.board.read(queries.board_of, "")
     path, profiles = ctx.board.store.location, list(await ctx.services.board.roster())
     text = lines(Phrase("Database: {path}", path=path), Phrase("Profiles: {names}", names=", ".join(profiles)))
