@@ -25,7 +25,7 @@ class Prompt:
         turn = self._turn
         if not self._system or self._edition != turn.edition:
             self._system, self._edition = await self._system_prompt(), turn.edition
-        return Request(turn.payer, self._system, self._with_reminders(), self._kit.specs, lag=turn.watcher.lag)
+        return Request(turn.payer, self._system, self._with_reminders(), self._kit.specs)
 
     async def _system_prompt(self) -> str:
         turn, settings = self._turn, self._turn.profile.settings

@@ -53,7 +53,6 @@ class ChatWatcher(Watcher):
         self._scrolls = scrolls(turn.services.adapters.get(to.platform))
         streams = settings.streaming.enabled if self.display.streaming is None else self.display.streaming
         self._streams = streams and settings.streaming.transport != "off"
-        self.lag = min(self.lag, turn.services.sender.streaming_on(to.platform).edit_interval / 2)
         self._words: list[str] = []
         self._thoughts: list[str] = []
         self._answer: Preview | None = None

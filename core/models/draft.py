@@ -34,7 +34,6 @@ class Draft:
         self._listener = listener
         self._words: list[str] = []
         self._thoughts: list[str] = []
-        self._has_words = False  # markup alone shows nothing
         self._filter = ThinkFilter()
         self._pairing = codecs.getincrementaldecoder("utf-16-le")("replace")
 
@@ -42,11 +41,6 @@ class Draft:
     def written(self) -> int:
         """Bytes so far, tool calls included."""
         return self.size + sum(len(piece) for call in self.calls for piece in call.pieces)
-
-    @property
-    def is_under_way(self) -> bool:
-        """There is something to show, and more to come."""
-        return not self.whole and (self._has_words or bool(self.calls))
 
     def say(self, text: str | None) -> None:
         if text := self._take(text):
@@ -89,10 +83,9 @@ class Draft:
     def _add(self, delta: Words | Thought | Restart) -> None:
         if isinstance(delta, Restart):
             self._thoughts += self._words
-            self._words, self._has_words = [], False
+            self._words = []
         else:
             (self._words if isinstance(delta, Words) else self._thoughts).append(delta.text)
-            self._has_words = self._has_words or (isinstance(delta, Words) and any(map(str.isalnum, delta.text)))
         self._listener(delta)
 
     def _closed_calls(self, request: Request) -> tuple[ToolCall, ...]:

@@ -7,7 +7,6 @@ import logging
 import aiohttp
 import httpx
 
-from core.http import let_gather
 from core.models.draft import Draft
 from core.models.failures import Complaint
 from core.models.model import Transient
@@ -20,15 +19,15 @@ log = logging.getLogger(__name__)
 
 LONGEST_STREAM = 100_000_000  # bytes; over twice the longest answer that any model can write, framing included
 LONGEST_BODY = 1_000_000  # of a response that is not a stream
+FULL_CHUNK_BYTES = 16 * 1024  # the most that the transport returns at once, so more is probably buffered
 LINGER_SECONDS = 0.05  # reading on to the end of a finished stream lets its connection be used again
 _TIMEOUT = httpx.Timeout(None, connect=10)  # comments would reset a read timeout, so the stall timer is our own
 
 
 class Exchange:
-    def __init__(self, endpoint: Endpoint, wire: Wire, draft: Draft, room: int | None, lag: float) -> None:
+    def __init__(self, endpoint: Endpoint, wire: Wire, draft: Draft, room: int | None) -> None:
         """`room` is the cap in tokens, if the server cannot be told of it."""
         self._endpoint, self._wire, self._draft, self._room = endpoint, wire, draft, room
-        self._lag = 0 if room else lag
         self._read_event = wire.reader(draft)
         self._timer = asyncio.timeout(None)
 
@@ -69,12 +68,12 @@ class Exchange:
                     draft.whole = draft.cut_short = True
                     return
                 self._allow(LINGER_SECONDS if draft.ended else self._endpoint.stall_seconds)
-                if self._lag and draft.is_under_way:
-                    await let_gather(response, min(self._lag, self._endpoint.stall_seconds / 4))
             elif not is_stream:
                 body += chunk
             if size > (LONGEST_STREAM if is_stream else LONGEST_BODY):
                 break
+            if len(chunk) >= FULL_CHUNK_BYTES:
+                await asyncio.sleep(0)  # reading buffered data never suspends, so let other tasks run
         opening = b"" if is_stream else body.lstrip()[:1]
         if not response.is_success or opening == b"<":
             draft.accepted = False

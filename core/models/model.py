@@ -10,7 +10,6 @@ from core.refusal import Refusal
 from core.text import Text
 
 DELEGATED = "delegation"  # as a `Choice`'s provider, it stands for the model under that key of the settings
-LAG_SECONDS = 0.4
 
 
 @frozen
@@ -50,7 +49,6 @@ class Request:
     max_tokens: int | None = None
     temperature: float | None = None
     aside: str = ""  # read after everything else, in this call only, and kept out of the prompt cache
-    lag: float = LAG_SECONDS  # how late the listener may hear of words, other than the first and the last
 
 
 @frozen

@@ -67,7 +67,7 @@ class Remote:
             body, content = await asyncio.to_thread(self._encode, request) if has_images else self._encode(request)
             room = request.max_tokens if request.max_tokens and not any(cap in body for cap in _CAPS) else None
             try:
-                exchange = Exchange(self._endpoint, self._wire, draft, room, request.lag)
+                exchange = Exchange(self._endpoint, self._wire, draft, room)
                 return await exchange.run(self._services.http, content, chatgpt.headers(token) if token else {})
             except Complaint as complaint:
                 if draft.written or complaint.status not in _NEGOTIABLE:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from core.chat.vocabulary import Address, Post
 from core.models.messages import Assistant, ToolCall, ToolResult
-from core.models.model import LAG_SECONDS, Delta
+from core.models.model import Delta
 from core.runs.run import Ending, Run
 from core.services import Services
 from core.storage.sqlite import Tx
@@ -18,8 +18,6 @@ if TYPE_CHECKING:
 
 class Watcher:
     """Sees one stretch of a run, from when it starts or resumes until it ends, waits or is cut off."""
-
-    lag = LAG_SECONDS  # how far behind the model it may be
 
     def heard(self, delta: Delta) -> None:
         """Called for every token."""

@@ -312,7 +312,7 @@ async def test_stop_hangs_up_on_the_model_even_as_a_timer_of_the_turn_runs_out(w
                 finally:
                     await running_out.hold()
 
-    monkeypatch.setattr("core.models.exchange.let_gather", run_out_slowly)
+    monkeypatch.setattr("core.models.exchange.Exchange._read", run_out_slowly)
     world.model.will(say("Once", Gate()))
     await ana.says("go")
     await running_out.reached()

@@ -26,9 +26,9 @@ async def test_a_stream_that_ends_inside_a_call_is_asked_for_again(rig, mode):
 
 
 @pytest.mark.parametrize("hangs_up", [False, True])
-async def test_words_that_gather_are_all_heard_as_soon_as_the_stream_stops(rig, mode, hangs_up):
+async def test_text_is_shown_as_it_arrives_and_a_hang_up_after_the_last_event_loses_none(rig, mode, hangs_up):
     rig.model.will(say("**", shown := Gate(), "First", gate := Gate(), " and", " last.", hangs_up=hangs_up))
-    asking = asyncio.create_task(rig.ask(lag=600))
+    asking = asyncio.create_task(rig.ask())
     await until(lambda: rig.shown == "**")
     shown.open()
     await until(lambda: rig.shown == "**First")
@@ -36,6 +36,19 @@ async def test_words_that_gather_are_all_heard_as_soon_as_the_stream_stops(rig, 
     await until(asking.done)
     assert asking.result().text == rig.shown == "**First and last."
     assert len(rig.model.requests) == 1
+
+
+async def test_a_fast_stream_lets_other_tasks_run(rig):
+    word = b'data: {"choices":[{"delta":{"content":"x"}}]}\n\n'
+    rig.model.will(events(word * 5000, "[DONE]"))
+    asking = asyncio.create_task(rig.ask())
+    heard = longest_burst = 0
+    while not asking.done():
+        await asyncio.sleep(0)
+        longest_burst = max(longest_burst, len(rig.heard) - heard)
+        heard = len(rig.heard)
+    assert asking.result().text == "x" * 5000
+    assert longest_burst * len(word) < 20_000
 
 
 @pytest.mark.parametrize(
