@@ -173,11 +173,9 @@ class BoardService:
 
     @cached_property
     def _root_settings(self) -> dict[str, str]:
-        """Unvalidated, and unparsed unless the file names one: either would take a command longer than its work."""
-        keys, file = ("database_url", "machine_name"), self._services.home.of(DEFAULT_PROFILE).config_file
-        is_named = file.exists() and any(key.encode() in file.read_bytes() for key in keys)
-        section = self._services.profiles.peek("kanban", DEFAULT_PROFILE) if is_named else {}
-        return {key: str(section.get(key) or "").strip() for key in keys}
+        """Where the board is. Read without validation, so that board commands need not import pydantic."""
+        section = self._services.profiles.peek("kanban", DEFAULT_PROFILE)
+        return {key: str(section.get(key) or "").strip() for key in ("database_url", "machine_name")}
 
 
 def _description(path: Path) -> str:

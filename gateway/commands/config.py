@@ -18,7 +18,6 @@ from gateway import instance
 from gateway.config import files, keys, origins
 from gateway.config.keys import Key
 from gateway.config.profiles import Changes
-from gateway.config.recall import recalled
 from gateway.config.spellings import respell
 
 Name = Annotated[str, Arg("such as model.default or fallback_providers.0.model; or a variable in .env", metavar="KEY")]
@@ -44,8 +43,7 @@ async def get(ctx: CommandContext, key: Name) -> Reply:
         value = _masked(services.profile.env.get(key), key)
     else:
         place = origins.canonical(files.as_written(services.home.config_file), keys.parse(key))
-        settings = recalled(services, "settings", lambda: _masked(services.profile.settings.model_dump(mode="json")))
-        value = keys.get(settings, place)
+        value = keys.get(_masked(services.profile.settings.model_dump(mode="json")), place)
         if value is None and (doubt := _doubt(services.profile, place, key)):
             raise Refusal("{doubt}", doubt=doubt)
     if value is None:

@@ -1,7 +1,4 @@
-"""Ask a mixture of agents, and manage its presets.
-
-Each command imports what it alone needs, so that `moa list` is quick.
-"""
+"""Ask a mixture of agents, and manage its presets."""
 
 from typing import Annotated, Any
 
@@ -11,7 +8,6 @@ from core.refusal import Refusal
 from core.storage import records
 from core.storage.sqlite import Tx
 from core.text import Phrase, Text, bold, code, joined, lines
-from gateway.config.recall import recalled
 
 
 @command("moa", role=Role.MEMBER, on=Surface.CHAT)
@@ -56,14 +52,11 @@ async def open_advice(ctx: CommandContext, advice_id: str, number: int) -> Reply
 @command("moa list", role=Role.MEMBER, aliases=("moa ls",))
 async def list_presets(ctx: CommandContext) -> Reply:
     """Show the presets for mixtures."""
+    from gateway.mixtures import facts
 
-    def derive() -> tuple[list[dict[str, Any]], bool]:
-        from gateway.mixtures import facts
-
-        moa = ctx.services.profile.settings.moa
-        return [facts(ctx.services.profile, name) for name in moa.presets], moa.default_preset not in ("", *moa.presets)
-
-    found, lost = derive() if ctx.visit else recalled(ctx.services, "presets", derive)
+    moa = ctx.services.profile.settings.moa
+    found = [facts(ctx.services.profile, name) for name in moa.presets]
+    lost = moa.default_preset not in ("", *moa.presets)
     if not found:
         return Reply(
             Phrase("There are no presets. Create one with {command}.", command=code("talaria moa configure")), []

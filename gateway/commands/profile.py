@@ -20,7 +20,6 @@ from gateway.commands import backup
 from gateway.config import files
 from gateway.config.keys import Key
 from gateway.config.profiles import find_home
-from gateway.config.splicing import Document
 from gateway.daemon import Daemon
 
 RESERVED = (DEFAULT_PROFILE, "talaria", "hermes", "root", "sudo", "test", "tmp")
@@ -302,6 +301,8 @@ def _copy(source: Home, target: Path, names: set[str]) -> None:
 
 
 def _describe(folder: Path, text: str) -> None:
+    from gateway.config.yaml_document import Document  # ruamel.yaml is slow to import
+
     file = folder / "profile.yaml"
     replace_file(file, Document(files.read_text(file), file).put(("description",), text.strip()).text)
 

@@ -11,12 +11,13 @@ from pathlib import Path
 from core.refusal import Refusal
 from gateway.config import files, keys, origins
 from gateway.config.keys import Key
-from gateway.config.splicing import Document
 
 _BARE = re.compile(r"[\w@%+=:,./~-]*")
 
 
 def edited_config(path: Path, changes: Mapping[Key, object]) -> str:
+    from gateway.config.yaml_document import Document  # ruamel.yaml is slow to import
+
     document = Document(files.read_text(path), path)
     for key, value in changes.items():
         for place, item in origins.plan(document.data, key, value):

@@ -1,7 +1,5 @@
 """Lays variables and `config.yaml` over the defaults, and validates the result."""
 
-import contextlib
-import json
 from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
@@ -9,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError, create_model
 from pydantic_core import ErrorDetails
-from pydantic_settings import BaseSettings, InitSettingsSource, SettingsConfigDict
+from pydantic_settings import BaseSettings, SettingsConfigDict
 from typing_extensions import TypedDict
 
 from adapters import PLATFORMS
@@ -20,6 +18,7 @@ from core.settings.section import section
 from core.text import Phrase, Text, lines
 from gateway.config import keys
 from gateway.config.keys import Key
+from gateway.config.sources import ConfigFileSource, VariablesSource
 from gateway.config.spellings import Data
 from gateway.config.variables import general_variables, platform_variables
 from gateway.plugins import built_in_platforms
@@ -62,31 +61,17 @@ def settle(config: Data, env: Mapping[str, str], path: Path, platforms: Mapping[
     settings_class = _settings_class(*platforms.values())
     if isinstance(sections := config.get("platforms"), dict):
         config = config | {"platforms": {name: sections.get(name, {}) for name in platforms}}
-    layers = (_nested(over, env), _without_empty_keys(config), _nested(under, env))
-    sources = tuple(InitSettingsSource(settings_class, layer) for layer in layers)
+    sources = (  # strongest first
+        VariablesSource(settings_class, env, over),
+        ConfigFileSource(settings_class, config),
+        VariablesSource(settings_class, env, under),
+    )
     try:
         return settings_class(_build_sources=(sources, {}))  # type: ignore[call-arg]
     except ValidationError as error:
         names = {key: name for name, key in under.items() if keys.get(config, key) is None}
         names |= {key: name for name, key in over.items()}
         raise BadConfig("{faults}", faults=lines(*(_fault(each, names, path) for each in error.errors()))) from None
-
-
-def _nested(variables: Mapping[str, Key], env: Mapping[str, str]) -> Data:
-    data: Data = {}
-    for name, key in variables.items():
-        data = keys.put(data, key, env[name])
-        if env[name].startswith(("[", "{")):
-            with contextlib.suppress(ValueError, RecursionError):
-                data = keys.put(data, key, json.loads(env[name]))
-    return data
-
-
-def _without_empty_keys(value: Any) -> Any:
-    """A key with nothing after it must not hide the layer below."""
-    if not isinstance(value, dict):
-        return value
-    return {key: _without_empty_keys(item) for key, item in value.items() if item is not None}
 
 
 def _fault(error: ErrorDetails, variables: Mapping[Key, str], path: Path) -> Text:

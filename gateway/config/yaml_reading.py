@@ -39,6 +39,12 @@ def parse(text: str, path: Path) -> dict[str, Any]:
     return data or {}
 
 
+def needs_quotes(text: str) -> bool:
+    """Whether YAML 1.1 would take this text for another type, as it does `off` and `1.10`."""
+    resolvers = yaml.CSafeLoader.yaml_implicit_resolvers.get(text[:1], ())
+    return any(pattern.match(text) for _, pattern in resolvers)
+
+
 def _slip_near(text: str, line: int, path: Path) -> BadConfig | None:
     """libyaml's own words for these do not say what to do, and it often stumbles a line or two later."""
     for number, content in list(enumerate(text.split("\n", line)[:line], 1))[-3:]:

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from core.refusal import Refusal
 from gateway.config import files, keys
 from gateway.config.editing import edited_env
-from gateway.config.splicing import Document
+from gateway.config.yaml_document import Document
 from tests.world.gateways import PROJECT
 from tests.world.model import say
 
@@ -330,6 +330,20 @@ async def test_an_edit_applies_at_the_next_message_and_a_broken_one_is_reported(
     assert [request.model for request in world.model.requests][-3:] == ["another"] * 3
 
 
+@pytest.mark.parametrize("config", [None, SAMPLE, "kanban: {machine_name: '${HOME}'}"], ids=["none", "hermes", "named"])
+async def test_kanban_list_imports_neither_pydantic_nor_aiohttp(machine, config):
+    if config:
+        machine.config.write_text(config)
+    else:
+        machine.config.unlink(missing_ok=True)
+    machine.environ["PYTHONPROFILEIMPORTTIME"] = "1"
+    listed = await machine.process("kanban", "list")
+    imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in listed.err.splitlines()}
+    assert listed.code == 0
+    assert "sqlite3" in imported
+    assert not imported & {"pydantic", "aiohttp", "ruamel"}
+
+
 NAMES = st.sampled_from(["a", "b", "on", "1", "x.y", "老师"])
 SCALARS = st.sampled_from(
     [0, 1.5, True, False, "", "off", "007", "a: b", "a, [b]", " # c", "it's", '"', "x\ny\n", "🙂"]
@@ -341,7 +355,7 @@ VALUES = st.recursive(
 
 @settings(max_examples=300)
 @given(st.dictionaries(NAMES, VALUES, max_size=4), st.data())
-def test_splicing_agrees_with_the_data_in_every_style(data, draws):
+def test_an_edit_agrees_with_the_data_in_every_style(data, draws):
     style = {
         "default_flow_style": draws.draw(st.sampled_from([False, True, None])),
         "default_style": draws.draw(st.sampled_from([None, None, '"', "|"])),
@@ -352,8 +366,9 @@ def test_splicing_agrees_with_the_data_in_every_style(data, draws):
     text = f"# above{style['line_break']}{text}# below"
     places = {leaf[:depth] for leaf, _ in keys.leaves(data) for depth in range(1, len(leaf) + 1)} | {("a",)}
     key = draws.draw(st.sampled_from(sorted(places)))
-    if not isinstance(keys.get(data, key), list):
-        key += tuple(draws.draw(st.lists(NAMES, max_size=2)))
+    for name in draws.draw(st.lists(NAMES, max_size=2)):
+        if not isinstance(keys.get(data, key), list):
+            key += (name,)
     new = draws.draw(st.none() | VALUES)
 
     edited = Document(text, Path("config.yaml")).put(key, new).text
@@ -362,10 +377,32 @@ def test_splicing_agrees_with_the_data_in_every_style(data, draws):
     assert "# below" in edited
 
 
-def test_splicing_takes_mixed_line_endings_and_refuses_explicit_keys():
-    assert Document("a: 1\nbc: 2\r\n", Path("config.yaml")).put(("a",), None).text == "bc: 2\r\n"
+@pytest.mark.parametrize(
+    ("before", "key", "new", "after"),
+    [
+        ("a: 1\nbc: 2\r\n", "a", None, "bc: 2\r\n"),
+        ("? a\n: 1\n", "b", 2, "a: 1\nb: 2\n"),
+        ("# only a comment", "a.b", 1, "# only a comment\na:\n  b: 1\n"),
+        ("a: 1 # one\n\n# about b\nb: 2\n", "a", None, "\n# about b\nb: 2\n"),
+        ("a:\n  x: 1\n\n# about b\nb: 2\n", "a.y", 2, "a:\n  x: 1\n  y: 2\n\n# about b\nb: 2\n"),
+        ("a: # why\n  # x: 1\nb: 2\n", "a.x", 2, "a: # why\n  x: 2\n  # x: 1\nb: 2\n"),
+        ("a: 1 # why\n", "a", ["x"], "a: # why\n  - x\n"),
+        ("a: [1] # why\n", "a", [], "a: [] # why\n"),
+        ("---\na:\n    l:\n    - x # ex\n", "a.l.1", "no", "---\na:\n    l:\n    - x # ex\n    - 'no'\n"),
+        ("a: ~\nb: { c: 0123, d: Off }\ne: 1\n", "e", 2, "a: ~\nb: { c: 0123, d: Off }\ne: 2\n"),
+        ("a: |\n  x\n\n  # data\n# note\nb: 1\n", "a", None, "# note\nb: 1\n"),
+        ("a: >\n  x\n  y\n\nb: 1\n", "b", 2, "a: >\n  x\n  y\n\nb: 2\n"),
+        ("a: &m x\nb: *m\n", "a", "z", "a: &m z\nb: *m\n"),
+        ("a: &m x\nb: *m\n", "b", "z", "a: &m x\nb: z\n"),
+    ],
+)
+def test_an_edit_keeps_the_comments_and_style_around_it(before, key, new, after):
+    assert Document(before, Path("config.yaml")).put(keys.parse(key), new).text == after
+
+
+def test_an_edit_that_would_change_another_value_is_refused():
     with pytest.raises(Refusal, match="config edit"):
-        Document("? a\n: 1\n", Path("config.yaml")).put(("b",), 2)
+        Document("a: |\n  no final line break", Path("config.yaml")).put(("b",), 2)
 
 
 ENV_LINES = ["A=1", "A='x' # why", 'export A = "x\\"y"', "A=", "B=2", "AA='a\nb'", "# A=3", "", "  "]
@@ -381,13 +418,13 @@ def test_an_edit_to_the_env_file_changes_one_variable(tmp_path, lines, new):
     assert files.parse_env(edited_env(path, {"A": new}), path) == wanted
 
 
-async def test_get_recalls_nothing_stale_and_keeps_no_secret(hermes):
+async def test_get_and_moa_list_follow_the_files_and_variables(hermes):
     async def asked():
         presets = (await hermes.cli("moa", "list", "--json")).json
         return await value(hermes, "slack.reactions"), presets[1]["lacking_credentials"]
 
-    assert await asked() == await asked() == (True, [])
-    assert not [path for path in (hermes.home / "run").iterdir() if "fake-" in path.read_text().lower()]
+    assert await asked() == (True, [])
+    assert not list(hermes.home.glob("run/*"))
     hermes.environ["SLACK_REACTIONS"] = "false"
     hermes.env.write_text(SAMPLE_ENV.replace("ANTHROPIC_API_KEY", "ANTHROPIC_API_KEX"))
     assert await asked() == (False, ["anthropic:claude-sonnet-4"])
