@@ -7,14 +7,13 @@ from collections.abc import Iterator
 from functools import partial
 
 from adapters.console import seats
-from core.chat import access
-from core.chat.vocabulary import Address, Post
+from core.chat import access, restarts
+from core.chat.vocabulary import Post
 from core.cron.scheduler import keep_schedule
 from core.models.model import ModelError
 from core.refusal import BadConfig
 from core.services import Services
 from core.settings.profiles import Profile
-from core.storage import records
 from core.storage.housekeeping import keep_house
 from core.storage.sqlite import Tx
 from core.text import Phrase
@@ -58,8 +57,8 @@ async def _name_idle_keys(services: Services) -> None:
 
 
 def _report_back(services: Services, tx: Tx) -> None:
-    for (address,) in tx.all("DELETE FROM restarts RETURNING address"):
-        services.outbox.put(tx, records.load(Address, address), Post(Phrase("The gateway has restarted.")))
+    for address in restarts.pop_all(tx):
+        services.outbox.put(tx, address, Post(Phrase("The gateway has restarted.")))
 
 
 def gaps(profile: Profile) -> Iterator[str]:

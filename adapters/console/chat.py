@@ -6,27 +6,21 @@ from contextlib import AbstractContextManager
 
 from adapters.console import seats
 from adapters.console.adapter import ConsoleAdapter
-from core.chat import history, routing, sessions
+from core.agent import transcript
+from core.chat import history, inbox_rows, routing, sessions
 from core.chat.adapter import Page
 from core.chat.sessions import Conversation, Session
 from core.chat.visit import Visit
 from core.chat.vocabulary import CONSOLE, OPERATOR
 from core.delivery.styled import Styled
 from core.frozen import frozen
-from core.models.messages import Assistant
 from core.refusal import Refusal
+from core.runs import questions, rows
 from core.runs.run import Outcome
 from core.services import Services
-from core.storage import records
 from core.storage.doorbell import Doorbell
 from core.storage.sqlite import Tx
 from core.text import Phrase, Text
-
-_ACTIVITY = """
-    SELECT EXISTS (SELECT 1 FROM runs WHERE host = ?1 AND state != 'ended'),
-    EXISTS (SELECT 1 FROM inbox WHERE state != 'done' AND conversation = ?2),
-    EXISTS (SELECT 1 FROM questions q JOIN runs r ON r.id = q.run WHERE q.state = 'open' AND host = ?1)
-"""
 
 
 @frozen
@@ -83,8 +77,14 @@ class Chat:
             await self.services.db.write(self._enter_session)
 
     async def activity(self) -> Activity:
-        [row] = await self.services.db.all(_ACTIVITY, self._seat, self._visit.conversation)
-        return Activity(*map(bool, row))
+        def read(tx: Tx) -> Activity:
+            return Activity(
+                has_run=rows.first_open_on(tx, self._seat) is not None,
+                has_command=inbox_rows.has_pending(tx, self._visit.conversation),
+                is_asking=questions.has_open_on(tx, self._seat),
+            )
+
+        return await self.services.db.read(read)
 
     def watching(self) -> AbstractContextManager[asyncio.Event]:
         """The event is set whenever a run may have changed."""
@@ -92,14 +92,13 @@ class Chat:
 
     def result(self, tx: Tx, question: str) -> Result:
         """Of a chat's only question. A command may start no turn, and then has no answer."""
-        query = "SELECT id, ending FROM runs WHERE session = ? AND host = ? AND state = 'ended' ORDER BY id DESC"
-        if (run := tx.one(query, self.session, self._seat)) is None:
+        if (last := rows.last_outcome(tx, self.session, self._seat)) is None:
             went_well = routing.command_line(self.adapter.said(question)) and not self.adapter.command_failed
             return Result(Outcome.DONE if went_well else Outcome.FAILED)
-        if (outcome := Outcome(run["ending"])) not in (Outcome.DONE, Outcome.OUT_OF_STEPS):
+        run_id, outcome = last
+        if outcome not in (Outcome.DONE, Outcome.OUT_OF_STEPS):
             return Result(outcome)
-        query = "SELECT body FROM entries WHERE session = ? AND run = ? AND kind = 'assistant' ORDER BY id DESC"
-        return Result(outcome, records.load(Assistant, tx.value(query, self.session, run["id"])).text)
+        return Result(outcome, transcript.last_answer(tx, self.session, run_id).text)
 
     def worded(self, text: Text) -> Styled:
         return self.services.outbox.wording(CONSOLE).styled(text)

@@ -8,19 +8,16 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from core.chat import inbox_rows, sessions
 from core.chat.sessions import Conversation
 from core.chat.vocabulary import CONSOLE
+from core.delivery import outbox
 from core.host import Host, HostKind
+from core.runs import rows
 from core.runs.run import STOPPED
 from core.services import Services
 from core.storage.locks import hold, is_held
 from core.storage.sqlite import Tx
-
-_SEATS_WITH_ROWS = """
-    SELECT host FROM runs WHERE state != 'ended' AND host GLOB ?1 || '-*'
-    UNION SELECT chat FROM inbox WHERE platform = ?1
-    UNION SELECT json_extract(parcel, '$.to.chat') FROM outbox WHERE platform = ?1
-"""
 
 
 @contextlib.contextmanager
@@ -32,29 +29,25 @@ def take(services: Services) -> Iterator[Host]:
 
 def clear_abandoned(services: Services, tx: Tx) -> None:
     """A chat that was killed leaves runs that nobody drives, which would keep its session from being resumed."""
-    keys = tx.all("SELECT key FROM conversations WHERE key > ?1 || '|' AND key < ?1 || '}'", CONSOLE)
-    seats = {Conversation.of(key).chat for (key,) in keys} | {seat for (seat,) in tx.all(_SEATS_WITH_ROWS, CONSOLE)}
+    seats = {conversation.chat for conversation in sessions.list_conversations(tx, CONSOLE)}
+    seats |= {host for host in rows.hosts_with_open_runs(tx) if host.startswith(f"{HostKind.CONSOLE}-")}
+    seats |= inbox_rows.list_chats(tx, CONSOLE) | outbox.list_chats(tx, CONSOLE)
     for seat in seats:
         if not is_held(_sign_of_life(services, seat)):
             clear(services, tx, seat)
 
 
 def stop_runs(services: Services, tx: Tx, seat: str) -> None:
-    while run := tx.value("SELECT id FROM runs WHERE host = ? AND state != 'ended' ORDER BY id", seat):
+    while run := rows.first_open_on(tx, seat):
         services.runner.end(tx, run, STOPPED)
 
 
 def clear(services: Services, tx: Tx, seat: str) -> None:
     """Of a chat, only the sessions in which something was said remain."""
     stop_runs(services, tx, seat)
-    conversation = Conversation(CONSOLE, seat).key
-    unused = "title IS NULL AND NOT EXISTS (SELECT 1 FROM runs WHERE session = sessions.id)"
-    unused += " AND NOT EXISTS (SELECT 1 FROM entries WHERE session = sessions.id)"
-    tx.run("DELETE FROM conversations WHERE key = ?", conversation)
-    tx.run(f"DELETE FROM sessions WHERE conversation = ? AND {unused}", conversation)
-    tx.run("DELETE FROM outbox WHERE platform = ? AND json_extract(parcel, '$.to.chat') = ?", CONSOLE, seat)
-    for table in ("inbox", "shown"):
-        tx.run(f"DELETE FROM {table} WHERE platform = ? AND chat = ?", CONSOLE, seat)
+    sessions.delete_conversation(tx, Conversation(CONSOLE, seat).key)
+    inbox_rows.delete_chat(tx, CONSOLE, seat)
+    outbox.delete_chat(tx, CONSOLE, seat)
     tx.after_commit(lambda: _sign_of_life(services, seat).unlink(missing_ok=True))
 
 

@@ -3,8 +3,9 @@
 The active entries, in the order of their ids, are the model's context.
 """
 
+import json
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from core.frozen import frozen
 from core.models.messages import Assistant, Message, ToolResult, User
@@ -85,6 +86,49 @@ def rewrite(tx: Tx, session: str, context: Iterable[Line]) -> None:
         "INSERT INTO entries (session, run, kind, body, copied, at) VALUES (?, ?, ?, ?, 1, ?)",
         ((session, line.run, _NAMES[type(line.entry)], records.dump(line.entry), line.at) for line in context),
     )
+
+
+def deactivate_from(tx: Tx, session: str, entry_id: int) -> None:
+    """Take an entry, and all that follow it, out of the context. They stay in the transcript."""
+    tx.run("UPDATE entries SET active = 0 WHERE session = ? AND active = 1 AND id >= ?", session, entry_id)
+
+
+def copy_context(tx: Tx, session: str, *, to: str) -> None:
+    query = """
+        INSERT INTO entries (session, run, kind, body, at)
+        SELECT ?, run, kind, body, at FROM entries WHERE session = ? AND active = 1 ORDER BY id
+    """
+    tx.run(query, to, session)
+
+
+def delete_entries(tx: Tx, entry_ids: Sequence[int]) -> int:
+    """Returns how many were deleted. Their words stay in the search index until it is merged."""
+    return tx.run("DELETE FROM entries WHERE id IN (SELECT value FROM json_each(?))", json.dumps(entry_ids)).rowcount
+
+
+def merge_search_index(tx: Tx, pages: int) -> bool:
+    """Do one step of a merge of the search index. Returns whether there may be more to do.
+
+    A negative number of pages starts a merge of the whole index, and a positive number continues it.
+    """
+    before = tx.connection.total_changes
+    tx.run("INSERT INTO entry_trigrams (entry_trigrams, rank) VALUES ('merge', ?)", pages)
+    return tx.connection.total_changes - before > 1
+
+
+def last_answer(tx: Tx, session: str, run_id: int) -> Assistant:
+    """Return the last answer of a run, which must have one."""
+    query = "SELECT body FROM entries WHERE session = ? AND run = ? AND kind = 'assistant' ORDER BY id DESC LIMIT 1"
+    return records.load(Assistant, tx.value(query, session, run_id))
+
+
+def context_tokens(tx: Tx, session: str) -> int:
+    """Return the size of the context, as the provider counted it at the latest answer."""
+    query = """
+        SELECT coalesce(json_extract(body, '$.usage.input'), 0) + coalesce(json_extract(body, '$.usage.output'), 0)
+        FROM entries WHERE session = ? AND active = 1 AND kind = 'assistant' ORDER BY id DESC LIMIT 1
+    """
+    return tx.value(query, session) or 0
 
 
 def messages_in(entries: Iterable[Entry]) -> list[Message]:

@@ -6,7 +6,7 @@ from core.board import links
 from core.board.cards import Card, Json, Status, attempt_json, event_json
 from core.board.desk import Desk
 from core.frozen import frozen
-from core.storage.portable import column, first
+from core.storage.portable import Tx, column, first
 
 Selector = Literal[Status, "in_progress", "failed"]
 Order = Literal["priority", "priority-desc", "created", "created-desc", "status", "assignee", "title", "updated"]
@@ -70,6 +70,17 @@ async def select(
 async def board_of(desk: Desk, card_id: str) -> str:
     """Ids are unique over all boards. For an unknown one this is the desk's, where it is refused like any other."""
     return await first(desk.tx, "SELECT board FROM cards WHERE id = $1", card_id) or desk.board
+
+
+async def titles(tx: Tx, card_ids: list[str], *, chat: str | None) -> dict[str, str]:
+    """Return the titles of these cards, on any board, by id. With a `chat`, only of the cards that were made there."""
+    found = await tx.all("SELECT id, title, chat FROM cards WHERE id = ANY($1)", card_ids)
+    return {card_id: title for card_id, title, made_in in found if chat in (None, made_in)}
+
+
+async def created_in_session(desk: Desk, card_ids: list[str], session: str) -> list[Card]:
+    """Return those of the cards that this session created."""
+    return await desk.cards("id = ANY($1) AND session_id = $2", card_ids, session)
 
 
 async def plan_of(desk: Desk, lead: str) -> list[Card]:

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from core.agent import transcript
+from core.chat.sessions import delete_with_descendants, with_descendants
 from core.delegation import live_log
 from core.models import traces
 from core.refusal import Refusal
@@ -28,13 +30,12 @@ SESSIONS_AT_ONCE = 20
 CHARACTERS_AT_ONCE = 150_000
 PAGES_AT_ONCE = 100  # of the search index
 
-_FAMILY = """WITH RECURSIVE family (id) AS
-    (SELECT value FROM json_each(?) UNION SELECT s.id FROM sessions s JOIN family f ON s.parent = f.id)"""
 _IS_CURRENT = "SELECT 1 FROM conversations WHERE session = ?"
 _CHOSEN = "entries.id IN (SELECT value FROM json_each(?))"
 _SPILLING = f"SELECT * FROM runs WHERE id IN (SELECT run FROM entries WHERE {_CHOSEN} AND instr(body, ?))"
-_SPILLING_CHILDREN = "SELECT runs.* FROM runs JOIN children ON run = id WHERE session IN family AND instr(result, ?)"
-_BATCHES = "SELECT batches.id FROM batches JOIN runs ON runs.id = batches.parent WHERE session IN family"
+_IN_SESSIONS = "session IN (SELECT value FROM json_each(?))"
+_SPILLING_CHILDREN = f"SELECT runs.* FROM runs JOIN children ON run = id WHERE {_IN_SESSIONS} AND instr(result, ?)"
+_BATCHES = f"SELECT batches.id FROM batches JOIN runs ON runs.id = batches.parent WHERE {_IN_SESSIONS}"
 _IMAGES = """SELECT json_extract(image.value, '$.path') FROM entries, json_each(body, '$.images') image
     WHERE instr(body, '"images":')"""
 
@@ -91,26 +92,25 @@ def _delete_some(sessions: Sequence[str], spare_current: bool, erased: Erased, t
     """Whether there is more to delete. The sessions go last, so that an interrupted erasure can be redone."""
     busy = [each for each in sessions if rows.open_under(tx, each)]
     spared = [each for each in sessions if spare_current and tx.value(_IS_CURRENT, each)]
-    doomed = json.dumps([each for each in sessions if each not in busy + spared])
+    roots = [each for each in sessions if each not in busy + spared]
+    doomed = json.dumps(with_descendants(tx, roots))
     if entries := _next_entries(tx, doomed):
         chosen = json.dumps(entries)
         erased.images.update(path for (path,) in tx.all(f"{_IMAGES} AND {_CHOSEN}", chosen))
         erased.spilling |= {row["id"]: rows.from_row(row) for row in tx.all(_SPILLING, chosen, overflow.FOLDER)}
-        erased.entries += tx.run(f"DELETE FROM entries WHERE {_CHOSEN}", chosen).rowcount
+        erased.entries += transcript.delete_entries(tx, entries)
         return True
     erased.busy += busy
-    children = tx.all(f"{_FAMILY} {_SPILLING_CHILDREN}", doomed, overflow.FOLDER)
+    children = tx.all(_SPILLING_CHILDREN, doomed, overflow.FOLDER)
     erased.spilling |= {row["id"]: rows.from_row(row) for row in children}
-    erased.batches += (batch for (batch,) in tx.all(f"{_FAMILY} {_BATCHES}", doomed))
-    erased.sessions += (
-        id_ for (id_,) in tx.all(f"{_FAMILY} DELETE FROM sessions WHERE id IN family RETURNING id", doomed)
-    )
+    erased.batches += (batch for (batch,) in tx.all(_BATCHES, doomed))
+    erased.sessions += delete_with_descendants(tx, roots)
     return False
 
 
 def _next_entries(tx: Tx, sessions: str) -> list[int]:
     entries, size = [], 0
-    with closing(tx.run(f"{_FAMILY} SELECT id, length(body) FROM entries WHERE session IN family", sessions)) as found:
+    with closing(tx.run(f"SELECT id, length(body) FROM entries WHERE {_IN_SESSIONS}", sessions)) as found:
         while size < CHARACTERS_AT_ONCE and (entry := found.fetchone()):
             entries.append(entry[0])
             size += entry[1]
@@ -119,16 +119,9 @@ def _next_entries(tx: Tx, sessions: str) -> list[int]:
 
 async def _clear_index(services: Services, progress: Callable[[Text], None]) -> None:
     """A deletion only adds a note to the index. Merging drops the words themselves."""
-    await write_and_make_way(services, partial(_merge_index, -PAGES_AT_ONCE))
-    while await write_and_make_way(services, partial(_merge_index, PAGES_AT_ONCE)):
+    await write_and_make_way(services, partial(transcript.merge_search_index, pages=-PAGES_AT_ONCE))
+    while await write_and_make_way(services, partial(transcript.merge_search_index, pages=PAGES_AT_ONCE)):
         progress(Phrase("Clearing the search index…"))
-
-
-def _merge_index(pages: int, tx: Tx) -> bool:
-    """A negative count begins a merge of everything, and a positive one carries it on. Whether there may be more."""
-    before = tx.connection.total_changes
-    tx.run("INSERT INTO entry_trigrams (entry_trigrams, rank) VALUES ('merge', ?)", pages)
-    return tx.connection.total_changes - before > 1
 
 
 async def _remove_files(services: Services, erased: Erased) -> None:

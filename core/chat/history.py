@@ -2,6 +2,7 @@
 
 import unicodedata
 
+from core.agent import transcript
 from core.chat import sessions
 from core.chat.sessions import Conversation, Session
 from core.chat.visit import Visit
@@ -41,7 +42,7 @@ def opening_words(tx: Tx, session: str) -> str:
 
 
 def rewind(tx: Tx, session: str, to_before: Exchange) -> None:
-    tx.run("UPDATE entries SET active = 0 WHERE session = ? AND active = 1 AND id >= ?", session, to_before.entry)
+    transcript.deactivate_from(tx, session, to_before.entry)
 
 
 def idle_session(tx: Tx, visit: Visit) -> str:
@@ -55,11 +56,7 @@ def branch(tx: Tx, visit: Visit, title: str) -> str:
     original = sessions.get(tx, idle_session(tx, visit))
     copy = visit.new_session(tx, title)
     sessions.set_options(tx, copy, **original.options | {"yolo": None})
-    tx.run(
-        "INSERT INTO entries (session, run, kind, body, at)"
-        " SELECT ?, run, kind, body, at FROM entries WHERE session = ? AND active = 1 ORDER BY id",
-        *(copy, original.id),
-    )
+    transcript.copy_context(tx, original.id, to=copy)
     return copy
 
 
@@ -92,10 +89,7 @@ def resume(tx: Tx, visit: Visit, session: Session) -> None:
             "That session's subagents are still running, and will report in its own chat. Wait for them to finish."
         )
     sessions.touch(tx, session.id)
-    tx.run("DELETE FROM conversations WHERE session = ?", session.id)
-    tx.run("REPLACE INTO conversations VALUES (?, ?)", visit.conversation, session.id)
-    query = "UPDATE sessions SET conversation = ?, direct = ? WHERE id = ?"
-    tx.run(query, visit.conversation, visit.to.direct, session.id)
+    sessions.move(tx, session.id, visit.conversation, direct=visit.to.direct)
 
 
 def _may_move(session: Session, visit: Visit) -> bool:

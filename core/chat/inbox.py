@@ -2,13 +2,12 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from weakref import WeakValueDictionary
 
-from core.chat import access, dispatch, messages, pairing, routing
+from core.chat import access, dispatch, inbox_rows, messages, pairing, routing
 from core.chat.adapter import Receipt, serves
 from core.chat.flooding import Floodgate
 from core.chat.visit import InboxState, Visit
@@ -16,7 +15,6 @@ from core.chat.vocabulary import Incoming, Post, Pressed, Said
 from core.delivery.outbox import failure_slot
 from core.refusal import UNFORESEEN, Refusal
 from core.services import Services
-from core.storage import records
 from core.storage.sqlite import Tx
 from core.tasks import Tasks, persistently
 from core.text import Phrase, Text
@@ -46,11 +44,10 @@ class Inbox:
 
     async def recover(self) -> None:
         """Take up what an earlier process stored. Call it before any adapter listens."""
-        for row in await self._services.db.all("SELECT * FROM inbox WHERE state != 'done' ORDER BY +id"):  # by index
-            visit = records.load(Visit, row["body"])
+        for visit, state in await self._services.db.read(inbox_rows.list_pending):
             if not serves(self._services.adapters.get(visit.to.platform), visit.to):
                 continue
-            if row["state"] == InboxState.BEGUN:
+            if state is InboxState.BEGUN:
                 cause = Phrase("The gateway stopped during that command, so it may not have finished.")
                 await self._report(visit, cause)
             else:
@@ -71,12 +68,8 @@ class Inbox:
         if (caller := access.admit(tx, settings, event)) is None:
             return self._meet_stranger(tx, event)
         conversation = routing.conversation_of(settings, event)
-        is_next = not tx.value("SELECT 1 FROM inbox WHERE state != 'done' AND conversation = ?", conversation.key)
-        row_id = tx.value(
-            "INSERT OR IGNORE INTO inbox (platform, event, chat, message, conversation, state, at)"
-            " VALUES (?, ?, ?, ?, ?, 'stored', ?) RETURNING id",
-            *(to.platform, event.id, to.chat, to.reply_to, conversation.key, time.time()),
-        )
+        is_next = not inbox_rows.has_pending(tx, conversation.key)
+        row_id = inbox_rows.insert(tx, event, conversation.key)
         if row_id is None:
             return Receipt(admitted=True)
         event = replace(event, to=replace(to, person=conversation.person))
@@ -92,9 +85,10 @@ class Inbox:
             visit.session(tx)  # the bot has now joined this thread, or knows where to reach this person
         if is_next and not is_command and messages.take_at_once(self._services, tx, visit):
             return Receipt(admitted=True)
-        begun, body = is_next and is_command, self._services.secrets.mask(records.dump(visit))
-        state = InboxState.BEGUN if begun else InboxState.STORED
-        tx.run("UPDATE inbox SET body = ?, state = ? WHERE id = ?", body, state, visit.id)
+        inbox_rows.save_body(tx, visit, self._services.secrets)
+        begun = is_next and is_command
+        if begun:
+            inbox_rows.mark_begun(tx, visit)
         tx.after_commit(partial(self._start, visit, begun=begun))
         return visit
 
@@ -135,7 +129,7 @@ class Inbox:
         try:
             if line is None:
                 await messages.take(self._services, visit)
-            elif begun or await self._services.db.write(partial(_begin, visit=visit)):
+            elif begun or await self._services.db.write(partial(inbox_rows.mark_begun, visit=visit)):
                 whole = await messages.with_its_album(self._services, visit) or visit
                 await dispatch.run_command(self._services, whole, routing.command_line(whole.event) or line)
         except Refusal as refusal:
@@ -166,8 +160,3 @@ class Inbox:
 
         work: Callable[[Tx], object] = visit.settle if self._tell_presser(visit, cause) else report
         await persistently(partial(self._services.db.write, work))
-
-
-def _begin(tx: Tx, visit: Visit) -> bool:
-    """False if `/stop` has overtaken it."""
-    return bool(tx.run("UPDATE inbox SET state = 'begun' WHERE id = ? AND state = 'stored'", visit.id).rowcount)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import datetime
 from functools import partial
 
-from core.chat import flooding, routing, turns
+from core.chat import flooding, inbox_rows, routing, turns
 from core.chat.adapter import Backfills, PlatformError
 from core.chat.visit import Visit
 from core.chat.vocabulary import Post, Quote, Said
@@ -15,7 +15,6 @@ from core.delivery.outbox import slot_of
 from core.models.messages import User
 from core.refusal import Refusal
 from core.services import Services
-from core.storage import records
 from core.storage.sqlite import Tx
 from core.tasks import persistently
 
@@ -112,12 +111,10 @@ def _on_one_line(text: str) -> str:
 
 async def _album_of(services: Services, visit: Visit) -> list[Visit]:
     """Empty if an earlier part deals with this one."""
-    query = (
-        "SELECT body FROM inbox WHERE state != 'done' AND conversation = ? AND json_extract(body, '$.event.album') = ?"
-    )
+    list_parts = partial(inbox_rows.list_album_parts, conversation=visit.conversation, album=_said(visit).album)
     parts: list[Visit] = []
-    while len(found := await services.db.all(query, visit.conversation, _said(visit).album)) > len(parts):
-        parts = sorted((records.load(Visit, body) for (body,) in found), key=lambda part: part.id)
+    while len(found := await services.db.read(list_parts)) > len(parts):
+        parts = found
         if parts[0].id != visit.id:
             return []
         await asyncio.sleep(ALBUM_SECONDS)
@@ -135,8 +132,7 @@ def _merged(parts: Sequence[Visit]) -> Said:
 
 
 def _absorb(services: Services, tx: Tx, whole: Visit, others: Sequence[Visit]) -> None:
-    body = services.secrets.mask(records.dump(whole))
-    tx.run("UPDATE inbox SET body = ? WHERE id = ? AND state != 'done'", body, whole.id)
+    inbox_rows.save_body(tx, whole, services.secrets)
     for part in others:
         part.settle(tx)
 
@@ -181,8 +177,7 @@ async def _overheard(services: Services, said: Said) -> str:
         return ""
 
     def unaddressed(tx: Tx) -> list[Quote]:
-        query = "SELECT 1 FROM inbox WHERE message = ? AND chat = ? AND platform = ?"
-        return [each for each in quotes if each.text and not tx.value(query, each.ref, to.chat, to.platform)]
+        return [each for each in quotes if each.text and not inbox_rows.has_message(tx, to, each.ref)]
 
     talk = [
         _on_one_line(services.secrets.mask(f"{each.author}: {each.text}"))[:OVERHEARD_CHARACTERS]

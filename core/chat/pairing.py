@@ -65,3 +65,19 @@ def approve(tx: Tx, platform: str, typed: str) -> Row | None:
     tx.run("DELETE FROM pairing_requests WHERE platform = ? AND user = ?", platform, request["user"])
     tx.run("REPLACE INTO paired VALUES (?, ?, ?, ?)", platform, request["user"], request["name"], now)
     return request
+
+
+def clear_pending(tx: Tx) -> int:
+    """Delete every request, and return how many had a valid code."""
+    count = len(pending(tx))
+    tx.run("DELETE FROM pairing_requests")
+    return count
+
+
+def list_paired(tx: Tx) -> list[Row]:
+    return tx.all("SELECT * FROM paired ORDER BY platform, at")
+
+
+def revoke(tx: Tx, platform: str, user: str) -> bool:
+    """Remove a paired user. Returns False if they were not paired."""
+    return bool(tx.run("DELETE FROM paired WHERE platform = ? AND user = ?", platform, user).rowcount)

@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from collections.abc import Iterable
 from typing import Any
 
 from core.frozen import frozen
@@ -98,6 +99,50 @@ def touch(tx: Tx, session: str) -> None:
 
 def set_title(tx: Tx, session: str, title: str) -> None:
     tx.run("UPDATE sessions SET title = ? WHERE id = ?", title, session)
+
+
+def set_title_if_none(tx: Tx, session: str, title: str) -> None:
+    tx.run("UPDATE sessions SET title = ? WHERE id = ? AND title IS NULL", title, session)
+
+
+def with_descendants(tx: Tx, roots: Iterable[str]) -> list[str]:
+    """Return these sessions, the sessions that their runs started, and so on down."""
+    query = """
+        WITH RECURSIVE tree (id) AS (
+            SELECT value FROM json_each(?) UNION SELECT sessions.id FROM sessions JOIN tree ON parent = tree.id
+        )
+        SELECT id FROM tree
+    """
+    return [session for (session,) in tx.all(query, json.dumps(list(roots)))]
+
+
+def delete_with_descendants(tx: Tx, roots: Iterable[str]) -> list[str]:
+    """Delete these sessions and their descendants, and return the ids of those that existed."""
+    query = "DELETE FROM sessions WHERE id IN (SELECT value FROM json_each(?)) RETURNING id"
+    return [session for (session,) in tx.all(query, json.dumps(with_descendants(tx, roots)))]
+
+
+def move(tx: Tx, session: str, conversation: str, *, direct: bool) -> None:
+    """Make a session the current one of this conversation, and of no other."""
+    tx.run("DELETE FROM conversations WHERE session = ?", session)
+    tx.run("REPLACE INTO conversations VALUES (?, ?)", conversation, session)
+    tx.run("UPDATE sessions SET conversation = ?, direct = ? WHERE id = ?", conversation, direct, session)
+
+
+def list_conversations(tx: Tx, platform: str) -> list[Conversation]:
+    query = "SELECT key FROM conversations WHERE key >= ?1 AND key < ?1 || char(1114111)"
+    return [Conversation.of(key) for (key,) in tx.all(query, f"{platform}|")]
+
+
+def delete_conversation(tx: Tx, conversation: str) -> None:
+    """Delete a conversation, and those of its sessions that have no title, run or entry."""
+    tx.run("DELETE FROM conversations WHERE key = ?", conversation)
+    query = """
+        DELETE FROM sessions WHERE conversation = ? AND title IS NULL
+        AND NOT EXISTS (SELECT 1 FROM runs WHERE session = sessions.id)
+        AND NOT EXISTS (SELECT 1 FROM entries WHERE session = sessions.id)
+    """
+    tx.run(query, conversation)
 
 
 def as_title(typed: str) -> str:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Iterable
 
-from core.chat import history
+from core.chat import history, sessions
 from core.chat.sessions import Session
 from core.chat.vocabulary import Caller
 from core.models.messages import User
@@ -43,5 +43,5 @@ async def _name(services: Services, caller: Caller, session: str) -> None:
         log.info("Session %s stays unnamed: %s", session, refusal)
         return
     words = services.secrets.mask(answer.text).strip().partition("\n")[0].strip("#*_`\"'“”「」.。 ")
-    query = "UPDATE sessions SET title = ? WHERE id = ? AND title IS NULL"  # its owner may have named it meanwhile
-    await services.db.run(query, excerpt(words) or None, session)
+    if title := excerpt(words):  # its owner may have named it meanwhile
+        await services.db.write(lambda tx: sessions.set_title_if_none(tx, session, title))

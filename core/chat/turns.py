@@ -6,7 +6,7 @@ import time
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
-from core.chat import sessions
+from core.chat import inbox_rows, sessions
 from core.chat.adapter import Local
 from core.chat.sessions import Conversation, Session
 from core.chat.visit import Visit
@@ -68,8 +68,7 @@ def work_at(services: Services, to: Address) -> dict[str, Any]:
 
 def halt(services: Services, tx: Tx, visit: Visit, session: str) -> int:
     """End a session's runs, and drop the messages still on their way to it. Returns how many there were."""
-    query = "UPDATE inbox SET state = 'done', body = NULL WHERE state != 'done' AND state = 'stored'"
-    dropped = tx.run(f"{query} AND conversation = ? AND id < ?", visit.conversation, visit.id).rowcount
+    dropped = inbox_rows.drop_earlier(tx, visit)
     return dropped + services.runner.stop(tx, session)
 
 

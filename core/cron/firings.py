@@ -152,10 +152,9 @@ def output_file(services: Services, firing: Firing) -> Path:
 
 def keep_newest(services: Services, tx: Tx, job_id: str, count: int) -> None:
     """Forget the job's other firings, with their files and sessions."""
-    family = "WITH RECURSIVE family (id) AS (SELECT ? UNION SELECT s.id FROM sessions s JOIN family f ON parent = f.id)"
     older = "SELECT id FROM firings WHERE job = ? AND outcome IS NOT NULL ORDER BY id DESC LIMIT -1 OFFSET ?"
     for row in tx.all(f"DELETE FROM firings WHERE id IN ({older}) RETURNING *", job_id, count):
-        tx.run(f"{family} DELETE FROM sessions WHERE id IN family", row["session"])
+        sessions.delete_with_descendants(tx, [row["session"]])
         with contextlib.suppress(OSError):
             output_file(services, Firing(**row)).unlink()
 

@@ -64,6 +64,14 @@ def of_child(tx: Tx, run_id: int) -> Batch | None:
     return Batch(**row) if row else None
 
 
+def has_ended(tx: Tx, batch: Batch) -> bool:
+    return bool(tx.value("SELECT ended_at FROM batches WHERE id = ?", batch.id))
+
+
+def task_titles(tx: Tx, batch: Batch) -> list[str]:
+    return [title for (title,) in tx.all("SELECT title FROM children WHERE batch = ? ORDER BY position", batch.id)]
+
+
 def is_followed(turn: Turn) -> bool:
     """Only a conversation that someone is following has a later turn to give the results to."""
     return turn.work.source is SourceKind.CHAT and turn.work.attended and not turn.session.options.get("one_shot")

@@ -44,6 +44,10 @@ def pursue(services: Services, tx: Tx, visit: Visit, text: str, prompt: User) ->
     tx.run("REPLACE INTO goals (session, owner, text, run) VALUES (?, ?, ?, ?)", *row)
 
 
+def clear(tx: Tx, session: str) -> None:
+    tx.run("DELETE FROM goals WHERE session = ?", session)
+
+
 def pause(tx: Tx, session: str) -> None:
     tx.run("UPDATE goals SET run = NULL WHERE session = ?", session)
 

@@ -88,3 +88,35 @@ def slot_of(tx: Tx, at: Address, ref: str) -> str | None:
     query = "SELECT slot FROM shown WHERE platform = ? AND chat = ? AND ref = ?"
     slot: str | None = tx.value(query, at.platform, at.chat, ref)
     return slot
+
+
+def has_slot(tx: Tx, slot: str) -> bool:
+    """Return whether a message for this slot is still undelivered, whether queued or failed."""
+    return bool(tx.value("SELECT 1 FROM outbox WHERE slot = ?", slot))
+
+
+def failure_of(tx: Tx, slot: str) -> str | None:
+    """Return why the slot's message could not be delivered, if it failed."""
+    failure: str | None = tx.value("SELECT failure FROM outbox WHERE slot = ?", slot)
+    return failure
+
+
+def list_chats(tx: Tx, platform: str) -> set[str]:
+    """Return the platform's chats that have an undelivered message."""
+    query = "SELECT DISTINCT json_extract(parcel, '$.to.chat') FROM outbox WHERE platform = ?"
+    return {chat for (chat,) in tx.all(query, platform)}
+
+
+def delete_chat(tx: Tx, platform: str, chat: str) -> None:
+    """Delete a chat's undelivered messages, and the record of what it shows."""
+    tx.run("DELETE FROM outbox WHERE platform = ? AND json_extract(parcel, '$.to.chat') = ?", platform, chat)
+    tx.run("DELETE FROM shown WHERE platform = ? AND chat = ?", platform, chat)
+
+
+def delete_failed(tx: Tx, *, before: float) -> None:
+    tx.run("DELETE FROM outbox WHERE failure IS NOT NULL AND at < ?", before)
+
+
+def delete_shown(tx: Tx, *, before: float) -> None:
+    """Delete the records of old platform messages, except those whose slot still has a message in the outbox."""
+    tx.run("DELETE FROM shown WHERE at < ? AND slot NOT IN (SELECT slot FROM outbox)", before)

@@ -9,6 +9,8 @@ from core.frozen import frozen
 from core.models.ledger import money
 from core.models.messages import Assistant, Message, ToolResult, Usage, User
 from core.models.model import Panel
+from core.storage import records
+from core.storage.sqlite import Tx
 from core.text import Markdown, Phrase, Text, bold, code, joined, lines
 
 INSTRUCTION = (
@@ -120,3 +122,15 @@ def _summary(report: Report) -> Text:
         dollars = report.usage.dollars
         facts.append(Phrase("{count} tokens", count=f"{tokens:,}") if dollars is None else money(dollars))
     return joined(" · ", [*facts, report.cause[:200]] if report.cause else facts)
+
+
+@frozen
+class StoredAdvice:
+    advice: Advice
+    run: int | None
+    person: str
+
+
+def load(tx: Tx, advice_id: str) -> StoredAdvice | None:
+    row = tx.one("SELECT body, run, person FROM advice WHERE id = ?", advice_id)
+    return StoredAdvice(records.load(Advice, row["body"]), row["run"], row["person"]) if row else None

@@ -53,8 +53,8 @@ class Mixture:
         turn = _last_turn(request.messages)
         stale = not every_step and any(isinstance(message, ToolResult) for message in turn)
         advice_id = self._digest(request.payer, seen if every_step else turn[:1])
-        for (body,) in await self._services.db.all("SELECT body FROM advice WHERE id = ?", advice_id):
-            aside = advice.for_aggregator(records.load(Advice, body), stale=stale)
+        if stored := await self._services.db.read(lambda tx: advice.load(tx, advice_id)):
+            aside = advice.for_aggregator(stored.advice, stale=stale)
             return await self._aggregator.answer(replace(request, aside=aside), listener)
 
         cap, temperature = preset.reference_max_tokens or None, preset.reference_temperature

@@ -59,6 +59,12 @@ def asked_by(tx: Tx, run_id: int, call: str) -> Question | None:
     return _from_row(row) if row else None
 
 
+def has_open_on(tx: Tx, host: str) -> bool:
+    """Return whether a run of this host is waiting for an answer."""
+    query = "SELECT 1 FROM questions q JOIN runs r ON r.id = q.run WHERE q.state = 'open' AND host = ? LIMIT 1"
+    return bool(tx.value(query, host))
+
+
 def still_open(tx: Tx, question_id: str) -> Question:
     """Refuses, with the reason, an answer that comes too late."""
     row = tx.one("SELECT * FROM questions WHERE id = ?", question_id)

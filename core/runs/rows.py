@@ -1,6 +1,9 @@
 """Reading runs. Only the `Runner` changes their state."""
 
-from core.runs.run import Run, State, Work
+import json
+
+from core.chat import sessions
+from core.runs.run import Outcome, Run, State, Work
 from core.storage import records
 from core.storage.sqlite import Row, Tx
 
@@ -25,7 +28,37 @@ def open_in(tx: Tx, session: str) -> list[Run]:
 def open_under(tx: Tx, session: str) -> list[Run]:
     """The open runs of a session and of every session that descends from it, parents first."""
     query = """
-        WITH RECURSIVE family (id) AS (SELECT ? UNION SELECT s.id FROM sessions s JOIN family f ON s.parent = f.id)
-        SELECT * FROM runs WHERE session IN family AND state IN ('queued', 'ready', 'running', 'waiting') ORDER BY id
+        SELECT * FROM runs WHERE session IN (SELECT value FROM json_each(?))
+        AND state IN ('queued', 'ready', 'running', 'waiting') ORDER BY id
     """
-    return [from_row(row) for row in tx.all(query, session)]
+    return [from_row(row) for row in tx.all(query, json.dumps(sessions.with_descendants(tx, [session])))]
+
+
+def latest_in(tx: Tx, session: str) -> Run | None:
+    return get(tx, tx.value("SELECT max(id) FROM runs WHERE session = ?", session))
+
+
+def first_open_on(tx: Tx, host: str) -> int | None:
+    """Return the id of the host's oldest run that has not ended."""
+    run_id: int | None = tx.value("SELECT min(id) FROM runs WHERE host = ? AND state != 'ended'", host)
+    return run_id
+
+
+def hosts_with_open_runs(tx: Tx) -> set[str]:
+    return {host for (host,) in tx.all("SELECT DISTINCT host FROM runs WHERE state != 'ended'")}
+
+
+def last_outcome(tx: Tx, session: str, host: str) -> tuple[int, Outcome] | None:
+    """Return the id and the outcome of the host's latest ended run in a session."""
+    query = "SELECT id, ending FROM runs WHERE session = ? AND host = ? AND state = 'ended' ORDER BY id DESC LIMIT 1"
+    row = tx.one(query, session, host)
+    return (row["id"], Outcome(row["ending"])) if row else None
+
+
+def spender_names(tx: Tx, since: float) -> dict[str, str]:
+    """Return, by id, the latest name of each person who has paid for a model call since that time."""
+    query = """
+        SELECT json_extract(work, '$.caller.id'), json_extract(work, '$.caller.name') FROM runs
+        WHERE id IN (SELECT max(run) FROM spending WHERE at >= ? GROUP BY person)
+    """
+    return {row[0]: row[1] for row in tx.all(query, since)}

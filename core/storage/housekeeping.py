@@ -9,6 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+from core.chat import inbox_rows
+from core.delivery import outbox
 from core.services import Services
 from core.storage.sqlite import Tx
 from core.tasks import persistently
@@ -17,13 +19,11 @@ T = TypeVar("T")
 
 DAY = 86400
 IMAGE_DAYS = 30
+INBOX_DAYS = 14  # no platform repeats an event later than this
+FAILED_MESSAGE_DAYS = 30
+SHOWN_MESSAGE_DAYS = 90
 _FIRST_SWEEP_SECONDS = 600
 _LOCK_POLL_SECONDS = 0.025  # how often SQLite tries a lock again, in its first tenth of a second
-_SWEEPS = {
-    "DELETE FROM inbox WHERE state = 'done' AND at < ?": 14 * DAY,  # no platform delivers again so late
-    "DELETE FROM outbox WHERE failure IS NOT NULL AND at < ?": 30 * DAY,
-    "DELETE FROM shown WHERE at < ? AND slot NOT IN (SELECT slot FROM outbox)": 90 * DAY,
-}
 
 
 async def keep_house(services: Services) -> None:
@@ -49,8 +49,9 @@ async def write_and_make_way(services: Services, work: Callable[[Tx], T]) -> T:
 
 
 def sweep(tx: Tx, now: float) -> None:
-    for statement, age in _SWEEPS.items():
-        tx.run(statement, now - age)
+    inbox_rows.delete_done(tx, before=now - INBOX_DAYS * DAY)
+    outbox.delete_failed(tx, before=now - FAILED_MESSAGE_DAYS * DAY)
+    outbox.delete_shown(tx, before=now - SHOWN_MESSAGE_DAYS * DAY)
 
 
 def sweep_images(folder: Path, now: float) -> None:

@@ -9,6 +9,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from weakref import WeakValueDictionary
 
+from core.chat import sessions
 from core.chat.vocabulary import Caller
 from core.refusal import Refusal
 from core.services import Services
@@ -25,11 +26,6 @@ from core.terminals.sandbox import Rulesets, check_workspace, reach_of, sandbox_
 from core.terminals.workspaces import workspace_of
 
 log = logging.getLogger(__name__)
-
-_FAMILY = """
-WITH RECURSIVE family(id) AS (VALUES (?) UNION SELECT sessions.id FROM sessions JOIN family ON parent = family.id)
-SELECT id FROM family
-"""
 
 
 class Terminals:
@@ -96,7 +92,7 @@ class Terminals:
 
     async def stop(self, session: str) -> None:
         """End the background processes of a session and its descendants, and whatever their commands left behind."""
-        family = [row["id"] for row in await self._services.db.all(_FAMILY, session)]
+        family = await self._services.db.read(lambda tx: sessions.with_descendants(tx, [session]))
         jobs = [self.background.jobs_of(each) for each in family]
         await asyncio.gather(*(each.job.kill() for each in self.background.of(family) if each.job.running))
         await asyncio.gather(self.children.end(jobs), self._fleet.end(jobs))

@@ -2,10 +2,10 @@
 
 from typing import Annotated
 
+from core.chat import restarts
 from core.chat.vocabulary import Post, Role
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
 from core.lifetime import RESTART
-from core.storage import records
 from core.storage.sqlite import Tx
 from core.text import Phrase, bold, lines
 from gateway import prompts
@@ -53,7 +53,7 @@ async def restart(ctx: CommandContext) -> Reply:
 
     def note_the_request(tx: Tx) -> None:
         if services.profile.settings.platform(ctx.chat.to.platform).gateway_restart_notification:
-            tx.run("INSERT INTO restarts VALUES (?)", records.dump(ctx.chat.to))
+            restarts.add(tx, ctx.chat.to)
         services.outbox.put(tx, ctx.chat.to, Post(Phrase("Restarting…")))
         ctx.chat.settle(tx)
 

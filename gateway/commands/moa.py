@@ -5,7 +5,6 @@ from typing import Annotated, Any
 from core.chat.vocabulary import Role
 from core.commands.command import Arg, CommandContext, Reply, Surface, Verbatim, command
 from core.refusal import Refusal
-from core.storage import records
 from core.storage.sqlite import Tx
 from core.text import Phrase, Text, bold, code, joined, lines
 
@@ -37,12 +36,12 @@ async def open_advice(ctx: CommandContext, advice_id: str, number: int) -> Reply
     from core.runs import rows
 
     def read(tx: Tx) -> Reply:
-        if row := tx.one("SELECT * FROM advice WHERE id = ?", advice_id):
-            run, here = rows.get(tx, row["run"]), ctx.chat.to
+        if stored := advice.load(tx, advice_id):
+            run, here = rows.get(tx, stored.run) if stored.run else None, ctx.chat.to
             origin = run.work.origin if run else None
             asked_here = origin and (origin.platform, origin.chat) == (here.platform, here.chat)
-            reports = records.load(advice.Advice, row["body"]).reports
-            if (asked_here or row["person"] == ctx.caller.id) and 0 < number <= len(reports):
+            reports = stored.advice.reports
+            if (asked_here or stored.person == ctx.caller.id) and 0 < number <= len(reports):
                 return Reply(advice.in_full(reports[number - 1]))
         raise Refusal("That adviser's answer is no longer available, or belongs to another chat.")
 

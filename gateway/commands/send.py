@@ -10,6 +10,7 @@ from typing import Annotated
 
 from core.chat.vocabulary import Address, Post, Role
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
+from core.delivery import outbox
 from core.host import HostKind
 from core.refusal import Misuse, Refusal
 from core.services import Services
@@ -74,8 +75,8 @@ async def _is_delivered_alone(services: Services, to: Address, post: Post) -> bo
 async def _is_delivered(services: Services, to: Address, post: Post) -> bool:
     await services.outbox.send(to, post, slot=(slot := f"send:{os.urandom(8).hex()}"))
     deadline = time.monotonic() + PATIENCE_SECONDS
-    while rows := await services.db.all("SELECT failure FROM outbox WHERE slot = ?", slot):
-        if failure := rows[0]["failure"]:
+    while await services.db.read(lambda tx: outbox.has_slot(tx, slot)):
+        if failure := await services.db.read(lambda tx: outbox.failure_of(tx, slot)):
             raise Refusal("{platform} refused the message: {cause}", platform=to.platform, cause=failure)
         if time.monotonic() > deadline:
             return False

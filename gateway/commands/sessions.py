@@ -6,11 +6,11 @@ import re
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, TextIO
+from typing import Annotated, TextIO
 
 from adapters import PLATFORMS
 from core import tables
-from core.chat import sessions
+from core.chat import session_queries, sessions
 from core.chat.vocabulary import CONSOLE, Role
 from core.commands.command import Arg, CommandContext, Reply, RestOfLine, Surface, command
 from core.files import expanded, writing
@@ -25,22 +25,11 @@ Source = Annotated[str, Arg(f"{', '.join(PLATFORMS)}, cli, or background for job
 Owner = Annotated[str, Arg("such as telegram:111222333", metavar="PERSON")]
 Yes = Annotated[bool, Arg("do not ask", flags=("-y",))]
 
-_SOURCE = "coalesce(substr(conversation, 1, instr(conversation, '|') - 1), 'background')"
-_FILTER = f"?1 IN ('', {_SOURCE}) AND ?2 IN ('', owner)"
-_FACTS = f"id, {_SOURCE} AS source, owner, title, conversation, parent, created_at, active_at"
-_ROLES = {"user": "user", "assistant": "assistant", "result": "tool"}
-
 
 @command("sessions list", role=Role.ADMIN, on=Surface.CLI, aliases=("sessions", "sessions ls"))
 async def list_sessions(ctx: CommandContext, *, source: Source = "", owner: Owner = "", limit: int = 20) -> Reply:
     """List sessions, the latest first. --limit 0 lists all."""
-    query = f"""
-        SELECT *, (SELECT count(*) FROM entries WHERE session = s.id AND kind != 'started' AND NOT copied) AS messages,
-            (SELECT substr(json_extract(body, '$.text'), 1, 200) FROM entries WHERE id =
-                (SELECT min(id) FROM entries WHERE session = s.id)) AS preview
-        FROM (SELECT {_FACTS} FROM sessions WHERE {_FILTER} AND parent IS NULL ORDER BY active_at DESC LIMIT ?3) s
-    """
-    found = await ctx.services.db.all(query, _platform(source), owner, min(limit, 2**31) or -1)
+    found = await ctx.services.db.read(lambda tx: session_queries.list_recent(tx, _platform(source), owner, limit))
     if not found:
         return Reply(Phrase("There are no sessions."), [])
     text = "\n".join(tables.aligned([_columns(row) for row in found]))
@@ -57,16 +46,22 @@ async def export(
     owner: Owner = "",
 ) -> Reply:
     """Write sessions with all their messages as JSON, one session a line."""
-    db, query = ctx.services.db, f"SELECT {_FACTS} FROM sessions WHERE {_FILTER} AND ?3 IN ('', id) ORDER BY created_at"
-    found = await db.read(lambda tx: tx.all(query, _platform(source), owner, session_id and _find(tx, session_id)))
+
+    def choose(tx: Tx) -> list[Row]:
+        return session_queries.list_matching(tx, _platform(source), owner, _find(tx, session_id) if session_id else "")
+
+    db = ctx.services.db
+    found = await db.read(choose)
     if output == "-":
         for row in found:
-            whole = await db.read(partial(_with_messages, row))
+            whole = await db.read(partial(session_queries.export, session=row))
             ctx.show(Reply(json.dumps(whole), whole))
         return Reply()
     with writing(output), _new_private_file(expanded(output)) as file, progress_line() as progress:
         for count, row in enumerate(found):
-            print(json.dumps(await db.read(partial(_with_messages, row)), ensure_ascii=False), file=file)
+            print(
+                json.dumps(await db.read(partial(session_queries.export, session=row)), ensure_ascii=False), file=file
+            )
             progress(Phrase("Exported {count} of {total}…", count=count, total=len(found)))
     said = Phrase("Wrote {count} sessions to {path}.", count=len(found), path=output)
     return Reply(said, {"path": output, "count": len(found)})
@@ -112,7 +107,7 @@ async def prune(
     days = _days(older_than) if older_than else ctx.services.profile.settings.sessions.retention_days
 
     def choose(tx: Tx) -> list[str]:
-        wanted = {id_ for (id_,) in tx.all(f"SELECT id FROM sessions WHERE {_FILTER}", _platform(source), owner)}
+        wanted = {row["id"] for row in session_queries.list_matching(tx, _platform(source), owner)}
         return [session for session in stale(tx, days) if session in wanted]
 
     found = await ctx.services.db.read(choose)
@@ -137,8 +132,7 @@ async def _erase(ctx: CommandContext, chosen: list[str], *, spare_current: bool)
 
 
 def _find(tx: Tx, typed: str) -> str:
-    query = "SELECT id FROM sessions WHERE ?1 != '' AND id >= ?1 AND id < ?1 || char(1114111) ORDER BY id LIMIT 2"
-    found: list[str] = [id_ for (id_,) in tx.all(query, typed)]
+    found = session_queries.ids_starting_with(tx, typed, limit=2)
     if not found:
         raise Refusal(
             "There is no session {id}. {command} lists them.", id=typed, command=code("talaria sessions list")
@@ -161,16 +155,6 @@ def _days(age: str) -> float:
 def _columns(row: Row) -> list[str]:
     when, label = datetime.fromtimestamp(row["active_at"]), excerpt(row["title"] or row["preview"] or "", 40)
     return [row["id"], f"{when:%Y-%m-%d %H:%M}", row["owner"], f"{row['messages']:>4}", label]
-
-
-def _with_messages(session: Row, tx: Tx) -> dict[str, Any]:
-    query = "SELECT kind, body, at FROM entries WHERE session = ? AND kind != 'started' AND NOT copied ORDER BY id"
-    messages = []
-    for kind, body, at in tx.run(query, session["id"]):
-        fields = json.loads(body)
-        fields.pop("raw", None)
-        messages.append({"role": _ROLES[kind], "content": fields.pop("text"), "timestamp": at, **fields})
-    return {**session, "messages": messages}
 
 
 def _new_private_file(path: Path) -> TextIO:

@@ -50,7 +50,7 @@ async def _resume(ctx: CommandContext) -> Reply:
 
 
 async def _clear(ctx: CommandContext) -> Reply:
-    await ctx.services.db.write(lambda tx: tx.all("DELETE FROM goals WHERE session = ?", ctx.chat.session(tx)))
+    await ctx.services.db.write(lambda tx: goals.clear(tx, ctx.chat.session(tx)))
     return Reply(Phrase("The goal is cleared."))
 
 

@@ -3,11 +3,13 @@
 from dataclasses import asdict
 from typing import Annotated, Any
 
+from core.board import queries
 from core.chat.vocabulary import Role
 from core.commands.command import Arg, CommandContext, Reply, command
 from core.models import ledger
 from core.models.ledger import Spent
 from core.refusal import Misuse, Refusal
+from core.runs.rows import spender_names
 from core.runs.run import SourceKind
 from core.storage.sqlite import Tx
 from core.text import Phrase, Text, bold, code, excerpt, lines
@@ -39,7 +41,7 @@ async def insights(
 
     def read(tx: Tx) -> tuple[Spent, dict[str, dict[str, Spent]], dict[str, dict[str, str]]]:
         tables = {key: ledger.spent_by(tx, group, **scope | only) for key, (_, group, only) in _BREAKDOWNS.items()}
-        names = {"people": _people(tx, scope["since"]), "jobs": _jobs(ctx, tx) if tables["jobs"] else {}}
+        names = {"people": spender_names(tx, scope["since"]), "jobs": _jobs(ctx, tx) if tables["jobs"] else {}}
         return ledger.spent(tx, **scope), tables, names
 
     total, tables, names = await ctx.services.db.read(read, slow=True)
@@ -61,14 +63,6 @@ def _label(key: str, name: str | None) -> Text:
     return (excerpt(name, 40), " (", code(key), ")") if name else code(key)
 
 
-def _people(tx: Tx, since: float) -> dict[str, str]:
-    query = """
-        SELECT json_extract(work, '$.caller.id'), json_extract(work, '$.caller.name') FROM runs
-        WHERE id IN (SELECT max(run) FROM spending WHERE at >= ? GROUP BY person)
-    """
-    return {row[0]: row[1] for row in tx.all(query, since)}
-
-
 def _jobs(ctx: CommandContext, tx: Tx) -> dict[str, str]:
     """A title may be private, so it is given only where `/cron list` would give it."""
     from core.cron.desk import Desk
@@ -83,8 +77,6 @@ async def _cards(ctx: CommandContext, ids: list[str]) -> dict[str, str]:
         return {}
     group = f"{ctx.visit.to.platform}:{ctx.visit.to.chat}" if ctx.visit and not ctx.visit.to.direct else None
     try:
-        query = "SELECT id, title, chat FROM cards WHERE id = ANY($1)"
-        found = await ctx.services.board.store.read(lambda tx: tx.all(query, ids))
+        return await ctx.services.board.store.read(lambda tx: queries.titles(tx, ids, chat=group))
     except Refusal:
         return {}
-    return {card: title for card, title, chat in found if group in (None, chat)}

@@ -5,12 +5,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
-from core.agent import memory
+from core.agent import held_memories, memory
 from core.agent.memory import Change, Store, Target
 from core.chat.vocabulary import Button, Role, Tone
 from core.commands.command import CommandContext, Reply, RestOfLine, command
 from core.refusal import Refusal, admins_only
-from core.storage import records
 from core.text import Phrase, Text, bold, lines
 
 T = TypeVar("T")
@@ -52,7 +51,7 @@ async def erase(ctx: CommandContext, *, yes: bool = False) -> Reply:
     for name in services.home.profiles():  # a card's worker keeps what it learns in its own profile
         store = memory.store(services.profiles.get(name), ctx.caller, "user", in_private=True)
         count += await _erasing(ctx, store.erase, ctx.caller.id) if store.path.exists() else 0
-    await services.db.run("DELETE FROM held_memories WHERE person = ?", ctx.caller.id)
+    await services.db.write(partial(held_memories.delete_all, person=ctx.caller.id))
     return Reply(Phrase("Facts erased: {count}. Your sessions are kept.", count=count), {"erased": count})
 
 
@@ -70,7 +69,7 @@ async def approve(ctx: CommandContext, number: int) -> Reply:
     """Approve a pending memory change."""
     profile, change = await _one_held(ctx, number)
     await asyncio.to_thread(memory.apply, ctx.services.profiles.get(profile), change)
-    await ctx.services.db.run("DELETE FROM held_memories WHERE id = ?", number)
+    await ctx.services.db.write(partial(held_memories.delete, number=number))
     return Reply(Phrase("Saved."))
 
 
@@ -78,7 +77,7 @@ async def approve(ctx: CommandContext, number: int) -> Reply:
 async def reject(ctx: CommandContext, number: int) -> Reply:
     """Reject a pending memory change."""
     await _one_held(ctx, number)
-    await ctx.services.db.run("DELETE FROM held_memories WHERE id = ?", number)
+    await ctx.services.db.write(partial(held_memories.delete, number=number))
     return Reply(Phrase("Rejected."))
 
 
@@ -97,9 +96,8 @@ async def _erasing(ctx: CommandContext, edit: Callable[[], T], person: str) -> T
 
 async def _held(ctx: CommandContext) -> dict[int, tuple[str, Change]]:
     """The caller's own. Whoever runs the CLI can read the files anyway, and sees everyone's."""
-    query = "SELECT id, profile, change FROM held_memories WHERE person = ? OR ? ORDER BY id"
-    rows = await ctx.services.db.all(query, ctx.caller.id, ctx.visit is None)
-    held = {number: (profile, records.load(Change, change)) for number, profile, change in rows}
+    person = ctx.caller.id if ctx.visit else None
+    held = await ctx.services.db.read(partial(held_memories.list_changes, person=person))
     return {number: each for number, each in held.items() if ctx.in_private or not each[1].in_private}
 
 

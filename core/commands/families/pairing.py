@@ -18,7 +18,7 @@ async def list_people(ctx: CommandContext) -> Reply:
         waiting = [
             {key: row[key] for key in ("platform", "user", "name", "code", "expires_at")} for row in pairing.pending(tx)
         ]
-        paired = [dict(row) for row in tx.all("SELECT * FROM paired ORDER BY platform, at")]
+        paired = [dict(row) for row in pairing.list_paired(tx)]
         text = lines(
             bold(Phrase("Waiting")) if waiting else Phrase("Nobody is waiting."),
             *(
@@ -68,7 +68,7 @@ async def revoke(ctx: CommandContext, platform: str, user: str) -> Reply:
     platform = _known(ctx, platform)
 
     def shut_out(tx: Tx) -> None:
-        if not tx.run("DELETE FROM paired WHERE platform = ? AND user = ?", platform, user).rowcount:
+        if not pairing.revoke(tx, platform, user):
             raise Refusal("{user} is not paired on {platform}.", user=user, platform=platform)
 
     await ctx.services.db.write(shut_out)
@@ -79,13 +79,7 @@ async def revoke(ctx: CommandContext, platform: str, user: str) -> Reply:
 @command("pairing clear-pending", role=Role.ADMIN)
 async def clear_pending(ctx: CommandContext) -> Reply:
     """Cancel all pending pairing codes."""
-
-    def clear(tx: Tx) -> int:
-        count = len(pairing.pending(tx))
-        tx.run("DELETE FROM pairing_requests")
-        return count
-
-    count = await ctx.services.db.write(clear)
+    count = await ctx.services.db.write(pairing.clear_pending)
     return Reply(Phrase("Codes cancelled: {count}", count=count), {"cleared": count})
 
 

@@ -93,8 +93,8 @@ async def _directory(ctx: CommandContext) -> Path:
         return Path.cwd()
 
     def latest_workspace(tx: Tx) -> str:
-        session = visit and sessions.current(tx, visit.conversation)
-        run = rows.get(tx, tx.value("SELECT max(id) FROM runs WHERE session = ?", session))
+        session = sessions.current(tx, visit.conversation) if visit else None
+        run = rows.latest_in(tx, session) if session else None
         return run.work.workspace if run and run.work.caller == ctx.caller else ""
 
     machine = await services.terminals.machine(services.profile, ctx.caller, await services.db.read(latest_workspace))

@@ -1,5 +1,6 @@
 """Where the caller stands: their access, and their session."""
 
+from core.agent import transcript
 from core.chat import access, sessions
 from core.chat.vocabulary import Role
 from core.commands.command import CommandContext, Reply, Surface, command
@@ -10,12 +11,6 @@ from core.runs import rows
 from core.runs.run import Run, State
 from core.storage.sqlite import Tx
 from core.text import Phrase, Text, code, lines
-
-_CONTEXT = """
-    SELECT coalesce(json_extract(body, '$.usage.input'), 0) + coalesce(json_extract(body, '$.usage.output'), 0)
-    FROM entries
-    WHERE session = ? AND active = 1 AND kind = 'assistant' ORDER BY id DESC LIMIT 1
-"""
 
 
 @command("whoami", role=Role.MEMBER, on=Surface.CHAT)
@@ -39,7 +34,7 @@ async def status(ctx: CommandContext) -> Reply:
 
     def read(tx: Tx) -> tuple[sessions.Session, list[Run], int, ledger.Spent]:
         session = sessions.get(tx, ctx.chat.session(tx))
-        used = tx.value(_CONTEXT, session.id) or 0
+        used = transcript.context_tokens(tx, session.id)
         return session, rows.open_in(tx, session.id), used, ledger.spent(tx, session=session.id)
 
     session, runs, used, spent = await ctx.services.db.write(read)

@@ -90,15 +90,15 @@ async def _dispatch(ctx: ToolContext, tasks: list[Task], depth: int) -> Output:
 async def _follow(ctx: ToolContext, batch: Batch) -> Output:
     services = ctx.turn.services
     if batch.background:
-        goals = await services.db.all("SELECT title FROM children WHERE batch = ? ORDER BY position", batch.id)
+        goals = await services.db.read(partial(batches.task_titles, batch=batch))
         receipt = {"status": "dispatched", "mode": "background", "count": len(goals), "delegation_id": batch.id}
         note = "The results will start a new turn. Do not wait, or do their work."
-        return Output(json.dumps(receipt | {"goals": [goal for (goal,) in goals], "note": note}, ensure_ascii=False))
+        return Output(json.dumps(receipt | {"goals": goals, "note": note}, ensure_ascii=False))
     if batch.ended_at:
         return Output(await services.db.read(partial(batches.results, batch=batch)))
 
     def go_on_waiting(tx: Tx) -> None:
-        if tx.value("SELECT ended_at FROM batches WHERE id = ?", batch.id):
+        if batches.has_ended(tx, batch):
             services.runner.wake(tx, batch.parent)
 
     raise Wait(go_on_waiting)

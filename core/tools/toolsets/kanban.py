@@ -156,11 +156,7 @@ async def kanban_complete(
     files = {path: await _artifact(turn, path) for path in artifacts or ()}
 
     async def complete(desk: Desk) -> Card:
-        made = (
-            await desk.cards("id = ANY($1) AND session_id = $2", created_cards, turn.session.id)
-            if created_cards
-            else []
-        )
+        made = await queries.created_in_session(desk, created_cards, turn.session.id) if created_cards else []
         if invented := set(created_cards or ()) - {card.id for card in made}:
             raise Refusal("You did not create {cards}, so the task is still open.", cards=", ".join(sorted(invented)))
         added = [await attachments.attach(desk, card_id, posixpath.basename(path), files[path]) for path in files]

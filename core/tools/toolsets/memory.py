@@ -2,9 +2,9 @@
 
 import asyncio
 
+from core.agent import held_memories
 from core.agent import memory as memories
 from core.agent.memory import Action, Change, Target
-from core.storage import records
 from core.tools.tool import Effect, ToolContext, tool
 
 
@@ -16,7 +16,5 @@ async def memory(ctx: ToolContext, action: Action, target: Target, content: str 
     if not turn.profile.settings.memory.write_approval:
         return f"Done. It now holds {await asyncio.to_thread(memories.apply, turn.profile, change)} characters."
     memories.check(turn.profile, change)
-    row = (turn.caller.id, turn.profile.name, turn.services.secrets.mask(records.dump(change)))
-    hold = "INSERT INTO held_memories (person, profile, change) VALUES (?, ?, ?) RETURNING id"
-    number = await turn.write(lambda tx: tx.value(hold, *row))
+    number = await turn.write(lambda tx: held_memories.add(tx, turn.profile.name, change, turn.services.secrets))
     return f"Not saved yet. Tell the user to send: /memory approve {number}"

@@ -1,0 +1,13 @@
+"""Remembers which chats asked for a restart, so that the next process can tell them that it is done."""
+
+from core.chat.vocabulary import Address
+from core.storage import records
+from core.storage.sqlite import Tx
+
+
+def add(tx: Tx, to: Address) -> None:
+    tx.run("INSERT INTO restarts VALUES (?)", records.dump(to))
+
+
+def pop_all(tx: Tx) -> list[Address]:
+    return [records.load(Address, address) for (address,) in tx.all("DELETE FROM restarts RETURNING address")]
