@@ -1,7 +1,6 @@
 """The one process of each kind that a profile may have, and what it says of itself to other processes."""
 
 import contextlib
-import fcntl
 import json
 import os
 import time
@@ -12,7 +11,7 @@ from typing import Literal
 
 from core.home import Home
 from core.refusal import Refusal
-from core.storage.locks import try_lock
+from core.storage import locks
 from gateway import VERSION
 
 
@@ -43,8 +42,8 @@ class Instance:
 
 def find(home: Home, name: str) -> Instance | None:
     """None unless the process is alive, whatever files a killed one left."""
-    with contextlib.suppress(FileNotFoundError), _sign_of_life(home, name).open() as sign:
-        if not try_lock(sign, fcntl.LOCK_SH):
+    with contextlib.suppress(FileNotFoundError):
+        if locks.is_held(_sign_of_life(home, name), exclusive=True):
             return Instance(**json.loads(_report_file(home, name).read_text()))
     return None
 
@@ -52,14 +51,13 @@ def find(home: Home, name: str) -> Instance | None:
 @contextlib.contextmanager
 def claim(home: Home, name: str, instance: Instance) -> Iterator[None]:
     """There are two locks so that a look at the second can neither fail a start nor see an earlier process's id."""
-    home.runtime.mkdir(mode=0o700, exist_ok=True)
-    with (home.runtime / f"{name}.lock").open("a") as only_one:
-        if not try_lock(only_one):
-            pid = other.pid if (other := find(home, name)) else "?"
-            raise Refusal("A {host} is already running here, as process {pid}.", host=name, pid=pid)
+    only_one = locks.try_hold(home.runtime / f"{name}.lock")
+    if only_one is None:
+        pid = other.pid if (other := find(home, name)) else "?"
+        raise Refusal("A {host} is already running here, as process {pid}.", host=name, pid=pid)
+    with only_one:
         instance.publish(home, name)
-        with _sign_of_life(home, name).open("a") as sign:
-            fcntl.flock(sign, fcntl.LOCK_EX)
+        with locks.hold(_sign_of_life(home, name), exclusive=True):
             try:
                 yield
             finally:

@@ -5,7 +5,6 @@ opposite. A private entry is never offered in a group, and a private note is off
 """
 
 import contextlib
-import fcntl
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,6 +17,7 @@ from core.files import replace_file
 from core.frozen import frozen
 from core.refusal import Refusal
 from core.settings.profiles import Profile
+from core.storage.locks import lock_folder
 
 Target = Literal["memory", "user"]
 Action = Literal["add", "replace", "remove"]
@@ -115,8 +115,7 @@ class Store:
     @contextlib.contextmanager
     def _editing(self) -> Iterator[list[Fact]]:
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with self.path.with_name(".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)  # a dispatcher or a terminal chat may write too
+        with lock_folder(self.path.parent):  # a dispatcher or a terminal chat may write too
             yield (facts := self._read())
             replace_file(self.path, self.text_of(facts))
 

@@ -163,4 +163,5 @@ class _SqliteTx:
 @lru_cache(maxsize=512)
 def _for_sqlite(sql: str) -> str:
     sql = re.sub(r" FOR UPDATE( SKIP LOCKED)?", "", sql)
-    return re.sub(r"= ANY\((\$\d+)\)", r"IN (SELECT value FROM json_each(\1))", sql).replace("$", "?")
+    sql = re.sub(r"= ANY\((\$\d+)\)", r"IN (SELECT value FROM json_each(\1))", sql)
+    return re.sub(r"\$(?=\d)", "?", sql)

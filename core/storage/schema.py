@@ -9,6 +9,7 @@ from pathlib import Path
 
 from core.frozen import frozen
 from core.refusal import BadConfig
+from core.storage.locks import lock_folder
 
 
 @frozen
@@ -42,12 +43,20 @@ def migrate(connection: sqlite3.Connection, schema: Schema, path: Path) -> None:
     """Bring the file up to date in one transaction. A newer or foreign file is refused untouched."""
     if _version_of(connection, schema, path) == schema.version:
         return
-    path.chmod(0o600)
+    # SQLite's own locks are not enough. Of two connections that switch to WAL together, one fails without waiting, and
+    # a long migration would outlast the others' busy timeout.
+    with lock_folder(path.parent):
+        version = _version_of(connection, schema, path)  # another process may have just done the work
+        if version < schema.version:
+            path.chmod(0o600)
+            _apply_migrations(connection, schema, after=version)
+
+
+def _apply_migrations(connection: sqlite3.Connection, schema: Schema, *, after: int) -> None:
     connection.execute("PRAGMA journal_mode = WAL")
     connection.execute("BEGIN IMMEDIATE")
     try:
-        # Read again under the lock: another process may have just done the work.
-        for statement in schema.statements_after(_version_of(connection, schema, path)):
+        for statement in schema.statements_after(after):
             connection.execute(statement)
         connection.execute(f"PRAGMA application_id = {schema.application_id}")
         connection.execute(f"PRAGMA user_version = {schema.version}")

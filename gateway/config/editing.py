@@ -1,11 +1,8 @@
 """Changes `config.yaml` and `.env`, and leaves the rest of each as its owner wrote it."""
 
-import contextlib
-import fcntl
 import io
-import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from core.refusal import Refusal
@@ -45,17 +42,6 @@ def edited_env(path: Path, changes: Mapping[str, str | None]) -> str:
     added = [f"{name}={_quoted(value)}{newline}" for name, value in changes.items() if value and name not in present]
     kept = "".join(pieces)
     return kept + newline * bool(added and kept[-1:] not in "\n") + "".join(added)
-
-
-@contextlib.contextmanager
-def one_editor(folder: Path) -> Iterator[None]:
-    """So that edits made at the same moment all last."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def _rewritten(line: str, value: str | None) -> str:

@@ -13,6 +13,7 @@ from core.home import DEFAULT_PROFILE, Home, variable
 from core.refusal import BadConfig, Refusal
 from core.secrets import Secrets, names_a_secret
 from core.settings.profiles import Profile
+from core.storage.locks import lock_folder
 from gateway.config import files, keys
 from gateway.config.keys import Key
 from gateway.config.spellings import Data, plugin_names, respell
@@ -78,11 +79,9 @@ class ProfileFiles:
         return faults
 
     def edit(self, name: str, changes: Changes, variables: Mapping[str, str | None] | None = None) -> None:
-        from gateway.config.editing import one_editor
-
         home = _existing(self._home, name)
         home.create()
-        with one_editor(home.path):
+        with lock_folder(home.path):  # so that edits made at the same moment all last
             drafts = self._drafts(home, changes, variables or {})
             edited = self.read(home, drafts)
             for path, text in drafts.items():

@@ -270,6 +270,7 @@ async def test_a_process_that_freezes_in_the_middle_of_a_statement_loses_its_loc
     await frozen.execute("BEGIN; SELECT 1 FROM talaria_kanban.cards FOR UPDATE")
     await frozen.prepare("SELECT 2")
     monkeypatch.setattr("core.storage.postgres.IDLE_SECONDS", 1)
+    monkeypatch.setattr("core.storage.postgres.LOCK_WAIT_SECONDS", 0.5)
     assert (await kanban.json(f"complete {card}"))["status"] == "done"
     await until(frozen.is_closed)
 
