@@ -9,6 +9,7 @@ from functools import partial
 from typing import NoReturn, TypeVar
 
 from core.chat.adapter import Link, Offline, Throttled, Unsure
+from core.retry import Backoff
 from core.storage.sqlite import StorageFailure
 from core.tasks import persistently
 
@@ -84,7 +85,7 @@ class Bookmarks:
 
 async def patiently(read: Callable[[], Awaitable[T]]) -> T:
     """For a read that the core does not know of, and so cannot retry. Fails only with `Refused`."""
-    delay = 0.25
+    backoff = Backoff()
     while True:
         try:
             return await read()
@@ -92,5 +93,4 @@ async def patiently(read: Callable[[], Awaitable[T]]) -> T:
             await asyncio.sleep(error.seconds)
         except (Offline, Unsure) as error:
             log.warning("A read failed, and will be tried again: %s", error)
-            await asyncio.sleep(delay)
-            delay = min(2 * delay, 30)
+            await backoff.sleep()

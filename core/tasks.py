@@ -3,10 +3,11 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable, Coroutine, Hashable
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Sequence
+from typing import Any, NoReturn, TypeVar
 from weakref import WeakValueDictionary
 
+from core.retry import Backoff
 from core.storage.sqlite import Database, StorageFailure, Tx
 
 T = TypeVar("T")
@@ -64,13 +65,32 @@ async def is_set_within(event: asyncio.Event, seconds: float | None) -> bool:
     return event.is_set()
 
 
+async def check_repeatedly(check: Callable[[], Awaitable[float | None]], *events: asyncio.Event) -> NoReturn:
+    """Call `check` now, and again whenever one of the events is set, until cancelled.
+
+    `check` returns the seconds after which to call it even without an event, or None to wait for one.
+    """
+    while True:
+        for event in events:
+            event.clear()  # before the check, so that a change during it causes another
+        await _wait_for_any(events, await check())
+
+
+async def _wait_for_any(events: Sequence[asyncio.Event], seconds: float | None) -> None:
+    waiters = [asyncio.create_task(event.wait()) for event in events]
+    try:
+        await asyncio.wait(waiters, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for waiter in waiters:
+            waiter.cancel()
+
+
 async def persistently(attempt: Callable[[], Awaitable[T]]) -> T:
     """For a write that nobody is left to retry: wait out a full or locked disk."""
-    delay = 0.25
+    backoff = Backoff()
     while True:
         try:
             return await attempt()
         except StorageFailure as error:
-            log.error("%s Trying again in %g s.", error, delay)
-        await asyncio.sleep(delay)
-        delay = min(2 * delay, 30)
+            log.error("%s Trying again in %g s.", error, backoff.delay)
+        await backoff.sleep()

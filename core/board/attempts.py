@@ -8,6 +8,7 @@ from core.board.cards import QUEUED, STATUS_NAMES, AttemptOutcome, Card, EventKi
 from core.board.desk import Desk
 from core.frozen import frozen
 from core.refusal import Refusal
+from core.retry import backoff_delay
 from core.storage.portable import insert
 
 COOLDOWN_SECONDS = 300  # after a provider's outage, and the longest wait after a failure
@@ -122,7 +123,7 @@ async def fail(desk: Desk, card: Card, kind: ExitKind, error: str, retries: Retr
         counters = {"failures": count, "violations": 0}
     if count < limit:
         attempt = await end(desk, card, kind.outcome, error=error)
-        await _requeue(desk, card, error, min(retries.backoff * 2 ** min(count - 1, 20), COOLDOWN_SECONDS), **counters)
+        await _requeue(desk, card, error, backoff_delay(count - 1, retries.backoff, COOLDOWN_SECONDS), **counters)
         await desk.note(card, EventKind(kind), {"error": error, "failures": count, **(facts or {})}, attempt)
     else:
         attempt = await end(desk, card, AttemptOutcome.GAVE_UP, error=error)

@@ -16,6 +16,7 @@ from core.board.drafts import profile_name
 from core.board.reasons import Reason
 from core.chat.vocabulary import Role
 from core.frozen import frozen
+from core.retry import backoff_delay
 from core.storage.portable import Row, Tx, column, first
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 LONGEST_SILENCE = 3600
 RENEWAL_SECONDS = 60
 _PLANNING_SECONDS = 300  # a dispatcher has a card in triage to itself for this long, and twice that after a failure
+_MAX_PLANNING_SECONDS = 14 * 86400
 _QUEUED = "board = $1 AND status IN ('ready', 'review')"
 _MEMBERS_SERVED = "SELECT owner FROM cards WHERE board = $1 AND status = 'running' AND role = 'member'"
 _OPEN_ATTEMPTS = """
@@ -217,7 +219,7 @@ async def _take_triage(desk: Desk, most: int, done: Pass) -> None:
     where = "board = $1 AND status = 'triage' AND NOT held AND coalesce(not_before, 0) <= $2"
     query = f"{where} ORDER BY priority DESC, seq LIMIT $3 FOR UPDATE SKIP LOCKED"
     for card in await desk.cards(query, desk.board, desk.tx.now, most) if most > 0 else ():
-        until = desk.tx.now + _PLANNING_SECONDS * 2 ** min(card.plannings, 12)
+        until = desk.tx.now + backoff_delay(card.plannings, _PLANNING_SECONDS, _MAX_PLANNING_SECONDS)
         await desk.change(card, plannings=card.plannings + 1, not_before=until)
         done.to_plan.append(card)
 

@@ -17,11 +17,13 @@ from core.chat.vocabulary import CONSOLE
 from core.home import DEFAULT_PROFILE, variable
 from core.host import HostKind
 from core.refusal import BadConfig, Refusal
+from core.retry import Backoff
 from core.services import Services
 from core.storage import locks
 from core.storage.doorbell import Doorbell
 from core.storage.portable import SqliteStore, Store
 from core.storage.schema import Schema
+from core.tasks import check_repeatedly
 
 if TYPE_CHECKING:
     from core.approvals.requests import Waiting
@@ -149,23 +151,20 @@ class BoardService:
 
     async def repeat(self, look: Callable[[], Awaitable[float]], *others: asyncio.Event) -> None:
         """Call `look` whenever there is news or the seconds that it returned have passed. An outage only delays it."""
-        delay = 0.25
+        backoff = Backoff(0.5)
+
+        async def check() -> float:
+            try:
+                seconds = await look()
+            except Exception as error:
+                log.error("Kanban update failed, retrying: %s", error, exc_info=not isinstance(error, Refusal))
+                await asyncio.sleep(0.25)  # an event cuts the backoff short, but not this pause
+                return backoff.next_delay()
+            backoff.reset()
+            return seconds
+
         async with self.store.listening() as rung:
-            while True:
-                for event in (rung, *others):
-                    event.clear()
-                try:
-                    wait, delay = await look(), 0.25
-                except Exception as error:
-                    log.error("The board has to wait: %s", error, exc_info=not isinstance(error, Refusal))
-                    await asyncio.sleep(0.25)
-                    wait = delay = min(2 * delay, 30)
-                waiters = [asyncio.create_task(event.wait()) for event in (rung, *others)]
-                try:
-                    await asyncio.wait(waiters, timeout=wait, return_when=asyncio.FIRST_COMPLETED)
-                finally:
-                    for waiter in waiters:
-                        waiter.cancel()
+            await check_repeatedly(check, rung, *others)
 
     async def close(self) -> None:
         if "store" in vars(self):

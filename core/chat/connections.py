@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
-import random
 import time
 from dataclasses import dataclass, field
 
 from core.chat.adapter import HasMenu, MenuItem, PlatformError, Receipt, Refused, Throttled
 from core.chat.vocabulary import OPERATOR, Incoming
 from core.commands import listing
+from core.retry import Backoff
 from core.services import Services
 from core.settings.profiles import Profile
 from core.tasks import Tasks
@@ -98,7 +98,7 @@ class Connections:
         connection.troubled("paused")
 
     async def _keep_listening(self, connection: Connection) -> None:
-        delay = FIRST_RETRY_SECONDS
+        backoff = Backoff(FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS, jitter=True)
         while True:
             cause, asked = "the connection closed", 0.0
             try:
@@ -107,11 +107,10 @@ class Connections:
                 cause, asked = str(error) or type(error).__name__, _wait_asked(error)
                 if not isinstance(error, PlatformError):
                     log.exception("The %s adapter failed", connection.platform)
-            if not connection.trouble and time.time() - connection.since > delay:
-                delay = FIRST_RETRY_SECONDS
+            if not connection.trouble and time.time() - connection.since > backoff.delay:
+                backoff.reset()
             connection.troubled(cause)
-            await asyncio.sleep(max(asked, delay * random.uniform(0.75, 1)))
-            delay = min(2 * delay, LONGEST_RETRY_SECONDS)
+            await backoff.sleep(at_least=asked)
 
     def _menu(self, platform: str) -> list[MenuItem]:
         wording, items = self._services.outbox.wording(platform), listing.in_chat(self._services, OPERATOR)
@@ -121,7 +120,7 @@ class Connections:
         await connection.is_up.wait()
         await asyncio.sleep(MENU_DELAY_SECONDS)
         await self._services.commands.warm()
-        published, delay = list[MenuItem](), FIRST_RETRY_SECONDS
+        published, backoff = list[MenuItem](), Backoff(FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS)
         while True:
             connection.menu_from = self._services.profile
             connection.menu_is_stale.clear()
@@ -132,10 +131,10 @@ class Connections:
                 log.warning("The command menu was refused on %s: %s", connection.platform, error)
             except PlatformError as error:
                 log.info("The command menu on %s will be set later: %s", connection.platform, error)
-                await asyncio.sleep(max(delay, _wait_asked(error)))
-                delay = min(2 * delay, LONGEST_RETRY_SECONDS)
+                await backoff.sleep(at_least=_wait_asked(error))
                 continue
-            published, delay = items, FIRST_RETRY_SECONDS
+            published = items
+            backoff.reset()
             await connection.menu_is_stale.wait()
 
 

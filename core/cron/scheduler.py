@@ -6,7 +6,7 @@ from functools import partial
 from core.services import Services
 from core.storage.doorbell import Doorbell
 from core.storage.sqlite import Tx
-from core.tasks import is_set_within, persistently
+from core.tasks import check_repeatedly, persistently
 
 LONGEST_SLEEP = 60  # a timer notices neither a clock that is set nor a host that sleeps
 AT_ONCE = 50  # in one transaction, which holds up every other write
@@ -29,14 +29,16 @@ def doorbell(services: Services) -> Doorbell:
 
 async def keep_schedule(services: Services) -> None:
     with doorbell(services).listening() as rung:
-        while True:
-            rung.clear()
-            wait = await persistently(partial(services.db.read, partial(_seconds_to_wait, services)))
-            if wait == 0:
-                await persistently(partial(services.db.write, partial(_catch_up, services)))
-                continue
-            await is_set_within(rung, wait)
-            services.refresh_settings()
+        await check_repeatedly(partial(_fire_due_jobs, services), rung)
+
+
+async def _fire_due_jobs(services: Services) -> float | None:
+    """Fire one batch of the jobs that are due, and return the seconds until the next check."""
+    services.refresh_settings()
+    wait = await persistently(partial(services.db.read, partial(_seconds_to_wait, services)))
+    if wait == 0:
+        await persistently(partial(services.db.write, partial(_catch_up, services)))
+    return wait
 
 
 def _seconds_to_wait(services: Services, tx: Tx) -> float | None:

@@ -7,7 +7,7 @@ from functools import partial
 from core.services import Services
 from core.storage.doorbell import Doorbell
 from core.storage.sqlite import Tx
-from core.tasks import is_set_within, persistently
+from core.tasks import check_repeatedly, persistently
 
 log = logging.getLogger(__name__)
 
@@ -30,13 +30,13 @@ class Warden:
         self._beat_at = time.monotonic()
 
     async def serve(self) -> None:
-        db = self._services.db
         with doorbell(self._services).listening() as rung:
-            while True:
-                rung.clear()
-                is_busy = await persistently(partial(db.all, "SELECT 1 FROM batches WHERE ended_at IS NULL LIMIT 1"))
-                pause = await persistently(partial(db.write, self._look)) if is_busy else None
-                await is_set_within(rung, pause)
+            await check_repeatedly(self._check, rung)
+
+    async def _check(self) -> float | None:
+        db = self._services.db
+        is_busy = await persistently(partial(db.all, "SELECT 1 FROM batches WHERE ended_at IS NULL LIMIT 1"))
+        return await persistently(partial(db.write, self._look)) if is_busy else None
 
     def _look(self, tx: Tx) -> float:
         """Returns the seconds until it must look again."""

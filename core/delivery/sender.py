@@ -30,6 +30,7 @@ from core.delivery.pacer import Pacer
 from core.delivery.preview import Preview
 from core.delivery.slot import LONG_TEXT, Slot, announce, repeated_files
 from core.frozen import frozen
+from core.retry import Backoff
 from core.services import Services
 from core.settings.streaming import Streaming
 from core.storage import records
@@ -238,7 +239,7 @@ class Sender:
         parts = (
             await asyncio.to_thread(slot.layout, parcel) if len(parcel.body.text) > LONG_TEXT else slot.layout(parcel)
         )
-        delay, failure = FIRST_RETRY_SECONDS, None
+        backoff, failure = Backoff(FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS), None
         while change := slot.next_change(parts):
             try:
                 async with self._pacers[slot.to.platform].turn(slot.to, change.call):
@@ -247,8 +248,7 @@ class Sender:
                 log.warning("%s %s", slot.to.platform, error)
             except (Offline, Unsure, StorageFailure) as error:
                 log.warning("Sending to %s failed, and will be tried again: %s", slot.to.platform, error)
-                await asyncio.sleep(delay)
-                delay = min(2 * delay, LONGEST_RETRY_SECONDS)
+                await backoff.sleep()
             except Refused as error:
                 if change.call is Call.DELETE:
                     return failure  # the new text is all there

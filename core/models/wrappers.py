@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import random
 import time
 from collections.abc import Sequence
 
@@ -19,11 +18,13 @@ from core.models.model import (
     Unavailable,
     unheard,
 )
+from core.retry import Backoff
 from core.text import Text, lines
 
 log = logging.getLogger(__name__)
 
 FIRST_WAIT = 0.5
+MAX_BACKOFF_SECONDS = 8
 LONGEST_WAIT = 60  # seconds; told to wait longer, it is better to fall back or to say so
 REST_SECONDS = 60  # for which a model that was unavailable is tried last
 
@@ -47,11 +48,12 @@ class Retrying(Wrapper):
         self._tries = tries
 
     async def answer(self, request: Request, listener: Listener = unheard) -> Assistant:
-        for attempt in range(self._tries - 1):
+        backoff = Backoff(FIRST_WAIT, MAX_BACKOFF_SECONDS, jitter=True)
+        for _ in range(self._tries - 1):
             try:
                 return await self.inner.answer(request, listener)
             except Transient as error:
-                wait = min(FIRST_WAIT * 2**attempt, 8) * random.uniform(0.75, 1) if error.wait is None else error.wait
+                wait = backoff.next_delay() if error.wait is None else error.wait
                 if not wait <= LONGEST_WAIT:
                     raise
                 log.warning("%s Trying again in %.1f s.", error, wait)

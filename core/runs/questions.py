@@ -15,7 +15,7 @@ from core.runs.run import Run
 from core.services import Services
 from core.storage import records
 from core.storage.sqlite import Row, Tx
-from core.tasks import is_set_within, persistently
+from core.tasks import check_repeatedly, persistently
 from core.text import Phrase, Text, block, italic, lines
 
 SLOT_PREFIX = "question:"
@@ -138,10 +138,12 @@ class Questions:
 
     async def serve(self) -> None:
         """Expire questions as they fall due."""
-        while True:
-            self._asked.clear()
+
+        async def check() -> float | None:
             due = await persistently(lambda: self._services.db.write(self._expire))
-            await is_set_within(self._asked, None if due is None else due - time.time())
+            return None if due is None else due - time.time()
+
+        await check_repeatedly(check, self._asked)
 
     def _expire(self, tx: Tx) -> float | None:
         """Returns when the next one falls due."""

@@ -1,12 +1,11 @@
 """Keeps a process up with a table that any process may change."""
 
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 from core.storage.doorbell import Doorbell
 from core.storage.sqlite import Database, Tx
-from core.tasks import persistently
+from core.tasks import check_repeatedly, persistently
 
 Look = Callable[[Tx], object]
 
@@ -33,12 +32,13 @@ class Lookout:
 
     async def keep(self, look: Look) -> None:
         """Run `look` now and after every change, until cancelled. It reports through `Tx.after_commit`."""
+
+        async def check() -> None:
+            await persistently(lambda: self._db.write(look))
+
         with self._doorbell.listening() as rung:
             self._look = look
             try:
-                while True:
-                    rung.clear()
-                    await persistently(partial(self._db.write, look))
-                    await rung.wait()
+                await check_repeatedly(check, rung)
             finally:
                 self._look = None
