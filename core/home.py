@@ -1,10 +1,9 @@
 """Where a profile keeps its files."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-
-from core.frozen import frozen
 
 DEFAULT_PROFILE = "default"
 
@@ -14,7 +13,7 @@ def variable(environ: Mapping[str, str], name: str) -> str | None:
     return environ.get(f"TALARIA_{name}") or environ.get(f"HERMES_{name}") or None
 
 
-@frozen
+@dataclass(frozen=True)
 class Home:
     root: Path  # the default profile's folder, which also holds the boards and the other profiles
     profile: str = DEFAULT_PROFILE

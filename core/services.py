@@ -1,80 +1,104 @@
-"""The long-lived parts of a process. `gateway.wiring` makes each on first use, so a command pays only for its own."""
+"""What every part of a process shares, and the place where each part's single instance is kept."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar, runtime_checkable
+
+from core.home import Home
+from core.host import Host, HostKind
+from core.lifetime import Lifetime
+from core.secrets import Secrets
+from core.settings.profiles import Profile, Profiles
+from core.storage.schema import CONVERSATIONS
+from core.storage.sqlite import Database
+from core.tasks import Tasks
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping
-
     import httpx
 
-    from core.agent.compression.compressor import Compressor
-    from core.agent.skills import Skills
-    from core.approvals.approvals import Approvals
-    from core.board.service import BoardService
     from core.chat.adapter import Adapter
-    from core.chat.connections import Connections
-    from core.chat.inbox import Inbox
-    from core.commands.registry import Registry
-    from core.delivery.outbox import Outbox
-    from core.delivery.sender import Sender
-    from core.home import Home
-    from core.host import Host
-    from core.lifetime import Lifetime
-    from core.models.models import Models
-    from core.runs.questions import Questions
-    from core.runs.run import SourceKind
-    from core.runs.runner import Runner
-    from core.runs.source import Source
-    from core.secrets import Secrets
-    from core.settings.profiles import Profile, Profiles
-    from core.storage.sqlite import Database
-    from core.tasks import Tasks
-    from core.terminals.terminals import Terminals
-    from core.tools.toolbox import Toolbox
+
+T = TypeVar("T")
 
 
-class Services(Protocol):
-    home: Home
-    host: Host  # this process
-    environ: Mapping[str, str]  # the process's own; a profile's `env` adds its `.env`
-    lifetime: Lifetime
-    secrets: Secrets
-    profiles: Profiles
-    db: Database
-    tasks: Tasks  # background work that may be cancelled when the process stops
-    connections: Connections
-    inbox: Inbox
-    commands: Registry
-    runner: Runner
-    questions: Questions
-    models: Models
-    toolbox: Toolbox
-    skills: Skills
-    compressor: Compressor
-    approvals: Approvals
-    terminals: Terminals
-    board: BoardService
-    outbox: Outbox
-    sender: Sender
+@runtime_checkable
+class _Closable(Protocol):
+    async def close(self) -> None: ...
+
+
+class Services(ABC):
+    """A part is a class, such as `Outbox`, that is built from the services and lives as long as the process.
+
+    To use one, import its class and call `get`. That keeps every dependency visible to the import linter, and a command
+    loads only the parts that it names. `gateway.wiring` supplies what comes from the layers above this one.
+    """
+
+    command_packages: tuple[str, ...]  # where the built-in commands are defined
+    tool_package: str  # where the built-in tools are defined
+
+    def __init__(self, home: Home, environ: Mapping[str, str], secrets: Secrets, profiles: Profiles) -> None:
+        self.home = home
+        self.environ = environ  # the process's own; a profile's `env` adds its `.env`
+        self.secrets = secrets
+        self.profiles = profiles
+        self.host = Host(HostKind.GATEWAY)  # this process; a one-off command queues its runs for the gateway
+        self.lifetime = Lifetime()
+        self.db = Database(home.path / "talaria.db", CONVERSATIONS)
+        self.tasks = Tasks()  # background work that is cancelled when the process stops
+        self._parts: dict[object, Any] = {}
+
+    def get(self, part: Callable[[Services], T]) -> T:
+        """Return this process's instance of `part`, and build it on first use."""
+        if part not in self._parts:
+            self._parts.setdefault(part, part(self))  # the database's thread may be building one too
+        instance: T = self._parts[part]
+        return instance
 
     @property
     def profile(self) -> Profile:
-        """The process's own."""
+        """The process's own profile."""
+        return self.profiles.get(self.home.profile)
 
-    @property
+    @cached_property
     def http(self) -> httpx.AsyncClient:
-        """Shared. It follows `HTTPS_PROXY`, and no redirects."""
+        """The shared HTTP client. It honours `HTTPS_PROXY`, and follows no redirects."""
+        from core.http import client  # noqa: PLC0415  (loads aiohttp)
 
-    @property
+        return client(self.profile.env)
+
+    @cached_property
     def adapters(self) -> Mapping[str, Adapter]:
-        """The platforms that are on."""
+        """The adapters of the platforms that are enabled."""
+        return self.build_adapters()
 
-    def source(self, kind: SourceKind) -> Source: ...
+    @abstractmethod
+    def build_adapters(self) -> Mapping[str, Adapter]: ...
 
-    def source_behind(self, slot: str) -> Source | None:
-        """A source that names its slots `SOURCE:…` is told what becomes of them."""
+    @abstractmethod
+    def source_class(self, kind: str) -> Callable[[Services], Any]:
+        """Return the `Source` subclass for a `SourceKind`."""
 
+    @abstractmethod
     def refresh_settings(self) -> None:
-        """Take up edits to the files, and tell the admins of a broken one."""
+        """Reload the settings files that have changed, and tell the admins of one that is invalid."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Close the parts, newest first, and then what they were built on."""
+        await self.tasks.cancel()
+        for part in reversed(list(self._parts.values())):
+            if isinstance(part, _Closable):
+                await part.close()
+        for adapter in vars(self).get("adapters", {}).values():
+            await adapter.close()
+        if "http" in vars(self):
+            await self.http.aclose()
+        await self.db.close()

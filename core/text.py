@@ -10,8 +10,6 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import TypeAlias
 
-from core.frozen import frozen
-
 
 class Style(StrEnum):
     BOLD = "bold"
@@ -36,14 +34,14 @@ class Phrase:
         object.__setattr__(self, "values", values)
 
 
-@frozen
+@dataclass(frozen=True)
 class Marked:
     style: Style
     body: Text
     detail: str = ""
 
 
-@frozen
+@dataclass(frozen=True)
 class Markdown:
     """A model's prose. `unfinished` says that more is still to come."""
 

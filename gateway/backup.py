@@ -15,7 +15,6 @@ from typing import BinaryIO, Literal
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 from core.files import writing
-from core.frozen import frozen
 from core.home import Home
 from core.refusal import Refusal
 from core.storage.snapshot import SIDE_FILES, snapshot
@@ -40,7 +39,7 @@ _SQLITE = b"SQLite format 3\0"
 _EARLIEST_DATE = (1980, 1, 1, 0, 0, 0)  # that a zip file can hold
 
 
-@frozen
+@dataclass(frozen=True)
 class Manifest:
     kind: Kind
     profile: str

@@ -4,7 +4,7 @@ import asyncio
 import signal
 import sys
 from collections.abc import Coroutine
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,12 @@ from adapters.console import seats
 from adapters.console.adapter import ConsoleAdapter
 from adapters.console.chat import Chat
 from adapters.console.piped import Piped
+from core.agent.skills import Skills
 from core.chat.vocabulary import CONSOLE, OPERATOR
 from core.commands.command import Reply
 from core.commands.grammar import suggestion
-from core.frozen import frozen
 from core.models import menu
+from core.models.models import Models
 from core.refusal import Misuse, Refusal
 from core.services import Services
 from core.settings.profiles import Profile
@@ -26,14 +27,14 @@ from core.terminals.workspaces import shared_workspace, with_tilde
 from core.text import Phrase, Text, bold, code, lines
 from core.tools import selection
 from gateway import VERSION, logs, prompts
+from gateway.printer import Printer
 from gateway.serving import serve
-from gateway.terminal import Printer
 from gateway.wiring import Wiring
 
 LOG = "chat"
 
 
-@frozen
+@dataclass(frozen=True)
 class Flags:
     query: str | None
     quiet: bool
@@ -109,7 +110,7 @@ def _options(services: Services, flags: Flags) -> dict[str, object]:
     options: dict[str, object] = {"yolo": flags.yolo or None, "one_shot": flags.query is not None or None}
     if flags.model or flags.provider:
         choice = menu.meant(services.profile, flags.model, flags.provider)
-        services.models.choose(services.profile, choice)
+        services.get(Models).choose(services.profile, choice)
         options |= {"model": choice.model, "provider": choice.provider}
     return options
 
@@ -117,7 +118,7 @@ def _options(services: Services, flags: Flags) -> dict[str, object]:
 async def _work(services: Services, flags: Flags, has_screen: bool) -> dict[str, Any]:
     profile = services.profile
     for name in flags.skills:
-        await services.skills.get(profile, CONSOLE, name)
+        await services.get(Skills).get(profile, CONSOLE, name)
     work = {"workspace": _workspace(profile), "skills": flags.skills, "withheld": () if has_screen else ("clarify",)}
     return work | (_toolsets(profile, flags.toolsets) if flags.toolsets else {})
 

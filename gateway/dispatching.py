@@ -14,6 +14,8 @@ from core.board.cards import Json
 from core.board.dispatch import Pass, Shift
 from core.board.dispatcher import Dispatcher
 from core.board.drafts import check_range
+from core.board.serve import serve_board
+from core.board.service import BoardService
 from core.commands.families.kanban.context import BoardContext
 from core.files import writing
 from core.host import Host, HostKind
@@ -51,16 +53,14 @@ async def run_dispatcher(
     }
 
     async def work() -> None:
-        import core.agent.loop  # noqa: F401  (or the first card would wait for it)
-
         if verbose:
             logging.getLogger("core.board").setLevel(logging.DEBUG)
-        log.info("Dispatching the boards in %s.", services.board.store.location)
+        log.info("Dispatching the boards in %s.", services.get(BoardService).store.location)
         if pidfile:
             with writing(pidfile):
                 pidfile.write_text(f"{os.getpid()}\n")
         try:
-            await serve(services, partial(services.board.serve, **overrides), listening=False)
+            await serve(services, partial(serve_board, services, **overrides), listening=False)
         finally:
             if pidfile:
                 pidfile.unlink(missing_ok=True)

@@ -5,6 +5,7 @@ import shutil
 import stat
 from collections.abc import Awaitable, Sequence
 
+from core.board.service import BoardService
 from core.chat.vocabulary import OPERATOR
 from core.models import presets, providers
 from core.models.messages import User
@@ -17,7 +18,9 @@ from core.settings.profiles import Profile
 from core.storage.portable import first
 from core.storage.sqlite import StorageFailure
 from core.terminals import health
+from core.terminals.terminals import Terminals
 from core.text import Phrase, Text, lines, plain
+from core.tools.toolbox import Toolbox
 from gateway import VERSION
 from gateway.config.review import remarks
 from gateway.daemon import NO_LINGER, Daemon
@@ -96,12 +99,12 @@ async def _models(services: Services) -> Sequence[Finding]:
 
 async def _tools(services: Services) -> Sequence[Finding]:
     profile = services.profile
-    return [*await health.findings(services.terminals, profile), *await services.toolbox.mcp.check(profile)]
+    return [*await health.findings(services.get(Terminals), profile), *await services.get(Toolbox).mcp.check(profile)]
 
 
 async def _storage(services: Services) -> Sequence[Finding]:
     """Only through SQLite: closing a plain handle on a database would drop this process's locks on it."""
-    root, board = services.home.root, services.board
+    root, board = services.home.root, services.get(BoardService)
     services.home.create()
     findings: list[Finding] = []
     if root.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):

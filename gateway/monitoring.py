@@ -8,6 +8,8 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 from prometheus_client.process_collector import ProcessCollector
 
+from core.chat.connections import Connections
+from core.delivery.sender import Sender
 from core.services import Services
 from core.storage.sqlite import Tx
 from gateway.instance import Instance
@@ -60,9 +62,9 @@ class Monitor:
 
     async def _metrics(self, _: web.Request) -> web.Response:
         await self._services.db.read(self._count)
-        for platform, connection in self._services.connections.by_platform.items():
+        for platform, connection in self._services.get(Connections).by_platform.items():
             self._connected.labels(platform).set(not connection.trouble)
-        for platform, count in self._services.sender.throttles().items():
+        for platform, count in self._services.get(Sender).throttles().items():
             self._throttles.labels(platform).inc(count - self._throttles_counted.get(platform, 0))
             self._throttles_counted[platform] = count
         return web.Response(body=generate_latest(self._registry), headers={"Content-Type": CONTENT_TYPE_LATEST})

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -11,7 +11,6 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSeriali
 from core.commands.command import Command, CommandContext, Reply
 from core.commands.grammar import Parameter, grammar_of
 from core.commands.registry import Invocation
-from core.frozen import frozen
 from core.refusal import Misuse, Refusal
 from core.text import lines, plain
 
@@ -26,7 +25,7 @@ _Object = Annotated[
 ]
 
 
-@frozen
+@dataclass(frozen=True)
 class Offer:
     """A command, with the terms on which one surface offers it. The signature gives the schema."""
 

@@ -8,8 +8,10 @@ from mcp import types
 from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 
+from core.board.service import BoardService
 from core.chat.vocabulary import OPERATOR
 from core.commands.command import CommandContext, Surface
+from core.commands.registry import Commands
 from core.refusal import Misuse, Refusal
 from core.services import Services
 from core.text import excerpt
@@ -30,7 +32,7 @@ else's. Others wrote the cards and comments."""
 
 def offers(services: Services, board: str | None) -> dict[str, Offer]:
     """By tool name. With `board`, no tool reaches another."""
-    commands = {each.path: each for each in services.commands.all(Surface.CLI)}
+    commands = {each.path: each for each in services.get(Commands).all(Surface.CLI)}
     withheld = ("ids", "board") if board else ("ids",)
     return {
         f"kanban_{name}": Offer(
@@ -53,7 +55,7 @@ class BoardServer:
         server: Server[Any] = Server(
             "talaria-kanban",
             version=VERSION,
-            instructions=_INSTRUCTIONS.format(lease=self._services.board.lease_seconds),
+            instructions=_INSTRUCTIONS.format(lease=self._services.get(BoardService).lease_seconds),
             on_list_tools=self._list,
             on_call_tool=self._call,
         )

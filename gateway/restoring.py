@@ -5,14 +5,16 @@ import json
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from core.frozen import frozen
+from core.delivery.outbox import Outbox
 from core.home import DEFAULT_PROFILE, Home
 from core.host import HostKind
 from core.refusal import Refusal
 from core.runs.run import Ending, Outcome
+from core.runs.runner import Runner
 from core.services import Services
 from core.storage.sqlite import Tx
 from core.text import Phrase, Text
@@ -24,7 +26,7 @@ from gateway.wiring import Wiring
 _STAYING = ("run", "logs", "backups")
 
 
-@frozen
+@dataclass(frozen=True)
 class Restored:
     links_left_out: list[str]
     set_aside: Path | None = None
@@ -81,7 +83,7 @@ async def _prepare(environ: Mapping[str, str], archive: Archive, draft: Home, ho
             async with Wiring(each, environ) as services:
                 images = each.images.relative_to(draft.path)
                 await services.db.write(partial(_move_images, Path(archive.manifest.path, images), home.path / images))
-                await services.db.write(services.outbox.mark_as_repeats)
+                await services.db.write(services.get(Outbox).mark_as_repeats)
                 await services.db.write(partial(_end_open_runs, services))
     return links
 
@@ -96,7 +98,7 @@ def _end_open_runs(services: Services, tx: Tx) -> None:
     """They probably went on after the backup was made, so resuming one could do what it did a second time."""
     cause = Phrase("The gateway was restored from a backup that was made during this turn, so it will not go on.")
     while run := tx.value("SELECT min(id) FROM runs WHERE state != 'ended'"):
-        services.runner.end(tx, run, Ending(Outcome.STOPPED, cause=cause))
+        services.get(Runner).end(tx, run, Ending(Outcome.STOPPED, cause=cause))
 
 
 def _check_stopped(root: Home, but: str = "") -> None:

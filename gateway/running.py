@@ -7,10 +7,13 @@ from collections.abc import Iterator
 from functools import partial
 
 from adapters.console import seats
+from core.board.serve import serve_board
 from core.chat import access, restarts
 from core.chat.vocabulary import Post
 from core.cron.scheduler import keep_schedule
+from core.delivery.outbox import Outbox
 from core.models.model import ModelError
+from core.models.models import Models
 from core.refusal import BadConfig
 from core.services import Services
 from core.settings.profiles import Profile
@@ -28,13 +31,13 @@ async def run_gateway(services: Services) -> None:
     for gap in gaps(services.profile):
         log.warning("%s", gap)
     try:
-        services.models.choose(services.profile)
+        services.get(Models).choose(services.profile)
     except ModelError as error:
         log.warning("%s", error)
     await services.db.write(partial(_report_back, services))
     await services.db.write(partial(seats.clear_abandoned, services))
     parts: list[Part] = [
-        services.board.serve,
+        partial(serve_board, services),
         partial(keep_schedule, services),
         partial(keep_house, services),
         partial(_name_idle_keys, services),
@@ -58,7 +61,7 @@ async def _name_idle_keys(services: Services) -> None:
 
 def _report_back(services: Services, tx: Tx) -> None:
     for address in restarts.pop_all(tx):
-        services.outbox.put(tx, address, Post(Phrase("The gateway has restarted.")))
+        services.get(Outbox).put(tx, address, Post(Phrase("The gateway has restarted.")))
 
 
 def gaps(profile: Profile) -> Iterator[str]:

@@ -13,6 +13,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from core.chat.connections import Connections
 from core.lifetime import RESTART
 from core.refusal import Refusal
 from core.services import Services
@@ -62,7 +63,7 @@ def notify(environ: Mapping[str, str], message: str) -> None:
 
 
 def with_connections(services: Services, instance: Instance) -> Instance:
-    connections = services.connections.by_platform.values() if services.host.is_gateway else ()
+    connections = services.get(Connections).by_platform.values() if services.host.is_gateway else ()
     return replace(
         instance,
         state="stopping" if services.lifetime.ending.is_set() else "running",
@@ -106,7 +107,7 @@ class _Herald:
         self._announce("STOPPING=1")
 
     async def _follow_connections(self) -> None:
-        changed = self._services.connections.changed
+        changed = self._services.get(Connections).changed
         while await changed.wait():
             changed.clear()
             self._announce()

@@ -4,8 +4,16 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 
+from core.agent.loop import work_on
+from core.chat.connections import Connections
+from core.chat.inbox import Inbox
 from core.delegation.warden import Warden
+from core.delivery.sender import Sender
+from core.runs.questions import Questions
+from core.runs.runner import Runner
+from core.runs.source import report_delivery
 from core.services import Services
 
 log = logging.getLogger(__name__)
@@ -18,11 +26,16 @@ Part = Callable[[], Awaitable[None]]
 
 async def serve(services: Services, *parts: Part, listening: bool = True) -> None:
     """Drives runs, and `parts` beside them. With `listening`, it also hears and answers the adapters."""
-    always: Sequence[Part] = (services.runner.serve, services.questions.serve, Warden(services).serve, *parts)
+    always: Sequence[Part] = (
+        partial(services.get(Runner).serve, work_on),
+        services.get(Questions).serve,
+        Warden(services).serve,
+        *parts,
+    )
     if listening:
-        await services.inbox.recover()
-        always = (*always, services.sender.serve)
-    ears = [_start(services, services.connections.serve)] if listening else []
+        await services.get(Inbox).recover()
+        always = (*always, partial(services.get(Sender).serve, partial(report_delivery, services)))
+    ears = [_start(services, services.get(Connections).serve)] if listening else []
     tasks = [_start(services, part) for part in always]
     try:
         await services.lifetime.ending.wait()
@@ -30,15 +43,15 @@ async def serve(services: Services, *parts: Part, listening: bool = True) -> Non
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(DRAIN_SECONDS):
                 if listening:
-                    await services.inbox.drain()
-                await services.runner.drain()
+                    await services.get(Inbox).drain()
+                await services.get(Runner).drain()
         if listening:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(services.sender.drain(), DELIVERY_SECONDS)
+                await asyncio.wait_for(services.get(Sender).drain(), DELIVERY_SECONDS)
     finally:
         await _cancel([*ears, *tasks])
         if listening:
-            await services.inbox.close()
+            await services.get(Inbox).close()
 
 
 def _start(services: Services, part: Part) -> asyncio.Task[None]:

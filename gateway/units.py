@@ -5,9 +5,9 @@ import re
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from core.frozen import frozen
 from core.home import DEFAULT_PROFILE, Home
 from core.host import HostKind
 from core.refusal import Refusal
@@ -36,7 +36,7 @@ def template(kind: HostKind) -> str:
     return text
 
 
-@frozen
+@dataclass(frozen=True)
 class Unit:
     home: Home
     kind: HostKind

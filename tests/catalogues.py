@@ -18,7 +18,7 @@ from core.commands.grammar import grammar_of
 from core.commands.registry import Registry
 from core.languages import CATALOGUES
 from core.text import Phrase
-from gateway.wiring import COMMAND_PACKAGES
+from gateway.wiring import Wiring
 
 ROOT = Path(__file__).parent.parent
 SOURCES = (
@@ -59,7 +59,7 @@ def templates():
 
 def help_texts():
     """What `/help`, `/help NAME` and the menus show."""
-    registry = Registry(COMMAND_PACKAGES)
+    registry = Registry(Wiring.command_packages)
     texts = [(item.name, item.summary) for item in listing.built_in(registry, OPERATOR, Surface.CHAT)]
     for each in registry.all(Surface.CHAT):
         if not each.hidden:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 
 from adapters.console import seats
 from adapters.console.adapter import ConsoleAdapter
@@ -12,8 +13,8 @@ from core.chat.adapter import Page
 from core.chat.sessions import Conversation, Session
 from core.chat.visit import Visit
 from core.chat.vocabulary import CONSOLE, OPERATOR
+from core.delivery.outbox import Outbox
 from core.delivery.styled import Styled
-from core.frozen import frozen
 from core.refusal import Refusal
 from core.runs import questions, rows
 from core.runs.run import Outcome
@@ -23,7 +24,7 @@ from core.storage.sqlite import Tx
 from core.text import Phrase, Text
 
 
-@frozen
+@dataclass(frozen=True)
 class Activity:
     has_run: bool = False
     has_command: bool = False
@@ -34,7 +35,7 @@ class Activity:
         return self.has_run or self.has_command
 
 
-@frozen
+@dataclass(frozen=True)
 class Result:
     outcome: Outcome
     answer: str | None = None
@@ -101,7 +102,7 @@ class Chat:
         return Result(outcome, transcript.last_answer(tx, self.session, run_id).text)
 
     def worded(self, text: Text) -> Styled:
-        return self.services.outbox.wording(CONSOLE).styled(text)
+        return self.services.get(Outbox).wording(CONSOLE).styled(text)
 
     def tell(self, text: Text) -> None:
         self.adapter.view.show(Page(self.worded(text)))

@@ -4,6 +4,7 @@ import io
 import re
 import sys
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from rich import box
 from rich.console import Console
@@ -12,7 +13,6 @@ from rich.table import Table
 from rich.text import Text
 
 from core.delivery.styled import Mark, Styled
-from core.frozen import frozen
 from core.text import Style
 
 LONGEST_HIGHLIGHTED = 20_000  # characters; lexing more would hold up the keyboard
@@ -27,7 +27,7 @@ _HANGING = re.compile(r" *(?:[•›✗❯] |\d{1,3}\. )|/\w(?=[\w-]* )")  # wha
 _TABLE_RULE = re.compile(r"-*(?: \| -*)+")
 
 
-@frozen
+@dataclass(frozen=True)
 class Skin:
     accent: str
     code: str

@@ -1,19 +1,21 @@
 """What the terminal says about the session: on arriving, under the prompt, and on leaving."""
 
+from dataclasses import dataclass
+
 from adapters.console.chat import Chat
 from core.agent import transcript
 from core.chat import sessions
-from core.frozen import frozen
 from core.models import ledger
 from core.models.messages import Assistant, User
 from core.models.model import ModelError
+from core.models.models import Models
 from core.storage.sqlite import Tx
 from core.text import Phrase, Text, bold, code, joined
 
 RECALLED = 10  # exchanges shown of a resumed session
 
 
-@frozen
+@dataclass(frozen=True)
 class Recap:
     heading: Text
     messages: list[User | Assistant]
@@ -23,7 +25,7 @@ def status(chat: Chat, tx: Tx) -> Text:
     profile, session = chat.services.profile, sessions.get(tx, chat.session)
     spent = ledger.spent(tx, session=session.id)
     try:
-        model: Text = chat.services.models.choose(profile, session.choice).choice.model
+        model: Text = chat.services.get(Models).choose(profile, session.choice).choice.model
     except ModelError:
         model = Phrase("no model")
     facts = (

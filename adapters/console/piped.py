@@ -5,7 +5,9 @@ from collections.abc import Callable
 from adapters.console.adapter import is_models_words, subject_of
 from adapters.console.chat import Chat
 from core.chat.adapter import Page
+from core.chat.inbox import Inbox
 from core.commands.command import Reply
+from core.delivery.sender import Sender
 from core.runs.questions import SLOT_PREFIX
 from core.text import Phrase, Text, code, lines
 
@@ -35,11 +37,11 @@ class Piped:
         chat, services = self._chat, self._chat.services
         with chat.watching() as changed:
             await chat.say(question)
-            await services.inbox.drain()
+            await services.get(Inbox).drain()
             while (await chat.activity()).is_busy:
                 await changed.wait()
                 changed.clear()
-        await services.sender.drain()
+        await services.get(Sender).drain()
         await chat.follow_session()
         result, shown = await services.db.read(lambda tx: chat.result(tx, question)), "\n".join(self._held)
         data = {"session": chat.session, "outcome": result.outcome, "answer": result.answer}

@@ -35,6 +35,8 @@ from adapters.console.drawing import Artist, visible
 from adapters.console.scrollback import Scrollback
 from adapters.console.typing_aids import LEAVING, Commands, MaskedHistory
 from core.chat.adapter import Page
+from core.chat.inbox import Inbox
+from core.delivery.sender import Sender
 from core.delivery.styled import Styled
 from core.models.messages import User
 from core.tasks import is_set_within
@@ -102,7 +104,9 @@ class Screen:
             text, slot = await self._typed.get()
             await (self._chat.say(text) if slot is None else self._chat.press(text, slot))
             self._changed.set()
-            self._services.tasks.start(self._services.inbox.drain()).add_done_callback(lambda _: self._changed.set())
+            self._services.tasks.start(self._services.get(Inbox).drain()).add_done_callback(
+                lambda _: self._changed.set()
+            )
 
     async def _keep_up(self) -> None:
         while True:
@@ -116,7 +120,7 @@ class Screen:
             if self._display.bell_on_complete and (before.has_run > now.has_run or now.is_asking > before.is_asking):
                 self._app.output.bell()
             if self._once and not now.is_busy:
-                await self._services.sender.drain()
+                await self._services.get(Sender).drain()
                 self._leave()
             await self._spin_until_changed()
 

@@ -15,6 +15,7 @@ from core.delivery import outbox
 from core.host import Host, HostKind
 from core.runs import rows
 from core.runs.run import STOPPED
+from core.runs.runner import Runner
 from core.services import Services
 from core.storage.locks import hold, is_held
 from core.storage.sqlite import Tx
@@ -39,7 +40,7 @@ def clear_abandoned(services: Services, tx: Tx) -> None:
 
 def stop_runs(services: Services, tx: Tx, seat: str) -> None:
     while run := rows.first_open_on(tx, seat):
-        services.runner.end(tx, run, STOPPED)
+        services.get(Runner).end(tx, run, STOPPED)
 
 
 def clear(services: Services, tx: Tx, seat: str) -> None:

@@ -7,9 +7,11 @@ from prompt_toolkit.document import Document
 from prompt_toolkit.history import FileHistory
 
 from adapters.console.drawing import visible
+from core.agent.skills import Skills
 from core.chat.vocabulary import CONSOLE, OPERATOR
 from core.commands import listing
 from core.commands.command import Surface
+from core.commands.registry import Commands
 from core.services import Services
 from core.text import plain
 
@@ -35,9 +37,9 @@ class Commands(Completer):
         self, document: Document, complete_event: CompleteEvent
     ) -> AsyncGenerator[Completion, None]:
         if document.text.startswith("/"):
-            await self._services.commands.warm()
+            await self._services.get(Commands).warm()
             if document.text == "/" or not self._skills:
-                skills = await self._services.skills.available(self._services.profile, CONSOLE)
+                skills = await self._services.get(Skills).available(self._services.profile, CONSOLE)
                 self._skills = {name: skill.description for name, skill in skills.items()}
             for completion in self.get_completions(document, complete_event):
                 yield completion
@@ -54,6 +56,6 @@ class Commands(Completer):
         return commands | {name: summary for name, summary in self._skills.items() if name not in commands}
 
     def _after(self, before: list[str]) -> dict[str, str]:
-        shown = (each for each in self._services.commands.all(Surface.CHAT) if not each.hidden)
+        shown = (each for each in self._services.get(Commands).all(Surface.CHAT) if not each.hidden)
         paths = ((each.path.split(), each.summary) for each in shown)
         return {path[len(before)]: summary for path, summary in paths if path[:-1][: len(before)] == before}

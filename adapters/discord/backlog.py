@@ -3,6 +3,7 @@
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Iterable
+from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -16,7 +17,6 @@ from adapters.discord.failures import patiently
 from adapters.discord.settings import DiscordSettings
 from core.chat.adapter import Link, Refused
 from core.chat.vocabulary import Sender
-from core.frozen import frozen
 from core.tasks import persistently
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ _MOST_SOUGHT = 50  # private chats opened at one start. Discord bars a bot that 
 _PREFIX = "direct:"  # notes each person's private channel, since Discord lists none for a bot
 
 
-@frozen
+@dataclass(frozen=True)
 class _Gap:
     server: int
     channel: discord.abc.Messageable

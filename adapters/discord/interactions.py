@@ -3,6 +3,7 @@
 import json
 import logging
 import time
+from dataclasses import dataclass
 from typing import Any, Self
 
 import discord
@@ -12,7 +13,6 @@ from adapters.discord import parsing, rendering
 from adapters.discord.client import Client
 from core.chat.adapter import Link, Page, PlatformError, Receipt
 from core.delivery.styled import Styled
-from core.frozen import frozen
 from core.tasks import Locks
 
 log = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ _Claims = dict[str, tuple[str, float]]  # by interaction: the key of the send th
 _Answer = discord.InteractionResponseType
 
 
-@frozen
+@dataclass(frozen=True)
 class Token:
     """What `Address.token` holds."""
 

@@ -4,13 +4,13 @@ import html
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
 from core.chat.adapter import Key, Page
 from core.chat.vocabulary import Tone
 from core.delivery.styled import Mark, Styled
-from core.frozen import frozen
 from core.text import Style, shortened
 
 # Slack refuses blocks at about 13,000 characters, their JSON included. The rest is for buttons.
@@ -27,7 +27,7 @@ _TONES = {Tone.GOOD: {"style": "primary"}, Tone.DANGER: {"style": "danger"}, Ton
 _BARE_URL = re.compile(r"(https?://(?:[\w#$%&*+,./:;=?@!~-]|\([\w%.,-]*\)){1,2000}(?<![.,:;?!*]))")
 
 
-@frozen
+@dataclass(frozen=True)
 class Run:
     """A stretch of text with one look."""
 

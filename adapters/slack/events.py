@@ -5,13 +5,12 @@ from __future__ import annotations
 import asyncio
 import logging
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from adapters.slack import blocks
 from adapters.slack.web import Identity, Json, Web
 from core.chat.adapter import PlatformError
 from core.chat.vocabulary import Address, Attachment, Pressed, Quote, Said, Sender
-from core.frozen import frozen
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +23,7 @@ _USER = re.compile(r"<@(\w+)")
 _TEXT_COMMAND = re.compile(r"[!！/／](?=[A-Za-z][\w-]*(?:\s|[.!?]*$))")
 
 
-@frozen
+@dataclass(frozen=True)
 class Asker:
     """What answering needs to know of whoever asked. It travels as `Address.token`."""
 

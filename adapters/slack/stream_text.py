@@ -5,11 +5,11 @@ merging, and keep anything from reading as a mention. They go when the finished 
 """
 
 import re
+from dataclasses import dataclass
 from urllib.parse import quote
 
 from adapters.slack.blocks import Run, runs
 from core.delivery.styled import Styled
-from core.frozen import frozen
 
 _JOINER = "\u2060"
 _IN_CODE = str.maketrans({char: char + _JOINER for char in "<@`"})
@@ -22,7 +22,7 @@ def signature(key: str) -> str:
     return "".join(chr(0x2061 + (byte >> shift & 3)) for byte in key.encode()[-8:] for shift in (0, 2, 4))
 
 
-@frozen
+@dataclass(frozen=True)
 class Written:
     """What a stream holds so far."""
 

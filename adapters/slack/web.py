@@ -5,6 +5,7 @@ import logging
 import time
 import warnings
 from collections.abc import AsyncIterator, Iterator, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +17,6 @@ from adapters.proxy import connector
 from adapters.quota import Quota
 from adapters.slack.settings import SlackSettings
 from core.chat.adapter import Down, Offline, PlatformError, Refused, Throttled, Unsure
-from core.frozen import frozen
 
 Json = dict[str, Any]
 
@@ -53,7 +53,7 @@ class Denied(Refused):
         self.code = code
 
 
-@frozen
+@dataclass(frozen=True)
 class Identity:
     user: str
     bot: str

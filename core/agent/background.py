@@ -7,6 +7,7 @@ import asyncio
 import json
 
 from core.agent import memory, project, skills
+from core.agent.skills import Skills
 from core.agent.turn import Turn
 from core.refusal import Refusal
 from core.storage.sqlite import Tx
@@ -38,7 +39,7 @@ def renew(tx: Tx, *, session: str = "", person: str = "") -> None:
 
 
 async def _gather(turn: Turn, with_skills: bool, cap: int) -> str:
-    profile, work, library, parts = turn.profile, turn.work, turn.services.skills, []
+    profile, work, library, parts = turn.profile, turn.work, turn.services.get(Skills), []
     if not work.bare:
         parts += [await project.context(turn, cap), memory.recalled(profile, turn.caller, in_private=turn.in_private)]
     if with_skills:

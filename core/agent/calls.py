@@ -8,10 +8,12 @@ from typing import Any
 
 from core.agent.transcript import Started
 from core.agent.turn import Turn
+from core.approvals.approvals import Approvals
 from core.chat.vocabulary import Post
 from core.models.messages import Assistant, ToolCall, ToolResult, User
 from core.refusal import Refusal
-from core.runs.runner import Wait
+from core.runs.run import Wait
+from core.runs.source import source_of
 from core.storage.sqlite import StorageFailure, Tx
 from core.text import Phrase, code
 from core.tools.kit import Kit, described, unwrapped
@@ -82,7 +84,7 @@ async def _make(ctx: ToolContext, kit: Kit) -> Output:
         tool = await kit.get(call.name)
         arguments = _parse(kit, tool, call)
         if risk := await tool.risk_of(ctx, arguments):
-            ctx = replace(ctx, approved=await turn.services.approvals.clear(ctx, risk))
+            ctx = replace(ctx, approved=await turn.services.get(Approvals).clear(ctx, risk))
         if tool.effect is Effect.UNREPEATABLE:
             await turn.record(Started(call.id))
         turn.watcher.tool_started(call)
@@ -115,6 +117,6 @@ async def _report_unknown(turn: Turn, call: ToolCall) -> None:
 
     def report(tx: Tx) -> None:
         turn.append(tx, ToolResult(call.id, call.name, _UNKNOWN, failed=True))
-        turn.source.tell(tx, turn.run, Post(notice))
+        source_of(turn.services, turn.run).tell(tx, turn.run, Post(notice))
 
     await turn.write(report)

@@ -7,6 +7,7 @@ opposite. A private entry is never offered in a group, and a private note is off
 import contextlib
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 from urllib.parse import quote
@@ -14,7 +15,6 @@ from urllib.parse import quote
 from core.agent import documents
 from core.chat.vocabulary import OPERATOR, Caller
 from core.files import replace_file
-from core.frozen import frozen
 from core.refusal import Refusal
 from core.settings.profiles import Profile
 from core.storage.locks import lock_folder
@@ -26,13 +26,13 @@ _SEPARATOR = re.compile(r"^[^\S\n]*§[^\S\n]*$", re.MULTILINE)
 _MARKS = {"[private] ": True, "[group] ": False}
 
 
-@frozen
+@dataclass(frozen=True)
 class Fact:
     text: str
     private: bool
 
 
-@frozen
+@dataclass(frozen=True)
 class Change:
     caller: Caller
     in_private: bool
@@ -42,7 +42,7 @@ class Change:
     old_text: str = ""
 
 
-@frozen
+@dataclass(frozen=True)
 class Store:
     """One file, as one caller in one place may see it. Its methods block."""
 

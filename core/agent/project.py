@@ -11,12 +11,13 @@ import logging
 import os
 import re
 from collections import deque
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from core.agent import documents
-from core.frozen import frozen
 from core.refusal import Refusal
+from core.terminals.terminals import Terminals
 from core.terminals.workspaces import workspace_of
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ LONGEST_FOLDER = 255  # characters of the path that a rule is tried on
 TOTAL_CAPS = 3  # all the files together get this many times what one does
 
 
-@frozen
+@dataclass(frozen=True)
 class Found:
     """Paths are relative to the workspace."""
 
@@ -49,7 +50,7 @@ async def context(turn: Turn, cap: int) -> str:
     folder = Path(turn.work.workspace) if turn.work.workspace else workspace_of(turn.profile, turn.caller)
     if not folder.is_dir() or not (found := await asyncio.to_thread(find, folder)).files:
         return ""
-    terminals, whose = turn.services.terminals, (turn.profile, turn.caller, turn.work.workspace)
+    terminals, whose = turn.services.get(Terminals), (turn.profile, turn.caller, turn.work.workspace)
     try:
         if (await terminals.machine(*whose)).folder is None:  # the commands work on another machine's files
             return ""

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
 from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
 from core.agent import documents
-from core.frozen import frozen
 from core.storage.sqlite import Row, Tx
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ _ORIGINAL = f"NOT e.copied AND {_TEXT} != '' AND json_extract(e.body, '$.name') 
 _SPEAKERS = {"user": "user", "assistant": "you", "result": "tool"}
 
 
-@frozen
+@dataclass(frozen=True)
 class Scope:
     """In private, all the caller's own sessions. In a group, only those held in that chat."""
 

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from core.agent import documents, skills
-from core.agent.skills import FILE, Skill
+from core.agent.skills import FILE, Skill, Skills
 from core.files import expanded, replace_file
 from core.refusal import Refusal
 from core.services import Services
@@ -24,7 +24,7 @@ async def install(services: Services, source: str, *, force: bool) -> Skill:
             raise Refusal("There is no file {path}.", path=str(file))
         folder, text = path if path.is_dir() else None, documents.read(file)
     found = skills.parse(text, file.parent)
-    old = await services.skills.own(services.profile, found.name)
+    old = await services.get(Skills).own(services.profile, found.name)
     target = old.folder if old else skills.own_folder(services.profile) / found.name
     if target.exists() and not (force and old):
         raise Refusal("{path} exists already. If it is a skill, --force replaces it.", path=str(target))

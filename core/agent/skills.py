@@ -8,6 +8,7 @@ import re
 import shutil
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
@@ -17,7 +18,6 @@ from core.agent import documents
 from core.chat.vocabulary import CONSOLE
 from core.commands.words import name_of
 from core.files import expanded
-from core.frozen import frozen
 from core.models.messages import User
 from core.refusal import Refusal
 from core.services import Services
@@ -38,7 +38,7 @@ _KEY = re.compile(r"^(name|description)[^\S\n]*:(.*(?:\n(?:[^\S\n].*|(?=\n)))*)"
 _NAME = re.compile(r"\w[\w.-]{0,63}")
 
 
-@frozen
+@dataclass(frozen=True)
 class Skill:
     name: str
     description: str

@@ -6,15 +6,15 @@ The active entries, in the order of their ids, are the model's context.
 import json
 import time
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
-from core.frozen import frozen
 from core.models.messages import Assistant, Message, ToolResult, User
 from core.secrets import Secrets
 from core.storage import records
 from core.storage.sqlite import Tx
 
 
-@frozen
+@dataclass(frozen=True)
 class Started:
     """An unrepeatable call began. With no result after it, its outcome is unknown."""
 
@@ -24,7 +24,7 @@ class Started:
 Entry = Message | Started
 
 
-@frozen
+@dataclass(frozen=True)
 class Line:
     """An entry with its place in the table."""
 

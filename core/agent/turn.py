@@ -14,10 +14,10 @@ from core.chat.sessions import Session
 from core.chat.vocabulary import Caller
 from core.models.messages import Assistant
 from core.models.model import Choice, Delta, Model, Payer
+from core.models.models import Models
 from core.runs import rows
-from core.runs.run import Ending, Outcome, Run, State, Work
-from core.runs.runner import RunOver
-from core.runs.source import Source, Watcher
+from core.runs.observer import Watcher
+from core.runs.run import Run, RunOver, State, Work
 from core.services import Services
 from core.settings.profiles import Profile
 from core.storage.sqlite import Tx
@@ -62,10 +62,6 @@ class Turn:
         return self.run.work.caller
 
     @property
-    def source(self) -> Source:
-        return self.services.source(self.work.source)
-
-    @property
     def choice(self) -> Choice:
         """The run's own choice of model, else the session's."""
         own, usual = self.work.model, self.session.choice
@@ -73,7 +69,7 @@ class Turn:
 
     @property
     def model(self) -> Model:
-        return self.services.models.choose(self.profile, self.choice)
+        return self.services.get(Models).choose(self.profile, self.choice)
 
     @property
     def in_private(self) -> bool:
@@ -114,21 +110,3 @@ class Turn:
 
         await self.write(store)
         self.step += 1
-
-    async def catch_up(self) -> None:
-        """Take up a compression, and what the same caller has said meanwhile.
-
-        Another's words are left queued, as they would be acted on with this caller's role.
-        """
-
-        def take(tx: Tx) -> None:
-            if (edition := transcript.edition(tx, self.session.id)) != self.edition:
-                self.edition, self.entries = edition, transcript.load(tx, self.session.id)
-            for run in rows.open_in(tx, self.session.id):
-                if run.state is State.QUEUED and run.work.joins and run.work.caller == self.caller:
-                    self.append(tx, run.work.prompt)
-                    self.services.runner.end(tx, run.id, Ending(Outcome.JOINED))
-
-        if not self.is_caught_up:
-            await self.write(take)
-        self.is_caught_up = False  # a compression may come before the next look

@@ -18,9 +18,8 @@ from core.loose_json import object_in
 from core.models.messages import ToolCall
 from core.refusal import Refusal
 from core.runs import questions
-from core.runs.questions import Query
-from core.runs.run import SourceKind
-from core.runs.runner import Wait
+from core.runs.questions import Query, Questions
+from core.runs.run import SourceKind, Wait
 from core.services import Services
 from core.storage.sqlite import Tx
 from core.text import plain
@@ -79,7 +78,7 @@ class Approvals:
             audit.add(tx, call)
             post = requests.post(call, turn.caller, verdict.reason, risk, rules.timeout)
             query = Query(call.subject, approval=True)
-            self._services.questions.ask(tx, turn.run, call.call, call.id, query, post, rules.timeout)
+            self._services.get(Questions).ask(tx, turn.run, call.call, call.id, query, post, rules.timeout)
 
         raise Wait(ask)
 
@@ -88,7 +87,7 @@ class Approvals:
             case Decision.ONCE | Decision.SESSION | Decision.ALWAYS:
                 return True
             case Decision.PENDING:
-                raise Wait(lambda tx: self._services.questions.go_on_waiting(tx, request.id))
+                raise Wait(lambda tx: self._services.get(Questions).go_on_waiting(tx, request.id))
             case Decision.DENIED:
                 question = await self._services.db.read(lambda tx: questions.get(tx, request.id))
                 remark = f" They said: {question.answer}" if question and question.answer else ""

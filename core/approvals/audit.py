@@ -1,9 +1,8 @@
 """The audit log: a row for each call that the guard flagged, with what became of it."""
 
-from dataclasses import asdict, fields
+from dataclasses import asdict, dataclass, fields
 from enum import StrEnum
 
-from core.frozen import frozen
 from core.storage.sqlite import Row, Tx
 
 
@@ -22,7 +21,7 @@ class Decision(StrEnum):
     REVOKED = "revoked"  # a grant was taken back
 
 
-@frozen
+@dataclass(frozen=True)
 class Entry:
     id: str
     run: int

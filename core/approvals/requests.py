@@ -1,23 +1,23 @@
 """Requests for approval: how one is shown, found and decided."""
 
-import contextlib
 import time
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from core.approvals import audit, grants
 from core.approvals.audit import Decision, Entry
 from core.approvals.risks import Risk, ServerCall
 from core.chat.vocabulary import Address, Button, Caller, Post, Said, Tone
 from core.delivery.outbox import slot_of
-from core.frozen import frozen
 from core.refusal import Refusal
 from core.runs import questions, rows
+from core.runs.questions import Questions
 from core.services import Services
 from core.storage.sqlite import Tx
 from core.text import Phrase, Text, block, bold, code, lines
 
 
-@frozen
+@dataclass(frozen=True)
 class Waiting:
     """The open request of a card's worker, which may be in another home."""
 
@@ -77,7 +77,7 @@ def decide(services: Services, tx: Tx, request_id: str, decision: Decision, by: 
         ),
         Decision.DENIED: Phrase("Denied by {name}.", name=by.name),
     }[decision]
-    services.questions.answer(tx, question, remark, outcome)
+    services.get(Questions).answer(tx, question, remark, outcome)
     return outcome
 
 
@@ -88,11 +88,8 @@ def quoted_in(tx: Tx, said: Said) -> str:
     return request_id if is_question else ""
 
 
-async def waiting(services: Services, chat: Address | None) -> list[Request]:
+async def waiting(services: Services, chat: Address | None, on_the_board: Sequence[Waiting]) -> list[Request]:
     """Everywhere, or in one thread. Outside a thread, and with none there, those of the whole chat."""
-    on_the_board: list[Waiting] = []
-    with contextlib.suppress(Refusal):  # this home's can be answered while the board is out of reach
-        on_the_board = await services.board.unanswered()
 
     def read(tx: Tx) -> list[Request]:
         found: list[Request] = [*audit.pending(tx), *(each for each in on_the_board if not audit.get(tx, each.id))]

@@ -1,11 +1,10 @@
 """What a tool call is about to do, in the terms that approvals judge."""
 
+from dataclasses import dataclass
 from typing import ClassVar
 
-from core.frozen import frozen
 
-
-@frozen
+@dataclass(frozen=True)
 class Place:
     """Where it would happen. Paths are absolute, on the terminal's own machine."""
 
@@ -20,27 +19,27 @@ class Place:
         return self.on_host and not self.confined
 
 
-@frozen
+@dataclass(frozen=True)
 class Shell:
     command: str
     place: Place
     unconfined: bool = False  # the model asks to run it outside the sandbox
 
 
-@frozen
+@dataclass(frozen=True)
 class Code:
     source: str  # Python
     place: Place
 
 
-@frozen
+@dataclass(frozen=True)
 class FileWrite:
     path: str  # with links resolved
     place: Place
     unconfined: bool = False  # the sandbox would stop it
 
 
-@frozen
+@dataclass(frozen=True)
 class ServerCall:
     """A call to a tool of an MCP server that may destroy something."""
 

@@ -7,6 +7,7 @@ from core.agent.turn import Turn
 from core.approvals.audit import Entry
 from core.models.messages import User
 from core.models.model import ModelError, Request
+from core.models.models import Models
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +29,7 @@ async def finds_harmless(turn: Turn, call: Entry) -> bool:
         return False
     facts = json.dumps({"run": call.subject, "directory": call.directory, "flagged": call.reason}, ensure_ascii=False)
     try:
-        model = turn.services.models.auxiliary(turn.profile, "approval")
+        model = turn.services.get(Models).auxiliary(turn.profile, "approval")
         answer = await model.answer(Request(turn.payer, _INSTRUCTIONS, [User(facts)]))
     except ModelError as error:
         log.warning("The approval model failed, so an admin is asked: %s", error)

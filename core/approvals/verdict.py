@@ -1,8 +1,8 @@
 """What the guard concludes."""
 
+from dataclasses import dataclass
 from enum import StrEnum
 
-from core.frozen import frozen
 from core.text import Text
 
 
@@ -12,7 +12,7 @@ class Ruling(StrEnum):
     DENY = "deny"
 
 
-@frozen
+@dataclass(frozen=True)
 class Verdict:
     ruling: Ruling
     reason: Text

@@ -1,7 +1,7 @@
 """How an agent's tools reach a board: as a card's worker, or for the person in a chat. Never with more rights."""
 
 import json
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import ParamSpec, TypeVar
 
@@ -11,10 +11,10 @@ from core.board.boards import slug_of
 from core.board.cards import Card
 from core.board.desk import Actor, Board, Desk, Rule
 from core.board.drafts import Draft, Workspace
+from core.board.service import BoardService
 from core.board.subscriptions import Follower
 from core.board.worker import Activity, card_source
 from core.chat.vocabulary import Address
-from core.frozen import frozen
 from core.refusal import Refusal
 from core.runs import rows
 from core.runs.run import SourceKind
@@ -29,7 +29,7 @@ def is_worker(turn: Turn) -> bool:
     return turn.work.source is SourceKind.CARD
 
 
-@frozen
+@dataclass(frozen=True)
 class Access:
     turn: Turn
     board: Board
@@ -47,7 +47,11 @@ class Access:
         actor = Actor(turn.caller, turn.caller.name, direct=turn.session.direct)
         if origin := turn.work.origin or (root.work.origin if root else None):
             actor = replace(Actor.in_chat(turn.caller, origin), direct=turn.in_private)
-        return cls(turn, Board(services.board.store, slug_of(slug or services.board.current), actor), origin)
+        return cls(
+            turn,
+            Board(services.get(BoardService).store, slug_of(slug or services.get(BoardService).current), actor),
+            origin,
+        )
 
     @property
     def follower(self) -> Follower | None:
@@ -56,7 +60,7 @@ class Access:
         if not (turn.work.origin and services.profile.settings.kanban.auto_subscribe_on_create):
             return None
         session = turn.session.id if turn.work.source.is_conversation else None
-        return services.board.follower(turn.work.origin, turn.caller, session)
+        return services.get(BoardService).follower(turn.work.origin, turn.caller, session)
 
     def card(self, named: str | None) -> str:
         if not (found := named or self.board.actor.card):

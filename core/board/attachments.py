@@ -5,12 +5,11 @@ import itertools
 import mimetypes
 import os
 import re
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from pathlib import Path, PurePosixPath
 
 from core.board.cards import EventKind, Json
 from core.board.desk import Board, Desk
-from core.frozen import frozen
 from core.refusal import Refusal
 from core.storage.portable import column, first, insert
 
@@ -18,7 +17,7 @@ LARGEST = 25 * 1024 * 1024
 _LONGEST_NAME = 200  # bytes
 
 
-@frozen
+@dataclass(frozen=True)
 class Attachment:
     id: int
     card: str

@@ -1,12 +1,12 @@
 """Attempts at a card. A claim opens one under a lease, and it ends in the transaction that moves the card on."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from enum import StrEnum
 
 from core.board import links
 from core.board.cards import QUEUED, STATUS_NAMES, AttemptOutcome, Card, EventKind, Json, encoded
 from core.board.desk import Desk
-from core.frozen import frozen
 from core.refusal import Refusal
 from core.retry import backoff_delay
 from core.storage.portable import insert
@@ -36,7 +36,7 @@ class ExitKind(StrEnum):
         return AttemptOutcome.CRASHED if self is ExitKind.PROTOCOL_VIOLATION else AttemptOutcome(self)
 
 
-@frozen
+@dataclass(frozen=True)
 class Retries:
     failure_limit: int
     backoff: float

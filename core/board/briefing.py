@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from core.board import attachments, links, swarm
 from core.board.attachments import Attachment
 from core.board.cards import GUEST, Card, Json
 from core.board.desk import Desk
-from core.frozen import frozen
 from core.storage.portable import Row
 
 STAGE = ".attachments"  # in the workspace: a worker cannot read the home that attachments are kept in
@@ -32,7 +32,7 @@ _RECENT = """
 """
 
 
-@frozen
+@dataclass(frozen=True)
 class Briefing:
     card: Card
     now: int

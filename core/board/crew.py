@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from core.board.attempts import ExitKind
@@ -11,12 +12,13 @@ from core.board.dispatch import Exit, Lease
 from core.board.reasons import Reason
 from core.board.requests import Remark
 from core.board.worker import card_source
-from core.frozen import frozen
 from core.host import Host, HostKind
 from core.runs.run import Ending, Outcome, State
+from core.runs.runner import Runner
 from core.services import Services
 from core.storage import locks
 from core.storage.sqlite import Tx
+from core.terminals.terminals import Terminals
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +35,7 @@ _WORKERS = """
 """
 
 
-@frozen
+@dataclass(frozen=True)
 class Worker:
     host: Host
     run: int
@@ -75,7 +77,7 @@ class Crew:
         dead = {host for host in detached if not locks.is_held(self.sign_of_life(host))}
         if orphans := [worker for worker in workers if worker.host in dead and not worker.has_ended]:
             died = Ending(Outcome.FAILED, cause=Reason.DIED.value)
-            await self._services.db.write(lambda tx: [self._services.runner.end(tx, w.run, died) for w in orphans])
+            await self._services.db.write(lambda tx: [self._services.get(Runner).end(tx, w.run, died) for w in orphans])
             workers, remarks = await self._services.db.read(read)
         for host in dead:
             self.clear_up_after(host)
@@ -96,13 +98,13 @@ class Crew:
             for remark in published:
                 tx.run("DELETE FROM card_posts WHERE id = ?", remark.id)
             for worker in workers:
-                self._services.runner.stop(tx, worker.session)
+                self._services.get(Runner).stop(tx, worker.session)
                 if worker.has_ended:
                     tx.run("DELETE FROM card_workers WHERE run = ?", worker.run)
 
         if workers or published:
             await self._services.db.write(write)
-            await asyncio.gather(*(self._services.terminals.stop(worker.session) for worker in workers))
+            await asyncio.gather(*(self._services.get(Terminals).stop(worker.session) for worker in workers))
         for worker in workers:
             if worker.has_ended:
                 self._activity.pop(worker.run, None)
@@ -118,7 +120,7 @@ class Crew:
                 if worker.host == self._host and worker.state not in (State.WAITING, State.ENDED):
                     if worker.state != State.QUEUED:
                         tx.run(keep, worker.card, worker.run)
-                    self._services.runner.stop(tx, worker.session)
+                    self._services.get(Runner).stop(tx, worker.session)
 
         await self._services.db.write(write)
 
@@ -127,7 +129,7 @@ class Crew:
 
         def write(tx: Tx) -> None:
             for worker in _everyone(tx):
-                if worker.host == self._host and self._services.runner.stop(tx, worker.session):
+                if worker.host == self._host and self._services.get(Runner).stop(tx, worker.session):
                     log.warning("Stopped the worker on %s, whose claim could not be renewed.", worker.card)
 
         def stop() -> None:

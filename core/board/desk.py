@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Coroutine
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
 from core.board.cards import COLUMNS, DEFAULT_BOARD, Card, EventKind, Json, Status, encoded
 from core.chat.vocabulary import OPERATOR, Address, Caller
-from core.frozen import frozen
 from core.refusal import Refusal
 from core.storage.portable import Store, Tx, Work, assignments, first, insert
 
@@ -21,7 +20,7 @@ class Stale(Refusal):
     """The writer's attempt is over, and the card may be someone else's by now."""
 
 
-@frozen
+@dataclass(frozen=True)
 class Actor:
     caller: Caller
     name: str  # signs comments
@@ -56,7 +55,7 @@ class Actor:
 DISPATCHER = Actor(OPERATOR, "dispatcher")
 
 
-@frozen
+@dataclass(frozen=True)
 class Desk:
     tx: Tx
     board: str
@@ -117,7 +116,7 @@ class Desk:
         self.tx.news = True
 
 
-@frozen
+@dataclass(frozen=True)
 class Board:
     """One board, as one actor may use it. Each call runs a rule in a transaction of its own."""
 

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from typing import Literal, get_args
 
 from core.board.cards import QUEUED, Card, Json
 from core.board.desk import Desk
 from core.board.reasons import worded
-from core.frozen import frozen
 from core.storage.portable import column
 from core.text import Phrase, Text, plain
 
@@ -21,14 +21,14 @@ _SUMMARIES = """
 """
 
 
-@frozen
+@dataclass(frozen=True)
 class Staffing:
     profiles: Collection[str]
     default_assignee: str
     is_dispatched: bool
 
 
-@frozen
+@dataclass(frozen=True)
 class Sign:
     kind: str
     severity: Severity

@@ -15,7 +15,6 @@ from core.board.desk import Desk
 from core.board.drafts import profile_name
 from core.board.reasons import Reason
 from core.chat.vocabulary import Role
-from core.frozen import frozen
 from core.retry import backoff_delay
 from core.storage.portable import Row, Tx, column, first
 
@@ -48,7 +47,7 @@ def lease_of(card: Card) -> Lease:
     return card.id, card.attempt
 
 
-@frozen
+@dataclass(frozen=True)
 class Exit:
     """How a worker ended. It matters only if the worker left its card running."""
 
@@ -57,7 +56,7 @@ class Exit:
     facts: Json = field(default_factory=dict)  # for the event
 
 
-@frozen
+@dataclass(frozen=True)
 class Shift:
     """What a dispatcher brings to a pass."""
 

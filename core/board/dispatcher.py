@@ -17,9 +17,11 @@ from core.board.crew import Crew, Worker
 from core.board.desk import DISPATCHER, Board, Desk, Stale
 from core.board.dispatch import Exit, Lease, Pass, Shift, lease_of
 from core.board.launch import launch
+from core.board.service import BoardService
 from core.board.worker import card_source
 from core.chat.vocabulary import Post
 from core.commands.command import CommandContext
+from core.commands.registry import Commands
 from core.host import Host, HostKind
 from core.refusal import Refusal
 from core.runs import rows
@@ -42,7 +44,7 @@ class Dispatcher:
         """`overrides` are settings of the `kanban` section."""
         self._services, self._takes_cards, self._host = services, takes_cards, host or services.host
         self._overrides = {key: value for key, value in overrides.items() if value is not None}
-        self._store, self._source = services.board.store, card_source(services)
+        self._store, self._source = services.get(BoardService).store, card_source(services)
         self.crew = Crew(services, self._host)
         self._is_resident = takes_cards and self._host.kind is not HostKind.DETACHED
         self._tasks = Tasks()
@@ -54,7 +56,7 @@ class Dispatcher:
     async def serve(self) -> None:
         with self._source.doorbell.listening() as rung:
             try:
-                await self._services.board.repeat(self._look, rung)
+                await self._services.get(BoardService).repeat(self._look, rung)
             finally:
                 await self._tasks.cancel()
                 with contextlib.suppress(Refusal, TimeoutError):
@@ -66,7 +68,9 @@ class Dispatcher:
         settings = services.profile.settings.kanban.model_copy(update=self._overrides)
         wanted = [name.lower() for name in settings.profiles]
         profiles = [name for name in services.home.profiles() if name in wanted or not wanted]
-        return Shift(self._holder, settings, services.board.lease_seconds, profiles, pid=os.getpid(), most=most)
+        return Shift(
+            self._holder, settings, services.get(BoardService).lease_seconds, profiles, pid=os.getpid(), most=most
+        )
 
     async def make_pass(self, shift: Shift) -> Pass:
         """Settle, renew and claim, and stop the workers that have lost their cards. The caller starts the new ones."""
@@ -141,7 +145,7 @@ class Dispatcher:
                 self._source.tell(tx, run, post)
 
         try:
-            await self._services.commands.from_line(answer.line).run(CommandContext(self._services, answer.caller))
+            await self._services.get(Commands).from_line(answer.line).run(CommandContext(self._services, answer.caller))
         except Refusal as refusal:
             await self._store.write(partial(requests.reopen, request=answer.request))
             await self._services.db.write(partial(tell, post=Post(refusal.text)))
@@ -166,7 +170,7 @@ class Dispatcher:
             await self._store.write(partial(machines.sign_off, holder=self._holder))
 
     def _advert(self, shift: Shift) -> machines.Advert:
-        boards = self._services.board
+        boards = self._services.get(BoardService)
         served = {name: text for name, text in boards.descriptions().items() if name in shift.profiles}
         return machines.Advert(self._holder, boards.machine, self._host.name, os.getpid(), served)
 
@@ -177,7 +181,7 @@ class Dispatcher:
         if not path.exists():
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             path.write_text(os.urandom(4).hex())
-        return f"{self._services.board.machine}:{self._host.name}:{path.read_text()}"
+        return f"{self._services.get(BoardService).machine}:{self._host.name}:{path.read_text()}"
 
 
 async def _unplanned(desk: Desk, card_id: str, cause: str) -> None:

@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from core.board import subscriptions
 from core.board.cards import COLUMNS, Card, EventKind, Status, WorkspaceKind
@@ -11,7 +12,6 @@ from core.board.desk import Desk
 from core.board.subscriptions import Follower
 from core.chat.vocabulary import Caller
 from core.files import expanded
-from core.frozen import frozen
 from core.refusal import Misuse, Refusal
 from core.storage.portable import first, insert
 
@@ -23,7 +23,7 @@ LONGEST_NAME = 200  # PostgreSQL cannot index a row of over 2,700 bytes
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
-@frozen
+@dataclass(frozen=True)
 class Workspace:
     kind: WorkspaceKind = "scratch"
     path: str | None = None
@@ -46,7 +46,7 @@ class Workspace:
         return cls() if card.workspace_kind == "scratch" else cls(card.workspace_kind, card.workspace_path)
 
 
-@frozen
+@dataclass(frozen=True)
 class Draft:
     title: str
     body: str | None = None

@@ -1,13 +1,13 @@
 """Where the boards keep their files on this machine."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 from core.board.cards import DEFAULT_BOARD
 from core.files import replace_file
-from core.frozen import frozen
 
 
-@frozen
+@dataclass(frozen=True)
 class Folders:
     root: Path  # the root home
 

@@ -11,14 +11,17 @@ from core.board.attachments import Attachment
 from core.board.briefing import STAGE, Briefing, staged
 from core.board.cards import Card, EventKind
 from core.board.desk import DISPATCHER, Actor, Board, Desk
+from core.board.service import BoardService
 from core.board.worker import card_source, own_card
 from core.chat import sessions
 from core.host import Host
 from core.models.messages import User
 from core.models.model import Choice
+from core.runs.queue import RunQueue
 from core.runs.run import SourceKind, Work
 from core.services import Services
 from core.storage.sqlite import Tx
+from core.terminals.terminals import Terminals
 
 ORCHESTRATOR_SKILL = "kanban-orchestrator"
 _INSTRUCTIONS = """\
@@ -36,7 +39,7 @@ _RESUMED = (
 
 async def launch(services: Services, card: Card, host: Host, pid: int) -> Path:
     """Returns the workspace. The process `pid`, which drives `host`'s runs, takes it from there."""
-    board = Board(services.board.store, card.board, replace(DISPATCHER, card=card.id, attempt=card.attempt))
+    board = Board(services.get(BoardService).store, card.board, replace(DISPATCHER, card=card.id, attempt=card.attempt))
     path, branch = await workspaces.make(services, board, card)
     told = await board.write(_spawned, path, branch, pid)
     work = await _prepare(services, told)
@@ -73,7 +76,7 @@ async def _prepare(services: Services, told: Briefing) -> Work:
         skills=tuple(skills),
         instructions=_INSTRUCTIONS + (_TENANT.format(card.tenant) if card.tenant else ""),
         workspace=card.workspace_path or "",
-        env=tuple(_variables(card, services.board.store.location).items()),
+        env=tuple(_variables(card, services.get(BoardService).store.location).items()),
         attended=False,
     )
 
@@ -83,7 +86,7 @@ def _enlist(services: Services, tx: Tx, card: Card, work: Work, host: Host) -> N
     if session := tx.value(query, card.id, work.profile):
         work = replace(work, prompt=replace(work.prompt, preface=_RESUMED))
     session = session or sessions.create(tx, card.owner, direct=bool(card.direct))
-    run = services.runner.enqueue(tx, session, work, host=host)
+    run = services.get(RunQueue).enqueue(tx, session, work, host=host)
     row = (run, card.board, card.id, card.attempt)
     tx.run("INSERT INTO card_workers (run, board, card, attempt) VALUES (?, ?, ?, ?)", *row)
     if host == services.host:
@@ -93,8 +96,8 @@ def _enlist(services: Services, tx: Tx, card: Card, work: Work, host: Host) -> N
 async def _stage(services: Services, card: Card, files: list[Attachment]) -> None:
     """Through the terminal, which may be another machine, and which follows no link out of the workspace."""
     if files:
-        board, profile = Board(services.board.store, card.board), services.profiles.get(card.assignee or "")
-        workspace = await services.terminals.files(profile, card.caller, card.workspace_path or "")
+        board, profile = Board(services.get(BoardService).store, card.board), services.profiles.get(card.assignee or "")
+        workspace = await services.get(Terminals).files(profile, card.caller, card.workspace_path or "")
         await workspace.write(f"{STAGE}/.gitignore", b"*\n")
         for file in files:
             await workspace.write(staged(file), await board.read(attachments.content_of, file))

@@ -5,20 +5,21 @@ The outbox is written before a cursor moves, and remembers what it was given, so
 
 import json
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from core.board import attachments, queries, views
 from core.board.cards import DEFAULT_BOARD, Card, EventKind, decoded
 from core.board.desk import Board, Desk
+from core.board.service import BoardService
 from core.board.subscriptions import Follower
 from core.chat.admins import copy_request
 from core.chat.sessions import Conversation
 from core.chat.vocabulary import Post
-from core.delivery.outbox import Parcel
-from core.frozen import frozen
+from core.delivery.outbox import Outbox, Parcel
 from core.models.messages import User
 from core.runs.questions import SLOT_PREFIX
+from core.runs.queue import RunQueue
 from core.runs.run import SourceKind, Work
 from core.services import Services
 from core.storage import records
@@ -42,7 +43,7 @@ _DUE = f"""
 _THAT_ONE = "card = $1 AND platform = $2 AND chat = $3 AND thread = $4"
 
 
-@frozen
+@dataclass(frozen=True)
 class _Due:
     follower: Follower
     card: Card
@@ -52,11 +53,11 @@ class _Due:
 class Relay:
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._board = Board(services.board.store, DEFAULT_BOARD)
+        self._board = Board(services.get(BoardService).store, DEFAULT_BOARD)
 
     async def serve(self) -> None:
         if self._services.adapters:
-            await self._services.board.repeat(self._look)
+            await self._services.get(BoardService).repeat(self._look)
 
     async def _look(self) -> float:
         due, plans = await self._board.read(self._due)
@@ -69,7 +70,9 @@ class Relay:
 
     async def _due(self, desk: Desk) -> tuple[list[_Due], dict[str, list[Card]]]:
         services, due = self._services, list[_Due]()
-        for row in await desk.tx.all(_DUE, list(services.adapters), services.home.profile, services.board.machine):
+        for row in await desk.tx.all(
+            _DUE, list(services.adapters), services.home.profile, services.get(BoardService).machine
+        ):
             (card,) = await desk.cards("id = $1", row["card"])
             query = "SELECT * FROM events WHERE card = $1 AND id > $2 ORDER BY id"
             due.append(_Due(Follower.of(row), card, list(await desk.tx.all(query, card.id, row["last_event_id"]))))
@@ -81,7 +84,7 @@ class Relay:
             return None
         post = views.notice(card, event["kind"], payload)
         if post and (names := payload.get("artifacts")):
-            folder = self._services.board.folders.attachments(card.board, card.id)
+            folder = self._services.get(BoardService).folders.attachments(card.board, card.id)
             files = [each for each in await self._board.read(attachments.of, [card.id]) if each.filename in names]
             return replace(post, files=tuple([await attachments.on_disk(self._board, folder, each) for each in files]))
         return post
@@ -89,7 +92,7 @@ class Relay:
     def _copy(
         self, tx: Tx, due: list[_Due], plans: dict[str, list[Card]], posts: list[tuple[Row, _Due, Post | None]]
     ) -> None:
-        outbox = self._services.outbox
+        outbox = self._services.get(Outbox)
         for slot, each in {f"card:{e.card.lead}:live:{e.follower.place}": e for e in due if e.follower.live}.items():
             outbox.put(tx, each.follower.address, views.live(plans[each.card.lead]), slot=slot)
         for event, each, post in posts:
@@ -107,7 +110,7 @@ class Relay:
             if event["kind"] in _OUTCOMES and _session_is_there(tx, follower):
                 prompt = User(plain(post.text), preface=_WAKE)
                 work = Work(SourceKind.CHAT, each.card.caller, prompt, origin=follower.address, attended=False)
-                self._services.runner.enqueue(tx, follower.session or "", work)
+                self._services.get(RunQueue).enqueue(tx, follower.session or "", work)
         tx.run("DELETE FROM card_notices WHERE at < ?", time.time() - _REMEMBERED_SECONDS)
 
 

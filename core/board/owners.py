@@ -7,6 +7,7 @@ that admitted someone remembers where and as what, and changes their cards when 
 from core.board import rules
 from core.board.cards import DEFAULT_BOARD
 from core.board.desk import Board
+from core.board.service import BoardService
 from core.chat import access
 from core.chat.vocabulary import Address, Caller, Role, Said, Sender
 from core.services import Services
@@ -34,7 +35,7 @@ async def review(services: Services) -> None:
         found = ((row, _role_now(services, tx, row["person"], row["chat"], row["direct"])) for row in owners)
         return [(row, role) for row, role in found if role not in (Role.ADMIN, row["role"])]
 
-    board = Board(services.board.store, DEFAULT_BOARD)
+    board = Board(services.get(BoardService).store, DEFAULT_BOARD)
     for (person, chat, *_), role in await services.db.read(lowered):
         if role is None:
             await board.write(rules.park_all, person, chat)

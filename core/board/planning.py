@@ -3,15 +3,16 @@
 import graphlib
 import json
 from collections.abc import Mapping
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 
 from core.board import drafts, links, rules, subscriptions
 from core.board.cards import Card, EventKind, Json
 from core.board.desk import Actor, Board, Desk
 from core.board.drafts import Draft, Workspace
-from core.frozen import frozen
+from core.board.service import BoardService
 from core.models.messages import User
 from core.models.model import Payer, Request
+from core.models.models import Models
 from core.refusal import Refusal
 from core.runs.run import SourceKind
 from core.services import Services
@@ -32,7 +33,7 @@ Choose each assignee from the listed profiles by its description, or null if non
 Add no task that only sums up: the card itself comes back for that."""
 
 
-@frozen
+@dataclass(frozen=True)
 class Step:
     title: str
     body: str | None
@@ -40,7 +41,7 @@ class Step:
     parents: list[int] = field(default_factory=list)
 
 
-@frozen
+@dataclass(frozen=True)
 class Planned:
     card: Card
     new_title: str | None = None
@@ -55,7 +56,7 @@ async def specify(services: Services, board: Board, card_id: str) -> Planned:
 
 
 async def decompose(services: Services, board: Board, card_id: str) -> Planned:
-    card, roster = await board.read(_in_triage, card_id), await services.board.roster()
+    card, roster = await board.read(_in_triage, card_id), await services.get(BoardService).roster()
     settings, active = services.profile.settings.kanban, services.home.profile
     listing = "\n".join(f"- {name}: {description or 'no description'}" for name, description in roster.items())
     found = _object_in(await _ask(services, card, "kanban_decomposer", _DECOMPOSE, f"\n\nProfiles:\n{listing}"))
@@ -79,7 +80,7 @@ async def _in_triage(desk: Desk, card_id: str) -> Card:
 async def _ask(services: Services, card: Card, task: str, system: str, more: str) -> str:
     prompt = User(services.secrets.mask(f"Title: {card.title}\n\nBody: {card.body or 'none'}{more}"))
     request = Request(Payer(card.owner, source=SourceKind.CARD, about=card.id, attended=False), system, [prompt])
-    answer = await services.models.auxiliary(services.profile, task).answer(request)
+    answer = await services.get(Models).auxiliary(services.profile, task).answer(request)
     if answer.cut_short:
         raise Refusal("The model's answer was cut off at its output limit.")
     return answer.text

@@ -1,11 +1,11 @@
 """Reading a board. A member sees the cards of the chat that they ask in."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 from core.board import links
 from core.board.cards import Card, Json, Status, attempt_json, event_json
 from core.board.desk import Desk
-from core.frozen import frozen
 from core.storage.portable import Tx, column, first
 
 Selector = Literal[Status, "in_progress", "failed"]
@@ -117,7 +117,7 @@ async def news(desk: Desk, /, after: int | None, **equal: str | None) -> tuple[l
     return [event_json(row) | {"title": row["title"]} for row in rows if row["title"]], latest
 
 
-@frozen
+@dataclass(frozen=True)
 class Detail:
     card: Card
     parents: list[Card]
@@ -178,7 +178,7 @@ async def stats(desk: Desk) -> Json:
     return {"by_status": by_status, "by_assignee": by_assignee, "oldest_ready_age_seconds": age, "now": desk.now}
 
 
-@frozen
+@dataclass(frozen=True)
 class Overview:
     counts: dict[Status, int]  # `done` stops one past `MOST_COUNTED`
     cards: list[Card]

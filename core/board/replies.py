@@ -5,9 +5,11 @@ from dataclasses import replace
 from core.board import attachments, queries, rules
 from core.board.cards import DEFAULT_BOARD, Card
 from core.board.desk import Actor, Board, Desk
+from core.board.service import BoardService
 from core.chat import media
 from core.chat.visit import Visit
 from core.chat.vocabulary import Post, Said
+from core.delivery.outbox import Outbox
 from core.refusal import Refusal
 from core.runs.questions import SLOT_PREFIX
 from core.services import Services
@@ -16,7 +18,10 @@ from core.text import Phrase, code
 
 async def take_reply(services: Services, visit: Visit, slot: str) -> bool:
     """False if it is for the agent instead, as a reply about a finished card is."""
-    said, board = visit.event, Board(services.board.store, DEFAULT_BOARD, Actor.in_chat(visit.caller, visit.to))
+    said, board = (
+        visit.event,
+        Board(services.get(BoardService).store, DEFAULT_BOARD, Actor.in_chat(visit.caller, visit.to)),
+    )
     if not isinstance(said, Said) or SLOT_PREFIX in slot or not (meant := await board.read(_card_behind, slot)):
         return False
     spoken, files = await media.contents(services, visit, said)
@@ -33,7 +38,7 @@ async def take_reply(services: Services, visit: Visit, slot: str) -> bool:
         text = Phrase("Comment added to {card}. Only an admin or its creator can unblock it.", card=code(card.id))
     else:
         text = Phrase("Comment added to {card}. The next worker on it will read it.", card=code(card.id))
-    await services.outbox.send(visit.to, Post(text))
+    await services.get(Outbox).send(visit.to, Post(text))
     return True
 
 

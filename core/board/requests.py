@@ -1,20 +1,23 @@
 """Carries a worker's request for approval to the chats that follow its card, and the answer back to its machine."""
 
+import contextlib
 import json
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from core.approvals.requests import Waiting
 from core.board.cards import DEFAULT_BOARD, EventKind
 from core.board.desk import Desk
 from core.board.dispatch import Lease
+from core.board.service import BoardService
 from core.chat.vocabulary import Caller, Role
-from core.frozen import frozen
 from core.refusal import Refusal
 from core.runs.questions import SLOT_PREFIX
+from core.services import Services
 from core.storage.portable import Tx, insert
 
 
-@frozen
+@dataclass(frozen=True)
 class Remark:
     """A row of `card_posts`, with its worker's."""
 
@@ -26,7 +29,7 @@ class Remark:
     parcel: str
 
 
-@frozen
+@dataclass(frozen=True)
 class Answer:
     request: str
     lease: Lease
@@ -89,3 +92,20 @@ async def answers(tx: Tx, attempts: list[int]) -> list[Answer]:
 async def reopen(tx: Tx, request: str) -> None:
     """Its answer was refused, so it can take another."""
     await tx.all("UPDATE requests SET answer = NULL WHERE id = $1", request)
+
+
+async def unanswered_on_board(services: Services) -> list[Waiting]:
+    """Return the open approval requests of card workers, in any home.
+
+    The list is empty while the board is unreachable, so that this home's own requests can still be answered.
+    """
+    with contextlib.suppress(Refusal):
+        if (store := services.get(BoardService).store).exists:
+            return await store.read(unanswered)
+    return []
+
+
+async def forward_to_worker(services: Services, request: str, line: str, caller: Caller) -> bool:
+    """Pass a command that answers a worker's request to that worker's home. False if there is no such request."""
+    store = services.get(BoardService).store
+    return store.exists and await store.write(lambda tx: carry(tx, request, line, caller))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import logging
 import os
 from collections.abc import Awaitable, Callable
@@ -13,9 +12,9 @@ from typing import TYPE_CHECKING
 
 from core.board import machines
 from core.board.folders import Folders
+from core.board.subscriptions import Follower
 from core.chat.vocabulary import CONSOLE
 from core.home import DEFAULT_PROFILE, variable
-from core.host import HostKind
 from core.refusal import BadConfig, Refusal
 from core.retry import Backoff
 from core.services import Services
@@ -26,9 +25,7 @@ from core.storage.schema import Schema
 from core.tasks import check_repeatedly
 
 if TYPE_CHECKING:
-    from core.approvals.requests import Waiting
     from core.board.cards import Json
-    from core.board.subscriptions import Follower
     from core.chat.vocabulary import Address, Caller
 
 log = logging.getLogger(__name__)
@@ -82,8 +79,6 @@ class BoardService:
 
     def follower(self, at: Address, caller: Caller, session: str | None = None) -> Follower | None:
         """A chat that this process's gateway is in. None for a terminal, which no gateway can reach."""
-        from core.board.subscriptions import Follower
-
         if at.platform == CONSOLE:
             return None
         user, machine = caller.id.partition(":")[2], self.machine if self.is_shared else None
@@ -109,45 +104,11 @@ class BoardService:
             return True
         return self.is_shared and any(each["running"] for each in await self.store.read(machines.listed))
 
-    async def unanswered(self) -> list[Waiting]:
-        """The workers' requests for approval, in whichever home."""
-        from core.board.requests import unanswered
-
-        return await self.store.read(unanswered) if self.store.exists else []
-
     async def dispatchers(self) -> list[Json]:
         known = await self.store.read(machines.listed)
         if self.is_shared or locks.is_held(self.sign_of_life):
             return known
         return [each | {"running": False} for each in known]  # the lock knows of a death before the table does
-
-    async def carry_answer(self, request: str, line: str, caller: Caller) -> bool:
-        """Pass a command that answers a worker's request to the home of that worker. False if there is none."""
-        from core.board.requests import carry
-
-        return self.store.exists and await self.store.write(lambda tx: carry(tx, request, line, caller))
-
-    async def serve(self, **overrides: object) -> None:
-        """Dispatch cards and relay notices until cancelled. `overrides` are settings of the `kanban` section."""
-        try:
-            store = self.store
-        except BadConfig as error:
-            log.error("The board is off, and chat goes on without it. %s", error)
-            return
-        host = self._services.host
-        takes_cards = not host.is_gateway or self._services.profile.settings.kanban.dispatch_in_gateway
-        with locks.hold(self.sign_of_life) if takes_cards else contextlib.nullcontext():
-            async with store.listening() as rung:
-                while not store.exists:
-                    await rung.wait()
-                    rung.clear()
-            from core.board.dispatcher import Dispatcher
-            from core.board.notices import Relay
-
-            async with asyncio.TaskGroup() as group:
-                group.create_task(Dispatcher(self._services, overrides, takes_cards=takes_cards).serve())
-                if host.kind is not HostKind.DISPATCHER:
-                    group.create_task(Relay(self._services).serve())
 
     async def repeat(self, look: Callable[[], Awaitable[float]], *others: asyncio.Event) -> None:
         """Call `look` whenever there is news or the seconds that it returned have passed. An outage only delays it."""

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, dataclass, fields, replace
 
 from core.board.cards import Card, EventKind, Json
 from core.board.desk import Desk
 from core.chat.vocabulary import Address
-from core.frozen import frozen
 from core.refusal import Refusal
 from core.storage.portable import Row, first, insert
 
 
-@frozen
+@dataclass(frozen=True)
 class Follower:
     """Columns of `subscriptions`, where they are explained."""
 

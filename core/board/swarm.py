@@ -2,14 +2,13 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from core.board import drafts, rules
 from core.board.cards import GUEST, Json
 from core.board.desk import Desk
 from core.board.drafts import Draft
 from core.board.subscriptions import Follower
-from core.frozen import frozen
 from core.loose_json import object_in
 from core.refusal import Misuse, Refusal
 from core.storage.portable import column
@@ -25,7 +24,7 @@ _SYNTHESIZE = "Write the deliverable from the verified handoffs. Your summary is
 _NOTES = 'To share a note with the swarm, comment on {root}: [swarm:blackboard] {{"key": KEY, "value": VALUE}}'
 
 
-@frozen
+@dataclass(frozen=True)
 class Part:
     profile: str
     title: str

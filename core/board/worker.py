@@ -15,12 +15,14 @@ from typing import TYPE_CHECKING
 from core.board import goals
 from core.board.cards import Card
 from core.board.desk import DISPATCHER, Actor, Board, Desk
+from core.board.service import BoardService
 from core.chat.vocabulary import Address, Post
+from core.delivery.outbox import Outbox
 from core.models.messages import Assistant, User
 from core.models.model import Delta
-from core.runs.run import Ending, Run, SourceKind
-from core.runs.runner import RunOver
-from core.runs.source import Scribe, Source, Watcher
+from core.runs.observer import Scribe, Watcher
+from core.runs.run import Ending, Run, RunOver
+from core.runs.source import Source
 from core.services import Services
 from core.storage import records
 from core.storage.doorbell import Doorbell
@@ -63,7 +65,7 @@ class CardSource(Source):
         """The worker's board. It refuses every write once the attempt is over."""
         card = self.card_of(turn)
         actor = replace(Actor.behind(card, turn.profile.name), card=card.id, attempt=card.attempt)
-        return Board(self.services.board.store, card.board, actor)
+        return Board(self.services.get(BoardService).store, card.board, actor)
 
     async def take_reply(self, slot: str, visit: Visit) -> bool:
         from core.board.replies import take_reply
@@ -75,7 +77,9 @@ class CardSource(Source):
         if activity.card is None:  # it resumes after a wait or a crash, and may have lost the card meanwhile
             query = "SELECT board, card, attempt FROM card_workers WHERE run = ?"
             for slug, card, attempt in await self.services.db.all(query, turn.run.id):
-                board = Board(self.services.board.store, slug, replace(DISPATCHER, card=card, attempt=attempt))
+                board = Board(
+                    self.services.get(BoardService).store, slug, replace(DISPATCHER, card=card, attempt=attempt)
+                )
                 activity.card = await persistently(partial(board.write, own_card))
         if activity.card is None:
             raise RunOver
@@ -91,7 +95,9 @@ class CardSource(Source):
     def tell(self, tx: Tx, run: Run, post: Post, *, slot: str | None = None) -> bool:
         for board, card in tx.all("SELECT board, card FROM card_workers WHERE run = ?", run.id):
             heading = Phrase("From the worker on {card} ({profile}):", card=code(card), profile=run.work.profile)
-            parcel = self.services.outbox.wrap(Address("", ""), replace(post, text=lines(heading, post.text), files=()))
+            parcel = self.services.get(Outbox).wrap(
+                Address("", ""), replace(post, text=lines(heading, post.text), files=())
+            )
             row = (run.id, slot or os.urandom(8).hex(), records.dump(parcel))
             tx.run("INSERT INTO card_posts (run, slot, parcel) VALUES (?, ?, ?)", *row)
             self.log(board, card, plain(post.text))
@@ -108,7 +114,7 @@ class CardSource(Source):
         tx.after_commit(self.doorbell.ring)
 
     def log(self, board: str, card: str, text: str) -> None:
-        settings, path = self.services.profile.settings.kanban, self.services.board.folders.log(board, card)
+        settings, path = self.services.profile.settings.kanban, self.services.get(BoardService).folders.log(board, card)
         line = f"{time.strftime('%Y-%m-%d %H:%M:%S')} {self.services.secrets.mask(text)[:_LOGGED_CHARACTERS]}"
         try:
             if not path.exists():
@@ -129,7 +135,7 @@ def _rotate(path: Path, copies: int) -> None:
 
 
 def card_source(services: Services) -> CardSource:
-    source = services.source(SourceKind.CARD)
+    source = services.get(CardSource)
     assert isinstance(source, CardSource)
     return source
 

@@ -8,16 +8,22 @@ from pathlib import Path
 from core.board import boards, drafts
 from core.board.cards import Card
 from core.board.desk import Board
+from core.board.service import BoardService
 from core.refusal import Refusal
 from core.services import Services
 from core.terminals.machine import Call, collect
+from core.terminals.terminals import Terminals
 
 
 async def make(services: Services, board: Board, card: Card) -> tuple[Path, str | None]:
     """The folder, and the branch if it is a worktree. Making it again changes nothing."""
     drafts.check_workspace(card.workspace_kind, card.caller)  # its owner may have been demoted
     is_scratch = card.workspace_kind == "scratch"
-    path = services.board.folders.workspaces(card.board) / card.id if is_scratch else Path(card.workspace_path or "")
+    path = (
+        services.get(BoardService).folders.workspaces(card.board) / card.id
+        if is_scratch
+        else Path(card.workspace_path or "")
+    )
     try:
         if not is_scratch and path.is_absolute() and (card.session_id or card.started_at):
             _check_unmoved(path)
@@ -47,7 +53,7 @@ async def _worktree(services: Services, card: Card, given: str | None) -> tuple[
     profile = services.profiles.get(
         card.assignee if card.assignee in services.home.profiles() else services.home.profile
     )
-    git = partial(_git, await services.terminals.on_host(profile, card.caller, top), top)
+    git = partial(_git, await services.get(Terminals).on_host(profile, card.caller, top), top)
     if top == path and not (top / ".git").is_file():  # in a linked worktree, `.git` is a file
         _check_unmoved(path := top / ".worktrees" / card.id)
     if (path / ".git").is_file():

@@ -1,14 +1,13 @@
 """What an adapter owes the core. Pacing, splitting, retries and approvals are not among its duties."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 from core.chat.vocabulary import Address, Attachment, Incoming, Quote, Said, Tone
 from core.delivery.styled import Styled
-from core.frozen import frozen
 
 
 class PlatformError(Exception):
@@ -62,7 +61,7 @@ class Per(Enum):
     BOT = 4
 
 
-@frozen
+@dataclass(frozen=True)
 class Rate:
     count: int
     seconds: float
@@ -71,7 +70,7 @@ class Rate:
     steady: bool = False  # a bucket that refills evenly, rather than a sliding window
 
 
-@frozen
+@dataclass(frozen=True)
 class Limits:
     characters: int  # no message holds more; `fits` has the last word
     rates: tuple[Rate, ...] = ()
@@ -85,7 +84,7 @@ class Limits:
     command_mark: str = "/"  # what a typed command starts with, where the platform keeps most slashes for itself
 
 
-@frozen
+@dataclass(frozen=True)
 class Key:
     """A button, ready to draw."""
 
@@ -94,7 +93,7 @@ class Key:
     tone: Tone = Tone.PLAIN
 
 
-@frozen
+@dataclass(frozen=True)
 class Page:
     """One message, known to fit."""
 
@@ -104,7 +103,7 @@ class Page:
     slot: str = field(default="", compare=False)  # its place in the chat
 
 
-@frozen
+@dataclass(frozen=True)
 class Receipt:
     admitted: bool
     notice: str = ""  # why a press did nothing, for the eyes of whoever pressed
@@ -230,7 +229,7 @@ class Backfills(Protocol):
         """What the room said since the bot last spoke there, oldest first."""
 
 
-@frozen
+@dataclass(frozen=True)
 class MenuItem:
     name: str
     summary: str

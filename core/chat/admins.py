@@ -6,7 +6,7 @@ from core.chat import access
 from core.chat.adapter import Local
 from core.chat.sessions import Conversation
 from core.chat.vocabulary import Address, Post
-from core.delivery.outbox import Parcel
+from core.delivery.outbox import Outbox, Parcel
 from core.services import Services
 from core.storage.sqlite import Tx
 from core.text import Phrase, Text, code
@@ -34,7 +34,7 @@ async def tell_admins(services: Services, text: Text) -> None:
 
     def tell(tx: Tx) -> None:
         for to in here or admin_chats(services, tx):
-            services.outbox.put(tx, to, Post(text))
+            services.get(Outbox).put(tx, to, Post(text))
 
     await services.db.write(tell)
 
@@ -43,10 +43,10 @@ def copy_request(services: Services, tx: Tx, request: Parcel, slot: str) -> None
     """A member's request for approval, or its outcome, from a private chat, where no admin would see it."""
     for to in admin_chats(services, tx):
         if to.direct:
-            services.outbox.put_parcel(tx, replace(request, to=to), slot=f"copy:{to.platform}:{to.chat}:{slot}")
+            services.get(Outbox).put_parcel(tx, replace(request, to=to), slot=f"copy:{to.platform}:{to.chat}:{slot}")
         elif request.keys:
             notice = Phrase(
                 "A request from a private chat needs an admin. Send {command} in a direct message.",
                 command=code("/approvals list"),
             )
-            services.outbox.put(tx, to, Post(notice))
+            services.get(Outbox).put(tx, to, Post(notice))

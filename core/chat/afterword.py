@@ -13,6 +13,7 @@ from core.chat.sessions import Session
 from core.models import ledger
 from core.models.messages import Assistant
 from core.models.model import ModelError
+from core.models.models import Models
 from core.runs.run import Run
 from core.services import Services
 from core.storage.sqlite import Tx
@@ -58,7 +59,7 @@ def footer(services: Services, tx: Tx, run: Run, session: Session, answer: Assis
 def _share_of_window(services: Services, run: Run, session: Session, answer: Assistant) -> str:
     own = run.work.model
     try:
-        model = services.models.choose(services.profile, own if own.model or own.provider else session.choice)
+        model = services.get(Models).choose(services.profile, own if own.model or own.provider else session.choice)
     except ModelError:  # the settings changed during the turn
         return ""
     return f"{(answer.usage.input + answer.usage.output) / model.context_length:.0%}"

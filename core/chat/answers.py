@@ -10,8 +10,11 @@ from core.chat import afterword, progress, sessions
 from core.chat.adapter import Reaction, scrolls
 from core.chat.vocabulary import Address, Post
 from core.chat.watcher import ChatWatcher, slot_in, with_reasoning
+from core.delivery.outbox import Outbox
+from core.delivery.sender import Sender
+from core.runs.observer import Watcher
 from core.runs.run import NOTHING_TO_SUM_UP, RAN_OUT, Ending, Outcome, Run, State
-from core.runs.source import Source, Watcher
+from core.runs.source import Source
 from core.services import Services
 from core.storage.sqlite import Tx
 from core.text import Markdown, Phrase, italic, joined
@@ -33,7 +36,7 @@ class ChatSource(Source):
         watcher = self._watchers[turn.session.id] = ChatWatcher(turn, to)
         if turn.work.attended and turn.run.id not in self._marked:
             self._marked.add(turn.run.id)
-            self.services.sender.react(to, Reaction.SEEN)
+            self.services.get(Sender).react(to, Reaction.SEEN)
         return watcher
 
     def redisplay(self, session: str, display: Display) -> None:
@@ -48,11 +51,11 @@ class ChatSource(Source):
         if ending.answer:
             self._answer(tx, run, to, ending)
         elif ending.outcome not in (Outcome.STOPPED, Outcome.JOINED):
-            self.services.outbox.put(tx, to, Post(ending.cause), slot=slot_in(run, run.step))
+            self.services.get(Outbox).put(tx, to, Post(ending.cause), slot=slot_in(run, run.step))
         elif run.state is not State.QUEUED:  # `/stop` answers for itself
-            self.services.outbox.remove(tx, to, slot_in(run, run.step))
+            self.services.get(Outbox).remove(tx, to, slot_in(run, run.step))
         if not ending.answer and run.step:
-            self.services.outbox.remove(tx, to, slot_in(run, "progress"))
+            self.services.get(Outbox).remove(tx, to, slot_in(run, "progress"))
         self._remove_all(tx, to, slot_in(run, "note"))
         if not ending.answer and not self._watching(run):  # a watcher settles its own panels
             self._remove_all(tx, to, slot_in(run, "panel:"))
@@ -64,7 +67,7 @@ class ChatSource(Source):
         steps = progress.steps_of(tx, run) if run.step else []
         were_shown = scrolls(services.adapters.get(to.platform))
         if record := progress.drawn([] if were_shown else steps, display, services.secrets):
-            services.outbox.put(tx, to, Post(record), slot=slot_in(run, "progress"))
+            services.get(Outbox).put(tx, to, Post(record), slot=slot_in(run, "progress"))
         said = RAN_OUT if answer.text == NOTHING_TO_SUM_UP else Markdown(answer.text)
         parts = (
             with_reasoning(said, answer.reasoning, display, services.secrets),
@@ -72,15 +75,15 @@ class ChatSource(Source):
             afterword.failed_writes(steps) if display.file_mutation_verifier else "",
             afterword.footer(services, tx, run, session, answer, display.runtime_footer),
         )
-        services.outbox.put(tx, to, Post(joined("\n\n", filter(None, parts))), slot=slot_in(run, run.step))
+        services.get(Outbox).put(tx, to, Post(joined("\n\n", filter(None, parts))), slot=slot_in(run, run.step))
         if run.step and not record:
-            services.outbox.remove(tx, to, slot_in(run, "progress"))
+            services.get(Outbox).remove(tx, to, slot_in(run, "progress"))
 
     def _remove_all(self, tx: Tx, to: Address, prefix: str) -> None:
         starting = "slot >= ?1 AND slot < ?1 || char(1114111)"
         query = f"SELECT slot FROM shown WHERE {starting} UNION SELECT slot FROM outbox WHERE {starting}"
         for (slot,) in tx.all(query, prefix):
-            self.services.outbox.remove(tx, to, slot)
+            self.services.get(Outbox).remove(tx, to, slot)
 
     def _watching(self, run: Run) -> ChatWatcher | None:
         watcher = self._watchers.get(run.session)
@@ -92,4 +95,4 @@ class ChatSource(Source):
         if run.id in self._marked or ending.outcome is Outcome.JOINED:
             self._marked.discard(run.id)
             went_well = ending.answer or ending.outcome is Outcome.JOINED
-            self.services.sender.react(to, Reaction.DONE if went_well else Reaction.FAILED)
+            self.services.get(Sender).react(to, Reaction.DONE if went_well else Reaction.FAILED)

@@ -6,8 +6,11 @@ import time
 from dataclasses import dataclass, field
 
 from core.chat.adapter import HasMenu, MenuItem, PlatformError, Receipt, Refused, Throttled
+from core.chat.inbox import Inbox
 from core.chat.vocabulary import OPERATOR, Incoming
 from core.commands import listing
+from core.commands.registry import Commands
+from core.delivery.outbox import Outbox
 from core.retry import Backoff
 from core.services import Services
 from core.settings.profiles import Profile
@@ -35,7 +38,7 @@ class Connection:
     menu_is_stale: asyncio.Event = field(default_factory=asyncio.Event)
 
     async def accept(self, event: Incoming) -> Receipt:
-        receipt = await self.services.inbox.accept(event)
+        receipt = await self.services.get(Inbox).accept(event)
         if self.services.profile is not self.menu_from:
             self.menu_is_stale.set()
         return receipt
@@ -45,14 +48,14 @@ class Connection:
             log.info("Connected to %s as %s", self.platform, bot_name)
             self.bot_name, self.trouble, self.since = bot_name, "", time.time()
             self.is_up.set()
-            self.services.connections.changed.set()
+            self.services.get(Connections).changed.set()
 
     def troubled(self, cause: str) -> None:
         if (cause := self.services.secrets.mask(cause)) != self.trouble:
             log.warning("Not hearing from %s: %s", self.platform, cause)
             self.trouble, self.since = cause, time.time()
             self.is_up.clear()
-            self.services.connections.changed.set()
+            self.services.get(Connections).changed.set()
 
     async def notes(self, prefix: str = "") -> dict[str, str]:
         query = "SELECT key, value FROM adapter_notes WHERE platform = ?1 AND key >= ?2 AND key < ?2 || char(1114111)"
@@ -113,13 +116,13 @@ class Connections:
             await backoff.sleep(at_least=asked)
 
     def _menu(self, platform: str) -> list[MenuItem]:
-        wording, items = self._services.outbox.wording(platform), listing.in_chat(self._services, OPERATOR)
+        wording, items = self._services.get(Outbox).wording(platform), listing.in_chat(self._services, OPERATOR)
         return [MenuItem(item.name, wording.styled(item.summary).text, item.usage) for item in items]
 
     async def _keep_menu(self, connection: Connection, adapter: HasMenu) -> None:
         await connection.is_up.wait()
         await asyncio.sleep(MENU_DELAY_SECONDS)
-        await self._services.commands.warm()
+        await self._services.get(Commands).warm()
         published, backoff = list[MenuItem](), Backoff(FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS)
         while True:
             connection.menu_from = self._services.profile

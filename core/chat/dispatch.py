@@ -4,15 +4,16 @@ import json
 from dataclasses import replace
 from functools import partial
 
+from core.agent.skills import Skills
 from core.chat import access, messages, turns
 from core.chat.visit import Visit
 from core.chat.vocabulary import Post, Pressed, Role, Said
 from core.commands.command import CommandContext, Reply
 from core.commands.grammar import HelpAsked
 from core.commands.listing import quick_commands
-from core.commands.registry import UnknownCommand
+from core.commands.registry import Commands, UnknownCommand
 from core.commands.words import name_of
-from core.delivery.outbox import failure_slot, slot_of
+from core.delivery.outbox import Outbox, failure_slot, slot_of
 from core.refusal import Refusal, admins_only
 from core.services import Services
 from core.storage.sqlite import Tx
@@ -22,7 +23,7 @@ from core.text import Marked, Style, block, lines
 
 async def run_command(services: Services, visit: Visit, line: str) -> None:
     def show(reply: Reply) -> None:
-        services.tasks.start(services.outbox.send(visit.to, _post(reply)))
+        services.tasks.start(services.get(Outbox).send(visit.to, _post(reply)))
 
     try:
         reply = await _reply_to(CommandContext(services, visit.caller, visit, show), services.secrets.mask(line))
@@ -38,14 +39,14 @@ async def run_command(services: Services, visit: Visit, line: str) -> None:
         if reply.in_place and isinstance(visit.event, Pressed):
             slot = slot_of(tx, visit.to, visit.event.message)
         if reply.text or reply.files or reply.warnings:
-            services.outbox.put(tx, visit.to, _post(reply), slot=slot)
+            services.get(Outbox).put(tx, visit.to, _post(reply), slot=slot)
         visit.settle(tx)
 
     await persistently(partial(services.db.write, finish))
 
 
 async def _reply_to(ctx: CommandContext, line: str) -> Reply:
-    registry, (typed, rest) = ctx.services.commands, _parted(line)
+    registry, (typed, rest) = ctx.services.get(Commands), _parted(line)
     quick_ones = quick_commands(ctx.services.profile) if isinstance(ctx.chat.event, Said) else {}
     name, followed = typed, list[str]()
     while (quick := quick_ones.get(name)) and not (followed and registry.knows(name)):  # an alias means the built-in
@@ -77,7 +78,7 @@ async def _reply_to(ctx: CommandContext, line: str) -> Reply:
 
 async def _run_skill(ctx: CommandContext, typed: str, name: str, text: str) -> Reply | None:
     services, visit = ctx.services, ctx.chat
-    if not (skill := await services.skills.invocation(services.profile, visit.to.platform, name, text)):
+    if not (skill := await services.get(Skills).invocation(services.profile, visit.to.platform, name, text)):
         return None
     _check_allowed(ctx, typed)
     said = await messages.prompt_of(services, visit, skill.text)

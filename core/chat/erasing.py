@@ -18,12 +18,14 @@ from core.refusal import Refusal
 from core.runs import rows
 from core.runs.run import Run
 from core.services import Services
-from core.storage.housekeeping import DAY, write_and_make_way
+from core.storage.bulk_writes import write_and_make_way
 from core.storage.sqlite import Tx
 from core.text import Phrase, Text, plain
 from core.tools import overflow
 
 log = logging.getLogger(__name__)
+
+DAY = 86400
 
 # In one transaction, which holds up every other write.
 SESSIONS_AT_ONCE = 20

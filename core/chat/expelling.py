@@ -5,12 +5,15 @@ from dataclasses import replace
 from core.board import rules
 from core.board.cards import DEFAULT_BOARD
 from core.board.desk import Board
+from core.board.service import BoardService
 from core.chat import turns
 from core.cron import jobs
 from core.runs import rows
 from core.runs.run import STOPPED
+from core.runs.runner import Runner
 from core.services import Services
 from core.storage.sqlite import Tx
+from core.terminals.terminals import Terminals
 
 
 async def stop_work_of(services: Services, person: str) -> None:
@@ -22,13 +25,13 @@ async def stop_work_of(services: Services, person: str) -> None:
         while busy := turns.busy_sessions(tx, person):  # the end of one run may queue another
             for run in (run for session in busy for run in rows.open_in(tx, session.id)):
                 if run.work.caller.id == person:
-                    services.runner.end(tx, run.id, STOPPED)
+                    services.get(Runner).end(tx, run.id, STOPPED)
 
     try:
-        if services.board.store.exists:  # first, or the dispatcher would start their workers again
-            board = Board(services.board.store, DEFAULT_BOARD)
+        if services.get(BoardService).store.exists:  # first, or the dispatcher would start their workers again
+            board = Board(services.get(BoardService).store, DEFAULT_BOARD)
             await board.write(rules.park_all, person)
     finally:
         await services.db.write(end_runs)
-        for session in services.terminals.background.sessions_of(person):
-            await services.terminals.stop(session)
+        for session in services.get(Terminals).background.sessions_of(person):
+            await services.get(Terminals).stop(session)

@@ -1,12 +1,12 @@
 """Going back: to an earlier session, or to an earlier point in this one."""
 
 import unicodedata
+from dataclasses import dataclass
 
 from core.agent import transcript
 from core.chat import sessions
 from core.chat.sessions import Conversation, Session
 from core.chat.visit import Visit
-from core.frozen import frozen
 from core.models.messages import User
 from core.refusal import Refusal
 from core.runs import rows
@@ -20,7 +20,7 @@ _SPOKEN = """
 """
 
 
-@frozen
+@dataclass(frozen=True)
 class Exchange:
     """A person's message, and all that follows it."""
 

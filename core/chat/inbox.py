@@ -12,7 +12,7 @@ from core.chat.adapter import Receipt, serves
 from core.chat.flooding import Floodgate
 from core.chat.visit import InboxState, Visit
 from core.chat.vocabulary import Incoming, Post, Pressed, Said
-from core.delivery.outbox import failure_slot
+from core.delivery.outbox import Outbox, failure_slot
 from core.refusal import UNFORESEEN, Refusal
 from core.services import Services
 from core.storage.sqlite import Tx
@@ -96,7 +96,7 @@ class Inbox:
         if isinstance(event, Pressed):
             return self._receipt(event, Phrase("You cannot use this bot."), admitted=False)
         if access.offers_pairing(self._services.profile.settings, event) and (greeting := pairing.greet(tx, event)):
-            self._services.outbox.put(tx, replace(event.to, token=""), Post(greeting))
+            self._services.get(Outbox).put(tx, replace(event.to, token=""), Post(greeting))
         return Receipt(admitted=False)
 
     def _turn_away(self, tx: Tx, visit: Visit, objection: Text) -> Receipt:
@@ -104,11 +104,13 @@ class Inbox:
         if isinstance(visit.event, Pressed):
             return self._receipt(visit.event, objection)
         if objection:
-            self._services.outbox.put(tx, visit.to, Post(objection))
+            self._services.get(Outbox).put(tx, visit.to, Post(objection))
         return Receipt(admitted=bool(objection))
 
     def _receipt(self, event: Incoming, notice: Text, *, admitted: bool = True) -> Receipt:
-        return Receipt(admitted, self._services.outbox.wording(event.to.platform).styled(notice).text if notice else "")
+        return Receipt(
+            admitted, self._services.get(Outbox).wording(event.to.platform).styled(notice).text if notice else ""
+        )
 
     def _start(self, visit: Visit, *, begun: bool) -> None:
         line = routing.command_line(visit.event)
@@ -155,7 +157,7 @@ class Inbox:
 
     async def _report(self, visit: Visit, cause: Text) -> None:
         def report(tx: Tx) -> None:
-            self._services.outbox.put(tx, visit.to, Post(cause), slot=failure_slot())
+            self._services.get(Outbox).put(tx, visit.to, Post(cause), slot=failure_slot())
             visit.settle(tx)
 
         work: Callable[[Tx], object] = visit.settle if self._tell_presser(visit, cause) else report

@@ -5,17 +5,20 @@ import os
 import re
 import shutil
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
 from core.chat.adapter import Downloads, PlatformError, Refused, Throttled
 from core.chat.visit import Visit
 from core.chat.vocabulary import Attachment, Post, Said
-from core.frozen import frozen
+from core.delivery.outbox import Outbox
 from core.models.messages import IMAGE_TYPES, Image, User
 from core.models.model import Payer
+from core.models.models import Models
 from core.refusal import Refusal
 from core.runs.run import SourceKind
 from core.services import Services
+from core.terminals.terminals import Terminals
 from core.text import Text, code, lines
 
 FOLDER = "attachments"  # in the caller's workspace
@@ -23,7 +26,7 @@ TRIES = 3
 LONGEST_WAIT_SECONDS = 10
 
 
-@frozen
+@dataclass(frozen=True)
 class _Fetched:
     note: str
     words: str = ""
@@ -50,7 +53,7 @@ async def with_attachments(services: Services, visit: Visit, said: Said, text: s
     if said.attachments and all(number in failures for number in range(len(said.attachments))):
         raise Refusal("Your message was not read. {causes}", causes=lines(*failures.values()))
     if failures:
-        await services.outbox.send(visit.to, Post(lines(*failures.values())), slot=f"unfetched:{visit.id}")
+        await services.get(Outbox).send(visit.to, Post(lines(*failures.values())), slot=f"unfetched:{visit.id}")
     if text := "\n".join(filter(None, words)):
         return User(text, tuple(images), "\n".join(notes))
     return User("\n".join(notes), tuple(images))
@@ -80,7 +83,7 @@ async def _fetch(services: Services, visit: Visit, attachment: Attachment, numbe
             return _Fetched("A voice note, transcribed.", words)
         if attachment.pasted and file.stat().st_size <= services.profile.settings.message_limits.characters:
             return _Fetched("With pasted text.", file.read_text(encoding="utf-8", errors="replace"))
-        files = await services.terminals.files(services.profile, visit.caller)
+        files = await services.get(Terminals).files(services.profile, visit.caller)
         path = await files.write(f"{FOLDER}/{visit.id}-{number + 1}/{name}", await asyncio.to_thread(file.read_bytes))
         image = None
         if attachment.media_type in IMAGE_TYPES:
@@ -89,7 +92,7 @@ async def _fetch(services: Services, visit: Visit, attachment: Attachment, numbe
 
 
 async def _heard(services: Services, visit: Visit, file: Path) -> str:
-    return await services.models.transcribe(services.profile, file, Payer(visit.caller.id, source=SourceKind.CHAT))
+    return await services.get(Models).transcribe(services.profile, file, Payer(visit.caller.id, source=SourceKind.CHAT))
 
 
 async def _download(services: Services, visit: Visit, attachment: Attachment, target: Path) -> None:

@@ -11,9 +11,11 @@ from core.chat import flooding, inbox_rows, routing, turns
 from core.chat.adapter import Backfills, PlatformError
 from core.chat.visit import Visit
 from core.chat.vocabulary import Post, Quote, Said
-from core.delivery.outbox import slot_of
+from core.delivery.outbox import Outbox, slot_of
 from core.models.messages import User
 from core.refusal import Refusal
+from core.runs.questions import Questions
+from core.runs.source import source_of_slot
 from core.services import Services
 from core.storage.sqlite import Tx
 from core.tasks import persistently
@@ -86,10 +88,10 @@ def _hand_over(services: Services, tx: Tx, visit: Visit, prompt: User) -> None:
     has_files = any(not each.voice for each in _said(visit).attachments)
     answer = f"{prompt.preface}\n{prompt.text}" if has_files else prompt.text
     try:
-        if not services.questions.take_reply(tx, visit.session(tx), answer, visit.caller):
+        if not services.get(Questions).take_reply(tx, visit.session(tx), answer, visit.caller):
             turns.take_up(services, tx, visit, prompt)
     except Refusal as refusal:
-        services.outbox.put(tx, visit.to, Post(refusal.text))
+        services.get(Outbox).put(tx, visit.to, Post(refusal.text))
     visit.settle(tx)
 
 
@@ -143,12 +145,12 @@ async def _slot_behind(services: Services, visit: Visit, quote: Quote | None) ->
 
 async def _offer_to_source(services: Services, visit: Visit) -> bool:
     slot = await _slot_behind(services, visit, _said(visit).quote)
-    return (source := services.source_behind(slot)) is not None and await source.take_reply(slot, visit)
+    return (source := source_of_slot(services, slot)) is not None and await source.take_reply(slot, visit)
 
 
 async def _replied_to(services: Services, visit: Visit, quote: Quote) -> str:
     author, background = "you" if quote.ours else _on_one_line(quote.author), ""
-    if source := services.source_behind(slot := await _slot_behind(services, visit, quote)):
+    if source := source_of_slot(services, slot := await _slot_behind(services, visit, quote)):
         background = await services.db.read(partial(source.background, slot=slot, visit=visit))
     text = services.secrets.mask(quote.text)[:QUOTED_CHARACTERS]
     return f"{background}\n[In reply to {author}: {text}]".lstrip()

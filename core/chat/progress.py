@@ -5,9 +5,9 @@ from __future__ import annotations
 import itertools
 import json
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from core.frozen import frozen
 from core.loose_json import object_in
 from core.models.messages import Assistant, ToolCall, ToolResult
 from core.runs.run import Run
@@ -24,7 +24,7 @@ UNSEEN = ("off", "log")
 CHARACTERS = 1600  # fits one message on every platform; older calls make way
 
 
-@frozen
+@dataclass(frozen=True)
 class Step:
     call: ToolCall
     failed: bool = False

@@ -4,9 +4,9 @@ import json
 import os
 import time
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
-from core.frozen import frozen
 from core.models.model import Choice
 from core.refusal import Refusal
 from core.storage.sqlite import Row, Tx
@@ -14,7 +14,7 @@ from core.storage.sqlite import Row, Tx
 LONGEST_TITLE = 100
 
 
-@frozen
+@dataclass(frozen=True)
 class Conversation:
     """A place in a chat that has one session at a time."""
 
@@ -35,7 +35,7 @@ class Conversation:
         return (self.platform, self.chat) == (other.platform, other.chat)
 
 
-@frozen
+@dataclass(frozen=True)
 class Session:
     id: str
     conversation: str | None

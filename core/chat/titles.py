@@ -9,6 +9,7 @@ from core.chat.sessions import Session
 from core.chat.vocabulary import Caller
 from core.models.messages import User
 from core.models.model import Payer, Request
+from core.models.models import Models
 from core.refusal import Refusal
 from core.runs.run import SourceKind
 from core.services import Services
@@ -37,7 +38,7 @@ async def _name(services: Services, caller: Caller, session: str) -> None:
         return
     said = User("\n".join(f"> {excerpt(each.prompt.text, CHARACTERS)}" for each in reversed(exchanges)))
     try:
-        model = services.models.auxiliary(services.profile, "title_generation")
+        model = services.get(Models).auxiliary(services.profile, "title_generation")
         answer = await model.answer(Request(Payer(caller.id, session, source=SourceKind.CHAT), _INSTRUCTION, [said]))
     except Refusal as refusal:
         log.info("Session %s stays unnamed: %s", session, refusal)

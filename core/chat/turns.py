@@ -11,13 +11,16 @@ from core.chat.adapter import Local
 from core.chat.sessions import Conversation, Session
 from core.chat.visit import Visit
 from core.chat.vocabulary import Address, Post
+from core.delivery.outbox import Outbox
 from core.models.messages import User
 from core.refusal import Refusal
 from core.runs import rows
+from core.runs.queue import Pool, RunQueue
 from core.runs.run import STOPPED, Run, SourceKind, State, Work
-from core.runs.runner import Pool
+from core.runs.runner import Runner
 from core.services import Services
 from core.storage.sqlite import Tx
+from core.terminals.terminals import Terminals
 from core.text import Phrase, Text
 
 if TYPE_CHECKING:
@@ -37,7 +40,7 @@ def take_up(services: Services, tx: Tx, visit: Visit, prompt: User) -> None:
     if mode == "interrupt":
         _interrupt(services, tx, ahead[0])
     elif len(ahead) == 1 and (notice := _why_it_waits(ahead[0], visit, joins=mode == "steer")):
-        services.outbox.put(tx, visit.to, Post(notice))
+        services.get(Outbox).put(tx, visit.to, Post(notice))
 
 
 def start(
@@ -53,7 +56,7 @@ def start(
     work = Work(source, visit.caller, prompt, to, instructions="\n\n".join(filter(None, instructions)), **details)
     pool = Pool("chat", settings.max_concurrent_sessions) if settings.max_concurrent_sessions else None
     visit.settle(tx)
-    return services.runner.enqueue(tx, _fresh_enough(services, tx, visit), work, pool=pool)
+    return services.get(RunQueue).enqueue(tx, _fresh_enough(services, tx, visit), work, pool=pool)
 
 
 def channel_prompt(settings: Settings, to: Address) -> str:
@@ -69,7 +72,7 @@ def work_at(services: Services, to: Address) -> dict[str, Any]:
 def halt(services: Services, tx: Tx, visit: Visit, session: str) -> int:
     """End a session's runs, and drop the messages still on their way to it. Returns how many there were."""
     dropped = inbox_rows.drop_earlier(tx, visit)
-    return dropped + services.runner.stop(tx, session)
+    return dropped + services.get(Runner).stop(tx, session)
 
 
 async def stop(services: Services, visit: Visit) -> bool:
@@ -85,11 +88,11 @@ async def stop(services: Services, visit: Visit) -> bool:
             for each in busy_sessions(tx, visit.caller.id)
             if not here.thread and each.conversation and Conversation.of(each.conversation).is_in_chat_of(here)
         ]
-        return [session, *threads], sum(services.runner.stop(tx, each) for each in threads) > 0
+        return [session, *threads], sum(services.get(Runner).stop(tx, each) for each in threads) > 0
 
     stopped, was_running = await services.db.write(end_runs)
     for session in stopped:
-        await services.terminals.stop(session)
+        await services.get(Terminals).stop(session)
     return was_running
 
 
@@ -122,7 +125,7 @@ def _fresh_enough(services: Services, tx: Tx, visit: Visit) -> str:
             "This is a new session, because some time has passed. {command} reopens the previous one.",
             command="/resume",
         )
-        services.outbox.put(tx, visit.to, Post(notice))
+        services.get(Outbox).put(tx, visit.to, Post(notice))
     return visit.new_session(tx)
 
 
@@ -131,7 +134,7 @@ def _interrupt(services: Services, tx: Tx, live: Run) -> None:
     if live.state is not State.QUEUED:
         for run in rows.open_under(tx, live.session):
             if run.id == live.id or (run.root == live.id and run.session != live.session):
-                services.runner.end(tx, run.id, STOPPED)
+                services.get(Runner).end(tx, run.id, STOPPED)
 
 
 def _why_it_waits(live: Run, visit: Visit, *, joins: bool) -> Text | None:

@@ -1,10 +1,10 @@
 """An event that has been admitted and stored, and is now being dealt with."""
 
+from dataclasses import dataclass
 from enum import StrEnum
 
 from core.chat import sessions
 from core.chat.vocabulary import Address, Caller, Incoming
-from core.frozen import frozen
 from core.storage.sqlite import Tx
 
 
@@ -14,7 +14,7 @@ class InboxState(StrEnum):
     DONE = "done"
 
 
-@frozen
+@dataclass(frozen=True)
 class Visit:
     id: int  # its row in the inbox
     event: Incoming

@@ -1,16 +1,15 @@
 """The words that adapters and the core share. Every id is opaque to the core."""
 
-from dataclasses import field
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
-from core.frozen import frozen
 from core.text import Text, well_formed
 
 ACTION_BYTES = 64  # Telegram's limit, the lowest of the platforms'
 
 
-@frozen
+@dataclass(frozen=True)
 class Address:
     """Where an answer goes."""
 
@@ -29,7 +28,7 @@ class Address:
         return Address(platform.lower(), chat, thread)
 
 
-@frozen
+@dataclass(frozen=True)
 class Sender:
     id: str
     name: str
@@ -38,7 +37,7 @@ class Sender:
     anonymous: bool = False  # the id is a stand-in that several people share
 
 
-@frozen
+@dataclass(frozen=True)
 class Attachment:
     ref: str  # what the adapter needs to download it
     name: str
@@ -48,7 +47,7 @@ class Attachment:
     pasted: bool = False  # text that the sender's client turned into a file, because it was long
 
 
-@frozen
+@dataclass(frozen=True)
 class Quote:
     """The message that someone replied to."""
 
@@ -62,7 +61,7 @@ class Quote:
         object.__setattr__(self, "text", well_formed(self.text))
 
 
-@frozen
+@dataclass(frozen=True)
 class Said:
     """A message or a command. The bot's own name is taken out, and a command starts with a slash."""
 
@@ -80,7 +79,7 @@ class Said:
         object.__setattr__(self, "text", well_formed(self.text))
 
 
-@frozen
+@dataclass(frozen=True)
 class Pressed:
     id: str
     to: Address
@@ -97,7 +96,7 @@ class Role(StrEnum):
     MEMBER = "member"
 
 
-@frozen
+@dataclass(frozen=True)
 class Caller:
     """Someone admitted. A run carries its caller into its children, cards and jobs."""
 
@@ -120,7 +119,7 @@ class Tone(StrEnum):
     DANGER = "danger"
 
 
-@frozen
+@dataclass(frozen=True)
 class Button:
     """Pressing it is typing `action`, a command line, so it needs no state or permissions of its own."""
 
@@ -136,7 +135,7 @@ class Button:
 Buttons = tuple[tuple[Button, ...], ...]
 
 
-@frozen
+@dataclass(frozen=True)
 class Post:
     """Something to show, of any length."""
 

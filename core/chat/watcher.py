@@ -13,11 +13,12 @@ from core.chat import progress
 from core.chat.adapter import scrolls
 from core.chat.progress import Step
 from core.chat.vocabulary import Address, Post
+from core.delivery.outbox import Outbox
+from core.delivery.sender import Sender
 from core.models.messages import Assistant, ToolCall, ToolResult
 from core.models.model import Delta, Panel, Restart, Thought, Words
-from core.runs.run import Run
-from core.runs.runner import RunOver
-from core.runs.source import Watcher
+from core.runs.observer import Watcher
+from core.runs.run import Run, RunOver
 from core.secrets import Secrets
 from core.storage.sqlite import Tx
 from core.text import Markdown, Marked, Phrase, Style, Text, italic
@@ -59,9 +60,9 @@ class ChatWatcher(Watcher):
         self._steps = {step.call.id: step for step in progress.steps_among(turn.entries, turn.step)}
         self._progress: Preview | None = None
         self._panels: dict[str, tuple[Post, Preview | None]] = {}
-        self._stop_typing: Callable[[], object] | None = self._services.sender.typing(to)
+        self._stop_typing: Callable[[], object] | None = self._services.get(Sender).typing(to)
         self._holding = contextlib.ExitStack()
-        self._holding.enter_context(self._services.sender.expecting(to))
+        self._holding.enter_context(self._services.get(Sender).expecting(to))
         if turn.work.attended and not self._scrolls and (interval := settings.agent.gateway_notify_interval):
             self._holding.callback(self._services.tasks.start(self._keep_saying_so(interval)).cancel)
 
@@ -82,7 +83,7 @@ class ChatWatcher(Watcher):
     def remarked(self, tx: Tx, step: int, answer: Assistant) -> None:
         is_kept = self.display.interim_assistant_messages and answer.text.strip()
         text = with_reasoning(Markdown(answer.text), answer.reasoning, self.display, self._services.secrets)
-        self._services.outbox.put(tx, self._to, Post(text if is_kept else ""), slot=slot_in(self.run, step))
+        self._services.get(Outbox).put(tx, self._to, Post(text if is_kept else ""), slot=slot_in(self.run, step))
         tx.after_commit(self._end_answer)
 
     def tool_started(self, call: ToolCall) -> None:
@@ -115,7 +116,7 @@ class ChatWatcher(Watcher):
             return Post(with_reasoning(so_far, "".join(thoughts), self.display, self._services.secrets))
 
         slot = slot_in(self.run, self._turn.step)
-        self._answer = self._services.sender.preview(self._to, slot, draw, is_answer=True)
+        self._answer = self._services.get(Sender).preview(self._to, slot, draw, is_answer=True)
         self._set_typing(self._answer is None)
         return self._answer
 
@@ -127,7 +128,7 @@ class ChatWatcher(Watcher):
 
     def _set_typing(self, on: bool) -> None:
         if on:
-            self._stop_typing = self._stop_typing or self._services.sender.typing(self._to)
+            self._stop_typing = self._stop_typing or self._services.get(Sender).typing(self._to)
         elif self._stop_typing:
             self._stop_typing()
             self._stop_typing = None
@@ -143,7 +144,7 @@ class ChatWatcher(Watcher):
                 line = progress.drawn([step], self.display, self._services.secrets)
                 self._post(Post(line), slot_in(self.run, f"call:{step.call.id}"))
             return
-        self._progress = self._progress or self._services.sender.preview(
+        self._progress = self._progress or self._services.get(Sender).preview(
             self._to,
             slot_in(self.run, "progress"),
             lambda: Post(progress.drawn(list(self._steps.values()), self.display, self._services.secrets)),
@@ -159,20 +160,20 @@ class ChatWatcher(Watcher):
                 preview.close()
             self._post(Post(panel.in_full) if self._scrolls and panel.in_full else panel.post, slot)
             return
-        preview = preview or self._services.sender.preview(self._to, slot, lambda: self._panels[panel.name][0])
+        preview = preview or self._services.get(Sender).preview(self._to, slot, lambda: self._panels[panel.name][0])
         self._panels[panel.name] = panel.post, preview
         if preview:
             preview.changed()
 
     def _post(self, post: Post, slot: str) -> None:
         self._services.tasks.store(
-            self._services.db, lambda tx: self._services.outbox.put(tx, self._to, post, slot=slot)
+            self._services.db, lambda tx: self._services.get(Outbox).put(tx, self._to, post, slot=slot)
         )
 
     async def _keep_saying_so(self, interval: float) -> None:
         def note(tx: Tx) -> None:
             text = Phrase("Still working, after {time}.", time=progress.duration(time.time() - self.run.created_at))
-            self._services.outbox.put(tx, self._to, Post(italic(text)), slot=slot_in(self.run, "note"))
+            self._services.get(Outbox).put(tx, self._to, Post(italic(text)), slot=slot_in(self.run, "note"))
 
         with contextlib.suppress(RunOver):
             while True:

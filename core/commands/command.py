@@ -7,12 +7,12 @@ After the context, positional parameters are positional arguments and keyword-on
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from enum import Flag, auto
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from core.chat.vocabulary import Buttons, Caller, Role
-from core.frozen import frozen
 from core.services import Services
 from core.text import Phrase, Text
 
@@ -26,7 +26,7 @@ class Surface(Flag):
     BOTH = CHAT | CLI
 
 
-@frozen
+@dataclass(frozen=True)
 class Arg:
     """Optional detail for a parameter, given with `Annotated`."""
 
@@ -42,7 +42,7 @@ RestOfLine = Annotated[str, Arg(joined=True)]
 Verbatim = Annotated[str, Arg(verbatim=True)]
 
 
-@frozen
+@dataclass(frozen=True)
 class Reply:
     text: Text = ""  # empty: nothing is said
     data: object = None  # what `--json` prints
@@ -57,7 +57,7 @@ def _unseen(reply: Reply) -> None:
     pass
 
 
-@frozen
+@dataclass(frozen=True)
 class CommandContext:
     services: Services
     caller: Caller
@@ -83,7 +83,7 @@ class CommandContext:
 Handler = Callable[..., Awaitable[Reply]]
 
 
-@frozen
+@dataclass(frozen=True)
 class Command:
     path: str
     function: Handler

@@ -7,6 +7,7 @@ import inspect
 import types
 import typing
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cache, cached_property
 from pathlib import Path
@@ -15,7 +16,6 @@ from typing import Annotated, Any, Literal, NoReturn
 from core.commands.command import Arg, Command, translatable
 from core.commands.words import as_prose, name_of
 from core.files import expanded
-from core.frozen import frozen
 from core.refusal import Misuse
 from core.text import Phrase, Text, joined, lines
 
@@ -28,7 +28,7 @@ class HelpAsked(Exception):
         self.text = text
 
 
-@frozen
+@dataclass(frozen=True)
 class Parameter:
     name: str
     kind: Any  # of one value

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from core.chat.vocabulary import Caller, Role
 from core.commands.command import Command, Surface, translatable
 from core.commands.grammar import grammar_of
-from core.commands.registry import Registry, may_run
+from core.commands.registry import Commands, Registry, may_run
 from core.commands.words import name_of
-from core.frozen import frozen
 from core.services import Services
 from core.text import Phrase, Text
 
@@ -27,7 +26,7 @@ _FIRST = (
 )
 
 
-@frozen
+@dataclass(frozen=True)
 class Item:
     name: str
     summary: Text
@@ -63,7 +62,9 @@ def built_in(registry: Registry, caller: Caller, surface: Surface) -> list[Item]
 def in_chat(services: Services, caller: Caller) -> list[Item]:
     """The most used built-ins, then the quick commands, then the rest."""
     quick = quick_commands(services.profile)
-    items = {item.name: item for item in built_in(services.commands, caller, Surface.CHAT) if item.name not in quick}
+    items = {
+        item.name: item for item in built_in(services.get(Commands), caller, Surface.CHAT) if item.name not in quick
+    }
     items |= {item.name: item for item in quick_items(services.profile, caller)}
     return [items[name] for name in dict.fromkeys((*_FIRST, *quick, *items)) if name in items]
 

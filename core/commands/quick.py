@@ -10,6 +10,7 @@ from core.services import Services
 from core.settings.terminal import QuickCommand
 from core.terminals.machine import Call, script
 from core.terminals.output import Capture
+from core.terminals.terminals import Terminals
 from core.text import Phrase, Text, block, lines
 
 SECONDS = 30
@@ -31,7 +32,7 @@ async def run_quick(services: Services, quick: QuickCommand) -> Reply:
 
 async def _run(services: Services, call: Call) -> int | None:
     """None if it ran out of time. A daemon that it starts is left running."""
-    terminals, exited = services.terminals, asyncio.Queue[int | Refusal]()
+    terminals, exited = services.get(Terminals), asyncio.Queue[int | Refusal]()
     call = replace(call, job=f"{terminals.children.name}{os.urandom(4).hex()}:", exited=exited.put_nowait)
 
     async def run() -> None:

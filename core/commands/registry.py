@@ -13,8 +13,8 @@ from core.commands import words
 from core.commands.command import Command, CommandContext, Reply, Surface
 from core.commands.grammar import HelpAsked, explained, grammar_of, suggestion
 from core.discovery import defined_in, modules_in
-from core.frozen import frozen
 from core.refusal import BadConfig, Misuse, admins_only
+from core.services import Services
 from core.text import Phrase, Text
 
 PREFIXES = {Surface.CHAT: "/", Surface.CLI: "talaria "}
@@ -25,7 +25,7 @@ class UnknownCommand(Misuse):
     """Not even the first word names one."""
 
 
-@frozen
+@dataclass(frozen=True)
 class Invocation:
     command: Command
     arguments: dict[str, Any]
@@ -145,6 +145,13 @@ class Registry:
         hint = hint or (" ", Phrase("{command} lists them.", command=f"{prefix}{family}help"))
         unknown = Phrase("There is no command {command}.", command=f"{prefix}{family}{word[:60]}")
         return (Misuse if used else UnknownCommand)("{text}", text=(unknown, hint))
+
+
+class Commands(Registry):
+    """The commands of one process: the built-in ones, and those of its plugins."""
+
+    def __init__(self, services: Services) -> None:
+        super().__init__(services.command_packages, lambda: services.profile.plugins.commands)
 
 
 def _next_name(node: _Node, head: Sequence[str], used: int) -> int | None:

@@ -3,11 +3,11 @@
 import calendar
 import re
 from collections.abc import Iterator, Set
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import cached_property
 from typing import Any
 
-from core.frozen import frozen
 from core.refusal import Refusal
 from core.text import Phrase, Text
 
@@ -20,7 +20,7 @@ _LEAP_YEAR = 2000
 _LARGEST_SHIFT = 3 * 3600  # of a zone's clocks
 
 
-@frozen
+@dataclass(frozen=True)
 class _Field:
     label: Text
     low: int

@@ -1,15 +1,15 @@
 """What one person, in one place, can do with jobs. The commands and the tool both come through here."""
 
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from core.agent.skills import Skills
 from core.chat import sessions
 from core.chat.vocabulary import Address, Caller
 from core.cron import firings, jobs, places, rules, schedules, scripts
 from core.cron.jobs import Job, JobState, Stored
-from core.frozen import frozen
 from core.refusal import Refusal
 from core.services import Services
 from core.storage.sqlite import Tx
@@ -20,7 +20,7 @@ MOST_FOR_A_MEMBER = 20
 LONGEST_PROMPT = 50_000
 
 
-@frozen
+@dataclass(frozen=True)
 class Desk:
     services: Services
     caller: Caller
@@ -89,7 +89,7 @@ class Desk:
         return stored
 
     async def known_skills(self, names: list[str]) -> tuple[str, ...]:
-        known = await self.services.skills.available(
+        known = await self.services.get(Skills).available(
             self.services.profile, self._chat.platform if self._chat else "cli"
         )
         if unknown := [name for name in names if name not in known]:

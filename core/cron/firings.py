@@ -4,7 +4,7 @@ import contextlib
 import logging
 import shutil
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
 
@@ -13,12 +13,13 @@ from core.chat.admins import admin_chats
 from core.chat.vocabulary import Post
 from core.cron import jobs, places, rules, schedules
 from core.cron.jobs import Job, Stored
-from core.frozen import frozen
+from core.delivery.outbox import Outbox
 from core.host import Host, HostKind
 from core.models.messages import User
 from core.refusal import Refusal
+from core.runs.queue import Pool, RunQueue
 from core.runs.run import Outcome, SourceKind, Work
-from core.runs.runner import Pool
+from core.runs.runner import Runner
 from core.services import Services
 from core.storage.sqlite import Tx
 from core.text import Phrase, code, plain
@@ -50,7 +51,7 @@ class DeliveryStatus(StrEnum):
     FAILED = "failed"
 
 
-@frozen
+@dataclass(frozen=True)
 class Firing:
     id: int
     job: str
@@ -106,7 +107,7 @@ def fire_due(services: Services, tx: Tx, stored: Stored) -> None:
         log.warning("%s", plain(notice))
         is_admitted = rules.owner_now(services, tx, job)
         for to in [job.origin] if job.origin and is_admitted else admin_chats(services, tx):
-            services.outbox.put(tx, to, Post(notice))
+            services.get(Outbox).put(tx, to, Post(notice))
     jobs.plan(services, tx, stored, last_due=due)
 
 
@@ -136,7 +137,7 @@ def fire(services: Services, tx: Tx, job: Job, due: float) -> bool:
     )
     session = sessions.create(tx, owner.id, direct=_is_private(services, job))
     pool = Pool("jobs", settings.cron.max_parallel_jobs) if settings.cron.max_parallel_jobs else None
-    run = services.runner.enqueue(tx, session, work, pool=pool, host=Host(HostKind.GATEWAY))
+    run = services.get(RunQueue).enqueue(tx, session, work, pool=pool, host=Host(HostKind.GATEWAY))
     tx.run("UPDATE firings SET run = ?, session = ? WHERE id = ?", run, session, firing)
     return True
 
@@ -162,7 +163,7 @@ def keep_newest(services: Services, tx: Tx, job_id: str, count: int) -> None:
 def remove_job(services: Services, tx: Tx, job: Job) -> None:
     """A run in progress is stopped."""
     for (session,) in tx.all("SELECT session FROM firings WHERE job = ? AND outcome IS NULL", job.id):
-        services.runner.stop(tx, session)
+        services.get(Runner).stop(tx, session)
     keep_newest(services, tx, job.id, 0)
     tx.run("DELETE FROM jobs WHERE id = ?", job.id)
     shutil.rmtree(output_folder(services, job.id), ignore_errors=True)

@@ -3,24 +3,23 @@
 import os
 import re
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from core.chat.vocabulary import Address, Caller
 from core.cron import schedules
-from core.cron.scheduler import doorbell
-from core.frozen import frozen
 from core.models.model import Choice
 from core.refusal import Refusal
 from core.services import Services
 from core.storage import records
+from core.storage.doorbell import Doorbell
 from core.storage.sqlite import Row, Tx
 from core.text import excerpt
 
 _ID = re.compile(r"[\w-]{1,64}")  # it names a folder
 
 
-@frozen
+@dataclass(frozen=True)
 class Job:
     id: str
     owner: Caller
@@ -49,7 +48,7 @@ class JobState(StrEnum):
     COMPLETED = "completed"
 
 
-@frozen
+@dataclass(frozen=True)
 class Stored:
     job: Job
     paused: bool
@@ -104,3 +103,7 @@ def plan(services: Services, tx: Tx, stored: Stored, *, last_due: float | None =
 def rewrite(services: Services, tx: Tx, job: Job) -> None:
     """Store changes that leave its times as they are."""
     tx.run("UPDATE jobs SET body = ? WHERE id = ?", services.secrets.mask(records.dump(job)), job.id)
+
+
+def doorbell(services: Services) -> Doorbell:
+    return Doorbell(services.home.runtime / "jobs")

@@ -3,8 +3,8 @@
 import time
 from functools import partial
 
+from core.cron import firings, jobs
 from core.services import Services
-from core.storage.doorbell import Doorbell
 from core.storage.sqlite import Tx
 from core.tasks import check_repeatedly, persistently
 
@@ -23,12 +23,8 @@ _MISPLANNED = f"""
 """
 
 
-def doorbell(services: Services) -> Doorbell:
-    return Doorbell(services.home.runtime / "jobs")
-
-
 async def keep_schedule(services: Services) -> None:
-    with doorbell(services).listening() as rung:
+    with jobs.doorbell(services).listening() as rung:
         await check_repeatedly(partial(_fire_due_jobs, services), rung)
 
 
@@ -50,8 +46,6 @@ def _seconds_to_wait(services: Services, tx: Tx) -> float | None:
 
 
 def _catch_up(services: Services, tx: Tx) -> None:
-    from core.cron import firings, jobs
-
     now = time.time()
     due = tx.all(_DUE, now)
     for row in due:

@@ -3,11 +3,11 @@
 import re
 import time
 import unicodedata
+from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
 from functools import lru_cache
 
 from core.cron.crontab import Crontab
-from core.frozen import frozen
 from core.refusal import Refusal
 from core.text import Phrase, Text
 
@@ -29,7 +29,7 @@ _NICKNAMES = {
 }
 
 
-@frozen
+@dataclass(frozen=True)
 class Once:
     at: datetime
 
@@ -37,7 +37,7 @@ class Once:
         return self.at.isoformat(timespec="seconds")
 
 
-@frozen
+@dataclass(frozen=True)
 class Every:
     minutes: int
 

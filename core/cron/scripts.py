@@ -11,6 +11,7 @@ from core.services import Services
 from core.terminals import environment
 from core.terminals.machine import Call
 from core.terminals.output import Capture
+from core.terminals.terminals import Terminals
 from core.text import block
 
 OUTPUT_BYTES = 50_000
@@ -33,7 +34,7 @@ def command_for(services: Services, name: str) -> list[str]:
 
 async def output_of(services: Services, job: Job, session: str) -> str:
     """Refuses if the script fails."""
-    terminals, seconds, mask = services.terminals, services.profile.settings.cron.timeout, services.secrets.mask
+    terminals, seconds, mask = services.get(Terminals), services.profile.settings.cron.timeout, services.secrets.mask
     output, errors = Capture(OUTPUT_BYTES), Capture(COMPLAINT_BYTES)
     argv = command_for(services, job.script)
     call = Call(argv, output.add, errors.add, job=f"{terminals.background.jobs_of(session)}script:")

@@ -14,13 +14,16 @@ from core.chat.vocabulary import Address, Post
 from core.cron import firings, jobs, places, scripts
 from core.cron.firings import SILENT, Firing, ScriptState
 from core.cron.jobs import Job
+from core.delivery.outbox import Outbox
 from core.models import ledger
 from core.models.messages import Assistant, ToolResult, User
 from core.refusal import Refusal
 from core.runs.leftovers import end_processes
-from core.runs.run import Ending, Outcome, Run, SourceKind, Work
-from core.runs.runner import RunOver
-from core.runs.source import Source, Watcher
+from core.runs.observer import Watcher
+from core.runs.queue import RunQueue
+from core.runs.run import Ending, Outcome, Run, RunOver, SourceKind, Work
+from core.runs.runner import Runner
+from core.runs.source import Source
 from core.storage.sqlite import Tx
 from core.text import Markdown, Phrase, Text, block, code, italic, lines, plain
 
@@ -48,7 +51,7 @@ class JobSource(Source):
         if not (stored and (to := places.owners_chat(self.services, tx, stored.job))):
             return False
         text = lines(Phrase("From the job {name}:", name=stored.job.title), post.text)
-        self.services.outbox.put(tx, to, replace(post, text=text), slot=slot)
+        self.services.get(Outbox).put(tx, to, replace(post, text=text), slot=slot)
         return True
 
     def finish(self, tx: Tx, run: Run, ending: Ending) -> None:
@@ -110,7 +113,7 @@ class JobSource(Source):
         await turn.write(store)
 
     async def _end(self, turn: Turn, ending: Ending) -> None:
-        await turn.write(lambda tx: self.services.runner.end(tx, turn.run.id, ending))
+        await turn.write(lambda tx: self.services.get(Runner).end(tx, turn.run.id, ending))
         raise RunOver
 
     def _save(self, firing: Firing, output: str) -> None:
@@ -134,7 +137,7 @@ class JobSource(Source):
         post = Post(lines(heading, output if job.no_agent else Markdown(output)))
         tx.run("UPDATE firings SET unsent = ? WHERE id = ?", len(targets) or None, firing.id)
         for number, to in enumerate(targets):
-            self.services.outbox.put(tx, to, post, slot=f"job:{firing.id}:{number}")
+            self.services.get(Outbox).put(tx, to, post, slot=f"job:{firing.id}:{number}")
             if settings.mirror_delivery:
                 self._mirror(tx, job, to, output)
 
@@ -145,7 +148,7 @@ class JobSource(Source):
         )
         query = "SELECT session FROM conversations WHERE key >= ?1 AND key < ?1 || char(1114111)"
         for (session,) in tx.all(query, Conversation(to.platform, to.chat, to.thread).key):
-            self.services.runner.enqueue(tx, session, Work(SourceKind.JOB, job.owner, note, attended=False))
+            self.services.get(RunQueue).enqueue(tx, session, Work(SourceKind.JOB, job.owner, note, attended=False))
 
     def _report(self, tx: Tx, firing: Firing, job: Job, cause: Text, *, may_last: bool = False) -> None:
         """While a provider stays down or a budget spent, the day's first notice is edited to count the failures."""
@@ -161,7 +164,7 @@ class JobSource(Source):
         log.warning("%s", plain(notice))
         again = Phrase("It has failed {count} times in a row.", count=len(streak)) if streak[1:] else None
         if to := places.owners_chat(self.services, tx, job):
-            self.services.outbox.put(tx, to, Post(lines(notice, again)), slot=f"job:{streak[0]}:notice")
+            self.services.get(Outbox).put(tx, to, Post(lines(notice, again)), slot=f"job:{streak[0]}:notice")
 
     def _undelivered(self, tx: Tx, firing: Firing, job: Job, cause: Text, refused_at: Address | None = None) -> None:
         tx.run("UPDATE firings SET refusal = ? WHERE id = ?", plain(cause), firing.id)
@@ -174,7 +177,7 @@ class JobSource(Source):
         log.warning("%s", plain(notice))
         chats = (places.owners_chat(self.services, tx, job), *admin_chats(self.services, tx))
         if to := next((each for each in chats if each and each != refused_at), refused_at):
-            self.services.outbox.put(tx, to, Post(notice))
+            self.services.get(Outbox).put(tx, to, Post(notice))
 
 
 def _behind(tx: Tx, column: str, value: object) -> tuple[Firing, Job] | None:

@@ -3,11 +3,12 @@
 from core.chat import sessions, turns
 from core.chat.visit import Visit
 from core.chat.vocabulary import Post
+from core.delivery.outbox import Outbox
 from core.models.messages import User
 from core.refusal import Refusal
 from core.runs.leftovers import end_processes
+from core.runs.queue import Pool, RunQueue
 from core.runs.run import Ending, Outcome, Run, SourceKind, Work
-from core.runs.runner import Pool
 from core.runs.source import Source
 from core.services import Services
 from core.storage.sqlite import Tx
@@ -29,9 +30,9 @@ def start(services: Services, tx: Tx, visit: Visit, prompt: User) -> None:
         details = turns.work_at(services, visit.to)
         details["instructions"] = turns.channel_prompt(settings, visit.to)
         work = Work(SourceKind.BACKGROUND, caller, prompt, visit.to, model=here.choice, attended=False, **details)
-        services.runner.enqueue(tx, session, work, pool=pool)
+        services.get(RunQueue).enqueue(tx, session, work, pool=pool)
         # With the run, so that it cannot arrive after the result.
-        services.outbox.put(tx, visit.to, Post(Phrase("Started in the background. The result will come here.")))
+        services.get(Outbox).put(tx, visit.to, Post(Phrase("Started in the background. The result will come here.")))
 
 
 class BackgroundSource(Source):

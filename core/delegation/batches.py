@@ -5,15 +5,14 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
 from core.chat import sessions
-from core.frozen import frozen
 from core.runs import rows
+from core.runs.queue import Pool, RunQueue
 from core.runs.run import Run, SourceKind, Work
-from core.runs.runner import Pool
 from core.storage.sqlite import Tx
 from core.text import excerpt
 
@@ -34,7 +33,7 @@ class ChildStatus(StrEnum):
     ERROR = "error"
 
 
-@frozen
+@dataclass(frozen=True)
 class Batch:
     id: int
     call: str
@@ -100,7 +99,7 @@ def start(tx: Tx, turn: Turn, call: str, works: Sequence[Work], *, depth: int, r
         session = sessions.create(tx, turn.caller.id, direct=turn.in_private, parent=turn.session.id)
         sessions.set_options(tx, session, **shell)
         named = replace(work, about=f"{batch.id}:{position}")
-        run = turn.services.runner.enqueue(tx, session, named, parent=turn.run, pool=pool)
+        run = turn.services.get(RunQueue).enqueue(tx, session, named, parent=turn.run, pool=pool)
         title = excerpt(mask(work.prompt.text).partition("\n\n")[0])
         tx.run("INSERT INTO children (run, batch, position, title) VALUES (?, ?, ?, ?)", run, batch.id, position, title)
     return batch

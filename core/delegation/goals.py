@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from core.chat import turns
+from core.chat.answers import ChatSource
 from core.chat.visit import Visit
 from core.chat.vocabulary import Post
 from core.delegation import judge
-from core.frozen import frozen
 from core.models.messages import Assistant, User
 from core.models.model import ModelError
+from core.runs.observer import Watcher
 from core.runs.run import Ending, Run, SourceKind
-from core.runs.source import Source, Watcher
+from core.runs.source import Source, source_of
 from core.services import Services
 from core.storage.sqlite import Tx
 from core.text import Phrase, Text
@@ -21,7 +23,7 @@ if TYPE_CHECKING:
     from core.agent.turn import Turn
 
 
-@frozen
+@dataclass(frozen=True)
 class Goal:
     owner: str
     text: str
@@ -56,13 +58,13 @@ class GoalSource(Source):
     """Shows a run like any turn in its chat, and has the judge review each answer."""
 
     async def watch(self, turn: Turn) -> Watcher:
-        return await self.services.source(SourceKind.CHAT).watch(turn)
+        return await self.services.get(ChatSource).watch(turn)
 
     async def review(self, turn: Turn, answer: Assistant) -> str | None:
         return await _review(turn, answer.text)
 
     def finish(self, tx: Tx, run: Run, ending: Ending) -> None:
-        self.services.source(SourceKind.CHAT).finish(tx, run, ending)
+        self.services.get(ChatSource).finish(tx, run, ending)
 
 
 async def _review(turn: Turn, report: str) -> str | None:
@@ -91,7 +93,7 @@ async def _review(turn: Turn, report: str) -> str | None:
         stands = bool(tx.run(query, missing is None, session, turn.run.id).rowcount)
         if stands and notice:
             pause(tx, session)
-            turn.source.tell(tx, turn.run, Post(notice))
+            source_of(turn.services, turn.run).tell(tx, turn.run, Post(notice))
         return stands and not notice
 
     return f"[The goal is not met yet, so go on. Missing: {missing}]" if await turn.write(count) else None

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from core.models.messages import User
 from core.models.model import Request
+from core.models.models import Models
 
 if TYPE_CHECKING:
     from core.agent.turn import Turn
@@ -18,7 +19,7 @@ Otherwise answer CONTINUE, then say in a sentence what is missing."""
 async def shortfall(turn: Turn, asked: str, report: str) -> str | None:
     """What is still missing, or None if the goal is met."""
     prompt = User(turn.services.secrets.mask(f"{asked}\n\nThe worker's report:\n{report}"))
-    judge = turn.services.models.auxiliary(turn.profile, "goal_judge")
+    judge = turn.services.get(Models).auxiliary(turn.profile, "goal_judge")
     verdict = (await judge.answer(Request(turn.payer, _JUDGE, [prompt]))).text.strip().lstrip("*`\"'#> ")
     if verdict.upper().startswith("DONE"):
         return None

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from core.home import Home
-from core.runs.source import Scribe
+from core.runs.observer import Scribe
 from core.secrets import Secrets
 
 BATCHES_KEPT = 200

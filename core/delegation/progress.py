@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 from core.chat.vocabulary import Address, Post
 from core.delegation.batches import Batch, ChildStatus
+from core.delivery.outbox import Outbox
+from core.delivery.sender import Sender
 from core.runs.run import SourceKind
 from core.services import Services
 from core.storage.sqlite import Tx
@@ -38,7 +40,7 @@ class Progress:
             return
         slot, post = f"batch:{batch.id}", _draw(tx, batch)
         if batch.ended_at:
-            self._services.outbox.put(tx, parent.origin, post, slot=slot)
+            self._services.get(Outbox).put(tx, parent.origin, post, slot=slot)
             tx.after_commit(partial(self._close, slot))
         else:
             tx.after_commit(partial(self._update, parent.origin, slot, post))
@@ -46,7 +48,7 @@ class Progress:
     def _update(self, to: Address, slot: str, post: Post) -> None:
         self._posts[slot] = post
         if slot not in self._previews:
-            self._previews[slot] = self._services.sender.preview(to, slot, lambda: self._posts[slot])
+            self._previews[slot] = self._services.get(Sender).preview(to, slot, lambda: self._posts[slot])
         if preview := self._previews[slot]:
             preview.changed()
 

@@ -15,6 +15,7 @@ from core.runs.run import NOTHING_TO_SUM_UP, Ending, Outcome, Run
 from core.services import Services
 from core.storage import records
 from core.storage.sqlite import Tx
+from core.terminals.terminals import Terminals
 from core.text import Phrase, plain
 
 if TYPE_CHECKING:
@@ -76,7 +77,7 @@ def _cut(services: Services, tx: Tx, run: Run, summary: str, room: int) -> str:
     async def keep() -> None:
         profile = services.profiles.get(run.work.profile or services.home.profile)
         try:
-            files = await services.terminals.files(profile, run.work.caller, run.work.workspace)
+            files = await services.get(Terminals).files(profile, run.work.caller, run.work.workspace)
             await files.write(path, summary.encode(errors="replace"))
             await files.write(f"{FOLDER}/.gitignore", b"*\n")
         except Refusal as refusal:

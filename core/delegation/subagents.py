@@ -15,9 +15,10 @@ from core.delegation.progress import Progress
 from core.host import Host
 from core.models.messages import User
 from core.runs.leftovers import end_processes
+from core.runs.observer import Watcher
+from core.runs.queue import Pool, RunQueue
 from core.runs.run import Ending, Outcome, Run
-from core.runs.runner import Pool
-from core.runs.source import Source, Watcher
+from core.runs.source import Source, source_of
 from core.services import Services
 from core.storage.sqlite import Tx
 from core.text import Phrase, lines
@@ -48,7 +49,7 @@ class SubagentSource(Source):
             return False
         parent, title = batch.parent_run(tx), tx.value("SELECT title FROM children WHERE run = ?", run.id)
         post = replace(post, text=lines(Phrase("From the subagent on “{task}”:", task=title), post.text))
-        return self.services.source(parent.work.source).tell(tx, parent, post, slot=slot)
+        return source_of(self.services, parent).tell(tx, parent, post, slot=slot)
 
     def finish(self, tx: Tx, run: Run, ending: Ending) -> None:
         end_processes(self.services, tx, run)
@@ -61,7 +62,7 @@ class SubagentSource(Source):
             batch = replace(batch, ended_at=time.time())
             tx.run("UPDATE batches SET ended_at = ? WHERE id = ?", batch.ended_at, batch.id)
             if not batch.background:
-                self.services.runner.wake(tx, batch.parent)
+                self.services.get(RunQueue).wake(tx, batch.parent)
             elif ending.outcome is not Outcome.STOPPED:
                 self._start_next_turn(tx, batch)
         self._progress.show(tx, batch)
@@ -72,7 +73,7 @@ class SubagentSource(Source):
         [(host, pool, size)] = tx.all("SELECT host, pool, pool_size FROM runs WHERE id = ?", parent.id)
         prompt = User("", preface=_RETURNED.format(id=batch.id, results=batches.results(tx, batch)))
         work = replace(parent.work, prompt=prompt, joins=False)
-        self.services.runner.enqueue(
+        self.services.get(RunQueue).enqueue(
             tx, parent.session, work, parent=parent, pool=pool and Pool(pool, size), host=Host.parse(host)
         )
 

@@ -12,6 +12,7 @@ from core.refusal import Refusal
 from core.runs.run import SourceKind, Work
 from core.settings.section import Names
 from core.tools import selection
+from core.tools.toolbox import Toolbox
 
 if TYPE_CHECKING:
     from core.agent.turn import Turn
@@ -56,7 +57,7 @@ def work_for(turn: Turn, task: Task, depth: int) -> Work:
 
 def _toolsets(turn: Turn, task: Task) -> frozenset[str]:
     # What a source lends its own run, such as the tools that settle a card, is not the run's to pass on.
-    own = turn.services.toolbox.toolsets(turn) - set(turn.work.extra_toolsets)
+    own = turn.services.get(Toolbox).toolsets(turn) - set(turn.work.extra_toolsets)
     if not task.toolsets:
         return own
     if not (narrowed := own & selection.expand(turn.profile, task.toolsets)):

@@ -4,6 +4,7 @@ import logging
 import time
 from functools import partial
 
+from core.runs.runner import Runner
 from core.services import Services
 from core.storage.doorbell import Doorbell
 from core.storage.sqlite import Tx
@@ -52,12 +53,12 @@ class Warden:
                 if left > 0:
                     pause = min(pause, left)
                 else:
-                    services.runner.end(tx, run, TIMED_OUT)
+                    services.get(Runner).end(tx, run, TIMED_OUT)
             elif services.host.is_gateway:
                 heard[batch, beats] = self._heard.get((batch, beats), time.monotonic())
                 if time.monotonic() - heard[batch, beats] >= patience:
                     log.warning("Stopped subagent %d: %s has shown no sign of life for %g s.", run, host, patience)
-                    services.runner.end(tx, run, ORPHANED)
+                    services.get(Runner).end(tx, run, ORPHANED)
         if time.monotonic() - self._beat_at >= patience / 6:  # not at every ring, as it costs a write to the disk
             self._beat_at = time.monotonic()
             for batch in own:

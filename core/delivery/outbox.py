@@ -2,13 +2,12 @@
 
 import os
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from core.chat.adapter import Key
 from core.chat.vocabulary import Address, Post
 from core.delivery.styled import Styled
 from core.delivery.wording import Wording
-from core.frozen import frozen
 from core.services import Services
 from core.storage import records
 from core.storage.lookout import Lookout
@@ -19,7 +18,7 @@ FAILURE_PREFIX = "failure:"
 UNNAMED = "once:"  # a slot that no other post will use
 
 
-@frozen
+@dataclass(frozen=True)
 class Parcel:
     """A post in its final words. An empty one removes what its slot shows."""
 

@@ -5,7 +5,7 @@ import contextlib
 import logging
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -25,11 +25,10 @@ from core.chat.adapter import (
 )
 from core.chat.vocabulary import Address, Post
 from core.delivery.call_log import CallLog
-from core.delivery.outbox import UNNAMED, Parcel
+from core.delivery.outbox import UNNAMED, Outbox, Parcel
 from core.delivery.pacer import Pacer
 from core.delivery.preview import Preview
 from core.delivery.slot import LONG_TEXT, Slot, announce, repeated_files
-from core.frozen import frozen
 from core.retry import Backoff
 from core.services import Services
 from core.settings.streaming import Streaming
@@ -45,8 +44,10 @@ LONGEST_RETRY_SECONDS = 30
 HANDOVER_SECONDS = 0.5  # at most, from a run's end until its answer is in a lane
 TYPING_DELAY_SECONDS = 0.25  # an answer that starts sooner needs none
 
+OnDelivered = Callable[[Tx, str, Address, str | None], None]  # takes the slot, the address and the failure, if any
 
-@frozen
+
+@dataclass(frozen=True)
 class _Delivery:
     id: int
     slot: str
@@ -55,6 +56,8 @@ class _Delivery:
 
 
 class Sender:
+    _on_delivered: OnDelivered  # set by `serve`
+
     def __init__(self, services: Services) -> None:
         self._services = services
         self._pacers = {
@@ -68,11 +71,13 @@ class Sender:
         self._signs = Tasks()  # typing and reactions, which a drain does not wait for
         self._taken_up_to = 0
 
-    async def serve(self) -> None:
+    async def serve(self, on_delivered: OnDelivered) -> None:
+        """Deliver until cancelled. `on_delivered` is called in the transaction that records each outcome."""
+        self._on_delivered = on_delivered
         for pacer in self._pacers.values():
             await pacer.count_earlier_calls()
         try:
-            await self._services.outbox.lookout.keep(self._look)
+            await self._services.get(Outbox).lookout.keep(self._look)
         finally:
             await self._tasks.cancel()
             await self._signs.cancel()
@@ -108,7 +113,7 @@ class Sender:
             self._tasks,
             self.streaming_on(to.platform),
             draw=draw,
-            wrap=partial(self._services.outbox.wrap, to),
+            wrap=partial(self._services.get(Outbox).wrap, to),
             may_go=lambda: _lane_of(to) not in self._lanes,
             is_answer=is_answer,
         )
@@ -175,7 +180,7 @@ class Sender:
 
     def _take(self, found: list[_Delivery], up_to: int) -> None:
         for delivery in found:
-            if delivery.id > self._taken_up_to and self._services.outbox.lookout.is_kept:
+            if delivery.id > self._taken_up_to and self._services.get(Outbox).lookout.is_kept:
                 if (key := _lane_of(delivery.parcel.to)) not in self._lanes:
                     self._lanes[key] = deque()
                     self._tasks.start(self._work_lane(key))
@@ -201,9 +206,8 @@ class Sender:
             tx.run("DELETE FROM outbox WHERE id = ?", delivery.id)
         for file in repeated_files(tx, delivery.slot, delivery.parcel):
             notice = Phrase("{file} may have been sent more than once.", file=file.name)
-            self._services.outbox.put(tx, delivery.parcel.to, Post(notice))
-        if source := self._services.source_behind(delivery.slot):
-            source.delivered(tx, delivery.slot, delivery.parcel.to, failure)
+            self._services.get(Outbox).put(tx, delivery.parcel.to, Post(notice))
+        self._on_delivered(tx, delivery.slot, delivery.parcel.to, failure)
 
     async def _deliver(self, delivery: _Delivery) -> str | None:
         """Try until it is shown, or return why it never will be."""
@@ -256,12 +260,12 @@ class Sender:
                     raise
                 del parts[change.part]
                 notice = Phrase("{file} could not be sent: {cause}.", file=change.content.name, cause=str(error))
-                await self._services.outbox.send(slot.to, Post(notice))
+                await self._services.get(Outbox).send(slot.to, Post(notice))
                 failure = plain(notice)
         return failure
 
     def _slot(self, name: str, to: Address) -> Slot:
-        notice = self._services.outbox.wording(to.platform).repeat_notice
+        notice = self._services.get(Outbox).wording(to.platform).repeat_notice
         quoting = self._services.profile.settings.platform(to.platform).reply_to_mode
         return Slot(name, to, self._services.adapters[to.platform], self._services.db, notice, quoting)
 

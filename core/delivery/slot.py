@@ -27,7 +27,6 @@ from core.chat.vocabulary import Address
 from core.delivery.outbox import Parcel
 from core.delivery.splitting import Cuts, split
 from core.delivery.styled import Styled
-from core.frozen import frozen
 from core.storage.sqlite import Database, StorageFailure, Tx
 
 MOST_DOUBTS = 3  # sends of one message to which the platform gave no answer
@@ -47,7 +46,7 @@ class _Message:
     shows: Page | None = None  # unknown after a restart
 
 
-@frozen
+@dataclass(frozen=True)
 class Change:
     call: Call
     part: int

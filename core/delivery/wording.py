@@ -1,5 +1,6 @@
 """Puts a `Text` into one language, with secrets masked. Everything that is shown passes through here."""
 
+from dataclasses import dataclass
 from functools import cached_property
 from string import Formatter
 
@@ -8,13 +9,12 @@ from core.chat.vocabulary import Buttons
 from core.delivery import markdown
 from core.delivery.mending import mend
 from core.delivery.styled import Builder, Styled
-from core.frozen import frozen
 from core.languages import translated
 from core.secrets import Secrets
 from core.text import Markdown, Marked, Phrase, Text, italic
 
 
-@frozen
+@dataclass(frozen=True)
 class Wording:
     language: str
     secrets: Secrets

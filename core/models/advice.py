@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from core.chat.vocabulary import Button, Post
-from core.frozen import frozen
 from core.models.ledger import money
 from core.models.messages import Assistant, Message, ToolResult, Usage, User
 from core.models.model import Panel
@@ -48,7 +47,7 @@ class Report:
     usage: Usage = Usage(dollars=0)
 
 
-@frozen
+@dataclass(frozen=True)
 class Advice:
     id: str
     preset: str
@@ -124,7 +123,7 @@ def _summary(report: Report) -> Text:
     return joined(" · ", [*facts, report.cause[:200]] if report.cause else facts)
 
 
-@frozen
+@dataclass(frozen=True)
 class StoredAdvice:
     advice: Advice
     run: int | None

@@ -1,11 +1,10 @@
 """Checks each call against the budgets before it is sent, and charges it however it ends."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
-from core.frozen import frozen
 from core.models import catalogue, ledger, tokens
 from core.models.draft import Draft
 from core.models.messages import Usage
@@ -18,7 +17,7 @@ from core.storage.sqlite import Tx
 from core.text import code
 
 
-@frozen
+@dataclass(frozen=True)
 class Budget:
     key: str
     limit: Limit

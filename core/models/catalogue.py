@@ -4,10 +4,10 @@ Importing that package costs 0.1 s and 10 MB. Searching the table costs neither.
 """
 
 import re
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from core.frozen import frozen
 from core.models.credentials import CODEX
 from core.models.messages import Usage
 from core.models.providers import PROVIDERS, Endpoint
@@ -30,7 +30,7 @@ class Rates(NamedTuple):
     cache_write: float
 
 
-@frozen
+@dataclass(frozen=True)
 class Tariff:
     context_length: int
     tiers: tuple[tuple[int, Rates], ...] = ()  # the rates for prompts of over so many tokens

@@ -1,11 +1,10 @@
 """What every model call has cost."""
 
 import time
-from dataclasses import astuple
+from dataclasses import astuple, dataclass
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from core.frozen import frozen
 from core.models.messages import Usage
 from core.models.model import Choice, Payer
 from core.storage.sqlite import Tx
@@ -18,7 +17,7 @@ _SUMS = (
 )
 
 
-@frozen
+@dataclass(frozen=True)
 class Spent:
     calls: int
     input: int

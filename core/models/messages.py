@@ -1,31 +1,31 @@
 """What goes to a model and what comes back, in no provider's format. Transcripts store these."""
 
-from core.frozen import frozen
+from dataclasses import dataclass
 
 IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")  # those that every provider takes
 
 
-@frozen
+@dataclass(frozen=True)
 class Image:
     path: str  # read when a request is made, so that transcripts stay small
     media_type: str
 
 
-@frozen
+@dataclass(frozen=True)
 class User:
     text: str
     images: tuple[Image, ...] = ()
     preface: str = ""  # context that the model reads before `text`, such as the time or a quoted message
 
 
-@frozen
+@dataclass(frozen=True)
 class ToolCall:
     id: str
     name: str
     arguments: str  # as the model wrote them, which may not be JSON
 
 
-@frozen
+@dataclass(frozen=True)
 class Usage:
     input: int = 0  # the whole prompt, cached parts included
     output: int = 0
@@ -45,7 +45,7 @@ class Usage:
         )
 
 
-@frozen
+@dataclass(frozen=True)
 class Assistant:
     text: str
     calls: tuple[ToolCall, ...] = ()
@@ -57,7 +57,7 @@ class Assistant:
     cut_short: bool = False  # it hit the output limit
 
 
-@frozen
+@dataclass(frozen=True)
 class ToolResult:
     call_id: str
     name: str

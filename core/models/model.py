@@ -1,10 +1,10 @@
 """What a model is. Retries, fallback, budgets and mixtures are models wrapped round other models."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from core.chat.vocabulary import Post
-from core.frozen import frozen
 from core.models.messages import Assistant, Message, Usage
 from core.refusal import Refusal
 from core.text import Text
@@ -12,7 +12,7 @@ from core.text import Text
 DELEGATED = "delegation"  # as a `Choice`'s provider, it stands for the model under that key of the settings
 
 
-@frozen
+@dataclass(frozen=True)
 class Choice:
     """A model as someone names it. An empty field is taken from the profile."""
 
@@ -21,7 +21,7 @@ class Choice:
     effort: str = ""
 
 
-@frozen
+@dataclass(frozen=True)
 class Payer:
     """Whose budget a call is checked against and charged to."""
 
@@ -33,14 +33,14 @@ class Payer:
     attended: bool = True
 
 
-@frozen
+@dataclass(frozen=True)
 class ToolSpec:
     name: str
     description: str
     parameters: Mapping[str, Any]
 
 
-@frozen
+@dataclass(frozen=True)
 class Request:
     payer: Payer
     system: str
@@ -51,22 +51,22 @@ class Request:
     aside: str = ""  # read after everything else, in this call only, and kept out of the prompt cache
 
 
-@frozen
+@dataclass(frozen=True)
 class Words:
     text: str
 
 
-@frozen
+@dataclass(frozen=True)
 class Thought:
     text: str
 
 
-@frozen
+@dataclass(frozen=True)
 class Restart:
     """Forget the deltas so far: the answer is being asked for again."""
 
 
-@frozen
+@dataclass(frozen=True)
 class Panel:
     """A side message that a later one of the same name replaces, such as the state of a mixture's references."""
 
@@ -76,7 +76,7 @@ class Panel:
     in_full: Text = ""  # what its buttons open, for a terminal, which has none
 
 
-@frozen
+@dataclass(frozen=True)
 class Charged:
     """One try has ended, well or badly, and this is what it cost."""
 

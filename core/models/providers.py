@@ -1,13 +1,12 @@
 """The providers that Talaria knows, and how a model's name becomes an address and a key."""
 
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
-from core.frozen import frozen
 from core.models.credentials import CODEX, auth_file, stored_tokens
 from core.models.model import ModelError
 from core.settings.models import Connection, NamedProvider, Slot
@@ -17,7 +16,7 @@ from core.text import code
 CUSTOM, MOA = "custom", "moa"
 
 
-@frozen
+@dataclass(frozen=True)
 class Provider:
     base_url: str
     url_variable: str = ""
@@ -89,7 +88,7 @@ _SIGN_IN_ONLY = ("nous", "copilot", "bedrock")
 _UNLISTED = Provider("")
 
 
-@frozen
+@dataclass(frozen=True)
 class Endpoint:
     """One model at one address, with everything that shapes a request to it."""
 

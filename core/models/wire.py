@@ -4,12 +4,11 @@ import base64
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from core.frozen import frozen
 from core.loose_json import object_in
 from core.models.draft import Draft
 from core.models.messages import Assistant, Image, Message, ToolCall, ToolResult
@@ -20,7 +19,7 @@ Json = dict[str, Any]
 LOST_IMAGE = "[An image that is no longer stored.]"
 
 
-@frozen
+@dataclass(frozen=True)
 class Wire:
     url: Callable[[Endpoint], str]
     headers: Callable[[Endpoint], dict[str, str]]

@@ -3,15 +3,17 @@
 import asyncio
 import os
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from core.chat.admins import copy_request
 from core.chat.vocabulary import Caller, Post
-from core.frozen import frozen
+from core.delivery.outbox import Outbox
 from core.refusal import Refusal
 from core.runs import rows
+from core.runs.queue import RunQueue
 from core.runs.run import Run
+from core.runs.source import source_of
 from core.services import Services
 from core.storage import records
 from core.storage.sqlite import Row, Tx
@@ -28,14 +30,14 @@ class Standing(StrEnum):
     WITHDRAWN = "withdrawn"
 
 
-@frozen
+@dataclass(frozen=True)
 class Query:
     subject: str  # stays in the chat, above the outcome, once the question is closed
     choices: tuple[str, ...] = ()
     approval: bool = False  # only an admin's command answers it
 
 
-@frozen
+@dataclass(frozen=True)
 class Question:
     id: str
     run: int
@@ -96,13 +98,13 @@ class Questions:
             tx.after_commit(self._asked.set)
         else:
             tx.run("UPDATE questions SET state = 'withdrawn' WHERE id = ?", question_id)
-            self._services.runner.wake(tx, run.id)
+            self._services.get(RunQueue).wake(tx, run.id)
 
     def go_on_waiting(self, tx: Tx, question_id: str) -> None:
         """Park a run that something else woke, such as a child's end, while its question was open."""
         question = get(tx, question_id)
         if question and question.standing is not Standing.OPEN:
-            self._services.runner.wake(tx, question.run)
+            self._services.get(RunQueue).wake(tx, question.run)
 
     def answer(self, tx: Tx, question: Question, answer: str, outcome: Text) -> None:
         """`outcome` takes the place of the buttons."""
@@ -158,15 +160,15 @@ class Questions:
         assert run is not None
         post = Post(lines(block(query.subject) if query.approval else query.subject, italic(outcome)))
         self._show(tx, run, question.id, query, post)
-        self._services.runner.wake(tx, run.id)
+        self._services.get(RunQueue).wake(tx, run.id)
 
     def _show(self, tx: Tx, run: Run, question_id: str, query: Query, post: Post) -> bool:
         """False if there is nobody to show it to."""
         services, origin, slot = self._services, run.work.origin, SLOT_PREFIX + question_id
-        if not services.source(run.work.source).tell(tx, run, post, slot=slot):
+        if not source_of(services, run).tell(tx, run, post, slot=slot):
             return False
         if query.approval and origin and origin.direct and not run.work.caller.is_admin:
-            copy_request(services, tx, services.outbox.wrap(origin, post), slot)
+            copy_request(services, tx, services.get(Outbox).wrap(origin, post), slot)
         return True
 
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from enum import StrEnum
 
 from core.chat.vocabulary import Address, Caller
-from core.frozen import frozen
 from core.models.messages import Assistant, User
 from core.models.model import Choice
+from core.storage.sqlite import Tx
 from core.text import Phrase, Text, plain
 
 
@@ -27,7 +29,7 @@ class SourceKind(StrEnum):
         return self in (SourceKind.CHAT, SourceKind.GOAL)
 
 
-@frozen
+@dataclass(frozen=True)
 class Work:
     """Fixed when the run is queued."""
 
@@ -60,7 +62,7 @@ class State(StrEnum):
     ENDED = "ended"
 
 
-@frozen
+@dataclass(frozen=True)
 class Run:
     id: int
     session: str
@@ -85,7 +87,7 @@ RAN_OUT = Phrase("I ran out of steps.")
 NOTHING_TO_SUM_UP = plain(RAN_OUT)  # the answer of a run that had none
 
 
-@frozen
+@dataclass(frozen=True)
 class Ending:
     outcome: Outcome
     answer: Assistant | None = None
@@ -93,3 +95,18 @@ class Ending:
 
 
 STOPPED = Ending(Outcome.STOPPED, cause=Phrase("Stopped."))
+
+
+class Wait(Exception):
+    """Raised inside a run to give up its slot until `RunQueue.wake`. The open tool call is then made again.
+
+    `park` runs in the transaction that makes the run wait, so an answer cannot slip in between. If what the run
+    would wait for has already come, it calls `wake` itself.
+    """
+
+    def __init__(self, park: Callable[[Tx], object]) -> None:
+        self.park = park
+
+
+class RunOver(BaseException):
+    """The run was ended from outside. Like a cancellation, it must pass every `except Exception`."""

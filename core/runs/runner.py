@@ -1,4 +1,4 @@
-"""Queues, claims, drives and ends runs. The table is the truth; tasks are made to match it."""
+"""Claims, drives and ends runs. The table is the truth; tasks are made to match it."""
 
 from __future__ import annotations
 
@@ -6,21 +6,19 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Awaitable, Callable
 from functools import partial
 from weakref import WeakSet
 
 from core.agent import transcript
-from core.frozen import frozen
-from core.host import Host
 from core.models.model import OverBudget, OverRunBudget, Unavailable
 from core.refusal import UNFORESEEN, Refusal
 from core.runs import rows
-from core.runs.run import STOPPED, Ending, Outcome, Run, State, Work
+from core.runs.questions import Questions
+from core.runs.queue import RunQueue
+from core.runs.run import STOPPED, Ending, Outcome, Run, RunOver, State, Wait
+from core.runs.source import source_of
 from core.services import Services
-from core.storage import records
-from core.storage.lookout import Lookout
 from core.storage.sqlite import StorageFailure, Tx
 from core.tasks import Tasks, persistently
 from core.text import Phrase
@@ -31,69 +29,19 @@ BATCH = 16  # a crowd starts a few at a time, so that the first are at the model
 MOST_ATTEMPTS = 3  # crashes in a row, with no progress between them
 
 
-@frozen
-class Pool:
-    """Runs that name the same pool take turns once `size` of them are running."""
-
-    name: str
-    size: int
-
-
-class Wait(Exception):
-    """Raised inside a run to give up its slot until `Runner.wake`. The open tool call is then made again.
-
-    `park` runs in the transaction that makes the run wait, so an answer cannot slip in between. If what the run
-    would wait for has already come, it calls `wake` itself.
-    """
-
-    def __init__(self, park: Callable[[Tx], object]) -> None:
-        self.park = park
-
-
-class RunOver(BaseException):
-    """The run was ended from outside. Like a cancellation, it must pass every `except Exception`."""
+Agent = Callable[[Services, Run], Awaitable[Ending]]
 
 
 class Runner:
+    _agent: Agent  # set by `serve`; a process that only ends runs has none
+
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._lookout = Lookout(services.db, services.home.runtime / "runs")
+        self._queue = services.get(RunQueue)
         self._tasks = Tasks()
         self._driving: dict[int, asyncio.Task[None]] = {}
         self._cancelled: WeakSet[asyncio.Task[None]] = WeakSet()
         self._draining = False
-
-    def enqueue(
-        self,
-        tx: Tx,
-        session: str,
-        work: Work,
-        *,
-        parent: Run | None = None,
-        pool: Pool | None = None,
-        host: Host | None = None,
-    ) -> int:
-        """It starts once its session has no live run. `host` names who drives it, if not this kind of process."""
-        mask = self._services.secrets.mask
-        prompt = replace(work.prompt, text=mask(work.prompt.text), preface=mask(work.prompt.preface))
-        run_id: int = tx.value(
-            "INSERT INTO runs (session, host, state, parent, root, pool, pool_size, work, created_at)"
-            " VALUES (?, ?, 'queued', ?, ?, ?, ?, ?, ?) RETURNING id",
-            session,
-            (host or self._services.host).name,
-            parent and parent.id,
-            parent and (parent.root or parent.id),
-            pool and pool.name,
-            pool and pool.size,
-            records.dump(replace(work, prompt=prompt)),
-            time.time(),
-        )
-        self._lookout.changed(tx)
-        return run_id
-
-    def wake(self, tx: Tx, run_id: int) -> None:
-        tx.run("UPDATE runs SET state = 'ready' WHERE id = ? AND state = 'waiting'", run_id)
-        self._lookout.changed(tx)
 
     def end(self, tx: Tx, run_id: int, ending: Ending) -> bool:
         """End a run in any state, from any process; its task is then cancelled. False if it was over already."""
@@ -109,12 +57,12 @@ class Runner:
         if run.state is not State.QUEUED:
             if ending.answer:
                 transcript.append(tx, run.session, run.id, ending.answer, self._services.secrets)
-            self._services.questions.withdraw(tx, run)
+            self._services.get(Questions).withdraw(tx, run)
         if run.state is State.WAITING:  # nobody is left to read what its children find
             for (child,) in tx.all("SELECT id FROM runs WHERE parent = ? AND session != ?", run.id, run.session):
                 self.end(tx, child, STOPPED)
-        self._services.source(run.work.source).finish(tx, run, ending)
-        self._lookout.changed(tx)
+        source_of(self._services, run).finish(tx, run, ending)
+        self._queue.watcher.changed(tx)
         return True
 
     def stop(self, tx: Tx, session: str) -> int:
@@ -124,10 +72,12 @@ class Runner:
             count += sum(self.end(tx, run.id, STOPPED) for run in runs)
         return count
 
-    async def serve(self) -> None:
+    async def serve(self, agent: Agent) -> None:
+        """Execute this process's runs with `agent` until cancelled."""
+        self._agent = agent
         await self._services.db.write(self._recover)
         try:
-            await self._lookout.keep(self._claim)
+            await self._queue.watcher.keep(self._claim)
         finally:
             await self._tasks.cancel()
             await self._services.db.write(self._suspend)
@@ -166,10 +116,10 @@ class Runner:
             if state in (State.RUNNING, State.WAITING) or (pool and filled[pool] >= size):
                 continue
             if leaving := self._driving.get(run_id):  # it was woken as it began to wait
-                tx.after_commit(partial(leaving.add_done_callback, lambda _: self._lookout.look_again()))
+                tx.after_commit(partial(leaving.add_done_callback, lambda _: self._queue.watcher.look_again()))
                 continue
             if len(claimed) >= max(BATCH, len(open_runs) // 64):
-                tx.after_commit(self._lookout.look_again)
+                tx.after_commit(self._queue.watcher.look_again)
                 break
             if row := tx.one(
                 "UPDATE OR IGNORE runs SET state = 'running', attempts = attempts + 1 WHERE id = ? RETURNING *", run_id
@@ -181,7 +131,7 @@ class Runner:
         tx.after_commit(partial(self._match_tasks, running, claimed))
 
     def _match_tasks(self, running: set[int], claimed: list[Run]) -> None:
-        if not self._lookout.is_kept:
+        if not self._queue.watcher.is_kept:
             return
         for run_id in self._driving.keys() - running:
             # A run that has just ended itself first hears that its write went through.
@@ -199,18 +149,16 @@ class Runner:
         self._driving[run.id].add_done_callback(lambda _: self._driving.pop(run.id))
 
     async def _drive(self, run: Run) -> None:
-        from core.agent.loop import work_on  # commands that only queue or stop runs start faster without the agent
-
         settle: Callable[[Tx], object]
         try:
-            ending = await work_on(self._services, run)
+            ending = await self._agent(self._services, run)
         except RunOver:
             return
         except Wait as wait:
             settle = partial(self._park, run=run, wait=wait)
         except StorageFailure as error:
             log.error("Run %d will resume once it can be stored: %s", run.id, error)
-            settle = partial(self._park, run=run, wait=Wait(partial(self.wake, run_id=run.id)))
+            settle = partial(self._park, run=run, wait=Wait(partial(self._queue.wake, run_id=run.id)))
             await asyncio.sleep(1)
         except Exception as error:
             settle = partial(self.end, run_id=run.id, ending=_failure(run, error))
@@ -226,7 +174,7 @@ class Runner:
             "UPDATE runs SET state = 'waiting', attempts = 0 WHERE id = ? AND state = 'running'", run.id
         ).rowcount:
             wait.park(tx)
-            self._lookout.changed(tx)
+            self._queue.watcher.changed(tx)
 
 
 def _failure(run: Run, error: Exception) -> Ending:

@@ -1,55 +1,14 @@
 """Where runs come from and where their results go. A chat, a card, a job and a parent run are each a source."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
+from core.agent.turn import Turn
+from core.chat.visit import Visit
 from core.chat.vocabulary import Address, Post
-from core.models.messages import Assistant, ToolCall, ToolResult
-from core.models.model import Delta
-from core.runs.run import Ending, Run
+from core.delivery.outbox import Outbox
+from core.models.messages import Assistant
+from core.runs.observer import Watcher
+from core.runs.run import Ending, Run, SourceKind
 from core.services import Services
 from core.storage.sqlite import Tx
-
-if TYPE_CHECKING:
-    from core.agent.turn import Turn
-    from core.chat.visit import Visit
-
-
-class Watcher:
-    """Sees one stretch of a run, from when it starts or resumes until it ends, waits or is cut off."""
-
-    def heard(self, delta: Delta) -> None:
-        """Called for every token."""
-
-    def remarked(self, tx: Tx, step: int, answer: Assistant) -> None:
-        """An answer that is not the last is being stored."""
-
-    def tool_started(self, call: ToolCall) -> None:
-        pass
-
-    def tool_ended(self, call: ToolCall, result: ToolResult) -> None:
-        pass
-
-    def close(self) -> None:
-        pass
-
-
-class Scribe(Watcher):
-    """Writes down what a run says and does, for someone who follows it in a log."""
-
-    def write(self, text: str) -> None:
-        raise NotImplementedError
-
-    def remarked(self, tx: Tx, step: int, answer: Assistant) -> None:
-        if answer.text:
-            self.write(answer.text)
-
-    def tool_started(self, call: ToolCall) -> None:
-        self.write(f"> {call.name} {call.arguments}")
-
-    def tool_ended(self, call: ToolCall, result: ToolResult) -> None:
-        self.write(f"< {call.name}{' failed' * result.failed}: {result.text}")
 
 
 class Source:
@@ -69,7 +28,7 @@ class Source:
     def tell(self, tx: Tx, run: Run, post: Post, *, slot: str | None = None) -> bool:
         """Put a question or a notice before whoever is behind the run. False if there is nobody."""
         if run.work.origin:
-            self.services.outbox.put(tx, run.work.origin, post, slot=slot)
+            self.services.get(Outbox).put(tx, run.work.origin, post, slot=slot)
         return run.work.origin is not None
 
     async def take_reply(self, slot: str, visit: Visit) -> bool:
@@ -86,3 +45,24 @@ class Source:
     def finish(self, tx: Tx, run: Run, ending: Ending) -> None:
         """Called once for each run, in the transaction that ends it."""
         raise NotImplementedError
+
+
+def source_of(services: Services, run: Run) -> Source:
+    return _get_source(services, run.work.source)
+
+
+def source_of_slot(services: Services, slot: str) -> Source | None:
+    """Return the source that posted to `slot`. Only slots that are named `KIND:…` have one."""
+    prefix = slot.partition(":")[0]
+    return _get_source(services, SourceKind(prefix)) if prefix in tuple(SourceKind) else None
+
+
+def report_delivery(services: Services, tx: Tx, slot: str, to: Address, failure: str | None) -> None:
+    """Tell a slot's source that its post was delivered, or why it never will be."""
+    if source := source_of_slot(services, slot):
+        source.delivered(tx, slot, to, failure)
+
+
+def _get_source(services: Services, kind: SourceKind) -> Source:
+    source: Source = services.get(services.source_class(kind))
+    return source

@@ -5,14 +5,14 @@ Version N of a schema is the folder `migrations/NAME/N/`, whose SQL files run in
 
 import sqlite3
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
-from core.frozen import frozen
 from core.refusal import BadConfig
 from core.storage.locks import lock_folder
 
 
-@frozen
+@dataclass(frozen=True)
 class Schema:
     name: str
     application_id: int

@@ -2,8 +2,8 @@
 
 import itertools
 from collections.abc import Collection
+from dataclasses import dataclass
 
-from core.frozen import frozen
 from core.refusal import Refusal
 from core.tasks import Tasks
 from core.terminals.jobs import Job, Order
@@ -13,7 +13,7 @@ MOST_RUNNING = 16  # for one person in one session
 ENDED_KEPT = 64
 
 
-@frozen
+@dataclass(frozen=True)
 class Process:
     id: str
     session: str

@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from core.files import is_under
-from core.frozen import frozen
 from core.refusal import Refusal
 from core.terminals.machine import Call, Layout, Machine, Sink, once, script
 from core.terminals.output import Capture
@@ -76,7 +75,7 @@ class Match:
     text: str
 
 
-@frozen
+@dataclass(frozen=True)
 class Files:
     """Relative paths start at `directory`. Every method refuses, with the reason, what it cannot or may not do."""
 

@@ -9,8 +9,8 @@ import os
 import re
 import time
 from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
 
-from core.frozen import frozen
 from core.refusal import Refusal
 from core.tasks import Tasks, is_set_within
 from core.terminals.machine import JOB_VARIABLE, Call, Machine
@@ -43,7 +43,7 @@ printf '\000%s' {mark}
 Variables = Mapping[str, str | None]  # None: unset
 
 
-@frozen
+@dataclass(frozen=True)
 class Order:
     command: str
     directory: str
@@ -52,7 +52,7 @@ class Order:
     lifted: bool
 
 
-@frozen
+@dataclass(frozen=True)
 class Aftermath:
     directory: str
     changed: Variables

@@ -3,10 +3,10 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Coroutine, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from core.frozen import frozen
 from core.terminals.output import Capture
 from core.terminals.sandbox import Reach
 
@@ -31,7 +31,7 @@ done 2>/dev/null
 Sink = Callable[[bytes], object]
 
 
-@frozen
+@dataclass(frozen=True)
 class Call:
     argv: Sequence[str]
     out: Sink
@@ -42,7 +42,7 @@ class Call:
     exited: Callable[[int], object] | None = None  # on the host: told even while a daemon holds the output open
 
 
-@frozen
+@dataclass(frozen=True)
 class Layout:
     workspace: str
     home: str
@@ -66,7 +66,7 @@ class Machine(Protocol):
         """End every process whose job starts with one of these."""
 
 
-@frozen
+@dataclass(frozen=True)
 class Finished:
     code: int
     output: bytes

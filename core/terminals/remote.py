@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from core.chat.vocabulary import Caller
-from core.frozen import frozen
 from core.refusal import Refusal
 from core.settings.profiles import Profile
 from core.tasks import is_set_within
@@ -37,7 +36,7 @@ printf '%s\000%s\000%s' "$(pwd -P)" "$HOME" "$(command -v bash || echo /bin/sh)"
 """
 
 
-@frozen
+@dataclass(frozen=True)
 class Lease:
     """What a machine is made from."""
 

@@ -8,12 +8,12 @@ import asyncio
 import contextlib
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from core.chat.vocabulary import Caller
 from core.files import expanded, is_under
-from core.frozen import frozen
 from core.refusal import Refusal
 from core.settings.profiles import Profile
 from core.terminals import landlock
@@ -42,7 +42,7 @@ DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom",
 RULESETS_KEPT = 64
 
 
-@frozen
+@dataclass(frozen=True)
 class Reach:
     """The deepest of these paths that holds a file decides about it. At equal depth, hiding wins."""
 

@@ -11,9 +11,9 @@ import json
 import os
 import time
 from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from core.frozen import frozen
 from core.refusal import Refusal
 from core.terminals.machine import Call, collect
 from core.terminals.output import Capture
@@ -35,7 +35,7 @@ attributesFile = /dev/null
 _ATTRIBUTES = "* -text -filter -ident -working-tree-encoding\n"  # bytes come back as they were
 
 
-@frozen
+@dataclass(frozen=True)
 class Snapshot:
     ref: str
     tree: str
@@ -44,7 +44,7 @@ class Snapshot:
     unsaved: list[str]  # too large or unreadable, so a restore must leave them be
 
 
-@frozen
+@dataclass(frozen=True)
 class Store:
     """The index is a cache. The snapshots are the lines of one file, each with a ref that keeps its tree."""
 
@@ -82,7 +82,7 @@ class Store:
         return sum(file.stat().st_size for file in (self.path / "objects").rglob("*") if file.is_file())
 
 
-@frozen
+@dataclass(frozen=True)
 class Repository:
     store: Store
     directory: Path

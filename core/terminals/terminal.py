@@ -4,16 +4,16 @@ import asyncio
 import json
 import logging
 import re
-from dataclasses import asdict, field, replace
+from dataclasses import asdict, dataclass, field, replace
 
 from core.agent.turn import Turn
 from core.approvals.risks import FileWrite, Place, Risk, text_of
 from core.chat import sessions
-from core.frozen import frozen
 from core.refusal import Refusal
 from core.terminals import environment
 from core.terminals.files import Files
 from core.terminals.jobs import Aftermath, Job, Order
+from core.terminals.terminals import Terminals
 from core.terminals.workspaces import private_folder, short_name
 
 log = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 KEPT_BYTES = 100_000
 
 
-@frozen
+@dataclass(frozen=True)
 class ShellState:
     directory: str
     variables: dict[str, str | None] = field(default_factory=dict)
@@ -59,7 +59,7 @@ class Terminal:
         if isinstance(risk, FileWrite) or await asyncio.to_thread(guard.may_destroy, risk):
             reason = "before " + " ".join(turn.services.secrets.mask(text_of(risk)).split())[:80]
             try:
-                await turn.services.terminals.checkpoints.take_once(
+                await turn.services.get(Terminals).checkpoints.take_once(
                     turn.profile, turn.caller, folder, turn.run.root or turn.run.id, reason
                 )
             except (Refusal, OSError) as failure:
@@ -83,7 +83,7 @@ class Terminal:
             if "TMPDIR" in command:
                 variables["TMPDIR"] = f"{private_folder(turn.profile, turn.caller)}/tmp"
         order = Order(command, (await self.place(workdir)).directory, variables, unexported, lifted)
-        return await turn.services.terminals.background.start(self.machine, turn.session.id, order)
+        return await turn.services.get(Terminals).background.start(self.machine, turn.session.id, order)
 
     async def run(
         self, command: str, *, seconds: float, workdir: str | None = None, approved: bool = False, data: bytes = b""
@@ -133,4 +133,4 @@ class Terminal:
 
 
 async def open_terminal(turn: Turn) -> Terminal:
-    return Terminal(turn, await turn.services.terminals.files(turn.profile, turn.caller, turn.work.workspace))
+    return Terminal(turn, await turn.services.get(Terminals).files(turn.profile, turn.caller, turn.work.workspace))

@@ -7,10 +7,9 @@ stays short, and stays the same whichever servers are up.
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from core.frozen import frozen
 from core.loose_json import object_in
 from core.models.messages import ToolCall
 from core.models.model import ToolSpec
@@ -31,7 +30,7 @@ USE_TOOL = ToolSpec(
 )
 
 
-@frozen
+@dataclass(frozen=True)
 class Kit:
     tools: Mapping[str, Tool]  # the built-in ones
     rare: Sequence[str]

@@ -6,6 +6,7 @@ from core.refusal import Refusal
 from core.runs.run import Run
 from core.services import Services
 from core.terminals.machine import collect, script
+from core.terminals.terminals import Terminals
 from core.tools.scratch import DAYS_KEPT
 from core.tools.tool import ToolContext
 
@@ -29,7 +30,7 @@ async def forget(services: Services, run: Run) -> None:
     """Remove what a run's calls left, and its summary if it was a subagent, on whichever machine it is."""
     work = run.work
     profile = services.profiles.get(work.profile or services.home.profile)
-    files = await services.terminals.files(profile, work.caller, work.workspace)
+    files = await services.get(Terminals).files(profile, work.caller, work.workspace)
     removal = f'rm -f "$1/{FOLDER}/{run.id}"-*.txt "$1/{FOLDER}/subagent-{run.id}.txt"'
     if (await collect(files.machine.run, *script(removal, files.directory))).code:
         raise Refusal("Remove the files in {folder} yourself.", folder=f"{files.directory}/{FOLDER}")
@@ -38,7 +39,7 @@ async def forget(services: Services, run: Run) -> None:
 async def _keep(ctx: ToolContext, data: bytes) -> str:
     turn = ctx.turn
     try:
-        files = await turn.services.terminals.files(turn.profile, turn.caller, turn.work.workspace)
+        files = await turn.services.get(Terminals).files(turn.profile, turn.caller, turn.work.workspace)
         await files.write(f"{FOLDER}/.gitignore", b"*\n")
         await collect(files.machine.run, *script(_TIDY, files.directory))
         return "The whole is in " + await files.write(f"{FOLDER}/{ctx.key.replace(':', '-')}.txt", data)

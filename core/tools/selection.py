@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from core.chat.vocabulary import CONSOLE
 from core.runs.run import SourceKind, Work
 from core.settings.profiles import Profile
+from core.terminals.terminals import Terminals
 
 if TYPE_CHECKING:
     from core.agent.turn import Turn
@@ -66,7 +67,7 @@ def granted(turn: Turn) -> frozenset[str]:
     if turn.caller.is_admin:
         return expand(turn.profile, ["all"])
     grants = expand(turn.profile, turn.services.profile.settings.roles.member.toolsets)
-    return grants - SHELLS if grants & SHELLS and not turn.services.terminals.confines(turn.profile) else grants
+    return grants - SHELLS if grants & SHELLS and not turn.services.get(Terminals).confines(turn.profile) else grants
 
 
 def of_turn(turn: Turn) -> frozenset[str]:

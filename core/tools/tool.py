@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,6 @@ from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from core.approvals.risks import Risk
-from core.frozen import frozen
 from core.models.messages import Image, ToolCall
 from core.models.model import ToolSpec
 from core.refusal import Refusal
@@ -27,7 +27,7 @@ class Effect(Enum):
     UNREPEATABLE = auto()  # after a crash its outcome is reported as unknown
 
 
-@frozen
+@dataclass(frozen=True)
 class ToolContext:
     turn: Turn
     call: ToolCall
@@ -35,7 +35,7 @@ class ToolContext:
     approved: bool = False  # an admin said yes to this call, so it runs outside the sandbox
 
 
-@frozen
+@dataclass(frozen=True)
 class Output:
     text: str
     images: tuple[Image, ...] = ()
@@ -47,7 +47,7 @@ ToolFunction = Callable[..., Awaitable[str | Output]]
 RiskFunction = Callable[..., Awaitable[Risk | None]]
 
 
-@frozen
+@dataclass(frozen=True)
 class Tool:
     """The function takes a `ToolContext` first. A `Refusal` from it goes to the model as a failed result."""
 

@@ -20,7 +20,7 @@ class Toolbox:
     def __init__(self, services: Services) -> None:
         self.mcp = Servers(services)
         self.tools: dict[str, Tool] = {}
-        self._unread = modules_in("core.tools.toolsets")
+        self._unread = modules_in(services.tool_package)
 
     def toolsets(self, turn: Turn) -> frozenset[str]:
         """A child or a job that is given these, or some of them, gets no more than this turn has."""
@@ -61,4 +61,4 @@ def _load_built_in_tools(module: str) -> dict[str, Tool]:
 @tool(toolset="", effect=Effect.READ_ONLY)
 async def find_tools(ctx: ToolContext, query: str) -> str:
     """Get the schemas of more tools, by name or keyword."""
-    return await (await ctx.turn.services.toolbox.kit(ctx.turn)).search(query)
+    return await (await ctx.turn.services.get(Toolbox).kit(ctx.turn)).search(query)

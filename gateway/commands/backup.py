@@ -4,6 +4,7 @@ import time
 from pathlib import Path
 from typing import Annotated
 
+from core.board.service import BoardService
 from core.chat.vocabulary import Role
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
 from core.home import DEFAULT_PROFILE, Home
@@ -19,7 +20,7 @@ async def backup(ctx: CommandContext, *, output: Output = None) -> Reply:
     """Save the home, with every profile and its secrets, as a zip file. The gateway may be running."""
     usual = Path(ctx.services.environ.get("HOME") or Path.home())
     warnings: list[Text] = []
-    if ctx.services.board.is_shared:
+    if ctx.services.get(BoardService).is_shared:
         warnings.append(Phrase("The boards are in PostgreSQL, so they are not in this file. Use pg_dump for them."))
     return packed(ctx.services.home.of(DEFAULT_PROFILE), output or usual, warnings, whole=True)
 

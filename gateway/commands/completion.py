@@ -6,6 +6,7 @@ from typing import Literal
 from core.chat.vocabulary import Role
 from core.commands.command import CommandContext, Reply, Surface, command
 from core.commands.grammar import grammar_of
+from core.commands.registry import Commands
 
 # Each script follows the words typed so far down the tree of commands, and offers what may come next.
 _BASH = """_talaria_after() {{
@@ -48,7 +49,7 @@ async def completion(ctx: CommandContext, shell: Literal["bash", "zsh", "fish"] 
     In your shell's start-up file: `source <(talaria completion bash)`.
     """
     after: dict[str, set[str]] = defaultdict(set, talaria={"--profile", "--version", "--help"})
-    for each in ctx.services.commands.all(Surface.CLI):
+    for each in ctx.services.get(Commands).all(Surface.CLI):
         for path in () if each.hidden else (each.path, *each.aliases):
             line = "talaria"
             for word in path.split():

@@ -19,6 +19,7 @@ from gateway.config import files, keys, origins
 from gateway.config.keys import Key
 from gateway.config.profiles import Changes
 from gateway.config.spellings import respell
+from gateway.config.yaml_reading import parse_yaml
 
 Name = Annotated[str, Arg("such as model.default or fallback_providers.0.model; or a variable in .env", metavar="KEY")]
 
@@ -215,7 +216,7 @@ def _parsed(key: Key, text: str) -> Any:
     except (ValueError, RecursionError):
         if not text.lstrip().startswith(("[", "{")):
             return text
-    return files.parse_yaml(f"value: {text}", Path("The value"))["value"]  # such as [web, file]
+    return parse_yaml(f"value: {text}", Path("The value"))["value"]  # such as [web, file]
 
 
 def _masked(value: Any, name: str = "") -> Any:

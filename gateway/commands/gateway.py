@@ -5,6 +5,7 @@ from typing import Annotated
 from core.chat import restarts
 from core.chat.vocabulary import Post, Role
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
+from core.delivery.outbox import Outbox
 from core.lifetime import RESTART
 from core.storage.sqlite import Tx
 from core.text import Phrase, bold, lines
@@ -54,7 +55,7 @@ async def restart(ctx: CommandContext) -> Reply:
     def note_the_request(tx: Tx) -> None:
         if services.profile.settings.platform(ctx.chat.to.platform).gateway_restart_notification:
             restarts.add(tx, ctx.chat.to)
-        services.outbox.put(tx, ctx.chat.to, Post(Phrase("Restarting…")))
+        services.get(Outbox).put(tx, ctx.chat.to, Post(Phrase("Restarting…")))
         ctx.chat.settle(tx)
 
     await services.db.write(note_the_request)

@@ -7,6 +7,7 @@ from core.chat.vocabulary import Button, Role
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
 from core.models import catalogue, menu, providers
 from core.models.model import Choice, ModelError
+from core.models.models import Models
 from core.refusal import Refusal, admins_only
 from core.settings.models import Connection
 from core.settings.profiles import Profile
@@ -53,7 +54,7 @@ async def model(
         )
     if ctx.visit and not global_:
         return await _switch(ctx, choice)
-    ctx.services.models.choose(profile, choice)
+    ctx.services.get(Models).choose(profile, choice)
     ctx.services.profiles.edit(profile.name, _as_default(profile, choice))
     if ctx.visit:
         await _switch(ctx, Choice())
@@ -82,7 +83,7 @@ async def _session_choice(ctx: CommandContext) -> Choice:
 
 
 async def _switch(ctx: CommandContext, choice: Choice) -> Reply:
-    chosen = ctx.services.models.choose(ctx.services.profile, choice).choice
+    chosen = ctx.services.get(Models).choose(ctx.services.profile, choice).choice
     if not ctx.visit:
         return Reply(_describe(ctx, choice))
     options = {"model": choice.model or None, "provider": choice.provider or None}
@@ -100,7 +101,7 @@ def _doubt(choice: Choice) -> Text | None:
 
 def _describe(ctx: CommandContext, current: Choice) -> Text:
     try:
-        chosen = ctx.services.models.choose(ctx.services.profile, current)
+        chosen = ctx.services.get(Models).choose(ctx.services.profile, current)
     except ModelError as error:
         return error.text
     name, window = code(menu.label(chosen.choice)), f"{chosen.context_length:,}"
@@ -110,7 +111,7 @@ def _describe(ctx: CommandContext, current: Choice) -> Text:
 def _picker(ctx: CommandContext, current: Choice, offered: list[Choice], *, in_place: bool = False) -> Reply:
     labels = [menu.label(choice) for choice in offered]
     if not ctx.visit:
-        chosen = ctx.services.models.choose(ctx.services.profile).choice
+        chosen = ctx.services.get(Models).choose(ctx.services.profile).choice
         data = {"provider": chosen.provider, "model": chosen.model, "offered": labels}
         return Reply(lines(_describe(ctx, current), *(f"  {label}" for label in labels)), data)
     names = list(dict.fromkeys(choice.provider for choice in offered))

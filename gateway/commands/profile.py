@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from core import tables
+from core.board.service import BoardService
 from core.chat.vocabulary import Role
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
 from core.files import replace_file
@@ -43,7 +44,7 @@ async def current(ctx: CommandContext) -> Reply:
 @command("profile list", role=Role.ADMIN, aliases=("profile ls",))
 async def list_profiles(ctx: CommandContext) -> Reply:
     """List the profiles. A star marks the one in use."""
-    found = [_facts(ctx, name, about) for name, about in ctx.services.board.descriptions().items()]
+    found = [_facts(ctx, name, about) for name, about in ctx.services.get(BoardService).descriptions().items()]
     rows = [
         (
             f"{'*' if each['active'] else ' '} {each['name']}",
@@ -60,7 +61,7 @@ async def list_profiles(ctx: CommandContext) -> Reply:
 async def show(ctx: CommandContext, name: str) -> Reply:
     """Show a profile's folder, model, description and aliases."""
     home = _named(ctx, name)
-    facts = _facts(ctx, home.profile, ctx.services.board.descriptions()[home.profile])
+    facts = _facts(ctx, home.profile, ctx.services.get(BoardService).descriptions()[home.profile])
     facts["aliases"] = list(map(str, Aliases(home, ctx.services.environ).all()))
     shown = facts | {"aliases": ", ".join(facts["aliases"]), "active": ""}
     return Reply(lines(*((bold(f"{key + ':':13}"), value) for key, value in shown.items() if value)), facts)
@@ -117,7 +118,7 @@ async def describe(
     if text is not None:
         home.create()
         _describe(home.path, text)
-    about = ctx.services.board.descriptions()[home.profile]
+    about = ctx.services.get(BoardService).descriptions()[home.profile]
     said = about or Phrase("{name} has no description.", name=code(home.profile))
     return Reply(said, {"name": home.profile, "description": about})
 
@@ -152,7 +153,7 @@ async def rename(ctx: CommandContext, name: str, new_name: str) -> Reply:
     old, new = _movable(ctx, name), _vacant(ctx, new_name)
     if any(daemon.running or daemon.unit for daemon in _daemons(ctx, old)):
         raise Refusal("Stop and uninstall the gateway and the dispatcher of {name} first.", name=code(old.profile))
-    board = ctx.services.board
+    board = ctx.services.get(BoardService)
     if board.store.exists and (card := await board.store.read(lambda tx: renaming.running_card(tx, old.profile))):
         raise Refusal("{name} is working on {card}. Let that end first.", name=code(old.profile), card=card)
     respellings = _respellings(ctx, old.profile, new.profile)

@@ -5,14 +5,18 @@ import os
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from core.chat.vocabulary import Address, Post, Role
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
 from core.delivery import outbox
+from core.delivery.outbox import Outbox
+from core.delivery.sender import Sender
 from core.host import HostKind
 from core.refusal import Misuse, Refusal
+from core.runs.source import report_delivery
 from core.services import Services
 from core.storage.schema import CONVERSATIONS
 from core.storage.sqlite import Database
@@ -64,7 +68,7 @@ async def _is_delivered_alone(services: Services, to: Address, post: Post) -> bo
     with tempfile.TemporaryDirectory() as folder:
         services.db = Database(Path(folder, "outbox.db"), CONVERSATIONS)
         services.home.create()
-        services.tasks.start(services.sender.serve())
+        services.tasks.start(services.get(Sender).serve(partial(report_delivery, services)))
         try:
             return await _is_delivered(services, to, post)
         finally:
@@ -73,7 +77,7 @@ async def _is_delivered_alone(services: Services, to: Address, post: Post) -> bo
 
 
 async def _is_delivered(services: Services, to: Address, post: Post) -> bool:
-    await services.outbox.send(to, post, slot=(slot := f"send:{os.urandom(8).hex()}"))
+    await services.get(Outbox).send(to, post, slot=(slot := f"send:{os.urandom(8).hex()}"))
     deadline = time.monotonic() + PATIENCE_SECONDS
     while await services.db.read(lambda tx: outbox.has_slot(tx, slot)):
         if failure := await services.db.read(lambda tx: outbox.failure_of(tx, slot)):

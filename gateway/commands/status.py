@@ -4,6 +4,7 @@ from core.chat.vocabulary import Role
 from core.commands.command import CommandContext, Reply, Surface, command
 from core.host import HostKind
 from core.models.menu import label
+from core.models.models import Models
 from core.refusal import Refusal
 from core.text import Phrase, Text, lines
 from gateway import VERSION
@@ -20,7 +21,7 @@ async def overview(ctx: CommandContext) -> Reply:
         platforms = [name for name, section in services.profile.settings.platforms.items() if section.is_on]
         places = {name: services.profile.settings.platform(name).home_channel for name in platforms}
         homes = {name: place.name or place.chat_id for name, place in places.items() if place}
-        model = label(services.models.choose(services.profile).choice)
+        model = label(services.get(Models).choose(services.profile).choice)
         about_model: Text = Phrase("Model: {model}", model=model)
     except Refusal as refusal:
         about_model = refusal.text

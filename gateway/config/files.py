@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from core.refusal import BadConfig
+from gateway.config.syntax_errors import fault
+from gateway.config.yaml_reading import parse_yaml
 
 LARGEST_FILE = 2**20
 
 REFERENCE = re.compile(r"\$\{(\w+)\}")
-ODD_SPACE = "a no-break or full-width space; type an ordinary one"
 
 
 def read_text(path: Path) -> str:
@@ -41,12 +42,6 @@ def parse_env(text: str, path: Path) -> dict[str, str]:
     return variables
 
 
-def parse_yaml(text: str, path: Path) -> dict[str, Any]:
-    from gateway.config.yaml_reading import parse  # a command that reads no settings starts a tenth faster without it
-
-    return parse(text, path)
-
-
 def variables_in(path: Path) -> dict[str, str]:
     return parse_env(read_text(path), path)
 
@@ -67,7 +62,3 @@ def expand(value: Any, env: Mapping[str, str]) -> Any:
             return [expand(item, env) for item in value]
         case _:
             return value
-
-
-def fault(path: Path, line: int, cause: str) -> BadConfig:
-    return BadConfig("{path}, line {line}: {cause}.", path=str(path), line=line, cause=cause)

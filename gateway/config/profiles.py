@@ -17,6 +17,7 @@ from core.storage.locks import lock_folder
 from gateway.config import files, keys
 from gateway.config.keys import Key
 from gateway.config.spellings import Data, plugin_names, respell
+from gateway.config.yaml_reading import parse_yaml
 
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
 _PARAMETER = re.compile(r"(?:[?&]|^--)([\w-]+)=(?!\$\{)([^&#\s]+)")  # of an address, or of an MCP server's program
@@ -99,7 +100,7 @@ class ProfileFiles:
 
     def config(self, home: Home, env: Mapping[str, str], drafts: Drafts = _NO_DRAFTS) -> Data:
         """In Talaria's spelling, and not yet validated."""
-        return respell(files.expand(files.parse_yaml(_text(home.config_file, drafts), home.config_file), env))
+        return respell(files.expand(parse_yaml(_text(home.config_file, drafts), home.config_file), env))
 
     def read(self, home: Home, drafts: Drafts = _NO_DRAFTS) -> Profile:
         """The profile as it is on disk, or as it would be with these texts for its files."""

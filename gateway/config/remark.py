@@ -1,12 +1,12 @@
 """One thing that `config check` has to say."""
 
+from dataclasses import dataclass
 from typing import Literal
 
-from core.frozen import frozen
 from core.text import Phrase, Text, code
 
 
-@frozen
+@dataclass(frozen=True)
 class Remark:
     kind: Literal["unknown", "unsupported", "conflict", "unset"]
     key: str  # or a variable's name

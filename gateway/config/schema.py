@@ -3,6 +3,7 @@
 import types
 import typing
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -10,7 +11,6 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 from typing_extensions import is_typeddict
 
-from core.frozen import frozen
 from core.settings.profiles import Profile
 from gateway.config.keys import Key
 from gateway.config.layers import FileSettings
@@ -18,7 +18,7 @@ from gateway.config.layers import FileSettings
 ANY_NAME, ANY_INDEX = "NAME", "N"
 
 
-@frozen
+@dataclass(frozen=True)
 class Setting:
     key: Key
     kind: Any

@@ -18,6 +18,7 @@ from core.refusal import BadConfig, Refusal
 from gateway.config import files, keys, yaml_reading
 from gateway.config.keys import Key
 from gateway.config.yaml_lines import SourceLines
+from gateway.config.yaml_reading import parse_yaml
 
 _MAP_TAG, _SEQUENCE_TAG = "tag:yaml.org,2002:map", "tag:yaml.org,2002:seq"
 _NESTED_KEY = re.compile(r"^[^\s-].*:(?: +[#&].*)?\n( +)[^\s-]", re.MULTILINE)
@@ -27,7 +28,7 @@ _FIRST_LIST_ITEM = re.compile(r"^( *)[^\s-].*:(?: +[#&].*)?\n\1( *)(- +)", re.MU
 class Document:
     def __init__(self, text: str, path: Path) -> None:
         self.text, self._path = text, path
-        self.data = files.parse_yaml(text, path)
+        self.data = parse_yaml(text, path)
 
     def put(self, key: Key, value: Any) -> "Document":
         """Return a copy with `value` at `key`, as `keys.put` does. Refuses an edit that does not read back."""
@@ -45,7 +46,7 @@ class Document:
         raise Refusal("{key} cannot be changed safely here. Use `talaria config edit`.", key=keys.dotted(key))
 
     def _parse(self, text: str) -> dict[str, Any]:
-        return files.parse_yaml(text, self._path)
+        return parse_yaml(text, self._path)
 
 
 def _rewrite(text: str, old: dict[str, Any], new: dict[str, Any]) -> str:

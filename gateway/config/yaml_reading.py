@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from core.refusal import BadConfig
-from gateway.config.files import ODD_SPACE, fault
+from gateway.config.syntax_errors import ODD_SPACE, fault
 
 DEEPEST_NESTING = 32
 MOST_VALUES = 100_000  # aliases can make a small file stand for a huge one
@@ -21,7 +21,7 @@ _SLIPS = {
 }
 
 
-def parse(text: str, path: Path) -> dict[str, Any]:
+def parse_yaml(text: str, path: Path) -> dict[str, Any]:
     try:
         _check_nesting(text, path)
         loader = yaml.CSafeLoader(text)

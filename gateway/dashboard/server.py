@@ -13,8 +13,10 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from core.board.service import BoardService
 from core.chat.vocabulary import OPERATOR
 from core.commands.command import CommandContext, Reply, Surface
+from core.commands.registry import Commands
 from core.home import variable
 from core.refusal import BadConfig, Refusal
 from core.services import Services
@@ -42,14 +44,14 @@ class Dashboard:
         if self._own_token and not re.fullmatch(r"[!-~]{16,}", self._own_token):
             raise BadConfig("TALARIA_DASHBOARD_TOKEN needs at least 16 characters, all ASCII and none a space.")
         self._token = self._own_token or secrets.token_urlsafe(24)
-        commands = [each for each in services.commands.all(Surface.CLI) if each.path in COMMANDS]
+        commands = [each for each in services.get(Commands).all(Surface.CLI) if each.path in COMMANDS]
         self._offers = {each.path: Offer(each, withheld=("rm",)) for each in (*commands, *VIEWS)}
         self._files = {file.name: file for file in _PAGE.iterdir() if file.suffix in _TYPES}
         self._version, self._changed = 0, asyncio.Event()
 
     async def serve(self, port: int, show: Callable[[Reply], None]) -> None:
         """Until cancelled."""
-        _ = self._services.board.store  # a wrong address is refused now, before a link is printed
+        _ = self._services.get(BoardService).store  # a wrong address is refused now, before a link is printed
         runner = web.AppRunner(self._app(), access_log=None, shutdown_timeout=0.2, handler_cancellation=True)
         await runner.setup()
         try:
@@ -60,7 +62,7 @@ class Dashboard:
                 raise Refusal("Cannot use port {port}: {cause}. Try --port.", port=str(port), cause=cause) from None
             show(self._invitation(f"http://127.0.0.1:{runner.addresses[0][1]}/"))
             with contextlib.suppress(asyncio.CancelledError):  # Ctrl-C is how this ends
-                await self._services.board.repeat(self._announce_change)
+                await self._services.get(BoardService).repeat(self._announce_change)
         finally:
             await runner.cleanup()
 

@@ -1,16 +1,16 @@
 """What the page shows of a board. However large the board is, each answer is small."""
 
 import re
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Annotated
 
 from core.board import attachments, drafts, queries
 from core.board.cards import Card, Json, Status
 from core.board.desk import Board, Desk
 from core.board.queries import Where
+from core.board.service import BoardService
 from core.commands.command import Arg, Reply
 from core.commands.families.kanban.context import BoardContext, CardId, board_command
-from core.frozen import frozen
 from core.refusal import Refusal
 from core.services import Services
 from core.storage.portable import first
@@ -30,7 +30,7 @@ COLUMNS: dict[str, tuple[Status, ...]] = {
 }
 
 
-@frozen
+@dataclass(frozen=True)
 class Move:
     """A button to offer. The command's own rules still decide."""
 
@@ -56,7 +56,7 @@ MOVES = (
 async def columns(ctx: BoardContext, *, search: str = "", most: Annotated[int, Arg("cards in each")] = 40) -> Reply:
     """The head of each column, and what the page needs round them."""
     drafts.check_range("most", most)
-    boards = ctx.services.board
+    boards = ctx.services.get(BoardService)
     data = await ctx.board.read(_columns, search.strip(), min(most, MOST_IN_A_COLUMN))
     return Reply(data=data | {"profiles": await boards.roster(), "dispatched": await boards.is_dispatched()})
 
@@ -70,7 +70,7 @@ async def card(ctx: BoardContext, card: CardId) -> Reply:
 @board_command("dispatchers")
 async def dispatchers(ctx: BoardContext) -> Reply:
     """`kanban status`, without the counting of every card."""
-    return Reply(data=await ctx.services.board.dispatchers())
+    return Reply(data=await ctx.services.get(BoardService).dispatchers())
 
 
 async def attachment(services: Services, board: str, card_id: str, number: int) -> bytes:
@@ -80,7 +80,7 @@ async def attachment(services: Services, board: str, card_id: str, number: int) 
                 return await attachments.content_of(desk, each)
         raise Refusal("There is no attachment {number}.", number=number)
 
-    return await Board(services.board.store, board).read(read)
+    return await Board(services.get(BoardService).store, board).read(read)
 
 
 async def _columns(desk: Desk, search: str, most: int) -> Json:

@@ -10,7 +10,7 @@ from core.agent import transcript
 from core.chat import sessions
 from core.models.messages import Assistant, Message, ToolCall, ToolResult, User
 from core.runs import rows
-from core.storage.housekeeping import write_and_make_way
+from core.storage.bulk_writes import write_and_make_way
 from core.storage.portable import storable
 from core.storage.sqlite import Tx
 from core.text import Phrase, excerpt

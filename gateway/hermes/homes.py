@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from core.board.service import BOARDS
+from core.board.service import BOARDS, BoardService
 from core.home import DEFAULT_PROFILE, Home
 from core.refusal import BadConfig, Refusal
 from core.services import Services
@@ -90,7 +90,9 @@ async def _bring_profile(move: Move, config_file: Path) -> None:
 
 async def _bring_boards(move: Move) -> None:
     if not move.is_dry:
-        await boards.bring(move, move.services.board.store, is_postgres=move.services.board.is_shared)
+        await boards.bring(
+            move, move.services.get(BoardService).store, is_postgres=move.services.get(BoardService).is_shared
+        )
         return
     home = move.services.home  # its settings may name a real PostgreSQL
     store = SqliteStore(home.path / "kanban.db", BOARDS, Doorbell(home.runtime / "board"))

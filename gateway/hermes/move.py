@@ -11,7 +11,6 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from core.frozen import frozen
 from core.home import Home
 from core.refusal import Refusal
 from core.services import Services
@@ -69,7 +68,7 @@ class Report:
     notes: list[Text] = field(default_factory=list)
 
 
-@frozen
+@dataclass(frozen=True)
 class Move:
     """Of one profile."""
 

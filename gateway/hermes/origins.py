@@ -1,11 +1,11 @@
 """Who said something to Hermes, and where."""
 
 import sqlite3
+from dataclasses import dataclass
 
 from core.chat.routing import NO_TOPIC, conversation_of
 from core.chat.sessions import Conversation
 from core.chat.vocabulary import OPERATOR, Address, Said, Sender
-from core.frozen import frozen
 from core.settings.root import Settings
 from gateway.hermes.move import Move, Record, decoded, rows_of
 
@@ -33,7 +33,7 @@ def said_from(origin: Record) -> Said:
     return Said("", to, Sender(user, str(origin.get("user_name") or user)), "")
 
 
-@frozen
+@dataclass(frozen=True)
 class Place:
     owner: str
     direct: bool

@@ -8,7 +8,7 @@ from core.commands.command import Command, Surface
 from core.commands.grammar import grammar_of
 from core.commands.registry import Registry
 from gateway.reference.tables import NOTICE, table
-from gateway.wiring import COMMAND_PACKAGES
+from gateway.wiring import Wiring
 
 _OPENING = f"""<!-- {NOTICE} -->
 
@@ -22,7 +22,7 @@ _WHERE = {Surface.CHAT: "chat", Surface.CLI: "terminal", Surface.BOTH: "both"}
 
 
 def page() -> str:
-    registry = Registry(COMMAND_PACKAGES)
+    registry = Registry(Wiring.command_packages)
     commands = {each for surface in Surface for each in registry.all(surface) if not each.hidden}
     ordered = sorted(commands, key=lambda each: (each.path.split(), each.on.value))
     families = {name: list(members) for name, members in groupby(ordered, lambda each: each.path.split()[0])}

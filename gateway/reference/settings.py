@@ -8,11 +8,11 @@ import json
 import textwrap
 import typing
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cache
 
 from pydantic_core import to_jsonable_python
 
-from core.frozen import frozen
 from core.models.providers import PROVIDERS
 from core.settings.platforms import PlatformSettings
 from gateway.config import files, keys, schema, yaml_reading
@@ -72,7 +72,7 @@ _EXAMPLE = """# Copy this to ~/.talaria/config.yaml, or run `talaria setup`. Sec
 """
 
 
-@frozen
+@dataclass(frozen=True)
 class _Entry:
     key: Key
     meaning: str

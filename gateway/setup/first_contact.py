@@ -9,6 +9,7 @@ from typing import Any
 
 from core.chat import pairing
 from core.chat.adapter import Adapter, Receipt
+from core.chat.inbox import Inbox
 from core.chat.vocabulary import Incoming, Said
 from core.refusal import Refusal
 from core.runs.run import Outcome
@@ -69,8 +70,8 @@ class Handshake:
 
 async def greet(services: Services, said: Said) -> bool:
     """Answer through the gateway's own path. The event keeps its id, so a redelivery of the code is dropped."""
-    await services.inbox.accept(replace(said, text=GREETING, quote=None, attachments=()))
-    await services.inbox.drain()
+    await services.get(Inbox).accept(replace(said, text=GREETING, quote=None, attachments=()))
+    await services.get(Inbox).drain()
     refused_before = (await services.db.read(workload))["undeliverable"]
 
     async def end_when_idle() -> None:

@@ -2,14 +2,13 @@
 
 import asyncio
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import httpx
 
-from core.frozen import frozen
 
-
-@frozen
+@dataclass(frozen=True)
 class Server:
     name: str
     base_url: str

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from core.commands.command import CommandContext, Reply
+from core.commands.registry import Commands
 from core.models import presets, providers
 from core.refusal import Refusal
 from core.settings.models import Slot
@@ -47,7 +48,7 @@ class Wizard:
         source = hermes_home(self._services.environ)
         question = Phrase("Hermes has a home in {path}. Bring its settings and history over?", path=str(source))
         if (source / "config.yaml").exists() and prompts.confirm(question):
-            migration = self._services.commands.from_words(["migrate", "hermes"])
+            migration = self._services.get(Commands).from_words(["migrate", "hermes"])
             self._ctx.show(await migration.run(self._ctx))
 
     async def _choose_model(self) -> None:

@@ -21,6 +21,7 @@ from core.chat import sessions
 from core.chat.vocabulary import OPERATOR
 from core.models.messages import Assistant, User
 from core.runs.run import Run, SourceKind, State, Work
+from core.tools.toolbox import Toolbox
 from tests.world.errands import prompt_for, put, skill
 from tests.world.world import World
 
@@ -59,7 +60,7 @@ async def prepare(world, session):
     """From a claimed run to a request, before it is encoded."""
     run = Run(0, session, State.RUNNING, Work(SourceKind.CHAT, OPERATOR, User("hi")), None, None, 0, 0)
     turn = await Turn.load(world.services, run)
-    kit = await world.services.toolbox.kit(turn)
+    kit = await world.services.get(Toolbox).kit(turn)
     await Prompt(turn, kit).request()
     return turn, kit
 
@@ -93,7 +94,7 @@ async def main():
     arguments = ["-P", str(Path(__file__).parents[1] / "world/mcp_server.py")]
     server = {"command": sys.executable, "args": arguments, "env": {"MORE_TOOLS": 292}}
     async with started(mcp_servers={"ledger": server}) as world:
-        (ledger,) = await world.services.toolbox.mcp.connect(world.services.profile)
+        (ledger,) = await world.services.get(Toolbox).mcp.connect(world.services.profile)
         print(len(ledger.tools), "MCP tools:", await preparing(world), "-", len(world.hi.raw), "bytes")
         _, kit = await prepare(world, await world.services.db.write(partial(add_session, world, messages=0)))
         print("  finding one:", await cpu(partial(kit.search, "records of kind 250")))

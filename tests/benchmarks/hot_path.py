@@ -11,6 +11,7 @@ from pathlib import Path
 
 import uvloop
 
+from core.chat.inbox import Inbox
 from core.chat.vocabulary import Address, Said, Sender
 from core.storage import sqlite
 from tests.world.model import say
@@ -43,7 +44,7 @@ class Meter:
             to = Address("telegram", user, direct=True)
             self._reading = asyncio.get_running_loop().create_future()
             began, idle, before = time.perf_counter(), time.process_time(), self.trips
-            await world.services.inbox.accept(Said(f"{text}:{number}", to, Sender(user, "ben"), text))
+            await world.services.get(Inbox).accept(Said(f"{text}:{number}", to, Sender(user, "ben"), text))
             ended, busy, after = await self._reading
             times.append(1000 * (ended - began))
             work.append(1000 * (busy - idle))

@@ -12,6 +12,7 @@ import uvloop
 
 from core.commands.quick import run_quick
 from core.settings.terminal import QuickCommand
+from core.terminals.terminals import Terminals
 from tests.world.workshop import ANA, Workshop
 
 ROUNDS = 200
@@ -68,7 +69,7 @@ async def checkpoints(shop):
         (folder := shop.workspace / str(number // 100)).mkdir(exist_ok=True)
         (folder / f"{number}.py").write_text(f"value = {number}\n" * 60)
     await asyncio.sleep(1.1)  # git reads a file again if it was written in the same second as the index
-    keeper, profile = shop.services.terminals.checkpoints, shop.services.profile
+    keeper, profile = shop.services.get(Terminals).checkpoints, shop.services.profile
     for run, name in enumerate((f"a first checkpoint of {FILES} files", "the next, with one file changed")):
         (shop.workspace / "note").write_text(name)
         async with measured(name):

@@ -10,6 +10,7 @@ import pytest
 from core.refusal import Refusal
 from core.terminals.jobs import OUTPUT_BYTES, Job
 from core.terminals.terminal import open_terminal
+from core.terminals.terminals import Terminals
 from tests.world.rig import until
 from tests.world.workshop import SECRET, Sleepers
 
@@ -78,10 +79,10 @@ class TerminalContract:
         await stranger.start(str(theirs))
         await ours.number(2)
         await theirs.number(1)
-        await shop.services.terminals.stop(parent.turn.session.id)
+        await shop.services.get(Terminals).stop(parent.turn.session.id)
         await ours.number(0)
         assert theirs.count() == 1
-        await shop.services.terminals.close()
+        await shop.services.get(Terminals).close()
         await theirs.number(0)
 
     async def test_long_output_keeps_its_two_ends(self, shop):
@@ -94,11 +95,11 @@ class TerminalContract:
     async def test_a_background_process_takes_input_and_is_waited_for(self, shop):
         agent = await shop.agent()
         name = await agent.start('read word; echo "got $word"; cat; exit 4')
-        assert [each.id for each in shop.services.terminals.processes(agent.turn.session.id)] == [name]
+        assert [each.id for each in shop.services.get(Terminals).processes(agent.turn.session.id)] == [name]
         await agent.call("process", action="submit", session_id=name, data="héllo")
         await agent.call("process", action="close", session_id=name)
         assert await agent.call("process", action="wait", session_id=name) == "got héllo\n\n[exit 4]"
-        assert shop.services.terminals.processes(agent.turn.session.id) == []
+        assert shop.services.get(Terminals).processes(agent.turn.session.id) == []
 
     async def test_the_file_tools_and_the_shell_see_the_same_files(self, shop):
         agent, name = await shop.agent(), "src/-it's $(odd): é.sh"

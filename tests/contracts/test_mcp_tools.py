@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from core.approvals import served
+from core.tools.toolbox import Toolbox
 from tests.world.errands import prompt_for, result_of
 from tests.world.model import call, say
 from tests.world.rig import until
@@ -18,7 +19,7 @@ STDIO = {"command": sys.executable, "args": ARGUMENTS}
 
 
 def connection(world, name):
-    return world.services.toolbox.mcp.get(world.services.profile, name)
+    return world.services.get(Toolbox).mcp.get(world.services.profile, name)
 
 
 async def test_a_stdio_server_is_used_survives_its_faults_and_is_for_admins(world):

@@ -13,6 +13,7 @@ import pytest
 
 from core.refusal import Refusal
 from core.terminals import health, landlock
+from core.terminals.terminals import Terminals
 from core.terminals.workspaces import workspace_of
 from tests.world.workshop import ANA, BEN, CAI, SECRET, Workshop
 
@@ -188,7 +189,7 @@ async def test_turning_the_sandbox_off_frees_only_admins(shop, tmp_path):
     for caller in (ANA, BEN):
         await (await shop.agent(caller)).sh(f"touch {tmp_path}/by-{caller.name}")
     assert [path.name for path in tmp_path.glob("by-*")] == ["by-ana"]
-    assert not all(well for well, _ in await health.findings(shop.services.terminals, shop.services.profile))
+    assert not all(well for well, _ in await health.findings(shop.services.get(Terminals), shop.services.profile))
 
 
 async def test_without_landlock_members_get_no_shell_and_the_operator_is_told(shop, monkeypatch, caplog):
@@ -197,7 +198,10 @@ async def test_without_landlock_members_get_no_shell_and_the_operator_is_told(sh
         await (await shop.agent(BEN)).sh("true")
     assert not (await (await shop.agent(ANA)).risk("terminal", command="true")).place.confined
     assert "There is no sandbox" in caplog.text
-    assert [well for well, _ in await health.findings(shop.services.terminals, shop.services.profile)] == [True, False]
+    assert [well for well, _ in await health.findings(shop.services.get(Terminals), shop.services.profile)] == [
+        True,
+        False,
+    ]
 
 
 async def test_a_workspace_that_holds_the_home_exposes_neither_it_nor_login_files(shop):

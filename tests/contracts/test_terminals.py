@@ -9,6 +9,7 @@ import pytest
 
 from core.refusal import Refusal
 from core.terminals import health
+from core.terminals.terminals import Terminals
 from tests.contracts.terminal_contract import Lifeline, TerminalContract
 from tests.world import machines
 from tests.world.host import free_port
@@ -60,7 +61,7 @@ class TestSsh(TerminalContract, Lifeline):
         agent = await shop.agent()
         with pytest.raises(Refusal, match=r"ssh backend is unavailable: .*Connection refused"):
             await agent.sh("true")
-        assert [well for well, _ in await health.findings(shop.services.terminals, agent.turn.profile)] == [False]
+        assert [well for well, _ in await health.findings(shop.services.get(Terminals), agent.turn.profile)] == [False]
 
 
 class CloudContract(TerminalContract):

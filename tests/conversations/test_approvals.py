@@ -10,6 +10,7 @@ from core.chat import sessions
 from core.chat.vocabulary import OPERATOR
 from core.models.messages import User
 from core.runs import questions
+from core.runs.queue import RunQueue
 from core.runs.run import SourceKind, Work
 from core.runs.source import Source
 from tests.world.errands import result_of
@@ -384,7 +385,9 @@ async def test_a_job_with_no_chat_to_ask_in(world, shop, monkeypatch, cron_mode,
     services, work = world.services, Work(SourceKind.JOB, OPERATOR, User("restart it"), attended=False)
     monkeypatch.setattr(services, "source", lambda name: Job(services))
     shop.will_restart("web")
-    await services.db.write(lambda tx: services.runner.enqueue(tx, sessions.create(tx, "job", direct=False), work))
+    await services.db.write(
+        lambda tx: services.get(RunQueue).enqueue(tx, sessions.create(tx, "job", direct=False), work)
+    )
     await until(lambda: world.rows("SELECT state FROM runs") == [("ended",)], 20)
     assert [each for each, _ in await shop.log()] == [decision] and shop.ran == ran
 

@@ -9,7 +9,7 @@ import pytest
 from core.board import drafts
 from core.chat.vocabulary import Caller, Role
 from core.commands.command import Surface
-from core.commands.registry import may_run
+from core.commands.registry import Commands, may_run
 from tests.world.boards import finish, on
 from tests.world.errands import prompt_for, put, result_of
 from tests.world.model import Gate, call, calls, say
@@ -47,7 +47,9 @@ async def test_a_member_has_these_commands_and_tools_and_no_others(world):
         assert "no tool named" in await result_of(ben, "use_tool", name=tool, arguments={})
 
     member = Caller("telegram:10", "ben", Role.MEMBER)
-    assert {each.path.split()[0] for each in world.services.commands.all(Surface.CHAT) if may_run(each, member)} == {
+    assert {
+        each.path.split()[0] for each in world.services.get(Commands).all(Surface.CHAT) if may_run(each, member)
+    } == {
         *("agents", "answer", "background", "branch", "busy", "commands", "compress", "cron", "footer", "goal", "help"),
         *("insights", "kanban", "memory", "moa", "moa-advice", "model", "model-pick", "new", "new-no", "new-yes"),
         *("personality", "profile", "queue", "reasoning", "reload-skills", "resume", "retry", "rollback", "sessions"),

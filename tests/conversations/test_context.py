@@ -9,6 +9,7 @@ from core.agent.persona import DEFAULT_SOUL
 from core.chat import sessions
 from core.chat.vocabulary import OPERATOR, Role
 from core.models.messages import User
+from core.runs.queue import RunQueue
 from core.runs.run import SourceKind, Work
 from tests.world.errands import prompt_for, put, result_of, skill
 from tests.world.model import call, say
@@ -250,7 +251,7 @@ async def test_a_runs_own_terms_shape_its_prompt_and_tools(world):
     work = Work(SourceKind.CHAT, member, User("go"), bare=True, skills=("bake", "lost"), instructions="Only bake.")
     work = replace(work, toolsets=("web",), extra_toolsets=("skills", "terminal"), withheld=("web_search",))
     await world.services.db.write(
-        lambda tx: world.services.runner.enqueue(tx, sessions.create(tx, "x", direct=True), work)
+        lambda tx: world.services.get(RunQueue).enqueue(tx, sessions.create(tx, "x", direct=True), work)
     )
     await world.settled()
     (request,) = world.model.requests

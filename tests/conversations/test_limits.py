@@ -17,6 +17,7 @@ from core.commands import grammar, words
 from core.cron import desk, schedules
 from core.models import speech
 from core.models.model import Payer
+from core.models.models import Models
 from core.refusal import Refusal
 from core.settings.root import Settings
 from core.terminals import files
@@ -88,7 +89,7 @@ async def test_too_much_in_a_message_or_a_command_is_refused(world, kanban, monk
     world.configure(stt={"provider": "local", "local": {"base_url": f"{world.url}/model/v1"}})
     world.services.refresh_settings()
     with pytest.raises(Refusal, match="over 25 MB"):
-        await world.services.models.transcribe(world.services.profile, huge(world.folder / "a.ogg"), Payer("ben"))
+        await world.services.get(Models).transcribe(world.services.profile, huge(world.folder / "a.ogg"), Payer("ben"))
 
 
 @pytest.mark.parametrize(

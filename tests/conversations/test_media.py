@@ -7,7 +7,8 @@ import time
 import pytest
 
 from core.chat import media, messages
-from core.storage.housekeeping import DAY, sweep_images
+from core.chat.erasing import DAY
+from core.storage.housekeeping import sweep_images
 from tests.world.model import Gate
 from tests.world.platform import File
 

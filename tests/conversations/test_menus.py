@@ -6,6 +6,8 @@ import pytest
 
 from core.chat import connections
 from core.chat.adapter import Throttled
+from core.chat.connections import Connections
+from core.chat.inbox import Inbox
 from core.chat.vocabulary import Address, Said, Sender
 from tests.world.errands import put, skill
 from tests.world.rig import until
@@ -91,14 +93,14 @@ async def test_a_skill_is_a_command_unless_members_are_kept_from_it(world):
 async def test_a_paused_platform_hears_what_it_missed_once_resumed(world):
     async def from_the_terminal(line):
         to, sender = Address("console", "main", direct=True), Sender("operator", "user")
-        await world.services.inbox.accept(Said(line, to, sender, line))
+        await world.services.get(Inbox).accept(Said(line, to, sender, line))
 
     ana, name = world.admin(), world.platform.name
     await ana.asks("hello")
     assert "could not resume" in (await ana.asks(f"/platform pause {name}")).text
     assert (await ana.asks("/platform")).text == f"{name}: connected"
     await from_the_terminal(f"/platform pause {name}")
-    await until(lambda: world.services.connections.by_platform[name].trouble == "paused")
+    await until(lambda: world.services.get(Connections).by_platform[name].trouble == "paused")
     await world.platform.drop_connections()
     await ana.says("are you there?")
     assert len(world.model.requests) == 1
@@ -141,7 +143,7 @@ async def test_one_platform_is_paused_from_another_while_a_third_is_failing(tmp_
         await world.gateway.start()
         world.state = "up"
         await until(world.platforms["discord"].connected.is_set)
-        await until(lambda: world.services.connections.by_platform["slack"].trouble != "connecting")
+        await until(lambda: world.services.get(Connections).by_platform["slack"].trouble != "connecting")
         ana, ben = world.admin(), world.on("discord").member()
         assert (await ben.asks("hello")).text == "OK."
 

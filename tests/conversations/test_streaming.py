@@ -10,6 +10,7 @@ import pytest
 
 from core.chat.adapter import Down, Offline, Refused, Unsure
 from core.chat.vocabulary import Address
+from core.delivery.sender import Sender
 from core.delivery.slot import MOST_SENDS
 from tests.world.errands import result_of
 from tests.world.model import Gate, say
@@ -207,12 +208,12 @@ async def test_a_pause_outlives_a_crash_and_what_waits_for_it_is_not_taken_for_s
     world.platform.throttle_seconds = 600
     world.platform.fail_next("send", Fault.THROTTLED)
     await ana.says("/whoami")
-    await until(lambda: world.services.sender.throttles()["telegram"])
+    await until(lambda: world.services.get(Sender).throttles()["telegram"])
     await world.crash_and_restart()
     await world.member().asks("hello")
     assert len(world.rows("SELECT 1 FROM outbox WHERE slot LIKE 'once:%'")) == 1
     await until(lambda: not world.rows("SELECT 1 FROM shown WHERE ref IS NULL"))
-    assert world.services.sender.throttles()["telegram"] == 0
+    assert world.services.get(Sender).throttles()["telegram"] == 0
 
 
 async def test_a_send_that_may_have_landed_is_not_repeated_unmarked(world, ana):

@@ -5,6 +5,7 @@ import pytest
 
 from core.terminals import landlock
 from core.tools.selection import BUILT_IN
+from core.tools.toolbox import Toolbox
 from tests.world.errands import prompt_for, put, result_of
 from tests.world.model import Gate, call, calls, raw_call, say
 from tests.world.rig import until
@@ -18,7 +19,7 @@ async def test_an_admins_hi_reaches_every_tool_in_one_call_of_under_ten_thousand
     await world.admin().asks("hi")
     await world.settled()
     (request,) = world.model.requests
-    tools = world.services.toolbox.tools
+    tools = world.services.get(Toolbox).tools
     assert len(request.raw) <= 10_000
     assert {name for name in tools if not re.search(rf"\b{name}\b", request.text)} == {"kanban_heartbeat"}
     assert {tool.toolset for tool in tools.values()} <= BUILT_IN

@@ -7,6 +7,7 @@ import zipfile
 import pytest
 
 from core.chat.vocabulary import Address, Post
+from core.delivery.outbox import Outbox
 from gateway import unpacking
 from gateway.config.profiles import find_home
 from gateway.wiring import Wiring
@@ -74,7 +75,7 @@ async def test_a_live_home_is_saved_and_goes_on_somewhere_else(world):
 async def test_a_message_that_waited_in_a_backup_is_marked_as_a_possible_repeat(world):
     ops = world.group()
     services = Wiring(find_home(world.environ), world.environ)
-    await services.outbox.send(Address("telegram", ops.chat), Post("The oven is hot."))
+    await services.get(Outbox).send(Address("telegram", ops.chat), Post("The oven is hot."))
     await services.close()
     saved = (await world.cli("backup", "--json")).json["path"]
     assert (await world.cli("import", saved, "--force")).code == 0

@@ -9,7 +9,7 @@ import pytest
 
 from core.home import Home
 from gateway import instance
-from gateway.terminal import execute
+from gateway.cli import execute
 from tests.world.gateways import PROJECT
 from tests.world.world import Printed
 

@@ -12,6 +12,7 @@ from core.refusal import Refusal
 from gateway.config import files, keys
 from gateway.config.editing import edited_env
 from gateway.config.yaml_document import Document
+from gateway.config.yaml_reading import parse_yaml
 from tests.world.gateways import PROJECT
 from tests.world.model import say
 
@@ -372,7 +373,7 @@ def test_an_edit_agrees_with_the_data_in_every_style(data, draws):
     new = draws.draw(st.none() | VALUES)
 
     edited = Document(text, Path("config.yaml")).put(key, new).text
-    assert files.parse_yaml(edited, Path("config.yaml")) == keys.put(data, key, new)
+    assert parse_yaml(edited, Path("config.yaml")) == keys.put(data, key, new)
     assert edited.startswith("# above")
     assert "# below" in edited
 

@@ -8,7 +8,8 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from gateway.terminal import execute
+from core.chat.connections import Connections
+from gateway.cli import execute
 from tests.world.errands import result_of
 from tests.world.gateways import PROJECT
 from tests.world.host import free_port
@@ -168,7 +169,7 @@ async def test_a_file_tool_cannot_make_the_gateway_drop_its_database_locks(world
 
 async def test_a_command_with_no_log_masks_its_warnings(machine):
     machine.env.write_text("SHOP_API_KEY=hunter2-hunter2\n")
-    script = "import logging, gateway.terminal as t; t.run(['status']); logging.getLogger().warning('hunter2-hunter2!')"
+    script = "import logging, gateway.cli as t; t.run(['status']); logging.getLogger().warning('hunter2-hunter2!')"
     assert (await machine.run(sys.executable, "-c", script)).err == "[redacted]!\n"
 
 
@@ -253,7 +254,7 @@ async def test_health_and_metrics(world):
         assert (await client.get("/healthz")).status_code == 200
         world.platform.api.rival = True
         await world.platform.drop_connections()
-        await until(lambda: "polling" in world.services.connections.by_platform["telegram"].trouble)
+        await until(lambda: "polling" in world.services.get(Connections).by_platform["telegram"].trouble)
         deaf = await client.get("/healthz")
         assert (deaf.status_code, "polling with this token" in deaf.text) == (503, True)
 

@@ -4,10 +4,12 @@ import asyncio
 import re
 import shlex
 import sys
+from functools import partial
 
 import pytest
 import yaml
 
+from core.board.serve import serve_board
 from core.board.service import BoardService
 from core.host import Host, HostKind
 from gateway.config.profiles import find_home
@@ -107,7 +109,7 @@ class Kanban:
         services = Wiring(find_home(environ or self.world.environ), environ or self.world.environ)
         services.host = Host(kind)
         self._dispatchers.append(
-            (services, asyncio.create_task(serve(services, services.board.serve, listening=False)))
+            (services, asyncio.create_task(serve(services, partial(serve_board, services), listening=False)))
         )
         return services
 

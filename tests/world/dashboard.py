@@ -13,7 +13,7 @@ from playwright.async_api import async_playwright, expect
 
 from core.storage.schema import CONVERSATIONS
 from core.storage.sqlite import Database
-from gateway.terminal import execute
+from gateway.cli import execute
 from tests.world.gateways import PROJECT
 from tests.world.people import PATIENCE_SECONDS
 from tests.world.rig import until

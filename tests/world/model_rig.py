@@ -11,7 +11,8 @@ from core.home import Home
 from core.models import ledger
 from core.models.messages import User
 from core.models.model import Choice, Payer, Request, Restart, ToolSpec, Words
-from gateway.terminal import execute
+from core.models.models import Models
+from gateway.cli import execute
 from gateway.wiring import Wiring
 from tests.world.model import ScriptedModel
 
@@ -48,7 +49,7 @@ class ModelRig:
         return "".join(delta.text for delta in self.heard[restart:] if isinstance(delta, Words))
 
     def choose(self, **choice):
-        return self.services.models.choose(self.services.profile, Choice(**choice))
+        return self.services.get(Models).choose(self.services.profile, Choice(**choice))
 
     async def ask(self, *messages, payer=None, choice=(), system="Be brief.", **request):
         self.heard = []

@@ -66,7 +66,7 @@ def take_census(*_):
 
 def warm_up():
     assert Wiring(find_home(os.environ), os.environ).adapters
-    for package in ("core.agent", "core.chat", "core.tools.toolsets", "gateway.running", "gateway.terminal"):
+    for package in ("core.agent", "core.chat", "core.tools.toolsets", "gateway.running", "gateway.cli"):
         list(defined_in(package, type(None)))
 
 

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 import yaml
 from aiohttp import web
 
+from gateway.cli import execute
 from gateway.config.spellings import merged
-from gateway.terminal import execute
 from tests.world.gateways import Forked, InProcess, Process
 from tests.world.model import ScriptedModel
 from tests.world.people import PATIENCE_SECONDS, Person, Room

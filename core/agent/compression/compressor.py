@@ -5,21 +5,23 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 from core.agent import background, transcript
 from core.agent.compression.plan import Aim, Plan, plan, size
 from core.agent.compression.summary import summarise
+from core.agent.refresh import refresh_transcript
 from core.agent.transcript import Line
 from core.chat import sessions
 from core.chat.vocabulary import Post
-from core.frozen import frozen
 from core.models import tokens
 from core.models.messages import Assistant
 from core.models.model import Overflow, Payer, Request
+from core.models.models import Models
 from core.refusal import Refusal
+from core.runs.source import source_of
 from core.services import Services
 from core.settings.profiles import Profile
 from core.storage.sqlite import Tx
@@ -36,7 +38,7 @@ LEAST_GAIN = 0.1  # of the threshold; a smaller saving is not worth a summary an
 REST_SECONDS = 300  # after a failure, unless the provider refuses the prompt
 
 
-@frozen
+@dataclass(frozen=True)
 class Sizes:
     messages: int
     tokens: int
@@ -61,7 +63,7 @@ class Compressor:
         threshold = int(model.context_length * settings.threshold)
         if _tokens_in(request) >= max(model.context_length * FULL, threshold):
             await self._in_background(turn, request, threshold, wait=True)
-            await turn.catch_up()
+            await refresh_transcript(turn)
             request = await prompt.request()
         try:
             answer = await model.answer(request, turn.heard)
@@ -84,7 +86,7 @@ class Compressor:
         """Nothing changes unless it all works. None if the context was changed meanwhile, other than by growing."""
         summary = ""
         if messages := transcript.messages_in(line.entry for line in chosen.middle):
-            model = self._services.models.auxiliary(profile, "compression")
+            model = self._services.get(Models).auxiliary(profile, "compression")
             summary = await summarise(model, payer, messages, room=size(chosen.middle) // 5, focus=focus)
 
         def store(tx: Tx) -> Sizes | None:
@@ -120,7 +122,9 @@ class Compressor:
             notice = Phrase(
                 "This long conversation could not be summarised. Nothing was lost. {cause}", cause=refusal.text
             )
-            await self._services.db.write(partial(turn.source.tell, run=turn.run, post=Post(notice)))
+            await self._services.db.write(
+                partial(source_of(turn.services, turn.run).tell, run=turn.run, post=Post(notice))
+            )
 
     async def _make_room(self, turn: Turn, request: Request, threshold: int) -> bool:
         """Whether any was made. The provider has refused the prompt, so its window may be smaller than was thought."""
@@ -135,7 +139,7 @@ class Compressor:
                     "This is too long for the model, and could not be summarised. Nothing was lost. {cause}",
                     cause=refusal.text,
                 ) from None
-        await turn.catch_up()
+        await refresh_transcript(turn)
         return turn.edition != edition
 
     async def _compress(self, turn: Turn, request: Request, threshold: int, *, must: bool) -> None:

@@ -1,11 +1,10 @@
 """Decides what to summarise, what to shorten and what to keep. It calls nothing."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from core.agent import documents
 from core.agent.transcript import Entry, Line, Started
-from core.frozen import frozen
 from core.models import tokens
 from core.models.messages import Assistant, ToolResult, Usage, User, is_said
 
@@ -16,7 +15,7 @@ SUMMARY_HEADING = (
 SHORTENED_CHARACTERS = 600
 
 
-@frozen
+@dataclass(frozen=True)
 class Aim:
     room: int  # tokens that what is kept should fit in
     first: int  # messages to keep at the start
@@ -25,7 +24,7 @@ class Aim:
     tail_messages: int = 0
 
 
-@frozen
+@dataclass(frozen=True)
 class Plan:
     head: list[Line]
     middle: list[Line]

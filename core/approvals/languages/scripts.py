@@ -5,10 +5,10 @@ reaches outside. That is coarser than a parser, and errs towards asking.
 """
 
 import re
+from dataclasses import dataclass
 
 from core.approvals.effects import Effects
 from core.approvals.harms import Harm
-from core.frozen import frozen
 
 LONGEST = 4000  # characters; these patterns suit one-liners, and slow down on more
 
@@ -18,7 +18,7 @@ _SUBSTITUTION = r"\b(?:s|tr|y)(?P<d>[/|#,!])(?:(?:\\.|(?!(?P=d))[^\\])*(?P=d)){2
 _INTERPOLATES = re.compile(r"#\{|@\{|\$\{\\|\(\?\??\{")
 
 
-@frozen
+@dataclass(frozen=True)
 class Language:
     """In the patterns, a string of the program stands as `"N"`."""
 

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from core.approvals.harms import Harm
 from core.approvals.languages import sql
 from core.approvals.programs.rules import ACTS, LOOKS, Call, Table, Usage, Verbs, only
 from core.approvals.words import UNKNOWN, is_literal, set_of
-from core.frozen import frozen
 
 _REDIS_READS = """
     ping info dbsize time get mget strlen exists type ttl pttl keys scan hget hmget hgetall hkeys hvals hlen hscan llen
@@ -23,7 +23,7 @@ _MONGO_READS = set_of(
 )
 
 
-@frozen
+@dataclass(frozen=True)
 class SqlClient:
     statements: str  # flags whose value is SQL
     values: str = ""

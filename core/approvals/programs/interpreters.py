@@ -2,14 +2,13 @@
 
 import posixpath
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from core.approvals.harms import Harm
 from core.approvals.languages import python, scripts
 from core.approvals.programs.rules import LOOKS, READS, Call, Operands, Table, Usage, apply, check_tasks, spread
 from core.approvals.shell.expansion import BREAK
 from core.approvals.words import UNKNOWN, is_literal
-from core.frozen import frozen
 
 _MOST_PYTHON_FLAGS = 16
 _PYTHON_MODULES = spread(
@@ -123,7 +122,7 @@ def run_python(call: Call, values: str = "", writes: str = "") -> str:
     return _python(replace(call, words=["-m", *given.operands] if given.has("-m") else given.operands))
 
 
-@frozen
+@dataclass(frozen=True)
 class Interpreter:
     language: scripts.Language
     inline: str  # flags whose value is code

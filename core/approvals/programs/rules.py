@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from fnmatch import fnmatchcase
 
@@ -12,7 +12,6 @@ from core.approvals.effects import Effects
 from core.approvals.harms import Harm
 from core.approvals.shell.context import ShellContext
 from core.approvals.words import UNKNOWN, set_of
-from core.frozen import frozen
 
 _RISKY_TASKS = set_of(
     """
@@ -25,7 +24,7 @@ _RISKY_TASKS = set_of(
 _SAFE_TASKS = set_of("assemble bench build bundle check compile configure docs lint list show spec status test tests")
 
 
-@frozen
+@dataclass(frozen=True)
 class Arguments:
     flags: list[tuple[str, str]]  # each with its value, or ""
     operands: list[str]
@@ -43,7 +42,7 @@ class Arguments:
         return self.has(names) or any(name.startswith(flag) for flag in long for name in names.split())
 
 
-@frozen
+@dataclass(frozen=True)
 class Call:
     name: str  # with the verbs read so far, such as `git stash`
     words: Sequence[str]
@@ -120,7 +119,7 @@ class Operands(Enum):
     TASKS = auto()  # the names of a project's own targets or scripts
 
 
-@frozen
+@dataclass(frozen=True)
 class Usage:
     """A program, or one of its verbs, that is harmless within these bounds."""
 
@@ -198,7 +197,7 @@ class Usage:
             call.effects.write(name)
 
 
-@frozen
+@dataclass(frozen=True)
 class Verbs:
     """A program whose first operand says what it does. A verb may be a glob; one that is not listed asks."""
 

@@ -2,17 +2,17 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from core.approvals.harms import Harm
 from core.approvals.programs.rules import LOOKS, Call, Table, Usage, Verbs
 from core.approvals.words import NAME, UNKNOWN
-from core.frozen import frozen
 
 _LONGEST_OUTPUT = 100_000
 _FORMAT = re.compile(r"%[-+ #\d.*]*[a-zA-Z]")
 
 
-@frozen
+@dataclass(frozen=True)
 class Wrapper:
     """After its own flags and `skips` operands comes the command that it runs."""
 

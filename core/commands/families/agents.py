@@ -8,6 +8,7 @@ from core.chat.vocabulary import Role
 from core.commands.command import CommandContext, Reply, Surface, command
 from core.runs import rows
 from core.runs.run import SourceKind, State
+from core.terminals.terminals import Terminals
 from core.text import Phrase, Text, code, excerpt, joined, lines
 
 _KINDS = {SourceKind.SUBAGENT: Phrase("Subagent"), SourceKind.BACKGROUND: Phrase("Background task")}
@@ -24,7 +25,7 @@ async def agents(ctx: CommandContext) -> Reply:
     processes = [
         (each.id, excerpt(services.secrets.mask(each.command)), each.job.started_at)
         for member in family
-        for each in services.terminals.processes(member)
+        for each in services.get(Terminals).processes(member)
     ]
     tasks = [(run, excerpt(run.work.prompt.text.partition("\n\n")[0])) for run in runs]
     listed: list[tuple[Text, ...]] = [

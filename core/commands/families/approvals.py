@@ -10,6 +10,7 @@ from pathlib import Path
 from core.approvals import audit, grants, requests
 from core.approvals.audit import Entry
 from core.approvals.risks import Place, Shell
+from core.board.requests import unanswered_on_board
 from core.chat.vocabulary import Address, Role
 from core.commands.command import CommandContext, Reply, Surface, command
 from core.files import reading
@@ -36,7 +37,7 @@ async def check(ctx: CommandContext, command: str | None = None, *, file: Path |
 @command("approvals list", role=Role.ADMIN, aliases=("approvals pending",))
 async def list_requests(ctx: CommandContext) -> Reply:
     """List pending approval requests."""
-    waiting = await requests.waiting(ctx.services, _group_of(ctx))
+    waiting = await requests.waiting(ctx.services, _group_of(ctx), await unanswered_on_board(ctx.services))
     return Reply(requests.listing(waiting) or Phrase("No request is waiting."), data=_data(waiting))
 
 

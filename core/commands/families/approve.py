@@ -5,10 +5,12 @@ from functools import partial
 
 from core.approvals import requests
 from core.approvals.audit import Decision
+from core.board.requests import forward_to_worker, unanswered_on_board
 from core.chat.vocabulary import Pressed, Role, Said
 from core.commands.command import CommandContext, Reply, RestOfLine, Verbatim, command
 from core.refusal import Misuse, Refusal
 from core.runs import questions
+from core.runs.questions import Questions
 from core.storage.sqlite import Tx
 from core.text import Phrase, Text, lines
 
@@ -37,7 +39,7 @@ async def answer(ctx: CommandContext, question: str, text: RestOfLine) -> Reply:
     """Answer a question that the agent asked."""
 
     def store(tx: Tx) -> None:
-        if not ctx.services.questions.reply(tx, questions.still_open(tx, question), text, ctx.caller):
+        if not ctx.services.get(Questions).reply(tx, questions.still_open(tx, question), text, ctx.caller):
             raise Refusal("That question is for someone else to answer.")
 
     await ctx.services.db.write(store)
@@ -72,7 +74,7 @@ async def _is_carried(ctx: CommandContext, request: str, decision: Decision, rem
     if await ctx.services.db.read(lambda tx: questions.get(tx, request)):
         return False
     line = f"deny {request} {remark}" if decision is Decision.DENIED else f"approve {request} {decision}"
-    return await ctx.services.board.carry_answer(request, line, ctx.caller)
+    return await forward_to_worker(ctx.services, request, line, ctx.caller)
 
 
 async def _meant(ctx: CommandContext, target: str) -> list[str]:
@@ -82,7 +84,7 @@ async def _meant(ctx: CommandContext, target: str) -> list[str]:
         target = await ctx.services.db.read(partial(requests.quoted_in, said=event))
     if target not in ("", "all"):
         return [target]
-    waiting = await requests.waiting(ctx.services, event.to if event else None)
+    waiting = await requests.waiting(ctx.services, event.to if event else None, await unanswered_on_board(ctx.services))
     if not waiting:
         raise Refusal("No request is waiting here. It may have expired, or been answered.")
     if len(waiting) > 1 and not target:

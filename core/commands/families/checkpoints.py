@@ -6,6 +6,7 @@ from core.chat.vocabulary import Role
 from core.commands.command import CommandContext, Reply, command
 from core.refusal import Misuse
 from core.terminals.checkpoints import MB, stores
+from core.terminals.terminals import Terminals
 from core.text import Phrase, code, lines
 
 
@@ -27,7 +28,7 @@ async def list_stores(ctx: CommandContext) -> Reply:
 @command("checkpoints prune", role=Role.ADMIN)
 async def prune(ctx: CommandContext) -> Reply:
     """Delete the checkpoints that exceed the limits, and free their space."""
-    await ctx.services.terminals.checkpoints.prune(ctx.services.profile, thorough=True)
+    await ctx.services.get(Terminals).checkpoints.prune(ctx.services.profile, thorough=True)
     return await list_stores.function(ctx)
 
 
@@ -36,5 +37,5 @@ async def clear(ctx: CommandContext, *, force: bool = False) -> Reply:
     """Delete every checkpoint."""
     if not force:
         raise Misuse("This permanently deletes everyone's checkpoints. Add --force to confirm.")
-    await ctx.services.terminals.checkpoints.clear(ctx.services.profile)
+    await ctx.services.get(Terminals).checkpoints.clear(ctx.services.profile)
     return Reply(Phrase("There are no checkpoints."), [])

@@ -5,6 +5,7 @@ import sys
 from functools import partial
 
 from core.agent import transcript
+from core.agent.compression.compressor import Compressor
 from core.chat.vocabulary import Role
 from core.commands.command import CommandContext, Reply, Surface, Verbatim, command
 from core.models.messages import is_said
@@ -51,7 +52,7 @@ async def compress(ctx: CommandContext, topic: Verbatim = "") -> Reply:
         )
     payer = Payer(ctx.caller.id, session, source=SourceKind.CHAT)
     try:
-        after = await services.compressor.carry_out(services.profile, payer, session, lines, chosen, topic)
+        after = await services.get(Compressor).carry_out(services.profile, payer, session, lines, chosen, topic)
     except Refusal as refusal:
         raise Refusal("It could not be summarised. Nothing was lost. {cause}", cause=refusal.text) from None
     if after is None:

@@ -9,7 +9,6 @@ from core.chat.answers import ChatSource
 from core.chat.vocabulary import Role
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
 from core.refusal import Misuse, Refusal, admins_only
-from core.runs.run import SourceKind
 from core.settings.models import EFFORTS
 from core.storage.sqlite import Tx
 from core.text import Phrase, code, lines
@@ -112,7 +111,7 @@ async def _choose(ctx: CommandContext, key: str, value: object, for_everyone: bo
         sessions.set_options(tx, session := ctx.chat.session(tx), display=patch)
         return session
 
-    session, source = await ctx.services.db.write(store), ctx.services.source(SourceKind.CHAT)
+    session, source = await ctx.services.db.write(store), ctx.services.get(ChatSource)
     display = await _display(ctx)
     if isinstance(source, ChatSource):
         source.redisplay(session, display)

@@ -1,12 +1,13 @@
 """The list of commands."""
 
 from core import tables
+from core.agent.skills import Skills
 from core.chat.vocabulary import Button, Role
 from core.commands import listing
 from core.commands.command import CommandContext, Reply, RestOfLine, Surface, command
 from core.commands.grammar import HelpAsked, grammar_of
 from core.commands.listing import Item
-from core.commands.registry import PREFIXES
+from core.commands.registry import PREFIXES, Commands
 from core.commands.words import name_of
 from core.refusal import Misuse
 from core.text import Phrase, Text, bold, code, excerpt, lines, plain
@@ -23,7 +24,7 @@ async def list_commands(ctx: CommandContext, command: RestOfLine = "") -> Reply:
         own = [*_offered(ctx, listing.quick_items(ctx.services.profile, ctx.caller)), *skills] if ctx.visit else []
         if item := next((item for item in own if [item.name] == list(map(name_of, words))), None):
             return Reply(_row(item, with_usage=True))
-        found = ctx.services.commands.from_words([*words, "--help"], ctx.surface).command
+        found = ctx.services.get(Commands).from_words([*words, "--help"], ctx.surface).command
         raise HelpAsked(grammar_of(found).help(PREFIXES[ctx.surface]))
     if ctx.visit:
         items = _offered(ctx, listing.in_chat(ctx.services, ctx.caller))
@@ -39,7 +40,7 @@ async def list_commands(ctx: CommandContext, command: RestOfLine = "") -> Reply:
             commands="/commands",
         )
     else:
-        items = listing.built_in(ctx.services.commands, ctx.caller, Surface.CLI)
+        items = listing.built_in(ctx.services.get(Commands), ctx.caller, Surface.CLI)
         table = tables.aligned([(f"  {item.name}", plain(item.summary)) for item in items])
         rows = ["talaria [-p PROFILE] COMMAND", "", *table, ""]
         hint = Phrase("{usage} explains a command.", usage=code("talaria COMMAND --help"))
@@ -65,8 +66,8 @@ async def _skills(ctx: CommandContext) -> list[Item]:
     services, taken = ctx.services, listing.quick_commands(ctx.services.profile)
     items = [
         Item(name, excerpt(skill.description, 100), "[TEXT]")
-        for name, skill in (await services.skills.available(services.profile, ctx.chat.to.platform)).items()
-        if name not in taken and not services.commands.knows(name)
+        for name, skill in (await services.get(Skills).available(services.profile, ctx.chat.to.platform)).items()
+        if name not in taken and not services.get(Commands).knows(name)
     ]
     return _offered(ctx, items)
 

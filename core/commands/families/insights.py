@@ -4,6 +4,7 @@ from dataclasses import asdict
 from typing import Annotated, Any
 
 from core.board import queries
+from core.board.service import BoardService
 from core.chat.vocabulary import Role
 from core.commands.command import Arg, CommandContext, Reply, command
 from core.models import ledger
@@ -77,6 +78,6 @@ async def _cards(ctx: CommandContext, ids: list[str]) -> dict[str, str]:
         return {}
     group = f"{ctx.visit.to.platform}:{ctx.visit.to.chat}" if ctx.visit and not ctx.visit.to.direct else None
     try:
-        return await ctx.services.board.store.read(lambda tx: queries.titles(tx, ids, chat=group))
+        return await ctx.services.get(BoardService).store.read(lambda tx: queries.titles(tx, ids, chat=group))
     except Refusal:
         return {}

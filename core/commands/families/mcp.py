@@ -7,6 +7,7 @@ from core.chat.vocabulary import Role
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
 from core.refusal import Misuse, Refusal
 from core.text import Phrase, lines
+from core.tools.toolbox import Toolbox
 
 if TYPE_CHECKING:
     from core.tools.mcp.servers import Server
@@ -56,7 +57,7 @@ async def add(
 async def remove(ctx: CommandContext, name: str) -> Reply:
     """Remove an MCP server."""
     ctx.services.profiles.edit(ctx.services.profile.name, {("mcp_servers", _known(ctx, name)): None})
-    ctx.services.toolbox.mcp.drop(ctx.services.profile)
+    ctx.services.get(Toolbox).mcp.drop(ctx.services.profile)
     return Reply(Phrase("Removed {name}.", name=name))
 
 
@@ -64,13 +65,13 @@ async def remove(ctx: CommandContext, name: str) -> Reply:
 async def try_servers(ctx: CommandContext, name: str = "") -> Reply:
     """Connect to one MCP server, or to all, and list the tools."""
     names = [_known(ctx, name)] if name else []
-    return _report(await ctx.services.toolbox.mcp.connect(ctx.services.profile, *names), with_tools=True)
+    return _report(await ctx.services.get(Toolbox).mcp.connect(ctx.services.profile, *names), with_tools=True)
 
 
 @command("reload-mcp", role=Role.ADMIN, on=Surface.CHAT)
 async def reload_mcp(ctx: CommandContext) -> Reply:
     """Reconnect to the MCP servers."""
-    servers, profile = ctx.services.toolbox.mcp, ctx.services.profile
+    servers, profile = ctx.services.get(Toolbox).mcp, ctx.services.profile
     servers.drop(profile, everything=True)
     return _report(await servers.connect(profile), with_tools=False)
 

@@ -5,6 +5,7 @@ import time
 from core.chat import pairing
 from core.chat.vocabulary import Address, Post, Role
 from core.commands.command import CommandContext, Reply, RestOfLine, command
+from core.delivery.outbox import Outbox
 from core.refusal import Refusal
 from core.storage.sqlite import Tx
 from core.text import Phrase, bold, code, lines
@@ -49,7 +50,7 @@ async def approve(ctx: CommandContext, platform: str, code: RestOfLine) -> Reply
         if not (request := pairing.approve(tx, platform, code)):
             return None
         welcome = Post(Phrase("Your access has been approved. Send your message again."))
-        ctx.services.outbox.put(tx, Address(platform, request["chat"], direct=True), welcome)
+        ctx.services.get(Outbox).put(tx, Address(platform, request["chat"], direct=True), welcome)
         text = Phrase("{name} ({user}) is now a member.", name=request["name"], user=request["user"])
         return Reply(text, {"platform": platform, "user": request["user"], "name": request["name"]})
 

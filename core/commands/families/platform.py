@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from core.chat.connections import Connections
 from core.chat.vocabulary import Caller, Role
 from core.commands.command import CommandContext, Reply, Surface, command
 from core.refusal import Refusal
@@ -38,7 +39,7 @@ async def pause(ctx: CommandContext, name: str) -> Reply:
     connection = _named(ctx, name)
     if connection.platform == ctx.chat.to.platform:
         raise Refusal("Pause it from another platform: from here, you could not resume it.")
-    await ctx.services.connections.pause(connection)
+    await ctx.services.get(Connections).pause(connection)
     return Reply(Phrase("Paused {platform}.", platform=connection.platform))
 
 
@@ -48,8 +49,8 @@ async def resume(ctx: CommandContext, name: str) -> Reply:
     connection = _named(ctx, name)
     if not connection.trouble:
         return Reply(state_of(connection, ctx.caller))
-    await ctx.services.connections.pause(connection)
-    ctx.services.connections.listen(connection)
+    await ctx.services.get(Connections).pause(connection)
+    ctx.services.get(Connections).listen(connection)
     return Reply(Phrase("Connecting to {platform}.", platform=connection.platform))
 
 
@@ -89,7 +90,7 @@ def _connections(ctx: CommandContext) -> dict[str, Connection]:
             "A terminal chat connects to no platform. {command} shows the gateway's connections.",
             command=code("talaria gateway status"),
         )
-    return ctx.services.connections.by_platform
+    return ctx.services.get(Connections).by_platform
 
 
 def _named(ctx: CommandContext, name: str) -> Connection:

@@ -12,6 +12,7 @@ from core.runs import rows
 from core.storage.sqlite import Tx
 from core.terminals.checkpoints import store_of
 from core.terminals.snapshots import Repository, Snapshot
+from core.terminals.terminals import Terminals
 from core.text import Phrase, block, code, joined, lines
 
 NAMED = 20
@@ -23,7 +24,7 @@ async def rollback(ctx: CommandContext, number: int | None = None, file: str = "
     directory = await _directory(ctx)
     if number is None:
         return _listing(ctx, directory)
-    async with ctx.services.terminals.checkpoints.open(ctx.services.profile, ctx.caller, directory) as repository:
+    async with ctx.services.get(Terminals).checkpoints.open(ctx.services.profile, ctx.caller, directory) as repository:
         only = os.path.relpath(repository.directory / file, repository.directory)
         if only.split("/")[0] == "..":
             raise Refusal("{file} is not in the workspace.", file=code(file))
@@ -49,7 +50,7 @@ async def rollback(ctx: CommandContext, number: int | None = None, file: str = "
 async def diff(ctx: CommandContext, number: int = 1) -> Reply:
     """Show what has changed since a checkpoint."""
     directory = await _directory(ctx)
-    async with ctx.services.terminals.checkpoints.open(ctx.services.profile, ctx.caller, directory) as repository:
+    async with ctx.services.get(Terminals).checkpoints.open(ctx.services.profile, ctx.caller, directory) as repository:
         changes = ctx.services.secrets.mask(await repository.diff(_numbered(repository, number))).rstrip()
     same = Phrase("Nothing differs from checkpoint {number}.", number=number)
     return Reply(block(changes, "diff") if changes else same, {"diff": changes})
@@ -97,7 +98,9 @@ async def _directory(ctx: CommandContext) -> Path:
         run = rows.latest_in(tx, session) if session else None
         return run.work.workspace if run and run.work.caller == ctx.caller else ""
 
-    machine = await services.terminals.machine(services.profile, ctx.caller, await services.db.read(latest_workspace))
+    machine = await services.get(Terminals).machine(
+        services.profile, ctx.caller, await services.db.read(latest_workspace)
+    )
     if machine.folder is None:
         raise Refusal("There are no checkpoints, as the workspace is not on the gateway's host.")
     return machine.folder

@@ -9,6 +9,7 @@ from core.models.model import Choice
 from core.refusal import Misuse, Refusal
 from core.runs import rows
 from core.storage.sqlite import Tx
+from core.terminals.terminals import Terminals
 from core.text import Phrase, Text, excerpt
 
 Yes = Annotated[bool, Arg("do not ask for confirmation", flags=("-y",))]
@@ -117,7 +118,7 @@ async def _renew(ctx: CommandContext, title: str, confirming: str = "") -> Reply
         ctx.chat.new_session(tx, old.options.get("next_title", "") if confirming else title)
         return old.id
 
-    await ctx.services.terminals.stop(await ctx.services.db.write(renew))
+    await ctx.services.get(Terminals).stop(await ctx.services.db.write(renew))
     return Reply(Phrase("Started a new session."), in_place=True)
 
 

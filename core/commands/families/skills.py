@@ -3,6 +3,7 @@
 import asyncio
 from functools import partial
 
+from core.agent.skills import Skills
 from core.chat.vocabulary import Role
 from core.commands.command import CommandContext, Reply, Surface, command
 from core.refusal import Refusal
@@ -12,7 +13,7 @@ from core.text import Phrase, lines
 @command("skills", role=Role.MEMBER, aliases=("skills list",))
 async def list_skills(ctx: CommandContext) -> Reply:
     """List the skills."""
-    library, profile = ctx.services.skills, ctx.services.profile
+    library, profile = ctx.services.get(Skills), ctx.services.profile
     skills = (await library.available(profile, ctx.visit.to.platform if ctx.visit else "cli")).values()
     faults = [each.text for each in await library.scan(profile) if isinstance(each, Refusal) and ctx.caller.is_admin]
     return Reply(
@@ -34,7 +35,7 @@ async def install(ctx: CommandContext, source: str, *, force: bool = False) -> R
 @command("skills uninstall", role=Role.ADMIN)
 async def uninstall(ctx: CommandContext, name: str) -> Reply:
     """Delete one of this profile's own skills."""
-    if not (skill := await ctx.services.skills.own(ctx.services.profile, name)):
+    if not (skill := await ctx.services.get(Skills).own(ctx.services.profile, name)):
         raise Refusal("{name} is not one of this profile's own skills. `skills.disabled` hides others.", name=name)
     await asyncio.to_thread(skill.delete)
     return Reply(Phrase("Removed {name}.", name=skill.name))
@@ -47,5 +48,5 @@ async def reload_skills(ctx: CommandContext) -> Reply:
 
     session = await ctx.services.db.write(ctx.chat.session)
     await ctx.services.db.write(partial(background.renew, session=session))
-    count = len(await ctx.services.skills.available(ctx.services.profile, ctx.chat.to.platform))
+    count = len(await ctx.services.get(Skills).available(ctx.services.profile, ctx.chat.to.platform))
     return Reply(Phrase("Reloaded. Skills: {count}.", count=count))

@@ -2,11 +2,13 @@
 
 from core.agent import transcript
 from core.chat import access, sessions
+from core.chat.connections import Connections
 from core.chat.vocabulary import Role
 from core.commands.command import CommandContext, Reply, Surface, command
 from core.commands.families.platform import state_of
 from core.models import ledger, menu
 from core.models.model import Choice, ModelError
+from core.models.models import Models
 from core.runs import rows
 from core.runs.run import Run, State
 from core.storage.sqlite import Tx
@@ -45,7 +47,7 @@ async def status(ctx: CommandContext) -> Reply:
         Phrase("Spent: {summary}", summary=spent.summary),
         _activity(runs),
         Phrase("Queued: {count}", count=len(runs) - 1) if len(runs) > 1 else None,
-        *(state_of(each, ctx.caller) for each in ctx.services.connections.by_platform.values()),
+        *(state_of(each, ctx.caller) for each in ctx.services.get(Connections).by_platform.values()),
     )
     return Reply(
         text, {"id": session.id, "title": session.title, "context": used, "tokens": spent.tokens, "turns": len(runs)}
@@ -54,7 +56,7 @@ async def status(ctx: CommandContext) -> Reply:
 
 def _model(ctx: CommandContext, choice: Choice, used: int) -> Text:
     try:
-        model = ctx.services.models.choose(ctx.services.profile, choice)
+        model = ctx.services.get(Models).choose(ctx.services.profile, choice)
     except ModelError as error:
         return error.text
     window, share = f"{model.context_length:,}", f"{used / model.context_length:.0%}"

@@ -7,7 +7,7 @@ import json
 import mimetypes
 import os
 from collections.abc import AsyncIterator, Iterator
-from dataclasses import field
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property, partial
 from typing import Any, TextIO
@@ -21,12 +21,12 @@ from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from pydantic import ValidationError
 
 from core.approvals import served
-from core.frozen import frozen
 from core.http import proxy_for, tls_context
 from core.loose_json import object_in
 from core.models.messages import IMAGE_TYPES, Image
 from core.models.model import ToolSpec
 from core.refusal import Refusal
+from core.terminals.terminals import Terminals
 from core.tools import scratch
 from core.tools.mcp.servers import RETRY_SECONDS, Server, cause_of, identifier
 from core.tools.selection import MCP
@@ -35,7 +35,7 @@ from core.tools.tool import Effect, Output, Tool, ToolContext
 COMPLAINT_BYTES = 600
 
 
-@frozen
+@dataclass(frozen=True)
 class ServedTool(Tool):
     """Its server checks the arguments."""
 
@@ -113,7 +113,7 @@ def _explained(server: Server, error: Exception) -> str:
 async def _transport(server: Server, complaints: bytearray) -> AsyncIterator[Any]:
     settings = server.settings
     if settings.command:
-        env = server.services.terminals.variables | settings.env
+        env = server.services.get(Terminals).variables | settings.env
         command = os.path.expanduser(settings.command)  # noqa: PTH111
         # Not the workspace: `npx` and `python -m` would run what a confined command had left there.
         child = StdioServerParameters(

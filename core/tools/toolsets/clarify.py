@@ -3,8 +3,8 @@
 from core.chat.vocabulary import Button, Post
 from core.refusal import Refusal
 from core.runs import questions
-from core.runs.questions import Query, Standing
-from core.runs.runner import Wait
+from core.runs.questions import Query, Questions, Standing
+from core.runs.run import Wait
 from core.text import Markdown, Phrase, italic, lines, shortened
 from core.tools.tool import Effect, ToolContext, tool
 
@@ -24,9 +24,11 @@ async def clarify(ctx: ToolContext, question: str, choices: list[str] | None = N
         # Masked first, because a secret that a label cuts short would no longer be recognised.
         query = Query(question, tuple(map(turn.services.secrets.mask, offered)))
         post = _post(question_id, query)
-        raise Wait(lambda tx: turn.services.questions.ask(tx, turn.run, ctx.key, question_id, query, post, seconds))
+        raise Wait(
+            lambda tx: turn.services.get(Questions).ask(tx, turn.run, ctx.key, question_id, query, post, seconds)
+        )
     if asked.standing is Standing.OPEN:
-        raise Wait(lambda tx: turn.services.questions.go_on_waiting(tx, asked.id))
+        raise Wait(lambda tx: turn.services.get(Questions).go_on_waiting(tx, asked.id))
     if asked.standing is not Standing.ANSWERED:
         raise Refusal("Nobody answered. Go on only if there is a safe choice, and say what you assumed.")
     return f"The user answered: {asked.answer}"

@@ -7,6 +7,7 @@ from core.refusal import Refusal
 from core.runs.run import SourceKind
 from core.storage.sqlite import Tx
 from core.tools.tool import Effect, ToolContext, tool
+from core.tools.toolbox import Toolbox
 
 MOST_LISTED = 50
 
@@ -35,7 +36,7 @@ async def cronjob(
     from core.cron.jobs import Stored
 
     turn, services = ctx.turn, ctx.turn.services
-    desk, toolsets = Desk(services, turn.caller, turn.work.origin), services.toolbox.toolsets(turn)
+    desk, toolsets = Desk(services, turn.caller, turn.work.origin), services.get(Toolbox).toolsets(turn)
     if deliver and deliver not in (places.ORIGIN, places.LOCAL) and "messaging" not in toolsets:
         raise Refusal("Delivering to another chat needs the messaging toolset.")
     fields = {"schedule": schedule, "prompt": prompt, "name": name, "repeat": repeat, "deliver": deliver or None}

@@ -12,8 +12,8 @@ from core.delegation.batches import Batch
 from core.delegation.subagents import SubagentSource
 from core.delegation.tasks import Role, Task, work_for
 from core.refusal import Refusal
-from core.runs.run import SourceKind
-from core.runs.runner import Wait
+from core.runs.queue import RunQueue
+from core.runs.run import Wait
 from core.settings.section import Names
 from core.storage.sqlite import StorageFailure, Tx
 from core.tools.tool import Effect, Output, ToolContext, tool
@@ -64,7 +64,7 @@ async def delegate_task(
 
 
 async def _dispatch(ctx: ToolContext, tasks: list[Task], depth: int) -> Output:
-    turn, source = ctx.turn, ctx.turn.services.source(SourceKind.SUBAGENT)
+    turn, source = ctx.turn, ctx.turn.services.get(SubagentSource)
     assert isinstance(source, SubagentSource)
     if not all(task.goal.strip() for task in tasks):
         raise Refusal("Give a goal, or tasks that each have one.")
@@ -99,6 +99,6 @@ async def _follow(ctx: ToolContext, batch: Batch) -> Output:
 
     def go_on_waiting(tx: Tx) -> None:
         if batches.has_ended(tx, batch):
-            services.runner.wake(tx, batch.parent)
+            services.get(RunQueue).wake(tx, batch.parent)
 
     raise Wait(go_on_waiting)

@@ -9,6 +9,7 @@ from core.refusal import Refusal
 from core.secrets import MASK
 from core.terminals.edits import replaced
 from core.terminals.terminal import Terminal, open_terminal
+from core.terminals.terminals import Terminals
 from core.text import shortened
 from core.tools.tool import Effect, ToolContext, tool
 
@@ -53,7 +54,7 @@ async def read_file(ctx: ToolContext, path: str, offset: int = 1, limit: int = 5
 async def write_file(ctx: ToolContext, path: str, content: str) -> str:
     """Create or overwrite a file."""
     terminal, data = await open_terminal(ctx.turn), content.encode()
-    async with ctx.turn.services.terminals.editing(await terminal.files.resolve(path)):
+    async with ctx.turn.services.get(Terminals).editing(await terminal.files.resolve(path)):
         if MASK in content and await _holds_a_secret(ctx, terminal, path):
             raise Refusal("That would write {mask} over a secret in {path}. Use patch.", mask=MASK, path=path)
         return f"Wrote {len(data)} bytes to {await _write(ctx, terminal, path, data)}"
@@ -63,7 +64,7 @@ async def write_file(ctx: ToolContext, path: str, content: str) -> str:
 async def patch(ctx: ToolContext, path: str, old_string: str, new_string: str, replace_all: bool = False) -> str:
     """Replace exact, unique text in a file."""
     terminal = await open_terminal(ctx.turn)
-    async with ctx.turn.services.terminals.editing(await terminal.files.resolve(path)):
+    async with ctx.turn.services.get(Terminals).editing(await terminal.files.resolve(path)):
         text = (await terminal.files.read(path, LARGEST_PATCHED)).decode(errors="surrogateescape")
         text, count = await asyncio.to_thread(replaced, text, old_string, new_string, everywhere=replace_all)
         return f"Replaced {count} in {await _write(ctx, terminal, path, text.encode(errors='surrogateescape'))}"

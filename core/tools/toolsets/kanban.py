@@ -19,6 +19,7 @@ from core.board.cards import BlockKind, Card, Json, WorkspaceKind
 from core.board.desk import Desk, Rule
 from core.board.drafts import GOAL_TURNS, Draft, Workspace
 from core.board.queries import Selector
+from core.board.service import BoardService
 from core.board.worker import card_source
 from core.refusal import Refusal
 from core.storage.sqlite import StorageFailure
@@ -115,7 +116,7 @@ async def kanban_create(
     await owners.vouch_for(turn.services, turn.caller, access.origin)
     card, subscribed = await access.run(agents.create, draft, access.follower, inherits_workspace=not kind)
     facts: Json = {"task_id": card.id, "status": card.status, "subscribed": subscribed}
-    if card.assignee not in (roster := await turn.services.board.roster()):
+    if card.assignee not in (roster := await turn.services.get(BoardService).roster()):
         facts["warning"] = f"No such profile, so it will not start. The profiles are: {', '.join(roster)}."
     return _ok(**facts)
 
@@ -127,7 +128,7 @@ async def kanban_show(ctx: ToolContext, task_id: str | None = None, board: str |
     detail = (await access.run(queries.detail, access.card(task_id))).json()
     told = await access.run(briefing.for_card, access.card(task_id))
     recent = {key: detail[key][-20:] for key in ("events", "comments", "runs")}
-    return _ok(**detail | recent, worker_context=told.text, profiles=await ctx.turn.services.board.roster())
+    return _ok(**detail | recent, worker_context=told.text, profiles=await ctx.turn.services.get(BoardService).roster())
 
 
 @_board_tool(effect=Effect.REPEATABLE, rare=True)
@@ -193,7 +194,9 @@ async def kanban_heartbeat(
 ) -> str:
     """Note your progress."""
     access = await Access.open(ctx.turn, board)
-    await access.run(attempts.heartbeat, access.card(task_id), access.mask(note), ctx.turn.services.board.lease_seconds)
+    await access.run(
+        attempts.heartbeat, access.card(task_id), access.mask(note), ctx.turn.services.get(BoardService).lease_seconds
+    )
     return _ok()
 
 
@@ -269,7 +272,7 @@ async def kanban_list(
     )
     keys = ("id", "title", "assignee", "status", "priority", "tenant", "reason")
     tasks = [{key: getattr(card, key) for key in keys} for card in cards[:limit]]
-    return _ok(tasks=tasks, truncated=len(cards) > limit, profiles=await ctx.turn.services.board.roster())
+    return _ok(tasks=tasks, truncated=len(cards) > limit, profiles=await ctx.turn.services.get(BoardService).roster())
 
 
 @_board_tool(effect=Effect.REPEATABLE, offered=_is_not_worker, rare=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from core.chat.admins import home_channel
 from core.chat.vocabulary import Address, Post
+from core.delivery.outbox import Outbox
 from core.refusal import Refusal
 from core.secrets import Secrets
 from core.terminals.terminal import open_terminal
@@ -48,7 +49,7 @@ async def send_message(ctx: ToolContext, target: str, message: str, path: str = 
 
 
 async def _send(ctx: ToolContext, to: Address, post: Post) -> None:
-    await ctx.turn.write(lambda tx: ctx.turn.services.outbox.put(tx, replace(to, reply_to=""), post))
+    await ctx.turn.write(lambda tx: ctx.turn.services.get(Outbox).put(tx, replace(to, reply_to=""), post))
 
 
 async def _copy(ctx: ToolContext, path: str) -> Path:

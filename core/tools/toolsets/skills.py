@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from core.agent import documents, skills
-from core.agent.skills import FILE, Skill
+from core.agent.skills import FILE, Skill, Skills
 from core.approvals.risks import FileWrite
 from core.commands.words import name_of
 from core.files import replace_file
@@ -21,7 +21,7 @@ LARGEST_WRITTEN = 100_000
 @tool(toolset="skills", effect=Effect.READ_ONLY)
 async def skill_view(ctx: ToolContext, name: str, file_path: str = "") -> str:
     """Load a skill, or one of its files."""
-    skill = await ctx.turn.services.skills.get(ctx.turn.profile, platform_of(ctx.turn.work), name)
+    skill = await ctx.turn.services.get(Skills).get(ctx.turn.profile, platform_of(ctx.turn.work), name)
     if not file_path:
         return await asyncio.to_thread(skill.instructions)
     return await asyncio.to_thread(documents.read, _existing(skill, file_path))
@@ -30,7 +30,7 @@ async def skill_view(ctx: ToolContext, name: str, file_path: str = "") -> str:
 @tool(toolset="skills", effect=Effect.READ_ONLY, rare=True)
 async def skills_list(ctx: ToolContext, query: str = "") -> str:
     """List the skills whose name or description has any of these words."""
-    available = await ctx.turn.services.skills.available(ctx.turn.profile, platform_of(ctx.turn.work))
+    available = await ctx.turn.services.get(Skills).available(ctx.turn.profile, platform_of(ctx.turn.work))
     rows, words = (f"{skill.name}: {skill.description}" for skill in available.values()), query.lower().split() or [""]
     return "\n".join(row for row in rows if any(word in row.lower() for word in words)) or "No skills match."
 
@@ -76,7 +76,7 @@ async def skill_manage(
 async def _own(ctx: ToolContext, name: str) -> Skill:
     """The profile's own skill of this name, or the place for one."""
     profile = ctx.turn.profile
-    found = await ctx.turn.services.skills.own(profile, name)
+    found = await ctx.turn.services.get(Skills).own(profile, name)
     return found or Skill(name, "", skills.own_folder(profile) / skills.checked_name(name))
 
 

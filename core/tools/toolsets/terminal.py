@@ -8,6 +8,7 @@ from core.refusal import Refusal
 from core.terminals.background import Process
 from core.terminals.jobs import Job
 from core.terminals.terminal import Terminal, open_terminal
+from core.terminals.terminals import Terminals
 from core.tools.tool import Effect, Output, ToolContext, tool
 
 LONGEST_WAIT = 3600
@@ -34,7 +35,7 @@ async def terminal(
     unsandboxed: bool = False,
 ) -> Output:
     """Run a shell command. cd and export persist. unsandboxed asks an admin."""
-    turn, terminals = ctx.turn, ctx.turn.services.terminals
+    turn, terminals = ctx.turn, ctx.turn.services.get(Terminals)
     shell = await open_terminal(ctx.turn)
     note = await shell.checkpoint_before(Shell(command, await shell.place(workdir)))
     if background:
@@ -102,7 +103,9 @@ def _seconds(ctx: ToolContext, asked: int | None) -> float:
 
 def _own(ctx: ToolContext) -> list[Process]:
     turn = ctx.turn
-    return [each for each in turn.services.terminals.background.of([turn.session.id]) if each.owner == turn.caller.id]
+    return [
+        each for each in turn.services.get(Terminals).background.of([turn.session.id]) if each.owner == turn.caller.id
+    ]
 
 
 def _named(ctx: ToolContext, name: str) -> Process:

@@ -5,6 +5,7 @@ import mimetypes
 
 from core.models.messages import IMAGE_TYPES, Image, User
 from core.models.model import Request
+from core.models.models import Models
 from core.refusal import Refusal
 from core.terminals.terminal import open_terminal
 from core.tools import scratch
@@ -31,6 +32,6 @@ async def vision_analyze(ctx: ToolContext, image_url: str, question: str = "Desc
     try:
         await asyncio.to_thread(file.write_bytes, content)
         request = Request(turn.payer, "Answer from the image.", [User(question, (Image(str(file), kind),))])
-        return (await turn.services.models.auxiliary(turn.profile, "vision").answer(request)).text
+        return (await turn.services.get(Models).auxiliary(turn.profile, "vision").answer(request)).text
     finally:
         file.unlink(missing_ok=True)

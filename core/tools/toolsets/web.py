@@ -5,6 +5,7 @@ import asyncio
 from core.agent import documents
 from core.models.messages import User
 from core.models.model import ModelError, Request
+from core.models.models import Models
 from core.refusal import Refusal
 from core.tools.tool import Effect, Output, ToolContext, tool
 
@@ -46,7 +47,7 @@ async def _page(ctx: ToolContext, url: str, question: str) -> Output:
     if not question or len(text) <= LONG_PAGE:
         return Output(text)
     try:
-        model = turn.services.models.auxiliary(turn.profile, "web_extract")
+        model = turn.services.get(Models).auxiliary(turn.profile, "web_extract")
         page = User(f"Question: {question}", preface=documents.capped(text, model.context_length // 2))
         return Output((await model.answer(Request(turn.payer, _CONDENSE, [page]))).text)
     except ModelError:

@@ -3,11 +3,11 @@
 import asyncio
 import contextlib
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import httpx
 
-from core.frozen import frozen
 from core.refusal import Refusal
 from core.settings.profiles import Profile
 from core.text import excerpt
@@ -20,7 +20,7 @@ LONGEST_CAUSE = 300
 SECONDS = 60
 
 
-@frozen
+@dataclass(frozen=True)
 class Hit:
     title: str
     url: str
@@ -84,7 +84,7 @@ def _may_show(profile: Profile, url: str) -> bool:
         return False
 
 
-@frozen
+@dataclass(frozen=True)
 class _Service:
     http: httpx.AsyncClient
     profile: Profile

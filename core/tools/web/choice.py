@@ -1,11 +1,12 @@
 """The web backends that there are, and which of them a profile uses."""
 
-from core.frozen import frozen
+from dataclasses import dataclass
+
 from core.refusal import Refusal
 from core.settings.profiles import Profile
 
 
-@frozen
+@dataclass(frozen=True)
 class Backend:
     key_variable: str
     url_variable: str

@@ -9,7 +9,6 @@ from aiohttp.abc import AbstractResolver, ResolveResult
 from aiohttp_socks import ProxyConnectionError, ProxyConnector, ProxyError
 from yarl import URL
 
-from core.frozen import frozen
 from core.http import proxy_for
 from core.refusal import Refusal
 from core.settings.profiles import Profile
@@ -20,7 +19,7 @@ MOST_REDIRECTS = 8
 HEADERS = {"user-agent": "Mozilla/5.0 (compatible; Talaria)"}
 
 
-@frozen
+@dataclass(frozen=True)
 class Page:
     url: str
     media_type: str

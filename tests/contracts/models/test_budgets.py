@@ -4,6 +4,7 @@ import pytest
 
 from core.models.messages import User
 from core.models.model import OverBudget, Payer, Request
+from core.models.models import Models
 from tests.world.model import Gate, say
 
 PRICES = {"scripted": {"input": 1000, "output": 2000}}
@@ -81,8 +82,10 @@ async def test_the_gateways_budget_covers_work_done_as_another_profile(rig):
     rig.configure(budgets={"daily": {"tokens": 100}})
     await rig.ask()
     with pytest.raises(OverBudget):
-        await rig.services.models.choose(rig.services.profiles.get("worker")).answer(
-            Request(Payer("p"), "", [User("hi")])
+        await (
+            rig.services.get(Models)
+            .choose(rig.services.profiles.get("worker"))
+            .answer(Request(Payer("p"), "", [User("hi")]))
         )
 
 

@@ -8,6 +8,7 @@ import pytest
 from core.models.failures import Complaint
 from core.models.messages import User
 from core.models.model import ModelError, Overflow, Payer, Request, Unavailable
+from core.models.models import Models
 from tests.world.model import Gate, call, calls, events, fail, say
 from tests.world.model_rig import WEATHER
 from tests.world.rig import until
@@ -198,7 +199,7 @@ async def test_a_bad_request_does_not_fall_back(rig):
 
 async def test_an_auxiliary_task_has_its_own_model_body_and_timeout(rig, skip_ahead):
     rig.configure(auxiliary={"approval": {"model": "small", "timeout": 45, "extra_body": {"seed": 7}}})
-    models, profile, request = rig.services.models, rig.services.profile, Request(Payer("p"), "", [User("hi")])
+    models, profile, request = rig.services.get(Models), rig.services.profile, Request(Payer("p"), "", [User("hi")])
     await models.auxiliary(profile, "compression").answer(request)
     rig.model.will(say(gate := Gate()))
     asking = asyncio.create_task(models.auxiliary(profile, "approval").answer(request))

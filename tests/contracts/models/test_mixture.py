@@ -6,6 +6,7 @@ import pytest
 from core.chat import sessions
 from core.models.messages import Assistant, Image, ToolCall, ToolResult, User
 from core.models.model import ModelError, OverBudget, Panel, Payer
+from core.models.models import Models
 from core.text import plain
 from tests.world.model import Gate, fail, say
 from tests.world.model_rig import WEATHER
@@ -173,7 +174,7 @@ async def test_a_preset_as_the_default_model_and_a_disabled_one(rig, payer):
     await rig.ask(payer=payer, choice={"provider": "moa", "model": "off"})
     assert [request.model for request in rig.model.requests] == ["a", "w", "w"]
     assert "ancient" not in rig.model.requests[0].text and rig.choose().context_length == 7000
-    assert rig.services.models.auxiliary(rig.services.profile, "compression").choice.model == "w"
+    assert rig.services.get(Models).auxiliary(rig.services.profile, "compression").choice.model == "w"
     assert "disabled" in await rig.cli("model off --provider moa", status=1)
 
 

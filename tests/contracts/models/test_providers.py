@@ -4,6 +4,7 @@ import pytest
 
 from core.models import catalogue, presets
 from core.models.model import ModelError, Payer
+from core.models.models import Models
 from core.models.providers import PROVIDERS, resolve
 from core.settings.models import Slot
 from core.text import plain
@@ -137,10 +138,10 @@ async def test_a_voice_note_is_transcribed_only_where_the_settings_say(rig, tmp_
     (note := tmp_path / "note.oga").write_bytes(b"OggS")
     env = {"OPENAI_API_KEY": "an-openai-key", "OPENAI_BASE_URL": rig.base_url}
     rig.configure(env, stt={"openai": {"language": "de"}})
-    assert await rig.services.models.transcribe(rig.services.profile, note, Payer("ana")) == "A voice note."
+    assert await rig.services.get(Models).transcribe(rig.services.profile, note, Payer("ana")) == "A voice note."
     sent = {"model": "whisper-1", "language": "de", "file": b"OggS", "authorization": "Bearer an-openai-key"}
     assert rig.model.recordings == [sent]
 
     rig.configure(env, stt={"provider": "local", "local": {"model": "base"}})
     with pytest.raises(ModelError, match=r"stt\.local\.base_url"):
-        await rig.services.models.transcribe(rig.services.profile, note, Payer("ana"))
+        await rig.services.get(Models).transcribe(rig.services.profile, note, Payer("ana"))

@@ -9,6 +9,7 @@ from core.board import boards, drafts
 from core.board.boards import slug_of
 from core.board.cards import DEFAULT_BOARD, Json
 from core.board.desk import Board
+from core.board.service import BoardService
 from core.chat.vocabulary import Role
 from core.commands.command import Arg, Reply, RestOfLine
 from core.commands.families.kanban import layout
@@ -45,7 +46,7 @@ async def create(
         boards.create, slug, default_workdir=default_workdir and drafts.absolute(default_workdir), **details
     )
     if switch:
-        ctx.services.board.folders.switch(slug)
+        ctx.services.get(BoardService).folders.switch(slug)
     return Reply(Phrase("Created the board {slug}", slug=code(slug)), await _one(ctx, slug))
 
 
@@ -53,7 +54,7 @@ async def create(
 async def switch(ctx: BoardContext, slug: str) -> Reply:
     """Switch to another board."""
     await _anywhere(ctx).write(boards.change, slug := slug_of(slug))
-    ctx.services.board.folders.switch(slug)
+    ctx.services.get(BoardService).folders.switch(slug)
     return Reply(Phrase("The current board is {slug}", slug=code(slug)), await _one(ctx, slug))
 
 
@@ -97,7 +98,7 @@ async def delete(ctx: BoardContext, slug: str, *, delete: Annotated[bool, Arg("h
 
 
 async def _remove(ctx: BoardContext, slug: str, *, erase: bool) -> Reply:
-    folders = ctx.services.board.folders
+    folders = ctx.services.get(BoardService).folders
     await _anywhere(ctx).write(boards.remove, slug, erase=erase)
     if folders.current == slug:
         folders.switch(DEFAULT_BOARD)
@@ -117,7 +118,7 @@ def _anywhere(ctx: BoardContext) -> Board:
 
 
 async def _all(ctx: BoardContext) -> list[Json]:
-    current, path = ctx.board.slug if ctx.named else ctx.services.board.current, ctx.board.store.location
+    current, path = ctx.board.slug if ctx.named else ctx.services.get(BoardService).current, ctx.board.store.location
     found = await _anywhere(ctx).read(boards.listed)
     return [board | {"db_path": path, "is_current": board["slug"] == current} for board in found]
 

@@ -10,6 +10,7 @@ from typing import Annotated
 from core.board import attempts, drafts, links, rules, workspaces
 from core.board.cards import BlockKind, Card, Json
 from core.board.desk import Desk
+from core.board.service import BoardService
 from core.chat.vocabulary import Role
 from core.commands.command import Arg, Reply, RestOfLine
 from core.commands.families.kanban.context import (
@@ -77,7 +78,7 @@ async def claim(ctx: BoardContext, card: CardId, *, ttl: Annotated[int | None, A
         return found
 
     drafts.check_range("--ttl", ttl)
-    boards = ctx.services.board
+    boards = ctx.services.get(BoardService)
     path, branch = await workspaces.make(ctx.services, ctx.board, await ctx.board.read(claimable))
     holder = f"{boards.machine}:{os.getpid()}"
     claimed = await ctx.board.write(attempts.claim, card, holder, ttl or boards.lease_seconds, str(path), branch)
@@ -88,7 +89,9 @@ async def claim(ctx: BoardContext, card: CardId, *, ttl: Annotated[int | None, A
 @board_command("heartbeat")
 async def heartbeat(ctx: BoardContext, card: CardId, *, note: RestOfLine | None = None, run: Attempt = None) -> Reply:
     """Report that a running card is still being worked on, which renews its claim."""
-    changed = await ctx.leased(card, run).write(attempts.heartbeat, card, note, ctx.services.board.lease_seconds)
+    changed = await ctx.leased(card, run).write(
+        attempts.heartbeat, card, note, ctx.services.get(BoardService).lease_seconds
+    )
     return Reply(Phrase("Heartbeat recorded for {card}", card=code(card)), changed.json())
 
 
@@ -214,7 +217,7 @@ async def archive(
     """Archive cards. Cards that depend on them can then continue."""
 
     async def erase(card_id: str) -> Card:
-        card, folders = await ctx.board.write(rules.erase, card_id), ctx.services.board.folders
+        card, folders = await ctx.board.write(rules.erase, card_id), ctx.services.get(BoardService).folders
         for folder in (folders.attachments(card.board, card.id), folders.workspaces(card.board) / card.id):
             await to_thread(shutil.rmtree, folder, ignore_errors=True)
         for log in await to_thread(list, folders.logs(card.board).glob(f"{card.id}.log*")):

@@ -4,16 +4,16 @@ import functools
 import inspect
 import unicodedata
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import KW_ONLY, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Annotated, Any
 
 from core.board.boards import slug_of
 from core.board.cards import Card
 from core.board.desk import Actor, Board
+from core.board.service import BoardService
 from core.board.subscriptions import Follower
 from core.chat.vocabulary import OPERATOR, Role
 from core.commands.command import Arg, Command, CommandContext, Handler, Reply, Surface, command
-from core.frozen import frozen
 from core.home import variable
 from core.refusal import Refusal
 from core.text import Phrase, Text, code, lines
@@ -29,7 +29,7 @@ _BOARD = inspect.Parameter(
 )
 
 
-@frozen
+@dataclass(frozen=True)
 class BoardContext(CommandContext):
     _: KW_ONLY
     board: Board
@@ -39,7 +39,7 @@ class BoardContext(CommandContext):
     def follower(self) -> Follower | None:
         """The chat that is to hear about the cards that this command makes."""
         if self.visit and self.services.profile.settings.kanban.auto_subscribe_on_create:
-            return self.services.board.follower(self.visit.to, self.caller)
+            return self.services.get(BoardService).follower(self.visit.to, self.caller)
         return None
 
     def leased(self, card: str, run: int | None) -> Board:
@@ -54,7 +54,7 @@ class BoardContext(CommandContext):
 
     async def unknown(self, *assignees: str | None) -> list[Text]:
         names = sorted(set(filter(None, assignees)) - set(self.services.home.profiles()))
-        roster = await self.services.board.roster() if names else {}
+        roster = await self.services.get(BoardService).roster() if names else {}
         return [
             Phrase(
                 "There is no profile named {name}, so no worker will start. The profiles are: {known}.",
@@ -66,7 +66,7 @@ class BoardContext(CommandContext):
         ]
 
     async def undispatched(self) -> list[Text]:
-        if await self.services.board.is_dispatched():
+        if await self.services.get(BoardService).is_dispatched():
             return []
         return [
             Phrase(
@@ -89,7 +89,7 @@ def board_command(
     def define(function: Handler) -> Command:
         @functools.wraps(function)
         async def with_board(ctx: CommandContext, *, board: str | None = None, **arguments: Any) -> Reply:
-            boards = ctx.services.board
+            boards = ctx.services.get(BoardService)
             arguments |= {name: _as_stored(arguments[name]) for name in arguments.keys() & _ID_PARAMETERS}
             chosen = Board(boards.store, slug_of(boards.current if board is None else board), _actor(ctx))
             return await function(BoardContext(**vars(ctx), board=chosen, named=board is not None), **arguments)

@@ -8,11 +8,13 @@ from core.board import attachments, drafts
 from core.board.attachments import Attachment
 from core.board.cards import Json
 from core.board.desk import Desk
+from core.board.service import BoardService
 from core.chat.vocabulary import Role
 from core.commands.command import Arg, Reply
 from core.commands.families.kanban.context import BoardContext, CardId, board_command
 from core.files import reading
 from core.refusal import Refusal
+from core.terminals.terminals import Terminals
 from core.text import Phrase, block, code, lines
 
 LOGGED_IN_CHAT = 3000
@@ -30,7 +32,7 @@ async def attach(
 ) -> Reply:
     """Attach a file to a card for its worker."""
     if ctx.visit:  # a chat reaches the files that its agent does
-        files = await ctx.services.terminals.files(ctx.services.profile, ctx.caller)
+        files = await ctx.services.get(Terminals).files(ctx.services.profile, ctx.caller)
         content = await files.read(str(path), attachments.LARGEST)
         content = await asyncio.to_thread(ctx.services.secrets.mask_bytes, content)
     else:
@@ -61,7 +63,9 @@ async def list_attachments(ctx: BoardContext, card: CardId) -> Reply:
 async def remove_attachment(ctx: BoardContext, number: int) -> Reply:
     """Delete an attachment."""
     gone = await ctx.board.write(attachments.remove, number)
-    (ctx.services.board.folders.attachments(ctx.board.slug, gone.card) / gone.filename).unlink(missing_ok=True)
+    (ctx.services.get(BoardService).folders.attachments(ctx.board.slug, gone.card) / gone.filename).unlink(
+        missing_ok=True
+    )
     return Reply(
         Phrase("Deleted {name} from {card}", name=gone.filename, card=code(gone.card)), await _task(ctx, gone.card)
     )
@@ -75,7 +79,7 @@ async def log(ctx: BoardContext, card: CardId, *, tail: Annotated[int | None, Ar
     if not ctx.board.actor.may_change(found):
         raise Refusal("Only an admin or the creator of {card} can read its log.", card=found.id)
     try:
-        content = await asyncio.to_thread(ctx.services.board.folders.log(found.board, found.id).read_bytes)
+        content = await asyncio.to_thread(ctx.services.get(BoardService).folders.log(found.board, found.id).read_bytes)
     except FileNotFoundError:
         raise Refusal("{card} has no log on this machine.", card=found.id) from None
     text = content[-most if most else 0 :].decode(errors="ignore").removesuffix("\n")
@@ -87,7 +91,7 @@ async def _task(ctx: BoardContext, card: str) -> Json:
 
 
 async def _on_disk(ctx: BoardContext, attachment: Attachment) -> Path:
-    folder = ctx.services.board.folders.attachments(ctx.board.slug, attachment.card)
+    folder = ctx.services.get(BoardService).folders.attachments(ctx.board.slug, attachment.card)
     return await attachments.on_disk(ctx.board, folder, attachment)
 
 

@@ -1,6 +1,7 @@
 """Which chats hear about a card."""
 
 from core.board import subscriptions
+from core.board.service import BoardService
 from core.board.subscriptions import Follower
 from core.chat.vocabulary import Role
 from core.commands.command import Reply, Surface
@@ -61,7 +62,7 @@ async def notify_list(ctx: BoardContext, card: CardId | None = None) -> Reply:
 
 
 def _this_chat(ctx: BoardContext) -> Follower:
-    if follower := ctx.services.board.follower(ctx.chat.to, ctx.caller):
+    if follower := ctx.services.get(BoardService).follower(ctx.chat.to, ctx.caller):
         return follower
     raise Refusal(
         "A terminal chat cannot follow a card. Use {command} instead.", command=code("talaria kanban tail ID")

@@ -10,6 +10,7 @@ from core.board import drafts, queries, rules, views
 from core.board.cards import Card, Json
 from core.board.desk import Desk
 from core.board.queries import Order, Selector
+from core.board.service import BoardService
 from core.chat.vocabulary import Role
 from core.commands.command import Arg, Reply, Surface
 from core.commands.families.kanban import layout
@@ -161,8 +162,8 @@ async def stats(ctx: BoardContext) -> Reply:
 @board_command("status")
 async def status(ctx: BoardContext) -> Reply:
     """Count the cards, and show each machine that dispatches them."""
-    found, running = await ctx.board.read(queries.stats), await ctx.services.board.is_dispatched()
-    known = await ctx.services.board.dispatchers()
+    found, running = await ctx.board.read(queries.stats), await ctx.services.get(BoardService).is_dispatched()
+    known = await ctx.services.get(BoardService).dispatchers()
     rows = [
         Phrase(
             "  {machine} ({host}): {state}, last seen {at}, serves {profiles}",
@@ -187,7 +188,7 @@ async def status(ctx: BoardContext) -> Reply:
 @board_command("assignees")
 async def assignees(ctx: BoardContext) -> Reply:
     """List the profiles, and the other names that cards are assigned to."""
-    counts, roster = (await ctx.board.read(queries.stats))["by_assignee"], await ctx.services.board.roster()
+    counts, roster = (await ctx.board.read(queries.stats))["by_assignee"], await ctx.services.get(BoardService).roster()
     here = ctx.services.home.profiles()
     found = [
         {"name": name, "on_disk": name in here, "counts": counts.get(name, {}), "description": roster.get(name)}
@@ -211,7 +212,7 @@ async def diagnostics(
     """Find cards that are stuck."""
     from core.board import diagnostics
 
-    boards, fallback = ctx.services.board, ctx.services.profile.settings.kanban.default_assignee
+    boards, fallback = ctx.services.get(BoardService), ctx.services.profile.settings.kanban.default_assignee
     staffing = diagnostics.Staffing(await boards.roster(), fallback, await boards.is_dispatched())
     found = await ctx.board.read(diagnostics.examine, staffing, severity, task)
     rows = [

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated
 
 from core.board import drafts, queries
-from core.board.service import postgres
+from core.board.service import BoardService, postgres
 from core.chat.vocabulary import Role
 from core.commands.command import Arg, Reply, Surface
 from core.commands.families.kanban.context import BoardContext, board_command
@@ -21,7 +21,7 @@ Days = Annotated[int, Arg(metavar="DAYS")]
 async def init(ctx: BoardContext) -> Reply:
     """Create the database if it does not exist, and show where it is."""
     await ctx.board.read(queries.board_of, "")
-    path, profiles = ctx.board.store.location, list(await ctx.services.board.roster())
+    path, profiles = ctx.board.store.location, list(await ctx.services.get(BoardService).roster())
     text = lines(Phrase("Database: {path}", path=path), Phrase("Profiles: {names}", names=", ".join(profiles)))
     return Reply(text, {"db_path": path, "profiles": profiles})
 
@@ -31,7 +31,7 @@ async def move(ctx: BoardContext, *, to: Annotated[str, Arg("an empty PostgreSQL
     """Copy every board from SQLite to PostgreSQL."""
     from core.board import moving
 
-    boards = ctx.services.board
+    boards = ctx.services.get(BoardService)
     if boards.is_shared:
         raise Refusal("The boards are in PostgreSQL already. To copy kanban.db, unset kanban.database_url first.")
     if await boards.is_dispatched():
@@ -57,7 +57,7 @@ async def collect(ctx: BoardContext, *, event_retention_days: Days = 30, log_ret
     """Remove archived cards' scratch workspaces, and old events and logs."""
     drafts.check_range("--event-retention-days", event_retention_days, 0)
     drafts.check_range("--log-retention-days", log_retention_days, 0)
-    folders, slug = ctx.services.board.folders, ctx.board.slug
+    folders, slug = ctx.services.get(BoardService).folders, ctx.board.slug
     present = await asyncio.to_thread(lambda: [path.name for path in folders.workspaces(slug).glob("*")])
     spent = [folders.workspaces(slug) / card for card in await ctx.board.read(queries.spent, present)]
     events = await ctx.board.write(queries.forget_events, event_retention_days * 86400)

@@ -1,0 +1,19 @@
+"""The `Source` class for each kind of run."""
+
+from core.board.worker import CardSource
+from core.chat.answers import ChatSource
+from core.cron.source import JobSource
+from core.delegation.background import BackgroundSource
+from core.delegation.goals import GoalSource
+from core.delegation.subagents import SubagentSource
+from core.runs.run import SourceKind
+from core.runs.source import Source
+
+SOURCES: dict[str, type[Source]] = {
+    SourceKind.BACKGROUND: BackgroundSource,
+    SourceKind.CARD: CardSource,
+    SourceKind.CHAT: ChatSource,
+    SourceKind.GOAL: GoalSource,
+    SourceKind.JOB: JobSource,
+    SourceKind.SUBAGENT: SubagentSource,
+}
