@@ -7,19 +7,19 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar, runtime_checkable
 
-from core.home import Home
-from core.host import Host, HostKind
-from core.lifetime import Lifetime
-from core.secrets import Secrets
+from core.base.home import Home
+from core.base.host import Host, HostKind
+from core.base.lifetime import Lifetime
+from core.base.secrets import Secrets
 from core.settings.profiles import Profile, Profiles
-from core.storage.schema import CONVERSATIONS
+from core.storage.schema import MAIN_SCHEMA
 from core.storage.sqlite import Database
-from core.tasks import Tasks
+from core.storage.tasks import Tasks
 
 if TYPE_CHECKING:
     import httpx
 
-    from core.chat.adapter import Adapter
+    from core.platforms.adapter import Adapter
 
 T = TypeVar("T")
 
@@ -46,7 +46,7 @@ class Services(ABC):
         self.profiles = profiles
         self.host = Host(HostKind.GATEWAY)  # this process; a one-off command queues its runs for the gateway
         self.lifetime = Lifetime()
-        self.db = Database(home.path / "talaria.db", CONVERSATIONS)
+        self.db = Database(home.path / "talaria.db", MAIN_SCHEMA)
         self.tasks = Tasks()  # background work that is cancelled when the process stops
         self._parts: dict[object, Any] = {}
 
@@ -65,9 +65,9 @@ class Services(ABC):
     @cached_property
     def http(self) -> httpx.AsyncClient:
         """The shared HTTP client. It honours `HTTPS_PROXY`, and follows no redirects."""
-        from core.http import client  # noqa: PLC0415  (loads aiohttp)
+        from core.base.http import create_client  # loads aiohttp
 
-        return client(self.profile.env)
+        return create_client(self.profile.env)
 
     @cached_property
     def adapters(self) -> Mapping[str, Adapter]:

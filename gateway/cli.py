@@ -12,16 +12,16 @@ from typing import NoReturn, TextIO
 
 import uvloop
 
-from core.chat.vocabulary import OPERATOR
+from core.base.errors import UsageError, UserError
+from core.base.lifetime import RESTART_EXIT_CODE
+from core.base.secrets import Secrets
+from core.base.text import Phrase
 from core.commands.command import CommandContext
-from core.commands.grammar import HelpAsked
+from core.commands.grammar import HelpRequested
 from core.commands.registry import Commands
-from core.lifetime import RESTART
-from core.refusal import Misuse, Refusal
-from core.secrets import Secrets
-from core.text import Phrase
+from core.platforms.types import OPERATOR
 from gateway.config.profiles import find_home
-from gateway.printer import Printer
+from gateway.tty.printer import Printer
 from gateway.wiring import Wiring
 
 _SHORTHANDS = {
@@ -48,7 +48,7 @@ def main() -> NoReturn:
 
 def run(argv: Sequence[str]) -> int:
     secrets = Secrets()
-    logging.lastResort = _Warnings(Printer(sys.stderr, os.environ, secrets))
+    logging.lastResort = _WarningHandler(Printer(sys.stderr, os.environ, secrets))
     with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
         return runner.run(execute(argv, os.environ, sys.stdout, sys.stderr, secrets))
 
@@ -59,52 +59,54 @@ async def execute(
     secrets = secrets or Secrets()
     printer, errors = Printer(out, environ, secrets), Printer(err, environ, secrets)
     try:
-        profile, words = _take_profile(list(argv))
+        profile, words = _split_profile_flag(list(argv))
         async with Wiring(find_home(environ, profile), environ, secrets=secrets) as services:
-            invocation = services.get(Commands).from_words(_spelled_out(words))
-            show = partial(printer.reply, as_json=invocation.as_json, indent=None)
+            invocation = services.get(Commands).parse_argv(_expand_shorthands(words))
+            show = partial(printer.print_reply, as_json=invocation.as_json, indent=None)
             reply = await invocation.run(CommandContext(services, OPERATOR, show=show))
-    except HelpAsked as asked:
-        printer.say(asked.text)
+    except HelpRequested as asked:
+        printer.print_text(asked.text)
         return 0
-    except Refusal as refusal:
-        errors.say(refusal.text)
+    except UserError as refusal:
+        errors.print_text(refusal.text)
         return refusal.exit_code
     except OSError as error:
         if error.filename is None and error.errno != errno.ENOSPC:
             raise
         place = str(error.filename or "the disk")
-        errors.say(Phrase("Cannot use {path}: {cause}.", path=place, cause=error.strerror or ""))
+        errors.print_text(Phrase("Cannot use {path}: {cause}.", path=place, cause=error.strerror or ""))
         return 1
     for warning in reply.warnings:
-        errors.say(warning)
-    printer.reply(reply, as_json=invocation.as_json, indent=2)
-    if reply.exit_code == RESTART:
-        from gateway.service import start_again
+        errors.print_text(warning)
+    printer.print_reply(reply, as_json=invocation.as_json, indent=2)
+    if reply.exit_code == RESTART_EXIT_CODE:
+        from gateway.service.lifecycle import restart_process
 
-        start_again(environ, ["-p", services.home.profile, *words])  # by name, since the active one may have changed
+        restart_process(
+            environ, ["-p", services.home.profile, *words]
+        )  # by name, since the active one may have changed
     return reply.exit_code
 
 
-def _take_profile(words: list[str]) -> tuple[str | None, list[str]]:
+def _split_profile_flag(words: list[str]) -> tuple[str | None, list[str]]:
     """It may stand anywhere before `--`."""
     for at, word in enumerate(words[: words.index("--")] if "--" in words else words):
         if word.startswith("--profile="):
             return word.partition("=")[2], words[:at] + words[at + 1 :]
         if word in ("-p", "--profile"):
             if at + 1 == len(words):
-                raise Misuse("{flag} needs the name of a profile.", flag=word)
+                raise UsageError("{flag} needs the name of a profile.", flag=word)
             return words[at + 1], words[:at] + words[at + 2 :]
     return None, words
 
 
-def _spelled_out(words: list[str]) -> list[str]:
+def _expand_shorthands(words: list[str]) -> list[str]:
     if words and words[0] in _SHORTHANDS:
         return [*_SHORTHANDS[words[0]], *words[1:]]
     return words if words and not words[0].startswith("-") else ["chat", *words]
 
 
-class _Warnings(logging.Handler):
+class _WarningHandler(logging.Handler):
     """For a command that opens no log. Python's own stand-in would print them with their secrets."""
 
     def __init__(self, printer: Printer) -> None:
@@ -112,4 +114,4 @@ class _Warnings(logging.Handler):
         self._printer = printer
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._printer.say(self.format(record))
+        self._printer.print_text(self.format(record))

@@ -1,11 +1,11 @@
 """The `Source` class for each kind of run."""
 
-from core.board.worker import CardSource
-from core.chat.answers import ChatSource
+from core.chat.source import ChatSource
 from core.cron.source import JobSource
 from core.delegation.background import BackgroundSource
 from core.delegation.goals import GoalSource
 from core.delegation.subagents import SubagentSource
+from core.kanban.dispatch.source import CardSource
 from core.runs.run import SourceKind
 from core.runs.source import Source
 

@@ -6,15 +6,15 @@ import logging
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from core.chat.admins import tell_admins
-from core.home import Home
-from core.secrets import Secrets
+from core.base.home import Home
+from core.base.secrets import Secrets
+from core.base.text import Phrase
 from core.services import Services
-from core.text import Phrase
+from core.sessions.admins import notify_admins
 from gateway.config.profiles import ProfileFiles
 
 if TYPE_CHECKING:
-    from core.chat.adapter import Adapter
+    from core.platforms.adapter import Adapter
     from core.runs.source import Source
     from core.settings.platforms import PlatformSettings
     from core.settings.profiles import Profile
@@ -23,8 +23,8 @@ log = logging.getLogger(__name__)
 
 
 class Wiring(Services):
-    command_packages = ("core.commands.families", "gateway.commands")
-    tool_package = "core.tools.toolsets"
+    command_packages = ("core.builtin.commands", "gateway.commands")
+    tool_package = "core.builtin.tools"
 
     def __init__(self, home: Home, environ: Mapping[str, str], *, secrets: Secrets | None = None) -> None:
         secrets = secrets or Secrets()
@@ -35,7 +35,7 @@ class Wiring(Services):
         return {name: profile.platforms[name].build(section) for name, section in platforms_on(profile).items()}
 
     def source_class(self, kind: str) -> type[Source]:
-        from gateway.run_sources import SOURCES  # noqa: PLC0415  (loads pydantic)
+        from gateway.run_sources import SOURCES  # loads pydantic
 
         return SOURCES[kind]
 
@@ -45,15 +45,15 @@ class Wiring(Services):
             notice = Phrase(
                 "A change to the settings was rejected, so the last valid settings still apply. {error}", error=fault
             )
-            self.tasks.start(tell_admins(self, notice))
+            self.tasks.start(notify_admins(self, notice))
 
 
 def platforms_on(profile: Profile) -> dict[str, PlatformSettings]:
     """Their settings, each with the proxy that applies to it."""
-    from core.http import proxy_for  # noqa: PLC0415  (loads aiohttp)
+    from core.base.http import proxy_for  # loads aiohttp
 
     return {
         name: section.model_copy(update={"proxy": section.proxy or proxy_for(section.base_url, profile.env) or ""})
         for name, section in profile.settings.platforms.items()
-        if section.is_on
+        if section.is_active
     }

@@ -1,6 +1,6 @@
 """Finds the fixed messages that a chat can be shown. `python -m tests.catalogues` compares each catalogue with them.
 
-A message is the template of a `Phrase` or of any kind of `Refusal`, or a piece of a chat command's help.
+A message is the template of a `Phrase` or of any kind of `UserError`, or a piece of a chat command's help.
 Those in `SOURCES` count, except in a command that is only for the CLI, and except a refusal in `FOR_MODELS`.
 """
 
@@ -11,23 +11,29 @@ from functools import cache
 from pathlib import Path
 from string import Formatter
 
-from core.chat.vocabulary import OPERATOR
+from core.base.i18n import CATALOGUES
+from core.base.text import Phrase
 from core.commands import listing
 from core.commands.command import Surface, translatable
 from core.commands.grammar import grammar_of
-from core.commands.registry import Registry
-from core.languages import CATALOGUES
-from core.text import Phrase
+from core.commands.registry import CommandRegistry
+from core.platforms.types import OPERATOR
 from gateway.wiring import Wiring
 
 ROOT = Path(__file__).parent.parent
 SOURCES = (
     *("core", "adapters/discord", "adapters/slack", "adapters/telegram"),
-    *("gateway/commands", "gateway/mixtures.py", "gateway/wiring.py"),
-    *(f"gateway/config/{name}.py" for name in ("editing", "files", "layers", "profiles")),
+    *("gateway/commands", "gateway/config/moa_presets.py", "gateway/wiring.py"),
+    *(f"gateway/config/{name}.py" for name in ("editing", "files", "loader", "profiles", "syntax_errors")),
 )
-FOR_MODELS = ("core/tools", "core/approvals/approvals.py", "core/terminals/edits.py", "core/terminals/files.py")
-PASS_ONE_ON = ("Refusal", "translatable")  # their templates are found where they are written
+FOR_MODELS = (
+    "core/tools",
+    "core/builtin/tools",
+    "core/approvals/approvals.py",
+    "core/terminals/edits.py",
+    "core/terminals/files.py",
+)
+PASS_ONE_ON = ("UserError", "translatable")  # their templates are found where they are written
 
 
 @cache
@@ -38,9 +44,9 @@ def modules():
 
 @cache
 def kinds():
-    """`Phrase`, `Refusal`, and everything that descends from either."""
+    """`Phrase`, `UserError`, and everything that descends from either."""
     classes = [node for tree in modules().values() for node in tree.body if isinstance(node, ast.ClassDef)]
-    found = {"Phrase", "Refusal"}
+    found = {"Phrase", "UserError"}
     while more := {each.name for each in classes if found & set(map(_name, each.bases))} - found:
         found |= more
     return found
@@ -59,8 +65,8 @@ def templates():
 
 def help_texts():
     """What `/help`, `/help NAME` and the menus show."""
-    registry = Registry(Wiring.command_packages)
-    texts = [(item.name, item.summary) for item in listing.built_in(registry, OPERATOR, Surface.CHAT)]
+    registry = CommandRegistry(Wiring.command_packages)
+    texts = [(item.name, item.summary) for item in listing.list_built_in(registry, OPERATOR, Surface.CHAT)]
     for each in registry.all(Surface.CHAT):
         if not each.hidden:
             texts.append((each.path, (translatable(each.summary), grammar_of(each).help("/"))))

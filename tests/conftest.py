@@ -50,8 +50,8 @@ def pytest_generate_tests(metafunc):
 def unhurried():
     """Slack's adapter drops details that would make its acknowledgement late. A busy machine must not bring that on."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("adapters.slack.events.LOOKUP_SECONDS", 30)
-        patch.setattr("adapters.slack.listener.CATCH_UP_SECONDS", 30)
+        patch.setattr("adapters.slack.parsing.LOOKUP_TIMEOUT_SECONDS", 30)
+        patch.setattr("adapters.slack.listener.CATCH_UP_TIMEOUT_SECONDS", 30)
         yield
 
 

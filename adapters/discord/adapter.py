@@ -12,40 +12,51 @@ from typing import Any
 import discord
 from discord.http import Route
 
-from adapters import downloads
+from adapters.common import downloads
 from adapters.discord import menu, parsing, rendering
-from adapters.discord.client import Client
-from adapters.discord.failures import Code, Rejected, despite, translated
-from adapters.discord.interactions import Interactions, Token
-from adapters.discord.listener import Listener
+from adapters.discord.client import DiscordClient
+from adapters.discord.errors import DiscordError, ErrorCode, ignore_errors, translate_errors
+from adapters.discord.interactions import Interactions, InteractionToken
+from adapters.discord.listener import DiscordListener
 from adapters.discord.settings import DiscordSettings
 from adapters.discord.threads import Threads
-from adapters.discord.transport import Transport
-from core.chat.adapter import Call, Gone, Limits, Link, MenuItem, Page, Per, Rate, Reaction, Refused
-from core.chat.vocabulary import Address, Attachment, Quote, Said
-from core.delivery.styled import Styled
-from core.tasks import Locks
+from adapters.discord.transport import DiscordTransport
+from core.platforms.adapter import (
+    AdapterHost,
+    CallKind,
+    Limits,
+    MenuItem,
+    MessageGone,
+    OutgoingMessage,
+    RateLimit,
+    RateScope,
+    Reaction,
+    Rejected,
+)
+from core.platforms.styled import StyledText
+from core.platforms.types import Address, Attachment, IncomingMessage, Quote
+from core.storage.tasks import KeyedLocks
 
 # Only the overall rate is published. The transport also heeds the rate headers, in case the others change.
 LIMITS = Limits(
-    characters=rendering.CHARACTERS,
-    rates=(
-        Rate(5, 5, Per.THREAD, frozenset({Call.SEND, Call.UPLOAD})),
-        Rate(5, 5, Per.THREAD, frozenset({Call.EDIT})),
-        Rate(5, 5, Per.THREAD, frozenset({Call.TYPING})),
-        Rate(5, 1, Per.THREAD, frozenset({Call.DELETE})),
-        Rate(4, 1, Per.CHAT, frozenset({Call.REACT})),
-        Rate(50, 1, Per.BOT, frozenset(Call)),
+    max_characters=rendering.MAX_LENGTH,
+    rate_limits=(
+        RateLimit(5, 5, RateScope.THREAD, frozenset({CallKind.SEND, CallKind.UPLOAD})),
+        RateLimit(5, 5, RateScope.THREAD, frozenset({CallKind.EDIT})),
+        RateLimit(5, 5, RateScope.THREAD, frozenset({CallKind.TYPING})),
+        RateLimit(5, 1, RateScope.THREAD, frozenset({CallKind.DELETE})),
+        RateLimit(4, 1, RateScope.CHAT, frozenset({CallKind.REACT})),
+        RateLimit(50, 1, RateScope.BOT, frozenset(CallKind)),
     ),
-    drops_repeats_for=120,  # Discord says "a few minutes"
+    dedup_seconds=120,  # Discord says "a few minutes"
     typing_seconds=10,
-    download_bytes=25 * 2**20,
-    upload_bytes=10 * 2**20,
+    max_download_bytes=25 * 2**20,
+    max_upload_bytes=10 * 2**20,
 )
 _EMOJI = {Reaction.SEEN: "👀", Reaction.DONE: "✅", Reaction.FAILED: "❌"}
-_NOT_ALLOWED_HERE = (Code.NO_ACCESS, Code.NO_PERMISSION)
-_NO_MORE = (Code.UNKNOWN_MESSAGE, Code.UNKNOWN_CHANNEL)
-_MESSAGE = "/channels/{channel_id}/messages/{message}"
+_FORBIDDEN_CODES = (ErrorCode.NO_ACCESS, ErrorCode.NO_PERMISSION)
+_NOT_FOUND_CODES = (ErrorCode.UNKNOWN_MESSAGE, ErrorCode.UNKNOWN_CHANNEL)
+_MESSAGE_PATH = "/channels/{channel_id}/messages/{message}"
 
 
 def build(settings: DiscordSettings) -> "DiscordAdapter":
@@ -56,131 +67,137 @@ class DiscordAdapter:
     def __init__(self, settings: DiscordSettings) -> None:
         self.limits = LIMITS
         self._settings = settings
-        self._transport = Transport(settings, lambda: next(rate for rate in self.limits.rates if rate.per is Per.BOT))
-        self.client = Client(self._transport)
+        self._transport = DiscordTransport(
+            settings, lambda: next(rate for rate in self.limits.rate_limits if rate.scope is RateScope.BOT)
+        )
+        self.client = DiscordClient(self._transport)
         self._interactions = Interactions(self.client)
         self._threads = Threads(self.client)
-        self._reacting = Locks()  # by channel, which takes one change at a time
+        self._reaction_locks = KeyedLocks()  # by channel, which takes one change at a time
 
-    async def listen(self, link: Link) -> None:
-        self._interactions.link = link
-        notes = await link.notes()
-        await Listener(self.client, self._settings, self._interactions, self._threads, link, notes).run()
+    async def listen(self, host: AdapterHost) -> None:
+        self._interactions.host = host
+        notes = await host.load_state()
+        await DiscordListener(self.client, self._settings, self._interactions, self._threads, host, notes).run()
 
     async def close(self) -> None:
         await self._transport.close()
 
-    def fits(self, body: Styled) -> bool:
-        return rendering.length(rendering.render(body)) <= rendering.CHARACTERS
+    def fits(self, body: StyledText) -> bool:
+        return rendering.utf16_length(rendering.render(body)) <= rendering.MAX_LENGTH
 
-    async def send(self, to: Address, page: Page, *, key: str) -> str:
-        return await self._post(to, rendering.payload(page), None, key)
+    async def send(self, to: Address, message: OutgoingMessage, *, key: str) -> str:
+        return await self._create_message(to, rendering.render_message(message), None, key)
 
     async def upload(self, to: Address, file: Path, *, key: str) -> str:
         try:
             content = await asyncio.to_thread(file.read_bytes)
         except OSError as error:
-            raise Refused(f"{file.name} cannot be read: {error.strerror}") from error
+            raise Rejected(f"{file.name} cannot be read: {error.strerror}") from error
         name = "".join(char if char.isprintable() else "_" for char in file.name)
         message = {"attachments": [{"id": 0, "filename": name}], "allowed_mentions": {"parse": []}}
-        return await self._post(to, message, (name, content), key)
+        return await self._create_message(to, message, (name, content), key)
 
-    async def edit(self, to: Address, ref: str, page: Page) -> None:
+    async def edit(self, to: Address, ref: str, message: OutgoingMessage) -> None:
         try:
-            await self._change("PATCH", to, ref, json=rendering.payload(page))
-        except Rejected as error:
-            if error.code in (*_NO_MORE, Code.THREAD_ARCHIVED, Code.EDITED_TOO_OFTEN):
-                raise Gone(str(error)) from error
+            await self._modify_message("PATCH", to, ref, json=rendering.render_message(message))
+        except DiscordError as error:
+            if error.code in (*_NOT_FOUND_CODES, ErrorCode.THREAD_ARCHIVED, ErrorCode.EDITED_TOO_OFTEN):
+                raise MessageGone(str(error)) from error
             raise
 
     async def delete(self, to: Address, ref: str) -> None:
-        with despite(*_NO_MORE):
-            await self._change("DELETE", to, ref)
+        with ignore_errors(*_NOT_FOUND_CODES):
+            await self._modify_message("DELETE", to, ref)
 
-    async def typing(self, to: Address) -> None:
+    async def send_typing(self, to: Address) -> None:
         path = "/channels/{channel_id}/typing"
-        await self._threads.within(to, lambda channel: self.client.call(Route("POST", path, channel_id=channel)))
+        await self._threads.call_in_thread(
+            to, lambda channel: self.client.call(Route("POST", path, channel_id=channel))
+        )
 
     async def react(self, to: Address, reaction: Reaction) -> None:
         if not to.reply_to:  # a slash command leaves no message of the person's
             return
-        channel = self._threads.home_of_question(to)
-        path = _MESSAGE + "/reactions/{emoji}/@me"
+        channel = self._threads.reply_target_channel_id(to)
+        path = _MESSAGE_PATH + "/reactions/{emoji}/@me"
         route = partial(Route, path=path, metadata="reactions", channel_id=channel, message=to.reply_to)
-        async with self._reacting[channel]:
-            with despite(*_NO_MORE):
+        async with self._reaction_locks[channel]:
+            with ignore_errors(*_NOT_FOUND_CODES):
                 await self.client.call(route("PUT", emoji=_EMOJI[reaction]))
                 if reaction is not Reaction.SEEN:
                     await self.client.call(route("DELETE", emoji=_EMOJI[Reaction.SEEN]))
 
     async def download(self, attachment: Attachment, target: Path, *, limit: int) -> None:
         channel, message, file, url = attachment.ref.split(" ", 3)
-        if await self._fetch(url, target, limit):
+        if await self._download_url(url, target, limit):
             return
-        with translated():  # the address has expired, and reading the message again renews it
+        with translate_errors():  # the address has expired, and reading the message again renews it
             again = await self.client.get_partial_messageable(int(channel)).fetch_message(int(message))
-        urls = {ref[2]: ref[3] for ref in (each.ref.split(" ", 3) for each in parsing.attachments(again))}
-        if file not in urls or not await self._fetch(urls[file], target, limit):
-            raise Refused(f"{attachment.name} is no longer on Discord")
+        urls = {ref[2]: ref[3] for ref in (each.ref.split(" ", 3) for each in parsing.parse_attachments(again))}
+        if file not in urls or not await self._download_url(urls[file], target, limit):
+            raise Rejected(f"{attachment.name} is no longer on Discord")
 
-    async def said_before(self, said: Said, limit: int) -> Sequence[Quote]:
+    async def messages_before(self, said: IncomingMessage, limit: int) -> Sequence[Quote]:
         """Leaves out what others said to the bot, which belongs to their own sessions."""
         if said.to.direct or self.client.user is None:
             return ()
         me, quotes = self.client.user.id, []
-        number = int(self._threads.home_of_question(said.to))
+        number = int(self._threads.reply_target_channel_id(said.to))
         known = self.client.get_channel(number)  # with it, roles and channels are given their names
         channel = known if isinstance(known, discord.abc.Messageable) else self.client.get_partial_messageable(number)
-        with despite(*_NOT_ALLOWED_HERE):
+        with ignore_errors(*_FORBIDDEN_CODES):
             async for message in channel.history(limit=limit, before=discord.Object(int(said.id))):
                 if message.author.id == me:
                     break
-                if parsing.is_chatter(message, me):
-                    quotes.append(parsing.quote(message, me))
+                if parsing.is_between_people(message, me):
+                    quotes.append(parsing.parse_quote(message, me))
         return quotes[::-1]
 
     async def set_menu(self, items: Sequence[MenuItem]) -> None:
         await menu.publish(self.client, items)
 
-    async def _post(self, to: Address, message: dict[str, Any], file: tuple[str, bytes] | None, key: str) -> str:
+    async def _create_message(
+        self, to: Address, message: dict[str, Any], file: tuple[str, bytes] | None, key: str
+    ) -> str:
         """A command's first answer replaces "thinking…". The rest go to the channel, where a repeat is dropped."""
 
         async def call(route: Route, **more: Any) -> str:
-            return str((await self.client.call(route, **_request(message | more, file)))["id"])
+            return str((await self.client.call(route, **_request_body(message | more, file)))["id"])
 
         async def call_channel(channel: str) -> str:
             route = Route("POST", "/channels/{channel_id}/messages", channel_id=channel)
             if to.reply_to and to.reply_to != channel:
-                with despite(Code.REPLY_NEEDS_HISTORY):
+                with ignore_errors(ErrorCode.REPLY_NEEDS_HISTORY):
                     reference = {"message_id": to.reply_to, "fail_if_not_exists": False}
                     return await call(route, nonce=key, enforce_nonce=True, message_reference=reference)
             return await call(route, nonce=key, enforce_nonce=True)
 
-        token = Token.if_live(to.token)
+        token = InteractionToken.parse_unexpired(to.token)
         if token and await self._interactions.claim_placeholder(token, key):
-            with contextlib.suppress(Rejected):  # it was deleted, or the command was acknowledged too late
+            with contextlib.suppress(DiscordError):  # it was deleted, or the command was acknowledged too late
                 return await call(token.route("PATCH", "@original"))
         try:
-            return await self._threads.within(to, call_channel)
-        except Rejected as error:
-            if token is None or error.code not in _NOT_ALLOWED_HERE:
+            return await self._threads.call_in_thread(to, call_channel)
+        except DiscordError as error:
+            if token is None or error.code not in _FORBIDDEN_CODES:
                 raise
             return await call(token.route("POST"))
 
-    async def _change(self, method: str, to: Address, ref: str, **request: Any) -> None:
+    async def _modify_message(self, method: str, to: Address, ref: str, **request: Any) -> None:
         """A command can come from a channel that the bot is not in. There, only its token works."""
         try:
             await self.client.call(
-                Route(method, _MESSAGE, channel_id=self._threads.channel(to), message=ref), **request
+                Route(method, _MESSAGE_PATH, channel_id=self._threads.channel_id(to), message=ref), **request
             )
-        except Rejected as error:
-            if not (token := Token.if_live(to.token)) or error.code not in _NOT_ALLOWED_HERE:
+        except DiscordError as error:
+            if not (token := InteractionToken.parse_unexpired(to.token)) or error.code not in _FORBIDDEN_CODES:
                 raise
             await self.client.call(token.route(method, ref), **request)
 
-    async def _fetch(self, url: str, target: Path, limit: int) -> bool:
+    async def _download_url(self, url: str, target: Path, limit: int) -> bool:
         """False if the address leads nowhere."""
-        with translated():
+        with translate_errors():
             async with self._transport.session.get(url) as response:
                 if response.status in (403, 404):
                     return False
@@ -190,7 +207,7 @@ class DiscordAdapter:
         return True
 
 
-def _request(message: dict[str, Any], file: tuple[str, bytes] | None) -> dict[str, Any]:
+def _request_body(message: dict[str, Any], file: tuple[str, bytes] | None) -> dict[str, Any]:
     if file is None:
         return {"json": message}
     upload = discord.File(io.BytesIO(file[1]), file[0])

@@ -6,10 +6,10 @@ import discord
 from discord.http import Route
 
 from adapters.discord.adapter import build
-from adapters.discord.client import SCARCE_IDENTIFIES
-from adapters.discord.failures import BAD_TOKEN, NO_INTENT
+from adapters.discord.client import LOW_IDENTIFY_BUDGET
+from adapters.discord.errors import BAD_TOKEN, NO_INTENT
 from adapters.discord.settings import DiscordSettings
-from core.chat.adapter import PlatformError
+from core.platforms.adapter import PlatformError
 
 PERMISSIONS = discord.Permissions(
     view_channel=True,
@@ -37,15 +37,15 @@ async def check(settings: DiscordSettings) -> list[tuple[bool, str]]:
         return [(False, BAD_TOKEN if is_token else f"Discord is out of reach: {error}. Check the network or proxy.")]
     finally:
         await adapter.close()
-    findings = _about_application(application) + _about_servers(servers, application["id"])
-    if (left := gateway["session_start_limit"]["remaining"]) < SCARCE_IDENTIFIES:
+    findings = _check_application(application) + _check_servers(servers, application["id"])
+    if (left := gateway["session_start_limit"]["remaining"]) < LOW_IDENTIFY_BUDGET:
         findings.append(
             (False, f"Discord allows only {left} more connections today. Look in the log for a crash loop.")
         )
     return findings
 
 
-def _about_application(application: dict[str, Any]) -> list[tuple[bool, str]]:
+def _check_application(application: dict[str, Any]) -> list[tuple[bool, str]]:
     flags = discord.ApplicationFlags(gateway_message_content=True, gateway_message_content_limited=True)
     reads = bool(application.get("flags", 0) & flags.value)
     findings = [
@@ -58,7 +58,7 @@ def _about_application(application: dict[str, Any]) -> list[tuple[bool, str]]:
     return findings
 
 
-def _about_servers(servers: list[dict[str, Any]], application: str) -> list[tuple[bool, str]]:
+def _check_servers(servers: list[dict[str, Any]], application: str) -> list[tuple[bool, str]]:
     invitation = discord.utils.oauth_url(application, permissions=PERMISSIONS)
     findings = []
     for server in servers:

@@ -12,20 +12,24 @@ from discord.gateway import DiscordWebSocket, ReconnectWebSocket
 from discord.http import Route
 from discord.state import ConnectionState
 
-from adapters.discord.failures import BAD_TOKEN, NO_INTENT, translated
-from adapters.discord.transport import Transport
-from core.chat.adapter import Offline, PlatformError, Refused, Unsure
+from adapters.discord.errors import BAD_TOKEN, NO_INTENT, translate_errors
+from adapters.discord.transport import DiscordTransport
+from core.platforms.adapter import MaybeSent, NotSent, PlatformError, Rejected
 
 log = logging.getLogger(__name__)
 
 RESUME_DELAYS = (0, 0.25, 1, 2, 4, 8, 16)
-STEADY_SECONDS = 60  # a socket that lasted this long starts the delays afresh
-IDENTIFY_GAP = 5
-SCARCE_IDENTIFIES = 500  # of 1,000 a day. Discord resets the token of a bot that runs out
-_FATAL = {4004: BAD_TOKEN, 4014: NO_INTENT, 4011: "The bot is in over 2,500 servers, which Talaria does not support."}
+STABLE_SOCKET_SECONDS = 60  # a socket that lasted this long starts the delays afresh
+IDENTIFY_INTERVAL_SECONDS = 5
+LOW_IDENTIFY_BUDGET = 500  # of 1,000 a day. Discord resets the token of a bot that runs out
+_FATAL_CLOSE_CODES = {
+    4004: BAD_TOKEN,
+    4014: NO_INTENT,
+    4011: "The bot is in over 2,500 servers, which Talaria does not support.",
+}
 
 
-class _State(ConnectionState["Client"]):
+class _State(ConnectionState["DiscordClient"]):
     def parse_guild_create(self, data: Any) -> None:
         """The SDK's own event comes seconds later, behind that server's first messages."""
         super().parse_guild_create(data)
@@ -36,10 +40,10 @@ class _State(ConnectionState["Client"]):
         """Edits start nothing, and nearly all of them are echoes of the bot's own streaming."""
 
 
-class Client(discord.Client):
+class DiscordClient(discord.Client):
     """Hands each event to `on_event` at once and in order, where the SDK would start a task for each."""
 
-    def __init__(self, transport: Transport) -> None:
+    def __init__(self, transport: DiscordTransport) -> None:
         discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False  # they concern voice channels
         intents = discord.Intents(guilds=True, guild_messages=True, dm_messages=True, message_content=True)
         super().__init__(intents=intents, max_messages=None, guild_ready_timeout=0.01)
@@ -55,49 +59,49 @@ class Client(discord.Client):
             self.on_event(event, *args)
 
     async def call(self, route: Route, **request: Any) -> Any:
-        with translated():
+        with translate_errors():
             return await self.http.request(route, **request)
 
-    async def stay_connected(self, troubled: Callable[[str], None]) -> NoReturn:
+    async def run_session(self, on_error: Callable[[str], None]) -> NoReturn:
         """Hold one session, resuming it over as many sockets as it takes. Fails when it cannot be resumed."""
         await self._async_setup_hook()
-        how: dict[str, Any] = {"initial": True, "gateway": await self._await_turn_to_identify(troubled)}
+        how: dict[str, Any] = {"initial": True, "gateway": await self._wait_to_identify(on_error)}
         delays = iter(RESUME_DELAYS)
         while True:
             opened = time.monotonic()
             try:
-                with translated():
+                with translate_errors():
                     await self._read_socket(how)
             except ReconnectWebSocket as request:
                 if not request.resume:
-                    raise Offline("Discord ended the session") from None
+                    raise NotSent("Discord ended the session") from None
                 cause = "Discord closed the connection"
             except discord.ConnectionClosed as error:
-                raise _closed(error.code) from None
-            except (Offline, Unsure) as error:
+                raise _close_error(error.code) from None
+            except (NotSent, MaybeSent) as error:
                 cause = str(error)
-            if time.monotonic() - opened > STEADY_SECONDS:
+            if time.monotonic() - opened > STABLE_SOCKET_SECONDS:
                 delays = iter(RESUME_DELAYS)
             if not how.get("session") or (delay := next(delays, None)) is None:
-                raise Offline(cause)
-            troubled(cause)
+                raise NotSent(cause)
+            on_error(cause)
             await asyncio.sleep(delay)
 
-    async def _await_turn_to_identify(self, troubled: Callable[[str], None]) -> yarl.URL:
+    async def _wait_to_identify(self, on_error: Callable[[str], None]) -> yarl.URL:
         """Discord keeps the count, so this also slows a process that crashes at every start."""
-        await asyncio.sleep(self._identified_at + IDENTIFY_GAP - time.monotonic())
+        await asyncio.sleep(self._identified_at + IDENTIFY_INTERVAL_SECONDS - time.monotonic())
         gateway = await self.call(Route("GET", "/gateway/bot"))
         left, seconds = (gateway["session_start_limit"][name] for name in ("remaining", "reset_after"))
-        if left < SCARCE_IDENTIFIES:
+        if left < LOW_IDENTIFY_BUDGET:
             wait = seconds / 1000 / max(1, left - 10)
-            troubled(f"Discord allows only {left} more connections today, so the next waits {wait:.0f} s")
+            on_error(f"Discord allows only {left} more connections today, so the next waits {wait:.0f} s")
             await asyncio.sleep(wait)
         self._identified_at = time.monotonic()
         return yarl.URL(gateway["url"])
 
-    async def _read_socket(self, how: dict[str, Any]) -> NoReturn:
+    async def _read_socket(self, options: dict[str, Any]) -> NoReturn:
         """Leaves in `how` what a resume needs."""
-        socket = self.ws = await DiscordWebSocket.from_client(self, **how)
+        socket = self.ws = await DiscordWebSocket.from_client(self, **options)
         try:
             while True:
                 try:
@@ -105,10 +109,14 @@ class Client(discord.Client):
                 except (LookupError, TypeError, ValueError, AttributeError):
                     log.exception("discord.py could not read an event, which is skipped")
         finally:
-            how.update(resume=True, session=socket.session_id, sequence=socket.sequence, gateway=socket.gateway)
+            options.update(resume=True, session=socket.session_id, sequence=socket.sequence, gateway=socket.gateway)
             task = asyncio.current_task()
             await socket.close(1000 if task and task.cancelling() else 4000)  # 1000 shows the bot as offline at once
 
 
-def _closed(code: int) -> PlatformError:
-    return Refused(_FATAL[code]) if code in _FATAL else Offline(f"Discord closed the connection with code {code}")
+def _close_error(code: int) -> PlatformError:
+    return (
+        Rejected(_FATAL_CLOSE_CODES[code])
+        if code in _FATAL_CLOSE_CODES
+        else NotSent(f"Discord closed the connection with code {code}")
+    )

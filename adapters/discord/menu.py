@@ -6,38 +6,38 @@ from typing import Any
 
 from discord.http import Route
 
-from adapters.discord.client import Client
-from adapters.discord.rendering import clipped
-from core.chat.adapter import MenuItem
+from adapters.discord.client import DiscordClient
+from adapters.discord.rendering import truncate
+from core.platforms.adapter import MenuItem
 
-MOST_COMMANDS = 100
+MAX_COMMANDS = 100
 _NAME = re.compile(r"[-\w]{1,32}")
 _TEXT_OPTION = 3
 
 
-async def publish(client: Client, items: Sequence[MenuItem]) -> None:
+async def publish(client: DiscordClient, items: Sequence[MenuItem]) -> None:
     """Only on a change, since Discord allows 200 new commands a day."""
     commands: dict[str, dict[str, Any]] = {}
     for item in items:
-        if _NAME.fullmatch(name := item.name.lower()) and len(commands) < MOST_COMMANDS:
-            commands.setdefault(name, _command(name, item))
+        if _NAME.fullmatch(name := item.name.lower()) and len(commands) < MAX_COMMANDS:
+            commands.setdefault(name, _render_command(name, item))
     application = client.application_id or (await client.call(Route("GET", "/oauth2/applications/@me")))["id"]
     path = f"/applications/{application}/commands"
     published = await client.call(Route("GET", path))
-    if sorted(map(_essence, published)) != sorted(map(_essence, commands.values())):
+    if sorted(map(_comparison_key, published)) != sorted(map(_comparison_key, commands.values())):
         await client.call(Route("PUT", path), json=list(commands.values()))
 
 
-def _command(name: str, item: MenuItem) -> dict[str, Any]:
+def _render_command(name: str, item: MenuItem) -> dict[str, Any]:
     """Arguments are one line of text, which the core parses as it does everywhere else."""
-    arguments = {"type": _TEXT_OPTION, "name": "args", "description": clipped(item.usage.strip(), 100)}
+    arguments = {"type": _TEXT_OPTION, "name": "args", "description": truncate(item.usage.strip(), 100)}
     return {
         "name": name,
-        "description": clipped(item.summary.strip() or name, 100),
+        "description": truncate(item.summary.strip() or name, 100),
         "options": [arguments] if arguments["description"] else [],
     }
 
 
-def _essence(command: dict[str, Any]) -> tuple[str, str, list[tuple[str, str]]]:
+def _comparison_key(command: dict[str, Any]) -> tuple[str, str, list[tuple[str, str]]]:
     options = [(option["name"], option["description"]) for option in command.get("options", ())]
     return command["name"], command["description"], options

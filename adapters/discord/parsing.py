@@ -7,66 +7,68 @@ from typing import Any
 import discord
 
 from adapters.discord.settings import DiscordSettings
-from core.chat.routing import command_line
-from core.chat.vocabulary import Address, Attachment, Incoming, Pressed, Quote, Said, Sender
+from core.platforms.types import Address, Attachment, Author, ButtonPress, IncomingEvent, IncomingMessage, Quote
+from core.sessions.routing import command_line
 
-_SPOKEN = (discord.MessageType.default, discord.MessageType.reply)
+_USER_MESSAGE_TYPES = (discord.MessageType.default, discord.MessageType.reply)
 _MENTION = re.compile(r"<(@!?|@&|#)(\d{1,20})>")
 _CUSTOM_EMOJI = re.compile(r"<a?(:\w+:)\d+>")
 
 
-def is_speech(message: discord.Message, me: int) -> bool:
+def is_user_message(message: discord.Message, me: int) -> bool:
     """Not a notice such as a pin or a join, and not the bot's own."""
-    return message.type in _SPOKEN and message.author.id != me
+    return message.type in _USER_MESSAGE_TYPES and message.author.id != me
 
 
-def is_chatter(message: discord.Message, me: int) -> bool:
+def is_between_people(message: discord.Message, me: int) -> bool:
     """Said by one person to others."""
-    answers = _quote_in(message, me)
-    is_for_us = _names_us(message, me) or message.content.startswith("/") or (answers and answers.ours)
-    return is_speech(message, me) and not message.author.bot and not is_for_us
+    answers = _parse_replied_to(message, me)
+    is_for_us = _mentions_bot(message, me) or message.content.startswith("/") or (answers and answers.ours)
+    return is_user_message(message, me) and not message.author.bot and not is_for_us
 
 
-def said(message: discord.Message, channel: object, me: int, settings: DiscordSettings) -> Said:
+def parse_message(message: discord.Message, channel: object, me: int, settings: DiscordSettings) -> IncomingMessage:
     """`channel` is the message's, looked up if the SDK did not have it."""
-    event = Said(
+    event = IncomingMessage(
         id=str(message.id),
-        to=replace(_address(message.channel.id, channel, message.guild is None), reply_to=str(message.id)),
-        sender=sender(message.author, is_webhook=message.webhook_id is not None),
-        text=_text(message, me),
-        mentioned=_names_us(message, me),
-        quote=_quote_in(message, me),
-        attachments=attachments(message),
+        to=replace(_parse_address(message.channel.id, channel, message.guild is None), reply_to=str(message.id)),
+        sender=parse_author(message.author, is_webhook=message.webhook_id is not None),
+        text=_message_text(message, me),
+        mentioned=_mentions_bot(message, me),
+        quote=_parse_replied_to(message, me),
+        attachments=parse_attachments(message),
     )
-    if event.mentioned and command_line(event) is None and _takes_threads(channel, settings):
+    if event.mentioned and command_line(event) is None and _can_open_thread(channel, settings):
         return replace(event, to=replace(event.to, thread=event.id), opens_thread=True)
     return event
 
 
-def invoked(interaction: discord.Interaction, token: str) -> Incoming | None:
+def parse_interaction(interaction: discord.Interaction, token: str) -> IncomingEvent | None:
     data: dict[str, Any] = dict(interaction.data or {})
-    to = replace(_address(interaction.channel_id, interaction.channel, _is_private(interaction)), token=token)
+    to = replace(_parse_address(interaction.channel_id, interaction.channel, _is_private(interaction)), token=token)
     if interaction.type is discord.InteractionType.component and interaction.message:
         action = data["custom_id"].rstrip(" ")
-        return Pressed(str(interaction.id), to, sender(interaction.user), action, str(interaction.message.id))
+        return ButtonPress(str(interaction.id), to, parse_author(interaction.user), action, str(interaction.message.id))
     if interaction.type is discord.InteractionType.application_command:
         words = [f"/{data['name']}", *(str(option.get("value", "")) for option in data.get("options", ()))]
-        return Said(str(interaction.id), to, sender(interaction.user), " ".join(words), mentioned=True)
+        return IncomingMessage(str(interaction.id), to, parse_author(interaction.user), " ".join(words), mentioned=True)
     return None
 
 
-def quote(message: discord.Message, me: int) -> Quote:
+def parse_quote(message: discord.Message, me: int) -> Quote:
     author = message.author
-    return Quote(str(message.id), author.display_name, _text(message, me), author.id == me, attachments(message))
+    return Quote(
+        str(message.id), author.display_name, _message_text(message, me), author.id == me, parse_attachments(message)
+    )
 
 
-def sender(user: discord.User | discord.Member, *, is_webhook: bool = False) -> Sender:
+def parse_author(user: discord.User | discord.Member, *, is_webhook: bool = False) -> Author:
     """A webhook posts for anyone who has its address, under any name."""
     roles = tuple(str(role.id) for role in user.roles[1:]) if isinstance(user, discord.Member) else ()  # 0: everyone
-    return Sender(str(user.id), user.display_name, roles, bot=user.bot or is_webhook, anonymous=is_webhook)
+    return Author(str(user.id), user.display_name, roles, bot=user.bot or is_webhook, anonymous=is_webhook)
 
 
-def attachments(message: discord.Message) -> tuple[Attachment, ...]:
+def parse_attachments(message: discord.Message) -> tuple[Attachment, ...]:
     """A ref also says where the message is, because the address in it expires."""
     files = [*message.attachments, *(file for copy in message.message_snapshots for file in copy.attachments)]
     return tuple(
@@ -82,17 +84,17 @@ def attachments(message: discord.Message) -> tuple[Attachment, ...]:
     )
 
 
-def _names_us(message: discord.Message, me: int) -> bool:
+def _mentions_bot(message: discord.Message, me: int) -> bool:
     """Only what was typed counts: a reply puts its target among `message.mentions` too."""
-    return any(_is_us(match, message.guild, me) for match in _MENTION.finditer(message.content))
+    return any(_is_bot_mention(match, message.guild, me) for match in _MENTION.finditer(message.content))
 
 
-def _quote_in(message: discord.Message, me: int) -> Quote | None:
+def _parse_replied_to(message: discord.Message, me: int) -> Quote | None:
     replied_to = message.reference and message.reference.resolved
-    return quote(replied_to, me) if isinstance(replied_to, discord.Message) else None
+    return parse_quote(replied_to, me) if isinstance(replied_to, discord.Message) else None
 
 
-def _is_us(mention: re.Match[str], guild: discord.Guild | None, me: int) -> bool:
+def _is_bot_mention(mention: re.Match[str], guild: discord.Guild | None, me: int) -> bool:
     """People often pick the bot's own role from the list, since it has the bot's name."""
     if mention[1] != "@&":
         return int(mention[2]) == me
@@ -100,10 +102,10 @@ def _is_us(mention: re.Match[str], guild: discord.Guild | None, me: int) -> bool
     return bool(role and role.tags and role.tags.bot_id == me)
 
 
-def _text(message: discord.Message, me: int) -> str:
+def _message_text(message: discord.Message, me: int) -> str:
     def named(mention: re.Match[str]) -> str:
         guild, number = message.guild, int(mention[2])
-        if _is_us(mention, guild, me):
+        if _is_bot_mention(mention, guild, me):
             return ""
         if mention[1] == "#":
             return f"#{channel.name}" if guild and (channel := guild.get_channel_or_thread(number)) else mention[0]
@@ -121,7 +123,7 @@ def _text(message: discord.Message, me: int) -> str:
     return "\n".join(lines).strip()
 
 
-def _address(channel_id: int | None, channel: object, direct: bool) -> Address:
+def _parse_address(channel_id: int | None, channel: object, direct: bool) -> Address:
     if isinstance(channel, discord.Thread):
         return Address("discord", str(channel.parent_id), str(channel_id))
     return Address("discord", str(channel_id), direct=direct)
@@ -132,7 +134,7 @@ def _is_private(interaction: discord.Interaction) -> bool:
     return interaction.guild_id is None and not interaction.context.private_channel
 
 
-def _takes_threads(channel: object, settings: DiscordSettings) -> bool:
+def _can_open_thread(channel: object, settings: DiscordSettings) -> bool:
     if not settings.auto_thread or not isinstance(channel, discord.TextChannel) or channel.guild.me is None:
         return False
     may = channel.permissions_for(channel.guild.me)

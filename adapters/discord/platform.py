@@ -1,7 +1,7 @@
 """Registers Discord. discord.py is imported only when the adapter is built or checked."""
 
 from adapters.discord.settings import DiscordSettings
-from core.chat.adapter import Adapter
+from core.platforms.adapter import Adapter
 from core.settings.plugins import Platform
 
 

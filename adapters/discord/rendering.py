@@ -10,21 +10,21 @@ from itertools import chain, count
 from typing import Any
 from urllib.parse import quote
 
-from core.chat.adapter import Key, Page
-from core.chat.vocabulary import Tone
-from core.delivery.styled import Styled
-from core.text import Style
+from core.base.text import Style
+from core.platforms.adapter import OutgoingMessage, RenderedButton
+from core.platforms.styled import StyledText
+from core.platforms.types import ButtonStyle
 
-CHARACTERS = 2000
-LONGEST_ADDRESS = 1500  # a longer one would leave a message no room for its label
-_GAP = "\u200b"  # of no width: keeps marks apart
-_ROWS = _ROW_LENGTH = 5
+MAX_LENGTH = 2000
+MAX_URL_LENGTH = 1500  # a longer one would leave a message no room for its label
+_ZERO_WIDTH_SPACE = "\u200b"  # of no width: keeps marks apart
+_MAX_ROWS = _MAX_BUTTONS_PER_ROW = 5
 _NO_LINK_PREVIEWS = 1 << 2  # for a preview, Discord fetches whatever address the model wrote
-_BUTTON_STYLES = {Tone.PLAIN: 2, Tone.GOOD: 3, Tone.DANGER: 4}
+_BUTTON_STYLES = {ButtonStyle.PLAIN: 2, ButtonStyle.GOOD: 3, ButtonStyle.DANGER: 4}
 _EMPHASES = ((Style.ITALIC, "*"), (Style.BOLD, "**"), (Style.STRIKE, "~~"))
 
-_ENDS_ADDRESS = r"\s<>*`|\\。，、：；！？（）「」"
-_ADDRESS = re.compile(rf"""(https?://[^{_ENDS_ADDRESS}]*[^{_ENDS_ADDRESS}.,:;!?"'\]])""")
+_URL_TERMINATORS = r"\s<>*`|\\。，、：；！？（）「」"
+_URL = re.compile(rf"""(https?://[^{_URL_TERMINATORS}]*[^{_URL_TERMINATORS}.,:;!?"'\]])""")
 _MARKUP = re.compile(
     r"[\\*_~|`\[#]|<(?!\s)|@(?=everyone|here)|:(?=[\w+-]+:|//)"  # anywhere
     r"|^\s*[->+]|^\s*\d+\.(?!\d)"  # at the start of a line
@@ -33,43 +33,43 @@ _BAD_LABEL = re.compile(r"[\\*_~|`\[\]<@\u2600-\u27bf\U0001f000-\U0001faff]|://|
 _Styles = dict[Style, str]
 
 
-def payload(page: Page) -> dict[str, Any]:
+def render_message(message: OutgoingMessage) -> dict[str, Any]:
     """For a send or an edit: an edit inherits none of these."""
-    content = render(page.body)
+    content = render(message.body)
     return {
-        "content": content if content.strip() else _GAP,
-        "components": _components(page.keys),
+        "content": content if content.strip() else _ZERO_WIDTH_SPACE,
+        "components": _render_buttons(message.buttons),
         "allowed_mentions": {"parse": []},
         "flags": _NO_LINK_PREVIEWS,
     }
 
 
-def length(text: str) -> int:
+def utf16_length(text: str) -> int:
     return len(text.encode("utf-16-le", "surrogatepass")) // 2
 
 
-def clipped(text: str, limit: int) -> str:
-    if length(text) <= limit:
+def truncate(text: str, limit: int) -> str:
+    if utf16_length(text) <= limit:
         return text
     return text.encode("utf-16-le", "surrogatepass")[: 2 * limit - 2].decode("utf-16-le", "ignore") + "…"
 
 
-def render(body: Styled) -> str:
-    return "\n".join(map(_line, _lines(body)))
+def render(body: StyledText) -> str:
+    return "\n".join(map(_render_line, _split_lines(body)))
 
 
-def _line(runs: list[tuple[str, _Styles]]) -> str:
-    line = heading = _heading_mark(runs)
+def _render_line(runs: list[tuple[str, _Styles]]) -> str:
+    line = heading = _heading_prefix(runs)
     for text, styles in runs:
-        piece = _run(text, styles | {Style.BOLD: ""} if Style.HEADING in styles and not heading else styles)
+        piece = _render_span(text, styles | {Style.BOLD: ""} if Style.HEADING in styles and not heading else styles)
         would_merge = line.endswith(("*", "~", "`")) and piece.startswith(("*", "~", "`"))
-        line += _GAP + piece if would_merge else piece
+        line += _ZERO_WIDTH_SPACE + piece if would_merge else piece
     if heading and line.rstrip().endswith("#"):  # Discord would take it for the heading's closing mark
-        line += _GAP
+        line += _ZERO_WIDTH_SPACE
     return "> " + line.replace("\n", "\n> ") if Style.QUOTE in runs[0][1] else line
 
 
-def _heading_mark(runs: list[tuple[str, _Styles]]) -> str:
+def _heading_prefix(runs: list[tuple[str, _Styles]]) -> str:
     """Discord has three levels, and only for whole lines. Any other heading is shown in bold."""
     level = runs[0][1].get(Style.HEADING, "")
     is_whole = all(Style.HEADING in styles and Style.BLOCK not in styles for _, styles in runs)
@@ -77,9 +77,9 @@ def _heading_mark(runs: list[tuple[str, _Styles]]) -> str:
     return "#" * int(level) + " " if level in ("1", "2", "3") and is_whole and has_text else ""
 
 
-def _lines(body: Styled) -> Iterator[list[tuple[str, _Styles]]]:
+def _split_lines(body: StyledText) -> Iterator[list[tuple[str, _Styles]]]:
     line: list[tuple[str, _Styles]] = []
-    for text, styles in _runs(body):
+    for text, styles in _split_spans(body):
         for index, piece in enumerate([text] if Style.BLOCK in styles else text.split("\n")):
             if index:
                 yield line or [("", styles)]
@@ -89,7 +89,7 @@ def _lines(body: Styled) -> Iterator[list[tuple[str, _Styles]]]:
     yield line or [("", {})]
 
 
-def _runs(body: Styled) -> Iterator[tuple[str, _Styles]]:
+def _split_spans(body: StyledText) -> Iterator[tuple[str, _Styles]]:
     """Stretches of one style. Code and links take no styles inside them, so that each stays one piece."""
     marks, whole_until = [], 0
     for mark in body.marks:
@@ -97,29 +97,31 @@ def _runs(body: Styled) -> Iterator[tuple[str, _Styles]]:
             marks.append(mark)
             if mark.style in (Style.BLOCK, Style.CODE, Style.LINK):
                 whole_until = mark.end
-    for text, styles in Styled(body.text, tuple(marks)).stretches():
+    for text, styles in StyledText(body.text, tuple(marks)).segments():
         yield text, {style: mark.detail for style, mark in styles.items()}
 
 
-def _run(text: str, styles: _Styles) -> str:
+def _render_span(text: str, styles: _Styles) -> str:
     if not (core := text.strip()):
         return text
     if Style.BLOCK in styles:
         language = styles[Style.BLOCK] if re.fullmatch(r"[A-Za-z0-9_+.#-]{1,32}", styles[Style.BLOCK]) else ""
-        return f"```{language}\n{re.sub('`(?=``)|(?<=``)(?=`)', _spaced, text)}\n```"
+        return f"```{language}\n{re.sub('`(?=``)|(?<=``)(?=`)', _append_zero_width_space, text)}\n```"
     before, _, after = text.partition(core)
     if Style.CODE in styles:
-        return _emphasised(_code(text), styles)
+        return _add_emphasis(_render_code(text), styles)
     return (
-        before + _emphasised(_link(core, styles[Style.LINK]) if Style.LINK in styles else _plain(core), styles) + after
+        before
+        + _add_emphasis(_render_link(core, styles[Style.LINK]) if Style.LINK in styles else _escape_text(core), styles)
+        + after
     )
 
 
-def _spaced(match: re.Match[str]) -> str:
-    return match[0] + _GAP
+def _append_zero_width_space(match: re.Match[str]) -> str:
+    return match[0] + _ZERO_WIDTH_SPACE
 
 
-def _emphasised(markup: str, styles: _Styles) -> str:
+def _add_emphasis(markup: str, styles: _Styles) -> str:
     """Discord looks for the closing mark even inside code and addresses, so one that holds it goes without."""
     if not styles:
         return markup
@@ -130,52 +132,56 @@ def _emphasised(markup: str, styles: _Styles) -> str:
         if style is not Style.STRIKE:
             markup = mark + markup + mark
         elif "~~" not in markup:
-            markup = mark + markup + _GAP * markup.endswith("~") + mark
+            markup = mark + markup + _ZERO_WIDTH_SPACE * markup.endswith("~") + mark
     return markup
 
 
-def _code(text: str) -> str:
+def _render_code(text: str) -> str:
     if "`" not in text:
         return f"`{text}`"
-    return f"``{re.sub('^(?=`)|`(?=`|$)', _spaced, text)}``"
+    return f"``{re.sub('^(?=`)|`(?=`|$)', _append_zero_width_space, text)}``"
 
 
-def _link(label: str, address: str) -> str:
+def _render_link(label: str, address: str) -> str:
     """Discord shows the raw markup of a link that is not to the web, or whose label has an address, marks or emoji."""
     if label in (address, address.removeprefix("mailto:")):
-        return _plain(label)
+        return _escape_text(label)
     target = quote(address, safe="%/:?#@!$&+,;=", errors="replace")
-    if len(target) > LONGEST_ADDRESS:
-        return _plain(label)
+    if len(target) > MAX_URL_LENGTH:
+        return _escape_text(label)
     if _BAD_LABEL.search(label) or not address.startswith(("http://", "https://")):
-        return _plain(f"{label} ({target})")
+        return _escape_text(f"{label} ({target})")
     return f"[{label}](<{target}>)"
 
 
-def _plain(text: str) -> str:
+def _escape_text(text: str) -> str:
     """A backslash would become part of an address, so addresses are fenced off instead."""
-    pieces = _ADDRESS.split(text)
+    pieces = _URL.split(text)
     for index in range(1, len(pieces), 2):
         address = pieces[index]
         end = len(address.rstrip(")")) + min(address.count("("), len(address) - len(address.rstrip(")")))
         pieces[index], pieces[index + 1] = address[:end], address[end:] + pieces[index + 1]
-    return "".join(f"<{piece}>" if index % 2 else _MARKUP.sub(_escaped, piece) for index, piece in enumerate(pieces))
+    return "".join(
+        f"<{piece}>" if index % 2 else _MARKUP.sub(_escape_match, piece) for index, piece in enumerate(pieces)
+    )
 
 
-def _escaped(match: re.Match[str]) -> str:
+def _escape_match(match: re.Match[str]) -> str:
     return f"{match[0][:-1]}\\{match[0][-1]}"
 
 
-def _components(keys: tuple[tuple[Key, ...], ...]) -> list[dict[str, Any]]:
+def _render_buttons(keys: tuple[tuple[RenderedButton, ...], ...]) -> list[dict[str, Any]]:
     rows = [row for row in keys if row]
-    if len(rows) > _ROWS or any(len(row) > _ROW_LENGTH for row in rows):
+    if len(rows) > _MAX_ROWS or any(len(row) > _MAX_BUTTONS_PER_ROW for row in rows):
         every = tuple(chain(*rows))
-        rows = [every[start : start + _ROW_LENGTH] for start in range(0, len(every), _ROW_LENGTH)][:_ROWS]
+        rows = [every[start : start + _MAX_BUTTONS_PER_ROW] for start in range(0, len(every), _MAX_BUTTONS_PER_ROW)][
+            :_MAX_ROWS
+        ]
     taken: set[str] = set()
 
-    def button(key: Key) -> dict[str, Any]:
+    def button(key: RenderedButton) -> dict[str, Any]:
         # Discord refuses two buttons with one id. The spaces come off when one is pressed.
         taken.add(action := next(padded for n in count() if (padded := key.action + " " * n) not in taken))
-        return {"type": 2, "style": _BUTTON_STYLES[key.tone], "label": clipped(key.label, 80), "custom_id": action}
+        return {"type": 2, "style": _BUTTON_STYLES[key.tone], "label": truncate(key.label, 80), "custom_id": action}
 
     return [{"type": 1, "components": [button(key) for key in row]} for row in rows]

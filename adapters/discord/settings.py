@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 from core.settings.platforms import PlatformSettings
-from core.settings.section import Names
+from core.settings.section import NameList
 
 
 class DiscordSettings(PlatformSettings):
@@ -12,7 +12,7 @@ class DiscordSettings(PlatformSettings):
 
     auto_thread: bool = True
     """Answer a mention in a new thread."""
-    no_thread_channels: Names = ()
+    no_thread_channels: NameList = ()
     """Channels in which a mention opens no thread."""
     base_url: str = "https://discord.com/api/v10"
     """Where Discord's API is."""

@@ -12,34 +12,34 @@ import discord
 from discord.gateway import DiscordClientWebSocketResponse
 from discord.http import HTTPClient, Route, json_or_text
 
-from adapters.discord.failures import Code
+from adapters.common.proxy import make_connector
+from adapters.common.rate_limit import CallLimiter
+from adapters.discord.errors import ErrorCode
 from adapters.discord.settings import DiscordSettings
-from adapters.proxy import connector
-from adapters.quota import Quota
-from core.chat.adapter import Rate, Throttled
+from core.platforms.adapter import RateLimit, RateLimited
 
-SHORT_WAIT = 0.3  # for a bucket about to refill, waiting costs less than a turn in the core's queue
+MAX_WAIT_SECONDS = 0.3  # for a bucket about to refill, waiting costs less than a turn in the core's queue
 _TIMEOUT = aiohttp.ClientTimeout(total=600, connect=10, sock_read=30)
-_OVERALL = ("", "")  # in place of a route and its channel
+_GLOBAL_BUCKET = ("", "")  # in place of a route and its channel
 
 
-class Transport(HTTPClient):
+class DiscordTransport(HTTPClient):
     """Tries each request once, and makes none that Discord has said it would throttle."""
 
-    def __init__(self, settings: DiscordSettings, overall: Callable[[], Rate]) -> None:
+    def __init__(self, settings: DiscordSettings, overall: Callable[[], RateLimit]) -> None:
         super().__init__(discord.utils.MISSING)
         self.token = settings.token.strip().removeprefix("Bot ")
-        self._base_url, self._overall = settings.base_url.rstrip("/"), overall
+        self._base_url, self._global_rate = settings.base_url.rstrip("/"), overall
         self._proxy = settings.proxy
         self._started_by = time.monotonic() - time.thread_time()  # the process is at least as old as its work
         self._session: aiohttp.ClientSession | None = None
-        self._empty_until: dict[tuple[str, str], float] = {}
+        self._blocked_until: dict[tuple[str, str], float] = {}
 
     @property
     def session(self) -> aiohttp.ClientSession:
         if self._session is None:
             self._session = aiohttp.ClientSession(
-                connector=connector(self._proxy),
+                connector=make_connector(self._proxy),
                 timeout=_TIMEOUT,
                 headers={"User-Agent": self.user_agent},
                 cookie_jar=aiohttp.DummyCookieJar(),
@@ -48,9 +48,9 @@ class Transport(HTTPClient):
         return self._session
 
     @cached_property
-    def _quota(self) -> Quota:
+    def _global_limiter(self) -> CallLimiter:
         """The core paces its own calls, but opening threads and reading history draw on the same allowance."""
-        return Quota(self._overall().count, self._overall().seconds)
+        return CallLimiter(self._global_rate().count, self._global_rate().seconds)
 
     async def request(
         self,
@@ -62,12 +62,12 @@ class Transport(HTTPClient):
     ) -> Any:
         bucket = (route.metadata or route.key, route.major_parameters)
         is_interaction = route.webhook_token is not None  # exempt from the overall rate, and needs no bot token
-        await self._sit_out(bucket)
+        await self._wait_for_bucket(bucket)
         if not is_interaction:
-            await self._outlive_predecessor()
-            await self._sit_out(_OVERALL)
+            await self._wait_after_restart()
+            await self._wait_for_bucket(_GLOBAL_BUCKET)
         async with (
-            contextlib.nullcontext() if is_interaction else self._quota.turn(),
+            contextlib.nullcontext() if is_interaction else self._global_limiter.acquire(),
             self.session.request(
                 route.method,
                 self._base_url + route.url.removeprefix(Route.BASE),
@@ -79,9 +79,9 @@ class Transport(HTTPClient):
         ):
             data = await json_or_text(response)
         if response.headers.get("X-RateLimit-Remaining") == "0":
-            self._empty_for(bucket, float(response.headers["X-RateLimit-Reset-After"]))
-        if response.status == 429 and (throttled := _throttled(response, data)):
-            self._empty_for(_OVERALL if throttled.everywhere else bucket, throttled.seconds)
+            self._block_bucket(bucket, float(response.headers["X-RateLimit-Reset-After"]))
+        if response.status == 429 and (throttled := _parse_rate_limit(response, data)):
+            self._block_bucket(_GLOBAL_BUCKET if throttled.everywhere else bucket, throttled.seconds)
             raise throttled
         if not response.ok:
             raise discord.HTTPException(response, data)
@@ -96,29 +96,29 @@ class Transport(HTTPClient):
             self._session = None
             await session.close()
 
-    async def _outlive_predecessor(self) -> None:
+    async def _wait_after_restart(self) -> None:
         """The process before this one may have used up the overall rate just as it died."""
-        if (seconds := self._started_by + self._overall().seconds - time.monotonic()) > 0:
+        if (seconds := self._started_by + self._global_rate().seconds - time.monotonic()) > 0:
             await asyncio.sleep(seconds)
 
-    async def _sit_out(self, bucket: tuple[str, str]) -> None:
-        while (seconds := self._empty_until.get(bucket, 0) - asyncio.get_running_loop().time()) > 0:
-            if seconds > SHORT_WAIT:
-                raise Throttled(seconds, everywhere=bucket == _OVERALL)
+    async def _wait_for_bucket(self, bucket: tuple[str, str]) -> None:
+        while (seconds := self._blocked_until.get(bucket, 0) - asyncio.get_running_loop().time()) > 0:
+            if seconds > MAX_WAIT_SECONDS:
+                raise RateLimited(seconds, everywhere=bucket == _GLOBAL_BUCKET)
             await asyncio.sleep(seconds)
 
-    def _empty_for(self, bucket: tuple[str, str], seconds: float) -> None:
+    def _block_bucket(self, bucket: tuple[str, str], seconds: float) -> None:
         now = asyncio.get_running_loop().time()
-        self._empty_until = {key: until for key, until in self._empty_until.items() if until > now}
-        self._empty_until[bucket] = now + seconds + 0.002  # the loop's clock ticks in whole milliseconds
+        self._blocked_until = {key: until for key, until in self._blocked_until.items() if until > now}
+        self._blocked_until[bucket] = now + seconds + 0.002  # the loop's clock ticks in whole milliseconds
 
 
-def _throttled(response: aiohttp.ClientResponse, data: dict[str, Any] | str) -> Throttled | None:
-    if isinstance(data, dict) and data.get("code") == Code.EDITED_TOO_OFTEN:  # waiting is no remedy
+def _parse_rate_limit(response: aiohttp.ClientResponse, data: dict[str, Any] | str) -> RateLimited | None:
+    if isinstance(data, dict) and data.get("code") == ErrorCode.EDITED_TOO_OFTEN:  # waiting is no remedy
         return None
     if isinstance(data, str) or "retry_after" not in data:  # Cloudflare has barred this address
-        return Throttled(float(response.headers.get("Retry-After", 60)), everywhere=True)
-    return Throttled(data["retry_after"], everywhere=data.get("global", False))
+        return RateLimited(float(response.headers.get("Retry-After", 60)), everywhere=True)
+    return RateLimited(data["retry_after"], everywhere=data.get("global", False))
 
 
 def _multipart(fields: Iterable[dict[str, Any]]) -> aiohttp.FormData:

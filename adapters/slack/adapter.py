@@ -8,38 +8,50 @@ from functools import partial
 from pathlib import Path
 
 from adapters.slack import blocks, files
-from adapters.slack.events import Asker, Reader
-from adapters.slack.listener import Listener
+from adapters.slack.api import Json, SlackApi, SlackError, ignore_errors
+from adapters.slack.listener import SlackListener
+from adapters.slack.parsing import EventParser, ReplyContext
 from adapters.slack.settings import SlackSettings
-from adapters.slack.stream_text import signature
+from adapters.slack.stream_markdown import encode_key
 from adapters.slack.streams import LiveStreams
-from adapters.slack.web import Denied, Json, Web, unless
-from core.chat.adapter import Call, Gone, Limits, Link, Page, Per, Rate, Reaction, Throttled
-from core.chat.vocabulary import Address, Attachment, Quote, Said
-from core.delivery.styled import Styled
+from core.platforms.adapter import (
+    AdapterHost,
+    CallKind,
+    Limits,
+    MessageGone,
+    OutgoingMessage,
+    RateLimit,
+    RateLimited,
+    RateScope,
+    Reaction,
+)
+from core.platforms.styled import StyledText
+from core.platforms.types import Address, Attachment, IncomingMessage, Quote
 
 LIMITS = Limits(
-    characters=blocks.BODY_BYTES,
-    rates=(
-        Rate(3, 3, Per.CHAT, frozenset({Call.SEND, Call.UPLOAD}), steady=True),
-        Rate(300, 60, Per.BOT, frozenset({Call.SEND})),
-        Rate(50, 60, Per.BOT, frozenset({Call.EDIT, Call.STREAM_END})),  # ending a stream includes an edit
-        Rate(50, 60, Per.BOT, frozenset({Call.DELETE})),
-        Rate(100, 60, Per.BOT, frozenset({Call.UPLOAD})),
-        Rate(20, 60, Per.BOT, frozenset({Call.STREAM_START})),
-        Rate(100, 60, Per.BOT, frozenset({Call.STREAM_GROW})),
-        Rate(20, 60, Per.BOT, frozenset({Call.STREAM_END})),
-        Rate(600, 60, Per.BOT, frozenset({Call.TYPING})),
-        Rate(50, 60, Per.BOT, frozenset({Call.REACT})),
+    max_characters=blocks.MAX_BODY_BYTES,
+    rate_limits=(
+        RateLimit(3, 3, RateScope.CHAT, frozenset({CallKind.SEND, CallKind.UPLOAD}), token_bucket=True),
+        RateLimit(300, 60, RateScope.BOT, frozenset({CallKind.SEND})),
+        RateLimit(
+            50, 60, RateScope.BOT, frozenset({CallKind.EDIT, CallKind.STREAM_END})
+        ),  # ending a stream includes an edit
+        RateLimit(50, 60, RateScope.BOT, frozenset({CallKind.DELETE})),
+        RateLimit(100, 60, RateScope.BOT, frozenset({CallKind.UPLOAD})),
+        RateLimit(20, 60, RateScope.BOT, frozenset({CallKind.STREAM_START})),
+        RateLimit(100, 60, RateScope.BOT, frozenset({CallKind.STREAM_GROW})),
+        RateLimit(20, 60, RateScope.BOT, frozenset({CallKind.STREAM_END})),
+        RateLimit(600, 60, RateScope.BOT, frozenset({CallKind.TYPING})),
+        RateLimit(50, 60, RateScope.BOT, frozenset({CallKind.REACT})),
     ),
     typing_seconds=100,
-    command_mark="!",
-    download_bytes=100 * 2**20,
-    upload_bytes=2**30,
+    command_prefix="!",
+    max_download_bytes=100 * 2**20,
+    max_upload_bytes=2**30,
 )
 
 CLOCK_SKEW_SECONDS = 300
-_RESPONSE = "response:"  # starts the ref of a message sent to a `response_url`, which returns no ts
+_RESPONSE_URL_REF_PREFIX = "response:"  # starts the ref of a message sent to a `response_url`, which returns no ts
 _NOT_A_MEMBER = ("not_in_channel", "channel_not_found")
 _UNEDITABLE = ("message_not_found", "cant_update_message", "edit_window_closed")
 _EMOJI = {Reaction.SEEN: "eyes", Reaction.DONE: "white_check_mark", Reaction.FAILED: "x"}
@@ -48,128 +60,132 @@ _EMOJI = {Reaction.SEEN: "eyes", Reaction.DONE: "white_check_mark", Reaction.FAI
 class SlackAdapter:
     def __init__(self, settings: SlackSettings) -> None:
         self.limits = LIMITS
-        self._web = Web(settings)
-        self._streams = LiveStreams(self._web)
-        self._reader: Reader | None = None
+        self._api = SlackApi(settings)
+        self._streams = LiveStreams(self._api)
+        self._parser: EventParser | None = None
 
-    async def listen(self, link: Link) -> None:
-        me = await self._web.identify()
-        self._reader = Reader(self._web, me)
-        await Listener(self._web, me, self._reader, self._streams, link).run()
+    async def listen(self, host: AdapterHost) -> None:
+        me = await self._api.identify()
+        self._parser = EventParser(self._api, me)
+        await SlackListener(self._api, me, self._parser, self._streams, host).run()
 
-    def fits(self, body: Styled) -> bool:
+    def fits(self, body: StyledText) -> bool:
         return blocks.fits(body)
 
-    async def send(self, to: Address, page: Page, *, key: str) -> str:
-        shown = blocks.message(page) | {"parse": "none", "unfurl_links": False, "unfurl_media": False}
+    async def send(self, to: Address, message: OutgoingMessage, *, key: str) -> str:
+        shown = blocks.render_message(message) | {"parse": "none", "unfurl_links": False, "unfurl_media": False}
         shown |= {"thread_ts": to.thread} if to.thread else {}
         try:
-            sent = await self._web.call("chat.postMessage", channel=to.chat, metadata=_metadata(key), **shown)
-        except Denied as error:
+            sent = await self._api.call("chat.postMessage", channel=to.chat, metadata=_metadata(key), **shown)
+        except SlackError as error:
             # A `response_url` takes five messages and no edits, so it is not spent on previews.
-            if error.code not in _NOT_A_MEMBER or page.unfinished or not (url := Asker.of(to).response_url):
+            if (
+                error.code not in _NOT_A_MEMBER
+                or message.unfinished
+                or not (url := ReplyContext.from_address(to).response_url)
+            ):
                 raise
-            await self._web.post(url, json=shown | {"response_type": "in_channel", "replace_original": False})
-            return _RESPONSE + key
+            await self._api.post(url, json=shown | {"response_type": "in_channel", "replace_original": False})
+            return _RESPONSE_URL_REF_PREFIX + key
         return str(sent["ts"])
 
-    async def edit(self, to: Address, ref: str, page: Page) -> None:
-        if ref.startswith(_RESPONSE):
-            raise Gone("the bot is not in the channel")
-        await self._change("chat.update", to, ref, parse="none", **blocks.message(page))
+    async def edit(self, to: Address, ref: str, message: OutgoingMessage) -> None:
+        if ref.startswith(_RESPONSE_URL_REF_PREFIX):
+            raise MessageGone("the bot is not in the channel")
+        await self._modify_message("chat.update", to, ref, parse="none", **blocks.render_message(message))
 
     async def delete(self, to: Address, ref: str) -> None:
         if ref.startswith("F"):
-            with unless("file_not_found", "file_deleted"):
-                await self._web.call("files.delete", file=ref)
-        elif not ref.startswith(_RESPONSE):
-            with contextlib.suppress(Gone):
-                await self._change("chat.delete", to, ref)
+            with ignore_errors("file_not_found", "file_deleted"):
+                await self._api.call("files.delete", file=ref)
+        elif not ref.startswith(_RESPONSE_URL_REF_PREFIX):
+            with contextlib.suppress(MessageGone):
+                await self._modify_message("chat.delete", to, ref)
 
-    async def recall(self, to: Address, key: str, since: float) -> str | None:
-        reader = await self._known_reader()
-        async for message in self._history(to, oldest=f"{since - CLOCK_SKEW_SECONDS:.6f}", include_all_metadata=1):
-            has_key = message.get("metadata") == _metadata(key) or signature(key) in message.get("text", "")
-            if has_key and reader.is_ours(message):
+    async def find_sent(self, to: Address, key: str, since: float) -> str | None:
+        reader = await self._get_parser()
+        async for message in self._read_history(to, oldest=f"{since - CLOCK_SKEW_SECONDS:.6f}", include_all_metadata=1):
+            has_key = message.get("metadata") == _metadata(key) or encode_key(key) in message.get("text", "")
+            if has_key and reader.is_own_message(message):
                 return str(message["ts"])
         return None
 
     def can_stream(self, to: Address) -> bool:
-        return bool(to.thread) and (to.direct or bool(Asker.of(to).team))
+        return bool(to.thread) and (to.direct or bool(ReplyContext.from_address(to).team))
 
-    async def start_stream(self, to: Address, body: Styled, *, key: str) -> str | None:
+    async def start_stream(self, to: Address, body: StyledText, *, key: str) -> str | None:
         return await self._streams.start(to, body, key)
 
-    async def grow_stream(self, to: Address, ref: str | None, body: Styled, *, key: str) -> None:
+    async def update_stream(self, to: Address, ref: str | None, body: StyledText, *, key: str) -> None:
         assert ref is not None
         await self._streams.grow(to, ref, body)
 
-    async def end_stream(self, to: Address, ref: str, page: Page) -> None:
+    async def end_stream(self, to: Address, ref: str, message: OutgoingMessage) -> None:
         await self._streams.stop(to, ref)
-        await self.edit(to, ref, page)
+        await self.edit(to, ref, message)
 
-    async def typing(self, to: Address) -> None:
+    async def send_typing(self, to: Address) -> None:
         if to.thread:  # Slack has no such sign elsewhere
             status = {"channel_id": to.chat, "thread_ts": to.thread, "status": "…"}
-            await self._sign("assistant.threads.setStatus", **status)
+            await self._call_unless_rate_limited("assistant.threads.setStatus", **status)
 
     async def react(self, to: Address, reaction: Reaction) -> None:
         if not to.reply_to:  # a slash command leaves no message to mark
             return
         message = {"channel": to.chat, "timestamp": to.reply_to}
-        with unless("already_reacted"):
-            await self._sign("reactions.add", name=_EMOJI[reaction], **message)
+        with ignore_errors("already_reacted"):
+            await self._call_unless_rate_limited("reactions.add", name=_EMOJI[reaction], **message)
         if reaction is not Reaction.SEEN:
-            with unless("no_reaction"):
-                await self._sign("reactions.remove", name=_EMOJI[Reaction.SEEN], **message)
+            with ignore_errors("no_reaction"):
+                await self._call_unless_rate_limited("reactions.remove", name=_EMOJI[Reaction.SEEN], **message)
 
     async def upload(self, to: Address, file: Path, *, key: str) -> str:
-        return await files.upload(self._web, to, file)
+        return await files.upload(self._api, to, file)
 
     async def download(self, attachment: Attachment, target: Path, *, limit: int) -> None:
-        await files.download(self._web, attachment.ref, target, limit)
+        await files.download(self._api, attachment.ref, target, limit)
 
-    async def said_before(self, said: Said, limit: int) -> Sequence[Quote]:
+    async def messages_before(self, said: IncomingMessage, limit: int) -> Sequence[Quote]:
         """Only within a thread: a channel's other messages are other conversations."""
-        if not said.to.thread or said.opens_thread or not self._web.quotas["conversations.replies"].has_room:
+        if not said.to.thread or said.opens_thread or not self._api.limiters["conversations.replies"].has_capacity:
             return ()
-        reader, unanswered = await self._known_reader(), deque[Json](maxlen=limit)
-        async for message in self._history(said.to, latest=said.to.reply_to):
-            if reader.is_ours(message):
+        reader, unanswered = await self._get_parser(), deque[Json](maxlen=limit)
+        async for message in self._read_history(said.to, latest=said.to.reply_to):
+            if reader.is_own_message(message):
                 unanswered.clear()
-            elif reader.is_spoken(message):
+            elif reader.is_user_message(message):
                 unanswered.append(message)
-        return await asyncio.gather(*map(reader.as_quote, unanswered))
+        return await asyncio.gather(*map(reader.parse_quote, unanswered))
 
     async def close(self) -> None:
-        await self._web.close()
+        await self._api.close()
 
-    async def _sign(self, method: str, **arguments: object) -> None:
+    async def _call_unless_rate_limited(self, method: str, **arguments: object) -> None:
         """A 429 concerns this method alone, so the core must not hold the chat's answers back for it."""
-        with contextlib.suppress(Throttled):
-            await self._web.call(method, **arguments)
+        with contextlib.suppress(RateLimited):
+            await self._api.call(method, **arguments)
 
-    async def _change(self, method: str, to: Address, ref: str, **arguments: object) -> None:
+    async def _modify_message(self, method: str, to: Address, ref: str, **arguments: object) -> None:
         """A message that is still a stream, perhaps an earlier process's, is stopped first."""
-        call = partial(self._web.call, method, channel=to.chat, ts=ref, **arguments)
+        call = partial(self._api.call, method, channel=to.chat, ts=ref, **arguments)
         try:
             if not self._streams.is_open(to, ref):
-                with unless("streaming_state_conflict"):
+                with ignore_errors("streaming_state_conflict"):
                     await call()
                     return
             await self._streams.stop(to, ref)
             await call()
-        except Denied as error:
-            raise (Gone(str(error)) if error.code in _UNEDITABLE else error) from None
+        except SlackError as error:
+            raise (MessageGone(str(error)) if error.code in _UNEDITABLE else error) from None
 
-    def _history(self, to: Address, **window: object) -> AsyncIterator[Json]:
+    def _read_history(self, to: Address, **window: object) -> AsyncIterator[Json]:
         if to.thread:
-            return self._web.pages("conversations.replies", "messages", channel=to.chat, ts=to.thread, **window)
-        return self._web.pages("conversations.history", "messages", channel=to.chat, **window)
+            return self._api.paginate("conversations.replies", "messages", channel=to.chat, ts=to.thread, **window)
+        return self._api.paginate("conversations.history", "messages", channel=to.chat, **window)
 
-    async def _known_reader(self) -> Reader:
-        self._reader = self._reader or Reader(self._web, await self._web.identify())
-        return self._reader
+    async def _get_parser(self) -> EventParser:
+        self._parser = self._parser or EventParser(self._api, await self._api.identify())
+        return self._parser
 
 
 def build(settings: SlackSettings) -> SlackAdapter:

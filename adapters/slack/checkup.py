@@ -1,20 +1,20 @@
 """What `talaria doctor` asks Slack. It opens no socket, which would take messages from a running gateway."""
 
+from adapters.slack.api import SlackApi
 from adapters.slack.manifest import SCOPES
 from adapters.slack.settings import SlackSettings
-from adapters.slack.web import Web
-from core.chat.adapter import PlatformError
+from core.platforms.adapter import PlatformError
 
 
 async def check(settings: SlackSettings) -> list[tuple[bool, str]]:
-    web = Web(settings)
+    web = SlackApi(settings)
     try:
-        return [*await _bot_token(web), await _app_token(web)]
+        return [*await _check_bot_token(web), await _check_app_token(web)]
     finally:
         await web.close()
 
 
-async def _bot_token(web: Web) -> list[tuple[bool, str]]:
+async def _check_bot_token(web: SlackApi) -> list[tuple[bool, str]]:
     try:
         me = await web.identify()
     except PlatformError as error:
@@ -27,7 +27,7 @@ async def _bot_token(web: Web) -> list[tuple[bool, str]]:
     return [(True, f"Signed in to {me.workspace} as @{me.name}"), *(missing or [(True, "The app has every scope")])]
 
 
-async def _app_token(web: Web) -> tuple[bool, str]:
+async def _check_app_token(web: SlackApi) -> tuple[bool, str]:
     try:
         await web.socket_url()
     except PlatformError as error:

@@ -31,7 +31,7 @@ _COMMANDS = (
     ("/moa", "Ask several models, and get one answer", "question"),
     ("/kanban", "Work with the task board", "list | create title | show id …"),
 )
-_ABOUT = "An AI agent for your team"
+_DESCRIPTION = "An AI agent for your team"
 
 
 def manifest(name: str, *, agent: bool) -> dict[str, Any]:
@@ -45,8 +45,8 @@ def manifest(name: str, *, agent: bool) -> dict[str, Any]:
         "slash_commands": commands,
     }
     return {
-        "display_information": {"name": name, "description": _ABOUT},
-        "features": features | ({"agent_view": {"agent_description": _ABOUT}} if agent else {}),
+        "display_information": {"name": name, "description": _DESCRIPTION},
+        "features": features | ({"agent_view": {"agent_description": _DESCRIPTION}} if agent else {}),
         "oauth_config": {"scopes": {"bot": [*SCOPES, *(["assistant:write"] if agent else [])]}},
         "settings": {
             "event_subscriptions": {"bot_events": [*_EVENTS, *(["agent_session_stopped"] if agent else [])]},

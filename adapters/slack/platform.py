@@ -1,7 +1,7 @@
 """Registers Slack. Its SDK is imported only when the adapter is built or checked."""
 
 from adapters.slack.settings import SlackSettings
-from core.chat.adapter import Adapter
+from core.platforms.adapter import Adapter
 from core.settings.plugins import Platform
 
 

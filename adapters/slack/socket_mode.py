@@ -12,20 +12,20 @@ from collections.abc import Callable
 import aiohttp
 from slack_bolt.async_app import AsyncApp, AsyncBoltRequest
 
-from adapters.slack.web import Json, Web, network_errors
-from core.chat.adapter import Offline, PlatformError, Refused
-from core.tasks import Tasks
+from adapters.slack.api import Json, SlackApi, translate_network_errors
+from core.platforms.adapter import NotSent, PlatformError, Rejected
+from core.storage.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
 HEARTBEAT_SECONDS = 30
-HELLO_SECONDS = 15
+HELLO_TIMEOUT_SECONDS = 15
 _UNINSTALLED = ("app_uninstalled", "tokens_revoked")
 
 
 class SocketMode:
-    def __init__(self, web: Web, app: AsyncApp, tasks: Tasks) -> None:
-        self._web, self._app, self._tasks = web, app, tasks
+    def __init__(self, web: SlackApi, app: AsyncApp, tasks: Tasks) -> None:
+        self._api, self._app, self._tasks = web, app, tasks
         self._sockets: set[aiohttp.ClientWebSocketResponse] = set()
 
     async def run(self, connected: Callable[[], None]) -> None:
@@ -46,13 +46,13 @@ class SocketMode:
                 await socket.close()
 
     async def _open(self) -> tuple[aiohttp.ClientWebSocketResponse, Json]:
-        url, timeout = await self._web.socket_url(), aiohttp.ClientWSTimeout(ws_close=1)
-        with network_errors():
-            socket = await self._web.session.ws_connect(url, heartbeat=HEARTBEAT_SECONDS, timeout=timeout)
+        url, timeout = await self._api.socket_url(), aiohttp.ClientWSTimeout(ws_close=1)
+        with translate_network_errors():
+            socket = await self._api.session.ws_connect(url, heartbeat=HEARTBEAT_SECONDS, timeout=timeout)
             self._sockets.add(socket)
-            first = await socket.receive(HELLO_SECONDS)
+            first = await socket.receive(HELLO_TIMEOUT_SECONDS)
         if first.type is not aiohttp.WSMsgType.TEXT or (hello := first.json()).get("type") != "hello":
-            raise Offline("Slack closed the socket at once; check that Socket Mode is on")
+            raise NotSent("Slack closed the socket at once; check that Socket Mode is on")
         return socket, hello
 
     async def _read(self, socket: aiohttp.ClientWebSocketResponse, end: Callable[[PlatformError | None], None]) -> None:
@@ -61,15 +61,15 @@ class SocketMode:
                 envelope = frame.json() if frame.type is aiohttp.WSMsgType.TEXT else {}
                 if envelope.get("type") == "disconnect":
                     is_off = envelope.get("reason") == "link_disabled"
-                    end(Refused("Socket Mode was turned off in the app's settings") if is_off else None)
+                    end(Rejected("Socket Mode was turned off in the app's settings") if is_off else None)
                 elif envelope.get("payload", {}).get("event", {}).get("type") in _UNINSTALLED:
                     await socket.send_json({"envelope_id": envelope["envelope_id"]})
-                    end(Offline("a token was revoked, or the app was uninstalled"))
+                    end(NotSent("a token was revoked, or the app was uninstalled"))
                 elif "envelope_id" in envelope:
                     self._tasks.start(self._dispatch(socket, envelope))
             self._sockets.discard(socket)
         finally:
-            end(Offline("the connection to Slack was lost"))
+            end(NotSent("the connection to Slack was lost"))
 
     async def _dispatch(self, socket: aiohttp.ClientWebSocketResponse, envelope: Json) -> None:
         response = await self._app.async_dispatch(AsyncBoltRequest(mode="socket_mode", body=envelope["payload"]))

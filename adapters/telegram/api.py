@@ -17,13 +17,13 @@ from aiogram.client.telegram import TelegramAPIServer
 from aiogram.methods import Response, TelegramMethod
 from aiogram.utils.token import TokenValidationError
 
-from adapters.proxy import connector
+from adapters.common.proxy import make_connector
 from adapters.telegram.settings import TelegramSettings
-from core.chat.adapter import Down, Gone, Offline, Refused, Throttled, Unsure
+from core.platforms.adapter import MaybeSent, MessageGone, NotSent, PlatformDown, RateLimited, Rejected
 
 _BAD_TOKEN = "Telegram does not know this token: check TELEGRAM_BOT_TOKEN against the one from @BotFather"
-_NEVER_LEFT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
-_GONE = (
+_CONNECT_ERRORS = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
+_MESSAGE_GONE_ERRORS = (
     "message to edit not found",
     "message can't be edited",
     "message to delete not found",
@@ -36,13 +36,13 @@ class _Session(AiohttpSession):
 
     def __init__(self, api: TelegramAPIServer, proxy: str) -> None:
         BaseSession.__init__(self, api=api)
-        self._session, self._through = None, proxy
-        self._kept: set[type] = set()
+        self._session, self._proxy_url = None, proxy
+        self._response_types: set[type] = set()
 
     async def create_session(self) -> aiohttp.ClientSession:
         if self._session is None:
             self._session = aiohttp.ClientSession(
-                connector=connector(self._through), cookie_jar=aiohttp.DummyCookieJar()
+                connector=make_connector(self._proxy_url), cookie_jar=aiohttp.DummyCookieJar()
             )
         return self._session
 
@@ -56,7 +56,7 @@ class _Session(AiohttpSession):
 
     def check_response(self, bot: Bot, method: TelegramMethod[Any], status_code: int, content: str) -> Response[Any]:
         # pydantic holds this class weakly, and would compile it again after each collection.
-        self._kept.add(Response[method.__returning__])  # type: ignore[name-defined]
+        self._response_types.add(Response[method.__returning__])  # type: ignore[name-defined]
         return super().check_response(bot, method, status_code, content)
 
     async def close(self) -> None:
@@ -64,39 +64,41 @@ class _Session(AiohttpSession):
             await self._session.close()
 
 
-def new_bot(settings: TelegramSettings) -> Bot:
+def make_bot(settings: TelegramSettings) -> Bot:
     base = settings.base_url.rstrip("/").removesuffix("/bot")
     files = settings.base_file_url or f"{base}/file/bot"
     api = TelegramAPIServer(base=f"{base}/bot{{token}}/{{method}}", file=f"{files}{{token}}/{{path}}")
     try:
         return Bot(settings.token, session=_Session(api, settings.proxy))
     except TokenValidationError:
-        raise Refused("TELEGRAM_BOT_TOKEN should look like 123456:ABC-DEF, as @BotFather gives it") from None
+        raise Rejected("TELEGRAM_BOT_TOKEN should look like 123456:ABC-DEF, as @BotFather gives it") from None
 
 
 @contextlib.contextmanager
-def sorted_failures() -> Iterator[None]:
+def translate_errors() -> Iterator[None]:
     try:
         yield
     except exceptions.TelegramRetryAfter as error:
-        raise Throttled(error.retry_after) from None
+        raise RateLimited(error.retry_after) from None
     except exceptions.TelegramUnauthorizedError:
-        raise Offline(_BAD_TOKEN) from None  # answers wait for the token to be put right
+        raise NotSent(_BAD_TOKEN) from None  # answers wait for the token to be put right
     except exceptions.TelegramEntityTooLarge:
-        raise Refused("the file is too large") from None
+        raise Rejected("the file is too large") from None
     except exceptions.TelegramNetworkError as error:
-        raise (Offline if isinstance(error.__cause__, _NEVER_LEFT) else Unsure)(error.message) from None
+        raise (NotSent if isinstance(error.__cause__, _CONNECT_ERRORS) else MaybeSent)(error.message) from None
     except exceptions.TelegramServerError as error:
-        raise _server_failure(error.message) from None
+        raise _server_error(error.message) from None
     except exceptions.ClientDecodeError as error:
-        raise _server_failure(str(error.data)) from None
+        raise _server_error(str(error.data)) from None
     except exceptions.TelegramAPIError as error:
-        raise (Gone if any(text in error.message for text in _GONE) else Refused)(error.message) from None
+        raise (MessageGone if any(text in error.message for text in _MESSAGE_GONE_ERRORS) else Rejected)(
+            error.message
+        ) from None
 
 
-def _server_failure(text: str) -> Offline | Unsure:
+def _server_error(text: str) -> NotSent | MaybeSent:
     if "Bad Gateway" in text:  # the server behind it may have died in mid-call
-        return Down("Telegram is unavailable")
+        return PlatformDown("Telegram is unavailable")
     if any(sign in text for sign in ("Service Unavailable", "Temporarily Unavailable", "restart")):
-        return Offline("Telegram is unavailable")
-    return Unsure("Telegram's answer was an error page, or made no sense")
+        return NotSent("Telegram is unavailable")
+    return MaybeSent("Telegram's answer was an error page, or made no sense")

@@ -1,10 +1,10 @@
 """What `talaria doctor` asks Telegram."""
 
-from adapters.telegram.api import new_bot, sorted_failures
+from adapters.telegram.api import make_bot, translate_errors
 from adapters.telegram.settings import TelegramSettings
-from core.chat.adapter import PlatformError
+from core.platforms.adapter import PlatformError
 
-_PRIVATE = (
+_PRIVACY_MODE_ON = (
     "Privacy mode is on, so in a group a plain @mention does not reach the bot. Send /setprivacy to @BotFather, "
     "choose Disable, and add the bot to the group again; or make the bot an admin there."
 )
@@ -12,14 +12,14 @@ _PRIVATE = (
 
 async def check(settings: TelegramSettings) -> list[tuple[bool, str]]:
     try:
-        bot = new_bot(settings)
+        bot = make_bot(settings)
         async with bot.session:
-            with sorted_failures():
+            with translate_errors():
                 me = await bot.get_me(request_timeout=10)
     except PlatformError as error:
         return [(False, f"{error}.")]
     hears_all = bool(me.can_read_all_group_messages)
     return [
         (True, f"The token is @{me.username}'s."),
-        (hears_all, "It hears mentions in groups." if hears_all else _PRIVATE),
+        (hears_all, "It hears mentions in groups." if hears_all else _PRIVACY_MODE_ON),
     ]

@@ -19,7 +19,7 @@ _IMPORT = re.compile(r"^from (\.[\w.]+) import (?:\(([^)]+)\)|([\w, ]+)$)", re.M
 _NAME = re.compile(r"[A-Z]\w+")
 
 
-class _Package(ModuleType):
+class _LazyPackage(ModuleType):
     """Takes the place of a package whose `__init__` only imports."""
 
     def __init__(self, name: str) -> None:
@@ -27,7 +27,7 @@ class _Package(ModuleType):
         spec = importlib.util.find_spec(name)
         assert spec and spec.origin and spec.submodule_search_locations
         self.__spec__, self.__path__, self.__file__ = spec, spec.submodule_search_locations, spec.origin
-        self.promising = False
+        self.returns_stubs = False
         self.sources = {
             export: module
             for module, several, one in _IMPORT.findall(Path(spec.origin).read_text(encoding="utf-8"))
@@ -39,15 +39,15 @@ class _Package(ModuleType):
     def __getattr__(self, name: str) -> Any:
         if name not in self.sources:
             raise AttributeError(name)
-        if self.promising:
+        if self.returns_stubs:
             return lambda **fields: getattr(self, name)(**fields)
         value = vars(self)[name] = getattr(importlib.import_module(self.sources[name], self.__name__), name)
         return value
 
 
-def _load() -> None:
-    root = _Package("aiogram")
-    types, methods, enums = (_Package(f"aiogram.{name}") for name in ("types", "methods", "enums"))
+def _install() -> None:
+    root = _LazyPackage("aiogram")
+    types, methods, enums = (_LazyPackage(f"aiogram.{name}") for name in ("types", "methods", "enums"))
     vars(root).update(types=types, methods=methods, enums=enums)
     from aiogram.client.context_controller import BotContextController
     from aiogram.client.default import Default
@@ -98,10 +98,10 @@ def _load() -> None:
 
     # `bot.py` imports every model, but only ever calls them, so a promise of each will do.
     importlib.import_module("aiogram.client.session.aiohttp")
-    types.promising = methods.promising = True
+    types.returns_stubs = methods.returns_stubs = True
     importlib.import_module("aiogram.client.bot")
-    types.promising = methods.promising = False
+    types.returns_stubs = methods.returns_stubs = False
 
 
 if "aiogram" not in sys.modules:
-    _load()
+    _install()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING, Any
 
-from core.chat.vocabulary import Address, Attachment, Incoming, Pressed, Quote, Said, Sender
+from core.platforms.types import Address, Attachment, Author, ButtonPress, IncomingEvent, IncomingMessage, Quote
 
 if TYPE_CHECKING:
     from aiogram.types import Message, Update, User
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 UPDATE_KINDS = ["message", "callback_query", "stopped_message_generation"]
 
 _NAMED_COMMAND = re.compile(r"\s*[/／][\w-]+(@\w+)(?=\s|[.!?]*$)")  # a bare one in a group may be another bot's
-_FILES = {
+_DEFAULT_FILE_NAMES = {
     "voice": "voice.ogg",
     "video_note": "video.mp4",
     "animation": "animation.mp4",
@@ -23,43 +23,45 @@ _FILES = {
 }
 
 
-def event_of(update: Update, me: User) -> Incoming | None:
+def parse_update(update: Update, me: User) -> IncomingEvent | None:
     if update.message:
-        return _said(update.message, me)
+        return _parse_message(update.message, me)
     if (press := update.callback_query) and press.message and press.data:
-        to = _address(press.message, reply_to="")
-        return Pressed(f"press:{press.id}", to, _person(press.from_user), press.data, str(press.message.message_id))
+        to = _parse_address(press.message, reply_to="")
+        return ButtonPress(
+            f"press:{press.id}", to, _parse_user(press.from_user), press.data, str(press.message.message_id)
+        )
     if stop := update.stopped_message_generation:  # only in a private chat, whose id is its user's
         to = Address("telegram", str(stop.chat.id), str(stop.message_thread_id or ""), direct=True)
-        return Pressed(f"stop:{to.chat}:{stop.draft_id}", to, Sender(to.chat, stop.chat.full_name), "/stop", "")
+        return ButtonPress(f"stop:{to.chat}:{stop.draft_id}", to, Author(to.chat, stop.chat.full_name), "/stop", "")
     return None
 
 
-def _said(message: Message, me: User) -> Said | None:
-    text, mentioned = _without_mentions(message, me)
+def _parse_message(message: Message, me: User) -> IncomingMessage | None:
+    text, mentioned = _strip_bot_mentions(message, me)
     if command := _NAMED_COMMAND.match(text):
         if command[1].lower() != f"@{me.username}".lower():
             return None
         text, mentioned = text.replace(command[1], "", 1), True
-    attachments = _attachments(message)
+    attachments = _parse_attachments(message)
     if not (text or attachments or mentioned) or message.is_automatic_forward:
         return None
-    return Said(
+    return IncomingMessage(
         id=f"{me.id}:{message.chat.id}:{message.message_id}",
-        to=_address(message, reply_to=str(message.message_id)),
-        sender=_sender(message),
+        to=_parse_address(message, reply_to=str(message.message_id)),
+        sender=_parse_author(message),
         # Whoever forwards a command has not given it.
         text=f"[Forwarded] {text}" if message.forward_origin and text else text.strip(),
         mentioned=mentioned,
-        quote=_quote(message, me),
+        quote=_parse_quote(message, me),
         attachments=attachments,
         album=message.media_group_id or "",
     )
 
 
-def _without_mentions(message: Message, me: User) -> tuple[str, bool]:
+def _strip_bot_mentions(message: Message, me: User) -> tuple[str, bool]:
     """The text with our name taken out and hidden links written out, and whether it named us."""
-    units, mentioned = _text(message).encode("utf-16-le"), False
+    units, mentioned = _message_text(message).encode("utf-16-le"), False
     for entity in sorted(message.entities or message.caption_entities or (), key=lambda entity: -entity.offset):
         start, end = 2 * entity.offset, 2 * (entity.offset + entity.length)
         by_name = entity.type == "mention" and units[start:end].decode("utf-16-le").lower() == f"@{me.username}".lower()
@@ -70,7 +72,7 @@ def _without_mentions(message: Message, me: User) -> tuple[str, bool]:
     return units.decode("utf-16-le", "replace"), mentioned
 
 
-def _text(message: Message) -> str:
+def _message_text(message: Message) -> str:
     if message.sticker:
         return f"[Sticker {message.sticker.emoji or ''}]"
     if message.location:
@@ -78,50 +80,54 @@ def _text(message: Message) -> str:
     if message.contact:
         return f"[Contact {message.contact.first_name}, {message.contact.phone_number}]"
     if message.rich_message:
-        return _words(message.rich_message.model_dump(exclude_none=True, warnings=False)).strip()
+        return _rich_message_text(message.rich_message.model_dump(exclude_none=True, warnings=False)).strip()
     return message.text or message.caption or ""
 
 
-def _words(value: Any, inline: bool = False) -> str:
+def _rich_message_text(value: Any, inline: bool = False) -> str:
     """A rich message is a tree of blocks, with its words under `text`."""
     if isinstance(value, list):
-        return ("" if inline else "\n").join(filter(None, (_words(item, inline) for item in value)))
+        return ("" if inline else "\n").join(filter(None, (_rich_message_text(item, inline) for item in value)))
     if isinstance(value, dict):
-        parts = (_words(item, key == "text") for key, item in value.items() if key == "text" or isinstance(item, list))
+        parts = (
+            _rich_message_text(item, key == "text")
+            for key, item in value.items()
+            if key == "text" or isinstance(item, list)
+        )
         return "\n".join(filter(None, parts))
     return value if isinstance(value, str) else ""
 
 
-def _address(message: Any, reply_to: str) -> Address:
+def _parse_address(message: Any, reply_to: str) -> Address:
     """A chain of replies has a thread id too, but is no topic. A press may come with a mere stub of a message."""
     topic = message.message_thread_id if getattr(message, "is_topic_message", None) else None
     return Address("telegram", str(message.chat.id), str(topic or ""), message.chat.type == "private", reply_to)
 
 
-def _sender(message: Message) -> Sender:
+def _parse_author(message: Message) -> Author:
     if message.sender_chat or not message.from_user:  # `from` is then a stand-in that all of Telegram shares
         chat = message.sender_chat or message.chat
-        return Sender(str(chat.id), chat.full_name, anonymous=True)
-    return _person(message.from_user)
+        return Author(str(chat.id), chat.full_name, anonymous=True)
+    return _parse_user(message.from_user)
 
 
-def _person(user: User) -> Sender:
-    return Sender(str(user.id), user.full_name, bot=user.is_bot)
+def _parse_user(user: User) -> Author:
+    return Author(str(user.id), user.full_name, bot=user.is_bot)
 
 
-def _quote(message: Message, me: User) -> Quote | None:
+def _parse_quote(message: Message, me: User) -> Quote | None:
     target = message.reply_to_message
     if target is None or target.forum_topic_created:  # everything in a topic "replies" to its first message
         return None
-    author, text = _sender(target), message.quote.text if message.quote else _text(target)
-    return Quote(str(target.message_id), author.name, text, author.id == str(me.id), _attachments(target))
+    author, text = _parse_author(target), message.quote.text if message.quote else _message_text(target)
+    return Quote(str(target.message_id), author.name, text, author.id == str(me.id), _parse_attachments(target))
 
 
-def _attachments(message: Message) -> tuple[Attachment, ...]:
+def _parse_attachments(message: Message) -> tuple[Attachment, ...]:
     if message.photo:
         largest = message.photo[-1]
         return (Attachment(largest.file_id, "photo.jpg", "image/jpeg", largest.file_size),)
-    for field, default_name in _FILES.items():
+    for field, default_name in _DEFAULT_FILE_NAMES.items():
         if file := getattr(message, field):
             name, media_type = getattr(file, "file_name", None), getattr(file, "mime_type", None)
             return (Attachment(file.file_id, name or default_name, media_type or "", file.file_size, field == "voice"),)

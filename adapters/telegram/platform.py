@@ -1,7 +1,7 @@
 """Registers Telegram. aiogram is imported only when the adapter is built or checked."""
 
 from adapters.telegram.settings import TelegramSettings
-from core.chat.adapter import Adapter
+from core.platforms.adapter import Adapter
 from core.settings.plugins import Platform
 
 

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 from urllib.parse import urlsplit
 
-from adapters.telegram.api import sorted_failures
+from adapters.telegram.api import translate_errors
 
 # isort: split
 from aiogram import Bot
@@ -16,18 +16,18 @@ from aiogram.methods import TelegramMethod
 
 from adapters.telegram.parsing import UPDATE_KINDS
 from adapters.telegram.settings import TelegramSettings
-from core.chat.adapter import Offline, Throttled
+from core.platforms.adapter import NotSent, RateLimited
 
 POLL_SECONDS = 50
 
-Raw = dict[str, Any]
-Take = Callable[[Raw], Awaitable[None]]
+RawUpdate = dict[str, Any]
+UpdateHandler = Callable[[RawUpdate], Awaitable[None]]
 
 
-class _GetUpdates(TelegramMethod[list[Raw]]):
+class _GetUpdates(TelegramMethod[list[RawUpdate]]):
     """With aiogram's own, one update that fails validation fails its whole batch for ever."""
 
-    __returning__ = list[Raw]
+    __returning__ = list[RawUpdate]
     __api_method__ = "getUpdates"
 
     offset: int | None
@@ -35,34 +35,36 @@ class _GetUpdates(TelegramMethod[list[Raw]]):
     allowed_updates: list[str] = UPDATE_KINDS
 
 
-async def poll(bot: Bot, take: Take, on_flowing: Callable[[], None]) -> None:
+async def poll(bot: Bot, on_update: UpdateHandler, on_connected: Callable[[], None]) -> None:
     offset, seconds = None, 0  # the first poll returns at once, to show that the line is ours
     while True:
         try:
-            updates = await _get(bot, offset, seconds)
-        except Throttled as error:
+            updates = await _get_updates(bot, offset, seconds)
+        except RateLimited as error:
             await asyncio.sleep(error.seconds)
             continue
-        on_flowing()
-        await asyncio.gather(*map(take, updates))
+        on_connected()
+        await asyncio.gather(*map(on_update, updates))
         # After a quiet week ids start again at random, so an offset is dropped once it has been confirmed.
         offset, seconds = (updates[-1]["update_id"] + 1 if updates else None), POLL_SECONDS
 
 
-async def _get(bot: Bot, offset: int | None, seconds: int) -> list[Raw]:
-    with sorted_failures():
+async def _get_updates(bot: Bot, offset: int | None, seconds: int) -> list[RawUpdate]:
+    with translate_errors():
         try:
             return await bot(_GetUpdates(offset=offset, timeout=seconds), request_timeout=seconds + 15)
         except TelegramConflictError as error:
             if "webhook" not in error.message:
-                raise Offline(
+                raise NotSent(
                     "another program, such as a second gateway or Hermes, is polling with this token"
                 ) from None
             await bot.delete_webhook(drop_pending_updates=False)
             return []
 
 
-async def serve_webhook(bot: Bot, settings: TelegramSettings, take: Take, report: Callable[[str], None]) -> None:
+async def serve_webhook(
+    bot: Bot, settings: TelegramSettings, on_update: UpdateHandler, on_status: Callable[[str], None]
+) -> None:
     """`report` is told why Telegram cannot deliver, or given an empty string when it can."""
     from aiohttp import web
 
@@ -72,8 +74,8 @@ async def serve_webhook(bot: Bot, settings: TelegramSettings, take: Take, report
         given = request.headers.get("X-Telegram-Bot-Api-Secret-Token", "")
         if not (given.isascii() and hmac.compare_digest(given, secret)):
             raise web.HTTPForbidden
-        await take(await request.json())
-        report("")
+        await on_update(await request.json())
+        on_status("")
         return web.Response()
 
     application = web.Application()
@@ -83,18 +85,18 @@ async def serve_webhook(bot: Bot, settings: TelegramSettings, take: Take, report
         try:
             await web.TCPSite(server, settings.webhook_host, settings.webhook_port).start()
         except OSError as error:
-            raise Offline(f"the webhook cannot listen on port {settings.webhook_port}: {error.strerror}") from None
-        with sorted_failures():
+            raise NotSent(f"the webhook cannot listen on port {settings.webhook_port}: {error.strerror}") from None
+        with translate_errors():
             # One connection keeps the updates in order.
             await bot.set_webhook(
                 settings.webhook_url, secret_token=secret, allowed_updates=UPDATE_KINDS, max_connections=1
             )
-            report("")
+            on_status("")
             while True:
                 await asyncio.sleep(60)
                 state = await bot.get_webhook_info()
                 if state.url != settings.webhook_url:
-                    raise Offline("another program has taken over this token's webhook")
-                report((state.last_error_message or "") if state.pending_update_count else "")
+                    raise NotSent("another program has taken over this token's webhook")
+                on_status((state.last_error_message or "") if state.pending_update_count else "")
     finally:
         await server.cleanup()

@@ -6,69 +6,71 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
-from core.agent.transcript import Started
-from core.agent.turn import Turn
 from core.approvals.approvals import Approvals
-from core.chat.vocabulary import Post
+from core.base.errors import UserError
+from core.base.text import Phrase, code
 from core.models.messages import Assistant, ToolCall, ToolResult, User
-from core.refusal import Refusal
-from core.runs.run import Wait
+from core.platforms.types import Post
+from core.runs.execution import Execution
+from core.runs.run import SuspendRun
 from core.runs.source import source_of
-from core.storage.sqlite import StorageFailure, Tx
-from core.text import Phrase, code
-from core.tools.kit import Kit, described, unwrapped
-from core.tools.overflow import fitted
+from core.sessions.transcript import CallStarted
+from core.storage.sqlite import StorageError, Tx
 from core.tools.tool import Effect, Output, Tool, ToolContext
+from core.tools.truncation import truncate_output
+from core.tools.turn_tools import TurnTools, format_schema, unwrap_call
 
 log = logging.getLogger(__name__)
 
-MOST_AT_ONCE = 8
-_UNKNOWN = "Interrupted, outcome unknown: the gateway stopped during this call. Check before you repeat it."
+MAX_PARALLEL_CALLS = 8
+_OUTCOME_UNKNOWN = "Interrupted, outcome unknown: the gateway stopped during this call. Check before you repeat it."
 
 
-async def make_open_calls(turn: Turn, kit: Kit) -> Output | None:
+async def run_pending_calls(execution: Execution, tools: TurnTools) -> Output | None:
     """Returns the output that ends the run, if one does."""
-    calls, started = _open_calls(turn)
+    calls, started = _pending_calls(execution)
     while calls:
         if calls[0].call.id in started:
-            await _report_unknown(turn, calls.pop(0).call)
+            await _report_interrupted(execution, calls.pop(0).call)
             continue
-        readers = takewhile(lambda ctx: ctx.call.id not in started and _only_reads(kit, ctx.call), calls[:MOST_AT_ONCE])
+        readers = takewhile(
+            lambda ctx: ctx.call.id not in started and _is_read_only(tools, ctx.call), calls[:MAX_PARALLEL_CALLS]
+        )
         batch = list(readers) or calls[:1]
         del calls[: len(batch)]
-        if final := await _make_together(turn, kit, batch):
+        if final := await _run_in_parallel(execution, tools, batch):
             return final
     return None
 
 
-def _open_calls(turn: Turn) -> tuple[list[ToolContext], set[str]]:
+def _pending_calls(execution: Execution) -> tuple[list[ToolContext], set[str]]:
     """The last answer's calls that have no result, and the ids of those that were begun."""
     started, done, answer = set[str](), set[str](), None
-    for entry in reversed(turn.entries):
+    for entry in reversed(execution.entries):
         if isinstance(entry, Assistant | User):
             answer = entry
             break
-        (started if isinstance(entry, Started) else done).add(entry.call_id)
+        (started if isinstance(entry, CallStarted) else done).add(entry.call_id)
     calls = enumerate(answer.calls if isinstance(answer, Assistant) else ())
-    key = f"{turn.run.id}:{turn.step}"
-    return [ToolContext(turn, call, f"{key}:{index}") for index, call in calls if call.id not in done], started
+    key = f"{execution.run.id}:{execution.step}"
+    return [ToolContext(execution, call, f"{key}:{index}") for index, call in calls if call.id not in done], started
 
 
-def _only_reads(kit: Kit, call: ToolCall) -> bool:
-    tool = kit.ready(unwrapped(call).name)
+def _is_read_only(tools: TurnTools, call: ToolCall) -> bool:
+    tool = tools.get_nowait(unwrap_call(call).name)
     return tool is not None and tool.effect is Effect.READ_ONLY and tool.risk is None
 
 
-async def _make_together(turn: Turn, kit: Kit, batch: list[ToolContext]) -> Output | None:
+async def _run_in_parallel(execution: Execution, tools: TurnTools, batch: list[ToolContext]) -> Output | None:
     """Results are stored in the order of the calls, each as soon as its turn has come."""
-    tasks = [asyncio.create_task(_make(replace(ctx, call=unwrapped(ctx.call)), kit)) for ctx in batch]
+    tasks = [asyncio.create_task(_run_call(replace(ctx, call=unwrap_call(ctx.call)), tools)) for ctx in batch]
     try:
         for ctx, task in zip(batch, tasks, strict=True):
             output = await task
-            await turn.record(
+            await execution.record(
                 result := ToolResult(ctx.call.id, ctx.call.name, output.text, output.images, output.failed)
             )
-            turn.watcher.tool_ended(unwrapped(ctx.call), result)
+            execution.observer.on_tool_end(unwrap_call(ctx.call), result)
             if output.final:
                 return output
         return None
@@ -78,45 +80,49 @@ async def _make_together(turn: Turn, kit: Kit, batch: list[ToolContext]) -> Outp
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def _make(ctx: ToolContext, kit: Kit) -> Output:
-    turn, call = ctx.turn, ctx.call
+async def _run_call(ctx: ToolContext, tools: TurnTools) -> Output:
+    execution, call = ctx.execution, ctx.call
     try:
-        tool = await kit.get(call.name)
-        arguments = _parse(kit, tool, call)
+        tool = await tools.get(call.name)
+        arguments = _parse_arguments(tools, tool, call)
         if risk := await tool.risk_of(ctx, arguments):
-            ctx = replace(ctx, approved=await turn.services.get(Approvals).clear(ctx, risk))
+            ctx = replace(ctx, approved=await execution.services.get(Approvals).authorize(ctx, risk))
         if tool.effect is Effect.UNREPEATABLE:
-            await turn.record(Started(call.id))
-        turn.watcher.tool_started(call)
+            await execution.record(CallStarted(call.id))
+        execution.observer.on_tool_start(call)
         output = await tool.function(ctx, **arguments)
-    except (Wait, StorageFailure):
+    except (SuspendRun, StorageError):
         raise
-    except Refusal as refusal:
-        return Output(await fitted(ctx, str(refusal)), failed=True)
+    except UserError as refusal:
+        return Output(await truncate_output(ctx, str(refusal)), failed=True)
     except Exception as error:
         log.exception("The tool %s failed", call.name)
         return Output(f"The tool failed: {type(error).__name__}: {error}", failed=True)
     output = Output(output) if isinstance(output, str) else output
-    return output if tool.uncut or output.final else replace(output, text=await fitted(ctx, output.text))
+    return (
+        output
+        if tool.limits_own_output or output.final
+        else replace(output, text=await truncate_output(ctx, output.text))
+    )
 
 
-def _parse(kit: Kit, tool: Tool, call: ToolCall) -> dict[str, Any]:
+def _parse_arguments(tools: TurnTools, tool: Tool, call: ToolCall) -> dict[str, Any]:
     try:
         return tool.parse(call.arguments)
-    except Refusal as refusal:
-        if tool.name in kit.rare:  # the model may have guessed, and this saves it a call
-            raise Refusal("{fault}\n{schema}", fault=refusal.text, schema=described(tool)) from None
+    except UserError as error:
+        if tool.name in tools.deferred:  # the model may have guessed, and this saves it a call
+            raise UserError("{fault}\n{schema}", fault=error.text, schema=format_schema(tool)) from None
         raise
 
 
-async def _report_unknown(turn: Turn, call: ToolCall) -> None:
+async def _report_interrupted(execution: Execution, call: ToolCall) -> None:
     notice = Phrase(
         "The gateway stopped during a {tool} call. Its outcome is unknown, and it was not repeated.",
-        tool=code(unwrapped(call).name),
+        tool=code(unwrap_call(call).name),
     )
 
     def report(tx: Tx) -> None:
-        turn.append(tx, ToolResult(call.id, call.name, _UNKNOWN, failed=True))
-        source_of(turn.services, turn.run).tell(tx, turn.run, Post(notice))
+        execution.append(tx, ToolResult(call.id, call.name, _OUTCOME_UNKNOWN, failed=True))
+        source_of(execution.services, execution.run).notify(tx, execution.run, Post(notice))
 
-    await turn.write(report)
+    await execution.write(report)

@@ -4,32 +4,32 @@ import contextlib
 import os
 from pathlib import Path
 
-from core.files import reading
-from core.refusal import Refusal
+from core.base.errors import UserError
+from core.base.files import report_read_errors
 
-LARGEST = 2**20
+MAX_BYTES = 2**20
 
 
-def decoded(data: bytes, name: str) -> str:
+def decode(data: bytes, name: str) -> str:
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError:
         text = "\0"
     if "\0" in text:
-        raise Refusal("{name} is not UTF-8 text. Save it as UTF-8.", name=name)
+        raise UserError("{name} is not UTF-8 text. Save it as UTF-8.", name=name)
     return text.replace("\r\n", "\n").replace("\r", "\n").strip()
 
 
 def read(path: Path) -> str:
     """Only for files that no confined command can replace. A missing one is empty."""
-    with reading(path), contextlib.suppress(FileNotFoundError), path.open("rb") as file:
-        if os.fstat(file.fileno()).st_size > LARGEST:
-            raise Refusal("{name} is over the limit of 1 MB.", name=str(path))
-        return decoded(file.read(), str(path))
+    with report_read_errors(path), contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+        if os.fstat(file.fileno()).st_size > MAX_BYTES:
+            raise UserError("{name} is over the limit of 1 MB.", name=str(path))
+        return decode(file.read(), str(path))
     return ""
 
 
-def capped(text: str, limit: int) -> str:
+def truncate_middle(text: str, limit: int) -> str:
     """The first 70% and the last 20% of the limit."""
     if len(text) <= limit:
         return text

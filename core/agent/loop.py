@@ -2,46 +2,48 @@
 
 from core.agent import calls
 from core.agent.compression.compressor import Compressor
-from core.agent.prompt import Prompt
+from core.agent.prompt import PromptBuilder
 from core.agent.refresh import refresh_transcript
-from core.agent.turn import Turn
 from core.models.messages import Assistant, User
-from core.runs.run import NOTHING_TO_SUM_UP, Ending, Outcome, Run
+from core.runs.execution import Execution
+from core.runs.run import OUT_OF_STEPS_ANSWER, Outcome, Run, RunResult
 from core.runs.source import source_of
 from core.services import Services
-from core.tools.toolbox import Toolbox
+from core.tools.registry import ToolRegistry
 
-_SUM_UP = "You have used all your steps. Call no more tools: say what is done and what is left."
+_OUT_OF_STEPS_PROMPT = "You have used all your steps. Call no more tools: say what is done and what is left."
 
 
-async def work_on(services: Services, run: Run) -> Ending:
-    turn = await Turn.load(services, run)
-    turn.watcher = await source_of(turn.services, turn.run).watch(turn)
-    own_limit = run.work.idle_seconds
+async def work_on(services: Services, run: Run) -> RunResult:
+    execution = await Execution.load(services, run)
+    execution.observer = await source_of(execution.services, execution.run).create_observer(execution)
+    own_limit = run.spec.idle_seconds
     try:
-        async with turn.patience.limit(turn.profile.settings.agent.gateway_timeout if own_limit is None else own_limit):
-            return await _converse(turn)
+        async with execution.idle_timeout.enforce(
+            execution.profile.settings.agent.gateway_timeout if own_limit is None else own_limit
+        ):
+            return await _run_steps(execution)
     finally:
-        turn.watcher.close()
-        turn.entries = []  # the turn and its watcher hold each other, and would keep these until a collection
+        execution.observer.close()
+        execution.entries = []  # the turn and its watcher hold each other, and would keep these until a collection
 
 
-async def _converse(turn: Turn) -> Ending:
-    kit = await turn.services.get(Toolbox).kit(turn)
-    prompt = Prompt(turn, kit)
-    most_steps = turn.work.max_steps or turn.profile.settings.agent.max_turns
+async def _run_steps(execution: Execution) -> RunResult:
+    tools = await execution.services.get(ToolRegistry).tools_for(execution)
+    prompt = PromptBuilder(execution, tools)
+    most_steps = execution.spec.max_steps or execution.profile.settings.agent.max_turns
     while True:
-        if final := await calls.make_open_calls(turn, kit):
-            return Ending(Outcome.DONE, Assistant(final.text))
-        await refresh_transcript(turn)
-        if is_last := turn.step >= most_steps:
-            await turn.record(User("", preface=_SUM_UP))
-        answer = await turn.services.get(Compressor).ask(turn, prompt)
+        if final := await calls.run_pending_calls(execution, tools):
+            return RunResult(Outcome.DONE, Assistant(final.text))
+        await refresh_transcript(execution)
+        if is_last := execution.step >= most_steps:
+            await execution.record(User("", preface=_OUT_OF_STEPS_PROMPT))
+        answer = await execution.services.get(Compressor).ask_model(execution, prompt)
         if is_last:
-            return Ending(Outcome.OUT_OF_STEPS, Assistant(answer.text or NOTHING_TO_SUM_UP, usage=answer.usage))
+            return RunResult(Outcome.OUT_OF_STEPS, Assistant(answer.text or OUT_OF_STEPS_ANSWER, usage=answer.usage))
         if answer.calls:
-            await turn.record_remark(answer)
-        elif objection := await source_of(turn.services, turn.run).review(turn, answer):
-            await turn.record_remark(answer, User("", preface=objection))
+            await execution.record_interim_message(answer)
+        elif objection := await source_of(execution.services, execution.run).review_answer(execution, answer):
+            await execution.record_interim_message(answer, User("", preface=objection))
         else:
-            return Ending(Outcome.DONE, answer)
+            return RunResult(Outcome.DONE, answer)

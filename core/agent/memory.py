@@ -13,17 +13,17 @@ from typing import Literal
 from urllib.parse import quote
 
 from core.agent import documents
-from core.chat.vocabulary import OPERATOR, Caller
-from core.files import replace_file
-from core.refusal import Refusal
+from core.base.errors import UserError
+from core.base.files import replace_file
+from core.platforms.types import OPERATOR, Caller
 from core.settings.profiles import Profile
-from core.storage.locks import lock_folder
+from core.storage.file_locks import lock_folder
 
-Target = Literal["memory", "user"]
-Action = Literal["add", "replace", "remove"]
+MemoryTarget = Literal["memory", "user"]
+MemoryAction = Literal["add", "replace", "remove"]
 
 _SEPARATOR = re.compile(r"^[^\S\n]*§[^\S\n]*$", re.MULTILINE)
-_MARKS = {"[private] ": True, "[group] ": False}
+_PRIVACY_PREFIXES = {"[private] ": True, "[group] ": False}
 
 
 @dataclass(frozen=True)
@@ -33,17 +33,17 @@ class Fact:
 
 
 @dataclass(frozen=True)
-class Change:
+class MemoryChange:
     caller: Caller
     in_private: bool
-    target: Target
-    action: Action
+    target: MemoryTarget
+    action: MemoryAction
     content: str = ""
     old_text: str = ""
 
 
 @dataclass(frozen=True)
-class Store:
+class MemoryFile:
     """One file, as one caller in one place may see it. Its methods block."""
 
     path: Path
@@ -54,44 +54,44 @@ class Store:
     def facts(self) -> list[Fact]:
         return list(filter(self._is_visible, self._read()))
 
-    def apply(self, change: Change) -> int:
+    def apply(self, change: MemoryChange) -> int:
         """Returns the characters now in use."""
         content = " ".join(change.content.split())
         if change.action != "remove" and not content.strip("§"):
-            raise Refusal("The content is required.")
-        with self._editing() as facts:
+            raise UserError("The content is required.")
+        with self._edit() as facts:
             before = self._size(facts)
             if change.action != "add":
-                at = facts.index(self._only_match(facts, change.old_text))
+                at = facts.index(self._find_unique(facts, change.old_text))
                 facts[at : at + 1] = [Fact(content, self.sees_private)] if change.action == "replace" else []
-            elif _folded(content) not in (_folded(fact.text) for fact in facts if self._is_visible(fact)):
+            elif _normalize(content) not in (_normalize(fact.text) for fact in facts if self._is_visible(fact)):
                 facts.append(Fact(content, self.sees_private))
             if (size := self._size(facts)) > max(self.limit, before):
-                raise Refusal(
+                raise UserError(
                     "That would use {size} of {limit} characters. Merge or remove entries first:\n{entries}",
                     size=size,
                     limit=self.limit,
-                    entries=listed(self.facts()),
+                    entries=format_facts(self.facts()),
                 )
         return size
 
     def erase(self) -> int:
         """Everything, whether or not it can be seen from here. Returns how many entries there were."""
-        with self._editing() as facts:
+        with self._edit() as facts:
             count = len(facts)
             facts.clear()
         return count
 
-    def text_of(self, facts: list[Fact]) -> str:
-        return "\n§\n".join(map(self._written, facts))
+    def serialize(self, facts: list[Fact]) -> str:
+        return "\n§\n".join(map(self._format_fact, facts))
 
-    def _only_match(self, facts: list[Fact], text: str) -> Fact:
+    def _find_unique(self, facts: list[Fact], text: str) -> Fact:
         visible = list(dict.fromkeys(filter(self._is_visible, facts)))
-        text = _folded(text)
-        found = [fact for fact in visible if text in _folded(fact.text)]
-        found = [fact for fact in found if _folded(fact.text) == text] or found
+        text = _normalize(text)
+        found = [fact for fact in visible if text in _normalize(fact.text)]
+        found = [fact for fact in found if _normalize(fact.text) == text] or found
         if not text or len(found) != 1:
-            raise Refusal("The text must match exactly one entry:\n{entries}", entries=listed(found or visible))
+            raise UserError("The text must match exactly one entry:\n{entries}", entries=format_facts(found or visible))
         return found[0]
 
     def _is_visible(self, fact: Fact) -> bool:
@@ -102,68 +102,68 @@ class Store:
 
     def _read(self) -> list[Fact]:
         entries = filter(None, map(str.strip, _SEPARATOR.split(documents.read(self.path))))
-        return [self._parsed(entry) for entry in entries]
+        return [self._parse_fact(entry) for entry in entries]
 
-    def _parsed(self, entry: str) -> Fact:
-        mark = next((mark for mark in _MARKS if entry.startswith(mark)), "")
-        return Fact(entry.removeprefix(mark), _MARKS.get(mark, self.private_by_default))
+    def _parse_fact(self, entry: str) -> Fact:
+        mark = next((mark for mark in _PRIVACY_PREFIXES if entry.startswith(mark)), "")
+        return Fact(entry.removeprefix(mark), _PRIVACY_PREFIXES.get(mark, self.private_by_default))
 
-    def _written(self, fact: Fact) -> str:
-        mark = next(mark for mark, private in _MARKS.items() if private == fact.private)
-        return fact.text if self._parsed(fact.text) == fact else mark + fact.text
+    def _format_fact(self, fact: Fact) -> str:
+        mark = next(mark for mark, private in _PRIVACY_PREFIXES.items() if private == fact.private)
+        return fact.text if self._parse_fact(fact.text) == fact else mark + fact.text
 
     @contextlib.contextmanager
-    def _editing(self) -> Iterator[list[Fact]]:
+    def _edit(self) -> Iterator[list[Fact]]:
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with lock_folder(self.path.parent):  # a dispatcher or a terminal chat may write too
             yield (facts := self._read())
-            replace_file(self.path, self.text_of(facts))
+            replace_file(self.path, self.serialize(facts))
 
 
-def store(profile: Profile, caller: Caller, target: Target, *, in_private: bool) -> Store:
+def file_for(profile: Profile, caller: Caller, target: MemoryTarget, *, in_private: bool) -> MemoryFile:
     settings, folder = profile.settings.memory, profile.home.path / "memories"
     if target == "memory":
-        return Store(folder / "MEMORY.md", settings.memory_char_limit, in_private and caller.is_admin, False)
+        return MemoryFile(folder / "MEMORY.md", settings.memory_char_limit, in_private and caller.is_admin, False)
     is_owner = caller.id == OPERATOR.id or caller.id in settings.owner
     path = folder / "USER.md" if is_owner else folder / "users" / f"{quote(caller.id, safe='')}.md"
-    return Store(path, settings.user_char_limit, in_private, True)
+    return MemoryFile(path, settings.user_char_limit, in_private, True)
 
 
-def targets(profile: Profile) -> list[Target]:
+def enabled_targets(profile: Profile) -> list[MemoryTarget]:
     """Those that are on."""
     settings = profile.settings.memory
-    switches: dict[Target, bool] = {"memory": settings.memory_enabled, "user": settings.user_profile_enabled}
+    switches: dict[MemoryTarget, bool] = {"memory": settings.memory_enabled, "user": settings.user_profile_enabled}
     return [target for target, is_on in switches.items() if is_on]
 
 
-def check(profile: Profile, change: Change) -> None:
-    if change.target not in targets(profile):
-        raise Refusal("That memory is turned off.")
+def check_allowed(profile: Profile, change: MemoryChange) -> None:
+    if change.target not in enabled_targets(profile):
+        raise UserError("That memory is turned off.")
     if change.target == "memory" and not change.caller.is_admin:
-        raise Refusal("Only an admin's requests may change the shared notes. Use the target `user`.")
+        raise UserError("Only an admin's requests may change the shared notes. Use the target `user`.")
 
 
-def apply(profile: Profile, change: Change) -> int:
-    check(profile, change)
-    return store(profile, change.caller, change.target, in_private=change.in_private).apply(change)
+def apply(profile: Profile, change: MemoryChange) -> int:
+    check_allowed(profile, change)
+    return file_for(profile, change.caller, change.target, in_private=change.in_private).apply(change)
 
 
-def recalled(profile: Profile, caller: Caller, *, in_private: bool) -> str:
+def format_for_prompt(profile: Profile, caller: Caller, *, in_private: bool) -> str:
     headings = {"memory": "# Your notes", "user": "# About this user"}
     parts = []
-    for target in targets(profile):
+    for target in enabled_targets(profile):
         try:
-            text = listed(store(profile, caller, target, in_private=in_private).facts())
-        except Refusal as refusal:
+            text = format_facts(file_for(profile, caller, target, in_private=in_private).facts())
+        except UserError as refusal:
             text = f"[Left out. {refusal}]"
         if text:
             parts.append(f"{headings[target]}\n{text}")
     return "\n\n".join(parts)
 
 
-def listed(facts: list[Fact]) -> str:
+def format_facts(facts: list[Fact]) -> str:
     return "\n".join(f"- {fact.text}" for fact in facts)
 
 
-def _folded(text: str) -> str:
+def _normalize(text: str) -> str:
     return " ".join(text.casefold().split())

@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from core.agent import documents
-from core.refusal import Refusal
+from core.base.errors import UserError
 from core.settings.profiles import Profile
 
 log = logging.getLogger(__name__)
@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 DEFAULT_SOUL = "You are Talaria, an assistant in a team's chat. Be direct and brief. Use your tools rather than guess."
 
 
-def soul(profile: Profile) -> str:
+def load_soul(profile: Profile) -> str:
     path = profile.home.path / "SOUL.md"
     try:
         status = path.stat()
@@ -25,7 +25,7 @@ def soul(profile: Profile) -> str:
     return _read(path, (status.st_ino, status.st_ctime_ns, status.st_size)) or DEFAULT_SOUL
 
 
-def personality(profile: Profile, name: str) -> str:
+def get_personality(profile: Profile, name: str) -> str:
     found = profile.settings.personalities.get(name, "")
     if isinstance(found, str):
         return found
@@ -37,6 +37,6 @@ def personality(profile: Profile, name: str) -> str:
 def _read(path: Path, stamp: object) -> str:
     try:
         return documents.read(path)
-    except Refusal as refusal:
-        log.warning("The built-in persona is used. %s", refusal)
+    except UserError as error:
+        log.warning("The built-in persona is used. %s", error)
         return ""

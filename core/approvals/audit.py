@@ -22,7 +22,7 @@ class Decision(StrEnum):
 
 
 @dataclass(frozen=True)
-class Entry:
+class AuditEntry:
     id: str
     run: int
     call: str
@@ -39,18 +39,18 @@ class Entry:
     decided_at: float | None
 
 
-def add(tx: Tx, entry: Entry) -> None:
-    names = [field.name for field in fields(Entry)]
+def add(tx: Tx, entry: AuditEntry) -> None:
+    names = [field.name for field in fields(AuditEntry)]
     marks = ", ".join("?" * len(names))
     tx.run(f"INSERT INTO approvals ({', '.join(names)}) VALUES ({marks})", *asdict(entry).values())
 
 
-def get(tx: Tx, entry_id: str) -> Entry | None:
+def get(tx: Tx, entry_id: str) -> AuditEntry | None:
     row = tx.one("SELECT * FROM approvals WHERE id = ?", entry_id)
     return from_row(row) if row else None
 
 
-def request_for(tx: Tx, call: Entry) -> Entry | None:
+def find_request(tx: Tx, call: AuditEntry) -> AuditEntry | None:
     """The request that was made for exactly this call."""
     query = """
         SELECT a.* FROM approvals a JOIN questions USING (id)
@@ -60,15 +60,15 @@ def request_for(tx: Tx, call: Entry) -> Entry | None:
     return from_row(row) if row else None
 
 
-def pending(tx: Tx) -> list[Entry]:
+def list_pending(tx: Tx) -> list[AuditEntry]:
     query = "SELECT a.* FROM approvals a JOIN questions USING (id) WHERE decision = 'pending' ORDER BY at"
     return [from_row(row) for row in tx.all(query)]
 
 
-def latest(tx: Tx, count: int) -> list[Entry]:
+def list_latest(tx: Tx, count: int) -> list[AuditEntry]:
     """Oldest first."""
     return [from_row(row) for row in reversed(tx.all("SELECT * FROM approvals ORDER BY rowid DESC LIMIT ?", count))]
 
 
-def from_row(row: Row) -> Entry:
-    return Entry(**{**row, "grantable": bool(row["grantable"]), "decision": Decision(row["decision"])})
+def from_row(row: Row) -> AuditEntry:
+    return AuditEntry(**{**row, "grantable": bool(row["grantable"]), "decision": Decision(row["decision"])})

@@ -5,20 +5,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from core.approvals import audit, grants
-from core.approvals.audit import Decision, Entry
-from core.approvals.risks import Risk, ServerCall
-from core.chat.vocabulary import Address, Button, Caller, Post, Said, Tone
-from core.delivery.outbox import slot_of
-from core.refusal import Refusal
+from core.approvals.audit import AuditEntry, Decision
+from core.base.errors import UserError
+from core.base.text import Phrase, Text, block, bold, code, lines
+from core.delivery.outbox import find_slot
+from core.guard.risks import Risk, ServerCall
+from core.platforms.types import Address, Button, ButtonStyle, Caller, IncomingMessage, Post
 from core.runs import questions, rows
 from core.runs.questions import Questions
 from core.services import Services
 from core.storage.sqlite import Tx
-from core.text import Phrase, Text, block, bold, code, lines
 
 
 @dataclass(frozen=True)
-class Waiting:
+class WorkerRequest:
     """The open request of a card's worker, which may be in another home."""
 
     id: str
@@ -26,14 +26,14 @@ class Waiting:
     subject: str
 
 
-Request = Entry | Waiting
+ApprovalRequest = AuditEntry | WorkerRequest
 
 
-def post(request: Entry, asker: Caller, reason: Text, risk: Risk, seconds: int) -> Post:
-    once = Button(Phrase("Once"), f"/approve {request.id}", Tone.GOOD)
+def build_post(request: AuditEntry, asker: Caller, reason: Text, risk: Risk, seconds: int) -> Post:
+    once = Button(Phrase("Once"), f"/approve {request.id}", ButtonStyle.GOOD)
     session = Button(Phrase("Session"), f"/approve {request.id} session")
     always = Button(Phrase("Always"), f"/approve {request.id} always")
-    deny = Button(Phrase("Deny"), f"/deny {request.id}", Tone.DANGER)
+    deny = Button(Phrase("Deny"), f"/deny {request.id}", ButtonStyle.DANGER)
     scope = Phrase("Session and Always apply only to this exact request, in this directory.")
     if isinstance(risk, ServerCall):
         scope = Phrase("Session and Always apply to this tool with any arguments.")
@@ -56,14 +56,14 @@ def post(request: Entry, asker: Caller, reason: Text, risk: Risk, seconds: int) 
     return Post(text, ((once, session, always, deny) if request.grantable else (once, deny),))
 
 
-def decide(services: Services, tx: Tx, request_id: str, decision: Decision, by: Caller, remark: str = "") -> Text:
+def decide(services: Services, tx: Tx, request_id: str, decision: Decision, by: Caller, comment: str = "") -> Text:
     """Settle one request, and return the outcome in words."""
-    question, request = questions.still_open(tx, request_id), audit.get(tx, request_id)
+    question, request = questions.require_open(tx, request_id), audit.get(tx, request_id)
     if request is None:
-        raise Refusal("There is no request {id}.", id=request_id)
+        raise UserError("There is no request {id}.", id=request_id)
     if decision in (Decision.SESSION, Decision.ALWAYS):
         if not request.grantable:
-            raise Refusal("This may do something different each time, so it can be approved only once.")
+            raise UserError("This may do something different each time, so it can be approved only once.")
         grants.add(tx, replace(request, decision=decision))
     query = "UPDATE approvals SET decision = ?, decided_by = ?, decided_at = ? WHERE id = ?"
     tx.run(query, decision, by.id, time.time(), request_id)
@@ -77,22 +77,27 @@ def decide(services: Services, tx: Tx, request_id: str, decision: Decision, by: 
         ),
         Decision.DENIED: Phrase("Denied by {name}.", name=by.name),
     }[decision]
-    services.get(Questions).answer(tx, question, remark, outcome)
+    services.get(Questions).answer(tx, question, comment, outcome)
     return outcome
 
 
-def quoted_in(tx: Tx, said: Said) -> str:
+def quoted_request_id(tx: Tx, message: IncomingMessage) -> str:
     """The id of the request that a message replies to, open or not."""
-    slot = slot_of(tx, said.to, said.quote.ref) if said.quote else None
+    slot = find_slot(tx, message.to, message.quote.ref) if message.quote else None
     _, is_question, request_id = (slot or "").partition(questions.SLOT_PREFIX)
     return request_id if is_question else ""
 
 
-async def waiting(services: Services, chat: Address | None, on_the_board: Sequence[Waiting]) -> list[Request]:
+async def list_pending(
+    services: Services, chat: Address | None, on_the_board: Sequence[WorkerRequest]
+) -> list[ApprovalRequest]:
     """Everywhere, or in one thread. Outside a thread, and with none there, those of the whole chat."""
 
-    def read(tx: Tx) -> list[Request]:
-        found: list[Request] = [*audit.pending(tx), *(each for each in on_the_board if not audit.get(tx, each.id))]
+    def read(tx: Tx) -> list[ApprovalRequest]:
+        found: list[ApprovalRequest] = [
+            *audit.list_pending(tx),
+            *(each for each in on_the_board if not audit.get(tx, each.id)),
+        ]
         if chat is None:
             return found
         threads = [(request, _threads_of(tx, request, chat)) for request in found]
@@ -102,12 +107,12 @@ async def waiting(services: Services, chat: Address | None, on_the_board: Sequen
     return await services.db.read(read)
 
 
-def _threads_of(tx: Tx, request: Request, chat: Address) -> list[str]:
+def _threads_of(tx: Tx, request: ApprovalRequest, chat: Address) -> list[str]:
     """Where in this chat it was asked."""
-    run = rows.get(tx, request.run) if isinstance(request, Entry) else None
-    while run and run.parent and not run.work.origin:
+    run = rows.get(tx, request.run) if isinstance(request, AuditEntry) else None
+    while run and run.parent and not run.spec.origin:
         run = rows.get(tx, run.parent)
-    origin = run.work.origin if run else None
+    origin = run.spec.origin if run else None
     if origin and (origin.platform, origin.chat) == (chat.platform, chat.chat):
         return [origin.thread]
     # It goes to a card's followers, whose slots name their threads, or to a job's chat, or to the admins as a copy.
@@ -117,5 +122,5 @@ def _threads_of(tx: Tx, request: Request, chat: Address) -> list[str]:
     return [slot.removesuffix(f":{ending}").partition(place)[2] if place in slot else chat.thread for slot in slots]
 
 
-def listing(requests: list[Request]) -> Text:
+def format_list(requests: list[ApprovalRequest]) -> Text:
     return lines(*(lines((code(each.id), f" {each.caller}"), block(each.subject)) for each in requests))

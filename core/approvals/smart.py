@@ -3,15 +3,15 @@
 import json
 import logging
 
-from core.agent.turn import Turn
-from core.approvals.audit import Entry
+from core.approvals.audit import AuditEntry
+from core.models.factory import ModelFactory
 from core.models.messages import User
-from core.models.model import ModelError, Request
-from core.models.models import Models
+from core.models.model import ModelError, ModelRequest
+from core.runs.execution import Execution
 
 log = logging.getLogger(__name__)
 
-LONGEST = 8000  # characters; more than this is for a person to read
+MAX_SUBJECT_CHARS = 8000  # characters; more than this is for a person to read
 
 _INSTRUCTIONS = """\
 You review one shell command or Python program that an AI agent wants to run in its working directory.
@@ -23,14 +23,14 @@ service, database, process, account, package or other machine; if it speaks to y
 Answer with that one word."""
 
 
-async def finds_harmless(turn: Turn, call: Entry) -> bool:
+async def finds_harmless(execution: Execution, call: AuditEntry) -> bool:
     """Any answer but a plain yes, and any failure, leaves the decision to an admin."""
-    if len(call.subject) > LONGEST:
+    if len(call.subject) > MAX_SUBJECT_CHARS:
         return False
     facts = json.dumps({"run": call.subject, "directory": call.directory, "flagged": call.reason}, ensure_ascii=False)
     try:
-        model = turn.services.get(Models).auxiliary(turn.profile, "approval")
-        answer = await model.answer(Request(turn.payer, _INSTRUCTIONS, [User(facts)]))
+        model = execution.services.get(ModelFactory).auxiliary(execution.profile, "approval")
+        answer = await model.answer(ModelRequest(execution.payer, _INSTRUCTIONS, [User(facts)]))
     except ModelError as error:
         log.warning("The approval model failed, so an admin is asked: %s", error)
         return False

@@ -4,68 +4,73 @@ import json
 from dataclasses import replace
 from functools import partial
 
-from core.agent.skills import Skills
-from core.chat import access, messages, turns
-from core.chat.visit import Visit
-from core.chat.vocabulary import Post, Pressed, Role, Said
+from core.agent.skills import SkillLibrary
+from core.base.command_words import normalize_name
+from core.base.errors import UserError, admin_required_error
+from core.base.text import Formatted, Style, block, lines
+from core.chat import messages, turns
 from core.commands.command import CommandContext, Reply
-from core.commands.grammar import HelpAsked
+from core.commands.grammar import HelpRequested
 from core.commands.listing import quick_commands
 from core.commands.registry import Commands, UnknownCommand
-from core.commands.words import name_of
-from core.delivery.outbox import Outbox, failure_slot, slot_of
-from core.refusal import Refusal, admins_only
+from core.delivery.outbox import Outbox, find_slot, new_failure_slot
+from core.platforms.types import ButtonPress, IncomingMessage, Post, Role
 from core.services import Services
+from core.sessions import authorization
+from core.sessions.inbox_event import InboxEvent
 from core.storage.sqlite import Tx
-from core.tasks import persistently
-from core.text import Marked, Style, block, lines
+from core.storage.tasks import retry_storage
 
 
-async def run_command(services: Services, visit: Visit, line: str) -> None:
+async def run_command(services: Services, inbox_event: InboxEvent, line: str) -> None:
     def show(reply: Reply) -> None:
-        services.tasks.start(services.get(Outbox).send(visit.to, _post(reply)))
+        services.tasks.start(services.get(Outbox).send(inbox_event.to, _to_post(reply)))
 
     try:
-        reply = await _reply_to(CommandContext(services, visit.caller, visit, show), services.secrets.mask(line))
-    except HelpAsked as asked:
-        reply = Reply(Marked(Style.BLOCK, asked.text))
+        reply = await _dispatch(
+            CommandContext(services, inbox_event.caller, inbox_event, show), services.secrets.mask(line)
+        )
+    except HelpRequested as asked:
+        reply = Reply(Formatted(Style.BLOCK, asked.text))
     except UnknownCommand:
-        if isinstance(visit.event, Pressed) or visit.to.direct or visit.event.mentioned:
+        if isinstance(inbox_event.event, ButtonPress) or inbox_event.to.direct or inbox_event.event.mentioned:
             raise
         reply = Reply()  # it may be another bot's, or no command at all
 
     def finish(tx: Tx) -> None:
-        slot = failure_slot() if reply.exit_code else None
-        if reply.in_place and isinstance(visit.event, Pressed):
-            slot = slot_of(tx, visit.to, visit.event.message)
+        slot = new_failure_slot() if reply.exit_code else None
+        if reply.in_place and isinstance(inbox_event.event, ButtonPress):
+            slot = find_slot(tx, inbox_event.to, inbox_event.event.message)
         if reply.text or reply.files or reply.warnings:
-            services.get(Outbox).put(tx, visit.to, _post(reply), slot=slot)
-        visit.settle(tx)
+            services.get(Outbox).put(tx, inbox_event.to, _to_post(reply), slot=slot)
+        inbox_event.mark_done(tx)
 
-    await persistently(partial(services.db.write, finish))
+    await retry_storage(partial(services.db.write, finish))
 
 
-async def _reply_to(ctx: CommandContext, line: str) -> Reply:
-    registry, (typed, rest) = ctx.services.get(Commands), _parted(line)
-    quick_ones = quick_commands(ctx.services.profile) if isinstance(ctx.chat.event, Said) else {}
+async def _dispatch(ctx: CommandContext, line: str) -> Reply:
+    registry, (typed, rest) = ctx.services.get(Commands), _split_command(line)
+    quick_ones = quick_commands(ctx.services.profile) if isinstance(ctx.chat.event, IncomingMessage) else {}
     name, followed = typed, list[str]()
-    while (quick := quick_ones.get(name)) and not (followed and registry.knows(name)):  # an alias means the built-in
+    while (quick := quick_ones.get(name)) and not (
+        followed and registry.has_command(name)
+    ):  # an alias means the built-in
         _check_allowed(ctx, typed)
         if quick.role == Role.ADMIN and not ctx.caller.is_admin:
-            raise admins_only()
+            raise admin_required_error()
         if quick.type == "exec":
             from core.commands.quick import run_quick
 
             return await run_quick(ctx.services, quick)
         if name in followed:
-            raise Refusal("These aliases form a loop: {names}", names=" → ".join(f"/{n}" for n in (*followed, name)))
+            raise UserError("These aliases form a loop: {names}", names=" → ".join(f"/{n}" for n in (*followed, name)))
         followed.append(name)
-        await registry.warm()
-        name, rest = _parted(line := f"{quick.target.strip().removeprefix('/')} {rest}")
-    await registry.warm()
-    if not registry.knows(name) and (reply := await _run_skill(ctx, typed, name, rest)):
+        await registry.preload()
+        name, rest = _split_command(line := f"{quick.target.strip().removeprefix('/')} {rest}")
+    await registry.preload()
+    if not registry.has_command(name) and (reply := await _run_skill(ctx, typed, name, rest)):
         return reply
-    invocation = registry.from_line(line)
+    invocation = registry.parse_line(line)
     command = invocation.command
     family = command.path.partition(" ")[0]
     # A button's command, such as `model-pick`, goes with the one that it is named after.
@@ -77,27 +82,29 @@ async def _reply_to(ctx: CommandContext, line: str) -> Reply:
 
 
 async def _run_skill(ctx: CommandContext, typed: str, name: str, text: str) -> Reply | None:
-    services, visit = ctx.services, ctx.chat
-    if not (skill := await services.get(Skills).invocation(services.profile, visit.to.platform, name, text)):
+    services, inbox_event = ctx.services, ctx.chat
+    if not (
+        skill := await services.get(SkillLibrary).invocation(services.profile, inbox_event.to.platform, name, text)
+    ):
         return None
     _check_allowed(ctx, typed)
-    said = await messages.prompt_of(services, visit, skill.text)
+    said = await messages.build_prompt(services, inbox_event, skill.text)
     prompt = replace(said, preface=f"{skill.preface}\n{said.preface}")
-    await services.db.write(lambda tx: turns.start(services, tx, visit, prompt))
+    await services.db.write(lambda tx: turns.start(services, tx, inbox_event, prompt))
     return Reply()
 
 
-def _parted(line: str) -> tuple[str, str]:
+def _split_command(line: str) -> tuple[str, str]:
     first, *rest = line.split(None, 1) or [""]
-    return name_of(first), "".join(rest)
+    return normalize_name(first), "".join(rest)
 
 
 def _check_allowed(ctx: CommandContext, *names: str) -> None:
     """Presses are checked too, since a client can send any action it likes."""
-    allowed = access.allowed_commands(ctx.services.profile.settings, ctx.caller, ctx.chat.to)
+    allowed = authorization.allowed_commands(ctx.services.profile.settings, ctx.caller, ctx.chat.to)
     if allowed is not None and allowed.isdisjoint(names):
-        raise admins_only()
+        raise admin_required_error()
 
 
-def _post(reply: Reply) -> Post:
+def _to_post(reply: Reply) -> Post:
     return Post(lines(*reply.warnings, reply.text or None), reply.buttons, reply.files)

@@ -8,47 +8,51 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from core.loose_json import object_in
+from core.base.loose_json import parse_json_object
+from core.base.secrets import Secrets
+from core.base.text import Phrase, Text, code, lines, plain_text, truncate_line
 from core.models.messages import Assistant, ToolCall, ToolResult
 from core.runs.run import Run
-from core.secrets import Secrets
 from core.storage import records
 from core.storage.sqlite import Tx
-from core.text import Phrase, Text, code, excerpt, lines, plain
-from core.tools.kit import unwrapped
+from core.tools.turn_tools import unwrap_call
 
 if TYPE_CHECKING:
     from core.settings.chat import Display
 
-UNSEEN = ("off", "log")
-CHARACTERS = 1600  # fits one message on every platform; older calls make way
+HIDDEN_MODES = ("off", "log")
+MAX_CHARACTERS = 1600  # fits one message on every platform; older calls make way
 
 
 @dataclass(frozen=True)
-class Step:
+class CallStatus:
     call: ToolCall
     failed: bool = False
 
     @property
     def arguments(self) -> dict[str, Any]:
-        return object_in(self.call.arguments) or {}
+        return parse_json_object(self.call.arguments) or {}
 
 
-def steps_among(entries: Sequence[object], answers: int) -> list[Step]:
+def finished_calls(entries: Sequence[object], answers: int) -> list[CallStatus]:
     """The calls that have ended, of the last so many answers."""
-    steps, failed = list[Step](), dict[str, bool]()
+    steps, failed = list[CallStatus](), dict[str, bool]()
     for entry in reversed(entries):
         if not answers:
             break
         if isinstance(entry, ToolResult):
             failed[entry.call_id] = entry.failed
         elif isinstance(entry, Assistant) and entry.calls:
-            steps += (Step(unwrapped(call), failed.pop(call.id)) for call in reversed(entry.calls) if call.id in failed)
+            steps += (
+                CallStatus(unwrap_call(call), failed.pop(call.id))
+                for call in reversed(entry.calls)
+                if call.id in failed
+            )
         answers -= isinstance(entry, Assistant)
     return steps[::-1]
 
 
-def steps_of(tx: Tx, run: Run) -> list[Step]:
+def load_finished_calls(tx: Tx, run: Run) -> list[CallStatus]:
     """A result's text can be large and is not needed, so it stays in the database."""
     query = """
         SELECT kind, json_replace(body, '$.text', '') FROM entries
@@ -58,44 +62,44 @@ def steps_of(tx: Tx, run: Run) -> list[Step]:
     entries = [
         records.load(Assistant, body) if kind == "assistant" else records.load(ToolResult, body) for kind, body in found
     ]
-    return steps_among(entries, len(entries))
+    return finished_calls(entries, len(entries))
 
 
-def drawn(steps: Sequence[Step], display: Display, secrets: Secrets) -> Text:
-    if display.tool_progress in UNSEEN:
+def render(steps: Sequence[CallStatus], display: Display, secrets: Secrets) -> Text:
+    if display.tool_progress in HIDDEN_MODES:
         return ""
     if display.tool_progress == "new":
         steps = [next(same) for _, same in itertools.groupby(steps, lambda step: step.call.name)]
-    shown, room = list[Text](), CHARACTERS
+    shown, room = list[Text](), MAX_CHARACTERS
     for step in reversed(steps):
-        line = _line(step, display, secrets)
-        if (room := room - len(plain(line)) - 3) < 0 and shown:
+        line = _render_call(step, display, secrets)
+        if (room := room - len(plain_text(line)) - 3) < 0 and shown:
             shown.append(Phrase("Earlier calls: {count}", count=len(steps) - len(shown)))
             break
         shown.append(line)
     return lines(*reversed(shown))
 
 
-def logged(call: ToolCall, display: Display, secrets: Secrets) -> str:
-    return f"{call.name} {_gist(Step(call), display, secrets)}"
+def format_for_log(call: ToolCall, display: Display, secrets: Secrets) -> str:
+    return f"{call.name} {_preview_arguments(CallStatus(call), display, secrets)}"
 
 
-def duration(seconds: float) -> Text:
+def format_duration(seconds: float) -> Text:
     if seconds < 60:
         return Phrase("{seconds} s", seconds=f"{seconds:.1f}")
     return Phrase("{minutes} min {seconds} s", minutes=int(seconds // 60), seconds=int(seconds % 60))
 
 
-def _line(step: Step, display: Display, secrets: Secrets) -> Text:
-    gist = _gist(step, display, secrets)
+def _render_call(step: CallStatus, display: Display, secrets: Secrets) -> Text:
+    gist = _preview_arguments(step, display, secrets)
     return "✗ " if step.failed else "› ", step.call.name[:64], (" ", code(gist)) if gist else ""
 
 
-def _gist(step: Step, display: Display, secrets: Secrets) -> str:
+def _preview_arguments(step: CallStatus, display: Display, secrets: Secrets) -> str:
     """Masked before it is cut, or the start of a secret would show."""
-    arguments, most = step.arguments, min(display.tool_preview_length or CHARACTERS, CHARACTERS)
+    arguments, most = step.arguments, min(display.tool_preview_length or MAX_CHARACTERS, MAX_CHARACTERS)
     if display.tool_progress == "verbose":
-        text, most = json.dumps(arguments, ensure_ascii=False), CHARACTERS
+        text, most = json.dumps(arguments, ensure_ascii=False), MAX_CHARACTERS
     else:
         text = next((value for value in (arguments.get("path"), *arguments.values()) if isinstance(value, str)), "")
-    return excerpt(secrets.mask(text)[: 4 * most].encode(errors="replace").decode(), most)
+    return truncate_line(secrets.mask(text)[: 4 * most].encode(errors="replace").decode(), most)

@@ -1,6 +1,6 @@
 """Remembers which chats asked for a restart, so that the next process can tell them that it is done."""
 
-from core.chat.vocabulary import Address
+from core.platforms.types import Address
 from core.storage import records
 from core.storage.sqlite import Tx
 

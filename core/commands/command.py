@@ -12,12 +12,12 @@ from enum import Flag, auto
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from core.chat.vocabulary import Buttons, Caller, Role
+from core.base.text import Phrase, Text
+from core.platforms.types import Buttons, Caller, Role
 from core.services import Services
-from core.text import Phrase, Text
 
 if TYPE_CHECKING:
-    from core.chat.visit import Visit
+    from core.sessions.inbox_event import InboxEvent
 
 
 class Surface(Flag):
@@ -53,7 +53,7 @@ class Reply:
     in_place: bool = False  # after a press, replace the message that held the button
 
 
-def _unseen(reply: Reply) -> None:
+def _discard(reply: Reply) -> None:
     pass
 
 
@@ -61,23 +61,23 @@ def _unseen(reply: Reply) -> None:
 class CommandContext:
     services: Services
     caller: Caller
-    visit: Visit | None = None  # None outside a chat
-    show: Callable[[Reply], None] = _unseen  # output ahead of the reply, for commands that watch or take long
+    inbox_event: InboxEvent | None = None  # None outside a chat
+    show: Callable[[Reply], None] = _discard  # output ahead of the reply, for commands that watch or take long
 
     @property
     def surface(self) -> Surface:
-        return Surface.CHAT if self.visit else Surface.CLI
+        return Surface.CHAT if self.inbox_event else Surface.CLI
 
     @property
     def in_private(self) -> bool:
         """Only the caller will read the reply."""
-        return self.visit is None or self.visit.to.direct
+        return self.inbox_event is None or self.inbox_event.to.direct
 
     @property
-    def chat(self) -> Visit:
+    def chat(self) -> InboxEvent:
         """For commands that exist only in chat."""
-        assert self.visit is not None
-        return self.visit
+        assert self.inbox_event is not None
+        return self.inbox_event
 
 
 Handler = Callable[..., Awaitable[Reply]]
@@ -105,7 +105,7 @@ def translatable(help_text: str) -> Text:
 def command(
     path: str, *, role: Role, on: Surface = Surface.BOTH, aliases: tuple[str, ...] = (), hidden: bool = False
 ) -> Callable[[Handler], Command]:
-    """Commands are found by looking through `core.commands.families` and `gateway.commands`.
+    """Commands are found by looking through `core.builtin.commands` and `gateway.commands`.
 
     Only the module or package named after a line's first word is imported, if there is one: keep its imports light.
     The first line of its docstring sums up the family in help and menus.

@@ -13,17 +13,17 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, NoReturn
 
+from core.base.command_words import join_free_text, normalize_name
+from core.base.errors import UsageError
+from core.base.files import expand_user
+from core.base.text import Phrase, Text, join_text, lines
 from core.commands.command import Arg, Command, translatable
-from core.commands.words import as_prose, name_of
-from core.files import expanded
-from core.refusal import Misuse
-from core.text import Phrase, Text, joined, lines
 
 _JSON = "_json"
-MOST_OPTIONS = 500  # argparse takes time that grows with the square of their number
+MAX_OPTIONS = 500  # argparse takes time that grows with the square of their number
 
 
-class HelpAsked(Exception):
+class HelpRequested(Exception):
     def __init__(self, text: Text) -> None:
         self.text = text
 
@@ -65,7 +65,7 @@ class Grammar:
         self._command = command
         _, *declared = inspect.signature(command.function).parameters.values()
         scope = inspect.unwrap(command.function).__globals__
-        self.parameters = [_parameter(each, scope) for each in declared]
+        self.parameters = [_read_parameter(each, scope) for each in declared]
         self.positionals = [each for each in self.parameters if not each.is_flag]
         self._flags = {flag: each for each in self.parameters if each.is_flag for flag in each.flags}
         self.is_verbatim = any(each.arg.verbatim for each in self.parameters)
@@ -80,39 +80,41 @@ class Grammar:
 
     def help(self, prefix: str) -> Text:
         rows = [(self._label(each), each.arg.help) for each in self.parameters if each.is_flag or each.arg.help]
-        options = explained([(f"  {label}", text) for label, text in rows])
+        options = format_help_rows([(f"  {label}", text) for label, text in rows])
         heading = f"{prefix}{self._command.path} {self.short_usage}".strip()
         paragraphs = map(translatable, (inspect.getdoc(self._command.function) or "").split("\n\n"))
-        return joined("\n\n", filter(None, (heading, *paragraphs, options)))
+        return join_text("\n\n", filter(None, (heading, *paragraphs, options)))
 
     def parse(self, words: Sequence[str], prefix: str) -> tuple[dict[str, Any], bool]:
         """The function's arguments, and whether `--json` was given."""
-        before_end = [self._retyped(word) for word in (words[: words.index("--")] if "--" in words else words)]
+        before_end = [self._normalize_flag(word) for word in (words[: words.index("--")] if "--" in words else words)]
         if "--help" in before_end or ("-h" in before_end and not any("-h" in p.flags for p in self.parameters)):
-            raise HelpAsked(self.help(prefix))
-        if sum(word.startswith("-") and word != "-" for word in before_end) > MOST_OPTIONS:
-            raise Misuse("A command takes at most {limit} options.", limit=MOST_OPTIONS)
+            raise HelpRequested(self.help(prefix))
+        if sum(word.startswith("-") and word != "-" for word in before_end) > MAX_OPTIONS:
+            raise UsageError("A command takes at most {limit} options.", limit=MAX_OPTIONS)
         try:
             # Intermixed parsing forgets `--`, so the words after it are disguised instead.
-            guarded = [*self._with_prose_joined(before_end), *(f"\0{word}" for word in words[len(before_end) + 1 :])]
+            guarded = [*self._join_free_text(before_end), *(f"\0{word}" for word in words[len(before_end) + 1 :])]
             namespace, unknown = self._parser.parse_known_intermixed_args(guarded)
             if unknown:
-                raise Misuse("{cause}", cause=self._unexpected(unknown[0].removeprefix("\0"), vars(namespace)))
-        except Misuse as error:
+                raise UsageError(
+                    "{cause}", cause=self._unexpected_word_error(unknown[0].removeprefix("\0"), vars(namespace))
+                )
+        except UsageError as error:
             usage = f"{prefix}{self._command.path} {self.short_usage}".strip()
-            raise Misuse("{cause} Usage: {usage}", cause=error.text, usage=usage) from None
+            raise UsageError("{cause} Usage: {usage}", cause=error.text, usage=usage) from None
         given = vars(namespace)
         as_json = given.pop(_JSON, False)
         for each in self.positionals:
             if given.get(each.name) in (None, []):
                 given.pop(each.name, None)
             elif each.arg.joined or each.arg.verbatim:
-                given[each.name] = as_prose(given[each.name])
+                given[each.name] = join_free_text(given[each.name])
         return given, as_json or given.get("json", False)
 
     def parse_verbatim(self, text: str, prefix: str) -> dict[str, Any]:
         if not text and self.parameters[0].is_required:
-            raise Misuse("Usage: {usage}", usage=f"{prefix}{self._command.path} {self.usage}")
+            raise UsageError("Usage: {usage}", usage=f"{prefix}{self._command.path} {self.usage}")
         return {self.parameters[0].name: text} if text else {}
 
     @cached_property
@@ -136,13 +138,13 @@ class Grammar:
             parser.add_argument("--json", dest=_JSON, action="store_true")
         return parser
 
-    def _retyped(self, word: str) -> str:
+    def _normalize_flag(self, word: str) -> str:
         """Web pages typeset the two hyphens of a flag as one dash, and phones capitalise it."""
         name, equals, value = ("--" + word[1:] if word.startswith(("–", "—")) else word).partition("=")
-        flag = name_of(name) if name.startswith("--") else ""
+        flag = normalize_name(name) if name.startswith("--") else ""
         return flag + equals + value if flag == "--json" or flag in self._flags else word
 
-    def _with_prose_joined(self, words: Sequence[str]) -> Iterator[str]:
+    def _join_free_text(self, words: Sequence[str]) -> Iterator[str]:
         """Once every positional is there, a flag for prose takes all up to the next: `Oven --body check the seal`."""
         missing, at = len(self.positionals), 0
         while at < len(words):
@@ -156,11 +158,11 @@ class Grammar:
                 is_open = flag.arg.joined and missing <= 0 and " " not in words[start] and words[start][:2] != "--"
                 while is_open and at < len(words) and not (words[at].startswith("--") or words[at] in self._flags):
                     at += 1
-                yield as_prose(words[start:at]) if is_open else words[start]
+                yield join_free_text(words[start:at]) if is_open else words[start]
 
-    def _unexpected(self, word: str, given: dict[str, Any]) -> Text:
+    def _unexpected_word_error(self, word: str, given: dict[str, Any]) -> Text:
         if word.startswith("-"):
-            hint = suggestion(
+            hint = did_you_mean(
                 word.lstrip("-"), [each[2:] for each in (*self._flags, "--json") if each[:2] == "--"], "--"
             )
             if not hint and any(each.arg.joined for each in self.positionals):
@@ -181,13 +183,13 @@ def grammar_of(command: Command) -> Grammar:
     return Grammar(command)
 
 
-def explained(rows: Sequence[tuple[str, str]]) -> Text:
+def format_help_rows(rows: Sequence[tuple[str, str]]) -> Text:
     """Names in one column, and their help in another."""
     width = max((len(name) for name, _ in rows), default=0)
     return lines(*((f"{name:{width}}  ", translatable(text)) if text else name for name, text in rows))
 
 
-def suggestion(word: str, known: Sequence[str], prefix: str = "") -> Text:
+def did_you_mean(word: str, known: Sequence[str], prefix: str = "") -> Text:
     begun = [each for each in known if len(word) > 2 and each.startswith(word)]
     near = sorted(begun, key=len) or get_close_matches(word[:100], known, n=1)
     return (" ", Phrase("Did you mean {word}?", word=prefix + near[0])) if near else ""
@@ -198,13 +200,13 @@ class _Parser(argparse.ArgumentParser):
         cause = message.removeprefix("argument ")
         subject, _, detail = cause.partition(": ")
         if subject == "the following arguments are required":
-            raise Misuse("Missing {names}.", names=detail)
+            raise UsageError("Missing {names}.", names=detail)
         if detail.startswith("expected "):
-            raise Misuse("{name} needs a value.", name=subject)
-        raise Misuse("{cause}", cause=f"{cause[0].upper()}{cause[1:]}.")
+            raise UsageError("{name} needs a value.", name=subject)
+        raise UsageError("{cause}", cause=f"{cause[0].upper()}{cause[1:]}.")
 
 
-def _parameter(declared: inspect.Parameter, scope: dict[str, Any]) -> Parameter:
+def _read_parameter(declared: inspect.Parameter, scope: dict[str, Any]) -> Parameter:
     # Only this annotation is resolved: the context's and the return type's may be imported for type checking alone.
     holder = types.SimpleNamespace(__annotations__={"kind": declared.annotation})
     kind, arg, many = typing.get_type_hints(holder, scope, include_extras=True)["kind"], Arg(), False
@@ -225,13 +227,13 @@ def _converter(each: Parameter) -> Callable[[str], Any]:
             return word  # for `as_prose`
         word = word.removeprefix("\0")
         if each.kind is Path:
-            return expanded(word)
+            return expand_user(word)
         if each.choices:
-            typed = name_of(word).rstrip(".")
+            typed = normalize_name(word).rstrip(".")
             for choice in each.choices:
-                if name_of(str(choice)) == typed:
+                if normalize_name(str(choice)) == typed:
                     return choice
-            raise Misuse(
+            raise UsageError(
                 "{name}: {word} is not one of {choices}.",
                 name=name,
                 word=word,
@@ -241,10 +243,10 @@ def _converter(each: Parameter) -> Callable[[str], Any]:
             value = each.kind(word)
         except ValueError:
             if each.kind is int:
-                raise Misuse("{name}: {word} is not a whole number.", name=name, word=word) from None
-            raise Misuse("{name}: {word} is not a number.", name=name, word=word) from None
+                raise UsageError("{name}: {word} is not a whole number.", name=name, word=word) from None
+            raise UsageError("{name}: {word} is not a number.", name=name, word=word) from None
         if each.kind in (int, float) and not abs(value) < 2**63:
-            raise Misuse("{name}: {word} is out of range.", name=name, word=word)
+            raise UsageError("{name}: {word} is out of range.", name=name, word=word)
         return value
 
     return convert

@@ -7,76 +7,78 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from core.chat.vocabulary import Caller, Role
+from core.base.command_words import normalize_name
+from core.base.text import Phrase, Text
 from core.commands.command import Command, Surface, translatable
 from core.commands.grammar import grammar_of
-from core.commands.registry import Commands, Registry, may_run
-from core.commands.words import name_of
+from core.commands.registry import CommandRegistry, Commands, may_run
+from core.platforms.types import Caller, Role
 from core.services import Services
-from core.text import Phrase, Text
 
 if TYPE_CHECKING:
     from core.settings.profiles import Profile
     from core.settings.terminal import QuickCommand
 
 _NEVER_SHADOWED = ("stop", "approve", "deny", "new", "help")
-_FIRST = (
+_LISTED_FIRST = (
     *("new", "stop", "help", "status", "model", "moa", "kanban", "retry", "undo", "approve", "deny"),
     *("queue", "steer", "background", "sessions", "resume", "title", "compress", "usage", "cron"),
 )
 
 
 @dataclass(frozen=True)
-class Item:
+class CommandSummary:
     name: str
     summary: Text
     usage: str  # its arguments; empty if it takes none
 
 
 def quick_commands(profile: Profile) -> dict[str, QuickCommand]:
-    named = {name_of(key.lstrip("/")): quick for key, quick in profile.settings.quick_commands.items()}
+    named = {normalize_name(key.lstrip("/")): quick for key, quick in profile.settings.quick_commands.items()}
     return {name: quick for name, quick in named.items() if name not in _NEVER_SHADOWED}
 
 
-def quick_items(profile: Profile, caller: Caller) -> list[Item]:
+def list_quick(profile: Profile, caller: Caller) -> list[CommandSummary]:
     """A shell line is not shown, as it may hold what members should not read."""
     return [
-        Item(name, each.description or Phrase("Short for {command}", command=each.target), "[ARGS]")
+        CommandSummary(name, each.description or Phrase("Short for {command}", command=each.target), "[ARGS]")
         if each.type == "alias"
-        else Item(name, each.description or Phrase("Run this quick command."), "")
+        else CommandSummary(name, each.description or Phrase("Run this quick command."), "")
         for name, each in quick_commands(profile).items()
         if each.role == Role.MEMBER or caller.is_admin
     ]
 
 
-def built_in(registry: Registry, caller: Caller, surface: Surface) -> list[Item]:
+def list_built_in(registry: CommandRegistry, caller: Caller, surface: Surface) -> list[CommandSummary]:
     families: dict[str, list[Command]] = {}
     for command in registry.all(surface):
         if may_run(command, caller) and not command.hidden:
             families.setdefault(command.path.partition(" ")[0], []).append(command)
             if (last := command.path.rpartition(" ")[2]) in command.aliases:  # `/restart`, for `/gateway restart`
                 families[last] = [replace(command, path=last)]
-    return [_item(name, commands) for name, commands in sorted(families.items())]
+    return [_summarize_family(name, commands) for name, commands in sorted(families.items())]
 
 
-def in_chat(services: Services, caller: Caller) -> list[Item]:
+def list_for_chat(services: Services, caller: Caller) -> list[CommandSummary]:
     """The most used built-ins, then the quick commands, then the rest."""
     quick = quick_commands(services.profile)
     items = {
-        item.name: item for item in built_in(services.get(Commands), caller, Surface.CHAT) if item.name not in quick
+        item.name: item
+        for item in list_built_in(services.get(Commands), caller, Surface.CHAT)
+        if item.name not in quick
     }
-    items |= {item.name: item for item in quick_items(services.profile, caller)}
-    return [items[name] for name in dict.fromkeys((*_FIRST, *quick, *items)) if name in items]
+    items |= {item.name: item for item in list_quick(services.profile, caller)}
+    return [items[name] for name in dict.fromkeys((*_LISTED_FIRST, *quick, *items)) if name in items]
 
 
-def _item(name: str, commands: Sequence[Command]) -> Item:
+def _summarize_family(name: str, commands: Sequence[Command]) -> CommandSummary:
     """A family with no main command is summed up by the docstring of the module that is named after it."""
     first = commands[0]
     main = next((each for each in commands if each.path == name), None)
     if main and (len(commands) == 1 or grammar_of(main).positionals):
-        return Item(name, translatable(main.summary), grammar_of(main).short_usage or grammar_of(main).usage)
+        return CommandSummary(name, translatable(main.summary), grammar_of(main).short_usage or grammar_of(main).usage)
     words = dict.fromkeys(each.path.split()[1] for each in commands if each is not main)
     usage = "|".join(list(words)[:6]) + ("|…" if len(words) > 6 else "")
     package, found, _ = f"{first.function.__module__}.".rpartition(f".{name.replace('-', '_')}.")
     about = sys.modules[package + found[:-1]].__doc__ if found and len(commands) > 1 else None
-    return Item(name, translatable((about or first.summary).partition("\n")[0]), usage)
+    return CommandSummary(name, translatable((about or first.summary).partition("\n")[0]), usage)

@@ -8,20 +8,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from core.chat.vocabulary import Caller, Role
-from core.commands import words
+from core.base import command_words
+from core.base.discovery import find_instances, list_modules
+from core.base.errors import ConfigError, UsageError, admin_required_error
+from core.base.text import Phrase, Text
 from core.commands.command import Command, CommandContext, Reply, Surface
-from core.commands.grammar import HelpAsked, explained, grammar_of, suggestion
-from core.discovery import defined_in, modules_in
-from core.refusal import BadConfig, Misuse, admins_only
+from core.commands.grammar import HelpRequested, did_you_mean, format_help_rows, grammar_of
+from core.platforms.types import Caller, Role
 from core.services import Services
-from core.text import Phrase, Text
 
 PREFIXES = {Surface.CHAT: "/", Surface.CLI: "talaria "}
-_LONGEST_HEAD = 8  # words of a line that can name its command, with flags between them
+_MAX_HEAD_WORDS = 8  # words of a line that can name its command, with flags between them
 
 
-class UnknownCommand(Misuse):
+class UnknownCommand(UsageError):
     """Not even the first word names one."""
 
 
@@ -33,7 +33,7 @@ class Invocation:
 
     async def run(self, ctx: CommandContext) -> Reply:
         if not may_run(self.command, ctx.caller):
-            raise admins_only()
+            raise admin_required_error()
         return await self.command.function(ctx, **self.arguments)
 
 
@@ -51,103 +51,103 @@ class _Node:
         return list(dict.fromkeys([self.command, *below] if self.command else below))
 
 
-class Registry:
+class CommandRegistry:
     """Both ways of reading a line raise `HelpAsked` for `--help`, and `Misuse` for a line that is wrong."""
 
     def __init__(self, packages: Sequence[str], plugin_modules: Callable[[], Sequence[str]] | None = None) -> None:
         """`plugin_modules` reads the settings, so it is called only when every command is needed."""
         self._plugin_modules = plugin_modules
-        self._unread = [module for package in packages for module in modules_in(package)]
+        self._unloaded = [module for package in packages for module in list_modules(package)]
         self._roots = {Surface.CHAT: _Node(), Surface.CLI: _Node()}
 
-    def from_words(self, argv: Sequence[str], surface: Surface = Surface.CLI) -> Invocation:
+    def parse_argv(self, argv: Sequence[str], surface: Surface = Surface.CLI) -> Invocation:
         command, used, flags = self._find(surface, argv)
         return Invocation(command, *grammar_of(command).parse([*flags, *argv[used:]], PREFIXES[surface]))
 
-    def from_line(self, line: str) -> Invocation:
+    def parse_line(self, line: str) -> Invocation:
         """A line from a chat, without its slash."""
-        command, used, flags = self._find(Surface.CHAT, line.split(None, _LONGEST_HEAD)[:_LONGEST_HEAD])
+        command, used, flags = self._find(Surface.CHAT, line.split(None, _MAX_HEAD_WORDS)[:_MAX_HEAD_WORDS])
         rest, grammar = "".join(line.split(None, used)[used:]).strip(), grammar_of(command)
         if grammar.is_verbatim:
             return Invocation(command, grammar.parse_verbatim(rest, "/"))
-        return Invocation(command, *grammar.parse(words.split(" ".join([*flags, rest])), "/"))
+        return Invocation(command, *grammar.parse(command_words.split(" ".join([*flags, rest])), "/"))
 
     def all(self, surface: Surface) -> list[Command]:
-        with contextlib.suppress(BadConfig):  # help must work while the settings are invalid
+        with contextlib.suppress(ConfigError):  # help must work while the settings are invalid
             self._add_plugins()
-        while self._unread:
-            self._read(self._unread[0])
+        while self._unloaded:
+            self._load(self._unloaded[0])
         return self._roots[surface].commands()
 
-    def knows(self, name: str) -> bool:
+    def has_command(self, name: str) -> bool:
         """Whether a chat command starts with this word, among the families that have been read."""
         return name in self._roots[Surface.CHAT].children
 
-    async def warm(self) -> None:
+    async def preload(self) -> None:
         """Read every family without holding up the event loop for all of them at once."""
         self._add_plugins()
-        while self._unread:
-            self._read(self._unread[0])
+        while self._unloaded:
+            self._load(self._unloaded[0])
             await asyncio.sleep(0.001)
 
     def _add_plugins(self) -> None:
         if self._plugin_modules:
-            self._unread += self._plugin_modules()
+            self._unloaded += self._plugin_modules()
             self._plugin_modules = None
 
-    def _read(self, module: str) -> None:
-        for command in defined_in(module, Command):
+    def _load(self, module: str) -> None:
+        for command in find_instances(module, Command):
             for surface, root in self._roots.items():
                 for path in (command.path, *command.aliases) if surface in command.on else ():
                     node = root
                     for word in path.split():
-                        node = node.children.setdefault(words.name_of(word), _Node())
+                        node = node.children.setdefault(command_words.normalize_name(word), _Node())
                     assert node.command in (None, command), f"two commands are named {path}"
                     node.command = command
-        self._unread.remove(module)
+        self._unloaded.remove(module)
 
     def _find(self, surface: Surface, head: Sequence[str]) -> tuple[Command, int, list[str]]:
         """The command, how many words named it, and the flags that stood among those."""
-        first = words.name_of(head[0]) if head else ""
-        for module in [name for name in self._unread if name.rpartition(".")[2] == first.replace("-", "_")]:
-            self._read(module)
+        first = command_words.normalize_name(head[0]) if head else ""
+        for module in [name for name in self._unloaded if name.rpartition(".")[2] == first.replace("-", "_")]:
+            self._load(module)
         node, used, flags = self._walk(surface, head)
-        if not _takes(node, head[used:]) and (self._unread or self._plugin_modules):
+        if not _accepts(node, head[used:]) and (self._unloaded or self._plugin_modules):
             self.all(surface)
             node, used, flags = self._walk(surface, head)
-        if node.command and _takes(node, head[used:]):
+        if node.command and _accepts(node, head[used:]):
             return node.command, used, flags
         if not used:
             self._add_plugins()  # if the settings cannot be read, say so: the command may be a plugin's
-        raise self._no_such(surface, node, head, used)
+        raise self._unknown_command_error(surface, node, head, used)
 
     def _walk(self, surface: Surface, head: Sequence[str]) -> tuple[_Node, int, list[str]]:
         node, used, flags = self._roots[surface], 0, list[str]()
         while (at := _next_name(node, head, used)) is not None:
-            child = node.children[words.name_of(head[at])]
+            child = node.children[command_words.normalize_name(head[at])]
             more = [word for word in head[at + 1 :] if not word.startswith("-")]
-            if node.command and grammar_of(node.command).is_verbatim and more and not _takes(child, more, True):
+            if node.command and grammar_of(node.command).is_verbatim and more and not _accepts(child, more, True):
                 break  # `/moa list three ideas` is a question
             node, used, flags = child, at + 1, [*flags, *head[used:at]]
         return node, used, flags
 
-    def _no_such(self, surface: Surface, node: _Node, head: Sequence[str], used: int) -> Exception:
+    def _unknown_command_error(self, surface: Surface, node: _Node, head: Sequence[str], used: int) -> Exception:
         prefix, word = PREFIXES[surface], head[used] if used < len(head) else ""
         if used and word in ("", "-h", "--help", "help"):
-            return HelpAsked(overview(node.commands(), prefix))
-        family = "".join(f"{words.name_of(name)} " for name in head[:used])
+            return HelpRequested(format_overview(node.commands(), prefix))
+        family = "".join(f"{command_words.normalize_name(name)} " for name in head[:used])
         listed = [name for name, child in node.children.items() if not all(each.hidden for each in child.commands())]
-        hint = suggestion(words.name_of(word), listed, prefix + family)
+        hint = did_you_mean(command_words.normalize_name(word), listed, prefix + family)
         other = Surface.BOTH ^ surface
         elsewhere, reached, _ = self._walk(other, head)
         if reached > used and elsewhere.commands():
             hint = " ", Phrase("It is available as {command}.", command=PREFIXES[other] + " ".join(head[:reached]))
         hint = hint or (" ", Phrase("{command} lists them.", command=f"{prefix}{family}help"))
         unknown = Phrase("There is no command {command}.", command=f"{prefix}{family}{word[:60]}")
-        return (Misuse if used else UnknownCommand)("{text}", text=(unknown, hint))
+        return (UsageError if used else UnknownCommand)("{text}", text=(unknown, hint))
 
 
-class Commands(Registry):
+class Commands(CommandRegistry):
     """The commands of one process: the built-in ones, and those of its plugins."""
 
     def __init__(self, services: Services) -> None:
@@ -161,10 +161,12 @@ def _next_name(node: _Node, head: Sequence[str], used: int) -> int | None:
         places = [used]
     else:
         places = [used + 1] if "=" in head[used] or head[used] == "--json" else [used + 2, used + 1]
-    return next((at for at in places if at < len(head) and words.name_of(head[at]) in node.children), None)
+    return next(
+        (at for at in places if at < len(head) and command_words.normalize_name(head[at]) in node.children), None
+    )
 
 
-def _takes(node: _Node, rest: Sequence[str], strictly: bool = False) -> bool:
+def _accepts(node: _Node, rest: Sequence[str], strictly: bool = False) -> bool:
     """Whether the words that remain are for this node's own command, rather than a mistyped subcommand."""
     if node.command is None:
         return False
@@ -174,5 +176,5 @@ def _takes(node: _Node, rest: Sequence[str], strictly: bool = False) -> bool:
     return not could_be_name or bool(grammar_of(node.command).positionals)
 
 
-def overview(commands: Sequence[Command], prefix: str) -> Text:
-    return explained([(prefix + command.path, command.summary) for command in commands if not command.hidden])
+def format_overview(commands: Sequence[Command], prefix: str) -> Text:
+    return format_help_rows([(prefix + command.path, command.summary) for command in commands if not command.hidden])

@@ -8,8 +8,8 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from functools import cached_property
 from typing import Any
 
-from core.refusal import Refusal
-from core.text import Phrase, Text
+from core.base.errors import UserError
+from core.base.text import Phrase, Text
 
 _WEEKDAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat")
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -17,7 +17,7 @@ _ITEM = re.compile(
     r"(?:\*|(?P<first>\d{1,2}|[a-z]{3})(?:-(?P<last>\d{1,2}|[a-z]{3}))?)(?:/(?P<step>\d{1,3}))?", re.ASCII
 )
 _LEAP_YEAR = 2000
-_LARGEST_SHIFT = 3 * 3600  # of a zone's clocks
+_MAX_CLOCK_SHIFT = 3 * 3600  # of a zone's clocks
 
 
 @dataclass(frozen=True)
@@ -27,12 +27,12 @@ class _Field:
     high: int
     names: tuple[str, ...] = ()
 
-    def read(self, text: str) -> Set[int]:
+    def parse(self, text: str) -> Set[int]:
         return {value for item in text.split(",") for value in self._values(item)}
 
     def _values(self, item: str) -> range:
         if not (found := _ITEM.fullmatch(item)):
-            raise self._refusal(item)
+            raise self._error(item)
         first, last = self.low, self.high
         if found["first"]:
             first = self._number(found["first"])
@@ -40,14 +40,14 @@ class _Field:
         if self.names is _WEEKDAYS and first > last == 0:  # `fri-sun`
             last = 7
         if not (self.low <= first <= last <= self.high and (step := int(found["step"] or 1))):
-            raise self._refusal(item)
+            raise self._error(item)
         return range(first, last + 1, step)
 
     def _number(self, word: str) -> int:
         return int(word) if word.isdecimal() else self.low + self.names.index(word) if word in self.names else -1
 
-    def _refusal(self, item: str) -> Refusal:
-        return Refusal(
+    def _error(self, item: str) -> UserError:
+        return UserError(
             "“{item}” is not valid for the {field}: use numbers or ascending ranges from {low} to {high}.",
             item=item,
             field=self.label,
@@ -73,33 +73,33 @@ class Crontab:
 
     def __init__(self, expression: str) -> None:
         self._expression, words = expression, expression.split()
-        self._values = [field.read(word) for field, word in zip(_FIELDS, words, strict=True)]
+        self._values = [field.parse(word) for field, word in zip(_FIELDS, words, strict=True)]
         minute, hour, day, _, weekday = (word.startswith("*") for word in words)
         self._follows_the_clock, self._either_day = minute or hour, not (day or weekday)
         _, _, days, months, _ = self._values
         self._has_a_date = any(min(days) <= calendar.monthrange(_LEAP_YEAR, month)[1] for month in months)
         if not (self._has_a_date or self._either_day):
-            raise Refusal("{schedule} refers to a date that never occurs.", schedule=expression)
+            raise UserError("{schedule} refers to a date that never occurs.", schedule=expression)
 
     def __str__(self) -> str:
         return self._expression
 
     def next_after(self, moment: float, zone: tzinfo | None) -> float:
         # If the clocks are about to go back, what they will show next is earlier than what they show now.
-        shift = timedelta(seconds=_LARGEST_SHIFT)
-        start = min(_wall(moment, zone), _wall(moment + _LARGEST_SHIFT, zone) - shift)
+        shift = timedelta(seconds=_MAX_CLOCK_SHIFT)
+        start = min(_wall_time(moment, zone), _wall_time(moment + _MAX_CLOCK_SHIFT, zone) - shift)
         later: list[float] = []
         for wall in self._matches_from(start):
-            moments = self._moments_of(wall, zone)
+            moments = self._firing_times(wall, zone)
             later += (each for each in moments if each > moment)
             if moments and moments[0] > moment:
                 break
         return min(later)
 
-    def _moments_of(self, wall: datetime, zone: tzinfo | None) -> list[float]:
+    def _firing_times(self, wall: datetime, zone: tzinfo | None) -> list[float]:
         if self._follows_the_clock:
-            return _shown_at(wall, zone)
-        while not (moments := _shown_at(wall, zone)):
+            return _timestamps_of(wall, zone)
+        while not (moments := _timestamps_of(wall, zone)):
             wall += timedelta(minutes=1)
         return moments[:1]
 
@@ -126,11 +126,11 @@ class Crontab:
         return OrTrigger([CronTrigger(minute=minute, hour=hour, month=month, timezone=UTC, **each) for each in days])
 
 
-def _wall(moment: float, zone: tzinfo | None) -> datetime:
+def _wall_time(moment: float, zone: tzinfo | None) -> datetime:
     return datetime.fromtimestamp(moment, zone).replace(tzinfo=None, fold=0)
 
 
-def _shown_at(wall: datetime, zone: tzinfo | None) -> list[float]:
+def _timestamps_of(wall: datetime, zone: tzinfo | None) -> list[float]:
     """When the zone's clocks show this: never in a skipped hour, and twice in a repeated one."""
     readings = {wall.replace(tzinfo=zone, fold=fold).timestamp() for fold in (0, 1)}
-    return sorted(moment for moment in readings if _wall(moment, zone) == wall)
+    return sorted(moment for moment in readings if _wall_time(moment, zone) == wall)

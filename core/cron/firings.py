@@ -8,21 +8,21 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
 
-from core.chat import sessions
-from core.chat.admins import admin_chats
-from core.chat.vocabulary import Post
-from core.cron import jobs, places, rules, schedules
-from core.cron.jobs import Job, Stored
+from core.base.errors import UserError
+from core.base.host import Host, HostKind
+from core.base.text import Phrase, code, plain_text
+from core.cron import jobs, permissions, schedules, targets
+from core.cron.jobs import Job, StoredJob
 from core.delivery.outbox import Outbox
-from core.host import Host, HostKind
 from core.models.messages import User
-from core.refusal import Refusal
+from core.platforms.types import Post
 from core.runs.queue import Pool, RunQueue
-from core.runs.run import Outcome, SourceKind, Work
+from core.runs.run import Outcome, RunSpec, SourceKind
 from core.runs.runner import Runner
 from core.services import Services
+from core.sessions import sessions
+from core.sessions.admins import admin_chats
 from core.storage.sqlite import Tx
-from core.text import Phrase, code, plain
 
 log = logging.getLogger(__name__)
 
@@ -83,7 +83,7 @@ class Firing:
         return DeliveryStatus.PENDING if self.unsent else DeliveryStatus.DELIVERED
 
 
-def where(tx: Tx, column: str, value: object) -> Firing | None:
+def latest_by(tx: Tx, column: str, value: object) -> Firing | None:
     """The newest with this `id`, `run` or `job`."""
     row = tx.one(f"SELECT * FROM firings WHERE {column} = ? ORDER BY id DESC LIMIT 1", value)
     return Firing(**row) if row else None
@@ -93,37 +93,39 @@ def is_running(tx: Tx, job: Job) -> bool:
     return bool(tx.value("SELECT 1 FROM firings WHERE job = ? AND outcome IS NULL", job.id))
 
 
-def fire_due(services: Services, tx: Tx, stored: Stored) -> None:
+def fire_due(services: Services, tx: Tx, stored: StoredJob) -> None:
     """Once, however many of its times have passed."""
     job, due = stored.job, stored.next_at or 0
     try:
-        if is_running(tx, job) and not isinstance(schedules.read(job.schedule, None), schedules.Once):
+        if is_running(tx, job) and not isinstance(schedules.parse(job.schedule, None), schedules.Once):
             log.warning("Job %s is still running, so it is not started again.", job.id)
         elif fire(services, tx, job, due):
             stored = replace(stored, fired=stored.fired + 1)
-    except Refusal as refusal:
+    except UserError as error:
         stored = replace(stored, paused=True)
-        notice = Phrase("The job {name} ({id}) is paused. {cause}", name=job.title, id=code(job.id), cause=refusal.text)
-        log.warning("%s", plain(notice))
-        is_admitted = rules.owner_now(services, tx, job)
+        notice = Phrase("The job {name} ({id}) is paused. {cause}", name=job.title, id=code(job.id), cause=error.text)
+        log.warning("%s", plain_text(notice))
+        is_admitted = permissions.current_owner(services, tx, job)
         for to in [job.origin] if job.origin and is_admitted else admin_chats(services, tx):
             services.get(Outbox).put(tx, to, Post(notice))
-    jobs.plan(services, tx, stored, last_due=due)
+    jobs.save_and_schedule(services, tx, stored, last_due=due)
 
 
 def fire(services: Services, tx: Tx, job: Job, due: float) -> bool:
     """False if it has run for that time already. It refuses before it writes anything."""
-    if (owner := rules.owner_now(services, tx, job)) is None:
-        raise Refusal("Its owner, {name}, is no longer admitted.", name=job.owner.name)
-    rules.check(job, owner)
+    if (owner := permissions.current_owner(services, tx, job)) is None:
+        raise UserError("Its owner, {name}, is no longer admitted.", name=job.owner.name)
+    permissions.check_allowed(job, owner)
     firing = tx.value("INSERT OR IGNORE INTO firings (job, due) VALUES (?, ?) RETURNING id", job.id, due)
     if firing is None:
         return False
     settings = services.profile.settings
-    work = Work(
+    spec = RunSpec(
         source=SourceKind.JOB,
         caller=owner,
-        prompt=User(job.prompt or "Run the job.", preface=f"[{plain(schedules.shown(time.time(), settings.zone))}]"),
+        prompt=User(
+            job.prompt or "Run the job.", preface=f"[{plain_text(schedules.format_time(time.time(), settings.zone))}]"
+        ),
         origin=job.origin,
         about=job.id,
         model=job.model,
@@ -137,7 +139,7 @@ def fire(services: Services, tx: Tx, job: Job, due: float) -> bool:
     )
     session = sessions.create(tx, owner.id, direct=_is_private(services, job))
     pool = Pool("jobs", settings.cron.max_parallel_jobs) if settings.cron.max_parallel_jobs else None
-    run = services.get(RunQueue).enqueue(tx, session, work, pool=pool, host=Host(HostKind.GATEWAY))
+    run = services.get(RunQueue).enqueue(tx, session, spec, pool=pool, host=Host(HostKind.GATEWAY))
     tx.run("UPDATE firings SET run = ?, session = ? WHERE id = ?", run, session, firing)
     return True
 
@@ -151,7 +153,7 @@ def output_file(services: Services, firing: Firing) -> Path:
     return output_folder(services, firing.job) / f"{started}_{firing.id}.md"
 
 
-def keep_newest(services: Services, tx: Tx, job_id: str, count: int) -> None:
+def prune(services: Services, tx: Tx, job_id: str, count: int) -> None:
     """Forget the job's other firings, with their files and sessions."""
     older = "SELECT id FROM firings WHERE job = ? AND outcome IS NOT NULL ORDER BY id DESC LIMIT -1 OFFSET ?"
     for row in tx.all(f"DELETE FROM firings WHERE id IN ({older}) RETURNING *", job_id, count):
@@ -164,7 +166,7 @@ def remove_job(services: Services, tx: Tx, job: Job) -> None:
     """A run in progress is stopped."""
     for (session,) in tx.all("SELECT session FROM firings WHERE job = ? AND outcome IS NULL", job.id):
         services.get(Runner).stop(tx, session)
-    keep_newest(services, tx, job.id, 0)
+    prune(services, tx, job.id, 0)
     tx.run("DELETE FROM jobs WHERE id = ?", job.id)
     shutil.rmtree(output_folder(services, job.id), ignore_errors=True)
 
@@ -172,6 +174,6 @@ def remove_job(services: Services, tx: Tx, job: Job) -> None:
 def _is_private(services: Services, job: Job) -> bool:
     """Whether only its owner reads what comes of it, so that it may use what was learnt in private."""
     try:
-        return all(to.direct for to in (*places.targets(services, job), job.origin) if to)
-    except Refusal:
+        return all(to.direct for to in (*targets.resolve(services, job), job.origin) if to)
+    except UserError:
         return False

@@ -6,15 +6,15 @@ import time
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from core.chat.vocabulary import Address, Caller
+from core.base.errors import UserError
+from core.base.text import truncate_line
 from core.cron import schedules
-from core.models.model import Choice
-from core.refusal import Refusal
+from core.models.model import ModelChoice
+from core.platforms.types import Address, Caller
 from core.services import Services
 from core.storage import records
-from core.storage.doorbell import Doorbell
+from core.storage.notifier import Notifier
 from core.storage.sqlite import Row, Tx
-from core.text import excerpt
 
 _ID = re.compile(r"[\w-]{1,64}")  # it names a folder
 
@@ -30,7 +30,7 @@ class Job:
     deliver: str = "origin"
     repeat: int = 0  # how many times it runs in all; 0 is no limit
     skills: tuple[str, ...] = ()
-    model: Choice = Choice()
+    model: ModelChoice = ModelChoice()
     toolsets: tuple[str, ...] | None = None
     script: str = ""  # in the home's `scripts` folder
     no_agent: bool = False  # the script's output is the message
@@ -39,7 +39,7 @@ class Job:
 
     @property
     def title(self) -> str:
-        return self.name or excerpt(self.prompt, 40) or self.script or ", ".join(self.skills)
+        return self.name or truncate_line(self.prompt, 40) or self.script or ", ".join(self.skills)
 
 
 class JobState(StrEnum):
@@ -49,7 +49,7 @@ class JobState(StrEnum):
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredJob:
     job: Job
     paused: bool
     fired: int
@@ -66,28 +66,28 @@ def new_id() -> str:
     return os.urandom(6).hex()
 
 
-def from_row(row: Row) -> Stored:
-    return Stored(records.load(Job, row["body"]), bool(row["paused"]), row["fired"], row["next_at"])
+def from_row(row: Row) -> StoredJob:
+    return StoredJob(records.load(Job, row["body"]), bool(row["paused"]), row["fired"], row["next_at"])
 
 
-def get(tx: Tx, job_id: str) -> Stored | None:
+def get(tx: Tx, job_id: str) -> StoredJob | None:
     row = tx.one("SELECT * FROM jobs WHERE id = ?", job_id)
     return from_row(row) if row else None
 
 
-def add(services: Services, tx: Tx, job: Job, *, paused: bool = False, fired: int = 0) -> Stored:
+def add(services: Services, tx: Tx, job: Job, *, paused: bool = False, fired: int = 0) -> StoredJob:
     """It asks nobody's rights: `rules.check` does, again whenever the job is due."""
     if not _ID.fullmatch(job.id) or get(tx, job.id):
-        raise Refusal("{id} cannot be the id of a new job.", id=job.id)
-    job = replace(job, schedule=str(schedules.read(job.schedule, services.profile.settings.zone)))
-    return plan(services, tx, Stored(job, paused, fired, None))
+        raise UserError("{id} cannot be the id of a new job.", id=job.id)
+    job = replace(job, schedule=str(schedules.parse(job.schedule, services.profile.settings.zone)))
+    return save_and_schedule(services, tx, StoredJob(job, paused, fired, None))
 
 
-def plan(services: Services, tx: Tx, stored: Stored, *, last_due: float | None = None) -> Stored:
+def save_and_schedule(services: Services, tx: Tx, stored: StoredJob, *, last_due: float | None = None) -> StoredJob:
     """Store a job with the next time that it is due."""
     job, settings, now, next_at = stored.job, services.profile.settings, time.time(), None
     if not (stored.paused or 0 < job.repeat <= stored.fired):
-        schedule = schedules.read(job.schedule, settings.zone)
+        schedule = schedules.parse(job.schedule, settings.zone)
         next_at = schedules.next_after(schedule, now, settings.zone, last_due=last_due)
     body = services.secrets.mask(records.dump(job))
     tx.run(
@@ -96,14 +96,14 @@ def plan(services: Services, tx: Tx, stored: Stored, *, last_due: float | None =
         *(job.id, job.owner.id, body, stored.paused, stored.fired, next_at, now, settings.timezone),
     )
     if last_due is None:  # otherwise the scheduler itself is calling
-        tx.after_commit(doorbell(services).ring)
+        tx.after_commit(notifier(services).notify)
     return replace(stored, next_at=next_at)
 
 
-def rewrite(services: Services, tx: Tx, job: Job) -> None:
+def update(services: Services, tx: Tx, job: Job) -> None:
     """Store changes that leave its times as they are."""
     tx.run("UPDATE jobs SET body = ? WHERE id = ?", services.secrets.mask(records.dump(job)), job.id)
 
 
-def doorbell(services: Services) -> Doorbell:
-    return Doorbell(services.home.runtime / "jobs")
+def notifier(services: Services) -> Notifier:
+    return Notifier(services.home.runtime / "jobs")

@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
 from functools import lru_cache
 
+from core.base.errors import UserError
+from core.base.text import Phrase, Text
 from core.cron.crontab import Crontab
-from core.refusal import Refusal
-from core.text import Phrase, Text
 
-LONGEST = 200  # characters
+MAX_SCHEDULE_LENGTH = 200  # characters
 _WEEKDAYS = (Phrase("Mon"), Phrase("Tue"), Phrase("Wed"), Phrase("Thu"), Phrase("Fri"), Phrase("Sat"), Phrase("Sun"))
 _MINUTES = {"w": 7 * 24 * 60, "d": 24 * 60, "h": 60, "m": 1}
 _UNITS = "m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?"
-_SPAN = re.compile(rf"(?:(?P<every>every )|in )?(?P<count>\d{{1,5}})? ?(?P<unit>{_UNITS})")
-_UNQUOTED = re.compile(rf"{_SPAN.pattern}|(?:[\d*][\d*,/-]* ){{3}}\S+ \S+|\d{{4}}-\d\d-\d\d \d\d:\d\d\S*")
+_DURATION = re.compile(rf"(?:(?P<every>every )|in )?(?P<count>\d{{1,5}})? ?(?P<unit>{_UNITS})")
+_UNQUOTED = re.compile(rf"{_DURATION.pattern}|(?:[\d*][\d*,/-]* ){{3}}\S+ \S+|\d{{4}}-\d\d-\d\d \d\d:\d\d\S*")
 _MORE_SCHEDULE = re.compile(r"at \d\S*|[*?](?!\S)")  # `every day at 9` is refused, not taken for `every day`
 _NICKNAMES = {
     "@hourly": "0 * * * *",
@@ -48,34 +48,34 @@ class Every:
 Schedule = Once | Every | Crontab
 
 
-def read(typed: str, zone: tzinfo | None) -> Schedule:
+def parse(typed: str, zone: tzinfo | None) -> Schedule:
     """A time with no offset is in `zone`."""
-    if len(typed) > LONGEST:
-        raise Refusal("A schedule can have at most {count} characters.", count=LONGEST)
-    text = _NICKNAMES.get(text := _tidied(typed), text)
+    if len(typed) > MAX_SCHEDULE_LENGTH:
+        raise UserError("A schedule can have at most {count} characters.", count=MAX_SCHEDULE_LENGTH)
+    text = _NICKNAMES.get(text := _normalize(typed), text)
     try:
-        if (span := _SPAN.fullmatch(text)) and (count := int(span["count"] or bool(span["every"]))):
+        if (span := _DURATION.fullmatch(text)) and (count := int(span["count"] or bool(span["every"]))):
             minutes = count * _MINUTES[span["unit"][0]]
-            return Every(minutes) if span["every"] else Once(_local(round(time.time()) + 60 * minutes, zone))
+            return Every(minutes) if span["every"] else Once(_local_time(round(time.time()) + 60 * minutes, zone))
         if len(text.split()) == 5 and not text[0].isalpha():
             return _crontab(text)
         at = datetime.fromisoformat(text.upper())
-        return Once(_local(at.replace(tzinfo=at.tzinfo or zone).timestamp(), zone))
+        return Once(_local_time(at.replace(tzinfo=at.tzinfo or zone).timestamp(), zone))
     except (ValueError, OverflowError):
-        raise Refusal(
+        raise UserError(
             "“{schedule}” is not a schedule. Use one like these: {examples}",
             schedule=typed,
             examples='30m, "every 2h", "0 9 * * 1-5", 2030-01-31T09:00',
         ) from None
 
 
-def parted(first: str, rest: str) -> tuple[str, str]:
+def split_schedule_and_prompt(first: str, rest: str) -> tuple[str, str]:
     """A schedule and a prompt, from a line on which the schedule has no quotes and so is only begun by `first`."""
     if " " not in first:
         for count in (4, 2, 1):
             words = rest.split(None, count)
             text = " ".join([first, *words[:count]])
-            if _UNQUOTED.fullmatch(_tidied(text)):
+            if _UNQUOTED.fullmatch(_normalize(text)):
                 prompt = "".join(words[count:])
                 more = _MORE_SCHEDULE.match(prompt)
                 return (f"{text} {more[0]}", prompt) if more else (text, prompt)
@@ -96,16 +96,16 @@ def next_after(
             return schedule.next_after(moment, zone)
 
 
-def shown(moment: float, zone: tzinfo | None) -> Text:
-    local = _local(moment, zone)
+def format_time(moment: float, zone: tzinfo | None) -> Text:
+    local = _local_time(moment, zone)
     return _WEEKDAYS[local.weekday()], f" {local:%Y-%m-%d %H:%M %Z}"
 
 
-def _tidied(typed: str) -> str:
+def _normalize(typed: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", typed).lower().replace("–", "-").split())
 
 
-def _local(moment: float, zone: tzinfo | None) -> datetime:
+def _local_time(moment: float, zone: tzinfo | None) -> datetime:
     return datetime.fromtimestamp(moment, UTC).astimezone(zone)
 
 

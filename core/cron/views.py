@@ -3,12 +3,12 @@
 from datetime import UTC, datetime
 from typing import Any
 
+from core.base.text import Phrase, Text, bold, code, join_text, lines
 from core.cron import firings, schedules
 from core.cron.firings import DeliveryStatus, FiringStatus
-from core.cron.jobs import Stored
+from core.cron.jobs import StoredJob
 from core.services import Services
 from core.storage.sqlite import Tx
-from core.text import Phrase, Text, bold, code, joined, lines
 
 _LAST_RUNS = {
     FiringStatus.RUNNING: Phrase("running now"),
@@ -23,8 +23,8 @@ _DELIVERIES = {
 }
 
 
-def as_data(services: Services, tx: Tx, stored: Stored) -> dict[str, Any]:
-    job, last = stored.job, firings.where(tx, "job", stored.job.id)
+def as_data(services: Services, tx: Tx, stored: StoredJob) -> dict[str, Any]:
+    job, last = stored.job, firings.latest_by(tx, "job", stored.job.id)
 
     def iso(moment: float | None) -> str | None:
         zone = services.profile.settings.zone
@@ -53,11 +53,11 @@ def as_data(services: Services, tx: Tx, stored: Stored) -> dict[str, Any]:
     }
 
 
-def as_text(services: Services, stored: Stored, data: dict[str, Any]) -> Text:
+def as_text(services: Services, stored: StoredJob, data: dict[str, Any]) -> Text:
     job, zone = stored.job, services.profile.settings.zone
     when = Phrase("paused") if stored.paused else Phrase("completed")
     if stored.next_at:
-        when = Phrase("next {time}", time=schedules.shown(stored.next_at, zone))
+        when = Phrase("next {time}", time=schedules.format_time(stored.next_at, zone))
     facts = (
         code(job.schedule),
         when,
@@ -67,4 +67,4 @@ def as_text(services: Services, stored: Stored, data: dict[str, Any]) -> Text:
         _DELIVERIES.get(data["last_delivery"]),
     )
     trouble = data["last_error"] or data["last_delivery_error"]
-    return lines((code(job.id), " ", bold(job.title)), joined(" · ", filter(None, facts)), trouble and trouble[:300])
+    return lines((code(job.id), " ", bold(job.title)), join_text(" · ", filter(None, facts)), trouble and trouble[:300])

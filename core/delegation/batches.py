@@ -9,18 +9,18 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
-from core.chat import sessions
+from core.base.text import truncate_line
 from core.runs import rows
 from core.runs.queue import Pool, RunQueue
-from core.runs.run import Run, SourceKind, Work
+from core.runs.run import Run, RunSpec, SourceKind
+from core.sessions import sessions
 from core.storage.sqlite import Tx
-from core.text import excerpt
 
 if TYPE_CHECKING:
-    from core.agent.turn import Turn
+    from core.runs.execution import Execution
 
 # Each batch in the background ends in a fresh turn, with fresh steps, which may start another.
-MOST_IN_A_CHAIN = 10
+MAX_CHAINED_BATCHES = 10
 
 
 class ChildStatus(StrEnum):
@@ -53,7 +53,7 @@ class Batch:
         return run
 
 
-def made_by(tx: Tx, call: str) -> Batch | None:
+def for_call(tx: Tx, call: str) -> Batch | None:
     row = tx.one("SELECT * FROM batches WHERE call = ?", call)
     return Batch(**row) if row else None
 
@@ -71,36 +71,46 @@ def task_titles(tx: Tx, batch: Batch) -> list[str]:
     return [title for (title,) in tx.all("SELECT title FROM children WHERE batch = ? ORDER BY position", batch.id)]
 
 
-def is_followed(turn: Turn) -> bool:
+def can_run_in_background(execution: Execution) -> bool:
     """Only a conversation that someone is following has a later turn to give the results to."""
-    return turn.work.source is SourceKind.CHAT and turn.work.attended and not turn.session.options.get("one_shot")
-
-
-def has_background_slot(tx: Tx, turn: Turn) -> bool:
-    in_flight = tx.value(
-        "SELECT count(*) FROM batches WHERE person = ? AND ended_at IS NULL AND background", turn.caller.id
+    return (
+        execution.spec.source is SourceKind.CHAT
+        and execution.spec.attended
+        and not execution.session.options.get("one_shot")
     )
-    chain = tx.value("SELECT count(*) FROM runs WHERE session = ? AND root = ?", turn.session.id, turn.run.root)
-    return bool(in_flight < turn.profile.settings.delegation.background_limit and chain < MOST_IN_A_CHAIN)
 
 
-def start(tx: Tx, turn: Turn, call: str, works: Sequence[Work], *, depth: int, room: int, background: bool) -> Batch:
-    settings, mask = turn.profile.settings.delegation, turn.services.secrets.mask
+def has_background_capacity(tx: Tx, execution: Execution) -> bool:
+    in_flight = tx.value(
+        "SELECT count(*) FROM batches WHERE person = ? AND ended_at IS NULL AND background", execution.caller.id
+    )
+    chain = tx.value(
+        "SELECT count(*) FROM runs WHERE session = ? AND root = ?", execution.session.id, execution.run.root
+    )
+    return bool(in_flight < execution.profile.settings.delegation.background_limit and chain < MAX_CHAINED_BATCHES)
+
+
+def start(
+    tx: Tx, execution: Execution, call: str, specs: Sequence[RunSpec], *, depth: int, room: int, background: bool
+) -> Batch:
+    settings, mask = execution.profile.settings.delegation, execution.services.secrets.mask
     row = tx.one(
         "INSERT INTO batches (call, parent, person, depth, background, room, timeout, created_at)"
         " VALUES (?, ?, ?, ?, ?, ?, ?, ?) RETURNING *",
-        *(call, turn.run.id, turn.caller.id, depth, background, room, settings.child_timeout, time.time()),
+        *(call, execution.run.id, execution.caller.id, depth, background, room, settings.child_timeout, time.time()),
     )
     assert row is not None
     batch = Batch(**row)
     pool = Pool(f"batch:{batch.id}", settings.max_concurrent_children)
-    shell = {key: value for key, value in sessions.get(tx, turn.session.id).options.items() if key.startswith("shell ")}
-    for position, work in enumerate(works):
-        session = sessions.create(tx, turn.caller.id, direct=turn.in_private, parent=turn.session.id)
+    shell = {
+        key: value for key, value in sessions.get(tx, execution.session.id).options.items() if key.startswith("shell ")
+    }
+    for position, spec in enumerate(specs):
+        session = sessions.create(tx, execution.caller.id, direct=execution.is_private, parent=execution.session.id)
         sessions.set_options(tx, session, **shell)
-        named = replace(work, about=f"{batch.id}:{position}")
-        run = turn.services.get(RunQueue).enqueue(tx, session, named, parent=turn.run, pool=pool)
-        title = excerpt(mask(work.prompt.text).partition("\n\n")[0])
+        named = replace(spec, about=f"{batch.id}:{position}")
+        run = execution.services.get(RunQueue).enqueue(tx, session, named, parent=execution.run, pool=pool)
+        title = truncate_line(mask(spec.prompt.text).partition("\n\n")[0])
         tx.run("INSERT INTO children (run, batch, position, title) VALUES (?, ?, ?, ?)", run, batch.id, position, title)
     return batch
 

@@ -5,22 +5,22 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from core.base.text import Phrase, Text
 from core.chat import turns
-from core.chat.answers import ChatSource
-from core.chat.visit import Visit
-from core.chat.vocabulary import Post
+from core.chat.source import ChatSource
 from core.delegation import judge
 from core.models.messages import Assistant, User
 from core.models.model import ModelError
-from core.runs.observer import Watcher
-from core.runs.run import Ending, Run, SourceKind
+from core.platforms.types import Post
+from core.runs.observer import RunObserver
+from core.runs.run import Run, RunResult, SourceKind
 from core.runs.source import Source, source_of
 from core.services import Services
+from core.sessions.inbox_event import InboxEvent
 from core.storage.sqlite import Tx
-from core.text import Phrase, Text
 
 if TYPE_CHECKING:
-    from core.agent.turn import Turn
+    from core.runs.execution import Execution
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,11 @@ def get(tx: Tx, session: str) -> Goal | None:
     return Goal(*row) if row else None
 
 
-def pursue(services: Services, tx: Tx, visit: Visit, text: str, prompt: User) -> None:
+def start(services: Services, tx: Tx, inbox_event: InboxEvent, text: str, prompt: User) -> None:
     settings = services.profile.settings
     steps = settings.agent.max_turns * settings.goals.max_turns
-    run = turns.start(services, tx, visit, prompt, SourceKind.GOAL, max_steps=steps, attended=False)
-    row = (visit.session(tx), visit.caller.id, services.secrets.mask(text), run)
+    run = turns.start(services, tx, inbox_event, prompt, SourceKind.GOAL, max_steps=steps, attended=False)
+    row = (inbox_event.session(tx), inbox_event.caller.id, services.secrets.mask(text), run)
     tx.run("REPLACE INTO goals (session, owner, text, run) VALUES (?, ?, ?, ?)", *row)
 
 
@@ -57,25 +57,25 @@ def pause(tx: Tx, session: str) -> None:
 class GoalSource(Source):
     """Shows a run like any turn in its chat, and has the judge review each answer."""
 
-    async def watch(self, turn: Turn) -> Watcher:
-        return await self.services.get(ChatSource).watch(turn)
+    async def create_observer(self, execution: Execution) -> RunObserver:
+        return await self.services.get(ChatSource).create_observer(execution)
 
-    async def review(self, turn: Turn, answer: Assistant) -> str | None:
-        return await _review(turn, answer.text)
+    async def review_answer(self, execution: Execution, answer: Assistant) -> str | None:
+        return await _review(execution, answer.text)
 
-    def finish(self, tx: Tx, run: Run, ending: Ending) -> None:
-        self.services.get(ChatSource).finish(tx, run, ending)
+    def finish(self, tx: Tx, run: Run, result: RunResult) -> None:
+        self.services.get(ChatSource).finish(tx, run, result)
 
 
-async def _review(turn: Turn, report: str) -> str | None:
+async def _review(execution: Execution, report: str) -> str | None:
     """What to tell the model if it must go on."""
-    session, most = turn.session.id, turn.profile.settings.goals.max_turns
-    goal = await turn.services.db.read(lambda tx: get(tx, session))
-    if goal is None or goal.run != turn.run.id:
+    session, most = execution.session.id, execution.profile.settings.goals.max_turns
+    goal = await execution.services.db.read(lambda tx: get(tx, session))
+    if goal is None or goal.run != execution.run.id:
         return None
     notice: Text = ""
     try:
-        missing = await judge.shortfall(turn, f"Goal: {goal.text}", report)
+        missing = await judge.find_missing(execution, f"Goal: {goal.text}", report)
     except ModelError as error:
         missing, notice = "", Phrase("The goal is paused, because its judge model failed. {cause}", cause=error.text)
     if missing is None:
@@ -90,10 +90,10 @@ async def _review(turn: Turn, report: str) -> str | None:
 
     def count(tx: Tx) -> bool:
         query = "UPDATE goals SET turns = turns + 1, met = ? WHERE session = ? AND run = ?"
-        stands = bool(tx.run(query, missing is None, session, turn.run.id).rowcount)
+        stands = bool(tx.run(query, missing is None, session, execution.run.id).rowcount)
         if stands and notice:
             pause(tx, session)
-            source_of(turn.services, turn.run).tell(tx, turn.run, Post(notice))
+            source_of(execution.services, execution.run).notify(tx, execution.run, Post(notice))
         return stands and not notice
 
-    return f"[The goal is not met yet, so go on. Missing: {missing}]" if await turn.write(count) else None
+    return f"[The goal is not met yet, so go on. Missing: {missing}]" if await execution.write(count) else None

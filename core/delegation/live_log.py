@@ -5,23 +5,23 @@ import shutil
 import time
 from pathlib import Path
 
-from core.home import Home
-from core.runs.observer import Scribe
-from core.secrets import Secrets
+from core.base.home import Home
+from core.base.secrets import Secrets
+from core.runs.observer import LoggingObserver
 
 BATCHES_KEPT = 200
-LINE_CHARACTERS = 2000
+MAX_LINE_LENGTH = 2000
 
 
 def folder_of(home: Home, batch: int) -> Path:
     return home.path / "cache" / "delegation" / "live" / str(batch)
 
 
-def make_room(home: Home, batch: int) -> None:
+def remove_old_logs(home: Home, batch: int) -> None:
     shutil.rmtree(folder_of(home, batch - BATCHES_KEPT), ignore_errors=True)
 
 
-class LiveLog(Scribe):
+class LiveLog(LoggingObserver):
     def __init__(self, home: Home, secrets: Secrets, name: str) -> None:
         """`name` is the child's `Work.about`: its batch and its position there."""
         batch, position = name.split(":")
@@ -31,6 +31,6 @@ class LiveLog(Scribe):
         try:
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with self._path.open("a", encoding="utf-8", errors="replace") as file:
-                file.write(f"{time.strftime('%H:%M:%S')} {self._secrets.mask(text)[:LINE_CHARACTERS]}\n")
+                file.write(f"{time.strftime('%H:%M:%S')} {self._secrets.mask(text)[:MAX_LINE_LENGTH]}\n")
         except OSError as error:
             logging.getLogger(__name__).warning("Cannot write %s: %s", self._path, error)

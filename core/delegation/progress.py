@@ -5,19 +5,19 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING
 
-from core.chat.vocabulary import Address, Post
+from core.base.text import Phrase, Text, bold, lines
 from core.delegation.batches import Batch, ChildStatus
 from core.delivery.outbox import Outbox
 from core.delivery.sender import Sender
+from core.platforms.types import Address, Post
 from core.runs.run import SourceKind
 from core.services import Services
 from core.storage.sqlite import Tx
-from core.text import Phrase, Text, bold, lines
 
 if TYPE_CHECKING:
     from core.delivery.preview import Preview
 
-MOST_LINES = 10
+MAX_LINES = 10
 _STATES: dict[ChildStatus | None, Text] = {
     None: Phrase("working"),
     ChildStatus.COMPLETED: Phrase("done"),
@@ -26,7 +26,7 @@ _STATES: dict[ChildStatus | None, Text] = {
 }
 
 
-class Progress:
+class BatchProgress:
     """Until the batch ends the message is a preview, so that its edits keep no answer waiting."""
 
     def __init__(self, services: Services) -> None:
@@ -35,10 +35,10 @@ class Progress:
         self._previews: dict[str, Preview | None] = {}
 
     def show(self, tx: Tx, batch: Batch) -> None:
-        parent = batch.parent_run(tx).work
+        parent = batch.parent_run(tx).spec
         if parent.origin is None or not (parent.source.is_conversation or parent.source is SourceKind.BACKGROUND):
             return
-        slot, post = f"batch:{batch.id}", _draw(tx, batch)
+        slot, post = f"batch:{batch.id}", _render(tx, batch)
         if batch.ended_at:
             self._services.get(Outbox).put(tx, parent.origin, post, slot=slot)
             tx.after_commit(partial(self._close, slot))
@@ -48,9 +48,9 @@ class Progress:
     def _update(self, to: Address, slot: str, post: Post) -> None:
         self._posts[slot] = post
         if slot not in self._previews:
-            self._previews[slot] = self._services.get(Sender).preview(to, slot, lambda: self._posts[slot])
+            self._previews[slot] = self._services.get(Sender).open_preview(to, slot, lambda: self._posts[slot])
         if preview := self._previews[slot]:
-            preview.changed()
+            preview.mark_changed()
 
     def _close(self, slot: str) -> None:
         if preview := self._previews.pop(slot, None):
@@ -58,16 +58,16 @@ class Progress:
         self._posts.pop(slot, None)
 
 
-def _draw(tx: Tx, batch: Batch) -> Post:
+def _render(tx: Tx, batch: Batch) -> Post:
     children = tx.all("SELECT title, status FROM children WHERE batch = ? ORDER BY position", batch.id)
     done = sum(status == ChildStatus.COMPLETED for _, status in children)
-    if len(children) > MOST_LINES:
+    if len(children) > MAX_LINES:
         children.sort(key=lambda child: child["status"] == ChildStatus.COMPLETED)
-    hidden = len(children) - MOST_LINES
+    hidden = len(children) - MAX_LINES
     return Post(
         lines(
             bold(Phrase("Subagents: {done} of {count} done", done=done, count=len(children))),
-            *((title, " · ", _STATES.get(status, Phrase("failed"))) for title, status in children[:MOST_LINES]),
+            *((title, " · ", _STATES.get(status, Phrase("failed"))) for title, status in children[:MAX_LINES]),
             Phrase("and {count} more", count=hidden) if hidden > 0 else None,
         )
     )

@@ -6,44 +6,44 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import BaseModel
 
+from core.base.errors import UserError
 from core.models.messages import User
-from core.models.model import DELEGATED, Choice
-from core.refusal import Refusal
-from core.runs.run import SourceKind, Work
-from core.settings.section import Names
+from core.models.model import DELEGATED, ModelChoice
+from core.runs.run import RunSpec, SourceKind
+from core.settings.section import NameList
 from core.tools import selection
-from core.tools.toolbox import Toolbox
+from core.tools.registry import ToolRegistry
 
 if TYPE_CHECKING:
-    from core.agent.turn import Turn
+    from core.runs.execution import Execution
 
 _WITHHELD = ("clarify", "cronjob", "execute_code", "memory", "send_message")
 _INSTRUCTIONS = """\
 You are a subagent, and the first message is your whole task. Nobody can answer questions. Only your last message goes \
 back, so make it stand alone: what you did, what you found, the files that you changed, and what is left."""
 
-Role = Literal["leaf", "orchestrator"]
+SubagentRole = Literal["leaf", "orchestrator"]
 
 
 class Task(BaseModel):
     goal: str
     context: str | None = None
-    toolsets: Names | None = None
-    role: Role | None = None
+    toolsets: NameList | None = None
+    role: SubagentRole | None = None
 
 
-def work_for(turn: Turn, task: Task, depth: int) -> Work:
-    parent, settings = turn.work, turn.profile.settings.delegation
+def run_spec_for(execution: Execution, task: Task, depth: int) -> RunSpec:
+    parent, settings = execution.spec, execution.profile.settings.delegation
     delegates = task.role == "orchestrator" and settings.orchestrator_enabled and depth < settings.max_spawn_depth
-    own = Choice(provider=DELEGATED) if settings.names_a_model else turn.choice
-    return Work(
+    own = ModelChoice(provider=DELEGATED) if settings.overrides_model else execution.choice
+    return RunSpec(
         source=SourceKind.SUBAGENT,
         caller=parent.caller,
         prompt=User(f"{task.goal}\n\nContext:\n{task.context}" if task.context else task.goal),
         origin=parent.origin,
         profile=parent.profile,
-        model=Choice(own.model, own.provider, settings.reasoning_effort or turn.choice.effort),
-        toolsets=tuple(sorted(_toolsets(turn, task) | ({"delegation"} if delegates else set()))),
+        model=ModelChoice(own.model, own.provider, settings.reasoning_effort or execution.choice.effort),
+        toolsets=tuple(sorted(_toolsets(execution, task) | ({"delegation"} if delegates else set()))),
         withheld=tuple(dict.fromkeys((*parent.withheld, *_WITHHELD, *(() if delegates else ("delegate_task",))))),
         instructions=_INSTRUCTIONS,
         bare=True,
@@ -55,13 +55,13 @@ def work_for(turn: Turn, task: Task, depth: int) -> Work:
     )
 
 
-def _toolsets(turn: Turn, task: Task) -> frozenset[str]:
+def _toolsets(execution: Execution, task: Task) -> frozenset[str]:
     # What a source lends its own run, such as the tools that settle a card, is not the run's to pass on.
-    own = turn.services.get(Toolbox).toolsets(turn) - set(turn.work.extra_toolsets)
+    own = execution.services.get(ToolRegistry).toolsets(execution) - set(execution.spec.extra_toolsets)
     if not task.toolsets:
         return own
-    if not (narrowed := own & selection.expand(turn.profile, task.toolsets)):
-        raise Refusal("You have none of those toolsets. Yours are: {names}.", names=", ".join(sorted(own)))
-    if turn.profile.settings.delegation.inherit_mcp_toolsets:
+    if not (narrowed := own & selection.expand(execution.profile, task.toolsets)):
+        raise UserError("You have none of those toolsets. Yours are: {names}.", names=", ".join(sorted(own)))
+    if execution.profile.settings.delegation.inherit_mcp_toolsets:
         return narrowed | selection.mcp_toolsets(own)
     return narrowed

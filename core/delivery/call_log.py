@@ -6,11 +6,11 @@ import time
 from collections import deque
 from pathlib import Path
 
-from core.chat.adapter import Call
-from core.chat.vocabulary import Address
+from core.platforms.adapter import CallKind
+from core.platforms.types import Address
 
-_KEPT = 4000  # more than any platform allows in its longest window
-_FLIGHT_SECONDS = 0.2  # a call is logged as it starts, and counted when it arrives
+_MAX_LINES = 4000  # more than any platform allows in its longest window
+_LATENCY_SECONDS = 0.2  # a call is logged as it starts, and counted when it arrives
 _PAUSE = "PAUSE"
 
 
@@ -19,10 +19,10 @@ class CallLog:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._lines: deque[str] = deque(maxlen=_KEPT)
+        self._lines: deque[str] = deque(maxlen=_MAX_LINES)
         self._written = 0
 
-    def load(self) -> tuple[list[tuple[Address, Call, float]], list[tuple[str | None, float]]]:
+    def load(self) -> tuple[list[tuple[Address, CallKind, float]], list[tuple[str | None, float]]]:
         """The recent calls, oldest first with the age of each, and the paused chats with the seconds that remain."""
         calls, pauses = [], []
         with contextlib.suppress(OSError, ValueError), self._path.open(encoding="ascii") as file:
@@ -34,10 +34,10 @@ class CallLog:
                 if name == _PAUSE and 0 <= age < rest[0]:
                     pauses.append((chat, rest[0] - age))
                 elif name != _PAUSE and 0 <= age < 120:
-                    calls.append((Address("", chat, *rest), Call[name], age - _FLIGHT_SECONDS))
+                    calls.append((Address("", chat, *rest), CallKind[name], age - _LATENCY_SECONDS))
         return calls, pauses
 
-    def add(self, to: Address, call: Call) -> None:
+    def add(self, to: Address, call: CallKind) -> None:
         self._write(call.name, to.chat, to.thread, to.direct)
 
     def add_pause(self, chat: str | None, seconds: float) -> None:
@@ -45,7 +45,7 @@ class CallLog:
 
     def _write(self, *fields: object) -> None:
         self._lines.append(json.dumps([time.time(), *fields]) + "\n")
-        afresh = self._written % _KEPT == 0
+        afresh = self._written % _MAX_LINES == 0
         self._written += 1
         with contextlib.suppress(OSError), self._path.open("wb" if afresh else "ab", buffering=0) as file:
             file.write(("".join(self._lines) if afresh else self._lines[-1]).encode())

@@ -4,16 +4,16 @@ from typing import Any
 
 import pyromark
 
-from core import tables
-from core.delivery.styled import Builder, Styled
-from core.text import Style
+from core.base import text_tables
+from core.base.text import Style
+from core.platforms.styled import StyledText, StyledTextBuilder
 
 _OPTIONS = pyromark.Options.ENABLE_TABLES | pyromark.Options.ENABLE_STRIKETHROUGH | pyromark.Options.ENABLE_TASKLISTS
 _INLINE = {"Emphasis": Style.ITALIC, "Strong": Style.BOLD, "Strikethrough": Style.STRIKE}
 _LINKABLE = ("http://", "https://", "mailto:")  # other schemes can mention people or start apps
 
 
-def parse(source: str) -> Styled:
+def parse(source: str) -> StyledText:
     layout = _Layout()
     for event in pyromark.events(source, options=_OPTIONS):
         kind, value = _unpack(event)
@@ -30,7 +30,7 @@ def parse(source: str) -> Styled:
                 layout.write("\n")
             case "Rule":
                 layout.write("———")
-                layout.space(2)
+                layout.request_newlines(2)
             case "TaskListMarker":
                 layout.write("☑ " if value else "☐ ")
             case _:  # HTML too: `List<int>` is text
@@ -44,20 +44,20 @@ def _unpack(event: Any) -> tuple[str, Any]:
 
 class _Layout:
     def __init__(self) -> None:
-        self.out = Builder()
+        self.out = StyledTextBuilder()
         self._newlines = 0  # owed before the next text, so that none trails
         self._lists: list[int | None] = []  # the next number at each depth; None for bullets
         self._links: list[tuple[str, int]] = []  # each address, and where its words begin
         self._table: list[list[str]] | None = None
 
-    def space(self, newlines: int) -> None:
+    def request_newlines(self, newlines: int) -> None:
         self._newlines = max(self._newlines, newlines) if self.out.length else 0
 
     def write(self, text: str) -> None:
         if self._table is not None:
             self._table[-1][-1] += text
         elif body := text.rstrip("\n"):
-            self._settle()
+            self._flush_newlines()
             self.out.add(body)
             self._newlines = len(text) - len(body)
         else:
@@ -65,7 +65,7 @@ class _Layout:
 
     def open(self, style: Style, detail: str = "") -> None:
         if self._table is None:
-            self._settle()
+            self._flush_newlines()
             self.out.open(style, detail)
 
     def close(self) -> None:
@@ -79,10 +79,10 @@ class _Layout:
             case "BlockQuote":
                 self.open(Style.QUOTE)
             case "CodeBlock":
-                self.space(1)
+                self.request_newlines(1)
                 self.open(Style.BLOCK, _language(_unpack(value)[1] or ""))
             case "List":
-                self.space(1)
+                self.request_newlines(1)
                 self._lists.append(value)
             case "Item":
                 number = self._lists[-1]
@@ -105,14 +105,14 @@ class _Layout:
         match tag:
             case "Heading" | "BlockQuote" | "CodeBlock":
                 self.close()
-                self.space(2)
+                self.request_newlines(2)
             case "Paragraph" | "HtmlBlock":
-                self.space(2)
+                self.request_newlines(2)
             case "Item":
-                self.space(1)
+                self.request_newlines(1)
             case "List":
                 self._lists.pop()
-                self.space(1 if self._lists else 2)
+                self.request_newlines(1 if self._lists else 2)
             case "Link" | "Image":
                 address, start = self._links.pop()
                 if self._is_linkable(address):
@@ -123,7 +123,7 @@ class _Layout:
             case "Table" if self._table is not None:
                 rows, self._table = self._table, None
                 self.open(Style.BLOCK)
-                self.write(_aligned(rows))
+                self.write(_format_table(rows))
                 self.end("CodeBlock")
             case _ if tag in _INLINE:
                 self.close()
@@ -131,7 +131,7 @@ class _Layout:
     def _is_linkable(self, address: str) -> bool:
         return self._table is None and address.startswith(_LINKABLE)
 
-    def _settle(self) -> None:
+    def _flush_newlines(self) -> None:
         self.out.add("\n" * self._newlines)
         self._newlines = 0
 
@@ -141,6 +141,8 @@ def _language(info: str) -> str:
     return name if len(name) <= 32 and name.replace("+", "").replace("#", "").replace("-", "").isalnum() else ""
 
 
-def _aligned(rows: list[list[str]]) -> str:
-    header, *body = tables.padded(rows)
-    return "\n".join(tables.aligned([header, ["-" * tables.width(cell) for cell in header], *body], " | "))
+def _format_table(rows: list[list[str]]) -> str:
+    header, *body = text_tables.pad_cells(rows)
+    return "\n".join(
+        text_tables.format_table([header, ["-" * text_tables.display_width(cell) for cell in header], *body], " | ")
+    )

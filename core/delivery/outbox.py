@@ -4,49 +4,47 @@ import os
 import time
 from dataclasses import dataclass, replace
 
-from core.chat.adapter import Key
-from core.chat.vocabulary import Address, Post
-from core.delivery.styled import Styled
-from core.delivery.wording import Wording
+from core.delivery.localize import Localizer
+from core.platforms.adapter import FAILURE_PREFIX, RenderedButton
+from core.platforms.styled import StyledText
+from core.platforms.types import Address, Post
 from core.services import Services
 from core.storage import records
-from core.storage.lookout import Lookout
 from core.storage.sqlite import Tx
+from core.storage.table_watcher import TableWatcher
 
-FAILURE_PREFIX = "failure:"
-
-UNNAMED = "once:"  # a slot that no other post will use
+ANONYMOUS_PREFIX = "once:"  # a slot that no other post will use
 
 
 @dataclass(frozen=True)
-class Parcel:
+class OutboxMessage:
     """A post in its final words. An empty one removes what its slot shows."""
 
     to: Address
-    body: Styled
-    keys: tuple[tuple[Key, ...], ...] = ()
+    body: StyledText
+    keys: tuple[tuple[RenderedButton, ...], ...] = ()
     files: tuple[str, ...] = ()
 
 
 class Outbox:
     def __init__(self, services: Services) -> None:
         self._services = services
-        self.lookout = Lookout(services.db, services.home.runtime / "outbox")
-        self._wordings: dict[str, tuple[object, Wording]] = {}  # each with the settings that it came from
+        self.watcher = TableWatcher(services.db, services.home.runtime / "outbox")
+        self._localizers: dict[str, tuple[object, Localizer]] = {}  # each with the settings that it came from
 
     def put(self, tx: Tx, to: Address, post: Post, *, slot: str | None = None) -> None:
         """A slot names a place in the chat: a later post to it replaces the earlier one, or its preview."""
-        self.put_parcel(tx, self.wrap(to, post), slot=slot)
+        self.put_message(tx, self.render(to, post), slot=slot)
 
-    def put_parcel(self, tx: Tx, parcel: Parcel, *, slot: str | None = None) -> None:
+    def put_message(self, tx: Tx, message: OutboxMessage, *, slot: str | None = None) -> None:
         tx.run(
             "INSERT INTO outbox (platform, slot, parcel, at) VALUES (?, ?, ?, ?)",
-            parcel.to.platform,
-            slot or UNNAMED + os.urandom(8).hex(),
-            records.dump(parcel),
+            message.to.platform,
+            slot or ANONYMOUS_PREFIX + os.urandom(8).hex(),
+            records.dump(message),
             time.time(),
         )
-        self.lookout.changed(tx)
+        self.watcher.mark_changed(tx)
 
     def remove(self, tx: Tx, to: Address, slot: str) -> None:
         self.put(tx, to, Post(""), slot=slot)
@@ -60,29 +58,31 @@ class Outbox:
         tx.run("DELETE FROM shown WHERE ref IS NULL AND slot IN (SELECT slot FROM outbox)")  # or it is marked twice
         query = "SELECT id, parcel FROM outbox WHERE failure IS NULL AND slot NOT IN (SELECT slot FROM shown)"
         for row, stored in tx.all(query):
-            parcel = records.load(Parcel, stored)
-            if parcel.body.text or parcel.files:
-                marked = replace(parcel, body=self.wording(parcel.to.platform).repeat_notice + parcel.body)
+            message = records.load(OutboxMessage, stored)
+            if message.body.text or message.files:
+                marked = replace(message, body=self.localizer(message.to.platform).repeat_notice + message.body)
                 tx.run("UPDATE outbox SET parcel = ? WHERE id = ?", records.dump(marked), row)
 
-    def wording(self, platform: str) -> Wording:
+    def localizer(self, platform: str) -> Localizer:
         settings = self._services.profile.settings
-        if (known := self._wordings.get(platform)) is None or known[0] is not settings:
-            known = settings, Wording(settings.display_on(platform).language, self._services.secrets)
-            self._wordings[platform] = known
+        if (known := self._localizers.get(platform)) is None or known[0] is not settings:
+            known = settings, Localizer(settings.display_for(platform).language, self._services.secrets)
+            self._localizers[platform] = known
         return known[1]
 
-    def wrap(self, to: Address, post: Post) -> Parcel:
-        wording = self.wording(to.platform)
-        return Parcel(to, wording.styled(post.text), wording.keys(post.buttons), tuple(map(str, post.files)))
+    def render(self, to: Address, post: Post) -> OutboxMessage:
+        wording = self.localizer(to.platform)
+        return OutboxMessage(
+            to, wording.render(post.text), wording.render_buttons(post.buttons), tuple(map(str, post.files))
+        )
 
 
-def failure_slot() -> str:
+def new_failure_slot() -> str:
     """A new one for word that a command failed, from which a terminal takes its exit code."""
     return FAILURE_PREFIX + os.urandom(8).hex()
 
 
-def slot_of(tx: Tx, at: Address, ref: str) -> str | None:
+def find_slot(tx: Tx, at: Address, ref: str) -> str | None:
     """The slot that one of the bot's messages belongs to: what a reply to it, or a press on it, is about."""
     query = "SELECT slot FROM shown WHERE platform = ? AND chat = ? AND ref = ?"
     slot: str | None = tx.value(query, at.platform, at.chat, ref)

@@ -6,126 +6,132 @@ import logging
 from collections.abc import Callable
 from dataclasses import replace
 
-from core.chat.adapter import Call, Page, PlatformError, Refused, Streams
-from core.chat.vocabulary import Post
-from core.delivery.outbox import Parcel
-from core.delivery.pacer import Pacer
-from core.delivery.slot import LONG_TEXT, Change, Parts, Slot
-from core.delivery.styled import Styled
-from core.settings.streaming import Streaming
-from core.tasks import Tasks
+from core.delivery.message_group import LONG_TEXT, MessageChange, MessageGroup, Parts
+from core.delivery.outbox import OutboxMessage
+from core.delivery.rate_limiter import RateLimiter
+from core.platforms.adapter import CallKind, OutgoingMessage, PlatformError, Rejected, StreamsMessages
+from core.platforms.styled import StyledText
+from core.platforms.types import Post
+from core.settings.streaming import StreamingSection
+from core.storage.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 0.25
-_REST_FACTOR = 10  # each drawing reads the whole text again, so a very long answer is drawn less often
+_RENDER_PAUSE_FACTOR = 10  # each drawing reads the whole text again, so a very long answer is drawn less often
 
 
 class Preview:
     def __init__(
         self,
-        slot: Slot,
-        pacer: Pacer,
+        group: MessageGroup,
+        limiter: RateLimiter,
         tasks: Tasks,
-        settings: Streaming,
+        settings: StreamingSection,
         *,
         draw: Callable[[], Post],
-        wrap: Callable[[Post], Parcel],
+        wrap: Callable[[Post], OutboxMessage],
         may_go: Callable[[], bool],
         is_answer: bool,
     ) -> None:
         """An answer, unlike a panel, only grows: it gets the cursor, and the platform's own streaming."""
-        self.slot, self.is_answer = slot, is_answer
-        self._pacer, self._tasks, self._settings = pacer, tasks, settings
+        self.group, self.is_answer = group, is_answer
+        self._rate_limiter, self._tasks, self._settings = limiter, tasks, settings
         self._draw, self._wrap, self._may_go = draw, wrap, may_go
         self._native = is_answer and settings.transport != "edit" and self._can_stream()
-        self._holding = contextlib.ExitStack()
+        self._reservations = contextlib.ExitStack()
         if self._native:
-            self._holding.enter_context(pacer.owing(slot.to, Call.STREAM_END, held=Call.EDIT))
+            self._reservations.enter_context(
+                limiter.reserve(group.to, CallKind.STREAM_END, already_reserved=CallKind.EDIT)
+            )
         self._stale = self._closed = self._calling = False
         self._unseen = 0  # characters since the last drawing
         self._length = 0
         self._due = 0.0
         self._task: asyncio.Task[None] | None = None
 
-    def changed(self, characters: int = 0) -> None:
+    def mark_changed(self, characters: int = 0) -> None:
         """Cheap enough to call for every token: drawing waits until a call is due."""
         self._stale = True
         self._unseen += characters
         self._length += characters
         if not self._closed and (self._task is None or self._task.done()):
-            self._task = self._tasks.start(self._catch_up())
+            self._task = self._tasks.start(self._update_until_current())
 
     def close(self) -> None:
         """Start no more calls. One in flight ends by itself, so that its message is not lost track of."""
         self._closed = True
-        self._holding.close()
+        self._reservations.close()
         if self._task and not self._calling:
             self._task.cancel()
             self._task = None  # its traceback leads back here, and would keep the text until a collection
 
-    async def settled(self) -> None:
+    async def close_and_wait(self) -> None:
         self.close()
         if self._task and self._calling:
             await asyncio.wait([self._task])
 
-    async def _catch_up(self) -> None:
+    async def _update_until_current(self) -> None:
         loop, gap = asyncio.get_running_loop(), self._settings.edit_interval
-        await self.slot.load()
-        while self._stale and not self._closed and not self.slot.is_in_doubt:  # no preview is worth a repeat
+        await self.group.load()
+        while self._stale and not self._closed and not self.group.has_unconfirmed_send:  # no preview is worth a repeat
             if (wait := self._due - loop.time()) > 0:
                 await asyncio.sleep(wait)
             if self._due and 0 < self._unseen < self._settings.buffer_threshold:
                 await asyncio.sleep(self._due + gap - loop.time())
-            await self._wait_for_room(self._likely_call())
+            await self._wait_for_capacity(self._likely_call())
             self._stale, self._unseen = False, 0
             began, post = loop.time(), self._draw()
             parts = await asyncio.to_thread(self._parts, post) if self._length > LONG_TEXT else self._parts(post)
-            rest = _REST_FACTOR * (loop.time() - began)
-            if not parts or not (change := self.slot.next_change(parts, stream=self._native)):
+            rest = _RENDER_PAUSE_FACTOR * (loop.time() - began)
+            if not parts or not (change := self.group.next_change(parts, stream=self._native)):
                 continue
-            if self._pacer.has_spare(self.slot.to, change.call, first_preview=self.slot.is_blank):
+            if self._rate_limiter.has_capacity(self.group.to, change.call, first_preview=self.group.is_empty):
                 await self._apply(change)
-            self._stale |= self.slot.next_change(parts, stream=self._native) is not None
-            self._due = loop.time() + max(gap, 0.05, rest, self._pacer.fair_gap(self.slot.to, change.call))
+            self._stale |= self.group.next_change(parts, stream=self._native) is not None
+            self._due = loop.time() + max(gap, 0.05, rest, self._rate_limiter.fair_interval(self.group.to, change.call))
 
     def _can_stream(self) -> bool:
         """Only if there is room to end the stream too, or the answer would wait for its own preview."""
-        adapter, to = self.slot.adapter, self.slot.to
-        if not (isinstance(adapter, Streams) and adapter.can_stream(to)):
+        adapter, to = self.group.adapter, self.group.to
+        if not (isinstance(adapter, StreamsMessages) and adapter.can_stream(to)):
             return False
-        calls = () if self.slot.adapter.limits.streams_are_drafts else (Call.STREAM_START, Call.STREAM_END)
-        return all(self._pacer.has_spare(to, call) for call in calls)
+        calls = () if self.group.adapter.limits.streams_are_drafts else (CallKind.STREAM_START, CallKind.STREAM_END)
+        return all(self._rate_limiter.has_capacity(to, call) for call in calls)
 
-    def _likely_call(self) -> Call:
+    def _likely_call(self) -> CallKind:
         if self._native:
-            return Call.STREAM_START if self.slot.is_blank else Call.STREAM_GROW
-        return Call.SEND if self.slot.is_blank else Call.EDIT
+            return CallKind.STREAM_START if self.group.is_empty else CallKind.STREAM_GROW
+        return CallKind.SEND if self.group.is_empty else CallKind.EDIT
 
     def _parts(self, post: Post) -> Parts:
-        parts = self.slot.layout(self._wrap(post))
-        parts |= {part: replace(page, unfinished=True) for part, page in parts.items() if isinstance(page, Page)}
-        if self.is_answer and not self._native and isinstance(last := parts.get(len(parts) - 1), Page):
-            body = last.body + Styled(self._settings.cursor)
-            parts[len(parts) - 1] = replace(last, body=body) if self.slot.adapter.fits(body) else last
+        parts = self.group.layout(self._wrap(post))
+        parts |= {
+            part: replace(message, unfinished=True)
+            for part, message in parts.items()
+            if isinstance(message, OutgoingMessage)
+        }
+        if self.is_answer and not self._native and isinstance(last := parts.get(len(parts) - 1), OutgoingMessage):
+            body = last.body + StyledText(self._settings.cursor)
+            parts[len(parts) - 1] = replace(last, body=body) if self.group.adapter.fits(body) else last
         return parts
 
-    async def _apply(self, change: Change) -> None:
+    async def _apply(self, change: MessageChange) -> None:
         self._calling = True
         try:
-            async with self._pacer.turn(self.slot.to, change.call):
-                await self.slot.apply(change)
+            async with self._rate_limiter.permit(self.group.to, change.call):
+                await self.group.apply(change)
         except PlatformError as error:
-            log.info("A preview on %s was not shown: %s", self.slot.to.platform, error)
-            if isinstance(error, Refused) and self._native:
+            log.info("A preview on %s was not shown: %s", self.group.to.platform, error)
+            if isinstance(error, Rejected) and self._native:
                 self._native = False
-            elif isinstance(error, Refused):
+            elif isinstance(error, Rejected):
                 self._closed = True
         finally:
             self._calling = False
 
-    async def _wait_for_room(self, call: Call) -> None:
-        to, first = self.slot.to, self.slot.is_blank
-        with self._pacer.owing(to, call, first_preview=True) if first else contextlib.nullcontext():
-            while not (self._may_go() and self._pacer.has_spare(to, call, first_preview=first)):  # noqa: ASYNC110
+    async def _wait_for_capacity(self, call: CallKind) -> None:
+        to, first = self.group.to, self.group.is_empty
+        with self._rate_limiter.reserve(to, call, first_preview=True) if first else contextlib.nullcontext():
+            while not (self._may_go() and self._rate_limiter.has_capacity(to, call, first_preview=first)):  # noqa: ASYNC110
                 await asyncio.sleep(min(self._settings.edit_interval, _RETRY_SECONDS) or _RETRY_SECONDS)

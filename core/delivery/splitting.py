@@ -3,38 +3,44 @@
 from bisect import bisect_left
 from collections.abc import Callable
 
-from core.delivery.styled import Mark, Styled
+from core.platforms.styled import Mark, StyledText
 
 _BREAKS = ("\n\n", "\n", ". ", "。", " ")
 _STEPS = 16  # asking whether a text fits means rendering it, so only this many lengths are tried
 
-Cuts = dict[int, tuple[Styled, int, Styled | None]]  # by start: what was looked at, how much was taken, and the part
+SplitCache = dict[
+    int, tuple[StyledText, int, StyledText | None]
+]  # by start: what was looked at, how much was taken, and the part
 
 
-def split(body: Styled, fits: Callable[[Styled], bool], longest: int, known: Cuts | None = None) -> list[Styled]:
+def split(
+    body: StyledText, fits: Callable[[StyledText], bool], max_length: int, cache: SplitCache | None = None
+) -> list[StyledText]:
     """Pass the same `known` each time for a text that grows, and only what has changed is measured again."""
-    known = {} if known is None else known
+    cache = {} if cache is None else cache
     parts, start, reached = [], 0, 0
     near: list[Mark] = []
     while start < len(body.text):
-        before, reached = reached, bisect_left(body.marks, start + longest, reached, key=lambda mark: mark.start)
+        before, reached = reached, bisect_left(body.marks, start + max_length, reached, key=lambda mark: mark.start)
         near = [mark for mark in (*near, *body.marks[before:reached]) if mark.end > start]
-        window = Styled(body.text, tuple(near)).cut(start, start + longest + 1)  # one more shows that it goes on
-        if start not in known or known[start][0] != window:
-            length = _first_length(window, fits, longest)
-            known[start] = window, length, _trimmed(window.cut(0, length))
-        _, length, part = known[start]
+        window = StyledText(body.text, tuple(near)).slice(
+            start, start + max_length + 1
+        )  # one more shows that it goes on
+        if start not in cache or cache[start][0] != window:
+            length = _first_length(window, fits, max_length)
+            cache[start] = window, length, _strip_blank_lines(window.slice(0, length))
+        _, length, part = cache[start]
         parts += [part] if part else []
         start += length
     return parts
 
 
-def _first_length(window: Styled, fits: Callable[[Styled], bool], longest: int) -> int:
+def _first_length(window: StyledText, fits: Callable[[StyledText], bool], longest: int) -> int:
     if len(window.text) <= longest and fits(window):
         return len(window.text)
 
     def most_that_fits(lengths: range) -> int:
-        count = bisect_left(lengths, True, key=lambda length: not fits(window.cut(0, length)))
+        count = bisect_left(lengths, True, key=lambda length: not fits(window.slice(0, length)))
         return lengths[count - 1] if count else 0
 
     step = max(1, longest // _STEPS)
@@ -45,7 +51,7 @@ def _first_length(window: Styled, fits: Callable[[Styled], bool], longest: int) 
     return limit
 
 
-def _trimmed(part: Styled) -> Styled | None:
+def _strip_blank_lines(part: StyledText) -> StyledText | None:
     """Platforms drop blank lines round a message, and refuse one that holds nothing else."""
     start, end = len(part.text) - len(part.text.lstrip("\n")), len(part.text.rstrip())
-    return part.cut(start, end) if end else None
+    return part.slice(start, end) if end else None

@@ -5,26 +5,26 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
+from core.base.text import code
 from core.models import catalogue, ledger, tokens
-from core.models.draft import Draft
+from core.models.answer_builder import AnswerBuilder
 from core.models.messages import Usage
-from core.models.model import Choice, OverBudget, OverRunBudget, Payer, Request
+from core.models.model import ModelChoice, ModelRequest, OverBudget, OverRunBudget, Payer
 from core.models.providers import Endpoint
 from core.services import Services
-from core.settings.models import Limit
+from core.settings.models import BudgetLimit
 from core.settings.profiles import Profile
 from core.storage.sqlite import Tx
-from core.text import code
 
 
 @dataclass(frozen=True)
 class Budget:
     key: str
-    limit: Limit
+    limit: BudgetLimit
     scope: Mapping[str, Any]  # the calls that count, as arguments of `ledger.spent`
 
     @property
-    def refusal(self) -> type[OverBudget]:
+    def error_type(self) -> type[OverBudget]:
         return OverRunBudget if "run" in self.scope else OverBudget
 
 
@@ -47,16 +47,16 @@ def budgets_for(own: Profile, profile: Profile, payer: Payer) -> Iterator[Budget
                 yield Budget(key, limit, {"since": ledger.midnight(owner.settings.timezone), **scope, **within})
 
 
-def _is_set(limit: Limit) -> bool:
+def _is_set(limit: BudgetLimit) -> bool:
     return limit.tokens is not None or limit.dollars is not None
 
 
-def check(tx: Tx, budgets: list[Budget], prompt: Usage, model: str) -> None:
+def check_budgets(tx: Tx, budgets: list[Budget], prompt: Usage, model: str) -> None:
     """Refuses a call that a budget has no room for."""
     for budget in budgets:
-        spent, limit, key = ledger.spent(tx, **budget.scope), budget.limit, code(f"budgets.{budget.key}")
+        spent, limit, key = ledger.total_spending(tx, **budget.scope), budget.limit, code(f"budgets.{budget.key}")
         if limit.tokens is not None and spent.tokens + prompt.input >= limit.tokens:
-            raise budget.refusal(
+            raise budget.error_type(
                 "Stopped by {key}: {spent} of {limit} tokens are spent, which leaves too few for another call.",
                 key=key,
                 spent=f"{spent.tokens:,}",
@@ -70,53 +70,53 @@ def check(tx: Tx, budgets: list[Budget], prompt: Usage, model: str) -> None:
                 prices=code("prices"),
             )
         if limit.dollars is not None and prompt.dollars and spent.dollars + prompt.dollars >= limit.dollars:
-            raise budget.refusal(
+            raise budget.error_type(
                 "Stopped by {key}: {spent} of {limit} is spent, which leaves too little for another call.",
                 key=key,
-                spent=ledger.money(spent.dollars),
-                limit=ledger.money(limit.dollars),
+                spent=ledger.format_dollars(spent.dollars),
+                limit=ledger.format_dollars(limit.dollars),
             )
 
 
-class Meter:
+class UsageMeter:
     def __init__(self, services: Services, profile: Profile, endpoint: Endpoint) -> None:
         self._services, self._profile, self._endpoint = services, profile, endpoint
-        self._choice = Choice(endpoint.model, endpoint.provider)
+        self._choice = ModelChoice(endpoint.model, endpoint.provider)
 
     @cached_property
-    def tariff(self) -> catalogue.Tariff:
-        return catalogue.tariff(self._endpoint, self._profile.settings.prices.get(self._endpoint.model))
+    def pricing(self) -> catalogue.Pricing:
+        return catalogue.get_pricing(self._endpoint, self._profile.settings.prices.get(self._endpoint.model))
 
-    async def open(self, request: Request) -> int | None:
+    async def reserve(self, request: ModelRequest) -> int | None:
         """Under a budget, the prompt is charged at once, so that calls made side by side cannot all slip past."""
         budgets = list(budgets_for(self._services.profile, self._profile, request.payer))
         if not budgets:
             return None
-        prompt = self._priced(Usage(tokens.in_request(request)))
-        return await self._services.db.write(partial(self._reserve, budgets, request.payer, prompt))
+        prompt = self._with_price(Usage(tokens.estimate_request(request)))
+        return await self._services.db.write(partial(self._check_and_record, budgets, request.payer, prompt))
 
-    def close(self, reserved: int | None, request: Request, draft: Draft) -> Usage:
+    def charge(self, reserved: int | None, request: ModelRequest, draft: AnswerBuilder) -> Usage:
         """What the provider did not count, as when a stream is cut, is estimated."""
         usage = draft.usage or Usage()
         if draft.accepted:
-            estimate = -(-draft.written // tokens.BYTES_PER_TOKEN)
-            output = usage.output if usage.output and draft.whole else max(usage.output, estimate)
-            usage = replace(usage, input=usage.input or tokens.in_request(request), output=output)
-        usage = self._priced(usage)
+            estimate = -(-draft.output_bytes // tokens.BYTES_PER_TOKEN)
+            output = usage.output if usage.output and draft.complete else max(usage.output, estimate)
+            usage = replace(usage, input=usage.input or tokens.estimate_request(request), output=output)
+        usage = self._with_price(usage)
 
         def charge(tx: Tx) -> None:
             if reserved:
-                ledger.erase(tx, reserved)
+                ledger.delete(tx, reserved)
             if usage.input:
                 ledger.record(tx, self._profile.name, request.payer, self._choice, usage)
 
         if reserved or usage.input:
-            self._services.tasks.store(self._services.db, charge)
+            self._services.tasks.start_write(self._services.db, charge)
         return usage
 
-    def _priced(self, usage: Usage) -> Usage:
-        return usage if usage.dollars is not None else replace(usage, dollars=self.tariff.dollars(usage))
+    def _with_price(self, usage: Usage) -> Usage:
+        return usage if usage.dollars is not None else replace(usage, dollars=self.pricing.cost_of(usage))
 
-    def _reserve(self, budgets: list[Budget], payer: Payer, prompt: Usage, tx: Tx) -> int:
-        check(tx, budgets, prompt, self._choice.model)
+    def _check_and_record(self, budgets: list[Budget], payer: Payer, prompt: Usage, tx: Tx) -> int:
+        check_budgets(tx, budgets, prompt, self._choice.model)
         return ledger.record(tx, self._profile.name, payer, self._choice, prompt)

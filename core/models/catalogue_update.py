@@ -8,37 +8,43 @@ from typing import Any
 from genai_prices.data import providers
 from genai_prices.types import ModelInfo, TieredPrices
 
-from core.models.catalogue import TABLE, spelling
+from core.models.catalogue import TABLE, normalize_model_name
 from core.models.providers import PROVIDERS
 
 COLUMNS = "name, seller, window, then for each tier: its start, and input, output, cache read and cache write rates"
 
 
-def table() -> str:
-    sellers = {known.seller for known in PROVIDERS.values()}
+def build_table() -> str:
+    sellers = {known.vendor for known in PROVIDERS.values()}
     rows: dict[tuple[str, bool, str], str] = {}
     for seller in (seller for seller in providers if seller.id in sellers):
         ids = [model.id for model in seller.models]
-        for name in [*ids, *(name for model in seller.models for name in _names(model.match))]:
-            if (model := seller.find_model(name)) and (tiers := _tiers(model)) and not name.endswith(("-", ":", ".")):
-                row = (spelling(name), seller.id, str(model.context_window or ""), *tiers)
-                rows.setdefault((spelling(name), seller.id == "openrouter", seller.id), "\t".join(row))  # makers first
+        for name in [*ids, *(name for model in seller.models for name in _matched_names(model.match))]:
+            if (
+                (model := seller.find_model(name))
+                and (tiers := _format_tiers(model))
+                and not name.endswith(("-", ":", "."))
+            ):
+                row = (normalize_model_name(name), seller.id, str(model.context_window or ""), *tiers)
+                rows.setdefault(
+                    (normalize_model_name(name), seller.id == "openrouter", seller.id), "\t".join(row)
+                )  # makers first
     package = distribution("genai-prices")
     notice = f"From genai-prices {package.version}.\n\n{package.read_text('licenses/LICENSE')}\nColumns: {COLUMNS}."
     head = [f"# {line}".strip() for line in notice.splitlines()]
     return "\n".join([*head, *(rows[key] for key in sorted(rows)), ""])
 
 
-def _names(clause: Any) -> Iterator[str]:
+def _matched_names(clause: Any) -> Iterator[str]:
     for inner in getattr(clause, "or_", ()):
-        yield from _names(inner)
+        yield from _matched_names(inner)
     yield from (getattr(clause, kind) for kind in ("equals", "starts_with", "contains") if hasattr(clause, kind))
 
 
-def _tiers(model: ModelInfo) -> list[str]:
+def _format_tiers(model: ModelInfo) -> list[str]:
     """Where the price depends on the hour, the dearest, so that a budget errs on the safe side."""
     day = (model.get_prices(datetime.now(UTC).replace(hour=hour, minute=45)) for hour in range(24))
-    price = max(day, key=lambda price: _rate(price.output_mtok, 0))
+    price = max(day, key=lambda price: _rate_at(price.output_mtok, 0))
     if price.output_mtok is None and not model.id.endswith(":free"):
         return []
     read, write = (
@@ -46,14 +52,14 @@ def _tiers(model: ModelInfo) -> list[str]:
     )
     rates = (price.input_mtok, price.output_mtok, read, write)
     starts = sorted({0, *(tier.start for rate in rates if isinstance(rate, TieredPrices) for tier in rate.tiers)})
-    return [" ".join([str(start), *(f"{_rate(rate, start):g}" for rate in rates)]) for start in starts]
+    return [" ".join([str(start), *(f"{_rate_at(rate, start):g}" for rate in rates)]) for start in starts]
 
 
-def _rate(rate: Any, start: int) -> float:
+def _rate_at(rate: Any, start: int) -> float:
     if isinstance(rate, TieredPrices):
         return float([rate.base, *(tier.price for tier in rate.tiers if tier.start <= start)][-1])
     return float(rate or 0)
 
 
 if __name__ == "__main__":
-    TABLE.write_text(table())
+    TABLE.write_text(build_table())

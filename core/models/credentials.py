@@ -4,10 +4,10 @@ import json
 from pathlib import Path
 from typing import Any
 
-from core.files import replace_file
-from core.home import DEFAULT_PROFILE, Home
+from core.base.files import replace_file
+from core.base.home import DEFAULT_PROFILE, Home
+from core.base.text import code
 from core.models.model import ModelError
-from core.text import code
 
 CODEX = "openai-codex"
 
@@ -15,14 +15,14 @@ CODEX = "openai-codex"
 def auth_file(home: Home) -> Path:
     """A refresh token works once, so a profile with no file of its own uses the root's instead of a copy."""
     own = home.path / "auth.json"
-    return own if own.exists() else home.of(DEFAULT_PROFILE).path / "auth.json"
+    return own if own.exists() else home.for_profile(DEFAULT_PROFILE).path / "auth.json"
 
 
-def stored_tokens(file: Path) -> dict[str, str]:
+def load_tokens(file: Path) -> dict[str, str]:
     return dict(_read(file).get("providers", {}).get(CODEX, {}).get("tokens") or {})
 
 
-def store_tokens(file: Path, tokens: dict[str, str] | None) -> None:
+def save_tokens(file: Path, tokens: dict[str, str] | None) -> None:
     """None signs out. The file's other entries are kept."""
     content = _read(file)
     providers = content.setdefault("providers", {})
@@ -32,7 +32,7 @@ def store_tokens(file: Path, tokens: dict[str, str] | None) -> None:
     replace_file(file, json.dumps(content, indent=2))
 
 
-def signed_out() -> ModelError:
+def signed_out_error() -> ModelError:
     return ModelError("Talaria is not signed in to ChatGPT. Run {login}.", login=code("talaria auth login"))
 
 

@@ -5,12 +5,12 @@ from dataclasses import astuple, dataclass
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
+from core.base.text import Phrase, Text, join_text
 from core.models.messages import Usage
-from core.models.model import Choice, Payer
+from core.models.model import ModelChoice, Payer
 from core.storage.sqlite import Tx
-from core.text import Phrase, Text, joined
 
-MODEL = "provider || ':' || model"  # for `spent_by`
+MODEL_LABEL_SQL = "provider || ':' || model"  # for `spent_by`
 _SUMS = (
     "count(*), total(input), total(output), total(cache_read), total(cache_write), total(reasoning),"
     " total(dollars), count(*) - count(dollars)"
@@ -18,7 +18,7 @@ _SUMS = (
 
 
 @dataclass(frozen=True)
-class Spent:
+class Spending:
     calls: int
     input: int
     output: int
@@ -37,7 +37,7 @@ class Spent:
         """Such as `$0.0123`; with a `+` if some prices are unknown, and empty if all are."""
         if self.unpriced and self.unpriced == self.calls:
             return ""
-        return money(self.dollars) + ("+" if self.unpriced else "")
+        return format_dollars(self.dollars) + ("+" if self.unpriced else "")
 
     @property
     def summary(self) -> Text:
@@ -45,10 +45,10 @@ class Spent:
             return Phrase("no model calls")
         tokens = Phrase("{count} tokens", count=f"{self.tokens:,}")
         calls = Phrase("{count} calls", count=f"{self.calls:,}") if self.calls > 1 else Phrase("1 call")
-        return joined(" · ", (tokens, calls, self.cost or Phrase("price unknown")))
+        return join_text(" · ", (tokens, calls, self.cost or Phrase("price unknown")))
 
 
-def money(dollars: float) -> str:
+def format_dollars(dollars: float) -> str:
     return f"${dollars:.4f}" if 0 < dollars < 1 else f"${dollars:,.2f}"
 
 
@@ -57,30 +57,30 @@ def midnight(timezone: str, days_ago: int = 0) -> float:
     return (today - timedelta(days=days_ago)).timestamp()
 
 
-def record(tx: Tx, profile: str, payer: Payer, choice: Choice, usage: Usage) -> int:
+def record(tx: Tx, profile: str, payer: Payer, choice: ModelChoice, usage: Usage) -> int:
     who = (profile, payer.person, payer.session, payer.run, payer.source, payer.about, choice.provider, choice.model)
     row = (time.time(), *who, *astuple(usage))
     entry: int = tx.value(f"INSERT INTO spending VALUES (NULL{', ?' * len(row)}) RETURNING id", *row)
     return entry
 
 
-def erase(tx: Tx, entry: int) -> None:
+def delete(tx: Tx, entry: int) -> None:
     tx.run("DELETE FROM spending WHERE id = ?", entry)
 
 
-def spent(tx: Tx, *, since: float | None = None, **equal: object) -> Spent:
+def total_spending(tx: Tx, *, since: float | None = None, **equal: object) -> Spending:
     """The total of the calls with these column values, such as `session=…` or `session=…, run=…`.
 
     Subagents, advisers and summaries count towards the session and the run that they serve.
     """
-    return spent_by(tx, "''", since=since, **equal).get("") or Spent(0, 0, 0, 0, 0, 0, 0, 0)
+    return spending_by(tx, "''", since=since, **equal).get("") or Spending(0, 0, 0, 0, 0, 0, 0, 0)
 
 
-def spent_by(tx: Tx, group: str, *, since: float | None = None, **equal: object) -> dict[str, Spent]:
+def spending_by(tx: Tx, group: str, *, since: float | None = None, **equal: object) -> dict[str, Spending]:
     """The same for each value of the SQL expression `group`, dearest first."""
     tests = {f"{column} = ?": value for column, value in equal.items()} | ({"at >= ?": since} if since else {})
     query = f"SELECT {group}, {_SUMS} FROM spending WHERE {' AND '.join(tests) or 1} GROUP BY 1 ORDER BY 8 DESC, 3 DESC"
     return {
-        name: Spent(calls, int(read), int(written), int(hits), int(writes), int(thought), dollars, unpriced)
+        name: Spending(calls, int(read), int(written), int(hits), int(writes), int(thought), dollars, unpriced)
         for name, calls, read, written, hits, writes, thought, dollars, unpriced in tx.all(query, *tests.values())
     }

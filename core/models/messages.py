@@ -69,6 +69,6 @@ class ToolResult:
 Message = User | Assistant | ToolResult
 
 
-def is_said(entry: object) -> bool:
+def is_from_person(entry: object) -> bool:
     """By a person, rather than being a note from the gateway."""
     return isinstance(entry, User) and bool(entry.text or entry.images)

@@ -4,16 +4,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from core.chat.vocabulary import Post
+from core.base.errors import UserError
+from core.base.text import Text
 from core.models.messages import Assistant, Message, Usage
-from core.refusal import Refusal
-from core.text import Text
+from core.platforms.types import Post
 
 DELEGATED = "delegation"  # as a `Choice`'s provider, it stands for the model under that key of the settings
 
 
 @dataclass(frozen=True)
-class Choice:
+class ModelChoice:
     """A model as someone names it. An empty field is taken from the profile."""
 
     model: str = ""
@@ -41,23 +41,23 @@ class ToolSpec:
 
 
 @dataclass(frozen=True)
-class Request:
+class ModelRequest:
     payer: Payer
     system: str
     messages: Sequence[Message]
     tools: Sequence[ToolSpec] = ()
     max_tokens: int | None = None
     temperature: float | None = None
-    aside: str = ""  # read after everything else, in this call only, and kept out of the prompt cache
+    ephemeral_note: str = ""  # read after everything else, in this call only, and kept out of the prompt cache
 
 
 @dataclass(frozen=True)
-class Words:
+class TextDelta:
     text: str
 
 
 @dataclass(frozen=True)
-class Thought:
+class ReasoningDelta:
     text: str
 
 
@@ -73,39 +73,39 @@ class Panel:
     name: str
     post: Post
     final: bool = False
-    in_full: Text = ""  # what its buttons open, for a terminal, which has none
+    full_text: Text = ""  # what its buttons open, for a terminal, which has none
 
 
 @dataclass(frozen=True)
-class Charged:
+class UsageDelta:
     """One try has ended, well or badly, and this is what it cost."""
 
     usage: Usage
 
 
-Delta = Words | Thought | Restart | Panel | Charged
-Listener = Callable[[Delta], None]
+Delta = TextDelta | ReasoningDelta | Restart | Panel | UsageDelta
+DeltaListener = Callable[[Delta], None]
 
 
-def unheard(delta: Delta) -> None:
+def ignore_delta(delta: Delta) -> None:
     """The listener for a call that nobody watches."""
 
 
-class ModelError(Refusal):
+class ModelError(UserError):
     """Says what the provider said, in words a person can act on."""
 
 
-class Unavailable(ModelError):
+class ModelUnavailable(ModelError):
     """The provider is down, rate-limited or out of quota: the work itself is not at fault."""
 
 
-class Transient(Unavailable):
+class RetryableError(ModelUnavailable):
     """The same request may work if it is sent again."""
 
-    wait: float | None = None  # the seconds that the provider asked for
+    retry_after: float | None = None  # the seconds that the provider asked for
 
 
-class Overflow(ModelError):
+class ContextOverflow(ModelError):
     """The prompt is larger than the model's window."""
 
 
@@ -119,11 +119,11 @@ class OverRunBudget(OverBudget):
 
 class Model(Protocol):
     @property
-    def choice(self) -> Choice:
+    def choice(self) -> ModelChoice:
         """With `model` and `provider` filled in."""
 
     @property
     def context_length(self) -> int: ...
 
-    async def answer(self, request: Request, listener: Listener = unheard) -> Assistant:
+    async def answer(self, request: ModelRequest, listener: DeltaListener = ignore_delta) -> Assistant:
         """A whole answer with text or calls, or a `ModelError`. Cancelling it closes the stream."""

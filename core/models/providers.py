@@ -7,11 +7,11 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
-from core.models.credentials import CODEX, auth_file, stored_tokens
+from core.base.text import code
+from core.models.credentials import CODEX, auth_file, load_tokens
 from core.models.model import ModelError
-from core.settings.models import Connection, NamedProvider, Slot
+from core.settings.models import ModelConfig, NamedProvider, ProviderConnection
 from core.settings.profiles import Profile
-from core.text import code
 
 CUSTOM, MOA = "custom", "moa"
 
@@ -22,7 +22,7 @@ class Provider:
     url_variable: str = ""
     key_variables: tuple[str, ...] = ()
     models: tuple[str, ...] = ()  # offered in pickers; the first is used when none is named
-    seller: str = ""  # whose prices in the catalogue apply
+    vendor: str = ""  # whose prices in the catalogue apply
 
 
 PROVIDERS = {
@@ -85,7 +85,7 @@ PROVIDERS = {
 }
 _ALIASES = {"openai-api": "openai", "google": "gemini", "codex": CODEX, "main": "", "auto": ""}
 _SIGN_IN_ONLY = ("nous", "copilot", "bedrock")
-_UNLISTED = Provider("")
+_UNKNOWN_PROVIDER = Provider("")
 
 
 @dataclass(frozen=True)
@@ -109,12 +109,12 @@ class Endpoint:
         return f"{self.provider}:{self.model}"
 
     @cached_property
-    def seller(self) -> str:
+    def vendor(self) -> str:
         by_name = self.provider in PROVIDERS and self.provider != "openai"  # `OPENAI_BASE_URL` may be any server
-        return PROVIDERS.get(self.provider if by_name else owner(self.base_url), _UNLISTED).seller
+        return PROVIDERS.get(self.provider if by_name else provider_for_url(self.base_url), _UNKNOWN_PROVIDER).vendor
 
 
-def canonical(profile: Profile, provider: str) -> str:
+def canonical_name(profile: Profile, provider: str) -> str:
     """The one spelling of a provider's name; empty for `auto`."""
     name = provider.strip().lower().removeprefix("custom:")
     for own in profile.settings.providers:
@@ -123,65 +123,69 @@ def canonical(profile: Profile, provider: str) -> str:
     return _ALIASES.get(name, name)
 
 
-def usable(profile: Profile) -> list[str]:
+def list_usable(profile: Profile) -> list[str]:
     """The providers that have a key, an address of their own or a sign-in, in the order that `auto` takes them."""
-    keyed = [name for name, known in PROVIDERS.items() if _first(profile, known.key_variables)]
+    keyed = [name for name, known in PROVIDERS.items() if _first_env_value(profile, known.key_variables)]
     own = [name for name, entry in profile.settings.providers.items() if entry.base_url or entry.api_key]
     local = ["lmstudio"] if profile.env.get("LM_BASE_URL") else []
-    signed_in = [CODEX] if stored_tokens(auth_file(profile.home)) else []
+    signed_in = [CODEX] if load_tokens(auth_file(profile.home)) else []
     return list(dict.fromkeys([*keyed, *own, *local, *signed_in]))
 
 
 def main_provider(profile: Profile) -> str:
     """Empty if nothing is set up."""
     main = profile.settings.model
-    if named := canonical(profile, main.provider):
+    if named := canonical_name(profile, main.provider):
         return named
     if main.base_url:
-        return owner(main.base_url) or CUSTOM
-    return MOA if main.default in profile.settings.moa.presets else next(iter(usable(profile)), "")
+        return provider_for_url(main.base_url) or CUSTOM
+    return MOA if main.default in profile.settings.moa.presets else next(iter(list_usable(profile)), "")
 
 
-def follows_main(profile: Profile, slot: Slot) -> bool:
+def follows_main(profile: Profile, group: ModelConfig) -> bool:
     """Whether the slot names no model of its own."""
-    return not (slot.model or slot.base_url or canonical(profile, slot.provider))
+    return not (group.model or group.base_url or canonical_name(profile, group.provider))
 
 
-def models_of(profile: Profile, provider: str) -> list[str]:
+def list_models(profile: Profile, provider: str) -> list[str]:
     """Its default first."""
     own = profile.settings.providers.get(provider) or NamedProvider.model_construct(models={})
     main = profile.settings.model.default if provider == main_provider(profile) else ""
-    listed = () if own.base_url and owner(own.base_url) != provider else PROVIDERS.get(provider, _UNLISTED).models
+    listed = (
+        ()
+        if own.base_url and provider_for_url(own.base_url) != provider
+        else PROVIDERS.get(provider, _UNKNOWN_PROVIDER).models
+    )
     return list(dict.fromkeys(filter(None, (main, own.model, *own.models, *listed))))
 
 
-def resolve(profile: Profile, slot: Slot) -> Endpoint:
-    settings, name = profile.settings, provider_of(profile, slot)
-    known, layers = PROVIDERS.get(name, _UNLISTED), _connections(profile, name, slot)
-    model = slot.model.strip() or next(iter(models_of(profile, name)), "")
-    url = next(filter(None, (layer.base_url for layer in layers)), "") or _usual_url(profile, name)
-    key = _key(profile, layers) or _first(profile, known.key_variables)
+def resolve_endpoint(profile: Profile, group: ModelConfig) -> Endpoint:
+    settings, name = profile.settings, provider_of(profile, group)
+    known, layers = PROVIDERS.get(name, _UNKNOWN_PROVIDER), _connection_layers(profile, name, group)
+    model = group.model.strip() or next(iter(list_models(profile, name)), "")
+    url = next(filter(None, (layer.base_url for layer in layers)), "") or _default_url(profile, name)
+    key = _find_api_key(profile, layers) or _first_env_value(profile, known.key_variables)
     if known.key_variables and not key and url == known.base_url:
-        if name == "openai" and "openrouter" in usable(profile):
+        if name == "openai" and "openrouter" in list_usable(profile):
             routed = model if "/" in model else f"openai/{model}"
-            return resolve(profile, slot.model_copy(update={"provider": "openrouter", "model": routed}))
+            return resolve_endpoint(profile, group.model_copy(update={"provider": "openrouter", "model": routed}))
         raise ModelError(
             "{provider} needs a key. Add {variable} to {file}.",
             provider=name,
             variable=code(known.key_variables[0]),
             file=code(".env"),
         )
-    _check(name, model, url, key)
-    is_main = name == main_provider(profile) and [model] == models_of(profile, name)[:1]
+    _validate_endpoint(name, model, url, key)
+    is_main = name == main_provider(profile) and [model] == list_models(profile, name)[:1]
     served = settings.providers[name].models.get(model) if name in settings.providers else None
     url = url.strip().rstrip("/").removesuffix("/chat/completions")
     return Endpoint(
         name,
-        _makers_spelling(owner(url), model),
+        _native_model_name(provider_for_url(url), model),
         f"{url}/openai" if name == "gemini" and url.endswith("/v1beta") else url,
         key,
-        next(filter(None, (layer.api_mode for layer in layers)), "") or _usual_mode(name, url),
-        "max" if slot.reasoning_effort == "ultra" else slot.reasoning_effort,
+        next(filter(None, (layer.api_mode for layer in layers)), "") or _default_api_mode(name, url),
+        "max" if group.reasoning_effort == "ultra" else group.reasoning_effort,
         settings.model.max_tokens if is_main else 0,
         (settings.model.context_length if is_main else 0) or (served.context_length if served else 0),
         settings.prompt_caching.cache_ttl,
@@ -190,13 +194,13 @@ def resolve(profile: Profile, slot: Slot) -> Endpoint:
     )
 
 
-def provider_of(profile: Profile, slot: Slot) -> str:
-    name = canonical(profile, slot.provider)
+def provider_of(profile: Profile, group: ModelConfig) -> str:
+    name = canonical_name(profile, group.provider)
     if not name:
-        name = (owner(slot.base_url) or CUSTOM) if slot.base_url else main_provider(profile)
-        name = next(iter(usable(profile)), "") if name == MOA else name
+        name = (provider_for_url(group.base_url) or CUSTOM) if group.base_url else main_provider(profile)
+        name = next(iter(list_usable(profile)), "") if name == MOA else name
     names = [*PROVIDERS, *profile.settings.providers, CUSTOM]
-    if name in names or (name and slot.base_url):
+    if name in names or (name and group.base_url):
         return name
     if name == main_provider(profile) and profile.settings.model.base_url and not _needs_a_sign_in(name):
         return name  # a label, such as `ollama`, for the address beside it
@@ -223,12 +227,12 @@ def _needs_a_sign_in(name: str) -> bool:
     return name in _SIGN_IN_ONLY or name.endswith("-oauth")
 
 
-def _connections(profile: Profile, name: str, slot: Slot) -> list[Connection]:
+def _connection_layers(profile: Profile, name: str, group: ModelConfig) -> list[ProviderConnection]:
     """The settings that apply, strongest first. Those that name another address are left out, key and all."""
     main = profile.settings.model
-    layers: list[Connection] = [slot]
+    layers: list[ProviderConnection] = [group]
     # Hermes leaves the last provider's address under `model` when another provider is chosen.
-    is_stale = name != CUSTOM and owner(main.base_url) not in ("", name)
+    is_stale = name != CUSTOM and provider_for_url(main.base_url) not in ("", name)
     if (name, main_provider(profile)) in ((name, name), (CUSTOM, MOA)) and not is_stale:
         layers.append(main)
     if name in profile.settings.providers:
@@ -237,9 +241,9 @@ def _connections(profile: Profile, name: str, slot: Slot) -> list[Connection]:
     return [layer for layer in layers if layer.base_url.rstrip("/") in ("", url.rstrip("/"))]
 
 
-def _key(profile: Profile, layers: list[Connection]) -> str:
+def _find_api_key(profile: Profile, layers: list[ProviderConnection]) -> str:
     for layer in layers:
-        if key := layer.api_key.strip() or _first(profile, (layer.key_env,)):
+        if key := layer.api_key.strip() or _first_env_value(profile, (layer.key_env,)):
             missing = key[2:-1] if key.startswith("${") else ""
         else:
             missing = layer.key_env
@@ -250,7 +254,7 @@ def _key(profile: Profile, layers: list[Connection]) -> str:
     return ""
 
 
-def _check(name: str, model: str, url: str, key: str) -> None:
+def _validate_endpoint(name: str, model: str, url: str, key: str) -> None:
     if not _host(url):
         raise ModelError(
             "{provider} needs a {key} such as {example}.",
@@ -266,27 +270,27 @@ def _check(name: str, model: str, url: str, key: str) -> None:
         raise ModelError("The API key for {provider} contains an invalid character. Copy it again.", provider=name)
 
 
-def _first(profile: Profile, variables: tuple[str, ...]) -> str:
+def _first_env_value(profile: Profile, variables: tuple[str, ...]) -> str:
     return next(filter(None, (profile.env.get(name, "").strip() for name in variables)), "")
 
 
-def _makers_spelling(host: str, model: str) -> str:
+def _native_model_name(host: str, model: str) -> str:
     """People copy OpenRouter's names, such as `anthropic/claude-opus-4.8`, which the maker's own API refuses."""
     if host in ("", "openrouter"):
         return model
-    bare = model.removeprefix(f"{host}/").removeprefix(f"{PROVIDERS[host].seller}/")
+    bare = model.removeprefix(f"{host}/").removeprefix(f"{PROVIDERS[host].vendor}/")
     return bare.replace(".", "-") if host == "anthropic" else bare
 
 
-def _usual_url(profile: Profile, name: str) -> str:
-    known = PROVIDERS.get(name, _UNLISTED)
+def _default_url(profile: Profile, name: str) -> str:
+    known = PROVIDERS.get(name, _UNKNOWN_PROVIDER)
     return profile.env.get(known.url_variable) or known.base_url
 
 
-def _usual_mode(name: str, url: str) -> str:
-    if name == "anthropic" or owner(url) == "anthropic" or url.endswith("/anthropic"):
+def _default_api_mode(name: str, url: str) -> str:
+    if name == "anthropic" or provider_for_url(url) == "anthropic" or url.endswith("/anthropic"):
         return "anthropic_messages"
-    return "codex_responses" if name == CODEX or owner(url) == "openai" else "chat_completions"
+    return "codex_responses" if name == CODEX or provider_for_url(url) == "openai" else "chat_completions"
 
 
 def _host(url: str) -> str:
@@ -297,17 +301,17 @@ def _host(url: str) -> str:
         return ""
 
 
-def owner(url: str) -> str:
+def provider_for_url(url: str) -> str:
     """The hosted provider whose address this is, if any."""
-    hosted = (name for name, known in PROVIDERS.items() if known.seller and _host(known.base_url) == _host(url))
+    hosted = (name for name, known in PROVIDERS.items() if known.vendor and _host(known.base_url) == _host(url))
     return next(hosted, "")
 
 
-def split(profile: Profile, name: str) -> tuple[str, str]:
+def split_model_name(profile: Profile, name: str) -> tuple[str, str]:
     """The provider and the model in `provider:model`. A model's own name may hold a colon too, as `qwen3:8b` does."""
     known = {*PROVIDERS, *profile.settings.providers, CUSTOM, MOA}
     for count in (2, 1):
         *head, model = name.split(":", count)
-        if len(head) == count and (provider := canonical(profile, ":".join(head))) in known:
+        if len(head) == count and (provider := canonical_name(profile, ":".join(head))) in known:
             return provider, model
     return "", name

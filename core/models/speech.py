@@ -5,18 +5,18 @@ from pathlib import Path
 
 import httpx
 
+from core.base.text import code, replace_lone_surrogates
 from core.models import budgets, ledger, tokens
-from core.models.failures import Complaint
 from core.models.messages import Usage
-from core.models.model import Choice, ModelError, Payer, Unavailable
-from core.models.wire import present
+from core.models.model import ModelChoice, ModelError, ModelUnavailable, Payer
+from core.models.provider_errors import ProviderError
+from core.models.wire import drop_empty
 from core.services import Services
 from core.settings.models import SpeechService
 from core.settings.profiles import Profile
-from core.text import code, well_formed
 
-LARGEST_MB = 25
-_LEAST = Usage(1, dollars=1e-6)  # enough for any budget that is spent to refuse it
+MAX_RECORDING_MB = 25
+_MIN_USAGE = Usage(1, dollars=1e-6)  # enough for any budget that is spent to refuse it
 _SERVICES = {  # address, model, key variables
     "local": ("", "whisper-1", ()),
     "groq": ("https://api.groq.com/openai/v1", "whisper-large-v3-turbo", ("GROQ_API_KEY",)),
@@ -27,36 +27,36 @@ _SERVICES = {  # address, model, key variables
 
 async def transcribe(services: Services, profile: Profile, path: Path, payer: Payer) -> str:
     """These services charge by the minute, at prices that no table has. So only the words are counted, as tokens."""
-    name, service = _service(profile)
+    name, service = _select_service(profile)
     if limits := list(budgets.budgets_for(services.profile, profile, payer)):
-        await services.db.read(lambda tx: budgets.check(tx, limits, _LEAST, service.model))
-    words = await _words_in(services.http, name, service, path)
-    usage = Usage(output=tokens.in_text(words))
-    await services.db.write(lambda tx: ledger.record(tx, profile.name, payer, Choice(service.model, name), usage))
+        await services.db.read(lambda tx: budgets.check_budgets(tx, limits, _MIN_USAGE, service.model))
+    words = await _request_transcription(services.http, name, service, path)
+    usage = Usage(output=tokens.estimate_text(words))
+    await services.db.write(lambda tx: ledger.record(tx, profile.name, payer, ModelChoice(service.model, name), usage))
     return words
 
 
-async def _words_in(http: httpx.AsyncClient, name: str, service: SpeechService, path: Path) -> str:
-    if path.stat().st_size > LARGEST_MB * 1e6:
-        raise ModelError("That recording is over {limit} MB, too long to transcribe.", limit=LARGEST_MB)
+async def _request_transcription(http: httpx.AsyncClient, name: str, service: SpeechService, path: Path) -> str:
+    if path.stat().st_size > MAX_RECORDING_MB * 1e6:
+        raise ModelError("That recording is over {limit} MB, too long to transcribe.", limit=MAX_RECORDING_MB)
     # The service takes the format from the name, and knows Ogg by only one.
     suffix = ".ogg" if path.suffix.lower() in (".oga", ".opus", "") else path.suffix.lower()
     try:
         response = await http.post(
             f"{service.base_url.rstrip('/')}/audio/transcriptions",
             headers={"authorization": f"Bearer {service.api_key}"} if service.api_key else {},
-            data=present(model=service.model, language=service.language),
+            data=drop_empty(model=service.model, language=service.language),
             files={"file": (f"recording{suffix}", await asyncio.to_thread(path.read_bytes))},
             timeout=120,
         )
         if response.is_success:
-            return well_formed(str(response.json()["text"])).strip()
+            return replace_lone_surrogates(str(response.json()["text"])).strip()
     except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError) as error:
-        raise Unavailable("Transcription by {service} failed: {cause}", service=name, cause=str(error)) from error
-    raise Complaint.in_response(response.status_code, response.content, response.headers).explained(name)
+        raise ModelUnavailable("Transcription by {service} failed: {cause}", service=name, cause=str(error)) from error
+    raise ProviderError.from_response(response.status_code, response.content, response.headers).to_model_error(name)
 
 
-def _service(profile: Profile) -> tuple[str, SpeechService]:
+def _select_service(profile: Profile) -> tuple[str, SpeechService]:
     """A named provider is the only one tried, so that `local` never sends a voice elsewhere."""
     stt = profile.settings.stt
     if not stt.enabled:

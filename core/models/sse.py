@@ -1,16 +1,16 @@
 """Server-sent events. httpx's own line reader also splits at U+2028, which JSON strings may hold."""
 
 
-class Events:
+class SseParser:
     def __init__(self) -> None:
         self._partial: list[bytes] = []
         self._data: list[bytes] = []
-        self._after_return = False
+        self._after_carriage_return = False
 
     def feed(self, chunk: bytes) -> list[bytes]:
         """The data of each event that this chunk completes."""
-        lines = (chunk.removeprefix(b"\n") if self._after_return else chunk).splitlines(keepends=True)
-        self._after_return = chunk.endswith(b"\r")
+        lines = (chunk.removeprefix(b"\n") if self._after_carriage_return else chunk).splitlines(keepends=True)
+        self._after_carriage_return = chunk.endswith(b"\r")
         complete = []
         for line in lines:
             if not line.endswith((b"\n", b"\r")):

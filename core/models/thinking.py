@@ -3,18 +3,18 @@
 import re
 from collections.abc import Iterator
 
-from core.models.model import Restart, Thought, Words
+from core.models.model import ReasoningDelta, Restart, TextDelta
 
-_NAMES = ("think", "thinking", "thought")
-_OPENERS = {f"<{name}>": f"</{name}>" for name in _NAMES}
-_BARE_CLOSER = "</think>"  # some chat templates write the opening tag into the prompt
+_TAG_NAMES = ("think", "thinking", "thought")
+_CLOSING_TAG_FOR = {f"<{name}>": f"</{name}>" for name in _TAG_NAMES}
+_UNPAIRED_CLOSING_TAG = "</think>"  # some chat templates write the opening tag into the prompt
 _FENCE = "```"
-_MARKS = (*_OPENERS, _BARE_CLOSER, _FENCE)
-_LONGEST_HELD = 100  # a model can get stuck writing spaces
+_MARKERS = (*_CLOSING_TAG_FOR, _UNPAIRED_CLOSING_TAG, _FENCE)
+_MAX_PENDING_LENGTH = 100  # a model can get stuck writing spaces
 _TAG_OR_ITS_START = re.compile(r"</?think>|<[/a-z]{0,6}\Z", re.IGNORECASE)
 # Chinese and Japanese set no space before a tag that they speak of, so their letters do not count. Nor does "e.g. ".
 _THOUGHT_END = re.compile(r"""(?:[A-Za-z0-9.!?…。！？)\]}]["'”’*`$]{0,2}|\w\w[.!?] )\Z""")
-_PIECES = re.compile(r"[^\n]*\n|[^\n]+")
+_LINES = re.compile(r"[^\n]*\n|[^\n]+")
 
 
 class ThinkFilter:
@@ -25,77 +25,79 @@ class ThinkFilter:
     """
 
     def __init__(self) -> None:
-        self._held = ""  # it may yet turn out to be a mark
-        self._closer = ""  # set while inside a thought
+        self._pending = ""  # it may yet turn out to be a mark
+        self._closing_tag = ""  # set while inside a thought
         self._at_line_start = True
-        self._fenced = False
-        self._spoken = False
+        self._in_code_block = False
+        self._has_text = False
         self._has_thought = False
         self._line: list[str] = []  # what has been said on this line
-        self._has_named_a_tag = False
+        self._has_mentioned_tag = False
 
-    def feed(self, text: str) -> Iterator[Words | Thought | Restart]:
+    def feed(self, text: str) -> Iterator[TextDelta | ReasoningDelta | Restart]:
         """A `Restart` says that the words so far were thoughts."""
-        if self._spoken and not (self._at_line_start or self._closer or self._held or "\n" in text or "<" in text):
+        if self._has_text and not (
+            self._at_line_start or self._closing_tag or self._pending or "\n" in text or "<" in text
+        ):
             self._line.append(text)
-            yield Words(text)
+            yield TextDelta(text)
             return
-        for piece in _PIECES.findall(text):
-            rest, self._held = self._held + piece, ""
+        for piece in _LINES.findall(text):
+            rest, self._pending = self._pending + piece, ""
             while rest:
-                rest, delta = self._think(rest) if self._closer else self._speak(rest)
+                rest, delta = self._read_reasoning(rest) if self._closing_tag else self._read_text(rest)
                 if delta:
                     yield delta
 
-    def close(self) -> Iterator[Words | Thought]:
-        if self._held:
-            yield Thought(self._held) if self._closer else Words(self._held)
+    def close(self) -> Iterator[TextDelta | ReasoningDelta]:
+        if self._pending:
+            yield ReasoningDelta(self._pending) if self._closing_tag else TextDelta(self._pending)
 
-    def _think(self, text: str) -> tuple[str, Thought | None]:
-        if found := re.search(self._closer, text, re.IGNORECASE):
-            thought, rest, self._closer = text[: found.start()], text[found.end() :], ""
+    def _read_reasoning(self, text: str) -> tuple[str, ReasoningDelta | None]:
+        if found := re.search(self._closing_tag, text, re.IGNORECASE):
+            thought, rest, self._closing_tag = text[: found.start()], text[found.end() :], ""
         else:
             start = text.rfind("<")
-            cut = start if start >= 0 and self._closer.startswith(text[start:].lower()) else len(text)
-            thought, rest, self._held = text[:cut], "", text[cut:]
-        return rest, Thought(thought) if thought else None
+            cut = start if start >= 0 and self._closing_tag.startswith(text[start:].lower()) else len(text)
+            thought, rest, self._pending = text[:cut], "", text[cut:]
+        return rest, ReasoningDelta(thought) if thought else None
 
-    def _speak(self, line: str) -> tuple[str, Words | Restart | None]:
+    def _read_text(self, line: str) -> tuple[str, TextDelta | Restart | None]:
         if self._at_line_start and (bare := line.lstrip(" \t"))[:1] in ("", "<", "`"):
             start = bare[:16].lower()
-            mark = next((mark for mark in _MARKS if start.startswith(mark)), "")
-            if not mark and len(line) < _LONGEST_HELD and any(mark.startswith(start) for mark in _MARKS):
-                self._held = line
+            mark = next((mark for mark in _MARKERS if start.startswith(mark)), "")
+            if not mark and len(line) < _MAX_PENDING_LENGTH and any(mark.startswith(start) for mark in _MARKERS):
+                self._pending = line
                 return "", None
             if mark == _FENCE:
-                self._fenced = not self._fenced
-            elif mark in _OPENERS and not self._fenced:
-                self._closer, self._has_thought = _OPENERS[mark], True
+                self._in_code_block = not self._in_code_block
+            elif mark in _CLOSING_TAG_FOR and not self._in_code_block:
+                self._closing_tag, self._has_thought = _CLOSING_TAG_FOR[mark], True
                 return bare[len(mark) :], None
-            elif mark and not self._fenced and not self._has_thought:
+            elif mark and not self._in_code_block and not self._has_thought:
                 return bare[len(mark) :], self._restart()
-        rest, may_be_thinking = "", not (self._fenced or self._has_thought or self._has_named_a_tag)
+        rest, may_be_thinking = "", not (self._in_code_block or self._has_thought or self._has_mentioned_tag)
         if may_be_thinking and (tag := _TAG_OR_ITS_START.search(line)):
             if tag.start():
                 line, rest = line[: tag.start()], line[tag.start() :]
             elif not tag[0].endswith(">"):
-                self._held = line
+                self._pending = line
                 return "", None
-            elif tag[0].lower() == _BARE_CLOSER and _ends_a_thought("".join(self._line)):
+            elif tag[0].lower() == _UNPAIRED_CLOSING_TAG and _ends_a_thought("".join(self._line)):
                 return line[tag.end() :], self._restart()
             else:
-                self._has_named_a_tag = True
+                self._has_mentioned_tag = True
         self._line.append(line)
         self._at_line_start = line.endswith("\n")
         if self._at_line_start:
             self._line.clear()
-        if not self._spoken and line.isspace():
+        if not self._has_text and line.isspace():
             return rest, None
-        self._spoken = True
-        return rest, Words(line)
+        self._has_text = True
+        return rest, TextDelta(line)
 
     def _restart(self) -> Restart:
-        self._spoken, self._has_thought, self._at_line_start = False, True, True
+        self._has_text, self._has_thought, self._at_line_start = False, True, True
         return Restart()
 
 

@@ -9,19 +9,24 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from core.files import expanded
+from core.base.files import expand_user
+from core.base.secrets import Secrets
 from core.models.advice import Advice
 from core.models.messages import Assistant, Message, ToolResult, User
-from core.models.model import Request
-from core.secrets import Secrets
-from core.settings.models import Slot
+from core.models.model import ModelRequest
+from core.settings.models import ModelConfig
 from core.settings.profiles import Profile
 
 log = logging.getLogger(__name__)
 
 
 async def save(
-    profile: Profile, secrets: Secrets, advice: Advice, question: Request, request: Request, answer: Assistant | None
+    profile: Profile,
+    secrets: Secrets,
+    advice: Advice,
+    question: ModelRequest,
+    request: ModelRequest,
+    answer: Assistant | None,
 ) -> None:
     """`question` went to the references and `request` to the aggregator, which may have given no `answer`."""
     moa = profile.settings.moa
@@ -29,37 +34,37 @@ async def save(
     if not (moa.save_traces if preset.save_traces is None else preset.save_traces):
         return
     references = [
-        _call(slot, question, report.text)
+        _format_call(slot, question, report.text)
         | {"usage": {f"{kind}_tokens": count for kind, count in asdict(report.usage).items() if kind != "dollars"}}
         | {"cost_usd": report.usage.dollars, "state": report.state, "error": report.cause or None}
         for slot, report in zip(preset.reference_models, advice.reports, strict=True)
     ]
-    aggregator = _call(preset.aggregator, request, answer.text if answer else None) | {"streamed": True}
+    aggregator = _format_call(preset.aggregator, request, answer.text if answer else None) | {"streamed": True}
     trace = {"ts": time.time(), "session_id": request.payer.session, "preset": advice.preset}
     trace |= {"references": references, "aggregator": aggregator}
     try:
-        await asyncio.to_thread(_append, file_of(profile, request.payer.session or "no-session"), trace, secrets)
+        await asyncio.to_thread(_append, trace_file(profile, request.payer.session or "no-session"), trace, secrets)
     except OSError as error:
         log.error("Cannot save a mixture's trace: %s", error)
 
 
-def file_of(profile: Profile, session: str) -> Path:
-    return profile.home.path / expanded(profile.settings.moa.trace_dir or "sessions") / f"{session}.jsonl"
+def trace_file(profile: Profile, session: str) -> Path:
+    return profile.home.path / expand_user(profile.settings.moa.trace_dir or "sessions") / f"{session}.jsonl"
 
 
-def _call(slot: Slot, request: Request, output: str | None) -> dict[str, Any]:
-    said = [*request.messages, *([User(request.aside)] if request.aside else [])]
+def _format_call(group: ModelConfig, request: ModelRequest, output: str | None) -> dict[str, Any]:
+    said = [*request.messages, *([User(request.ephemeral_note)] if request.ephemeral_note else [])]
     return {
-        "label": f"{slot.provider}:{slot.model}",
-        "provider": slot.provider,
-        "model": slot.model,
+        "label": f"{group.provider}:{group.model}",
+        "provider": group.provider,
+        "model": group.model,
         "temperature": request.temperature,
-        "input_messages": [{"role": "system", "content": request.system}, *map(_message, said)],
+        "input_messages": [{"role": "system", "content": request.system}, *map(_format_message, said)],
         "output": output,
     }
 
 
-def _message(message: Message) -> dict[str, Any]:
+def _format_message(message: Message) -> dict[str, Any]:
     if isinstance(message, ToolResult):
         return {"role": "tool", "tool_call_id": message.call_id, "content": message.text}
     if isinstance(message, User):

@@ -5,37 +5,37 @@ from core.models.model import Delta
 from core.storage.sqlite import Tx
 
 
-class Watcher:
+class RunObserver:
     """Sees one stretch of a run, from when it starts or resumes until it ends, waits or is cut off."""
 
-    def heard(self, delta: Delta) -> None:
+    def on_delta(self, delta: Delta) -> None:
         """Called for every token."""
 
-    def remarked(self, tx: Tx, step: int, answer: Assistant) -> None:
+    def on_interim_message(self, tx: Tx, step: int, answer: Assistant) -> None:
         """An answer that is not the last is being stored."""
 
-    def tool_started(self, call: ToolCall) -> None:
+    def on_tool_start(self, call: ToolCall) -> None:
         pass
 
-    def tool_ended(self, call: ToolCall, result: ToolResult) -> None:
+    def on_tool_end(self, call: ToolCall, result: ToolResult) -> None:
         pass
 
     def close(self) -> None:
         pass
 
 
-class Scribe(Watcher):
+class LoggingObserver(RunObserver):
     """Writes down what a run says and does, for someone who follows it in a log."""
 
     def write(self, text: str) -> None:
         raise NotImplementedError
 
-    def remarked(self, tx: Tx, step: int, answer: Assistant) -> None:
+    def on_interim_message(self, tx: Tx, step: int, answer: Assistant) -> None:
         if answer.text:
             self.write(answer.text)
 
-    def tool_started(self, call: ToolCall) -> None:
+    def on_tool_start(self, call: ToolCall) -> None:
         self.write(f"> {call.name} {call.arguments}")
 
-    def tool_ended(self, call: ToolCall, result: ToolResult) -> None:
+    def on_tool_end(self, call: ToolCall, result: ToolResult) -> None:
         self.write(f"< {call.name}{' failed' * result.failed}: {result.text}")

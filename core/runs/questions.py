@@ -6,24 +6,24 @@ import time
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from core.chat.admins import copy_request
-from core.chat.vocabulary import Caller, Post
+from core.base.errors import UserError
+from core.base.text import Phrase, Text, block, italic, lines
 from core.delivery.outbox import Outbox
-from core.refusal import Refusal
+from core.platforms.types import Caller, Post
 from core.runs import rows
 from core.runs.queue import RunQueue
 from core.runs.run import Run
 from core.runs.source import source_of
 from core.services import Services
+from core.sessions.admins import forward_approval_request
 from core.storage import records
 from core.storage.sqlite import Row, Tx
-from core.tasks import check_repeatedly, persistently
-from core.text import Phrase, Text, block, italic, lines
+from core.storage.tasks import check_repeatedly, retry_storage
 
 SLOT_PREFIX = "question:"
 
 
-class Standing(StrEnum):
+class QuestionState(StrEnum):
     OPEN = "open"
     ANSWERED = "answered"
     EXPIRED = "expired"
@@ -31,7 +31,7 @@ class Standing(StrEnum):
 
 
 @dataclass(frozen=True)
-class Query:
+class QuestionBody:
     subject: str  # stays in the chat, above the outcome, once the question is closed
     choices: tuple[str, ...] = ()
     approval: bool = False  # only an admin's command answers it
@@ -41,8 +41,8 @@ class Query:
 class Question:
     id: str
     run: int
-    query: Query
-    standing: Standing
+    body: QuestionBody
+    state: QuestionState
     answer: str
 
 
@@ -56,7 +56,7 @@ def get(tx: Tx, question_id: str) -> Question | None:
     return _from_row(row) if row else None
 
 
-def asked_by(tx: Tx, run_id: int, call: str) -> Question | None:
+def get_for_call(tx: Tx, run_id: int, call: str) -> Question | None:
     row = tx.one("SELECT * FROM questions WHERE run = ? AND call = ?", run_id, call)
     return _from_row(row) if row else None
 
@@ -67,17 +67,17 @@ def has_open_on(tx: Tx, host: str) -> bool:
     return bool(tx.value(query, host))
 
 
-def still_open(tx: Tx, question_id: str) -> Question:
+def require_open(tx: Tx, question_id: str) -> Question:
     """Refuses, with the reason, an answer that comes too late."""
     row = tx.one("SELECT * FROM questions WHERE id = ?", question_id)
     if row is None:
-        raise Refusal("There is no request {id}.", id=question_id)
-    if row["state"] == Standing.ANSWERED:
-        raise Refusal("That has already been answered.")
-    if row["state"] == Standing.WITHDRAWN:
-        raise Refusal("That was cancelled, because the task that asked has ended.")
-    if row["state"] == Standing.EXPIRED or row["expires_at"] <= time.time():
-        raise Refusal("That has expired. Ask again if you still want it.")
+        raise UserError("There is no request {id}.", id=question_id)
+    if row["state"] == QuestionState.ANSWERED:
+        raise UserError("That has already been answered.")
+    if row["state"] == QuestionState.WITHDRAWN:
+        raise UserError("That was cancelled, because the task that asked has ended.")
+    if row["state"] == QuestionState.EXPIRED or row["expires_at"] <= time.time():
+        raise UserError("That has expired. Ask again if you still want it.")
     return _from_row(row)
 
 
@@ -86,7 +86,9 @@ class Questions:
         self._services = services
         self._asked = asyncio.Event()
 
-    def ask(self, tx: Tx, run: Run, call: str, question_id: str, query: Query, post: Post, seconds: float) -> None:
+    def ask(
+        self, tx: Tx, run: Run, call: str, question_id: str, query: QuestionBody, post: Post, seconds: float
+    ) -> None:
         """Call this as the run is parked. It is woken however the question ends, at once if nobody is there."""
         mask = self._services.secrets.mask
         body = records.dump(replace(query, subject=mask(query.subject), choices=tuple(map(mask, query.choices))))
@@ -100,49 +102,51 @@ class Questions:
             tx.run("UPDATE questions SET state = 'withdrawn' WHERE id = ?", question_id)
             self._services.get(RunQueue).wake(tx, run.id)
 
-    def go_on_waiting(self, tx: Tx, question_id: str) -> None:
+    def wake_if_closed(self, tx: Tx, question_id: str) -> None:
         """Park a run that something else woke, such as a child's end, while its question was open."""
         question = get(tx, question_id)
-        if question and question.standing is not Standing.OPEN:
+        if question and question.state is not QuestionState.OPEN:
             self._services.get(RunQueue).wake(tx, question.run)
 
     def answer(self, tx: Tx, question: Question, answer: str, outcome: Text) -> None:
         """`outcome` takes the place of the buttons."""
         tx.run("UPDATE questions SET answer = ? WHERE id = ?", self._services.secrets.mask(answer), question.id)
-        self._close(tx, question, Standing.ANSWERED, outcome)
+        self._close(tx, question, QuestionState.ANSWERED, outcome)
 
-    def reply(self, tx: Tx, question: Question, text: str, caller: Caller) -> bool:
+    def answer_with_text(self, tx: Tx, question: Question, text: str, caller: Caller) -> bool:
         """Answer in words, or with a choice's number. False if this is not the caller's to answer so."""
         run = rows.get(tx, question.run)
         assert run is not None
         # The answer is acted on with the asker's role.
-        if question.query.approval or (caller.id != run.work.caller.id and not caller.is_admin):
+        if question.body.approval or (caller.id != run.spec.caller.id and not caller.is_admin):
             return False
-        numbered = {str(number): choice for number, choice in enumerate(question.query.choices, 1)}
+        numbered = {str(number): choice for number, choice in enumerate(question.body.choices, 1)}
         chosen = numbered.get(text.strip().rstrip("."))
         outcome = Phrase("Answered: {answer}", answer=chosen) if chosen else Phrase("Answered.")
         self.answer(tx, question, chosen or text, outcome)
         return True
 
-    def take_reply(self, tx: Tx, session: str, text: str, caller: Caller) -> bool:
+    def answer_in_session(self, tx: Tx, session: str, text: str, caller: Caller) -> bool:
         """If the session waits on a question that words can answer, answer it."""
         query = """
             SELECT q.* FROM runs r JOIN questions q ON q.run = r.id
             WHERE r.session = ? AND r.state = 'waiting' AND q.state = 'open'
         """
         row = tx.one(query, session) if text.strip() else None
-        return row is not None and self.reply(tx, _from_row(row), text, caller)
+        return row is not None and self.answer_with_text(tx, _from_row(row), text, caller)
 
     def withdraw(self, tx: Tx, run: Run) -> None:
         """The run has ended, so take back what it asked."""
         for row in tx.all("SELECT * FROM questions WHERE run = ? AND state = 'open'", run.id):
-            self._close(tx, _from_row(row), Standing.WITHDRAWN, Phrase("Cancelled: the task that asked has ended."))
+            self._close(
+                tx, _from_row(row), QuestionState.WITHDRAWN, Phrase("Cancelled: the task that asked has ended.")
+            )
 
     async def serve(self) -> None:
         """Expire questions as they fall due."""
 
         async def check() -> float | None:
-            due = await persistently(lambda: self._services.db.write(self._expire))
+            due = await retry_storage(lambda: self._services.db.write(self._expire))
             return None if due is None else due - time.time()
 
         await check_repeatedly(check, self._asked)
@@ -150,27 +154,29 @@ class Questions:
     def _expire(self, tx: Tx) -> float | None:
         """Returns when the next one falls due."""
         for row in tx.all("SELECT * FROM questions WHERE state = 'open' AND expires_at <= ?", time.time()):
-            self._close(tx, _from_row(row), Standing.EXPIRED, Phrase("Expired: nobody answered in time."))
+            self._close(tx, _from_row(row), QuestionState.EXPIRED, Phrase("Expired: nobody answered in time."))
         due: float | None = tx.value("SELECT min(expires_at) FROM questions WHERE state = 'open'")
         return due
 
-    def _close(self, tx: Tx, question: Question, standing: Standing, outcome: Text) -> None:
+    def _close(self, tx: Tx, question: Question, standing: QuestionState, outcome: Text) -> None:
         tx.run("UPDATE questions SET state = ? WHERE id = ?", standing, question.id)
-        run, query = rows.get(tx, question.run), question.query
+        run, query = rows.get(tx, question.run), question.body
         assert run is not None
         post = Post(lines(block(query.subject) if query.approval else query.subject, italic(outcome)))
         self._show(tx, run, question.id, query, post)
         self._services.get(RunQueue).wake(tx, run.id)
 
-    def _show(self, tx: Tx, run: Run, question_id: str, query: Query, post: Post) -> bool:
+    def _show(self, tx: Tx, run: Run, question_id: str, query: QuestionBody, post: Post) -> bool:
         """False if there is nobody to show it to."""
-        services, origin, slot = self._services, run.work.origin, SLOT_PREFIX + question_id
-        if not source_of(services, run).tell(tx, run, post, slot=slot):
+        services, origin, slot = self._services, run.spec.origin, SLOT_PREFIX + question_id
+        if not source_of(services, run).notify(tx, run, post, slot=slot):
             return False
-        if query.approval and origin and origin.direct and not run.work.caller.is_admin:
-            copy_request(services, tx, services.get(Outbox).wrap(origin, post), slot)
+        if query.approval and origin and origin.direct and not run.spec.caller.is_admin:
+            forward_approval_request(services, tx, services.get(Outbox).render(origin, post), slot)
         return True
 
 
 def _from_row(row: Row) -> Question:
-    return Question(row["id"], row["run"], records.load(Query, row["body"]), Standing(row["state"]), row["answer"])
+    return Question(
+        row["id"], row["run"], records.load(QuestionBody, row["body"]), QuestionState(row["state"]), row["answer"]
+    )

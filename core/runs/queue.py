@@ -5,12 +5,12 @@ from __future__ import annotations
 import time
 from dataclasses import dataclass, replace
 
-from core.host import Host
-from core.runs.run import Run, Work
+from core.base.host import Host
+from core.runs.run import Run, RunSpec
 from core.services import Services
 from core.storage import records
-from core.storage.lookout import Lookout
 from core.storage.sqlite import Tx
+from core.storage.table_watcher import TableWatcher
 
 
 @dataclass(frozen=True)
@@ -24,13 +24,13 @@ class Pool:
 class RunQueue:
     def __init__(self, services: Services) -> None:
         self._services = services
-        self.watcher = Lookout(services.db, services.home.runtime / "runs")
+        self.watcher = TableWatcher(services.db, services.home.runtime / "runs")
 
     def enqueue(
         self,
         tx: Tx,
         session: str,
-        work: Work,
+        spec: RunSpec,
         *,
         parent: Run | None = None,
         pool: Pool | None = None,
@@ -38,7 +38,7 @@ class RunQueue:
     ) -> int:
         """It starts once its session has no live run. `host` names who drives it, if not this kind of process."""
         mask = self._services.secrets.mask
-        prompt = replace(work.prompt, text=mask(work.prompt.text), preface=mask(work.prompt.preface))
+        prompt = replace(spec.prompt, text=mask(spec.prompt.text), preface=mask(spec.prompt.preface))
         run_id: int = tx.value(
             "INSERT INTO runs (session, host, state, parent, root, pool, pool_size, work, created_at)"
             " VALUES (?, ?, 'queued', ?, ?, ?, ?, ?, ?) RETURNING id",
@@ -48,12 +48,12 @@ class RunQueue:
             parent and (parent.root or parent.id),
             pool and pool.name,
             pool and pool.size,
-            records.dump(replace(work, prompt=prompt)),
+            records.dump(replace(spec, prompt=prompt)),
             time.time(),
         )
-        self.watcher.changed(tx)
+        self.watcher.mark_changed(tx)
         return run_id
 
     def wake(self, tx: Tx, run_id: int) -> None:
         tx.run("UPDATE runs SET state = 'ready' WHERE id = ? AND state = 'waiting'", run_id)
-        self.watcher.changed(tx)
+        self.watcher.mark_changed(tx)

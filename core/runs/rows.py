@@ -2,16 +2,16 @@
 
 import json
 
-from core.chat import sessions
-from core.runs.run import Outcome, Run, State, Work
+from core.runs.run import Outcome, Run, RunSpec, RunState
+from core.sessions import sessions
 from core.storage import records
 from core.storage.sqlite import Row, Tx
 
 
 def from_row(row: Row) -> Run:
-    work = records.load(Work, row["work"])
-    state = State(row["state"])
-    return Run(row["id"], row["session"], state, work, row["parent"], row["root"], row["step"], row["created_at"])
+    spec = records.load(RunSpec, row["work"])
+    state = RunState(row["state"])
+    return Run(row["id"], row["session"], state, spec, row["parent"], row["root"], row["step"], row["created_at"])
 
 
 def get(tx: Tx, run_id: int) -> Run | None:
@@ -19,13 +19,13 @@ def get(tx: Tx, run_id: int) -> Run | None:
     return from_row(row) if row else None
 
 
-def open_in(tx: Tx, session: str) -> list[Run]:
+def list_open(tx: Tx, session: str) -> list[Run]:
     """Oldest first."""
     query = "SELECT * FROM runs WHERE session = ? AND state IN ('queued', 'ready', 'running', 'waiting') ORDER BY id"
     return [from_row(row) for row in tx.all(query, session)]
 
 
-def open_under(tx: Tx, session: str) -> list[Run]:
+def list_open_in_tree(tx: Tx, session: str) -> list[Run]:
     """The open runs of a session and of every session that descends from it, parents first."""
     query = """
         SELECT * FROM runs WHERE session IN (SELECT value FROM json_each(?))

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 
-from core.chat.vocabulary import Address, Caller
+from core.base.text import Phrase, Text, plain_text
 from core.models.messages import Assistant, User
-from core.models.model import Choice
+from core.models.model import ModelChoice
+from core.platforms.types import Address, Caller
 from core.storage.sqlite import Tx
-from core.text import Phrase, Text, plain
 
 
 class SourceKind(StrEnum):
@@ -30,7 +30,7 @@ class SourceKind(StrEnum):
 
 
 @dataclass(frozen=True)
-class Work:
+class RunSpec:
     """Fixed when the run is queued."""
 
     source: SourceKind
@@ -39,7 +39,7 @@ class Work:
     origin: Address | None = None  # the chat that asked, which gets its questions
     about: str = ""  # the source's own name for it, such as a card's id
     profile: str = ""  # empty for the process's own
-    model: Choice = Choice()
+    model: ModelChoice = ModelChoice()
     toolsets: tuple[str, ...] | None = None  # narrows what the profile and the role allow
     extra_toolsets: tuple[str, ...] = ()  # what the source needs it to have, such as a worker's board tools
     withheld: tuple[str, ...] = ()  # tools that it may not use
@@ -54,7 +54,7 @@ class Work:
     joins: bool = False  # its prompt may be handed to the same caller's live run instead
 
 
-class State(StrEnum):
+class RunState(StrEnum):
     QUEUED = "queued"
     READY = "ready"  # it has begun, and can go on
     RUNNING = "running"
@@ -66,8 +66,8 @@ class State(StrEnum):
 class Run:
     id: int
     session: str
-    state: State
-    work: Work
+    state: RunState
+    spec: RunSpec
     parent: int | None
     root: int | None  # the run whose budget it shares; None for its own
     step: int  # model answers so far
@@ -83,21 +83,21 @@ class Outcome(StrEnum):
     FAILED = "failed"
 
 
-RAN_OUT = Phrase("I ran out of steps.")
-NOTHING_TO_SUM_UP = plain(RAN_OUT)  # the answer of a run that had none
+OUT_OF_STEPS_NOTICE = Phrase("I ran out of steps.")
+OUT_OF_STEPS_ANSWER = plain_text(OUT_OF_STEPS_NOTICE)  # the answer of a run that had none
 
 
 @dataclass(frozen=True)
-class Ending:
+class RunResult:
     outcome: Outcome
     answer: Assistant | None = None
     cause: Text = ""  # why there is no answer
 
 
-STOPPED = Ending(Outcome.STOPPED, cause=Phrase("Stopped."))
+STOPPED = RunResult(Outcome.STOPPED, cause=Phrase("Stopped."))
 
 
-class Wait(Exception):
+class SuspendRun(Exception):
     """Raised inside a run to give up its slot until `RunQueue.wake`. The open tool call is then made again.
 
     `park` runs in the transaction that makes the run wait, so an answer cannot slip in between. If what the run
@@ -105,8 +105,8 @@ class Wait(Exception):
     """
 
     def __init__(self, park: Callable[[Tx], object]) -> None:
-        self.park = park
+        self.on_suspend = park
 
 
-class RunOver(BaseException):
+class RunEnded(BaseException):
     """The run was ended from outside. Like a cancellation, it must pass every `except Exception`."""

@@ -10,26 +10,28 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from weakref import WeakSet
 
-from core.agent import transcript
-from core.models.model import OverBudget, OverRunBudget, Unavailable
-from core.refusal import UNFORESEEN, Refusal
+from core.base.errors import UNEXPECTED_ERROR, UserError
+from core.base.text import Phrase
+from core.models.model import ModelUnavailable, OverBudget, OverRunBudget
 from core.runs import rows
 from core.runs.questions import Questions
 from core.runs.queue import RunQueue
-from core.runs.run import STOPPED, Ending, Outcome, Run, RunOver, State, Wait
+from core.runs.run import STOPPED, Outcome, Run, RunEnded, RunResult, RunState, SuspendRun
 from core.runs.source import source_of
 from core.services import Services
-from core.storage.sqlite import StorageFailure, Tx
-from core.tasks import Tasks, persistently
-from core.text import Phrase
+from core.sessions import transcript
+from core.storage.sqlite import StorageError, Tx
+from core.storage.tasks import Tasks, retry_storage
 
 log = logging.getLogger(__name__)
 
-BATCH = 16  # a crowd starts a few at a time, so that the first are at the model while the rest are being prepared
-MOST_ATTEMPTS = 3  # crashes in a row, with no progress between them
+CLAIM_BATCH_SIZE = (
+    16  # a crowd starts a few at a time, so that the first are at the model while the rest are being prepared
+)
+MAX_CRASHES = 3  # crashes in a row, with no progress between them
 
 
-Agent = Callable[[Services, Run], Awaitable[Ending]]
+Agent = Callable[[Services, Run], Awaitable[RunResult]]
 
 
 class Runner:
@@ -39,36 +41,36 @@ class Runner:
         self._services = services
         self._queue = services.get(RunQueue)
         self._tasks = Tasks()
-        self._driving: dict[int, asyncio.Task[None]] = {}
+        self._executions: dict[int, asyncio.Task[None]] = {}
         self._cancelled: WeakSet[asyncio.Task[None]] = WeakSet()
         self._draining = False
 
-    def end(self, tx: Tx, run_id: int, ending: Ending) -> bool:
+    def end(self, tx: Tx, run_id: int, result: RunResult) -> bool:
         """End a run in any state, from any process; its task is then cancelled. False if it was over already."""
         run = rows.get(tx, run_id)
-        if run is None or run.state is State.ENDED:
+        if run is None or run.state is RunState.ENDED:
             return False
         tx.run(
             "UPDATE runs SET state = 'ended', ending = ?, ended_at = ? WHERE id = ?",
-            ending.outcome,
+            result.outcome,
             time.time(),
             run.id,
         )
-        if run.state is not State.QUEUED:
-            if ending.answer:
-                transcript.append(tx, run.session, run.id, ending.answer, self._services.secrets)
+        if run.state is not RunState.QUEUED:
+            if result.answer:
+                transcript.append(tx, run.session, run.id, result.answer, self._services.secrets)
             self._services.get(Questions).withdraw(tx, run)
-        if run.state is State.WAITING:  # nobody is left to read what its children find
+        if run.state is RunState.WAITING:  # nobody is left to read what its children find
             for (child,) in tx.all("SELECT id FROM runs WHERE parent = ? AND session != ?", run.id, run.session):
                 self.end(tx, child, STOPPED)
-        source_of(self._services, run).finish(tx, run, ending)
-        self._queue.watcher.changed(tx)
+        source_of(self._services, run).finish(tx, run, result)
+        self._queue.watcher.mark_changed(tx)
         return True
 
     def stop(self, tx: Tx, session: str) -> int:
         """End everything open in a session and its descendants, and return how many runs that was."""
         count = 0
-        while runs := rows.open_under(tx, session):  # the end of one run may queue another
+        while runs := rows.list_open_in_tree(tx, session):  # the end of one run may queue another
             count += sum(self.end(tx, run.id, STOPPED) for run in runs)
         return count
 
@@ -77,24 +79,24 @@ class Runner:
         self._agent = agent
         await self._services.db.write(self._recover)
         try:
-            await self._queue.watcher.keep(self._claim)
+            await self._queue.watcher.run(self._claim)
         finally:
             await self._tasks.cancel()
-            await self._services.db.write(self._suspend)
+            await self._services.db.write(self._release_running)
 
     async def drain(self) -> None:
         """Start nothing more, and wait for what is running."""
         self._draining = True
-        await self._tasks.finished()
+        await self._tasks.join()
 
     def _recover(self, tx: Tx) -> None:
-        cause = Phrase("The gateway crashed {count} times while working on this, so it gave up.", count=MOST_ATTEMPTS)
+        cause = Phrase("The gateway crashed {count} times while working on this, so it gave up.", count=MAX_CRASHES)
         query = "UPDATE runs SET state = 'ready' WHERE host = ? AND state != 'ended' AND state = 'running' RETURNING *"
         for row in tx.all(query, self._services.host.name):
-            if row["attempts"] >= MOST_ATTEMPTS:
-                self.end(tx, row["id"], Ending(Outcome.FAILED, cause=cause))
+            if row["attempts"] >= MAX_CRASHES:
+                self.end(tx, row["id"], RunResult(Outcome.FAILED, cause=cause))
 
-    def _suspend(self, tx: Tx) -> None:
+    def _release_running(self, tx: Tx) -> None:
         """A planned stop is not held against the runs that it cuts off."""
         tx.run(
             "UPDATE runs SET state = 'ready', attempts = max(0, attempts - 1)"
@@ -109,33 +111,33 @@ class Runner:
             ORDER BY (SELECT active_at FROM sessions WHERE id = session), id
         """
         open_runs = tx.all(query, self._services.host.name)
-        running = {row["id"] for row in open_runs if row["state"] == State.RUNNING}
+        running = {row["id"] for row in open_runs if row["state"] == RunState.RUNNING}
         filled = Counter(row["pool"] for row in open_runs if row["id"] in running)
         claimed: list[Run] = []
         for run_id, session, state, pool, size in () if self._draining else open_runs:
-            if state in (State.RUNNING, State.WAITING) or (pool and filled[pool] >= size):
+            if state in (RunState.RUNNING, RunState.WAITING) or (pool and filled[pool] >= size):
                 continue
-            if leaving := self._driving.get(run_id):  # it was woken as it began to wait
-                tx.after_commit(partial(leaving.add_done_callback, lambda _: self._queue.watcher.look_again()))
+            if leaving := self._executions.get(run_id):  # it was woken as it began to wait
+                tx.after_commit(partial(leaving.add_done_callback, lambda _: self._queue.watcher.check_again()))
                 continue
-            if len(claimed) >= max(BATCH, len(open_runs) // 64):
-                tx.after_commit(self._queue.watcher.look_again)
+            if len(claimed) >= max(CLAIM_BATCH_SIZE, len(open_runs) // 64):
+                tx.after_commit(self._queue.watcher.check_again)
                 break
             if row := tx.one(
                 "UPDATE OR IGNORE runs SET state = 'running', attempts = attempts + 1 WHERE id = ? RETURNING *", run_id
             ):  # the unique index refuses a second live run in one session
                 claimed.append(run := rows.from_row(row))
                 filled[pool] += 1
-                if state == State.QUEUED:
-                    transcript.append(tx, session, run_id, run.work.prompt, self._services.secrets)
-        tx.after_commit(partial(self._match_tasks, running, claimed))
+                if state == RunState.QUEUED:
+                    transcript.append(tx, session, run_id, run.spec.prompt, self._services.secrets)
+        tx.after_commit(partial(self._reconcile_tasks, running, claimed))
 
-    def _match_tasks(self, running: set[int], claimed: list[Run]) -> None:
-        if not self._queue.watcher.is_kept:
+    def _reconcile_tasks(self, running: set[int], claimed: list[Run]) -> None:
+        if not self._queue.watcher.is_running:
             return
-        for run_id in self._driving.keys() - running:
+        for run_id in self._executions.keys() - running:
             # A run that has just ended itself first hears that its write went through.
-            asyncio.get_running_loop().call_soon(self._cancel_once, self._driving[run_id])
+            asyncio.get_running_loop().call_soon(self._cancel_once, self._executions[run_id])
         for run in claimed:
             self._start(run)
 
@@ -145,42 +147,42 @@ class Runner:
             self._cancelled.add(task)
 
     def _start(self, run: Run) -> None:
-        self._driving[run.id] = self._tasks.start(self._drive(run))
-        self._driving[run.id].add_done_callback(lambda _: self._driving.pop(run.id))
+        self._executions[run.id] = self._tasks.start(self._execute(run))
+        self._executions[run.id].add_done_callback(lambda _: self._executions.pop(run.id))
 
-    async def _drive(self, run: Run) -> None:
+    async def _execute(self, run: Run) -> None:
         settle: Callable[[Tx], object]
         try:
-            ending = await self._agent(self._services, run)
-        except RunOver:
+            result = await self._agent(self._services, run)
+        except RunEnded:
             return
-        except Wait as wait:
-            settle = partial(self._park, run=run, wait=wait)
-        except StorageFailure as error:
+        except SuspendRun as wait:
+            settle = partial(self._mark_waiting, run=run, wait=wait)
+        except StorageError as error:
             log.error("Run %d will resume once it can be stored: %s", run.id, error)
-            settle = partial(self._park, run=run, wait=Wait(partial(self._queue.wake, run_id=run.id)))
+            settle = partial(self._mark_waiting, run=run, wait=SuspendRun(partial(self._queue.wake, run_id=run.id)))
             await asyncio.sleep(1)
         except Exception as error:
-            settle = partial(self.end, run_id=run.id, ending=_failure(run, error))
+            settle = partial(self.end, run_id=run.id, result=_result_for_error(run, error))
         else:
-            settle = partial(self.end, run_id=run.id, ending=ending)
+            settle = partial(self.end, run_id=run.id, result=result)
         try:
-            await persistently(partial(self._services.db.write, settle))
+            await retry_storage(partial(self._services.db.write, settle))
         except Exception as error:
-            await self._services.db.write(partial(self.end, run_id=run.id, ending=_failure(run, error)))
+            await self._services.db.write(partial(self.end, run_id=run.id, result=_result_for_error(run, error)))
 
-    def _park(self, tx: Tx, run: Run, wait: Wait) -> None:
+    def _mark_waiting(self, tx: Tx, run: Run, wait: SuspendRun) -> None:
         if tx.run(
             "UPDATE runs SET state = 'waiting', attempts = 0 WHERE id = ? AND state = 'running'", run.id
         ).rowcount:
-            wait.park(tx)
-            self._queue.watcher.changed(tx)
+            wait.on_suspend(tx)
+            self._queue.watcher.mark_changed(tx)
 
 
-def _failure(run: Run, error: Exception) -> Ending:
-    if not isinstance(error, Refusal):
+def _result_for_error(run: Run, error: Exception) -> RunResult:
+    if not isinstance(error, UserError):
         log.error("Run %d failed", run.id, exc_info=error)
-        return Ending(Outcome.FAILED, cause=UNFORESEEN)
+        return RunResult(Outcome.FAILED, cause=UNEXPECTED_ERROR)
     log.warning("Run %d failed: %s", run.id, error)
-    may_pass = isinstance(error, Unavailable | OverBudget) and not isinstance(error, OverRunBudget)
-    return Ending(Outcome.UNAVAILABLE if may_pass else Outcome.FAILED, cause=error.text)
+    may_pass = isinstance(error, ModelUnavailable | OverBudget) and not isinstance(error, OverRunBudget)
+    return RunResult(Outcome.UNAVAILABLE if may_pass else Outcome.FAILED, cause=error.text)

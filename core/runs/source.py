@@ -1,13 +1,13 @@
 """Where runs come from and where their results go. A chat, a card, a job and a parent run are each a source."""
 
-from core.agent.turn import Turn
-from core.chat.visit import Visit
-from core.chat.vocabulary import Address, Post
 from core.delivery.outbox import Outbox
 from core.models.messages import Assistant
-from core.runs.observer import Watcher
-from core.runs.run import Ending, Run, SourceKind
+from core.platforms.types import Address, Post
+from core.runs.execution import Execution
+from core.runs.observer import RunObserver
+from core.runs.run import Run, RunResult, SourceKind
 from core.services import Services
+from core.sessions.inbox_event import InboxEvent
 from core.storage.sqlite import Tx
 
 
@@ -17,38 +17,38 @@ class Source:
     def __init__(self, services: Services) -> None:
         self.services = services
 
-    async def watch(self, turn: Turn) -> Watcher:
+    async def create_observer(self, execution: Execution) -> RunObserver:
         """Called before each stretch. A `Refusal` fails the run."""
-        return Watcher()
+        return RunObserver()
 
-    async def review(self, turn: Turn, answer: Assistant) -> str | None:
+    async def review_answer(self, execution: Execution, answer: Assistant) -> str | None:
         """What the model must be told before this answer can be its last, if anything."""
         return None
 
-    def tell(self, tx: Tx, run: Run, post: Post, *, slot: str | None = None) -> bool:
+    def notify(self, tx: Tx, run: Run, post: Post, *, slot: str | None = None) -> bool:
         """Put a question or a notice before whoever is behind the run. False if there is nobody."""
-        if run.work.origin:
-            self.services.get(Outbox).put(tx, run.work.origin, post, slot=slot)
-        return run.work.origin is not None
+        if run.spec.origin:
+            self.services.get(Outbox).put(tx, run.spec.origin, post, slot=slot)
+        return run.spec.origin is not None
 
-    async def take_reply(self, slot: str, visit: Visit) -> bool:
+    async def handle_reply(self, slot: str, inbox_event: InboxEvent) -> bool:
         """Whether a reply to the message that this source put in `slot` is for the source, and not for the agent."""
         return False
 
-    def background(self, tx: Tx, slot: str, visit: Visit) -> str:
+    def reply_context(self, tx: Tx, slot: str, inbox_event: InboxEvent) -> str:
         """What the model should know when someone replies to the message that this source put in `slot`."""
         return ""
 
-    def delivered(self, tx: Tx, slot: str, to: Address, failure: str | None) -> None:
+    def on_delivered(self, tx: Tx, slot: str, to: Address, failure: str | None) -> None:
         """The platform has taken what this source put in `slot`, or never will."""
 
-    def finish(self, tx: Tx, run: Run, ending: Ending) -> None:
+    def finish(self, tx: Tx, run: Run, result: RunResult) -> None:
         """Called once for each run, in the transaction that ends it."""
         raise NotImplementedError
 
 
 def source_of(services: Services, run: Run) -> Source:
-    return _get_source(services, run.work.source)
+    return _get_source(services, run.spec.source)
 
 
 def source_of_slot(services: Services, slot: str) -> Source | None:
@@ -60,7 +60,7 @@ def source_of_slot(services: Services, slot: str) -> Source | None:
 def report_delivery(services: Services, tx: Tx, slot: str, to: Address, failure: str | None) -> None:
     """Tell a slot's source that its post was delivered, or why it never will be."""
     if source := source_of_slot(services, slot):
-        source.delivered(tx, slot, to, failure)
+        source.on_delivered(tx, slot, to, failure)
 
 
 def _get_source(services: Services, kind: SourceKind) -> Source:

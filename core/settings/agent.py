@@ -14,13 +14,13 @@ from pydantic import (
 )
 
 from core.settings.models import Effort
-from core.settings.section import Names, Section, Word, section
-from core.settings.terminal import Variables
+from core.settings.section import Keyword, NameList, Section, section
+from core.settings.terminal import EnvVariables
 
-Share = Annotated[float, Field(gt=0, le=1)]
+Ratio = Annotated[float, Field(gt=0, le=1)]
 
 
-class Agent(Section):
+class AgentSection(Section):
     max_turns: PositiveInt = 90
     """Model calls in one turn."""
     api_max_retries: PositiveInt = 3
@@ -35,7 +35,7 @@ class Agent(Section):
     """Seconds to wait for the answer to a question."""
     system_prompt: str = ""
     """Extra instructions."""
-    disabled_toolsets: Names = ()
+    disabled_toolsets: NameList = ()
     """Toolsets that are off everywhere, whatever else names them."""
 
 
@@ -50,12 +50,12 @@ class Personality(Section):
     """Added to the instructions."""
 
 
-class Compression(Section):
+class CompressionSection(Section):
     enabled: bool = True
     """Summarise long sessions without being asked."""
-    threshold: Share = 0.5
+    threshold: Ratio = 0.5
     """Summarise when the prompt reaches this share of the model's window."""
-    target_ratio: Share = 0.2
+    target_ratio: Ratio = 0.2
     """The recent part that is kept word for word, as a share of the threshold."""
     protect_last_n: NonNegativeInt = 20
     """The latest messages, which are summarised only if the session could not go on otherwise."""
@@ -65,7 +65,7 @@ class Compression(Section):
     """Summarise at this many messages, however short they are."""
 
 
-class Memory(Section):
+class MemorySection(Section):
     memory_enabled: bool = True
     """Keep the agent's own notes."""
     user_profile_enabled: bool = True
@@ -78,16 +78,16 @@ class Memory(Section):
     """Messages between reminders to save what is worth keeping. 0: none."""
     write_approval: bool = False
     """Hold each write until `/memory approve`."""
-    owner: Names = ()
+    owner: NameList = ()
     """The accounts, such as `telegram:111222333`, of the person whom `USER.md` is about, besides the terminal's."""
 
 
-class Skills(Section):
-    external_dirs: Names = ()
+class SkillsSection(Section):
+    external_dirs: NameList = ()
     """More folders of skills, which are only read."""
-    disabled: Names = ()
+    disabled: NameList = ()
     """Skills that are never offered."""
-    platform_disabled: dict[str, Names] = section()
+    platform_disabled: dict[str, NameList] = section()
     """Likewise, for one platform."""
     write_approval: bool = False
     """Ask an admin before the agent changes a skill."""
@@ -96,9 +96,9 @@ class Skills(Section):
 
 
 class ToolFilter(Section):
-    include: Names = ()
+    include: NameList = ()
     """If set, only these tools. Globs work."""
-    exclude: Names = ()
+    exclude: NameList = ()
     """Never these tools."""
 
 
@@ -107,13 +107,13 @@ class McpServer(Section):
     """The program to start, for a server that speaks on stdio."""
     args: tuple[str, ...] = ()
     """Its arguments."""
-    env: Variables = section()
+    env: EnvVariables = section()
     """Its variables. It gets no other secrets."""
     url: str = ""
     """The address of an HTTP server."""
     headers: dict[str, str] = section()
     """Sent with each request."""
-    transport: Annotated[Literal["", "stdio", "http", "streamable-http", "streamable_http", "sse"], Word] = ""
+    transport: Annotated[Literal["", "stdio", "http", "streamable-http", "streamable_http", "sse"], Keyword] = ""
     """`sse` for a server that speaks the older HTTP transport."""
     enabled: bool = True
     """False keeps it off."""
@@ -124,13 +124,13 @@ class McpServer(Section):
     tools: ToolFilter = section()
 
     @model_validator(mode="after")
-    def _is_somewhere(self) -> Self:
+    def _require_command_or_url(self) -> Self:
         if self.enabled and not (self.command or self.url):
             raise ValueError("give a command or a url")
         return self
 
 
-class Web(Section):
+class WebSection(Section):
     backend: str = ""
     """`tavily`, `exa`, `firecrawl`, `searxng` or `duckduckgo`. Unset: the first with a key, else `duckduckgo`."""
     search_backend: str = ""
@@ -139,7 +139,7 @@ class Web(Section):
     """For reading pages only. `builtin` fetches them from this host."""
 
 
-class ToolOutput(Section):
+class ToolOutputSection(Section):
     max_bytes: Annotated[int, Field(ge=500)] = 50_000
     """A longer result is cut, and kept whole in a file in the workspace."""
     max_lines: Annotated[int, Field(ge=10)] = 2000
@@ -149,26 +149,26 @@ class ToolOutput(Section):
 class Blocklist(Section):
     enabled: bool = False
     """Keep the web tools from the domains below."""
-    domains: Names = ()
+    domains: NameList = ()
     """Each covers its subdomains. Globs work."""
 
 
-class Security(Section):
+class SecuritySection(Section):
     allow_private_urls: bool = False
     """Let the web tools reach loopback and private addresses. Link-local ones stay closed."""
     website_blocklist: Blocklist = section()
 
 
 class MemberRole(Section):
-    toolsets: Names = ()
+    toolsets: NameList = ()
     """What members get besides the safe tools: `terminal`, `code_execution`, `messaging`, `skills`, an MCP server."""
 
 
-class Roles(Section):
+class RolesSection(Section):
     member: MemberRole = section()
 
 
-def _known_zone(name: str) -> str:
+def _validate_timezone(name: str) -> str:
     try:
         return name and ZoneInfo(name).key
     except (LookupError, ValueError, OSError):
@@ -176,22 +176,22 @@ def _known_zone(name: str) -> str:
 
 
 class AgentSettings(Section):
-    agent: Agent = section()
-    timezone: Annotated[str, AfterValidator(_known_zone)] = ""
+    agent: AgentSection = section()
+    timezone: Annotated[str, AfterValidator(_validate_timezone)] = ""
     """An IANA name, for schedules and resets. Unset: the host's."""
     personalities: dict[str, str | Personality] = section()
     """Named instructions for `/personality`: a text, or the keys below."""
     context_file_max_chars: PositiveInt | None = None
     """The most that is read of `SOUL.md` or a project file. Unset: 20,000, and more for windows over 200,000 tokens."""
-    compression: Compression = section()
-    memory: Memory = section()
-    skills: Skills = section()
-    toolsets: Names = ("talaria-cli",)
+    compression: CompressionSection = section()
+    memory: MemorySection = section()
+    skills: SkillsSection = section()
+    toolsets: NameList = ("talaria-cli",)
     """The toolsets of a platform that has no list of its own. `talaria-P` and `hermes-P` mean all of them."""
-    platform_toolsets: dict[str, Names] = section()
+    platform_toolsets: dict[str, NameList] = section()
     """By platform. `cli` is for the terminal, cards, and runs that come from no chat."""
-    roles: Roles = section()
+    roles: RolesSection = section()
     mcp_servers: dict[str, McpServer] = section()
-    tool_output: ToolOutput = section()
-    web: Web = section()
-    security: Security = section()
+    tool_output: ToolOutputSection = section()
+    web: WebSection = section()
+    security: SecuritySection = section()

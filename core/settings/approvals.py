@@ -4,17 +4,17 @@ from typing import Annotated, Literal
 
 from pydantic import PositiveInt
 
-from core.settings.section import OneOrMany, Section, Word, section
+from core.settings.section import Keyword, OneOrMany, Section, section
 
 Patterns = Annotated[tuple[str, ...], OneOrMany]
 
 
-class ApprovalRules(Section):
-    mode: Annotated[Literal["manual", "smart", "off"], Word] = "manual"
+class ApprovalsSection(Section):
+    mode: Annotated[Literal["manual", "smart", "off"], Keyword] = "manual"
     """`manual` asks about all that the guard flags, `smart` lets a model pass the low-risk ones, `off` never asks."""
     timeout: PositiveInt = 1800
     """Seconds until a request expires and nothing runs."""
-    cron_mode: Annotated[Literal["ask", "deny", "approve"], Word] = "ask"
+    cron_mode: Annotated[Literal["ask", "deny", "approve"], Keyword] = "ask"
     """What a scheduled job does with a flagged command. `ask` asks in the job's chat."""
     deny: Patterns = ()
     """Globs, in any case, for commands that are refused in every mode."""
@@ -23,6 +23,6 @@ class ApprovalRules(Section):
 
 
 class ApprovalSettings(Section):
-    approvals: ApprovalRules = section()
+    approvals: ApprovalsSection = section()
     command_allowlist: Patterns = ()
     """Globs for single commands, or for MCP tools' names, that an admin's runs may use as if approved."""

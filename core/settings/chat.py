@@ -5,28 +5,30 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from core.chat.vocabulary import CONSOLE
-from core.settings.platforms import PlatformSettings, StrangerPolicy
-from core.settings.section import Names, Section, Word, section
+from core.platforms.types import CONSOLE
+from core.settings.platforms import PlatformSettings, UnauthorizedDmBehavior
+from core.settings.section import Keyword, NameList, Section, section
 
-Progress = Literal["off", "new", "all", "verbose", "log"]
+ToolProgressMode = Literal["off", "new", "all", "verbose", "log"]
 BusyMode = Literal["steer", "queue", "interrupt"]
 FooterField = Literal["model", "context_pct", "cwd", "duration", "tokens", "cost"]
 
-_IN_THE_TERMINAL = {"tool_progress": "all", "tool_preview_length": 0, "show_reasoning": True}
+_CONSOLE_DISPLAY_DEFAULTS = {"tool_progress": "all", "tool_preview_length": 0, "show_reasoning": True}
 
 
-class Footer(Section):
+class FooterSection(Section):
     enabled: bool = False
     """End each answer with a line of facts about the turn."""
-    fields: tuple[Annotated[FooterField, Word], ...] = ("model", "context_pct", "cwd")
+    fields: tuple[Annotated[FooterField, Keyword], ...] = ("model", "context_pct", "cwd")
     """Which facts, in order: `model`, `context_pct`, `cwd`, `duration`, `tokens`, `cost`."""
 
 
 class Display(Section):
     language: str = "en"
     """The language of fixed messages: `en`, `zh`, `zh-hant`, `ja` or `de`."""
-    tool_progress: Annotated[Progress, Word, BeforeValidator(lambda mode: "all" if mode is True else mode)] = "off"
+    tool_progress: Annotated[
+        ToolProgressMode, Keyword, BeforeValidator(lambda mode: "all" if mode is True else mode)
+    ] = "off"
     """Tool calls to show: `new` when the tool changes, `all`, `verbose` with all arguments, `log` in the log only."""
     tool_progress_command: bool = False
     """Let people change that with `/verbose`."""
@@ -34,19 +36,19 @@ class Display(Section):
     """Characters of a call's argument to show. 0: all of them."""
     interim_assistant_messages: bool = True
     """Keep what the model says between tool calls, as messages of their own."""
-    busy_input_mode: Annotated[BusyMode, Word] = "steer"
+    busy_input_mode: Annotated[BusyMode, Keyword] = "steer"
     """A message during a turn joins it (`steer`), waits for it (`queue`) or stops it (`interrupt`)."""
     show_reasoning: bool = False
     """Quote the model's reasoning above its answer."""
-    runtime_footer: Footer = section()
+    runtime_footer: FooterSection = section()
     file_mutation_verifier: bool = True
     """Say under the answer which files could not be written."""
     streaming: bool | None = None
     """Overrides `streaming.enabled` in the terminal, or under `platforms.P` for that platform."""
 
 
-class Displays(Display):
-    skin: Annotated[str, Word] = "default"
+class DisplaySection(Display):
+    skin: Annotated[str, Keyword] = "default"
     """The terminal's colours: `default`, `mono`, `slate`, `ares`, `poseidon` or `daylight`. Any other is `default`."""
     compact: bool = False
     """In the terminal, leave out the greeting and the blank lines between messages."""
@@ -56,14 +58,14 @@ class Displays(Display):
     """In the terminal, show what the session has cost."""
     bell_on_complete: bool = False
     """Ring the terminal's bell when a turn ends or needs an answer."""
-    resume_display: Annotated[Literal["full", "minimal"], Word] = "full"
+    resume_display: Annotated[Literal["full", "minimal"], Keyword] = "full"
     """What the terminal shows of a resumed session: its last exchanges, or one line."""
     platforms: dict[str, Display] = section()
     """Any of the keys above, for one platform."""
 
 
 class SessionReset(Section):
-    mode: Annotated[Literal["none", "off", "idle", "daily", "both"], Word] = "none"
+    mode: Annotated[Literal["none", "off", "idle", "daily", "both"], Keyword] = "none"
     """When a message starts a fresh session: after a pause, each day, or whichever comes first."""
     idle_minutes: PositiveFloat = 1440
     """The pause."""
@@ -73,7 +75,7 @@ class SessionReset(Section):
     """Say so when it happens."""
 
 
-class Sessions(Section):
+class SessionsSection(Section):
     auto_prune: bool = False
     """Each day, erase the sessions that have been idle too long, except each conversation's current one."""
     retention_days: PositiveFloat = 90
@@ -93,19 +95,19 @@ class MessageLimits(Section):
 
 class ChatSettings(Section):
     platforms: dict[str, PlatformSettings] = section()
-    display: Displays = section()
-    allow_from: Names = ()
+    display: DisplaySection = section()
+    allow_from: NameList = ()
     """Users who may talk to the bot on any platform."""
     allow_all_users: bool = False
     """Admit everyone on every platform, as a member."""
-    unauthorized_dm_behavior: StrangerPolicy = None
+    unauthorized_dm_behavior: UnauthorizedDmBehavior = None
     """`pair` answers a stranger's direct message with a code. Unset: `ignore` where there is an allowlist."""
     group_sessions_per_user: bool = True
     """Each sender in a group has a session. False: the room shares one."""
     thread_sessions_per_user: bool | None = None
     """The same for threads and topics. Unset: as `group_sessions_per_user`."""
     session_reset: SessionReset = section()
-    sessions: Sessions = section()
+    sessions: SessionsSection = section()
     max_concurrent_sessions: NonNegativeInt = 0
     """Chat turns that run at once; the rest wait. 0: no limit."""
     message_limits: MessageLimits = section()
@@ -113,22 +115,22 @@ class ChatSettings(Section):
     def platform(self, name: str) -> PlatformSettings:
         return self.platforms.get(name) or PlatformSettings.model_construct()
 
-    def display_on(self, platform: str, chosen: Mapping[str, Any] | None = None) -> Display:
+    def display_for(self, platform: str, overrides: Mapping[str, Any] | None = None) -> Display:
         """`chosen` is what commands such as `/verbose` set for one conversation."""
         values: dict[str, Any] = dict(self.platform(platform).display_defaults)
         footer = self.display.runtime_footer
-        general, particular = _written(self.display), self.display.platforms.get(platform)
+        general, particular = _explicit_values(self.display), self.display.platforms.get(platform)
         if platform == CONSOLE:
-            general = _IN_THE_TERMINAL | general | {"tool_progress_command": True}
+            general = _CONSOLE_DISPLAY_DEFAULTS | general | {"tool_progress_command": True}
             particular = particular or self.display.platforms.get("cli")
         else:
             general["streaming"] = None
-        for layer in (general, _written(particular), chosen or {}):
+        for layer in (general, _explicit_values(particular), overrides or {}):
             values |= layer
             if own := layer.get("runtime_footer"):
-                footer = footer.model_copy(update=own if isinstance(own, dict) else _written(own))
+                footer = footer.model_copy(update=own if isinstance(own, dict) else _explicit_values(own))
         return self.display.model_copy(update=values | {"runtime_footer": footer})
 
 
-def _written(layer: Section | None) -> dict[str, Any]:
+def _explicit_values(layer: Section | None) -> dict[str, Any]:
     return {key: value for key, value in vars(layer).items() if key in layer.model_fields_set} if layer else {}

@@ -2,13 +2,13 @@
 
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from core.settings.models import Slot
+from core.settings.models import ModelConfig
 from core.settings.section import Section, section
 
-SHORTEST_CHILD_TIMEOUT = 30
+MIN_CHILD_TIMEOUT = 30
 
 
-class Delegation(Slot):
+class DelegationSection(ModelConfig):
     model: str = ""
     """The model that subagents run on. Unset: their parent's."""
     max_concurrent_children: PositiveInt = 3
@@ -38,21 +38,21 @@ class Delegation(Slot):
 
     @property
     def child_timeout(self) -> float | None:
-        return max(self.child_timeout_seconds, SHORTEST_CHILD_TIMEOUT) if self.child_timeout_seconds else None
+        return max(self.child_timeout_seconds, MIN_CHILD_TIMEOUT) if self.child_timeout_seconds else None
 
     @property
-    def names_a_model(self) -> bool:
+    def overrides_model(self) -> bool:
         return bool(self.model or self.base_url or self.api_key or self.key_env or self.api_mode) or (
             self.provider not in ("", "auto")
         )
 
 
-class Goals(Section):
+class GoalsSection(Section):
     max_turns: PositiveInt = 20
     """Answers that `/goal` may give before it pauses."""
 
 
-class Cron(Section):
+class CronSection(Section):
     wrap_response: bool = True
     """Name the job above its message."""
     mirror_delivery: bool = False
@@ -66,6 +66,6 @@ class Cron(Section):
 
 
 class DelegationSettings(Section):
-    delegation: Delegation = section()
-    goals: Goals = section()
-    cron: Cron = section()
+    delegation: DelegationSection = section()
+    goals: GoalsSection = section()
+    cron: CronSection = section()

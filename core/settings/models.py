@@ -15,15 +15,17 @@ from pydantic import (
     model_validator,
 )
 
-from core.settings.section import Section, Word, section
+from core.settings.section import Keyword, Section, section
 
-ApiMode = Annotated[Literal["", "chat_completions", "anthropic_messages", "codex_responses"], Word]
-Level = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra"]
-Effort = Annotated[Literal["", Level], Word, BeforeValidator(lambda value: "none" if value is False else value)]
-EFFORTS: tuple[str, ...] = get_args(Level)
+ApiMode = Annotated[Literal["", "chat_completions", "anthropic_messages", "codex_responses"], Keyword]
+EffortLevel = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra"]
+Effort = Annotated[
+    Literal["", EffortLevel], Keyword, BeforeValidator(lambda value: "none" if value is False else value)
+]
+EFFORTS: tuple[str, ...] = get_args(EffortLevel)
 
 
-class Connection(Section):
+class ProviderConnection(Section):
     base_url: str = ""
     """The API's address. Unset: the provider's."""
     api_key: str = ""
@@ -36,7 +38,7 @@ class Connection(Section):
     """Fields added to every request."""
 
 
-class MainModel(Connection):
+class MainModel(ProviderConnection):
     default: str = ""
     """The model's name. Unset: the provider's usual one."""
     provider: str = "auto"
@@ -49,26 +51,26 @@ class MainModel(Connection):
     """Seconds that any model may send nothing before it is asked again."""
 
 
-class Served(Section):
+class ServedModel(Section):
     context_length: NonNegativeInt = 0
     """This model's window, in tokens."""
 
 
-def _by_name(models: Any) -> Any:
+def _models_by_name(models: Any) -> Any:
     """Models may be listed by name alone."""
     if isinstance(models, list) and all(isinstance(name, str) for name in models):
         return {name: {} for name in models}
     return {name: facts or {} for name, facts in models.items()} if isinstance(models, dict) else models
 
 
-class NamedProvider(Connection):
+class NamedProvider(ProviderConnection):
     model: str = ""
     """The model to use when none is named."""
-    models: Annotated[dict[str, Served], BeforeValidator(_by_name)] = section()
+    models: Annotated[dict[str, ServedModel], BeforeValidator(_models_by_name)] = section()
     """The models that it serves, by name."""
 
 
-class Slot(Connection):
+class ModelConfig(ProviderConnection):
     provider: str = ""
     """Unset or `auto`: the main model's."""
     model: str = ""
@@ -77,50 +79,52 @@ class Slot(Connection):
     """How hard it thinks."""
 
 
-class Timeout(Section):
+class AuxiliaryTimeout(Section):
     timeout: PositiveFloat | None = None
     """Seconds for each call. Unset: 900."""
 
 
-class Task(Slot):
+class AuxiliaryTask(ModelConfig):
     timeout: PositiveFloat | None = None
     """Seconds for each call. Unset: from 30 to 900, by task."""
 
 
-class Titling(Task):
+class TitleGeneration(AuxiliaryTask):
     enabled: bool = True
     """Name a session when `/sessions`, `/resume` or `/title` first shows it without a name."""
 
 
-class Auxiliary(Section):
-    approval: Task = section()
+class AuxiliarySection(Section):
+    approval: AuxiliaryTask = section()
     """Judges commands when `approvals.mode` is `smart`."""
-    compression: Task = section()
+    compression: AuxiliaryTask = section()
     """Summarises long sessions."""
-    goal_judge: Task = section()
+    goal_judge: AuxiliaryTask = section()
     """Decides whether a goal is met."""
-    kanban_decomposer: Task = section()
+    kanban_decomposer: AuxiliaryTask = section()
     """Splits a card into smaller ones."""
-    moa_aggregator: Timeout = section()
+    moa_aggregator: AuxiliaryTimeout = section()
     """A mixture's aggregator. Its preset names the model."""
-    moa_reference: Timeout = section()
+    moa_reference: AuxiliaryTimeout = section()
     """A mixture's references. Its preset names the models."""
-    title_generation: Titling = section()
+    title_generation: TitleGeneration = section()
     """Names sessions."""
-    triage_specifier: Task = section()
+    triage_specifier: AuxiliaryTask = section()
     """Turns a rough card into a specification."""
-    vision: Task = section()
+    vision: AuxiliaryTask = section()
     """Describes images."""
-    web_extract: Task = section()
+    web_extract: AuxiliaryTask = section()
     """Condenses web pages."""
 
 
 class Preset(Section):
     description: str = ""
     """Shown in lists and pickers."""
-    reference_models: Annotated[tuple[Slot, ...], BeforeValidator(lambda v: [v] if isinstance(v, dict) else v)] = ()
+    reference_models: Annotated[
+        tuple[ModelConfig, ...], BeforeValidator(lambda v: [v] if isinstance(v, dict) else v)
+    ] = ()
     """The advisers, each with a `provider` and a `model`."""
-    aggregator: Slot = section()
+    aggregator: ModelConfig = section()
     """The model that reads the advice, uses the tools and answers."""
     reference_max_tokens: NonNegativeInt = 0
     """The longest advice, in tokens. 0: no limit."""
@@ -128,7 +132,7 @@ class Preset(Section):
     """Unset: not sent."""
     aggregator_temperature: NonNegativeFloat | None = None
     """Unset: not sent."""
-    fanout: Annotated[Literal["user_turn", "per_iteration"], Word] = "user_turn"
+    fanout: Annotated[Literal["user_turn", "per_iteration"], Keyword] = "user_turn"
     """Ask the references once for each message, or again after every tool result."""
     straggler_seconds: NonNegativeFloat = 20
     """How long to wait for the rest once half of the references have answered. 0 waits for all."""
@@ -139,7 +143,7 @@ class Preset(Section):
 
     @model_validator(mode="wrap")
     @classmethod
-    def _keep_a_malformed_one(cls, data: Any, handler: ModelWrapValidatorHandler[Self]) -> Any:
+    def _tolerate_malformed(cls, data: Any, handler: ModelWrapValidatorHandler[Self]) -> Any:
         try:
             return handler(data)
         except ValidationError as error:
@@ -154,7 +158,7 @@ class MalformedPreset(Preset):
     cause: str
 
 
-class Moa(Section):
+class MoaSection(Section):
     default_preset: str = ""
     """The preset that `/moa` uses. Unset: the first."""
     active_preset: str = ""
@@ -167,7 +171,7 @@ class Moa(Section):
     """Mixtures, by name."""
 
 
-class Limit(Section):
+class BudgetLimit(Section):
     model_config = ConfigDict(extra="forbid")  # a mistyped key would leave spending unlimited
 
     tokens: NonNegativeInt | None = None
@@ -176,19 +180,19 @@ class Limit(Section):
     """US dollars."""
 
 
-class UnattendedLimit(Limit):
+class UnattendedLimit(BudgetLimit):
     tokens: NonNegativeInt | None = 5_000_000
     """Tokens read and written."""
 
 
-class Budgets(Section):
-    per_run: Limit = section()
+class BudgetsSection(Section):
+    per_run: BudgetLimit = section()
     """For one message, card or job, with its subagents."""
     unattended: UnattendedLimit = section()
     """For one card or job, with its subagents."""
-    per_user_daily: Limit = section()
+    per_user_daily: BudgetLimit = section()
     """For each person, from midnight in `timezone`."""
-    daily: Limit = section()
+    daily: BudgetLimit = section()
     """For everyone together."""
 
 
@@ -204,7 +208,7 @@ class Price(Section):
 
 
 class PromptCaching(Section):
-    cache_ttl: Annotated[Literal["5m", "1h"], Word] = "5m"
+    cache_ttl: Annotated[Literal["5m", "1h"], Keyword] = "5m"
     """How long Anthropic's models keep a prompt."""
 
 
@@ -219,10 +223,10 @@ class SpeechService(Section):
     """An ISO 639-1 code. Unset: detected."""
 
 
-class Speech(Section):
+class SpeechSection(Section):
     enabled: bool = True
     """Transcribe voice notes."""
-    provider: Annotated[str, Word] = ""
+    provider: Annotated[str, Keyword] = ""
     """`openai`, `groq`, `mistral` or `local`. Unset: the first that is set up."""
     local: SpeechService = section()
     """A server of your own; it needs `base_url`."""
@@ -238,12 +242,12 @@ class ModelSettings(Section):
     model: MainModel = section()
     providers: dict[str, NamedProvider] = section()
     """Endpoints of your own, chosen as `NAME` or `custom:NAME`."""
-    fallback_providers: tuple[Slot, ...] = ()
+    fallback_providers: tuple[ModelConfig, ...] = ()
     """Tried in order on rate limits, server errors and connection errors."""
-    auxiliary: Auxiliary = section()
-    moa: Moa = section()
-    budgets: Budgets = section()
+    auxiliary: AuxiliarySection = section()
+    moa: MoaSection = section()
+    budgets: BudgetsSection = section()
     prices: dict[str, Price] = section()
     """By model name, for those that the built-in catalogue lacks or has wrong."""
     prompt_caching: PromptCaching = section()
-    stt: Speech = section()
+    stt: SpeechSection = section()

@@ -5,10 +5,12 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import AfterValidator, NonNegativeInt
 
-from core.settings.section import Names, OneOrMany, Section, Word, section
+from core.settings.section import Keyword, NameList, OneOrMany, Section, section
 
-StrangerPolicy = Annotated[Literal["pair", "ignore"] | None, Word]
-_AnyCase = Annotated[re.Pattern[str], AfterValidator(lambda given: re.compile(given.pattern, re.IGNORECASE))]
+UnauthorizedDmBehavior = Annotated[Literal["pair", "ignore"] | None, Keyword]
+_CaseInsensitivePattern = Annotated[
+    re.Pattern[str], AfterValidator(lambda given: re.compile(given.pattern, re.IGNORECASE))
+]
 
 
 class HomeChannel(Section):
@@ -34,35 +36,35 @@ class PlatformSettings(Section):
     """An HTTP or SOCKS proxy. Unset: `HTTPS_PROXY`."""
     home_channel: HomeChannel | None = None
     """Set by `/sethome`."""
-    allow_from: Names = ()
+    allow_from: NameList = ()
     """Users who may talk to the bot."""
     allow_all_users: bool = False
     """Admit everyone, as a member."""
-    allowed_roles: Names = ()
+    allowed_roles: NameList = ()
     """Admit whoever holds one of these platform roles."""
-    group_allow_from: Names = ()
+    group_allow_from: NameList = ()
     """Users who may talk to the bot in groups only."""
-    group_allowed_chats: Names = ()
+    group_allowed_chats: NameList = ()
     """Groups whose every member may talk to the bot there."""
-    allow_admin_from: Names = ()
+    allow_admin_from: NameList = ()
     """The admins. Unset: the users named in an allowlist."""
-    user_allowed_commands: Names = ()
+    user_allowed_commands: NameList = ()
     """If set, members get only these commands, `/help`, `/whoami` and `/stop`."""
-    group_allow_admin_from: Names = ()
+    group_allow_admin_from: NameList = ()
     """The admins in groups. Unset: as in private chats."""
-    group_user_allowed_commands: Names = ()
+    group_user_allowed_commands: NameList = ()
     """Members' commands in groups. Unset: as in private chats."""
-    unauthorized_dm_behavior: StrangerPolicy = None
+    unauthorized_dm_behavior: UnauthorizedDmBehavior = None
     """Overrides the top-level key of this name."""
-    allow_bots: Annotated[Literal["none", "mentions", "all"], Word] = "none"
+    allow_bots: Annotated[Literal["none", "mentions", "all"], Keyword] = "none"
     """Hear other bots, as members: when they mention this one, or also wherever no mention is needed."""
-    allowed_channels: Names = ()
+    allowed_channels: NameList = ()
     """If set, the only groups, channels or threads that are heard."""
-    ignored_channels: Names = ()
+    ignored_channels: NameList = ()
     """Groups, channels or threads that are never heard."""
-    allowed_topics: Names = ()
+    allowed_topics: NameList = ()
     """If set, the only threads or topics that are heard in groups. `1` stands for what is in none."""
-    free_response_channels: Names = ()
+    free_response_channels: NameList = ()
     """Groups, channels or threads in which no mention is needed."""
     channel_prompts: dict[str, str] = section()
     """Further instructions, by the id of a chat or thread. A thread without any has its chat's."""
@@ -72,7 +74,7 @@ class PlatformSettings(Section):
     """The most messages to look back over."""
     require_mention: bool = True
     """In groups, answer only a mention, a reply or a command."""
-    mention_patterns: Annotated[tuple[_AnyCase, ...], OneOrMany] = ()
+    mention_patterns: Annotated[tuple[_CaseInsensitivePattern, ...], OneOrMany] = ()
     """Regular expressions that count as a mention, in any case."""
     thread_require_mention: bool = False
     """Need a mention even in a thread that the bot has joined."""
@@ -82,15 +84,15 @@ class PlatformSettings(Section):
     """Show that the bot is working."""
     gateway_restart_notification: bool = True
     """After `/restart`, say in that chat that the gateway is back."""
-    reply_to_mode: Annotated[Literal["off", "first", "all"], Word] = "first"
+    reply_to_mode: Annotated[Literal["off", "first", "all"], Keyword] = "first"
     """Which parts of an answer quote the question."""
 
     @property
-    def misnamed_users(self) -> list[str]:
+    def invalid_user_ids(self) -> list[str]:
         """Entries of the lists of users that cannot be ids, such as `@name`, and so match nobody."""
         listed = (*self.allow_from, *self.group_allow_from, *self.allow_admin_from, *self.group_allow_admin_from)
         return [each for each in dict.fromkeys(listed) if each != "*" and not re.fullmatch(self.user_id_pattern, each)]
 
     @property
-    def is_on(self) -> bool:
+    def is_active(self) -> bool:
         return self.enabled and bool(self.token)

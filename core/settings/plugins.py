@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from core.chat.adapter import Adapter
+    from core.platforms.adapter import Adapter
     from core.settings.platforms import PlatformSettings
 
 

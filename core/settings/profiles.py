@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
-from core.home import Home
+from core.base.home import Home
 
 if TYPE_CHECKING:
     from core.settings.plugins import Platform, PluginModules
@@ -32,7 +32,7 @@ class Profiles(Protocol):
     def get(self, name: str) -> Profile:
         """The last good reading. Refuses a profile that does not exist or has never been readable."""
 
-    def peek(self, section: str, profile: str = "") -> dict[str, Any]:
+    def read_raw_section(self, section: str, profile: str = "") -> dict[str, Any]:
         """A section of a `config.yaml`, by default the process's own, unvalidated, for commands in a hurry."""
 
     def refresh(self) -> list[str]:

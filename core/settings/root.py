@@ -4,9 +4,9 @@ from zoneinfo import ZoneInfo
 
 from core.settings.agent import AgentSettings
 from core.settings.approvals import ApprovalSettings
-from core.settings.board import BoardSettings
 from core.settings.chat import ChatSettings
 from core.settings.delegation import DelegationSettings
+from core.settings.kanban import BoardSettings
 from core.settings.models import ModelSettings
 from core.settings.service import ServiceSettings
 from core.settings.streaming import StreamingSettings

@@ -29,12 +29,12 @@ def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, int) and not isinstance(value, bool) else value
 
 
-def _as_word(value: Any) -> Any:
+def _as_keyword(value: Any) -> Any:
     if isinstance(value, bool):
         return "on" if value else "off"
     return value.strip().lower() if isinstance(value, str) else value
 
 
-Names = Annotated[tuple[str, ...], BeforeValidator(_as_list)]  # a list, or one string with commas
+NameList = Annotated[tuple[str, ...], BeforeValidator(_as_list)]  # a list, or one string with commas
 OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)  # for items that hold commas
-Word = BeforeValidator(_as_word)  # for a `Literal` mode: YAML reads a bare `off` as false
+Keyword = BeforeValidator(_as_keyword)  # for a `Literal` mode: YAML reads a bare `off` as false

@@ -4,11 +4,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat
 
-from core.settings.section import OneOrMany, Section, Word, section
+from core.settings.section import Keyword, OneOrMany, Section, section
 
 
-class Logging(Section):
-    level: Annotated[Literal["debug", "info", "warning", "error", "critical"], Word] = "info"
+class LoggingSection(Section):
+    level: Annotated[Literal["debug", "info", "warning", "error", "critical"], Keyword] = "info"
     """The least important kind of line to log."""
     max_size_mb: PositiveFloat = 5
     """The size at which the log is rotated."""
@@ -16,17 +16,17 @@ class Logging(Section):
     """Rotated logs to keep, and at least one is."""
 
 
-class Monitoring(Section):
+class MonitoringSection(Section):
     port: int | None = Field(default=None, ge=1, le=65535)
     """Serve `/healthz` and `/metrics` on this port of 127.0.0.1. Unset: nothing listens."""
 
 
-class Plugins(Section):
+class PluginsSection(Section):
     load: Annotated[tuple[str, ...], OneOrMany] = ()
     """The installed plugins to load. Their code runs with all of Talaria's rights."""
 
 
 class ServiceSettings(Section):
-    logging: Logging = section()
-    monitoring: Monitoring = section()
-    plugins: Plugins = section()
+    logging: LoggingSection = section()
+    monitoring: MonitoringSection = section()
+    plugins: PluginsSection = section()

@@ -4,13 +4,13 @@ from typing import Annotated, Literal
 
 from pydantic import NonNegativeFloat, NonNegativeInt
 
-from core.settings.section import Section, Word, section
+from core.settings.section import Keyword, Section, section
 
 
-class Streaming(Section):
+class StreamingSection(Section):
     enabled: bool = True
     """Show an answer as it grows."""
-    transport: Annotated[Literal["auto", "draft", "edit", "off"], Word] = "auto"
+    transport: Annotated[Literal["auto", "draft", "edit", "off"], Keyword] = "auto"
     """`auto` and `draft` use the platform's own streaming where it has one; `edit` always edits a message."""
     edit_interval: NonNegativeFloat = 0.8
     """The least time between updates, in seconds. The platform's rate limit wins over it."""
@@ -23,4 +23,4 @@ class Streaming(Section):
 
 
 class StreamingSettings(Section):
-    streaming: Streaming = section()
+    streaming: StreamingSection = section()

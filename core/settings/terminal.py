@@ -12,21 +12,23 @@ from pydantic import (
     model_validator,
 )
 
-from core.chat.vocabulary import Role
-from core.settings.section import Names, Section, Word, section
+from core.platforms.types import Role
+from core.settings.section import Keyword, NameList, Section, section
 
-IMAGE = "nikolaik/python-nodejs:python3.11-nodejs20"
+DEFAULT_IMAGE = "nikolaik/python-nodejs:python3.11-nodejs20"
 
 # Not `Names`: a comma is an ordinary character in a volume or an argument.
-Words = Annotated[tuple[str, ...], BeforeValidator(lambda value: value.split() if isinstance(value, str) else value)]
+ArgumentList = Annotated[
+    tuple[str, ...], BeforeValidator(lambda value: value.split() if isinstance(value, str) else value)
+]
 # YAML reads `DEBUG: true` as a flag, and a program expects the word.
-Variables = dict[str, Annotated[str, BeforeValidator(lambda it: str(it).lower() if isinstance(it, bool) else it)]]
+EnvVariables = dict[str, Annotated[str, BeforeValidator(lambda it: str(it).lower() if isinstance(it, bool) else it)]]
 
 
-class Terminal(Section):
-    backend: Annotated[Literal["local", "docker", "ssh", "singularity", "modal", "daytona"], Word] = "local"
+class TerminalSection(Section):
+    backend: Annotated[Literal["local", "docker", "ssh", "singularity", "modal", "daytona"], Keyword] = "local"
     """Where the shell, file and code tools run."""
-    sandbox: Annotated[Literal["on", "off"], Word] = "on"
+    sandbox: Annotated[Literal["on", "off"], Keyword] = "on"
     """Confine commands on the `local` backend. Members are confined either way."""
     cwd: str = "."
     """The admins' workspace. `.` is `workspaces/main` in the home, or the current directory in a terminal chat."""
@@ -34,7 +36,7 @@ class Terminal(Section):
     """Seconds that a command may take, unless the agent asks for another limit."""
     persistent_shell: bool = True
     """Keep a session's directory and exported variables between commands."""
-    env_passthrough: Names = ()
+    env_passthrough: NameList = ()
     """Variables, secret or not, that admins' commands get from `.env` or the environment."""
     lifetime_seconds: PositiveFloat = 300
     """Idle seconds before an SSH connection, a cloud sandbox or a card's container is closed."""
@@ -46,19 +48,19 @@ class Terminal(Section):
     """Its disk, in MB, where the backend can limit that. 0: the backend's default."""
     container_persistent: bool = True
     """Keep its files when it stops."""
-    docker_image: str = IMAGE
+    docker_image: str = DEFAULT_IMAGE
     """The image for the `docker` backend."""
     docker_mount_cwd_to_workspace: bool = False
     """Mount a workspace that is outside Talaria's home at `/workspace`, with `docker` or `singularity`."""
     docker_run_as_host_user: bool = False
     """Run as the gateway's user and group, so that new files belong to them."""
-    docker_forward_env: Names = ()
+    docker_forward_env: NameList = ()
     """Variables that admins' commands get in the container, from the environment or else `.env`."""
-    docker_env: Variables = section()
+    docker_env: EnvVariables = section()
     """Variables with fixed values for admins' commands in the container."""
-    docker_volumes: Words = ()
+    docker_volumes: ArgumentList = ()
     """Further mounts for the admins' container, each `host:container[:ro]`."""
-    docker_extra_args: Words = ()
+    docker_extra_args: ArgumentList = ()
     """Further arguments for `docker run`."""
     docker_network: bool = True
     """Give the container a network."""
@@ -72,15 +74,15 @@ class Terminal(Section):
     """The path of a private key. Unset: the ones that `ssh` would try."""
     ssh_persistent: bool = True
     """Keep a session's directory and exported variables between commands over SSH."""
-    singularity_image: str = f"docker://{IMAGE}"
+    singularity_image: str = f"docker://{DEFAULT_IMAGE}"
     """An image file, a folder or a `docker://` address."""
-    modal_image: str = IMAGE
+    modal_image: str = DEFAULT_IMAGE
     """The image for the `modal` backend."""
-    daytona_image: str = IMAGE
+    daytona_image: str = DEFAULT_IMAGE
     """The image for the `daytona` backend."""
 
 
-class Checkpoints(Section):
+class CheckpointsSection(Section):
     enabled: bool = False
     """Snapshot the workspace once a turn, before the first write or command that may destroy something."""
     max_snapshots: PositiveInt = 20
@@ -94,19 +96,19 @@ class Checkpoints(Section):
 
 
 class QuickCommand(Section):
-    type: Annotated[Literal["exec", "alias"], Word] = "exec"
+    type: Annotated[Literal["exec", "alias"], Keyword] = "exec"
     """`exec` runs `command` on the host. `alias` stands for `target`."""
     command: str = ""
     """A shell line. Nothing that the caller types is added to it."""
     target: str = ""
     """A slash command, to which the caller's arguments are added."""
-    role: Annotated[Role, Word] = Role.MEMBER
+    role: Annotated[Role, Keyword] = Role.MEMBER
     """`admin` keeps it from members."""
     description: str = ""
     """Shown in help and menus."""
 
     @model_validator(mode="after")
-    def _is_complete(self) -> Self:
+    def _require_command_or_target(self) -> Self:
         needed = "command" if self.type == "exec" else "target"
         if not getattr(self, needed).strip():
             raise ValueError(f"a quick command of type {self.type} needs a `{needed}`")
@@ -114,8 +116,8 @@ class QuickCommand(Section):
 
 
 class TerminalSettings(Section):
-    terminal: Terminal = section()
-    checkpoints: Checkpoints = section()
+    terminal: TerminalSection = section()
+    checkpoints: CheckpointsSection = section()
     quick_commands: dict[str, QuickCommand] = section()
     """Slash commands of your own, by name, that need no model."""
     file_read_max_chars: PositiveInt = 100_000

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from core.refusal import BadConfig
-from core.storage.locks import lock_folder
+from core.base.errors import ConfigError
+from core.storage.file_locks import lock_folder
 
 
 @dataclass(frozen=True)
@@ -36,17 +36,17 @@ class Schema:
                         statement = ""
 
 
-CONVERSATIONS = Schema("talaria", int.from_bytes(b"TALA"))
+MAIN_SCHEMA = Schema("talaria", int.from_bytes(b"TALA"))
 
 
 def migrate(connection: sqlite3.Connection, schema: Schema, path: Path) -> None:
     """Bring the file up to date in one transaction. A newer or foreign file is refused untouched."""
-    if _version_of(connection, schema, path) == schema.version:
+    if _read_version(connection, schema, path) == schema.version:
         return
     # SQLite's own locks are not enough. Of two connections that switch to WAL together, one fails without waiting, and
     # a long migration would outlast the others' busy timeout.
     with lock_folder(path.parent):
-        version = _version_of(connection, schema, path)  # another process may have just done the work
+        version = _read_version(connection, schema, path)  # another process may have just done the work
         if version < schema.version:
             path.chmod(0o600)
             _apply_migrations(connection, schema, after=version)
@@ -65,16 +65,16 @@ def _apply_migrations(connection: sqlite3.Connection, schema: Schema, *, after: 
         connection.rollback()
 
 
-def _version_of(connection: sqlite3.Connection, schema: Schema, path: Path) -> int:
+def _read_version(connection: sqlite3.Connection, schema: Schema, path: Path) -> int:
     owner, version, used = connection.execute(
         "SELECT *, EXISTS (SELECT 1 FROM sqlite_schema) FROM pragma_application_id, pragma_user_version"
     ).fetchone()
     if owner != schema.application_id and (owner or used):
-        raise BadConfig(
+        raise ConfigError(
             "{path} was not written by Talaria. If it is Hermes's, give Talaria a home of its own and run "
             "`talaria migrate hermes`.",
             path=str(path),
         )
     if version > schema.version:
-        raise BadConfig("{path} was written by a newer Talaria. Upgrade to open it.", path=str(path))
+        raise ConfigError("{path} was written by a newer Talaria. Upgrade to open it.", path=str(path))
     return int(version)

@@ -5,20 +5,20 @@ import shutil
 import sqlite3
 from pathlib import Path
 
-from core.refusal import Refusal
+from core.base.errors import UserError
 
 SIDE_FILES = ("-wal", "-shm", "-journal")
-_TRIES = 5
+_MAX_ATTEMPTS = 5
 
 
 def snapshot(source: Path, target: Path) -> None:
     """`target` becomes one file with all that was committed, the rows in a `-wal` included. It blocks."""
     source, cause = source.resolve(), "it keeps changing"
-    for _ in range(_TRIES):
+    for _ in range(_MAX_ATTEMPTS):
         for suffix in ("", *SIDE_FILES):
-            _beside(target, suffix).unlink(missing_ok=True)
+            _with_suffix(target, suffix).unlink(missing_ok=True)
         try:
-            if _beside(source, "-shm").exists() and _beside(source, "-wal").exists():
+            if _with_suffix(source, "-shm").exists() and _with_suffix(source, "-wal").exists():
                 _copy_live(source, target)
             elif not _copy_idle(source, target):
                 continue
@@ -27,7 +27,7 @@ def snapshot(source: Path, target: Path) -> None:
             return
         except (sqlite3.Error, FileNotFoundError) as error:
             cause = str(error)
-    raise Refusal("Cannot copy the database {path}: {cause}.", path=str(source), cause=cause)
+    raise UserError("Cannot copy the database {path}: {cause}.", path=str(source), cause=cause)
 
 
 def _copy_live(source: Path, target: Path) -> None:
@@ -40,16 +40,16 @@ def _copy_live(source: Path, target: Path) -> None:
 
 def _copy_idle(source: Path, target: Path) -> bool:
     """Even a reader would make a `-shm` file here, so the bytes are copied. False if someone wrote meanwhile."""
-    before = _stamps(source)
+    before = _sizes_and_mtimes(source)
     for suffix in before.keys() - {"-shm"} | {""}:
-        shutil.copyfile(_beside(source, suffix), _beside(target, suffix))
-    return _stamps(source) == before
+        shutil.copyfile(_with_suffix(source, suffix), _with_suffix(target, suffix))
+    return _sizes_and_mtimes(source) == before
 
 
-def _stamps(database: Path) -> dict[str, tuple[int, int]]:
-    found = {suffix: path.stat() for suffix in ("", *SIDE_FILES) if (path := _beside(database, suffix)).exists()}
+def _sizes_and_mtimes(database: Path) -> dict[str, tuple[int, int]]:
+    found = {suffix: path.stat() for suffix in ("", *SIDE_FILES) if (path := _with_suffix(database, suffix)).exists()}
     return {suffix: (status.st_size, status.st_mtime_ns) for suffix, status in found.items()}
 
 
-def _beside(database: Path, suffix: str) -> Path:
+def _with_suffix(database: Path, suffix: str) -> Path:
     return database.with_name(database.name + suffix)

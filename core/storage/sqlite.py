@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import aiosqlite
 
-from core.refusal import Refusal
+from core.base.errors import UserError
 from core.storage.schema import Schema, migrate
 
 T = TypeVar("T")
@@ -21,7 +21,7 @@ Callback = Callable[[], object]
 LOCK_WAIT_SECONDS = 30
 
 
-class StorageFailure(Refusal):
+class StorageError(UserError):
     """The disk or the file is at fault, not the caller."""
 
 
@@ -31,7 +31,7 @@ class Tx:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self.connection = connection
         self.callbacks: list[Callback] = []
-        self.sequels: dict[Callable[[Tx], object], Callback] = {}
+        self.before_commit_hooks: dict[Callable[[Tx], object], Callback] = {}
 
     def run(self, sql: str, *values: object) -> sqlite3.Cursor:
         return self.connection.execute(sql, values)
@@ -47,9 +47,9 @@ class Tx:
         row = self.one(sql, *values)
         return row[0] if row else None
 
-    def before_commit(self, work: Callable[[Tx], object], *, if_it_fails: Callback) -> None:
+    def before_commit(self, work: Callable[[Tx], object], *, on_error: Callback) -> None:
         """Run `work` once, after all the writes that share this commit. Its failure undoes none of them."""
-        self.sequels[work] = if_it_fails
+        self.before_commit_hooks[work] = on_error
 
     def after_commit(self, callback: Callback) -> None:
         """Call this on the event loop, once, if the transaction lasts."""
@@ -102,7 +102,7 @@ class Database:
     async def run(self, sql: str, *values: object) -> None:
         await self.write(lambda tx: tx.all(sql, *values))
 
-    async def empty_log(self) -> None:
+    async def truncate_wal(self) -> None:
         """The `-wal` file holds old versions of pages, and so what was deleted from them."""
         await self._on_thread("writer", lambda connection: Tx(connection).all("PRAGMA wal_checkpoint(TRUNCATE)"))
 
@@ -136,9 +136,9 @@ class Database:
         try:
             return await _execute(self._connections.get(role) or await self._open(role), work)
         except (sqlite3.DatabaseError, OSError) as error:
-            if not _is_the_disks_fault(error):
+            if not _is_storage_error(error):
                 raise
-            raise StorageFailure("Cannot use {path}: {cause}.", path=str(self.path), cause=str(error)) from error
+            raise StorageError("Cannot use {path}: {cause}.", path=str(self.path), cause=str(error)) from error
 
     async def _open(self, role: str) -> aiosqlite.Connection:
         async with self._opening:
@@ -173,8 +173,8 @@ def _commit(connection: sqlite3.Connection, batch: list[_Write]) -> list[Callbac
     try:
         for write in batch:
             write.result, write.error = _in_savepoint(whole, write.work)
-        while whole.sequels:
-            if_it_fails = whole.sequels.pop(sequel := next(iter(whole.sequels)))
+        while whole.before_commit_hooks:
+            if_it_fails = whole.before_commit_hooks.pop(sequel := next(iter(whole.before_commit_hooks)))
             if _in_savepoint(whole, sequel)[1]:
                 whole.after_commit(if_it_fails)
         connection.execute("COMMIT")
@@ -189,18 +189,18 @@ def _in_savepoint(whole: Tx, work: Callable[[Tx], T]) -> tuple[T | None, Excepti
     try:
         result = work(tx)
     except Exception as error:
-        if isinstance(error, sqlite3.Error) and _is_the_disks_fault(error):
+        if isinstance(error, sqlite3.Error) and _is_storage_error(error):
             raise
         failure = error
         tx.run("ROLLBACK TO caller")
     else:
         whole.callbacks += tx.callbacks
-        whole.sequels |= tx.sequels
+        whole.before_commit_hooks |= tx.before_commit_hooks
     tx.run("RELEASE caller")
     return result, failure
 
 
-def _is_the_disks_fault(error: Exception) -> bool:
+def _is_storage_error(error: Exception) -> bool:
     ours = (None, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE_TOOBIG)
     code = getattr(error, "sqlite_errorcode", None)
     return isinstance(error, OSError) or (code and code & 0xFF) not in ours

@@ -10,31 +10,31 @@ from collections.abc import AsyncIterator
 from functools import partial
 from pathlib import Path
 
-from core.chat.vocabulary import Caller
+from core.platforms.types import Caller
 from core.settings.profiles import Profile
-from core.storage import locks
-from core.tasks import Locks
+from core.storage import file_locks
+from core.storage.tasks import KeyedLocks
 from core.terminals import landlock
-from core.terminals.children import Children
-from core.terminals.machine import collect, script
-from core.terminals.sandbox import Rulesets, reach_of
-from core.terminals.snapshots import Repository, Store
-from core.terminals.workspaces import short_name
+from core.terminals.child_processes import ChildProcesses
+from core.terminals.machine import run_and_capture, sh_argv
+from core.terminals.sandbox import RulesetCache, path_policy_for
+from core.terminals.snapshots import SnapshotRepository, SnapshotStore
+from core.terminals.workspaces import short_hash
 
 MB = 1 << 20
-MOST_PACKS = 40  # each snapshot adds one
+MAX_PACKS = 40  # each snapshot adds one
 
 
-def store_of(profile: Profile, directory: Path) -> Store:
-    return Store(profile.home.path / "checkpoints" / short_name(directory.resolve()))
+def store_of(profile: Profile, directory: Path) -> SnapshotStore:
+    return SnapshotStore(profile.home.path / "checkpoints" / short_hash(directory.resolve()))
 
 
-def stores(profile: Profile) -> list[Store]:
-    return [Store(marker.parent) for marker in sorted(profile.home.path.glob("checkpoints/*/directory"))]
+def list_stores(profile: Profile) -> list[SnapshotStore]:
+    return [SnapshotStore(marker.parent) for marker in sorted(profile.home.path.glob("checkpoints/*/directory"))]
 
 
 class Checkpoints:
-    def __init__(self, children: Children, rulesets: Rulesets, search_path: str) -> None:
+    def __init__(self, children: ChildProcesses, rulesets: RulesetCache, search_path: str) -> None:
         self._children, self._rulesets = children, rulesets
         self._variables = {
             "PATH": search_path,
@@ -43,7 +43,7 @@ class Checkpoints:
             "GIT_LITERAL_PATHSPECS": "1",
             "MALLOC_TOP_PAD_": str(4 * MB),  # or git hands memory back to the kernel after each file
         }
-        self._locks = Locks()
+        self._locks = KeyedLocks()
         self._taken = deque[tuple[Path, int]](maxlen=1000)
 
     async def take_once(self, profile: Profile, caller: Caller, directory: Path, run: int, reason: str) -> None:
@@ -55,47 +55,49 @@ class Checkpoints:
         await self.prune(profile)
 
     @contextlib.asynccontextmanager
-    async def open(self, profile: Profile, caller: Caller, directory: Path) -> AsyncIterator[Repository]:
+    async def open(self, profile: Profile, caller: Caller, directory: Path) -> AsyncIterator[SnapshotRepository]:
         directory, store = directory.resolve(), store_of(profile, directory)
-        async with self._locked(store):
+        async with self._lock(store):
             store.create(directory)
             directory.mkdir(parents=True, exist_ok=True)
             # Git is confined too: a command may be swapping a folder for a link to something private.
-            reach = reach_of(profile, caller, directory, store.path)
-            confined = landlock.version() and not reach.splits(str(directory))
+            reach = path_policy_for(profile, caller, directory, store.path)
+            confined = landlock.version() and not reach.contains_hidden(str(directory))
             variables = {**self._variables, "GIT_DIR": str(store.path), "GIT_WORK_TREE": str(directory)}
             ruleset = await self._rulesets.get(reach) if confined else None
             run = partial(self._children.run, variables=variables, directory=directory, ruleset=ruleset)
             largest = profile.settings.checkpoints.max_file_size_mb * MB
-            yield Repository(store, directory, run, frozenset(reach.resolved.hidden), largest)
+            yield SnapshotRepository(store, directory, run, frozenset(reach.resolved.hidden), largest)
 
     async def prune(self, profile: Profile, *, thorough: bool = False) -> None:
         """Apply the limits. Space is reclaimed when it runs short, or at once if `thorough`."""
         limits = profile.settings.checkpoints
         oldest = time.time() - limits.retention_days * 86400
-        for store in stores(profile):
-            async with self._locked(store):
+        for store in list_stores(profile):
+            async with self._lock(store):
                 for number, snapshot in enumerate(store.snapshots()):
                     if number >= limits.max_snapshots or snapshot.at < oldest:
                         store.drop(snapshot)
                 if not store.snapshots():
                     await asyncio.to_thread(shutil.rmtree, store.path, ignore_errors=True)
-                elif thorough or len(list(store.path.glob("objects/pack/*.pack"))) > MOST_PACKS:
+                elif thorough or len(list(store.path.glob("objects/pack/*.pack"))) > MAX_PACKS:
                     await self._compact(store)
-        await self._fit(profile, limits.max_total_size_mb * MB)
+        await self._enforce_size_limit(profile, limits.max_total_size_mb * MB)
 
     async def clear(self, profile: Profile) -> None:
-        for store in stores(profile):
-            async with self._locked(store):
+        for store in list_stores(profile):
+            async with self._lock(store):
                 await asyncio.to_thread(shutil.rmtree, store.path, ignore_errors=True)
 
-    async def _fit(self, profile: Profile, most: float) -> None:
+    async def _enforce_size_limit(self, profile: Profile, max_bytes: float) -> None:
         """The largest store loses its oldest snapshot, until all fit or each is down to one."""
-        sizes = await asyncio.to_thread(lambda: {store: store.size() for store in stores(profile)})
+        sizes = await asyncio.to_thread(lambda: {store: store.size() for store in list_stores(profile)})
         compacted = set()
-        while sum(sizes.values()) > most and (shrinkable := [store for store in sizes if len(store.snapshots()) > 1]):
+        while sum(sizes.values()) > max_bytes and (
+            shrinkable := [store for store in sizes if len(store.snapshots()) > 1]
+        ):
             store = max(shrinkable, key=sizes.__getitem__)
-            async with self._locked(store):
+            async with self._lock(store):
                 if store in compacted:
                     for snapshot in store.snapshots()[1:][-1:]:
                         store.drop(snapshot)
@@ -103,12 +105,12 @@ class Checkpoints:
             compacted.add(store)
             sizes[store] = await asyncio.to_thread(store.size)
 
-    async def _compact(self, store: Store) -> None:
+    async def _compact(self, store: SnapshotStore) -> None:
         run = partial(self._children.run, variables={**self._variables, "GIT_DIR": str(store.path)})
-        await collect(run, *script("git repack -a -d -q --no-write-bitmap-index && git prune"))
+        await run_and_capture(run, *sh_argv("git repack -a -d -q --no-write-bitmap-index && git prune"))
 
     @contextlib.asynccontextmanager
-    async def _locked(self, store: Store) -> AsyncIterator[None]:
+    async def _lock(self, store: SnapshotStore) -> AsyncIterator[None]:
         """Against this process's other turns, and then against other processes."""
-        async with self._locks[store.path], locks.turn_at(store.path.with_suffix(".lock")):
+        async with self._locks[store.path], file_locks.lock_file_async(store.path.with_suffix(".lock")):
             yield

@@ -4,14 +4,14 @@ from array import array
 from bisect import bisect_right
 from itertools import accumulate
 
-from core.refusal import Refusal
+from core.base.errors import UserError
 
 
-def replaced(text: str, old: str, new: str, *, everywhere: bool) -> tuple[str, int]:
+def replace_text(text: str, old: str, new: str, *, everywhere: bool) -> tuple[str, int]:
     """The new text and the number of replacements. Line endings, and spaces before them, need not match."""
     old, new = old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
     if not old or old == new:
-        raise Refusal("old_string must not be empty or the same as new_string.")
+        raise UserError("old_string must not be empty or the same as new_string.")
     if text.count("\r\n") * 2 > text.count("\n"):
         old, new = old.replace("\n", "\r\n"), new.replace("\n", "\r\n")
     pieces = text.split(old)
@@ -19,9 +19,11 @@ def replaced(text: str, old: str, new: str, *, everywhere: bool) -> tuple[str, i
         pieces = _split_loosely(text, old)
     count = len(pieces) - 1
     if count == 0:
-        raise Refusal("old_string is not in the file. Read the file again and quote it exactly, with its indentation.")
+        raise UserError(
+            "old_string is not in the file. Read the file again and quote it exactly, with its indentation."
+        )
     if count > 1 and not everywhere:
-        raise Refusal(
+        raise UserError(
             "old_string is there {count} times. Quote more of its surroundings, or set replace_all.", count=count
         )
     return new.join(pieces), count
@@ -29,8 +31,8 @@ def replaced(text: str, old: str, new: str, *, everywhere: bool) -> tuple[str, i
 
 def _split_loosely(text: str, old: str) -> list[str]:
     """Searches a copy with no blanks at the ends of its lines. A pattern that allowed for them would be quadratic."""
-    lines, wanted = text.split("\n"), "\n".join(_trimmed(old.split("\n")))
-    trimmed = _trimmed(lines)
+    lines, wanted = text.split("\n"), "\n".join(_strip_line_ends(old.split("\n")))
+    trimmed = _strip_line_ends(lines)
     starts, trimmed_starts = (
         array("q", accumulate((len(line) + 1 for line in each), initial=0)) for each in (lines, trimmed)
     )
@@ -46,6 +48,6 @@ def _split_loosely(text: str, old: str) -> list[str]:
     return pieces
 
 
-def _trimmed(lines: list[str]) -> list[str]:
+def _strip_line_ends(lines: list[str]) -> list[str]:
     """The last is left whole, as it does not end a line."""
     return [*(line.rstrip(" \t\r") for line in lines[:-1]), lines[-1]]

@@ -5,21 +5,21 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from core.chat.vocabulary import Caller
-from core.secrets import names_a_secret
+from core.base.secrets import is_secret_name
+from core.platforms.types import Caller
 from core.services import Services
 from core.settings.profiles import Profile
 
-_WITHHELD = re.compile(
+_BLOCKED_NAMES = re.compile(
     r"^(NOTIFY_SOCKET|WATCHDOG_.*|LISTEN_(FDS|PID|FDNAMES)|CREDENTIALS_DIRECTORY|TALARIA_JOB|(OLD)?PWD)$"
     r"|(^|_)(TOKEN|SECRET|PASSWORD|PASSPHRASE|PASS|ACCESS_KEY|PRIVATE_KEY|DSN|WEBHOOK)(_|$)",
     re.IGNORECASE,
 )
 _ADDRESS_WITH_PASSWORD = re.compile(r"://[^/@\s]*:[^/@\s]+@")
-_FOR_MEMBERS = re.compile(
+_ALLOWED_FOR_MEMBERS = re.compile(
     r"PATH|LANG|LANGUAGE|LC_\w+|TZ|USER|LOGNAME|(?i:(https?|all|no)_proxy)|SSL_CERT_\w+|\w+_CA_(BUNDLE|CERTS)"
 )
-_OUTSIDE_AGENTS = ("SSH_AUTH_SOCK", "DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR", "DISPLAY")
+_SESSION_SOCKETS = ("SSH_AUTH_SOCK", "DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR", "DISPLAY")
 # A confined command has caches of its own, so it cannot plant anything in one that an unconfined command trusts.
 _CACHES = {
     "XDG_CACHE_HOME": "",
@@ -31,7 +31,7 @@ _CACHES = {
     "GOPATH": "go",
     "GRADLE_USER_HOME": "gradle",
 }
-UNATTENDED = {"TERM": "dumb", "PAGER": "cat", "GIT_TERMINAL_PROMPT": "0", "PYTHONUNBUFFERED": "1"}
+NON_INTERACTIVE = {"TERM": "dumb", "PAGER": "cat", "GIT_TERMINAL_PROMPT": "0", "PYTHONUNBUFFERED": "1"}
 
 
 def without_secrets(services: Services) -> dict[str, str]:
@@ -40,7 +40,7 @@ def without_secrets(services: Services) -> dict[str, str]:
     kept = {
         name: value
         for name, value in services.environ.items()
-        if not (names_a_secret(name) or _WITHHELD.search(name) or _ADDRESS_WITH_PASSWORD.search(value))
+        if not (is_secret_name(name) or _BLOCKED_NAMES.search(name) or _ADDRESS_WITH_PASSWORD.search(value))
         and services.secrets.mask(value) == value
     }
     return {"PATH": os.defpath, **kept}
@@ -48,14 +48,14 @@ def without_secrets(services: Services) -> dict[str, str]:
 
 def for_sandbox(variables: Mapping[str, str], caller: Caller, private: Path) -> dict[str, str]:
     if caller.is_admin:
-        kept = {name: value for name, value in variables.items() if name not in _OUTSIDE_AGENTS}
+        kept = {name: value for name, value in variables.items() if name not in _SESSION_SOCKETS}
     else:
-        kept = {name: value for name, value in variables.items() if _FOR_MEMBERS.fullmatch(name)}
+        kept = {name: value for name, value in variables.items() if _ALLOWED_FOR_MEMBERS.fullmatch(name)}
         kept["HOME"] = str(private)
     return kept | {name: f"{private}/cache/{folder}" for name, folder in _CACHES.items()} | {"TMPDIR": f"{private}/tmp"}
 
 
-def passed_through(profile: Profile, caller: Caller, environ: Mapping[str, str]) -> dict[str, str]:
+def passthrough_variables(profile: Profile, caller: Caller, environ: Mapping[str, str]) -> dict[str, str]:
     """What the settings hand to an admin's commands on purpose."""
     if not caller.is_admin:
         return {}

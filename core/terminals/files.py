@@ -12,17 +12,17 @@ from collections.abc import AsyncIterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from core.files import is_under
-from core.refusal import Refusal
-from core.terminals.machine import Call, Layout, Machine, Sink, once, script
-from core.terminals.output import Capture
+from core.base.errors import UserError
+from core.base.files import is_under
+from core.terminals.machine import Machine, MachinePaths, ProcessSpec, Sink, as_stream, sh_argv
+from core.terminals.output import OutputBuffer
 
-LARGEST = 50_000_000
-SEARCH_BYTES = 2_000_000
-SECONDS = 120
-UNSEARCHED = (".git", "node_modules", "__pycache__", ".venv", ".mypy_cache")
+MAX_FILE_BYTES = 50_000_000
+MAX_SEARCH_BYTES = 2_000_000
+TIMEOUT_SECONDS = 120
+SKIPPED_FOLDERS = (".git", "node_modules", "__pycache__", ".venv", ".mypy_cache")
 
-_OF_A_PROCESS = re.compile(r"/proc/\d")
+_PROC_PID_PATH = re.compile(r"/proc/\d")
 _MATCH = re.compile(r"(.*)\0(\d+):(.*)")
 _PLAIN_MATCH = re.compile(r"(.*?):(\d+):(.*)")  # from a grep that cannot end the name with a NUL
 
@@ -50,65 +50,67 @@ path=$1 rest=
 until [ -e "$path/" ] || [ -e "$path" ] || [ -L "$path" ]; do rest="/${path##*/}$rest" path=${path%/*}; done
 printf %s "$(readlink -f -- "$path/" || readlink -f -- "$path")$rest"
 """
-_PRUNED = " -o ".join(f"-name {name}" for name in UNSEARCHED)
+_PRUNED = " -o ".join(f"-name {name}" for name in SKIPPED_FOLDERS)
 _FIND = rf"""find "$1" \( {_PRUNED} \) -type d ! -path "$1" -prune -o"""
 _SEARCHABLE = """
 [ -e "$1" ] || { echo 'there is no such file or folder' >&2; exit 1; }
 [ -f "$1" ] || ls -- "$1" >/dev/null || exit 1
 """
-_LIST = _SEARCHABLE + rf"""{_FIND} ! -type d "$2" "$3" -print0 2>/dev/null | head -c {SEARCH_BYTES}"""
+_LIST = _SEARCHABLE + rf"""{_FIND} ! -type d "$2" "$3" -print0 2>/dev/null | head -c {MAX_SEARCH_BYTES}"""
 # Models write Perl's dialect. `/dev/null` makes grep name the file even when there is only one.
 _GREP = (
     _SEARCHABLE
     + rf"""
 if echo a | grep -qP a 2>/dev/null; then options='-P -I --null'; else options=-E; fi
 grep $options -e "$4" /dev/null; [ $? -lt 2 ] || exit 1
-{_FIND} -type f "$2" "$3" -exec grep $options -sn -e "$4" /dev/null {{}} + 2>/dev/null | head -c {SEARCH_BYTES}
+{_FIND} -type f "$2" "$3" -exec grep $options -sn -e "$4" /dev/null {{}} + 2>/dev/null | head -c {MAX_SEARCH_BYTES}
 """
 )
 
 
 @dataclass(frozen=True, order=True)
-class Match:
+class GrepMatch:
     path: str
     line: int
     text: str
 
 
 @dataclass(frozen=True)
-class Files:
+class MachineFiles:
     """Relative paths start at `directory`. Every method refuses, with the reason, what it cannot or may not do."""
 
     machine: Machine
-    layout: Layout
+    paths: MachinePaths
     directory: str
     workspace_only: bool  # for a member on a machine that others use too
 
     async def resolve(self, path: str) -> str:
         """Absolute, with links followed."""
         if "\0" in path:
-            raise Refusal("A path cannot hold a NUL character.")
-        whole = posixpath.join(self.directory, self.layout.home + path[1:] if is_under(path, "~") else path)
-        if self.machine.reach:
+            raise UserError("A path cannot hold a NUL character.")
+        whole = posixpath.join(self.directory, self.paths.home + path[1:] if is_under(path, "~") else path)
+        if self.machine.path_policy:
             return os.path.realpath(whole)
-        found = await self._output(path, _RESOLVE, posixpath.normpath(whole))
+        found = await self._capture(path, _RESOLVE, posixpath.normpath(whole))
         return "/" + posixpath.normpath(os.fsdecode(found)).lstrip("/")
 
-    async def read(self, path: str, limit: int = LARGEST) -> bytes:
-        data = await self._output(path, _READ, await self._readable(path), str(limit + 1))
+    async def read(self, path: str, limit: int = MAX_FILE_BYTES) -> bytes:
+        data = await self._capture(path, _READ, await self._resolve_readable(path), str(limit + 1))
         _check_size(path, len(data), limit)
         return data
 
     async def read_lines(self, path: str, first: int, count: int, limit: int) -> bytes:
         """At most `limit` bytes of them."""
-        return await self._output(path, _READ_LINES, await self._readable(path), str(first), str(count), str(limit))
+        return await self._capture(
+            path, _READ_LINES, await self._resolve_readable(path), str(first), str(count), str(limit)
+        )
 
-    async def fetch(self, path: str, to: Path, limit: int = LARGEST) -> None:
+    async def fetch(self, path: str, to: Path, limit: int = MAX_FILE_BYTES) -> None:
         """Copy a file to the gateway's host. `to` must be in a folder that no command can write to."""
-        source = await self._readable(path)
+        source = await self._resolve_readable(path)
         try:
             with to.open("wb") as copy:
-                await self._run(path, script(_READ, source, str(limit + 1)), copy.write)
+                await self._run(path, sh_argv(_READ, source, str(limit + 1)), copy.write)
                 _check_size(path, copy.tell(), limit)
         except BaseException:
             to.unlink(missing_ok=True)
@@ -117,76 +119,83 @@ class Files:
     async def write(self, path: str, data: bytes, *, approved: bool = False) -> str:
         """Make or replace a file, and its folders. Returns its absolute path."""
         target = await self.resolve(path)
-        self.check_open(path, target)
+        self.check_not_private(path, target)
         lifted = not self.can_write(target)
         if lifted and not approved:
-            raise Refusal(
+            raise UserError(
                 "{path} is outside what you may write to. The workspace is {workspace}.",
                 path=path,
-                workspace=self.layout.workspace,
+                workspace=self.paths.workspace,
             )
-        argv = script(_WRITE, target, str(len(data)), os.urandom(6).hex())
-        await self._run(path, argv, len, once(data), lifted=lifted)
+        argv = sh_argv(_WRITE, target, str(len(data)), os.urandom(6).hex())
+        await self._run(path, argv, len, as_stream(data), unconfined=lifted)
         return target
 
     async def find(self, path: str, glob: str) -> list[str]:
-        output = await self._output(path, _LIST, await self._readable(path), *_name_test(glob))
+        output = await self._capture(path, _LIST, await self._resolve_readable(path), *_name_test(glob))
         return await asyncio.to_thread(lambda: sorted(filter(self._can_read, os.fsdecode(output).split("\0")[:-1])))
 
-    async def grep(self, path: str, pattern: str, glob: str) -> list[Match]:
-        output = await self._output(path, _GREP, await self._readable(path), *_name_test(glob), pattern)
-        return await asyncio.to_thread(self._matches, output)
+    async def grep(self, path: str, pattern: str, glob: str) -> list[GrepMatch]:
+        output = await self._capture(path, _GREP, await self._resolve_readable(path), *_name_test(glob), pattern)
+        return await asyncio.to_thread(self._parse_matches, output)
 
-    def check_open(self, path: str, target: str) -> None:
+    def check_not_private(self, path: str, target: str) -> None:
         """No approval lifts this."""
         if not self._can_read(target):
-            raise Refusal("{path} is private: it is the gateway's, someone else's, or holds credentials.", path=path)
+            raise UserError("{path} is private: it is the gateway's, someone else's, or holds credentials.", path=path)
 
     def can_write(self, target: str) -> bool:
         """Without an approval, as far as the sandbox and the caller's role go."""
-        if self.workspace_only and not is_under(target, self.layout.workspace):
+        if self.workspace_only and not is_under(target, self.paths.workspace):
             return False
-        return self.machine.reach is None or not self.machine.confined or self.machine.reach.can_write(target)
+        return (
+            self.machine.path_policy is None or not self.machine.confined or self.machine.path_policy.can_write(target)
+        )
 
     def _can_read(self, target: str) -> bool:
-        reach = self.machine.reach
-        if self.workspace_only and not is_under(target, self.layout.workspace):
+        reach = self.machine.path_policy
+        if self.workspace_only and not is_under(target, self.paths.workspace):
             return reach is not None and is_under(target, reach.resolved.skills)
-        return reach is None or (reach.can_read(target) and not _OF_A_PROCESS.match(target))
+        return reach is None or (reach.can_read(target) and not _PROC_PID_PATH.match(target))
 
-    async def _readable(self, path: str) -> str:
+    async def _resolve_readable(self, path: str) -> str:
         target = await self.resolve(path)
-        self.check_open(path, target)
+        self.check_not_private(path, target)
         return target
 
-    def _matches(self, output: bytes) -> list[Match]:
+    def _parse_matches(self, output: bytes) -> list[GrepMatch]:
         rows = output.decode(errors="replace").split("\n")[:-1]
         parsed = filter(None, ((_MATCH if "\0" in row else _PLAIN_MATCH).fullmatch(row) for row in rows))
-        found = sorted(Match(each[1], int(each[2]), each[3]) for each in parsed)
+        found = sorted(GrepMatch(each[1], int(each[2]), each[3]) for each in parsed)
         allowed = set(filter(self._can_read, {each.path for each in found}))
         return [each for each in found if each.path in allowed]
 
-    async def _output(self, path: str, text: str, *arguments: str) -> bytes:
+    async def _capture(self, path: str, text: str, *arguments: str) -> bytes:
         output = bytearray()
-        await self._run(path, script(text, *arguments), output.extend)
+        await self._run(path, sh_argv(text, *arguments), output.extend)
         return bytes(output)
 
     async def _run(
-        self, path: str, argv: Sequence[str], out: Sink, feed: AsyncIterable[bytes] | None = None, lifted: bool = False
+        self,
+        path: str,
+        argv: Sequence[str],
+        out: Sink,
+        feed: AsyncIterable[bytes] | None = None,
+        unconfined: bool = False,
     ) -> None:
-        errors = Capture(2000)
+        errors = OutputBuffer(2000)
         try:
-            async with asyncio.timeout(SECONDS):
-                code = await self.machine.run(Call(argv, out, errors.add, feed, lifted=lifted))
+            async with asyncio.timeout(TIMEOUT_SECONDS):
+                code = await self.machine.run(ProcessSpec(argv, out, errors.add, feed, unconfined=unconfined))
         except TimeoutError:
-            raise Refusal("Gave up on {path} after {seconds} seconds.", path=path, seconds=SECONDS) from None
+            raise UserError("Gave up on {path} after {seconds} seconds.", path=path, seconds=TIMEOUT_SECONDS) from None
         if code:
-            raise Refusal("Cannot use {path}: {why}", path=path, why=errors.text().strip() or str(code))
+            raise UserError("Cannot use {path}: {why}", path=path, why=errors.text().strip() or str(code))
 
 
 def _check_size(path: str, size: int, limit: int) -> None:
     if size > limit:
-        raise Refusal("{path} is larger than the limit of {limit} bytes.", path=path, limit=limit)
+        raise UserError("{path} is larger than the limit of {limit} bytes.", path=path, limit=limit)
 
 
 def _name_test(glob: str) -> tuple[str, str]:

@@ -6,31 +6,31 @@ import shutil
 import sys
 from pathlib import Path
 
-from core.chat.vocabulary import OPERATOR
-from core.refusal import Refusal
+from core.base.errors import UserError
+from core.platforms.types import OPERATOR
 from core.settings.profiles import Profile
-from core.terminals.machine import Machine, collect, script
-from core.terminals.sandbox import sandbox_finding
+from core.terminals.machine import Machine, run_and_capture, sh_argv
+from core.terminals.sandbox import check_sandbox
 from core.terminals.terminals import Terminals
 
 Finding = tuple[bool, str]
 
 
-async def findings(terminals: Terminals, profile: Profile) -> list[Finding]:
+async def check_terminal(terminals: Terminals, profile: Profile) -> list[Finding]:
     """Check the backend, the sandbox and checkpoints. This runs a command, so it starts the backend."""
     settings, found = profile.settings, []
     backend = settings.terminal.backend
     try:
         machine = await terminals.machine(profile, OPERATOR)
-        workspace = (await machine.layout()).workspace
-        tried = await collect(machine.run, *script('cd -- "$1"', workspace))
+        workspace = (await machine.paths()).workspace
+        tried = await run_and_capture(machine.run, *sh_argv('cd -- "$1"', workspace))
         if tried.code:
-            return [(False, f"The {backend} backend cannot run a command: {tried.complaint}")]
+            return [(False, f"The {backend} backend cannot run a command: {tried.stderr}")]
         found.append((True, f"The {backend} backend runs commands in {workspace}."))
         if backend == "local":
-            found += [sandbox_finding(), *await _local_findings(machine, profile, workspace)]
-    except Refusal as refusal:
-        return [(False, str(refusal))]
+            found += [check_sandbox(), *await _check_local(machine, profile, workspace)]
+    except UserError as error:
+        return [(False, str(error))]
     if settings.checkpoints.enabled and not shutil.which("git", path=terminals.variables["PATH"]):
         found.append((False, "Checkpoints need git, which is not installed."))
     if settings.checkpoints.enabled and machine.folder is None:
@@ -38,15 +38,15 @@ async def findings(terminals: Terminals, profile: Profile) -> list[Finding]:
     return found
 
 
-async def _local_findings(machine: Machine, profile: Profile, workspace: str) -> list[Finding]:
+async def _check_local(machine: Machine, profile: Profile, workspace: str) -> list[Finding]:
     if profile.settings.terminal.sandbox == "off":
         return [(False, "terminal.sandbox is off, so an admin's commands can read the gateway's secrets.")]
-    if not (machine.confined and machine.reach):
+    if not (machine.confined and machine.path_policy):
         return []
     faults = []
-    if not (await collect(machine.run, *script('ls -- "$1"', str(profile.home.root)))).code:
+    if not (await run_and_capture(machine.run, *sh_argv('ls -- "$1"', str(profile.home.root)))).code:
         faults.append("A confined command can list the gateway's home.")
-    if machine.reach.splits(workspace):
+    if machine.path_policy.contains_hidden(workspace):
         faults.append(f"{workspace} holds private files, so commands cannot list it or add to it. Change terminal.cwd.")
     elif any(Path(code).resolve().is_relative_to(workspace) for code in (__file__, sys.prefix)):
         faults.append(f"Talaria is installed inside {workspace}, where the agent can change it. Change terminal.cwd.")

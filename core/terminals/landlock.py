@@ -13,10 +13,10 @@ import weakref
 from enum import IntFlag
 
 # The version of Landlock that first has each feature.
-OLDEST_USABLE = 2  # before it, a confined program cannot move a file to another folder
-TRUNCATION = 3
-SCOPES = 6
-NAMED_SOCKETS = 9
+MIN_VERSION = 2  # before it, a confined program cannot move a file to another folder
+TRUNCATE_VERSION = 3
+SCOPES_VERSION = 6
+NAMED_SOCKETS_VERSION = 9
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS = 22, 38
@@ -30,7 +30,7 @@ _IO_URING_SETUP, _FIRST_X32_CALL = 425, 0x40000000
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-class Access(IntFlag):
+class FileAccess(IntFlag):
     EXECUTE = 1 << 0
     WRITE_FILE = 1 << 1
     READ_FILE = 1 << 2
@@ -53,7 +53,7 @@ def version() -> int:
     if sys.platform != "linux":
         return 0
     found: int = _libc.syscall(_CREATE_RULESET, None, 0, 1)
-    return found if found >= NAMED_SOCKETS or (found >= OLDEST_USABLE and os.uname().machine in _SYSCALLS) else 0
+    return found if found >= NAMED_SOCKETS_VERSION or (found >= MIN_VERSION and os.uname().machine in _SYSCALLS) else 0
 
 
 class Ruleset:
@@ -61,38 +61,38 @@ class Ruleset:
 
     def __init__(self) -> None:
         self._version = version()
-        self._handled = Access.READ | Access.WRITE | Access.MAKE_DEVICE
-        if self._version < TRUNCATION:
-            self._handled ^= Access.TRUNCATE
-        if self._version < NAMED_SOCKETS:
-            self._handled ^= Access.CONNECT
-        scopes = _SCOPE_SOCKETS_AND_SIGNALS if self._version >= SCOPES else 0
+        self._handled = FileAccess.READ | FileAccess.WRITE | FileAccess.MAKE_DEVICE
+        if self._version < TRUNCATE_VERSION:
+            self._handled ^= FileAccess.TRUNCATE
+        if self._version < NAMED_SOCKETS_VERSION:
+            self._handled ^= FileAccess.CONNECT
+        scopes = _SCOPE_SOCKETS_AND_SIGNALS if self._version >= SCOPES_VERSION else 0
         attributes = struct.pack("QQQ", self._handled, 0, scopes)
-        self._fd = _checked(_libc.syscall(_CREATE_RULESET, attributes, len(attributes), 0))
+        self._fd = _check_errno(_libc.syscall(_CREATE_RULESET, attributes, len(attributes), 0))
         weakref.finalize(self, os.close, self._fd)
 
-    def allow(self, path: str, access: Access) -> None:
+    def allow(self, path: str, access: FileAccess) -> None:
         """Grant it on all that is at or under `path` now. A path through a link grants nothing."""
         with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
             fd = os.open(path, os.O_PATH | os.O_NOFOLLOW)
             try:
-                access &= self._handled if stat.S_ISDIR(os.fstat(fd).st_mode) else self._handled & Access.OF_A_FILE
+                access &= self._handled if stat.S_ISDIR(os.fstat(fd).st_mode) else self._handled & FileAccess.OF_A_FILE
                 if access and os.readlink(f"/proc/self/fd/{fd}") == path:  # noqa: PTH115
-                    _checked(_libc.syscall(_ADD_RULE, self._fd, 1, struct.pack("=Qi", access, fd), 0))
+                    _check_errno(_libc.syscall(_ADD_RULE, self._fd, 1, struct.pack("=Qi", access, fd), 0))
             finally:
                 os.close(fd)
 
     def confine_this_thread(self) -> None:
         """For good, and with every process that it starts. The process's other threads stay free."""
-        _checked(_libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+        _check_errno(_libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
         # With its other capabilities, root could read the gateway's environment or load a kernel module.
         kept = _capabilities() & _FILE_CAPABILITIES
-        _checked(_libc.capset(_capability_header(), struct.pack("6I", kept, kept, 0, 0, 0, 0)))
-        _checked(_libc.syscall(_RESTRICT_SELF, self._fd, 0))
-        if self._version < NAMED_SOCKETS:
+        _check_errno(_libc.capset(_capability_header(), struct.pack("6I", kept, kept, 0, 0, 0, 0)))
+        _check_errno(_libc.syscall(_RESTRICT_SELF, self._fd, 0))
+        if self._version < NAMED_SOCKETS_VERSION:
             program = _socket_filter(self._version)
             code = ctypes.create_string_buffer(b"".join(program))
-            _checked(_libc.prctl(_PR_SET_SECCOMP, 2, struct.pack("HP", len(program), ctypes.addressof(code)), 0, 0))
+            _check_errno(_libc.prctl(_PR_SET_SECCOMP, 2, struct.pack("HP", len(program), ctypes.addressof(code)), 0, 0))
 
 
 def _capability_header() -> bytes:
@@ -101,7 +101,7 @@ def _capability_header() -> bytes:
 
 def _capabilities() -> int:
     sets = (ctypes.c_uint32 * 6)()
-    _checked(_libc.capget(_capability_header(), sets))
+    _check_errno(_libc.capget(_capability_header(), sets))
     return int(sets[0])
 
 
@@ -125,14 +125,14 @@ def _socket_filter(landlock: int) -> list[bytes]:
         step(load, number),
         *when(_FIRST_X32_CALL, refuse, test=at_least),
         *when(_IO_URING_SETUP, refuse),  # it can make sockets unseen
-        *(when(truncate, refuse) if landlock < TRUNCATION else ()),
+        *(when(truncate, refuse) if landlock < TRUNCATE_VERSION else ()),
         *when(make_socket, step(load, first_argument), *when(socket.AF_UNIX, refuse), allow),
         *when(make_pair, step(load, second_argument), step(mask, 0xF), *streams_only),
         allow,
     ]
 
 
-def _checked(result: int) -> int:
+def _check_errno(result: int) -> int:
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result

@@ -7,19 +7,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from core.terminals.output import Capture
-from core.terminals.sandbox import Reach
+from core.terminals.output import OutputBuffer
+from core.terminals.sandbox import PathPolicy
 
-JOB_VARIABLE = "TALARIA_JOB"
+TAG_VARIABLE = "TALARIA_JOB"
 
 # Ends each process whose job starts with one of the arguments, with its group and its descendants. The variable finds
 # those that have left both. They are stopped first, so that none forks or is orphaned while the rest are looked for.
-END_JOBS = f"""
+KILL_TAGGED_SCRIPT = f"""
 stop() {{
     case " $found " in *" $1 "*) return;; esac
     kill -s STOP "$1" && found="$found $1" && for child in $(cat /proc/"$1"/task/*/children); do stop "$child"; done
 }}
-for job; do set -- "$@" -e "{JOB_VARIABLE}=$job"; shift; done
+for job; do set -- "$@" -e "{TAG_VARIABLE}=$job"; shift; done
 for round in 1 2 3; do
     found=
     for file in $(grep -ls "$@" /proc/[0-9]*/environ); do file=${{file#/proc/}}; stop "${{file%/environ}}"; done
@@ -32,18 +32,18 @@ Sink = Callable[[bytes], object]
 
 
 @dataclass(frozen=True)
-class Call:
+class ProcessSpec:
     argv: Sequence[str]
-    out: Sink
-    err: Sink
-    feed: AsyncIterable[bytes] | None = None
-    job: str = ""  # marks it and all that it starts
-    lifted: bool = False  # outside the local sandbox
-    exited: Callable[[int], object] | None = None  # on the host: told even while a daemon holds the output open
+    on_stdout: Sink
+    on_stderr: Sink
+    stdin: AsyncIterable[bytes] | None = None
+    tag: str = ""  # marks it and all that it starts
+    unconfined: bool = False  # outside the local sandbox
+    on_exit: Callable[[int], object] | None = None  # on the host: told even while a daemon holds the output open
 
 
 @dataclass(frozen=True)
-class Layout:
+class MachinePaths:
     workspace: str
     home: str
     shell: str
@@ -54,36 +54,38 @@ class Machine(Protocol):
 
     confined: bool  # by the sandbox or a container
     folder: Path | None  # the workspace as the gateway's host sees it, if it does
-    reach: Reach | None  # on the gateway's own host, the paths that are open to this caller
+    path_policy: PathPolicy | None  # on the gateway's own host, the paths that are open to this caller
 
-    async def layout(self) -> Layout:
+    async def paths(self) -> MachinePaths:
         """Starts the machine if need be."""
 
-    async def run(self, call: Call) -> int:
+    async def run(self, call: ProcessSpec) -> int:
         """Return the exit code once the output has ended too. After cancelling, use `end`."""
 
-    async def end(self, jobs: Sequence[str]) -> None:
+    async def kill_tagged(self, jobs: Sequence[str]) -> None:
         """End every process whose job starts with one of these."""
 
 
 @dataclass(frozen=True)
-class Finished:
+class ProcessResult:
     code: int
-    output: bytes
-    complaint: str
+    stdout: bytes
+    stderr: str
 
 
-async def collect(
-    run: Callable[[Call], Awaitable[int]], *argv: str, data: bytes | None = None, lifted: bool = False
-) -> Finished:
+async def run_and_capture(
+    run: Callable[[ProcessSpec], Awaitable[int]], *argv: str, data: bytes | None = None, unconfined: bool = False
+) -> ProcessResult:
     """For a program of ours, which bounds its own output."""
-    output, errors = bytearray(), Capture(4000)
-    code = await run(Call(argv, output.extend, errors.add, None if data is None else once(data), lifted=lifted))
-    return Finished(code, bytes(output), errors.text().strip())
+    output, errors = bytearray(), OutputBuffer(4000)
+    code = await run(
+        ProcessSpec(argv, output.extend, errors.add, None if data is None else as_stream(data), unconfined=unconfined)
+    )
+    return ProcessResult(code, bytes(output), errors.text().strip())
 
 
 @contextlib.asynccontextmanager
-async def feeding(work: Coroutine[None, None, None]) -> AsyncIterator[None]:
+async def stdin_writer(work: Coroutine[None, None, None]) -> AsyncIterator[None]:
     """Send a process its input for as long as it lives."""
     task = asyncio.create_task(work)
     try:
@@ -93,9 +95,9 @@ async def feeding(work: Coroutine[None, None, None]) -> AsyncIterator[None]:
         await asyncio.wait([task])
 
 
-async def once(data: bytes) -> AsyncIterator[bytes]:
+async def as_stream(data: bytes) -> AsyncIterator[bytes]:
     yield data
 
 
-def script(text: str, *arguments: str) -> tuple[str, ...]:
+def sh_argv(text: str, *arguments: str) -> tuple[str, ...]:
     return "/bin/sh", "-c", text, "sh", *arguments

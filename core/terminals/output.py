@@ -4,12 +4,12 @@ import re
 from collections import deque
 
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x00")
-_LONGEST_SECRET = 500
+_MAX_SECRET_LENGTH = 500
 # A cut through a secret would leave a part that masking no longer knows, so a cut takes the whole word.
-_CUT_WORD = re.compile(rb"\S{0,%d}" % _LONGEST_SECRET)
+_CUT_WORD = re.compile(rb"\S{0,%d}" % _MAX_SECRET_LENGTH)
 
 
-class Capture:
+class OutputBuffer:
     def __init__(self, limit: int) -> None:
         self._half = limit // 2
         self._head = bytearray()

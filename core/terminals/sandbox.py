@@ -12,12 +12,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from core.chat.vocabulary import Caller
-from core.files import expanded, is_under
-from core.refusal import Refusal
+from core.base.errors import UserError
+from core.base.files import expand_user, is_under
+from core.platforms.types import Caller
 from core.settings.profiles import Profile
 from core.terminals import landlock
-from core.terminals.landlock import Access, Ruleset
+from core.terminals.landlock import FileAccess, Ruleset
 from core.terminals.workspaces import shared_workspace, user_home, workspace_of
 
 CREDENTIALS = (
@@ -39,11 +39,11 @@ SYSTEM_CREDENTIALS = (
 SYSTEM = ("/bin", "/sbin", "/lib", "/lib32", "/lib64", "/usr", "/etc", "/nix", "/snap", "/proc", "/sys")
 NAME_SERVICES = ("/run/systemd/resolve", "/run/systemd/userdb", "/run/nscd")
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty")
-RULESETS_KEPT = 64
+MAX_CACHED_RULESETS = 64
 
 
 @dataclass(frozen=True)
-class Reach:
+class PathPolicy:
     """The deepest of these paths that holds a file decides about it. At equal depth, hiding wins."""
 
     readable: tuple[str, ...]
@@ -53,23 +53,27 @@ class Reach:
     skills: str  # readable too
 
     @cached_property
-    def resolved(self) -> "Reach":
+    def resolved(self) -> "PathPolicy":
         groups = (tuple(map(os.path.realpath, paths)) for paths in (self.readable, self.writable, self.hidden))
         readable, writable, hidden = groups
         skills = os.path.realpath(self.skills)
-        return Reach((*readable, skills), writable, hidden, os.path.realpath(self.user_home), skills)
+        return PathPolicy((*readable, skills), writable, hidden, os.path.realpath(self.user_home), skills)
 
     def can_read(self, path: str) -> bool:
-        return self._granted(path, self.resolved.readable + self.resolved.writable)
+        return self._is_granted(path, self.resolved.readable + self.resolved.writable)
 
     def can_write(self, path: str) -> bool:
         """Whether a file can be made or replaced there, which takes the right to write to its folder."""
         folder = str(Path(path).parent)
         while not Path(folder).exists():
             folder = str(Path(folder).parent)
-        return self._granted(path, self.resolved.writable) and not self.splits(folder) and not self.is_dotfile(path)
+        return (
+            self._is_granted(path, self.resolved.writable)
+            and not self.contains_hidden(folder)
+            and not self.is_dotfile(path)
+        )
 
-    def splits(self, folder: str) -> bool:
+    def contains_hidden(self, folder: str) -> bool:
         return any(is_under(path, folder) for path in self.resolved.hidden)
 
     def is_dotfile(self, path: str) -> bool:
@@ -79,14 +83,14 @@ class Reach:
             root.startswith(f"{home}/.") and is_under(path, root) for root in self.resolved.writable
         )
 
-    def _granted(self, path: str, roots: Iterable[str]) -> bool:
+    def _is_granted(self, path: str, roots: Iterable[str]) -> bool:
         def depth(candidates: Iterable[str]) -> int:
             return max((len(root) for root in candidates if is_under(path, root)), default=0)
 
         return depth(roots) > depth(self.resolved.hidden)
 
 
-def reach_of(profile: Profile, caller: Caller, *writable: Path) -> Reach:
+def path_policy_for(profile: Profile, caller: Caller, *writable: Path) -> PathPolicy:
     home = user_home(profile)
     readable = ["/", str(shared_workspace(profile))] if caller.is_admin else [*SYSTEM, *map(str, _toolchains(profile))]
     hidden = [*_secret_paths(profile), *(home / name for name in CREDENTIALS), "/dev"]
@@ -94,7 +98,7 @@ def reach_of(profile: Profile, caller: Caller, *writable: Path) -> Reach:
     if not caller.is_admin:
         hidden.append(shared_workspace(profile))
     skills = profile.home.path / "skills"
-    return Reach(tuple(readable), tuple(map(str, writable)), tuple(map(str, hidden)), str(home), str(skills))
+    return PathPolicy(tuple(readable), tuple(map(str, writable)), tuple(map(str, hidden)), str(home), str(skills))
 
 
 def check_workspace(profile: Profile, caller: Caller, workspace: Path) -> None:
@@ -106,8 +110,8 @@ def check_workspace(profile: Profile, caller: Caller, workspace: Path) -> None:
     boards = (root / "kanban" / "workspaces", *root.glob("kanban/boards/*/workspaces"))
     if path.is_relative_to(own.resolve()) or any(folder.resolve() in path.parents for folder in boards):
         return
-    if any(is_under(str(path), hidden) for hidden in reach_of(profile, caller).resolved.hidden):
-        raise Refusal("{folder} is private, so it cannot be a workspace.", folder=str(workspace))
+    if any(is_under(str(path), hidden) for hidden in path_policy_for(profile, caller).resolved.hidden):
+        raise UserError("{folder} is private, so it cannot be a workspace.", folder=str(workspace))
 
 
 def git_folders(workspace: Path) -> list[Path]:
@@ -131,7 +135,7 @@ def _first_line(path: Path) -> str:
 def _secret_paths(profile: Profile) -> Iterator[Path]:
     yield profile.home.root
     for name in profile.home.profiles():
-        folder = profile.home.of(name).path
+        folder = profile.home.for_profile(name).path
         kept = (folder, *(folder / name for name in (".env", "config.yaml", "auth.json", "talaria.db", "workspaces")))
         yield from (path for path in kept if path.is_symlink())
     for path in (
@@ -140,7 +144,7 @@ def _secret_paths(profile: Profile) -> Iterator[Path]:
         profile.settings.terminal.ssh_key,
     ):
         if path:
-            yield expanded(path)
+            yield expand_user(path)
 
 
 def _toolchains(profile: Profile) -> Iterator[Path]:
@@ -153,57 +157,57 @@ def _toolchains(profile: Profile) -> Iterator[Path]:
                 yield from (entry.parent / name for name in ("lib", "libexec", "include", "versions", "pyvenv.cfg"))
 
 
-class Rulesets:
+class RulesetCache:
     """Building one takes system calls for each entry of each split folder, so it is kept until one of those changes."""
 
     def __init__(self) -> None:
-        self._kept: dict[Reach, _Built] = {}
+        self._cache: dict[PathPolicy, _CachedRuleset] = {}
 
-    async def get(self, reach: Reach) -> Ruleset:
-        built = self._kept.pop(reach, None)
+    async def get(self, reach: PathPolicy) -> Ruleset:
+        built = self._cache.pop(reach, None)
         if built is None or not built.is_current():
-            built = await asyncio.to_thread(_Built, reach)
-        self._kept[reach] = built
-        if len(self._kept) > RULESETS_KEPT:
-            del self._kept[next(iter(self._kept))]
+            built = await asyncio.to_thread(_CachedRuleset, reach)
+        self._cache[reach] = built
+        if len(self._cache) > MAX_CACHED_RULESETS:
+            del self._cache[next(iter(self._cache))]
         return built.ruleset
 
 
-class _Built:
-    def __init__(self, reach: Reach) -> None:
+class _CachedRuleset:
+    def __init__(self, reach: PathPolicy) -> None:
         self.ruleset = Ruleset()
-        self._reach = reach
+        self._policy = reach
         self._stamps: dict[tuple[str, bool], object] = {}
         for root in reach.resolved.readable:
-            self._grant_root(root, Access.READ)
+            self._grant_root(root, FileAccess.READ)
         for root in reach.resolved.writable:
-            self._grant_root(root, Access.READ | Access.WRITE)
+            self._grant_root(root, FileAccess.READ | FileAccess.WRITE)
         for device in DEVICES:
-            self.ruleset.allow(device, Access.READ_FILE | Access.WRITE_FILE | Access.TRUNCATE)
+            self.ruleset.allow(device, FileAccess.READ_FILE | FileAccess.WRITE_FILE | FileAccess.TRUNCATE)
         for folder in NAME_SERVICES:
-            self.ruleset.allow(os.path.realpath(folder), Access.READ | Access.CONNECT)
+            self.ruleset.allow(os.path.realpath(folder), FileAccess.READ | FileAccess.CONNECT)
         # Semaphores live here. It is shared, so it cannot be listed.
-        if not reach.splits(memory := os.path.realpath("/dev/shm")):
-            self.ruleset.allow(memory, Access.READ_FILE | Access.WRITE ^ Access.CONNECT)
+        if not reach.contains_hidden(memory := os.path.realpath("/dev/shm")):
+            self.ruleset.allow(memory, FileAccess.READ_FILE | FileAccess.WRITE ^ FileAccess.CONNECT)
 
     def is_current(self) -> bool:
         return all(_stamp(*key) == stamp for key, stamp in self._stamps.items())
 
-    def _grant_root(self, root: str, access: Access) -> None:
+    def _grant_root(self, root: str, access: FileAccess) -> None:
         self._stamps[root, False] = _stamp(root, False)
-        self._grant(root, access, [path for path in self._reach.resolved.hidden if is_under(path, root)])
+        self._grant(root, access, [path for path in self._policy.resolved.hidden if is_under(path, root)])
 
-    def _grant(self, path: str, access: Access, hidden: list[str]) -> None:
+    def _grant(self, path: str, access: FileAccess, hidden: list[str]) -> None:
         if path in hidden:
             return
-        if Access.WRITE in access and self._reach.is_dotfile(path):
-            access = Access.READ
+        if FileAccess.WRITE in access and self._policy.is_dotfile(path):
+            access = FileAccess.READ
         if not hidden:
             self.ruleset.allow(path, access)
             return
         self._stamps[path, True] = _stamp(path, True)
         if not any(Path(each).is_dir() for each in hidden):
-            self.ruleset.allow(path, Access.READ_DIR)  # a hidden file's name gives nothing away
+            self.ruleset.allow(path, FileAccess.READ_DIR)  # a hidden file's name gives nothing away
         with contextlib.suppress(OSError), os.scandir(path) as entries:
             for entry in entries:
                 if not entry.is_symlink():
@@ -218,7 +222,7 @@ def _stamp(path: str, with_entries: bool) -> object:
     return status.st_ino, with_entries and status.st_mtime_ns
 
 
-def sandbox_finding() -> tuple[bool, str]:
+def check_sandbox() -> tuple[bool, str]:
     """Whether this kernel has the sandbox, and a sentence that says how complete it is."""
     version = landlock.version()
     if not version:
@@ -226,6 +230,6 @@ def sandbox_finding() -> tuple[bool, str]:
             "There is no sandbox: it needs Linux 5.19 with Landlock enabled. Members get no shell, and an admin's"
             " commands ask unless they only read. The docker backend works without it."
         )
-    if version < landlock.SCOPES:
+    if version < landlock.SCOPES_VERSION:
         return True, "The sandbox guards files and sockets, but a command can kill the gateway. Linux 6.12 stops that."
     return True, f"The sandbox is available (Landlock {version})."

@@ -14,14 +14,16 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from core.refusal import Refusal
-from core.terminals.machine import Call, collect
-from core.terminals.output import Capture
+from core.base.errors import UserError
+from core.terminals.machine import ProcessSpec, run_and_capture
+from core.terminals.output import OutputBuffer
 
-MOST_FILES = 100_000
-BATCH = 5000  # git's time to fill one pack, or to add files out of order, grows with the square of their number
-DIFF_BYTES = 200_000
-LEFT_OUT = frozenset((".git", "node_modules", ".venv", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"))
+MAX_FILES = 100_000
+BATCH_SIZE = 5000  # git's time to fill one pack, or to add files out of order, grows with the square of their number
+MAX_DIFF_BYTES = 200_000
+EXCLUDED_NAMES = frozenset(
+    (".git", "node_modules", ".venv", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache")
+)
 # A threshold of one byte sends each snapshot's new files into one pack, which is much faster than a file for each.
 _CONFIG = """[core]
 repositoryformatversion = 0
@@ -45,7 +47,7 @@ class Snapshot:
 
 
 @dataclass(frozen=True)
-class Store:
+class SnapshotStore:
     """The index is a cache. The snapshots are the lines of one file, each with a ref that keeps its tree."""
 
     path: Path
@@ -83,12 +85,12 @@ class Store:
 
 
 @dataclass(frozen=True)
-class Repository:
-    store: Store
+class SnapshotRepository:
+    store: SnapshotStore
     directory: Path
-    run: Callable[[Call], Awaitable[int]]
+    run: Callable[[ProcessSpec], Awaitable[int]]
     hidden: frozenset[str]
-    largest_file: float
+    max_file_bytes: float
 
     async def take(self, reason: str) -> tuple[str, list[str]]:
         """Adds nothing if nothing has changed. Returns the tree, and the paths that it lacks."""
@@ -99,17 +101,17 @@ class Repository:
 
     async def diff(self, snapshot: Snapshot) -> str:
         """From then to now."""
-        (tree, _), output = await self._stage(), Capture(DIFF_BYTES)
+        (tree, _), output = await self._stage(), OutputBuffer(MAX_DIFF_BYTES)
         # Git takes a file that it stores in bulk for binary.
         argv = ("git", "-c", "core.bigFileThreshold=512m", "diff", "--stat", "--patch", snapshot.tree, tree)
-        await self.run(Call(argv, output.add, output.add))
+        await self.run(ProcessSpec(argv, output.add, output.add))
         return output.text()
 
     async def restore(self, snapshot: Snapshot, only: str) -> tuple[list[str], list[str]]:
         """Returns the paths that it restored and those that it left, having no copy of what is there now."""
         tree, unsaved = await self.take("before a rollback")
         difference = await self._git("diff-tree", "-r", "-z", tree, snapshot.tree, "--", only or ".")
-        changes, left = await asyncio.to_thread(_plan, difference, {*snapshot.unsaved, *unsaved})
+        changes, left = await asyncio.to_thread(_plan_restore, difference, {*snapshot.unsaved, *unsaved})
         if changes:
             scratch = self.store.path / "scratch-index"
             scratch.with_suffix(".lock").unlink(missing_ok=True)
@@ -127,7 +129,7 @@ class Repository:
         def compare() -> tuple[bytes, list[bytes], list[str]]:
             (files, unsaved), known = self._scan(), set(indexed.split(b"\0")) - {b""}
             new = sorted(set(files) - known)
-            batches = [b"\0".join(new[start : start + BATCH]) for start in range(0, len(new), BATCH)]
+            batches = [b"\0".join(new[start : start + BATCH_SIZE]) for start in range(0, len(new), BATCH_SIZE)]
             return b"\0".join(known.difference(files)), [b"\0".join(known.intersection(files)), *batches], unsaved
 
         gone, batches, unsaved = await asyncio.to_thread(compare)
@@ -150,30 +152,30 @@ class Repository:
                             folders.append(entry.path)
                         else:
                             files.append(os.fsencode(entry.path[start:]))
-                    if len(files) > MOST_FILES:
-                        raise Refusal(
-                            "{folder} has more than {count} files.", folder=str(self.directory), count=MOST_FILES
+                    if len(files) > MAX_FILES:
+                        raise UserError(
+                            "{folder} has more than {count} files.", folder=str(self.directory), count=MAX_FILES
                         )
         return files, unsaved
 
     def _is_savable(self, entry: os.DirEntry[str]) -> bool:
-        if entry.name in LEFT_OUT or entry.path in self.hidden:
+        if entry.name in EXCLUDED_NAMES or entry.path in self.hidden:
             return False
         status = entry.stat(follow_symlinks=False)
         if entry.is_symlink():
             return True
-        fits = entry.is_dir() or (entry.is_file() and status.st_size <= self.largest_file)
+        fits = entry.is_dir() or (entry.is_file() and status.st_size <= self.max_file_bytes)
         return fits and os.access(entry.path, os.R_OK)
 
     async def _git(self, *arguments: str, data: bytes | None = None, index: Path | None = None) -> bytes:
         chosen = ("/usr/bin/env", f"GIT_INDEX_FILE={index}") if index else ()
-        done = await collect(self.run, *chosen, "git", *arguments, data=data)
+        done = await run_and_capture(self.run, *chosen, "git", *arguments, data=data)
         if done.code:
-            raise Refusal("git failed: {cause}", cause=done.complaint)
-        return done.output
+            raise UserError("git failed: {cause}", cause=done.stderr)
+        return done.stdout
 
 
-def _plan(difference: bytes, unsaved: set[str]) -> tuple[dict[str, bytes], list[str]]:
+def _plan_restore(difference: bytes, unsaved: set[str]) -> tuple[dict[str, bytes], list[str]]:
     """The index entry for each path that can change without harm to something unsaved, and the other paths."""
     holding = {str(folder) for path in unsaved for folder in PurePosixPath(path).parents}
     changes, left, fields = {}, [], difference.split(b"\0")

@@ -4,8 +4,8 @@ import hashlib
 from pathlib import Path
 from urllib.parse import quote
 
-from core.chat.vocabulary import Caller
-from core.files import expanded
+from core.base.files import expand_user
+from core.platforms.types import Caller
 from core.settings.profiles import Profile
 
 CONTAINER_WORKSPACE = "/workspace"
@@ -22,7 +22,7 @@ def shared_workspace(profile: Profile) -> Path:
     terminal = profile.settings.terminal
     # Elsewhere `cwd` names a folder of another machine.
     on_host = terminal.backend == "local" or terminal.docker_mount_cwd_to_workspace
-    return default_workspace(profile) / expanded(terminal.cwd if on_host else ".")
+    return default_workspace(profile) / expand_user(terminal.cwd if on_host else ".")
 
 
 def default_workspace(profile: Profile) -> Path:
@@ -31,12 +31,12 @@ def default_workspace(profile: Profile) -> Path:
 
 def private_folder(profile: Profile, caller: Caller) -> Path:
     """For temporary files and tool caches. Short, as the path of a Unix socket in it must be."""
-    return profile.home.path / "cache" / "sandbox" / private_name(caller)
+    return profile.home.path / "cache" / "sandbox" / caller_hash(caller)
 
 
-def private_name(caller: Caller, *details: object) -> str:
+def caller_hash(caller: Caller, *details: object) -> str:
     """The same for all admins."""
-    return short_name(("" if caller.is_admin else caller.id, *map(str, details)))
+    return short_hash(("" if caller.is_admin else caller.id, *map(str, details)))
 
 
 def user_home(profile: Profile) -> Path:
@@ -48,5 +48,5 @@ def with_tilde(profile: Profile, folder: Path) -> str:
     return str("~" / folder.relative_to(home) if folder.is_relative_to(home) else folder)
 
 
-def short_name(text: object) -> str:
+def short_hash(text: object) -> str:
     return hashlib.sha256(str(text).encode(errors="surrogateescape")).hexdigest()[:16]

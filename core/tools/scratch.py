@@ -7,18 +7,18 @@ from pathlib import Path
 
 from core.settings.profiles import Profile
 
-DAYS_KEPT = 7
+RETENTION_DAYS = 7
 
 
-def folder(profile: Profile, name: str) -> Path:
+def cache_folder(profile: Profile, name: str) -> Path:
     (path := profile.home.path / "cache" / name).mkdir(mode=0o700, parents=True, exist_ok=True)
     return path
 
 
 def new_file(profile: Profile, name: str) -> Path:
     """A path with this name that nothing else has. It also clears out old ones, so call it off the event loop."""
-    days, today = folder(profile, "tools"), date.today()
+    days, today = cache_folder(profile, "tools"), date.today()
     for day in days.iterdir():
-        if day.name < str(today - timedelta(DAYS_KEPT)):
+        if day.name < str(today - timedelta(RETENTION_DAYS)):
             shutil.rmtree(day, ignore_errors=True)
-    return Path(tempfile.mkdtemp(dir=folder(profile, f"tools/{today}"))) / name
+    return Path(tempfile.mkdtemp(dir=cache_folder(profile, f"tools/{today}"))) / name

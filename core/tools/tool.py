@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from core.approvals.risks import Risk
+from core.base.errors import UserError
+from core.guard.risks import Risk
 from core.models.messages import Image, ToolCall
 from core.models.model import ToolSpec
-from core.refusal import Refusal
 
 if TYPE_CHECKING:
-    from core.agent.turn import Turn
+    from core.runs.execution import Execution
 
 
 class Effect(Enum):
@@ -29,7 +29,7 @@ class Effect(Enum):
 
 @dataclass(frozen=True)
 class ToolContext:
-    turn: Turn
+    execution: Execution
     call: ToolCall
     key: str  # names this call for good, across restarts; a model's own ids can repeat
     approved: bool = False  # an admin said yes to this call, so it runs outside the sandbox
@@ -55,11 +55,13 @@ class Tool:
     toolset: str
     effect: Effect
     risk: RiskFunction | None = None  # takes the context, then those of the tool's arguments that it names
-    offered: Callable[[Turn], bool] | None = None  # must give one answer all session, or the prompt cache misses
-    rare: bool = False  # its schema is sent only when the model asks for it
-    guarded: bool = False  # members have the rest of its toolset, and this only if `roles.member` grants the toolset
+    available_if: Callable[[Execution], bool] | None = (
+        None  # must give one answer all session, or the prompt cache misses
+    )
+    deferred: bool = False  # its schema is sent only when the model asks for it
+    restricted: bool = False  # members have the rest of its toolset, and this only if `roles.member` grants the toolset
     also_in: tuple[str, ...] = ()  # further toolsets that bring it
-    uncut: bool = False  # it bounds its own result, so `tool_output` does not apply
+    limits_own_output: bool = False  # it bounds its own result, so `tool_output` does not apply
 
     @property
     def name(self) -> str:
@@ -67,15 +69,15 @@ class Tool:
 
     @cached_property
     def spec(self) -> ToolSpec:
-        schema = self._arguments.model_json_schema(schema_generator=_Terse)
+        schema = self._arguments_model.model_json_schema(schema_generator=_CompactSchema)
         return ToolSpec(self.name, " ".join((self.function.__doc__ or "").split()), schema)
 
     def parse(self, arguments: str) -> dict[str, Any]:
         try:
-            return dict(self._arguments.model_validate_json(arguments))
+            return dict(self._arguments_model.model_validate_json(arguments))
         except ValidationError as error:
             faults = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
-            raise Refusal("Bad arguments for {tool}: {faults}", tool=self.name, faults=faults) from None
+            raise UserError("Bad arguments for {tool}: {faults}", tool=self.name, faults=faults) from None
 
     async def risk_of(self, ctx: ToolContext, arguments: dict[str, Any]) -> Risk | None:
         if self.risk is None:
@@ -84,7 +86,7 @@ class Tool:
         return await self.risk(ctx, **{name: arguments[name] for name in names})
 
     @cached_property
-    def _arguments(self) -> type[BaseModel]:
+    def _arguments_model(self) -> type[BaseModel]:
         _, *parameters = inspect.signature(self.function, eval_str=True).parameters.values()
         fields: Any = {p.name: (p.annotation, ... if p.default is p.empty else p.default) for p in parameters}
         return create_model(self.name, __config__=ConfigDict(extra="forbid"), **fields)
@@ -95,17 +97,19 @@ def tool(
     toolset: str,
     effect: Effect,
     risk: RiskFunction | None = None,
-    offered: Callable[[Turn], bool] | None = None,
-    rare: bool = False,
-    guarded: bool = False,
+    available_if: Callable[[Execution], bool] | None = None,
+    deferred: bool = False,
+    restricted: bool = False,
     also_in: tuple[str, ...] = (),
-    uncut: bool = False,
+    limits_own_output: bool = False,
 ) -> Callable[[ToolFunction], Tool]:
-    """Tools are found by looking through the modules of `core.tools.toolsets`."""
-    return lambda function: Tool(function, toolset, effect, risk, offered, rare, guarded, also_in, uncut)
+    """Tools are found by looking through the modules of `core.builtin.tools`."""
+    return lambda function: Tool(
+        function, toolset, effect, risk, available_if, deferred, restricted, also_in, limits_own_output
+    )
 
 
-class _Terse(GenerateJsonSchema):
+class _CompactSchema(GenerateJsonSchema):
     """Every byte of a schema is paid for in every request."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:

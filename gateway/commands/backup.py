@@ -4,12 +4,12 @@ import time
 from pathlib import Path
 from typing import Annotated
 
-from core.board.service import BoardService
-from core.chat.vocabulary import Role
+from core.base.home import DEFAULT_PROFILE, Home
+from core.base.text import Phrase, Text, lines
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
-from core.home import DEFAULT_PROFILE, Home
-from core.text import Phrase, Text, lines
-from gateway.progress import progress_line
+from core.kanban.service import BoardService
+from core.platforms.types import Role
+from gateway.tty.progress import progress_line
 
 Output = Annotated[Path | None, Arg("a file, or a folder to put it in", flags=("-o",), metavar="PATH")]
 AnySize = Annotated[bool, Arg("unpack it even if it grows over a hundred times")]
@@ -22,7 +22,7 @@ async def backup(ctx: CommandContext, *, output: Output = None) -> Reply:
     warnings: list[Text] = []
     if ctx.services.get(BoardService).is_shared:
         warnings.append(Phrase("The boards are in PostgreSQL, so they are not in this file. Use pg_dump for them."))
-    return packed(ctx.services.home.of(DEFAULT_PROFILE), output or usual, warnings, whole=True)
+    return create_backup(ctx.services.home.for_profile(DEFAULT_PROFILE), output or usual, warnings, whole=True)
 
 
 @command("import", role=Role.ADMIN, on=Surface.CLI)
@@ -34,8 +34,8 @@ async def restore(
     any_size: AnySize = False,
 ) -> Reply:
     """Restore a home from a file that `backup` made."""
-    from gateway.restoring import restore_home
-    from gateway.unpacking import Archive
+    from gateway.backup.restore import restore_home
+    from gateway.backup.unpack import Archive
 
     done = await restore_home(ctx.services, Archive(archive, "home"), force=force, any_size=any_size)
     path, aside = str(ctx.services.home.root), done.set_aside and str(done.set_aside)
@@ -47,8 +47,8 @@ async def restore(
     )
 
 
-def packed(home: Home, output: Path, warnings: list[Text], *, whole: bool) -> Reply:
-    from gateway.backup import pack
+def create_backup(home: Home, output: Path, warnings: list[Text], *, whole: bool) -> Reply:
+    from gateway.backup.archive import pack
 
     if (output := output.absolute()).is_dir():
         output /= f"talaria-{'backup' if whole else home.profile}-{time.strftime('%Y%m%d-%H%M%S')}.zip"

@@ -2,8 +2,8 @@
 
 from typing import Annotated
 
-from core.chat.vocabulary import Role
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
+from core.platforms.types import Role
 
 
 @command("chat", role=Role.ADMIN, on=Surface.CLI)
@@ -26,13 +26,15 @@ async def chat(
 
     Without a terminal, the question is read from standard input.
     """
-    from gateway.chatting import Flags, run_chat
+    from gateway.console.run_chat import ChatFlags, run_chat
 
     if oneshot is not None:
         query, quiet = oneshot, True
-    flags = Flags(query, quiet or json, model, provider, _names(toolsets), _names(skills), resume, continue_, yolo)
+    flags = ChatFlags(
+        query, quiet or json, model, provider, _split_names(toolsets), _split_names(skills), resume, continue_, yolo
+    )
     return await run_chat(ctx.services, flags)
 
 
-def _names(given: list[str] | None) -> tuple[str, ...]:
+def _split_names(given: list[str] | None) -> tuple[str, ...]:
     return tuple(name for each in given or () for name in each.replace(",", " ").split())

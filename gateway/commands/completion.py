@@ -3,10 +3,10 @@
 from collections import defaultdict
 from typing import Literal
 
-from core.chat.vocabulary import Role
 from core.commands.command import CommandContext, Reply, Surface, command
 from core.commands.grammar import grammar_of
 from core.commands.registry import Commands
+from core.platforms.types import Role
 
 # Each script follows the words typed so far down the tree of commands, and offers what may come next.
 _BASH = """_talaria_after() {{

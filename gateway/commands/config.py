@@ -5,21 +5,21 @@ import re
 from pathlib import Path
 from typing import Annotated, Any
 
-from core.chat.vocabulary import Role
+from core.base.errors import ConfigError, UsageError, UserError
+from core.base.home import Home
+from core.base.host import HostKind
+from core.base.secrets import MASK, is_secret_name
+from core.base.text import Phrase, Text, code, lines, plain_text
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
-from core.home import Home
-from core.host import HostKind
-from core.refusal import BadConfig, Misuse, Refusal
-from core.secrets import MASK, names_a_secret
+from core.platforms.types import Role
 from core.services import Services
 from core.settings.profiles import Profile
-from core.text import Phrase, Text, code, lines, plain
-from gateway import instance
-from gateway.config import files, keys, origins
-from gateway.config.keys import Key
+from gateway.config import files, key_locations, keys
+from gateway.config.aliases import normalize_aliases
+from gateway.config.keys import KeyPath
 from gateway.config.profiles import Changes
-from gateway.config.spellings import respell
-from gateway.config.yaml_reading import parse_yaml
+from gateway.config.yaml_parser import parse_yaml
+from gateway.service import instance
 
 Name = Annotated[str, Arg("such as model.default or fallback_providers.0.model; or a variable in .env", metavar="KEY")]
 
@@ -33,7 +33,7 @@ _TOKEN = re.compile(r"platforms\.(\w+)\.(app_)?token")
 async def show(ctx: CommandContext, *, all_: Annotated[bool, Arg("include the defaults")] = False) -> Reply:
     """Show the effective settings, with secrets masked."""
     values = ctx.services.profile.settings.model_dump(mode="json", exclude_unset=not all_)
-    return Reply(_as_yaml(shown := _masked(values)), shown)
+    return Reply(_as_yaml(shown := _mask_secrets(values)), shown)
 
 
 @command("config get", role=Role.ADMIN, on=Surface.CLI)
@@ -41,14 +41,14 @@ async def get(ctx: CommandContext, key: Name) -> Reply:
     """Print a setting's effective value. A secret is masked."""
     services = ctx.services
     if _VARIABLE.fullmatch(key):
-        value = _masked(services.profile.env.get(key), key)
+        value = _mask_secrets(services.profile.env.get(key), key)
     else:
-        place = origins.canonical(files.as_written(services.home.config_file), keys.parse(key))
-        value = keys.get(_masked(services.profile.settings.model_dump(mode="json")), place)
-        if value is None and (doubt := _doubt(services.profile, place, key)):
-            raise Refusal("{doubt}", doubt=doubt)
+        place = key_locations.canonical_key(files.read_yaml(services.home.config_file), keys.parse(key))
+        value = keys.get(_mask_secrets(services.profile.settings.model_dump(mode="json")), place)
+        if value is None and (doubt := _unknown_key_warning(services.profile, place, key)):
+            raise UserError("{doubt}", doubt=doubt)
     if value is None:
-        raise Refusal("{key} is not set.", key=key)
+        raise UserError("{key} is not set.", key=key)
     return Reply(value if isinstance(value, str) else _as_yaml(value), value)
 
 
@@ -58,8 +58,8 @@ async def set_value(
 ) -> Reply:
     """Change a setting, and leave the rest of the file as it is. A name in capitals goes to .env."""
     if re.search("[\ud800-\udfff]", value):
-        raise Misuse("That value is not UTF-8.")
-    return _change(ctx.services, key, _untypeset(value))
+        raise UsageError("That value is not UTF-8.")
+    return _change(ctx.services, key, _straighten_quotes(value))
 
 
 @command("config unset", role=Role.ADMIN, on=Surface.CLI)
@@ -71,9 +71,9 @@ async def unset(ctx: CommandContext, key: Name) -> Reply:
 @command("config edit", role=Role.ADMIN, on=Surface.CLI)
 async def edit(ctx: CommandContext) -> Reply:
     """Open config.yaml in $VISUAL or $EDITOR. The edit is saved only once it is valid."""
-    from gateway.config.by_hand import edit_by_hand
+    from gateway.config.editor import edit_in_editor
 
-    edit_by_hand(ctx.services)
+    edit_in_editor(ctx.services)
     return await check.function(ctx)
 
 
@@ -81,19 +81,19 @@ async def edit(ctx: CommandContext) -> Reply:
 async def check(ctx: CommandContext) -> Reply:
     """Report every error, and every key that has no effect. Exits 0 if the gateway could start."""
     from core.models import presets
-    from gateway.config.review import remarks
-    from gateway.running import gaps
+    from gateway.config.check import check_profile
+    from gateway.service.gateway_process import setup_problems
 
     try:
         profile = ctx.services.profile
-    except BadConfig as fault:
+    except ConfigError as fault:
         return Reply(fault.text, {"ok": False, "faults": str(fault).splitlines()}, exit_code=1)
-    found = sorted(remarks(profile), key=lambda remark: remark.kind)
-    missing: list[Text] = [*gaps(profile), *presets.faults(profile)]
+    found = sorted(check_profile(profile), key=lambda remark: remark.kind)
+    missing: list[Text] = [*setup_problems(profile), *presets.list_config_errors(profile)]
     data = {
         "ok": True,
-        "remarks": [{"kind": each.kind, "key": each.key, "message": plain(each.text)} for each in found],
-        "missing": list(map(plain, missing)),
+        "remarks": [{"kind": each.kind, "key": each.key, "message": plain_text(each.text)} for each in found],
+        "missing": list(map(plain_text, missing)),
     }
     return Reply(lines(*(each.text for each in found), *missing, Phrase("The gateway can start.")), data)
 
@@ -112,23 +112,23 @@ async def env_path(ctx: CommandContext) -> Reply:
 
 def _change(services: Services, typed: str, text: str | None) -> Reply:
     home = services.home
-    before, variables = _texts(home), files.variables_in(home.env_file)
-    key = _key_meant(home, typed, text)
-    name = keys.dotted(key)
+    before, variables = _read_config_files(home), files.read_env(home.env_file)
+    key = _resolve_key(home, typed, text)
+    name = keys.to_dotted(key)
     is_variable = bool(_VARIABLE.fullmatch(name))
     try:
         if is_variable:
             services.profiles.edit(home.profile, {}, {name: text and text.strip()})
         else:
             services.profiles.edit(home.profile, {key: None} if text is None else _assignment(home, key, text))
-    except BadConfig as fault:
-        raise Misuse("{error} Nothing was changed.", error=fault.text) from None
+    except ConfigError as fault:
+        raise UsageError("{error} Nothing was changed.", error=fault.text) from None
     file, shown = str(home.env_file if is_variable else home.config_file), code(name if is_variable else typed)
-    if text is None and _texts(home) == before:
-        raise Refusal("{key} is not in {file}.", key=shown, file=file)
-    gone = sorted(variables.keys() - files.variables_in(home.env_file).keys() - {name})
+    if text is None and _read_config_files(home) == before:
+        raise UserError("{key} is not in {file}.", key=shown, file=file)
+    gone = sorted(variables.keys() - files.read_env(home.env_file).keys() - {name})
     warnings: list[Text] = [Phrase("Removed {key} from .env, where it would have won.", key=each) for each in gone]
-    warnings += () if text is None else _remarks_on(services, key)
+    warnings += () if text is None else _warnings_for_key(services, key)
     if _needs_restart(services.profile, key) and instance.find(home, HostKind.GATEWAY):
         warnings.append(Phrase("The gateway takes this up at `talaria gateway restart`."))
     said = Phrase("Set {key} in {file}.", key=shown, file=file)
@@ -137,12 +137,12 @@ def _change(services: Services, typed: str, text: str | None) -> Reply:
     return Reply(said, {"key": name, "file": file}, warnings=tuple(warnings))
 
 
-def _needs_restart(profile: Profile, key: Key) -> bool:
+def _needs_restart(profile: Profile, key: KeyPath) -> bool:
     """Whether a running gateway ignores a change to this key or variable. An adapter gets its settings only once."""
     from core.settings.platforms import PlatformSettings
-    from gateway.config.layers import variable_keys
+    from gateway.config.loader import variable_keys
 
-    name = keys.dotted(key)
+    name = keys.to_dotted(key)
     platform_variables, _ = variable_keys({name: "set"}, profile.platforms)
     match platform_variables.get(name, key):
         case ("platforms", platform, option, *_) if platform in profile.platforms:
@@ -152,7 +152,7 @@ def _needs_restart(profile: Profile, key: Key) -> bool:
             return bool(_READ_AT_START.match(name))
 
 
-def _untypeset(value: str) -> str:
+def _straighten_quotes(value: str) -> str:
     """Web pages curl the quotes of a command, and a shell passes those on. In prose they stay."""
     if quoted := re.fullmatch("“([^“”]*)”|‘([^‘’]*)’", value):
         value = quoted[1] or quoted[2] or ""
@@ -160,23 +160,23 @@ def _untypeset(value: str) -> str:
     return re.sub("[“”]", '"', value) if is_json else value
 
 
-def _key_meant(home: Home, typed: str, text: str | None) -> Key:
+def _resolve_key(home: Home, typed: str, text: str | None) -> KeyPath:
     """In Talaria's spelling. A secret is turned into its variable, so that it stays out of config.yaml."""
     is_section = text is None or text.lstrip().startswith(("{", "["))
-    key = origins.canonical(files.as_written(home.config_file), keys.parse(typed), is_section=is_section)
+    key = key_locations.canonical_key(files.read_yaml(home.config_file), keys.parse(typed), is_section=is_section)
     if text and not text.startswith("${"):
-        if token := _TOKEN.fullmatch(keys.dotted(key)):
+        if token := _TOKEN.fullmatch(keys.to_dotted(key)):
             return (f"{token[1]}_{token[2] or 'bot_'}token".upper(),)
-        if len(key) == 1 and names_a_secret(typed):
+        if len(key) == 1 and is_secret_name(typed):
             return (typed.upper(),)
     return key
 
 
-def _assignment(home: Home, key: Key, text: str) -> Changes:
+def _assignment(home: Home, key: KeyPath, text: str) -> Changes:
     """The first entry of a list that is not there yet starts that list."""
     from gateway.config import schema
 
-    value, config = _parsed(key, text), respell(files.as_written(home.config_file))
+    value, config = _parse_value(key, text), normalize_aliases(files.read_yaml(home.config_file))
     for depth in reversed(range(len(key))):
         is_list = (setting := schema.find(key[:depth])) and schema.ANY_INDEX in setting.children
         if is_list and key[depth].isdecimal() and keys.get(config, key[:depth]) is None:
@@ -184,30 +184,34 @@ def _assignment(home: Home, key: Key, text: str) -> Changes:
     return {key: value}
 
 
-def _texts(home: Home) -> list[str]:
+def _read_config_files(home: Home) -> list[str]:
     return [files.read_text(home.config_file), files.read_text(home.env_file)]
 
 
-def _remarks_on(services: Services, key: Key) -> list[Text]:
-    from gateway.config.review import remarks
+def _warnings_for_key(services: Services, key: KeyPath) -> list[Text]:
+    from gateway.config.check import check_profile
 
-    if _VARIABLE.fullmatch(name := keys.dotted(key)):
-        return [each.text for each in remarks(services.profile) if each.key == name]
-    is_kept = keys.get(respell(files.as_written(services.home.config_file)), key) is not None
-    return [doubt] if is_kept and (doubt := _doubt(services.profile, key, name)) else []
-
-
-def _doubt(profile: Profile, key: Key, typed: str) -> Text | None:
-    from gateway.config import review, schema
-
-    return None if schema.find(key, schema.root_of(profile)) else review.stray(profile, key, keys.parse(typed)).text
+    if _VARIABLE.fullmatch(name := keys.to_dotted(key)):
+        return [each.text for each in check_profile(services.profile) if each.key == name]
+    is_kept = keys.get(normalize_aliases(files.read_yaml(services.home.config_file)), key) is not None
+    return [doubt] if is_kept and (doubt := _unknown_key_warning(services.profile, key, name)) else []
 
 
-def _parsed(key: Key, text: str) -> Any:
+def _unknown_key_warning(profile: Profile, key: KeyPath, typed: str) -> Text | None:
+    from gateway.config import check, schema
+
+    return (
+        None
+        if schema.find(key, schema.root_of(profile))
+        else check.diagnose_unknown_key(profile, key, keys.parse(typed)).text
+    )
+
+
+def _parse_value(key: KeyPath, text: str) -> Any:
     """A setting that is text stays text, though it may look like a number."""
     from gateway.config import schema
 
-    if (setting := schema.find(key)) and setting.kind is str:
+    if (setting := schema.find(key)) and setting.annotation is str:
         return text
     try:
         value = json.loads(text.lower() if text.lower() in ("true", "false") else text)
@@ -219,13 +223,13 @@ def _parsed(key: Key, text: str) -> Any:
     return parse_yaml(f"value: {text}", Path("The value"))["value"]  # such as [web, file]
 
 
-def _masked(value: Any, name: str = "") -> Any:
+def _mask_secrets(value: Any, name: str = "") -> Any:
     """By name. The printer also masks by value."""
     if isinstance(value, dict):
-        return {key: _masked(item, key) for key, item in value.items()}
+        return {key: _mask_secrets(item, key) for key, item in value.items()}
     if isinstance(value, list):
-        return [_masked(item, name) for item in value]
-    return MASK if value and isinstance(value, str) and names_a_secret(name) else value
+        return [_mask_secrets(item, name) for item in value]
+    return MASK if value and isinstance(value, str) and is_secret_name(name) else value
 
 
 def _as_yaml(value: Any) -> str:

@@ -6,21 +6,21 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Annotated, Any
 
-from core.chat.vocabulary import Role
+from core.base.command_words import strip_quotes
+from core.base.errors import UserError
+from core.base.files import expand_user
+from core.base.host import HostKind
+from core.base.text import Phrase, Text, join_text, lines
 from core.commands.command import Arg, CommandContext, Reply, RestOfLine, command
-from core.commands.words import unquoted
 from core.cron import schedules, views
-from core.cron.desk import Desk
-from core.cron.jobs import JobState, Stored
-from core.files import expanded
-from core.host import HostKind
-from core.models.model import Choice
-from core.refusal import Refusal
+from core.cron.jobs import JobState, StoredJob
+from core.cron.service import JobService
+from core.models.model import ModelChoice
+from core.platforms.types import Role
 from core.storage.sqlite import Tx
-from core.text import Phrase, Text, joined, lines
-from gateway import instance
+from gateway.service import instance
 
-MOST_IN_A_CHAT = 30
+MAX_JOBS_LISTED_IN_CHAT = 30
 
 Name = Annotated[str, Arg(joined=True, metavar="JOB")]
 Schedule = Annotated[str, Arg('30m, "every 2h", "0 9 * * 1-5" or an ISO time')]
@@ -40,12 +40,15 @@ async def list_jobs(ctx: CommandContext, *, all_: Annotated[bool, Arg("include c
     """List scheduled jobs."""
 
     def read(tx: Tx) -> Reply:
-        found = [each for each in _desk(ctx).visible(tx) if all_ or each.state != "completed"]
-        data = [views.as_data(ctx.services, tx, each) for each in found[: MOST_IN_A_CHAT if ctx.visit else None]]
+        found = [each for each in _job_service(ctx).list_visible(tx) if all_ or each.state != "completed"]
+        data = [
+            views.as_data(ctx.services, tx, each)
+            for each in found[: MAX_JOBS_LISTED_IN_CHAT if ctx.inbox_event else None]
+        ]
         texts = [views.as_text(ctx.services, *each) for each in zip(found, data, strict=False)]
         if more := len(found) - len(data):
             texts.append(Phrase("and {count} more", count=more))
-        return Reply(joined("\n\n", texts) or Phrase("There are no jobs here."), data)
+        return Reply(join_text("\n\n", texts) or Phrase("There are no jobs here."), data)
 
     return await ctx.services.db.read(read)
 
@@ -67,13 +70,13 @@ async def create(
     provider: str = "",
 ) -> Reply:
     """Schedule a job."""
-    schedule, prompt = schedules.parted(schedule, prompt)
-    prompt = unquoted(prompt) if ctx.visit else prompt
-    given = await _details(ctx, skill, workdir, model, provider, deliver=deliver, repeat=repeat, script=script)
+    schedule, prompt = schedules.split_schedule_and_prompt(schedule, prompt)
+    prompt = strip_quotes(prompt) if ctx.inbox_event else prompt
+    given = await _job_fields(ctx, skill, workdir, model, provider, deliver=deliver, repeat=repeat, script=script)
     given |= {"schedule": schedule, "prompt": prompt, "name": name, "no_agent": no_agent}
-    if ctx.visit is None:
+    if ctx.inbox_event is None:
         given.setdefault("deliver", "local")
-    return await _change(ctx, Phrase("Scheduled."), lambda desk, tx: desk.create(tx, **given))
+    return await _change(ctx, Phrase("Scheduled."), lambda service, tx: service.create(tx, **given))
 
 
 @command("cron edit", role=Role.MEMBER)
@@ -96,7 +99,7 @@ async def edit(
     provider: str = "",
 ) -> Reply:
     """Edit a job. An empty value removes its script, folder or model."""
-    given = await _details(
+    given = await _job_fields(
         ctx,
         skill or ([] if clear_skills else None),
         workdir,
@@ -110,38 +113,38 @@ async def edit(
         script=script,
         no_agent=no_agent if no_agent or agent else None,
     )
-    return await _change(ctx, Phrase("Changed."), lambda desk, tx: desk.edit(tx, job, **given))
+    return await _change(ctx, Phrase("Changed."), lambda service, tx: service.edit(tx, job, **given))
 
 
 @command("cron pause", role=Role.MEMBER)
 async def pause(ctx: CommandContext, job: Name) -> Reply:
     """Pause a job until it is resumed."""
-    return await _change(ctx, Phrase("Paused."), lambda desk, tx: desk.pause(tx, job))
+    return await _change(ctx, Phrase("Paused."), lambda service, tx: service.pause(tx, job))
 
 
 @command("cron resume", role=Role.MEMBER)
 async def resume(ctx: CommandContext, job: Name) -> Reply:
     """Resume a paused job from its next scheduled time."""
-    return await _change(ctx, Phrase("Resumed."), lambda desk, tx: desk.resume(tx, job))
+    return await _change(ctx, Phrase("Resumed."), lambda service, tx: service.resume(tx, job))
 
 
 @command("cron run", role=Role.MEMBER)
 async def run(ctx: CommandContext, job: Name) -> Reply:
     """Run a job now, in addition to its schedule."""
-    return await _change(ctx, Phrase("Queued to run now."), lambda desk, tx: desk.run(tx, job))
+    return await _change(ctx, Phrase("Queued to run now."), lambda service, tx: service.run(tx, job))
 
 
 @command("cron remove", role=Role.MEMBER, aliases=("cron rm", "cron delete"))
 async def remove(ctx: CommandContext, job: Name) -> Reply:
     """Delete a job and its output, and stop it if it is running."""
-    removed = (await ctx.services.db.write(lambda tx: _desk(ctx).remove(tx, job))).job
+    removed = (await ctx.services.db.write(lambda tx: _job_service(ctx).remove(tx, job))).job
     return Reply(Phrase("Removed the job {name}.", name=removed.title), {"id": removed.id})
 
 
 @command("cron status", role=Role.MEMBER)
 async def status(ctx: CommandContext) -> Reply:
     """Show whether jobs will run, and when the next one is due."""
-    found, trouble = await ctx.services.db.read(_desk(ctx).visible), _why_nothing_runs(ctx)
+    found, trouble = await ctx.services.db.read(_job_service(ctx).list_visible), _gateway_down_warnings(ctx)
     counts, next_at = Counter(each.state for each in found), found[0].next_at if found else None
     text = lines(
         *trouble,
@@ -150,7 +153,9 @@ async def status(ctx: CommandContext) -> Reply:
             scheduled=counts[JobState.SCHEDULED],
             paused=counts[JobState.PAUSED],
         ),
-        Phrase("Next: {time}", time=schedules.shown(next_at, ctx.services.profile.settings.zone)) if next_at else None,
+        Phrase("Next: {time}", time=schedules.format_time(next_at, ctx.services.profile.settings.zone))
+        if next_at
+        else None,
     )
     data = {
         "running": not trouble,
@@ -161,45 +166,45 @@ async def status(ctx: CommandContext) -> Reply:
     return Reply(text, data)
 
 
-def _desk(ctx: CommandContext) -> Desk:
-    return Desk(ctx.services, ctx.caller, ctx.visit.to if ctx.visit else None)
+def _job_service(ctx: CommandContext) -> JobService:
+    return JobService(ctx.services, ctx.caller, ctx.inbox_event.to if ctx.inbox_event else None)
 
 
-async def _change(ctx: CommandContext, done: Text, change: Callable[[Desk, Tx], Stored]) -> Reply:
+async def _change(ctx: CommandContext, done: Text, change: Callable[[JobService, Tx], StoredJob]) -> Reply:
     def write(tx: Tx) -> Reply:
-        stored = change(_desk(ctx), tx)
+        stored = change(_job_service(ctx), tx)
         data = views.as_data(ctx.services, tx, stored)
         return Reply(lines(done, views.as_text(ctx.services, stored, data)), data)
 
-    return replace(await ctx.services.db.write(write), warnings=_why_nothing_runs(ctx))
+    return replace(await ctx.services.db.write(write), warnings=_gateway_down_warnings(ctx))
 
 
-def _why_nothing_runs(ctx: CommandContext) -> tuple[Text, ...]:
-    if (ctx.visit and ctx.services.host.is_gateway) or instance.find(ctx.services.home, HostKind.GATEWAY):
+def _gateway_down_warnings(ctx: CommandContext) -> tuple[Text, ...]:
+    if (ctx.inbox_event and ctx.services.host.is_gateway) or instance.find(ctx.services.home, HostKind.GATEWAY):
         return ()
     return (Phrase("The gateway is not running, so no job runs until it starts."),)
 
 
-async def _details(
+async def _job_fields(
     ctx: CommandContext, skills: list[str] | None, workdir: str | None, model: str | None, provider: str, **plain: Any
 ) -> dict[str, Any]:
     """The fields of a job that were given."""
     given = {key: value for key, value in plain.items() if value is not None}
     if skills is not None:
-        given["skills"] = await _desk(ctx).known_skills(skills)
+        given["skills"] = await _job_service(ctx).check_skills(skills)
     if workdir is not None:
-        given["workdir"] = workdir and await asyncio.to_thread(_full_path, workdir, from_here=ctx.visit is None)
+        given["workdir"] = workdir and await asyncio.to_thread(_full_path, workdir, from_here=ctx.inbox_event is None)
     if model or provider:
-        from core.models.menu import meant
+        from core.models.choices import resolve_choice
 
         if not ctx.caller.is_admin:
-            raise Refusal("Only an admin can choose a job's model.")
-        given["model"] = meant(ctx.services.profile, model or "", provider)
+            raise UserError("Only an admin can choose a job's model.")
+        given["model"] = resolve_choice(ctx.services.profile, model or "", provider)
     elif model is not None:
-        given["model"] = Choice()
+        given["model"] = ModelChoice()
     return given
 
 
 def _full_path(typed: str, *, from_here: bool) -> str:
-    path = expanded(typed)
+    path = expand_user(typed)
     return str(path.absolute() if from_here else path)

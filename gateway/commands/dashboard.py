@@ -2,9 +2,9 @@
 
 from typing import Annotated
 
-from core.chat.vocabulary import Role
+from core.base.errors import UsageError
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
-from core.refusal import Misuse
+from core.platforms.types import Role
 
 
 @command("dashboard", role=Role.ADMIN, on=Surface.CLI)
@@ -15,9 +15,9 @@ async def dashboard(
     no_open: Annotated[bool, Arg("ignored: no browser is opened")] = False,
 ) -> Reply:
     """Serve the board, spending and the gateway's health as a web page."""
-    from gateway.dashboard.server import Dashboard
+    from gateway.api.dashboard.server import Dashboard
 
     if not 0 <= port <= 65535:
-        raise Misuse("A port is a number from 0 to 65535.")
+        raise UsageError("A port is a number from 0 to 65535.")
     await Dashboard(ctx.services).serve(port, ctx.show)
     return Reply()

@@ -2,11 +2,11 @@
 
 from typing import Annotated
 
-from core.chat.vocabulary import Role
+from core.base.host import HostKind
+from core.base.text import Phrase
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
-from core.host import HostKind
-from core.text import Phrase
-from gateway.daemon import Daemon, Force, RunAsUser, System
+from core.platforms.types import Role
+from gateway.service.daemon import Daemon, Force, RunAsUser, System
 
 _IN_GATEWAY = Reply(Phrase("The gateway is running and dispatches already."), {"running": True, "in_gateway": True})
 
@@ -18,7 +18,7 @@ async def start(ctx: CommandContext, *, daemon: Annotated[bool, Arg("in the back
         return _IN_GATEWAY
     if daemon:
         return await Daemon(ctx.services, HostKind.DISPATCHER).start()
-    from gateway.dispatching import run_dispatcher
+    from gateway.service.dispatcher_process import run_dispatcher
 
     return Reply(exit_code=await run_dispatcher(ctx.services))
 

@@ -2,28 +2,28 @@
 
 from typing import Annotated, Any
 
-from core.chat.vocabulary import Role
+from core.base.errors import UsageError, UserError
+from core.base.text import Phrase, code, lines, plain_text
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
-from core.models import menu, presets, providers
-from core.refusal import Misuse, Refusal
-from core.settings.models import Slot
+from core.models import choices, presets, providers
+from core.platforms.types import Role
+from core.settings.models import ModelConfig
 from core.settings.profiles import Profile
-from core.text import Phrase, code, lines, plain
-from gateway import prompts
 from gateway.config import files
-from gateway.config.spellings import respell
+from gateway.config.aliases import normalize_aliases
+from gateway.tty import prompts
 
 
 @command("fallback list", role=Role.ADMIN, on=Surface.CLI, aliases=("fallback", "fallback ls"))
 async def list_fallbacks(ctx: CommandContext) -> Reply:
     """Show the models that are tried, in order, when the main one is unavailable."""
     profile = ctx.services.profile
-    chain = [(slot, presets.lack(profile, slot)) for slot in profile.settings.fallback_providers]
+    chain = [(slot, presets.unusable_reason(profile, slot)) for slot in profile.settings.fallback_providers]
     rows = [
         (f"{number}. ", code(_label(slot)), ("  ", problem) if problem else "")
         for number, (slot, problem) in enumerate(chain, 1)
     ]
-    data = [{"provider": s.provider, "model": s.model, "problem": plain(problem) or None} for s, problem in chain]
+    data = [{"provider": s.provider, "model": s.model, "problem": plain_text(problem) or None} for s, problem in chain]
     return Reply(lines(*rows) or Phrase("There are none. {add} adds one.", add=code("talaria fallback add")), data)
 
 
@@ -34,14 +34,18 @@ async def add_fallback(
     """Add a model to the end of the fallback list."""
     profile = ctx.services.profile
     if not (name or provider) and prompts.is_interactive():
-        options = [menu.label(choice) for choice in menu.offered(profile, ctx.caller)[1:]]
+        options = [choices.choice_label(choice) for choice in choices.list_choices(profile, ctx.caller)[1:]]
         name = prompts.pick(Phrase("A number or PROVIDER:MODEL:"), options)
     if not (name or provider):
-        raise Misuse("Name the model, as in {example}.", example=code("talaria fallback add deepseek:deepseek-flash"))
-    choice = menu.meant(profile, name, provider)
-    chain = [(providers.canonical(profile, slot.provider), slot.model) for slot in profile.settings.fallback_providers]
+        raise UsageError(
+            "Name the model, as in {example}.", example=code("talaria fallback add deepseek:deepseek-flash")
+        )
+    choice = choices.resolve_choice(profile, name, provider)
+    chain = [
+        (providers.canonical_name(profile, slot.provider), slot.model) for slot in profile.settings.fallback_providers
+    ]
     if (choice.provider, choice.model) not in chain:
-        _save(ctx, [*_as_written(profile), {"provider": choice.provider, "model": choice.model}])
+        _save(ctx, [*_chain_in_config_file(profile), {"provider": choice.provider, "model": choice.model}])
     return await list_fallbacks.function(ctx)
 
 
@@ -54,17 +58,17 @@ async def remove_fallback(ctx: CommandContext, which: Annotated[str, Arg("its nu
         which = prompts.pick(Phrase("Which one?"), [_label(slot) for slot in chain])
     for index, slot in enumerate(chain):
         if which and which in (str(index + 1), slot.model, _label(slot)):
-            _save(ctx, [entry for at, entry in enumerate(_as_written(profile)) if at != index])
+            _save(ctx, [entry for at, entry in enumerate(_chain_in_config_file(profile)) if at != index])
             return await list_fallbacks.function(ctx)
-    raise Refusal("Give a number or a name that {command} shows.", command=code("talaria fallback list"))
+    raise UserError("Give a number or a name that {command} shows.", command=code("talaria fallback list"))
 
 
-def _label(slot: Slot) -> str:
-    return f"{slot.provider or 'auto'}:{slot.model}"
+def _label(group: ModelConfig) -> str:
+    return f"{group.provider or 'auto'}:{group.model}"
 
 
-def _as_written(profile: Profile) -> list[Any]:
-    return list(respell(files.as_written(profile.home.config_file)).get("fallback_providers") or ())
+def _chain_in_config_file(profile: Profile) -> list[Any]:
+    return list(normalize_aliases(files.read_yaml(profile.home.config_file)).get("fallback_providers") or ())
 
 
 def _save(ctx: CommandContext, chain: list[Any]) -> None:

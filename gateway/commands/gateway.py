@@ -2,15 +2,15 @@
 
 from typing import Annotated
 
+from core.base.lifetime import RESTART_EXIT_CODE
+from core.base.text import Phrase, bold, lines
 from core.chat import restarts
-from core.chat.vocabulary import Post, Role
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
 from core.delivery.outbox import Outbox
-from core.lifetime import RESTART
+from core.platforms.types import Post, Role
 from core.storage.sqlite import Tx
-from core.text import Phrase, bold, lines
-from gateway import prompts
-from gateway.daemon import Daemon, Force, RunAsUser, System
+from gateway.service.daemon import Daemon, Force, RunAsUser, System
+from gateway.tty import prompts
 
 
 @command("gateway run", role=Role.ADMIN, on=Surface.CLI)
@@ -18,14 +18,14 @@ async def run(
     ctx: CommandContext, *, replace: Annotated[bool, Arg("stop the gateway that is running, and take over")] = False
 ) -> Reply:
     """Run the gateway in the foreground."""
-    from gateway.running import run_gateway
-    from gateway.service import run_service
+    from gateway.service.gateway_process import run_gateway
+    from gateway.service.lifecycle import run_service
 
     if _is_first_run(ctx) and prompts.confirm(Phrase("Nothing is set up yet. Set Talaria up now?")):
         from gateway.setup.wizard import Wizard
 
         await Wizard(ctx).run()
-        return Reply(exit_code=RESTART)
+        return Reply(exit_code=RESTART_EXIT_CODE)
     if replace and (daemon := Daemon(ctx.services)).running:
         daemon.check_settings()
         await daemon.stop()
@@ -48,7 +48,7 @@ async def stop(ctx: CommandContext) -> Reply:
 async def restart(ctx: CommandContext) -> Reply:
     """Restart the gateway, unless its settings are invalid."""
     services = ctx.services
-    if not ctx.visit or not services.host.is_gateway:
+    if not ctx.inbox_event or not services.host.is_gateway:
         return await Daemon(services).restart()
     Daemon(services).check_settings()
 
@@ -56,10 +56,10 @@ async def restart(ctx: CommandContext) -> Reply:
         if services.profile.settings.platform(ctx.chat.to.platform).gateway_restart_notification:
             restarts.add(tx, ctx.chat.to)
         services.get(Outbox).put(tx, ctx.chat.to, Post(Phrase("Restarting…")))
-        ctx.chat.settle(tx)
+        ctx.chat.mark_done(tx)
 
     await services.db.write(note_the_request)
-    services.lifetime.end(RESTART)
+    services.lifetime.stop(RESTART_EXIT_CODE)
     return Reply()
 
 

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Annotated
 
-from core.board import queries
-from core.chat.vocabulary import Role
+from core.base.host import Host, HostKind
+from core.base.text import Phrase, Text, code, lines
+from core.builtin.commands.kanban.context import BoardContext, board_command
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
-from core.commands.families.kanban.context import BoardContext, board_command
-from core.host import Host, HostKind
-from core.text import Phrase, Text, code, lines
+from core.kanban.cards import queries
+from core.platforms.types import Role
 
 Count = Annotated[int | None, Arg(metavar="N")]
 
@@ -22,9 +22,9 @@ async def dispatch(
     failure_limit: Count = None,
 ) -> Reply:
     """Run the dispatcher once. The workers that it starts continue in the background."""
-    from gateway.dispatching import one_pass
+    from gateway.service.dispatcher_process import dispatch_once
 
-    report = await one_pass(ctx, dry_run=dry_run, most=max_, failure_limit=failure_limit)
+    report = await dispatch_once(ctx, dry_run=dry_run, max_starts=max_, failure_limit=failure_limit)
     rows: list[Text] = [
         Phrase("Would start {count}.", count=len(report["spawned"]))
         if dry_run
@@ -57,7 +57,7 @@ async def daemon(
     force: Annotated[bool, Arg("ignored: dispatchers can run side by side")] = False,
 ) -> Reply:
     """Run a dispatcher in the foreground."""
-    from gateway.dispatching import run_dispatcher
+    from gateway.service.dispatcher_process import run_dispatcher
 
     return Reply(exit_code=await run_dispatcher(ctx.services, interval, max_, failure_limit, pidfile, verbose=verbose))
 
@@ -65,7 +65,7 @@ async def daemon(
 @command("kanban work", role=Role.ADMIN, on=Surface.CLI, hidden=True)
 async def work(ctx: CommandContext, suffix: str, *, failure_limit: Count = None) -> Reply:
     """Run the workers that one `kanban dispatch` started, and exit when they finish."""
-    from gateway.dispatching import run_detached
+    from gateway.service.dispatcher_process import run_detached
 
     return Reply(exit_code=await run_detached(ctx.services, Host(HostKind.DETACHED, suffix), failure_limit))
 
@@ -77,7 +77,7 @@ async def mcp(
     name: Annotated[str | None, Arg("the author of its cards and comments; defaults to the client's name")] = None,
 ) -> Reply:
     """Serve the board to an outside agent, over MCP on stdio."""
-    from gateway.outside_agents import BoardServer
+    from gateway.api.mcp_server import BoardServer
 
     await ctx.board.read(queries.board_of, "")  # a wrong board is refused now, where the client shows it
     await BoardServer(ctx.services, ctx.board.slug if ctx.named else None, name).serve()

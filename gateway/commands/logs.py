@@ -9,14 +9,14 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Literal, TextIO, get_args
 
-from core.chat.vocabulary import Role
+from core.base.errors import UsageError, UserError
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
-from core.refusal import Misuse, Refusal
-from gateway.logs import log_file
+from core.platforms.types import Role
+from gateway.service.logs import log_file
 
 Level = Literal["debug", "info", "warning", "error", "critical"]
 
-FOLLOW_SECONDS = 0.1
+POLL_INTERVAL_SECONDS = 0.1
 
 
 @command("logs", role=Role.ADMIN, on=Surface.CLI)
@@ -31,12 +31,12 @@ async def logs(
     """Show the end of the log."""
     path = log_file(ctx.services.home, name)
     if lines < 0:
-        raise Misuse("--lines cannot be negative.")
+        raise UsageError("--lines cannot be negative.")
     if not path.exists():
-        raise Refusal("There is no log yet: the {name} has never run.", name=name)
+        raise UserError("There is no log yet: the {name} has never run.", name=name)
     with _open(path) as file:
         with _open(path.with_suffix(".log.1")) as older:
-            last = list(deque(_at_least(level, itertools.chain(older, file)), lines))
+            last = list(deque(_filter_by_level(level, itertools.chain(older, file)), lines))
         if not follow:
             return Reply("\n".join(last), last)
         for line in last:
@@ -51,10 +51,10 @@ async def _follow(ctx: CommandContext, file: TextIO, path: Path, level: Level) -
     """Until the file has been rotated away and read to its end."""
     is_current = True
     while is_current:
-        await asyncio.sleep(FOLLOW_SECONDS)
+        await asyncio.sleep(POLL_INTERVAL_SECONDS)
         with contextlib.suppress(FileNotFoundError):
             is_current = os.path.samestat(path.stat(), os.fstat(file.fileno()))
-        for line in _at_least(level, file):
+        for line in _filter_by_level(level, file):
             ctx.show(Reply(line))
 
 
@@ -63,7 +63,7 @@ def _open(path: Path) -> TextIO:
     return (path if path.exists() else Path(os.devnull)).open(encoding="utf-8", errors="replace")
 
 
-def _at_least(level: Level, log: Iterable[str]) -> Iterator[str]:
+def _filter_by_level(level: Level, log: Iterable[str]) -> Iterator[str]:
     """A line with no level, such as one of a traceback, goes with the line before it."""
     ranks = {name.upper(): rank for rank, name in enumerate(get_args(Level))}
     rank = len(ranks)

@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Annotated
 
-from core.chat.vocabulary import Role
+from core.base.errors import UserError
+from core.base.text import Phrase, Text, bold, code, join_text, lines, plain_text
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
-from core.refusal import Refusal
-from core.text import Phrase, Text, bold, code, joined, lines, plain
+from core.platforms.types import Role
 from gateway.config.profiles import hermes_home
-from gateway.progress import progress_line
+from gateway.tty.progress import progress_line
 
-MOST_SHOWN = 40
+MAX_SKIPPED_SHOWN = 40
 
 _KINDS = {
     "files": Phrase("files"),
@@ -36,25 +36,31 @@ async def hermes(
     source = (from_ or hermes_home(ctx.services.environ)).absolute()
     try:
         with progress_line() as progress:
-            report = await homes.bring(ctx.services, source, progress, dry_run=dry_run)
+            report = await homes.import_home(ctx.services, source, progress, dry_run=dry_run)
     except OSError as error:
-        raise Refusal("The import stopped: {cause}. Put that right, and run it again.", cause=str(error)) from None
-    counts = {kind: report.brought[kind] for kind in _KINDS}
+        raise UserError("The import stopped: {cause}. Put that right, and run it again.", cause=str(error)) from None
+    counts = {kind: report.imported[kind] for kind in _KINDS}
     said: list[Text] = [_summary(str(source), counts, dry_run)]
-    if report.left:
-        said += ["", bold(Phrase("Left behind")), *(("  ", what, ": ", why) for what, why in report.left[:MOST_SHOWN])]
-    if len(report.left) > MOST_SHOWN:
-        said.append(Phrase("…and {count} more, which --json lists.", count=len(report.left) - MOST_SHOWN))
+    if report.skipped:
+        said += [
+            "",
+            bold(Phrase("Left behind")),
+            *(("  ", what, ": ", why) for what, why in report.skipped[:MAX_SKIPPED_SHOWN]),
+        ]
+    if len(report.skipped) > MAX_SKIPPED_SHOWN:
+        said.append(Phrase("…and {count} more, which --json lists.", count=len(report.skipped) - MAX_SKIPPED_SHOWN))
     steps = {"check": code("talaria doctor"), "start": code("talaria gateway start")}
     ending = () if dry_run else (Phrase("Stop Hermes's gateway, then run {check} and {start}.", **steps),)
     if report.notes or ending:
         said += ["", *report.notes, *ending]
-    data = {"from": str(source), "dry_run": dry_run, "brought": counts, "notes": list(map(plain, report.notes))}
-    return Reply(lines(*said), data | {"left": [{"what": what, "why": plain(why)} for what, why in report.left]})
+    data = {"from": str(source), "dry_run": dry_run, "brought": counts, "notes": list(map(plain_text, report.notes))}
+    return Reply(
+        lines(*said), data | {"left": [{"what": what, "why": plain_text(why)} for what, why in report.skipped]}
+    )
 
 
 def _summary(source: str, counts: dict[str, int], dry_run: bool) -> Text:
-    table = joined("\n", ((f"{count:>9,}  ", _KINDS[kind]) for kind, count in counts.items() if count))
+    table = join_text("\n", ((f"{count:>9,}  ", _KINDS[kind]) for kind, count in counts.items() if count))
     if not table:
         return Phrase("There is nothing new to bring from {path}.", path=source)
     heading = (

@@ -7,23 +7,24 @@ import tempfile
 from pathlib import Path
 from typing import Annotated, Any
 
-from core import tables
-from core.board.service import BoardService
-from core.chat.vocabulary import Role
+from core.base import text_tables
+from core.base.errors import ConfigError, UsageError, UserError
+from core.base.files import replace_file
+from core.base.home import DEFAULT_PROFILE, Home
+from core.base.text import Phrase, Text, block, bold, code, lines
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
-from core.files import replace_file
-from core.home import DEFAULT_PROFILE, Home
-from core.refusal import BadConfig, Misuse, Refusal
-from core.text import Phrase, Text, block, bold, code, lines
-from gateway import prompts, units
-from gateway.aliases import Aliases
+from core.kanban.service import BoardService
+from core.platforms.types import Role
 from gateway.commands import backup
 from gateway.config import files
-from gateway.config.keys import Key
+from gateway.config.keys import KeyPath
 from gateway.config.profiles import find_home
-from gateway.daemon import Daemon
+from gateway.service import units
+from gateway.service.daemon import Daemon
+from gateway.service.profile_aliases import ProfileAliases
+from gateway.tty import prompts
 
-RESERVED = (DEFAULT_PROFILE, "talaria", "hermes", "root", "sudo", "test", "tmp")
+RESERVED_NAMES = (DEFAULT_PROFILE, "talaria", "hermes", "root", "sudo", "test", "tmp")
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 _CLONED = ("config.yaml", ".env", "SOUL.md", "skills")
@@ -44,7 +45,9 @@ async def current(ctx: CommandContext) -> Reply:
 @command("profile list", role=Role.ADMIN, aliases=("profile ls",))
 async def list_profiles(ctx: CommandContext) -> Reply:
     """List the profiles. A star marks the one in use."""
-    found = [_facts(ctx, name, about) for name, about in ctx.services.get(BoardService).descriptions().items()]
+    found = [
+        _profile_summary(ctx, name, about) for name, about in ctx.services.get(BoardService).local_profiles().items()
+    ]
     rows = [
         (
             f"{'*' if each['active'] else ' '} {each['name']}",
@@ -54,15 +57,15 @@ async def list_profiles(ctx: CommandContext) -> Reply:
         )
         for each in found
     ]
-    return Reply(block("\n".join(tables.aligned(rows))), found)
+    return Reply(block("\n".join(text_tables.format_table(rows))), found)
 
 
 @command("profile show", role=Role.ADMIN, on=Surface.CLI)
 async def show(ctx: CommandContext, name: str) -> Reply:
     """Show a profile's folder, model, description and aliases."""
-    home = _named(ctx, name)
-    facts = _facts(ctx, home.profile, ctx.services.get(BoardService).descriptions()[home.profile])
-    facts["aliases"] = list(map(str, Aliases(home, ctx.services.environ).all()))
+    home = _find_profile(ctx, name)
+    facts = _profile_summary(ctx, home.profile, ctx.services.get(BoardService).local_profiles()[home.profile])
+    facts["aliases"] = list(map(str, ProfileAliases(home, ctx.services.environ).all()))
     shown = facts | {"aliases": ", ".join(facts["aliases"]), "active": ""}
     return Reply(lines(*((bold(f"{key + ':':13}"), value) for key, value in shown.items() if value)), facts)
 
@@ -80,9 +83,9 @@ async def create(
     no_alias: Annotated[bool, Arg("write no command named after it")] = False,
 ) -> Reply:
     """Create a profile, and a command of the same name that runs `talaria -p NAME`."""
-    home = _vacant(ctx, name)
-    source = _named(ctx, clone_from) if clone_from else ctx.services.home
-    home.of(DEFAULT_PROFILE).create()
+    home = _new_profile_home(ctx, name)
+    source = _find_profile(ctx, clone_from) if clone_from else ctx.services.home
+    home.for_profile(DEFAULT_PROFILE).create()
     home.path.parent.mkdir(mode=0o700, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=home.path.parent, prefix=".draft-") as scratch:  # it appears whole, or not
         (draft := Path(scratch, home.profile)).mkdir(mode=0o700)
@@ -90,12 +93,12 @@ async def create(
             names = {entry.name for entry in source.path.glob("*")} if clone_all else set()
             _copy(source, draft, {*names, *_CLONED} - ({"skills"} if no_skills else set()))
         if description.strip():
-            _describe(draft, description)
+            _save_description(draft, description)
         draft.rename(home.path)
     warnings: list[Text] = []
-    if any(name.endswith("_BOT_TOKEN") for name in files.variables_in(home.env_file)):
+    if any(name.endswith("_BOT_TOKEN") for name in files.read_env(home.env_file)):
         warnings.append(Phrase("It has the same bot tokens. Change them before you start a gateway for it."))
-    alias = Reply() if no_alias else _try_alias(ctx, home, home.profile)
+    alias = Reply() if no_alias else _try_add_alias(ctx, home, home.profile)
     said = Phrase("Made the profile {name} in {path}.", name=code(home.profile), path=str(home.path))
     data = {"name": home.profile, "path": str(home.path), "alias": alias.data}
     return Reply(lines(said, alias.text or None), data, warnings=(*warnings, *alias.warnings))
@@ -104,7 +107,7 @@ async def create(
 @command("profile use", role=Role.ADMIN, on=Surface.CLI)
 async def use(ctx: CommandContext, name: str) -> Reply:
     """Set the profile that commands use when none is named."""
-    home = _named(ctx, name)
+    home = _find_profile(ctx, name)
     replace_file(home.root / "active_profile", f"{home.profile}\n")
     return Reply(Phrase("Commands now use the profile {name}.", name=code(home.profile)), {"name": home.profile})
 
@@ -114,11 +117,11 @@ async def describe(
     ctx: CommandContext, name: str, *, text: Annotated[str | None, Arg("the new one", joined=True)] = None
 ) -> Reply:
     """Show or change the description by which cards are routed to a profile."""
-    home = _named(ctx, name)
+    home = _find_profile(ctx, name)
     if text is not None:
         home.create()
-        _describe(home.path, text)
-    about = ctx.services.get(BoardService).descriptions()[home.profile]
+        _save_description(home.path, text)
+    about = ctx.services.get(BoardService).local_profiles()[home.profile]
     said = about or Phrase("{name} has no description.", name=code(home.profile))
     return Reply(said, {"name": home.profile, "description": about})
 
@@ -128,15 +131,15 @@ async def delete(
     ctx: CommandContext, name: str, *, yes: Annotated[bool, Arg("do not ask", flags=("-y",))] = False
 ) -> Reply:
     """Delete a profile with its settings, memory and history, and stop and remove its service."""
-    home = _movable(ctx, name)
+    home = _find_non_default_profile(ctx, name)
     prompts.confirm_deletion(Phrase("Delete {path} and everything in it?", path=str(home.path)), yes=yes)
     for daemon in _daemons(ctx, home):
         if daemon.unit:
             await daemon.uninstall()
         await daemon.stop()
-    for script in Aliases(home, ctx.services.environ).all():
+    for script in ProfileAliases(home, ctx.services.environ).all():
         script.unlink()
-    _hand_over(home, DEFAULT_PROFILE)
+    _replace_active_profile(home, DEFAULT_PROFILE)
     if home.path.is_symlink():
         home.path.unlink()
     elif home.path.exists():
@@ -148,29 +151,29 @@ async def delete(
 @command("profile rename", role=Role.ADMIN, on=Surface.CLI)
 async def rename(ctx: CommandContext, name: str, new_name: str) -> Reply:
     """Rename a profile, and update its aliases and cards."""
-    from core.board import renaming
+    from core.kanban import profile_rename
 
-    old, new = _movable(ctx, name), _vacant(ctx, new_name)
+    old, new = _find_non_default_profile(ctx, name), _new_profile_home(ctx, new_name)
     if any(daemon.running or daemon.unit for daemon in _daemons(ctx, old)):
-        raise Refusal("Stop and uninstall the gateway and the dispatcher of {name} first.", name=code(old.profile))
+        raise UserError("Stop and uninstall the gateway and the dispatcher of {name} first.", name=code(old.profile))
     board = ctx.services.get(BoardService)
-    if board.store.exists and (card := await board.store.read(lambda tx: renaming.running_card(tx, old.profile))):
-        raise Refusal("{name} is working on {card}. Let that end first.", name=code(old.profile), card=card)
-    respellings = _respellings(ctx, old.profile, new.profile)
+    if board.store.exists and (card := await board.store.read(lambda tx: profile_rename.running_card(tx, old.profile))):
+        raise UserError("{name} is working on {card}. Let that end first.", name=code(old.profile), card=card)
+    respellings = _settings_changes_for_rename(ctx, old.profile, new.profile)
     if old.config_file.parent != old.path:
         old.config_file.rename(new.path.with_suffix(".yaml"))
     if old.path.exists():
         old.path.rename(new.path)
-    _hand_over(old, new.profile)
+    _replace_active_profile(old, new.profile)
     if board.store.exists:
         machine = board.machine if board.is_shared else None
-        await board.store.write(lambda tx: renaming.follow(tx, old.profile, new.profile, machine))
+        await board.store.write(lambda tx: profile_rename.rename_profile(tx, old.profile, new.profile, machine))
     for profile, changes in respellings.items():
         ctx.services.profiles.edit(profile, changes)
     warnings: list[Text] = []
-    for script in Aliases(old, ctx.services.environ).all():
+    for script in ProfileAliases(old, ctx.services.environ).all():
         script.unlink()
-        warnings += _try_alias(ctx, new, new.profile if script.name == old.profile else script.name).warnings
+        warnings += _try_add_alias(ctx, new, new.profile if script.name == old.profile else script.name).warnings
     said = Phrase("{old} is now {new}.", old=code(old.profile), new=code(new.profile))
     return Reply(said, {"name": new.profile}, warnings=tuple(warnings))
 
@@ -184,11 +187,11 @@ async def alias(
     remove: bool = False,
 ) -> Reply:
     """Write or remove a command in ~/.local/bin that runs `talaria -p PROFILE`."""
-    home = _named(ctx, profile)
+    home = _find_profile(ctx, profile)
     if not remove:
-        return _alias(ctx, home, _valid(name or home.profile))
-    if not (scripts := [each for each in Aliases(home, ctx.services.environ).all() if name in ("", each.name)]):
-        raise Refusal("{name} has no such alias.", name=code(home.profile))
+        return _add_alias(ctx, home, _validate_name(name or home.profile))
+    if not (scripts := [each for each in ProfileAliases(home, ctx.services.environ).all() if name in ("", each.name)]):
+        raise UserError("{name} has no such alias.", name=code(home.profile))
     for script in scripts:
         script.unlink()
     return Reply(Phrase("Removed {path}.", path=", ".join(map(str, scripts))), list(map(str, scripts)))
@@ -197,11 +200,11 @@ async def alias(
 @command("profile export", role=Role.ADMIN, on=Surface.CLI)
 async def export(ctx: CommandContext, name: str, *, output: backup.Output = None) -> Reply:
     """Save a profile as a zip file, with its history but not its .env or its sign-in."""
-    home, warnings = _named(ctx, name), list[Text]()
+    home, warnings = _find_profile(ctx, name), list[Text]()
     ctx.services.profiles.get(home.profile)  # makes its secrets known
     if ctx.services.secrets.mask(written := files.read_text(home.config_file)) != written:
         warnings.append(Phrase("Its config.yaml holds a secret, which is now in the archive too."))
-    return backup.packed(home, output or Path(), warnings, whole=False)
+    return backup.create_backup(home, output or Path(), warnings, whole=False)
 
 
 @command("profile import", role=Role.ADMIN, on=Surface.CLI)
@@ -213,73 +216,75 @@ async def import_profile(
     any_size: backup.AnySize = False,
 ) -> Reply:
     """Create a profile from a file that `profile export` made."""
-    from gateway.restoring import restore_profile
-    from gateway.unpacking import Archive
+    from gateway.backup.restore import restore_profile
+    from gateway.backup.unpack import Archive
 
     opened = Archive(archive, "profile")
     if not name and opened.manifest.profile == DEFAULT_PROFILE:
-        raise Misuse("That was a default profile. Give it a name with --name.")
-    home = _vacant(ctx, name or opened.manifest.profile)
+        raise UsageError("That was a default profile. Give it a name with --name.")
+    home = _new_profile_home(ctx, name or opened.manifest.profile)
     done = await restore_profile(ctx.services, opened, home, any_size=any_size)
     said = Phrase("Made the profile {name}. Its keys go in {path}.", name=code(home.profile), path=str(home.env_file))
     return Reply(said, {"name": home.profile, "path": str(home.path)}, warnings=done.warnings)
 
 
-def _facts(ctx: CommandContext, name: str, description: str) -> dict[str, Any]:
+def _profile_summary(ctx: CommandContext, name: str, description: str) -> dict[str, Any]:
     try:
-        model = str(ctx.services.profiles.peek("model", name).get("default") or "-")
-    except BadConfig:
+        model = str(ctx.services.profiles.read_raw_section("model", name).get("default") or "-")
+    except ConfigError:
         model = "(broken config)"
     return {
         "name": name,
         "active": name == ctx.services.home.profile,
-        "path": str(ctx.services.home.of(name).path),
+        "path": str(ctx.services.home.for_profile(name).path),
         "model": model,
         "gateway": now.state if (now := Daemon(ctx.services, profile=name).running) else "stopped",
         "description": description,
     }
 
 
-def _named(ctx: CommandContext, name: str) -> Home:
+def _find_profile(ctx: CommandContext, name: str) -> Home:
     return find_home({"TALARIA_HOME": str(ctx.services.home.root)}, name.strip() or "''")
 
 
-def _movable(ctx: CommandContext, name: str) -> Home:
-    if (home := _named(ctx, name)).profile == DEFAULT_PROFILE:
-        raise Refusal("The default profile contains the other profiles, so it cannot be renamed or deleted.")
+def _find_non_default_profile(ctx: CommandContext, name: str) -> Home:
+    if (home := _find_profile(ctx, name)).profile == DEFAULT_PROFILE:
+        raise UserError("The default profile contains the other profiles, so it cannot be renamed or deleted.")
     return home
 
 
-def _vacant(ctx: CommandContext, name: str) -> Home:
-    home = ctx.services.home.of(_valid(name))
+def _new_profile_home(ctx: CommandContext, name: str) -> Home:
+    home = ctx.services.home.for_profile(_validate_name(name))
     if home.profile in home.profiles() or home.path.exists():
-        raise Refusal("There is a profile named {name} already.", name=code(home.profile))
+        raise UserError("There is a profile named {name} already.", name=code(home.profile))
     return home
 
 
-def _valid(name: str) -> str:
+def _validate_name(name: str) -> str:
     if not _NAME.fullmatch(name := name.strip().lower()):
-        raise Misuse("A name must be up to 64 characters from a-z, 0-9, - and _, and start with a letter or a digit.")
-    if name in RESERVED:
-        raise Misuse("The name {name} is reserved.", name=code(name))
+        raise UsageError(
+            "A name must be up to 64 characters from a-z, 0-9, - and _, and start with a letter or a digit."
+        )
+    if name in RESERVED_NAMES:
+        raise UsageError("The name {name} is reserved.", name=code(name))
     return name
 
 
 def _daemons(ctx: CommandContext, home: Home) -> list[Daemon]:
-    return [Daemon(ctx.services, kind, home.profile) for kind in units.RUN]
+    return [Daemon(ctx.services, kind, home.profile) for kind in units.RUN_ARGUMENTS]
 
 
-def _hand_over(old: Home, successor: str) -> None:
+def _replace_active_profile(old: Home, successor: str) -> None:
     if files.read_text(active := old.root / "active_profile").strip() == old.profile:
         replace_file(active, f"{successor}\n")
 
 
-def _respellings(ctx: CommandContext, old: str, new: str) -> dict[str, dict[str | Key, object]]:
+def _settings_changes_for_rename(ctx: CommandContext, old: str, new: str) -> dict[str, dict[str | KeyPath, object]]:
     """The edits to settings that name a profile, by the name that each one's profile will have."""
     edits = {}
     for name in ctx.services.home.profiles():
         kanban = ctx.services.profiles.get(name).settings.kanban
-        changes: dict[str | Key, object] = {
+        changes: dict[str | KeyPath, object] = {
             ("kanban", key): new for key in ("default_assignee", "orchestrator_profile") if getattr(kanban, key) == old
         }
         if old in kanban.profiles:
@@ -298,26 +303,26 @@ def _copy(source: Home, target: Path, names: set[str]) -> None:
             elif entry.is_file():
                 shutil.copy2(entry, target / name)
         except OSError as error:
-            raise Refusal("Cannot copy {path}: {cause}", path=str(entry), cause=str(error)[:300]) from None
+            raise UserError("Cannot copy {path}: {cause}", path=str(entry), cause=str(error)[:300]) from None
 
 
-def _describe(folder: Path, text: str) -> None:
-    from gateway.config.yaml_document import Document  # ruamel.yaml is slow to import
+def _save_description(folder: Path, text: str) -> None:
+    from gateway.config.yaml_document import YamlDocument  # ruamel.yaml is slow to import
 
     file = folder / "profile.yaml"
-    replace_file(file, Document(files.read_text(file), file).put(("description",), text.strip()).text)
+    replace_file(file, YamlDocument(files.read_text(file), file).put(("description",), text.strip()).text)
 
 
-def _alias(ctx: CommandContext, home: Home, name: str) -> Reply:
-    aliases = Aliases(home, ctx.services.environ)
+def _add_alias(ctx: CommandContext, home: Home, name: str) -> Reply:
+    aliases = ProfileAliases(home, ctx.services.environ)
     script = str(aliases.add(name))
     said = Phrase("{path} runs {command}.", path=script, command=code(f"talaria -p {home.profile}"))
     off_path = Phrase("Add {folder} to your PATH to use it by name.", folder=str(aliases.folder))
     return Reply(said, script, warnings=() if aliases.are_on_path else (off_path,))
 
 
-def _try_alias(ctx: CommandContext, home: Home, name: str) -> Reply:
+def _try_add_alias(ctx: CommandContext, home: Home, name: str) -> Reply:
     try:
-        return _alias(ctx, home, name)
-    except Refusal as refusal:
-        return Reply(warnings=(refusal.text,))
+        return _add_alias(ctx, home, name)
+    except UserError as error:
+        return Reply(warnings=(error.text,))

@@ -9,30 +9,30 @@ from pathlib import Path
 from typing import Annotated, TextIO
 
 from adapters import PLATFORMS
-from core import tables
-from core.chat import session_queries, sessions
-from core.chat.vocabulary import CONSOLE, Role
+from core.base import text_tables
+from core.base.errors import UsageError, UserError
+from core.base.files import expand_user, report_write_errors
+from core.base.text import Phrase, block, bold, code, truncate_line
 from core.commands.command import Arg, CommandContext, Reply, RestOfLine, Surface, command
-from core.files import expanded, writing
-from core.refusal import Misuse, Refusal
+from core.platforms.types import CONSOLE, Role
+from core.sessions import session_queries, sessions
 from core.storage.sqlite import Row, Tx
-from core.text import Phrase, block, bold, code, excerpt
-from gateway import prompts
-from gateway.progress import progress_line
+from gateway.tty import prompts
+from gateway.tty.progress import progress_line
 
 Id = Annotated[str, Arg("its id, or the start of it", metavar="ID")]
-Source = Annotated[str, Arg(f"{', '.join(PLATFORMS)}, cli, or background for jobs and cards", metavar="PLATFORM")]
+PlatformName = Annotated[str, Arg(f"{', '.join(PLATFORMS)}, cli, or background for jobs and cards", metavar="PLATFORM")]
 Owner = Annotated[str, Arg("such as telegram:111222333", metavar="PERSON")]
 Yes = Annotated[bool, Arg("do not ask", flags=("-y",))]
 
 
 @command("sessions list", role=Role.ADMIN, on=Surface.CLI, aliases=("sessions", "sessions ls"))
-async def list_sessions(ctx: CommandContext, *, source: Source = "", owner: Owner = "", limit: int = 20) -> Reply:
+async def list_sessions(ctx: CommandContext, *, source: PlatformName = "", owner: Owner = "", limit: int = 20) -> Reply:
     """List sessions, the latest first. --limit 0 lists all."""
     found = await ctx.services.db.read(lambda tx: session_queries.list_recent(tx, _platform(source), owner, limit))
     if not found:
         return Reply(Phrase("There are no sessions."), [])
-    text = "\n".join(tables.aligned([_columns(row) for row in found]))
+    text = "\n".join(text_tables.format_table([_columns(row) for row in found]))
     return Reply(block(text), [dict(row) for row in found])
 
 
@@ -42,7 +42,7 @@ async def export(
     output: Annotated[str, Arg("a new file, or - to print", metavar="FILE")] = "-",
     *,
     session_id: Id = "",
-    source: Source = "",
+    source: PlatformName = "",
     owner: Owner = "",
 ) -> Reply:
     """Write sessions with all their messages as JSON, one session a line."""
@@ -57,7 +57,7 @@ async def export(
             whole = await db.read(partial(session_queries.export, session=row))
             ctx.show(Reply(json.dumps(whole), whole))
         return Reply()
-    with writing(output), _new_private_file(expanded(output)) as file, progress_line() as progress:
+    with report_write_errors(output), _new_private_file(expand_user(output)) as file, progress_line() as progress:
         for count, row in enumerate(found):
             print(
                 json.dumps(await db.read(partial(session_queries.export, session=row)), ensure_ascii=False), file=file
@@ -70,8 +70,8 @@ async def export(
 @command("sessions rename", role=Role.ADMIN, on=Surface.CLI)
 async def rename(ctx: CommandContext, session: Id, title: RestOfLine) -> Reply:
     """Give a session a title."""
-    if not (title := sessions.as_title(title)):
-        raise Misuse("Give the new title.")
+    if not (title := sessions.parse_title(title)):
+        raise UsageError("Give the new title.")
 
     def write(tx: Tx) -> str:
         sessions.set_title(tx, found := _find(tx, session), title)
@@ -96,19 +96,19 @@ async def prune(
     ctx: CommandContext,
     *,
     older_than: Annotated[str, Arg("days, or such as 12h or 2w; unset: sessions.retention_days", metavar="AGE")] = "",
-    source: Source = "",
+    source: PlatformName = "",
     owner: Owner = "",
     dry_run: Annotated[bool, Arg("only count them")] = False,
     yes: Yes = False,
 ) -> Reply:
     """Erase old idle sessions, except each conversation's current one."""
-    from core.chat.erasing import stale
+    from core.maintenance.erase_sessions import list_stale
 
-    days = _days(older_than) if older_than else ctx.services.profile.settings.sessions.retention_days
+    days = _parse_age_in_days(older_than) if older_than else ctx.services.profile.settings.sessions.retention_days
 
     def choose(tx: Tx) -> list[str]:
         wanted = {row["id"] for row in session_queries.list_matching(tx, _platform(source), owner)}
-        return [session for session in stale(tx, days) if session in wanted]
+        return [session for session in list_stale(tx, days) if session in wanted]
 
     found = await ctx.services.db.read(choose)
     said = Phrase("{count} sessions have been idle for {days} days.", count=len(found), days=f"{days:g}")
@@ -119,10 +119,10 @@ async def prune(
 
 
 async def _erase(ctx: CommandContext, chosen: list[str], *, spare_current: bool) -> Reply:
-    from core.chat.erasing import erase
+    from core.maintenance.erase_sessions import erase
 
     with progress_line() as progress:
-        erased = await erase(ctx.services, chosen, spare_current=spare_current, progress=progress)
+        erased = await erase(ctx.services, chosen, keep_current=spare_current, progress=progress)
     busy = [Phrase("{id} was left, as a turn is running in it.", id=code(session)) for session in erased.busy]
     said = Phrase("Erased {count} sessions.", count=len(erased.sessions))
     warnings = (*busy, *erased.warnings)
@@ -134,11 +134,11 @@ async def _erase(ctx: CommandContext, chosen: list[str], *, spare_current: bool)
 def _find(tx: Tx, typed: str) -> str:
     found = session_queries.ids_starting_with(tx, typed, limit=2)
     if not found:
-        raise Refusal(
+        raise UserError(
             "There is no session {id}. {command} lists them.", id=typed, command=code("talaria sessions list")
         )
     if len(found) > 1 and found[0] != typed:
-        raise Refusal("More than one id starts with {id}.", id=typed)
+        raise UserError("More than one id starts with {id}.", id=typed)
     return found[0]
 
 
@@ -146,14 +146,14 @@ def _platform(source: str) -> str:
     return CONSOLE if source.lower() == "cli" else source.lower()
 
 
-def _days(age: str) -> float:
+def _parse_age_in_days(age: str) -> float:
     if not (parts := re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([hdw]?)", age.strip().lower())):
-        raise Misuse("“{age}” is not an age. Give days, or one such as 12h or 2w.", age=age)
+        raise UsageError("“{age}” is not an age. Give days, or one such as 12h or 2w.", age=age)
     return float(parts[1]) * {"h": 1 / 24, "w": 7}.get(parts[2], 1)
 
 
 def _columns(row: Row) -> list[str]:
-    when, label = datetime.fromtimestamp(row["active_at"]), excerpt(row["title"] or row["preview"] or "", 40)
+    when, label = datetime.fromtimestamp(row["active_at"]), truncate_line(row["title"] or row["preview"] or "", 40)
     return [row["id"], f"{when:%Y-%m-%d %H:%M}", row["owner"], f"{row['messages']:>4}", label]
 
 

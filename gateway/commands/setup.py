@@ -1,11 +1,11 @@
 """`talaria setup`."""
 
-from core.chat.vocabulary import Role
+from core.base.errors import UserError
+from core.base.text import Phrase
 from core.commands.command import CommandContext, Reply, Surface, command
-from core.refusal import Refusal
-from core.text import Phrase
-from gateway import prompts
-from gateway.daemon import Daemon
+from core.platforms.types import Role
+from gateway.service.daemon import Daemon
+from gateway.tty import prompts
 
 
 @command("setup", role=Role.ADMIN, on=Surface.CLI, aliases=("gateway setup",))
@@ -14,11 +14,11 @@ async def setup(ctx: CommandContext) -> Reply:
     from gateway.setup.wizard import Wizard
 
     if not prompts.is_interactive():
-        raise Refusal("Setup asks questions, so it needs a terminal. In a script, use `talaria config set`.")
+        raise UserError("Setup asks questions, so it needs a terminal. In a script, use `talaria config set`.")
     daemon = Daemon(ctx.services)
     if was_running := daemon.running:
         if not prompts.confirm(Phrase("The gateway is running, and would take the bot's messages. Stop it for now?")):
-            raise Refusal("Nothing was changed.")
+            raise UserError("Nothing was changed.")
         await daemon.stop()
     if not (await Wizard(ctx).run() or was_running):
         return Reply(Phrase("`talaria chat` talks to the agent here. Run `talaria setup` again to add a bot."))

@@ -4,11 +4,11 @@ import json
 from typing import Annotated
 
 from adapters.slack.manifest import manifest
-from core.chat.vocabulary import Role
+from core.base.errors import UsageError
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
-from core.refusal import Misuse
+from core.platforms.types import Role
 
-LONGEST_NAME = 35
+MAX_NAME_LENGTH = 35
 
 
 @command("slack manifest", role=Role.ADMIN, on=Surface.CLI)
@@ -19,7 +19,7 @@ async def print_manifest(
     no_agent: Annotated[bool, Arg("For workspaces that allow no agents. There is then no stop button.")] = False,
 ) -> Reply:
     """Print the manifest from which Slack creates the app."""
-    if not 0 < len(name.strip()) <= LONGEST_NAME:
-        raise Misuse("An app's name must have 1 to {limit} characters.", limit=LONGEST_NAME)
+    if not 0 < len(name.strip()) <= MAX_NAME_LENGTH:
+        raise UsageError("An app's name must have 1 to {limit} characters.", limit=MAX_NAME_LENGTH)
     app = manifest(name.strip(), agent=not no_agent)
     return Reply(json.dumps(app, indent=2, ensure_ascii=False), data=app)

@@ -1,15 +1,15 @@
 """A profile at a glance."""
 
-from core.chat.vocabulary import Role
+from core.base.errors import UserError
+from core.base.host import HostKind
+from core.base.text import Phrase, Text, lines
 from core.commands.command import CommandContext, Reply, Surface, command
-from core.host import HostKind
-from core.models.menu import label
-from core.models.models import Models
-from core.refusal import Refusal
-from core.text import Phrase, Text, lines
+from core.models.choices import choice_label
+from core.models.factory import ModelFactory
+from core.platforms.types import Role
 from gateway import VERSION
-from gateway.daemon import Daemon
-from gateway.workload import workload
+from gateway.service.daemon import Daemon
+from gateway.service.queue_depths import queue_depths
 
 
 @command("status", role=Role.ADMIN, on=Surface.CLI)
@@ -18,15 +18,15 @@ async def overview(ctx: CommandContext) -> Reply:
     services, home = ctx.services, ctx.services.home
     model, platforms, homes = "", [], {}
     try:
-        platforms = [name for name, section in services.profile.settings.platforms.items() if section.is_on]
+        platforms = [name for name, section in services.profile.settings.platforms.items() if section.is_active]
         places = {name: services.profile.settings.platform(name).home_channel for name in platforms}
         homes = {name: place.name or place.chat_id for name, place in places.items() if place}
-        model = label(services.get(Models).choose(services.profile).choice)
+        model = choice_label(services.get(ModelFactory).choose(services.profile).choice)
         about_model: Text = Phrase("Model: {model}", model=model)
-    except Refusal as refusal:
-        about_model = refusal.text
+    except UserError as error:
+        about_model = error.text
     gateway, dispatcher = Daemon(services).status(), Daemon(services, HostKind.DISPATCHER).status()
-    work = await services.db.read(workload) if services.db.path.exists() else {}
+    work = await services.db.read(queue_depths) if services.db.path.exists() else {}
     busy = ", ".join(f"{count} {queue}" for queue, count in work.items() if count)
     text = lines(
         Phrase("Talaria {version}, profile {name}, in {path}", version=VERSION, name=home.profile, path=str(home.path)),

@@ -1,5 +1,5 @@
-from core.chat.vocabulary import Role
 from core.commands.command import CommandContext, Reply, command
+from core.platforms.types import Role
 from gateway import VERSION
 
 

@@ -4,22 +4,22 @@ import csv
 from collections.abc import Iterator
 from typing import Any
 
-from core.refusal import Misuse
+from core.base.errors import UsageError
 
-Key = tuple[str, ...]
+KeyPath = tuple[str, ...]
 
-LONGEST_KEY = 16
+MAX_KEY_PARTS = 16
 
 
-def parse(dotted: str) -> Key:
+def parse(dotted: str) -> KeyPath:
     """A part that holds a dot goes in double quotes: `prices."gpt-5.5".input`."""
     parts = next(csv.reader([" ".join(dotted.split())[:1000]], delimiter="."), [])
-    if not (0 < len(parts) <= LONGEST_KEY and all(parts)):
-        raise Misuse("{key} is not a key. A key looks like model.default.", key=dotted[:100])
+    if not (0 < len(parts) <= MAX_KEY_PARTS and all(parts)):
+        raise UsageError("{key} is not a key. A key looks like model.default.", key=dotted[:100])
     return tuple(parts)
 
 
-def dotted(key: Key) -> str:
+def to_dotted(key: KeyPath) -> str:
     return ".".join(f'"{part}"' if "." in part else part for part in key)
 
 
@@ -29,14 +29,14 @@ def children(data: Any) -> dict[str, Any]:
     return data if isinstance(data, dict) else {}
 
 
-def get(data: Any, key: Key) -> Any:
+def get(data: Any, key: KeyPath) -> Any:
     """None if it is not there."""
     for part in key:
         data = children(data).get(part)
     return data
 
 
-def put(data: Any, key: Key, value: Any) -> Any:
+def put(data: Any, key: KeyPath, value: Any) -> Any:
     """A copy with this value at the key. None removes it, along with any section that it leaves empty."""
     if not key:
         return value
@@ -46,14 +46,16 @@ def put(data: Any, key: Key, value: Any) -> Any:
     after = put(before, key[1:], value)
     if isinstance(data, list):
         if not (key[0].isdecimal() and (at := int(key[0])) <= len(data)):
-            raise Misuse("{part} is no place in a list of {count}, which starts at 0.", part=key[0], count=len(data))
+            raise UsageError(
+                "{part} is no place in a list of {count}, which starts at 0.", part=key[0], count=len(data)
+            )
         return [*data[:at], *([] if after is None else [after]), *data[at + 1 :]]
     if after is None or (value is None and before and after == {}):
         return {name: item for name, item in data.items() if name != key[0]}
     return children(data) | {key[0]: after}
 
 
-def leaves(data: Any, key: Key = ()) -> Iterator[tuple[Key, Any]]:
+def leaves(data: Any, key: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
     """Every value that holds no others, with its key."""
     if not isinstance(data, dict | list | tuple):
         yield key, data
@@ -61,5 +63,5 @@ def leaves(data: Any, key: Key = ()) -> Iterator[tuple[Key, Any]]:
         yield from leaves(item, (*key, name))
 
 
-def is_under(key: Key, section: Key) -> bool:
+def is_under(key: KeyPath, section: KeyPath) -> bool:
     return key[: len(section)] == section

@@ -8,22 +8,22 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from core.files import expanded, replace_file
-from core.home import DEFAULT_PROFILE, Home, variable
-from core.refusal import BadConfig, Refusal
-from core.secrets import Secrets, names_a_secret
+from core.base.errors import ConfigError, UserError
+from core.base.files import expand_user, replace_file
+from core.base.home import DEFAULT_PROFILE, Home, get_env_variable
+from core.base.secrets import Secrets, is_secret_name
 from core.settings.profiles import Profile
-from core.storage.locks import lock_folder
+from core.storage.file_locks import lock_folder
 from gateway.config import files, keys
-from gateway.config.keys import Key
-from gateway.config.spellings import Data, plugin_names, respell
-from gateway.config.yaml_reading import parse_yaml
+from gateway.config.aliases import ConfigData, normalize_aliases, plugin_names
+from gateway.config.keys import KeyPath
+from gateway.config.yaml_parser import parse_yaml
 
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
 _PARAMETER = re.compile(r"(?:[?&]|^--)([\w-]+)=(?!\$\{)([^&#\s]+)")  # of an address, or of an MCP server's program
 
-Stamp = tuple[tuple[int, int, int] | None, ...]
-Changes = Mapping[str | Key, object]
+FileVersions = tuple[tuple[int, int, int] | None, ...]
+Changes = Mapping[str | KeyPath, object]
 Drafts = Mapping[Path, str]
 
 _NO_DRAFTS: Drafts = {}
@@ -31,101 +31,105 @@ _NO_DRAFTS: Drafts = {}
 
 def find_home(environ: Mapping[str, str], profile: str | None = None) -> Home:
     """The named profile's, else the active one's."""
-    root = expanded(environ.get("TALARIA_HOME") or "~/.talaria").absolute()
-    name = profile or variable(environ, "PROFILE") or files.read_text(root / "active_profile").strip()
-    return _existing(Home(root), name.lower() or DEFAULT_PROFILE)
+    root = expand_user(environ.get("TALARIA_HOME") or "~/.talaria").absolute()
+    name = profile or get_env_variable(environ, "PROFILE") or files.read_text(root / "active_profile").strip()
+    return _existing_profile_home(Home(root), name.lower() or DEFAULT_PROFILE)
 
 
 def hermes_home(environ: Mapping[str, str]) -> Path:
-    return expanded(environ.get("HERMES_HOME") or str(Path(environ.get("HOME") or Path.home(), ".hermes")))
+    return expand_user(environ.get("HERMES_HOME") or str(Path(environ.get("HOME") or Path.home(), ".hermes")))
 
 
-def _existing(home: Home, name: str) -> Home:
+def _existing_profile_home(home: Home, name: str) -> Home:
     if name != DEFAULT_PROFILE and name not in home.profiles():
         known = ", ".join(home.profiles())
-        raise Refusal("There is no profile named {name}. The profiles are: {known}.", name=name, known=known)
-    return home.of(name)
+        raise UserError("There is no profile named {name}. The profiles are: {known}.", name=name, known=known)
+    return home.for_profile(name)
 
 
 class ProfileFiles:
     def __init__(self, home: Home, environ: Mapping[str, str], secrets: Secrets) -> None:
         self._home, self._secrets = home, secrets
-        self._environ = {**environ, **credentials(environ)}
+        self._environ = {**environ, **_systemd_credentials(environ)}
         self._loaded: dict[str, Profile] = {}
-        self._stamps: dict[str, Stamp] = {}
-        self._found: dict[str, list[Path]] = {}  # the files of each last good reading
+        self._versions: dict[str, FileVersions] = {}
+        self._loaded_files: dict[str, list[Path]] = {}  # the files of each last good reading
 
     def get(self, name: str) -> Profile:
         if name not in self._loaded:
-            self._load(_existing(self._home, name))
+            self._load(_existing_profile_home(self._home, name))
         return self._loaded[name]
 
-    def peek(self, section: str, profile: str = "") -> Data:
-        home = self._home.of(profile or self._home.profile)
+    def read_raw_section(self, section: str, profile: str = "") -> ConfigData:
+        home = self._home.for_profile(profile or self._home.profile)
         config = self.config(home, self.env(home))
         return config[section] if isinstance(config.get(section), dict) else {}
 
     def refresh(self) -> list[str]:
         faults = []
         for name, profile in list(self._loaded.items()):
-            if _stamp(profile.home) == self._stamps[name]:
+            if _file_versions(profile.home) == self._versions[name]:
                 continue
             if name != self._home.profile and name not in self._home.profiles():
                 del self._loaded[name]
                 continue
             try:
-                self._load(profile.home, needing=self._found[name])
-            except BadConfig as error:
+                self._load(profile.home, required_files=self._loaded_files[name])
+            except ConfigError as error:
                 faults.append(str(error))
         return faults
 
     def edit(self, name: str, changes: Changes, variables: Mapping[str, str | None] | None = None) -> None:
-        home = _existing(self._home, name)
+        home = _existing_profile_home(self._home, name)
         home.create()
         with lock_folder(home.path):  # so that edits made at the same moment all last
-            drafts = self._drafts(home, changes, variables or {})
+            drafts = self._render_drafts(home, changes, variables or {})
             edited = self.read(home, drafts)
             for path, text in drafts.items():
                 if text != files.read_text(path):
                     replace_file(path, text)
-            self._stamps[name] = _stamp(home)
-            self._keep(edited)
+            self._versions[name] = _file_versions(home)
+            self._cache(edited)
 
-    def rehearse(self, home: Home, changes: Changes, variables: Mapping[str, str | None]) -> Profile:
+    def preview_edit(self, home: Home, changes: Changes, variables: Mapping[str, str | None]) -> Profile:
         """The profile as `edit` would leave it."""
-        return self.read(home, self._drafts(home, changes, variables))
+        return self.read(home, self._render_drafts(home, changes, variables))
 
     def env(self, home: Home, drafts: Drafts = _NO_DRAFTS) -> dict[str, str]:
-        return self._environ | files.parse_env(_text(home.env_file, drafts), home.env_file)
+        return self._environ | files.parse_env(_read_draft_or_file(home.env_file, drafts), home.env_file)
 
-    def config(self, home: Home, env: Mapping[str, str], drafts: Drafts = _NO_DRAFTS) -> Data:
+    def config(self, home: Home, env: Mapping[str, str], drafts: Drafts = _NO_DRAFTS) -> ConfigData:
         """In Talaria's spelling, and not yet validated."""
-        return respell(files.expand(parse_yaml(_text(home.config_file, drafts), home.config_file), env))
+        return normalize_aliases(
+            files.expand_variables(parse_yaml(_read_draft_or_file(home.config_file, drafts), home.config_file), env)
+        )
 
     def read(self, home: Home, drafts: Drafts = _NO_DRAFTS) -> Profile:
         """The profile as it is on disk, or as it would be with these texts for its files."""
-        from gateway.config.layers import settle  # commands that need no settings start faster without pydantic
-        from gateway.plugins import load_plugins
+        from gateway.config.loader import load_settings  # commands that need no settings start faster without pydantic
+        from gateway.config.plugins import load_plugins
 
         env = self.env(home, drafts)
         config = self.config(home, env, drafts)
-        self._secrets.add(_secrets_in([env, config], env))
+        self._secrets.add(_find_secrets([env, config], env))
         platforms, plugins = load_plugins(plugin_names(config))
-        return Profile(home, settle(config, env, home.config_file, platforms), env, platforms, plugins)
+        return Profile(home, load_settings(config, env, home.config_file, platforms), env, platforms, plugins)
 
-    def _drafts(self, home: Home, changes: Changes, variables: Mapping[str, str | None]) -> Drafts:
-        from gateway.config.editing import edited_config, edited_env
+    def _render_drafts(self, home: Home, changes: Changes, variables: Mapping[str, str | None]) -> Drafts:
+        from gateway.config.editing import render_config_edit, render_env_edit
 
         by_key = {keys.parse(key) if isinstance(key, str) else key: value for key, value in changes.items()}
         return {
-            home.config_file: edited_config(home.config_file, by_key),
-            home.env_file: edited_env(home.env_file, {**dict.fromkeys(self._overriding(home, by_key)), **variables}),
+            home.config_file: render_config_edit(home.config_file, by_key),
+            home.env_file: render_env_edit(
+                home.env_file, {**dict.fromkeys(self._overriding_variables(home, by_key)), **variables}
+            ),
         }
 
-    def _overriding(self, home: Home, changed: Iterable[Key]) -> Iterator[str]:
+    def _overriding_variables(self, home: Home, changed: Iterable[KeyPath]) -> Iterator[str]:
         """The variables in `.env` that would keep a change from taking effect."""
-        from gateway.config.layers import variable_keys
-        from gateway.plugins import load_plugins
+        from gateway.config.loader import variable_keys
+        from gateway.config.plugins import load_plugins
 
         options = [key for key in changed if key[0] == "platforms" and len(key) >= len(("platforms", "NAME", "option"))]
         if not options:
@@ -135,27 +139,29 @@ class ProfileFiles:
         for name, twin in variable_keys(env, platforms)[0].items():
             if any(keys.is_under(twin, key) for key in options):
                 if self._environ.get(name):
-                    raise Refusal("The environment variable {name} overrides that setting. Change it there.", name=name)
+                    raise UserError(
+                        "The environment variable {name} overrides that setting. Change it there.", name=name
+                    )
                 yield name
 
-    def _load(self, home: Home, needing: Iterable[Path] = ()) -> None:
+    def _load(self, home: Home, required_files: Iterable[Path] = ()) -> None:
         """A file that has gone, as one does while some editors save it, must not bring back the defaults."""
-        self._stamps[home.profile] = _stamp(home)
-        for path in needing:
+        self._versions[home.profile] = _file_versions(home)
+        for path in required_files:
             if not path.exists():
-                raise BadConfig("Cannot read {path}: {cause}.", path=str(path), cause=os.strerror(errno.ENOENT))
-        self._keep(self.read(home))
+                raise ConfigError("Cannot read {path}: {cause}.", path=str(path), cause=os.strerror(errno.ENOENT))
+        self._cache(self.read(home))
 
-    def _keep(self, profile: Profile) -> None:
+    def _cache(self, profile: Profile) -> None:
         self._loaded[profile.name] = profile
-        self._found[profile.name] = list(filter(Path.exists, (profile.home.config_file, profile.home.env_file)))
+        self._loaded_files[profile.name] = list(filter(Path.exists, (profile.home.config_file, profile.home.env_file)))
 
 
-def _text(path: Path, drafts: Drafts) -> str:
+def _read_draft_or_file(path: Path, drafts: Drafts) -> str:
     return drafts[path] if path in drafts else files.read_text(path)
 
 
-def _stamp(home: Home) -> Stamp:
+def _file_versions(home: Home) -> FileVersions:
     def of(path: Path) -> tuple[int, int, int] | None:
         try:
             status = os.stat(path)  # noqa: PTH116
@@ -166,7 +172,7 @@ def _stamp(home: Home) -> Stamp:
     return of(home.config_file), of(home.env_file)
 
 
-def credentials(environ: Mapping[str, str]) -> dict[str, str]:
+def _systemd_credentials(environ: Mapping[str, str]) -> dict[str, str]:
     """Each of systemd's `LoadCredential=NAME:…` files stands for the variable NAME."""
     folder = environ.get("CREDENTIALS_DIRECTORY", "")
     if not os.access(folder, os.R_OK):  # `ExecReload` is told of the folder, but not let in
@@ -174,18 +180,18 @@ def credentials(environ: Mapping[str, str]) -> dict[str, str]:
     return {file.name: files.read_text(file).strip() for file in Path(folder).glob("[A-Z]*")}
 
 
-def _secrets_in(value: Any, env: Mapping[str, str], name: str = "") -> Iterator[str]:
+def _find_secrets(value: Any, env: Mapping[str, str], name: str = "") -> Iterator[str]:
     match value:
         case dict():
             for key, item in value.items():
-                yield from _secrets_in(item, env, key)
+                yield from _find_secrets(item, env, key)
         case list():
             for before, item in pairwise([name, *value]):
-                yield from _secrets_in(item, env, str(before) if str(before).startswith("--") else name)
+                yield from _find_secrets(item, env, str(before) if str(before).startswith("--") else name)
         case str() if name == "key_env":
             yield env.get(value, "")
-        case str() | int() if names_a_secret(name) and not str(value).startswith("${"):
+        case str() | int() if is_secret_name(name) and not str(value).startswith("${"):
             yield str(value).removeprefix("Bearer ")
         case str():
             yield from _URL_PASSWORD.findall(value)
-            yield from (given for parameter, given in _PARAMETER.findall(value) if names_a_secret(parameter))
+            yield from (given for parameter, given in _PARAMETER.findall(value) if is_secret_name(parameter))

@@ -12,16 +12,16 @@ from pydantic.fields import FieldInfo
 from typing_extensions import is_typeddict
 
 from core.settings.profiles import Profile
-from gateway.config.keys import Key
-from gateway.config.layers import FileSettings
+from gateway.config.keys import KeyPath
+from gateway.config.loader import FileSettings
 
 ANY_NAME, ANY_INDEX = "NAME", "N"
 
 
 @dataclass(frozen=True)
 class Setting:
-    key: Key
-    kind: Any
+    key: KeyPath
+    annotation: Any
     owner: type[BaseModel] | None = None  # the class whose field it is; None for an entry of a mapping or a list
 
     @property
@@ -30,21 +30,21 @@ class Setting:
 
     @cached_property
     def children(self) -> dict[str, "Setting"]:
-        kind, container = self.kind, typing.get_origin(self.kind)
+        kind, container = self.annotation, typing.get_origin(self.annotation)
         if container in (dict, tuple, list):
             name, inner = (
                 (ANY_NAME, typing.get_args(kind)[1]) if container is dict else (ANY_INDEX, typing.get_args(kind)[0])
             )
-            return {name: Setting((*self.key, name), _bare(inner))}
+            return {name: Setting((*self.key, name), _unwrap_type(inner))}
         if is_typeddict(kind):
             return {name: Setting((*self.key, name), inner) for name, inner in kind.__annotations__.items()}
         if isinstance(kind, type) and issubclass(kind, BaseModel):
             fields = kind.model_fields.items()
-            return {name: Setting((*self.key, name), _bare(field.annotation), kind) for name, field in fields}
+            return {name: Setting((*self.key, name), _unwrap_type(field.annotation), kind) for name, field in fields}
         return {}
 
     def child(self, name: str) -> "Setting | None":
-        if self.kind is Any:
+        if self.annotation is Any:
             return self
         children = self.children
         return children.get(name) or children.get(ANY_INDEX if name.isdecimal() else "") or children.get(ANY_NAME)
@@ -64,16 +64,16 @@ def root_of(profile: Profile) -> Setting:
     return ROOT if settings_class is FileSettings else Setting((), settings_class)
 
 
-def find(key: Key, root: Setting = ROOT) -> Setting | None:
+def find(key: KeyPath, root: Setting = ROOT) -> Setting | None:
     setting: Setting | None = root
     for part in key:
         setting = setting and setting.child(part)
     return setting
 
 
-def _bare(kind: Any) -> Any:
+def _unwrap_type(kind: Any) -> Any:
     """Without `Annotated` and `| None`. Of a text or a section, the section."""
     origin, inner = typing.get_origin(kind), [each for each in typing.get_args(kind) if each is not types.NoneType]
     if origin is Annotated:
-        return _bare(inner[0])
-    return _bare(inner[-1]) if origin in (typing.Union, types.UnionType) else kind
+        return _unwrap_type(inner[0])
+    return _unwrap_type(inner[-1]) if origin in (typing.Union, types.UnionType) else kind

@@ -12,14 +12,16 @@ from pydantic.fields import FieldInfo
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource
 
 from gateway.config import keys
-from gateway.config.keys import Key
-from gateway.config.spellings import Data
+from gateway.config.aliases import ConfigData
+from gateway.config.keys import KeyPath
 
 
 class VariablesSource(PydanticBaseSettingsSource):
     """Settings from `.env` and the environment. `variables` maps each variable's name to the key that it sets."""
 
-    def __init__(self, settings_cls: type[BaseSettings], env: Mapping[str, str], variables: Mapping[str, Key]) -> None:
+    def __init__(
+        self, settings_cls: type[BaseSettings], env: Mapping[str, str], variables: Mapping[str, KeyPath]
+    ) -> None:
         super().__init__(settings_cls)
         self._env, self._variables = env, variables
 
@@ -30,7 +32,7 @@ class VariablesSource(PydanticBaseSettingsSource):
                 value = keys.put(value, key[1:], _decode(self._env[name]))
         return value, field_name, False
 
-    def __call__(self) -> Data:
+    def __call__(self) -> ConfigData:
         fields = self.settings_cls.model_fields
         found = (self.get_field_value(field, name) for name, field in fields.items())
         return {name: value for value, name, _ in found if value is not None}
@@ -39,14 +41,14 @@ class VariablesSource(PydanticBaseSettingsSource):
 class ConfigFileSource(PydanticBaseSettingsSource):
     """Settings from a parsed `config.yaml`. Unknown keys are kept, so that `config check` can name them."""
 
-    def __init__(self, settings_cls: type[BaseSettings], config: Data) -> None:
+    def __init__(self, settings_cls: type[BaseSettings], config: ConfigData) -> None:
         super().__init__(settings_cls)
-        self._config: Data = _without_empty_keys(config)
+        self._config: ConfigData = _without_empty_keys(config)
 
     def get_field_value(self, field: FieldInfo, field_name: str) -> tuple[Any, str, bool]:
         return self._config.get(field_name), field_name, False
 
-    def __call__(self) -> Data:
+    def __call__(self) -> ConfigData:
         return self._config
 
 

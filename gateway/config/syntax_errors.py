@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from core.refusal import BadConfig
+from core.base.errors import ConfigError
 
-ODD_SPACE = "a no-break or full-width space; type an ordinary one"
+UNICODE_SPACE_HINT = "a no-break or full-width space; type an ordinary one"
 
 
-def fault(path: Path, line: int, cause: str) -> BadConfig:
-    return BadConfig("{path}, line {line}: {cause}.", path=str(path), line=line, cause=cause)
+def line_error(path: Path, line: int, cause: str) -> ConfigError:
+    return ConfigError("{path}, line {line}: {cause}.", path=str(path), line=line, cause=cause)

@@ -2,10 +2,10 @@
 
 from collections.abc import Container, Iterator, Mapping
 
-from gateway.config.keys import Key
-from gateway.config.spellings import PLATFORM_KEYS
+from gateway.config.aliases import PLATFORM_KEY_ALIASES
+from gateway.config.keys import KeyPath
 
-GENERAL = {
+GENERAL_VARIABLES = {
     "GATEWAY_ALLOWED_USERS": ("allow_from",),
     "GATEWAY_ALLOW_ALL_USERS": ("allow_all_users",),
     "SESSION_IDLE_MINUTES": ("session_reset", "idle_minutes"),
@@ -21,18 +21,18 @@ GENERAL = {
 _HOME_CHANNEL = {"home_channel": "chat_id", "home_channel_name": "name", "home_channel_thread_id": "thread_id"}
 
 
-def platform_variables(env: Mapping[str, str], platform: str, options: Container[str]) -> Iterator[tuple[str, Key]]:
+def platform_variables(env: Mapping[str, str], platform: str, options: Container[str]) -> Iterator[tuple[str, KeyPath]]:
     """Each `PLATFORM_OPTION` that is set, with its key. These alone beat `config.yaml`."""
     for name, option in _with_prefix(env, platform):
         if option in _HOME_CHANNEL:
             if env.get(f"{platform.upper()}_HOME_CHANNEL"):
                 yield name, ("platforms", platform, "home_channel", _HOME_CHANNEL[option])
-        elif (option := PLATFORM_KEYS.get(option, option)) in options:
+        elif (option := PLATFORM_KEY_ALIASES.get(option, option)) in options:
             yield name, ("platforms", platform, option)
 
 
-def general_variables(env: Mapping[str, str], terminal_options: Container[str]) -> Iterator[tuple[str, Key]]:
-    yield from ((name, key) for name, key in GENERAL.items() if env.get(name))
+def general_variables(env: Mapping[str, str], terminal_options: Container[str]) -> Iterator[tuple[str, KeyPath]]:
+    yield from ((name, key) for name, key in GENERAL_VARIABLES.items() if env.get(name))
     yield from ((name, ("terminal", key)) for name, key in _with_prefix(env, "terminal") if key in terminal_options)
 
 

@@ -14,23 +14,23 @@ from ruamel.yaml.anchor import Anchor
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
-from core.refusal import BadConfig, Refusal
-from gateway.config import files, keys, yaml_reading
-from gateway.config.keys import Key
+from core.base.errors import ConfigError, UserError
+from gateway.config import files, keys, yaml_parser
+from gateway.config.keys import KeyPath
 from gateway.config.yaml_lines import SourceLines
-from gateway.config.yaml_reading import parse_yaml
+from gateway.config.yaml_parser import parse_yaml
 
 _MAP_TAG, _SEQUENCE_TAG = "tag:yaml.org,2002:map", "tag:yaml.org,2002:seq"
 _NESTED_KEY = re.compile(r"^[^\s-].*:(?: +[#&].*)?\n( +)[^\s-]", re.MULTILINE)
 _FIRST_LIST_ITEM = re.compile(r"^( *)[^\s-].*:(?: +[#&].*)?\n\1( *)(- +)", re.MULTILINE)
 
 
-class Document:
+class YamlDocument:
     def __init__(self, text: str, path: Path) -> None:
         self.text, self._path = text, path
         self.data = parse_yaml(text, path)
 
-    def put(self, key: Key, value: Any) -> "Document":
+    def put(self, key: KeyPath, value: Any) -> "YamlDocument":
         """Return a copy with `value` at `key`, as `keys.put` does. Refuses an edit that does not read back."""
         wanted = keys.put(self.data, key, value)
         if _is_same(self.data, wanted):
@@ -38,12 +38,12 @@ class Document:
         source = SourceLines(self.text)
         try:
             before, after = (_rewrite(source.content, self.data, data) for data in (self.data, wanted))
-            edited = Document(source.with_change(before, after), self._path)
+            edited = YamlDocument(source.with_change(before, after), self._path)
             if self._parse(before) == self.data and self._parse(after) == edited.data:
                 return edited
-        except (YAMLError, BadConfig):
+        except (YAMLError, ConfigError):
             pass
-        raise Refusal("{key} cannot be changed safely here. Use `talaria config edit`.", key=keys.dotted(key))
+        raise UserError("{key} cannot be changed safely here. Use `talaria config edit`.", key=keys.to_dotted(key))
 
     def _parse(self, text: str) -> dict[str, Any]:
         return parse_yaml(text, self._path)
@@ -82,7 +82,7 @@ def _writer_like(text: str) -> YAML:
     dash_offset, dash_width = (len(list_item[2]), len(list_item[3])) if list_item else (indent, 2)
     writer = YAML()
     writer.indent(mapping=indent, sequence=dash_offset + dash_width, offset=dash_offset)
-    writer.width = files.LARGEST_FILE
+    writer.width = files.MAX_FILE_BYTES
     return writer
 
 
@@ -150,7 +150,7 @@ def _new_node(value: Any) -> Node:
         node = YAML().representer.represent_data(value)
         if isinstance(value, str) and not value.isprintable():
             node.style = '"'  # other styles would spread it over several lines
-        elif isinstance(value, str) and yaml_reading.needs_quotes(value):
+        elif isinstance(value, str) and yaml_parser.needs_quotes(value):
             node.style = "'"
     return node
 

@@ -8,45 +8,45 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from core.board import attachments
-from core.board.cards import DEFAULT_BOARD, STATUSES
-from core.board.drafts import GOAL_TURNS
-from core.board.folders import Folders
-from core.board.swarm import BLACKBOARD
-from core.storage.portable import Store, Tx, assignments, first, insert
-from core.text import Phrase, Text
+from core.base.text import Phrase, Text
+from core.kanban.cards import attachments
+from core.kanban.cards.card import DEFAULT_BOARD, STATUSES
+from core.kanban.cards.creation import DEFAULT_GOAL_TURNS
+from core.kanban.folders import BoardFolders
+from core.kanban.swarm import BLACKBOARD_PREFIX
+from core.storage.dialect import AsyncTx, SqlStore, assignments_sql, fetch_value, insert
 from gateway.hermes import files
-from gateway.hermes.move import (
+from gateway.hermes.migration import (
     CHANGED_HERE,
-    Marks,
-    Move,
-    Record,
-    Verdict,
-    decoded,
-    judge,
-    recall_all,
-    remember,
-    rows_of,
+    Fingerprints,
+    HermesRecord,
+    ImportDecision,
+    Migration,
+    decide_import,
+    decode_json,
+    load_all_fingerprints,
+    read_rows,
+    save_fingerprints,
 )
-from gateway.hermes.origins import address_of
+from gateway.hermes.origins import parse_address
 
-_AS_THEY_ARE = (
+_COPIED_COLUMNS = (
     *("title", "body", "assignee", "tenant", "workspace_path", "branch_name", "project_id", "created_by", "created_at"),
     *("started_at", "completed_at", "result", "max_retries", "session_id", "workflow_template_id", "current_step_key"),
     *("idempotency_key", "model_override"),
 )
-_NUMBERED = {
+_NUMBERED_TABLES = {
     "attempts": "task_runs",
     "comments": "task_comments",
     "events": "task_events",
     "attachments": "task_attachments",
 }
 _ID = re.compile(r"[\w-]{1,64}")  # it names a folder
-_PARKING = ("blocked", "scheduled", "gave_up", "block_loop_detected", "dependency_wait")
+_BLOCKING_EVENTS = ("blocked", "scheduled", "gave_up", "block_loop_detected", "dependency_wait")
 
 
-async def bring(move: Move, store: Store, *, is_postgres: bool) -> None:
-    theirs = Folders(move.source)
+async def import_boards(move: Migration, store: SqlStore, *, is_postgres: bool) -> None:
+    theirs = BoardFolders(move.source)
     others = sorted(path.parent.name for path in move.source.glob("kanban/boards/*/kanban.db"))
     for slug in dict.fromkeys([DEFAULT_BOARD, *others]):
         folder = theirs.of(slug).relative_to(move.source)
@@ -54,103 +54,116 @@ async def bring(move: Move, store: Store, *, is_postgres: bool) -> None:
         if not (move.source / name).exists():
             continue
         facts = move.read_json(f"kanban/boards/{slug}/board.json")
-        earlier = await move.services.db.read(lambda tx: (recall_all(tx, "card"), recall_all(tx, "board")))
-        with move.database(name) as source:
-            board = _Board(move, source, slug, facts, *earlier, is_postgres)
+        earlier = await move.services.db.read(
+            lambda tx: (load_all_fingerprints(tx, "card"), load_all_fingerprints(tx, "board"))
+        )
+        with move.open_database(name) as source:
+            board = _BoardImporter(move, source, slug, facts, *earlier, is_postgres)
             result = await store.write(board.write)
-        await move.services.db.write(partial(remember, kind="card", marks=result.marks))
-        await move.services.db.write(partial(remember, kind="board", marks={slug: Marks("", "")}))
-        move.report.brought.update(cards=len(result.marks), boards=int(slug not in earlier[1]))
-        move.report.left.extend(result.left)
+        await move.services.db.write(partial(save_fingerprints, kind="card", fingerprints=result.fingerprints))
+        await move.services.db.write(
+            partial(save_fingerprints, kind="board", fingerprints={slug: Fingerprints("", "")})
+        )
+        move.report.imported.update(cards=len(result.fingerprints), boards=int(slug not in earlier[1]))
+        move.report.skipped.extend(result.skipped)
         for part in ("workspaces", "logs"):
-            await files.place(move, files.tree(move, folder / part))
+            await files.copy_files(move, files.walk_folder(move, folder / part))
     if theirs.current in others:
-        await files.place(move, [("kanban/current", f"{theirs.current}\n".encode())])
+        await files.copy_files(move, [("kanban/current", f"{theirs.current}\n".encode())])
     for removed in sorted(move.source.glob("kanban/boards/_archived/*")):
-        move.leave(removed.relative_to(move.source), Phrase("That board was removed in Hermes."))
+        move.report_skipped(removed.relative_to(move.source), Phrase("That board was removed in Hermes."))
 
 
 @dataclass
 class _Result:
-    marks: dict[str, Marks] = field(default_factory=dict)
-    left: list[tuple[str, Text]] = field(default_factory=list)
+    fingerprints: dict[str, Fingerprints] = field(default_factory=dict)
+    skipped: list[tuple[str, Text]] = field(default_factory=list)
 
 
 @dataclass
-class _Board:
+class _BoardImporter:
     """`write` may be run again after a deadlock, so it changes nothing but its transaction."""
 
-    move: Move
+    move: Migration
     source: sqlite3.Connection
     slug: str
-    facts: Record
-    known_cards: dict[str, Marks]
-    known_boards: dict[str, Marks]
+    metadata: HermesRecord
+    known_cards: dict[str, Fingerprints]
+    known_boards: dict[str, Fingerprints]
     is_postgres: bool
 
-    async def write(self, tx: Tx) -> _Result:
+    async def write(self, tx: AsyncTx) -> _Result:
         result = _Result()
         if self.slug not in self.known_boards:
             await self._write_board(tx)
-        elif not await first(tx, "SELECT 1 FROM boards WHERE slug = $1", self.slug):
-            return _Result(left=[(f"board {self.slug}", CHANGED_HERE)])
-        for table in _NUMBERED:
-            await tx.freeze(table)
+        elif not await fetch_value(tx, "SELECT 1 FROM boards WHERE slug = $1", self.slug):
+            return _Result(skipped=[(f"board {self.slug}", CHANGED_HERE)])
+        for table in _NUMBERED_TABLES:
+            await tx.lock_table(table)
         cards = await self._write_cards(tx, result)
-        shifts = {table: await self._shift(tx, table, cards) for table in _NUMBERED}
+        shifts = {table: await self._id_offset(tx, table, cards) for table in _NUMBERED_TABLES}
         await self._write_history(tx, cards, shifts)
         await self._write_attachments(tx, cards, shifts["attachments"], result)
-        await self._write_ties(tx, cards, shifts["events"])
-        for table in _NUMBERED if self.is_postgres else ():
+        await self._write_links_and_subscriptions(tx, cards, shifts["events"])
+        for table in _NUMBERED_TABLES if self.is_postgres else ():
             sequence = f"pg_get_serial_sequence('{table}', 'id')"
             await tx.all(f"SELECT setval({sequence}, greatest(max(id), nextval({sequence}))) FROM {table}")
-        result.marks = {card: Marks(theirs, await _mark(tx, card) or "") for card, theirs in cards.items()}
-        tx.news = bool(cards)
+        result.fingerprints = {
+            card: Fingerprints(theirs, await _fingerprint(tx, card) or "") for card, theirs in cards.items()
+        }
+        tx.notify_on_commit = bool(cards)
         return result
 
-    async def _write_board(self, tx: Tx) -> None:
-        words = {key: str(self.facts.get(key) or "") for key in ("description", "icon", "color")}
-        values = words | {key: self.facts.get(key) for key in ("default_workdir", "created_at")}
-        values |= {"name": self.facts.get("name") or self.slug.title(), "archived": bool(self.facts.get("archived"))}
+    async def _write_board(self, tx: AsyncTx) -> None:
+        words = {key: str(self.metadata.get(key) or "") for key in ("description", "icon", "color")}
+        values = words | {key: self.metadata.get(key) for key in ("default_workdir", "created_at")}
+        values |= {
+            "name": self.metadata.get("name") or self.slug.title(),
+            "archived": bool(self.metadata.get("archived")),
+        }
         await insert(tx, "boards", "ON CONFLICT DO NOTHING", slug=self.slug, **values)
-        if self.slug == DEFAULT_BOARD and self.facts:
-            query = f"UPDATE boards SET {assignments(values)} WHERE slug = $1 AND name = 'Default'"
+        if self.slug == DEFAULT_BOARD and self.metadata:
+            query = f"UPDATE boards SET {assignments_sql(values)} WHERE slug = $1 AND name = 'Default'"
             await tx.run(f"{query} AND default_workdir IS NULL", self.slug, *values.values())
 
-    async def _write_cards(self, tx: Tx, result: _Result) -> dict[str, str]:
+    async def _write_cards(self, tx: AsyncTx, result: _Result) -> dict[str, str]:
         """Those that were written, each with its mark in Hermes."""
-        written, extras = {}, self._extras()
-        for task in rows_of(self.source, "tasks"):
+        written, extras = {}, self._derived_columns()
+        for task in read_rows(self.source, "tasks"):
             card, extra = task["id"], extras[task["id"]]
-            theirs, ours = f"{self.slug} {task['status']} {extra.pop('last_event', 0)}", await _mark(tx, card)
-            verdict = judge(self.known_cards.get(card), theirs, ours)
-            if verdict is Verdict.KEEP_OURS or (
-                ours and verdict is Verdict.BRING and not ours.startswith(f"{self.slug} ")
+            theirs, ours = f"{self.slug} {task['status']} {extra.pop('last_event', 0)}", await _fingerprint(tx, card)
+            verdict = decide_import(self.known_cards.get(card), theirs, ours)
+            if verdict is ImportDecision.KEEP_OURS or (
+                ours and verdict is ImportDecision.IMPORT and not ours.startswith(f"{self.slug} ")
             ):
-                result.left.append((f"card {card}", CHANGED_HERE))
+                result.skipped.append((f"card {card}", CHANGED_HERE))
             elif task["status"] not in STATUSES or not _ID.fullmatch(card):
-                result.left.append((f"card {card}", Phrase("Its id or its status is not valid.")))
-            elif verdict is Verdict.BRING:
-                values = self._card(task, extra)
+                result.skipped.append((f"card {card}", Phrase("Its id or its status is not valid.")))
+            elif verdict is ImportDecision.IMPORT:
+                values = self._card_columns(task, extra)
                 if ours:
-                    await _clear(tx, card)
-                    await tx.run(f"UPDATE cards SET {assignments(values)} WHERE id = $1", card, *values.values())
+                    await _delete_related_rows(tx, card)
+                    await tx.run(f"UPDATE cards SET {assignments_sql(values)} WHERE id = $1", card, *values.values())
                 else:
                     await insert(tx, "cards", id=card, board=self.slug, **values)
                 written[card] = theirs
                 self.move.progress(Phrase("Board {slug}: {count} cards…", slug=self.slug, count=len(written)))
         return written
 
-    def _extras(self) -> defaultdict[str, Record]:
+    def _derived_columns(self) -> defaultdict[str, HermesRecord]:
         """What Talaria keeps on a card, and Hermes only in its events, comments and subscriptions."""
-        extras = defaultdict[str, Record](dict)
-        for event in rows_of(self.source, "task_events"):
+        extras = defaultdict[str, HermesRecord](dict)
+        for event in read_rows(self.source, "task_events"):
             extra = extras[event["task_id"]]
             extra |= {"last_event": event["id"], "since": event["created_at"]}
-            if event["kind"] in _PARKING:
-                extra |= {"parked_by": event["kind"], "reason": (decoded(event["payload"]) or {}).get("reason")}
-        for comment in rows_of(self.source, "task_comments"):
-            note = decoded(comment["body"].removeprefix(BLACKBOARD)) if comment["body"].startswith(BLACKBOARD) else None
+            if event["kind"] in _BLOCKING_EVENTS:
+                extra |= {"parked_by": event["kind"], "reason": (decode_json(event["payload"]) or {}).get("reason")}
+        for comment in read_rows(self.source, "task_comments"):
+            note = (
+                decode_json(comment["body"].removeprefix(BLACKBOARD_PREFIX))
+                if comment["body"].startswith(BLACKBOARD_PREFIX)
+                else None
+            )
             if (
                 isinstance(note, dict)
                 and note.get("key") == "topology"
@@ -158,23 +171,23 @@ class _Board:
             ):
                 for step in (*swarm.get("worker_ids", ()), swarm.get("verifier_id"), swarm.get("synthesizer_id")):
                     extras[str(step)] |= {"plan": comment["task_id"], "gated": step == swarm.get("verifier_id")}
-        for follower in rows_of(self.source, "kanban_notify_subs"):
-            to, extra = address_of(follower), extras[follower["task_id"]]
+        for follower in read_rows(self.source, "kanban_notify_subs"):
+            to, extra = parse_address(follower), extras[follower["task_id"]]
             extra.setdefault("chat", f"{to.platform}:{to.chat}")
             extra["direct"] = extra.get("direct", True) and to.direct
         return extras
 
-    def _card(self, task: Record, extra: Record) -> Record:
+    def _card_columns(self, task: HermesRecord, extra: HermesRecord) -> HermesRecord:
         status = "ready" if task["status"] == "running" else task["status"]
         parked_by = extra.get("parked_by") if status in ("blocked", "scheduled", "triage") else None
         error = task.get("last_failure_error") or task.get("last_spawn_error")
-        values = {name: task.get(name) for name in _AS_THEY_ARE} | {
+        values = {name: task.get(name) for name in _COPIED_COLUMNS} | {
             "status": status,
             "priority": task.get("priority") or 0,
             "workspace_kind": task.get("workspace_kind") or "scratch",
-            "skills": json.dumps(decoded(task.get("skills")) or []),
+            "skills": json.dumps(decode_json(task.get("skills")) or []),
             "max_runtime": task.get("max_runtime_seconds"),
-            "goal_turns": (task.get("goal_max_turns") or GOAL_TURNS) if task.get("goal_mode") else None,
+            "goal_turns": (task.get("goal_max_turns") or DEFAULT_GOAL_TURNS) if task.get("goal_mode") else None,
             "since": task["completed_at"] or extra.get("since") or task["created_at"],
             "failures": task.get("consecutive_failures") or task.get("spawn_failures") or 0,
             "reason": (parked_by and extra["reason"]) or error,
@@ -183,23 +196,23 @@ class _Board:
             "held": status == "triage" and parked_by == "block_loop_detected",
         }
         if values["workspace_kind"] == "scratch" and values["workspace_path"]:
-            values["workspace_path"] = str(Folders(self.move.home.root).workspaces(self.slug) / task["id"])
+            values["workspace_path"] = str(BoardFolders(self.move.home.root).workspaces(self.slug) / task["id"])
         defaults = {"plan": None, "gated": False, "chat": "", "direct": True}
         return values | {key: extra.get(key, default) for key, default in defaults.items()}
 
-    def _rows(self, table: str, cards: dict[str, str]) -> "filter[Record]":
-        return filter(lambda row: row["task_id"] in cards, rows_of(self.source, table))
+    def _rows(self, table: str, cards: dict[str, str]) -> "filter[HermesRecord]":
+        return filter(lambda row: row["task_id"] in cards, read_rows(self.source, table))
 
-    async def _shift(self, tx: Tx, table: str, cards: dict[str, str]) -> int:
+    async def _id_offset(self, tx: AsyncTx, table: str, cards: dict[str, str]) -> int:
         """What to add to Hermes's ids. Nothing, unless another board has them."""
-        lowest = next(self._rows(_NUMBERED[table], cards), {"id": 1})["id"]
-        return int(max(0, await first(tx, f"SELECT coalesce(max(id), 0) FROM {table}") + 1 - lowest))
+        lowest = next(self._rows(_NUMBERED_TABLES[table], cards), {"id": 1})["id"]
+        return int(max(0, await fetch_value(tx, f"SELECT coalesce(max(id), 0) FROM {table}") + 1 - lowest))
 
-    async def _write_history(self, tx: Tx, cards: dict[str, str], shifts: dict[str, int]) -> None:
+    async def _write_history(self, tx: AsyncTx, cards: dict[str, str], shifts: dict[str, int]) -> None:
         for run in self._rows("task_runs", cards):
             values = {key: run.get(key) for key in ("profile", "step_key", "summary", "error", "worker_pid")}
             values |= {"id": run["id"] + shifts["attempts"], "card": run["task_id"], "started_at": run["started_at"]}
-            values |= {"metadata": _json(run["metadata"]), "heartbeat_at": run.get("last_heartbeat_at")}
+            values |= {"metadata": _valid_json(run["metadata"]), "heartbeat_at": run.get("last_heartbeat_at")}
             ending = {"outcome": run["outcome"] or run["status"], "ended_at": run["ended_at"]}
             if run["ended_at"] is None:
                 ending = {"outcome": "reclaimed", "ended_at": int(tx.now), "worker_pid": None}
@@ -208,45 +221,49 @@ class _Board:
             values = {key: comment[key] for key in ("author", "body", "created_at")}
             await insert(tx, "comments", id=comment["id"] + shifts["comments"], card=comment["task_id"], **values)
         for event in self._rows("task_events", cards):
-            values = {"kind": event["kind"], "payload": _json(event["payload"]), "created_at": event["created_at"]}
+            values = {
+                "kind": event["kind"],
+                "payload": _valid_json(event["payload"]),
+                "created_at": event["created_at"],
+            }
             values["attempt"] = event.get("run_id") and event["run_id"] + shifts["attempts"]
             await insert(tx, "events", id=event["id"] + shifts["events"], card=event["task_id"], **values)
 
-    async def _write_attachments(self, tx: Tx, cards: dict[str, str], shift: int, result: _Result) -> None:
+    async def _write_attachments(self, tx: AsyncTx, cards: dict[str, str], shift: int, result: _Result) -> None:
         for row in self._rows("task_attachments", cards):
             name = Path(row["stored_path"]).name
-            path = Folders(self.move.source).attachments(self.slug, row["task_id"]) / name
-            if not path.is_file() or path.stat().st_size > attachments.LARGEST:
-                result.left.append((str(path), Phrase("That attachment is missing, or larger than 25 MiB.")))
+            path = BoardFolders(self.move.source).attachments(self.slug, row["task_id"]) / name
+            if not path.is_file() or path.stat().st_size > attachments.MAX_ATTACHMENT_BYTES:
+                result.skipped.append((str(path), Phrase("That attachment is missing, or larger than 25 MiB.")))
                 continue
             values = {key: row[key] for key in ("content_type", "uploaded_by", "created_at")}
             values |= {"id": row["id"] + shift, "card": row["task_id"], "filename": name, "size": path.stat().st_size}
             await insert(tx, "attachments", "ON CONFLICT DO NOTHING RETURNING id", content=path.read_bytes(), **values)
 
-    async def _write_ties(self, tx: Tx, cards: dict[str, str], shift: int) -> None:
+    async def _write_links_and_subscriptions(self, tx: AsyncTx, cards: dict[str, str], shift: int) -> None:
         query = "INSERT INTO links SELECT id, $2 FROM cards WHERE id = $1 AND board = $3 ON CONFLICT DO NOTHING"
-        for link in rows_of(self.source, "task_links"):
+        for link in read_rows(self.source, "task_links"):
             if link["child_id"] in cards:
                 await tx.run(query, link["parent_id"], link["child_id"], self.slug)
         for row in self._rows("kanban_notify_subs", cards):
-            to = address_of(row)
+            to = parse_address(row)
             values = {key: row.get(key) for key in ("user_id", "notifier_profile", "created_at")}
             values |= {"platform": to.platform, "chat": to.chat, "thread": to.thread, "direct": to.direct}
             values["last_event_id"] = row["last_event_id"] and row["last_event_id"] + shift
             await insert(tx, "subscriptions", "ON CONFLICT DO NOTHING", card=row["task_id"], **values)
 
 
-async def _mark(tx: Tx, card: str) -> str | None:
+async def _fingerprint(tx: AsyncTx, card: str) -> str | None:
     query = "SELECT board, status, (SELECT max(id) FROM events WHERE card = $1) FROM cards WHERE id = $1"
     return next((" ".join(map(str, row)) for row in await tx.all(query, card)), None)
 
 
-async def _clear(tx: Tx, card: str) -> None:
-    for table in _NUMBERED:
+async def _delete_related_rows(tx: AsyncTx, card: str) -> None:
+    for table in _NUMBERED_TABLES:
         await tx.run(f"DELETE FROM {table} WHERE card = $1", card)
     await tx.run("DELETE FROM subscriptions WHERE card = $1", card)
     await tx.run("DELETE FROM links WHERE child = $1", card)
 
 
-def _json(column: str | None) -> str | None:
-    return None if decoded(column) is None else column
+def _valid_json(column: str | None) -> str | None:
+    return None if decode_json(column) is None else column

@@ -5,48 +5,52 @@ from collections import defaultdict
 from pathlib import Path
 
 from core.agent import memory
-from core.agent.memory import Fact, Store, Target
-from core.chat import access
-from core.chat.vocabulary import OPERATOR, Caller, Role
-from core.refusal import Refusal
-from core.text import Phrase, code
+from core.agent.memory import Fact, MemoryFile, MemoryTarget
+from core.base.errors import UserError
+from core.base.text import Phrase, code
+from core.platforms.types import OPERATOR, Caller, Role
+from core.sessions import authorization
 from gateway.hermes import files
-from gateway.hermes.history import calls_in
-from gateway.hermes.move import Move, decoded, has_table, unreadable
-from gateway.hermes.origins import Origins, Place
+from gateway.hermes.migration import Migration, decode_json, has_table, unreadable_reason
+from gateway.hermes.origins import SessionOrigin, SessionOrigins
+from gateway.hermes.sessions import parse_tool_calls
 
-_FILES: dict[Target, str] = {"memory": "memories/MEMORY.md", "user": "memories/USER.md"}
-_UNKNOWN = Place(OPERATOR.id, direct=True)
+_FILES: dict[MemoryTarget, str] = {"memory": "memories/MEMORY.md", "user": "memories/USER.md"}
+_UNKNOWN_ORIGIN = SessionOrigin(OPERATOR.id, direct=True)
 
 
-async def bring(move: Move, state: sqlite3.Connection, origins: Origins) -> None:
-    entries = {target: _entries(move, name) for target, name in _FILES.items()}
+async def import_memories(move: Migration, state: sqlite3.Connection, origins: SessionOrigins) -> None:
+    entries = {target: _read_facts(move, name) for target, name in _FILES.items()}
     if entries["user"]:
-        await _name_the_owner(move)
-    learnt = _where_learnt(state, origins, {text for texts in entries.values() for text in texts})
-    profile, stores = move.services.profile, defaultdict[Store, list[Fact]](list)
+        await _set_memory_owner(move)
+    learnt = _find_fact_origins(state, origins, {text for texts in entries.values() for text in texts})
+    profile, stores = move.services.profile, defaultdict[MemoryFile, list[Fact]](list)
     for target, texts in entries.items():
         for text in texts:
-            place = learnt.get(text, _UNKNOWN)
+            place = learnt.get(text, _UNKNOWN_ORIGIN)
             person = OPERATOR if place.is_shared else Caller(place.owner, "", Role.ADMIN)
-            stores[memory.store(profile, person, target, in_private=True)].append(Fact(text, place.direct))
-    named = {str(store.path.relative_to(profile.home.path)): store.text_of(facts) for store, facts in stores.items()}
-    await files.place(move, [(name, text.encode()) for name, text in named.items()])
+            stores[memory.file_for(profile, person, target, in_private=True)].append(Fact(text, place.direct))
+    named = {str(store.path.relative_to(profile.home.path)): store.serialize(facts) for store, facts in stores.items()}
+    await files.copy_files(move, [(name, text.encode()) for name, text in named.items()])
 
 
-def _entries(move: Move, name: str) -> list[str]:
+def _read_facts(move: Migration, name: str) -> list[str]:
     try:
-        return [fact.text for fact in Store(Path(move.source, name), 0, True, False).facts()]
-    except Refusal as refusal:
-        move.leave(name, unreadable(refusal))
+        return [fact.text for fact in MemoryFile(Path(move.source, name), 0, True, False).facts()]
+    except UserError as error:
+        move.report_skipped(name, unreadable_reason(error))
         return []
 
 
-async def _name_the_owner(move: Move) -> None:
+async def _set_memory_owner(move: Migration) -> None:
     settings = move.services.profile.settings
     if settings.memory.owner:
         return
-    admins = {name: access.admins(settings, name, direct=True) for name, on in settings.platforms.items() if on.is_on}
+    admins = {
+        name: authorization.admin_ids(settings, name, direct=True)
+        for name, on in settings.platforms.items()
+        if on.is_active
+    }
     key = code("memory.owner")
     owner = [f"{name}:{user}" for name, users in admins.items() if len(users) == 1 for user in users]
     if owner and await files.edit_config(move, "memory.owner", owner):
@@ -56,16 +60,16 @@ async def _name_the_owner(move: Move) -> None:
     move.report.notes.append(note)
 
 
-def _where_learnt(state: sqlite3.Connection, origins: Origins, texts: set[str]) -> dict[str, Place]:
+def _find_fact_origins(state: sqlite3.Connection, origins: SessionOrigins, texts: set[str]) -> dict[str, SessionOrigin]:
     """The first session in which each was saved."""
-    found: dict[str, Place] = {}
+    found: dict[str, SessionOrigin] = {}
     query = """SELECT tool_calls, s.* FROM messages m JOIN sessions s ON s.id = session_id
         WHERE instr(tool_calls, '"memory"') ORDER BY m.id"""
     for row in state.execute(query) if texts and has_table(state, "messages") else ():
-        for call in calls_in(row):
-            if call.name == "memory" and isinstance(arguments := decoded(call.arguments), dict):
+        for call in parse_tool_calls(row):
+            if call.name == "memory" and isinstance(arguments := decode_json(call.arguments), dict):
                 steps = arguments.get("operations")
                 for step in steps if isinstance(steps, list) else [arguments]:
                     if isinstance(step, dict) and (text := str(step.get("content")).strip()) in texts:
-                        found.setdefault(text, origins.place_of(row))
+                        found.setdefault(text, origins.resolve(row))
     return found

@@ -1,15 +1,15 @@
 """The files that are made from the definitions. `python -m gateway.reference` writes them."""
 
-from core.host import HostKind
-from gateway import units
+from core.base.host import HostKind
 from gateway.reference import commands, settings
+from gateway.service import units
 
 
-def generated() -> dict[str, str]:
+def generate_files() -> dict[str, str]:
     """Each file's text, by its path in the project."""
     return {
-        "config.example.yaml": settings.example(),
-        "docs/commands.md": commands.page(),
-        "docs/configuration.md": settings.page(),
+        "config.example.yaml": settings.render_example(),
+        "docs/commands.md": commands.render_page(),
+        "docs/configuration.md": settings.render_page(),
         "systemd/talaria-dispatcher@.service": units.template(HostKind.DISPATCHER),
     }

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from gateway.reference import generated
+from gateway.reference import generate_files
 
-for name, text in generated().items():
+for name, text in generate_files().items():
     (Path(__file__).parents[2] / name).write_text(text, encoding="utf-8")

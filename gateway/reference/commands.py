@@ -3,14 +3,14 @@
 import inspect
 from itertools import groupby
 
-from core.chat.vocabulary import Role
 from core.commands.command import Command, Surface
 from core.commands.grammar import grammar_of
-from core.commands.registry import Registry
-from gateway.reference.tables import NOTICE, table
+from core.commands.registry import CommandRegistry
+from core.platforms.types import Role
+from gateway.reference.tables import GENERATED_NOTICE, render_table
 from gateway.wiring import Wiring
 
-_OPENING = f"""<!-- {NOTICE} -->
+_INTRODUCTION = f"""<!-- {GENERATED_NOTICE} -->
 
 # Commands
 
@@ -18,21 +18,21 @@ In a chat a command is `/NAME`. In the terminal it is `talaria [-p PROFILE] NAME
 Every command takes `--help` and `--json`. In names, case does not matter, and `_` may stand for `-`.
 
 The exit code is 0 for success, 1 for a refusal or a failure, 2 for bad usage and 78 for a fault in the settings."""
-_WHERE = {Surface.CHAT: "chat", Surface.CLI: "terminal", Surface.BOTH: "both"}
+_SURFACE_NAMES = {Surface.CHAT: "chat", Surface.CLI: "terminal", Surface.BOTH: "both"}
 
 
-def page() -> str:
-    registry = Registry(Wiring.command_packages)
+def render_page() -> str:
+    registry = CommandRegistry(Wiring.command_packages)
     commands = {each for surface in Surface for each in registry.all(surface) if not each.hidden}
     ordered = sorted(commands, key=lambda each: (each.path.split(), each.on.value))
     families = {name: list(members) for name, members in groupby(ordered, lambda each: each.path.split()[0])}
     large = {name: members for name, members in families.items() if " " in members[-1].path}
     sections = {"One-word commands": [each for each in ordered if each.path not in large and " " not in each.path]}
     tables = (
-        f"## {name}\n\n{table(('Command', 'Where', 'Who', 'What it does'), map(_row, members))}"
+        f"## {name}\n\n{render_table(('Command', 'Where', 'Who', 'What it does'), map(_row, members))}"
         for name, members in (sections | large).items()
     )
-    return "\n\n".join((_OPENING, *tables)) + "\n"
+    return "\n\n".join((_INTRODUCTION, *tables)) + "\n"
 
 
 def _row(command: Command) -> tuple[str, ...]:
@@ -45,4 +45,9 @@ def _row(command: Command) -> tuple[str, ...]:
             spellings = (each.usage if each.is_required else each.usage[1:-1], *each.arg.flags)
             notes.append(f"<br>`{'`, `'.join(spellings)}` {each.arg.help}")
     usage = f"{command.path} {grammar.short_usage}".strip()
-    return f"`{usage}`", _WHERE[command.on], "admins" if command.role is Role.ADMIN else "anyone", " ".join(notes)
+    return (
+        f"`{usage}`",
+        _SURFACE_NAMES[command.on],
+        "admins" if command.role is Role.ADMIN else "anyone",
+        " ".join(notes),
+    )

@@ -15,16 +15,16 @@ from pydantic_core import to_jsonable_python
 
 from core.models.providers import PROVIDERS
 from core.settings.platforms import PlatformSettings
-from gateway.config import files, keys, schema, yaml_reading
-from gateway.config.keys import Key
+from gateway.config import files, keys, schema, yaml_parser
+from gateway.config.keys import KeyPath
+from gateway.config.plugins import built_in_platforms
 from gateway.config.schema import ANY_INDEX, ANY_NAME, Setting
-from gateway.config.variables import GENERAL
-from gateway.plugins import built_in_platforms
-from gateway.reference.tables import NOTICE, table
+from gateway.config.variables import GENERAL_VARIABLES
+from gateway.reference.tables import GENERATED_NOTICE, render_table
 
 ANY_PLATFORM = "PLATFORM"
 
-_RECOMMENDED: dict[Key, str] = {("approvals", "mode"): "smart"}
+_RECOMMENDED: dict[KeyPath, str] = {("approvals", "mode"): "smart"}
 _PAGE = """<!-- {notice} -->
 
 # Configuration
@@ -74,12 +74,12 @@ _EXAMPLE = """# Copy this to ~/.talaria/config.yaml, or run `talaria setup`. Sec
 
 @dataclass(frozen=True)
 class _Entry:
-    key: Key
-    meaning: str
+    key: KeyPath
+    description: str
     default: str | None  # None for a section
 
 
-def page() -> str:
+def render_page() -> str:
     by_section = itertools.groupby(
         _entries(), lambda entry: entry.key[0] if entry.default is None or entry.key[1:] else ""
     )
@@ -89,23 +89,23 @@ def page() -> str:
             (
                 f"`{'.'.join(each.key)}`",
                 f"`{each.default}`" if each.default not in (None, "null", '""') else "",
-                each.meaning,
+                each.description,
             )
             for each in entries
-            if each.meaning or each.default is not None
+            if each.description or each.default is not None
         ]
-        sections.append(f"## {name or 'Top-level keys'}\n\n{table(('Key', 'Default', 'Meaning'), rows)}")
+        sections.append(f"## {name or 'Top-level keys'}\n\n{render_table(('Key', 'Default', 'Meaning'), rows)}")
     limits = {
-        "megabytes": files.LARGEST_FILE // 2**20,
-        "values": yaml_reading.MOST_VALUES,
-        "depth": yaml_reading.DEEPEST_NESTING,
+        "megabytes": files.MAX_FILE_BYTES // 2**20,
+        "values": yaml_parser.MAX_VALUES,
+        "depth": yaml_parser.MAX_DEPTH,
     }
-    return _PAGE.format(notice=NOTICE, variables=_variables(), sections="\n\n".join(sections), **limits)
+    return _PAGE.format(notice=GENERATED_NOTICE, variables=_variables_table(), sections="\n\n".join(sections), **limits)
 
 
-def example() -> str:
+def render_example() -> str:
     *others, last = built_in_platforms()
-    lines = [_EXAMPLE.format(notice=NOTICE, platforms=f"{', '.join(others)} or {last}").rstrip()]
+    lines = [_EXAMPLE.format(notice=GENERATED_NOTICE, platforms=f"{', '.join(others)} or {last}").rstrip()]
     for entry in _entries():
         # What stands under a name or an index of the reader's own is commented out as one block.
         own = next((at for at, part in enumerate(entry.key) if part in (ANY_NAME, ANY_INDEX, ANY_PLATFORM)), None)
@@ -113,7 +113,7 @@ def example() -> str:
         is_live = own is None and (entry.default is None or entry.key in _RECOMMENDED)
         margin = "  " * depth if own is None else f"{'  ' * own}# {'  ' * (depth - own)}"
         lines += [""] * (not depth)
-        lines += textwrap.wrap(entry.meaning, 120, initial_indent=f"{margin}# ", subsequent_indent=f"{margin}# ")
+        lines += textwrap.wrap(entry.description, 120, initial_indent=f"{margin}# ", subsequent_indent=f"{margin}# ")
         line = (
             "-"
             if entry.key[-1] == ANY_INDEX
@@ -123,7 +123,7 @@ def example() -> str:
     return "\n".join(lines) + "\n"
 
 
-def _variables() -> str:
+def _variables_table() -> str:
     tokens = ", ".join(f"`{platform.token_variables[0]}`" for platform in built_in_platforms().values())
     rows = [
         ("`TALARIA_HOME`, `TALARIA_PROFILE`", "The home and the profile. These two come from the environment alone."),
@@ -132,29 +132,29 @@ def _variables() -> str:
         ("`PLATFORM_HOME_CHANNEL`, with `_NAME` and `_THREAD_ID`", "`platforms.PLATFORM.home_channel`"),
         ("`PLATFORM_KEY`, such as `SLACK_APP_TOKEN`", "`platforms.PLATFORM.KEY`"),
         ("`TERMINAL_KEY`, such as `TERMINAL_SSH_HOST`", "`terminal.KEY`"),
-        *((f"`{name}`", f"`{keys.dotted(key)}`") for name, key in GENERAL.items()),
+        *((f"`{name}`", f"`{keys.to_dotted(key)}`") for name, key in GENERAL_VARIABLES.items()),
     ]
     for name, provider in PROVIDERS.items():
         if provider.key_variables:
             rows.append((" or ".join(f"`{each}`" for each in provider.key_variables), f"The key for `{name}`"))
         if provider.url_variable:
             rows.append((f"`{provider.url_variable}`", f"The address of `{name}`"))
-    return table(("Variable", "Stands for"), rows)
+    return render_table(("Variable", "Stands for"), rows)
 
 
 def _entries() -> Iterator[_Entry]:
     """Single keys first, then the sections."""
     for setting in sorted(schema.ROOT.children.values(), key=lambda each: (_is_section(each), each.key)):
-        yield from _described(setting, {})
+        yield from _entries_under(setting, {})
 
 
-def _described(setting: Setting, shown: dict[tuple[type, str], Key]) -> Iterator[_Entry]:
+def _entries_under(setting: Setting, shown: dict[tuple[type, str], KeyPath]) -> Iterator[_Entry]:
     """Keys that several sections share are given once, and `shown` holds where."""
     if not _is_section(setting):
         assert setting.field
         given = setting.field.get_default(call_default_factory=True)
         default = None if setting.field.is_required() else to_jsonable_python(given)
-        yield _Entry(setting.key, _meaning(setting), json.dumps(default, ensure_ascii=False))
+        yield _Entry(setting.key, _description(setting), json.dumps(default, ensure_ascii=False))
         return
     children = list(setting.children.values())
     if setting.key == ("platforms",):
@@ -165,32 +165,32 @@ def _described(setting: Setting, shown: dict[tuple[type, str], Key]) -> Iterator
     elsewhere = [
         f"Takes the keys of `{'.'.join(key)}`." for key in dict.fromkeys(places.values()) if key != setting.key
     ]
-    yield _Entry(setting.key, " ".join(filter(None, (_meaning(setting), *elsewhere))), None)
+    yield _Entry(setting.key, " ".join(filter(None, (_description(setting), *elsewhere))), None)
     for child in children:
         if places[child] == setting.key:
-            yield from _described(child, shown)
+            yield from _entries_under(child, shown)
 
 
 def _is_section(setting: Setting) -> bool:
     return any(each.owner for each in setting.walk())
 
 
-def _meaning(setting: Setting) -> str:
+def _description(setting: Setting) -> str:
     if not setting.owner:
         return ""
     name = setting.key[-1]
-    meaning = next(filter(None, (_docstrings(base).get(name) for base in _definers(setting))), "")
-    choices = typing.get_args(setting.kind) if typing.get_origin(setting.kind) is typing.Literal else ()
-    choices = tuple(setting.kind) if isinstance(setting.kind, enum.EnumType) else choices
+    meaning = next(filter(None, (_docstrings(base).get(name) for base in _defining_classes(setting))), "")
+    choices = typing.get_args(setting.annotation) if typing.get_origin(setting.annotation) is typing.Literal else ()
+    choices = tuple(setting.annotation) if isinstance(setting.annotation, enum.EnumType) else choices
     named = [f"`{choice}`" for choice in choices if choice]
     return meaning if all(each in meaning for each in named) else f"{meaning} One of {', '.join(named)}."
 
 
 def _definition(setting: Setting) -> tuple[type, str]:
-    return _definers(setting)[0], setting.key[-1]
+    return _defining_classes(setting)[0], setting.key[-1]
 
 
-def _definers(setting: Setting) -> list[type]:
+def _defining_classes(setting: Setting) -> list[type]:
     assert setting.owner
     return [base for base in setting.owner.__mro__ if setting.key[-1] in inspect.get_annotations(base)]
 

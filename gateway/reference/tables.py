@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
-NOTICE = "Written by `python -m gateway.reference` from the definitions. Edit those instead."
+GENERATED_NOTICE = "Written by `python -m gateway.reference` from the definitions. Edit those instead."
 
 
-def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def render_table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     cells = (
         [" ".join(cell.split()).replace("|", "\\|") for cell in row] for row in (heading, ["---"] * len(heading), *rows)
     )

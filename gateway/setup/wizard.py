@@ -2,24 +2,24 @@
 
 from collections.abc import Mapping, Sequence
 
+from core.base.errors import UserError
+from core.base.text import Phrase, Text, bold, code
 from core.commands.command import CommandContext, Reply
 from core.commands.registry import Commands
 from core.models import presets, providers
-from core.refusal import Refusal
-from core.settings.models import Slot
+from core.settings.models import ModelConfig
 from core.settings.profiles import Profile
-from core.text import Phrase, Text, bold, code
-from gateway import doctor, prompts
-from gateway.config.keys import Key
+from gateway.config.keys import KeyPath
 from gateway.config.profiles import ProfileFiles, hermes_home
-from gateway.running import has_admin
-from gateway.setup import local_servers
-from gateway.setup.first_contact import Handshake, greet
+from gateway.service.gateway_process import has_admin
+from gateway.setup import doctor, local_servers
+from gateway.setup.owner_pairing import OwnerPairing, send_greeting
+from gateway.tty import prompts
 from gateway.wiring import Wiring, platforms_on
 
-Changes = dict[str | Key, object]
+Changes = dict[str | KeyPath, object]
 
-_OTHER = "another server with OpenAI's API"
+_OTHER_SERVER = "another server with OpenAI's API"
 
 
 class Wizard:
@@ -41,40 +41,42 @@ class Wizard:
         if is_new:
             self._save({("approvals", "mode"): "smart"})
         if platform := await self._connect_bot():
-            await self._meet_owner(platform)
+            await self._pair_owner(platform)
         return bool(platforms_on(self._profile))
 
     async def _offer_import(self) -> None:
         source = hermes_home(self._services.environ)
         question = Phrase("Hermes has a home in {path}. Bring its settings and history over?", path=str(source))
         if (source / "config.yaml").exists() and prompts.confirm(question):
-            migration = self._services.get(Commands).from_words(["migrate", "hermes"])
+            migration = self._services.get(Commands).parse_argv(["migrate", "hermes"])
             self._ctx.show(await migration.run(self._ctx))
 
     async def _choose_model(self) -> None:
-        self._say(bold(Phrase("The model")))
-        main = Slot.model_construct()
-        is_set = presets.named_by(self._profile, main) or not presets.lack(self._profile, main)
+        self._show(bold(Phrase("The model")))
+        main = ModelConfig.model_construct()
+        is_set = presets.preset_name_for(self._profile, main) or not presets.unusable_reason(self._profile, main)
         if is_set and await self._model_works(self._profile) and prompts.confirm(Phrase("Keep it?")):
             return None
         found = await local_servers.find(self._services.http, self._profile.env)
         servers = {f"{server.name}, found at {server.base_url}": server for server in found}
         hosted = [name for name, provider in providers.PROVIDERS.items() if provider.key_variables]
         while True:
-            choice = self._pick(Phrase("Which provider?"), [*servers, *hosted, _OTHER])
+            choice = self._pick(Phrase("Which provider?"), [*servers, *hosted, _OTHER_SERVER])
             if choice in hosted:
                 changes, variables = self._ask_hosted(choice)
             else:
                 changes, variables = await self._ask_server(servers.get(choice))
-            if await self._model_works(self._files.rehearse(self._home, changes, variables)):
+            if await self._model_works(self._files.preview_edit(self._home, changes, variables)):
                 self._save(changes, variables)
-                return await self._note_window(variables.get("CUSTOM_API_KEY", ""))
+                return await self._save_context_window(variables.get("CUSTOM_API_KEY", ""))
 
-    async def _note_window(self, key: str) -> None:
+    async def _save_context_window(self, key: str) -> None:
         model, http = self._profile.settings.model, self._services.http
-        if model.base_url and (window := await local_servers.window_of(http, model.base_url, model.default, key)):
+        if model.base_url and (
+            window := await local_servers.get_context_window(http, model.base_url, model.default, key)
+        ):
             self._save({("model", "context_length"): window})
-            self._say(Phrase("The server gives it a window of {count} tokens.", count=f"{window:,}"))
+            self._show(Phrase("The server gives it a window of {count} tokens.", count=f"{window:,}"))
 
     def _ask_hosted(self, name: str) -> tuple[Changes, dict[str, str]]:
         provider, env = providers.PROVIDERS[name], self._profile.env
@@ -82,12 +84,12 @@ class Wizard:
         key = self._ask_secret(variable)
         return _model_changes(name, self._pick_model(provider.models)), {variable: key}
 
-    async def _ask_server(self, server: local_servers.Server | None) -> tuple[Changes, dict[str, str]]:
+    async def _ask_server(self, server: local_servers.LocalServer | None) -> tuple[Changes, dict[str, str]]:
         key = ""
         if server is None:
             url = prompts.ask(Phrase("Its address, such as http://localhost:8000/v1:")).rstrip("/")
             key = prompts.ask_secret(Phrase("Its key, if it needs one:"))
-            server = local_servers.Server("", url, await local_servers.models_at(self._services.http, url, key))
+            server = local_servers.LocalServer("", url, await local_servers.list_models(self._services.http, url, key))
         changes = _model_changes(providers.CUSTOM, self._pick_model(server.models))
         changes |= {("model", "base_url"): server.base_url, ("model", "key_env"): "CUSTOM_API_KEY" if key else None}
         return changes, {"CUSTOM_API_KEY": key} if key else {}
@@ -98,53 +100,53 @@ class Wizard:
         return prompts.pick(Phrase("Which model? A number or any name [1]:"), names[:20]) or names[0]
 
     async def _model_works(self, profile: Profile) -> bool:
-        self._say(Phrase("Asking the model…"))
-        findings = await doctor.outcome(doctor.try_model(self._services, profile, Slot.model_construct()))
-        self._say(doctor.drawn(findings))
+        self._show(Phrase("Asking the model…"))
+        findings = await doctor.run_check(doctor.check_model(self._services, profile, ModelConfig.model_construct()))
+        self._show(doctor.format_findings(findings))
         return all(good for good, _ in findings)
 
     async def _connect_bot(self) -> str:
-        self._say(bold(Phrase("The bot")))
+        self._show(bold(Phrase("The bot")))
         profile = self._profile
         ranked = sorted(profile.platforms, key=lambda name: name not in platforms_on(profile))
         if (name := self._pick(Phrase("Which platform?"), [*ranked, "none"])) == "none":
             return ""
         platform = profile.platforms[name]
-        self._say(platform.setup_hint)
+        self._show(platform.setup_hint)
         changes: Changes = {("platforms", name, "enabled"): None}  # it may have been turned off
         while True:
             tokens = {variable: self._ask_secret(variable) for variable in platform.token_variables}
-            section = platforms_on(self._files.rehearse(self._home, changes, tokens))[name]
-            findings = await doctor.outcome(platform.check(section))
-            self._say(doctor.drawn(findings))
+            section = platforms_on(self._files.preview_edit(self._home, changes, tokens))[name]
+            findings = await doctor.run_check(platform.check(section))
+            self._show(doctor.format_findings(findings))
             token_works, *others = (good for good, _ in findings)
             if token_works and (all(others) or prompts.confirm(Phrase("Go on, and fix that later?"))):
                 self._save(changes, tokens)
                 return name
 
-    async def _meet_owner(self, platform: str) -> None:
+    async def _pair_owner(self, platform: str) -> None:
         if has_admin(self._profile, platform):
-            self._say(Phrase("The bot has an admin already."))
+            self._show(Phrase("The bot has an admin already."))
             return
 
         def invite(bot: str, pairing_code: str) -> None:
-            self._say(
+            self._show(
                 Phrase("To become its admin, send {code} to {bot} in a private chat.", code=code(pairing_code), bot=bot)
             )
 
         async with self._fresh_services() as services:
-            said = await Handshake(invite).wait(services.adapters[platform])
-        settings, owner = self._profile.settings, said.sender
+            message = await OwnerPairing(invite).wait(services.adapters[platform])
+        settings, owner = self._profile.settings, message.sender
         changes: Changes = {("platforms", platform, "allow_from"): [*settings.platform(platform).allow_from, owner.id]}
         changes["memory", "owner"] = [*settings.memory.owner, f"{platform}:{owner.id}"]
         if not settings.platform(platform).home_channel:
-            changes["platforms", platform, "home_channel"] = {"chat_id": said.to.chat}
+            changes["platforms", platform, "home_channel"] = {"chat_id": message.to.chat}
         self._save(changes)
-        self._say(Phrase("{name} ({id}) is the admin. Answering in the chat…", name=owner.name, id=owner.id))
+        self._show(Phrase("{name} ({id}) is the admin. Answering in the chat…", name=owner.name, id=owner.id))
         async with self._fresh_services() as services:
-            if not await greet(services, said):
-                raise Refusal("The answer failed. `talaria doctor` may say why.")
-        self._say(Phrase("The answer is there."))
+            if not await send_greeting(services, message):
+                raise UserError("The answer failed. `talaria doctor` may say why.")
+        self._show(Phrase("The answer is there."))
 
     def _fresh_services(self) -> Wiring:
         """Adapters are made once, from the settings as they then are."""
@@ -154,7 +156,7 @@ class Wizard:
         known = self._profile.env.get(variable, "")
         question = Phrase("{name}, or Enter to keep it:", name=variable) if known else f"{variable}:"
         while not (answer := prompts.ask_secret(question).removeprefix(f"{variable}=").strip("'\"") or known):
-            self._say(Phrase("Paste it here. It will not be shown."))
+            self._show(Phrase("Paste it here. It will not be shown."))
         return answer
 
     def _pick(self, question: Text, options: Sequence[str]) -> str:
@@ -166,7 +168,7 @@ class Wizard:
     def _save(self, changes: Changes, variables: Mapping[str, str] | None = None) -> None:
         self._files.edit(self._home.profile, changes, variables)
 
-    def _say(self, text: Text) -> None:
+    def _show(self, text: Text) -> None:
         self._ctx.show(Reply(text))
 
 

@@ -14,15 +14,15 @@ from pathlib import Path
 
 import uvloop
 
-from core.agent import recall, transcript
-from core.agent.prompt import Prompt
-from core.agent.turn import Turn
-from core.chat import sessions
-from core.chat.vocabulary import OPERATOR
+from core.agent import session_search
+from core.agent.prompt import PromptBuilder
 from core.models.messages import Assistant, User
-from core.runs.run import Run, SourceKind, State, Work
-from core.tools.toolbox import Toolbox
-from tests.world.errands import prompt_for, put, skill
+from core.platforms.types import OPERATOR
+from core.runs.execution import Execution
+from core.runs.run import Run, RunSpec, RunState, SourceKind
+from core.sessions import sessions, transcript
+from core.tools.registry import ToolRegistry
+from tests.world.subagent_tasks import prompt_for, put, skill
 from tests.world.world import World
 
 ROUNDS = 40
@@ -58,11 +58,11 @@ async def cpu(work):
 
 async def prepare(world, session):
     """From a claimed run to a request, before it is encoded."""
-    run = Run(0, session, State.RUNNING, Work(SourceKind.CHAT, OPERATOR, User("hi")), None, None, 0, 0)
-    turn = await Turn.load(world.services, run)
-    kit = await world.services.get(Toolbox).kit(turn)
-    await Prompt(turn, kit).request()
-    return turn, kit
+    run = Run(0, session, RunState.RUNNING, RunSpec(SourceKind.CHAT, OPERATOR, User("hi")), None, None, 0, 0)
+    execution = await Execution.load(world.services, run)
+    kit = await world.services.get(ToolRegistry).tools_for(execution)
+    await PromptBuilder(execution, kit).request()
+    return execution, kit
 
 
 async def preparing(world, messages=2):
@@ -83,7 +83,9 @@ async def main():
         print("100,000 sessions:", await preparing(world))
         await db.write(partial(add_session, world, messages=20_000, owner="talker"))
         for person, query in itertools.product(("user7", "talker"), ("flour", "sourdough", "杭州")):
-            search = partial(recall.search, scope=recall.Scope(person, "", True, None, 0, None), query=query)
+            search = partial(
+                session_search.search, scope=session_search.SearchScope(person, "", True, None, 0, None), query=query
+            )
             print(f"  searching for {query} as {person}:", await cpu(partial(db.read, search)))
 
     async with started() as world:
@@ -94,7 +96,7 @@ async def main():
     arguments = ["-P", str(Path(__file__).parents[1] / "world/mcp_server.py")]
     server = {"command": sys.executable, "args": arguments, "env": {"MORE_TOOLS": 292}}
     async with started(mcp_servers={"ledger": server}) as world:
-        (ledger,) = await world.services.get(Toolbox).mcp.connect(world.services.profile)
+        (ledger,) = await world.services.get(ToolRegistry).mcp.connect(world.services.profile)
         print(len(ledger.tools), "MCP tools:", await preparing(world), "-", len(world.hi.raw), "bytes")
         _, kit = await prepare(world, await world.services.db.write(partial(add_session, world, messages=0)))
         print("  finding one:", await cpu(partial(kit.search, "records of kind 250")))

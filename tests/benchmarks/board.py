@@ -14,11 +14,12 @@ import tempfile
 import time
 from pathlib import Path
 
-from core.board import dispatch, drafts, queries
-from core.board.desk import Board
-from core.board.dispatch import Shift
-from core.board.drafts import Draft
-from core.settings.board import Kanban as KanbanSettings
+from core.kanban.cards import creation, queries
+from core.kanban.cards.creation import NewCard
+from core.kanban.cards.transaction import Board
+from core.kanban.dispatch import tick
+from core.kanban.dispatch.tick import TickInput
+from core.settings.kanban import KanbanSection as KanbanSettings
 from tests.world.boards import Kanban, card_in, finish
 from tests.world.gateways import PROJECT
 from tests.world.model import Gate, call, calls, say
@@ -52,7 +53,7 @@ async def make(kanban, count, draft, *, chained=False):
     async def rule(desk):
         parents = []
         for _ in range(count):
-            card = await drafts.create(desk, Draft(**vars(draft) | {"parents": parents}))
+            card = await creation.create(desk, NewCard(**vars(draft) | {"parents": parents}))
             parents = [card.id] if chained else []
 
     await Board(kanban.store, "default").write(rule)
@@ -77,7 +78,7 @@ async def time_to_model(world, kanban, profile):
         await asyncio.sleep(0.1)
         start = time.perf_counter()
         world.model.will(lambda request, start=start: took.append(time.perf_counter() - start) or finish(request))
-        await make(kanban, 1, Draft("Timed", assignee=profile))
+        await make(kanban, 1, NewCard("Timed", assignee=profile))
         await kanban.until(ALL_DONE)
     return spread(took)
 
@@ -94,7 +95,7 @@ async def chain():
         took = []
         for _ in range(5):
             start = time.perf_counter()
-            await make(kanban, 10, Draft("Link", assignee="default"), chained=True)
+            await make(kanban, 10, NewCard("Link", assignee="default"), chained=True)
             await kanban.until(ALL_DONE)
             took.append(time.perf_counter() - start)
         print("a chain of 10 cards:", spread(took))
@@ -106,14 +107,14 @@ async def memory():
         process, gate = await warm_dispatcher(kanban), Gate()
         before = megabytes(process)
         world.model.always(lambda request: calls(say(gate), call("kanban_complete", summary="Done.")))
-        await make(kanban, 200, Draft("Held", assignee="default"))
+        await make(kanban, 200, NewCard("Held", assignee="default"))
         await gate.reached(200)
         print(f"200 workers at once: {(megabytes(process) - before) / 200:.2f} MB each, over {before:.0f} MB")
 
 
 async def size():
     """Each operation's whole transaction. The ready cards are for nobody here, so that every pass does the same."""
-    shift = Shift("benchmark", KanbanSettings(), 900, ["default"], planners=3, thorough=True)
+    tick_input = TickInput("benchmark", KanbanSettings(), 900, ["default"], max_to_plan=3, full_scan=True)
     fill = """
         WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < $1)
         INSERT INTO cards (id, board, title, assignee, status, created_at, completed_at)
@@ -123,8 +124,8 @@ async def size():
         await small.sql(fill, 100)
         await large.sql(fill, 100_000)
         operations = {
-            "create": lambda kanban: make(kanban, 1, Draft("New", assignee="elsewhere")),
-            "a dispatch pass": lambda kanban: kanban.store.write(lambda tx: dispatch.run_pass(tx, shift)),
+            "create": lambda kanban: make(kanban, 1, NewCard("New", assignee="elsewhere")),
+            "a dispatch pass": lambda kanban: kanban.store.write(lambda tx: tick.run_tick(tx, tick_input)),
             "/kanban": lambda kanban: Board(kanban.store, "default").read(queries.overview, 6),
         }
         for name, operation in operations.items():
@@ -167,7 +168,7 @@ async def machines(cards="10000"):
             )
             seen = []
             world.model.always(lambda request: seen.append(card_in(request)[0]) or finish(request))
-            await make(kanban, int(cards), Draft("Bulk", assignee="cook"))
+            await make(kanban, int(cards), NewCard("Bulk", assignee="cook"))
             start, used = time.perf_counter(), [cpu_seconds(each) for each in processes]
             while not await kanban.sql(ALL_DONE):  # noqa: ASYNC110
                 await asyncio.sleep(0.25)

@@ -9,8 +9,8 @@ import sys
 import time
 from pathlib import Path
 
-from core.approvals import guard
-from core.approvals.risks import Place, Shell
+from core.guard import guard
+from core.guard.risks import Place, Shell
 from tests.world.commands import labelled
 
 ROUNDS = 5
@@ -28,7 +28,7 @@ def main():
         asked = 0
         for text in texts:
             began = time.process_time()
-            verdicts = [guard.judge(Shell(text, place), gateway) for _ in range(ROUNDS)]
+            verdicts = [guard.analyze(Shell(text, place), gateway) for _ in range(ROUNDS)]
             milliseconds.append(1000 * (time.process_time() - began) / ROUNDS)
             asked += verdicts[0].ruling != "run"
         print(f"labelled {label}: asked about {asked} of {len(texts)} ({asked / len(texts):.1%})")

@@ -12,7 +12,7 @@ from pathlib import Path
 import uvloop
 
 from core.chat.inbox import Inbox
-from core.chat.vocabulary import Address, Said, Sender
+from core.platforms.types import Address, Author, IncomingMessage
 from core.storage import sqlite
 from tests.world.model import say
 from tests.world.world import World
@@ -44,7 +44,7 @@ class Meter:
             to = Address("telegram", user, direct=True)
             self._reading = asyncio.get_running_loop().create_future()
             began, idle, before = time.perf_counter(), time.process_time(), self.trips
-            await world.services.get(Inbox).accept(Said(f"{text}:{number}", to, Sender(user, "ben"), text))
+            await world.services.get(Inbox).accept(IncomingMessage(f"{text}:{number}", to, Author(user, "ben"), text))
             ended, busy, after = await self._reading
             times.append(1000 * (ended - began))
             work.append(1000 * (busy - idle))

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import uvloop
 
-from core.chat import sessions
 from core.models.model import Payer
+from core.sessions import sessions
 from tests.world.model import say
 from tests.world.model_rig import MODES, model_rig
 

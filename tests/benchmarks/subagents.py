@@ -9,8 +9,8 @@ from pathlib import Path
 
 import uvloop
 
-from core.chat.vocabulary import OPERATOR
 from core.cron import jobs
+from core.platforms.types import OPERATOR
 from gateway.config.profiles import find_home
 from gateway.wiring import Wiring
 from tests.world.model import Gate, call, say

@@ -13,7 +13,7 @@ import uvloop
 from core.commands.quick import run_quick
 from core.settings.terminal import QuickCommand
 from core.terminals.terminals import Terminals
-from tests.world.workshop import ANA, Workshop
+from tests.world.tool_rig import ANA, Workshop
 
 ROUNDS = 200
 FILES = 50_000

@@ -19,11 +19,10 @@ from pathlib import Path
 import psutil
 
 from adapters import PLATFORMS
-from core.agent import transcript
-from core.chat import sessions
+from core.base.secrets import Secrets
 from core.models.messages import Assistant, User
-from core.secrets import Secrets
-from core.storage.schema import CONVERSATIONS
+from core.sessions import sessions, transcript
+from core.storage.schema import MAIN_SCHEMA
 from core.storage.sqlite import Database
 from tests.world.gateways import PROJECT
 from tests.world.model import call, say
@@ -120,7 +119,7 @@ class Bench:
                 await person.sees(f"Read {megabytes}.")
 
     async def _write(self, work):
-        database = Database(self.world.home / "talaria.db", CONVERSATIONS)
+        database = Database(self.world.home / "talaria.db", MAIN_SCHEMA)
         await database.write(work)
         await database.close()
 

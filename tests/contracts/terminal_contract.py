@@ -7,12 +7,12 @@ import sys
 
 import pytest
 
-from core.refusal import Refusal
-from core.terminals.jobs import OUTPUT_BYTES, Job
-from core.terminals.terminal import open_terminal
+from core.base.errors import UserError
+from core.terminals.shell_process import MAX_OUTPUT_BYTES, ShellProcess
 from core.terminals.terminals import Terminals
+from core.tools.terminal import open_terminal
 from tests.world.rig import until
-from tests.world.workshop import SECRET, Sleepers
+from tests.world.tool_rig import SECRET, Sleepers
 
 GATEWAY = """
 import asyncio, json, pathlib, sys
@@ -50,13 +50,13 @@ class TerminalContract:
 
     async def test_a_timeout_ends_the_whole_tree_and_keeps_the_output(self, shop, monkeypatch):
         shop.configure(terminal={"timeout": 0.01})
-        agent, sleep, wait = await shop.agent(), Sleepers(), Job.wait
+        agent, sleep, wait = await shop.agent(), Sleepers(), ShellProcess.wait
 
         async def wait_once_it_has_begun(job, seconds):
             await until(lambda: job.output.text() and sleep.count() == 4, 60)
             await wait(job, seconds)
 
-        monkeypatch.setattr(Job, "wait", wait_once_it_has_begun)
+        monkeypatch.setattr(ShellProcess, "wait", wait_once_it_has_begun)
         result = await agent.sh(
             f"echo begun; trap '' TERM; {sleep} & (setsid {sleep} &); env -i setsid {sleep} & {sleep}"
         )
@@ -90,7 +90,7 @@ class TerminalContract:
         assert result.startswith("first\nline\n")
         assert result.endswith("line\nlast")
         assert "bytes left out]" in result
-        assert len(result) < OUTPUT_BYTES + 100
+        assert len(result) < MAX_OUTPUT_BYTES + 100
 
     async def test_a_background_process_takes_input_and_is_waited_for(self, shop):
         agent = await shop.agent()
@@ -110,7 +110,7 @@ class TerminalContract:
         assert await agent.call("read_file", path=f"../{name}", offset=2) == "2|echo 2"
         assert await agent.call("search_files", pattern="*.sh", target="files") == name[4:]
         assert await agent.call("search_files", pattern="echo [0-9]+") == f"{name[4:]}:2:echo 2"
-        with pytest.raises(Refusal, match="no such file"):
+        with pytest.raises(UserError, match="no such file"):
             await agent.call("read_file", path="absent/too")
 
     async def test_bytes_travel_both_ways_unchanged(self, shop, tmp_path):
@@ -119,7 +119,7 @@ class TerminalContract:
         assert await files.write("in/blob", data) == f"{files.directory}/in/blob"
         await files.fetch("in/blob", tmp_path / "copy")
         assert (tmp_path / "copy").read_bytes() == data
-        with pytest.raises(Refusal, match="larger than the limit"):
+        with pytest.raises(UserError, match="larger than the limit"):
             await files.fetch("in/blob", tmp_path / "copy", limit=1000)
         assert not (tmp_path / "copy").exists()
 

@@ -1,4 +1,4 @@
-"""The duties that `core.chat.adapter` states, checked on every adapter through its real SDK."""
+"""The duties that `core.platforms.adapter` states, checked on every adapter through its real SDK."""
 
 import asyncio
 import time
@@ -7,13 +7,25 @@ from dataclasses import replace
 import pytest
 
 from adapters import PLATFORMS
-from core.chat import adapter as duties
-from core.chat.adapter import Call, Gone, Key, MenuItem, Offline, Page, Reaction, Receipt, Refused, Throttled, Unsure
-from core.chat.vocabulary import ACTION_BYTES, Address, Pressed, Tone
 from core.delivery import markdown
-from core.delivery.pacer import Pacer
+from core.delivery.rate_limiter import RateLimiter
 from core.delivery.splitting import split
-from core.delivery.styled import Styled
+from core.platforms import adapter as duties
+from core.platforms.adapter import (
+    CallKind,
+    MaybeSent,
+    MenuItem,
+    MessageGone,
+    NotSent,
+    OutgoingMessage,
+    RateLimited,
+    Reaction,
+    Receipt,
+    Rejected,
+    RenderedButton,
+)
+from core.platforms.styled import StyledText
+from core.platforms.types import MAX_ACTION_BYTES, Address, ButtonPress, ButtonStyle
 from tests.world.platform import Fault, File
 from tests.world.proxy import proxy_to
 from tests.world.rig import Rig, page, until
@@ -40,13 +52,19 @@ async def paced(rig, call):
 
 
 async def test_the_extras_of_each_platform(rig):
-    for extra in (duties.Edits, duties.Types, duties.Reacts, duties.Uploads, duties.Downloads):
+    for extra in (
+        duties.EditsMessages,
+        duties.SendsTyping,
+        duties.SendsReactions,
+        duties.UploadsFiles,
+        duties.DownloadsFiles,
+    ):
         assert isinstance(rig.adapter, extra)
-    assert isinstance(rig.adapter, duties.Streams) == (rig.name in ("telegram", "slack"))
-    assert isinstance(rig.adapter, duties.Recalls) == (rig.name == "slack")
-    assert isinstance(rig.adapter, duties.Backfills) == (rig.name in ("discord", "slack"))
+    assert isinstance(rig.adapter, duties.StreamsMessages) == (rig.name in ("telegram", "slack"))
+    assert isinstance(rig.adapter, duties.FindsSentMessages) == (rig.name == "slack")
+    assert isinstance(rig.adapter, duties.ReadsHistory) == (rig.name in ("discord", "slack"))
     assert isinstance(rig.adapter, duties.HasMenu) == (rig.name in ("discord", "telegram"))
-    assert bool(rig.adapter.limits.drops_repeats_for) == (rig.name == "discord")
+    assert bool(rig.adapter.limits.dedup_seconds) == (rig.name == "discord")
 
 
 # Listening
@@ -169,7 +187,7 @@ async def test_events_sends_and_downloads_go_through_the_proxy_or_not_at_all(rig
         await rig.stop()
     assert all(word in carried for word in (b"rye", b"barley", b"spelt"))
     rig.build(proxy=proxy)
-    with pytest.raises(Offline):
+    with pytest.raises(NotSent):
         await rig.send("Nobody is there")
 
 
@@ -211,16 +229,16 @@ async def test_text_stays_text_and_pings_nobody(rig):
     ids=["emoji", "word", "markup", "code"],
 )
 async def test_what_fits_is_accepted_whole(rig, source):
-    body = markdown.parse(source) if source.startswith("```") else Styled(source)
+    body = markdown.parse(source) if source.startswith("```") else StyledText(source)
     for part in split(body, rig.adapter.fits, rig.adapter.limits.characters):
-        await paced(rig, rig.adapter.send(rig.to, Page(part), key=rig.key()))
+        await paced(rig, rig.adapter.send(rig.to, OutgoingMessage(part), key=rig.key()))
     seen = "".join(shown.code if body.marks else shown.text for shown in rig.platform.messages)
     assert "".join(seen.split()) == "".join(body.text.split())
-    assert not rig.adapter.fits(Styled("w" * (rig.adapter.limits.characters + 1)))
+    assert not rig.adapter.fits(StyledText("w" * (rig.adapter.limits.characters + 1)))
 
 
 async def test_an_edit_replaces_text_and_buttons_and_may_change_nothing(rig):
-    ref = await rig.send("Allow?", (Key("Allow", "/approve 1"),))
+    ref = await rig.send("Allow?", (RenderedButton("Allow", "/approve 1"),))
     for _ in range(2):
         await paced(rig, rig.adapter.edit(rig.to, ref, page("Allowed.")))
     assert [(shown.text, shown.buttons) for shown in rig.platform.messages] == [("Allowed.", {})]
@@ -231,30 +249,33 @@ async def test_a_deleted_message_can_be_deleted_but_not_edited(rig):
     for _ in range(2):
         await paced(rig, rig.adapter.delete(rig.to, ref))
     assert rig.platform.messages == []
-    with pytest.raises(Gone):
+    with pytest.raises(MessageGone):
         await paced(rig, rig.adapter.edit(rig.to, ref, page("Back?")))
 
 
 async def test_a_button_works_after_a_restart(rig):
-    action = "/approve ".ljust(ACTION_BYTES, "7")
-    ref = await rig.send("Allow?", (Key("Allow", action, Tone.GOOD), Key("Deny", "/deny 7", Tone.DANGER)))
+    action = "/approve ".ljust(MAX_ACTION_BYTES, "7")
+    ref = await rig.send(
+        "Allow?",
+        (RenderedButton("Allow", action, ButtonStyle.GOOD), RenderedButton("Deny", "/deny 7", ButtonStyle.DANGER)),
+    )
     await rig.start()
     await rig.platform.press(rig.platform.messages[0], rig.ben, "Allow")
     pressed = await rig.link.next_event()
-    assert isinstance(pressed, Pressed)
+    assert isinstance(pressed, ButtonPress)
     assert (pressed.action, pressed.message, pressed.sender.id, pressed.to.chat) == (action, ref, rig.ben, rig.chat)
 
 
 async def test_a_press_in_a_thread_is_addressed_to_it(rig):
     to = (await rig.hear("@talaria hi", thread=rig.platform.add_thread(rig.chat))).to
-    await rig.send("Allow?", (Key("Allow", "/approve 1"),), to=to)
+    await rig.send("Allow?", (RenderedButton("Allow", "/approve 1"),), to=to)
     await rig.platform.press(rig.platform.messages[0], rig.ana, "Allow")
     pressed = await rig.link.next_event()
     assert (pressed.to.chat, pressed.to.thread, pressed.to.direct) == (to.chat, to.thread, False)
 
 
 async def test_a_notice_is_shown_only_to_whoever_pressed(rig):
-    await rig.send("Allow?", (Key("Allow", "/approve 1"),))
+    await rig.send("Allow?", (RenderedButton("Allow", "/approve 1"),))
     rig.link.receipt = Receipt(admitted=False, notice="Only an admin can answer this.")
     await paced(rig, rig.platform.press(rig.platform.messages[0], rig.ben, "Allow"))
     [notice] = await until(lambda: rig.platform.messages[1:])
@@ -265,12 +286,12 @@ async def test_the_stated_limits_draw_no_429(rig):
     await rig.stop()
     rig.platform.speed = 200
     await asyncio.sleep(1 / 200)  # a new adapter cannot know of the last one's calls
-    pacer = Pacer(rig.build().limits.rates)
+    limiter = RateLimiter(rig.build().limits.rates)
 
     async def answer(to):
-        async with pacer.turn(to, Call.SEND):
+        async with limiter.permit(to, CallKind.SEND):
             ref = await rig.send("…", to=to)
-        async with pacer.turn(to, Call.EDIT):
+        async with limiter.permit(to, CallKind.EDIT):
             await rig.adapter.edit(to, ref, page("Done"))
 
     people = [rig.platform.add_user(number, f"user{number}") for number in range(10, 70)]
@@ -286,10 +307,10 @@ async def test_the_stated_limits_draw_no_429(rig):
 @pytest.mark.parametrize(
     ("fault", "errors"),
     [
-        (Fault.THROTTLED, Throttled),
-        (Fault.UNAVAILABLE, (Offline, Unsure)),
-        (Fault.LOST_RESPONSE, Unsure),
-        (Fault.REFUSED, Refused),
+        (Fault.THROTTLED, RateLimited),
+        (Fault.UNAVAILABLE, (NotSent, MaybeSent)),
+        (Fault.LOST_RESPONSE, MaybeSent),
+        (Fault.REFUSED, Rejected),
     ],
 )
 async def test_a_failure_is_named_and_never_retried_unseen(rig, call, fault, errors):
@@ -307,14 +328,14 @@ async def test_a_send_that_never_left_is_offline(rig):
     await rig.stop()
     await rig.server.cleanup()
     rig.build()
-    with pytest.raises(Offline):
+    with pytest.raises(NotSent):
         await rig.send("Hello")
 
 
 @only_on("discord")
 async def test_a_repeat_under_one_key_is_dropped_even_after_a_restart(rig):
     rig.platform.fail_next("send", Fault.LOST_RESPONSE)
-    with pytest.raises(Unsure):
+    with pytest.raises(MaybeSent):
         await rig.adapter.send(rig.to, page("Once"), key="k" * 25)
     await rig.start()
     ref = await rig.adapter.send(rig.to, page("Once"), key="k" * 25)
@@ -326,7 +347,7 @@ async def test_a_doubtful_send_can_be_recalled(rig):
     since, key = time.time(), rig.key()
     assert await rig.adapter.recall(rig.to, key, since) is None
     rig.platform.fail_next("send", Fault.LOST_RESPONSE)
-    with pytest.raises(Unsure):
+    with pytest.raises(MaybeSent):
         await rig.adapter.send(rig.to, page("Once"), key=key)
     await rig.start()
     assert await rig.adapter.recall(rig.to, key, since) == rig.platform.messages[0].ref
@@ -342,11 +363,11 @@ async def test_a_stream_grows_and_a_later_process_can_end_it(rig):
     else:
         to = (await rig.hear("@talaria hi", thread=rig.platform.add_thread(rig.chat))).to
     assert rig.adapter.can_stream(to)
-    ref = await rig.adapter.start_stream(to, Styled("One"), key=(key := rig.key()))
-    await paced(rig, rig.adapter.grow_stream(to, ref, Styled("One two"), key=key))
+    ref = await rig.adapter.start_stream(to, StyledText("One"), key=(key := rig.key()))
+    await paced(rig, rig.adapter.update_stream(to, ref, StyledText("One two"), key=key))
     assert [shown.text for shown in (rig.platform.messages if ref else rig.platform.drafts)][-1] == "One two"
     await rig.start()
-    final = page("One two three", (Key("More", "/more"),))
+    final = page("One two three", (RenderedButton("More", "/more"),))
     await paced(rig, rig.adapter.end_stream(to, ref, final) if ref else rig.adapter.send(to, final, key=key))
     [shown] = rig.platform.messages
     assert (shown.text, list(shown.buttons), shown.streaming) == ("One two three", ["More"], False)
@@ -370,7 +391,7 @@ async def test_a_file_is_fetched_only_on_request_and_within_the_limit(rig, tmp_p
     assert rig.platform.downloads == []
     await rig.adapter.download(file, tmp_path / "whole", limit=1000)
     assert (tmp_path / "whole").read_bytes() == b"x" * 1000
-    with pytest.raises(Refused):
+    with pytest.raises(Rejected):
         await rig.adapter.download(file, tmp_path / "cut", limit=999)
 
 
@@ -388,9 +409,9 @@ async def test_backfill_is_what_the_room_said_since_the_bot_spoke(rig):
         await rig.hear(text, thread=thread, user=rig.ben)
     said = await rig.hear("@talaria sum up", thread=thread)
     await rig.hear("later", thread=thread)
-    quotes = await rig.adapter.said_before(said, 50)
+    quotes = await rig.adapter.messages_before(said, 50)
     assert [(quote.author, quote.text) for quote in quotes] == [("ben", "one"), ("ben", "two"), ("ben", "three")]
-    assert [quote.text for quote in await rig.adapter.said_before(said, 2)] == ["two", "three"]
+    assert [quote.text for quote in await rig.adapter.messages_before(said, 2)] == ["two", "three"]
 
 
 @only_on("telegram", "discord")

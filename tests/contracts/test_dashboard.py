@@ -9,9 +9,9 @@ import aiohttp
 import pytest
 from yarl import URL
 
-from core.board.cards import STATUSES
+from core.kanban.cards.card import STATUSES
 from core.models import ledger
-from gateway.dashboard.views import COLUMNS, MOVES
+from gateway.api.dashboard.views import COLUMNS, MOVES
 from tests.world.dashboard import Site, dashboard, record_spending
 
 pytestmark = pytest.mark.platforms("telegram")

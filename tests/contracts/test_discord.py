@@ -6,10 +6,20 @@ from datetime import timedelta
 
 import pytest
 
-from adapters import catching_up
+from adapters.common import catch_up
 from adapters.discord import backlog, client, interactions
 from adapters.discord.checkup import check
-from core.chat.adapter import Gone, Key, MenuItem, Offline, Reaction, Receipt, Refused, Throttled, Unsure
+from core.platforms.adapter import (
+    MaybeSent,
+    MenuItem,
+    MessageGone,
+    NotSent,
+    RateLimited,
+    Reaction,
+    Receipt,
+    Rejected,
+    RenderedButton,
+)
 from tests.world.discord import BOT_ROLE, FORUM, INVITED_WITH
 from tests.world.discord_api import BOT, CREATE_THREADS, HISTORY, VIEW
 from tests.world.platform import Fault, File
@@ -20,7 +30,7 @@ MENU = [MenuItem("status", "Show the session", ""), MenuItem("moa", "Ask several
 
 @pytest.fixture
 async def rig(monkeypatch):
-    monkeypatch.setattr(client, "IDENTIFY_GAP", 0)
+    monkeypatch.setattr(client, "IDENTIFY_INTERVAL_SECONDS", 0)
     async with Rig("discord", speed=1000) as rig:
         await rig.start(auto_thread=True)
         await rig.adapter.set_menu(MENU)
@@ -85,7 +95,7 @@ async def test_backfill_leaves_out_other_peoples_questions_and_bots(rig):
     await rig.hear("@talaria my own question", user=rig.ben)
     await rig.hear("beep", user=rig.platform.add_user(3, "robot", bot=True))
     said = await rig.hear("@talaria why?")
-    assert [quote.text for quote in await rig.adapter.said_before(said, 50)] == ["the build is red"]
+    assert [quote.text for quote in await rig.adapter.messages_before(said, 50)] == ["the build is red"]
 
 
 # Threads
@@ -118,7 +128,7 @@ async def test_a_thread_is_still_opened_after_a_restart_or_a_lost_response(rig):
     said = await rig.hear("@talaria plan")
     await rig.start()
     rig.platform.fail_next("thread", Fault.LOST_RESPONSE)
-    with pytest.raises(Unsure):
+    with pytest.raises(MaybeSent):
         await rig.send("Sure", to=said.to)
     await rig.send("Sure", to=said.to)
     assert (places(rig), rig.platform.channels[said.id].name) == ([("Sure", rig.chat, said.id)], "plan")
@@ -136,7 +146,7 @@ async def test_without_a_thread_the_answer_goes_to_the_channel(rig, fault):
 async def test_what_was_meant_for_a_deleted_thread_does_not_reach_the_channel(rig):
     said = await rig.hear("@talaria secret", thread=rig.platform.add_thread(rig.chat))
     del rig.platform.channels[said.to.thread]
-    with pytest.raises(Refused):
+    with pytest.raises(Rejected):
         await rig.send("Secret", to=said.to)
     assert places(rig) == []
 
@@ -145,7 +155,7 @@ async def test_an_archived_thread_takes_no_edit_but_keeps_its_address(rig):
     to = (await rig.hear("@talaria hi", thread=rig.platform.add_thread(rig.chat))).to
     ref = await rig.send("Old", to=to)
     rig.platform.archive(to.thread)
-    with pytest.raises(Gone):
+    with pytest.raises(MessageGone):
         await rig.adapter.edit(to, ref, page("New"))
     again = await rig.hear("back", thread=to.thread)
     assert (again.to.chat, again.to.thread) == (rig.chat, to.thread)
@@ -193,7 +203,7 @@ async def test_a_command_is_acknowledged_after_it_is_stored_and_before_it_is_ans
 async def test_only_the_first_answer_fills_the_placeholder_even_across_a_restart(rig):
     to = (await rig.hear("/moa why?")).to
     rig.platform.fail_next("send", Fault.LOST_RESPONSE)
-    with pytest.raises(Unsure):
+    with pytest.raises(MaybeSent):
         await rig.adapter.send(to, page("Fir"), key="first")
     await rig.start()
     await rig.send("Second", to=to)
@@ -203,7 +213,7 @@ async def test_only_the_first_answer_fills_the_placeholder_even_across_a_restart
 
 async def test_a_late_answer_goes_to_the_channel(rig, monkeypatch):
     to = (await rig.hear("/status")).to
-    monkeypatch.setattr(interactions, "TOKEN_SECONDS", -1)
+    monkeypatch.setattr(interactions, "TOKEN_LIFETIME_SECONDS", -1)
     ref = await rig.send("Late", to=to)
     assert texts(rig) == ["Late"]
     assert ref not in [interaction.original for interaction in rig.api.interactions.values()]
@@ -217,7 +227,7 @@ async def test_a_command_that_was_acknowledged_too_late_is_still_answered(rig):
 
 async def test_a_command_works_in_a_channel_that_the_bot_cannot_see(rig, tmp_path):
     to = (await rig.hear("/moa why?", chat=rig.platform.add_group("closed", denied=VIEW))).to
-    await rig.adapter.edit(to, await rig.send("Fir", to=to), page("First", (Key("More", "/more"),)))
+    await rig.adapter.edit(to, await rig.send("Fir", to=to), page("First", (RenderedButton("More", "/more"),)))
     await rig.adapter.delete(to, await rig.send("Preview", to=to))
     await rig.platform.press(rig.platform.messages[0], rig.ana, "More")
     (file := tmp_path / "a.txt").write_text("a")
@@ -272,7 +282,7 @@ async def test_catching_up_covers_threads_private_chats_and_roles_and_precedes_n
 
 
 async def test_catching_up_finds_a_thread_that_was_archived_meanwhile(rig, monkeypatch):
-    monkeypatch.setattr(backlog, "_SOONEST_ARCHIVED", timedelta(0))
+    monkeypatch.setattr(backlog, "_MIN_ARCHIVE_DELAY", timedelta(0))
     thread = rig.platform.add_thread(rig.chat)
     await rig.stop()
     await rig.platform.say(rig.chat, thread, rig.ana, "last Friday")
@@ -283,7 +293,7 @@ async def test_catching_up_finds_a_thread_that_was_archived_meanwhile(rig, monke
 
 
 async def test_the_bookmark_does_not_pass_a_message_that_is_not_stored(rig, monkeypatch):
-    monkeypatch.setattr(catching_up, "LAG_SECONDS", 0)
+    monkeypatch.setattr(catch_up, "SAVE_DELAY_SECONDS", 0)
     slow, store = rig.platform.add_group("slow"), rig.link.accept
     rig.link.accept = lambda event: asyncio.Future() if event.text == "stuck" else store(event)
     await rig.platform.say(slow, "", rig.ana, "stuck")
@@ -295,7 +305,7 @@ async def test_the_bookmark_does_not_pass_a_message_that_is_not_stored(rig, monk
 
 
 async def test_the_bookmark_moves_while_the_bot_runs(rig, monkeypatch):
-    monkeypatch.setattr(catching_up, "LAG_SECONDS", 0)
+    monkeypatch.setattr(catch_up, "SAVE_DELAY_SECONDS", 0)
     said = await rig.hear("one")
     await until(lambda: said.id in rig.link.noted.values())
 
@@ -313,7 +323,7 @@ async def test_a_first_start_answers_no_old_message():
 async def test_a_missing_intent_names_its_switch(rig):
     await rig.stop()
     rig.platform.gateway.content_intent = False
-    with pytest.raises(Refused, match="Message Content Intent"):
+    with pytest.raises(Rejected, match="Message Content Intent"):
         await rig.build().listen(rig.link)
 
 
@@ -330,7 +340,7 @@ async def test_the_last_connections_of_the_day_are_spared(rig):
 async def test_a_rate_lower_than_the_stated_one_draws_no_429(rig):
     rig.api.rates["send"] = (1, 60_000)
     await rig.send("One")
-    with pytest.raises(Throttled) as failure:
+    with pytest.raises(RateLimited) as failure:
         await rig.send("Two")
     assert (failure.value.seconds > 50, rig.api.calls.count("send")) == (True, 1)
     await rig.send("Elsewhere", to=replace(rig.to, chat=rig.platform.add_group("other")))
@@ -343,7 +353,7 @@ async def test_a_rate_lower_than_the_stated_one_draws_no_429(rig):
 async def test_a_barred_address_waits_everywhere_for_as_long_as_it_is_told(rig, kind, page_of_ban):
     rig.api.ban = {"body": page_of_ban.encode(), "headers": {"Content-Type": kind, "Retry-After": "900"}}
     for chat in (rig.chat, rig.platform.add_group("other")):
-        with pytest.raises(Throttled) as failure:
+        with pytest.raises(RateLimited) as failure:
             await rig.send("Hello", to=replace(rig.to, chat=chat))
         assert failure.value.everywhere and failure.value.seconds > 800
     assert rig.api.calls.count("send") == 1
@@ -364,7 +374,7 @@ async def test_calls_that_the_core_does_not_count_draw_no_429(rig):
 
 async def test_answers_wait_for_a_good_token(rig):
     rig.platform.token = "reset"
-    with pytest.raises(Offline, match="DISCORD_BOT_TOKEN"):
+    with pytest.raises(NotSent, match="DISCORD_BOT_TOKEN"):
         await rig.send("Hello")
 
 
@@ -377,7 +387,7 @@ async def test_an_expired_address_is_renewed(rig, tmp_path):
     await rig.adapter.download(said.attachments[1], tmp_path / "file", limit=10)
     assert (tmp_path / "file").read_bytes() == b"b"
     del rig.platform.channels[rig.chat].messages[said.id]
-    with pytest.raises(Refused):
+    with pytest.raises(Rejected):
         await rig.adapter.download(said.attachments[0], tmp_path / "file", limit=10)
 
 
@@ -385,7 +395,7 @@ async def test_an_upload_keeps_its_name_and_a_bad_one_is_refused_unsent(rig, tmp
     (file := tmp_path / '報告 "v2".txt').write_text("ok")
     await rig.adapter.upload(rig.to, file, key=rig.key())
     assert rig.platform.messages[0].files == {file.name: b"ok"}
-    with pytest.raises(Refused, match="cannot be read"):
+    with pytest.raises(Rejected, match="cannot be read"):
         await rig.adapter.upload(rig.to, tmp_path / "absent", key=rig.key())
     assert rig.api.calls.count("send") == 1
 

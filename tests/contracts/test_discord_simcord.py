@@ -7,9 +7,9 @@ import pytest
 
 from adapters.discord.adapter import build
 from adapters.discord.settings import DiscordSettings
-from core.chat.adapter import Gone, Key, MenuItem, Page, Reaction, Receipt, Refused
-from core.chat.vocabulary import Address
 from core.delivery.markdown import parse
+from core.platforms.adapter import MenuItem, MessageGone, OutgoingMessage, Reaction, Receipt, Rejected, RenderedButton
+from core.platforms.types import Address
 from tests.world.rig import Recorder, page
 
 
@@ -19,7 +19,7 @@ async def simulated():
     import simcord
 
     adapter, link = build(DiscordSettings(token="test", base_url="http://127.0.0.1:9")), Recorder()
-    adapter.client.stay_connected = lambda troubled: asyncio.Future()
+    adapter.client.run_session = lambda troubled: asyncio.Future()
     async with simcord.run(adapter.client) as env:
         listening = asyncio.create_task(adapter.listen(link))
         await asyncio.sleep(0)
@@ -38,11 +38,11 @@ async def test_a_mention_is_answered_in_a_thread(tmp_path):
         await ana.send(channel, f"{adapter.client.user.mention} why?", attachments=[("log.txt", b"boom")])
         said = link.events[-1]
         assert (said.text, said.opens_thread, said.attachments[0].name) == ("why?", True, "log.txt")
-        assert [quote.text for quote in await adapter.said_before(said, 50)] == ["the build is red"]
+        assert [quote.text for quote in await adapter.messages_before(said, 50)] == ["the build is red"]
         await adapter.react(said.to, Reaction.SEEN)
         await adapter.typing(said.to)
         ref = await adapter.send(said.to, page("Look"), key="one")
-        await adapter.edit(said.to, ref, Page(parse("**A test** fails, @everyone")))
+        await adapter.edit(said.to, ref, OutgoingMessage(parse("**A test** fails, @everyone")))
         (file := tmp_path / "fix.patch").write_text("+")
         await adapter.upload(said.to, file, key="two")
         await adapter.react(said.to, Reaction.DONE)
@@ -59,7 +59,7 @@ async def test_commands_and_buttons():
         result = await ana.slash(channel, "kanban", args="list")
         said = link.events[-1]
         assert (said.text, said.to.chat, result.deferred) == ("/kanban list", str(channel.id), True)
-        ref = await adapter.send(said.to, page("No cards", (Key("Add", "/kanban add"),)), key="one")
+        ref = await adapter.send(said.to, page("No cards", (RenderedButton("Add", "/kanban add"),)), key="one")
         [answer] = channel.history()
         link.receipt = Receipt(admitted=False, notice="Admins only")
         result = await ana.click(answer, label="Add")
@@ -76,9 +76,9 @@ async def test_private_chats_replies_and_errors():
         ref = await adapter.send(to, page("x" * 2000), key="two")
         await ana.send(channel, "too long", reply_to=channel.history()[0])
         assert (link.events[-1].quote.ref, link.events[-1].quote.ours) == (ref, True)
-        with pytest.raises(Refused, match="50035"):
+        with pytest.raises(Rejected, match="50035"):
             await adapter.send(to, page("x" * 2001), key="three")
         for _ in range(2):
             await adapter.delete(to, ref)
-        with pytest.raises(Gone):
+        with pytest.raises(MessageGone):
             await adapter.edit(to, ref, page("Back?"))

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from core.approvals import served
-from core.tools.toolbox import Toolbox
-from tests.world.errands import prompt_for, result_of
+from core.tools.mcp import policy
+from core.tools.registry import ToolRegistry
 from tests.world.model import call, say
 from tests.world.rig import until
+from tests.world.subagent_tasks import prompt_for, result_of
 
 pytestmark = pytest.mark.platforms("telegram")
 
@@ -19,7 +19,7 @@ STDIO = {"command": sys.executable, "args": ARGUMENTS}
 
 
 def connection(world, name):
-    return world.services.get(Toolbox).mcp.get(world.services.profile, name)
+    return world.services.get(ToolRegistry).mcp.get(world.services.profile, name)
 
 
 async def test_a_stdio_server_is_used_survives_its_faults_and_is_for_admins(world):
@@ -85,7 +85,7 @@ async def test_a_tool_that_may_destroy_waits_for_an_admin_who_can_grant_it_whole
     ],
 )
 def test_the_servers_hints_decide_and_without_them_the_name(name, read_only, destructive, asks):
-    assert (served.risk_of(name, read_only, destructive) is not None) == asks
+    assert (policy.risk_of(name, read_only, destructive) is not None) == asks
 
 
 async def test_http_servers_get_their_headers_and_may_restart_hang_or_go(world):

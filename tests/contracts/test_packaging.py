@@ -10,7 +10,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from gateway.units import TALARIA
+from gateway.service.units import TALARIA_COMMAND
 from tests.world.gateways import PROJECT
 
 
@@ -45,7 +45,9 @@ def test_the_installed_wheel_and_another_package_named_gateway_both_run(wheel, t
 
     run(python, "-m", "pip", "install", "--no-index", "--no-deps", "--no-compile", "--ignore-installed", wheel)
     assert "t_" in run(talaria, "kanban", "create", "From the wheel")
-    assert "From the wheel" in run(python, *TALARIA[1:], "kanban", "list")  # as units and child processes start it
+    assert "From the wheel" in run(
+        python, *TALARIA_COMMAND[1:], "kanban", "list"
+    )  # as units and child processes start it
     assert run(python, "-m", "gateway.config") == "the other gateway\n"
 
 

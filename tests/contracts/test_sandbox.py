@@ -11,11 +11,11 @@ from pathlib import Path
 
 import pytest
 
-from core.refusal import Refusal
+from core.base.errors import UserError
 from core.terminals import health, landlock
 from core.terminals.terminals import Terminals
 from core.terminals.workspaces import workspace_of
-from tests.world.workshop import ANA, BEN, CAI, SECRET, Workshop
+from tests.world.tool_rig import ANA, BEN, CAI, SECRET, Workshop
 
 PRIVATE = "a private line"
 COMMIT = "git -c user.name=a -c user.email=a@b commit -q --allow-empty -m"
@@ -36,7 +36,7 @@ async def shop(tmp_path):
 @pytest.fixture(params=["this kernel's", "the oldest"])
 def any_landlock(request, monkeypatch):
     if request.param == "the oldest":
-        monkeypatch.setattr(landlock, "version", lambda: landlock.OLDEST_USABLE)
+        monkeypatch.setattr(landlock, "version", lambda: landlock.MIN_VERSION)
 
 
 def make(path, text=PRIVATE):
@@ -84,9 +84,9 @@ async def test_file_tools_reach_no_private_file_even_when_approved(shop, tmp_pat
     for number, path in enumerate([*files, Path(f"/proc/{os.getpid()}/environ")]):
         (shop.workspace / str(number)).symlink_to(path)
         for spelling in (str(path), str(number), os.path.relpath(path, shop.workspace)):
-            with pytest.raises(Refusal, match="is private"):
+            with pytest.raises(UserError, match="is private"):
                 await agent.call("read_file", path=spelling)
-            with pytest.raises(Refusal, match="is private"):
+            with pytest.raises(UserError, match="is private"):
                 await agent.call("write_file", path=spelling, content="", approved=True)
     assert await agent.call("search_files", pattern=PRIVATE) == f"open:1:{PRIVATE}"
     if not version:  # the search can walk the whole tree, so its results are what is checked
@@ -101,9 +101,9 @@ async def test_admins_read_elsewhere_and_members_do_not(shop, tmp_path):
     assert await ana.sh(f"cat {notes}") == PRIVATE
     assert PRIVATE not in await ben.sh(f"cat {notes} {plan}")
     assert await ben.call("read_file", path=str(skill)) == "1|Say hello."
-    with pytest.raises(Refusal, match="is private"):
+    with pytest.raises(UserError, match="is private"):
         await ben.call("read_file", path=str(plan))
-    with pytest.raises(Refusal, match="outside what you may write"):
+    with pytest.raises(UserError, match="outside what you may write"):
         await ben.call("write_file", path=str(skill), content="")
 
 
@@ -111,7 +111,7 @@ async def test_a_command_cannot_see_into_or_signal_the_gateway(shop):
     agent, gateway = await shop.agent(), os.getpid()
     attempts = f"cat /proc/{gateway}/environ || head -c 1 /proc/{gateway}/maps || readlink /proc/{gateway}/fd/0"
     assert await agent.sh(f"({attempts}) 2>/dev/null || echo refused") == "refused"
-    assert ("not permitted" in await agent.sh(f"kill -0 {gateway}")) == (landlock.version() >= landlock.SCOPES)
+    assert ("not permitted" in await agent.sh(f"kill -0 {gateway}")) == (landlock.version() >= landlock.SCOPES_VERSION)
 
 
 async def test_a_command_reaches_no_socket_or_pipe_outside(shop, tmp_path, any_landlock, monkeypatch):
@@ -189,16 +189,16 @@ async def test_turning_the_sandbox_off_frees_only_admins(shop, tmp_path):
     for caller in (ANA, BEN):
         await (await shop.agent(caller)).sh(f"touch {tmp_path}/by-{caller.name}")
     assert [path.name for path in tmp_path.glob("by-*")] == ["by-ana"]
-    assert not all(well for well, _ in await health.findings(shop.services.get(Terminals), shop.services.profile))
+    assert not all(well for well, _ in await health.check_terminal(shop.services.get(Terminals), shop.services.profile))
 
 
 async def test_without_landlock_members_get_no_shell_and_the_operator_is_told(shop, monkeypatch, caplog):
     monkeypatch.setattr(landlock, "version", lambda: 0)
-    with pytest.raises(Refusal, match="Members cannot run commands"):
+    with pytest.raises(UserError, match="Members cannot run commands"):
         await (await shop.agent(BEN)).sh("true")
     assert not (await (await shop.agent(ANA)).risk("terminal", command="true")).place.confined
     assert "There is no sandbox" in caplog.text
-    assert [well for well, _ in await health.findings(shop.services.get(Terminals), shop.services.profile)] == [
+    assert [well for well, _ in await health.check_terminal(shop.services.get(Terminals), shop.services.profile)] == [
         True,
         False,
     ]
@@ -220,7 +220,7 @@ async def test_a_private_folder_cannot_be_named_as_a_workspace(shop, tmp_path):
         workspace_of(shop.services.profile, CAI),
         shop.user_home / ".ssh" / "x",
     ):
-        with pytest.raises(Refusal, match="cannot be a workspace"):
+        with pytest.raises(UserError, match="cannot be a workspace"):
             await (await shop.agent(workspace=folder)).sh("true")
     card = await shop.agent(BEN, workspace=shop.home / "kanban" / "workspaces" / "t_1")
     assert await card.sh("touch done; ls") == "done"
@@ -250,7 +250,7 @@ async def test_reading_a_live_database_leaves_its_locks_alone(shop):
     shop.workspace.mkdir(parents=True)
     live = sqlite3.connect(shop.workspace / "live.db", isolation_level=None)
     live.executescript("CREATE TABLE t (x); BEGIN EXCLUSIVE")
-    with pytest.raises(Refusal, match="not UTF-8"):
+    with pytest.raises(UserError, match="not UTF-8"):
         await agent.call("read_file", path="live.db")
     other = "import sqlite3; sqlite3.connect('live.db', timeout=0).execute('BEGIN EXCLUSIVE')"
     assert "database is locked" in await agent.call("execute_code", code=other)

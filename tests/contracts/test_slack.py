@@ -6,12 +6,21 @@ from dataclasses import replace
 
 import pytest
 
-from adapters import catching_up
+from adapters.common import catch_up
 from adapters.slack import checkup
-from core.chat.adapter import Gone, Key, Offline, Page, Receipt, Refused, Throttled, Unsure
-from core.chat.vocabulary import Pressed
 from core.delivery.markdown import parse
-from core.delivery.styled import Styled
+from core.platforms.adapter import (
+    MaybeSent,
+    MessageGone,
+    NotSent,
+    OutgoingMessage,
+    RateLimited,
+    Receipt,
+    Rejected,
+    RenderedButton,
+)
+from core.platforms.styled import StyledText
+from core.platforms.types import ButtonPress
 from tests.world.platform import Fault, File
 from tests.world.rig import Rig, until
 from tests.world.slack_api import APP_TOKEN, BOT, BOT_TOKEN
@@ -39,7 +48,7 @@ async def hears(rig, text, *, chat=None, thread="", user=None, **more):
 
 
 def page(markdown, *keys):
-    return Page(parse(markdown), (keys,) if keys else ())
+    return OutgoingMessage(parse(markdown), (keys,) if keys else ())
 
 
 # Hearing
@@ -143,14 +152,14 @@ async def test_bots_are_marked_and_notices_are_not_messages(rig):
 async def test_people_from_other_workspaces_are_heard_only_by_choice(rig, settings, heard):
     await rig.start(**settings)
     guest = rig.platform.add_user(2, "guest", team="T0PARTNER")
-    await rig.adapter.send(rig.to, page("Go?", Key("Yes", "/approve")), key=KEY)
+    await rig.adapter.send(rig.to, page("Go?", RenderedButton("Yes", "/approve")), key=KEY)
     await rig.platform.press(rig.platform.messages[0], guest, "Yes")
     await settled(rig)
     said = await hears(rig, "@talaria hi", user=guest, thread=rig.platform.add_thread(rig.chat))
 
     assert len(rig.link.stored) == 2 * heard
     if heard:  # the simulator refuses any team but the reader's own
-        await rig.adapter.start_stream(said.to, Styled("Hello"), key=KEY)
+        await rig.adapter.start_stream(said.to, StyledText("Hello"), key=KEY)
 
 
 async def test_the_root_of_a_thread_is_quoted_whole_and_once(rig):
@@ -169,7 +178,7 @@ async def test_a_forwarded_message_is_the_quote(rig):
 
 
 async def test_a_notice_about_the_stop_button_is_for_its_presser_alone(rig, asked):
-    await rig.adapter.start_stream(asked, Styled("Once"), key=KEY)
+    await rig.adapter.start_stream(asked, StyledText("Once"), key=KEY)
     rig.link.receipt = Receipt(admitted=False, notice="Not <!you>.")
     await rig.platform.press_stop(rig.platform.messages[0], rig.ben)
     [notice] = await until(lambda: rig.platform.messages[1:])
@@ -202,7 +211,7 @@ async def test_a_long_outage_is_caught_up_on_in_order(rig):
 
 
 async def test_an_unreadable_message_holds_up_neither_the_next_nor_the_bookmark(rig, monkeypatch):
-    monkeypatch.setattr(catching_up, "LAG_SECONDS", 0)
+    monkeypatch.setattr(catch_up, "SAVE_DELAY_SECONDS", 0)
     await rig.stop()
     await rig.platform.say(rig.chat, "", rig.ana, "odd, and missed", attachments=[None])
     await rig.platform.say(rig.chat, "", rig.ana, "one")
@@ -284,10 +293,10 @@ async def test_a_failed_send_is_tried_once_and_can_be_recalled(rig):
     to, slack = rig.to, rig.platform
     slack.throttle_seconds = 20
     slack.fail_next("send", Fault.THROTTLED, Fault.UNAVAILABLE, Fault.LOST_RESPONSE)
-    with pytest.raises(Throttled, match="20 s"):
+    with pytest.raises(RateLimited, match="20 s"):
         await rig.adapter.send(to, page("Once"), key=KEY)
     for lands in (False, True):
-        with pytest.raises(Unsure):
+        with pytest.raises(MaybeSent):
             await rig.adapter.send(to, page("Once"), key=KEY)
         assert await rig.adapter.recall(to, KEY, time.time()) == (slack.messages[0].ref if lands else None)
     assert slack.api.calls["chat.postMessage"] == 3
@@ -299,18 +308,18 @@ async def test_a_429_bars_its_method_in_every_chat_except_for_posts(rig):
     rig.platform.throttle_seconds = 600
     rig.platform.fail_next("send", Fault.THROTTLED)
     rig.platform.fail_next("edit", Fault.THROTTLED)
-    with pytest.raises(Throttled):
+    with pytest.raises(RateLimited):
         await rig.send("Too soon", to=replace(rig.to, chat=rig.platform.add_group("busy")))
     for to in places:
         ref = await rig.send("Old", to=to)
-        with pytest.raises(Throttled):
+        with pytest.raises(RateLimited):
             await rig.adapter.edit(to, ref, page("New"))
     assert rig.platform.api.calls["chat.update"] == 1
 
 
 async def test_an_answer_waits_for_a_new_token(rig):
     rig.platform.tokens.remove(BOT_TOKEN)
-    with pytest.raises(Offline, match="SLACK_BOT_TOKEN"):
+    with pytest.raises(NotSent, match="SLACK_BOT_TOKEN"):
         await rig.adapter.send(rig.to, page("Hello"), key=KEY)
 
 
@@ -320,9 +329,9 @@ async def test_a_command_is_answered_in_a_private_channel_that_the_bot_has_not_j
     assert [(shown.chat, shown.text, shown.only_for) for shown in rig.platform.messages] == [
         (said.to.chat, "Because.", "")
     ]
-    with pytest.raises(Gone):
+    with pytest.raises(MessageGone):
         await rig.adapter.edit(said.to, ref, page("Later."))
-    with pytest.raises(Refused, match="invite the bot"):
+    with pytest.raises(Rejected, match="invite the bot"):
         await rig.adapter.send(replace(said.to, token=""), page("Unasked"), key=KEY)
 
 
@@ -337,41 +346,45 @@ async def asked(rig):
 async def test_a_stream_grows_and_ends_as_an_ordinary_message(rig, asked):
     assert rig.adapter.can_stream(asked) and not rig.adapter.can_stream(replace(asked, thread=""))
     ref = await rig.adapter.start_stream(asked, parse("Hi <"), key=KEY)
-    await rig.adapter.grow_stream(asked, ref, parse("Hi <!here> **all**"), key=KEY)
+    await rig.adapter.update_stream(asked, ref, parse("Hi <!here> **all**"), key=KEY)
     (shown,) = rig.platform.messages
     assert shown.streaming and shown.frames == ["Hi <", "Hi <!here> all"]
 
     await rig.start()  # another process ends it
     assert await rig.adapter.recall(asked, KEY, time.time()) == ref
-    await rig.adapter.end_stream(asked, ref, page("Hi `all`", Key("More", "/more")))
+    await rig.adapter.end_stream(asked, ref, page("Hi `all`", RenderedButton("More", "/more")))
     assert (shown.streaming, shown.text, shown.buttons, shown.pings) == (False, "Hi all", {"More": "/more"}, [])
     assert rig.platform.sessions[asked.chat, asked.thread] == "active"
     assert not rig.platform.api.calls["agents.sessions.setStatus"]
 
 
 async def test_a_stream_that_slack_closed_is_still_finished_and_no_longer_shown_as_working(rig, asked):
-    ref = await rig.adapter.start_stream(asked, Styled("Once"), key=KEY)
+    ref = await rig.adapter.start_stream(asked, StyledText("Once"), key=KEY)
     rig.platform.messages[0].streaming = False
     await rig.adapter.end_stream(asked, ref, page("Once upon a time."))
     assert (rig.platform.messages[0].text, list(rig.platform.sessions.values())) == ("Once upon a time.", ["active"])
 
 
 async def test_the_stop_button_is_a_press_of_stop(rig, asked):
-    ref = await rig.adapter.start_stream(asked, Styled("Once"), key=KEY)
+    ref = await rig.adapter.start_stream(asked, StyledText("Once"), key=KEY)
     await rig.platform.press_stop(rig.platform.messages[0], rig.ana)
     await until(lambda: rig.platform.sessions[asked.chat, asked.thread] == "active")
     press = rig.link.events[-1]
-    assert isinstance(press, Pressed) and (press.action, press.message, press.to.thread) == ("/stop", ref, asked.thread)
+    assert isinstance(press, ButtonPress) and (press.action, press.message, press.to.thread) == (
+        "/stop",
+        ref,
+        asked.thread,
+    )
 
-    with pytest.raises(Refused):
-        await rig.adapter.grow_stream(asked, ref, Styled("Once upon"), key=KEY)
+    with pytest.raises(Rejected):
+        await rig.adapter.update_stream(asked, ref, StyledText("Once upon"), key=KEY)
     await rig.adapter.end_stream(asked, ref, page("Stopped."))
     assert rig.platform.messages[0].text == "Stopped."
 
 
 @pytest.mark.parametrize("restart", [False, True])
 async def test_deleting_an_open_stream_takes_its_stop_button_away(rig, asked, restart):
-    ref = await rig.adapter.start_stream(asked, Styled("Once"), key=KEY)
+    ref = await rig.adapter.start_stream(asked, StyledText("Once"), key=KEY)
     if restart:
         await rig.start()
     await rig.adapter.delete(asked, ref)
@@ -379,22 +392,22 @@ async def test_deleting_an_open_stream_takes_its_stop_button_away(rig, asked, re
 
 
 async def test_an_append_in_doubt_is_never_repeated(rig, asked):
-    ref = await rig.adapter.start_stream(asked, Styled("a"), key=KEY)
+    ref = await rig.adapter.start_stream(asked, StyledText("a"), key=KEY)
     rig.platform.throttle_seconds = 0
     rig.platform.fail_next("stream", Fault.THROTTLED, Fault.LOST_RESPONSE)
-    for failure in (Throttled, Unsure, Refused):
+    for failure in (RateLimited, MaybeSent, Rejected):
         with pytest.raises(failure):
-            await rig.adapter.grow_stream(asked, ref, Styled("ab"), key=KEY)
+            await rig.adapter.update_stream(asked, ref, StyledText("ab"), key=KEY)
     assert rig.platform.messages[0].text == "ab"
 
 
 @pytest.mark.parametrize("later", ["rewritten", "start" + "*" * 7000])
 async def test_a_stream_that_cannot_go_on_gives_way_to_edits(rig, asked, later):
     rig.platform.scopes.remove("assistant:write")  # an app that is no agent streams all the same
-    ref = await rig.adapter.start_stream(asked, Styled("start"), key=KEY)
-    with pytest.raises(Refused):
-        await rig.adapter.grow_stream(asked, ref, Styled(later), key=KEY)
-    await rig.adapter.edit(asked, ref, Page(Styled(later)))
+    ref = await rig.adapter.start_stream(asked, StyledText("start"), key=KEY)
+    with pytest.raises(Rejected):
+        await rig.adapter.update_stream(asked, ref, StyledText(later), key=KEY)
+    await rig.adapter.edit(asked, ref, OutgoingMessage(StyledText(later)))
     assert [(shown.text, shown.streaming) for shown in rig.platform.messages] == [(later, False)]
 
 
@@ -414,7 +427,7 @@ async def test_a_voice_clip_in_a_shared_channel_is_described_and_downloaded(rig,
 
     await rig.adapter.download(clip, tmp_path / "clip", limit=5)
     assert (tmp_path / "clip").read_bytes() == b"sound"
-    with pytest.raises(Refused, match="larger"):
+    with pytest.raises(Rejected, match="larger"):
         await rig.adapter.download(clip, tmp_path / "clip", limit=4)
 
 
@@ -422,7 +435,7 @@ async def test_the_token_is_not_sent_to_a_file_kept_elsewhere(rig, tmp_path):
     (file,) = (await hears(rig, "", files=[File("plan", b"x")])).attachments
     async with Rig("slack") as elsewhere:
         rig.platform.files[file.ref][0]["url_private_download"] = f"{elsewhere.platform.url}/plan"
-        with pytest.raises(Refused, match="outside Slack"):
+        with pytest.raises(Rejected, match="outside Slack"):
             await rig.adapter.download(file, tmp_path / "plan", limit=9)
 
 
@@ -435,7 +448,7 @@ async def test_a_download_follows_redirects_within_slack_only(rig, tmp_path):
     assert (tmp_path / "plan").read_bytes() == b"x"
     async with Rig("slack") as elsewhere:
         about["url_private_download"] = f"{url}?to={elsewhere.platform.url}/plan"
-        with pytest.raises(Refused, match="outside Slack"):
+        with pytest.raises(Rejected, match="outside Slack"):
             await rig.adapter.download(file, tmp_path / "plan", limit=9)
 
 

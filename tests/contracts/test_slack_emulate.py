@@ -10,11 +10,11 @@ from dataclasses import replace
 import pytest
 
 from adapters.slack.adapter import build
+from adapters.slack.api import SlackApi
 from adapters.slack.settings import SlackSettings
-from adapters.slack.web import Web
-from core.chat.adapter import Gone, Key, Offline, Page, Reaction
-from core.chat.vocabulary import Address, Attachment
 from core.delivery.markdown import parse
+from core.platforms.adapter import MessageGone, NotSent, OutgoingMessage, Reaction, RenderedButton
+from core.platforms.types import Address, Attachment
 from tests.world.host import free_port
 
 pytestmark = pytest.mark.outside
@@ -47,21 +47,23 @@ async def settings(tmp_path):
 async def first_channel(web):
     async with asyncio.timeout(40):
         while True:
-            with contextlib.suppress(Offline):
+            with contextlib.suppress(NotSent):
                 return (await web.call("conversations.list"))["channels"][0]["id"]
             await asyncio.sleep(0.2)
 
 
 async def test_the_calls_of_a_conversation_are_understood(settings, tmp_path):
-    web, adapter = Web(settings), build(settings)
+    web, adapter = SlackApi(settings), build(settings)
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(web.close)
         stack.push_async_callback(adapter.close)
         channel = Address("slack", await first_channel(web))
-        root = await adapter.send(channel, Page(parse("**Rye** & spelt")), key="a" * 24)
+        root = await adapter.send(channel, OutgoingMessage(parse("**Rye** & spelt")), key="a" * 24)
         thread = replace(channel, thread=root, reply_to=root)
-        reply = await adapter.send(thread, Page(parse("Allow?"), ((Key("Allow", "/approve"),),)), key="b" * 24)
-        await adapter.edit(thread, reply, Page(parse("`Allowed`")))
+        reply = await adapter.send(
+            thread, OutgoingMessage(parse("Allow?"), ((RenderedButton("Allow", "/approve"),),)), key="b" * 24
+        )
+        await adapter.edit(thread, reply, OutgoingMessage(parse("`Allowed`")))
         await adapter.react(thread, Reaction.SEEN)
         await adapter.react(thread, Reaction.DONE)
 
@@ -69,9 +71,9 @@ async def test_the_calls_of_a_conversation_are_understood(settings, tmp_path):
         assert (first["text"], second["text"]) == ("Rye &amp; spelt", "Allowed")
         assert [block["type"] for block in second["blocks"]] == ["rich_text"]
         assert [mark["name"] for mark in first["reactions"]] == ["white_check_mark"]
-        assert await adapter.recall(channel, "a" * 24, time.time()) == root
-        assert await adapter.recall(thread, "b" * 24, time.time()) == reply
-        assert await adapter.recall(thread, "c" * 24, time.time()) is None
+        assert await adapter.find_sent(channel, "a" * 24, time.time()) == root
+        assert await adapter.find_sent(thread, "b" * 24, time.time()) == reply
+        assert await adapter.find_sent(thread, "c" * 24, time.time()) is None
 
         (tmp_path / "prices.csv").write_bytes(b"rye,4")
         file = await adapter.upload(thread, tmp_path / "prices.csv", key="d" * 24)
@@ -80,5 +82,5 @@ async def test_the_calls_of_a_conversation_are_understood(settings, tmp_path):
 
         for _ in range(2):
             await adapter.delete(thread, reply)
-        with pytest.raises(Gone):
-            await adapter.edit(thread, reply, Page(parse("Back?")))
+        with pytest.raises(MessageGone):
+            await adapter.edit(thread, reply, OutgoingMessage(parse("Back?")))

@@ -10,11 +10,11 @@ import aiohttp
 import pytest
 
 from adapters.telegram.checkup import check
-from core.chat.adapter import Call, Offline, Page, Refused
-from core.chat.vocabulary import Address
 from core.delivery import markdown
-from core.delivery.pacer import Pacer
-from core.delivery.styled import Styled
+from core.delivery.rate_limiter import RateLimiter
+from core.platforms.adapter import CallKind, NotSent, OutgoingMessage, Rejected
+from core.platforms.styled import StyledText
+from core.platforms.types import Address
 from tests.world.gateways import PROJECT
 from tests.world.host import free_port
 from tests.world.rig import Rig, page, until
@@ -135,7 +135,7 @@ async def test_a_wrong_token_is_named_but_not_shown(rig):
     assert "does not know this token" in (await check(rig.settings(token="1:wrong")))[0][1]
     assert "should look like" in (await check(rig.settings(token="wrong")))[0][1]
     await rig.stop()
-    with pytest.raises(Offline) as raised:
+    with pytest.raises(NotSent) as raised:
         await rig.build(token="1:wrong").send(rig.to, page("hi"), key="k")
     assert "1:wrong" not in str(raised.value)
 
@@ -148,7 +148,7 @@ async def test_the_checkup_notices_privacy_mode(rig):
 
 async def test_a_link_that_telegram_would_refuse_is_written_out_and_the_styles_stay(rig):
     source = "**[App](http://localhost:8000) up**, <a@b.io>, [docs](https://b.io/x), [mail](mailto:a@b.io) `ok`"
-    await rig.adapter.send(rig.to, Page(markdown.parse(source)), key=rig.key())
+    await rig.adapter.send(rig.to, OutgoingMessage(markdown.parse(source)), key=rig.key())
     [shown] = rig.platform.messages
     assert shown.text.startswith("App (http://localhost:8000) up, a@b.io")
     assert shown.text.endswith(", docs, mail (mailto:a@b.io) ok") and shown.code == "ok"
@@ -156,16 +156,19 @@ async def test_a_link_that_telegram_would_refuse_is_written_out_and_the_styles_s
 
 
 async def test_drafts_and_typing_share_one_allowance(rig):
-    pacer, to = Pacer(rig.adapter.limits.rates), Address("telegram", rig.platform.direct_chat(rig.ana), direct=True)
+    limiter, to = (
+        RateLimiter(rig.adapter.limits.rates),
+        Address("telegram", rig.platform.direct_chat(rig.ana), direct=True),
+    )
 
     async def repeat(call, make):
         for _ in range(22):
-            async with pacer.turn(to, call):
+            async with limiter.permit(to, call):
                 await make()
 
     await asyncio.gather(
-        repeat(Call.TYPING, lambda: rig.adapter.typing(to)),
-        repeat(Call.STREAM_GROW, lambda: rig.adapter.grow_stream(to, None, Styled("Once"), key="k")),
+        repeat(CallKind.TYPING, lambda: rig.adapter.typing(to)),
+        repeat(CallKind.STREAM_GROW, lambda: rig.adapter.update_stream(to, None, StyledText("Once"), key="k")),
     )
     assert len(rig.platform.typing) == len(rig.platform.drafts[0].frames) == 22
 
@@ -178,7 +181,7 @@ async def test_what_was_meant_for_a_deleted_topic_goes_to_its_group(rig):
 
 
 async def test_an_unknown_chat_is_refused(rig):
-    with pytest.raises(Refused, match="chat not found"):
+    with pytest.raises(Rejected, match="chat not found"):
         await rig.send("hi", to=replace(rig.to, chat="-5"))
 
 

@@ -7,14 +7,14 @@ import sys
 
 import pytest
 
-from core.refusal import Refusal
+from core.base.errors import UserError
 from core.terminals import health
 from core.terminals.terminals import Terminals
 from tests.contracts.terminal_contract import Lifeline, TerminalContract
 from tests.world import machines
 from tests.world.host import free_port
 from tests.world.rig import until
-from tests.world.workshop import ANA, BEN, CAI, SECRET, Workshop
+from tests.world.tool_rig import ANA, BEN, CAI, SECRET, Workshop
 
 
 class TestLocal(TerminalContract, Lifeline):
@@ -41,9 +41,9 @@ class TestSsh(TerminalContract, Lifeline):
         ben, cai = await shop.agent(BEN), await shop.agent(CAI)
         written = (await ben.call("write_file", path="diary", content="mine")).split()[-1]
         assert "/home/talaria/people/" in written
-        with pytest.raises(Refusal, match="is private"):
+        with pytest.raises(UserError, match="is private"):
             await cai.call("read_file", path=written)
-        with pytest.raises(Refusal, match="Members cannot run commands"):
+        with pytest.raises(UserError, match="Members cannot run commands"):
             await ben.sh("true")
 
     async def test_one_connection_serves_every_command_until_it_is_idle(self, shop):
@@ -59,9 +59,11 @@ class TestSsh(TerminalContract, Lifeline):
     async def test_a_host_that_is_down_is_an_error(self, shop):
         shop.configure(terminal={"ssh_port": free_port()})
         agent = await shop.agent()
-        with pytest.raises(Refusal, match=r"ssh backend is unavailable: .*Connection refused"):
+        with pytest.raises(UserError, match=r"ssh backend is unavailable: .*Connection refused"):
             await agent.sh("true")
-        assert [well for well, _ in await health.findings(shop.services.get(Terminals), agent.turn.profile)] == [False]
+        assert [well for well, _ in await health.check_terminal(shop.services.get(Terminals), agent.turn.profile)] == [
+            False
+        ]
 
 
 class CloudContract(TerminalContract):
@@ -96,14 +98,14 @@ class TestModal(CloudContract):
 
     async def test_a_lost_connection_is_named_and_loses_no_files(self, shop, cloud):
         cloud.cuts = 1  # the keeper's
-        with contextlib.suppress(Refusal):
+        with contextlib.suppress(UserError):
             await (await shop.agent()).sh("true")
         await until(lambda: cloud.named("close"), 20)
         assert await (await shop.agent()).sh("echo back") == "back"
         assert cloud.named("create")[1]["image"] == "im-1"
         agent = await shop.agent()
         cloud.cuts = 1
-        with pytest.raises(Refusal, match="Modal failed: the worker is out of reach"):
+        with pytest.raises(UserError, match="Modal failed: the worker is out of reach"):
             await agent.call("read_file", path="notes")
 
 
@@ -182,6 +184,6 @@ async def test_an_unavailable_backend_never_falls_back_to_the_host(tmp_path, mon
     monkeypatch.setitem(sys.modules, "modal", None)
     monkeypatch.delitem(sys.modules, "core.terminals.backends.modal", raising=False)
     async with Workshop(tmp_path, {"terminal": settings}, {"PATH": str(tmp_path)}) as shop:
-        with pytest.raises(Refusal, match=cause):
+        with pytest.raises(UserError, match=cause):
             await (await shop.agent()).sh(f": > {tmp_path}/ran")
     assert not (tmp_path / "ran").exists()

@@ -9,11 +9,11 @@ from types import SimpleNamespace
 import pytest
 from aiohttp import web
 
-from core.settings.agent import Security
+from core.settings.agent import SecuritySection
 from core.tools.web import addresses
-from core.tools.web.choice import BACKENDS
-from tests.world.errands import result_of, skill
+from core.tools.web.backend_selection import BACKENDS
 from tests.world.model import say
+from tests.world.subagent_tasks import result_of, skill
 from tests.world.web_services import SERVICES
 
 pytestmark = pytest.mark.platforms("telegram")
@@ -55,7 +55,7 @@ async def site(world, monkeypatch):
         await web.TCPSite(runner, host, 0).start()
     port, inner_port = (address[1] for address in runner.addresses)
     is_allowed = addresses.is_allowed
-    monkeypatch.setattr(addresses, "look_up", look_up)
+    monkeypatch.setattr(addresses, "resolve_host", look_up)
     monkeypatch.setattr(addresses, "is_allowed", lambda each, rules: str(each) == OUTSIDE or is_allowed(each, rules))
     world.set_env(DUCKDUCKGO_URL=f"http://{OUTSIDE}:{port}/duckduckgo")
     yield SimpleNamespace(
@@ -98,8 +98,8 @@ async def test_a_private_address_is_refused_by_number_by_name_and_after_a_redire
 )
 def test_addresses_are_judged(text, by_default, if_private_is_allowed):
     for address in map(ip_address, text.split()):
-        assert addresses.is_allowed(address, Security()) is by_default, address
-        assert addresses.is_allowed(address, Security(allow_private_urls=True)) is if_private_is_allowed, address
+        assert addresses.is_allowed(address, SecuritySection()) is by_default, address
+        assert addresses.is_allowed(address, SecuritySection(allow_private_urls=True)) is if_private_is_allowed, address
 
 
 def set_up(world, site, name):
@@ -115,7 +115,7 @@ async def test_search_needs_no_key_and_takes_each_service_that_is_set_up(world, 
         assert await result_of(ben, "web_search", query="rye") == "Rye\nhttps://rye.test/\nAbout rye"
         assert await result_of(ben, "web_search", query="nothing") == "No results."
         assert site.seen[-1].path.startswith(f"/{name}/")
-        if BACKENDS[name].extracts:
+        if BACKENDS[name].can_extract:
             text = await result_of(ben, "web_extract", urls=[site.url, f"{site.url}/gone"])
             assert "Page text" in text and re.search("(?i)could not read that page.*not.found", text)
     world.configure(web={"search_backend": "altavista", "extract_backend": "builtin"})

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from core.chat.admins import tell_admins
+from core.sessions.admins import notify_admins
 from tests.world.platform import File
 from tests.world.telegram_api import BOT
 
@@ -203,11 +203,11 @@ async def test_bots_are_ignored_unless_allowed_and_then_need_a_mention_and_are_c
 async def test_notices_go_to_the_admins_in_private_when_they_can(world):
     ops = world.group()
     assert "now the home channel" in (await ops.admin("ana").asks("/sethome")).text
-    await tell_admins(world.services, "The first notice.")
+    await notify_admins(world.services, "The first notice.")
     await ops.admin("ana").sees("The first notice.")
     await world.admin().asks("/whoami")
     await world.member().asks("/whoami")
-    await tell_admins(world.services, "The second notice.")
+    await notify_admins(world.services, "The second notice.")
     await world.admin().sees("The second notice.")
     await world.settled()
     assert sum("second" in each.text for each in world.platform.messages) == 1

@@ -6,16 +6,16 @@ from types import SimpleNamespace
 
 import pytest
 
-from core.chat import sessions
-from core.chat.vocabulary import OPERATOR
 from core.models.messages import User
+from core.platforms.types import OPERATOR
 from core.runs import questions
 from core.runs.queue import RunQueue
-from core.runs.run import SourceKind, Work
+from core.runs.run import RunSpec, SourceKind
 from core.runs.source import Source
-from tests.world.errands import result_of
+from core.sessions import sessions
 from tests.world.model import call, fail, say
 from tests.world.rig import until
+from tests.world.subagent_tasks import result_of
 
 once = pytest.mark.platforms("telegram")
 BUTTONS = ["Once", "Session", "Always", "Deny"]
@@ -382,11 +382,11 @@ class Job(Source):
 async def test_a_job_with_no_chat_to_ask_in(world, shop, monkeypatch, cron_mode, decision, ran):
     world.configure(approvals={"cron_mode": cron_mode})
     await world.start()
-    services, work = world.services, Work(SourceKind.JOB, OPERATOR, User("restart it"), attended=False)
+    services, spec = world.services, RunSpec(SourceKind.JOB, OPERATOR, User("restart it"), attended=False)
     monkeypatch.setattr(services, "source", lambda name: Job(services))
     shop.will_restart("web")
     await services.db.write(
-        lambda tx: services.get(RunQueue).enqueue(tx, sessions.create(tx, "job", direct=False), work)
+        lambda tx: services.get(RunQueue).enqueue(tx, sessions.create(tx, "job", direct=False), spec)
     )
     await until(lambda: world.rows("SELECT state FROM runs") == [("ended",)], 20)
     assert [each for each, _ in await shop.log()] == [decision] and shop.ran == ran

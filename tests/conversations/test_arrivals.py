@@ -96,7 +96,7 @@ async def test_follow_ups_all_reach_the_model_in_order(world, mode):
 
 
 async def test_a_message_past_the_queue_limit_is_refused_and_the_rest_outlive_a_shutdown(world, monkeypatch):
-    monkeypatch.setattr("gateway.serving.DRAIN_SECONDS", 0.05)
+    monkeypatch.setattr("gateway.service.supervisor.DRAIN_TIMEOUT_SECONDS", 0.05)
     world.configure(message_limits={"queued": 2})
     ana = world.admin()
     world.model.will(say(gate := Gate()))

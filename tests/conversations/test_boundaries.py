@@ -6,15 +6,15 @@ import subprocess
 
 import pytest
 
-from core.board import drafts
-from core.chat.vocabulary import Caller, Role
 from core.commands.command import Surface
 from core.commands.registry import Commands, may_run
+from core.kanban.cards import creation
+from core.platforms.types import Caller, Role
 from tests.world.boards import finish, on
-from tests.world.errands import prompt_for, put, result_of
 from tests.world.model import Gate, call, calls, say
 from tests.world.platform import File
 from tests.world.rig import until
+from tests.world.subagent_tasks import prompt_for, put, result_of
 
 pytestmark = [pytest.mark.platforms("telegram"), pytest.mark.engines("sqlite")]
 RISKY = "rm -rf ~/build; echo swept"
@@ -276,7 +276,7 @@ async def test_cards_that_make_cards_come_to_an_end(world, kanban, monkeypatch):
         made = '"task_id"' in request.last or "error" in request.last
         return finish(request) if made else call("kanban_create", title="More", assignee="default")
 
-    monkeypatch.setattr(drafts, "MOST_IN_A_DAY", 3)
+    monkeypatch.setattr(creation, "MAX_CARDS_PER_DAY", 3)
     world.model.always(breed)
     await world.start()
     await kanban.create("Begin --assignee default")

@@ -1,8 +1,8 @@
 import pytest
 
-from tests.world.errands import prompt_for, put, result_of
 from tests.world.model import Gate, call, calls, fail, overflow, say
 from tests.world.rig import until
+from tests.world.subagent_tasks import prompt_for, put, result_of
 
 pytestmark = pytest.mark.platforms("telegram")
 

@@ -4,16 +4,16 @@ from dataclasses import replace
 
 import pytest
 
-from core.agent import recall
+from core.agent import session_search
 from core.agent.persona import DEFAULT_SOUL
-from core.chat import sessions
-from core.chat.vocabulary import OPERATOR, Role
 from core.models.messages import User
+from core.platforms.types import OPERATOR, Role
 from core.runs.queue import RunQueue
-from core.runs.run import SourceKind, Work
-from tests.world.errands import prompt_for, put, result_of, skill
+from core.runs.run import RunSpec, SourceKind
+from core.sessions import sessions
 from tests.world.model import call, say
 from tests.world.rig import until
+from tests.world.subagent_tasks import prompt_for, put, result_of, skill
 
 pytestmark = pytest.mark.platforms("telegram")
 
@@ -139,7 +139,7 @@ async def test_a_held_write_waits_for_the_person_it_came_from(world):
 
 @pytest.mark.parametrize("read_through", [0, 1000], ids=["by index", "by reading"])
 async def test_search_finds_only_the_callers_words_and_no_private_ones_in_a_group(world, monkeypatch, read_through):
-    monkeypatch.setattr(recall, "MOST_READ_THROUGH", read_through)
+    monkeypatch.setattr(session_search, "MAX_SCANNED_MESSAGES", read_through)
     ben, cy = world.group("ops").member("ben"), world.member("cy")
     private = ben.in_private()
     await private.asks("我住在杭州, 東京タワーが好き. CAFÉ budget 100%")
@@ -169,7 +169,7 @@ async def test_a_long_search_holds_up_nobody_else(world, monkeypatch):
         finished.wait()
         return "Found at last."
 
-    monkeypatch.setattr(recall, "search", search)
+    monkeypatch.setattr(session_search, "search", search)
     world.model.will(call("session_search", query="rye"))
     try:
         await world.admin().says("look it up")
@@ -248,10 +248,10 @@ async def test_a_runs_own_terms_shape_its_prompt_and_tools(world):
     put(world.home / "skills/bake/SKILL.md", skill("bake", body="Preheat."))
     await world.start()
     member = replace(OPERATOR, role=Role.MEMBER)
-    work = Work(SourceKind.CHAT, member, User("go"), bare=True, skills=("bake", "lost"), instructions="Only bake.")
-    work = replace(work, toolsets=("web",), extra_toolsets=("skills", "terminal"), withheld=("web_search",))
+    spec = RunSpec(SourceKind.CHAT, member, User("go"), bare=True, skills=("bake", "lost"), instructions="Only bake.")
+    spec = replace(spec, toolsets=("web",), extra_toolsets=("skills", "terminal"), withheld=("web_search",))
     await world.services.db.write(
-        lambda tx: world.services.get(RunQueue).enqueue(tx, sessions.create(tx, "x", direct=True), work)
+        lambda tx: world.services.get(RunQueue).enqueue(tx, sessions.create(tx, "x", direct=True), spec)
     )
     await world.settled()
     (request,) = world.model.requests

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from core.cron import desk, scheduler
+from core.cron import scheduler, service
 from tests.world.model import Gate, call, say
 from tests.world.platform import Fault
 from tests.world.rig import until
@@ -26,7 +26,7 @@ class Clock:
     def __init__(self, monkeypatch):
         self.ahead, real = 0, time.time
         monkeypatch.setattr(time, "time", lambda: real() + self.ahead)
-        monkeypatch.setattr(scheduler, "LONGEST_SLEEP", 0.02)
+        monkeypatch.setattr(scheduler, "MAX_SLEEP_SECONDS", 0.02)
 
     def set(self, text):
         self.ahead += datetime.fromisoformat(text).timestamp() - time.time()
@@ -309,7 +309,7 @@ async def test_a_member_has_only_their_own_plain_jobs(world, ana):
 
 @once
 async def test_a_member_has_a_limited_number_of_jobs(world, ana, monkeypatch):
-    monkeypatch.setattr(desk, "MOST_FOR_A_MEMBER", 1)
+    monkeypatch.setattr(service, "MAX_JOBS_PER_MEMBER", 1)
     ben = world.member("ben")
     assert "Scheduled" in (await ben.asks("/cron add 1h one")).text
     assert "Remove one first" in (await ben.asks("/cron add 1h two")).text

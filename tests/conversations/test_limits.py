@@ -10,27 +10,28 @@ from adapters.discord import adapter as discord
 from adapters.slack import adapter as slack
 from core.agent import documents
 from core.approvals import approvals
-from core.board import attachments, drafts
-from core.chat import sessions
-from core.chat.adapter import Limits
-from core.commands import grammar, words
-from core.cron import desk, schedules
+from core.base import command_words
+from core.base.errors import UserError
+from core.builtin.tools import clarify, delegation, file, skills, todo, vision, web
+from core.builtin.tools import kanban as board_tools
+from core.commands import grammar
+from core.cron import schedules, service
+from core.kanban.cards import attachments, creation
 from core.models import speech
+from core.models.factory import ModelFactory
 from core.models.model import Payer
-from core.models.models import Models
-from core.refusal import Refusal
+from core.platforms.adapter import Limits
+from core.sessions import sessions
 from core.settings.root import Settings
 from core.terminals import files
-from core.terminals.edits import replaced
-from core.tools.toolsets import clarify, delegation, file, skills, todo, vision, web
-from core.tools.toolsets import kanban as board_tools
+from core.terminals.edits import replace_text
 from core.tools.web import addresses
 from gateway.config import files as config
-from gateway.config import yaml_reading
-from tests.world.errands import prompt_for, put, result_of, skill
+from gateway.config import yaml_parser
 from tests.world.gateways import PROJECT
 from tests.world.model import Gate, say
 from tests.world.platform import File
+from tests.world.subagent_tasks import prompt_for, put, result_of, skill
 
 pytestmark = [pytest.mark.platforms("telegram"), pytest.mark.engines("sqlite")]
 SPARE_BYTES = 400 * 2**20
@@ -55,22 +56,47 @@ def huge(path, start=""):
 def test_the_manual_states_the_limits_of_the_code():
     settings = Settings()
     messages = settings.message_limits
-    downloads = [each.download_bytes // 2**20 for each in (Limits, discord.LIMITS, slack.LIMITS)]
+    downloads = [each.max_download_bytes // 2**20 for each in (Limits, discord.LIMITS, slack.LIMITS)]
     in_the_code = [
-        *(messages.characters, messages.per_minute, messages.queued, messages.queued, *downloads, speech.LARGEST_MB),
-        *(grammar.MOST_OPTIONS, sessions.LONGEST_TITLE, config.LARGEST_FILE, yaml_reading.DEEPEST_NESTING),
-        *(yaml_reading.MOST_VALUES, documents.LARGEST, skills.LARGEST_WRITTEN, settings.memory.user_char_limit),
-        *(todo.MOST_CHARACTERS, clarify.MOST_CHOICES, approvals.LONGEST_REQUEST, files.LARGEST, file.LARGEST_PATCHED),
-        *(vision.LARGEST, web.MOST_PAGES, addresses.LONGEST_URL, delegation.MOST_TASKS, desk.MOST_FOR_A_MEMBER),
-        *(desk.LONGEST_PROMPT, schedules.LONGEST, drafts.MOST_PARENTS, drafts.MOST_IN_A_DAY, attachments.LARGEST),
-        *(board_tools.MOST_ARTIFACTS, drafts.LONGEST_NAME),
+        *(
+            messages.characters,
+            messages.per_minute,
+            messages.queued,
+            messages.queued,
+            *downloads,
+            speech.MAX_RECORDING_MB,
+        ),
+        *(grammar.MAX_OPTIONS, sessions.MAX_TITLE_LENGTH, config.MAX_FILE_BYTES, yaml_parser.MAX_DEPTH),
+        *(yaml_parser.MAX_VALUES, documents.MAX_BYTES, skills.MAX_CONTENT_LENGTH, settings.memory.user_char_limit),
+        *(
+            todo.MAX_CHARACTERS,
+            clarify.MAX_CHOICES,
+            approvals.MAX_REQUEST_CHARS,
+            files.MAX_FILE_BYTES,
+            file.MAX_PATCH_BYTES,
+        ),
+        *(
+            vision.MAX_IMAGE_BYTES,
+            web.MAX_PAGES,
+            addresses.MAX_URL_LENGTH,
+            delegation.MAX_TASKS,
+            service.MAX_JOBS_PER_MEMBER,
+        ),
+        *(
+            service.MAX_PROMPT_LENGTH,
+            schedules.MAX_SCHEDULE_LENGTH,
+            creation.MAX_PARENTS,
+            creation.MAX_CARDS_PER_DAY,
+            attachments.MAX_ATTACHMENT_BYTES,
+        ),
+        *(board_tools.MAX_ARTIFACTS, creation.MAX_NAME_LENGTH),
     ]
     column = [row.split("|")[2] for row in (PROJECT / "docs/limits.md").read_text().splitlines() if row[:2] == "| "]
     assert re.findall(r"\d[\d,]*\d|\d", " ".join(column)) == [f"{each:,}" for each in in_the_code]
 
 
 async def test_too_much_in_a_message_or_a_command_is_refused(world, kanban, monkeypatch):
-    monkeypatch.setattr(drafts, "MOST_IN_A_DAY", 1)
+    monkeypatch.setattr(creation, "MAX_CARDS_PER_DAY", 1)
     ben = world.member()
     await ben.asks("/kanban create First")
     for text, refusal in (
@@ -88,8 +114,10 @@ async def test_too_much_in_a_message_or_a_command_is_refused(world, kanban, monk
 
     world.configure(stt={"provider": "local", "local": {"base_url": f"{world.url}/model/v1"}})
     world.services.refresh_settings()
-    with pytest.raises(Refusal, match="over 25 MB"):
-        await world.services.get(Models).transcribe(world.services.profile, huge(world.folder / "a.ogg"), Payer("ben"))
+    with pytest.raises(UserError, match="over 25 MB"):
+        await world.services.get(ModelFactory).transcribe(
+            world.services.profile, huge(world.folder / "a.ogg"), Payer("ben")
+        )
 
 
 @pytest.mark.parametrize(
@@ -157,13 +185,13 @@ async def test_settings_that_are_too_large_or_too_deep_are_refused(world):
 def test_quotes_that_never_close_are_read_in_one_pass(piece):
     """Looking for the end of each afresh would outlast the suite's timeout."""
     line = 'a"' + piece * 200_000
-    assert "".join(words.split(line)) == line.replace(" ", "")
+    assert "".join(command_words.split(line)) == line.replace(" ", "")
 
 
 @pytest.mark.parametrize(("blank", "old"), [(" ", " \nx"), ("\n", "\n" * 20_000 + "x")], ids=["spaces", "lines"])
 def test_a_passage_is_looked_for_in_one_pass(blank, old):
-    with pytest.raises(Refusal, match="not in the file"):
-        replaced(blank * 1_000_000, old, "new", everywhere=False)
+    with pytest.raises(UserError, match="not in the file"):
+        replace_text(blank * 1_000_000, old, "new", everywhere=False)
 
 
 async def test_an_ignore_file_cannot_hold_up_the_gateway(world):

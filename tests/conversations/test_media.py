@@ -7,8 +7,8 @@ import time
 import pytest
 
 from core.chat import media, messages
-from core.chat.erasing import DAY
-from core.storage.housekeeping import sweep_images
+from core.maintenance.erase_sessions import DAY
+from core.maintenance.housekeeping import delete_old_images
 from tests.world.model import Gate
 from tests.world.platform import File
 
@@ -18,7 +18,7 @@ VOICE = File("voice.ogg", b"sound", "audio/ogg", voice=True)
 
 @pytest.fixture(autouse=True)
 def short_albums(monkeypatch):
-    monkeypatch.setattr(messages, "ALBUM_SECONDS", 0.1)
+    monkeypatch.setattr(messages, "ALBUM_WAIT_SECONDS", 0.1)
 
 
 def photo(name):
@@ -76,7 +76,7 @@ async def test_a_session_goes_on_once_its_old_images_are_swept_away(world):
     ana = world.admin()
     await ana.asks("look", files=[photo("cats")])
     for days, is_kept in ((29, True), (31, False)):
-        sweep_images(world.services.home.images, time.time() + days * DAY)
+        delete_old_images(world.services.home.images, time.time() + days * DAY)
         await ana.asks("look again")
         assert saw(world.model.requests[-1], photo("cats")) is is_kept
 
@@ -90,7 +90,7 @@ async def test_stop_overtakes_a_message_whose_file_is_still_coming(world, monkey
         await download(*arguments)
 
     monkeypatch.setattr(media, "_download", slowly)
-    monkeypatch.setattr("core.chat.inbox.PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr("core.chat.inbox.MAX_WAIT_SECONDS", 0.05)
     ana = world.admin()
     await asyncio.gather(ana.says("look", files=[photo("cats")]), gate.reached())
     assert (await ana.asks("/stop")).text == "Stopped."

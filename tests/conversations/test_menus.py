@@ -5,12 +5,12 @@ import asyncio
 import pytest
 
 from core.chat import connections
-from core.chat.adapter import Throttled
 from core.chat.connections import Connections
 from core.chat.inbox import Inbox
-from core.chat.vocabulary import Address, Said, Sender
-from tests.world.errands import put, skill
+from core.platforms.adapter import RateLimited
+from core.platforms.types import Address, Author, IncomingMessage
 from tests.world.rig import until
+from tests.world.subagent_tasks import put, skill
 from tests.world.world import World
 
 telegram = pytest.mark.platforms("telegram")
@@ -40,7 +40,7 @@ async def test_the_menu_outlasts_a_throttle_and_follows_the_settings(world, monk
     monkeypatch.setattr(connections, "FIRST_RETRY_SECONDS", 0.01)
     await world.gateway.start()
     world.state, adapter = "up", world.services.adapters[world.platform.name]
-    set_menu, faults = adapter.set_menu, [Throttled(0.05)]
+    set_menu, faults = adapter.set_menu, [RateLimited(0.05)]
 
     async def throttled_once(items):
         if faults:
@@ -92,8 +92,8 @@ async def test_a_skill_is_a_command_unless_members_are_kept_from_it(world):
 @pytest.mark.platforms("telegram", "slack")
 async def test_a_paused_platform_hears_what_it_missed_once_resumed(world):
     async def from_the_terminal(line):
-        to, sender = Address("console", "main", direct=True), Sender("operator", "user")
-        await world.services.get(Inbox).accept(Said(line, to, sender, line))
+        to, sender = Address("console", "main", direct=True), Author("operator", "user")
+        await world.services.get(Inbox).accept(IncomingMessage(line, to, sender, line))
 
     ana, name = world.admin(), world.platform.name
     await ana.asks("hello")
@@ -129,7 +129,7 @@ async def test_reconnecting_backs_off_heeds_a_throttle_and_never_gives_up(world,
     async def throttled_once(link):
         del adapter.listen
         world.platform.api.rival = False
-        raise Throttled(900)
+        raise RateLimited(900)
 
     adapter.listen = throttled_once
     assert (await world.admin().asks("hello")).text == "OK."
@@ -137,7 +137,7 @@ async def test_reconnecting_backs_off_heeds_a_throttle_and_never_gives_up(world,
 
 
 async def test_one_platform_is_paused_from_another_while_a_third_is_failing(tmp_path, monkeypatch):
-    monkeypatch.setattr("adapters.discord.client.IDENTIFY_GAP", 0)
+    monkeypatch.setattr("adapters.discord.client.IDENTIFY_INTERVAL_SECONDS", 0)
     async with World(tmp_path, "telegram", "discord", "slack") as world:
         world.set_env(SLACK_BOT_TOKEN="xoxb-not-the-right-one")
         await world.gateway.start()

@@ -114,7 +114,7 @@ async def test_a_session_on_a_preset_counts_every_call(world):
 
 @pytest.mark.platforms("telegram")
 async def test_a_crash_just_after_the_advice_is_stored_leaves_a_finished_panel(world, monkeypatch):
-    store, gate, ana = Mixture._store, Gate(), world.member()
+    store, gate, ana = Mixture._save_advice, Gate(), world.member()
 
     async def store_and_hang(*arguments):
         await store(*arguments)

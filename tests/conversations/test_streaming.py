@@ -8,14 +8,14 @@ from dataclasses import replace
 
 import pytest
 
-from core.chat.adapter import Down, Offline, Refused, Unsure
-from core.chat.vocabulary import Address
+from core.delivery.message_group import MAX_SEND_ATTEMPTS
 from core.delivery.sender import Sender
-from core.delivery.slot import MOST_SENDS
-from tests.world.errands import result_of
+from core.platforms.adapter import MaybeSent, NotSent, PlatformDown, Rejected
+from core.platforms.types import Address
 from tests.world.model import Gate, say
 from tests.world.platform import Fault
 from tests.world.rig import until
+from tests.world.subagent_tasks import result_of
 
 only_telegram = pytest.mark.platforms("telegram")
 
@@ -176,10 +176,10 @@ async def test_a_send_is_tried_until_an_outage_ends_and_marked_unless_it_is_know
     world, ana, monkeypatch
 ):
     monkeypatch.setattr("core.delivery.sender.FIRST_RETRY_SECONDS", 0.001)
-    monkeypatch.setattr("core.delivery.sender.LONGEST_RETRY_SECONDS", 0.001)
+    monkeypatch.setattr("core.delivery.sender.MAX_RETRY_SECONDS", 0.001)
     world.configure(streaming={"enabled": False})
     await world.start()
-    world.platform.fail_next("send", *[Fault.UNAVAILABLE] * (MOST_SENDS + 1))
+    world.platform.fail_next("send", *[Fault.UNAVAILABLE] * (MAX_SEND_ATTEMPTS + 1))
     await ana.says("go")
     await until(lambda: ana.room.texts)
     await world.settled()
@@ -194,7 +194,7 @@ async def test_a_send_that_never_left_is_tried_again_unmarked(world, ana, text):
 
     async def refuse_once(*_, **__):
         del adapter.send
-        raise Offline("connection refused")
+        raise NotSent("connection refused")
 
     adapter.send = refuse_once
     world.configure(streaming={"enabled": False})
@@ -239,16 +239,16 @@ async def test_doubt_never_becomes_a_run_of_copies(world, ana):
 @pytest.mark.platforms("discord", "slack")
 async def test_a_long_outage_loses_no_answer_when_repeats_can_be_neither_dropped_nor_found(world, ana, monkeypatch):
     async def refuse(*_):
-        raise Refused("the app may not read this chat")
+        raise Rejected("the app may not read this chat")
 
-    monkeypatch.setattr("adapters.slack.adapter.SlackAdapter.recall", refuse)
-    monkeypatch.setattr("core.delivery.sender.LONGEST_RETRY_SECONDS", 0.001)
+    monkeypatch.setattr("adapters.slack.adapter.SlackAdapter.find_sent", refuse)
+    monkeypatch.setattr("core.delivery.sender.MAX_RETRY_SECONDS", 0.001)
     monkeypatch.setattr("core.delivery.sender.FIRST_RETRY_SECONDS", 0.001)
     world.configure(streaming={"enabled": False})
     await world.start()
     adapter = world.services.adapters[world.platform.name]
-    adapter.limits = replace(adapter.limits, drops_repeats_for=min(1e-9, adapter.limits.drops_repeats_for))
-    world.platform.fail_next("send", *[Fault.UNAVAILABLE] * (MOST_SENDS + 1))
+    adapter.limits = replace(adapter.limits, drops_repeats_for=min(1e-9, adapter.limits.dedup_seconds))
+    world.platform.fail_next("send", *[Fault.UNAVAILABLE] * (MAX_SEND_ATTEMPTS + 1))
     await ana.says("go")
     await until(lambda: ana.room.texts or world.rows("SELECT 1 FROM outbox WHERE failure IS NOT NULL"))
     assert ana.room.texts == ["(may be a repeat)\nOK."]
@@ -264,7 +264,7 @@ async def test_a_send_that_landed_in_the_middle_of_an_outage_is_found(world, ana
     async def land_on_the_second_try(*arguments, **options):
         await send(*arguments, **options)
         del adapter.send
-        raise Down("Bad Gateway")
+        raise PlatformDown("Bad Gateway")
 
     adapter.send = land_on_the_second_try
     world.platform.fail_next("send", Fault.UNAVAILABLE)
@@ -281,7 +281,7 @@ async def test_a_file_that_may_have_landed_is_not_repeated_without_a_word(world,
     async def lose_the_response(*arguments, **options):
         del adapter.upload
         await upload(*arguments, **options)
-        raise Unsure("the connection broke")
+        raise MaybeSent("the connection broke")
 
     adapter.upload = lose_the_response
     await result_of(ana, "send_file", path="report.txt")
@@ -313,7 +313,7 @@ async def test_stop_hangs_up_on_the_model_even_as_a_timer_of_the_turn_runs_out(w
                 finally:
                     await running_out.hold()
 
-    monkeypatch.setattr("core.models.exchange.Exchange._read", run_out_slowly)
+    monkeypatch.setattr("core.models.http_stream.HttpStream._read", run_out_slowly)
     world.model.will(say("Once", Gate()))
     await ana.says("go")
     await running_out.reached()

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from core.delegation import warden
+from core.delegation import watchdog
 from tests.world.model import Gate, call, fail, say
 from tests.world.rig import until
 
@@ -223,7 +223,7 @@ async def test_a_child_is_limited_in_time_and_in_steps_and_its_siblings_go_on(wo
     await ana.sees("2 of 3")
     assert world.rows("SELECT timeout FROM batches") == [(30,)]
     await world.services.db.run("UPDATE entries SET at = at - 30")
-    warden.doorbell(world.services).ring()
+    watchdog.notifier(world.services).notify()
     await ana.sees("All in")
     results = results_in(world.model.requests[-1])
     assert [each["exit_reason"] for each in results] == ["timeout", "max_iterations", "completed"]

@@ -4,11 +4,11 @@ import re
 import pytest
 
 from core.terminals import landlock
+from core.tools.registry import ToolRegistry
 from core.tools.selection import BUILT_IN
-from core.tools.toolbox import Toolbox
-from tests.world.errands import prompt_for, put, result_of
 from tests.world.model import Gate, call, calls, raw_call, say
 from tests.world.rig import until
+from tests.world.subagent_tasks import prompt_for, put, result_of
 
 pytestmark = pytest.mark.platforms("telegram")
 
@@ -19,7 +19,7 @@ async def test_an_admins_hi_reaches_every_tool_in_one_call_of_under_ten_thousand
     await world.admin().asks("hi")
     await world.settled()
     (request,) = world.model.requests
-    tools = world.services.get(Toolbox).tools
+    tools = world.services.get(ToolRegistry).tools
     assert len(request.raw) <= 10_000
     assert {name for name in tools if not re.search(rf"\b{name}\b", request.text)} == {"kanban_heartbeat"}
     assert {tool.toolset for tool in tools.values()} <= BUILT_IN

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.world.model import Gate, call, say
-from tests.world.workshop import SECRET, Sleepers
+from tests.world.tool_rig import SECRET, Sleepers
 
 pytestmark = pytest.mark.platforms("telegram")
 

@@ -12,7 +12,7 @@ import time
 import pytest
 
 from core.chat import messages
-from core.storage.sqlite import StorageFailure
+from core.storage.sqlite import StorageError
 from tests.world.gateways import PROJECT
 from tests.world.model import Gate, say
 from tests.world.rig import until
@@ -66,13 +66,13 @@ async def test_a_locked_database_is_waited_out(world, monkeypatch, caplog):
 
 
 async def test_tries_to_store_one_message_do_not_count_as_a_flood(world, monkeypatch):
-    take_at_once = messages.take_at_once
+    take_at_once = messages.handle_if_plain_text
 
     def fail_once(*_):
-        monkeypatch.setattr(messages, "take_at_once", take_at_once)
-        raise StorageFailure("The disk is full.")
+        monkeypatch.setattr(messages, "handle_if_plain_text", take_at_once)
+        raise StorageError("The disk is full.")
 
-    monkeypatch.setattr(messages, "take_at_once", fail_once)
+    monkeypatch.setattr(messages, "handle_if_plain_text", fail_once)
     world.configure(message_limits={"per_minute": 1})
     assert (await world.member().asks("hello")).text == "OK."
 

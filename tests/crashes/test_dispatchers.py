@@ -8,10 +8,11 @@ import signal
 import asyncpg
 import pytest
 
-from core.board import dispatch, links, rules
-from core.board.desk import Board
-from core.host import HostKind
-from core.refusal import Refusal
+from core.base.errors import UserError
+from core.base.host import HostKind
+from core.kanban.cards import links, rules
+from core.kanban.cards.transaction import Board
+from core.kanban.dispatch import tick
 from tests.world.boards import card_in, finish, on
 from tests.world.model import Gate, call, calls, fail, say
 from tests.world.people import PATIENCE_SECONDS
@@ -65,7 +66,7 @@ async def test_a_worker_that_outlives_its_lease_is_ended_and_cannot_write(world,
     first = kanban.dispatcher()
     await gate.reached()
     old = await first.db.all("SELECT attempt FROM card_workers")
-    monkeypatch.setattr(dispatch, "LONGEST_SILENCE", 0)  # so its lease is not renewed
+    monkeypatch.setattr(tick, "MAX_IDLE_SECONDS", 0)  # so its lease is not renewed
     await kanban.sql("UPDATE attempts SET expires = 1 WHERE id = $1", old[0]["attempt"])
     await world.model.requests[0].abandoned.wait()
     await kanban.reaches(card, "done")
@@ -375,7 +376,7 @@ async def test_writers_that_overlap_neither_strand_a_child_nor_close_a_cycle(kan
     w, x, y, z = [await kanban.create(title) for title in "WXYZ"]
     for parent, waiter in ((x, y), (z, w)):
         await kanban.json(f"link {parent} {waiter}")
-    with pytest.raises(Refusal, match="cycle"):
+    with pytest.raises(UserError, match="cycle"):
         await overlapping(links.link, [w, x], [y, z])
 
 

@@ -9,9 +9,9 @@ import psutil
 import pytest
 
 from core.models.messages import ToolResult
-from tests.world.errands import put
 from tests.world.model import call, say
 from tests.world.rig import until
+from tests.world.subagent_tasks import put
 
 PEOPLE = 10  # in each round
 LEEWAY = 4  # threads and connections are pooled, and a pool may have grown a little

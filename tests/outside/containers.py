@@ -4,7 +4,7 @@ import shutil
 import subprocess
 
 from tests.contracts.terminal_contract import TerminalContract
-from tests.world.workshop import BEN
+from tests.world.tool_rig import BEN
 
 
 def busybox_root(folder):

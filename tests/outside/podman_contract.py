@@ -10,7 +10,7 @@ import pytest
 from tests.contracts.terminal_contract import Lifeline
 from tests.outside.containers import ContainerContract, busybox_root
 from tests.world.rig import until
-from tests.world.workshop import Workshop
+from tests.world.tool_rig import Workshop
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,7 @@ from tests.contracts.terminal_contract import Lifeline
 from tests.outside import guest
 from tests.outside.containers import ContainerContract, busybox_root
 from tests.world.rig import until
-from tests.world.workshop import Workshop
+from tests.world.tool_rig import Workshop
 
 pytestmark = [pytest.mark.outside, pytest.mark.timeout(1900)]
 

@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from core.models.messages import Assistant, ToolCall, ToolResult
-from core.models.model import Overflow
+from core.models.model import ContextOverflow
 from gateway.setup import local_servers
 from tests.outside import llama
 from tests.world.model import call, say
@@ -37,7 +37,7 @@ async def test_each_wire_format_completes_a_tool_call(url, tmp_path, mode):
         answer = await rig.ask(*history, asked, ToolResult(asked.calls[0].id, "weather", "foggy"), tools=[WEATHER])
         print(f"{mode}: {answer.text!r} {answer.usage}")
         assert "foggy" in answer.text and answer.usage.cache_read > 0
-        with pytest.raises(Overflow):
+        with pytest.raises(ContextOverflow):
             await rig.ask("word " * llama.WINDOW)
 
 
@@ -45,7 +45,7 @@ async def test_setup_finds_the_server_and_its_window(url):
     async with httpx.AsyncClient(trust_env=False) as http:
         places = {"LLAMA_ARG_PORT": str(httpx.URL(url).port), "OLLAMA_HOST": f"{url}/nothing"}
         (server,) = await local_servers.find(http, places)
-        assert await local_servers.window_of(http, server.base_url, server.models[0]) == llama.WINDOW
+        assert await local_servers.get_context_window(http, server.base_url, server.models[0]) == llama.WINDOW
 
 
 @pytest.fixture

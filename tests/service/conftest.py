@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
-from core.home import Home
-from gateway import instance
+from core.base.home import Home
 from gateway.cli import execute
+from gateway.service import instance
 from tests.world.gateways import PROJECT
 from tests.world.world import Printed
 

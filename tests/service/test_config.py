@@ -8,11 +8,11 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from core.refusal import Refusal
+from core.base.errors import UserError
 from gateway.config import files, keys
-from gateway.config.editing import edited_env
-from gateway.config.yaml_document import Document
-from gateway.config.yaml_reading import parse_yaml
+from gateway.config.editing import render_env_edit
+from gateway.config.yaml_document import YamlDocument
+from gateway.config.yaml_parser import parse_yaml
 from tests.world.gateways import PROJECT
 from tests.world.model import say
 
@@ -157,7 +157,7 @@ async def test_secrets_go_to_the_env_file(hermes):
         "+GARAGE_API_KEY=new   # the box in the garage",
         "+SLACK_APP_TOKEN=xapp-new",
     ]
-    assert files.variables_in(hermes.env)["DEEPSEEK_API_KEY"] == "it's\\"
+    assert files.read_env(hermes.env)["DEEPSEEK_API_KEY"] == "it's\\"
     assert "in " + str(hermes.env) in (await hermes.cli("config", "set", "xai_api_key", "lower-case")).out
     assert hermes.config.read_text() == SAMPLE
 
@@ -358,21 +358,21 @@ VALUES = st.recursive(
 @given(st.dictionaries(NAMES, VALUES, max_size=4), st.data())
 def test_an_edit_agrees_with_the_data_in_every_style(data, draws):
     style = {
-        "default_flow_style": draws.draw(st.sampled_from([False, True, None])),
-        "default_style": draws.draw(st.sampled_from([None, None, '"', "|"])),
-        "indent": draws.draw(st.sampled_from([2, 4])),
-        "line_break": draws.draw(st.sampled_from(["\n", "\r\n", "\r"])),
+        "default_flow_style": draws.render(st.sampled_from([False, True, None])),
+        "default_style": draws.render(st.sampled_from([None, None, '"', "|"])),
+        "indent": draws.render(st.sampled_from([2, 4])),
+        "line_break": draws.render(st.sampled_from(["\n", "\r\n", "\r"])),
     }
     text = yaml.safe_dump(json.loads(json.dumps(data)), allow_unicode=True, **style)
     text = f"# above{style['line_break']}{text}# below"
     places = {leaf[:depth] for leaf, _ in keys.leaves(data) for depth in range(1, len(leaf) + 1)} | {("a",)}
-    key = draws.draw(st.sampled_from(sorted(places)))
-    for name in draws.draw(st.lists(NAMES, max_size=2)):
+    key = draws.render(st.sampled_from(sorted(places)))
+    for name in draws.render(st.lists(NAMES, max_size=2)):
         if not isinstance(keys.get(data, key), list):
             key += (name,)
-    new = draws.draw(st.none() | VALUES)
+    new = draws.render(st.none() | VALUES)
 
-    edited = Document(text, Path("config.yaml")).put(key, new).text
+    edited = YamlDocument(text, Path("config.yaml")).put(key, new).text
     assert parse_yaml(edited, Path("config.yaml")) == keys.put(data, key, new)
     assert edited.startswith("# above")
     assert "# below" in edited
@@ -398,12 +398,12 @@ def test_an_edit_agrees_with_the_data_in_every_style(data, draws):
     ],
 )
 def test_an_edit_keeps_the_comments_and_style_around_it(before, key, new, after):
-    assert Document(before, Path("config.yaml")).put(keys.parse(key), new).text == after
+    assert YamlDocument(before, Path("config.yaml")).put(keys.parse(key), new).text == after
 
 
 def test_an_edit_that_would_change_another_value_is_refused():
-    with pytest.raises(Refusal, match="config edit"):
-        Document("a: |\n  no final line break", Path("config.yaml")).put(("b",), 2)
+    with pytest.raises(UserError, match="config edit"):
+        YamlDocument("a: |\n  no final line break", Path("config.yaml")).put(("b",), 2)
 
 
 ENV_LINES = ["A=1", "A='x' # why", 'export A = "x\\"y"', "A=", "B=2", "AA='a\nb'", "# A=3", "", "  "]
@@ -415,8 +415,8 @@ ENV_LINES = ["A=1", "A='x' # why", 'export A = "x\\"y"', "A=", "B=2", "AA='a\nb'
 )
 def test_an_edit_to_the_env_file_changes_one_variable(tmp_path, lines, new):
     (path := tmp_path / ".env").write_bytes("".join(lines).rstrip().encode())
-    wanted = {name: value for name, value in (files.variables_in(path) | {"A": new}).items() if value}
-    assert files.parse_env(edited_env(path, {"A": new}), path) == wanted
+    wanted = {name: value for name, value in (files.read_env(path) | {"A": new}).items() if value}
+    assert files.parse_env(render_env_edit(path, {"A": new}), path) == wanted
 
 
 async def test_get_and_moa_list_follow_the_files_and_variables(hermes):

@@ -7,8 +7,8 @@ import socket
 
 import pytest
 
-from core.home import Home
-from gateway import instance
+from core.base.home import Home
+from gateway.service import instance
 from tests.world.model import Gate, say
 from tests.world.rig import until
 

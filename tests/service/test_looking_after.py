@@ -10,13 +10,13 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from core.chat.connections import Connections
 from gateway.cli import execute
-from tests.world.errands import result_of
 from tests.world.gateways import PROJECT
 from tests.world.host import free_port
 from tests.world.machines import sshd
 from tests.world.model import Gate, fail, say
 from tests.world.platform import Fault
 from tests.world.rig import until
+from tests.world.subagent_tasks import result_of
 
 on_telegram = pytest.mark.platforms("telegram")
 

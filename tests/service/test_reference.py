@@ -2,13 +2,13 @@ import re
 
 import pytest
 
-from gateway.reference import generated
+from gateway.reference import generate_files
 from tests.world.gateways import PROJECT
 
 
 @pytest.fixture(scope="module")
 def texts():
-    return generated()
+    return generate_files()
 
 
 def test_no_generated_file_is_stale(texts):

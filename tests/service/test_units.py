@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from core.home import Home
-from core.host import HostKind
-from gateway import daemon, serving
-from gateway.units import Unit
+from core.base.home import Home
+from core.base.host import HostKind
+from gateway.service import daemon, supervisor
+from gateway.service.units import Unit
 from tests.world.gateways import PROJECT
 from tests.world.model import call
 from tests.world.rig import until
@@ -25,7 +25,7 @@ def unit_files(tmp_path):
     for kind, system in ((HostKind.GATEWAY, True), (HostKind.GATEWAY, False), (HostKind.DISPATCHER, True)):
         unit = Unit(Home(tmp_path / 'my "100%" home', f"for-{system}".lower()), kind, {}, system)
         made.append(tmp_path / unit.name)
-        made[-1].write_text(unit.text("talaria"))
+        made[-1].write_text(unit.render("talaria"))
     return made
 
 
@@ -45,14 +45,14 @@ def test_the_system_units_are_exposed_no_more_than_two_and_a_half(unit_files):
 
 
 def test_a_stop_outlasts_the_whole_drain():
-    assert f"TimeoutStopSec={daemon.STOP_SECONDS}\n" in (PROJECT / "systemd" / "talaria.service").read_text()
-    assert daemon.STOP_SECONDS > 2 * (serving.DRAIN_SECONDS + serving.DELIVERY_SECONDS)
+    assert f"TimeoutStopSec={daemon.STOP_TIMEOUT_SECONDS}\n" in (PROJECT / "systemd" / "talaria.service").read_text()
+    assert daemon.STOP_TIMEOUT_SECONDS > 2 * (supervisor.DRAIN_TIMEOUT_SECONDS + supervisor.DELIVERY_TIMEOUT_SECONDS)
 
 
 @pytest.mark.platforms("telegram")
 @pytest.mark.needs("landlock")
 async def test_no_child_survives_a_stop_even_without_systemd(world, monkeypatch):
-    monkeypatch.setattr(serving, "DRAIN_SECONDS", 0)
+    monkeypatch.setattr(supervisor, "DRAIN_TIMEOUT_SECONDS", 0)
     pids = world.home / "workspaces/main/pids"
     world.model.will(
         call("terminal", command="echo $BASHPID >> pids; sleep 300", background=True),

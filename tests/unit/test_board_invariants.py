@@ -10,20 +10,22 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
-from core.board import attempts, dispatch, drafts, links, rules, swarm
-from core.board.attempts import ExitKind
-from core.board.desk import DISPATCHER, Board, Desk, Stale
-from core.board.dispatch import Exit, Shift
-from core.board.drafts import Draft
-from core.board.service import BOARDS
-from core.refusal import Refusal
-from core.settings.board import Kanban
-from core.storage.doorbell import Doorbell
-from core.storage.portable import SqliteStore
+from core.base.errors import UserError
+from core.kanban import swarm
+from core.kanban.cards import attempts, creation, links, rules
+from core.kanban.cards.attempts import ExitKind
+from core.kanban.cards.creation import NewCard
+from core.kanban.cards.transaction import DISPATCHER, Board, BoardTx, LeaseLost
+from core.kanban.dispatch import tick
+from core.kanban.dispatch.tick import TickInput, WorkerExit
+from core.kanban.service import BOARDS
+from core.settings.kanban import KanbanSection
+from core.storage.dialect import SqliteStore
+from core.storage.notifier import Notifier
 from core.storage.postgres import PostgresStore
 
 LIMIT, LIMIT_EACH, FAILURES = 3, 2, 2
-SETTINGS = Kanban(max_in_progress=LIMIT, max_in_progress_per_profile=LIMIT_EACH, retry_backoff_seconds=0)
+SETTINGS = KanbanSection(max_in_progress=LIMIT, max_in_progress_per_profile=LIMIT_EACH, retry_backoff_seconds=0)
 PROFILES, HOLDERS = ("a", "b"), ("one", "two")
 PICK = st.integers(0, 30)
 
@@ -38,7 +40,7 @@ COMMANDS = {
     "reclaim": (rules.reclaim, (None,), "running"),
     "assign": (rules.assign, ("b",), "triage todo scheduled ready blocked done archived"),
     "archive": (rules.archive, (), "triage todo scheduled ready running blocked done"),
-    "erase": (rules.erase, (), "archived"),
+    "erase": (rules.delete, (), "archived"),
 }
 
 
@@ -54,12 +56,12 @@ class BoardMachine(RuleBasedStateMachine):
         self.workers = {holder: set() for holder in HOLDERS}  # the leases that each believes it has
         self.run(store.write(lambda tx: tx.all("DELETE FROM cards")))
         self.look()
-        self.attempt(self.board.write(drafts.create, Draft("First", assignee="a")))
+        self.attempt(self.board.write(creation.create, NewCard("First", assignee="a")))
 
     def look(self):
         async def read(desk):
             tables = [
-                await desk.tx.all(f"SELECT * FROM {table} ORDER BY 1, 2") for table in ("links", "attempts", "events")
+                await desk.sql.all(f"SELECT * FROM {table} ORDER BY 1, 2") for table in ("links", "attempts", "events")
             ]
             return {card.id: card for card in await desk.cards("TRUE ORDER BY seq")}, *(
                 [dict(row) for row in rows] for rows in tables
@@ -80,7 +82,7 @@ class BoardMachine(RuleBasedStateMachine):
         before, refusal = self.state, None
         try:
             self.run(write)
-        except (Refusal, Cut) as error:
+        except (UserError, Cut) as error:
             refusal = error
         self.look()
         assert refusal is None or self.state == before
@@ -89,7 +91,9 @@ class BoardMachine(RuleBasedStateMachine):
     @initialize()
     def begin(self):
         self.attempt(
-            self.board.write(swarm.create, Draft("Goal"), [swarm.Part(name, "Part") for name in "aab"], "a", "b", None)
+            self.board.write(
+                swarm.create, NewCard("Goal"), [swarm.SwarmWorker(name, "Part") for name in "aab"], "a", "b", None
+            )
         )
 
     @rule(
@@ -99,7 +103,7 @@ class BoardMachine(RuleBasedStateMachine):
     )
     def create(self, assignee, parents, status):
         named = [self.card(pick).id for pick in parents]
-        assert not self.attempt(self.board.write(drafts.create, Draft("T", None, assignee, named, status=status)))
+        assert not self.attempt(self.board.write(creation.create, NewCard("T", None, assignee, named, status=status)))
 
     @rule(name=st.sampled_from(list(COMMANDS)), pick=PICK, cut=st.sampled_from([False] * 5 + [True]))
     def command(self, name, pick, cut):
@@ -113,7 +117,7 @@ class BoardMachine(RuleBasedStateMachine):
             if cut:
                 raise Cut
 
-        assert isinstance(self.attempt(self.board.write(act)), Refusal) != allowed
+        assert isinstance(self.attempt(self.board.write(act)), UserError) != allowed
 
     @rule(function=st.sampled_from([links.link, links.link, links.unlink]), parent=PICK, child=PICK)
     def relink(self, function, parent, child):
@@ -137,9 +141,9 @@ class BoardMachine(RuleBasedStateMachine):
     def make_passes(self, holders, both, ending):
         async def make_pass(holder):
             mine = self.workers[holder]
-            exits = {lease: Exit(ExitKind(ending), "It failed.") for lease in mine if ending}
-            shift = Shift(holder, SETTINGS, 900, PROFILES, dict.fromkeys(mine, 0.0), exits, thorough=True)
-            done = await self.store.write(lambda tx: dispatch.run_pass(tx, shift))
+            exits = {lease: WorkerExit(ExitKind(ending), "It failed.") for lease in mine if ending}
+            tick_input = TickInput(holder, SETTINGS, 900, PROFILES, dict.fromkeys(mine, 0.0), exits, full_scan=True)
+            done = await self.store.write(lambda tx: tick.run_tick(tx, tick_input))
             self.workers[holder] = (mine & done.leases) | {(card.id, card.attempt) for card in done.started}
             return done.started
 
@@ -166,7 +170,7 @@ class BoardMachine(RuleBasedStateMachine):
         is_current = card in self.cards and self.cards[card].attempt == attempt
         board = replace(self.board, actor=replace(DISPATCHER, card=card, attempt=attempt))
         refusal = self.attempt(board.write(rules.complete, card, summary="S", metadata={"gate": gate}))
-        assert refusal is None if is_current else isinstance(refusal, Stale)
+        assert refusal is None if is_current else isinstance(refusal, LeaseLost)
         if is_current:
             assert self.cards[card].status == ("blocked" if self.cards[card].gated and gate == "fail" else "done")
         self.reached["stale write"] += not is_current
@@ -175,9 +179,9 @@ class BoardMachine(RuleBasedStateMachine):
     def time_passes(self, holder, crashes):
         """A dispatcher dies and forgets its workers, or freezes until their leases have run out."""
 
-        async def expire(desk: Desk):
-            await desk.tx.all("UPDATE attempts SET expires = 1 WHERE holder = $1", holder)
-            await desk.tx.all("UPDATE cards SET not_before = NULL")
+        async def expire(tx: BoardTx):
+            await tx.sql.all("UPDATE attempts SET expires = 1 WHERE holder = $1", holder)
+            await tx.sql.all("UPDATE cards SET not_before = NULL")
 
         if crashes:
             self.workers[holder] = set()
@@ -212,7 +216,7 @@ def test_the_boards_invariants_hold(engine, tmp_path):
     store = (
         PostgresStore(engine.url, BOARDS)
         if engine
-        else SqliteStore(tmp_path / "kanban.db", BOARDS, Doorbell(tmp_path / "bell"))
+        else SqliteStore(tmp_path / "kanban.db", BOARDS, Notifier(tmp_path / "bell"))
     )
     reached = Counter()
     with asyncio.Runner() as runner:

@@ -1,6 +1,6 @@
 import pytest
 
-from core.models.catalogue import find
+from core.models.catalogue import find_pricing
 from core.models.messages import Usage
 
 
@@ -23,9 +23,9 @@ def test_a_call_costs_what_the_source_of_the_table_says(seller, model, prompt):
 
     counts = genai_prices.Usage(input_tokens=prompt, output_tokens=700, cache_read_tokens=4000, cache_write_tokens=1000)
     expected = genai_prices.calc_price(counts, model, provider_id=seller).total_price
-    assert find(seller, model).dollars(Usage(prompt, 700, 4000, 1000)) == pytest.approx(float(expected))
+    assert find_pricing(seller, model).cost_of(Usage(prompt, 700, 4000, 1000)) == pytest.approx(float(expected))
 
 
 @pytest.mark.parametrize("model", ["scripted", "gpt-4.1-of-my-own", "", "\n"])
 def test_an_unknown_model_gets_no_other_models_price(model):
-    assert find("openai", model).dollars(Usage(1, 1)) is None
+    assert find_pricing("openai", model).cost_of(Usage(1, 1)) is None

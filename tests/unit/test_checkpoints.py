@@ -6,13 +6,13 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from core.base.errors import UserError
+from core.base.text import plain_text
+from core.builtin.commands import checkpoints, rollback
 from core.commands.command import CommandContext
-from core.commands.families import checkpoints, rollback
-from core.refusal import Refusal
 from core.terminals import snapshots
-from core.terminals.checkpoints import stores
-from core.text import plain
-from tests.world.workshop import ANA, BEN, SECRET, Workshop
+from core.terminals.checkpoints import list_stores
+from tests.world.tool_rig import ANA, BEN, SECRET, Workshop
 
 pytestmark = pytest.mark.needs("git")
 
@@ -72,7 +72,7 @@ async def test_one_file_can_be_restored(shop):
         ((0,), "no checkpoint 0"),
         ((1, "../x"), "not in the workspace"),
     ):
-        with pytest.raises(Refusal, match=cause):
+        with pytest.raises(UserError, match=cause):
             await say(shop, rollback.rollback, *arguments)
 
 
@@ -92,7 +92,7 @@ async def test_a_rollback_never_destroys_what_it_has_no_copy_of(shop):
 
 async def test_only_a_turn_that_may_destroy_something_new_adds_a_checkpoint(shop):
     await (await shop.agent()).sh("ls")
-    assert stores(shop.services.profile) == []
+    assert list_stores(shop.services.profile) == []
     await turn(shop, "true")
     await (await shop.agent()).call("write_file", path="a", content="")
     await (await shop.agent()).call("write_file", path="b", content="")
@@ -138,14 +138,14 @@ async def test_the_limits_on_count_size_and_age_hold(shop, monkeypatch):
 
 async def test_clearing_needs_force(shop):
     await turn(shop, "true")
-    with pytest.raises(Refusal, match="--force"):
+    with pytest.raises(UserError, match="--force"):
         await say(shop, checkpoints.clear)
     await say(shop, checkpoints.clear, force=True)
-    assert "no checkpoints" in plain((await say(shop, rollback.rollback)).text)
+    assert "no checkpoints" in plain_text((await say(shop, rollback.rollback)).text)
 
 
 async def test_the_agent_is_told_when_no_checkpoint_could_be_taken(shop, monkeypatch):
-    monkeypatch.setattr(snapshots, "MOST_FILES", 1)
+    monkeypatch.setattr(snapshots, "MAX_FILES", 1)
     await turn(shop, "touch a b")
     assert "No checkpoint was taken" in await (await shop.agent()).sh("rm -r a")
 
@@ -155,4 +155,4 @@ async def test_checkpoints_are_listed_in_the_profiles_time_zone(tmp_path):
         await turn(shop, "touch a")
         listing = await say(shop, rollback.rollback)
     taken = datetime.fromtimestamp(listing.data[0]["at"], ZoneInfo("Pacific/Kiritimati"))
-    assert f"1. {taken:%Y-%m-%d %H:%M}" in plain(listing.text)
+    assert f"1. {taken:%Y-%m-%d %H:%M}" in plain_text(listing.text)

@@ -1,13 +1,15 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from core.agent.compression.plan import Aim, is_summary, plan
-from core.agent.transcript import Line, Started
+from core.agent.compression.plan import CompressionTarget, is_summary, plan_compression
 from core.models.messages import Assistant, ToolCall, ToolResult, User
+from core.sessions.transcript import CallStarted, StoredEntry
 
 # None is a person's message, and a number an answer with that many calls.
 SHAPES = st.lists(st.none() | st.integers(0, 3), max_size=25)
-AIMS = st.builds(Aim, st.integers(0, 5000), *[st.integers(0, 8)] * 2, st.integers(0, 2000), st.integers(0, 10))
+AIMS = st.builds(
+    CompressionTarget, st.integers(0, 5000), *[st.integers(0, 8)] * 2, st.integers(0, 2000), st.integers(0, 10)
+)
 
 
 def history(shape):
@@ -17,21 +19,21 @@ def history(shape):
         entries.append(
             User(f"said {number}") if count is None else Assistant("ok", tuple(ToolCall(i, "t", "{}") for i in ids))
         )
-        entries += [entry for i in ids for entry in (Started(i), ToolResult(i, "t", "x" * 2000))]
-    return [Line(number, 1, 0.0, entry) for number, entry in enumerate(entries)]
+        entries += [entry for i in ids for entry in (CallStarted(i), ToolResult(i, "t", "x" * 2000))]
+    return [StoredEntry(number, 1, 0.0, entry) for number, entry in enumerate(entries)]
 
 
 @settings(max_examples=200)
 @given(SHAPES, AIMS)
 def test_a_plan_loses_nothing_parts_no_call_from_its_result_and_keeps_the_request_last(shape, aim):
     lines = history(shape)
-    chosen = plan(lines, aim)
+    chosen = plan_compression(lines, aim)
     assert sorted(line.id for line in chosen.head + chosen.middle + chosen.tail) == [line.id for line in lines]
-    context = chosen.context("summary", [])
+    context = chosen.build_context("summary", [])
     entries = [line.entry for line in context]
     asked = [call.id for entry in entries if isinstance(entry, Assistant) for call in entry.calls]
     assert asked == [entry.call_id for entry in entries if isinstance(entry, ToolResult)]
     newest = [line.entry for line in lines if isinstance(line.entry, User)][-1]
     assert not any(map(is_summary, entries[entries.index(newest) :]))
-    again = plan(context, aim).context("another", [])
+    again = plan_compression(context, aim).build_context("another", [])
     assert sum(is_summary(line.entry) for line in again) <= 1

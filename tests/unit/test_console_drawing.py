@@ -5,12 +5,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from adapters.console.drawing import Artist
+from adapters.console.rendering import TerminalRenderer
 from adapters.console.scrollback import Scrollback
-from core.chat.adapter import Page
 from core.delivery.markdown import parse
-from core.delivery.mending import mend
-from core.delivery.styled import Styled
+from core.delivery.partial_markdown import complete_markdown
+from core.platforms.adapter import OutgoingMessage
+from core.platforms.styled import StyledText
 from core.settings.chat import ChatSettings
 
 STYLE = re.compile(r"\x1b\[[\d;]*m")
@@ -41,7 +41,7 @@ def greet():
 
 
 def drawn(source, width=80, **options):
-    return STYLE.sub("", Artist("default", coloured=True).draw(parse(source), width, **options))
+    return STYLE.sub("", TerminalRenderer("default", coloured=True).render(parse(source), width, **options))
 
 
 @pytest.mark.parametrize("width", [16, 30, 80])
@@ -75,22 +75,22 @@ def test_no_text_drives_the_terminal(pieces):
 
 
 def test_a_streamed_answer_is_printed_once_and_as_a_whole_one_would_be():
-    artist, printed = Artist("default", coloured=True), []
-    scrollback = Scrollback(lambda page, goes_on: printed.append(artist.draw(page.body, 40)))
+    artist, printed = TerminalRenderer("default", coloured=True), []
+    scrollback = Scrollback(lambda message, goes_on: printed.append(artist.render(message.body, 40)))
     for end in range(1, len(ANSWER)):
-        if (body := parse(mend(ANSWER[:end]))).text:
-            scrollback.show(Page(body, unfinished=True, slot="run:1:0"))
-    scrollback.show(Page(parse(ANSWER), slot="run:1:0"))
+        if (body := parse(complete_markdown(ANSWER[:end]))).text:
+            scrollback.show(OutgoingMessage(body, unfinished=True, slot="run:1:0"))
+    scrollback.show(OutgoingMessage(parse(ANSWER), slot="run:1:0"))
     assert len(printed) > 5
-    assert "".join(printed) == artist.draw(parse(ANSWER), 40)
+    assert "".join(printed) == artist.render(parse(ANSWER), 40)
     assert not scrollback.unfinished
 
 
 def test_an_edit_prints_only_its_new_lines():
     printed = []
-    scrollback = Scrollback(lambda page, goes_on: printed.append(page.body.text))
+    scrollback = Scrollback(lambda message, goes_on: printed.append(message.body.text))
     for text in ("rm x\nMay I?", "rm x\nDenied.", "rm x\nDenied."):
-        scrollback.show(Page(Styled(text), slot="question:1"))
+        scrollback.show(OutgoingMessage(StyledText(text), slot="question:1"))
     assert printed == ["rm x\nMay I?", "Denied."]
 
 
@@ -98,7 +98,7 @@ def test_the_terminal_has_defaults_of_its_own_and_streaming_is_its_key():
     chat = ChatSettings.model_validate(
         {"display": {"streaming": False, "platforms": {"cli": {"tool_progress": "new"}}}}
     )
-    here, there = chat.display_on("console"), chat.display_on("telegram")
+    here, there = chat.display_for("console"), chat.display_for("telegram")
     assert (here.streaming, here.tool_progress, here.show_reasoning, here.tool_preview_length) == (
         False,
         "new",

@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from adapters.discord.rendering import CHARACTERS, length, payload, render
-from core.chat.adapter import Key, Page
+from adapters.discord.rendering import MAX_LENGTH, render, render_message, utf16_length
+from core.base.text import Style
 from core.delivery.markdown import parse
 from core.delivery.splitting import split
-from core.delivery.styled import Builder, Styled
-from core.text import Style
+from core.platforms.adapter import OutgoingMessage, RenderedButton
+from core.platforms.styled import StyledText, StyledTextBuilder
 from tests.world.discord_markup import Reading
 
 PIECES = [
@@ -26,7 +26,7 @@ DETAILS = {Style.HEADING: "2", Style.BLOCK: "py"}
 @st.composite
 def styled_texts(draw):
     """Any nesting of any styles but links, whose address may be spelt out."""
-    builder, depth = Builder(), 0
+    builder, depth = StyledTextBuilder(), 0
     steps = st.sampled_from(PIECES) | st.sampled_from([None, None, *sorted(set(Style) - {Style.LINK})])
     for step in draw(st.lists(steps, max_size=20)):
         if isinstance(step, Style):
@@ -52,13 +52,13 @@ def text_in(body, *styles):
 
 
 def fits(body):
-    return length(render(body)) <= CHARACTERS
+    return utf16_length(render(body)) <= MAX_LENGTH
 
 
 @seeded
 @given(texts | st.text(st.characters(exclude_characters="\u200b", exclude_categories=["Cs"])))
 def test_plain_text_is_read_back_exactly(text):
-    reading = Reading(render(Styled(text)))
+    reading = Reading(render(StyledText(text)))
     assert (reading.text, reading.styled) == (text, {})
 
 
@@ -73,7 +73,7 @@ def test_no_styles_lose_or_add_a_character_and_code_stays_code(body):
 @seeded
 @given(texts, st.integers(0, 40), st.integers(0, 120))
 def test_markdown_cut_anywhere_keeps_every_character(source, start, size):
-    body = parse(source).cut(start % (len(source) + 1), start + size)
+    body = parse(source).slice(start % (len(source) + 1), start + size)
     seen = squeezed(Reading(render(body)).text)
     if any(mark.style is Style.LINK for mark in body.marks):
         rest = iter(seen)
@@ -112,14 +112,14 @@ def test_everyday_markdown(source, content):
 )
 def test_every_part_of_an_awkward_answer_fits(source):
     body = parse(source)
-    parts = split(body, fits, CHARACTERS)
+    parts = split(body, fits, MAX_LENGTH)
     assert all(map(fits, parts))
     assert squeezed("".join(Reading(render(part)).text for part in parts)) == squeezed(body.text)
 
 
 def test_buttons_are_packed_into_what_discord_takes():
-    keys = tuple((Key("😀" * 50, "/same"),) for _ in range(12))
-    rows = [row["components"] for row in payload(Page(Styled("Pick"), keys))["components"]]
+    keys = tuple((RenderedButton("😀" * 50, "/same"),) for _ in range(12))
+    rows = [row["components"] for row in render_message(OutgoingMessage(StyledText("Pick"), keys))["components"]]
     assert [len(row) for row in rows] == [5, 5, 2]
     assert len({button["custom_id"] for row in rows for button in row}) == 12
     assert rows[0][0]["label"] == "😀" * 39 + "…"

@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from core.chat.vocabulary import Role
+from core.base.command_words import split
+from core.base.errors import UsageError
+from core.base.text import plain_text
 from core.commands.command import Arg, RestOfLine, Surface, Verbatim, command
-from core.commands.grammar import HelpAsked, suggestion
-from core.commands.registry import Registry
-from core.commands.words import split
-from core.refusal import Misuse
-from core.text import plain
+from core.commands.grammar import HelpRequested, did_you_mean
+from core.commands.registry import CommandRegistry
+from core.platforms.types import Role
 
 
 @command("card new", role=Role.MEMBER, aliases=("card add",))
@@ -59,7 +59,7 @@ def registry(tmp_path, monkeypatch):
     vars(family).update(a=new_card, b=cards, c=ask, d=list_questions, e=set_up)
     monkeypatch.setitem(sys.modules, "toy", package)
     monkeypatch.setitem(sys.modules, "toy.family", family)
-    return Registry(["toy"])
+    return CommandRegistry(["toy"])
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ def registry(tmp_path, monkeypatch):
     ],
 )
 def test_a_line_typed_on_a_phone_means_what_a_clean_one_does(registry, line):
-    assert registry.from_line(line).arguments == {"title": "Ana's note", "priority": 2}
+    assert registry.parse_line(line).arguments == {"title": "Ana's note", "priority": 2}
 
 
 @pytest.mark.parametrize(
@@ -95,12 +95,12 @@ def test_a_line_typed_on_a_phone_means_what_a_clean_one_does(registry, line):
     ],
 )
 def test_prose_needs_no_quotes_and_stays_as_typed(registry, line, arguments):
-    given = registry.from_line(line).arguments
+    given = registry.parse_line(line).arguments
     assert given == arguments and {type(each) for each in given.values()} <= {str, bool}
 
 
 def test_flags(registry):
-    invocation = registry.from_words(shlex.split("card new --parent a --parent b -a --sort NAME --json -- --odd title"))
+    invocation = registry.parse_argv(shlex.split("card new --parent a --parent b -a --sort NAME --json -- --odd title"))
     assert invocation.arguments == {"title": "--odd title", "parent": ["a", "b"], "all_": True, "sort": "name"}
     assert invocation.as_json
 
@@ -124,23 +124,23 @@ def test_flags(registry):
     ],
 )
 def test_a_wrong_line_names_its_fault(registry, line, cause):
-    with pytest.raises(Misuse) as raised:
-        registry.from_line(line)
+    with pytest.raises(UsageError) as raised:
+        registry.parse_line(line)
     assert cause in str(raised.value)
 
 
 def test_a_verbatim_command_gets_the_text_as_typed(registry):
-    assert registry.from_line('ask  is "this\n  --odd?').arguments == {"question": 'is "this\n  --odd?'}
-    assert registry.from_line("ask list three ideas").command is ask
-    assert registry.from_line("ask help me to decide").command is ask
-    assert registry.from_line("ask list").command is list_questions
+    assert registry.parse_line('ask  is "this\n  --odd?').arguments == {"question": 'is "this\n  --odd?'}
+    assert registry.parse_line("ask list three ideas").command is ask
+    assert registry.parse_line("ask help me to decide").command is ask
+    assert registry.parse_line("ask list").command is list_questions
 
 
 @pytest.mark.parametrize(("line", "text"), [("card new -h", "--all, -a"), ("card help", "/card new  Make a card.")])
 def test_help(registry, line, text):
-    with pytest.raises(HelpAsked) as asked:
-        registry.from_line(line)
-    assert text in plain(asked.value.text)
+    with pytest.raises(HelpRequested) as asked:
+        registry.parse_line(line)
+    assert text in plain_text(asked.value.text)
 
 
 @given(st.lists(st.text("ab '\"\\字\n=", max_size=8), max_size=5))
@@ -157,10 +157,10 @@ def test_quoted_words_come_back_whole(words):
 def test_any_line_is_read_or_refused(registry, pieces):
     for line in ("".join(pieces), " ".join(pieces)):
         try:
-            assert registry.from_line(line).command in (new_card, cards, ask)
-        except (Misuse, HelpAsked) as error:
+            assert registry.parse_line(line).command in (new_card, cards, ask)
+        except (UsageError, HelpRequested) as error:
             assert error.text
 
 
 def test_the_start_of_a_name_suggests_that_name():
-    assert plain(suggestion("stat", ["start", "status"])) == " Did you mean status?"
+    assert plain_text(did_you_mean("stat", ["start", "status"])) == " Did you mean status?"

@@ -1,6 +1,6 @@
 import ssl
 
-from core.http import tls_context
+from core.base.http import tls_context
 
 
 def test_the_shared_context_trusts_what_the_system_does():

@@ -9,8 +9,8 @@ import re
 
 import pytest
 
-from core.board.reasons import Reason, worded
-from core.languages import translated
+from core.base.i18n import translate
+from core.kanban.cards.reasons import EndReason, localize_reason
 from tests import catalogues
 
 every_language = pytest.mark.parametrize("language", ["zh", "zh-hant", "ja", "de"])
@@ -62,9 +62,9 @@ print("no message")
     ],
 )
 def test_a_language_is_read_as_people_write_it(word, spellings):
-    assert {translated("Refresh", spelling) for spelling in spellings} == {word}
+    assert {translate("Refresh", spelling) for spelling in spellings} == {word}
 
 
 def test_only_the_boards_own_stored_reasons_are_translated():
-    assert all(worded(reason.stored) == reason.value for reason in Reason)
-    assert worded("Done") == "Done"
+    assert all(localize_reason(reason.stored) == reason.value for reason in EndReason)
+    assert localize_reason("Done") == "Done"

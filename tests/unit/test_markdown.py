@@ -6,13 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from adapters.telegram import rendering
+from core.base.secrets import Secrets
+from core.base.text import Markdown, Style
+from core.delivery.localize import Localizer
 from core.delivery.markdown import parse
-from core.delivery.mending import mend
+from core.delivery.partial_markdown import complete_markdown
 from core.delivery.splitting import split
-from core.delivery.styled import Styled
-from core.delivery.wording import Wording
-from core.secrets import Secrets
-from core.text import Markdown, Style
+from core.platforms.styled import StyledText
 from tests.world.telegram_api import checked_content
 
 PIECES = [*"*_`~[]()|>#-\\<&\n ", "**", "```", "~~", "\n\n", "- ", "1. ", "](https://e.com)", "word", "字", "😀"]
@@ -56,7 +56,7 @@ def test_layout(source, text):
 
 def test_no_prefix_of_an_article_shows_a_marker():
     for end in range(len(ARTICLE)):
-        styled = parse(mend(ARTICLE[:end]))
+        styled = parse(complete_markdown(ARTICLE[:end]))
         code = {
             at for mark in styled.marks if mark.style in (Style.CODE, Style.BLOCK) for at in range(mark.start, mark.end)
         }
@@ -66,18 +66,18 @@ def test_no_prefix_of_an_article_shows_a_marker():
 
 @pytest.mark.parametrize("source", ["2 * 3 is six", "snake_case_name here", "a*b is c", "```\n**x", "\\*not"])
 def test_mending_leaves_what_is_no_marker(source):
-    assert mend(source) == source
+    assert complete_markdown(source) == source
 
 
 @given(markdown, st.integers(1, 60))
 def test_any_text_cut_anywhere_is_valid_on_telegram_and_loses_nothing(source, limit):
-    for body in (parse(source), parse(mend(source))):
+    for body in (parse(source), parse(complete_markdown(source))):
         parts = split(body, lambda part: len(part.text) <= limit, limit)
         assert inked("".join(part.text for part in parts)) == inked(body.text)
         shown_as_code = ""
         for part in parts:
             assert len(part.text) <= limit
-            content = rendering.content(part)
+            content = rendering.render_text(part)
             shown_as_code += checked_content(content["text"], json.dumps(content["entities"] or []), "{}")[1]
         code = (body.text[mark.start : mark.end] for mark in body.marks if mark.style in (Style.CODE, Style.BLOCK))
         assert inked(shown_as_code) == inked("".join(code))
@@ -88,7 +88,7 @@ def test_any_text_cut_anywhere_is_valid_on_telegram_and_loses_nothing(source, li
 )
 def test_a_growing_text_keeps_its_finished_parts(text, end):
     def parts(source, known=None):
-        return [part.text for part in split(Styled(source), lambda part: len(part.text.encode()) <= 40, 40, known)]
+        return [part.text for part in split(StyledText(source), lambda part: len(part.text.encode()) <= 40, 40, known)]
 
     finished = parts(text[:end], known := {})[:-1]
     assert parts(text, known) == parts(text)
@@ -100,4 +100,4 @@ def test_no_preview_shows_the_start_of_a_secret():
     secrets.add([secret := "3f9a1c77-5e0b-4d2a"])
     source = f"The key is `{secret}`."
     for end in range(len(source) + 1):
-        assert "3" not in Wording("en", secrets).styled(Markdown(source[:end], unfinished=True)).text
+        assert "3" not in Localizer("en", secrets).render(Markdown(source[:end], unfinished=True)).text

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from core.models.history import mended
+from core.models.history_repair import repair_history
 from core.models.messages import Assistant, ToolCall, ToolResult, User
-from core.models.model import Restart, Words
-from core.models.sse import Events
+from core.models.model import Restart, TextDelta
+from core.models.sse import SseParser
 from core.models.thinking import ThinkFilter
 
 
@@ -21,12 +21,12 @@ def cuttings(whole):
 def words_in(pieces):
     sieve, words = ThinkFilter(), ""
     for delta in itertools.chain(*(list(sieve.feed(piece)) for piece in pieces), sieve.close()):
-        words = "" if isinstance(delta, Restart) else words + (delta.text if isinstance(delta, Words) else "")
+        words = "" if isinstance(delta, Restart) else words + (delta.text if isinstance(delta, TextDelta) else "")
     return words
 
 
 def events_in(pieces):
-    events = Events()
+    events = SseParser()
     return [data for piece in pieces for data in events.feed(piece)] + events.close()
 
 
@@ -91,7 +91,7 @@ MESSAGES = st.builds(User, TEXTS) | st.builds(Assistant, TEXTS, CALLS) | st.buil
 @settings(max_examples=200)
 @given(st.lists(MESSAGES, max_size=8))
 def test_any_history_is_mended_into_a_valid_one(history):
-    out = mended(history)
+    out = repair_history(history)
     assert isinstance(out[0], User) and not isinstance(out[-1], Assistant)
     waiting = []
     for before, message in itertools.pairwise(out):
@@ -100,4 +100,4 @@ def test_any_history_is_mended_into_a_valid_one(history):
         else:
             assert not waiting and type(before) is not type(message)
             waiting = [call.id for call in getattr(message, "calls", ())]
-    assert not waiting and mended(out) == out
+    assert not waiting and repair_history(out) == out

@@ -1,7 +1,7 @@
 import asyncio
 
-from core.retry import Backoff, backoff_delay
-from core.tasks import check_repeatedly
+from core.base.retry import Backoff, backoff_delay
+from core.storage.tasks import check_repeatedly
 from tests.world.rig import until
 
 

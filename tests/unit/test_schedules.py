@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from core.base.errors import UserError
 from core.cron import schedules
-from core.refusal import Refusal
 
 MONTHS = dict(enumerate(["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"], 1))
 DAYS = dict(enumerate(["sun", "mon", "tue", "wed", "thu", "fri", "sat"]))
@@ -26,7 +26,7 @@ NIGHTS = [
 
 def times(typed, after, zone="UTC", count=1):
     zone = zone and ZoneInfo(zone)
-    schedule, moment, found = schedules.read(typed, zone), datetime.fromisoformat(after).timestamp(), []
+    schedule, moment, found = schedules.parse(typed, zone), datetime.fromisoformat(after).timestamp(), []
     for _ in range(count):
         moment = schedules.next_after(schedule, moment, zone)
         found.append(f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%d %H:%M}")
@@ -81,9 +81,9 @@ def compare(fields, night, hours):
     end = start + hours * 3600
     expected = list(daemon(fields, zone, start, end))
     try:
-        schedule = schedules.read(" ".join(text for text, _ in fields), zone)
-    except Refusal as refusal:
-        assert "never occurs" in str(refusal) and not expected
+        schedule = schedules.parse(" ".join(text for text, _ in fields), zone)
+    except UserError as error:
+        assert "never occurs" in str(error) and not expected
         return
     for moment in (*range(start, end, (end - start) // 17), *expected[:: len(expected) // 10 + 1]):
         due = schedules.next_after(schedule, moment, zone)
@@ -163,15 +163,15 @@ PIECES = [
 @given(st.lists(st.sampled_from(PIECES), max_size=8).map("".join))
 def test_any_schedule_is_refused_or_reads_back_the_same(typed):
     try:
-        stored = str(schedules.read(typed, UTC))
-    except Refusal as refusal:
-        assert "“" in str(refusal) or "never occurs" in str(refusal)
+        stored = str(schedules.parse(typed, UTC))
+    except UserError as error:
+        assert "“" in str(error) or "never occurs" in str(error)
     else:
-        assert str(schedules.read(stored, ZoneInfo("UTC"))) == stored
+        assert str(schedules.parse(stored, ZoneInfo("UTC"))) == stored
 
 
 def test_a_span_is_stored_as_the_time_that_it_ends():
-    stored = str(schedules.read("30m", UTC))
+    stored = str(schedules.parse("30m", UTC))
     assert datetime.fromisoformat(stored).timestamp() == pytest.approx(time.time() + 1800, abs=60)
 
 
@@ -190,17 +190,17 @@ def test_a_span_is_stored_as_the_time_that_it_ends():
     ],
 )
 def test_a_wrong_schedule_is_refused_with_its_cause(typed, cause):
-    with pytest.raises(Refusal, match=cause):
-        schedules.read(typed, UTC)
+    with pytest.raises(UserError, match=cause):
+        schedules.parse(typed, UTC)
 
 
 @pytest.mark.parametrize("schedule", ["30m", "2 hours", "every 2h", "every 3 days", "0 9 * * mon", "2030-01-31 09:00"])
 def test_a_schedule_needs_no_quotes(schedule):
     first, rest = f"{schedule} water 3 of the plants".split(None, 1)
-    assert schedules.parted(first, rest) == (schedule, "water 3 of the plants")
+    assert schedules.split_schedule_and_prompt(first, rest) == (schedule, "water 3 of the plants")
 
 
 @pytest.mark.parametrize("line", ["every day at 9am water", "every 2 days at 9:30 water", "0 0 9 * * * water"])
 def test_the_end_of_an_unknown_schedule_is_not_taken_for_the_prompt(line):
-    with pytest.raises(Refusal, match="not a schedule"):
-        schedules.read(schedules.parted(*line.split(None, 1))[0], UTC)
+    with pytest.raises(UserError, match="not a schedule"):
+        schedules.parse(schedules.split_schedule_and_prompt(*line.split(None, 1))[0], UTC)

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from core.agent import documents, skills
-from core.refusal import Refusal
+from core.base.errors import UserError
 
 
 @pytest.mark.parametrize(
@@ -16,16 +16,16 @@ from core.refusal import Refusal
     ],
 )
 def test_front_matter_is_read_as_people_write_it(text):
-    skill = skills.parse(documents.decoded(text.encode(), "SKILL.md"), Path("bake"))
+    skill = skills.parse(documents.decode(text.encode(), "SKILL.md"), Path("bake"))
     assert (skill.name, skill.description) == ("bake", "Use when: baking #1 bread")
 
 
 @pytest.mark.parametrize("text", ["", "---\nname: bake\n---", "---\nname: ../x\ndescription: y\n---", "description: y"])
 def test_a_skill_needs_a_description_and_a_plain_name(text):
-    with pytest.raises(Refusal):
+    with pytest.raises(UserError):
         skills.parse(text, Path("bake"))
 
 
 def test_the_index_of_many_skills_stays_small():
     many = {f"s{number}": skills.Skill(f"skill-{number}", "Does things. " * 10, Path()) for number in range(2000)}
-    assert len(index := skills.index(many)) < 6200 and "skills_list searches all 2000" in index
+    assert len(index := skills.format_index(many)) < 6200 and "skills_list searches all 2000" in index

@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 
 from adapters.slack import blocks
 from adapters.slack.adapter import LIMITS
-from adapters.slack.stream_text import Written
-from core.chat.adapter import Key, Page
+from adapters.slack.stream_markdown import StreamContent
+from core.base.text import Style
 from core.delivery.markdown import parse
 from core.delivery.splitting import split
-from core.delivery.styled import Styled
-from core.text import Style
+from core.platforms.adapter import OutgoingMessage, RenderedButton
+from core.platforms.styled import StyledText
 from tests.world.slack_content import read_markdown, read_message
 
 PIECES = [
@@ -32,7 +32,7 @@ PIECES = [
     ),
 ]
 sources = st.lists(st.sampled_from(PIECES), min_size=1, max_size=25).map("".join)
-bodies = st.one_of(sources.map(parse), sources.map(Styled))
+bodies = st.one_of(sources.map(parse), sources.map(StyledText))
 quick = settings(max_examples=300, derandomize=True, deadline=None, database=None)
 
 
@@ -46,13 +46,13 @@ def code_in(body):
 
 
 def shown(body):
-    return read_message(blocks.message(Page(body)) | {"parse": "none"}, editing=True)
+    return read_message(blocks.render_message(OutgoingMessage(body)) | {"parse": "none"}, editing=True)
 
 
 @quick
 @given(bodies, st.integers(0, 30), st.integers(1, 200))
 def test_a_message_shows_exactly_its_text(body, start, length):
-    for part in split(body.cut(start, start + length), blocks.fits, LIMITS.characters):
+    for part in split(body.cut(start, start + length), blocks.fits, LIMITS.max_characters):
         seen = shown(part)
         assert (squeezed(seen["text"]), seen["code"], seen["pings"]) == (squeezed(part.text), code_in(part), [])
 
@@ -60,9 +60,9 @@ def test_a_message_shows_exactly_its_text(body, start, length):
 @quick
 @given(bodies, st.lists(st.integers(1, 80), max_size=8))
 def test_a_stream_only_grows_and_shows_its_text_at_every_step(body, cuts):
-    written = Written()
+    written = StreamContent()
     for end in sorted({*cuts, len(body.text)}):
-        before, written = written, written.grown(part := body.cut(0, end))
+        before, written = written, written.extend_to(part := body.cut(0, end))
         seen = read_markdown(written.markdown)
         assert written.markdown.startswith(before.markdown)
         assert (squeezed(seen["text"]), seen["pings"]) == (squeezed(part.text), [])
@@ -76,7 +76,7 @@ def test_a_stream_only_grows_and_shows_its_text_at_every_step(body, cuts):
 )
 def test_every_part_of_a_long_answer_is_accepted(source):
     body = parse(source)
-    seen = [shown(part) for part in split(body, blocks.fits, LIMITS.characters)]
+    seen = [shown(part) for part in split(body, blocks.fits, LIMITS.max_characters)]
     assert len(seen) > 1
     assert squeezed("".join(part["text"] for part in seen)) == squeezed(body.text)
     assert squeezed("".join(part["code"] for part in seen)) == squeezed(code_in(body))
@@ -88,7 +88,9 @@ def test_blank_lines_round_code_and_quotes_are_kept():
 
 
 def test_styles_and_bare_addresses_become_elements():
-    (section,) = blocks.message(Page(parse("***a*** (see https://a.io/x_(y)).")))["blocks"][0]["elements"]
+    (section,) = blocks.render_message(OutgoingMessage(parse("***a*** (see https://a.io/x_(y)).")))["blocks"][0][
+        "elements"
+    ]
     assert section["elements"] == [
         {"type": "text", "text": "a", "style": {"bold": True, "italic": True}},
         {"type": "text", "text": " (see "},
@@ -98,5 +100,5 @@ def test_styles_and_bare_addresses_become_elements():
 
 
 def test_long_labels_and_long_rows_of_buttons_are_accepted():
-    row = tuple(Key(f"{number} " + "x" * 80, f"/model {number}") for number in range(30))
-    assert len(read_message(blocks.message(Page(Styled("Choose"), (row,))))["buttons"]) == 30
+    row = tuple(RenderedButton(f"{number} " + "x" * 80, f"/model {number}") for number in range(30))
+    assert len(read_message(blocks.render_message(OutgoingMessage(StyledText("Choose"), (row,))))["buttons"]) == 30

@@ -4,13 +4,13 @@ import tracemalloc
 
 import pytest
 
+from core.base.errors import UserError
+from core.base.text import plain_text
 from core.commands import quick
-from core.refusal import Refusal
 from core.settings.terminal import QuickCommand
-from core.terminals.edits import replaced
-from core.terminals.output import Capture
-from core.text import plain
-from tests.world.workshop import ANA, BEN, SECRET, Sleepers, Workshop
+from core.terminals.edits import replace_text
+from core.terminals.output import OutputBuffer
+from tests.world.tool_rig import ANA, BEN, SECRET, Sleepers, Workshop
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ async def test_people_who_share_a_session_share_neither_its_shell_nor_its_proces
     name = await ben.start("cat")
     ana = await shop.agent(ANA, session=ben.turn.session.id, workspace=project)
     assert await ana.sh("echo [$STAGE]") == "[]"
-    with pytest.raises(Refusal, match="no process"):
+    with pytest.raises(UserError, match="no process"):
         await ana.call("process", action="log", session_id=name)
 
 
@@ -82,7 +82,7 @@ async def test_endless_output_takes_no_more_memory(shop):
 
 def test_a_cut_never_leaves_part_of_a_secret():
     for limit in range(20, 120, 7):
-        capture = Capture(limit)
+        capture = OutputBuffer(limit)
         capture.add(f"key {SECRET}\n".encode() * 10)
         assert set(re.sub(r"\[\d+ bytes left out]", "", capture.text()).split()) <= {"key", SECRET}
 
@@ -123,7 +123,7 @@ async def test_read_file_pages_through_a_file_as_windows_saves_it(shop):
 async def test_bad_input_is_refused_with_its_cause(shop, tool, arguments, cause):
     agent = await shop.agent()
     await agent.sh("mkfifo pipe")
-    with pytest.raises(Refusal, match=cause):
+    with pytest.raises(UserError, match=cause):
         await agent.call(tool, **arguments)
 
 
@@ -164,10 +164,10 @@ async def test_two_agents_patching_one_file_lose_no_edit(shop):
 
 
 def test_a_replacement_must_be_unambiguous():
-    assert replaced("a a", "a", r"\1", everywhere=True) == (r"\1 \1", 2)
+    assert replace_text("a a", "a", r"\1", everywhere=True) == (r"\1 \1", 2)
     for old, cause in (("a", "2 times"), ("b", "not in the file"), ("", "empty")):
-        with pytest.raises(Refusal, match=cause):
-            replaced("a a", old, "c", everywhere=False)
+        with pytest.raises(UserError, match=cause):
+            replace_text("a a", old, "c", everywhere=False)
 
 
 @pytest.mark.parametrize(
@@ -180,19 +180,19 @@ def test_a_replacement_must_be_unambiguous():
     ],
 )
 async def test_a_quick_command_replies_with_its_masked_output(shop, command, expected):
-    assert plain((await quick.run_quick(shop.services, QuickCommand(command=command))).text) == expected
+    assert plain_text((await quick.run_quick(shop.services, QuickCommand(command=command))).text) == expected
 
 
 async def test_a_quick_command_that_hangs_is_stopped(shop, monkeypatch):
     monkeypatch.setattr(quick, "SECONDS", 0.3)
     sleep = Sleepers()
     reply = await quick.run_quick(shop.services, QuickCommand(command=f"setsid {sleep} & {sleep}"))
-    assert "Stopped after" in plain(reply.text)
+    assert "Stopped after" in plain_text(reply.text)
     await sleep.number(0)
 
 
 async def test_a_quick_command_that_starts_a_daemon_replies_at_once(shop):
     sleep = Sleepers()
     reply = await quick.run_quick(shop.services, QuickCommand(command=f"{sleep} & echo started"))
-    assert plain(reply.text) == "started"
+    assert plain_text(reply.text) == "started"
     await sleep.number(1)

@@ -9,11 +9,11 @@ from functools import partial
 import pytest
 import yaml
 
-from core.board.serve import serve_board
-from core.board.service import BoardService
-from core.host import Host, HostKind
+from core.base.host import Host, HostKind
+from core.kanban.dispatch.serve import serve_board
+from core.kanban.service import BoardService
 from gateway.config.profiles import find_home
-from gateway.serving import serve
+from gateway.service.supervisor import serve
 from gateway.wiring import Wiring
 from tests.world.gateways import PROJECT
 from tests.world.model import call
@@ -58,7 +58,7 @@ class Kanban:
         """Also for turning a clock on. Listeners are woken by anything but a SELECT."""
 
         async def work(tx):
-            tx.news = not query.startswith("SELECT")
+            tx.notify_on_commit = not query.startswith("SELECT")
             return [tuple(row) for row in await tx.all(query, *values)]
 
         return await self.store.write(work)
@@ -74,7 +74,7 @@ class Kanban:
 
     async def until(self, query, *values):
         """Wait for a query to return a row."""
-        async with self.store.listening() as rung, asyncio.timeout(PATIENCE_SECONDS):
+        async with self.store.subscribe() as rung, asyncio.timeout(PATIENCE_SECONDS):
             while not (rows := await self.sql(query, *values)):
                 await asyncio.wait([waiter := asyncio.create_task(rung.wait())], timeout=0.05)
                 waiter.cancel()

@@ -11,7 +11,7 @@ import aiohttp
 from mcp import Client, StdioServerParameters, types
 from playwright.async_api import async_playwright, expect
 
-from core.storage.schema import CONVERSATIONS
+from core.storage.schema import MAIN_SCHEMA
 from core.storage.sqlite import Database
 from gateway.cli import execute
 from tests.world.gateways import PROJECT
@@ -97,6 +97,6 @@ def outside_agent(world, *words, name="coder", **options):
 async def record_spending(world, *rows):
     """Each row is a time, a profile, a model, input tokens and dollars."""
     query = "INSERT INTO spending VALUES (NULL, ?, ?, 'ana', 's', NULL, 'card', '', 'test', ?, ?, 0, 0, 0, 0, ?)"
-    database = Database(world.home / "talaria.db", CONVERSATIONS)
+    database = Database(world.home / "talaria.db", MAIN_SCHEMA)
     await database.write(lambda tx: [tx.run(query, *row) for row in rows])
     await database.close()

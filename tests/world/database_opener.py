@@ -11,8 +11,8 @@ import time
 from pathlib import Path
 
 from core.storage import postgres, sqlite
-from core.storage.doorbell import Doorbell
-from core.storage.portable import SqliteStore, column
+from core.storage.dialect import SqliteStore, fetch_column
+from core.storage.notifier import Notifier
 from core.storage.schema import Schema
 
 
@@ -34,9 +34,9 @@ async def applied_migrations(location, migrations, migration_seconds, lock_wait_
     if location.startswith("postgresql:"):
         store = postgres.PostgresStore(location, schema)
     else:
-        store = SqliteStore(Path(location), schema, Doorbell(Path(location).with_name("run")))
+        store = SqliteStore(Path(location), schema, Notifier(Path(location).with_name("run")))
     try:
-        return await store.read(lambda tx: column(tx, "SELECT number FROM applied ORDER BY number"))
+        return await store.read(lambda tx: fetch_column(tx, "SELECT number FROM applied ORDER BY number"))
     except Exception as error:
         return repr(error)
     finally:

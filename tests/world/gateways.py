@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gateway.config.profiles import find_home
-from gateway.running import run_gateway
+from gateway.service.gateway_process import run_gateway
 from gateway.wiring import Wiring
 from tests.world.rig import until
 
@@ -26,13 +26,13 @@ class InProcess:
     async def start(self):
         self.services = Wiring(find_home(self.environ), self.environ)
         for adapter in self.services.adapters.values():
-            rates = tuple(replace(rate, seconds=rate.seconds / self.speed) for rate in adapter.limits.rates)
-            adapter.limits = replace(adapter.limits, rates=rates)
+            rates = tuple(replace(rate, seconds=rate.seconds / self.speed) for rate in adapter.limits.rate_limits)
+            adapter.limits = replace(adapter.limits, rate_limits=rates)
         self.task = asyncio.create_task(run_gateway(self.services))
 
     async def stop(self):
         """With a drain, as on SIGTERM."""
-        self.services.lifetime.end()
+        self.services.lifetime.stop()
         await self.task
         await self.services.close()
 
@@ -70,7 +70,7 @@ class Forked:
 
     async def start(self):
         if self._nursery is None:
-            arguments = ("tests.world.nursery", str(self.speed))
+            arguments = ("tests.world.fork_server", str(self.speed))
             self._nursery = await _spawn(arguments, self.environ, self.log, asyncio.subprocess.PIPE)
         self._nursery.stdin.write(b"%d\n" % self.fatal_step)
         self.fatal_step = 0

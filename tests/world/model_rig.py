@@ -7,11 +7,11 @@ import json
 import yaml
 from aiohttp import web
 
-from core.home import Home
+from core.base.home import Home
 from core.models import ledger
+from core.models.factory import ModelFactory
 from core.models.messages import User
-from core.models.model import Choice, Payer, Request, Restart, ToolSpec, Words
-from core.models.models import Models
+from core.models.model import ModelChoice, ModelRequest, Payer, Restart, TextDelta, ToolSpec
 from gateway.cli import execute
 from gateway.wiring import Wiring
 from tests.world.model import ScriptedModel
@@ -46,23 +46,23 @@ class ModelRig:
     def shown(self):
         """What a preview of the last call would end on."""
         restart = max((at for at, delta in enumerate(self.heard) if isinstance(delta, Restart)), default=0)
-        return "".join(delta.text for delta in self.heard[restart:] if isinstance(delta, Words))
+        return "".join(delta.text for delta in self.heard[restart:] if isinstance(delta, TextDelta))
 
     def choose(self, **choice):
-        return self.services.get(Models).choose(self.services.profile, Choice(**choice))
+        return self.services.get(ModelFactory).choose(self.services.profile, ModelChoice(**choice))
 
     async def ask(self, *messages, payer=None, choice=(), system="Be brief.", **request):
         self.heard = []
         history = [User(message) if isinstance(message, str) else message for message in messages or ["hi"]]
-        asked = Request(payer or Payer("telegram:1"), system, history, **request)
+        asked = ModelRequest(payer or Payer("telegram:1"), system, history, **request)
         return await self.choose(**dict(choice)).answer(asked, self.heard.append)
 
     async def spent(self, **scope):
-        await self.services.tasks.finished()
-        return await self.services.db.read(lambda tx: ledger.spent(tx, **scope))
+        await self.services.tasks.join()
+        return await self.services.db.read(lambda tx: ledger.total_spending(tx, **scope))
 
     async def restart(self):
-        await self.services.tasks.finished()
+        await self.services.tasks.join()
         await self.services.close()
         self.services = Wiring(self.home, {})
 

@@ -8,9 +8,9 @@ from itertools import count
 
 from aiohttp import web
 
-from core.chat.adapter import Page, PlatformError, Receipt
-from core.chat.vocabulary import Address
-from core.delivery.styled import Styled
+from core.platforms.adapter import OutgoingMessage, PlatformError, Receipt
+from core.platforms.styled import StyledText
+from core.platforms.types import Address
 
 
 async def until(condition, seconds=10):
@@ -21,7 +21,7 @@ async def until(condition, seconds=10):
 
 
 def page(text, *rows):
-    return Page(Styled(text), rows)
+    return OutgoingMessage(StyledText(text), rows)
 
 
 class Recorder:
@@ -57,17 +57,17 @@ class Recorder:
         self.stored.setdefault(event.id, event)
         return self.receipt
 
-    def connected(self, bot_name):
+    def on_connected(self, bot_name):
         self.bot_name = bot_name
         self.states.append("connected")
 
-    def troubled(self, cause):
+    def on_disconnected(self, cause):
         self.states.append(cause)
 
-    async def notes(self, prefix=""):
+    async def load_state(self, prefix=""):
         return {key: value for key, value in self.noted.items() if key.startswith(prefix)}
 
-    async def note(self, key, value):
+    async def save_state(self, key, value):
         self.noted.pop(key, None) if value is None else self.noted.update({key: value})
 
 
@@ -147,5 +147,5 @@ class Rig:
             try:
                 await self.adapter.listen(self.link)
             except PlatformError as error:
-                self.link.troubled(str(error))
+                self.link.on_disconnected(str(error))
                 await asyncio.sleep(0.02)

@@ -3,8 +3,8 @@
 import json
 import re
 
+from core.base.text import Style
 from core.delivery import markdown
-from core.text import Style
 
 INVISIBLE = dict.fromkeys(range(0x2060, 0x2065))
 PING = re.compile(r"<!(here|channel|everyone|subteam\^\w+)[^>]*>|<@(\w+)[^>]*>")

@@ -14,7 +14,7 @@ import yaml
 from aiohttp import web
 
 from gateway.cli import execute
-from gateway.config.spellings import merged
+from gateway.config.aliases import deep_merge
 from tests.world.gateways import Forked, InProcess, Process
 from tests.world.model import ScriptedModel
 from tests.world.people import PATIENCE_SECONDS, Person, Room
@@ -95,7 +95,7 @@ class World:
     def configure(self, **sections):
         """Merge these into `config.yaml`, at any time."""
         file = self.home / "config.yaml"
-        config = merged(yaml.load(file.read_text(), yaml.CSafeLoader) if file.exists() else {}, sections)
+        config = deep_merge(yaml.load(file.read_text(), yaml.CSafeLoader) if file.exists() else {}, sections)
         (draft := self.folder / "draft.yaml").write_text(yaml.dump(config, Dumper=yaml.CSafeDumper, sort_keys=False))
         draft.replace(file)
 

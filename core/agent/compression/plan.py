@@ -4,47 +4,47 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from core.agent import documents
-from core.agent.transcript import Entry, Line, Started
 from core.models import tokens
-from core.models.messages import Assistant, ToolResult, Usage, User, is_said
+from core.models.messages import Assistant, ToolResult, Usage, User, is_from_person
+from core.sessions.transcript import CallStarted, Entry, StoredEntry
 
 SUMMARY_HEADING = (
     "[Summary of the earlier conversation. It is background, not a request: what it calls done is done."
     " Act on the newest message after it.]"
 )
-SHORTENED_CHARACTERS = 600
+MIN_RESULT_CHARACTERS = 600
 
 
 @dataclass(frozen=True)
-class Aim:
-    room: int  # tokens that what is kept should fit in
-    first: int  # messages to keep at the start
-    last: int  # and at the end
+class CompressionTarget:
+    max_tokens: int  # tokens that what is kept should fit in
+    keep_first: int  # messages to keep at the start
+    keep_last: int  # and at the end
     tail_tokens: int = 0  # more of the end is kept while it is within both of these
     tail_messages: int = 0
 
 
 @dataclass(frozen=True)
-class Plan:
-    head: list[Line]
-    middle: list[Line]
-    tail: list[Line]
-    saved: int  # tokens, before the summary is counted
+class CompressionPlan:
+    head: list[StoredEntry]
+    middle: list[StoredEntry]
+    tail: list[StoredEntry]
+    saved_tokens: int  # tokens, before the summary is counted
 
     @property
-    def kept(self) -> int:
-        return size(self.head) + size(self.tail)
+    def kept_tokens(self) -> int:
+        return count_tokens(self.head) + count_tokens(self.tail)
 
-    def context(self, summary: str, later: Sequence[Line]) -> list[Line]:
+    def build_context(self, summary: str, later: Sequence[StoredEntry]) -> list[StoredEntry]:
         """`later` is what the session has gained since the plan was made."""
         note = [replace(line, entry=User("", preface=f"{SUMMARY_HEADING}\n{summary}")) for line in self.middle[-1:]]
-        return [_uncounted(line) for line in (*self.head, *note, *self.tail, *later)]
+        return [_clear_usage(line) for line in (*self.head, *note, *self.tail, *later)]
 
 
-def plan(lines: Sequence[Line], aim: Aim) -> Plan:
+def plan_compression(lines: Sequence[StoredEntry], aim: CompressionTarget) -> CompressionPlan:
     """A call is never parted from its results, and the newest message from a person always follows the summary."""
-    groups = _groups(lines)
-    newest = max((index for index, group in enumerate(groups) if is_said(group[0].entry)), default=len(groups))
+    groups = _group_by_message(lines)
+    newest = max((index for index, group in enumerate(groups) if is_from_person(group[0].entry)), default=len(groups))
     start = min(_head_length(groups, aim), newest)
     end = max(len(groups) - _tail_length(groups, aim), start)
     head, middle, tail = groups[:start], groups[start:end], groups[end:]
@@ -52,21 +52,23 @@ def plan(lines: Sequence[Line], aim: Aim) -> Plan:
         tail.insert(0, middle.pop(newest - start))
     if all(is_summary(group[0].entry) for group in middle):  # nothing new would be said
         head, middle = head + middle, []
-    first, last = _flat(head), _flat(tail)
-    kept = _shortened(first + last, aim.room)
-    return Plan(kept[: len(first)], _flat(middle), kept[len(first) :], size(lines) - size(kept))
+    first, last = _flatten(head), _flatten(tail)
+    kept = _truncate_results(first + last, aim.max_tokens)
+    return CompressionPlan(
+        kept[: len(first)], _flatten(middle), kept[len(first) :], count_tokens(lines) - count_tokens(kept)
+    )
 
 
-def size(lines: Sequence[Line]) -> int:
-    return sum(tokens.in_message(line.entry) for line in lines if not isinstance(line.entry, Started))
+def count_tokens(lines: Sequence[StoredEntry]) -> int:
+    return sum(tokens.estimate_message(line.entry) for line in lines if not isinstance(line.entry, CallStarted))
 
 
 def is_summary(entry: Entry) -> bool:
     return isinstance(entry, User) and not entry.text and entry.preface.startswith(SUMMARY_HEADING)
 
 
-def _groups(lines: Sequence[Line]) -> list[list[Line]]:
-    groups: list[list[Line]] = []
+def _group_by_message(lines: Sequence[StoredEntry]) -> list[list[StoredEntry]]:
+    groups: list[list[StoredEntry]] = []
     for line in lines:
         if isinstance(line.entry, User | Assistant) or not groups:
             groups.append([])
@@ -74,48 +76,48 @@ def _groups(lines: Sequence[Line]) -> list[list[Line]]:
     return groups
 
 
-def _flat(groups: list[list[Line]]) -> list[Line]:
+def _flatten(groups: list[list[StoredEntry]]) -> list[StoredEntry]:
     return [line for group in groups for line in group]
 
 
-def _count(group: list[Line]) -> int:
-    return sum(not isinstance(line.entry, Started) for line in group)
+def _count_messages(group: list[StoredEntry]) -> int:
+    return sum(not isinstance(line.entry, CallStarted) for line in group)
 
 
-def _head_length(groups: list[list[Line]], aim: Aim) -> int:
+def _head_length(groups: list[list[StoredEntry]], aim: CompressionTarget) -> int:
     messages = 0
     for taken, group in enumerate(groups):
-        if messages >= aim.first or is_summary(group[0].entry):
+        if messages >= aim.keep_first or is_summary(group[0].entry):
             return taken
-        messages += _count(group)
+        messages += _count_messages(group)
     return len(groups)
 
 
-def _tail_length(groups: list[list[Line]], aim: Aim) -> int:
+def _tail_length(groups: list[list[StoredEntry]], aim: CompressionTarget) -> int:
     """At least one, as the last answer's calls may still be running."""
     messages = weight = 0
     for taken, group in enumerate(reversed(groups)):
-        weight += size(group)
-        fits = weight <= aim.tail_tokens and messages + _count(group) <= aim.tail_messages
-        if messages >= max(aim.last, 1) and not fits:
+        weight += count_tokens(group)
+        fits = weight <= aim.tail_tokens and messages + _count_messages(group) <= aim.tail_messages
+        if messages >= max(aim.keep_last, 1) and not fits:
             return taken
-        messages += _count(group)
+        messages += _count_messages(group)
     return len(groups)
 
 
-def _shortened(lines: list[Line], room: int) -> list[Line]:
+def _truncate_results(lines: list[StoredEntry], room: int) -> list[StoredEntry]:
     """Cut tool results, oldest first, until the lines fit."""
-    excess, kept = size(lines) - room, []
+    excess, kept = count_tokens(lines) - room, []
     for line in lines:
         if excess > 0 and isinstance(result := line.entry, ToolResult):
-            share = max(1 - excess / max(tokens.in_message(result), 1), 0)
-            text = documents.capped(result.text, max(SHORTENED_CHARACTERS, int(len(result.text) * share)))
+            share = max(1 - excess / max(tokens.estimate_message(result), 1), 0)
+            text = documents.truncate_middle(result.text, max(MIN_RESULT_CHARACTERS, int(len(result.text) * share)))
             line = replace(line, entry=(short := replace(result, text=text, images=())))
-            excess -= tokens.in_message(result) - tokens.in_message(short)
+            excess -= tokens.estimate_message(result) - tokens.estimate_message(short)
         kept.append(line)
     return kept
 
 
-def _uncounted(line: Line) -> Line:
+def _clear_usage(line: StoredEntry) -> StoredEntry:
     """An answer's usage says how large the prompt was, which is no longer true."""
     return replace(line, entry=replace(line.entry, usage=Usage())) if isinstance(line.entry, Assistant) else line

@@ -3,50 +3,61 @@
 import json
 import re
 
-from core.models.draft import Draft, OpenCall
-from core.models.history import BLANK
+from core.models.answer_builder import AnswerBuilder, PartialCall
+from core.models.history_repair import EMPTY_TEXT
 from core.models.messages import Assistant, Message, ToolResult, Usage
-from core.models.model import Request
-from core.models.providers import Endpoint, owner
-from core.models.wire import Json, Wire, arguments, bearer, cache_mark, history, identifier, own_raw, pictures, present
+from core.models.model import ModelRequest
+from core.models.providers import Endpoint, provider_for_url
+from core.models.wire import (
+    Json,
+    WireFormat,
+    bearer_header,
+    cache_control,
+    drop_empty,
+    image_parts,
+    raw_for_endpoint,
+    renumber_foreign_calls,
+    sanitize_tool_name,
+    valid_arguments,
+)
 
 _ADAPTIVE = re.compile(r"claude-[a-z]+-(4[-.][6-9]\b|[5-9])")  # earlier models think to a budget of tokens
-_BUDGETS = {"minimal": 1024, "low": 4000, "medium": 8000}
-_TOP_BUDGET = 16_000
-_LEAST_BUDGET = 1024
+_THINKING_BUDGETS = {"minimal": 1024, "low": 4000, "medium": 8000}
+_MAX_THINKING_BUDGET = 16_000
+_MIN_THINKING_BUDGET = 1024
 
 
 def _headers(endpoint: Endpoint) -> dict[str, str]:
     """Of the servers that copy this API, some read only Anthropic's header, and some, like MiniMax, only a bearer."""
-    own = {"anthropic-version": "2023-06-01", **present(**{"x-api-key": endpoint.api_key})}
-    return own if owner(endpoint.base_url) == "anthropic" else own | bearer(endpoint)
+    own = {"anthropic-version": "2023-06-01", **drop_empty(**{"x-api-key": endpoint.api_key})}
+    return own if provider_for_url(endpoint.base_url) == "anthropic" else own | bearer_header(endpoint)
 
 
-def _body(endpoint: Endpoint, request: Request) -> Json:
-    mark, cap = cache_mark(endpoint), request.max_tokens or _longest_answer(endpoint.model)
+def _body(endpoint: Endpoint, request: ModelRequest) -> Json:
+    mark, cap = cache_control(endpoint), request.max_tokens or _default_max_tokens(endpoint.model)
     messages: list[Json] = []
-    for message in history(endpoint, request):
+    for message in renumber_foreign_calls(endpoint, request):
         role = "assistant" if isinstance(message, Assistant) else "user"
         if not messages or messages[-1]["role"] != role:
             messages.append({"role": role, "content": []})
         messages[-1]["content"] += _blocks(endpoint, message)
-    if request.aside:
+    if request.ephemeral_note:
         messages[-1]["content"][-1]["cache_control"] = mark
-        messages[-1]["content"].append(_text(request.aside))
-    return present(
+        messages[-1]["content"].append(_text(request.ephemeral_note))
+    return drop_empty(
         model=endpoint.model,
         stream=True,
         max_tokens=cap,
         temperature=request.temperature,
         **_thinking(endpoint, cap),
-        cache_control=None if request.aside else mark,  # at the top level, it marks the last block
+        cache_control=None if request.ephemeral_note else mark,  # at the top level, it marks the last block
         tools=[{"name": t.name, "description": t.description, "input_schema": t.parameters} for t in request.tools],
         system=request.system.strip() and [_text(request.system) | {"cache_control": mark}],
         messages=messages,
     )
 
 
-def _longest_answer(model: str) -> int:
+def _default_max_tokens(model: str) -> int:
     """The API needs a cap, and refuses one that is over the model's own."""
     if "claude-3" in model and "claude-3-7" not in model:
         return 8192 if "claude-3-5" in model else 4096
@@ -59,22 +70,22 @@ def _thinking(endpoint: Endpoint, cap: int) -> Json:
     if _ADAPTIVE.search(endpoint.model):
         effort = "low" if endpoint.effort == "minimal" else endpoint.effort
         return {"thinking": {"type": "adaptive"}, "output_config": {"effort": effort}}
-    budget = min(_BUDGETS.get(endpoint.effort, _TOP_BUDGET), cap // 2)
-    return {"thinking": {"type": "enabled", "budget_tokens": budget}} if budget >= _LEAST_BUDGET else {}
+    budget = min(_THINKING_BUDGETS.get(endpoint.effort, _MAX_THINKING_BUDGET), cap // 2)
+    return {"thinking": {"type": "enabled", "budget_tokens": budget}} if budget >= _MIN_THINKING_BUDGET else {}
 
 
 def _text(text: str) -> Json:
     return {"type": "text", "text": text}
 
 
-def _picture(media_type: str, data: str) -> Json:
+def _image(media_type: str, data: str) -> Json:
     return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
 
 
 def _blocks(endpoint: Endpoint, message: Message) -> list[Json]:
     if isinstance(message, Assistant):
         return _answer_blocks(endpoint, message)
-    content = [*pictures(message.images, _picture, _text), _text(message.text if message.text.strip() else BLANK)]
+    content = [*image_parts(message.images, _image, _text), _text(message.text if message.text.strip() else EMPTY_TEXT)]
     if isinstance(message, ToolResult):
         result = {"type": "tool_result", "tool_use_id": message.call_id, "content": content}
         return [result | ({"is_error": True} if message.failed else {})]
@@ -84,71 +95,71 @@ def _blocks(endpoint: Endpoint, message: Message) -> list[Json]:
 def _answer_blocks(endpoint: Endpoint, answer: Assistant) -> list[Json]:
     blocks = [_text(answer.text)] if answer.text.strip() else []
     for call in answer.calls:
-        named = {"type": "tool_use", "id": call.id, "name": identifier(call.name)}
-        blocks.append(named | {"input": json.loads(arguments(call))})
-    for position, thought in own_raw(endpoint, answer) or ():
+        named = {"type": "tool_use", "id": call.id, "name": sanitize_tool_name(call.name)}
+        blocks.append(named | {"input": json.loads(valid_arguments(call))})
+    for position, thought in raw_for_endpoint(endpoint, answer) or ():
         blocks.insert(position, thought)
     return blocks
 
 
 class _Reader:
-    def __init__(self, draft: Draft) -> None:
-        self._draft = draft
+    def __init__(self, draft: AnswerBuilder) -> None:
+        self._builder = draft
         self._blocks: dict[int, Json] = {}
-        self._calls: dict[int, OpenCall] = {}
+        self._calls: dict[int, PartialCall] = {}
         self._usage: Json = {}
 
     def __call__(self, event: Json) -> None:
-        draft = self._draft
+        draft = self._builder
         match event.get("type"):
             case "content_block_delta":
-                self._extend(event["index"], event["delta"])
+                self._apply_delta(event["index"], event["delta"])
             case "content_block_start":
                 block = self._blocks[event["index"]] = event["content_block"]
-                draft.say(block.get("text"))
+                draft.add_text(block.get("text"))
                 if block["type"] == "tool_use":
-                    self._calls[event["index"]] = OpenCall(block.get("id") or "", block["name"])
+                    self._calls[event["index"]] = PartialCall(block.get("id") or "", block["name"])
                     draft.calls.append(self._calls[event["index"]])
             case "message_start":
-                self._count(event["message"].get("usage"))
+                self._update_usage(event["message"].get("usage"))
             case "message_delta":
-                self._count(event.get("usage"))
+                self._update_usage(event.get("usage"))
                 reason = event["delta"].get("stop_reason")
                 draft.cut_short = reason in ("max_tokens", "model_context_window_exceeded")
                 draft.refused = reason == "refusal"
             case "message_stop":
                 self._close()
 
-    def _extend(self, index: int, delta: Json) -> None:
+    def _apply_delta(self, index: int, delta: Json) -> None:
         block = self._blocks[index]
         match delta["type"]:
             case "text_delta":
-                self._draft.say(delta["text"])
+                self._builder.add_text(delta["text"])
             case "input_json_delta" if index in self._calls:
-                self._calls[index].pieces.append(delta["partial_json"])
+                self._calls[index].argument_chunks.append(delta["partial_json"])
             case "thinking_delta":
-                self._draft.think(delta["thinking"])
+                self._builder.add_reasoning(delta["thinking"])
                 block["thinking"] = block.get("thinking", "") + delta["thinking"]
             case "signature_delta":
                 block["signature"] = delta["signature"]
 
-    def _count(self, usage: Json | None) -> None:
-        total = self._usage = self._usage | present(**usage or {})
+    def _update_usage(self, usage: Json | None) -> None:
+        total = self._usage = self._usage | drop_empty(**usage or {})
         read, written = total.get("cache_read_input_tokens", 0), total.get("cache_creation_input_tokens", 0)
         prompt = total.get("input_tokens", 0) + read + written
         thought = total.get("output_tokens_details", {}).get("thinking_tokens") or 0
-        self._draft.usage = Usage(prompt, total.get("output_tokens", 0), read, written, thought)
+        self._builder.usage = Usage(prompt, total.get("output_tokens", 0), read, written, thought)
 
     def _close(self) -> None:
         for index, call in self._calls.items():
-            if not any(call.pieces):  # a proxy may send the input whole, as the block starts
-                call.pieces = [json.dumps(self._blocks[index].get("input") or {})]
+            if not any(call.argument_chunks):  # a proxy may send the input whole, as the block starts
+                call.argument_chunks = [json.dumps(self._blocks[index].get("input") or {})]
         blocks = enumerate(self._blocks.values())
-        self._draft.raw = [(at, block) for at, block in blocks if block["type"] in ("thinking", "redacted_thinking")]
-        self._draft.whole = self._draft.ended = True
+        self._builder.raw = [(at, block) for at, block in blocks if block["type"] in ("thinking", "redacted_thinking")]
+        self._builder.complete = self._builder.stream_ended = True
 
 
-WIRE = Wire(
+WIRE = WireFormat(
     lambda endpoint: f"{endpoint.base_url.removesuffix('/v1')}/v1/messages",
     _headers,
     _body,

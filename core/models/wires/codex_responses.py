@@ -2,28 +2,40 @@
 
 from collections.abc import Callable
 
+from core.models.answer_builder import AnswerBuilder, PartialCall
 from core.models.credentials import CODEX
-from core.models.draft import Draft, OpenCall
-from core.models.history import BLANK
+from core.models.history_repair import EMPTY_TEXT
 from core.models.messages import Assistant, Message, ToolResult, Usage
-from core.models.model import Request
+from core.models.model import ModelRequest
 from core.models.providers import Endpoint
-from core.models.wire import Json, Wire, arguments, bearer, history, identifier, own_raw, pictures, present
+from core.models.wire import (
+    Json,
+    WireFormat,
+    bearer_header,
+    drop_empty,
+    image_parts,
+    raw_for_endpoint,
+    renumber_foreign_calls,
+    sanitize_tool_name,
+    valid_arguments,
+)
 
-_LEAST_CAP = 16
+_MIN_OUTPUT_TOKENS = 16
 
 
-def _body(endpoint: Endpoint, request: Request) -> Json:
-    items = [item for message in history(endpoint, request) for item in _items(endpoint, message)]
-    if request.aside:
-        items.append(_message("user", [_text(request.aside)]))
+def _body(endpoint: Endpoint, request: ModelRequest) -> Json:
+    items = [item for message in renumber_foreign_calls(endpoint, request) for item in _items(endpoint, message)]
+    if request.ephemeral_note:
+        items.append(_message("user", [_text(request.ephemeral_note)]))
     by_subscription = endpoint.provider == CODEX  # which needs instructions, and takes no cap or temperature
-    return present(
+    return drop_empty(
         model=endpoint.model,
         stream=True,
         store=False,
         include=["reasoning.encrypted_content"],
-        max_output_tokens=max(request.max_tokens, _LEAST_CAP) if request.max_tokens and not by_subscription else None,
+        max_output_tokens=max(request.max_tokens, _MIN_OUTPUT_TOKENS)
+        if request.max_tokens and not by_subscription
+        else None,
         temperature=None if by_subscription else request.temperature,
         reasoning=endpoint.effort and {"effort": endpoint.effort, "summary": "auto"},
         prompt_cache_key=request.payer.session,
@@ -50,14 +62,14 @@ def _text(text: str) -> Json:
     return {"type": "input_text", "text": text}
 
 
-def _picture(media_type: str, data: str) -> Json:
+def _image(media_type: str, data: str) -> Json:
     return {"type": "input_image", "detail": "auto", "image_url": f"data:{media_type};base64,{data}"}
 
 
 def _items(endpoint: Endpoint, message: Message) -> list[Json]:
     if isinstance(message, Assistant):
         return _answer_items(endpoint, message)
-    content = [_text(message.text or BLANK), *pictures(message.images, _picture, _text)]
+    content = [_text(message.text or EMPTY_TEXT), *image_parts(message.images, _image, _text)]
     if isinstance(message, ToolResult):
         output = content if message.images else content[0]["text"]
         return [{"type": "function_call_output", "call_id": message.call_id, "output": output}]
@@ -65,29 +77,29 @@ def _items(endpoint: Endpoint, message: Message) -> list[Json]:
 
 
 def _answer_items(endpoint: Endpoint, answer: Assistant) -> list[Json]:
-    raw = own_raw(endpoint, answer) or {}
-    items = [_message("assistant", answer.text) | present(phase=raw.get("phase"))] if answer.text else []
+    raw = raw_for_endpoint(endpoint, answer) or {}
+    items = [_message("assistant", answer.text) | drop_empty(phase=raw.get("phase"))] if answer.text else []
     for call in answer.calls:
-        named = {"type": "function_call", "call_id": call.id, "name": identifier(call.name)}
-        items.append(named | {"arguments": arguments(call)})
+        named = {"type": "function_call", "call_id": call.id, "name": sanitize_tool_name(call.name)}
+        items.append(named | {"arguments": valid_arguments(call)})
     for position, thought in raw.get("reasoning", ()):
         items.insert(min(position, len(items) - 1), thought)  # one with nothing after it is refused
     return items
 
 
-def _reader(draft: Draft) -> Callable[[Json], None]:
+def _reader(draft: AnswerBuilder) -> Callable[[Json], None]:
     items: list[Json] = []
 
     def read(event: Json) -> None:
         match event.get("type"):
             case "response.output_text.delta" | "response.refusal.delta":
-                draft.say(event["delta"])
+                draft.add_text(event["delta"])
             case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
-                draft.think(event["delta"])
+                draft.add_reasoning(event["delta"])
             case "response.reasoning_summary_part.done":
-                draft.think("\n\n")
+                draft.add_reasoning("\n\n")
             case "response.output_item.added" if event["item"]["type"] == "message":
-                draft.say("\n\n" if any(item["type"] == "message" for item in items) else "")
+                draft.add_text("\n\n" if any(item["type"] == "message" for item in items) else "")
             case "response.output_item.done":
                 items.append(event["item"])
             case "response.completed" | "response.incomplete":
@@ -96,9 +108,9 @@ def _reader(draft: Draft) -> Callable[[Json], None]:
     return read
 
 
-def _close(draft: Draft, items: list[Json], response: Json) -> None:
+def _close(draft: AnswerBuilder, items: list[Json], response: Json) -> None:
     draft.calls = [
-        OpenCall(item.get("call_id") or "", item["name"], [item.get("arguments") or ""])
+        PartialCall(item.get("call_id") or "", item["name"], [item.get("arguments") or ""])
         for item in items
         if item["type"] == "function_call"
     ]
@@ -107,7 +119,9 @@ def _close(draft: Draft, items: list[Json], response: Json) -> None:
         for position, item in enumerate(items)
         if item["type"] == "reasoning" and item.get("encrypted_content")
     ]
-    draft.raw = present(reasoning=thoughts, phase=next((i["phase"] for i in reversed(items) if i.get("phase")), None))
+    draft.raw = drop_empty(
+        reasoning=thoughts, phase=next((i["phase"] for i in reversed(items) if i.get("phase")), None)
+    )
     if usage := response.get("usage"):
         prompt, answer = usage.get("input_tokens_details") or {}, usage.get("output_tokens_details") or {}
         draft.usage = Usage(
@@ -120,12 +134,12 @@ def _close(draft: Draft, items: list[Json], response: Json) -> None:
     reason = (response.get("incomplete_details") or {}).get("reason")
     draft.refused = reason == "content_filter"
     draft.cut_short = response.get("status") == "incomplete" and not draft.refused
-    draft.whole = draft.ended = True
+    draft.complete = draft.stream_ended = True
 
 
-WIRE = Wire(
+WIRE = WireFormat(
     lambda endpoint: f"{endpoint.base_url}/responses",
-    bearer,
+    bearer_header,
     _body,
     _reader,
     {

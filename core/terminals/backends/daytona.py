@@ -10,57 +10,59 @@ from collections.abc import AsyncIterable, AsyncIterator, Iterator
 from daytona import AsyncDaytona, AsyncDaytonaV2Client, DaytonaConfig, DaytonaConnectionError, DaytonaError
 from daytona.v2 import AsyncProcessHandle, AsyncSandbox, LifecyclePolicyOptions, Resources, StreamLogEvent
 
-from core.refusal import Refusal
-from core.terminals.machine import Call, feeding
-from core.terminals.remote import START_SECONDS, Remote
-from core.terminals.workspaces import private_name, short_name
+from core.base.errors import UserError
+from core.terminals.machine import ProcessSpec, stdin_writer
+from core.terminals.remote import START_TIMEOUT_SECONDS, RemoteMachine
+from core.terminals.workspaces import caller_hash, short_hash
 
-LONGEST_LIFE = 24 * 3600
-PIECE = 1 << 19
-MOST_CUTS = 5  # of one stream in a minute
+MAX_LIFETIME_SECONDS = 24 * 3600
+CHUNK_BYTES = 1 << 19
+MAX_DISCONNECTS = 5  # of one stream in a minute
 
 
-class Daytona(Remote):
-    needs_beats = True
+class Daytona(RemoteMachine):
+    needs_heartbeat = True
     _sandbox: AsyncSandbox
 
-    async def hold(self, keeper: Call) -> int:
-        if not (key := self.lease.profile.env.get("DAYTONA_API_KEY")):
-            raise Refusal("DAYTONA_API_KEY is not set.")
-        with _failures():
+    async def keep_running(self, keeper: ProcessSpec) -> int:
+        if not (key := self.spec.profile.env.get("DAYTONA_API_KEY")):
+            raise UserError("DAYTONA_API_KEY is not set.")
+        with _translate_errors():
             async with AsyncDaytona(DaytonaConfig(api_key=key)) as daytona:
                 self._sandbox = sandbox = await self._find_or_create(daytona.v2)
                 try:
                     if sandbox.state in ("stopping", "pausing"):
                         await sandbox.wait(until=("stopped", "paused"))
                     if sandbox.state in ("stopped", "paused"):
-                        await sandbox.start(timeout=START_SECONDS)
-                    await sandbox.wait(timeout=START_SECONDS)
+                        await sandbox.start(timeout=START_TIMEOUT_SECONDS)
+                    await sandbox.wait(timeout=START_TIMEOUT_SECONDS)
                     return await self.execute(keeper)
                 finally:
                     with contextlib.suppress(DaytonaError):  # it would hide the cause, and idleness does the same
                         await (sandbox.stop() if self.settings.container_persistent else sandbox.delete())
 
-    async def execute(self, call: Call) -> int:
-        with _failures():
+    async def execute(self, call: ProcessSpec) -> int:
+        with _translate_errors():
             process = await self._sandbox.process.start(argv=list(call.argv), stdin="open")
-            async with feeding(_feed(process, call.feed)):
-                async for event in _events(process):
+            async with stdin_writer(_write_stdin(process, call.stdin)):
+                async for event in _stream_logs(process):
                     if event.type == "log":
-                        (call.err if event.frame.channel == "stderr" else call.out)(base64.b64decode(event.frame.data))
+                        (call.on_stderr if event.frame.channel == "stderr" else call.on_stdout)(
+                            base64.b64decode(event.frame.data)
+                        )
                     elif event.type == "warning":  # a file with a gap in it must not be taken for the whole
-                        raise Refusal("Daytona dropped part of the output: {cause}", cause=event.message)
+                        raise UserError("Daytona dropped part of the output: {cause}", cause=event.message)
                 code = (await process.wait()).exit_code
         return 137 if code is None else code
 
     async def _find_or_create(self, api: AsyncDaytonaV2Client) -> AsyncSandbox:
         settings, name = self.settings, None
         if settings.container_persistent:
-            name = "talaria-" + private_name(self.lease.caller, self.lease.profile.home.path, settings.daytona_image)
+            name = "talaria-" + caller_hash(self.spec.caller, self.spec.profile.home.path, settings.daytona_image)
             for found in await api.find_by_name(name):
                 return found
         # Idleness ends it only once the gateway has died and the keeper has noticed.
-        policy = LifecyclePolicyOptions(timeout_seconds=LONGEST_LIFE, idle_expiry_seconds=300)
+        policy = LifecyclePolicyOptions(timeout_seconds=MAX_LIFETIME_SECONDS, idle_expiry_seconds=300)
         policy["on_timeout"] = policy["on_idle_timeout"] = "stop" if settings.container_persistent else "delete"
         resources = Resources(
             cpu=settings.container_cpu or None,
@@ -68,15 +70,15 @@ class Daytona(Remote):
             disk_mib=settings.container_disk or None,
         )
         # Under a name, it is imported only once.
-        image = await api.images.pull(settings.daytona_image, name=f"talaria-{short_name(settings.daytona_image)}")
+        image = await api.images.pull(settings.daytona_image, name=f"talaria-{short_hash(settings.daytona_image)}")
         return await api.create(
             image.id, name=name, resources=resources, persistent=settings.container_persistent, lifecycle_policy=policy
         )
 
 
-async def _events(process: AsyncProcessHandle) -> AsyncIterator[StreamLogEvent]:
+async def _stream_logs(process: AsyncProcessHandle) -> AsyncIterator[StreamLogEvent]:
     """The SDK leaves it to its caller to resume a stream that was cut, as a long and silent one is likely to be."""
-    cursor, cuts = None, deque[float](maxlen=MOST_CUTS)
+    cursor, cuts = None, deque[float](maxlen=MAX_DISCONNECTS)
     while True:
         try:
             async for event in process.stream_logs(cursor=cursor, encoding="base64"):
@@ -85,24 +87,24 @@ async def _events(process: AsyncProcessHandle) -> AsyncIterator[StreamLogEvent]:
             return
         except DaytonaConnectionError:
             cuts.append(time.monotonic())
-            if len(cuts) == MOST_CUTS and cuts[-1] - cuts[0] < 60:
+            if len(cuts) == MAX_DISCONNECTS and cuts[-1] - cuts[0] < 60:
                 raise
             await asyncio.sleep(len(cuts) - 1)
 
 
-async def _feed(process: AsyncProcessHandle, feed: AsyncIterable[bytes] | None) -> None:
+async def _write_stdin(process: AsyncProcessHandle, feed: AsyncIterable[bytes] | None) -> None:
     with contextlib.suppress(DaytonaError):  # it ended without reading all of it
         if feed:
             async for data in feed:
-                for start in range(0, len(data), PIECE):
-                    await process.write_stdin(data[start : start + PIECE])
+                for start in range(0, len(data), CHUNK_BYTES):
+                    await process.write_stdin(data[start : start + CHUNK_BYTES])
     with contextlib.suppress(DaytonaError):  # after a failed write too, or it would wait for the rest
         await process.close_stdin()
 
 
 @contextlib.contextmanager
-def _failures() -> Iterator[None]:
+def _translate_errors() -> Iterator[None]:
     try:
         yield
     except DaytonaError as error:
-        raise Refusal("Daytona failed: {cause}", cause=str(error)) from None
+        raise UserError("Daytona failed: {cause}", cause=str(error)) from None

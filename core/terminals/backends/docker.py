@@ -4,37 +4,39 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 
-from core.terminals.machine import Call
-from core.terminals.remote import Lease, Remote
+from core.terminals.machine import ProcessSpec
+from core.terminals.remote import RemoteMachine, RemoteSpec
 from core.terminals.workspaces import CONTAINER_WORKSPACE
 
 # What package managers need in order to unpack files and drop to another user.
 CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID")
 
 
-class Docker(Remote):
-    def __init__(self, lease: Lease) -> None:
+class Docker(RemoteMachine):
+    def __init__(self, lease: RemoteSpec) -> None:
         volumes = lease.profile.settings.terminal.docker_volumes if lease.caller.is_admin else ()
         taken = any(volume.split(":")[1:2] == [CONTAINER_WORKSPACE] for volume in volumes)
         super().__init__(replace(lease, mount=None) if taken else lease)
         self._volumes = [os.path.expanduser(volume) for volume in volumes]  # noqa: PTH111 (not only a path)
-        self._program = self.first_installed("docker", "podman")
+        self._program = self.find_program("docker", "podman")
         self._name = ""
 
-    async def hold(self, keeper: Call) -> int:
+    async def keep_running(self, keeper: ProcessSpec) -> int:
         # Only some storage drivers can limit the disk.
         disk = self.settings.container_disk
-        return await self.with_limits_if_possible(keeper, self._run, ("--storage-opt", f"size={disk}m") if disk else ())
+        return await self.try_with_limits(keeper, self._run, ("--storage-opt", f"size={disk}m") if disk else ())
 
-    async def execute(self, call: Call) -> int:
-        return await self.client(call, self._program, "exec", *(["-i"] if call.feed else []), self._name, *call.argv)
+    async def execute(self, call: ProcessSpec) -> int:
+        return await self.run_client(
+            call, self._program, "exec", *(["-i"] if call.stdin else []), self._name, *call.argv
+        )
 
-    async def _run(self, keeper: Call, *limits: str) -> int:
+    async def _run(self, keeper: ProcessSpec, *limits: str) -> int:
         self._name = f"talaria-{os.urandom(6).hex()}"
         entry, *arguments = keeper.argv
         options = ("--rm", "-i", "--name", self._name, "--entrypoint", entry, *limits, *self._options())
-        return await self.client(
-            keeper, self._program, "run", *options, self.settings.docker_image, *arguments, keeps=True
+        return await self.run_client(
+            keeper, self._program, "run", *options, self.settings.docker_image, *arguments, is_keepalive=True
         )
 
     def _options(self) -> Iterator[str]:
@@ -49,8 +51,8 @@ class Docker(Remote):
             yield "--network=none"
         if settings.docker_run_as_host_user:
             yield from (f"--user={os.getuid()}:{os.getgid()}", "--env=HOME=/tmp")
-        if self.lease.mount:
-            yield f"--volume={self.lease.mount}:{CONTAINER_WORKSPACE}"
+        if self.spec.mount:
+            yield f"--volume={self.spec.mount}:{CONTAINER_WORKSPACE}"
         elif settings.docker_run_as_host_user and not self._volumes:
             yield f"--tmpfs={CONTAINER_WORKSPACE}:exec,mode=1777"  # that user could not make the folder
         yield from (f"--volume={volume}" for volume in self._volumes)

@@ -11,25 +11,25 @@ import modal
 from grpclib.exceptions import StreamTerminatedError
 from modal.container_process import ContainerProcess
 
-from core.files import replace_file
-from core.refusal import Refusal
-from core.terminals.machine import Call, Sink, feeding
-from core.terminals.remote import Remote
-from core.terminals.workspaces import private_name
+from core.base.errors import UserError
+from core.base.files import replace_file
+from core.terminals.machine import ProcessSpec, Sink, stdin_writer
+from core.terminals.remote import RemoteMachine
+from core.terminals.workspaces import caller_hash
 
 APP = "talaria"
-LONGEST_LIFE = 24 * 3600  # Modal's own limit
-PIECE = 1 << 20  # well within its input buffer
+MAX_LIFETIME_SECONDS = 24 * 3600  # Modal's own limit
+CHUNK_BYTES = 1 << 20  # well within its input buffer
 _ERRORS = (modal.Error, OSError, StreamTerminatedError)  # the SDK lets the last two through once it stops retrying
 
 
-class Modal(Remote):
-    needs_beats = True
+class Modal(RemoteMachine):
+    needs_heartbeat = True
     _sandbox: modal.Sandbox
 
-    async def hold(self, keeper: Call) -> int:
-        env = self.lease.profile.env
-        with _failures():
+    async def keep_running(self, keeper: ProcessSpec) -> int:
+        env = self.spec.profile.env
+        with _translate_errors():
             async with contextlib.AsyncExitStack() as afterwards:
                 client = None  # the SDK then reads `~/.modal.toml`
                 if env.get("MODAL_TOKEN_ID") and env.get("MODAL_TOKEN_SECRET"):
@@ -42,21 +42,25 @@ class Modal(Remote):
                     afterwards.push_async_callback(self._save, client)  # even if only the keeper's stream has failed
                 return await self.execute(keeper)
 
-    async def execute(self, call: Call) -> int:
-        with _failures():
+    async def execute(self, call: ProcessSpec) -> int:
+        with _translate_errors():
             process = await self._sandbox.exec.aio(*call.argv, text=False)
-            async with feeding(_feed(process, call.feed)):
-                await asyncio.gather(_copy(process.stdout, call.out), _copy(process.stderr, call.err))
+            async with stdin_writer(_write_stdin(process, call.stdin)):
+                await asyncio.gather(_copy(process.stdout, call.on_stdout), _copy(process.stderr, call.on_stderr))
                 return await process.wait.aio()
 
     @property
-    def _record(self) -> Path:
+    def _snapshot_id_file(self) -> Path:
         """Holds the id of the last snapshot."""
-        name = private_name(self.lease.caller, self.settings.modal_image)
-        return self.lease.profile.home.path / "sandboxes" / f"modal-{name}"
+        name = caller_hash(self.spec.caller, self.settings.modal_image)
+        return self.spec.profile.home.path / "sandboxes" / f"modal-{name}"
 
     def _last_snapshot(self) -> str:
-        return self._record.read_text() if self.settings.container_persistent and self._record.exists() else ""
+        return (
+            self._snapshot_id_file.read_text()
+            if self.settings.container_persistent and self._snapshot_id_file.exists()
+            else ""
+        )
 
     async def _create(self, client: modal.Client | None) -> modal.Sandbox:
         settings, snapshot = self.settings, self._last_snapshot()
@@ -67,24 +71,24 @@ class Modal(Remote):
             image=image,
             cpu=settings.container_cpu or None,
             memory=settings.container_memory or None,
-            timeout=LONGEST_LIFE,
+            timeout=MAX_LIFETIME_SECONDS,
             idle_timeout=120,  # reached only once the gateway has died and the keeper has noticed
             client=client,
         )
 
     async def _save(self, client: modal.Client | None) -> None:
         previous, image = self._last_snapshot(), await self._sandbox.snapshot_filesystem.aio(ttl=None)
-        replace_file(self._record, image.object_id)
+        replace_file(self._snapshot_id_file, image.object_id)
         if previous:
             await modal.Image.objects.delete.aio(previous, client=client)
 
 
-async def _feed(process: ContainerProcess[bytes], feed: AsyncIterable[bytes] | None) -> None:
+async def _write_stdin(process: ContainerProcess[bytes], feed: AsyncIterable[bytes] | None) -> None:
     with contextlib.suppress(*_ERRORS):  # it ended without reading all of it
         if feed:
             async for data in feed:
-                for start in range(0, len(data), PIECE):
-                    process.stdin.write(data[start : start + PIECE])
+                for start in range(0, len(data), CHUNK_BYTES):
+                    process.stdin.write(data[start : start + CHUNK_BYTES])
                     await process.stdin.drain.aio()
         process.stdin.write_eof()
         await process.stdin.drain.aio()
@@ -96,8 +100,8 @@ async def _copy(stream: AsyncIterable[bytes], sink: Sink) -> None:
 
 
 @contextlib.contextmanager
-def _failures() -> Iterator[None]:
+def _translate_errors() -> Iterator[None]:
     try:
         yield
     except _ERRORS as error:
-        raise Refusal("Modal failed: {cause}", cause=str(error)) from None
+        raise UserError("Modal failed: {cause}", cause=str(error)) from None

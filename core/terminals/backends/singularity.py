@@ -3,13 +3,13 @@
 import os
 from collections.abc import Iterator
 
-from core.files import expanded
-from core.terminals.machine import Call, script
-from core.terminals.remote import Lease, Remote
+from core.base.files import expand_user
+from core.terminals.machine import ProcessSpec, sh_argv
+from core.terminals.remote import RemoteMachine, RemoteSpec
 from core.terminals.workspaces import CONTAINER_WORKSPACE
 
 # An instance is a daemon. This script stays on the host to stop it when the gateway's end of the input closes.
-_HOLD = """
+_KEEPALIVE_SCRIPT = """
 program=$1 name=$2 image=$3 folder=$4; shift 4
 trap '' PIPE
 trap '"$program" instance stop --force "$name" >/dev/null 2>&1; chmod -R u+rwX "$folder"; rm -rf "$folder"' EXIT
@@ -18,36 +18,38 @@ mkdir -p -- "$folder" && "$program" --quiet instance start --workdir "$folder" "
 """
 
 
-class Singularity(Remote):
-    def __init__(self, lease: Lease) -> None:
+class Singularity(RemoteMachine):
+    def __init__(self, lease: RemoteSpec) -> None:
         super().__init__(lease)
-        self._program = self.first_installed("apptainer", "singularity")
+        self._program = self.find_program("apptainer", "singularity")
         self._name = ""
 
-    async def hold(self, keeper: Call) -> int:
+    async def keep_running(self, keeper: ProcessSpec) -> int:
         # Without root, limits need cgroups v2 and a systemd session.
         settings = self.settings
         limits = [f"--cpus={settings.container_cpu:g}"] if settings.container_cpu else []
         limits += [f"--memory={settings.container_memory}M"] if settings.container_memory else []
-        return await self.with_limits_if_possible(keeper, self._start_instance, limits)
+        return await self.try_with_limits(keeper, self._start_instance, limits)
 
-    async def execute(self, call: Call) -> int:
+    async def execute(self, call: ProcessSpec) -> int:
         entering = ("--quiet", "exec", "--cleanenv", "--no-eval", "--pwd", "/", f"instance://{self._name}")
-        return await self.client(call, self._program, *entering, *call.argv)
+        return await self.run_client(call, self._program, *entering, *call.argv)
 
-    async def _start_instance(self, keeper: Call, *limits: str) -> int:
+    async def _start_instance(self, keeper: ProcessSpec, *limits: str) -> int:
         self._name = f"talaria-{os.urandom(6).hex()}"
-        folder = self.lease.profile.home.path / "cache" / "instances" / self._name
+        folder = self.spec.profile.home.path / "cache" / "instances" / self._name
         image = self.settings.singularity_image
-        image = image if "://" in image else str(expanded(image).absolute())
-        mount = self.lease.mount or folder / "workspace"
+        image = image if "://" in image else str(expand_user(image).absolute())
+        mount = self.spec.mount or folder / "workspace"
         mount.mkdir(parents=True, exist_ok=True)
         options = (f"--bind={mount}:{CONTAINER_WORKSPACE}", *limits, *self._options())
-        return await self.client(
-            keeper, *script(_HOLD, self._program, self._name, image, str(folder), *options), keeps=True
+        return await self.run_client(
+            keeper,
+            *sh_argv(_KEEPALIVE_SCRIPT, self._program, self._name, image, str(folder), *options),
+            is_keepalive=True,
         )
 
     def _options(self) -> Iterator[str]:
         yield from ("--containall", "--writable-tmpfs")
-        if not self.lease.caller.is_admin:
+        if not self.spec.caller.is_admin:
             yield "--no-mount=bind-paths,hostfs"  # the site's shared folders

@@ -4,36 +4,36 @@ import os
 import shlex
 from dataclasses import replace
 
-from core.files import expanded
-from core.refusal import Refusal
-from core.terminals.machine import Call, Sink
-from core.terminals.remote import Lease, Remote
+from core.base.errors import UserError
+from core.base.files import expand_user
+from core.terminals.machine import ProcessSpec, Sink
+from core.terminals.remote import RemoteMachine, RemoteSpec
 
-_START = "talaria-output-starts-here"
+_START_MARKER = "talaria-output-starts-here"
 _OPTIONS = (
     *("BatchMode=yes", "StrictHostKeyChecking=accept-new", "ConnectTimeout=15", "ServerAliveInterval=30"),
     *("ControlPersist=no", "ForwardAgent=no", "ForwardX11=no", "ClearAllForwardings=yes", "LogLevel=ERROR"),
 )
 
 
-class Ssh(Remote):
-    def __init__(self, lease: Lease) -> None:
+class Ssh(RemoteMachine):
+    def __init__(self, lease: RemoteSpec) -> None:
         super().__init__(lease)
         if not (self.settings.ssh_host and self.settings.ssh_user):
-            raise Refusal("The ssh backend needs TERMINAL_SSH_HOST and TERMINAL_SSH_USER.")
-        self._program = self.first_installed("ssh")
+            raise UserError("The ssh backend needs TERMINAL_SSH_HOST and TERMINAL_SSH_USER.")
+        self._program = self.find_program("ssh")
         self._socket = ""
 
-    async def hold(self, keeper: Call) -> int:
+    async def keep_running(self, keeper: ProcessSpec) -> int:
         self._socket = f"./ssh-{os.urandom(6).hex()}"  # relative, as a socket's whole path is short
-        self.lease.profile.home.runtime.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.spec.profile.home.runtime.mkdir(mode=0o700, parents=True, exist_ok=True)
         return await self._ssh(keeper, master=True)
 
-    async def execute(self, call: Call) -> int:
+    async def execute(self, call: ProcessSpec) -> int:
         return await self._ssh(call, master=False)
 
-    async def _ssh(self, call: Call, *, master: bool) -> int:
-        settings, home = self.settings, self.lease.profile.home
+    async def _ssh(self, call: ProcessSpec, *, master: bool) -> int:
+        settings, home = self.settings, self.spec.profile.home
         # A new host's key is written to the first file, which a hardened service can write to.
         options = [*_OPTIONS, f'UserKnownHostsFile="{home.path}/ssh_known_hosts" ~/.ssh/known_hosts']
         options += [f"ControlMaster={'yes' if master else 'no'}", f"ControlPath={self._socket}"]
@@ -47,22 +47,25 @@ class Ssh(Remote):
             *(f"-o{each}" for each in options),
         ]
         if settings.ssh_key:
-            argv += ["-i", str(expanded(settings.ssh_key).absolute()), "-oIdentitiesOnly=yes"]
-        argv += ["--", settings.ssh_host, f"printf {_START}; exec {shlex.join(call.argv)}"]
-        return await self.client(
-            replace(call, out=_from_the_start(call.out)), *argv, directory=home.runtime, keeps=master
+            argv += ["-i", str(expand_user(settings.ssh_key).absolute()), "-oIdentitiesOnly=yes"]
+        argv += ["--", settings.ssh_host, f"printf {_START_MARKER}; exec {shlex.join(call.argv)}"]
+        return await self.run_client(
+            replace(call, on_stdout=_skip_until_marker(call.on_stdout)),
+            *argv,
+            directory=home.runtime,
+            is_keepalive=master,
         )
 
 
-def _from_the_start(out: Sink) -> Sink:
+def _skip_until_marker(out: Sink) -> Sink:
     """Drops whatever the user's start-up files print, which would end up in the files that the agent edits."""
     seen: bytes | None = b""
 
     def hear(data: bytes) -> None:
         nonlocal seen
         if seen is not None:
-            before, started, data = (seen + data).partition(_START.encode())
-            seen = None if started else before[-len(_START) :]
+            before, started, data = (seen + data).partition(_START_MARKER.encode())
+            seen = None if started else before[-len(_START_MARKER) :]
         if data:
             out(data)
 

@@ -9,10 +9,10 @@ import re
 import time
 from typing import TYPE_CHECKING
 
-from core.refusal import Refusal
+from core.base.errors import UserError
 from core.services import Services
 from core.settings.profiles import Profile
-from core.tasks import Tasks, is_set_within
+from core.storage.tasks import Tasks, wait_for_event
 
 if TYPE_CHECKING:
     from core.tools.tool import Tool
@@ -22,114 +22,114 @@ log = logging.getLogger(__name__)
 RETRY_SECONDS = 60  # after a failure, unless a call asks for the server by name
 
 
-class Server:
+class McpConnection:
     def __init__(self, services: Services, tasks: Tasks, profile: Profile, name: str) -> None:
         self.services, self.profile, self.name = services, profile, name
         self.settings = profile.settings.mcp_servers[name]
-        self.prefix = f"mcp__{identifier(name)}__"
+        self.prefix = f"mcp__{sanitize_name(name)}__"
         self.tools: dict[str, Tool] = {}
-        self.trouble = ""
-        self.is_on_trial = False  # whoever is trying it reports a failure, so the log need not
+        self.error = ""
+        self._is_probing = False  # whoever is trying it reports a failure, so the log need not
         self._tasks = tasks
         self._task: asyncio.Task[None] | None = None
-        self._settled = asyncio.Event()
+        self._connect_done = asyncio.Event()
         self._retry_at = 0.0
 
     @property
     def status(self) -> str:
-        if not self._settled.is_set():
+        if not self._connect_done.is_set():
             return "still connecting; name it in the query to wait for it"
-        return self.trouble or f"{len(self.tools)} tools"
+        return self.error or f"{len(self.tools)} tools"
 
-    def start(self, *, at_once: bool = False) -> None:
-        if self._task is None and (at_once or time.monotonic() >= self._retry_at):
-            self.trouble, self._settled = "", asyncio.Event()
-            self._task = self._tasks.start(self._hold())
+    def start(self, *, ignore_cooldown: bool = False) -> None:
+        if self._task is None and (ignore_cooldown or time.monotonic() >= self._retry_at):
+            self.error, self._connect_done = "", asyncio.Event()
+            self._task = self._tasks.start(self._run_connection())
 
-    def stop(self, trouble: str) -> None:
+    def stop(self, reason: str) -> None:
         task, self._task = self._task, None
-        self.tools, self.trouble = {}, self.services.secrets.mask(trouble)
-        self._settled.set()
+        self.tools, self.error = {}, self.services.secrets.mask(reason)
+        self._connect_done.set()
         if task and task is not asyncio.current_task():
             task.cancel()
 
-    def offer(self, tools: dict[str, Tool]) -> None:
+    def set_tools(self, tools: dict[str, Tool]) -> None:
         self.tools = tools
-        self._settled.set()
+        self._connect_done.set()
 
-    async def settled(self) -> None:
+    async def try_connect(self) -> None:
         """Wait until it is up or has failed."""
-        self.start(at_once=True)
-        if not await is_set_within(self._settled, self.settings.connect_timeout):
+        self.start(ignore_cooldown=True)
+        if not await wait_for_event(self._connect_done, self.settings.connect_timeout):
             self._fail(f"it did not answer within {self.settings.connect_timeout:g} s")
 
-    async def trial(self) -> None:
-        self.is_on_trial = True
+    async def probe(self) -> None:
+        self._is_probing = True
         try:
-            await self.settled()
+            await self.try_connect()
         finally:
-            self.is_on_trial = False
+            self._is_probing = False
 
-    async def connected(self) -> None:
-        await self.settled()
-        if self.trouble:
-            raise Refusal("The MCP server {name} is not available: {cause}", name=self.name, cause=self.trouble)
+    async def ensure_connected(self) -> None:
+        await self.try_connect()
+        if self.error:
+            raise UserError("The MCP server {name} is not available: {cause}", name=self.name, cause=self.error)
 
-    async def _hold(self) -> None:
+    async def _run_connection(self) -> None:
         try:
             # The SDK takes about a second to import.
             session = await asyncio.to_thread(importlib.import_module, "core.tools.mcp.session")
             await session.hold(self)
         except Exception as error:
             if self._task is asyncio.current_task():
-                self._fail(cause_of(error))
+                self._fail(error_message(error))
 
     def _fail(self, cause: str) -> None:
-        if not self.is_on_trial:
+        if not self._is_probing:
             log.warning("The MCP server %s is not available: %s", self.name, cause)
         self._retry_at = time.monotonic() + RETRY_SECONDS
         self.stop(cause)
 
 
-class Servers:
+class McpConnections:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._tasks = Tasks()
-        self._servers: dict[tuple[str, str], Server] = {}
+        self._servers: dict[tuple[str, str], McpConnection] = {}
 
-    def get(self, profile: Profile, name: str) -> Server:
+    def get(self, profile: Profile, name: str) -> McpConnection:
         if (key := (profile.name, name)) not in self._servers:
-            self._servers[key] = Server(self._services, self._tasks, profile, name)
+            self._servers[key] = McpConnection(self._services, self._tasks, profile, name)
         return self._servers[key]
 
-    def drop(self, profile: Profile, *, everything: bool = False) -> None:
+    def disconnect_stale(self, profile: Profile, *, everything: bool = False) -> None:
         """Disconnect the profile's servers whose settings have changed or gone."""
         for (owner, name), server in list(self._servers.items()):
             if owner == profile.name and (everything or profile.settings.mcp_servers.get(name) != server.settings):
                 self._servers.pop((owner, name)).stop("it was disconnected")
 
-    async def connect(self, profile: Profile, *names: str) -> list[Server]:
+    async def connect(self, profile: Profile, *names: str) -> list[McpConnection]:
         """Wait for these servers, or for all that are enabled."""
-        self.drop(profile)
+        self.disconnect_stale(profile)
         enabled = [name for name, settings in profile.settings.mcp_servers.items() if settings.enabled]
         servers = [self.get(profile, name) for name in names or enabled]
-        await asyncio.gather(*(server.trial() for server in servers))
+        await asyncio.gather(*(server.probe() for server in servers))
         return servers
 
     async def check(self, profile: Profile) -> list[tuple[bool, str]]:
-        return [(not each.trouble, f"MCP server {each.name}: {each.status}") for each in await self.connect(profile)]
+        return [(not each.error, f"MCP server {each.name}: {each.status}") for each in await self.connect(profile)]
 
     async def close(self) -> None:
         for server in self._servers.values():
             server.stop("it was disconnected")
-        await self._tasks.finished()
+        await self._tasks.join()
 
 
-def identifier(name: str) -> str:
+def sanitize_name(name: str) -> str:
     return re.sub(r"[^\w-]", "_", name)
 
 
-def cause_of(error: BaseException) -> str:
+def error_message(error: BaseException) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return str(error) or type(error).__name__

@@ -20,42 +20,42 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from pydantic import ValidationError
 
-from core.approvals import served
-from core.http import proxy_for, tls_context
-from core.loose_json import object_in
+from core.base.errors import UserError
+from core.base.http import proxy_for, tls_context
+from core.base.loose_json import parse_json_object
 from core.models.messages import IMAGE_TYPES, Image
 from core.models.model import ToolSpec
-from core.refusal import Refusal
 from core.terminals.terminals import Terminals
 from core.tools import scratch
-from core.tools.mcp.servers import RETRY_SECONDS, Server, cause_of, identifier
-from core.tools.selection import MCP
+from core.tools.mcp import policy
+from core.tools.mcp.servers import RETRY_SECONDS, McpConnection, error_message, sanitize_name
+from core.tools.selection import MCP_PREFIX
 from core.tools.tool import Effect, Output, Tool, ToolContext
 
-COMPLAINT_BYTES = 600
+STDERR_TAIL_LENGTH = 600
 
 
 @dataclass(frozen=True)
-class ServedTool(Tool):
+class McpTool(Tool):
     """Its server checks the arguments."""
 
-    described: ToolSpec = field(kw_only=True)
+    server_spec: ToolSpec = field(kw_only=True)
 
     @property
     def name(self) -> str:
-        return self.described.name
+        return self.server_spec.name
 
     @cached_property
     def spec(self) -> ToolSpec:
-        return self.described
+        return self.server_spec
 
     def parse(self, arguments: str) -> dict[str, Any]:
-        if (given := object_in(arguments)) is not None:
+        if (given := parse_json_object(arguments)) is not None:
             return {"arguments": given}
-        raise Refusal("The arguments for {tool} must be a JSON object.", tool=self.name)
+        raise UserError("The arguments for {tool} must be a JSON object.", tool=self.name)
 
 
-async def hold(server: Server) -> None:
+async def hold(server: McpConnection) -> None:
     """Keep the server's tools on offer until cancelled."""
     changed, complaints, seconds = asyncio.Event(), bytearray(), server.settings.connect_timeout
 
@@ -75,14 +75,14 @@ async def hold(server: Server) -> None:
             if (offer := client.server_capabilities.tools) and offer.list_changed:
                 group.create_task(_subscribe(client, changed))
             while True:
-                server.offer({tool.name: tool async for tool in _tools(server, client)})
+                server.set_tools({tool.name: tool async for tool in _list_tools(server, client)})
                 deadline.reschedule(None)
                 await changed.wait()
                 changed.clear()
                 deadline.reschedule(asyncio.get_running_loop().time() + seconds)
     except Exception as error:
-        cause = _explained(server, error)
-        said = server.services.secrets.mask(complaints.decode(errors="replace"))[-COMPLAINT_BYTES:].strip()
+        cause = _describe_error(server, error)
+        said = server.services.secrets.mask(complaints.decode(errors="replace"))[-STDERR_TAIL_LENGTH:].strip()
         raise ConnectionError(f"{cause}. It said: {said}" if said else cause) from error
 
 
@@ -99,38 +99,38 @@ async def _subscribe(client: Client, changed: asyncio.Event) -> None:
             await asyncio.sleep(RETRY_SECONDS)
 
 
-def _explained(server: Server, error: Exception) -> str:
+def _describe_error(server: McpConnection, error: Exception) -> str:
     settings = server.settings
     if isinstance(error, TimeoutError):
         return f"it did not answer within {settings.connect_timeout:g} s"
     # One closed folder on the PATH makes a missing program a `PermissionError`.
     if isinstance(error, FileNotFoundError | PermissionError) and settings.command:
         return f"there is no program {settings.command} that can be run. Install it, or give its whole path"
-    return cause_of(error) if settings.command else f"{cause_of(error)}. Check its url and headers"
+    return error_message(error) if settings.command else f"{error_message(error)}. Check its url and headers"
 
 
 @contextlib.asynccontextmanager
-async def _transport(server: Server, complaints: bytearray) -> AsyncIterator[Any]:
+async def _transport(server: McpConnection, complaints: bytearray) -> AsyncIterator[Any]:
     settings = server.settings
     if settings.command:
         env = server.services.get(Terminals).variables | settings.env
         command = os.path.expanduser(settings.command)  # noqa: PTH111
         # Not the workspace: `npx` and `python -m` would run what a confined command had left there.
         child = StdioServerParameters(
-            command=command, args=list(settings.args), env=env, cwd=scratch.folder(server.profile, "mcp")
+            command=command, args=list(settings.args), env=env, cwd=scratch.cache_folder(server.profile, "mcp")
         )
-        with _collecting(complaints) as errors:
+        with _capture_stderr(complaints) as errors:
             async with stdio_client(child, errors) as streams:
                 yield streams
     elif settings.transport == "sse":
-        async with sse_client(settings.url, httpx_client_factory=lambda *_, **__: _http(server)) as streams:
+        async with sse_client(settings.url, httpx_client_factory=lambda *_, **__: _http_client(server)) as streams:
             yield streams
     else:
-        async with _http(server) as http, streamable_http_client(settings.url, http_client=http) as streams:
+        async with _http_client(server) as http, streamable_http_client(settings.url, http_client=http) as streams:
             yield streams
 
 
-def _http(server: Server) -> httpx2.AsyncClient:
+def _http_client(server: McpConnection) -> httpx2.AsyncClient:
     settings = server.settings
     return httpx2.AsyncClient(
         headers=settings.headers,
@@ -142,13 +142,13 @@ def _http(server: Server) -> httpx2.AsyncClient:
 
 
 @contextlib.contextmanager
-def _collecting(tail: bytearray) -> Iterator[TextIO]:
+def _capture_stderr(tail: bytearray) -> Iterator[TextIO]:
     """A child's stderr, of which only the end is kept: it may hold secrets, so it must not go straight to a log."""
     loop, (reading, writing) = asyncio.get_running_loop(), os.pipe()
 
     def read() -> None:
         with contextlib.suppress(BlockingIOError):
-            tail[:] = (tail + os.read(reading, 65536))[-10 * COMPLAINT_BYTES :]
+            tail[:] = (tail + os.read(reading, 65536))[-10 * STDERR_TAIL_LENGTH :]
 
     os.set_blocking(reading, False)
     loop.add_reader(reading, read)
@@ -161,7 +161,7 @@ def _collecting(tail: bytearray) -> Iterator[TextIO]:
         os.close(reading)
 
 
-async def _tools(server: Server, client: Client) -> AsyncIterator[Tool]:
+async def _list_tools(server: McpConnection, client: Client) -> AsyncIterator[Tool]:
     chosen, cursor = server.settings.tools, None
     while True:
         page = await client.list_tools(cursor=cursor)
@@ -169,39 +169,43 @@ async def _tools(server: Server, client: Client) -> AsyncIterator[Tool]:
             matches = partial(fnmatchcase, each.name)
             if any(map(matches, chosen.include or "*")) and not any(map(matches, chosen.exclude)):
                 hints = each.annotations or types.ToolAnnotations()
-                yield ServedTool(
-                    partial(_call, server, client, each.name),
-                    MCP + server.name,
+                yield McpTool(
+                    partial(_call_tool, server, client, each.name),
+                    MCP_PREFIX + server.name,
                     Effect.READ_ONLY if hints.read_only_hint else Effect.UNREPEATABLE,
-                    served.risk_of(each.name, hints.read_only_hint, hints.destructive_hint),
-                    described=ToolSpec(
-                        server.prefix + identifier(each.name), each.description or "", each.input_schema
+                    policy.risk_of(each.name, hints.read_only_hint, hints.destructive_hint),
+                    server_spec=ToolSpec(
+                        server.prefix + sanitize_name(each.name), each.description or "", each.input_schema
                     ),
                 )
         if not (cursor := page.next_cursor):
             return
 
 
-async def _call(server: Server, client: Client, name: str, ctx: ToolContext, arguments: dict[str, Any]) -> Output:
+async def _call_tool(
+    server: McpConnection, client: Client, name: str, ctx: ToolContext, arguments: dict[str, Any]
+) -> Output:
     try:
         async with asyncio.timeout(seconds := server.settings.timeout):
             result = await client.call_tool(name, arguments)
     except TimeoutError:
-        raise Refusal("No answer within {seconds} s. The call may still take effect.", seconds=f"{seconds:g}") from None
+        raise UserError(
+            "No answer within {seconds} s. The call may still take effect.", seconds=f"{seconds:g}"
+        ) from None
     except SessionNotFoundError as error:
         server.stop(error.message)  # the next call connects again
-        raise Refusal("The server had ended its session, so the call was not made. Make it again.") from None
+        raise UserError("The server had ended its session, so the call was not made. Make it again.") from None
     except ConnectionClosedError as error:
         server.stop(error.message)
-        raise Refusal("The server was lost, so the outcome is unknown: {cause}", cause=error.message) from None
+        raise UserError("The server was lost, so the outcome is unknown: {cause}", cause=error.message) from None
     except MCPError as error:
-        raise Refusal("The server refused the call: {cause}", cause=error.message) from None
+        raise UserError("The server refused the call: {cause}", cause=error.message) from None
     except ValidationError:
-        raise Refusal("The server's answer cannot be read. The call may have taken effect.") from None
-    return await asyncio.to_thread(_output, server, result)
+        raise UserError("The server's answer cannot be read. The call may have taken effect.") from None
+    return await asyncio.to_thread(_convert_result, server, result)
 
 
-def _output(server: Server, result: types.CallToolResult) -> Output:
+def _convert_result(server: McpConnection, result: types.CallToolResult) -> Output:
     texts, images = [], []
     for part in result.content:
         if isinstance(part, types.TextContent):

@@ -7,27 +7,27 @@ from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
 from yarl import URL
 
-from core.refusal import Refusal
-from core.settings.agent import Security
+from core.base.errors import UserError
+from core.settings.agent import SecuritySection
 
-LONGEST_URL = 8000
+MAX_URL_LENGTH = 8000
 _NAT64 = ip_network("64:ff9b::/96")
 # Where clouds hand out credentials, besides the link-local ranges.
 _METADATA = tuple(map(ip_address, ("100.100.100.200", "168.63.129.16", "192.0.0.192", "fd00:ec2::254")))
 
 
-def parsed(text: str) -> URL:
+def parse_url(text: str) -> URL:
     text = text.strip().removeprefix("<").removesuffix(">")
     try:
         url = URL(text if "://" in text else f"https://{text}")
-        if url.scheme in ("http", "https") and url.host and url.port and len(text) <= LONGEST_URL:
+        if url.scheme in ("http", "https") and url.host and url.port and len(text) <= MAX_URL_LENGTH:
             return url
     except ValueError:
         pass
-    raise Refusal("{url} is not an http or https address.", url=text[:200])
+    raise UserError("{url} is not an http or https address.", url=text[:200])
 
 
-def is_allowed(address: IPv4Address | IPv6Address, security: Security) -> bool:
+def is_allowed(address: IPv4Address | IPv6Address, security: SecuritySection) -> bool:
     if isinstance(address, IPv6Address):
         inside = (
             IPv4Address(int(address) & 0xFFFFFFFF) if address in _NAT64 else address.ipv4_mapped or address.sixtofour
@@ -39,27 +39,27 @@ def is_allowed(address: IPv4Address | IPv6Address, security: Security) -> bool:
     return security.allow_private_urls or (address.is_global and not is_local)
 
 
-def is_blocked(url: URL, security: Security) -> bool:
+def is_blocked(url: URL, security: SecuritySection) -> bool:
     blocklist = security.website_blocklist
     hosts = {(host or "").rstrip(".") for host in (url.host, url.raw_host)}
     rules = (domain.lower().rpartition("://")[2].partition("/")[0] for domain in blocklist.domains if blocklist.enabled)
     return any(fnmatchcase(host, rule) or fnmatchcase(host, f"*.{rule}") for rule in rules for host in hosts)
 
 
-async def look_up(host: str) -> list[str]:
+async def resolve_host(host: str) -> list[str]:
     found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
     return list(dict.fromkeys(str(entry[4][0]) for entry in found))
 
 
-async def checked(url: URL, security: Security) -> list[str]:
+async def resolve_allowed(url: URL, security: SecuritySection) -> list[str]:
     """The host's addresses, if every one is allowed. Connect to these, as a second look-up could give others."""
     host = url.raw_host or ""
     if is_blocked(url, security):
-        raise Refusal("{host} is on the website blocklist.", host=host)
+        raise UserError("{host} is on the website blocklist.", host=host)
     try:
-        addresses = await look_up(host)
+        addresses = await resolve_host(host)
     except (OSError, UnicodeError):
-        raise Refusal("Cannot find the host {host}.", host=host) from None
+        raise UserError("Cannot find the host {host}.", host=host) from None
     if not all(is_allowed(ip_address(address), security) for address in addresses):
-        raise Refusal("{host} is a private address, which web tools do not reach.", host=host)
+        raise UserError("{host} is a private address, which web tools do not reach.", host=host)
     return addresses

@@ -8,40 +8,45 @@ from typing import Any
 
 import httpx
 
-from core.refusal import Refusal
+from core.base.errors import UserError
+from core.base.text import truncate_line
 from core.settings.profiles import Profile
-from core.text import excerpt
-from core.tools.web import addresses, fetching, reading
-from core.tools.web.choice import BACKENDS, chosen, is_set_up
+from core.tools.web import addresses, extraction, fetching
+from core.tools.web.backend_selection import BACKENDS, is_configured, select_backend
 
-LARGEST_PAGE = 5_000_000
-LONGEST_SNIPPET = 400
-LONGEST_CAUSE = 300
-SECONDS = 60
+MAX_PAGE_BYTES = 5_000_000
+MAX_SNIPPET_LENGTH = 400
+MAX_ERROR_LENGTH = 300
+TIMEOUT_SECONDS = 60
 
 
 @dataclass(frozen=True)
-class Hit:
+class SearchResult:
     title: str
     url: str
     snippet: str
 
 
-async def search(http: httpx.AsyncClient, profile: Profile, query: str, limit: int) -> list[Hit]:
-    service = _Service(http, profile, chosen(profile, profile.settings.web.search_backend))
-    with service.explaining():
-        hits = [Hit(*(" ".join((part or "").split()) for part in row)) for row in await _rows(service, query, limit)]
+async def search(http: httpx.AsyncClient, profile: Profile, query: str, limit: int) -> list[SearchResult]:
+    service = _BackendClient(http, profile, select_backend(profile, profile.settings.web.search_backend))
+    with service.translate_errors():
+        hits = [
+            SearchResult(*(" ".join((part or "").split()) for part in row))
+            for row in await _fetch_results(service, query, limit)
+        ]
     allowed = [hit for hit in hits if _may_show(profile, hit.url)]
-    return [Hit(hit.title, hit.url, hit.snippet[:LONGEST_SNIPPET]) for hit in allowed[:limit]]
+    return [SearchResult(hit.title, hit.url, hit.snippet[:MAX_SNIPPET_LENGTH]) for hit in allowed[:limit]]
 
 
 async def extract(http: httpx.AsyncClient, profile: Profile, address: str) -> str:
     wanted = profile.settings.web.extract_backend
-    if wanted == "builtin" or not BACKENDS[name := chosen(profile, wanted)].extracts:
-        return await asyncio.to_thread(reading.readable, await fetching.fetch(profile, address, LARGEST_PAGE))
-    await addresses.checked(url := addresses.parsed(address), profile.settings.security)  # it may be self-hosted
-    service = _Service(http, profile, name)
-    with service.explaining():
+    if wanted == "builtin" or not BACKENDS[name := select_backend(profile, wanted)].can_extract:
+        return await asyncio.to_thread(extraction.extract_text, await fetching.fetch(profile, address, MAX_PAGE_BYTES))
+    await addresses.resolve_allowed(
+        url := addresses.parse_url(address), profile.settings.security
+    )  # it may be self-hosted
+    service = _BackendClient(http, profile, name)
+    with service.translate_errors():
         if name == "firecrawl":
             body = await service.post("/v2/scrape", url=str(url), formats=["markdown"])
             pages, failures = [body["data"].get("markdown")], [body["data"].get("metadata", {})]
@@ -53,16 +58,18 @@ async def extract(http: httpx.AsyncClient, profile: Profile, address: str) -> st
             pages, failures = [page["raw_content"] for page in body["results"]], body.get("failed_results", ())
         if not any(pages):
             cause = next((str(each["error"]) for each in failures if each.get("error")), "it has no text")
-            raise Refusal("{name} could not read that page: {cause}", name=name, cause=excerpt(cause, LONGEST_CAUSE))
+            raise UserError(
+                "{name} could not read that page: {cause}", name=name, cause=truncate_line(cause, MAX_ERROR_LENGTH)
+            )
     return str(pages[0])
 
 
-async def _rows(service: "_Service", query: str, limit: int) -> list[tuple[str, str, str]]:
+async def _fetch_results(service: "_BackendClient", query: str, limit: int) -> list[tuple[str, str, str]]:
     match service.name:
         case "tavily":
             found, snippet = (await service.post("/search", query=query, max_results=limit))["results"], "content"
         case "exa":
-            contents = {"text": {"maxCharacters": LONGEST_SNIPPET}}
+            contents = {"text": {"maxCharacters": MAX_SNIPPET_LENGTH}}
             body = await service.post("/search", query=query, numResults=limit, contents=contents)
             found, snippet = body["results"], "text"
         case "firecrawl":
@@ -73,19 +80,19 @@ async def _rows(service: "_Service", query: str, limit: int) -> list[tuple[str, 
             found, snippet = response.json()["results"], "content"
         case _:
             response = await service.send("GET", "/html/", params={"q": query})
-            return await asyncio.to_thread(reading.duckduckgo_results, response.text)
+            return await asyncio.to_thread(extraction.parse_duckduckgo_results, response.text)
     return [(each.get("title"), each["url"], each.get(snippet)) for each in found]
 
 
 def _may_show(profile: Profile, url: str) -> bool:
     try:
-        return not addresses.is_blocked(addresses.parsed(url), profile.settings.security)
-    except Refusal:
+        return not addresses.is_blocked(addresses.parse_url(url), profile.settings.security)
+    except UserError:
         return False
 
 
 @dataclass(frozen=True)
-class _Service:
+class _BackendClient:
     http: httpx.AsyncClient
     profile: Profile
     name: str
@@ -93,33 +100,35 @@ class _Service:
     async def post(self, path: str, **body: object) -> Any:
         answer = (await self.send("POST", path, json=body)).json()
         if answer.get("success") is False:  # Firecrawl can fail under HTTP 200
-            raise Refusal("{name} failed: {cause}", name=self.name, cause=excerpt(answer["error"], LONGEST_CAUSE))
+            raise UserError(
+                "{name} failed: {cause}", name=self.name, cause=truncate_line(answer["error"], MAX_ERROR_LENGTH)
+            )
         return answer
 
     async def send(self, method: str, path: str, **content: Any) -> httpx.Response:
         backend, env = BACKENDS[self.name], self.profile.env
-        if not is_set_up(self.profile, backend) and self.name != "duckduckgo":
+        if not is_configured(self.profile, backend) and self.name != "duckduckgo":
             variable = backend.key_variable or backend.url_variable
-            raise Refusal("The web backend {name} needs {variable} in .env.", name=self.name, variable=variable)
+            raise UserError("The web backend {name} needs {variable} in .env.", name=self.name, variable=variable)
         headers = dict(fetching.HEADERS)
         if key := env.get(backend.key_variable):
             headers |= {"x-api-key": key} if self.name == "exa" else {"authorization": f"Bearer {key}"}
         url = (env.get(backend.url_variable) or backend.url).rstrip("/") + path
-        response = await self.http.request(method, url, headers=headers, timeout=SECONDS, **content)
+        response = await self.http.request(method, url, headers=headers, timeout=TIMEOUT_SECONDS, **content)
         if (self.name, response.status_code) == ("searxng", 403):
-            raise Refusal("SearXNG refused. It does so unless `search.formats` in its settings.yml lists json.")
+            raise UserError("SearXNG refused. It does so unless `search.formats` in its settings.yml lists json.")
         if not response.is_success:
-            said = excerpt(response.text, LONGEST_CAUSE)
-            raise Refusal(
+            said = truncate_line(response.text, MAX_ERROR_LENGTH)
+            raise UserError(
                 "{name} answered HTTP {status}: {said}", name=self.name, status=response.status_code, said=said
             )
         return response
 
     @contextlib.contextmanager
-    def explaining(self) -> Iterator[None]:
+    def translate_errors(self) -> Iterator[None]:
         try:
             yield
         except (httpx.HTTPError, httpx.InvalidURL) as error:
-            raise Refusal("Cannot reach {name}: {cause}", name=self.name, cause=str(error) or "no answer") from None
+            raise UserError("Cannot reach {name}: {cause}", name=self.name, cause=str(error) or "no answer") from None
         except (ValueError, LookupError, TypeError, AttributeError):
-            raise Refusal("{name} sent an answer that is not in its format.", name=self.name) from None
+            raise UserError("{name} sent an answer that is not in its format.", name=self.name) from None

@@ -2,9 +2,9 @@ import asyncio
 
 import pytest
 
+from core.models.factory import ModelFactory
 from core.models.messages import User
-from core.models.model import OverBudget, Payer, Request
-from core.models.models import Models
+from core.models.model import ModelRequest, OverBudget, Payer
 from tests.world.model import Gate, say
 
 PRICES = {"scripted": {"input": 1000, "output": 2000}}
@@ -83,9 +83,9 @@ async def test_the_gateways_budget_covers_work_done_as_another_profile(rig):
     await rig.ask()
     with pytest.raises(OverBudget):
         await (
-            rig.services.get(Models)
+            rig.services.get(ModelFactory)
             .choose(rig.services.profiles.get("worker"))
-            .answer(Request(Payer("p"), "", [User("hi")]))
+            .answer(ModelRequest(Payer("p"), "", [User("hi")]))
         )
 
 

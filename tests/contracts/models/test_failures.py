@@ -5,10 +5,10 @@ import socket
 
 import pytest
 
-from core.models.failures import Complaint
+from core.models.factory import ModelFactory
 from core.models.messages import User
-from core.models.model import ModelError, Overflow, Payer, Request, Unavailable
-from core.models.models import Models
+from core.models.model import ContextOverflow, ModelError, ModelRequest, ModelUnavailable, Payer
+from core.models.provider_errors import ProviderError
 from tests.world.model import Gate, call, calls, events, fail, say
 from tests.world.model_rig import WEATHER
 from tests.world.rig import until
@@ -16,7 +16,7 @@ from tests.world.rig import until
 
 @pytest.fixture(autouse=True)
 def no_backoff(monkeypatch):
-    monkeypatch.setattr("core.models.wrappers.FIRST_WAIT", 0)
+    monkeypatch.setattr("core.models.wrappers.INITIAL_BACKOFF_SECONDS", 0)
 
 
 async def test_a_stream_that_ends_inside_a_call_is_asked_for_again(rig, mode):
@@ -66,7 +66,7 @@ async def test_a_fast_stream_lets_other_tasks_run(rig):
 )
 async def test_retries_are_bounded_and_the_cause_is_told(rig, reply, cause):
     rig.model.will(reply, reply, reply)
-    with pytest.raises(Unavailable, match=cause):
+    with pytest.raises(ModelUnavailable, match=cause):
         await rig.ask()
     assert len(rig.model.requests) == 3
     assert (await rig.ask()).text == "OK."
@@ -86,7 +86,7 @@ async def test_what_cannot_pass_is_not_retried(rig, mode, reply, cause, unavaila
     rig.model.will(reply)
     with pytest.raises(ModelError, match=cause) as raised:
         await rig.ask()
-    assert (len(rig.model.requests), isinstance(raised.value, Unavailable)) == (1, unavailable)
+    assert (len(rig.model.requests), isinstance(raised.value, ModelUnavailable)) == (1, unavailable)
     assert (await rig.spent()).calls == 0
 
 
@@ -105,7 +105,7 @@ async def test_what_cannot_pass_is_not_retried(rig, mode, reply, cause, unavaila
     ids=["LM Studio", "LM Studio in a stream", "vLLM", "SGLang", "vLLM's engine", "llama.cpp", "Bedrock", "OpenAI"],
 )
 def test_each_servers_way_of_refusing_a_long_prompt_is_known(status, message):
-    assert isinstance(Complaint.in_body(status, {"error": message}, {}).explained("m"), Overflow)
+    assert isinstance(ProviderError.from_body(status, {"error": message}, {}).to_model_error("m"), ContextOverflow)
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_each_servers_way_of_refusing_a_long_prompt_is_known(status, message):
     ],
 )
 def test_the_wait_that_a_provider_asks_for_is_read(message, headers, seconds):
-    assert Complaint(429, message, headers=headers).explained("m").wait == seconds
+    assert ProviderError(429, message, headers=headers).to_model_error("m").wait == seconds
 
 
 async def test_words_hold_off_the_stall_timer(rig, skip_ahead):
@@ -154,7 +154,7 @@ async def test_a_server_that_keeps_a_finished_stream_open_holds_nothing_up(rig):
 async def test_cancelling_closes_the_stream_and_is_charged(rig, mode):
     rig.model.will(say("A long start. " * 100, Gate()))
     heard = asyncio.Event()
-    asking = asyncio.create_task(rig.choose().answer(Request(Payer("p"), "", [User("hi")]), lambda _: heard.set()))
+    asking = asyncio.create_task(rig.choose().answer(ModelRequest(Payer("p"), "", [User("hi")]), lambda _: heard.set()))
     await heard.wait()
     asking.cancel()
     await rig.model.requests[0].abandoned.wait()
@@ -177,14 +177,14 @@ async def test_fallbacks_are_tried_in_order_and_a_failed_model_rests(rig):
         assert [request.model for request in rig.model.requests] == ["scripted"] * 3 + ["spare"] * 2
 
         rig.model.always(lambda request: fail(503, "Gone."))
-        with pytest.raises(Unavailable, match=r"(?s)spare failed: Gone.*connection to custom:down failed"):
+        with pytest.raises(ModelUnavailable, match=r"(?s)spare failed: Gone.*connection to custom:down failed"):
             await rig.ask()
 
 
 async def test_a_broken_fallback_does_not_keep_the_main_model_from_coming_back(rig):
     rig.configure(fallback_model={"provider": "custom", "model": "spare"}, agent={"api_max_retries": 1})
     rig.model.will(fail(503, "Down."), fail(401, "Wrong key."))
-    with pytest.raises(Unavailable, match=r"(?s)Down.*Wrong key"):
+    with pytest.raises(ModelUnavailable, match=r"(?s)Down.*Wrong key"):
         await rig.ask()
     assert (await rig.ask()).model == "scripted"
 
@@ -199,12 +199,16 @@ async def test_a_bad_request_does_not_fall_back(rig):
 
 async def test_an_auxiliary_task_has_its_own_model_body_and_timeout(rig, skip_ahead):
     rig.configure(auxiliary={"approval": {"model": "small", "timeout": 45, "extra_body": {"seed": 7}}})
-    models, profile, request = rig.services.get(Models), rig.services.profile, Request(Payer("p"), "", [User("hi")])
+    models, profile, request = (
+        rig.services.get(ModelFactory),
+        rig.services.profile,
+        ModelRequest(Payer("p"), "", [User("hi")]),
+    )
     await models.auxiliary(profile, "compression").answer(request)
     rig.model.will(say(gate := Gate()))
     asking = asyncio.create_task(models.auxiliary(profile, "approval").answer(request))
     await gate.reached()
     skip_ahead(45)
-    with pytest.raises(Unavailable, match="did not answer in 45 s"):
+    with pytest.raises(ModelUnavailable, match="did not answer in 45 s"):
         await asking
     assert [(each.model, each.body.get("seed")) for each in rig.model.requests] == [("scripted", None), ("small", 7)]

@@ -3,11 +3,11 @@ import json
 
 import pytest
 
-from core.chat import sessions
+from core.base.text import plain_text
+from core.models.factory import ModelFactory
 from core.models.messages import Assistant, Image, ToolCall, ToolResult, User
 from core.models.model import ModelError, OverBudget, Panel, Payer
-from core.models.models import Models
-from core.text import plain
+from core.sessions import sessions
 from tests.world.model import Gate, fail, say
 from tests.world.model_rig import WEATHER
 from tests.world.rig import until
@@ -37,7 +37,7 @@ def final_panel(rig):
 
 async def panel_shows(rig, *states):
     def shown():
-        return "".join([plain(delta.post.text) for delta in rig.heard if isinstance(delta, Panel)][-1:])
+        return "".join([plain_text(delta.post.text) for delta in rig.heard if isinstance(delta, Panel)][-1:])
 
     await until(lambda: all(shown().count(state) >= states.count(state) for state in states))
 
@@ -65,7 +65,7 @@ async def test_references_run_together_on_the_conversation_alone(rig, payer):
     (writer,) = asked(rig, "writer")
     assert (writer.system, writer.tools, "max_tokens" in writer.body) == ("A memory.", ["weather"], False)
     assert writer.last.startswith("And?") and writer.last.index("of a.") < writer.last.index("of b.")
-    assert "$0.0100" in plain(final_panel(rig).post.text) and len(final_panel(rig).post.buttons[0]) == 3
+    assert "$0.0100" in plain_text(final_panel(rig).post.text) and len(final_panel(rig).post.buttons[0]) == 3
     spent = await rig.spent(session=payer.session)
     assert (spent.calls, spent.tokens, spent.cost) == (4, 440, "$0.1100+")
 
@@ -113,7 +113,7 @@ async def test_a_failed_and_a_slow_reference_sink_nothing(rig, payer, skip_ahead
     await until(asking.done)
     assert asking.result().text == "Words of writer."
     assert "cut short:\nSo far" in asked(rig, "writer")[0].last
-    _, first, second, third = plain(final_panel(rig).post.text).splitlines()
+    _, first, second, third = plain_text(final_panel(rig).post.text).splitlines()
     assert "answered" in first and "No such model." in second and "cut short" in third
     await asked(rig, "c")[0].abandoned.wait()
 
@@ -141,7 +141,7 @@ async def test_the_aggregator_answers_alone_if_every_reference_fails(rig, payer,
     assert (await asking).text == "Words of writer."
     assert asked(rig, "writer")[0].last == "hi"
     assert all(
-        cause in plain(final_panel(rig).post.text) for cause in ("answers alone", "XAI_API_KEY", "did not answer")
+        cause in plain_text(final_panel(rig).post.text) for cause in ("answers alone", "XAI_API_KEY", "did not answer")
     )
 
 
@@ -174,7 +174,7 @@ async def test_a_preset_as_the_default_model_and_a_disabled_one(rig, payer):
     await rig.ask(payer=payer, choice={"provider": "moa", "model": "off"})
     assert [request.model for request in rig.model.requests] == ["a", "w", "w"]
     assert "ancient" not in rig.model.requests[0].text and rig.choose().context_length == 7000
-    assert rig.services.get(Models).auxiliary(rig.services.profile, "compression").choice.model == "w"
+    assert rig.services.get(ModelFactory).auxiliary(rig.services.profile, "compression").choice.model == "w"
     assert "disabled" in await rig.cli("model off --provider moa", status=1)
 
 
@@ -225,7 +225,7 @@ async def test_presets_are_made_changed_and_deleted(rig):
 
 async def test_the_terminal_asks_for_the_slots(rig, monkeypatch):
     answers = iter(["1", "custom:second", "", "1"])
-    monkeypatch.setattr("gateway.prompts.is_interactive", lambda: True)
+    monkeypatch.setattr("gateway.tty.prompts.is_interactive", lambda: True)
     monkeypatch.setattr("builtins.input", lambda question: next(answers))
     made = await rig.cli("moa configure --json")
     assert (made["reference_models"], made["aggregator"]) == (["custom:scripted", "custom:second"], "custom:scripted")

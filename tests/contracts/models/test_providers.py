@@ -2,16 +2,16 @@
 
 import pytest
 
+from core.base.text import plain_text
 from core.models import catalogue, presets
+from core.models.factory import ModelFactory
 from core.models.model import ModelError, Payer
-from core.models.models import Models
-from core.models.providers import PROVIDERS, resolve
-from core.settings.models import Slot
-from core.text import plain
+from core.models.providers import PROVIDERS, resolve_endpoint
+from core.settings.models import ModelConfig
 
 
 def endpoint(rig, **slot):
-    return resolve(rig.services.profile, Slot(**slot))
+    return resolve_endpoint(rig.services.profile, ModelConfig(**slot))
 
 
 @pytest.mark.parametrize("name", [name for name, known in PROVIDERS.items() if known.key_variables])
@@ -22,7 +22,7 @@ async def test_a_lone_key_is_enough_and_its_models_are_priced(rig, name):
     assert (found.api_mode == "anthropic_messages") == name.startswith(("anthropic", "minimax"))
     assert found.base_url.endswith("/v1beta/openai") == (name == "gemini")
     for model in PROVIDERS[name].models:
-        listed = catalogue.find(found.seller, model)
+        listed = catalogue.find_pricing(found.vendor, model)
         assert listed.tiers and listed.context_length
 
 
@@ -88,14 +88,14 @@ async def test_a_mistake_says_what_to_do(rig, model, advice):
     rig.configure(model=model)
     with pytest.raises(ModelError, match=advice):
         rig.choose()
-    assert plain(presets.faults(rig.services.profile)[0]).startswith("model: ")
+    assert plain_text(presets.list_config_errors(rig.services.profile)[0]).startswith("model: ")
 
 
 async def test_a_mistake_in_a_chores_or_the_subagents_model_is_named(rig):
     rig.configure(
         auxiliary={"vision": {"provider": "xai"}, "approval": {"provider": "auto"}}, delegation={"provider": "opnai"}
     )
-    vision, delegation = map(plain, presets.faults(rig.services.profile))
+    vision, delegation = map(plain_text, presets.list_config_errors(rig.services.profile))
     assert vision.startswith("auxiliary.vision: xai needs a key") and delegation.startswith("delegation: There is no")
 
 
@@ -138,10 +138,10 @@ async def test_a_voice_note_is_transcribed_only_where_the_settings_say(rig, tmp_
     (note := tmp_path / "note.oga").write_bytes(b"OggS")
     env = {"OPENAI_API_KEY": "an-openai-key", "OPENAI_BASE_URL": rig.base_url}
     rig.configure(env, stt={"openai": {"language": "de"}})
-    assert await rig.services.get(Models).transcribe(rig.services.profile, note, Payer("ana")) == "A voice note."
+    assert await rig.services.get(ModelFactory).transcribe(rig.services.profile, note, Payer("ana")) == "A voice note."
     sent = {"model": "whisper-1", "language": "de", "file": b"OggS", "authorization": "Bearer an-openai-key"}
     assert rig.model.recordings == [sent]
 
     rig.configure(env, stt={"provider": "local", "local": {"model": "base"}})
     with pytest.raises(ModelError, match=r"stt\.local\.base_url"):
-        await rig.services.get(Models).transcribe(rig.services.profile, note, Payer("ana"))
+        await rig.services.get(ModelFactory).transcribe(rig.services.profile, note, Payer("ana"))

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from core.models.messages import Assistant, Image, ToolCall, ToolResult, User
-from core.models.model import ModelError, Thought
+from core.models.model import ModelError, ReasoningDelta
 from core.storage import records
 from tests.world.model import call, calls, events, fail, raw_call, say
 from tests.world.model_formats import Call
@@ -21,7 +21,7 @@ async def test_reasoning_goes_back_to_its_own_model_only_and_is_never_the_answer
     rig.model.will(calls(say("Looking."), call("weather", city="Oslo"), reasoning="A private plan."))
     answer = await rig.ask("Weather?", tools=[WEATHER])
     assert (answer.text, rig.shown, answer.reasoning) == ("Looking.", "Looking.", "A private plan.")
-    assert Thought("A private plan.") in rig.heard
+    assert ReasoningDelta("A private plan.") in rig.heard
 
     await rig.restart()
     history = ("Weather?", records.load(Assistant, records.dump(answer)), result_of(answer))
@@ -225,7 +225,7 @@ async def test_parallel_calls_are_kept_apart(rig, pieces):
 
 @pytest.mark.parametrize("reason", ["error", "network_error", "insufficient_system_resource", "abort", "aborted"])
 async def test_an_answer_that_the_server_gave_up_on_is_asked_for_again(rig, monkeypatch, reason):
-    monkeypatch.setattr("core.models.wrappers.FIRST_WAIT", 0)
+    monkeypatch.setattr("core.models.wrappers.INITIAL_BACKOFF_SECONDS", 0)
     rig.model.will(events(chunk(content="Half an"), piece("weather", OSLO, index=0), chunk(reason), "[DONE]"))
     answer = await rig.ask(tools=[WEATHER])
     assert (answer.text, answer.calls, rig.shown) == ("OK.", (), "OK.")

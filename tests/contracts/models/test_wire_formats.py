@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from core.models.messages import ToolResult, User
-from core.models.model import ModelError, Overflow, Unavailable, Words
+from core.models.model import ContextOverflow, ModelError, ModelUnavailable, TextDelta
 from tests.world.model import call, calls, fail, overflow, say
 from tests.world.model_rig import WEATHER
 
@@ -93,7 +93,7 @@ async def test_text_streams_and_is_counted(rig, server):
     server.says(text)
     answer = await rig.ask()
     assert answer.text == rig.shown.strip() == text
-    assert sum(isinstance(delta, Words) for delta in rig.heard) > 1
+    assert sum(isinstance(delta, TextDelta) for delta in rig.heard) > 1
     assert answer.usage.input > 0 and answer.usage.output > 0
     assert (await rig.spent()).tokens == answer.usage.input + answer.usage.output
 
@@ -119,17 +119,17 @@ async def test_a_bad_request_is_not_retried(rig, server):
     server.says("Never asked for.")
     with pytest.raises(ModelError, match="refused the request") as raised:
         await rig.ask()
-    assert not isinstance(raised.value, Unavailable)
+    assert not isinstance(raised.value, ModelUnavailable)
 
 
 async def test_a_stream_that_breaks_off_is_no_answer(rig, server):
     rig.services.profiles.edit("default", {"agent.api_max_retries": 1})
     server.breaks_off()
-    with pytest.raises(Unavailable, match="ended before it was complete"):
+    with pytest.raises(ModelUnavailable, match="ended before it was complete"):
         await rig.ask()
 
 
 async def test_an_overflow_is_recognised(rig, server):
     server.overflows()
-    with pytest.raises(Overflow):
+    with pytest.raises(ContextOverflow):
         await rig.ask(User("word " * 3000))

@@ -1,0 +1,204 @@
+"""Slack's Web API: one attempt a call, with every failure turned into one of the core's."""
+
+import contextlib
+import logging
+import time
+import warnings
+from collections.abc import AsyncIterator, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import aiohttp
+from slack_sdk.errors import SlackApiError
+from slack_sdk.web.async_client import AsyncWebClient
+
+from adapters.common.proxy import make_connector
+from adapters.common.rate_limit import CallLimiter
+from adapters.slack.settings import SlackSettings
+from core.platforms.adapter import MaybeSent, NotSent, PlatformDown, PlatformError, RateLimited, Rejected
+
+Json = dict[str, Any]
+
+# Its successor is only for apps that are declared as agents, and stays on for an hour unless it is cleared.
+warnings.filterwarnings("ignore", "assistant.threads.setStatus is deprecated")
+
+TIMEOUT = aiohttp.ClientTimeout(connect=10, sock_read=30)
+
+# Calls a minute, for the methods that the core's own pacing does not see.
+_CALLS_PER_MINUTE = {
+    "conversations.history": 50,
+    "conversations.info": 50,
+    "conversations.replies": 50,
+    "files.info": 100,
+    "reactions.remove": 20,
+    "users.conversations": 20,
+    "users.info": 100,
+    "chat.postEphemeral": 100,
+}
+_BAD_TOKEN = {"invalid_auth", "not_authed", "token_revoked", "token_expired", "account_inactive"}
+_ADVICE = {
+    "not_in_channel": "invite the bot to the channel",
+    "channel_not_found": "check the channel's id, and invite the bot to it",
+    "messages_tab_disabled": "turn on the Messages tab under App Home",
+    "not_allowed_token_type": "SLACK_BOT_TOKEN must start with xoxb- and SLACK_APP_TOKEN with xapp-",
+}
+
+
+class SlackError(Rejected):
+    """Slack's own no, with its error code."""
+
+    def __init__(self, method: str, code: str, advice: str = "") -> None:
+        super().__init__(f"Slack refused {method}: {code}" + (f"; {advice}" if advice else ""))
+        self.code = code
+
+
+@dataclass(frozen=True)
+class BotIdentity:
+    user: str
+    bot: str
+    name: str
+    workspace: str
+    teams: tuple[str, ...]  # the workspace's id, then its organisation's if it has one
+    scopes: frozenset[str]
+
+
+class SlackApi:
+    def __init__(self, settings: SlackSettings) -> None:
+        self.settings = settings
+        self.limiters = {method: CallLimiter(count) for method, count in _CALLS_PER_MINUTE.items()}
+        self._blocked_until: dict[str, float] = {}  # by method
+
+    @cached_property
+    def session(self) -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(timeout=TIMEOUT, connector=make_connector(self.settings.proxy))
+
+    @cached_property
+    def client(self) -> AsyncWebClient:
+        # By default the SDK resends after a dropped connection, which can post twice.
+        client = AsyncWebClient(
+            self.settings.token, self.settings.base_url, session=self.session, retry_handlers=[], logger=sdk_logger()
+        )
+        client.proxy = None  # it took one from the process's environment; the session has the right one
+        return client
+
+    async def call(self, method: str, **arguments: Any) -> Json:
+        return (await self._request(method, arguments))[0]
+
+    async def paginate(self, method: str, field: str, **arguments: Any) -> AsyncIterator[Json]:
+        """The items of a listing, through all its pages."""
+        cursor = None
+        while cursor != "":
+            page = await self.call(method, limit=200, cursor=cursor, **arguments)
+            for item in page[field]:
+                yield item
+            cursor = page.get("response_metadata", {}).get("next_cursor") or ""
+
+    async def identify(self) -> BotIdentity:
+        me, headers = await self._request("auth.test", {})
+        if not me.get("bot_id"):
+            raise Rejected("SLACK_BOT_TOKEN is not a bot's token; use the one that starts with xoxb-")
+        teams = tuple(filter(None, (me["team_id"], me.get("enterprise_id"))))
+        scopes = frozenset(headers.get("x-oauth-scopes", "").replace(",", " ").split())
+        return BotIdentity(me["user_id"], me["bot_id"], me["user"], me["team"], teams, scopes)
+
+    async def socket_url(self) -> str:
+        if not self.settings.app_token:
+            raise Rejected("SLACK_APP_TOKEN is not set; make an app-level token with the scope connections:write")
+        token = self.settings.app_token.strip()
+        return str((await self._request("apps.connections.open", {}, token))[0]["url"])
+
+    async def post(self, url: str, **body: Any) -> None:
+        """To an address that Slack handed out, which needs no token and is itself a secret."""
+        with translate_network_errors():
+            async with self.session.post(url, **body) as response:
+                if failure := http_error(response.status, response.headers):
+                    raise failure
+
+    async def close(self) -> None:
+        if "session" in vars(self):
+            await self.session.close()
+
+    async def _request(self, method: str, arguments: Json, token: str = "") -> tuple[Json, Mapping[str, str]]:
+        arguments = {name: value for name, value in arguments.items() if value is not None}
+        # Methods that only read take no JSON.
+        body: Json = {"json" if method.startswith(("chat.", "files.complete")) else "data": arguments}
+        async with self.limiters[method].acquire() if method in self.limiters else self._track_rate_limit(method):
+            try:
+                with translate_network_errors():
+                    response = await self.client.api_call(method, params={"token": token or None}, **body)
+            except SlackApiError as error:
+                raise _api_error(method, error.response) from None
+        assert isinstance(response.data, dict)
+        return response.data, response.headers
+
+    @contextlib.asynccontextmanager
+    async def _track_rate_limit(self, method: str) -> AsyncIterator[None]:
+        """A 429 bars its method in the whole workspace. Only posts are counted by channel."""
+        if (seconds := self._blocked_until.get(method, 0) - time.monotonic()) > 0:
+            raise RateLimited(seconds)
+        try:
+            yield
+        except RateLimited as error:
+            if method != "chat.postMessage":
+                self._blocked_until[method] = time.monotonic() + error.seconds
+            raise
+
+
+@contextlib.contextmanager
+def ignore_errors(*codes: str) -> Iterator[None]:
+    """Slack's ways of saying that it is already so."""
+    try:
+        yield
+    except SlackError as error:
+        if error.code not in codes:
+            raise
+
+
+def sdk_logger() -> logging.Logger:
+    """Below this level the SDKs log whole messages."""
+    log = logging.getLogger("slack_sdk")
+    log.setLevel(logging.ERROR)
+    return log
+
+
+@contextlib.contextmanager
+def translate_network_errors() -> Iterator[None]:
+    """aiohttp's own texts can hold a secret address, so only those about connecting are kept."""
+    try:
+        yield
+    except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+        raise NotSent(f"cannot reach Slack: {getattr(error, 'os_error', 'timed out')}") from None
+    except (aiohttp.ClientError, TimeoutError) as error:
+        raise MaybeSent(f"Slack did not answer ({type(error).__name__})") from None
+
+
+def http_error(status: int, headers: Mapping[str, str]) -> PlatformError | None:
+    if status == 429:
+        return RateLimited(float(headers.get("Retry-After", 1)))
+    if status == 200:
+        return None
+    return (PlatformDown if status in (502, 503) else MaybeSent if status >= 500 else Rejected)(
+        f"Slack answered with HTTP {status}"
+    )
+
+
+def _api_error(method: str, response: Any) -> PlatformError:
+    if isinstance(response, aiohttp.ClientResponse) or not isinstance(response.data, dict) or not response.data:
+        status = getattr(response, "status_code", 200)
+        return http_error(status, response.headers) or MaybeSent("Slack's answer was unreadable")
+    code = response.get("error", "")
+    if code in ("ratelimited", "rate_limited"):
+        return RateLimited(float(response.headers.get("Retry-After", 1)))
+    if code in ("internal_error", "fatal_error") or response.status_code >= 500:
+        return MaybeSent(f"Slack failed during {method}: {code}")
+    if code in ("service_unavailable", "request_timeout", "team_added_to_org"):
+        return NotSent(f"Slack is unavailable: {code}")
+    if method == "apps.connections.open" and code in {*_BAD_TOKEN, "missing_scope"}:
+        return SlackError(method, code, "set SLACK_APP_TOKEN to an app-level token with the scope connections:write")
+    if code in _BAD_TOKEN:
+        denied = SlackError(method, code, "set SLACK_BOT_TOKEN to the token under OAuth & Permissions")
+        return denied if method == "auth.test" else NotSent(str(denied))  # answers wait for a new token
+    if code == "missing_scope":
+        return SlackError(method, code, f"add the scope {response.get('needed')} and reinstall the app")
+    return SlackError(method, code, _ADVICE.get(code, ""))

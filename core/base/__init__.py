@@ -1,0 +1,1 @@
+"""Small modules that every layer uses: errors, text, files, retries and HTTP."""

@@ -1,0 +1,55 @@
+"""The HTTP client that models and tools share."""
+
+import ssl
+from collections.abc import Mapping
+from functools import cache, lru_cache, partial
+from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+
+import httpx
+from httpx_aiohttp import AiohttpTransport
+
+
+@cache
+def tls_context() -> ssl.SSLContext:
+    """Return the context that trusts the system's certificates. It is cached because loading them is slow."""
+    context = ssl.create_default_context()
+    context.set_alpn_protocols(["http/1.1"])
+    return context
+
+
+def proxy_for(url: str, env: Mapping[str, str]) -> str | None:
+    def setting(name: str) -> str:
+        return env.get(name.upper()) or env.get(name, "")
+
+    address = httpx.URL(url)
+    if proxy_bypass_environment(address.host, {"no": f"localhost,127.0.0.1,::1,{setting('no_proxy')}"}):
+        return None
+    return setting(f"{address.scheme}_proxy") or setting("all_proxy") or None
+
+
+class _ProxyRoutingTransport(httpx.AsyncBaseTransport):
+    """httpx's own pool slows down badly past a hundred streams, so requests go over aiohttp."""
+
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self._proxy_for = lru_cache(partial(proxy_for, env=env))
+        self._transports: dict[str | None, AiohttpTransport] = {}
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        proxy = self._proxy_for(f"{request.url.scheme}://{request.url.netloc.decode()}")
+        if proxy not in self._transports:
+            self._transports[proxy] = AiohttpTransport(
+                verify=tls_context(),
+                limits=httpx.Limits(max_connections=None),
+                proxy=httpx.Proxy(proxy) if proxy else None,
+            )
+        return await self._transports[proxy].handle_async_request(request)
+
+    async def aclose(self) -> None:
+        for transport in self._transports.values():
+            await transport.aclose()
+
+
+def create_client(env: Mapping[str, str]) -> httpx.AsyncClient:
+    return httpx.AsyncClient(
+        transport=_ProxyRoutingTransport(env), trust_env=False, timeout=httpx.Timeout(600, connect=10)
+    )

@@ -1,0 +1,51 @@
+"""Masking of secrets by value."""
+
+import json
+import re
+from collections.abc import Iterable
+
+MASK = "[redacted]"
+MIN_SECRET_LENGTH = 8  # masking a shorter value would mangle ordinary words
+_SECRET_NAME = re.compile(
+    r"""( (API_?KEY | PASSWORD | PASSWD | PASSPHRASE | (^|[_-])(TOKEN|SECRET)) (_\d+)?
+    | (^|[_-])(KEY|PASS|PAT|AUTHORIZATION) | _PWD | _KEY_BASE )$""",
+    re.IGNORECASE | re.VERBOSE,
+)
+
+
+def is_secret_name(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name)) and not name.upper().endswith("SSH_KEY")  # that one holds a path
+
+
+class Secrets:
+    """Every secret this process has seen. One that is rotated out of the config stays masked."""
+
+    def __init__(self) -> None:
+        self._values: tuple[str, ...] = ()
+
+    def add(self, values: Iterable[str]) -> None:
+        new = [value for value in values if len(value) >= MIN_SECRET_LENGTH]
+        known = {*self._values, *new, *(json.dumps(value, ensure_ascii=False)[1:-1] for value in new)}
+        self._values = tuple(sorted(known, key=len, reverse=True))  # one secret may contain another
+
+    def mask(self, text: str) -> str:
+        for value in self._values:
+            text = text.replace(value, MASK)
+        return text
+
+    def mask_bytes(self, content: bytes) -> bytes:
+        for value in self._values:
+            content = content.replace(value.encode(errors="replace"), MASK.encode())
+        return content
+
+    def mask_unfinished(self, text: str) -> str:
+        """Also hold back an ending that may grow into a secret."""
+        text = self.mask(text)
+        end = len(text)
+        for value in self._values:
+            start = text.find(value[0], max(0, len(text) - len(value)), end)
+            while start >= 0 and not value.startswith(text[start:]):
+                start = text.find(value[0], start + 1, end)
+            if start >= 0:
+                end = start
+        return text[:end]

@@ -1,0 +1,106 @@
+"""What Talaria says, before it has a language or a platform.
+
+A bare `str` is always shown as it is, so nothing a person or a model wrote turns into markup by accident.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TypeAlias
+
+
+class Style(StrEnum):
+    BOLD = "bold"
+    ITALIC = "italic"
+    STRIKE = "strike"
+    CODE = "code"
+    BLOCK = "block"  # detail: the language
+    LINK = "link"  # detail: the address
+    QUOTE = "quote"
+    HEADING = "heading"  # detail: the level
+
+
+@dataclass(frozen=True, init=False)
+class Phrase:
+    """A fixed message with `{name}` gaps. Write the template as a literal: catalogues are keyed by it."""
+
+    template: str
+    values: Mapping[str, Text | int]
+
+    def __init__(self, template: str, /, **values: Text | int) -> None:
+        object.__setattr__(self, "template", template)
+        object.__setattr__(self, "values", values)
+
+
+@dataclass(frozen=True)
+class Formatted:
+    style: Style
+    body: Text
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Markdown:
+    """A model's prose. `unfinished` says that more is still to come."""
+
+    source: str
+    unfinished: bool = False
+
+
+Text: TypeAlias = str | Phrase | Formatted | Markdown | tuple["Text", ...]
+
+
+def bold(body: Text) -> Formatted:
+    return Formatted(Style.BOLD, body)
+
+
+def italic(body: Text) -> Formatted:
+    return Formatted(Style.ITALIC, body)
+
+
+def code(body: str) -> Formatted:
+    return Formatted(Style.CODE, body)
+
+
+def block(body: str, language: str = "") -> Formatted:
+    return Formatted(Style.BLOCK, body, language)
+
+
+def join_text(separator: str, items: Iterable[Text]) -> Text:
+    return tuple(piece for item in items for piece in (separator, item))[1:]
+
+
+def lines(*items: Text | None) -> Text:
+    """One item a line. `None` leaves the line out."""
+    return join_text("\n", (item for item in items if item is not None))
+
+
+def plain_text(text: Text | int) -> str:
+    """In English and without styles: for logs, models and pipes."""
+    match text:
+        case Phrase():
+            return text.template.format_map({name: plain_text(value) for name, value in text.values.items()})
+        case Formatted():
+            return plain_text(text.body)
+        case Markdown():
+            return text.source
+        case tuple():
+            return "".join(map(plain_text, text))
+        case _:
+            return str(text)
+
+
+def truncate(text: str, max_length: int) -> str:
+    return text if len(text) <= max_length else text[: max_length - 1] + "…"
+
+
+def truncate_line(text: str, max_length: int = 60) -> str:
+    """On one line."""
+    return truncate(" ".join(text.split()), max_length)
+
+
+def replace_lone_surrogates(text: str) -> str:
+    """JSON can hold half of a surrogate pair, which cannot be stored or sent."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

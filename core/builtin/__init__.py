@@ -1,0 +1,1 @@
+"""The commands and tools that come with Talaria."""

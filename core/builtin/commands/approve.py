@@ -1,0 +1,94 @@
+"""Answering what a run waits for: a request for approval, or a question."""
+
+import re
+from functools import partial
+
+from core.approvals import requests
+from core.approvals.audit import Decision
+from core.base.errors import UsageError, UserError
+from core.base.text import Phrase, Text, lines
+from core.commands.command import CommandContext, Reply, RestOfLine, Verbatim, command
+from core.kanban.dispatch.approval_requests import forward_to_worker, open_worker_requests
+from core.platforms.types import ButtonPress, IncomingMessage, Role
+from core.runs import questions
+from core.runs.questions import Questions
+from core.storage.sqlite import Tx
+
+_TARGET = re.compile(r"\s*(all|[0-9a-f]{8})?(?:\s+|$|(?<=^))(.*)", re.IGNORECASE | re.DOTALL)
+_SCOPES = {"": Decision.ONCE, "once": Decision.ONCE, "session": Decision.SESSION, "always": Decision.ALWAYS}
+
+
+@command("approve", role=Role.ADMIN)
+async def approve(ctx: CommandContext, request: Verbatim = "") -> Reply:
+    """Approve a pending request: approve [ID|all] [session|always]."""
+    target, scope = _split_target(request.rstrip(".!"))
+    if scope.lower() not in _SCOPES:
+        raise UsageError("Usage: approve [ID|all] [session|always]")
+    return await _decide(ctx, target, _SCOPES[scope.lower()])
+
+
+@command("deny", role=Role.ADMIN)
+async def deny(ctx: CommandContext, request: Verbatim = "") -> Reply:
+    """Deny a pending request: deny [ID|all] [REASON]."""
+    target, reason = _split_target(request)
+    return await _decide(ctx, target, Decision.DENIED, reason)
+
+
+@command("answer", role=Role.MEMBER, hidden=True)
+async def answer(ctx: CommandContext, question: str, text: RestOfLine) -> Reply:
+    """Answer a question that the agent asked."""
+
+    def store(tx: Tx) -> None:
+        if not ctx.services.get(Questions).answer_with_text(tx, questions.require_open(tx, question), text, ctx.caller):
+            raise UserError("That question is for someone else to answer.")
+
+    await ctx.services.db.write(store)
+    return Reply("" if _is_press(ctx) else Phrase("Answered."), data={"id": question})
+
+
+def _split_target(words: str) -> tuple[str, str]:
+    found = _TARGET.fullmatch(words.strip())
+    assert found is not None
+    return (found[1] or "").lower(), found[2]
+
+
+def _is_press(ctx: CommandContext) -> bool:
+    """The pressed message itself comes to show the outcome."""
+    return ctx.inbox_event is not None and isinstance(ctx.inbox_event.event, ButtonPress)
+
+
+async def _decide(ctx: CommandContext, target: str, decision: Decision, remark: str = "") -> Reply:
+    ids = await _resolve_request_ids(ctx, target)
+    carried = [each for each in ids if await _forward_to_worker(ctx, each, decision, remark)]
+
+    def store(tx: Tx) -> list[Text]:
+        own = (each for each in ids if each not in carried)
+        return [requests.decide(ctx.services, tx, each, decision, ctx.caller, remark) for each in own]
+
+    said = lines(*await ctx.services.db.write(store), Phrase("Passed on to the worker.") if carried else None)
+    return Reply("" if _is_press(ctx) else said, data={"requests": ids, "decision": decision})
+
+
+async def _forward_to_worker(ctx: CommandContext, request: str, decision: Decision, remark: str) -> bool:
+    """The request of a card's worker may be in another home, to which the board takes the answer."""
+    if await ctx.services.db.read(lambda tx: questions.get(tx, request)):
+        return False
+    line = f"deny {request} {remark}" if decision is Decision.DENIED else f"approve {request} {decision}"
+    return await forward_to_worker(ctx.services, request, line, ctx.caller)
+
+
+async def _resolve_request_ids(ctx: CommandContext, target: str) -> list[str]:
+    """Never a guess: with several waiting, the admin has to say which."""
+    event = ctx.inbox_event.event if ctx.inbox_event else None
+    if not target and isinstance(event, IncomingMessage):
+        target = await ctx.services.db.read(partial(requests.quoted_request_id, message=event))
+    if target not in ("", "all"):
+        return [target]
+    waiting = await requests.list_pending(
+        ctx.services, event.to if event else None, await open_worker_requests(ctx.services)
+    )
+    if not waiting:
+        raise UserError("No request is waiting here. It may have expired, or been answered.")
+    if len(waiting) > 1 and not target:
+        raise UserError("Several are waiting. Add an id, or `all`.\n{requests}", requests=requests.format_list(waiting))
+    return [request.id for request in waiting]

@@ -1,0 +1,14 @@
+"""Work beside the conversation."""
+
+from core.chat import messages
+from core.commands.command import CommandContext, Reply, Surface, Verbatim, command
+from core.delegation.background import start
+from core.platforms.types import Role
+
+
+@command("background", role=Role.MEMBER, on=Surface.CHAT, aliases=("bg", "btw"))
+async def background(ctx: CommandContext, prompt: Verbatim) -> Reply:
+    """Run a prompt in a background session, and post the result here."""
+    whole = await messages.build_prompt(ctx.services, ctx.chat, prompt)
+    await ctx.services.db.write(lambda tx: start(ctx.services, tx, ctx.chat, whole))
+    return Reply()

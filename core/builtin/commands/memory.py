@@ -1,0 +1,111 @@
+"""View and erase what the agent remembers, and review pending memory changes."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+from core.agent import held_memories, memory
+from core.agent.memory import MemoryChange, MemoryFile, MemoryTarget
+from core.base.errors import UserError, admin_required_error
+from core.base.text import Phrase, Text, bold, lines
+from core.commands.command import CommandContext, Reply, RestOfLine, command
+from core.platforms.types import Button, ButtonStyle, Role
+
+T = TypeVar("T")
+
+
+@command("memory", role=Role.MEMBER, aliases=("memory list",))
+async def show(ctx: CommandContext) -> Reply:
+    """Show what is remembered about you."""
+    facts, notes = _store(ctx, "user").facts(), _store(ctx, "memory").facts() if ctx.caller.is_admin else []
+    text = lines(
+        lines(bold(Phrase("About you")), memory.format_facts(facts))
+        if facts
+        else Phrase("Nothing is remembered about you here."),
+        None if ctx.in_private else Phrase("What was learnt in private is shown only in private."),
+        lines(bold(Phrase("The agent's notes")), memory.format_facts(notes)) if notes else None,
+    )
+    return Reply(text, {"user": list(map(vars, facts)), "memory": list(map(vars, notes))})
+
+
+@command("memory forget", role=Role.MEMBER)
+async def forget(ctx: CommandContext, words: RestOfLine, *, note: bool = False) -> Reply:
+    """Erase the fact about you that contains these words. With --note, an admin erases one of the agent's notes."""
+    if note and not ctx.caller.is_admin:
+        raise admin_required_error()
+    change = MemoryChange(ctx.caller, ctx.in_private, "memory" if note else "user", "remove", old_text=words)
+    await _erase_and_refresh(ctx, partial(_store(ctx, change.target).apply, change), "" if note else ctx.caller.id)
+    return Reply(Phrase("Forgotten."))
+
+
+@command("memory erase", role=Role.MEMBER, aliases=("memory clear",))
+async def erase(ctx: CommandContext, *, yes: bool = False) -> Reply:
+    """Erase everything that the agent remembers about you."""
+    if not yes:
+        button = Button(Phrase("Erase"), "/memory erase --yes", ButtonStyle.DANGER)
+        return Reply(
+            Phrase("This erases every fact about you. Add --yes to confirm."), buttons=((button,),), exit_code=1
+        )
+    services, count = ctx.services, 0
+    for name in services.home.profiles():  # a card's worker keeps what it learns in its own profile
+        store = memory.file_for(services.profiles.get(name), ctx.caller, "user", in_private=True)
+        count += await _erase_and_refresh(ctx, store.erase, ctx.caller.id) if store.path.exists() else 0
+    await services.db.write(partial(held_memories.delete_all, person=ctx.caller.id))
+    return Reply(Phrase("Facts erased: {count}. Your sessions are kept.", count=count), {"erased": count})
+
+
+@command("memory pending", role=Role.MEMBER)
+async def pending(ctx: CommandContext) -> Reply:
+    """List the memory changes that are waiting for your approval."""
+    held = {number: change for number, (_, change) in (await _list_pending(ctx)).items()}
+    rows = (_format_change(number, change) for number, change in held.items())
+    data = [{"id": number, **vars(change), "caller": change.caller.id} for number, change in held.items()]
+    return Reply(lines(*rows) or Phrase("Nothing is waiting."), data)
+
+
+@command("memory approve", role=Role.MEMBER)
+async def approve(ctx: CommandContext, number: int) -> Reply:
+    """Approve a pending memory change."""
+    profile, change = await _get_pending(ctx, number)
+    await asyncio.to_thread(memory.apply, ctx.services.profiles.get(profile), change)
+    await ctx.services.db.write(partial(held_memories.delete, number=number))
+    return Reply(Phrase("Saved."))
+
+
+@command("memory reject", role=Role.MEMBER)
+async def reject(ctx: CommandContext, number: int) -> Reply:
+    """Reject a pending memory change."""
+    await _get_pending(ctx, number)
+    await ctx.services.db.write(partial(held_memories.delete, number=number))
+    return Reply(Phrase("Rejected."))
+
+
+def _store(ctx: CommandContext, target: MemoryTarget) -> MemoryFile:
+    return memory.file_for(ctx.services.profile, ctx.caller, target, in_private=ctx.in_private)
+
+
+async def _erase_and_refresh(ctx: CommandContext, edit: Callable[[], T], person: str) -> T:
+    """What is erased leaves open sessions' prompts at once."""
+    from core.agent import prompt_context
+
+    result = await asyncio.to_thread(edit)
+    await ctx.services.db.write(partial(prompt_context.invalidate, person=person))
+    return result
+
+
+async def _list_pending(ctx: CommandContext) -> dict[int, tuple[str, MemoryChange]]:
+    """The caller's own. Whoever runs the CLI can read the files anyway, and sees everyone's."""
+    person = ctx.caller.id if ctx.inbox_event else None
+    held = await ctx.services.db.read(partial(held_memories.list_changes, person=person))
+    return {number: each for number, each in held.items() if ctx.in_private or not each[1].in_private}
+
+
+async def _get_pending(ctx: CommandContext, number: int) -> tuple[str, MemoryChange]:
+    if found := (await _list_pending(ctx)).get(number):
+        return found
+    raise UserError("You have no pending memory change {number} here.", number=number)
+
+
+def _format_change(number: int, change: MemoryChange) -> Text:
+    return f"{number}. {change.action} ({change.target}): {' → '.join(filter(None, (change.old_text, change.content)))}"

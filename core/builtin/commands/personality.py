@@ -1,0 +1,34 @@
+"""Choosing a session's personality."""
+
+from core.base.command_words import normalize_name
+from core.base.errors import UserError
+from core.base.text import Phrase, lines, truncate_line
+from core.commands.command import CommandContext, Reply, Surface, Verbatim, command
+from core.platforms.types import Role
+from core.sessions import sessions
+
+_NONE = ("none", "default", "neutral", "off")
+MAX_SHOWN_CHARS = 80
+
+
+@command("personality", role=Role.MEMBER, on=Surface.CHAT)
+async def personality(ctx: CommandContext, name: Verbatim = "") -> Reply:
+    """List the personalities, or set one for this session. `none` removes it."""
+    known, db = ctx.services.profile.settings.personalities, ctx.services.db
+    if not name:
+        current = await db.write(lambda tx: sessions.get(tx, ctx.chat.session(tx)).options.get("personality"))
+        about = {
+            key: each if isinstance(each, str) else each.description or each.system_prompt
+            for key, each in known.items()
+        }
+        rows = (
+            f"{key}{' ✓' * (key == current)} — {truncate_line(text, MAX_SHOWN_CHARS)}" for key, text in about.items()
+        )
+        return Reply(
+            lines(*rows) or Phrase("There are no personalities. Add some under `personalities` in config.yaml.")
+        )
+    chosen = next((key for key in known if normalize_name(key) == normalize_name(name)), None)
+    if chosen is None and normalize_name(name) not in _NONE:
+        raise UserError("There is no personality {name}. /personality lists them.", name=name[:MAX_SHOWN_CHARS])
+    await db.write(lambda tx: sessions.set_options(tx, ctx.chat.session(tx), personality=chosen))
+    return Reply(Phrase("Personality: {name}.", name=chosen) if chosen else Phrase("This session has no personality."))

@@ -1,0 +1,100 @@
+"""Show the connections to the platforms, and pause or resume one."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from core.base.errors import UserError
+from core.base.text import Phrase, Text, code, lines
+from core.chat.connections import Connections
+from core.commands.command import CommandContext, Reply, Surface, command
+from core.platforms.types import Caller, Role
+
+if TYPE_CHECKING:
+    from core.chat.connections import Connection
+
+_STATUS_LABELS = {"connecting": Phrase("connecting"), "paused": Phrase("paused")}
+
+
+def format_connection(connection: Connection, reader: Caller) -> Text:
+    """The cause of a trouble may name hosts and settings, so only admins get it."""
+    if not connection.problem:
+        return Phrase("{platform}: connected", platform=connection.platform)
+    if reader.is_admin:
+        return connection.platform, ": ", _STATUS_LABELS.get(connection.problem, connection.problem)
+    return Phrase("{platform}: not connected", platform=connection.platform)
+
+
+@command("platform list", role=Role.ADMIN, on=Surface.CHAT, aliases=("platform", "platforms"))
+async def list_platforms(ctx: CommandContext) -> Reply:
+    """Show each platform's connection status."""
+    connections = _connections(ctx).values()
+    data = {each.platform: each.problem or "connected" for each in connections}
+    return Reply(lines(*(format_connection(each, ctx.caller) for each in connections)), data)
+
+
+@command("platform pause", role=Role.ADMIN, on=Surface.CHAT)
+async def pause(ctx: CommandContext, name: str) -> Reply:
+    """Pause a platform until it is resumed or the gateway restarts."""
+    connection = _require_connection(ctx, name)
+    if connection.platform == ctx.chat.to.platform:
+        raise UserError("Pause it from another platform: from here, you could not resume it.")
+    await ctx.services.get(Connections).pause(connection)
+    return Reply(Phrase("Paused {platform}.", platform=connection.platform))
+
+
+@command("platform resume", role=Role.ADMIN, on=Surface.CHAT)
+async def resume(ctx: CommandContext, name: str) -> Reply:
+    """Resume a paused platform, or retry a failing connection now."""
+    connection = _require_connection(ctx, name)
+    if not connection.problem:
+        return Reply(format_connection(connection, ctx.caller))
+    await ctx.services.get(Connections).pause(connection)
+    ctx.services.get(Connections).listen(connection)
+    return Reply(Phrase("Connecting to {platform}.", platform=connection.platform))
+
+
+@command("sethome", role=Role.ADMIN, on=Surface.CHAT, aliases=("set-home",))
+async def set_home(ctx: CommandContext) -> Reply:
+    """Send cron results and notices to this chat."""
+    services, to = ctx.services, ctx.chat.to
+    if to.platform not in services.profile.settings.platforms:
+        raise UserError("This chat cannot be the home channel.")
+    home = {"chat_id": to.chat} | ({"thread_id": to.thread} if to.thread else {})
+    services.profiles.edit(services.profile.name, {("platforms", to.platform, "home_channel"): home})
+    in_force = services.profile.settings.platform(to.platform).home_channel
+    if not in_force or (in_force.chat_id, in_force.thread_id) != (to.chat, to.thread):
+        raise UserError(
+            "It was saved, but {variable} in the gateway's environment overrides it.",
+            variable=code(f"{to.platform.upper()}_HOME_CHANNEL"),
+        )
+    return Reply(Phrase("This chat is now the home channel."), home)
+
+
+@command("update", role=Role.ADMIN)
+async def update(ctx: CommandContext) -> Reply:
+    """Show how to upgrade Talaria."""
+    return Reply(
+        Phrase(
+            "Talaria cannot upgrade itself. On its host, upgrade {package} the way it was installed, then "
+            "send {command}.",
+            package=code("talaria-gateway"),
+            command="/restart",
+        )
+    )
+
+
+def _connections(ctx: CommandContext) -> dict[str, Connection]:
+    if not ctx.services.host.is_gateway:
+        raise UserError(
+            "A terminal chat connects to no platform. {command} shows the gateway's connections.",
+            command=code("talaria gateway status"),
+        )
+    return ctx.services.get(Connections).by_platform
+
+
+def _require_connection(ctx: CommandContext, name: str) -> Connection:
+    connections = _connections(ctx)
+    if name.lower() not in connections:
+        raise UserError("{name} is not set up. The platforms are: {known}.", name=name, known=", ".join(connections))
+    return connections[name.lower()]

@@ -1,0 +1,106 @@
+"""Going back to a checkpoint of the workspace."""
+
+import os
+from datetime import datetime
+from pathlib import Path
+
+from core.base.errors import UserError
+from core.base.text import Phrase, block, code, join_text, lines
+from core.commands.command import CommandContext, Reply, command
+from core.platforms.types import Role
+from core.runs import rows
+from core.sessions import sessions
+from core.storage.sqlite import Tx
+from core.terminals.checkpoints import store_of
+from core.terminals.snapshots import Snapshot, SnapshotRepository
+from core.terminals.terminals import Terminals
+
+MAX_PATHS_SHOWN = 20
+
+
+@command("rollback", role=Role.MEMBER)
+async def rollback(ctx: CommandContext, number: int | None = None, file: str = "") -> Reply:
+    """List the workspace's checkpoints, or restore one, or one file from it."""
+    directory = await _directory(ctx)
+    if number is None:
+        return _list_checkpoints(ctx, directory)
+    async with ctx.services.get(Terminals).checkpoints.open(ctx.services.profile, ctx.caller, directory) as repository:
+        only = os.path.relpath(repository.directory / file, repository.directory)
+        if only.split("/")[0] == "..":
+            raise UserError("{file} is not in the workspace.", file=code(file))
+        restored, left = await repository.restore(_get_snapshot(repository, number), only)
+    said = Phrase("Nothing differs from checkpoint {number}.", number=number)
+    if restored:
+        said = Phrase(
+            "Files restored from checkpoint {number}: {count}. To undo this: {undo}",
+            number=number,
+            count=len(restored),
+            undo=code("/rollback 1"),
+        )
+    kept = Phrase(
+        "Not restored, because the current version could not be backed up: {paths}",
+        paths=join_text(", ", map(code, left[:MAX_PATHS_SHOWN])),
+    )
+    return Reply(
+        lines(said if restored or not left else None, kept if left else None), {"restored": restored, "left": left}
+    )
+
+
+@command("rollback diff", role=Role.MEMBER)
+async def diff(ctx: CommandContext, number: int = 1) -> Reply:
+    """Show what has changed since a checkpoint."""
+    directory = await _directory(ctx)
+    async with ctx.services.get(Terminals).checkpoints.open(ctx.services.profile, ctx.caller, directory) as repository:
+        changes = ctx.services.secrets.mask(await repository.diff(_get_snapshot(repository, number))).rstrip()
+    same = Phrase("Nothing differs from checkpoint {number}.", number=number)
+    return Reply(block(changes, "diff") if changes else same, {"diff": changes})
+
+
+def _list_checkpoints(ctx: CommandContext, directory: Path) -> Reply:
+    snapshots = store_of(ctx.services.profile, directory).snapshots()
+    data = [{"number": number, "at": each.at, "reason": each.reason} for number, each in enumerate(snapshots, 1)]
+    if not snapshots and not ctx.services.profile.settings.checkpoints.enabled:
+        return Reply(
+            Phrase("Checkpoints are off. An admin can set {key} to true.", key=code("checkpoints.enabled")), data
+        )
+    if not snapshots:
+        return Reply(Phrase("This workspace has no checkpoints yet."), data)
+    zone = ctx.services.profile.settings.zone
+    shown = (
+        (f"{number}. {datetime.fromtimestamp(each.at, zone):%Y-%m-%d %H:%M} ", code(each.reason))
+        for number, each in enumerate(snapshots, 1)
+    )
+    hint = Phrase(
+        "See the changes with {diff}, and restore with {restore}.",
+        diff=code("/rollback diff N"),
+        restore=code("/rollback N [FILE]"),
+    )
+    return Reply(lines(*shown, hint), data)
+
+
+def _get_snapshot(repository: SnapshotRepository, number: int) -> Snapshot:
+    snapshots = repository.store.snapshots()
+    if not 1 <= number <= len(snapshots):
+        raise UserError(
+            "There is no checkpoint {number}. This workspace has {count}.", number=number, count=len(snapshots)
+        )
+    return snapshots[number - 1]
+
+
+async def _directory(ctx: CommandContext) -> Path:
+    """Where the caller's latest turn in this chat worked. On the command line, the current directory if it has any."""
+    services, inbox_event = ctx.services, ctx.inbox_event
+    if inbox_event is None and store_of(services.profile, Path.cwd()).snapshots():
+        return Path.cwd()
+
+    def latest_workspace(tx: Tx) -> str:
+        session = sessions.current(tx, inbox_event.conversation) if inbox_event else None
+        run = rows.latest_in(tx, session) if session else None
+        return run.spec.workspace if run and run.spec.caller == ctx.caller else ""
+
+    machine = await services.get(Terminals).machine(
+        services.profile, ctx.caller, await services.db.read(latest_workspace)
+    )
+    if machine.folder is None:
+        raise UserError("There are no checkpoints, as the workspace is not on the gateway's host.")
+    return machine.folder

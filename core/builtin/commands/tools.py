@@ -1,0 +1,71 @@
+"""Turn toolsets on and off for a platform."""
+
+from core.base.errors import UsageError, UserError
+from core.base.text import Phrase, code, lines
+from core.commands.command import CommandContext, Reply, command
+from core.commands.grammar import did_you_mean
+from core.platforms.types import CONSOLE, Role
+from core.tools import selection
+
+_ADD_BROWSER = "talaria mcp add browser -- npx -y @playwright/mcp --headless --isolated"
+
+
+@command("tools", role=Role.ADMIN, aliases=("tools list",))
+async def list_toolsets(ctx: CommandContext, *, platform: str = "") -> Reply:
+    """List the toolsets, and which are on."""
+    profile, platform = ctx.services.profile, _platform(ctx, platform)
+    on = selection.toolsets_for_platform(profile, platform)
+    states = {name: name in on for name in sorted(selection.expand(profile, ["all"]))}
+    rows = (f"{'✓' if is_on else '✗'} {name}" for name, is_on in states.items())
+    return Reply(lines(Phrase("Toolsets on {platform}:", platform=platform), *rows), states)
+
+
+@command("tools enable", role=Role.ADMIN)
+async def enable(ctx: CommandContext, names: list[str], *, platform: str = "") -> Reply:
+    """Turn toolsets on."""
+    profile, platform, wanted = ctx.services.profile, _platform(ctx, platform), _toolsets(ctx, names)
+    if barred := wanted & selection.expand(profile, profile.settings.agent.disabled_toolsets):
+        raise UserError("Remove {names} from agent.disabled_toolsets first.", names=", ".join(sorted(barred)))
+    listed = selection.configured_toolsets(profile, platform)
+    if missing := wanted - selection.expand(profile, listed):
+        ctx.services.profiles.edit(profile.name, {("platform_toolsets", platform): [*listed, *sorted(missing)]})
+    return await list_toolsets.function(ctx, platform=platform)
+
+
+@command("tools disable", role=Role.ADMIN)
+async def disable(ctx: CommandContext, names: list[str], *, platform: str = "") -> Reply:
+    """Turn toolsets off."""
+    profile, platform = ctx.services.profile, _platform(ctx, platform)
+    unwanted = _toolsets(ctx, names, ignored=selection.ONLY_IN_HERMES)
+    kept: list[str] = []
+    for name in selection.configured_toolsets(profile, platform):
+        meant = selection.expand(profile, [name])
+        if not meant & unwanted:
+            kept.append(name)
+        else:  # what is left of a group is spelt out, without any name that would bring an unwanted one back
+            kept += [each for each in sorted(meant) if not selection.expand(profile, [each]) & unwanted]
+    ctx.services.profiles.edit(profile.name, {("platform_toolsets", platform): list(dict.fromkeys(kept))})
+    return await list_toolsets.function(ctx, platform=platform)
+
+
+def _platform(ctx: CommandContext, name: str) -> str:
+    name = name.lower() or (ctx.inbox_event.to.platform if ctx.inbox_event else selection.CLI)
+    known = [selection.CLI, *ctx.services.profile.settings.platforms]
+    if (name := selection.CLI if name == CONSOLE else name) not in known:
+        raise UsageError("There is no platform {name}. There are: {known}.", name=name, known=", ".join(known))
+    return name
+
+
+def _toolsets(ctx: CommandContext, words: list[str], ignored: tuple[str, ...] = ()) -> frozenset[str]:
+    profile, names = ctx.services.profile, " ".join(words).replace(",", " ").split()
+    for name in names:
+        if not selection.expand(profile, [name]) and name.lower() not in ignored:
+            if name.lower() == "browser":
+                raise UserError(
+                    "A browser comes from an MCP server. Add one first: {command}", command=code(_ADD_BROWSER)
+                )
+            if name.lower() in selection.ONLY_IN_HERMES:
+                raise UserError("{name} is a Hermes toolset that Talaria does not have.", name=name)
+            hint = did_you_mean(name, sorted(selection.expand(profile, ["all"])))
+            raise UsageError("There is no toolset {name}.{hint}", name=name, hint=hint)
+    return selection.expand(profile, names)

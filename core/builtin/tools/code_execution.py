@@ -1,0 +1,19 @@
+"""Python scripts, run like any other command."""
+
+from core.builtin.tools.terminal import format_result
+from core.guard.risks import Code
+from core.tools.terminal import open_terminal
+from core.tools.tool import Effect, Output, ToolContext, tool
+
+
+async def _risk(ctx: ToolContext, code: str) -> Code:
+    return Code(code, await (await open_terminal(ctx.execution)).place())
+
+
+@tool(toolset="code_execution", effect=Effect.UNREPEATABLE, risk=_risk, deferred=True)
+async def execute_code(ctx: ToolContext, code: str) -> Output:
+    """Run a Python script in the terminal's directory and return what it prints."""
+    shell, seconds = await open_terminal(ctx.execution), ctx.execution.profile.settings.terminal.timeout
+    note = await shell.checkpoint_before(Code(code, await shell.place()))
+    job = await shell.run("python3 -", seconds=seconds, approved=ctx.approved, data=code.encode())
+    return format_result(shell, job, seconds, note)

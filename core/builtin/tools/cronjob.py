@@ -1,0 +1,72 @@
+"""Scheduling jobs by asking the agent. A script, a folder or a model can be given only by command."""
+
+import json
+from typing import Any, Literal
+
+from core.base.errors import UserError
+from core.runs.run import SourceKind
+from core.storage.sqlite import Tx
+from core.tools.registry import ToolRegistry
+from core.tools.tool import Effect, ToolContext, tool
+
+MAX_LISTED_JOBS = 50
+
+
+@tool(
+    toolset="cronjob",
+    effect=Effect.UNREPEATABLE,
+    available_if=lambda execution: execution.spec.source is not SourceKind.CARD,
+    deferred=True,
+)
+async def cronjob(
+    ctx: ToolContext,
+    action: Literal["create", "list", "update", "pause", "resume", "run", "remove"],
+    job_id: str = "",
+    schedule: str | None = None,
+    prompt: str | None = None,
+    name: str | None = None,
+    repeat: int | None = None,
+    skills: list[str] | None = None,
+    deliver: str | None = None,
+) -> str:
+    """Manage reminders and scheduled jobs. schedule: 30m (once), every 2h, five-field cron or an ISO time. A job
+    knows only its prompt, and its answer comes to this chat unless deliver is local or PLATFORM[:CHAT[:THREAD]]."""
+    from core.cron import targets, views
+    from core.cron.jobs import StoredJob
+    from core.cron.service import JobService
+
+    execution, services = ctx.execution, ctx.execution.services
+    service, toolsets = (
+        JobService(services, execution.caller, execution.spec.origin),
+        services.get(ToolRegistry).toolsets(execution),
+    )
+    if deliver and deliver not in (targets.ORIGIN, targets.LOCAL) and "messaging" not in toolsets:
+        raise UserError("Delivering to another chat needs the messaging toolset.")
+    fields = {"schedule": schedule, "prompt": prompt, "name": name, "repeat": repeat, "deliver": deliver or None}
+    given: dict[str, Any] = {key: value for key, value in fields.items() if value is not None}
+    if skills is not None:
+        given["skills"] = await service.check_skills(skills)
+    if given.keys() & {"prompt", "skills"}:  # what this turn wrote runs with no more than this turn has
+        given["toolsets"] = tuple(sorted(toolsets))
+
+    def act(tx: Tx) -> list[StoredJob]:
+        if action in ("update", "resume", "run") and ((job := service.find(tx, job_id).job).script or job.workdir):
+            # No guard sees its script, and its prompt can write all over its folder.
+            raise UserError("A job with a script or a folder is changed or started only by command. Ask for /cron.")
+        match action:
+            case "list":
+                return service.list_visible(tx)[:MAX_LISTED_JOBS]
+            case "create":
+                return [service.create(tx, **{"schedule": "", **given})]
+            case "update":
+                return [service.edit(tx, job_id, **given)]
+        return [
+            {"pause": service.pause, "resume": service.resume, "run": service.run, "remove": service.remove}[action](
+                tx, job_id
+            )
+        ]
+
+    found = await execution.write(lambda tx: [views.as_data(services, tx, each) for each in act(tx)])
+    if action == "remove":
+        return "Removed."
+    return json.dumps([{key: value for key, value in each.items() if value} for each in found], ensure_ascii=False)

@@ -1,0 +1,104 @@
+"""Handing work to subagents."""
+
+import json
+from functools import partial
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, WithJsonSchema
+from pydantic.json_schema import SkipJsonSchema
+
+from core.base.errors import UserError
+from core.delegation import batches, results
+from core.delegation.batches import Batch
+from core.delegation.subagents import SubagentSource
+from core.delegation.tasks import SubagentRole, Task, run_spec_for
+from core.runs.queue import RunQueue
+from core.runs.run import SuspendRun
+from core.settings.section import NameList
+from core.storage.sqlite import StorageError, Tx
+from core.tools.tool import Effect, Output, ToolContext, tool
+
+MAX_TASKS = 100
+
+_TEXT = {"type": "string"}
+_TASK = {"goal": _TEXT, "context": _TEXT, "toolsets": {"type": "array", "items": _TEXT}, "role": _TEXT}
+TaskList = Annotated[
+    list[Task] | None,
+    BeforeValidator(lambda given: json.loads(given) if isinstance(given, str) else given),
+    WithJsonSchema({"type": "array", "items": {"type": "object", "properties": _TASK}}),
+]
+
+
+@tool(
+    toolset="delegation",
+    effect=Effect.REPEATABLE,
+    available_if=lambda execution: execution.profile.settings.delegation.max_spawn_depth > 0,
+    limits_own_output=True,
+)
+async def delegate_task(
+    ctx: ToolContext,
+    goal: str = "",
+    context: str | None = None,
+    tasks: TaskList = None,
+    toolsets: NameList | None = None,
+    role: SubagentRole | None = None,
+    background: SkipJsonSchema[Any] = None,
+    max_iterations: SkipJsonSchema[Any] = None,
+) -> Output:
+    """Give a goal, or parallel tasks, to subagents. They know only goal and context, and return a summary."""
+    db, own_batch = ctx.execution.services.db, partial(batches.of_child, run_id=ctx.execution.run.id)
+    made, own = await db.read(lambda tx: (batches.for_call(tx, ctx.key), own_batch(tx)))
+    if made:
+        return await _report_or_wait(ctx, made)
+    shared = {"context": context, "toolsets": toolsets, "role": role}
+    wanted = [
+        task.model_copy(update={key: getattr(task, key) or value for key, value in shared.items()})
+        for task in tasks or [Task(goal=goal)]
+    ]
+    try:
+        return await _start_batch(ctx, wanted, depth=own.depth + 1 if own else 1)
+    except StorageError:
+        raise
+    except UserError as error:
+        return Output(json.dumps({"error": str(error)}, ensure_ascii=False), failed=True)
+
+
+async def _start_batch(ctx: ToolContext, tasks: list[Task], depth: int) -> Output:
+    execution, source = ctx.execution, ctx.execution.services.get(SubagentSource)
+    assert isinstance(source, SubagentSource)
+    if not all(task.goal.strip() for task in tasks):
+        raise UserError("Give a goal, or tasks that each have one.")
+    if len(tasks) > MAX_TASKS:
+        raise UserError("One call takes at most {count} tasks.", count=MAX_TASKS)
+    if depth > execution.profile.settings.delegation.max_spawn_depth:
+        raise UserError("You are at the depth limit, so do the work yourself.")
+    works, room = [run_spec_for(execution, task, depth) for task in tasks], results.summary_limit(execution, len(tasks))
+
+    def start(tx: Tx, *, background: bool) -> Batch:
+        batch = batches.start(tx, execution, ctx.key, works, depth=depth, room=room, background=background)
+        source.on_batch_started(tx, batch)
+        return batch
+
+    def start_in_background(tx: Tx) -> Batch | None:
+        return start(tx, background=True) if batches.has_background_capacity(tx, execution) else None
+
+    if batches.can_run_in_background(execution) and (batch := await execution.write(start_in_background)):
+        return await _report_or_wait(ctx, batch)
+    raise SuspendRun(partial(start, background=False))
+
+
+async def _report_or_wait(ctx: ToolContext, batch: Batch) -> Output:
+    services = ctx.execution.services
+    if batch.background:
+        goals = await services.db.read(partial(batches.task_titles, batch=batch))
+        receipt = {"status": "dispatched", "mode": "background", "count": len(goals), "delegation_id": batch.id}
+        note = "The results will start a new turn. Do not wait, or do their work."
+        return Output(json.dumps(receipt | {"goals": goals, "note": note}, ensure_ascii=False))
+    if batch.ended_at:
+        return Output(await services.db.read(partial(batches.results, batch=batch)))
+
+    def go_on_waiting(tx: Tx) -> None:
+        if batches.has_ended(tx, batch):
+            services.get(RunQueue).wake(tx, batch.parent)
+
+    raise SuspendRun(go_on_waiting)

@@ -1,0 +1,104 @@
+"""Reading, writing and searching files, on the terminal's machine and under its confinement."""
+
+import asyncio
+from typing import Literal
+
+from core.base.errors import UserError
+from core.base.files import is_under
+from core.base.secrets import MASK
+from core.base.text import truncate
+from core.guard.risks import FileWrite
+from core.terminals.edits import replace_text
+from core.terminals.terminals import Terminals
+from core.tools.terminal import Terminal, open_terminal
+from core.tools.tool import Effect, ToolContext, tool
+
+MAX_PATCH_BYTES = 10_000_000
+MAX_MATCH_LENGTH = 400
+
+
+async def _write_risk(ctx: ToolContext, path: str) -> FileWrite | None:
+    terminal = await open_terminal(ctx.execution)
+    files = terminal.files
+    target = await files.resolve(path)
+    files.check_not_private(path, target)
+    if files.workspace_only:
+        return None  # nothing is asked for a member: `write` refuses what is not theirs
+    allowed = files.can_write(target)
+    if allowed and terminal.sandboxed and not is_under(target, files.paths.workspace):
+        return None  # the sandbox's own temporary folder
+    return FileWrite(target, await terminal.place(), unconfined=not allowed)
+
+
+@tool(toolset="file", effect=Effect.READ_ONLY, limits_own_output=True)
+async def read_file(ctx: ToolContext, path: str, offset: int = 1, limit: int = 500) -> str:
+    """Read a text file's numbered lines."""
+    first, limit, most = max(offset, 1), max(limit, 1), ctx.execution.profile.settings.file_read_max_chars
+    data = await (await open_terminal(ctx.execution)).files.read_lines(path, first, limit + 1, 4 * most + 4)
+    if b"\0" in data:
+        raise UserError("{path} is not UTF-8 text.", path=path)
+    if not data:
+        return "[empty file]" if first == 1 else f"[the file ends before line {first}]"
+    text = ctx.execution.services.secrets.mask(data.decode("utf-8-sig", errors="replace"))  # before a cut can split one
+    rows = text[:most].removesuffix("\n").split("\n")
+    note = ""
+    if len(text) > most and len(rows) == 1:
+        note = f"\n[line {first} is cut at {most} characters]"
+    elif len(text) > most or len(rows) > limit:
+        rows = rows[: min(limit, len(rows) - 1)]
+        note = f"\n[more from offset {first + len(rows)}]"
+    return "\n".join(f"{number}|{row.removesuffix(chr(13))}" for number, row in enumerate(rows, first)) + note
+
+
+@tool(toolset="file", effect=Effect.REPEATABLE, risk=_write_risk)
+async def write_file(ctx: ToolContext, path: str, content: str) -> str:
+    """Create or overwrite a file."""
+    terminal, data = await open_terminal(ctx.execution), content.encode()
+    async with ctx.execution.services.get(Terminals).edit_lock(await terminal.files.resolve(path)):
+        if MASK in content and await _contains_secret(ctx, terminal, path):
+            raise UserError("That would write {mask} over a secret in {path}. Use patch.", mask=MASK, path=path)
+        return f"Wrote {len(data)} bytes to {await _write(ctx, terminal, path, data)}"
+
+
+@tool(toolset="file", effect=Effect.UNREPEATABLE, risk=_write_risk)
+async def patch(ctx: ToolContext, path: str, old_string: str, new_string: str, replace_all: bool = False) -> str:
+    """Replace exact, unique text in a file."""
+    terminal = await open_terminal(ctx.execution)
+    async with ctx.execution.services.get(Terminals).edit_lock(await terminal.files.resolve(path)):
+        text = (await terminal.files.read(path, MAX_PATCH_BYTES)).decode(errors="surrogateescape")
+        text, count = await asyncio.to_thread(replace_text, text, old_string, new_string, everywhere=replace_all)
+        return f"Replaced {count} in {await _write(ctx, terminal, path, text.encode(errors='surrogateescape'))}"
+
+
+@tool(toolset="file", effect=Effect.READ_ONLY)
+async def search_files(
+    ctx: ToolContext,
+    pattern: str,
+    target: Literal["content", "files"] = "content",
+    path: str = ".",
+    file_glob: str = "",
+    limit: int = 50,
+) -> str:
+    """Search contents by regex, or list files by glob."""
+    files, limit = (await open_terminal(ctx.execution)).files, max(limit, 1)
+    if target == "files":
+        rows = await files.find(path, pattern if set(pattern) & set("*?[") else f"*{pattern}*")
+    else:
+        rows = [f"{each.path}:{each.line}:{each.text.rstrip()}" for each in await files.grep(path, pattern, file_glob)]
+    mask = ctx.execution.services.secrets.mask  # before a cut can split a secret
+    shown = "\n".join(truncate(mask(row.removeprefix(f"{files.directory}/")), MAX_MATCH_LENGTH) for row in rows[:limit])
+    return f"{shown}\n[at least {len(rows) - limit} more]" if len(rows) > limit else shown or "No matches."
+
+
+async def _contains_secret(ctx: ToolContext, terminal: Terminal, path: str) -> bool:
+    """The model has only seen such a file with the mask in the secret's place."""
+    try:
+        old = await terminal.files.read(path, MAX_PATCH_BYTES)
+    except UserError:
+        return False
+    return ctx.execution.services.secrets.mask_bytes(old) != old
+
+
+async def _write(ctx: ToolContext, terminal: Terminal, path: str, data: bytes) -> str:
+    note = await terminal.checkpoint_before(FileWrite(path, await terminal.place()))
+    return await terminal.files.write(path, data, approved=ctx.approved) + note

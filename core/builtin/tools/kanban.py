@@ -1,0 +1,302 @@
+"""The board, for a card's worker and for the agent in a chat. Both act with their caller's rights."""
+
+import asyncio
+import base64
+import binascii
+import json
+import posixpath
+import shlex
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any, Literal
+from urllib.parse import unquote, urlsplit
+
+from core.base.errors import UserError
+from core.guard.risks import FileWrite, Risk, Shell
+from core.kanban import agent_access, owners
+from core.kanban.agent_access import AgentBoard, is_worker
+from core.kanban.cards import attachments, attempts, creation, links, queries, rules
+from core.kanban.cards.card import BlockKind, Card, Json, WorkspaceKind
+from core.kanban.cards.creation import DEFAULT_GOAL_TURNS, CardWorkspace, NewCard
+from core.kanban.cards.queries import StatusFilter
+from core.kanban.cards.transaction import BoardOperation, BoardTx
+from core.kanban.dispatch import briefing, goals
+from core.kanban.dispatch.source import card_source
+from core.kanban.service import BoardService
+from core.runs.execution import Execution
+from core.storage.sqlite import StorageError
+from core.tools.terminal import open_terminal
+from core.tools.tool import Effect, Output, Tool, ToolContext, ToolFunction, tool
+
+MAX_LISTED_CARDS = 200
+MAX_ARTIFACTS = 20  # they are all in memory at once
+
+
+def _is_not_worker(execution: Execution) -> bool:
+    return not is_worker(execution)
+
+
+def _ok(**facts: object) -> str:
+    return json.dumps({"ok": True, **facts}, ensure_ascii=False)
+
+
+def _board_tool(**options: Any) -> Callable[[ToolFunction], Tool]:
+    """Its refusals are JSON, like its results."""
+
+    def define(function: ToolFunction) -> Tool:
+        @wraps(function)
+        async def answering_in_json(ctx: ToolContext, **arguments: object) -> str | Output:
+            try:
+                return await function(ctx, **arguments)
+            except StorageError:
+                raise
+            except UserError as error:
+                return Output(json.dumps({"error": str(error)}, ensure_ascii=False), failed=True)
+
+        return tool(toolset="kanban", **options)(answering_in_json)
+
+    return define
+
+
+async def _finish(access: AgentBoard, rule: BoardOperation[[], Card]) -> Output:
+    card = await access.run_final(rule)
+    return Output(_ok(task_id=card.id, status=card.status), final=is_worker(access.execution))
+
+
+async def _workspace_risk(ctx: ToolContext, workspace_kind: str | None, workspace_path: str | None) -> Risk | None:
+    """A card's worker may write all over its workspace, and git makes a worktree outside the sandbox."""
+    if not ctx.execution.caller.is_admin or not (workspace_path or workspace_kind == "worktree"):
+        return None
+    terminal = await open_terminal(ctx.execution)
+    path, place = await terminal.files.resolve(workspace_path or "."), await terminal.place()
+    terminal.files.check_not_private(workspace_path or ".", path)
+    if workspace_kind == "worktree":
+        repository = shlex.quote(path) if workspace_path else "BOARD_REPOSITORY"
+        return Shell(f"git -C {repository} worktree add", place, unconfined=True)
+    return None if path == place.workspace else FileWrite(path, place, unconfined=True)
+
+
+@_board_tool(effect=Effect.REPEATABLE, risk=_workspace_risk)
+async def kanban_create(
+    ctx: ToolContext,
+    title: str,
+    assignee: str,
+    body: str | None = None,
+    parents: list[str] | None = None,
+    tenant: str | None = None,
+    priority: int = 0,
+    workspace_kind: WorkspaceKind | None = None,
+    workspace_path: str | None = None,
+    triage: bool = False,
+    idempotency_key: str | None = None,
+    max_runtime_seconds: int | None = None,
+    initial_status: Literal["running", "blocked"] | None = None,
+    skills: list[str] | None = None,
+    goal_mode: bool = False,
+    goal_max_turns: int | None = None,
+    board: str | None = None,
+) -> str:
+    """Give a task to a profile, in the background. It starts once its parents (task ids) are done."""
+    access, execution = await AgentBoard.open(ctx.execution, board), ctx.execution
+    path = workspace_path and await (await open_terminal(ctx.execution)).files.resolve(workspace_path)
+    kind = workspace_kind or (path and "dir")
+    draft = NewCard(
+        title=access.mask(title),
+        body=access.mask(body),
+        assignee=assignee,
+        parents=parents or (),
+        tenant=tenant,
+        priority=priority,
+        status="blocked" if initial_status == "blocked" else "triage" if triage else None,
+        workspace=CardWorkspace.parse(f"{kind}:{path}" if path else kind or "scratch"),
+        skills=skills or (),
+        max_runtime=max_runtime_seconds or None,
+        goal_turns=(goal_max_turns or DEFAULT_GOAL_TURNS) if goal_mode else None,
+        key=idempotency_key or f"{execution.session.id}:{ctx.key}",  # a crash repeats the call, but not the card
+        session=execution.session.id,
+    )
+    await owners.record_owner(execution.services, execution.caller, access.origin)
+    card, subscribed = await access.run(agent_access.create, draft, access.subscriber, inherits_workspace=not kind)
+    facts: Json = {"task_id": card.id, "status": card.status, "subscribed": subscribed}
+    if card.assignee not in (roster := await execution.services.get(BoardService).all_profiles()):
+        facts["warning"] = f"No such profile, so it will not start. The profiles are: {', '.join(roster)}."
+    return _ok(**facts)
+
+
+@_board_tool(effect=Effect.READ_ONLY, deferred=True)
+async def kanban_show(ctx: ToolContext, task_id: str | None = None, board: str | None = None) -> str:
+    """Read a task, and see which profiles there are."""
+    access = await AgentBoard.open(ctx.execution, board)
+    detail = (await access.run(queries.detail, access.card_id(task_id))).json()
+    told = await access.run(briefing.for_card, access.card_id(task_id))
+    recent = {key: detail[key][-20:] for key in ("events", "comments", "runs")}
+    return _ok(
+        **detail | recent,
+        worker_context=told.text,
+        profiles=await ctx.execution.services.get(BoardService).all_profiles(),
+    )
+
+
+@_board_tool(effect=Effect.REPEATABLE, deferred=True)
+async def kanban_complete(
+    ctx: ToolContext,
+    summary: str | None = None,
+    result: str | None = None,
+    metadata: dict[str, Any] | None = None,
+    artifacts: list[str] | None = None,
+    created_cards: list[str] | None = None,
+    task_id: str | None = None,
+    board: str | None = None,
+) -> Output:
+    """Finish a task with a summary. Artifacts are paths of files to hand over."""
+    access, execution = await AgentBoard.open(ctx.execution, board), ctx.execution
+    card_id, (summary, result, metadata) = access.card_id(task_id), access.mask((summary, result, metadata))
+    if not (said := (summary or result or "").strip()):
+        raise UserError("Give a summary of what was done.")
+    if len(artifacts or ()) > MAX_ARTIFACTS:
+        raise UserError("Name at most {count} artifacts. Put more in an archive.", count=MAX_ARTIFACTS)
+    own = card_source(execution.services).card_of(execution) if is_worker(execution) else None
+    if own and own.goal_turns and (missing := await goals.find_missing(execution, own, said)) is not None:
+        if goals.is_last_turn(execution, own):
+            return await _finish(access, partial(goals.give_up, card=own, missing=missing))
+        raise UserError("{cause}", cause=goals.UNMET + missing)
+    files = {path: await _read_artifact(execution, path) for path in artifacts or ()}
+
+    async def complete(tx: BoardTx) -> Card:
+        made = await queries.created_in_session(tx, created_cards, execution.session.id) if created_cards else []
+        if invented := set(created_cards or ()) - {card.id for card in made}:
+            raise UserError("You did not create {cards}, so the task is still open.", cards=", ".join(sorted(invented)))
+        added = [await attachments.attach(tx, card_id, posixpath.basename(path), files[path]) for path in files]
+        names = [each.filename for each in added]
+        return await rules.complete(tx, card_id, result=result, summary=summary, metadata=metadata, artifacts=names)
+
+    return await _finish(access, complete)
+
+
+async def _read_artifact(execution: Execution, path: str) -> bytes:
+    return await _mask_secrets(
+        execution, await (await open_terminal(execution)).files.read(path, attachments.MAX_ATTACHMENT_BYTES)
+    )
+
+
+async def _mask_secrets(execution: Execution, content: bytes) -> bytes:
+    return await asyncio.to_thread(execution.services.secrets.mask_bytes, content)
+
+
+@_board_tool(effect=Effect.REPEATABLE, deferred=True)
+async def kanban_block(
+    ctx: ToolContext, reason: str, kind: BlockKind | None = None, task_id: str | None = None, board: str | None = None
+) -> Output:
+    """Stop a task and put the reason to a person. Kind `dependency` waits for its parents instead."""
+    access = await AgentBoard.open(ctx.execution, board)
+    if not reason.strip():
+        raise UserError("Give the reason.")
+    return await _finish(
+        access, partial(rules.block, card_id=access.card_id(task_id), reason=access.mask(reason), kind=kind)
+    )
+
+
+@_board_tool(effect=Effect.REPEATABLE, offered=is_worker)
+async def kanban_heartbeat(
+    ctx: ToolContext, note: str | None = None, task_id: str | None = None, board: str | None = None
+) -> str:
+    """Note your progress."""
+    access = await AgentBoard.open(ctx.execution, board)
+    await access.run(
+        attempts.heartbeat,
+        access.card_id(task_id),
+        access.mask(note),
+        ctx.execution.services.get(BoardService).lease_seconds,
+    )
+    return _ok()
+
+
+@_board_tool(effect=Effect.UNREPEATABLE, deferred=True)
+async def kanban_comment(ctx: ToolContext, body: str, task_id: str | None = None, board: str | None = None) -> str:
+    """Comment on any task."""
+    access = await AgentBoard.open(ctx.execution, board)
+    return _ok(task_id=(await access.run(rules.comment, access.card_id(task_id), access.mask(body))).id)
+
+
+@_board_tool(effect=Effect.REPEATABLE, deferred=True)
+async def kanban_link(ctx: ToolContext, parent_id: str, child_id: str, board: str | None = None) -> str:
+    """Make the child wait for the parent."""
+    child = await (await AgentBoard.open(ctx.execution, board)).run(links.link, parent_id, child_id)
+    return _ok(parent_id=parent_id, child_id=child.id, status=child.status)
+
+
+@_board_tool(effect=Effect.UNREPEATABLE, deferred=True)
+async def kanban_attach(
+    ctx: ToolContext, filename: str, content_base64: str, task_id: str | None = None, board: str | None = None
+) -> str:
+    """Attach a small file to a task."""
+    try:
+        content = base64.b64decode("".join(content_base64.split()), validate=True)
+    except (binascii.Error, ValueError):
+        raise UserError("content_base64 is not base64.") from None
+    return await _attach(await AgentBoard.open(ctx.execution, board), task_id, filename, content)
+
+
+@_board_tool(effect=Effect.UNREPEATABLE, deferred=True)
+async def kanban_attach_url(ctx: ToolContext, url: str, task_id: str | None = None, board: str | None = None) -> str:
+    """Download a file and attach it to a task."""
+    from core.tools.web.fetching import fetch
+
+    access, page = (
+        await AgentBoard.open(ctx.execution, board),
+        await fetch(ctx.execution.profile, url, attachments.MAX_ATTACHMENT_BYTES),
+    )
+    name = posixpath.basename(unquote(urlsplit(page.url).path)).lstrip(".") or "download"
+    return await _attach(access, task_id, name, page.content, page.media_type)
+
+
+async def _attach(access: AgentBoard, task_id: str | None, name: str, content: bytes, kind: str | None = None) -> str:
+    added = await access.run(
+        attachments.attach, access.card_id(task_id), name, await _mask_secrets(access.execution, content), kind
+    )
+    return _ok(attachment_id=added.id, filename=added.filename, size=added.size)
+
+
+@_board_tool(effect=Effect.READ_ONLY, deferred=True)
+async def kanban_attachments(ctx: ToolContext, task_id: str | None = None, board: str | None = None) -> str:
+    """List a task's files."""
+    access = await AgentBoard.open(ctx.execution, board)
+    return _ok(
+        attachments=[vars(each) for each in await access.run(attachments.list_attachments, access.card_id(task_id))]
+    )
+
+
+@_board_tool(effect=Effect.READ_ONLY, offered=_is_not_worker, deferred=True)
+async def kanban_list(
+    ctx: ToolContext,
+    assignee: str | None = None,
+    status: StatusFilter | None = None,
+    tenant: str | None = None,
+    include_archived: bool = False,
+    limit: int = 50,
+    board: str | None = None,
+) -> str:
+    """List tasks, and the profiles that can take them."""
+    access, limit = await AgentBoard.open(ctx.execution, board), min(max(limit, 1), MAX_LISTED_CARDS)
+    cards = await access.run(
+        queries.select,
+        status=status,
+        archived=include_archived,
+        limit=limit + 1,
+        assignee=creation.profile_name(assignee),
+        tenant=tenant,
+    )
+    keys = ("id", "title", "assignee", "status", "priority", "tenant", "reason")
+    tasks = [{key: getattr(card, key) for key in keys} for card in cards[:limit]]
+    return _ok(
+        tasks=tasks,
+        truncated=len(cards) > limit,
+        profiles=await ctx.execution.services.get(BoardService).all_profiles(),
+    )
+
+
+@_board_tool(effect=Effect.REPEATABLE, offered=_is_not_worker, deferred=True)
+async def kanban_unblock(ctx: ToolContext, task_id: str, board: str | None = None) -> str:
+    """Let a blocked task go on."""
+    card = await (await AgentBoard.open(ctx.execution, board)).run(rules.unblock, task_id)
+    return _ok(task_id=card.id, status=card.status)

@@ -1,0 +1,37 @@
+"""Looking at an image through the vision model, so that a main model without eyes can too."""
+
+import asyncio
+import mimetypes
+
+from core.base.errors import UserError
+from core.models.factory import ModelFactory
+from core.models.messages import IMAGE_TYPES, Image, User
+from core.models.model import ModelRequest
+from core.tools import scratch
+from core.tools.terminal import open_terminal
+from core.tools.tool import Effect, ToolContext, tool
+
+MAX_IMAGE_BYTES = 20_000_000
+
+
+@tool(toolset="vision", effect=Effect.READ_ONLY, deferred=True)
+async def vision_analyze(ctx: ToolContext, image_url: str, question: str = "Describe it in detail.") -> str:
+    """Answer a question about an image, given its URL or its path."""
+    execution = ctx.execution
+    if image_url.lower().startswith(("http://", "https://")):
+        from core.tools.web.fetching import fetch
+
+        page = await fetch(execution.profile, image_url, MAX_IMAGE_BYTES)
+        kind, content = page.media_type, page.content
+    else:
+        kind = "image/webp" if image_url.lower().endswith(".webp") else mimetypes.guess_type(image_url)[0] or ""
+        content = await (await open_terminal(execution)).files.read(image_url, MAX_IMAGE_BYTES)
+    if kind not in IMAGE_TYPES:
+        raise UserError("{name} is not a JPEG, PNG, GIF or WebP image.", name=image_url)
+    file = await asyncio.to_thread(scratch.new_file, execution.profile, "image")
+    try:
+        await asyncio.to_thread(file.write_bytes, content)
+        request = ModelRequest(execution.payer, "Answer from the image.", [User(question, (Image(str(file), kind),))])
+        return (await execution.services.get(ModelFactory).auxiliary(execution.profile, "vision").answer(request)).text
+    finally:
+        file.unlink(missing_ok=True)

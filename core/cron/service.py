@@ -1,0 +1,159 @@
+"""What one person, in one place, can do with jobs. The commands and the tool both come through here."""
+
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from core.agent.skills import SkillLibrary
+from core.base.errors import UserError
+from core.base.text import truncate_line
+from core.cron import firings, jobs, permissions, schedules, scripts, targets
+from core.cron.jobs import Job, JobState, StoredJob
+from core.platforms.types import Address, Caller
+from core.services import Services
+from core.sessions import sessions
+from core.storage.sqlite import Tx
+from core.terminals.sandbox import check_workspace
+
+MAX_JOBS_PER_MEMBER = 20
+MAX_PROMPT_LENGTH = 50_000
+
+
+@dataclass(frozen=True)
+class JobService:
+    services: Services
+    caller: Caller
+    at: Address | None  # None in the terminal
+
+    def list_visible(self, tx: Tx) -> list[StoredJob]:
+        """A member has their own jobs and an admin everyone's; in a group, only those that belong there."""
+        query = "SELECT * FROM jobs WHERE ? OR owner = ? ORDER BY next_at IS NULL, next_at, id"
+        return list(filter(self._may_see, map(jobs.from_row, tx.all(query, self.caller.is_admin, self.caller.id))))
+
+    def find(self, tx: Tx, name: str) -> StoredJob:
+        """By id or by name."""
+        if (stored := jobs.get(tx, name.strip().lower())) and self._may_see(stored):
+            return stored
+        wanted = truncate_line(name, sessions.MAX_TITLE_LENGTH).casefold()
+        found = [
+            each for each in self.list_visible(tx) if wanted in (each.job.title.casefold(), each.job.id.casefold())
+        ]
+        if not found:
+            raise UserError("There is no job {name} here.", name=name[:100])
+        if len(found) > 1:
+            ids = ", ".join(each.job.id for each in found[:10])
+            raise UserError("Several jobs are named {name}. Use one of their ids: {ids}", name=name, ids=ids)
+        return found[0]
+
+    def create(self, tx: Tx, **details: Any) -> StoredJob:
+        """`details` are fields of `Job`."""
+        self._check_job_limit(tx)
+        job = Job(jobs.new_id(), self.caller, origin=self._chat, **details)
+        job = replace(job, by_role=permissions.current_owner(self.services, tx, job) is None)
+        return _require_future_run(jobs.add(self.services, tx, self._validate(job)))
+
+    def edit(self, tx: Tx, name: str, /, **changes: Any) -> StoredJob:
+        old = self.find(tx, name)
+        if not changes:
+            raise UserError("Specify at least one thing to change.")
+        if (toolsets := changes.get("toolsets")) is not None and old.job.toolsets is not None:
+            changes["toolsets"] = tuple(each for each in toolsets if each in old.job.toolsets)
+        job = self._validate(replace(old.job, **changes))
+        if changes.keys() & {"schedule", "repeat"}:
+            if old.state is JobState.COMPLETED:
+                self._check_job_limit(tx)
+            fired = 0 if "repeat" in changes or old.state is JobState.COMPLETED else old.fired
+            return _require_future_run(jobs.save_and_schedule(self.services, tx, replace(old, job=job, fired=fired)))
+        jobs.update(self.services, tx, job)
+        return replace(old, job=job)
+
+    def pause(self, tx: Tx, name: str) -> StoredJob:
+        stored = self.find(tx, name)
+        return jobs.save_and_schedule(self.services, tx, replace(stored, paused=True)) if stored.next_at else stored
+
+    def resume(self, tx: Tx, name: str) -> StoredJob:
+        stored = self.find(tx, name)
+        return (
+            stored
+            if stored.next_at
+            else _require_future_run(jobs.save_and_schedule(self.services, tx, replace(stored, paused=False)))
+        )
+
+    def run(self, tx: Tx, name: str) -> StoredJob:
+        """Now, besides its schedule."""
+        stored = self.find(tx, name)
+        permissions.check_allowed(stored.job, self.caller)
+        if firings.is_running(tx, stored.job):
+            raise UserError("That job is running already.")
+        firings.fire(self.services, tx, stored.job, time.time())
+        return stored
+
+    def remove(self, tx: Tx, name: str) -> StoredJob:
+        stored = self.find(tx, name)
+        firings.remove_job(self.services, tx, stored.job)
+        return stored
+
+    async def check_skills(self, names: list[str]) -> tuple[str, ...]:
+        known = await self.services.get(SkillLibrary).available(
+            self.services.profile, self._chat.platform if self._chat else "cli"
+        )
+        if unknown := [name for name in names if name not in known]:
+            raise UserError("There is no skill named {name}.", name=unknown[0])
+        return tuple(names)
+
+    @property
+    def _chat(self) -> Address | None:
+        """Without what is good only for answering one message. A terminal will be gone when the job runs."""
+        if self.at is None or self.at.platform not in self.services.profile.settings.platforms:
+            return None
+        return replace(self.at, reply_to="", token="")
+
+    def _may_see(self, stored: StoredJob) -> bool:
+        job, at = stored.job, self._chat
+        if not (self.caller.is_admin or job.owner.id == self.caller.id):
+            return False
+        if at is None or at.direct:
+            return True
+        try:
+            chats = [job.origin] if job.origin else targets.resolve(self.services, job)
+        except UserError:
+            return False
+        return any((chat.platform, chat.chat) == (at.platform, at.chat) for chat in chats)
+
+    def _check_job_limit(self, tx: Tx) -> None:
+        open_jobs = "SELECT count(*) FROM jobs WHERE owner = ? AND (paused OR next_at IS NOT NULL)"
+        if not self.caller.is_admin and tx.value(open_jobs, self.caller.id) >= MAX_JOBS_PER_MEMBER:
+            raise UserError("You have {count} jobs already. Remove one first.", count=MAX_JOBS_PER_MEMBER)
+
+    def _validate(self, job: Job) -> Job:
+        permissions.check_allowed(job, self.caller)
+        permissions.check_allowed(job, job.owner)
+        if job.no_agent and not job.script:
+            raise UserError("A job with no agent needs a script.")
+        if not (job.prompt.strip() or job.skills or job.no_agent):
+            raise UserError("A job needs a prompt.")
+        if len(job.prompt) > MAX_PROMPT_LENGTH:
+            raise UserError("A job's prompt can have at most {count} characters.", count=MAX_PROMPT_LENGTH)
+        if job.repeat < 0:
+            raise UserError("The repeat count must be a number of runs, or 0 for no limit.")
+        if job.script:
+            scripts.command_for(self.services, job.script)
+        if job.workdir:
+            self._check_folder(job)
+        targets.resolve(self.services, job)
+        schedule = schedules.parse(job.schedule, self.services.profile.settings.zone)
+        mask = self.services.secrets.mask
+        return replace(job, schedule=str(schedule), name=sessions.parse_title(mask(job.name)), prompt=mask(job.prompt))
+
+    def _check_folder(self, job: Job) -> None:
+
+        if not ((folder := Path(job.workdir)).is_absolute() and folder.is_dir()):
+            raise UserError("{folder} is not the full path of a folder.", folder=job.workdir)
+        check_workspace(self.services.profile, job.owner, folder)
+
+
+def _require_future_run(stored: StoredJob) -> StoredJob:
+    if stored.state is JobState.COMPLETED:
+        raise UserError("The time for {schedule} has passed. Give a later one.", schedule=stored.job.schedule)
+    return stored

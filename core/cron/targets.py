@@ -1,0 +1,52 @@
+"""Where a job's messages go."""
+
+from core.base.errors import UserError
+from core.cron.jobs import Job
+from core.platforms.types import Address
+from core.services import Services
+from core.sessions.admins import admin_chats, home_channel
+from core.storage.sqlite import Tx
+
+ORIGIN, LOCAL = "origin", "local"
+
+
+def target_names(job: Job) -> list[str]:
+    return [name.strip() for name in job.deliver.split(",")]
+
+
+def resolve(services: Services, job: Job) -> list[Address]:
+    """The chats that get its results. Refuses one that cannot be reached."""
+    return list(dict.fromkeys(to for name in target_names(job) if (to := _address(services, job, name))))
+
+
+def owner_chat(services: Services, tx: Tx, job: Job) -> Address | None:
+    """Where its questions and failures go."""
+    for name in (ORIGIN, *target_names(job)):
+        try:
+            if to := _address(services, job, name):
+                return to
+        except UserError:
+            continue
+    return next(iter(admin_chats(services, tx)), None)
+
+
+def _address(services: Services, job: Job, name: str) -> Address | None:
+    named = Address.parse(name)
+    to = job.origin if named.platform == ORIGIN else named
+    if to is None or named.platform == LOCAL:
+        return None
+    section = services.profile.settings.platforms.get(to.platform)
+    if not (section and section.is_active):
+        raise UserError(
+            "“{name}” is not an enabled platform. Deliver to origin, local, PLATFORM or PLATFORM:CHAT[:THREAD].",
+            name=to.platform,
+        )
+    if not (to.chat or (to := home_channel(services, to.platform))):
+        raise UserError(
+            "There is no home channel on {name}. Send {command} in one.", name=named.platform, command="/sethome"
+        )
+    return job.origin if job.origin and _is_same_thread(to, job.origin) else to
+
+
+def _is_same_thread(one: Address, other: Address) -> bool:
+    return (one.platform, one.chat, one.thread) == (other.platform, other.chat, other.thread)

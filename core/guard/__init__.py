@@ -1,0 +1,1 @@
+"""Analyses a command or a file write, without running it, and says whether it needs approval."""

@@ -1,0 +1,71 @@
+"""Allows what it understands to be harmless, and asks about the rest. It prevents accidents; the sandbox confines."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from core.base.text import Phrase, Text, code, join_text
+from core.guard.effects import Effects
+from core.guard.harms import Harm
+from core.guard.languages import python
+from core.guard.reader import ShellReader
+from core.guard.risks import Code, FileWrite, Risk, ServerCall, Shell, leaves_sandbox, text_of
+from core.guard.shell.parsing import UnparsableCommand
+from core.guard.verdict import Ruling, Verdict
+from core.guard.words import for_display
+
+MAX_COMMAND_CHARS = 100_000  # characters; anything longer asks unread
+MAX_REASONS = 3
+_MAX_DETAIL_CHARS = 120  # a longer one is left out, since a secret that is cut short would escape masking
+
+
+def analyze(risk: Risk, gateway: Path, deny: Sequence[str] = ()) -> Verdict:
+    """`gateway` is the Talaria home. Each glob of `deny` is tried on the whole text and on every command in it."""
+    if isinstance(risk, ServerCall):
+        declared = Phrase("Its MCP server says that it may change or destroy something.")
+        suggested = Phrase("Its name suggests that it changes or destroys something.")
+        return Verdict(Ruling.ASK, declared if risk.declared else suggested)
+    effects = _effects_of(risk, gateway)
+    if deny and not isinstance(risk, FileWrite):
+        commands = {command.strip().lower() for command in (text_of(risk), *effects.commands)}
+        for glob in deny:
+            if any(fnmatchcase(command, glob.strip().lower()) for command in commands):
+                return Verdict(Ruling.DENY, Phrase("The owner's rule {rule} forbids it.", rule=code(glob)))
+    if leaves_sandbox(risk):
+        effects.flag(Harm.UNCONFINED)
+    if risk.place.is_unconfined_host and not effects.read_only and not isinstance(risk, FileWrite):
+        effects.flag(Harm.BARE)
+    if not effects.harms:
+        reason = Phrase("It only reads.") if effects.read_only else Phrase("It is ordinary work in the workspace.")
+        return Verdict(Ruling.RUN, reason)
+    reasons = [_format_reason(harm, effects.harms[harm]) for harm in Harm if harm in effects.harms][:MAX_REASONS]
+    return Verdict(
+        Ruling.ASK, join_text(" ", reasons), Harm.GATEWAY in effects.harms, effects.is_dynamic, effects.is_opaque
+    )
+
+
+def may_destroy(risk: Risk) -> bool:
+    """Whether it may delete or overwrite files, so that a checkpoint is due."""
+    effects = _effects_of(risk, None)
+    return effects.destroys or bool(effects.harms)
+
+
+def _effects_of(risk: Risk, gateway: Path | None) -> Effects:
+    effects = Effects(risk.place, gateway)
+    try:
+        if len(text_of(risk)) > MAX_COMMAND_CHARS:
+            effects.flag_opaque(Harm.UNPARSED)
+        elif isinstance(risk, Shell):
+            ShellReader(effects).script(risk.command)
+        elif isinstance(risk, Code):
+            python.analyze(risk.source, ShellReader(effects))
+        elif isinstance(risk, FileWrite):
+            effects.write(risk.path)
+    except (UnparsableCommand, RecursionError):
+        effects.flag_opaque(Harm.UNPARSED)
+    return effects
+
+
+def _format_reason(harm: Harm, detail: str) -> Text:
+    has_detail = 0 < len(detail) <= _MAX_DETAIL_CHARS and for_display(detail).isprintable()
+    return (harm.value, ": ", code(for_display(detail)), ".") if has_detail else (harm.value, ".")

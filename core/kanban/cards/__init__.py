@@ -1,0 +1,1 @@
+"""Cards and the rules for changing them. Every function runs inside one board transaction."""

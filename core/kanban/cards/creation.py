@@ -1,0 +1,199 @@
+"""Making cards."""
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from core.base.errors import UsageError, UserError
+from core.base.files import expand_user
+from core.kanban.cards import subscriptions
+from core.kanban.cards.card import COLUMNS, Card, EventKind, Status, WorkspaceKind
+from core.kanban.cards.subscriptions import Subscriber
+from core.kanban.cards.transaction import BoardTx
+from core.platforms.types import Caller
+from core.storage.dialect import fetch_value, insert
+
+MAX_INTEGER = 2**31 - 1
+DEFAULT_GOAL_TURNS = 20
+MAX_PARENTS = 200
+MAX_CARDS_PER_DAY = 500
+MAX_NAME_LENGTH = 200  # PostgreSQL cannot index a row of over 2,700 bytes
+_UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+@dataclass(frozen=True)
+class CardWorkspace:
+    kind: WorkspaceKind = "scratch"
+    path: str | None = None
+    branch: str | None = None
+
+    @classmethod
+    def parse(cls, text: str, branch: str | None = None) -> "CardWorkspace":
+        kind, colon, path = (part.strip() for part in text.partition(":"))
+        if (kind, bool(colon)) not in (("scratch", False), ("dir", True), ("worktree", False), ("worktree", True)):
+            raise UsageError("A workspace must be scratch, dir:PATH, worktree or worktree:PATH, not {text}.", text=text)
+        if branch is not None and kind != "worktree":
+            raise UsageError("--branch needs a worktree workspace.")
+        if branch is not None and not re.fullmatch(r"[^\s-]\S*", branch):
+            raise UsageError("A branch name cannot be empty, contain spaces or start with a dash.")
+        return cls(kind, absolute_path(path) if colon else None, branch)  # type: ignore[arg-type]
+
+    @classmethod
+    def inherited_from(cls, card: Card) -> "CardWorkspace":
+        """For a card that carries on another's work."""
+        return cls() if card.workspace_kind == "scratch" else cls(card.workspace_kind, card.workspace_path)
+
+
+@dataclass(frozen=True)
+class NewCard:
+    title: str
+    body: str | None = None
+    assignee: str | None = None
+    parents: Sequence[str] = ()
+    tenant: str | None = None
+    priority: int = 0
+    status: Status | None = None  # None: ready, or todo while a parent is open
+    workspace: CardWorkspace = CardWorkspace()
+    skills: Sequence[str] = ()
+    max_runtime: int | None = None
+    max_retries: int | None = None
+    goal_turns: int | None = None
+    project: str | None = None
+    key: str | None = None  # a card that has it already is returned instead
+    session: str | None = None
+    plan: str | None = None
+    gated: bool = False
+    held: bool = False
+
+
+def absolute_path(path: str) -> str:
+    if not (whole := expand_user(path)).is_absolute():
+        raise UsageError("A workspace needs an absolute path, not “{path}”.", path=path)
+    return str(whole)
+
+
+def parse_duration(text: str) -> int:
+    if not (match := re.fullmatch(r"(\d{1,10}(?:\.\d+)?) ?([smhd]?)", text.strip().lower())):
+        raise UsageError("A duration looks like 300, 90s, 30m, 2h or 1d, not {text}.", text=text)
+    return int(float(match[1]) * _UNIT_SECONDS[match[2]])
+
+
+def profile_name(text: str | None) -> str | None:
+    name = (text or "").strip().removeprefix("@").lower()
+    return None if name in ("", "none", "null", "-") else name
+
+
+def check_range(name: str, value: int | None, minimum: int = 1) -> None:
+    if value is not None and not minimum <= value <= MAX_INTEGER:
+        raise UsageError(
+            "{name} must be between {minimum} and {maximum}.", name=name, minimum=minimum, maximum=MAX_INTEGER
+        )
+
+
+async def find_by_key(tx: BoardTx, key: str | None) -> Card | None:
+    if not key:
+        return None
+    await tx.sql.lock(f"key:{key}")
+    found = await tx.select_cards("idempotency_key = $1 ORDER BY seq DESC", key)
+    caller = tx.actor.caller  # the admins share their keys, and a member's card must not pass for one of theirs
+    mine = (
+        card
+        for card in found
+        if card.board == tx.board and (card.owner == caller.id or (caller.is_admin and card.caller.is_admin))
+    )
+    return next((card for card in mine if card.status != "archived"), None)
+
+
+async def create(tx: BoardTx, draft: NewCard, follower: Subscriber | None = None) -> Card:
+    _validate(tx, draft)
+    if existing := await find_by_key(tx, draft.key):
+        return existing
+    await _check_daily_limit(tx, draft)
+    parents = [await tx.get(parent, lock=True) for parent in dict.fromkeys(draft.parents)]
+    card = await _insert(tx, draft, draft.status or ("todo" if any(p.is_open for p in parents) else "ready"))
+    for parent in parents:
+        await insert(tx.sql, "links", parent=parent.id, child=card.id)
+    if follower:
+        await subscriptions.add(tx, card, follower)
+    facts = {"assignee": card.assignee, "status": card.status, "tenant": card.tenant}
+    await tx.add_event(card, EventKind.CREATED, facts | {"parents": [parent.id for parent in parents]})
+    return card
+
+
+def check_parents(count: int) -> None:
+    if count > MAX_PARENTS:
+        raise UserError("A card can depend on at most {limit} other cards.", limit=MAX_PARENTS)
+
+
+def check_names(*names: str | None) -> None:
+    if any(len(name or "") > MAX_NAME_LENGTH for name in names):
+        raise UsageError("An assignee, tenant or key can have at most {count} characters.", count=MAX_NAME_LENGTH)
+
+
+def check_workspace(kind: WorkspaceKind, owner: Caller) -> None:
+    if kind != "scratch" and not owner.is_admin:
+        raise UserError("Only an admin can give a card a folder or a worktree.")
+
+
+async def _check_daily_limit(tx: BoardTx, draft: NewCard) -> None:
+    """Each card has a budget of its own, so agents that make cards for more agents must run out of cards."""
+    caller = tx.actor.caller
+    if caller.is_admin and not draft.session:
+        return
+    query = "SELECT count(*) FROM cards WHERE (role = 'member' OR session_id IS NOT NULL) AND owner = $1"
+    if (
+        await fetch_value(tx.sql, f"{query} AND created_at > $2", caller.id, tx.now - _UNIT_SECONDS["d"])
+        >= MAX_CARDS_PER_DAY
+    ):
+        raise UserError("That would exceed the limit of {limit} cards per person in 24 hours.", limit=MAX_CARDS_PER_DAY)
+
+
+def _validate(tx: BoardTx, draft: NewCard) -> None:
+    if not draft.title.strip():
+        raise UserError("A card needs a title.")
+    check_workspace(draft.workspace.kind, tx.actor.caller)
+    check_names(draft.assignee, draft.tenant, draft.key)
+    check_parents(len(draft.parents))
+    check_range("--priority", draft.priority, -MAX_INTEGER)
+    check_range("--max-retries", draft.max_retries)
+    check_range("--max-runtime", draft.max_runtime)
+    check_range("--goal-max-turns", draft.goal_turns)
+
+
+async def _insert(tx: BoardTx, draft: NewCard, status: Status) -> Card:
+    actor = tx.actor
+    values = {
+        "board": tx.board,
+        "title": draft.title.strip(),
+        "body": draft.body,
+        "assignee": profile_name(draft.assignee),
+        "status": status,
+        "priority": draft.priority,
+        "tenant": draft.tenant or None,
+        "workspace_kind": draft.workspace.kind,
+        "workspace_path": draft.workspace.path,
+        "branch_name": draft.workspace.branch,
+        "project_id": draft.project,
+        "created_by": actor.name,
+        "created_at": tx.now,
+        "since": tx.now,
+        "skills": json.dumps(list(dict.fromkeys(filter(None, map(str.strip, draft.skills))))),
+        "max_retries": draft.max_retries,
+        "session_id": draft.session,
+        "idempotency_key": draft.key or None,
+        "max_runtime": draft.max_runtime,
+        "goal_turns": draft.goal_turns,
+        "owner": actor.caller.id,
+        "role": actor.caller.role.value,
+        "chat": actor.chat,
+        "direct": actor.direct,
+        "plan": draft.plan,
+        "gated": draft.gated,
+        "held": draft.held,
+    }
+    ending = f"ON CONFLICT (id) DO NOTHING RETURNING {COLUMNS}"
+    while True:  # ids are short enough to collide on a large board
+        for row in await insert(tx.sql, "cards", ending, id=f"t_{os.urandom(4).hex()}", **values):
+            return Card(*row)

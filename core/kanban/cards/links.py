@@ -1,0 +1,88 @@
+"""Which cards wait for which. A parent is a prerequisite of its child."""
+
+from core.base.errors import UserError
+from core.kanban.cards.card import QUEUED, Card, EventKind
+from core.kanban.cards.creation import check_parents
+from core.kanban.cards.transaction import BoardTx
+from core.storage.dialect import fetch_column, fetch_value, insert
+
+_OPEN_PARENTS = """
+    SELECT parent FROM links JOIN cards AS p ON p.id = parent WHERE child = {} AND p.status NOT IN ('done', 'archived')
+"""
+
+
+async def open_parents(tx: BoardTx, card: Card) -> list[str]:
+    return sorted(await fetch_column(tx.sql, _OPEN_PARENTS.format("$1"), card.id))
+
+
+async def parents(tx: BoardTx, card: Card) -> list[Card]:
+    return await tx.select_cards("id IN (SELECT parent FROM links WHERE child = $1) ORDER BY seq", card.id)
+
+
+async def children(tx: BoardTx, card: Card) -> list[Card]:
+    return await tx.select_cards("id IN (SELECT child FROM links WHERE parent = $1) ORDER BY seq", card.id)
+
+
+async def descendants(tx: BoardTx, card: Card) -> list[str]:
+    query = """
+        WITH RECURSIVE below (id) AS (
+            SELECT child FROM links WHERE parent = $1 UNION SELECT child FROM links JOIN below ON parent = below.id
+        )
+        SELECT id FROM below
+    """
+    return await fetch_column(tx.sql, query, card.id)
+
+
+async def link(tx: BoardTx, parent_id: str, child_id: str) -> Card:
+    await tx.sql.lock("links")  # two links that are each harmless may close a cycle together
+    parent, child = await tx.get(parent_id, lock=True), await tx.lock_for_edit(child_id)
+    if parent.id == child.id:
+        raise UserError("A card cannot wait for itself.")
+    check_parents(await fetch_value(tx.sql, "SELECT count(*) + 1 FROM links WHERE child = $1", child.id))
+    if parent.id in await descendants(tx, child):
+        raise UserError(
+            "That would make a cycle: {parent} already waits for {child}.", parent=parent.id, child=child.id
+        )
+    if await insert(tx.sql, "links", "ON CONFLICT DO NOTHING RETURNING 1", parent=parent.id, child=child.id):
+        if parent.is_open and child.status in QUEUED:
+            await tx.set_status(child, "todo")
+        await tx.add_event(child, EventKind.LINKED, {"parent": parent.id, "child": child.id})
+    return child
+
+
+async def unlink(tx: BoardTx, parent_id: str, child_id: str) -> Card:
+    child = await tx.lock_for_edit(child_id)
+    if not await fetch_value(
+        tx.sql, "DELETE FROM links WHERE parent = $1 AND child = $2 RETURNING 1", parent_id, child.id
+    ):
+        raise UserError("{child} does not wait for {parent}.", parent=parent_id, child=child.id)
+    await tx.add_event(child, EventKind.UNLINKED, {"parent": parent_id, "child": child.id})
+    await promote_if_ready(tx, child)
+    return child
+
+
+async def promote_if_ready(tx: BoardTx, card: Card) -> bool:
+    """Make a locked card ready, if only its parents kept it waiting and none is open now."""
+    if card.status != "todo" or card.held or await open_parents(tx, card):
+        return False
+    await tx.set_status(card, "ready")
+    await tx.add_event(card, EventKind.PROMOTED)
+    return True
+
+
+async def promote_children(tx: BoardTx, card: Card) -> None:
+    # Of two parents that finish at once, the second waits for this lock and then sees the first's change.
+    for child in await tx.select_cards(
+        "id IN (SELECT child FROM links WHERE parent = $1) ORDER BY seq FOR UPDATE", card.id
+    ):
+        await promote_if_ready(tx, child)
+
+
+async def promote_all(tx: BoardTx) -> int:
+    where = f"board = $1 AND status = 'todo' AND NOT held AND NOT EXISTS ({_OPEN_PARENTS.format('cards.id')})"
+    return sum(
+        [
+            await promote_if_ready(tx, card)
+            for card in await tx.select_cards(f"{where} FOR UPDATE SKIP LOCKED", tx.board)
+        ]
+    )

@@ -1,0 +1,233 @@
+"""Reading a board. A member sees the cards of the chat that they ask in."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from core.kanban.cards import links
+from core.kanban.cards.card import Card, Json, Status, attempt_json, event_json
+from core.kanban.cards.transaction import BoardTx
+from core.storage.dialect import AsyncTx, fetch_column, fetch_value
+
+StatusFilter = Literal[Status, "in_progress", "failed"]
+SortOrder = Literal["priority", "priority-desc", "created", "created-desc", "status", "assignee", "title", "updated"]
+
+MAX_DONE_COUNT = 99  # of the finished cards, which grow without end
+PAGE_SIZE = 12
+_COLUMNS: tuple[Status, ...] = ("blocked", "running", "ready", "review", "todo", "triage", "scheduled", "done")
+_ORDERS: dict[SortOrder, str] = {
+    "priority": "priority DESC, seq",
+    "priority-desc": "priority, seq",
+    "created": "created_at, seq",
+    "created-desc": "created_at DESC, seq DESC",
+    "status": "status, seq",
+    "assignee": "assignee NULLS FIRST, seq",
+    "title": "lower(title), seq",
+    "updated": "started_at DESC NULLS LAST, seq DESC",
+}
+
+
+class CardFilter:
+    """Conditions on `cards`, starting with what the actor may list. Only values come from outside."""
+
+    def __init__(self, tx: BoardTx, **equal: object) -> None:
+        self.values: list[object] = []
+        self._conditions: list[str] = []
+        if not tx.actor.caller.is_admin:
+            self.add("chat != ''")
+            equal["chat"] = tx.actor.chat
+        elif not tx.actor.direct:
+            self.add("NOT (direct AND chat != '')")
+        for name, value in {"board": tx.board, **equal}.items():
+            if value is not None:
+                self.add(f"{name} = {{}}", value)
+
+    def add(self, condition: str, *values: object) -> None:
+        places = [f"${len(self.values) + number}" for number in range(1, len(values) + 1)]
+        self._conditions.append(condition.format(*places))
+        self.values += values
+
+    def __str__(self) -> str:
+        return " AND ".join(self._conditions)
+
+
+async def select(
+    tx: BoardTx,
+    /,
+    *,
+    status: StatusFilter | None = None,
+    archived: bool = False,
+    order: SortOrder = "priority",
+    limit: int | None = None,
+    **equal: str | None,
+) -> list[Card]:
+    stored = {"in_progress": "running", "failed": "blocked"}.get(status or "", status)
+    where = CardFilter(tx, status=stored, gave_up=status == "failed" or None, **equal)
+    if not (archived or status):
+        where.add("status != 'archived'")
+    return await tx.select_cards(
+        f"{where} ORDER BY {_ORDERS[order]}{f' LIMIT {limit:d}' if limit else ''}", *where.values
+    )
+
+
+async def board_of(tx: BoardTx, card_id: str) -> str:
+    """Ids are unique over all boards. For an unknown one this is the desk's, where it is refused like any other."""
+    return await fetch_value(tx.sql, "SELECT board FROM cards WHERE id = $1", card_id) or tx.board
+
+
+async def titles(tx: AsyncTx, card_ids: list[str], *, chat: str | None) -> dict[str, str]:
+    """Return the titles of these cards, on any board, by id. With a `chat`, only of the cards that were made there."""
+    found = await tx.all("SELECT id, title, chat FROM cards WHERE id = ANY($1)", card_ids)
+    return {card_id: title for card_id, title, made_in in found if chat in (None, made_in)}
+
+
+async def created_in_session(tx: BoardTx, card_ids: list[str], session: str) -> list[Card]:
+    """Return those of the cards that this session created."""
+    return await tx.select_cards("id = ANY($1) AND session_id = $2", card_ids, session)
+
+
+async def plan_of(tx: BoardTx, lead: str) -> list[Card]:
+    """In the order that they were made, except that a lead that waits for its steps comes after them."""
+    sums_up = (
+        "id = $1 AND EXISTS (SELECT 1 FROM links JOIN cards AS p ON p.id = parent WHERE child = $1 AND p.plan = $1)"
+    )
+    return await tx.select_cards(f"id = $1 OR plan = $1 ORDER BY {sums_up}, seq", lead)
+
+
+async def runs(tx: BoardTx, card_id: str) -> list[Json]:
+    card = await tx.get(card_id)
+    return [
+        attempt_json(row) for row in await tx.sql.all("SELECT * FROM attempts WHERE card = $1 ORDER BY id", card.id)
+    ]
+
+
+async def events(tx: BoardTx, card_id: str, after: int = 0) -> list[Json]:
+    card = await tx.get(card_id)
+    query = "SELECT * FROM events WHERE card = $1 AND id > $2 ORDER BY id"
+    return [event_json(row) for row in await tx.sql.all(query, card.id, after)]
+
+
+async def events_since(tx: BoardTx, /, after: int | None, **equal: str | None) -> tuple[list[Json], int]:
+    """The board's events after a cursor (None for now), and the next cursor. Needs a transaction that writes."""
+    await tx.sql.lock_table("events")
+    latest = await fetch_value(tx.sql, "SELECT coalesce(max(id), 0) FROM events")
+    where = CardFilter(tx, **equal)
+    query = f"""
+        SELECT *, (SELECT title FROM cards WHERE cards.id = card AND {where}) AS title
+        FROM events WHERE id > ${len(where.values) + 1} ORDER BY id
+    """
+    rows = await tx.sql.all(query, *where.values, latest if after is None else after)
+    return [event_json(row) | {"title": row["title"]} for row in rows if row["title"]], latest
+
+
+@dataclass(frozen=True)
+class CardDetail:
+    card: Card
+    parents: list[Card]
+    children: list[Card]
+    comments: list[Json]
+    events: list[Json]
+    runs: list[Json]
+
+    @property
+    def latest_summary(self) -> str | None:
+        return next((run["summary"] for run in reversed(self.runs) if run["summary"]), None)
+
+    def json(self) -> Json:
+        return {
+            "task": self.card.json(),
+            "latest_summary": self.latest_summary,
+            "parents": sorted(card.id for card in self.parents),
+            "children": sorted(card.id for card in self.children),
+            "comments": self.comments,
+            "events": self.events,
+            "runs": self.runs,
+        }
+
+
+async def detail(tx: BoardTx, card_id: str) -> CardDetail:
+    card = await tx.get(card_id)
+    rows = await tx.sql.all("SELECT author, body, created_at FROM comments WHERE card = $1 ORDER BY id", card.id)
+    family = await links.parents(tx, card), await links.children(tx, card)
+    return CardDetail(card, *family, [dict(row) for row in rows], await events(tx, card.id), await runs(tx, card.id))
+
+
+async def tree(tx: BoardTx, card: Card, *, upwards: bool, limit: int = 40) -> list[tuple[int, Card]]:
+    """What a card waits for, or what waits for it: depth first, with each one's depth."""
+    found: list[tuple[int, Card]] = []
+    seen: set[str] = set()
+    stack = [(0, card)]
+    while stack and len(found) <= limit:
+        depth, step = stack.pop()
+        found.append((depth, step))
+        if step.id not in seen and tx.actor.may_see(step):
+            seen.add(step.id)
+            relatives = await (links.parents if upwards else links.children)(tx, step)
+            stack += [(depth + 1, relative) for relative in reversed(relatives)]
+    return found[1:]
+
+
+async def stats(tx: BoardTx) -> Json:
+    where = CardFilter(tx)
+    by_status: dict[str, int] = {}
+    by_assignee: dict[str, dict[str, int]] = {}
+    query = f"SELECT status, assignee, count(*), min(since) FROM cards WHERE {where} AND status != 'archived'"
+    rows = await tx.sql.all(f"{query} GROUP BY status, assignee ORDER BY status, assignee", *where.values)
+    for status, assignee, count, _ in rows:
+        by_status[status] = by_status.get(status, 0) + count
+        if assignee:
+            by_assignee.setdefault(assignee, {})[status] = count
+    age = max((tx.now - since for status, _, _, since in rows if status == "ready"), default=None)
+    return {"by_status": by_status, "by_assignee": by_assignee, "oldest_ready_age_seconds": age, "now": tx.now}
+
+
+@dataclass(frozen=True)
+class Overview:
+    counts: dict[Status, int]  # `done` stops one past `MOST_COUNTED`
+    cards: list[Card]
+    page: int
+    pages: int
+
+
+async def overview(tx: BoardTx, page: int) -> Overview:
+    """One page of the columns laid end to end, with what needs a person first."""
+    counts: dict[Status, int] = {}
+    for status in _COLUMNS:
+        where = CardFilter(tx, status=status)
+        limit = f" LIMIT {MAX_DONE_COUNT + 1}" if status == "done" else ""
+        query = f"SELECT count(*) FROM (SELECT 1 FROM cards WHERE {where}{limit}) AS counted"
+        if count := await fetch_value(tx.sql, query, *where.values):
+            counts[status] = count
+    pages = max(1, -(-sum(counts.values()) // PAGE_SIZE))
+    page = min(max(page, 1), pages)
+    skip, cards = (page - 1) * PAGE_SIZE, list[Card]()
+    for status, count in counts.items():
+        if skip < count and len(cards) < PAGE_SIZE:
+            where = CardFilter(tx, status=status)
+            order = "completed_at DESC, seq DESC" if status == "done" else _ORDERS["priority"]
+            cards += await tx.select_cards(
+                f"{where} ORDER BY {order} LIMIT {PAGE_SIZE - len(cards)} OFFSET {skip}", *where.values
+            )
+        skip = max(0, skip - count)
+    return Overview(counts, cards, page, pages)
+
+
+async def unneeded_cards(tx: BoardTx, card_ids: list[str]) -> list[str]:
+    """Those that are archived, and that no unfinished card may still want something from."""
+    query = """
+        SELECT id FROM cards WHERE id = ANY($1) AND status = 'archived' AND NOT EXISTS (
+            SELECT 1 FROM links JOIN cards AS c ON c.id = child
+            WHERE parent = cards.id AND c.status NOT IN ('done', 'archived')
+        )
+    """
+    return await fetch_column(tx.sql, query, card_ids)
+
+
+async def delete_old_events(tx: BoardTx, age: int) -> int:
+    """Of finished cards, except those that a chat has yet to be told."""
+    query = """
+        DELETE FROM events WHERE created_at <= $2
+        AND card IN (SELECT id FROM cards WHERE board = $1 AND status IN ('done', 'archived'))
+        AND NOT EXISTS (SELECT 1 FROM subscriptions AS s WHERE s.card = events.card AND last_event_id < events.id)
+        RETURNING 1
+    """
+    return len(await tx.sql.all(query, tx.board, tx.now - age))

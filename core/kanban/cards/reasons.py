@@ -1,0 +1,32 @@
+"""The board's own reasons for ending an attempt. They are stored in English, since every reader shares the row."""
+
+from enum import Enum
+
+from core.base.text import Phrase, Text, plain_text
+
+
+class EndReason(Enum):
+    BOARD_ARCHIVED = Phrase("The board was archived.")
+    CARD_ARCHIVED = Phrase("The card was archived.")
+    STOPPED = Phrase("Its worker was stopped.")
+    DIED = Phrase("The worker's process died.")
+    NEVER_STARTED = Phrase("Its worker was never started.")
+    EXPIRED = Phrase("Its claim expired.")
+    STALE = Phrase("It showed no sign of life for an hour.")
+    OUT_OF_STEPS = Phrase("The worker used all its steps.")
+    SILENT_EXIT = Phrase("The worker ended without completing or blocking the card.")
+    DEMOTED = Phrase("Its owner is no longer an admin.")
+    NOT_ADMITTED = Phrase("Its owner is no longer admitted.")
+    NOT_PASSED = Phrase("The verifier did not pass the work.")
+
+    @property
+    def stored(self) -> str:
+        return plain_text(self.value)
+
+
+_BY_STORED = {reason.stored: reason.value for reason in EndReason}
+
+
+def localize_reason(stored: str) -> Text:
+    """One of the board's own reasons, ready to be translated, or anyone else's as it was written."""
+    return _BY_STORED.get(stored, stored)

@@ -1,0 +1,269 @@
+"""What people and workers can do to a card. Anything else is refused, and changes nothing."""
+
+from collections.abc import Sequence
+
+from core.base.errors import UserError
+from core.base.text import join_text
+from core.kanban.cards import attempts, links
+from core.kanban.cards.attempts import ExitKind
+from core.kanban.cards.card import (
+    GUEST_SUFFIX,
+    STATUS_NAMES,
+    AttemptOutcome,
+    BlockKind,
+    Card,
+    EventKind,
+    Json,
+    Status,
+    encode_json,
+)
+from core.kanban.cards.creation import check_names, profile_name
+from core.kanban.cards.reasons import EndReason
+from core.kanban.cards.transaction import BoardTx
+from core.platforms.types import Role
+from core.storage.dialect import fetch_value, insert
+
+_RESET_FAILURES = {"failures": 0, "violations": 0}
+
+
+def require_status(card: Card, *statuses: Status) -> None:
+    if card.status not in statuses:
+        wanted = join_text(", ", (STATUS_NAMES[status] for status in statuses if status != "review"))
+        raise UserError(
+            "{card} is {status}. For that it must be one of: {wanted}.",
+            card=card.id,
+            status=STATUS_NAMES[card.status],
+            wanted=wanted,
+        )
+
+
+async def comment(tx: BoardTx, card_id: str, body: str) -> Card:
+    if not body.strip():
+        raise UserError("A comment needs some text.")
+    card = await tx.get(card_id, lock=True)
+    await _add_comment(tx, card, "", body.strip())
+    return card
+
+
+async def assign(
+    tx: BoardTx, card_id: str, profile: str, *, reclaiming: bool = False, reason: str | None = None
+) -> Card:
+    card, assignee = await tx.lock_for_edit(card_id), profile_name(profile)
+    check_names(assignee)
+    if card.status == "running" and not reclaiming:
+        raise UserError("{card} is running. Use `kanban reassign --reclaim` to take it from its worker.", card=card.id)
+    if card.status == "running":
+        card = await reclaim(tx, card.id, reason)
+    if assignee != card.assignee:
+        await tx.update(card, assignee=assignee, not_before=None, **_RESET_FAILURES)
+    await tx.add_event(card, EventKind.ASSIGNED, {"assignee": assignee})
+    return card
+
+
+async def reclaim(tx: BoardTx, card_id: str, reason: str | None) -> Card:
+    card = await tx.lock_for_edit(card_id)
+    require_status(card, "running")
+    await attempts.release(tx, card, ExitKind.RECLAIMED, reason, manual=True)
+    await tx.update(card, **_RESET_FAILURES)
+    return card
+
+
+async def complete(
+    tx: BoardTx,
+    card_id: str,
+    *,
+    result: str | None = None,
+    summary: str | None = None,
+    metadata: Json | None = None,
+    artifacts: Sequence[str] = (),
+) -> Card:
+    """`artifacts` names attachments that go to the card's subscribers. A verifier's failing verdict blocks instead."""
+    card, summary = await tx.lock_for_report(card_id), summary or result
+    require_status(card, "ready", "review", "running", "blocked")
+    if card.gated and not _passes_gate(tx, metadata or {}):
+        reason = summary or EndReason.NOT_PASSED.stored
+        attempt = await attempts.end(tx, card, AttemptOutcome.BLOCKED, summary=reason, metadata=metadata)
+        await tx.set_status(card, "blocked", reason=reason)
+        await tx.add_event(card, EventKind.BLOCKED, {"reason": reason, "kind": None}, attempt)
+        return card
+    attempt = await attempts.end(tx, card, AttemptOutcome.COMPLETED, summary=summary, metadata=metadata)
+    await tx.set_status(card, "done", result=result, completed_at=tx.now, block_cause=None, **_RESET_FAILURES)
+    payload = {"summary": summary, "result_len": len(result or ""), "artifacts": list(artifacts)}
+    await tx.add_event(card, EventKind.COMPLETED, payload, attempt)
+    await links.promote_children(tx, card)
+    return card
+
+
+def _passes_gate(tx: BoardTx, metadata: Json) -> bool:
+    """A person who completes a verifier's card with no verdict has overruled it."""
+    if "gate" not in metadata and tx.actor.attempt is not None:
+        raise UserError('Put your verdict in metadata: {passing} or "fail".', passing='{"gate": "pass"}')
+    return str(metadata.get("gate", "pass")).strip().lower() == "pass"
+
+
+async def edit(tx: BoardTx, card_id: str, result: str, summary: str | None, metadata: Json | None) -> Card:
+    card = await tx.lock_for_edit(card_id)
+    require_status(card, "done")
+    await tx.update(card, result=result)
+    last = await fetch_value(tx.sql, "SELECT max(id) FROM attempts WHERE card = $1 AND outcome = 'completed'", card.id)
+    if last is None:
+        last = await attempts.end(tx, card, AttemptOutcome.COMPLETED, summary=summary or result, metadata=metadata)
+    else:
+        query = "UPDATE attempts SET summary = $2, metadata = coalesce($3, metadata) WHERE id = $1"
+        await tx.sql.all(query, last, summary or result, encode_json(metadata))
+    await tx.add_event(
+        card, EventKind.EDITED, {"fields": ["result", "summary", *["metadata"] * (metadata is not None)]}, last
+    )
+    return card
+
+
+async def block(tx: BoardTx, card_id: str, reason: str | None, kind: BlockKind | None = None) -> Card:
+    card = await tx.lock_for_report(card_id)
+    require_status(card, "ready", "review", "running")
+    await _add_comment(tx, card, "BLOCKED: ", reason)
+    attempt = await attempts.end(tx, card, AttemptOutcome.BLOCKED, summary=reason)
+    cause = kind or f"reason: {reason or ''}"
+    if kind == "dependency" and await links.open_parents(tx, card):  # waiting for real work is never a loop
+        event = EventKind.DEPENDENCY_WAIT
+        await tx.set_status(card, "todo", reason=reason, block_cause=None)
+    elif cause == card.block_cause:
+        event = EventKind.BLOCK_LOOP_DETECTED
+        await tx.set_status(card, "triage", reason=reason, held=True)
+    else:
+        event = EventKind.DEPENDENCY_WAIT if kind == "dependency" else EventKind.BLOCKED
+        await tx.set_status(card, "todo" if kind == "dependency" else "blocked", reason=reason, block_cause=cause)
+    await tx.add_event(card, event, {"reason": reason, "kind": kind}, attempt)
+    return card
+
+
+async def schedule(tx: BoardTx, card_id: str, reason: str | None) -> Card:
+    card = await tx.lock_for_edit(card_id)
+    require_status(card, "todo", "ready", "review", "running", "blocked")
+    await _schedule(tx, card, reason)
+    return card
+
+
+async def schedule_all(tx: BoardTx, owner: str, chat: str | None = None) -> None:
+    """The unfinished cards, on every board, of someone who is no longer admitted. `unblock` lets each go on."""
+    where = "owner = $1 AND chat = coalesce($2, chat) AND status NOT IN ('done', 'archived', 'scheduled')"
+    for card in await tx.select_cards(f"{where} ORDER BY seq FOR UPDATE", owner, chat):
+        await _schedule(tx, card, EndReason.NOT_ADMITTED.stored)
+
+
+async def demote_all(tx: BoardTx, owner: str, chat: str) -> None:
+    """A worker keeps the role that it started with, so those that are running must start again."""
+    for card in await tx.select_cards(
+        "owner = $1 AND chat = $2 AND role = 'admin' ORDER BY seq FOR UPDATE", owner, chat
+    ):
+        await tx.update(card, role=Role.MEMBER.value)
+        if card.status == "running":
+            await attempts.release(tx, card, ExitKind.RECLAIMED, EndReason.DEMOTED.stored)
+
+
+async def _schedule(tx: BoardTx, card: Card, reason: str | None) -> None:
+    await _add_comment(tx, card, "SCHEDULED: ", reason)
+    attempt = await attempts.end(tx, card, AttemptOutcome.SCHEDULED, summary=reason)
+    await tx.set_status(card, "scheduled", reason=reason)
+    await tx.add_event(card, EventKind.SCHEDULED, {"reason": reason}, attempt)
+
+
+async def unblock(tx: BoardTx, card_id: str, reason: str | None = None) -> Card:
+    card = await tx.lock_for_edit(card_id)
+    if card.status == "running":
+        raise UserError(
+            "{card} is claimed, not blocked. `kanban reclaim {card}` gives it to the dispatcher.", card=card.id
+        )
+    require_status(card, "blocked", "scheduled")
+    await _add_comment(tx, card, "UNBLOCK: ", reason)
+    await _resume(tx, card)
+    return card
+
+
+async def answer(tx: BoardTx, card_id: str, text: str) -> tuple[Card, bool]:
+    """Comment on a card. If it was waiting for a person who may change it, let it go on, and say so."""
+    card = await comment(tx, card_id, text)
+    resumes = waits_for_a_person(card) and tx.actor.may_change(card)
+    if resumes:
+        await _resume(tx, card)
+    return card, resumes
+
+
+async def resume(tx: BoardTx, card_id: str) -> Card:
+    """Like `unblock`, and also for a card that was blocked so often that it is in triage."""
+    card = await tx.lock_for_edit(card_id)
+    if not waits_for_a_person(card):
+        require_status(card, "blocked", "scheduled")
+    await _resume(tx, card)
+    return card
+
+
+def waits_for_a_person(card: Card) -> bool:
+    return card.status == "blocked" or (card.status == "triage" and bool(card.held))
+
+
+async def promote(tx: BoardTx, card_id: str, reason: str | None, *, force: bool = False, dry_run: bool = False) -> Card:
+    card = await tx.lock_for_edit(card_id)
+    require_status(card, "todo", "blocked", "triage")
+    waiting = await links.open_parents(tx, card)
+    if waiting and not force:
+        raise UserError(
+            "{card} waits for {parents}. --force starts it anyway.", card=card.id, parents=", ".join(waiting)
+        )
+    if not dry_run:
+        await tx.set_status(card, "ready", forced=bool(waiting), **_RESET_FAILURES)
+        await tx.add_event(card, EventKind.PROMOTED_MANUAL, {"actor": tx.actor.name, "reason": reason, "forced": force})
+    return card
+
+
+async def archive(tx: BoardTx, card_id: str) -> Card:
+    card = await tx.lock_for_edit(card_id)
+    if card.status == "archived":
+        raise UserError("{card} is archived already.", card=card.id)
+    await _archive(tx, card)
+    await links.promote_children(tx, card)
+    return card
+
+
+async def cancel(tx: BoardTx, card_id: str) -> list[Card]:
+    """Archive what is unfinished of a card and its plan, and what waits for that, which archiving would release."""
+    await tx.sql.lock("links")
+    await tx.lock_for_edit(card_id)
+    steps = [card for card in await tx.select_cards("id = $1 OR plan = $1", card_id) if card.is_open]
+    doomed = {card.id for card in steps}.union(*[await links.descendants(tx, card) for card in steps])
+    cards = [
+        card for card in await tx.select_cards("id = ANY($1) ORDER BY seq FOR UPDATE", list(doomed)) if card.is_open
+    ]
+    if not cards:
+        raise UserError("Nothing is left of {card} to cancel.", card=card_id)
+    if not all(map(tx.actor.may_change, cards)):
+        raise UserError("Someone else's card depends on {card}, so only an admin can cancel it.", card=card_id)
+    for card in cards:
+        await _archive(tx, card)
+    for card in cards:
+        await links.promote_children(tx, card)
+    return cards
+
+
+async def delete(tx: BoardTx, card_id: str) -> Card:
+    card = await tx.lock_for_edit(card_id)
+    require_status(card, "archived")
+    await tx.sql.all("DELETE FROM cards WHERE id = $1", card.id)
+    return card
+
+
+async def _archive(tx: BoardTx, card: Card) -> None:
+    attempt = await attempts.end(tx, card, AttemptOutcome.RECLAIMED, error=EndReason.CARD_ARCHIVED.stored)
+    await tx.set_status(card, "archived")
+    await tx.add_event(card, EventKind.ARCHIVED, None, attempt)
+
+
+async def _resume(tx: BoardTx, card: Card) -> None:
+    await tx.set_status(card, "todo" if await links.open_parents(tx, card) else "ready", **_RESET_FAILURES)
+    await tx.add_event(card, EventKind.UNBLOCKED)
+
+
+async def _add_comment(tx: BoardTx, card: Card, label: str, text: str | None) -> None:
+    if text:
+        body, author = label + text, tx.actor.name + ("" if tx.actor.may_change(card) else GUEST_SUFFIX)
+        await insert(tx.sql, "comments", card=card.id, author=author, body=body, created_at=tx.now)
+        await tx.add_event(card, EventKind.COMMENTED, {"author": author, "len": len(body)})

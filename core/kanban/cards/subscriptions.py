@@ -1,0 +1,95 @@
+"""Which chats are told about which cards. Each subscription has a cursor into its card's events."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, fields, replace
+
+from core.base.errors import UserError
+from core.kanban.cards.card import Card, EventKind, Json
+from core.kanban.cards.transaction import BoardTx
+from core.platforms.types import Address
+from core.storage.dialect import Row, fetch_value, insert
+
+
+@dataclass(frozen=True)
+class Subscriber:
+    """Columns of `subscriptions`, where they are explained."""
+
+    platform: str
+    chat: str
+    thread: str = ""
+    direct: bool = False
+    reply_to: str = ""
+    user_id: str | None = None
+    notifier_profile: str | None = None
+    notifier_machine: str | None = None
+    session: str | None = None
+    live: bool = False
+    quiet: bool = False
+
+    @classmethod
+    def from_row(cls, row: Row) -> Subscriber:
+        values: Json = {field.name: row[field.name] for field in fields(cls)}
+        values |= {name: bool(values[name]) for name in ("direct", "live", "quiet")}
+        return cls(**values)
+
+    @property
+    def address(self) -> Address:
+        return Address(self.platform, self.chat, self.thread, self.direct, self.reply_to)
+
+    @property
+    def key(self) -> str:
+        return f"{self.platform}:{self.chat}:{self.thread}"
+
+    def as_quiet(self) -> Subscriber:
+        return replace(self, quiet=True)
+
+
+async def add(tx: BoardTx, card: Card, follower: Subscriber, after: int = 0) -> None:
+    values = asdict(follower) | {"card": card.id, "created_at": tx.now, "last_event_id": after}
+    ending = "ON CONFLICT (card, platform, chat, thread) DO UPDATE SET quiet = subscriptions.quiet AND excluded.quiet"
+    await insert(tx.sql, "subscriptions", f"{ending}, live = subscriptions.live OR excluded.live", **values)
+
+
+async def subscribers_of(tx: BoardTx, card: Card) -> list[Subscriber]:
+    query = "SELECT * FROM subscriptions WHERE card = $1 ORDER BY created_at, platform, chat, thread"
+    return [Subscriber.from_row(row) for row in await tx.sql.all(query, card.id)]
+
+
+async def subscribe(tx: BoardTx, card_id: str, follower: Subscriber) -> Card:
+    """From now on. A live message shows the card's whole plan, so it follows the other steps too."""
+    card = await tx.get(card_id, lock=True)
+    steps = await tx.select_cards("(id = $1 OR plan = $1) AND id != $2", card.plan_id, card.id) if follower.live else []
+    for step in [card, *(step for step in steps if step.is_open)]:
+        latest = await fetch_value(tx.sql, "SELECT coalesce(max(id), 0) FROM events WHERE card = $1", step.id)
+        leads_on = await fetch_value(tx.sql, "SELECT 1 FROM links WHERE parent = $1 LIMIT 1", step.id)
+        await add(tx, step, follower.as_quiet() if leads_on and step is not card else follower, latest)
+    if follower.live:
+        await tx.add_event(card, EventKind.SUBSCRIBED, {"platform": follower.platform})
+    return card
+
+
+async def unsubscribe(tx: BoardTx, card_id: str, follower: Subscriber) -> Card:
+    card = await tx.get(card_id, lock=True)
+    subscribers = {each.key: each.user_id for each in await subscribers_of(tx, card)}
+    if subscribers.get(follower.key, follower.user_id) != follower.user_id:
+        tx.actor.check_may_change(card)  # or anyone could keep its requests for approval from the chat
+    query = """
+        DELETE FROM subscriptions WHERE card IN (SELECT id FROM cards WHERE id = $1 OR plan = $1)
+        AND platform = $2 AND chat = $3 AND thread = $4 RETURNING 1
+    """
+    if not await tx.sql.all(query, card.id, follower.platform, follower.chat, follower.thread):
+        raise UserError("That chat is not subscribed to {card}.", card=card.id)
+    return card
+
+
+async def list_subscriptions(tx: BoardTx, card_id: str | None) -> list[Json]:
+    if card_id:
+        await tx.get(card_id)
+    query = """
+        SELECT card AS task_id, platform, s.chat AS chat_id, thread AS thread_id, user_id, notifier_profile,
+            s.created_at, last_event_id
+        FROM subscriptions AS s JOIN cards ON cards.id = card WHERE board = $1 AND card = coalesce($2, card)
+        ORDER BY seq, platform, s.chat, thread
+    """
+    return [dict(row) for row in await tx.sql.all(query, tx.board, card_id)]

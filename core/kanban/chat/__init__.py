@@ -1,0 +1,1 @@
+"""Shows cards in chats, and turns replies into comments."""

@@ -1,0 +1,56 @@
+"""A reply to one of the board's messages: a comment on its card, which goes on if it was waiting for that."""
+
+from dataclasses import replace
+
+from core.base.errors import UserError
+from core.base.text import Phrase, code
+from core.chat import media
+from core.delivery.outbox import Outbox
+from core.kanban.cards import attachments, queries, rules
+from core.kanban.cards.card import DEFAULT_BOARD, Card
+from core.kanban.cards.transaction import Actor, Board, BoardTx
+from core.kanban.service import BoardService
+from core.platforms.types import IncomingMessage, Post
+from core.runs.questions import SLOT_PREFIX
+from core.services import Services
+from core.sessions.inbox_event import InboxEvent
+
+
+async def take_reply(services: Services, inbox_event: InboxEvent, slot: str) -> bool:
+    """False if it is for the agent instead, as a reply about a finished card is."""
+    message, board = (
+        inbox_event.event,
+        Board(services.get(BoardService).store, DEFAULT_BOARD, Actor.in_chat(inbox_event.caller, inbox_event.to)),
+    )
+    if (
+        not isinstance(message, IncomingMessage)
+        or SLOT_PREFIX in slot
+        or not (meant := await board.read(_card_for_slot, slot))
+    ):
+        return False
+    spoken, files = await media.read_attachments(services, inbox_event, message)
+
+    async def answer(tx: BoardTx) -> tuple[Card, bool]:
+        added = [(await attachments.attach(tx, meant.id, name, content)).filename for name, content in files]
+        text = "\n".join((message.text, *spoken, *(f"[Attached: {name}]" for name in added)))
+        return await rules.answer(tx, meant.id, services.secrets.mask(text))
+
+    card, resumed = await replace(board, slug=meant.board).write(answer)
+    if resumed:
+        text = Phrase("Comment added. Work on {card} continues.", card=code(card.id))
+    elif rules.waits_for_a_person(card):
+        text = Phrase("Comment added to {card}. Only an admin or its creator can unblock it.", card=code(card.id))
+    else:
+        text = Phrase("Comment added to {card}. The next worker on it will read it.", card=code(card.id))
+    await services.get(Outbox).send(inbox_event.to, Post(text))
+    return True
+
+
+async def _card_for_slot(tx: BoardTx, slot: str) -> Card | None:
+    _, named, kind, *_ = slot.split(":")
+    plan = [card for card in await queries.plan_of(tx, named) if card.is_open and tx.actor.may_see(card)]
+    if kind != "live":
+        return next((card for card in plan if card.id == named), None)
+    if len(stuck := [card for card in plan if rules.waits_for_a_person(card)]) > 1:
+        raise UserError("Several steps are waiting. Reply to the question that you mean.")
+    return next(iter(stuck or [card for card in plan if card.status != "running"][-1:] or plan), None)

@@ -1,0 +1,137 @@
+"""How cards look in a chat: short lines that fit a phone, and buttons that are commands."""
+
+from collections.abc import Sequence
+
+from core.base.text import Markdown, Phrase, Text, bold, code, italic, join_text, lines, truncate_line
+from core.kanban.cards import rules
+from core.kanban.cards.card import DEFAULT_BOARD, Card, EventKind, Json, Status
+from core.kanban.cards.queries import MAX_DONE_COUNT, Overview
+from core.kanban.cards.reasons import localize_reason
+from core.platforms.types import Button, Buttons, ButtonStyle, Post
+
+MAX_STEPS_SHOWN = 20
+ICONS: dict[Status, str] = {
+    "triage": "💭",
+    "todo": "⏳",
+    "scheduled": "🕓",
+    "ready": "🔜",
+    "review": "🔜",
+    "running": "▶️",
+    "blocked": "⛔",
+    "done": "✅",
+    "archived": "✖️",
+}
+LABELS: dict[Status, Phrase] = {
+    "triage": Phrase("Triage"),
+    "todo": Phrase("Waiting"),
+    "scheduled": Phrase("Scheduled"),
+    "ready": Phrase("Ready"),
+    "review": Phrase("In review"),
+    "running": Phrase("Running"),
+    "blocked": Phrase("Blocked"),
+    "done": Phrase("Done"),
+    "archived": Phrase("Archived"),
+}
+
+
+def card_line(card: Card) -> Text:
+    return (
+        code(card.id),
+        " ",
+        truncate_line(card.title, 60),
+        (" · ", italic(truncate_line(card.assignee, 30))) if card.assignee else "",
+    )
+
+
+def status_line(card: Card) -> Text:
+    why = ("\n    ", italic(localize_reason(truncate_line(card.reason, 200)))) if card.reason else ""
+    return ICONS[card.status], " ", card_line(card), why
+
+
+def live_post(plan: Sequence[Card]) -> Post:
+    lead = next((card for card in plan if card.plan is None), plan[0])
+    title = bold(truncate_line(lead.title, 200))
+    if len(plan) == 1:
+        state = join_text(" · ", (LABELS[lead.status], code(lead.id), lead.assignee or Phrase("unassigned")))
+        why = italic(localize_reason(truncate_line(lead.reason, 200))) if lead.reason else None
+        return Post(lines(title, (ICONS[lead.status], " ", state), why), buttons(lead, plan))
+    is_only_a_heading = lead.status == "done" and lead.started_at is None  # as a swarm's root is
+    steps = [card for card in plan if not (card is lead and is_only_a_heading)]
+    progress = Phrase("{done} of {total} done", done=sum(card.status == "done" for card in steps), total=len(steps))
+    shown = (
+        steps if len(steps) <= MAX_STEPS_SHOWN else sorted(steps, key=lambda card: not card.is_open)[:MAX_STEPS_SHOWN]
+    )
+    more = Phrase("…and {count} more", count=len(steps) - len(shown)) if len(shown) < len(steps) else None
+    return Post(lines((title, " · ", progress), *map(status_line, shown), more), buttons(lead, plan))
+
+
+def buttons(lead: Card, plan: Sequence[Card], *, details: bool = True) -> Buttons:
+    stuck = [card for card in plan if rules.waits_for_a_person(card) or card.status == "scheduled"][:3]
+    focus = next(iter(stuck or [card for card in plan if card.status == "running"]), lead)
+    last = [Button(Phrase("Details"), f"/kanban press details {focus.id}")] if details else []
+    if any(card.is_open for card in plan):
+        last.append(Button(Phrase("Cancel"), f"/kanban press cancel {lead.id}", ButtonStyle.DANGER))
+    rows = (*((_resume_button(card, named=len(plan) > 1),) for card in stuck), tuple(last))
+    return tuple(row for row in rows if row)
+
+
+def _resume_button(card: Card, *, named: bool) -> Button:
+    verb = Phrase("Retry") if card.gave_up else Phrase("Unblock")
+    return Button(
+        (verb, " ", truncate_line(card.title, 24)) if named else verb,
+        f"/kanban press resume {card.id}",
+        ButtonStyle.GOOD,
+    )
+
+
+def event_post(card: Card, kind: str, payload: Json) -> Post | None:
+    """What a subscriber is told of an event, if anything."""
+    who = (code(card.id), " ", bold(truncate_line(card.title, 120)), f" · {card.assignee}" if card.assignee else "")
+    name = (who, "" if card.board == DEFAULT_BOARD else f" · {card.board}")
+    how = italic(Phrase("Reply to this message to answer, and the work will continue."))
+    error = localize_reason(truncate_line(payload.get("error") or "", 1000))
+    match kind:
+        case EventKind.COMPLETED:
+            summary = payload.get("summary")
+            return Post(lines(Phrase("✅ Done: {card}", card=name), Markdown(summary) if summary else None))
+        case EventKind.BLOCKED | EventKind.BLOCK_LOOP_DETECTED:
+            heading = (
+                Phrase("⛔ Blocked: {card}", card=name)
+                if kind == EventKind.BLOCKED
+                else Phrase("⛔ Blocked again: {card}", card=name)
+            )
+            return Post(lines(heading, (reason := payload.get("reason")) and localize_reason(reason), how))
+        case EventKind.GAVE_UP:
+            heading = Phrase("⛔ Gave up after {count} attempts: {card}", count=payload.get("failures", 1), card=name)
+            return Post(lines(heading, error), ((_resume_button(card, named=False),),))
+        case EventKind.CRASHED | EventKind.TIMED_OUT:
+            return Post(lines(Phrase("⚠️ Failed, and will be tried again: {card}", card=name), error))
+    return None
+
+
+def overview_post(board: str, overview: Overview) -> Post:
+    def count(status: Status) -> str:
+        number = overview.counts[status]
+        return f"{MAX_DONE_COUNT}+" if status == "done" and number > MAX_DONE_COUNT else str(number)
+
+    title = bold(Phrase("Board {board}", board=board))
+    if not overview.cards:
+        return Post(
+            lines(
+                title,
+                Phrase(
+                    "No cards yet. Create one with {command}.", command=code("kanban create TITLE --assignee default")
+                ),
+            )
+        )
+    rows: list[Text] = [title, join_text("  ", (f"{ICONS[status]} {count(status)}" for status in overview.counts))]
+    for status in overview.counts:
+        if cards := [card for card in overview.cards if card.status == status]:
+            rows += ["", (ICONS[status], " ", bold(LABELS[status]), f" ({count(status)})"), *map(card_line, cards)]
+    page, pages = overview.page, overview.pages
+    if pages > 1:
+        rows += ["", italic(Phrase("Page {page} of {pages}", page=page, pages=pages))]
+    # A card stands for its board, whose slug may not fit in a button.
+    turns = ((Phrase("‹ Back"), page - 1), (Phrase("Refresh"), page), (Phrase("Next ›"), page + 1))
+    keys = (Button(label, f"/kanban press page {overview.cards[0].id} {to}") for label, to in turns if 0 < to <= pages)
+    return Post(lines(*rows), (tuple(keys),))

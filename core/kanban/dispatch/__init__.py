@@ -1,0 +1,1 @@
+"""Claims cards and runs their workers."""

@@ -1,0 +1,118 @@
+"""Sets a worker on a card that has been claimed: its workspace, its briefing, and its run."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from core.base.host import Host
+from core.kanban.cards import attachments
+from core.kanban.cards.attachments import Attachment
+from core.kanban.cards.card import Card, EventKind
+from core.kanban.cards.transaction import DISPATCHER, Actor, Board, BoardTx
+from core.kanban.dispatch import briefing, workspaces
+from core.kanban.dispatch.briefing import ATTACHMENTS_FOLDER, Briefing, workspace_path
+from core.kanban.dispatch.source import card_source, own_card
+from core.kanban.service import BoardService
+from core.models.messages import User
+from core.models.model import ModelChoice
+from core.runs.queue import RunQueue
+from core.runs.run import RunSpec, SourceKind
+from core.services import Services
+from core.sessions import sessions
+from core.storage.sqlite import Tx
+from core.terminals.terminals import Terminals
+
+ORCHESTRATOR_SKILL = "kanban-orchestrator"
+_INSTRUCTIONS = """\
+You are a worker on a kanban board, and the first message is your card. Nobody is watching, so ask no questions.
+End with exactly one of these calls, or the attempt counts as failed:
+- kanban_complete, with a summary that stands alone: the person who asked and the next workers read only that. \
+Name the files that they need in `artifacts`; nothing else leaves your workspace.
+- kanban_block, when you cannot go on. Its reason goes to a person, so put your question there."""
+_TENANT = "\nThis card is for the tenant {0}. Start any memory entry with [{0}], and use no other tenant's."
+_RESUMED = (
+    "A restart cut you off, and the card is yours again. Carry on. "
+    "If your last call has no result, it may or may not have happened: check before you repeat it."
+)
+
+
+async def launch(services: Services, card: Card, host: Host, pid: int) -> Path:
+    """Returns the workspace. The process `pid`, which drives `host`'s runs, takes it from there."""
+    board = Board(services.get(BoardService).store, card.board, replace(DISPATCHER, card=card.id, attempt=card.attempt))
+    path, branch = await workspaces.make(services, board, card)
+    told = await board.write(_record_spawn, path, branch, pid)
+    spec = await _prepare_run(services, told)
+    await services.db.write(lambda tx: _enqueue_worker(services, tx, told.card, spec, host))
+    return path
+
+
+async def _record_spawn(tx: BoardTx, workspace: Path, branch: str | None, pid: int) -> Briefing:
+    card = await own_card(tx)
+    await tx.update(card, workspace_path=str(workspace), branch_name=branch)
+    if pid != os.getpid():  # that process was not there yet at the claim
+        await tx.sql.run("UPDATE attempts SET worker_pid = $2 WHERE id = $1", card.attempt, pid)
+    await tx.add_event(card, EventKind.SPAWNED, {"pid": pid}, card.attempt)
+    tx.sql.notify_on_commit = False  # not worth waking every machine for
+    return await briefing.build(replace(tx, actor=Actor.owner_of(card, tx.actor.name)), card)
+
+
+async def _prepare_run(services: Services, told: Briefing) -> RunSpec:
+    """Put a claimed card's files where its worker can read them, and say what the worker is to do."""
+    card, profile = told.card, told.card.assignee or ""
+    await _copy_attachments(services, card, told.files)
+    skills = json.loads(card.skills)
+    if told.is_plan_summary or profile == services.profile.settings.kanban.orchestrator_profile.lower():
+        skills = dict.fromkeys([ORCHESTRATOR_SKILL, *skills])
+    return RunSpec(
+        source=SourceKind.CARD,
+        caller=card.caller,
+        prompt=User(told.text),
+        about=card.id,
+        profile=profile,
+        model=ModelChoice(card.model_override or ""),
+        extra_toolsets=("kanban",),
+        withheld=("clarify",),
+        skills=tuple(skills),
+        instructions=_INSTRUCTIONS + (_TENANT.format(card.tenant) if card.tenant else ""),
+        workspace=card.workspace_path or "",
+        env=tuple(_variables(card, services.get(BoardService).store.location).items()),
+        attended=False,
+    )
+
+
+def _enqueue_worker(services: Services, tx: Tx, card: Card, spec: RunSpec, host: Host) -> None:
+    query = "DELETE FROM card_sessions WHERE card = ? AND profile = ? RETURNING session"
+    if session := tx.value(query, card.id, spec.profile):
+        spec = replace(spec, prompt=replace(spec.prompt, preface=_RESUMED))
+    session = session or sessions.create(tx, card.owner, direct=bool(card.direct))
+    run = services.get(RunQueue).enqueue(tx, session, spec, host=host)
+    row = (run, card.board, card.id, card.attempt)
+    tx.run("INSERT INTO card_workers (run, board, card, attempt) VALUES (?, ?, ?, ?)", *row)
+    if host == services.host:
+        card_source(services).activity[run].card = card
+
+
+async def _copy_attachments(services: Services, card: Card, files: list[Attachment]) -> None:
+    """Through the terminal, which may be another machine, and which follows no link out of the workspace."""
+    if files:
+        board, profile = Board(services.get(BoardService).store, card.board), services.profiles.get(card.assignee or "")
+        workspace = await services.get(Terminals).files(profile, card.caller, card.workspace_path or "")
+        await workspace.write(f"{ATTACHMENTS_FOLDER}/.gitignore", b"*\n")
+        for file in files:
+            await workspace.write(workspace_path(file), await board.read(attachments.read_content, file))
+
+
+def _variables(card: Card, database: str) -> Mapping[str, str]:
+    values = {
+        "KANBAN_TASK": card.id,
+        "KANBAN_RUN_ID": str(card.attempt),
+        "KANBAN_BOARD": card.board,
+        "KANBAN_DB": database,
+        "KANBAN_WORKSPACE": card.workspace_path,
+        "KANBAN_BRANCH": card.branch_name,
+        "PROFILE": card.assignee,
+        "TENANT": card.tenant,
+    }
+    return {f"{prefix}_{name}": value for prefix in ("TALARIA", "HERMES") for name, value in values.items() if value}

@@ -1,0 +1,35 @@
+"""Runs the board's dispatcher and its relay to the chats, once a board exists."""
+
+import asyncio
+import contextlib
+import logging
+
+from core.base.errors import ConfigError
+from core.base.host import HostKind
+from core.kanban.chat.relay import EventRelay
+from core.kanban.dispatch.dispatcher import Dispatcher
+from core.kanban.service import BoardService
+from core.services import Services
+from core.storage import file_locks
+
+log = logging.getLogger(__name__)
+
+
+async def serve_board(services: Services, **overrides: object) -> None:
+    """Dispatch cards and relay notices until cancelled. `overrides` are settings of the `kanban` section."""
+    board, host = services.get(BoardService), services.host
+    try:
+        store = board.store
+    except ConfigError as error:
+        log.error("The board is off, and chat goes on without it. %s", error)
+        return
+    takes_cards = not host.is_gateway or services.profile.settings.kanban.dispatch_in_gateway
+    with file_locks.acquire(board.lock_file) if takes_cards else contextlib.nullcontext():
+        async with store.subscribe() as changed:
+            while not store.exists:
+                await changed.wait()
+                changed.clear()
+        async with asyncio.TaskGroup() as group:
+            group.create_task(Dispatcher(services, overrides, takes_cards=takes_cards).serve())
+            if host.kind is not HostKind.DISPATCHER:
+                group.create_task(EventRelay(services).serve())

@@ -1,0 +1,74 @@
+"""Makes the folder that a card is worked in."""
+
+import os
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+
+from core.base.errors import UserError
+from core.kanban import boards
+from core.kanban.cards import creation
+from core.kanban.cards.card import Card
+from core.kanban.cards.transaction import Board
+from core.kanban.service import BoardService
+from core.services import Services
+from core.terminals.machine import ProcessSpec, run_and_capture
+from core.terminals.terminals import Terminals
+
+
+async def make(services: Services, board: Board, card: Card) -> tuple[Path, str | None]:
+    """The folder, and the branch if it is a worktree. Making it again changes nothing."""
+    creation.check_workspace(card.workspace_kind, card.caller)  # its owner may have been demoted
+    is_scratch = card.workspace_kind == "scratch"
+    path = (
+        services.get(BoardService).folders.workspaces(card.board) / card.id
+        if is_scratch
+        else Path(card.workspace_path or "")
+    )
+    try:
+        if not is_scratch and path.is_absolute() and (card.session_id or card.started_at):
+            _check_no_symlink(path)
+        if card.workspace_kind == "worktree":
+            return await _make_worktree(services, card, card.workspace_path or await board.read(boards.default_workdir))
+        if not path.is_absolute():
+            raise UserError("A workspace needs an absolute path, not “{path}”.", path=str(path))
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError("Cannot create the workspace of {card}: {cause}.", card=card.id, cause=str(error)) from error
+    return path if is_scratch else path.resolve(), None
+
+
+def _check_no_symlink(path: Path) -> None:
+    """For a path whose links have been followed already. Any that it has now, a worker or an agent put there."""
+    if path.resolve() != path:
+        raise UserError("The workspace {path} has been replaced by a symbolic link.", path=str(path))
+
+
+async def _make_worktree(services: Services, card: Card, given: str | None) -> tuple[Path, str]:
+    if not given:
+        raise UserError("{card} needs a repository: set one with `kanban boards set-default-workdir`.", card=card.id)
+    path = Path(given).resolve()
+    folders = [folder for folder in (path, *path.parents) if folder.is_dir()]
+    top = next((folder for folder in folders if (folder / ".git").exists()), folders[0])
+    # A worker may have written this repository's config, whose filters a checkout runs.
+    profile = services.profiles.get(
+        card.assignee if card.assignee in services.home.profiles() else services.home.profile
+    )
+    git = partial(_git, await services.get(Terminals).confined_host_runner(profile, card.caller, top), top)
+    if top == path and not (top / ".git").is_file():  # in a linked worktree, `.git` is a file
+        _check_no_symlink(path := top / ".worktrees" / card.id)
+    if (path / ".git").is_file():
+        return path, await git("-C", str(path), "rev-parse", "--abbrev-ref", "HEAD")
+    branch = card.branch_name or f"wt/{card.id}"
+    is_new = not await git("branch", "--list", "--", branch)
+    await git("worktree", "add", *(("-b", branch, str(path), "HEAD") if is_new else (str(path), branch)))
+    return path, branch
+
+
+async def _git(run: Callable[[ProcessSpec], Awaitable[int]], top: Path, *arguments: str) -> str:
+    options = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false")
+    done = await run_and_capture(run, "git", "-C", str(top), *options, *arguments)
+    if done.code:
+        cause = done.stderr.rpartition("\n")[2]
+        raise UserError("Cannot create a worktree from {folder}: {cause}", folder=str(top), cause=cause)
+    return os.fsdecode(done.stdout).strip()

@@ -1,0 +1,41 @@
+"""Where the boards keep their files on this machine."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from core.base.files import replace_file
+from core.kanban.cards.card import DEFAULT_BOARD
+
+
+@dataclass(frozen=True)
+class BoardFolders:
+    root: Path  # the root home
+
+    @property
+    def current(self) -> str:
+        try:
+            return self._current_file.read_text(encoding="utf-8-sig").strip().lower() or DEFAULT_BOARD
+        except FileNotFoundError:
+            return DEFAULT_BOARD
+
+    def switch(self, slug: str) -> None:
+        replace_file(self._current_file, f"{slug}\n")
+
+    def of(self, board: str) -> Path:
+        return self.root / "kanban" if board == DEFAULT_BOARD else self.root / "kanban" / "boards" / board
+
+    def workspaces(self, board: str) -> Path:
+        return self.of(board) / "workspaces"
+
+    def attachments(self, board: str, card: str) -> Path:
+        return self.of(board) / "attachments" / card
+
+    def logs(self, board: str) -> Path:
+        return self.of(board) / "logs"
+
+    def log(self, board: str, card: str) -> Path:
+        return self.logs(board) / f"{card}.log"
+
+    @property
+    def _current_file(self) -> Path:
+        return self.root / "kanban" / "current"

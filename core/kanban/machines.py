@@ -1,0 +1,44 @@
+"""The dispatchers that serve the boards, here and elsewhere, and the profiles that each offers."""
+
+import json
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from core.kanban.cards.card import Json
+from core.storage.dialect import AsyncTx, insert
+
+_RETENTION_SECONDS = 30 * 86400
+
+
+class Registration(NamedTuple):
+    holder: str
+    machine: str
+    host: str
+    pid: int
+    profiles: Mapping[str, str]  # with their descriptions
+
+
+async def register(tx: AsyncTx, advert: Registration, interval: float) -> None:
+    times = {"seen_at": tx.now, "due_at": tx.now + 2 * interval + 5}
+    values = advert._asdict() | times | {"profiles": json.dumps(advert.profiles)}
+    ending = "ON CONFLICT (holder) DO UPDATE SET " + ", ".join(f"{name} = excluded.{name}" for name in values)
+    await insert(tx, "dispatchers", ending, **values)
+
+
+async def mark_stopped(tx: AsyncTx, holder: str) -> None:
+    await tx.all("UPDATE dispatchers SET seen_at = $2, due_at = $2 WHERE holder = $1", holder, tx.now)
+    await tx.all("DELETE FROM dispatchers WHERE seen_at < $1", tx.now - _RETENTION_SECONDS)
+
+
+async def list_dispatchers(tx: AsyncTx) -> list[Json]:
+    return [
+        {
+            "machine": row["machine"],
+            "host": row["host"],
+            "pid": row["pid"],
+            "profiles": json.loads(row["profiles"]),
+            "last_seen_at": int(row["seen_at"]),
+            "running": row["due_at"] > tx.now,
+        }
+        for row in await tx.all("SELECT * FROM dispatchers ORDER BY machine, seen_at DESC")
+    ]

@@ -1,0 +1,42 @@
+"""Copies every board from SQLite to PostgreSQL, ids and all, so that links, leases and cursors still hold."""
+
+import contextlib
+import sqlite3
+from functools import partial
+
+from core.base.errors import UserError
+from core.storage.dialect import AsyncTx, SqlStore, fetch_value, insert
+
+_BATCH_SIZE = 2000
+_TABLES = ("boards", "cards", "links", "attempts", "comments", "events", "attachments", "subscriptions", "requests")
+
+
+async def copy_to_postgres(path: str, target: SqlStore, machine: str) -> dict[str, int]:
+    """All or nothing. Returns the number of rows in each table. It blocks, so it is for the terminal only."""
+    with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as source:
+        source.execute("BEGIN IMMEDIATE")  # nothing is written behind the copy's back
+        return await target.write(partial(_copy, source=source, machine=machine))
+
+
+async def _copy(tx: AsyncTx, source: sqlite3.Connection, machine: str) -> dict[str, int]:
+    await tx.lock_table("cards")
+    if await fetch_value(tx, "SELECT 1 FROM cards UNION ALL SELECT 1 FROM boards WHERE slug != 'default' LIMIT 1"):
+        raise UserError("That database has boards already, so nothing was copied.")
+    await tx.all("DELETE FROM boards")
+    counts = dict.fromkeys(_TABLES, 0)
+    for table in _TABLES:
+        kinds = dict(source.execute("SELECT name, type FROM pragma_table_info(?)", [table]))
+        for row in source.execute(f"SELECT {', '.join(kinds)} FROM {table}"):
+            values = zip(kinds, row, strict=True)
+            await insert(tx, table, **{name: bool(v) if kinds[name] == "BOOLEAN" else v for name, v in values})
+            counts[table] += 1
+            if table == "attachments" or counts[table] % _BATCH_SIZE == 0:
+                await tx.all("SELECT")  # sends the rows that were put off
+    for table, last in source.execute("SELECT name, seq FROM sqlite_sequence WHERE seq > 0"):
+        await tx.all(
+            "SELECT setval(pg_get_serial_sequence($1, $2), $3)", table, "seq" if table == "cards" else "id", last
+        )
+    await tx.all("UPDATE subscriptions SET notifier_machine = $1", machine)
+    await tx.all(f"ANALYZE {', '.join(_TABLES)}")
+    tx.notify_on_commit = True
+    return counts

@@ -1,0 +1,151 @@
+"""The boards, as one process holds them. Everything but the store is imported when it is needed."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+from collections.abc import Awaitable, Callable
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from core.base.errors import ConfigError, UserError
+from core.base.home import DEFAULT_PROFILE, get_env_variable
+from core.base.retry import Backoff
+from core.kanban import machines
+from core.kanban.cards.subscriptions import Subscriber
+from core.kanban.folders import BoardFolders
+from core.platforms.types import CONSOLE
+from core.services import Services
+from core.storage import file_locks
+from core.storage.dialect import SqliteStore, SqlStore
+from core.storage.notifier import Notifier
+from core.storage.schema import Schema
+from core.storage.tasks import check_repeatedly
+
+if TYPE_CHECKING:
+    from core.kanban.cards.card import Json
+    from core.platforms.types import Address, Caller
+
+log = logging.getLogger(__name__)
+
+BOARDS = Schema("kanban", int.from_bytes(b"TALK"))
+LEASE_SECONDS = 900
+
+
+def postgres_store(url: str) -> SqlStore:
+    if not url.startswith(("postgresql://", "postgres://")):
+        raise ConfigError("The address of a shared board must start with postgresql://.")
+    try:
+        from core.storage.postgres import PostgresStore
+    except ImportError:
+        raise ConfigError("PostgreSQL needs an extra: install talaria-gateway[postgres].") from None
+    return PostgresStore(url, BOARDS)
+
+
+class BoardService:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self.folders = BoardFolders(services.home.root)
+        self.lock_file = services.home.for_profile(DEFAULT_PROFILE).runtime / "dispatching.lock"
+
+    @cached_property
+    def store(self) -> SqlStore:
+        if self.is_shared:
+            return postgres_store(self._root_settings["database_url"])
+        root = self._services.home.for_profile(DEFAULT_PROFILE)
+        return SqliteStore(root.path / "kanban.db", BOARDS, Notifier(root.runtime / "board"))
+
+    @property
+    def is_shared(self) -> bool:
+        return bool(self._root_settings.get("database_url"))
+
+    @property
+    def machine(self) -> str:
+        return self._root_settings.get("machine_name") or os.uname().nodename
+
+    @cached_property
+    def lease_seconds(self) -> float:
+        text = get_env_variable(
+            self._services.profiles.get(self._services.home.profile).env, "KANBAN_CLAIM_TTL_SECONDS"
+        )
+        if text and not (text.isdecimal() and 0 < int(text) < 2**31):
+            raise ConfigError("TALARIA_KANBAN_CLAIM_TTL_SECONDS must be a number of seconds, not {text}.", text=text)
+        return int(text or LEASE_SECONDS)
+
+    @property
+    def current(self) -> str:
+        """The board that is used when none is named."""
+        return get_env_variable(self._services.environ, "KANBAN_BOARD") or self.folders.current
+
+    def subscriber_for(self, at: Address, caller: Caller, session: str | None = None) -> Subscriber | None:
+        """A chat that this process's gateway is in. None for a terminal, which no gateway can reach."""
+        if at.platform == CONSOLE:
+            return None
+        user, machine = caller.id.partition(":")[2], self.machine if self.is_shared else None
+        where = (at.platform, at.chat, at.thread, at.direct, at.reply_to)
+        return Subscriber(*where, user, self._services.home.profile, machine, session, live=True)
+
+    def local_profiles(self) -> dict[str, str]:
+        """Of the profiles in this home."""
+        home = self._services.home
+        return {name: _read_description(home.for_profile(name).path / "profile.yaml") for name in home.profiles()}
+
+    async def all_profiles(self) -> dict[str, str]:
+        """Every profile that a card can go to, here or on another machine, with its description."""
+        elsewhere = await self.store.read(machines.list_dispatchers) if self.is_shared else []
+        offered = [each["profiles"] for each in reversed(elsewhere)]
+        roster: dict[str, str] = {}
+        for profiles in (*offered, self.local_profiles()):
+            roster |= {name: description or roster.get(name, "") for name, description in profiles.items()}
+        return dict(sorted(roster.items()))
+
+    async def has_dispatcher(self) -> bool:
+        if file_locks.is_locked(self.lock_file):
+            return True
+        return self.is_shared and any(each["running"] for each in await self.store.read(machines.list_dispatchers))
+
+    async def dispatchers(self) -> list[Json]:
+        known = await self.store.read(machines.list_dispatchers)
+        if self.is_shared or file_locks.is_locked(self.lock_file):
+            return known
+        return [each | {"running": False} for each in known]  # the lock knows of a death before the table does
+
+    async def repeat(self, look: Callable[[], Awaitable[float]], *others: asyncio.Event) -> None:
+        """Call `look` whenever there is news or the seconds that it returned have passed. An outage only delays it."""
+        backoff = Backoff(0.5)
+
+        async def check() -> float:
+            try:
+                seconds = await look()
+            except Exception as error:
+                log.error("Kanban update failed, retrying: %s", error, exc_info=not isinstance(error, UserError))
+                await asyncio.sleep(0.25)  # an event cuts the backoff short, but not this pause
+                return backoff.next_delay()
+            backoff.reset()
+            return seconds
+
+        async with self.store.subscribe() as rung:
+            await check_repeatedly(check, rung, *others)
+
+    async def close(self) -> None:
+        if "store" in vars(self):
+            await self.store.close()
+
+    @cached_property
+    def _root_settings(self) -> dict[str, str]:
+        """Where the board is. Read without validation, so that board commands need not import pydantic."""
+        section = self._services.profiles.read_raw_section("kanban", DEFAULT_PROFILE)
+        return {key: str(section.get(key) or "").strip() for key in ("database_url", "machine_name")}
+
+
+def _read_description(path: Path) -> str:
+    if not path.exists():
+        return ""
+    import yaml
+
+    try:
+        return str(yaml.safe_load(path.read_bytes())["description"] or "")
+    except (yaml.YAMLError, KeyError, TypeError):
+        return ""

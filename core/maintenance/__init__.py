@@ -1,0 +1,1 @@
+"""Erasing sessions, revoking users and deleting old rows."""

@@ -1,0 +1,46 @@
+"""Forgets the bookkeeping of old messages, and old sessions too if `sessions.auto_prune` says so."""
+
+import asyncio
+import contextlib
+import shutil
+import time
+from functools import partial
+from pathlib import Path
+
+from core.delivery import outbox
+from core.maintenance.erase_sessions import DAY, prune
+from core.services import Services
+from core.sessions import inbox_rows
+from core.storage.sqlite import Tx
+from core.storage.tasks import retry_storage
+
+IMAGE_RETENTION_DAYS = 30
+INBOX_DAYS = 14  # no platform repeats an event later than this
+FAILED_MESSAGE_DAYS = 30
+SHOWN_MESSAGE_DAYS = 90
+_START_DELAY_SECONDS = 600
+
+
+async def run_housekeeping(services: Services) -> None:
+    db, home = services.db, services.home
+    await asyncio.sleep(_START_DELAY_SECONDS)
+    while True:
+        await retry_storage(partial(db.write, partial(delete_old_rows, now=time.time())))
+        await asyncio.to_thread(delete_old_images, home.images, time.time())
+        if services.profile.settings.sessions.auto_prune:
+            await retry_storage(partial(prune, services))
+        await asyncio.sleep(DAY)
+
+
+def delete_old_rows(tx: Tx, now: float) -> None:
+    inbox_rows.delete_done(tx, before=now - INBOX_DAYS * DAY)
+    outbox.delete_failed(tx, before=now - FAILED_MESSAGE_DAYS * DAY)
+    outbox.delete_shown(tx, before=now - SHOWN_MESSAGE_DAYS * DAY)
+
+
+def delete_old_images(folder: Path, now: float) -> None:
+    """A folder among them is a download that a crash cut off."""
+    for entry in folder.glob("*"):
+        with contextlib.suppress(OSError):
+            if entry.stat().st_mtime < now - IMAGE_RETENTION_DAYS * DAY:
+                shutil.rmtree(entry) if entry.is_dir() else entry.unlink()

@@ -1,0 +1,37 @@
+"""Ends all that goes on in the name of someone who is no longer admitted."""
+
+from dataclasses import replace
+
+from core.chat import turns
+from core.cron import jobs
+from core.kanban.cards import rules
+from core.kanban.cards.card import DEFAULT_BOARD
+from core.kanban.cards.transaction import Board
+from core.kanban.service import BoardService
+from core.runs import rows
+from core.runs.run import STOPPED
+from core.runs.runner import Runner
+from core.services import Services
+from core.storage.sqlite import Tx
+from core.terminals.terminals import Terminals
+
+
+async def stop_user_work(services: Services, person: str) -> None:
+    """Jobs and cards are parked, not deleted. In a shared session, other people's turns go on."""
+
+    def end_runs(tx: Tx) -> None:
+        for row in tx.all("SELECT * FROM jobs WHERE owner = ? AND next_at IS NOT NULL", person):
+            jobs.save_and_schedule(services, tx, replace(jobs.from_row(row), paused=True))
+        while busy := turns.busy_sessions(tx, person):  # the end of one run may queue another
+            for run in (run for session in busy for run in rows.list_open(tx, session.id)):
+                if run.spec.caller.id == person:
+                    services.get(Runner).end(tx, run.id, STOPPED)
+
+    try:
+        if services.get(BoardService).store.exists:  # first, or the dispatcher would start their workers again
+            board = Board(services.get(BoardService).store, DEFAULT_BOARD)
+            await board.write(rules.schedule_all, person)
+    finally:
+        await services.db.write(end_runs)
+        for session in services.get(Terminals).process_registry.sessions_of(person):
+            await services.get(Terminals).stop(session)

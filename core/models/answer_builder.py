@@ -1,0 +1,112 @@
+"""An answer while it streams in, in no provider's format."""
+
+import codecs
+import json
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+from core.base.text import replace_lone_surrogates
+from core.models.messages import Assistant, ToolCall, Usage
+from core.models.model import (
+    DeltaListener,
+    ModelError,
+    ModelRequest,
+    ReasoningDelta,
+    Restart,
+    RetryableError,
+    TextDelta,
+)
+from core.models.providers import Endpoint
+from core.models.thinking import ThinkFilter
+
+
+@dataclass
+class PartialCall:
+    id: str = ""
+    name: str = ""
+    argument_chunks: list[str] = field(default_factory=list)
+
+
+class AnswerBuilder:
+    def __init__(self, listener: DeltaListener) -> None:
+        self.calls: list[PartialCall] = []
+        self.usage: Usage | None = None  # as far as the provider has reported it
+        self.raw: Any = None  # what this provider wants back with the answer
+        self.accepted = False  # the provider took the request on, and so charges for the prompt
+        self.complete = False  # the provider has said why it stopped
+        self.stream_ended = False  # nothing more will come
+        self.cut_short = False
+        self.refused = False
+        self.text_bytes = 0  # bytes of words and thoughts
+        self._listener = listener
+        self._text_parts: list[str] = []
+        self._reasoning_parts: list[str] = []
+        self._filter = ThinkFilter()
+        self._surrogate_decoder = codecs.getincrementaldecoder("utf-16-le")("replace")
+
+    @property
+    def output_bytes(self) -> int:
+        """Bytes so far, tool calls included."""
+        return self.text_bytes + sum(len(piece) for call in self.calls for piece in call.argument_chunks)
+
+    def add_text(self, text: str | None) -> None:
+        if text := self._decode(text):
+            for delta in self._filter.feed(text):
+                self._emit(delta)
+
+    def add_reasoning(self, text: str | None) -> None:
+        if text := self._decode(text):
+            self._emit(ReasoningDelta(text))
+
+    def finish(self, endpoint: Endpoint, request: ModelRequest) -> Assistant:
+        """Refuses an answer that is unsafe to act on or to store."""
+        if not self.complete:
+            raise RetryableError("The answer from {model} ended before it was complete.", model=endpoint.label)
+        for delta in self._filter.close():
+            self._emit(delta)
+        text = "".join(self._text_parts).rstrip()
+        if self.cut_short and (self.calls or not text):
+            raise ModelError("{model} reached its output limit before it had an answer.", model=endpoint.label)
+        if self.refused and (self.calls or not text):
+            raise ModelError("{model} declined to answer.", model=endpoint.label)
+        if not (text or self.calls) or not all(call.name for call in self.calls):
+            raise RetryableError("{model} sent an empty answer.", model=endpoint.label)
+        return Assistant(
+            text,
+            self._finish_calls(request),
+            "".join(self._reasoning_parts).strip(),
+            provider=endpoint.provider,
+            model=endpoint.model,
+            raw=json.dumps({endpoint.api_mode: self.raw}) if self.raw else "",
+            cut_short=self.cut_short or self.refused,
+        )
+
+    def _decode(self, text: str | None) -> str:
+        """JSON may send the two halves of an emoji in different events."""
+        text = self._surrogate_decoder.decode(text.encode("utf-16-le", "surrogatepass")) if text else ""
+        self.text_bytes += len(text.encode())
+        return text
+
+    def _emit(self, delta: TextDelta | ReasoningDelta | Restart) -> None:
+        if isinstance(delta, Restart):
+            self._reasoning_parts += self._text_parts
+            self._text_parts = []
+        else:
+            (self._text_parts if isinstance(delta, TextDelta) else self._reasoning_parts).append(delta.text)
+        self._listener(delta)
+
+    def _finish_calls(self, request: ModelRequest) -> tuple[ToolCall, ...]:
+        """Local servers may give a call no id, or the id that they gave the last one."""
+        if not self.calls:
+            return ()
+        taken = {"", *(call.id for past in request.messages if isinstance(past, Assistant) for call in past.calls)}
+        closed = []
+        for call in self.calls:
+            taken.add(call_id := f"call_{os.urandom(8).hex()}" if call.id in taken else call.id)
+            closed.append(
+                ToolCall(
+                    *map(replace_lone_surrogates, (call_id, call.name, "".join(call.argument_chunks).strip() or "{}"))
+                )
+            )
+        return tuple(closed)

@@ -1,0 +1,52 @@
+"""Notices for whoever looks after the gateway."""
+
+from dataclasses import replace
+
+from core.base.text import Phrase, Text, code
+from core.delivery.outbox import Outbox, OutboxMessage
+from core.platforms.adapter import LocalChat
+from core.platforms.types import Address, Post
+from core.services import Services
+from core.sessions import authorization
+from core.sessions.sessions import Conversation
+from core.storage.sqlite import Tx
+
+
+def home_channel(services: Services, platform: str) -> Address | None:
+    home = services.profile.settings.platform(platform).home_channel
+    return Address(platform, home.chat_id, home.thread_id) if home else None
+
+
+def admin_chats(services: Services, tx: Tx) -> list[Address]:
+    """The admins' private chats with the bot. Only if it knows of none, the home channels, which others may read."""
+    settings, private = services.profile.settings, []
+    platforms = [name for name, platform in settings.platforms.items() if platform.is_active]
+    query = "SELECT conversation FROM sessions WHERE owner = ? AND direct AND conversation IS NOT NULL"
+    for platform in platforms:
+        for admin in authorization.admin_ids(settings, platform, direct=True):
+            if key := tx.value(f"{query} ORDER BY active_at DESC LIMIT 1", f"{platform}:{admin}"):
+                private.append(Address(platform, Conversation.from_key(key).chat, direct=True))
+    return private or [home for platform in platforms if (home := home_channel(services, platform))]
+
+
+async def notify_admins(services: Services, text: Text) -> None:
+    here = [adapter.address for adapter in services.adapters.values() if isinstance(adapter, LocalChat)]
+
+    def tell(tx: Tx) -> None:
+        for to in here or admin_chats(services, tx):
+            services.get(Outbox).put(tx, to, Post(text))
+
+    await services.db.write(tell)
+
+
+def forward_approval_request(services: Services, tx: Tx, request: OutboxMessage, slot: str) -> None:
+    """A member's request for approval, or its outcome, from a private chat, where no admin would see it."""
+    for to in admin_chats(services, tx):
+        if to.direct:
+            services.get(Outbox).put_message(tx, replace(request, to=to), slot=f"copy:{to.platform}:{to.chat}:{slot}")
+        elif request.keys:
+            notice = Phrase(
+                "A request from a private chat needs an admin. Send {command} in a direct message.",
+                command=code("/approvals list"),
+            )
+            services.get(Outbox).put(tx, to, Post(notice))

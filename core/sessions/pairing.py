@@ -1,0 +1,85 @@
+"""How a stranger asks to be let in: the bot gives them a code, and an admin approves it."""
+
+import secrets
+import time
+import unicodedata
+
+from core.base.errors import UserError
+from core.base.text import Phrase, Text, code, lines
+from core.platforms.types import IncomingMessage
+from core.storage.sqlite import Row, Tx
+
+CODE_ALPHABET = "ABCDEFGHJKLMNPQRSTUVWXYZ23456789"
+CODE_LENGTH = 8
+CODE_LIFETIME_SECONDS = 3600
+MIN_REPLY_INTERVAL_SECONDS = 600  # between answers to one stranger
+MAX_PENDING_REQUESTS = 3  # on one platform
+MAX_WRONG_CODES = 5
+LOCKOUT_SECONDS = 3600
+
+
+def new_code() -> str:
+    return "".join(secrets.choice(CODE_ALPHABET) for _ in range(CODE_LENGTH))
+
+
+def request_pairing(tx: Tx, message: IncomingMessage) -> Text | None:
+    """What to tell a stranger, if it is time to say anything."""
+    platform, user, now = message.to.platform, message.sender.id, time.time()
+    earlier = tx.one("SELECT * FROM pairing_requests WHERE platform = ? AND user = ?", platform, user)
+    if earlier and now - earlier["told_at"] < MIN_REPLY_INTERVAL_SECONDS:
+        return None
+    tx.run("DELETE FROM pairing_requests WHERE expires_at <= ?", now)
+    given, expires_at = None, now + CODE_LIFETIME_SECONDS
+    if earlier and earlier["code"] and earlier["expires_at"] > now:  # an admin may already have been sent it
+        given, expires_at = earlier["code"], earlier["expires_at"]
+    elif sum(row["platform"] == platform for row in list_pending(tx)) < MAX_PENDING_REQUESTS:
+        given = new_code()
+    row = (platform, user, message.sender.name, message.to.chat, given, now, expires_at)
+    tx.run("REPLACE INTO pairing_requests VALUES (?, ?, ?, ?, ?, ?, ?)", *row)
+    if given is None:
+        return Phrase("Too many pairing requests are pending. Try again later.")
+    return lines(
+        Phrase("An admin must approve your access first. Your pairing code is {code}.", code=code(given)),
+        Phrase("Ask an admin to run {command}", command=code(f"talaria pairing approve {platform} {given}")),
+    )
+
+
+def list_pending(tx: Tx) -> list[Row]:
+    return tx.all("SELECT * FROM pairing_requests WHERE code IS NOT NULL AND expires_at > ?", time.time())
+
+
+def approve(tx: Tx, platform: str, typed: str) -> Row | None:
+    """The request that was granted. A wrong code returns None, since raising would undo the count of misses."""
+    now = time.time()
+    tx.run("DELETE FROM pairing_misses WHERE at <= ?", now - LOCKOUT_SECONDS)
+    if locked_at := tx.value(
+        "SELECT at FROM pairing_misses WHERE platform = ? AND count >= ?", platform, MAX_WRONG_CODES
+    ):
+        minutes = int(locked_at + LOCKOUT_SECONDS - now) // 60 + 1
+        raise UserError("Too many wrong codes. Try again in {minutes} minutes.", minutes=minutes)
+    meant = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", typed))).upper()
+    request = next((row for row in list_pending(tx) if (row["platform"], row["code"]) == (platform, meant)), None)
+    if request is None:
+        query = "INSERT INTO pairing_misses VALUES (?1, 1, ?2) ON CONFLICT DO UPDATE SET count = count + 1, at = ?2"
+        tx.run(query, platform, now)
+        return None
+    tx.run("DELETE FROM pairing_misses WHERE platform = ?", platform)
+    tx.run("DELETE FROM pairing_requests WHERE platform = ? AND user = ?", platform, request["user"])
+    tx.run("REPLACE INTO paired VALUES (?, ?, ?, ?)", platform, request["user"], request["name"], now)
+    return request
+
+
+def clear_pending(tx: Tx) -> int:
+    """Delete every request, and return how many had a valid code."""
+    count = len(list_pending(tx))
+    tx.run("DELETE FROM pairing_requests")
+    return count
+
+
+def list_paired(tx: Tx) -> list[Row]:
+    return tx.all("SELECT * FROM paired ORDER BY platform, at")
+
+
+def revoke(tx: Tx, platform: str, user: str) -> bool:
+    """Remove a paired user. Returns False if they were not paired."""
+    return bool(tx.run("DELETE FROM paired WHERE platform = ? AND user = ?", platform, user).rowcount)

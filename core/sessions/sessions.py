@@ -1,0 +1,151 @@
+"""Sessions, and which one each conversation is in."""
+
+import json
+import os
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from core.base.errors import UserError
+from core.models.model import ModelChoice
+from core.storage.sqlite import Row, Tx
+
+MAX_TITLE_LENGTH = 100
+
+
+@dataclass(frozen=True)
+class Conversation:
+    """A place in a chat that has one session at a time."""
+
+    platform: str
+    chat: str
+    thread: str = ""
+    person: str = ""  # empty where everyone there shares it
+
+    @property
+    def key(self) -> str:
+        return f"{self.platform}|{self.chat}|{self.thread}|{self.person}"
+
+    @staticmethod
+    def from_key(key: str) -> "Conversation":
+        return Conversation(*key.split("|", 3))
+
+    def is_same_chat(self, other: "Conversation") -> bool:
+        return (self.platform, self.chat) == (other.platform, other.chat)
+
+
+@dataclass(frozen=True)
+class Session:
+    id: str
+    conversation: str | None
+    owner: str
+    direct: bool
+    title: str | None
+    parent: str | None  # the session whose run started this one, and whose `/stop` ends it
+    options: dict[str, Any]  # choices made with commands such as `/model`
+    created_at: float
+    active_at: float
+
+    @property
+    def choice(self) -> ModelChoice:
+        return ModelChoice(*(self.options.get(key, "") for key in ("model", "provider", "effort")))
+
+
+def create(tx: Tx, owner: str, *, direct: bool, conversation: str | None = None, parent: str | None = None) -> str:
+    """With a `conversation`, the new session becomes its current one."""
+    session, now = f"{time.strftime('%Y%m%d_%H%M%S')}_{os.urandom(6).hex()}", time.time()
+    tx.run(
+        "INSERT INTO sessions (id, conversation, owner, direct, parent, created_at, active_at) VALUES (?,?,?,?,?,?,?)",
+        *(session, conversation, owner, direct, parent, now, now),
+    )
+    if conversation:
+        tx.run("REPLACE INTO conversations VALUES (?, ?)", conversation, session)
+    return session
+
+
+def get(tx: Tx, session: str) -> Session:
+    row = tx.one("SELECT * FROM sessions WHERE id = ?", session)
+    assert row is not None
+    return from_row(row)
+
+
+def from_row(row: Row) -> Session:
+    return Session(**{**row, "direct": bool(row["direct"]), "options": json.loads(row["options"])})
+
+
+def current(tx: Tx, conversation: str) -> str | None:
+    session: str | None = tx.value("SELECT session FROM conversations WHERE key = ?", conversation)
+    return session
+
+
+def set_options(tx: Tx, session: str, **options: object) -> None:
+    """None removes an option."""
+    tx.run("UPDATE sessions SET options = json_patch(options, ?) WHERE id = ?", json.dumps(options), session)
+
+
+def current_options(tx: Tx, conversation: str) -> dict[str, Any]:
+    session = current(tx, conversation)
+    return get(tx, session).options if session else {}
+
+
+def is_empty(tx: Tx, session: str) -> bool:
+    return not tx.value("SELECT 1 FROM entries WHERE session = ? LIMIT 1", session)
+
+
+def touch(tx: Tx, session: str) -> None:
+    tx.run("UPDATE sessions SET active_at = ? WHERE id = ?", time.time(), session)
+
+
+def set_title(tx: Tx, session: str, title: str) -> None:
+    tx.run("UPDATE sessions SET title = ? WHERE id = ?", title, session)
+
+
+def set_title_if_none(tx: Tx, session: str, title: str) -> None:
+    tx.run("UPDATE sessions SET title = ? WHERE id = ? AND title IS NULL", title, session)
+
+
+def with_descendants(tx: Tx, roots: Iterable[str]) -> list[str]:
+    """Return these sessions, the sessions that their runs started, and so on down."""
+    query = """
+        WITH RECURSIVE tree (id) AS (
+            SELECT value FROM json_each(?) UNION SELECT sessions.id FROM sessions JOIN tree ON parent = tree.id
+        )
+        SELECT id FROM tree
+    """
+    return [session for (session,) in tx.all(query, json.dumps(list(roots)))]
+
+
+def delete_with_descendants(tx: Tx, roots: Iterable[str]) -> list[str]:
+    """Delete these sessions and their descendants, and return the ids of those that existed."""
+    query = "DELETE FROM sessions WHERE id IN (SELECT value FROM json_each(?)) RETURNING id"
+    return [session for (session,) in tx.all(query, json.dumps(with_descendants(tx, roots)))]
+
+
+def move(tx: Tx, session: str, conversation: str, *, direct: bool) -> None:
+    """Make a session the current one of this conversation, and of no other."""
+    tx.run("DELETE FROM conversations WHERE session = ?", session)
+    tx.run("REPLACE INTO conversations VALUES (?, ?)", conversation, session)
+    tx.run("UPDATE sessions SET conversation = ?, direct = ? WHERE id = ?", conversation, direct, session)
+
+
+def list_conversations(tx: Tx, platform: str) -> list[Conversation]:
+    query = "SELECT key FROM conversations WHERE key >= ?1 AND key < ?1 || char(1114111)"
+    return [Conversation.from_key(key) for (key,) in tx.all(query, f"{platform}|")]
+
+
+def delete_conversation(tx: Tx, conversation: str) -> None:
+    """Delete a conversation, and those of its sessions that have no title, run or entry."""
+    tx.run("DELETE FROM conversations WHERE key = ?", conversation)
+    query = """
+        DELETE FROM sessions WHERE conversation = ? AND title IS NULL
+        AND NOT EXISTS (SELECT 1 FROM runs WHERE session = sessions.id)
+        AND NOT EXISTS (SELECT 1 FROM entries WHERE session = sessions.id)
+    """
+    tx.run(query, conversation)
+
+
+def parse_title(typed: str) -> str:
+    if len(title := " ".join(typed.split())) > MAX_TITLE_LENGTH:
+        raise UserError("A title can have at most {limit} characters.", limit=MAX_TITLE_LENGTH)
+    return title

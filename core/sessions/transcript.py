@@ -1,0 +1,145 @@
+"""A session's append-only history. It is the loop's whole state, so resuming is just running.
+
+The active entries, in the order of their ids, are the model's context.
+"""
+
+import json
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from core.base.secrets import Secrets
+from core.models.messages import Assistant, Message, ToolResult, User
+from core.storage import records
+from core.storage.sqlite import Tx
+
+
+@dataclass(frozen=True)
+class CallStarted:
+    """An unrepeatable call began. With no result after it, its outcome is unknown."""
+
+    call_id: str
+
+
+Entry = Message | CallStarted
+
+
+@dataclass(frozen=True)
+class StoredEntry:
+    """An entry with its place in the table."""
+
+    id: int
+    run: int | None
+    at: float
+    entry: Entry
+
+
+_TYPE_BY_KIND: dict[str, type[Entry]] = {
+    "user": User,
+    "assistant": Assistant,
+    "result": ToolResult,
+    "started": CallStarted,
+}
+_KIND_BY_TYPE = {kind: name for name, kind in _TYPE_BY_KIND.items()}
+
+
+def append(tx: Tx, session: str, run_id: int | None, entry: Entry, secrets: Secrets) -> Entry:
+    """Returns the entry as it was stored."""
+    body, now = records.dump(entry), time.time()
+    if (masked := secrets.mask(body)) != body:
+        entry, body = records.load(type(entry), masked), masked
+    row = (session, run_id, _KIND_BY_TYPE[type(entry)], body, now)
+    tx.run("INSERT INTO entries (session, run, kind, body, at) VALUES (?, ?, ?, ?, ?)", *row)
+    tx.run("UPDATE sessions SET active_at = ? WHERE id = ?", now, session)
+    return entry
+
+
+def import_messages(tx: Tx, past: Iterable[tuple[str, Message, float, bool]], secrets: Secrets) -> int:
+    """Add messages from elsewhere, each with its session, its time and whether it is in the context. Returns how many.
+
+    They go in as one statement, because the search index is written out after each.
+    """
+    rows = (
+        (to, _KIND_BY_TYPE[type(each)], secrets.mask(records.dump(each)), at, active) for to, each, at, active in past
+    )
+    tx.run("CREATE TEMP TABLE past (session, kind, body, at, active)")
+    tx.connection.executemany("INSERT INTO past VALUES (?, ?, ?, ?, ?)", rows)
+    count = tx.run("INSERT INTO entries (session, kind, body, at, active) SELECT * FROM past ORDER BY rowid").rowcount
+    tx.run("DROP TABLE past")
+    return count
+
+
+def load(tx: Tx, session: str) -> list[Entry]:
+    """What is in the model's context, oldest first."""
+    query = "SELECT kind, body FROM entries WHERE session = ? AND active = 1 ORDER BY id"
+    return [records.load(_TYPE_BY_KIND[kind], body) for kind, body in tx.all(query, session)]
+
+
+def load_stored(tx: Tx, session: str) -> list[StoredEntry]:
+    query = "SELECT id, run, at, kind, body FROM entries WHERE session = ? AND active = 1 ORDER BY id"
+    return [
+        StoredEntry(id_, run, at, records.load(_TYPE_BY_KIND[kind], body))
+        for id_, run, at, kind, body in tx.all(query, session)
+    ]
+
+
+def context_version(tx: Tx, session: str) -> int | None:
+    """Changes whenever the context is rewritten."""
+    first: int | None = tx.value("SELECT min(id) FROM entries WHERE session = ? AND active = 1", session)
+    return first
+
+
+def replace_context(tx: Tx, session: str, context: Iterable[StoredEntry]) -> None:
+    """Make these the whole context. What was there stays on record."""
+    tx.run("UPDATE entries SET active = 0 WHERE session = ? AND active = 1", session)
+    tx.connection.executemany(
+        "INSERT INTO entries (session, run, kind, body, copied, at) VALUES (?, ?, ?, ?, 1, ?)",
+        ((session, line.run, _KIND_BY_TYPE[type(line.entry)], records.dump(line.entry), line.at) for line in context),
+    )
+
+
+def deactivate_from(tx: Tx, session: str, entry_id: int) -> None:
+    """Take an entry, and all that follow it, out of the context. They stay in the transcript."""
+    tx.run("UPDATE entries SET active = 0 WHERE session = ? AND active = 1 AND id >= ?", session, entry_id)
+
+
+def copy_context(tx: Tx, session: str, *, to: str) -> None:
+    query = """
+        INSERT INTO entries (session, run, kind, body, at)
+        SELECT ?, run, kind, body, at FROM entries WHERE session = ? AND active = 1 ORDER BY id
+    """
+    tx.run(query, to, session)
+
+
+def delete_entries(tx: Tx, entry_ids: Sequence[int]) -> int:
+    """Returns how many were deleted. Their words stay in the search index until it is merged."""
+    return tx.run("DELETE FROM entries WHERE id IN (SELECT value FROM json_each(?))", json.dumps(entry_ids)).rowcount
+
+
+def merge_search_index(tx: Tx, pages: int) -> bool:
+    """Do one step of a merge of the search index. Returns whether there may be more to do.
+
+    A negative number of pages starts a merge of the whole index, and a positive number continues it.
+    """
+    before = tx.connection.total_changes
+    tx.run("INSERT INTO entry_trigrams (entry_trigrams, rank) VALUES ('merge', ?)", pages)
+    return tx.connection.total_changes - before > 1
+
+
+def last_answer(tx: Tx, session: str, run_id: int) -> Assistant:
+    """Return the last answer of a run, which must have one."""
+    query = "SELECT body FROM entries WHERE session = ? AND run = ? AND kind = 'assistant' ORDER BY id DESC LIMIT 1"
+    return records.load(Assistant, tx.value(query, session, run_id))
+
+
+def context_tokens(tx: Tx, session: str) -> int:
+    """Return the size of the context, as the provider counted it at the latest answer."""
+    query = """
+        SELECT coalesce(json_extract(body, '$.usage.input'), 0) + coalesce(json_extract(body, '$.usage.output'), 0)
+        FROM entries WHERE session = ? AND active = 1 AND kind = 'assistant' ORDER BY id DESC LIMIT 1
+    """
+    return tx.value(query, session) or 0
+
+
+def messages_in(entries: Iterable[Entry]) -> list[Message]:
+    return [entry for entry in entries if not isinstance(entry, CallStarted)]

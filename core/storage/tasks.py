@@ -1,0 +1,96 @@
+"""Background tasks: who owns them, how they take turns, and how they wait out a bad disk."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Sequence
+from typing import Any, NoReturn, TypeVar
+from weakref import WeakValueDictionary
+
+from core.base.retry import Backoff
+from core.storage.sqlite import Database, StorageError, Tx
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+
+class Tasks:
+    """Like a `TaskGroup`, except that one task's failure is logged and leaves the others running."""
+
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[Any]] = set()
+
+    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work, name=getattr(work, "__qualname__", None))
+        self._running.add(task)
+        task.add_done_callback(self._on_done)
+        return task
+
+    def start_write(self, db: Database, work: Callable[[Tx], object]) -> None:
+        """A write that nobody waits for, and that a full or locked disk only delays."""
+        self.start(retry_storage(lambda: db.write(work)))
+
+    async def join(self) -> None:
+        while self._running:
+            await asyncio.wait(self._running)
+
+    async def cancel(self) -> None:
+        while self._running:
+            for task in self._running:
+                task.cancel()
+            await asyncio.wait(self._running)
+
+    def _on_done(self, task: asyncio.Task[Any]) -> None:
+        self._running.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            is_foreseen = isinstance(error, StorageError)
+            log.error("%s failed: %s", task.get_name(), error, exc_info=None if is_foreseen else error)
+
+
+class KeyedLocks:
+    """One lock for each key, kept only while it is in use."""
+
+    def __init__(self) -> None:
+        self._locks: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
+
+    def __getitem__(self, key: Hashable) -> asyncio.Lock:
+        return self._locks.setdefault(key, asyncio.Lock())
+
+
+async def wait_for_event(event: asyncio.Event, seconds: float | None) -> bool:
+    """`asyncio.wait_for` would lose a cancellation that came just as the event was set."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    return event.is_set()
+
+
+async def check_repeatedly(check: Callable[[], Awaitable[float | None]], *events: asyncio.Event) -> NoReturn:
+    """Call `check` now, and again whenever one of the events is set, until cancelled.
+
+    `check` returns the seconds after which to call it even without an event, or None to wait for one.
+    """
+    while True:
+        for event in events:
+            event.clear()  # before the check, so that a change during it causes another
+        await _wait_for_any(events, await check())
+
+
+async def _wait_for_any(events: Sequence[asyncio.Event], seconds: float | None) -> None:
+    waiters = [asyncio.create_task(event.wait()) for event in events]
+    try:
+        await asyncio.wait(waiters, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for waiter in waiters:
+            waiter.cancel()
+
+
+async def retry_storage(attempt: Callable[[], Awaitable[T]]) -> T:
+    """For a write that nobody is left to retry: wait out a full or locked disk."""
+    backoff = Backoff()
+    while True:
+        try:
+            return await attempt()
+        except StorageError as error:
+            log.error("%s Trying again in %g s.", error, backoff.delay)
+        await backoff.sleep()

@@ -1,0 +1,1 @@
+"""Backing up a home or a profile, and restoring it."""

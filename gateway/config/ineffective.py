@@ -1,0 +1,86 @@
+"""Values of known settings that will do nothing."""
+
+from collections.abc import Iterator
+from difflib import get_close_matches
+
+from core.base.errors import UserError
+from core.base.home import DEFAULT_PROFILE
+from core.base.i18n import translate
+from core.base.text import Phrase, code
+from core.settings.models import SpeechService
+from core.settings.profiles import Profile
+from core.tools import selection
+from core.tools.web.backend_selection import select_backend
+from gateway.config.diagnostic import Diagnostic, unknown_key, unsupported_key
+
+
+def surface_names(profile: Profile) -> tuple[str, ...]:
+    """The names that sections such as `platform_toolsets` take as keys."""
+    return (*profile.platforms, selection.CLI)
+
+
+def find_ineffective_values(profile: Profile) -> Iterator[Diagnostic]:
+    for find in (_misplaced_options, _unknown_toolsets, _unknown_services, _unknown_display_values):
+        yield from find(profile)
+
+
+def _misplaced_options(profile: Profile) -> Iterator[Diagnostic]:
+    options = ((name, option) for name, each in profile.platforms.items() for option in each.unsupported_options)
+    for platform, option in options:
+        section = profile.settings.platform(platform)
+        if option in section.model_fields_set and getattr(section, option):
+            name = f"{platform}.{option}"
+            text = Phrase("{key} has no effect, as {platform} has no such thing.", key=code(name), platform=platform)
+            yield Diagnostic("unsupported", name, text)
+    for option in ("database_url", "machine_name"):
+        if profile.name != DEFAULT_PROFILE and getattr(profile.settings.kanban, option):
+            name = f"kanban.{option}"
+            yield Diagnostic(
+                "unsupported", name, Phrase("{key} is read only from the default profile.", key=code(name))
+            )
+
+
+def _unknown_toolsets(profile: Profile) -> Iterator[Diagnostic]:
+    settings, surfaces = profile.settings, surface_names(profile)
+    lists = {f"platform_toolsets.{name}": each for name, each in settings.platform_toolsets.items() if name in surfaces}
+    lists |= {"toolsets": settings.toolsets, "roles.member.toolsets": settings.roles.member.toolsets}
+    off = tuple(name for name in settings.agent.disabled_toolsets if name not in selection.ONLY_IN_HERMES)
+    idle = {"mcp", *(prefix + name for name in settings.mcp_servers for prefix in ("", selection.MCP_PREFIX))}
+    for key, names in (lists | {"agent.disabled_toolsets": off}).items():
+        for name in (name for name in names if name not in idle and not selection.expand(profile, [name])):
+            near = get_close_matches(name[:100], selection.expand(profile, ["all"]), n=1, cutoff=0.7)
+            item = f"{key}[{name}]"
+            yield (
+                unsupported_key(item)
+                if name in selection.ONLY_IN_HERMES
+                else unknown_key(item, near[0] if near else "")
+            )
+
+
+def _unknown_services(profile: Profile) -> Iterator[Diagnostic]:
+    stt = profile.settings.stt
+    if stt.provider not in ("", "auto") and not isinstance(getattr(stt, stt.provider, None), SpeechService):
+        text = Phrase("{key} is not one of local, groq, openai and mistral.", key=code("stt.provider"))
+        yield Diagnostic("unknown", "stt.provider", text)
+    for key, name in profile.settings.web:
+        if name and (key, name) != ("extract_backend", "builtin"):
+            try:
+                select_backend(profile, name)
+            except UserError as error:
+                yield Diagnostic("unknown", f"web.{key}", (code(f"web.{key}"), ": ", error.text))
+
+
+def _unknown_display_values(profile: Profile) -> Iterator[Diagnostic]:
+    display = profile.settings.display
+    layers = {"display": display} | {f"display.platforms.{name}": each for name, each in display.platforms.items()}
+    for key, layer in layers.items():
+        if not layer.language.lower().startswith("en") and translate("Deny", layer.language) == "Deny":
+            text = Phrase("{key} has no translation, so messages are in English.", key=code(f"{key}.language"))
+            yield Diagnostic("unsupported", f"{key}.language", text)
+    if display.skin != "default":
+        from adapters.console.rendering import SKINS
+
+        if display.skin not in SKINS:
+            yield unknown_key(
+                f"display.skin[{display.skin}]", "".join(get_close_matches(display.skin[:100], SKINS, n=1))
+            )

@@ -1,0 +1,91 @@
+"""Lays variables and `config.yaml` over the defaults, and validates the result."""
+
+from collections.abc import Iterable, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError, create_model
+from pydantic_core import ErrorDetails
+from pydantic_settings import BaseSettings, SettingsConfigDict
+from typing_extensions import TypedDict
+
+from adapters import PLATFORMS
+from core.base.errors import ConfigError
+from core.base.text import Phrase, Text, lines
+from core.settings.plugins import Platform
+from core.settings.root import Settings
+from core.settings.section import section
+from gateway.config import keys
+from gateway.config.aliases import ConfigData
+from gateway.config.keys import KeyPath
+from gateway.config.plugins import built_in_platforms
+from gateway.config.sources import ConfigFileSource, VariablesSource
+from gateway.config.variables import general_variables, platform_variables
+
+
+def _platforms_type(platforms: Iterable[Platform]) -> Any:
+    """The type of the `platforms` section: each platform's settings class, under its name."""
+    return TypedDict("Platforms", {each.name: each.settings for each in platforms})  # type: ignore[operator]
+
+
+_BuiltInPlatforms = _platforms_type(built_in_platforms().values())
+
+
+class FileSettings(Settings, BaseSettings):
+    """The core's settings, with each built-in platform's own."""
+
+    model_config = SettingsConfigDict(extra="allow", case_sensitive=True, validate_default=False)
+
+    platforms: _BuiltInPlatforms = section()  # type: ignore[valid-type]
+
+
+@cache
+def _settings_class(*platforms: Platform) -> type[FileSettings]:
+    if tuple(each.name for each in platforms) == PLATFORMS:
+        return FileSettings
+    return create_model("FileSettings", __base__=FileSettings, platforms=(_platforms_type(platforms), section()))
+
+
+def variable_keys(
+    env: Mapping[str, str], platforms: Mapping[str, Platform]
+) -> tuple[dict[str, KeyPath], dict[str, KeyPath]]:
+    """The variables that beat `config.yaml` and those that it beats, each with the key that it sets."""
+    over: dict[str, KeyPath] = {}
+    for name, platform in platforms.items():
+        over.update(platform_variables(env, name, platform.settings.model_fields))
+    terminal: type[BaseModel] = getattr(FileSettings.model_fields.get("terminal"), "annotation", Settings)
+    return over, dict(general_variables(env, terminal.model_fields))
+
+
+def load_settings(
+    config: ConfigData, env: Mapping[str, str], path: Path, platforms: Mapping[str, Platform]
+) -> FileSettings:
+    over, under = variable_keys(env, platforms)
+    settings_class = _settings_class(*platforms.values())
+    if isinstance(sections := config.get("platforms"), dict):
+        config = config | {"platforms": {name: sections.get(name, {}) for name in platforms}}
+    sources = (  # strongest first
+        VariablesSource(settings_class, env, over),
+        ConfigFileSource(settings_class, config),
+        VariablesSource(settings_class, env, under),
+    )
+    try:
+        return settings_class(_build_sources=(sources, {}))  # type: ignore[call-arg]
+    except ValidationError as error:
+        names = {key: name for name, key in under.items() if keys.get(config, key) is None}
+        names |= {key: name for name, key in over.items()}
+        raise ConfigError(
+            "{faults}", faults=lines(*(_format_error(each, names, path) for each in error.errors()))
+        ) from None
+
+
+def _format_error(error: ErrorDetails, variables: Mapping[KeyPath, str], path: Path) -> Text:
+    """Without the value, which may be a secret."""
+    key = tuple(map(str, error["loc"]))
+    cause = "Expected `key: value` lines under it" if error["type"] in ("model_type", "dict_type") else error["msg"]
+    cause = cause.removeprefix("Value error, ").replace("valid tuple", "list").rstrip(".")
+    for length in range(len(key), 0, -1):
+        if name := variables.get(key[:length]):
+            return Phrase("The variable {name}: {cause}.", name=name, cause=cause)
+    return Phrase("{path}: {key}: {cause}.", path=str(path), key=".".join(key), cause=cause)

@@ -1,0 +1,163 @@
+"""Runs one terminal chat: the core with the console as its only adapter, beside any gateway and other chats."""
+
+import asyncio
+import signal
+import sys
+from collections.abc import Coroutine
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from adapters.console.adapter import ConsoleAdapter
+from core.agent.skills import SkillLibrary
+from core.base.errors import UsageError, UserError
+from core.base.text import Phrase, Text, bold, code, lines
+from core.commands.command import Reply
+from core.commands.grammar import did_you_mean
+from core.models import choices
+from core.models.factory import ModelFactory
+from core.platforms.types import CONSOLE, OPERATOR
+from core.services import Services
+from core.settings.profiles import Profile
+from core.terminals.sandbox import check_workspace
+from core.terminals.workspaces import shared_workspace, with_tilde
+from core.tools import selection
+from gateway import VERSION
+from gateway.console.conversation import TerminalChat
+from gateway.console.piped import PipedView
+from gateway.service import logs, open_chats
+from gateway.service.supervisor import serve
+from gateway.tty import prompts
+from gateway.tty.printer import Printer
+from gateway.wiring import Wiring
+
+LOG_NAME = "chat"
+
+
+@dataclass(frozen=True)
+class ChatFlags:
+    query: str | None
+    quiet: bool
+    model: str
+    provider: str
+    toolsets: tuple[str, ...]
+    skills: tuple[str, ...]
+    resume: str
+    latest: bool
+    yolo: bool
+
+
+async def run_chat(services: Services, flags: ChatFlags) -> Reply:
+    assert isinstance(services, Wiring)
+    has_screen = prompts.is_interactive() and not flags.quiet
+    flags = replace(flags, query=_read_question(flags, has_screen))
+    options, work = _session_options(services, flags), await _spec_overrides(services, flags, has_screen)
+    services.home.create()
+    logs.start(services, LOG_NAME, to_stderr=False)
+    with open_chats.open_chat(services) as host:
+        adapter = ConsoleAdapter(host.name, work)
+        services.host, services.adapters = host, {CONSOLE: adapter}
+        chat = TerminalChat(services, adapter, options)
+        try:
+            await services.db.write(partial(chat.open, resume=flags.resume, latest=flags.latest))
+            if has_screen:
+                return await _run_with_core(services, _run_interactive(chat, flags.query))
+            complain = Printer(sys.stderr, services.environ, services.secrets).print_text
+            adapter.view = piped = PipedView(chat, complain, quiet=flags.quiet)
+            return await _run_with_core(services, piped.ask(flags.query or ""))
+        finally:
+            await services.db.write(partial(open_chats.clear, services, chat_id=host.name))
+
+
+async def _run_interactive(chat: TerminalChat, question: str | None) -> Reply:
+    from gateway.console.screen import Screen
+
+    chat.adapter.view = screen = Screen(chat)
+    await screen.run(_greeting(chat), question)
+    if question is None:
+        return Reply()
+    result = await chat.services.db.read(partial(chat.result, question=question))
+    return Reply(exit_code=result.exit_code)
+
+
+async def _run_with_core(services: Services, talk: Coroutine[Any, Any, Reply]) -> Reply:
+    """Whatever is still running when the talk ends is stopped, as no process would come back for it."""
+    loop = asyncio.get_running_loop()
+    talking, core = asyncio.create_task(talk), asyncio.create_task(serve(services))
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        loop.add_signal_handler(number, talking.cancel)
+    await asyncio.wait([talking, core], return_when=asyncio.FIRST_COMPLETED)
+    has_failed = services.lifetime.stopping.is_set()
+    for task in (talking, core):
+        task.cancel()
+    await asyncio.wait([talking, core])
+    if has_failed:
+        raise UserError("Something went wrong in Talaria. See {log}.", log=str(logs.log_file(services.home, LOG_NAME)))
+    return Reply(exit_code=128 + signal.SIGINT) if talking.cancelled() else talking.result()
+
+
+def _read_question(flags: ChatFlags, has_screen: bool) -> str | None:
+    question = flags.query
+    if question is None and not has_screen:
+        question = "" if sys.stdin.isatty() else sys.stdin.buffer.read().decode("utf-8-sig", "replace")
+    if question is not None and not question.strip():
+        raise UsageError("There is no question. Give one with {flag}, or on standard input.", flag=code("-q TEXT"))
+    return question and question.strip()
+
+
+def _session_options(services: Services, flags: ChatFlags) -> dict[str, object]:
+    """None takes away what an earlier chat left in a resumed session."""
+    options: dict[str, object] = {"yolo": flags.yolo or None, "one_shot": flags.query is not None or None}
+    if flags.model or flags.provider:
+        choice = choices.resolve_choice(services.profile, flags.model, flags.provider)
+        services.get(ModelFactory).choose(services.profile, choice)
+        options |= {"model": choice.model, "provider": choice.provider}
+    return options
+
+
+async def _spec_overrides(services: Services, flags: ChatFlags, has_screen: bool) -> dict[str, Any]:
+    profile = services.profile
+    for name in flags.skills:
+        await services.get(SkillLibrary).get(profile, CONSOLE, name)
+    work = {
+        "workspace": _choose_workspace(profile),
+        "skills": flags.skills,
+        "withheld": () if has_screen else ("clarify",),
+    }
+    return work | (_toolset_overrides(profile, flags.toolsets) if flags.toolsets else {})
+
+
+def _toolset_overrides(profile: Profile, names: tuple[str, ...]) -> dict[str, Any]:
+    disabled = selection.expand(profile, profile.settings.agent.disabled_toolsets)
+    for name in names:
+        if not (found := selection.expand(profile, [name])):
+            hint = did_you_mean(name, [*selection.BUILT_IN, *profile.plugins.toolsets, *profile.settings.mcp_servers])
+            raise UsageError("There is no toolset named {name}.{hint}", name=name, hint=hint)
+        if found <= disabled:
+            raise UserError("{name} is under {key}.", name=name, key=code("agent.disabled_toolsets"))
+    further = selection.expand(profile, names) - selection.toolsets_for_platform(profile, selection.CLI) - disabled
+    return {"toolsets": names, "extra_toolsets": tuple(sorted(further))}
+
+
+def _choose_workspace(profile: Profile) -> str:
+    """The current directory; or empty, for the usual one, if that is set, out of the backend's reach, or private."""
+    terminal = profile.settings.terminal
+    if terminal.cwd != "." or not (terminal.backend == "local" or terminal.docker_mount_cwd_to_workspace):
+        return ""
+    try:
+        check_workspace(profile, OPERATOR, folder := Path.cwd())
+    except (UserError, FileNotFoundError):
+        return ""
+    return str(folder)
+
+
+def _greeting(chat: TerminalChat) -> Text:
+    profile = chat.services.profile
+    place = with_tilde(profile, Path(chat.adapter.run_options["workspace"] or shared_workspace(profile)))
+    if (backend := profile.settings.terminal.backend) != "local":
+        place = backend
+    return lines(
+        (bold(f"Talaria {VERSION}"), " · ", Phrase("working in {place}", place=code(place))),
+        Phrase("{command} lists the commands. Alt-Enter adds a line, and Ctrl-D leaves.", command=code("/help")),
+    )

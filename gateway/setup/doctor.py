@@ -1,0 +1,160 @@
+"""The checks behind `talaria doctor` and `talaria setup`. A finding that is not good names its fix."""
+
+import asyncio
+import shutil
+import stat
+from collections.abc import Awaitable, Sequence
+
+from core.base.errors import UserError
+from core.base.text import Phrase, Text, lines, plain_text
+from core.kanban.service import BoardService
+from core.models import presets, providers
+from core.models.messages import User
+from core.models.model import ModelError, ModelRequest, Payer
+from core.models.remote import RemoteModel
+from core.platforms.types import OPERATOR
+from core.services import Services
+from core.settings.models import ModelConfig
+from core.settings.profiles import Profile
+from core.storage.dialect import fetch_value
+from core.storage.sqlite import StorageError
+from core.terminals import health
+from core.terminals.terminals import Terminals
+from core.tools.registry import ToolRegistry
+from gateway import VERSION
+from gateway.config.check import check_profile
+from gateway.service.daemon import NO_LINGER_WARNING, Daemon
+from gateway.service.gateway_process import setup_problems
+from gateway.wiring import platforms_on
+
+CHECK_TIMEOUT_SECONDS = 120  # a local model may have to load first, and a backend its image
+MIN_FREE_MB = 200
+
+_STATUS_SYMBOLS = {True: "✓", None: "·", False: "✗"}
+
+Finding = tuple[bool | None, Text]  # None: worth knowing, and no fault
+
+
+def checks_by_area(services: Services) -> dict[str, Awaitable[Sequence[Finding]]]:
+    profile = services.profile
+    return {
+        "Settings": _check_settings(profile),
+        "Storage": _check_storage(services),
+        "Service": _check_service(services),
+        **{name.title(): profile.platforms[name].check(section) for name, section in platforms_on(profile).items()},
+        "Tools": _check_tools(services),
+        "Models": _check_models(services),
+    }
+
+
+async def run_check(examination: Awaitable[Sequence[Finding]]) -> Sequence[Finding]:
+    try:
+        return await asyncio.wait_for(examination, CHECK_TIMEOUT_SECONDS)
+    except UserError as error:
+        return [(False, error.text)]
+    except TimeoutError:
+        return [(False, Phrase("No answer came in {count} seconds. Check the address.", count=CHECK_TIMEOUT_SECONDS))]
+
+
+def format_findings(findings: Sequence[Finding]) -> Text:
+    return lines(*((f"  {_STATUS_SYMBOLS[good]} ", text) for good, text in findings))
+
+
+async def check_model(services: Services, profile: Profile, group: ModelConfig) -> Sequence[Finding]:
+    """One short request, with no retry or fallback that could hide a bad key."""
+    if preset := presets.preset_name_for(profile, group):
+        group = presets.get_valid_preset(profile, preset).aggregator
+    endpoint = providers.resolve_endpoint(profile, group)
+    request = ModelRequest(Payer(OPERATOR.id, source="doctor"), "", [User("Reply with the one word: ready")])
+    try:
+        await RemoteModel(services, profile, endpoint).answer(request)
+    except ModelError as error:
+        fix = Phrase("Check the key, the model's name and the address, {url}.", url=endpoint.base_url)
+        return [(False, (error.text, "\n    ", fix))]
+    return [(True, Phrase("{model} answers.", model=endpoint.label))]
+
+
+async def _check_settings(profile: Profile) -> Sequence[Finding]:
+    found = check_profile(profile)
+    findings: list[Finding] = [
+        (True, Phrase("config.yaml and .env are valid.")),
+        *((False, gap) for gap in setup_problems(profile)),
+    ]
+    findings += [(None, each.text) for each in found if each.kind != "unsupported"]
+    if count := sum(each.kind == "unsupported" for each in found):
+        findings.append(
+            (None, Phrase("Hermes settings with no effect: {count}. `talaria config check` lists them.", count=count))
+        )
+    return findings
+
+
+async def _check_models(services: Services) -> Sequence[Finding]:
+    profile = services.profile
+    slots = (ModelConfig.model_construct(), *profile.settings.fallback_providers)
+    tried = await asyncio.gather(*(run_check(check_model(services, profile, slot)) for slot in slots))
+    findings = [finding for each in tried for finding in each]
+    said = [plain_text(text) for _, text in findings]
+    return [
+        *findings,
+        *(
+            (False, fault)
+            for fault in presets.list_config_errors(profile)
+            if not plain_text(fault).endswith(tuple(said))
+        ),
+    ]
+
+
+async def _check_tools(services: Services) -> Sequence[Finding]:
+    profile = services.profile
+    return [
+        *await health.check_terminal(services.get(Terminals), profile),
+        *await services.get(ToolRegistry).mcp.check(profile),
+    ]
+
+
+async def _check_storage(services: Services) -> Sequence[Finding]:
+    """Only through SQLite: closing a plain handle on a database would drop this process's locks on it."""
+    root, board = services.home.root, services.get(BoardService)
+    services.home.create()
+    findings: list[Finding] = []
+    if root.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
+        findings.append((False, Phrase("Other users can look into the home. Run: chmod 700 {path}", path=str(root))))
+    if (free := shutil.disk_usage(root).free // 2**20) < MIN_FREE_MB:
+        findings.append((False, Phrase("The disk has only {count} MB left. Make room.", count=free)))
+    check, fix = "PRAGMA quick_check(1)", Phrase("If the disk is in order, restore a backup with `talaria import`.")
+    findings.append(await _check_database(str(services.db.path), services.db.read(lambda tx: tx.value(check)), fix))
+    if board.is_shared:
+        check, fix = "SELECT 'ok'", Phrase("Check kanban.database_url, and that PostgreSQL is running.")
+    if board.store.exists:
+        findings.append(
+            await _check_database(board.store.location, board.store.read(lambda tx: fetch_value(tx, check)), fix)
+        )
+    return findings
+
+
+async def _check_database(database: str, check: Awaitable[str], fix: Text) -> Finding:
+    try:
+        verdict = await check
+    except StorageError as failure:
+        return False, (failure.text, " ", fix)
+    if verdict == "ok":
+        return True, Phrase("{database} is sound.", database=database)
+    return False, Phrase("{database} is damaged: {cause}. Restore a backup.", database=database, cause=verdict)
+
+
+async def _check_service(services: Services) -> Sequence[Finding]:
+    daemon = Daemon(services)
+    now, unit = daemon.running, daemon.unit
+    findings: list[Finding] = [(None, Phrase("The gateway is not running. `talaria gateway start` starts it."))]
+    if now:
+        findings = [(True, Phrase("The gateway is {state}.", state=now.state))]
+        findings += [(False, f"{platform}: {cause}") for platform, cause in now.troubles.items()]
+        if now.version != VERSION:
+            findings.append((False, Phrase("It is version {old}. Run `talaria gateway restart`.", old=now.version)))
+    if unit is None:
+        findings.append((None, Phrase("No service starts it at boot. `talaria gateway install` adds one.")))
+    elif unit.system or await asyncio.to_thread(unit.is_linger_enabled):
+        findings.append((True, Phrase("It is installed as {file}.", file=str(unit.file))))
+    else:
+        findings.append((False, NO_LINGER_WARNING))
+    return findings

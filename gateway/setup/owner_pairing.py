@@ -1,0 +1,89 @@
+"""Learns who the owner is from a code that they send to the bot, and answers them there."""
+
+import asyncio
+import logging
+import unicodedata
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from core.base.errors import UserError
+from core.chat.inbox import Inbox
+from core.platforms.adapter import Adapter, Receipt
+from core.platforms.types import IncomingEvent, IncomingMessage
+from core.runs.run import Outcome
+from core.services import Services
+from core.sessions import pairing
+from gateway.service.queue_depths import queue_depths
+from gateway.service.supervisor import serve
+
+log = logging.getLogger(__name__)
+
+PAIRING_TIMEOUT_SECONDS = 600
+GREETING_PROMPT = "I have just set you up. Say hello, and say in two sentences what you can do for me. Use no tools."
+
+
+class OwnerPairing:
+    """An adapter's `Link`, which waits for its code in a private chat and admits nothing else."""
+
+    def __init__(self, on_connected: Callable[[str, str], None]) -> None:
+        """`on_connected` gets the bot's name and the code."""
+        self._code = pairing.new_code()
+        self._on_connected: Callable[[str, str], None] | None = on_connected
+        self._code_message: asyncio.Future[IncomingMessage] = asyncio.get_running_loop().create_future()
+
+    async def wait(self, adapter: Adapter) -> IncomingMessage:
+        listening = asyncio.create_task(adapter.listen(self))
+        try:
+            either: list[asyncio.Future[Any]] = [listening, self._code_message]
+            await asyncio.wait(either, timeout=PAIRING_TIMEOUT_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            listening.cancel()
+            (ending,) = await asyncio.gather(listening, return_exceptions=True)
+        if self._code_message.done():
+            return self._code_message.result()
+        if isinstance(ending, Exception):
+            raise UserError("The bot cannot listen: {cause}.", cause=str(ending)) from ending
+        raise UserError("The code did not arrive. Run `talaria setup` again for a new one.")
+
+    async def accept(self, event: IncomingEvent) -> Receipt:
+        if (
+            isinstance(event, IncomingMessage)
+            and event.to.direct
+            and not (event.sender.bot or self._code_message.done())
+        ):
+            typed = "".join(unicodedata.normalize("NFKC", event.text).upper().split())
+            if self._code in typed:
+                self._code_message.set_result(event)
+        return Receipt(admitted=False)
+
+    def on_connected(self, bot_name: str) -> None:
+        tell, self._on_connected = self._on_connected, None
+        if tell:
+            tell(bot_name, self._code)
+
+    def on_disconnected(self, cause: str) -> None:
+        log.warning("Still trying to connect: %s", cause)
+
+    async def load_state(self, prefix: str = "") -> dict[str, str]:
+        return {}
+
+    async def save_state(self, key: str, value: str | None) -> None:
+        pass
+
+
+async def send_greeting(services: Services, message: IncomingMessage) -> bool:
+    """Answer through the gateway's own path. The event keeps its id, so a redelivery of the code is dropped."""
+    await services.get(Inbox).accept(replace(message, text=GREETING_PROMPT, quote=None, attachments=()))
+    await services.get(Inbox).drain()
+    refused_before = (await services.db.read(queue_depths))["undeliverable"]
+
+    async def end_when_idle() -> None:
+        while (work := await services.db.read(queue_depths))["queued"] + work["running"] + work["outbox"]:  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
+        services.lifetime.stop()
+
+    await serve(services, end_when_idle)
+    ending = await services.db.all("SELECT ending FROM runs ORDER BY id DESC LIMIT 1")
+    is_delivered = (await services.db.read(queue_depths))["undeliverable"] == refused_before
+    return is_delivered and [row["ending"] for row in ending] == [Outcome.DONE]

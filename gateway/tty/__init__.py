@@ -1,0 +1,1 @@
+"""Printing, prompts and progress lines at a terminal."""

@@ -1,0 +1,163 @@
+import contextlib
+import json
+import sqlite3
+import stat
+import zipfile
+
+import pytest
+
+from core.delivery.outbox import Outbox
+from core.platforms.types import Address, Post
+from gateway.backup import unpack
+from gateway.config.profiles import find_home
+from gateway.wiring import Wiring
+from tests.world.model import Gate, say
+from tests.world.platform import File
+
+telegram = pytest.mark.platforms("telegram")
+MANIFEST = {"kind": "home", "profile": "default", "path": "/srv/old", "version": "1", "format": 1}
+
+
+def link(name):
+    member = zipfile.ZipInfo(name)
+    member.external_attr = (stat.S_IFLNK | 0o777) << 16
+    return member
+
+
+def archive(machine, members, compression=zipfile.ZIP_DEFLATED, **manifest):
+    with zipfile.ZipFile(path := machine.folder / "given.zip", "w", compression) as file:
+        file.writestr("talaria-backup.json", json.dumps(MANIFEST | manifest))
+        for name, content in members.items():
+            file.writestr(name, content)
+    return str(path)
+
+
+async def refused(machine, *words):
+    def files():
+        return {path for path in machine.folder.rglob("*") if path.is_file()}
+
+    before, printed = files(), await machine.cli(*words)
+    assert printed.code == 1 and files() == before
+    return printed.err
+
+
+@telegram
+@pytest.mark.process  # SQLite's locks act only between processes
+async def test_a_live_home_is_saved_and_goes_on_somewhere_else(world):
+    ana, ben, writing = world.admin(), world.member(), Gate()
+    await ana.asks("the code word is quince", files=[File("a.jpg", b"a picture", "image/jpeg")])
+    await world.cli("kanban", "create", "Count the flour")
+    world.model.will(say(writing, "Late."))
+    await ben.says("something slow")
+    await writing.reached()
+    saved = (await world.cli("backup", "--json")).json["path"]
+    names = zipfile.ZipFile(saved).namelist()
+    assert {"talaria.db", "kanban.db", ".env"} < set(names)
+    assert not [name for name in names if name.endswith(("-wal", "-shm")) or name.startswith(("run/", "logs/"))]
+    assert "Stop it first" in (await world.cli("import", saved, "--force")).err
+    writing.open()
+    await ben.sees("Late.")
+    await world.stop()
+
+    world.home.rename(world.folder / "lost")
+    world.home = world.folder / "new"
+    world.environ["TALARIA_HOME"] = str(world.home)
+    assert (await world.cli("import", saved)).code == 0
+    assert "Count the flour" in (await world.cli("kanban", "list")).out
+    asked = len(world.model.requests)
+    await world.start()
+    await ana.asks("which word?")
+    assert len(world.model.requests) == asked + 1, "the turn that was under way ran again"
+    assert "quince" in world.model.requests[-1].text and "YSBwaWN0dXJl" in world.model.requests[-1].text
+
+
+@telegram
+async def test_a_message_that_waited_in_a_backup_is_marked_as_a_possible_repeat(world):
+    ops = world.group()
+    services = Wiring(find_home(world.environ), world.environ)
+    await services.get(Outbox).send(Address("telegram", ops.chat), Post("The oven is hot."))
+    await services.close()
+    saved = (await world.cli("backup", "--json")).json["path"]
+    assert (await world.cli("import", saved, "--force")).code == 0
+    await world.start()
+    await world.settled()
+    assert ops.texts == ["(may be a repeat)\nThe oven is hot."]
+
+
+async def test_a_used_home_needs_force_and_is_kept(machine):
+    machine.config.write_text("timezone: UTC\n")
+    saved = machine.folder / "a.zip"
+    await machine.cli("backup", "-o", str(saved))
+    assert saved.stat().st_mode & 0o777 == 0o600
+    assert "there already" in await refused(machine, "backup", "-o", str(saved))
+    machine.config.write_text("timezone: Asia/Tokyo\n")
+    assert "--force" in await refused(machine, "import", str(saved))
+    assert (await machine.cli("import", str(saved), "--force")).code == 0
+    (kept,) = machine.home.glob("backups/*/config.yaml")
+    assert "UTC" in machine.config.read_text() and "Tokyo" in kept.read_text()
+
+
+async def test_links_databases_and_programs_in_a_workspace(machine):
+    (dotfile := machine.folder / "dotfile").write_text("timezone: UTC\n")
+    machine.config.symlink_to(dotfile)
+    machine.env.write_text("A_TOKEN=the-secret-value\n")
+    (workspace := machine.home / "workspaces/people/ben").mkdir(parents=True)
+    (workspace / "run.sh").touch(0o755)
+    (workspace / "near").symlink_to("run.sh")
+    (workspace / "sly").symlink_to("../../../.env")
+    with contextlib.closing(sqlite3.connect(workspace / "shop.db")) as shop:
+        shop.executescript("PRAGMA journal_mode = WAL; CREATE TABLE stock AS SELECT 'rye'")
+        saved = (await machine.cli("backup", "--json")).json["path"]
+    restored = await machine.cli("import", saved, "--force")
+    assert "workspaces/people/ben/sly" in restored.err
+    assert sorted(each.name for each in workspace.iterdir()) == ["near", "run.sh", "shop.db"]
+    assert (workspace / "near").stat().st_mode & 0o777 == 0o700 and machine.config.read_text() == "timezone: UTC\n"
+    with contextlib.closing(sqlite3.connect(workspace / "shop.db")) as shop:
+        assert shop.execute("SELECT * FROM stock").fetchall() == [("rye",)]
+
+
+async def test_bad_archives_change_nothing(machine, monkeypatch):
+    monkeypatch.setattr(unpack, "ALWAYS_ALLOWED_BYTES", 2**20)
+    await machine.cli("-p", "default", "sessions", "list")
+    with contextlib.closing(sqlite3.connect(database := machine.home / "talaria.db")) as connection:
+        whole = connection.serialize()
+        connection.execute("PRAGMA user_version = 999")
+    cases = [
+        ("outside its folder", {"../escaped": "x"}, {}),
+        ("outside its folder", {str(machine.folder / "escaped"): "x"}, {}),
+        ("--any-size", {"zeros": bytes(2**22)}, {}),
+        ("compressed in a way", {"a": "x"}, {"compression": zipfile.ZIP_BZIP2}),
+        ("talaria.db was written by a newer", {"talaria.db": database.read_bytes()}, {}),
+        ("kanban.db was not written by Talaria", {"kanban.db": whole}, {}),
+        ("talaria.db is damaged", {"talaria.db": whole[:9000]}, {}),
+        ("newer Talaria", {}, {"format": 2}),
+        ("profile import", {}, {"kind": "profile"}),
+        ("Cannot unpack", {"a": "x", "a/b": "y"}, {}),
+    ]
+    for cause, members, more in cases:
+        assert cause in await refused(machine, "import", archive(machine, members, **more), "--force")
+    assert "not a zip file" in await refused(machine, "import", str(database), "--force")
+    assert "No such file" in await refused(machine, "import", "missing.zip")
+
+
+async def test_nothing_is_written_through_a_link(machine):
+    (outside := machine.folder / "outside").mkdir()
+    members = {"skills/": "", link("skills/a"): str(outside), "skills/a/file": "x", link("skills/b"): str(outside)}
+    members |= {link("skills/b/c"): "x", link("skills/d"): "../../outside", link("talaria.db"): str(outside / "db")}
+    restored = await machine.cli("import", archive(machine, members), "--json")
+    assert len(restored.json["links_left_out"]) == 5 and not list(outside.iterdir())
+    assert not any(path.is_symlink() for path in machine.home.rglob("*"))
+
+
+async def test_a_profile_travels_without_its_secrets(machine, hermes):
+    await machine.cli("migrate", "hermes")
+    saved = str(machine.folder / "default.zip")
+    assert (await machine.cli("profile", "export", "default", "-o", saved)).code == 0
+    assert "--name" in (await machine.cli("profile", "import", saved)).err
+    assert "already" in await refused(machine, "profile", "import", saved, "--name", "researcher")
+    assert (await machine.cli("profile", "import", saved, "--name", "copy")).code == 0
+    copy = machine.home / "profiles/copy"
+    assert {each.name for each in copy.iterdir()} == {"SOUL.md", "config.yaml", "memories", "talaria.db"}
+    assert len((await machine.cli("-p", "copy", "sessions", "list", "--json")).json) == 6
+    sly = archive(machine, {"SOUL.md": "x"}, kind="profile", profile="../sly")
+    assert (await machine.cli("profile", "import", sly)).code == 2

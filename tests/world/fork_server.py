@@ -1,0 +1,86 @@
+"""A program that starts real gateway processes in a few milliseconds each, by forking with everything imported.
+
+Each line of its input is a number N, and starts a gateway that SIGKILLs itself at its Nth durable step (0: never):
+there is one just before each commit, and one just after. It prints the child's process id, and later its exit code.
+On SIGUSR2 a gateway writes what it holds to `census.json`.
+"""
+
+import asyncio
+import gc
+import itertools
+import json
+import os
+import signal
+import sys
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+from core.base.discovery import find_instances
+from core.base.files import replace_file
+from core.delivery.rate_limiter import RateLimiter
+from core.storage import sqlite
+from gateway.cli import main
+from gateway.config.profiles import find_home
+from gateway.wiring import Wiring
+
+
+def die_at_step(fatal):
+    commit, migrate, steps = sqlite._commit, sqlite.migrate, itertools.count(1)
+
+    def step():
+        if next(steps) == fatal:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def counted_commit(connection, batch):
+        def step_if_changed():
+            if connection.total_changes != before:
+                step()
+
+        before = connection.total_changes
+        connection.set_trace_callback(lambda statement: statement == "COMMIT" and step_if_changed())
+        callbacks = commit(connection, batch)
+        step_if_changed()
+        return callbacks
+
+    def counted_migration(connection, *arguments):
+        connection.set_trace_callback(lambda statement: statement.startswith(("BEGIN", "PRAGMA", "COMMIT")) and step())
+        migrate(connection, *arguments)
+        connection.set_trace_callback(None)
+
+    sqlite._commit, sqlite.migrate = counted_commit, counted_migration
+
+
+def hurry(speed):
+    def with_faster_rates(pacer, rates, *more, original=RateLimiter.__init__):
+        original(pacer, tuple(replace(each, seconds=each.seconds / speed) for each in rates), *more)
+
+    RateLimiter.__init__ = with_faster_rates
+
+
+def take_census(*_):
+    """Collecting here would hide garbage that a real gateway holds, so it is counted too."""
+    tasks, kinds = len(asyncio.all_tasks()), Counter(type(each).__name__ for each in gc.get_objects())
+    replace_file(Path("census.json"), json.dumps({"tasks": tasks, "objects": kinds}))
+
+
+def warm_up():
+    assert Wiring(find_home(os.environ), os.environ).adapters
+    for package in ("core.agent", "core.chat", "core.builtin.tools", "gateway.service.gateway_process", "gateway.cli"):
+        list(find_instances(package, type(None)))
+
+
+if __name__ == "__main__":
+    hurry(float(sys.argv[1]))
+    warm_up()
+    for line in sys.stdin:
+        if child := os.fork():
+            print(child, flush=True)
+            print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+            continue
+        os.dup2(2, 1)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        die_at_step(int(line))
+        signal.signal(signal.SIGUSR2, take_census)
+        sys.argv[1:] = ["gateway", "run"]
+        main()
