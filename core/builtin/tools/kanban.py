@@ -196,7 +196,7 @@ async def kanban_block(
     )
 
 
-@_board_tool(effect=Effect.REPEATABLE, offered=is_worker)
+@_board_tool(effect=Effect.REPEATABLE, available_if=is_worker)
 async def kanban_heartbeat(
     ctx: ToolContext, note: str | None = None, task_id: str | None = None, board: str | None = None
 ) -> str:
@@ -266,7 +266,7 @@ async def kanban_attachments(ctx: ToolContext, task_id: str | None = None, board
     )
 
 
-@_board_tool(effect=Effect.READ_ONLY, offered=_is_not_worker, deferred=True)
+@_board_tool(effect=Effect.READ_ONLY, available_if=_is_not_worker, deferred=True)
 async def kanban_list(
     ctx: ToolContext,
     assignee: str | None = None,
@@ -295,7 +295,7 @@ async def kanban_list(
     )
 
 
-@_board_tool(effect=Effect.REPEATABLE, offered=_is_not_worker, deferred=True)
+@_board_tool(effect=Effect.REPEATABLE, available_if=_is_not_worker, deferred=True)
 async def kanban_unblock(ctx: ToolContext, task_id: str, board: str | None = None) -> str:
     """Let a blocked task go on."""
     card = await (await AgentBoard.open(ctx.execution, board)).run(rules.unblock, task_id)
