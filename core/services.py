@@ -81,10 +81,6 @@ class Services(ABC):
     def source_class(self, kind: str) -> Callable[[Services], Any]:
         """Return the `Source` subclass for a `SourceKind`."""
 
-    @abstractmethod
-    def refresh_settings(self) -> None:
-        """Reload the settings files that have changed, and tell the admins of one that is invalid."""
-
     async def __aenter__(self) -> Self:
         return self
 

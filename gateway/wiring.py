@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from core.base.home import Home
 from core.base.secrets import Secrets
-from core.base.text import Phrase
 from core.services import Services
-from core.sessions.admins import notify_admins
 from gateway.config.profiles import ProfileFiles
 
 if TYPE_CHECKING:
@@ -18,8 +15,6 @@ if TYPE_CHECKING:
     from core.runs.source import Source
     from core.settings.platforms import PlatformSettings
     from core.settings.profiles import Profile
-
-log = logging.getLogger(__name__)
 
 
 class Wiring(Services):
@@ -38,14 +33,6 @@ class Wiring(Services):
         from gateway.run_sources import SOURCES  # loads pydantic
 
         return SOURCES[kind]
-
-    def refresh_settings(self) -> None:
-        for fault in self.profiles.refresh():
-            log.error("An edit was not taken: %s", fault)
-            notice = Phrase(
-                "A change to the settings was rejected, so the last valid settings still apply. {error}", error=fault
-            )
-            self.tasks.start(notify_admins(self, notice))
 
 
 def platforms_on(profile: Profile) -> dict[str, PlatformSettings]:

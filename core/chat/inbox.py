@@ -16,6 +16,7 @@ from core.platforms.adapter import Receipt, can_deliver
 from core.platforms.types import ButtonPress, IncomingEvent, IncomingMessage, Post
 from core.services import Services
 from core.sessions import authorization, inbox_rows, pairing, routing
+from core.sessions.admins import refresh_settings
 from core.sessions.inbox_event import InboxEvent, InboxState
 from core.storage.sqlite import Tx
 from core.storage.tasks import Tasks, retry_storage
@@ -35,7 +36,7 @@ class Inbox:
         self._press_outcomes: dict[int, asyncio.Future[Text]] = {}
 
     async def accept(self, event: IncomingEvent) -> Receipt:
-        self._services.refresh_settings()
+        refresh_settings(self._services)
         if not routing.is_allowed_channel(self._services.profile.settings.platform(event.to.platform), event):
             return Receipt(admitted=False)
         stored = await retry_storage(partial(self._services.db.write, partial(self._store, event=event)))

@@ -5,6 +5,7 @@ from functools import partial
 
 from core.cron import firings, jobs
 from core.services import Services
+from core.sessions.admins import refresh_settings
 from core.storage.sqlite import Tx
 from core.storage.tasks import check_repeatedly, retry_storage
 
@@ -30,7 +31,7 @@ async def run_scheduler(services: Services) -> None:
 
 async def _fire_due_jobs(services: Services) -> float | None:
     """Fire one batch of the jobs that are due, and return the seconds until the next check."""
-    services.refresh_settings()
+    refresh_settings(services)
     wait = await retry_storage(partial(services.db.read, partial(_seconds_to_wait, services)))
     if wait == 0:
         await retry_storage(partial(services.db.write, partial(_fire_or_reschedule, services)))

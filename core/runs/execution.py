@@ -16,6 +16,7 @@ from core.runs.observer import RunObserver
 from core.runs.run import Run, RunEnded, RunSpec, RunState
 from core.services import Services
 from core.sessions import sessions, transcript
+from core.sessions.admins import refresh_settings
 from core.sessions.sessions import Session
 from core.sessions.transcript import Entry
 from core.settings.profiles import Profile
@@ -40,7 +41,7 @@ class Execution:
 
     @classmethod
     async def load(cls, services: Services, run: Run) -> Execution:
-        services.refresh_settings()
+        refresh_settings(services)
         profile, spec = services.profiles.get(run.spec.profile or services.home.profile), run.spec
 
         def read(tx: Tx) -> Execution:

@@ -1,5 +1,6 @@
 """Notices for whoever looks after the gateway."""
 
+import logging
 from dataclasses import replace
 
 from core.base.text import Phrase, Text, code
@@ -10,6 +11,8 @@ from core.services import Services
 from core.sessions import authorization
 from core.sessions.sessions import Conversation
 from core.storage.sqlite import Tx
+
+log = logging.getLogger(__name__)
 
 
 def home_channel(services: Services, platform: str) -> Address | None:
@@ -37,6 +40,16 @@ async def notify_admins(services: Services, text: Text) -> None:
             services.get(Outbox).put(tx, to, Post(text))
 
     await services.db.write(tell)
+
+
+def refresh_settings(services: Services) -> None:
+    """Reload the settings files that have changed, and tell the admins of one that is invalid."""
+    for error in services.profiles.refresh():
+        log.error("A change to the settings was rejected: %s", error)
+        notice = Phrase(
+            "A change to the settings was rejected, so the last valid settings still apply. {error}", error=error
+        )
+        services.tasks.start(notify_admins(services, notice))
 
 
 def forward_approval_request(services: Services, tx: Tx, request: OutboxMessage, slot: str) -> None:

@@ -17,6 +17,7 @@ from core.base.errors import UserError
 from core.base.lifetime import RESTART_EXIT_CODE
 from core.chat.connections import Connections
 from core.services import Services
+from core.sessions.admins import refresh_settings
 from gateway.service import logs
 from gateway.service.instance import Instance, claim
 
@@ -82,7 +83,7 @@ def _make_private(folder: Path) -> None:
 def _reload(services: Services) -> None:
     if not services.lifetime.stopping.is_set():
         notify_systemd(services.environ, "RELOADING=1")
-        services.refresh_settings()
+        refresh_settings(services)
         logs.set_level(services)
         notify_systemd(services.environ, "READY=1")
 

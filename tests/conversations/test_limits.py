@@ -22,6 +22,7 @@ from core.models.factory import ModelFactory
 from core.models.model import Payer
 from core.platforms.adapter import Limits
 from core.sessions import sessions
+from core.sessions.admins import refresh_settings
 from core.settings.root import Settings
 from core.terminals import files
 from core.terminals.edits import replace_text
@@ -113,7 +114,7 @@ async def test_too_much_in_a_message_or_a_command_is_refused(world, kanban, monk
     assert "over the limit" in (await ben.asks("", files=[File("film.bin", b"x", claimed_size=HUGE)])).text
 
     world.configure(stt={"provider": "local", "local": {"base_url": f"{world.url}/model/v1"}})
-    world.services.refresh_settings()
+    refresh_settings(world.services)
     with pytest.raises(UserError, match="over 25 MB"):
         await world.services.get(ModelFactory).transcribe(
             world.services.profile, huge(world.folder / "a.ogg"), Payer("ben")

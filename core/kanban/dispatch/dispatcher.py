@@ -28,6 +28,7 @@ from core.platforms.types import Post
 from core.runs import rows
 from core.runs.run import RunState
 from core.services import Services
+from core.sessions.admins import refresh_settings
 from core.settings.profiles import Profile
 from core.storage import dialect
 from core.storage.sqlite import StorageError, Tx
@@ -128,7 +129,7 @@ class Dispatcher:
         return None
 
     async def _dispatch(self) -> float:
-        self._services.refresh_settings()
+        refresh_settings(self._services)
         takes_cards = self._takes_cards and not self._services.lifetime.stopping.is_set()
         tick_input, now = self.tick_input(None if takes_cards else 0), time.monotonic()
         settings, thorough = tick_input.settings, now >= self._next_full_scan
