@@ -1,1 +1,1 @@
-"""From a platform's event to a command or a run."""
+"""Turns a platform's events into commands and runs, and shows those runs in the chat."""

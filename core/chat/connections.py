@@ -1,4 +1,4 @@
-"""Keeps each adapter listening, and knows whether it really is."""
+"""Keeps each adapter connected, with retries, and tracks the status of each connection."""
 
 import asyncio
 import logging
@@ -20,21 +20,21 @@ log = logging.getLogger(__name__)
 
 FIRST_RETRY_SECONDS = 0.5
 MAX_RETRY_SECONDS = 120
-MENU_DELAY_SECONDS = 2  # reading every command would otherwise slow the first answers
+MENU_DELAY_SECONDS = 2  # building the menu imports every command, which would slow the first answers
 
 
 @dataclass
 class Connection:
-    """One adapter's `Link`."""
+    """The status of one adapter's connection. This is the `AdapterHost` that the adapter reports to."""
 
     services: Services
     platform: str
     bot_name: str = ""
-    problem: str = "connecting"  # empty while events flow
-    since: float = field(default_factory=time.time)
+    problem: str = "connecting"  # why no events are arriving; empty while connected
+    since: float = field(default_factory=time.time)  # when `problem` last changed
     is_up: asyncio.Event = field(default_factory=asyncio.Event)
     listen_task: asyncio.Task[None] | None = None
-    menu_profile: Profile | None = None  # the settings that the menu was drawn from
+    menu_profile: Profile | None = None  # the settings that the menu was built from
     menu_is_stale: asyncio.Event = field(default_factory=asyncio.Event)
 
     async def accept(self, event: IncomingEvent) -> Receipt:
@@ -71,6 +71,8 @@ class Connection:
 
 
 class Connections:
+    """Runs every adapter's `listen`. The event `changed` is set whenever a connection's status changes."""
+
     def __init__(self, services: Services) -> None:
         self._services = services
         self._tasks = Tasks()
@@ -78,6 +80,7 @@ class Connections:
         self.changed = asyncio.Event()
 
     async def serve(self) -> None:
+        """Listen on every platform, and keep the command menus up to date, until cancelled."""
         try:
             for connection in self.by_platform.values():
                 self.listen(connection)
@@ -88,13 +91,17 @@ class Connections:
             await self._tasks.cancel()
 
     def listen(self, connection: Connection) -> None:
+        """Start listening on a platform, unless that is already running."""
         if connection.listen_task is None or connection.listen_task.done():
             connection.problem = "connecting"
             connection.listen_task = self._tasks.start(self._listen_with_retry(connection))
             self.changed.set()
 
     async def pause(self, connection: Connection) -> None:
-        """Answers still go out. What is said meanwhile waits at the platform, as it does while the gateway is down."""
+        """Stop listening on a platform.
+
+        Answers are still sent. New messages wait at the platform, as they do while the gateway is down.
+        """
         if connection.listen_task:
             connection.listen_task.cancel()
             await asyncio.wait([connection.listen_task])
@@ -103,27 +110,31 @@ class Connections:
     async def _listen_with_retry(self, connection: Connection) -> None:
         backoff = Backoff(FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS, jitter=True)
         while True:
-            cause, asked = "the connection closed", 0.0
+            cause, retry_after = "the connection closed", 0.0
             try:
                 await self._services.adapters[connection.platform].listen(connection)
             except Exception as error:
-                cause, asked = str(error) or type(error).__name__, _retry_after(error)
+                cause, retry_after = str(error) or type(error).__name__, _retry_after(error)
                 if not isinstance(error, PlatformError):
                     log.exception("The %s adapter failed", connection.platform)
+            # A connection that stayed up for a while starts the backoff again. One that dropped at once does not.
             if not connection.problem and time.time() - connection.since > backoff.delay:
                 backoff.reset()
             connection.on_disconnected(cause)
-            await backoff.sleep(at_least=asked)
+            await backoff.sleep(at_least=retry_after)
 
     def _menu_items(self, platform: str) -> list[MenuItem]:
-        wording, items = self._services.get(Outbox).localizer(platform), listing.list_for_chat(self._services, OPERATOR)
-        return [MenuItem(item.name, wording.render(item.summary).text, item.usage) for item in items]
+        localizer = self._services.get(Outbox).localizer(platform)
+        items = listing.list_for_chat(self._services, OPERATOR)
+        return [MenuItem(item.name, localizer.render(item.summary).text, item.usage) for item in items]
 
     async def _sync_menu(self, connection: Connection, adapter: HasMenu) -> None:
+        """Publish the command menu once connected, and again whenever a change of settings alters it."""
         await connection.is_up.wait()
         await asyncio.sleep(MENU_DELAY_SECONDS)
         await self._services.get(Commands).preload()
-        published, backoff = list[MenuItem](), Backoff(FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS)
+        published: list[MenuItem] = []
+        backoff = Backoff(FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS)
         while True:
             connection.menu_profile = self._services.profile
             connection.menu_is_stale.clear()
@@ -131,7 +142,7 @@ class Connections:
                 if (items := self._menu_items(connection.platform)) != published:
                     await adapter.set_menu(items)
             except Rejected as error:
-                log.warning("The command menu was refused on %s: %s", connection.platform, error)
+                log.warning("The command menu was rejected on %s: %s", connection.platform, error)
             except PlatformError as error:
                 log.info("The command menu on %s will be set later: %s", connection.platform, error)
                 await backoff.sleep(at_least=_retry_after(error))

@@ -1,4 +1,4 @@
-"""What Talaria adds under an answer."""
+"""Renders what is added under an answer: a warning about failed writes, and the footer."""
 
 from __future__ import annotations
 
@@ -27,26 +27,31 @@ _FILE_WRITING_TOOLS = ("write_file", "patch")
 MAX_LISTED_PATHS = 10
 
 
-def render_failed_writes(steps: Sequence[CallStatus]) -> Text:
-    """Models tend to report an edit as made even when it failed. A later success on the same file clears it."""
-    writes = (step for step in steps if step.call.name in _FILE_WRITING_TOOLS and "path" in step.arguments)
-    last = {posixpath.normpath(str(step.arguments["path"])): step for step in writes}
-    paths = [code(path[-200:]) for path, step in last.items() if step.failed]
-    named = join_text(", ", [*paths[:MAX_LISTED_PATHS], *["…"] * (len(paths) > MAX_LISTED_PATHS)])
-    return (
-        Phrase("Despite what the answer says, the last change to these files failed: {paths}", paths=named)
-        if paths
-        else ""
+def render_failed_writes(calls: Sequence[CallStatus]) -> Text:
+    """Return a warning that lists the files whose last write failed, or nothing if there are none.
+
+    Models tend to report an edit as made even when it failed.
+    """
+    writes = (status for status in calls if status.call.name in _FILE_WRITING_TOOLS and "path" in status.arguments)
+    last_write = {posixpath.normpath(str(status.arguments["path"])): status for status in writes}
+    paths: list[Text] = [code(path[-200:]) for path, status in last_write.items() if status.failed]
+    if not paths:
+        return ""
+    if len(paths) > MAX_LISTED_PATHS:
+        paths = [*paths[:MAX_LISTED_PATHS], "…"]
+    return Phrase(
+        "Despite what the answer says, the last change to these files failed: {paths}", paths=join_text(", ", paths)
     )
 
 
 def render_footer(
     services: Services, tx: Tx, run: Run, session: Session, answer: Assistant, settings: FooterSection
 ) -> Text:
+    """Return the line under an answer, with the fields that the settings list. Empty fields are left out."""
     if not settings.enabled:
         return ""
     spent = ledger.total_spending(tx, session=run.session, run=run.id)
-    facts: dict[str, Text] = {
+    values: dict[str, Text] = {
         "model": answer.model,
         "context_pct": _format_context_usage(services, run, session, answer),
         "cwd": _format_workspace(services, run),
@@ -54,22 +59,22 @@ def render_footer(
         "tokens": Phrase("{count} tokens", count=f"{spent.tokens:,}"),
         "cost": spent.cost,
     }
-    shown = [facts[field] for field in settings.fields if facts[field]]
+    shown = [values[field] for field in settings.fields if values[field]]
     return italic(join_text(" · ", shown)) if shown else ""
 
 
 def _format_context_usage(services: Services, run: Run, session: Session, answer: Assistant) -> str:
-    own = run.spec.model
+    """Return how full the model's context window is, as a percentage."""
+    choice = run.spec.model if run.spec.model.model or run.spec.model.provider else session.choice
     try:
-        model = services.get(ModelFactory).choose(
-            services.profile, own if own.model or own.provider else session.choice
-        )
+        model = services.get(ModelFactory).choose(services.profile, choice)
     except ModelError:  # the settings changed during the turn
         return ""
     return f"{(answer.usage.input + answer.usage.output) / model.context_length:.0%}"
 
 
 def _format_workspace(services: Services, run: Run) -> str:
-    if (terminal := services.profile.settings.terminal).backend != "local":
+    terminal = services.profile.settings.terminal
+    if terminal.backend != "local":
         return f"{terminal.backend}:{terminal.cwd}".removesuffix(":.")
     return with_tilde(services.profile, Path(run.spec.workspace or workspace_of(services.profile, run.spec.caller)))

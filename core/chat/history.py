@@ -1,4 +1,4 @@
-"""Going back: to an earlier session, or to an earlier point in this one."""
+"""Resumes and branches sessions, and rewinds a session to an earlier message."""
 
 import unicodedata
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from core.sessions.sessions import Conversation, Session
 from core.storage import records
 from core.storage.sqlite import Tx
 
-# An entry with only a preface is a note of the gateway's own.
+# A user entry with neither text nor images is a note that the gateway added, not a person's message.
 _IS_USER_MESSAGE = """
     session = ? AND active = 1 AND kind = 'user'
     AND (json_extract(body, '$.text') != '' OR json_extract(body, '$.images') IS NOT NULL)
@@ -21,42 +21,42 @@ _IS_USER_MESSAGE = """
 
 @dataclass(frozen=True)
 class Exchange:
-    """A person's message, and all that follows it."""
+    """A person's message, which stands for itself and every entry after it."""
 
-    entry: int
+    entry: int  # the id of the message's entry
     run: int | None
     prompt: User
 
 
 def last_exchanges(tx: Tx, session: str, count: int) -> list[Exchange]:
-    """Newest first."""
-    found = tx.all(
-        f"SELECT id, run, body FROM entries WHERE {_IS_USER_MESSAGE} ORDER BY id DESC LIMIT ?", session, count
-    )
+    """Return the session's last exchanges, newest first."""
+    query = f"SELECT id, run, body FROM entries WHERE {_IS_USER_MESSAGE} ORDER BY id DESC LIMIT ?"
+    found = tx.all(query, session, count)
     return [Exchange(entry, run, records.load(User, body)) for entry, run, body in found]
 
 
 def first_message_text(tx: Tx, session: str) -> str:
-    return (
-        tx.value(
-            f"SELECT json_extract(body, '$.text') FROM entries WHERE {_IS_USER_MESSAGE} ORDER BY id LIMIT 1", session
-        )
-        or ""
-    )
+    query = f"SELECT json_extract(body, '$.text') FROM entries WHERE {_IS_USER_MESSAGE} ORDER BY id LIMIT 1"
+    return tx.value(query, session) or ""
 
 
 def rewind(tx: Tx, session: str, to_before: Exchange) -> None:
+    """Remove an exchange, and everything after it, from the model's context."""
     transcript.deactivate_from(tx, session, to_before.entry)
 
 
 def require_idle_session(tx: Tx, inbox_event: InboxEvent) -> str:
-    """The current one. Its history must not change under a run."""
-    _check_idle(tx, session := inbox_event.session(tx))
+    """Return the current session, or raise if it has an open run. A transcript must not change during a run."""
+    session = inbox_event.session(tx)
+    _check_idle(tx, session)
     return session
 
 
 def branch(tx: Tx, inbox_event: InboxEvent, title: str) -> str:
-    """Approvals that were given for the original do not pass to the copy."""
+    """Copy the current session's context and options into a new current session, and return its id.
+
+    Grants and `/yolo` are not copied.
+    """
     original = sessions.get(tx, require_idle_session(tx, inbox_event))
     copy = inbox_event.new_session(tx, title)
     sessions.set_options(tx, copy, **original.options | {"yolo": None})
@@ -65,27 +65,41 @@ def branch(tx: Tx, inbox_event: InboxEvent, title: str) -> str:
 
 
 def list_resumable(tx: Tx, inbox_event: InboxEvent) -> list[Session]:
-    """Newest first: this conversation's sessions, and those of the caller's own that no new reader would see here."""
+    """Return the sessions that can be resumed here, newest first.
+
+    These are this conversation's sessions, and those of the caller's own that can move here without gaining a reader. A
+    session with neither a title nor an entry is left out.
+    """
     query = """
         SELECT * FROM sessions s WHERE (conversation = ? OR (owner = ? AND conversation IS NOT NULL))
         AND (title IS NOT NULL OR EXISTS (SELECT 1 FROM entries WHERE session = s.id)) ORDER BY active_at DESC
     """
     found = map(sessions.from_row, tx.all(query, inbox_event.conversation, inbox_event.caller.id))
-    return [each for each in found if each.conversation == inbox_event.conversation or _may_move(each, inbox_event)]
+    return [
+        session
+        for session in found
+        if session.conversation == inbox_event.conversation or _may_move(session, inbox_event)
+    ]
 
 
 def find(known: list[Session], name: str) -> Session:
-    """By id, title or place in the list. Someone else's session gets the same answer as one that does not exist."""
+    """Find a session by its id, its title or its number in the list.
+
+    Someone else's session gives the same error as one that does not exist.
+    """
     wanted = _normalize_name(name)
-    named = (each for each in known if wanted in (each.id, _normalize_name(each.title or "")))
-    numbered = (each for number, each in enumerate(known, 1) if wanted == str(number))
-    if session := next(named, None) or next(numbered, None):
-        return session
+    by_name = (session for session in known if wanted in (session.id, _normalize_name(session.title or "")))
+    by_number = (session for number, session in enumerate(known, 1) if wanted == str(number))
+    if match := next(by_name, None) or next(by_number, None):
+        return match
     raise UserError("No session of yours matches that. {command} lists your sessions.", command="/sessions")
 
 
 def resume(tx: Tx, inbox_event: InboxEvent, session: Session) -> None:
-    """It leaves the conversation that it was in, so that what is said here never shows there."""
+    """Make a session this conversation's current one.
+
+    The session leaves its previous conversation, so that what is said here is never shown there.
+    """
     if require_idle_session(tx, inbox_event) != session.id:
         _check_idle(tx, session.id)
     if session.conversation != inbox_event.conversation and rows.list_open_in_tree(tx, session.id):
@@ -97,7 +111,11 @@ def resume(tx: Tx, inbox_event: InboxEvent, session: Session) -> None:
 
 
 def _may_move(session: Session, inbox_event: InboxEvent) -> bool:
-    """A thread may have fewer readers than its channel, so a group's session moves only into a private chat."""
+    """Return whether a session from another conversation may be resumed here.
+
+    A session moves only into a private chat, and only if it was not shared. It cannot move within a group, because a
+    thread may have fewer readers than its channel.
+    """
     assert session.conversation is not None
     return inbox_event.to.direct and (session.direct or bool(Conversation.from_key(session.conversation).person))
 

@@ -1,4 +1,4 @@
-"""Fetches what was attached to a message: files for the workspace, images for the model, voice as words."""
+"""Downloads a message's attachments: files go to the workspace, images to the model, and voice is transcribed."""
 
 import asyncio
 import os
@@ -28,17 +28,24 @@ MAX_RETRY_WAIT_SECONDS = 10
 
 @dataclass(frozen=True)
 class _FetchedAttachment:
-    note: str
-    text: str = ""
+    note: str  # tells the model what was attached
+    text: str = ""  # a transcription, or pasted text
     image: Image | None = None
 
 
 async def prompt_with_attachments(
     services: Services, inbox_event: InboxEvent, message: IncomingMessage, text: str
 ) -> User:
-    """Refuses if none of the message's own files can be had. Otherwise the sender is told of any that are missing."""
+    """Build a prompt from `text` and the attachments of the message and of the message that it quotes.
+
+    Raises `UserError` if none of the message's own attachments can be downloaded. If only some fail, the author is told
+    which.
+    """
     quoted = message.quote.attachments if message.quote and not message.quote.ours else ()
-    notes, words, images, failures = list[str](), [text], list[Image](), dict[int, Text]()
+    notes: list[str] = []
+    texts = [text]
+    images: list[Image] = []
+    failures: dict[int, Text] = {}
     for number, attachment in enumerate((*message.attachments, *quoted)):
         try:
             fetched = await _fetch(services, inbox_event, attachment, number)
@@ -46,19 +53,19 @@ async def prompt_with_attachments(
             failures[number] = error.text
             notes.append(f"[{_safe_file_name(attachment)} could not be fetched.]")
             continue
-        images += filter(None, [fetched.image])
+        if fetched.image:
+            images.append(fetched.image)
         if number < len(message.attachments):
             notes.append(f"[{fetched.note}]")
-            words.append(fetched.text)
+            texts.append(fetched.text)
         else:
             notes.append(f"[In the quoted message. {fetched.note} {fetched.text}".rstrip() + "]")
     if message.attachments and all(number in failures for number in range(len(message.attachments))):
         raise UserError("Your message was not read. {causes}", causes=lines(*failures.values()))
     if failures:
-        await services.get(Outbox).send(
-            inbox_event.to, Post(lines(*failures.values())), slot=f"unfetched:{inbox_event.id}"
-        )
-    if text := "\n".join(filter(None, words)):
+        notice = Post(lines(*failures.values()))
+        await services.get(Outbox).send(inbox_event.to, notice, slot=f"unfetched:{inbox_event.id}")
+    if text := "\n".join(filter(None, texts)):
         return User(text, tuple(images), "\n".join(notes))
     return User("\n".join(notes), tuple(images))
 
@@ -66,16 +73,21 @@ async def prompt_with_attachments(
 async def read_attachments(
     services: Services, inbox_event: InboxEvent, message: IncomingMessage
 ) -> tuple[list[str], list[tuple[str, bytes]]]:
-    """For a message that is not for the agent: the words of its voice notes, and its other files by name."""
-    spoken, files = list[str](), list[tuple[str, bytes]]()
+    """Return the transcriptions of a message's voice notes, and its other files as (name, content).
+
+    This is for a message that does not go to the agent, so nothing is saved in a workspace.
+    """
+    transcriptions: list[str] = []
+    files: list[tuple[str, bytes]] = []
     for attachment in message.attachments:
         with tempfile.TemporaryDirectory() as scratch:
-            await _download(services, inbox_event, attachment, file := Path(scratch, _safe_file_name(attachment)))
+            file = Path(scratch, _safe_file_name(attachment))
+            await _download(services, inbox_event, attachment, file)
             if attachment.voice:
-                spoken.append(await _transcribe(services, inbox_event, file))
+                transcriptions.append(await _transcribe(services, inbox_event, file))
             else:
                 files.append((file.name, await asyncio.to_thread(file.read_bytes)))
-    return spoken, files
+    return transcriptions, files
 
 
 async def _fetch(
@@ -84,17 +96,17 @@ async def _fetch(
     name, folder = _safe_file_name(attachment), services.home.images
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        await _download(services, inbox_event, attachment, file := Path(scratch, name))
+        file = Path(scratch, name)
+        await _download(services, inbox_event, attachment, file)
         if attachment.voice:
-            if not (words := await _transcribe(services, inbox_event, file)):
+            if not (transcription := await _transcribe(services, inbox_event, file)):
                 raise UserError("No speech was recognised in that voice note.")
-            return _FetchedAttachment("A voice note, transcribed.", words)
+            return _FetchedAttachment("A voice note, transcribed.", transcription)
         if attachment.pasted and file.stat().st_size <= services.profile.settings.message_limits.characters:
             return _FetchedAttachment("With pasted text.", file.read_text(encoding="utf-8", errors="replace"))
         files = await services.get(Terminals).files(services.profile, inbox_event.caller)
-        path = await files.write(
-            f"{ATTACHMENTS_FOLDER}/{inbox_event.id}-{number + 1}/{name}", await asyncio.to_thread(file.read_bytes)
-        )
+        content = await asyncio.to_thread(file.read_bytes)
+        path = await files.write(f"{ATTACHMENTS_FOLDER}/{inbox_event.id}-{number + 1}/{name}", content)
         image = None
         if attachment.media_type in IMAGE_TYPES:
             image = Image(str(shutil.move(file, folder / os.urandom(12).hex())), attachment.media_type)
@@ -102,12 +114,12 @@ async def _fetch(
 
 
 async def _transcribe(services: Services, inbox_event: InboxEvent, file: Path) -> str:
-    return await services.get(ModelFactory).transcribe(
-        services.profile, file, Payer(inbox_event.caller.id, source=SourceKind.CHAT)
-    )
+    payer = Payer(inbox_event.caller.id, source=SourceKind.CHAT)
+    return await services.get(ModelFactory).transcribe(services.profile, file, payer)
 
 
 async def _download(services: Services, inbox_event: InboxEvent, attachment: Attachment, target: Path) -> None:
+    """Download an attachment to `target`, with retries. Raises `UserError` if it is too large or cannot be had."""
     name, adapter = code(target.name), services.adapters[inbox_event.to.platform]
     limit = adapter.limits.max_download_bytes
     if not isinstance(adapter, DownloadsFiles):
@@ -129,5 +141,5 @@ async def _download(services: Services, inbox_event: InboxEvent, attachment: Att
 
 
 def _safe_file_name(attachment: Attachment) -> str:
-    """One short part of a path, which is neither hidden nor an option, and keeps its extension."""
+    """Return a short file name that keeps its extension, has no slash, and starts with neither a dot nor a dash."""
     return re.sub(r"[^\w.+-]+", "_", attachment.name)[-60:].lstrip("._-") or "file"

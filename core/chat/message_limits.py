@@ -1,4 +1,4 @@
-"""Limits on how much one person, or a pair of bots, can ask."""
+"""Rate limits and length limits on incoming messages."""
 
 import logging
 import math
@@ -18,7 +18,7 @@ _STOP_COMMAND = re.compile(r"stop(?![\w-])", re.IGNORECASE)
 
 
 class _WindowCounter:
-    """Counts that all start again together, so that those who have gone quiet take no memory."""
+    """Counts events by key in a fixed time window. All counts are cleared together, so idle keys use no memory."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds, self._ends_at = seconds, 0.0
@@ -29,7 +29,10 @@ class _WindowCounter:
         return math.ceil(self._ends_at - time.monotonic())
 
     def add(self, key: object, event: str) -> int:
-        """The event's place in the count. One that is stored again, because the disk failed, keeps its place."""
+        """Count an event, and return its position in this window.
+
+        An event that is added again, because its write was retried, keeps its position.
+        """
         if self.seconds_left <= 0:
             self._events.clear()
             self._ends_at = time.monotonic() + self._seconds
@@ -40,11 +43,17 @@ class _WindowCounter:
 
 
 class MessageLimiter:
+    """Limits each member's messages a minute, and how often bots may speak in a chat with no person between."""
+
     def __init__(self) -> None:
-        self._by_person, self._bots_by_chat = _WindowCounter(60), _WindowCounter(3600)
+        self._by_person = _WindowCounter(seconds=60)
+        self._bots_by_chat = _WindowCounter(seconds=3600)
 
     def check(self, limits: MessageLimits, inbox_event: InboxEvent) -> Text | None:
-        """Why the event is turned away, if it is. Empty when saying so would only add to the flood."""
+        """Count an event, and return why it is rejected, or None if it is accepted.
+
+        An empty reason means to reject it silently, because a notice would only add to the flood.
+        """
         event, chat = inbox_event.event, (inbox_event.to.platform, inbox_event.to.chat)
         if not event.sender.bot:
             self._bots_by_chat.reset(chat)
@@ -54,7 +63,7 @@ class MessageLimiter:
             return ""
         is_counted = not inbox_event.caller.is_admin
         if is_counted and (excess := self._by_person.add(inbox_event.caller.id, event.id) - limits.per_minute) > 0:
-            if _STOP_COMMAND.match(command_line(event) or ""):
+            if _STOP_COMMAND.match(command_line(event) or ""):  # `/stop` always works
                 return None
             notice = Phrase(
                 "Message not accepted: the limit is {limit} messages a minute. Try again in {seconds} seconds.",
@@ -66,14 +75,12 @@ class MessageLimiter:
 
 
 def check_length(limits: MessageLimits, inbox_event: InboxEvent) -> Text | None:
-    if (
-        not isinstance(inbox_event.event, IncomingMessage)
-        or len(inbox_event.event.text) <= limits.characters
-        or inbox_event.caller == OPERATOR
-    ):
+    """Return why a message is too long, or None if it is not. The terminal has no limit."""
+    event = inbox_event.event
+    if not isinstance(event, IncomingMessage) or len(event.text) <= limits.characters or inbox_event.caller == OPERATOR:
         return None
     return Phrase(
         "That message was not read: it has {count} characters, and the limit is {limit}. Send it as a file.",
-        count=f"{len(inbox_event.event.text):,}",
+        count=f"{len(event.text):,}",
         limit=f"{limits.characters:,}",
     )

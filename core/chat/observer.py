@@ -1,4 +1,4 @@
-"""Shows a chat's run while it works."""
+"""Shows a run's progress in its chat: typing, the streamed answer, tool calls and panels."""
 
 from __future__ import annotations
 
@@ -34,44 +34,57 @@ MAX_REASONING_CHARACTERS = 1500
 
 
 def run_slot(run: Run, place: int | str) -> str:
-    """A number is the step whose words stand there."""
+    """Return the name of one of a run's slots. A number names the slot for that step's answer."""
     return f"run:{run.id}:{place}"
 
 
-def with_reasoning(words: Text, reasoning: str, display: Display, secrets: Secrets) -> Text:
-    if not (display.show_reasoning and (reasoning := secrets.mask(reasoning).strip())):
-        return words
-    shown = reasoning if len(reasoning) <= MAX_REASONING_CHARACTERS else "…" + reasoning[-MAX_REASONING_CHARACTERS:]
-    return Formatted(Style.QUOTE, shown), "\n\n", words
+def with_reasoning(text: Text, reasoning: str, display: Display, secrets: Secrets) -> Text:
+    """Put the end of the model's reasoning above the text, as a quote, if the display settings ask for it."""
+    if not display.show_reasoning:
+        return text
+    reasoning = secrets.mask(reasoning).strip()
+    if not reasoning:
+        return text
+    if len(reasoning) > MAX_REASONING_CHARACTERS:
+        reasoning = "…" + reasoning[-MAX_REASONING_CHARACTERS:]
+    return Formatted(Style.QUOTE, reasoning), "\n\n", text
 
 
 class ChatObserver(RunObserver):
+    """Observes one execution of a turn. `ChatSource` posts the final answer."""
+
     def __init__(self, execution: Execution, to: Address) -> None:
-        self._execution, self._to, self._services, self.run = execution, to, execution.services, execution.run
+        self._execution = execution
+        self._to = to
+        self._services = execution.services
+        self.run = execution.run
         settings = execution.services.profile.settings
         self.display = settings.display_for(to.platform, execution.session.options.get("display"))
-        self.is_closed = self._previews_stopped = False
-        self._scrolls = is_append_only(execution.services.adapters.get(to.platform))
+        self.is_closed = False
+        self._previews_stopped = False
+        self._is_append_only = is_append_only(execution.services.adapters.get(to.platform))
         streams = settings.streaming.enabled if self.display.streaming is None else self.display.streaming
         self._streams = streams and settings.streaming.transport != "off"
         self._text_parts: list[str] = []
         self._reasoning_parts: list[str] = []
         self._answer_preview: Preview | None = None
-        self._calls = {step.call.id: step for step in progress.finished_calls(execution.entries, execution.step)}
+        earlier_calls = progress.finished_calls(execution.entries, execution.step)
+        self._calls = {status.call.id: status for status in earlier_calls}
         self._progress_preview: Preview | None = None
         self._panels: dict[str, tuple[Post, Preview | None]] = {}
         self._stop_typing: Callable[[], object] | None = self._services.get(Sender).start_typing(to)
         self._cleanup = contextlib.ExitStack()
         self._cleanup.enter_context(self._services.get(Sender).reserve_answer(to))
-        if execution.spec.attended and not self._scrolls and (interval := settings.agent.gateway_notify_interval):
+        interval = settings.agent.gateway_notify_interval
+        if interval and execution.spec.attended and not self._is_append_only:
             self._cleanup.callback(self._services.tasks.start(self._post_still_working(interval)).cancel)
 
     def on_delta(self, delta: Delta) -> None:
         match delta:
             case TextDelta() if self._streams and not self._previews_stopped:
                 self._text_parts.append(delta.text)
-                if answer := self._answer_preview or self._open_answer_preview():
-                    answer.mark_changed(len(delta.text))
+                if preview := self._answer_preview or self._open_answer_preview():
+                    preview.mark_changed(len(delta.text))
             case ReasoningDelta():
                 self._reasoning_parts.append(delta.text)
             case Restart():
@@ -81,29 +94,33 @@ class ChatObserver(RunObserver):
                 self._show_panel(delta)
 
     def on_interim_message(self, tx: Tx, step: int, answer: Assistant) -> None:
-        is_kept = self.display.interim_assistant_messages and answer.text.strip()
+        is_shown = self.display.interim_assistant_messages and answer.text.strip()
         text = with_reasoning(Markdown(answer.text), answer.reasoning, self.display, self._services.secrets)
-        self._services.get(Outbox).put(tx, self._to, Post(text if is_kept else ""), slot=run_slot(self.run, step))
+        self._services.get(Outbox).put(tx, self._to, Post(text if is_shown else ""), slot=run_slot(self.run, step))
         tx.after_commit(self._close_answer_preview)
 
     def on_tool_start(self, call: ToolCall) -> None:
         if self.display.tool_progress == "log":
-            log.info(
-                "Run %d calls %s", self.run.id, progress.format_for_log(call, self.display, self._services.secrets)
-            )
+            description = progress.format_for_log(call, self.display, self._services.secrets)
+            log.info("Run %d calls %s", self.run.id, description)
         self._show_call(CallStatus(call))
 
     def on_tool_end(self, call: ToolCall, result: ToolResult) -> None:
         self._show_call(CallStatus(call, result.failed))
 
     def stop_previews(self) -> None:
-        """The run is over, though its task may not know yet. A preview opened now would never be replaced."""
+        """Close the answer and progress previews, and open no more.
+
+        This is called when the run ends, which its task may not know yet. A preview opened after that would never be
+        replaced by a final post.
+        """
         self._previews_stopped = True
         self._close_answer_preview()
         if self._progress_preview:
             self._progress_preview.close()
 
     def close(self) -> None:
+        """Stop all previews, and post each open panel as it stands."""
         self.is_closed = True
         self.stop_previews()
         for name, (post, _) in list(self._panels.items()):
@@ -111,14 +128,15 @@ class ChatObserver(RunObserver):
         self._cleanup.close()
 
     def _open_answer_preview(self) -> Preview | None:
-        words, thoughts = self._text_parts, self._reasoning_parts
+        # The preview keeps these lists, which `_close_answer_preview` replaces for the next answer.
+        text_parts, reasoning_parts = self._text_parts, self._reasoning_parts
 
-        def draw() -> Post:
-            so_far = Markdown("".join(words), unfinished=True)
-            return Post(with_reasoning(so_far, "".join(thoughts), self.display, self._services.secrets))
+        def render() -> Post:
+            so_far = Markdown("".join(text_parts), unfinished=True)
+            return Post(with_reasoning(so_far, "".join(reasoning_parts), self.display, self._services.secrets))
 
         slot = run_slot(self.run, self._execution.step)
-        self._answer_preview = self._services.get(Sender).open_preview(self._to, slot, draw, is_answer=True)
+        self._answer_preview = self._services.get(Sender).open_preview(self._to, slot, render, is_answer=True)
         self._set_typing(self._answer_preview is None)
         return self._answer_preview
 
@@ -135,16 +153,17 @@ class ChatObserver(RunObserver):
             self._stop_typing()
             self._stop_typing = None
 
-    def _show_call(self, step: CallStatus) -> None:
-        last = next(reversed(self._calls.values()), None)
-        is_news = step.failed or step.call.id not in self._calls
-        self._calls[step.call.id] = step
+    def _show_call(self, status: CallStatus) -> None:
+        previous = next(reversed(self._calls.values()), None)
+        has_changed = status.failed or status.call.id not in self._calls
+        self._calls[status.call.id] = status
         if self._previews_stopped or self.display.tool_progress in progress.HIDDEN_MODES:
             return
-        if self._scrolls:  # so each call is a line of its own
-            if is_news and not (self.display.tool_progress == "new" and last and last.call.name == step.call.name):
-                line = progress.render([step], self.display, self._services.secrets)
-                self._post(Post(line), run_slot(self.run, f"call:{step.call.id}"))
+        if self._is_append_only:  # nothing can be edited, so each call is a post of its own
+            repeats_tool = previous is not None and previous.call.name == status.call.name
+            if has_changed and not (self.display.tool_progress == "new" and repeats_tool):
+                line = progress.render([status], self.display, self._services.secrets)
+                self._post(Post(line), run_slot(self.run, f"call:{status.call.id}"))
             return
         self._progress_preview = self._progress_preview or self._services.get(Sender).open_preview(
             self._to,
@@ -156,11 +175,11 @@ class ChatObserver(RunObserver):
 
     def _show_panel(self, panel: Panel) -> None:
         slot = run_slot(self.run, f"panel:{panel.name}")
-        preview = self._panels.pop(panel.name, (None, None))[1]
+        _, preview = self._panels.pop(panel.name, (None, None))
         if panel.final:
             if preview:
                 preview.close()
-            self._post(Post(panel.full_text) if self._scrolls and panel.full_text else panel.post, slot)
+            self._post(Post(panel.full_text) if self._is_append_only and panel.full_text else panel.post, slot)
             return
         preview = preview or self._services.get(Sender).open_preview(
             self._to, slot, lambda: self._panels[panel.name][0]
@@ -175,13 +194,12 @@ class ChatObserver(RunObserver):
         )
 
     async def _post_still_working(self, interval: float) -> None:
-        def note(tx: Tx) -> None:
-            text = Phrase(
-                "Still working, after {time}.", time=progress.format_duration(time.time() - self.run.created_at)
-            )
+        def post_notice(tx: Tx) -> None:
+            elapsed = progress.format_duration(time.time() - self.run.created_at)
+            text = Phrase("Still working, after {time}.", time=elapsed)
             self._services.get(Outbox).put(tx, self._to, Post(italic(text)), slot=run_slot(self.run, "note"))
 
         with contextlib.suppress(RunEnded):
             while True:
                 await asyncio.sleep(interval)
-                await self._execution.write(note)
+                await self._execution.write(post_notice)

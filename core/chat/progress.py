@@ -1,4 +1,4 @@
-"""A run's tool calls, as one short message."""
+"""Renders a run's tool calls as one short progress message."""
 
 from __future__ import annotations
 
@@ -20,12 +20,14 @@ from core.tools.turn_tools import unwrap_call
 if TYPE_CHECKING:
     from core.settings.chat import Display
 
-HIDDEN_MODES = ("off", "log")
-MAX_CHARACTERS = 1600  # fits one message on every platform; older calls make way
+HIDDEN_MODES = ("off", "log")  # the values of `display.tool_progress` that show nothing in the chat
+MAX_CHARACTERS = 1600  # fits one message on every platform; older calls are left out
 
 
 @dataclass(frozen=True)
 class CallStatus:
+    """A tool call, and whether it has failed."""
+
     call: ToolCall
     failed: bool = False
 
@@ -35,25 +37,24 @@ class CallStatus:
 
 
 def finished_calls(entries: Sequence[object], answers: int) -> list[CallStatus]:
-    """The calls that have ended, of the last so many answers."""
-    steps, failed = list[CallStatus](), dict[str, bool]()
+    """Return, oldest first, the calls of the last `answers` model answers that have a result."""
+    calls: list[CallStatus] = []
+    failed_by_call_id: dict[str, bool] = {}
     for entry in reversed(entries):
         if not answers:
             break
         if isinstance(entry, ToolResult):
-            failed[entry.call_id] = entry.failed
-        elif isinstance(entry, Assistant) and entry.calls:
-            steps += (
-                CallStatus(unwrap_call(call), failed.pop(call.id))
-                for call in reversed(entry.calls)
-                if call.id in failed
-            )
-        answers -= isinstance(entry, Assistant)
-    return steps[::-1]
+            failed_by_call_id[entry.call_id] = entry.failed
+        elif isinstance(entry, Assistant):
+            answers -= 1
+            for call in reversed(entry.calls):
+                if call.id in failed_by_call_id:
+                    calls.append(CallStatus(unwrap_call(call), failed_by_call_id.pop(call.id)))
+    return calls[::-1]
 
 
 def load_finished_calls(tx: Tx, run: Run) -> list[CallStatus]:
-    """A result's text can be large and is not needed, so it stays in the database."""
+    """Load a run's calls that have a result. The results' text can be large and is not needed, so it is not read."""
     query = """
         SELECT kind, json_replace(body, '$.text', '') FROM entries
         WHERE session = ? AND active = 1 AND run = ? AND kind IN ('assistant', 'result') ORDER BY id
@@ -65,16 +66,19 @@ def load_finished_calls(tx: Tx, run: Run) -> list[CallStatus]:
     return finished_calls(entries, len(entries))
 
 
-def render(steps: Sequence[CallStatus], display: Display, secrets: Secrets) -> Text:
+def render(calls: Sequence[CallStatus], display: Display, secrets: Secrets) -> Text:
+    """Return a line for each call. If they do not all fit, the oldest are replaced by their count."""
     if display.tool_progress in HIDDEN_MODES:
         return ""
-    if display.tool_progress == "new":
-        steps = [next(same) for _, same in itertools.groupby(steps, lambda step: step.call.name)]
-    shown, room = list[Text](), MAX_CHARACTERS
-    for step in reversed(steps):
-        line = _render_call(step, display, secrets)
-        if (room := room - len(plain_text(line)) - 3) < 0 and shown:
-            shown.append(Phrase("Earlier calls: {count}", count=len(steps) - len(shown)))
+    if display.tool_progress == "new":  # only the first of several calls in a row to one tool
+        calls = [next(group) for _, group in itertools.groupby(calls, lambda status: status.call.name)]
+    shown: list[Text] = []
+    characters_left = MAX_CHARACTERS
+    for status in reversed(calls):
+        line = _render_call(status, display, secrets)
+        characters_left -= len(plain_text(line)) + 3  # a line break and two backticks
+        if characters_left < 0 and shown:
+            shown.append(Phrase("Earlier calls: {count}", count=len(calls) - len(shown)))
             break
         shown.append(line)
     return lines(*reversed(shown))
@@ -90,16 +94,20 @@ def format_duration(seconds: float) -> Text:
     return Phrase("{minutes} min {seconds} s", minutes=int(seconds // 60), seconds=int(seconds % 60))
 
 
-def _render_call(step: CallStatus, display: Display, secrets: Secrets) -> Text:
-    gist = _preview_arguments(step, display, secrets)
-    return "✗ " if step.failed else "› ", step.call.name[:64], (" ", code(gist)) if gist else ""
+def _render_call(status: CallStatus, display: Display, secrets: Secrets) -> Text:
+    mark = "✗ " if status.failed else "› "
+    preview = _preview_arguments(status, display, secrets)
+    return mark, status.call.name[:64], (" ", code(preview)) if preview else ""
 
 
-def _preview_arguments(step: CallStatus, display: Display, secrets: Secrets) -> str:
-    """Masked before it is cut, or the start of a secret would show."""
-    arguments, most = step.arguments, min(display.tool_preview_length or MAX_CHARACTERS, MAX_CHARACTERS)
+def _preview_arguments(status: CallStatus, display: Display, secrets: Secrets) -> str:
+    """Return a call's arguments as one short line: all of them in verbose mode, else the path or the first string."""
+    arguments = status.arguments
     if display.tool_progress == "verbose":
-        text, most = json.dumps(arguments, ensure_ascii=False), MAX_CHARACTERS
+        text, limit = json.dumps(arguments, ensure_ascii=False), MAX_CHARACTERS
     else:
         text = next((value for value in (arguments.get("path"), *arguments.values()) if isinstance(value, str)), "")
-    return truncate_line(secrets.mask(text)[: 4 * most].encode(errors="replace").decode(), most)
+        limit = min(display.tool_preview_length or MAX_CHARACTERS, MAX_CHARACTERS)
+    # Mask before truncating, or the start of a secret could show. Encoding replaces any lone surrogates.
+    masked = secrets.mask(text)[: 4 * limit]
+    return truncate_line(masked.encode(errors="replace").decode(), limit)

@@ -10,4 +10,5 @@ def add(tx: Tx, to: Address) -> None:
 
 
 def pop_all(tx: Tx) -> list[Address]:
+    """Return the chats that asked for a restart, and forget them."""
     return [records.load(Address, address) for (address,) in tx.all("DELETE FROM restarts RETURNING address")]

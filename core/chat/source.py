@@ -1,4 +1,4 @@
-"""Where a chat's runs are shown, and their answers delivered."""
+"""The source of turns: shows each one in its chat, and posts its answer there."""
 
 from __future__ import annotations
 
@@ -26,26 +26,29 @@ if TYPE_CHECKING:
 
 
 class ChatSource(Source):
+    """The `Source` of the runs that chat messages start."""
+
     def __init__(self, services: Services) -> None:
         super().__init__(services)
         self._observers: WeakValueDictionary[str, ChatObserver] = WeakValueDictionary()  # by session
-        self._runs_marked_seen: set[int] = set()  # runs whose question this process has marked as seen
+        self._runs_marked_seen: set[int] = set()  # runs whose message this process has reacted to as seen
 
     async def create_observer(self, execution: Execution) -> RunObserver:
         if (to := execution.spec.origin) is None:
             return RunObserver()
-        watcher = self._observers[execution.session.id] = ChatObserver(execution, to)
+        observer = self._observers[execution.session.id] = ChatObserver(execution, to)
         if execution.spec.attended and execution.run.id not in self._runs_marked_seen:
             self._runs_marked_seen.add(execution.run.id)
             self.services.get(Sender).react(to, Reaction.SEEN)
-        return watcher
+        return observer
 
     def update_display(self, session: str, display: Display) -> None:
-        """A command has changed how the session is shown, and a turn may be running."""
-        if watcher := self._observers.get(session):
-            watcher.display = display
+        """Apply new display settings to the session's running turn, if it has one."""
+        if observer := self._observers.get(session):
+            observer.display = display
 
     def finish(self, tx: Tx, run: Run, result: RunResult) -> None:
+        """Post the answer, or the cause of the failure, and remove the run's temporary posts."""
         if (to := run.spec.origin) is None:
             return
         tx.after_commit(partial(self._on_run_ended, run, to, result))
@@ -53,47 +56,49 @@ class ChatSource(Source):
             self._post_answer(tx, run, to, result)
         elif result.outcome not in (Outcome.STOPPED, Outcome.JOINED):
             self.services.get(Outbox).put(tx, to, Post(result.cause), slot=run_slot(run, run.step))
-        elif run.state is not RunState.QUEUED:  # `/stop` answers for itself
+        elif run.state is not RunState.QUEUED:  # only the preview goes, because `/stop` posts its own reply
             self.services.get(Outbox).remove(tx, to, run_slot(run, run.step))
         if not result.answer and run.step:
             self.services.get(Outbox).remove(tx, to, run_slot(run, "progress"))
         self._remove_slots(tx, to, run_slot(run, "note"))
-        if not result.answer and not self._active_observer(run):  # a watcher settles its own panels
+        if not result.answer and not self._active_observer(run):  # an observer finishes its own panels
             self._remove_slots(tx, to, run_slot(run, "panel:"))
 
     def _post_answer(self, tx: Tx, run: Run, to: Address, result: RunResult) -> None:
         assert result.answer is not None
         services, answer, session = self.services, result.answer, sessions.get(tx, run.session)
         display = services.profile.settings.display_for(to.platform, session.options.get("display"))
-        steps = progress.load_finished_calls(tx, run) if run.step else []
-        were_shown = is_append_only(services.adapters.get(to.platform))
-        if record := progress.render([] if were_shown else steps, display, services.secrets):
-            services.get(Outbox).put(tx, to, Post(record), slot=run_slot(run, "progress"))
-        said = OUT_OF_STEPS_NOTICE if answer.text == OUT_OF_STEPS_ANSWER else Markdown(answer.text)
+        calls = progress.load_finished_calls(tx, run) if run.step else []
+        calls_were_shown = is_append_only(services.adapters.get(to.platform))
+        if call_list := progress.render([] if calls_were_shown else calls, display, services.secrets):
+            services.get(Outbox).put(tx, to, Post(call_list), slot=run_slot(run, "progress"))
+        text = OUT_OF_STEPS_NOTICE if answer.text == OUT_OF_STEPS_ANSWER else Markdown(answer.text)
         parts = (
-            with_reasoning(said, answer.reasoning, display, services.secrets),
+            with_reasoning(text, answer.reasoning, display, services.secrets),
             italic(Phrase("(cut off at the model's output limit)")) if answer.cut_short else "",
-            footer.render_failed_writes(steps) if display.file_mutation_verifier else "",
+            footer.render_failed_writes(calls) if display.file_mutation_verifier else "",
             footer.render_footer(services, tx, run, session, answer, display.runtime_footer),
         )
         services.get(Outbox).put(tx, to, Post(join_text("\n\n", filter(None, parts))), slot=run_slot(run, run.step))
-        if run.step and not record:
+        if run.step and not call_list:
             services.get(Outbox).remove(tx, to, run_slot(run, "progress"))
 
     def _remove_slots(self, tx: Tx, to: Address, prefix: str) -> None:
-        starting = "slot >= ?1 AND slot < ?1 || char(1114111)"
-        query = f"SELECT slot FROM shown WHERE {starting} UNION SELECT slot FROM outbox WHERE {starting}"
+        """Remove every shown or queued post whose slot starts with `prefix`."""
+        has_prefix = "slot >= ?1 AND slot < ?1 || char(1114111)"
+        query = f"SELECT slot FROM shown WHERE {has_prefix} UNION SELECT slot FROM outbox WHERE {has_prefix}"
         for (slot,) in tx.all(query, prefix):
             self.services.get(Outbox).remove(tx, to, slot)
 
     def _active_observer(self, run: Run) -> ChatObserver | None:
-        watcher = self._observers.get(run.session)
-        return watcher if watcher and watcher.run.id == run.id and not watcher.is_closed else None
+        observer = self._observers.get(run.session)
+        return observer if observer and observer.run.id == run.id and not observer.is_closed else None
 
     def _on_run_ended(self, run: Run, to: Address, result: RunResult) -> None:
-        if watcher := self._active_observer(run):
-            watcher.stop_previews()
+        """Stop the previews, and react to the message with the run's outcome."""
+        if observer := self._active_observer(run):
+            observer.stop_previews()
         if run.id in self._runs_marked_seen or result.outcome is Outcome.JOINED:
             self._runs_marked_seen.discard(run.id)
-            went_well = result.answer or result.outcome is Outcome.JOINED
-            self.services.get(Sender).react(to, Reaction.DONE if went_well else Reaction.FAILED)
+            succeeded = result.answer or result.outcome is Outcome.JOINED
+            self.services.get(Sender).react(to, Reaction.DONE if succeeded else Reaction.FAILED)

@@ -1,4 +1,7 @@
-"""Has a model name sessions when someone first looks for a name, so that a session nobody returns to costs nothing."""
+"""Generates session titles with a model.
+
+A title is generated only when someone first needs one, so a session that nobody returns to costs nothing.
+"""
 
 import asyncio
 import logging
@@ -18,9 +21,9 @@ from core.sessions.sessions import Session
 
 log = logging.getLogger(__name__)
 
-MAX_WAIT_SECONDS = 4  # a slower title is there the next time
+MAX_WAIT_SECONDS = 4  # a title that takes longer is still saved, and is shown the next time
 MAX_EXCHANGES = 5
-MAX_MESSAGE_CHARACTERS = 500  # of each message
+MAX_MESSAGE_CHARACTERS = 500
 _INSTRUCTION = (
     "These are one person's messages in a conversation. Do not answer them. "
     "Reply with only a title for the conversation: at most six words, in the messages' language."
@@ -28,26 +31,26 @@ _INSTRUCTION = (
 
 
 async def generate_missing(services: Services, caller: Caller, among: Iterable[Session]) -> None:
+    """Generate a title for each of these sessions that has none, and wait a few seconds for them. The caller pays."""
     if not services.profile.settings.auxiliary.title_generation.enabled:
         return
-    if naming := [services.tasks.start(_generate(services, caller, each.id)) for each in among if not each.title]:
-        await asyncio.wait(naming, timeout=MAX_WAIT_SECONDS)
+    tasks = [services.tasks.start(_generate(services, caller, session.id)) for session in among if not session.title]
+    if tasks:
+        await asyncio.wait(tasks, timeout=MAX_WAIT_SECONDS)
 
 
 async def _generate(services: Services, caller: Caller, session: str) -> None:
-    if not (exchanges := await services.db.read(lambda tx: history.last_exchanges(tx, session, MAX_EXCHANGES))):
+    exchanges = await services.db.read(lambda tx: history.last_exchanges(tx, session, MAX_EXCHANGES))
+    if not exchanges:
         return
-    said = User(
-        "\n".join(f"> {truncate_line(each.prompt.text, MAX_MESSAGE_CHARACTERS)}" for each in reversed(exchanges))
-    )
+    quotes = (f"> {truncate_line(exchange.prompt.text, MAX_MESSAGE_CHARACTERS)}" for exchange in reversed(exchanges))
+    request = ModelRequest(Payer(caller.id, session, source=SourceKind.CHAT), _INSTRUCTION, [User("\n".join(quotes))])
     try:
         model = services.get(ModelFactory).auxiliary(services.profile, "title_generation")
-        answer = await model.answer(
-            ModelRequest(Payer(caller.id, session, source=SourceKind.CHAT), _INSTRUCTION, [said])
-        )
+        answer = await model.answer(request)
     except UserError as error:
-        log.info("Session %s stays unnamed: %s", session, error)
+        log.info("Could not generate a title for session %s: %s", session, error)
         return
-    words = services.secrets.mask(answer.text).strip().partition("\n")[0].strip("#*_`\"'“”「」.。 ")
-    if title := truncate_line(words):  # its owner may have named it meanwhile
+    first_line = services.secrets.mask(answer.text).strip().partition("\n")[0].strip("#*_`\"'“”「」.。 ")
+    if title := truncate_line(first_line):  # its owner may have given it a title meanwhile
         await services.db.write(lambda tx: sessions.set_title_if_none(tx, session, title))

@@ -26,17 +26,15 @@ from core.terminals.terminals import Terminals
 if TYPE_CHECKING:
     from core.settings.root import Settings
 
-_IS_OPEN_FOR_CALLER = (
-    "state != 'ended' AND json_extract(work, '$.caller.id') = ?"  # as the index `open_runs_by_caller` has it
-)
+# SQLite uses the index `open_runs_by_caller` only if a query has exactly these conditions.
+_IS_OPEN_FOR_CALLER = "state != 'ended' AND json_extract(work, '$.caller.id') = ?"
 
 
 def submit_message(services: Services, tx: Tx, inbox_event: InboxEvent, prompt: User) -> None:
-    """Queue an ordinary message, which treats a turn in progress as `busy_input_mode` says."""
+    """Queue a turn for an ordinary message. `busy_input_mode` decides what that does to a turn in progress."""
     session = sessions.get(tx, inbox_event.session(tx))
-    mode = services.profile.settings.display_for(
-        inbox_event.to.platform, session.options.get("display")
-    ).busy_input_mode
+    display = services.profile.settings.display_for(inbox_event.to.platform, session.options.get("display"))
+    mode = display.busy_input_mode
     ahead = rows.list_open(tx, session.id)
     start(services, tx, inbox_event, prompt, joins=mode != "queue")
     if not ahead:
@@ -55,54 +53,62 @@ def start(
     source: SourceKind = SourceKind.CHAT,
     **details: Any,
 ) -> int:
-    """Queue a turn, and settle the visit. `details` are fields of `Work`. It refuses before it writes anything."""
+    """Queue a turn, mark the inbox event done, and return the run's id. `details` are fields of `RunSpec`.
+
+    If the caller has too many turns queued, this raises `UserError` before it writes anything.
+    """
     settings, to = services.profile.settings, inbox_event.to
-    most = settings.message_limits.queued
-    if (
-        tx.value(f"SELECT count(*) FROM runs WHERE {_IS_OPEN_FOR_CALLER} AND state = 'queued'", inbox_event.caller.id)
-        >= most
-    ):
-        raise UserError("Message not accepted: you already have {count} queued. Send it again later.", count=most)
+    limit = settings.message_limits.queued
+    count_queued = f"SELECT count(*) FROM runs WHERE {_IS_OPEN_FOR_CALLER} AND state = 'queued'"
+    if tx.value(count_queued, inbox_event.caller.id) >= limit:
+        raise UserError("Message not accepted: you already have {count} queued. Send it again later.", count=limit)
     details = spec_overrides(services, to) | details
-    instructions = (channel_prompt(settings, to), details.pop("instructions", ""))
-    spec = RunSpec(
-        source, inbox_event.caller, prompt, to, instructions="\n\n".join(filter(None, instructions)), **details
-    )
+    instructions = "\n\n".join(filter(None, (channel_prompt(settings, to), details.pop("instructions", ""))))
+    spec = RunSpec(source, inbox_event.caller, prompt, to, instructions=instructions, **details)
     pool = Pool("chat", settings.max_concurrent_sessions) if settings.max_concurrent_sessions else None
     inbox_event.mark_done(tx)
-    return services.get(RunQueue).enqueue(tx, _reset_session_if_due(services, tx, inbox_event), spec, pool=pool)
+    session = _reset_session_if_due(services, tx, inbox_event)
+    return services.get(RunQueue).enqueue(tx, session, spec, pool=pool)
 
 
 def channel_prompt(settings: Settings, to: Address) -> str:
+    """Return the extra instructions that the settings give for this thread, or else for its chat."""
     prompts = settings.platform(to.platform).channel_prompts
     return prompts.get(to.thread) or prompts.get(to.chat, "")
 
 
 def spec_overrides(services: Services, to: Address) -> dict[str, Any]:
-    """The fields of `Work` that a chat itself decides."""
-    return dict(adapter.work) if isinstance(adapter := services.adapters.get(to.platform), LocalChat) else {}
+    """Return the fields of `RunSpec` that the chat sets. Only a terminal chat sets any."""
+    adapter = services.adapters.get(to.platform)
+    return dict(adapter.work) if isinstance(adapter, LocalChat) else {}
 
 
 def stop_session(services: Services, tx: Tx, inbox_event: InboxEvent, session: str) -> int:
-    """End a session's runs, and drop the messages still on their way to it. Returns how many there were."""
+    """End a session's runs, and drop the earlier messages that have not become runs. Returns how many in all."""
     dropped = inbox_rows.drop_earlier(tx, inbox_event)
     return dropped + services.get(Runner).stop(tx, session)
 
 
 async def stop(services: Services, inbox_event: InboxEvent) -> bool:
-    """Whether anything was running. In a channel with nothing running, it reaches the caller's threads there."""
+    """Stop the conversation's runs and their processes. Returns whether anything was running.
+
+    In a channel where nothing is running, this stops the caller's runs in the channel's threads.
+    """
 
     def end_runs(tx: Tx) -> tuple[list[str], bool]:
         session = inbox_event.session(tx)
         if stop_session(services, tx, inbox_event, session):
             return [session], True
         here = Conversation.from_key(inbox_event.conversation)
+        if here.thread:
+            return [session], False
         threads = [
-            each.id
-            for each in busy_sessions(tx, inbox_event.caller.id)
-            if not here.thread and each.conversation and Conversation.from_key(each.conversation).is_same_chat(here)
+            busy.id
+            for busy in busy_sessions(tx, inbox_event.caller.id)
+            if busy.conversation and Conversation.from_key(busy.conversation).is_same_chat(here)
         ]
-        return [session, *threads], sum(services.get(Runner).stop(tx, each) for each in threads) > 0
+        ended = sum(services.get(Runner).stop(tx, thread) for thread in threads)
+        return [session, *threads], ended > 0
 
     stopped, was_running = await services.db.write(end_runs)
     for session in stopped:
@@ -111,25 +117,27 @@ async def stop(services: Services, inbox_event: InboxEvent) -> bool:
 
 
 def busy_sessions(tx: Tx, caller: str) -> list[Session]:
-    """Those in which this person has an open run."""
-    return [
-        sessions.get(tx, each)
-        for (each,) in tx.all(f"SELECT DISTINCT session FROM runs WHERE {_IS_OPEN_FOR_CALLER}", caller)
-    ]
+    """Return the sessions in which this person has an open run."""
+    query = f"SELECT DISTINCT session FROM runs WHERE {_IS_OPEN_FOR_CALLER}"
+    return [sessions.get(tx, session) for (session,) in tx.all(query, caller)]
 
 
 def is_due_for_reset(settings: Settings, active_at: float, now: float) -> bool:
+    """Return whether `session_reset` replaces a session that was last active at this time."""
     policy = settings.session_reset
     if policy.mode in ("idle", "both") and now - active_at >= 60 * policy.idle_minutes:
         return True
     if policy.mode not in ("daily", "both"):
         return False
-    shift = timedelta(hours=policy.at_hour)
-    then, today = ((datetime.fromtimestamp(moment, settings.zone) - shift).date() for moment in (active_at, now))
-    return today > then
+    shift = timedelta(hours=policy.at_hour)  # so that a day starts at the hour of the reset
+    last_active_day, today = (
+        (datetime.fromtimestamp(moment, settings.zone) - shift).date() for moment in (active_at, now)
+    )
+    return today > last_active_day
 
 
 def _reset_session_if_due(services: Services, tx: Tx, inbox_event: InboxEvent) -> str:
+    """Return the session for a new turn: the current one, or a new one if a reset is due."""
     settings, session = services.profile.settings, sessions.get(tx, inbox_event.session(tx))
     if not is_due_for_reset(settings, session.active_at, time.time()):
         return session.id
@@ -144,18 +152,21 @@ def _reset_session_if_due(services: Services, tx: Tx, inbox_event: InboxEvent) -
     return inbox_event.new_session(tx)
 
 
-def _interrupt(services: Services, tx: Tx, live: Run) -> None:
-    """Messages that are waiting stay, and are heard with the newest."""
-    if live.state is not RunState.QUEUED:
-        for run in rows.list_open_in_tree(tx, live.session):
-            if run.id == live.id or (run.root == live.id and run.session != live.session):
+def _interrupt(services: Services, tx: Tx, current: Run) -> None:
+    """Stop the current run and its subagents. Queued messages stay, and the next turn reads them all."""
+    if current.state is not RunState.QUEUED:
+        for run in rows.list_open_in_tree(tx, current.session):
+            if run.id == current.id or (run.root == current.id and run.session != current.session):
                 services.get(Runner).end(tx, run.id, STOPPED)
 
 
-def _queued_notice(live: Run, inbox_event: InboxEvent, *, joins: bool) -> Text | None:
-    if live.state is RunState.WAITING:
+def _queued_notice(current: Run, inbox_event: InboxEvent, *, joins: bool) -> Text | None:
+    """Return the notice that a message has to wait, or None if the current run will read it."""
+    if current.state is RunState.WAITING:
         return Phrase(
             "Queued. The previous turn is waiting for an answer or its subagents. Stop it with {command}.",
             command="/stop",
         )
-    return None if joins and live.spec.caller == inbox_event.caller else Phrase("Queued for the next turn.")
+    if joins and current.spec.caller == inbox_event.caller:
+        return None
+    return Phrase("Queued for the next turn.")

@@ -1,4 +1,4 @@
-"""Deletes sessions so that their text is left nowhere: not in a row, the search index, a free page or a file."""
+"""Erases sessions, so that their text is left in no row, search index, free database page or file."""
 
 import asyncio
 import json
@@ -27,10 +27,10 @@ log = logging.getLogger(__name__)
 
 DAY = 86400
 
-# In one transaction, which holds up every other write.
+# Each transaction is kept small, because it blocks every other write.
 MAX_SESSIONS_PER_WRITE = 20
 MAX_CHARACTERS_PER_WRITE = 150_000
-MAX_INDEX_PAGES_PER_WRITE = 100  # of the search index
+MAX_INDEX_PAGES_PER_WRITE = 100
 
 _IS_CURRENT = "SELECT 1 FROM conversations WHERE session = ?"
 _IN_ENTRIES = "entries.id IN (SELECT value FROM json_each(?))"
@@ -48,25 +48,26 @@ _IMAGES = """SELECT json_extract(image.value, '$.path') FROM entries, json_each(
 
 @dataclass
 class EraseResult:
-    sessions: list[str] = field(default_factory=list)  # their subagents' too
-    busy: list[str] = field(default_factory=list)  # left, as something in them is running
+    """What `erase` deleted, and what it could not."""
+
+    sessions: list[str] = field(default_factory=list)  # including their subagents' sessions
+    busy: list[str] = field(default_factory=list)  # not erased, because they have an open run
     images: set[str] = field(default_factory=set)
     entries: int = 0
-    runs_with_saved_output: dict[int, Run] = field(
-        default_factory=dict
-    )  # by id: those that saved long output to a file
-    batches: list[int] = field(default_factory=list)  # of subagents, which have logs
+    runs_with_saved_output: dict[int, Run] = field(default_factory=dict)  # by id; they saved tool output to files
+    batches: list[int] = field(default_factory=list)  # batches of subagents, whose logs are deleted too
     warnings: list[Text] = field(default_factory=list)
 
 
 def list_stale(tx: Tx, days: float) -> list[str]:
-    """Those that no conversation is in, and that have been idle for so long."""
+    """Return the top-level sessions that have been idle for `days` and are current in no conversation."""
     query = """SELECT id FROM sessions WHERE active_at < ? AND parent IS NULL
         AND id NOT IN (SELECT session FROM conversations) ORDER BY active_at"""
     return [session for (session,) in tx.all(query, time.time() - days * DAY)]
 
 
 async def prune(services: Services) -> None:
+    """Erase the sessions that have been idle for longer than `sessions.retention_days`."""
     days = services.profile.settings.sessions.retention_days
     erased = await erase(services, await services.db.read(partial(list_stale, days=days)), keep_current=True)
     if erased.sessions:
@@ -78,15 +79,21 @@ async def prune(services: Services) -> None:
 async def erase(
     services: Services, sessions: Sequence[str], *, keep_current: bool, progress: Callable[[Text], None] = log.debug
 ) -> EraseResult:
+    """Erase these sessions and their descendants, with their images, logs and saved tool output.
+
+    A session with an open run is skipped. With `keep_current`, so is any conversation's current session.
+    """
     erased = EraseResult()
     [(total,)] = await services.db.all("SELECT count(*) FROM entries")
     left_at_last_merge = total
     for start in range(0, len(sessions), MAX_SESSIONS_PER_WRITE):
-        delete_some = partial(_delete_chunk, sessions[start : start + MAX_SESSIONS_PER_WRITE], keep_current, erased)
-        while await write_then_pause(services, delete_some):
+        delete_chunk = partial(_delete_chunk, sessions[start : start + MAX_SESSIONS_PER_WRITE], keep_current, erased)
+        while await write_then_pause(services, delete_chunk):
             progress(Phrase("Erased {count} of {total}…", count=start, total=len(sessions)))
-            # A step of a merge ends when it has written its pages, so it is short only while most of the index stays.
-            if (left := total - erased.entries) < left_at_last_merge / 2:
+            # Purge whenever half the entries have gone. A step of the merge runs until it has written its pages, so it
+            # is short only if most of what it reads is kept.
+            left = total - erased.entries
+            if left < left_at_last_merge / 2:
                 await _purge_search_index(services, progress)
                 left_at_last_merge = left
     if erased.entries or erased.sessions:
@@ -97,30 +104,34 @@ async def erase(
 
 
 def _delete_chunk(sessions: Sequence[str], keep_current: bool, erased: EraseResult, tx: Tx) -> bool:
-    """Whether there is more to delete. The sessions go last, so that an interrupted erasure can be redone."""
-    busy = [each for each in sessions if rows.list_open_in_tree(tx, each)]
-    spared = [each for each in sessions if keep_current and tx.value(_IS_CURRENT, each)]
-    roots = [each for each in sessions if each not in busy + spared]
-    doomed = json.dumps(with_descendants(tx, roots))
-    if entries := _next_entries(tx, doomed):
-        chosen = json.dumps(entries)
-        erased.images.update(path for (path,) in tx.all(f"{_IMAGES} AND {_IN_ENTRIES}", chosen))
+    """Delete some of the sessions' entries, or the sessions once none are left. Returns whether to call it again.
+
+    The sessions are deleted last, so that an interrupted erasure can be repeated.
+    """
+    busy = [session for session in sessions if rows.list_open_in_tree(tx, session)]
+    kept = [session for session in sessions if keep_current and tx.value(_IS_CURRENT, session)]
+    roots = [session for session in sessions if session not in busy + kept]
+    sessions_json = json.dumps(with_descendants(tx, roots))
+    if entries := _next_entries(tx, sessions_json):
+        entries_json = json.dumps(entries)
+        erased.images.update(path for (path,) in tx.all(f"{_IMAGES} AND {_IN_ENTRIES}", entries_json))
         erased.runs_with_saved_output |= {
-            row["id"]: rows.from_row(row) for row in tx.all(_RUNS_WITH_SAVED_OUTPUT, chosen, truncation.FOLDER)
+            row["id"]: rows.from_row(row) for row in tx.all(_RUNS_WITH_SAVED_OUTPUT, entries_json, truncation.FOLDER)
         }
         erased.entries += transcript.delete_entries(tx, entries)
         return True
     erased.busy += busy
-    children = tx.all(_SUBAGENTS_WITH_SAVED_OUTPUT, doomed, truncation.FOLDER)
-    erased.runs_with_saved_output |= {row["id"]: rows.from_row(row) for row in children}
-    erased.batches += (batch for (batch,) in tx.all(_BATCHES, doomed))
+    subagent_runs = tx.all(_SUBAGENTS_WITH_SAVED_OUTPUT, sessions_json, truncation.FOLDER)
+    erased.runs_with_saved_output |= {row["id"]: rows.from_row(row) for row in subagent_runs}
+    erased.batches += (batch for (batch,) in tx.all(_BATCHES, sessions_json))
     erased.sessions += delete_with_descendants(tx, roots)
     return False
 
 
-def _next_entries(tx: Tx, sessions: str) -> list[int]:
+def _next_entries(tx: Tx, sessions_json: str) -> list[int]:
+    """Return the ids of as many of the sessions' entries as one write should delete."""
     entries, size = [], 0
-    with closing(tx.run(f"SELECT id, length(body) FROM entries WHERE {_IN_SESSIONS}", sessions)) as found:
+    with closing(tx.run(f"SELECT id, length(body) FROM entries WHERE {_IN_SESSIONS}", sessions_json)) as found:
         while size < MAX_CHARACTERS_PER_WRITE and (entry := found.fetchone()):
             entries.append(entry[0])
             size += entry[1]
@@ -128,16 +139,18 @@ def _next_entries(tx: Tx, sessions: str) -> list[int]:
 
 
 async def _purge_search_index(services: Services, progress: Callable[[Text], None]) -> None:
-    """A deletion only adds a note to the index. Merging drops the words themselves."""
+    """Remove deleted text from the search index. A deletion only marks the text; merging the index drops it."""
     await write_then_pause(services, partial(transcript.merge_search_index, pages=-MAX_INDEX_PAGES_PER_WRITE))
     while await write_then_pause(services, partial(transcript.merge_search_index, pages=MAX_INDEX_PAGES_PER_WRITE)):
         progress(Phrase("Clearing the search index…"))
 
 
 async def _remove_files(services: Services, erased: EraseResult) -> None:
-    shared = {path for (path,) in await services.db.all(_IMAGES)} if erased.images else set()  # with a `/branch`
+    # A session that was branched from an erased one may still use the same images.
+    still_used = {path for (path,) in await services.db.all(_IMAGES)} if erased.images else set()
     caches = [(services.home.for_profile(name).path / "cache").resolve() for name in services.home.profiles()]
-    files = [path for path in map(Path, erased.images - shared) if any(map(path.resolve().is_relative_to, caches))]
+    images = [Path(path) for path in erased.images - still_used]
+    files = [image for image in images if any(image.resolve().is_relative_to(cache) for cache in caches)]
     files += (traces.trace_file(services.profile, session) for session in erased.sessions)
     files += (file for batch in erased.batches for file in live_log.folder_of(services.home, batch).glob("*"))
     erased.warnings += await asyncio.to_thread(_unlink, files)
@@ -149,6 +162,7 @@ async def _remove_files(services: Services, erased: EraseResult) -> None:
 
 
 def _unlink(files: list[Path]) -> list[Text]:
+    """Delete files, and return a warning for each that could not be deleted."""
     failures: list[Text] = []
     for file in files:
         try:

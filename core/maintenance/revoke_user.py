@@ -1,4 +1,4 @@
-"""Ends all that goes on in the name of someone who is no longer admitted."""
+"""Stops everything that runs on behalf of a user whose access was revoked."""
 
 from dataclasses import replace
 
@@ -17,20 +17,25 @@ from core.terminals.terminals import Terminals
 
 
 async def stop_user_work(services: Services, person: str) -> None:
-    """Jobs and cards are parked, not deleted. In a shared session, other people's turns go on."""
+    """End a person's runs and processes, pause their jobs, and put their cards on hold.
+
+    Nothing is deleted. In a shared session, other people's turns continue.
+    """
 
     def end_runs(tx: Tx) -> None:
         for row in tx.all("SELECT * FROM jobs WHERE owner = ? AND next_at IS NOT NULL", person):
             jobs.save_and_schedule(services, tx, replace(jobs.from_row(row), paused=True))
         while busy := turns.busy_sessions(tx, person):  # the end of one run may queue another
-            for run in (run for session in busy for run in rows.list_open(tx, session.id)):
+            open_runs = (run for session in busy for run in rows.list_open(tx, session.id))
+            for run in open_runs:
                 if run.spec.caller.id == person:
                     services.get(Runner).end(tx, run.id, STOPPED)
 
     try:
-        if services.get(BoardService).store.exists:  # first, or the dispatcher would start their workers again
-            board = Board(services.get(BoardService).store, DEFAULT_BOARD)
-            await board.write(rules.schedule_all, person)
+        # The cards come first, or the dispatcher would start their workers again.
+        store = services.get(BoardService).store
+        if store.exists:
+            await Board(store, DEFAULT_BOARD).write(rules.schedule_all, person)
     finally:
         await services.db.write(end_runs)
         for session in services.get(Terminals).process_registry.sessions_of(person):

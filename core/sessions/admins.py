@@ -1,4 +1,4 @@
-"""Notices for whoever looks after the gateway."""
+"""Finds the admins' chats, and sends notices and approval requests there."""
 
 import logging
 from dataclasses import replace
@@ -21,8 +21,12 @@ def home_channel(services: Services, platform: str) -> Address | None:
 
 
 def admin_chats(services: Services, tx: Tx) -> list[Address]:
-    """The admins' private chats with the bot. Only if it knows of none, the home channels, which others may read."""
-    settings, private = services.profile.settings, []
+    """Return the admins' private chats with the bot.
+
+    If none is known, return the home channels instead. Other people may read those.
+    """
+    settings = services.profile.settings
+    private = []
     platforms = [name for name, platform in settings.platforms.items() if platform.is_active]
     query = "SELECT conversation FROM sessions WHERE owner = ? AND direct AND conversation IS NOT NULL"
     for platform in platforms:
@@ -33,13 +37,14 @@ def admin_chats(services: Services, tx: Tx) -> list[Address]:
 
 
 async def notify_admins(services: Services, text: Text) -> None:
-    here = [adapter.address for adapter in services.adapters.values() if isinstance(adapter, LocalChat)]
+    """Post a notice in the admins' chats. In a terminal chat, show it there instead."""
+    terminal_chats = [adapter.address for adapter in services.adapters.values() if isinstance(adapter, LocalChat)]
 
-    def tell(tx: Tx) -> None:
-        for to in here or admin_chats(services, tx):
+    def post(tx: Tx) -> None:
+        for to in terminal_chats or admin_chats(services, tx):
             services.get(Outbox).put(tx, to, Post(text))
 
-    await services.db.write(tell)
+    await services.db.write(post)
 
 
 def refresh_settings(services: Services) -> None:
@@ -53,11 +58,11 @@ def refresh_settings(services: Services) -> None:
 
 
 def forward_approval_request(services: Services, tx: Tx, request: OutboxMessage, slot: str) -> None:
-    """A member's request for approval, or its outcome, from a private chat, where no admin would see it."""
+    """Copy to the admins a member's approval request, or its outcome, from a private chat that no admin sees."""
     for to in admin_chats(services, tx):
         if to.direct:
             services.get(Outbox).put_message(tx, replace(request, to=to), slot=f"copy:{to.platform}:{to.chat}:{slot}")
-        elif request.keys:
+        elif request.keys:  # it has buttons, so it is still open. Others read this chat, so it gets no details.
             notice = Phrase(
                 "A request from a private chat needs an admin. Send {command} in a direct message.",
                 command=code("/approvals list"),

@@ -1,4 +1,4 @@
-"""An event that has been admitted and stored, and is now being dealt with."""
+"""The inbox event: a message or button press that was authorized and stored."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -9,6 +9,8 @@ from core.storage.sqlite import Tx
 
 
 class InboxState(StrEnum):
+    """The values of `inbox.state`."""
+
     STORED = "stored"
     BEGUN = "begun"  # its command has started, so it is not repeated after a crash
     DONE = "done"
@@ -16,11 +18,13 @@ class InboxState(StrEnum):
 
 @dataclass(frozen=True)
 class InboxEvent:
-    id: int  # its row in the inbox
+    """A stored event with its caller and conversation. It is saved as JSON until it is done."""
+
+    id: int  # of its row in the `inbox` table
     event: IncomingEvent
     caller: Caller
-    conversation: str  # shared by everyone who shares a session
-    addressed: bool = True  # false for a part of an album, kept in case another part names the bot
+    conversation: str  # the key of its `Conversation`
+    addressed: bool = True  # false for a part of an album that is stored in case another part mentions the bot
 
     @property
     def to(self) -> Address:
@@ -28,15 +32,15 @@ class InboxEvent:
 
     @property
     def is_shared(self) -> bool:
-        """Whether other people speak in this conversation too."""
+        """Whether other people write in this conversation too."""
         return not (self.to.direct or self.to.person)
 
     def session(self, tx: Tx) -> str:
-        """The conversation's current session, made if there is none. Needs a transaction that writes."""
+        """Return the conversation's current session, creating one if needed. `tx` must be a write transaction."""
         return sessions.current(tx, self.conversation) or self.new_session(tx)
 
     def new_session(self, tx: Tx, title: str = "") -> str:
-        """How the conversation is displayed carries over."""
+        """Create a session and make it the conversation's current one. It keeps the display options of the last."""
         display = sessions.current_options(tx, self.conversation).get("display")
         session = sessions.create(tx, self.caller.id, direct=self.to.direct, conversation=self.conversation)
         if display:
@@ -46,9 +50,9 @@ class InboxEvent:
         return session
 
     def mark_done(self, tx: Tx) -> bool:
-        """Call this in the transaction that stores the event's effect, so that a crash cannot repeat it.
+        """Mark the event as handled. Returns False if it already was, as when `/stop` has dropped it.
 
-        False if it was settled already, as it is when `/stop` has overtaken it.
+        Call this in the transaction that stores the event's effect, so that a crash cannot repeat the effect.
         """
         query = "UPDATE inbox SET state = 'done', body = NULL WHERE id = ? AND state != 'done'"
         return bool(tx.run(query, self.id).rowcount)

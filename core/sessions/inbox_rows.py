@@ -16,22 +16,19 @@ from core.storage.sqlite import Tx
 
 def insert(tx: Tx, event: IncomingEvent, conversation: str) -> int | None:
     """Add a row with no body yet, and return its id. Returns None if the event is already stored."""
+    query = """
+        INSERT OR IGNORE INTO inbox (platform, event, chat, message, conversation, state, at)
+        VALUES (?, ?, ?, ?, ?, 'stored', ?) RETURNING id
+    """
     to = event.to
-    row_id: int | None = tx.value(
-        "INSERT OR IGNORE INTO inbox (platform, event, chat, message, conversation, state, at)"
-        " VALUES (?, ?, ?, ?, ?, 'stored', ?) RETURNING id",
-        *(to.platform, event.id, to.chat, to.reply_to, conversation, time.time()),
-    )
+    row_id: int | None = tx.value(query, to.platform, event.id, to.chat, to.reply_to, conversation, time.time())
     return row_id
 
 
 def save_body(tx: Tx, inbox_event: InboxEvent, secrets: Secrets) -> None:
     """Store the event's content, so that it can be handled after a crash. Does nothing if the event is done."""
-    tx.run(
-        "UPDATE inbox SET body = ? WHERE id = ? AND state != 'done'",
-        secrets.mask(records.dump(inbox_event)),
-        inbox_event.id,
-    )
+    body = secrets.mask(records.dump(inbox_event))
+    tx.run("UPDATE inbox SET body = ? WHERE id = ? AND state != 'done'", body, inbox_event.id)
 
 
 def mark_begun(tx: Tx, inbox_event: InboxEvent) -> bool:
@@ -54,7 +51,7 @@ def has_pending(tx: Tx, conversation: str) -> bool:
 
 def list_pending(tx: Tx) -> list[tuple[InboxEvent, InboxState]]:
     """Return each event that is not done, oldest first, with its state."""
-    # `+id` stops SQLite from scanning the whole table in order of id, where the index would do.
+    # With a bare `ORDER BY id`, SQLite would scan the whole table instead of using the index.
     found = tx.all("SELECT body, state FROM inbox WHERE state != 'done' ORDER BY +id")
     return [(records.load(InboxEvent, body), InboxState(state)) for body, state in found]
 
@@ -69,6 +66,7 @@ def list_album_parts(tx: Tx, conversation: str, album: str) -> list[InboxEvent]:
 
 
 def has_message(tx: Tx, chat: Address, ref: str) -> bool:
+    """Return whether this platform message was stored as an event."""
     query = "SELECT 1 FROM inbox WHERE message = ? AND chat = ? AND platform = ?"
     return bool(tx.value(query, ref, chat.chat, chat.platform))
 

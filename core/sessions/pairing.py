@@ -1,4 +1,4 @@
-"""How a stranger asks to be let in: the bot gives them a code, and an admin approves it."""
+"""Pairing: the bot gives an unauthorized user a code, and an admin approves the code to make them a member."""
 
 import secrets
 import time
@@ -12,7 +12,7 @@ from core.storage.sqlite import Row, Tx
 CODE_ALPHABET = "ABCDEFGHJKLMNPQRSTUVWXYZ23456789"
 CODE_LENGTH = 8
 CODE_LIFETIME_SECONDS = 3600
-MIN_REPLY_INTERVAL_SECONDS = 600  # between answers to one stranger
+MIN_REPLY_INTERVAL_SECONDS = 600  # between replies to one unauthorized user
 MAX_PENDING_REQUESTS = 3  # on one platform
 MAX_WRONG_CODES = 5
 LOCKOUT_SECONDS = 3600
@@ -23,42 +23,45 @@ def new_code() -> str:
 
 
 def request_pairing(tx: Tx, message: IncomingMessage) -> Text | None:
-    """What to tell a stranger, if it is time to say anything."""
+    """Store a pairing request, and return the reply to its author. Returns None if they had one recently."""
     platform, user, now = message.to.platform, message.sender.id, time.time()
     earlier = tx.one("SELECT * FROM pairing_requests WHERE platform = ? AND user = ?", platform, user)
     if earlier and now - earlier["told_at"] < MIN_REPLY_INTERVAL_SECONDS:
         return None
     tx.run("DELETE FROM pairing_requests WHERE expires_at <= ?", now)
-    given, expires_at = None, now + CODE_LIFETIME_SECONDS
-    if earlier and earlier["code"] and earlier["expires_at"] > now:  # an admin may already have been sent it
-        given, expires_at = earlier["code"], earlier["expires_at"]
+    pairing_code, expires_at = None, now + CODE_LIFETIME_SECONDS
+    if earlier and earlier["code"] and earlier["expires_at"] > now:  # keep it, as an admin may already have it
+        pairing_code, expires_at = earlier["code"], earlier["expires_at"]
     elif sum(row["platform"] == platform for row in list_pending(tx)) < MAX_PENDING_REQUESTS:
-        given = new_code()
-    row = (platform, user, message.sender.name, message.to.chat, given, now, expires_at)
+        pairing_code = new_code()
+    row = (platform, user, message.sender.name, message.to.chat, pairing_code, now, expires_at)
     tx.run("REPLACE INTO pairing_requests VALUES (?, ?, ?, ?, ?, ?, ?)", *row)
-    if given is None:
+    if pairing_code is None:
         return Phrase("Too many pairing requests are pending. Try again later.")
     return lines(
-        Phrase("An admin must approve your access first. Your pairing code is {code}.", code=code(given)),
-        Phrase("Ask an admin to run {command}", command=code(f"talaria pairing approve {platform} {given}")),
+        Phrase("An admin must approve your access first. Your pairing code is {code}.", code=code(pairing_code)),
+        Phrase("Ask an admin to run {command}", command=code(f"talaria pairing approve {platform} {pairing_code}")),
     )
 
 
 def list_pending(tx: Tx) -> list[Row]:
+    """Return the requests that have a code which has not expired."""
     return tx.all("SELECT * FROM pairing_requests WHERE code IS NOT NULL AND expires_at > ?", time.time())
 
 
 def approve(tx: Tx, platform: str, typed: str) -> Row | None:
-    """The request that was granted. A wrong code returns None, since raising would undo the count of misses."""
+    """Pair the user who was given this code, and return their request.
+
+    A wrong code returns None, because raising would roll back the count of wrong codes.
+    """
     now = time.time()
     tx.run("DELETE FROM pairing_misses WHERE at <= ?", now - LOCKOUT_SECONDS)
-    if locked_at := tx.value(
-        "SELECT at FROM pairing_misses WHERE platform = ? AND count >= ?", platform, MAX_WRONG_CODES
-    ):
+    locked_at = tx.value("SELECT at FROM pairing_misses WHERE platform = ? AND count >= ?", platform, MAX_WRONG_CODES)
+    if locked_at:
         minutes = int(locked_at + LOCKOUT_SECONDS - now) // 60 + 1
         raise UserError("Too many wrong codes. Try again in {minutes} minutes.", minutes=minutes)
-    meant = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", typed))).upper()
-    request = next((row for row in list_pending(tx) if (row["platform"], row["code"]) == (platform, meant)), None)
+    normalized = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", typed))).upper()
+    request = next((row for row in list_pending(tx) if (row["platform"], row["code"]) == (platform, normalized)), None)
     if request is None:
         query = "INSERT INTO pairing_misses VALUES (?1, 1, ?2) ON CONFLICT DO UPDATE SET count = count + 1, at = ?2"
         tx.run(query, platform, now)

@@ -1,4 +1,4 @@
-"""Whether an event is meant for the bot, and which conversation it belongs to."""
+"""Decides whether an event is addressed to the bot, and which conversation it belongs to."""
 
 from __future__ import annotations
 
@@ -15,19 +15,20 @@ if TYPE_CHECKING:
     from core.settings.root import Settings
 
 NO_TOPIC = "1"  # how `allowed_topics` names the part of a chat that is in no topic
-# `/stop!` is one, and `/etc/hosts is wrong` is not.
+# `/stop!` is a command, and `/etc/hosts is wrong` is not.
 _COMMAND = re.compile(r"\s*[/／]([^\W\d][\w-]*+(?:\s.*)?)(?:[.!?。！？]+\s*)?", re.DOTALL)
 
 
 def command_line(event: IncomingEvent) -> str | None:
-    """Without its slash."""
+    """Return the event's command line without its slash, or None if it is not a command."""
     if isinstance(event, ButtonPress):
         return event.action.removeprefix("/")
-    return found[1] if (found := _COMMAND.fullmatch(event.text)) else None
+    match = _COMMAND.fullmatch(event.text)
+    return match[1] if match else None
 
 
 def is_allowed_channel(platform: PlatformSettings, event: IncomingEvent) -> bool:
-    """Whether the bot listens in that place at all. Its own buttons work wherever it put them."""
+    """Return whether the settings let the bot listen in this channel and topic. Its own buttons work anywhere."""
     to = event.to
     if isinstance(event, ButtonPress) or to.direct:
         return True
@@ -39,13 +40,17 @@ def is_allowed_channel(platform: PlatformSettings, event: IncomingEvent) -> bool
 
 
 def is_addressed(tx: Tx, platform: PlatformSettings, event: IncomingEvent) -> bool:
+    """Return whether the bot should respond to the event."""
     if isinstance(event, ButtonPress) or event.mentioned:
         return True
-    is_free = event.to.direct or not platform.require_mention or _is_listed(event.to, platform.free_response_channels)
-    if event.sender.bot:  # a reply or a shared thread is how two bots come to answer each other for ever
-        return is_free and platform.allow_bots == "all" and not (event.quote and event.quote.ours)
+    needs_no_mention = (
+        event.to.direct or not platform.require_mention or _is_listed(event.to, platform.free_response_channels)
+    )
+    if event.sender.bot:
+        # A reply or a shared thread does not count for a bot, or two bots could answer each other for ever.
+        return needs_no_mention and platform.allow_bots == "all" and not (event.quote and event.quote.ours)
     return (
-        is_free
+        needs_no_mention
         or (event.quote is not None and event.quote.ours)
         or command_line(event) is not None
         or mentions_bot(platform, event)
@@ -58,10 +63,13 @@ def mentions_bot(platform: PlatformSettings, message: IncomingMessage) -> bool:
 
 
 def conversation_of(settings: Settings, event: IncomingEvent) -> Conversation:
-    to, each_their_own = event.to, settings.group_sessions_per_user
+    """Return the event's conversation. In a group, the settings decide whether each person has their own."""
+    to = event.to
+    per_user = settings.group_sessions_per_user
     if to.thread and settings.thread_sessions_per_user is not None:
-        each_their_own = settings.thread_sessions_per_user
-    return Conversation(to.platform, to.chat, to.thread, event.sender.id if each_their_own and not to.direct else "")
+        per_user = settings.thread_sessions_per_user
+    person = event.sender.id if per_user and not to.direct else ""
+    return Conversation(to.platform, to.chat, to.thread, person)
 
 
 def _is_listed(to: Address, places: Collection[str]) -> bool:
@@ -69,5 +77,6 @@ def _is_listed(to: Address, places: Collection[str]) -> bool:
 
 
 def _has_joined_thread(tx: Tx, to: Address) -> bool:
+    """Return whether anyone has a conversation with the bot in this thread."""
     query = "SELECT 1 FROM conversations WHERE key >= ?1 AND key < ?1 || char(1114111) LIMIT 1"
     return bool(to.thread and tx.value(query, Conversation(to.platform, to.chat, to.thread).key))

@@ -1,4 +1,4 @@
-"""Sessions, and which one each conversation is in."""
+"""Reads and writes sessions, and records which session is current in each conversation."""
 
 import json
 import os
@@ -16,12 +16,12 @@ MAX_TITLE_LENGTH = 100
 
 @dataclass(frozen=True)
 class Conversation:
-    """A place in a chat that has one session at a time."""
+    """A chat, a thread and a person, which together have one current session."""
 
     platform: str
     chat: str
     thread: str = ""
-    person: str = ""  # empty where everyone there shares it
+    person: str = ""  # empty if everyone in the chat or thread shares the session
 
     @property
     def key(self) -> str:
@@ -37,10 +37,12 @@ class Conversation:
 
 @dataclass(frozen=True)
 class Session:
+    """One history with the agent. Its entries are in the transcript."""
+
     id: str
-    conversation: str | None
+    conversation: str | None  # a `Conversation.key`; None for the session of a job, a card or a subagent
     owner: str
-    direct: bool
+    direct: bool  # it is private to its owner
     title: str | None
     parent: str | None  # the session whose run started this one, and whose `/stop` ends it
     options: dict[str, Any]  # choices made with commands such as `/model`
@@ -49,22 +51,26 @@ class Session:
 
     @property
     def choice(self) -> ModelChoice:
+        """The model that was chosen for this session. Empty fields mean the default."""
         return ModelChoice(*(self.options.get(key, "") for key in ("model", "provider", "effort")))
 
 
 def create(tx: Tx, owner: str, *, direct: bool, conversation: str | None = None, parent: str | None = None) -> str:
-    """With a `conversation`, the new session becomes its current one."""
-    session, now = f"{time.strftime('%Y%m%d_%H%M%S')}_{os.urandom(6).hex()}", time.time()
-    tx.run(
-        "INSERT INTO sessions (id, conversation, owner, direct, parent, created_at, active_at) VALUES (?,?,?,?,?,?,?)",
-        *(session, conversation, owner, direct, parent, now, now),
-    )
+    """Create a session and return its id. With a `conversation`, it becomes that conversation's current session."""
+    session = f"{time.strftime('%Y%m%d_%H%M%S')}_{os.urandom(6).hex()}"
+    now = time.time()
+    query = """
+        INSERT INTO sessions (id, conversation, owner, direct, parent, created_at, active_at)
+        VALUES (?, ?, ?, ?, ?, ?, ?)
+    """
+    tx.run(query, session, conversation, owner, direct, parent, now, now)
     if conversation:
         tx.run("REPLACE INTO conversations VALUES (?, ?)", conversation, session)
     return session
 
 
 def get(tx: Tx, session: str) -> Session:
+    """Load a session, which must exist."""
     row = tx.one("SELECT * FROM sessions WHERE id = ?", session)
     assert row is not None
     return from_row(row)
@@ -75,12 +81,13 @@ def from_row(row: Row) -> Session:
 
 
 def current(tx: Tx, conversation: str) -> str | None:
+    """Return the id of the conversation's current session, if it has one."""
     session: str | None = tx.value("SELECT session FROM conversations WHERE key = ?", conversation)
     return session
 
 
 def set_options(tx: Tx, session: str, **options: object) -> None:
-    """None removes an option."""
+    """Merge these options into the session's. A value of None removes an option."""
     tx.run("UPDATE sessions SET options = json_patch(options, ?) WHERE id = ?", json.dumps(options), session)
 
 
@@ -94,6 +101,7 @@ def is_empty(tx: Tx, session: str) -> bool:
 
 
 def touch(tx: Tx, session: str) -> None:
+    """Record that the session is active now."""
     tx.run("UPDATE sessions SET active_at = ? WHERE id = ?", time.time(), session)
 
 
@@ -146,6 +154,8 @@ def delete_conversation(tx: Tx, conversation: str) -> None:
 
 
 def parse_title(typed: str) -> str:
-    if len(title := " ".join(typed.split())) > MAX_TITLE_LENGTH:
+    """Return a title on one line, or raise `UserError` if it is too long."""
+    title = " ".join(typed.split())
+    if len(title) > MAX_TITLE_LENGTH:
         raise UserError("A title can have at most {limit} characters.", limit=MAX_TITLE_LENGTH)
     return title

@@ -1,6 +1,7 @@
-"""A session's append-only history. It is the loop's whole state, so resuming is just running.
+"""Reads and writes a session's transcript: its append-only list of entries.
 
-The active entries, in the order of their ids, are the model's context.
+The active entries, in the order of their ids, are the model's context. They are also the agent loop's only state, so a
+run resumes by loading them and continuing.
 """
 
 import json
@@ -16,7 +17,7 @@ from core.storage.sqlite import Tx
 
 @dataclass(frozen=True)
 class CallStarted:
-    """An unrepeatable call began. With no result after it, its outcome is unknown."""
+    """Records that an unrepeatable tool call began. If no result follows it, the call's outcome is unknown."""
 
     call_id: str
 
@@ -26,7 +27,7 @@ Entry = Message | CallStarted
 
 @dataclass(frozen=True)
 class StoredEntry:
-    """An entry with its place in the table."""
+    """An entry with its id, its run and its time."""
 
     id: int
     run: int | None
@@ -40,13 +41,14 @@ _TYPE_BY_KIND: dict[str, type[Entry]] = {
     "result": ToolResult,
     "started": CallStarted,
 }
-_KIND_BY_TYPE = {kind: name for name, kind in _TYPE_BY_KIND.items()}
+_KIND_BY_TYPE = {entry_type: kind for kind, entry_type in _TYPE_BY_KIND.items()}
 
 
 def append(tx: Tx, session: str, run_id: int | None, entry: Entry, secrets: Secrets) -> Entry:
-    """Returns the entry as it was stored."""
+    """Add an entry, and return it as it was stored, with secrets masked."""
     body, now = records.dump(entry), time.time()
-    if (masked := secrets.mask(body)) != body:
+    masked = secrets.mask(body)
+    if masked != body:
         entry, body = records.load(type(entry), masked), masked
     row = (session, run_id, _KIND_BY_TYPE[type(entry)], body, now)
     tx.run("INSERT INTO entries (session, run, kind, body, at) VALUES (?, ?, ?, ?, ?)", *row)
@@ -55,12 +57,14 @@ def append(tx: Tx, session: str, run_id: int | None, entry: Entry, secrets: Secr
 
 
 def import_messages(tx: Tx, past: Iterable[tuple[str, Message, float, bool]], secrets: Secrets) -> int:
-    """Add messages from elsewhere, each with its session, its time and whether it is in the context. Returns how many.
+    """Add messages from another program, and return how many there were.
 
-    They go in as one statement, because the search index is written out after each.
+    Each comes as (session, message, time, whether it is in the context). They are inserted by one statement, because
+    SQLite writes out the search index after every statement.
     """
     rows = (
-        (to, _KIND_BY_TYPE[type(each)], secrets.mask(records.dump(each)), at, active) for to, each, at, active in past
+        (session, _KIND_BY_TYPE[type(message)], secrets.mask(records.dump(message)), at, active)
+        for session, message, at, active in past
     )
     tx.run("CREATE TEMP TABLE past (session, kind, body, at, active)")
     tx.connection.executemany("INSERT INTO past VALUES (?, ?, ?, ?, ?)", rows)
@@ -70,12 +74,13 @@ def import_messages(tx: Tx, past: Iterable[tuple[str, Message, float, bool]], se
 
 
 def load(tx: Tx, session: str) -> list[Entry]:
-    """What is in the model's context, oldest first."""
+    """Return the entries in the model's context, oldest first."""
     query = "SELECT kind, body FROM entries WHERE session = ? AND active = 1 ORDER BY id"
     return [records.load(_TYPE_BY_KIND[kind], body) for kind, body in tx.all(query, session)]
 
 
 def load_stored(tx: Tx, session: str) -> list[StoredEntry]:
+    """Return the same entries as `load`, each with its id, run and time."""
     query = "SELECT id, run, at, kind, body FROM entries WHERE session = ? AND active = 1 ORDER BY id"
     return [
         StoredEntry(id_, run, at, records.load(_TYPE_BY_KIND[kind], body))
@@ -84,17 +89,23 @@ def load_stored(tx: Tx, session: str) -> list[StoredEntry]:
 
 
 def context_version(tx: Tx, session: str) -> int | None:
-    """Changes whenever the context is rewritten."""
+    """Return a value that changes whenever the context is replaced, and not when an entry is appended."""
     first: int | None = tx.value("SELECT min(id) FROM entries WHERE session = ? AND active = 1", session)
     return first
 
 
 def replace_context(tx: Tx, session: str, context: Iterable[StoredEntry]) -> None:
-    """Make these the whole context. What was there stays on record."""
+    """Make these entries the whole context. The previous ones stay in the transcript, as inactive entries.
+
+    The new rows are marked `copied`, which keeps them out of searches and exports.
+    """
     tx.run("UPDATE entries SET active = 0 WHERE session = ? AND active = 1", session)
     tx.connection.executemany(
         "INSERT INTO entries (session, run, kind, body, copied, at) VALUES (?, ?, ?, ?, 1, ?)",
-        ((session, line.run, _KIND_BY_TYPE[type(line.entry)], records.dump(line.entry), line.at) for line in context),
+        (
+            (session, stored.run, _KIND_BY_TYPE[type(stored.entry)], records.dump(stored.entry), stored.at)
+            for stored in context
+        ),
     )
 
 
@@ -104,6 +115,7 @@ def deactivate_from(tx: Tx, session: str, entry_id: int) -> None:
 
 
 def copy_context(tx: Tx, session: str, *, to: str) -> None:
+    """Append a copy of a session's context to another session."""
     query = """
         INSERT INTO entries (session, run, kind, body, at)
         SELECT ?, run, kind, body, at FROM entries WHERE session = ? AND active = 1 ORDER BY id
@@ -112,7 +124,7 @@ def copy_context(tx: Tx, session: str, *, to: str) -> None:
 
 
 def delete_entries(tx: Tx, entry_ids: Sequence[int]) -> int:
-    """Returns how many were deleted. Their words stay in the search index until it is merged."""
+    """Delete entries and return how many there were. Their text stays in the search index until it is merged."""
     return tx.run("DELETE FROM entries WHERE id IN (SELECT value FROM json_each(?))", json.dumps(entry_ids)).rowcount
 
 
