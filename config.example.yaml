@@ -16,13 +16,13 @@
 # Globs for single commands, or for MCP tools' names, that an admin's runs may use as if approved.
 # command_allowlist: []
 
-# The most that is read of `SOUL.md` or a project file. Unset: 20,000, and more for windows over 200,000 tokens.
+# Characters to read from `SOUL.md` or a project file. Unset: 20,000, and more for windows over 200,000 tokens.
 # context_file_max_chars: null
 
-# The most that one `read_file` call returns.
+# The most characters that one `read_file` call returns.
 # file_read_max_chars: 100000
 
-# Each sender in a group has a session. False: the room shares one.
+# Each person in a group has a session. False: the room shares one.
 # group_sessions_per_user: true
 
 # Chat turns that run at once; the rest wait. 0: no limit.
@@ -46,14 +46,14 @@
 agent:
   # Model calls in one turn.
   # max_turns: 90
-  # Tries for each model call.
+  # Attempts for each model call.
   # api_max_retries: 3
   # How hard the model thinks. Unset: the provider's choice. One of `none`, `minimal`, `low`, `medium`, `high`, `xhigh`,
   # `max`, `ultra`.
   # reasoning_effort: ""
-  # Seconds with no word from the model and no tool ending, after which a turn is stopped. 0: never.
+  # Stop a turn after this many seconds without output from the model or a tool finishing. 0: never.
   # gateway_timeout: 1800
-  # Seconds between notes that a turn is still working. 0: none.
+  # Seconds between messages saying that a turn is still working. 0: none.
   # gateway_notify_interval: 180
   # Seconds to wait for the answer to a question.
   # clarify_timeout: 3600
@@ -63,7 +63,7 @@ agent:
   # disabled_toolsets: []
 
 approvals:
-  # `manual` asks about all that the guard flags, `smart` lets a model pass the low-risk ones, `off` never asks.
+  # `manual` asks about every flagged command, `smart` lets a model approve the low-risk ones, `off` never asks.
   mode: smart
   # Seconds until a request expires and nothing runs.
   # timeout: 1800
@@ -139,11 +139,11 @@ checkpoints:
   # enabled: false
   # Checkpoints kept for each directory.
   # max_snapshots: 20
-  # Past this the oldest checkpoints go, though each directory keeps its newest.
+  # Above this size the oldest checkpoints are deleted. Each directory keeps its newest.
   # max_total_size_mb: 500
   # Larger files are left out.
   # max_file_size_mb: 10
-  # Older checkpoints go.
+  # Older checkpoints are deleted.
   # retention_days: 7
 
 compression:
@@ -155,7 +155,7 @@ compression:
   # target_ratio: 0.2
   # The latest messages, which are summarised only if the session could not go on otherwise.
   # protect_last_n: 20
-  # Likewise the first.
+  # The first messages, which are protected in the same way.
   # protect_first_n: 3
   # Summarise at this many messages, however short they are.
   # hygiene_hard_message_limit: 400
@@ -191,15 +191,15 @@ delegation:
   # reasoning_effort: ""
   # Subagents of one call that run at once. The rest queue.
   # max_concurrent_children: 3
-  # Batches that one person may have in the background; further ones are waited for. Unset: the number above.
+  # Background batches per person. Further ones run in the foreground. Unset: `max_concurrent_children`.
   # max_async_children: null
   # 0: no delegation. 1: subagents cannot delegate. 2: they can, but theirs cannot.
   # max_spawn_depth: 1
-  # False: no subagent delegates, and neither work nor triage cards are split unasked.
+  # False: no subagent delegates, and neither tasks nor triage cards are split automatically.
   # orchestrator_enabled: true
   # Model calls for each subagent.
   # max_iterations: 50
-  # The longest that a subagent may take, from 30 up. 0: no limit.
+  # Seconds that a subagent may take, at least 30. 0: no limit.
   # child_timeout_seconds: 0
   # Seconds after which the gateway stops the subagents of a process that has died.
   # orphan_timeout: 300
@@ -207,7 +207,7 @@ delegation:
   # subagent_auto_approve: false
   # A subagent with narrowed toolsets keeps its parent's MCP tools.
   # inherit_mcp_toolsets: true
-  # A longer summary is cut, and kept whole in a file in the workspace.
+  # A longer summary is truncated, and saved in full to a file in the workspace.
   # max_summary_chars: 24000
 
 display:
@@ -227,9 +227,9 @@ display:
   # Quote the model's reasoning above its answer.
   # show_reasoning: false
   runtime_footer:
-    # End each answer with a line of facts about the turn.
+    # End each answer with a footer about the turn.
     # enabled: false
-    # Which facts, in order: `model`, `context_pct`, `cwd`, `duration`, `tokens`, `cost`.
+    # What the footer shows, in order: `model`, `context_pct`, `cwd`, `duration`, `tokens`, `cost`.
     # fields: ["model", "context_pct", "cwd"]
   # Say under the answer which files could not be written.
   # file_mutation_verifier: true
@@ -285,9 +285,9 @@ kanban:
   # profiles: []
   # False: only `talaria dispatcher`, `kanban daemon` and `kanban dispatch` start work.
   # dispatch_in_gateway: true
-  # The longest wait between passes. A change to the board starts one at once.
+  # The longest wait between the dispatcher's ticks. A change to the board starts one at once.
   # dispatch_interval_seconds: 60
-  # A run this old that has been silent for an hour is stopped and queued again. 0: never.
+  # An attempt this old that has been silent for an hour is stopped and queued again. 0: never.
   # dispatch_stale_timeout_seconds: 14400
   # Failed attempts after which a card is blocked.
   # failure_limit: 2
@@ -299,9 +299,9 @@ kanban:
   # max_spawn: null
   # Running cards per assignee on a board.
   # max_in_progress_per_profile: null
-  # Takes cards that have no assignee, and steps that the decomposer cannot route.
+  # The profile for cards that have no assignee, and steps that the decomposer cannot route.
   # default_assignee: ""
-  # Sums up a decomposed card. Unset: the active profile.
+  # The profile that summarises a decomposed card. Unset: the active profile.
   # orchestrator_profile: ""
   # The dispatcher splits cards in triage into steps.
   # auto_decompose: true
@@ -309,7 +309,7 @@ kanban:
   # auto_decompose_per_tick: 3
   # False: the steps of a decomposed card wait for `kanban promote`.
   # auto_promote_children: true
-  # A chat is told what becomes of the cards made in it.
+  # Notify a chat about the cards that were created in it.
   # auto_subscribe_on_create: true
   # The size at which a card's log is rotated.
   # worker_log_rotate_bytes: 2097152
@@ -317,16 +317,16 @@ kanban:
   # worker_log_backup_count: 1
 
 logging:
-  # The least important kind of line to log. One of `debug`, `info`, `warning`, `error`, `critical`.
+  # The lowest level to log. One of `debug`, `info`, `warning`, `error`, `critical`.
   # level: "info"
   # The size at which the log is rotated.
   # max_size_mb: 5
-  # Rotated logs to keep, and at least one is.
+  # Rotated logs to keep. At least one is always kept.
   # backup_count: 3
 
 mcp_servers:
   # NAME:
-  #   # The program to start, for a server that speaks on stdio.
+  #   # The program to start, for a stdio server.
   #   command: ""
   #   # Its arguments.
   #   args: []
@@ -336,7 +336,7 @@ mcp_servers:
   #   url: ""
   #   # Sent with each request.
   #   headers: {}
-  #   # `sse` for a server that speaks the older HTTP transport. One of `stdio`, `http`, `streamable-http`,
+  #   # `sse` for a server that uses the older HTTP transport. One of `stdio`, `http`, `streamable-http`,
   #   # `streamable_http`, `sse`.
   #   transport: ""
   #   # False keeps it off.
@@ -358,7 +358,7 @@ memory:
   # user_profile_enabled: true
   # A note that would go over this is refused, so that the agent merges old ones.
   # memory_char_limit: 2200
-  # Likewise for the facts about one person.
+  # The same limit for the facts about one person.
   # user_char_limit: 1375
   # Messages between reminders to save what is worth keeping. 0: none.
   # nudge_interval: 10
@@ -374,7 +374,7 @@ message_limits:
   # per_minute: 60
   # One person's messages that may wait for a turn.
   # queued: 32
-  # Messages from other bots that are answered in one chat in an hour, with no person's in between.
+  # Messages from other bots that are answered in one chat in an hour, unless a person writes in between.
   # bot_turns: 5
 
 moa:
@@ -449,7 +449,7 @@ model:
   # context_length: 0
   # The longest answer, in tokens. 0: the provider's choice.
   # max_tokens: 0
-  # Seconds that any model may send nothing before it is asked again.
+  # Retry a call to any model after this many seconds without output.
   # stall_timeout: 300
 
 monitoring:
@@ -506,18 +506,18 @@ platforms:
   #   group_user_allowed_commands: []
   #   # Overrides the top-level key of this name. One of `pair`, `ignore`.
   #   unauthorized_dm_behavior: null
-  #   # Hear other bots, as members: when they mention this one, or also wherever no mention is needed. One of `none`,
+  #   # Answer other bots, as members: when they mention this one, or also wherever no mention is needed. One of `none`,
   #   # `mentions`, `all`.
   #   allow_bots: "none"
-  #   # If set, the only groups, channels or threads that are heard.
+  #   # If set, the only groups, channels or threads in which the bot listens.
   #   allowed_channels: []
-  #   # Groups, channels or threads that are never heard.
+  #   # Groups, channels or threads that the bot ignores.
   #   ignored_channels: []
-  #   # If set, the only threads or topics that are heard in groups. `1` stands for what is in none.
+  #   # If set, the only threads or topics in which the bot listens in groups. `1` means outside any topic.
   #   allowed_topics: []
   #   # Groups, channels or threads in which no mention is needed.
   #   free_response_channels: []
-  #   # Further instructions, by the id of a chat or thread. A thread without any has its chat's.
+  #   # Further instructions, by the id of a chat or thread. A thread without its own uses its chat's.
   #   channel_prompts: {}
   #   # With a mention, show the model what people said to each other since the bot last spoke.
   #   history_backfill: true
@@ -618,13 +618,13 @@ providers:
 # Slash commands of your own, by name, that need no model.
 quick_commands:
   # NAME:
-  #   # `exec` runs `command` on the host. `alias` stands for `target`.
+  #   # `exec` runs `command` on the host. `alias` runs `target`.
   #   type: "exec"
   #   # A shell line. Nothing that the caller types is added to it.
   #   command: ""
   #   # A slash command, to which the caller's arguments are added.
   #   target: ""
-  #   # `admin` keeps it from members. One of `admin`, `member`.
+  #   # `admin` restricts it to admins. One of `admin`, `member`.
   #   role: "member"
   #   # Shown in help and menus.
   #   description: ""
@@ -635,10 +635,10 @@ roles:
     # toolsets: []
 
 security:
-  # Let the web tools reach loopback and private addresses. Link-local ones stay closed.
+  # Let the web tools reach loopback and private addresses. Link-local ones stay blocked.
   # allow_private_urls: false
   website_blocklist:
-    # Keep the web tools from the domains below.
+    # Block the domains below for the web tools.
     # enabled: false
     # Each covers its subdomains. Globs work.
     # domains: []
@@ -647,25 +647,25 @@ session_reset:
   # When a message starts a fresh session: after a pause, each day, or whichever comes first. One of `none`, `off`,
   # `idle`, `daily`, `both`.
   # mode: "none"
-  # The pause.
+  # The length of that pause.
   # idle_minutes: 1440
   # The hour at which a day begins, in `timezone`.
   # at_hour: 4
-  # Say so when it happens.
+  # Tell the chat when a session is reset.
   # notify: true
 
 sessions:
   # Each day, erase the sessions that have been idle too long, except each conversation's current one.
   # auto_prune: false
-  # How long that is.
+  # Days of idleness after which a session is erased.
   # retention_days: 90
 
 skills:
-  # More folders of skills, which are only read.
+  # Further folders of skills. They are read-only.
   # external_dirs: []
   # Skills that are never offered.
   # disabled: []
-  # Likewise, for one platform.
+  # Skills that are never offered on one platform.
   # platform_disabled: {}
   # Ask an admin before the agent changes a skill.
   # write_approval: false
@@ -678,13 +678,13 @@ streaming:
   # `auto` and `draft` use the platform's own streaming where it has one; `edit` always edits a message. One of `auto`,
   # `draft`, `edit`, `off`.
   # transport: "auto"
-  # The least time between updates, in seconds. The platform's rate limit wins over it.
+  # The minimum time between updates, in seconds. The platform's rate limit may make it longer.
   # edit_interval: 0.8
-  # New characters that prompt an update. Fewer wait for one more interval.
+  # New characters that trigger an update. With fewer, the update waits one more interval.
   # buffer_threshold: 24
   # Shown at the end of an unfinished answer.
   # cursor: " ▉"
-  # If the preview is older than this, send the answer anew, so that it notifies. 0 always edits.
+  # If the preview is older than this, send the answer as a new message, which notifies people. 0: always edit.
   # fresh_final_after_seconds: 0
 
 stt:
@@ -766,9 +766,9 @@ terminal:
   # daytona_image: "nikolaik/python-nodejs:python3.11-nodejs20"
 
 tool_output:
-  # A longer result is cut, and kept whole in a file in the workspace.
+  # A longer result is truncated, and saved in full to a file in the workspace.
   # max_bytes: 50000
-  # Likewise.
+  # The same limit, in lines.
   # max_lines: 2000
 
 web:

@@ -1,1 +1,1 @@
-"""Typed settings, one module per area."""
+"""The typed settings, with one module for each area. `gateway.config` loads them."""

@@ -1,4 +1,4 @@
-"""The agent's loop, context and tools."""
+"""Settings for the agent's loop, context and tools."""
 
 from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
@@ -24,13 +24,13 @@ class AgentSection(Section):
     max_turns: PositiveInt = 90
     """Model calls in one turn."""
     api_max_retries: PositiveInt = 3
-    """Tries for each model call."""
+    """Attempts for each model call."""
     reasoning_effort: Effort = ""
     """How hard the model thinks. Unset: the provider's choice."""
     gateway_timeout: NonNegativeFloat = 1800
-    """Seconds with no word from the model and no tool ending, after which a turn is stopped. 0: never."""
+    """Stop a turn after this many seconds without output from the model or a tool finishing. 0: never."""
     gateway_notify_interval: NonNegativeFloat = 180
-    """Seconds between notes that a turn is still working. 0: none."""
+    """Seconds between messages saying that a turn is still working. 0: none."""
     clarify_timeout: PositiveInt = 3600
     """Seconds to wait for the answer to a question."""
     system_prompt: str = ""
@@ -60,7 +60,7 @@ class CompressionSection(Section):
     protect_last_n: NonNegativeInt = 20
     """The latest messages, which are summarised only if the session could not go on otherwise."""
     protect_first_n: NonNegativeInt = 3
-    """Likewise the first."""
+    """The first messages, which are protected in the same way."""
     hygiene_hard_message_limit: PositiveInt = 400
     """Summarise at this many messages, however short they are."""
 
@@ -73,7 +73,7 @@ class MemorySection(Section):
     memory_char_limit: PositiveInt = 2200
     """A note that would go over this is refused, so that the agent merges old ones."""
     user_char_limit: PositiveInt = 1375
-    """Likewise for the facts about one person."""
+    """The same limit for the facts about one person."""
     nudge_interval: NonNegativeInt = 10
     """Messages between reminders to save what is worth keeping. 0: none."""
     write_approval: bool = False
@@ -84,11 +84,11 @@ class MemorySection(Section):
 
 class SkillsSection(Section):
     external_dirs: NameList = ()
-    """More folders of skills, which are only read."""
+    """Further folders of skills. They are read-only."""
     disabled: NameList = ()
     """Skills that are never offered."""
     platform_disabled: dict[str, NameList] = section()
-    """Likewise, for one platform."""
+    """Skills that are never offered on one platform."""
     write_approval: bool = False
     """Ask an admin before the agent changes a skill."""
     creation_nudge_interval: NonNegativeInt = 10
@@ -104,7 +104,7 @@ class ToolFilter(Section):
 
 class McpServer(Section):
     command: str = ""
-    """The program to start, for a server that speaks on stdio."""
+    """The program to start, for a stdio server."""
     args: tuple[str, ...] = ()
     """Its arguments."""
     env: EnvVariables = section()
@@ -114,7 +114,7 @@ class McpServer(Section):
     headers: dict[str, str] = section()
     """Sent with each request."""
     transport: Annotated[Literal["", "stdio", "http", "streamable-http", "streamable_http", "sse"], Keyword] = ""
-    """`sse` for a server that speaks the older HTTP transport."""
+    """`sse` for a server that uses the older HTTP transport."""
     enabled: bool = True
     """False keeps it off."""
     timeout: PositiveFloat = 300
@@ -141,21 +141,21 @@ class WebSection(Section):
 
 class ToolOutputSection(Section):
     max_bytes: Annotated[int, Field(ge=500)] = 50_000
-    """A longer result is cut, and kept whole in a file in the workspace."""
+    """A longer result is truncated, and saved in full to a file in the workspace."""
     max_lines: Annotated[int, Field(ge=10)] = 2000
-    """Likewise."""
+    """The same limit, in lines."""
 
 
 class Blocklist(Section):
     enabled: bool = False
-    """Keep the web tools from the domains below."""
+    """Block the domains below for the web tools."""
     domains: NameList = ()
     """Each covers its subdomains. Globs work."""
 
 
 class SecuritySection(Section):
     allow_private_urls: bool = False
-    """Let the web tools reach loopback and private addresses. Link-local ones stay closed."""
+    """Let the web tools reach loopback and private addresses. Link-local ones stay blocked."""
     website_blocklist: Blocklist = section()
 
 
@@ -182,7 +182,7 @@ class AgentSettings(Section):
     personalities: dict[str, str | Personality] = section()
     """Named instructions for `/personality`: a text, or the keys below."""
     context_file_max_chars: PositiveInt | None = None
-    """The most that is read of `SOUL.md` or a project file. Unset: 20,000, and more for windows over 200,000 tokens."""
+    """Characters to read from `SOUL.md` or a project file. Unset: 20,000, and more for windows over 200,000 tokens."""
     compression: CompressionSection = section()
     memory: MemorySection = section()
     skills: SkillsSection = section()

@@ -1,4 +1,4 @@
-"""What needs an admin's yes."""
+"""Settings for what needs an admin's approval."""
 
 from typing import Annotated, Literal
 
@@ -11,7 +11,7 @@ Patterns = Annotated[tuple[str, ...], OneOrMany]
 
 class ApprovalsSection(Section):
     mode: Annotated[Literal["manual", "smart", "off"], Keyword] = "manual"
-    """`manual` asks about all that the guard flags, `smart` lets a model pass the low-risk ones, `off` never asks."""
+    """`manual` asks about every flagged command, `smart` lets a model approve the low-risk ones, `off` never asks."""
     timeout: PositiveInt = 1800
     """Seconds until a request expires and nothing runs."""
     cron_mode: Annotated[Literal["ask", "deny", "approve"], Keyword] = "ask"

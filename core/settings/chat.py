@@ -1,4 +1,4 @@
-"""Who shares a session, and what people see."""
+"""Settings for access, sessions and what people see in a chat."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
@@ -18,9 +18,9 @@ _CONSOLE_DISPLAY_DEFAULTS = {"tool_progress": "all", "tool_preview_length": 0, "
 
 class FooterSection(Section):
     enabled: bool = False
-    """End each answer with a line of facts about the turn."""
+    """End each answer with a footer about the turn."""
     fields: tuple[Annotated[FooterField, Keyword], ...] = ("model", "context_pct", "cwd")
-    """Which facts, in order: `model`, `context_pct`, `cwd`, `duration`, `tokens`, `cost`."""
+    """What the footer shows, in order: `model`, `context_pct`, `cwd`, `duration`, `tokens`, `cost`."""
 
 
 class Display(Section):
@@ -68,18 +68,18 @@ class SessionReset(Section):
     mode: Annotated[Literal["none", "off", "idle", "daily", "both"], Keyword] = "none"
     """When a message starts a fresh session: after a pause, each day, or whichever comes first."""
     idle_minutes: PositiveFloat = 1440
-    """The pause."""
+    """The length of that pause."""
     at_hour: int = Field(default=4, ge=0, le=23)
     """The hour at which a day begins, in `timezone`."""
     notify: bool = True
-    """Say so when it happens."""
+    """Tell the chat when a session is reset."""
 
 
 class SessionsSection(Section):
     auto_prune: bool = False
     """Each day, erase the sessions that have been idle too long, except each conversation's current one."""
     retention_days: PositiveFloat = 90
-    """How long that is."""
+    """Days of idleness after which a session is erased."""
 
 
 class MessageLimits(Section):
@@ -90,7 +90,7 @@ class MessageLimits(Section):
     queued: PositiveInt = 32
     """One person's messages that may wait for a turn."""
     bot_turns: PositiveInt = 5
-    """Messages from other bots that are answered in one chat in an hour, with no person's in between."""
+    """Messages from other bots that are answered in one chat in an hour, unless a person writes in between."""
 
 
 class ChatSettings(Section):
@@ -103,7 +103,7 @@ class ChatSettings(Section):
     unauthorized_dm_behavior: UnauthorizedDmBehavior = None
     """`pair` answers a stranger's direct message with a code. Unset: `ignore` where there is an allowlist."""
     group_sessions_per_user: bool = True
-    """Each sender in a group has a session. False: the room shares one."""
+    """Each person in a group has a session. False: the room shares one."""
     thread_sessions_per_user: bool | None = None
     """The same for threads and topics. Unset: as `group_sessions_per_user`."""
     session_reset: SessionReset = section()
@@ -113,24 +113,32 @@ class ChatSettings(Section):
     message_limits: MessageLimits = section()
 
     def platform(self, name: str) -> PlatformSettings:
+        """Return a platform's settings, or the defaults for one that has none."""
         return self.platforms.get(name) or PlatformSettings.model_construct()
 
     def display_for(self, platform: str, overrides: Mapping[str, Any] | None = None) -> Display:
-        """`chosen` is what commands such as `/verbose` set for one conversation."""
+        """Return the display settings in effect on a platform.
+
+        Each of these overrides the one before: the platform's defaults, `display`, `display.platforms.P`, and
+        `overrides`, which commands such as `/verbose` set for one conversation.
+        """
         values: dict[str, Any] = dict(self.platform(platform).display_defaults)
         footer = self.display.runtime_footer
-        general, particular = _explicit_values(self.display), self.display.platforms.get(platform)
+        general, for_platform = _explicit_values(self.display), self.display.platforms.get(platform)
         if platform == CONSOLE:
             general = _CONSOLE_DISPLAY_DEFAULTS | general | {"tool_progress_command": True}
-            particular = particular or self.display.platforms.get("cli")
+            for_platform = for_platform or self.display.platforms.get("cli")
         else:
             general["streaming"] = None
-        for layer in (general, _explicit_values(particular), overrides or {}):
+        for layer in (general, _explicit_values(for_platform), overrides or {}):
             values |= layer
-            if own := layer.get("runtime_footer"):
-                footer = footer.model_copy(update=own if isinstance(own, dict) else _explicit_values(own))
+            if layer_footer := layer.get("runtime_footer"):
+                footer = footer.model_copy(
+                    update=layer_footer if isinstance(layer_footer, dict) else _explicit_values(layer_footer)
+                )
         return self.display.model_copy(update=values | {"runtime_footer": footer})
 
 
 def _explicit_values(layer: Section | None) -> dict[str, Any]:
+    """Return the values that the user set, leaving out the defaults."""
     return {key: value for key, value in vars(layer).items() if key in layer.model_fields_set} if layer else {}

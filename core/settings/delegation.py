@@ -1,4 +1,4 @@
-"""Subagents, goals and scheduled jobs."""
+"""Settings for subagents, goals and scheduled jobs."""
 
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -14,15 +14,15 @@ class DelegationSection(ModelConfig):
     max_concurrent_children: PositiveInt = 3
     """Subagents of one call that run at once. The rest queue."""
     max_async_children: NonNegativeInt | None = None
-    """Batches that one person may have in the background; further ones are waited for. Unset: the number above."""
+    """Background batches per person. Further ones run in the foreground. Unset: `max_concurrent_children`."""
     max_spawn_depth: NonNegativeInt = 1
     """0: no delegation. 1: subagents cannot delegate. 2: they can, but theirs cannot."""
     orchestrator_enabled: bool = True
-    """False: no subagent delegates, and neither work nor triage cards are split unasked."""
+    """False: no subagent delegates, and neither tasks nor triage cards are split automatically."""
     max_iterations: PositiveInt = 50
     """Model calls for each subagent."""
     child_timeout_seconds: NonNegativeFloat = 0
-    """The longest that a subagent may take, from 30 up. 0: no limit."""
+    """Seconds that a subagent may take, at least 30. 0: no limit."""
     orphan_timeout: PositiveFloat = 300
     """Seconds after which the gateway stops the subagents of a process that has died."""
     subagent_auto_approve: bool = False
@@ -30,7 +30,7 @@ class DelegationSection(ModelConfig):
     inherit_mcp_toolsets: bool = True
     """A subagent with narrowed toolsets keeps its parent's MCP tools."""
     max_summary_chars: PositiveInt = 24_000
-    """A longer summary is cut, and kept whole in a file in the workspace."""
+    """A longer summary is truncated, and saved in full to a file in the workspace."""
 
     @property
     def background_limit(self) -> int:

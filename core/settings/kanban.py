@@ -1,4 +1,4 @@
-"""The kanban board."""
+"""Settings for the kanban board."""
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
@@ -15,9 +15,9 @@ class KanbanSection(Section):
     dispatch_in_gateway: bool = True
     """False: only `talaria dispatcher`, `kanban daemon` and `kanban dispatch` start work."""
     dispatch_interval_seconds: float = Field(default=60, ge=1)
-    """The longest wait between passes. A change to the board starts one at once."""
+    """The longest wait between the dispatcher's ticks. A change to the board starts one at once."""
     dispatch_stale_timeout_seconds: NonNegativeInt = 14400
-    """A run this old that has been silent for an hour is stopped and queued again. 0: never."""
+    """An attempt this old that has been silent for an hour is stopped and queued again. 0: never."""
     failure_limit: PositiveInt = 2
     """Failed attempts after which a card is blocked."""
     retry_backoff_seconds: NonNegativeFloat = 5
@@ -29,9 +29,9 @@ class KanbanSection(Section):
     max_in_progress_per_profile: PositiveInt | None = None
     """Running cards per assignee on a board."""
     default_assignee: str = ""
-    """Takes cards that have no assignee, and steps that the decomposer cannot route."""
+    """The profile for cards that have no assignee, and steps that the decomposer cannot route."""
     orchestrator_profile: str = ""
-    """Sums up a decomposed card. Unset: the active profile."""
+    """The profile that summarises a decomposed card. Unset: the active profile."""
     auto_decompose: bool = True
     """The dispatcher splits cards in triage into steps."""
     auto_decompose_per_tick: PositiveInt = 3
@@ -39,7 +39,7 @@ class KanbanSection(Section):
     auto_promote_children: bool = True
     """False: the steps of a decomposed card wait for `kanban promote`."""
     auto_subscribe_on_create: bool = True
-    """A chat is told what becomes of the cards made in it."""
+    """Notify a chat about the cards that were created in it."""
     worker_log_rotate_bytes: PositiveInt = 2 * 1024 * 1024
     """The size at which a card's log is rotated."""
     worker_log_backup_count: NonNegativeInt = 1

@@ -1,4 +1,4 @@
-"""Providers, models and budgets."""
+"""Settings for providers, models and budgets."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ class MainModel(ProviderConnection):
     max_tokens: NonNegativeInt = 0
     """The longest answer, in tokens. 0: the provider's choice."""
     stall_timeout: PositiveFloat = 300
-    """Seconds that any model may send nothing before it is asked again."""
+    """Retry a call to any model after this many seconds without output."""
 
 
 class ServedModel(Section):
@@ -57,10 +57,10 @@ class ServedModel(Section):
 
 
 def _models_by_name(models: Any) -> Any:
-    """Models may be listed by name alone."""
+    """Accept a list of model names in place of a mapping."""
     if isinstance(models, list) and all(isinstance(name, str) for name in models):
         return {name: {} for name in models}
-    return {name: facts or {} for name, facts in models.items()} if isinstance(models, dict) else models
+    return {name: details or {} for name, details in models.items()} if isinstance(models, dict) else models
 
 
 class NamedProvider(ProviderConnection):
@@ -121,7 +121,7 @@ class Preset(Section):
     description: str = ""
     """Shown in lists and pickers."""
     reference_models: Annotated[
-        tuple[ModelConfig, ...], BeforeValidator(lambda v: [v] if isinstance(v, dict) else v)
+        tuple[ModelConfig, ...], BeforeValidator(lambda value: [value] if isinstance(value, dict) else value)
     ] = ()
     """The advisers, each with a `provider` and a `model`."""
     aggregator: ModelConfig = section()
@@ -152,7 +152,7 @@ class Preset(Section):
 
 
 class MalformedPreset(Preset):
-    """Stands in for a preset that does not parse. It is unusable, and the rest of the file still works."""
+    """Replaces a preset that is invalid, so that only this preset is unusable and the rest of the file works."""
 
     key: str
     cause: str

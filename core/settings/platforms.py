@@ -9,7 +9,7 @@ from core.settings.section import Keyword, NameList, OneOrMany, Section, section
 
 UnauthorizedDmBehavior = Annotated[Literal["pair", "ignore"] | None, Keyword]
 _CaseInsensitivePattern = Annotated[
-    re.Pattern[str], AfterValidator(lambda given: re.compile(given.pattern, re.IGNORECASE))
+    re.Pattern[str], AfterValidator(lambda compiled: re.compile(compiled.pattern, re.IGNORECASE))
 ]
 
 
@@ -57,17 +57,17 @@ class PlatformSettings(Section):
     unauthorized_dm_behavior: UnauthorizedDmBehavior = None
     """Overrides the top-level key of this name."""
     allow_bots: Annotated[Literal["none", "mentions", "all"], Keyword] = "none"
-    """Hear other bots, as members: when they mention this one, or also wherever no mention is needed."""
+    """Answer other bots, as members: when they mention this one, or also wherever no mention is needed."""
     allowed_channels: NameList = ()
-    """If set, the only groups, channels or threads that are heard."""
+    """If set, the only groups, channels or threads in which the bot listens."""
     ignored_channels: NameList = ()
-    """Groups, channels or threads that are never heard."""
+    """Groups, channels or threads that the bot ignores."""
     allowed_topics: NameList = ()
-    """If set, the only threads or topics that are heard in groups. `1` stands for what is in none."""
+    """If set, the only threads or topics in which the bot listens in groups. `1` means outside any topic."""
     free_response_channels: NameList = ()
     """Groups, channels or threads in which no mention is needed."""
     channel_prompts: dict[str, str] = section()
-    """Further instructions, by the id of a chat or thread. A thread without any has its chat's."""
+    """Further instructions, by the id of a chat or thread. A thread without its own uses its chat's."""
     history_backfill: bool = True
     """With a mention, show the model what people said to each other since the bot last spoke."""
     history_backfill_limit: NonNegativeInt = 50
@@ -91,7 +91,7 @@ class PlatformSettings(Section):
     def invalid_user_ids(self) -> list[str]:
         """Entries of the lists of users that cannot be ids, such as `@name`, and so match nobody."""
         listed = (*self.allow_from, *self.group_allow_from, *self.allow_admin_from, *self.group_allow_admin_from)
-        return [each for each in dict.fromkeys(listed) if each != "*" and not re.fullmatch(self.user_id_pattern, each)]
+        return [user for user in dict.fromkeys(listed) if user != "*" and not re.fullmatch(self.user_id_pattern, user)]
 
     @property
     def is_active(self) -> bool:

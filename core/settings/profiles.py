@@ -1,4 +1,4 @@
-"""A profile is a value, so many can share one process."""
+"""Profiles: a home's loaded settings. They are plain values, so one process can hold many."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Profile:
-    """One reading of a home's files. An edit makes a new one, so it can key a cache of what derives from it."""
+    """A home's settings as loaded at one time. An edit makes a new `Profile`, so it can be used as a cache key."""
 
     home: Home
     settings: Settings
@@ -29,14 +29,19 @@ class Profile:
 
 
 class Profiles(Protocol):
+    """Loads, caches and edits profiles."""
+
     def get(self, name: str) -> Profile:
-        """The last good reading. Refuses a profile that does not exist or has never been readable."""
+        """Return the profile as last loaded successfully. Raises if it does not exist or has never been valid."""
 
     def read_raw_section(self, section: str, profile: str = "") -> dict[str, Any]:
-        """A section of a `config.yaml`, by default the process's own, unvalidated, for commands in a hurry."""
+        """Return a section of a profile's `config.yaml`, by default this process's, without validating it.
+
+        This spares quick commands the import of pydantic.
+        """
 
     def refresh(self) -> list[str]:
-        """Read again what has changed on disk. Returns why each newly broken edit was not taken."""
+        """Reload the profiles whose files changed. Returns an error message for each that has become invalid."""
 
     def edit(
         self,
@@ -47,5 +52,5 @@ class Profiles(Protocol):
         """Set keys, dotted or as tuples, in `config.yaml`, and variables in `.env`. None removes one.
 
         A key is changed wherever and however the file spells it, and a variable that would override it is removed.
-        Refuses, with nothing written, a change that would leave the files invalid.
+        If the change would make the files invalid, this raises and writes nothing.
         """

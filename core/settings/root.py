@@ -1,4 +1,4 @@
-"""All of a profile's settings. Each base adds the top-level keys of one area."""
+"""`Settings`, which combines the settings of every area."""
 
 from zoneinfo import ZoneInfo
 
@@ -24,7 +24,9 @@ class Settings(
     ChatSettings,
     ModelSettings,
 ):
+    """All of a profile's settings. Each base class adds the top-level keys of one area."""
+
     @property
     def zone(self) -> ZoneInfo | None:
-        """None stands for the host's."""
+        """The configured time zone, or None for the host's."""
         return ZoneInfo(self.timezone) if self.timezone else None

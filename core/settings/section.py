@@ -1,4 +1,4 @@
-"""What every group of settings shares. Each field has a docstring, from which the reference page is made."""
+"""The base class and field types of all settings. Each field's docstring goes into the reference page."""
 
 from typing import Annotated, Any
 
@@ -6,6 +6,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 
 
 class Section(BaseModel):
+    """An immutable group of settings."""
+
     # Unknown keys are kept so that `config check` can name them.
     model_config = ConfigDict(
         frozen=True, extra="allow", coerce_numbers_to_str=True, allow_inf_nan=False, defer_build=True
@@ -14,12 +16,12 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _unset_empty_keys(cls, data: Any) -> Any:
-        """A key with nothing after it, such as a section whose lines are all commented out, is not set."""
+        """Treat a key with no value as not set, such as a section whose lines are all commented out."""
         return {key: value for key, value in data.items() if value is not None} if isinstance(data, dict) else data
 
 
 def section() -> Any:
-    """The default for a nested section. An instance would build that section's validator at import."""
+    """Return the default for a nested section. Using an instance would build its validator at import time."""
     return Field(default={}, validate_default=True)
 
 

@@ -1,4 +1,4 @@
-"""The running process."""
+"""Settings for logging, monitoring and plugins."""
 
 from typing import Annotated, Literal
 
@@ -9,11 +9,11 @@ from core.settings.section import Keyword, OneOrMany, Section, section
 
 class LoggingSection(Section):
     level: Annotated[Literal["debug", "info", "warning", "error", "critical"], Keyword] = "info"
-    """The least important kind of line to log."""
+    """The lowest level to log."""
     max_size_mb: PositiveFloat = 5
     """The size at which the log is rotated."""
     backup_count: NonNegativeInt = 3
-    """Rotated logs to keep, and at least one is."""
+    """Rotated logs to keep. At least one is always kept."""
 
 
 class MonitoringSection(Section):

@@ -1,4 +1,4 @@
-"""How an answer is shown while it is being written."""
+"""Settings for showing an answer while it is being written."""
 
 from typing import Annotated, Literal
 
@@ -13,13 +13,13 @@ class StreamingSection(Section):
     transport: Annotated[Literal["auto", "draft", "edit", "off"], Keyword] = "auto"
     """`auto` and `draft` use the platform's own streaming where it has one; `edit` always edits a message."""
     edit_interval: NonNegativeFloat = 0.8
-    """The least time between updates, in seconds. The platform's rate limit wins over it."""
+    """The minimum time between updates, in seconds. The platform's rate limit may make it longer."""
     buffer_threshold: NonNegativeInt = 24
-    """New characters that prompt an update. Fewer wait for one more interval."""
+    """New characters that trigger an update. With fewer, the update waits one more interval."""
     cursor: str = " ▉"
     """Shown at the end of an unfinished answer."""
     fresh_final_after_seconds: NonNegativeFloat = 0
-    """If the preview is older than this, send the answer anew, so that it notifies. 0 always edits."""
+    """If the preview is older than this, send the answer as a new message, which notifies people. 0: always edit."""
 
 
 class StreamingSettings(Section):

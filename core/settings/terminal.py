@@ -1,4 +1,4 @@
-"""Where commands run, checkpoints of their files, and quick commands."""
+"""Settings for where commands run, for checkpoints and for quick commands."""
 
 from typing import Annotated, Literal, Self
 
@@ -17,12 +17,14 @@ from core.settings.section import Keyword, NameList, Section, section
 
 DEFAULT_IMAGE = "nikolaik/python-nodejs:python3.11-nodejs20"
 
-# Not `Names`: a comma is an ordinary character in a volume or an argument.
+# Not `NameList`: a comma is an ordinary character in a volume or an argument.
 ArgumentList = Annotated[
     tuple[str, ...], BeforeValidator(lambda value: value.split() if isinstance(value, str) else value)
 ]
-# YAML reads `DEBUG: true` as a flag, and a program expects the word.
-EnvVariables = dict[str, Annotated[str, BeforeValidator(lambda it: str(it).lower() if isinstance(it, bool) else it)]]
+# YAML reads `DEBUG: true` as a boolean, and a program expects the text `true`.
+EnvVariables = dict[
+    str, Annotated[str, BeforeValidator(lambda value: str(value).lower() if isinstance(value, bool) else value)]
+]
 
 
 class TerminalSection(Section):
@@ -88,22 +90,22 @@ class CheckpointsSection(Section):
     max_snapshots: PositiveInt = 20
     """Checkpoints kept for each directory."""
     max_total_size_mb: PositiveFloat = 500
-    """Past this the oldest checkpoints go, though each directory keeps its newest."""
+    """Above this size the oldest checkpoints are deleted. Each directory keeps its newest."""
     max_file_size_mb: PositiveFloat = 10
     """Larger files are left out."""
     retention_days: PositiveFloat = 7
-    """Older checkpoints go."""
+    """Older checkpoints are deleted."""
 
 
 class QuickCommand(Section):
     type: Annotated[Literal["exec", "alias"], Keyword] = "exec"
-    """`exec` runs `command` on the host. `alias` stands for `target`."""
+    """`exec` runs `command` on the host. `alias` runs `target`."""
     command: str = ""
     """A shell line. Nothing that the caller types is added to it."""
     target: str = ""
     """A slash command, to which the caller's arguments are added."""
     role: Annotated[Role, Keyword] = Role.MEMBER
-    """`admin` keeps it from members."""
+    """`admin` restricts it to admins."""
     description: str = ""
     """Shown in help and menus."""
 
@@ -121,4 +123,4 @@ class TerminalSettings(Section):
     quick_commands: dict[str, QuickCommand] = section()
     """Slash commands of your own, by name, that need no model."""
     file_read_max_chars: PositiveInt = 100_000
-    """The most that one `read_file` call returns."""
+    """The most characters that one `read_file` call returns."""

@@ -1,4 +1,4 @@
-"""A home or a profile as a zip file, made while the gateway runs."""
+"""Writes a home or a profile to a zip file. The gateway can keep running meanwhile."""
 
 import contextlib
 import json
@@ -34,28 +34,32 @@ _EXCLUDED = {
     "home": re.compile(rf"{_TEMPORARY}|{MANIFEST}"),
     "profile": re.compile(rf"{_TEMPORARY}|{MANIFEST}|\.env|auth\.json|profiles|kanban(\.db.*)?|active_profile"),
 }
-_FOLLOWED_LINKS = re.compile(_PROFILE_PREFIX + r"[^/]+")  # only the home's owner can put a link there
+_FOLLOWED_LINKS = re.compile(_PROFILE_PREFIX + r"[^/]+")  # top-level entries, which only the owner can make links
 _SQLITE_HEADER = b"SQLite format 3\0"
-_MIN_ZIP_DATE = (1980, 1, 1, 0, 0, 0)  # that a zip file can hold
+_MIN_ZIP_DATE = (1980, 1, 1, 0, 0, 0)  # the earliest that a zip file can store
 
 
 @dataclass(frozen=True)
 class Manifest:
+    """Describes a backup. It is stored in the zip file as `MANIFEST`."""
+
     kind: ArchiveKind
     profile: str
-    path: str  # where it was
+    path: str  # the home's path when the backup was made
     version: str = VERSION
     format: int = FORMAT_VERSION
 
 
 @dataclass
 class PackResult:
+    """How many files were packed, and the names of those that could not be read."""
+
     files: int = 0
     unreadable: list[str] = field(default_factory=list)
 
 
 def pack(home: Home, kind: ArchiveKind, output: Path, progress: Progress) -> PackResult:
-    """The file appears whole or not at all, and only its owner can read it. It blocks."""
+    """Write a backup to `output`, atomically and readable only by its owner. This blocks."""
     if not (home.path.exists() or home.config_file.exists()):
         raise UserError("There is nothing in {path} yet.", path=str(home.path))
     if output.exists():
@@ -75,7 +79,10 @@ def pack(home: Home, kind: ArchiveKind, output: Path, progress: Progress) -> Pac
 
 @dataclass
 class _Packer:
-    """It walks by descriptors, since a command in a workspace could swap a file for a link to a secret."""
+    """Adds a home's files to a zip file.
+
+    It opens them by folder descriptor, because a command in a workspace could swap a file for a link to a secret.
+    """
 
     archive: ZipFile
     root: Path
@@ -92,31 +99,31 @@ class _Packer:
                 self._add_folder(folder, "")
 
     def _add_folder(self, folder: int, prefix: str) -> None:
-        copied_whole: set[str] = set()
+        side_files: set[str] = set()
         for entry in sorted(os.listdir(folder)):
             name = prefix + entry
-            if self.excluded.fullmatch(name) or entry in copied_whole:
+            if self.excluded.fullmatch(name) or entry in side_files:
                 continue
             try:
                 if self._add(folder, entry, name):
-                    copied_whole |= {entry + suffix for suffix in SIDE_FILES}
+                    side_files |= {entry + suffix for suffix in SIDE_FILES}
             except FileNotFoundError:
-                continue  # it went while the folder was being read
+                continue  # it was deleted while the folder was being read
             except (PermissionError, UnicodeEncodeError, RecursionError, UserError):
                 if _OWN_DATABASE.fullmatch(name):
                     raise
                 self.result.unreadable.append(os.fsencode(name).decode(errors="replace"))
 
     def _add(self, folder: int, entry: str, name: str) -> bool:
-        """Whether it was a database."""
-        name.encode()  # a zip file's names are UTF-8
-        follows = bool(_FOLLOWED_LINKS.fullmatch(name))
-        status = os.stat(entry, dir_fd=folder, follow_symlinks=follows)
+        """Add one file, link or folder. Returns True for an SQLite database, whose snapshot covers its side files."""
+        name.encode()  # raises for a name that is not UTF-8, which a zip file cannot store
+        follow_link = bool(_FOLLOWED_LINKS.fullmatch(name))
+        status = os.stat(entry, dir_fd=folder, follow_symlinks=follow_link)
         if stat.S_ISLNK(status.st_mode):
             self.archive.writestr(_header(name, status), os.fsencode(os.readlink(entry, dir_fd=folder)))
         if not (stat.S_ISDIR(status.st_mode) or stat.S_ISREG(status.st_mode)):
             return False
-        flags = os.O_RDONLY | os.O_NONBLOCK | (0 if follows else os.O_NOFOLLOW)
+        flags = os.O_RDONLY | os.O_NONBLOCK | (0 if follow_link else os.O_NOFOLLOW)
         with _closing_descriptor(os.open(entry, flags, dir_fd=folder)) as opened:
             if stat.S_ISDIR(status.st_mode):
                 self.archive.writestr(_header(f"{name}/", status), b"")
@@ -126,9 +133,10 @@ class _Packer:
                 with open(opened, "rb", closefd=False) as file:
                     self._add_file(name, status, file)
                 return False
-            snapshot(self.root / name, copy := self.scratch / "copy.db")
+            copy = self.scratch / "copy.db"
+            snapshot(self.root / name, copy)
             if not os.path.samestat(status, (self.root / name).stat()):
-                raise FileNotFoundError(name)
+                raise FileNotFoundError(name)  # SQLite opened it by path, and it was swapped meanwhile
         with copy.open("rb") as file:
             self._add_file(name, status, file)
         return True

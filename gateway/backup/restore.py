@@ -1,4 +1,4 @@
-"""Puts a backup in place. It is unpacked and checked beside the home first, so a bad one changes nothing."""
+"""Restores a backup. It is unpacked and checked in a staging folder first, so a bad backup changes nothing."""
 
 import contextlib
 import json
@@ -28,17 +28,20 @@ _KEPT_FOLDERS = ("run", "logs", "backups")
 
 @dataclass(frozen=True)
 class RestoreResult:
+    """The links that were not restored, and the folder to which the previous files were moved."""
+
     links_left_out: list[str]
     set_aside: Path | None = None
 
     @property
     def warnings(self) -> tuple[Text, ...]:
         links, count = ", ".join(self.links_left_out[:10]), len(self.links_left_out)
-        said = Phrase("Left out {count} links that lead outside their folder: {links}", count=count, links=links)
-        return (said,) if links else ()
+        warning = Phrase("Left out {count} links that lead outside their folder: {links}", count=count, links=links)
+        return (warning,) if links else ()
 
 
 async def restore_home(services: Services, archive: Archive, *, force: bool, any_size: bool) -> RestoreResult:
+    """Restore a whole home. With `force`, existing files are first moved to its `backups` folder."""
     home = services.home.for_profile(DEFAULT_PROFILE)
     _check_stopped(home)
     if _replaceable_entries(home.path) and not force:
@@ -46,21 +49,22 @@ async def restore_home(services: Services, archive: Archive, *, force: bool, any
             "{path} is in use. --force restores anyway, and moves what is there into its backups folder.",
             path=str(home.path),
         )
-    with _staging_home(home) as draft:
-        links = await _unpack_and_prepare(services.environ, archive, draft, home, any_size)
-        with instance.claim(home, HostKind.GATEWAY, instance.Instance()):  # so that none starts half-way
+    with _staging_home(home) as staging:
+        links = await _unpack_and_prepare(services.environ, archive, staging, home, any_size)
+        with instance.claim(home, HostKind.GATEWAY, instance.Instance()):  # so that no gateway starts meanwhile
             _check_stopped(home, ignore=HostKind.GATEWAY)
             aside = _move_to_backups(home.path)
-            for entry in _replaceable_entries(draft.path):
+            for entry in _replaceable_entries(staging.path):
                 entry.rename(home.path / entry.name)
     return RestoreResult(links, aside)
 
 
 async def restore_profile(services: Services, archive: Archive, home: Home, *, any_size: bool) -> RestoreResult:
-    with _staging_home(home) as draft:
-        links = await _unpack_and_prepare(services.environ, archive, draft, home, any_size)
+    """Restore a profile's backup as the new profile `home`."""
+    with _staging_home(home) as staging:
+        links = await _unpack_and_prepare(services.environ, archive, staging, home, any_size)
         home.path.parent.mkdir(mode=0o700, exist_ok=True)
-        draft.path.rename(home.path)
+        staging.path.rename(home.path)
     return RestoreResult(links)
 
 
@@ -69,21 +73,22 @@ def _staging_home(home: Home) -> Iterator[Home]:
     try:
         home.for_profile(DEFAULT_PROFILE).create()
         with tempfile.TemporaryDirectory(dir=home.root, prefix=".draft-") as scratch:
-            (draft := Home(Path(scratch), home.profile)).create()
-            yield draft
+            (staging := Home(Path(scratch), home.profile)).create()
+            yield staging
     except OSError as error:
         raise UserError("Cannot restore into {path}: {cause}.", path=str(home.path), cause=str(error)) from None
 
 
 async def _unpack_and_prepare(
-    environ: Mapping[str, str], archive: Archive, draft: Home, home: Home, any_size: bool
+    environ: Mapping[str, str], archive: Archive, staging: Home, home: Home, any_size: bool
 ) -> list[str]:
+    """Unpack into `staging` and make its databases ready to run in `home`. Returns the links that were left out."""
     with progress_line() as progress:
-        links = archive.unpack(draft.path, progress, any_size=any_size)
-    for each in map(draft.for_profile, draft.profiles()):
-        if (each.path / "talaria.db").exists():
-            async with Wiring(each, environ) as services:
-                images = each.images.relative_to(draft.path)
+        links = archive.unpack(staging.path, progress, any_size=any_size)
+    for profile_home in map(staging.for_profile, staging.profiles()):
+        if (profile_home.path / "talaria.db").exists():
+            async with Wiring(profile_home, environ) as services:
+                images = profile_home.images.relative_to(staging.path)
                 await services.db.write(
                     partial(_rewrite_image_paths, Path(archive.manifest.path, images), home.path / images)
                 )
@@ -93,21 +98,26 @@ async def _unpack_and_prepare(
 
 
 def _rewrite_image_paths(old: Path, new: Path, tx: Tx) -> None:
-    was, now = ('"path":' + json.dumps(f"{folder}/", ensure_ascii=False)[:-1] for folder in (old, new))
-    if was != now:
-        tx.run("UPDATE entries SET body = replace(body, ?1, ?2) WHERE instr(body, ?1)", was, now)
+    """Point the images in transcripts at the new home."""
+    old_prefix, new_prefix = ('"path":' + json.dumps(f"{folder}/", ensure_ascii=False)[:-1] for folder in (old, new))
+    if old_prefix != new_prefix:
+        tx.run("UPDATE entries SET body = replace(body, ?1, ?2) WHERE instr(body, ?1)", old_prefix, new_prefix)
 
 
 def _end_open_runs(services: Services, tx: Tx) -> None:
-    """They probably went on after the backup was made, so resuming one could do what it did a second time."""
+    """Stop the runs that were open in the backup.
+
+    They probably continued after the backup was made, so resuming one could repeat its actions.
+    """
     cause = Phrase("The gateway was restored from a backup that was made during this turn, so it will not go on.")
     while run := tx.value("SELECT min(id) FROM runs WHERE state != 'ended'"):
         services.get(Runner).end(tx, run, RunResult(Outcome.STOPPED, cause=cause))
 
 
 def _check_stopped(root: Home, ignore: str = "") -> None:
+    """Raise if a process of any profile is running, other than the default profile's `ignore`."""
     for home in map(root.for_profile, root.profiles()):
-        for host in (sign.stem for sign in home.runtime.glob("*.alive")):
+        for host in (lock_file.stem for lock_file in home.runtime.glob("*.alive")):
             if (home, host) != (root, ignore) and (running := instance.find(home, host)):
                 raise UserError(
                     "A {host} of the profile {profile} is running, as process {pid}. Stop it first.",
@@ -118,7 +128,9 @@ def _check_stopped(root: Home, ignore: str = "") -> None:
 
 
 def _replaceable_entries(folder: Path) -> list[Path]:
-    return [each for each in folder.glob("*") if each.name not in _KEPT_FOLDERS and not each.name.startswith(".draft-")]
+    return [
+        entry for entry in folder.glob("*") if entry.name not in _KEPT_FOLDERS and not entry.name.startswith(".draft-")
+    ]
 
 
 def _move_to_backups(folder: Path) -> Path | None:

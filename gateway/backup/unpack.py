@@ -1,4 +1,4 @@
-"""Opens a backup into an empty folder. It may come from anyone, so nothing in it is trusted."""
+"""Unpacks a backup into an empty folder. The file may come from anyone, so nothing in it is trusted."""
 
 import contextlib
 import json
@@ -18,15 +18,17 @@ from core.storage.schema import MAIN_SCHEMA, migrate
 from gateway.backup.archive import FORMAT_VERSION, MANIFEST, ArchiveKind, Manifest
 from gateway.tty.progress import Progress
 
-ALWAYS_ALLOWED_BYTES = 2**30  # bytes, unpacked
+ALWAYS_ALLOWED_BYTES = 2**30  # the ratio below applies only above this unpacked size
 MAX_EXPANSION_RATIO = 100
 
-_MAX_METADATA_BYTES = 4096  # a manifest, or a link's target
-_DISK_BLOCK_BYTES = 4096  # what even an empty file takes
+_MAX_METADATA_BYTES = 4096  # for a manifest or a link's target
+_DISK_BLOCK_BYTES = 4096  # the space that even an empty file takes
 _IMPORT_COMMANDS = {"home": "talaria import", "profile": "talaria profile import"}
 
 
 class Archive:
+    """A backup file whose manifest and member names have been checked."""
+
     def __init__(self, path: Path, kind: ArchiveKind) -> None:
         self._path = path
         with self._open() as archive:
@@ -44,13 +46,13 @@ class Archive:
             raise UserError("That archive is for {command}.", command=code(_IMPORT_COMMANDS[self.manifest.kind]))
 
     def unpack(self, folder: Path, progress: Progress, *, any_size: bool) -> list[str]:
-        """Returns the links that were left out. It blocks."""
+        """Extract the files and check the databases. Returns the links that were left out. This blocks."""
         self._check_size(folder, any_size)
-        links = [member for member in self._members if stat.S_ISLNK(member.external_attr >> 16)]
+        links = [member for member in self._members if _is_link(member)]
         with self._open() as archive:
             for count, member in enumerate(self._members):
                 progress(Phrase("Unpacked {count} of {total}…", count=count, total=len(self._members)))
-                if not stat.S_ISLNK(member.external_attr >> 16):
+                if not _is_link(member):
                     _extract(archive, member, folder / member.filename)
             for name in ("talaria.db", "kanban.db", "profiles/*/talaria.db"):
                 for database in folder.glob(name):
@@ -59,15 +61,18 @@ class Archive:
 
     def _read_manifest(self, archive: ZipFile) -> Manifest:
         with archive.open(MANIFEST) as file:
-            written = json.loads(file.read(_MAX_METADATA_BYTES))
-        if written["format"] > FORMAT_VERSION:
+            manifest = json.loads(file.read(_MAX_METADATA_BYTES))
+        if manifest["format"] > FORMAT_VERSION:
             raise UserError("{path} was written by a newer Talaria. Upgrade to open it.", path=str(self._path))
-        if written["kind"] not in _IMPORT_COMMANDS:
+        if manifest["kind"] not in _IMPORT_COMMANDS:
             raise BadZipFile(MANIFEST)
-        return Manifest(written["kind"], str(written["profile"]), str(written["path"]))
+        return Manifest(manifest["kind"], str(manifest["profile"]), str(manifest["path"]))
 
     def _check_size(self, folder: Path, any_size: bool) -> None:
-        """`zipfile` never gives more of a member than its header states."""
+        """Reject an archive that would not fit on the disk, or that expands suspiciously.
+
+        The sizes in the headers can be relied on, because `zipfile` never reads more than they state.
+        """
         size = sum(member.file_size + _DISK_BLOCK_BYTES for member in self._members)
         if size > (free := shutil.disk_usage(folder).free):
             raise UserError("It unpacks to {size} MB, and {free} MB are free.", size=size >> 20, free=free >> 20)
@@ -91,6 +96,10 @@ class Archive:
             raise UserError("Cannot unpack {path}: {cause}.", path=str(self._path), cause=str(error)) from None
 
 
+def _is_link(member: ZipInfo) -> bool:
+    return stat.S_ISLNK(member.external_attr >> 16)  # the upper bits hold the Unix file mode
+
+
 def _check_member(member: ZipInfo) -> None:
     path = PurePosixPath(member.filename)
     if path.is_absolute() or ".." in path.parts or not path.parts:
@@ -108,24 +117,27 @@ def _extract(archive: ZipFile, member: ZipInfo, path: Path) -> None:
 
 
 def _make_links(archive: ZipFile, links: list[ZipInfo], folder: Path) -> list[str]:
-    """They come last, so that nothing is written through one."""
-    made, refused = [], []
+    """Create the safe links, and return the names of the others.
+
+    Links are created last, so that no file is written through one.
+    """
+    created, skipped = [], []
     for member in links:
         path = folder / member.filename
         if path.parent.is_dir() and os.path.realpath(path.parent) == str(path.parent) and not os.path.lexists(path):
             with archive.open(member) as target:
                 path.symlink_to(os.fsdecode(target.read(_MAX_METADATA_BYTES)))
-            made.append(path)
+            created.append(path)
         else:
-            refused.append(member.filename)
-    strays = [path for path in made if not _stays_within(path, folder)]
-    for path in strays:
+            skipped.append(member.filename)
+    escaping = [path for path in created if not _stays_within(path, folder)]
+    for path in escaping:
         path.unlink()
-    return [*refused, *(str(path.relative_to(folder)) for path in strays)]
+    return [*skipped, *(str(path.relative_to(folder)) for path in escaping)]
 
 
 def _stays_within(link: Path, folder: Path) -> bool:
-    """Within its own part of the home, such as `skills` or `workspaces`."""
+    """Whether a link's target is within its own part of the home, such as `skills` or `workspaces`."""
     parts = link.relative_to(folder).parts
     depth = 3 if parts[0] == "profiles" else 1
     area = folder.joinpath(*parts[:depth])
@@ -135,13 +147,14 @@ def _stays_within(link: Path, folder: Path) -> bool:
 
 
 def _check_database(path: Path, name: str) -> None:
+    """Upgrade a database's schema and check its integrity."""
     try:
         with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as connection:
             migrate(connection, BOARDS if path.name == "kanban.db" else MAIN_SCHEMA, path)
-            (verdict,) = connection.execute("PRAGMA quick_check(1)").fetchone()
-    except ConfigError as fault:
-        raise UserError("{fault}", fault=str(fault).replace(str(path), name)) from None
+            (result,) = connection.execute("PRAGMA quick_check(1)").fetchone()
+    except ConfigError as error:
+        raise UserError("{error}", error=str(error).replace(str(path), name)) from None
     except sqlite3.DatabaseError as error:
-        verdict = str(error)
-    if verdict != "ok":
-        raise UserError("The archive's {name} is damaged: {cause}.", name=name, cause=verdict)
+        result = str(error)
+    if result != "ok":
+        raise UserError("The archive's {name} is damaged: {cause}.", name=name, cause=result)

@@ -1,1 +1,1 @@
-"""Reading config.yaml and .env."""
+"""Loads, checks and edits a profile's `config.yaml` and `.env`."""

@@ -1,4 +1,7 @@
-"""Turns Hermes's older and alternative spellings into Talaria's one. A value of the wrong shape is left to fail."""
+"""Rewrites Hermes's older and alternative keys as Talaria's canonical ones.
+
+A value of the wrong shape is left as it is, so that validation reports it.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -23,13 +26,21 @@ _PROVIDER_KEY_ALIASES = {
     "api_key_env": "key_env",
 }
 _PRESET_KEYS = (
-    *("description", "reference_models", "aggregator", "reference_max_tokens", "reference_temperature"),
-    *("aggregator_temperature", "fanout", "straggler_seconds", "enabled", "max_tokens"),
+    "description",
+    "reference_models",
+    "aggregator",
+    "reference_max_tokens",
+    "reference_temperature",
+    "aggregator_temperature",
+    "fanout",
+    "straggler_seconds",
+    "enabled",
+    "max_tokens",
 )
 
 
 def normalize_aliases(config: ConfigData) -> ConfigData:
-    """Changes `config` in place, and returns it."""
+    """Rewrite every alias in `config` as its canonical key. Changes `config` in place and returns it."""
     for step in (
         _normalize_gateway,
         _normalize_platforms,
@@ -52,12 +63,14 @@ def plugin_names(config: ConfigData) -> list[str]:
 
 
 def deep_merge(lower: Any, higher: Any) -> Any:
+    """Merge two values, key by key if both are mappings. `higher` wins unless it is None."""
     if isinstance(lower, dict) and isinstance(higher, dict):
         return lower | {key: deep_merge(lower.get(key), value) for key, value in higher.items()}
     return lower if higher is None else higher
 
 
 def _rename(section: Any, names: Mapping[str, str]) -> None:
+    """Rename keys of a section. If the old and the new key are both present, the new one wins."""
     if isinstance(section, dict):
         for old in [key for key in section if key in names]:
             section[names[old]] = deep_merge(section.pop(old), section.get(names[old]))
@@ -68,21 +81,23 @@ def _pop(section: Any, key: str) -> Any:
 
 
 def _set_defaults(config: ConfigData, values: ConfigData) -> None:
-    """Add values where the one spelling has none."""
+    """Add `values` to `config`, without overwriting anything that it already has."""
     config.update(deep_merge({key: value for key, value in values.items() if value is not None}, config))
 
 
 def _normalize_gateway(config: ConfigData) -> None:
+    """Move the keys under `gateway` to the top level."""
     if isinstance(config.get("gateway"), dict):
         _set_defaults(config, config.pop("gateway"))
 
 
 def _normalize_platforms(config: ConfigData) -> None:
+    """Merge `platforms.P.extra`, `platforms.P` and the top-level `P`. A later one wins."""
     sections = config.get("platforms") or {}
     if not isinstance(sections, dict):
         return
     known = dict.fromkeys([*PLATFORMS, *(name for name in plugin_names(config) if name in sections)])
-    # Other platforms' sections join the keys that are kept and reported, but not acted on.
+    # Sections of unknown platforms move to the top level, where `config check` reports them as unknown keys.
     _set_defaults(config, {name: section for name, section in sections.items() if name not in known})
     config["platforms"] = {}
     for name in known:
@@ -105,6 +120,7 @@ def _normalize_model(config: ConfigData) -> None:
 
 
 def _normalize_providers(config: ConfigData) -> None:
+    """Turn the list `custom_providers` into entries of `providers`."""
     listed = config.get("custom_providers") or []
     if isinstance(listed, list) and all(isinstance(entry, dict) and entry.get("name") for entry in listed):
         config.pop("custom_providers", None)
@@ -116,7 +132,10 @@ def _normalize_providers(config: ConfigData) -> None:
 
 
 def _normalize_moa(config: ConfigData) -> None:
-    """A preset's keys directly under `moa` are the preset `default`. Beside `presets`, they only mirror one."""
+    """Turn preset keys directly under `moa` into the preset `default`.
+
+    If there are `presets` too, those keys are only Hermes's copy of one, and are dropped.
+    """
     if isinstance(moa := config.get("moa"), dict):
         flat = {key: moa.pop(key) for key in _PRESET_KEYS if key in moa}
         if not moa.get("presets") and (flat.get("reference_models") or flat.get("aggregator")):
@@ -129,12 +148,12 @@ def _normalize_personalities(config: ConfigData) -> None:
 
 def _normalize_display(config: ConfigData) -> None:
     if isinstance(overrides := _pop(config.get("display"), "tool_progress_overrides"), dict):
-        _set_defaults(
-            config["display"], {"platforms": {name: {"tool_progress": mode} for name, mode in overrides.items()}}
-        )
+        platforms = {name: {"tool_progress": mode} for name, mode in overrides.items()}
+        _set_defaults(config["display"], {"platforms": platforms})
 
 
 def _normalize_kanban(config: ConfigData) -> None:
-    for place in (config, config.get("delegation")):
-        found = {key: value for key in ("auto_decompose", "failure_limit") if (value := _pop(place, key)) is not None}
+    """Move the board's keys from the top level and from `delegation` to `kanban`."""
+    for section in (config, config.get("delegation")):
+        found = {key: value for key in ("auto_decompose", "failure_limit") if (value := _pop(section, key)) is not None}
         _set_defaults(config, {"kanban": found or None})

@@ -1,4 +1,4 @@
-"""One thing that `config check` has to say."""
+"""The findings of `config check`."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -8,6 +8,8 @@ from core.base.text import Phrase, Text, code
 
 @dataclass(frozen=True)
 class Diagnostic:
+    """One problem with a key or variable, and the message that explains it."""
+
     kind: Literal["unknown", "unsupported", "conflict", "unset"]
     key: str  # or a variable's name
     text: Text

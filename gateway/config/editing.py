@@ -1,9 +1,11 @@
-"""Changes `config.yaml` and `.env`, and leaves the rest of each as its owner wrote it."""
+"""Computes the edited text of `config.yaml` and `.env`, leaving the rest of each file as it was."""
 
 import io
 import re
 from collections.abc import Mapping
 from pathlib import Path
+
+from dotenv.parser import parse_stream
 
 from core.base.errors import UserError
 from gateway.config import files, key_locations, keys
@@ -13,39 +15,43 @@ _UNQUOTED_VALUE = re.compile(r"[\w@%+=:,./~-]*")
 
 
 def render_config_edit(path: Path, changes: Mapping[KeyPath, object]) -> str:
-    from gateway.config.yaml_document import YamlDocument  # ruamel.yaml is slow to import
+    """Return the text of `config.yaml` with these settings changed. None removes a setting."""
+    from gateway.config.yaml_document import YamlDocument  # loads ruamel.yaml
 
     document = YamlDocument(files.read_text(path), path)
     for key, value in changes.items():
-        for place, item in key_locations.plan_edits(document.data, key, value):
-            expected = keys.get(keys.put(document.data, place, item), place)
-            document = document.put(place, item)
-            if keys.get(document.data, place) != expected:
+        for written_key, written_value in key_locations.plan_edits(document.data, key, value):
+            expected = keys.get(keys.put(document.data, written_key, written_value), written_key)
+            document = document.put(written_key, written_value)
+            if keys.get(document.data, written_key) != expected:
                 raise UserError("{key} is inherited with `<<`. Use `talaria config edit`.", key=keys.to_dotted(key))
     return document.text
 
 
 def render_env_edit(path: Path, changes: Mapping[str, str | None]) -> str:
-    from dotenv.parser import parse_stream
-
+    """Return the text of `.env` with these variables changed. None removes a variable."""
     text = files.read_text(path)
     present = set()
-    pieces = []
+    lines = []
     for line in parse_stream(io.StringIO(text, newline="")):
         present.add(line.key)
-        pieces.append(
-            _rewrite_line(line.original.string, changes[line.key])
-            if line.key and line.key in changes
-            else line.original.string
-        )
+        if line.key and line.key in changes:
+            lines.append(_rewrite_line(line.original.string, changes[line.key]))
+        else:
+            lines.append(line.original.string)
     newline = "\r\n" if "\r\n" in text else "\n"
     added = [f"{name}={_quote(value)}{newline}" for name, value in changes.items() if value and name not in present]
-    kept = "".join(pieces)
-    return kept + newline * bool(added and kept[-1:] not in "\n") + "".join(added)
+    kept = "".join(lines)
+    if added and kept and not kept.endswith("\n"):
+        kept += newline
+    return kept + "".join(added)
 
 
 def _rewrite_line(line: str, value: str | None) -> str:
-    """dotenv counts the blank lines before a variable as part of it."""
+    """Replace the value in a variable's line, or remove the line. Keeps its quotes and comment.
+
+    dotenv includes the blank lines before a variable in its line, and those are kept too.
+    """
     parts = re.fullmatch(
         r"""(\s*[\r\n]|)([^=]*=?[ \t]*)('(?:\\'|[^'])*'|"(?:\\.|[^"])*"|[^\r\n]*?)((?:[ \t]+#[^\r\n]*)?\s*)""",
         line,
@@ -57,6 +63,7 @@ def _rewrite_line(line: str, value: str | None) -> str:
 
 
 def _quote(value: str, quote: str = "") -> str:
+    """Quote a value if it needs quotes or had them. `quote` is the first character of the old value."""
     if quote not in ("'", '"') and _UNQUOTED_VALUE.fullmatch(value):
         return value
     quote = "'" if quote == "'" else '"'

@@ -1,4 +1,4 @@
-"""An edit in the owner's editor. It is made on a draft, so a running gateway never sees it half done."""
+"""`config edit`: opens `config.yaml` in the user's editor."""
 
 import shlex
 import shutil
@@ -16,8 +16,13 @@ from gateway.tty import prompts
 
 
 def edit_in_editor(services: Services) -> None:
+    """Let the user edit a copy of `config.yaml`, and save it once it is valid.
+
+    Using a copy means that a running gateway never loads a half-finished edit.
+    """
     home, environ = services.home, services.environ
-    if not (editor := environ.get("VISUAL") or environ.get("EDITOR") or (prompts.is_interactive() and "vi")):
+    editor = environ.get("VISUAL") or environ.get("EDITOR") or ("vi" if prompts.is_interactive() else "")
+    if not editor:
         raise UserError("There is no terminal to edit in. The file is {path}.", path=str(home.config_file))
     home.create()
     before = files.read_text(home.config_file)
@@ -30,9 +35,9 @@ def edit_in_editor(services: Services) -> None:
             text = files.read_text(draft)
             ProfileFiles(home, environ, services.secrets).read(home, {home.config_file: text})
             break
-        except ConfigError as fault:
-            if not (prompts.is_interactive() and prompts.confirm((fault.text, " ", Phrase("Edit again?")))):
-                raise UserError("{error} Your edit is in {draft}.", error=fault.text, draft=str(draft)) from None
+        except ConfigError as error:
+            if not (prompts.is_interactive() and prompts.confirm((error.text, " ", Phrase("Edit again?")))):
+                raise UserError("{error} Your edit is in {draft}.", error=error.text, draft=str(draft)) from None
     if text != before:
         if files.read_text(home.config_file) != before:
             raise UserError("config.yaml changed meanwhile. Your edit is in {draft}.", draft=str(draft))

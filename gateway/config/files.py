@@ -1,10 +1,12 @@
-"""Reads `config.yaml` and `.env` into plain data. A fault is reported with the file's name and line."""
+"""Reads `config.yaml` and `.env` into plain data. Errors name the file and the line."""
 
 import io
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+from dotenv.parser import parse_stream
 
 from core.base.errors import ConfigError
 from gateway.config.syntax_errors import line_error
@@ -16,7 +18,7 @@ VARIABLE_REFERENCE = re.compile(r"\$\{(\w+)\}")
 
 
 def read_text(path: Path) -> str:
-    """A missing file is an empty one. Line endings are left as they are."""
+    """Read a UTF-8 file, keeping its line endings. A missing file counts as empty."""
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise ConfigError("{path} is over the limit of 1 MB.", path=str(path))
@@ -24,16 +26,14 @@ def read_text(path: Path) -> str:
     except FileNotFoundError:
         return ""
     except UnicodeDecodeError as error:
-        raise line_error(
-            path, error.object.count(b"\n", 0, error.start) + 1, "not UTF-8; save the file as UTF-8"
-        ) from None
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise line_error(path, line, "not UTF-8; save the file as UTF-8") from None
     except OSError as error:
         raise ConfigError("Cannot read {path}: {cause}.", path=str(path), cause=error.strerror or "") from None
 
 
 def parse_env(text: str, path: Path) -> dict[str, str]:
-    from dotenv.parser import parse_stream
-
+    """Parse the text of `.env`. Variables with empty values are left out."""
     variables = {}
     for line in parse_stream(io.StringIO(text, newline=None)):
         if line.error or (line.key and line.value is None):
@@ -49,15 +49,15 @@ def read_env(path: Path) -> dict[str, str]:
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
-    """With `${VARIABLES}` unexpanded, so that a value can be moved without writing a secret into the file."""
+    """Read a YAML file without expanding `${NAME}`, so that an edit cannot write a secret into the file."""
     return parse_yaml(read_text(path), path)
 
 
 def expand_variables(value: Any, env: Mapping[str, str]) -> Any:
-    """Fill in each `${NAME}`. One that is not set stays as written."""
+    """Replace each `${NAME}` with that variable's value. A variable that is not set stays as written."""
     match value:
         case str():
-            return VARIABLE_REFERENCE.sub(lambda found: env.get(found[1], found[0]), value)
+            return VARIABLE_REFERENCE.sub(lambda match: env.get(match[1], match[0]), value)
         case dict():
             return {key: expand_variables(item, env) for key, item in value.items()}
         case list():

@@ -1,4 +1,4 @@
-"""Values of known settings that will do nothing."""
+"""Finds known settings whose values will have no effect, for `config check`."""
 
 from collections.abc import Iterator
 from difflib import get_close_matches
@@ -15,7 +15,7 @@ from gateway.config.diagnostic import Diagnostic, unknown_key, unsupported_key
 
 
 def surface_names(profile: Profile) -> tuple[str, ...]:
-    """The names that sections such as `platform_toolsets` take as keys."""
+    """Return the names that sections such as `platform_toolsets` take as keys."""
     return (*profile.platforms, selection.CLI)
 
 
@@ -25,13 +25,16 @@ def find_ineffective_values(profile: Profile) -> Iterator[Diagnostic]:
 
 
 def _misplaced_options(profile: Profile) -> Iterator[Diagnostic]:
-    options = ((name, option) for name, each in profile.platforms.items() for option in each.unsupported_options)
-    for platform, option in options:
-        section = profile.settings.platform(platform)
-        if option in section.model_fields_set and getattr(section, option):
-            name = f"{platform}.{option}"
-            text = Phrase("{key} has no effect, as {platform} has no such thing.", key=code(name), platform=platform)
-            yield Diagnostic("unsupported", name, text)
+    """Report options that their platform lacks, and board settings outside the default profile."""
+    for platform in profile.platforms.values():
+        section = profile.settings.platform(platform.name)
+        for option in platform.unsupported_options:
+            if option in section.model_fields_set and getattr(section, option):
+                name = f"{platform.name}.{option}"
+                text = Phrase(
+                    "{key} has no effect, as {platform} has no such thing.", key=code(name), platform=platform.name
+                )
+                yield Diagnostic("unsupported", name, text)
     for option in ("database_url", "machine_name"):
         if profile.name != DEFAULT_PROFILE and getattr(profile.settings.kanban, option):
             name = f"kanban.{option}"
@@ -42,22 +45,29 @@ def _misplaced_options(profile: Profile) -> Iterator[Diagnostic]:
 
 def _unknown_toolsets(profile: Profile) -> Iterator[Diagnostic]:
     settings, surfaces = profile.settings, surface_names(profile)
-    lists = {f"platform_toolsets.{name}": each for name, each in settings.platform_toolsets.items() if name in surfaces}
-    lists |= {"toolsets": settings.toolsets, "roles.member.toolsets": settings.roles.member.toolsets}
-    off = tuple(name for name in settings.agent.disabled_toolsets if name not in selection.ONLY_IN_HERMES)
-    idle = {"mcp", *(prefix + name for name in settings.mcp_servers for prefix in ("", selection.MCP_PREFIX))}
-    for key, names in (lists | {"agent.disabled_toolsets": off}).items():
-        for name in (name for name in names if name not in idle and not selection.expand(profile, [name])):
-            near = get_close_matches(name[:100], selection.expand(profile, ["all"]), n=1, cutoff=0.7)
-            item = f"{key}[{name}]"
-            yield (
-                unsupported_key(item)
-                if name in selection.ONLY_IN_HERMES
-                else unknown_key(item, near[0] if near else "")
-            )
+    lists = {
+        f"platform_toolsets.{name}": names for name, names in settings.platform_toolsets.items() if name in surfaces
+    }
+    lists["toolsets"] = settings.toolsets
+    lists["roles.member.toolsets"] = settings.roles.member.toolsets
+    lists["agent.disabled_toolsets"] = tuple(
+        name for name in settings.agent.disabled_toolsets if name not in selection.ONLY_IN_HERMES
+    )
+    # These are valid names even while their servers are disabled.
+    mcp_names = {"mcp", *(prefix + name for name in settings.mcp_servers for prefix in ("", selection.MCP_PREFIX))}
+    for key, names in lists.items():
+        for name in names:
+            if name in mcp_names or selection.expand(profile, [name]):
+                continue
+            if name in selection.ONLY_IN_HERMES:
+                yield unsupported_key(f"{key}[{name}]")
+            else:
+                matches = get_close_matches(name[:100], selection.expand(profile, ["all"]), n=1, cutoff=0.7)
+                yield unknown_key(f"{key}[{name}]", matches[0] if matches else "")
 
 
 def _unknown_services(profile: Profile) -> Iterator[Diagnostic]:
+    """Report a speech or web service that does not exist or cannot be used."""
     stt = profile.settings.stt
     if stt.provider not in ("", "auto") and not isinstance(getattr(stt, stt.provider, None), SpeechService):
         text = Phrase("{key} is not one of local, groq, openai and mistral.", key=code("stt.provider"))
@@ -71,16 +81,18 @@ def _unknown_services(profile: Profile) -> Iterator[Diagnostic]:
 
 
 def _unknown_display_values(profile: Profile) -> Iterator[Diagnostic]:
+    """Report a language that has no translation, and a skin that does not exist."""
     display = profile.settings.display
-    layers = {"display": display} | {f"display.platforms.{name}": each for name, each in display.platforms.items()}
+    layers = {"display": display} | {
+        f"display.platforms.{name}": section for name, section in display.platforms.items()
+    }
     for key, layer in layers.items():
         if not layer.language.lower().startswith("en") and translate("Deny", layer.language) == "Deny":
             text = Phrase("{key} has no translation, so messages are in English.", key=code(f"{key}.language"))
             yield Diagnostic("unsupported", f"{key}.language", text)
     if display.skin != "default":
-        from adapters.console.rendering import SKINS
+        from adapters.console.rendering import SKINS  # loads rich
 
         if display.skin not in SKINS:
-            yield unknown_key(
-                f"display.skin[{display.skin}]", "".join(get_close_matches(display.skin[:100], SKINS, n=1))
-            )
+            matches = get_close_matches(display.skin[:100], SKINS, n=1)
+            yield unknown_key(f"display.skin[{display.skin}]", matches[0] if matches else "")

@@ -1,11 +1,11 @@
-"""Lays variables and `config.yaml` over the defaults, and validates the result."""
+"""Merges a profile's variables, its `config.yaml` and the defaults into validated settings."""
 
 from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError, create_model
+from pydantic import ValidationError, create_model
 from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, SettingsConfigDict
 from typing_extensions import TypedDict
@@ -16,6 +16,7 @@ from core.base.text import Phrase, Text, lines
 from core.settings.plugins import Platform
 from core.settings.root import Settings
 from core.settings.section import section
+from core.settings.terminal import TerminalSection
 from gateway.config import keys
 from gateway.config.aliases import ConfigData
 from gateway.config.keys import KeyPath
@@ -25,8 +26,8 @@ from gateway.config.variables import general_variables, platform_variables
 
 
 def _platforms_type(platforms: Iterable[Platform]) -> Any:
-    """The type of the `platforms` section: each platform's settings class, under its name."""
-    return TypedDict("Platforms", {each.name: each.settings for each in platforms})  # type: ignore[operator]
+    """Build the type of the `platforms` section: each platform's settings class, under its name."""
+    return TypedDict("Platforms", {platform.name: platform.settings for platform in platforms})  # type: ignore[operator]
 
 
 _BuiltInPlatforms = _platforms_type(built_in_platforms().values())
@@ -42,7 +43,8 @@ class FileSettings(Settings, BaseSettings):
 
 @cache
 def _settings_class(*platforms: Platform) -> type[FileSettings]:
-    if tuple(each.name for each in platforms) == PLATFORMS:
+    """Return the settings class for these platforms, which may include plugins' ones."""
+    if tuple(platform.name for platform in platforms) == PLATFORMS:
         return FileSettings
     return create_model("FileSettings", __base__=FileSettings, platforms=(_platforms_type(platforms), section()))
 
@@ -50,38 +52,38 @@ def _settings_class(*platforms: Platform) -> type[FileSettings]:
 def variable_keys(
     env: Mapping[str, str], platforms: Mapping[str, Platform]
 ) -> tuple[dict[str, KeyPath], dict[str, KeyPath]]:
-    """The variables that beat `config.yaml` and those that it beats, each with the key that it sets."""
-    over: dict[str, KeyPath] = {}
+    """Return the variables that override `config.yaml`, and those that it overrides, each with its key."""
+    overriding: dict[str, KeyPath] = {}
     for name, platform in platforms.items():
-        over.update(platform_variables(env, name, platform.settings.model_fields))
-    terminal: type[BaseModel] = getattr(FileSettings.model_fields.get("terminal"), "annotation", Settings)
-    return over, dict(general_variables(env, terminal.model_fields))
+        overriding.update(platform_variables(env, name, platform.settings.model_fields))
+    return overriding, dict(general_variables(env, TerminalSection.model_fields))
 
 
 def load_settings(
     config: ConfigData, env: Mapping[str, str], path: Path, platforms: Mapping[str, Platform]
 ) -> FileSettings:
-    over, under = variable_keys(env, platforms)
+    """Validate the settings. Raises a `ConfigError` that names each invalid key or variable."""
+    overriding, fallback = variable_keys(env, platforms)
     settings_class = _settings_class(*platforms.values())
     if isinstance(sections := config.get("platforms"), dict):
         config = config | {"platforms": {name: sections.get(name, {}) for name in platforms}}
     sources = (  # strongest first
-        VariablesSource(settings_class, env, over),
+        VariablesSource(settings_class, env, overriding),
         ConfigFileSource(settings_class, config),
-        VariablesSource(settings_class, env, under),
+        VariablesSource(settings_class, env, fallback),
     )
     try:
         return settings_class(_build_sources=(sources, {}))  # type: ignore[call-arg]
     except ValidationError as error:
-        names = {key: name for name, key in under.items() if keys.get(config, key) is None}
-        names |= {key: name for name, key in over.items()}
+        names = {key: name for name, key in fallback.items() if keys.get(config, key) is None}
+        names |= {key: name for name, key in overriding.items()}
         raise ConfigError(
-            "{faults}", faults=lines(*(_format_error(each, names, path) for each in error.errors()))
+            "{errors}", errors=lines(*(_format_error(detail, names, path) for detail in error.errors()))
         ) from None
 
 
 def _format_error(error: ErrorDetails, variables: Mapping[KeyPath, str], path: Path) -> Text:
-    """Without the value, which may be a secret."""
+    """Describe a validation error. The value is left out, because it may be a secret."""
     key = tuple(map(str, error["loc"]))
     cause = "Expected `key: value` lines under it" if error["type"] in ("model_type", "dict_type") else error["msg"]
     cause = cause.removeprefix("Value error, ").replace("valid tuple", "list").rstrip(".")

@@ -16,11 +16,12 @@ Changes = dict[str | tuple[str, ...], object]
 
 
 def describe_preset(profile: Profile, name: str) -> dict[str, Any]:
-    preset, flaw = profile.settings.moa.presets[name], presets.find_preset_error(profile, name)
-    slots = [] if flaw else list(presets.models_by_key(preset).values())
-    labels = [f"{slot.provider}:{slot.model}" for slot in slots]
-    lacks = {
-        label: plain_text(presets.unusable_reason(profile, slot)) for label, slot in zip(labels, slots, strict=True)
+    """Return what `moa list` shows about a preset."""
+    preset, error = profile.settings.moa.presets[name], presets.find_preset_error(profile, name)
+    models = [] if error else list(presets.models_by_key(preset).values())
+    labels = [f"{model.provider}:{model.model}" for model in models]
+    reasons = {
+        label: plain_text(presets.unusable_reason(profile, model)) for label, model in zip(labels, models, strict=True)
     }
     return {
         "name": name,
@@ -30,14 +31,14 @@ def describe_preset(profile: Profile, name: str) -> dict[str, Any]:
         "enabled": preset.enabled,
         "reference_models": labels[:-1],
         "aggregator": labels[-1] if labels else None,
-        "problem": plain_text(flaw) if flaw else None,
-        "lacking_credentials": [label for label, lack in lacks.items() if lack],
-        "remedies": {label: lack for label, lack in lacks.items() if lack},
+        "problem": plain_text(error) if error else None,
+        "lacking_credentials": [label for label, reason in reasons.items() if reason],
+        "remedies": {label: reason for label, reason in reasons.items() if reason},
     }
 
 
 def configure(ctx: CommandContext, name: str, reference: list[str] | None, aggregator: str) -> str:
-    """Returns the preset's name."""
+    """Create or change a preset, and return its name. In a terminal, ask for the models if none are given."""
     profile = ctx.services.profile
     name = name or (presets.default_preset_name(profile) if profile.settings.moa.presets else "default")
     old = profile.settings.moa.presets.get(name)
@@ -45,7 +46,8 @@ def configure(ctx: CommandContext, name: str, reference: list[str] | None, aggre
         raise UsageError("A preset name must be up to 64 letters, digits, dots and dashes.")
     if not (reference or aggregator) and prompts.is_interactive():
         reference, aggregator = _ask_for_models(ctx)
-    if not (reference and aggregator) and not (old and (reference or aggregator)):
+    has_enough = (reference or aggregator) if old else (reference and aggregator)
+    if not has_enough:
         raise UsageError(
             "Both {reference} and {aggregator} are required.",
             reference=code("--reference"),
@@ -53,7 +55,7 @@ def configure(ctx: CommandContext, name: str, reference: list[str] | None, aggre
         )
     changes: Changes = {}
     if reference:
-        changes["moa", "presets", name, "reference_models"] = [_parse_model(profile, each, old) for each in reference]
+        changes["moa", "presets", name, "reference_models"] = [_parse_model(profile, text, old) for text in reference]
     if aggregator:
         changes["moa", "presets", name, "aggregator"] = _parse_model(profile, aggregator, old)
     ctx.services.profiles.edit(profile.name, changes)
@@ -61,6 +63,7 @@ def configure(ctx: CommandContext, name: str, reference: list[str] | None, aggre
 
 
 def delete(ctx: CommandContext, name: str) -> None:
+    """Delete a preset, unless it is the only one or is the default model."""
     profile = ctx.services.profile
     moa = profile.settings.moa
     if name not in moa.presets:
@@ -96,9 +99,14 @@ def _ask_for_models(ctx: CommandContext) -> tuple[list[str], str]:
 
 
 def _parse_model(profile: Profile, text: str, old: Preset | None) -> dict[str, str]:
+    """Parse `PROVIDER:MODEL`. A model that the old preset had keeps its reasoning effort."""
     provider, model = providers.split_model_name(profile, text)
     if provider in ("", MOA) or not model:
         example = code("openrouter:deepseek/deepseek-v4-pro")
         raise UsageError("{text} is not a provider and a model, such as {example}.", text=code(text), example=example)
-    same = [s for s in (presets.models_by_key(old).values() if old else ()) if s.model == model and s.reasoning_effort]
-    return {"provider": provider, "model": model} | ({"reasoning_effort": same[0].reasoning_effort} if same else {})
+    entry = {"provider": provider, "model": model}
+    old_models = presets.models_by_key(old).values() if old else ()
+    for old_model in old_models:
+        if old_model.model == model and old_model.reasoning_effort:
+            return entry | {"reasoning_effort": old_model.reasoning_effort}
+    return entry

@@ -4,13 +4,11 @@ A plugin is the entry points of one name in the groups below. Its code runs unco
 to load it. With no plugin named, the installed packages are not even listed.
 """
 
-from __future__ import annotations
-
 import contextlib
 import pkgutil
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
+from importlib.metadata import EntryPoint, entry_points
 
 from adapters import PLATFORMS
 from core.base.discovery import find_instances
@@ -19,9 +17,7 @@ from core.commands.command import Command
 from core.platforms.types import CONSOLE
 from core.settings.platforms import PlatformSettings
 from core.settings.plugins import Platform, PluginModules
-
-if TYPE_CHECKING:
-    from importlib.metadata import EntryPoint
+from core.tools.tool import Tool
 
 PLATFORM_GROUP = "talaria.platforms"
 COMMAND_GROUP = "talaria.commands"
@@ -58,8 +54,6 @@ def load_plugins(names: Sequence[str]) -> tuple[Mapping[str, Platform], PluginMo
 def _find_entry_points(names: Sequence[str]) -> list[EntryPoint]:
     if not names:
         return []
-    from importlib.metadata import entry_points  # slow to import, and most homes name no plugin
-
     groups = (PLATFORM_GROUP, COMMAND_GROUP, TOOL_GROUP)
     every_entry_point = entry_points()
     installed = [each for group in groups for each in every_entry_point.select(group=group)]
@@ -114,8 +108,6 @@ def _check_commands(module: str) -> None:
 
 
 def _load_toolsets(module: str) -> set[str]:
-    from core.tools.tool import Tool  # slow to import, and most homes name no plugin
-
     tools = list(find_instances(module, Tool))
     if not tools:
         raise ValueError("it defines no tool")

@@ -1,4 +1,4 @@
-"""Loads each profile from its home, and again when its files change."""
+"""Loads each profile from its home, reloads it when its files change, and edits those files."""
 
 import errno
 import os
@@ -16,11 +16,12 @@ from core.settings.profiles import Profile
 from core.storage.file_locks import lock_folder
 from gateway.config import files, keys
 from gateway.config.aliases import ConfigData, normalize_aliases, plugin_names
+from gateway.config.editing import render_config_edit, render_env_edit
 from gateway.config.keys import KeyPath
 from gateway.config.yaml_parser import parse_yaml
 
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
-_PARAMETER = re.compile(r"(?:[?&]|^--)([\w-]+)=(?!\$\{)([^&#\s]+)")  # of an address, or of an MCP server's program
+_PARAMETER = re.compile(r"(?:[?&]|^--)([\w-]+)=(?!\$\{)([^&#\s]+)")  # in a URL, or an MCP server's argument
 
 FileVersions = tuple[tuple[int, int, int] | None, ...]
 Changes = Mapping[str | KeyPath, object]
@@ -30,7 +31,7 @@ _NO_DRAFTS: Drafts = {}
 
 
 def find_home(environ: Mapping[str, str], profile: str | None = None) -> Home:
-    """The named profile's, else the active one's."""
+    """Return the home of the named profile, or else of the active one."""
     root = expand_user(environ.get("TALARIA_HOME") or "~/.talaria").absolute()
     name = profile or get_env_variable(environ, "PROFILE") or files.read_text(root / "active_profile").strip()
     return _existing_profile_home(Home(root), name.lower() or DEFAULT_PROFILE)
@@ -48,12 +49,14 @@ def _existing_profile_home(home: Home, name: str) -> Home:
 
 
 class ProfileFiles:
+    """Implements `Profiles` on each home's `config.yaml` and `.env`."""
+
     def __init__(self, home: Home, environ: Mapping[str, str], secrets: Secrets) -> None:
         self._home, self._secrets = home, secrets
         self._environ = {**environ, **_systemd_credentials(environ)}
         self._loaded: dict[str, Profile] = {}
         self._versions: dict[str, FileVersions] = {}
-        self._loaded_files: dict[str, list[Path]] = {}  # the files of each last good reading
+        self._loaded_files: dict[str, list[Path]] = {}  # the files that each cached profile was loaded from
 
     def get(self, name: str) -> Profile:
         if name not in self._loaded:
@@ -66,7 +69,7 @@ class ProfileFiles:
         return config[section] if isinstance(config.get(section), dict) else {}
 
     def refresh(self) -> list[str]:
-        faults = []
+        errors = []
         for name, profile in list(self._loaded.items()):
             if _file_versions(profile.home) == self._versions[name]:
                 continue
@@ -76,13 +79,13 @@ class ProfileFiles:
             try:
                 self._load(profile.home, required_files=self._loaded_files[name])
             except ConfigError as error:
-                faults.append(str(error))
-        return faults
+                errors.append(str(error))
+        return errors
 
     def edit(self, name: str, changes: Changes, variables: Mapping[str, str | None] | None = None) -> None:
         home = _existing_profile_home(self._home, name)
         home.create()
-        with lock_folder(home.path):  # so that edits made at the same moment all last
+        with lock_folder(home.path):  # so that concurrent edits do not overwrite each other
             drafts = self._render_drafts(home, changes, variables or {})
             edited = self.read(home, drafts)
             for path, text in drafts.items():
@@ -92,22 +95,22 @@ class ProfileFiles:
             self._cache(edited)
 
     def preview_edit(self, home: Home, changes: Changes, variables: Mapping[str, str | None]) -> Profile:
-        """The profile as `edit` would leave it."""
+        """Return the profile as `edit` would leave it, without writing anything."""
         return self.read(home, self._render_drafts(home, changes, variables))
 
     def env(self, home: Home, drafts: Drafts = _NO_DRAFTS) -> dict[str, str]:
+        """Return the process's environment, overlaid with the home's `.env`."""
         return self._environ | files.parse_env(_read_draft_or_file(home.env_file, drafts), home.env_file)
 
     def config(self, home: Home, env: Mapping[str, str], drafts: Drafts = _NO_DRAFTS) -> ConfigData:
-        """In Talaria's spelling, and not yet validated."""
-        return normalize_aliases(
-            files.expand_variables(parse_yaml(_read_draft_or_file(home.config_file, drafts), home.config_file), env)
-        )
+        """Return the home's `config.yaml` with variables expanded and aliases normalized, but not validated."""
+        written = parse_yaml(_read_draft_or_file(home.config_file, drafts), home.config_file)
+        return normalize_aliases(files.expand_variables(written, env))
 
     def read(self, home: Home, drafts: Drafts = _NO_DRAFTS) -> Profile:
-        """The profile as it is on disk, or as it would be with these texts for its files."""
-        from gateway.config.loader import load_settings  # commands that need no settings start faster without pydantic
-        from gateway.config.plugins import load_plugins
+        """Load and validate a profile. A text in `drafts` is used in place of its file."""
+        from gateway.config.loader import load_settings  # loads pydantic
+        from gateway.config.plugins import load_plugins  # loads pydantic
 
         env = self.env(home, drafts)
         config = self.config(home, env, drafts)
@@ -116,28 +119,24 @@ class ProfileFiles:
         return Profile(home, load_settings(config, env, home.config_file, platforms), env, platforms, plugins)
 
     def _render_drafts(self, home: Home, changes: Changes, variables: Mapping[str, str | None]) -> Drafts:
-        from gateway.config.editing import render_config_edit, render_env_edit
-
         by_key = {keys.parse(key) if isinstance(key, str) else key: value for key, value in changes.items()}
-        return {
-            home.config_file: render_config_edit(home.config_file, by_key),
-            home.env_file: render_env_edit(
-                home.env_file, {**dict.fromkeys(self._overriding_variables(home, by_key)), **variables}
-            ),
-        }
+        config_text = render_config_edit(home.config_file, by_key)
+        removed = dict.fromkeys(self._overriding_variables(home, by_key))
+        return {home.config_file: config_text, home.env_file: render_env_edit(home.env_file, {**removed, **variables})}
 
     def _overriding_variables(self, home: Home, changed: Iterable[KeyPath]) -> Iterator[str]:
-        """The variables in `.env` that would keep a change from taking effect."""
-        from gateway.config.loader import variable_keys
-        from gateway.config.plugins import load_plugins
+        """Yield the variables in `.env` that would override a changed key, and so must be removed."""
+        from gateway.config.loader import variable_keys  # loads pydantic
+        from gateway.config.plugins import load_plugins  # loads pydantic
 
-        options = [key for key in changed if key[0] == "platforms" and len(key) >= len(("platforms", "NAME", "option"))]
+        options = [key for key in changed if key[0] == "platforms" and len(key) >= 3]  # platforms.NAME.option
         if not options:
             return
         env = self.env(home)
         platforms, _ = load_plugins(plugin_names(self.config(home, env)))
-        for name, twin in variable_keys(env, platforms)[0].items():
-            if any(keys.is_under(twin, key) for key in options):
+        overriding, _ = variable_keys(env, platforms)
+        for name, variable_key in overriding.items():
+            if any(keys.is_under(variable_key, key) for key in options):
                 if self._environ.get(name):
                     raise UserError(
                         "The environment variable {name} overrides that setting. Change it there.", name=name
@@ -145,7 +144,10 @@ class ProfileFiles:
                 yield name
 
     def _load(self, home: Home, required_files: Iterable[Path] = ()) -> None:
-        """A file that has gone, as one does while some editors save it, must not bring back the defaults."""
+        """Load and cache a profile. Raises if one of `required_files` is missing.
+
+        Some editors remove a file briefly while they save it, and that must not bring back the defaults.
+        """
         self._versions[home.profile] = _file_versions(home)
         for path in required_files:
             if not path.exists():
@@ -162,36 +164,39 @@ def _read_draft_or_file(path: Path, drafts: Drafts) -> str:
 
 
 def _file_versions(home: Home) -> FileVersions:
-    def of(path: Path) -> tuple[int, int, int] | None:
+    """Return a value that changes whenever `config.yaml` or `.env` does."""
+
+    def version_of(path: Path) -> tuple[int, int, int] | None:
         try:
             status = os.stat(path)  # noqa: PTH116
         except OSError:
             return None
         return status.st_ino, status.st_ctime_ns, status.st_size
 
-    return of(home.config_file), of(home.env_file)
+    return version_of(home.config_file), version_of(home.env_file)
 
 
 def _systemd_credentials(environ: Mapping[str, str]) -> dict[str, str]:
-    """Each of systemd's `LoadCredential=NAME:…` files stands for the variable NAME."""
+    """Read each of systemd's `LoadCredential=NAME:…` files as the variable NAME."""
     folder = environ.get("CREDENTIALS_DIRECTORY", "")
-    if not os.access(folder, os.R_OK):  # `ExecReload` is told of the folder, but not let in
+    if not os.access(folder, os.R_OK):  # `ExecReload` gets the variable, but cannot read the folder
         return {}
     return {file.name: files.read_text(file).strip() for file in Path(folder).glob("[A-Z]*")}
 
 
 def _find_secrets(value: Any, env: Mapping[str, str], name: str = "") -> Iterator[str]:
+    """Yield the secrets in `value`, so that they can be masked. `name` is the key or flag that holds it."""
     match value:
         case dict():
             for key, item in value.items():
                 yield from _find_secrets(item, env, key)
         case list():
-            for before, item in pairwise([name, *value]):
-                yield from _find_secrets(item, env, str(before) if str(before).startswith("--") else name)
+            for previous, item in pairwise([name, *value]):
+                yield from _find_secrets(item, env, str(previous) if str(previous).startswith("--") else name)
         case str() if name == "key_env":
             yield env.get(value, "")
         case str() | int() if is_secret_name(name) and not str(value).startswith("${"):
             yield str(value).removeprefix("Bearer ")
         case str():
             yield from _URL_PASSWORD.findall(value)
-            yield from (given for parameter, given in _PARAMETER.findall(value) if is_secret_name(parameter))
+            yield from (secret for parameter, secret in _PARAMETER.findall(value) if is_secret_name(parameter))

@@ -1,4 +1,4 @@
-"""The settings that exist, as read from their classes."""
+"""The tree of all settings, derived from the settings classes."""
 
 import types
 import typing
@@ -20,6 +20,8 @@ ANY_NAME, ANY_INDEX = "NAME", "N"
 
 @dataclass(frozen=True)
 class Setting:
+    """One key or section in the tree. `ANY_NAME` and `ANY_INDEX` stand for the keys of mappings and lists."""
+
     key: KeyPath
     annotation: Any
     owner: type[BaseModel] | None = None  # the class whose field it is; None for an entry of a mapping or a list
@@ -30,26 +32,31 @@ class Setting:
 
     @cached_property
     def children(self) -> dict[str, "Setting"]:
-        kind, container = self.annotation, typing.get_origin(self.annotation)
-        if container in (dict, tuple, list):
-            name, inner = (
-                (ANY_NAME, typing.get_args(kind)[1]) if container is dict else (ANY_INDEX, typing.get_args(kind)[0])
-            )
-            return {name: Setting((*self.key, name), _unwrap_type(inner))}
-        if is_typeddict(kind):
-            return {name: Setting((*self.key, name), inner) for name, inner in kind.__annotations__.items()}
-        if isinstance(kind, type) and issubclass(kind, BaseModel):
-            fields = kind.model_fields.items()
-            return {name: Setting((*self.key, name), _unwrap_type(field.annotation), kind) for name, field in fields}
+        annotation, container = self.annotation, typing.get_origin(self.annotation)
+        if container is dict:
+            return {ANY_NAME: Setting((*self.key, ANY_NAME), _unwrap_type(typing.get_args(annotation)[1]))}
+        if container in (tuple, list):
+            return {ANY_INDEX: Setting((*self.key, ANY_INDEX), _unwrap_type(typing.get_args(annotation)[0]))}
+        if is_typeddict(annotation):
+            return {name: Setting((*self.key, name), inner) for name, inner in annotation.__annotations__.items()}
+        if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+            fields = annotation.model_fields.items()
+            return {
+                name: Setting((*self.key, name), _unwrap_type(field.annotation), annotation) for name, field in fields
+            }
         return {}
 
     def child(self, name: str) -> "Setting | None":
         if self.annotation is Any:
             return self
-        children = self.children
-        return children.get(name) or children.get(ANY_INDEX if name.isdecimal() else "") or children.get(ANY_NAME)
+        if name in self.children:
+            return self.children[name]
+        if name.isdecimal() and ANY_INDEX in self.children:
+            return self.children[ANY_INDEX]
+        return self.children.get(ANY_NAME)
 
     def walk(self) -> Iterator["Setting"]:
+        """Yield every setting below this one."""
         for child in self.children.values():
             yield child
             yield from child.walk()
@@ -59,21 +66,23 @@ ROOT = Setting((), FileSettings)
 
 
 def root_of(profile: Profile) -> Setting:
-    """Like `ROOT`, with the settings of the platforms that this profile's plugins add."""
+    """Return `ROOT`, extended with the settings of the platforms that this profile's plugins add."""
     settings_class = type(profile.settings)
     return ROOT if settings_class is FileSettings else Setting((), settings_class)
 
 
 def find(key: KeyPath, root: Setting = ROOT) -> Setting | None:
+    """Return the setting at `key`, or None if there is none."""
     setting: Setting | None = root
     for part in key:
-        setting = setting and setting.child(part)
+        setting = setting.child(part) if setting else None
     return setting
 
 
-def _unwrap_type(kind: Any) -> Any:
-    """Without `Annotated` and `| None`. Of a text or a section, the section."""
-    origin, inner = typing.get_origin(kind), [each for each in typing.get_args(kind) if each is not types.NoneType]
+def _unwrap_type(annotation: Any) -> Any:
+    """Strip `Annotated` and `| None`. For a union of a string and a section, return the section."""
+    origin = typing.get_origin(annotation)
+    inner = [argument for argument in typing.get_args(annotation) if argument is not types.NoneType]
     if origin is Annotated:
         return _unwrap_type(inner[0])
-    return _unwrap_type(inner[-1]) if origin in (typing.Union, types.UnionType) else kind
+    return _unwrap_type(inner[-1]) if origin in (typing.Union, types.UnionType) else annotation

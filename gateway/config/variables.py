@@ -1,4 +1,4 @@
-"""The settings that variables stand for."""
+"""Maps environment variables to the settings that they set."""
 
 from collections.abc import Container, Iterator, Mapping
 
@@ -22,7 +22,7 @@ _HOME_CHANNEL = {"home_channel": "chat_id", "home_channel_name": "name", "home_c
 
 
 def platform_variables(env: Mapping[str, str], platform: str, options: Container[str]) -> Iterator[tuple[str, KeyPath]]:
-    """Each `PLATFORM_OPTION` that is set, with its key. These alone beat `config.yaml`."""
+    """Yield each `PLATFORM_OPTION` variable that is set, with its key. Only these override `config.yaml`."""
     for name, option in _with_prefix(env, platform):
         if option in _HOME_CHANNEL:
             if env.get(f"{platform.upper()}_HOME_CHANNEL"):
@@ -32,6 +32,7 @@ def platform_variables(env: Mapping[str, str], platform: str, options: Container
 
 
 def general_variables(env: Mapping[str, str], terminal_options: Container[str]) -> Iterator[tuple[str, KeyPath]]:
+    """Yield each other variable that is set, with its key. `config.yaml` overrides these."""
     yield from ((name, key) for name, key in GENERAL_VARIABLES.items() if env.get(name))
     yield from ((name, ("terminal", key)) for name, key in _with_prefix(env, "terminal") if key in terminal_options)
 

@@ -1,7 +1,7 @@
 """Edits a YAML document with ruamel.yaml, keeping its comments, order, quoting and indentation.
 
 It edits ruamel's nodes, in which scalars are still text. Loaded values would follow YAML 1.2, which reads `off` and
-`0123` differently from `yaml_reading`.
+`0123` differently from `yaml_parser`.
 """
 
 import io
@@ -26,12 +26,14 @@ _FIRST_LIST_ITEM = re.compile(r"^( *)[^\s-].*:(?: +[#&].*)?\n\1( *)(- +)", re.MU
 
 
 class YamlDocument:
+    """The text of a YAML file and its parsed data."""
+
     def __init__(self, text: str, path: Path) -> None:
         self.text, self._path = text, path
         self.data = parse_yaml(text, path)
 
     def put(self, key: KeyPath, value: Any) -> "YamlDocument":
-        """Return a copy with `value` at `key`, as `keys.put` does. Refuses an edit that does not read back."""
+        """Return a copy with `value` at `key`, as `keys.put` does. Raises if the edit does not read back."""
         wanted = keys.put(self.data, key, value)
         if _is_same(self.data, wanted):
             return self

@@ -15,6 +15,8 @@ _NO_DATA = re.compile(r"(?:%.*|---|\.\.\.)?\s*(?:#.*)?\s*")  # blank, a comment,
 
 
 class SourceLines:
+    """A YAML text, split into its data lines (`content`) and the comment lines between them."""
+
     def __init__(self, text: str) -> None:
         self._newline = "\r\n" if "\r\n" in text else "\n"
         if text and not text.endswith(("\r", "\n")):

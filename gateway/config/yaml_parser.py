@@ -1,4 +1,4 @@
-"""YAML as people mean it, within limits."""
+"""Parses YAML with limits on its size, helpful errors, and ids and times kept as strings."""
 
 import re
 from pathlib import Path
@@ -10,7 +10,7 @@ from core.base.errors import ConfigError
 from gateway.config.syntax_errors import UNICODE_SPACE_HINT, line_error
 
 MAX_DEPTH = 32
-MAX_VALUES = 100_000  # aliases can make a small file stand for a huge one
+MAX_VALUES = 100_000  # aliases can expand a small file into a huge one
 
 _DECIMAL = re.compile(r"[-+]?(0|[1-9][\d_]*)(\.\d*)?([eE][-+]?\d+)?|[-+]?\.\d+")
 _COMMON_MISTAKES = {
@@ -22,6 +22,7 @@ _COMMON_MISTAKES = {
 
 
 def parse_yaml(text: str, path: Path) -> dict[str, Any]:
+    """Parse a document whose top level is a mapping. `path` is only used in error messages."""
     try:
         _check_nesting(text, path)
         loader = yaml.CSafeLoader(text)
@@ -46,7 +47,10 @@ def needs_quotes(text: str) -> bool:
 
 
 def _common_mistake_near(text: str, line: int, path: Path) -> ConfigError | None:
-    """libyaml's own words for these do not say what to do, and it often stumbles a line or two later."""
+    """Look for a common mistake in the three lines up to `line`.
+
+    libyaml's own messages for these do not say what to do, and it often reports them a line or two late.
+    """
     for number, content in list(enumerate(text.split("\n", line)[:line], 1))[-3:]:
         for pattern, cause in _COMMON_MISTAKES.items():
             if re.match(pattern, content[:200]):
@@ -55,17 +59,23 @@ def _common_mistake_near(text: str, line: int, path: Path) -> ConfigError | None
 
 
 def _check_nesting(text: str, path: Path) -> None:
-    """Before libyaml builds the tree, which it does by unguarded recursion."""
+    """Reject deep nesting before libyaml builds the tree, because its recursion has no limit."""
     depth = 0
     for event in yaml.parse(text, yaml.CSafeLoader):
-        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if isinstance(event, yaml.CollectionStartEvent):
+            depth += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            depth -= 1
         if depth > MAX_DEPTH:
             line = event.start_mark.line + 1 if event.start_mark else 1
             raise line_error(path, line, f"nested more than {MAX_DEPTH} deep")
 
 
 class _Reader:
-    """Keys are strings. So are dates, and ids or times such as `0123` and `12:30`, which YAML takes for numbers."""
+    """Turns YAML nodes into plain data.
+
+    Keys and dates stay strings. So do ids and times such as `0123` and `12:30`, which YAML takes for numbers.
+    """
 
     def __init__(self, loader: yaml.CSafeLoader, path: Path) -> None:
         self._loader, self._path, self._values = loader, path, 0

@@ -1,1 +1,1 @@
-"""Brings a Hermes home over."""
+"""`talaria migrate hermes`: imports a Hermes home."""

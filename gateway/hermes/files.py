@@ -1,9 +1,10 @@
-"""Files that are copied as they are."""
+"""Imports the files that are copied unchanged."""
 
 import hashlib
 import io
 import os
 import shutil
+import stat
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -24,60 +25,70 @@ SETTINGS_FILES = ("config.yaml", ".env")
 SINGLE_FILES = (*SETTINGS_FILES, "SOUL.md", "profile.yaml", "active_profile")
 FOLDERS = ("skills", "scripts", "cron/output")
 
-FileContent = Path | bytes | str  # a file to copy, what to write, or where a link is to lead
+FileContent = Path | bytes | str  # a file to copy, the bytes to write, or a link's target
 
 
-async def import_files(move: Migration) -> None:
-    """Single files are read through links, or an edit here would change Hermes's."""
-    single = [(name, move.source / name) for name in SINGLE_FILES if (move.source / name).is_file()]
-    await copy_files(move, single)
+async def import_files(migration: Migration) -> None:
+    """Copy the settings files, skills, scripts and job output.
+
+    If one of the single files is a link, its content is copied. Otherwise an edit here would change Hermes's file.
+    """
+    single = [(name, migration.source / name) for name in SINGLE_FILES if (migration.source / name).is_file()]
+    await copy_files(migration, single)
     for folder in FOLDERS:
-        await copy_files(move, walk_folder(move, folder))
+        await copy_files(migration, walk_folder(migration, folder))
 
 
-def walk_folder(move: Migration, folder: str | Path) -> Iterator[tuple[str, FileContent]]:
-    top, source = (move.source / folder).resolve(), move.source.resolve()
-    for parent, folders, names in os.walk(top):
+def walk_folder(migration: Migration, folder: str | Path) -> Iterator[tuple[str, FileContent]]:
+    """Yield each file and link under a folder of the Hermes home. Links to other parts of that home are skipped."""
+    root, source = (migration.source / folder).resolve(), migration.source.resolve()
+    for parent, folders, names in os.walk(root):
         for path in (Path(parent, name) for name in sorted(folders + names)):
-            name = str(folder / path.relative_to(top))
+            name = str(folder / path.relative_to(root))
             if not path.is_symlink():
-                yield from [(name, path)] if path.is_file() else []
-            elif (target := Path(os.path.realpath(path))).is_relative_to(top):
+                if path.is_file():
+                    yield name, path
+            elif (target := Path(os.path.realpath(path))).is_relative_to(root):
                 yield name, os.path.relpath(target, parent)
             elif target.is_relative_to(source):
-                move.report_skipped(name, Phrase("It is a link to another part of Hermes's home."))
+                migration.report_skipped(name, Phrase("It is a link to another part of Hermes's home."))
             else:
                 yield name, str(target)
 
 
-async def copy_files(move: Migration, files: Iterable[tuple[str, FileContent]]) -> None:
-    earlier, marks = await move.services.db.read(lambda tx: load_all_fingerprints(tx, "file")), {}
+async def copy_files(migration: Migration, files: Iterable[tuple[str, FileContent]]) -> None:
+    """Write files into Talaria's home, except those that are unchanged or were edited here."""
+    previous = await migration.services.db.read(lambda tx: load_all_fingerprints(tx, "file"))
+    fingerprints = {}
     for name, content in files:
         key = os.fsencode(name).decode(errors="backslashreplace")
         try:
-            theirs, ours = _fingerprint(content), _local_fingerprint(move, name)
+            theirs, ours = _fingerprint(content), _local_fingerprint(migration, name)
             if theirs != ours:
-                if not move.should_import(key, decide_import(earlier.get(key), theirs, ours)):
+                if not migration.should_import(key, decide_import(previous.get(key), theirs, ours)):
                     continue
-                if not move.is_dry_run or name in SETTINGS_FILES:
-                    _write(move.services.home.path, name, content)
-                move.report.imported["files"] += 1
-            marks[key] = Fingerprints(theirs, theirs)
+                if not migration.is_dry_run or name in SETTINGS_FILES:  # later steps of a dry run read the settings
+                    _write(migration.services.home.path, name, content)
+                migration.report.imported["files"] += 1
+            fingerprints[key] = Fingerprints(theirs, theirs)
         except (PermissionError, FileNotFoundError, NotADirectoryError, IsADirectoryError) as error:
-            move.report_skipped(key, unreadable_reason(error))
-        move.progress(Phrase("Copied {count} files…", count=move.report.imported["files"]))
-    await move.services.db.write(lambda tx: save_fingerprints(tx, "file", marks))
+            migration.report_skipped(key, unreadable_reason(error))
+        migration.progress(Phrase("Copied {count} files…", count=migration.report.imported["files"]))
+    await migration.services.db.write(lambda tx: save_fingerprints(tx, "file", fingerprints))
 
 
-async def edit_config(move: Migration, key: str, value: object) -> bool:
-    """Only one that is still as the import left it, and the edit does not count as a change made here."""
-    services, file = move.services, move.services.home.config_file
-    earlier = await services.db.read(lambda tx: load_fingerprints(tx, "file", file.name))
-    if file.exists() and not (earlier and earlier.ours == _fingerprint(file)):
+async def edit_config(migration: Migration, key: str, value: object) -> bool:
+    """Set a key in `config.yaml` unless the user has edited that file. Returns whether it did.
+
+    A later import does not take this edit for the user's.
+    """
+    services, file = migration.services, migration.services.home.config_file
+    previous = await services.db.read(lambda tx: load_fingerprints(tx, "file", file.name))
+    if file.exists() and not (previous and previous.ours == _fingerprint(file)):
         return False
     services.profiles.edit(services.home.profile, {key: value})
-    marks = Fingerprints(earlier.theirs if earlier else "", _fingerprint(file))
-    await services.db.write(lambda tx: save_fingerprints(tx, "file", {file.name: marks}))
+    fingerprints = Fingerprints(previous.theirs if previous else "", _fingerprint(file))
+    await services.db.write(lambda tx: save_fingerprints(tx, "file", {file.name: fingerprints}))
     return True
 
 
@@ -88,8 +99,9 @@ def _fingerprint(content: FileContent) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _local_fingerprint(move: Migration, name: str) -> str | None:
-    path = move.home.config_file if name == "config.yaml" else move.home.path / name
+def _local_fingerprint(migration: Migration, name: str) -> str | None:
+    """Return the fingerprint of the file in Talaria's home. None means that there is nothing there to keep."""
+    path = migration.home.config_file if name == "config.yaml" else migration.home.path / name
     if path.is_symlink():
         return _fingerprint(str(path.readlink()))
     if not path.is_file():
@@ -103,9 +115,11 @@ def _open(content: Path | bytes) -> io.BufferedReader | io.BytesIO:
 
 
 def _write(home: Path, name: str, content: FileContent) -> None:
-    (path := home / name).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    below_top = home.joinpath(*Path(name).parts[:1]).resolve().joinpath(*Path(name).parts[1:-1])
-    if path.parent != home and path.parent.resolve() != below_top:
+    """Write a file or link atomically. Only a top-level folder on its path may be a link."""
+    path = home / name
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    expected_parent = home.joinpath(*Path(name).parts[:1]).resolve().joinpath(*Path(name).parts[1:-1])
+    if path.parent != home and path.parent.resolve() != expected_parent:
         raise NotADirectoryError("a link here stands where its folder would be")
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".draft-") as folder:
         draft = Path(folder, "file")
@@ -114,5 +128,6 @@ def _write(home: Path, name: str, content: FileContent) -> None:
         else:
             with _open(content) as original, draft.open("wb") as copy:
                 shutil.copyfileobj(original, copy)
-            draft.chmod(0o600 | (content.stat().st_mode & 0o100 if isinstance(content, Path) else 0))
+            executable_bit = content.stat().st_mode & stat.S_IXUSR if isinstance(content, Path) else 0
+            draft.chmod(0o600 | executable_bit)
         draft.replace(path)

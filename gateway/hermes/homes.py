@@ -1,4 +1,4 @@
-"""A whole Hermes home, profile by profile. A dry run does the same work on a stand-in for Talaria's home."""
+"""Imports a whole Hermes home, one profile at a time."""
 
 import contextlib
 import shutil
@@ -34,11 +34,14 @@ _HANDLED_NAMES = {
     "sessions",
     "kanban",
     "profiles",
+    "platforms",
+    "pairing",
+    "auth.json",
 }
-_HANDLED_NAMES |= {"platforms", "pairing", "auth.json"}
 
 
 async def import_home(services: Services, source: Path, progress: Progress, *, dry_run: bool) -> MigrationReport:
+    """Import the home at `source`. A dry run does the same work on a temporary copy of Talaria's home."""
     root, report = services.home.for_profile(DEFAULT_PROFILE), MigrationReport()
     if not any((source / name).is_file() for name in _MARKER_FILES) or (source / "talaria.db").exists():
         raise UserError("{path} is not a Hermes home. Name one with --from.", path=str(source))
@@ -47,18 +50,18 @@ async def import_home(services: Services, source: Path, progress: Progress, *, d
     with tempfile.TemporaryDirectory() if dry_run else _migration_lock(root) as scratch:
         for name in Home(source).profiles():
             home = root.for_profile(name)
-            written = _copy_for_dry_run(home, Path(scratch, "home")) if dry_run else home
-            written.create()
-            async with Wiring(written, services.environ, secrets=services.secrets) as own:
-                move = Migration(Home(source, name).path, home, own, Path(scratch), report, progress)
-                await _import_profile(move, Home(source, name).config_file)
+            target = _copy_for_dry_run(home, Path(scratch, "home")) if dry_run else home
+            target.create()
+            async with Wiring(target, services.environ, secrets=services.secrets) as target_services:
+                migration = Migration(Home(source, name).path, home, target_services, Path(scratch), report, progress)
+                await _import_profile(migration, Home(source, name).config_file)
     services.profiles.refresh()
     return report
 
 
 @contextlib.contextmanager
 def _migration_lock(root: Home) -> Iterator[str]:
-    """Yields a scratch folder. One that a killed import left is cleared."""
+    """Keep other imports out, and yield a scratch folder. Any that a killed import left behind is deleted."""
     root.create()
     with instance.claim(root, "migration", instance.Instance()):
         for stale in root.runtime.glob("hermes-*"):
@@ -78,56 +81,60 @@ def _copy_for_dry_run(home: Home, root: Path) -> Home:
     return copy
 
 
-async def _import_profile(move: Migration, config_file: Path) -> None:
-    if config_file.parent != move.source:
-        await files.copy_files(move, [("config.yaml", config_file)])
-    await files.import_files(move)
+async def _import_profile(migration: Migration, config_file: Path) -> None:
+    if config_file.parent != migration.source:
+        await files.copy_files(migration, [("config.yaml", config_file)])
+    await files.import_files(migration)
     try:
-        _check_settings(move)
-    except ConfigError as fault:
-        shown = str(fault).replace(str(move.services.home.root), str(move.home.root))
-        raise UserError("{error}\nThe import stopped there. Fix that, and run it again.", error=shown) from None
-    await paired_users.import_paired_users(move)
-    with move.open_database("state.db") as state:
-        origins = SessionOrigins(move, state)
-        await memories.import_memories(move, state, origins)
-        await sessions.import_sessions(move, state, origins)
-    await jobs.import_jobs(move)
-    if move.home.profile == DEFAULT_PROFILE:
-        await _import_boards(move)
-    _report_unused_files(move)
+        _check_settings(migration)
+    except ConfigError as error:
+        message = str(error).replace(str(migration.services.home.root), str(migration.home.root))
+        raise UserError("{error}\nThe import stopped there. Fix that, and run it again.", error=message) from None
+    await paired_users.import_paired_users(migration)
+    with migration.open_database("state.db") as state:
+        origins = SessionOrigins(migration, state)
+        await memories.import_memories(migration, state, origins)
+        await sessions.import_sessions(migration, state, origins)
+    await jobs.import_jobs(migration)
+    if migration.home.profile == DEFAULT_PROFILE:
+        await _import_boards(migration)
+    _report_unused_files(migration)
 
 
-async def _import_boards(move: Migration) -> None:
-    if not move.is_dry_run:
-        await boards.import_boards(
-            move, move.services.get(BoardService).store, is_postgres=move.services.get(BoardService).is_shared
-        )
+async def _import_boards(migration: Migration) -> None:
+    if not migration.is_dry_run:
+        service = migration.services.get(BoardService)
+        await boards.import_boards(migration, service.store, is_postgres=service.is_shared)
         return
-    home = move.services.home  # its settings may name a real PostgreSQL
+    # A dry run always uses SQLite, because the copied settings may name a real PostgreSQL server.
+    home = migration.services.home
     store = SqliteStore(home.path / "kanban.db", BOARDS, Notifier(home.runtime / "board"))
     try:
-        await boards.import_boards(move, store, is_postgres=False)
+        await boards.import_boards(migration, store, is_postgres=False)
     finally:
         await store.close()
 
 
-def _check_settings(move: Migration) -> None:
-    profile = move.services.profile
-    if idle := [each.key for each in check_profile(profile) if each.kind in ("unknown", "unsupported")]:
-        move.report_skipped(", ".join(idle), Phrase("These settings were copied, and have no effect here."))
+def _check_settings(migration: Migration) -> None:
+    """Report imported settings that have no effect, and paths that still point into Hermes's home."""
+    profile = migration.services.profile
+    if ineffective := [
+        diagnostic.key for diagnostic in check_profile(profile) if diagnostic.kind in ("unknown", "unsupported")
+    ]:
+        migration.report_skipped(", ".join(ineffective), Phrase("These settings were copied, and have no effect here."))
     for file in (profile.home.config_file, profile.home.env_file):
-        if any(mention in read_text(file) for mention in (f"{move.source}/", "/.hermes/")):
-            note = Phrase("{file} still names a path in Hermes's home.", file=str(move.home.path / file.name))
-            move.report.notes.append(note)
+        if any(mention in read_text(file) for mention in (f"{migration.source}/", "/.hermes/")):
+            note = Phrase("{file} still names a path in Hermes's home.", file=str(migration.home.path / file.name))
+            migration.report.notes.append(note)
 
 
-def _report_unused_files(move: Migration) -> None:
-    if (move.source / "auth.json").exists():
-        why = Phrase("A sign-in cannot be shared. If you use one, run {command}.", command=code("talaria auth login"))
-        move.report_skipped("auth.json", why)
-    names = (path.name for path in move.source.glob("*"))
-    if rest := sorted(
-        name for name in names if name not in _HANDLED_NAMES and not name.endswith((*SIDE_FILES, ".lock"))
-    ):
-        move.report_skipped(", ".join(rest), Phrase("Talaria has no use for these."))
+def _report_unused_files(migration: Migration) -> None:
+    if (migration.source / "auth.json").exists():
+        reason = Phrase(
+            "A sign-in cannot be shared. If you use one, run {command}.", command=code("talaria auth login")
+        )
+        migration.report_skipped("auth.json", reason)
+    names = (path.name for path in migration.source.glob("*"))
+    unused = sorted(name for name in names if name not in _HANDLED_NAMES and not name.endswith((*SIDE_FILES, ".lock")))
+    if unused:
+        migration.report_skipped(", ".join(unused), Phrase("Talaria has no use for these."))

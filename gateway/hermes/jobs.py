@@ -1,4 +1,4 @@
-"""Scheduled jobs, from `cron/jobs.json`."""
+"""Imports scheduled jobs from `cron/jobs.json`."""
 
 from dataclasses import replace
 from datetime import datetime
@@ -30,36 +30,40 @@ _UNSUPPORTED = ("base_url", "context_from")
 _CHANGED_BY_RUNNING = ("next_run_at", "last_run_at", "last_status", "last_error", "last_delivery_error")
 
 
-async def import_jobs(move: Migration) -> None:
-    for number, record in enumerate(move.read_json("cron/jobs.json").get("jobs") or (), 1):
+async def import_jobs(migration: Migration) -> None:
+    for number, record in enumerate(migration.read_json("cron/jobs.json").get("jobs") or (), 1):
         try:
-            await move.services.db.write(partial(_import_job, move, record))
+            await migration.services.db.write(partial(_import_job, migration, record))
         except (UserError, LookupError, TypeError, ValueError, AttributeError) as error:
-            move.report_skipped(f"job {number} of cron/jobs.json", unreadable_reason(error))
+            migration.report_skipped(f"job {number} of cron/jobs.json", unreadable_reason(error))
 
 
-def _import_job(move: Migration, record: HermesRecord, tx: Tx) -> None:
-    job = _parse_job(move, tx, record)
+def _import_job(migration: Migration, record: HermesRecord, tx: Tx) -> None:
+    job = _parse_job(migration, tx, record)
     theirs = digest({key: value for key, value in record.items() if key not in _CHANGED_BY_RUNNING})
-    if not move.should_import(
-        f"job {job.title}", decide_import(load_fingerprints(tx, "job", job.id), theirs, _fingerprint(tx, job.id))
-    ):
+    decision = decide_import(load_fingerprints(tx, "job", job.id), theirs, _fingerprint(tx, job.id))
+    if not migration.should_import(f"job {job.title}", decision):
         return
-    obstacle, fired = _reason_to_pause(job, record), int((record.get("repeat") or {}).get("completed") or 0)
-    is_off = record.get("state") != "completed" and (record.get("enabled") is False or record.get("state") == "paused")
+    pause_reason = _reason_to_pause(job, record)
+    fired = int((record.get("repeat") or {}).get("completed") or 0)
+    is_disabled = record.get("state") != "completed" and (
+        record.get("enabled") is False or record.get("state") == "paused"
+    )
     tx.run("DELETE FROM jobs WHERE id = ?", job.id)
-    stored = jobs.add(move.services, tx, job, paused=is_off or bool(obstacle), fired=fired)
-    if due := record.get("next_run_at"):  # an interval keeps its rhythm
+    stored = jobs.add(migration.services, tx, job, paused=is_disabled or bool(pause_reason), fired=fired)
+    if due := record.get("next_run_at"):  # an interval continues from Hermes's due time
         stored = jobs.save_and_schedule(
-            move.services, tx, stored, last_due=min(_parse_timestamp(due), stored.next_at or 0) or None
+            migration.services, tx, stored, last_due=min(_parse_timestamp(due), stored.next_at or 0) or None
         )
-    if obstacle:
-        move.report.notes.append(Phrase("The job {name} is paused. {cause}", name=job.title, cause=obstacle))
-    elif stored.state == "completed" and due and not fired:  # unlike one that repeats, it has no other chance
+    if pause_reason:
+        migration.report.notes.append(Phrase("The job {name} is paused. {cause}", name=job.title, cause=pause_reason))
+    elif stored.state == "completed" and due and not fired:  # an overdue one-off job would otherwise never run
         tx.run("UPDATE jobs SET next_at = ? WHERE id = ?", _parse_timestamp(due), job.id)
-        move.report.notes.append(Phrase("The job {name} is overdue, and runs when the gateway starts.", name=job.title))
+        migration.report.notes.append(
+            Phrase("The job {name} is overdue, and runs when the gateway starts.", name=job.title)
+        )
     save_fingerprints(tx, "job", {job.id: Fingerprints(theirs, _fingerprint(tx, job.id) or "")})
-    move.report.imported["jobs"] += 1
+    migration.report.imported["jobs"] += 1
 
 
 def _fingerprint(tx: Tx, job: str) -> str | None:
@@ -67,9 +71,13 @@ def _fingerprint(tx: Tx, job: str) -> str | None:
     return digest(tuple(row)) if row else None
 
 
-def _parse_job(move: Migration, tx: Tx, record: HermesRecord) -> Job:
-    profile, deliver, script = move.services.profile, record.get("deliver") or "local", record.get("script") or ""
-    skills, toolsets = record.get("skills") or record.get("skill") or (), record.get("enabled_toolsets")
+def _parse_job(migration: Migration, tx: Tx, record: HermesRecord) -> Job:
+    """Build a job from Hermes's record. It belongs to whoever created it, if that is known."""
+    profile = migration.services.profile
+    deliver = record.get("deliver") or "local"
+    script = record.get("script") or ""
+    skills = record.get("skills") or record.get("skill") or ()
+    toolsets = record.get("enabled_toolsets")
     job = Job(
         str(record["id"]),
         OPERATOR,
@@ -108,7 +116,7 @@ def _parse_timestamp(text: str) -> float:
 
 
 def _reason_to_pause(job: Job, record: HermesRecord) -> Text | None:
-    """Why it would not run as it did."""
+    """Return why the job would not run here as it did in Hermes, or None if it would."""
     if used := [key for key in _UNSUPPORTED if record.get(key)]:
         return Phrase("It uses {keys}, which Talaria lacks.", keys=", ".join(used))
     try:

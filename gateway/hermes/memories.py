@@ -1,7 +1,12 @@
-"""Hermes offers one memory to everyone. Here each entry goes to those who may see it, by where it was learnt."""
+"""Imports memories.
+
+Hermes shows one memory to everyone. Here each fact goes only to those who may see it, judged by the session in which it
+was saved.
+"""
 
 import sqlite3
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 from core.agent import memory
@@ -11,7 +16,7 @@ from core.base.text import Phrase, code
 from core.platforms.types import OPERATOR, Caller, Role
 from core.sessions import authorization
 from gateway.hermes import files
-from gateway.hermes.migration import Migration, decode_json, has_table, unreadable_reason
+from gateway.hermes.migration import HermesRecord, Migration, decode_json, has_table, unreadable_reason
 from gateway.hermes.origins import SessionOrigin, SessionOrigins
 from gateway.hermes.sessions import parse_tool_calls
 
@@ -19,57 +24,70 @@ _FILES: dict[MemoryTarget, str] = {"memory": "memories/MEMORY.md", "user": "memo
 _UNKNOWN_ORIGIN = SessionOrigin(OPERATOR.id, direct=True)
 
 
-async def import_memories(move: Migration, state: sqlite3.Connection, origins: SessionOrigins) -> None:
-    entries = {target: _read_facts(move, name) for target, name in _FILES.items()}
-    if entries["user"]:
-        await _set_memory_owner(move)
-    learnt = _find_fact_origins(state, origins, {text for texts in entries.values() for text in texts})
-    profile, stores = move.services.profile, defaultdict[MemoryFile, list[Fact]](list)
-    for target, texts in entries.items():
+async def import_memories(migration: Migration, state: sqlite3.Connection, origins: SessionOrigins) -> None:
+    texts_by_target = {target: _read_facts(migration, name) for target, name in _FILES.items()}
+    if texts_by_target["user"]:
+        await _set_memory_owner(migration)
+    fact_origins = _find_fact_origins(state, origins, {text for texts in texts_by_target.values() for text in texts})
+    profile, facts_by_file = migration.services.profile, defaultdict[MemoryFile, list[Fact]](list)
+    for target, texts in texts_by_target.items():
         for text in texts:
-            place = learnt.get(text, _UNKNOWN_ORIGIN)
-            person = OPERATOR if place.is_shared else Caller(place.owner, "", Role.ADMIN)
-            stores[memory.file_for(profile, person, target, in_private=True)].append(Fact(text, place.direct))
-    named = {str(store.path.relative_to(profile.home.path)): store.serialize(facts) for store, facts in stores.items()}
-    await files.copy_files(move, [(name, text.encode()) for name, text in named.items()])
+            origin = fact_origins.get(text, _UNKNOWN_ORIGIN)
+            person = OPERATOR if origin.is_shared else Caller(origin.owner, "", Role.ADMIN)
+            facts_by_file[memory.file_for(profile, person, target, in_private=True)].append(Fact(text, origin.direct))
+    texts_by_name = {
+        str(file.path.relative_to(profile.home.path)): file.serialize(facts) for file, facts in facts_by_file.items()
+    }
+    await files.copy_files(migration, [(name, text.encode()) for name, text in texts_by_name.items()])
 
 
-def _read_facts(move: Migration, name: str) -> list[str]:
+def _read_facts(migration: Migration, name: str) -> list[str]:
+    file = MemoryFile(Path(migration.source, name), limit=0, sees_private=True, private_by_default=False)
     try:
-        return [fact.text for fact in MemoryFile(Path(move.source, name), 0, True, False).facts()]
+        return [fact.text for fact in file.facts()]
     except UserError as error:
-        move.report_skipped(name, unreadable_reason(error))
+        migration.report_skipped(name, unreadable_reason(error))
         return []
 
 
-async def _set_memory_owner(move: Migration) -> None:
-    settings = move.services.profile.settings
+async def _set_memory_owner(migration: Migration) -> None:
+    """Set `memory.owner`, whom `USER.md` is about, to the admin of each platform that has exactly one."""
+    settings = migration.services.profile.settings
     if settings.memory.owner:
         return
     admins = {
         name: authorization.admin_ids(settings, name, direct=True)
-        for name, on in settings.platforms.items()
-        if on.is_active
+        for name, section in settings.platforms.items()
+        if section.is_active
     }
     key = code("memory.owner")
     owner = [f"{name}:{user}" for name, users in admins.items() if len(users) == 1 for user in users]
-    if owner and await files.edit_config(move, "memory.owner", owner):
+    if owner and await files.edit_config(migration, "memory.owner", owner):
         note = Phrase("USER.md is taken to be about {who}. {key} changes that.", who=", ".join(owner), key=key)
     else:
         note = Phrase("USER.md is used only in the terminal until {key} names your accounts.", key=key)
-    move.report.notes.append(note)
+    migration.report.notes.append(note)
 
 
 def _find_fact_origins(state: sqlite3.Connection, origins: SessionOrigins, texts: set[str]) -> dict[str, SessionOrigin]:
-    """The first session in which each was saved."""
+    """Map each of `texts` to the origin of the first session that saved it with the memory tool."""
+    if not texts or not has_table(state, "messages"):
+        return {}
     found: dict[str, SessionOrigin] = {}
     query = """SELECT tool_calls, s.* FROM messages m JOIN sessions s ON s.id = session_id
         WHERE instr(tool_calls, '"memory"') ORDER BY m.id"""
-    for row in state.execute(query) if texts and has_table(state, "messages") else ():
-        for call in parse_tool_calls(row):
-            if call.name == "memory" and isinstance(arguments := decode_json(call.arguments), dict):
-                steps = arguments.get("operations")
-                for step in steps if isinstance(steps, list) else [arguments]:
-                    if isinstance(step, dict) and (text := str(step.get("content")).strip()) in texts:
-                        found.setdefault(text, origins.resolve(row))
+    for row in state.execute(query):
+        for text in _saved_texts(row):
+            if text in texts:
+                found.setdefault(text, origins.resolve(row))
     return found
+
+
+def _saved_texts(message: HermesRecord) -> Iterator[str]:
+    """Yield the texts that a message passed to the memory tool."""
+    for call in parse_tool_calls(message):
+        if call.name == "memory" and isinstance(arguments := decode_json(call.arguments), dict):
+            operations = arguments.get("operations")
+            if not isinstance(operations, list):
+                operations = [arguments]
+            yield from (str(item.get("content")).strip() for item in operations if isinstance(item, dict))

@@ -1,4 +1,4 @@
-"""What every step of an import shares: where it reads and writes, what it did before, and what it has to report."""
+"""What all the steps of an import share: its source and target, its report, and fingerprints of earlier imports."""
 
 import contextlib
 import hashlib
@@ -19,29 +19,32 @@ from core.storage.snapshot import snapshot
 from core.storage.sqlite import Tx
 from gateway.tty.progress import Progress
 
-HermesRecord = dict[str, Any]  # a row or an object of Hermes's; older versions lack some keys
+HermesRecord = dict[str, Any]  # a Hermes row or JSON object; older versions lack some keys
 
 CHANGED_HERE = Phrase("It is different here, and was kept as it is.")
 
 
 class Fingerprints(NamedTuple):
-    """A row of `imported`."""
+    """A row of `imported`: the state of one item in Hermes (`theirs`) and here (`ours`) when it was last imported."""
 
     theirs: str
     ours: str
 
 
 class ImportDecision(Enum):
+    """What to do with one item: a file, session, job or card."""
+
     IMPORT = auto()
     NOTHING_NEW = auto()
     KEEP_OURS = auto()
 
 
-def decide_import(earlier: Fingerprints | None, theirs: str, ours: str | None) -> ImportDecision:
-    """`ours` is None for something that is not here."""
-    if earlier and earlier.theirs == theirs:
+def decide_import(previous: Fingerprints | None, theirs: str, ours: str | None) -> ImportDecision:
+    """Import an item if it changed in Hermes and not here. `ours` is None if Talaria does not have it."""
+    if previous and previous.theirs == theirs:
         return ImportDecision.NOTHING_NEW
-    return ImportDecision.IMPORT if ours == (earlier and earlier.ours) else ImportDecision.KEEP_OURS
+    ours_after_last_import = previous.ours if previous else None
+    return ImportDecision.IMPORT if ours == ours_after_last_import else ImportDecision.KEEP_OURS
 
 
 def load_fingerprints(tx: Tx, kind: str, key: str) -> Fingerprints | None:
@@ -50,15 +53,13 @@ def load_fingerprints(tx: Tx, kind: str, key: str) -> Fingerprints | None:
 
 
 def load_all_fingerprints(tx: Tx, kind: str) -> dict[str, Fingerprints]:
-    return {
-        key: Fingerprints(*marks)
-        for key, *marks in tx.all("SELECT key, theirs, ours FROM imported WHERE kind = ?", kind)
-    }
+    rows = tx.all("SELECT key, theirs, ours FROM imported WHERE kind = ?", kind)
+    return {key: Fingerprints(theirs, ours) for key, theirs, ours in rows}
 
 
 def save_fingerprints(tx: Tx, kind: str, fingerprints: dict[str, Fingerprints]) -> None:
     tx.connection.executemany(
-        "REPLACE INTO imported VALUES (?, ?, ?, ?)", ((kind, k, *v) for k, v in fingerprints.items())
+        "REPLACE INTO imported VALUES (?, ?, ?, ?)", ((kind, key, *pair) for key, pair in fingerprints.items())
     )
 
 
@@ -68,6 +69,8 @@ def digest(value: object) -> str:
 
 @dataclass
 class MigrationReport:
+    """What an import did, for the user to read."""
+
     imported: Counter[str] = field(default_factory=Counter)
     skipped: list[tuple[str, Text]] = field(default_factory=list)  # what, and why
     notes: list[Text] = field(default_factory=list)
@@ -75,11 +78,11 @@ class MigrationReport:
 
 @dataclass(frozen=True)
 class Migration:
-    """Of one profile."""
+    """The import of one profile."""
 
     source: Path
-    home: Home  # the real one
-    services: Services  # in a dry run, those of a stand-in for it
+    home: Home  # Talaria's real home, even in a dry run
+    services: Services  # in a dry run, those of a temporary copy of the home
     scratch: Path
     report: MigrationReport
     progress: Progress
@@ -88,17 +91,18 @@ class Migration:
     def is_dry_run(self) -> bool:
         return self.services.home != self.home
 
-    def report_skipped(self, what: object, why: Text) -> None:
+    def report_skipped(self, what: object, reason: Text) -> None:
         folder = self.home.path.relative_to(self.home.root)
-        self.report.skipped.append((f"{folder}: {what}" if folder.parts else str(what), why))
+        self.report.skipped.append((f"{folder}: {what}" if folder.parts else str(what), reason))
 
-    def should_import(self, what: object, verdict: ImportDecision) -> bool:
-        if verdict is ImportDecision.KEEP_OURS:
+    def should_import(self, what: object, decision: ImportDecision) -> bool:
+        """Whether to import an item. One that is kept because it was changed here is reported."""
+        if decision is ImportDecision.KEEP_OURS:
             self.report_skipped(what, CHANGED_HERE)
-        return verdict is ImportDecision.IMPORT
+        return decision is ImportDecision.IMPORT
 
     def read_json(self, name: str | Path) -> HermesRecord:
-        """A file that is missing is empty, and so is a damaged one, which is reported."""
+        """Read a JSON object from the Hermes home. A missing or damaged file is empty; a damaged one is reported."""
         try:
             return dict(json.loads((self.source / name).read_bytes(), strict=False))
         except FileNotFoundError:
@@ -109,7 +113,7 @@ class Migration:
 
     @contextlib.contextmanager
     def open_database(self, name: str | Path) -> Iterator[sqlite3.Connection]:
-        """A private copy, whose rows are `Record`s. A missing file has no tables."""
+        """Open a private copy of a Hermes database, with `HermesRecord` rows. A missing file has no tables."""
         path, copy = self.source / name, self.scratch / "hermes.db"
         self.progress(Phrase("Reading {name}…", name=str(name)))
         if path.exists():
@@ -132,13 +136,13 @@ def has_table(database: sqlite3.Connection, table: str) -> bool:
 
 
 def read_rows(database: sqlite3.Connection, table: str, order: str = "rowid") -> Iterator[HermesRecord]:
-    """No rows, if this version of Hermes lacks the table."""
+    """Yield a table's rows, or none if this version of Hermes lacks the table."""
     if has_table(database, table):
         yield from database.execute(f"SELECT * FROM {table} ORDER BY {order}")
 
 
 def decode_json(column: str | None) -> Any:
-    """None for JSON that is missing or damaged."""
+    """Decode a JSON column. Returns None if it is empty or damaged."""
     try:
         return json.loads(column or "")
     except ValueError:

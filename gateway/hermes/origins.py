@@ -1,4 +1,4 @@
-"""Who said something to Hermes, and where."""
+"""Works out whom a Hermes session or job belongs to, and which chat it came from."""
 
 import sqlite3
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ _UNATTENDED_SOURCES = ("cron", "subagent", "kanban", "tool")
 
 
 def parse_address(origin: HermesRecord) -> Address:
+    """Convert a Hermes origin to an address. Without `chat_type`, the chat's id shows whether it is private."""
     platform, chat, thread, user = (
         str(origin.get(key) or "") for key in ("platform", "chat_id", "thread_id", "user_id")
     )
@@ -23,11 +24,12 @@ def parse_address(origin: HermesRecord) -> Address:
         direct = kind == "dm"
     else:
         direct = chat == user or {"telegram": chat.isdecimal(), "slack": chat.startswith("D")}.get(platform, False)
-    is_general = platform == "telegram" and thread == NO_TOPIC and not direct
-    return Address(platform, chat, "" if is_general else thread, direct)
+    is_general_topic = platform == "telegram" and thread == NO_TOPIC and not direct
+    return Address(platform, chat, "" if is_general_topic else thread, direct)
 
 
 def message_from_origin(origin: HermesRecord) -> IncomingMessage:
+    """Build an empty message from a Hermes origin, for the routing and authorization rules to judge."""
     to = parse_address(origin)
     user = str(origin.get("user_id") or (to.chat if to.direct and to.platform == "telegram" else ""))
     return IncomingMessage("", to, Author(user, str(origin.get("user_name") or user)), "")
@@ -35,6 +37,8 @@ def message_from_origin(origin: HermesRecord) -> IncomingMessage:
 
 @dataclass(frozen=True)
 class SessionOrigin:
+    """The owner and the conversation of one imported session."""
+
     owner: str
     direct: bool
     conversation: Conversation | None = None
@@ -42,11 +46,11 @@ class SessionOrigin:
 
 
 class SessionOrigins:
-    """Of the sessions in one `state.db`."""
+    """Finds the origins of the sessions in one `state.db`."""
 
-    def __init__(self, move: Migration, state: sqlite3.Connection) -> None:
-        self._state, self._settings = state, move.services.profile.settings
-        entries = {key: entry for key, entry in move.read_json("sessions/sessions.json").items() if key[:1] != "_"}
+    def __init__(self, migration: Migration, state: sqlite3.Connection) -> None:
+        self._state, self._settings = state, migration.services.profile.settings
+        entries = {key: entry for key, entry in migration.read_json("sessions/sessions.json").items() if key[:1] != "_"}
         for row in read_rows(state, "gateway_routing", "updated_at"):
             entries[row["session_key"]] = decode_json(row["entry_json"])
         self.routes: dict[str, HermesRecord] = {
@@ -54,19 +58,20 @@ class SessionOrigins:
             for key, entry in entries.items()
             if isinstance(entry, dict) and entry.get("session_id")
         }
-        """By the id of each conversation's current session."""
+        """Hermes's routing entry for each conversation, by the id of its current session."""
 
     def resolve(self, session: HermesRecord) -> SessionOrigin:
-        """A subagent's session, or one that a compression began, belongs to whoever its parent does."""
-        is_listed, seen = not is_subagent(session), set()
-        while not (origin := self._raw_origin(session)).get("user_id") and session["id"] not in seen:
+        """Return a session's origin. One that a subagent or a compression started belongs to its parent's owner."""
+        has_conversation, seen = not is_subagent(session), set()
+        while not (record := self._raw_origin(session)).get("user_id") and session["id"] not in seen:
             seen.add(session["id"])
             query = "SELECT * FROM sessions WHERE id = ?"
             session = self._state.execute(query, [session.get("parent_session_id")]).fetchone() or session
-        place = _parse_origin(self._settings, origin)
-        return place if is_listed else SessionOrigin(place.owner, place.direct, is_shared=place.is_shared)
+        origin = _parse_origin(self._settings, record)
+        return origin if has_conversation else SessionOrigin(origin.owner, origin.direct, is_shared=origin.is_shared)
 
     def _raw_origin(self, session: HermesRecord) -> HermesRecord:
+        """Merge what the session's row, its `origin_json` and its route say. A later one wins."""
         route = self.routes.get(session["id"], {})
         layers = (
             session | {"platform": session["source"]},
@@ -89,8 +94,8 @@ def _parse_origin(settings: Settings, origin: HermesRecord) -> SessionOrigin:
     if to.platform in _UNATTENDED_SOURCES:
         return SessionOrigin(OPERATOR.id, True)
     owner = f"{to.platform}:{user}" if user else OPERATOR.id
-    if not to.chat:  # older versions did not record it, so it counts as private
+    if not to.chat:  # older versions did not record the chat, so it counts as private
         return SessionOrigin(owner, True, Conversation(to.platform, "", "", user), is_shared=True)
-    if not to.direct and user and origin["session_key"].endswith(f":{user}"):  # it must not become the room's
+    if not to.direct and user and origin["session_key"].endswith(f":{user}"):  # one person's session in a group
         return SessionOrigin(owner, False, Conversation(to.platform, to.chat, to.thread, user))
     return SessionOrigin(owner, to.direct, conversation_of(settings, message), is_shared=not to.direct)

@@ -1,4 +1,4 @@
-"""Those whom an admin let in with a pairing code."""
+"""Imports the users whom an admin admitted with a pairing code."""
 
 import time
 
@@ -8,23 +8,27 @@ from gateway.hermes.migration import Fingerprints, Migration, load_fingerprints,
 _FILE_SUFFIX = "-approved.json"
 
 
-async def import_paired_users(move: Migration) -> None:
-    lists = [
-        path for folder in ("pairing", "platforms/pairing") for path in move.source.glob(f"{folder}/*{_FILE_SUFFIX}")
+async def import_paired_users(migration: Migration) -> None:
+    paths = [
+        path
+        for folder in ("pairing", "platforms/pairing")
+        for path in migration.source.glob(f"{folder}/*{_FILE_SUFFIX}")
     ]
     paired = {
-        (path.name.removesuffix(_FILE_SUFFIX), user): facts if isinstance(facts, dict) else {}
-        for path in lists
-        for user, facts in move.read_json(path.relative_to(move.source)).items()
+        (path.name.removesuffix(_FILE_SUFFIX), user): record if isinstance(record, dict) else {}
+        for path in paths
+        for user, record in migration.read_json(path.relative_to(migration.source)).items()
     }
 
     def write(tx: Tx) -> None:
-        for (platform, user), facts in paired.items():
-            if not load_fingerprints(
-                tx, "paired", key := f"{platform}:{user}"
-            ):  # or someone revoked here would be let back in
-                row = (platform, user, str(facts.get("user_name") or ""), facts.get("approved_at") or time.time())
-                move.report.imported["paired"] += tx.run("INSERT OR IGNORE INTO paired VALUES (?,?,?,?)", *row).rowcount
-                save_fingerprints(tx, "paired", {key: Fingerprints("", "")})
+        for (platform, user), record in paired.items():
+            key = f"{platform}:{user}"
+            if load_fingerprints(tx, "paired", key):
+                continue  # import a user only once, or one who was revoked here would be admitted again
+            row = (platform, user, str(record.get("user_name") or ""), record.get("approved_at") or time.time())
+            migration.report.imported["paired"] += tx.run(
+                "INSERT OR IGNORE INTO paired VALUES (?,?,?,?)", *row
+            ).rowcount
+            save_fingerprints(tx, "paired", {key: Fingerprints("", "")})
 
-    await move.services.db.write(write)
+    await migration.services.db.write(write)

@@ -1,4 +1,4 @@
-"""The files that are made from the definitions. `python -m gateway.reference` writes them."""
+"""Generates the reference pages, the example config and the unit file. `python -m gateway.reference` writes them."""
 
 from core.base.host import HostKind
 from gateway.reference import commands, settings
@@ -6,7 +6,7 @@ from gateway.service import units
 
 
 def generate_files() -> dict[str, str]:
-    """Each file's text, by its path in the project."""
+    """Return the text of each generated file, by its path in the project."""
     return {
         "config.example.yaml": settings.render_example(),
         "docs/commands.md": commands.render_page(),

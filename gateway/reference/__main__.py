@@ -1,3 +1,5 @@
+"""Writes the generated files into the project."""
+
 from pathlib import Path
 
 from gateway.reference import generate_files

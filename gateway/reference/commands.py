@@ -1,4 +1,4 @@
-"""docs/commands.md."""
+"""Generates docs/commands.md from the command definitions."""
 
 import inspect
 from itertools import groupby
@@ -17,20 +17,24 @@ _INTRODUCTION = f"""<!-- {GENERATED_NOTICE} -->
 In a chat a command is `/NAME`. In the terminal it is `talaria [-p PROFILE] NAME`, and whoever runs it is an admin.
 Every command takes `--help` and `--json`. In names, case does not matter, and `_` may stand for `-`.
 
-The exit code is 0 for success, 1 for a refusal or a failure, 2 for bad usage and 78 for a fault in the settings."""
+The exit code is 0 for success, 1 for an error, 2 for bad usage and 78 for invalid settings."""
 _SURFACE_NAMES = {Surface.CHAT: "chat", Surface.CLI: "terminal", Surface.BOTH: "both"}
 
 
 def render_page() -> str:
     registry = CommandRegistry(Wiring.command_packages)
-    commands = {each for surface in Surface for each in registry.all(surface) if not each.hidden}
-    ordered = sorted(commands, key=lambda each: (each.path.split(), each.on.value))
-    families = {name: list(members) for name, members in groupby(ordered, lambda each: each.path.split()[0])}
-    large = {name: members for name, members in families.items() if " " in members[-1].path}
-    sections = {"One-word commands": [each for each in ordered if each.path not in large and " " not in each.path]}
+    commands = {command for surface in Surface for command in registry.all(surface) if not command.hidden}
+    ordered = sorted(commands, key=lambda command: (command.path.split(), command.on.value))
+    families = {name: list(members) for name, members in groupby(ordered, lambda command: command.path.split()[0])}
+    with_subcommands = {name: members for name, members in families.items() if " " in members[-1].path}
+    sections = {
+        "One-word commands": [
+            command for command in ordered if command.path not in with_subcommands and " " not in command.path
+        ]
+    }
     tables = (
         f"## {name}\n\n{render_table(('Command', 'Where', 'Who', 'What it does'), map(_row, members))}"
-        for name, members in (sections | large).items()
+        for name, members in (sections | with_subcommands).items()
     )
     return "\n\n".join((_INTRODUCTION, *tables)) + "\n"
 
@@ -40,10 +44,10 @@ def _row(command: Command) -> tuple[str, ...]:
     notes = [inspect.getdoc(command.function) or ""]
     if command.aliases:
         notes.append("Also " + ", ".join(f"`{alias}`" for alias in command.aliases) + ".")
-    for each in grammar.parameters:
-        if each.is_flag or each.arg.help:
-            spellings = (each.usage if each.is_required else each.usage[1:-1], *each.arg.flags)
-            notes.append(f"<br>`{'`, `'.join(spellings)}` {each.arg.help}")
+    for parameter in grammar.parameters:
+        if parameter.is_flag or parameter.arg.help:
+            spellings = (parameter.usage if parameter.is_required else parameter.usage[1:-1], *parameter.arg.flags)
+            notes.append(f"<br>`{'`, `'.join(spellings)}` {parameter.arg.help}")
     usage = f"{command.path} {grammar.short_usage}".strip()
     return (
         f"`{usage}`",

@@ -1,4 +1,4 @@
-"""docs/configuration.md and config.example.yaml."""
+"""Generates docs/configuration.md and config.example.yaml from the settings classes."""
 
 import ast
 import enum
@@ -30,7 +30,7 @@ _PAGE = """<!-- {notice} -->
 # Configuration
 
 Settings are in `config.yaml` and secrets in `.env`, both in the home: `$TALARIA_HOME`, else `~/.talaria`. Hermes
-Agent's files load unchanged, with all its spellings of a key.
+Agent's files load unchanged, including its alternative names for keys.
 
 ```sh
 talaria config set streaming.edit_interval 1.5    # config.yaml
@@ -39,21 +39,23 @@ talaria config get model.default
 talaria config check
 ```
 
-## Which value holds
+## Precedence
 
-From the strongest: a flag or a session's own choice, `config.yaml`, `.env`, the environment, the default. A platform's
-variable, such as `DISCORD_AUTO_THREAD`, is the exception and beats `config.yaml`.
+From highest to lowest: a flag or a session's own choice, `config.yaml`, `.env`, the environment, the default. The
+exception is a platform's variable, such as `DISCORD_AUTO_THREAD`, which overrides `config.yaml`.
 
-- `${{NAME}}` in a string stands for that variable.
+- `${{NAME}}` in a string is replaced by that variable's value.
 - A list of ids may be one string with commas. A key with nothing after it is not set.
 - An edit applies from the next message. These need a restart: tokens, connections, the keys that only one platform has,
   `logging`, `monitoring`, `plugins`, `kanban.database_url` and `kanban.dispatch_in_gateway`.
-- An invalid file stops a start, and is named with its line or key. A running gateway keeps its last good settings and
-  tells the admins, as it does if a file goes missing.
-- A key that Talaria does not act on is kept. `config check` names it, with every conflict and unset variable.
-- `config set` changes only the value, wherever the file spells it, and removes a variable that would override it. A
-  number indexes a list, and a part with a dot goes in double quotes: `'prices."gpt-5.5".input'`.
-- Each file is UTF-8, of at most {megabytes} MB, {values:,} values and {depth} levels.
+- Talaria does not start with an invalid file, and the error names the line or key. If a file becomes invalid or goes
+  missing, a running gateway keeps its last valid settings and tells the admins.
+- Unknown keys are kept and have no effect. `config check` lists them, with every conflict and unset variable.
+- `config set` changes the value where the file has it, and removes a variable that would override it. A number indexes
+  a list, and a part with a dot goes in double quotes: `'prices."gpt-5.5".input'`.
+- `config set` keeps comments, order and quotes. It makes uneven indentation even, and joins a value that is wrapped
+  over several lines.
+- Each file must be UTF-8, with at most {megabytes} MB, {values:,} values and {depth} levels of nesting.
 
 ## Variables
 
@@ -81,18 +83,18 @@ class _Entry:
 
 def render_page() -> str:
     by_section = itertools.groupby(
-        _entries(), lambda entry: entry.key[0] if entry.default is None or entry.key[1:] else ""
+        _entries(), lambda entry: entry.key[0] if entry.default is None or len(entry.key) > 1 else ""
     )
     sections = []
     for name, entries in by_section:
         rows = [
             (
-                f"`{'.'.join(each.key)}`",
-                f"`{each.default}`" if each.default not in (None, "null", '""') else "",
-                each.description,
+                f"`{'.'.join(entry.key)}`",
+                f"`{entry.default}`" if entry.default not in (None, "null", '""') else "",
+                entry.description,
             )
-            for each in entries
-            if each.description or each.default is not None
+            for entry in entries
+            if entry.description or entry.default is not None
         ]
         sections.append(f"## {name or 'Top-level keys'}\n\n{render_table(('Key', 'Default', 'Meaning'), rows)}")
     limits = {
@@ -107,20 +109,25 @@ def render_example() -> str:
     *others, last = built_in_platforms()
     lines = [_EXAMPLE.format(notice=GENERATED_NOTICE, platforms=f"{', '.join(others)} or {last}").rstrip()]
     for entry in _entries():
-        # What stands under a name or an index of the reader's own is commented out as one block.
-        own = next((at for at, part in enumerate(entry.key) if part in (ANY_NAME, ANY_INDEX, ANY_PLATFORM)), None)
-        depth = len(entry.key) - 1
-        is_live = own is None and (entry.default is None or entry.key in _RECOMMENDED)
-        margin = "  " * depth if own is None else f"{'  ' * own}# {'  ' * (depth - own)}"
-        lines += [""] * (not depth)
-        lines += textwrap.wrap(entry.description, 120, initial_indent=f"{margin}# ", subsequent_indent=f"{margin}# ")
-        line = (
-            "-"
-            if entry.key[-1] == ANY_INDEX
-            else f"{entry.key[-1]}: {_RECOMMENDED.get(entry.key, entry.default or '')}"
-        )
-        lines.append(f"{margin}{'# ' * (own is None and not is_live)}{line}".rstrip())
+        if len(entry.key) == 1:
+            lines.append("")
+        lines += _example_lines(entry)
     return "\n".join(lines) + "\n"
+
+
+def _example_lines(entry: _Entry) -> list[str]:
+    """Return an entry's description and key. Only section headings and recommended values are not commented out."""
+    depth = len(entry.key) - 1
+    placeholders = [index for index, part in enumerate(entry.key) if part in (ANY_NAME, ANY_INDEX, ANY_PLATFORM)]
+    line = "-" if entry.key[-1] == ANY_INDEX else f"{entry.key[-1]}: {_RECOMMENDED.get(entry.key, entry.default or '')}"
+    if placeholders:  # everything under a name or index that the reader chooses is commented out as one block
+        margin = "  " * placeholders[0] + "# " + "  " * (depth - placeholders[0])
+    else:
+        margin = "  " * depth
+        if entry.default is not None and entry.key not in _RECOMMENDED:
+            line = f"# {line}"
+    description = textwrap.wrap(entry.description, 120, initial_indent=f"{margin}# ", subsequent_indent=f"{margin}# ")
+    return [*description, f"{margin}{line}".rstrip()]
 
 
 def _variables_table() -> str:
@@ -136,54 +143,64 @@ def _variables_table() -> str:
     ]
     for name, provider in PROVIDERS.items():
         if provider.key_variables:
-            rows.append((" or ".join(f"`{each}`" for each in provider.key_variables), f"The key for `{name}`"))
+            rows.append((" or ".join(f"`{variable}`" for variable in provider.key_variables), f"The key for `{name}`"))
         if provider.url_variable:
             rows.append((f"`{provider.url_variable}`", f"The address of `{name}`"))
     return render_table(("Variable", "Stands for"), rows)
 
 
 def _entries() -> Iterator[_Entry]:
-    """Single keys first, then the sections."""
-    for setting in sorted(schema.ROOT.children.values(), key=lambda each: (_is_section(each), each.key)):
+    """Yield an entry for every setting: the top-level keys first, then the sections."""
+    for setting in sorted(schema.ROOT.children.values(), key=lambda setting: (_is_section(setting), setting.key)):
         yield from _entries_under(setting, {})
 
 
 def _entries_under(setting: Setting, shown: dict[tuple[type, str], KeyPath]) -> Iterator[_Entry]:
-    """Keys that several sections share are given once, and `shown` holds where."""
+    """Yield the entries for a setting and all below it.
+
+    A key that several sections inherit is documented once, and `shown` records under which section.
+    """
     if not _is_section(setting):
         assert setting.field
-        given = setting.field.get_default(call_default_factory=True)
-        default = None if setting.field.is_required() else to_jsonable_python(given)
+        value = setting.field.get_default(call_default_factory=True)
+        default = None if setting.field.is_required() else to_jsonable_python(value)
         yield _Entry(setting.key, _description(setting), json.dumps(default, ensure_ascii=False))
         return
     children = list(setting.children.values())
     if setting.key == ("platforms",):
         children.insert(0, Setting(("platforms", ANY_PLATFORM), PlatformSettings))
-    places = {
+    documented_under = {
         child: shown.setdefault(_definition(child), setting.key) if child.owner else setting.key for child in children
     }
-    elsewhere = [
-        f"Takes the keys of `{'.'.join(key)}`." for key in dict.fromkeys(places.values()) if key != setting.key
+    references = [
+        f"Takes the keys of `{'.'.join(key)}`."
+        for key in dict.fromkeys(documented_under.values())
+        if key != setting.key
     ]
-    yield _Entry(setting.key, " ".join(filter(None, (_description(setting), *elsewhere))), None)
+    yield _Entry(setting.key, " ".join(filter(None, (_description(setting), *references))), None)
     for child in children:
-        if places[child] == setting.key:
+        if documented_under[child] == setting.key:
             yield from _entries_under(child, shown)
 
 
 def _is_section(setting: Setting) -> bool:
-    return any(each.owner for each in setting.walk())
+    return any(child.owner for child in setting.walk())
 
 
 def _description(setting: Setting) -> str:
+    """Return a setting's docstring, adding its choices if the docstring does not name them all."""
     if not setting.owner:
         return ""
     name = setting.key[-1]
-    meaning = next(filter(None, (_docstrings(base).get(name) for base in _defining_classes(setting))), "")
+    description = next(filter(None, (_docstrings(base).get(name) for base in _defining_classes(setting))), "")
     choices = typing.get_args(setting.annotation) if typing.get_origin(setting.annotation) is typing.Literal else ()
     choices = tuple(setting.annotation) if isinstance(setting.annotation, enum.EnumType) else choices
     named = [f"`{choice}`" for choice in choices if choice]
-    return meaning if all(each in meaning for each in named) else f"{meaning} One of {', '.join(named)}."
+    return (
+        description
+        if all(name_in_code in description for name_in_code in named)
+        else f"{description} One of {', '.join(named)}."
+    )
 
 
 def _definition(setting: Setting) -> tuple[type, str]:
@@ -196,9 +213,10 @@ def _defining_classes(setting: Setting) -> list[type]:
 
 
 @cache
-def _docstrings(kind: type) -> dict[str, str]:
+def _docstrings(settings_class: type) -> dict[str, str]:
+    """Return the docstring below each field of a class. Python keeps these only in the source."""
     found = {}
-    for pair in itertools.pairwise(ast.parse(inspect.getsource(kind)).body[0].body):  # type: ignore[attr-defined]
+    for pair in itertools.pairwise(ast.parse(inspect.getsource(settings_class)).body[0].body):  # type: ignore[attr-defined]
         match pair:
             case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
                 found[name] = " ".join(text.split())

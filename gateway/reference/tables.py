@@ -1,4 +1,4 @@
-"""Markdown tables."""
+"""Renders Markdown tables."""
 
 from collections.abc import Iterable, Sequence
 
