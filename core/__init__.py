@@ -1,1 +1,1 @@
-"""Everything that knows no platform."""
+"""The platform-independent part of Talaria."""

@@ -1,4 +1,7 @@
-"""Splits a command typed in a chat into words, as a shell would, but forgiving what phones do to it."""
+"""Splits a command typed in a chat into words, as a shell would.
+
+It also accepts the curly quotes, long dashes and full-width characters that phone keyboards substitute.
+"""
 
 import re
 import unicodedata
@@ -19,45 +22,62 @@ _BARE = re.compile(r"\w+|\S")
 
 
 class Word(str):
+    """One word of a command line, which remembers how it was typed."""
+
     typed: str  # with its quotes, and the space before it
 
 
 def split(line: str) -> list[str]:
-    words, at, quotes = list[str](), 0, list(_QUOTES)
-    while start := _WORD.search(line, at):
-        pieces, last_end, at = [], at, start.start()
-        if flag := _FLAG.match(line, at):
-            pieces.append(unicodedata.normalize("NFKC", f"--{line[flag.start(1) : flag.end()]}"))
-            at = flag.end()
-        while piece := _match_quoted(line, at, quotes) or _BARE.match(line, at):
-            text = piece[0] if piece.re is _BARE else piece[1]
-            if piece.re is _BARE and text in _DOUBLE and not pieces:
-                if after := line[at + 1 : at + 21]:
-                    raise UsageError("The quote before {text} is never closed.", text=after)
-                raise UsageError("The quote at the end is never closed.")
-            pieces.append(re.sub(r'\\(["\\])', r"\1", text) if piece.re is _IN_DOUBLE else text)
-            at = piece.end()
-        words.append(word := Word("".join(pieces)))
-        word.typed = line[last_end:at]
+    """Split a command line into `Word`s. Raise `UsageError` if a word starts with a double quote that is not closed."""
+    words: list[str] = []
+    quotes = list(_QUOTES)
+    position = 0
+    while start := _WORD.search(line, position):
+        text, end = _read_word(line, start.start(), quotes)
+        word = Word(text)
+        word.typed = line[position:end]
+        words.append(word)
+        position = end
     return words
 
 
+def _read_word(line: str, position: int, quotes: list[re.Pattern[str]]) -> tuple[str, int]:
+    """Return the word that starts at `position`, without its quotes, and the position at which it ends."""
+    pieces = []
+    if flag := _FLAG.match(line, position):
+        pieces.append(unicodedata.normalize("NFKC", f"--{line[flag.start(1) : flag.end()]}"))
+        position = flag.end()
+    while piece := _match_quoted(line, position, quotes) or _BARE.match(line, position):
+        text = piece[0] if piece.re is _BARE else piece[1]
+        if piece.re is _BARE and text in _DOUBLE and not pieces:
+            if after := line[position + 1 : position + 21]:
+                raise UsageError("The quote before {text} is never closed.", text=after)
+            raise UsageError("The quote at the end is never closed.")
+        pieces.append(re.sub(r'\\(["\\])', r"\1", text) if piece.re is _IN_DOUBLE else text)
+        position = piece.end()
+    return "".join(pieces), position
+
+
 def join_free_text(words: Sequence[str]) -> str:
-    """Words from a chat get their line breaks and inner quotes back."""
+    """Join words into one text. Words typed in a chat get their line breaks and inner quotes back."""
     if not all(isinstance(word, Word) for word in words):
         return " ".join(words)
     return strip_quotes("".join(word.typed for word in words if isinstance(word, Word)).strip())
 
 
 def strip_quotes(text: str) -> str:
-    """Less the quotes that enclose all of it."""
+    """Remove a pair of quotes if it encloses the whole text."""
     found = _match_quoted(text, 0, list(_QUOTES))
     return str(split(text)[0]) if found and found.end() == len(text) else text
 
 
-def _match_quoted(line: str, at: int, quotes: list[re.Pattern[str]]) -> re.Match[str] | None:
-    """A kind that is never closed is dropped from `quotes`, as looking for its end again would take quadratic time."""
-    found = next(filter(None, (quote.match(line, at) for quote in quotes)), None)
+def _match_quoted(line: str, position: int, quotes: list[re.Pattern[str]]) -> re.Match[str] | None:
+    """Match a quoted string at `position`.
+
+    A kind of quote that is never closed is removed from `quotes`, because searching for its end again and again would
+    take quadratic time.
+    """
+    found = next(filter(None, (quote.match(line, position) for quote in quotes)), None)
     if found and not found[2]:
         quotes.remove(found.re)
         return None
@@ -65,5 +85,5 @@ def _match_quoted(line: str, at: int, quotes: list[re.Pattern[str]]) -> re.Match
 
 
 def normalize_name(word: str) -> str:
-    """A command's name in its one spelling. Telegram's menus allow only `_`."""
+    """Return the canonical spelling of a command's name. `_` becomes `-`, since Telegram's menus allow only `_`."""
     return unicodedata.normalize("NFKC", word).lower().replace("_", "-")

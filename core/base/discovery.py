@@ -1,4 +1,4 @@
-"""Finds the commands or tools that a package defines, so that adding one is adding a function."""
+"""Finds the commands or tools that a package defines, so that a new one needs no registration."""
 
 import importlib
 import pkgutil
@@ -9,12 +9,14 @@ T = TypeVar("T")
 
 
 def list_modules(package: str) -> list[str]:
+    """Return the full names of a package's direct submodules, without importing them."""
     return [module.name for module in pkgutil.iter_modules(importlib.import_module(package).__path__, f"{package}.")]
 
 
 def find_instances(name: str, kind: type[T]) -> Iterator[T]:
-    """In a module, or anywhere in a package."""
+    """Import a module, or a package with all its submodules, and yield each top-level instance of `kind`."""
     module = importlib.import_module(name)
     yield from (value for value in list(vars(module).values()) if isinstance(value, kind))
-    for inner in list_modules(name) if hasattr(module, "__path__") else ():
-        yield from find_instances(inner, kind)
+    if hasattr(module, "__path__"):
+        for submodule in list_modules(name):
+            yield from find_instances(submodule, kind)

@@ -1,4 +1,4 @@
-"""Errors meant for whoever asked: a person, or a model that called a tool."""
+"""Errors whose text is shown to whoever made the request: a person, or a model that called a tool."""
 
 from core.base.text import Phrase, Text, plain_text
 
@@ -6,7 +6,7 @@ UNEXPECTED_ERROR = Phrase("Something went wrong in Talaria. The log has the deta
 
 
 class UserError(Exception):
-    """Says what happened and what to do next. Takes the arguments of a `Phrase`."""
+    """An expected error that says what happened and what to do next. It takes the arguments of a `Phrase`."""
 
     exit_code = 1
 
@@ -16,13 +16,13 @@ class UserError(Exception):
 
 
 class UsageError(UserError):
-    """The command line itself is wrong."""
+    """A command was called with invalid arguments."""
 
     exit_code = 2
 
 
 class ConfigError(UserError):
-    """Starting again will not help, and the exit code tells systemd so."""
+    """The configuration is invalid. The exit code tells systemd that a restart will not help."""
 
     exit_code = 78
 

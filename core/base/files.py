@@ -1,8 +1,9 @@
-"""Files that people name or edit: replacing one whole, and saying why one cannot be used."""
+"""Helpers for files that people name or edit: atomic replacement, and readable errors."""
 
 import codecs
 import contextlib
 import os
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,22 +11,21 @@ from core.base.errors import UserError
 
 
 def expand_user(path: str) -> Path:
-    """With `~` filled in. `Path.expanduser` would raise on `~name` if there is no such user."""
+    """Expand a leading `~`. Unlike `Path.expanduser`, this does not raise on `~name` if there is no such user."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def replace_file(path: Path, text: str) -> None:
-    """Atomically, readable by its owner alone, and through a link rather than over it."""
-    import tempfile  # commands that only read start faster without it
-
+    """Write a file atomically, readable only by its owner. If `path` is a symlink, its target is replaced."""
     target = path.resolve()
     with report_write_errors(path):
         target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         owner = (target if target.exists() else target.parent).stat()
-        has_mark = target.exists() and target.read_bytes().startswith(codecs.BOM_UTF8)
+        has_bom = target.exists() and target.read_bytes().startswith(codecs.BOM_UTF8)
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".draft-") as folder:
-            with (draft := Path(folder, target.name)).open("wb") as file:
-                file.write(text.encode("utf-8-sig" if has_mark else "utf-8", "surrogateescape"))
+            draft = Path(folder, target.name)
+            with draft.open("wb") as file:
+                file.write(text.encode("utf-8-sig" if has_bom else "utf-8", "surrogateescape"))
                 file.flush()
                 os.fsync(file.fileno())
             draft.chmod(0o600)
@@ -36,6 +36,7 @@ def replace_file(path: Path, text: str) -> None:
 
 @contextlib.contextmanager
 def report_read_errors(path: Path | str) -> Iterator[None]:
+    """Turn an `OSError` in the block into a `UserError` that says `path` cannot be read."""
     try:
         yield
     except OSError as error:
@@ -44,6 +45,7 @@ def report_read_errors(path: Path | str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def report_write_errors(path: Path | str) -> Iterator[None]:
+    """Turn an `OSError` in the block into a `UserError` that says `path` cannot be written."""
     try:
         yield
     except OSError as error:
@@ -51,4 +53,5 @@ def report_write_errors(path: Path | str) -> Iterator[None]:
 
 
 def is_under(path: str, folder: str) -> bool:
+    """Return whether `path` is `folder` or lies inside it. This compares text, so both must be normalized."""
     return path == folder or path.startswith(folder.rstrip("/") + "/")

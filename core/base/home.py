@@ -9,12 +9,14 @@ DEFAULT_PROFILE = "default"
 
 
 def get_env_variable(environ: Mapping[str, str], name: str) -> str | None:
-    """`TALARIA_NAME`, else `HERMES_NAME`."""
+    """Return the value of `TALARIA_<name>`, or else of `HERMES_<name>`. An empty value counts as unset."""
     return environ.get(f"TALARIA_{name}") or environ.get(f"HERMES_{name}") or None
 
 
 @dataclass(frozen=True)
 class Home:
+    """The paths of one profile's files."""
+
     root: Path  # the default profile's folder, which also holds the boards and the other profiles
     profile: str = DEFAULT_PROFILE
 
@@ -24,10 +26,11 @@ class Home:
 
     @property
     def config_file(self) -> Path:
-        """A profile may also be a lone `profiles/NAME.yaml`."""
+        """The profile's `config.yaml`, or `profiles/NAME.yaml` if the profile consists of that single file."""
         if self.profile == DEFAULT_PROFILE or self._own_config.exists():
             return self._own_config
-        return lone if (lone := self.root / "profiles" / f"{self.profile}.yaml").exists() else self._own_config
+        single_file = self.root / "profiles" / f"{self.profile}.yaml"
+        return single_file if single_file.exists() else self._own_config
 
     @cached_property
     def _own_config(self) -> Path:
@@ -39,18 +42,22 @@ class Home:
 
     @property
     def runtime(self) -> Path:
-        """Locks and doorbells: nothing here needs a backup."""
+        """The folder for lock files and notifier pipes. Nothing in it needs a backup."""
         return self.path / "run"
 
     @property
     def images(self) -> Path:
-        """Those that people sent. No command can reach it, to swap one for a link before a model reads it."""
+        """The folder for images that people sent.
+
+        No shell command can reach it, so none can swap an image for a symlink before a model reads it.
+        """
         return self.path / "cache" / "images"
 
     def for_profile(self, profile: str) -> "Home":
         return Home(self.root, profile)
 
     def profiles(self) -> list[str]:
+        """Return the names of all profiles under the root, the default one first."""
         found = (self.root / "profiles").glob("[a-z0-9]*")
         others = {entry.stem for entry in found if entry.is_dir() or entry.suffix == ".yaml"}
         return [DEFAULT_PROFILE, *sorted(others - {DEFAULT_PROFILE})]

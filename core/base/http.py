@@ -18,6 +18,8 @@ def tls_context() -> ssl.SSLContext:
 
 
 def proxy_for(url: str, env: Mapping[str, str]) -> str | None:
+    """Return the proxy that the environment sets for a URL, or None. Loopback addresses never use one."""
+
     def setting(name: str) -> str:
         return env.get(name.upper()) or env.get(name, "")
 
@@ -28,7 +30,10 @@ def proxy_for(url: str, env: Mapping[str, str]) -> str | None:
 
 
 class _ProxyRoutingTransport(httpx.AsyncBaseTransport):
-    """httpx's own pool slows down badly past a hundred streams, so requests go over aiohttp."""
+    """Sends each request over aiohttp, through the proxy for its URL.
+
+    httpx's own connection pool slows down badly past a hundred streams.
+    """
 
     def __init__(self, env: Mapping[str, str]) -> None:
         self._proxy_for = lru_cache(partial(proxy_for, env=env))
@@ -50,6 +55,7 @@ class _ProxyRoutingTransport(httpx.AsyncBaseTransport):
 
 
 def create_client(env: Mapping[str, str]) -> httpx.AsyncClient:
+    """Create an HTTP client that uses the proxies that `env` sets."""
     return httpx.AsyncClient(
         transport=_ProxyRoutingTransport(env), trust_env=False, timeout=httpx.Timeout(600, connect=10)
     )

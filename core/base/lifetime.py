@@ -1,11 +1,13 @@
-"""How any part of a long-lived process asks it to stop."""
+"""Lets any part of a long-lived process ask the process to stop."""
 
 import asyncio
 
-RESTART_EXIT_CODE = 75  # the exit code that systemd's unit answers with a new start
+RESTART_EXIT_CODE = 75  # the systemd unit restarts the process after this exit code
 
 
 class Lifetime:
+    """Holds the request to stop, and the exit code to stop with."""
+
     def __init__(self) -> None:
         self.stopping = asyncio.Event()
         self.exit_code = 0

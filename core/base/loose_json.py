@@ -1,11 +1,11 @@
-"""JSON that a model or a person wrote, which may be anything."""
+"""Parses JSON that a model or a person wrote, and that may therefore be invalid."""
 
 import json
 from typing import Any
 
 
 def parse_json_object(text: str | bytes) -> dict[str, Any] | None:
-    """None if it is malformed, nested too deeply to read, or not an object."""
+    """Parse a JSON object. Return None if the text is malformed, nested too deeply, or not an object."""
     try:
         found = json.loads(text)
     except (ValueError, RecursionError):

@@ -1,4 +1,4 @@
-"""Masking of secrets by value."""
+"""Replaces known secret values in text with a placeholder."""
 
 import json
 import re
@@ -14,19 +14,23 @@ _SECRET_NAME = re.compile(
 
 
 def is_secret_name(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name)) and not name.upper().endswith("SSH_KEY")  # that one holds a path
+    """Return whether a variable, setting or header with this name is likely to hold a secret."""
+    if name.upper().endswith("SSH_KEY"):  # holds the path of a key, not the key
+        return False
+    return bool(_SECRET_NAME.search(name))
 
 
 class Secrets:
-    """Every secret this process has seen. One that is rotated out of the config stays masked."""
+    """Every secret that this process has seen. A secret stays masked after it is removed from the config."""
 
     def __init__(self) -> None:
         self._values: tuple[str, ...] = ()
 
     def add(self, values: Iterable[str]) -> None:
         new = [value for value in values if len(value) >= MIN_SECRET_LENGTH]
-        known = {*self._values, *new, *(json.dumps(value, ensure_ascii=False)[1:-1] for value in new)}
-        self._values = tuple(sorted(known, key=len, reverse=True))  # one secret may contain another
+        json_escaped = [json.dumps(value, ensure_ascii=False)[1:-1] for value in new]
+        known = {*self._values, *new, *json_escaped}
+        self._values = tuple(sorted(known, key=len, reverse=True))  # longest first: one may contain another
 
     def mask(self, text: str) -> str:
         for value in self._values:
@@ -39,7 +43,7 @@ class Secrets:
         return content
 
     def mask_unfinished(self, text: str) -> str:
-        """Also hold back an ending that may grow into a secret."""
+        """Mask a text that is still growing, and remove an ending that may be the start of a secret."""
         text = self.mask(text)
         end = len(text)
         for value in self._values:

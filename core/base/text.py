@@ -1,6 +1,6 @@
-"""What Talaria says, before it has a language or a platform.
+"""The text of Talaria's messages, before it is translated and rendered for a platform.
 
-A bare `str` is always shown as it is, so nothing a person or a model wrote turns into markup by accident.
+A bare `str` is always shown as it is, so nothing that a person or a model wrote turns into markup by accident.
 """
 
 from __future__ import annotations
@@ -12,6 +12,8 @@ from typing import TypeAlias
 
 
 class Style(StrEnum):
+    """A way to format text. Some styles take a `detail`."""
+
     BOLD = "bold"
     ITALIC = "italic"
     STRIKE = "strike"
@@ -24,7 +26,7 @@ class Style(StrEnum):
 
 @dataclass(frozen=True, init=False)
 class Phrase:
-    """A fixed message with `{name}` gaps. Write the template as a literal: catalogues are keyed by it."""
+    """A translatable message with `{name}` placeholders. Write the template as a literal: it is the catalogue key."""
 
     template: str
     values: Mapping[str, Text | int]
@@ -36,6 +38,8 @@ class Phrase:
 
 @dataclass(frozen=True)
 class Formatted:
+    """Text with a style applied to all of it."""
+
     style: Style
     body: Text
     detail: str = ""
@@ -43,7 +47,7 @@ class Formatted:
 
 @dataclass(frozen=True)
 class Markdown:
-    """A model's prose. `unfinished` says that more is still to come."""
+    """Markdown that a model wrote. `unfinished` means that more is still to come."""
 
     source: str
     unfinished: bool = False
@@ -69,16 +73,21 @@ def block(body: str, language: str = "") -> Formatted:
 
 
 def join_text(separator: str, items: Iterable[Text]) -> Text:
-    return tuple(piece for item in items for piece in (separator, item))[1:]
+    pieces: list[Text] = []
+    for item in items:
+        if pieces:
+            pieces.append(separator)
+        pieces.append(item)
+    return tuple(pieces)
 
 
 def lines(*items: Text | None) -> Text:
-    """One item a line. `None` leaves the line out."""
+    """Put each item on its own line. Items that are None are left out."""
     return join_text("\n", (item for item in items if item is not None))
 
 
 def plain_text(text: Text | int) -> str:
-    """In English and without styles: for logs, models and pipes."""
+    """Render text in English and without styles, for logs, models and pipes."""
     match text:
         case Phrase():
             return text.template.format_map({name: plain_text(value) for name, value in text.values.items()})
@@ -93,14 +102,15 @@ def plain_text(text: Text | int) -> str:
 
 
 def truncate(text: str, max_length: int) -> str:
+    """Shorten a text to at most `max_length` characters. A shortened text ends with an ellipsis."""
     return text if len(text) <= max_length else text[: max_length - 1] + "…"
 
 
 def truncate_line(text: str, max_length: int = 60) -> str:
-    """On one line."""
+    """Collapse all whitespace, including line breaks, into single spaces, and truncate the result."""
     return truncate(" ".join(text.split()), max_length)
 
 
 def replace_lone_surrogates(text: str) -> str:
-    """JSON can hold half of a surrogate pair, which cannot be stored or sent."""
+    """Replace each unpaired surrogate with U+FFFD. JSON can hold one, but it cannot be stored or sent."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -1,20 +1,32 @@
-"""Rows of text in columns, for a font of fixed width."""
+"""Lays out rows of text in aligned columns, for a fixed-width font."""
 
 import unicodedata
 from collections.abc import Sequence
 
 
 def pad_cells(rows: Sequence[Sequence[str]]) -> list[list[str]]:
-    """Each cell as wide as the widest in its column."""
+    """Pad each cell with spaces to the width of the widest cell in its column."""
     widths = [max(map(display_width, column)) for column in zip(*rows, strict=True)]
-    return [[cell + " " * (most - display_width(cell)) for cell, most in zip(row, widths, strict=True)] for row in rows]
+    return [[_pad(cell, width) for cell, width in zip(row, widths, strict=True)] for row in rows]
+
+
+def _pad(cell: str, width: int) -> str:
+    return cell + " " * (width - display_width(cell))
 
 
 def format_table(rows: Sequence[Sequence[str]], gap: str = "  ") -> list[str]:
+    """Return one line for each row, with `gap` between the aligned columns."""
     return [gap.join(row).rstrip() for row in pad_cells(rows)]
 
 
 def display_width(text: str) -> int:
+    """Return how many columns a text takes in a fixed-width font."""
     if text.isascii():
         return len(text)
-    return sum(2 if unicodedata.east_asian_width(char) in "WF" else not unicodedata.combining(char) for char in text)
+    return sum(map(_character_width, text))
+
+
+def _character_width(character: str) -> int:
+    if unicodedata.east_asian_width(character) in ("W", "F"):
+        return 2
+    return 0 if unicodedata.combining(character) else 1

@@ -1,1 +1,1 @@
-"""From a post to messages in a chat, within the platform's limits."""
+"""Turns posts into platform messages and delivers them, within each platform's size and rate limits."""

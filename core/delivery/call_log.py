@@ -1,4 +1,7 @@
-"""A bot's latest calls and pauses, on disk. The platform keeps count through a restart, so the pacer must too."""
+"""Records a bot's recent calls and pauses on disk.
+
+A platform keeps counting calls while the gateway restarts, so the rate limiter must remember them too.
+"""
 
 import contextlib
 import json
@@ -10,12 +13,13 @@ from core.platforms.adapter import CallKind
 from core.platforms.types import Address
 
 _MAX_LINES = 4000  # more than any platform allows in its longest window
-_LATENCY_SECONDS = 0.2  # a call is logged as it starts, and counted when it arrives
+_LATENCY_SECONDS = 0.2  # a call is logged when it starts, but the platform counts it when it arrives
+_MAX_AGE_SECONDS = 120
 _PAUSE = "PAUSE"
 
 
 class CallLog:
-    """Only a hint: it is never synced, and a line that cannot be written or read is done without."""
+    """A file of JSON lines. It is best effort: it is never synced, and unwritable or invalid lines are skipped."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -23,7 +27,7 @@ class CallLog:
         self._written = 0
 
     def load(self) -> tuple[list[tuple[Address, CallKind, float]], list[tuple[str | None, float]]]:
-        """The recent calls, oldest first with the age of each, and the paused chats with the seconds that remain."""
+        """Return the recent calls with their ages, oldest first, and the paused chats with their remaining seconds."""
         calls, pauses = [], []
         with contextlib.suppress(OSError, ValueError), self._path.open(encoding="ascii") as file:
             self._lines.extend(line for line in file if line.endswith("\n"))
@@ -33,7 +37,7 @@ class CallLog:
                 age = time.time() - at
                 if name == _PAUSE and 0 <= age < rest[0]:
                     pauses.append((chat, rest[0] - age))
-                elif name != _PAUSE and 0 <= age < 120:
+                elif name != _PAUSE and 0 <= age < _MAX_AGE_SECONDS:
                     calls.append((Address("", chat, *rest), CallKind[name], age - _LATENCY_SECONDS))
         return calls, pauses
 
@@ -45,7 +49,7 @@ class CallLog:
 
     def _write(self, *fields: object) -> None:
         self._lines.append(json.dumps([time.time(), *fields]) + "\n")
-        afresh = self._written % _MAX_LINES == 0
+        rewrite = self._written % _MAX_LINES == 0  # keeps the file from growing without limit
         self._written += 1
-        with contextlib.suppress(OSError), self._path.open("wb" if afresh else "ab", buffering=0) as file:
-            file.write(("".join(self._lines) if afresh else self._lines[-1]).encode())
+        with contextlib.suppress(OSError), self._path.open("wb" if rewrite else "ab", buffering=0) as file:
+            file.write(("".join(self._lines) if rewrite else self._lines[-1]).encode())

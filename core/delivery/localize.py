@@ -1,4 +1,4 @@
-"""Puts a `Text` into one language, with secrets masked. Everything that is shown passes through here."""
+"""Translates a `Text` and masks the secrets in it. Everything that is shown in a chat passes through here."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +16,8 @@ from core.platforms.types import Buttons
 
 @dataclass(frozen=True)
 class Localizer:
+    """Renders text and buttons in one language."""
+
     language: str
     secrets: Secrets
 
@@ -26,6 +28,7 @@ class Localizer:
 
     @cached_property
     def repeat_notice(self) -> StyledText:
+        """The line that starts a message which may already have been delivered once."""
         return self.render((italic(Phrase("(may be a repeat)")), "\n"))
 
     def render_buttons(self, buttons: Buttons) -> tuple[tuple[RenderedButton, ...], ...]:
@@ -46,14 +49,18 @@ class Localizer:
                 self._write(text.body, out)
                 out.close()
             case Markdown():
-                source = (
-                    complete_markdown(self.secrets.mask_unfinished(text.source)) if text.unfinished else text.source
-                )
-                styled = markdown.parse(source := self.secrets.mask(source))
-                # `[Answer]: 42` only defines a link, and to show nothing would leave a message unanswered.
-                out.extend(styled if text.unfinished or styled.text.strip() else StyledText(source.strip()))
+                out.extend(self._render_markdown(text))
             case tuple():
                 for item in text:
                     self._write(item, out)
             case _:
                 out.add(self.secrets.mask(str(text)))
+
+    def _render_markdown(self, text: Markdown) -> StyledText:
+        if text.unfinished:
+            completed = complete_markdown(self.secrets.mask_unfinished(text.source))
+            return markdown.parse(self.secrets.mask(completed))
+        source = self.secrets.mask(text.source)
+        styled = markdown.parse(source)
+        # An answer such as `[Answer]: 42` only defines a link and renders as nothing, so show its source instead.
+        return styled if styled.text.strip() else StyledText(source.strip())

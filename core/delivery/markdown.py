@@ -1,4 +1,4 @@
-"""The one Markdown parse. Lists and tables are laid out here as text, since not every platform has them."""
+"""Parses Markdown into `StyledText`. Lists and tables are laid out as text, since not every platform has them."""
 
 from typing import Any
 
@@ -33,24 +33,28 @@ def parse(source: str) -> StyledText:
                 layout.request_newlines(2)
             case "TaskListMarker":
                 layout.write("☑ " if value else "☐ ")
-            case _:  # HTML too: `List<int>` is text
+            case _:  # text, and also HTML, so that `List<int>` is shown as written
                 layout.write(value)
     return layout.out.build()
 
 
 def _unpack(event: Any) -> tuple[str, Any]:
+    """Return the kind and the value of a pyromark event, which is either a string or a dict with one item."""
     return (event, None) if isinstance(event, str) else next(iter(event.items()))
 
 
 class _Layout:
+    """Builds styled text from the parser's events."""
+
     def __init__(self) -> None:
         self.out = StyledTextBuilder()
-        self._newlines = 0  # owed before the next text, so that none trails
+        self._newlines = 0  # pending until more text follows, so that the result has no trailing newline
         self._lists: list[int | None] = []  # the next number at each depth; None for bullets
-        self._links: list[tuple[str, int]] = []  # each address, and where its words begin
+        self._links: list[tuple[str, int]] = []  # each open link's address, and the offset of its label
         self._table: list[list[str]] | None = None
 
     def request_newlines(self, newlines: int) -> None:
+        """Make sure that at least this many newlines come before the next text, unless it is the first text."""
         self._newlines = max(self._newlines, newlines) if self.out.length else 0
 
     def write(self, text: str) -> None:
@@ -137,12 +141,12 @@ class _Layout:
 
 
 def _language(info: str) -> str:
+    """Return the language named after a code fence, or an empty string if it does not look like one."""
     name = info.partition(" ")[0]
     return name if len(name) <= 32 and name.replace("+", "").replace("#", "").replace("-", "").isalnum() else ""
 
 
 def _format_table(rows: list[list[str]]) -> str:
     header, *body = text_tables.pad_cells(rows)
-    return "\n".join(
-        text_tables.format_table([header, ["-" * text_tables.display_width(cell) for cell in header], *body], " | ")
-    )
+    rule = ["-" * text_tables.display_width(cell) for cell in header]
+    return "\n".join(text_tables.format_table([header, rule, *body], " | "))

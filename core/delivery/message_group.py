@@ -1,4 +1,7 @@
-"""Makes the messages of one slot show a parcel, one call at a time, with each send on record before it starts."""
+"""Brings the platform messages of one slot up to date with a post, one platform call at a time.
+
+Each send is recorded in the `shown` table before it starts, so that after a crash a repeat can be recognised.
+"""
 
 from __future__ import annotations
 
@@ -29,54 +32,69 @@ from core.platforms.styled import StyledText
 from core.platforms.types import Address
 from core.storage.sqlite import Database, StorageError, Tx
 
-MAX_UNCONFIRMED_SENDS = 3  # sends of one message to which the platform gave no answer
-MAX_SEND_ATTEMPTS = 10  # with those that a crash cut off, which have seldom left
-LONG_TEXT = 4000  # characters; laying out more would hold up the event loop, so it is done on a thread
-_FIRST_FILE_PART = 1_000_000  # files are numbered apart from the text, whose parts come and go
+MAX_UNCONFIRMED_SENDS = 3  # sends of one message that the platform neither confirmed nor rejected
+MAX_SEND_ATTEMPTS = 10  # including those interrupted by a crash, which rarely reached the platform
+LONG_TEXT = 4000  # characters; a longer text is laid out on a thread, so as not to block the event loop
+_FIRST_FILE_PART = 1_000_000  # files have their own range of part numbers, because the count of text parts changes
 
-Parts = dict[int, OutgoingMessage | Path]
+Parts = dict[int, OutgoingMessage | Path]  # what each part of a group should show, by part number
 
 
 @dataclass
-class _Message:
-    ref: str | None  # None: a send began, and nobody knows how it ended
-    sends: int  # how many may have landed
-    since: float
+class _SentMessage:
+    """One platform message of a group: its row in the `shown` table, and what it shows."""
+
+    ref: str | None  # None: a send has started, and its result is unknown
+    sends: int  # how many copies may have arrived
+    sent_at: float
     streaming: bool = False  # a native stream that has not been ended
-    shows: OutgoingMessage | None = None  # unknown after a restart
+    shows: OutgoingMessage | None = None  # its current content; None if unknown, as after a restart
 
 
 @dataclass(frozen=True)
 class MessageChange:
+    """One platform call that brings a group closer to what it should show."""
+
     call: CallKind
     part: int
     content: OutgoingMessage | Path | None = None
 
 
-def record_first_send(tx: Tx, name: str, message: OutboxMessage) -> float | None:
-    """Put the first send to a slot on record ahead of time, and return when. None if there can be no such send."""
-    query = "INSERT INTO shown (slot, part, platform, chat, at) SELECT ?1, 0, ?2, ?3, ?4"
-    unless_begun = " WHERE NOT EXISTS (SELECT 1 FROM shown WHERE slot = ?1) RETURNING at"
-    values = name, message.to.platform, message.to.chat, time.time()
-    return tx.value(query + unless_begun, *values) if message.body.text.strip() else None
+def record_first_send(tx: Tx, slot: str, message: OutboxMessage) -> float | None:
+    """Record the first send to a slot in the caller's transaction, which saves a commit before sending.
+
+    Return the time of the record, or None if the message has no text or the slot has been sent to before.
+    """
+    if not message.body.text.strip():
+        return None
+    query = """
+        INSERT INTO shown (slot, part, platform, chat, at) SELECT ?1, 0, ?2, ?3, ?4
+        WHERE NOT EXISTS (SELECT 1 FROM shown WHERE slot = ?1) RETURNING at
+    """
+    recorded_at: float | None = tx.value(query, slot, message.to.platform, message.to.chat, time.time())
+    return recorded_at
 
 
-def repeated_files(tx: Tx, name: str, message: OutboxMessage) -> list[Path]:
-    """Those that may stand in the chat more than once. Unlike a text, a file cannot say so itself."""
+def repeated_files(tx: Tx, slot: str, message: OutboxMessage) -> list[Path]:
+    """Return the files that may have arrived more than once. Unlike text, a file cannot carry the repeat notice."""
     query = "SELECT 1 FROM shown WHERE slot = ? AND part = ? AND sends > 1"
-    return [Path(file) for part, file in enumerate(message.files, _FIRST_FILE_PART) if tx.value(query, name, part)]
+    return [Path(file) for part, file in enumerate(message.files, _FIRST_FILE_PART) if tx.value(query, slot, part)]
 
 
 class MessageGroup:
+    """The platform messages that show one slot.
+
+    To show a post, call `layout`, and then `apply` each `next_change` until there is none.
+    """
+
     def __init__(
-        self, name: str, to: Address, adapter: Adapter, db: Database, notice: StyledText, quoting: str
+        self, slot: str, to: Address, adapter: Adapter, db: Database, repeat_notice: StyledText, reply_to_mode: str
     ) -> None:
-        """`notice` marks a possible repeat, and `quoting` is the `reply_to_mode`."""
-        self.slot, self.to, self.adapter = name, to, adapter
-        self._db, self._repeat_notice, self._reply_to_mode = db, notice, quoting
-        self._messages: dict[int, _Message] = {}  # a retired message has a negative number
+        self.slot, self.to, self.adapter = slot, to, adapter
+        self._db, self._repeat_notice, self._reply_to_mode = db, repeat_notice, reply_to_mode
+        self._messages: dict[int, _SentMessage] = {}  # by part; one that awaits deletion has a negative number
         self._draft: tuple[int, OutgoingMessage] | None = None
-        self._cuts: SplitCache = {}
+        self._split_cache: SplitCache = {}
         self._unconfirmed_sends: Counter[int] = Counter()
         self._loaded = False
         self._send_recorded_at: float | None = None
@@ -91,45 +109,59 @@ class MessageGroup:
 
     @property
     def age(self) -> float:
-        """Seconds since the first of its ordinary messages was sent."""
-        sent = [message.since for message in self._messages.values() if not message.streaming]
+        """The seconds since the group's first message was sent, not counting native streams."""
+        sent = [message.sent_at for message in self._messages.values() if not message.streaming]
         return time.time() - min(sent) if sent else 0
 
     async def load(self) -> None:
+        """Read the group's messages from the database, unless they are known already."""
         if not self._loaded:
             rows = await self._db.all("SELECT part, ref, sends, at, streaming FROM shown WHERE slot = ?", self.slot)
-            self._messages = {part: _Message(*columns) for part, *columns in rows}
+            self._messages = {part: _SentMessage(*columns) for part, *columns in rows}
             self._loaded = True
 
     def use_recorded_send(self, at: float) -> None:
-        """In place of `load`, after `announce`."""
+        """Use the row that `record_first_send` wrote for the first send. This takes the place of `load`."""
         self._send_recorded_at, self._loaded = at, True
 
     async def cancel_recorded_send(self) -> None:
+        """Delete the row that `record_first_send` wrote, because the send cannot start yet."""
         self._send_recorded_at = None
         await self._save(0, None)
 
     async def mark_for_resend(self) -> None:
-        """Send the text anew, and only then delete what shows it now."""
+        """Make the next changes send the text as new messages, and only then delete the current ones."""
         for part in [part for part in self._messages if 0 <= part < _FIRST_FILE_PART]:
             await self._save(min(0, *self._messages) - 1, self._messages[part])
             await self._save(part, None)
 
     def layout(self, message: OutboxMessage) -> Parts:
-        """The parts that show `parcel`. Each has room for the notice, in case it must be sent twice."""
-        longest = self.adapter.limits.max_characters
-        bodies = split(message.body, lambda body: self.adapter.fits(self._repeat_notice + body), longest, self._cuts)
-        pages = [OutgoingMessage(body, message.keys if body is bodies[-1] else (), slot=self.slot) for body in bodies]
-        return dict(enumerate(pages)) | dict(enumerate(map(Path, message.files), _FIRST_FILE_PART))
+        """Split a message into parts. Each text part leaves space for the repeat notice, in case it is sent twice."""
+
+        def fits(body: StyledText) -> bool:
+            return self.adapter.fits(self._repeat_notice + body)
+
+        bodies = split(message.body, fits, self.adapter.limits.max_characters, self._split_cache)
+        parts: Parts = {}
+        for part, body in enumerate(bodies):
+            buttons = message.keys if part == len(bodies) - 1 else ()
+            parts[part] = OutgoingMessage(body, buttons, slot=self.slot)
+        for part, file in enumerate(message.files, _FIRST_FILE_PART):
+            parts[part] = Path(file)
+        return parts
 
     def next_change(self, parts: Parts, *, stream: bool = False) -> MessageChange | None:
-        """With `stream`, the last part is to grow natively."""
+        """Return the next call that is needed to show `parts`, or None. With `stream`, the last part is streamed."""
         for part, content in parts.items():
             if call := self._call_for(part, content, stream and part == len(parts) - 1):
                 return MessageChange(call, part, content)
-        return next((MessageChange(CallKind.DELETE, part) for part in self._messages if part not in parts), None)
+        for part in self._messages:
+            if part not in parts:
+                return MessageChange(CallKind.DELETE, part)
+        return None
 
     async def apply(self, change: MessageChange) -> None:
+        """Make one platform call, and record its result."""
         part, content = change.part, change.content
         if content is None:
             await self._delete(part)
@@ -146,69 +178,69 @@ class MessageGroup:
             await self._edit(part, content, change.call)
 
     def _call_for(self, part: int, content: OutgoingMessage | Path, stream: bool) -> CallKind | None:
+        """Return the call that makes one part show `content`, or None if it already does."""
         message = self._messages.get(part)
         if stream and message is None:
-            return (
-                None
-                if self._draft == (part, content)
-                else CallKind.STREAM_GROW
-                if self._draft
-                else CallKind.STREAM_START
-            )
+            if self._draft == (part, content):
+                return None
+            return CallKind.STREAM_GROW if self._draft else CallKind.STREAM_START
         if message is None or message.ref is None:
             return CallKind.SEND if isinstance(content, OutgoingMessage) else CallKind.UPLOAD
         if message.streaming and not stream:
             return CallKind.STREAM_END
         if isinstance(content, Path) or self._is_shown(content, message.shows):
             return None
-        return (
-            CallKind.STREAM_GROW
-            if message.streaming
-            else CallKind.EDIT
-            if isinstance(self.adapter, EditsMessages)
-            else CallKind.SEND
-        )
+        if message.streaming:
+            return CallKind.STREAM_GROW
+        return CallKind.EDIT if isinstance(self.adapter, EditsMessages) else CallKind.SEND
 
     def _is_shown(self, message: OutgoingMessage, shown: OutgoingMessage | None) -> bool:
         return message == shown and (message.unfinished == shown.unfinished or not self.adapter.limits.append_only)
 
     async def _send(self, part: int, content: OutgoingMessage | Path, *, streaming: bool) -> None:
+        """Send a new message. If an earlier send of this part is unconfirmed, first try to avoid a duplicate."""
         earlier = self._messages.get(part)
-        doubted = earlier if earlier and earlier.ref is None else None
-        announced_at, self._send_recorded_at = self._send_recorded_at, None
-        message = _Message(None, 1, announced_at or time.time(), streaming)
+        unconfirmed = earlier if earlier and earlier.ref is None else None
+        recorded_at, self._send_recorded_at = self._send_recorded_at, None
+        message = _SentMessage(None, 1, recorded_at or time.time(), streaming)
         shows = content if isinstance(content, OutgoingMessage) else None
-        if doubted and shows and (ref := await self._find_sent(doubted)) is not None:
-            if ref:
-                return await self._save(part, replace(doubted, ref=ref))
-        elif doubted and time.time() - doubted.since < self.adapter.limits.dedup_seconds:
-            message, shows = replace(doubted), None  # a dropped repeat leaves the first one's text, so an edit follows
-        elif doubted:
-            message.sends = doubted.sends + 1
-        if message.sends > MAX_SEND_ATTEMPTS or (
-            message.sends > 1 and self._unconfirmed_sends[part] >= MAX_UNCONFIRMED_SENDS
-        ):
+        if unconfirmed:
+            found = await self._find_sent(unconfirmed) if shows else None
+            if found:
+                await self._save(part, replace(unconfirmed, ref=found))
+                return
+            may_have_arrived = found is None
+            if may_have_arrived and time.time() - unconfirmed.sent_at < self.adapter.limits.dedup_seconds:
+                # Reuse its key. If the platform drops the repeat, the first text stays, so an edit must follow.
+                message, shows = replace(unconfirmed), None
+            elif may_have_arrived:
+                message.sends = unconfirmed.sends + 1
+        is_often_unconfirmed = message.sends > 1 and self._unconfirmed_sends[part] >= MAX_UNCONFIRMED_SENDS
+        if is_often_unconfirmed or message.sends > MAX_SEND_ATTEMPTS:
             raise DeliveryUnconfirmed("the platform never confirmed it, and it may have arrived")
         try:
-            if announced_at:  # its row is there already
+            if recorded_at:  # `record_first_send` has written its row
                 self._messages[part] = message
             else:
                 await self._save(part, message)
             ref = await self._transmit(part, content, message)
         except PlatformDown:
-            await self._save(part, replace(message, sends=min(message.sends, 2)))  # an outage uses up no sends
+            # Attempts during an outage do not count towards the maximum, but a repeat keeps its notice.
+            await self._save(part, replace(message, sends=min(message.sends, 2)))
             raise
         except MaybeSent:
-            self._unconfirmed_sends[part] += not self.adapter.limits.dedup_seconds  # those retries add no copy
+            if not self.adapter.limits.dedup_seconds:  # where the platform drops repeats, a retry adds no copy
+                self._unconfirmed_sends[part] += 1
             raise
         except (PlatformError, StorageError):
             await self._save(part, earlier)
             raise
-        return await self._save(part, replace(message, ref=ref, shows=shows))
+        await self._save(part, replace(message, ref=ref, shows=shows))
 
-    async def _transmit(self, part: int, content: OutgoingMessage | Path, message: _Message) -> str | None:
+    async def _transmit(self, part: int, content: OutgoingMessage | Path, message: _SentMessage) -> str | None:
         quotes = self._reply_to_mode == "all" or (self._reply_to_mode == "first" and part == 0)
-        to, key = self.to if quotes else replace(self.to, reply_to=""), self._idempotency_key(message.since)
+        to = self.to if quotes else replace(self.to, reply_to="")
+        key = self._idempotency_key(message.sent_at)
         if isinstance(content, Path):
             if not isinstance(self.adapter, UploadsFiles):
                 raise Rejected("this platform takes no files")
@@ -219,53 +251,60 @@ class MessageGroup:
             return await self.adapter.start_stream(self.to, content.body, key=key)
         return await self.adapter.send(to, self._with_repeat_notice(content, message), key=key)
 
-    async def _edit(self, part: int, page: OutgoingMessage, call: CallKind) -> None:
+    async def _edit(self, part: int, content: OutgoingMessage, call: CallKind) -> None:
         message, adapter = self._messages[part], self.adapter
         ref = message.ref or ""
         message.shows = None
         try:
             if call is CallKind.STREAM_GROW and isinstance(adapter, StreamsMessages):
-                await adapter.update_stream(self.to, ref, page.body, key=self._idempotency_key(message.since))
+                await adapter.update_stream(self.to, ref, content.body, key=self._idempotency_key(message.sent_at))
             elif call is CallKind.STREAM_END and isinstance(adapter, StreamsMessages):
-                await adapter.end_stream(self.to, ref, page)
-                await self._save(part, message := replace(message, streaming=False))
+                await adapter.end_stream(self.to, ref, content)
+                message = replace(message, streaming=False)
+                await self._save(part, message)
             elif isinstance(adapter, EditsMessages):
-                await adapter.edit(self.to, ref, self._with_repeat_notice(page, message))
+                await adapter.edit(self.to, ref, self._with_repeat_notice(content, message))
         except MessageGone:
             await self._save(part, None)
         else:
-            message.shows = page
+            message.shows = content
 
     async def _delete(self, part: int) -> None:
         message = self._messages[part]
-        if (ref := message.ref or await self._find_sent(message)) and isinstance(self.adapter, EditsMessages):
+        ref = message.ref or await self._find_sent(message)
+        if ref and isinstance(self.adapter, EditsMessages):
             await self.adapter.delete(self.to, ref)
         await self._save(part, None)
 
-    async def _find_sent(self, doubted: _Message) -> str | None:
-        """The message that a doubtful send left: empty if there is none, and None if that cannot be known."""
+    async def _find_sent(self, unconfirmed: _SentMessage) -> str | None:
+        """Look for the message of an unconfirmed send. Return its ref, "" if there is none, or None if unknown."""
         if isinstance(self.adapter, FindsSentMessages):
             with contextlib.suppress(Rejected):
-                return await self.adapter.find_sent(self.to, self._idempotency_key(doubted.since), doubted.since) or ""
+                key = self._idempotency_key(unconfirmed.sent_at)
+                return await self.adapter.find_sent(self.to, key, unconfirmed.sent_at) or ""
         return None
 
-    def _idempotency_key(self, which: float) -> str:
-        """A message's key comes from its time, so that one sent in a deleted one's place is not dropped as a repeat."""
-        return hashlib.sha256(f"{self._db.path}:{self.slot}:{which}".encode()).hexdigest()[:24]
+    def _idempotency_key(self, seed: float) -> str:
+        """Derive a key from a message's send time, or from a draft's part number.
 
-    def _with_repeat_notice(self, page: OutgoingMessage, message: _Message) -> OutgoingMessage:
-        return replace(page, body=self._repeat_notice + page.body) if message.sends > 1 else page
+        The time is used so that the platform does not drop, as a repeat, a message that replaces a deleted one.
+        """
+        return hashlib.sha256(f"{self._db.path}:{self.slot}:{seed}".encode()).hexdigest()[:24]
 
-    async def _save(self, part: int, message: _Message | None) -> None:
+    def _with_repeat_notice(self, content: OutgoingMessage, message: _SentMessage) -> OutgoingMessage:
+        return replace(content, body=self._repeat_notice + content.body) if message.sends > 1 else content
+
+    async def _save(self, part: int, message: _SentMessage | None) -> None:
+        """Store the state of one part, in memory and in the database. None deletes it."""
         if message is None:
             self._messages.pop(part, None)
             await self._db.run("DELETE FROM shown WHERE slot = ? AND part = ?", self.slot, part)
         else:
             self._messages[part] = message
-            state = (message.ref, message.sends, message.streaming, message.since)
+            state = (message.ref, message.sends, message.streaming, message.sent_at)
             query = "REPLACE INTO shown VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
             await self._db.run(query, self.slot, part, self.to.platform, self.to.chat, *state)
 
 
 class DeliveryUnconfirmed(PlatformError):
-    """Sending once more could only add another copy."""
+    """Too many sends of a message went unconfirmed, and another could only add a duplicate."""

@@ -1,4 +1,4 @@
-"""Posts waiting to be delivered. A post is put here in the transaction that causes it."""
+"""The table of posts that wait to be delivered. A post is added in the same transaction as the change it reports."""
 
 import os
 import time
@@ -13,30 +13,33 @@ from core.storage import records
 from core.storage.sqlite import Tx
 from core.storage.table_watcher import TableWatcher
 
-ANONYMOUS_PREFIX = "once:"  # a slot that no other post will use
+ANONYMOUS_PREFIX = "once:"  # starts the generated slot of a post that was given none
 
 
 @dataclass(frozen=True)
 class OutboxMessage:
-    """A post in its final words. An empty one removes what its slot shows."""
+    """A post that has been translated and masked, ready to deliver. An empty one removes what its slot shows."""
 
     to: Address
     body: StyledText
-    keys: tuple[tuple[RenderedButton, ...], ...] = ()
+    keys: tuple[tuple[RenderedButton, ...], ...] = ()  # rows of buttons
     files: tuple[str, ...] = ()
 
 
 class Outbox:
+    """Adds posts to the outbox, from any process. The `Sender` delivers them."""
+
     def __init__(self, services: Services) -> None:
         self._services = services
         self.watcher = TableWatcher(services.db, services.home.runtime / "outbox")
-        self._localizers: dict[str, tuple[object, Localizer]] = {}  # each with the settings that it came from
+        self._localizers: dict[str, tuple[object, Localizer]] = {}  # by platform, with the settings it was built from
 
     def put(self, tx: Tx, to: Address, post: Post, *, slot: str | None = None) -> None:
-        """A slot names a place in the chat: a later post to it replaces the earlier one, or its preview."""
+        """Queue a post. A slot names a place in the chat: a later post to it replaces the earlier post or preview."""
         self.put_message(tx, self.render(to, post), slot=slot)
 
     def put_message(self, tx: Tx, message: OutboxMessage, *, slot: str | None = None) -> None:
+        """Queue a post that has already been rendered."""
         tx.run(
             "INSERT INTO outbox (platform, slot, parcel, at) VALUES (?, ?, ?, ?)",
             message.to.platform,
@@ -47,43 +50,51 @@ class Outbox:
         self.watcher.mark_changed(tx)
 
     def remove(self, tx: Tx, to: Address, slot: str) -> None:
+        """Queue the deletion of the messages that show a slot."""
         self.put(tx, to, Post(""), slot=slot)
 
     async def send(self, to: Address, post: Post, *, slot: str | None = None) -> None:
-        """`put`, for a caller with nothing else to write."""
+        """Queue a post in a transaction of its own."""
         await self._services.db.write(lambda tx: self.put(tx, to, post, slot=slot))
 
     def mark_as_repeats(self, tx: Tx) -> None:
-        """For a restored copy, whose original has probably sent all that waits here. An edit repeats nothing."""
-        tx.run("DELETE FROM shown WHERE ref IS NULL AND slot IN (SELECT slot FROM outbox)")  # or it is marked twice
+        """Add the repeat notice to every queued message, after a backup has been restored.
+
+        The original installation has probably sent them already. Edits of shown messages need no notice.
+        """
+        # Forget unconfirmed sends, or the sender would add a second repeat notice.
+        tx.run("DELETE FROM shown WHERE ref IS NULL AND slot IN (SELECT slot FROM outbox)")
         query = "SELECT id, parcel FROM outbox WHERE failure IS NULL AND slot NOT IN (SELECT slot FROM shown)"
-        for row, stored in tx.all(query):
-            message = records.load(OutboxMessage, stored)
+        for row_id, stored_json in tx.all(query):
+            message = records.load(OutboxMessage, stored_json)
             if message.body.text or message.files:
                 marked = replace(message, body=self.localizer(message.to.platform).repeat_notice + message.body)
-                tx.run("UPDATE outbox SET parcel = ? WHERE id = ?", records.dump(marked), row)
+                tx.run("UPDATE outbox SET parcel = ? WHERE id = ?", records.dump(marked), row_id)
 
     def localizer(self, platform: str) -> Localizer:
+        """Return the localizer for a platform's configured language."""
         settings = self._services.profile.settings
-        if (known := self._localizers.get(platform)) is None or known[0] is not settings:
-            known = settings, Localizer(settings.display_for(platform).language, self._services.secrets)
-            self._localizers[platform] = known
-        return known[1]
+        built_from, localizer = self._localizers.get(platform, (None, None))
+        if localizer is None or built_from is not settings:
+            localizer = Localizer(settings.display_for(platform).language, self._services.secrets)
+            self._localizers[platform] = settings, localizer
+        return localizer
 
     def render(self, to: Address, post: Post) -> OutboxMessage:
-        wording = self.localizer(to.platform)
+        """Translate a post for its destination, and mask the secrets in it."""
+        localizer = self.localizer(to.platform)
         return OutboxMessage(
-            to, wording.render(post.text), wording.render_buttons(post.buttons), tuple(map(str, post.files))
+            to, localizer.render(post.text), localizer.render_buttons(post.buttons), tuple(map(str, post.files))
         )
 
 
 def new_failure_slot() -> str:
-    """A new one for word that a command failed, from which a terminal takes its exit code."""
+    """Return a new slot for the message that a command failed. A terminal chat derives its exit code from it."""
     return FAILURE_PREFIX + os.urandom(8).hex()
 
 
 def find_slot(tx: Tx, at: Address, ref: str) -> str | None:
-    """The slot that one of the bot's messages belongs to: what a reply to it, or a press on it, is about."""
+    """Return the slot of one of the bot's messages, which tells what a reply to it or a press on it is about."""
     query = "SELECT slot FROM shown WHERE platform = ? AND chat = ? AND ref = ?"
     slot: str | None = tx.value(query, at.platform, at.chat, ref)
     return slot

@@ -1,4 +1,4 @@
-"""Shows the newest state of something unfinished, using only the room that answers leave."""
+"""Shows an unfinished post and keeps it up to date, using only the rate limit capacity that answers do not need."""
 
 import asyncio
 import contextlib
@@ -17,11 +17,18 @@ from core.storage.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
-_RETRY_SECONDS = 0.25
-_RENDER_PAUSE_FACTOR = 10  # each drawing reads the whole text again, so a very long answer is drawn less often
+_POLL_SECONDS = 0.25
+_RENDER_PAUSE_FACTOR = 10  # each update renders the whole text again, so a very long answer is updated less often
+_MIN_INTERVAL_SECONDS = 0.05
 
 
 class Preview:
+    """The live view of one slot.
+
+    `get_post` returns the current content, and updates wait while `may_send` returns False. An answer (`is_answer`),
+    unlike a progress panel, only grows, so it gets a cursor and can use the platform's native streaming.
+    """
+
     def __init__(
         self,
         group: MessageGroup,
@@ -29,91 +36,103 @@ class Preview:
         tasks: Tasks,
         settings: StreamingSection,
         *,
-        draw: Callable[[], Post],
-        wrap: Callable[[Post], OutboxMessage],
-        may_go: Callable[[], bool],
+        get_post: Callable[[], Post],
+        render: Callable[[Post], OutboxMessage],
+        may_send: Callable[[], bool],
         is_answer: bool,
     ) -> None:
-        """An answer, unlike a panel, only grows: it gets the cursor, and the platform's own streaming."""
         self.group, self.is_answer = group, is_answer
         self._rate_limiter, self._tasks, self._settings = limiter, tasks, settings
-        self._draw, self._wrap, self._may_go = draw, wrap, may_go
-        self._native = is_answer and settings.transport != "edit" and self._can_stream()
+        self._get_post, self._render, self._may_send = get_post, render, may_send
+        self._streams_natively = is_answer and settings.transport != "edit" and self._can_stream()
         self._reservations = contextlib.ExitStack()
-        if self._native:
+        if self._streams_natively:
             self._reservations.enter_context(
                 limiter.reserve(group.to, CallKind.STREAM_END, already_reserved=CallKind.EDIT)
             )
         self._stale = self._closed = self._calling = False
-        self._unseen = 0  # characters since the last drawing
+        self._new_characters = 0  # added since the last update
         self._length = 0
-        self._due = 0.0
+        self._next_update_at = 0.0
         self._task: asyncio.Task[None] | None = None
 
     def mark_changed(self, characters: int = 0) -> None:
-        """Cheap enough to call for every token: drawing waits until a call is due."""
+        """Schedule an update. This is cheap enough to call for every token: nothing is rendered until one is due."""
         self._stale = True
-        self._unseen += characters
+        self._new_characters += characters
         self._length += characters
         if not self._closed and (self._task is None or self._task.done()):
             self._task = self._tasks.start(self._update_until_current())
 
     def close(self) -> None:
-        """Start no more calls. One in flight ends by itself, so that its message is not lost track of."""
+        """Stop updating. A platform call in progress is left to finish, so that its message is still recorded."""
         self._closed = True
         self._reservations.close()
         if self._task and not self._calling:
             self._task.cancel()
-            self._task = None  # its traceback leads back here, and would keep the text until a collection
+            self._task = None  # break the reference cycle through its traceback, which would keep the text alive
 
     async def close_and_wait(self) -> None:
+        """Stop updating, and wait for a platform call in progress."""
         self.close()
         if self._task and self._calling:
             await asyncio.wait([self._task])
 
     async def _update_until_current(self) -> None:
-        loop, gap = asyncio.get_running_loop(), self._settings.edit_interval
+        loop, interval = asyncio.get_running_loop(), self._settings.edit_interval
         await self.group.load()
-        while self._stale and not self._closed and not self.group.has_unconfirmed_send:  # no preview is worth a repeat
-            if (wait := self._due - loop.time()) > 0:
+        # Stop after an unconfirmed send: a preview is not worth the risk of a duplicate message.
+        while self._stale and not self._closed and not self.group.has_unconfirmed_send:
+            if (wait := self._next_update_at - loop.time()) > 0:
                 await asyncio.sleep(wait)
-            if self._due and 0 < self._unseen < self._settings.buffer_threshold:
-                await asyncio.sleep(self._due + gap - loop.time())
+            if self._next_update_at and 0 < self._new_characters < self._settings.buffer_threshold:
+                await asyncio.sleep(self._next_update_at + interval - loop.time())
             await self._wait_for_capacity(self._likely_call())
-            self._stale, self._unseen = False, 0
-            began, post = loop.time(), self._draw()
-            parts = await asyncio.to_thread(self._parts, post) if self._length > LONG_TEXT else self._parts(post)
-            rest = _RENDER_PAUSE_FACTOR * (loop.time() - began)
-            if not parts or not (change := self.group.next_change(parts, stream=self._native)):
+            self._stale, self._new_characters = False, 0
+            began = loop.time()
+            post = self._get_post()
+            parts = await asyncio.to_thread(self._layout, post) if self._length > LONG_TEXT else self._layout(post)
+            render_pause = _RENDER_PAUSE_FACTOR * (loop.time() - began)
+            change = self.group.next_change(parts, stream=self._streams_natively) if parts else None
+            if change is None:
                 continue
             if self._rate_limiter.has_capacity(self.group.to, change.call, first_preview=self.group.is_empty):
                 await self._apply(change)
-            self._stale |= self.group.next_change(parts, stream=self._native) is not None
-            self._due = loop.time() + max(gap, 0.05, rest, self._rate_limiter.fair_interval(self.group.to, change.call))
+            if self.group.next_change(parts, stream=self._streams_natively):
+                self._stale = True
+            fair_interval = self._rate_limiter.fair_interval(self.group.to, change.call)
+            self._next_update_at = loop.time() + max(interval, _MIN_INTERVAL_SECONDS, render_pause, fair_interval)
 
     def _can_stream(self) -> bool:
-        """Only if there is room to end the stream too, or the answer would wait for its own preview."""
+        """Return whether to use native streaming.
+
+        There must be capacity to end the stream too, or the final answer would have to wait because of its preview.
+        """
         adapter, to = self.group.adapter, self.group.to
         if not (isinstance(adapter, StreamsMessages) and adapter.can_stream(to)):
             return False
-        calls = () if self.group.adapter.limits.streams_are_drafts else (CallKind.STREAM_START, CallKind.STREAM_END)
-        return all(self._rate_limiter.has_capacity(to, call) for call in calls)
+        if adapter.limits.streams_are_drafts:
+            return True
+        return all(self._rate_limiter.has_capacity(to, call) for call in (CallKind.STREAM_START, CallKind.STREAM_END))
 
     def _likely_call(self) -> CallKind:
-        if self._native:
+        if self._streams_natively:
             return CallKind.STREAM_START if self.group.is_empty else CallKind.STREAM_GROW
         return CallKind.SEND if self.group.is_empty else CallKind.EDIT
 
-    def _parts(self, post: Post) -> Parts:
-        parts = self.group.layout(self._wrap(post))
+    def _layout(self, post: Post) -> Parts:
+        parts = self.group.layout(self._render(post))
         parts |= {
             part: replace(message, unfinished=True)
             for part, message in parts.items()
             if isinstance(message, OutgoingMessage)
         }
-        if self.is_answer and not self._native and isinstance(last := parts.get(len(parts) - 1), OutgoingMessage):
-            body = last.body + StyledText(self._settings.cursor)
-            parts[len(parts) - 1] = replace(last, body=body) if self.group.adapter.fits(body) else last
+        last_part = len(parts) - 1
+        last = parts.get(last_part)
+        if self.is_answer and not self._streams_natively and isinstance(last, OutgoingMessage):
+            with_cursor = last.body + StyledText(self._settings.cursor)
+            if self.group.adapter.fits(with_cursor):
+                parts[last_part] = replace(last, body=with_cursor)
         return parts
 
     async def _apply(self, change: MessageChange) -> None:
@@ -123,15 +142,19 @@ class Preview:
                 await self.group.apply(change)
         except PlatformError as error:
             log.info("A preview on %s was not shown: %s", self.group.to.platform, error)
-            if isinstance(error, Rejected) and self._native:
-                self._native = False
+            if isinstance(error, Rejected) and self._streams_natively:
+                self._streams_natively = False
             elif isinstance(error, Rejected):
                 self._closed = True
         finally:
             self._calling = False
 
     async def _wait_for_capacity(self, call: CallKind) -> None:
-        to, first = self.group.to, self.group.is_empty
-        with self._rate_limiter.reserve(to, call, first_preview=True) if first else contextlib.nullcontext():
-            while not (self._may_go() and self._rate_limiter.has_capacity(to, call, first_preview=first)):  # noqa: ASYNC110
-                await asyncio.sleep(min(self._settings.edit_interval, _RETRY_SECONDS) or _RETRY_SECONDS)
+        to, is_first = self.group.to, self.group.is_empty
+
+        def is_ready() -> bool:
+            return self._may_send() and self._rate_limiter.has_capacity(to, call, first_preview=is_first)
+
+        with self._rate_limiter.reserve(to, call, first_preview=True) if is_first else contextlib.nullcontext():
+            while not is_ready():  # noqa: ASYNC110
+                await asyncio.sleep(min(self._settings.edit_interval, _POLL_SECONDS) or _POLL_SECONDS)

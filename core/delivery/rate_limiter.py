@@ -1,4 +1,4 @@
-"""Keeps one bot's calls inside its platform's rates, and says when there is room to spare."""
+"""Keeps one bot's calls within its platform's rate limits, and tells optional calls whether there is capacity."""
 
 import asyncio
 import contextlib
@@ -10,18 +10,21 @@ from core.delivery.call_log import CallLog
 from core.platforms.adapter import CallKind, RateLimit, RateLimited, RateScope
 from core.platforms.types import Address
 
+_CLOCK_MARGIN_SECONDS = 0.002  # the event loop's clock ticks in whole milliseconds, so a timer can fire early
+
 
 class _Bucket:
-    """A semaphore whose permits come back late.
+    """One rate limit in one scope: a semaphore whose permits are released after a delay.
 
-    The delay runs from the end of a call: the platform counted it no later than that, whatever the network did.
+    The delay starts at the end of a call, because the platform counted the call no later than that, however slow the
+    network was.
     """
 
     def __init__(self, rate: RateLimit) -> None:
         self.rate = rate
-        self.in_use = 0  # includes callers still in the queue
-        self.reserved = 0  # answers on their way
-        self.first_previews = 0  # waiting for room
+        self.in_use = 0  # includes callers that are still waiting for a permit
+        self.reserved = 0  # for answers that are still being written
+        self.first_previews = 0  # previews that wait for capacity to send their first message
         self._permits = asyncio.Semaphore(rate.count)
         self._refilled_at = float("-inf")
 
@@ -38,13 +41,14 @@ class _Bucket:
             raise
 
     def release_later(self, age: float = 0) -> None:
+        """Schedule the release of a permit whose call ended `age` seconds ago."""
         loop = asyncio.get_running_loop()
         ended_at = loop.time() - age
         if self.rate.token_bucket:
             self._refilled_at = max(self._refilled_at, ended_at) + self.rate.seconds / self.rate.count
         else:
             self._refilled_at = ended_at + self.rate.seconds
-        loop.call_at(self._refilled_at + 0.002, self._release)  # the loop's clock ticks in whole milliseconds
+        loop.call_at(self._refilled_at + _CLOCK_MARGIN_SECONDS, self._release)
 
     def _release(self) -> None:
         self.in_use -= 1
@@ -52,37 +56,44 @@ class _Bucket:
 
 
 class RateLimiter:
+    """Enforces one platform's rate limits.
+
+    Every call goes through `permit`. Optional calls, such as previews, first check `has_capacity`, which leaves aside
+    what answers have claimed with `reserve`.
+    """
+
     def __init__(self, rates: tuple[RateLimit, ...], log: CallLog | None = None) -> None:
         self.rate_limited_count = 0
         self._log = log if rates else None
-        self._rates = sorted(rates, key=lambda rate: rate.scope.value)  # one order of taking, so no deadlock
-        # An allowance lives as long as a caller or a timer holds it, so idle chats cost nothing.
+        # Every caller acquires its buckets in the same order, which prevents deadlocks.
+        self._rates = sorted(rates, key=lambda rate: rate.scope.value)
+        # A bucket lives as long as a caller or a timer holds it, so idle chats cost nothing.
         self._buckets: WeakValueDictionary[tuple[int, str, str], _Bucket] = WeakValueDictionary()
         self._paused_until: dict[str | None, float] = {}  # by chat; None for all of them
 
     async def restore_from_log(self) -> None:
-        """Those of the process before this one. Call it first."""
+        """Count the previous process's recent calls and pauses against the limits. Call this before any `permit`."""
         latest: dict[_Bucket, deque[float]] = {}
         calls, pauses = self._log.load() if self._log else ((), ())
         for chat, seconds in pauses:
             self._pause(chat, seconds)
         for to, call, age in calls:
-            for allowance in self._buckets_for(to, call):
-                if age < allowance.rate.seconds:
-                    latest.setdefault(allowance, deque(maxlen=allowance.rate.count)).append(age)
-        for allowance, ages in latest.items():
+            for bucket in self._buckets_for(to, call):
+                if age < bucket.rate.seconds:
+                    latest.setdefault(bucket, deque(maxlen=bucket.rate.count)).append(age)
+        for bucket, ages in latest.items():
             for age in ages:
-                await allowance.acquire()
-                allowance.release_later(age)
+                await bucket.acquire()
+                bucket.release_later(age)
 
     @contextlib.asynccontextmanager
     async def permit(self, to: Address, call: CallKind) -> AsyncIterator[None]:
-        """Wait until `call` is allowed. A `Throttled` raised inside pauses the chat."""
-        with contextlib.ExitStack() as taken:
+        """Wait until `call` is allowed. If the block raises `RateLimited`, pause the chat or the whole bot as asked."""
+        with contextlib.ExitStack() as permits:
             await self._wait_while_paused(to)
-            for allowance in self._buckets_for(to, call):
-                await allowance.acquire()
-                taken.callback(allowance.release_later)
+            for bucket in self._buckets_for(to, call):
+                await bucket.acquire()
+                permits.callback(bucket.release_later)
             await self._wait_while_paused(to)
             if self._log:
                 self._log.add(to, call)
@@ -90,47 +101,49 @@ class RateLimiter:
                 yield
             except RateLimited as error:
                 self.rate_limited_count += 1
-                self._pause(chat := None if error.everywhere else to.chat, error.seconds)
+                chat = None if error.everywhere else to.chat
+                self._pause(chat, error.seconds)
                 if self._log:
                     self._log.add_pause(chat, error.seconds)
                 raise
 
     def has_capacity(self, to: Address, call: CallKind, *, first_preview: bool = False) -> bool:
-        """Whether `call` can go now without delaying an answer, or someone else's first preview."""
+        """Return whether `call` can be made now without delaying an answer or another chat's first preview."""
         # Once it has a preview, an answer can only be delivered by an edit, and edits may be scarcer than sends.
-        if (
-            first_preview
-            and call is CallKind.SEND
-            and any(each.available < 0 for each in self._buckets_for(to, CallKind.EDIT))
-        ):
+        is_first_send = first_preview and call is CallKind.SEND
+        if is_first_send and any(bucket.available < 0 for bucket in self._buckets_for(to, CallKind.EDIT)):
             return False
-        return not self._pause_left(to) and all(
-            allowance.available > (0 if first_preview else allowance.first_previews)
-            for allowance in self._buckets_for(to, call)
+        if self._pause_left(to):
+            return False
+        return all(
+            bucket.available > (0 if first_preview else bucket.first_previews) for bucket in self._buckets_for(to, call)
         )
 
     def fair_interval(self, to: Address, call: CallKind) -> float:
-        """The time between one answer's previews that leaves as much for each of the others."""
-        shares = (each.rate.seconds * each.reserved / max(1, each.available) for each in self._buckets_for(to, call))
+        """Return the seconds between one answer's preview updates that leave an equal share for the other answers."""
+        shares = (
+            bucket.rate.seconds * bucket.reserved / max(1, bucket.available) for bucket in self._buckets_for(to, call)
+        )
         return max(shares, default=0)
 
     @contextlib.contextmanager
     def reserve(
         self, to: Address, *calls: CallKind, first_preview: bool = False, already_reserved: CallKind | None = None
     ) -> Iterator[None]:
-        """Keep room for one of these calls, for an answer or for a first preview, while inside.
+        """Reserve capacity for any one of `calls` during the block, for an answer or for a first preview.
 
-        `held` is a call for which the same answer already keeps room.
+        `already_reserved` is a call for which the same answer has a reservation already, so as not to count it twice.
         """
-        allowances = {allowance for call in calls for allowance in self._buckets_for(to, call)}
-        allowances -= set(self._buckets_for(to, already_reserved) if already_reserved else ())
+        buckets = {bucket for call in calls for bucket in self._buckets_for(to, call)}
+        if already_reserved:
+            buckets -= set(self._buckets_for(to, already_reserved))
 
         def count(change: int) -> None:
-            for allowance in allowances:
+            for bucket in buckets:
                 if first_preview:
-                    allowance.first_previews += change
+                    bucket.first_previews += change
                 else:
-                    allowance.reserved += change
+                    bucket.reserved += change
 
         count(+1)
         try:
@@ -139,19 +152,18 @@ class RateLimiter:
             count(-1)
 
     def _buckets_for(self, to: Address, call: CallKind) -> Iterator[_Bucket]:
+        """Yield the bucket of each rate limit that applies to this call."""
         for index, rate in enumerate(self._rates):
             if call in rate.calls and not (rate.scope is RateScope.GROUP and to.direct):
-                key = (
-                    index,
-                    "" if rate.scope is RateScope.BOT else to.chat,
-                    to.thread if rate.scope is RateScope.THREAD else "",
-                )
+                chat = "" if rate.scope is RateScope.BOT else to.chat
+                thread = to.thread if rate.scope is RateScope.THREAD else ""
+                key = index, chat, thread
                 yield self._buckets.get(key) or self._buckets.setdefault(key, _Bucket(rate))
 
     def _pause(self, chat: str | None, seconds: float) -> None:
         now = asyncio.get_running_loop().time()
         self._paused_until = {key: until for key, until in self._paused_until.items() if until > now}
-        self._paused_until[chat] = max(self._paused_until.get(chat, 0), now + seconds + 0.002)
+        self._paused_until[chat] = max(self._paused_until.get(chat, 0), now + seconds + _CLOCK_MARGIN_SECONDS)
 
     def _pause_left(self, to: Address) -> float:
         until = max(self._paused_until.get(to.chat, 0), self._paused_until.get(None, 0))

@@ -14,9 +14,12 @@ _LOCK_POLL_SECONDS = 0.025  # how often SQLite tries a lock again, in its first 
 
 
 async def write_then_pause(services: Services, work: Callable[[Tx], T]) -> T:
-    """For one of a long series. Another process only polls the lock, and without a rest never finds it free."""
+    """Make one write of a long series, and then pause if another process may be waiting to write.
+
+    Other processes only poll the write lock, so without a pause they would never find it free.
+    """
     began = time.monotonic()
     result = await services.db.write(work)
-    if any(services.home.runtime.glob("runs/*")):  # each process that drives runs has a doorbell there
+    if any(services.home.runtime.glob("runs/*")):  # each process that executes runs has a notifier pipe there
         await asyncio.sleep(max(_LOCK_POLL_SECONDS, (time.monotonic() - began) / 2))
     return result

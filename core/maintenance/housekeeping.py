@@ -1,4 +1,4 @@
-"""Forgets the bookkeeping of old messages, and old sessions too if `sessions.auto_prune` says so."""
+"""Deletes old message records and images once a day, and old sessions too if `sessions.auto_prune` is set."""
 
 import asyncio
 import contextlib
@@ -39,8 +39,12 @@ def delete_old_rows(tx: Tx, now: float) -> None:
 
 
 def delete_old_images(folder: Path, now: float) -> None:
-    """A folder among them is a download that a crash cut off."""
+    """Delete the images that are past their retention time, and the folders left by interrupted downloads."""
     for entry in folder.glob("*"):
         with contextlib.suppress(OSError):
-            if entry.stat().st_mtime < now - IMAGE_RETENTION_DAYS * DAY:
-                shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+            if entry.stat().st_mtime >= now - IMAGE_RETENTION_DAYS * DAY:
+                continue
+            if entry.is_dir():
+                shutil.rmtree(entry)
+            else:
+                entry.unlink()

@@ -1,4 +1,8 @@
-"""What an adapter owes the core. Pacing, splitting, retries and approvals are not among its duties."""
+"""The interface between the core and a platform's adapter.
+
+An adapter implements `Adapter`, and whichever optional protocols its platform supports. Rate limiting, splitting,
+retries and approvals are done by the core.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,29 +17,31 @@ FAILURE_PREFIX = "failure:"  # starts the slot of a message that says a command 
 
 
 class PlatformError(Exception):
-    """An adapter fails only with one of the subclasses. Its text is logged and shown in `status`."""
+    """A failed platform call. An adapter raises only the subclasses. The text is logged and shown in `status`."""
 
 
 class RateLimited(PlatformError):
+    """The platform asked for a pause of `seconds`: in this chat, or with `everywhere` in all of the bot's chats."""
+
     def __init__(self, seconds: float, *, everywhere: bool = False) -> None:
         super().__init__(f"asked to wait {seconds:g} s")
         self.seconds, self.everywhere = seconds, everywhere
 
 
 class NotSent(PlatformError):
-    """It certainly did not happen, and may work later."""
+    """The call certainly had no effect, and may succeed later."""
 
 
 class MaybeSent(PlatformError):
-    """It may have happened."""
+    """The call may or may not have taken effect."""
 
 
 class PlatformDown(MaybeSent):
-    """It probably did not happen, because the platform is down. It is tried until the platform is back."""
+    """The call probably had no effect, because the platform is down. It is retried until the platform is back."""
 
 
 class Rejected(PlatformError):
-    """It did not happen, and asking again will not help."""
+    """The call had no effect, and retrying it will not help."""
 
 
 class MessageGone(Rejected):
@@ -43,6 +49,8 @@ class MessageGone(Rejected):
 
 
 class CallKind(Enum):
+    """The kinds of platform call that a rate limit can apply to."""
+
     SEND = auto()
     EDIT = auto()
     DELETE = auto()
@@ -55,7 +63,7 @@ class CallKind(Enum):
 
 
 class RateScope(Enum):
-    """What shares an allowance, from the narrowest to the broadest."""
+    """Which calls share a rate limit, from the narrowest scope to the broadest."""
 
     THREAD = 1  # each thread, and the chat outside its threads
     CHAT = 2
@@ -65,30 +73,34 @@ class RateScope(Enum):
 
 @dataclass(frozen=True)
 class RateLimit:
+    """At most `count` calls of the given kinds in `seconds`, in each `scope`."""
+
     count: int
     seconds: float
     scope: RateScope
     calls: frozenset[CallKind]
-    token_bucket: bool = False  # a bucket that refills evenly, rather than a sliding window
+    token_bucket: bool = False  # True if permits refill at an even rate, False for a sliding window
 
 
 @dataclass(frozen=True)
 class Limits:
-    max_characters: int  # no message holds more; `fits` has the last word
+    """What a platform allows and how it behaves. The core reads this instead of testing the platform's name."""
+
+    max_characters: int  # an upper bound for one message; `Adapter.fits` decides exactly
     rate_limits: tuple[RateLimit, ...] = ()
     dedup_seconds: float = 0  # seconds in which a second send under one key returns the first message
     streams_are_drafts: bool = False  # a native stream leaves no message, so the answer is then sent as usual
-    append_only: bool = False  # what is final cannot be changed, so the adapter is told when a preview becomes final
+    append_only: bool = False  # final text cannot be edited, so the adapter is told when a preview becomes final
     streaming: Mapping[str, object] = field(default_factory=dict)  # values that replace the `streaming` settings
-    typing_seconds: float = 5
+    typing_seconds: float = 5  # how long the platform shows one typing indicator
     max_download_bytes: int = 20 * 2**20
     max_upload_bytes: int = 10 * 2**20
-    command_prefix: str = "/"  # what a typed command starts with, where the platform keeps most slashes for itself
+    command_prefix: str = "/"  # starts a typed command; not "/" where the platform intercepts slash commands
 
 
 @dataclass(frozen=True)
 class RenderedButton:
-    """A button, ready to draw."""
+    """A button whose label has been translated and is plain text."""
 
     label: str
     action: str
@@ -97,68 +109,77 @@ class RenderedButton:
 
 @dataclass(frozen=True)
 class OutgoingMessage:
-    """One message, known to fit."""
+    """One platform message, which is known to fit the platform's limits."""
 
     body: StyledText
     buttons: tuple[tuple[RenderedButton, ...], ...] = ()
-    unfinished: bool = field(default=False, compare=False)  # a preview, which an adapter may refuse
-    slot: str = field(default="", compare=False)  # its place in the chat
+    unfinished: bool = field(default=False, compare=False)  # a preview, which an adapter may reject
+    slot: str = field(default="", compare=False)  # the name of its place in the chat
 
 
 @dataclass(frozen=True)
 class Receipt:
-    admitted: bool
-    notice: str = ""  # why a press did nothing, for the eyes of whoever pressed
+    """The core's response to an incoming event."""
+
+    admitted: bool  # the author is allowed to use the bot
+    notice: str = ""  # why a button press had no effect; shown only to the person who pressed
 
 
 class AdapterHost(Protocol):
-    """The core, as one adapter sees it."""
+    """The interface through which an adapter calls the core."""
 
     async def accept(self, event: IncomingEvent) -> Receipt:
-        """Returns once the event is on disk, or is one to ignore. Calls are stored in the order they were made."""
+        """Hand over an event, and return once it is on disk or is known to be ignored.
+
+        Events are stored in the order of the calls.
+        """
 
     def on_connected(self, bot_name: str) -> None:
-        """Events are flowing."""
+        """Report that events are being received."""
 
     def on_disconnected(self, cause: str) -> None:
-        """Events are not flowing, and the adapter is still trying."""
+        """Report that events are not being received, and that the adapter is still trying to connect."""
 
     async def load_state(self, prefix: str = "") -> dict[str, str]:
-        """What `note` stored, in this process or an earlier one."""
+        """Return the saved values whose keys start with `prefix`, including those that earlier processes saved."""
 
     async def save_state(self, key: str, value: str | None) -> None:
-        """Remember something across restarts. None forgets it."""
+        """Save a value that must survive a restart. None deletes it."""
 
 
 class Adapter(Protocol):
-    """Translates for one platform. Sending must work before and without `listen`."""
+    """Translates between the core and one platform. Sending must work before and without `listen`."""
 
     limits: Limits
 
     async def listen(self, host: AdapterHost) -> None:
-        """Run until cancelled, and acknowledge an event only after `link.accept` returns.
+        """Receive events until cancelled. Acknowledge an event only after `host.accept` returns.
 
-        After a `PlatformError` the core calls it again, with back-off.
+        After a `PlatformError` the core calls this again, with backoff.
         """
 
     def fits(self, body: StyledText) -> bool:
-        """Whether this text, once rendered, goes in one message."""
+        """Return whether this text, once rendered, fits in one message."""
 
     async def send(self, to: Address, message: OutgoingMessage, *, key: str) -> str:
-        """Return the message's ref. `key` has at most 25 characters and stays the same across retries."""
+        """Send a message and return its ref, the platform's id for it.
+
+        `key` is an idempotency key: it has at most 25 characters and stays the same across retries.
+        """
 
     async def close(self) -> None: ...
 
 
 @runtime_checkable
 class LocalChat(Protocol):
-    """One chat, at this process's own terminal. Other processes serve the platform's other chats."""
+    """An adapter that serves one chat, at this process's terminal. Other processes serve the platform's other chats."""
 
     address: Address
-    run_options: Mapping[str, Any]  # fields of `Work` for the turns that start there, such as the workspace
+    run_options: Mapping[str, Any]  # fields of `RunSpec` for the turns that start there, such as the workspace
 
 
 def can_deliver(adapter: Adapter | None, to: Address) -> bool:
+    """Return whether this process's adapter is the one that serves `to`."""
     return adapter is not None and not (isinstance(adapter, LocalChat) and adapter.address.chat != to.chat)
 
 
@@ -168,41 +189,49 @@ def is_append_only(adapter: Adapter | None) -> bool:
 
 @runtime_checkable
 class EditsMessages(Protocol):
+    """An adapter that can edit and delete the bot's messages. Previews need this."""
+
     async def edit(self, to: Address, ref: str, message: OutgoingMessage) -> None:
-        """An edit that changes nothing succeeds."""
+        """Replace a message's content. An edit that changes nothing must succeed."""
 
     async def delete(self, to: Address, ref: str) -> None:
-        """Deleting what is already gone succeeds."""
+        """Delete a message. Deleting one that is already gone must succeed."""
 
 
 @runtime_checkable
 class FindsSentMessages(Protocol):
+    """An adapter that can check whether an unconfirmed send arrived."""
+
     async def find_sent(self, to: Address, key: str, since: float) -> str | None:
-        """The message that a doubtful send left, or None if there certainly is none."""
+        """Return the ref of the message that was sent with `key` after `since`, or None if there certainly is none."""
 
 
 @runtime_checkable
 class StreamsMessages(Protocol):
-    """The platform's own way to show an answer growing. After `Refused`, the core falls back to edits."""
+    """An adapter with native streaming of a growing answer. After `Rejected`, the core falls back to edits."""
 
     def can_stream(self, to: Address) -> bool: ...
 
     async def start_stream(self, to: Address, body: StyledText, *, key: str) -> str | None:
-        """Return the ref of the lasting message that this made, or None if it is a draft that vanishes by itself."""
+        """Start a stream. Return the ref of the message that it creates, or None for a draft that expires by itself."""
 
     async def update_stream(self, to: Address, ref: str | None, body: StyledText, *, key: str) -> None:
-        """`body` is the whole text so far."""
+        """Show more text. `body` is the whole text so far."""
 
     async def end_stream(self, to: Address, ref: str, message: OutgoingMessage) -> None:
-        """Leave an ordinary message that shows `page`, even if the stream was started by an earlier process."""
+        """Turn the stream into an ordinary message with this content, even if an earlier process started it."""
 
 
 @runtime_checkable
 class SendsTyping(Protocol):
+    """An adapter that can show a typing indicator."""
+
     async def send_typing(self, to: Address) -> None: ...
 
 
 class Reaction(Enum):
+    """The status of a person's message, which the bot shows as a reaction to it."""
+
     SEEN = auto()
     DONE = auto()
     FAILED = auto()
@@ -210,29 +239,40 @@ class Reaction(Enum):
 
 @runtime_checkable
 class SendsReactions(Protocol):
+    """An adapter that can react to messages."""
+
     async def react(self, to: Address, reaction: Reaction) -> None:
-        """Mark the message `to.reply_to`, in place of any earlier mark."""
+        """React to the message `to.reply_to`, replacing the bot's earlier reaction."""
 
 
 @runtime_checkable
 class UploadsFiles(Protocol):
-    async def upload(self, to: Address, file: Path, *, key: str) -> str: ...
+    """An adapter that can send files."""
+
+    async def upload(self, to: Address, file: Path, *, key: str) -> str:
+        """Send a file and return the ref of its message."""
 
 
 @runtime_checkable
 class DownloadsFiles(Protocol):
+    """An adapter that can download attachments."""
+
     async def download(self, attachment: Attachment, target: Path, *, limit: int) -> None:
-        """Refuse once more than `limit` bytes have come."""
+        """Save an attachment to `target`. Raise `Rejected` once more than `limit` bytes have arrived."""
 
 
 @runtime_checkable
 class ReadsHistory(Protocol):
+    """An adapter that can read a chat's earlier messages."""
+
     async def messages_before(self, message: IncomingMessage, limit: int) -> Sequence[Quote]:
-        """What the room said since the bot last spoke there, oldest first."""
+        """Return the messages between the bot's last one in the chat and `message`, oldest first."""
 
 
 @dataclass(frozen=True)
 class MenuItem:
+    """One command in a platform's command menu."""
+
     name: str
     summary: str
     usage: str  # its arguments; empty if it takes none
@@ -240,5 +280,7 @@ class MenuItem:
 
 @runtime_checkable
 class HasMenu(Protocol):
+    """An adapter that can publish a command menu."""
+
     async def set_menu(self, items: Sequence[MenuItem]) -> None:
-        """The most important come first, for platforms that take only so many."""
+        """Replace the menu. The most important items come first, for platforms that limit their number."""

@@ -1,4 +1,4 @@
-"""Text with styled ranges: the one form that every adapter renders from."""
+"""Text with styled ranges. Every adapter renders its platform's markup from this form."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from core.base.text import Style
 
 @dataclass(frozen=True, slots=True)
 class Mark:
-    """Offsets count code points."""
+    """A style applied to a range of text. The offsets count code points."""
 
     start: int
     end: int
@@ -21,7 +21,7 @@ class Mark:
 
 @dataclass(frozen=True, slots=True)
 class StyledText:
-    """Marks are never empty, nest properly, and are sorted by their start with the outer one first."""
+    """A text and its marks. Marks are never empty, nest properly, and are sorted by start, the outer one first."""
 
     text: str
     marks: tuple[Mark, ...] = ()
@@ -33,7 +33,7 @@ class StyledText:
         return builder.build()
 
     def without_styles(self) -> StyledText:
-        """With each link's address written out."""
+        """Return the text without marks, with each link's address written out after its label."""
         text = self.text
         for link in sorted((mark for mark in self.marks if mark.style is Style.LINK), key=lambda mark: -mark.end):
             if self.text[link.start : link.end] != link.detail:
@@ -41,6 +41,7 @@ class StyledText:
         return StyledText(text)
 
     def slice(self, start: int, end: int) -> StyledText:
+        """Return the text from `start` to `end`, with the marks clipped to that range."""
         end = min(end, len(self.text))
         marks = (
             Mark(max(mark.start, start) - start, min(mark.end, end) - start, mark.style, mark.detail)
@@ -50,17 +51,19 @@ class StyledText:
         return StyledText(self.text[start:end], tuple(marks))
 
     def segments(self) -> Iterator[tuple[str, dict[Style, Mark]]]:
-        """The text in pieces of one look, each with the innermost mark of each of its styles."""
+        """Yield the text in pieces of uniform style. Each comes with the innermost mark of each style that applies."""
         edges = sorted({0, len(self.text), *(edge for mark in self.marks for edge in (mark.start, mark.end))})
-        ahead, active = list(reversed(self.marks)), list[Mark]()
+        upcoming, active = list(reversed(self.marks)), list[Mark]()
         for start, end in pairwise(edges):
             active = [mark for mark in active if mark.end > start]
-            while ahead and ahead[-1].start == start:
-                active.append(ahead.pop())
+            while upcoming and upcoming[-1].start == start:
+                active.append(upcoming.pop())
             yield self.text[start:end], {mark.style: mark for mark in active}
 
 
 class StyledTextBuilder:
+    """Builds a `StyledText` from left to right."""
+
     def __init__(self) -> None:
         self.length = 0
         self._pieces: list[str] = []
@@ -77,10 +80,12 @@ class StyledTextBuilder:
         self.add(styled.text)
 
     def open(self, style: Style, detail: str = "") -> None:
+        """Start a style, which applies to all text added until the matching `close`."""
         self._open.append(len(self._marks))
         self._marks.append(Mark(self.length, self.length, style, detail))
 
     def close(self) -> None:
+        """End the most recently opened style."""
         index = self._open.pop()
         mark = self._marks[index]
         self._marks[index] = Mark(mark.start, self.length, mark.style, mark.detail)

@@ -1,4 +1,4 @@
-"""The words that adapters and the core share. Every id is opaque to the core."""
+"""The types that adapters and the core exchange. The core treats every id as opaque."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -11,25 +11,28 @@ MAX_ACTION_BYTES = 64  # Telegram's limit, the lowest of the platforms'
 
 @dataclass(frozen=True)
 class Address:
-    """Where an answer goes."""
+    """Where a message is sent: a chat on a platform, and optionally a thread and a message to reply to."""
 
     platform: str
     chat: str
     thread: str = ""
-    direct: bool = False
+    direct: bool = False  # a private chat with one person
     reply_to: str = ""  # the message being answered
-    token: str = ""  # a short-lived way to answer that the adapter was handed with a command
-    person: str = field(default="", compare=False)  # set by the core, where each sender has a session of their own
+    token: str = ""  # a short-lived reply token that the platform sent with a command
+    person: str = field(default="", compare=False)  # set by the core, where each author has a separate session
 
     @staticmethod
     def parse(target: str) -> "Address":
-        """`PLATFORM[:CHAT[:THREAD]]`, as a person or a model names a place."""
-        platform, chat, thread, *_ = (*(part.strip() for part in target.split(":", 2)), "", "")
-        return Address(platform.lower(), chat, thread)
+        """Parse `PLATFORM[:CHAT[:THREAD]]`, the form in which a person or a model names a destination."""
+        platform, _, rest = target.partition(":")
+        chat, _, thread = rest.partition(":")
+        return Address(platform.strip().lower(), chat.strip(), thread.strip())
 
 
 @dataclass(frozen=True)
 class Author:
+    """Who wrote a message or pressed a button, as the platform reports it."""
+
     id: str
     name: str
     groups: tuple[str, ...] = ()  # the platform's own roles
@@ -39,22 +42,24 @@ class Author:
 
 @dataclass(frozen=True)
 class Attachment:
+    """A file attached to an incoming message, not yet downloaded."""
+
     ref: str  # what the adapter needs to download it
     name: str
     media_type: str = ""
     size: int | None = None
     voice: bool = False
-    pasted: bool = False  # text that the sender's client turned into a file, because it was long
+    pasted: bool = False  # text that the author's client turned into a file, because it was long
 
 
 @dataclass(frozen=True)
 class Quote:
-    """The message that someone replied to."""
+    """An earlier message, such as the one that someone replied to."""
 
     ref: str
     author: str
     text: str
-    ours: bool = False
+    ours: bool = False  # the bot wrote it
     attachments: tuple[Attachment, ...] = ()
 
     def __post_init__(self) -> None:
@@ -63,17 +68,17 @@ class Quote:
 
 @dataclass(frozen=True)
 class IncomingMessage:
-    """A message or a command. The bot's own name is taken out, and a command starts with a slash."""
+    """A message or a command. Mentions of the bot are removed from the text, and a command starts with a slash."""
 
     id: str  # the same each time the platform delivers this event
     to: Address  # `to.reply_to` is this message
     sender: Author
     text: str
-    mentioned: bool = False  # named in the text, or invoked as the platform's own kind of command
+    mentioned: bool = False  # the bot was mentioned, or invoked with a native slash command
     quote: Quote | None = None
     attachments: tuple[Attachment, ...] = ()
     album: str = ""  # shared by messages that were sent as one
-    opens_thread: bool = False  # said in the channel itself; `to.thread` is where the answer will start one
+    opens_thread: bool = False  # posted outside any thread; the answer will start the thread `to.thread`
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "text", replace_lone_surrogates(self.text))
@@ -81,11 +86,13 @@ class IncomingMessage:
 
 @dataclass(frozen=True)
 class ButtonPress:
+    """A press of a button on one of the bot's messages."""
+
     id: str
     to: Address
     sender: Author
     action: str
-    message: str  # the one that holds the button
+    message: str  # the ref of the message that has the button
 
 
 IncomingEvent = IncomingMessage | ButtonPress
@@ -98,7 +105,7 @@ class Role(StrEnum):
 
 @dataclass(frozen=True)
 class Caller:
-    """Someone admitted. A run carries its caller into its children, cards and jobs."""
+    """An admitted person with a role. A run passes its caller on to its subagents, cards and jobs."""
 
     id: str  # `platform:user`
     name: str
@@ -121,7 +128,7 @@ class ButtonStyle(StrEnum):
 
 @dataclass(frozen=True)
 class Button:
-    """Pressing it is typing `action`, a command line, so it needs no state or permissions of its own."""
+    """A button that runs the command line `action` as if it were typed, so it needs no state or permissions."""
 
     label: Text
     action: str
@@ -137,7 +144,7 @@ Buttons = tuple[tuple[Button, ...], ...]
 
 @dataclass(frozen=True)
 class Post:
-    """Something to show, of any length."""
+    """Something to show in a chat. It can have any length: delivery splits it into messages."""
 
     text: Text
     buttons: Buttons = ()

@@ -1,1 +1,1 @@
-"""Runs: the rows, and the runner that drives them."""
+"""Runs, the agent's units of work: their queue, their execution, and the questions that they wait on."""

@@ -1,4 +1,4 @@
-"""One stretch of a run: everything that the loop and its tools need to know, and their one way to write."""
+"""An execution: a run while one process works on it, from its start or resumption until it ends or waits."""
 
 from __future__ import annotations
 
@@ -25,8 +25,14 @@ from core.storage.sqlite import Tx
 T = TypeVar("T")
 
 
+class _NotRunning(Exception):
+    """Stands in for `RunEnded` inside a transaction, since the database passes on only an `Exception`."""
+
+
 @dataclass
 class Execution:
+    """What the agent loop and its tools need to know about a run. They write to the database through `write`."""
+
     services: Services
     run: Run
     profile: Profile
@@ -35,21 +41,25 @@ class Execution:
     entries: list[Entry]
     transcript_version: int | None  # of the transcript that `entries` was read from
     step: int  # model answers so far in this run
-    is_fresh: bool = False  # it has only just been read, and nothing was queued behind it
+    is_fresh: bool = False  # just loaded, with no other run queued in its session, so there is nothing new to read
     observer: RunObserver = field(default_factory=RunObserver)
     idle_timeout: IdleTimeout = field(default_factory=IdleTimeout)
 
     @classmethod
     async def load(cls, services: Services, run: Run) -> Execution:
+        """Read the run's profile, session and transcript."""
         refresh_settings(services)
-        profile, spec = services.profiles.get(run.spec.profile or services.home.profile), run.spec
+        spec = run.spec
+        profile = services.profiles.get(spec.profile or services.home.profile)
 
         def read(tx: Tx) -> Execution:
             root = (rows.get(tx, run.root) if run.root else None) or run
             payer = Payer(spec.caller.id, root.session, root.id, root.spec.source, root.spec.about, root.spec.attended)
-            session, entries = sessions.get(tx, run.session), transcript.load(tx, run.session)
-            edition, is_alone = transcript.context_version(tx, run.session), len(rows.list_open(tx, run.session)) == 1
-            return cls(services, run, profile, session, payer, entries, edition, run.step, is_fresh=is_alone)
+            session = sessions.get(tx, run.session)
+            entries = transcript.load(tx, run.session)
+            version = transcript.context_version(tx, run.session)
+            is_only_run = len(rows.list_open(tx, run.session)) == 1
+            return cls(services, run, profile, session, payer, entries, version, run.step, is_fresh=is_only_run)
 
         return await services.db.read(read)
 
@@ -63,9 +73,10 @@ class Execution:
 
     @property
     def choice(self) -> ModelChoice:
-        """The run's own choice of model, else the session's."""
-        own, usual = self.spec.model, self.session.choice
-        return replace(own if own.model or own.provider else usual, effort=own.effort or usual.effort)
+        """The model that the run specifies, or else the session's. The reasoning effort falls back in the same way."""
+        of_run, of_session = self.spec.model, self.session.choice
+        choice = of_run if of_run.model or of_run.provider else of_session
+        return replace(choice, effort=of_run.effort or of_session.effort)
 
     @property
     def model(self) -> Model:
@@ -73,7 +84,7 @@ class Execution:
 
     @property
     def is_private(self) -> bool:
-        """Only the caller will read what comes of it."""
+        """Whether only the caller will see the run's output."""
         return self.session.direct and (self.spec.origin is None or self.spec.origin.direct)
 
     def on_delta(self, delta: Delta) -> None:
@@ -81,32 +92,36 @@ class Execution:
         self.observer.on_delta(delta)
 
     async def write(self, work: Callable[[Tx], T]) -> T:
-        """Nothing is written once the run has been stopped."""
+        """Run `work` in a transaction. If the run has been stopped, write nothing and raise `RunEnded`."""
 
-        def if_running(tx: Tx) -> list[T]:
-            return (
-                [work(tx)] if tx.value("SELECT state FROM runs WHERE id = ?", self.run.id) == RunState.RUNNING else []
-            )
+        def write_if_running(tx: Tx) -> T:
+            if tx.value("SELECT state FROM runs WHERE id = ?", self.run.id) != RunState.RUNNING:
+                raise _NotRunning
+            return work(tx)
 
         self.idle_timeout.reset()
         self.is_fresh = False
-        for result in await self.services.db.write(if_running):
-            return result
-        raise RunEnded
+        try:
+            return await self.services.db.write(write_if_running)
+        except _NotRunning:
+            raise RunEnded from None
 
     def append(self, tx: Tx, entry: Entry) -> None:
+        """Add an entry to the transcript in `tx`, and to `entries` after the commit."""
         stored = transcript.append(tx, self.session.id, self.run.id, entry, self.services.secrets)
         tx.after_commit(lambda: self.entries.append(stored))
 
     async def record(self, entry: Entry) -> None:
+        """Add an entry to the transcript in a transaction of its own."""
         await self.write(lambda tx: self.append(tx, entry))
 
-    async def record_interim_message(self, answer: Assistant, *then: Entry) -> None:
-        """Store an answer that is not the last."""
+    async def record_interim_message(self, answer: Assistant, *later_entries: Entry) -> None:
+        """Store a model answer that is not the run's last, with the entries that follow it, and count the step."""
 
         def store(tx: Tx) -> None:
-            for entry in (answer, *then):
+            for entry in (answer, *later_entries):
                 self.append(tx, entry)
+            # The run has made progress, so earlier crashes no longer count against it.
             tx.run("UPDATE runs SET step = step + 1, attempts = 1 WHERE id = ?", self.run.id)
             self.observer.on_interim_message(tx, self.step, answer)
 

@@ -1,4 +1,4 @@
-"""Stops a turn in which nothing has happened for too long."""
+"""Stops an execution in which nothing has happened for too long."""
 
 import asyncio
 import contextlib
@@ -9,30 +9,32 @@ from core.base.errors import UserError
 
 
 class IdleTimeout:
+    """A timeout that starts again at each activity."""
+
     def __init__(self) -> None:
         self.reset()
 
     def reset(self) -> None:
-        """Called for every token, so it moves no timer."""
+        """Record activity. This is called for every token, so it only notes the time and reschedules no timer."""
         self._active_at = time.monotonic()
 
     @contextlib.asynccontextmanager
     async def enforce(self, seconds: float) -> AsyncIterator[None]:
-        """Zero is no limit."""
+        """Interrupt the block with a `UserError` after `seconds` without a `reset`. Zero means no limit."""
         loop = asyncio.get_running_loop()
         timer: asyncio.TimerHandle | None = None
 
-        def look() -> None:
+        def check() -> None:
             nonlocal timer
-            if (left := self._active_at + seconds - time.monotonic()) > 0:
-                timer = loop.call_later(left, look)
+            if (remaining := self._active_at + seconds - time.monotonic()) > 0:
+                timer = loop.call_later(remaining, check)
             else:
                 deadline.reschedule(loop.time())
 
         try:
             async with asyncio.timeout(None) as deadline:
                 if seconds:
-                    look()
+                    check()
                 yield
         except TimeoutError:
             if not deadline.expired():

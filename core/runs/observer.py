@@ -6,26 +6,26 @@ from core.storage.sqlite import Tx
 
 
 class RunObserver:
-    """Sees one stretch of a run, from when it starts or resumes until it ends, waits or is cut off."""
+    """Receives the progress of one execution. The base class ignores everything."""
 
     def on_delta(self, delta: Delta) -> None:
-        """Called for every token."""
+        """Called for every token that the model streams."""
 
     def on_interim_message(self, tx: Tx, step: int, answer: Assistant) -> None:
-        """An answer that is not the last is being stored."""
+        """Called in the transaction that stores a model answer which is not the run's last."""
 
     def on_tool_start(self, call: ToolCall) -> None:
-        pass
+        """Called when a tool call starts."""
 
     def on_tool_end(self, call: ToolCall, result: ToolResult) -> None:
-        pass
+        """Called when a tool call has returned or failed."""
 
     def close(self) -> None:
-        pass
+        """Called when the execution is over, whether the run ended, began to wait or was interrupted."""
 
 
 class LoggingObserver(RunObserver):
-    """Writes down what a run says and does, for someone who follows it in a log."""
+    """Logs a run's interim messages and tool calls. A subclass implements `write`."""
 
     def write(self, text: str) -> None:
         raise NotImplementedError
@@ -38,4 +38,5 @@ class LoggingObserver(RunObserver):
         self.write(f"> {call.name} {call.arguments}")
 
     def on_tool_end(self, call: ToolCall, result: ToolResult) -> None:
-        self.write(f"< {call.name}{' failed' * result.failed}: {result.text}")
+        status = " failed" if result.failed else ""
+        self.write(f"< {call.name}{status}: {result.text}")

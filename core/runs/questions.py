@@ -32,6 +32,8 @@ class QuestionState(StrEnum):
 
 @dataclass(frozen=True)
 class QuestionBody:
+    """What a question asks. It is stored as JSON."""
+
     subject: str  # stays in the chat, above the outcome, once the question is closed
     choices: tuple[str, ...] = ()
     approval: bool = False  # only an admin's command answers it
@@ -39,6 +41,8 @@ class QuestionBody:
 
 @dataclass(frozen=True)
 class Question:
+    """One row of the `questions` table."""
+
     id: str
     run: int
     body: QuestionBody
@@ -47,7 +51,10 @@ class Question:
 
 
 def new_id() -> str:
-    """Random, because an answer that comes through a shared board must not fit another machine's question."""
+    """Return a new question id.
+
+    It is random so that an answer that arrives through a shared board cannot match another machine's question.
+    """
     return os.urandom(4).hex()
 
 
@@ -57,6 +64,7 @@ def get(tx: Tx, question_id: str) -> Question | None:
 
 
 def get_for_call(tx: Tx, run_id: int, call: str) -> Question | None:
+    """Return the question that a tool call has asked, if any."""
     row = tx.one("SELECT * FROM questions WHERE run = ? AND call = ?", run_id, call)
     return _from_row(row) if row else None
 
@@ -68,7 +76,7 @@ def has_open_on(tx: Tx, host: str) -> bool:
 
 
 def require_open(tx: Tx, question_id: str) -> Question:
-    """Refuses, with the reason, an answer that comes too late."""
+    """Return a question that can still be answered, or raise a `UserError` that says why it cannot."""
     row = tx.one("SELECT * FROM questions WHERE id = ?", question_id)
     if row is None:
         raise UserError("There is no request {id}.", id=question_id)
@@ -82,42 +90,55 @@ def require_open(tx: Tx, question_id: str) -> Question:
 
 
 class Questions:
+    """Asks, answers and expires questions, and wakes the runs that wait on them."""
+
     def __init__(self, services: Services) -> None:
         self._services = services
         self._asked = asyncio.Event()
 
     def ask(
-        self, tx: Tx, run: Run, call: str, question_id: str, query: QuestionBody, post: Post, seconds: float
+        self, tx: Tx, run: Run, call: str, question_id: str, body: QuestionBody, post: Post, seconds: float
     ) -> None:
-        """Call this as the run is parked. It is woken however the question ends, at once if nobody is there."""
+        """Store and show a question that expires after `seconds`. Call this in the transaction that suspends the run.
+
+        The run is woken when the question is closed for any reason, or at once if there is nobody to ask.
+        """
         mask = self._services.secrets.mask
-        body = records.dump(replace(query, subject=mask(query.subject), choices=tuple(map(mask, query.choices))))
+        masked = replace(body, subject=mask(body.subject), choices=tuple(map(mask, body.choices)))
         tx.run(
             "INSERT INTO questions (id, run, call, body, expires_at) VALUES (?, ?, ?, ?, ?)",
-            *(question_id, run.id, call, body, time.time() + seconds),
+            question_id,
+            run.id,
+            call,
+            records.dump(masked),
+            time.time() + seconds,
         )
-        if self._show(tx, run, question_id, query, post):
+        if self._show(tx, run, question_id, body, post):
             tx.after_commit(self._asked.set)
         else:
             tx.run("UPDATE questions SET state = 'withdrawn' WHERE id = ?", question_id)
             self._services.get(RunQueue).wake(tx, run.id)
 
     def wake_if_closed(self, tx: Tx, question_id: str) -> None:
-        """Park a run that something else woke, such as a child's end, while its question was open."""
+        """Wake the question's run if the question is no longer open.
+
+        Call this when suspending a run again that something else woke, such as the end of a subagent, while its
+        question was open.
+        """
         question = get(tx, question_id)
         if question and question.state is not QuestionState.OPEN:
             self._services.get(RunQueue).wake(tx, question.run)
 
     def answer(self, tx: Tx, question: Question, answer: str, outcome: Text) -> None:
-        """`outcome` takes the place of the buttons."""
+        """Store the answer and wake the run. In the chat, `outcome` replaces the question's buttons."""
         tx.run("UPDATE questions SET answer = ? WHERE id = ?", self._services.secrets.mask(answer), question.id)
         self._close(tx, question, QuestionState.ANSWERED, outcome)
 
     def answer_with_text(self, tx: Tx, question: Question, text: str, caller: Caller) -> bool:
-        """Answer in words, or with a choice's number. False if this is not the caller's to answer so."""
+        """Answer with free text or a choice's number. Return False if this caller may not answer it that way."""
         run = rows.get(tx, question.run)
         assert run is not None
-        # The answer is acted on with the asker's role.
+        # The run acts on the answer with its caller's role, so only that caller or an admin may give it.
         if question.body.approval or (caller.id != run.spec.caller.id and not caller.is_admin):
             return False
         numbered = {str(number): choice for number, choice in enumerate(question.body.choices, 1)}
@@ -127,7 +148,7 @@ class Questions:
         return True
 
     def answer_in_session(self, tx: Tx, session: str, text: str, caller: Caller) -> bool:
-        """If the session waits on a question that words can answer, answer it."""
+        """Use a message as the answer to the session's open question, if possible. Return whether it was used."""
         query = """
             SELECT q.* FROM runs r JOIN questions q ON q.run = r.id
             WHERE r.session = ? AND r.state = 'waiting' AND q.state = 'open'
@@ -136,14 +157,14 @@ class Questions:
         return row is not None and self.answer_with_text(tx, _from_row(row), text, caller)
 
     def withdraw(self, tx: Tx, run: Run) -> None:
-        """The run has ended, so take back what it asked."""
+        """Close the open questions of a run that has ended."""
         for row in tx.all("SELECT * FROM questions WHERE run = ? AND state = 'open'", run.id):
             self._close(
                 tx, _from_row(row), QuestionState.WITHDRAWN, Phrase("Cancelled: the task that asked has ended.")
             )
 
     async def serve(self) -> None:
-        """Expire questions as they fall due."""
+        """Expire questions when their time is up, until cancelled."""
 
         async def check() -> float | None:
             due = await retry_storage(lambda: self._services.db.write(self._expire))
@@ -152,26 +173,29 @@ class Questions:
         await check_repeatedly(check, self._asked)
 
     def _expire(self, tx: Tx) -> float | None:
-        """Returns when the next one falls due."""
+        """Close the questions whose time is up, and return when the next one expires."""
         for row in tx.all("SELECT * FROM questions WHERE state = 'open' AND expires_at <= ?", time.time()):
             self._close(tx, _from_row(row), QuestionState.EXPIRED, Phrase("Expired: nobody answered in time."))
         due: float | None = tx.value("SELECT min(expires_at) FROM questions WHERE state = 'open'")
         return due
 
-    def _close(self, tx: Tx, question: Question, standing: QuestionState, outcome: Text) -> None:
-        tx.run("UPDATE questions SET state = ? WHERE id = ?", standing, question.id)
-        run, query = rows.get(tx, question.run), question.body
+    def _close(self, tx: Tx, question: Question, state: QuestionState, outcome: Text) -> None:
+        tx.run("UPDATE questions SET state = ? WHERE id = ?", state, question.id)
+        run, body = rows.get(tx, question.run), question.body
         assert run is not None
-        post = Post(lines(block(query.subject) if query.approval else query.subject, italic(outcome)))
-        self._show(tx, run, question.id, query, post)
+        post = Post(lines(block(body.subject) if body.approval else body.subject, italic(outcome)))
+        self._show(tx, run, question.id, body, post)
         self._services.get(RunQueue).wake(tx, run.id)
 
-    def _show(self, tx: Tx, run: Run, question_id: str, query: QuestionBody, post: Post) -> bool:
-        """False if there is nobody to show it to."""
+    def _show(self, tx: Tx, run: Run, question_id: str, body: QuestionBody, post: Post) -> bool:
+        """Post the question through the run's source. Return False if there is nobody to show it to.
+
+        A member's approval request in a private chat is also forwarded to the admins, who could not see it there.
+        """
         services, origin, slot = self._services, run.spec.origin, SLOT_PREFIX + question_id
         if not source_of(services, run).notify(tx, run, post, slot=slot):
             return False
-        if query.approval and origin and origin.direct and not run.spec.caller.is_admin:
+        if body.approval and origin and origin.direct and not run.spec.caller.is_admin:
             forward_approval_request(services, tx, services.get(Outbox).render(origin, post), slot)
         return True
 

@@ -15,13 +15,15 @@ from core.storage.table_watcher import TableWatcher
 
 @dataclass(frozen=True)
 class Pool:
-    """Runs that name the same pool take turns once `size` of them are running."""
+    """A concurrency limit: at most `size` runs with the same pool name are running at once."""
 
     name: str
     size: int
 
 
 class RunQueue:
+    """Queues and wakes runs, from any process."""
+
     def __init__(self, services: Services) -> None:
         self._services = services
         self.watcher = TableWatcher(services.db, services.home.runtime / "runs")
@@ -36,7 +38,10 @@ class RunQueue:
         pool: Pool | None = None,
         host: Host | None = None,
     ) -> int:
-        """It starts once its session has no live run. `host` names who drives it, if not this kind of process."""
+        """Queue a run and return its id. It starts once its session has no other run in progress.
+
+        `host` is the process that will execute it. The default is `services.host`.
+        """
         mask = self._services.secrets.mask
         prompt = replace(spec.prompt, text=mask(spec.prompt.text), preface=mask(spec.prompt.preface))
         run_id: int = tx.value(
@@ -44,10 +49,10 @@ class RunQueue:
             " VALUES (?, ?, 'queued', ?, ?, ?, ?, ?, ?) RETURNING id",
             session,
             (host or self._services.host).name,
-            parent and parent.id,
-            parent and (parent.root or parent.id),
-            pool and pool.name,
-            pool and pool.size,
+            parent.id if parent else None,
+            (parent.root or parent.id) if parent else None,
+            pool.name if pool else None,
+            pool.size if pool else None,
             records.dump(replace(spec, prompt=prompt)),
             time.time(),
         )
@@ -55,5 +60,6 @@ class RunQueue:
         return run_id
 
     def wake(self, tx: Tx, run_id: int) -> None:
+        """Let a waiting run continue. A run in any other state is not affected."""
         tx.run("UPDATE runs SET state = 'ready' WHERE id = ? AND state = 'waiting'", run_id)
         self.watcher.mark_changed(tx)

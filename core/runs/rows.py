@@ -1,4 +1,4 @@
-"""Reading runs. Only the `Runner` changes their state."""
+"""Queries that read runs. Only the `RunQueue` and the `Runner` change a run's state."""
 
 import json
 
@@ -20,13 +20,13 @@ def get(tx: Tx, run_id: int) -> Run | None:
 
 
 def list_open(tx: Tx, session: str) -> list[Run]:
-    """Oldest first."""
+    """Return a session's runs that have not ended, oldest first."""
     query = "SELECT * FROM runs WHERE session = ? AND state IN ('queued', 'ready', 'running', 'waiting') ORDER BY id"
     return [from_row(row) for row in tx.all(query, session)]
 
 
 def list_open_in_tree(tx: Tx, session: str) -> list[Run]:
-    """The open runs of a session and of every session that descends from it, parents first."""
+    """Return the open runs of a session and of all its descendant sessions, parents first."""
     query = """
         SELECT * FROM runs WHERE session IN (SELECT value FROM json_each(?))
         AND state IN ('queued', 'ready', 'running', 'waiting') ORDER BY id
@@ -35,6 +35,7 @@ def list_open_in_tree(tx: Tx, session: str) -> list[Run]:
 
 
 def latest_in(tx: Tx, session: str) -> Run | None:
+    """Return a session's newest run, in any state."""
     return get(tx, tx.value("SELECT max(id) FROM runs WHERE session = ?", session))
 
 

@@ -31,39 +31,41 @@ class SourceKind(StrEnum):
 
 @dataclass(frozen=True)
 class RunSpec:
-    """Fixed when the run is queued."""
+    """What a run is to do, for whom and with what. It is stored as JSON when the run is queued, and never changes."""
 
     source: SourceKind
     caller: Caller
     prompt: User
     origin: Address | None = None  # the chat that asked, which gets its questions
-    about: str = ""  # the source's own name for it, such as a card's id
-    profile: str = ""  # empty for the process's own
+    about: str = ""  # the source's id for the subject of the run, such as a card's id
+    profile: str = ""  # empty for the process's own profile
     model: ModelChoice = ModelChoice()
     toolsets: tuple[str, ...] | None = None  # narrows what the profile and the role allow
-    extra_toolsets: tuple[str, ...] = ()  # what the source needs it to have, such as a worker's board tools
+    extra_toolsets: tuple[str, ...] = ()  # toolsets that the source requires, such as a worker's board tools
     withheld: tuple[str, ...] = ()  # tools that it may not use
     skills: tuple[str, ...] = ()  # loaded before it starts
     instructions: str = ""  # added to the system prompt
     bare: bool = False  # it gets no persona, memory or project files
-    workspace: str = ""  # empty for the caller's own
+    workspace: str = ""  # empty for the caller's own workspace
     env: tuple[tuple[str, str], ...] = ()  # further variables for its commands
     max_steps: int | None = None
     idle_seconds: float | None = None  # in place of `agent.gateway_timeout`
     attended: bool = True  # someone is waiting for it
-    joins: bool = False  # its prompt may be handed to the same caller's live run instead
+    joins: bool = False  # its prompt may be added to the same caller's run in progress instead
 
 
 class RunState(StrEnum):
     QUEUED = "queued"
-    READY = "ready"  # it has begun, and can go on
+    READY = "ready"  # it has started before, and can be resumed
     RUNNING = "running"
-    WAITING = "waiting"  # for an approval, an answer or its children; it holds no slot
+    WAITING = "waiting"  # for an approval, an answer or its children; it does not count towards its pool
     ENDED = "ended"
 
 
 @dataclass(frozen=True)
 class Run:
+    """One row of the `runs` table, as it was when it was read."""
+
     id: int
     session: str
     state: RunState
@@ -75,8 +77,10 @@ class Run:
 
 
 class Outcome(StrEnum):
+    """How a run ended."""
+
     DONE = "done"
-    JOINED = "joined"  # another run took its prompt
+    JOINED = "joined"  # its prompt was added to another run
     STOPPED = "stopped"
     OUT_OF_STEPS = "out_of_steps"  # the answer sums up unfinished work
     UNAVAILABLE = "unavailable"  # the provider or a daily budget is at fault, not the work
@@ -84,11 +88,13 @@ class Outcome(StrEnum):
 
 
 OUT_OF_STEPS_NOTICE = Phrase("I ran out of steps.")
-OUT_OF_STEPS_ANSWER = plain_text(OUT_OF_STEPS_NOTICE)  # the answer of a run that had none
+OUT_OF_STEPS_ANSWER = plain_text(OUT_OF_STEPS_NOTICE)  # used when such a run produced no summary
 
 
 @dataclass(frozen=True)
 class RunResult:
+    """A run's outcome, with its final answer or the reason why it has none."""
+
     outcome: Outcome
     answer: Assistant | None = None
     cause: Text = ""  # why there is no answer
@@ -98,15 +104,15 @@ STOPPED = RunResult(Outcome.STOPPED, cause=Phrase("Stopped."))
 
 
 class SuspendRun(Exception):
-    """Raised inside a run to give up its slot until `RunQueue.wake`. The open tool call is then made again.
+    """Raised inside a run to make it wait until `RunQueue.wake`. The open tool call is then made again.
 
-    `park` runs in the transaction that makes the run wait, so an answer cannot slip in between. If what the run
-    would wait for has already come, it calls `wake` itself.
+    `on_suspend` runs in the transaction that marks the run as waiting, so an answer cannot arrive in between. If what
+    the run would wait for has already happened, `on_suspend` must call `wake` itself.
     """
 
-    def __init__(self, park: Callable[[Tx], object]) -> None:
-        self.on_suspend = park
+    def __init__(self, on_suspend: Callable[[Tx], object]) -> None:
+        self.on_suspend = on_suspend
 
 
 class RunEnded(BaseException):
-    """The run was ended from outside. Like a cancellation, it must pass every `except Exception`."""
+    """The run was ended from outside. Like a cancellation, this must not be caught by `except Exception`."""

@@ -1,4 +1,7 @@
-"""Claims, drives and ends runs. The table is the truth; tasks are made to match it."""
+"""Claims, executes and ends runs.
+
+The `runs` table is the source of truth. After each change to it, asyncio tasks are started and cancelled to match.
+"""
 
 from __future__ import annotations
 
@@ -20,14 +23,13 @@ from core.runs.run import STOPPED, Outcome, Run, RunEnded, RunResult, RunState, 
 from core.runs.source import source_of
 from core.services import Services
 from core.sessions import transcript
-from core.storage.sqlite import StorageError, Tx
+from core.storage.sqlite import Row, StorageError, Tx
 from core.storage.tasks import Tasks, retry_storage
 
 log = logging.getLogger(__name__)
 
-CLAIM_BATCH_SIZE = (
-    16  # a crowd starts a few at a time, so that the first are at the model while the rest are being prepared
-)
+# Many queued runs start in batches, so that the first reach the model while the rest are being prepared.
+CLAIM_BATCH_SIZE = 16
 MAX_CRASHES = 3  # crashes in a row, with no progress between them
 
 
@@ -35,6 +37,8 @@ Agent = Callable[[Services, Run], Awaitable[RunResult]]
 
 
 class Runner:
+    """Executes the runs of this process's host, each in a task of its own."""
+
     _agent: Agent  # set by `serve`; a process that only ends runs has none
 
     def __init__(self, services: Services) -> None:
@@ -46,7 +50,7 @@ class Runner:
         self._draining = False
 
     def end(self, tx: Tx, run_id: int, result: RunResult) -> bool:
-        """End a run in any state, from any process; its task is then cancelled. False if it was over already."""
+        """End a run in any state, from any process, and so cancel its task. Return False if it had already ended."""
         run = rows.get(tx, run_id)
         if run is None or run.state is RunState.ENDED:
             return False
@@ -60,7 +64,7 @@ class Runner:
             if result.answer:
                 transcript.append(tx, run.session, run.id, result.answer, self._services.secrets)
             self._services.get(Questions).withdraw(tx, run)
-        if run.state is RunState.WAITING:  # nobody is left to read what its children find
+        if run.state is RunState.WAITING:  # stop its subagents, whose results nobody would read
             for (child,) in tx.all("SELECT id FROM runs WHERE parent = ? AND session != ?", run.id, run.session):
                 self.end(tx, child, STOPPED)
         source_of(self._services, run).finish(tx, run, result)
@@ -68,7 +72,7 @@ class Runner:
         return True
 
     def stop(self, tx: Tx, session: str) -> int:
-        """End everything open in a session and its descendants, and return how many runs that was."""
+        """End every open run in a session and its descendants, and return how many there were."""
         count = 0
         while runs := rows.list_open_in_tree(tx, session):  # the end of one run may queue another
             count += sum(self.end(tx, run.id, STOPPED) for run in runs)
@@ -85,19 +89,22 @@ class Runner:
             await self._services.db.write(self._release_running)
 
     async def drain(self) -> None:
-        """Start nothing more, and wait for what is running."""
+        """Stop claiming runs, and wait for those that are running."""
         self._draining = True
         await self._tasks.join()
 
     def _recover(self, tx: Tx) -> None:
+        """Resume the runs that a crash interrupted, and fail those that have been interrupted too often."""
         cause = Phrase("The gateway crashed {count} times while working on this, so it gave up.", count=MAX_CRASHES)
+        # `state != 'ended'` is redundant, but SQLite needs it to use the partial index `open_runs`.
         query = "UPDATE runs SET state = 'ready' WHERE host = ? AND state != 'ended' AND state = 'running' RETURNING *"
         for row in tx.all(query, self._services.host.name):
             if row["attempts"] >= MAX_CRASHES:
                 self.end(tx, row["id"], RunResult(Outcome.FAILED, cause=cause))
 
     def _release_running(self, tx: Tx) -> None:
-        """A planned stop is not held against the runs that it cuts off."""
+        """At shutdown, mark the running runs as ready to resume. The interruption does not count as a crash."""
+        # `state != 'ended'` selects the partial index `open_runs`.
         tx.run(
             "UPDATE runs SET state = 'ready', attempts = max(0, attempts - 1)"
             " WHERE host = ? AND state != 'ended' AND state = 'running'",
@@ -105,6 +112,7 @@ class Runner:
         )
 
     def _claim(self, tx: Tx) -> None:
+        """Claim the runs that can start, and update the tasks after the commit."""
         # The session that has waited longest goes first, so that one long queue cannot keep a pool to itself.
         query = """
             SELECT id, session, state, pool, pool_size FROM runs WHERE host = ? AND state != 'ended'
@@ -112,37 +120,49 @@ class Runner:
         """
         open_runs = tx.all(query, self._services.host.name)
         running = {row["id"] for row in open_runs if row["state"] == RunState.RUNNING}
-        filled = Counter(row["pool"] for row in open_runs if row["id"] in running)
-        claimed: list[Run] = []
-        for run_id, session, state, pool, size in () if self._draining else open_runs:
-            if state in (RunState.RUNNING, RunState.WAITING) or (pool and filled[pool] >= size):
-                continue
-            if leaving := self._executions.get(run_id):  # it was woken as it began to wait
-                tx.after_commit(partial(leaving.add_done_callback, lambda _: self._queue.watcher.check_again()))
-                continue
-            if len(claimed) >= max(CLAIM_BATCH_SIZE, len(open_runs) // 64):
-                tx.after_commit(self._queue.watcher.check_again)
-                break
-            if row := tx.one(
-                "UPDATE OR IGNORE runs SET state = 'running', attempts = attempts + 1 WHERE id = ? RETURNING *", run_id
-            ):  # the unique index refuses a second live run in one session
-                claimed.append(run := rows.from_row(row))
-                filled[pool] += 1
-                if state == RunState.QUEUED:
-                    transcript.append(tx, session, run_id, run.spec.prompt, self._services.secrets)
+        claimed = [] if self._draining else self._claim_batch(tx, open_runs)
         tx.after_commit(partial(self._reconcile_tasks, running, claimed))
 
+    def _claim_batch(self, tx: Tx, open_runs: list[Row]) -> list[Run]:
+        """Mark as running the first of `open_runs` that their sessions and pools allow to start."""
+        running_in_pool = Counter(row["pool"] for row in open_runs if row["state"] == RunState.RUNNING)
+        batch_size = max(CLAIM_BATCH_SIZE, len(open_runs) // 64)  # every batch reads all open runs, so limit batches
+        claimed: list[Run] = []
+        for run_id, session, state, pool, pool_size in open_runs:
+            if state in (RunState.RUNNING, RunState.WAITING) or (pool and running_in_pool[pool] >= pool_size):
+                continue
+            if previous_task := self._executions.get(run_id):
+                # The run was woken just as it began to wait. Claim it once its previous task has finished.
+                tx.after_commit(partial(previous_task.add_done_callback, lambda _: self._queue.watcher.check_again()))
+                continue
+            if len(claimed) >= batch_size:
+                tx.after_commit(self._queue.watcher.check_again)
+                break
+            # A unique index makes this update do nothing if the session already has a run in progress.
+            query = "UPDATE OR IGNORE runs SET state = 'running', attempts = attempts + 1 WHERE id = ? RETURNING *"
+            if row := tx.one(query, run_id):
+                run = rows.from_row(row)
+                claimed.append(run)
+                running_in_pool[pool] += 1
+                if state == RunState.QUEUED:
+                    transcript.append(tx, session, run_id, run.spec.prompt, self._services.secrets)
+        return claimed
+
     def _reconcile_tasks(self, running: set[int], claimed: list[Run]) -> None:
+        """Cancel the tasks of runs that are no longer running, and start tasks for the newly claimed runs."""
         if not self._queue.watcher.is_running:
             return
         for run_id in self._executions.keys() - running:
-            # A run that has just ended itself first hears that its write went through.
+            # Deferred, so that a task that has just ended its own run first receives the result of that write.
             asyncio.get_running_loop().call_soon(self._cancel_once, self._executions[run_id])
         for run in claimed:
             self._start(run)
 
     def _cancel_once(self, task: asyncio.Task[None]) -> None:
-        """Twice would cut its clearing up short. `Task.cancelling` cannot tell, as it counts timeouts too."""
+        """Cancel a task at most once, because a second cancellation would interrupt its cleanup.
+
+        `Task.cancelling` cannot be used for this, because it also counts timeouts.
+        """
         if task not in self._cancelled and task.cancel():
             self._cancelled.add(task)
 
@@ -151,38 +171,40 @@ class Runner:
         self._executions[run.id].add_done_callback(lambda _: self._executions.pop(run.id))
 
     async def _execute(self, run: Run) -> None:
-        settle: Callable[[Tx], object]
+        """Run the agent, and then store that the run has ended or is waiting."""
+        store_outcome: Callable[[Tx], object]
         try:
             result = await self._agent(self._services, run)
         except RunEnded:
             return
-        except SuspendRun as wait:
-            settle = partial(self._mark_waiting, run=run, wait=wait)
+        except SuspendRun as suspension:
+            store_outcome = partial(self._mark_waiting, run=run, suspension=suspension)
         except StorageError as error:
             log.error("Run %d will resume once it can be stored: %s", run.id, error)
-            settle = partial(self._mark_waiting, run=run, wait=SuspendRun(partial(self._queue.wake, run_id=run.id)))
+            resume_at_once = SuspendRun(partial(self._queue.wake, run_id=run.id))
+            store_outcome = partial(self._mark_waiting, run=run, suspension=resume_at_once)
             await asyncio.sleep(1)
         except Exception as error:
-            settle = partial(self.end, run_id=run.id, result=_result_for_error(run, error))
+            store_outcome = partial(self.end, run_id=run.id, result=_result_for_error(run, error))
         else:
-            settle = partial(self.end, run_id=run.id, result=result)
+            store_outcome = partial(self.end, run_id=run.id, result=result)
         try:
-            await retry_storage(partial(self._services.db.write, settle))
+            await retry_storage(partial(self._services.db.write, store_outcome))
         except Exception as error:
             await self._services.db.write(partial(self.end, run_id=run.id, result=_result_for_error(run, error)))
 
-    def _mark_waiting(self, tx: Tx, run: Run, wait: SuspendRun) -> None:
-        if tx.run(
-            "UPDATE runs SET state = 'waiting', attempts = 0 WHERE id = ? AND state = 'running'", run.id
-        ).rowcount:
-            wait.on_suspend(tx)
+    def _mark_waiting(self, tx: Tx, run: Run, suspension: SuspendRun) -> None:
+        query = "UPDATE runs SET state = 'waiting', attempts = 0 WHERE id = ? AND state = 'running'"
+        if tx.run(query, run.id).rowcount:
+            suspension.on_suspend(tx)
             self._queue.watcher.mark_changed(tx)
 
 
 def _result_for_error(run: Run, error: Exception) -> RunResult:
+    """Log the error that ended a run, and return the run's result."""
     if not isinstance(error, UserError):
         log.error("Run %d failed", run.id, exc_info=error)
         return RunResult(Outcome.FAILED, cause=UNEXPECTED_ERROR)
     log.warning("Run %d failed: %s", run.id, error)
-    may_pass = isinstance(error, ModelUnavailable | OverBudget) and not isinstance(error, OverRunBudget)
-    return RunResult(Outcome.UNAVAILABLE if may_pass else Outcome.FAILED, cause=error.text)
+    is_temporary = isinstance(error, ModelUnavailable | OverBudget) and not isinstance(error, OverRunBudget)
+    return RunResult(Outcome.UNAVAILABLE if is_temporary else Outcome.FAILED, cause=error.text)

@@ -12,38 +12,41 @@ from core.storage.sqlite import Tx
 
 
 class Source:
-    """Methods that take a `Tx` run on the database's thread, in whichever process writes the change."""
+    """Shows the progress of one kind of run and handles its result. There is one subclass for each `SourceKind`.
+
+    Methods that take a `Tx` run on the database's thread, in whichever process writes the change.
+    """
 
     def __init__(self, services: Services) -> None:
         self.services = services
 
     async def create_observer(self, execution: Execution) -> RunObserver:
-        """Called before each stretch. A `Refusal` fails the run."""
+        """Return the observer for an execution that is about to start. Raising a `UserError` fails the run."""
         return RunObserver()
 
     async def review_answer(self, execution: Execution, answer: Assistant) -> str | None:
-        """What the model must be told before this answer can be its last, if anything."""
+        """Check a final answer. Return None to accept it, or a message that tells the model why it must continue."""
         return None
 
     def notify(self, tx: Tx, run: Run, post: Post, *, slot: str | None = None) -> bool:
-        """Put a question or a notice before whoever is behind the run. False if there is nobody."""
+        """Show a question or a notice to whoever the run is for. Return False if there is nobody."""
         if run.spec.origin:
             self.services.get(Outbox).put(tx, run.spec.origin, post, slot=slot)
         return run.spec.origin is not None
 
     async def handle_reply(self, slot: str, inbox_event: InboxEvent) -> bool:
-        """Whether a reply to the message that this source put in `slot` is for the source, and not for the agent."""
+        """Handle a reply to this source's message in `slot`. Return False to pass the reply on to the agent."""
         return False
 
     def reply_context(self, tx: Tx, slot: str, inbox_event: InboxEvent) -> str:
-        """What the model should know when someone replies to the message that this source put in `slot`."""
+        """Return what the model should know when someone replies to this source's message in `slot`."""
         return ""
 
     def on_delivered(self, tx: Tx, slot: str, to: Address, failure: str | None) -> None:
-        """The platform has taken what this source put in `slot`, or never will."""
+        """Called when this source's post to `slot` has been delivered, or with the reason why it never will be."""
 
     def finish(self, tx: Tx, run: Run, result: RunResult) -> None:
-        """Called once for each run, in the transaction that ends it."""
+        """Handle a run's result. This is called once for each run, in the transaction that ends it."""
         raise NotImplementedError
 
 

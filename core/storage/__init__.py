@@ -1,1 +1,1 @@
-"""Databases and their migrations."""
+"""Databases, their migrations, file locks, and notifications of changes between processes."""

@@ -19,7 +19,7 @@ def acquire(path: Path, *, exclusive: bool = False) -> BinaryIO:
 
 
 def try_acquire(path: Path) -> BinaryIO | None:
-    """Like an exclusive `hold`, but return None at once if the file is locked."""
+    """Like an exclusive `acquire`, but return None at once if the file is locked."""
     file = _open(path)
     if _try_lock(file, fcntl.LOCK_EX):
         return file

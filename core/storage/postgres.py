@@ -1,4 +1,4 @@
-"""A `Store` in PostgreSQL. Its tables are in a schema of their own, so the database can be shared."""
+"""A `SqlStore` in PostgreSQL. Its tables are in a schema of their own, so other programs can share the database."""
 
 import asyncio
 import contextlib
@@ -40,9 +40,9 @@ _DATABASE_ERRORS = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyn
 
 
 class PostgresStore:
-    """Connects, and migrates, on first use."""
+    """A small pool of connections. It connects and migrates on first use."""
 
-    exists = True
+    exists = True  # another machine may have written to it
 
     def __init__(self, url: str, schema: Schema) -> None:
         parts = urlsplit(url)
@@ -55,20 +55,21 @@ class PostgresStore:
         self._listeners: set[asyncio.Event] = set()
         self._listen_task: asyncio.Task[None] | None = None
 
-    async def write(self, spec: TxFunction[T]) -> T:
-        return await self._transact("BEGIN ISOLATION LEVEL READ COMMITTED", spec)
+    async def write(self, work: TxFunction[T]) -> T:
+        return await self._transact("BEGIN ISOLATION LEVEL READ COMMITTED", work)
 
-    async def read(self, spec: TxFunction[T]) -> T:
-        return await self._transact("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", spec)
+    async def read(self, work: TxFunction[T]) -> T:
+        return await self._transact("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", work)
 
     @contextlib.asynccontextmanager
     async def subscribe(self) -> AsyncIterator[asyncio.Event]:
         self._listen_task = self._listen_task or asyncio.create_task(self._listen())
-        self._listeners.add(rung := asyncio.Event())
+        changed = asyncio.Event()
+        self._listeners.add(changed)
         try:
-            yield rung
+            yield changed
         finally:
-            self._listeners.remove(rung)
+            self._listeners.remove(changed)
 
     async def close(self) -> None:
         if self._listen_task:
@@ -78,12 +79,12 @@ class PostgresStore:
         while self._idle:
             self._idle.pop().terminate()
 
-    async def _transact(self, begin: str, spec: TxFunction[T]) -> T:
+    async def _transact(self, begin: str, work: TxFunction[T]) -> T:
         """Run a transaction, and retry it after a deadlock or a lock timeout. Reads can meet both in a migration."""
         try:
             while True:
                 try:
-                    return await self._transact_once(begin, spec)
+                    return await self._transact_once(begin, work)
                 except asyncpg.DeadlockDetectedError:
                     continue
                 except asyncpg.LockNotAvailableError:
@@ -95,40 +96,46 @@ class PostgresStore:
             cause = str(error).rstrip(".") or "it does not answer"
             raise StorageError("Cannot use {path}: {cause}.", path=self.location, cause=cause) from error
 
-    async def _transact_once(self, begin: str, spec: TxFunction[T]) -> T:
+    async def _transact_once(self, begin: str, work: TxFunction[T]) -> T:
         async with self._connection() as connection:
             if not self._migrated:
                 await self._migrate(connection)
             await connection.execute(begin)
             tx = _PostgresTx(connection, await self._now(connection))
-            result = await spec(tx)
+            result = await work(tx)
             await tx.flush()
             await connection.execute(f"NOTIFY {self._name}; COMMIT" if tx.notify_on_commit else "COMMIT")
             return result
 
     async def _now(self, connection: "asyncpg.Connection[Any]") -> float:
-        """The database's clock, read at most once a second. Between readings only elapsed time is taken from ours."""
+        """Return the time on the database's clock.
+
+        That clock is read at most once a second. Between readings, the elapsed time comes from the local monotonic
+        clock.
+        """
         if not 0 <= time.monotonic() - self._clock_read_at < 1:
             self._clock = await connection.fetchval("SELECT date_part('epoch', clock_timestamp())")
-            self._clock_read_at = time.monotonic()  # a pause just here sets it back, which takes nobody's lease
+            # A pause between these lines makes the clock run late. That is safe: no lease expires early.
+            self._clock_read_at = time.monotonic()
         return self._clock + time.monotonic() - self._clock_read_at
 
     @contextlib.asynccontextmanager
     async def _connection(self) -> AsyncIterator["asyncpg.Connection[Any]"]:
+        """Lend a pooled connection. After a database error or a cancellation it is closed instead of reused."""
         async with self._connection_limit:
             self._idle = [connection for connection in self._idle if not connection.is_closed()]
             connection = self._idle.pop() if self._idle else await self._connect()
-            is_clean = False
+            is_reusable = False
             try:
                 yield connection
-                is_clean = True
+                is_reusable = True
             except Exception as error:
                 if not isinstance(error, _DATABASE_ERRORS):
                     await connection.execute("ROLLBACK")
-                    is_clean = True
+                    is_reusable = True
                 raise
             finally:
-                if is_clean:
+                if is_reusable:
                     self._idle.append(connection)
                 else:
                     connection.terminate()
@@ -158,12 +165,13 @@ class PostgresStore:
             if version > self._schema.version:
                 raise ConfigError("{path} was written by a newer Talaria. Upgrade to open it.", path=self.location)
             if script := "".join(self._schema.statements_after(version)):
-                for theirs, ours in _TYPE_TRANSLATIONS.items():
-                    script = script.replace(theirs, ours)
+                for sqlite_type, postgres_type in _TYPE_TRANSLATIONS.items():
+                    script = script.replace(sqlite_type, postgres_type)
                 await connection.execute(f"{script} INSERT INTO versions VALUES ({self._schema.version})")
         self._migrated = True
 
     async def _listen(self) -> None:
+        """Forward the server's notifications to the subscribers, and reconnect whenever the connection is lost."""
         while True:
             try:
                 await self._listen_until_lost()
@@ -176,9 +184,9 @@ class PostgresStore:
         try:
             connection.add_termination_listener(lambda _: lost.set())
             await connection.add_listener(self._name, self._notify_listeners)
-            self._notify_listeners()  # for whatever happened while nobody listened
+            self._notify_listeners()  # notifications may have been missed while disconnected
             while not await wait_for_event(lost, PING_SECONDS):
-                await connection.execute("SELECT")  # a network that drops packets says nothing by itself
+                await connection.execute("SELECT")  # detects a network that silently drops packets
         finally:
             connection.terminate()
 
@@ -191,17 +199,18 @@ class _PostgresTx:
     def __init__(self, connection: "asyncpg.Connection[Any]", now: float) -> None:
         self.now, self.notify_on_commit = now, False
         self._connection = connection
-        self._buffered: tuple[str, list[tuple[object, ...]]] = ("", [])
+        self._buffered_sql = ""
+        self._buffered_rows: list[tuple[object, ...]] = []
 
     async def all(self, sql: str, *values: object) -> Sequence[Row]:
         await self.flush()
         return await self._connection.fetch(sql, *map(replace_unstorable, values))
 
     async def run(self, sql: str, *values: object) -> None:
-        if sql != self._buffered[0]:
+        if sql != self._buffered_sql:
             await self.flush()
-            self._buffered = sql, []
-        self._buffered[1].append(tuple(map(replace_unstorable, values)))
+            self._buffered_sql = sql
+        self._buffered_rows.append(tuple(map(replace_unstorable, values)))
 
     async def lock(self, name: str) -> None:
         await self.all("SELECT pg_advisory_xact_lock(hashtext($1))", name)
@@ -210,6 +219,7 @@ class _PostgresTx:
         await self.all(f"LOCK TABLE {table} IN SHARE MODE")
 
     async def flush(self) -> None:
-        (sql, rows), self._buffered = self._buffered, ("", [])
+        """Send the statements that `run` has buffered."""
+        rows, self._buffered_rows = self._buffered_rows, []
         if rows:
-            await self._connection.executemany(sql, rows)
+            await self._connection.executemany(self._buffered_sql, rows)

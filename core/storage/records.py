@@ -1,4 +1,7 @@
-"""Frozen dataclasses as JSON columns. Fields at their default are left out, so adding one needs no migration."""
+"""Stores frozen dataclasses in JSON columns.
+
+Fields at their default value are left out, so adding a field with a default needs no migration.
+"""
 
 from __future__ import annotations
 
@@ -23,6 +26,6 @@ def load(kind: type[T], column: str) -> T:
 
 @cache
 def _adapter(kind: type) -> TypeAdapter[Any]:
-    from pydantic import TypeAdapter  # commands that store no record start faster without it
+    from pydantic import TypeAdapter  # loads pydantic
 
     return TypeAdapter(kind)

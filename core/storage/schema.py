@@ -14,6 +14,8 @@ from core.storage.file_locks import lock_folder
 
 @dataclass(frozen=True)
 class Schema:
+    """One database's series of migrations. `application_id` marks a SQLite file as belonging to it."""
+
     name: str
     application_id: int
 
@@ -23,9 +25,11 @@ class Schema:
 
     @property
     def version(self) -> int:
+        """The latest version."""
         return max(int(entry.name) for entry in self.folder.iterdir())
 
     def statements_after(self, version: int) -> Iterator[str]:
+        """Yield the SQL statements that upgrade a database from `version` to the latest version."""
         for number in range(version + 1, self.version + 1):
             for script in sorted((self.folder / str(number)).glob("*.sql")):
                 statement = ""
@@ -40,7 +44,7 @@ MAIN_SCHEMA = Schema("talaria", int.from_bytes(b"TALA"))
 
 
 def migrate(connection: sqlite3.Connection, schema: Schema, path: Path) -> None:
-    """Bring the file up to date in one transaction. A newer or foreign file is refused untouched."""
+    """Upgrade a file in one transaction. Raise `ConfigError`, and change nothing, if it is newer or not Talaria's."""
     if _read_version(connection, schema, path) == schema.version:
         return
     # SQLite's own locks are not enough. Of two connections that switch to WAL together, one fails without waiting, and
@@ -66,10 +70,10 @@ def _apply_migrations(connection: sqlite3.Connection, schema: Schema, *, after: 
 
 
 def _read_version(connection: sqlite3.Connection, schema: Schema, path: Path) -> int:
-    owner, version, used = connection.execute(
+    application_id, version, has_tables = connection.execute(
         "SELECT *, EXISTS (SELECT 1 FROM sqlite_schema) FROM pragma_application_id, pragma_user_version"
     ).fetchone()
-    if owner != schema.application_id and (owner or used):
+    if application_id != schema.application_id and (application_id or has_tables):
         raise ConfigError(
             "{path} was not written by Talaria. If it is Hermes's, give Talaria a home of its own and run "
             "`talaria migrate hermes`.",

@@ -1,4 +1,4 @@
-"""Copies a SQLite database that may be in use, and writes nothing in it or beside it."""
+"""Copies a SQLite database that may be in use, without writing to it or to its folder."""
 
 import contextlib
 import shutil
@@ -12,7 +12,7 @@ _MAX_ATTEMPTS = 5
 
 
 def snapshot(source: Path, target: Path) -> None:
-    """`target` becomes one file with all that was committed, the rows in a `-wal` included. It blocks."""
+    """Copy everything committed in `source`, including its `-wal` file, into the single file `target`. This blocks."""
     source, cause = source.resolve(), "it keeps changing"
     for _ in range(_MAX_ATTEMPTS):
         for suffix in ("", *SIDE_FILES):
@@ -31,6 +31,7 @@ def snapshot(source: Path, target: Path) -> None:
 
 
 def _copy_live(source: Path, target: Path) -> None:
+    """Copy a database that a process has open, with SQLite's backup API."""
     with (
         contextlib.closing(sqlite3.connect(f"{source.as_uri()}?mode=ro&readonly_shm=1", uri=True)) as original,
         contextlib.closing(sqlite3.connect(target)) as copy,
@@ -39,16 +40,25 @@ def _copy_live(source: Path, target: Path) -> None:
 
 
 def _copy_idle(source: Path, target: Path) -> bool:
-    """Even a reader would make a `-shm` file here, so the bytes are copied. False if someone wrote meanwhile."""
+    """Copy the files of a database that no process has open. Return False if they changed during the copy.
+
+    SQLite is not used here, because even a reader would create a `-shm` file beside the source.
+    """
     before = _sizes_and_mtimes(source)
-    for suffix in before.keys() - {"-shm"} | {""}:
+    # The main file is always copied, so that a missing one raises. SQLite rebuilds the `-shm` file.
+    for suffix in {"", *before} - {"-shm"}:
         shutil.copyfile(_with_suffix(source, suffix), _with_suffix(target, suffix))
     return _sizes_and_mtimes(source) == before
 
 
 def _sizes_and_mtimes(database: Path) -> dict[str, tuple[int, int]]:
-    found = {suffix: path.stat() for suffix in ("", *SIDE_FILES) if (path := _with_suffix(database, suffix)).exists()}
-    return {suffix: (status.st_size, status.st_mtime_ns) for suffix, status in found.items()}
+    found = {}
+    for suffix in ("", *SIDE_FILES):
+        path = _with_suffix(database, suffix)
+        if path.exists():
+            status = path.stat()
+            found[suffix] = status.st_size, status.st_mtime_ns
+    return found
 
 
 def _with_suffix(database: Path, suffix: str) -> Path:

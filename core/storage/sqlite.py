@@ -1,4 +1,4 @@
-"""A SQLite database with one writer, which commits whatever queued up during its last commit."""
+"""An asynchronous SQLite database with one writer. Writes that arrive during a commit share the next commit."""
 
 from __future__ import annotations
 
@@ -19,14 +19,15 @@ Row = sqlite3.Row
 Callback = Callable[[], object]
 
 LOCK_WAIT_SECONDS = 30
+_PROGRAMMING_ERRORS = (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE_TOOBIG)
 
 
 class StorageError(UserError):
-    """The disk or the file is at fault, not the caller."""
+    """The database cannot be used, for example because the disk is full or the file is locked or damaged."""
 
 
 class Tx:
-    """One transaction. It lives on the database's thread, so the code that holds it must not touch asyncio."""
+    """One transaction. It runs on the database's thread, so the code that uses it must not touch asyncio."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self.connection = connection
@@ -40,19 +41,23 @@ class Tx:
         return self.run(sql, *values).fetchall()
 
     def one(self, sql: str, *values: object) -> Row | None:
+        """Return the first row, or None if there are no rows."""
         return next(iter(self.all(sql, *values)), None)
 
     def value(self, sql: str, *values: object) -> Any:
-        """The first column of the first row, or None."""
+        """Return the first column of the first row, or None if there are no rows."""
         row = self.one(sql, *values)
         return row[0] if row else None
 
     def before_commit(self, work: Callable[[Tx], object], *, on_error: Callback) -> None:
-        """Run `work` once, after all the writes that share this commit. Its failure undoes none of them."""
+        """Run `work` once, after all the writes that share this commit.
+
+        If it fails, those writes are still committed, and `on_error` is called after the commit.
+        """
         self.before_commit_hooks[work] = on_error
 
     def after_commit(self, callback: Callback) -> None:
-        """Call this on the event loop, once, if the transaction lasts."""
+        """Call `callback` once on the event loop, if the transaction is committed."""
         if callback not in self.callbacks:
             self.callbacks.append(callback)
 
@@ -66,7 +71,7 @@ class _Write:
 
 
 class Database:
-    """Opens, and migrates, on first use."""
+    """A SQLite file, which is opened and migrated on first use. Each connection has its own thread."""
 
     def __init__(self, path: Path, schema: Schema) -> None:
         self.path = path
@@ -77,7 +82,7 @@ class Database:
         self._writer: asyncio.Task[None] | None = None
 
     async def write(self, work: Callable[[Tx], T]) -> T:
-        """Run `work` atomically and return once it is on disk. Cancelling the caller does not withdraw it."""
+        """Run `work` atomically and return once it is on disk. Cancelling the caller does not cancel the write."""
         done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._queued.append(_Write(work, done))
         if self._writer is None:
@@ -85,7 +90,10 @@ class Database:
         return await done
 
     async def read(self, work: Callable[[Tx], T], *, slow: bool = False) -> T:
-        """Run `work` on one snapshot, without waiting for the writer. `slow` work holds up no other kind of read."""
+        """Run `work` on a consistent snapshot, without waiting for the writer.
+
+        `slow` work uses a separate connection, so that it does not delay other reads.
+        """
 
         def on_snapshot(connection: sqlite3.Connection) -> T:
             connection.execute("BEGIN")
@@ -97,13 +105,15 @@ class Database:
         return await self._on_thread("slow reader" if slow else "reader", on_snapshot)
 
     async def all(self, sql: str, *values: object) -> list[Row]:
+        """Run one read-only query and return its rows."""
         return await self._on_thread("reader", lambda connection: Tx(connection).all(sql, *values))
 
     async def run(self, sql: str, *values: object) -> None:
+        """Run one statement and commit it."""
         await self.write(lambda tx: tx.all(sql, *values))
 
     async def truncate_wal(self) -> None:
-        """The `-wal` file holds old versions of pages, and so what was deleted from them."""
+        """Empty the `-wal` file. It holds old versions of pages, and so data that has been deleted."""
         await self._on_thread("writer", lambda connection: Tx(connection).all("PRAGMA wal_checkpoint(TRUNCATE)"))
 
     async def close(self) -> None:
@@ -162,29 +172,33 @@ class Database:
 
 
 async def _execute(connection: aiosqlite.Connection, work: Callable[[sqlite3.Connection], T]) -> T:
-    # One hop to aiosqlite's thread for a whole transaction is ten times cheaper than one per statement.
+    # One handoff to aiosqlite's thread for a whole transaction is ten times cheaper than one per statement.
     result: T = await connection._execute(work, connection._conn)  # type: ignore[no-untyped-call]
     return result
 
 
 def _commit(connection: sqlite3.Connection, batch: list[_Write]) -> list[Callback]:
-    whole = Tx(connection)
+    """Run a batch of writes in one transaction, and return their `after_commit` callbacks."""
+    batch_tx = Tx(connection)
     connection.execute("BEGIN IMMEDIATE")
     try:
         for write in batch:
-            write.result, write.error = _in_savepoint(whole, write.work)
-        while whole.before_commit_hooks:
-            if_it_fails = whole.before_commit_hooks.pop(sequel := next(iter(whole.before_commit_hooks)))
-            if _in_savepoint(whole, sequel)[1]:
-                whole.after_commit(if_it_fails)
+            write.result, write.error = _in_savepoint(batch_tx, write.work)
+        while batch_tx.before_commit_hooks:
+            hook = next(iter(batch_tx.before_commit_hooks))  # a hook may add further hooks
+            on_error = batch_tx.before_commit_hooks.pop(hook)
+            _, error = _in_savepoint(batch_tx, hook)
+            if error:
+                batch_tx.after_commit(on_error)
         connection.execute("COMMIT")
     finally:
         connection.rollback()
-    return whole.callbacks
+    return batch_tx.callbacks
 
 
-def _in_savepoint(whole: Tx, work: Callable[[Tx], T]) -> tuple[T | None, Exception | None]:
-    tx, result, failure = Tx(whole.connection), None, None
+def _in_savepoint(batch_tx: Tx, work: Callable[[Tx], T]) -> tuple[T | None, Exception | None]:
+    """Run `work` and return its result or its error. An error rolls back only `work`, unless storage has failed."""
+    tx, result, failure = Tx(batch_tx.connection), None, None
     tx.run("SAVEPOINT caller")
     try:
         result = work(tx)
@@ -194,13 +208,15 @@ def _in_savepoint(whole: Tx, work: Callable[[Tx], T]) -> tuple[T | None, Excepti
         failure = error
         tx.run("ROLLBACK TO caller")
     else:
-        whole.callbacks += tx.callbacks
-        whole.before_commit_hooks |= tx.before_commit_hooks
+        batch_tx.callbacks += tx.callbacks
+        batch_tx.before_commit_hooks |= tx.before_commit_hooks
     tx.run("RELEASE caller")
     return result, failure
 
 
 def _is_storage_error(error: Exception) -> bool:
-    ours = (None, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE_TOOBIG)
+    """Return whether an error comes from the disk or the file, rather than from a faulty statement."""
+    if isinstance(error, OSError):
+        return True
     code = getattr(error, "sqlite_errorcode", None)
-    return isinstance(error, OSError) or (code and code & 0xFF) not in ours
+    return code is not None and (code & 0xFF) not in _PROGRAMMING_ERRORS  # the low byte is the primary result code

@@ -1,4 +1,4 @@
-"""Background tasks: who owns them, how they take turns, and how they wait out a bad disk."""
+"""Helpers for background tasks: task groups, locks by key, waiting for events, and retrying after storage errors."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 
 class Tasks:
-    """Like a `TaskGroup`, except that one task's failure is logged and leaves the others running."""
+    """A group of tasks. Unlike in a `TaskGroup`, one task's failure is logged and leaves the others running."""
 
     def __init__(self) -> None:
         self._running: set[asyncio.Task[Any]] = set()
@@ -27,14 +27,16 @@ class Tasks:
         return task
 
     def start_write(self, db: Database, work: Callable[[Tx], object]) -> None:
-        """A write that nobody waits for, and that a full or locked disk only delays."""
+        """Write in the background, and retry for as long as the disk is full or the database is locked."""
         self.start(retry_storage(lambda: db.write(work)))
 
     async def join(self) -> None:
+        """Wait until every task has finished, including those that start meanwhile."""
         while self._running:
             await asyncio.wait(self._running)
 
     async def cancel(self) -> None:
+        """Cancel every task, including those that start meanwhile, and wait until they have finished."""
         while self._running:
             for task in self._running:
                 task.cancel()
@@ -43,12 +45,12 @@ class Tasks:
     def _on_done(self, task: asyncio.Task[Any]) -> None:
         self._running.discard(task)
         if not task.cancelled() and (error := task.exception()):
-            is_foreseen = isinstance(error, StorageError)
-            log.error("%s failed: %s", task.get_name(), error, exc_info=None if is_foreseen else error)
+            is_expected = isinstance(error, StorageError)
+            log.error("%s failed: %s", task.get_name(), error, exc_info=None if is_expected else error)
 
 
 class KeyedLocks:
-    """One lock for each key, kept only while it is in use."""
+    """One `asyncio.Lock` for each key. A lock is kept only while it is in use."""
 
     def __init__(self) -> None:
         self._locks: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
@@ -58,7 +60,10 @@ class KeyedLocks:
 
 
 async def wait_for_event(event: asyncio.Event, seconds: float | None) -> bool:
-    """`asyncio.wait_for` would lose a cancellation that came just as the event was set."""
+    """Wait for an event for at most `seconds`, and return whether it is set.
+
+    `asyncio.wait_for` would lose a cancellation that arrived just as the event was set.
+    """
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await event.wait()
@@ -86,7 +91,7 @@ async def _wait_for_any(events: Sequence[asyncio.Event], seconds: float | None) 
 
 
 async def retry_storage(attempt: Callable[[], Awaitable[T]]) -> T:
-    """For a write that nobody is left to retry: wait out a full or locked disk."""
+    """Call `attempt` until it raises no `StorageError`, with backoff. Use it where no caller is left to retry."""
     backoff = Backoff()
     while True:
         try:

@@ -1,16 +1,16 @@
 CREATE TABLE runs (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     session TEXT NOT NULL REFERENCES sessions ON DELETE CASCADE,
-    host TEXT NOT NULL,  -- the kind of process that drives it
+    host TEXT NOT NULL,  -- the process that executes it
     state TEXT NOT NULL CHECK (state IN ('queued', 'ready', 'running', 'waiting', 'ended')),
     parent INTEGER,
     root INTEGER,  -- the run whose budget it shares; NULL for its own
     pool TEXT,
     pool_size INTEGER,
-    work TEXT NOT NULL,
+    work TEXT NOT NULL,  -- JSON: a `RunSpec`
     step INTEGER NOT NULL DEFAULT 0,  -- model answers so far
     attempts INTEGER NOT NULL DEFAULT 0,  -- starts since it last made progress
-    ending TEXT,
+    ending TEXT,  -- its `Outcome`, once it has ended
     created_at REAL NOT NULL,
     ended_at REAL
 );

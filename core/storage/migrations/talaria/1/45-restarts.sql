@@ -1,2 +1,2 @@
--- The chats that asked for a restart, and have yet to hear that it is over.
+-- The chats that asked for a restart, and have not yet been told that it is done.
 CREATE TABLE restarts (address TEXT NOT NULL);

@@ -22,7 +22,7 @@ CREATE TABLE card_posts (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     run INTEGER NOT NULL REFERENCES card_workers ON DELETE CASCADE,
     slot TEXT NOT NULL,
-    parcel TEXT NOT NULL
+    parcel TEXT NOT NULL  -- JSON: an `OutboxMessage`
 );
 CREATE INDEX card_posts_by_run ON card_posts (run);
 

@@ -6,9 +6,9 @@ CREATE TABLE batches (
     person TEXT NOT NULL,
     depth INTEGER NOT NULL,  -- 1 for the children of a run that is no subagent itself
     background INTEGER NOT NULL,  -- its results start a new turn; otherwise the parent waits for them
-    room INTEGER NOT NULL,  -- characters for each summary
+    room INTEGER NOT NULL,  -- the maximum length of each summary
     timeout REAL,  -- seconds for each child
-    beats INTEGER NOT NULL DEFAULT 0,  -- counted up by the process that drives it
+    beats INTEGER NOT NULL DEFAULT 0,  -- heartbeats of the process that executes it
     created_at REAL NOT NULL,
     ended_at REAL
 );

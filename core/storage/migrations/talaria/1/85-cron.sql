@@ -24,7 +24,7 @@ CREATE TABLE firings (
     output TEXT,  -- its answer, or why there is none
     failure TEXT,  -- what went wrong, with or without an answer
     unsent INTEGER,  -- its messages that no platform has accepted; NULL if it had none to send
-    refusal TEXT,  -- why one of them never will be
+    refusal TEXT,  -- why one of them could not be delivered
     ended_at REAL,
     UNIQUE (job, due)
 );

@@ -2,7 +2,7 @@
 CREATE TABLE imported (
     kind TEXT NOT NULL,
     key TEXT NOT NULL,
-    theirs TEXT NOT NULL,  -- marks of how it then stood there,
-    ours TEXT NOT NULL,  -- and here
+    theirs TEXT NOT NULL,  -- its fingerprint in Hermes at the time of the import,
+    ours TEXT NOT NULL,  -- and its fingerprint in Talaria
     PRIMARY KEY (kind, key)
 ) WITHOUT ROWID;
