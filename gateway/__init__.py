@@ -1,3 +1,3 @@
-"""The wiring, the config files and the process."""
+"""The application: its command line, config files and processes, built on `core` and `adapters`."""
 
 VERSION = "0.1.0"

@@ -1,10 +1,11 @@
-"""Runs one command line for whoever is at the terminal, and prints its reply."""
+"""The `talaria` command line: runs one command and prints its reply."""
 
 import asyncio
 import errno
 import io
 import logging
 import os
+import signal
 import sys
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -33,16 +34,18 @@ _SHORTHANDS = {
 
 
 def main() -> NoReturn:
+    """Run the process's command line, and exit with its code."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # whatever the locale, as the files are
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # like Talaria's files, whatever the locale
     try:
         exit_code = run(sys.argv[1:])
         sys.stdout.flush()
     except KeyboardInterrupt:
-        exit_code = 130
+        exit_code = 128 + signal.SIGINT
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the exit would try to flush again
-        exit_code = 141
+        # Point stdout at /dev/null, or Python would fail to flush it again on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        exit_code = 128 + signal.SIGPIPE
     sys.exit(exit_code)
 
 
@@ -56,58 +59,59 @@ def run(argv: Sequence[str]) -> int:
 async def execute(
     argv: Sequence[str], environ: Mapping[str, str], out: TextIO, err: TextIO, secrets: Secrets | None = None
 ) -> int:
+    """Run one command line, print its reply or error, and return the exit code."""
     secrets = secrets or Secrets()
-    printer, errors = Printer(out, environ, secrets), Printer(err, environ, secrets)
+    printer, error_printer = Printer(out, environ, secrets), Printer(err, environ, secrets)
     try:
         profile, words = _split_profile_flag(list(argv))
         async with Wiring(find_home(environ, profile), environ, secrets=secrets) as services:
             invocation = services.get(Commands).parse_argv(_expand_shorthands(words))
             show = partial(printer.print_reply, as_json=invocation.as_json, indent=None)
             reply = await invocation.run(CommandContext(services, OPERATOR, show=show))
-    except HelpRequested as asked:
-        printer.print_text(asked.text)
+    except HelpRequested as help_request:
+        printer.print_text(help_request.text)
         return 0
-    except UserError as refusal:
-        errors.print_text(refusal.text)
-        return refusal.exit_code
+    except UserError as error:
+        error_printer.print_text(error.text)
+        return error.exit_code
     except OSError as error:
         if error.filename is None and error.errno != errno.ENOSPC:
             raise
         place = str(error.filename or "the disk")
-        errors.print_text(Phrase("Cannot use {path}: {cause}.", path=place, cause=error.strerror or ""))
+        error_printer.print_text(Phrase("Cannot use {path}: {cause}.", path=place, cause=error.strerror or ""))
         return 1
     for warning in reply.warnings:
-        errors.print_text(warning)
+        error_printer.print_text(warning)
     printer.print_reply(reply, as_json=invocation.as_json, indent=2)
     if reply.exit_code == RESTART_EXIT_CODE:
-        from gateway.service.lifecycle import restart_process
+        from gateway.service.lifecycle import restart_process  # loads pydantic
 
-        restart_process(
-            environ, ["-p", services.home.profile, *words]
-        )  # by name, since the active one may have changed
+        # Name the profile, because the active one may have changed since the start.
+        restart_process(environ, ["-p", services.home.profile, *words])
     return reply.exit_code
 
 
 def _split_profile_flag(words: list[str]) -> tuple[str | None, list[str]]:
-    """It may stand anywhere before `--`."""
-    for at, word in enumerate(words[: words.index("--")] if "--" in words else words):
+    """Return the profile that `-p` names, and the other words. The flag may stand anywhere before `--`."""
+    for index, word in enumerate(words[: words.index("--")] if "--" in words else words):
         if word.startswith("--profile="):
-            return word.partition("=")[2], words[:at] + words[at + 1 :]
+            return word.partition("=")[2], words[:index] + words[index + 1 :]
         if word in ("-p", "--profile"):
-            if at + 1 == len(words):
+            if index + 1 == len(words):
                 raise UsageError("{flag} needs the name of a profile.", flag=word)
-            return words[at + 1], words[:at] + words[at + 2 :]
+            return words[index + 1], words[:index] + words[index + 2 :]
     return None, words
 
 
 def _expand_shorthands(words: list[str]) -> list[str]:
+    """Turn `--version` and `--help` into commands. A line that names no command means `chat`."""
     if words and words[0] in _SHORTHANDS:
         return [*_SHORTHANDS[words[0]], *words[1:]]
     return words if words and not words[0].startswith("-") else ["chat", *words]
 
 
 class _WarningHandler(logging.Handler):
-    """For a command that opens no log. Python's own stand-in would print them with their secrets."""
+    """Prints warnings for a command that opens no log. Python's default handler would not mask secrets."""
 
     def __init__(self, printer: Printer) -> None:
         super().__init__(logging.WARNING)

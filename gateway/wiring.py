@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 
 class Wiring(Services):
+    """The concrete `Services` of a Talaria process."""
+
     command_packages = ("core.builtin.commands", "gateway.commands")
     tool_package = "core.builtin.tools"
 
@@ -36,7 +38,7 @@ class Wiring(Services):
 
 
 def platforms_on(profile: Profile) -> dict[str, PlatformSettings]:
-    """Their settings, each with the proxy that applies to it."""
+    """Return the settings of each active platform, with the proxy that applies to it filled in."""
     from core.base.http import proxy_for  # loads aiohttp
 
     return {

@@ -1,1 +1,1 @@
-"""The terminal. Only `screen` and what it imports need rich and prompt-toolkit."""
+"""The terminal as a platform: its adapter, and the rendering of messages. The chat itself is in `gateway.console`."""

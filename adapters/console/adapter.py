@@ -1,4 +1,4 @@
-"""One terminal, as the core sees it."""
+"""The adapter for one terminal chat."""
 
 import asyncio
 import itertools
@@ -18,24 +18,29 @@ _TOOL_CALL_SLOT = re.compile(r"run:\d+:call:.*")
 
 
 class ConsoleView(Protocol):
+    """Displays a terminal chat's messages, on an interactive screen or through a pipe."""
+
     def show(self, message: OutgoingMessage) -> None:
-        """A page with the slot of an earlier one takes its place, and an empty one removes it."""
+        """Show a message. It replaces an earlier one with the same slot, and an empty one removes that."""
 
 
 class ConsoleAdapter:
+    """Turns typed lines into events, and passes outgoing messages to a view."""
+
     limits = Limits(
         max_characters=2**31,
         append_only=True,
         streaming={"edit_interval": 0.06, "buffer_threshold": 0, "cursor": "", "fresh_final_after_seconds": 0},
         max_upload_bytes=2**63,
     )
-    view: ConsoleView  # set before anything is served
+    view: ConsoleView  # must be set before the adapter starts listening
 
-    def __init__(self, seat: str, work: Mapping[str, Any]) -> None:
-        self.address, self.run_options = Address(CONSOLE, seat, direct=True), work
+    def __init__(self, chat_id: str, run_options: Mapping[str, Any]) -> None:
+        """`run_options` are fields of `RunSpec` that every turn in this chat gets."""
+        self.address, self.run_options = Address(CONSOLE, chat_id, direct=True), run_options
         self.command_failed = False
         self._adapter_host: asyncio.Future[AdapterHost] = asyncio.get_running_loop().create_future()
-        self._ids = (f"{seat}:{number}" for number in itertools.count())
+        self._ids = (f"{chat_id}:{number}" for number in itertools.count())
 
     def message_event(self, text: str) -> IncomingMessage:
         return IncomingMessage(next(self._ids), self.address, _AUTHOR, text, mentioned=True)
@@ -44,6 +49,7 @@ class ConsoleAdapter:
         return ButtonPress(next(self._ids), self.address, _AUTHOR, action, slot)
 
     async def submit(self, event: IncomingEvent) -> None:
+        """Pass an event to the inbox, once the adapter is listening."""
         receipt = await (await self._adapter_host).accept(event)
         if receipt.notice:
             self.view.show(OutgoingMessage(StyledText(receipt.notice), slot=event.id))
@@ -68,7 +74,7 @@ class ConsoleAdapter:
         self.view.show(OutgoingMessage(StyledText(""), slot=ref))
 
     async def upload(self, to: Address, file: Path, *, key: str) -> str:
-        """The file is on this machine already."""
+        """Show the file's path, since the file is already on this machine."""
         return await self.send(to, OutgoingMessage(StyledText(str(file)), slot=key), key=key)
 
     async def close(self) -> None:
@@ -84,6 +90,6 @@ def is_tool_call(message: OutgoingMessage) -> bool:
 
 
 def question_subject(message: OutgoingMessage) -> str:
-    """What a question is about: the command that it quotes, else its first line."""
+    """Return what a question is about: the command that it quotes, or else its first line."""
     quoted = (message.body.text[mark.start : mark.end] for mark in message.body.marks if mark.style is Style.BLOCK)
     return next(quoted, message.body.text.partition("\n")[0])

@@ -1,4 +1,4 @@
-"""Lays styled text out as lines for a terminal of some width. Nothing in the text can drive the terminal."""
+"""Renders styled text as terminal lines of a given width. Control characters in the text are made harmless."""
 
 import io
 import re
@@ -15,23 +15,27 @@ from rich.text import Text
 from core.base.text import Style
 from core.platforms.styled import Mark, StyledText
 
-MAX_HIGHLIGHTED_LENGTH = 20_000  # characters; lexing more would hold up the keyboard
+MAX_HIGHLIGHTED_LENGTH = 20_000  # characters; highlighting more would make typing lag
 
-# One character for one, so that marks keep their places. They are shown, not dropped: an approval must hide nothing.
+# Each character is replaced by exactly one, so that the offsets of marks stay valid. None is dropped, because an
+# approval request must show everything that is in the command.
 _CONTROL_REPLACEMENTS = (
     {code: 0x2400 + code for code in range(0x20) if chr(code) not in "\n\t"}
     | dict.fromkeys((*range(0x7F, 0xA0), *range(0x202A, 0x202F), *range(0x2066, 0x206A)), 0xFFFD)
     | dict.fromkeys((0x2028, 0x2029), 0x20)
 )
-_HANGING_INDENT = re.compile(r" *(?:[•›✗❯] |\d{1,3}\. )|/\w(?=[\w-]* )")  # what a line's later rows are indented past
+# The start of a list item or of a command's help line. Wrapped rows are indented past it.
+_HANGING_INDENT = re.compile(r" *(?:[•›✗❯] |\d{1,3}\. )|/\w(?=[\w-]* )")
 _TABLE_RULE = re.compile(r"-*(?: \| -*)+")
 
 
 @dataclass(frozen=True)
 class Skin:
+    """A colour scheme. `accent` and `code` are rich styles, and `syntax` is a highlighting theme."""
+
     accent: str
     code: str
-    syntax: str = "ansi_dark"  # empty for none
+    syntax: str = "ansi_dark"  # empty for no highlighting
 
 
 SKINS = {
@@ -45,10 +49,13 @@ SKINS = {
 
 
 def escape_controls(text: str) -> str:
+    """Replace control and text-direction characters with visible ones, and keep the text's length."""
     return text.replace("\r\n", " \n").translate(_CONTROL_REPLACEMENTS)
 
 
 class TerminalRenderer:
+    """Renders styled text with ANSI escape sequences, in one skin."""
+
     def __init__(self, skin: str, *, coloured: bool) -> None:
         self.skin = SKINS.get(skin, SKINS["default"])
         self._console = Console(file=io.StringIO(), force_terminal=True, color_system="standard", no_color=not coloured)
@@ -63,8 +70,12 @@ class TerminalRenderer:
         }
 
     def render(self, body: StyledText, width: int, style: str = "", *, whole_code: bool = False) -> str:
-        """Each line ends with a newline. `whole_code` leaves code for the terminal to wrap, so it can be copied."""
-        self._console.size = (width := max(width, 12)), 25
+        """Return the wrapped lines, each ending in a newline.
+
+        With `whole_code`, long lines of code are left for the terminal to wrap, so that they can be copied intact.
+        """
+        width = max(width, 12)
+        self._console.size = width, 25  # rich needs a height too, which is not used
         with self._console.capture() as captured:
             for line in self._lines(StyledText(escape_controls(body.text), body.marks), width, whole_code):
                 line.rstrip()
@@ -73,19 +84,22 @@ class TerminalRenderer:
         return captured.get()
 
     def _lines(self, body: StyledText, width: int, whole_code: bool = False) -> Iterator[Text]:
-        at = 0
+        position = 0
         for mark in body.marks:
-            if mark.style in (Style.BLOCK, Style.QUOTE) and mark.start >= at:
-                if mark.start > at:
-                    yield from self._prose(body.slice(at, mark.start - (body.text[mark.start - 1] == "\n")), width)
+            if mark.style in (Style.BLOCK, Style.QUOTE) and mark.start >= position:
+                if mark.start > position:
+                    end = mark.start - 1 if body.text[mark.start - 1] == "\n" else mark.start
+                    yield from self._prose(body.slice(position, end), width)
                 yield from self._block(body.slice(mark.start, mark.end), mark, width, whole_code)
-                at = mark.end + (body.text[mark.end : mark.end + 1] == "\n")
-        if at < len(body.text):
-            yield from self._prose(body.slice(at, len(body.text)), width)
+                position = mark.end + 1 if body.text.startswith("\n", mark.end) else mark.end
+        if position < len(body.text):
+            yield from self._prose(body.slice(position, len(body.text)), width)
 
     def _block(self, body: StyledText, mark: Mark, width: int, whole_code: bool) -> Iterator[Text]:
         if mark.style is Style.QUOTE:
-            inner = StyledText(body.text, tuple(each for each in body.marks if each.style is not Style.QUOTE))
+            inner = StyledText(
+                body.text, tuple(inner_mark for inner_mark in body.marks if inner_mark.style is not Style.QUOTE)
+            )
             return (Text.assemble("▎ ", line, style="dim") for line in self._lines(inner, width - 2))
         if not mark.detail and (rows := _parse_table(body.text)):
             return self._table(rows, width)
@@ -95,7 +109,7 @@ class TerminalRenderer:
         text = Text(body.text)
         for mark in body.marks:
             text.stylize(self._styles.get(mark.style, ""), mark.start, mark.end)
-        # A link shows its address, so that its words cannot pass for another.
+        # Show each link's address after its label, so that a label cannot disguise where it leads.
         links = [mark for mark in body.marks if mark.style is Style.LINK]
         pieces, text = text.divide(sorted(link.end for link in links)), Text()
         for piece, link in zip(pieces, [*sorted(links, key=lambda link: link.end), None], strict=True):
@@ -103,7 +117,7 @@ class TerminalRenderer:
             if link and body.text[link.start : link.end] != link.detail:
                 text.append(f" ({escape_controls(link.detail)})", "dim")
         for line in text.split(allow_blank=True):
-            indent = min(found.end(), width // 2) if (found := _HANGING_INDENT.match(line.plain)) else 0
+            indent = min(match.end(), width // 2) if (match := _HANGING_INDENT.match(line.plain)) else 0
             head, rest = line.divide([indent])
             for number, row in enumerate(rest.wrap(self._console, width - indent, overflow="fold", tab_size=4)):
                 yield Text.assemble(" " * indent if number else head, row)
@@ -118,7 +132,7 @@ class TerminalRenderer:
 
     def _table(self, rows: list[list[str]], width: int) -> Iterator[Text]:
         head, *cells = rows
-        if width < 8 * len(head):  # no room for columns, so each row is a list
+        if width < 8 * len(head):  # too narrow for columns, so show each row as a list
             listed = ("\n".join(f"{name}: {cell}" for name, cell in zip(head, row, strict=True)) for row in cells)
             yield from self._prose(StyledText("\n\n".join(listed)), width)
             return
@@ -132,7 +146,10 @@ class TerminalRenderer:
 
 
 def _parse_table(block: str) -> list[list[str]] | None:
-    """The core lays a table out as a block, with no thought of width."""
+    """Return the cells of a table, or None if the block is not one.
+
+    The core formats a table as a code block without knowing the width, so it is laid out again here.
+    """
     lines = block.split("\n")
     if len(lines) < 3 or not _TABLE_RULE.fullmatch(lines.pop(1)):
         return None

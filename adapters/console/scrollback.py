@@ -1,4 +1,4 @@
-"""Decides what is printed for good. A printed line cannot be edited, so only what will not change is printed."""
+"""Decides what is printed permanently. A printed line cannot be edited, so only text that is final is printed."""
 
 from collections import OrderedDict
 from collections.abc import Callable
@@ -8,12 +8,14 @@ from adapters.console.adapter import is_model_text
 from core.platforms.adapter import OutgoingMessage
 from core.platforms.styled import StyledText, StyledTextBuilder
 
-MAX_REMEMBERED_MESSAGES = 200  # messages whose edits are shown as differences
+MAX_REMEMBERED_MESSAGES = 200  # for this many recent messages, an edit prints only its new lines
 
 
 class Scrollback:
+    """Turns messages and their edits into append-only output."""
+
     def __init__(self, write: Callable[[OutgoingMessage, bool], None]) -> None:
-        """`write` prints a page, and is told whether it goes on from an earlier one."""
+        """`write` prints a message. Its second argument says whether the message continues an earlier one."""
         self._write = write
         self.unfinished: dict[str, StyledText] = {}  # by slot: the part of each preview that is not printed yet
         self._printed: OrderedDict[str, str] = OrderedDict()
@@ -21,17 +23,18 @@ class Scrollback:
     def show(self, message: OutgoingMessage) -> None:
         rest, printed = self.unfinished.pop(message.slot, None), self._printed.get(message.slot, "")
         if not message.body.text:
-            if rest and printed:  # an answer that was stopped keeps its last words
+            if rest and printed:  # print the rest of an answer that was stopped
                 self._write(replace(message, body=rest), True)
         elif is_model_text(message):
             self._show_model_text(message, printed if message.body.text.startswith(printed) else "")
         elif message.unfinished:
             self.unfinished[message.slot] = message.body
-        elif news := _lines_not_in(message.body, printed):
-            self._write(replace(message, body=news), bool(printed))
+        elif new_lines := _lines_not_in(message.body, printed):
+            self._write(replace(message, body=new_lines), bool(printed))
             self._remember(message.slot, message.body.text)
 
     def _show_model_text(self, message: OutgoingMessage, printed: str) -> None:
+        """Print the paragraphs that have been completed since `printed`, and keep the rest as a preview."""
         body, start = message.body, len(printed)
         end = max(start, _last_break(body)) if message.unfinished else len(body.text)
         if end > start:
@@ -49,23 +52,27 @@ class Scrollback:
 
 
 def _part(body: StyledText, start: int, end: int) -> StyledText:
-    """Without the newline that ended what was printed before."""
-    return body.slice(start + (body.text[start : start + 1] == "\n"), end)
+    """Slice the text, without the newline that ended the part printed before it."""
+    return body.slice(start + 1 if body.text.startswith("\n", start) else start, end)
 
 
 def _last_break(body: StyledText) -> int:
-    """The end of the last whole paragraph, block or list item, where no style is open."""
+    """Return the end of the last complete paragraph, block or list item at which no style is open."""
     end = max(body.text.rfind("\n\n"), body.text.rfind("\n• "), 0)
-    return next((len(body.text[: mark.start].rstrip()) for mark in body.marks if mark.start <= end < mark.end), end)
+    for mark in body.marks:
+        if mark.start <= end < mark.end:
+            return len(body.text[: mark.start].rstrip())
+    return end
 
 
 def _lines_not_in(body: StyledText, earlier: str) -> StyledText | None:
+    """Return the lines of `body` that an edit added to `earlier`, or None if it added none."""
     if not earlier:
         return body
-    known, news, at = set(earlier.split("\n")), StyledTextBuilder(), 0
+    known, new_lines, position = set(earlier.split("\n")), StyledTextBuilder(), 0
     for line in body.text.split("\n"):
         if line and line not in known:
-            news.add("\n" if news.length else "")
-            news.extend(body.slice(at, at + len(line)))
-        at += len(line) + 1
-    return news.build() if news.length else None
+            new_lines.add("\n" if new_lines.length else "")
+            new_lines.extend(body.slice(position, position + len(line)))
+        position += len(line) + 1
+    return new_lines.build() if new_lines.length else None

@@ -1,1 +1,1 @@
-"""Commands about the process and its files."""
+"""Commands that need the gateway layer: its processes, config files, profiles and backups."""

@@ -1,4 +1,4 @@
-"""Saving and restoring the whole home."""
+"""`talaria backup` and `talaria import`: save and restore the whole home."""
 
 import time
 from pathlib import Path
@@ -9,6 +9,8 @@ from core.base.text import Phrase, Text, lines
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
 from core.kanban.service import BoardService
 from core.platforms.types import Role
+from gateway.backup.archive import pack
+from gateway.backup.unpack import Archive
 from gateway.tty.progress import progress_line
 
 Output = Annotated[Path | None, Arg("a file, or a folder to put it in", flags=("-o",), metavar="PATH")]
@@ -18,11 +20,11 @@ AnySize = Annotated[bool, Arg("unpack it even if it grows over a hundred times")
 @command("backup", role=Role.ADMIN, on=Surface.CLI)
 async def backup(ctx: CommandContext, *, output: Output = None) -> Reply:
     """Save the home, with every profile and its secrets, as a zip file. The gateway may be running."""
-    usual = Path(ctx.services.environ.get("HOME") or Path.home())
+    default_folder = Path(ctx.services.environ.get("HOME") or Path.home())
     warnings: list[Text] = []
     if ctx.services.get(BoardService).is_shared:
         warnings.append(Phrase("The boards are in PostgreSQL, so they are not in this file. Use pg_dump for them."))
-    return create_backup(ctx.services.home.for_profile(DEFAULT_PROFILE), output or usual, warnings, whole=True)
+    return create_backup(ctx.services.home.for_profile(DEFAULT_PROFILE), output or default_folder, warnings, whole=True)
 
 
 @command("import", role=Role.ADMIN, on=Surface.CLI)
@@ -34,22 +36,26 @@ async def restore(
     any_size: AnySize = False,
 ) -> Reply:
     """Restore a home from a file that `backup` made."""
-    from gateway.backup.restore import restore_home
-    from gateway.backup.unpack import Archive
+    from gateway.backup.restore import restore_home  # loads pydantic
 
-    done = await restore_home(ctx.services, Archive(archive, "home"), force=force, any_size=any_size)
-    path, aside = str(ctx.services.home.root), done.set_aside and str(done.set_aside)
-    said = lines(
-        Phrase("Restored {path}.", path=path), Phrase("What was there is in {path}.", path=aside) if aside else None
+    restored = await restore_home(ctx.services, Archive(archive, "home"), force=force, any_size=any_size)
+    path, set_aside = str(ctx.services.home.root), restored.set_aside and str(restored.set_aside)
+    message = lines(
+        Phrase("Restored {path}.", path=path),
+        Phrase("What was there is in {path}.", path=set_aside) if set_aside else None,
     )
     return Reply(
-        said, {"path": path, "set_aside": aside, "links_left_out": done.links_left_out}, warnings=done.warnings
+        message,
+        {"path": path, "set_aside": set_aside, "links_left_out": restored.links_left_out},
+        warnings=restored.warnings,
     )
 
 
 def create_backup(home: Home, output: Path, warnings: list[Text], *, whole: bool) -> Reply:
-    from gateway.backup.archive import pack
+    """Write a zip file of the whole home, or else of one profile.
 
+    If `output` is a folder, the file gets a dated name.
+    """
     if (output := output.absolute()).is_dir():
         output /= f"talaria-{'backup' if whole else home.profile}-{time.strftime('%Y%m%d-%H%M%S')}.zip"
     with progress_line() as progress:
@@ -58,8 +64,8 @@ def create_backup(home: Home, output: Path, warnings: list[Text], *, whole: bool
         names, count = ", ".join(result.unreadable[:10]), len(result.unreadable)
         warnings.append(Phrase("Left out {count} files that cannot be read: {names}", count=count, names=names))
     size = output.stat().st_size
-    said = Phrase(
+    message = Phrase(
         "Saved {count} files in {path} ({size} MB).", count=result.files, path=str(output), size=f"{size / 2**20:.1f}"
     )
     data = {"path": str(output), "files": result.files, "bytes": size, "unreadable": result.unreadable}
-    return Reply(said, data, warnings=tuple(warnings))
+    return Reply(message, data, warnings=tuple(warnings))

@@ -1,4 +1,4 @@
-"""Talking to the agent in the terminal."""
+"""`talaria chat`: talk to the agent in the terminal."""
 
 from typing import Annotated
 
@@ -26,7 +26,7 @@ async def chat(
 
     Without a terminal, the question is read from standard input.
     """
-    from gateway.console.run_chat import ChatFlags, run_chat
+    from gateway.console.run_chat import ChatFlags, run_chat  # loads pydantic
 
     if oneshot is not None:
         query, quiet = oneshot, True
@@ -36,5 +36,6 @@ async def chat(
     return await run_chat(ctx.services, flags)
 
 
-def _split_names(given: list[str] | None) -> tuple[str, ...]:
-    return tuple(name for each in given or () for name in each.replace(",", " ").split())
+def _split_names(values: list[str] | None) -> tuple[str, ...]:
+    """Flatten a repeatable flag whose values may each list several names, separated by commas or spaces."""
+    return tuple(name for value in values or () for name in value.replace(",", " ").split())

@@ -1,4 +1,4 @@
-"""Shell completion, made from the commands' definitions."""
+"""`talaria completion`: shell completion scripts, generated from the command definitions."""
 
 from collections import defaultdict
 from typing import Literal
@@ -48,16 +48,18 @@ async def completion(ctx: CommandContext, shell: Literal["bash", "zsh", "fish"] 
 
     In your shell's start-up file: `source <(talaria completion bash)`.
     """
-    after: dict[str, set[str]] = defaultdict(set, talaria={"--profile", "--version", "--help"})
-    for each in ctx.services.get(Commands).all(Surface.CLI):
-        for path in () if each.hidden else (each.path, *each.aliases):
+    next_words: dict[str, set[str]] = defaultdict(set, talaria={"--profile", "--version", "--help"})
+    for definition in ctx.services.get(Commands).all(Surface.CLI):
+        if definition.hidden:
+            continue
+        for path in (definition.path, *definition.aliases):
             line = "talaria"
             for word in path.split():
-                after[line].add(word)
+                next_words[line].add(word)
                 line += f" {word}"
-            after[line] |= {"--help", "--json"}
-            for parameter in grammar_of(each).parameters:
-                after[line].update(parameter.flags[:1] if parameter.is_flag else map(str, parameter.choices))
+            next_words[line] |= {"--help", "--json"}
+            for parameter in grammar_of(definition).parameters:
+                next_words[line].update(parameter.flags[:1] if parameter.is_flag else map(str, parameter.choices))
     case = "        case '{}'; printf '%s\\n' '{}'" if shell == "fish" else "        '{}') printf '%s\\n' '{}' ;;"
-    cases = "\n".join(case.format(line, " ".join(sorted(words))) for line, words in sorted(after.items()))
+    cases = "\n".join(case.format(line, " ".join(sorted(words))) for line, words in sorted(next_words.items()))
     return Reply({"bash": _BASH, "zsh": _ZSH, "fish": _FISH}[shell].format(cases=cases))

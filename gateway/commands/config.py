@@ -1,9 +1,11 @@
-"""Read, change and check the settings."""
+"""`talaria config`: read, change and check the settings."""
 
 import json
 import re
 from pathlib import Path
 from typing import Annotated, Any
+
+import yaml
 
 from core.base.errors import ConfigError, UsageError, UserError
 from core.base.home import Home
@@ -16,6 +18,7 @@ from core.services import Services
 from core.settings.profiles import Profile
 from gateway.config import files, key_locations, keys
 from gateway.config.aliases import normalize_aliases
+from gateway.config.editor import edit_in_editor
 from gateway.config.keys import KeyPath
 from gateway.config.profiles import Changes
 from gateway.config.yaml_parser import parse_yaml
@@ -33,7 +36,8 @@ _TOKEN = re.compile(r"platforms\.(\w+)\.(app_)?token")
 async def show(ctx: CommandContext, *, all_: Annotated[bool, Arg("include the defaults")] = False) -> Reply:
     """Show the effective settings, with secrets masked."""
     values = ctx.services.profile.settings.model_dump(mode="json", exclude_unset=not all_)
-    return Reply(_as_yaml(shown := _mask_secrets(values)), shown)
+    masked = _mask_secrets(values)
+    return Reply(_as_yaml(masked), masked)
 
 
 @command("config get", role=Role.ADMIN, on=Surface.CLI)
@@ -43,10 +47,10 @@ async def get(ctx: CommandContext, key: Name) -> Reply:
     if _VARIABLE.fullmatch(key):
         value = _mask_secrets(services.profile.env.get(key), key)
     else:
-        place = key_locations.canonical_key(files.read_yaml(services.home.config_file), keys.parse(key))
-        value = keys.get(_mask_secrets(services.profile.settings.model_dump(mode="json")), place)
-        if value is None and (doubt := _unknown_key_warning(services.profile, place, key)):
-            raise UserError("{doubt}", doubt=doubt)
+        key_path = key_locations.canonical_key(files.read_yaml(services.home.config_file), keys.parse(key))
+        value = keys.get(_mask_secrets(services.profile.settings.model_dump(mode="json")), key_path)
+        if value is None and (warning := _unknown_key_warning(services.profile, key_path, key)):
+            raise UserError("{doubt}", doubt=warning)
     if value is None:
         raise UserError("{key} is not set.", key=key)
     return Reply(value if isinstance(value, str) else _as_yaml(value), value)
@@ -71,7 +75,6 @@ async def unset(ctx: CommandContext, key: Name) -> Reply:
 @command("config edit", role=Role.ADMIN, on=Surface.CLI)
 async def edit(ctx: CommandContext) -> Reply:
     """Open config.yaml in $VISUAL or $EDITOR. The edit is saved only once it is valid."""
-    from gateway.config.editor import edit_in_editor
 
     edit_in_editor(ctx.services)
     return await check.function(ctx)
@@ -80,37 +83,45 @@ async def edit(ctx: CommandContext) -> Reply:
 @command("config check", role=Role.ADMIN, on=Surface.CLI, aliases=("config validate",))
 async def check(ctx: CommandContext) -> Reply:
     """Report every error, and every key that has no effect. Exits 0 if the gateway could start."""
-    from core.models import presets
-    from gateway.config.check import check_profile
-    from gateway.service.gateway_process import setup_problems
+    from core.models import presets  # loads pydantic
+    from gateway.config.check import check_profile  # loads pydantic
+    from gateway.service.gateway_process import setup_problems  # loads pydantic
 
     try:
         profile = ctx.services.profile
-    except ConfigError as fault:
-        return Reply(fault.text, {"ok": False, "faults": str(fault).splitlines()}, exit_code=1)
-    found = sorted(check_profile(profile), key=lambda remark: remark.kind)
+    except ConfigError as error:
+        return Reply(error.text, {"ok": False, "faults": str(error).splitlines()}, exit_code=1)
+    diagnostics = sorted(check_profile(profile), key=lambda diagnostic: diagnostic.kind)
     missing: list[Text] = [*setup_problems(profile), *presets.list_config_errors(profile)]
     data = {
         "ok": True,
-        "remarks": [{"kind": each.kind, "key": each.key, "message": plain_text(each.text)} for each in found],
+        "remarks": [
+            {"kind": diagnostic.kind, "key": diagnostic.key, "message": plain_text(diagnostic.text)}
+            for diagnostic in diagnostics
+        ],
         "missing": list(map(plain_text, missing)),
     }
-    return Reply(lines(*(each.text for each in found), *missing, Phrase("The gateway can start.")), data)
+    return Reply(
+        lines(*(diagnostic.text for diagnostic in diagnostics), *missing, Phrase("The gateway can start.")), data
+    )
 
 
 @command("config path", role=Role.ADMIN, on=Surface.CLI)
 async def config_path(ctx: CommandContext) -> Reply:
     """Print where config.yaml is."""
-    return Reply(path := str(ctx.services.home.config_file), path)
+    path = str(ctx.services.home.config_file)
+    return Reply(path, path)
 
 
 @command("config env-path", role=Role.ADMIN, on=Surface.CLI)
 async def env_path(ctx: CommandContext) -> Reply:
     """Print where .env is."""
-    return Reply(path := str(ctx.services.home.env_file), path)
+    path = str(ctx.services.home.env_file)
+    return Reply(path, path)
 
 
 def _change(services: Services, typed: str, text: str | None) -> Reply:
+    """Set the key that the user typed to `text`, or remove it if `text` is None."""
     home = services.home
     before, variables = _read_config_files(home), files.read_env(home.env_file)
     key = _resolve_key(home, typed, text)
@@ -121,26 +132,29 @@ def _change(services: Services, typed: str, text: str | None) -> Reply:
             services.profiles.edit(home.profile, {}, {name: text and text.strip()})
         else:
             services.profiles.edit(home.profile, {key: None} if text is None else _assignment(home, key, text))
-    except ConfigError as fault:
-        raise UsageError("{error} Nothing was changed.", error=fault.text) from None
+    except ConfigError as error:
+        raise UsageError("{error} Nothing was changed.", error=error.text) from None
     file, shown = str(home.env_file if is_variable else home.config_file), code(name if is_variable else typed)
     if text is None and _read_config_files(home) == before:
         raise UserError("{key} is not in {file}.", key=shown, file=file)
-    gone = sorted(variables.keys() - files.read_env(home.env_file).keys() - {name})
-    warnings: list[Text] = [Phrase("Removed {key} from .env, where it would have won.", key=each) for each in gone]
-    warnings += () if text is None else _warnings_for_key(services, key)
+    removed = sorted(variables.keys() - files.read_env(home.env_file).keys() - {name})
+    warnings: list[Text] = [
+        Phrase("Removed {key} from .env, where it would have won.", key=variable) for variable in removed
+    ]
+    if text is not None:
+        warnings += _warnings_for_key(services, key)
     if _needs_restart(services.profile, key) and instance.find(home, HostKind.GATEWAY):
         warnings.append(Phrase("The gateway takes this up at `talaria gateway restart`."))
-    said = Phrase("Set {key} in {file}.", key=shown, file=file)
+    message = Phrase("Set {key} in {file}.", key=shown, file=file)
     if text is None:
-        said = Phrase("Removed {key} from {file}.", key=shown, file=file)
-    return Reply(said, {"key": name, "file": file}, warnings=tuple(warnings))
+        message = Phrase("Removed {key} from {file}.", key=shown, file=file)
+    return Reply(message, {"key": name, "file": file}, warnings=tuple(warnings))
 
 
 def _needs_restart(profile: Profile, key: KeyPath) -> bool:
     """Whether a running gateway ignores a change to this key or variable. An adapter gets its settings only once."""
-    from core.settings.platforms import PlatformSettings
-    from gateway.config.loader import variable_keys
+    from core.settings.platforms import PlatformSettings  # loads pydantic
+    from gateway.config.loader import variable_keys  # loads pydantic
 
     name = keys.to_dotted(key)
     platform_variables, _ = variable_keys({name: "set"}, profile.platforms)
@@ -153,7 +167,10 @@ def _needs_restart(profile: Profile, key: KeyPath) -> bool:
 
 
 def _straighten_quotes(value: str) -> str:
-    """Web pages curl the quotes of a command, and a shell passes those on. In prose they stay."""
+    """Undo the curly quotes of a command that was copied from a web page, which a shell passes on.
+
+    Quotes around the whole value are removed, and those in JSON are straightened. Those inside prose are kept.
+    """
     if quoted := re.fullmatch("“([^“”]*)”|‘([^‘’]*)’", value):
         value = quoted[1] or quoted[2] or ""
     is_json = value.startswith(("[“", "{“")) and '"' not in value
@@ -161,7 +178,7 @@ def _straighten_quotes(value: str) -> str:
 
 
 def _resolve_key(home: Home, typed: str, text: str | None) -> KeyPath:
-    """In Talaria's spelling. A secret is turned into its variable, so that it stays out of config.yaml."""
+    """Return the canonical key. A secret maps to its variable in `.env`, so that it stays out of config.yaml."""
     is_section = text is None or text.lstrip().startswith(("{", "["))
     key = key_locations.canonical_key(files.read_yaml(home.config_file), keys.parse(typed), is_section=is_section)
     if text and not text.startswith("${"):
@@ -173,8 +190,8 @@ def _resolve_key(home: Home, typed: str, text: str | None) -> KeyPath:
 
 
 def _assignment(home: Home, key: KeyPath, text: str) -> Changes:
-    """The first entry of a list that is not there yet starts that list."""
-    from gateway.config import schema
+    """Return the edit that sets `key`. Setting the first entry of a missing list creates the list."""
+    from gateway.config import schema  # loads pydantic
 
     value, config = _parse_value(key, text), normalize_aliases(files.read_yaml(home.config_file))
     for depth in reversed(range(len(key))):
@@ -189,27 +206,25 @@ def _read_config_files(home: Home) -> list[str]:
 
 
 def _warnings_for_key(services: Services, key: KeyPath) -> list[Text]:
-    from gateway.config.check import check_profile
+    from gateway.config.check import check_profile  # loads pydantic
 
     if _VARIABLE.fullmatch(name := keys.to_dotted(key)):
-        return [each.text for each in check_profile(services.profile) if each.key == name]
+        return [diagnostic.text for diagnostic in check_profile(services.profile) if diagnostic.key == name]
     is_kept = keys.get(normalize_aliases(files.read_yaml(services.home.config_file)), key) is not None
-    return [doubt] if is_kept and (doubt := _unknown_key_warning(services.profile, key, name)) else []
+    return [warning] if is_kept and (warning := _unknown_key_warning(services.profile, key, name)) else []
 
 
 def _unknown_key_warning(profile: Profile, key: KeyPath, typed: str) -> Text | None:
-    from gateway.config import check, schema
+    from gateway.config import check, schema  # loads pydantic
 
-    return (
-        None
-        if schema.find(key, schema.root_of(profile))
-        else check.diagnose_unknown_key(profile, key, keys.parse(typed)).text
-    )
+    if schema.find(key, schema.root_of(profile)):
+        return None
+    return check.diagnose_unknown_key(profile, key, keys.parse(typed)).text
 
 
 def _parse_value(key: KeyPath, text: str) -> Any:
-    """A setting that is text stays text, though it may look like a number."""
-    from gateway.config import schema
+    """Parse a typed value. A string setting stays a string, even if the value looks like a number."""
+    from gateway.config import schema  # loads pydantic
 
     if (setting := schema.find(key)) and setting.annotation is str:
         return text
@@ -224,7 +239,7 @@ def _parse_value(key: KeyPath, text: str) -> Any:
 
 
 def _mask_secrets(value: Any, name: str = "") -> Any:
-    """By name. The printer also masks by value."""
+    """Mask each value whose name marks it as a secret. The printer also masks known secrets by their value."""
     if isinstance(value, dict):
         return {key: _mask_secrets(item, key) for key, item in value.items()}
     if isinstance(value, list):
@@ -233,7 +248,5 @@ def _mask_secrets(value: Any, name: str = "") -> Any:
 
 
 def _as_yaml(value: Any) -> str:
-    import yaml
-
     text: str = yaml.dump(value, Dumper=yaml.CSafeDumper, allow_unicode=True, sort_keys=False, width=2**30)
     return text.removesuffix("...\n").rstrip()

@@ -1,4 +1,4 @@
-"""Scheduled jobs."""
+"""The `cron` commands: create, edit and inspect scheduled jobs."""
 
 import asyncio
 from collections import Counter
@@ -15,6 +15,7 @@ from core.commands.command import Arg, CommandContext, Reply, RestOfLine, comman
 from core.cron import schedules, views
 from core.cron.jobs import JobState, StoredJob
 from core.cron.service import JobService
+from core.models.choices import resolve_choice
 from core.models.model import ModelChoice
 from core.platforms.types import Role
 from core.storage.sqlite import Tx
@@ -40,13 +41,11 @@ async def list_jobs(ctx: CommandContext, *, all_: Annotated[bool, Arg("include c
     """List scheduled jobs."""
 
     def read(tx: Tx) -> Reply:
-        found = [each for each in _job_service(ctx).list_visible(tx) if all_ or each.state != "completed"]
-        data = [
-            views.as_data(ctx.services, tx, each)
-            for each in found[: MAX_JOBS_LISTED_IN_CHAT if ctx.inbox_event else None]
-        ]
-        texts = [views.as_text(ctx.services, *each) for each in zip(found, data, strict=False)]
-        if more := len(found) - len(data):
+        jobs = [job for job in _job_service(ctx).list_visible(tx) if all_ or job.state != JobState.COMPLETED]
+        shown = jobs[:MAX_JOBS_LISTED_IN_CHAT] if ctx.inbox_event else jobs
+        data = [views.as_data(ctx.services, tx, job) for job in shown]
+        texts = [views.as_text(ctx.services, job, job_data) for job, job_data in zip(shown, data, strict=True)]
+        if more := len(jobs) - len(data):
             texts.append(Phrase("and {count} more", count=more))
         return Reply(join_text("\n\n", texts) or Phrase("There are no jobs here."), data)
 
@@ -72,11 +71,11 @@ async def create(
     """Schedule a job."""
     schedule, prompt = schedules.split_schedule_and_prompt(schedule, prompt)
     prompt = strip_quotes(prompt) if ctx.inbox_event else prompt
-    given = await _job_fields(ctx, skill, workdir, model, provider, deliver=deliver, repeat=repeat, script=script)
-    given |= {"schedule": schedule, "prompt": prompt, "name": name, "no_agent": no_agent}
+    fields = await _job_fields(ctx, skill, workdir, model, provider, deliver=deliver, repeat=repeat, script=script)
+    fields |= {"schedule": schedule, "prompt": prompt, "name": name, "no_agent": no_agent}
     if ctx.inbox_event is None:
-        given.setdefault("deliver", "local")
-    return await _change(ctx, Phrase("Scheduled."), lambda service, tx: service.create(tx, **given))
+        fields.setdefault("deliver", "local")
+    return await _change(ctx, Phrase("Scheduled."), lambda service, tx: service.create(tx, **fields))
 
 
 @command("cron edit", role=Role.MEMBER)
@@ -99,7 +98,7 @@ async def edit(
     provider: str = "",
 ) -> Reply:
     """Edit a job. An empty value removes its script, folder or model."""
-    given = await _job_fields(
+    fields = await _job_fields(
         ctx,
         skill or ([] if clear_skills else None),
         workdir,
@@ -113,7 +112,7 @@ async def edit(
         script=script,
         no_agent=no_agent if no_agent or agent else None,
     )
-    return await _change(ctx, Phrase("Changed."), lambda service, tx: service.edit(tx, job, **given))
+    return await _change(ctx, Phrase("Changed."), lambda service, tx: service.edit(tx, job, **fields))
 
 
 @command("cron pause", role=Role.MEMBER)
@@ -144,10 +143,10 @@ async def remove(ctx: CommandContext, job: Name) -> Reply:
 @command("cron status", role=Role.MEMBER)
 async def status(ctx: CommandContext) -> Reply:
     """Show whether jobs will run, and when the next one is due."""
-    found, trouble = await ctx.services.db.read(_job_service(ctx).list_visible), _gateway_down_warnings(ctx)
-    counts, next_at = Counter(each.state for each in found), found[0].next_at if found else None
+    jobs, warnings = await ctx.services.db.read(_job_service(ctx).list_visible), _gateway_down_warnings(ctx)
+    counts, next_at = Counter(job.state for job in jobs), jobs[0].next_at if jobs else None
     text = lines(
-        *trouble,
+        *warnings,
         Phrase(
             "Jobs: {scheduled} scheduled, {paused} paused.",
             scheduled=counts[JobState.SCHEDULED],
@@ -158,7 +157,7 @@ async def status(ctx: CommandContext) -> Reply:
         else None,
     )
     data = {
-        "running": not trouble,
+        "running": not warnings,
         "scheduled": counts[JobState.SCHEDULED],
         "paused": counts[JobState.PAUSED],
         "next_at": next_at,
@@ -170,11 +169,11 @@ def _job_service(ctx: CommandContext) -> JobService:
     return JobService(ctx.services, ctx.caller, ctx.inbox_event.to if ctx.inbox_event else None)
 
 
-async def _change(ctx: CommandContext, done: Text, change: Callable[[JobService, Tx], StoredJob]) -> Reply:
+async def _change(ctx: CommandContext, confirmation: Text, change: Callable[[JobService, Tx], StoredJob]) -> Reply:
     def write(tx: Tx) -> Reply:
         stored = change(_job_service(ctx), tx)
         data = views.as_data(ctx.services, tx, stored)
-        return Reply(lines(done, views.as_text(ctx.services, stored, data)), data)
+        return Reply(lines(confirmation, views.as_text(ctx.services, stored, data)), data)
 
     return replace(await ctx.services.db.write(write), warnings=_gateway_down_warnings(ctx))
 
@@ -186,23 +185,26 @@ def _gateway_down_warnings(ctx: CommandContext) -> tuple[Text, ...]:
 
 
 async def _job_fields(
-    ctx: CommandContext, skills: list[str] | None, workdir: str | None, model: str | None, provider: str, **plain: Any
+    ctx: CommandContext,
+    skills: list[str] | None,
+    workdir: str | None,
+    model: str | None,
+    provider: str,
+    **other_fields: Any,
 ) -> dict[str, Any]:
-    """The fields of a job that were given."""
-    given = {key: value for key, value in plain.items() if value is not None}
+    """Return the job fields that the user gave, checked and resolved. None means that a flag was not given."""
+    fields = {key: value for key, value in other_fields.items() if value is not None}
     if skills is not None:
-        given["skills"] = await _job_service(ctx).check_skills(skills)
+        fields["skills"] = await _job_service(ctx).check_skills(skills)
     if workdir is not None:
-        given["workdir"] = workdir and await asyncio.to_thread(_full_path, workdir, from_here=ctx.inbox_event is None)
+        fields["workdir"] = workdir and await asyncio.to_thread(_full_path, workdir, from_here=ctx.inbox_event is None)
     if model or provider:
-        from core.models.choices import resolve_choice
-
         if not ctx.caller.is_admin:
             raise UserError("Only an admin can choose a job's model.")
-        given["model"] = resolve_choice(ctx.services.profile, model or "", provider)
+        fields["model"] = resolve_choice(ctx.services.profile, model or "", provider)
     elif model is not None:
-        given["model"] = ModelChoice()
-    return given
+        fields["model"] = ModelChoice()
+    return fields
 
 
 def _full_path(typed: str, *, from_here: bool) -> str:

@@ -1,4 +1,4 @@
-"""Run the board's dispatcher as a process of its own."""
+"""`talaria dispatcher`: run the board's dispatcher as a separate process."""
 
 from typing import Annotated
 
@@ -18,7 +18,7 @@ async def start(ctx: CommandContext, *, daemon: Annotated[bool, Arg("in the back
         return _IN_GATEWAY
     if daemon:
         return await Daemon(ctx.services, HostKind.DISPATCHER).start()
-    from gateway.service.dispatcher_process import run_dispatcher
+    from gateway.service.dispatcher_process import run_dispatcher  # loads pydantic
 
     return Reply(exit_code=await run_dispatcher(ctx.services))
 

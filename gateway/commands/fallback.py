@@ -1,4 +1,4 @@
-"""Choose the models that are tried when the main one is unavailable."""
+"""`talaria fallback`: choose the models that are tried when the main one is unavailable."""
 
 from typing import Annotated, Any
 
@@ -18,12 +18,15 @@ from gateway.tty import prompts
 async def list_fallbacks(ctx: CommandContext) -> Reply:
     """Show the models that are tried, in order, when the main one is unavailable."""
     profile = ctx.services.profile
-    chain = [(slot, presets.unusable_reason(profile, slot)) for slot in profile.settings.fallback_providers]
+    chain = [(config, presets.unusable_reason(profile, config)) for config in profile.settings.fallback_providers]
     rows = [
-        (f"{number}. ", code(_label(slot)), ("  ", problem) if problem else "")
-        for number, (slot, problem) in enumerate(chain, 1)
+        (f"{number}. ", code(_label(config)), ("  ", problem) if problem else "")
+        for number, (config, problem) in enumerate(chain, 1)
     ]
-    data = [{"provider": s.provider, "model": s.model, "problem": plain_text(problem) or None} for s, problem in chain]
+    data = [
+        {"provider": config.provider, "model": config.model, "problem": plain_text(problem) or None}
+        for config, problem in chain
+    ]
     return Reply(lines(*rows) or Phrase("There are none. {add} adds one.", add=code("talaria fallback add")), data)
 
 
@@ -42,7 +45,8 @@ async def add_fallback(
         )
     choice = choices.resolve_choice(profile, name, provider)
     chain = [
-        (providers.canonical_name(profile, slot.provider), slot.model) for slot in profile.settings.fallback_providers
+        (providers.canonical_name(profile, config.provider), config.model)
+        for config in profile.settings.fallback_providers
     ]
     if (choice.provider, choice.model) not in chain:
         _save(ctx, [*_chain_in_config_file(profile), {"provider": choice.provider, "model": choice.model}])
@@ -55,16 +59,16 @@ async def remove_fallback(ctx: CommandContext, which: Annotated[str, Arg("its nu
     profile = ctx.services.profile
     chain = profile.settings.fallback_providers
     if not which and chain and prompts.is_interactive():
-        which = prompts.pick(Phrase("Which one?"), [_label(slot) for slot in chain])
-    for index, slot in enumerate(chain):
-        if which and which in (str(index + 1), slot.model, _label(slot)):
-            _save(ctx, [entry for at, entry in enumerate(_chain_in_config_file(profile)) if at != index])
+        which = prompts.pick(Phrase("Which one?"), [_label(config) for config in chain])
+    for index, config in enumerate(chain):
+        if which and which in (str(index + 1), config.model, _label(config)):
+            _save(ctx, [entry for position, entry in enumerate(_chain_in_config_file(profile)) if position != index])
             return await list_fallbacks.function(ctx)
     raise UserError("Give a number or a name that {command} shows.", command=code("talaria fallback list"))
 
 
-def _label(group: ModelConfig) -> str:
-    return f"{group.provider or 'auto'}:{group.model}"
+def _label(config: ModelConfig) -> str:
+    return f"{config.provider or 'auto'}:{config.model}"
 
 
 def _chain_in_config_file(profile: Profile) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Control the gateway and show its status."""
+"""`talaria gateway`: control the gateway and show its status."""
 
 from typing import Annotated
 
@@ -18,11 +18,11 @@ async def run(
     ctx: CommandContext, *, replace: Annotated[bool, Arg("stop the gateway that is running, and take over")] = False
 ) -> Reply:
     """Run the gateway in the foreground."""
-    from gateway.service.gateway_process import run_gateway
-    from gateway.service.lifecycle import run_service
+    from gateway.service.gateway_process import run_gateway  # loads pydantic
+    from gateway.service.lifecycle import run_service  # loads pydantic
 
     if _is_first_run(ctx) and prompts.confirm(Phrase("Nothing is set up yet. Set Talaria up now?")):
-        from gateway.setup.wizard import Wizard
+        from gateway.setup.wizard import Wizard  # loads pydantic
 
         await Wizard(ctx).run()
         return Reply(exit_code=RESTART_EXIT_CODE)
@@ -52,13 +52,13 @@ async def restart(ctx: CommandContext) -> Reply:
         return await Daemon(services).restart()
     Daemon(services).check_settings()
 
-    def note_the_request(tx: Tx) -> None:
+    def record_request(tx: Tx) -> None:
         if services.profile.settings.platform(ctx.chat.to.platform).gateway_restart_notification:
             restarts.add(tx, ctx.chat.to)
         services.get(Outbox).put(tx, ctx.chat.to, Post(Phrase("Restarting…")))
         ctx.chat.mark_done(tx)
 
-    await services.db.write(note_the_request)
+    await services.db.write(record_request)
     services.lifetime.stop(RESTART_EXIT_CODE)
     return Reply()
 
@@ -78,9 +78,9 @@ async def status(ctx: CommandContext) -> Reply:
 @command("gateway list", role=Role.ADMIN, on=Surface.CLI)
 async def list_gateways(ctx: CommandContext) -> Reply:
     """Show the gateway of every profile."""
-    found = {name: Daemon(ctx.services, profile=name).status() for name in ctx.services.home.profiles()}
-    text = lines(*((bold(name), ": ", each.text) for name, each in found.items()))
-    return Reply(text, [each.data for each in found.values()])
+    statuses = {name: Daemon(ctx.services, profile=name).status() for name in ctx.services.home.profiles()}
+    text = lines(*((bold(name), ": ", reply.text) for name, reply in statuses.items()))
+    return Reply(text, [reply.data for reply in statuses.values()])
 
 
 @command("gateway install", role=Role.ADMIN, on=Surface.CLI)

@@ -1,4 +1,4 @@
-"""The board commands that start processes."""
+"""The `kanban` commands that start processes or servers. The others are in `core.builtin.commands.kanban`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -9,6 +9,8 @@ from core.builtin.commands.kanban.context import BoardContext, board_command
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
 from core.kanban.cards import queries
 from core.platforms.types import Role
+
+MAX_IDS_SHOWN = 20
 
 Count = Annotated[int | None, Arg(metavar="N")]
 
@@ -22,27 +24,25 @@ async def dispatch(
     failure_limit: Count = None,
 ) -> Reply:
     """Run the dispatcher once. The workers that it starts continue in the background."""
-    from gateway.service.dispatcher_process import dispatch_once
+    from gateway.service.dispatcher_process import dispatch_once  # loads pydantic
 
     report = await dispatch_once(ctx, dry_run=dry_run, max_starts=max_, failure_limit=failure_limit)
-    rows: list[Text] = [
-        Phrase("Would start {count}.", count=len(report["spawned"]))
-        if dry_run
-        else Phrase("Started {count}.", count=len(report["spawned"]))
-    ]
-    rows += [
-        ("  ", code(each["task_id"]), f"  {each['assignee']}  {each['workspace']}".rstrip())
-        for each in report["spawned"]
-    ]
-    for name, value in report.items():
-        if value and name != "spawned":
-            ids = (
-                [each["task_id"] if isinstance(each, dict) else each for each in value]
-                if isinstance(value, list)
-                else [str(value)]
-            )
-            rows.append(f"{name}: {', '.join(ids[:20])}{', …' * (len(ids) > 20)}")
+    count = len(report["spawned"])
+    heading = Phrase("Would start {count}.", count=count) if dry_run else Phrase("Started {count}.", count=count)
+    rows: list[Text] = [heading]
+    for card in report["spawned"]:
+        rows.append(("  ", code(card["task_id"]), f"  {card['assignee']}  {card['workspace']}".rstrip()))
+    rows += [f"{name}: {_format_report_value(value)}" for name, value in report.items() if value and name != "spawned"]
     return Reply(lines(*rows), report)
+
+
+def _format_report_value(value: object) -> str:
+    """Format one field of a dispatch report: a count, or a list of cards given as ids or as dicts."""
+    if not isinstance(value, list):
+        return str(value)
+    ids = [card["task_id"] if isinstance(card, dict) else card for card in value]
+    text = ", ".join(ids[:MAX_IDS_SHOWN])
+    return f"{text}, …" if len(ids) > MAX_IDS_SHOWN else text
 
 
 @board_command("daemon", role=Role.ADMIN, on=Surface.CLI)
@@ -57,7 +57,7 @@ async def daemon(
     force: Annotated[bool, Arg("ignored: dispatchers can run side by side")] = False,
 ) -> Reply:
     """Run a dispatcher in the foreground."""
-    from gateway.service.dispatcher_process import run_dispatcher
+    from gateway.service.dispatcher_process import run_dispatcher  # loads pydantic
 
     return Reply(exit_code=await run_dispatcher(ctx.services, interval, max_, failure_limit, pidfile, verbose=verbose))
 
@@ -65,7 +65,7 @@ async def daemon(
 @command("kanban work", role=Role.ADMIN, on=Surface.CLI, hidden=True)
 async def work(ctx: CommandContext, suffix: str, *, failure_limit: Count = None) -> Reply:
     """Run the workers that one `kanban dispatch` started, and exit when they finish."""
-    from gateway.service.dispatcher_process import run_detached
+    from gateway.service.dispatcher_process import run_detached  # loads pydantic
 
     return Reply(exit_code=await run_detached(ctx.services, Host(HostKind.DETACHED, suffix), failure_limit))
 
@@ -77,8 +77,8 @@ async def mcp(
     name: Annotated[str | None, Arg("the author of its cards and comments; defaults to the client's name")] = None,
 ) -> Reply:
     """Serve the board to an outside agent, over MCP on stdio."""
-    from gateway.api.mcp_server import BoardServer
+    from gateway.api.mcp_server import BoardServer  # loads mcp
 
-    await ctx.board.read(queries.board_of, "")  # a wrong board is refused now, where the client shows it
+    await ctx.board.read(queries.board_of, "")  # reject an unknown board at the start, where the client shows it
     await BoardServer(ctx.services, ctx.board.slug if ctx.named else None, name).serve()
     return Reply()

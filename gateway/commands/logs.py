@@ -1,4 +1,4 @@
-"""Reading the log."""
+"""`talaria logs`: show or follow a log file."""
 
 import asyncio
 import contextlib
@@ -48,7 +48,7 @@ async def logs(
 
 
 async def _follow(ctx: CommandContext, file: TextIO, path: Path, level: Level) -> None:
-    """Until the file has been rotated away and read to its end."""
+    """Print new lines until the file has been rotated and read to its end."""
     is_current = True
     while is_current:
         await asyncio.sleep(POLL_INTERVAL_SECONDS)
@@ -59,15 +59,17 @@ async def _follow(ctx: CommandContext, file: TextIO, path: Path, level: Level) -
 
 
 def _open(path: Path) -> TextIO:
-    """A missing file reads as an empty one."""
+    """Open a log file. A missing one reads as empty."""
     return (path if path.exists() else Path(os.devnull)).open(encoding="utf-8", errors="replace")
 
 
 def _filter_by_level(level: Level, log: Iterable[str]) -> Iterator[str]:
-    """A line with no level, such as one of a traceback, goes with the line before it."""
+    """Yield the lines at `level` or above. A line with no level, as in a traceback, takes that of the line before."""
     ranks = {name.upper(): rank for rank, name in enumerate(get_args(Level))}
     rank = len(ranks)
     for line in log:
-        rank = ranks.get("".join(line.split(" ", 3)[2:3]), rank)
+        words = line.split(" ", 3)  # date, time, level, message
+        if len(words) > 2:
+            rank = ranks.get(words[2], rank)
         if rank >= ranks[level.upper()]:
             yield line.rstrip("\n")

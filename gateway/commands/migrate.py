@@ -1,4 +1,4 @@
-"""Moving from Hermes."""
+"""`talaria migrate hermes`: import a Hermes home."""
 
 from pathlib import Path
 from typing import Annotated
@@ -31,7 +31,7 @@ async def hermes(
     dry_run: Annotated[bool, Arg("only say what would come over")] = False,
 ) -> Reply:
     """Copy a Hermes home into this one. It can be run again, and never changes Hermes's files."""
-    from gateway.hermes import homes
+    from gateway.hermes import homes  # loads pydantic
 
     source = (from_ or hermes_home(ctx.services.environ)).absolute()
     try:
@@ -40,22 +40,22 @@ async def hermes(
     except OSError as error:
         raise UserError("The import stopped: {cause}. Put that right, and run it again.", cause=str(error)) from None
     counts = {kind: report.imported[kind] for kind in _KINDS}
-    said: list[Text] = [_summary(str(source), counts, dry_run)]
+    rows: list[Text] = [_summary(str(source), counts, dry_run)]
     if report.skipped:
-        said += [
+        rows += [
             "",
             bold(Phrase("Left behind")),
             *(("  ", what, ": ", why) for what, why in report.skipped[:MAX_SKIPPED_SHOWN]),
         ]
     if len(report.skipped) > MAX_SKIPPED_SHOWN:
-        said.append(Phrase("…and {count} more, which --json lists.", count=len(report.skipped) - MAX_SKIPPED_SHOWN))
+        rows.append(Phrase("…and {count} more, which --json lists.", count=len(report.skipped) - MAX_SKIPPED_SHOWN))
     steps = {"check": code("talaria doctor"), "start": code("talaria gateway start")}
-    ending = () if dry_run else (Phrase("Stop Hermes's gateway, then run {check} and {start}.", **steps),)
-    if report.notes or ending:
-        said += ["", *report.notes, *ending]
+    next_steps = () if dry_run else (Phrase("Stop Hermes's gateway, then run {check} and {start}.", **steps),)
+    if report.notes or next_steps:
+        rows += ["", *report.notes, *next_steps]
     data = {"from": str(source), "dry_run": dry_run, "brought": counts, "notes": list(map(plain_text, report.notes))}
     return Reply(
-        lines(*said), data | {"left": [{"what": what, "why": plain_text(why)} for what, why in report.skipped]}
+        lines(*rows), data | {"left": [{"what": what, "why": plain_text(why)} for what, why in report.skipped]}
     )
 
 

@@ -1,5 +1,6 @@
-"""Choosing the model, for a session or for good."""
+"""The `model` command: choose the model for one session, or the default for all."""
 
+import math
 from typing import Annotated, Any
 
 from core.base.errors import UserError, admin_required_error
@@ -17,6 +18,7 @@ from gateway.config import files
 from gateway.tty import prompts
 
 MAX_BUTTONS = 24
+MAX_BUTTON_ROWS = 5  # Discord's limit
 MAX_FLAT_MENU_MODELS = 8  # up to this many models are offered at once; more are offered by provider
 
 
@@ -32,16 +34,14 @@ async def model(
     profile, current = ctx.services.profile, await _session_choice(ctx)
     if global_ and not ctx.caller.is_admin:
         raise admin_required_error()
-    if not provider and name.lower() in ("list", "status"):  # as other commands take them; no model is so named
+    if not provider and name.lower() in ("list", "status"):  # people expect these subcommands
         return _picker(ctx, current, choices.list_choices(profile, ctx.caller))
     if not (name or provider or ctx.inbox_event) and prompts.is_interactive():
         ctx.show(Reply(_describe(ctx, current)))
         options = [choices.choice_label(choice) for choice in choices.list_choices(profile, ctx.caller)]
-        if not (
-            name := prompts.pick(
-                Phrase("Enter a number or PROVIDER:MODEL, or leave empty to keep the current model:"), options
-            )
-        ):
+        question = Phrase("Enter a number or PROVIDER:MODEL, or leave empty to keep the current model:")
+        name = prompts.pick(question, options)
+        if not name:
             return Reply()
     if not (name or provider):
         return _picker(ctx, current, choices.list_choices(profile, ctx.caller))
@@ -54,7 +54,7 @@ async def model(
         )
     if ctx.inbox_event and not global_:
         return await _switch(ctx, choice)
-    ctx.services.get(ModelFactory).choose(profile, choice)
+    ctx.services.get(ModelFactory).choose(profile, choice)  # raises if the model cannot be used
     ctx.services.profiles.edit(profile.name, _default_model_changes(profile, choice))
     if ctx.inbox_event:
         await _switch(ctx, ModelChoice())
@@ -69,8 +69,11 @@ async def model_pick(ctx: CommandContext, key: str) -> Reply:
     for choice in offered:
         if key == choices.choice_digest(choice):
             return await _switch(ctx, choice)
-    if served := [choice for choice in offered if key == choices.choice_digest(ModelChoice(provider=choice.provider))]:
-        return _picker(ctx, await _session_choice(ctx), served, in_place=True)
+    from_provider = [
+        choice for choice in offered if key == choices.choice_digest(ModelChoice(provider=choice.provider))
+    ]
+    if from_provider:
+        return _picker(ctx, await _session_choice(ctx), from_provider, in_place=True)
     raise UserError("That model is not available to you. {command} lists those that are.", command="/model")
 
 
@@ -88,9 +91,11 @@ async def _switch(ctx: CommandContext, choice: ModelChoice) -> Reply:
         return Reply(_describe(ctx, choice))
     options = {"model": choice.model or None, "provider": choice.provider or None}
     await ctx.services.db.write(lambda tx: sessions.set_options(tx, ctx.chat.session(tx), **options))
-    said = Phrase("This session now uses {model}.", model=code(choices.choice_label(chosen)))
+    message = Phrase("This session now uses {model}.", model=code(choices.choice_label(chosen)))
     return Reply(
-        lines(said, _unknown_model_warning(chosen)), {"provider": chosen.provider, "model": chosen.model}, in_place=True
+        lines(message, _unknown_model_warning(chosen)),
+        {"provider": chosen.provider, "model": chosen.model},
+        in_place=True,
     )
 
 
@@ -111,44 +116,54 @@ def _describe(ctx: CommandContext, current: ModelChoice) -> Text:
 
 
 def _picker(ctx: CommandContext, current: ModelChoice, offered: list[ModelChoice], *, in_place: bool = False) -> Reply:
+    """List the models on offer: as buttons in a chat, and as text on the command line."""
     labels = [choices.choice_label(choice) for choice in offered]
     if not ctx.inbox_event:
         chosen = ctx.services.get(ModelFactory).choose(ctx.services.profile).choice
         data = {"provider": chosen.provider, "model": chosen.model, "offered": labels}
         return Reply(lines(_describe(ctx, current), *(f"  {label}" for label in labels)), data)
-    names = list(dict.fromkeys(choice.provider for choice in offered))
-    if len(offered) > MAX_FLAT_MENU_MODELS and len(names) > 1:
-        keys = [Button(name, f"/model-pick {choices.choice_digest(ModelChoice(provider=name))}") for name in names]
+    provider_names = list(dict.fromkeys(choice.provider for choice in offered))
+    if len(offered) > MAX_FLAT_MENU_MODELS and len(provider_names) > 1:
+        buttons = [
+            Button(name, f"/model-pick {choices.choice_digest(ModelChoice(provider=name))}") for name in provider_names
+        ]
     else:
-        keys = [
+        buttons = [
             Button(
-                (choices.choice_label(choice) if len(names) > 1 else choice.model)[-64:],
+                (choices.choice_label(choice) if len(provider_names) > 1 else choice.model)[-64:],
                 f"/model-pick {choices.choice_digest(choice)}",
             )
             for choice in offered
         ]
-    keys = keys[:MAX_BUTTONS]
-    width = max(2, -(-len(keys) // 5))  # Discord takes five rows
-    rows = tuple(tuple(keys[at : at + width]) for at in range(0, len(keys), width))
-    usage = code(f"/model NAME --provider {names[0] if len(names) == 1 else 'P'}")
+    buttons = buttons[:MAX_BUTTONS]
+    width = max(2, math.ceil(len(buttons) / MAX_BUTTON_ROWS))
+    rows = tuple(tuple(buttons[start : start + width]) for start in range(0, len(buttons), width))
+    usage = code(f"/model NAME --provider {provider_names[0] if len(provider_names) == 1 else 'P'}")
     hint = Phrase("To use another model: {usage}", usage=usage) if ctx.caller.is_admin else None
     return Reply(lines(_describe(ctx, current), hint), {"offered": labels}, rows, in_place=in_place)
 
 
 def _default_model_changes(profile: Profile, choice: ModelChoice) -> dict[str | tuple[str, ...], object]:
-    """What `model` said of the last choice moves under `providers`, where it is neither lost nor misapplied."""
-    main, last = profile.settings.model, providers.main_provider(profile)
-    last_model = next(iter(providers.list_models(profile, last)), "")
+    """Return the edits that make `choice` the default model.
+
+    The previous model's connection settings and context length move from `model` to `providers`, so that they are kept
+    but do not apply to the new one.
+    """
+    main, old_provider = profile.settings.model, providers.main_provider(profile)
+    old_model = next(iter(providers.list_models(profile, old_provider)), "")
     written = files.read_yaml(profile.home.config_file).get("model")
-    own: dict[str, Any] = written if isinstance(written, dict) else {}
+    section: dict[str, Any] = written if isinstance(written, dict) else {}
     changes: dict[str | tuple[str, ...], object] = {}
-    if choice.provider != last and (connection := [key for key in ProviderConnection.model_fields if own.get(key)]):
-        keeper = last if last == providers.CUSTOM else providers.provider_for_url(main.base_url) or last
-        changes |= {("providers", keeper, key): own[key] for key in connection}
+    connection = [key for key in ProviderConnection.model_fields if section.get(key)]
+    if choice.provider != old_provider and connection:
+        target_provider = old_provider
+        if old_provider != providers.CUSTOM:
+            target_provider = providers.provider_for_url(main.base_url) or old_provider
+        changes |= {("providers", target_provider, key): section[key] for key in connection}
         changes |= {("model", key): None for key in connection}
-        if last_model and keeper == last:
-            changes["providers", keeper, "model"] = last_model
-    if choice != ModelChoice(last_model, last) and main.context_length and last_model:
-        changes["providers", last, "models", last_model, "context_length"] = main.context_length
+        if old_model and target_provider == old_provider:
+            changes["providers", target_provider, "model"] = old_model
+    if choice != ModelChoice(old_model, old_provider) and main.context_length and old_model:
+        changes["providers", old_provider, "models", old_model, "context_length"] = main.context_length
         changes["model.context_length"] = None
     return changes | {"model.model": None, "model.default": choice.model, "model.provider": choice.provider}

@@ -1,4 +1,4 @@
-"""Manage profiles, each with its own model, persona, memory and tools."""
+"""`talaria profile`: manage profiles, each with its own model, persona, memory and tools."""
 
 import itertools
 import re
@@ -13,8 +13,10 @@ from core.base.files import replace_file
 from core.base.home import DEFAULT_PROFILE, Home
 from core.base.text import Phrase, Text, block, bold, code, lines
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
+from core.kanban import profile_rename
 from core.kanban.service import BoardService
 from core.platforms.types import Role
+from gateway.backup.unpack import Archive
 from gateway.commands import backup
 from gateway.config import files
 from gateway.config.keys import KeyPath
@@ -28,7 +30,7 @@ RESERVED_NAMES = (DEFAULT_PROFILE, "talaria", "hermes", "root", "sudo", "test", 
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 _CLONED = ("config.yaml", ".env", "SOUL.md", "skills")
-# History, what only the root home has, and a sign-in, whose refresh token works once.
+# A clone leaves out history, the files that only the root home has, and sign-ins, whose refresh token works only once.
 _NEVER_CLONED = re.compile(
     r"(talaria|kanban|state)\.db.*|sessions|logs|checkpoints|cache|cron|run|backups|\.draft-.*"
     r"|profiles|kanban|active_profile|profile\.yaml|auth\.json"
@@ -45,29 +47,30 @@ async def current(ctx: CommandContext) -> Reply:
 @command("profile list", role=Role.ADMIN, aliases=("profile ls",))
 async def list_profiles(ctx: CommandContext) -> Reply:
     """List the profiles. A star marks the one in use."""
-    found = [
-        _profile_summary(ctx, name, about) for name, about in ctx.services.get(BoardService).local_profiles().items()
+    summaries = [
+        _profile_summary(ctx, name, description)
+        for name, description in ctx.services.get(BoardService).local_profiles().items()
     ]
     rows = [
         (
-            f"{'*' if each['active'] else ' '} {each['name']}",
-            each["model"],
-            each["gateway"],
-            each["description"].partition("\n")[0],
+            f"{'*' if summary['active'] else ' '} {summary['name']}",
+            summary["model"],
+            summary["gateway"],
+            summary["description"].partition("\n")[0],
         )
-        for each in found
+        for summary in summaries
     ]
-    return Reply(block("\n".join(text_tables.format_table(rows))), found)
+    return Reply(block("\n".join(text_tables.format_table(rows))), summaries)
 
 
 @command("profile show", role=Role.ADMIN, on=Surface.CLI)
 async def show(ctx: CommandContext, name: str) -> Reply:
     """Show a profile's folder, model, description and aliases."""
     home = _find_profile(ctx, name)
-    facts = _profile_summary(ctx, home.profile, ctx.services.get(BoardService).local_profiles()[home.profile])
-    facts["aliases"] = list(map(str, ProfileAliases(home, ctx.services.environ).all()))
-    shown = facts | {"aliases": ", ".join(facts["aliases"]), "active": ""}
-    return Reply(lines(*((bold(f"{key + ':':13}"), value) for key, value in shown.items() if value)), facts)
+    summary = _profile_summary(ctx, home.profile, ctx.services.get(BoardService).local_profiles()[home.profile])
+    summary["aliases"] = list(map(str, ProfileAliases(home, ctx.services.environ).all()))
+    shown = summary | {"aliases": ", ".join(summary["aliases"]), "active": ""}
+    return Reply(lines(*((bold(f"{key + ':':13}"), value) for key, value in shown.items() if value)), summary)
 
 
 @command("profile create", role=Role.ADMIN, on=Surface.CLI)
@@ -87,8 +90,10 @@ async def create(
     source = _find_profile(ctx, clone_from) if clone_from else ctx.services.home
     home.for_profile(DEFAULT_PROFILE).create()
     home.path.parent.mkdir(mode=0o700, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=home.path.parent, prefix=".draft-") as scratch:  # it appears whole, or not
-        (draft := Path(scratch, home.profile)).mkdir(mode=0o700)
+    # Build it in a temporary folder, so that a failure leaves no partial profile.
+    with tempfile.TemporaryDirectory(dir=home.path.parent, prefix=".draft-") as scratch:
+        draft = Path(scratch, home.profile)
+        draft.mkdir(mode=0o700)
         if clone or clone_all or clone_from:
             names = {entry.name for entry in source.path.glob("*")} if clone_all else set()
             _copy(source, draft, {*names, *_CLONED} - ({"skills"} if no_skills else set()))
@@ -99,9 +104,9 @@ async def create(
     if any(name.endswith("_BOT_TOKEN") for name in files.read_env(home.env_file)):
         warnings.append(Phrase("It has the same bot tokens. Change them before you start a gateway for it."))
     alias = Reply() if no_alias else _try_add_alias(ctx, home, home.profile)
-    said = Phrase("Made the profile {name} in {path}.", name=code(home.profile), path=str(home.path))
+    message = Phrase("Made the profile {name} in {path}.", name=code(home.profile), path=str(home.path))
     data = {"name": home.profile, "path": str(home.path), "alias": alias.data}
-    return Reply(lines(said, alias.text or None), data, warnings=(*warnings, *alias.warnings))
+    return Reply(lines(message, alias.text or None), data, warnings=(*warnings, *alias.warnings))
 
 
 @command("profile use", role=Role.ADMIN, on=Surface.CLI)
@@ -121,9 +126,9 @@ async def describe(
     if text is not None:
         home.create()
         _save_description(home.path, text)
-    about = ctx.services.get(BoardService).local_profiles()[home.profile]
-    said = about or Phrase("{name} has no description.", name=code(home.profile))
-    return Reply(said, {"name": home.profile, "description": about})
+    description = ctx.services.get(BoardService).local_profiles()[home.profile]
+    message = description or Phrase("{name} has no description.", name=code(home.profile))
+    return Reply(message, {"name": home.profile, "description": description})
 
 
 @command("profile delete", role=Role.ADMIN, on=Surface.CLI, aliases=("profile rm",))
@@ -151,7 +156,6 @@ async def delete(
 @command("profile rename", role=Role.ADMIN, on=Surface.CLI)
 async def rename(ctx: CommandContext, name: str, new_name: str) -> Reply:
     """Rename a profile, and update its aliases and cards."""
-    from core.kanban import profile_rename
 
     old, new = _find_non_default_profile(ctx, name), _new_profile_home(ctx, new_name)
     if any(daemon.running or daemon.unit for daemon in _daemons(ctx, old)):
@@ -159,7 +163,7 @@ async def rename(ctx: CommandContext, name: str, new_name: str) -> Reply:
     board = ctx.services.get(BoardService)
     if board.store.exists and (card := await board.store.read(lambda tx: profile_rename.running_card(tx, old.profile))):
         raise UserError("{name} is working on {card}. Let that end first.", name=code(old.profile), card=card)
-    respellings = _settings_changes_for_rename(ctx, old.profile, new.profile)
+    settings_changes = _settings_changes_for_rename(ctx, old.profile, new.profile)
     if old.config_file.parent != old.path:
         old.config_file.rename(new.path.with_suffix(".yaml"))
     if old.path.exists():
@@ -168,14 +172,14 @@ async def rename(ctx: CommandContext, name: str, new_name: str) -> Reply:
     if board.store.exists:
         machine = board.machine if board.is_shared else None
         await board.store.write(lambda tx: profile_rename.rename_profile(tx, old.profile, new.profile, machine))
-    for profile, changes in respellings.items():
+    for profile, changes in settings_changes.items():
         ctx.services.profiles.edit(profile, changes)
     warnings: list[Text] = []
     for script in ProfileAliases(old, ctx.services.environ).all():
         script.unlink()
         warnings += _try_add_alias(ctx, new, new.profile if script.name == old.profile else script.name).warnings
-    said = Phrase("{old} is now {new}.", old=code(old.profile), new=code(new.profile))
-    return Reply(said, {"name": new.profile}, warnings=tuple(warnings))
+    message = Phrase("{old} is now {new}.", old=code(old.profile), new=code(new.profile))
+    return Reply(message, {"name": new.profile}, warnings=tuple(warnings))
 
 
 @command("profile alias", role=Role.ADMIN, on=Surface.CLI)
@@ -190,7 +194,8 @@ async def alias(
     home = _find_profile(ctx, profile)
     if not remove:
         return _add_alias(ctx, home, _validate_name(name or home.profile))
-    if not (scripts := [each for each in ProfileAliases(home, ctx.services.environ).all() if name in ("", each.name)]):
+    scripts = [script for script in ProfileAliases(home, ctx.services.environ).all() if name in ("", script.name)]
+    if not scripts:
         raise UserError("{name} has no such alias.", name=code(home.profile))
     for script in scripts:
         script.unlink()
@@ -201,7 +206,7 @@ async def alias(
 async def export(ctx: CommandContext, name: str, *, output: backup.Output = None) -> Reply:
     """Save a profile as a zip file, with its history but not its .env or its sign-in."""
     home, warnings = _find_profile(ctx, name), list[Text]()
-    ctx.services.profiles.get(home.profile)  # makes its secrets known
+    ctx.services.profiles.get(home.profile)  # loading it registers its secrets for masking
     if ctx.services.secrets.mask(written := files.read_text(home.config_file)) != written:
         warnings.append(Phrase("Its config.yaml holds a secret, which is now in the archive too."))
     return backup.create_backup(home, output or Path(), warnings, whole=False)
@@ -216,16 +221,17 @@ async def import_profile(
     any_size: backup.AnySize = False,
 ) -> Reply:
     """Create a profile from a file that `profile export` made."""
-    from gateway.backup.restore import restore_profile
-    from gateway.backup.unpack import Archive
+    from gateway.backup.restore import restore_profile  # loads pydantic
 
     opened = Archive(archive, "profile")
     if not name and opened.manifest.profile == DEFAULT_PROFILE:
         raise UsageError("That was a default profile. Give it a name with --name.")
     home = _new_profile_home(ctx, name or opened.manifest.profile)
-    done = await restore_profile(ctx.services, opened, home, any_size=any_size)
-    said = Phrase("Made the profile {name}. Its keys go in {path}.", name=code(home.profile), path=str(home.env_file))
-    return Reply(said, {"name": home.profile, "path": str(home.path)}, warnings=done.warnings)
+    restored = await restore_profile(ctx.services, opened, home, any_size=any_size)
+    message = Phrase(
+        "Made the profile {name}. Its keys go in {path}.", name=code(home.profile), path=str(home.env_file)
+    )
+    return Reply(message, {"name": home.profile, "path": str(home.path)}, warnings=restored.warnings)
 
 
 def _profile_summary(ctx: CommandContext, name: str, description: str) -> dict[str, Any]:
@@ -244,7 +250,8 @@ def _profile_summary(ctx: CommandContext, name: str, description: str) -> dict[s
 
 
 def _find_profile(ctx: CommandContext, name: str) -> Home:
-    return find_home({"TALARIA_HOME": str(ctx.services.home.root)}, name.strip() or "''")
+    name = name.strip() or "''"  # to `find_home`, an empty name would mean the active profile
+    return find_home({"TALARIA_HOME": str(ctx.services.home.root)}, name)
 
 
 def _find_non_default_profile(ctx: CommandContext, name: str) -> Home:
@@ -280,7 +287,7 @@ def _replace_active_profile(old: Home, successor: str) -> None:
 
 
 def _settings_changes_for_rename(ctx: CommandContext, old: str, new: str) -> dict[str, dict[str | KeyPath, object]]:
-    """The edits to settings that name a profile, by the name that each one's profile will have."""
+    """Return the edits for settings that name the old profile, keyed by each profile's name after the rename."""
     edits = {}
     for name in ctx.services.home.profiles():
         kanban = ctx.services.profiles.get(name).settings.kanban
@@ -288,7 +295,7 @@ def _settings_changes_for_rename(ctx: CommandContext, old: str, new: str) -> dic
             ("kanban", key): new for key in ("default_assignee", "orchestrator_profile") if getattr(kanban, key) == old
         }
         if old in kanban.profiles:
-            changes["kanban", "profiles"] = [new if each == old else each for each in kanban.profiles]
+            changes["kanban", "profiles"] = [new if listed == old else listed for listed in kanban.profiles]
         if changes:
             edits[new if name == old else name] = changes
     return edits
@@ -307,7 +314,7 @@ def _copy(source: Home, target: Path, names: set[str]) -> None:
 
 
 def _save_description(folder: Path, text: str) -> None:
-    from gateway.config.yaml_document import YamlDocument  # ruamel.yaml is slow to import
+    from gateway.config.yaml_document import YamlDocument  # loads ruamel.yaml
 
     file = folder / "profile.yaml"
     replace_file(file, YamlDocument(files.read_text(file), file).put(("description",), text.strip()).text)
@@ -316,9 +323,9 @@ def _save_description(folder: Path, text: str) -> None:
 def _add_alias(ctx: CommandContext, home: Home, name: str) -> Reply:
     aliases = ProfileAliases(home, ctx.services.environ)
     script = str(aliases.add(name))
-    said = Phrase("{path} runs {command}.", path=script, command=code(f"talaria -p {home.profile}"))
+    message = Phrase("{path} runs {command}.", path=script, command=code(f"talaria -p {home.profile}"))
     off_path = Phrase("Add {folder} to your PATH to use it by name.", folder=str(aliases.folder))
-    return Reply(said, script, warnings=() if aliases.are_on_path else (off_path,))
+    return Reply(message, script, warnings=() if aliases.are_on_path else (off_path,))
 
 
 def _try_add_alias(ctx: CommandContext, home: Home, name: str) -> Reply:

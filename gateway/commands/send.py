@@ -1,4 +1,4 @@
-"""A message from a script, with no model."""
+"""`talaria send`: send a message from a script, without the model."""
 
 import asyncio
 import os
@@ -19,6 +19,7 @@ from core.delivery.sender import Sender
 from core.platforms.types import Address, Post, Role
 from core.runs.source import report_delivery
 from core.services import Services
+from core.sessions.admins import home_channel
 from core.storage.schema import MAIN_SCHEMA
 from core.storage.sqlite import Database
 from gateway.service import instance
@@ -38,13 +39,12 @@ async def send(
     """Send a message to a chat, and wait until it is delivered."""
     services, address = ctx.services, _resolve_address(ctx.services, to)
     if text == "-":
-        text = (
-            "" if sys.stdin.isatty() else sys.stdin.buffer.read(4 * MAX_TEXT_LENGTH + 4).decode("utf-8-sig", "replace")
-        )
-    if not 0 < len(text := text.strip()) <= MAX_TEXT_LENGTH:
+        text = _read_stdin()
+    text = text.strip()
+    if not 0 < len(text) <= MAX_TEXT_LENGTH:
         raise UsageError("Give a message of 1 to {most} characters.", most=f"{MAX_TEXT_LENGTH:,}")
     post = Post(Markdown(text) if markdown else text)
-    if instance.find(services.home, HostKind.GATEWAY):  # it keeps the bot's rate limits, so it does the sending
+    if instance.find(services.home, HostKind.GATEWAY):  # it tracks the bot's rate limits, so let it send
         if not await _deliver(services, address, post):
             raise UserError("The message is still queued. The gateway will send it when it can.")
     elif not await _deliver_without_gateway(services, address, post):
@@ -54,11 +54,19 @@ async def send(
     return Reply(Phrase("Sent."), {"sent": True, "platform": address.platform, "chat_id": address.chat})
 
 
+def _read_stdin() -> str:
+    """Read piped input, but only as much as it takes to tell that it is too long."""
+    if sys.stdin.isatty():
+        return ""
+    max_bytes = 4 * (MAX_TEXT_LENGTH + 1)  # a character takes up to four bytes
+    return sys.stdin.buffer.read(max_bytes).decode("utf-8-sig", "replace")
+
+
 def _resolve_address(services: Services, target: str) -> Address:
-    from core.sessions.admins import home_channel
 
     named = Address.parse(target)
-    if not services.profile.settings.platform(platform := named.platform).is_active:
+    platform = named.platform
+    if not services.profile.settings.platform(platform).is_active:
         raise UserError("{platform} is not a platform that is set up here.", platform=platform)
     if address := named if named.chat else home_channel(services, platform):
         return address
@@ -66,7 +74,10 @@ def _resolve_address(services: Services, target: str) -> Address:
 
 
 async def _deliver_without_gateway(services: Services, to: Address, post: Post) -> bool:
-    """Through an outbox of its own, or a gateway that started meanwhile would send the same posts."""
+    """Deliver from this process, through a temporary outbox.
+
+    If it used the real one, a gateway that started meanwhile would send the same posts again.
+    """
     with tempfile.TemporaryDirectory() as folder:
         services.db = Database(Path(folder, "outbox.db"), MAIN_SCHEMA)
         services.home.create()
@@ -79,7 +90,9 @@ async def _deliver_without_gateway(services: Services, to: Address, post: Post) 
 
 
 async def _deliver(services: Services, to: Address, post: Post) -> bool:
-    await services.get(Outbox).send(to, post, slot=(slot := f"send:{os.urandom(8).hex()}"))
+    """Queue the post and wait. Return False on a timeout, and raise if the platform rejects it."""
+    slot = f"send:{os.urandom(8).hex()}"
+    await services.get(Outbox).send(to, post, slot=slot)
     deadline = time.monotonic() + DELIVERY_TIMEOUT_SECONDS
     while await services.db.read(lambda tx: outbox.has_slot(tx, slot)):
         if failure := await services.db.read(lambda tx: outbox.failure_of(tx, slot)):

@@ -1,4 +1,4 @@
-"""List, export, rename and erase everyone's sessions."""
+"""`talaria sessions`: list, export, rename and erase everyone's sessions."""
 
 import json
 import os
@@ -54,17 +54,16 @@ async def export(
     found = await db.read(choose)
     if output == "-":
         for row in found:
-            whole = await db.read(partial(session_queries.export, session=row))
-            ctx.show(Reply(json.dumps(whole), whole))
+            exported = await db.read(partial(session_queries.export, session=row))
+            ctx.show(Reply(json.dumps(exported), exported))
         return Reply()
     with report_write_errors(output), _new_private_file(expand_user(output)) as file, progress_line() as progress:
         for count, row in enumerate(found):
-            print(
-                json.dumps(await db.read(partial(session_queries.export, session=row)), ensure_ascii=False), file=file
-            )
+            exported = await db.read(partial(session_queries.export, session=row))
+            print(json.dumps(exported, ensure_ascii=False), file=file)
             progress(Phrase("Exported {count} of {total}…", count=count, total=len(found)))
-    said = Phrase("Wrote {count} sessions to {path}.", count=len(found), path=output)
-    return Reply(said, {"path": output, "count": len(found)})
+    message = Phrase("Wrote {count} sessions to {path}.", count=len(found), path=output)
+    return Reply(message, {"path": output, "count": len(found)})
 
 
 @command("sessions rename", role=Role.ADMIN, on=Surface.CLI)
@@ -74,7 +73,8 @@ async def rename(ctx: CommandContext, session: Id, title: RestOfLine) -> Reply:
         raise UsageError("Give the new title.")
 
     def write(tx: Tx) -> str:
-        sessions.set_title(tx, found := _find(tx, session), title)
+        found = _find(tx, session)
+        sessions.set_title(tx, found, title)
         return found
 
     found = await ctx.services.db.write(write)
@@ -88,7 +88,7 @@ async def delete(ctx: CommandContext, session: Id, *, yes: Yes = False) -> Reply
     """Erase a session, with its subagents' sessions, its images and its saved tool output."""
     found = await ctx.services.db.read(lambda tx: _find(tx, session))
     prompts.confirm_deletion(Phrase("Erase the session {id}?", id=found), yes=yes)
-    return await _erase(ctx, [found], spare_current=False)
+    return await _erase(ctx, [found], keep_current=False)
 
 
 @command("sessions prune", role=Role.ADMIN, on=Surface.CLI)
@@ -102,7 +102,7 @@ async def prune(
     yes: Yes = False,
 ) -> Reply:
     """Erase old idle sessions, except each conversation's current one."""
-    from core.maintenance.erase_sessions import list_stale
+    from core.maintenance.erase_sessions import list_stale  # loads pydantic
 
     days = _parse_age_in_days(older_than) if older_than else ctx.services.profile.settings.sessions.retention_days
 
@@ -111,27 +111,28 @@ async def prune(
         return [session for session in list_stale(tx, days) if session in wanted]
 
     found = await ctx.services.db.read(choose)
-    said = Phrase("{count} sessions have been idle for {days} days.", count=len(found), days=f"{days:g}")
+    message = Phrase("{count} sessions have been idle for {days} days.", count=len(found), days=f"{days:g}")
     if dry_run or not found:
-        return Reply(said, {"deleted": [], "stale": found})
-    prompts.confirm_deletion((said, " ", Phrase("Erase them?")), yes=yes)
-    return await _erase(ctx, found, spare_current=True)
+        return Reply(message, {"deleted": [], "stale": found})
+    prompts.confirm_deletion((message, " ", Phrase("Erase them?")), yes=yes)
+    return await _erase(ctx, found, keep_current=True)
 
 
-async def _erase(ctx: CommandContext, chosen: list[str], *, spare_current: bool) -> Reply:
-    from core.maintenance.erase_sessions import erase
+async def _erase(ctx: CommandContext, chosen: list[str], *, keep_current: bool) -> Reply:
+    from core.maintenance.erase_sessions import erase  # loads pydantic
 
     with progress_line() as progress:
-        erased = await erase(ctx.services, chosen, keep_current=spare_current, progress=progress)
+        erased = await erase(ctx.services, chosen, keep_current=keep_current, progress=progress)
     busy = [Phrase("{id} was left, as a turn is running in it.", id=code(session)) for session in erased.busy]
-    said = Phrase("Erased {count} sessions.", count=len(erased.sessions))
+    message = Phrase("Erased {count} sessions.", count=len(erased.sessions))
     warnings = (*busy, *erased.warnings)
     return Reply(
-        said, {"deleted": erased.sessions, "busy": erased.busy}, warnings=warnings, exit_code=int(bool(warnings))
+        message, {"deleted": erased.sessions, "busy": erased.busy}, warnings=warnings, exit_code=1 if warnings else 0
     )
 
 
 def _find(tx: Tx, typed: str) -> str:
+    """Return the id of the one session whose id is, or starts with, `typed`."""
     found = session_queries.ids_starting_with(tx, typed, limit=2)
     if not found:
         raise UserError(

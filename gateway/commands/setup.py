@@ -1,4 +1,4 @@
-"""`talaria setup`."""
+"""`talaria setup`: run the setup wizard, and offer to start the gateway."""
 
 from core.base.errors import UserError
 from core.base.text import Phrase
@@ -11,7 +11,7 @@ from gateway.tty import prompts
 @command("setup", role=Role.ADMIN, on=Surface.CLI, aliases=("gateway setup",))
 async def setup(ctx: CommandContext) -> Reply:
     """Choose a model, connect a bot and become its admin. Each answer is checked as you go."""
-    from gateway.setup.wizard import Wizard
+    from gateway.setup.wizard import Wizard  # loads pydantic
 
     if not prompts.is_interactive():
         raise UserError("Setup asks questions, so it needs a terminal. In a script, use `talaria config set`.")

@@ -1,4 +1,4 @@
-"""`talaria slack`."""
+"""`talaria slack manifest`: print the Slack app's manifest."""
 
 import json
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""A profile at a glance."""
+"""`talaria status`: summarize one profile."""
 
 from core.base.errors import UserError
 from core.base.host import HostKind
@@ -16,26 +16,29 @@ from gateway.service.queue_depths import queue_depths
 async def overview(ctx: CommandContext) -> Reply:
     """Show the profile, its model, its gateway and the work in progress."""
     services, home = ctx.services, ctx.services.home
-    model, platforms, homes = "", [], {}
+    model, platforms, home_channels = "", [], {}
     try:
         platforms = [name for name, section in services.profile.settings.platforms.items() if section.is_active]
-        places = {name: services.profile.settings.platform(name).home_channel for name in platforms}
-        homes = {name: place.name or place.chat_id for name, place in places.items() if place}
+        channels = {name: services.profile.settings.platform(name).home_channel for name in platforms}
+        home_channels = {name: channel.name or channel.chat_id for name, channel in channels.items() if channel}
         model = choice_label(services.get(ModelFactory).choose(services.profile).choice)
         about_model: Text = Phrase("Model: {model}", model=model)
     except UserError as error:
         about_model = error.text
     gateway, dispatcher = Daemon(services).status(), Daemon(services, HostKind.DISPATCHER).status()
-    work = await services.db.read(queue_depths) if services.db.path.exists() else {}
-    busy = ", ".join(f"{count} {queue}" for queue, count in work.items() if count)
+    depths = await services.db.read(queue_depths) if services.db.path.exists() else {}
+    busy = ", ".join(f"{count} {queue}" for queue, count in depths.items() if count)
     text = lines(
         Phrase("Talaria {version}, profile {name}, in {path}", version=VERSION, name=home.profile, path=str(home.path)),
         about_model,
         Phrase("Platforms: {names}", names=", ".join(platforms) or Phrase("none")),
-        *(Phrase("Home channel on {platform}: {name}", platform=name, name=place) for name, place in homes.items()),
+        *(
+            Phrase("Home channel on {platform}: {name}", platform=name, name=channel)
+            for name, channel in home_channels.items()
+        ),
         gateway.text,
         None if dispatcher.exit_code else dispatcher.text,
         Phrase("In hand: {work}", work=busy or Phrase("nothing")),
     )
     data = {"version": VERSION, "profile": home.profile, "home": str(home.path), "model": model, "platforms": platforms}
-    return Reply(text, data | {"gateway": gateway.data, "dispatcher": dispatcher.data, "work": work})
+    return Reply(text, data | {"gateway": gateway.data, "dispatcher": dispatcher.data, "work": depths})

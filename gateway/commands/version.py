@@ -1,3 +1,5 @@
+"""The `version` command."""
+
 from core.commands.command import CommandContext, Reply, command
 from core.platforms.types import Role
 from gateway import VERSION

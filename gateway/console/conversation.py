@@ -1,4 +1,4 @@
-"""A terminal chat's side of the conversation: its session, what it says, and whether it is being answered."""
+"""The state of one terminal chat: its session, the input that it sends, and whether it is being answered."""
 
 import asyncio
 from collections.abc import Mapping
@@ -26,6 +26,8 @@ from gateway.service import open_chats
 
 @dataclass(frozen=True)
 class ChatActivity:
+    """What a terminal chat is waiting for."""
+
     has_run: bool = False
     has_command: bool = False
     is_asking: bool = False
@@ -37,6 +39,8 @@ class ChatActivity:
 
 @dataclass(frozen=True)
 class ChatResult:
+    """The outcome of a one-shot question, and the agent's answer if there is one."""
+
     outcome: Outcome
     answer: str | None = None
 
@@ -46,25 +50,27 @@ class ChatResult:
 
 
 class TerminalChat:
+    """Connects a view to the core: it submits input, and reads the state of the chat's session and runs."""
+
     def __init__(self, services: Services, adapter: ConsoleAdapter, options: Mapping[str, object]) -> None:
-        """`options` come from the command line, and are given to each session that this chat is in."""
+        """`options` are session options from the command line. They are set on each session that the chat enters."""
         self.services, self.adapter, self._options = services, adapter, options
         self.session = ""
         self._chat_id = adapter.address.chat
         self._inbox_event = InboxEvent(0, adapter.message_event(""), OPERATOR, Conversation(CONSOLE, self._chat_id).key)
 
     def open(self, tx: Tx, resume: str, latest: bool) -> None:
+        """Enter the session that `resume` names, the latest one, or a new one."""
         open_chats.clear_abandoned(self.services, tx)
         if resume or latest:
-            known = history.list_resumable(tx, self._inbox_event)
-            history.resume(
-                tx, self._inbox_event, _find_session(known, resume) if resume else _latest_session(tx, known)
-            )
+            resumable = history.list_resumable(tx, self._inbox_event)
+            session = _find_session(resumable, resume) if resume else _latest_session(tx, resumable)
+            history.resume(tx, self._inbox_event, session)
         self._enter_session(tx)
 
     async def send_message(self, text: str) -> None:
         message = self.adapter.message_event(text.encode(errors="replace").decode())
-        if routing.command_line(message):  # it may be `/resume`
+        if routing.command_line(message):  # `/resume` must not find a killed chat still holding the session
             await self.services.db.write(lambda tx: open_chats.clear_abandoned(self.services, tx))
         await self.sync_session()
         await self.adapter.submit(message)
@@ -74,7 +80,7 @@ class TerminalChat:
         await self.adapter.submit(self.adapter.button_event(action, slot))
 
     async def sync_session(self) -> None:
-        """A command may have changed it, here or in another terminal."""
+        """Follow the conversation's current session, which a command here or in another terminal may have changed."""
         current = await self.services.db.read(lambda tx: sessions.current(tx, self._inbox_event.conversation))
         if current != self.session:
             await self.services.db.write(self._enter_session)
@@ -90,14 +96,14 @@ class TerminalChat:
         return await self.services.db.read(read)
 
     def watch_runs(self) -> AbstractContextManager[asyncio.Event]:
-        """The event is set whenever a run may have changed."""
+        """Subscribe to an event that is set whenever a run may have changed."""
         return Notifier(self.services.home.runtime / "runs").subscribe()
 
     def result(self, tx: Tx, question: str) -> ChatResult:
-        """Of a chat's only question. A command may start no turn, and then has no answer."""
+        """Return the result of a one-shot question. A command that starts no turn has no answer."""
         if (last := rows.last_outcome(tx, self.session, self._chat_id)) is None:
-            went_well = routing.command_line(self.adapter.message_event(question)) and not self.adapter.command_failed
-            return ChatResult(Outcome.DONE if went_well else Outcome.FAILED)
+            succeeded = routing.command_line(self.adapter.message_event(question)) and not self.adapter.command_failed
+            return ChatResult(Outcome.DONE if succeeded else Outcome.FAILED)
         run_id, outcome = last
         if outcome not in (Outcome.DONE, Outcome.OUT_OF_STEPS):
             return ChatResult(outcome)
@@ -117,15 +123,15 @@ class TerminalChat:
         sessions.set_options(tx, self.session, **self._options)
 
 
-def _find_session(known: list[Session], name: str) -> Session:
+def _find_session(resumable: list[Session], name: str) -> Session:
     try:
-        return history.find(known, name)
+        return history.find(resumable, name)
     except UserError:
         raise UserError("There is no session {name}. In a chat, /sessions lists them.", name=name) from None
 
 
-def _latest_session(tx: Tx, known: list[Session]) -> Session:
-    for session in known:
-        if sessions.current(tx, session.conversation or "") != session.id:  # or another terminal has it open
+def _latest_session(tx: Tx, resumable: list[Session]) -> Session:
+    for session in resumable:
+        if sessions.current(tx, session.conversation or "") != session.id:  # skip one that is open elsewhere
             return session
     raise UserError("There is no earlier session to continue.")

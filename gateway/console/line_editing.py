@@ -1,4 +1,4 @@
-"""History and completion for the line being typed."""
+"""Input history and tab completion for the terminal chat."""
 
 from collections.abc import AsyncGenerator, Iterator
 
@@ -19,6 +19,8 @@ EXIT_COMMANDS = ("/quit", "/exit")
 
 
 class MaskedHistory(FileHistory):
+    """The history file of typed lines, with secrets masked."""
+
     def __init__(self, services: Services) -> None:
         super().__init__(path := services.home.path / "chat_history")
         path.touch(0o600)
@@ -29,6 +31,8 @@ class MaskedHistory(FileHistory):
 
 
 class CommandCompleter(Completer):
+    """Completes slash commands, their subcommands and skill names."""
+
     def __init__(self, services: Services) -> None:
         self._services = services
         self._skills: dict[str, str] = {}
@@ -46,7 +50,7 @@ class CommandCompleter(Completer):
 
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
         *before, word = document.text_before_cursor[1:].lower().replace("_", "-").split(" ")
-        for name, summary in (self._after(before) if before else self._first_words()).items():
+        for name, summary in (self._subcommands(before) if before else self._first_words()).items():
             if name.startswith(word):
                 yield Completion(
                     escape_controls(name), -len(word), display_meta=" ".join(escape_controls(summary).split())
@@ -57,7 +61,7 @@ class CommandCompleter(Completer):
         commands["quit"] = "Leave the chat."
         return commands | {name: summary for name, summary in self._skills.items() if name not in commands}
 
-    def _after(self, before: list[str]) -> dict[str, str]:
-        shown = (each for each in self._services.get(Commands).all(Surface.CHAT) if not each.hidden)
-        paths = ((each.path.split(), each.summary) for each in shown)
+    def _subcommands(self, before: list[str]) -> dict[str, str]:
+        shown = (command for command in self._services.get(Commands).all(Surface.CHAT) if not command.hidden)
+        paths = ((command.path.split(), command.summary) for command in shown)
         return {path[len(before)]: summary for path, summary in paths if path[:-1][: len(before)] == before}

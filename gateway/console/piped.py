@@ -1,4 +1,7 @@
-"""One question with nobody at a terminal. The answer is returned as the model wrote it; the rest are asides."""
+"""Answers one question without an interactive terminal.
+
+The answer is returned exactly as the model wrote it. Everything else, such as tool calls, goes to stderr.
+"""
 
 from collections.abc import Callable
 
@@ -13,10 +16,12 @@ from gateway.console.conversation import TerminalChat
 
 
 class PipedView:
-    def __init__(self, chat: TerminalChat, complain: Callable[[Text], None], *, quiet: bool) -> None:
-        self._chat, self._print_error, self._quiet = chat, complain, quiet
-        self._buffered: list[str] = []  # these may turn out to be the answer, or a command's reply
-        self._printed: set[tuple[str, str]] = set()  # a call that waited is announced again when it goes on
+    """The view of a one-shot chat in a script or a pipe."""
+
+    def __init__(self, chat: TerminalChat, print_error: Callable[[Text], None], *, quiet: bool) -> None:
+        self._chat, self._print_error, self._quiet = chat, print_error, quiet
+        self._buffered: list[str] = []  # held back, because one may be the answer or a command's reply
+        self._printed: set[tuple[str, str]] = set()  # a tool call is posted again when its run resumes
 
     def show(self, message: OutgoingMessage) -> None:
         if message.unfinished or not message.body.text:
@@ -34,6 +39,7 @@ class PipedView:
             self._print_error(message.body.without_styles().text)
 
     async def ask(self, question: str) -> Reply:
+        """Send the question, wait until all work on it has ended, and return the answer."""
         chat, services = self._chat, self._chat.services
         with chat.watch_runs() as changed:
             await chat.send_message(question)
@@ -49,18 +55,22 @@ class PipedView:
             return Reply(shown, data | {"answer": shown})
         if result.answer is None:
             return Reply("", data, exit_code=1, warnings=(shown or Phrase("Stopped."),))
-        self._buffered = self._buffered[:-1]
+        self._buffered = self._buffered[:-1]  # the last one is the answer
         self._flush()
-        asides = () if self._quiet else (Phrase("Session: {id}", id=chat.session),)
-        return Reply(result.answer, data, exit_code=result.exit_code, warnings=asides)
+        warnings = () if self._quiet else (Phrase("Session: {id}", id=chat.session),)
+        return Reply(result.answer, data, exit_code=result.exit_code, warnings=warnings)
 
     def _flush(self) -> None:
-        for text in () if self._quiet else self._buffered:
-            self._print_error(text)
+        if not self._quiet:
+            for text in self._buffered:
+                self._print_error(text)
         self._buffered.clear()
 
     def _deny(self, message: OutgoingMessage) -> None:
-        for action in (key.action for row in message.buttons for key in row if key.action.startswith("/deny ")):
+        """Deny an approval request, since nobody is there to answer it."""
+        for action in (
+            button.action for row in message.buttons for button in row if button.action.startswith("/deny ")
+        ):
             subject = question_subject(message)
             notice = Phrase("Not run, as nobody is here to approve it. {flag} runs it unasked.", flag=code("--yolo"))
             self._print_error(lines(notice, subject))

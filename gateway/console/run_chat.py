@@ -1,4 +1,4 @@
-"""Runs one terminal chat: the core with the console as its only adapter, beside any gateway and other chats."""
+"""Runs one terminal chat: the core with the console as its only adapter, alongside any gateway and other chats."""
 
 import asyncio
 import signal
@@ -37,6 +37,8 @@ LOG_NAME = "chat"
 
 @dataclass(frozen=True)
 class ChatFlags:
+    """The command-line flags of `talaria chat`."""
+
     query: str | None
     quiet: bool
     model: str
@@ -52,26 +54,26 @@ async def run_chat(services: Services, flags: ChatFlags) -> Reply:
     assert isinstance(services, Wiring)
     has_screen = prompts.is_interactive() and not flags.quiet
     flags = replace(flags, query=_read_question(flags, has_screen))
-    options, work = _session_options(services, flags), await _spec_overrides(services, flags, has_screen)
+    options, overrides = _session_options(services, flags), await _spec_overrides(services, flags, has_screen)
     services.home.create()
     logs.start(services, LOG_NAME, to_stderr=False)
     with open_chats.open_chat(services) as host:
-        adapter = ConsoleAdapter(host.name, work)
+        adapter = ConsoleAdapter(host.name, overrides)
         services.host, services.adapters = host, {CONSOLE: adapter}
         chat = TerminalChat(services, adapter, options)
         try:
             await services.db.write(partial(chat.open, resume=flags.resume, latest=flags.latest))
             if has_screen:
                 return await _run_with_core(services, _run_interactive(chat, flags.query))
-            complain = Printer(sys.stderr, services.environ, services.secrets).print_text
-            adapter.view = piped = PipedView(chat, complain, quiet=flags.quiet)
+            print_error = Printer(sys.stderr, services.environ, services.secrets).print_text
+            adapter.view = piped = PipedView(chat, print_error, quiet=flags.quiet)
             return await _run_with_core(services, piped.ask(flags.query or ""))
         finally:
             await services.db.write(partial(open_chats.clear, services, chat_id=host.name))
 
 
 async def _run_interactive(chat: TerminalChat, question: str | None) -> Reply:
-    from gateway.console.screen import Screen
+    from gateway.console.screen import Screen  # loads prompt_toolkit
 
     chat.adapter.view = screen = Screen(chat)
     await screen.run(_greeting(chat), question)
@@ -81,23 +83,24 @@ async def _run_interactive(chat: TerminalChat, question: str | None) -> Reply:
     return Reply(exit_code=result.exit_code)
 
 
-async def _run_with_core(services: Services, talk: Coroutine[Any, Any, Reply]) -> Reply:
-    """Whatever is still running when the talk ends is stopped, as no process would come back for it."""
+async def _run_with_core(services: Services, frontend: Coroutine[Any, Any, Reply]) -> Reply:
+    """Serve the core until `frontend` ends. Runs that are still open are then stopped: no process would resume them."""
     loop = asyncio.get_running_loop()
-    talking, core = asyncio.create_task(talk), asyncio.create_task(serve(services))
+    frontend_task, core_task = asyncio.create_task(frontend), asyncio.create_task(serve(services))
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        loop.add_signal_handler(number, talking.cancel)
-    await asyncio.wait([talking, core], return_when=asyncio.FIRST_COMPLETED)
+        loop.add_signal_handler(number, frontend_task.cancel)
+    await asyncio.wait([frontend_task, core_task], return_when=asyncio.FIRST_COMPLETED)
     has_failed = services.lifetime.stopping.is_set()
-    for task in (talking, core):
+    for task in (frontend_task, core_task):
         task.cancel()
-    await asyncio.wait([talking, core])
+    await asyncio.wait([frontend_task, core_task])
     if has_failed:
         raise UserError("Something went wrong in Talaria. See {log}.", log=str(logs.log_file(services.home, LOG_NAME)))
-    return Reply(exit_code=128 + signal.SIGINT) if talking.cancelled() else talking.result()
+    return Reply(exit_code=128 + signal.SIGINT) if frontend_task.cancelled() else frontend_task.result()
 
 
 def _read_question(flags: ChatFlags, has_screen: bool) -> str | None:
+    """Return the one-shot question from `-q` or standard input, or None for an interactive chat."""
     question = flags.query
     if question is None and not has_screen:
         question = "" if sys.stdin.isatty() else sys.stdin.buffer.read().decode("utf-8-sig", "replace")
@@ -107,25 +110,26 @@ def _read_question(flags: ChatFlags, has_screen: bool) -> str | None:
 
 
 def _session_options(services: Services, flags: ChatFlags) -> dict[str, object]:
-    """None takes away what an earlier chat left in a resumed session."""
-    options: dict[str, object] = {"yolo": flags.yolo or None, "one_shot": flags.query is not None or None}
+    """Return the session options that the flags ask for. None removes what an earlier chat set in a resumed session."""
+    options: dict[str, object] = {"yolo": flags.yolo or None, "one_shot": None if flags.query is None else True}
     if flags.model or flags.provider:
         choice = choices.resolve_choice(services.profile, flags.model, flags.provider)
-        services.get(ModelFactory).choose(services.profile, choice)
+        services.get(ModelFactory).choose(services.profile, choice)  # raises if the model cannot be used
         options |= {"model": choice.model, "provider": choice.provider}
     return options
 
 
 async def _spec_overrides(services: Services, flags: ChatFlags, has_screen: bool) -> dict[str, Any]:
+    """Return the `RunSpec` fields that the flags ask for. An unknown skill or toolset raises."""
     profile = services.profile
     for name in flags.skills:
         await services.get(SkillLibrary).get(profile, CONSOLE, name)
-    work = {
+    overrides = {
         "workspace": _choose_workspace(profile),
         "skills": flags.skills,
         "withheld": () if has_screen else ("clarify",),
     }
-    return work | (_toolset_overrides(profile, flags.toolsets) if flags.toolsets else {})
+    return overrides | (_toolset_overrides(profile, flags.toolsets) if flags.toolsets else {})
 
 
 def _toolset_overrides(profile: Profile, names: tuple[str, ...]) -> dict[str, Any]:
@@ -136,12 +140,16 @@ def _toolset_overrides(profile: Profile, names: tuple[str, ...]) -> dict[str, An
             raise UsageError("There is no toolset named {name}.{hint}", name=name, hint=hint)
         if found <= disabled:
             raise UserError("{name} is under {key}.", name=name, key=code("agent.disabled_toolsets"))
-    further = selection.expand(profile, names) - selection.toolsets_for_platform(profile, selection.CLI) - disabled
-    return {"toolsets": names, "extra_toolsets": tuple(sorted(further))}
+    extra = selection.expand(profile, names) - selection.toolsets_for_platform(profile, selection.CLI) - disabled
+    return {"toolsets": names, "extra_toolsets": tuple(sorted(extra))}
 
 
 def _choose_workspace(profile: Profile) -> str:
-    """The current directory; or empty, for the usual one, if that is set, out of the backend's reach, or private."""
+    """Return the current directory, or an empty string to use the default workspace.
+
+    The default applies if `terminal.cwd` is set, if the backend cannot reach the directory, or if the directory is
+    private to Talaria.
+    """
     terminal = profile.settings.terminal
     if terminal.cwd != "." or not (terminal.backend == "local" or terminal.docker_mount_cwd_to_workspace):
         return ""

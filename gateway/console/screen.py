@@ -44,9 +44,12 @@ from gateway.console.line_editing import EXIT_COMMANDS, CommandCompleter, Masked
 
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 FRAME_SECONDS = 0.1
+RESERVED_ROWS = 8  # kept free of previews and choices, for the prompt and the footer
 
 
 class Screen:
+    """The view of an interactive chat, built on prompt-toolkit."""
+
     def __init__(self, chat: TerminalChat) -> None:
         self._chat, self._services = chat, chat.services
         self._display = chat.services.profile.settings.display
@@ -72,7 +75,7 @@ class Screen:
         self._app.invalidate()
 
     async def run(self, greeting: Text, question: str | None = None) -> None:
-        """With a `question`, it returns once that is answered."""
+        """Run until the user exits. With a `question`, return as soon as it is answered."""
         if question is None:
             await self._greet(greeting)
         else:
@@ -80,13 +83,13 @@ class Screen:
             await self._chat.send_message(question)
         with self._chat.watch_runs() as self._changed:
             async with asyncio.TaskGroup() as group:
-                helpers = [group.create_task(work) for work in (self._submit_input(), self._refresh_status())]
-                with contextlib.suppress(EOFError):  # the terminal has gone
+                tasks = [group.create_task(coroutine) for coroutine in (self._submit_input(), self._refresh_status())]
+                with contextlib.suppress(EOFError):  # the terminal was closed
                     await self._app.run_async(handle_sigint=False, set_exception_handler=False)
-                for helper in helpers:
-                    helper.cancel()
-        if farewell := await self._services.db.read(lambda tx: session_info.resume_hint(self._chat, tx)):
-            self._write(OutgoingMessage(self._chat.localize(farewell)), False, "dim")
+                for task in tasks:
+                    task.cancel()
+        if hint := await self._services.db.read(lambda tx: session_info.resume_hint(self._chat, tx)):
+            self._write(OutgoingMessage(self._chat.localize(hint)), False, "dim")
 
     async def _greet(self, greeting: Text) -> None:
         if not self._display.compact:
@@ -102,11 +105,13 @@ class Screen:
     async def _submit_input(self) -> None:
         while True:
             text, slot = await self._input_queue.get()
-            await (self._chat.send_message(text) if slot is None else self._chat.press_button(text, slot))
+            if slot is None:
+                await self._chat.send_message(text)
+            else:
+                await self._chat.press_button(text, slot)
             self._changed.set()
-            self._services.tasks.start(self._services.get(Inbox).drain()).add_done_callback(
-                lambda _: self._changed.set()
-            )
+            handled = self._services.tasks.start(self._services.get(Inbox).drain())
+            handled.add_done_callback(lambda _: self._changed.set())
 
     async def _refresh_status(self) -> None:
         while True:
@@ -117,7 +122,9 @@ class Screen:
             self._activity, self._status = now, escape_controls(self._chat.localize(status).text)
             if now.is_busy and not before.is_busy:
                 self._busy_since = time.monotonic()
-            if self._display.bell_on_complete and (before.has_run > now.has_run or now.is_asking > before.is_asking):
+            has_finished = before.has_run and not now.has_run
+            has_new_question = now.is_asking and not before.is_asking
+            if self._display.bell_on_complete and (has_finished or has_new_question):
                 self._app.output.bell()
             if self._is_one_shot and not now.is_busy:
                 await self._services.get(Sender).drain()
@@ -125,26 +132,26 @@ class Screen:
             await self._spin_until_changed()
 
     async def _spin_until_changed(self) -> None:
-        """An idle chat draws nothing."""
+        """Animate the spinner until something changes. An idle chat is not redrawn."""
         while not self._changed.is_set():
             self._app.invalidate()
             await wait_for_event(self._changed, FRAME_SECONDS if self._is_working else None)
-            if self._is_one_shot and not self._activity.has_run:  # a command may end without a word
+            if self._is_one_shot and not self._activity.has_run:  # a command may end without any reply
                 return
 
     @property
     def _is_working(self) -> bool:
         return self._activity.is_busy and not self._activity.is_asking
 
-    # What is printed for good
+    # Permanent output
 
-    def _write(self, message: OutgoingMessage, goes_on: bool, style: str = "") -> None:
+    def _write(self, message: OutgoingMessage, continues: bool, style: str = "") -> None:
+        """Print a message above the live area. Unless it continues the previous one, a blank line comes first."""
         is_call = is_tool_call(message)
-        goes_on = (goes_on and not message.buttons) or (
-            is_call and self._last_printed is not None and is_tool_call(self._last_printed)
-        )
-        text = "" if goes_on or self._display.compact or self._last_printed is None else "\n"
-        if self._display.timestamps and is_model_text(message) and not goes_on:
+        follows_call = self._last_printed is not None and is_tool_call(self._last_printed)
+        continues = (continues and not message.buttons) or (is_call and follows_call)
+        text = "" if continues or self._display.compact or self._last_printed is None else "\n"
+        if self._display.timestamps and is_model_text(message) and not continues:
             text += self._renderer.render(StyledText(self._now()), self._width, "dim")
         self._last_printed = message
         text += self._renderer.render(
@@ -193,7 +200,7 @@ class Screen:
             rows(self._footer, lambda: not self._buffer.complete_state),
         ]
         if isinstance(output := create_output(), Vt100_Output):
-            output.enable_cpr = False  # the live area needs no more room than it fills
+            output.enable_cpr = False  # do not ask for the cursor's position: the live area needs no extra rows
         accent = "ansi" + self._renderer.skin.accent.replace("_", "")
         styles = {
             "accent": accent,
@@ -212,36 +219,35 @@ class Screen:
             terminal_size_polling_interval=None,
             output=output,
         )
-        app.ttimeoutlen, app.timeoutlen = 0.05, 0.3  # Escape alone must act soon
+        app.ttimeoutlen, app.timeoutlen = 0.05, 0.3  # so that Escape on its own acts promptly
         return app
 
     def _previews(self) -> ANSI:
-        """Only the end of them, as the live area cannot scroll."""
+        """Render the unfinished messages. Only their last lines are shown, because the live area cannot scroll."""
         size, bodies = self._app.output.get_size(), tuple(self._scrollback.unfinished.values())
         if self._preview_cache[0] != (size, bodies):
-            most = max(1, size.rows - 8)
-            tails = (body.slice(_start_of_last_lines(body.text, most), len(body.text)) for body in bodies)
-            drawn = "".join(self._renderer.render(tail, size.columns) for tail in tails).splitlines()
-            is_new = not self._display.compact and not (
-                self._last_printed and self._last_printed.slot in self._scrollback.unfinished
-            )
-            self._preview_cache = (size, bodies), ANSI("\n" * is_new + "\n".join(drawn[-most:]))
+            max_rows = max(1, size.rows - RESERVED_ROWS)
+            tails = (body.slice(_start_of_last_lines(body.text, max_rows), len(body.text)) for body in bodies)
+            rendered = "".join(self._renderer.render(tail, size.columns) for tail in tails).splitlines()
+            is_continuation = self._last_printed and self._last_printed.slot in self._scrollback.unfinished
+            gap = "" if self._display.compact or is_continuation else "\n"
+            self._preview_cache = (size, bodies), ANSI(gap + "\n".join(rendered[-max_rows:]))
         return self._preview_cache[1]
 
     def _choices(self) -> StyleAndTextTuples:
         if (dialog := self._dialogs.current) is None:
             return []
-        size, is_just_above = (
-            self._app.output.get_size(),
-            self._last_printed and self._last_printed.slot == dialog.message.slot,
+        size = self._app.output.get_size()
+        is_just_above = self._last_printed and self._last_printed.slot == dialog.message.slot
+        return dialog.render(
+            self._buffer.text, size.columns, max(2, size.rows - RESERVED_ROWS), titled=not is_just_above
         )
-        return dialog.render(self._buffer.text, size.columns, max(2, size.rows - 8), titled=not is_just_above)
 
     def _footer(self) -> StyleAndTextTuples:
         text: Text = self._status
         if dialog := self._dialogs.current:
-            text = Phrase("A number or ↑↓, then Enter"), " · "
-            text = text, Phrase("Ctrl-C stops") if dialog.is_question else Phrase("Esc closes")
+            cancel_hint = Phrase("Ctrl-C stops") if dialog.is_question else Phrase("Esc closes")
+            text = Phrase("A number or ↑↓, then Enter"), " · ", cancel_hint
         elif self._is_working:
             seconds = time.monotonic() - self._busy_since
             frame = SPINNER[int(seconds / FRAME_SECONDS) % len(SPINNER)]

@@ -1,4 +1,4 @@
-"""What the terminal says about the session: on arriving, under the prompt, and on leaving."""
+"""Describes the session for the terminal chat: the recap on resuming, the status line, and the hint on exit."""
 
 from dataclasses import dataclass
 
@@ -11,42 +11,47 @@ from core.sessions import sessions, transcript
 from core.storage.sqlite import Tx
 from gateway.console.conversation import TerminalChat
 
-MAX_RECAP_EXCHANGES = 10  # exchanges shown of a resumed session
+MAX_RECAP_EXCHANGES = 10
 
 
 @dataclass(frozen=True)
 class Recap:
+    """The latest messages of a resumed session, and a line that sums it up."""
+
     heading: Text
     messages: list[User | Assistant]
 
 
 def status_line(chat: TerminalChat, tx: Tx) -> Text:
+    """Return the line under the prompt: the model, its usage and the session's title."""
     profile, session = chat.services.profile, sessions.get(tx, chat.session)
     spent = ledger.total_spending(tx, session=session.id)
     try:
         model: Text = chat.services.get(ModelFactory).choose(profile, session.choice).choice.model
     except ModelError:
         model = Phrase("no model")
-    facts = (
-        session.options.get("yolo") and Phrase("approvals off"),
-        model,
-        spent.calls and Phrase("{count} tokens", count=f"{spent.tokens:,}"),
-        spent.calls and profile.settings.display.show_cost and (spent.cost or Phrase("price unknown")),
-        session.title,
-    )
-    return join_text(" · ", (fact for fact in facts if fact))
+    parts = [Phrase("approvals off"), model] if session.options.get("yolo") else [model]
+    if spent.calls:
+        parts.append(Phrase("{count} tokens", count=f"{spent.tokens:,}"))
+        if profile.settings.display.show_cost:
+            parts.append(spent.cost or Phrase("price unknown"))
+    if session.title:
+        parts.append(session.title)
+    return join_text(" · ", filter(None, parts))
 
 
 def recap(chat: TerminalChat, tx: Tx) -> Recap | None:
-    """None for a session in which nothing has been said."""
+    """Return the recap of the chat's session, or None if the session has no messages."""
     entries = transcript.load(tx, chat.session)
-    said = [each for each in entries if isinstance(each, User | Assistant) and each.text.strip()]
-    if not (asked := [at for at, each in enumerate(said) if isinstance(each, User)]):
+    messages = [entry for entry in entries if isinstance(entry, User | Assistant) and entry.text.strip()]
+    user_indexes = [index for index, entry in enumerate(messages) if isinstance(entry, User)]
+    if not user_indexes:
         return None
     name = sessions.get(tx, chat.session).title or chat.session
-    heading = Phrase("Resumed {title}. Messages so far: {count}.", title=bold(name), count=len(said))
+    heading = Phrase("Resumed {title}. Messages so far: {count}.", title=bold(name), count=len(messages))
     is_full = chat.services.profile.settings.display.resume_display == "full"
-    return Recap(heading, said[asked[-MAX_RECAP_EXCHANGES:][0] :] if is_full else [])
+    start = user_indexes[-MAX_RECAP_EXCHANGES:][0]
+    return Recap(heading, messages[start:] if is_full else [])
 
 
 def resume_hint(chat: TerminalChat, tx: Tx) -> Text:

@@ -1,4 +1,4 @@
-"""What the gateway is made of, and what it says when something it needs is missing."""
+"""Runs the gateway's components, and reports what its setup still lacks."""
 
 import asyncio
 import contextlib
@@ -25,47 +25,50 @@ from gateway.service.supervisor import Component, serve
 
 log = logging.getLogger(__name__)
 
-CONFIG_CHECK_DELAY_SECONDS = 3  # so that the first answers do not wait for it
+CONFIG_CHECK_DELAY_SECONDS = 3  # keeps the check from slowing the first answers
 
 
 async def run_gateway(services: Services) -> None:
-    for gap in setup_problems(services.profile):
-        log.warning("%s", gap)
+    """Serve chats, the board, scheduled jobs and housekeeping until the process is asked to stop."""
+    for problem in setup_problems(services.profile):
+        log.warning("%s", problem)
     try:
         services.get(ModelFactory).choose(services.profile)
     except ModelError as error:
         log.warning("%s", error)
     await services.db.write(partial(_announce_restart, services))
     await services.db.write(partial(open_chats.clear_abandoned, services))
-    parts: list[Component] = [
+    components: list[Component] = [
         partial(serve_board, services),
         partial(run_scheduler, services),
         partial(run_housekeeping, services),
         partial(_log_config_diagnostics, services),
     ]
     if port := services.profile.settings.monitoring.port:
-        from gateway.service.monitoring import Monitor
+        from gateway.service.monitoring import Monitor  # loads prometheus_client
 
-        parts.append(partial(Monitor(services).serve, port))
-    await serve(services, *parts)
+        components.append(partial(Monitor(services).serve, port))
+    await serve(services, *components)
 
 
 async def _log_config_diagnostics(services: Services) -> None:
     await asyncio.sleep(CONFIG_CHECK_DELAY_SECONDS)
-    from gateway.config.check import check_profile
+    from gateway.config.check import check_profile  # loads pydantic_settings
 
-    with contextlib.suppress(ConfigError):  # a broken edit is reported when it is read
-        if found := await asyncio.to_thread(check_profile, services.profile):
-            names = ", ".join(remark.key for remark in found[:50])
-            log.warning("`talaria config check` has something to say about: %s", names)
+    with contextlib.suppress(ConfigError):  # an invalid edit is reported when the settings are reloaded
+        if diagnostics := await asyncio.to_thread(check_profile, services.profile):
+            names = ", ".join(diagnostic.key for diagnostic in diagnostics[:50])
+            log.warning("Run `talaria config check` to see the warnings about: %s", names)
 
 
 def _announce_restart(services: Services, tx: Tx) -> None:
+    """Tell each chat that sent `/restart` that the restart is done."""
     for address in restarts.pop_all(tx):
         services.get(Outbox).put(tx, address, Post(Phrase("The gateway has restarted.")))
 
 
 def setup_problems(profile: Profile) -> Iterator[str]:
+    """Yield a message, with its fix, for each gap in the setup that would keep people from using the bot."""
     settings, env_file = profile.settings, profile.home.env_file
     platforms = [name for name, platform in settings.platforms.items() if platform.is_active]
     if not platforms:
@@ -75,9 +78,9 @@ def setup_problems(profile: Profile) -> Iterator[str]:
     for name in platforms:
         if not has_admin(profile, name):
             yield f"Nobody is an admin on {name}. Add {name.upper()}_ALLOWED_USERS=YOUR_USER_ID to {env_file}."
-        if misnamed := settings.platform(name).invalid_user_ids:
+        if invalid_ids := settings.platform(name).invalid_user_ids:
             yield (
-                f"A list of {name} users has {', '.join(misnamed[:10])}, which is no user id and admits nobody. "
+                f"A list of {name} users has {', '.join(invalid_ids[:10])}, which is no user id and admits nobody. "
                 f"Put the id in its place: docs/{name}.md says how to find it."
             )
 

@@ -1,4 +1,7 @@
-"""The one process of each kind that a profile may have, and what it says of itself to other processes."""
+"""Allows a profile one process of each kind, and lets other processes read its status.
+
+`name` is the stem of the files in the home's `run` folder, such as `gateway`.
+"""
 
 import contextlib
 import json
@@ -17,13 +20,15 @@ from gateway import VERSION
 
 @dataclass
 class Instance:
+    """The status that a running process writes to its JSON file."""
+
     pid: int = field(default_factory=os.getpid)
     version: str = VERSION
     started_at: float = field(default_factory=time.time)
     state: Literal["starting", "running", "stopping"] = "starting"
     under_systemd: bool = False
-    bots: dict[str, str] = field(default_factory=dict)  # by platform, where events are flowing
-    troubles: dict[str, str] = field(default_factory=dict)  # by platform, where they are not
+    bots: dict[str, str] = field(default_factory=dict)  # the bot's name, for each connected platform
+    troubles: dict[str, str] = field(default_factory=dict)  # the problem, for each platform that is not connected
 
     @property
     def is_healthy(self) -> bool:
@@ -32,16 +37,16 @@ class Instance:
     @property
     def connection_lines(self) -> list[str]:
         connected = {platform: f"connected as {bot}" for platform, bot in self.bots.items()}
-        return [f"{platform}: {how}" for platform, how in sorted((connected | self.troubles).items())]
+        return [f"{platform}: {status}" for platform, status in sorted((connected | self.troubles).items())]
 
     def write_status(self, home: Home, name: str) -> None:
-        draft = home.runtime / f"{name}.draft"
-        draft.write_text(json.dumps(asdict(self)))
-        draft.replace(_status_file(home, name))
+        temporary = home.runtime / f"{name}.draft"
+        temporary.write_text(json.dumps(asdict(self)))
+        temporary.replace(_status_file(home, name))
 
 
 def find(home: Home, name: str) -> Instance | None:
-    """None unless the process is alive, whatever files a killed one left."""
+    """Return the status of the named process, or None if it is not alive. A killed process's files do not count."""
     with contextlib.suppress(FileNotFoundError):
         if file_locks.is_locked(_liveness_lock_file(home, name), exclusive=True):
             return Instance(**json.loads(_status_file(home, name).read_text()))
@@ -50,18 +55,22 @@ def find(home: Home, name: str) -> Instance | None:
 
 @contextlib.contextmanager
 def claim(home: Home, name: str, instance: Instance) -> Iterator[None]:
-    """There are two locks so that a look at the second can neither fail a start nor see an earlier process's id."""
-    only_one = file_locks.try_acquire(home.runtime / f"{name}.lock")
-    if only_one is None:
+    """Hold the named process's locks, or raise if another process holds them.
+
+    One lock excludes a second process, and `find` probes the other. With a single lock, a probe could make a start
+    fail, or could read the previous process's status before the new one is written.
+    """
+    start_lock = file_locks.try_acquire(home.runtime / f"{name}.lock")
+    if start_lock is None:
         pid = other.pid if (other := find(home, name)) else "?"
         raise UserError("A {host} is already running here, as process {pid}.", host=name, pid=pid)
-    with only_one:
+    with start_lock:
         instance.write_status(home, name)
         with file_locks.acquire(_liveness_lock_file(home, name), exclusive=True):
             try:
                 yield
             finally:
-                only_one.close()  # first, so that whoever sees no sign of life can start at once
+                start_lock.close()  # release this first, so that a start can succeed once `find` returns None
 
 
 def _liveness_lock_file(home: Home, name: str) -> Path:

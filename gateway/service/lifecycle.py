@@ -1,4 +1,4 @@
-"""What a long-lived process owes the system: one instance, signals, logs, and word of how it is doing."""
+"""The life cycle of a long-lived process: its instance lock, signals, logs and status reports."""
 
 import asyncio
 import contextlib
@@ -25,7 +25,10 @@ log = logging.getLogger(__name__)
 
 
 async def run_service(services: Services, work: Callable[[], Awaitable[None]]) -> int:
-    """`work` must return soon after `services.lifetime` ends. Returns the exit code."""
+    """Run `work` as a long-lived process, and return the exit code.
+
+    It must return soon after a stop is requested through `services.lifetime`.
+    """
     services.home.create()
     _make_private(services.home.root)
     loop = asyncio.get_running_loop()
@@ -33,48 +36,55 @@ async def run_service(services: Services, work: Callable[[], Awaitable[None]]) -
         loop.add_signal_handler(number, services.lifetime.stop)
     loop.add_signal_handler(signal.SIGUSR1, services.lifetime.stop, RESTART_EXIT_CODE)
     loop.add_signal_handler(signal.SIGHUP, _reload, services)
-    herald = StatusReporter(services)
-    with claim(services.home, services.host.name, herald.instance):
+    reporter = StatusReporter(services)
+    with claim(services.home, services.host.name, reporter.instance):
         logs.start(services)
         faulthandler.enable()  # the watchdog's SIGABRT then shows where the loop hung
         await services.db.all("SELECT 1")  # a database that cannot be opened must stop the start
-        services.tasks.start(herald.serve())
+        services.tasks.start(reporter.serve())
         try:
             await work()
         except UserError:
             raise
         except Exception:
-            log.exception("The %s failed", services.host.name)  # Python's own traceback would not be masked
+            log.exception("The %s failed", services.host.name)  # Python's default traceback would show secrets
             return 1
         log.info("The %s has stopped", services.host.name)
     return services.lifetime.exit_code
 
 
 def restart_process(environ: Mapping[str, str], argv: Sequence[str]) -> None:
-    """After a restart was asked for. Under systemd this returns, and the exit code has the same effect."""
+    """Replace this process with a new one. Under systemd, return instead: the exit code makes systemd restart it."""
     if "NOTIFY_SOCKET" not in environ:
         program = sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]  # the script, or `-m talaria`
         os.execv(sys.executable, [sys.executable, *program, *argv])
 
 
 def notify_systemd(environ: Mapping[str, str], message: str) -> None:
+    """Send an `sd_notify` message, if the process runs under systemd."""
     if address := environ.get("NOTIFY_SOCKET"):
+        if address.startswith("@"):  # systemd's notation for an abstract socket
+            address = "\0" + address[1:]
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel, contextlib.suppress(OSError):
-            channel.sendto(message.encode(), socket.MSG_DONTWAIT, "\0" + address[1:] if address[0] == "@" else address)
+            channel.sendto(message.encode(), socket.MSG_DONTWAIT, address)
 
 
 def current_status(services: Services, instance: Instance) -> Instance:
+    """Return `instance` with the process's present state and its connection to each platform."""
     connections = services.get(Connections).by_platform.values() if services.host.is_gateway else ()
     return replace(
         instance,
         state="stopping" if services.lifetime.stopping.is_set() else "running",
-        bots={each.platform: each.bot_name for each in connections if not each.problem},
-        troubles={each.platform: each.problem for each in connections if each.problem},
+        bots={connection.platform: connection.bot_name for connection in connections if not connection.problem},
+        troubles={connection.platform: connection.problem for connection in connections if connection.problem},
     )
 
 
 def _make_private(folder: Path) -> None:
-    """One that was made by hand is open to all. A shared or a login folder is not ours to close."""
+    """Restrict a home folder to its owner, since one that was created by hand is readable by everyone.
+
+    A shared folder such as `/tmp`, another user's folder and the login folder are left alone.
+    """
     status = folder.stat()
     if status.st_uid == os.getuid() and not status.st_mode & stat.S_ISVTX and folder != Path.home():
         folder.chmod(0o700)
@@ -89,21 +99,24 @@ def _reload(services: Services) -> None:
 
 
 class StatusReporter:
-    """Keeps systemd and `talaria gateway status` told."""
+    """Reports the process's status to systemd, and to the file that `talaria gateway status` reads."""
 
     def __init__(self, services: Services) -> None:
         self._services = services
         self.instance = Instance(under_systemd="NOTIFY_SOCKET" in services.environ)
 
     async def serve(self) -> None:
-        """Readiness does not wait for the platforms, or an outage would become a restart loop."""
+        """Report from start to stop.
+
+        Readiness does not wait for the platforms, or their outage would cause a restart loop.
+        """
         services = self._services
         self._report("READY=1")
         log.info("The %s has started, as process %d", services.host.name, self.instance.pid)
         if services.host.is_gateway:
             services.tasks.start(self._report_connection_changes())
-        if interval := int(services.environ.get("WATCHDOG_USEC", 0)) / 2e6:
-            services.tasks.start(self._ping_watchdog(interval))
+        if watchdog_seconds := int(services.environ.get("WATCHDOG_USEC", 0)) / 1e6:
+            services.tasks.start(self._ping_watchdog(watchdog_seconds / 2))
         await services.lifetime.stopping.wait()
         self._report("STOPPING=1")
 
@@ -118,12 +131,14 @@ class StatusReporter:
             notify_systemd(self._services.environ, "WATCHDOG=1")
             await asyncio.sleep(interval)
 
-    def _report(self, *news: str) -> None:
+    def _report(self, *assignments: str) -> None:
         services = self._services
-        now = current_status(services, self.instance)
+        status = current_status(services, self.instance)
         try:
-            now.write_status(services.home, services.host.name)
+            status.write_status(services.home, services.host.name)
         except OSError as error:
             log.error("`talaria %s status` will be out of date: %s", services.host.name, error)
-        status = "; ".join(now.connection_lines if now.state == "running" else ()) or now.state
-        notify_systemd(services.environ, "\n".join((*news, f"STATUS={' '.join(status.split())}")))
+        summary: str = status.state
+        if status.state == "running" and status.connection_lines:
+            summary = "; ".join(status.connection_lines)
+        notify_systemd(services.environ, "\n".join((*assignments, f"STATUS={' '.join(summary.split())}")))

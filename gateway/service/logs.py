@@ -1,4 +1,4 @@
-"""A rotated log file and stderr, with secrets masked."""
+"""Sets up logging to a rotated file and to stderr, with secrets masked."""
 
 import logging
 from logging.handlers import RotatingFileHandler
@@ -32,22 +32,25 @@ def log_file(home: Home, name: str) -> Path:
 
 
 def start(services: Services, name: str = "", *, to_stderr: bool = True) -> None:
-    """Processes of one kind share a file, though each may have a name of its own, such as `dispatch-3f9a01c2`."""
+    """Send the process's log to a file, which is named after the kind of process unless `name` is given."""
     settings, path = services.profile.settings.logging, log_file(services.home, name or services.host.kind)
     path.parent.mkdir(mode=0o700, exist_ok=True)
     # With no backups, the handler would never rotate.
-    file = RotatingFileHandler(path, "a", int(settings.max_size_mb * 2**20), settings.backup_count or 1, "utf-8")
-    file.setFormatter(_MaskingFormatter(services.secrets))
-    logging.root.addHandler(file)
+    file_handler = RotatingFileHandler(
+        path, "a", int(settings.max_size_mb * 2**20), settings.backup_count or 1, "utf-8"
+    )
+    file_handler.setFormatter(_MaskingFormatter(services.secrets))
+    logging.root.addHandler(file_handler)
     if to_stderr and DETACHED_VARIABLE not in services.environ:
-        stream = logging.StreamHandler()
+        stderr_handler = logging.StreamHandler()
         for_journal = {"JOURNAL_STREAM", "NOTIFY_SOCKET"} <= services.environ.keys()
-        stream.setFormatter(_MaskingFormatter(services.secrets, for_journal=for_journal))
-        logging.root.addHandler(stream)
+        stderr_handler.setFormatter(_MaskingFormatter(services.secrets, for_journal=for_journal))
+        logging.root.addHandler(stderr_handler)
     logging.captureWarnings(True)
     set_level(services)
 
 
 def set_level(services: Services) -> None:
-    for name in _OWN_LOGGERS:  # the SDKs stay at `warning`: below it they log what people wrote
+    """Apply `logging.level` to Talaria's loggers. The SDKs stay at `warning`: below it they log people's messages."""
+    for name in _OWN_LOGGERS:
         logging.getLogger(name).setLevel(services.profile.settings.logging.level.upper())

@@ -1,4 +1,4 @@
-"""`/healthz` and Prometheus's `/metrics`, on loopback."""
+"""Serves `/healthz` and Prometheus's `/metrics` on loopback."""
 
 import asyncio
 import logging
@@ -23,26 +23,40 @@ _TOKEN_KINDS = ("input", "output", "cache_read", "cache_write")
 
 
 class Monitor:
-    """Reads the database when it is asked, so a turn pays nothing. Counters start with the process."""
+    """The monitoring server.
+
+    It reads the database on each request, so it adds no work to a turn. Counters start at zero with the process.
+    """
 
     def __init__(self, services: Services) -> None:
         self._services = services
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
-        self._connected = Gauge("talaria_platform_up", "Whether events are flowing.", ["platform"], registry=registry)
+        self._connected = Gauge(
+            "talaria_platform_up", "Whether the platform is connected.", ["platform"], registry=registry
+        )
         self._queue_depth = Gauge(
-            "talaria_queue_depth", "Events, runs and posts in hand.", ["queue"], registry=registry
+            "talaria_queue_depth", "Events, runs and posts that are not finished.", ["queue"], registry=registry
         )
         self._turns = Histogram(
-            "talaria_turn_seconds", "From queued to ended.", ["outcome"], buckets=TURN_BUCKETS, registry=registry
+            "talaria_turn_seconds",
+            "Time from a run being queued to its end.",
+            ["outcome"],
+            buckets=TURN_BUCKETS,
+            registry=registry,
         )
         self._tokens = Counter("talaria_tokens", "Tokens used.", ["provider", "model", "kind"], registry=registry)
-        self._dollars = Counter("talaria_cost_dollars", "At known prices.", ["provider", "model"], registry=registry)
+        self._dollars = Counter(
+            "talaria_cost_dollars",
+            "Cost of the model calls whose price is known.",
+            ["provider", "model"],
+            registry=registry,
+        )
         self._rate_limits = Counter(
-            "talaria_throttles", "Times we were asked to wait.", ["platform"], registry=registry
+            "talaria_throttles", "Requests that the platform rate-limited.", ["platform"], registry=registry
         )
         self._rate_limits_counted: dict[str, int] = {}
-        # How far each table has been counted, so that pruning it takes nothing back.
+        # How far each table has been counted. Only newer rows are added, so pruning old ones never lowers a counter.
         self._ended_until = self._started_at = time.time()
         self._oldest_open_run = self._last_charge = 0
 
@@ -60,9 +74,9 @@ class Monitor:
             await runner.cleanup()
 
     async def _health(self, _: web.Request) -> web.Response:
-        now = current_status(self._services, Instance())
-        report = {"healthy": now.is_healthy, "state": now.state, "troubles": now.troubles}
-        return web.json_response(report, status=200 if now.is_healthy else 503)
+        status = current_status(self._services, Instance())
+        report = {"healthy": status.is_healthy, "state": status.state, "troubles": status.troubles}
+        return web.json_response(report, status=200 if status.is_healthy else 503)
 
     async def _metrics(self, _: web.Request) -> web.Response:
         await self._services.db.read(self._update_from_database)
@@ -80,6 +94,7 @@ class Monitor:
         for outcome, created_at, ended_at in tx.run(query, self._oldest_open_run, self._ended_until):
             self._turns.labels(outcome).observe(ended_at - created_at)
             self._ended_until = ended_at
+        # Every run before this one has ended and been counted, so the next scan starts here.
         self._oldest_open_run = tx.value(
             "SELECT coalesce((SELECT min(id) FROM runs WHERE state != 'ended'), (SELECT max(id) FROM runs), 0)"
         )

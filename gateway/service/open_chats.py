@@ -1,6 +1,6 @@
-"""Which terminal chats are open, and clearing up after those that are not.
+"""Tracks which terminal chats are open, and cleans up after those that have closed or were killed.
 
-A seat's name is both the chat's id and the host of its runs. It is never used twice.
+A terminal chat's id is also the host name of its runs. It is never reused.
 """
 
 import contextlib
@@ -23,19 +23,23 @@ from core.storage.sqlite import Tx
 
 @contextlib.contextmanager
 def open_chat(services: Services) -> Iterator[Host]:
+    """Yield the host of a new terminal chat, while holding the lock that shows that the chat is open."""
     host = Host(HostKind.CONSOLE, os.urandom(6).hex())
     with acquire(_lock_file(services, host.name)):
         yield host
 
 
 def clear_abandoned(services: Services, tx: Tx) -> None:
-    """A chat that was killed leaves runs that nobody drives, which would keep its session from being resumed."""
-    seats = {conversation.chat for conversation in sessions.list_conversations(tx, CONSOLE)}
-    seats |= {host for host in rows.hosts_with_open_runs(tx) if host.startswith(f"{HostKind.CONSOLE}-")}
-    seats |= inbox_rows.list_chats(tx, CONSOLE) | outbox.list_chats(tx, CONSOLE)
-    for seat in seats:
-        if not is_locked(_lock_file(services, seat)):
-            clear(services, tx, seat)
+    """Clean up after each chat whose process has gone.
+
+    Its unfinished runs would otherwise keep its session from being resumed.
+    """
+    chat_ids = {conversation.chat for conversation in sessions.list_conversations(tx, CONSOLE)}
+    chat_ids |= {host for host in rows.hosts_with_open_runs(tx) if host.startswith(f"{HostKind.CONSOLE}-")}
+    chat_ids |= inbox_rows.list_chats(tx, CONSOLE) | outbox.list_chats(tx, CONSOLE)
+    for chat_id in chat_ids:
+        if not is_locked(_lock_file(services, chat_id)):
+            clear(services, tx, chat_id)
 
 
 def stop_runs(services: Services, tx: Tx, chat_id: str) -> None:
@@ -44,7 +48,7 @@ def stop_runs(services: Services, tx: Tx, chat_id: str) -> None:
 
 
 def clear(services: Services, tx: Tx, chat_id: str) -> None:
-    """Of a chat, only the sessions in which something was said remain."""
+    """Stop a chat's runs and delete its rows. Only its sessions that were used are kept."""
     stop_runs(services, tx, chat_id)
     sessions.delete_conversation(tx, Conversation(CONSOLE, chat_id).key)
     inbox_rows.delete_chat(tx, CONSOLE, chat_id)
@@ -52,5 +56,5 @@ def clear(services: Services, tx: Tx, chat_id: str) -> None:
     tx.after_commit(lambda: _lock_file(services, chat_id).unlink(missing_ok=True))
 
 
-def _lock_file(services: Services, seat: str) -> Path:
-    return services.home.runtime / "chats" / Path(seat).name
+def _lock_file(services: Services, chat_id: str) -> Path:
+    return services.home.runtime / "chats" / Path(chat_id).name

@@ -1,7 +1,8 @@
-"""How much a profile has in hand."""
+"""Counts a profile's unfinished events, runs and outbox messages."""
 
 from core.storage.sqlite import Tx
 
+# The last condition changes no count. It lets SQLite use the partial index of open runs.
 _QUERY = """
 SELECT (SELECT count(*) FROM inbox WHERE state != 'done') AS inbox,
     count(*) FILTER (WHERE state IN ('queued', 'ready')) AS queued,

@@ -1,9 +1,9 @@
-"""Runs a process's parts until it is asked to stop, and lets work in hand finish first."""
+"""Runs a process's components until it is asked to stop, and then gives work in progress time to finish."""
 
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from core.agent.loop import work_on
@@ -18,28 +18,28 @@ from core.services import Services
 
 log = logging.getLogger(__name__)
 
-DRAIN_TIMEOUT_SECONDS = 20  # for turns; what is still running then resumes at the next start
+DRAIN_TIMEOUT_SECONDS = 20  # a run that has not finished by then resumes at the next start
 DELIVERY_TIMEOUT_SECONDS = 5
 
 Component = Callable[[], Awaitable[None]]
 
 
-async def serve(services: Services, *parts: Component, listening: bool = True) -> None:
-    """Drives runs, and `parts` beside them. With `listening`, it also hears and answers the adapters."""
-    always: Sequence[Component] = (
+async def serve(services: Services, *components: Component, listening: bool = True) -> None:
+    """Execute runs, with `components` beside them. With `listening`, also receive events and deliver the outbox."""
+    all_components: list[Component] = [
         partial(services.get(Runner).serve, work_on),
         services.get(Questions).serve,
         SubagentWatchdog(services).serve,
-        *parts,
-    )
+        *components,
+    ]
     if listening:
         await services.get(Inbox).recover()
-        always = (*always, partial(services.get(Sender).serve, partial(report_delivery, services)))
-    ears = [_start_component(services, services.get(Connections).serve)] if listening else []
-    tasks = [_start_component(services, part) for part in always]
+        all_components.append(partial(services.get(Sender).serve, partial(report_delivery, services)))
+    listeners = [_start_component(services, services.get(Connections).serve)] if listening else []
+    tasks = [_start_component(services, component) for component in all_components]
     try:
         await services.lifetime.stopping.wait()
-        await _cancel(ears)
+        await _cancel(listeners)  # accept no new events while draining
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(DRAIN_TIMEOUT_SECONDS):
                 if listening:
@@ -49,17 +49,19 @@ async def serve(services: Services, *parts: Component, listening: bool = True) -
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(services.get(Sender).drain(), DELIVERY_TIMEOUT_SECONDS)
     finally:
-        await _cancel([*ears, *tasks])
+        await _cancel([*listeners, *tasks])
         if listening:
             await services.get(Inbox).close()
 
 
-def _start_component(services: Services, part: Component) -> asyncio.Task[None]:
+def _start_component(services: Services, component: Component) -> asyncio.Task[None]:
+    """Start a component as a task. If it fails, the process stops."""
+
     async def guarded() -> None:
         try:
-            await part()
+            await component()
         except Exception:
-            log.exception("A part of the process failed, so it is stopping")
+            log.exception("A component failed, so the process is stopping")
             services.lifetime.stop(1)
 
     return asyncio.create_task(guarded())

@@ -1,4 +1,4 @@
-"""systemd's units. Every one is made from `systemd/talaria.service`."""
+"""Renders, finds and controls systemd units. Each is derived from `systemd/talaria.service`."""
 
 import os
 import re
@@ -30,14 +30,18 @@ _DISPATCHER_REPLACEMENTS = {
 
 
 def template(kind: HostKind) -> str:
+    """Return the generic unit for this kind of process, before a user's paths are filled in."""
     text = _TEMPLATE_FILE.read_text()
-    for old, new in _DISPATCHER_REPLACEMENTS.items() if kind is HostKind.DISPATCHER else ():
-        text = text.replace(old, new)
+    if kind is HostKind.DISPATCHER:
+        for old, new in _DISPATCHER_REPLACEMENTS.items():
+            text = text.replace(old, new)
     return text
 
 
 @dataclass(frozen=True)
 class Unit:
+    """The systemd unit of one profile's gateway or dispatcher: a system unit, or else a user unit."""
+
     home: Home
     kind: HostKind
     environ: Mapping[str, str]
@@ -56,47 +60,49 @@ class Unit:
 
     @property
     def is_installed(self) -> bool:
-        """A unit of this name that serves another home does not count."""
+        """Whether the unit's file exists and serves this home. One of the same name may serve another home."""
         return self.file.is_file() and _quote(f"TALARIA_HOME={self.home.root}") in self.file.read_text()
 
     def render(self, user: str = "", writable: Sequence[Path] = ()) -> str:
-        """`user` and `writable` matter only to a system unit."""
-        profile = "" if self.kind is HostKind.DISPATCHER else f" -p {self.home.profile}"
+        """Return the text of the unit file. `user` and `writable` apply only to a system unit."""
+        # The dispatcher's template already names its profile, as `%i`.
+        profile_flag = "" if self.kind is HostKind.DISPATCHER else f" -p {self.home.profile}"
         folders = (folder for folder in self.environ.get("PATH", os.defpath).split(":") if folder.startswith("/"))
         paths = " ".join(_quote(f"-{path}") for path in (self.home.root, *writable))
         changes = {
-            "/usr/bin/env talaria": " ".join(map(_quote, TALARIA_COMMAND)) + profile,
+            "/usr/bin/env talaria": " ".join(map(_quote, TALARIA_COMMAND)) + profile_flag,
             '"TALARIA_HOME=/var/lib/talaria"': _quote(f"TALARIA_HOME={self.home.root}"),
             '"PATH=/usr/local/bin:/usr/bin:/bin"': _quote(f"PATH={':'.join(dict.fromkeys(folders))}"),
             "StateDirectory=talaria\nStateDirectoryMode=0700\n": "",
             "ReadWritePaths=/var/lib/talaria": f"ReadWritePaths={paths}",
             "User=talaria\n": f"User={user}\n" if self.system else "",
         }
-        if not self.system:  # a user's manager knows neither target
+        if not self.system:  # the user instance of systemd has neither of these targets
             changes |= {"Wants=network-online.target\nAfter=network-online.target\n": "", "multi-user": "default"}
         text = template(self.kind) if self.system else _HARDENING.sub("", template(self.kind))
-        return re.sub("|".join(map(re.escape, changes)), lambda found: changes[found[0]], text)
+        return re.sub("|".join(map(re.escape, changes)), lambda match: changes[match[0]], text)
 
-    def systemctl(self, *words: str) -> None:
-        answer = self._run("systemctl", *(() if self.system else ("--user",)), "--no-ask-password", *words)
-        if answer.returncode:
-            cause = answer.stderr.strip()
-            if self.system and os.geteuid():
-                raise UserError("Run this as root: systemctl {words}\n{cause}", words=" ".join(words), cause=cause)
-            raise UserError("systemctl {words} failed: {cause}", words=" ".join(words), cause=cause)
+    def systemctl(self, *arguments: str) -> None:
+        scope = [] if self.system else ["--user"]
+        result = self._run("systemctl", *scope, "--no-ask-password", *arguments)
+        if result.returncode:
+            cause = result.stderr.strip()
+            if self.system and os.geteuid() != 0:
+                raise UserError("Run this as root: systemctl {words}\n{cause}", words=" ".join(arguments), cause=cause)
+            raise UserError("systemctl {words} failed: {cause}", words=" ".join(arguments), cause=cause)
 
     def is_linger_enabled(self) -> bool:
-        """Without lingering, a user's units stop at logout and do not start at boot."""
+        """Whether the user has lingering on. Without it, user units stop at logout and do not start at boot."""
         return self._run("loginctl", "show-user", str(os.getuid()), "-p", "Linger").stdout.strip() == "Linger=yes"
 
-    def _run(self, *words: str) -> subprocess.CompletedProcess[str]:
-        environ = {"XDG_RUNTIME_DIR": f"/run/user/{os.getuid()}", **self.environ}  # `su` and `sudo` leave it out
+    def _run(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+        environ = {"XDG_RUNTIME_DIR": f"/run/user/{os.getuid()}", **self.environ}  # `su` and `sudo` do not set it
         try:
-            return subprocess.run(words, env=environ, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+            return subprocess.run(arguments, env=environ, stdin=subprocess.DEVNULL, capture_output=True, text=True)
         except FileNotFoundError:
             raise UserError(
                 "This machine has no {program}. Without systemd, `talaria {host} start` runs in the background.",
-                program=words[0],
+                program=arguments[0],
                 host=self.kind,
             ) from None
 
@@ -107,5 +113,6 @@ def find_installed(home: Home, kind: HostKind, environ: Mapping[str, str]) -> Un
 
 
 def _quote(word: str) -> str:
+    """Quote one word for a unit file."""
     escaped = word.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n").replace("%", "%%")
     return f'"{escaped}"'

@@ -1,1 +1,1 @@
-"""`talaria setup`: from nothing to an answer in a chat."""
+"""`talaria setup`, which takes a new user to a first answer in a chat, and `talaria doctor`."""

@@ -1,4 +1,4 @@
-"""The checks behind `talaria doctor` and `talaria setup`. A finding that is not good names its fix."""
+"""The checks behind `talaria doctor` and `talaria setup`. Each failed check names its fix."""
 
 import asyncio
 import shutil
@@ -27,15 +27,16 @@ from gateway.service.daemon import NO_LINGER_WARNING, Daemon
 from gateway.service.gateway_process import setup_problems
 from gateway.wiring import platforms_on
 
-CHECK_TIMEOUT_SECONDS = 120  # a local model may have to load first, and a backend its image
+CHECK_TIMEOUT_SECONDS = 120  # a local model may have to load first, or a backend to pull its image
 MIN_FREE_MB = 200
 
 _STATUS_SYMBOLS = {True: "✓", None: "·", False: "✗"}
 
-Finding = tuple[bool | None, Text]  # None: worth knowing, and no fault
+Finding = tuple[bool | None, Text]  # whether it passed, and its message; None marks information only
 
 
 def checks_by_area(services: Services) -> dict[str, Awaitable[Sequence[Finding]]]:
+    """Return each check, not yet awaited, under the heading that it is shown with."""
     profile = services.profile
     return {
         "Settings": _check_settings(profile),
@@ -47,9 +48,10 @@ def checks_by_area(services: Services) -> dict[str, Awaitable[Sequence[Finding]]
     }
 
 
-async def run_check(examination: Awaitable[Sequence[Finding]]) -> Sequence[Finding]:
+async def run_check(check: Awaitable[Sequence[Finding]]) -> Sequence[Finding]:
+    """Await a check, and turn an error or a timeout into a failed finding."""
     try:
-        return await asyncio.wait_for(examination, CHECK_TIMEOUT_SECONDS)
+        return await asyncio.wait_for(check, CHECK_TIMEOUT_SECONDS)
     except UserError as error:
         return [(False, error.text)]
     except TimeoutError:
@@ -57,14 +59,14 @@ async def run_check(examination: Awaitable[Sequence[Finding]]) -> Sequence[Findi
 
 
 def format_findings(findings: Sequence[Finding]) -> Text:
-    return lines(*((f"  {_STATUS_SYMBOLS[good]} ", text) for good, text in findings))
+    return lines(*((f"  {_STATUS_SYMBOLS[passed]} ", text) for passed, text in findings))
 
 
-async def check_model(services: Services, profile: Profile, group: ModelConfig) -> Sequence[Finding]:
-    """One short request, with no retry or fallback that could hide a bad key."""
-    if preset := presets.preset_name_for(profile, group):
-        group = presets.get_valid_preset(profile, preset).aggregator
-    endpoint = providers.resolve_endpoint(profile, group)
+async def check_model(services: Services, profile: Profile, config: ModelConfig) -> Sequence[Finding]:
+    """Send the model one short request, with no retry or fallback that could hide a bad key."""
+    if preset := presets.preset_name_for(profile, config):
+        config = presets.get_valid_preset(profile, preset).aggregator
+    endpoint = providers.resolve_endpoint(profile, config)
     request = ModelRequest(Payer(OPERATOR.id, source="doctor"), "", [User("Reply with the one word: ready")])
     try:
         await RemoteModel(services, profile, endpoint).answer(request)
@@ -75,13 +77,13 @@ async def check_model(services: Services, profile: Profile, group: ModelConfig) 
 
 
 async def _check_settings(profile: Profile) -> Sequence[Finding]:
-    found = check_profile(profile)
+    diagnostics = check_profile(profile)
     findings: list[Finding] = [
         (True, Phrase("config.yaml and .env are valid.")),
-        *((False, gap) for gap in setup_problems(profile)),
+        *((False, problem) for problem in setup_problems(profile)),
     ]
-    findings += [(None, each.text) for each in found if each.kind != "unsupported"]
-    if count := sum(each.kind == "unsupported" for each in found):
+    findings += [(None, diagnostic.text) for diagnostic in diagnostics if diagnostic.kind != "unsupported"]
+    if count := sum(diagnostic.kind == "unsupported" for diagnostic in diagnostics):
         findings.append(
             (None, Phrase("Hermes settings with no effect: {count}. `talaria config check` lists them.", count=count))
         )
@@ -90,18 +92,14 @@ async def _check_settings(profile: Profile) -> Sequence[Finding]:
 
 async def _check_models(services: Services) -> Sequence[Finding]:
     profile = services.profile
-    slots = (ModelConfig.model_construct(), *profile.settings.fallback_providers)
-    tried = await asyncio.gather(*(run_check(check_model(services, profile, slot)) for slot in slots))
-    findings = [finding for each in tried for finding in each]
-    said = [plain_text(text) for _, text in findings]
-    return [
-        *findings,
-        *(
-            (False, fault)
-            for fault in presets.list_config_errors(profile)
-            if not plain_text(fault).endswith(tuple(said))
-        ),
-    ]
+    configs = (ModelConfig.model_construct(), *profile.settings.fallback_providers)  # an empty one is the main model
+    results = await asyncio.gather(*(run_check(check_model(services, profile, config)) for config in configs))
+    findings = [finding for result in results for finding in result]
+    already_reported = tuple(plain_text(text) for _, text in findings)
+    for error in presets.list_config_errors(profile):
+        if not plain_text(error).endswith(already_reported):
+            findings.append((False, error))
+    return findings
 
 
 async def _check_tools(services: Services) -> Sequence[Finding]:
@@ -113,7 +111,11 @@ async def _check_tools(services: Services) -> Sequence[Finding]:
 
 
 async def _check_storage(services: Services) -> Sequence[Finding]:
-    """Only through SQLite: closing a plain handle on a database would drop this process's locks on it."""
+    """Check the home's permissions, the free disk space and the databases.
+
+    The databases are opened only through SQLite. Closing a plain file handle on one would release this process's locks
+    on it.
+    """
     root, board = services.home.root, services.get(BoardService)
     services.home.create()
     findings: list[Finding] = []
@@ -121,36 +123,36 @@ async def _check_storage(services: Services) -> Sequence[Finding]:
         findings.append((False, Phrase("Other users can look into the home. Run: chmod 700 {path}", path=str(root))))
     if (free := shutil.disk_usage(root).free // 2**20) < MIN_FREE_MB:
         findings.append((False, Phrase("The disk has only {count} MB left. Make room.", count=free)))
-    check, fix = "PRAGMA quick_check(1)", Phrase("If the disk is in order, restore a backup with `talaria import`.")
-    findings.append(await _check_database(str(services.db.path), services.db.read(lambda tx: tx.value(check)), fix))
+    query, fix = "PRAGMA quick_check(1)", Phrase("If the disk is in order, restore a backup with `talaria import`.")
+    findings.append(await _check_database(str(services.db.path), services.db.read(lambda tx: tx.value(query)), fix))
     if board.is_shared:
-        check, fix = "SELECT 'ok'", Phrase("Check kanban.database_url, and that PostgreSQL is running.")
+        query, fix = "SELECT 'ok'", Phrase("Check kanban.database_url, and that PostgreSQL is running.")
     if board.store.exists:
         findings.append(
-            await _check_database(board.store.location, board.store.read(lambda tx: fetch_value(tx, check)), fix)
+            await _check_database(board.store.location, board.store.read(lambda tx: fetch_value(tx, query)), fix)
         )
     return findings
 
 
 async def _check_database(database: str, check: Awaitable[str], fix: Text) -> Finding:
     try:
-        verdict = await check
-    except StorageError as failure:
-        return False, (failure.text, " ", fix)
-    if verdict == "ok":
+        result = await check
+    except StorageError as error:
+        return False, (error.text, " ", fix)
+    if result == "ok":
         return True, Phrase("{database} is sound.", database=database)
-    return False, Phrase("{database} is damaged: {cause}. Restore a backup.", database=database, cause=verdict)
+    return False, Phrase("{database} is damaged: {cause}. Restore a backup.", database=database, cause=result)
 
 
 async def _check_service(services: Services) -> Sequence[Finding]:
     daemon = Daemon(services)
-    now, unit = daemon.running, daemon.unit
+    process, unit = daemon.running, daemon.unit
     findings: list[Finding] = [(None, Phrase("The gateway is not running. `talaria gateway start` starts it."))]
-    if now:
-        findings = [(True, Phrase("The gateway is {state}.", state=now.state))]
-        findings += [(False, f"{platform}: {cause}") for platform, cause in now.troubles.items()]
-        if now.version != VERSION:
-            findings.append((False, Phrase("It is version {old}. Run `talaria gateway restart`.", old=now.version)))
+    if process:
+        findings = [(True, Phrase("The gateway is {state}.", state=process.state))]
+        findings += [(False, f"{platform}: {cause}") for platform, cause in process.troubles.items()]
+        if process.version != VERSION:
+            findings.append((False, Phrase("It is version {old}. Run `talaria gateway restart`.", old=process.version)))
     if unit is None:
         findings.append((None, Phrase("No service starts it at boot. `talaria gateway install` adds one.")))
     elif unit.system or await asyncio.to_thread(unit.is_linger_enabled):

@@ -1,4 +1,4 @@
-"""Learns who the owner is from a code that they send to the bot, and answers them there."""
+"""Identifies the owner by a code that they send to the bot, and sends them a first answer."""
 
 import asyncio
 import logging
@@ -14,6 +14,7 @@ from core.platforms.types import IncomingEvent, IncomingMessage
 from core.runs.run import Outcome
 from core.services import Services
 from core.sessions import pairing
+from core.storage.sqlite import Tx
 from gateway.service.queue_depths import queue_depths
 from gateway.service.supervisor import serve
 
@@ -24,26 +25,27 @@ GREETING_PROMPT = "I have just set you up. Say hello, and say in two sentences w
 
 
 class OwnerPairing:
-    """An adapter's `Link`, which waits for its code in a private chat and admits nothing else."""
+    """An `AdapterHost` that waits for its code in a private chat, and admits no event."""
 
     def __init__(self, on_connected: Callable[[str, str], None]) -> None:
-        """`on_connected` gets the bot's name and the code."""
+        """`on_connected` is called once, with the bot's name and the code."""
         self._code = pairing.new_code()
         self._on_connected: Callable[[str, str], None] | None = on_connected
         self._code_message: asyncio.Future[IncomingMessage] = asyncio.get_running_loop().create_future()
 
     async def wait(self, adapter: Adapter) -> IncomingMessage:
+        """Listen on the adapter, and return the message that holds the code."""
         listening = asyncio.create_task(adapter.listen(self))
         try:
             either: list[asyncio.Future[Any]] = [listening, self._code_message]
             await asyncio.wait(either, timeout=PAIRING_TIMEOUT_SECONDS, return_when=asyncio.FIRST_COMPLETED)
         finally:
             listening.cancel()
-            (ending,) = await asyncio.gather(listening, return_exceptions=True)
+            (listen_result,) = await asyncio.gather(listening, return_exceptions=True)
         if self._code_message.done():
             return self._code_message.result()
-        if isinstance(ending, Exception):
-            raise UserError("The bot cannot listen: {cause}.", cause=str(ending)) from ending
+        if isinstance(listen_result, Exception):
+            raise UserError("The bot cannot listen: {cause}.", cause=str(listen_result)) from listen_result
         raise UserError("The code did not arrive. Run `talaria setup` again for a new one.")
 
     async def accept(self, event: IncomingEvent) -> Receipt:
@@ -58,9 +60,9 @@ class OwnerPairing:
         return Receipt(admitted=False)
 
     def on_connected(self, bot_name: str) -> None:
-        tell, self._on_connected = self._on_connected, None
-        if tell:
-            tell(bot_name, self._code)
+        callback, self._on_connected = self._on_connected, None
+        if callback:
+            callback(bot_name, self._code)
 
     def on_disconnected(self, cause: str) -> None:
         log.warning("Still trying to connect: %s", cause)
@@ -73,17 +75,24 @@ class OwnerPairing:
 
 
 async def send_greeting(services: Services, message: IncomingMessage) -> bool:
-    """Answer through the gateway's own path. The event keeps its id, so a redelivery of the code is dropped."""
+    """Have the agent answer the owner's message as the gateway would, and return whether the answer arrived.
+
+    The event keeps its id, so if the platform delivers the code again it is dropped as a duplicate.
+    """
     await services.get(Inbox).accept(replace(message, text=GREETING_PROMPT, quote=None, attachments=()))
     await services.get(Inbox).drain()
-    refused_before = (await services.db.read(queue_depths))["undeliverable"]
+    undeliverable_before = (await services.db.read(queue_depths))["undeliverable"]
 
-    async def end_when_idle() -> None:
-        while (work := await services.db.read(queue_depths))["queued"] + work["running"] + work["outbox"]:  # noqa: ASYNC110
+    def is_busy(tx: Tx) -> bool:
+        depths = queue_depths(tx)
+        return any(depths[queue] for queue in ("queued", "running", "outbox"))
+
+    async def stop_when_idle() -> None:
+        while await services.db.read(is_busy):  # noqa: ASYNC110  (no one event covers all three queues)
             await asyncio.sleep(0.05)
         services.lifetime.stop()
 
-    await serve(services, end_when_idle)
-    ending = await services.db.all("SELECT ending FROM runs ORDER BY id DESC LIMIT 1")
-    is_delivered = (await services.db.read(queue_depths))["undeliverable"] == refused_before
-    return is_delivered and [row["ending"] for row in ending] == [Outcome.DONE]
+    await serve(services, stop_when_idle)
+    last_run = await services.db.all("SELECT ending FROM runs ORDER BY id DESC LIMIT 1")
+    is_delivered = (await services.db.read(queue_depths))["undeliverable"] == undeliverable_before
+    return is_delivered and [row["ending"] for row in last_run] == [Outcome.DONE]

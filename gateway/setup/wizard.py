@@ -1,4 +1,4 @@
-"""The questions. An answer is saved only once it has been seen to work."""
+"""The interactive setup. Each answer is saved only after it has been tested."""
 
 from collections.abc import Mapping, Sequence
 
@@ -23,6 +23,8 @@ _OTHER_SERVER = "another server with OpenAI's API"
 
 
 class Wizard:
+    """Asks for a model and a bot token, and pairs the bot with its owner."""
+
     def __init__(self, ctx: CommandContext) -> None:
         self._ctx, self._services, self._home = ctx, ctx.services, ctx.services.home
         self._files = ProfileFiles(self._home, ctx.services.environ, ctx.services.secrets)
@@ -32,7 +34,7 @@ class Wizard:
         return self._files.read(self._home)
 
     async def run(self) -> bool:
-        """Whether a platform is set up."""
+        """Ask every question, and return whether a platform is now set up."""
         if not self._home.config_file.exists():
             await self._offer_import()
         is_new = not self._home.config_file.exists()
@@ -56,7 +58,7 @@ class Wizard:
         main = ModelConfig.model_construct()
         is_set = presets.preset_name_for(self._profile, main) or not presets.unusable_reason(self._profile, main)
         if is_set and await self._model_works(self._profile) and prompts.confirm(Phrase("Keep it?")):
-            return None
+            return
         found = await local_servers.find(self._services.http, self._profile.env)
         servers = {f"{server.name}, found at {server.base_url}": server for server in found}
         hosted = [name for name, provider in providers.PROVIDERS.items() if provider.key_variables]
@@ -68,13 +70,14 @@ class Wizard:
                 changes, variables = await self._ask_server(servers.get(choice))
             if await self._model_works(self._files.preview_edit(self._home, changes, variables)):
                 self._save(changes, variables)
-                return await self._save_context_window(variables.get("CUSTOM_API_KEY", ""))
+                await self._save_context_window(variables.get("CUSTOM_API_KEY", ""))
+                return
 
     async def _save_context_window(self, key: str) -> None:
         model, http = self._profile.settings.model, self._services.http
-        if model.base_url and (
-            window := await local_servers.get_context_window(http, model.base_url, model.default, key)
-        ):
+        if not model.base_url:
+            return
+        if window := await local_servers.get_context_window(http, model.base_url, model.default, key):
             self._save({("model", "context_length"): window})
             self._show(Phrase("The server gives it a window of {count} tokens.", count=f"{window:,}"))
 
@@ -103,13 +106,14 @@ class Wizard:
         self._show(Phrase("Asking the model…"))
         findings = await doctor.run_check(doctor.check_model(self._services, profile, ModelConfig.model_construct()))
         self._show(doctor.format_findings(findings))
-        return all(good for good, _ in findings)
+        return all(passed for passed, _ in findings)
 
     async def _connect_bot(self) -> str:
+        """Ask for tokens until they work. Return the platform's name, or an empty string if the user chose none."""
         self._show(bold(Phrase("The bot")))
         profile = self._profile
-        ranked = sorted(profile.platforms, key=lambda name: name not in platforms_on(profile))
-        if (name := self._pick(Phrase("Which platform?"), [*ranked, "none"])) == "none":
+        active_first = sorted(profile.platforms, key=lambda name: name not in platforms_on(profile))
+        if (name := self._pick(Phrase("Which platform?"), [*active_first, "none"])) == "none":
             return ""
         platform = profile.platforms[name]
         self._show(platform.setup_hint)
@@ -119,7 +123,7 @@ class Wizard:
             section = platforms_on(self._files.preview_edit(self._home, changes, tokens))[name]
             findings = await doctor.run_check(platform.check(section))
             self._show(doctor.format_findings(findings))
-            token_works, *others = (good for good, _ in findings)
+            token_works, *others = (passed for passed, _ in findings)
             if token_works and (all(others) or prompts.confirm(Phrase("Go on, and fix that later?"))):
                 self._save(changes, tokens)
                 return name
@@ -149,21 +153,25 @@ class Wizard:
         self._show(Phrase("The answer is there."))
 
     def _fresh_services(self) -> Wiring:
-        """Adapters are made once, from the settings as they then are."""
+        """Return new services. Existing ones keep the adapters that they built from the earlier settings."""
         return Wiring(self._home, self._services.environ, secrets=self._services.secrets)
 
     def _ask_secret(self, variable: str) -> str:
-        known = self._profile.env.get(variable, "")
-        question = Phrase("{name}, or Enter to keep it:", name=variable) if known else f"{variable}:"
-        while not (answer := prompts.ask_secret(question).removeprefix(f"{variable}=").strip("'\"") or known):
+        current = self._profile.env.get(variable, "")
+        question = Phrase("{name}, or Enter to keep it:", name=variable) if current else f"{variable}:"
+        while True:
+            # People often paste a whole `NAME="value"` line.
+            answer = prompts.ask_secret(question).removeprefix(f"{variable}=").strip("'\"")
+            if answer or current:
+                return answer or current
             self._show(Phrase("Paste it here. It will not be shown."))
-        return answer
 
     def _pick(self, question: Text, options: Sequence[str]) -> str:
-        while (answer := prompts.pick((question, " [1]:"), options) or options[0]) not in options:
-            if answer.lower() in options:
-                return answer.lower()
-        return answer
+        while True:
+            answer = prompts.pick((question, " [1]:"), options) or options[0]
+            for candidate in (answer, answer.lower()):
+                if candidate in options:
+                    return candidate
 
     def _save(self, changes: Changes, variables: Mapping[str, str] | None = None) -> None:
         self._files.edit(self._home.profile, changes, variables)
@@ -173,6 +181,6 @@ class Wizard:
 
 
 def _model_changes(provider: str, model: str) -> Changes:
-    """What was said of the last model must not be applied to this one."""
+    """Return the edits that select a model. They remove the previous model's settings, which must not apply to it."""
     stale: Changes = {("model", key): None for key in ("base_url", "api_key", "key_env", "api_mode", "context_length")}
     return stale | {("model", "provider"): provider, ("model", "default"): model}

@@ -16,10 +16,13 @@ _ANSI = {
     Style.STRIKE: (9, 29),
     Style.CODE: (36, 39),
 }
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # a card's title must not be able to drive the terminal
+# These are removed so that text from others, such as a card's title, cannot send escape sequences.
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 class Printer:
+    """Prints text to one stream, with ANSI styles only if it is a terminal that wants them."""
+
     def __init__(self, stream: TextIO, environ: Mapping[str, str], secrets: Secrets) -> None:
         self._stream, self._secrets = stream, secrets
         self._use_styles = stream.isatty() and not environ.get("NO_COLOR") and environ.get("TERM") != "dumb"
@@ -50,4 +53,4 @@ class Printer:
             case tuple():
                 return "".join(map(self._render, text))
             case _:
-                return _CONTROL.sub("", plain_text(text))
+                return _CONTROL_CHARACTERS.sub("", plain_text(text))

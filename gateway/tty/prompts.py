@@ -1,4 +1,4 @@
-"""Questions for whoever is at the terminal."""
+"""Asks the user at the terminal for input."""
 
 import getpass
 import signal
@@ -18,7 +18,7 @@ def ask(question: Text) -> str:
 
 
 def pick(question: Text, options: Sequence[str]) -> str:
-    """The option whose number is typed, or else whatever is typed."""
+    """Print numbered options. Return the one whose number is typed, or else the typed text."""
     numbered = {str(number): option for number, option in enumerate(options, 1)}
     for number, option in numbered.items():
         print(f"{number:>3}. {option}")
@@ -32,17 +32,19 @@ def confirm(question: Text, *, default: bool = True) -> bool:
 
 
 def confirm_deletion(question: Text, *, yes: bool) -> None:
+    """Raise unless `--yes` was given or the user confirms at a terminal."""
     if not (yes or (is_interactive() and confirm(question, default=False))):
         raise UserError("Nothing was deleted. --yes deletes without asking.")
 
 
 def ask_secret(question: Text) -> str:
-    """What is typed is not shown."""
+    """Ask without echoing what is typed."""
     return _read(getpass.getpass, question)
 
 
 def _read(reader: Callable[[str], str], question: Text) -> str:
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # asyncio's would wait for the line to end
+    # With asyncio's handler, Ctrl-C would have no effect until the line is entered.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         return reader(f"{plain_text(question)} ").strip()
     except EOFError:
