@@ -1,1 +1,1 @@
-"""Judging a call, and asking an admin about it."""
+"""Authorizes risky tool calls: approval requests, grants, smart mode and the audit log."""

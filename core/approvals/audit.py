@@ -1,4 +1,4 @@
-"""The audit log: a row for each call that the guard flagged, with what became of it."""
+"""The audit log: one row for each tool call that the guard flagged, with its decision."""
 
 from dataclasses import asdict, dataclass, fields
 from enum import StrEnum
@@ -7,6 +7,8 @@ from core.storage.sqlite import Row, Tx
 
 
 class Decision(StrEnum):
+    """What happened to a flagged call. The values are stored."""
+
     PENDING = "pending"
     ONCE = "once"
     SESSION = "session"
@@ -15,23 +17,26 @@ class Decision(StrEnum):
     EXPIRED = "expired"
     WITHDRAWN = "withdrawn"  # its run ended, or there was nobody to ask
     GRANTED = "granted"  # an earlier decision, or `command_allowlist`, covered it
-    PASSED = "passed"  # by the model of smart mode
-    WAIVED = "waived"  # asking is off
+    PASSED = "passed"  # approved by the smart-mode model
+    WAIVED = "waived"  # approval requests are turned off
     BLOCKED = "blocked"  # by a setting
-    REVOKED = "revoked"  # a grant was taken back
+    REVOKED = "revoked"  # a grant was revoked
 
 
 @dataclass(frozen=True)
 class AuditEntry:
+    """A row of the `approvals` table. It also serves as the record of an approval request and of a grant."""
+
     id: str
     run: int
     call: str
     session: str
     caller: str
-    fingerprint: str  # of what would run, where, and with whose rights
+    fingerprint: str  # a hash of what would run, where, and with whose rights
     subject: str  # with secrets masked
     directory: str
-    reason: str  # a yes holds only while this does, since a link can give the same words another meaning
+    # An approval applies only while the reason is the same, because a symbolic link can change what a command does.
+    reason: str
     grantable: bool
     decision: Decision
     decided_by: str  # a person, a setting or a grant
@@ -41,8 +46,8 @@ class AuditEntry:
 
 def add(tx: Tx, entry: AuditEntry) -> None:
     names = [field.name for field in fields(AuditEntry)]
-    marks = ", ".join("?" * len(names))
-    tx.run(f"INSERT INTO approvals ({', '.join(names)}) VALUES ({marks})", *asdict(entry).values())
+    placeholders = ", ".join("?" * len(names))
+    tx.run(f"INSERT INTO approvals ({', '.join(names)}) VALUES ({placeholders})", *asdict(entry).values())
 
 
 def get(tx: Tx, entry_id: str) -> AuditEntry | None:
@@ -51,7 +56,7 @@ def get(tx: Tx, entry_id: str) -> AuditEntry | None:
 
 
 def find_request(tx: Tx, call: AuditEntry) -> AuditEntry | None:
-    """The request that was made for exactly this call."""
+    """Return the approval request that was made for exactly this call, if any."""
     query = """
         SELECT a.* FROM approvals a JOIN questions USING (id)
         WHERE a.run = ? AND a.call = ? AND fingerprint = ? AND reason = ?
@@ -61,12 +66,13 @@ def find_request(tx: Tx, call: AuditEntry) -> AuditEntry | None:
 
 
 def list_pending(tx: Tx) -> list[AuditEntry]:
+    """Return the approval requests that are waiting for an admin, oldest first."""
     query = "SELECT a.* FROM approvals a JOIN questions USING (id) WHERE decision = 'pending' ORDER BY at"
     return [from_row(row) for row in tx.all(query)]
 
 
 def list_latest(tx: Tx, count: int) -> list[AuditEntry]:
-    """Oldest first."""
+    """Return the last `count` entries, oldest first."""
     return [from_row(row) for row in reversed(tx.all("SELECT * FROM approvals ORDER BY rowid DESC LIMIT ?", count))]
 
 

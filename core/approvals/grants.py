@@ -1,4 +1,7 @@
-"""Decisions that stand. A grant covers one exact command in one directory, for the admins or for one member."""
+"""Grants: approvals that also apply to later calls.
+
+A grant covers one exact command in one directory, either for the admins or for one member.
+"""
 
 import time
 from dataclasses import replace
@@ -14,12 +17,17 @@ _SELECT = "SELECT a.* FROM grants g JOIN approvals a USING (id)"
 
 
 def add(tx: Tx, entry: AuditEntry) -> None:
+    """Store a grant. It is limited to the entry's session, unless the decision was "always"."""
     session = None if entry.decision is Decision.ALWAYS else entry.session
     tx.run("INSERT INTO grants VALUES (?, ?, ?)", entry.id, entry.fingerprint, session)
 
 
 def find_for_call(tx: Tx, call: AuditEntry) -> AuditEntry | None:
-    """An admin's grant comes before the model's, since only that lifts the sandbox."""
+    """Return a grant that covers this call, if any.
+
+    A grant with no session applies to every session. An admin's grant is preferred to the smart-mode model's, because
+    only an admin's lets the command leave the sandbox.
+    """
     query = f"""
         {_SELECT} WHERE g.fingerprint = ?1 AND reason = ?2 AND coalesce(g.session, ?3) = ?3
         ORDER BY decision = 'passed' LIMIT 1
@@ -33,6 +41,7 @@ def list_all(tx: Tx) -> list[AuditEntry]:
 
 
 def revoke(tx: Tx, grant_id: str, by: Caller) -> None:
+    """Delete a grant, and record that in the audit log."""
     grant = audit.get(tx, grant_id)
     if grant is None or not tx.run("DELETE FROM grants WHERE id = ?", grant_id).rowcount:
         raise UserError("There is no grant {id}. `approvals grants` lists them.", id=grant_id)

@@ -1,4 +1,4 @@
-"""Smart mode: a model's second opinion on what the guard would ask about."""
+"""Smart mode: asks a model whether a call that the guard flagged is harmless."""
 
 import json
 import logging
@@ -11,7 +11,7 @@ from core.runs.execution import Execution
 
 log = logging.getLogger(__name__)
 
-MAX_SUBJECT_CHARS = 8000  # characters; more than this is for a person to read
+MAX_SUBJECT_CHARS = 8000  # a longer command always goes to an admin
 
 _INSTRUCTIONS = """\
 You review one shell command or Python program that an AI agent wants to run in its working directory.
@@ -24,7 +24,7 @@ Answer with that one word."""
 
 
 async def finds_harmless(execution: Execution, call: AuditEntry) -> bool:
-    """Any answer but a plain yes, and any failure, leaves the decision to an admin."""
+    """Whether the model approves the call. Any other answer, or any failure, leaves the decision to an admin."""
     if len(call.subject) > MAX_SUBJECT_CHARS:
         return False
     facts = json.dumps({"run": call.subject, "directory": call.directory, "flagged": call.reason}, ensure_ascii=False)

@@ -1,1 +1,1 @@
-"""Commands, defined once for every chat and the terminal."""
+"""The command framework: each command is defined once, and works in every chat and in the terminal."""

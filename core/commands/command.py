@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 
 class Surface(Flag):
+    """Where a command can be used."""
+
     CHAT = auto()
     CLI = auto()
     BOTH = CHAT | CLI
@@ -31,9 +33,9 @@ class Arg:
     """Optional detail for a parameter, given with `Annotated`."""
 
     help: str = ""
-    flags: tuple[str, ...] = ()  # further spellings, such as `-y`
+    flags: tuple[str, ...] = ()  # other names for the flag, such as `-y`
     metavar: str | None = None
-    joined: bool = False  # the words up to the next flag, so that a title or a body needs no quotes
+    joined: bool = False  # takes the words up to the next flag, so that a title or a body needs no quotes
     many: bool = False  # a list flag that takes several values at once: `--ids A B`
     verbatim: bool = False  # everything after the command's name, as typed; it must be the only parameter
 
@@ -44,13 +46,15 @@ Verbatim = Annotated[str, Arg(verbatim=True)]
 
 @dataclass(frozen=True)
 class Reply:
-    text: Text = ""  # empty: nothing is said
+    """What a command returns. The surface that ran it prints or sends it."""
+
+    text: Text = ""  # if empty, nothing is sent
     data: object = None  # what `--json` prints
     buttons: Buttons = ()
     files: tuple[Path, ...] = ()
     exit_code: int = 0
     warnings: tuple[Text, ...] = ()  # they go to stderr in the terminal, so that `--json` stays JSON
-    in_place: bool = False  # after a press, replace the message that held the button
+    in_place: bool = False  # after a button press, replace the message that held the button
 
 
 def _discard(reply: Reply) -> None:
@@ -59,10 +63,12 @@ def _discard(reply: Reply) -> None:
 
 @dataclass(frozen=True)
 class CommandContext:
+    """Who is running a command, and where. It is every command's first argument."""
+
     services: Services
     caller: Caller
     inbox_event: InboxEvent | None = None  # None outside a chat
-    show: Callable[[Reply], None] = _discard  # output ahead of the reply, for commands that watch or take long
+    show: Callable[[Reply], None] = _discard  # shows output before the reply, for slow or watching commands
 
     @property
     def surface(self) -> Surface:
@@ -70,12 +76,12 @@ class CommandContext:
 
     @property
     def in_private(self) -> bool:
-        """Only the caller will read the reply."""
+        """Whether only the caller will see the reply."""
         return self.inbox_event is None or self.inbox_event.to.direct
 
     @property
     def chat(self) -> InboxEvent:
-        """For commands that exist only in chat."""
+        """The inbox event that ran the command. Use this only in commands that are limited to chat."""
         assert self.inbox_event is not None
         return self.inbox_event
 
@@ -85,6 +91,8 @@ Handler = Callable[..., Awaitable[Reply]]
 
 @dataclass(frozen=True)
 class Command:
+    """A command's function, with its name and who may run it where. `@command` creates one."""
+
     path: str
     function: Handler
     role: Role
@@ -98,16 +106,18 @@ class Command:
 
 
 def translatable(help_text: str) -> Text:
-    """Help is written in docstrings and in `Arg`s, and the catalogues hold it under those words."""
-    return help_text and Phrase(help_text.replace("{", "{{").replace("}", "}}"))
+    """Wrap help text, from a docstring or an `Arg`, so that it is looked up in the translation catalogues."""
+    if not help_text:
+        return ""
+    return Phrase(help_text.replace("{", "{{").replace("}", "}}"))
 
 
 def command(
     path: str, *, role: Role, on: Surface = Surface.BOTH, aliases: tuple[str, ...] = (), hidden: bool = False
 ) -> Callable[[Handler], Command]:
-    """Commands are found by looking through `core.builtin.commands` and `gateway.commands`.
+    """Define a command. Commands are discovered in `core.builtin.commands`, `gateway.commands` and plugins.
 
-    Only the module or package named after a line's first word is imported, if there is one: keep its imports light.
-    The first line of its docstring sums up the family in help and menus.
+    If a module or package is named after a command line's first word, only that one is imported, so keep its imports
+    light. The first line of its docstring describes the command family in help and menus.
     """
     return lambda function: Command(path, function, role, on, aliases, hidden)

@@ -1,4 +1,4 @@
-"""The commands as help and menus list them: one item for each first word."""
+"""Lists commands for help and menus, with one entry for each first word."""
 
 from __future__ import annotations
 
@@ -28,28 +28,35 @@ _LISTED_FIRST = (
 
 @dataclass(frozen=True)
 class CommandSummary:
+    """One line of help or one menu entry."""
+
     name: str
     summary: Text
     usage: str  # its arguments; empty if it takes none
 
 
 def quick_commands(profile: Profile) -> dict[str, QuickCommand]:
+    """Return the profile's quick commands by name, except those that would replace an essential command."""
     named = {normalize_name(key.lstrip("/")): quick for key, quick in profile.settings.quick_commands.items()}
     return {name: quick for name, quick in named.items() if name not in _NEVER_SHADOWED}
 
 
 def list_quick(profile: Profile, caller: Caller) -> list[CommandSummary]:
-    """A shell line is not shown, as it may hold what members should not read."""
-    return [
-        CommandSummary(name, each.description or Phrase("Short for {command}", command=each.target), "[ARGS]")
-        if each.type == "alias"
-        else CommandSummary(name, each.description or Phrase("Run this quick command."), "")
-        for name, each in quick_commands(profile).items()
-        if each.role == Role.MEMBER or caller.is_admin
-    ]
+    """List the quick commands that the caller may run. Shell lines are not shown, because they may contain secrets."""
+    summaries = []
+    for name, quick in quick_commands(profile).items():
+        if quick.role != Role.MEMBER and not caller.is_admin:
+            continue
+        if quick.type == "alias":
+            description = quick.description or Phrase("Short for {command}", command=quick.target)
+            summaries.append(CommandSummary(name, description, "[ARGS]"))
+        else:
+            summaries.append(CommandSummary(name, quick.description or Phrase("Run this quick command."), ""))
+    return summaries
 
 
 def list_built_in(registry: CommandRegistry, caller: Caller, surface: Surface) -> list[CommandSummary]:
+    """List the command families that the caller may run, in alphabetical order."""
     families: dict[str, list[Command]] = {}
     for command in registry.all(surface):
         if may_run(command, caller) and not command.hidden:
@@ -60,7 +67,7 @@ def list_built_in(registry: CommandRegistry, caller: Caller, surface: Surface) -
 
 
 def list_for_chat(services: Services, caller: Caller) -> list[CommandSummary]:
-    """The most used built-ins, then the quick commands, then the rest."""
+    """List the most used built-in commands, then the quick commands, then the rest."""
     quick = quick_commands(services.profile)
     items = {
         item.name: item
@@ -72,13 +79,17 @@ def list_for_chat(services: Services, caller: Caller) -> list[CommandSummary]:
 
 
 def _summarize_family(name: str, commands: Sequence[Command]) -> CommandSummary:
-    """A family with no main command is summed up by the docstring of the module that is named after it."""
+    """Summarise the commands that share a first word.
+
+    The main command's help is used if it is the only command or takes arguments. Otherwise the summary is the docstring
+    of the module or package that is named after the family.
+    """
     first = commands[0]
-    main = next((each for each in commands if each.path == name), None)
+    main = next((command for command in commands if command.path == name), None)
     if main and (len(commands) == 1 or grammar_of(main).positionals):
         return CommandSummary(name, translatable(main.summary), grammar_of(main).short_usage or grammar_of(main).usage)
-    words = dict.fromkeys(each.path.split()[1] for each in commands if each is not main)
-    usage = "|".join(list(words)[:6]) + ("|…" if len(words) > 6 else "")
+    subcommands = dict.fromkeys(command.path.split()[1] for command in commands if command is not main)
+    usage = "|".join(list(subcommands)[:6]) + ("|…" if len(subcommands) > 6 else "")
     package, found, _ = f"{first.function.__module__}.".rpartition(f".{name.replace('-', '_')}.")
-    about = sys.modules[package + found[:-1]].__doc__ if found and len(commands) > 1 else None
-    return CommandSummary(name, translatable((about or first.summary).partition("\n")[0]), usage)
+    module_doc = sys.modules[package + found[:-1]].__doc__ if found and len(commands) > 1 else None
+    return CommandSummary(name, translatable((module_doc or first.summary).partition("\n")[0]), usage)

@@ -13,41 +13,42 @@ from core.terminals.machine import ProcessSpec, sh_argv
 from core.terminals.output import OutputBuffer
 from core.terminals.terminals import Terminals
 
-SECONDS = 30
+TIMEOUT_SECONDS = 30
 MAX_OUTPUT_BYTES = 12_000
 
 
 async def run_quick(services: Services, quick: QuickCommand) -> Reply:
+    """Run a quick command's shell line, and return its output with secrets masked."""
     output, errors = OutputBuffer(MAX_OUTPUT_BYTES), OutputBuffer(MAX_OUTPUT_BYTES)
     code = await _run(services, ProcessSpec(sh_argv(quick.command), output.add, errors.add))
-    printed, complaint = (services.secrets.mask(each.text().rstrip()) for each in (output, errors))
-    data = {"exit_code": code, "stdout": printed, "stderr": complaint}
+    stdout, stderr = (services.secrets.mask(buffer.text().rstrip()) for buffer in (output, errors))
+    data = {"exit_code": code, "stdout": stdout, "stderr": stderr}
     if code == 0:
-        return Reply(_format_output(printed or complaint) or Phrase("Done, with no output."), data)
-    failure = Phrase("Stopped after {seconds} seconds.", seconds=SECONDS)
+        return Reply(_format_output(stdout or stderr) or Phrase("Done, with no output."), data)
+    failure = Phrase("Stopped after {seconds} seconds.", seconds=TIMEOUT_SECONDS)
     if code is not None:
         failure = Phrase("Failed with exit code {code}.", code=code)
-    return Reply(lines(_format_output(printed), _format_output(complaint), failure), data, exit_code=code or 1)
+    return Reply(lines(_format_output(stdout), _format_output(stderr), failure), data, exit_code=code or 1)
 
 
-async def _run(services: Services, call: ProcessSpec) -> int | None:
-    """None if it ran out of time. A daemon that it starts is left running."""
+async def _run(services: Services, spec: ProcessSpec) -> int | None:
+    """Return the exit code, or None after a timeout. A daemon that the command starts is left running."""
     terminals, exited = services.get(Terminals), asyncio.Queue[int | UserError]()
-    call = replace(call, tag=f"{terminals.children.tag_prefix}{os.urandom(4).hex()}:", on_exit=exited.put_nowait)
+    spec = replace(spec, tag=f"{terminals.children.tag_prefix}{os.urandom(4).hex()}:", on_exit=exited.put_nowait)
 
     async def run() -> None:
         try:
-            # Not in a workspace, where the agent could have planted a module or a git hook for it to run.
-            await terminals.children.run(call, terminals.variables, directory=services.home.root)
+            # It must not run in a workspace, where the agent could have planted a module or a git hook for it to run.
+            await terminals.children.run(spec, terminals.variables, directory=services.home.root)
         except UserError as error:
             exited.put_nowait(error)
 
     running = terminals.process_registry.tasks.start(run())
     try:
-        async with asyncio.timeout(SECONDS):
+        async with asyncio.timeout(TIMEOUT_SECONDS):
             result = await exited.get()
     except TimeoutError:
-        await terminals.children.kill_tagged([call.tag])
+        await terminals.children.kill_tagged([spec.tag])
         running.cancel()
         return None
     if isinstance(result, UserError):
@@ -56,5 +57,5 @@ async def _run(services: Services, call: ProcessSpec) -> int | None:
 
 
 def _format_output(output: str) -> Text | None:
-    """Several lines are usually columns."""
+    """Put output of several lines in a code block, because it is usually aligned in columns."""
     return block(output) if "\n" in output else output or None

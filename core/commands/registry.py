@@ -1,4 +1,4 @@
-"""Finds the command that a line names, and runs it for someone who may."""
+"""Finds the command that a line names, and runs it if the caller's role allows."""
 
 from __future__ import annotations
 
@@ -22,11 +22,13 @@ _MAX_HEAD_WORDS = 8  # words of a line that can name its command, with flags bet
 
 
 class UnknownCommand(UsageError):
-    """Not even the first word names one."""
+    """The first word does not name any command."""
 
 
 @dataclass(frozen=True)
 class Invocation:
+    """A command with its parsed arguments, ready to run."""
+
     command: Command
     arguments: dict[str, Any]
     as_json: bool = False
@@ -43,6 +45,8 @@ def may_run(command: Command, caller: Caller) -> bool:
 
 @dataclass
 class _Node:
+    """A node in the tree of command words."""
+
     command: Command | None = None
     children: dict[str, _Node] = field(default_factory=dict)
 
@@ -52,7 +56,10 @@ class _Node:
 
 
 class CommandRegistry:
-    """Both ways of reading a line raise `HelpAsked` for `--help`, and `Misuse` for a line that is wrong."""
+    """Finds commands by name, and imports their modules only when they are needed.
+
+    `parse_argv` and `parse_line` raise `HelpRequested` for `--help`, and `UsageError` for an invalid line.
+    """
 
     def __init__(self, packages: Sequence[str], plugin_modules: Callable[[], Sequence[str]] | None = None) -> None:
         """`plugin_modules` reads the settings, so it is called only when every command is needed."""
@@ -65,7 +72,7 @@ class CommandRegistry:
         return Invocation(command, *grammar_of(command).parse([*flags, *argv[used:]], PREFIXES[surface]))
 
     def parse_line(self, line: str) -> Invocation:
-        """A line from a chat, without its slash."""
+        """Parse a line from a chat, given without its slash."""
         command, used, flags = self._find(Surface.CHAT, line.split(None, _MAX_HEAD_WORDS)[:_MAX_HEAD_WORDS])
         rest, grammar = "".join(line.split(None, used)[used:]).strip(), grammar_of(command)
         if grammar.is_verbatim:
@@ -73,6 +80,7 @@ class CommandRegistry:
         return Invocation(command, *grammar.parse(command_words.split(" ".join([*flags, rest])), "/"))
 
     def all(self, surface: Surface) -> list[Command]:
+        """Load every command module, and return the commands that are available on this surface."""
         with contextlib.suppress(ConfigError):  # help must work while the settings are invalid
             self._add_plugins()
         while self._unloaded:
@@ -80,11 +88,11 @@ class CommandRegistry:
         return self._roots[surface].commands()
 
     def has_command(self, name: str) -> bool:
-        """Whether a chat command starts with this word, among the families that have been read."""
+        """Whether a chat command starts with this word, among the modules loaded so far."""
         return name in self._roots[Surface.CHAT].children
 
     async def preload(self) -> None:
-        """Read every family without holding up the event loop for all of them at once."""
+        """Load every command module, yielding to the event loop between them."""
         self._add_plugins()
         while self._unloaded:
             self._load(self._unloaded[0])
@@ -98,7 +106,9 @@ class CommandRegistry:
     def _load(self, module: str) -> None:
         for command in find_instances(module, Command):
             for surface, root in self._roots.items():
-                for path in (command.path, *command.aliases) if surface in command.on else ():
+                if surface not in command.on:
+                    continue
+                for path in (command.path, *command.aliases):
                     node = root
                     for word in path.split():
                         node = node.children.setdefault(command_words.normalize_name(word), _Node())
@@ -107,7 +117,7 @@ class CommandRegistry:
         self._unloaded.remove(module)
 
     def _find(self, surface: Surface, head: Sequence[str]) -> tuple[Command, int, list[str]]:
-        """The command, how many words named it, and the flags that stood among those."""
+        """Return the command, how many words name it, and the flags that were among those words."""
         first = command_words.normalize_name(head[0]) if head else ""
         for module in [name for name in self._unloaded if name.rpartition(".")[2] == first.replace("-", "_")]:
             self._load(module)
@@ -122,12 +132,14 @@ class CommandRegistry:
         raise self._unknown_command_error(surface, node, head, used)
 
     def _walk(self, surface: Surface, head: Sequence[str]) -> tuple[_Node, int, list[str]]:
+        """Follow the words down the tree as far as they name commands. Returns the node, and the rest as `_find`."""
         node, used, flags = self._roots[surface], 0, list[str]()
         while (at := _next_name(node, head, used)) is not None:
             child = node.children[command_words.normalize_name(head[at])]
             more = [word for word in head[at + 1 :] if not word.startswith("-")]
-            if node.command and grammar_of(node.command).is_verbatim and more and not _accepts(child, more, True):
-                break  # `/moa list three ideas` is a question
+            is_verbatim = node.command and grammar_of(node.command).is_verbatim
+            if is_verbatim and more and not _accepts(child, more, strictly=True):
+                break  # `/moa list three ideas` is a prompt, not the `list` subcommand
             node, used, flags = child, at + 1, [*flags, *head[used:at]]
         return node, used, flags
 
@@ -136,7 +148,7 @@ class CommandRegistry:
         if used and word in ("", "-h", "--help", "help"):
             return HelpRequested(format_overview(node.commands(), prefix))
         family = "".join(f"{command_words.normalize_name(name)} " for name in head[:used])
-        listed = [name for name, child in node.children.items() if not all(each.hidden for each in child.commands())]
+        listed = [name for name, child in node.children.items() if not all(cmd.hidden for cmd in child.commands())]
         hint = did_you_mean(command_words.normalize_name(word), listed, prefix + family)
         other = Surface.BOTH ^ surface
         elsewhere, reached, _ = self._walk(other, head)
@@ -144,7 +156,8 @@ class CommandRegistry:
             hint = " ", Phrase("It is available as {command}.", command=PREFIXES[other] + " ".join(head[:reached]))
         hint = hint or (" ", Phrase("{command} lists them.", command=f"{prefix}{family}help"))
         unknown = Phrase("There is no command {command}.", command=f"{prefix}{family}{word[:60]}")
-        return (UsageError if used else UnknownCommand)("{text}", text=(unknown, hint))
+        error_type = UsageError if used else UnknownCommand
+        return error_type("{text}", text=(unknown, hint))
 
 
 class Commands(CommandRegistry):
@@ -155,26 +168,30 @@ class Commands(CommandRegistry):
 
 
 def _next_name(node: _Node, head: Sequence[str], used: int) -> int | None:
-    """Where the name of a subcommand stands: next, or after a flag, as in `kanban --board ops list`."""
-    after_flag = used > 0 and head[used : used + 1] and head[used].startswith(("--", "—", "–"))
-    if not after_flag:
-        places = [used]
+    """Return the index of the next subcommand. It may follow a flag, as in `kanban --board ops list`."""
+    is_flag = 0 < used < len(head) and head[used].startswith(("--", "—", "–"))
+    if not is_flag:
+        candidates = [used]
+    elif "=" in head[used] or head[used] == "--json":
+        candidates = [used + 1]
     else:
-        places = [used + 1] if "=" in head[used] or head[used] == "--json" else [used + 2, used + 1]
-    return next(
-        (at for at in places if at < len(head) and command_words.normalize_name(head[at]) in node.children), None
-    )
+        candidates = [used + 2, used + 1]  # the flag may or may not take a value
+    for index in candidates:
+        if index < len(head) and command_words.normalize_name(head[index]) in node.children:
+            return index
+    return None
 
 
-def _accepts(node: _Node, rest: Sequence[str], strictly: bool = False) -> bool:
-    """Whether the words that remain are for this node's own command, rather than a mistyped subcommand."""
+def _accepts(node: _Node, rest: Sequence[str], *, strictly: bool = False) -> bool:
+    """Whether the remaining words are arguments for this node's command, rather than a mistyped subcommand."""
     if node.command is None:
         return False
     if node.children and len(rest) == 1 and rest[0] in ("-h", "--help", "help"):
         return False
-    could_be_name = (node.children or strictly) and rest[:1] and not rest[0].startswith(("-", "—", "–"))
+    could_be_name = (node.children or strictly) and rest and not rest[0].startswith(("-", "—", "–"))
     return not could_be_name or bool(grammar_of(node.command).positionals)
 
 
 def format_overview(commands: Sequence[Command], prefix: str) -> Text:
+    """List commands with their summaries."""
     return format_help_rows([(prefix + command.path, command.summary) for command in commands if not command.hidden])

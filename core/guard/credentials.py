@@ -1,4 +1,4 @@
-"""Which files and names hold credentials."""
+"""Recognises the paths, search patterns and variable names that refer to credentials."""
 
 import re
 from fnmatch import fnmatchcase
@@ -36,7 +36,7 @@ _PUBLIC = re.compile(
     """,
     re.VERBOSE,
 )
-# Every tool keeps its tokens in a hidden file of its own, so it is the harmless ones that are listed.
+# Too many tools keep tokens in dotfiles to list them. So any dotfile in a home counts, unless it is listed as harmless.
 _HIDDEN_IN_A_HOME = re.compile(r"(?:/home/[^/]+|/Users/[^/]+|/root)/(\..*)")
 _HARMLESS_HIDDEN = re.compile(
     r"""
@@ -56,7 +56,7 @@ _SECRET_VARIABLE = re.compile(r"(^|_)(KEYS?|APIKEY|TOKEN|SECRETS?|PASS(WD|PHRASE
 
 
 def holds_credentials(path: str, *, in_workspace: bool, home: str) -> bool:
-    """`path` is absolute, and may be a glob."""
+    """Whether a file or folder is likely to contain credentials. `path` is absolute, and may be a glob."""
     if _PUBLIC.search(path):
         return False
     name = path.rpartition("/")[2].lower()
@@ -64,7 +64,8 @@ def holds_credentials(path: str, *, in_workspace: bool, home: str) -> bool:
         return True
     if name.startswith(".") and any(fnmatchcase(known, name) for known in _COMMON_SECRET_DOTFILES):
         return True
-    if _SECRET_LIKE_NAME.search(name) and ("." in name or not in_workspace):  # a project's `token` is a package
+    # In a project, a name with no extension, such as `token`, is usually a source folder.
+    if _SECRET_LIKE_NAME.search(name) and ("." in name or not in_workspace):
         return True
     hidden = _HIDDEN_IN_A_HOME.fullmatch("/root" + path.removeprefix(home) if path.startswith(f"{home}/") else path)
     return not in_workspace and hidden is not None and not _HARMLESS_HIDDEN.fullmatch(hidden[1])

@@ -1,4 +1,4 @@
-"""What a command would do to files, gathered as it is read, and which of that is a harm."""
+"""Collects what a command would do to files and the network, and flags the harmful parts."""
 
 import contextlib
 import os
@@ -14,7 +14,7 @@ from core.guard.harms import Harm
 from core.guard.risks import Place
 from core.guard.words import UNKNOWN, may_match_many
 
-MAX_DELETIONS = 3  # named files; more is bulk
+MAX_DELETIONS = 3  # deleting more named files than this counts as a bulk deletion
 
 _MAX_PATH_LENGTH = 4096
 _STREAM = re.compile(r"/dev/(null|stdout|stderr|stdin|tty|fd/\d+)|-")
@@ -32,6 +32,8 @@ _METADATA_SERVICE = re.compile(r"169\.254\.169\.254|169\.254\.170\.2|metadata\.g
 
 
 class Zone(Enum):
+    """Where a path is, relative to the workspace and to the gateway's home."""
+
     WORKSPACE = auto()
     TEMPORARY = auto()
     GATEWAY = auto()
@@ -43,13 +45,18 @@ WRITABLE_ZONES = (Zone.WORKSPACE, Zone.TEMPORARY)
 
 
 class Effects:
+    """The effects of one command. The shell reader and the program rules add to it as they go.
+
+    A `word` parameter is a path as the command wrote it. It may contain the placeholders of `core.guard.words`.
+    """
+
     def __init__(self, place: Place, gateway: Path | None) -> None:
         self._on_host, self._remote = place.on_host, False
         self._home = self._resolve(str(Path.home())) if place.on_host else "/home/user"
         self._workspace = self._resolve(place.workspace)
         self._gateway = self._resolve(str(gateway)) if gateway and place.on_host else f"{self._home}/.talaria"
         self.directory = self._resolve(place.directory)
-        self.harms: dict[Harm, str] = {}  # each with the first program or path that showed it
+        self.harms: dict[Harm, str] = {}  # each with the first program or path that caused it
         self.commands: list[str] = []  # every simple command, unwrapped, for the deny rules
         self.read_only = True
         self.destroys = False
@@ -57,7 +64,7 @@ class Effects:
         self.is_opaque = False
         self.read_environment = False
         self.fetched = False
-        self.contents: dict[str, str] = {}  # of files that the command itself writes
+        self.contents: dict[str, str] = {}  # the contents of files that the command itself writes
         self._downloads: list[str] = []
         self._deletions = 0
 
@@ -65,11 +72,12 @@ class Effects:
         self.harms.setdefault(harm, detail)
 
     def flag_opaque(self, harm: Harm, detail: str = "") -> None:
-        """Something would run that cannot even be named."""
+        """Flag a harm for code that cannot be identified, so that neither grants nor deny rules can match it."""
         self.is_opaque = self.is_dynamic = True
         self.flag(harm, detail)
 
     def locate(self, word: str) -> tuple[str, Zone]:
+        """Return the absolute path that a word refers to, and its zone."""
         if len(word) + len(self.directory) > _MAX_PATH_LENGTH:
             return UNKNOWN, Zone.UNKNOWN
         spelled_in_full = word.startswith(("/", "~"))
@@ -80,9 +88,9 @@ class Effects:
         if path.startswith(UNKNOWN):
             return path, Zone.GATEWAY if _GATEWAY_FOLDER.search(path) else Zone.UNKNOWN
         path = self._resolve(path)
-        has_left = not is_under(self.directory, self._workspace)
-        zone = self._zone_of(path, from_outside=spelled_in_full or has_left)
-        # A workspace's neighbours are not scratch files merely because it lies in the temporary folder.
+        left_workspace = not is_under(self.directory, self._workspace)
+        zone = self._zone_of(path, from_outside=spelled_in_full or left_workspace)
+        # If the workspace is under /tmp, a relative path such as `../other` still does not count as temporary.
         is_neighbour = not spelled_in_full and is_under(self._workspace, self.directory)
         return path, Zone.OUTSIDE if zone is Zone.TEMPORARY and is_neighbour else zone
 
@@ -93,7 +101,7 @@ class Effects:
         return self._on_host and os.path.lexists(self.locate(word)[0])
 
     def read(self, word: str) -> None:
-        """Its contents are read, and a folder's whole tree."""
+        """Record that a file is read, or everything under a folder."""
         path, zone = self.locate(word)
         if zone is Zone.GATEWAY:
             if not _GATEWAY_PUBLIC.fullmatch(self._relative_to_gateway(path)):
@@ -110,7 +118,7 @@ class Effects:
             self.flag(Harm.SECRET, name)
 
     def create_or_append(self, word: str) -> None:
-        """It is created or changed, but nothing in it is lost."""
+        """Record that a file is created or changed without losing any of its contents."""
         if _STREAM.fullmatch(word):
             return
         self.read_only = False
@@ -122,10 +130,12 @@ class Effects:
             self.flag(Harm.HISTORY, word)
 
     def write(self, word: str) -> None:
+        """Record that a file may be overwritten."""
         self.create_or_append(word)
         self.destroys |= not _STREAM.fullmatch(word)
 
     def truncate(self, word: str) -> None:
+        """Record that a file's contents are discarded."""
         self.write(word)
         if _DATABASE.search(word):
             self.flag(Harm.DATA, word)
@@ -137,6 +147,7 @@ class Effects:
             self.flag(Harm.DELETION, word)
 
     def fetch(self, address: str) -> None:
+        """Record a network request. After reading the environment, a request could leak a secret."""
         self.read_only, self.fetched = False, True
         if self.read_environment or _METADATA_SERVICE.search(address):
             self.flag(Harm.SECRET, address)
@@ -144,21 +155,20 @@ class Effects:
             self.read("/" + address[5:].lstrip("/"))
 
     def download(self, word: str) -> None:
-        """A file or a folder now holds something from the network."""
+        """Record that a file or folder now contains something from the network."""
         self._downloads.append(self.locate(word)[0])
 
     def is_downloaded(self, word: str) -> bool:
         return any(is_under(self.locate(word)[0], download) for download in self._downloads)
 
     def execute(self, word: str = ".") -> None:
-        """A script runs, or the code of the project in a folder. What that does is for the sandbox to confine."""
+        """Record that a script runs, or the code of the project in a folder. The sandbox confines what it does."""
         self.read_only, self.is_dynamic = False, True
         path, zone = self.locate(word)
+        is_skill = zone is Zone.GATEWAY and _SKILL.fullmatch(self._relative_to_gateway(path))
         if self.is_downloaded(word) or "://" in word:
             self.flag(Harm.DOWNLOADED, word)
-        elif zone is not Zone.WORKSPACE and not (
-            zone is Zone.GATEWAY and _SKILL.fullmatch(self._relative_to_gateway(path))
-        ):
+        elif zone is not Zone.WORKSPACE and not is_skill:
             self.flag(Harm.UNRESOLVED if zone is Zone.UNKNOWN else Harm.FOREIGN, path)
 
     def change_directory(self, word: str) -> None:
@@ -172,15 +182,15 @@ class Effects:
 
     @contextlib.contextmanager
     def on_remote_machine(self) -> Iterator[None]:
-        """On another machine or in a container, where no file is the workspace's."""
-        saw_environment, self.read_environment = self.read_environment, False
+        """Treat the enclosed command as running on another machine or in a container, outside the workspace."""
+        had_read_environment, self.read_environment = self.read_environment, False
         saved = self._on_host, self._remote, self.directory
         self._on_host, self._remote, self.directory = False, True, "/remote"
         yield
         self._on_host, self._remote, self.directory = saved
         if self.read_environment:  # only the agent's own environment is free of secrets
             self.flag(Harm.SECRET)
-        self.read_environment |= saw_environment
+        self.read_environment |= had_read_environment
 
     def _resolve(self, path: str) -> str:
         path = "/" + path.lstrip("/")
@@ -189,7 +199,7 @@ class Effects:
         return os.path.realpath(path) if follow else posixpath.normpath(path)
 
     def _relative_to_gateway(self, path: str) -> str:
-        """The rest of a path that leads into this gateway's home, or another's."""
+        """Return the part of a path below this gateway's home, or below another gateway's."""
         return path.removeprefix(self._gateway) if is_under(path, self._gateway) else _GATEWAY_FOLDER.split(path)[-1]
 
     def _zone_of(self, path: str, *, from_outside: bool) -> Zone:
@@ -201,7 +211,7 @@ class Effects:
         if is_under(path, self._gateway) or _GATEWAY_FOLDER.search(path.removeprefix(self._workspace)):
             return Zone.GATEWAY
         if in_workspace and is_under(self._home, self._workspace):
-            # Working in the home folder, or above it, does not make the whole account or machine fair game.
+            # The workspace is the user's home or contains it. That must not open up the whole account or machine.
             in_workspace = not (
                 from_outside
                 or path.startswith(f"{self._home}/.")

@@ -1,4 +1,8 @@
-"""Allows what it understands to be harmless, and asks about the rest. It prevents accidents; the sandbox confines."""
+"""Decides whether a command, a program or a file write needs approval.
+
+The guard allows what it knows to be harmless and asks about the rest. It only prevents accidents: the sandbox is what
+confines a command.
+"""
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -14,13 +18,17 @@ from core.guard.shell.parsing import UnparsableCommand
 from core.guard.verdict import Ruling, Verdict
 from core.guard.words import for_display
 
-MAX_COMMAND_CHARS = 100_000  # characters; anything longer asks unread
+MAX_COMMAND_CHARS = 100_000  # a longer command needs approval without being analysed
 MAX_REASONS = 3
-_MAX_DETAIL_CHARS = 120  # a longer one is left out, since a secret that is cut short would escape masking
+_MAX_DETAIL_CHARS = 120  # a longer detail is left out, because a truncated secret would not be masked
 
 
 def analyze(risk: Risk, gateway: Path, deny: Sequence[str] = ()) -> Verdict:
-    """`gateway` is the Talaria home. Each glob of `deny` is tried on the whole text and on every command in it."""
+    """Return the verdict on a tool call.
+
+    `gateway` is the Talaria home. Each glob in `deny` is matched against the whole text and against every command in
+    it.
+    """
     if isinstance(risk, ServerCall):
         declared = Phrase("Its MCP server says that it may change or destroy something.")
         suggested = Phrase("Its name suggests that it changes or destroys something.")
@@ -45,7 +53,7 @@ def analyze(risk: Risk, gateway: Path, deny: Sequence[str] = ()) -> Verdict:
 
 
 def may_destroy(risk: Risk) -> bool:
-    """Whether it may delete or overwrite files, so that a checkpoint is due."""
+    """Whether the call may delete or overwrite files, and so needs a checkpoint first."""
     effects = _effects_of(risk, None)
     return effects.destroys or bool(effects.harms)
 

@@ -1,4 +1,4 @@
-"""Why the guard asks."""
+"""The reasons for which the guard asks for approval."""
 
 from enum import Enum
 
@@ -6,7 +6,10 @@ from core.base.text import Phrase
 
 
 class Harm(Enum):
-    """The gravest first: a verdict gives the first few that apply."""
+    """The most serious come first, because a verdict lists only the first few that apply.
+
+    A grant stores its reason and applies only while the text matches, so rewording one of these voids existing grants.
+    """
 
     GATEWAY = Phrase("It reaches for the gateway's own settings or data")
     SECRET = Phrase("It reads credentials")

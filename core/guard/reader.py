@@ -1,7 +1,7 @@
-"""Follows a shell command as the shell would, running nothing.
+"""Follows a shell command as the shell would, without running anything.
 
-Each step returns what it would print, as far as that is known, because the next program of a pipeline may run it.
-Input of None means that nothing is piped in.
+Each method returns what its part of the command would print, as far as that is known, because the next program in a
+pipeline may run that output. A `stdin` of None means that nothing is piped in.
 """
 
 import contextlib
@@ -17,7 +17,7 @@ from core.guard.shell.expansion import Expander
 from core.guard.shell.parsing import UnparsableCommand, node_text, parse
 from core.guard.words import UNKNOWN, is_literal
 
-_MAX_COST = 1_000_000  # characters read; loops and substitutions can multiply a short command without end
+_MAX_COST = 1_000_000  # in characters read; loops and substitutions can make a short command expand without limit
 _STEP_COST = 100  # what a step costs besides its characters
 _MAX_VALUE_CHARS = 4096
 _REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
@@ -32,6 +32,8 @@ _HARMLESS_VARIABLE = re.compile(r"[a-z_0-9]+|LC_\w+|LANG|TZ|IFS")
 
 
 class ShellReader:
+    """Walks a command's syntax tree, tracking variables and the directory, and records its effects."""
+
     def __init__(self, effects: Effects) -> None:
         self.effects = effects
         self.variables: dict[str, str] = {}
@@ -41,7 +43,7 @@ class ShellReader:
         self._cost = 0
 
     def script(self, text: str, stdin: str | None = None) -> str:
-        """Read `text` in the current shell."""
+        """Analyse `text` as a script in the current shell."""
         if not is_literal(text):
             self.effects.flag_opaque(Harm.DOWNLOADED if self.effects.fetched else Harm.UNRESOLVED)
         outer = self._source, self._expander
@@ -56,10 +58,12 @@ class ShellReader:
             self._source, self._expander = outer
 
     def run(self, words: Sequence[str], stdin: str | None = None) -> str:
+        """Analyse one program with its arguments."""
         self._add_cost(sum(map(len, words)) + _STEP_COST * len(words) // 4)
         return registry.analyze_command(self, words, stdin) if words else ""
 
     def assign(self, name: str, value: str) -> None:
+        """Record an assignment. Some variables name a command to run, or change how programs behave."""
         self.variables[name] = value if len(value) <= _MAX_VALUE_CHARS else UNKNOWN
         self.effects.read_only &= bool(_HARMLESS_VARIABLE.fullmatch(name))
         if _COMMAND_VARIABLE.fullmatch(name):
@@ -70,6 +74,7 @@ class ShellReader:
 
     @contextlib.contextmanager
     def subshell(self, variables: Mapping[str, str] | None = None) -> Iterator[None]:
+        """Undo the enclosed changes to variables and to the directory afterwards."""
         outer, self.variables = self.variables, {**self.variables, **(variables or {})}
         try:
             with self.effects.preserve_directory():
@@ -90,7 +95,7 @@ class ShellReader:
 
     @contextlib.contextmanager
     def _conditional_branch(self) -> Iterator[None]:
-        """For a branch that may not be taken: afterwards, whatever it changed is in doubt."""
+        """Enclose a branch that may not run. Afterwards, whatever it changed is unknown."""
         directory, variables = self.effects.directory, dict(self.variables)
         yield
         if self.effects.directory != directory and not (
@@ -105,7 +110,7 @@ class ShellReader:
             body = node.child_by_field_name("body")
             redirects = [*(child for child in node.named_children if child != body), *redirects]
             return self._statement(body, stdin, redirects) if body else self._with_redirects(None, stdin, redirects)
-        # The parser hangs a redirect on a whole chain, and the shell on its last command.
+        # The parser attaches a redirect to a whole list or pipeline, but the shell applies it to the last command.
         if node.type == "list":
             return self._list(node, stdin, redirects)
         if node.type == "pipeline":
@@ -127,7 +132,10 @@ class ShellReader:
             return self._statement(last, stdin, redirects)
 
     def _list(self, node: Node, stdin: str | None, redirects: Sequence[Node]) -> str:
-        """Only its first command is sure to run."""
+        """Analyse commands joined by `&&` and `
+
+        `. Only the first is certain to run.
+        """
         links: list[tuple[Node, bool]] = []
         while node.type == "list":
             links.append((node.named_children[-1], any(child.type == "||" for child in node.children)))
@@ -141,7 +149,11 @@ class ShellReader:
         return "\n".join(filter(None, printed))
 
     def _with_redirects(self, node: Node | None, stdin: str | None, redirects: Sequence[Node]) -> str:
-        """The parser also files under a redirect the arguments, and after a `<<` the commands, that follow it."""
+        """Analyse a command and its redirects.
+
+        The parser puts the arguments that follow a redirect inside the redirect's node, and also the commands that
+        follow a `<<`. They are collected from there.
+        """
         arguments: list[Node] = []
         files: list[str] = []
         following: list[Node] = []
@@ -176,10 +188,12 @@ class ShellReader:
                 self.effects.read(target)
                 stdin = UNKNOWN
             elif not target.startswith(f"/dev/fd/{UNKNOWN}"):
-                overwrite = (
-                    self.effects.write if target.endswith(".dump") else self.effects.truncate
-                )  # as dumps are made
-                (self.effects.create_or_append if operator.endswith(">>") else overwrite)(target)
+                if operator.endswith(">>"):
+                    self.effects.create_or_append(target)
+                elif target.endswith(".dump"):  # this is how dumps are made, so it does not count as losing data
+                    self.effects.write(target)
+                else:
+                    self.effects.truncate(target)
                 files.append(self.effects.locate(target)[0])
         return stdin
 
@@ -224,18 +238,19 @@ class ShellReader:
             case "declaration_command":
                 return self._declaration(node)
             case "test_command" | "unset_command":
-                if node.children[0].type == "[" and re.search(r"\s[<>]", node_text(node)):  # a redirect, to the shell
+                if node.children[0].type == "[" and re.search(r"\s[<>]", node_text(node)):  # the shell would redirect
                     raise UnparsableCommand
                 self._expander.scan(node)
             case "comment":
                 before = self._source[max(0, node.start_byte - 2) : node.start_byte]
-                if before and (before[-1:] not in b" \t\n;&|(" or before[:-1] == b"\\"):  # part of a word, to the shell
+                if before and (before[-1:] not in b" \t\n;&|(" or before[:-1] == b"\\"):  # inside a word: no comment
                     raise UnparsableCommand
             case _:
                 raise UnparsableCommand
         return ""
 
     def _headed_block(self, node: Node, stdin: str | None) -> None:
+        """Analyse a `for` loop, a `case` statement or a function definition."""
         variable, values = node.child_by_field_name("variable"), node.children_by_field_name("value")
         body = node.children_by_field_name("body")
         if variable:
@@ -251,7 +266,7 @@ class ShellReader:
                 self._expander.scan(child)
         if name := node.child_by_field_name("name"):
             self.functions.add(node_text(name))
-            if self.has_rule_for(node_text(name)):  # it would outlast this command, and pass for the program
+            if self.has_rule_for(node_text(name)):  # later commands would mistake it for the real program
                 self.effects.flag(Harm.UNRESOLVED, node_text(name))
 
     def _command(self, node: Node, stdin: str | None, arguments: Sequence[Node]) -> str:
@@ -262,7 +277,7 @@ class ShellReader:
             elif child.type not in ("variable_assignment", *_REDIRECTS):
                 words.append(child)
         expanded = self._expander.words([*words, *arguments])
-        # An assignment in front of a command does not reach the command's own words, nor later ones.
+        # An assignment in front of a command affects neither the command's own arguments nor later commands.
         assignments = [child for child in node.children if child.type == "variable_assignment"]
         if assignments:
             with self.subshell():

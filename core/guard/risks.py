@@ -1,4 +1,8 @@
-"""What a tool call is about to do, in the terms that approvals judge."""
+"""Describes what a tool call is about to do, for the guard to analyse.
+
+The `repr` of these classes is hashed into the fingerprint of stored grants. Renaming a class or a field voids those
+grants.
+"""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -6,7 +10,7 @@ from typing import ClassVar
 
 @dataclass(frozen=True)
 class Place:
-    """Where it would happen. Paths are absolute, on the terminal's own machine."""
+    """Where the call would run. Paths are absolute, on the terminal's machine."""
 
     workspace: str
     directory: str
@@ -15,12 +19,14 @@ class Place:
 
     @property
     def is_unconfined_host(self) -> bool:
-        """On the gateway's own machine, with no sandbox."""
+        """Whether this is the gateway's own machine, with no sandbox."""
         return self.on_host and not self.confined
 
 
 @dataclass(frozen=True)
 class Shell:
+    """A shell command."""
+
     command: str
     place: Place
     unconfined: bool = False  # the model asks to run it outside the sandbox
@@ -28,12 +34,16 @@ class Shell:
 
 @dataclass(frozen=True)
 class Code:
+    """A Python program."""
+
     source: str  # Python
     place: Place
 
 
 @dataclass(frozen=True)
 class FileWrite:
+    """A write by a file tool."""
+
     path: str  # with links resolved
     place: Place
     unconfined: bool = False  # the sandbox would stop it
@@ -41,10 +51,10 @@ class FileWrite:
 
 @dataclass(frozen=True)
 class ServerCall:
-    """A call to a tool of an MCP server that may destroy something."""
+    """A call to an MCP tool that may be destructive."""
 
     tool: str
-    declared: bool  # by the server; otherwise its name suggests it
+    declared: bool  # True if the server says so; False if only the tool's name suggests it
     place: ClassVar[Place] = Place("", "", confined=False)
 
 
@@ -52,6 +62,7 @@ Risk = Shell | Code | FileWrite | ServerCall
 
 
 def text_of(risk: Risk) -> str:
+    """Return the command, source code, path or tool name."""
     match risk:
         case Shell(text) | Code(text) | FileWrite(text) | ServerCall(text):
             return text

@@ -1,4 +1,4 @@
-"""What the guard concludes."""
+"""The result of the guard's analysis."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -14,8 +14,10 @@ class Ruling(StrEnum):
 
 @dataclass(frozen=True)
 class Verdict:
+    """Whether a call may run, needs approval or is denied, and why."""
+
     ruling: Ruling
     reason: Text
-    touches_gateway: bool = False  # it reaches for the gateway's own files
-    is_dynamic: bool = False  # the same words may do something else next time, so no grant can cover them
-    is_opaque: bool = False  # some program in it cannot be named, so deny rules cannot be checked
+    touches_gateway: bool = False  # it accesses the gateway's own files
+    is_dynamic: bool = False  # the same text may do something else next time, so no grant can cover them
+    is_opaque: bool = False  # some program in it cannot be identified, so deny rules cannot be checked

@@ -1,4 +1,4 @@
-"""A word is a string in which two marks stand for what only running the command would tell."""
+"""Shell words with placeholders for the parts that are known only when the command runs."""
 
 import re
 from functools import cache
@@ -14,6 +14,7 @@ def is_literal(word: str) -> bool:
 
 
 def may_match_many(word: str) -> bool:
+    """Whether the word contains a glob or a placeholder, and so may stand for several files."""
     return bool(_WILDCARD.search(word))
 
 

@@ -1,4 +1,4 @@
-"""Checkpoints of workspaces: when they are taken, how long they are kept, and who may work on one at a time."""
+"""Takes, locks and prunes the checkpoints of workspaces."""
 
 import asyncio
 import contextlib
@@ -34,6 +34,8 @@ def list_stores(profile: Profile) -> list[SnapshotStore]:
 
 
 class Checkpoints:
+    """Manages one snapshot store for each workspace."""
+
     def __init__(self, children: ChildProcesses, rulesets: RulesetCache, search_path: str) -> None:
         self._children, self._rulesets = children, rulesets
         self._variables = {
@@ -41,12 +43,13 @@ class Checkpoints:
             "GIT_CONFIG_NOSYSTEM": "1",
             "GIT_CONFIG_GLOBAL": os.devnull,
             "GIT_LITERAL_PATHSPECS": "1",
-            "MALLOC_TOP_PAD_": str(4 * MB),  # or git hands memory back to the kernel after each file
+            "MALLOC_TOP_PAD_": str(4 * MB),  # stops git from returning memory to the kernel after each file
         }
         self._locks = KeyedLocks()
         self._taken = deque[tuple[Path, int]](maxlen=1000)
 
     async def take_once(self, profile: Profile, caller: Caller, directory: Path, run: int, reason: str) -> None:
+        """Take a checkpoint of the directory, unless this run has already taken one."""
         async with self.open(profile, caller, directory) as repository:
             if (directory, run) in self._taken:
                 return
@@ -56,21 +59,22 @@ class Checkpoints:
 
     @contextlib.asynccontextmanager
     async def open(self, profile: Profile, caller: Caller, directory: Path) -> AsyncIterator[SnapshotRepository]:
+        """Lock the directory's snapshot store, and yield a repository for working on it."""
         directory, store = directory.resolve(), store_of(profile, directory)
         async with self._lock(store):
             store.create(directory)
             directory.mkdir(parents=True, exist_ok=True)
-            # Git is confined too: a command may be swapping a folder for a link to something private.
-            reach = path_policy_for(profile, caller, directory, store.path)
-            confined = landlock.version() and not reach.contains_hidden(str(directory))
+            # Git is confined too, because a command could replace a folder with a link to something private.
+            policy = path_policy_for(profile, caller, directory, store.path)
+            confined = landlock.version() and not policy.contains_hidden(str(directory))
             variables = {**self._variables, "GIT_DIR": str(store.path), "GIT_WORK_TREE": str(directory)}
-            ruleset = await self._rulesets.get(reach) if confined else None
+            ruleset = await self._rulesets.get(policy) if confined else None
             run = partial(self._children.run, variables=variables, directory=directory, ruleset=ruleset)
-            largest = profile.settings.checkpoints.max_file_size_mb * MB
-            yield SnapshotRepository(store, directory, run, frozenset(reach.resolved.hidden), largest)
+            max_file_bytes = profile.settings.checkpoints.max_file_size_mb * MB
+            yield SnapshotRepository(store, directory, run, frozenset(policy.resolved.hidden), max_file_bytes)
 
     async def prune(self, profile: Profile, *, thorough: bool = False) -> None:
-        """Apply the limits. Space is reclaimed when it runs short, or at once if `thorough`."""
+        """Delete the snapshots that exceed the limits. Disk space is freed when needed, or at once if `thorough`."""
         limits = profile.settings.checkpoints
         oldest = time.time() - limits.retention_days * 86400
         for store in list_stores(profile):
@@ -90,17 +94,21 @@ class Checkpoints:
                 await asyncio.to_thread(shutil.rmtree, store.path, ignore_errors=True)
 
     async def _enforce_size_limit(self, profile: Profile, max_bytes: float) -> None:
-        """The largest store loses its oldest snapshot, until all fit or each is down to one."""
+        """Shrink the largest store until the total fits or each store has only one snapshot.
+
+        A store is compacted first. Each time that it is chosen again, it loses its oldest snapshot.
+        """
         sizes = await asyncio.to_thread(lambda: {store: store.size() for store in list_stores(profile)})
         compacted = set()
-        while sum(sizes.values()) > max_bytes and (
-            shrinkable := [store for store in sizes if len(store.snapshots()) > 1]
-        ):
+        while sum(sizes.values()) > max_bytes:
+            shrinkable = [store for store in sizes if len(store.snapshots()) > 1]
+            if not shrinkable:
+                break
             store = max(shrinkable, key=sizes.__getitem__)
             async with self._lock(store):
-                if store in compacted:
-                    for snapshot in store.snapshots()[1:][-1:]:
-                        store.drop(snapshot)
+                snapshots = store.snapshots()
+                if store in compacted and len(snapshots) > 1:
+                    store.drop(snapshots[-1])
                 await self._compact(store)
             compacted.add(store)
             sizes[store] = await asyncio.to_thread(store.size)
@@ -111,6 +119,6 @@ class Checkpoints:
 
     @contextlib.asynccontextmanager
     async def _lock(self, store: SnapshotStore) -> AsyncIterator[None]:
-        """Against this process's other turns, and then against other processes."""
+        """Lock the store against other tasks in this process, and then against other processes."""
         async with self._locks[store.path], file_locks.lock_file_async(store.path.with_suffix(".lock")):
             yield

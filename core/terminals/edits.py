@@ -1,4 +1,4 @@
-"""Replacing a passage of a file that a model quoted from memory."""
+"""Replaces a passage in a file's text, allowing for small differences in how a model quoted it."""
 
 from array import array
 from bisect import bisect_right
@@ -8,7 +8,7 @@ from core.base.errors import UserError
 
 
 def replace_text(text: str, old: str, new: str, *, everywhere: bool) -> tuple[str, int]:
-    """The new text and the number of replacements. Line endings, and spaces before them, need not match."""
+    """Return the new text and the number of replacements. Line endings and trailing spaces need not match."""
     old, new = old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
     if not old or old == new:
         raise UserError("old_string must not be empty or the same as new_string.")
@@ -30,24 +30,28 @@ def replace_text(text: str, old: str, new: str, *, everywhere: bool) -> tuple[st
 
 
 def _split_loosely(text: str, old: str) -> list[str]:
-    """Searches a copy with no blanks at the ends of its lines. A pattern that allowed for them would be quadratic."""
+    """Split `text` at `old`, ignoring whitespace at the ends of lines.
+
+    It searches a copy without that whitespace, because a regular expression that allowed for it would take quadratic
+    time.
+    """
     lines, wanted = text.split("\n"), "\n".join(_strip_line_ends(old.split("\n")))
     trimmed = _strip_line_ends(lines)
     starts, trimmed_starts = (
-        array("q", accumulate((len(line) + 1 for line in each), initial=0)) for each in (lines, trimmed)
+        array("q", accumulate((len(line) + 1 for line in version), initial=0)) for version in (lines, trimmed)
     )
 
-    def in_text(at: int) -> int:
-        line = bisect_right(trimmed_starts, at) - 1
-        return starts[line] + at - trimmed_starts[line]
+    def original_offset(offset: int) -> int:
+        line = bisect_right(trimmed_starts, offset) - 1
+        return starts[line] + offset - trimmed_starts[line]
 
-    pieces, at = [], 0
+    pieces, offset = [], 0
     for piece in "\n".join(trimmed).split(wanted):
-        pieces.append(text[in_text(at) : in_text(at + len(piece))])
-        at += len(piece) + len(wanted)
+        pieces.append(text[original_offset(offset) : original_offset(offset + len(piece))])
+        offset += len(piece) + len(wanted)
     return pieces
 
 
 def _strip_line_ends(lines: list[str]) -> list[str]:
-    """The last is left whole, as it does not end a line."""
+    """Strip trailing whitespace from every line but the last, which has no line ending."""
     return [*(line.rstrip(" \t\r") for line in lines[:-1]), lines[-1]]

@@ -1,4 +1,4 @@
-"""The variables that a child gets."""
+"""Chooses the environment variables that child processes receive."""
 
 import os
 import re
@@ -35,8 +35,8 @@ NON_INTERACTIVE = {"TERM": "dumb", "PAGER": "cat", "GIT_TERMINAL_PROMPT": "0", "
 
 
 def without_secrets(services: Services) -> dict[str, str]:
-    """The process's environment, fit for a child."""
-    services.profiles.get(services.home.profile)  # reading it is what makes its secrets known
+    """Return this process's environment without secrets, for use by a child."""
+    services.profiles.get(services.home.profile)  # loading the profile registers its secrets for masking
     kept = {
         name: value
         for name, value in services.environ.items()
@@ -47,6 +47,7 @@ def without_secrets(services: Services) -> dict[str, str]:
 
 
 def for_sandbox(variables: Mapping[str, str], caller: Caller, private: Path) -> dict[str, str]:
+    """Return the environment of a confined command. A member gets only a short list of variables."""
     if caller.is_admin:
         kept = {name: value for name, value in variables.items() if name not in _SESSION_SOCKETS}
     else:
@@ -56,7 +57,7 @@ def for_sandbox(variables: Mapping[str, str], caller: Caller, private: Path) -> 
 
 
 def passthrough_variables(profile: Profile, caller: Caller, environ: Mapping[str, str]) -> dict[str, str]:
-    """What the settings hand to an admin's commands on purpose."""
+    """Return the variables that the settings explicitly pass to an admin's commands."""
     if not caller.is_admin:
         return {}
     terminal = profile.settings.terminal

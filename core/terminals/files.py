@@ -1,7 +1,7 @@
-"""Files on a terminal's machine.
+"""Reads, writes and searches files on a terminal's machine.
 
-A child process does the reading and writing, so it has a command's confinement. It also spares the gateway from
-opening a live database as a plain file, which would drop SQLite's locks.
+A child process does the work, so that it is confined like any command. This also keeps the gateway from opening a live
+database as a plain file, which would release SQLite's locks.
 """
 
 import asyncio
@@ -34,7 +34,7 @@ _READ = _IS_FILE + 'exec head -c "$2" -- "$1"'
 _READ_LINES = (
     _IS_FILE + 'head -c 1 -- "$1" >/dev/null && tail -n "+$2" -- "$1" 2>/dev/null | head -n "$3" | head -c "$4"'
 )
-# The new file replaces the old only once it is whole, and takes over its mode.
+# The new file replaces the old one only once it is complete, and keeps its mode.
 _WRITE = """
 new="${1%/*}/.talaria-$3"
 trap 'rm -f -- "$new"' EXIT
@@ -57,7 +57,7 @@ _SEARCHABLE = """
 [ -f "$1" ] || ls -- "$1" >/dev/null || exit 1
 """
 _LIST = _SEARCHABLE + rf"""{_FIND} ! -type d "$2" "$3" -print0 2>/dev/null | head -c {MAX_SEARCH_BYTES}"""
-# Models write Perl's dialect. `/dev/null` makes grep name the file even when there is only one.
+# Models write Perl-style regular expressions. `/dev/null` makes grep name the file even when there is only one.
 _GREP = (
     _SEARCHABLE
     + rf"""
@@ -77,7 +77,10 @@ class GrepMatch:
 
 @dataclass(frozen=True)
 class MachineFiles:
-    """Relative paths start at `directory`. Every method refuses, with the reason, what it cannot or may not do."""
+    """File access for one caller. Relative paths start at `directory`.
+
+    Every method raises `UserError`, with the reason, for what it cannot or may not do.
+    """
 
     machine: Machine
     paths: MachinePaths
@@ -85,13 +88,13 @@ class MachineFiles:
     workspace_only: bool  # for a member on a machine that others use too
 
     async def resolve(self, path: str) -> str:
-        """Absolute, with links followed."""
+        """Return the absolute path, with symbolic links resolved."""
         if "\0" in path:
             raise UserError("A path cannot hold a NUL character.")
-        whole = posixpath.join(self.directory, self.paths.home + path[1:] if is_under(path, "~") else path)
+        absolute = posixpath.join(self.directory, self.paths.home + path[1:] if is_under(path, "~") else path)
         if self.machine.path_policy:
-            return os.path.realpath(whole)
-        found = await self._capture(path, _RESOLVE, posixpath.normpath(whole))
+            return os.path.realpath(absolute)
+        found = await self._capture(path, _RESOLVE, posixpath.normpath(absolute))
         return "/" + posixpath.normpath(os.fsdecode(found)).lstrip("/")
 
     async def read(self, path: str, limit: int = MAX_FILE_BYTES) -> bytes:
@@ -100,7 +103,7 @@ class MachineFiles:
         return data
 
     async def read_lines(self, path: str, first: int, count: int, limit: int) -> bytes:
-        """At most `limit` bytes of them."""
+        """Read `count` lines starting at line `first`, truncated to `limit` bytes."""
         return await self._capture(
             path, _READ_LINES, await self._resolve_readable(path), str(first), str(count), str(limit)
         )
@@ -117,18 +120,18 @@ class MachineFiles:
             raise
 
     async def write(self, path: str, data: bytes, *, approved: bool = False) -> str:
-        """Make or replace a file, and its folders. Returns its absolute path."""
+        """Create or replace a file, creating its folders if needed. Returns its absolute path."""
         target = await self.resolve(path)
         self.check_not_private(path, target)
-        lifted = not self.can_write(target)
-        if lifted and not approved:
+        unconfined = not self.can_write(target)
+        if unconfined and not approved:
             raise UserError(
                 "{path} is outside what you may write to. The workspace is {workspace}.",
                 path=path,
                 workspace=self.paths.workspace,
             )
         argv = sh_argv(_WRITE, target, str(len(data)), os.urandom(6).hex())
-        await self._run(path, argv, len, as_stream(data), unconfined=lifted)
+        await self._run(path, argv, lambda output: None, as_stream(data), unconfined=unconfined)
         return target
 
     async def find(self, path: str, glob: str) -> list[str]:
@@ -140,23 +143,22 @@ class MachineFiles:
         return await asyncio.to_thread(self._parse_matches, output)
 
     def check_not_private(self, path: str, target: str) -> None:
-        """No approval lifts this."""
+        """Raise `UserError` if the caller may not read `target`. No approval overrides this."""
         if not self._can_read(target):
             raise UserError("{path} is private: it is the gateway's, someone else's, or holds credentials.", path=path)
 
     def can_write(self, target: str) -> bool:
-        """Without an approval, as far as the sandbox and the caller's role go."""
+        """Whether the sandbox and the caller's role allow writing there without an approval."""
         if self.workspace_only and not is_under(target, self.paths.workspace):
             return False
-        return (
-            self.machine.path_policy is None or not self.machine.confined or self.machine.path_policy.can_write(target)
-        )
+        policy = self.machine.path_policy
+        return policy is None or not self.machine.confined or policy.can_write(target)
 
     def _can_read(self, target: str) -> bool:
-        reach = self.machine.path_policy
+        policy = self.machine.path_policy
         if self.workspace_only and not is_under(target, self.paths.workspace):
-            return reach is not None and is_under(target, reach.resolved.skills)
-        return reach is None or (reach.can_read(target) and not _PROC_PID_PATH.match(target))
+            return policy is not None and is_under(target, policy.resolved.skills)
+        return policy is None or (policy.can_read(target) and not _PROC_PID_PATH.match(target))
 
     async def _resolve_readable(self, path: str) -> str:
         target = await self.resolve(path)
@@ -166,31 +168,31 @@ class MachineFiles:
     def _parse_matches(self, output: bytes) -> list[GrepMatch]:
         rows = output.decode(errors="replace").split("\n")[:-1]
         parsed = filter(None, ((_MATCH if "\0" in row else _PLAIN_MATCH).fullmatch(row) for row in rows))
-        found = sorted(GrepMatch(each[1], int(each[2]), each[3]) for each in parsed)
-        allowed = set(filter(self._can_read, {each.path for each in found}))
-        return [each for each in found if each.path in allowed]
+        found = sorted(GrepMatch(match[1], int(match[2]), match[3]) for match in parsed)
+        allowed = set(filter(self._can_read, {match.path for match in found}))
+        return [match for match in found if match.path in allowed]
 
-    async def _capture(self, path: str, text: str, *arguments: str) -> bytes:
+    async def _capture(self, path: str, script: str, *arguments: str) -> bytes:
         output = bytearray()
-        await self._run(path, sh_argv(text, *arguments), output.extend)
+        await self._run(path, sh_argv(script, *arguments), output.extend)
         return bytes(output)
 
     async def _run(
         self,
         path: str,
         argv: Sequence[str],
-        out: Sink,
-        feed: AsyncIterable[bytes] | None = None,
+        on_stdout: Sink,
+        stdin: AsyncIterable[bytes] | None = None,
         unconfined: bool = False,
     ) -> None:
         errors = OutputBuffer(2000)
         try:
             async with asyncio.timeout(TIMEOUT_SECONDS):
-                code = await self.machine.run(ProcessSpec(argv, out, errors.add, feed, unconfined=unconfined))
+                code = await self.machine.run(ProcessSpec(argv, on_stdout, errors.add, stdin, unconfined=unconfined))
         except TimeoutError:
             raise UserError("Gave up on {path} after {seconds} seconds.", path=path, seconds=TIMEOUT_SECONDS) from None
         if code:
-            raise UserError("Cannot use {path}: {why}", path=path, why=errors.text().strip() or str(code))
+            raise UserError("Cannot use {path}: {cause}", path=path, cause=errors.text().strip() or str(code))
 
 
 def _check_size(path: str, size: int, limit: int) -> None:
@@ -199,6 +201,8 @@ def _check_size(path: str, size: int, limit: int) -> None:
 
 
 def _name_test(glob: str) -> tuple[str, str]:
-    """In `find`, a star also matches slashes."""
+    """Translate a glob into a test for `find`, in which `*` also matches slashes."""
     glob = glob.removeprefix("./").removeprefix("**/").replace("**/", "*")
-    return ("-path", glob if glob.startswith("/") else f"*/{glob}") if "/" in glob else ("-name", glob or "*")
+    if "/" not in glob:
+        return "-name", glob or "*"
+    return "-path", glob if glob.startswith("/") else f"*/{glob}"

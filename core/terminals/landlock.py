@@ -1,4 +1,4 @@
-"""The kernel's side of the sandbox: Landlock, capabilities, and a seccomp filter for what an older Landlock lacks."""
+"""The kernel interfaces of the sandbox: Landlock, capabilities, and a seccomp filter for older Landlock versions."""
 
 import contextlib
 import ctypes
@@ -31,6 +31,8 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 class FileAccess(IntFlag):
+    """Landlock's file access rights."""
+
     EXECUTE = 1 << 0
     WRITE_FILE = 1 << 1
     READ_FILE = 1 << 2
@@ -49,7 +51,7 @@ class FileAccess(IntFlag):
 
 @functools.cache
 def version() -> int:
-    """Of this kernel's Landlock, or 0 if it cannot confine a command."""
+    """Return this kernel's Landlock version, or 0 if it cannot confine a command."""
     if sys.platform != "linux":
         return 0
     found: int = _libc.syscall(_CREATE_RULESET, None, 0, 1)
@@ -57,7 +59,7 @@ def version() -> int:
 
 
 class Ruleset:
-    """Denies every use of a file that `allow` has not granted."""
+    """A Landlock ruleset. It denies all file access that `allow` has not granted."""
 
     def __init__(self) -> None:
         self._version = version()
@@ -72,7 +74,7 @@ class Ruleset:
         weakref.finalize(self, os.close, self._fd)
 
     def allow(self, path: str, access: FileAccess) -> None:
-        """Grant it on all that is at or under `path` now. A path through a link grants nothing."""
+        """Grant access to whatever is now at or under `path`. A path that goes through a link grants nothing."""
         with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
             fd = os.open(path, os.O_PATH | os.O_NOFOLLOW)
             try:
@@ -83,7 +85,7 @@ class Ruleset:
                 os.close(fd)
 
     def confine_this_thread(self) -> None:
-        """For good, and with every process that it starts. The process's other threads stay free."""
+        """Permanently confine the calling thread and every process that it starts. Other threads are unaffected."""
         _check_errno(_libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
         # With its other capabilities, root could read the gateway's environment or load a kernel module.
         kept = _capabilities() & _FILE_CAPABILITIES
@@ -105,27 +107,32 @@ def _capabilities() -> int:
     return int(sets[0])
 
 
-def _socket_filter(landlock: int) -> list[bytes]:
-    """Refuse Unix sockets that could name a peer. Docker's or systemd's would run anything outside the sandbox."""
+def _socket_filter(landlock_version: int) -> list[bytes]:
+    """Build a seccomp program that refuses Unix sockets that could connect to a named peer.
+
+    Through Docker's or systemd's socket, a command could run anything outside the sandbox.
+    """
     architecture, make_socket, make_pair, truncate = _SYSCALLS[os.uname().machine]
-    load, mask, equals, at_least, answer = 0x20, 0x54, 0x15, 0x35, 0x06
+    load, mask, equals, at_least, ret = 0x20, 0x54, 0x15, 0x35, 0x06
     number, own_architecture, first_argument, second_argument = 0, 4, 16, 24
 
     def step(operation: int, value: int, skip_if_true: int = 0, skip_if_false: int = 0) -> bytes:
         return struct.pack("HBBI", operation, skip_if_true, skip_if_false, value)
 
-    allow, refuse = step(answer, 0x7FFF0000), step(answer, 0x00050000 | errno.EACCES)
+    allow, refuse = step(ret, 0x7FFF0000), step(ret, 0x00050000 | errno.EACCES)
 
     def when(value: int, *then: bytes, test: int = equals) -> list[bytes]:
         return [step(test, value, 0, len(then)), *then]
 
     streams_only = [*when(socket.SOCK_STREAM, allow), *when(socket.SOCK_SEQPACKET, allow), refuse]
     return [
-        *(step(load, own_architecture), step(equals, architecture, 1), refuse),
+        step(load, own_architecture),
+        step(equals, architecture, skip_if_true=1),
+        refuse,
         step(load, number),
         *when(_FIRST_X32_CALL, refuse, test=at_least),
-        *when(_IO_URING_SETUP, refuse),  # it can make sockets unseen
-        *(when(truncate, refuse) if landlock < TRUNCATE_VERSION else ()),
+        *when(_IO_URING_SETUP, refuse),  # io_uring can create sockets without passing this filter
+        *(when(truncate, refuse) if landlock_version < TRUNCATE_VERSION else ()),
         *when(make_socket, step(load, first_argument), *when(socket.AF_UNIX, refuse), allow),
         *when(make_pair, step(load, second_argument), step(mask, 0xF), *streams_only),
         allow,

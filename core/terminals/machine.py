@@ -1,4 +1,4 @@
-"""What a backend provides: a machine that runs a program. Shells, files and background jobs are built on that."""
+"""The interface that a backend provides: a machine that runs programs. Shells and file access are built on it."""
 
 import asyncio
 import contextlib
@@ -10,16 +10,17 @@ from typing import Protocol
 from core.terminals.output import OutputBuffer
 from core.terminals.sandbox import PathPolicy
 
+# Every process is started with a tag in this variable. Its descendants inherit it, so they can be found and killed.
 TAG_VARIABLE = "TALARIA_JOB"
 
-# Ends each process whose job starts with one of the arguments, with its group and its descendants. The variable finds
-# those that have left both. They are stopped first, so that none forks or is orphaned while the rest are looked for.
+# Kills each process whose tag starts with one of the arguments, with its group and its descendants. The tag also finds
+# processes that have left both. All are stopped first, so that none forks or is orphaned during the search.
 KILL_TAGGED_SCRIPT = f"""
 stop() {{
     case " $found " in *" $1 "*) return;; esac
     kill -s STOP "$1" && found="$found $1" && for child in $(cat /proc/"$1"/task/*/children); do stop "$child"; done
 }}
-for job; do set -- "$@" -e "{TAG_VARIABLE}=$job"; shift; done
+for tag; do set -- "$@" -e "{TAG_VARIABLE}=$tag"; shift; done
 for round in 1 2 3; do
     found=
     for file in $(grep -ls "$@" /proc/[0-9]*/environ); do file=${{file#/proc/}}; stop "${{file%/environ}}"; done
@@ -33,37 +34,41 @@ Sink = Callable[[bytes], object]
 
 @dataclass(frozen=True)
 class ProcessSpec:
+    """A program to run, with its input and the callbacks for its output."""
+
     argv: Sequence[str]
     on_stdout: Sink
     on_stderr: Sink
     stdin: AsyncIterable[bytes] | None = None
-    tag: str = ""  # marks it and all that it starts
+    tag: str = ""  # identifies the process and its descendants
     unconfined: bool = False  # outside the local sandbox
-    on_exit: Callable[[int], object] | None = None  # on the host: told even while a daemon holds the output open
+    on_exit: Callable[[int], object] | None = None  # host only; called even if a daemon keeps the output open
 
 
 @dataclass(frozen=True)
 class MachinePaths:
+    """The workspace, the home folder and the shell, as paths on the machine."""
+
     workspace: str
     home: str
     shell: str
 
 
 class Machine(Protocol):
-    """Fails only with a `Refusal`."""
+    """A place where commands run. Its methods fail only with `UserError`."""
 
     confined: bool  # by the sandbox or a container
-    folder: Path | None  # the workspace as the gateway's host sees it, if it does
+    folder: Path | None  # the workspace's path on the gateway's host, or None if it is not there
     path_policy: PathPolicy | None  # on the gateway's own host, the paths that are open to this caller
 
     async def paths(self) -> MachinePaths:
-        """Starts the machine if need be."""
+        """Return the machine's paths, starting it if necessary."""
 
-    async def run(self, call: ProcessSpec) -> int:
-        """Return the exit code once the output has ended too. After cancelling, use `end`."""
+    async def run(self, spec: ProcessSpec) -> int:
+        """Run a program, and return its exit code once its output has ended. After cancelling, call `kill_tagged`."""
 
-    async def kill_tagged(self, jobs: Sequence[str]) -> None:
-        """End every process whose job starts with one of these."""
+    async def kill_tagged(self, tags: Sequence[str]) -> None:
+        """Kill every process whose tag starts with one of these."""
 
 
 @dataclass(frozen=True)
@@ -76,18 +81,17 @@ class ProcessResult:
 async def run_and_capture(
     run: Callable[[ProcessSpec], Awaitable[int]], *argv: str, data: bytes | None = None, unconfined: bool = False
 ) -> ProcessResult:
-    """For a program of ours, which bounds its own output."""
+    """Run a program and return all its output. Use it only for programs whose output is known to be bounded."""
     output, errors = bytearray(), OutputBuffer(4000)
-    code = await run(
-        ProcessSpec(argv, output.extend, errors.add, None if data is None else as_stream(data), unconfined=unconfined)
-    )
+    stdin = None if data is None else as_stream(data)
+    code = await run(ProcessSpec(argv, output.extend, errors.add, stdin, unconfined=unconfined))
     return ProcessResult(code, bytes(output), errors.text().strip())
 
 
 @contextlib.asynccontextmanager
-async def stdin_writer(work: Coroutine[None, None, None]) -> AsyncIterator[None]:
-    """Send a process its input for as long as it lives."""
-    task = asyncio.create_task(work)
+async def stdin_writer(writer: Coroutine[None, None, None]) -> AsyncIterator[None]:
+    """Run the coroutine that writes a process's input, and cancel it when the block ends."""
+    task = asyncio.create_task(writer)
     try:
         yield
     finally:
@@ -99,5 +103,6 @@ async def as_stream(data: bytes) -> AsyncIterator[bytes]:
     yield data
 
 
-def sh_argv(text: str, *arguments: str) -> tuple[str, ...]:
-    return "/bin/sh", "-c", text, "sh", *arguments
+def sh_argv(script: str, *arguments: str) -> tuple[str, ...]:
+    """Return the command line that runs a script with `/bin/sh`."""
+    return "/bin/sh", "-c", script, "sh", *arguments

@@ -1,15 +1,17 @@
-"""Keeps the two ends of a stream of any length."""
+"""Truncates a process's output to its beginning and its end."""
 
 import re
 from collections import deque
 
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x00")
 _MAX_SECRET_LENGTH = 500
-# A cut through a secret would leave a part that masking no longer knows, so a cut takes the whole word.
+# Part of a secret would not be masked, so truncation also removes the word on each side of the cut.
 _CUT_WORD = re.compile(rb"\S{0,%d}" % _MAX_SECRET_LENGTH)
 
 
 class OutputBuffer:
+    """Keeps the first and last `limit / 2` bytes of a stream of any length."""
+
     def __init__(self, limit: int) -> None:
         self._half = limit // 2
         self._head = bytearray()
@@ -27,6 +29,7 @@ class OutputBuffer:
                 self._tail_size -= len(self._tail.popleft())
 
     def text(self) -> str:
+        """Return the kept output without terminal escape codes, noting how much was left out."""
         head, tail = bytes(self._head), b"".join(self._tail)[-self._half :]
         if len(head) + len(tail) < self._total:
             head, tail = _CUT_WORD.sub(b"", head[::-1], count=1)[::-1], _CUT_WORD.sub(b"", tail, count=1)

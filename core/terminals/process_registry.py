@@ -1,4 +1,4 @@
-"""Owns the jobs that are running, and lists those that the agent left in the background."""
+"""Starts shell processes, and tracks those that the agent left running in the background."""
 
 import itertools
 from collections.abc import Collection
@@ -15,6 +15,8 @@ MAX_ENDED_KEPT = 64
 
 @dataclass(frozen=True)
 class BackgroundProcess:
+    """A shell process that the agent can check on later by its id."""
+
     id: str
     session: str
     owner: str
@@ -26,35 +28,43 @@ class BackgroundProcess:
 
 
 class ProcessRegistry:
-    def __init__(self, name: str) -> None:
+    """Owns the tasks of all running shell processes, and the list of background ones."""
+
+    def __init__(self, tag_prefix: str) -> None:
         self.tasks = Tasks()
-        self._tag_prefix = name
+        self._tag_prefix = tag_prefix
         self._numbers = itertools.count(1)
         self._background: dict[str, BackgroundProcess] = {}
 
     def session_tag(self, session: str) -> str:
-        """What the name of each of the session's jobs starts with."""
+        """Return the prefix of the tags of this session's processes."""
         return f"{self._tag_prefix}{session}:"
 
-    async def start(self, machine: Machine, session: str, order: CommandSpec) -> ShellProcess:
-        job = ShellProcess(machine, f"{self.session_tag(session)}{next(self._numbers)}:", order)
-        await job.start(self.tasks)
-        return job
+    async def start(self, machine: Machine, session: str, spec: CommandSpec) -> ShellProcess:
+        shell = ShellProcess(machine, f"{self.session_tag(session)}{next(self._numbers)}:", spec)
+        await shell.start(self.tasks)
+        return shell
 
     def check_limit(self, session: str, owner: str) -> None:
-        if sum(each.shell.running and each.owner == owner for each in self.list_in([session])) >= MAX_RUNNING:
+        """Raise `UserError` if this person cannot start another background process in this session."""
+        if sum(process.shell.running and process.owner == owner for process in self.list_in([session])) >= MAX_RUNNING:
             raise UserError("{count} background processes are running already. Stop one first.", count=MAX_RUNNING)
 
-    def add(self, session: str, owner: str, job: ShellProcess) -> BackgroundProcess:
-        for ended in [each for each in self._background.values() if not each.shell.running][:-MAX_ENDED_KEPT]:
-            del self._background[ended.id]
-        # With part of the process's name, so that an id from before a restart matches nothing.
-        process = BackgroundProcess(f"proc_{self._tag_prefix[:3]}{next(self._numbers)}", session, owner, job)
+    def add(self, session: str, owner: str, shell: ShellProcess) -> BackgroundProcess:
+        """List a process as running in the background, and forget the oldest ones that have ended."""
+        ended = [process for process in self._background.values() if not process.shell.running]
+        for process in ended[:-MAX_ENDED_KEPT]:
+            del self._background[process.id]
+        # The id includes part of the random tag prefix, so that an id from before a restart matches nothing.
+        process = BackgroundProcess(f"proc_{self._tag_prefix[:3]}{next(self._numbers)}", session, owner, shell)
         self._background[process.id] = process
         return process
 
     def sessions_of(self, owner: str) -> set[str]:
-        return {each.session for each in self._background.values() if each.owner == owner and each.shell.running}
+        """Return the sessions in which this person has a background process running."""
+        return {
+            process.session for process in self._background.values() if process.owner == owner and process.shell.running
+        }
 
     def list_in(self, sessions: Collection[str]) -> list[BackgroundProcess]:
-        return [each for each in self._background.values() if each.session in sessions]
+        return [process for process in self._background.values() if process.session in sessions]

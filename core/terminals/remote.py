@@ -1,4 +1,4 @@
-"""The life of a machine other than the host: started on first use, and ended by idleness or by the gateway's death."""
+"""Remote machines. One starts on first use, and stops when it is idle or when the gateway dies."""
 
 import asyncio
 import contextlib
@@ -21,12 +21,13 @@ from core.terminals.sandbox import PathPolicy
 
 log = logging.getLogger(__name__)
 
-START_TIMEOUT_SECONDS = 900  # it may have an image to fetch
-STOP_TIMEOUT_SECONDS = 70  # it may have a snapshot to take
+START_TIMEOUT_SECONDS = 900  # long enough to download an image
+STOP_TIMEOUT_SECONDS = 70  # long enough to take a snapshot
 KILL_TIMEOUT_SECONDS = 15
 HEARTBEAT_SECONDS = 30
 
-# The keeper runs for as long as its input is open, or as long as beats arrive on it, and then ends our jobs.
+# A keepalive process runs on the machine until its input closes or heartbeats stop arriving. It then kills every
+# process that this gateway started there.
 _UNTIL_CLOSED = "cat >/dev/null"
 _UNTIL_SILENT = f'while [ "$(timeout {4 * HEARTBEAT_SECONDS} head -n 1)" ]; do :; done'
 _PROBE = r"""
@@ -38,21 +39,23 @@ printf '%s\000%s\000%s' "$(pwd -P)" "$HOME" "$(command -v bash || echo /bin/sh)"
 
 @dataclass(frozen=True)
 class RemoteSpec:
-    """What a machine is made from."""
+    """Everything needed to start a remote machine."""
 
     children: ChildProcesses
     variables: dict[str, str]  # for its client program
     profile: Profile
     caller: Caller
-    mount: Path | None  # the host's folder to show at `/workspace`, if the backend can
+    mount: Path | None  # the host's folder to mount at `/workspace`, if the backend can
     idle_seconds: float | None
 
 
 class RemoteMachine(ABC):
-    needs_heartbeat = False  # whether input stays open there after the gateway has died
+    """The base class of every backend except `local`. It starts and stops the machine as needed."""
 
-    def __init__(self, lease: RemoteSpec) -> None:
-        self.spec, self.settings = lease, lease.profile.settings.terminal
+    needs_heartbeat = False  # True if a process's input stays open there after the gateway has died
+
+    def __init__(self, spec: RemoteSpec) -> None:
+        self.spec, self.settings = spec, spec.profile.settings.terminal
         self._keepalive: asyncio.Task[int] | None = None
         self._stop_requested = asyncio.Event()
         self._start_lock = asyncio.Lock()
@@ -61,76 +64,84 @@ class RemoteMachine(ABC):
         self._paths: dict[tuple[str, str], MachinePaths] = {}
 
     @abstractmethod
-    async def keep_running(self, keeper: ProcessSpec) -> int:
-        """Start the machine, run `keeper` on it, and stop the machine when that ends."""
+    async def keep_running(self, keepalive: ProcessSpec) -> int:
+        """Start the machine, run the keepalive process on it, and stop the machine when that process ends."""
 
     @abstractmethod
-    async def execute(self, call: ProcessSpec) -> int:
-        """Run it on the machine that is being held."""
+    async def execute(self, process: ProcessSpec) -> int:
+        """Run a program on the machine, which is already running."""
 
     async def run_client(
-        self, call: ProcessSpec, *argv: str, directory: Path | str = "/", is_keepalive: bool = False
+        self, process: ProcessSpec, *argv: str, directory: Path | str = "/", is_keepalive: bool = False
     ) -> int:
-        """Run the backend's own program on the host. One that `keeps` the machine is left to clean up after a crash."""
-        lease = self.spec
-        return await lease.children.run(
-            replace(call, argv=argv), lease.variables, directory=directory, watched=not is_keepalive
+        """Run the backend's client program, such as `ssh` or `docker`, on this host.
+
+        The keepalive's client is never killed, so that it can stop the machine after the gateway crashes.
+        """
+        return await self.spec.children.run(
+            replace(process, argv=argv), self.spec.variables, directory=directory, watched=not is_keepalive
         )
 
     def find_program(self, *programs: str) -> str:
+        """Return the path of the first of these programs that is installed."""
         for program in programs:
             if found := shutil.which(program, path=self.spec.variables["PATH"]):
                 return found
         raise self._unavailable(f"{' or '.join(programs)} is not installed")
 
     async def try_with_limits(
-        self, keeper: ProcessSpec, hold: Callable[..., Awaitable[int]], limits: Sequence[str]
+        self, keepalive: ProcessSpec, start: Callable[..., Awaitable[int]], limits: Sequence[str]
     ) -> int:
-        """For limits that are on by default, and that many hosts cannot enforce."""
+        """Start the machine with resource limits, and without them if that fails.
+
+        These limits are on by default, but many hosts cannot enforce them.
+        """
         if limits:
             started, errors = False, OutputBuffer(2000)
 
-            def hear(data: bytes) -> None:
+            def on_stdout(data: bytes) -> None:
                 nonlocal started
                 started = True
-                keeper.on_stdout(data)
+                keepalive.on_stdout(data)
 
-            code = await hold(replace(keeper, on_stdout=hear, on_stderr=errors.add), *limits)
+            code = await start(replace(keepalive, on_stdout=on_stdout, on_stderr=errors.add), *limits)
             if started:
                 return code
-            log.info("Starting without %s, after: %s", " ".join(limits), errors.text().strip())
-        return await hold(replace(keeper, stdin=self._keepalive_input(self._stop_requested)))
+            log.info("Starting without %s, which failed: %s", " ".join(limits), errors.text().strip())
+        return await start(replace(keepalive, stdin=self._keepalive_input(self._stop_requested)))
 
-    async def paths(self, if_there: str, otherwise: str) -> MachinePaths:
+    async def paths(self, preferred: str, fallback: str) -> MachinePaths:
+        """Return the machine's paths. The workspace is `preferred` if that exists, and otherwise `fallback`."""
         async with self._in_use():
-            if (if_there, otherwise) not in self._paths:
-                found = await run_and_capture(self.execute, *sh_argv(_PROBE, if_there, otherwise))
+            if (preferred, fallback) not in self._paths:
+                found = await run_and_capture(self.execute, *sh_argv(_PROBE, preferred, fallback))
                 if found.code:
                     raise self._unavailable(found.stderr)
-                self._paths[if_there, otherwise] = MachinePaths(*os.fsdecode(found.stdout).split("\0"))
-            return self._paths[if_there, otherwise]
+                self._paths[preferred, fallback] = MachinePaths(*os.fsdecode(found.stdout).split("\0"))
+            return self._paths[preferred, fallback]
 
-    async def run(self, call: ProcessSpec) -> int:
-        marked = ("/usr/bin/env", f"{TAG_VARIABLE}={call.tag or self.spec.children.tag_prefix}", *call.argv)
+    async def run(self, process: ProcessSpec) -> int:
+        tagged = ("/usr/bin/env", f"{TAG_VARIABLE}={process.tag or self.spec.children.tag_prefix}", *process.argv)
         async with self._in_use():
-            return await self.execute(replace(call, argv=marked))
+            return await self.execute(replace(process, argv=tagged))
 
-    async def kill_tagged(self, jobs: Sequence[str]) -> None:
+    async def kill_tagged(self, tags: Sequence[str]) -> None:
+        """Kill the tagged processes. If the machine does not respond, stop the machine instead."""
         if not self._is_up:
             return
         try:
             async with asyncio.timeout(KILL_TIMEOUT_SECONDS):
-                await run_and_capture(self.execute, *sh_argv(KILL_TAGGED_SCRIPT, *jobs))
+                await run_and_capture(self.execute, *sh_argv(KILL_TAGGED_SCRIPT, *tags))
         except (TimeoutError, UserError):
             log.warning("The %s machine does not answer, so it is being stopped.", self.settings.backend)
             self._stop_requested.set()
 
     async def close(self) -> None:
-        if keeper := self._keepalive:
+        if keepalive := self._keepalive:
             self._stop_requested.set()
-            await asyncio.wait([keeper], timeout=STOP_TIMEOUT_SECONDS)
-            keeper.cancel()
-            await asyncio.wait([keeper])
+            await asyncio.wait([keepalive], timeout=STOP_TIMEOUT_SECONDS)
+            keepalive.cancel()
+            await asyncio.wait([keepalive])
 
     @property
     def _is_up(self) -> bool:
@@ -138,6 +149,7 @@ class RemoteMachine(ABC):
 
     @contextlib.asynccontextmanager
     async def _in_use(self) -> AsyncIterator[None]:
+        """Start the machine if necessary, and keep its idle timer from running during the block."""
         self._use_count += 1
         if self._idle_timer:
             self._idle_timer.cancel()
@@ -157,22 +169,22 @@ class RemoteMachine(ABC):
         await self.close()
         self._paths.clear()
         self._stop_requested, ready, errors = asyncio.Event(), asyncio.Event(), OutputBuffer(2000)
-        text = f"echo ready\n{_UNTIL_SILENT if self.needs_heartbeat else _UNTIL_CLOSED}\n{KILL_TAGGED_SCRIPT}"
-        call = ProcessSpec(
-            sh_argv(text, self.spec.children.tag_prefix),
+        script = f"echo ready\n{_UNTIL_SILENT if self.needs_heartbeat else _UNTIL_CLOSED}\n{KILL_TAGGED_SCRIPT}"
+        process = ProcessSpec(
+            sh_argv(script, self.spec.children.tag_prefix),
             lambda _: ready.set(),
             errors.add,
             self._keepalive_input(self._stop_requested),
         )
 
-        def ended(keeper: asyncio.Task[int]) -> None:
-            if not keeper.cancelled() and (failure := keeper.exception()):
+        def on_keepalive_done(keepalive: asyncio.Task[int]) -> None:
+            if not keepalive.cancelled() and (failure := keepalive.exception()):
                 log.warning("The %s machine failed: %s", self.settings.backend, failure)
                 errors.add(str(failure).encode())
             ready.set()
 
-        self._keepalive = asyncio.create_task(self.keep_running(call))
-        self._keepalive.add_done_callback(ended)
+        self._keepalive = asyncio.create_task(self.keep_running(process))
+        self._keepalive.add_done_callback(on_keepalive_done)
         try:
             await wait_for_event(ready, START_TIMEOUT_SECONDS)
         finally:
@@ -182,12 +194,12 @@ class RemoteMachine(ABC):
         if not self._is_up:
             raise self._unavailable(errors.text().strip() or "it did not start")
 
-    async def _keepalive_input(self, released: asyncio.Event) -> AsyncIterator[bytes]:
-        while not await wait_for_event(released, HEARTBEAT_SECONDS if self.needs_heartbeat else None):
+    async def _keepalive_input(self, stop_requested: asyncio.Event) -> AsyncIterator[bytes]:
+        while not await wait_for_event(stop_requested, HEARTBEAT_SECONDS if self.needs_heartbeat else None):
             yield b"beat\n"
 
-    def _unavailable(self, why: str) -> UserError:
-        return UserError("The {backend} backend is unavailable: {cause}", backend=self.settings.backend, cause=why)
+    def _unavailable(self, cause: str) -> UserError:
+        return UserError("The {backend} backend is unavailable: {cause}", backend=self.settings.backend, cause=cause)
 
 
 @dataclass
@@ -195,8 +207,8 @@ class RemoteWorkspace:
     """One workspace on a remote machine."""
 
     remote: RemoteMachine
-    preferred_folder: str  # a folder to use if that machine has it
-    fallback_folder: str  # made if need be
+    preferred_folder: str  # used if it exists on that machine
+    fallback_folder: str  # created if necessary
     confined: bool
     folder: Path | None
     path_policy: PathPolicy | None = None
@@ -204,8 +216,8 @@ class RemoteWorkspace:
     async def paths(self) -> MachinePaths:
         return await self.remote.paths(self.preferred_folder, self.fallback_folder)
 
-    async def run(self, call: ProcessSpec) -> int:
-        return await self.remote.run(call)
+    async def run(self, process: ProcessSpec) -> int:
+        return await self.remote.run(process)
 
-    async def kill_tagged(self, jobs: Sequence[str]) -> None:
-        await self.remote.kill_tagged(jobs)
+    async def kill_tagged(self, tags: Sequence[str]) -> None:
+        await self.remote.kill_tagged(tags)

@@ -1,7 +1,7 @@
-"""What a confined command may touch, and the Landlock rules that say so.
+"""Decides which paths a confined command may access, and builds the Landlock rules for that.
 
-Landlock can only grant. To hide a path inside a granted folder, each folder on the way down is split: its other
-entries are granted one by one and the folder itself is not, so it cannot be listed or given new files.
+Landlock can only grant access. To hide a path inside a granted folder, each folder above it is split: its other entries
+are granted one by one and the folder itself is not, so it cannot be listed or given new files.
 """
 
 import asyncio
@@ -44,7 +44,10 @@ MAX_CACHED_RULESETS = 64
 
 @dataclass(frozen=True)
 class PathPolicy:
-    """The deepest of these paths that holds a file decides about it. At equal depth, hiding wins."""
+    """The paths that a caller may read and write.
+
+    The deepest listed path that contains a file decides its access. At equal depth, `hidden` wins.
+    """
 
     readable: tuple[str, ...]
     writable: tuple[str, ...]
@@ -54,6 +57,7 @@ class PathPolicy:
 
     @cached_property
     def resolved(self) -> "PathPolicy":
+        """This policy with symbolic links resolved, and with the skills folder among the readable paths."""
         groups = (tuple(map(os.path.realpath, paths)) for paths in (self.readable, self.writable, self.hidden))
         readable, writable, hidden = groups
         skills = os.path.realpath(self.skills)
@@ -63,7 +67,7 @@ class PathPolicy:
         return self._is_granted(path, self.resolved.readable + self.resolved.writable)
 
     def can_write(self, path: str) -> bool:
-        """Whether a file can be made or replaced there, which takes the right to write to its folder."""
+        """Whether a file can be created or replaced there. This needs write access to its folder."""
         folder = str(Path(path).parent)
         while not Path(folder).exists():
             folder = str(Path(folder).parent)
@@ -77,7 +81,10 @@ class PathPolicy:
         return any(is_under(path, folder) for path in self.resolved.hidden)
 
     def is_dotfile(self, path: str) -> bool:
-        """In a workspace that takes in the user's home, these stay read-only: the next login would run them."""
+        """Whether this is a dotfile in the user's home.
+
+        These stay read-only even if the workspace contains the home, because the next login would run them.
+        """
         home = self.resolved.user_home
         return path.startswith(f"{home}/.") and not any(
             root.startswith(f"{home}/.") and is_under(path, root) for root in self.resolved.writable
@@ -91,10 +98,11 @@ class PathPolicy:
 
 
 def path_policy_for(profile: Profile, caller: Caller, *writable: Path) -> PathPolicy:
+    """Build a caller's policy. An admin can read everything but secrets; a member, only system files and tools."""
     home = user_home(profile)
     readable = ["/", str(shared_workspace(profile))] if caller.is_admin else [*SYSTEM, *map(str, _toolchains(profile))]
     hidden = [*_secret_paths(profile), *(home / name for name in CREDENTIALS), "/dev"]
-    hidden += [path for path in SYSTEM_CREDENTIALS if os.access(path, os.R_OK)]  # as a rule, only for root
+    hidden += [path for path in SYSTEM_CREDENTIALS if os.access(path, os.R_OK)]  # usually only root can read them
     if not caller.is_admin:
         hidden.append(shared_workspace(profile))
     skills = profile.home.path / "skills"
@@ -102,7 +110,7 @@ def path_policy_for(profile: Profile, caller: Caller, *writable: Path) -> PathPo
 
 
 def check_workspace(profile: Profile, caller: Caller, workspace: Path) -> None:
-    """A card can name any folder, and a workspace inside a hidden one would open it."""
+    """Refuse a workspace inside a hidden folder. A card can name any folder, which would expose its contents."""
     own = workspace_of(profile, caller)
     if workspace == own:
         return
@@ -115,12 +123,12 @@ def check_workspace(profile: Profile, caller: Caller, workspace: Path) -> None:
 
 
 def git_folders(workspace: Path) -> list[Path]:
-    """Where a linked worktree's commits go. The repository's hooks and config are not among them."""
+    """Return the folders that a linked git worktree writes to when it commits, excluding hooks and config."""
     with contextlib.suppress(OSError, ValueError):
         if not (workspace / ".git").is_file():
             return []
         own = Path(_first_line(workspace / ".git").removeprefix("gitdir: "))
-        # A command can rewrite that file, so the repository must point back, and lead nowhere else.
+        # A command can rewrite that file, so the repository must point back to it, and must contain no links.
         if own.parent.name == "worktrees" and _first_line(own / "gitdir") == str(workspace / ".git"):
             folders = (own, *(own.parent.parent / name for name in ("objects", "refs", "logs")))
             return [folder for folder in folders if folder.resolve() == folder]
@@ -136,8 +144,11 @@ def _secret_paths(profile: Profile) -> Iterator[Path]:
     yield profile.home.root
     for name in profile.home.profiles():
         folder = profile.home.for_profile(name).path
-        kept = (folder, *(folder / name for name in (".env", "config.yaml", "auth.json", "talaria.db", "workspaces")))
-        yield from (path for path in kept if path.is_symlink())
+        candidates = (
+            folder,
+            *(folder / name for name in (".env", "config.yaml", "auth.json", "talaria.db", "workspaces")),
+        )
+        yield from (path for path in candidates if path.is_symlink())
     for path in (
         profile.env.get("CREDENTIALS_DIRECTORY"),
         profile.env.get("HERMES_HOME"),
@@ -148,7 +159,7 @@ def _secret_paths(profile: Profile) -> Iterator[Path]:
 
 
 def _toolchains(profile: Profile) -> Iterator[Path]:
-    """Programs on the PATH, such as pyenv's or nvm's, keep their libraries beside them."""
+    """Yield the folders on the PATH and the library folders next to them, which pyenv and nvm need."""
     home = user_home(profile)
     for entry in map(Path, profile.env.get("PATH", "").split(os.pathsep)):
         if entry.is_absolute() and not home.is_relative_to(entry):
@@ -158,36 +169,41 @@ def _toolchains(profile: Profile) -> Iterator[Path]:
 
 
 class RulesetCache:
-    """Building one takes system calls for each entry of each split folder, so it is kept until one of those changes."""
+    """Caches each policy's ruleset until one of its split folders changes.
+
+    Building a ruleset takes system calls for every entry of every split folder.
+    """
 
     def __init__(self) -> None:
         self._cache: dict[PathPolicy, _CachedRuleset] = {}
 
-    async def get(self, reach: PathPolicy) -> Ruleset:
-        built = self._cache.pop(reach, None)
-        if built is None or not built.is_current():
-            built = await asyncio.to_thread(_CachedRuleset, reach)
-        self._cache[reach] = built
+    async def get(self, policy: PathPolicy) -> Ruleset:
+        cached = self._cache.pop(policy, None)
+        if cached is None or not cached.is_current():
+            cached = await asyncio.to_thread(_CachedRuleset, policy)
+        self._cache[policy] = cached
         if len(self._cache) > MAX_CACHED_RULESETS:
             del self._cache[next(iter(self._cache))]
-        return built.ruleset
+        return cached.ruleset
 
 
 class _CachedRuleset:
-    def __init__(self, reach: PathPolicy) -> None:
+    """A ruleset, with the state of the folders that it was built from."""
+
+    def __init__(self, policy: PathPolicy) -> None:
         self.ruleset = Ruleset()
-        self._policy = reach
+        self._policy = policy
         self._stamps: dict[tuple[str, bool], object] = {}
-        for root in reach.resolved.readable:
+        for root in policy.resolved.readable:
             self._grant_root(root, FileAccess.READ)
-        for root in reach.resolved.writable:
+        for root in policy.resolved.writable:
             self._grant_root(root, FileAccess.READ | FileAccess.WRITE)
         for device in DEVICES:
             self.ruleset.allow(device, FileAccess.READ_FILE | FileAccess.WRITE_FILE | FileAccess.TRUNCATE)
         for folder in NAME_SERVICES:
             self.ruleset.allow(os.path.realpath(folder), FileAccess.READ | FileAccess.CONNECT)
-        # Semaphores live here. It is shared, so it cannot be listed.
-        if not reach.contains_hidden(memory := os.path.realpath("/dev/shm")):
+        # Semaphores need /dev/shm. Other users share it, so listing it is not granted.
+        if not policy.contains_hidden(memory := os.path.realpath("/dev/shm")):
             self.ruleset.allow(memory, FileAccess.READ_FILE | FileAccess.WRITE ^ FileAccess.CONNECT)
 
     def is_current(self) -> bool:
@@ -206,20 +222,23 @@ class _CachedRuleset:
             self.ruleset.allow(path, access)
             return
         self._stamps[path, True] = _stamp(path, True)
-        if not any(Path(each).is_dir() for each in hidden):
-            self.ruleset.allow(path, FileAccess.READ_DIR)  # a hidden file's name gives nothing away
+        if not any(Path(hidden_path).is_dir() for hidden_path in hidden):
+            self.ruleset.allow(path, FileAccess.READ_DIR)  # only files are hidden here, and names are not secret
         with contextlib.suppress(OSError), os.scandir(path) as entries:
             for entry in entries:
                 if not entry.is_symlink():
-                    self._grant(entry.path, access, [each for each in hidden if is_under(each, entry.path)])
+                    self._grant(
+                        entry.path, access, [hidden_path for hidden_path in hidden if is_under(hidden_path, entry.path)]
+                    )
 
 
 def _stamp(path: str, with_entries: bool) -> object:
+    """Return a value that changes when the path is replaced or, with `with_entries`, when its entries change."""
     try:
         status = os.lstat(path)
     except OSError:
         return None
-    return status.st_ino, with_entries and status.st_mtime_ns
+    return status.st_ino, status.st_mtime_ns if with_entries else None
 
 
 def check_sandbox() -> tuple[bool, str]:

@@ -1,7 +1,8 @@
-"""One shell command on any machine.
+"""Runs one shell command on any machine.
 
-Each command gets a new shell, so none can wedge the next. The shell reports its directory and variables on standard
-error, apart from the command's output, and marks the end on both: a daemon may hold them open long after.
+Each command gets a new shell, so that a stuck one cannot block the next. The shell reports its directory and variables
+on standard error, separately from the command's output. It marks the end of both streams, because a daemon may keep
+them open long afterwards.
 """
 
 import asyncio
@@ -45,6 +46,8 @@ Variables = Mapping[str, str | None]  # None: unset
 
 @dataclass(frozen=True)
 class CommandSpec:
+    """A shell command, with the directory and variables that it starts with."""
+
     command: str
     directory: str
     variables: Variables
@@ -54,18 +57,22 @@ class CommandSpec:
 
 @dataclass(frozen=True)
 class ShellChanges:
+    """The directory that a command ended in, and the variables that it changed."""
+
     directory: str
     changed: Variables
 
 
 class ShellProcess:
-    def __init__(self, machine: Machine, name: str, order: CommandSpec) -> None:
-        self.spec = order
+    """One running or finished shell command, with its output and exit code."""
+
+    def __init__(self, machine: Machine, tag: str, spec: CommandSpec) -> None:
+        self.spec = spec
         self.started_at = time.time()
         self.code: int | None = None
         self.shell_changes: ShellChanges | None = None  # None if the shell was killed or replaced
         self.output = OutputBuffer(MAX_OUTPUT_BYTES)
-        self._machine, self._tag = machine, name
+        self._machine, self._tag = machine, tag
         self._marker = os.urandom(12).hex()
         self._input: asyncio.Queue[bytes | None] = asyncio.Queue()
         self._partial_marker, self._report = b"", bytearray()
@@ -78,43 +85,41 @@ class ShellProcess:
         return not self._done.is_set()
 
     async def start(self, tasks: Tasks) -> None:
-        layout, order = await self._machine.paths(), self.spec
-        if "\0" in order.command:
+        paths, spec = await self._machine.paths(), self.spec
+        if "\0" in spec.command:
             raise UserError("A command cannot contain a NUL character.")
-        setup = [f"{name}={_quote(value)}" for name, value in order.unexported.items()]
+        setup = [f"{name}={_quote(value)}" for name, value in spec.unexported.items()]
         setup += [
             f"unset {name}" if value is None else f"export {name}={_quote(value)}"
-            for name, value in order.variables.items()
+            for name, value in spec.variables.items()
             if _NAME.fullmatch(name)
         ]
         text = _SCRIPT.format(
             setup="\n".join(setup),
-            directory=_quote(order.directory),
-            workspace=_quote(layout.workspace),
-            command=_quote(order.command),
+            directory=_quote(spec.directory),
+            workspace=_quote(paths.workspace),
+            command=_quote(spec.command),
             mark=self._marker,
         )
         self.write(b"eval %s\n" % os.fsencode(_quote(text).replace("\n", "'\"$_nl\"'")))
-        # Under sshd, bash would read `.bashrc` a second time.
-        argv = (layout.shell, *(["--norc"] if layout.shell.endswith("bash") else []), "-c", _READ_SCRIPT)
-        self._task = tasks.start(
-            self._run(
-                ProcessSpec(argv, self._on_stdout, self._on_stderr, self._stdin_chunks(), self._tag, order.unconfined)
-            )
-        )
+        # Without --norc, bash under sshd would read `.bashrc` a second time.
+        options = ["--norc"] if paths.shell.endswith("bash") else []
+        argv = (paths.shell, *options, "-c", _READ_SCRIPT)
+        process = ProcessSpec(argv, self._on_stdout, self._on_stderr, self._stdin_chunks(), self._tag, spec.unconfined)
+        self._task = tasks.start(self._run(process))
 
     def write(self, data: bytes | None) -> None:
-        """None ends the input."""
+        """Send data to the command's standard input. None closes the input."""
         self._input.put_nowait(data)
 
     async def wait(self, seconds: float) -> None:
-        """Until it ends, or for that long."""
+        """Wait until the command ends, for at most `seconds`."""
         await wait_for_event(self._done, seconds)
         if self._failure:
             raise self._failure
 
     async def kill(self) -> None:
-        """It then has no `code`."""
+        """Kill the command and everything that it started. `code` stays None."""
         self._done.set()
         try:
             await self._machine.kill_tagged([self._tag])
@@ -122,12 +127,13 @@ class ShellProcess:
             self._task.cancel()
             await asyncio.wait([self._task])
 
-    async def _run(self, call: ProcessSpec) -> None:
+    async def _run(self, process: ProcessSpec) -> None:
         try:
-            code = await self._machine.run(call)
+            code = await self._machine.run(process)
             if self.running:
                 self.code = code
-                self.output.add(self._partial_marker + self._report.partition(b"\0")[0])  # what a backend's client said
+                # The shell never sent its end marker. Text before its report is an error from the backend's client.
+                self.output.add(self._partial_marker + self._report.partition(b"\0")[0])
         except UserError as failure:
             self._failure = failure
         finally:
@@ -138,13 +144,14 @@ class ShellProcess:
             yield data
 
     def _on_stdout(self, data: bytes) -> None:
+        """Store output, and look for the end marker. Bytes that may be the start of the marker are held back."""
         if self._output_ended:
             self.output.add(data)
             return
-        ending = b"\0" + self._marker.encode()
-        before, found, after = (self._partial_marker + data).partition(ending)
-        start = -1 if found else before.rfind(b"\0", -len(ending))
-        self._partial_marker = before[start:] if start >= 0 and ending.startswith(before[start:]) else b""
+        end_marker = b"\0" + self._marker.encode()
+        before, found, after = (self._partial_marker + data).partition(end_marker)
+        start = -1 if found else before.rfind(b"\0", -len(end_marker))
+        self._partial_marker = before[start:] if start >= 0 and end_marker.startswith(before[start:]) else b""
         self.output.add(before.removesuffix(self._partial_marker) + after)
         self._output_ended = bool(found)
         self._finish_if_complete()
@@ -156,14 +163,15 @@ class ShellProcess:
             self._finish_if_complete()
 
     def _finish_if_complete(self) -> None:
-        ending = f"\0{self._marker}."
-        if not (self.running and self._output_ended and self._report.endswith(ending.encode())):
+        """Once both streams have their end markers, read the exit code and the shell's changes."""
+        end_marker = f"\0{self._marker}."
+        if not (self.running and self._output_ended and self._report.endswith(end_marker.encode())):
             return
-        *parts, code = os.fsdecode(bytes(self._report)).removesuffix(ending).split(f"\0{self._marker}\0")
+        *parts, code = os.fsdecode(bytes(self._report)).removesuffix(end_marker).split(f"\0{self._marker}\0")
         self.code = int(code) if code.isdecimal() else None
         if len(parts) == 3:
             (_, before), (directory, after) = map(_parse_report, parts[1:])
-            names = before | after if after else {}  # `env` cannot start once a variable is too large
+            names = before | after if after else {}  # `after` is empty if a huge variable broke `env`
             changed = {name: after.get(name) for name in names if before.get(name) != after.get(name)}
             self.shell_changes = ShellChanges(directory or self.spec.directory, changed)
         self._report.clear()
@@ -181,5 +189,5 @@ def _parse_report(report: str) -> tuple[str, dict[str, str]]:
 
 
 def _quote(text: str) -> str:
-    """Unlike `shlex.quote`, always inside single quotes, as the escaping of newlines needs."""
+    """Quote text for the shell. Unlike `shlex.quote` it always uses single quotes, which escaping newlines needs."""
     return "'" + text.replace("'", "'\\''") + "'"

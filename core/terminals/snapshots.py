@@ -1,7 +1,7 @@
-"""The snapshots of one directory, in a git repository of their own.
+"""Stores snapshots of one directory in a separate git repository.
 
-Files are listed here and handed to git's index one by one. So the directory's own git is never consulted, and ignored
-files and nested repositories are saved like any others.
+This module lists the files itself and adds them to git's index by name. So the directory's own repository is never
+consulted, and ignored files and nested repositories are saved like any others.
 """
 
 import asyncio
@@ -34,21 +34,26 @@ quotePath = false
 excludesFile = /dev/null
 attributesFile = /dev/null
 """
-_ATTRIBUTES = "* -text -filter -ident -working-tree-encoding\n"  # bytes come back as they were
+_ATTRIBUTES = "* -text -filter -ident -working-tree-encoding\n"  # restore every byte unchanged
 
 
 @dataclass(frozen=True)
 class Snapshot:
+    """One saved state of the directory."""
+
     ref: str
     tree: str
     at: float
     reason: str
-    unsaved: list[str]  # too large or unreadable, so a restore must leave them be
+    unsaved: list[str]  # too large or unreadable, so a restore must not touch them
 
 
 @dataclass(frozen=True)
 class SnapshotStore:
-    """The index is a cache. The snapshots are the lines of one file, each with a ref that keeps its tree."""
+    """The files of a snapshot repository.
+
+    Each snapshot is a JSON file, plus a git ref that keeps its tree from being pruned. The git index is only a cache.
+    """
 
     path: Path
 
@@ -65,7 +70,7 @@ class SnapshotStore:
         (self.path / "index.lock").unlink(missing_ok=True)  # left by a git that was killed
 
     def snapshots(self) -> list[Snapshot]:
-        """Newest first."""
+        """Return the snapshots, newest first."""
         files = sorted((self.path / "snapshots").glob("*.json"), reverse=True)
         return [Snapshot(file.stem, *json.loads(file.read_bytes())) for file in files]
 
@@ -86,6 +91,8 @@ class SnapshotStore:
 
 @dataclass(frozen=True)
 class SnapshotRepository:
+    """Takes, compares and restores snapshots by running git. `Checkpoints.open` creates one."""
+
     store: SnapshotStore
     directory: Path
     run: Callable[[ProcessSpec], Awaitable[int]]
@@ -93,53 +100,59 @@ class SnapshotRepository:
     max_file_bytes: float
 
     async def take(self, reason: str) -> tuple[str, list[str]]:
-        """Adds nothing if nothing has changed. Returns the tree, and the paths that it lacks."""
+        """Take a snapshot, unless nothing changed. Returns the tree's id and the paths that were not saved."""
         tree, unsaved = await self._stage()
-        if [(tree, sorted(unsaved))] != [(newest.tree, newest.unsaved) for newest in self.store.snapshots()[:1]]:
+        snapshots = self.store.snapshots()
+        if not snapshots or (snapshots[0].tree, snapshots[0].unsaved) != (tree, sorted(unsaved)):
             self.store.add(tree, reason, unsaved)
         return tree, unsaved
 
     async def diff(self, snapshot: Snapshot) -> str:
-        """From then to now."""
-        (tree, _), output = await self._stage(), OutputBuffer(MAX_DIFF_BYTES)
-        # Git takes a file that it stores in bulk for binary.
+        """Return the changes from the snapshot to the directory's current state."""
+        tree, _ = await self._stage()
+        output = OutputBuffer(MAX_DIFF_BYTES)
+        # Git treats files above `bigFileThreshold` as binary, so the store's low threshold is overridden.
         argv = ("git", "-c", "core.bigFileThreshold=512m", "diff", "--stat", "--patch", snapshot.tree, tree)
         await self.run(ProcessSpec(argv, output.add, output.add))
         return output.text()
 
     async def restore(self, snapshot: Snapshot, only: str) -> tuple[list[str], list[str]]:
-        """Returns the paths that it restored and those that it left, having no copy of what is there now."""
+        """Restore the snapshot, or only one path in it. Returns the restored paths and the skipped ones.
+
+        A path is skipped if restoring it would destroy something of which there is no copy.
+        """
         tree, unsaved = await self.take("before a rollback")
         difference = await self._git("diff-tree", "-r", "-z", tree, snapshot.tree, "--", only or ".")
-        changes, left = await asyncio.to_thread(_plan_restore, difference, {*snapshot.unsaved, *unsaved})
+        changes, skipped = await asyncio.to_thread(_plan_restore, difference, {*snapshot.unsaved, *unsaved})
         if changes:
             scratch = self.store.path / "scratch-index"
             scratch.with_suffix(".lock").unlink(missing_ok=True)
             await self._git("read-tree", tree, index=scratch)
             await self._git("update-index", "-z", "--index-info", data=b"".join(changes.values()), index=scratch)
-            await self._git(
-                "read-tree", "--reset", "-u", (await self._git("write-tree", index=scratch)).decode().strip()
-            )
-        return list(changes), left
+            target = (await self._git("write-tree", index=scratch)).decode().strip()
+            await self._git("read-tree", "--reset", "-u", target)
+        return list(changes), skipped
 
     async def _stage(self) -> tuple[str, list[str]]:
-        """Make the index match the directory."""
+        """Make the index match the directory. Returns the tree's id and the paths that were not saved."""
         indexed = await self._git("ls-files", "-z")
 
         def compare() -> tuple[bytes, list[bytes], list[str]]:
-            (files, unsaved), known = self._scan(), set(indexed.split(b"\0")) - {b""}
+            files, unsaved = self._scan()
+            known = set(indexed.split(b"\0")) - {b""}
             new = sorted(set(files) - known)
             batches = [b"\0".join(new[start : start + BATCH_SIZE]) for start in range(0, len(new), BATCH_SIZE)]
             return b"\0".join(known.difference(files)), [b"\0".join(known.intersection(files)), *batches], unsaved
 
-        gone, batches, unsaved = await asyncio.to_thread(compare)
-        if gone:
-            await self._git("update-index", "--force-remove", "-z", "--stdin", data=gone)
+        removed, batches, unsaved = await asyncio.to_thread(compare)
+        if removed:
+            await self._git("update-index", "--force-remove", "-z", "--stdin", data=removed)
         for batch in filter(None, batches):
             await self._git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", data=batch)
         return (await self._git("write-tree")).decode().strip(), unsaved
 
     def _scan(self) -> tuple[list[bytes], list[str]]:
+        """Return the relative paths of the files to save, and of the entries that cannot be saved."""
         files: list[bytes] = []
         unsaved, folders, start = [], [str(self.directory)], len(str(self.directory).rstrip("/")) + 1
         while folders:
@@ -168,21 +181,27 @@ class SnapshotRepository:
         return fits and os.access(entry.path, os.R_OK)
 
     async def _git(self, *arguments: str, data: bytes | None = None, index: Path | None = None) -> bytes:
-        chosen = ("/usr/bin/env", f"GIT_INDEX_FILE={index}") if index else ()
-        done = await run_and_capture(self.run, *chosen, "git", *arguments, data=data)
-        if done.code:
-            raise UserError("git failed: {cause}", cause=done.stderr)
-        return done.stdout
+        prefix = ("/usr/bin/env", f"GIT_INDEX_FILE={index}") if index else ()
+        result = await run_and_capture(self.run, *prefix, "git", *arguments, data=data)
+        if result.code:
+            raise UserError("git failed: {cause}", cause=result.stderr)
+        return result.stdout
 
 
 def _plan_restore(difference: bytes, unsaved: set[str]) -> tuple[dict[str, bytes], list[str]]:
-    """The index entry for each path that can change without harm to something unsaved, and the other paths."""
-    holding = {str(folder) for path in unsaved for folder in PurePosixPath(path).parents}
-    changes, left, fields = {}, [], difference.split(b"\0")
+    """Read `git diff-tree -z` output. Returns the index entry of each path to restore, and the paths to skip.
+
+    A path is skipped if it is unsaved, is inside an unsaved folder, or contains something unsaved.
+    """
+    parents_of_unsaved = {str(folder) for path in unsaved for folder in PurePosixPath(path).parents}
+    changes, skipped = {}, []
+    fields = difference.split(b"\0")
     for record, name in zip(fields[:-1:2], fields[1::2], strict=True):
-        path, (_, mode, _, blob, _) = os.fsdecode(name), record.split()
-        if path in holding or unsaved.intersection(itertools.accumulate(path.split("/"), "{}/{}".format)):
-            left.append(path)
+        path = os.fsdecode(name)
+        _, mode, _, blob, _ = record.split()
+        path_and_parents = itertools.accumulate(path.split("/"), lambda parent, part: f"{parent}/{part}")
+        if path in parents_of_unsaved or unsaved.intersection(path_and_parents):
+            skipped.append(path)
         else:
             changes[path] = b"%s %s\t%s\0" % (mode, blob, name)
-    return changes, left
+    return changes, skipped

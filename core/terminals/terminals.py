@@ -1,4 +1,4 @@
-"""Gives each run its terminal."""
+"""The entry point of this package: gives each caller a machine and access to its files."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ log = logging.getLogger(__name__)
 
 
 class Terminals:
+    """Owns this process's child processes, remote machines and checkpoints."""
+
     def __init__(self, services: Services) -> None:
         self._services = services
         self.children = ChildProcesses()
@@ -39,7 +41,7 @@ class Terminals:
 
     @cached_property
     def variables(self) -> dict[str, str]:
-        """For any child on this host: the process's environment, less secrets and what systemd meant for us alone."""
+        """The environment for children on this host, without secrets or systemd's variables for the gateway."""
         return environment.without_secrets(self._services)
 
     @cached_property
@@ -47,31 +49,31 @@ class Terminals:
         return Checkpoints(self.children, self._rulesets, self.variables["PATH"])
 
     def confines(self, profile: Profile) -> bool:
-        """Whether a member's commands would be kept from the gateway and from other people."""
+        """Whether the backend would isolate a member's commands from the gateway and from other people."""
         backend = profile.settings.terminal.backend
         if backend != "local":
             return backend != "ssh"
         if not self._warned:
             self._warned = True
-            whole, finding = check_sandbox()
-            if not whole:
-                log.warning("%s", finding)
+            is_available, message = check_sandbox()
+            if not is_available:
+                log.warning("%s", message)
         return landlock.version() > 0
 
     async def files(self, profile: Profile, caller: Caller, workspace: str = "") -> MachineFiles:
-        """Confined `read`, `fetch` and `write`, with paths that start at the workspace: the caller's own if empty."""
+        """Return confined file access, with paths relative to `workspace`, or to the caller's own if it is empty."""
         machine = await self.machine(profile, caller, workspace)
-        layout = await machine.paths()
+        paths = await machine.paths()
         shared = profile.settings.terminal.backend in ("local", "ssh")
-        return MachineFiles(machine, layout, layout.workspace, workspace_only=shared and not caller.is_admin)
+        return MachineFiles(machine, paths, paths.workspace, workspace_only=shared and not caller.is_admin)
 
     async def machine(self, profile: Profile, caller: Caller, workspace: str = "") -> Machine:
-        """Does not start it."""
+        """Return the machine on which the caller's commands run. It is not started yet."""
         folder = Path(workspace) if workspace else workspace_of(profile, caller)
         check_workspace(profile, caller, folder)
         try:
             if profile.settings.terminal.backend != "local":
-                return await self._fleet.workspace_for(profile, caller, folder)
+                return await self._remote_pool.workspace_for(profile, caller, folder)
             confined = self.confines(profile) and (profile.settings.terminal.sandbox == "on" or not caller.is_admin)
             return Local(self.children, self._rulesets if confined else None, self.variables, profile, caller, folder)
         except OSError as error:
@@ -80,33 +82,36 @@ class Terminals:
     async def confined_host_runner(
         self, profile: Profile, caller: Caller, folder: Path
     ) -> Callable[[ProcessSpec], Awaitable[int]]:
-        """For the gateway's own programs in a folder that commands can write to: confined to it, on any backend."""
+        """Return a function that runs programs on this host, confined to `folder`, whatever the backend.
+
+        The gateway uses it for its own programs in a folder that commands can write to.
+        """
         ruleset = await self._rulesets.get(path_policy_for(profile, caller, folder)) if landlock.version() else None
         return partial(self.children.run, variables=self.variables, ruleset=ruleset)
 
     def edit_lock(self, path: str) -> asyncio.Lock:
-        """Held from reading a file to writing it, as subagents share a workspace."""
+        """Return the lock to hold from reading a file until writing it, because subagents share a workspace."""
         return self._edit_locks.setdefault(path, asyncio.Lock())
 
     def processes(self, session: str) -> list[BackgroundProcess]:
-        """Those of the session's background processes that are still running."""
-        return [each for each in self.process_registry.list_in([session]) if each.shell.running]
+        """Return the session's background processes that are still running."""
+        return [process for process in self.process_registry.list_in([session]) if process.shell.running]
 
     async def stop(self, session: str) -> None:
-        """End the background processes of a session and its descendants, and whatever their commands left behind."""
-        family = await self._services.db.read(lambda tx: sessions.with_descendants(tx, [session]))
-        jobs = [self.process_registry.session_tag(each) for each in family]
+        """Kill the background processes of a session and its descendants, and anything that their commands left."""
+        session_ids = await self._services.db.read(lambda tx: sessions.with_descendants(tx, [session]))
+        tags = [self.process_registry.session_tag(session_id) for session_id in session_ids]
         await asyncio.gather(
-            *(each.shell.kill() for each in self.process_registry.list_in(family) if each.shell.running)
+            *(process.shell.kill() for process in self.process_registry.list_in(session_ids) if process.shell.running)
         )
-        await asyncio.gather(self.children.kill_tagged(jobs), self._fleet.kill_tagged(jobs))
+        await asyncio.gather(self.children.kill_tagged(tags), self._remote_pool.kill_tagged(tags))
 
     async def close(self) -> None:
         await self.process_registry.tasks.cancel()
-        if "_fleet" in vars(self):
-            await self._fleet.close()
+        if "_remote_pool" in vars(self):
+            await self._remote_pool.close()
         await self.children.close()
 
     @cached_property
-    def _fleet(self) -> RemotePool:
+    def _remote_pool(self) -> RemotePool:
         return RemotePool(self.children, self.variables)

@@ -1,4 +1,4 @@
-"""A turn's view of its machine: its session's directory and variables, its commands and its files."""
+"""The terminal that an execution's tools use: its commands, its files, and its session's shell state."""
 
 import asyncio
 import json
@@ -23,18 +23,22 @@ MAX_STATE_BYTES = 100_000
 
 @dataclass(frozen=True)
 class ShellState:
+    """The directory and variables that carry over from one command to the next. It is stored as JSON."""
+
     directory: str
     variables: dict[str, str | None] = field(default_factory=dict)
     trusted: dict[str, str | None] = field(default_factory=dict)  # those set outside the sandbox
 
 
 class Terminal:
+    """Runs commands and accesses files for one execution, on its caller's machine."""
+
     def __init__(self, execution: Execution, files: MachineFiles) -> None:
         self._execution, self._files = execution, files
         self._settings = execution.profile.settings.terminal
         self.machine = files.machine
         # The state is stored, so that a command approved before a restart runs in the directory that was shown.
-        # People who share a session do not share it.
+        # Each person in a shared session has their own state.
         self._state_key = "shell " + short_hash((self._settings.backend, files.paths.workspace, execution.caller.id))
 
     @property
@@ -46,17 +50,18 @@ class Terminal:
         return replace(self._files, directory=self._state.directory)
 
     async def place(self, workdir: str | None = None) -> Place:
+        """Describe, for the guard, where a command would run."""
         directory = await self.files.resolve(workdir) if workdir else self._state.directory
         return Place(
             self._files.paths.workspace, directory, self.machine.confined, self.machine.path_policy is not None
         )
 
     async def checkpoint_before(self, risk: Risk) -> str:
-        """Take this turn's checkpoint, if one is due. Returns a note for the model if that failed."""
+        """Take this run's checkpoint if the call may destroy files. Returns a note for the model if that failed."""
         execution, folder = self._execution, self.machine.folder
         if not (execution.profile.settings.checkpoints.enabled and folder):
             return ""
-        from core.guard import guard  # its parser is slow to import
+        from core.guard import guard  # loads tree-sitter
 
         if isinstance(risk, FileWrite) or await asyncio.to_thread(guard.may_destroy, risk):
             reason = "before " + " ".join(execution.services.secrets.mask(text_of(risk)).split())[:80]
@@ -65,43 +70,50 @@ class Terminal:
                     execution.profile, execution.caller, folder, execution.run.root or execution.run.id, reason
                 )
             except (UserError, OSError) as failure:
-                log.warning("No checkpoint of %s: %s", folder, failure)
+                log.warning("Could not take a checkpoint of %s: %s", folder, failure)
                 return f"\n[No checkpoint was taken, so /rollback cannot undo this. Tell the user: {failure}]"
         return ""
 
     async def start(self, command: str, *, workdir: str | None = None, approved: bool = False) -> ShellProcess:
-        execution, state, lifted = self._execution, self._state, approved and self.sandboxed
+        """Start a command. If it is `approved`, it runs outside the local sandbox."""
+        execution, state, unconfined = self._execution, self._state, approved and self.sandboxed
         if not (execution.caller.is_admin or self.machine.confined):
             raise UserError("Members cannot run commands here, because there is no sandbox.")
-        given = environment.NON_INTERACTIVE | dict(execution.spec.env)
-        given |= environment.passthrough_variables(execution.profile, execution.caller, execution.services.environ)
-        variables, unexported = {**given, **state.variables}, {}
-        if lifted:
-            # A confined command's PATH or LD_PRELOAD must not steer what an admin approved. A variable that the
-            # command spells out still expands, or `rm -r "$OUT"/*` would start at the root.
-            variables = {**given, **state.trusted}
+        base_variables = environment.NON_INTERACTIVE | dict(execution.spec.env)
+        base_variables |= environment.passthrough_variables(
+            execution.profile, execution.caller, execution.services.environ
+        )
+        variables, unexported = {**base_variables, **state.variables}, {}
+        if unconfined:
+            # A PATH or LD_PRELOAD that a confined command set must not affect a command that an admin approved.
+            # A variable that the command names still expands, or `rm -r "$OUT"/*` would start at the root.
+            variables = {**base_variables, **state.trusted}
             named = set(re.findall(r"\$\{?(\w+)", command)) - {*variables, *execution.services.environ, "PATH"}
             unexported = {name: value for name in named if (value := state.variables.get(name))}
             if "TMPDIR" in command:
                 variables["TMPDIR"] = f"{private_folder(execution.profile, execution.caller)}/tmp"
-        order = CommandSpec(command, (await self.place(workdir)).directory, variables, unexported, lifted)
-        return await execution.services.get(Terminals).process_registry.start(self.machine, execution.session.id, order)
+        spec = CommandSpec(command, (await self.place(workdir)).directory, variables, unexported, unconfined)
+        return await execution.services.get(Terminals).process_registry.start(self.machine, execution.session.id, spec)
 
     async def run(
         self, command: str, *, seconds: float, workdir: str | None = None, approved: bool = False, data: bytes = b""
     ) -> ShellProcess:
-        """The job has no `code` if it ran out of time. That, or cancelling, ends every process that it started."""
-        job = await self.start(command, workdir=workdir, approved=approved)
-        job.write(data)
-        job.write(None)
+        """Run a command to its end, and save the changes to the shell's state.
+
+        After a timeout the result has no `code`. A timeout or a cancellation kills every process that the command
+        started.
+        """
+        process = await self.start(command, workdir=workdir, approved=approved)
+        process.write(data)
+        process.write(None)
         try:
-            await job.wait(seconds)
+            await process.wait(seconds)
         finally:
-            if job.running:
-                await job.kill()
-        if job.shell_changes and self._persistent:
-            await self._save_state(job.shell_changes, moved=not workdir, trusted=job.spec.unconfined)
-        return job
+            if process.running:
+                await process.kill()
+        if process.shell_changes and self._persistent:
+            await self._save_state(process.shell_changes, moved=not workdir, trusted=process.spec.unconfined)
+        return process
 
     @property
     def _persistent(self) -> bool:
@@ -112,12 +124,14 @@ class Terminal:
         stored = self._execution.session.options.get(self._state_key) if self._persistent else None
         return ShellState(**json.loads(stored)) if stored else ShellState(self._files.paths.workspace)
 
-    async def _save_state(self, aftermath: ShellChanges, *, moved: bool, trusted: bool) -> None:
+    async def _save_state(self, changes: ShellChanges, *, moved: bool, trusted: bool) -> None:
         execution, old = self._execution, self._state
-        changed = dict(aftermath.changed)
-        if len(json.dumps(old.variables | changed)) > MAX_STATE_BYTES:  # more could keep later programs from starting
+        changed = dict(changes.changed)
+        if (
+            len(json.dumps(old.variables | changed)) > MAX_STATE_BYTES
+        ):  # a huge environment stops programs from starting
             changed = {}
-        directory = aftermath.directory if moved else old.directory
+        directory = changes.directory if moved else old.directory
         new = ShellState(directory, old.variables | changed, old.trusted | changed if trusted else old.trusted)
         if new == old:
             return
@@ -135,7 +149,5 @@ class Terminal:
 
 
 async def open_terminal(execution: Execution) -> Terminal:
-    return Terminal(
-        execution,
-        await execution.services.get(Terminals).files(execution.profile, execution.caller, execution.spec.workspace),
-    )
+    files = await execution.services.get(Terminals).files(execution.profile, execution.caller, execution.spec.workspace)
+    return Terminal(execution, files)

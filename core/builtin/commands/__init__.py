@@ -1,1 +1,1 @@
-"""One module per family of commands."""
+"""The built-in commands, with one module for each family."""

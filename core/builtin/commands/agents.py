@@ -1,4 +1,4 @@
-"""What is at work for a conversation."""
+"""The `/agents` command, which lists what is running in a session."""
 
 import time
 
@@ -21,29 +21,22 @@ async def agents(ctx: CommandContext) -> Reply:
     services, now = ctx.services, time.time()
     session = await services.db.read(lambda tx: sessions.current(tx, ctx.chat.conversation)) or ""
     runs = await services.db.read(lambda tx: rows.list_open_in_tree(tx, session))
-    family = dict.fromkeys([session, *(run.session for run in runs)])
+    session_ids = dict.fromkeys([session, *(run.session for run in runs)])
     processes = [
-        (each.id, truncate_line(services.secrets.mask(each.command)), each.shell.started_at)
-        for member in family
-        for each in services.get(Terminals).processes(member)
+        (process.id, truncate_line(services.secrets.mask(process.command)), process.shell.started_at)
+        for session_id in session_ids
+        for process in services.get(Terminals).processes(session_id)
     ]
     tasks = [(run, truncate_line(run.spec.prompt.text.partition("\n\n")[0])) for run in runs]
-    listed: list[tuple[Text, ...]] = [
-        *(
-            (
-                _KINDS.get(run.spec.source, Phrase("Turn")),
-                task,
-                _STATES.get(run.state, Phrase("running")),
-                format_duration(now - run.created_at),
-            )
-            for run, task in tasks
-        ),
-        *((Phrase("Process"), code(line), name, format_duration(now - since)) for name, line, since in processes),
-    ]
+    listed: list[tuple[Text, ...]] = []
+    for run, task in tasks:
+        kind, state = _KINDS.get(run.spec.source, Phrase("Turn")), _STATES.get(run.state, Phrase("running"))
+        listed.append((kind, task, state, format_duration(now - run.created_at)))
+    for process_id, line, started_at in processes:
+        listed.append((Phrase("Process"), code(line), process_id, format_duration(now - started_at)))
     data = {
         "runs": [{"id": run.id, "kind": run.spec.source, "state": run.state, "task": task} for run, task in tasks],
-        "processes": [{"id": name, "command": line} for name, line, _ in processes],
+        "processes": [{"id": process_id, "command": line} for process_id, line, _ in processes],
     }
-    return Reply(
-        lines(*(join_text(" · ", filter(None, each)) for each in listed)) or Phrase("Nothing is running."), data
-    )
+    text = lines(*(join_text(" · ", filter(None, columns)) for columns in listed))
+    return Reply(text or Phrase("Nothing is running."), data)

@@ -22,12 +22,13 @@ from core.platforms.types import Address, Role
 @command("approvals check", role=Role.ADMIN, on=Surface.CLI)
 async def check(ctx: CommandContext, command: str | None = None, *, file: Path | None = None) -> Reply:
     """Check whether a command, or each line of a JSON Lines file, needs approval. Nothing is run."""
-    from core.guard import guard  # the other commands start faster without the parser
+    from core.guard import guard  # loads tree-sitter
 
     if (command is None) == (file is None):
         raise UsageError("Give one command in quotes, or --file.")
     here, deny = str(Path.cwd()), ctx.services.profile.settings.approvals.deny
-    for text in _read_commands(file) if file else [command or ""]:
+    commands = _read_commands(file) if file else [command or ""]
+    for text in commands:
         verdict = guard.analyze(Shell(text, Place(here, here, confined=True)), ctx.services.home.root, deny)
         shown = (f"{verdict.ruling}: ", verdict.reason, f"\t{json.dumps(text, ensure_ascii=False)}" if file else "")
         ctx.show(Reply(shown, data={"command": text, "verdict": verdict.ruling, "reason": plain_text(verdict.reason)}))
@@ -56,9 +57,9 @@ async def list_grants(ctx: CommandContext) -> Reply:
 async def revoke(ctx: CommandContext, grant: str) -> Reply:
     """Revoke one grant, or `all`."""
     db = ctx.services.db
-    ids = [each.id for each in await db.read(grants.list_all)] if grant == "all" else [grant]
-    for each in ids:
-        await db.write(partial(grants.revoke, grant_id=each, by=ctx.caller))
+    ids = [entry.id for entry in await db.read(grants.list_all)] if grant == "all" else [grant]
+    for grant_id in ids:
+        await db.write(partial(grants.revoke, grant_id=grant_id, by=ctx.caller))
     return Reply(Phrase("Grants revoked: {count}.", count=len(ids)), data={"revoked": ids})
 
 
@@ -75,6 +76,7 @@ async def show_log(ctx: CommandContext, *, limit: int = 20) -> Reply:
 
 
 def _group_of(ctx: CommandContext) -> Address | None:
+    """Return the chat's address if the command was sent in a group."""
     return ctx.inbox_event.to if ctx.inbox_event and not ctx.inbox_event.to.direct else None
 
 

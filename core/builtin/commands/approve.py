@@ -1,4 +1,4 @@
-"""Answering what a run waits for: a request for approval, or a question."""
+"""The commands that answer an approval request or a question from the agent."""
 
 import re
 from functools import partial
@@ -47,38 +47,39 @@ async def answer(ctx: CommandContext, question: str, text: RestOfLine) -> Reply:
 
 
 def _split_target(words: str) -> tuple[str, str]:
+    """Split off a leading request id or `all`. Returns it, or "", and the remaining text."""
     found = _TARGET.fullmatch(words.strip())
     assert found is not None
     return (found[1] or "").lower(), found[2]
 
 
 def _is_press(ctx: CommandContext) -> bool:
-    """The pressed message itself comes to show the outcome."""
+    """Whether a button ran the command. Its message is then edited to show the outcome, so no reply is needed."""
     return ctx.inbox_event is not None and isinstance(ctx.inbox_event.event, ButtonPress)
 
 
-async def _decide(ctx: CommandContext, target: str, decision: Decision, remark: str = "") -> Reply:
+async def _decide(ctx: CommandContext, target: str, decision: Decision, comment: str = "") -> Reply:
     ids = await _resolve_request_ids(ctx, target)
-    carried = [each for each in ids if await _forward_to_worker(ctx, each, decision, remark)]
+    forwarded = [request_id for request_id in ids if await _forward_to_worker(ctx, request_id, decision, comment)]
 
     def store(tx: Tx) -> list[Text]:
-        own = (each for each in ids if each not in carried)
-        return [requests.decide(ctx.services, tx, each, decision, ctx.caller, remark) for each in own]
+        local = (request_id for request_id in ids if request_id not in forwarded)
+        return [requests.decide(ctx.services, tx, request_id, decision, ctx.caller, comment) for request_id in local]
 
-    said = lines(*await ctx.services.db.write(store), Phrase("Passed on to the worker.") if carried else None)
-    return Reply("" if _is_press(ctx) else said, data={"requests": ids, "decision": decision})
+    outcomes = lines(*await ctx.services.db.write(store), Phrase("Passed on to the worker.") if forwarded else None)
+    return Reply("" if _is_press(ctx) else outcomes, data={"requests": ids, "decision": decision})
 
 
-async def _forward_to_worker(ctx: CommandContext, request: str, decision: Decision, remark: str) -> bool:
-    """The request of a card's worker may be in another home, to which the board takes the answer."""
+async def _forward_to_worker(ctx: CommandContext, request: str, decision: Decision, comment: str) -> bool:
+    """Send the decision through the board if the request is from a worker in another home. Returns whether it was."""
     if await ctx.services.db.read(lambda tx: questions.get(tx, request)):
         return False
-    line = f"deny {request} {remark}" if decision is Decision.DENIED else f"approve {request} {decision}"
+    line = f"deny {request} {comment}" if decision is Decision.DENIED else f"approve {request} {decision}"
     return await forward_to_worker(ctx.services, request, line, ctx.caller)
 
 
 async def _resolve_request_ids(ctx: CommandContext, target: str) -> list[str]:
-    """Never a guess: with several waiting, the admin has to say which."""
+    """Return the requests that the admin means. If several are pending, the admin must say which."""
     event = ctx.inbox_event.event if ctx.inbox_event else None
     if not target and isinstance(event, IncomingMessage):
         target = await ctx.services.db.read(partial(requests.quoted_request_id, message=event))

@@ -4,6 +4,7 @@ from core.base.errors import UserError
 from core.base.text import Phrase, bold, code, lines
 from core.commands.command import CommandContext, Reply, Surface, command
 from core.models import providers
+from core.models.chatgpt_oauth import ChatGptAuth
 from core.models.credentials import CODEX, auth_file, load_tokens, save_tokens
 from core.platforms.types import Role
 
@@ -11,7 +12,6 @@ from core.platforms.types import Role
 @command("auth login", role=Role.ADMIN, on=Surface.CLI, aliases=("auth add",))
 async def login(ctx: CommandContext, provider: str = CODEX) -> Reply:
     """Sign in with a ChatGPT subscription."""
-    from core.models.chatgpt_oauth import ChatGptAuth
 
     def show(page: str, user_code: str) -> None:
         text = Phrase("Open {page} and enter {code}. Waiting…", page=page, code=bold(user_code))

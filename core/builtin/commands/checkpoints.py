@@ -6,17 +6,16 @@ from core.base.errors import UsageError
 from core.base.text import Phrase, code, lines
 from core.commands.command import CommandContext, Reply, command
 from core.platforms.types import Role
-from core.terminals.checkpoints import MB
-from core.terminals.checkpoints import list_stores as stores
+from core.terminals.checkpoints import MB, list_stores
 from core.terminals.terminals import Terminals
 
 
 @command("checkpoints list", role=Role.ADMIN, aliases=("checkpoints", "checkpoints status"))
-async def list_stores(ctx: CommandContext) -> Reply:
+async def list_directories(ctx: CommandContext) -> Reply:
     """List the directories that have checkpoints."""
     profile = ctx.services.profile
     found = await asyncio.to_thread(
-        lambda: [(each.directory, len(each.snapshots()), each.size()) for each in stores(profile)]
+        lambda: [(store.directory, len(store.snapshots()), store.size()) for store in list_stores(profile)]
     )
     shown = [
         Phrase("{directory}: {count} kept, {size} MB", directory=code(directory), count=count, size=f"{size / MB:.1f}")
@@ -30,7 +29,7 @@ async def list_stores(ctx: CommandContext) -> Reply:
 async def prune(ctx: CommandContext) -> Reply:
     """Delete the checkpoints that exceed the limits, and free their space."""
     await ctx.services.get(Terminals).checkpoints.prune(ctx.services.profile, thorough=True)
-    return await list_stores.function(ctx)
+    return await list_directories.function(ctx)
 
 
 @command("checkpoints clear", role=Role.ADMIN)

@@ -1,10 +1,11 @@
-"""Summarising a session now."""
+"""The `/compress` command, which summarises a session on request."""
 
 import re
 import sys
 from functools import partial
 
-from core.agent.compression.compressor import Compressor
+from core.agent.compression.compressor import Compressor, ContextSize
+from core.agent.compression.plan import CompressionTarget, plan_compression
 from core.base.errors import UserError
 from core.base.text import Phrase
 from core.commands.command import CommandContext, Reply, Surface, Verbatim, command
@@ -25,23 +26,24 @@ async def compress(ctx: CommandContext, topic: Verbatim = "") -> Reply:
 
     Name a topic to focus the summary on it. `here N` keeps only the last N turns in full. `--preview` changes nothing.
     """
-    from core.agent.compression.compressor import ContextSize
-    from core.agent.compression.plan import CompressionTarget, plan_compression
 
     services, settings = ctx.services, ctx.services.profile.settings.compression
     session = await services.db.write(ctx.chat.session)
-    lines = await services.db.read(partial(transcript.load_stored, session=session))
+    entries = await services.db.read(partial(transcript.load_stored, session=session))
     topic, previews = _PREVIEW.subn("", topic)
-    aim = CompressionTarget(sys.maxsize, settings.protect_first_n, settings.protect_last_n)
-    if here := _HERE.fullmatch(topic := topic.strip()):
-        starts = [index for index, line in enumerate(lines) if is_from_person(line.entry)]
-        start = next(iter(starts[-max(int(here[1] or TURNS_KEPT), 1) :]), 0)
-        aim, topic = CompressionTarget(sys.maxsize, 0, ContextSize.of(lines[start:]).messages), ""
-    chosen, before = plan_compression(lines, aim), ContextSize.of(lines)
-    if not chosen.middle:
+    target = CompressionTarget(sys.maxsize, settings.protect_first_n, settings.protect_last_n)
+    topic = topic.strip()
+    if here := _HERE.fullmatch(topic):
+        turns_kept = max(int(here[1] or TURNS_KEPT), 1)
+        starts = [index for index, stored in enumerate(entries) if is_from_person(stored.entry)]
+        kept_starts = starts[-turns_kept:]
+        start = kept_starts[0] if kept_starts else 0
+        target, topic = CompressionTarget(sys.maxsize, 0, ContextSize.of(entries[start:]).messages), ""
+    plan, before = plan_compression(entries, target), ContextSize.of(entries)
+    if not plan.middle:
         return Reply(Phrase("There is too little to summarise. /compress here 1 keeps only the last turn."))
     if previews:
-        part = ContextSize.of(chosen.middle)
+        part = ContextSize.of(plan.middle)
         return Reply(
             Phrase(
                 "{count} of {messages} messages would be summarised: about {part} of {tokens} tokens.",
@@ -52,7 +54,7 @@ async def compress(ctx: CommandContext, topic: Verbatim = "") -> Reply:
         )
     payer = Payer(ctx.caller.id, session, source=SourceKind.CHAT)
     try:
-        after = await services.get(Compressor).apply_plan(services.profile, payer, session, lines, chosen, topic)
+        after = await services.get(Compressor).apply_plan(services.profile, payer, session, entries, plan, topic)
     except UserError as error:
         raise UserError("It could not be summarised. Nothing was lost. {cause}", cause=error.text) from None
     if after is None:

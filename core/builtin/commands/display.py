@@ -1,4 +1,4 @@
-"""Commands that choose what a conversation shows. The choice outlasts `/new`; with `--global` it is everyone's."""
+"""Commands that choose what a conversation shows. A choice outlasts `/new`; `--global` sets it for everyone."""
 
 from __future__ import annotations
 
@@ -78,8 +78,8 @@ async def reasoning(
         effort = None if choice == "default" else choice
         if global_:
             _save_globally(ctx, {"agent.reasoning_effort": effort})
-        own = None if global_ else effort
-        await services.db.write(lambda tx: sessions.set_options(tx, ctx.chat.session(tx), effort=own))
+        session_effort = None if global_ else effort
+        await services.db.write(lambda tx: sessions.set_options(tx, ctx.chat.session(tx), effort=session_effort))
     elif choice:
         raise UsageError("Choose one of: {choices}.", choices=", ".join((*EFFORTS, "default", "show", "hide")))
     level = (await _options(ctx)).get("effort") or services.profile.settings.agent.reasoning_effort or "default"
@@ -100,23 +100,24 @@ async def _display(ctx: CommandContext) -> Display:
 
 
 async def _set_display_option(ctx: CommandContext, key: str, value: object, for_everyone: bool) -> Display:
+    """Set a display option for this conversation, or in the settings for everyone. Returns the result."""
     if for_everyone:
         platform, changes = ctx.chat.to.platform, {f"display.{key}": value}
-        if platform in ctx.services.profile.settings.display.platforms:  # that section would win
+        if platform in ctx.services.profile.settings.display.platforms:  # that section would override the change
             changes[f"display.platforms.{platform}.{key}"] = value
         _save_globally(ctx, changes)
-    patch = None if for_everyone else value
+    patch = None if for_everyone else value  # None removes the conversation's own choice
     for part in reversed(key.split(".")):
         patch = {part: patch}
 
     def store(tx: Tx) -> str:
-        sessions.set_options(tx, session := ctx.chat.session(tx), display=patch)
+        session = ctx.chat.session(tx)
+        sessions.set_options(tx, session, display=patch)
         return session
 
-    session, source = await ctx.services.db.write(store), ctx.services.get(ChatSource)
+    session = await ctx.services.db.write(store)
     display = await _display(ctx)
-    if isinstance(source, ChatSource):
-        source.update_display(session, display)
+    ctx.services.get(ChatSource).update_display(session, display)
     return display
 
 

@@ -1,4 +1,4 @@
-"""Working until a judge agrees."""
+"""The `/goal` command, which keeps the agent working until a judge model finds the goal met."""
 
 from core.base.errors import UserError
 from core.base.text import Phrase, lines
@@ -22,12 +22,12 @@ async def goal(ctx: CommandContext, text: Verbatim = "") -> Reply:
 
 async def _status(ctx: CommandContext) -> Reply:
     found = await ctx.services.db.read(lambda tx: _require_goal(ctx, tx))
-    most = ctx.services.profile.settings.goals.max_turns
+    max_turns = ctx.services.profile.settings.goals.max_turns
     state, text = "paused", Phrase("Paused. Continue with {command}.", command="/goal resume")
     if found.met:
         state, text = "met", Phrase("The goal has been met.")
     elif found.run:
-        state, text = "active", Phrase("Working, on turn {turn} of {limit}.", turn=found.turns + 1, limit=most)
+        state, text = "active", Phrase("Working, on turn {turn} of {limit}.", turn=found.turns + 1, limit=max_turns)
     data = {"goal": found.text, "state": state, "turns": found.turns}
     return Reply(lines(Phrase("Goal: {text}", text=found.text), text), data)
 
@@ -45,7 +45,7 @@ async def _resume(ctx: CommandContext) -> Reply:
     found = await ctx.services.db.read(lambda tx: _require_goal(ctx, tx))
     if found.met or found.run:
         return await _status(ctx)
-    if found.owner != ctx.caller.id:  # their words would be acted on with this caller's role
+    if found.owner != ctx.caller.id:  # another person's prompt must not run with this caller's role
         raise UserError("That goal is someone else's. Set it again to make it yours.")
     return await _start(ctx, found.text)
 

@@ -1,4 +1,6 @@
-"""The list of commands."""
+"""The `/help` and `/commands` commands."""
+
+import math
 
 from core.agent.skills import SkillLibrary
 from core.base import text_tables
@@ -11,6 +13,7 @@ from core.commands.grammar import HelpRequested, grammar_of
 from core.commands.listing import CommandSummary
 from core.commands.registry import PREFIXES, Commands
 from core.platforms.types import Button, Role
+from core.sessions.authorization import allowed_commands
 
 PAGE_SIZE = 15
 MAX_SKILLS_SHOWN = 30  # named in `/help`
@@ -19,23 +22,24 @@ MAX_SKILLS_SHOWN = 30  # named in `/help`
 @command("help", role=Role.MEMBER)
 async def list_commands(ctx: CommandContext, command: RestOfLine = "") -> Reply:
     """List the commands, or explain one."""
-    words, skills = command.lstrip("/").split(), await _skills(ctx) if ctx.inbox_event else []
+    words = command.lstrip("/").split()
+    skills = await _skills(ctx) if ctx.inbox_event else []
     if words:
-        own = (
-            [*_filter_allowed(ctx, listing.list_quick(ctx.services.profile, ctx.caller)), *skills]
-            if ctx.inbox_event
-            else []
-        )
-        if item := next((item for item in own if [item.name] == list(map(normalize_name, words))), None):
-            return Reply(_format_row(item, with_usage=True))
+        if ctx.inbox_event and len(words) == 1:
+            quick_commands = _filter_allowed(ctx, listing.list_quick(ctx.services.profile, ctx.caller))
+            for item in (*quick_commands, *skills):
+                if item.name == normalize_name(words[0]):
+                    return Reply(_format_row(item, with_usage=True))
         found = ctx.services.get(Commands).parse_argv([*words, "--help"], ctx.surface).command
         raise HelpRequested(grammar_of(found).help(PREFIXES[ctx.surface]))
     if ctx.inbox_event:
         items = _filter_allowed(ctx, listing.list_for_chat(ctx.services, ctx.caller))
         rows: list[Text] = [_format_row(item, with_usage=False) for item in items]
         if skills:
-            named = " ".join([*map(_slash_name, skills[:MAX_SKILLS_SHOWN]), *["…"] * (len(skills) > MAX_SKILLS_SHOWN)])
-            rows.append(Phrase("Skills: {names}", names=named))
+            names = [_slash_name(skill) for skill in skills[:MAX_SKILLS_SHOWN]]
+            if len(skills) > MAX_SKILLS_SHOWN:
+                names.append("…")
+            rows.append(Phrase("Skills: {names}", names=" ".join(names)))
         if (mark := ctx.services.adapters[ctx.chat.to.platform].limits.command_prefix) != "/":
             rows.append(bold(Phrase("Here, type {mark} in place of the slash, as in {mark}new.", mark=mark)))
         hint = Phrase(
@@ -55,18 +59,18 @@ async def list_commands(ctx: CommandContext, command: RestOfLine = "") -> Reply:
 async def list_in_pages(ctx: CommandContext, page: int = 1) -> Reply:
     """List every command and skill, with its arguments."""
     items = [*_filter_allowed(ctx, listing.list_for_chat(ctx.services, ctx.caller)), *await _skills(ctx)]
-    last = -(-len(items) // PAGE_SIZE)
+    last = math.ceil(len(items) / PAGE_SIZE)
     if not 1 <= page <= last:
         raise UsageError("The page must be from 1 to {last}.", last=last)
     rows = (_format_row(item, with_usage=True) for item in items[(page - 1) * PAGE_SIZE : page * PAGE_SIZE])
     neighbours = ((Phrase("Back"), page - 1), (Phrase("Next"), page + 1))
-    keys = tuple(Button(label, f"/commands {number}") for label, number in neighbours if 1 <= number <= last)
+    buttons = tuple(Button(label, f"/commands {number}") for label, number in neighbours if 1 <= number <= last)
     text = lines(*rows, Phrase("Page {page} of {last}", page=page, last=last))
-    return Reply(text, buttons=(keys,) if keys else (), in_place=True)
+    return Reply(text, buttons=(buttons,) if buttons else (), in_place=True)
 
 
 async def _skills(ctx: CommandContext) -> list[CommandSummary]:
-    """Those whose name no command has taken."""
+    """List the skills that can be run as commands, because no command has the same name."""
     services, taken = ctx.services, listing.quick_commands(ctx.services.profile)
     items = [
         CommandSummary(name, truncate_line(skill.description, 100), "[TEXT]")
@@ -77,8 +81,6 @@ async def _skills(ctx: CommandContext) -> list[CommandSummary]:
 
 
 def _filter_allowed(ctx: CommandContext, items: list[CommandSummary]) -> list[CommandSummary]:
-    from core.sessions.authorization import allowed_commands  # the terminal's help needs no settings
-
     allowed = allowed_commands(ctx.services.profile.settings, ctx.caller, ctx.chat.to)
     return [item for item in items if allowed is None or item.name in allowed]
 
@@ -89,5 +91,5 @@ def _format_row(item: CommandSummary, *, with_usage: bool) -> Text:
 
 
 def _slash_name(item: CommandSummary) -> str:
-    """With `_`, since a name that holds `-` cannot be tapped everywhere."""
+    """Write the name with `_` for `-`, because not every platform makes a name with `-` tappable."""
     return f"/{item.name.replace('-', '_')}"

@@ -1,4 +1,4 @@
-"""Where the tokens and the money went."""
+"""The `/insights` command, which breaks down tokens and cost."""
 
 from dataclasses import asdict
 from typing import Annotated, Any
@@ -54,11 +54,12 @@ async def insights(
         if rows:
             text += ["", bold(_BREAKDOWNS[key][0])]
             text += (
-                (_label(each, names[key].get(each)), ": ", rows[each].summary) for each in list(rows)[:MAX_ROWS_SHOWN]
+                (_label(row_id, names[key].get(row_id)), ": ", rows[row_id].summary)
+                for row_id in list(rows)[:MAX_ROWS_SHOWN]
             )
         if len(rows) > MAX_ROWS_SHOWN:
             text.append(Phrase("and {count} more", count=len(rows) - MAX_ROWS_SHOWN))
-    data = {key: {each: asdict(spent) for each, spent in rows.items()} for key, rows in tables.items()}
+    data = {key: {row_id: asdict(spent) for row_id, spent in rows.items()} for key, rows in tables.items()}
     return Reply(lines(*text), {"days": days, "total": asdict(total), **data})
 
 
@@ -67,22 +68,18 @@ def _label(key: str, name: str | None) -> Text:
 
 
 def _jobs(ctx: CommandContext, tx: Tx) -> dict[str, str]:
-    """A title may be private, so it is given only where `/cron list` would give it."""
-    from core.cron.service import JobService
+    """Return job titles by id. A title may be private, so this includes only the jobs that `/cron list` would show."""
+    from core.cron.service import JobService  # loads pydantic
 
     service = JobService(ctx.services, ctx.caller, ctx.inbox_event.to if ctx.inbox_event else None)
-    return {each.job.id: each.job.title for each in service.list_visible(tx)}
+    return {entry.job.id: entry.job.title for entry in service.list_visible(tx)}
 
 
 async def _cards(ctx: CommandContext, ids: list[str]) -> dict[str, str]:
-    """A group is given the titles of its own cards only. Without the board, the figures still stand."""
+    """Return card titles by id. A group gets only its own cards' titles. If the board is unavailable, none."""
     if not ids:
         return {}
-    group = (
-        f"{ctx.inbox_event.to.platform}:{ctx.inbox_event.to.chat}"
-        if ctx.inbox_event and not ctx.inbox_event.to.direct
-        else None
-    )
+    group = None if ctx.in_private else f"{ctx.chat.to.platform}:{ctx.chat.to.chat}"
     try:
         return await ctx.services.get(BoardService).store.read(lambda tx: queries.titles(tx, ids, chat=group))
     except UserError:

@@ -18,9 +18,9 @@ async def list_servers(ctx: CommandContext) -> Reply:
     """List the MCP servers."""
     servers = ctx.services.profile.settings.mcp_servers
     # Arguments and addresses often hold keys, so they are not shown.
-    kinds = {name: "stdio" if each.command else each.transport or "http" for name, each in servers.items()}
-    data = [{"name": name, "transport": kinds[name], "enabled": each.enabled} for name, each in servers.items()]
-    rows = (f"{'✓' if each.enabled else '✗'} {name} ({kinds[name]})" for name, each in servers.items())
+    kinds = {name: "stdio" if server.command else server.transport or "http" for name, server in servers.items()}
+    data = [{"name": name, "transport": kinds[name], "enabled": server.enabled} for name, server in servers.items()]
+    rows = (f"{'✓' if server.enabled else '✗'} {name} ({kinds[name]})" for name, server in servers.items())
     return Reply(lines(*rows) or Phrase("There are no MCP servers."), data)
 
 
@@ -38,14 +38,16 @@ async def add(
     sse: Annotated[bool, Arg("use the older SSE transport")] = False,
 ) -> Reply:
     """Add an MCP server."""
-    profile, words = ctx.services.profile, [*filter(None, [command]), *(program or ()), *(args or ())]
+    profile = ctx.services.profile
+    words = [command] if command else []
+    words += [*(program or ()), *(args or ())]
     if not re.fullmatch(r"\w[\w-]{0,63}", name):
         raise UsageError("A server's name is up to 64 letters, digits and hyphens.")
     if sum(map(bool, (program, command, url))) != 1:
         raise UsageError("Give one of: a command line after --, --command, or --url. Repeat --env for each variable.")
     if name in profile.settings.mcp_servers:
         raise UserError("There is a server named {name} already.", name=name)
-    fields = {"url": url, "headers": _parse_pairs(header, ":"), "transport": sse and "sse"}
+    fields = {"url": url, "headers": _parse_pairs(header, ":"), "transport": "sse" if sse else None}
     server = {"command": words[0], "args": words[1:], "env": _parse_pairs(env, "=")} if words else fields
     ctx.services.profiles.edit(
         profile.name, {("mcp_servers", name): {key: value for key, value in server.items() if value}}
@@ -79,15 +81,15 @@ async def reload_mcp(ctx: CommandContext) -> Reply:
 def _report(servers: "list[McpConnection]", *, with_tools: bool) -> Reply:
     rows = [
         lines(
-            f"✗ {each.name}: {each.error}"
-            if each.error
-            else Phrase("✓ {name}. Tools: {count}.", name=each.name, count=len(each.tools)),
-            *(f"  {name}" for name in each.tools if with_tools),
+            f"✗ {server.name}: {server.error}"
+            if server.error
+            else Phrase("✓ {name}. Tools: {count}.", name=server.name, count=len(server.tools)),
+            *(f"  {name}" for name in server.tools if with_tools),
         )
-        for each in servers
+        for server in servers
     ]
-    data = [{"name": each.name, "error": each.error or None, "tools": list(each.tools)} for each in servers]
-    failed = any(each.error for each in servers)
+    data = [{"name": server.name, "error": server.error or None, "tools": list(server.tools)} for server in servers]
+    failed = any(server.error for server in servers)
     return Reply(lines(*rows) or Phrase("There are no MCP servers."), data, exit_code=int(failed))
 
 

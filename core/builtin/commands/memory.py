@@ -18,7 +18,8 @@ T = TypeVar("T")
 @command("memory", role=Role.MEMBER, aliases=("memory list",))
 async def show(ctx: CommandContext) -> Reply:
     """Show what is remembered about you."""
-    facts, notes = _store(ctx, "user").facts(), _store(ctx, "memory").facts() if ctx.caller.is_admin else []
+    facts = _memory_file(ctx, "user").facts()
+    notes = _memory_file(ctx, "memory").facts() if ctx.caller.is_admin else []
     text = lines(
         lines(bold(Phrase("About you")), memory.format_facts(facts))
         if facts
@@ -35,7 +36,9 @@ async def forget(ctx: CommandContext, words: RestOfLine, *, note: bool = False) 
     if note and not ctx.caller.is_admin:
         raise admin_required_error()
     change = MemoryChange(ctx.caller, ctx.in_private, "memory" if note else "user", "remove", old_text=words)
-    await _erase_and_refresh(ctx, partial(_store(ctx, change.target).apply, change), "" if note else ctx.caller.id)
+    await _erase_and_refresh(
+        ctx, partial(_memory_file(ctx, change.target).apply, change), "" if note else ctx.caller.id
+    )
     return Reply(Phrase("Forgotten."))
 
 
@@ -49,8 +52,9 @@ async def erase(ctx: CommandContext, *, yes: bool = False) -> Reply:
         )
     services, count = ctx.services, 0
     for name in services.home.profiles():  # a card's worker keeps what it learns in its own profile
-        store = memory.file_for(services.profiles.get(name), ctx.caller, "user", in_private=True)
-        count += await _erase_and_refresh(ctx, store.erase, ctx.caller.id) if store.path.exists() else 0
+        file = memory.file_for(services.profiles.get(name), ctx.caller, "user", in_private=True)
+        if file.path.exists():
+            count += await _erase_and_refresh(ctx, file.erase, ctx.caller.id)
     await services.db.write(partial(held_memories.delete_all, person=ctx.caller.id))
     return Reply(Phrase("Facts erased: {count}. Your sessions are kept.", count=count), {"erased": count})
 
@@ -81,13 +85,13 @@ async def reject(ctx: CommandContext, number: int) -> Reply:
     return Reply(Phrase("Rejected."))
 
 
-def _store(ctx: CommandContext, target: MemoryTarget) -> MemoryFile:
+def _memory_file(ctx: CommandContext, target: MemoryTarget) -> MemoryFile:
     return memory.file_for(ctx.services.profile, ctx.caller, target, in_private=ctx.in_private)
 
 
 async def _erase_and_refresh(ctx: CommandContext, edit: Callable[[], T], person: str) -> T:
-    """What is erased leaves open sessions' prompts at once."""
-    from core.agent import prompt_context
+    """Apply an edit, and remove what it erased from the prompts of open sessions at once."""
+    from core.agent import prompt_context  # loads pydantic
 
     result = await asyncio.to_thread(edit)
     await ctx.services.db.write(partial(prompt_context.invalidate, person=person))
@@ -95,10 +99,14 @@ async def _erase_and_refresh(ctx: CommandContext, edit: Callable[[], T], person:
 
 
 async def _list_pending(ctx: CommandContext) -> dict[int, tuple[str, MemoryChange]]:
-    """The caller's own. Whoever runs the CLI can read the files anyway, and sees everyone's."""
+    """Return the caller's pending changes by number. The CLI shows everyone's, as its user can read the files."""
     person = ctx.caller.id if ctx.inbox_event else None
     held = await ctx.services.db.read(partial(held_memories.list_changes, person=person))
-    return {number: each for number, each in held.items() if ctx.in_private or not each[1].in_private}
+    return {
+        number: (profile, change)
+        for number, (profile, change) in held.items()
+        if ctx.in_private or not change.in_private
+    }
 
 
 async def _get_pending(ctx: CommandContext, number: int) -> tuple[str, MemoryChange]:

@@ -26,16 +26,16 @@ async def list_people(ctx: CommandContext) -> Reply:
             *(
                 Phrase(
                     "{platform} {code}: {name} ({user}), for {minutes} more minutes",
-                    platform=each["platform"],
-                    code=code(each["code"]),
-                    name=each["name"],
-                    user=each["user"],
-                    minutes=int(each["expires_at"] - time.time()) // 60,
+                    platform=person["platform"],
+                    code=code(person["code"]),
+                    name=person["name"],
+                    user=person["user"],
+                    minutes=int(person["expires_at"] - time.time()) // 60,
                 )
-                for each in waiting
+                for person in waiting
             ),
             bold(Phrase("Paired")) if paired else Phrase("Nobody is paired."),
-            *((each["platform"], " ", code(each["user"]), f": {each['name']}") for each in paired),
+            *((person["platform"], " ", code(person["user"]), f": {person['name']}") for person in paired),
         )
         return Reply(text, {"pending": waiting, "paired": paired})
 
@@ -65,15 +65,15 @@ async def approve(ctx: CommandContext, platform: str, code: RestOfLine) -> Reply
 @command("pairing revoke", role=Role.ADMIN)
 async def revoke(ctx: CommandContext, platform: str, user: str) -> Reply:
     """Revoke a paired user's access and stop their running work."""
-    from core.maintenance.revoke_user import stop_user_work  # the other commands need neither the board nor the jobs
+    from core.maintenance.revoke_user import stop_user_work  # loads pydantic
 
     platform = _require_platform(ctx, platform)
 
-    def shut_out(tx: Tx) -> None:
+    def unpair(tx: Tx) -> None:
         if not pairing.revoke(tx, platform, user):
             raise UserError("{user} is not paired on {platform}.", user=user, platform=platform)
 
-    await ctx.services.db.write(shut_out)
+    await ctx.services.db.write(unpair)
     await stop_user_work(ctx.services, f"{platform}:{user}")
     return Reply(Phrase("{user} is no longer paired.", user=user), {"platform": platform, "user": user})
 

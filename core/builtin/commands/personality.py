@@ -1,4 +1,4 @@
-"""Choosing a session's personality."""
+"""The `/personality` command."""
 
 from core.base.command_words import normalize_name
 from core.base.errors import UserError
@@ -17,12 +17,13 @@ async def personality(ctx: CommandContext, name: Verbatim = "") -> Reply:
     known, db = ctx.services.profile.settings.personalities, ctx.services.db
     if not name:
         current = await db.write(lambda tx: sessions.get(tx, ctx.chat.session(tx)).options.get("personality"))
-        about = {
-            key: each if isinstance(each, str) else each.description or each.system_prompt
-            for key, each in known.items()
+        descriptions = {
+            key: value if isinstance(value, str) else value.description or value.system_prompt
+            for key, value in known.items()
         }
         rows = (
-            f"{key}{' ✓' * (key == current)} — {truncate_line(text, MAX_SHOWN_CHARS)}" for key, text in about.items()
+            f"{key}{' ✓' if key == current else ''} — {truncate_line(text, MAX_SHOWN_CHARS)}"
+            for key, text in descriptions.items()
         )
         return Reply(
             lines(*rows) or Phrase("There are no personalities. Add some under `personalities` in config.yaml.")

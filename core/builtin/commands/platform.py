@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from core.base.errors import UserError
 from core.base.text import Phrase, Text, code, lines
-from core.chat.connections import Connections
+from core.chat.connections import Connection, Connections
 from core.commands.command import CommandContext, Reply, Surface, command
 from core.platforms.types import Caller, Role
-
-if TYPE_CHECKING:
-    from core.chat.connections import Connection
 
 _STATUS_LABELS = {"connecting": Phrase("connecting"), "paused": Phrase("paused")}
 
 
 def format_connection(connection: Connection, reader: Caller) -> Text:
-    """The cause of a trouble may name hosts and settings, so only admins get it."""
+    """Describe a connection's status. Only admins see the cause of a problem, which may name hosts and settings."""
     if not connection.problem:
         return Phrase("{platform}: connected", platform=connection.platform)
     if reader.is_admin:
@@ -29,8 +24,8 @@ def format_connection(connection: Connection, reader: Caller) -> Text:
 async def list_platforms(ctx: CommandContext) -> Reply:
     """Show each platform's connection status."""
     connections = _connections(ctx).values()
-    data = {each.platform: each.problem or "connected" for each in connections}
-    return Reply(lines(*(format_connection(each, ctx.caller) for each in connections)), data)
+    data = {connection.platform: connection.problem or "connected" for connection in connections}
+    return Reply(lines(*(format_connection(connection, ctx.caller) for connection in connections)), data)
 
 
 @command("platform pause", role=Role.ADMIN, on=Surface.CHAT)
@@ -62,8 +57,8 @@ async def set_home(ctx: CommandContext) -> Reply:
         raise UserError("This chat cannot be the home channel.")
     home = {"chat_id": to.chat} | ({"thread_id": to.thread} if to.thread else {})
     services.profiles.edit(services.profile.name, {("platforms", to.platform, "home_channel"): home})
-    in_force = services.profile.settings.platform(to.platform).home_channel
-    if not in_force or (in_force.chat_id, in_force.thread_id) != (to.chat, to.thread):
+    effective = services.profile.settings.platform(to.platform).home_channel
+    if not effective or (effective.chat_id, effective.thread_id) != (to.chat, to.thread):
         raise UserError(
             "It was saved, but {variable} in the gateway's environment overrides it.",
             variable=code(f"{to.platform.upper()}_HOME_CHANNEL"),

@@ -1,4 +1,4 @@
-"""Naming, listing, reopening and copying one's own sessions."""
+"""The commands that name, list, reopen and copy a person's own sessions."""
 
 from datetime import datetime
 
@@ -34,8 +34,8 @@ async def title(ctx: CommandContext, name: RestOfLine = "") -> Reply:
 @command("sessions", role=Role.MEMBER, on=Surface.CHAT, aliases=("sessions list",))
 async def list_sessions(ctx: CommandContext) -> Reply:
     """List your sessions."""
-    known = await ctx.services.db.read(lambda tx: history.list_resumable(tx, ctx.chat))
-    await titles.generate_missing(ctx.services, ctx.caller, known[:MAX_LISTED])
+    resumable = await ctx.services.db.read(lambda tx: history.list_resumable(tx, ctx.chat))
+    await titles.generate_missing(ctx.services, ctx.caller, resumable[:MAX_LISTED])
     return await ctx.services.db.read(lambda tx: _format_sessions(ctx, tx))
 
 
@@ -60,28 +60,30 @@ async def branch(ctx: CommandContext, name: RestOfLine = "") -> Reply:
 
 
 def _format_sessions(ctx: CommandContext, tx: Tx) -> Reply:
-    known, current = history.list_resumable(tx, ctx.chat), sessions.current(tx, ctx.chat.conversation)
-    if not known:
+    resumable, current = history.list_resumable(tx, ctx.chat), sessions.current(tx, ctx.chat.conversation)
+    if not resumable:
         return Reply(Phrase("You have no sessions here yet."), [])
     zone = ctx.services.profile.settings.zone
-    shown, keys = list[Text](), list[Button]()
-    for number, each in enumerate(known[:MAX_LISTED], 1):
-        label, when = _label(tx, each), f"{datetime.fromtimestamp(each.active_at, zone):%Y-%m-%d %H:%M}"
+    shown: list[Text] = []
+    buttons: list[Button] = []
+    for number, session in enumerate(resumable[:MAX_LISTED], 1):
+        label, when = _label(tx, session), f"{datetime.fromtimestamp(session.active_at, zone):%Y-%m-%d %H:%M}"
         shown.append(
-            (f"{number}. ", bold(label), f" · {when}", (" · ", Phrase("current")) if each.id == current else "")
+            (f"{number}. ", bold(label), f" · {when}", (" · ", Phrase("current")) if session.id == current else "")
         )
-        if each.id != current:
-            keys.append(Button(f"{number}. {truncate_line(label, 24)}", f"/resume {each.id}"))
-    if len(known) > MAX_LISTED:
+        if session.id != current:
+            buttons.append(Button(f"{number}. {truncate_line(label, 24)}", f"/resume {session.id}"))
+    if len(resumable) > MAX_LISTED:
         shown.append(
             Phrase(
                 "Older sessions: {count}. Reopen one with {usage}.",
-                count=len(known) - MAX_LISTED,
+                count=len(resumable) - MAX_LISTED,
                 usage=code("/resume NAME"),
             )
         )
-    data = [{"id": each.id, "title": each.title, "active_at": each.active_at} for each in known]
-    return Reply(lines(*shown), data, tuple(tuple(keys[at : at + 2]) for at in range(0, len(keys), 2)))
+    data = [{"id": session.id, "title": session.title, "active_at": session.active_at} for session in resumable]
+    button_rows = tuple(tuple(buttons[start : start + 2]) for start in range(0, len(buttons), 2))
+    return Reply(lines(*shown), data, button_rows)
 
 
 def _label(tx: Tx, session: Session) -> str:

@@ -1,4 +1,4 @@
-"""Going back to a checkpoint of the workspace."""
+"""The `/rollback` command, which restores a checkpoint of the workspace."""
 
 import os
 from datetime import datetime
@@ -28,21 +28,22 @@ async def rollback(ctx: CommandContext, number: int | None = None, file: str = "
         only = os.path.relpath(repository.directory / file, repository.directory)
         if only.split("/")[0] == "..":
             raise UserError("{file} is not in the workspace.", file=code(file))
-        restored, left = await repository.restore(_get_snapshot(repository, number), only)
-    said = Phrase("Nothing differs from checkpoint {number}.", number=number)
+        restored, skipped = await repository.restore(_get_snapshot(repository, number), only)
+    outcome = Phrase("Nothing differs from checkpoint {number}.", number=number)
     if restored:
-        said = Phrase(
+        outcome = Phrase(
             "Files restored from checkpoint {number}: {count}. To undo this: {undo}",
             number=number,
             count=len(restored),
             undo=code("/rollback 1"),
         )
-    kept = Phrase(
+    warning = Phrase(
         "Not restored, because the current version could not be backed up: {paths}",
-        paths=join_text(", ", map(code, left[:MAX_PATHS_SHOWN])),
+        paths=join_text(", ", map(code, skipped[:MAX_PATHS_SHOWN])),
     )
     return Reply(
-        lines(said if restored or not left else None, kept if left else None), {"restored": restored, "left": left}
+        lines(outcome if restored or not skipped else None, warning if skipped else None),
+        {"restored": restored, "left": skipped},
     )
 
 
@@ -58,7 +59,9 @@ async def diff(ctx: CommandContext, number: int = 1) -> Reply:
 
 def _list_checkpoints(ctx: CommandContext, directory: Path) -> Reply:
     snapshots = store_of(ctx.services.profile, directory).snapshots()
-    data = [{"number": number, "at": each.at, "reason": each.reason} for number, each in enumerate(snapshots, 1)]
+    data = [
+        {"number": number, "at": snapshot.at, "reason": snapshot.reason} for number, snapshot in enumerate(snapshots, 1)
+    ]
     if not snapshots and not ctx.services.profile.settings.checkpoints.enabled:
         return Reply(
             Phrase("Checkpoints are off. An admin can set {key} to true.", key=code("checkpoints.enabled")), data
@@ -67,8 +70,8 @@ def _list_checkpoints(ctx: CommandContext, directory: Path) -> Reply:
         return Reply(Phrase("This workspace has no checkpoints yet."), data)
     zone = ctx.services.profile.settings.zone
     shown = (
-        (f"{number}. {datetime.fromtimestamp(each.at, zone):%Y-%m-%d %H:%M} ", code(each.reason))
-        for number, each in enumerate(snapshots, 1)
+        (f"{number}. {datetime.fromtimestamp(snapshot.at, zone):%Y-%m-%d %H:%M} ", code(snapshot.reason))
+        for number, snapshot in enumerate(snapshots, 1)
     )
     hint = Phrase(
         "See the changes with {diff}, and restore with {restore}.",
@@ -88,7 +91,10 @@ def _get_snapshot(repository: SnapshotRepository, number: int) -> Snapshot:
 
 
 async def _directory(ctx: CommandContext) -> Path:
-    """Where the caller's latest turn in this chat worked. On the command line, the current directory if it has any."""
+    """Return the workspace of the caller's latest turn in this chat.
+
+    In the CLI, return the current directory if it has checkpoints.
+    """
     services, inbox_event = ctx.services, ctx.inbox_event
     if inbox_event is None and store_of(services.profile, Path.cwd()).snapshots():
         return Path.cwd()

@@ -1,4 +1,4 @@
-"""Commands about the turn and the session in hand."""
+"""The commands that control the current turn and session."""
 
 from typing import Annotated
 
@@ -21,13 +21,14 @@ async def new(ctx: CommandContext, name: RestOfLine = "", *, yes: Yes = False) -
     """Stop the reply in progress and start a new session."""
     title = sessions.parse_title(ctx.services.secrets.mask(name))
 
-    def needs_a_yes(tx: Tx) -> str | None:
-        if sessions.is_empty(tx, session := ctx.chat.session(tx)):
+    def prepare_confirmation(tx: Tx) -> str | None:
+        session = ctx.chat.session(tx)
+        if sessions.is_empty(tx, session):
             return None
-        sessions.set_options(tx, session, next_title=title or None)  # too long for a button
+        sessions.set_options(tx, session, next_title=title or None)  # stored, as it would not fit in the button
         return session
 
-    if _needs_confirmation(ctx, yes) and (session := await ctx.services.db.write(needs_a_yes)):
+    if _needs_confirmation(ctx, yes) and (session := await ctx.services.db.write(prepare_confirmation)):
         question = Phrase("Start a new session? {command} can reopen this one.", command="/resume")
         return _confirmation(
             question, Button(Phrase("New session"), f"/new-yes {session}", ButtonStyle.DANGER), f"/new-no {session}"
@@ -77,8 +78,8 @@ async def retry(ctx: CommandContext) -> Reply:
         if not (found := history.last_exchanges(tx, session, 1)):
             raise UserError("There is nothing to retry.")
         run = rows.get(tx, found[0].run) if found[0].run else None
-        may_be_anothers = run.spec.caller.id != ctx.caller.id if run else ctx.chat.is_shared
-        if may_be_anothers:  # their words would be acted on with this caller's role
+        may_be_someone_elses = run.spec.caller.id != ctx.caller.id if run else ctx.chat.is_shared
+        if may_be_someone_elses:  # another person's prompt must not run with this caller's role
             raise UserError("The last message was someone else's.")
         history.rewind(tx, session, found[0])
         sessions.touch(tx, session)
@@ -101,9 +102,8 @@ async def confirm_undo(ctx: CommandContext, count: int, newest: int) -> Reply:
     """Confirm `/undo`."""
 
     def undo_if_unchanged(tx: Tx) -> Reply:
-        _require_still_valid(
-            count > 0 and [each.entry for each in history.last_exchanges(tx, ctx.chat.session(tx), 1)] == [newest]
-        )
+        latest = history.last_exchanges(tx, ctx.chat.session(tx), 1)
+        _require_still_valid(count > 0 and bool(latest) and latest[0].entry == newest)
         return _undo(ctx, tx, count, ask=False)
 
     return await ctx.services.db.write(undo_if_unchanged)
@@ -116,19 +116,21 @@ async def start(ctx: CommandContext, payload: Verbatim = "") -> Reply:
 
 
 async def _start_new_session(ctx: CommandContext, title: str, confirming: str = "") -> Reply:
-    def renew(tx: Tx) -> str:
+    """Stop the current session's work and start a new one. `confirming` is the session that a button was for."""
+
+    def replace_session(tx: Tx) -> str:
         old = sessions.get(tx, ctx.chat.session(tx))
         _require_still_valid(confirming in ("", old.id))
         turns.stop_session(ctx.services, tx, ctx.chat, old.id)
         ctx.chat.new_session(tx, old.options.get("next_title", "") if confirming else title)
         return old.id
 
-    await ctx.services.get(Terminals).stop(await ctx.services.db.write(renew))
+    await ctx.services.get(Terminals).stop(await ctx.services.db.write(replace_session))
     return Reply(Phrase("Started a new session."), in_place=True)
 
 
 async def _start_turn(ctx: CommandContext, text: str, *, joins: bool) -> bool:
-    """Whether a turn is ahead of it."""
+    """Start a turn, or add to the running one if `joins`. Returns whether another turn was already open."""
     prompt = await messages.build_prompt(ctx.services, ctx.chat, text)
 
     def enqueue(tx: Tx) -> bool:
@@ -163,6 +165,6 @@ def _confirmation(question: Text, yes: Button, no: str) -> Reply:
     return Reply(question, buttons=((yes, Button(Phrase("Cancel"), no)),))
 
 
-def _require_still_valid(stands: bool) -> None:
-    if not stands:
+def _require_still_valid(is_valid: bool) -> None:
+    if not is_valid:
         raise UserError("That confirmation was for someone else, or the session has changed since.")

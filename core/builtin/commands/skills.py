@@ -3,6 +3,7 @@
 import asyncio
 from functools import partial
 
+from core.agent import skill_install
 from core.agent.skills import SkillLibrary
 from core.base.errors import UserError
 from core.base.text import Phrase, lines
@@ -15,19 +16,19 @@ async def list_skills(ctx: CommandContext) -> Reply:
     """List the skills."""
     library, profile = ctx.services.get(SkillLibrary), ctx.services.profile
     skills = (await library.available(profile, ctx.inbox_event.to.platform if ctx.inbox_event else "cli")).values()
-    faults = [each.text for each in await library.scan(profile) if isinstance(each, UserError) and ctx.caller.is_admin]
+    errors = [
+        result.text for result in await library.scan(profile) if isinstance(result, UserError) and ctx.caller.is_admin
+    ]
     return Reply(
         lines(*(f"/{skill.name} — {skill.description}" for skill in skills)) or Phrase("There are no skills."),
         [{"name": skill.name, "description": skill.description} for skill in skills],
-        warnings=tuple(faults),
+        warnings=tuple(errors),
     )
 
 
 @command("skills install", role=Role.ADMIN, on=Surface.CLI)
 async def install(ctx: CommandContext, source: str, *, force: bool = False) -> Reply:
     """Install a skill from its folder, or from the path or URL of a SKILL.md. --force replaces one of that name."""
-    from core.agent import skill_install
-
     skill = await skill_install.install(ctx.services, source, force=force)
     return Reply(Phrase("Installed {name}.", name=skill.name), {"name": skill.name, "folder": str(skill.folder)})
 
@@ -44,7 +45,7 @@ async def uninstall(ctx: CommandContext, name: str) -> Reply:
 @command("reload-skills", role=Role.MEMBER, on=Surface.CHAT)
 async def reload_skills(ctx: CommandContext) -> Reply:
     """Reload skills, memories and project files in this session."""
-    from core.agent import prompt_context
+    from core.agent import prompt_context  # loads pydantic
 
     session = await ctx.services.db.write(ctx.chat.session)
     await ctx.services.db.write(partial(prompt_context.invalidate, session=session))

@@ -24,8 +24,8 @@ async def list_toolsets(ctx: CommandContext, *, platform: str = "") -> Reply:
 async def enable(ctx: CommandContext, names: list[str], *, platform: str = "") -> Reply:
     """Turn toolsets on."""
     profile, platform, wanted = ctx.services.profile, _platform(ctx, platform), _toolsets(ctx, names)
-    if barred := wanted & selection.expand(profile, profile.settings.agent.disabled_toolsets):
-        raise UserError("Remove {names} from agent.disabled_toolsets first.", names=", ".join(sorted(barred)))
+    if disabled := wanted & selection.expand(profile, profile.settings.agent.disabled_toolsets):
+        raise UserError("Remove {names} from agent.disabled_toolsets first.", names=", ".join(sorted(disabled)))
     listed = selection.configured_toolsets(profile, platform)
     if missing := wanted - selection.expand(profile, listed):
         ctx.services.profiles.edit(profile.name, {("platform_toolsets", platform): [*listed, *sorted(missing)]})
@@ -39,11 +39,11 @@ async def disable(ctx: CommandContext, names: list[str], *, platform: str = "") 
     unwanted = _toolsets(ctx, names, ignored=selection.ONLY_IN_HERMES)
     kept: list[str] = []
     for name in selection.configured_toolsets(profile, platform):
-        meant = selection.expand(profile, [name])
-        if not meant & unwanted:
+        members = selection.expand(profile, [name])
+        if not members & unwanted:
             kept.append(name)
-        else:  # what is left of a group is spelt out, without any name that would bring an unwanted one back
-            kept += [each for each in sorted(meant) if not selection.expand(profile, [each]) & unwanted]
+        else:  # replace the group with its members, leaving out any that includes an unwanted toolset
+            kept += [member for member in sorted(members) if not selection.expand(profile, [member]) & unwanted]
     ctx.services.profiles.edit(profile.name, {("platform_toolsets", platform): list(dict.fromkeys(kept))})
     return await list_toolsets.function(ctx, platform=platform)
 
@@ -51,12 +51,15 @@ async def disable(ctx: CommandContext, names: list[str], *, platform: str = "") 
 def _platform(ctx: CommandContext, name: str) -> str:
     name = name.lower() or (ctx.inbox_event.to.platform if ctx.inbox_event else selection.CLI)
     known = [selection.CLI, *ctx.services.profile.settings.platforms]
-    if (name := selection.CLI if name == CONSOLE else name) not in known:
+    if name == CONSOLE:
+        name = selection.CLI
+    if name not in known:
         raise UsageError("There is no platform {name}. There are: {known}.", name=name, known=", ".join(known))
     return name
 
 
 def _toolsets(ctx: CommandContext, words: list[str], ignored: tuple[str, ...] = ()) -> frozenset[str]:
+    """Expand toolset names, separated by spaces or commas. Raises `UserError` for an unknown one."""
     profile, names = ctx.services.profile, " ".join(words).replace(",", " ").split()
     for name in names:
         if not selection.expand(profile, [name]) and name.lower() not in ignored:

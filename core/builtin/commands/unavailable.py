@@ -1,4 +1,4 @@
-"""Hermes's commands that Talaria lacks, so that habit gets a plain answer."""
+"""Answers Hermes commands that Talaria does not have, for people who type them out of habit."""
 
 from core.base.text import Phrase
 from core.commands.command import CommandContext, Reply, Surface, Verbatim, command

@@ -1,4 +1,4 @@
-"""What a session has cost, and how much of each budget is left."""
+"""The `/usage` command, which shows what a session has cost and how much of each budget is spent."""
 
 from dataclasses import asdict
 
@@ -42,7 +42,10 @@ async def usage(ctx: CommandContext) -> Reply:
             *(_format_budget(budget, spent) for budget, spent in today),
         )
         data = asdict(total) | {"models": {model: asdict(spent) for model, spent in by_model.items()}}
-        limits = {b.key: {"limit": b.limit.model_dump(), "tokens": s.tokens, "dollars": s.dollars} for b, s in today}
+        limits = {
+            budget.key: {"limit": budget.limit.model_dump(), "tokens": spent.tokens, "dollars": spent.dollars}
+            for budget, spent in today
+        }
         return Reply(text, data | {"budgets": limits})
 
     return await ctx.services.db.read(read)
@@ -60,5 +63,5 @@ def _format_budget(budget: Budget, spent: Spending) -> Text:
                 limit=ledger.format_dollars(limit.dollars),
             )
         )
-    whose = Phrase("Everyone's budget today") if budget.key == "daily" else Phrase("Your budget today")
-    return whose, ": ", join_text(", ", parts)
+    label = Phrase("Everyone's budget today") if budget.key == "daily" else Phrase("Your budget today")
+    return label, ": ", join_text(", ", parts)

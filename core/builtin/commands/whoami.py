@@ -1,4 +1,4 @@
-"""Where the caller stands: their access, and their session."""
+"""The `/whoami` and `/status` commands."""
 
 from core.base.text import Phrase, Text, code, lines
 from core.builtin.commands.platform import format_connection
@@ -46,7 +46,10 @@ async def status(ctx: CommandContext) -> Reply:
         Phrase("Spent: {summary}", summary=spent.summary),
         _format_activity(runs),
         Phrase("Queued: {count}", count=len(runs) - 1) if len(runs) > 1 else None,
-        *(format_connection(each, ctx.caller) for each in ctx.services.get(Connections).by_platform.values()),
+        *(
+            format_connection(connection, ctx.caller)
+            for connection in ctx.services.get(Connections).by_platform.values()
+        ),
     )
     return Reply(
         text, {"id": session.id, "title": session.title, "context": used, "tokens": spent.tokens, "turns": len(runs)}

@@ -1,4 +1,4 @@
-"""Turning approvals off for one session."""
+"""The `/yolo` command, which turns approval requests off for one session."""
 
 from typing import Literal
 

@@ -1,1 +1,1 @@
-"""Reading the code that a command hands to an interpreter or a database."""
+"""Analyses the code that a command passes to an interpreter or a database client."""

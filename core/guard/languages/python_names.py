@@ -1,4 +1,4 @@
-"""What the guard knows about Python's names. A call into any other module asks."""
+"""The Python modules and functions that the guard knows. A call into any other module needs approval."""
 
 from core.guard.harms import Harm
 from core.guard.words import word_set

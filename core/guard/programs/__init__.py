@@ -1,1 +1,1 @@
-"""What the guard knows about programs. One that is not listed asks."""
+"""The guard's rules for individual programs. A program with no rule needs approval."""

@@ -56,7 +56,7 @@ def _install_rule(risky_flags: str = "", writes: str = "", values: str = "") -> 
 
 
 def _runs_tool(call: ProgramCall) -> str:
-    """`npx` and its kin download what the project lacks, so only a tool that is known by name may run."""
+    """`npx` and similar programs download what the project lacks, so only a tool that is known by name may run."""
     given = call.parse("-p --package --from --with --python -c --call", stop_at_operand=True)
     name, *words = given.operands or [UNKNOWN]
     name = re.sub(r"(?<=.)(@|==)[\w.]+$", "", name)
@@ -66,7 +66,7 @@ def _runs_tool(call: ProgramCall) -> str:
 
 
 def _runs_in_project(call: ProgramCall) -> str:
-    """`uv run`, `poetry run`, `bundle exec` and their kin."""
+    """`uv run`, `poetry run`, `bundle exec` and similar commands."""
     valued = "--with --extra --group -p --python --package --env-file -n --name"
     given = call.parse(valued, stop_at_operand=True)
     call.effects.execute()

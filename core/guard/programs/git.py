@@ -33,7 +33,7 @@ _TEXT_VALUES = "-S -G -L -n -m --grep --author --since --until --format --messag
 
 
 def _safe_without(risky_flags: str, values: str = "") -> ProgramRule:
-    """A verb that loses nothing without these flags."""
+    """A rule for a subcommand that loses no work unless it is given one of these flags."""
     return ProgramRule(values=values, risky_flags=risky_flags, harm=Harm.HISTORY, changes_files=True)
 
 

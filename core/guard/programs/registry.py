@@ -25,7 +25,7 @@ from core.guard.shell.context import ShellContext
 from core.guard.words import UNKNOWN, may_match_many
 
 RULE_MODULES = (databases, development, files, git, interpreters, network, services, system, text, wrappers)
-PROGRAMS = {name: rule for area in RULE_MODULES for name, rule in index_by_name(area.PROGRAMS).items()}
+PROGRAMS = {name: rule for module in RULE_MODULES for name, rule in index_by_name(module.PROGRAMS).items()}
 
 _VERSION = re.compile(r"-?\d[\d.]*$")
 _INSTALLED = re.compile(r"(^|/)(s?bin|\.bin|shims)$")
@@ -33,6 +33,7 @@ _DEPENDENCIES = re.compile(r"(^|/)(\.?v?env|node_modules|vendor)/")
 
 
 def analyze_command(reader: ShellContext, words: Sequence[str], stdin: str | None) -> str:
+    """Record the effects of one program with its arguments, and return what it would print."""
     effects = reader.effects
     folder, name = posixpath.split(words[0])
     call = ProgramCall(name, words[1:], stdin, reader)
@@ -40,7 +41,7 @@ def analyze_command(reader: ShellContext, words: Sequence[str], stdin: str | Non
     if may_match_many(name) and name != "[":
         effects.flag_opaque(Harm.DOWNLOADED if effects.fetched else Harm.UNRESOLVED, words[0])
         return UNKNOWN
-    if words[0] in reader.functions:  # its body has been judged, but not with these arguments
+    if words[0] in reader.functions:  # its body has been analysed, but not with these arguments
         READS_FILES(call)
     rule = PROGRAMS.get(name) or PROGRAMS.get(_VERSION.sub("", name)) or PROGRAMS.get(name.partition(".")[0] + ".*")
     if folder and (effects.locate(folder)[1] is not Zone.OUTSIDE or not _INSTALLED.search(folder)):

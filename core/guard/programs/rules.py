@@ -1,4 +1,4 @@
-"""The terms in which programs are described. Lists of flags and of verbs are written with spaces between them."""
+"""The building blocks of program rules. Lists of flags and of subcommands are space-separated strings."""
 
 from __future__ import annotations
 
@@ -37,32 +37,37 @@ class ParsedArguments:
         return [value for flag, value in self.flags if flag in wanted]
 
     def has_abbreviated(self, names: str) -> bool:
-        """Many programs take any start of a long flag for the flag."""
+        """Like `has`, but also matches a prefix of a long flag, which many programs accept."""
         long = [flag for flag, _ in self.flags if flag.startswith("--") and len(flag) > 3]
         return self.has(names) or any(name.startswith(flag) for flag in long for name in names.split())
 
 
 @dataclass(frozen=True)
 class ProgramCall:
-    name: str  # with the verbs read so far, such as `git stash`
+    """One program and its arguments, as a rule receives them."""
+
+    name: str  # with the subcommands read so far, such as `git stash`
     words: Sequence[str]
     stdin: str | None
     reader: ShellContext
-    value_flags: str = ""  # the program's flags that take a value after any verb
+    value_flags: str = ""  # the program's flags that take a value after any subcommand
 
     @property
     def effects(self) -> Effects:
         return self.reader.effects
 
     def flag(self, harm: Harm) -> str:
-        """Returns what the program would print, so that a rule can end with it."""
+        """Flag a harm. Returns unknown output, so that a rule can end with `return call.flag(…)`."""
         self.effects.flag(harm, self.name)
         return UNKNOWN
 
     def parse(
         self, value_flags: str = "", single_dash_flags: str = "", *, stop_at_operand: bool = False
     ) -> ParsedArguments:
-        """`others` names flags such as `-delete`, which would be read as letters. `leading` stops at an operand."""
+        """Split the arguments into flags and operands.
+
+        `single_dash_flags` names flags such as `-delete`, which would otherwise be read as separate letters.
+        """
         takes_value = word_set(f"{self.value_flags} {value_flags}")
         parsed, words = ParsedArguments([], []), iter(self.words)
         for word in words:
@@ -85,7 +90,7 @@ class ProgramCall:
 
 
 RuleFunction = Callable[[ProgramCall], str]  # notes a call's effects, and returns what it would print
-Rule = RuleFunction | Harm  # a `Harm` always asks
+Rule = RuleFunction | Harm  # a `Harm` always needs approval
 RuleTable = Mapping[str, Rule]
 
 
@@ -98,7 +103,7 @@ def index_by_name(table: RuleTable) -> dict[str, Rule]:
 
 
 def check_tasks(call: ProgramCall, names: Iterable[str]) -> None:
-    """A project's own scripts and targets cannot be read from here, but their names tell a good deal."""
+    """Flag a project's scripts and targets by their names, because the guard cannot read what they do."""
     for name in names:
         words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name.partition("=")[0])]
         if name == "--release":  # how to build, not what to do
@@ -110,6 +115,8 @@ def check_tasks(call: ProgramCall, names: Iterable[str]) -> None:
 
 
 class Operands(Enum):
+    """What a program does with its operands."""
+
     WORDS = auto()  # nothing is opened, though a file's name or size may be looked at
     NONE = auto()  # with one, the program changes something
     READ = auto()
@@ -123,7 +130,7 @@ class Operands(Enum):
 
 @dataclass(frozen=True)
 class ProgramRule:
-    """A program, or one of its verbs, that is harmless within these bounds."""
+    """A rule for a program or a subcommand that is harmless within these bounds."""
 
     operands: Operands = Operands.WORDS
     values: str = ""  # flags whose value is no file
@@ -142,15 +149,15 @@ class ProgramRule:
 
     def __call__(self, call: ProgramCall) -> str:
         effects = call.effects
-        valued = f"{self.values} {self.reads} {self.writes} {self.chdir_flags}"
+        value_flags = f"{self.values} {self.reads} {self.writes} {self.chdir_flags}"
         others = " ".join(
             (self.in_place_flags, self.read_only_flags, self.risky_flags, self.required_flags, self.allowed_flags)
         )
-        given = call.parse(valued, others)
+        given = call.parse(value_flags, others)
         if (
             given.has_abbreviated(self.risky_flags)
             or (self.required_flags and not given.has(self.required_flags))
-            or (self.allowed_flags and not {flag for flag, _ in given.flags} <= {*f"{valued} {others}".split()})
+            or (self.allowed_flags and not {flag for flag, _ in given.flags} <= {*f"{value_flags} {others}".split()})
         ):
             call.flag(self.harm)
         with effects.preserve_directory():
@@ -203,42 +210,43 @@ class ProgramRule:
 
 @dataclass(frozen=True)
 class Subcommands:
-    """A program whose first operand says what it does. A verb may be a glob; one that is not listed asks."""
+    """A rule for a program whose first operand is a subcommand. Names may be globs; an unlisted one is flagged."""
 
     rules: RuleTable
     harm: Harm = Harm.UNKNOWN
-    values: str = ""  # flags that take a value, before or after the verb
+    values: str = ""  # flags that take a value, before or after the subcommand
     chdir_flags: str = ""
     risky_flags: str = ""
-    dry_run_flags: str = ""  # flags with which any verb only says what it would do
-    default: Rule | None = None  # with no verb; None if it then only prints
+    dry_run_flags: str = ""  # flags with which any subcommand only says what it would do
+    default: Rule | None = None  # with no subcommand; None if it then only prints
 
     def __call__(self, call: ProgramCall) -> str:
-        valued = f"{call.value_flags} {self.values} {self.chdir_flags}"
+        value_flags = f"{call.value_flags} {self.values} {self.chdir_flags}"
         given, rest = (
-            call.parse(valued, self.risky_flags),
-            call.parse(valued, self.risky_flags, stop_at_operand=True).operands,
+            call.parse(value_flags, self.risky_flags),
+            call.parse(value_flags, self.risky_flags, stop_at_operand=True).operands,
         )
         if given.has_abbreviated(self.risky_flags):
             call.flag(self.harm)
         with call.effects.preserve_directory():
             for folder in given.values(self.chdir_flags):
                 call.effects.change_directory(folder)
-            if not rest:  # many such programs then take their verbs from their input
+            if not rest:  # many such programs then take their subcommands from their input
                 return apply(
                     self.default or (ProgramRule() if call.stdin is None else self.harm),
-                    replace(call, value_flags=valued),
+                    replace(call, value_flags=value_flags),
                 )
             if rest[1:] == ["--help"] or {*given.values(self.dry_run_flags)} - {"none", "false"}:
                 return UNKNOWN
             words = [*call.words[: -len(rest)], *rest[1:]]
             return apply(
-                self._rule_for(rest[0]), ProgramCall(f"{call.name} {rest[0]}", words, call.stdin, call.reader, valued)
+                self._rule_for(rest[0]),
+                ProgramCall(f"{call.name} {rest[0]}", words, call.stdin, call.reader, value_flags),
             )
 
-    def _rule_for(self, verb: str) -> Rule:
+    def _rule_for(self, subcommand: str) -> Rule:
         for names, rule in self.rules.items():
-            if any(name == verb or ("*" in name and fnmatchcase(verb, name)) for name in names.split()):
+            if any(name == subcommand or ("*" in name and fnmatchcase(subcommand, name)) for name in names.split()):
                 return rule
         return self.harm
 
@@ -249,5 +257,5 @@ CHANGES_FILES = ProgramRule(changes_files=True)
 
 
 def allow_only(subcommands: str, harm: Harm, values: str = "", risky_flags: str = "") -> Subcommands:
-    """A program that only looks when it is given one of these verbs."""
+    """A rule for a program that is harmless only with one of these subcommands."""
     return Subcommands({subcommands: HARMLESS}, harm, values, risky_flags=risky_flags)

@@ -30,7 +30,7 @@ def _sysctl(call: ProgramCall) -> str:
 
 
 def _read_only_with(flags: str, harm: Harm, values: str = "") -> ProgramRule:
-    """A program that only looks when it is given one of these flags and no other."""
+    """A rule for a program that is read-only when it is given one of these flags and no other."""
     return ProgramRule(values=values, required_flags=flags, allowed_flags=flags, harm=harm)
 
 

@@ -89,7 +89,7 @@ def _awk(call: ProgramCall) -> str:
 
 
 def _query(call: ProgramCall) -> str:
-    """`jq` and its kin."""
+    """`jq` and similar programs."""
     given = call.parse("-f --from-file --indent -o -p --arg --argjson")
     operands = given.operands[1:] if given.operands[:1] in (["e"], ["eval"]) else given.operands
     if any(re.search(r"\$ENV\b|(?<![.\w])env\b", word) for word in operands[:1]):

@@ -14,7 +14,7 @@ _FORMAT = re.compile(r"%[-+ #\d.*]*[a-zA-Z]")
 
 @dataclass(frozen=True)
 class Wrapper:
-    """After its own flags and `skips` operands comes the command that it runs."""
+    """A rule for a program that runs another command, which follows its own flags and `skip_operands` operands."""
 
     values: str = ""
     writes: str = ""
@@ -107,10 +107,10 @@ def _xargs(call: ProgramCall) -> str:
 
 
 def run_for_each(call: ProgramCall, words: Sequence[str], placeholder: str, item: str) -> None:
-    """Run a command in which `mark` stands for each of some files."""
+    """Run a command in which `placeholder` stands for each of some files."""
     call.effects.is_dynamic = True
     with call.reader.subshell():
-        # Inside a script, the mark becomes a glob for the same files, which the script can be read with.
+        # Inside a script, the placeholder becomes a glob for the same files, which the script can be read with.
         call.reader.run(
             [word.replace(placeholder, item.replace(ANY_NAME, "*") if " " in word else item) for word in words]
         )

@@ -1,1 +1,1 @@
-"""Reading a shell command without running it."""
+"""Parses a shell command and expands its words, without running it."""

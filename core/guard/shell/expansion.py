@@ -30,10 +30,13 @@ _WELL_KNOWN |= dict.fromkeys(("USER", "UID", "HOSTNAME", "RANDOM", "SECONDS", "$
 
 
 class Expander:
+    """Expands quotes, variables, braces and command substitutions in one parsed script."""
+
     def __init__(self, reader: ShellContext, source: bytes) -> None:
         self._reader, self._source = reader, source
 
     def words(self, nodes: Iterable[Node]) -> list[str]:
+        """Expand nodes into a program's arguments."""
         pieces: list[str] = []
         end = None
         for node in nodes:
@@ -46,11 +49,11 @@ class Expander:
         return [word for piece in pieces for each in _expand_braces(piece) for word in _split(each)]
 
     def value(self, node: Node) -> str:
-        """As one word, as in an assignment."""
+        """Expand a node into a single word, as in an assignment."""
         return self._expand(node, quoted=True).translate(_FROM_MARKS).replace(WORD_BREAK, " ")
 
     def interpolate(self, node: Node, start: int, end: int) -> str:
-        """The inside of double quotes, or of a here-document."""
+        """Expand the inside of double quotes or of a here-document."""
         pieces = []
         for child in node.named_children:
             if child.type in _EXPANSIONS:
@@ -59,7 +62,7 @@ class Expander:
         return "".join(pieces) + self._between(start, end)
 
     def scan(self, node: Node) -> None:
-        """Look for commands inside a test, a sum or a pattern, whose own value does not matter."""
+        """Analyse the commands inside a test, an arithmetic expression or a pattern, ignoring its own value."""
         if node.type in _SUBSTITUTIONS:
             self._substitute(node)
         elif node.named_child_count:
@@ -126,7 +129,7 @@ class Expander:
 
 
 def _apply_parameter_operation(value: str, operation: str) -> str:
-    """What `${name…}` gives, as nearly as matters for where a path leads."""
+    """Approximate the result of `${name…}`, closely enough to tell where a path leads."""
     if not operation or (value and operation.startswith((":?", "?", ":-", ":="))):
         return value
     if operation == "##*/":
@@ -149,13 +152,16 @@ def _expand_unquoted(text: str) -> str:
 
 
 def _unescape(text: str) -> str:
-    """Escapes that spell a character by number only serve to hide it."""
+    """Decode the escapes of `$'…'`. A numeric escape becomes unknown, because it is used only to hide a character."""
     simple = {"n": "\n", "t": "\t", "r": " ", "\\": "\\", "'": "'", '"': '"'}
     return _ESCAPE.sub(lambda found: simple.get(found[1], UNKNOWN), text)
 
 
 def _check_for_missed_commands(text: str) -> None:
-    """The parser overlooks some substitutions in here-documents and in `${…}`, and reports no error."""
+    """Reject text that contains a command substitution.
+
+    The parser overlooks some substitutions in here-documents and in `${…}`, and reports no error.
+    """
     if "`" in text or "$(" in text:
         bare = _ESCAPE.sub("", text)
         if "`" in bare or "$(" in bare:

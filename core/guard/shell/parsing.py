@@ -1,4 +1,4 @@
-"""The parser, and the places where it reads a command differently than the shell would."""
+"""Parses Bash with tree-sitter, and handles the cases where that parser disagrees with the shell."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -8,13 +8,13 @@ import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 _BASH = Language(tree_sitter_bash.language())
-# The shell takes these for letters, the parser takes some for spaces, and the guard has marks of its own among them.
+# The shell treats these as ordinary characters, the parser treats some as spaces, and the guard uses some as markers.
 _CONTROL = re.compile("[\x00\x03-\x08\x0b-\x1f\ud800-\udfff]")
 _MAX_PARSES = 3
 
 
 class UnparsableCommand(Exception):
-    """The parser's reading cannot be trusted, or following it would take too long."""
+    """The parse cannot be trusted, or analysing it would take too long."""
 
 
 def node_text(node: Node) -> str:
@@ -22,7 +22,7 @@ def node_text(node: Node) -> str:
 
 
 def parse(text: str) -> tuple[bytes, Node]:
-    """Returns the source that the tree's offsets refer to."""
+    """Return the source that was parsed, which the tree's offsets refer to, and the root node."""
     if _CONTROL.search(text):
         raise UnparsableCommand
     source = text.encode() + b"\n"
@@ -38,7 +38,10 @@ def parse(text: str) -> tuple[bytes, Node]:
 
 
 def _lines_run_together(node: Node, source: bytes) -> Iterator[int]:
-    """After a long pipeline, the parser may take the next lines for more arguments. Yields where a line ends."""
+    """Yield the offsets of line ends that the parser missed.
+
+    After a long pipeline, it may read the following lines as more arguments.
+    """
     if node.type in ("command", "declaration_command", "file_redirect", "redirected_statement"):
         yield from _line_ends(node.children, source)
     for child in node.named_children:

@@ -1,4 +1,4 @@
-"""A Daytona sandbox. If persistent, it is stopped with its disk and found again by its name."""
+"""The `daytona` backend. A persistent sandbox keeps its disk when it stops, and is found again by its name."""
 
 import asyncio
 import base64
@@ -17,14 +17,14 @@ from core.terminals.workspaces import caller_hash, short_hash
 
 MAX_LIFETIME_SECONDS = 24 * 3600
 CHUNK_BYTES = 1 << 19
-MAX_DISCONNECTS = 5  # of one stream in a minute
+MAX_DISCONNECTS = 5  # of one log stream within a minute
 
 
 class Daytona(RemoteMachine):
     needs_heartbeat = True
     _sandbox: AsyncSandbox
 
-    async def keep_running(self, keeper: ProcessSpec) -> int:
+    async def keep_running(self, keepalive: ProcessSpec) -> int:
         if not (key := self.spec.profile.env.get("DAYTONA_API_KEY")):
             raise UserError("DAYTONA_API_KEY is not set.")
         with _translate_errors():
@@ -36,21 +36,21 @@ class Daytona(RemoteMachine):
                     if sandbox.state in ("stopped", "paused"):
                         await sandbox.start(timeout=START_TIMEOUT_SECONDS)
                     await sandbox.wait(timeout=START_TIMEOUT_SECONDS)
-                    return await self.execute(keeper)
+                    return await self.execute(keepalive)
                 finally:
-                    with contextlib.suppress(DaytonaError):  # it would hide the cause, and idleness does the same
+                    # An error here would hide the original one, and the idle timeout stops the sandbox anyway.
+                    with contextlib.suppress(DaytonaError):
                         await (sandbox.stop() if self.settings.container_persistent else sandbox.delete())
 
-    async def execute(self, call: ProcessSpec) -> int:
+    async def execute(self, spec: ProcessSpec) -> int:
         with _translate_errors():
-            process = await self._sandbox.process.start(argv=list(call.argv), stdin="open")
-            async with stdin_writer(_write_stdin(process, call.stdin)):
+            process = await self._sandbox.process.start(argv=list(spec.argv), stdin="open")
+            async with stdin_writer(_write_stdin(process, spec.stdin)):
                 async for event in _stream_logs(process):
                     if event.type == "log":
-                        (call.on_stderr if event.frame.channel == "stderr" else call.on_stdout)(
-                            base64.b64decode(event.frame.data)
-                        )
-                    elif event.type == "warning":  # a file with a gap in it must not be taken for the whole
+                        sink = spec.on_stderr if event.frame.channel == "stderr" else spec.on_stdout
+                        sink(base64.b64decode(event.frame.data))
+                    elif event.type == "warning":  # incomplete output must not be mistaken for a whole file
                         raise UserError("Daytona dropped part of the output: {cause}", cause=event.message)
                 code = (await process.wait()).exit_code
         return 137 if code is None else code
@@ -61,7 +61,7 @@ class Daytona(RemoteMachine):
             name = "talaria-" + caller_hash(self.spec.caller, self.spec.profile.home.path, settings.daytona_image)
             for found in await api.find_by_name(name):
                 return found
-        # Idleness ends it only once the gateway has died and the keeper has noticed.
+        # The sandbox becomes idle only after the gateway has died and the keepalive process has exited.
         policy = LifecyclePolicyOptions(timeout_seconds=MAX_LIFETIME_SECONDS, idle_expiry_seconds=300)
         policy["on_timeout"] = policy["on_idle_timeout"] = "stop" if settings.container_persistent else "delete"
         resources = Resources(
@@ -69,7 +69,7 @@ class Daytona(RemoteMachine):
             memory_mib=settings.container_memory or None,
             disk_mib=settings.container_disk or None,
         )
-        # Under a name, it is imported only once.
+        # Naming the image means that Daytona imports it only once.
         image = await api.images.pull(settings.daytona_image, name=f"talaria-{short_hash(settings.daytona_image)}")
         return await api.create(
             image.id, name=name, resources=resources, persistent=settings.container_persistent, lifecycle_policy=policy
@@ -77,8 +77,11 @@ class Daytona(RemoteMachine):
 
 
 async def _stream_logs(process: AsyncProcessHandle) -> AsyncIterator[StreamLogEvent]:
-    """The SDK leaves it to its caller to resume a stream that was cut, as a long and silent one is likely to be."""
-    cursor, cuts = None, deque[float](maxlen=MAX_DISCONNECTS)
+    """Yield a process's log events, reconnecting when the stream drops.
+
+    A long, silent stream is likely to drop, and the SDK does not resume it.
+    """
+    cursor, disconnects = None, deque[float](maxlen=MAX_DISCONNECTS)
     while True:
         try:
             async for event in process.stream_logs(cursor=cursor, encoding="base64"):
@@ -86,19 +89,19 @@ async def _stream_logs(process: AsyncProcessHandle) -> AsyncIterator[StreamLogEv
                 yield event
             return
         except DaytonaConnectionError:
-            cuts.append(time.monotonic())
-            if len(cuts) == MAX_DISCONNECTS and cuts[-1] - cuts[0] < 60:
+            disconnects.append(time.monotonic())
+            if len(disconnects) == MAX_DISCONNECTS and disconnects[-1] - disconnects[0] < 60:
                 raise
-            await asyncio.sleep(len(cuts) - 1)
+            await asyncio.sleep(len(disconnects) - 1)
 
 
-async def _write_stdin(process: AsyncProcessHandle, feed: AsyncIterable[bytes] | None) -> None:
-    with contextlib.suppress(DaytonaError):  # it ended without reading all of it
-        if feed:
-            async for data in feed:
+async def _write_stdin(process: AsyncProcessHandle, chunks: AsyncIterable[bytes] | None) -> None:
+    with contextlib.suppress(DaytonaError):  # the process may exit without reading all its input
+        if chunks:
+            async for data in chunks:
                 for start in range(0, len(data), CHUNK_BYTES):
                     await process.write_stdin(data[start : start + CHUNK_BYTES])
-    with contextlib.suppress(DaytonaError):  # after a failed write too, or it would wait for the rest
+    with contextlib.suppress(DaytonaError):  # even after a failed write, or the process would wait for more
         await process.close_stdin()
 
 

@@ -1,4 +1,4 @@
-"""A long-lived container, through the `docker` command or Podman's twin of it."""
+"""The `docker` backend: a long-lived container, run with the `docker` or `podman` command."""
 
 import os
 from collections.abc import Iterator
@@ -13,30 +13,29 @@ CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID")
 
 
 class Docker(RemoteMachine):
-    def __init__(self, lease: RemoteSpec) -> None:
-        volumes = lease.profile.settings.terminal.docker_volumes if lease.caller.is_admin else ()
-        taken = any(volume.split(":")[1:2] == [CONTAINER_WORKSPACE] for volume in volumes)
-        super().__init__(replace(lease, mount=None) if taken else lease)
+    def __init__(self, spec: RemoteSpec) -> None:
+        volumes = spec.profile.settings.terminal.docker_volumes if spec.caller.is_admin else ()
+        workspace_is_mounted = any(volume.split(":")[1:2] == [CONTAINER_WORKSPACE] for volume in volumes)
+        super().__init__(replace(spec, mount=None) if workspace_is_mounted else spec)
         self._volumes = [os.path.expanduser(volume) for volume in volumes]  # noqa: PTH111 (not only a path)
         self._program = self.find_program("docker", "podman")
         self._name = ""
 
-    async def keep_running(self, keeper: ProcessSpec) -> int:
+    async def keep_running(self, keepalive: ProcessSpec) -> int:
         # Only some storage drivers can limit the disk.
         disk = self.settings.container_disk
-        return await self.try_with_limits(keeper, self._run, ("--storage-opt", f"size={disk}m") if disk else ())
+        return await self.try_with_limits(keepalive, self._run, ("--storage-opt", f"size={disk}m") if disk else ())
 
-    async def execute(self, call: ProcessSpec) -> int:
-        return await self.run_client(
-            call, self._program, "exec", *(["-i"] if call.stdin else []), self._name, *call.argv
-        )
+    async def execute(self, process: ProcessSpec) -> int:
+        options = ["-i"] if process.stdin else []
+        return await self.run_client(process, self._program, "exec", *options, self._name, *process.argv)
 
-    async def _run(self, keeper: ProcessSpec, *limits: str) -> int:
+    async def _run(self, keepalive: ProcessSpec, *limits: str) -> int:
         self._name = f"talaria-{os.urandom(6).hex()}"
-        entry, *arguments = keeper.argv
+        entry, *arguments = keepalive.argv
         options = ("--rm", "-i", "--name", self._name, "--entrypoint", entry, *limits, *self._options())
         return await self.run_client(
-            keeper, self._program, "run", *options, self.settings.docker_image, *arguments, is_keepalive=True
+            keepalive, self._program, "run", *options, self.settings.docker_image, *arguments, is_keepalive=True
         )
 
     def _options(self) -> Iterator[str]:
@@ -54,6 +53,6 @@ class Docker(RemoteMachine):
         if self.spec.mount:
             yield f"--volume={self.spec.mount}:{CONTAINER_WORKSPACE}"
         elif settings.docker_run_as_host_user and not self._volumes:
-            yield f"--tmpfs={CONTAINER_WORKSPACE}:exec,mode=1777"  # that user could not make the folder
+            yield f"--tmpfs={CONTAINER_WORKSPACE}:exec,mode=1777"  # that user could not create the folder
         yield from (f"--volume={volume}" for volume in self._volumes)
         yield from settings.docker_extra_args

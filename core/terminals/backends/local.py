@@ -1,4 +1,4 @@
-"""The gateway's own host, inside the sandbox."""
+"""The `local` backend: the gateway's own host."""
 
 import shutil
 from collections.abc import Mapping, Sequence
@@ -14,6 +14,8 @@ from core.terminals.workspaces import private_folder, user_home
 
 
 class Local:
+    """Runs one caller's commands on this host, inside the sandbox if there is one."""
+
     def __init__(
         self,
         children: ChildProcesses,
@@ -38,13 +40,13 @@ class Local:
     async def paths(self) -> MachinePaths:
         return self._paths
 
-    async def run(self, call: ProcessSpec) -> int:
-        if call.unconfined or self._rulesets is None:
-            return await self._children.run(call, self._variables)
+    async def run(self, spec: ProcessSpec) -> int:
+        if spec.unconfined or self._rulesets is None:
+            return await self._children.run(spec, self._variables)
         assert self.path_policy
         return await self._children.run(
-            call, self._confined_variables, ruleset=await self._rulesets.get(self.path_policy)
+            spec, self._confined_variables, ruleset=await self._rulesets.get(self.path_policy)
         )
 
-    async def kill_tagged(self, jobs: Sequence[str]) -> None:
-        await self._children.kill_tagged(jobs)
+    async def kill_tagged(self, tags: Sequence[str]) -> None:
+        await self._children.kill_tagged(tags)

@@ -1,4 +1,4 @@
-"""A Modal sandbox. If persistent, it is snapshotted as it stops and the next one starts from that."""
+"""The `modal` backend. A persistent sandbox is snapshotted when it stops, and the next one starts from that."""
 
 from __future__ import annotations
 
@@ -27,52 +27,51 @@ class Modal(RemoteMachine):
     needs_heartbeat = True
     _sandbox: modal.Sandbox
 
-    async def keep_running(self, keeper: ProcessSpec) -> int:
+    async def keep_running(self, keepalive: ProcessSpec) -> int:
         env = self.spec.profile.env
         with _translate_errors():
-            async with contextlib.AsyncExitStack() as afterwards:
+            async with contextlib.AsyncExitStack() as cleanup:
                 client = None  # the SDK then reads `~/.modal.toml`
                 if env.get("MODAL_TOKEN_ID") and env.get("MODAL_TOKEN_SECRET"):
                     client = await modal.Client.from_credentials.aio(env["MODAL_TOKEN_ID"], env["MODAL_TOKEN_SECRET"])
-                    afterwards.push_async_callback(client.close.aio)
+                    cleanup.push_async_callback(client.close.aio)
                 self._sandbox = await self._create(client)
-                afterwards.push_async_callback(self._sandbox.detach.aio)  # terminating leaves its connection open
-                afterwards.push_async_callback(self._sandbox.terminate.aio)
+                cleanup.push_async_callback(self._sandbox.detach.aio)  # terminating leaves its connection open
+                cleanup.push_async_callback(self._sandbox.terminate.aio)
                 if self.settings.container_persistent:
-                    afterwards.push_async_callback(self._save, client)  # even if only the keeper's stream has failed
-                return await self.execute(keeper)
+                    cleanup.push_async_callback(self._save, client)  # even if only the keepalive's stream has failed
+                return await self.execute(keepalive)
 
-    async def execute(self, call: ProcessSpec) -> int:
+    async def execute(self, spec: ProcessSpec) -> int:
         with _translate_errors():
-            process = await self._sandbox.exec.aio(*call.argv, text=False)
-            async with stdin_writer(_write_stdin(process, call.stdin)):
-                await asyncio.gather(_copy(process.stdout, call.on_stdout), _copy(process.stderr, call.on_stderr))
+            process = await self._sandbox.exec.aio(*spec.argv, text=False)
+            async with stdin_writer(_write_stdin(process, spec.stdin)):
+                await asyncio.gather(_copy(process.stdout, spec.on_stdout), _copy(process.stderr, spec.on_stderr))
                 return await process.wait.aio()
 
     @property
     def _snapshot_id_file(self) -> Path:
-        """Holds the id of the last snapshot."""
+        """The file that stores the id of the last snapshot."""
         name = caller_hash(self.spec.caller, self.settings.modal_image)
         return self.spec.profile.home.path / "sandboxes" / f"modal-{name}"
 
     def _last_snapshot(self) -> str:
-        return (
-            self._snapshot_id_file.read_text()
-            if self.settings.container_persistent and self._snapshot_id_file.exists()
-            else ""
-        )
+        if self.settings.container_persistent and self._snapshot_id_file.exists():
+            return self._snapshot_id_file.read_text()
+        return ""
 
     async def _create(self, client: modal.Client | None) -> modal.Sandbox:
         settings, snapshot = self.settings, self._last_snapshot()
         image = modal.Image.from_id(snapshot, client) if snapshot else modal.Image.from_registry(settings.modal_image)
         return await modal.Sandbox.create.aio(
-            *("sleep", "infinity"),
+            "sleep",
+            "infinity",
             app=await modal.App.lookup.aio(APP, client=client, create_if_missing=True),
             image=image,
             cpu=settings.container_cpu or None,
             memory=settings.container_memory or None,
             timeout=MAX_LIFETIME_SECONDS,
-            idle_timeout=120,  # reached only once the gateway has died and the keeper has noticed
+            idle_timeout=120,  # reached only after the gateway has died and the keepalive process has exited
             client=client,
         )
 
@@ -83,10 +82,10 @@ class Modal(RemoteMachine):
             await modal.Image.objects.delete.aio(previous, client=client)
 
 
-async def _write_stdin(process: ContainerProcess[bytes], feed: AsyncIterable[bytes] | None) -> None:
-    with contextlib.suppress(*_ERRORS):  # it ended without reading all of it
-        if feed:
-            async for data in feed:
+async def _write_stdin(process: ContainerProcess[bytes], chunks: AsyncIterable[bytes] | None) -> None:
+    with contextlib.suppress(*_ERRORS):  # the process may exit without reading all its input
+        if chunks:
+            async for data in chunks:
                 for start in range(0, len(data), CHUNK_BYTES):
                     process.stdin.write(data[start : start + CHUNK_BYTES])
                     await process.stdin.drain.aio()

@@ -1,4 +1,4 @@
-"""A long-lived instance of Apptainer, or of Singularity, its former name."""
+"""The `singularity` backend: a long-lived instance of Apptainer, or of Singularity, its former name."""
 
 import os
 from collections.abc import Iterator
@@ -19,23 +19,23 @@ mkdir -p -- "$folder" && "$program" --quiet instance start --workdir "$folder" "
 
 
 class Singularity(RemoteMachine):
-    def __init__(self, lease: RemoteSpec) -> None:
-        super().__init__(lease)
+    def __init__(self, spec: RemoteSpec) -> None:
+        super().__init__(spec)
         self._program = self.find_program("apptainer", "singularity")
         self._name = ""
 
-    async def keep_running(self, keeper: ProcessSpec) -> int:
+    async def keep_running(self, keepalive: ProcessSpec) -> int:
         # Without root, limits need cgroups v2 and a systemd session.
         settings = self.settings
         limits = [f"--cpus={settings.container_cpu:g}"] if settings.container_cpu else []
         limits += [f"--memory={settings.container_memory}M"] if settings.container_memory else []
-        return await self.try_with_limits(keeper, self._start_instance, limits)
+        return await self.try_with_limits(keepalive, self._start_instance, limits)
 
-    async def execute(self, call: ProcessSpec) -> int:
-        entering = ("--quiet", "exec", "--cleanenv", "--no-eval", "--pwd", "/", f"instance://{self._name}")
-        return await self.run_client(call, self._program, *entering, *call.argv)
+    async def execute(self, process: ProcessSpec) -> int:
+        exec_options = ("--quiet", "exec", "--cleanenv", "--no-eval", "--pwd", "/", f"instance://{self._name}")
+        return await self.run_client(process, self._program, *exec_options, *process.argv)
 
-    async def _start_instance(self, keeper: ProcessSpec, *limits: str) -> int:
+    async def _start_instance(self, keepalive: ProcessSpec, *limits: str) -> int:
         self._name = f"talaria-{os.urandom(6).hex()}"
         folder = self.spec.profile.home.path / "cache" / "instances" / self._name
         image = self.settings.singularity_image
@@ -44,7 +44,7 @@ class Singularity(RemoteMachine):
         mount.mkdir(parents=True, exist_ok=True)
         options = (f"--bind={mount}:{CONTAINER_WORKSPACE}", *limits, *self._options())
         return await self.run_client(
-            keeper,
+            keepalive,
             *sh_argv(_KEEPALIVE_SCRIPT, self._program, self._name, image, str(folder), *options),
             is_keepalive=True,
         )
