@@ -1,4 +1,4 @@
-"""For platforms that keep no queue for a bot that is away, so that what it missed must be read from history."""
+"""Helpers for reading missed messages from history, on platforms that queue nothing for an offline bot."""
 
 import asyncio
 import contextlib
@@ -16,36 +16,37 @@ from core.storage.tasks import retry_storage
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-SAVE_DELAY_SECONDS = 1  # lets a message that was overtaken on the way arrive before its place is passed
+SAVE_DELAY_SECONDS = 1  # lets a message that is delivered out of order arrive before the cursor passes it
 _CURSOR_KEY_PREFIX = "read:"
 
 
 class ReadCursors:
-    """How far the bot has read in each server.
+    """Stores how far the bot has read in each server.
 
-    A message's place is a number that grows with time across all channels, so one marks a whole server.
+    A message's position is a number that grows with time across all channels, so one cursor covers a whole server.
     """
 
-    def __init__(self, host: AdapterHost, notes: dict[str, str]) -> None:
+    def __init__(self, host: AdapterHost, state: dict[str, str]) -> None:
         self._host = host
         self._saved = {
-            int(key.removeprefix(_CURSOR_KEY_PREFIX)): int(at)
-            for key, at in notes.items()
+            int(key.removeprefix(_CURSOR_KEY_PREFIX)): int(position)
+            for key, position in state.items()
             if key.startswith(_CURSOR_KEY_PREFIX)
         }
         self._newest: dict[int, int] = {}
-        self._holds: dict[int, list[int]] = defaultdict(list)  # places that a bookmark may not pass
+        self._holds: dict[int, list[int]] = defaultdict(list)  # positions that a server's cursor may not pass
         self._changed = asyncio.Event()
 
     def position(self, server: int) -> int | None:
         return self._saved.get(server)
 
     async def initialize(self, server: int, now: int) -> None:
-        """What was said before the bot first connected is not for it."""
+        """Start a new server's cursor at `now`, so that messages from before the first connection are ignored."""
         if server not in self._saved:
             await retry_storage(partial(self._write, server, now))
 
     def hold(self, server: int, position: int) -> None:
+        """Keep the cursor from advancing past `position` until `release` is called."""
         self._holds[server].append(position)
 
     def release(self, server: int, position: int) -> None:
@@ -54,17 +55,20 @@ class ReadCursors:
 
     @contextlib.contextmanager
     def processing(self, server: int, message: int) -> Iterator[None]:
-        """Store the message inside. If that is cancelled, the next connection reads it again."""
+        """Hold the cursor while the block stores a message. If it is cancelled, the message is read again later."""
         self.hold(server, message - 1)
         try:
             yield
-        except Exception:  # it would fail again at every later catch-up
+        except Exception:  # skip the message, or it would fail again at every later catch-up
             log.exception("Message %d could not be read", message)
         self._newest[server] = max(self._newest.get(server, 0), message)
         self.release(server, message - 1)
 
     async def save_periodically(self) -> NoReturn:
-        """One write a second at most, however busy the servers. The inbox drops what a crash makes us read twice."""
+        """Save the cursors at most once a second, and when cancelled.
+
+        After a crash some messages are read twice, and the inbox drops the duplicates.
+        """
         try:
             while True:
                 await self._changed.wait()
@@ -78,9 +82,9 @@ class ReadCursors:
 
     async def _advance(self, newest: dict[int, int]) -> None:
         for server, message in newest.items():
-            place = min([message, *self._holds[server]])
-            if place > self._saved.get(server, 0):
-                await self._write(server, place)
+            position = min([message, *self._holds[server]])
+            if position > self._saved.get(server, 0):
+                await self._write(server, position)
 
     async def _write(self, server: int, position: int) -> None:
         await self._host.save_state(f"{_CURSOR_KEY_PREFIX}{server}", str(position))
@@ -88,7 +92,7 @@ class ReadCursors:
 
 
 async def retry_read(read: Callable[[], Awaitable[T]]) -> T:
-    """For a read that the core does not know of, and so cannot retry. Fails only with `Refused`."""
+    """Retry a read until it succeeds or raises `Rejected`. The core cannot retry calls that it did not make."""
     backoff = Backoff()
     while True:
         try:
@@ -96,5 +100,5 @@ async def retry_read(read: Callable[[], Awaitable[T]]) -> T:
         except RateLimited as error:
             await asyncio.sleep(error.seconds)
         except (NotSent, MaybeSent) as error:
-            log.warning("A read failed, and will be tried again: %s", error)
+            log.warning("A read failed, retrying: %s", error)
             await backoff.sleep()

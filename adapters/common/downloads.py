@@ -8,8 +8,9 @@ from core.platforms.adapter import Rejected
 
 
 async def save(chunks: AsyncIterable[bytes], target: Path, limit: int) -> None:
-    with await asyncio.to_thread(target.open, "wb") as copy:
+    """Write the chunks to `target`. Raises `Rejected` once they exceed `limit` bytes."""
+    with await asyncio.to_thread(target.open, "wb") as file:
         async for chunk in chunks:
-            if copy.tell() + len(chunk) > limit:
+            if file.tell() + len(chunk) > limit:
                 raise Rejected(f"the file is larger than {limit:,} bytes")
-            await asyncio.to_thread(copy.write, chunk)
+            await asyncio.to_thread(file.write, chunk)

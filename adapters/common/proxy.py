@@ -8,10 +8,13 @@ from core.platforms.adapter import NotSent
 
 
 def make_connector(proxy: str) -> aiohttp.TCPConnector:
-    """A direct one if `proxy` is empty. The proxy resolves names, and its failures are `Offline`."""
+    """Return a connector that uses `proxy`, or a direct one if it is empty.
+
+    The proxy resolves host names, and its errors are raised as `NotSent`.
+    """
     if not proxy:
         return aiohttp.TCPConnector(limit=0)
-    import aiohttp_socks as socks
+    import aiohttp_socks as socks  # loads aiohttp_socks
 
     class Connector(socks.ProxyConnector):
         async def connect(self, *args: Any, **kwargs: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Paces the calls that an adapter makes unasked, which the core cannot count."""
+"""A rate limiter for the calls that an adapter makes on its own, which the core's limiter does not see."""
 
 from contextlib import AbstractAsyncContextManager
 
@@ -10,6 +10,8 @@ _ANY_ADDRESS = Address("", "")
 
 
 class CallLimiter:
+    """Allows at most `count` calls in any period of `seconds`."""
+
     def __init__(self, count: int, seconds: float = 60) -> None:
         self._limiter = RateLimiter((RateLimit(count, seconds, RateScope.BOT, frozenset({CallKind.SEND})),))
 
@@ -18,4 +20,5 @@ class CallLimiter:
         return self._limiter.has_capacity(_ANY_ADDRESS, CallKind.SEND)
 
     def acquire(self) -> AbstractAsyncContextManager[None]:
+        """Wait for capacity, and count the block as one call."""
         return self._limiter.permit(_ANY_ADDRESS, CallKind.SEND)

@@ -1,1 +1,1 @@
-"""Discord."""
+"""The Discord adapter, built on discord.py."""

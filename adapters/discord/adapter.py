@@ -1,4 +1,4 @@
-"""The Discord adapter."""
+"""The Discord adapter: sends and edits messages, transfers files, and starts the listener."""
 
 import asyncio
 import contextlib
@@ -37,7 +37,7 @@ from core.platforms.styled import StyledText
 from core.platforms.types import Address, Attachment, IncomingMessage, Quote
 from core.storage.tasks import KeyedLocks
 
-# Only the overall rate is published. The transport also heeds the rate headers, in case the others change.
+# Discord publishes only the global limit. The transport also obeys the rate limit headers, in case the others change.
 LIMITS = Limits(
     max_characters=rendering.MAX_LENGTH,
     rate_limits=(
@@ -64,6 +64,8 @@ def build(settings: DiscordSettings) -> "DiscordAdapter":
 
 
 class DiscordAdapter:
+    """Implements `Adapter` with Discord's gateway socket and REST API."""
+
     def __init__(self, settings: DiscordSettings) -> None:
         self.limits = LIMITS
         self._settings = settings
@@ -73,12 +75,12 @@ class DiscordAdapter:
         self.client = DiscordClient(self._transport)
         self._interactions = Interactions(self.client)
         self._threads = Threads(self.client)
-        self._reaction_locks = KeyedLocks()  # by channel, which takes one change at a time
+        self._reaction_locks = KeyedLocks()  # by channel, because a channel accepts one reaction change at a time
 
     async def listen(self, host: AdapterHost) -> None:
         self._interactions.host = host
-        notes = await host.load_state()
-        await DiscordListener(self.client, self._settings, self._interactions, self._threads, host, notes).run()
+        state = await host.load_state()
+        await DiscordListener(self.client, self._settings, self._interactions, self._threads, host, state).run()
 
     async def close(self) -> None:
         await self._transport.close()
@@ -117,7 +119,7 @@ class DiscordAdapter:
         )
 
     async def react(self, to: Address, reaction: Reaction) -> None:
-        if not to.reply_to:  # a slash command leaves no message of the person's
+        if not to.reply_to:  # a slash command leaves no message to react to
             return
         channel = self._threads.reply_target_channel_id(to)
         path = _MESSAGE_PATH + "/reactions/{emoji}/@me"
@@ -129,29 +131,33 @@ class DiscordAdapter:
                     await self.client.call(route("DELETE", emoji=_EMOJI[Reaction.SEEN]))
 
     async def download(self, attachment: Attachment, target: Path, *, limit: int) -> None:
-        channel, message, file, url = attachment.ref.split(" ", 3)
+        channel_id, message_id, file_id, url = attachment.ref.split(" ", 3)
         if await self._download_url(url, target, limit):
             return
-        with translate_errors():  # the address has expired, and reading the message again renews it
-            again = await self.client.get_partial_messageable(int(channel)).fetch_message(int(message))
-        urls = {ref[2]: ref[3] for ref in (each.ref.split(" ", 3) for each in parsing.parse_attachments(again))}
-        if file not in urls or not await self._download_url(urls[file], target, limit):
-            raise Rejected(f"{attachment.name} is no longer on Discord")
+        with translate_errors():  # the URL has expired, and fetching the message again gives a new one
+            message = await self.client.get_partial_messageable(int(channel_id)).fetch_message(int(message_id))
+        for renewed in parsing.parse_attachments(message):
+            _, _, renewed_id, renewed_url = renewed.ref.split(" ", 3)
+            if renewed_id == file_id and await self._download_url(renewed_url, target, limit):
+                return
+        raise Rejected(f"{attachment.name} is no longer on Discord")
 
-    async def messages_before(self, said: IncomingMessage, limit: int) -> Sequence[Quote]:
-        """Leaves out what others said to the bot, which belongs to their own sessions."""
-        if said.to.direct or self.client.user is None:
+    async def messages_before(self, message: IncomingMessage, limit: int) -> Sequence[Quote]:
+        """Return what people said to each other. What they said to the bot belongs to their own sessions."""
+        if message.to.direct or self.client.user is None:
             return ()
-        me, quotes = self.client.user.id, []
-        number = int(self._threads.reply_target_channel_id(said.to))
-        known = self.client.get_channel(number)  # with it, roles and channels are given their names
-        channel = known if isinstance(known, discord.abc.Messageable) else self.client.get_partial_messageable(number)
+        me = self.client.user.id
+        channel_id = int(self._threads.reply_target_channel_id(message.to))
+        channel: object = self.client.get_channel(channel_id)  # a cached channel can name mentioned roles and channels
+        if not isinstance(channel, discord.abc.Messageable):
+            channel = self.client.get_partial_messageable(channel_id)
+        quotes = []
         with ignore_errors(*_FORBIDDEN_CODES):
-            async for message in channel.history(limit=limit, before=discord.Object(int(said.id))):
-                if message.author.id == me:
+            async for earlier in channel.history(limit=limit, before=discord.Object(int(message.id))):
+                if earlier.author.id == me:
                     break
-                if parsing.is_between_people(message, me):
-                    quotes.append(parsing.parse_quote(message, me))
+                if parsing.is_between_people(earlier, me):
+                    quotes.append(parsing.parse_quote(earlier, me))
         return quotes[::-1]
 
     async def set_menu(self, items: Sequence[MenuItem]) -> None:
@@ -160,10 +166,14 @@ class DiscordAdapter:
     async def _create_message(
         self, to: Address, message: dict[str, Any], file: tuple[str, bytes] | None, key: str
     ) -> str:
-        """A command's first answer replaces "thinking…". The rest go to the channel, where a repeat is dropped."""
+        """Send a message, and return its id.
 
-        async def call(route: Route, **more: Any) -> str:
-            return str((await self.client.call(route, **_request_body(message | more, file)))["id"])
+        A slash command's first answer replaces its "thinking…" placeholder. Other messages go to the channel with `key`
+        as their nonce, so that Discord drops a duplicate.
+        """
+
+        async def call(route: Route, **fields: Any) -> str:
+            return str((await self.client.call(route, **_request_body(message | fields, file)))["id"])
 
         async def call_channel(channel: str) -> str:
             route = Route("POST", "/channels/{channel_id}/messages", channel_id=channel)
@@ -175,7 +185,7 @@ class DiscordAdapter:
 
         token = InteractionToken.parse_unexpired(to.token)
         if token and await self._interactions.claim_placeholder(token, key):
-            with contextlib.suppress(DiscordError):  # it was deleted, or the command was acknowledged too late
+            with contextlib.suppress(DiscordError):  # the placeholder was deleted, or acknowledged too late
                 return await call(token.route("PATCH", "@original"))
         try:
             return await self._threads.call_in_thread(to, call_channel)
@@ -185,18 +195,19 @@ class DiscordAdapter:
             return await call(token.route("POST"))
 
     async def _modify_message(self, method: str, to: Address, ref: str, **request: Any) -> None:
-        """A command can come from a channel that the bot is not in. There, only its token works."""
+        """Edit or delete a message. In a channel that the bot is not in, only the slash command's token works."""
         try:
             await self.client.call(
                 Route(method, _MESSAGE_PATH, channel_id=self._threads.channel_id(to), message=ref), **request
             )
         except DiscordError as error:
-            if not (token := InteractionToken.parse_unexpired(to.token)) or error.code not in _FORBIDDEN_CODES:
+            token = InteractionToken.parse_unexpired(to.token)
+            if token is None or error.code not in _FORBIDDEN_CODES:
                 raise
             await self.client.call(token.route(method, ref), **request)
 
     async def _download_url(self, url: str, target: Path, limit: int) -> bool:
-        """False if the address leads nowhere."""
+        """Save the file at `url`. Returns False if the URL has expired or the file is gone."""
         with translate_errors():
             async with self._transport.session.get(url) as response:
                 if response.status in (403, 404):
@@ -210,7 +221,8 @@ class DiscordAdapter:
 def _request_body(message: dict[str, Any], file: tuple[str, bytes] | None) -> dict[str, Any]:
     if file is None:
         return {"json": message}
-    upload = discord.File(io.BytesIO(file[1]), file[0])
+    name, content = file
+    upload = discord.File(io.BytesIO(content), name)
     parts = [
         {"name": "payload_json", "value": json.dumps(message)},
         {"name": "files[0]", "value": upload.fp, "filename": upload.filename},

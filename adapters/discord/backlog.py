@@ -1,4 +1,4 @@
-"""What was said while the bot was away. Discord keeps no queue for a bot, so it is read from each channel's history."""
+"""Finds the messages that the bot missed while offline. Discord queues none, so they are read from history."""
 
 import contextlib
 import logging
@@ -21,55 +21,59 @@ from core.storage.tasks import retry_storage
 
 log = logging.getLogger(__name__)
 
-DM_SERVER_ID = 0  # in place of a server's id, for the bookmark of the private chats
+DM_SERVER_ID = 0  # stands in for a server id, so that private chats have a read cursor too
 _PAGE_SIZE = 100
 _MIN_ARCHIVE_DELAY = timedelta(hours=1)
-_MAX_NEW_PRIVATE_CHATS = 50  # private chats opened at one start. Discord bars a bot that opens very many
-_PRIVATE_CHAT_KEY_PREFIX = "direct:"  # notes each person's private channel, since Discord lists none for a bot
+_MAX_NEW_PRIVATE_CHATS = 50  # opened at one start; Discord blocks a bot that opens very many
+_PRIVATE_CHAT_KEY_PREFIX = "direct:"  # stores each user's private channel, since a bot cannot list them
 
 
 @dataclass(frozen=True)
 class _Gap:
+    """The unread messages of one channel: all those with an id above `after`."""
+
     server: int
     channel: discord.abc.Messageable
     after: int
 
 
 class Backlog:
-    """Until a channel's gap has been read, it holds its server's bookmark back."""
+    """Tracks the channels that have missed messages. Each holds its server's cursor back until it has been read."""
 
     def __init__(
         self,
         client: DiscordClient,
         settings: DiscordSettings,
         host: AdapterHost,
-        bookmarks: ReadCursors,
-        notes: dict[str, str],
+        cursors: ReadCursors,
+        state: dict[str, str],
     ) -> None:
-        self._client, self._settings, self._host, self._cursors = client, settings, host, bookmarks
+        self._client, self._settings, self._host, self._cursors = client, settings, host, cursors
         self._gaps: dict[int, _Gap] = {}  # by channel
         self._private_chats = {
             int(key.removeprefix(_PRIVATE_CHAT_KEY_PREFIX)): int(chat)
-            for key, chat in notes.items()
+            for key, chat in state.items()
             if key.startswith(_PRIVATE_CHAT_KEY_PREFIX)
         }
         self._add_gaps(DM_SERVER_ID, map(client.get_partial_messageable, self._private_chats.values()))
-        self._private_chats_since = bookmarks.position(
-            DM_SERVER_ID
-        )  # while private chats may have begun that are not yet known
+        # None once `find_private_chats` has looked for chats that began while the bot was offline.
+        self._private_chats_since = cursors.position(DM_SERVER_ID)
         if self._private_chats_since is not None:
-            bookmarks.hold(DM_SERVER_ID, self._private_chats_since)
+            cursors.hold(DM_SERVER_ID, self._private_chats_since)
 
     def add_server(self, guild: discord.Guild) -> None:
-        """Its channels that the bot may read, and where something has been said since."""
+        """Add the server's readable channels that have messages newer than its cursor."""
         since = self._cursors.position(guild.id) or 0
         channels: list[Any] = [*guild.text_channels, *guild.voice_channels, *guild.stage_channels]
         channels += (thread for thread in guild.threads if thread.parent)
-        busy = (channel for channel in channels if (channel.last_message_id or 0) > since)
-        self._add_gaps(guild.id, filter(_is_readable, busy))
+        with_new_messages = (channel for channel in channels if (channel.last_message_id or 0) > since)
+        self._add_gaps(guild.id, filter(_is_readable, with_new_messages))
 
     async def find_archived_threads(self, guild: discord.Guild) -> None:
-        """A thread that has been quiet for an hour or more is no longer listed with its server."""
+        """Add archived threads with new messages.
+
+        After an idle hour, Discord may stop listing a thread with its server.
+        """
         since = self._cursors.position(guild.id)
         if since is None or discord.utils.utcnow() - discord.utils.snowflake_time(since) < _MIN_ARCHIVE_DELAY:
             return
@@ -81,6 +85,7 @@ class Backlog:
         self._cursors.release(guild.id, since)
 
     async def add_private_chat(self, user: int, chat: int) -> None:
+        """Store a user's private channel, so that it can be checked for missed messages after a restart."""
         if user not in self._private_chats:
             self._private_chats[user] = chat
             if self._private_chats_since is not None:
@@ -88,12 +93,15 @@ class Backlog:
             await retry_storage(partial(self._host.save_state, f"{_PRIVATE_CHAT_KEY_PREFIX}{user}", str(chat)))
 
     async def find_private_chats(self) -> None:
-        """Someone on the allowlist may have written for the first time while the bot was away."""
+        """Open a private chat with each allowed user who has none.
+
+        They may have first written while the bot was offline.
+        """
         if (since := self._private_chats_since) is None:
             return
-        named = {*self._settings.allow_from, *self._settings.allow_admin_from}
-        unmet = {int(name) for name in named if name.isdecimal()} - self._private_chats.keys()
-        for user in sorted(unmet)[:_MAX_NEW_PRIVATE_CHATS]:
+        allowed = {*self._settings.allow_from, *self._settings.allow_admin_from}
+        without_chat = {int(name) for name in allowed if name.isdecimal()} - self._private_chats.keys()
+        for user in sorted(without_chat)[:_MAX_NEW_PRIVATE_CHATS]:
             with contextlib.suppress(Rejected):
                 chat = await retry_sdk_read(partial(self._client.create_dm, discord.Object(user)))
                 await self.add_private_chat(user, chat.id)
@@ -101,37 +109,38 @@ class Backlog:
         self._cursors.release(DM_SERVER_ID, since)
 
     def channels(self, server: int) -> list[int]:
+        """Return the ids of the server's channels that are still unread."""
         return [channel for channel, gap in self._gaps.items() if gap.server == server]
 
     async def read_missed(self, channel: int) -> AsyncIterator[tuple[discord.Message, Author | None]]:
-        """Oldest first, each with its sender if that had to be looked up."""
+        """Yield the channel's missed messages, oldest first, each with its author if that had to be fetched."""
         if (gap := self._gaps.get(channel)) is None:
             return
-        senders: dict[int, Author] = {}
+        authors: dict[int, Author] = {}
         try:
             async for message in _read_history(gap):
-                yield message, await self._fetch_author_with_roles(message, senders)
+                yield message, await self._fetch_author_with_roles(message, authors)
         except Exception as error:
-            log.warning("What the bot missed in Discord channel %s cannot be read: %s", channel, error)
+            log.warning("Cannot read missed messages in Discord channel %s: %s", channel, error)
         del self._gaps[channel]
         self._cursors.release(gap.server, gap.after)
 
     def _add_gaps(self, server: int, channels: Iterable[Any]) -> None:
-        if (place := self._cursors.position(server)) is None:
+        if (position := self._cursors.position(server)) is None:
             return
         for channel in channels:
             if channel.id not in self._gaps:
-                self._cursors.hold(server, place)
-                self._gaps[channel.id] = _Gap(server, channel, place)
+                self._cursors.hold(server, position)
+                self._gaps[channel.id] = _Gap(server, channel, position)
 
-    async def _fetch_author_with_roles(self, message: discord.Message, known: dict[int, Author]) -> Author | None:
-        """History comes without roles. Someone who has left has none."""
+    async def _fetch_author_with_roles(self, message: discord.Message, cache: dict[int, Author]) -> Author | None:
+        """Fetch the author if roles decide access, since history omits them. An author who has left has no roles."""
         author = message.author
-        if self._settings.allowed_roles and message.guild and not author.bot and author.id not in known:
+        if self._settings.allowed_roles and message.guild and not author.bot and author.id not in cache:
             with contextlib.suppress(Rejected):
                 author = await retry_sdk_read(partial(message.guild.fetch_member, author.id))
-            known[author.id] = parsing.parse_author(author)
-        return known.get(author.id)
+            cache[author.id] = parsing.parse_author(author)
+        return cache.get(author.id)
 
 
 def _is_readable(channel: Any) -> bool:
@@ -151,13 +160,16 @@ async def _list_threads_archived_since(
 
 
 async def _read_history(gap: _Gap) -> AsyncIterator[discord.Message]:
-    """A page at a time, so that a failed call can be made again from where it was."""
+    """Yield the gap's messages a page at a time, so that a failed call is retried from where it stopped."""
 
-    async def page_after(message: int) -> list[discord.Message]:
-        return [each async for each in gap.channel.history(limit=_PAGE_SIZE, after=discord.Object(message))]
+    async def page_after(message_id: int) -> list[discord.Message]:
+        return [message async for message in gap.channel.history(limit=_PAGE_SIZE, after=discord.Object(message_id))]
 
-    page = await retry_sdk_read(partial(page_after, gap.after))
-    while page:
+    after = gap.after
+    while True:
+        page = await retry_sdk_read(partial(page_after, after))
         for message in page:
             yield message
-        page = await retry_sdk_read(partial(page_after, page[-1].id)) if len(page) == _PAGE_SIZE else []
+        if len(page) < _PAGE_SIZE:
+            return
+        after = page[-1].id

@@ -1,4 +1,4 @@
-"""What `talaria doctor` asks Discord. It opens no socket, so it is safe beside a running gateway."""
+"""Checks the Discord token, intent and permissions. It opens no socket, so it is safe beside a running gateway."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ PERMISSIONS = discord.Permissions(
 
 
 async def check(settings: DiscordSettings) -> list[tuple[bool, str]]:
-    """Each finding, with whether it is good. A bad one names its fix."""
+    """Return (passed, message) pairs. The message of a failed check names the fix."""
     if not settings.token:
         return [(False, "Discord has no token. Copy it from the Developer Portal's Bot page to DISCORD_BOT_TOKEN.")]
     adapter = build(settings)
@@ -33,24 +33,25 @@ async def check(settings: DiscordSettings) -> list[tuple[bool, str]]:
             for path in ("/oauth2/applications/@me", "/users/@me/guilds", "/gateway/bot")
         ]
     except PlatformError as error:
-        is_token = str(error) == BAD_TOKEN
-        return [(False, BAD_TOKEN if is_token else f"Discord is out of reach: {error}. Check the network or proxy.")]
+        if str(error) == BAD_TOKEN:
+            return [(False, BAD_TOKEN)]
+        return [(False, f"Discord is out of reach: {error}. Check the network or proxy.")]
     finally:
         await adapter.close()
     findings = _check_application(application) + _check_servers(servers, application["id"])
-    if (left := gateway["session_start_limit"]["remaining"]) < LOW_IDENTIFY_BUDGET:
+    if (remaining := gateway["session_start_limit"]["remaining"]) < LOW_IDENTIFY_BUDGET:
         findings.append(
-            (False, f"Discord allows only {left} more connections today. Look in the log for a crash loop.")
+            (False, f"Discord allows only {remaining} more connections today. Look in the log for a crash loop.")
         )
     return findings
 
 
 def _check_application(application: dict[str, Any]) -> list[tuple[bool, str]]:
     flags = discord.ApplicationFlags(gateway_message_content=True, gateway_message_content_limited=True)
-    reads = bool(application.get("flags", 0) & flags.value)
+    has_intent = bool(application.get("flags", 0) & flags.value)
     findings = [
         (True, f"Discord accepts the token of {application['name']}."),
-        (reads, "Message Content Intent is on." if reads else NO_INTENT),
+        (has_intent, "Message Content Intent is on." if has_intent else NO_INTENT),
     ]
     if application.get("interactions_endpoint_url"):
         fix = "Clear Interactions Endpoint URL on the Developer Portal's General Information page."
@@ -63,9 +64,9 @@ def _check_servers(servers: list[dict[str, Any]], application: str) -> list[tupl
     findings = []
     for server in servers:
         granted = discord.Permissions(int(server["permissions"]))
-        lacking = ", ".join(name.replace("_", " ") for name, on in PERMISSIONS & ~granted if on)
-        if lacking and not granted.administrator:
-            findings.append((False, f"In {server['name']} the bot may not: {lacking}. Invite it again: {invitation}"))
+        missing = ", ".join(name.replace("_", " ") for name, is_set in PERMISSIONS & ~granted if is_set)
+        if missing and not granted.administrator:
+            findings.append((False, f"In {server['name']} the bot may not: {missing}. Invite it again: {invitation}"))
         else:
             findings.append((True, f"The bot is in {server['name']}."))
     return findings or [(False, f"The bot is in no server. Invite it: {invitation}")]

@@ -1,4 +1,4 @@
-"""discord.py's client, and its socket. Only this file and the transport use the SDK's internals."""
+"""Runs discord.py's client and its gateway socket. Only this file and the transport use the SDK's internals."""
 
 import asyncio
 import logging
@@ -19,9 +19,9 @@ from core.platforms.adapter import MaybeSent, NotSent, PlatformError, Rejected
 log = logging.getLogger(__name__)
 
 RESUME_DELAYS = (0, 0.25, 1, 2, 4, 8, 16)
-STABLE_SOCKET_SECONDS = 60  # a socket that lasted this long starts the delays afresh
+STABLE_SOCKET_SECONDS = 60  # a socket that lasted this long resets the backoff
 IDENTIFY_INTERVAL_SECONDS = 5
-LOW_IDENTIFY_BUDGET = 500  # of 1,000 a day. Discord resets the token of a bot that runs out
+LOW_IDENTIFY_BUDGET = 500  # of the 1,000 new sessions a day; Discord resets the token of a bot that runs out
 _FATAL_CLOSE_CODES = {
     4004: BAD_TOKEN,
     4014: NO_INTENT,
@@ -31,20 +31,20 @@ _FATAL_CLOSE_CODES = {
 
 class _State(ConnectionState["DiscordClient"]):
     def parse_guild_create(self, data: Any) -> None:
-        """The SDK's own event comes seconds later, behind that server's first messages."""
+        """Announce a server at once. The SDK's own event comes seconds later, after that server's first messages."""
         super().parse_guild_create(data)
         if not data.get("unavailable"):
             self.dispatch("guild_known", self._get_guild(int(data["id"])))
 
     def parse_message_update(self, data: Any) -> None:
-        """Edits start nothing, and nearly all of them are echoes of the bot's own streaming."""
+        """Ignore edits. They start no turn, and nearly all are echoes of the bot's own streaming."""
 
 
 class DiscordClient(discord.Client):
-    """Hands each event to `on_event` at once and in order, where the SDK would start a task for each."""
+    """Passes each event to `on_event` immediately and in order. The stock client starts a task for each."""
 
     def __init__(self, transport: DiscordTransport) -> None:
-        discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False  # they concern voice channels
+        discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False  # these warn of missing voice libraries
         intents = discord.Intents(guilds=True, guild_messages=True, dm_messages=True, message_content=True)
         super().__init__(intents=intents, max_messages=None, guild_ready_timeout=0.01)
         self.http = self._connection.http = transport
@@ -59,19 +59,20 @@ class DiscordClient(discord.Client):
             self.on_event(event, *args)
 
     async def call(self, route: Route, **request: Any) -> Any:
+        """Make one REST request. Raises only `PlatformError`s."""
         with translate_errors():
             return await self.http.request(route, **request)
 
     async def run_session(self, on_error: Callable[[str], None]) -> NoReturn:
-        """Hold one session, resuming it over as many sockets as it takes. Fails when it cannot be resumed."""
+        """Keep one gateway session, and resume it whenever its socket closes. Raises when it cannot be resumed."""
         await self._async_setup_hook()
-        how: dict[str, Any] = {"initial": True, "gateway": await self._wait_to_identify(on_error)}
+        options: dict[str, Any] = {"initial": True, "gateway": await self._wait_to_identify(on_error)}
         delays = iter(RESUME_DELAYS)
         while True:
-            opened = time.monotonic()
+            opened_at = time.monotonic()
             try:
                 with translate_errors():
-                    await self._read_socket(how)
+                    await self._read_socket(options)
             except ReconnectWebSocket as request:
                 if not request.resume:
                     raise NotSent("Discord ended the session") from None
@@ -80,27 +81,32 @@ class DiscordClient(discord.Client):
                 raise _close_error(error.code) from None
             except (NotSent, MaybeSent) as error:
                 cause = str(error)
-            if time.monotonic() - opened > STABLE_SOCKET_SECONDS:
+            if time.monotonic() - opened_at > STABLE_SOCKET_SECONDS:
                 delays = iter(RESUME_DELAYS)
-            if not how.get("session") or (delay := next(delays, None)) is None:
+            delay = next(delays, None)
+            if not options.get("session") or delay is None:
                 raise NotSent(cause)
             on_error(cause)
             await asyncio.sleep(delay)
 
     async def _wait_to_identify(self, on_error: Callable[[str], None]) -> yarl.URL:
-        """Discord keeps the count, so this also slows a process that crashes at every start."""
+        """Wait until a new session may start, and return the gateway's URL.
+
+        Discord counts the sessions, so this also slows a process that crashes at every start.
+        """
         await asyncio.sleep(self._identified_at + IDENTIFY_INTERVAL_SECONDS - time.monotonic())
         gateway = await self.call(Route("GET", "/gateway/bot"))
-        left, seconds = (gateway["session_start_limit"][name] for name in ("remaining", "reset_after"))
-        if left < LOW_IDENTIFY_BUDGET:
-            wait = seconds / 1000 / max(1, left - 10)
-            on_error(f"Discord allows only {left} more connections today, so the next waits {wait:.0f} s")
+        remaining = gateway["session_start_limit"]["remaining"]
+        seconds_to_reset = gateway["session_start_limit"]["reset_after"] / 1000
+        if remaining < LOW_IDENTIFY_BUDGET:
+            wait = seconds_to_reset / max(1, remaining - 10)  # spread the rest over the day, and keep ten in reserve
+            on_error(f"Discord allows only {remaining} more connections today, so the next waits {wait:.0f} s")
             await asyncio.sleep(wait)
         self._identified_at = time.monotonic()
         return yarl.URL(gateway["url"])
 
     async def _read_socket(self, options: dict[str, Any]) -> NoReturn:
-        """Leaves in `how` what a resume needs."""
+        """Read events until the socket closes, and then update `options` with what is needed to resume."""
         socket = self.ws = await DiscordWebSocket.from_client(self, **options)
         try:
             while True:
@@ -111,12 +117,11 @@ class DiscordClient(discord.Client):
         finally:
             options.update(resume=True, session=socket.session_id, sequence=socket.sequence, gateway=socket.gateway)
             task = asyncio.current_task()
-            await socket.close(1000 if task and task.cancelling() else 4000)  # 1000 shows the bot as offline at once
+            # 1000 ends the session, which shows the bot as offline at once. 4000 leaves it open to be resumed.
+            await socket.close(1000 if task and task.cancelling() else 4000)
 
 
 def _close_error(code: int) -> PlatformError:
-    return (
-        Rejected(_FATAL_CLOSE_CODES[code])
-        if code in _FATAL_CLOSE_CODES
-        else NotSent(f"Discord closed the connection with code {code}")
-    )
+    if code in _FATAL_CLOSE_CODES:
+        return Rejected(_FATAL_CLOSE_CODES[code])
+    return NotSent(f"Discord closed the connection with code {code}")

@@ -1,4 +1,4 @@
-"""Discord's errors, in the core's terms."""
+"""Translates the exceptions of discord.py and aiohttp into `PlatformError`s."""
 
 import contextlib
 from collections.abc import Awaitable, Callable, Iterator
@@ -9,7 +9,7 @@ import aiohttp
 import discord
 
 from adapters.common import catch_up
-from core.platforms.adapter import MaybeSent, NotSent, PlatformDown, Rejected
+from core.platforms.adapter import MaybeSent, NotSent, PlatformDown, PlatformError, Rejected
 
 T = TypeVar("T")
 
@@ -18,6 +18,8 @@ NO_INTENT = "The bot may not read messages. Turn on Message Content Intent on th
 
 
 class ErrorCode(IntEnum):
+    """The JSON error codes that the adapter acts on."""
+
     UNKNOWN_CHANNEL = 10003
     UNKNOWN_MESSAGE = 10008
     EDITED_TOO_OFTEN = 30046
@@ -30,6 +32,8 @@ class ErrorCode(IntEnum):
 
 
 class DiscordError(Rejected):
+    """Discord rejected a request. `code` is its JSON error code."""
+
     def __init__(self, error: discord.HTTPException) -> None:
         super().__init__(f"{error.text} (Discord's error {error.code or error.status})")
         self.code = error.code
@@ -37,16 +41,17 @@ class DiscordError(Rejected):
 
 @contextlib.contextmanager
 def translate_errors() -> Iterator[None]:
-    """Some of aiohttp's errors quote the URL, which can hold an interaction's token, so they are only named."""
+    """Raise SDK and network exceptions as `PlatformError`s.
+
+    Some of aiohttp's errors quote the URL, which can contain an interaction's token, so only their type is shown.
+    """
     try:
         yield
     except discord.HTTPException as error:
         if error.status == 401 and error.code != ErrorCode.EXPIRED_INTERACTION:
-            raise NotSent(BAD_TOKEN) from error  # so that answers wait for a good one
+            raise NotSent(BAD_TOKEN) from error  # not `Rejected`, so answers stay queued until it is fixed
         if error.status >= 500:
-            raise {502: PlatformDown, 503: NotSent}.get(error.status, MaybeSent)(
-                f"Discord answered {error.status}"
-            ) from error
+            raise _server_error(error.status) from error
         raise DiscordError(error) from error
     except aiohttp.ClientConnectorError as error:
         raise NotSent(str(error)) from error
@@ -56,8 +61,18 @@ def translate_errors() -> Iterator[None]:
         raise MaybeSent(f"the connection to Discord broke ({type(error).__name__})") from error
 
 
+def _server_error(status: int) -> PlatformError:
+    message = f"Discord answered {status}"
+    if status == 502:
+        return PlatformDown(message)
+    if status == 503:
+        return NotSent(message)
+    return MaybeSent(message)
+
+
 @contextlib.contextmanager
 def ignore_errors(*codes: ErrorCode) -> Iterator[None]:
+    """Like `translate_errors`, but suppress errors with these codes."""
     try:
         with translate_errors():
             yield
@@ -67,7 +82,7 @@ def ignore_errors(*codes: ErrorCode) -> Iterator[None]:
 
 
 async def retry_sdk_read(read: Callable[[], Awaitable[T]]) -> T:
-    """For one of the SDK's own reads."""
+    """Retry one of the SDK's read calls until it succeeds or raises `Rejected`."""
 
     async def attempt() -> T:
         with translate_errors():

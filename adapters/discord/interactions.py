@@ -1,4 +1,4 @@
-"""Acknowledges slash commands and presses, and keeps track of the tokens that come with them."""
+"""Acknowledges slash commands and button presses, and tracks the tokens that come with them."""
 
 import json
 import logging
@@ -17,15 +17,16 @@ from core.storage.tasks import KeyedLocks
 
 log = logging.getLogger(__name__)
 
-TOKEN_LIFETIME_SECONDS = 14 * 60  # of 15 minutes
+TOKEN_LIFETIME_SECONDS = 14 * 60  # Discord allows 15 minutes
 _EPHEMERAL = 1 << 6
-_Claims = dict[str, tuple[str, float]]  # by interaction: the key of the send that fills its placeholder, and when
+# By interaction id: the key of the send that replaces its placeholder, and when the interaction was received.
+_Claims = dict[str, tuple[str, float]]
 _ResponseType = discord.InteractionResponseType
 
 
 @dataclass(frozen=True)
 class InteractionToken:
-    """What `Address.token` holds."""
+    """The credential for answering one interaction. Its string form is stored in `Address.token`."""
 
     kind: str  # "command" leaves a message that says "thinking…"; "press" leaves none
     application: str
@@ -38,6 +39,7 @@ class InteractionToken:
 
     @classmethod
     def parse_unexpired(cls, text: str) -> Self | None:
+        """Parse `Address.token`. Returns None if it is empty or has expired."""
         if not text:
             return None
         kind, application, interaction, secret, received = text.split(" ")
@@ -45,18 +47,22 @@ class InteractionToken:
         return token if _is_unexpired(token.received) else None
 
     def route(self, method: str, message: str = "") -> Route:
+        """Return the route for the interaction's follow-up messages, or for one of them."""
         path = "/webhooks/{webhook_id}/{webhook_token}" + (f"/messages/{message}" if message else "")
         return Route(method, path, webhook_id=self.application, webhook_token=self.secret)
 
 
 class Interactions:
+    """Passes interactions to the core, and decides which answer replaces a command's placeholder."""
+
     def __init__(self, client: DiscordClient) -> None:
         self.host: AdapterHost | None = None
         self._client = client
-        self._locks = KeyedLocks()  # the core may answer while the acknowledgement is still on its way
+        self._locks = KeyedLocks()  # by interaction, so that an answer cannot overtake the acknowledgement
         self._claims: _Claims | None = None
 
     async def receive(self, interaction: discord.Interaction, host: AdapterHost) -> None:
+        """Store the interaction, and then acknowledge it."""
         kind = "press" if interaction.type is discord.InteractionType.component else "command"
         token = InteractionToken(
             kind, str(interaction.application_id), str(interaction.id), interaction.token, time.time()
@@ -70,7 +76,7 @@ class Interactions:
                     log.warning("A Discord %s was not acknowledged, so any answer goes to its channel: %s", kind, error)
 
     async def claim_placeholder(self, token: InteractionToken, key: str) -> bool:
-        """Whether the send under `key` is the one that replaces "thinking…". The choice outlives a restart."""
+        """Return whether the send with this `key` replaces "thinking…". The first to ask wins, even across restarts."""
         async with self._locks[token.interaction]:
             return token.kind == "command" and self.host is not None and await self._claim(token, key, self.host)
 
@@ -79,31 +85,34 @@ class Interactions:
             stored: _Claims = json.loads((await host.load_state("claims")).get("claims", "{}"))
             self._claims = stored | (self._claims or {})
         if token.interaction not in self._claims:
-            self._claims = {each: claim for each, claim in self._claims.items() if _is_unexpired(claim[1])}
+            self._claims = {id_: claim for id_, claim in self._claims.items() if _is_unexpired(claim[1])}
             self._claims[token.interaction] = key, token.received
             await host.save_state("claims", json.dumps(self._claims))
         return token.interaction in self._claims and self._claims[token.interaction][0] == key
 
     async def _acknowledge(self, token: InteractionToken, receipt: Receipt) -> None:
         if receipt.notice:
-            notice = rendering.render_message(
-                OutgoingMessage(StyledText(rendering.truncate(receipt.notice, rendering.MAX_LENGTH // 2)))
-            )
+            text = rendering.truncate(receipt.notice, rendering.MAX_LENGTH // 2)  # escaping can double its length
+            notice = rendering.render_message(OutgoingMessage(StyledText(text)))
             await self._respond(token, _ResponseType.channel_message, notice | {"flags": notice["flags"] | _EPHEMERAL})
         elif token.kind == "press":
             await self._respond(token, _ResponseType.deferred_message_update)
         elif receipt.admitted:
             await self._respond(token, _ResponseType.deferred_channel_message)
-        else:  # Discord has no silent answer to a command, and says that the bot is broken if it gets none
+        else:
+            # Discord shows an error for a command with no response, so respond privately and delete the response.
             await self._respond(token, _ResponseType.deferred_channel_message, {"flags": _EPHEMERAL})
             await self._client.call(token.route("DELETE", "@original"))
 
     async def _respond(
-        self, token: InteractionToken, answer: _ResponseType, data: dict[str, Any] | None = None
+        self, token: InteractionToken, response_type: _ResponseType, data: dict[str, Any] | None = None
     ) -> None:
         path = "/interactions/{webhook_id}/{webhook_token}/callback"
         route = Route("POST", path, webhook_id=token.interaction, webhook_token=token.secret)
-        await self._client.call(route, json={"type": answer.value} | ({"data": data} if data else {}))
+        body: dict[str, Any] = {"type": response_type.value}
+        if data:
+            body["data"] = data
+        await self._client.call(route, json=body)
 
 
 def _is_unexpired(received: float) -> bool:

@@ -1,4 +1,4 @@
-"""Passes one session's events to the core: in each channel, first what was missed, then what comes."""
+"""Passes one gateway session's events to the core. In each channel, missed messages go before new ones."""
 
 import contextlib
 from dataclasses import replace
@@ -21,6 +21,8 @@ from core.storage.tasks import KeyedLocks, Tasks
 
 
 class DiscordListener:
+    """Handles the events of one gateway session. Each reconnection creates a new one."""
+
     def __init__(
         self,
         client: DiscordClient,
@@ -28,13 +30,13 @@ class DiscordListener:
         interactions: Interactions,
         threads: Threads,
         host: AdapterHost,
-        notes: dict[str, str],
+        state: dict[str, str],
     ) -> None:
         self._client, self._settings, self._host = client, settings, host
         self._interactions, self._threads = interactions, threads
-        self._cursors = ReadCursors(host, notes)
-        self._backlog = Backlog(client, settings, host, self._cursors, notes)
-        self._channel_locks = KeyedLocks()  # by channel
+        self._cursors = ReadCursors(host, state)
+        self._backlog = Backlog(client, settings, host, self._cursors, state)
+        self._channel_locks = KeyedLocks()
         self._tasks = Tasks()
 
     @property
@@ -76,7 +78,7 @@ class DiscordListener:
         await self._catch_up(DM_SERVER_ID)
 
     async def _catch_up(self, server: int) -> None:
-        """One channel at a time, which leaves most of the bot's allowance for answers."""
+        """Forward a server's missed messages one channel at a time, to leave most of the rate limit for answers."""
         await self._cursors.initialize(server, _snowflake_now())
         for channel in self._backlog.channels(server):
             async with self._channel_locks[channel]:
@@ -95,21 +97,22 @@ class DiscordListener:
                 await self._forward(message)
 
     async def _forward_missed(self, channel: int) -> None:
-        async for message, sender in self._backlog.read_missed(channel):
+        async for message, author in self._backlog.read_missed(channel):
             with self._cursors.processing(_server_id(message), message.id):
-                await self._forward(message, sender)
+                await self._forward(message, author)
 
-    async def _forward(self, message: discord.Message, sender: Author | None = None) -> None:
+    async def _forward(self, message: discord.Message, author: Author | None = None) -> None:
         if not parsing.is_user_message(message, self._me.id):
             return
-        said = parsing.parse_message(message, await self._get_channel(message), self._me.id, self._settings)
-        said = replace(said, sender=sender or said.sender)
-        if said.opens_thread:
-            self._threads.add_pending(said)
-        await self._host.accept(said)
+        event = parsing.parse_message(message, await self._get_channel(message), self._me.id, self._settings)
+        if author:
+            event = replace(event, sender=author)
+        if event.opens_thread:
+            self._threads.add_pending(event)
+        await self._host.accept(event)
 
     async def _get_channel(self, message: discord.Message) -> object:
-        """The SDK forgets a thread when it is archived."""
+        """Return the message's channel. It is fetched if the SDK's cache lacks it, as with an archived thread."""
         if message.guild and isinstance(message.channel, discord.PartialMessageable):
             with contextlib.suppress(Rejected):
                 return await retry_sdk_read(partial(self._client.fetch_channel, message.channel.id))

@@ -1,4 +1,4 @@
-"""The bot's slash commands."""
+"""Registers the bot's slash commands."""
 
 import re
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ _TEXT_OPTION = 3
 
 
 async def publish(client: DiscordClient, items: Sequence[MenuItem]) -> None:
-    """Only on a change, since Discord allows 200 new commands a day."""
+    """Replace the slash commands if they have changed. Discord allows only 200 new commands a day."""
     commands: dict[str, dict[str, Any]] = {}
     for item in items:
         if _NAME.fullmatch(name := item.name.lower()) and len(commands) < MAX_COMMANDS:
@@ -29,7 +29,7 @@ async def publish(client: DiscordClient, items: Sequence[MenuItem]) -> None:
 
 
 def _render_command(name: str, item: MenuItem) -> dict[str, Any]:
-    """Arguments are one line of text, which the core parses as it does everywhere else."""
+    """Describe a command with at most one text option, which the core parses like any other command line."""
     arguments = {"type": _TEXT_OPTION, "name": "args", "description": truncate(item.usage.strip(), 100)}
     return {
         "name": name,

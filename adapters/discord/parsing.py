@@ -1,4 +1,4 @@
-"""Turns Discord's messages and interactions into the core's vocabulary."""
+"""Parses Discord's messages and interactions into the core's events."""
 
 import re
 from dataclasses import replace
@@ -16,19 +16,20 @@ _CUSTOM_EMOJI = re.compile(r"<a?(:\w+:)\d+>")
 
 
 def is_user_message(message: discord.Message, me: int) -> bool:
-    """Not a notice such as a pin or a join, and not the bot's own."""
+    """Return False for the bot's own messages, and for system notices such as a pin or a join."""
     return message.type in _USER_MESSAGE_TYPES and message.author.id != me
 
 
 def is_between_people(message: discord.Message, me: int) -> bool:
-    """Said by one person to others."""
-    answers = _parse_replied_to(message, me)
-    is_for_us = _mentions_bot(message, me) or message.content.startswith("/") or (answers and answers.ours)
-    return is_user_message(message, me) and not message.author.bot and not is_for_us
+    """Return whether a person wrote the message and did not address it to the bot."""
+    replied_to = _parse_replied_to(message, me)
+    replies_to_bot = replied_to is not None and replied_to.ours
+    is_for_bot = replies_to_bot or _mentions_bot(message, me) or message.content.startswith("/")
+    return is_user_message(message, me) and not message.author.bot and not is_for_bot
 
 
 def parse_message(message: discord.Message, channel: object, me: int, settings: DiscordSettings) -> IncomingMessage:
-    """`channel` is the message's, looked up if the SDK did not have it."""
+    """Parse a message. `channel` is its channel, which the caller fetches if the SDK has not cached it."""
     event = IncomingMessage(
         id=str(message.id),
         to=replace(_parse_address(message.channel.id, channel, message.guild is None), reply_to=str(message.id)),
@@ -44,10 +45,11 @@ def parse_message(message: discord.Message, channel: object, me: int, settings: 
 
 
 def parse_interaction(interaction: discord.Interaction, token: str) -> IncomingEvent | None:
+    """Parse a button press or a slash command. Returns None for any other interaction."""
     data: dict[str, Any] = dict(interaction.data or {})
     to = replace(_parse_address(interaction.channel_id, interaction.channel, _is_private(interaction)), token=token)
     if interaction.type is discord.InteractionType.component and interaction.message:
-        action = data["custom_id"].rstrip(" ")
+        action = data["custom_id"].rstrip(" ")  # rendering pads duplicate ids with spaces
         return ButtonPress(str(interaction.id), to, parse_author(interaction.user), action, str(interaction.message.id))
     if interaction.type is discord.InteractionType.application_command:
         words = [f"/{data['name']}", *(str(option.get("value", "")) for option in data.get("options", ()))]
@@ -63,14 +65,16 @@ def parse_quote(message: discord.Message, me: int) -> Quote:
 
 
 def parse_author(user: discord.User | discord.Member, *, is_webhook: bool = False) -> Author:
-    """A webhook posts for anyone who has its address, under any name."""
-    roles = tuple(str(role.id) for role in user.roles[1:]) if isinstance(user, discord.Member) else ()  # 0: everyone
+    """Parse a user. A webhook is anonymous, because anyone who has its URL can post under any name."""
+    roles: tuple[str, ...] = ()
+    if isinstance(user, discord.Member):
+        roles = tuple(str(role.id) for role in user.roles[1:])  # the first role is @everyone
     return Author(str(user.id), user.display_name, roles, bot=user.bot or is_webhook, anonymous=is_webhook)
 
 
 def parse_attachments(message: discord.Message) -> tuple[Attachment, ...]:
-    """A ref also says where the message is, because the address in it expires."""
-    files = [*message.attachments, *(file for copy in message.message_snapshots for file in copy.attachments)]
+    """Parse a message's files, forwarded ones included. Each ref names its message too, because the URL expires."""
+    files = [*message.attachments, *(file for forwarded in message.message_snapshots for file in forwarded.attachments)]
     return tuple(
         Attachment(
             ref=f"{message.channel.id} {message.id} {file.id} {file.url}",
@@ -85,7 +89,7 @@ def parse_attachments(message: discord.Message) -> tuple[Attachment, ...]:
 
 
 def _mentions_bot(message: discord.Message, me: int) -> bool:
-    """Only what was typed counts: a reply puts its target among `message.mentions` too."""
+    """Return whether the text mentions the bot. `message.mentions` also lists the author of a replied-to message."""
     return any(_is_bot_mention(match, message.guild, me) for match in _MENTION.finditer(message.content))
 
 
@@ -95,7 +99,7 @@ def _parse_replied_to(message: discord.Message, me: int) -> Quote | None:
 
 
 def _is_bot_mention(mention: re.Match[str], guild: discord.Guild | None, me: int) -> bool:
-    """People often pick the bot's own role from the list, since it has the bot's name."""
+    """Return whether this mentions the bot or its own role. People often pick the role, which has the same name."""
     if mention[1] != "@&":
         return int(mention[2]) == me
     role = guild.get_role(int(mention[2])) if guild else None
@@ -103,24 +107,31 @@ def _is_bot_mention(mention: re.Match[str], guild: discord.Guild | None, me: int
 
 
 def _message_text(message: discord.Message, me: int) -> str:
-    def named(mention: re.Match[str]) -> str:
-        guild, number = message.guild, int(mention[2])
-        if _is_bot_mention(mention, guild, me):
-            return ""
-        if mention[1] == "#":
-            return f"#{channel.name}" if guild and (channel := guild.get_channel_or_thread(number)) else mention[0]
-        if mention[1] == "@&":
-            return f"@{role.name}" if guild and (role := guild.get_role(number)) else mention[0]
-        return next((f"@{user.display_name}" for user in message.mentions if user.id == number), mention[0])
-
-    lines = [_CUSTOM_EMOJI.sub(r"\1", _MENTION.sub(named, message.content))]
+    """Return the message as plain text, with its stickers, embeds and forwarded messages."""
+    content = _MENTION.sub(lambda mention: _mention_text(mention, message, me), message.content)
+    lines = [_CUSTOM_EMOJI.sub(r"\1", content)]
     lines += (f":{sticker.name}:" for sticker in message.stickers)
     for embed in message.embeds:
-        if embed.type == "rich":  # what a bot wrote; the other kinds are link previews
-            lines += filter(None, (embed.title, embed.description, *(f"{f.name}: {f.value}" for f in embed.fields)))
-    for copy in message.message_snapshots:  # quoted, so that a forwarded command is not run
-        lines += (f"> {line}" for line in copy.content.splitlines())
+        if embed.type == "rich":  # written by a bot; the other types are link previews
+            lines += filter(None, (embed.title, embed.description))
+            lines += (f"{field.name}: {field.value}" for field in embed.fields)
+    for forwarded in message.message_snapshots:  # quoted, so that a forwarded command is not run
+        lines += (f"> {line}" for line in forwarded.content.splitlines())
     return "\n".join(lines).strip()
+
+
+def _mention_text(mention: re.Match[str], message: discord.Message, me: int) -> str:
+    """Return the name for a mention: nothing for the bot's own, and the raw markup if the name is unknown."""
+    guild, mentioned_id = message.guild, int(mention[2])
+    if _is_bot_mention(mention, guild, me):
+        return ""
+    if mention[1] == "#":
+        channel = guild.get_channel_or_thread(mentioned_id) if guild else None
+        return f"#{channel.name}" if channel else mention[0]
+    if mention[1] == "@&":
+        role = guild.get_role(mentioned_id) if guild else None
+        return f"@{role.name}" if role else mention[0]
+    return next((f"@{user.display_name}" for user in message.mentions if user.id == mentioned_id), mention[0])
 
 
 def _parse_address(channel_id: int | None, channel: object, direct: bool) -> Address:
@@ -130,13 +141,13 @@ def _parse_address(channel_id: int | None, channel: object, direct: bool) -> Add
 
 
 def _is_private(interaction: discord.Interaction) -> bool:
-    """An app on someone's account can also be run in their chats with other people."""
+    """Return whether this is a private chat with the bot. A user-installed app also runs in chats with other people."""
     return interaction.guild_id is None and not interaction.context.private_channel
 
 
 def _can_open_thread(channel: object, settings: DiscordSettings) -> bool:
     if not settings.auto_thread or not isinstance(channel, discord.TextChannel) or channel.guild.me is None:
         return False
-    may = channel.permissions_for(channel.guild.me)
-    is_excepted = not {str(channel.id), channel.name, "*"}.isdisjoint(settings.no_thread_channels)
-    return may.create_public_threads and may.send_messages_in_threads and not is_excepted
+    permissions = channel.permissions_for(channel.guild.me)
+    is_excluded = not {str(channel.id), channel.name, "*"}.isdisjoint(settings.no_thread_channels)
+    return permissions.create_public_threads and permissions.send_messages_in_threads and not is_excluded

@@ -6,13 +6,13 @@ from core.settings.plugins import Platform
 
 
 def _build(settings: DiscordSettings) -> Adapter:
-    from adapters.discord.adapter import build
+    from adapters.discord.adapter import build  # loads discord.py
 
     return build(settings)
 
 
 async def _check(settings: DiscordSettings) -> list[tuple[bool, str]]:
-    from adapters.discord.checkup import check
+    from adapters.discord.checkup import check  # loads discord.py
 
     return await check(settings)
 

@@ -7,6 +7,8 @@ from core.settings.section import NameList
 
 
 class DiscordSettings(PlatformSettings):
+    """The `platforms.discord` section."""
+
     display_defaults: ClassVar[dict[str, object]] = {"tool_progress": "all"}
     user_id_pattern: ClassVar[str] = "[0-9]+"
 

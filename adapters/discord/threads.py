@@ -1,4 +1,4 @@
-"""Opens the thread for an answer when it is first needed, so that a mention the core turns away leaves no trace."""
+"""Opens the thread for an answer only when it is first needed, so that a rejected mention leaves no empty thread."""
 
 import logging
 from collections.abc import Awaitable, Callable
@@ -17,50 +17,55 @@ from core.storage.tasks import KeyedLocks
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-MAX_PENDING_THREADS = 1000  # mentions. An older one costs two more calls
+MAX_PENDING_THREADS = 1000  # kept in memory; restoring an older one costs two more calls
 ARCHIVE_MINUTES = 24 * 60
-MAX_WAIT_SECONDS = 10  # seconds, for a thread. An answer matters more than its place
+MAX_WAIT_SECONDS = 10  # if opening a thread is rate limited for longer, the answer goes to the channel
 
 
 class Threads:
-    """A thread that starts from a message has that message's id, so its address is known before it exists."""
+    """Tracks threads that are not yet open.
+
+    A thread has the id of the message that starts it, so its address is known before it exists.
+    """
 
     def __init__(self, client: DiscordClient) -> None:
         self._client = client
-        self._pending: dict[str, str | None] = {}  # the name to give it; None if Discord would not open it
+        self._pending: dict[str, str | None] = {}  # each thread's name, or None if Discord would not open it
         self._locks = KeyedLocks()
 
     def add_pending(self, message: IncomingMessage) -> None:
+        """Record that the first call to this message's thread must open it."""
         self._set_pending(message.to.thread, _thread_name(message.text or message.sender.name))
 
     def channel_id(self, to: Address) -> str:
-        """Where the bot's messages to this address are."""
-        return to.thread if to.thread and self._pending.get(to.thread, "") is not None else to.chat
+        """Return the channel for the bot's messages: the thread, or its parent if the thread could not be opened."""
+        failed_to_open = to.thread in self._pending and self._pending[to.thread] is None
+        return to.thread if to.thread and not failed_to_open else to.chat
 
     def reply_target_channel_id(self, to: Address) -> str:
-        """The message that starts a thread is in the channel, except that a forum post's is in the post."""
+        """Return the channel that holds `to.reply_to`. A thread's first message is in the parent, except in a forum."""
         if to.reply_to != to.thread or isinstance(self._client.get_channel(int(to.chat)), discord.ForumChannel):
             return to.thread or to.chat
         return to.chat
 
     async def call_in_thread(self, to: Address, call: Callable[[str], Awaitable[T]]) -> T:
-        """Make `call` with the channel for `to`, opening the thread if need be."""
+        """Run `call` with the channel id for `to`, and open the thread first if necessary."""
         if self._pending.get(to.thread):
             await self._open(to)
         try:
             return await call(self.channel_id(to))
         except DiscordError as error:
-            if (
-                error.code != ErrorCode.UNKNOWN_CHANNEL
-                or self.channel_id(to) == to.chat
-                or not await self._restore_pending(to)
-            ):
+            thread_is_missing = error.code == ErrorCode.UNKNOWN_CHANNEL and self.channel_id(to) != to.chat
+            if not thread_is_missing or not await self._restore_pending(to):
                 raise
         await self._open(to)
         return await call(self.channel_id(to))
 
     async def _restore_pending(self, to: Address) -> bool:
-        """Whether a mention from before a restart is behind `to`. What was meant for a deleted thread stays unsaid."""
+        """Mark the thread as pending again, if its id is that of a mention from before a restart.
+
+        Returns False if there is no such message, so that what was meant for a deleted thread is not posted elsewhere.
+        """
         route = Route("GET", "/channels/{channel_id}/messages/{message}", channel_id=to.chat, message=to.thread)
         with ignore_errors(ErrorCode.UNKNOWN_MESSAGE, ErrorCode.NO_ACCESS):
             message = await self._client.call(route)

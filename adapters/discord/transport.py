@@ -1,4 +1,4 @@
-"""Takes the place of discord.py's HTTP layer, which sleeps and retries where no caller can see it."""
+"""Replaces discord.py's HTTP layer, which waits out rate limits and retries without telling its caller."""
 
 import asyncio
 import contextlib
@@ -18,20 +18,20 @@ from adapters.discord.errors import ErrorCode
 from adapters.discord.settings import DiscordSettings
 from core.platforms.adapter import RateLimit, RateLimited
 
-MAX_WAIT_SECONDS = 0.3  # for a bucket about to refill, waiting costs less than a turn in the core's queue
+MAX_WAIT_SECONDS = 0.3  # a shorter wait for a bucket costs less than a retry through the core's queue
 _TIMEOUT = aiohttp.ClientTimeout(total=600, connect=10, sock_read=30)
-_GLOBAL_BUCKET = ("", "")  # in place of a route and its channel
+_GLOBAL_BUCKET = ("", "")  # other buckets are keyed by route and channel
 
 
 class DiscordTransport(HTTPClient):
-    """Tries each request once, and makes none that Discord has said it would throttle."""
+    """Makes one attempt at each request, and holds back any that the rate limit headers say would fail."""
 
-    def __init__(self, settings: DiscordSettings, overall: Callable[[], RateLimit]) -> None:
+    def __init__(self, settings: DiscordSettings, global_rate: Callable[[], RateLimit]) -> None:
         super().__init__(discord.utils.MISSING)
         self.token = settings.token.strip().removeprefix("Bot ")
-        self._base_url, self._global_rate = settings.base_url.rstrip("/"), overall
+        self._base_url, self._global_rate = settings.base_url.rstrip("/"), global_rate
         self._proxy = settings.proxy
-        self._started_by = time.monotonic() - time.thread_time()  # the process is at least as old as its work
+        self._started_by = time.monotonic() - time.thread_time()  # a process is at least as old as its CPU time
         self._session: aiohttp.ClientSession | None = None
         self._blocked_until: dict[tuple[str, str], float] = {}
 
@@ -49,7 +49,7 @@ class DiscordTransport(HTTPClient):
 
     @cached_property
     def _global_limiter(self) -> CallLimiter:
-        """The core paces its own calls, but opening threads and reading history draw on the same allowance."""
+        """The global limit. The core limits its own calls, but opening threads and reading history count too."""
         return CallLimiter(self._global_rate().count, self._global_rate().seconds)
 
     async def request(
@@ -61,7 +61,7 @@ class DiscordTransport(HTTPClient):
         **kwargs: Any,
     ) -> Any:
         bucket = (route.metadata or route.key, route.major_parameters)
-        is_interaction = route.webhook_token is not None  # exempt from the overall rate, and needs no bot token
+        is_interaction = route.webhook_token is not None  # exempt from the global limit, and needs no bot token
         await self._wait_for_bucket(bucket)
         if not is_interaction:
             await self._wait_after_restart()
@@ -80,9 +80,9 @@ class DiscordTransport(HTTPClient):
             data = await json_or_text(response)
         if response.headers.get("X-RateLimit-Remaining") == "0":
             self._block_bucket(bucket, float(response.headers["X-RateLimit-Reset-After"]))
-        if response.status == 429 and (throttled := _parse_rate_limit(response, data)):
-            self._block_bucket(_GLOBAL_BUCKET if throttled.everywhere else bucket, throttled.seconds)
-            raise throttled
+        if response.status == 429 and (rate_limited := _parse_rate_limit(response, data)):
+            self._block_bucket(_GLOBAL_BUCKET if rate_limited.everywhere else bucket, rate_limited.seconds)
+            raise rate_limited
         if not response.ok:
             raise discord.HTTPException(response, data)
         return data
@@ -97,11 +97,12 @@ class DiscordTransport(HTTPClient):
             await session.close()
 
     async def _wait_after_restart(self) -> None:
-        """The process before this one may have used up the overall rate just as it died."""
+        """Wait until this process is one rate limit window old. The last one may have used up the global limit."""
         if (seconds := self._started_by + self._global_rate().seconds - time.monotonic()) > 0:
             await asyncio.sleep(seconds)
 
     async def _wait_for_bucket(self, bucket: tuple[str, str]) -> None:
+        """Wait briefly for a blocked bucket, or raise `RateLimited` if the wait would be long."""
         while (seconds := self._blocked_until.get(bucket, 0) - asyncio.get_running_loop().time()) > 0:
             if seconds > MAX_WAIT_SECONDS:
                 raise RateLimited(seconds, everywhere=bucket == _GLOBAL_BUCKET)
@@ -114,9 +115,9 @@ class DiscordTransport(HTTPClient):
 
 
 def _parse_rate_limit(response: aiohttp.ClientResponse, data: dict[str, Any] | str) -> RateLimited | None:
-    if isinstance(data, dict) and data.get("code") == ErrorCode.EDITED_TOO_OFTEN:  # waiting is no remedy
+    if isinstance(data, dict) and data.get("code") == ErrorCode.EDITED_TOO_OFTEN:  # waiting would not help
         return None
-    if isinstance(data, str) or "retry_after" not in data:  # Cloudflare has barred this address
+    if isinstance(data, str) or "retry_after" not in data:  # Cloudflare has blocked this IP address
         return RateLimited(float(response.headers.get("Retry-After", 60)), everywhere=True)
     return RateLimited(data["retry_after"], everywhere=data.get("global", False))
 

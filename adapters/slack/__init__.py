@@ -1,1 +1,1 @@
-"""Slack."""
+"""The Slack adapter, built on Bolt and Socket Mode."""

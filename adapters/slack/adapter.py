@@ -1,4 +1,4 @@
-"""Slack, through Bolt in Socket Mode."""
+"""The Slack adapter: sends, edits and streams messages, and starts the listener."""
 
 import asyncio
 import contextlib
@@ -33,9 +33,8 @@ LIMITS = Limits(
     rate_limits=(
         RateLimit(3, 3, RateScope.CHAT, frozenset({CallKind.SEND, CallKind.UPLOAD}), token_bucket=True),
         RateLimit(300, 60, RateScope.BOT, frozenset({CallKind.SEND})),
-        RateLimit(
-            50, 60, RateScope.BOT, frozenset({CallKind.EDIT, CallKind.STREAM_END})
-        ),  # ending a stream includes an edit
+        # Ending a stream includes an edit.
+        RateLimit(50, 60, RateScope.BOT, frozenset({CallKind.EDIT, CallKind.STREAM_END})),
         RateLimit(50, 60, RateScope.BOT, frozenset({CallKind.DELETE})),
         RateLimit(100, 60, RateScope.BOT, frozenset({CallKind.UPLOAD})),
         RateLimit(20, 60, RateScope.BOT, frozenset({CallKind.STREAM_START})),
@@ -58,6 +57,8 @@ _EMOJI = {Reaction.SEEN: "eyes", Reaction.DONE: "white_check_mark", Reaction.FAI
 
 
 class SlackAdapter:
+    """Implements `Adapter` with Socket Mode and the Web API. It streams natively in threads."""
+
     def __init__(self, settings: SlackSettings) -> None:
         self.limits = LIMITS
         self._api = SlackApi(settings)
@@ -73,19 +74,18 @@ class SlackAdapter:
         return blocks.fits(body)
 
     async def send(self, to: Address, message: OutgoingMessage, *, key: str) -> str:
-        shown = blocks.render_message(message) | {"parse": "none", "unfurl_links": False, "unfurl_media": False}
-        shown |= {"thread_ts": to.thread} if to.thread else {}
+        fields = blocks.render_message(message) | {"parse": "none", "unfurl_links": False, "unfurl_media": False}
+        if to.thread:
+            fields["thread_ts"] = to.thread
         try:
-            sent = await self._api.call("chat.postMessage", channel=to.chat, metadata=_metadata(key), **shown)
+            sent = await self._api.call("chat.postMessage", channel=to.chat, metadata=_metadata(key), **fields)
         except SlackError as error:
-            # A `response_url` takes five messages and no edits, so it is not spent on previews.
-            if (
-                error.code not in _NOT_A_MEMBER
-                or message.unfinished
-                or not (url := ReplyContext.from_address(to).response_url)
-            ):
+            # Where the bot is not a member, answer through the command's `response_url`.
+            # That accepts five messages and no edits, so it is not used for previews.
+            url = ReplyContext.from_address(to).response_url
+            if error.code not in _NOT_A_MEMBER or message.unfinished or not url:
                 raise
-            await self._api.post(url, json=shown | {"response_type": "in_channel", "replace_original": False})
+            await self._api.post(url, json=fields | {"response_type": "in_channel", "replace_original": False})
             return _RESPONSE_URL_REF_PREFIX + key
         return str(sent["ts"])
 
@@ -95,7 +95,7 @@ class SlackAdapter:
         await self._modify_message("chat.update", to, ref, parse="none", **blocks.render_message(message))
 
     async def delete(self, to: Address, ref: str) -> None:
-        if ref.startswith("F"):
+        if ref.startswith("F"):  # an upload's ref is its file id
             with ignore_errors("file_not_found", "file_deleted"):
                 await self._api.call("files.delete", file=ref)
         elif not ref.startswith(_RESPONSE_URL_REF_PREFIX):
@@ -103,10 +103,10 @@ class SlackAdapter:
                 await self._modify_message("chat.delete", to, ref)
 
     async def find_sent(self, to: Address, key: str, since: float) -> str | None:
-        reader = await self._get_parser()
+        parser = await self._get_parser()
         async for message in self._read_history(to, oldest=f"{since - CLOCK_SKEW_SECONDS:.6f}", include_all_metadata=1):
             has_key = message.get("metadata") == _metadata(key) or encode_key(key) in message.get("text", "")
-            if has_key and reader.is_own_message(message):
+            if has_key and parser.is_own_message(message):
                 return str(message["ts"])
         return None
 
@@ -125,12 +125,12 @@ class SlackAdapter:
         await self.edit(to, ref, message)
 
     async def send_typing(self, to: Address) -> None:
-        if to.thread:  # Slack has no such sign elsewhere
+        if to.thread:  # Slack has a typing status only in threads
             status = {"channel_id": to.chat, "thread_ts": to.thread, "status": "…"}
             await self._call_unless_rate_limited("assistant.threads.setStatus", **status)
 
     async def react(self, to: Address, reaction: Reaction) -> None:
-        if not to.reply_to:  # a slash command leaves no message to mark
+        if not to.reply_to:  # a slash command leaves no message to react to
             return
         message = {"channel": to.chat, "timestamp": to.reply_to}
         with ignore_errors("already_reacted"):
@@ -145,28 +145,33 @@ class SlackAdapter:
     async def download(self, attachment: Attachment, target: Path, *, limit: int) -> None:
         await files.download(self._api, attachment.ref, target, limit)
 
-    async def messages_before(self, said: IncomingMessage, limit: int) -> Sequence[Quote]:
-        """Only within a thread: a channel's other messages are other conversations."""
-        if not said.to.thread or said.opens_thread or not self._api.limiters["conversations.replies"].has_capacity:
+    async def messages_before(self, message: IncomingMessage, limit: int) -> Sequence[Quote]:
+        """Return earlier messages only within a thread. A channel's other messages are separate conversations."""
+        to = message.to
+        if not to.thread or message.opens_thread or not self._api.limiters["conversations.replies"].has_capacity:
             return ()
-        reader, unanswered = await self._get_parser(), deque[Json](maxlen=limit)
-        async for message in self._read_history(said.to, latest=said.to.reply_to):
-            if reader.is_own_message(message):
+        parser = await self._get_parser()
+        unanswered = deque[Json](maxlen=limit)
+        async for earlier in self._read_history(to, latest=to.reply_to):
+            if parser.is_own_message(earlier):
                 unanswered.clear()
-            elif reader.is_user_message(message):
-                unanswered.append(message)
-        return await asyncio.gather(*map(reader.parse_quote, unanswered))
+            elif parser.is_user_message(earlier):
+                unanswered.append(earlier)
+        return await asyncio.gather(*map(parser.parse_quote, unanswered))
 
     async def close(self) -> None:
         await self._api.close()
 
     async def _call_unless_rate_limited(self, method: str, **arguments: object) -> None:
-        """A 429 concerns this method alone, so the core must not hold the chat's answers back for it."""
+        """Make an optional call, and ignore a 429.
+
+        It limits only this method, so it must not delay the chat's answers.
+        """
         with contextlib.suppress(RateLimited):
             await self._api.call(method, **arguments)
 
     async def _modify_message(self, method: str, to: Address, ref: str, **arguments: object) -> None:
-        """A message that is still a stream, perhaps an earlier process's, is stopped first."""
+        """Edit or delete a message. One that is still streaming, even from an earlier process, is stopped first."""
         call = partial(self._api.call, method, channel=to.chat, ts=ref, **arguments)
         try:
             if not self._streams.is_open(to, ref):
@@ -176,7 +181,9 @@ class SlackAdapter:
             await self._streams.stop(to, ref)
             await call()
         except SlackError as error:
-            raise (MessageGone(str(error)) if error.code in _UNEDITABLE else error) from None
+            if error.code in _UNEDITABLE:
+                raise MessageGone(str(error)) from None
+            raise
 
     def _read_history(self, to: Address, **window: object) -> AsyncIterator[Json]:
         if to.thread:

@@ -1,4 +1,4 @@
-"""Slack's Web API: one attempt a call, with every failure turned into one of the core's."""
+"""A client for Slack's Web API that makes one attempt at each call, and raises only `PlatformError`s."""
 
 import contextlib
 import logging
@@ -20,12 +20,12 @@ from core.platforms.adapter import MaybeSent, NotSent, PlatformDown, PlatformErr
 
 Json = dict[str, Any]
 
-# Its successor is only for apps that are declared as agents, and stays on for an hour unless it is cleared.
+# This method's replacement works only for apps declared as agents, and its status stays for an hour unless cleared.
 warnings.filterwarnings("ignore", "assistant.threads.setStatus is deprecated")
 
 TIMEOUT = aiohttp.ClientTimeout(connect=10, sock_read=30)
 
-# Calls a minute, for the methods that the core's own pacing does not see.
+# Limits for the methods that the core's rate limiter does not see.
 _CALLS_PER_MINUTE = {
     "conversations.history": 50,
     "conversations.info": 50,
@@ -46,7 +46,7 @@ _ADVICE = {
 
 
 class SlackError(Rejected):
-    """Slack's own no, with its error code."""
+    """Slack rejected a call. `code` is its error code, such as `not_in_channel`."""
 
     def __init__(self, method: str, code: str, advice: str = "") -> None:
         super().__init__(f"Slack refused {method}: {code}" + (f"; {advice}" if advice else ""))
@@ -55,6 +55,8 @@ class SlackError(Rejected):
 
 @dataclass(frozen=True)
 class BotIdentity:
+    """The bot's ids, names and scopes, from `auth.test`."""
+
     user: str
     bot: str
     name: str
@@ -64,6 +66,8 @@ class BotIdentity:
 
 
 class SlackApi:
+    """Calls the Web API over one shared HTTP session."""
+
     def __init__(self, settings: SlackSettings) -> None:
         self.settings = settings
         self.limiters = {method: CallLimiter(count) for method, count in _CALLS_PER_MINUTE.items()}
@@ -79,14 +83,15 @@ class SlackApi:
         client = AsyncWebClient(
             self.settings.token, self.settings.base_url, session=self.session, retry_handlers=[], logger=sdk_logger()
         )
-        client.proxy = None  # it took one from the process's environment; the session has the right one
+        client.proxy = None  # the SDK reads one from the environment, but the session has the configured one
         return client
 
     async def call(self, method: str, **arguments: Any) -> Json:
-        return (await self._request(method, arguments))[0]
+        data, _ = await self._request(method, arguments)
+        return data
 
     async def paginate(self, method: str, field: str, **arguments: Any) -> AsyncIterator[Json]:
-        """The items of a listing, through all its pages."""
+        """Yield the items under `field` from every page of a list method."""
         cursor = None
         while cursor != "":
             page = await self.call(method, limit=200, cursor=cursor, **arguments)
@@ -105,15 +110,15 @@ class SlackApi:
     async def socket_url(self) -> str:
         if not self.settings.app_token:
             raise Rejected("SLACK_APP_TOKEN is not set; make an app-level token with the scope connections:write")
-        token = self.settings.app_token.strip()
-        return str((await self._request("apps.connections.open", {}, token))[0]["url"])
+        data, _ = await self._request("apps.connections.open", {}, self.settings.app_token.strip())
+        return str(data["url"])
 
     async def post(self, url: str, **body: Any) -> None:
-        """To an address that Slack handed out, which needs no token and is itself a secret."""
+        """POST to a URL that Slack provided. It needs no token, and is itself a secret."""
         with translate_network_errors():
             async with self.session.post(url, **body) as response:
-                if failure := http_error(response.status, response.headers):
-                    raise failure
+                if error := http_error(response.status, response.headers):
+                    raise error
 
     async def close(self) -> None:
         if "session" in vars(self):
@@ -121,9 +126,10 @@ class SlackApi:
 
     async def _request(self, method: str, arguments: Json, token: str = "") -> tuple[Json, Mapping[str, str]]:
         arguments = {name: value for name, value in arguments.items() if value is not None}
-        # Methods that only read take no JSON.
-        body: Json = {"json" if method.startswith(("chat.", "files.complete")) else "data": arguments}
-        async with self.limiters[method].acquire() if method in self.limiters else self._track_rate_limit(method):
+        accepts_json = method.startswith(("chat.", "files.complete"))  # read methods accept only forms
+        body: Json = {"json": arguments} if accepts_json else {"data": arguments}
+        rate_limit = self.limiters[method].acquire() if method in self.limiters else self._track_rate_limit(method)
+        async with rate_limit:
             try:
                 with translate_network_errors():
                     response = await self.client.api_call(method, params={"token": token or None}, **body)
@@ -134,7 +140,10 @@ class SlackApi:
 
     @contextlib.asynccontextmanager
     async def _track_rate_limit(self, method: str) -> AsyncIterator[None]:
-        """A 429 bars its method in the whole workspace. Only posts are counted by channel."""
+        """After a 429, raise `RateLimited` for that method until the wait is over.
+
+        Slack limits each method across the workspace, except `chat.postMessage`, which it limits by channel.
+        """
         if (seconds := self._blocked_until.get(method, 0) - time.monotonic()) > 0:
             raise RateLimited(seconds)
         try:
@@ -147,7 +156,7 @@ class SlackApi:
 
 @contextlib.contextmanager
 def ignore_errors(*codes: str) -> Iterator[None]:
-    """Slack's ways of saying that it is already so."""
+    """Suppress Slack errors with these codes."""
     try:
         yield
     except SlackError as error:
@@ -156,7 +165,7 @@ def ignore_errors(*codes: str) -> Iterator[None]:
 
 
 def sdk_logger() -> logging.Logger:
-    """Below this level the SDKs log whole messages."""
+    """Return the SDKs' logger, set to ERROR. At lower levels they log whole messages."""
     log = logging.getLogger("slack_sdk")
     log.setLevel(logging.ERROR)
     return log
@@ -164,7 +173,7 @@ def sdk_logger() -> logging.Logger:
 
 @contextlib.contextmanager
 def translate_network_errors() -> Iterator[None]:
-    """aiohttp's own texts can hold a secret address, so only those about connecting are kept."""
+    """Raise aiohttp's exceptions as `PlatformError`s, without their text, which can contain a secret URL."""
     try:
         yield
     except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
@@ -174,13 +183,17 @@ def translate_network_errors() -> Iterator[None]:
 
 
 def http_error(status: int, headers: Mapping[str, str]) -> PlatformError | None:
-    if status == 429:
-        return RateLimited(float(headers.get("Retry-After", 1)))
+    """Return the error for an HTTP status, or None for success."""
     if status == 200:
         return None
-    return (PlatformDown if status in (502, 503) else MaybeSent if status >= 500 else Rejected)(
-        f"Slack answered with HTTP {status}"
-    )
+    if status == 429:
+        return RateLimited(float(headers.get("Retry-After", 1)))
+    message = f"Slack answered with HTTP {status}"
+    if status in (502, 503):
+        return PlatformDown(message)
+    if status >= 500:
+        return MaybeSent(message)
+    return Rejected(message)
 
 
 def _api_error(method: str, response: Any) -> PlatformError:
@@ -197,8 +210,9 @@ def _api_error(method: str, response: Any) -> PlatformError:
     if method == "apps.connections.open" and code in {*_BAD_TOKEN, "missing_scope"}:
         return SlackError(method, code, "set SLACK_APP_TOKEN to an app-level token with the scope connections:write")
     if code in _BAD_TOKEN:
-        denied = SlackError(method, code, "set SLACK_BOT_TOKEN to the token under OAuth & Permissions")
-        return denied if method == "auth.test" else NotSent(str(denied))  # answers wait for a new token
+        error = SlackError(method, code, "set SLACK_BOT_TOKEN to the token under OAuth & Permissions")
+        # `NotSent` keeps answers queued until the token is fixed.
+        return error if method == "auth.test" else NotSent(str(error))
     if code == "missing_scope":
         return SlackError(method, code, f"add the scope {response.get('needed')} and reinstall the app")
     return SlackError(method, code, _ADVICE.get(code, ""))

@@ -1,4 +1,4 @@
-"""Draws a page as rich-text blocks. Their text is never parsed, so nothing in it can become markup or a ping."""
+"""Renders messages as rich-text blocks. Slack never parses their text, so it cannot become markup or a mention."""
 
 import html
 import json
@@ -13,7 +13,7 @@ from core.platforms.adapter import OutgoingMessage, RenderedButton
 from core.platforms.styled import Mark, StyledText
 from core.platforms.types import ButtonStyle
 
-# Slack refuses blocks at about 13,000 characters, their JSON included. The rest is for buttons.
+# Slack rejects blocks at about 13,000 characters, their JSON included. The rest is for buttons.
 MAX_BODY_BYTES = 10_000
 MAX_URL_LENGTH = 3000
 _MIN_MARK_BYTES = 75  # a styled element, and the plain one after it
@@ -27,13 +27,13 @@ _BUTTON_STYLES = {
     ButtonStyle.DANGER: {"style": "danger"},
     ButtonStyle.PLAIN: {},
 }
-# Slack links no bare address in rich text. Closing punctuation is left out, unless the address opened it.
+# Slack does not link bare URLs in rich text. Trailing punctuation is excluded, except a balanced parenthesis.
 _BARE_URL = re.compile(r"(https?://(?:[\w#$%&*+,./:;=?@!~-]|\([\w%.,-]*\)){1,2000}(?<![.,:;?!*]))")
 
 
 @dataclass(frozen=True)
 class TextSpan:
-    """A stretch of text with one look."""
+    """A piece of text with uniform style."""
 
     text: str
     flags: frozenset[str]
@@ -51,65 +51,74 @@ def split_spans(body: StyledText) -> Iterator[TextSpan]:
 
 
 def fits(body: StyledText) -> bool:
-    if len(body.text) + _MIN_MARK_BYTES * len(body.marks) > MAX_BODY_BYTES:  # splitting asks often, and drawing is slow
+    # Try a lower bound first, because splitting calls this often and rendering is slow.
+    if len(body.text) + _MIN_MARK_BYTES * len(body.marks) > MAX_BODY_BYTES:
         return False
-    drawn = json.dumps(_render_rich_text(body), ensure_ascii=False, separators=(",", ":"))
-    return len(drawn.encode(errors="replace")) <= MAX_BODY_BYTES
+    rendered = json.dumps(_render_rich_text(body), ensure_ascii=False, separators=(",", ":"))
+    return len(rendered.encode(errors="replace")) <= MAX_BODY_BYTES
 
 
 def render_message(message: OutgoingMessage) -> dict[str, Any]:
-    """The arguments that show `page`. Beside blocks, `text` is only what a notification shows."""
+    """Return the API arguments for a message. When there are blocks, `text` appears only in notifications."""
     rows = [
-        row[at : at + _MAX_BUTTONS_PER_ROW]
+        row[start : start + _MAX_BUTTONS_PER_ROW]
         for row in message.buttons
-        for at in range(0, len(row), _MAX_BUTTONS_PER_ROW)
+        for start in range(0, len(row), _MAX_BUTTONS_PER_ROW)
     ]
-    actions = [{"type": "actions", "elements": [_render_button(*each) for each in enumerate(row)]} for row in rows]
+    actions = [
+        {"type": "actions", "elements": [_render_button(index, button) for index, button in enumerate(row)]}
+        for row in rows
+    ]
     text = html.escape(message.body.text[:_MAX_NOTIFICATION_LENGTH], quote=False)
     return {"text": text, "blocks": [_render_rich_text(message.body), *actions]}
 
 
 def extract_text(element: dict[str, Any]) -> str:
-    """The words of a rich-text block that was drawn here."""
+    """Return the plain text of a rich-text block that this module rendered."""
     separator = "\n" if element["type"] == "rich_text" else ""
     return element.get("text") or element.get("url") or separator.join(map(extract_text, element.get("elements", ())))
 
 
 def _render_rich_text(body: StyledText) -> dict[str, Any]:
-    boxes: list[dict[str, Any]] = []
-    for (block, quoted), group in groupby(split_spans(body), lambda run: (run.block, run.quoted)):
+    sections: list[dict[str, Any]] = []
+    for (block, quoted), spans in groupby(split_spans(body), lambda span: (span.block, span.quoted)):
+        section: dict[str, Any]
         if block:
-            code = "".join(run.text for run in group)
-            box: dict[str, Any] = {"type": "rich_text_preformatted", "elements": [{"type": "text", "text": code}]}
-            box |= ({"language": block.detail} if block.detail else {}) | ({"border": 1} if quoted else {})
+            code = "".join(span.text for span in spans)
+            section = {"type": "rich_text_preformatted", "elements": [{"type": "text", "text": code}]}
+            if block.detail:
+                section["language"] = block.detail
+            if quoted:
+                section["border"] = 1
         else:
-            # The edge of a box is itself a line break.
-            elements = [each for at, run in enumerate(group) for each in _render_span(run, bool(boxes) and at == 0)]
-            box = {"type": "rich_text_quote" if quoted else "rich_text_section", "elements": elements}
-        boxes.append(box)
-    return {"type": "rich_text", "elements": [box for box in boxes if box["elements"]]}
+            elements: list[dict[str, Any]] = []
+            for index, span in enumerate(spans):
+                elements += _render_span(span, follows_section=bool(sections) and index == 0)
+            section = {"type": "rich_text_quote" if quoted else "rich_text_section", "elements": elements}
+        sections.append(section)
+    return {"type": "rich_text", "elements": [section for section in sections if section["elements"]]}
 
 
-def _render_span(run: TextSpan, follows_edge: bool) -> Iterator[dict[str, Any]]:
-    text = run.text.removeprefix("\n") if follows_edge else run.text
-    style = {"style": dict.fromkeys(sorted(run.flags), True)} if run.flags else {}
-    pieces = [text] if run.url or "code" in run.flags else _BARE_URL.split(text)
+def _render_span(span: TextSpan, *, follows_section: bool) -> Iterator[dict[str, Any]]:
+    text = span.text.removeprefix("\n") if follows_section else span.text  # a new section already starts a new line
+    style = {"style": dict.fromkeys(sorted(span.flags), True)} if span.flags else {}
+    pieces = [text] if span.url or "code" in span.flags else _BARE_URL.split(text)  # the odd-numbered ones are URLs
     for index, piece in enumerate(pieces):
-        url = piece if index % 2 and len(piece) <= MAX_URL_LENGTH else run.url
-        if piece:
-            yield (
-                {"type": "link", "url": url, "text": piece, **style}
-                if url
-                else {"type": "text", "text": piece, **style}
-            )
+        if not piece:
+            continue
+        url = piece if index % 2 and len(piece) <= MAX_URL_LENGTH else span.url
+        if url:
+            yield {"type": "link", "url": url, "text": piece, **style}
+        else:
+            yield {"type": "text", "text": piece, **style}
 
 
-def _render_button(position: int, key: RenderedButton) -> dict[str, Any]:
-    text = {"type": "plain_text", "text": truncate(key.label, _MAX_LABEL_LENGTH), "emoji": False}
+def _render_button(position: int, button: RenderedButton) -> dict[str, Any]:
+    text = {"type": "plain_text", "text": truncate(button.label, _MAX_LABEL_LENGTH), "emoji": False}
     return {
         "type": "button",
         "action_id": f"key{position}",
         "text": text,
-        "value": key.action,
-        **_BUTTON_STYLES[key.tone],
+        "value": button.action,
+        **_BUTTON_STYLES[button.tone],
     }

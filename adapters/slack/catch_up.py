@@ -1,4 +1,4 @@
-"""Finds what was said while the gateway was away. Slack itself tries an event again for only five minutes."""
+"""Finds the messages that the bot missed while offline. Slack itself retries an event for only five minutes."""
 
 import asyncio
 import logging
@@ -18,72 +18,75 @@ from core.storage.tasks import Tasks, retry_storage
 log = logging.getLogger(__name__)
 
 DAY_SECONDS = 86_400
-MAX_THREAD_IDLE_DAYS = 14  # a thread that has been quiet for longer is no longer looked at
-_WORKSPACE_CURSOR = 0  # the one bookmark, which counts microseconds
-_LAST_ACTIVE_KEY_PREFIX = "place:"  # the notes with when each chat and thread last spoke to the bot
+MAX_THREAD_IDLE_DAYS = 14  # a thread that has been idle for longer is no longer checked
+_WORKSPACE_CURSOR = 0  # the key of the only read cursor, whose position is in microseconds
+_LAST_ACTIVE_KEY_PREFIX = "place:"  # stores when the bot last got a message in each chat and thread
 
 
 class CatchUp:
-    """Lives as long as one connection."""
+    """Reads missed messages from history. Each connection creates a new one."""
 
     def __init__(
-        self, web: SlackApi, host: AdapterHost, tasks: Tasks, take: Callable[[str, Json], Awaitable[object]]
+        self, api: SlackApi, host: AdapterHost, tasks: Tasks, on_message: Callable[[str, Json], Awaitable[object]]
     ) -> None:
-        self._api, self._host, self._tasks, self._on_message = web, host, tasks, take
-        self._last_active: dict[tuple[str, str], float] = {}
+        self._api, self._host, self._tasks, self._on_message = api, host, tasks, on_message
+        self._last_active: dict[tuple[str, str], float] = {}  # by chat and thread
         self._since: Decimal | None = None  # None once nothing is left to find
         self._read_tasks: dict[str, asyncio.Task[None]] = {}  # by chat
-        self._read_limiter = CallLimiter(40)  # of the 50 reads a minute; an answer in doubt must not queue behind these
+        # Slack allows 50 reads a minute. The rest are kept for checking whether a send arrived.
+        self._read_limiter = CallLimiter(40)
 
     @property
     def chats(self) -> list[str]:
-        """Those in which someone has spoken to the bot, the liveliest first."""
+        """The chats in which the bot has been addressed, the most recently active first."""
         return [chat for chat, _ in sorted(self._last_active, key=self._last_active.__getitem__, reverse=True)]
 
     async def load(self) -> None:
+        """Load the cursor and the active chats, and forget threads that have been idle for too long."""
         self._cursors = ReadCursors(self._host, await self._host.load_state())
         self._tasks.start(self._cursors.save_periodically())
-        if (place := self._cursors.position(_WORKSPACE_CURSOR)) is None:
+        if (position := self._cursors.position(_WORKSPACE_CURSOR)) is None:
             await self._cursors.initialize(_WORKSPACE_CURSOR, time.time_ns() // 1000)
             return
-        self._cursors.hold(_WORKSPACE_CURSOR, place)
-        self._since = Decimal(place).scaleb(-6)
-        for key, spoke_at in (await self._host.load_state(_LAST_ACTIVE_KEY_PREFIX)).items():
+        self._cursors.hold(_WORKSPACE_CURSOR, position)
+        self._since = Decimal(position).scaleb(-6)
+        for key, active_at in (await self._host.load_state(_LAST_ACTIVE_KEY_PREFIX)).items():
             _, chat, thread = key.split(":")
-            if thread and float(spoke_at) < self._since - MAX_THREAD_IDLE_DAYS * DAY_SECONDS:
+            if thread and float(active_at) < self._since - MAX_THREAD_IDLE_DAYS * DAY_SECONDS:
                 await self._host.save_state(key, None)
             else:
-                self._last_active[chat, thread] = float(spoke_at)
+                self._last_active[chat, thread] = float(active_at)
 
     async def read_all_chats(self) -> None:
-        """Every chat, at a pace that leaves room for those who are talking now."""
+        """Read every chat's missed messages, slowly enough to leave capacity for chats with new events."""
         if (since := self._since) is None:
             return
         kinds = "public_channel,private_channel,mpim,im"
         joined = await self._list_all("users.conversations", "channels", types=kinds, exclude_archived=1)
-        pace = CallLimiter(30)
+        chat_limiter = CallLimiter(30)
         for chat in dict.fromkeys([*self.chats, *(channel["id"] for channel in joined)]):
-            async with pace.acquire():
+            async with chat_limiter.acquire():
                 await self._get_read_task(chat, since)
         await asyncio.gather(*self._read_tasks.values())
         self._since = None
         self._cursors.release(_WORKSPACE_CURSOR, _cursor_position(since))
 
     async def wait_for_chat(self, chat: str, seconds: float) -> None:
-        """Give what was missed in `chat` a chance to go ahead of a new event."""
+        """Wait up to `seconds` for the chat's missed messages, so that they are stored before a new event."""
         if self._since is not None:
             await asyncio.wait([self._get_read_task(chat, self._since)], timeout=max(0, seconds))
 
     def processing(self, message: Json) -> AbstractContextManager[None]:
+        """Hold the read cursor while the block stores this message."""
         return self._cursors.processing(_WORKSPACE_CURSOR, _cursor_position(message["ts"]))
 
     async def record_activity(self, to: Address) -> None:
-        place, now = (to.chat, to.thread), time.time()
-        if now - self._last_active.get(place, 0) > DAY_SECONDS:
-            self._last_active[place] = now
-            await retry_storage(
-                partial(self._host.save_state, f"{_LAST_ACTIVE_KEY_PREFIX}{to.chat}:{to.thread}", f"{now:.0f}")
-            )
+        """Store that this chat or thread is in use, at most once a day."""
+        now = time.time()
+        if now - self._last_active.get((to.chat, to.thread), 0) > DAY_SECONDS:
+            self._last_active[to.chat, to.thread] = now
+            key = f"{_LAST_ACTIVE_KEY_PREFIX}{to.chat}:{to.thread}"
+            await retry_storage(partial(self._host.save_state, key, f"{now:.0f}"))
 
     def _get_read_task(self, chat: str, since: Decimal) -> asyncio.Task[None]:
         if chat not in self._read_tasks:
@@ -91,14 +94,12 @@ class CatchUp:
         return self._read_tasks[chat]
 
     async def _read_chat(self, chat: str, since: Decimal) -> None:
-        # History leaves replies out, but an earlier message shows whether its thread has new ones.
-        messages = await self._list_all(
-            "conversations.history", "messages", channel=chat, oldest=str(since - DAY_SECONDS)
-        )
+        # History omits replies, but a thread's root shows whether it has new ones. So read one more day back.
+        oldest = since - DAY_SECONDS
+        messages = await self._list_all("conversations.history", "messages", channel=chat, oldest=str(oldest))
         threads = {root["ts"] for root in messages if Decimal(root.get("latest_reply", 0)) > since}
-        threads |= {
-            ts for place, ts in self._last_active if place == chat and ts and Decimal(ts) <= since - DAY_SECONDS
-        }
+        # Older threads are read only if the bot is active in them.
+        threads |= {ts for in_chat, ts in self._last_active if in_chat == chat and ts and Decimal(ts) <= oldest}
         for ts in threads:
             messages += await self._list_all(
                 "conversations.replies", "messages", channel=chat, ts=ts, oldest=str(since)

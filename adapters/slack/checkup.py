@@ -1,4 +1,4 @@
-"""What `talaria doctor` asks Slack. It opens no socket, which would take messages from a running gateway."""
+"""Checks the Slack tokens and scopes. It opens no socket, which would take messages from a running gateway."""
 
 from adapters.slack.api import SlackApi
 from adapters.slack.manifest import SCOPES
@@ -7,16 +7,16 @@ from core.platforms.adapter import PlatformError
 
 
 async def check(settings: SlackSettings) -> list[tuple[bool, str]]:
-    web = SlackApi(settings)
+    api = SlackApi(settings)
     try:
-        return [*await _check_bot_token(web), await _check_app_token(web)]
+        return [*await _check_bot_token(api), await _check_app_token(api)]
     finally:
-        await web.close()
+        await api.close()
 
 
-async def _check_bot_token(web: SlackApi) -> list[tuple[bool, str]]:
+async def _check_bot_token(api: SlackApi) -> list[tuple[bool, str]]:
     try:
-        me = await web.identify()
+        me = await api.identify()
     except PlatformError as error:
         return [(False, str(error))]
     missing = [
@@ -27,9 +27,9 @@ async def _check_bot_token(web: SlackApi) -> list[tuple[bool, str]]:
     return [(True, f"Signed in to {me.workspace} as @{me.name}"), *(missing or [(True, "The app has every scope")])]
 
 
-async def _check_app_token(web: SlackApi) -> tuple[bool, str]:
+async def _check_app_token(api: SlackApi) -> tuple[bool, str]:
     try:
-        await web.socket_url()
+        await api.socket_url()
     except PlatformError as error:
         return False, str(error)
     return True, "SLACK_APP_TOKEN can open a socket"

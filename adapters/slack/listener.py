@@ -1,4 +1,4 @@
-"""Bolt's listeners: each event is stored, in the order it came, and only then acknowledged."""
+"""Handles Slack's events through Bolt. Each is stored in the order that it arrived, and only then acknowledged."""
 
 import asyncio
 import logging
@@ -27,19 +27,21 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 _Coroutine = Coroutine[Any, Any, T]
 
-CATCH_UP_TIMEOUT_SECONDS = 1.5  # of the 3 that Slack allows
+CATCH_UP_TIMEOUT_SECONDS = 1.5  # Slack allows 3 seconds for an acknowledgement
 _ANY = re.compile("")
 _IGNORED = Receipt(admitted=False)
 
 
 class SlackListener:
+    """Passes one connection's events to the core, after any that were missed in the same chat."""
+
     def __init__(
-        self, web: SlackApi, me: BotIdentity, reader: EventParser, streams: LiveStreams, host: AdapterHost
+        self, api: SlackApi, me: BotIdentity, parser: EventParser, streams: LiveStreams, host: AdapterHost
     ) -> None:
-        self._api, self._me, self._parser, self._streams, self._host = web, me, reader, streams, host
+        self._api, self._me, self._parser, self._streams, self._host = api, me, parser, streams, host
         self._tasks = Tasks()
-        self._catch_up = CatchUp(web, host, self._tasks, self._on_missed_message)
-        self._chat_locks = KeyedLocks()  # by chat
+        self._catch_up = CatchUp(api, host, self._tasks, self._on_missed_message)
+        self._chat_locks = KeyedLocks()
 
     async def run(self) -> None:
         try:
@@ -58,17 +60,17 @@ class SlackListener:
             me = self._me
             return AuthorizeResult(enterprise_id=None, team_id=me.teams[0], bot_user_id=me.user, bot_id=me.bot)
 
-        # Left to itself, Bolt asks Slack who we are, and starts OAuth if SLACK_CLIENT_ID happens to be set.
+        # Without `authorize`, Bolt calls auth.test itself, and starts OAuth if SLACK_CLIENT_ID happens to be set.
         app = AsyncApp(
             name="talaria",
             client=self._api.client,
             logger=sdk_logger(),
             authorize=AsyncCallableAuthorize(logger=sdk_logger(), func=authorize),  # type: ignore[arg-type]
-            process_before_response=True,  # else Bolt acknowledges first
-            ignoring_self_events_enabled=False,  # they move the bookmark
+            process_before_response=True,  # otherwise Bolt acknowledges before the event is stored
+            ignoring_self_events_enabled=False,  # the bot's own messages advance the read cursor
             attaching_conversation_kwargs_enabled=False,
         )
-        app.event(_ANY)(self._on_event)  # one with no listener would never be acknowledged
+        app.event(_ANY)(self._on_event)  # an event with no listener would never be acknowledged
         app.command(_ANY)(self._on_command)
         app.action(_ANY)(self._on_press)
         return app
@@ -85,7 +87,7 @@ class SlackListener:
 
     async def _on_command(self, body: Json) -> BoltResponse:
         receipt = await self._accept_in_order(body["channel_id"], self._parser.parse_command(body), self._accept)
-        # Slack then shows the command above its answer.
+        # With `in_channel`, Slack shows the command above its answer.
         return BoltResponse(status=200, body={"response_type": "in_channel"} if receipt.admitted else "")
 
     async def _on_press(self, body: Json) -> BoltResponse:
@@ -93,24 +95,26 @@ class SlackListener:
         return BoltResponse(status=200)
 
     async def _on_missed_message(self, chat: str, message: Json) -> None:
-        if self._parser.is_user_message(message) and (said := await self._parser.parse_message(chat, message)):
-            await self._accept(said)
+        if self._parser.is_user_message(message) and (event := await self._parser.parse_message(chat, message)):
+            await self._accept(event)
 
     async def _accept_in_order(
         self,
         chat: str,
-        reading: _Coroutine[IncomingEvent | None],
+        parsing: _Coroutine[IncomingEvent | None],
         accept: Callable[[IncomingEvent], _Coroutine[Receipt]],
     ) -> Receipt:
-        """Events are read side by side, since reading may ask Slack for a name, and handed over in order."""
+        """Pass a chat's events to the core in order. They are parsed concurrently, because parsing may call Slack."""
         clock = asyncio.get_running_loop().time
-        deadline, read = clock() + CATCH_UP_TIMEOUT_SECONDS, self._tasks.start(reading)
+        deadline = clock() + CATCH_UP_TIMEOUT_SECONDS
+        parse_task = self._tasks.start(parsing)
         async with self._chat_locks[chat]:
             await self._catch_up.wait_for_chat(chat, deadline - clock())
-            if not (event := await read):
+            event = await parse_task
+            if event is None:
                 return _IGNORED
-            accepting = self._tasks.start(accept(event))
-        return await accepting  # a press waits for its outcome, which must not hold up the next event
+            accept_task = self._tasks.start(accept(event))
+        return await accept_task  # a press waits for its outcome, which must not hold up the next event
 
     async def _accept(self, event: IncomingEvent) -> Receipt:
         receipt = await self._host.accept(event)
@@ -126,14 +130,15 @@ class SlackListener:
         return receipt
 
     async def _send_ephemeral(self, event: IncomingEvent, notice: str) -> None:
+        """Show a notice only to the event's author."""
         to = event.to
-        shown = blocks.render_message(OutgoingMessage(StyledText(notice))) | (
-            {"thread_ts": to.thread} if to.thread else {}
-        )
+        fields = blocks.render_message(OutgoingMessage(StyledText(notice)))
+        if to.thread:
+            fields["thread_ts"] = to.thread
         try:
             if url := ReplyContext.from_address(to).response_url:
-                await self._api.post(url, json=shown | {"response_type": "ephemeral", "replace_original": False})
+                await self._api.post(url, json=fields | {"response_type": "ephemeral", "replace_original": False})
             else:
-                await self._api.call("chat.postEphemeral", channel=to.chat, user=event.sender.id, **shown)
+                await self._api.call("chat.postEphemeral", channel=to.chat, user=event.sender.id, **fields)
         except PlatformError as error:
             log.warning("A notice to %s was not shown: %s", event.sender.id, error)

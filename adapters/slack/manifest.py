@@ -1,4 +1,4 @@
-"""The app that Talaria needs, as Slack's manifest. This module imports no SDK."""
+"""Builds the manifest from which Slack creates the app. This module imports no SDK."""
 
 from typing import Any
 
@@ -22,10 +22,15 @@ SCOPES = {
     "users:read": "knowing people's names",
 }
 _EVENTS = (
-    *("app_mention", "message.channels", "message.groups", "message.im", "message.mpim"),
-    *("app_uninstalled", "tokens_revoked"),
+    "app_mention",
+    "message.channels",
+    "message.groups",
+    "message.im",
+    "message.mpim",
+    "app_uninstalled",
+    "tokens_revoked",
 )
-# Names are shared by a whole workspace, and one that Slack reserves spoils the manifest, so most go under `/talaria`.
+# Most commands go under `/talaria`: all apps in a workspace share the names, and a reserved one fails the manifest.
 _COMMANDS = (
     ("/talaria", "Run any Talaria command", "help | new | stop | status | model …"),
     ("/moa", "Ask several models, and get one answer", "question"),
@@ -35,21 +40,28 @@ _DESCRIPTION = "An AI agent for your team"
 
 
 def manifest(name: str, *, agent: bool) -> dict[str, Any]:
+    """Return the app's manifest. With `agent`, the app is declared as an agent, which adds Slack's stop button."""
     commands = [
         {"command": command, "description": summary, "usage_hint": usage, "should_escape": False}
         for command, summary, usage in _COMMANDS
     ]
-    features = {
+    features: dict[str, Any] = {
         "app_home": {"home_tab_enabled": False, "messages_tab_enabled": True, "messages_tab_read_only_enabled": False},
         "bot_user": {"display_name": name, "always_online": False},
         "slash_commands": commands,
     }
+    scopes = list(SCOPES)
+    events = list(_EVENTS)
+    if agent:
+        features["agent_view"] = {"agent_description": _DESCRIPTION}
+        scopes.append("assistant:write")
+        events.append("agent_session_stopped")
     return {
         "display_information": {"name": name, "description": _DESCRIPTION},
-        "features": features | ({"agent_view": {"agent_description": _DESCRIPTION}} if agent else {}),
-        "oauth_config": {"scopes": {"bot": [*SCOPES, *(["assistant:write"] if agent else [])]}},
+        "features": features,
+        "oauth_config": {"scopes": {"bot": scopes}},
         "settings": {
-            "event_subscriptions": {"bot_events": [*_EVENTS, *(["agent_session_stopped"] if agent else [])]},
+            "event_subscriptions": {"bot_events": events},
             "interactivity": {"is_enabled": True},
             "socket_mode_enabled": True,
             "org_deploy_enabled": False,

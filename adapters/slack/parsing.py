@@ -1,4 +1,4 @@
-"""Turns Slack's payloads into the core's words."""
+"""Parses Slack's payloads into the core's events."""
 
 from __future__ import annotations
 
@@ -14,15 +14,11 @@ from core.platforms.types import Address, Attachment, Author, ButtonPress, Incom
 
 log = logging.getLogger(__name__)
 
-PREFIX_COMMANDS = ("/talaria", "/hermes")  # an app made for Hermes keeps working
-LOOKUP_TIMEOUT_SECONDS = 0.7  # Slack wants its acknowledgement within 3
+PREFIX_COMMANDS = ("/talaria", "/hermes")  # `/hermes` keeps an app that was made for Hermes working
+LOOKUP_TIMEOUT_SECONDS = 0.7  # Slack allows 3 seconds for an acknowledgement
 _MAX_CACHE_ENTRIES = 10_000
-_USER_MESSAGE_SUBTYPES = {
-    None,
-    "file_share",
-    "thread_broadcast",
-    "bot_message",
-}  # the rest are edits, link previews and notices
+# The other subtypes are edits, link previews and notices.
+_USER_MESSAGE_SUBTYPES = {None, "file_share", "thread_broadcast", "bot_message"}
 _MARKUP = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
 _USER = re.compile(r"<@(\w+)")
 _TEXT_COMMAND = re.compile(r"[!！/／](?=[A-Za-z][\w-]*(?:\s|[.!?]*$))")
@@ -30,7 +26,10 @@ _TEXT_COMMAND = re.compile(r"[!！/／](?=[A-Za-z][\w-]*(?:\s|[.!?]*$))")
 
 @dataclass(frozen=True)
 class ReplyContext:
-    """What answering needs to know of whoever asked. It travels as `Address.token`."""
+    """What is needed to answer an event: its user, their team, and any response URL.
+
+    It is stored in `Address.token`.
+    """
 
     user: str = ""
     team: str = ""
@@ -45,25 +44,26 @@ class ReplyContext:
         return ReplyContext(*to.token.split(" ", 2))
 
 
-def make_address(chat: str, thread: str, asker: ReplyContext, reply_to: str = "") -> Address:
-    return Address("slack", chat, thread, direct=chat.startswith("D"), reply_to=reply_to, token=asker.token)
+def make_address(chat: str, thread: str, context: ReplyContext, reply_to: str = "") -> Address:
+    return Address("slack", chat, thread, direct=chat.startswith("D"), reply_to=reply_to, token=context.token)
 
 
 class EventParser:
-    """Each method returns None for what is not meant for the core."""
+    """Parses messages, commands and presses, and caches user names. None means that the event is to be ignored."""
 
-    def __init__(self, web: SlackApi, me: BotIdentity) -> None:
-        self._api, self._settings, self._me = web, web.settings, me
+    def __init__(self, api: SlackApi, me: BotIdentity) -> None:
+        self._api, self._settings, self._me = api, api.settings, me
         self._mention = re.compile(rf"^\s*<@{me.user}(?:\|[^<>]*)?>[:,，：]?| ?<@{me.user}(?:\|[^<>]*)?>")
         self._names: dict[str, str] = {}
-        self.joined_chats: set[str] = set()  # conversations that the bot is known to be in
-        self._roots_quoted: dict[str, str] = {}  # the message that carried it, by thread and person
+        self.joined_chats: set[str] = set()  # chats that the bot is known to be in
+        # By thread and author: the message with which the thread's root was quoted.
+        self._roots_quoted: dict[str, str] = {}
 
     def is_own_message(self, message: Json) -> bool:
         return self._me.user == message.get("user") or self._me.bot == message.get("bot_id")
 
     def is_user_message(self, message: Json) -> bool:
-        """Whether someone else said it."""
+        """Return whether this is an ordinary message from someone other than the bot."""
         return (
             message.get("subtype") in _USER_MESSAGE_SUBTYPES
             and bool(_author_id(message))
@@ -71,13 +71,13 @@ class EventParser:
         )
 
     async def parse_message(self, chat: str, message: Json) -> IncomingMessage | None:
-        asker = ReplyContext(_author_id(message), _team_id(message) or self._me.teams[0])
-        if not self._is_allowed(asker):
+        context = ReplyContext(_author_id(message), _team_id(message) or self._me.teams[0])
+        if not self._is_allowed(context):
             return None
         ts, thread = message["ts"], message.get("thread_ts", "")
         thread = "" if thread == ts else thread  # history gives a thread's root its own ts
         raw, mentions = self._mention.subn("", message.get("text", ""))
-        to = make_address(chat, thread, asker, reply_to=ts)
+        to = make_address(chat, thread, context, reply_to=ts)
         self.joined_chats.add(chat)
         name, text, quote, files = await asyncio.gather(
             self._author_name(message),
@@ -90,7 +90,7 @@ class EventParser:
         return IncomingMessage(
             id=f"{chat}:{ts}",  # a mention comes as two events, with different event ids
             to=replace(to, thread=ts) if opens_thread else to,
-            sender=Author(asker.user, name, bot=bool(message.get("bot_id")) or asker.user == "USLACKBOT"),
+            sender=Author(context.user, name, bot=bool(message.get("bot_id")) or context.user == "USLACKBOT"),
             text="/" + text[1:] if is_command else text,
             mentioned=bool(mentions),
             quote=quote,
@@ -99,28 +99,30 @@ class EventParser:
         )
 
     async def parse_command(self, body: Json) -> IncomingMessage:
-        asker = ReplyContext(body["user_id"], body["team_id"], body["response_url"])
+        context = ReplyContext(body["user_id"], body["team_id"], body["response_url"])
         name, text = await asyncio.gather(
-            self._user_name(asker.user, body["user_name"]), self._decode_text(body["text"].strip())
+            self._user_name(context.user, body["user_name"]), self._decode_text(body["text"].strip())
         )
-        line = f"/{text.lstrip('/!') or 'help'}" if body["command"] in PREFIX_COMMANDS else f"{body['command']} {text}"
-        to = make_address(body["channel_id"], "", asker)
+        line = f"{body['command']} {text}"
+        if body["command"] in PREFIX_COMMANDS:  # `/talaria new` means `/new`
+            line = "/" + (text.lstrip("/!") or "help")
+        to = make_address(body["channel_id"], "", context)
         to = replace(to, direct=await self._is_private_chat_with_bot(to))
-        return IncomingMessage(body["trigger_id"], to, Author(asker.user, name), line.strip(), mentioned=True)
+        return IncomingMessage(body["trigger_id"], to, Author(context.user, name), line.strip(), mentioned=True)
 
     async def parse_press(self, body: Json) -> ButtonPress | None:
-        user, place, action = body["user"], body["container"], body["actions"][0]
-        asker = ReplyContext(user["id"], user.get("team_id") or self._me.teams[0], body.get("response_url", ""))
-        if not self._is_allowed(asker) or "value" not in action:
+        user, container, action = body["user"], body["container"], body["actions"][0]
+        context = ReplyContext(user["id"], user.get("team_id") or self._me.teams[0], body.get("response_url", ""))
+        if not self._is_allowed(context) or "value" not in action:
             return None
-        ts, thread = place["message_ts"], body.get("message", {}).get("thread_ts", "")
-        to = make_address(place["channel_id"], "" if thread == ts else thread, asker)
+        ts, thread = container["message_ts"], body.get("message", {}).get("thread_ts", "")
+        to = make_address(container["channel_id"], "" if thread == ts else thread, context)
         to = replace(to, direct=await self._is_private_chat_with_bot(to))
-        sender = Author(asker.user, await self._user_name(asker.user, user.get("username", "")))
-        return ButtonPress(f"{asker.user}:{action['action_ts']}", to, sender, action["value"], ts)
+        author = Author(context.user, await self._user_name(context.user, user.get("username", "")))
+        return ButtonPress(f"{context.user}:{action['action_ts']}", to, author, action["value"], ts)
 
     async def parse_stop(self, event: Json) -> ButtonPress:
-        """The button that Slack draws beside a working agent."""
+        """Parse a press of the stop button that Slack shows beside a working agent."""
         user, streams = event["user"], event.get("streaming_message_ts") or [""]
         to = make_address(event["channel"], event.get("thread_ts", ""), ReplyContext(user))
         return ButtonPress(
@@ -129,50 +131,58 @@ class EventParser:
 
     async def parse_quote(self, message: Json) -> Quote:
         ours = self.is_own_message(message)
-        drawn = [block for block in message.get("blocks", ()) if ours and block["type"] == "rich_text"]
+        rendered = [block for block in message.get("blocks", ()) if ours and block["type"] == "rich_text"]
         name, text = await asyncio.gather(self._author_name(message), self._decode_text(message.get("text", "")))
-        text = "\n".join(map(blocks.extract_text, drawn)) or text  # our own `text` is only a beginning
+        text = "\n".join(map(blocks.extract_text, rendered)) or text  # the bot's own `text` field is truncated
         return Quote(message["ts"], name, text, ours, await self._parse_attachments(message))
 
-    def _is_allowed(self, asker: ReplyContext) -> bool:
-        """Whoever opens the bot to everyone means their own workspace, not its partners' too."""
+    def _is_allowed(self, context: ReplyContext) -> bool:
+        """Return whether to pass on this user's events.
+
+        Opening the bot to everyone covers only its own workspace, so an external user must be named or
+        `allow_external_users` set.
+        """
         settings = self._settings
-        named = {*settings.allow_from, *settings.group_allow_from, *settings.allow_admin_from}
-        return asker.team in self._me.teams or settings.allow_external_users or asker.user in named
+        allowed = {*settings.allow_from, *settings.group_allow_from, *settings.allow_admin_from}
+        return context.team in self._me.teams or settings.allow_external_users or context.user in allowed
 
     async def _is_private_chat_with_bot(self, to: Address) -> bool:
-        """Commands also come from conversations between two people, where nothing private may be shown."""
+        """Return whether the bot is in this direct chat.
+
+        A slash command can also come from a chat between two people, where nothing private may be shown.
+        """
         if (
             to.direct
             and to.chat not in self.joined_chats
             and await self._look_up("conversations.info", channel=to.chat)
         ):
-            self.joined_chats.add(to.chat)  # Slack describes only those that the bot is in
+            self.joined_chats.add(to.chat)  # the lookup succeeds only for chats that the bot is in
         return to.direct and to.chat in self.joined_chats
 
     async def _find_quote(self, to: Address, message: Json, mentioned: bool) -> Quote | None:
-        """A message that was forwarded with this one, or else the root of its thread, once for each person."""
+        """Return the message that was forwarded with this one, or else its thread's root, once for each author."""
         for shared in message.get("attachments", ()):
             if (shared.get("is_share") or shared.get("is_msg_unfurl")) and "ts" in shared:
                 source = {"user": shared.get("author_id"), "username": shared.get("author_name")}
                 return await self.parse_quote(shared | source)
-        under_ours = message.get("parent_user_id") == self._me.user and not self._settings.thread_require_mention
-        if not to.thread or not (mentioned or to.direct or under_ours):
+        in_bot_thread = message.get("parent_user_id") == self._me.user and not self._settings.thread_require_mention
+        if not to.thread or not (mentioned or to.direct or in_bot_thread):
             return None
-        place = f"{to.chat}:{to.thread}:{_author_id(message)}"
-        if self._roots_quoted.get(place, to.reply_to) != to.reply_to:
+        cache_key = f"{to.chat}:{to.thread}:{_author_id(message)}"
+        if self._roots_quoted.get(cache_key, to.reply_to) != to.reply_to:
             return None
         found = await self._look_up("conversations.replies", channel=to.chat, ts=to.thread, limit=1)
-        if not found or not (root := next(iter(found["messages"]), None)):
+        if not found or not found["messages"]:
             return None
-        _cache_put(self._roots_quoted, place, to.reply_to)
+        root = found["messages"][0]
+        _cache_put(self._roots_quoted, cache_key, to.reply_to)
         was_their_question = _author_id(root) == _author_id(message) and self._mention.search(root.get("text", ""))
         if was_their_question and self._settings.reply_in_thread and not to.direct:
-            return None
+            return None  # the root is already in this author's session
         return await self.parse_quote(root)
 
     async def _parse_attachments(self, message: Json) -> tuple[Attachment, ...]:
-        async def described(file: Json) -> Attachment:
+        async def parse_file(file: Json) -> Attachment:
             if file.get("file_access") == "check_file_info":  # in a shared channel, only the id is sent
                 file = (await self._look_up("files.info", file=file["id"]) or {}).get("file", file)
             voice, media_type = file.get("subtype") == "slack_audio", file.get("mimetype", "")
@@ -180,18 +190,18 @@ class EventParser:
             return Attachment(file["id"], file.get("name") or file["id"], media_type, file.get("size"), voice)
 
         files = [file for file in message.get("files", ()) if file.get("mode") != "tombstone"]
-        return tuple(await asyncio.gather(*map(described, files)))
+        return tuple(await asyncio.gather(*map(parse_file, files)))
 
     async def _decode_text(self, text: str) -> str:
-        """As it was typed: without Slack's wrapping of names and links, or its three escapes."""
+        """Return the text as it was typed, without Slack's markup for names and links or its three HTML escapes."""
         users = list(dict.fromkeys(_USER.findall(text)))
         names = dict(zip(users, await asyncio.gather(*map(self._user_name, users)), strict=True))
         text = _MARKUP.sub(lambda found: _decode_markup(found[1], found[2] or "", names), text)
         return text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
 
     async def _author_name(self, message: Json) -> str:
-        given = _display_name(message.get("user_profile", {})) or message.get("bot_profile", {}).get("name")
-        return given or message.get("username") or await self._user_name(_author_id(message))
+        name = _display_name(message.get("user_profile", {})) or message.get("bot_profile", {}).get("name")
+        return name or message.get("username") or await self._user_name(_author_id(message))
 
     async def _user_name(self, user: str, default: str = "") -> str:
         if user not in self._names and (found := await self._look_up("users.info", user=user)):
@@ -199,14 +209,17 @@ class EventParser:
         return self._names.get(user) or default or user
 
     async def _look_up(self, method: str, **arguments: object) -> Json | None:
-        """For details that an event can do without. It never waits for room."""
+        """Fetch an optional detail.
+
+        Returns None if the call would have to wait for the rate limit, is slow, or fails.
+        """
         if not self._api.limiters[method].has_capacity:
             return None
         try:
             async with asyncio.timeout(LOOKUP_TIMEOUT_SECONDS):
                 return await self._api.call(method, **arguments)
         except (PlatformError, TimeoutError) as error:
-            log.debug("Going on without %s: %r", method, error)
+            log.debug("Skipped the optional lookup %s: %r", method, error)
             return None
 
 
@@ -215,7 +228,7 @@ def _author_id(message: Json) -> str:
 
 
 def _team_id(message: Json) -> str:
-    """The author's. A message with files may name it only in them."""
+    """Return the author's team. A message with files may name it only in those files."""
     own = (file.get("user_team") for file in message.get("files", ()) if file.get("user") == message.get("user"))
     return message.get("user_team") or message.get("team") or next(filter(None, own), "")
 
@@ -233,10 +246,12 @@ def _decode_markup(target: str, label: str, names: dict[str, str]) -> str:
     if kind == "!":
         return label or "@" + name
     was_typed_bare = label in (target, target.partition(":")[2].removeprefix("//"))
-    return label if was_typed_bare else f"{label} ({target})" if label else target
+    if was_typed_bare:
+        return label
+    return f"{label} ({target})" if label else target
 
 
-def _cache_put(table: dict[str, str], key: str, value: str) -> None:
-    table[key] = value
-    if len(table) > _MAX_CACHE_ENTRIES:
-        del table[next(iter(table))]
+def _cache_put(cache: dict[str, str], key: str, value: str) -> None:
+    cache[key] = value
+    if len(cache) > _MAX_CACHE_ENTRIES:
+        del cache[next(iter(cache))]

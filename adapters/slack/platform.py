@@ -6,13 +6,13 @@ from core.settings.plugins import Platform
 
 
 def _build(settings: SlackSettings) -> Adapter:
-    from adapters.slack.adapter import build
+    from adapters.slack.adapter import build  # loads slack_bolt
 
     return build(settings)
 
 
 async def _check(settings: SlackSettings) -> list[tuple[bool, str]]:
-    from adapters.slack.checkup import check
+    from adapters.slack.checkup import check  # loads slack_sdk
 
     return await check(settings)
 

@@ -6,6 +6,8 @@ from core.settings.platforms import PlatformSettings
 
 
 class SlackSettings(PlatformSettings):
+    """The `platforms.slack` section."""
+
     display_defaults: ClassVar[dict[str, object]] = {"tool_progress": "off"}
     user_id_pattern: ClassVar[str] = "[UWB][A-Z0-9]+"
 

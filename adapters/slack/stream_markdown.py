@@ -1,7 +1,7 @@
-"""Writes a growing text as the Markdown that Slack's streams take, which can only be added to.
+"""Renders a growing text as Markdown for Slack's streams, which are append-only.
 
-Each addition is complete in itself, apart from an open code fence. Invisible word joiners keep delimiters from
-merging, and keep anything from reading as a mention. They go when the finished answer replaces the stream.
+Each addition is complete Markdown, except for an open code fence. Invisible word joiners keep delimiters from merging,
+and keep text from being read as a mention. They disappear when the finished answer replaces the stream.
 """
 
 import re
@@ -18,7 +18,7 @@ _OPENS_A_BLOCK = re.compile(r"[ \t#>+=:\d-]")
 
 
 def encode_key(key: str) -> str:
-    """An invisible spelling of a send's key, since a stream carries no metadata until it has ended."""
+    """Encode a send's key as invisible characters, because a stream carries no metadata until it has ended."""
     return "".join(chr(0x2061 + (byte >> shift & 3)) for byte in key.encode()[-8:] for shift in (0, 2, 4))
 
 
@@ -28,44 +28,61 @@ class StreamContent:
 
     text: str = ""
     markdown: str = ""
-    fenced: bool = False
+    fenced: bool = False  # it ends inside a code block
 
     def extend_to(self, body: StyledText) -> "StreamContent":
-        """`body` must start with `text`."""
-        pieces, fenced = [self.markdown], self.fenced
-        fresh_line = not self.markdown or self.markdown.endswith("\n")
-        for run in split_spans(body.slice(len(self.text), len(body.text))):
-            text = run.text.replace("\r", "")
-            if run.block:
-                opening = "" if fenced else ("" if fresh_line else "\n") + f"```{run.block.detail}\n"
-                piece = opening + text.translate(_CODE_ESCAPES)
+        """Return the content with the rest of `body` appended. `body` must start with `self.text`."""
+        pieces = [self.markdown]
+        fenced = self.fenced
+        at_line_start = not self.markdown or self.markdown.endswith("\n")
+        for span in split_spans(body.slice(len(self.text), len(body.text))):
+            text = span.text.replace("\r", "")
+            if span.block:
+                piece = text.translate(_CODE_ESCAPES)
+                if not fenced:
+                    line_break = "" if at_line_start else "\n"
+                    piece = f"{line_break}```{span.block.detail}\n{piece}"
             elif fenced:
-                piece = "\n```\n" + _render_prose(text.removeprefix("\n"), run, fresh_line=True)
+                piece = "\n```\n" + _render_prose(text.removeprefix("\n"), span, at_line_start=True)
             else:
-                piece = _render_prose(text, run, fresh_line=fresh_line)
+                piece = _render_prose(text, span, at_line_start=at_line_start)
             pieces.append(piece)
-            fenced, fresh_line = bool(run.block), piece.endswith("\n") if piece else fresh_line
+            fenced = bool(span.block)
+            if piece:
+                at_line_start = piece.endswith("\n")
         return StreamContent(body.text, "".join(pieces), fenced)
 
 
-def _render_prose(text: str, run: TextSpan, *, fresh_line: bool) -> str:
+def _render_prose(text: str, span: TextSpan, *, at_line_start: bool) -> str:
     lines = []
     for index, line in enumerate(text.split("\n")):
-        lead = ""
-        if line and (index or fresh_line):
-            lead = ("> " if run.quoted else "") + (_JOINER if _OPENS_A_BLOCK.match(line) else "")
-        lines.append(lead + (_render_line(line, run) if line else ""))
+        if not line:
+            lines.append("")
+            continue
+        prefix = ""
+        if index > 0 or at_line_start:
+            if span.quoted:
+                prefix += "> "
+            if _OPENS_A_BLOCK.match(line):
+                prefix += _JOINER
+        lines.append(prefix + _render_line(line, span))
     return "\n".join(lines)
 
 
-def _render_line(line: str, run: TextSpan) -> str:
-    text = f"{_JOINER}`{_escape_inline_code(line)}`" if "code" in run.flags else line.translate(_PROSE_ESCAPES)
-    stars = "*" * (2 * ("bold" in run.flags) + ("italic" in run.flags))
-    for delimiter in filter(None, (stars, "~~" * ("strike" in run.flags))):
-        text = f"{_JOINER}{delimiter}{_JOINER}{text}{_JOINER}{delimiter}"
-    return f"{_JOINER}[{text}]({quote(run.url, safe='/:?#&=%+,;', errors='replace')})" if run.url else text
+def _render_line(line: str, span: TextSpan) -> str:
+    text = f"{_JOINER}`{_escape_inline_code(line)}`" if "code" in span.flags else line.translate(_PROSE_ESCAPES)
+    bold = "**" if "bold" in span.flags else ""
+    italic = "*" if "italic" in span.flags else ""
+    strike = "~~" if "strike" in span.flags else ""
+    for delimiter in (bold + italic, strike):
+        if delimiter:
+            text = f"{_JOINER}{delimiter}{_JOINER}{text}{_JOINER}{delimiter}"
+    if not span.url:
+        return text
+    url = quote(span.url, safe="/:?#&=%+,;", errors="replace")
+    return f"{_JOINER}[{text}]({url})"
 
 
 def _escape_inline_code(code: str) -> str:
-    """Single backticks inside are spaced apart, so two of them can enclose it."""
+    """Escape code. If it has backticks, separate them with joiners and add a second enclosing backtick."""
     return f"`{_JOINER}{code.translate(_CODE_ESCAPES)}`" if "`" in code else code.translate(_CODE_ESCAPES)

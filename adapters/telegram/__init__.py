@@ -1,1 +1,1 @@
-"""Telegram, through aiogram."""
+"""The Telegram adapter, built on aiogram."""

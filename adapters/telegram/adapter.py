@@ -1,4 +1,4 @@
-"""Telegram's side of the `Adapter` contract."""
+"""The Telegram adapter: receives updates, and sends, edits and streams messages."""
 
 from __future__ import annotations
 
@@ -46,9 +46,8 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 _WRITE_CALLS = frozenset({CallKind.SEND, CallKind.EDIT, CallKind.UPLOAD})
-_DRAFT_CALLS = frozenset(
-    {CallKind.STREAM_START, CallKind.STREAM_GROW, CallKind.TYPING}
-)  # together, at most 40 in 30 s in a chat
+# Telegram allows a chat 40 of these calls in 30 seconds, counted together.
+_DRAFT_CALLS = frozenset({CallKind.STREAM_START, CallKind.STREAM_GROW, CallKind.TYPING})
 _OTHER_CALLS = frozenset({CallKind.REACT, CallKind.DELETE})  # Telegram publishes no limit for these
 _EMOJI = {Reaction.SEEN: "👀", Reaction.DONE: "👍", Reaction.FAILED: "👎"}
 _PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp")
@@ -56,15 +55,19 @@ _MIGRATED_KEY_PREFIX = "moved:"
 
 
 class TelegramAdapter:
+    """Implements `Adapter` with the Bot API. It streams answers as drafts, in private chats only."""
+
     limits = Limits(
         max_characters=rendering.MAX_LENGTH,
         rate_limits=(
-            *(
-                RateLimit(3, 3, RateScope.CHAT, calls, token_bucket=True)
-                for calls in (_WRITE_CALLS, _DRAFT_CALLS, _OTHER_CALLS)
-            ),
-            *(RateLimit(20, 60, RateScope.GROUP, calls) for calls in (_WRITE_CALLS, _OTHER_CALLS)),
-            *(RateLimit(30, 1, RateScope.BOT, calls) for calls in (_WRITE_CALLS, _DRAFT_CALLS, _OTHER_CALLS)),
+            RateLimit(3, 3, RateScope.CHAT, _WRITE_CALLS, token_bucket=True),
+            RateLimit(3, 3, RateScope.CHAT, _DRAFT_CALLS, token_bucket=True),
+            RateLimit(3, 3, RateScope.CHAT, _OTHER_CALLS, token_bucket=True),
+            RateLimit(20, 60, RateScope.GROUP, _WRITE_CALLS),
+            RateLimit(20, 60, RateScope.GROUP, _OTHER_CALLS),
+            RateLimit(30, 1, RateScope.BOT, _WRITE_CALLS),
+            RateLimit(30, 1, RateScope.BOT, _DRAFT_CALLS),
+            RateLimit(30, 1, RateScope.BOT, _OTHER_CALLS),
         ),
         streams_are_drafts=True,
         max_upload_bytes=50 * 10**6,
@@ -72,8 +75,8 @@ class TelegramAdapter:
 
     def __init__(self, settings: TelegramSettings) -> None:
         self._settings = settings
-        # A group that becomes a supergroup gets a new id. The core goes on knowing it by the old one.
-        self._migrated_ids: dict[str, str] = {}
+        # A group that becomes a supergroup gets a new id. The core keeps using the old one.
+        self._migrated_ids: dict[str, str] = {}  # the new id, by the old one
         self._split_messages = SplitMessageGrouper()
 
     @cached_property
@@ -81,22 +84,23 @@ class TelegramAdapter:
         return make_bot(self._settings)
 
     async def listen(self, host: AdapterHost) -> None:
-        self._migrated_ids |= {
-            key.removeprefix(_MIGRATED_KEY_PREFIX): new
-            for key, new in (await host.load_state(_MIGRATED_KEY_PREFIX)).items()
-        }
+        for key, new_id in (await host.load_state(_MIGRATED_KEY_PREFIX)).items():
+            self._migrated_ids[key.removeprefix(_MIGRATED_KEY_PREFIX)] = new_id
         with translate_errors():
             me = await self._bot.me()
-        take, on_flowing = partial(self._on_update, host, me), partial(host.on_connected, f"@{me.username}")
+        on_update = partial(self._on_update, host, me)
+        on_connected = partial(host.on_connected, f"@{me.username}")
+
+        def on_webhook_status(error: str) -> None:
+            if error:
+                host.on_disconnected(error)
+            else:
+                on_connected()
+
         if self._settings.webhook_url:
-            await updates.serve_webhook(
-                self._bot,
-                self._settings,
-                take,
-                lambda trouble: host.on_disconnected(trouble) if trouble else on_flowing(),
-            )
+            await updates.serve_webhook(self._bot, self._settings, on_update, on_webhook_status)
         else:
-            await updates.poll(self._bot, take, on_flowing)
+            await updates.poll(self._bot, on_update, on_connected)
 
     def fits(self, body: StyledText) -> bool:
         return rendering.fits(body)
@@ -125,7 +129,8 @@ class TelegramAdapter:
         await self.update_stream(to, None, body, key=key)
 
     async def update_stream(self, to: Address, ref: str | None, body: StyledText, *, key: str) -> None:
-        draft = {"draft_id": zlib.crc32(key.encode()) // 2 or 1, "can_stop": True, "message_thread_id": _topic_id(to)}
+        draft_id = zlib.crc32(key.encode()) // 2 or 1  # a positive 31-bit number that is the same for each update
+        draft = {"draft_id": draft_id, "can_stop": True, "message_thread_id": _topic_id(to)}
         await self._call(self._bot.send_message_draft, to, **draft, **rendering.render_text(body))
 
     async def end_stream(self, to: Address, ref: str, message: OutgoingMessage) -> None:
@@ -135,13 +140,13 @@ class TelegramAdapter:
         await self._call(self._bot.send_chat_action, to, action="typing", message_thread_id=_topic_id(to))
 
     async def react(self, to: Address, reaction: Reaction) -> None:
-        marks = [types.ReactionTypeEmoji(emoji=_EMOJI[reaction])]
-        await self._call(self._bot.set_message_reaction, to, message_id=int(to.reply_to), reaction=marks)
+        reactions = [types.ReactionTypeEmoji(emoji=_EMOJI[reaction])]
+        await self._call(self._bot.set_message_reaction, to, message_id=int(to.reply_to), reaction=reactions)
 
     async def upload(self, to: Address, file: Path, *, key: str) -> str:
         options = _thread_and_reply_fields(to) | {"request_timeout": 600}
         if file.suffix.lower() in _PHOTO_SUFFIXES:
-            with contextlib.suppress(Rejected):  # too large or too narrow for a photo, it can still be a document
+            with contextlib.suppress(Rejected):  # an image that is too large or too narrow is sent as a document
                 sent = await self._call(self._bot.send_photo, to, photo=types.FSInputFile(file), **options)
                 return str(sent.message_id)
         sent = await self._call(self._bot.send_document, to, document=types.FSInputFile(file), **options)
@@ -154,7 +159,7 @@ class TelegramAdapter:
         try:
             async with contextlib.aclosing(self._bot.session.stream_content(url, timeout=300)) as chunks:
                 await downloads.save(chunks, target, limit)
-        except (aiohttp.ClientError, TimeoutError) as error:  # its text holds the token
+        except (aiohttp.ClientError, TimeoutError) as error:  # its text contains the token
             raise NotSent(f"the download failed ({type(error).__name__})") from None
 
     async def set_menu(self, items: Sequence[MenuItem]) -> None:
@@ -171,6 +176,7 @@ class TelegramAdapter:
             await self._bot.session.close()
 
     async def _call(self, method: Callable[..., Awaitable[T]], to: Address, **fields: Any) -> T:
+        """Call a Bot API method for a chat. It is retried once if the group has migrated or the topic was deleted."""
         with translate_errors():
             try:
                 return await method(chat_id=self._migrated_ids.get(to.chat, to.chat), **fields)
@@ -178,8 +184,9 @@ class TelegramAdapter:
                 self._migrated_ids[to.chat] = str(error.migrate_to_chat_id)
                 return await method(chat_id=self._migrated_ids[to.chat], **fields)
             except TelegramBadRequest as error:
-                if "message thread not found" not in error.message:  # deleted; its readers are the whole chat's
+                if "message thread not found" not in error.message:
                     raise
+                # The topic was deleted. Everyone in the chat could read it, so the chat itself is no wider.
                 return await method(
                     chat_id=self._migrated_ids.get(to.chat, to.chat), **fields | {"message_thread_id": None}
                 )
@@ -187,7 +194,10 @@ class TelegramAdapter:
                 raise Rejected(f"{to.chat} is not a chat that takes this") from None
 
     async def _on_update(self, host: AdapterHost, me: types.User, raw: updates.RawUpdate) -> None:
-        """An update that failed would come again for ever, ahead of all the others."""
+        """Handle one update, and skip it on any error.
+
+        Otherwise Telegram would redeliver it forever, ahead of all the others.
+        """
         try:
             await self._handle_update(host, me, types.Update.model_validate(raw))
         except ValidationError as error:  # its text would show the message
@@ -196,28 +206,32 @@ class TelegramAdapter:
             log.exception("Skipped an update that could not be read")
 
     async def _handle_update(self, host: AdapterHost, me: types.User, update: types.Update) -> None:
-        if (message := update.message) and (message.migrate_to_chat_id or message.migrate_from_chat_id):
-            old, new = message.migrate_from_chat_id or message.chat.id, message.migrate_to_chat_id or message.chat.id
+        message = update.message
+        if message and (message.migrate_to_chat_id or message.migrate_from_chat_id):
+            old = message.migrate_from_chat_id or message.chat.id
+            new = message.migrate_to_chat_id or message.chat.id
             self._migrated_ids[str(old)] = str(new)
             await retry_storage(partial(host.save_state, f"{_MIGRATED_KEY_PREFIX}{old}", str(new)))
         if event := parsing.parse_update(update, me):
             if message and isinstance(event, IncomingMessage):
                 event = self._split_messages.assign_album(event, message.date.timestamp())
-            receipt = await host.accept(replace(event, to=replace(event.to, chat=self._stable_chat_id(event.to.chat))))
+            to = replace(event.to, chat=self._stable_chat_id(event.to.chat))
+            receipt = await host.accept(replace(event, to=to))
             if update.callback_query:
-                with contextlib.suppress(PlatformError), translate_errors():  # too late to answer, after a restart
+                # After a restart it may be too late to answer the press.
+                with contextlib.suppress(PlatformError), translate_errors():
                     await self._bot.answer_callback_query(
                         update.callback_query.id, receipt.notice[:200] or None, request_timeout=5
                     )
 
     def _stable_chat_id(self, chat: str) -> str:
-        """Unless the settings have been given the new id."""
+        """Return a migrated group's old id, unless the settings name its new one."""
         old = next((old for old, new in self._migrated_ids.items() if new == chat), chat)
         return chat if old == chat or f'"{chat}"' in self._settings.model_dump_json() else old
 
 
 def _topic_id(to: Address) -> int | None:
-    return int(to.thread) if to.thread.isdecimal() and to.thread != "1" else None  # General takes no id
+    return int(to.thread) if to.thread.isdecimal() and to.thread != "1" else None  # topic 1, General, takes no id
 
 
 def _thread_and_reply_fields(to: Address) -> dict[str, Any]:

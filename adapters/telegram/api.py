@@ -1,4 +1,4 @@
-"""aiogram's `Bot`, with its failures sorted into the core's four kinds."""
+"""Creates aiogram's `Bot`, and translates its exceptions into `PlatformError`s."""
 
 from __future__ import annotations
 
@@ -32,7 +32,10 @@ _MESSAGE_GONE_ERRORS = (
 
 
 class _Session(AiohttpSession):
-    """Stock, it reads a second set of certificates, allows 100 connections, and sleeps as it closes."""
+    """A lighter HTTP session.
+
+    aiogram's own loads a second set of certificates, allows only 100 connections, and sleeps when it closes.
+    """
 
     def __init__(self, api: TelegramAPIServer, proxy: str) -> None:
         BaseSession.__init__(self, api=api)
@@ -47,7 +50,7 @@ class _Session(AiohttpSession):
         return self._session
 
     def build_form_data(self, bot: Bot, method: TelegramMethod[Any]) -> Any:
-        """JSON unless there is a file: a form is quoted a byte at a time."""
+        """Send JSON unless there is a file. Encoding a form is slow, because it is quoted a byte at a time."""
         files: dict[str, Any] = {}
         body = self.prepare_value(method.model_dump(exclude_none=True, warnings=False), bot, files)
         if files:
@@ -55,7 +58,7 @@ class _Session(AiohttpSession):
         return aiohttp.BytesPayload(body.encode(), content_type="application/json")
 
     def check_response(self, bot: Bot, method: TelegramMethod[Any], status_code: int, content: str) -> Response[Any]:
-        # pydantic holds this class weakly, and would compile it again after each collection.
+        # Keep a reference: pydantic holds this class weakly, and would recompile it after each garbage collection.
         self._response_types.add(Response[method.__returning__])  # type: ignore[name-defined]
         return super().check_response(bot, method, status_code, content)
 
@@ -76,29 +79,32 @@ def make_bot(settings: TelegramSettings) -> Bot:
 
 @contextlib.contextmanager
 def translate_errors() -> Iterator[None]:
+    """Raise aiogram's exceptions as the `PlatformError` that says whether the call took effect."""
     try:
         yield
     except exceptions.TelegramRetryAfter as error:
         raise RateLimited(error.retry_after) from None
     except exceptions.TelegramUnauthorizedError:
-        raise NotSent(_BAD_TOKEN) from None  # answers wait for the token to be put right
+        raise NotSent(_BAD_TOKEN) from None  # not `Rejected`, so answers stay queued until the token is fixed
     except exceptions.TelegramEntityTooLarge:
         raise Rejected("the file is too large") from None
     except exceptions.TelegramNetworkError as error:
-        raise (NotSent if isinstance(error.__cause__, _CONNECT_ERRORS) else MaybeSent)(error.message) from None
+        if isinstance(error.__cause__, _CONNECT_ERRORS):
+            raise NotSent(error.message) from None
+        raise MaybeSent(error.message) from None
     except exceptions.TelegramServerError as error:
         raise _server_error(error.message) from None
     except exceptions.ClientDecodeError as error:
         raise _server_error(str(error.data)) from None
     except exceptions.TelegramAPIError as error:
-        raise (MessageGone if any(text in error.message for text in _MESSAGE_GONE_ERRORS) else Rejected)(
-            error.message
-        ) from None
+        if any(text in error.message for text in _MESSAGE_GONE_ERRORS):
+            raise MessageGone(error.message) from None
+        raise Rejected(error.message) from None
 
 
 def _server_error(text: str) -> NotSent | MaybeSent:
-    if "Bad Gateway" in text:  # the server behind it may have died in mid-call
+    if "Bad Gateway" in text:  # the server behind the gateway may have failed after it acted
         return PlatformDown("Telegram is unavailable")
-    if any(sign in text for sign in ("Service Unavailable", "Temporarily Unavailable", "restart")):
+    if any(phrase in text for phrase in ("Service Unavailable", "Temporarily Unavailable", "restart")):
         return NotSent("Telegram is unavailable")
     return MaybeSent("Telegram's answer was an error page, or made no sense")

@@ -1,4 +1,4 @@
-"""What `talaria doctor` asks Telegram."""
+"""Checks the Telegram token and privacy mode, for `talaria doctor` and `talaria setup`."""
 
 from adapters.telegram.api import make_bot, translate_errors
 from adapters.telegram.settings import TelegramSettings
@@ -18,8 +18,8 @@ async def check(settings: TelegramSettings) -> list[tuple[bool, str]]:
                 me = await bot.get_me(request_timeout=10)
     except PlatformError as error:
         return [(False, f"{error}.")]
-    hears_all = bool(me.can_read_all_group_messages)
+    reads_all_messages = bool(me.can_read_all_group_messages)
     return [
         (True, f"The token is @{me.username}'s."),
-        (hears_all, "It hears mentions in groups." if hears_all else _PRIVACY_MODE_ON),
+        (reads_all_messages, "It hears mentions in groups." if reads_all_messages else _PRIVACY_MODE_ON),
     ]

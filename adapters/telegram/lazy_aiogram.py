@@ -20,7 +20,7 @@ _NAME = re.compile(r"[A-Z]\w+")
 
 
 class _LazyPackage(ModuleType):
-    """Takes the place of a package whose `__init__` only imports."""
+    """Replaces a package whose `__init__` only re-exports names, and imports each name on first use."""
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
@@ -30,9 +30,9 @@ class _LazyPackage(ModuleType):
         self.returns_stubs = False
         self.sources = {
             export: module
-            for module, several, one in _IMPORT.findall(Path(spec.origin).read_text(encoding="utf-8"))
-            if " as " not in one
-            for export in _NAME.findall(several or one)
+            for module, parenthesized, unparenthesized in _IMPORT.findall(Path(spec.origin).read_text(encoding="utf-8"))
+            if " as " not in unparenthesized
+            for export in _NAME.findall(parenthesized or unparenthesized)
         }
         sys.modules[name] = self
 
@@ -46,9 +46,11 @@ class _LazyPackage(ModuleType):
 
 
 def _install() -> None:
+    """Put lazy packages in `sys.modules`, and patch aiogram's base model to defer its nested fields."""
     root = _LazyPackage("aiogram")
     types, methods, enums = (_LazyPackage(f"aiogram.{name}") for name in ("types", "methods", "enums"))
     vars(root).update(types=types, methods=methods, enums=enums)
+    # Importing these loads aiogram, so it must follow the lazy packages.
     from aiogram.client.context_controller import BotContextController
     from aiogram.client.default import Default
     from aiogram.types.base import MutableTelegramObject, TelegramObject
@@ -58,22 +60,26 @@ def _install() -> None:
 
     @cache
     def validator(annotation: str) -> TypeAdapter[Any]:
-        """It takes a value under its field's name, so that an error says where it is."""
-        kind = eval(annotation, {"Default": Default} | {name: getattr(types, name) for name in models_in(annotation)})
-        return TypeAdapter(dict[str, kind], config=ConfigDict(arbitrary_types_allowed=True))  # type: ignore[valid-type]
+        """Compile a validator for one field. It takes `{field: value}`, so that its errors name the field."""
+        field_type = eval(
+            annotation, {"Default": Default} | {name: getattr(types, name) for name in models_in(annotation)}
+        )
+        return TypeAdapter(dict[str, field_type], config=ConfigDict(arbitrary_types_allowed=True))  # type: ignore[valid-type]
 
     deferred: dict[type, dict[str, str]] = {}  # each model's annotations, by the field's name and by its alias
 
-    def read_deferred(model: type, given: Any, info: ValidationInfo) -> Any:
-        if not isinstance(given, dict):
-            return given
-        return given | {
+    def read_deferred(model: type, data: Any, info: ValidationInfo) -> Any:
+        """Validate the deferred fields that have a value."""
+        if not isinstance(data, dict):
+            return data
+        return data | {
             field: validator(annotation).validate_python({field: value}, context=info.context)[field]
-            for field, value in given.items()
+            for field, value in data.items()
             if (annotation := deferred[model].get(field)) and not (value is None and annotation.endswith("| None"))
         }
 
     def defer_fields(model: type[BotContextController]) -> None:
+        """Change each field that holds other models to `Any`, and record its real annotation in `deferred`."""
         super(BotContextController, model).__init_subclass__()
         annotations = vars(model).get("__annotations__", {})
         own = deferred[model] = {
@@ -84,10 +90,11 @@ def _install() -> None:
         for field, annotation in annotations.items():
             if not isinstance(annotation, str) or not (names := models_in(annotation)):
                 continue
-            if names == ["DateTime"]:  # it has a serialiser, and costs nothing
+            if names == ["DateTime"]:  # not deferred: it has a serializer, and is cheap to compile
                 vars(sys.modules[model.__module__])["DateTime"] = types.DateTime
             else:
-                own[field] = own[getattr(vars(model).get(field), "alias", None) or field] = annotation
+                alias = getattr(vars(model).get(field), "alias", None) or field
+                own[field] = own[alias] = annotation
                 annotations[field] = Any
         if own:
             model.read_deferred = model_validator(mode="before")(classmethod(read_deferred))  # type: ignore[attr-defined, arg-type]
@@ -96,7 +103,7 @@ def _install() -> None:
     for base in (TelegramObject, MutableTelegramObject):
         base.model_config["defer_build"] = False  # an unbuilt model could not be serialised inside another
 
-    # `bot.py` imports every model, but only ever calls them, so a promise of each will do.
+    # `bot.py` imports every model, but only ever calls them, so lazy stubs are enough.
     importlib.import_module("aiogram.client.session.aiohttp")
     types.returns_stubs = methods.returns_stubs = True
     importlib.import_module("aiogram.client.bot")

@@ -1,4 +1,4 @@
-"""From Telegram's updates to the core's events."""
+"""Parses Telegram's updates into the core's events."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ if TYPE_CHECKING:
 
 UPDATE_KINDS = ["message", "callback_query", "stopped_message_generation"]
 
-_NAMED_COMMAND = re.compile(r"\s*[/／][\w-]+(@\w+)(?=\s|[.!?]*$)")  # a bare one in a group may be another bot's
+# `/command@bot`. Only this form counts as a mention, because a bare command in a group may be meant for another bot.
+_NAMED_COMMAND = re.compile(r"\s*[/／][\w-]+(@\w+)(?=\s|[.!?]*$)")
 _DEFAULT_FILE_NAMES = {
     "voice": "voice.ogg",
     "video_note": "video.mp4",
@@ -24,6 +25,7 @@ _DEFAULT_FILE_NAMES = {
 
 
 def parse_update(update: Update, me: User) -> IncomingEvent | None:
+    """Return the update's event, or None if the core has no use for it."""
     if update.message:
         return _parse_message(update.message, me)
     if (press := update.callback_query) and press.message and press.data:
@@ -31,7 +33,7 @@ def parse_update(update: Update, me: User) -> IncomingEvent | None:
         return ButtonPress(
             f"press:{press.id}", to, _parse_user(press.from_user), press.data, str(press.message.message_id)
         )
-    if stop := update.stopped_message_generation:  # only in a private chat, whose id is its user's
+    if stop := update.stopped_message_generation:  # sent only in private chats, where the chat id is the user id
         to = Address("telegram", str(stop.chat.id), str(stop.message_thread_id or ""), direct=True)
         return ButtonPress(f"stop:{to.chat}:{stop.draft_id}", to, Author(to.chat, stop.chat.full_name), "/stop", "")
     return None
@@ -50,7 +52,7 @@ def _parse_message(message: Message, me: User) -> IncomingMessage | None:
         id=f"{me.id}:{message.chat.id}:{message.message_id}",
         to=_parse_address(message, reply_to=str(message.message_id)),
         sender=_parse_author(message),
-        # Whoever forwards a command has not given it.
+        # The prefix keeps a forwarded command from being run.
         text=f"[Forwarded] {text}" if message.forward_origin and text else text.strip(),
         mentioned=mentioned,
         quote=_parse_quote(message, me),
@@ -60,16 +62,18 @@ def _parse_message(message: Message, me: User) -> IncomingMessage | None:
 
 
 def _strip_bot_mentions(message: Message, me: User) -> tuple[str, bool]:
-    """The text with our name taken out and hidden links written out, and whether it named us."""
-    units, mentioned = _message_text(message).encode("utf-16-le"), False
+    """Return the text without mentions of the bot and with hidden links written out, and whether it had any."""
+    encoded = _message_text(message).encode("utf-16-le")  # entity offsets count UTF-16 code units
+    mentioned = False
+    username = f"@{me.username}".lower()
     for entity in sorted(message.entities or message.caption_entities or (), key=lambda entity: -entity.offset):
         start, end = 2 * entity.offset, 2 * (entity.offset + entity.length)
-        by_name = entity.type == "mention" and units[start:end].decode("utf-16-le").lower() == f"@{me.username}".lower()
+        by_name = entity.type == "mention" and encoded[start:end].decode("utf-16-le").lower() == username
         if by_name or (entity.user and entity.user.id == me.id):
-            units, mentioned = units[:start] + units[end:], True
+            encoded, mentioned = encoded[:start] + encoded[end:], True
         elif entity.url:
-            units = units[:end] + f" ({entity.url})".encode("utf-16-le") + units[end:]
-    return units.decode("utf-16-le", "replace"), mentioned
+            encoded = encoded[:end] + f" ({entity.url})".encode("utf-16-le") + encoded[end:]
+    return encoded.decode("utf-16-le", "replace"), mentioned
 
 
 def _message_text(message: Message) -> str:
@@ -85,7 +89,7 @@ def _message_text(message: Message) -> str:
 
 
 def _rich_message_text(value: Any, inline: bool = False) -> str:
-    """A rich message is a tree of blocks, with its words under `text`."""
+    """Extract the text of a rich message, which is a tree of blocks with text under the key `text`."""
     if isinstance(value, list):
         return ("" if inline else "\n").join(filter(None, (_rich_message_text(item, inline) for item in value)))
     if isinstance(value, dict):
@@ -99,13 +103,17 @@ def _rich_message_text(value: Any, inline: bool = False) -> str:
 
 
 def _parse_address(message: Any, reply_to: str) -> Address:
-    """A chain of replies has a thread id too, but is no topic. A press may come with a mere stub of a message."""
+    """Return where a message was sent.
+
+    A chain of replies has a thread id too, but only a topic counts as a thread. A button press may come with a stub of
+    a message that lacks `is_topic_message`.
+    """
     topic = message.message_thread_id if getattr(message, "is_topic_message", None) else None
     return Address("telegram", str(message.chat.id), str(topic or ""), message.chat.type == "private", reply_to)
 
 
 def _parse_author(message: Message) -> Author:
-    if message.sender_chat or not message.from_user:  # `from` is then a stand-in that all of Telegram shares
+    if message.sender_chat or not message.from_user:  # `from` is then a placeholder user that all chats share
         chat = message.sender_chat or message.chat
         return Author(str(chat.id), chat.full_name, anonymous=True)
     return _parse_user(message.from_user)
@@ -119,7 +127,8 @@ def _parse_quote(message: Message, me: User) -> Quote | None:
     target = message.reply_to_message
     if target is None or target.forum_topic_created:  # everything in a topic "replies" to its first message
         return None
-    author, text = _parse_author(target), message.quote.text if message.quote else _message_text(target)
+    author = _parse_author(target)
+    text = message.quote.text if message.quote else _message_text(target)
     return Quote(str(target.message_id), author.name, text, author.id == str(me.id), _parse_attachments(target))
 
 

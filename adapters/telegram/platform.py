@@ -6,13 +6,13 @@ from core.settings.plugins import Platform
 
 
 def _build(settings: TelegramSettings) -> Adapter:
-    from adapters.telegram.adapter import build
+    from adapters.telegram.adapter import build  # loads aiogram
 
     return build(settings)
 
 
 async def _check(settings: TelegramSettings) -> list[tuple[bool, str]]:
-    from adapters.telegram.checkup import check
+    from adapters.telegram.checkup import check  # loads aiogram
 
     return await check(settings)
 

@@ -1,4 +1,4 @@
-"""Plain text with entities. Nothing is parsed on Telegram's side, so nothing needs escaping."""
+"""Renders styled text as plain text with entities. Telegram parses none of it, so nothing needs escaping."""
 
 import re
 from dataclasses import replace
@@ -9,8 +9,8 @@ from core.platforms.adapter import OutgoingMessage
 from core.platforms.styled import Mark, StyledText
 from core.platforms.types import ButtonStyle
 
-MAX_LENGTH = 4096
-MAX_ENTITIES = 100  # any more lose their style in silence
+MAX_LENGTH = 4096  # in UTF-16 code units
+MAX_ENTITIES = 100  # Telegram silently ignores any beyond this
 
 _ENTITY_TYPES = {
     Style.BOLD: "bold",
@@ -32,11 +32,13 @@ def fits(body: StyledText) -> bool:
 
 
 def render_text(body: StyledText) -> dict[str, Any]:
-    body, entities = _inline_unsupported_links(body), []
+    """Return the Bot API fields for the text and its entities."""
+    body = _inline_unsupported_links(body)
+    entities = []
     outer: list[Mark] = []
     for mark in body.marks:
-        outer = [each for each in outer if each.end > mark.start]
-        if not any(_cannot_nest(each.style, mark.style) for each in outer):
+        outer = [enclosing for enclosing in outer if enclosing.end > mark.start]
+        if not any(_cannot_nest(enclosing.style, mark.style) for enclosing in outer):
             offset, length = utf16_length(body.text[: mark.start]), utf16_length(body.text[mark.start : mark.end])
             detail = {_DETAIL_FIELDS[mark.style]: mark.detail} if mark.detail and mark.style in _DETAIL_FIELDS else {}
             entities.append({"type": _ENTITY_TYPES[mark.style], "offset": offset, "length": length, **detail})
@@ -45,36 +47,42 @@ def render_text(body: StyledText) -> dict[str, Any]:
 
 
 def render_message(message: OutgoingMessage) -> dict[str, Any]:
+    """Return the Bot API fields for sending or editing a message, buttons included."""
     keyboard = [
-        [{"text": key.label, "callback_data": key.action, "style": _BUTTON_STYLES.get(key.tone)} for key in row]
+        [
+            {"text": button.label, "callback_data": button.action, "style": _BUTTON_STYLES.get(button.tone)}
+            for button in row
+        ]
         for row in message.buttons
     ]
     return render_text(message.body) | {
         "reply_markup": {"inline_keyboard": keyboard} if keyboard else None,
-        "link_preview_options": {"is_disabled": True},  # or Telegram would fetch an address that a model chose
+        "link_preview_options": {"is_disabled": True},  # or Telegram would fetch a URL that a model chose
     }
 
 
 def _inline_unsupported_links(body: StyledText) -> StyledText:
-    """Telegram refuses a whole message for one link to such as `localhost`, so those addresses are written out."""
+    """Write out links to hosts such as `localhost` as text. Telegram rejects a whole message that has one."""
     for index, link in reversed(list(enumerate(body.marks))):
         if link.style is Style.LINK and not _LINKABLE_URL.match(link.detail):
             is_shown = body.text[link.start : link.end] == link.detail.removeprefix("mailto:")
-            rest = StyledText(body.text, body.marks[:index] + body.marks[index + 1 :])
-            body = rest if is_shown else _insert_text(rest, link.end, f" ({link.detail})")
+            without_link = StyledText(body.text, body.marks[:index] + body.marks[index + 1 :])
+            body = without_link if is_shown else _insert_text(without_link, link.end, f" ({link.detail})")
     return body
 
 
 def _insert_text(body: StyledText, at: int, text: str) -> StyledText:
-    marks = (
-        replace(mark, start=mark.start + len(text) * (mark.start >= at), end=mark.end + len(text) * (mark.end > at))
-        for mark in body.marks
-    )
+    """Insert `text` at an offset, and shift the marks after it. A mark that ends there does not grow."""
+    marks = []
+    for mark in body.marks:
+        start = mark.start + len(text) if mark.start >= at else mark.start
+        end = mark.end + len(text) if mark.end > at else mark.end
+        marks.append(replace(mark, start=start, end=end))
     return StyledText(body.text[:at] + text + body.text[at:], tuple(marks))
 
 
 def _cannot_nest(outer: Style, inner: Style) -> bool:
-    return outer in (Style.CODE, Style.BLOCK) or outer is inner is Style.QUOTE
+    return outer in (Style.CODE, Style.BLOCK) or (outer is Style.QUOTE and inner is Style.QUOTE)
 
 
 def utf16_length(text: str) -> int:

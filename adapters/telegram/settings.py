@@ -8,6 +8,8 @@ from core.settings.platforms import PlatformSettings
 
 
 class TelegramSettings(PlatformSettings):
+    """The `platforms.telegram` section."""
+
     user_id_pattern: ClassVar[str] = "-?[0-9]+"
 
     reactions: bool = False

@@ -1,4 +1,4 @@
-"""Gets updates, by polling or by webhook, and confirms each only once it is stored."""
+"""Receives updates by long polling or by webhook, and acknowledges each only after it is stored."""
 
 import asyncio
 import hashlib
@@ -25,7 +25,7 @@ UpdateHandler = Callable[[RawUpdate], Awaitable[None]]
 
 
 class _GetUpdates(TelegramMethod[list[RawUpdate]]):
-    """With aiogram's own, one update that fails validation fails its whole batch for ever."""
+    """`getUpdates` without validation. With aiogram's own, one invalid update fails its whole batch forever."""
 
     __returning__ = list[RawUpdate]
     __api_method__ = "getUpdates"
@@ -36,7 +36,9 @@ class _GetUpdates(TelegramMethod[list[RawUpdate]]):
 
 
 async def poll(bot: Bot, on_update: UpdateHandler, on_connected: Callable[[], None]) -> None:
-    offset, seconds = None, 0  # the first poll returns at once, to show that the line is ours
+    """Long-poll until cancelled. Each request's offset acknowledges the batch before it."""
+    offset: int | None = None
+    seconds = 0  # the first poll returns at once, to show that no other program is polling
     while True:
         try:
             updates = await _get_updates(bot, offset, seconds)
@@ -45,8 +47,9 @@ async def poll(bot: Bot, on_update: UpdateHandler, on_connected: Callable[[], No
             continue
         on_connected()
         await asyncio.gather(*map(on_update, updates))
-        # After a quiet week ids start again at random, so an offset is dropped once it has been confirmed.
-        offset, seconds = (updates[-1]["update_id"] + 1 if updates else None), POLL_SECONDS
+        # After a quiet week update ids restart at a random number, so an offset is used only once.
+        offset = updates[-1]["update_id"] + 1 if updates else None
+        seconds = POLL_SECONDS
 
 
 async def _get_updates(bot: Bot, offset: int | None, seconds: int) -> list[RawUpdate]:
@@ -65,14 +68,17 @@ async def _get_updates(bot: Bot, offset: int | None, seconds: int) -> list[RawUp
 async def serve_webhook(
     bot: Bot, settings: TelegramSettings, on_update: UpdateHandler, on_status: Callable[[str], None]
 ) -> None:
-    """`report` is told why Telegram cannot deliver, or given an empty string when it can."""
-    from aiohttp import web
+    """Register the webhook and serve it until cancelled.
+
+    `on_status` gets the reason why Telegram cannot deliver, or an empty string when it can.
+    """
+    from aiohttp import web  # loads aiohttp's server, which polling does not need
 
     secret = settings.webhook_secret or hashlib.sha256(f"webhook:{settings.token}".encode()).hexdigest()
 
     async def deliver(request: web.Request) -> web.Response:
-        given = request.headers.get("X-Telegram-Bot-Api-Secret-Token", "")
-        if not (given.isascii() and hmac.compare_digest(given, secret)):
+        received_secret = request.headers.get("X-Telegram-Bot-Api-Secret-Token", "")
+        if not (received_secret.isascii() and hmac.compare_digest(received_secret, secret)):
             raise web.HTTPForbidden
         await on_update(await request.json())
         on_status("")
@@ -80,7 +86,8 @@ async def serve_webhook(
 
     application = web.Application()
     application.router.add_post(urlsplit(settings.webhook_url).path or "/", deliver)
-    await (server := web.AppRunner(application, access_log=None)).setup()
+    server = web.AppRunner(application, access_log=None)
+    await server.setup()
     try:
         try:
             await web.TCPSite(server, settings.webhook_host, settings.webhook_port).start()
@@ -97,6 +104,7 @@ async def serve_webhook(
                 state = await bot.get_webhook_info()
                 if state.url != settings.webhook_url:
                     raise NotSent("another program has taken over this token's webhook")
-                on_status((state.last_error_message or "") if state.pending_update_count else "")
+                last_error = state.last_error_message or ""
+                on_status(last_error if state.pending_update_count else "")  # with nothing pending, the error is old
     finally:
         await server.cleanup()
