@@ -1,1 +1,1 @@
-"""Scheduled jobs: when each is due, who may ask for what, and where its result goes."""
+"""Scheduled jobs: when each is due, who may create it, and where its result goes."""

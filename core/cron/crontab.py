@@ -1,4 +1,4 @@
-"""Five-field expressions, with the meaning that crontab(5) and cron(8) give them."""
+"""Parses five-field cron expressions and finds their next firing time, following crontab(5) and cron(8)."""
 
 import calendar
 import re
@@ -17,11 +17,13 @@ _ITEM = re.compile(
     r"(?:\*|(?P<first>\d{1,2}|[a-z]{3})(?:-(?P<last>\d{1,2}|[a-z]{3}))?)(?:/(?P<step>\d{1,3}))?", re.ASCII
 )
 _LEAP_YEAR = 2000
-_MAX_CLOCK_SHIFT = 3 * 3600  # of a zone's clocks
+_MAX_CLOCK_SHIFT = 3 * 3600  # the most seconds by which a time zone's clocks change at once
 
 
 @dataclass(frozen=True)
 class _Field:
+    """One of the five fields of an expression: its range, and the names that may stand for its numbers."""
+
     label: Text
     low: int
     high: int
@@ -36,15 +38,22 @@ class _Field:
         first, last = self.low, self.high
         if found["first"]:
             first = self._number(found["first"])
-            last = self._number(found["last"]) if found["last"] else last if found["step"] else first
-        if self.names is _WEEKDAYS and first > last == 0:  # `fri-sun`
+            if found["last"]:
+                last = self._number(found["last"])
+            elif not found["step"]:  # `5` is one value, while `5/10` runs to the end of the range
+                last = first
+        if self.names is _WEEKDAYS and first > last == 0:  # in a range such as `fri-sun`, Sunday is 7
             last = 7
         if not (self.low <= first <= last <= self.high and (step := int(found["step"] or 1))):
             raise self._error(item)
         return range(first, last + 1, step)
 
     def _number(self, word: str) -> int:
-        return int(word) if word.isdecimal() else self.low + self.names.index(word) if word in self.names else -1
+        if word.isdecimal():
+            return int(word)
+        if word in self.names:
+            return self.low + self.names.index(word)
+        return -1  # out of every field's range
 
     def _error(self, item: str) -> UserError:
         return UserError(
@@ -66,16 +75,20 @@ _FIELDS = (
 
 
 class Crontab:
-    """A job at fixed times runs once however the clocks change: in a skipped hour, as soon as that is over.
+    """A cron expression.
 
-    One whose minute or hour starts with `*` simply follows the clock, through a repeated hour too.
+    A job at fixed times runs once, however the clocks change. If its hour is skipped, it runs as soon as the clocks
+    have gone forward. A job whose minute or hour starts with `*` follows the clock, so it also runs during a repeated
+    hour.
     """
 
     def __init__(self, expression: str) -> None:
         self._expression, words = expression, expression.split()
         self._values = [field.parse(word) for field, word in zip(_FIELDS, words, strict=True)]
-        minute, hour, day, _, weekday = (word.startswith("*") for word in words)
-        self._follows_the_clock, self._either_day = minute or hour, not (day or weekday)
+        any_minute, any_hour, any_day, _, any_weekday = (word.startswith("*") for word in words)
+        self._follows_the_clock = any_minute or any_hour
+        # If both the day of the month and the weekday are restricted, a day that matches either one fires.
+        self._either_day = not (any_day or any_weekday)
         _, _, days, months, _ = self._values
         self._has_a_date = any(min(days) <= calendar.monthrange(_LEAP_YEAR, month)[1] for month in months)
         if not (self._has_a_date or self._either_day):
@@ -85,7 +98,8 @@ class Crontab:
         return self._expression
 
     def next_after(self, moment: float, zone: tzinfo | None) -> float:
-        # If the clocks are about to go back, what they will show next is earlier than what they show now.
+        """Return the first firing time after `moment`."""
+        # If the clocks are about to go back, the next firing can have an earlier wall time than `moment` has.
         shift = timedelta(seconds=_MAX_CLOCK_SHIFT)
         start = min(_wall_time(moment, zone), _wall_time(moment + _MAX_CLOCK_SHIFT, zone) - shift)
         later: list[float] = []
@@ -104,7 +118,10 @@ class Crontab:
         return moments[:1]
 
     def _matches_from(self, wall: datetime) -> Iterator[datetime]:
-        """The trigger works in UTC, on what the clock shows, as it would fire twice in a repeated hour."""
+        """Yield the wall times that match, from `wall` on.
+
+        They are given to the trigger as UTC, because in a real time zone it would fire twice in a repeated hour.
+        """
         while True:
             wall = self._trigger.get_next_fire_time(None, wall.replace(tzinfo=UTC)).replace(tzinfo=None)
             yield wall
@@ -119,10 +136,13 @@ class Crontab:
             "*" if len(values) > field.high - field.low else ",".join(map(str, sorted(values)))
             for field, values in zip(_FIELDS[:4], self._values[:4], strict=True)
         )
-        weekday = ",".join(_WEEKDAYS[number % 7] for number in self._values[4])  # its own numbers start on Monday
+        # By name, because APScheduler numbers the weekdays from Monday.
+        weekday = ",".join(_WEEKDAYS[number % 7] for number in self._values[4])
         days = [{"day": day, "day_of_week": weekday}]
         if self._either_day:
-            days = [{"day_of_week": weekday}, *([{"day": day}] if self._has_a_date else [])]
+            days = [{"day_of_week": weekday}]
+            if self._has_a_date:
+                days.append({"day": day})
         return OrTrigger([CronTrigger(minute=minute, hour=hour, month=month, timezone=UTC, **each) for each in days])
 
 
@@ -131,6 +151,6 @@ def _wall_time(moment: float, zone: tzinfo | None) -> datetime:
 
 
 def _timestamps_of(wall: datetime, zone: tzinfo | None) -> list[float]:
-    """When the zone's clocks show this: never in a skipped hour, and twice in a repeated one."""
+    """Return the moments at which the zone's clocks show `wall`: none in a skipped hour, two in a repeated one."""
     readings = {wall.replace(tzinfo=zone, fold=fold).timestamp() for fold in (0, 1)}
     return sorted(moment for moment in readings if _wall_time(moment, zone) == wall)

@@ -1,4 +1,4 @@
-"""A firing: one run of one job for one due time."""
+"""Starts and records firings. A firing is one run of a job for one due time."""
 
 import contextlib
 import logging
@@ -33,11 +33,15 @@ write it for its readers, and do not send it yourself. If there is nothing to re
 
 
 class ScriptState(StrEnum):
+    """How far a firing's script got. It is stored so that a crash never repeats the script."""
+
     STARTED = "started"
     ENDED = "ended"
 
 
 class FiringStatus(StrEnum):
+    """How a firing ended, as users see it."""
+
     RUNNING = "running"
     OK = "ok"
     STOPPED = "stopped"
@@ -45,6 +49,8 @@ class FiringStatus(StrEnum):
 
 
 class DeliveryStatus(StrEnum):
+    """Whether a firing's result reached its chats."""
+
     NONE = "none"  # there was nothing to send
     PENDING = "pending"
     DELIVERED = "delivered"  # every platform has accepted it
@@ -53,6 +59,8 @@ class DeliveryStatus(StrEnum):
 
 @dataclass(frozen=True)
 class Firing:
+    """A row of the `firings` table."""
+
     id: int
     job: str
     due: float
@@ -84,7 +92,7 @@ class Firing:
 
 
 def latest_by(tx: Tx, column: str, value: object) -> Firing | None:
-    """The newest with this `id`, `run` or `job`."""
+    """Return the newest firing whose `column` (`id`, `run` or `job`) has this value."""
     row = tx.one(f"SELECT * FROM firings WHERE {column} = ? ORDER BY id DESC LIMIT 1", value)
     return Firing(**row) if row else None
 
@@ -94,7 +102,11 @@ def is_running(tx: Tx, job: Job) -> bool:
 
 
 def fire_due(services: Services, tx: Tx, stored: StoredJob) -> None:
-    """Once, however many of its times have passed."""
+    """Fire a job that is due and schedule its next time.
+
+    It fires once, however many of its times were missed. A job that is no longer allowed is paused, and its chat or the
+    admins are notified.
+    """
     job, due = stored.job, stored.next_at or 0
     try:
         if is_running(tx, job) and not isinstance(schedules.parse(job.schedule, None), schedules.Once):
@@ -105,14 +117,18 @@ def fire_due(services: Services, tx: Tx, stored: StoredJob) -> None:
         stored = replace(stored, paused=True)
         notice = Phrase("The job {name} ({id}) is paused. {cause}", name=job.title, id=code(job.id), cause=error.text)
         log.warning("%s", plain_text(notice))
-        is_admitted = permissions.current_owner(services, tx, job)
-        for to in [job.origin] if job.origin and is_admitted else admin_chats(services, tx):
+        is_admitted = permissions.current_owner(services, tx, job) is not None
+        chats = [job.origin] if job.origin and is_admitted else admin_chats(services, tx)
+        for to in chats:
             services.get(Outbox).put(tx, to, Post(notice))
     jobs.save_and_schedule(services, tx, stored, last_due=due)
 
 
 def fire(services: Services, tx: Tx, job: Job, due: float) -> bool:
-    """False if it has run for that time already. It refuses before it writes anything."""
+    """Queue the job's run for the time `due`.
+
+    Return False if it has already fired for that time. Any `UserError` is raised before the first write.
+    """
     if (owner := permissions.current_owner(services, tx, job)) is None:
         raise UserError("Its owner, {name}, is no longer admitted.", name=job.owner.name)
     permissions.check_allowed(job, owner)
@@ -154,7 +170,7 @@ def output_file(services: Services, firing: Firing) -> Path:
 
 
 def prune(services: Services, tx: Tx, job_id: str, count: int) -> None:
-    """Forget the job's other firings, with their files and sessions."""
+    """Delete all but the job's newest `count` finished firings, with their files and sessions."""
     older = "SELECT id FROM firings WHERE job = ? AND outcome IS NOT NULL ORDER BY id DESC LIMIT -1 OFFSET ?"
     for row in tx.all(f"DELETE FROM firings WHERE id IN ({older}) RETURNING *", job_id, count):
         sessions.delete_with_descendants(tx, [row["session"]])
@@ -163,7 +179,7 @@ def prune(services: Services, tx: Tx, job_id: str, count: int) -> None:
 
 
 def remove_job(services: Services, tx: Tx, job: Job) -> None:
-    """A run in progress is stopped."""
+    """Delete a job with its firings and output, and stop its run if it has one."""
     for (session,) in tx.all("SELECT session FROM firings WHERE job = ? AND outcome IS NULL", job.id):
         services.get(Runner).stop(tx, session)
     prune(services, tx, job.id, 0)
@@ -172,7 +188,7 @@ def remove_job(services: Services, tx: Tx, job: Job) -> None:
 
 
 def _is_private(services: Services, job: Job) -> bool:
-    """Whether only its owner reads what comes of it, so that it may use what was learnt in private."""
+    """Whether the job's results go only to private chats, so that its run may use private memory."""
     try:
         return all(to.direct for to in (*targets.resolve(services, job), job.origin) if to)
     except UserError:

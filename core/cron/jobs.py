@@ -1,4 +1,4 @@
-"""Jobs as rows."""
+"""Stores and loads scheduled jobs."""
 
 import os
 import re
@@ -16,11 +16,13 @@ from core.storage import records
 from core.storage.notifier import Notifier
 from core.storage.sqlite import Row, Tx
 
-_ID = re.compile(r"[\w-]{1,64}")  # it names a folder
+_ID = re.compile(r"[\w-]{1,64}")  # an id is used as a folder name
 
 
 @dataclass(frozen=True)
 class Job:
+    """A job's definition. It is stored as JSON."""
+
     id: str
     owner: Caller
     schedule: str
@@ -35,7 +37,7 @@ class Job:
     script: str = ""  # in the home's `scripts` folder
     no_agent: bool = False  # the script's output is the message
     workdir: str = ""
-    by_role: bool = False  # its owner is admitted by a platform's role, which only their messages show
+    by_role: bool = False  # its owner is admitted through a platform role, which is known only from their messages
 
     @property
     def title(self) -> str:
@@ -43,6 +45,8 @@ class Job:
 
 
 class JobState(StrEnum):
+    """Whether a job will run again."""
+
     SCHEDULED = "scheduled"
     PAUSED = "paused"
     COMPLETED = "completed"
@@ -50,6 +54,8 @@ class JobState(StrEnum):
 
 @dataclass(frozen=True)
 class StoredJob:
+    """A job with the state of its schedule."""
+
     job: Job
     paused: bool
     fired: int
@@ -76,7 +82,7 @@ def get(tx: Tx, job_id: str) -> StoredJob | None:
 
 
 def add(services: Services, tx: Tx, job: Job, *, paused: bool = False, fired: int = 0) -> StoredJob:
-    """It asks nobody's rights: `rules.check` does, again whenever the job is due."""
+    """Store a new job. This checks no rights: `permissions.check_allowed` does, and again whenever the job is due."""
     if not _ID.fullmatch(job.id) or get(tx, job.id):
         raise UserError("{id} cannot be the id of a new job.", id=job.id)
     job = replace(job, schedule=str(schedules.parse(job.schedule, services.profile.settings.zone)))
@@ -85,7 +91,8 @@ def add(services: Services, tx: Tx, job: Job, *, paused: bool = False, fired: in
 
 def save_and_schedule(services: Services, tx: Tx, stored: StoredJob, *, last_due: float | None = None) -> StoredJob:
     """Store a job with the next time that it is due."""
-    job, settings, now, next_at = stored.job, services.profile.settings, time.time(), None
+    job, settings, now = stored.job, services.profile.settings, time.time()
+    next_at = None
     if not (stored.paused or 0 < job.repeat <= stored.fired):
         schedule = schedules.parse(job.schedule, settings.zone)
         next_at = schedules.next_after(schedule, now, settings.zone, last_due=last_due)
@@ -93,17 +100,25 @@ def save_and_schedule(services: Services, tx: Tx, stored: StoredJob, *, last_due
     tx.run(
         "INSERT INTO jobs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)"
         " ON CONFLICT DO UPDATE SET (body, paused, fired, next_at, planned_at, zone) = (?3, ?4, ?5, ?6, ?7, ?8)",
-        *(job.id, job.owner.id, body, stored.paused, stored.fired, next_at, now, settings.timezone),
+        job.id,
+        job.owner.id,
+        body,
+        stored.paused,
+        stored.fired,
+        next_at,
+        now,
+        settings.timezone,
     )
-    if last_due is None:  # otherwise the scheduler itself is calling
+    if last_due is None:  # only the scheduler passes `last_due`, and it need not wake itself
         tx.after_commit(notifier(services).notify)
     return replace(stored, next_at=next_at)
 
 
 def update(services: Services, tx: Tx, job: Job) -> None:
-    """Store changes that leave its times as they are."""
+    """Store changes to a job that do not affect its schedule."""
     tx.run("UPDATE jobs SET body = ? WHERE id = ?", services.secrets.mask(records.dump(job)), job.id)
 
 
 def notifier(services: Services) -> Notifier:
+    """Return the notifier that wakes the scheduler."""
     return Notifier(services.home.runtime / "jobs")

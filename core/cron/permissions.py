@@ -1,4 +1,4 @@
-"""Who may have which job. It is asked when a job is made or changed, and again each time that it runs."""
+"""Checks who may have which job. The checks run when a job is created or changed, and again each time it fires."""
 
 from dataclasses import replace
 
@@ -13,17 +13,24 @@ from core.storage.sqlite import Tx
 
 
 def current_owner(services: Services, tx: Tx, job: Job) -> Caller | None:
-    """With no higher a role than they had then, or have now. None if they are no longer admitted."""
+    """Return the job's owner with the lower of their original and current roles.
+
+    Return None if they are no longer admitted.
+    """
     if job.owner.id == OPERATOR.id:
         return job.owner
-    settings, (platform, _, user) = services.profile.settings, job.owner.id.partition(":")
-    sender = Author(user, job.owner.name, settings.platform(platform).allowed_roles if job.by_role else ())
+    settings = services.profile.settings
+    platform, _, user = job.owner.id.partition(":")
+    author = Author(user, job.owner.name, settings.platform(platform).allowed_roles if job.by_role else ())
     at = job.origin if job.origin and job.origin.platform == platform else Address(platform, "", direct=True)
-    caller = authorization.authorize(tx, settings, IncomingMessage("", at, sender, ""))
-    return caller and (job.owner if caller.is_admin else replace(job.owner, role=Role.MEMBER))
+    caller = authorization.authorize(tx, settings, IncomingMessage("", at, author, ""))
+    if caller is None:
+        return None
+    return job.owner if caller.is_admin else replace(job.owner, role=Role.MEMBER)
 
 
 def check_allowed(job: Job, owner: Caller) -> None:
+    """Raise a `UserError` if the job uses something that this owner's role does not allow."""
     if owner.is_admin:
         return
     if job.script or job.workdir or job.model != ModelChoice():

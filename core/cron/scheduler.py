@@ -1,4 +1,4 @@
-"""Fires jobs as they fall due. With none scheduled, it only waits."""
+"""Fires jobs when they are due. It does not poll while no job is scheduled."""
 
 import time
 from functools import partial
@@ -9,13 +9,16 @@ from core.sessions.admins import refresh_settings
 from core.storage.sqlite import Tx
 from core.storage.tasks import check_repeatedly, retry_storage
 
-MAX_SLEEP_SECONDS = 60  # a timer notices neither a clock that is set nor a host that sleeps
-BATCH_SIZE = 50  # in one transaction, which holds up every other write
-# As in cron(8), a clock set further back than this was wrong. After a smaller step, jobs wait and do not run again.
+MAX_SLEEP_SECONDS = 60  # a timer misses a change to the clock, and time that the host spends suspended
+BATCH_SIZE = 50  # jobs per transaction, limited because a transaction blocks every other write
+# As in cron(8), a clock that is set back by more than this was wrong, and jobs are rescheduled. After a smaller step,
+# jobs wait so that they do not run twice.
 CORRECTION_SECONDS = 3 * 3600
 
 _EARLIEST = "SELECT min(next_at) FROM jobs WHERE next_at IS NOT NULL"
 _DUE = f"SELECT * FROM jobs WHERE next_at <= ? ORDER BY next_at LIMIT {BATCH_SIZE}"
+# Jobs that were scheduled before the clock was corrected, or in another time zone. `zone != ?2` is written as two
+# ranges so that it can use the index.
 _NEEDS_RESCHEDULING = f"""
     SELECT * FROM jobs INDEXED BY jobs_by_plan WHERE next_at IS NOT NULL AND planned_at > ?1 + {CORRECTION_SECONDS}
     UNION ALL SELECT * FROM jobs INDEXED BY jobs_by_zone WHERE next_at IS NOT NULL AND zone < ?2
@@ -25,8 +28,9 @@ _NEEDS_RESCHEDULING = f"""
 
 
 async def run_scheduler(services: Services) -> None:
-    with jobs.notifier(services).subscribe() as rung:
-        await check_repeatedly(partial(_fire_due_jobs, services), rung)
+    """Fire jobs as they become due, until cancelled."""
+    with jobs.notifier(services).subscribe() as changed:
+        await check_repeatedly(partial(_fire_due_jobs, services), changed)
 
 
 async def _fire_due_jobs(services: Services) -> float | None:
@@ -41,7 +45,8 @@ async def _fire_due_jobs(services: Services) -> float | None:
 def _seconds_to_wait(services: Services, tx: Tx) -> float | None:
     if (earliest := tx.value(_EARLIEST)) is None:
         return None
-    if tx.one(_NEEDS_RESCHEDULING, now := time.time(), services.profile.settings.timezone):
+    now = time.time()
+    if tx.one(_NEEDS_RESCHEDULING, now, services.profile.settings.timezone):
         return 0
     return float(min(max(earliest - now, 0), MAX_SLEEP_SECONDS))
 
@@ -51,5 +56,6 @@ def _fire_or_reschedule(services: Services, tx: Tx) -> None:
     due = tx.all(_DUE, now)
     for row in due:
         firings.fire_due(services, tx, jobs.from_row(row))
-    for row in () if due else tx.all(_NEEDS_RESCHEDULING, now, services.profile.settings.timezone):
-        jobs.save_and_schedule(services, tx, jobs.from_row(row), last_due=row["next_at"])
+    if not due:
+        for row in tx.all(_NEEDS_RESCHEDULING, now, services.profile.settings.timezone):
+            jobs.save_and_schedule(services, tx, jobs.from_row(row), last_due=row["next_at"])

@@ -1,4 +1,7 @@
-"""When a job runs. A schedule is stored as its `str`, which reads back the same at any later time."""
+"""Parses schedules and finds their next time.
+
+A schedule is stored as its `str`, which parses back to the same schedule at any later time.
+"""
 
 import re
 import time
@@ -17,7 +20,8 @@ _MINUTES = {"w": 7 * 24 * 60, "d": 24 * 60, "h": 60, "m": 1}
 _UNITS = "m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?"
 _DURATION = re.compile(rf"(?:(?P<every>every )|in )?(?P<count>\d{{1,5}})? ?(?P<unit>{_UNITS})")
 _UNQUOTED = re.compile(rf"{_DURATION.pattern}|(?:[\d*][\d*,/-]* ){{3}}\S+ \S+|\d{{4}}-\d\d-\d\d \d\d:\d\d\S*")
-_MORE_SCHEDULE = re.compile(r"at \d\S*|[*?](?!\S)")  # `every day at 9` is refused, not taken for `every day`
+# Text that continues a schedule. It makes `every day at 9` an error, which would otherwise be read as `every day`.
+_MORE_SCHEDULE = re.compile(r"at \d\S*|[*?](?!\S)")
 _NICKNAMES = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -31,6 +35,8 @@ _NICKNAMES = {
 
 @dataclass(frozen=True)
 class Once:
+    """A schedule with a single time."""
+
     at: datetime
 
     def __str__(self) -> str:
@@ -39,6 +45,8 @@ class Once:
 
 @dataclass(frozen=True)
 class Every:
+    """A schedule with a fixed interval."""
+
     minutes: int
 
     def __str__(self) -> str:
@@ -49,14 +57,19 @@ Schedule = Once | Every | Crontab
 
 
 def parse(typed: str, zone: tzinfo | None) -> Schedule:
-    """A time with no offset is in `zone`."""
+    """Parse a delay, an interval, a cron expression or an ISO time. A time with no offset is in `zone`."""
     if len(typed) > MAX_SCHEDULE_LENGTH:
         raise UserError("A schedule can have at most {count} characters.", count=MAX_SCHEDULE_LENGTH)
-    text = _NICKNAMES.get(text := _normalize(typed), text)
+    text = _normalize(typed)
+    text = _NICKNAMES.get(text, text)
     try:
-        if (span := _DURATION.fullmatch(text)) and (count := int(span["count"] or bool(span["every"]))):
-            minutes = count * _MINUTES[span["unit"][0]]
-            return Every(minutes) if span["every"] else Once(_local_time(round(time.time()) + 60 * minutes, zone))
+        if duration := _DURATION.fullmatch(text):
+            default_count = 1 if duration["every"] else 0  # `every hour` is valid, but `hour` alone is not
+            minutes = int(duration["count"] or default_count) * _MINUTES[duration["unit"][0]]
+            if minutes and duration["every"]:
+                return Every(minutes)
+            if minutes:
+                return Once(_local_time(round(time.time()) + 60 * minutes, zone))
         if len(text.split()) == 5 and not text[0].isalpha():
             return _crontab(text)
         at = datetime.fromisoformat(text.upper())
@@ -70,7 +83,10 @@ def parse(typed: str, zone: tzinfo | None) -> Schedule:
 
 
 def split_schedule_and_prompt(first: str, rest: str) -> tuple[str, str]:
-    """A schedule and a prompt, from a line on which the schedule has no quotes and so is only begun by `first`."""
+    """Split a command line into its schedule and its prompt.
+
+    `first` is the first argument. A schedule without quotes may continue into `rest`.
+    """
     if " " not in first:
         for count in (4, 2, 1):
             words = rest.split(None, count)
@@ -85,10 +101,14 @@ def split_schedule_and_prompt(first: str, rest: str) -> tuple[str, str]:
 def next_after(
     schedule: Schedule, moment: float, zone: tzinfo | None, *, last_due: float | None = None
 ) -> float | None:
-    """An interval keeps in step with `last_due`, however late that ran."""
+    """Return the schedule's first time after `moment`, or None if it has none.
+
+    An interval is counted from `last_due`, so a late run does not shift the following ones.
+    """
     match schedule:
         case Once():
-            return at if (at := schedule.at.timestamp()) > moment else None
+            at = schedule.at.timestamp()
+            return at if at > moment else None
         case Every():
             seconds, start = 60 * schedule.minutes, last_due or moment
             return start + ((moment - start) // seconds + 1) * seconds

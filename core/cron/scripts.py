@@ -1,4 +1,4 @@
-"""A job's script. Whoever runs the gateway put it there, so it runs on the host, unconfined and unasked."""
+"""Runs a job's script. Only the operator can install one, so it runs on the host with no sandbox or approval."""
 
 import asyncio
 import os
@@ -20,7 +20,7 @@ _INTERPRETERS = {".py": sys.executable, ".sh": "bash", ".bash": "bash"}
 
 
 def command_for(services: Services, name: str) -> list[str]:
-    """Only from `scripts`, where the agent cannot write."""
+    """Return the command line that runs a script. It must be in `scripts`, where the agent cannot write."""
     folder = Path(os.path.realpath(services.home.path / "scripts"))
     path = Path(os.path.realpath(folder / name)) if "\0" not in name else folder
     if not (path.is_relative_to(folder) and path.is_file()):
@@ -33,24 +33,26 @@ def command_for(services: Services, name: str) -> list[str]:
 
 
 async def run_script(services: Services, job: Job, session: str) -> str:
-    """Refuses if the script fails."""
+    """Run the job's script and return its output. Raise a `UserError` if it fails or times out."""
     terminals, seconds, mask = services.get(Terminals), services.profile.settings.cron.timeout, services.secrets.mask
     output, errors = OutputBuffer(MAX_OUTPUT_BYTES), OutputBuffer(MAX_ERROR_BYTES)
     argv = command_for(services, job.script)
-    call = ProcessSpec(argv, output.add, errors.add, tag=f"{terminals.process_registry.session_tag(session)}script:")
+    process = ProcessSpec(argv, output.add, errors.add, tag=f"{terminals.process_registry.session_tag(session)}script:")
     variables = terminals.variables | environment.passthrough_variables(services.profile, job.owner, services.environ)
     code = None
     try:
         async with asyncio.timeout(seconds or None):
-            code = await terminals.children.run(call, variables, directory=job.workdir or Path(argv[-1]).parent)
+            code = await terminals.children.run(process, variables, directory=job.workdir or Path(argv[-1]).parent)
     except TimeoutError:
         raise UserError("Its script was stopped after {seconds} s.", seconds=f"{seconds:g}") from None
     finally:
         if code is None:
-            await terminals.children.kill_tagged([call.tag])
+            await terminals.children.kill_tagged([process.tag])
     if code:
-        said = mask(errors.text() or output.text()).strip()[-MAX_ERROR_BYTES:]
+        error_output = mask(errors.text() or output.text()).strip()[-MAX_ERROR_BYTES:]
         raise UserError(
-            "Its script ended with exit code {code}.{output}", code=code, output=said and ("\n", block(said))
+            "Its script ended with exit code {code}.{output}",
+            code=code,
+            output=error_output and ("\n", block(error_output)),
         )
     return mask(output.text()).strip()

@@ -1,4 +1,4 @@
-"""What one person, in one place, can do with jobs. The commands and the tool both come through here."""
+"""Creates, changes and lists jobs for a caller. Both the commands and the tool use it."""
 
 import time
 from dataclasses import dataclass, replace
@@ -22,17 +22,23 @@ MAX_PROMPT_LENGTH = 50_000
 
 @dataclass(frozen=True)
 class JobService:
+    """What one caller, in one chat or the terminal, can do with jobs."""
+
     services: Services
     caller: Caller
     at: Address | None  # None in the terminal
 
     def list_visible(self, tx: Tx) -> list[StoredJob]:
-        """A member has their own jobs and an admin everyone's; in a group, only those that belong there."""
+        """List the jobs that the caller may see.
+
+        A member sees their own and an admin sees everyone's. In a group, only the jobs that belong to that group are
+        listed.
+        """
         query = "SELECT * FROM jobs WHERE ? OR owner = ? ORDER BY next_at IS NULL, next_at, id"
         return list(filter(self._may_see, map(jobs.from_row, tx.all(query, self.caller.is_admin, self.caller.id))))
 
     def find(self, tx: Tx, name: str) -> StoredJob:
-        """By id or by name."""
+        """Find a visible job by its id or its name."""
         if (stored := jobs.get(tx, name.strip().lower())) and self._may_see(stored):
             return stored
         wanted = truncate_line(name, sessions.MAX_TITLE_LENGTH).casefold()
@@ -47,13 +53,14 @@ class JobService:
         return found[0]
 
     def create(self, tx: Tx, **details: Any) -> StoredJob:
-        """`details` are fields of `Job`."""
+        """Validate and store a new job. `details` are fields of `Job`."""
         self._check_job_limit(tx)
         job = Job(jobs.new_id(), self.caller, origin=self._chat, **details)
         job = replace(job, by_role=permissions.current_owner(self.services, tx, job) is None)
         return _require_future_run(jobs.add(self.services, tx, self._validate(job)))
 
     def edit(self, tx: Tx, name: str, /, **changes: Any) -> StoredJob:
+        """Change fields of a job. Its toolsets can only be narrowed."""
         old = self.find(tx, name)
         if not changes:
             raise UserError("Specify at least one thing to change.")
@@ -74,14 +81,12 @@ class JobService:
 
     def resume(self, tx: Tx, name: str) -> StoredJob:
         stored = self.find(tx, name)
-        return (
-            stored
-            if stored.next_at
-            else _require_future_run(jobs.save_and_schedule(self.services, tx, replace(stored, paused=False)))
-        )
+        if stored.next_at:
+            return stored
+        return _require_future_run(jobs.save_and_schedule(self.services, tx, replace(stored, paused=False)))
 
     def run(self, tx: Tx, name: str) -> StoredJob:
-        """Now, besides its schedule."""
+        """Fire a job now, in addition to its schedule."""
         stored = self.find(tx, name)
         permissions.check_allowed(stored.job, self.caller)
         if firings.is_running(tx, stored.job):
@@ -104,7 +109,10 @@ class JobService:
 
     @property
     def _chat(self) -> Address | None:
-        """Without what is good only for answering one message. A terminal will be gone when the job runs."""
+        """The chat to store as a job's origin, without the fields that apply to only one message.
+
+        It is None for a terminal, which will be closed by the time the job runs.
+        """
         if self.at is None or self.at.platform not in self.services.profile.settings.platforms:
             return None
         return replace(self.at, reply_to="", token="")
@@ -127,6 +135,7 @@ class JobService:
             raise UserError("You have {count} jobs already. Remove one first.", count=MAX_JOBS_PER_MEMBER)
 
     def _validate(self, job: Job) -> Job:
+        """Check a job, and return it with its schedule normalized and its secrets masked."""
         permissions.check_allowed(job, self.caller)
         permissions.check_allowed(job, job.owner)
         if job.no_agent and not job.script:

@@ -1,4 +1,4 @@
-"""Where a job's messages go."""
+"""Finds the chats that a job's messages go to."""
 
 from core.base.errors import UserError
 from core.cron.jobs import Job
@@ -15,12 +15,12 @@ def target_names(job: Job) -> list[str]:
 
 
 def resolve(services: Services, job: Job) -> list[Address]:
-    """The chats that get its results. Refuses one that cannot be reached."""
+    """Return the chats that get the job's results. Raise a `UserError` if one cannot be reached."""
     return list(dict.fromkeys(to for name in target_names(job) if (to := _address(services, job, name))))
 
 
 def owner_chat(services: Services, tx: Tx, job: Job) -> Address | None:
-    """Where its questions and failures go."""
+    """Return the chat for the job's questions and failures: its origin, else a target, else an admin's chat."""
     for name in (ORIGIN, *target_names(job)):
         try:
             if to := _address(services, job, name):
@@ -41,7 +41,9 @@ def _address(services: Services, job: Job, name: str) -> Address | None:
             "“{name}” is not an enabled platform. Deliver to origin, local, PLATFORM or PLATFORM:CHAT[:THREAD].",
             name=to.platform,
         )
-    if not (to.chat or (to := home_channel(services, to.platform))):
+    if not to.chat:
+        to = home_channel(services, to.platform)
+    if to is None:
         raise UserError(
             "There is no home channel on {name}. Send {command} in one.", name=named.platform, command="/sethome"
         )

@@ -1,4 +1,4 @@
-"""A job as people and programs read it."""
+"""Formats a job as JSON data and as text."""
 
 from datetime import UTC, datetime
 from typing import Any
@@ -54,11 +54,12 @@ def as_data(services: Services, tx: Tx, stored: StoredJob) -> dict[str, Any]:
 
 
 def as_text(services: Services, stored: StoredJob, data: dict[str, Any]) -> Text:
+    """Format a job for a list. `data` is what `as_data` returned for it."""
     job, zone = stored.job, services.profile.settings.zone
     when = Phrase("paused") if stored.paused else Phrase("completed")
     if stored.next_at:
         when = Phrase("next {time}", time=schedules.format_time(stored.next_at, zone))
-    facts = (
+    details = (
         code(job.schedule),
         when,
         Phrase("{done} of {count} runs", done=stored.fired, count=job.repeat) if job.repeat else None,
@@ -66,5 +67,5 @@ def as_text(services: Services, stored: StoredJob, data: dict[str, Any]) -> Text
         _LAST_RUNS.get(data["last_status"]),
         _DELIVERIES.get(data["last_delivery"]),
     )
-    trouble = data["last_error"] or data["last_delivery_error"]
-    return lines((code(job.id), " ", bold(job.title)), join_text(" · ", filter(None, facts)), trouble and trouble[:300])
+    error = data["last_error"] or data["last_delivery_error"]
+    return lines((code(job.id), " ", bold(job.title)), join_text(" · ", filter(None, details)), error and error[:300])

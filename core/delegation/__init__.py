@@ -1,1 +1,1 @@
-"""Subagents, background tasks and goals: runs that other runs, or a command, set going."""
+"""Subagents, background tasks and goals: runs that another run or a command starts."""

@@ -1,4 +1,4 @@
-"""`/background`: a turn in a session of its own, whose answer comes to the chat that asked."""
+"""`/background`: a run in a session of its own, whose answer goes to the chat that started it."""
 
 from core.base.errors import UserError
 from core.base.text import Markdown, Phrase, italic, lines, truncate_line
@@ -17,30 +17,31 @@ from core.storage.sqlite import Tx
 
 
 def start(services: Services, tx: Tx, inbox_event: InboxEvent, prompt: User) -> None:
+    """Queue a background task with the conversation's model and personality."""
     settings, caller = services.profile.settings, inbox_event.caller
-    pool, most = (
-        Pool(f"background:{caller.id}", settings.delegation.background_limit or 1),
-        settings.message_limits.queued,
-    )
-    if tx.value("SELECT count(*) FROM runs WHERE state != 'ended' AND pool = ?", pool.name) >= most:
-        raise UserError("You have {count} background tasks already. Wait for one to end.", count=most)
+    pool = Pool(f"background:{caller.id}", settings.delegation.background_limit or 1)
+    limit = settings.message_limits.queued
+    if tx.value("SELECT count(*) FROM runs WHERE state != 'ended' AND pool = ?", pool.name) >= limit:
+        raise UserError("You have {count} background tasks already. Wait for one to end.", count=limit)
     if inbox_event.mark_done(tx):
-        here = sessions.get(tx, inbox_event.session(tx))
-        session = sessions.create(tx, caller.id, direct=inbox_event.to.direct, parent=here.id)
-        sessions.set_options(tx, session, personality=here.options.get("personality"))
+        parent = sessions.get(tx, inbox_event.session(tx))
+        session = sessions.create(tx, caller.id, direct=inbox_event.to.direct, parent=parent.id)
+        sessions.set_options(tx, session, personality=parent.options.get("personality"))
         details = turns.spec_overrides(services, inbox_event.to)
         details["instructions"] = turns.channel_prompt(settings, inbox_event.to)
         spec = RunSpec(
-            SourceKind.BACKGROUND, caller, prompt, inbox_event.to, model=here.choice, attended=False, **details
+            SourceKind.BACKGROUND, caller, prompt, inbox_event.to, model=parent.choice, attended=False, **details
         )
         services.get(RunQueue).enqueue(tx, session, spec, pool=pool)
-        # With the run, so that it cannot arrive after the result.
+        # Queued in the same transaction as the run, so that it cannot arrive after the result.
         services.get(Outbox).put(
             tx, inbox_event.to, Post(Phrase("Started in the background. The result will come here."))
         )
 
 
 class BackgroundSource(Source):
+    """Posts a background task's result to the chat that started it."""
+
     def finish(self, tx: Tx, run: Run, result: RunResult) -> None:
         stop_processes(self.services, tx, run)
         if result.outcome is not Outcome.STOPPED:

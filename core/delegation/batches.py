@@ -1,4 +1,4 @@
-"""The subagents of one call: starting them, and what comes back when the last has ended."""
+"""Starts batches of subagents and collects their results. A batch is the subagents of one tool call."""
 
 from __future__ import annotations
 
@@ -19,7 +19,8 @@ from core.storage.sqlite import Tx
 if TYPE_CHECKING:
     from core.runs.execution import Execution
 
-# Each batch in the background ends in a fresh turn, with fresh steps, which may start another.
+# A background batch ends by starting a new turn, which has a new step limit and may start another batch. This limits
+# the length of that chain.
 MAX_CHAINED_BATCHES = 10
 
 
@@ -35,6 +36,8 @@ class ChildStatus(StrEnum):
 
 @dataclass(frozen=True)
 class Batch:
+    """A row of the `batches` table, whose columns are explained in the schema."""
+
     id: int
     call: str
     parent: int
@@ -72,7 +75,7 @@ def task_titles(tx: Tx, batch: Batch) -> list[str]:
 
 
 def can_run_in_background(execution: Execution) -> bool:
-    """Only a conversation that someone is following has a later turn to give the results to."""
+    """Whether results can come back in a later turn. That needs a conversation that someone follows."""
     return (
         execution.spec.source is SourceKind.CHAT
         and execution.spec.attended
@@ -81,6 +84,7 @@ def can_run_in_background(execution: Execution) -> bool:
 
 
 def has_background_capacity(tx: Tx, execution: Execution) -> bool:
+    """Whether the caller may start another background batch."""
     in_flight = tx.value(
         "SELECT count(*) FROM batches WHERE person = ? AND ended_at IS NULL AND background", execution.caller.id
     )
@@ -93,30 +97,39 @@ def has_background_capacity(tx: Tx, execution: Execution) -> bool:
 def start(
     tx: Tx, execution: Execution, call: str, specs: Sequence[RunSpec], *, depth: int, room: int, background: bool
 ) -> Batch:
+    """Store a batch and queue a run for each subagent. `room` is the length limit of each summary."""
     settings, mask = execution.profile.settings.delegation, execution.services.secrets.mask
     row = tx.one(
         "INSERT INTO batches (call, parent, person, depth, background, room, timeout, created_at)"
         " VALUES (?, ?, ?, ?, ?, ?, ?, ?) RETURNING *",
-        *(call, execution.run.id, execution.caller.id, depth, background, room, settings.child_timeout, time.time()),
+        call,
+        execution.run.id,
+        execution.caller.id,
+        depth,
+        background,
+        room,
+        settings.child_timeout,
+        time.time(),
     )
     assert row is not None
     batch = Batch(**row)
     pool = Pool(f"batch:{batch.id}", settings.max_concurrent_children)
-    shell = {
+    shell_state = {
         key: value for key, value in sessions.get(tx, execution.session.id).options.items() if key.startswith("shell ")
     }
     for position, spec in enumerate(specs):
         session = sessions.create(tx, execution.caller.id, direct=execution.is_private, parent=execution.session.id)
-        sessions.set_options(tx, session, **shell)
-        named = replace(spec, about=f"{batch.id}:{position}")
-        run = execution.services.get(RunQueue).enqueue(tx, session, named, parent=execution.run, pool=pool)
+        sessions.set_options(tx, session, **shell_state)
+        child_spec = replace(spec, about=f"{batch.id}:{position}")
+        run = execution.services.get(RunQueue).enqueue(tx, session, child_spec, parent=execution.run, pool=pool)
         title = truncate_line(mask(spec.prompt.text).partition("\n\n")[0])
         tx.run("INSERT INTO children (run, batch, position, title) VALUES (?, ?, ?, ?)", run, batch.id, position, title)
     return batch
 
 
 def results(tx: Tx, batch: Batch) -> str:
+    """Return the JSON that the parent's model receives for a finished batch."""
     stored = tx.all("SELECT position, result FROM children WHERE batch = ? ORDER BY position", batch.id)
-    each = [{"task_index": position, **json.loads(result)} for position, result in stored]
+    task_results = [{"task_index": position, **json.loads(result)} for position, result in stored]
     seconds = round((batch.ended_at or time.time()) - batch.created_at, 2)
-    return json.dumps({"results": each, "total_duration_seconds": seconds}, ensure_ascii=False)
+    return json.dumps({"results": task_results, "total_duration_seconds": seconds}, ensure_ascii=False)

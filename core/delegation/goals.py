@@ -1,4 +1,7 @@
-"""`/goal`: one run whose answers go back to it until a judge agrees. However that run ends, the goal is paused."""
+"""`/goal`: one run that continues until a judge model agrees that the goal is met.
+
+If the run ends in any other way, the goal is paused.
+"""
 
 from __future__ import annotations
 
@@ -25,11 +28,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Goal:
+    """A session's goal, and how many of its answers the judge has reviewed."""
+
     owner: str
     text: str
     turns: int
     met: bool
-    run: int | None  # the open run that pursues it
+    run: int | None  # the open run that works on it; None while the goal is paused or met
 
 
 def get(tx: Tx, session: str) -> Goal | None:
@@ -39,6 +44,7 @@ def get(tx: Tx, session: str) -> Goal | None:
 
 
 def start(services: Services, tx: Tx, inbox_event: InboxEvent, text: str, prompt: User) -> None:
+    """Set the session's goal and queue the run that works on it."""
     settings = services.profile.settings
     steps = settings.agent.max_turns * settings.goals.max_turns
     run = turns.start(services, tx, inbox_event, prompt, SourceKind.GOAL, max_steps=steps, attended=False)
@@ -68,8 +74,8 @@ class GoalSource(Source):
 
 
 async def _review(execution: Execution, report: str) -> str | None:
-    """What to tell the model if it must go on."""
-    session, most = execution.session.id, execution.profile.settings.goals.max_turns
+    """Have the judge review an answer. Return what to tell the model if it must continue, or else None."""
+    session, max_turns = execution.session.id, execution.profile.settings.goals.max_turns
     goal = await execution.services.db.read(lambda tx: get(tx, session))
     if goal is None or goal.run != execution.run.id:
         return None
@@ -80,20 +86,20 @@ async def _review(execution: Execution, report: str) -> str | None:
         missing, notice = "", Phrase("The goal is paused, because its judge model failed. {cause}", cause=error.text)
     if missing is None:
         notice = Phrase("The goal is met.")
-    elif not notice and goal.turns + 1 >= most:
+    elif not notice and goal.turns + 1 >= max_turns:
         notice = Phrase(
             "The goal is paused after {count} turns. Continue with {command}. Still missing: {missing}",
-            count=most,
+            count=max_turns,
             command="/goal resume",
             missing=missing,
         )
 
-    def count(tx: Tx) -> bool:
+    def record_turn(tx: Tx) -> bool:
         query = "UPDATE goals SET turns = turns + 1, met = ? WHERE session = ? AND run = ?"
-        stands = bool(tx.run(query, missing is None, session, execution.run.id).rowcount)
-        if stands and notice:
+        is_current = bool(tx.run(query, missing is None, session, execution.run.id).rowcount)
+        if is_current and notice:
             pause(tx, session)
             source_of(execution.services, execution.run).notify(tx, execution.run, Post(notice))
-        return stands and not notice
+        return is_current and not notice
 
-    return f"[The goal is not met yet, so go on. Missing: {missing}]" if await execution.write(count) else None
+    return f"[The goal is not met yet, so go on. Missing: {missing}]" if await execution.write(record_turn) else None

@@ -1,4 +1,4 @@
-"""A file for each subagent that an operator can follow with `tail -f`."""
+"""Writes a log file for each subagent, which an operator can follow with `tail -f`."""
 
 import logging
 import shutil
@@ -18,12 +18,15 @@ def folder_of(home: Home, batch: int) -> Path:
 
 
 def remove_old_logs(home: Home, batch: int) -> None:
+    """Delete the logs that the new batch `batch` pushes out of the newest `BATCHES_KEPT`."""
     shutil.rmtree(folder_of(home, batch - BATCHES_KEPT), ignore_errors=True)
 
 
 class LiveLog(LoggingObserver):
+    """Appends what one subagent says and does to its log file."""
+
     def __init__(self, home: Home, secrets: Secrets, name: str) -> None:
-        """`name` is the child's `Work.about`: its batch and its position there."""
+        """`name` is the subagent's `RunSpec.about`, which is `BATCH:POSITION`."""
         batch, position = name.split(":")
         self._path, self._secrets = folder_of(home, int(batch)) / f"task-{position}.log", secrets
 

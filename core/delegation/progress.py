@@ -1,4 +1,4 @@
-"""The one message that shows a batch in its parent's chat."""
+"""Shows a batch's progress as one message in its parent's chat."""
 
 from __future__ import annotations
 
@@ -27,7 +27,10 @@ _STATES: dict[ChildStatus | None, Text] = {
 
 
 class BatchProgress:
-    """Until the batch ends the message is a preview, so that its edits keep no answer waiting."""
+    """Keeps each batch's message up to date.
+
+    It is a preview until the batch ends, so that its edits never delay an answer.
+    """
 
     def __init__(self, services: Services) -> None:
         self._services = services

@@ -1,4 +1,4 @@
-"""What a parent learns of a subagent that has ended."""
+"""Builds the result that a parent receives for each subagent that has ended."""
 
 from __future__ import annotations
 
@@ -29,7 +29,10 @@ ORPHANED = RunResult(Outcome.FAILED, cause=Phrase("The process that was running 
 
 
 def summary_limit(execution: Execution, count: int) -> int:
-    """Characters for each summary: together they take no more than half of the parent's free context."""
+    """Return the length limit for each of `count` summaries.
+
+    Together they get at most half of the parent's free context.
+    """
     used = sum(
         tokens.estimate_message(each) for each in execution.entries if isinstance(each, User | Assistant | ToolResult)
     )
@@ -37,7 +40,8 @@ def summary_limit(execution: Execution, count: int) -> int:
     return min(execution.profile.settings.delegation.max_summary_chars, max(share, MIN_SUMMARY_LENGTH))
 
 
-def describe(services: Services, tx: Tx, run: Run, result: RunResult, room: int) -> dict[str, Any]:
+def describe(services: Services, tx: Tx, run: Run, result: RunResult, max_length: int) -> dict[str, Any]:
+    """Return a subagent's status, summary and usage. A summary longer than `max_length` is truncated."""
     stored = tx.all("SELECT kind, body, at FROM entries WHERE session = ? AND NOT copied ORDER BY id", run.session)
     answers = [records.load(Assistant, body) for kind, body, _ in stored if kind == "assistant"]
     calls = [records.load(ToolResult, body) for kind, body, _ in stored if kind == "result"]
@@ -46,7 +50,9 @@ def describe(services: Services, tx: Tx, run: Run, result: RunResult, room: int)
     status, reason = _status(result, summary)
     return {
         "status": status,
-        "summary": summary if len(summary) <= room else _truncate_and_save(services, tx, run, summary, room),
+        "summary": summary
+        if len(summary) <= max_length
+        else _truncate_and_save(services, tx, run, summary, max_length),
         **({"error": services.secrets.mask(plain_text(result.cause))} if result.cause else {}),
         "exit_reason": reason,
         "api_calls": len(answers),
@@ -61,6 +67,7 @@ def describe(services: Services, tx: Tx, run: Run, result: RunResult, room: int)
 
 
 def _status(result: RunResult, summary: str) -> tuple[ChildStatus, str]:
+    """Return the subagent's status and its exit reason."""
     if result.answer:
         reason = "max_iterations" if result.outcome is Outcome.OUT_OF_STEPS else "completed"
         return ChildStatus.FAILED if summary in ("", OUT_OF_STEPS_ANSWER) else ChildStatus.COMPLETED, reason
@@ -71,12 +78,13 @@ def _status(result: RunResult, summary: str) -> tuple[ChildStatus, str]:
     return ChildStatus.ERROR, "error"
 
 
-def _truncate_and_save(services: Services, tx: Tx, run: Run, summary: str, room: int) -> str:
-    from core.tools.truncation import FOLDER
+def _truncate_and_save(services: Services, tx: Tx, run: Run, summary: str, max_length: int) -> str:
+    """Cut the middle out of a summary, and save the whole text in the workspace after the commit."""
+    from core.tools.truncation import FOLDER  # loads pydantic
 
-    path, head = f"{FOLDER}/subagent-{run.id}.txt", room * 3 // 4
+    path, head = f"{FOLDER}/subagent-{run.id}.txt", max_length * 3 // 4
 
-    async def keep() -> None:
+    async def save() -> None:
         profile = services.profiles.get(run.spec.profile or services.home.profile)
         try:
             files = await services.get(Terminals).files(profile, run.spec.caller, run.spec.workspace)
@@ -85,6 +93,6 @@ def _truncate_and_save(services: Services, tx: Tx, run: Run, summary: str, room:
         except UserError as error:
             log.warning("The whole summary of run %d was not saved: %s", run.id, error)
 
-    tx.after_commit(lambda: services.tasks.start(keep()))
-    note = f"[{len(summary) - room} characters left out. The whole is in the workspace, in {path}]"
-    return f"{summary[:head]}\n{note}\n{summary[head - room :]}"
+    tx.after_commit(lambda: services.tasks.start(save()))
+    note = f"[{len(summary) - max_length} characters left out. The whole is in the workspace, in {path}]"
+    return f"{summary[:head]}\n{note}\n{summary[head - max_length :]}"

@@ -1,4 +1,4 @@
-"""A parent run as a source of runs: its children's questions go to its chat, and their results to it."""
+"""The source of subagents' runs. Their questions go to the parent's chat, and their results to the parent."""
 
 from __future__ import annotations
 
@@ -32,6 +32,8 @@ _RESULTS_PREFACE = (
 
 
 class SubagentSource(Source):
+    """Records each subagent's result, and resumes the parent when the last one has ended."""
+
     def __init__(self, services: Services) -> None:
         super().__init__(services)
         self._progress = BatchProgress(services)
@@ -51,24 +53,24 @@ class SubagentSource(Source):
         post = replace(post, text=lines(Phrase("From the subagent on “{task}”:", task=title), post.text))
         return source_of(self.services, parent).notify(tx, parent, post, slot=slot)
 
-    def finish(self, tx: Tx, run: Run, ending: RunResult) -> None:
+    def finish(self, tx: Tx, run: Run, result: RunResult) -> None:
         stop_processes(self.services, tx, run)
         if (batch := batches.of_child(tx, run.id)) is None:  # its parent's session was deleted
             return
-        result = results.describe(self.services, tx, run, ending, batch.room)
-        tx.run("UPDATE children SET status = ?, result = ? WHERE run = ?", result["status"], json.dumps(result), run.id)
-        self._log_of(run).write(f"{result['status']}: {result.get('error') or result['summary']}")
+        report = results.describe(self.services, tx, run, result, batch.room)
+        tx.run("UPDATE children SET status = ?, result = ? WHERE run = ?", report["status"], json.dumps(report), run.id)
+        self._log_of(run).write(f"{report['status']}: {report.get('error') or report['summary']}")
         if not tx.value("SELECT 1 FROM children WHERE batch = ? AND status IS NULL", batch.id):
             batch = replace(batch, ended_at=time.time())
             tx.run("UPDATE batches SET ended_at = ? WHERE id = ?", batch.ended_at, batch.id)
             if not batch.background:
                 self.services.get(RunQueue).wake(tx, batch.parent)
-            elif ending.outcome is not Outcome.STOPPED:
+            elif result.outcome is not Outcome.STOPPED:
                 self._start_next_turn(tx, batch)
         self._progress.show(tx, batch)
 
     def _start_next_turn(self, tx: Tx, batch: Batch) -> None:
-        """It takes its parent's place: the same process, pool and budget."""
+        """Queue the turn that receives a background batch's results. It has the parent's process, pool and budget."""
         parent = batch.parent_run(tx)
         [(host, pool, size)] = tx.all("SELECT host, pool, pool_size FROM runs WHERE id = ?", parent.id)
         prompt = User("", preface=_RESULTS_PREFACE.format(id=batch.id, results=batches.results(tx, batch)))

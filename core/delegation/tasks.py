@@ -1,4 +1,4 @@
-"""What a subagent is given: never more than its parent has."""
+"""Builds a subagent's `RunSpec`. A subagent never gets more rights or tools than its parent has."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ back, so make it stand alone: what you did, what you found, the files that you c
 SubagentRole = Literal["leaf", "orchestrator"]
 
 
-class Task(BaseModel):
+class Task(BaseModel):  # no docstring: pydantic would put it in the tool's schema
     goal: str
     context: str | None = None
     toolsets: NameList | None = None
@@ -34,17 +34,22 @@ class Task(BaseModel):
 
 def run_spec_for(execution: Execution, task: Task, depth: int) -> RunSpec:
     parent, settings = execution.spec, execution.profile.settings.delegation
-    delegates = task.role == "orchestrator" and settings.orchestrator_enabled and depth < settings.max_spawn_depth
-    own = ModelChoice(provider=DELEGATED) if settings.overrides_model else execution.choice
+    may_delegate = task.role == "orchestrator" and settings.orchestrator_enabled and depth < settings.max_spawn_depth
+    choice = ModelChoice(provider=DELEGATED) if settings.overrides_model else execution.choice
+    toolsets, withheld = _toolsets(execution, task), [*parent.withheld, *_WITHHELD]
+    if may_delegate:
+        toolsets |= {"delegation"}
+    else:
+        withheld.append("delegate_task")
     return RunSpec(
         source=SourceKind.SUBAGENT,
         caller=parent.caller,
         prompt=User(f"{task.goal}\n\nContext:\n{task.context}" if task.context else task.goal),
         origin=parent.origin,
         profile=parent.profile,
-        model=ModelChoice(own.model, own.provider, settings.reasoning_effort or execution.choice.effort),
-        toolsets=tuple(sorted(_toolsets(execution, task) | ({"delegation"} if delegates else set()))),
-        withheld=tuple(dict.fromkeys((*parent.withheld, *_WITHHELD, *(() if delegates else ("delegate_task",))))),
+        model=ModelChoice(choice.model, choice.provider, settings.reasoning_effort or execution.choice.effort),
+        toolsets=tuple(sorted(toolsets)),
+        withheld=tuple(dict.fromkeys(withheld)),
         instructions=_INSTRUCTIONS,
         bare=True,
         workspace=parent.workspace,
@@ -56,7 +61,7 @@ def run_spec_for(execution: Execution, task: Task, depth: int) -> RunSpec:
 
 
 def _toolsets(execution: Execution, task: Task) -> frozenset[str]:
-    # What a source lends its own run, such as the tools that settle a card, is not the run's to pass on.
+    # Toolsets that a source adds for its own run, such as a worker's board tools, are not inherited.
     own = execution.services.get(ToolRegistry).toolsets(execution) - set(execution.spec.extra_toolsets)
     if not task.toolsets:
         return own

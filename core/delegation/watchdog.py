@@ -1,9 +1,10 @@
-"""Stops subagents that have run out of time, or whose process has died. With none running, it only waits."""
+"""Stops subagents that time out or whose process has died. It does not poll while no subagent is running."""
 
 import logging
 import time
 from functools import partial
 
+from core.delegation.results import ORPHANED, TIMED_OUT
 from core.runs.runner import Runner
 from core.services import Services
 from core.storage.notifier import Notifier
@@ -20,50 +21,57 @@ _OPEN_CHILDREN = """
 
 
 def notifier(services: Services) -> Notifier:
+    """Return the notifier that wakes the watchdog when a batch starts."""
     return Notifier(services.home.runtime / "subagents")
 
 
 class SubagentWatchdog:
+    """Enforces timeouts on this process's subagents, and records a heartbeat for their batches.
+
+    In the gateway it also stops the subagents of other processes whose heartbeats have ceased.
+    """
+
     def __init__(self, services: Services) -> None:
         self._services = services
-        # When each batch's beat was first seen, on a clock that neither jumps nor runs while the host sleeps.
+        # When each (batch, heartbeat count) was first seen. The monotonic clock does not jump, and stops while the host
+        # is suspended.
         self._heartbeats_seen: dict[tuple[int, int], float] = {}
         self._last_heartbeat = time.monotonic()
 
     async def serve(self) -> None:
-        with notifier(self._services).subscribe() as rung:
-            await check_repeatedly(self._check, rung)
+        with notifier(self._services).subscribe() as changed:
+            await check_repeatedly(self._check, changed)
 
     async def _check(self) -> float | None:
         db = self._services.db
         is_busy = await retry_storage(partial(db.all, "SELECT 1 FROM batches WHERE ended_at IS NULL LIMIT 1"))
-        return await retry_storage(partial(db.write, self._look)) if is_busy else None
+        return await retry_storage(partial(db.write, self._check_subagents)) if is_busy else None
 
-    def _look(self, tx: Tx) -> float:
-        """Returns the seconds until it must look again."""
-        from core.delegation.results import ORPHANED, TIMED_OUT
+    def _check_subagents(self, tx: Tx) -> float:
+        """Stop the overdue and orphaned subagents, and return the seconds until the next check."""
 
         services, now = self._services, time.time()
-        patience = services.profile.settings.delegation.orphan_timeout
-        pause, own, heard = patience / 3, set(), {}
+        orphan_timeout = services.profile.settings.delegation.orphan_timeout
+        next_check = orphan_timeout / 3
+        own_batches: set[int] = set()
+        seen: dict[tuple[int, int], float] = {}
         for run, host, batch, beats, timeout, started_at in tx.all(_OPEN_CHILDREN):
             if host == services.host.name:
-                own.add(batch)
-                left = (started_at or now) + timeout - now if timeout else pause
-                if left > 0:
-                    pause = min(pause, left)
+                own_batches.add(batch)
+                remaining = (started_at or now) + timeout - now if timeout else next_check
+                if remaining > 0:
+                    next_check = min(next_check, remaining)
                 else:
                     services.get(Runner).end(tx, run, TIMED_OUT)
             elif services.host.is_gateway:
-                heard[batch, beats] = self._heartbeats_seen.get((batch, beats), time.monotonic())
-                if time.monotonic() - heard[batch, beats] >= patience:
-                    log.warning("Stopped subagent %d: %s has shown no sign of life for %g s.", run, host, patience)
+                seen[batch, beats] = self._heartbeats_seen.get((batch, beats), time.monotonic())
+                if time.monotonic() - seen[batch, beats] >= orphan_timeout:
+                    log.warning("Stopped subagent %d: %s has sent no heartbeat for %g s.", run, host, orphan_timeout)
                     services.get(Runner).end(tx, run, ORPHANED)
-        if (
-            time.monotonic() - self._last_heartbeat >= patience / 6
-        ):  # not at every ring, as it costs a write to the disk
+        # A heartbeat costs a disk write, so it is not recorded on every check.
+        if time.monotonic() - self._last_heartbeat >= orphan_timeout / 6:
             self._last_heartbeat = time.monotonic()
-            for batch in own:
+            for batch in own_batches:
                 tx.run("UPDATE batches SET beats = beats + 1 WHERE id = ?", batch)
-        self._heartbeats_seen = heard
-        return pause
+        self._heartbeats_seen = seen
+        return next_check

@@ -1,1 +1,1 @@
-"""Cards, their rules, and the dispatcher that sets workers on them."""
+"""The kanban board: cards, the rules for changing them, and the dispatcher that starts their workers."""

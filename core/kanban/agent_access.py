@@ -1,4 +1,4 @@
-"""How an agent's tools reach a board: as a card's worker, or for the person in a chat. Never with more rights."""
+"""Gives an agent's tools access to a board, with the rights of the card's owner or of the person in the chat."""
 
 import json
 from dataclasses import dataclass, replace
@@ -12,7 +12,7 @@ from core.kanban.cards.card import Card
 from core.kanban.cards.creation import CardWorkspace, NewCard
 from core.kanban.cards.subscriptions import Subscriber
 from core.kanban.cards.transaction import Actor, Board, BoardOperation, BoardTx
-from core.kanban.dispatch.source import WorkerActivity, card_source
+from core.kanban.dispatch.source import CardSource
 from core.kanban.service import BoardService
 from core.platforms.types import Address
 from core.runs import rows
@@ -31,15 +31,18 @@ def is_worker(execution: Execution) -> bool:
 
 @dataclass(frozen=True)
 class AgentBoard:
+    """A board as one execution may use it."""
+
     execution: Execution
     board: Board
-    origin: Address | None = None  # the chat that it acts for, unless it is a worker
+    origin: Address | None = None  # the chat that the agent acts for; None for a worker
 
     @classmethod
     async def open(cls, execution: Execution, slug: str | None) -> "AgentBoard":
+        """Open the board `slug`, or the default for this execution. A worker's subagents get no access."""
         services = execution.services
         if is_worker(execution):
-            own = card_source(services).board_of(execution)
+            own = services.get(CardSource).board_of(execution)
             return cls(execution, replace(own, slug=parse_slug(slug or own.slug)))
         if execution.payer.source == SourceKind.CARD:
             raise UserError("Only the card's own worker can use the board. Report back to it.")
@@ -47,15 +50,12 @@ class AgentBoard:
         actor = Actor(execution.caller, execution.caller.name, direct=execution.session.direct)
         if origin := execution.spec.origin or (root.spec.origin if root else None):
             actor = replace(Actor.in_chat(execution.caller, origin), direct=execution.is_private)
-        return cls(
-            execution,
-            Board(services.get(BoardService).store, parse_slug(slug or services.get(BoardService).current), actor),
-            origin,
-        )
+        boards = services.get(BoardService)
+        return cls(execution, Board(boards.store, parse_slug(slug or boards.current), actor), origin)
 
     @property
     def subscriber(self) -> Subscriber | None:
-        """The chat that is to hear about a new card, and the session there that is to be woken."""
+        """The chat to subscribe to a new card, with the session to wake when the card has an outcome."""
         execution, services = self.execution, self.execution.services
         if not (execution.spec.origin and services.profile.settings.kanban.auto_subscribe_on_create):
             return None
@@ -63,54 +63,65 @@ class AgentBoard:
         return services.get(BoardService).subscriber_for(execution.spec.origin, execution.caller, session)
 
     def card_id(self, named: str | None) -> str:
+        """Return the id that the tool was given, or else that of the worker's own card."""
         if not (found := named or self.board.actor.card):
             raise UserError("A task_id is required.")
         return found
 
     def mask(self, value: T) -> T:
+        """Mask the secrets anywhere in a JSON value."""
         masked: T = json.loads(self.execution.services.secrets.mask(json.dumps(value, ensure_ascii=False)))
         return masked
 
-    async def run(self, rule: BoardOperation[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """A worker waits out an outage for as long as its lease lasts. A chat is told at once."""
-        if is_worker(self.execution):
-            return await retry_storage(lambda: self.board.write(rule, *args, **kwargs))
-        try:
-            return await self.board.write(rule, *args, **kwargs)
-        except StorageError as failure:
-            raise UserError("The board is unavailable. {cause}", cause=failure.text) from None
+    async def run(self, operation: BoardOperation[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run an operation in a write transaction.
 
-    async def run_final(self, rule: BoardOperation[[], Card]) -> Card:
-        """For a rule that takes a card out of `running`. The dispatcher then lets its worker end by itself."""
-        activity = (
-            card_source(self.execution.services).activity[self.execution.run.id]
-            if is_worker(self.execution)
-            else WorkerActivity()
-        )
+        If the database is down, a worker retries for as long as its lease lasts, while the agent in a chat gets an
+        error at once.
+        """
+        if is_worker(self.execution):
+            return await retry_storage(lambda: self.board.write(operation, *args, **kwargs))
+        try:
+            return await self.board.write(operation, *args, **kwargs)
+        except StorageError as error:
+            raise UserError("The board is unavailable. {cause}", cause=error.text) from None
+
+    async def run_final(self, operation: BoardOperation[[], Card]) -> Card:
+        """Run an operation that takes a card out of `running`.
+
+        The dispatcher then lets the worker finish by itself instead of stopping it.
+        """
+        if not is_worker(self.execution):
+            return await self.run(operation)
+        activity = self.execution.services.get(CardSource).activity[self.execution.run.id]
         activity.is_finishing = True
         try:
-            return await self.run(rule)
+            return await self.run(operation)
         except Exception:
             activity.is_finishing = False
             raise
 
 
 async def create(
-    tx: BoardTx, draft: NewCard, follower: Subscriber | None, *, inherits_workspace: bool
+    tx: BoardTx, new_card: NewCard, subscriber: Subscriber | None, *, inherits_workspace: bool
 ) -> tuple[Card, bool]:
-    """Also returns whether a chat follows it. A worker's new card takes after the worker's own."""
-    followers = [follower] if follower else []
+    """Create a card for an agent.
+
+    Return it, and whether any chat is subscribed to it. A card that a worker creates inherits the tenant, plan and
+    subscribers of the worker's own card.
+    """
+    subscribers = [subscriber] if subscriber else []
     if tx.actor.card:
-        (own,) = await tx.select_cards("id = $1", tx.actor.card)
-        followers = await subscriptions.subscribers_of(tx, own)
-        workspace = CardWorkspace.inherited_from(own) if inherits_workspace else draft.workspace
-        plan = own.plan_id if own.board == tx.board else None
-        draft = replace(draft, tenant=draft.tenant or own.tenant, workspace=workspace, plan=plan)
-    else:  # a chain that one session makes is one plan, with one live message
+        (own_card,) = await tx.select_cards("id = $1", tx.actor.card)
+        subscribers = await subscriptions.subscribers_of(tx, own_card)
+        workspace = CardWorkspace.inherited_from(own_card) if inherits_workspace else new_card.workspace
+        plan = own_card.plan_id if own_card.board == tx.board else None
+        new_card = replace(new_card, tenant=new_card.tenant or own_card.tenant, workspace=workspace, plan=plan)
+    else:  # dependent cards from one session form one plan, which has one live message
         where = "id = ANY($1) AND session_id = $2 AND owner = $3"
-        before = await tx.select_cards(where, list(draft.parents), draft.session, tx.actor.caller.id)
-        draft = replace(draft, plan=before[0].plan_id if before else None)
-    card = await creation.create(tx, draft)
-    for each in followers:
+        parents = await tx.select_cards(where, list(new_card.parents), new_card.session, tx.actor.caller.id)
+        new_card = replace(new_card, plan=parents[0].plan_id if parents else None)
+    card = await creation.create(tx, new_card)
+    for each in subscribers:
         await subscriptions.add(tx, card, each)
-    return card, bool(followers)
+    return card, bool(subscribers)

@@ -1,4 +1,4 @@
-"""The boards themselves. These rules name their board, so any desk will do."""
+"""Creates, updates and archives boards. The functions that take a slug work in a transaction on any board."""
 
 import re
 
@@ -23,6 +23,7 @@ def slug_from_name(name: str) -> str:
 
 
 async def list_boards(tx: BoardTx) -> list[Json]:
+    """Return every board with its card counts, the default board first."""
     rows = await tx.sql.all("SELECT * FROM boards")
     boards: dict[str, Json] = {
         row["slug"]: dict(row) | {"archived": bool(row["archived"]), "counts": {}, "total": 0} for row in rows
@@ -39,16 +40,16 @@ async def default_workdir(tx: BoardTx) -> str | None:
 
 
 async def create(tx: BoardTx, slug: str, /, **details: str | None) -> None:
-    """A board that exists, even an archived one, is kept and takes the details that are given."""
+    """Create a board. If it already exists it is kept, restored if it was archived, and given the new details."""
     name = re.sub(r"[-_]+", " ", slug).title()
-    ending = "ON CONFLICT (slug) DO UPDATE SET archived = FALSE"
-    await insert(tx.sql, "boards", ending, slug=slug, name=name, created_at=tx.now)
+    on_conflict = "ON CONFLICT (slug) DO UPDATE SET archived = FALSE"
+    await insert(tx.sql, "boards", on_conflict, slug=slug, name=name, created_at=tx.now)
     await update(tx, slug, **{key: value for key, value in details.items() if value is not None})
     tx.sql.notify_on_commit = True
 
 
 async def update(tx: BoardTx, slug: str, /, **details: object) -> None:
-    """With no details, this only checks that the board is there."""
+    """Set columns of a board. Raise a `UserError` if it does not exist, even when there is nothing to set."""
     query = (
         f"UPDATE boards SET {assignments_sql(details) or 'slug = slug'} WHERE slug = $1 AND NOT archived RETURNING 1"
     )
@@ -57,6 +58,7 @@ async def update(tx: BoardTx, slug: str, /, **details: object) -> None:
 
 
 async def remove(tx: BoardTx, slug: str, *, erase: bool) -> None:
+    """Archive a board and requeue its running cards, or with `erase` delete it."""
     if slug == DEFAULT_BOARD:
         raise UserError("The default board cannot be removed.")
     await tx.sql.lock("claims")

@@ -1,4 +1,4 @@
-"""Signs that a card will not get done without help."""
+"""Finds the cards that will not get done without help."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -23,6 +23,8 @@ _SUMMARIES = """
 
 @dataclass(frozen=True)
 class DispatchInfo:
+    """What decides whether a ready card will be started."""
+
     profiles: Collection[str]
     default_assignee: str
     is_dispatched: bool
@@ -30,6 +32,8 @@ class DispatchInfo:
 
 @dataclass(frozen=True)
 class CardProblem:
+    """One finding about a card."""
+
     kind: str
     severity: Severity
     title: Text
@@ -39,29 +43,27 @@ class CardProblem:
 
 
 async def find_problems(
-    tx: BoardTx, staffing: DispatchInfo, least: Severity, card_id: str | None
+    tx: BoardTx, dispatch_info: DispatchInfo, min_severity: Severity, card_id: str | None
 ) -> list[tuple[Card, list[CardProblem]]]:
-    """The worst first."""
+    """Return the cards with problems of at least `min_severity`, the most severe first."""
     invented = await _invented_ids(tx, card_id)
     where = "board = $1 AND (status NOT IN ('done', 'archived') OR id = ANY($2)) ORDER BY seq"
     found = []
-    for card in [await tx.get(card_id)] if card_id else await tx.select_cards(where, tx.board, list(invented)):
-        signs = list(_problems_of(card, staffing, tx.now))
+    cards = [await tx.get(card_id)] if card_id else await tx.select_cards(where, tx.board, list(invented))
+    for card in cards:
+        problems = list(_problems_of(card, dispatch_info, tx.now))
         if ids := invented.get(card.id):
-            signs.append(
-                CardProblem(
-                    "invented_task_ids",
-                    "warning",
-                    Phrase("Its summary names cards that do not exist: {ids}", ids=", ".join(ids)),
-                )
-            )
-        signs = [sign for sign in signs if SEVERITIES.index(sign.severity) >= SEVERITIES.index(least)]
-        if signs and tx.actor.may_see(card):
-            found.append((card, signs))
-    return sorted(found, key=lambda pair: -max(SEVERITIES.index(sign.severity) for sign in pair[1]))
+            title = Phrase("Its summary names cards that do not exist: {ids}", ids=", ".join(ids))
+            problems.append(CardProblem("invented_task_ids", "warning", title))
+        problems = [
+            problem for problem in problems if SEVERITIES.index(problem.severity) >= SEVERITIES.index(min_severity)
+        ]
+        if problems and tx.actor.may_see(card):
+            found.append((card, problems))
+    return sorted(found, key=lambda pair: -max(SEVERITIES.index(problem.severity) for problem in pair[1]))
 
 
-def _problems_of(card: Card, staffing: DispatchInfo, now: int) -> Iterator[CardProblem]:
+def _problems_of(card: Card, dispatch_info: DispatchInfo, now: int) -> Iterator[CardProblem]:
     if card.gave_up or max(card.failures, card.violations) > 1:
         title = Phrase(
             "It failed {count} times: {cause}",
@@ -75,18 +77,19 @@ def _problems_of(card: Card, staffing: DispatchInfo, now: int) -> Iterator[CardP
             "warning",
             Phrase("It has been blocked for {hours} h.", hours=(now - card.since) // 3600),
         )
-    if card.is_open and card.status != "running" and card.assignee and card.assignee not in staffing.profiles:
+    if card.is_open and card.status != "running" and card.assignee and card.assignee not in dispatch_info.profiles:
         yield CardProblem("unknown_assignee", "error", Phrase("There is no profile named {name}.", name=card.assignee))
-    elif card.status in QUEUED and not (card.assignee or staffing.default_assignee):
+    elif card.status in QUEUED and not (card.assignee or dispatch_info.default_assignee):
         yield CardProblem("stranded_in_ready", "warning", Phrase("It is ready, but has no assignee."))
-    elif card.status in QUEUED and not staffing.is_dispatched:
+    elif card.status in QUEUED and not dispatch_info.is_dispatched:
         yield CardProblem("stranded_in_ready", "warning", Phrase("It is ready, but no dispatcher is running."))
 
 
 async def _invented_ids(tx: BoardTx, card_id: str | None) -> dict[str, list[str]]:
+    """Return, by card, the ids in its latest summary that belong to no card."""
     rows = await tx.sql.all(_SUMMARIES, tx.board, card_id)
-    named = {card: set(re.findall(r"\bt_[0-9a-f]{8}\b", summary)) for card, summary in reversed(rows)}
-    real = set(
-        await fetch_column(tx.sql, "SELECT id FROM cards WHERE id = ANY($1)", list(set().union(*named.values())))
+    mentioned = {card: set(re.findall(r"\bt_[0-9a-f]{8}\b", summary)) for card, summary in reversed(rows)}
+    existing = set(
+        await fetch_column(tx.sql, "SELECT id FROM cards WHERE id = ANY($1)", list(set().union(*mentioned.values())))
     )
-    return {card: sorted(ids - real) for card, ids in named.items() if ids - real}
+    return {card: sorted(ids - existing) for card, ids in mentioned.items() if ids - existing}

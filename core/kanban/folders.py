@@ -1,4 +1,4 @@
-"""Where the boards keep their files on this machine."""
+"""The paths where boards keep their files on this machine."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +9,8 @@ from core.kanban.cards.card import DEFAULT_BOARD
 
 @dataclass(frozen=True)
 class BoardFolders:
+    """Gives each board's folders, and stores which board is the current one."""
+
     root: Path  # the root home
 
     @property

@@ -1,4 +1,4 @@
-"""The dispatchers that serve the boards, here and elsewhere, and the profiles that each offers."""
+"""The registry of dispatchers on all machines, and of the profiles that each one serves."""
 
 import json
 from collections.abc import Mapping
@@ -11,6 +11,8 @@ _RETENTION_SECONDS = 30 * 86400
 
 
 class Registration(NamedTuple):
+    """What a dispatcher publishes about itself. The fields are columns of `dispatchers`."""
+
     holder: str
     machine: str
     host: str
@@ -18,14 +20,16 @@ class Registration(NamedTuple):
     profiles: Mapping[str, str]  # with their descriptions
 
 
-async def register(tx: AsyncTx, advert: Registration, interval: float) -> None:
+async def register(tx: AsyncTx, registration: Registration, interval: float) -> None:
+    """Record that a dispatcher is running. It counts as offline if it misses two reports, `interval` seconds apart."""
     times = {"seen_at": tx.now, "due_at": tx.now + 2 * interval + 5}
-    values = advert._asdict() | times | {"profiles": json.dumps(advert.profiles)}
-    ending = "ON CONFLICT (holder) DO UPDATE SET " + ", ".join(f"{name} = excluded.{name}" for name in values)
-    await insert(tx, "dispatchers", ending, **values)
+    values = registration._asdict() | times | {"profiles": json.dumps(registration.profiles)}
+    on_conflict = "ON CONFLICT (holder) DO UPDATE SET " + ", ".join(f"{name} = excluded.{name}" for name in values)
+    await insert(tx, "dispatchers", on_conflict, **values)
 
 
 async def mark_stopped(tx: AsyncTx, holder: str) -> None:
+    """Mark a dispatcher as offline, and delete those that have not been seen for a long time."""
     await tx.all("UPDATE dispatchers SET seen_at = $2, due_at = $2 WHERE holder = $1", holder, tx.now)
     await tx.all("DELETE FROM dispatchers WHERE seen_at < $1", tx.now - _RETENTION_SECONDS)
 

@@ -1,4 +1,4 @@
-"""Turns a rough card into work that can start, with one call to a model. On any failure the card stays as it was."""
+"""Turns a triage card into work that can start, with one model call. On any failure the card is left unchanged."""
 
 import graphlib
 import json
@@ -35,6 +35,8 @@ Add no task that only sums up: the card itself comes back for that."""
 
 @dataclass(frozen=True)
 class PlanStep:
+    """One task of a model's plan. `parents` are the indexes of the steps that it waits for."""
+
     title: str
     body: str | None
     assignee: str
@@ -43,12 +45,15 @@ class PlanStep:
 
 @dataclass(frozen=True)
 class PlanningResult:
+    """The planned card, with its new title or the ids of its new steps."""
+
     card: Card
     new_title: str | None = None
     child_ids: list[str] = field(default_factory=list)
 
 
 async def specify(services: Services, board: Board, card_id: str) -> PlanningResult:
+    """Have a model rewrite a triage card as a full specification."""
     card = await board.read(_get_triage_card, card_id)
     answer = await _ask_model(services, card, "triage_specifier", _SPECIFY, "")
     found = _find_answer_object(answer) or {"body": answer}
@@ -58,24 +63,23 @@ async def specify(services: Services, board: Board, card_id: str) -> PlanningRes
 
 
 async def decompose(services: Services, board: Board, card_id: str) -> PlanningResult:
-    card, roster = await board.read(_get_triage_card, card_id), await services.get(BoardService).all_profiles()
+    """Have a model split a triage card into steps. If it needs no steps, it is specified and assigned instead."""
+    card, profiles = await board.read(_get_triage_card, card_id), await services.get(BoardService).all_profiles()
     settings, active = services.profile.settings.kanban, services.home.profile
-    listing = "\n".join(f"- {name}: {description or 'no description'}" for name, description in roster.items())
+    listing = "\n".join(f"- {name}: {description or 'no description'}" for name, description in profiles.items())
     found = _find_answer_object(
         await _ask_model(services, card, "kanban_decomposer", _DECOMPOSE, f"\n\nProfiles:\n{listing}")
     )
     if found is None:
         raise UserError("The model's answer contained no JSON object.")
-    fallback = _known_profile(settings.default_assignee, roster) or active
+    fallback = _known_profile(settings.default_assignee, profiles) or active
     if found.get("fanout") not in (True, "true"):
-        assignee = _known_profile(found.get("assignee"), roster) or fallback
+        assignee = _known_profile(found.get("assignee"), profiles) or fallback
         return await board.write(
             _save_specification, card.id, _text_field(found, "title"), _text_field(found, "body"), assignee
         )
-    steps, orchestrator = (
-        _parse_steps(found, roster, fallback),
-        _known_profile(settings.orchestrator_profile, roster) or active,
-    )
+    steps = _parse_steps(found, profiles, fallback)
+    orchestrator = _known_profile(settings.orchestrator_profile, profiles) or active
     return await board.write(_save_plan, card.id, steps, orchestrator, held=not settings.auto_promote_children)
 
 
@@ -86,8 +90,8 @@ async def _get_triage_card(tx: BoardTx, card_id: str) -> Card:
     return card
 
 
-async def _ask_model(services: Services, card: Card, task: str, system: str, more: str) -> str:
-    prompt = User(services.secrets.mask(f"Title: {card.title}\n\nBody: {card.body or 'none'}{more}"))
+async def _ask_model(services: Services, card: Card, task: str, system: str, extra_prompt: str) -> str:
+    prompt = User(services.secrets.mask(f"Title: {card.title}\n\nBody: {card.body or 'none'}{extra_prompt}"))
     request = ModelRequest(Payer(card.owner, source=SourceKind.CARD, about=card.id, attended=False), system, [prompt])
     answer = await services.get(ModelFactory).auxiliary(services.profile, task).answer(request)
     if answer.cut_short:
@@ -96,7 +100,7 @@ async def _ask_model(services: Services, card: Card, task: str, system: str, mor
 
 
 def _find_answer_object(text: str) -> Json | None:
-    """Models wrap it in a code fence or in prose."""
+    """Find the JSON object in a model's answer, which may wrap it in a code fence or in prose."""
     start = -1
     for _ in range(20):
         if (start := text.find("{", start + 1)) < 0:
@@ -112,15 +116,17 @@ def _find_answer_object(text: str) -> Json | None:
 
 def _text_field(found: object, key: str) -> str | None:
     value = found.get(key) if isinstance(found, dict) else None
-    return value.strip() or None if isinstance(value, str) else None
+    if not isinstance(value, str):
+        return None
+    return value.strip() or None
 
 
-def _known_profile(name: object, roster: Mapping[str, str]) -> str | None:
+def _known_profile(name: object, profiles: Mapping[str, str]) -> str | None:
     profile = creation.profile_name(name) if isinstance(name, str) else None
-    return profile if profile in roster else None
+    return profile if profile in profiles else None
 
 
-def _parse_steps(found: Json, roster: Mapping[str, str], fallback: str) -> list[PlanStep]:
+def _parse_steps(found: Json, profiles: Mapping[str, str], fallback: str) -> list[PlanStep]:
     tasks, steps = found.get("tasks"), list[PlanStep]()
     if not isinstance(tasks, list) or not 0 < len(tasks) <= MAX_STEPS:
         raise UserError("The model's plan needs between 1 and {limit} tasks.", limit=MAX_STEPS)
@@ -131,7 +137,7 @@ def _parse_steps(found: Json, roster: Mapping[str, str], fallback: str) -> list[
         parents = [each for each in named if type(each) is int and 0 <= each < len(tasks) and each != index]
         steps.append(
             PlanStep(
-                title, _text_field(task, "body"), _known_profile(task.get("assignee"), roster) or fallback, parents
+                title, _text_field(task, "body"), _known_profile(task.get("assignee"), profiles) or fallback, parents
             )
         )
     try:
@@ -159,21 +165,24 @@ async def _save_specification(
 async def _save_plan(
     tx: BoardTx, card_id: str, steps: list[PlanStep], orchestrator: str, *, held: bool
 ) -> PlanningResult:
+    """Create a card for each step, and make the original card wait for all of them."""
     root = await tx.lock_for_edit(card_id)
     rules.require_status(root, "triage")
-    behind, waiting = replace(tx, actor=Actor.owner_of(root, tx.actor.name)), await links.open_parents(tx, root)
-    shared = NewCard(
+    as_owner = replace(tx, actor=Actor.owner_of(root, tx.actor.name))
+    open_parents = await links.open_parents(tx, root)
+    template = NewCard(
         "", tenant=root.tenant, priority=root.priority, workspace=CardWorkspace.inherited_from(root), plan=root.plan_id
     )
-    followers, children = await subscriptions.subscribers_of(tx, root), list[Card]()
+    subscribers, children = await subscriptions.subscribers_of(tx, root), list[Card]()
     for step in steps:
-        draft = replace(shared, title=step.title, body=step.body, assignee=step.assignee, status="todo", held=held)
-        children.append(child := await creation.create(behind, draft))
-        for follower in followers:
-            await subscriptions.add(tx, child, follower.as_quiet())
+        new_card = replace(template, title=step.title, body=step.body, assignee=step.assignee, status="todo", held=held)
+        child = await creation.create(as_owner, new_card)
+        children.append(child)
+        for subscriber in subscribers:
+            await subscriptions.add(tx, child, subscriber.as_quiet())
     for step, child in zip(steps, children, strict=True):
-        # What the card itself was waiting for holds its first steps back.
-        for parent in {children[index].id for index in step.parents} or waiting:
+        # A step with no parent in the plan waits for the original card's open parents.
+        for parent in {children[index].id for index in step.parents} or open_parents:
             await insert(tx.sql, "links", parent=parent, child=child.id)
         await insert(tx.sql, "links", parent=child.id, child=root.id)
         await links.promote_if_ready(tx, child)

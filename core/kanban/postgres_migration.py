@@ -1,4 +1,4 @@
-"""Copies every board from SQLite to PostgreSQL, ids and all, so that links, leases and cursors still hold."""
+"""Copies every board from SQLite to PostgreSQL. Ids are kept, so links, leases and cursors stay valid."""
 
 import contextlib
 import sqlite3
@@ -12,9 +12,12 @@ _TABLES = ("boards", "cards", "links", "attempts", "comments", "events", "attach
 
 
 async def copy_to_postgres(path: str, target: SqlStore, machine: str) -> dict[str, int]:
-    """All or nothing. Returns the number of rows in each table. It blocks, so it is for the terminal only."""
+    """Copy the boards in one transaction, and return the number of rows in each table.
+
+    It blocks the event loop, so call it only from a terminal command.
+    """
     with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as source:
-        source.execute("BEGIN IMMEDIATE")  # nothing is written behind the copy's back
+        source.execute("BEGIN IMMEDIATE")  # blocks other writers during the copy
         return await target.write(partial(_copy, source=source, machine=machine))
 
 
@@ -25,13 +28,15 @@ async def _copy(tx: AsyncTx, source: sqlite3.Connection, machine: str) -> dict[s
     await tx.all("DELETE FROM boards")
     counts = dict.fromkeys(_TABLES, 0)
     for table in _TABLES:
-        kinds = dict(source.execute("SELECT name, type FROM pragma_table_info(?)", [table]))
-        for row in source.execute(f"SELECT {', '.join(kinds)} FROM {table}"):
-            values = zip(kinds, row, strict=True)
-            await insert(tx, table, **{name: bool(v) if kinds[name] == "BOOLEAN" else v for name, v in values})
+        column_types = dict(source.execute("SELECT name, type FROM pragma_table_info(?)", [table]))
+        for row in source.execute(f"SELECT {', '.join(column_types)} FROM {table}"):
+            values = zip(column_types, row, strict=True)
+            await insert(
+                tx, table, **{name: bool(value) if column_types[name] == "BOOLEAN" else value for name, value in values}
+            )
             counts[table] += 1
             if table == "attachments" or counts[table] % _BATCH_SIZE == 0:
-                await tx.all("SELECT")  # sends the rows that were put off
+                await tx.all("SELECT")  # flushes the buffered inserts
     for table, last in source.execute("SELECT name, seq FROM sqlite_sequence WHERE seq > 0"):
         await tx.all(
             "SELECT setval(pg_get_serial_sequence($1, $2), $3)", table, "seq" if table == "cards" else "id", last

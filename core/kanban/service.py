@@ -1,4 +1,4 @@
-"""The boards, as one process holds them. Everything but the store is imported when it is needed."""
+"""A process's access to the boards: their database, their folders, and the dispatchers that serve them."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from collections.abc import Awaitable, Callable
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import yaml
 
 from core.base.errors import ConfigError, UserError
 from core.base.home import DEFAULT_PROFILE, get_env_variable
@@ -38,13 +40,15 @@ def postgres_store(url: str) -> SqlStore:
     if not url.startswith(("postgresql://", "postgres://")):
         raise ConfigError("The address of a shared board must start with postgresql://.")
     try:
-        from core.storage.postgres import PostgresStore
+        from core.storage.postgres import PostgresStore  # loads asyncpg
     except ImportError:
         raise ConfigError("PostgreSQL needs an extra: install talaria-gateway[postgres].") from None
     return PostgresStore(url, BOARDS)
 
 
 class BoardService:
+    """Opens the boards' database on first use. All the profiles of a home share it."""
+
     def __init__(self, services: Services) -> None:
         self._services = services
         self.folders = BoardFolders(services.home.root)
@@ -59,6 +63,7 @@ class BoardService:
 
     @property
     def is_shared(self) -> bool:
+        """Whether the boards are in PostgreSQL, where other machines can use them."""
         return bool(self._root_settings.get("database_url"))
 
     @property
@@ -80,7 +85,10 @@ class BoardService:
         return get_env_variable(self._services.environ, "KANBAN_BOARD") or self.folders.current
 
     def subscriber_for(self, at: Address, caller: Caller, session: str | None = None) -> Subscriber | None:
-        """A chat that this process's gateway is in. None for a terminal, which no gateway can reach."""
+        """Return a chat of this gateway as a live subscriber.
+
+        Return None for a terminal, which no gateway can reach.
+        """
         if at.platform == CONSOLE:
             return None
         user, machine = caller.id.partition(":")[2], self.machine if self.is_shared else None
@@ -88,18 +96,18 @@ class BoardService:
         return Subscriber(*where, user, self._services.home.profile, machine, session, live=True)
 
     def local_profiles(self) -> dict[str, str]:
-        """Of the profiles in this home."""
+        """Return the description of each profile in this home, by name."""
         home = self._services.home
         return {name: _read_description(home.for_profile(name).path / "profile.yaml") for name in home.profiles()}
 
     async def all_profiles(self) -> dict[str, str]:
-        """Every profile that a card can go to, here or on another machine, with its description."""
+        """Return the description of each profile that can take a card, on any machine, by name."""
         elsewhere = await self.store.read(machines.list_dispatchers) if self.is_shared else []
         offered = [each["profiles"] for each in reversed(elsewhere)]
-        roster: dict[str, str] = {}
+        descriptions: dict[str, str] = {}
         for profiles in (*offered, self.local_profiles()):
-            roster |= {name: description or roster.get(name, "") for name, description in profiles.items()}
-        return dict(sorted(roster.items()))
+            descriptions |= {name: description or descriptions.get(name, "") for name, description in profiles.items()}
+        return dict(sorted(descriptions.items()))
 
     async def has_dispatcher(self) -> bool:
         if file_locks.is_locked(self.lock_file):
@@ -110,15 +118,19 @@ class BoardService:
         known = await self.store.read(machines.list_dispatchers)
         if self.is_shared or file_locks.is_locked(self.lock_file):
             return known
-        return [each | {"running": False} for each in known]  # the lock knows of a death before the table does
+        # The lock is released as soon as a dispatcher dies, while its row still says that it is running.
+        return [each | {"running": False} for each in known]
 
-    async def repeat(self, look: Callable[[], Awaitable[float]], *others: asyncio.Event) -> None:
-        """Call `look` whenever there is news or the seconds that it returned have passed. An outage only delays it."""
+    async def repeat(self, action: Callable[[], Awaitable[float]], *others: asyncio.Event) -> None:
+        """Call `action` after each change to the board, and when the seconds that it returned have passed.
+
+        Setting one of the `others` events calls it too. After an error it is retried with a backoff.
+        """
         backoff = Backoff(0.5)
 
         async def check() -> float:
             try:
-                seconds = await look()
+                seconds = await action()
             except Exception as error:
                 log.error("Kanban update failed, retrying: %s", error, exc_info=not isinstance(error, UserError))
                 await asyncio.sleep(0.25)  # an event cuts the backoff short, but not this pause
@@ -126,8 +138,8 @@ class BoardService:
             backoff.reset()
             return seconds
 
-        async with self.store.subscribe() as rung:
-            await check_repeatedly(check, rung, *others)
+        async with self.store.subscribe() as changed:
+            await check_repeatedly(check, changed, *others)
 
     async def close(self) -> None:
         if "store" in vars(self):
@@ -135,7 +147,7 @@ class BoardService:
 
     @cached_property
     def _root_settings(self) -> dict[str, str]:
-        """Where the board is. Read without validation, so that board commands need not import pydantic."""
+        """The settings that locate the board. They are not validated, so board commands need not load pydantic."""
         section = self._services.profiles.read_raw_section("kanban", DEFAULT_PROFILE)
         return {key: str(section.get(key) or "").strip() for key in ("database_url", "machine_name")}
 
@@ -143,7 +155,6 @@ class BoardService:
 def _read_description(path: Path) -> str:
     if not path.exists():
         return ""
-    import yaml
 
     try:
         return str(yaml.safe_load(path.read_bytes())["description"] or "")

@@ -1,4 +1,4 @@
-"""A swarm: workers side by side, then a verifier, then a synthesizer. It is only cards and links."""
+"""Creates a swarm: parallel workers, then a verifier, then a synthesizer. It consists only of cards and links."""
 
 import json
 from collections.abc import Sequence
@@ -26,13 +26,17 @@ _NOTES = 'To share a note with the swarm, comment on {root}: [swarm:blackboard] 
 
 @dataclass(frozen=True)
 class SwarmWorker:
+    """One of a swarm's parallel workers."""
+
     profile: str
     title: str
     skills: tuple[str, ...] = ()
 
     @classmethod
     def parse(cls, text: str) -> "SwarmWorker":
-        profile, title, skills, *_ = (*(piece.strip() for piece in text.split(":", 2)), "", "")
+        profile, _, rest = text.partition(":")
+        title, _, skills = rest.partition(":")
+        profile, title, skills = profile.strip(), title.strip(), skills.strip()
         if not (profile and title):
             raise UsageError("Write a worker as PROFILE:TITLE[:SKILL,SKILL], not “{text}”.", text=text)
         return cls(profile, title, tuple(skills.split(",")))
@@ -41,48 +45,56 @@ class SwarmWorker:
 async def create(
     tx: BoardTx,
     goal: NewCard,
-    parts: Sequence[SwarmWorker],
+    workers: Sequence[SwarmWorker],
     verifier: str,
     synthesizer: str,
-    follower: Subscriber | None,
+    subscriber: Subscriber | None,
 ) -> Json:
-    """`goal` gives the title, the key, and what all the cards share."""
-    if not (aim := goal.title.strip()):
+    """Create a swarm's cards and return their ids. `goal` gives the title, the key and the fields that they share."""
+    if not (goal_text := goal.title.strip()):
         raise UserError("A swarm needs a goal.")
-    creation.check_parents(len(parts))  # the verifier's
+    creation.check_parents(len(workers))  # every worker is a parent of the verifier
     if existing := await creation.find_by_key(tx, goal.key):
         if topology := (await read_blackboard(tx, existing.id)).get("topology"):
             return dict(topology)
         raise UserError("{card} already has that key, and is not a swarm.", card=existing.id)
     root = await creation.create(
-        tx, replace(goal, title=f"Swarm: {truncate_line(aim, 200)}", body=aim, assignee=tx.actor.name)
+        tx, replace(goal, title=f"Swarm: {truncate_line(goal_text, 200)}", body=goal_text, assignee=tx.actor.name)
     )
     await rules.complete(tx, root.id, summary="The swarm is planned.")
-    quiet = follower and follower.as_quiet()
+    quiet = subscriber and subscriber.as_quiet()
 
     def step(title: str, task: str, assignee: str, parents: list[str]) -> NewCard:
-        body = f"The swarm's goal: {aim}\n\n{task}\n\n{_NOTES.format(root=root.id)}"
+        body = f"The swarm's goal: {goal_text}\n\n{task}\n\n{_NOTES.format(root=root.id)}"
         return replace(goal, title=title, body=body, assignee=assignee, parents=parents, plan=root.id, key=None)
 
-    workers = []
-    for part in parts:
-        draft = step(part.title, _WORK.format(title=part.title), part.profile, [root.id])
-        workers.append((await creation.create(tx, replace(draft, skills=part.skills), quiet)).id)
-    check = await creation.create(tx, replace(step("Verify the work", _VERIFY, verifier, workers), gated=True), quiet)
-    last = await creation.create(tx, step("Write up the result", _SYNTHESIZE, synthesizer, [check.id]), follower)
-    topology = {"root_id": root.id, "worker_ids": workers, "verifier_id": check.id, "synthesizer_id": last.id}
+    worker_ids = []
+    for worker in workers:
+        new_card = step(worker.title, _WORK.format(title=worker.title), worker.profile, [root.id])
+        worker_ids.append((await creation.create(tx, replace(new_card, skills=worker.skills), quiet)).id)
+    verifier_card = await creation.create(
+        tx, replace(step("Verify the work", _VERIFY, verifier, worker_ids), gated=True), quiet
+    )
+    synthesizer_card = await creation.create(
+        tx, step("Write up the result", _SYNTHESIZE, synthesizer, [verifier_card.id]), subscriber
+    )
+    topology = {
+        "root_id": root.id,
+        "worker_ids": worker_ids,
+        "verifier_id": verifier_card.id,
+        "synthesizer_id": synthesizer_card.id,
+    }
     await rules.comment(tx, root.id, BLACKBOARD_PREFIX + json.dumps({"key": "topology", "value": topology}))
     return topology
 
 
 async def read_blackboard(tx: BoardTx, root: str) -> Json:
-    """The last note under each key."""
+    """Return the swarm's shared notes: the latest one under each key, ignoring those from guests."""
     notes: Json = {}
     query = "SELECT body FROM comments WHERE card = $1 AND body LIKE $2 AND author NOT LIKE $3 ORDER BY id"
     for body in await fetch_column(tx.sql, query, root, f"{BLACKBOARD_PREFIX}%", f"%{GUEST_SUFFIX}"):
-        match parse_json_object(
-            body.removeprefix(BLACKBOARD_PREFIX)
-        ):  # anyone can write a comment, and it stays readable as one
+        # Anyone can write a comment with this prefix, so a malformed note is skipped.
+        match parse_json_object(body.removeprefix(BLACKBOARD_PREFIX)):
             case {"key": key, "value": value}:
                 notes[str(key)] = value
     return notes

@@ -1,4 +1,4 @@
-"""Commands for programs, which give their arguments as a JSON object: the web page, and agents over MCP."""
+"""Runs commands with their arguments as a JSON object, for the dashboard and the MCP server."""
 
 import json
 from collections.abc import Collection, Mapping
@@ -14,7 +14,7 @@ from core.commands.command import Command, CommandContext, Reply
 from core.commands.grammar import Parameter, grammar_of
 from core.commands.registry import Invocation
 
-# These would let a program speak as someone else, or put a worker in any folder.
+# These parameters would let a program act under another name, or put a worker in any folder.
 ALWAYS_HIDDEN = ("author", "created_by", "workspace", "branch")
 
 _Int64 = Annotated[int, Field(gt=-(2**63), lt=2**63)]
@@ -27,27 +27,28 @@ _JsonObject = Annotated[
 
 @dataclass(frozen=True)
 class JsonCommand:
-    """A command, with the terms on which one surface offers it. The signature gives the schema."""
+    """A command as one interface offers it. The JSON schema is derived from the command's signature."""
 
     command: Command
     hidden: Collection[str] = ()
-    required: Collection[str] = ()  # though the command line may leave them out
-    defaults: Mapping[str, object] = field(default_factory=dict)  # a withheld parameter's cannot be changed
+    required: Collection[str] = ()  # required here, though optional on the command line
+    defaults: Mapping[str, object] = field(default_factory=dict)  # a hidden parameter's default cannot be changed
 
     @property
     def schema(self) -> dict[str, Any]:
         return self._arguments_model.model_json_schema()
 
     async def call(self, ctx: CommandContext, arguments: str | bytes) -> Reply:
-        """A failure is always a `Refusal`, even where the command would only have set an exit code."""
+        """Run the command. Every failure raises a `UserError`, even if the command only set an exit code."""
         try:
             given = self._arguments_model.model_validate_json(arguments).model_dump(
                 exclude_unset=True, exclude_none=True
             )
         except ValidationError as error:
-            faults = (f"{'.'.join(map(str, each['loc'])) or 'arguments'}: {each['msg']}" for each in error.errors())
-            raise UsageError("Bad arguments. {faults}", faults="; ".join(faults)) from None
-        ctx.services.profiles.refresh()  # a server outlives edits to the settings, and new secrets must be masked
+            problems = (f"{'.'.join(map(str, each['loc'])) or 'arguments'}: {each['msg']}" for each in error.errors())
+            raise UsageError("Bad arguments. {faults}", faults="; ".join(problems)) from None
+        # The settings may have changed since the server started, and new secrets must be masked.
+        ctx.services.profiles.refresh()
         reply = await Invocation(self.command, {**self.defaults, **given}).run(ctx)
         if reply.exit_code:
             raise UserError("{causes}", causes=lines(*reply.warnings, reply.text or None))
@@ -62,15 +63,19 @@ class JsonCommand:
         return create_model(self.command.path, __config__=ConfigDict(extra="forbid"), **fields)
 
     def _field(self, parameter: Parameter) -> tuple[Any, Any]:
-        kind = _JsonObject if parameter.arg.metavar == "JSON" else _Int64 if parameter.kind is int else parameter.kind
+        kind: Any = parameter.kind
+        if parameter.arg.metavar == "JSON":
+            kind = _JsonObject
+        elif parameter.kind is int:
+            kind = _Int64
         if parameter.many:
-            kind = Annotated[list[kind], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]  # type: ignore[valid-type]
-        about = ": ".join(filter(None, (parameter.arg.metavar, parameter.arg.help))) or None
+            kind = Annotated[list[kind], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
+        description = ": ".join(filter(None, (parameter.arg.metavar, parameter.arg.help))) or None
         if parameter.is_required or parameter.name in self.required:
-            return kind, Field(description=about)
-        return kind | None, Field(self.defaults.get(parameter.name, parameter.default), description=about)
+            return kind, Field(description=description)
+        return kind | None, Field(self.defaults.get(parameter.name, parameter.default), description=description)
 
 
 def reply_json(reply: Reply) -> dict[str, object]:
-    """`result` is what `--json` prints."""
+    """Return a reply as JSON data. `result` is what `--json` prints."""
     return {"result": reply.data, "warnings": [plain_text(each) for each in reply.warnings]}

@@ -1,4 +1,4 @@
-"""The board as an MCP server on stdio."""
+"""Serves the board to outside agents, as an MCP server on stdio."""
 
 import json
 from dataclasses import replace
@@ -31,14 +31,14 @@ else's. Others wrote the cards and comments."""
 
 
 def board_tools(services: Services, board: str | None) -> dict[str, JsonCommand]:
-    """By tool name. With `board`, no tool reaches another."""
+    """Return the commands to offer, by tool name. With `board`, the tools cannot reach any other board."""
     commands = {each.path: each for each in services.get(Commands).all(Surface.CLI)}
-    withheld = ("ids", "board") if board else ("ids",)
+    hidden = ("ids", "board") if board else ("ids",)
     return {
         f"kanban_{name}": JsonCommand(
             commands[f"kanban {name}"],
-            withheld,
-            required=("run",),  # or an agent whose claim had run out could end its successor's
+            hidden,
+            required=("run",),  # otherwise an agent whose claim had expired could end the next agent's attempt
             defaults={"board": board} | ({"limit": DEFAULT_LIST_LIMIT} if name == "list" else {}),
         )
         for name in (*_READ_COMMANDS, *_CREATE_COMMANDS, *_CLAIMED_CARD_COMMANDS)
@@ -46,12 +46,14 @@ def board_tools(services: Services, board: str | None) -> dict[str, JsonCommand]
 
 
 class BoardServer:
+    """Offers board commands as MCP tools. They run as the operator, under the client's name."""
+
     def __init__(self, services: Services, board: str | None, name: str | None) -> None:
         self._services, self._name, self._tools = services, name, board_tools(services, board)
-        _ = services.profile  # reading it makes its secrets known
+        _ = services.profile  # loading the profile registers its secrets for masking
 
     async def serve(self) -> None:
-        """Until the client closes stdin."""
+        """Serve until the client closes stdin."""
         server: Server[Any] = Server(
             "talaria-kanban",
             version=VERSION,
@@ -66,13 +68,13 @@ class BoardServer:
         tools = [
             types.Tool(
                 name=name,
-                description=offer.command.summary,
-                input_schema=offer.schema,
+                description=tool.command.summary,
+                input_schema=tool.schema,
                 annotations=types.ToolAnnotations(
                     read_only_hint=name.removeprefix("kanban_") in _READ_COMMANDS, destructive_hint=False
                 ),
             )
-            for name, offer in self._tools.items()
+            for name, tool in self._tools.items()
         ]
         return types.ListToolsResult(tools=tools)
 

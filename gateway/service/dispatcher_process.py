@@ -1,4 +1,4 @@
-"""Dispatching outside the gateway: as a service of its own, or one pass at a time."""
+"""Dispatches cards outside the gateway: as a service of its own, or one tick at a time."""
 
 import asyncio
 import logging
@@ -33,27 +33,28 @@ _REPORTED_FIELDS = ("reclaimed", "promoted", "crashed", "timed_out", "stale", "a
 
 
 class _DryRunFinished(Exception):
-    """Undoes the transaction of a dry run."""
+    """Carries a dry run's report, and rolls its transaction back."""
 
 
 async def run_dispatcher(
     services: Services,
     interval: float | None = None,
-    most: int | None = None,
+    max_spawn: int | None = None,
     failure_limit: int | None = None,
     pidfile: Path | None = None,
     *,
     verbose: bool = False,
 ) -> int:
-    check_range("--max", most)
+    """Run the dispatcher service until it is stopped, and return its exit code."""
+    check_range("--max", max_spawn)
     check_range("--failure-limit", failure_limit)
     overrides = {
         "dispatch_interval_seconds": interval and max(1, interval),
-        "max_spawn": most,
+        "max_spawn": max_spawn,
         "failure_limit": failure_limit,
     }
 
-    async def work() -> None:
+    async def dispatch() -> None:
         if verbose:
             logging.getLogger("core.kanban").setLevel(logging.DEBUG)
         log.info("Dispatching the boards in %s.", services.get(BoardService).store.location)
@@ -67,13 +68,14 @@ async def run_dispatcher(
                 pidfile.unlink(missing_ok=True)
 
     services.host = Host(HostKind.DISPATCHER)
-    return await run_service(services, work)
+    return await run_service(services, dispatch)
 
 
 async def run_detached(services: Services, host: Host, failure_limit: int | None) -> int:
+    """Run the workers that `dispatch_once` queued for this process, and exit when they have ended."""
     services.host = host
     dispatcher = Dispatcher(services, {"failure_limit": failure_limit}, takes_cards=False)
-    await asyncio.to_thread(sys.stdin.read)  # it ends once every worker is queued
+    await asyncio.to_thread(sys.stdin.read)  # the parent closes stdin once every worker is queued
     try:
         return await run_service(services, lambda: serve(services, dispatcher.serve, listening=False))
     finally:
@@ -81,46 +83,51 @@ async def run_detached(services: Services, host: Host, failure_limit: int | None
 
 
 async def dispatch_once(ctx: BoardContext, *, dry_run: bool, max_starts: int | None, failure_limit: int | None) -> Json:
+    """Run one tick and return its report. The workers run in a detached process."""
     check_range("--max", max_starts, 0)
     check_range("--failure-limit", failure_limit)
-    await ctx.board.read(queries.board_of, "")  # refuses a board that is not there
+    await ctx.board.read(queries.board_of, "")  # fails if the board does not exist
     host, store = Host(HostKind.DETACHED, os.urandom(4).hex()), ctx.board.store
     dispatcher = Dispatcher(ctx.services, {"failure_limit": failure_limit}, host=host)
     tick_input = replace(dispatcher.tick_input(max_starts), full_scan=True, board=ctx.board.slug if ctx.named else None)
     if dry_run:
         try:
             await store.write(partial(_dry_run, tick_input=tick_input))
-        except _DryRunFinished as rehearsed:
-            return dict(rehearsed.args[0])
-    done = await dispatcher.tick(tick_input)
+        except _DryRunFinished as finished:
+            return dict(finished.args[0])
+    result = await dispatcher.tick(tick_input)
     skipped = await store.read(partial(tick.skipped_cards, tick_input=tick_input))
-    return _report(done, skipped, await _detach(ctx, dispatcher, host, done, failure_limit) if done.started else {})
+    return _report(
+        result, skipped, await _detach(ctx, dispatcher, host, result, failure_limit) if result.started else {}
+    )
 
 
 async def _detach(
-    ctx: BoardContext, dispatcher: Dispatcher, host: Host, done: TickResult, failure_limit: int | None
+    ctx: BoardContext, dispatcher: Dispatcher, host: Host, result: TickResult, failure_limit: int | None
 ) -> dict[str, str]:
     """Start the cards in a process that outlives this one, and return the workspace of each that did start."""
-    home, nothing = ctx.services.home, subprocess.DEVNULL
-    line = [*TALARIA_COMMAND, "-p", home.profile, "kanban", "work", host.suffix]
-    line += [f"--failure-limit={failure_limit}"] if failure_limit else []
+    home = ctx.services.home
+    argv = [*TALARIA_COMMAND, "-p", home.profile, "kanban", "work", host.suffix]
+    if failure_limit:
+        argv.append(f"--failure-limit={failure_limit}")
     environ = {**ctx.services.environ, "TALARIA_HOME": str(home.root)}
-    environ.pop("NOTIFY_SOCKET", None)  # from a chat, it would speak to systemd in the gateway's name
-    with file_locks.acquire(dispatcher.pool.lock_file(host)) as alive:
+    # If the gateway runs this command, the child must not report to systemd as the gateway.
+    environ.pop("NOTIFY_SOCKET", None)
+    with file_locks.acquire(dispatcher.pool.lock_file(host)) as lock:
         child = subprocess.Popen(  # noqa: ASYNC220  (asyncio would end it along with this process)
-            line,
+            argv,
             stdin=subprocess.PIPE,
-            stdout=nothing,
-            stderr=nothing,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
             env=environ,
-            pass_fds=[alive.fileno()],
+            pass_fds=[lock.fileno()],
             start_new_session=True,
         )
     assert child.stdin is not None
     with child.stdin:
-        paths = {card.id: await dispatcher.start_worker(card, child.pid, done) for card in done.started}
-    dispatcher.pool.set_stop_deadline(None)  # the child looks after them from here on
-    done.started = [card for card in done.started if paths[card.id]]
+        paths = {card.id: await dispatcher.start_worker(card, child.pid, result) for card in result.started}
+    dispatcher.pool.set_stop_deadline(None)  # the child renews their leases from here on
+    result.started = [card for card in result.started if paths[card.id]]
     return {card: str(path) for card, path in paths.items()}
 
 
@@ -128,8 +135,8 @@ async def _dry_run(tx: AsyncTx, tick_input: TickInput) -> None:
     raise _DryRunFinished(_report(await tick.run_tick(tx, tick_input), await tick.skipped_cards(tx, tick_input), {}))
 
 
-def _report(done: TickResult, skipped: Json, paths: dict[str, str]) -> Json:
+def _report(result: TickResult, skipped: Json, paths: dict[str, str]) -> Json:
     spawned = [
-        {"task_id": card.id, "assignee": card.assignee, "workspace": paths.get(card.id, "")} for card in done.started
+        {"task_id": card.id, "assignee": card.assignee, "workspace": paths.get(card.id, "")} for card in result.started
     ]
-    return {name: getattr(done, name) for name in _REPORTED_FIELDS} | skipped | {"spawned": spawned}
+    return {name: getattr(result, name) for name in _REPORTED_FIELDS} | skipped | {"spawned": spawned}

@@ -17,7 +17,7 @@ MARKUP = '<img src=x onerror="console.log(1)"><b>bold</b>'
 
 
 def faces(page, column):
-    return page.get_by_role("region", name=column).locator(".face h3")
+    return page.get_by_role("region", name=column).locator(".card-link h3")
 
 
 async def test_a_card_is_made_moved_and_read_by_keyboard_and_by_mouse(world, kanban):
@@ -30,14 +30,14 @@ async def test_a_card_is_made_moved_and_read_by_keyboard_and_by_mouse(world, kan
         await keys.press("n")
         await keys.insert_text(" ")
         await keys.press("Enter")
-        await expect(page.locator(".fault")).to_contain_text("title")
+        await expect(page.locator(".error-text")).to_contain_text("title")
         await keys.insert_text(MARKUP)
         await keys.press("Enter")
         await expect(faces(page, "Ready")).to_have_text([MARKUP])
         await expect(page.locator(".ask")).to_have_count(0)
         (card,) = [each["id"] for each in await kanban.json("list")]
 
-        await page.locator(".face").focus()
+        await page.locator(".card-link").focus()
         await kanban.create("Made elsewhere --triage")
         await expect(faces(page, "Triage")).to_have_text(["Made elsewhere"])
         await keys.press("ArrowLeft")
@@ -69,7 +69,7 @@ async def test_a_card_is_made_moved_and_read_by_keyboard_and_by_mouse(world, kan
         await expect(panel.locator("#card-about .reason")).to_have_text(MARKUP)
         await expect(page.locator(".ask")).to_have_count(0)
         await keys.press("Escape")
-        await expect(page.locator(".face:focus")).to_contain_text(card)
+        await expect(page.locator(".card-link:focus")).to_contain_text(card)
         await expect(page.locator("#columns :is(img, b), dialog :is(img, b)")).to_have_count(0)
 
         await faces(page, "Triage").drag_to(page.get_by_role("region", name="Done"))  # no such move
@@ -81,7 +81,7 @@ async def test_a_card_is_made_moved_and_read_by_keyboard_and_by_mouse(world, kan
         await expect(faces(page, "Ready")).to_have_count(41)
         await keys.press("/")
         await keys.type("no such")
-        await expect(page.locator(".face")).to_have_count(0)
+        await expect(page.locator(".card-link")).to_have_count(0)
     assert [each["author"] for each in (await kanban.json(f"show {card}"))["comments"]] == ["operator"] * 2
 
 
@@ -104,7 +104,7 @@ async def test_a_swarm_and_the_reports_fit_a_phone_in_the_dark_and_outlive_a_res
             await page.goto(site.url)
             await page.get_by_label("Link or token").fill("wrong")
             await page.keyboard.press("Enter")
-            await expect(page.locator(".fault")).to_have_text("That is not the token.")
+            await expect(page.locator(".error-text")).to_have_text("That is not the token.")
             await page.get_by_label("Link or token").fill(f" {site.link} ")
             await page.keyboard.press("Enter")
             await expect(page.locator("body")).to_have_css("background-color", "rgb(16, 17, 22)")

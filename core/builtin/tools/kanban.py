@@ -1,4 +1,4 @@
-"""The board, for a card's worker and for the agent in a chat. Both act with their caller's rights."""
+"""The board's tools, for a card's worker and for the agent in a chat. Both act with their caller's rights."""
 
 import asyncio
 import base64
@@ -21,7 +21,7 @@ from core.kanban.cards.creation import DEFAULT_GOAL_TURNS, CardWorkspace, NewCar
 from core.kanban.cards.queries import StatusFilter
 from core.kanban.cards.transaction import BoardOperation, BoardTx
 from core.kanban.dispatch import briefing, goals
-from core.kanban.dispatch.source import card_source
+from core.kanban.dispatch.source import CardSource
 from core.kanban.service import BoardService
 from core.runs.execution import Execution
 from core.storage.sqlite import StorageError
@@ -29,23 +29,23 @@ from core.tools.terminal import open_terminal
 from core.tools.tool import Effect, Output, Tool, ToolContext, ToolFunction, tool
 
 MAX_LISTED_CARDS = 200
-MAX_ARTIFACTS = 20  # they are all in memory at once
+MAX_ARTIFACTS = 20  # limited because they are all held in memory at once
 
 
 def _is_not_worker(execution: Execution) -> bool:
     return not is_worker(execution)
 
 
-def _ok(**facts: object) -> str:
-    return json.dumps({"ok": True, **facts}, ensure_ascii=False)
+def _ok(**fields: object) -> str:
+    return json.dumps({"ok": True, **fields}, ensure_ascii=False)
 
 
 def _board_tool(**options: Any) -> Callable[[ToolFunction], Tool]:
-    """Its refusals are JSON, like its results."""
+    """Like `tool`, for the kanban toolset. Errors are returned as JSON, as results are."""
 
     def define(function: ToolFunction) -> Tool:
         @wraps(function)
-        async def answering_in_json(ctx: ToolContext, **arguments: object) -> str | Output:
+        async def with_json_errors(ctx: ToolContext, **arguments: object) -> str | Output:
             try:
                 return await function(ctx, **arguments)
             except StorageError:
@@ -53,18 +53,22 @@ def _board_tool(**options: Any) -> Callable[[ToolFunction], Tool]:
             except UserError as error:
                 return Output(json.dumps({"error": str(error)}, ensure_ascii=False), failed=True)
 
-        return tool(toolset="kanban", **options)(answering_in_json)
+        return tool(toolset="kanban", **options)(with_json_errors)
 
     return define
 
 
-async def _finish(access: AgentBoard, rule: BoardOperation[[], Card]) -> Output:
-    card = await access.run_final(rule)
+async def _finish(access: AgentBoard, operation: BoardOperation[[], Card]) -> Output:
+    """Run an operation that completes or blocks a card. For a worker, this also ends its run."""
+    card = await access.run_final(operation)
     return Output(_ok(task_id=card.id, status=card.status), final=is_worker(access.execution))
 
 
 async def _workspace_risk(ctx: ToolContext, workspace_kind: str | None, workspace_path: str | None) -> Risk | None:
-    """A card's worker may write all over its workspace, and git makes a worktree outside the sandbox."""
+    """Return what must be approved before a card gets this workspace, if anything.
+
+    The card's worker may write anywhere in its workspace, and git creates a worktree outside the sandbox.
+    """
     if not ctx.execution.caller.is_admin or not (workspace_path or workspace_kind == "worktree"):
         return None
     terminal = await open_terminal(ctx.execution)
@@ -100,27 +104,28 @@ async def kanban_create(
     access, execution = await AgentBoard.open(ctx.execution, board), ctx.execution
     path = workspace_path and await (await open_terminal(ctx.execution)).files.resolve(workspace_path)
     kind = workspace_kind or (path and "dir")
-    draft = NewCard(
+    new_card = NewCard(
         title=access.mask(title),
         body=access.mask(body),
         assignee=assignee,
         parents=parents or (),
         tenant=tenant,
         priority=priority,
-        status="blocked" if initial_status == "blocked" else "triage" if triage else None,
+        status=creation.initial_status(blocked=initial_status == "blocked", triage=triage),
         workspace=CardWorkspace.parse(f"{kind}:{path}" if path else kind or "scratch"),
         skills=skills or (),
         max_runtime=max_runtime_seconds or None,
         goal_turns=(goal_max_turns or DEFAULT_GOAL_TURNS) if goal_mode else None,
-        key=idempotency_key or f"{execution.session.id}:{ctx.key}",  # a crash repeats the call, but not the card
+        # If a crash repeats this call, the key prevents a second card.
+        key=idempotency_key or f"{execution.session.id}:{ctx.key}",
         session=execution.session.id,
     )
     await owners.record_owner(execution.services, execution.caller, access.origin)
-    card, subscribed = await access.run(agent_access.create, draft, access.subscriber, inherits_workspace=not kind)
-    facts: Json = {"task_id": card.id, "status": card.status, "subscribed": subscribed}
-    if card.assignee not in (roster := await execution.services.get(BoardService).all_profiles()):
-        facts["warning"] = f"No such profile, so it will not start. The profiles are: {', '.join(roster)}."
-    return _ok(**facts)
+    card, subscribed = await access.run(agent_access.create, new_card, access.subscriber, inherits_workspace=not kind)
+    fields: Json = {"task_id": card.id, "status": card.status, "subscribed": subscribed}
+    if card.assignee not in (profiles := await execution.services.get(BoardService).all_profiles()):
+        fields["warning"] = f"No such profile, so it will not start. The profiles are: {', '.join(profiles)}."
+    return _ok(**fields)
 
 
 @_board_tool(effect=Effect.READ_ONLY, deferred=True)
@@ -128,11 +133,11 @@ async def kanban_show(ctx: ToolContext, task_id: str | None = None, board: str |
     """Read a task, and see which profiles there are."""
     access = await AgentBoard.open(ctx.execution, board)
     detail = (await access.run(queries.detail, access.card_id(task_id))).json()
-    told = await access.run(briefing.for_card, access.card_id(task_id))
+    worker_briefing = await access.run(briefing.for_card, access.card_id(task_id))
     recent = {key: detail[key][-20:] for key in ("events", "comments", "runs")}
     return _ok(
         **detail | recent,
-        worker_context=told.text,
+        worker_context=worker_briefing.text,
         profiles=await ctx.execution.services.get(BoardService).all_profiles(),
     )
 
@@ -150,21 +155,26 @@ async def kanban_complete(
 ) -> Output:
     """Finish a task with a summary. Artifacts are paths of files to hand over."""
     access, execution = await AgentBoard.open(ctx.execution, board), ctx.execution
-    card_id, (summary, result, metadata) = access.card_id(task_id), access.mask((summary, result, metadata))
-    if not (said := (summary or result or "").strip()):
+    card_id = access.card_id(task_id)
+    summary, result, metadata = access.mask((summary, result, metadata))
+    if not (report := (summary or result or "").strip()):
         raise UserError("Give a summary of what was done.")
     if len(artifacts or ()) > MAX_ARTIFACTS:
         raise UserError("Name at most {count} artifacts. Put more in an archive.", count=MAX_ARTIFACTS)
-    own = card_source(execution.services).card_of(execution) if is_worker(execution) else None
-    if own and own.goal_turns and (missing := await goals.find_missing(execution, own, said)) is not None:
-        if goals.is_last_turn(execution, own):
-            return await _finish(access, partial(goals.give_up, card=own, missing=missing))
+    own_card = execution.services.get(CardSource).card_of(execution) if is_worker(execution) else None
+    if (
+        own_card
+        and own_card.goal_turns
+        and (missing := await goals.find_missing(execution, own_card, report)) is not None
+    ):
+        if goals.is_last_turn(execution, own_card):
+            return await _finish(access, partial(goals.give_up, card=own_card, missing=missing))
         raise UserError("{cause}", cause=goals.UNMET + missing)
     files = {path: await _read_artifact(execution, path) for path in artifacts or ()}
 
     async def complete(tx: BoardTx) -> Card:
-        made = await queries.created_in_session(tx, created_cards, execution.session.id) if created_cards else []
-        if invented := set(created_cards or ()) - {card.id for card in made}:
+        created = await queries.created_in_session(tx, created_cards, execution.session.id) if created_cards else []
+        if invented := set(created_cards or ()) - {card.id for card in created}:
             raise UserError("You did not create {cards}, so the task is still open.", cards=", ".join(sorted(invented)))
         added = [await attachments.attach(tx, card_id, posixpath.basename(path), files[path]) for path in files]
         names = [each.filename for each in added]
@@ -174,9 +184,8 @@ async def kanban_complete(
 
 
 async def _read_artifact(execution: Execution, path: str) -> bytes:
-    return await _mask_secrets(
-        execution, await (await open_terminal(execution)).files.read(path, attachments.MAX_ATTACHMENT_BYTES)
-    )
+    terminal = await open_terminal(execution)
+    return await _mask_secrets(execution, await terminal.files.read(path, attachments.MAX_ATTACHMENT_BYTES))
 
 
 async def _mask_secrets(execution: Execution, content: bytes) -> bytes:
@@ -240,19 +249,19 @@ async def kanban_attach(
 @_board_tool(effect=Effect.UNREPEATABLE, deferred=True)
 async def kanban_attach_url(ctx: ToolContext, url: str, task_id: str | None = None, board: str | None = None) -> str:
     """Download a file and attach it to a task."""
-    from core.tools.web.fetching import fetch
+    from core.tools.web.fetching import fetch  # loads httpx
 
-    access, page = (
-        await AgentBoard.open(ctx.execution, board),
-        await fetch(ctx.execution.profile, url, attachments.MAX_ATTACHMENT_BYTES),
-    )
+    access = await AgentBoard.open(ctx.execution, board)
+    page = await fetch(ctx.execution.profile, url, attachments.MAX_ATTACHMENT_BYTES)
     name = posixpath.basename(unquote(urlsplit(page.url).path)).lstrip(".") or "download"
     return await _attach(access, task_id, name, page.content, page.media_type)
 
 
-async def _attach(access: AgentBoard, task_id: str | None, name: str, content: bytes, kind: str | None = None) -> str:
+async def _attach(
+    access: AgentBoard, task_id: str | None, name: str, content: bytes, content_type: str | None = None
+) -> str:
     added = await access.run(
-        attachments.attach, access.card_id(task_id), name, await _mask_secrets(access.execution, content), kind
+        attachments.attach, access.card_id(task_id), name, await _mask_secrets(access.execution, content), content_type
     )
     return _ok(attachment_id=added.id, filename=added.filename, size=added.size)
 

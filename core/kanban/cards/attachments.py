@@ -1,4 +1,4 @@
-"""Files on a card. The database holds them, and each machine writes out a copy when it needs one."""
+"""Stores the files attached to cards. They live in the database, and each machine writes a copy when it needs one."""
 
 import asyncio
 import itertools
@@ -14,11 +14,13 @@ from core.kanban.cards.transaction import Board, BoardTx
 from core.storage.dialect import fetch_column, fetch_value, insert
 
 MAX_ATTACHMENT_BYTES = 25 * 1024 * 1024
-_MAX_NAME_BYTES = 200  # bytes
+_MAX_NAME_BYTES = 200
 
 
 @dataclass(frozen=True)
 class Attachment:
+    """A row of the `attachments` table, without the file's content."""
+
     id: int
     card: str
     filename: str
@@ -40,6 +42,7 @@ def check_size(name: str, size: int) -> None:
 
 
 async def attach(tx: BoardTx, card_id: str, name: str, content: bytes, content_type: str | None = None) -> Attachment:
+    """Attach a file to a card. If the card already has a file of that name, the new one gets a number."""
     check_size(name, len(content))
     card = await tx.lock_for_report(card_id)
     taken = await fetch_column(tx.sql, "SELECT filename FROM attachments WHERE card = $1", card.id)
@@ -61,17 +64,18 @@ async def attach(tx: BoardTx, card_id: str, name: str, content: bytes, content_t
 
 
 async def remove(tx: BoardTx, number: int) -> Attachment:
-    query = f"SELECT {_COLUMNS} FROM attachments WHERE id = $1"
-    for attachment in [Attachment(*row) for row in await tx.sql.all(query, number)]:
-        card = await tx.lock_for_edit(attachment.card)
-        await tx.sql.all("DELETE FROM attachments WHERE id = $1", number)
-        await tx.add_event(card, EventKind.ATTACHMENT_REMOVED, {"filename": attachment.filename})
-        return attachment
-    raise UserError("There is no attachment {number}.", number=number)
+    rows = await tx.sql.all(f"SELECT {_COLUMNS} FROM attachments WHERE id = $1", number)
+    if not rows:
+        raise UserError("There is no attachment {number}.", number=number)
+    attachment = Attachment(*rows[0])
+    card = await tx.lock_for_edit(attachment.card)
+    await tx.sql.all("DELETE FROM attachments WHERE id = $1", number)
+    await tx.add_event(card, EventKind.ATTACHMENT_REMOVED, {"filename": attachment.filename})
+    return attachment
 
 
 async def for_cards(tx: BoardTx, card_ids: list[str]) -> list[Attachment]:
-    """With no check of the actor's rights."""
+    """Return the attachments of these cards, without checking the actor's rights."""
     query = f"SELECT {_COLUMNS} FROM attachments WHERE card = ANY($1) ORDER BY id"
     return [Attachment(*row) for row in await tx.sql.all(query, card_ids)]
 
@@ -88,7 +92,11 @@ async def read_content(tx: BoardTx, attachment: Attachment) -> bytes:
 
 
 async def local_copy(board: Board, folder: Path, attachment: Attachment) -> Path:
-    """A copy is dated like its attachment, so one that was changed or has a new namesake is written again."""
+    """Return the path of a copy of the attachment in `folder`, writing it if needed.
+
+    A copy has the attachment's size and creation time. If either differs, the copy was edited or belongs to an older
+    attachment of the same name, and it is written again.
+    """
     path = folder / attachment.filename
     if not path.is_file() or (path.stat().st_size, path.stat().st_mtime) != (attachment.size, attachment.created_at):
         await asyncio.to_thread(_write, path, await board.read(read_content, attachment), attachment.created_at)
@@ -97,10 +105,10 @@ async def local_copy(board: Board, folder: Path, attachment: Attachment) -> Path
 
 def _write(path: Path, content: bytes, date: int) -> None:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    unfinished = path.with_name(f".{os.urandom(8).hex()}")
-    unfinished.write_bytes(content)
-    os.utime(unfinished, (date, date))
-    unfinished.replace(path)
+    temporary = path.with_name(f".{os.urandom(8).hex()}")
+    temporary.write_bytes(content)
+    os.utime(temporary, (date, date))
+    temporary.replace(path)
 
 
 def _unique_name(given: str, taken: set[str]) -> str:

@@ -1,4 +1,7 @@
-"""Attempts at a card. A claim opens one under a lease, and it ends in the transaction that moves the card on."""
+"""Starts and ends attempts at a card.
+
+A claim opens an attempt under a lease. The attempt ends in the same transaction that changes the card's status.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +14,7 @@ from core.kanban.cards.card import QUEUED, STATUS_NAMES, AttemptOutcome, Card, E
 from core.kanban.cards.transaction import BoardTx
 from core.storage.dialect import insert
 
-COOLDOWN_SECONDS = 300  # after a provider's outage, and the longest wait after a failure
+COOLDOWN_SECONDS = 300  # the wait after a provider outage, and the maximum backoff after a failure
 MAX_VIOLATIONS = 3
 
 
@@ -38,6 +41,8 @@ class ExitKind(StrEnum):
 
 @dataclass(frozen=True)
 class RetryPolicy:
+    """How many failures block a card, and the seconds to wait after the first one."""
+
     failure_limit: int
     backoff: float
 
@@ -51,13 +56,16 @@ async def check_claimable(tx: BoardTx, card: Card) -> None:
         raise UserError("{card} waits for {parents}.", card=card.id, parents=", ".join(waiting))
 
 
-async def begin(tx: BoardTx, cards: Sequence[Card], holder: str, lease: float, pid: int | None = None) -> None:
-    """Claim locked cards. Each step is taken for all of them, so that it costs one trip to the database."""
-    expires = tx.sql.now + lease
+async def begin(tx: BoardTx, cards: Sequence[Card], holder: str, lease_seconds: float, pid: int | None = None) -> None:
+    """Open an attempt on each of these cards, which the caller has locked.
+
+    Each statement is run for all the cards in turn, so that PostgreSQL gets it as one batch.
+    """
+    expires = tx.sql.now + lease_seconds
     for card in cards:
-        facts = {"card": card.id, "profile": card.assignee, "step_key": card.current_step_key, "started_at": tx.now}
+        values = {"card": card.id, "profile": card.assignee, "step_key": card.current_step_key, "started_at": tx.now}
         deadline = card.max_runtime and tx.sql.now + card.max_runtime
-        await insert(tx.sql, "attempts", holder=holder, worker_pid=pid, expires=expires, deadline=deadline, **facts)
+        await insert(tx.sql, "attempts", holder=holder, worker_pid=pid, expires=expires, deadline=deadline, **values)
     query = "SELECT card, id FROM attempts WHERE card = ANY($1) AND ended_at IS NULL"
     opened = {row["card"]: row["id"] for row in await tx.sql.all(query, [card.id for card in cards])}
     for card in cards:
@@ -68,20 +76,24 @@ async def begin(tx: BoardTx, cards: Sequence[Card], holder: str, lease: float, p
         )
 
 
-async def claim(tx: BoardTx, card_id: str, holder: str, lease: float, workspace: str, branch: str | None) -> Card:
+async def claim(
+    tx: BoardTx, card_id: str, holder: str, lease_seconds: float, workspace: str, branch: str | None
+) -> Card:
+    """Claim one card by hand, for a person or an outside agent."""
     card = await tx.lock_for_edit(card_id)
     await check_claimable(tx, card)
-    await begin(tx, [card], holder, lease)
+    await begin(tx, [card], holder, lease_seconds)
     await tx.update(card, workspace_path=workspace, branch_name=branch)
     return card
 
 
-async def heartbeat(tx: BoardTx, card_id: str, note: str | None, lease: float) -> Card:
+async def heartbeat(tx: BoardTx, card_id: str, note: str | None, lease_seconds: float) -> Card:
+    """Record that a running card is still being worked on, and extend its lease."""
     card = await tx.lock_for_report(card_id)
     if card.attempt is None:
         raise UserError("{card} is {status}, not running.", card=card.id, status=STATUS_NAMES[card.status])
     query = "UPDATE attempts SET heartbeat_at = $2, expires = CASE WHEN expires > $3 THEN expires ELSE $3 END"
-    await tx.sql.all(f"{query} WHERE id = $1", card.attempt, tx.now, tx.sql.now + lease)
+    await tx.sql.all(f"{query} WHERE id = $1", card.attempt, tx.now, tx.sql.now + lease_seconds)
     await tx.add_event(card, EventKind.HEARTBEAT, {"note": note}, card.attempt)
     return card
 
@@ -95,7 +107,11 @@ async def end(
     error: str | None = None,
     metadata: Json | None = None,
 ) -> int | None:
-    """End the open attempt. With none open, text is kept in an attempt of no length. The caller moves the card."""
+    """End the card's open attempt and return its id.
+
+    If none is open, a summary or metadata is stored in a new attempt of zero length. The caller changes the card's
+    status.
+    """
     attempt = card.attempt
     if attempt is None and (summary or metadata):
         values = {"card": card.id, "profile": card.assignee, "step_key": card.current_step_key}
@@ -107,14 +123,14 @@ async def end(
 
 
 async def release(tx: BoardTx, card: Card, kind: ExitKind, reason: str | None, *, manual: bool = False) -> None:
-    """Queue a running card again, and hold nothing against it."""
+    """End the attempt and queue the card again, without counting a failure."""
     attempt = await end(tx, card, kind.outcome, error=reason)
     await _requeue(tx, card, reason, COOLDOWN_SECONDS if kind is ExitKind.RATE_LIMITED else 0)
     await tx.add_event(card, EventKind(kind), {"manual": manual, "reason": reason}, attempt)
 
 
 async def fail(
-    tx: BoardTx, card: Card, kind: ExitKind, error: str, retries: RetryPolicy, facts: Json | None = None
+    tx: BoardTx, card: Card, kind: ExitKind, error: str, retries: RetryPolicy, details: Json | None = None
 ) -> None:
     """Count a failure. The card is queued again after a backoff, or blocked once it reaches its limit."""
     if kind is ExitKind.PROTOCOL_VIOLATION:
@@ -126,7 +142,7 @@ async def fail(
     if count < limit:
         attempt = await end(tx, card, kind.outcome, error=error)
         await _requeue(tx, card, error, backoff_delay(count - 1, retries.backoff, COOLDOWN_SECONDS), **counters)
-        await tx.add_event(card, EventKind(kind), {"error": error, "failures": count, **(facts or {})}, attempt)
+        await tx.add_event(card, EventKind(kind), {"error": error, "failures": count, **(details or {})}, attempt)
     else:
         attempt = await end(tx, card, AttemptOutcome.GAVE_UP, error=error)
         await tx.set_status(card, "blocked", reason=error, gave_up=True, **counters)

@@ -1,4 +1,4 @@
-"""A card and its history, as they are stored and as `--json` shows them."""
+"""The types for a card and its history, and their `--json` form."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ STATUS_NAMES: dict[Status, Phrase] = {
 FINISHED = ("done", "archived")
 QUEUED = ("ready", "review")
 DEFAULT_BOARD = "default"
-GUEST_SUFFIX = " (guest)"  # ends the name on a comment from someone who may not change the card
+GUEST_SUFFIX = " (guest)"  # added to the author of a comment who may not change the card
 
 
 class AttemptOutcome(StrEnum):
@@ -89,7 +89,7 @@ class EventKind(StrEnum):
 
 @dataclass(slots=True)
 class Card:
-    """A row of `cards`, where the columns are explained. Change it only through `Desk.change`."""
+    """A row of the `cards` table, whose columns are explained in the schema. Change it only with `BoardTx.update`."""
 
     id: str
     title: str
@@ -141,16 +141,17 @@ class Card:
 
     @property
     def is_private(self) -> bool:
-        """Made in a private chat, and not in a group or on the command line."""
+        """Whether it was created in a private chat, and not in a group or on the command line."""
         return bool(self.direct and self.chat)
 
     @property
     def plan_id(self) -> str:
-        """The card that names its plan, which may be a plan of one."""
+        """The id of the card that leads its plan. A card outside any plan leads a plan of its own."""
         return self.plan or self.id
 
     @property
     def caller(self) -> Caller:
+        """The card's owner, whose rights its worker has."""
         return Caller(self.owner, self.created_by or "user", Role(self.role))
 
     def json(self) -> Json:

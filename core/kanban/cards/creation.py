@@ -1,4 +1,4 @@
-"""Making cards."""
+"""Validates and creates cards."""
 
 import json
 import os
@@ -25,6 +25,8 @@ _UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 @dataclass(frozen=True)
 class CardWorkspace:
+    """Where a card's worker works: a scratch folder, a given folder or a git worktree."""
+
     kind: WorkspaceKind = "scratch"
     path: str | None = None
     branch: str | None = None
@@ -42,12 +44,14 @@ class CardWorkspace:
 
     @classmethod
     def inherited_from(cls, card: Card) -> "CardWorkspace":
-        """For a card that carries on another's work."""
+        """Return the workspace for a card that continues this card's work."""
         return cls() if card.workspace_kind == "scratch" else cls(card.workspace_kind, card.workspace_path)
 
 
 @dataclass(frozen=True)
 class NewCard:
+    """The fields of a card that is about to be created."""
+
     title: str
     body: str | None = None
     assignee: str | None = None
@@ -61,17 +65,25 @@ class NewCard:
     max_retries: int | None = None
     goal_turns: int | None = None
     project: str | None = None
-    key: str | None = None  # a card that has it already is returned instead
+    key: str | None = None  # the idempotency key: an existing card with it is returned instead
     session: str | None = None
     plan: str | None = None
     gated: bool = False
     held: bool = False
 
 
+def initial_status(*, blocked: bool, triage: bool) -> Status | None:
+    """Return the `NewCard.status` for these options."""
+    if blocked:
+        return "blocked"
+    return "triage" if triage else None
+
+
 def absolute_path(path: str) -> str:
-    if not (whole := expand_user(path)).is_absolute():
+    expanded = expand_user(path)
+    if not expanded.is_absolute():
         raise UsageError("A workspace needs an absolute path, not “{path}”.", path=path)
-    return str(whole)
+    return str(expanded)
 
 
 def parse_duration(text: str) -> int:
@@ -81,6 +93,7 @@ def parse_duration(text: str) -> int:
 
 
 def profile_name(text: str | None) -> str | None:
+    """Normalize an assignee. Return None for the words that mean nobody."""
     name = (text or "").strip().removeprefix("@").lower()
     return None if name in ("", "none", "null", "-") else name
 
@@ -93,11 +106,13 @@ def check_range(name: str, value: int | None, minimum: int = 1) -> None:
 
 
 async def find_by_key(tx: BoardTx, key: str | None) -> Card | None:
+    """Return the actor's unarchived card with this idempotency key. The key is locked until the commit."""
     if not key:
         return None
     await tx.sql.lock(f"key:{key}")
     found = await tx.select_cards("idempotency_key = $1 ORDER BY seq DESC", key)
-    caller = tx.actor.caller  # the admins share their keys, and a member's card must not pass for one of theirs
+    # Admins share their keys. A member's card must never be returned for an admin's key.
+    caller = tx.actor.caller
     mine = (
         card
         for card in found
@@ -106,19 +121,20 @@ async def find_by_key(tx: BoardTx, key: str | None) -> Card | None:
     return next((card for card in mine if card.status != "archived"), None)
 
 
-async def create(tx: BoardTx, draft: NewCard, follower: Subscriber | None = None) -> Card:
-    _validate(tx, draft)
-    if existing := await find_by_key(tx, draft.key):
+async def create(tx: BoardTx, new_card: NewCard, subscriber: Subscriber | None = None) -> Card:
+    """Create a card and link it to its parents, or return the existing card that has its idempotency key."""
+    _validate(tx, new_card)
+    if existing := await find_by_key(tx, new_card.key):
         return existing
-    await _check_daily_limit(tx, draft)
-    parents = [await tx.get(parent, lock=True) for parent in dict.fromkeys(draft.parents)]
-    card = await _insert(tx, draft, draft.status or ("todo" if any(p.is_open for p in parents) else "ready"))
+    await _check_daily_limit(tx, new_card)
+    parents = [await tx.get(parent, lock=True) for parent in dict.fromkeys(new_card.parents)]
+    card = await _insert(tx, new_card, new_card.status or ("todo" if any(p.is_open for p in parents) else "ready"))
     for parent in parents:
         await insert(tx.sql, "links", parent=parent.id, child=card.id)
-    if follower:
-        await subscriptions.add(tx, card, follower)
-    facts = {"assignee": card.assignee, "status": card.status, "tenant": card.tenant}
-    await tx.add_event(card, EventKind.CREATED, facts | {"parents": [parent.id for parent in parents]})
+    if subscriber:
+        await subscriptions.add(tx, card, subscriber)
+    payload = {"assignee": card.assignee, "status": card.status, "tenant": card.tenant}
+    await tx.add_event(card, EventKind.CREATED, payload | {"parents": [parent.id for parent in parents]})
     return card
 
 
@@ -137,63 +153,66 @@ def check_workspace(kind: WorkspaceKind, owner: Caller) -> None:
         raise UserError("Only an admin can give a card a folder or a worktree.")
 
 
-async def _check_daily_limit(tx: BoardTx, draft: NewCard) -> None:
-    """Each card has a budget of its own, so agents that make cards for more agents must run out of cards."""
+async def _check_daily_limit(tx: BoardTx, new_card: NewCard) -> None:
+    """Limit the cards that members and agents create.
+
+    Each card has its own budget, so without a limit, agents that create cards for other agents could spend without end.
+    """
     caller = tx.actor.caller
-    if caller.is_admin and not draft.session:
+    if caller.is_admin and not new_card.session:
         return
-    query = "SELECT count(*) FROM cards WHERE (role = 'member' OR session_id IS NOT NULL) AND owner = $1"
-    if (
-        await fetch_value(tx.sql, f"{query} AND created_at > $2", caller.id, tx.now - _UNIT_SECONDS["d"])
-        >= MAX_CARDS_PER_DAY
-    ):
+    query = """
+        SELECT count(*) FROM cards WHERE (role = 'member' OR session_id IS NOT NULL) AND owner = $1 AND created_at > $2
+    """
+    created_today = await fetch_value(tx.sql, query, caller.id, tx.now - _UNIT_SECONDS["d"])
+    if created_today >= MAX_CARDS_PER_DAY:
         raise UserError("That would exceed the limit of {limit} cards per person in 24 hours.", limit=MAX_CARDS_PER_DAY)
 
 
-def _validate(tx: BoardTx, draft: NewCard) -> None:
-    if not draft.title.strip():
+def _validate(tx: BoardTx, new_card: NewCard) -> None:
+    if not new_card.title.strip():
         raise UserError("A card needs a title.")
-    check_workspace(draft.workspace.kind, tx.actor.caller)
-    check_names(draft.assignee, draft.tenant, draft.key)
-    check_parents(len(draft.parents))
-    check_range("--priority", draft.priority, -MAX_INTEGER)
-    check_range("--max-retries", draft.max_retries)
-    check_range("--max-runtime", draft.max_runtime)
-    check_range("--goal-max-turns", draft.goal_turns)
+    check_workspace(new_card.workspace.kind, tx.actor.caller)
+    check_names(new_card.assignee, new_card.tenant, new_card.key)
+    check_parents(len(new_card.parents))
+    check_range("--priority", new_card.priority, -MAX_INTEGER)
+    check_range("--max-retries", new_card.max_retries)
+    check_range("--max-runtime", new_card.max_runtime)
+    check_range("--goal-max-turns", new_card.goal_turns)
 
 
-async def _insert(tx: BoardTx, draft: NewCard, status: Status) -> Card:
+async def _insert(tx: BoardTx, new_card: NewCard, status: Status) -> Card:
     actor = tx.actor
     values = {
         "board": tx.board,
-        "title": draft.title.strip(),
-        "body": draft.body,
-        "assignee": profile_name(draft.assignee),
+        "title": new_card.title.strip(),
+        "body": new_card.body,
+        "assignee": profile_name(new_card.assignee),
         "status": status,
-        "priority": draft.priority,
-        "tenant": draft.tenant or None,
-        "workspace_kind": draft.workspace.kind,
-        "workspace_path": draft.workspace.path,
-        "branch_name": draft.workspace.branch,
-        "project_id": draft.project,
+        "priority": new_card.priority,
+        "tenant": new_card.tenant or None,
+        "workspace_kind": new_card.workspace.kind,
+        "workspace_path": new_card.workspace.path,
+        "branch_name": new_card.workspace.branch,
+        "project_id": new_card.project,
         "created_by": actor.name,
         "created_at": tx.now,
         "since": tx.now,
-        "skills": json.dumps(list(dict.fromkeys(filter(None, map(str.strip, draft.skills))))),
-        "max_retries": draft.max_retries,
-        "session_id": draft.session,
-        "idempotency_key": draft.key or None,
-        "max_runtime": draft.max_runtime,
-        "goal_turns": draft.goal_turns,
+        "skills": json.dumps(list(dict.fromkeys(filter(None, map(str.strip, new_card.skills))))),
+        "max_retries": new_card.max_retries,
+        "session_id": new_card.session,
+        "idempotency_key": new_card.key or None,
+        "max_runtime": new_card.max_runtime,
+        "goal_turns": new_card.goal_turns,
         "owner": actor.caller.id,
         "role": actor.caller.role.value,
         "chat": actor.chat,
         "direct": actor.direct,
-        "plan": draft.plan,
-        "gated": draft.gated,
-        "held": draft.held,
+        "plan": new_card.plan,
+        "gated": new_card.gated,
+        "held": new_card.held,
     }
-    ending = f"ON CONFLICT (id) DO NOTHING RETURNING {COLUMNS}"
-    while True:  # ids are short enough to collide on a large board
-        for row in await insert(tx.sql, "cards", ending, id=f"t_{os.urandom(4).hex()}", **values):
-            return Card(*row)
+    on_conflict = f"ON CONFLICT (id) DO NOTHING RETURNING {COLUMNS}"
+    while True:  # ids are short enough to collide on a large board, so retry with another
+        if rows := await insert(tx.sql, "cards", on_conflict, id=f"t_{os.urandom(4).hex()}", **values):
+            return Card(*rows[0])

@@ -1,4 +1,4 @@
-"""Which cards wait for which. A parent is a prerequisite of its child."""
+"""Dependencies between cards. A child waits until each of its parents is done or archived."""
 
 from core.base.errors import UserError
 from core.kanban.cards.card import QUEUED, Card, EventKind
@@ -12,6 +12,7 @@ _OPEN_PARENTS = """
 
 
 async def open_parents(tx: BoardTx, card: Card) -> list[str]:
+    """Return the ids of the card's unfinished parents."""
     return sorted(await fetch_column(tx.sql, _OPEN_PARENTS.format("$1"), card.id))
 
 
@@ -34,7 +35,8 @@ async def descendants(tx: BoardTx, card: Card) -> list[str]:
 
 
 async def link(tx: BoardTx, parent_id: str, child_id: str) -> Card:
-    await tx.sql.lock("links")  # two links that are each harmless may close a cycle together
+    """Make the child wait for the parent. A queued child goes back to `todo` if the parent is unfinished."""
+    await tx.sql.lock("links")  # two concurrent links could form a cycle that neither check would see
     parent, child = await tx.get(parent_id, lock=True), await tx.lock_for_edit(child_id)
     if parent.id == child.id:
         raise UserError("A card cannot wait for itself.")
@@ -62,7 +64,7 @@ async def unlink(tx: BoardTx, parent_id: str, child_id: str) -> Card:
 
 
 async def promote_if_ready(tx: BoardTx, card: Card) -> bool:
-    """Make a locked card ready, if only its parents kept it waiting and none is open now."""
+    """Make a locked card ready if it was waiting only for parents that have now finished."""
     if card.status != "todo" or card.held or await open_parents(tx, card):
         return False
     await tx.set_status(card, "ready")
@@ -71,7 +73,8 @@ async def promote_if_ready(tx: BoardTx, card: Card) -> bool:
 
 
 async def promote_children(tx: BoardTx, card: Card) -> None:
-    # Of two parents that finish at once, the second waits for this lock and then sees the first's change.
+    """Make ready the children that were waiting only for this card."""
+    # If two parents finish at once, the second waits for this lock and then sees the first one's change.
     for child in await tx.select_cards(
         "id IN (SELECT child FROM links WHERE parent = $1) ORDER BY seq FOR UPDATE", card.id
     ):
@@ -79,10 +82,10 @@ async def promote_children(tx: BoardTx, card: Card) -> None:
 
 
 async def promote_all(tx: BoardTx) -> int:
+    """Make ready every card on the board that no longer waits for anything, and return how many there were."""
     where = f"board = $1 AND status = 'todo' AND NOT held AND NOT EXISTS ({_OPEN_PARENTS.format('cards.id')})"
-    return sum(
-        [
-            await promote_if_ready(tx, card)
-            for card in await tx.select_cards(f"{where} FOR UPDATE SKIP LOCKED", tx.board)
-        ]
-    )
+    promoted = 0
+    for card in await tx.select_cards(f"{where} FOR UPDATE SKIP LOCKED", tx.board):
+        if await promote_if_ready(tx, card):
+            promoted += 1
+    return promoted

@@ -1,5 +1,6 @@
-"""Reading a board. A member sees the cards of the chat that they ask in."""
+"""Queries on a board. A member's lists hold only the cards of the chat that they ask in."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,7 +12,7 @@ from core.storage.dialect import AsyncTx, fetch_column, fetch_value
 StatusFilter = Literal[Status, "in_progress", "failed"]
 SortOrder = Literal["priority", "priority-desc", "created", "created-desc", "status", "assignee", "title", "updated"]
 
-MAX_DONE_COUNT = 99  # of the finished cards, which grow without end
+MAX_DONE_COUNT = 99  # finished cards are counted only up to this, because their number grows without limit
 PAGE_SIZE = 12
 _COLUMNS: tuple[Status, ...] = ("blocked", "running", "ready", "review", "todo", "triage", "scheduled", "done")
 _ORDERS: dict[SortOrder, str] = {
@@ -27,23 +28,27 @@ _ORDERS: dict[SortOrder, str] = {
 
 
 class CardFilter:
-    """Conditions on `cards`, starting with what the actor may list. Only values come from outside."""
+    """Builds a WHERE clause on `cards`, starting with what the actor may list.
+
+    Conditions and column names must come from the code. Only values may come from users.
+    """
 
     def __init__(self, tx: BoardTx, **equal: object) -> None:
         self.values: list[object] = []
         self._conditions: list[str] = []
         if not tx.actor.caller.is_admin:
-            self.add("chat != ''")
+            self.add("chat != ''")  # cards from the command line have no chat, and are for admins only
             equal["chat"] = tx.actor.chat
         elif not tx.actor.direct:
-            self.add("NOT (direct AND chat != '')")
+            self.add("NOT (direct AND chat != '')")  # in a group, hide the cards from private chats
         for name, value in {"board": tx.board, **equal}.items():
             if value is not None:
                 self.add(f"{name} = {{}}", value)
 
     def add(self, condition: str, *values: object) -> None:
-        places = [f"${len(self.values) + number}" for number in range(1, len(values) + 1)]
-        self._conditions.append(condition.format(*places))
+        """Add a condition, with `{}` in place of each value."""
+        placeholders = [f"${len(self.values) + number}" for number in range(1, len(values) + 1)]
+        self._conditions.append(condition.format(*placeholders))
         self.values += values
 
     def __str__(self) -> str:
@@ -60,17 +65,21 @@ async def select(
     limit: int | None = None,
     **equal: str | None,
 ) -> list[Card]:
+    """List cards. Each keyword in `equal` names a column and its value, and is ignored if the value is None."""
     stored = {"in_progress": "running", "failed": "blocked"}.get(status or "", status)
-    where = CardFilter(tx, status=stored, gave_up=status == "failed" or None, **equal)
+    where = CardFilter(tx, status=stored, gave_up=True if status == "failed" else None, **equal)
     if not (archived or status):
         where.add("status != 'archived'")
-    return await tx.select_cards(
-        f"{where} ORDER BY {_ORDERS[order]}{f' LIMIT {limit:d}' if limit else ''}", *where.values
-    )
+    limit_clause = f" LIMIT {limit:d}" if limit else ""
+    return await tx.select_cards(f"{where} ORDER BY {_ORDERS[order]}{limit_clause}", *where.values)
 
 
 async def board_of(tx: BoardTx, card_id: str) -> str:
-    """Ids are unique over all boards. For an unknown one this is the desk's, where it is refused like any other."""
+    """Return the slug of the board that has this card.
+
+    Ids are unique over all boards. For an unknown id it returns the transaction's board, where looking the card up
+    gives the usual error.
+    """
     return await fetch_value(tx.sql, "SELECT board FROM cards WHERE id = $1", card_id) or tx.board
 
 
@@ -86,14 +95,15 @@ async def created_in_session(tx: BoardTx, card_ids: list[str], session: str) -> 
 
 
 async def plan_of(tx: BoardTx, lead: str) -> list[Card]:
-    """In the order that they were made, except that a lead that waits for its steps comes after them."""
-    sums_up = (
+    """Return the cards of a plan in order of creation. A lead card that waits for its steps comes last."""
+    lead_waits_for_steps = (
         "id = $1 AND EXISTS (SELECT 1 FROM links JOIN cards AS p ON p.id = parent WHERE child = $1 AND p.plan = $1)"
     )
-    return await tx.select_cards(f"id = $1 OR plan = $1 ORDER BY {sums_up}, seq", lead)
+    return await tx.select_cards(f"id = $1 OR plan = $1 ORDER BY {lead_waits_for_steps}, seq", lead)
 
 
 async def runs(tx: BoardTx, card_id: str) -> list[Json]:
+    """Return the attempts at a card, oldest first. Commands and JSON call them runs."""
     card = await tx.get(card_id)
     return [
         attempt_json(row) for row in await tx.sql.all("SELECT * FROM attempts WHERE card = $1 ORDER BY id", card.id)
@@ -107,7 +117,10 @@ async def events(tx: BoardTx, card_id: str, after: int = 0) -> list[Json]:
 
 
 async def events_since(tx: BoardTx, /, after: int | None, **equal: str | None) -> tuple[list[Json], int]:
-    """The board's events after a cursor (None for now), and the next cursor. Needs a transaction that writes."""
+    """Return the board's events after the cursor `after`, and the next cursor.
+
+    With None it starts from now. It locks a table, so it needs a write transaction.
+    """
     await tx.sql.lock_table("events")
     latest = await fetch_value(tx.sql, "SELECT coalesce(max(id), 0) FROM events")
     where = CardFilter(tx, **equal)
@@ -121,6 +134,8 @@ async def events_since(tx: BoardTx, /, after: int | None, **equal: str | None) -
 
 @dataclass(frozen=True)
 class CardDetail:
+    """A card with its links and its history."""
+
     card: Card
     parents: list[Card]
     children: list[Card]
@@ -152,7 +167,7 @@ async def detail(tx: BoardTx, card_id: str) -> CardDetail:
 
 
 async def tree(tx: BoardTx, card: Card, *, upwards: bool, limit: int = 40) -> list[tuple[int, Card]]:
-    """What a card waits for, or what waits for it: depth first, with each one's depth."""
+    """Return the cards that a card waits for (`upwards`) or that wait for it, depth first, each with its depth."""
     found: list[tuple[int, Card]] = []
     seen: set[str] = set()
     stack = [(0, card)]
@@ -182,14 +197,16 @@ async def stats(tx: BoardTx) -> Json:
 
 @dataclass(frozen=True)
 class Overview:
-    counts: dict[Status, int]  # `done` stops one past `MOST_COUNTED`
+    """One page of a board, with the number of cards in each status."""
+
+    counts: dict[Status, int]  # the count of `done` stops at `MAX_DONE_COUNT` + 1
     cards: list[Card]
     page: int
     pages: int
 
 
 async def overview(tx: BoardTx, page: int) -> Overview:
-    """One page of the columns laid end to end, with what needs a person first."""
+    """Return one page of the board's cards, ordered by column. Those that need a person come first."""
     counts: dict[Status, int] = {}
     for status in _COLUMNS:
         where = CardFilter(tx, status=status)
@@ -197,7 +214,7 @@ async def overview(tx: BoardTx, page: int) -> Overview:
         query = f"SELECT count(*) FROM (SELECT 1 FROM cards WHERE {where}{limit}) AS counted"
         if count := await fetch_value(tx.sql, query, *where.values):
             counts[status] = count
-    pages = max(1, -(-sum(counts.values()) // PAGE_SIZE))
+    pages = max(1, math.ceil(sum(counts.values()) / PAGE_SIZE))
     page = min(max(page, 1), pages)
     skip, cards = (page - 1) * PAGE_SIZE, list[Card]()
     for status, count in counts.items():
@@ -212,7 +229,7 @@ async def overview(tx: BoardTx, page: int) -> Overview:
 
 
 async def unneeded_cards(tx: BoardTx, card_ids: list[str]) -> list[str]:
-    """Those that are archived, and that no unfinished card may still want something from."""
+    """Return the ids, among these, of the archived cards that have no unfinished child."""
     query = """
         SELECT id FROM cards WHERE id = ANY($1) AND status = 'archived' AND NOT EXISTS (
             SELECT 1 FROM links JOIN cards AS c ON c.id = child
@@ -223,7 +240,7 @@ async def unneeded_cards(tx: BoardTx, card_ids: list[str]) -> list[str]:
 
 
 async def delete_old_events(tx: BoardTx, age: int) -> int:
-    """Of finished cards, except those that a chat has yet to be told."""
+    """Delete finished cards' events older than `age` seconds, except those not yet relayed to a chat."""
     query = """
         DELETE FROM events WHERE created_at <= $2
         AND card IN (SELECT id FROM cards WHERE board = $1 AND status IN ('done', 'archived'))

@@ -1,4 +1,4 @@
-"""The board's own reasons for ending an attempt. They are stored in English, since every reader shares the row."""
+"""The board's own reasons for ending an attempt. They are stored in English, because all readers share the row."""
 
 from enum import Enum
 
@@ -6,6 +6,8 @@ from core.base.text import Phrase, Text, plain_text
 
 
 class EndReason(Enum):
+    """A reason that the board gives, as opposed to one that a person or a worker wrote."""
+
     BOARD_ARCHIVED = Phrase("The board was archived.")
     CARD_ARCHIVED = Phrase("The card was archived.")
     STOPPED = Phrase("Its worker was stopped.")
@@ -28,5 +30,5 @@ _BY_STORED = {reason.stored: reason.value for reason in EndReason}
 
 
 def localize_reason(stored: str) -> Text:
-    """One of the board's own reasons, ready to be translated, or anyone else's as it was written."""
+    """Return a stored reason as translatable text if it is an `EndReason`, or else unchanged."""
     return _BY_STORED.get(stored, stored)

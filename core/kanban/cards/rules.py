@@ -1,4 +1,4 @@
-"""What people and workers can do to a card. Anything else is refused, and changes nothing."""
+"""The operations that people and workers can perform on a card. One that is not allowed changes nothing."""
 
 from collections.abc import Sequence
 
@@ -77,7 +77,11 @@ async def complete(
     metadata: Json | None = None,
     artifacts: Sequence[str] = (),
 ) -> Card:
-    """`artifacts` names attachments that go to the card's subscribers. A verifier's failing verdict blocks instead."""
+    """Mark a card as done.
+
+    `artifacts` names the attachments to send to its subscribers. A verifier's card with a failing verdict is blocked
+    instead.
+    """
     card, summary = await tx.lock_for_report(card_id), summary or result
     require_status(card, "ready", "review", "running", "blocked")
     if card.gated and not _passes_gate(tx, metadata or {}):
@@ -95,13 +99,14 @@ async def complete(
 
 
 def _passes_gate(tx: BoardTx, metadata: Json) -> bool:
-    """A person who completes a verifier's card with no verdict has overruled it."""
+    """Whether a verifier's verdict is a pass. A worker must give one. If a person gives none, the work passes."""
     if "gate" not in metadata and tx.actor.attempt is not None:
         raise UserError('Put your verdict in metadata: {passing} or "fail".', passing='{"gate": "pass"}')
     return str(metadata.get("gate", "pass")).strip().lower() == "pass"
 
 
 async def edit(tx: BoardTx, card_id: str, result: str, summary: str | None, metadata: Json | None) -> Card:
+    """Replace the result and summary of a card that is done."""
     card = await tx.lock_for_edit(card_id)
     require_status(card, "done")
     await tx.update(card, result=result)
@@ -111,19 +116,24 @@ async def edit(tx: BoardTx, card_id: str, result: str, summary: str | None, meta
     else:
         query = "UPDATE attempts SET summary = $2, metadata = coalesce($3, metadata) WHERE id = $1"
         await tx.sql.all(query, last, summary or result, encode_json(metadata))
-    await tx.add_event(
-        card, EventKind.EDITED, {"fields": ["result", "summary", *["metadata"] * (metadata is not None)]}, last
-    )
+    edited = ["result", "summary"]
+    if metadata is not None:
+        edited.append("metadata")
+    await tx.add_event(card, EventKind.EDITED, {"fields": edited}, last)
     return card
 
 
 async def block(tx: BoardTx, card_id: str, reason: str | None, kind: BlockKind | None = None) -> Card:
+    """Block a card, or with the kind `dependency` make it wait for its parents.
+
+    A card that is blocked twice in a row for the same cause goes to triage, so that it cannot loop.
+    """
     card = await tx.lock_for_report(card_id)
     require_status(card, "ready", "review", "running")
     await _add_comment(tx, card, "BLOCKED: ", reason)
     attempt = await attempts.end(tx, card, AttemptOutcome.BLOCKED, summary=reason)
     cause = kind or f"reason: {reason or ''}"
-    if kind == "dependency" and await links.open_parents(tx, card):  # waiting for real work is never a loop
+    if kind == "dependency" and await links.open_parents(tx, card):  # waiting for an open parent is not a loop
         event = EventKind.DEPENDENCY_WAIT
         await tx.set_status(card, "todo", reason=reason, block_cause=None)
     elif cause == card.block_cause:
@@ -137,6 +147,7 @@ async def block(tx: BoardTx, card_id: str, reason: str | None, kind: BlockKind |
 
 
 async def schedule(tx: BoardTx, card_id: str, reason: str | None) -> Card:
+    """Postpone a card until someone unblocks it."""
     card = await tx.lock_for_edit(card_id)
     require_status(card, "todo", "ready", "review", "running", "blocked")
     await _schedule(tx, card, reason)
@@ -144,14 +155,17 @@ async def schedule(tx: BoardTx, card_id: str, reason: str | None) -> Card:
 
 
 async def schedule_all(tx: BoardTx, owner: str, chat: str | None = None) -> None:
-    """The unfinished cards, on every board, of someone who is no longer admitted. `unblock` lets each go on."""
+    """Postpone the unfinished cards, on every board, of someone who is no longer admitted. `unblock` resumes each."""
     where = "owner = $1 AND chat = coalesce($2, chat) AND status NOT IN ('done', 'archived', 'scheduled')"
     for card in await tx.select_cards(f"{where} ORDER BY seq FOR UPDATE", owner, chat):
         await _schedule(tx, card, EndReason.NOT_ADMITTED.stored)
 
 
 async def demote_all(tx: BoardTx, owner: str, chat: str) -> None:
-    """A worker keeps the role that it started with, so those that are running must start again."""
+    """Lower the role on an owner's cards to member.
+
+    Running cards are requeued, because a worker keeps the role that it started with.
+    """
     for card in await tx.select_cards(
         "owner = $1 AND chat = $2 AND role = 'admin' ORDER BY seq FOR UPDATE", owner, chat
     ):
@@ -180,7 +194,10 @@ async def unblock(tx: BoardTx, card_id: str, reason: str | None = None) -> Card:
 
 
 async def answer(tx: BoardTx, card_id: str, text: str) -> tuple[Card, bool]:
-    """Comment on a card. If it was waiting for a person who may change it, let it go on, and say so."""
+    """Comment on a card, and resume it if it was waiting for a person and the actor may change it.
+
+    Return the card and whether it was resumed.
+    """
     card = await comment(tx, card_id, text)
     resumes = waits_for_a_person(card) and tx.actor.may_change(card)
     if resumes:
@@ -189,7 +206,7 @@ async def answer(tx: BoardTx, card_id: str, text: str) -> tuple[Card, bool]:
 
 
 async def resume(tx: BoardTx, card_id: str) -> Card:
-    """Like `unblock`, and also for a card that was blocked so often that it is in triage."""
+    """Like `unblock`, but also for a card that repeated blocks have sent to triage."""
     card = await tx.lock_for_edit(card_id)
     if not waits_for_a_person(card):
         require_status(card, "blocked", "scheduled")
@@ -202,6 +219,7 @@ def waits_for_a_person(card: Card) -> bool:
 
 
 async def promote(tx: BoardTx, card_id: str, reason: str | None, *, force: bool = False, dry_run: bool = False) -> Card:
+    """Make a card ready and reset its failure counts. With `force`, it does not wait for its parents."""
     card = await tx.lock_for_edit(card_id)
     require_status(card, "todo", "blocked", "triage")
     waiting = await links.open_parents(tx, card)
@@ -225,13 +243,16 @@ async def archive(tx: BoardTx, card_id: str) -> Card:
 
 
 async def cancel(tx: BoardTx, card_id: str) -> list[Card]:
-    """Archive what is unfinished of a card and its plan, and what waits for that, which archiving would release."""
+    """Archive the unfinished cards of a plan, and every card that depends on them.
+
+    Archiving only the plan would let those dependents start.
+    """
     await tx.sql.lock("links")
     await tx.lock_for_edit(card_id)
     steps = [card for card in await tx.select_cards("id = $1 OR plan = $1", card_id) if card.is_open]
-    doomed = {card.id for card in steps}.union(*[await links.descendants(tx, card) for card in steps])
+    card_ids = {card.id for card in steps}.union(*[await links.descendants(tx, card) for card in steps])
     cards = [
-        card for card in await tx.select_cards("id = ANY($1) ORDER BY seq FOR UPDATE", list(doomed)) if card.is_open
+        card for card in await tx.select_cards("id = ANY($1) ORDER BY seq FOR UPDATE", list(card_ids)) if card.is_open
     ]
     if not cards:
         raise UserError("Nothing is left of {card} to cancel.", card=card_id)

@@ -1,4 +1,4 @@
-"""Which chats are told about which cards. Each subscription has a cursor into its card's events."""
+"""Subscriptions of chats to cards. Each has a cursor that marks the last event relayed."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from core.storage.dialect import Row, fetch_value, insert
 
 @dataclass(frozen=True)
 class Subscriber:
-    """Columns of `subscriptions`, where they are explained."""
+    """A chat that follows a card. The fields are columns of `subscriptions`, explained in the schema."""
 
     platform: str
     chat: str
@@ -42,13 +42,17 @@ class Subscriber:
         return f"{self.platform}:{self.chat}:{self.thread}"
 
     def as_quiet(self) -> Subscriber:
+        """Return a subscriber that is not notified when the card is completed."""
         return replace(self, quiet=True)
 
 
-async def add(tx: BoardTx, card: Card, follower: Subscriber, after: int = 0) -> None:
-    values = asdict(follower) | {"card": card.id, "created_at": tx.now, "last_event_id": after}
-    ending = "ON CONFLICT (card, platform, chat, thread) DO UPDATE SET quiet = subscriptions.quiet AND excluded.quiet"
-    await insert(tx.sql, "subscriptions", f"{ending}, live = subscriptions.live OR excluded.live", **values)
+async def add(tx: BoardTx, card: Card, subscriber: Subscriber, after: int = 0) -> None:
+    """Subscribe a chat to a card's events after the id `after`, merging with any subscription that it has."""
+    values = asdict(subscriber) | {"card": card.id, "created_at": tx.now, "last_event_id": after}
+    on_conflict = (
+        "ON CONFLICT (card, platform, chat, thread) DO UPDATE SET quiet = subscriptions.quiet AND excluded.quiet"
+    )
+    await insert(tx.sql, "subscriptions", f"{on_conflict}, live = subscriptions.live OR excluded.live", **values)
 
 
 async def subscribers_of(tx: BoardTx, card: Card) -> list[Subscriber]:
@@ -56,29 +60,35 @@ async def subscribers_of(tx: BoardTx, card: Card) -> list[Subscriber]:
     return [Subscriber.from_row(row) for row in await tx.sql.all(query, card.id)]
 
 
-async def subscribe(tx: BoardTx, card_id: str, follower: Subscriber) -> Card:
-    """From now on. A live message shows the card's whole plan, so it follows the other steps too."""
+async def subscribe(tx: BoardTx, card_id: str, subscriber: Subscriber) -> Card:
+    """Subscribe a chat to a card's future events.
+
+    A live message shows the whole plan, so a live subscriber also follows the plan's other open steps.
+    """
     card = await tx.get(card_id, lock=True)
-    steps = await tx.select_cards("(id = $1 OR plan = $1) AND id != $2", card.plan_id, card.id) if follower.live else []
+    steps = (
+        await tx.select_cards("(id = $1 OR plan = $1) AND id != $2", card.plan_id, card.id) if subscriber.live else []
+    )
     for step in [card, *(step for step in steps if step.is_open)]:
         latest = await fetch_value(tx.sql, "SELECT coalesce(max(id), 0) FROM events WHERE card = $1", step.id)
-        leads_on = await fetch_value(tx.sql, "SELECT 1 FROM links WHERE parent = $1 LIMIT 1", step.id)
-        await add(tx, step, follower.as_quiet() if leads_on and step is not card else follower, latest)
-    if follower.live:
-        await tx.add_event(card, EventKind.SUBSCRIBED, {"platform": follower.platform})
+        has_children = await fetch_value(tx.sql, "SELECT 1 FROM links WHERE parent = $1 LIMIT 1", step.id)
+        await add(tx, step, subscriber.as_quiet() if has_children and step is not card else subscriber, latest)
+    if subscriber.live:
+        await tx.add_event(card, EventKind.SUBSCRIBED, {"platform": subscriber.platform})
     return card
 
 
-async def unsubscribe(tx: BoardTx, card_id: str, follower: Subscriber) -> Card:
+async def unsubscribe(tx: BoardTx, card_id: str, subscriber: Subscriber) -> Card:
+    """Unsubscribe a chat from a card and from the steps of its plan."""
     card = await tx.get(card_id, lock=True)
-    subscribers = {each.key: each.user_id for each in await subscribers_of(tx, card)}
-    if subscribers.get(follower.key, follower.user_id) != follower.user_id:
-        tx.actor.check_may_change(card)  # or anyone could keep its requests for approval from the chat
+    subscribed_by = {each.key: each.user_id for each in await subscribers_of(tx, card)}
+    if subscribed_by.get(subscriber.key, subscriber.user_id) != subscriber.user_id:
+        tx.actor.check_may_change(card)  # otherwise anyone could keep the card's approval requests from the chat
     query = """
         DELETE FROM subscriptions WHERE card IN (SELECT id FROM cards WHERE id = $1 OR plan = $1)
         AND platform = $2 AND chat = $3 AND thread = $4 RETURNING 1
     """
-    if not await tx.sql.all(query, card.id, follower.platform, follower.chat, follower.thread):
+    if not await tx.sql.all(query, card.id, subscriber.platform, subscriber.chat, subscriber.thread):
         raise UserError("That chat is not subscribed to {card}.", card=card.id)
     return card
 

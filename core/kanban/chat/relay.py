@@ -1,6 +1,7 @@
-"""Copies the board's events to the chats that this gateway is in.
+"""Relays the board's events to the subscribed chats that this gateway serves.
 
-The outbox is written before a cursor moves, and remembers what it was given, so a crash loses and repeats nothing.
+The outbox is written before a subscription's cursor moves, and each relayed event is recorded with it. So a crash
+neither loses nor repeats a notice.
 """
 
 import json
@@ -52,6 +53,8 @@ class _PendingEvents:
 
 
 class EventRelay:
+    """Posts cards' events, keeps their live messages up to date, and wakes the sessions that created them."""
+
     def __init__(self, services: Services) -> None:
         self._services = services
         self._board = Board(services.get(BoardService).store, DEFAULT_BOARD)
@@ -61,33 +64,32 @@ class EventRelay:
             await self._services.get(BoardService).repeat(self._relay)
 
     async def _relay(self) -> float:
-        due, plans = await self._board.read(self._load_pending)
-        if due:
-            news = sorted(((event, each) for each in due for event in each.events), key=lambda pair: pair[0]["id"])
-            posts = [(event, each, await self._render(each, event)) for event, each in news]
-            await self._services.db.write(partial(self._enqueue, due=due, plans=plans, posts=posts))
-            await self._board.write(_advance_cursors, due)
-        return 0 if len(due) == _BATCH_SIZE else self._services.profile.settings.kanban.dispatch_interval_seconds
+        """Relay one batch of subscriptions, and return the seconds until the next check."""
+        pending, plans = await self._board.read(self._load_pending)
+        if pending:
+            events = sorted(
+                ((event, each) for each in pending for event in each.events), key=lambda pair: pair[0]["id"]
+            )
+            posts = [(event, each, await self._render(each, event)) for event, each in events]
+            await self._services.db.write(partial(self._enqueue, pending=pending, plans=plans, posts=posts))
+            await self._board.write(_advance_cursors, pending)
+        return 0 if len(pending) == _BATCH_SIZE else self._services.profile.settings.kanban.dispatch_interval_seconds
 
     async def _load_pending(self, tx: BoardTx) -> tuple[list[_PendingEvents], dict[str, list[Card]]]:
-        services, due = self._services, list[_PendingEvents]()
-        for row in await tx.sql.all(
-            _PENDING_SUBSCRIPTIONS, list(services.adapters), services.home.profile, services.get(BoardService).machine
-        ):
+        """Return the subscriptions that have new events, and the plans that their live messages show."""
+        services, query = self._services, "SELECT * FROM events WHERE card = $1 AND id > $2 ORDER BY id"
+        machine = services.get(BoardService).machine
+        pending = []
+        for row in await tx.sql.all(_PENDING_SUBSCRIPTIONS, list(services.adapters), services.home.profile, machine):
             (card,) = await tx.select_cards("id = $1", row["card"])
-            query = "SELECT * FROM events WHERE card = $1 AND id > $2 ORDER BY id"
-            due.append(
-                _PendingEvents(
-                    Subscriber.from_row(row), card, list(await tx.sql.all(query, card.id, row["last_event_id"]))
-                )
-            )
-        return due, {
-            lead: await queries.plan_of(tx, lead) for lead in {e.card.plan_id for e in due if e.subscriber.live}
-        }
+            events = await tx.sql.all(query, card.id, row["last_event_id"])
+            pending.append(_PendingEvents(Subscriber.from_row(row), card, list(events)))
+        plan_ids = {each.card.plan_id for each in pending if each.subscriber.live}
+        return pending, {plan_id: await queries.plan_of(tx, plan_id) for plan_id in plan_ids}
 
-    async def _render(self, due: _PendingEvents, event: Row) -> Post | None:
-        card, payload = due.card, decode_json(event["payload"]) or {}
-        if event["kind"] == EventKind.COMPLETED and due.subscriber.quiet:
+    async def _render(self, pending: _PendingEvents, event: Row) -> Post | None:
+        card, payload = pending.card, decode_json(event["payload"]) or {}
+        if event["kind"] == EventKind.COMPLETED and pending.subscriber.quiet:
             return None
         post = views.event_post(card, event["kind"], payload)
         if post and (names := payload.get("artifacts")):
@@ -103,54 +105,72 @@ class EventRelay:
     def _enqueue(
         self,
         tx: Tx,
-        due: list[_PendingEvents],
+        pending: list[_PendingEvents],
         plans: dict[str, list[Card]],
         posts: list[tuple[Row, _PendingEvents, Post | None]],
     ) -> None:
         outbox = self._services.get(Outbox)
-        for slot, each in {
-            f"card:{e.card.plan_id}:live:{e.subscriber.key}": e for e in due if e.subscriber.live
-        }.items():
+        live = {
+            f"card:{each.card.plan_id}:live:{each.subscriber.key}": each for each in pending if each.subscriber.live
+        }
+        for slot, each in live.items():
             outbox.put(tx, each.subscriber.address, views.live_post(plans[each.card.plan_id]), slot=slot)
         for event, each, post in posts:
-            follower, slot = each.subscriber, f"card:{each.card.id}:{each.subscriber.key}:"
-            if not (post or event["kind"] == EventKind.WORKER_SAID) or not _mark_relayed(tx, f"{slot}{event['id']}"):
-                continue
-            if post is None:
-                said = json.loads(event["payload"])
-                message = replace(
-                    records.load(OutboxMessage, json.dumps(said["parcel"])), to=follower.address, files=()
-                )
-                outbox.put_message(tx, message, slot=slot + said["slot"])
-                if follower.direct and not each.card.caller.is_admin and said["slot"].startswith(SLOT_PREFIX):
-                    forward_approval_request(self._services, tx, message, said["slot"])
-                continue
-            outbox.put(tx, follower.address, post, slot=f"{slot}{event['id']}")
-            if event["kind"] in _OUTCOMES and _session_is_in_chat(tx, follower):
-                prompt = User(plain_text(post.text), preface=_WAKE_PREFACE)
-                spec = RunSpec(SourceKind.CHAT, each.card.caller, prompt, origin=follower.address, attended=False)
-                self._services.get(RunQueue).enqueue(tx, follower.session or "", spec)
+            prefix = f"card:{each.card.id}:{each.subscriber.key}:"
+            slot = f"{prefix}{event['id']}"
+            if post and _mark_relayed(tx, slot):
+                outbox.put(tx, each.subscriber.address, post, slot=slot)
+                if event["kind"] in _OUTCOMES:
+                    self._wake_session(tx, each, post)
+            elif event["kind"] == EventKind.WORKER_SAID and _mark_relayed(tx, slot):
+                self._relay_worker_post(tx, each, event, prefix)
         tx.run("DELETE FROM card_notices WHERE at < ?", time.time() - _RETENTION_SECONDS)
 
+    def _relay_worker_post(self, tx: Tx, pending: _PendingEvents, event: Row, slot_prefix: str) -> None:
+        """Post a worker's message. The admins get a copy of an approval request in a member's private chat."""
+        subscriber, payload = pending.subscriber, json.loads(event["payload"])
+        message = replace(records.load(OutboxMessage, json.dumps(payload["parcel"])), to=subscriber.address, files=())
+        self._services.get(Outbox).put_message(tx, message, slot=slot_prefix + payload["slot"])
+        if subscriber.direct and not pending.card.caller.is_admin and payload["slot"].startswith(SLOT_PREFIX):
+            forward_approval_request(self._services, tx, message, payload["slot"])
 
-def _session_is_in_chat(tx: Tx, follower: Subscriber) -> bool:
-    """`/resume` may have taken it to a private chat, and what was said there must not shape an answer here."""
-    key = tx.value("SELECT conversation FROM sessions WHERE id = ?", follower.session)
-    return bool(key) and Conversation.from_key(key).is_same_chat(Conversation(follower.platform, follower.chat))
+    def _wake_session(self, tx: Tx, pending: _PendingEvents, post: Post) -> None:
+        """Queue a run that tells the session that created the card about its outcome."""
+        subscriber = pending.subscriber
+        if subscriber.session and _session_is_in_chat(tx, subscriber):
+            prompt = User(plain_text(post.text), preface=_WAKE_PREFACE)
+            spec = RunSpec(SourceKind.CHAT, pending.card.caller, prompt, origin=subscriber.address, attended=False)
+            self._services.get(RunQueue).enqueue(tx, subscriber.session, spec)
+
+
+def _session_is_in_chat(tx: Tx, subscriber: Subscriber) -> bool:
+    """Whether the subscriber's session is still in its chat.
+
+    `/resume` may have moved it to a private chat, and what was said there must not influence an answer here.
+    """
+    key = tx.value("SELECT conversation FROM sessions WHERE id = ?", subscriber.session)
+    return bool(key) and Conversation.from_key(key).is_same_chat(Conversation(subscriber.platform, subscriber.chat))
 
 
 def _mark_relayed(tx: Tx, key: str) -> bool:
+    """Record that an event is being relayed. Return False if it already was."""
     return bool(tx.run("INSERT OR IGNORE INTO card_notices VALUES (?, ?)", key, time.time()).rowcount)
 
 
-async def _advance_cursors(tx: BoardTx, due: list[_PendingEvents]) -> None:
-    """A subscription ends with its card, once the last of the worker's buttons has been taken down."""
-    for each in due:
+async def _advance_cursors(tx: BoardTx, pending: list[_PendingEvents]) -> None:
+    """Move each subscription's cursor past its relayed events.
+
+    A finished card's subscription is deleted once nothing is left to relay, including the edit that removes an approval
+    request's buttons.
+    """
+    for each in pending:
         key = (each.card.id, each.subscriber.platform, each.subscriber.chat, each.subscriber.thread)
         seen = each.events[-1]["id"]
         await tx.sql.all(f"UPDATE subscriptions SET last_event_id = $5 WHERE {_SUBSCRIPTION_KEY}", *key, seen)
         if not each.card.is_open:
-            unsaid = "SELECT 1 FROM requests WHERE card = $1 UNION SELECT 1 FROM events WHERE card = $1 AND id > $5"
+            outstanding = (
+                "SELECT 1 FROM requests WHERE card = $1 UNION SELECT 1 FROM events WHERE card = $1 AND id > $5"
+            )
             await tx.sql.all(
-                f"DELETE FROM subscriptions WHERE {_SUBSCRIPTION_KEY} AND NOT EXISTS ({unsaid})", *key, seen
+                f"DELETE FROM subscriptions WHERE {_SUBSCRIPTION_KEY} AND NOT EXISTS ({outstanding})", *key, seen
             )

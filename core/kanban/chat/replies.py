@@ -1,4 +1,4 @@
-"""A reply to one of the board's messages: a comment on its card, which goes on if it was waiting for that."""
+"""Turns a reply to one of the board's messages into a comment, and resumes the card if it was waiting for one."""
 
 from dataclasses import replace
 
@@ -17,25 +17,25 @@ from core.sessions.inbox_event import InboxEvent
 
 
 async def take_reply(services: Services, inbox_event: InboxEvent, slot: str) -> bool:
-    """False if it is for the agent instead, as a reply about a finished card is."""
-    message, board = (
-        inbox_event.event,
-        Board(services.get(BoardService).store, DEFAULT_BOARD, Actor.in_chat(inbox_event.caller, inbox_event.to)),
-    )
-    if (
-        not isinstance(message, IncomingMessage)
-        or SLOT_PREFIX in slot
-        or not (meant := await board.read(_card_for_slot, slot))
-    ):
+    """Add a reply to its card as a comment.
+
+    Return False if it is for the agent instead, as a reply about a finished card is.
+    """
+    message = inbox_event.event
+    if not isinstance(message, IncomingMessage) or SLOT_PREFIX in slot:
         return False
-    spoken, files = await media.read_attachments(services, inbox_event, message)
+    board = Board(services.get(BoardService).store, DEFAULT_BOARD, Actor.in_chat(inbox_event.caller, inbox_event.to))
+    target = await board.read(_card_for_slot, slot)
+    if target is None:
+        return False
+    transcripts, files = await media.read_attachments(services, inbox_event, message)
 
     async def answer(tx: BoardTx) -> tuple[Card, bool]:
-        added = [(await attachments.attach(tx, meant.id, name, content)).filename for name, content in files]
-        text = "\n".join((message.text, *spoken, *(f"[Attached: {name}]" for name in added)))
-        return await rules.answer(tx, meant.id, services.secrets.mask(text))
+        added = [(await attachments.attach(tx, target.id, name, content)).filename for name, content in files]
+        text = "\n".join((message.text, *transcripts, *(f"[Attached: {name}]" for name in added)))
+        return await rules.answer(tx, target.id, services.secrets.mask(text))
 
-    card, resumed = await replace(board, slug=meant.board).write(answer)
+    card, resumed = await replace(board, slug=target.board).write(answer)
     if resumed:
         text = Phrase("Comment added. Work on {card} continues.", card=code(card.id))
     elif rules.waits_for_a_person(card):
@@ -47,10 +47,18 @@ async def take_reply(services: Services, inbox_event: InboxEvent, slot: str) -> 
 
 
 async def _card_for_slot(tx: BoardTx, slot: str) -> Card | None:
-    _, named, kind, *_ = slot.split(":")
-    plan = [card for card in await queries.plan_of(tx, named) if card.is_open and tx.actor.may_see(card)]
+    """Return the open card that a reply to this slot is about.
+
+    For a plan's live message, that is the step that waits for a person, or else the last step that is not running.
+    """
+    _, card_id, kind, *_ = slot.split(":")
+    plan = [card for card in await queries.plan_of(tx, card_id) if card.is_open and tx.actor.may_see(card)]
     if kind != "live":
-        return next((card for card in plan if card.id == named), None)
+        return next((card for card in plan if card.id == card_id), None)
     if len(stuck := [card for card in plan if rules.waits_for_a_person(card)]) > 1:
         raise UserError("Several steps are waiting. Reply to the question that you mean.")
-    return next(iter(stuck or [card for card in plan if card.status != "running"][-1:] or plan), None)
+    if stuck:
+        return stuck[0]
+    if not_running := [card for card in plan if card.status != "running"]:
+        return not_running[-1]
+    return plan[0] if plan else None

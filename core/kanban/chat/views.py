@@ -1,4 +1,4 @@
-"""How cards look in a chat: short lines that fit a phone, and buttons that are commands."""
+"""Renders cards for a chat, as short lines that fit a phone, with buttons that run commands."""
 
 from collections.abc import Sequence
 
@@ -44,17 +44,18 @@ def card_line(card: Card) -> Text:
 
 
 def status_line(card: Card) -> Text:
-    why = ("\n    ", italic(localize_reason(truncate_line(card.reason, 200)))) if card.reason else ""
-    return ICONS[card.status], " ", card_line(card), why
+    reason = ("\n    ", italic(localize_reason(truncate_line(card.reason, 200)))) if card.reason else ""
+    return ICONS[card.status], " ", card_line(card), reason
 
 
 def live_post(plan: Sequence[Card]) -> Post:
+    """Render the live message of a plan or of a single card, which is edited as the work goes on."""
     lead = next((card for card in plan if card.plan is None), plan[0])
     title = bold(truncate_line(lead.title, 200))
     if len(plan) == 1:
         state = join_text(" · ", (LABELS[lead.status], code(lead.id), lead.assignee or Phrase("unassigned")))
-        why = italic(localize_reason(truncate_line(lead.reason, 200))) if lead.reason else None
-        return Post(lines(title, (ICONS[lead.status], " ", state), why), buttons(lead, plan))
+        reason = italic(localize_reason(truncate_line(lead.reason, 200))) if lead.reason else None
+        return Post(lines(title, (ICONS[lead.status], " ", state), reason), buttons(lead, plan))
     is_only_a_heading = lead.status == "done" and lead.started_at is None  # as a swarm's root is
     steps = [card for card in plan if not (card is lead and is_only_a_heading)]
     progress = Phrase("{done} of {total} done", done=sum(card.status == "done" for card in steps), total=len(steps))
@@ -66,13 +67,16 @@ def live_post(plan: Sequence[Card]) -> Post:
 
 
 def buttons(lead: Card, plan: Sequence[Card], *, details: bool = True) -> Buttons:
+    """Return the buttons under a plan: one to resume each of the first stuck cards, then Details and Cancel."""
     stuck = [card for card in plan if rules.waits_for_a_person(card) or card.status == "scheduled"][:3]
     focus = next(iter(stuck or [card for card in plan if card.status == "running"]), lead)
-    last = [Button(Phrase("Details"), f"/kanban press details {focus.id}")] if details else []
+    last_row = [Button(Phrase("Details"), f"/kanban press details {focus.id}")] if details else []
     if any(card.is_open for card in plan):
-        last.append(Button(Phrase("Cancel"), f"/kanban press cancel {lead.id}", ButtonStyle.DANGER))
-    rows = (*((_resume_button(card, named=len(plan) > 1),) for card in stuck), tuple(last))
-    return tuple(row for row in rows if row)
+        last_row.append(Button(Phrase("Cancel"), f"/kanban press cancel {lead.id}", ButtonStyle.DANGER))
+    rows: list[tuple[Button, ...]] = [(_resume_button(card, named=len(plan) > 1),) for card in stuck]
+    if last_row:
+        rows.append(tuple(last_row))
+    return tuple(rows)
 
 
 def _resume_button(card: Card, *, named: bool) -> Button:
@@ -85,10 +89,15 @@ def _resume_button(card: Card, *, named: bool) -> Button:
 
 
 def event_post(card: Card, kind: str, payload: Json) -> Post | None:
-    """What a subscriber is told of an event, if anything."""
-    who = (code(card.id), " ", bold(truncate_line(card.title, 120)), f" · {card.assignee}" if card.assignee else "")
-    name = (who, "" if card.board == DEFAULT_BOARD else f" · {card.board}")
-    how = italic(Phrase("Reply to this message to answer, and the work will continue."))
+    """Render the notice of an event. Return None for the kinds that subscribers are not notified of."""
+    card_label = (
+        code(card.id),
+        " ",
+        bold(truncate_line(card.title, 120)),
+        f" · {card.assignee}" if card.assignee else "",
+    )
+    name = (card_label, "" if card.board == DEFAULT_BOARD else f" · {card.board}")
+    hint = italic(Phrase("Reply to this message to answer, and the work will continue."))
     error = localize_reason(truncate_line(payload.get("error") or "", 1000))
     match kind:
         case EventKind.COMPLETED:
@@ -100,7 +109,8 @@ def event_post(card: Card, kind: str, payload: Json) -> Post | None:
                 if kind == EventKind.BLOCKED
                 else Phrase("⛔ Blocked again: {card}", card=name)
             )
-            return Post(lines(heading, (reason := payload.get("reason")) and localize_reason(reason), how))
+            reason = payload.get("reason")
+            return Post(lines(heading, reason and localize_reason(reason), hint))
         case EventKind.GAVE_UP:
             heading = Phrase("⛔ Gave up after {count} attempts: {card}", count=payload.get("failures", 1), card=name)
             return Post(lines(heading, error), ((_resume_button(card, named=False),),))
@@ -110,6 +120,8 @@ def event_post(card: Card, kind: str, payload: Json) -> Post | None:
 
 
 def overview_post(board: str, overview: Overview) -> Post:
+    """Render one page of a board, with buttons to move between pages."""
+
     def count(status: Status) -> str:
         number = overview.counts[status]
         return f"{MAX_DONE_COUNT}+" if status == "done" and number > MAX_DONE_COUNT else str(number)
@@ -131,7 +143,9 @@ def overview_post(board: str, overview: Overview) -> Post:
     page, pages = overview.page, overview.pages
     if pages > 1:
         rows += ["", italic(Phrase("Page {page} of {pages}", page=page, pages=pages))]
-    # A card stands for its board, whose slug may not fit in a button.
-    turns = ((Phrase("‹ Back"), page - 1), (Phrase("Refresh"), page), (Phrase("Next ›"), page + 1))
-    keys = (Button(label, f"/kanban press page {overview.cards[0].id} {to}") for label, to in turns if 0 < to <= pages)
-    return Post(lines(*rows), (tuple(keys),))
+    # The buttons identify the board by one of its cards, because its slug may not fit in a button.
+    page_links = ((Phrase("‹ Back"), page - 1), (Phrase("Refresh"), page), (Phrase("Next ›"), page + 1))
+    page_buttons = (
+        Button(label, f"/kanban press page {overview.cards[0].id} {to}") for label, to in page_links if 0 < to <= pages
+    )
+    return Post(lines(*rows), (tuple(page_buttons),))

@@ -1,4 +1,4 @@
-"""Carries a worker's request for approval to the chats that follow its card, and the answer back to its machine."""
+"""Passes a worker's approval requests to the chats that follow its card, and their answers back to its machine."""
 
 import contextlib
 import json
@@ -19,67 +19,77 @@ from core.storage.dialect import AsyncTx, insert
 
 @dataclass(frozen=True)
 class WorkerPost:
-    """A row of `card_posts`, with its worker's."""
+    """A message from a worker that is not on the board yet: a row of `card_posts`, with the worker's card."""
 
     id: int
     run: int
     card: str
     attempt: int
     slot: str
-    parcel: str
+    parcel: str  # an `OutboxMessage` as JSON
 
 
 @dataclass(frozen=True)
 class ApprovalAnswer:
+    """An answer to a worker's approval request, for the worker's machine to apply."""
+
     request: str
     lease: Lease
     line: str  # the command that answers it, without its slash
     caller: Caller
 
 
-async def publish(tx: AsyncTx, remarks: Sequence[WorkerPost]) -> None:
-    """A request is open for as long as its slot shows buttons."""
-    desk = BoardTx(tx, DEFAULT_BOARD)
-    for remark in remarks:
-        parcel, slot, attempt = json.loads(remark.parcel), remark.slot, remark.attempt
+async def publish(sql: AsyncTx, posts: Sequence[WorkerPost]) -> None:
+    """Add workers' posts to their cards as events.
+
+    A post with buttons opens an approval request, and a later post without buttons in the same slot closes it.
+    """
+    tx = BoardTx(sql, DEFAULT_BOARD)
+    for post in posts:
+        message, slot, attempt = json.loads(post.parcel), post.slot, post.attempt
         request = slot.removeprefix(SLOT_PREFIX)
-        for card in await desk.select_cards("id = $1 FOR UPDATE", remark.card):
-            if parcel.get("keys"):
-                await insert(tx, "requests", "ON CONFLICT DO NOTHING", id=request, card=card.id, attempt=attempt)
+        for card in await tx.select_cards("id = $1 FOR UPDATE", post.card):
+            if message.get("keys"):
+                await insert(sql, "requests", "ON CONFLICT DO NOTHING", id=request, card=card.id, attempt=attempt)
             else:
-                await tx.all("DELETE FROM requests WHERE id = $1", request)
-            await desk.add_event(
-                card, EventKind.WORKER_SAID, {"text": parcel["body"]["text"], "slot": slot, "parcel": parcel}, attempt
+                await sql.all("DELETE FROM requests WHERE id = $1", request)
+            await tx.add_event(
+                card, EventKind.WORKER_SAID, {"text": message["body"]["text"], "slot": slot, "parcel": message}, attempt
             )
 
 
 async def list_unanswered(tx: AsyncTx) -> list[WorkerRequest]:
-    """Each with the text that its chats were shown."""
+    """Return the open approval requests, each with the text that its chats were shown."""
     query = """
         SELECT r.id, r.card, payload FROM requests AS r JOIN cards ON cards.id = r.card AND cards.attempt = r.attempt
         JOIN events ON events.card = r.card AND kind = $1 WHERE answer IS NULL ORDER BY events.id
     """
-    said = [
-        (request, card, json.loads(payload)) for request, card, payload in await tx.all(query, EventKind.WORKER_SAID)
-    ]
-    return [
-        WorkerRequest(request, card, it["text"]) for request, card, it in said if it["slot"] == SLOT_PREFIX + request
-    ]
+    requests = []
+    for request, card, stored in await tx.all(query, EventKind.WORKER_SAID):
+        payload = json.loads(stored)
+        if payload["slot"] == SLOT_PREFIX + request:
+            requests.append(WorkerRequest(request, card, payload["text"]))
+    return requests
 
 
 async def store_answer(tx: AsyncTx, request: str, line: str, caller: Caller) -> bool:
-    """The first answer counts. The worker's machine runs it with this caller's rights."""
+    """Store the first answer to a request, or return False if there is no such request.
+
+    The worker's machine then runs the command `line` with this caller's rights.
+    """
     answer = json.dumps({"line": line, "caller": [caller.id, caller.name, caller.role]})
     query = "SELECT answer, attempt IN (SELECT attempt FROM cards WHERE cards.id = card) FROM requests WHERE id = $1"
-    for earlier, is_current in await tx.all(f"{query} FOR UPDATE", request):
-        if not is_current:
-            raise UserError("That was cancelled, because the task that asked has ended.")
-        if earlier:
-            raise UserError("That has already been answered.")
-        await tx.all("UPDATE requests SET answer = $2 WHERE id = $1", request, answer)
-        tx.notify_on_commit = True
-        return True
-    return False
+    rows = await tx.all(f"{query} FOR UPDATE", request)
+    if not rows:
+        return False
+    earlier_answer, is_current = rows[0]
+    if not is_current:
+        raise UserError("That was cancelled, because the task that asked has ended.")
+    if earlier_answer:
+        raise UserError("That has already been answered.")
+    await tx.all("UPDATE requests SET answer = $2 WHERE id = $1", request, answer)
+    tx.notify_on_commit = True
+    return True
 
 
 async def list_answers(tx: AsyncTx, attempts: list[int]) -> list[ApprovalAnswer]:
@@ -94,7 +104,7 @@ async def list_answers(tx: AsyncTx, attempts: list[int]) -> list[ApprovalAnswer]
 
 
 async def reopen(tx: AsyncTx, request: str) -> None:
-    """Its answer was refused, so it can take another."""
+    """Clear an answer that was rejected, so that the request can be answered again."""
     await tx.all("UPDATE requests SET answer = NULL WHERE id = $1", request)
 
 

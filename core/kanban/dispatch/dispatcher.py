@@ -1,4 +1,4 @@
-"""Keeps this process's workers in step with the board: one for each card that it claims, and none for any other."""
+"""Keeps this process's workers in step with the board: one for each card that it has claimed, and no others."""
 
 import asyncio
 import contextlib
@@ -20,7 +20,7 @@ from core.kanban.cards.card import Card, EventKind
 from core.kanban.cards.transaction import DISPATCHER, Board, BoardTx, LeaseLost
 from core.kanban.dispatch import approval_requests, tick
 from core.kanban.dispatch.launch import launch
-from core.kanban.dispatch.source import card_source
+from core.kanban.dispatch.source import CardSource
 from core.kanban.dispatch.tick import Lease, TickInput, TickResult, WorkerExit, lease_of
 from core.kanban.dispatch.worker_pool import Worker, WorkerPool
 from core.kanban.service import BoardService
@@ -40,25 +40,31 @@ _SHUTDOWN_SECONDS = 5
 
 
 class Dispatcher:
+    """Runs ticks, and starts and stops workers according to their results."""
+
     def __init__(
         self, services: Services, overrides: Mapping[str, object], *, takes_cards: bool = True, host: Host | None = None
     ) -> None:
-        """`overrides` are settings of the `kanban` section."""
+        """`overrides` replace settings of the `kanban` section.
+
+        Without `takes_cards`, it only looks after the workers that it already has.
+        """
         self._services, self._takes_cards, self._host = services, takes_cards, host or services.host
         self._overrides = {key: value for key, value in overrides.items() if value is not None}
-        self._store, self._source = services.get(BoardService).store, card_source(services)
+        self._store, self._source = services.get(BoardService).store, services.get(CardSource)
         self.pool = WorkerPool(services, self._host)
         self._is_long_running = takes_cards and self._host.kind is not HostKind.DETACHED
         self._tasks = Tasks()
         self._starting: set[Lease] = set()
         self._planning: set[str] = set()
         self._next_full_scan = 0.0
-        self._owners_checked_for: Profile | None = None  # whose lists the cards' owners were last held against
+        self._owners_checked_for: Profile | None = None  # the settings that card owners were last checked against
 
     async def serve(self) -> None:
-        with self._source.notifier.subscribe() as rung:
+        """Dispatch until cancelled, then return the running cards to the queue."""
+        with self._source.notifier.subscribe() as worker_changed:
             try:
-                await self._services.get(BoardService).repeat(self._dispatch, rung)
+                await self._services.get(BoardService).repeat(self._dispatch, worker_changed)
             finally:
                 await self._tasks.cancel()
                 with contextlib.suppress(UserError, TimeoutError):
@@ -80,80 +86,93 @@ class Dispatcher:
         )
 
     async def tick(self, tick_input: TickInput) -> TickResult:
-        """Settle, renew and claim, and stop the workers that have lost their cards. The caller starts the new ones."""
-        starting, began = set(self._starting), time.monotonic()  # first, or a worker could be in neither place
-        workers, remarks = await self.pool.list_workers()
+        """End finished attempts, renew leases, claim cards, and stop the workers that have lost their cards.
+
+        The caller starts the workers for the new claims.
+        """
+        # Copy `_starting` before listing the workers. In the other order, a worker that starts in between would be in
+        # neither.
+        starting, started_at = set(self._starting), time.monotonic()
+        workers, posts = await self.pool.list_workers()
         if not (workers or self._takes_cards):
             return TickResult()
         live = {worker.lease: worker for worker in workers if not worker.has_ended}
-        silences = dict.fromkeys(starting, 0.0) | {
+        idle_seconds = dict.fromkeys(starting, 0.0) | {
             lease: self.pool.idle_seconds(worker) for lease, worker in live.items()
         }
-        tick_input = replace(tick_input, idle_seconds=silences, exits={w.lease: w.exit for w in workers if w.has_ended})
-        waiting = [worker.attempt for worker in live.values() if worker.state == RunState.WAITING]
-        advert = self._registration(tick_input) if tick_input.full_scan and self._is_long_running else None
-
-        async def work(tx: dialect.AsyncTx) -> tuple[TickResult, list[approval_requests.ApprovalAnswer]]:
-            await approval_requests.publish(tx, remarks)
-            if advert:
-                await machines.register(tx, advert, tick_input.settings.dispatch_interval_seconds)
-            return await tick.run_tick(tx, tick_input), await approval_requests.list_answers(
-                tx, waiting
-            ) if waiting else []
-
-        done, answers = await self._store.write(work)
-        done.live_workers = len(live)
-        self.pool.set_stop_deadline(
-            began + tick_input.lease_seconds - tick_input.renewal_seconds if silences or done.started else None
+        tick_input = replace(
+            tick_input,
+            idle_seconds=idle_seconds,
+            exits={worker.lease: worker.exit for worker in workers if worker.has_ended},
         )
-        await self.pool.stop_workers([worker for worker in workers if worker.lease not in done.leases], remarks)
+        waiting = [worker.attempt for worker in live.values() if worker.state == RunState.WAITING]
+        registration = self._registration(tick_input) if tick_input.full_scan and self._is_long_running else None
+
+        async def transaction(tx: dialect.AsyncTx) -> tuple[TickResult, list[approval_requests.ApprovalAnswer]]:
+            await approval_requests.publish(tx, posts)
+            if registration:
+                await machines.register(tx, registration, tick_input.settings.dispatch_interval_seconds)
+            result = await tick.run_tick(tx, tick_input)
+            return result, await approval_requests.list_answers(tx, waiting) if waiting else []
+
+        result, answers = await self._store.write(transaction)
+        result.live_workers = len(live)
+        # If no later tick renews the leases, the workers must stop before another dispatcher can claim their cards.
+        deadline = started_at + tick_input.lease_seconds - tick_input.renewal_seconds
+        self.pool.set_stop_deadline(deadline if idle_seconds or result.started else None)
+        await self.pool.stop_workers([worker for worker in workers if worker.lease not in result.leases], posts)
         for answer in answers:
             await self._apply_answer(answer, live[answer.lease])
-        return done
+        return result
 
-    async def start_worker(self, card: Card, pid: int, done: TickResult) -> Path | None:
-        """Returns the workspace, unless the card could not be started."""
+    async def start_worker(self, card: Card, pid: int, result: TickResult) -> Path | None:
+        """Start a worker on a claimed card. Return its workspace, or None if it could not be started."""
         log.debug("Starting %s as %s", card.id, card.assignee)
         try:
             return await launch(self._services, card, self._host, pid)
         except (LeaseLost, StorageError) as error:
-            log.warning("%s was not started: %s", card.id, error)  # if it is still ours, the next pass gives it back
+            log.warning("%s was not started: %s", card.id, error)  # if we still hold it, the next tick requeues it
             self._source.notifier.notify()
         except Exception as error:
             log.warning("%s could not start: %s", card.id, error, exc_info=not isinstance(error, UserError))
             failure = WorkerExit(ExitKind.SPAWN_FAILED, self._services.secrets.mask(str(error)))
             board = Board(self._store, card.board)
-            await board.write(tick.end_attempt, lease_of(card), failure, self.tick_input().retry_policy, done)
+            await board.write(tick.end_attempt, lease_of(card), failure, self.tick_input().retry_policy, result)
         finally:
             self._starting.discard(lease_of(card))
         return None
 
     async def _dispatch(self) -> float:
+        """Run one tick and start the work that it claimed. Return the seconds until the next tick."""
         refresh_settings(self._services)
         takes_cards = self._takes_cards and not self._services.lifetime.stopping.is_set()
         tick_input, now = self.tick_input(None if takes_cards else 0), time.monotonic()
-        settings, thorough = tick_input.settings, now >= self._next_full_scan
+        settings, full_scan = tick_input.settings, now >= self._next_full_scan
         profile = self._services.profile
-        if self._host.is_gateway and (thorough or self._owners_checked_for is not profile):
+        if self._host.is_gateway and (full_scan or self._owners_checked_for is not profile):
             await owners.apply_role_changes(self._services)
             self._owners_checked_for = profile
-        splits = settings.auto_decompose and profile.settings.delegation.orchestrator_enabled
-        planners = settings.auto_decompose_per_tick - len(self._planning) if splits else 0
-        done = await self.tick(replace(tick_input, full_scan=thorough, max_to_plan=planners if takes_cards else 0))
-        if thorough:
+        decomposes = settings.auto_decompose and profile.settings.delegation.orchestrator_enabled
+        max_to_plan = settings.auto_decompose_per_tick - len(self._planning) if decomposes else 0
+        result = await self.tick(
+            replace(tick_input, full_scan=full_scan, max_to_plan=max_to_plan if takes_cards else 0)
+        )
+        if full_scan:
             self._next_full_scan = now + settings.dispatch_interval_seconds
-        for card in done.started:
+        for card in result.started:
             self._starting.add(lease_of(card))
-            self._tasks.start(self.start_worker(card, os.getpid(), done))
-        for card in done.to_plan:
+            self._tasks.start(self.start_worker(card, os.getpid(), result))
+        for card in result.to_plan:
             self._planning.add(card.id)
             self._tasks.start(self._plan(card))
-        if self._host.kind is HostKind.DETACHED and not done.live_workers:
+        if self._host.kind is HostKind.DETACHED and not result.live_workers:
             self._services.lifetime.stop()
-        return max(0.01, min(done.due_in, self._next_full_scan - time.monotonic()))
+        return max(0.01, min(result.due_in, self._next_full_scan - time.monotonic()))
 
     async def _apply_answer(self, answer: approval_requests.ApprovalAnswer, worker: Worker) -> None:
-        def tell(tx: Tx, post: Post) -> None:
+        """Run the command that answers a worker's approval request. If it fails, reopen the request."""
+
+        def notify(tx: Tx, post: Post) -> None:
             if run := rows.get(tx, worker.run):
                 self._source.notify(tx, run, post)
 
@@ -163,7 +182,7 @@ class Dispatcher:
             )
         except UserError as error:
             await self._store.write(partial(approval_requests.reopen, request=answer.request))
-            await self._services.db.write(partial(tell, post=Post(error.text)))
+            await self._services.db.write(partial(notify, post=Post(error.text)))
 
     async def _plan(self, card: Card) -> None:
         board = Board(self._store, card.board, replace(DISPATCHER, name="decomposer"))
@@ -179,7 +198,7 @@ class Dispatcher:
             self._source.notifier.notify()
 
     async def _shut_down(self) -> None:
-        """A planned stop gives the cards back."""
+        """Stop the workers and return their cards to the queue, for a planned stop."""
         self._starting.clear()
         await self.pool.stop_all()
         await self.tick(self.tick_input(max_starts=0))
@@ -193,7 +212,10 @@ class Dispatcher:
 
     @cached_property
     def _holder(self) -> str:
-        """The same after a restart, and different in every home, even on machines with one name."""
+        """This dispatcher's name on its leases.
+
+        It survives a restart, and differs between homes even if their machines have the same name.
+        """
         path = self._services.home.runtime / f"{self._host.kind}.holder"
         if not path.exists():
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

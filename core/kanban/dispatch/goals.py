@@ -1,4 +1,4 @@
-"""A card made with `--goal`: a second model checks the worker against the card until it agrees."""
+"""Reviews the work on a card made with `--goal`: a judge model checks it against the card until it agrees."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _MET = "The card's goal is met. Call kanban_complete with your summary."
 
 
 async def review(execution: Execution, board: Board, card: Card, report: str) -> str | None:
-    """What to tell a worker that has stopped. None if it is out of turns, and its card has been blocked."""
+    """Return what to tell a worker that has stopped. If it has used all its turns, block the card and return None."""
     missing = await find_missing(execution, card, report)
     if is_last_turn(execution, card):
         await retry_storage(partial(board.write, give_up, card, missing or "The worker never completed the card."))
@@ -33,10 +33,14 @@ async def find_missing(execution: Execution, card: Card, report: str) -> str | N
 
 
 def is_last_turn(execution: Execution, card: Card) -> bool:
-    """Each verdict that the worker was given ended one turn."""
-    told = [e.preface if isinstance(e, User) else e.text for e in execution.entries if isinstance(e, User | ToolResult)]
-    return 1 + sum(text == _MET or UNMET in text[: 2 * len(UNMET)] for text in told) >= (card.goal_turns or 0)
+    """Whether this is the card's last allowed turn. Each verdict in the transcript ended one earlier turn."""
+    texts = [entry.preface for entry in execution.entries if isinstance(entry, User)]
+    texts += [entry.text for entry in execution.entries if isinstance(entry, ToolResult)]
+    # In a tool's result, the verdict follows the start of a JSON error.
+    verdicts = sum(text == _MET or UNMET in text[: 2 * len(UNMET)] for text in texts)
+    return verdicts + 1 >= (card.goal_turns or 0)
 
 
 async def give_up(tx: BoardTx, card: Card, missing: str) -> Card:
+    """Block a card whose goal was not met within its turns."""
     return await rules.block(tx, card.id, f"The goal was not met in {card.goal_turns} turns. {missing}")

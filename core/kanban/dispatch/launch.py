@@ -1,4 +1,4 @@
-"""Sets a worker on a card that has been claimed: its workspace, its briefing, and its run."""
+"""Starts a worker on a claimed card: creates its workspace, builds its briefing and queues its run."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from core.kanban.cards.card import Card, EventKind
 from core.kanban.cards.transaction import DISPATCHER, Actor, Board, BoardTx
 from core.kanban.dispatch import briefing, workspaces
 from core.kanban.dispatch.briefing import ATTACHMENTS_FOLDER, Briefing, workspace_path
-from core.kanban.dispatch.source import card_source, own_card
+from core.kanban.dispatch.source import CardSource, own_card
 from core.kanban.service import BoardService
 from core.models.messages import User
 from core.models.model import ModelChoice
@@ -39,36 +39,37 @@ _RESUMED = (
 
 
 async def launch(services: Services, card: Card, host: Host, pid: int) -> Path:
-    """Returns the workspace. The process `pid`, which drives `host`'s runs, takes it from there."""
+    """Queue the worker's run for `host`, whose process is `pid`, and return the workspace."""
     board = Board(services.get(BoardService).store, card.board, replace(DISPATCHER, card=card.id, attempt=card.attempt))
     path, branch = await workspaces.make(services, board, card)
-    told = await board.write(_record_spawn, path, branch, pid)
-    spec = await _prepare_run(services, told)
-    await services.db.write(lambda tx: _enqueue_worker(services, tx, told.card, spec, host))
+    worker_briefing = await board.write(_record_spawn, path, branch, pid)
+    spec = await _prepare_run(services, worker_briefing)
+    await services.db.write(lambda tx: _enqueue_worker(services, tx, worker_briefing.card, spec, host))
     return path
 
 
 async def _record_spawn(tx: BoardTx, workspace: Path, branch: str | None, pid: int) -> Briefing:
+    """Record the workspace and the worker's process on the card, and return its briefing."""
     card = await own_card(tx)
     await tx.update(card, workspace_path=str(workspace), branch_name=branch)
-    if pid != os.getpid():  # that process was not there yet at the claim
+    if pid != os.getpid():  # that process did not exist yet when the card was claimed
         await tx.sql.run("UPDATE attempts SET worker_pid = $2 WHERE id = $1", card.attempt, pid)
     await tx.add_event(card, EventKind.SPAWNED, {"pid": pid}, card.attempt)
-    tx.sql.notify_on_commit = False  # not worth waking every machine for
+    tx.sql.notify_on_commit = False  # this event is not worth waking every machine
     return await briefing.build(replace(tx, actor=Actor.owner_of(card, tx.actor.name)), card)
 
 
-async def _prepare_run(services: Services, told: Briefing) -> RunSpec:
-    """Put a claimed card's files where its worker can read them, and say what the worker is to do."""
-    card, profile = told.card, told.card.assignee or ""
-    await _copy_attachments(services, card, told.files)
+async def _prepare_run(services: Services, worker_briefing: Briefing) -> RunSpec:
+    """Copy the card's files to its workspace, and return the spec of the worker's run."""
+    card, profile = worker_briefing.card, worker_briefing.card.assignee or ""
+    await _copy_attachments(services, card, worker_briefing.files)
     skills = json.loads(card.skills)
-    if told.is_plan_summary or profile == services.profile.settings.kanban.orchestrator_profile.lower():
+    if worker_briefing.is_plan_summary or profile == services.profile.settings.kanban.orchestrator_profile.lower():
         skills = dict.fromkeys([ORCHESTRATOR_SKILL, *skills])
     return RunSpec(
         source=SourceKind.CARD,
         caller=card.caller,
-        prompt=User(told.text),
+        prompt=User(worker_briefing.text),
         about=card.id,
         profile=profile,
         model=ModelChoice(card.model_override or ""),
@@ -83,6 +84,7 @@ async def _prepare_run(services: Services, told: Briefing) -> RunSpec:
 
 
 def _enqueue_worker(services: Services, tx: Tx, card: Card, spec: RunSpec, host: Host) -> None:
+    """Queue the run. If a planned stop interrupted this card's last worker, continue in that worker's session."""
     query = "DELETE FROM card_sessions WHERE card = ? AND profile = ? RETURNING session"
     if session := tx.value(query, card.id, spec.profile):
         spec = replace(spec, prompt=replace(spec.prompt, preface=_RESUMED))
@@ -91,11 +93,14 @@ def _enqueue_worker(services: Services, tx: Tx, card: Card, spec: RunSpec, host:
     row = (run, card.board, card.id, card.attempt)
     tx.run("INSERT INTO card_workers (run, board, card, attempt) VALUES (?, ?, ?, ?)", *row)
     if host == services.host:
-        card_source(services).activity[run].card = card
+        services.get(CardSource).activity[run].card = card
 
 
 async def _copy_attachments(services: Services, card: Card, files: list[Attachment]) -> None:
-    """Through the terminal, which may be another machine, and which follows no link out of the workspace."""
+    """Copy attachments into the workspace.
+
+    This goes through the terminal backend, which may be on another machine and follows no link out of the workspace.
+    """
     if files:
         board, profile = Board(services.get(BoardService).store, card.board), services.profiles.get(card.assignee or "")
         workspace = await services.get(Terminals).files(profile, card.caller, card.workspace_path or "")
@@ -105,6 +110,7 @@ async def _copy_attachments(services: Services, card: Card, files: list[Attachme
 
 
 def _variables(card: Card, database: str) -> Mapping[str, str]:
+    """Return the environment variables for the worker's commands, under both Talaria's and Hermes's names."""
     values = {
         "KANBAN_TASK": card.id,
         "KANBAN_RUN_ID": str(card.attempt),

@@ -1,4 +1,4 @@
-"""A card as a source of runs: its worker's log, its last chance to settle the card, and its way to the chat."""
+"""The source of workers' runs. It logs them, reminds them to finish their cards, and passes on their questions."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from core.base.text import Phrase, code, lines, plain_text
 from core.delivery.outbox import Outbox
 from core.kanban.cards.card import Card
 from core.kanban.cards.transaction import DISPATCHER, Actor, Board, BoardTx
+from core.kanban.chat.replies import take_reply
 from core.kanban.dispatch import goals
 from core.kanban.service import BoardService
 from core.models.messages import Assistant, User
@@ -40,20 +41,22 @@ _MAX_LOG_LINE_LENGTH = 2000
 
 @dataclass
 class WorkerActivity:
-    """What this process knows of a worker that it drives."""
+    """What this process knows about a worker that it runs."""
 
     last_active: float = field(default_factory=time.monotonic)
-    card: Card | None = None  # as it was when the lease was last known to hold; None whenever the run has paused
-    is_finishing: bool = False  # it is settling its own card, and will then end by itself
+    card: Card | None = None  # as of the last lease check; None between executions
+    is_finishing: bool = False  # it is completing or blocking its card, and will then end by itself
 
     def touch(self) -> None:
         self.last_active = time.monotonic()
 
 
 class CardSource(Source):
+    """Connects a worker's run to its card."""
+
     def __init__(self, services: Services) -> None:
         super().__init__(services)
-        self.notifier = Notifier(services.home.runtime / "workers")  # a worker has ended or has something to say
+        self.notifier = Notifier(services.home.runtime / "workers")  # signals that a worker ended or posted
         self.activity: defaultdict[int, WorkerActivity] = defaultdict(WorkerActivity)  # by run
 
     def card_of(self, execution: Execution) -> Card:
@@ -62,13 +65,12 @@ class CardSource(Source):
         return card
 
     def board_of(self, execution: Execution) -> Board:
-        """The worker's board. It refuses every write once the attempt is over."""
+        """Return the worker's board, which rejects every write once the attempt has ended."""
         card = self.card_of(execution)
         actor = replace(Actor.owner_of(card, execution.profile.name), card=card.id, attempt=card.attempt)
         return Board(self.services.get(BoardService).store, card.board, actor)
 
     async def handle_reply(self, slot: str, inbox_event: InboxEvent) -> bool:
-        from core.kanban.chat.replies import take_reply
 
         return await take_reply(self.services, inbox_event, slot)
 
@@ -89,21 +91,23 @@ class CardSource(Source):
     async def review_answer(self, execution: Execution, answer: Assistant) -> str | None:
         if (card := self.card_of(execution)).goal_turns:
             return await goals.review(execution, self.board_of(execution), card, answer.text)
-        last_said = next(entry for entry in reversed(execution.entries) if isinstance(entry, User))
-        return None if last_said.preface == _REMINDER else _REMINDER
+        last_prompt = next(entry for entry in reversed(execution.entries) if isinstance(entry, User))
+        return None if last_prompt.preface == _REMINDER else _REMINDER
 
     def notify(self, tx: Tx, run: Run, post: Post, *, slot: str | None = None) -> bool:
-        for board, card in tx.all("SELECT board, card FROM card_workers WHERE run = ?", run.id):
-            heading = Phrase("From the worker on {card} ({profile}):", card=code(card), profile=run.spec.profile)
-            message = self.services.get(Outbox).render(
-                Address("", ""), replace(post, text=lines(heading, post.text), files=())
-            )
-            row = (run.id, slot or os.urandom(8).hex(), records.dump(message))
-            tx.run("INSERT INTO card_posts (run, slot, parcel) VALUES (?, ?, ?)", *row)
-            self.log(board, card, plain_text(post.text))
-            tx.after_commit(self.notifier.notify)
-            return True
-        return False
+        """Store a worker's post. The next tick publishes it on the board, for the chats that follow the card."""
+        worker = tx.one("SELECT board, card FROM card_workers WHERE run = ?", run.id)
+        if worker is None:
+            return False
+        board, card = worker
+        heading = Phrase("From the worker on {card} ({profile}):", card=code(card), profile=run.spec.profile)
+        with_heading = replace(post, text=lines(heading, post.text), files=())
+        message = self.services.get(Outbox).render(Address("", ""), with_heading)  # the relay fills in each address
+        row = (run.id, slot or os.urandom(8).hex(), records.dump(message))
+        tx.run("INSERT INTO card_posts (run, slot, parcel) VALUES (?, ?, ?)", *row)
+        self.log(board, card, plain_text(post.text))
+        tx.after_commit(self.notifier.notify)
+        return True
 
     def finish(self, tx: Tx, run: Run, result: RunResult) -> None:
         cause = self.services.secrets.mask(plain_text(result.cause))
@@ -114,15 +118,15 @@ class CardSource(Source):
         tx.after_commit(self.notifier.notify)
 
     def log(self, board: str, card: str, text: str) -> None:
+        """Append a line to the card's log file, and rotate the file when it is full."""
         settings, path = self.services.profile.settings.kanban, self.services.get(BoardService).folders.log(board, card)
         line = f"{time.strftime('%Y-%m-%d %H:%M:%S')} {self.services.secrets.mask(text)[:_MAX_LOG_LINE_LENGTH]}"
         try:
             if not path.exists():
                 path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with path.open("ab") as file:
-                is_full = (
-                    file.tell() + file.write(f"{line}\n".encode(errors="replace")) > settings.worker_log_rotate_bytes
-                )
+                file.write(f"{line}\n".encode(errors="replace"))
+                is_full = file.tell() > settings.worker_log_rotate_bytes
             if is_full:
                 _rotate(path, settings.worker_log_backup_count)
         except OSError as error:
@@ -132,12 +136,6 @@ class CardSource(Source):
 def _rotate(path: Path, copies: int) -> None:
     RotatingFileHandler(path, backupCount=copies, delay=True).doRollover()
     path.write_bytes(b"")
-
-
-def card_source(services: Services) -> CardSource:
-    source = services.get(CardSource)
-    assert isinstance(source, CardSource)
-    return source
 
 
 async def own_card(tx: BoardTx) -> Card:

@@ -1,4 +1,4 @@
-"""This home's side of a dispatcher's workers: which run works on which attempt, and how each ended."""
+"""Tracks a dispatcher's workers in this home's database: which run works on which attempt, and how it ended."""
 
 import asyncio
 import logging
@@ -11,7 +11,7 @@ from core.base.host import Host, HostKind
 from core.kanban.cards.attempts import ExitKind
 from core.kanban.cards.reasons import EndReason
 from core.kanban.dispatch.approval_requests import WorkerPost
-from core.kanban.dispatch.source import card_source
+from core.kanban.dispatch.source import CardSource
 from core.kanban.dispatch.tick import Lease, WorkerExit
 from core.runs.run import Outcome, RunResult, RunState
 from core.runs.runner import Runner
@@ -37,6 +37,8 @@ _WORKERS = """
 
 @dataclass(frozen=True)
 class Worker:
+    """A run that works on one attempt at a card."""
+
     host: Host
     run: int
     card: str
@@ -61,42 +63,57 @@ class Worker:
 
 
 class WorkerPool:
+    """Lists and stops the workers of one host."""
+
     def __init__(self, services: Services, host: Host) -> None:
-        self._services, self._host, self._activity = services, host, card_source(services).activity
+        self._services, self._host, self._activity = services, host, services.get(CardSource).activity
         self._stop_timer: asyncio.TimerHandle | None = None
 
     async def list_workers(self) -> tuple[list[Worker], list[WorkerPost]]:
-        """Our workers, with those of any detached process that died, and what they have to say."""
+        """Return this host's workers and their unpublished posts.
+
+        The workers of a detached process that has died are ended as failed, and are included.
+        """
 
         def read(tx: Tx) -> tuple[list[Worker], list[WorkerPost]]:
             query = "SELECT id, run, card, attempt, slot, parcel FROM card_posts JOIN card_workers USING (run)"
             return _all_workers(tx), [WorkerPost(*row) for row in tx.all(f"{query} ORDER BY id")]
 
-        workers, remarks = await self._services.db.read(read)
-        detached = {w.host for w in workers if w.host != self._host and w.host.kind is HostKind.DETACHED}
+        workers, posts = await self._services.db.read(read)
+        detached = {
+            worker.host for worker in workers if worker.host != self._host and worker.host.kind is HostKind.DETACHED
+        }
         dead = {host for host in detached if not file_locks.is_locked(self.lock_file(host))}
         if orphans := [worker for worker in workers if worker.host in dead and not worker.has_ended]:
             died = RunResult(Outcome.FAILED, cause=EndReason.DIED.value)
-            await self._services.db.write(lambda tx: [self._services.get(Runner).end(tx, w.run, died) for w in orphans])
-            workers, remarks = await self._services.db.read(read)
+            await self._services.db.write(
+                lambda tx: [self._services.get(Runner).end(tx, worker.run, died) for worker in orphans]
+            )
+            workers, posts = await self._services.db.read(read)
         for host in dead:
             self.remove_runtime_files(host)
         ours = {worker.run: worker for worker in workers if worker.host in (self._host, *dead)}
-        return list(ours.values()), [remark for remark in remarks if remark.run in ours]
+        return list(ours.values()), [post for post in posts if post.run in ours]
 
     def idle_seconds(self, worker: Worker) -> float:
-        """Seconds since it last did anything. Waiting for an approval or a subagent counts as work."""
+        """Return the seconds since a worker last did anything.
+
+        Waiting for an approval or a subagent counts as activity.
+        """
         if worker.state != RunState.RUNNING:
             self._activity[worker.run].touch()
         return time.monotonic() - self._activity[worker.run].last_active
 
     async def stop_workers(self, workers: Sequence[Worker], published: Sequence[WorkerPost]) -> None:
-        """For those whose attempt is over: stop each with all that it started, and forget it once it has ended."""
+        """Stop workers whose attempts have ended, with everything they started, and delete the published posts.
+
+        A worker's row is deleted once its run has ended. One that is finishing its own card is left to end by itself.
+        """
         workers = [worker for worker in workers if worker.has_ended or not self._activity[worker.run].is_finishing]
 
         def write(tx: Tx) -> None:
-            for remark in published:
-                tx.run("DELETE FROM card_posts WHERE id = ?", remark.id)
+            for post in published:
+                tx.run("DELETE FROM card_posts WHERE id = ?", post.id)
             for worker in workers:
                 self._services.get(Runner).stop(tx, worker.session)
                 if worker.has_ended:
@@ -110,22 +127,28 @@ class WorkerPool:
                 self._activity.pop(worker.run, None)
 
     async def stop_all(self) -> None:
-        """For a planned stop. A worker that waits for an approval is kept, so that its buttons still work."""
+        """Stop the workers for a planned stop, and keep their sessions for the next attempt.
+
+        A worker that waits for an approval is not stopped, so that its buttons still work.
+        """
 
         def write(tx: Tx) -> None:
-            keep = (
+            save_session = (
                 "REPLACE INTO card_sessions SELECT ?, json_extract(work, '$.profile'), session FROM runs WHERE id = ?"
             )
             for worker in _all_workers(tx):
                 if worker.host == self._host and worker.state not in (RunState.WAITING, RunState.ENDED):
                     if worker.state != RunState.QUEUED:
-                        tx.run(keep, worker.card, worker.run)
+                        tx.run(save_session, worker.card, worker.run)
                     self._services.get(Runner).stop(tx, worker.session)
 
         await self._services.db.write(write)
 
     def set_stop_deadline(self, at: float | None) -> None:
-        """Stop every worker at this time, after which the cards may be someone else's, unless it is put off."""
+        """Stop every worker at the monotonic time `at`, unless a later call moves or clears the deadline.
+
+        After that time another dispatcher may claim their cards.
+        """
 
         def write(tx: Tx) -> None:
             for worker in _all_workers(tx):
@@ -140,6 +163,7 @@ class WorkerPool:
         self._stop_timer = None if at is None else asyncio.get_running_loop().call_later(at - time.monotonic(), stop)
 
     def lock_file(self, host: Host) -> Path:
+        """Return the file that a detached process keeps locked for as long as it lives."""
         return self._services.home.runtime / f"{host.name}.workers"
 
     def remove_runtime_files(self, host: Host) -> None:

@@ -1,4 +1,4 @@
-"""Makes the folder that a card is worked in."""
+"""Creates the folder that a card's worker works in."""
 
 import os
 from collections.abc import Awaitable, Callable
@@ -17,7 +17,7 @@ from core.terminals.terminals import Terminals
 
 
 async def make(services: Services, board: Board, card: Card) -> tuple[Path, str | None]:
-    """The folder, and the branch if it is a worktree. Making it again changes nothing."""
+    """Create the card's workspace if it does not exist. Return its path, and its branch if it is a worktree."""
     creation.check_workspace(card.workspace_kind, card.caller)  # its owner may have been demoted
     is_scratch = card.workspace_kind == "scratch"
     path = (
@@ -39,7 +39,10 @@ async def make(services: Services, board: Board, card: Card) -> tuple[Path, str 
 
 
 def _check_no_symlink(path: Path) -> None:
-    """For a path whose links have been followed already. Any that it has now, a worker or an agent put there."""
+    """Reject a stored path that now contains a symbolic link.
+
+    The path was resolved before it was stored, so a worker or an agent must have added the link.
+    """
     if path.resolve() != path:
         raise UserError("The workspace {path} has been replaced by a symbolic link.", path=str(path))
 
@@ -49,26 +52,32 @@ async def _make_worktree(services: Services, card: Card, given: str | None) -> t
         raise UserError("{card} needs a repository: set one with `kanban boards set-default-workdir`.", card=card.id)
     path = Path(given).resolve()
     folders = [folder for folder in (path, *path.parents) if folder.is_dir()]
-    top = next((folder for folder in folders if (folder / ".git").exists()), folders[0])
-    # A worker may have written this repository's config, whose filters a checkout runs.
+    repository = next((folder for folder in folders if (folder / ".git").exists()), folders[0])
+    # Git runs in the sandbox, because a checkout runs the filters in the repository's config, which a worker may have
+    # written.
     profile = services.profiles.get(
         card.assignee if card.assignee in services.home.profiles() else services.home.profile
     )
-    git = partial(_git, await services.get(Terminals).confined_host_runner(profile, card.caller, top), top)
-    if top == path and not (top / ".git").is_file():  # in a linked worktree, `.git` is a file
-        _check_no_symlink(path := top / ".worktrees" / card.id)
+    git = partial(
+        _git, await services.get(Terminals).confined_host_runner(profile, card.caller, repository), repository
+    )
+    if repository == path and not (repository / ".git").is_file():  # in a linked worktree, `.git` is a file
+        path = repository / ".worktrees" / card.id
+        _check_no_symlink(path)
     if (path / ".git").is_file():
         return path, await git("-C", str(path), "rev-parse", "--abbrev-ref", "HEAD")
     branch = card.branch_name or f"wt/{card.id}"
-    is_new = not await git("branch", "--list", "--", branch)
-    await git("worktree", "add", *(("-b", branch, str(path), "HEAD") if is_new else (str(path), branch)))
+    if await git("branch", "--list", "--", branch):
+        await git("worktree", "add", str(path), branch)
+    else:
+        await git("worktree", "add", "-b", branch, str(path), "HEAD")
     return path, branch
 
 
-async def _git(run: Callable[[ProcessSpec], Awaitable[int]], top: Path, *arguments: str) -> str:
+async def _git(run: Callable[[ProcessSpec], Awaitable[int]], repository: Path, *arguments: str) -> str:
     options = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false")
-    done = await run_and_capture(run, "git", "-C", str(top), *options, *arguments)
-    if done.code:
-        cause = done.stderr.rpartition("\n")[2]
-        raise UserError("Cannot create a worktree from {folder}: {cause}", folder=str(top), cause=cause)
-    return os.fsdecode(done.stdout).strip()
+    result = await run_and_capture(run, "git", "-C", str(repository), *options, *arguments)
+    if result.code:
+        cause = result.stderr.rpartition("\n")[2]
+        raise UserError("Cannot create a worktree from {folder}: {cause}", folder=str(repository), cause=cause)
+    return os.fsdecode(result.stdout).strip()

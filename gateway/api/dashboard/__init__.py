@@ -1,1 +1,1 @@
-"""The web page: its server, the views that it reads, and under `page/` the files that the browser gets."""
+"""The dashboard: its server, the views that it reads, and in `page/` the files that the browser loads."""

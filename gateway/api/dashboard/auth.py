@@ -1,4 +1,4 @@
-"""Who gets in, and what the browser is told to forbid."""
+"""Authenticates the dashboard's requests, and sets its security headers."""
 
 import hmac
 import re
@@ -6,7 +6,7 @@ import re
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
-# Any port, since a tunnel may change it. Another name means that someone's DNS has been pointed at us.
+# Any port is allowed, since a tunnel may change it. Any other host name would mean DNS rebinding.
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
 _HEADERS = {
     "Content-Security-Policy": (
@@ -23,7 +23,10 @@ _HEADERS = {
 
 
 def auth_middleware(token: str) -> Middleware:
-    """The token comes in a header. A cookie would also go to every other port, where an agent may be listening."""
+    """Require a loopback host, the same origin and, except for the page's own files, the token.
+
+    The token is sent in a header, because a cookie would also go to every other port, where an agent may be listening.
+    """
 
     @web.middleware
     async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -32,8 +35,10 @@ def auth_middleware(token: str) -> Middleware:
             raise web.HTTPForbidden(text="Open this page at 127.0.0.1 or localhost.")
         if request.headers.get("Origin", f"http://{host}") != f"http://{host}":
             raise web.HTTPForbidden(text="Other sites may not call this one.")
-        shown = request.headers.get("Authorization", "").encode(errors="replace")
-        if request.match_info.route.name != "page" and not hmac.compare_digest(shown, f"Bearer {token}".encode()):
+        authorization = request.headers.get("Authorization", "").encode(errors="replace")
+        if request.match_info.route.name != "page" and not hmac.compare_digest(
+            authorization, f"Bearer {token}".encode()
+        ):
             raise web.HTTPUnauthorized(text="That is not the token.", headers={"WWW-Authenticate": "Bearer"})
         return await handler(request)
 

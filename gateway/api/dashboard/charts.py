@@ -1,4 +1,4 @@
-"""The numbers behind the page's charts. They are this profile's, and include the workers that it dispatched."""
+"""The data for the dashboard's charts. It covers this profile, including the workers that it dispatched."""
 
 import time
 from datetime import datetime
@@ -20,13 +20,14 @@ _GROUPS = {"model": ledger.MODEL_LABEL_SQL, "profile": "profile", "person": "per
 async def spending(ctx: CommandContext, *, days: Literal[7, 30, 90] = 30) -> Reply:
     """Tokens and dollars for each day, and where most went."""
     settings = ctx.services.profile.settings
-    midnights = [ledger.midnight(settings.timezone, ago) for ago in range(days)]  # not all 24 hours apart
+    midnights = [ledger.midnight(settings.timezone, ago) for ago in range(days)]  # a day may not be 24 hours
     dates = [datetime.fromtimestamp(at, settings.zone).date().isoformat() for at in midnights]
-    date = f"CASE {' '.join(f'WHEN at >= {at} THEN {day!r}' for at, day in zip(midnights, dates, strict=True))} END"
+    cases = " ".join(f"WHEN at >= {at} THEN {day!r}" for at, day in zip(midnights, dates, strict=True))
+    date_sql = f"CASE {cases} END"
 
     def read(tx: Tx) -> Json:
         since = midnights[-1]
-        daily = ledger.spending_by(tx, date, since=since)
+        daily = ledger.spending_by(tx, date_sql, since=since)
         ranks = {name: list(ledger.spending_by(tx, group, since=since).items()) for name, group in _GROUPS.items()}
         return {
             "total": _amount("", ledger.total_spending(tx, since=since)),

@@ -1,4 +1,4 @@
-"""Serves the page's files, its views, and the commands that it may call."""
+"""The dashboard's HTTP server: the page's files, its views, and the commands that it may call."""
 
 import asyncio
 import contextlib
@@ -31,12 +31,14 @@ COMMANDS = (
     *(f"kanban {move.command}" for move in views.MOVES),
 )
 VIEWS = (views.columns, views.card, views.dispatchers, charts.spending, charts.turns)
-MAX_POLL_SECONDS = 30  # seconds, after which the page looks again anyway
+MAX_POLL_SECONDS = 30  # the page refreshes at least this often, even with no change
 _PAGE = Path(__file__).parent / "page"
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 
 class Dashboard:
+    """Serves the dashboard on loopback. Whoever has the token acts as the operator."""
+
     def __init__(self, services: Services) -> None:
         self._services = services
         self._ctx = CommandContext(services, replace(OPERATOR, name="operator"))
@@ -50,8 +52,9 @@ class Dashboard:
         self._version, self._changed = 0, asyncio.Event()
 
     async def serve(self, port: int, show: Callable[[Reply], None]) -> None:
-        """Until cancelled."""
-        _ = self._services.get(BoardService).store  # a wrong address is refused now, before a link is printed
+        """Serve until cancelled. `show` is given the link once the port is open."""
+        # A bad database address fails here, before a link is printed.
+        _ = self._services.get(BoardService).store
         runner = web.AppRunner(self._app(), access_log=None, shutdown_timeout=0.2, handler_cancellation=True)
         await runner.setup()
         try:
@@ -61,13 +64,16 @@ class Dashboard:
                 cause = os.strerror(error.errno or 0)
                 raise UserError("Cannot use port {port}: {cause}. Try --port.", port=str(port), cause=cause) from None
             show(self._link_reply(f"http://127.0.0.1:{runner.addresses[0][1]}/"))
-            with contextlib.suppress(asyncio.CancelledError):  # Ctrl-C is how this ends
+            with contextlib.suppress(asyncio.CancelledError):  # Ctrl-C is the normal way to stop
                 await self._services.get(BoardService).repeat(self._announce_change)
         finally:
             await runner.cleanup()
 
     def _link_reply(self, url: str) -> Reply:
-        """No browser is opened with it, because other processes could read the token on its command line."""
+        """Build the reply with the link.
+
+        No browser is opened, because other processes could read the token from its command line.
+        """
         if self._configured_token:
             return Reply(Phrase("Open {url} and enter TALARIA_DASHBOARD_TOKEN.", url=code(url)), {"url": url})
         link = f"{url}#token={self._token}"
@@ -97,20 +103,20 @@ class Dashboard:
         return web.FileResponse(file, headers={"Content-Type": f"{_TYPES[file.suffix]}; charset=utf-8"})
 
     async def _call(self, request: web.Request) -> web.Response:
-        if not (offer := self._commands.get(request.match_info["command"].replace("/", " "))):
+        if not (command := self._commands.get(request.match_info["command"].replace("/", " "))):
             raise web.HTTPNotFound(text="The page has no such command.")
-        reply = await offer.call(self._ctx, await request.read() or b"{}")
+        reply = await command.call(self._ctx, await request.read() or b"{}")
         return web.json_response(text=self._services.secrets.mask(json.dumps(reply_json(reply), ensure_ascii=False)))
 
     async def _attachment(self, request: web.Request) -> web.Response:
-        """Whatever its type, it is only ever bytes to save."""
+        """Send an attachment as a download, whatever its type, so that the browser never renders it."""
         board, card, number = (request.match_info[name] for name in ("board", "card", "number"))
         content = await views.attachment(self._services, board, card, int(number))
         headers = {"Content-Disposition": "attachment"}
         return web.Response(body=content, content_type="application/octet-stream", headers=headers)
 
     async def _changes(self, request: web.Request) -> web.Response:
-        """Answers once the boards may differ from the version that was `seen`."""
+        """Long-poll: respond once the boards may differ from the version in `seen`."""
         if request.query.get("seen") == str(self._version):
             await self._changed.wait()
         return web.json_response(self._version)

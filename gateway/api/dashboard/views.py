@@ -1,4 +1,4 @@
-"""What the page shows of a board. However large the board is, each answer is small."""
+"""The board data that the dashboard shows. Each response has a size limit, however large the board is."""
 
 import re
 from dataclasses import asdict, dataclass
@@ -17,7 +17,7 @@ from core.services import Services
 from core.storage.dialect import fetch_value
 
 MAX_CARDS_PER_COLUMN = 500
-MAX_GRAPH_CARDS = 60  # cards in a graph
+MAX_GRAPH_CARDS = 60
 MAX_HISTORY_ITEMS = 200  # of a card's comments, events and runs
 
 COLUMNS: dict[str, tuple[Status, ...]] = {
@@ -32,10 +32,10 @@ COLUMNS: dict[str, tuple[Status, ...]] = {
 
 @dataclass(frozen=True)
 class CardMove:
-    """A button to offer. The command's own rules still decide."""
+    """A command that the page offers for cards in some statuses. The command still checks its own rules."""
 
     command: str
-    to: str | None  # the column where dropping a card means this
+    to: str | None  # dropping a card on this column runs the command
     statuses: tuple[Status, ...]
 
 
@@ -83,20 +83,20 @@ async def attachment(services: Services, board: str, card_id: str, number: int) 
     return await Board(services.get(BoardService).store, board).read(read)
 
 
-async def _columns(tx: BoardTx, search: str, most: int) -> Json:
+async def _columns(tx: BoardTx, search: str, limit: int) -> Json:
     boards = await tx.sql.all("SELECT slug, name FROM boards WHERE NOT archived ORDER BY slug")
-    found = [await _column(tx, name, search, most) for name in COLUMNS]
+    found = [await _column(tx, name, search, limit) for name in COLUMNS]
     return {"board": tx.board, "boards": dict(map(tuple, boards)), "columns": found}
 
 
-async def _column(tx: BoardTx, name: str, search: str, most: int) -> Json:
+async def _column(tx: BoardTx, name: str, search: str, limit: int) -> Json:
     where = _search_filter(tx, search)
-    # Spelled out, since the queue's index is chosen only for its own literal condition.
+    # The statuses are literals, because the queue's partial index is used only for a literal condition.
     where.add(f"status IN ({', '.join(map(repr, COLUMNS[name]))})")
     order = "completed_at DESC, seq DESC" if name == "done" else "priority DESC, seq"
-    cards = await tx.select_cards(f"{where} ORDER BY {order} LIMIT {most:d}", *where.values)
+    cards = await tx.select_cards(f"{where} ORDER BY {order} LIMIT {limit:d}", *where.values)
     count = len(cards)
-    if count == most:  # otherwise a search has read the whole column already
+    if count == limit:  # with fewer, the query has already read the whole column
         count = await fetch_value(tx.sql, f"SELECT count(*) FROM cards WHERE {where}", *where.values)
     return {"name": name, "count": count, "cards": list(map(_card_summary, cards))}
 
@@ -106,39 +106,39 @@ def _search_filter(tx: BoardTx, search: str) -> CardFilter:
     if search:
         text = "lower(id || ' ' || title || ' ' || coalesce(assignee, '') || ' ' || coalesce(tenant, ''))"
         literal = re.sub(r"[!%_]", r"!\g<0>", search)
-        # SQL's `lower` may know only ASCII, so other letters are tried in each usual case.
-        usual = (literal, literal.lower(), literal.capitalize(), literal.title(), literal.upper())
-        cases = [literal] if search.isascii() else list(dict.fromkeys(usual))
-        tests = " OR ".join(f"{text} LIKE lower({{}}) ESCAPE '!'" for _ in cases)
-        where.add(f"({tests})", *(f"%{each}%" for each in cases))
+        # SQL's `lower` may handle only ASCII, so other text is searched for in each common capitalisation.
+        variants = (literal, literal.lower(), literal.capitalize(), literal.title(), literal.upper())
+        cases = [literal] if search.isascii() else list(dict.fromkeys(variants))
+        conditions = " OR ".join(f"{text} LIKE lower({{}}) ESCAPE '!'" for _ in cases)
+        where.add(f"({conditions})", *(f"%{each}%" for each in cases))
     return where
 
 
 async def _card(tx: BoardTx, card_id: str) -> Json:
     detail = await queries.detail(tx, card_id)
-    whole = detail.json()
+    data = detail.json()
     return {
-        "task": whole["task"] | _card_summary(detail.card) | {"title": detail.card.title, "reason": detail.card.reason},
+        "task": data["task"] | _card_summary(detail.card) | {"title": detail.card.title, "reason": detail.card.reason},
         "latest_summary": detail.latest_summary,
-        **{key: whole[key][-MAX_HISTORY_ITEMS:] for key in ("comments", "events", "runs")},
+        **{key: data[key][-MAX_HISTORY_ITEMS:] for key in ("comments", "events", "runs")},
         "files": [asdict(each) for each in await attachments.for_cards(tx, [detail.card.id])],
         "graph": await _graph(tx, detail.card),
     }
 
 
 async def _graph(tx: BoardTx, card: Card) -> Json:
-    """Its swarm or plan, and whatever else it waits for or holds up."""
+    """Return the cards and links to draw for a card: its plan, what it waits for and what waits for it."""
     related = [card, *await queries.plan_of(tx, card.plan_id)]
     for upwards in (True, False):
         related += [step for _, step in await queries.tree(tx, card, upwards=upwards)]
     distinct = list({each.id: each for each in related}.values())
-    drawn = sorted(distinct[:MAX_GRAPH_CARDS], key=lambda each: each.seq)
+    shown = sorted(distinct[:MAX_GRAPH_CARDS], key=lambda each: each.seq)
     query = "SELECT parent, child FROM links WHERE child = ANY($1) AND parent = ANY($1) ORDER BY parent, child"
-    links = await tx.sql.all(query, [each.id for each in drawn])
+    links = await tx.sql.all(query, [each.id for each in shown])
     return {
-        "cards": list(map(_card_summary, drawn)),
+        "cards": list(map(_card_summary, shown)),
         "links": list(map(list, links)),
-        "whole": len(drawn) == len(distinct),
+        "whole": len(shown) == len(distinct),
     }
 
 

@@ -1,4 +1,4 @@
-"""`kanban boards …`."""
+"""The `kanban boards` commands, which list, create, rename and remove boards."""
 
 import asyncio
 import shutil
@@ -54,7 +54,8 @@ async def create(
 @board_command("boards switch", role=Role.ADMIN, aliases=("boards use",))
 async def switch(ctx: BoardContext, slug: str) -> Reply:
     """Switch to another board."""
-    await _default_board(ctx).write(boards.update, slug := parse_slug(slug))
+    slug = parse_slug(slug)
+    await _default_board(ctx).write(boards.update, slug)  # checks that the board exists
     ctx.services.get(BoardService).folders.switch(slug)
     return Reply(Phrase("The current board is {slug}", slug=code(slug)), await _load_board(ctx, slug))
 
@@ -71,7 +72,8 @@ async def rename(ctx: BoardContext, slug: str, name: RestOfLine) -> Reply:
     """Rename a board. Its slug does not change."""
     if not name.strip():
         raise UserError("A board needs a name.")
-    await _default_board(ctx).write(boards.update, slug := parse_slug(slug), name=name.strip())
+    slug = parse_slug(slug)
+    await _default_board(ctx).write(boards.update, slug, name=name.strip())
     return Reply(Phrase("Renamed {slug} to {name}", slug=code(slug), name=name), await _load_board(ctx, slug))
 
 
@@ -79,7 +81,8 @@ async def rename(ctx: BoardContext, slug: str, name: RestOfLine) -> Reply:
 async def set_default_workdir(ctx: BoardContext, slug: str, path: str | None = None) -> Reply:
     """Set the repository for a board's worktree cards. Omit the path to clear it."""
     path = creation.absolute_path(path) if path else None
-    await _default_board(ctx).write(boards.update, slug := parse_slug(slug), default_workdir=path)
+    slug = parse_slug(slug)
+    await _default_board(ctx).write(boards.update, slug, default_workdir=path)
     text = Phrase("The default folder of {slug} is {path}", slug=code(slug), path=path or Phrase("unset"))
     return Reply(text, await _load_board(ctx, slug))
 
@@ -114,12 +117,13 @@ async def _remove(ctx: BoardContext, slug: str, *, erase: bool) -> Reply:
 
 
 def _default_board(ctx: BoardContext) -> Board:
-    """These commands must work even if the current board is gone."""
+    """Return the default board, which always exists. These commands must work even if the current one is gone."""
     return replace(ctx.board, slug=DEFAULT_BOARD)
 
 
 async def _load_boards(ctx: BoardContext) -> list[Json]:
-    current, path = ctx.board.slug if ctx.named else ctx.services.get(BoardService).current, ctx.board.store.location
+    current = ctx.board.slug if ctx.named else ctx.services.get(BoardService).current
+    path = ctx.board.store.location
     found = await _default_board(ctx).read(boards.list_boards)
     return [board | {"db_path": path, "is_current": board["slug"] == current} for board in found]
 
@@ -133,5 +137,6 @@ async def _load_board(ctx: BoardContext, slug: str) -> Json:
 
 def _format_board(board: Json) -> Text:
     counts = formatting.format_counts(board["counts"]) or Phrase("empty")
-    mark, archived = "* " if board["is_current"] else "  ", (" ", Phrase("(archived)")) if board["archived"] else ""
+    mark = "* " if board["is_current"] else "  "
+    archived = (" ", Phrase("(archived)")) if board["archived"] else ""
     return mark, code(board["slug"]), "  ", bold(board["name"]), archived, "  ", counts

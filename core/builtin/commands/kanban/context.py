@@ -1,4 +1,4 @@
-"""What every board command shares: `--board`, and who is asking."""
+"""What all board commands share: the `--board` option, and the actor whose rights are checked."""
 
 import functools
 import inspect
@@ -31,43 +31,51 @@ _BOARD = inspect.Parameter(
 
 @dataclass(frozen=True)
 class BoardContext(CommandContext):
+    """A command's context, with the board that the command acts on."""
+
     _: KW_ONLY
     board: Board
-    named: bool  # with `--board`
+    named: bool  # whether the board was chosen with `--board`
 
     @property
     def subscriber(self) -> Subscriber | None:
-        """The chat that is to hear about the cards that this command makes."""
+        """The chat to subscribe to the cards that this command creates, if any."""
         if self.inbox_event and self.services.profile.settings.kanban.auto_subscribe_on_create:
             return self.services.get(BoardService).subscriber_for(self.inbox_event.to, self.caller)
         return None
 
     def board_for_attempt(self, card: str, run: int | None) -> Board:
-        return (
-            self.board if run is None else replace(self.board, actor=replace(self.board.actor, card=card, attempt=run))
-        )
+        """Return the board. With a `run`, it rejects every write once that attempt at the card has ended."""
+        if run is None:
+            return self.board
+        return replace(self.board, actor=replace(self.board.actor, card=card, attempt=run))
 
     def creation_reply(self, text: Text, data: object, warnings: Sequence[Text], key: str | None) -> Reply:
-        """A chat gets a live message instead, unless its platform wants an answer or, with a key, nothing is new."""
-        is_shown = (
+        """Build the reply to a command that creates cards.
+
+        The text is left out when the chat gets the card's live message instead. It is kept if the platform requires a
+        response to the command, and with an idempotency key, since there may then be no new card.
+        """
+        gets_live_message = (
             self.inbox_event
             and self.subscriber
             and self.services.host.is_gateway
             and not (self.inbox_event.to.token or key)
         )
-        return Reply("" if is_shown else text, data, warnings=tuple(warnings))
+        return Reply("" if gets_live_message else text, data, warnings=tuple(warnings))
 
     async def assignee_warnings(self, *assignees: str | None) -> list[Text]:
+        """Return a warning for each assignee that is not a profile on any machine."""
         names = sorted(set(filter(None, assignees)) - set(self.services.home.profiles()))
-        roster = await self.services.get(BoardService).all_profiles() if names else {}
+        profiles = await self.services.get(BoardService).all_profiles() if names else {}
         return [
             Phrase(
                 "There is no profile named {name}, so no worker will start. The profiles are: {known}.",
                 name=name,
-                known=", ".join(roster),
+                known=", ".join(profiles),
             )
             for name in names
-            if name not in roster
+            if name not in profiles
         ]
 
     async def dispatcher_warnings(self) -> list[Text]:
@@ -89,7 +97,10 @@ def board_command(
     aliases: tuple[str, ...] = (),
     hidden: bool = False,
 ) -> Callable[[Handler], Command]:
-    """Like `command`, for a function that takes a `BoardContext`. The rules check a member's rights card by card."""
+    """Like `command`, for a function that takes a `BoardContext`.
+
+    It adds `--board`. Members may run the command by default, because their rights are checked on each card.
+    """
 
     def define(function: Handler) -> Command:
         @functools.wraps(function)
@@ -107,21 +118,23 @@ def board_command(
     return define
 
 
-async def for_each(ids: Sequence[str], act: Callable[[str], Awaitable[Card]], said: Callable[[Card], Text]) -> Reply:
-    """Every card is tried, whichever others are refused."""
-    cards, refusals = list[Card](), list[Text]()
+async def for_each(
+    ids: Sequence[str], act: Callable[[str], Awaitable[Card]], describe: Callable[[Card], Text]
+) -> Reply:
+    """Apply `act` to each card and reply with the results. An error on one card does not stop the others."""
+    cards, errors = list[Card](), list[Text]()
     for card_id in dict.fromkeys(ids):
         try:
             cards.append(await act(card_id))
         except UserError as error:
-            refusals.append(error.text)
-    shapes = [card.json() for card in cards]
-    data = shapes if len(ids) > 1 else next(iter(shapes), None)
-    return Reply(lines(*map(said, cards)), data, exit_code=int(bool(refusals)), warnings=tuple(refusals))
+            errors.append(error.text)
+    results = [card.json() for card in cards]
+    data = results if len(ids) > 1 else next(iter(results), None)
+    return Reply(lines(*map(describe, cards)), data, exit_code=int(bool(errors)), warnings=tuple(errors))
 
 
 def _normalize_ids(typed: str | Sequence[str] | None) -> object:
-    """A phone capitalises an id, and copying one out of a message brings its punctuation along."""
+    """Normalize card ids. A phone capitalises them, and copying one from a message can include punctuation."""
     if isinstance(typed, str):
         return unicodedata.normalize("NFKC", typed).strip("`*.,:; ").lower()
     return typed and [_normalize_ids(each) for each in typed]
@@ -132,6 +145,6 @@ def _actor(ctx: CommandContext) -> Actor:
         return Actor.in_chat(ctx.caller, ctx.inbox_event.to)
     actor = Actor(ctx.caller, ctx.services.home.profile if ctx.caller == OPERATOR else ctx.caller.name)
     card, run = (get_env_variable(ctx.services.environ, name) for name in ("KANBAN_TASK", "KANBAN_RUN_ID"))
-    return (
-        replace(actor, card=card, attempt=int(run)) if card and run and run.isdecimal() else actor
-    )  # a worker's shell
+    if card and run and run.isdecimal():  # the command comes from a worker's shell
+        return replace(actor, card=card, attempt=int(run))
+    return actor

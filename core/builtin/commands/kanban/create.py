@@ -1,4 +1,4 @@
-"""Making cards and plans."""
+"""The commands that create cards, swarms and plans."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Annotated, Literal
@@ -7,7 +7,7 @@ from core.base.errors import UsageError, UserError
 from core.base.text import Phrase, Text, code, lines
 from core.builtin.commands.kanban.context import BoardContext, CardId, CardIds, board_command
 from core.commands.command import Arg, Reply, RestOfLine
-from core.kanban import swarm
+from core.kanban import owners, swarm
 from core.kanban.cards import creation, queries
 from core.kanban.cards.card import STATUS_NAMES, Json
 from core.kanban.cards.creation import DEFAULT_GOAL_TURNS, CardWorkspace, NewCard
@@ -41,14 +41,14 @@ async def create(
     idempotency_key: Key = None,
 ) -> Reply:
     """Create a card."""
-    draft = NewCard(
+    new_card = NewCard(
         title=" ".join(title.splitlines()),
         body=body,
         assignee=assignee,
         parents=parent,
         tenant=tenant,
         priority=priority,
-        status="blocked" if initial_status == "blocked" else "triage" if triage else None,
+        status=creation.initial_status(blocked=initial_status == "blocked", triage=triage),
         workspace=CardWorkspace.parse(workspace, branch),
         skills=skill,
         max_runtime=None if max_runtime is None else creation.parse_duration(max_runtime),
@@ -58,7 +58,7 @@ async def create(
         key=idempotency_key,
     )
     await _record_owner(ctx)
-    card = await ctx.board.with_author(created_by or ctx.caller.name).write(creation.create, draft, ctx.subscriber)
+    card = await ctx.board.with_author(created_by or ctx.caller.name).write(creation.create, new_card, ctx.subscriber)
     warnings = [*await ctx.assignee_warnings(card.assignee), *await ctx.dispatcher_warnings()]
     if (
         ctx.inbox_event
@@ -91,14 +91,14 @@ async def make_swarm(
     idempotency_key: Key = None,
 ) -> Reply:
     """Run workers on a goal in parallel, then a verifier, then a synthesizer."""
-    parts = [swarm.SwarmWorker.parse(text) for text in worker]
-    names = [creation.profile_name(name) for name in (verifier, synthesizer, *(part.profile for part in parts))]
+    workers = [swarm.SwarmWorker.parse(text) for text in worker]
+    names = [creation.profile_name(name) for name in (verifier, synthesizer, *(each.profile for each in workers))]
     if not all(names):
         raise UsageError("Every step of a swarm needs a profile.")
-    draft = NewCard(goal, tenant=tenant, priority=priority, key=idempotency_key)
+    new_card = NewCard(goal, tenant=tenant, priority=priority, key=idempotency_key)
     await _record_owner(ctx)
     ids = await ctx.board.with_author(created_by).write(
-        swarm.create, draft, parts, verifier, synthesizer, ctx.subscriber
+        swarm.create, new_card, workers, verifier, synthesizer, ctx.subscriber
     )
     text = lines(
         Phrase("Swarm root: {card}", card=code(ids["root_id"])),
@@ -121,7 +121,7 @@ async def specify(
     author: str | None = None,
 ) -> Reply:
     """Have a model turn a triage card into a full specification."""
-    from core.kanban import planning
+    from core.kanban import planning  # loads pydantic
 
     async def plan(card_id: str) -> tuple[Text, Json]:
         planned = await planning.specify(ctx.services, ctx.board.with_author(author), card_id)
@@ -140,21 +140,19 @@ async def decompose(
     author: str | None = None,
 ) -> Reply:
     """Have a model split a triage card into steps and assign each to a profile."""
-    from core.kanban import planning
+    from core.kanban import planning  # loads pydantic
 
     async def plan(card_id: str) -> tuple[Text, Json]:
         planned = await planning.decompose(ctx.services, ctx.board.with_author(author), card_id)
         text = Phrase("Decomposed {card} into {steps}", card=code(card_id), steps=code(", ".join(planned.child_ids)))
-        facts = {"new_title": planned.new_title, "fanout": bool(planned.child_ids), "child_ids": planned.child_ids}
-        return text if planned.child_ids else _describe_specified(card_id, planned.card.title), facts
+        details = {"new_title": planned.new_title, "fanout": bool(planned.child_ids), "child_ids": planned.child_ids}
+        return text if planned.child_ids else _describe_specified(card_id, planned.card.title), details
 
     return await _plan_each(ctx, card, all_, tenant, plan, {"fanout": False, "child_ids": []})
 
 
 async def _record_owner(ctx: BoardContext) -> None:
     if ctx.inbox_event:
-        from core.kanban import owners  # the terminal starts faster without it
-
         await owners.record_owner(ctx.services, ctx.caller, ctx.inbox_event.to)
 
 
@@ -165,26 +163,33 @@ def _describe_specified(card: str, title: str) -> Text:
 async def _plan_each(
     ctx: BoardContext,
     card: str | None,
-    every: bool,
+    all_cards: bool,
     tenant: str | None,
     plan: Callable[[str], Awaitable[tuple[Text, Json]]],
-    blank: Json,
+    defaults: Json,
 ) -> Reply:
-    if bool(card) == every:
+    """Run `plan` on one card or on every card in triage, and show each result as it comes.
+
+    `defaults` are further keys of each JSON result. The command fails only if every card does.
+    """
+    if bool(card) == all_cards:
         raise UsageError("Specify one card, or use --all.")
     ids = [card] if card else [each.id for each in await ctx.board.read(queries.select, status="triage", tenant=tenant)]
-    refusals = list[Text]()
+    errors = list[Text]()
     for card_id in ids:
-        data = {"task_id": card_id, "ok": False, "reason": "", "new_title": None} | blank
+        data = {"task_id": card_id, "ok": False, "reason": "", "new_title": None} | defaults
         try:
-            text, facts = await plan(card_id)
+            text, details = await plan(card_id)
             ctx.show(
-                Reply(text, data | facts | {"ok": True, "reason": "decomposed" if facts.get("fanout") else "specified"})
+                Reply(
+                    text,
+                    data | details | {"ok": True, "reason": "decomposed" if details.get("fanout") else "specified"},
+                )
             )
         except UserError as error:
-            refusals.append(error.text if card else (card_id, ": ", error.text))
+            errors.append(error.text if card else (card_id, ": ", error.text))
             if not ctx.inbox_event:
                 ctx.show(Reply(data=data | {"reason": str(error)}))
     if not ids:
         return Reply(warnings=(Phrase("No card is in triage."),))
-    return Reply(exit_code=int(len(refusals) == len(ids)), warnings=tuple(refusals))
+    return Reply(exit_code=int(len(errors) == len(ids)), warnings=tuple(errors))

@@ -1,4 +1,4 @@
-"""A card's files: its attachments and its workers' log."""
+"""The commands for a card's files: its attachments and its workers' log."""
 
 import asyncio
 from pathlib import Path
@@ -31,7 +31,7 @@ async def attach(
     author: str | None = None,
 ) -> Reply:
     """Attach a file to a card for its worker."""
-    if ctx.inbox_event:  # a chat reaches the files that its agent does
+    if ctx.inbox_event:  # from a chat, only files that the caller's agent may read
         files = await ctx.services.get(Terminals).files(ctx.services.profile, ctx.caller)
         content = await files.read(str(path), attachments.MAX_ATTACHMENT_BYTES)
         content = await asyncio.to_thread(ctx.services.secrets.mask_bytes, content)
@@ -54,10 +54,10 @@ async def attach(
 async def list_attachments(ctx: BoardContext, card: CardId) -> Reply:
     """List a card's files. In a chat, send them."""
     found = {each: await _local_copy(ctx, each) for each in await ctx.board.read(attachments.list_attachments, card)}
-    rows = (
-        f"{each.id}  {each.filename}  {each.size} B{'' if ctx.inbox_event else f'  {path}'}"
-        for each, path in found.items()
-    )
+    rows = []
+    for attachment, path in found.items():
+        row = f"{attachment.id}  {attachment.filename}  {attachment.size} B"
+        rows.append(row if ctx.inbox_event else f"{row}  {path}")
     data = [each.json(path) for each, path in found.items()]
     return Reply(lines(*rows) or Phrase("No attachments."), data, files=tuple(found.values()))
 
@@ -65,12 +65,12 @@ async def list_attachments(ctx: BoardContext, card: CardId) -> Reply:
 @board_command("attach-rm")
 async def remove_attachment(ctx: BoardContext, number: int) -> Reply:
     """Delete an attachment."""
-    gone = await ctx.board.write(attachments.remove, number)
-    (ctx.services.get(BoardService).folders.attachments(ctx.board.slug, gone.card) / gone.filename).unlink(
-        missing_ok=True
-    )
+    removed = await ctx.board.write(attachments.remove, number)
+    folder = ctx.services.get(BoardService).folders.attachments(ctx.board.slug, removed.card)
+    (folder / removed.filename).unlink(missing_ok=True)
     return Reply(
-        Phrase("Deleted {name} from {card}", name=gone.filename, card=code(gone.card)), await _card_json(ctx, gone.card)
+        Phrase("Deleted {name} from {card}", name=removed.filename, card=code(removed.card)),
+        await _card_json(ctx, removed.card),
     )
 
 
@@ -78,14 +78,16 @@ async def remove_attachment(ctx: BoardContext, number: int) -> Reply:
 async def log(ctx: BoardContext, card: CardId, *, tail: Annotated[int | None, Arg(metavar="BYTES")] = None) -> Reply:
     """Show the log of a card's workers on this machine."""
     creation.check_range("--tail", tail)
-    found, most = await ctx.board.read(BoardTx.get, card), tail or (MAX_LOG_BYTES_IN_CHAT if ctx.inbox_event else None)
+    found = await ctx.board.read(BoardTx.get, card)
     if not ctx.board.actor.may_change(found):
         raise UserError("Only an admin or the creator of {card} can read its log.", card=found.id)
     try:
         content = await asyncio.to_thread(ctx.services.get(BoardService).folders.log(found.board, found.id).read_bytes)
     except FileNotFoundError:
         raise UserError("{card} has no log on this machine.", card=found.id) from None
-    text = content[-most if most else 0 :].decode(errors="ignore").removesuffix("\n")
+    if max_bytes := tail or (MAX_LOG_BYTES_IN_CHAT if ctx.inbox_event else None):
+        content = content[-max_bytes:]
+    text = content.decode(errors="ignore").removesuffix("\n")
     return Reply(block(text), found.json() | {"log": text})
 
 

@@ -1,4 +1,4 @@
-"""Cards and their history as lines of text. The styles fall away when the output is piped."""
+"""Formats cards and their history as lines of text. Styles are dropped when the output is piped."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -34,27 +34,36 @@ def format_counts(counts: Mapping[Status, int]) -> Text:
     return join_text(", ", ((STATUS_NAMES[status], f" {count}") for status, count in counts.items()))
 
 
-def format_event(each: Json, *, named: bool = False) -> Text:
-    facts = (
+def format_event(event: Json, *, named: bool = False) -> Text:
+    """Format an event on one line. With `named`, include its card's id and title."""
+    details = (
         f"{key}={truncate_line(str(value), 120)}"
-        for key, value in (each["payload"] or {}).items()
+        for key, value in (event["payload"] or {}).items()
         if value and key not in _HIDDEN_PAYLOAD_KEYS
     )
-    name = (code(each["task_id"]), " ", truncate_line(each["title"], 40), "  ") if named else ""
-    return format_time(each["created_at"]), "  ", name, bold(each["kind"]), "".join(f" {fact}" for fact in facts)
-
-
-def format_attempt(each: Json, longest: int = _MAX_TEXT_LENGTH) -> Text:
-    took = f", {each['ended_at'] - each['started_at']} s" if each["ended_at"] else ""
-    said = "".join(f"\n    {truncate_line(each[key], longest)}" for key in ("summary", "error") if each[key])
+    name = (code(event["task_id"]), " ", truncate_line(event["title"], 40), "  ") if named else ""
     return (
-        f"  #{each['id']} ",
-        bold(each["outcome"] or STATUS_NAMES["running"]),
-        f"  {each['profile'] or '-'}, {format_time(each['started_at'])}{took}{said}",
+        format_time(event["created_at"]),
+        "  ",
+        name,
+        bold(event["kind"]),
+        "".join(f" {detail}" for detail in details),
+    )
+
+
+def format_attempt(attempt: Json, max_length: int = _MAX_TEXT_LENGTH) -> Text:
+    duration = f", {attempt['ended_at'] - attempt['started_at']} s" if attempt["ended_at"] else ""
+    notes = "".join(f"\n    {truncate_line(attempt[key], max_length)}" for key in ("summary", "error") if attempt[key])
+    return (
+        f"  #{attempt['id']} ",
+        bold(attempt["outcome"] or STATUS_NAMES["running"]),
+        f"  {attempt['profile'] or '-'}, {format_time(attempt['started_at'])}{duration}{notes}",
     )
 
 
 def format_tree(steps: Sequence[tuple[int, Card]], actor: Actor) -> Iterator[Text]:
+    """Draw a dependency tree from `queries.tree`. The titles of cards that the actor may not see are hidden."""
+
     def is_last(index: int, depth: int) -> bool:
         return next((level for level, _ in steps[index + 1 :] if level <= depth), 0) < depth
 
@@ -65,10 +74,13 @@ def format_tree(steps: Sequence[tuple[int, Card]], actor: Actor) -> Iterator[Tex
         yield branch, code(card.id), " ", STATUS_NAMES[card.status], f"  {title}"
 
 
-def format_detail(found: CardDetail, above: list[Text], below: list[Text], *, brief: bool) -> Text:
-    """`brief` is for a chat."""
-    card, longest, most = found.card, 300 if brief else _MAX_TEXT_LENGTH, 5 if brief else 1000
-    facts: list[tuple[Text, object]] = [
+def format_detail(detail: CardDetail, prerequisites: list[Text], dependents: list[Text], *, brief: bool) -> Text:
+    """Format a card for `kanban show`, with its two dependency trees. `brief` shortens it for a chat."""
+    card = detail.card
+    max_length = 300 if brief else _MAX_TEXT_LENGTH
+    max_items = 5 if brief else 1000
+    result = card.result or (None if card.is_open else detail.latest_summary)
+    fields: list[tuple[Text, object]] = [
         (Phrase("Status"), STATUS_NAMES[card.status]),
         (Phrase("Reason"), localize_reason(card.reason or "")),
         (Phrase("Assignee"), card.assignee or "-"),
@@ -84,21 +96,21 @@ def format_detail(found: CardDetail, above: list[Text], below: list[Text], *, br
     ]
     sections: list[tuple[Text, Sequence[Text]]] = [
         (Phrase("Body"), [truncate_line(card.body, 1000) if brief else card.body] if card.body else []),
-        (Phrase("Waits for"), above),
-        (Phrase("Needed by"), below),
-        (Phrase("Result"), [said] if (said := card.result or (not card.is_open and found.latest_summary)) else []),
+        (Phrase("Waits for"), prerequisites),
+        (Phrase("Needed by"), dependents),
+        (Phrase("Result"), [result] if result else []),
         (
             Phrase("Comments"),
             [
-                ("  ", italic(each["author"]), f": {truncate_line(each['body'], longest)}")
-                for each in found.comments[-most:]
+                ("  ", italic(each["author"]), f": {truncate_line(each['body'], max_length)}")
+                for each in detail.comments[-max_items:]
             ],
         ),
-        (Phrase("Runs"), [format_attempt(each, longest) for each in found.runs[-most:]]),
-        (Phrase("Events"), [] if brief else [("  ", format_event(each)) for each in found.events[-20:]]),
+        (Phrase("Runs"), [format_attempt(each, max_length) for each in detail.runs[-max_items:]]),
+        (Phrase("Events"), [] if brief else [("  ", format_event(each)) for each in detail.events[-20:]]),
     ]
     head = lines(
         (code(card.id), " ", bold(card.title)),
-        *((name, ": ", fact if isinstance(fact, Phrase) else str(fact)) for name, fact in facts if fact),
+        *((name, ": ", value if isinstance(value, Phrase) else str(value)) for name, value in fields if value),
     )
     return join_text("\n\n", [head, *(lines(bold(name), *body) for name, body in sections if body)])

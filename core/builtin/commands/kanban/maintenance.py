@@ -1,4 +1,4 @@
-"""Looking after the boards' database: making it, moving it, and clearing up."""
+"""The commands that maintain the boards' database: create it, move it to PostgreSQL, and delete old data."""
 
 import asyncio
 import shutil
@@ -10,6 +10,7 @@ from core.base.errors import UserError
 from core.base.text import Phrase, code, lines
 from core.builtin.commands.kanban.context import BoardContext, board_command
 from core.commands.command import Arg, Reply, Surface
+from core.kanban import postgres_migration
 from core.kanban.cards import creation, queries
 from core.kanban.service import BoardService, postgres_store
 from core.platforms.types import Role
@@ -20,7 +21,7 @@ Days = Annotated[int, Arg(metavar="DAYS")]
 @board_command("init", role=Role.ADMIN)
 async def init(ctx: BoardContext) -> Reply:
     """Create the database if it does not exist, and show where it is."""
-    await ctx.board.read(queries.board_of, "")
+    await ctx.board.read(queries.board_of, "")  # the first query creates the database
     path, profiles = ctx.board.store.location, list(await ctx.services.get(BoardService).all_profiles())
     text = lines(Phrase("Database: {path}", path=path), Phrase("Profiles: {names}", names=", ".join(profiles)))
     return Reply(text, {"db_path": path, "profiles": profiles})
@@ -29,7 +30,6 @@ async def init(ctx: BoardContext) -> Reply:
 @board_command("move", role=Role.ADMIN, on=Surface.CLI)
 async def move(ctx: BoardContext, *, to: Annotated[str, Arg("an empty PostgreSQL database", metavar="URL")]) -> Reply:
     """Copy every board from SQLite to PostgreSQL."""
-    from core.kanban import postgres_migration
 
     boards = ctx.services.get(BoardService)
     if boards.is_shared:
@@ -61,14 +61,17 @@ async def collect_garbage(
     creation.check_range("--log-retention-days", log_retention_days, 0)
     folders, slug = ctx.services.get(BoardService).folders, ctx.board.slug
     present = await asyncio.to_thread(lambda: [path.name for path in folders.workspaces(slug).glob("*")])
-    spent = [folders.workspaces(slug) / card for card in await ctx.board.read(queries.unneeded_cards, present)]
+    unneeded = [folders.workspaces(slug) / card for card in await ctx.board.read(queries.unneeded_cards, present)]
     events = await ctx.board.write(queries.delete_old_events, event_retention_days * 86400)
-    logs = await asyncio.to_thread(_delete_files, spent, folders.logs(slug), time.time() - log_retention_days * 86400)
-    counts = {"workspaces": len(spent), "events": events, "logs": logs}
+    logs = await asyncio.to_thread(
+        _delete_files, unneeded, folders.logs(slug), time.time() - log_retention_days * 86400
+    )
+    counts = {"workspaces": len(unneeded), "events": events, "logs": logs}
     return Reply(Phrase("Removed {workspaces} workspaces, {events} events and {logs} logs.", **counts), counts)
 
 
 def _delete_files(workspaces: list[Path], logs: Path, before: float) -> int:
+    """Delete the workspaces, and the logs last written before `before`. Return the number of logs deleted."""
     for folder in workspaces:
         shutil.rmtree(folder, ignore_errors=True)
     old = [path for path in logs.glob("*.log*") if path.stat().st_mtime < before]

@@ -1,4 +1,4 @@
-"""Looking at a board."""
+"""The commands that show boards and cards, and the handler of the board's buttons."""
 
 import asyncio
 import contextlib
@@ -16,6 +16,8 @@ from core.kanban.cards.card import Card, Json
 from core.kanban.cards.queries import SortOrder, StatusFilter
 from core.kanban.cards.transaction import BoardTx
 from core.kanban.chat import views
+from core.kanban.diagnostics import DispatchInfo, find_problems
+from core.kanban.dispatch import briefing
 from core.kanban.service import BoardService
 from core.platforms.types import Role
 from core.storage.tasks import wait_for_event
@@ -65,14 +67,19 @@ async def list_cards(
 ) -> Reply:
     """List cards."""
     creation.check_range("--limit", limit)
-    profiles = {*([assignee.strip().lower()] if assignee else []), *([ctx.services.home.profile] if mine else [])}
+    profile = assignee.strip().lower() if assignee else None
+    if mine:
+        # No card is assigned to "", so asking for two different profiles lists nothing.
+        profile = ctx.services.home.profile if profile in (None, ctx.services.home.profile) else ""
+    if ctx.inbox_event and (limit is None or limit > MAX_CARDS_IN_CHAT):
+        limit = MAX_CARDS_IN_CHAT + 1  # the extra card shows that there are more
     cards = await ctx.board.read(
         queries.select,
         status=status,
         archived=archived,
         order=sort,
-        limit=min(limit or MAX_CARDS_IN_CHAT + 1, MAX_CARDS_IN_CHAT + 1) if ctx.inbox_event else limit,
-        assignee="" if len(profiles) > 1 else next(iter(profiles), None),
+        limit=limit,
+        assignee=profile,
         tenant=tenant,
         session_id=session,
         workflow_template_id=workflow_template_id,
@@ -111,10 +118,9 @@ async def runs(
 @board_command("context")
 async def context(ctx: BoardContext, card: CardId) -> Reply:
     """Show the context that a card's worker receives."""
-    from core.kanban.dispatch import briefing
 
-    told = await ctx.board.read(briefing.for_card, card)
-    return Reply(told.text, told.card.json() | {"context": told.text})
+    worker_briefing = await ctx.board.read(briefing.for_card, card)
+    return Reply(worker_briefing.text, worker_briefing.card.json() | {"context": worker_briefing.text})
 
 
 @board_command("tail", on=Surface.CLI)
@@ -122,13 +128,13 @@ async def tail(ctx: BoardContext, card: CardId, *, interval: Interval = 1) -> Re
     """Print a card's events, then each new one."""
     seen = 0
 
-    async def look() -> None:
+    async def poll() -> None:
         nonlocal seen
         for event in await ctx.board.read(queries.events, card, seen):
             seen = event["id"]
             ctx.show(Reply(formatting.format_event(event), event))
 
-    return await _follow(ctx, look, interval)
+    return await _follow(ctx, poll, interval)
 
 
 @board_command("watch", on=Surface.CLI)
@@ -143,7 +149,7 @@ async def watch(
     """Print the board's events as they happen."""
     seen, wanted = None, set(kinds.replace(",", " ").split())
 
-    async def look() -> None:
+    async def poll() -> None:
         nonlocal seen
         events, seen = await ctx.board.write(
             queries.events_since, seen, assignee=creation.profile_name(assignee), tenant=tenant
@@ -152,7 +158,7 @@ async def watch(
             if event["kind"] in wanted or not wanted:
                 ctx.show(Reply(formatting.format_event(event, named=True), event))
 
-    return await _follow(ctx, look, interval)
+    return await _follow(ctx, poll, interval)
 
 
 @board_command("stats")
@@ -166,43 +172,46 @@ async def stats(ctx: BoardContext) -> Reply:
 async def status(ctx: BoardContext) -> Reply:
     """Count the cards, and show each machine that dispatches them."""
     found, running = await ctx.board.read(queries.stats), await ctx.services.get(BoardService).has_dispatcher()
-    known = await ctx.services.get(BoardService).dispatchers()
+    dispatchers = await ctx.services.get(BoardService).dispatchers()
     rows = [
         Phrase(
             "  {machine} ({host}): {state}, last seen {at}, serves {profiles}",
-            machine=bold(each["machine"]),
-            host=each["host"],
-            state=Phrase("running") if each["running"] else Phrase("offline"),
-            at=formatting.format_time(each["last_seen_at"]),
-            profiles=", ".join(each["profiles"]),
+            machine=bold(dispatcher["machine"]),
+            host=dispatcher["host"],
+            state=Phrase("running") if dispatcher["running"] else Phrase("offline"),
+            at=formatting.format_time(dispatcher["last_seen_at"]),
+            profiles=", ".join(dispatcher["profiles"]),
         )
-        for each in known
+        for dispatcher in dispatchers
     ]
-    last = max((each["last_seen_at"] for each in known), default=None)
+    last = max((dispatcher["last_seen_at"] for dispatcher in dispatchers), default=None)
     text = lines(
         _format_stats(found),
         "",
         Phrase("A dispatcher is running.") if running else Phrase("No dispatcher is running."),
         *rows,
     )
-    return Reply(text, found | {"dispatcher": {"running": running, "last_pass_at": last, "machines": known}})
+    return Reply(text, found | {"dispatcher": {"running": running, "last_pass_at": last, "machines": dispatchers}})
 
 
 @board_command("assignees")
 async def assignees(ctx: BoardContext) -> Reply:
     """List the profiles, and the other names that cards are assigned to."""
-    counts, roster = (
-        (await ctx.board.read(queries.stats))["by_assignee"],
-        await ctx.services.get(BoardService).all_profiles(),
-    )
-    here = ctx.services.home.profiles()
+    counts = (await ctx.board.read(queries.stats))["by_assignee"]
+    profiles = await ctx.services.get(BoardService).all_profiles()
+    local_profiles = ctx.services.home.profiles()
     found = [
-        {"name": name, "on_disk": name in here, "counts": counts.get(name, {}), "description": roster.get(name)}
-        for name in sorted({*roster, *counts})
+        {
+            "name": name,
+            "on_disk": name in local_profiles,
+            "counts": counts.get(name, {}),
+            "description": profiles.get(name),
+        }
+        for name in sorted({*profiles, *counts})
     ]
 
     def row(name: str) -> Text:
-        about = roster[name] if name in roster else Phrase("no such profile")
+        about = profiles[name] if name in profiles else Phrase("no such profile")
         return (
             bold(name),
             "  ",
@@ -210,7 +219,7 @@ async def assignees(ctx: BoardContext) -> Reply:
             ("  (", about, ")") if about else "",
         )
 
-    return Reply(lines(*map(row, sorted({*roster, *counts}))), found)
+    return Reply(lines(*map(row, sorted({*profiles, *counts}))), found)
 
 
 @board_command("diagnostics", role=Role.ADMIN, aliases=("diag",))
@@ -221,14 +230,13 @@ async def diagnostics(
     task: CardId | None = None,
 ) -> Reply:
     """Find cards that are stuck."""
-    from core.kanban import diagnostics
 
     boards, fallback = ctx.services.get(BoardService), ctx.services.profile.settings.kanban.default_assignee
-    staffing = diagnostics.DispatchInfo(await boards.all_profiles(), fallback, await boards.has_dispatcher())
-    found = await ctx.board.read(diagnostics.find_problems, staffing, severity, task)
+    dispatch_info = DispatchInfo(await boards.all_profiles(), fallback, await boards.has_dispatcher())
+    found = await ctx.board.read(find_problems, dispatch_info, severity, task)
     rows = [
-        lines(views.card_line(card), *(("  ", bold(each.severity), " ", each.title) for each in signs))
-        for card, signs in found
+        lines(views.card_line(card), *(("  ", bold(each.severity), " ", each.title) for each in problems))
+        for card, problems in found
     ]
     data = [
         {
@@ -236,9 +244,9 @@ async def diagnostics(
             "title": card.title,
             "status": card.status,
             "assignee": card.assignee,
-            "diagnostics": [each.json() for each in signs],
+            "diagnostics": [each.json() for each in problems],
         }
-        for card, signs in found
+        for card, problems in found
     ]
     return Reply(lines(*rows) or Phrase("Nothing is stuck."), data)
 
@@ -264,11 +272,11 @@ async def _detail_reply(ctx: BoardContext, card: str, wanted: Callable[[Json], b
             await queries.tree(tx, found.card, upwards=False),
         )
 
-    whole, *trees = await ctx.board.read(read)
-    found = replace(whole, runs=list(filter(wanted, whole.runs)))
-    above, below = (list(formatting.format_tree(steps, ctx.board.actor)) for steps in trees)
-    text = formatting.format_detail(found, above, below, brief=ctx.inbox_event is not None)
-    data = found.json() | {"latest_summary": whole.latest_summary}
+    unfiltered, *trees = await ctx.board.read(read)
+    found = replace(unfiltered, runs=list(filter(wanted, unfiltered.runs)))
+    prerequisites, dependents = (list(formatting.format_tree(steps, ctx.board.actor)) for steps in trees)
+    text = formatting.format_detail(found, prerequisites, dependents, brief=ctx.inbox_event is not None)
+    data = found.json() | {"latest_summary": unfiltered.latest_summary}
     return Reply(text, data, views.buttons(found.card, [found.card], details=False))
 
 
@@ -278,13 +286,14 @@ def _run_filter(key: str | None, value: str | None) -> Callable[[Json], bool]:
     return lambda run: key is None or run[key] == value
 
 
-async def _follow(ctx: BoardContext, look: Callable[[], Awaitable[None]], interval: float) -> Reply:
-    with contextlib.suppress(asyncio.CancelledError):  # Ctrl-C is how this ends
-        async with ctx.board.store.subscribe() as rung:
+async def _follow(ctx: BoardContext, poll: Callable[[], Awaitable[None]], interval: float) -> Reply:
+    """Call `poll` after each change to the board, and at least every `interval` seconds, until interrupted."""
+    with contextlib.suppress(asyncio.CancelledError):  # Ctrl-C is the normal way to stop
+        async with ctx.board.store.subscribe() as changed:
             while True:
-                rung.clear()
-                await look()
-                await wait_for_event(rung, max(interval, 0.05))
+                changed.clear()
+                await poll()
+                await wait_for_event(changed, max(interval, 0.05))
     return Reply()
 
 

@@ -1,4 +1,4 @@
-"""Which chats hear about a card."""
+"""The commands that subscribe chats to cards."""
 
 from core.base.errors import UserError
 from core.base.text import Phrase, code, lines
@@ -37,9 +37,9 @@ async def notify_subscribe(
 ) -> Reply:
     """Notify a chat when a card is done, is blocked or fails."""
     profile = (notifier_profile or ctx.services.home.profile).lower()
-    follower = Subscriber(platform.lower(), chat_id, thread_id, user_id=user_id, notifier_profile=profile)
-    found = await ctx.board.write(subscriptions.subscribe, card, follower)
-    return Reply(Phrase("Subscribed {chat} to {card}", chat=follower.key.rstrip(":"), card=code(card)), found.json())
+    subscriber = Subscriber(platform.lower(), chat_id, thread_id, user_id=user_id, notifier_profile=profile)
+    found = await ctx.board.write(subscriptions.subscribe, card, subscriber)
+    return Reply(Phrase("Subscribed {chat} to {card}", chat=subscriber.key.rstrip(":"), card=code(card)), found.json())
 
 
 @board_command("notify-unsubscribe", role=Role.ADMIN)
@@ -62,8 +62,8 @@ async def notify_list(ctx: BoardContext, card: CardId | None = None) -> Reply:
 
 
 def _this_chat(ctx: BoardContext) -> Subscriber:
-    if follower := ctx.services.get(BoardService).subscriber_for(ctx.chat.to, ctx.caller):
-        return follower
+    if subscriber := ctx.services.get(BoardService).subscriber_for(ctx.chat.to, ctx.caller):
+        return subscriber
     raise UserError(
         "A terminal chat cannot follow a card. Use {command} instead.", command=code("talaria kanban tail ID")
     )

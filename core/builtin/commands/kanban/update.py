@@ -1,4 +1,4 @@
-"""Moving cards along."""
+"""The commands that change existing cards."""
 
 import json
 import os
@@ -77,7 +77,8 @@ async def claim(ctx: BoardContext, card: CardId, *, ttl: Annotated[int | None, A
     """Claim a ready card to work on it yourself. The claim expires unless `heartbeat` renews it."""
 
     async def claimable(tx: BoardTx) -> Card:
-        await attempts.check_claimable(tx, found := await tx.get(card))
+        found = await tx.get(card)
+        await attempts.check_claimable(tx, found)
         return found
 
     creation.check_range("--ttl", ttl)
@@ -127,11 +128,11 @@ async def complete(
     _check_only_ids(ctx, cards, "--result")
     if len(cards) > 1 and (summary, metadata, run) != (None, None, None):
         raise UsageError("--summary, --metadata and --run can be used with only one card at a time.")
-    facts = _parse_metadata(metadata)
+    parsed_metadata = _parse_metadata(metadata)
     return await for_each(
         cards,
         lambda card: ctx.board_for_attempt(card, run).write(
-            rules.complete, card, result=result, summary=summary, metadata=facts
+            rules.complete, card, result=result, summary=summary, metadata=parsed_metadata
         ),
         lambda card: Phrase("Completed {card}", card=code(card.id)) if card.status == "done" else _describe_block(card),
     )
@@ -193,23 +194,33 @@ async def promote(
     dry_run: bool = False,
 ) -> Reply:
     """Move cards to ready and reset their failure count."""
-    results, said, refusals, why = list[Json](), list[Text](), list[Text](), reason.strip() or None
-    for each in dict.fromkeys([card, *ids]):
-        error = None
+    results: list[Json] = []
+    messages: list[Text] = []
+    errors: list[Text] = []
+    why = reason.strip() or None
+    for card_id in dict.fromkeys([card, *ids]):
+        error_text = None
         try:
-            await ctx.board.write(rules.promote, each, why, force=force, dry_run=dry_run)
-            said.append(
-                Phrase("Would promote {card}", card=code(each))
+            await ctx.board.write(rules.promote, card_id, why, force=force, dry_run=dry_run)
+            messages.append(
+                Phrase("Would promote {card}", card=code(card_id))
                 if dry_run
-                else Phrase("Promoted {card}", card=code(each))
+                else Phrase("Promoted {card}", card=code(card_id))
             )
-        except UserError as refusal:
-            error = str(refusal)
-            refusals.append(refusal.text)
+        except UserError as error:
+            error_text = str(error)
+            errors.append(error.text)
         results.append(
-            {"task_id": each, "promoted": not error, "dry_run": dry_run, "forced": force, "reason": why, "error": error}
+            {
+                "task_id": card_id,
+                "promoted": not error_text,
+                "dry_run": dry_run,
+                "forced": force,
+                "reason": why,
+                "error": error_text,
+            }
         )
-    return Reply(lines(*said), results if ids else results[0], exit_code=int(bool(refusals)), warnings=tuple(refusals))
+    return Reply(lines(*messages), results if ids else results[0], exit_code=int(bool(errors)), warnings=tuple(errors))
 
 
 @board_command("archive")
@@ -262,19 +273,23 @@ def _describe_block(card: Card) -> Text:
 
 
 def _check_only_ids(ctx: BoardContext, cards: Sequence[str], flag: str) -> None:
-    """`block` takes words after the id, so people expect it here too. The card must not move on without them."""
+    """In a chat, reject text after the card ids.
+
+    `block` takes a reason there, so people try it with other commands too. The card must not change while their text is
+    dropped.
+    """
     if ctx.inbox_event and (stray := next((word for word in cards[1:] if word and not word.startswith("t_")), None)):
         raise UsageError("{word} is not a card id. Put text after {flag}.", word=stray, flag=code(flag))
 
 
 def _parse_metadata(text: str | None) -> Json | None:
-    def refuse(name: str) -> None:
+    def reject_constant(name: str) -> None:
         raise ValueError(f"{name} is not JSON")
 
     if text is None:
         return None
     try:
-        found = json.loads(text, parse_constant=refuse)
+        found = json.loads(text, parse_constant=reject_constant)
     except (ValueError, RecursionError) as error:
         raise UsageError("--metadata is not valid JSON: {cause}", cause=str(error)) from None
     if not isinstance(found, dict):

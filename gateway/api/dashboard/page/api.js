@@ -1,17 +1,17 @@
-// Calls the server's commands, and hears when the boards change.
+// Calls the server's commands, and waits for changes to the boards.
 
 import { linkTo, route } from "./route.js";
 
 export class SignedOut extends Error {}
 
-/** The token leaves the address, so that a copied link does not carry it. */
+/** Stores the token from the URL and removes it there, so that a copied link does not contain it. */
 export function takeTokenFromLink() {
   if (!route().token) return;
   signIn(route().token);
   history.replaceState(null, "", linkTo({ token: null }));
 }
 
-/** Takes a token, or the whole link. */
+/** Stores a pasted token. A whole link is accepted too. */
 export function signIn(pasted) {
   localStorage.setItem(
     "token",
@@ -40,8 +40,8 @@ export const read = async (command, values) => (await call(command, values)).res
 
 let shownBoard;
 
-/** With no board in the address, stay on the first one shown, even if the command line switches to another. */
-export function stayOn(board) {
+/** If the URL names no board, keep showing the first one, even if the command line switches to another. */
+export function pinBoard(board) {
   shownBoard ??= board;
 }
 

@@ -1,4 +1,4 @@
-// Draws the view that the address names, and again whenever the boards change.
+// Draws the view that the URL names, and redraws it whenever the boards change.
 
 import { nextVersion, SignedOut, takeTokenFromLink } from "./api.js";
 import { drawBoard, setUpBoard } from "./board.js";
@@ -8,11 +8,11 @@ import { askForToken } from "./forms.js";
 import { drawHealth, drawSpending } from "./reports.js";
 import { linkTo, route } from "./route.js";
 
-// `rest` is the least time between live updates, so that a busy board costs little to watch.
+// `interval` is the minimum time between live updates, in milliseconds. It keeps a busy board cheap to watch.
 const VIEWS = {
-  board: { draw: drawBoard, rest: 250 },
-  spending: { draw: drawSpending, rest: 10_000 },
-  health: { draw: drawHealth, rest: 5000 },
+  board: { draw: drawBoard, interval: 250 },
+  spending: { draw: drawSpending, interval: 10_000 },
+  health: { draw: drawHealth, interval: 5000 },
 };
 
 const view = () => (Object.hasOwn(VIEWS, route().view) ? route().view : "board");
@@ -31,7 +31,7 @@ async function draw() {
 let drawing = Promise.resolve();
 let queued = null;
 
-/** One drawing at a time, so that an old answer never replaces a newer one. */
+/** Queues a redraw. Only one runs at a time, so that an old response never replaces a newer one. */
 function refresh() {
   queued ??= drawing = drawing.then(async () => {
     queued = null;
@@ -40,41 +40,41 @@ function refresh() {
   return queued;
 }
 
-// Aborted when the tab is hidden or shown, or the address changes.
-let attention = new AbortController();
+// Aborted when the tab is hidden or shown, or the URL changes.
+let interruption = new AbortController();
 
 function interrupt() {
-  attention.abort();
-  attention = new AbortController();
+  interruption.abort();
+  interruption = new AbortController();
 }
 
 const pause = (milliseconds) =>
   new Promise((resume) => {
     setTimeout(resume, milliseconds);
-    attention.signal.onabort = resume;
+    interruption.signal.onabort = resume;
   });
 
-function showLink(status, text) {
+function showConnection(status, text) {
   byId("link").dataset.status = status;
   if (byId("link").textContent !== text) byId("link").textContent = text;
 }
 
-/** A hidden tab holds no request open, because a browser allows only six to one server. */
-async function follow() {
+/** Redraws on each change. A hidden tab keeps no request open, because a browser allows only six per server. */
+async function watchChanges() {
   for (let seen = null; ;) {
     while (document.hidden) await pause(60_000);
-    const { signal } = attention;
+    const { signal } = interruption;
     try {
-      // The gateway's health is no news on the board, so that view does not wait for any.
+      // The gateway's health changes independently of the board, so that view polls instead of waiting.
       seen = await nextVersion(view() === "health" ? null : seen, signal);
-      showLink("done", "Live");
+      showConnection("done", "Live");
       const started = performance.now();
       await refresh();
-      await pause(Math.max(VIEWS[view()].rest, Math.min(3 * (performance.now() - started), 5000)));
+      await pause(Math.max(VIEWS[view()].interval, Math.min(3 * (performance.now() - started), 5000)));
     } catch (error) {
       if (signal.aborted) continue;
       seen = null;
-      showLink("blocked", error instanceof SignedOut ? "Signed out" : "Reconnecting");
+      showConnection("blocked", error instanceof SignedOut ? "Signed out" : "Reconnecting");
       await (error instanceof SignedOut ? askForToken() : pause(1000));
     }
   }
@@ -82,7 +82,7 @@ async function follow() {
 
 addEventListener("unhandledrejection", (event) => toast(event.reason.message));
 addEventListener("hashchange", () => {
-  if (route().token) return location.reload(); // a new link, opened in a tab that is asking for one
+  if (route().token) return location.reload(); // a new link was opened in a tab that is asking for a token
   interrupt();
   refresh();
 });
@@ -90,4 +90,4 @@ document.addEventListener("visibilitychange", interrupt);
 takeTokenFromLink();
 setUpBoard(refresh);
 setUpCard(refresh);
-follow();
+watchChanges();

@@ -1,13 +1,13 @@
-// The columns. A card moves by dragging, or by the buttons in its panel.
+// The board's columns. A card is moved by dragging it, or with the buttons in its panel.
 
-import { kanban, stayOn } from "./api.js";
+import { kanban, pinBoard } from "./api.js";
 import { byId, fill, h, keepingFocus } from "./dom.js";
 import { ago, compact, count, person, titled } from "./format.js";
 import { move, newCard, newSwarm } from "./forms.js";
 import { go, linkTo } from "./route.js";
 
-const STEP = 40;
-const MOST = 480;
+const PAGE_SIZE = 40;
+const MAX_CARDS = 480;
 const EMPTY = {
   triage: "Rough ideas, to be planned",
   waiting: "Cards that wait for others",
@@ -17,7 +17,7 @@ const EMPTY = {
   done: "Finished work",
 };
 
-let most = STEP;
+let cardsPerColumn = PAGE_SIZE;
 let dragged = null;
 const sections = new Map();
 
@@ -26,10 +26,10 @@ export function setUpBoard(refresh) {
   byId("search").oninput = refresh;
   byId("new-card").onclick = newCard;
   byId("new-swarm").onclick = newSwarm;
-  byId("columns").onkeydown = walk;
+  byId("columns").onkeydown = moveFocus;
   byId("columns").onclick = (event) => {
     if (!event.target.matches(".more")) return;
-    most += STEP;
+    cardsPerColumn += PAGE_SIZE;
     refresh();
   };
   document.addEventListener("dragend", () => {
@@ -48,45 +48,47 @@ export function setUpBoard(refresh) {
 
 export async function drawBoard() {
   const search = byId("search").value;
-  const { result } = await kanban("columns", { search, most });
-  stayOn(result.board);
+  const { result } = await kanban("columns", { search, most: cardsPerColumn });
+  pinBoard(result.board);
   const options = (names) => Object.entries(names).map(([value, label]) => h("option", { value }, label));
   fill(byId("boards"), options(result.boards));
   byId("boards").value = result.board;
   fill(byId("profiles"), options(result.profiles));
   byId("idle").hidden = result.dispatched;
-  fill(byId("jump"), result.columns.map(shortcut));
+  fill(byId("jump"), result.columns.map(jumpButton));
   if (dragged) return;
   keepingFocus(byId("columns"), () => result.columns.forEach((column) => drawColumn(column, search)));
 }
 
-/** A phone has room for one column. */
-function shortcut({ name, count: total }) {
+/** A button that scrolls to a column, because a phone shows only one at a time. */
+function jumpButton({ name, count: total }) {
   const onclick = () => sectionOf(name).scrollIntoView({ inline: "start", block: "nearest" });
   return h("button", { "data-status": name, "data-key": name, onclick }, h("b", {}, compact(total)), titled(name));
 }
 
 function drawColumn({ name, count: total, cards }, search) {
   const [heading, list] = sectionOf(name).children;
-  const rest = total - cards.length;
+  const remaining = total - cards.length;
+  const canShowMore = cardsPerColumn < MAX_CARDS;
   fill(heading, h("span", {}, titled(name)), h("small", {}, count(total)));
   fill(
     list,
-    cards.map(face),
+    cards.map(cardLink),
     !total && h("p", { class: "empty" }, search ? "No match" : EMPTY[name]),
-    rest && most < MOST && h("button", { class: "more", "data-key": name }, `${count(rest)} more`),
-    rest && most >= MOST && h("p", { class: "empty" }, `Search to find the other ${count(rest)}`),
+    remaining && canShowMore && h("button", { class: "more", "data-key": name }, `${count(remaining)} more`),
+    remaining && !canShowMore && h("p", { class: "empty" }, `Search to find the other ${count(remaining)}`),
   );
 }
 
-const moveTo = (column) => Object.keys(dragged?.moves ?? {}).find((command) => dragged.moves[command] === column);
+const commandForDrop = (column) =>
+  Object.keys(dragged?.moves ?? {}).find((command) => dragged.moves[command] === column);
 
 function sectionOf(name) {
   if (!sections.has(name)) {
-    const ondragover = (event) => moveTo(name) && event.preventDefault();
+    const ondragover = (event) => commandForDrop(name) && event.preventDefault();
     const ondrop = (event) => {
       event.preventDefault();
-      move(dragged, moveTo(name));
+      move(dragged, commandForDrop(name));
     };
     const attributes = { class: "column", "data-status": name, "aria-label": titled(name), ondragover, ondrop };
     sections.set(name, byId("columns").appendChild(h("section", attributes, h("h2"), h("div"))));
@@ -96,10 +98,10 @@ function sectionOf(name) {
 
 function drag(card) {
   dragged = card;
-  for (const [name, section] of sections) section.classList.toggle("target", Boolean(moveTo(name)));
+  for (const [name, section] of sections) section.classList.toggle("target", Boolean(commandForDrop(name)));
 }
 
-function face(card) {
+function cardLink(card) {
   const chips = [
     card.priority &&
       h(
@@ -114,7 +116,7 @@ function face(card) {
   const link = { href: linkTo({ card: card.id }), "data-key": card.id, "data-status": card.status };
   return h(
     "a",
-    { class: "face", ...link, ondragstart: () => drag(card) },
+    { class: "card-link", ...link, ondragstart: () => drag(card) },
     h("div", {}, h("code", {}, card.id), chips),
     h("h3", { dir: "auto" }, card.title),
     card.reason && h("p", { class: "reason", dir: "auto" }, card.reason),
@@ -122,13 +124,16 @@ function face(card) {
   );
 }
 
-function walk(event) {
+/** Moves the focus between cards with the arrow keys. */
+function moveFocus(event) {
   const [across, down] =
     { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] }[event.key] ?? [];
-  if (across === undefined || event.altKey || !event.target.matches(".face")) return;
-  const grid = [...sections.values()].map((each) => [...each.querySelectorAll(".face")]).filter((each) => each.length);
-  const at = grid.findIndex((faces) => faces.includes(event.target));
-  const faces = grid[at + across] ?? [];
-  faces[Math.min(grid[at].indexOf(event.target) + down, faces.length - 1)]?.focus();
+  if (across === undefined || event.altKey || !event.target.matches(".card-link")) return;
+  const grid = [...sections.values()]
+    .map((each) => [...each.querySelectorAll(".card-link")])
+    .filter((each) => each.length);
+  const at = grid.findIndex((links) => links.includes(event.target));
+  const links = grid[at + across] ?? [];
+  links[Math.min(grid[at].indexOf(event.target) + down, links.length - 1)]?.focus();
   event.preventDefault();
 }

@@ -1,14 +1,14 @@
-// One card's panel.
+// The panel that shows one card.
 
 import { attachment, kanban } from "./api.js";
 import { byId, choices, fill, h } from "./dom.js";
-import { ago, badge, compact, person, span, titled } from "./format.js";
+import { ago, badge, compact, duration, person, titled } from "./format.js";
 import { assign, move, MOVES } from "./forms.js";
 import { graph } from "./graph.js";
 import { go, route } from "./route.js";
 
 const LOG_BYTES = 64 * 1024;
-const TOLD = ["summary", "reason", "error", "note", "filename", "parent"]; // of an event's payload
+const SHOWN_PAYLOAD_KEYS = ["summary", "reason", "error", "note", "filename", "parent"];
 
 const panel = byId("card");
 const drafts = new Map(); // unsent comments, by card
@@ -22,7 +22,7 @@ export function setUpCard(redraw) {
   const { text } = form.elements;
   panel.onclose = () => {
     if (route().card) go({ card: null });
-    document.querySelector(`.face[data-key="${CSS.escape(shown)}"]`)?.focus();
+    document.querySelector(`.card-link[data-key="${CSS.escape(shown)}"]`)?.focus();
   };
   panel.onmousedown = (event) => event.target === panel && panel.close();
   text.oninput = () => drafts.set(shown, text.value);
@@ -52,12 +52,13 @@ export async function drawCard() {
     if (!panel.open) go({ card: null });
     throw error;
   });
-  const [card, lower] = [detail.task, await TABS[tab](detail)];
+  const [card, tabContent] = [detail.task, await TABS[tab](detail)];
   if (route().card !== id) return;
   if (shown !== card.id) {
     shown = card.id;
     byId("comment").elements.text.value = drafts.get(shown) ?? "";
-    for (const part of byId("card-scroll").children) part.replaceChildren(); // a kept button would act on the last card
+    // Clear the panel, because a reused button would act on the previous card.
+    for (const part of byId("card-scroll").children) part.replaceChildren();
   }
   const counted = (name, items) => (items.length ? `${name} ${items.length}` : name);
   const tabs = {
@@ -74,7 +75,7 @@ export async function drawCard() {
     !detail.graph.whole && empty("The graph has more cards than these."),
   );
   fill(byId("card-tabs"), choices(tabs, tab, choose));
-  fill(byId("card-tab"), lower);
+  fill(byId("card-tab"), tabContent);
   if (!panel.open) panel.showModal();
   if (document.activeElement === document.body) byId("card-title").focus();
 }
@@ -98,7 +99,7 @@ function head(card) {
   ];
 }
 
-const passage = (text, kind = "") => text && h("p", { class: `passage ${kind}`, dir: "auto" }, text);
+const paragraph = (text, kind = "") => text && h("p", { class: `paragraph ${kind}`, dir: "auto" }, text);
 const empty = (text) => h("p", { class: "empty" }, text);
 
 function about({ task: card, latest_summary }) {
@@ -117,29 +118,29 @@ function about({ task: card, latest_summary }) {
       {},
       Object.entries(facts).map(([name, fact]) => fact && h("div", {}, h("dt", {}, name), h("dd", {}, fact))),
     ),
-    passage(card.reason, "reason"),
-    passage(card.body),
-    passage(card.result || (card.status === "done" && latest_summary), "result"),
+    paragraph(card.reason, "reason"),
+    paragraph(card.body),
+    paragraph(card.result || (card.status === "done" && latest_summary), "result"),
   ];
 }
 
 const entry = (title, at, ...rest) => h("article", { class: "entry" }, h("header", {}, title, ago(at)), rest);
 
 function timeline({ comments, events }) {
-  const comment = (each) => entry(person(each.author), each.created_at, passage(each.body, "comment"));
+  const comment = (each) => entry(person(each.author), each.created_at, paragraph(each.body, "comment"));
   const event = ({ kind, payload, created_at }) => {
     const title = h("span", {}, titled(kind), payload?.assignee && ` → ${payload.assignee}`);
     return entry(
       title,
       created_at,
-      passage(
-        TOLD.map((key) => payload?.[key])
+      paragraph(
+        SHOWN_PAYLOAD_KEYS.map((key) => payload?.[key])
           .filter(Boolean)
           .join(" · "),
       ),
     );
   };
-  // Times are whole seconds, so each comment takes the place of its event. Old events may have been cleared away.
+  // Times are whole seconds, so comments are ordered by their `commented` events. Old events may have been deleted.
   const unplaced = [...comments];
   const entries = events
     .toReversed()
@@ -149,10 +150,10 @@ function timeline({ comments, events }) {
 
 function runs(detail) {
   const run = (each) => {
-    const took = each.ended_at && `took ${span(each.ended_at - each.started_at)}`;
+    const took = each.ended_at && `took ${duration(each.ended_at - each.started_at)}`;
     const title = h("span", {}, badge(each.status), [` #${each.id}`, each.profile, took].filter(Boolean).join(" · "));
     const metadata = each.metadata && h("pre", {}, JSON.stringify(each.metadata, null, 2));
-    return entry(title, each.started_at, passage(each.summary), passage(each.error, "reason"), metadata);
+    return entry(title, each.started_at, paragraph(each.summary), paragraph(each.error, "reason"), metadata);
   };
   return detail.runs.length ? detail.runs.toReversed().map(run) : empty("No worker has taken this card.");
 }

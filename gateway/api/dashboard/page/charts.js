@@ -1,4 +1,4 @@
-// The pieces that the two reports are made of.
+// The charts and boxes that the spending and health reports are made of.
 
 import { h, styled } from "./dom.js";
 
@@ -13,21 +13,21 @@ export const tiles = (figures) =>
 
 const share = (part, whole) => `${whole ? (100 * part) / whole : 0}%`;
 
-/** The least of 1, 2, 4, 6 or 8 times a power of ten that holds `value`, so that half of it is round too. */
+/** Rounds up to 1, 2, 4, 6 or 8 times a power of ten, so that half of the result is a round number too. */
 function ceiling(value) {
   const unit = 10 ** Math.floor(Math.log10(value));
   return unit * [1, 2, 4, 6, 8, 10].find((times) => times * unit >= value);
 }
 
-/** Each point has a `label`, a `value`, words to `say` for it, and perhaps a `bad` part of the value. */
-export function bars(points, format, leastTop = 0) {
+/** A bar chart. Each point has a `label`, a `value`, a `description`, and optionally the `bad` part of the value. */
+export function bars(points, format, minTop = 0) {
   const highest = Math.max(...points.map((point) => point.value));
   if (!highest) return h("p", { class: "empty" }, "Nothing in this period.");
-  const top = ceiling(Math.max(highest, leastTop));
-  const bar = ({ label, value, bad = 0, say }) =>
+  const top = ceiling(Math.max(highest, minTop));
+  const bar = ({ label, value, bad = 0, description }) =>
     h(
       "div",
-      { role: "img", title: `${label}: ${say}`, "aria-label": `${label}: ${say}` },
+      { role: "img", title: `${label}: ${description}`, "aria-label": `${label}: ${description}` },
       styled(h("i"), { height: share(value, top), "--bad-share": share(bad, value) }),
     );
   const labels = [0, 1, 2, 3].map((third) => points[Math.round((third * (points.length - 1)) / 3)].label);
@@ -48,8 +48,10 @@ export function bars(points, format, leastTop = 0) {
 
 export function ranking(points) {
   const highest = Math.max(...points.map((point) => point.value));
-  const rank = ({ label, value, say }) =>
-    styled(h("li", {}, h("span", { title: label }, label), h("span", {}, say)), { "--share": share(value, highest) });
+  const rank = ({ label, value, description }) =>
+    styled(h("li", {}, h("span", { title: label }, label), h("span", {}, description)), {
+      "--share": share(value, highest),
+    });
   return points.length
     ? h("ol", { class: "ranking" }, points.map(rank))
     : h("p", { class: "empty" }, "Nothing in this period.");

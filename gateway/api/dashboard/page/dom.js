@@ -2,23 +2,23 @@
 
 export const byId = (id) => document.getElementById(id);
 
-const present = (children) => children.flat(Infinity).filter((child) => child);
+const withoutEmpty = (children) => children.flat(Infinity).filter((child) => child);
 
-function dressed(element, attributes, children) {
+function populate(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function") element.addEventListener(name.slice("on".length), value);
     else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
   }
-  element.append(...present(children));
+  element.append(...withoutEmpty(children));
   return element;
 }
 
-export const h = (tag, attributes = {}, ...children) => dressed(document.createElement(tag), attributes, children);
+export const h = (tag, attributes = {}, ...children) => populate(document.createElement(tag), attributes, children);
 
 export const svg = (tag, attributes = {}, ...children) =>
-  dressed(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+  populate(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
-/** The content security policy forbids `style` attributes, and allows this. */
+/** Sets styles through the DOM, because the content security policy forbids `style` attributes. */
 export function styled(element, properties) {
   for (const [name, value] of Object.entries(properties)) element.style.setProperty(name, value);
   return element;
@@ -34,7 +34,7 @@ export function keepingFocus(region, change) {
 /** Replaces only the children that differ, so that a live update disturbs no selection, scroll or click. */
 export function fill(parent, ...children) {
   const kept = Map.groupBy(parent.children, (child) => child.outerHTML);
-  const wanted = present(children).map((child) => kept.get(child.outerHTML)?.shift() ?? child);
+  const wanted = withoutEmpty(children).map((child) => kept.get(child.outerHTML)?.shift() ?? child);
   keepingFocus(parent, () => {
     for (const stale of [...kept.values()].flat()) stale.remove();
     wanted.forEach(
@@ -43,7 +43,7 @@ export function fill(parent, ...children) {
   });
 }
 
-/** A row of buttons, one of which is on. */
+/** A row of buttons, one of which is selected. */
 export const choices = (labels, chosen, choose) =>
   Object.entries(labels).map(([key, label]) =>
     h("button", { "aria-pressed": String(key === String(chosen)), "data-key": key, onclick: () => choose(key) }, label),
@@ -54,7 +54,7 @@ let toastTimer;
 export function toast(text) {
   const box = byId("toast");
   box.textContent = text;
-  box.hidePopover(); // showing it afresh puts it above any open dialog
+  box.hidePopover(); // showing it again puts it above any open dialog
   box.showPopover();
   clearTimeout(toastTimer);
   toastTimer = setTimeout(() => box.hidePopover(), 7000);

@@ -1,4 +1,4 @@
-// Numbers, times and names as people read them.
+// Formats numbers, times and names.
 
 import { h, styled } from "./dom.js";
 
@@ -7,7 +7,7 @@ export const compact = (number) => number.toLocaleString("en", { notation: "comp
 export const money = (dollars) => `$${dollars.toFixed(dollars > 0 && dollars < 0.1 ? 4 : 2)}`;
 export const titled = (name) => name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
 
-export function span(seconds) {
+export function duration(seconds) {
   const [size, unit] = [
     [86400, "d"],
     [3600, "h"],
@@ -18,12 +18,12 @@ export function span(seconds) {
 
 export function ago(at, suffix = " ago") {
   const seconds = Date.now() / 1000 - at;
-  return h("time", { title: new Date(at * 1000).toLocaleString() }, seconds < 60 ? "now" : span(seconds) + suffix);
+  return h("time", { title: new Date(at * 1000).toLocaleString() }, seconds < 60 ? "now" : duration(seconds) + suffix);
 }
 
 export const badge = (status, label = titled(status)) => h("span", { class: "badge", "data-status": status }, label);
 
-/** A name keeps its colour wherever it appears. */
+/** A name with a coloured initial. The colour is derived from the name, so it is the same everywhere. */
 export function person(name) {
   const letters = [...name];
   const hue = letters.reduce((sum, letter) => (sum * 31 + letter.codePointAt(0)) % 360, 7);

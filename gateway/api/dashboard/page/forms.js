@@ -4,14 +4,14 @@ import { call, kanban, signIn } from "./api.js";
 import { h, toast } from "./dom.js";
 
 const field = (label, control) => h("label", {}, h("span", {}, label), control);
-const line = (name, label, more = {}) => field(label, h("input", { name, autocomplete: "off", ...more }));
-const prose = (name, label, more = {}) => field(label, h("textarea", { name, rows: 4, ...more }));
-const profile = (name, label, more = {}) => line(name, label, { list: "profiles", ...more });
+const textInput = (name, label, more = {}) => field(label, h("input", { name, autocomplete: "off", ...more }));
+const textArea = (name, label, more = {}) => field(label, h("textarea", { name, rows: 4, ...more }));
+const profile = (name, label, more = {}) => textInput(name, label, { list: "profiles", ...more });
 const row = (...fields) => h("div", { class: "row" }, fields);
 
-/** Stays open, with what was typed, until `send` accepts the values. Resolves when it closes. */
+/** Shows a form, which keeps its input until `send` succeeds. Resolves when the dialog closes. */
 function ask({ title, note, verb, fields = [], send, escapable = true }) {
-  const fault = h("p", { class: "fault", role: "alert" });
+  const errorText = h("p", { class: "error-text", role: "alert" });
   const button = h("button", { class: "primary" }, verb);
   async function onsubmit(event) {
     event.preventDefault();
@@ -20,12 +20,12 @@ function ask({ title, note, verb, fields = [], send, escapable = true }) {
       warn(await send(Object.fromEntries([...new FormData(event.target)].filter(([, value]) => value))));
       dialog.close();
     } catch (error) {
-      fault.textContent = error.message;
+      errorText.textContent = error.message;
       button.disabled = false;
     }
   }
   const back = escapable && h("button", { type: "button", onclick: () => dialog.close() }, "Back");
-  const parts = [h("h2", {}, title), note && h("p", {}, note), fields, fault, h("footer", {}, back, button)];
+  const parts = [h("h2", {}, title), note && h("p", {}, note), fields, errorText, h("footer", {}, back, button)];
   const dialog = h("dialog", { class: "ask", "aria-label": title }, h("form", { onsubmit }, parts));
   document.body.append(dialog);
   dialog.showModal();
@@ -42,7 +42,7 @@ export const askForToken = () =>
     note: "Paste the link that “talaria dashboard” printed, or your token.",
     verb: "Sign in",
     escapable: false,
-    fields: [line("token", "Link or token", { type: "password", required: true })],
+    fields: [textInput("token", "Link or token", { type: "password", required: true })],
     send({ token }) {
       signIn(token);
       return call("status");
@@ -50,15 +50,15 @@ export const askForToken = () =>
   });
 
 export function newCard() {
-  const idempotency_key = crypto.randomUUID(); // sending it again after a lost answer makes no second card
+  const idempotency_key = crypto.randomUUID(); // retrying after a lost response creates no second card
   ask({
     title: "New card",
     verb: "Create",
     fields: [
-      line("title", "Title", { required: true }),
-      prose("body", "Details"),
-      row(profile("assignee", "Assignee"), line("priority", "Priority", { type: "number", placeholder: "0" })),
-      line("parent", "Waits for", { placeholder: "Card ids" }),
+      textInput("title", "Title", { required: true }),
+      textArea("body", "Details"),
+      row(profile("assignee", "Assignee"), textInput("priority", "Priority", { type: "number", placeholder: "0" })),
+      textInput("parent", "Waits for", { placeholder: "Card ids" }),
       h("label", { class: "check" }, h("input", { type: "checkbox", name: "triage" }), "A rough idea: plan it first"),
     ],
     send: (values) => kanban("create", { ...values, parent: values.parent?.match(/[^\s,]+/g), idempotency_key }),
@@ -72,8 +72,8 @@ export function newSwarm() {
     note: "Workers run side by side. A verifier checks their work, then a synthesizer writes the result.",
     verb: "Start",
     fields: [
-      line("goal", "Goal", { required: true }),
-      prose("worker", "Workers, one a line", { required: true, placeholder: "profile: its part of the work" }),
+      textInput("goal", "Goal", { required: true }),
+      textArea("worker", "Workers, one a line", { required: true, placeholder: "profile: its part of the work" }),
       row(
         profile("verifier", "Verifier", { required: true }),
         profile("synthesizer", "Synthesizer", { required: true }),
@@ -92,7 +92,7 @@ export const assign = (card) =>
     send: ({ profile = "none" }) => kanban("reassign", { card: card.id, profile, reclaim: card.status === "running" }),
   });
 
-// `several` marks the commands that take a list of cards. One with no `asks` or `warns` acts at once.
+// `several` marks the commands that take a list of cards. A move with no `asks` or `warns` runs without a dialog.
 export const MOVES = {
   promote: { label: "Make ready" },
   unblock: { label: "Unblock", several: true, asks: ["reason", "Answer for the next worker (optional)"] },
@@ -104,12 +104,16 @@ export const MOVES = {
   archive: { label: "Archive", several: true, warns: "This takes the card off the board." },
 };
 
-const FORCING = { label: "Start anyway", force: true, warns: "It will not wait for the cards before it to finish." };
+const FORCED_PROMOTE = {
+  label: "Start anyway",
+  force: true,
+  warns: "It will not wait for the cards before it to finish.",
+};
 
 export async function move(card, command) {
   const { label, several, asks, warns, force } =
-    command === "promote" && card.status === "todo" ? FORCING : MOVES[command];
+    command === "promote" && card.status === "todo" ? FORCED_PROMOTE : MOVES[command];
   const send = (values) => kanban(command, { ...values, force, [several ? "cards" : "card"]: card.id });
   if (!asks && !warns) return warn(await send({}));
-  return ask({ title: label, note: warns ?? card.title, verb: label, fields: asks && [prose(...asks)], send });
+  return ask({ title: label, note: warns ?? card.title, verb: label, fields: asks && [textArea(...asks)], send });
 }

@@ -1,11 +1,11 @@
-// Cards and their links, drawn so that work flows from left to right.
+// Draws cards and their links, so that work flows from left to right.
 
 import { h, styled, svg } from "./dom.js";
 import { linkTo } from "./route.js";
 
 const [WIDTH, HEIGHT, GAP_X, GAP_Y] = [138, 50, 30, 10];
 
-/** Each card stands one layer after the last card that it waits for. Links never form a cycle. */
+/** Puts each card one layer after the last card that it waits for. Links never form a cycle. */
 function layersOf({ cards, links }) {
   const depths = new Map();
   const depthOf = (id) => {

@@ -1,9 +1,9 @@
-// Spending, and the gateway's health.
+// The spending report and the gateway's health report.
 
 import { kanban, read } from "./api.js";
 import { bars, box, ranking, tiles } from "./charts.js";
 import { byId, choices, fill, h } from "./dom.js";
-import { ago, badge, compact, count, money, span, titled } from "./format.js";
+import { ago, badge, compact, count, duration, money, titled } from "./format.js";
 import { go, route } from "./route.js";
 
 const PERIODS = { 7: "7 days", 30: "30 days", 90: "90 days" };
@@ -11,12 +11,12 @@ const PERIODS = { 7: "7 days", 30: "30 days", 90: "90 days" };
 export async function drawSpending() {
   const days = Number(route().days ?? 30);
   const spent = await read("spending", { days });
-  // Where no price is known, as with a local model, tokens are the measure.
+  // Where no price is known, as with a local model, the charts show tokens instead of dollars.
   const [measure, format] = spent.total.dollars ? ["dollars", money] : ["tokens", compact];
   const point = (each, label) => ({
     label,
     value: each[measure],
-    say: [`${compact(each.tokens)} tokens`, each.cost].filter(Boolean).join(" · "),
+    description: [`${compact(each.tokens)} tokens`, each.cost].filter(Boolean).join(" · "),
   });
   const date = (day) => new Date(`${day}T12:00`).toLocaleDateString([], { month: "short", day: "numeric" });
   const cost = (each) => each.cost || "Unknown";
@@ -72,7 +72,7 @@ function connections({ gateway, platforms, model }) {
     ];
   };
   const process = gateway.running
-    ? `Up ${span(Date.now() / 1000 - gateway.started_at)}, version ${gateway.version}`
+    ? `Up ${duration(Date.now() / 1000 - gateway.started_at)}, version ${gateway.version}`
     : "Start it with “talaria gateway start”";
   return listing([
     ["Gateway", process, badge(gateway.healthy ? "done" : "blocked", titled(gateway.state))],
@@ -94,10 +94,10 @@ function dispatchers(machines) {
 
 export async function drawHealth() {
   const [status, hours] = await Promise.all([read("status"), read("turns")]);
-  // The gateway's health matters most when the board's database is away.
+  // Show the rest of the report even if the board's database is unreachable.
   const machines = await kanban("dispatchers").then(
     ({ result }) => dispatchers(result),
-    (error) => h("p", { class: "fault" }, error.message),
+    (error) => h("p", { class: "error-text" }, error.message),
   );
   const { queued = 0, running = 0, waiting = 0, inbox = 0, outbox = 0, undeliverable = 0 } = status.work;
   const hourly = (point) =>
@@ -108,9 +108,9 @@ export async function drawHealth() {
   const ended = hourly((hour) => ({
     value: hour.ended,
     bad: hour.failed,
-    say: `${hour.ended} ended, ${hour.failed} failed`,
+    description: `${hour.ended} ended, ${hour.failed} failed`,
   }));
-  const took = hourly((hour) => ({ value: hour.seconds, say: `${hour.seconds.toFixed(1)} seconds` }));
+  const took = hourly((hour) => ({ value: hour.seconds, description: `${hour.seconds.toFixed(1)} seconds` }));
   const work = {
     Queued: inbox + queued,
     Running: running,

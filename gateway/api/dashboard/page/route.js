@@ -1,4 +1,4 @@
-// What is on screen lives in the address's fragment, so that Back and bookmarks work.
+// The current view is kept in the URL's fragment, so that Back and bookmarks work.
 
 const current = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 
