@@ -1,1 +1,1 @@
-"""The loop, and what it puts before the model."""
+"""The agent loop, and what goes into its prompts: persona, project files, memory, skills and summaries."""

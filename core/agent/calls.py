@@ -1,4 +1,4 @@
-"""Makes a model's tool calls: each is validated, judged, marked as started, run, and its result stored."""
+"""Runs a model's tool calls. Each is validated, authorized, marked as started and run, and its result is stored."""
 
 import asyncio
 import logging
@@ -27,16 +27,19 @@ _OUTCOME_UNKNOWN = "Interrupted, outcome unknown: the gateway stopped during thi
 
 
 async def run_pending_calls(execution: Execution, tools: TurnTools) -> Output | None:
-    """Returns the output that ends the run, if one does."""
+    """Run the last answer's calls that have no result yet, with consecutive read-only calls in parallel.
+
+    Returns the output that ends the run, if a call produces one.
+    """
     calls, started = _pending_calls(execution)
     while calls:
         if calls[0].call.id in started:
             await _report_interrupted(execution, calls.pop(0).call)
             continue
-        readers = takewhile(
+        read_only = takewhile(
             lambda ctx: ctx.call.id not in started and _is_read_only(tools, ctx.call), calls[:MAX_PARALLEL_CALLS]
         )
-        batch = list(readers) or calls[:1]
+        batch = list(read_only) or calls[:1]
         del calls[: len(batch)]
         if final := await _run_in_parallel(execution, tools, batch):
             return final
@@ -44,16 +47,25 @@ async def run_pending_calls(execution: Execution, tools: TurnTools) -> Output | 
 
 
 def _pending_calls(execution: Execution) -> tuple[list[ToolContext], set[str]]:
-    """The last answer's calls that have no result, and the ids of those that were begun."""
-    started, done, answer = set[str](), set[str](), None
+    """Return the last answer's calls that have no result, and the ids of the calls that are marked as started."""
+    started: set[str] = set()
+    done: set[str] = set()
+    calls: tuple[ToolCall, ...] = ()
     for entry in reversed(execution.entries):
-        if isinstance(entry, Assistant | User):
-            answer = entry
+        if isinstance(entry, User):
             break
-        (started if isinstance(entry, CallStarted) else done).add(entry.call_id)
-    calls = enumerate(answer.calls if isinstance(answer, Assistant) else ())
+        if isinstance(entry, Assistant):
+            calls = entry.calls
+            break
+        if isinstance(entry, CallStarted):
+            started.add(entry.call_id)
+        else:
+            done.add(entry.call_id)
     key = f"{execution.run.id}:{execution.step}"
-    return [ToolContext(execution, call, f"{key}:{index}") for index, call in calls if call.id not in done], started
+    pending = [
+        ToolContext(execution, call, f"{key}:{index}") for index, call in enumerate(calls) if call.id not in done
+    ]
+    return pending, started
 
 
 def _is_read_only(tools: TurnTools, call: ToolCall) -> bool:
@@ -62,14 +74,13 @@ def _is_read_only(tools: TurnTools, call: ToolCall) -> bool:
 
 
 async def _run_in_parallel(execution: Execution, tools: TurnTools, batch: list[ToolContext]) -> Output | None:
-    """Results are stored in the order of the calls, each as soon as its turn has come."""
+    """Run the calls together. Each result is stored as soon as those of all earlier calls are."""
     tasks = [asyncio.create_task(_run_call(replace(ctx, call=unwrap_call(ctx.call)), tools)) for ctx in batch]
     try:
         for ctx, task in zip(batch, tasks, strict=True):
             output = await task
-            await execution.record(
-                result := ToolResult(ctx.call.id, ctx.call.name, output.text, output.images, output.failed)
-            )
+            result = ToolResult(ctx.call.id, ctx.call.name, output.text, output.images, output.failed)
+            await execution.record(result)
             execution.observer.on_tool_end(unwrap_call(ctx.call), result)
             if output.final:
                 return output
@@ -81,6 +92,7 @@ async def _run_in_parallel(execution: Execution, tools: TurnTools, batch: list[T
 
 
 async def _run_call(ctx: ToolContext, tools: TurnTools) -> Output:
+    """Run one call. A failure becomes a failed output for the model to read."""
     execution, call = ctx.execution, ctx.call
     try:
         tool = await tools.get(call.name)
@@ -88,34 +100,34 @@ async def _run_call(ctx: ToolContext, tools: TurnTools) -> Output:
         if risk := await tool.risk_of(ctx, arguments):
             ctx = replace(ctx, approved=await execution.services.get(Approvals).authorize(ctx, risk))
         if tool.effect is Effect.UNREPEATABLE:
-            await execution.record(CallStarted(call.id))
+            await execution.record(CallStarted(call.id))  # so that it is not repeated after a crash
         execution.observer.on_tool_start(call)
         output = await tool.function(ctx, **arguments)
     except (SuspendRun, StorageError):
         raise
-    except UserError as refusal:
-        return Output(await truncate_output(ctx, str(refusal)), failed=True)
+    except UserError as error:
+        return Output(await truncate_output(ctx, str(error)), failed=True)
     except Exception as error:
         log.exception("The tool %s failed", call.name)
         return Output(f"The tool failed: {type(error).__name__}: {error}", failed=True)
-    output = Output(output) if isinstance(output, str) else output
-    return (
-        output
-        if tool.limits_own_output or output.final
-        else replace(output, text=await truncate_output(ctx, output.text))
-    )
+    if isinstance(output, str):
+        output = Output(output)
+    if tool.limits_own_output or output.final:
+        return output
+    return replace(output, text=await truncate_output(ctx, output.text))
 
 
 def _parse_arguments(tools: TurnTools, tool: Tool, call: ToolCall) -> dict[str, Any]:
     try:
         return tool.parse(call.arguments)
     except UserError as error:
-        if tool.name in tools.deferred:  # the model may have guessed, and this saves it a call
+        if tool.name in tools.deferred:  # the model may not have seen the schema, so include it
             raise UserError("{fault}\n{schema}", fault=error.text, schema=format_schema(tool)) from None
         raise
 
 
 async def _report_interrupted(execution: Execution, call: ToolCall) -> None:
+    """Tell the model and the run's source that a crash interrupted an unrepeatable call."""
     notice = Phrase(
         "The gateway stopped during a {tool} call. Its outcome is unknown, and it was not repeated.",
         tool=code(unwrap_call(call).name),

@@ -1,4 +1,4 @@
-"""Text files that people write for the agent."""
+"""Reads and truncates the text files that people write for the agent."""
 
 import contextlib
 import os
@@ -11,6 +11,7 @@ MAX_BYTES = 2**20
 
 
 def decode(data: bytes, name: str) -> str:
+    """Decode UTF-8 text and normalise its line endings. Raises `UserError` for binary data or another encoding."""
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError:
@@ -21,7 +22,7 @@ def decode(data: bytes, name: str) -> str:
 
 
 def read(path: Path) -> str:
-    """Only for files that no confined command can replace. A missing one is empty."""
+    """Read a text file, or return "" if it is missing. Use it only for files that no sandboxed command can replace."""
     with report_read_errors(path), contextlib.suppress(FileNotFoundError), path.open("rb") as file:
         if os.fstat(file.fileno()).st_size > MAX_BYTES:
             raise UserError("{name} is over the limit of 1 MB.", name=str(path))
@@ -30,7 +31,7 @@ def read(path: Path) -> str:
 
 
 def truncate_middle(text: str, limit: int) -> str:
-    """The first 70% and the last 20% of the limit."""
+    """Truncate a text that exceeds `limit`, keeping 70% of the limit from its start and 20% from its end."""
     if len(text) <= limit:
         return text
     head, tail = limit * 7 // 10, limit * 2 // 10

@@ -1,4 +1,4 @@
-"""The agent: ask the model, make its calls, and repeat. Its whole state is the transcript."""
+"""The agent loop: ask the model, run its tool calls, and repeat. Its only state is the transcript."""
 
 from core.agent import calls
 from core.agent.compression.compressor import Compressor
@@ -15,28 +15,31 @@ _OUT_OF_STEPS_PROMPT = "You have used all your steps. Call no more tools: say wh
 
 
 async def work_on(services: Services, run: Run) -> RunResult:
+    """Start or resume a run, and return its result. Raises `SuspendRun` if the run has to wait."""
     execution = await Execution.load(services, run)
     execution.observer = await source_of(execution.services, execution.run).create_observer(execution)
-    own_limit = run.spec.idle_seconds
+    idle_seconds = run.spec.idle_seconds
+    if idle_seconds is None:
+        idle_seconds = execution.profile.settings.agent.gateway_timeout
     try:
-        async with execution.idle_timeout.enforce(
-            execution.profile.settings.agent.gateway_timeout if own_limit is None else own_limit
-        ):
+        async with execution.idle_timeout.enforce(idle_seconds):
             return await _run_steps(execution)
     finally:
         execution.observer.close()
-        execution.entries = []  # the turn and its watcher hold each other, and would keep these until a collection
+        # The execution and its observer form a reference cycle, which would keep the entries in memory until garbage
+        # collection.
+        execution.entries = []
 
 
 async def _run_steps(execution: Execution) -> RunResult:
     tools = await execution.services.get(ToolRegistry).tools_for(execution)
     prompt = PromptBuilder(execution, tools)
-    most_steps = execution.spec.max_steps or execution.profile.settings.agent.max_turns
+    max_steps = execution.spec.max_steps or execution.profile.settings.agent.max_turns
     while True:
         if final := await calls.run_pending_calls(execution, tools):
             return RunResult(Outcome.DONE, Assistant(final.text))
         await refresh_transcript(execution)
-        if is_last := execution.step >= most_steps:
+        if is_last := execution.step >= max_steps:
             await execution.record(User("", preface=_OUT_OF_STEPS_PROMPT))
         answer = await execution.services.get(Compressor).ask_model(execution, prompt)
         if is_last:

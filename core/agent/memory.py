@@ -1,7 +1,7 @@
-"""What the agent remembers: its own notes, and facts about each person.
+"""The agent's long-term memory: its own notes, and facts about each person.
 
 Entries are separated by a line that holds `§`. Notes are shared and facts are private, unless an entry is marked as the
-opposite. A private entry is never offered in a group, and a private note is offered only to admins.
+opposite. A private entry is never shown in a group, and a private note is shown only to admins.
 """
 
 import contextlib
@@ -28,12 +28,16 @@ _PRIVACY_PREFIXES = {"[private] ": True, "[group] ": False}
 
 @dataclass(frozen=True)
 class Fact:
+    """One entry of a memory file."""
+
     text: str
     private: bool
 
 
 @dataclass(frozen=True)
 class MemoryChange:
+    """A request to add, replace or remove an entry."""
+
     caller: Caller
     in_private: bool
     target: MemoryTarget
@@ -44,7 +48,7 @@ class MemoryChange:
 
 @dataclass(frozen=True)
 class MemoryFile:
-    """One file, as one caller in one place may see it. Its methods block."""
+    """A memory file, limited to what one caller may see in one chat. Its methods block."""
 
     path: Path
     limit: int
@@ -55,15 +59,18 @@ class MemoryFile:
         return list(filter(self._is_visible, self._read()))
 
     def apply(self, change: MemoryChange) -> int:
-        """Returns the characters now in use."""
+        """Apply a change, and return the number of characters now in use."""
         content = " ".join(change.content.split())
         if change.action != "remove" and not content.strip("§"):
             raise UserError("The content is required.")
         with self._edit() as facts:
             before = self._size(facts)
             if change.action != "add":
-                at = facts.index(self._find_unique(facts, change.old_text))
-                facts[at : at + 1] = [Fact(content, self.sees_private)] if change.action == "replace" else []
+                index = facts.index(self._find_unique(facts, change.old_text))
+                if change.action == "replace":
+                    facts[index] = Fact(content, self.sees_private)
+                else:
+                    del facts[index]
             elif _normalize(content) not in (_normalize(fact.text) for fact in facts if self._is_visible(fact)):
                 facts.append(Fact(content, self.sees_private))
             if (size := self._size(facts)) > max(self.limit, before):
@@ -76,7 +83,7 @@ class MemoryFile:
         return size
 
     def erase(self) -> int:
-        """Everything, whether or not it can be seen from here. Returns how many entries there were."""
+        """Delete every entry, including those that the caller cannot see, and return how many there were."""
         with self._edit() as facts:
             count = len(facts)
             facts.clear()
@@ -86,6 +93,7 @@ class MemoryFile:
         return "\n§\n".join(map(self._format_fact, facts))
 
     def _find_unique(self, facts: list[Fact], text: str) -> Fact:
+        """Return the one visible entry that contains the text, preferring an exact match."""
         visible = list(dict.fromkeys(filter(self._is_visible, facts)))
         text = _normalize(text)
         found = [fact for fact in visible if text in _normalize(fact.text)]
@@ -105,22 +113,26 @@ class MemoryFile:
         return [self._parse_fact(entry) for entry in entries]
 
     def _parse_fact(self, entry: str) -> Fact:
-        mark = next((mark for mark in _PRIVACY_PREFIXES if entry.startswith(mark)), "")
-        return Fact(entry.removeprefix(mark), _PRIVACY_PREFIXES.get(mark, self.private_by_default))
+        prefix = next((prefix for prefix in _PRIVACY_PREFIXES if entry.startswith(prefix)), "")
+        return Fact(entry.removeprefix(prefix), _PRIVACY_PREFIXES.get(prefix, self.private_by_default))
 
     def _format_fact(self, fact: Fact) -> str:
-        mark = next(mark for mark, private in _PRIVACY_PREFIXES.items() if private == fact.private)
-        return fact.text if self._parse_fact(fact.text) == fact else mark + fact.text
+        """Format an entry, with a privacy prefix only if it would be read back wrongly without one."""
+        prefix = next(prefix for prefix, private in _PRIVACY_PREFIXES.items() if private == fact.private)
+        return fact.text if self._parse_fact(fact.text) == fact else prefix + fact.text
 
     @contextlib.contextmanager
     def _edit(self) -> Iterator[list[Fact]]:
+        """Lock the file, yield its entries for editing, and save them."""
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with lock_folder(self.path.parent):  # a dispatcher or a terminal chat may write too
-            yield (facts := self._read())
+            facts = self._read()
+            yield facts
             replace_file(self.path, self.serialize(facts))
 
 
 def file_for(profile: Profile, caller: Caller, target: MemoryTarget, *, in_private: bool) -> MemoryFile:
+    """Return the shared notes, or the file of facts about the caller."""
     settings, folder = profile.settings.memory, profile.home.path / "memories"
     if target == "memory":
         return MemoryFile(folder / "MEMORY.md", settings.memory_char_limit, in_private and caller.is_admin, False)
@@ -130,13 +142,14 @@ def file_for(profile: Profile, caller: Caller, target: MemoryTarget, *, in_priva
 
 
 def enabled_targets(profile: Profile) -> list[MemoryTarget]:
-    """Those that are on."""
+    """Return the kinds of memory that the settings turn on."""
     settings = profile.settings.memory
     switches: dict[MemoryTarget, bool] = {"memory": settings.memory_enabled, "user": settings.user_profile_enabled}
     return [target for target, is_on in switches.items() if is_on]
 
 
 def check_allowed(profile: Profile, change: MemoryChange) -> None:
+    """Raise `UserError` if that memory is turned off, or if the caller may not change it."""
     if change.target not in enabled_targets(profile):
         raise UserError("That memory is turned off.")
     if change.target == "memory" and not change.caller.is_admin:
@@ -144,6 +157,7 @@ def check_allowed(profile: Profile, change: MemoryChange) -> None:
 
 
 def apply(profile: Profile, change: MemoryChange) -> int:
+    """Check and apply a change, and return the number of characters now in use."""
     check_allowed(profile, change)
     return file_for(profile, change.caller, change.target, in_private=change.in_private).apply(change)
 
@@ -154,8 +168,8 @@ def format_for_prompt(profile: Profile, caller: Caller, *, in_private: bool) -> 
     for target in enabled_targets(profile):
         try:
             text = format_facts(file_for(profile, caller, target, in_private=in_private).facts())
-        except UserError as refusal:
-            text = f"[Left out. {refusal}]"
+        except UserError as error:
+            text = f"[Left out. {error}]"
         if text:
             parts.append(f"{headings[target]}\n{text}")
     return "\n\n".join(parts)

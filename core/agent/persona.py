@@ -1,4 +1,4 @@
-"""Who the agent is: `SOUL.md`, and a personality on top of it."""
+"""Loads the agent's persona: `SOUL.md`, and an optional personality that is added to it."""
 
 import contextlib
 import logging
@@ -15,6 +15,7 @@ DEFAULT_SOUL = "You are Talaria, an assistant in a team's chat. Be direct and br
 
 
 def load_soul(profile: Profile) -> str:
+    """Return the profile's `SOUL.md`, creating it with the default text if it is missing."""
     path = profile.home.path / "SOUL.md"
     try:
         status = path.stat()
@@ -35,8 +36,9 @@ def get_personality(profile: Profile, name: str) -> str:
 
 @lru_cache(maxsize=64)
 def _read(path: Path, stamp: object) -> str:
+    """Read the file. `stamp` is part of the cache key, so that a changed file is read again."""
     try:
         return documents.read(path)
     except UserError as error:
-        log.warning("The built-in persona is used. %s", error)
+        log.warning("Using the built-in persona. %s", error)
         return ""

@@ -1,6 +1,6 @@
-"""The project files of a workspace, such as `AGENTS.md`.
+"""Finds and loads a workspace's project files, such as `AGENTS.md`.
 
-The gateway looks only at names. Contents are read under the caller's confinement, since any of them may be a link.
+The gateway itself only lists names. Contents are read in the caller's sandbox, because any file may be a symlink.
 """
 
 from __future__ import annotations
@@ -39,70 +39,71 @@ SKIPPED_FOLDERS = (
     "build",
     "target",
 )
-MAX_ENTRIES = 20_000  # that the walk looks at
+MAX_ENTRIES = 20_000  # directory entries examined in one search
 MAX_DEPTH = 6
 MAX_FILES = 30
 MAX_IGNORE_RULES = 1000  # in one `.gitignore`
 MAX_WILDCARDS = 2  # in one rule
-MAX_FOLDER_LENGTH = 255  # characters of the path that a rule is tried on
-TOTAL_LIMIT_FACTOR = 3  # all the files together get this many times what one does
+MAX_FOLDER_LENGTH = 255  # the longest folder path that ignore rules are matched against
+TOTAL_LIMIT_FACTOR = 3  # the limit for all files together, as a multiple of the limit for one
 
 
 @dataclass(frozen=True)
 class ProjectFiles:
-    """Paths are relative to the workspace."""
+    """The project files and `.gitignore` files that were found, relative to the workspace."""
 
     files: list[Path]
     ignore_files: frozenset[Path] = frozenset()
 
 
-async def load_project_context(execution: Execution, cap: int) -> str:
-    folder = (
-        Path(execution.spec.workspace)
-        if execution.spec.workspace
-        else workspace_of(execution.profile, execution.caller)
-    )
+async def load_project_context(execution: Execution, max_chars: int) -> str:
+    """Return the workspace's project files as a section of the prompt, each truncated to `max_chars`."""
+    profile, caller, workspace = execution.profile, execution.caller, execution.spec.workspace
+    folder = Path(workspace) if workspace else workspace_of(profile, caller)
     if not folder.is_dir() or not (found := await asyncio.to_thread(find_project_files, folder)).files:
         return ""
-    terminals, whose = (
-        execution.services.get(Terminals),
-        (execution.profile, execution.caller, execution.spec.workspace),
-    )
+    terminals = execution.services.get(Terminals)
     try:
-        if (await terminals.machine(*whose)).folder is None:  # the commands work on another machine's files
+        if (await terminals.machine(profile, caller, workspace)).folder is None:  # commands run on another machine
             return ""
-        files = await terminals.files(*whose)
+        files = await terminals.files(profile, caller, workspace)
     except UserError as error:
-        log.warning("Project files are left out: %s", error)
+        log.warning("Skipping the project files: %s", error)
         return ""
-    parts, room = [], TOTAL_LIMIT_FACTOR * cap
+    parts, remaining = [], TOTAL_LIMIT_FACTOR * max_chars
     for path in (await _drop_ignored(files, found))[:MAX_FILES]:
-        if room <= 0:
+        if remaining <= 0:
             parts.append(f"Read {path} before you work in its folder.")
-        elif text := documents.truncate_middle(execution.services.secrets.mask(await _read(files, path)), cap):
+        elif text := documents.truncate_middle(execution.services.secrets.mask(await _read(files, path)), max_chars):
             parts.append(f"# Project file {path}\n{text}")
-            room -= len(text)
+            remaining -= len(text)
     return "\n\n".join(parts)
 
 
 def find_project_files(folder: Path) -> ProjectFiles:
-    """The first kind that is there. `AGENTS.md` files with none at the top come last."""
+    """Return the first kind of project file that exists.
+
+    The order is: one of `PROJECT_FILE_NAMES` here or in a parent up to the git root; `AGENTS.md` here, with those in
+    subfolders; `CLAUDE.md`; Cursor's rules; `AGENTS.md` in subfolders only.
+    """
     upward = [folder, *folder.parents]
-    height = next((index for index, each in enumerate(upward) if os.path.lexists(each / ".git")), 0)
-    for level, name in ((level, name) for level in range(height + 1) for name in PROJECT_FILE_NAMES):
-        if os.path.isfile(upward[level] / name):  # noqa: PTH113 (it takes an unreadable folder for an empty one)
+    git_root_level = next((index for index, parent in enumerate(upward) if os.path.lexists(parent / ".git")), 0)
+    for level, name in ((level, name) for level in range(git_root_level + 1) for name in PROJECT_FILE_NAMES):
+        if os.path.isfile(upward[level] / name):  # noqa: PTH113 (it does not raise for an unreadable folder)
             return ProjectFiles([Path(*[".."] * level, name)])
     if not os.path.isfile(folder / AGENTS_FILE):  # noqa: PTH113
         with contextlib.suppress(OSError):
-            for kind in (["CLAUDE.md"], [".cursorrules", ".cursor/rules/*.mdc"]):
-                if paths := [path.relative_to(folder) for pattern in kind for path in sorted(folder.glob(pattern))]:
+            for patterns in (["CLAUDE.md"], [".cursorrules", ".cursor/rules/*.mdc"]):
+                if paths := [path.relative_to(folder) for pattern in patterns for path in sorted(folder.glob(pattern))]:
                     return ProjectFiles(paths)
     return _walk(folder)
 
 
 def _walk(root: Path) -> ProjectFiles:
-    """Shallowest first."""
-    files, ignore_files, queue, seen = [], set(), deque([Path()]), 0
+    """Find the `AGENTS.md` and `.gitignore` files under `root`, shallowest first."""
+    files, ignore_files = [], set()
+    queue = deque([Path()])
+    seen = 0
     while queue and seen < MAX_ENTRIES:
         folder = queue.popleft()
         with contextlib.suppress(OSError), os.scandir(root / folder) as entries:
@@ -122,7 +123,10 @@ def _should_descend(entry: os.DirEntry[str]) -> bool:
 
 
 async def _drop_ignored(files: MachineFiles, found: ProjectFiles) -> list[Path]:
-    """A file is left out if its folder is ignored. People ignore their own `AGENTS.md` and still want it read."""
+    """Drop the files whose folder git ignores.
+
+    A file that is itself ignored is kept, because people ignore their own `AGENTS.md` and still want it read.
+    """
     kept = found.files[: 4 * MAX_FILES]
     for ignore_file in sorted(found.ignore_files):
         if below := [path for path in kept if ignore_file.parent in path.parent.parents]:
@@ -134,9 +138,9 @@ async def _drop_ignored(files: MachineFiles, found: ProjectFiles) -> list[Path]:
 
 
 def _match_ignored(text: str, folder: Path, paths: list[Path]) -> set[Path]:
-    from pathspec import GitIgnoreSpec
+    from pathspec import GitIgnoreSpec  # slow to import
 
-    # Each star multiplies the time that a rule can take, and anyone may have written these.
+    # Skip rules with many wildcards: each one multiplies the matching time, and the file is untrusted.
     lines = [line for line in text.splitlines()[:MAX_IGNORE_RULES] if len(re.findall(r"\*+", line)) <= MAX_WILDCARDS]
     try:
         rules = GitIgnoreSpec.from_lines(lines)
@@ -150,5 +154,5 @@ async def _read(files: MachineFiles, path: Path) -> str:
     try:
         return documents.decode(await files.read(f"./{path}", documents.MAX_BYTES), str(path))
     except UserError as error:
-        log.warning("A project file is left out: %s", error)
+        log.warning("Skipping a project file: %s", error)
         return f"[Left out. {error}]"

@@ -1,4 +1,4 @@
-"""Full-text search of the transcripts that a caller may see, summarised parts included."""
+"""Full-text search of the transcripts that a caller may see, including the parts that were summarised."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 
 MAX_HITS = 10
 MAX_TERMS = 8
-MAX_SCANNED_MESSAGES = 1000  # messages
-EXCERPT_CHARACTERS = 150  # characters on each side of a match
+MAX_SCANNED_MESSAGES = 1000  # a longer history is searched through the index
+EXCERPT_CHARACTERS = 150  # on each side of a match
 NEIGHBOURS = 3
 MAX_MESSAGE_CHARACTERS = 4000
 
@@ -28,19 +28,23 @@ _ENTRIES_AND_SESSIONS = "entries e JOIN sessions s ON s.id = e.session"
 _COLUMNS = f"e.id, e.session, e.kind, e.at, s.title, {_TEXT} AS text"
 _IS_VISIBLE = """(s.id = :session OR s.owner = :person
     AND (:private OR NOT s.direct AND substr(s.conversation, 1, length(:chat)) = :chat))"""
+# Leaves out the copies that compression makes, entries without text, and the results of earlier searches.
 _IS_SEARCHABLE = f"NOT e.copied AND {_TEXT} != '' AND json_extract(e.body, '$.name') IS NOT 'session_search'"
 _SPEAKERS = {"user": "user", "assistant": "you", "result": "tool"}
 
 
 @dataclass(frozen=True)
 class SearchScope:
-    """In private, all the caller's own sessions. In a group, only those held in that chat."""
+    """The sessions that a search may read. The fields are also the queries' named parameters.
+
+    These are the current session and the caller's own: all of them in private, and in a group only those of that chat.
+    """
 
     person: str
     session: str
     private: bool
-    chat: str | None  # how the keys of its conversations begin
-    run: int  # its own words would match every query
+    chat: str | None  # the prefix of this chat's conversation keys
+    run: int  # the current run is excluded, because its own messages would match every query
     zone: ZoneInfo | None
 
     @classmethod
@@ -58,32 +62,40 @@ class SearchScope:
 
 
 def search(tx: Tx, scope: SearchScope, query: str) -> str:
-    """Newest first."""
-    given = ((quoted or word).strip()[:100] for quoted, word in _TERM.findall(query[:1000]) if word != "AND")
-    if not (terms := list(filter(None, given))[:MAX_TERMS]):
+    """Return excerpts of the messages that contain every word or quoted phrase of the query, newest first."""
+    raw_terms = ((quoted or word).strip()[:100] for quoted, word in _TERM.findall(query[:1000]) if word != "AND")
+    if not (terms := list(filter(None, raw_terms))[:MAX_TERMS]):
         return ""
     patterns = [re.compile(re.escape(term), re.IGNORECASE) for term in terms]
-    trigrams = " ".join({f'"{term[at : at + 3]}"' for term in terms for at in range(len(term) - 2)})
+    trigrams = " ".join({f'"{term[start : start + 3]}"' for term in terms for start in range(len(term) - 2)})
     values = vars(scope) | {"trigrams": trigrams}
-    # The index spans everyone's sessions and holds no word of under three characters, as most are in Chinese.
-    # So a short history, or a short word, is looked for by reading the caller's own messages through.
+    # The index covers everyone's sessions, and cannot find words of under three characters (most Chinese words).
+    # So for a short history or short words, scan the caller's own messages instead.
     candidates = f"SELECT e.id FROM sessions s CROSS JOIN entries e ON e.session = s.id WHERE {_IS_VISIBLE}"
     if trigrams and tx.connection.execute(f"{candidates} LIMIT 1 OFFSET {MAX_SCANNED_MESSAGES}", values).fetchall():
+        # The `+` stops SQLite from querying the index once for each candidate.
         candidates = f"SELECT rowid FROM entry_trigrams(:trigrams) WHERE +rowid IN ({candidates})"
     sql = f"""SELECT {_COLUMNS} FROM {_ENTRIES_AND_SESSIONS} WHERE e.id IN ({candidates}) AND {_IS_SEARCHABLE}
         AND NOT (e.run IS :run AND e.active) ORDER BY e.id DESC"""
     rows = tx.connection.execute(sql, values)
-    hits = list(islice((row for row in rows if all(each.search(row["text"]) for each in patterns)), MAX_HITS))
+    hits = list(islice((row for row in rows if all(pattern.search(row["text"]) for pattern in patterns)), MAX_HITS))
     rows.close()
     return "\n".join(_format_hit(scope, row, _excerpt(row["text"], patterns[0])) for row in hits)
 
 
 def read_around(tx: Tx, scope: SearchScope, entry: int) -> str:
-    find = f"SELECT s.id FROM {_ENTRIES_AND_SESSIONS} WHERE e.id = :entry AND {_IS_VISIBLE}"
+    """Return one message in full, with a few truncated messages before and after it."""
+    session_query = f"SELECT s.id FROM {_ENTRIES_AND_SESSIONS} WHERE e.id = :entry AND {_IS_VISIBLE}"
     values = vars(scope) | {"entry": min(max(entry, 0), 2**62)}
-    side = f"SELECT {_COLUMNS} FROM {_ENTRIES_AND_SESSIONS} WHERE e.session = ({find}) AND {_IS_SEARCHABLE}"
-    before = tx.connection.execute(f"{side} AND e.id < :entry ORDER BY e.id DESC LIMIT {NEIGHBOURS}", values).fetchall()
-    after = tx.connection.execute(f"{side} AND e.id >= :entry ORDER BY e.id LIMIT {NEIGHBOURS + 1}", values).fetchall()
+    messages_query = (
+        f"SELECT {_COLUMNS} FROM {_ENTRIES_AND_SESSIONS} WHERE e.session = ({session_query}) AND {_IS_SEARCHABLE}"
+    )
+    before = tx.connection.execute(
+        f"{messages_query} AND e.id < :entry ORDER BY e.id DESC LIMIT {NEIGHBOURS}", values
+    ).fetchall()
+    after = tx.connection.execute(
+        f"{messages_query} AND e.id >= :entry ORDER BY e.id LIMIT {NEIGHBOURS + 1}", values
+    ).fetchall()
     return "\n".join(
         _format_hit(
             scope,
@@ -95,7 +107,7 @@ def read_around(tx: Tx, scope: SearchScope, entry: int) -> str:
 
 
 def list_recent(tx: Tx, scope: SearchScope) -> str:
-    """Each session by its first message."""
+    """List the most recently active sessions, each with the start of its first message."""
     latest = f"SELECT s.id, s.title FROM sessions s WHERE {_IS_VISIBLE} ORDER BY s.active_at DESC LIMIT {MAX_HITS}"
     first = "SELECT min(id) FROM entries WHERE session = s.id"
     sql = f"SELECT {_COLUMNS} FROM ({latest}) s JOIN entries e ON e.id = ({first})"

@@ -1,4 +1,4 @@
-"""Skills: folders with a `SKILL.md`. The prompt holds only their names and descriptions."""
+"""Finds and parses skills, which are folders with a `SKILL.md`. The prompt lists only names and descriptions."""
 
 import asyncio
 import contextlib
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 SKILL_FILE = "SKILL.md"
 BUILT_IN_FOLDER = Path(__file__).with_name("builtin_skills")
-MAX_DEPTH = 3  # folders of categories
+MAX_DEPTH = 3  # levels of category folders
 MAX_DESCRIPTION_LENGTH = 200
 MAX_FRONT_MATTER_LENGTH = 8000
 MAX_INDEX_CHARACTERS = 6000
@@ -40,11 +40,14 @@ _NAME = re.compile(r"\w[\w.-]{0,63}")
 
 @dataclass(frozen=True)
 class Skill:
+    """A skill on disk."""
+
     name: str
     description: str
     folder: Path
 
     def file(self, relative: str) -> Path:
+        """Resolve a path inside the skill's folder. Raises `UserError` if it leads outside."""
         root = self.folder.resolve()
         if "\0" in relative or root not in (path := (root / relative).resolve()).parents:
             raise UserError("{path} is outside the skill's folder.", path=relative)
@@ -57,6 +60,7 @@ class Skill:
             shutil.rmtree(self.folder)
 
     def instructions(self) -> str:
+        """Return the body of `SKILL.md` and a list of the skill's other files, for the model to read."""
         text = documents.read(_resolve_link(self.folder / SKILL_FILE))
         body = text[found.end() :].strip() if (found := _FRONT_MATTER.match(text)) else text
         inside = sorted(islice(self.folder.rglob("[!.]*"), 20 * MAX_FILES_LISTED))
@@ -67,34 +71,36 @@ class Skill:
 
 
 class SkillLibrary:
+    """Finds the skills of each profile. A `SKILL.md` is parsed again only when it changes."""
+
     def __init__(self, services: Services) -> None:
         self._cache: dict[str, tuple[object, Skill | UserError]] = {}
-        self._scans: dict[tuple[Path, ...], tuple[float, list[Skill | UserError]]] = {}  # with when each began
+        self._scans: dict[tuple[Path, ...], tuple[float, list[Skill | UserError]]] = {}  # start time and result
         self._scan_lock = asyncio.Lock()
 
     async def available(self, profile: Profile, platform: str = "") -> dict[str, Skill]:
-        """By name, as `name_of` spells it. The profile's own come before external and built-in ones."""
+        """Return the enabled skills by normalized name. The profile's own override external and built-in ones."""
         settings = profile.settings.skills
         platform = "cli" if platform == CONSOLE else platform
-        off = set(map(normalize_name, (*settings.disabled, *settings.platform_disabled.get(platform, ()))))
+        disabled = set(map(normalize_name, (*settings.disabled, *settings.platform_disabled.get(platform, ()))))
         found: dict[str, Skill] = {}
         for skill in await self.scan(profile):
-            if isinstance(skill, Skill) and (name := normalize_name(skill.name)) not in off:
+            if isinstance(skill, Skill) and (name := normalize_name(skill.name)) not in disabled:
                 found.setdefault(name, skill)
         return found
 
     async def scan(self, profile: Profile) -> list[Skill | UserError]:
-        """Every skill on disk, or what is wrong with it."""
-        external = (profile.home.path / expand_user(each) for each in profile.settings.skills.external_dirs)
+        """Return every skill on disk, with an error in place of each that is invalid."""
+        external = (profile.home.path / expand_user(folder) for folder in profile.settings.skills.external_dirs)
         roots = (profile_skills_folder(profile), *external, BUILT_IN_FOLDER)
         asked_at = time.monotonic()
-        async with self._scan_lock:  # those who ask during one scan all share the next
+        async with self._scan_lock:  # callers that arrive during a scan all share the next one
             if roots not in self._scans or self._scans[roots][0] <= asked_at:
                 self._scans[roots] = time.monotonic(), await asyncio.to_thread(self._scan_roots, roots)
             return self._scans[roots][1]
 
     def _scan_roots(self, roots: tuple[Path, ...]) -> list[Skill | UserError]:
-        return [each for root in roots for each in self._scan_folder(str(root), MAX_DEPTH)]
+        return [skill for root in roots for skill in self._scan_folder(str(root), MAX_DEPTH)]
 
     async def get(self, profile: Profile, platform: str, name: str) -> Skill:
         if skill := (await self.available(profile, platform)).get(normalize_name(name)):
@@ -102,15 +108,19 @@ class SkillLibrary:
         raise UserError("There is no skill named {name}.", name=name)
 
     async def find_editable(self, profile: Profile, name: str) -> Skill | None:
-        """One that may be changed, even if it is disabled."""
+        """Return the named skill from the profile's own folder, even if it is disabled."""
         found = await asyncio.to_thread(lambda: list(self._scan_folder(str(profile_skills_folder(profile)), MAX_DEPTH)))
         return next(
-            (each for each in found if isinstance(each, Skill) and normalize_name(each.name) == normalize_name(name)),
+            (
+                skill
+                for skill in found
+                if isinstance(skill, Skill) and normalize_name(skill.name) == normalize_name(name)
+            ),
             None,
         )
 
     async def invocation(self, profile: Profile, platform: str, name: str, text: str) -> User | None:
-        """The message that `/NAME text` stands for, if there is such a skill."""
+        """Return the user message for the command `/NAME text`, or None if there is no such skill."""
         if skill := (await self.available(profile, platform)).get(normalize_name(name)):
             instructions = await asyncio.to_thread(skill.instructions)
             return User(text or f"/{skill.name}", preface=f"[The user invoked this skill. Follow it.]\n{instructions}")
@@ -120,9 +130,11 @@ class SkillLibrary:
         with contextlib.suppress(OSError):
             for name in sorted(name for name in os.listdir(folder) if not name.startswith(".")):  # noqa: PTH208
                 try:
-                    status = os.stat(path := f"{folder}/{name}/{SKILL_FILE}")  # noqa: PTH116 (a `Path` costs more than this)
+                    path = f"{folder}/{name}/{SKILL_FILE}"
+                    status = os.stat(path)  # noqa: PTH116 (building a `Path` costs more than the call)
                 except OSError:
-                    yield from self._scan_folder(f"{folder}/{name}", depth - 1) if depth else ()
+                    if depth:
+                        yield from self._scan_folder(f"{folder}/{name}", depth - 1)
                     continue
                 stamp = status.st_ino, status.st_ctime_ns, status.st_size
                 if path not in self._cache or self._cache[path][0] != stamp:
@@ -135,7 +147,10 @@ def profile_skills_folder(profile: Profile) -> Path:
 
 
 def parse(text: str, folder: Path) -> Skill:
-    """A description that is neither quoted nor a block is read as it is: many hold a colon, which YAML refuses."""
+    """Read a skill's name and description from its front matter.
+
+    A description is parsed as YAML only if it is quoted or a block, because many contain a colon that YAML rejects.
+    """
     found, fields = _FRONT_MATTER.match(text[:MAX_FRONT_MATTER_LENGTH]), {}
     for key, value in _KEY.findall(found[1] if found else ""):
         with contextlib.suppress(yaml.YAMLError):
@@ -157,16 +172,21 @@ def validate_name(name: str) -> str:
 
 
 def format_index(skills: dict[str, Skill]) -> str:
-    """Described if there is room, else named if there is room."""
-    described = "\n".join(f"- {skill.name}: {skill.description}" for skill in skills.values())
-    if len(described) > MAX_INDEX_CHARACTERS:
+    """List the skills for the system prompt: with descriptions if they fit, and otherwise as many names as fit."""
+    if not skills:
+        return ""
+    listing = "\n".join(f"- {skill.name}: {skill.description}" for skill in skills.values())
+    if len(listing) > MAX_INDEX_CHARACTERS:
         names = ", ".join(skill.name for skill in skills.values())[:MAX_INDEX_CHARACTERS]
-        described = f"{names}\nskills_list searches all {len(skills)} by description."
-    return described and f"# Skills\nWhen one fits the task, load it first with skill_view.\n{described}"
+        listing = f"{names}\nskills_list searches all {len(skills)} by description."
+    return f"# Skills\nWhen one fits the task, load it first with skill_view.\n{listing}"
 
 
 def _resolve_link(path: Path) -> Path:
-    """An external folder may be one that commands can write to, so a link is followed only to another `SKILL.md`."""
+    """Resolve a `SKILL.md`, following a symlink only to another `SKILL.md`.
+
+    Commands may be able to write to an external skills folder, and could otherwise link to a private file.
+    """
     if (real := path.resolve()).name != SKILL_FILE or not real.is_file():
         raise UserError("{path} is not a file, or is a link to a file with a different name.", path=str(path))
     return real
@@ -176,5 +196,5 @@ def _load(path: Path) -> Skill | UserError:
     try:
         return parse(documents.read(_resolve_link(path)), path.parent)
     except UserError as error:
-        log.warning("A skill is left out: %s", error)
+        log.warning("Skipping a skill: %s", error)
         return error

@@ -1,1 +1,1 @@
-"""Models, their wire formats and their wrappers."""
+"""Calls to language models: providers, wire formats, retries, fallback, budgets and mixtures."""

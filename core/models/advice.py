@@ -1,4 +1,4 @@
-"""What a mixture's references are shown, and how what they say is put to the aggregator and to people."""
+"""Builds the messages for a mixture's advisers (its reference models), and formats and loads their advice."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,8 +16,8 @@ INSTRUCTION = (
     "You advise another assistant, which will answer the user and can use tools. You have none. "
     "Give it your best answer or plan for the user's latest message, with any risks that you see. Be brief."
 )
-RESULT_END_CHARACTERS = 2000  # characters kept from each end of a tool's result
-MAX_BUTTONS = 25  # Discord's limit, the lowest of the platforms'
+RESULT_END_CHARACTERS = 2000  # kept from each end of a tool's arguments or result
+MAX_BUTTONS = 25  # Discord's limit, which is the lowest of any platform
 
 
 class AdviserState(StrEnum):
@@ -39,54 +39,63 @@ _STATE_LABELS = {
 
 @dataclass
 class AdviserReport:
+    """One adviser's progress and answer. It is updated while the answer streams."""
+
     label: str
     state: AdviserState = AdviserState.WAITING
     text: str = ""
-    cause: str = ""  # of a failure
+    cause: str = ""  # why it failed
     seconds: float = 0
     usage: Usage = Usage(dollars=0)
 
 
 @dataclass(frozen=True)
 class Advice:
+    """The reports of all the advisers for one question."""
+
     id: str
     preset: str
     reports: tuple[AdviserReport, ...]
 
 
 def messages_for_advisers(messages: Sequence[Message], *, with_tools: bool) -> list[Message]:
-    """The words of the user and the assistant; `with_tools` adds this turn's calls, as text."""
-    asked = max((at + 1 for at, message in enumerate(messages) if isinstance(message, User)), default=0)
-    seen: list[Message] = []
-    for message in messages[:asked]:
+    """Return the conversation as plain user and assistant text, ending with a user message.
+
+    `with_tools` adds the tool calls and results since the last user message, also as text.
+    """
+    after_last_user = max((index + 1 for index, message in enumerate(messages) if isinstance(message, User)), default=0)
+    visible: list[Message] = []
+    for message in messages[:after_last_user]:
         if isinstance(message, User):
-            seen.append(User(message.text + "\n[An image.]" * len(message.images), preface=message.preface))
+            visible.append(User(message.text + "\n[An image.]" * len(message.images), preface=message.preface))
         elif isinstance(message, Assistant) and message.text:
-            seen.append(Assistant(message.text))
-    if with_tools and (since := "\n".join(map(_as_text, messages[asked:]))):
-        seen.append(Assistant(since))
-    return seen if seen and isinstance(seen[-1], User) else [*seen, User("What should the assistant do next?")]
+            visible.append(Assistant(message.text))
+    if with_tools and (tool_activity := "\n".join(map(_as_text, messages[after_last_user:]))):
+        visible.append(Assistant(tool_activity))
+    if not visible or not isinstance(visible[-1], User):
+        visible.append(User("What should the assistant do next?"))
+    return visible
 
 
 def _as_text(message: Message) -> str:
     if isinstance(message, ToolResult):
         return f"[Result of {message.name}: {_truncate_middle(message.text)}]"
     calls = message.calls if isinstance(message, Assistant) else ()
-    return "\n".join(
-        [message.text, *(f"[Called {call.name}: {_truncate_middle(call.arguments)}]" for call in calls)]
-    ).strip()
+    call_lines = [f"[Called {call.name}: {_truncate_middle(call.arguments)}]" for call in calls]
+    return "\n".join([message.text, *call_lines]).strip()
 
 
 def _truncate_middle(text: str) -> str:
-    return (
-        text
-        if len(text) <= 2 * RESULT_END_CHARACTERS
-        else f"{text[:RESULT_END_CHARACTERS]}\n[…]\n{text[-RESULT_END_CHARACTERS:]}"
-    )
+    if len(text) <= 2 * RESULT_END_CHARACTERS:
+        return text
+    return f"{text[:RESULT_END_CHARACTERS]}\n[…]\n{text[-RESULT_END_CHARACTERS:]}"
 
 
 def format_for_aggregator(advice: Advice, *, stale: bool) -> str:
-    """Empty if no reference had anything to say."""
+    """Return the advice as a note for the aggregator, or "" if no adviser wrote anything.
+
+    `stale` means that tools have run since the advice was given.
+    """
     if not any(report.text for report in advice.reports):
         return ""
     opening = (
@@ -103,16 +112,19 @@ def format_for_aggregator(advice: Advice, *, stale: bool) -> str:
 
 
 def render_panel(advice: Advice, *, final: bool) -> Panel:
+    """Render each adviser's status. The final panel also has a button for reading each answer."""
     numbered = list(enumerate(advice.reports, 1))
-    heard = [(number, report) for number, report in numbered if report.text and final]
+    readable = [(number, report) for number, report in numbered if report.text and final]
     text = lines(
         bold(Phrase("Advisers for {preset}", preset=advice.preset)),
         *((f"{number}. ", _render_summary(report)) for number, report in numbered),
-        Phrase("No adviser answered, so the aggregator answers alone.") if final and not heard else None,
+        Phrase("No adviser answered, so the aggregator answers alone.") if final and not readable else None,
     )
-    keys = [Button(Phrase("Read {number}", number=number), f"/moa-advice {advice.id} {number}") for number, _ in heard]
-    rows = tuple(tuple(keys[start : start + 5]) for start in range(0, min(len(keys), MAX_BUTTONS), 5))
-    return Panel("moa", Post(text, rows), final, join_text("\n\n", (render_report(report) for _, report in heard)))
+    buttons = [
+        Button(Phrase("Read {number}", number=number), f"/moa-advice {advice.id} {number}") for number, _ in readable
+    ]
+    rows = tuple(tuple(buttons[start : start + 5]) for start in range(0, min(len(buttons), MAX_BUTTONS), 5))
+    return Panel("moa", Post(text, rows), final, join_text("\n\n", (render_report(report) for _, report in readable)))
 
 
 def render_report(report: AdviserReport) -> Text:
@@ -126,11 +138,15 @@ def _render_summary(report: AdviserReport) -> Text:
     if tokens := report.usage.input + report.usage.output:
         dollars = report.usage.dollars
         facts.append(Phrase("{count} tokens", count=f"{tokens:,}") if dollars is None else format_dollars(dollars))
-    return join_text(" · ", [*facts, report.cause[:200]] if report.cause else facts)
+    if report.cause:
+        facts.append(report.cause[:200])
+    return join_text(" · ", facts)
 
 
 @dataclass(frozen=True)
 class StoredAdvice:
+    """Advice with the run and the person that it was given for."""
+
     advice: Advice
     run: int | None
     person: str

@@ -1,4 +1,4 @@
-"""An answer while it streams in, in no provider's format."""
+"""Assembles a model's answer from its stream, independently of the wire format."""
 
 import codecs
 import json
@@ -23,22 +23,26 @@ from core.models.thinking import ThinkFilter
 
 @dataclass
 class PartialCall:
+    """A tool call whose arguments are still arriving."""
+
     id: str = ""
     name: str = ""
     argument_chunks: list[str] = field(default_factory=list)
 
 
 class AnswerBuilder:
+    """Collects the text, reasoning, tool calls and usage of one answer, and passes each delta to a listener."""
+
     def __init__(self, listener: DeltaListener) -> None:
         self.calls: list[PartialCall] = []
-        self.usage: Usage | None = None  # as far as the provider has reported it
-        self.raw: Any = None  # what this provider wants back with the answer
-        self.accepted = False  # the provider took the request on, and so charges for the prompt
-        self.complete = False  # the provider has said why it stopped
-        self.stream_ended = False  # nothing more will come
+        self.usage: Usage | None = None  # what the provider has reported so far
+        self.raw: Any = None  # provider-specific data to send back with this answer in later requests
+        self.accepted = False  # the provider accepted the request, so it charges for the prompt
+        self.complete = False  # the provider has sent a stop reason
+        self.stream_ended = False  # the stream's last event has arrived
         self.cut_short = False
         self.refused = False
-        self.text_bytes = 0  # bytes of words and thoughts
+        self.text_bytes = 0  # text and reasoning together
         self._listener = listener
         self._text_parts: list[str] = []
         self._reasoning_parts: list[str] = []
@@ -47,7 +51,7 @@ class AnswerBuilder:
 
     @property
     def output_bytes(self) -> int:
-        """Bytes so far, tool calls included."""
+        """The size of the output so far, including tool calls."""
         return self.text_bytes + sum(len(piece) for call in self.calls for piece in call.argument_chunks)
 
     def add_text(self, text: str | None) -> None:
@@ -60,7 +64,7 @@ class AnswerBuilder:
             self._emit(ReasoningDelta(text))
 
     def finish(self, endpoint: Endpoint, request: ModelRequest) -> Assistant:
-        """Refuses an answer that is unsafe to act on or to store."""
+        """Return the finished answer. Raises `ModelError` if it is incomplete, empty or otherwise unsafe to act on."""
         if not self.complete:
             raise RetryableError("The answer from {model} ended before it was complete.", model=endpoint.label)
         for delta in self._filter.close():
@@ -83,30 +87,30 @@ class AnswerBuilder:
         )
 
     def _decode(self, text: str | None) -> str:
-        """JSON may send the two halves of an emoji in different events."""
+        """Count the text's bytes and join surrogate pairs. JSON may split an emoji across two events."""
         text = self._surrogate_decoder.decode(text.encode("utf-16-le", "surrogatepass")) if text else ""
         self.text_bytes += len(text.encode())
         return text
 
     def _emit(self, delta: TextDelta | ReasoningDelta | Restart) -> None:
-        if isinstance(delta, Restart):
+        if isinstance(delta, Restart):  # what looked like text was reasoning
             self._reasoning_parts += self._text_parts
             self._text_parts = []
+        elif isinstance(delta, TextDelta):
+            self._text_parts.append(delta.text)
         else:
-            (self._text_parts if isinstance(delta, TextDelta) else self._reasoning_parts).append(delta.text)
+            self._reasoning_parts.append(delta.text)
         self._listener(delta)
 
     def _finish_calls(self, request: ModelRequest) -> tuple[ToolCall, ...]:
-        """Local servers may give a call no id, or the id that they gave the last one."""
+        """Return the tool calls, each with a unique id. Local servers may omit an id or reuse an earlier one."""
         if not self.calls:
             return ()
         taken = {"", *(call.id for past in request.messages if isinstance(past, Assistant) for call in past.calls)}
-        closed = []
+        finished = []
         for call in self.calls:
-            taken.add(call_id := f"call_{os.urandom(8).hex()}" if call.id in taken else call.id)
-            closed.append(
-                ToolCall(
-                    *map(replace_lone_surrogates, (call_id, call.name, "".join(call.argument_chunks).strip() or "{}"))
-                )
-            )
-        return tuple(closed)
+            call_id = f"call_{os.urandom(8).hex()}" if call.id in taken else call.id
+            taken.add(call_id)
+            arguments = "".join(call.argument_chunks).strip() or "{}"
+            finished.append(ToolCall(*map(replace_lone_surrogates, (call_id, call.name, arguments))))
+        return tuple(finished)

@@ -1,5 +1,6 @@
-"""Checks each call against the budgets before it is sent, and charges it however it ends."""
+"""Checks each model call against the budgets before it is sent, and records its cost even if it fails."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -19,18 +20,24 @@ from core.storage.sqlite import Tx
 
 @dataclass(frozen=True)
 class Budget:
+    """One limit from the `budgets` settings, and the calls that count towards it."""
+
     key: str
     limit: BudgetLimit
-    scope: Mapping[str, Any]  # the calls that count, as arguments of `ledger.spent`
+    scope: Mapping[str, Any]  # keyword arguments for `ledger.total_spending`
 
     @property
     def error_type(self) -> type[OverBudget]:
         return OverRunBudget if "run" in self.scope else OverBudget
 
 
-def budgets_for(own: Profile, profile: Profile, payer: Payer) -> Iterator[Budget]:
-    """The budgets of the process's `own` profile cover all its work; another's cover the work done as that one."""
-    for owner in {own.name: own, profile.name: profile}.values():
+def budgets_for(process_profile: Profile, profile: Profile, payer: Payer) -> Iterator[Budget]:
+    """Yield the budgets that apply to a call made as `profile`.
+
+    The budgets of the profile that the process runs as cover all its work. Another profile's budgets cover only the
+    work done as that profile.
+    """
+    for owner in {process_profile.name: process_profile, profile.name: profile}.values():
         limits = owner.settings.budgets
         if payer.run is not None:
             run = {"session": payer.session, "run": payer.run}
@@ -43,8 +50,8 @@ def budgets_for(own: Profile, profile: Profile, payer: Payer) -> Iterator[Budget
             ("daily", limits.daily, {}),
         ):
             if _is_set(limit):
-                within = {} if owner.name == own.name else {"profile": owner.name}
-                yield Budget(key, limit, {"since": ledger.midnight(owner.settings.timezone), **scope, **within})
+                profile_scope = {} if owner.name == process_profile.name else {"profile": owner.name}
+                yield Budget(key, limit, {"since": ledger.midnight(owner.settings.timezone), **scope, **profile_scope})
 
 
 def _is_set(limit: BudgetLimit) -> bool:
@@ -52,9 +59,10 @@ def _is_set(limit: BudgetLimit) -> bool:
 
 
 def check_budgets(tx: Tx, budgets: list[Budget], prompt: Usage, model: str) -> None:
-    """Refuses a call that a budget has no room for."""
+    """Raise `OverBudget` if sending this prompt would reach any budget's limit."""
     for budget in budgets:
-        spent, limit, key = ledger.total_spending(tx, **budget.scope), budget.limit, code(f"budgets.{budget.key}")
+        spent = ledger.total_spending(tx, **budget.scope)
+        limit, key = budget.limit, code(f"budgets.{budget.key}")
         if limit.tokens is not None and spent.tokens + prompt.input >= limit.tokens:
             raise budget.error_type(
                 "Stopped by {key}: {spent} of {limit} tokens are spent, which leaves too few for another call.",
@@ -79,6 +87,8 @@ def check_budgets(tx: Tx, budgets: list[Budget], prompt: Usage, model: str) -> N
 
 
 class UsageMeter:
+    """Prices the calls to one endpoint, checks them against the budgets and records them in the ledger."""
+
     def __init__(self, services: Services, profile: Profile, endpoint: Endpoint) -> None:
         self._services, self._profile, self._endpoint = services, profile, endpoint
         self._choice = ModelChoice(endpoint.model, endpoint.provider)
@@ -88,30 +98,37 @@ class UsageMeter:
         return catalogue.get_pricing(self._endpoint, self._profile.settings.prices.get(self._endpoint.model))
 
     async def reserve(self, request: ModelRequest) -> int | None:
-        """Under a budget, the prompt is charged at once, so that calls made side by side cannot all slip past."""
+        """Check the budgets and record the prompt's estimated cost.
+
+        Returns the ledger entry's id, or None if no budget applies. Recording in advance stops parallel calls from all
+        passing the same check.
+        """
         budgets = list(budgets_for(self._services.profile, self._profile, request.payer))
         if not budgets:
             return None
         prompt = self._with_price(Usage(tokens.estimate_request(request)))
         return await self._services.db.write(partial(self._check_and_record, budgets, request.payer, prompt))
 
-    def charge(self, reserved: int | None, request: ModelRequest, draft: AnswerBuilder) -> Usage:
-        """What the provider did not count, as when a stream is cut, is estimated."""
-        usage = draft.usage or Usage()
-        if draft.accepted:
-            estimate = -(-draft.output_bytes // tokens.BYTES_PER_TOKEN)
-            output = usage.output if usage.output and draft.complete else max(usage.output, estimate)
+    def charge(self, reservation: int | None, request: ModelRequest, builder: AnswerBuilder) -> Usage:
+        """Replace the reservation with the call's real usage, and return that usage.
+
+        Whatever the provider did not report, as when a stream is cut off, is estimated.
+        """
+        usage = builder.usage or Usage()
+        if builder.accepted:
+            estimate = math.ceil(builder.output_bytes / tokens.BYTES_PER_TOKEN)
+            output = usage.output if usage.output and builder.complete else max(usage.output, estimate)
             usage = replace(usage, input=usage.input or tokens.estimate_request(request), output=output)
         usage = self._with_price(usage)
 
-        def charge(tx: Tx) -> None:
-            if reserved:
-                ledger.delete(tx, reserved)
+        def record(tx: Tx) -> None:
+            if reservation:
+                ledger.delete(tx, reservation)
             if usage.input:
                 ledger.record(tx, self._profile.name, request.payer, self._choice, usage)
 
-        if reserved or usage.input:
-            self._services.tasks.start_write(self._services.db, charge)
+        if reservation or usage.input:
+            self._services.tasks.start_write(self._services.db, record)
         return usage
 
     def _with_price(self, usage: Usage) -> Usage:

@@ -1,6 +1,6 @@
-"""Prices and context windows, from a table that `catalogue_update` takes from the genai-prices package.
+"""Looks up prices and context lengths in `catalogue.tsv`.
 
-Importing that package costs 0.1 s and 10 MB. Searching the table costs neither.
+`catalogue_update` generates that table from the genai-prices package, which would cost 0.1 s and 10 MB to import.
 """
 
 import re
@@ -15,16 +15,15 @@ from core.settings.models import Price
 
 TABLE = Path(__file__).with_name("catalogue.tsv")
 DEFAULT_CONTEXT_LENGTH = 128_000
-_PROPRIETARY_MODEL = re.compile(
-    r"claude|gpt-\d|o\d|gemini|grok"
-)  # nobody hosts these, so any server passes on the maker's price
+# These cannot be self-hosted, so any server that offers one passes on its maker's price.
+_PROPRIETARY_MODEL = re.compile(r"claude|gpt-\d|o\d|gemini|grok")
 _VERSION_SUFFIX = re.compile(
     r"-(\d{8}|\d{4}-\d\d-\d\d|\d\d-\d{4}|\d\d-\d\d|\d{3,4}|latest|preview)$|:(nitro|floor|online|exacto)$"
 )
 
 
 class Rates(NamedTuple):
-    """Dollars for a million tokens."""
+    """Prices in dollars per million tokens."""
 
     input: float
     output: float
@@ -34,19 +33,23 @@ class Rates(NamedTuple):
 
 @dataclass(frozen=True)
 class Pricing:
+    """A model's context length and prices. With no tiers, the price is unknown."""
+
     context_length: int
-    tiers: tuple[tuple[int, Rates], ...] = ()  # the rates for prompts of over so many tokens
+    tiers: tuple[tuple[int, Rates], ...] = ()  # (prompt tokens above which the rates apply, rates), ascending
 
     def cost_of(self, usage: Usage) -> float | None:
+        """Return the cost in dollars, or None if the price is unknown."""
         if not self.tiers:
             return None
         rates = [rates for start, rates in self.tiers if usage.input > start or not start][-1]
-        fresh = max(0, usage.input - usage.cache_read - usage.cache_write)
-        counts = (fresh, usage.output, usage.cache_read, usage.cache_write)
+        uncached = max(0, usage.input - usage.cache_read - usage.cache_write)
+        counts = (uncached, usage.output, usage.cache_read, usage.cache_write)
         return sum(count * rate for count, rate in zip(counts, rates, strict=True)) / 1e6
 
 
 def get_pricing(endpoint: Endpoint, override: Price | None = None) -> Pricing:
+    """Return the pricing of an endpoint. `override` is the model's entry in the `prices` setting."""
     listed = find_pricing(endpoint.vendor, endpoint.model)
     tiers = listed.tiers if endpoint.vendor or _PROPRIETARY_MODEL.match(normalize_model_name(endpoint.model)) else ()
     if override:
@@ -60,17 +63,22 @@ def get_pricing(endpoint: Endpoint, override: Price | None = None) -> Pricing:
 
 
 def normalize_model_name(model: str) -> str:
-    """Sellers differ in case, in dots and dashes, and in whether they name the maker."""
+    """Return the name as the table spells it. Vendors differ in case, in dots and dashes, and in maker prefixes."""
     return model.lower().rpartition("/")[2].replace(".", "-")
 
 
-def find_pricing(seller: str, model: str) -> Pricing:
-    """From this seller if it lists the model, else from the first that does. The window is 0 if none gives it."""
+def find_pricing(vendor: str, model: str) -> Pricing:
+    """Look a model up in the table, dropping version suffixes until its name matches.
+
+    The prices are this vendor's if it lists the model, and otherwise those of the first vendor that does. The context
+    length is 0 if no vendor gives one.
+    """
     table, name = TABLE.read_text(), normalize_model_name(model)
     while f"\n{name}\t" not in table and _VERSION_SUFFIX.search(name):
         name = _VERSION_SUFFIX.sub("", name)
-    block = table[table.find(f"\n{name}\t") :].split("\n", len(PROVIDERS))  # the table is sorted by name
-    rows = sorted((row.split("\t") for row in block if row.startswith(f"{name}\t")), key=lambda row: row[1] != seller)
+    # The table is sorted by name, with at most one row for each vendor.
+    block = table[table.find(f"\n{name}\t") :].split("\n", len(PROVIDERS))
+    rows = sorted((row.split("\t") for row in block if row.startswith(f"{name}\t")), key=lambda row: row[1] != vendor)
     tiers = [tier.split() for tier in rows[0][3:]] if rows else []
-    window = next((int(row[2]) for row in rows if row[2]), 0)
-    return Pricing(window, tuple((int(start), Rates(*map(float, rates))) for start, *rates in tiers))
+    context_length = next((int(row[2]) for row in rows if row[2]), 0)
+    return Pricing(context_length, tuple((int(start), Rates(*map(float, rates))) for start, *rates in tiers))

@@ -15,20 +15,21 @@ COLUMNS = "name, seller, window, then for each tier: its start, and input, outpu
 
 
 def build_table() -> str:
-    sellers = {known.vendor for known in PROVIDERS.values()}
+    """Return the contents of `catalogue.tsv`."""
+    vendors = {known.vendor for known in PROVIDERS.values()}
     rows: dict[tuple[str, bool, str], str] = {}
-    for seller in (seller for seller in providers if seller.id in sellers):
-        ids = [model.id for model in seller.models]
-        for name in [*ids, *(name for model in seller.models for name in _matched_names(model.match))]:
+    for vendor in (vendor for vendor in providers if vendor.id in vendors):
+        ids = [model.id for model in vendor.models]
+        for name in [*ids, *(name for model in vendor.models for name in _matched_names(model.match))]:
             if (
-                (model := seller.find_model(name))
+                (model := vendor.find_model(name))
                 and (tiers := _format_tiers(model))
                 and not name.endswith(("-", ":", "."))
             ):
-                row = (normalize_model_name(name), seller.id, str(model.context_window or ""), *tiers)
-                rows.setdefault(
-                    (normalize_model_name(name), seller.id == "openrouter", seller.id), "\t".join(row)
-                )  # makers first
+                row = (normalize_model_name(name), vendor.id, str(model.context_window or ""), *tiers)
+                # OpenRouter is a reseller, so its row sorts after the maker's own.
+                sort_key = (normalize_model_name(name), vendor.id == "openrouter", vendor.id)
+                rows.setdefault(sort_key, "\t".join(row))
     package = distribution("genai-prices")
     notice = f"From genai-prices {package.version}.\n\n{package.read_text('licenses/LICENSE')}\nColumns: {COLUMNS}."
     head = [f"# {line}".strip() for line in notice.splitlines()]
@@ -36,13 +37,14 @@ def build_table() -> str:
 
 
 def _matched_names(clause: Any) -> Iterator[str]:
+    """Yield the model names that appear in a genai-prices match clause."""
     for inner in getattr(clause, "or_", ()):
         yield from _matched_names(inner)
     yield from (getattr(clause, kind) for kind in ("equals", "starts_with", "contains") if hasattr(clause, kind))
 
 
 def _format_tiers(model: ModelInfo) -> list[str]:
-    """Where the price depends on the hour, the dearest, so that a budget errs on the safe side."""
+    """Format a model's price tiers. Where the price varies by the hour, the highest is used to keep budgets safe."""
     day = (model.get_prices(datetime.now(UTC).replace(hour=hour, minute=45)) for hour in range(24))
     price = max(day, key=lambda price: _rate_at(price.output_mtok, 0))
     if price.output_mtok is None and not model.id.endswith(":free"):

@@ -1,4 +1,4 @@
-"""Signing in with a ChatGPT subscription, by the device flow of OpenAI's Codex CLI."""
+"""OAuth sign-in with a ChatGPT subscription, using the device flow of OpenAI's Codex CLI."""
 
 from __future__ import annotations
 
@@ -26,13 +26,18 @@ _TOKEN_FIELDS = ("access_token", "refresh_token", "id_token")
 
 
 class ChatGptAuth:
+    """Signs a profile in to ChatGPT and keeps its access token fresh."""
+
     def __init__(self, services: Services, profile: Profile) -> None:
         self._services = services
         self._home = profile.home
         self._issuer = profile.env.get("TALARIA_CODEX_ISSUER", ISSUER)
 
     async def sign_in(self, show: Callable[[str, str], None]) -> None:
-        """`show` is given the page to open and the code to enter there. Returns once that has been done."""
+        """Run the device flow and save the tokens.
+
+        `show` is called with the URL to open and the code to enter there.
+        """
         device = _parse_body(await self._post("/api/accounts/deviceauth/usercode", json={"client_id": CLIENT_ID}))
         user_code = device.get("user_code") or device["usercode"]
         show(f"{self._issuer}/codex/device", user_code)
@@ -55,14 +60,15 @@ class ChatGptAuth:
         save_tokens(auth_file(self._home), tokens)
 
     async def get_access_token(self, rejected: str = "") -> str:
-        """An access token that has not expired and is not `refused`."""
+        """Return an access token, refreshing it first if it is about to expire or equals `rejected`."""
         token = self._load_tokens()["access_token"]
         if token == rejected or _jwt_claims(token).get("exp", float("inf")) < time.time() + REFRESH_MARGIN_SECONDS:
-            # Stopping a turn must not lose a new refresh token once the old one is spent.
+            # Shielded, because cancelling a run must not lose the new refresh token once the old one is used.
             return await asyncio.shield(self._services.tasks.start(self._refresh(token)))
         return token
 
     async def _refresh(self, stale: str) -> str:
+        """Replace the `stale` access token, unless another task or process has already done so."""
         file = auth_file(self._home)
         async with file_locks.lock_file_async(file.with_suffix(".lock")):
             tokens = self._load_tokens()
@@ -82,7 +88,7 @@ class ChatGptAuth:
         return tokens
 
     async def _post(self, path: str, **content: Any) -> httpx.Response:
-        import httpx
+        import httpx  # slow to import
 
         try:
             return await self._services.http.post(self._issuer + path, timeout=30, **content)

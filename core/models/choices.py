@@ -1,4 +1,4 @@
-"""The models that someone can pick from, and what a name that they type stands for."""
+"""Lists the models that a person can pick from, and resolves a model name that they type."""
 
 import hashlib
 
@@ -16,12 +16,12 @@ def choice_label(choice: ModelChoice) -> str:
 
 
 def choice_digest(choice: ModelChoice) -> str:
-    """Stands for a choice in a button, which has no room for every name."""
+    """Return a short id for a choice. A button's data is too small for some model names."""
     return hashlib.sha256(choice_label(choice).encode()).hexdigest()[:12]
 
 
 def list_choices(profile: Profile, caller: Caller) -> list[ModelChoice]:
-    """The default first. A member may have only these; an admin may also name any other."""
+    """Return the models to offer, the default first. A member may use only these; an admin may name any other."""
     main = providers.main_provider(profile)
     mixtures = [
         ModelChoice(name, MOA) for name in presets.list_enabled(profile) if not presets.find_preset_error(profile, name)
@@ -34,37 +34,44 @@ def list_choices(profile: Profile, caller: Caller) -> list[ModelChoice]:
 
 
 def resolve_choice(profile: Profile, name: str, provider: str = "", *, current: str = "") -> ModelChoice:
-    """With no provider, the name is looked for among the presets and the listed models, `current`'s first."""
+    """Return the model or mixture preset that a typed name means.
+
+    With no provider, the name is looked up among the presets and then among each provider's models, starting with the
+    `current` provider.
+    """
     if not provider:
         provider, name = providers.split_model_name(profile, name)
     provider = providers.canonical_name(profile, provider)
     name = _match_listed_case(profile, name, provider)
-    slot = ModelConfig.model_construct(provider=provider, model=name)
-    if (
-        preset := name
-        if not provider and name in profile.settings.moa.presets
-        else presets.preset_name_for(profile, slot)
-    ):
+    if not provider and name in profile.settings.moa.presets:
+        preset: str | None = name
+    else:
+        preset = presets.preset_name_for(profile, ModelConfig.model_construct(provider=provider, model=name))
+    if preset:
         if not presets.get_valid_preset(profile, preset).enabled:
             raise ModelError("The preset {name} is disabled.", name=code(preset))
         return ModelChoice(preset, MOA)
-    if not provider:
-        ranked = [
-            p
-            for p in (current, providers.main_provider(profile), *providers.list_usable(profile))
-            if p not in ("", MOA)
-        ]
-        provider = next((p for p in ranked if name in providers.list_models(profile, p)), next(iter(ranked), ""))
+    provider = provider or _provider_for_model(profile, name, current)
     endpoint = providers.resolve_endpoint(profile, ModelConfig.model_construct(provider=provider, model=name))
     return ModelChoice(endpoint.model, endpoint.provider)
 
 
+def _provider_for_model(profile: Profile, model: str, current: str) -> str:
+    """Return the first provider that lists the model, or else the most preferred one."""
+    preferred = (current, providers.main_provider(profile), *providers.list_usable(profile))
+    candidates = [provider for provider in preferred if provider not in ("", MOA)]
+    for provider in candidates:
+        if model in providers.list_models(profile, provider):
+            return provider
+    return candidates[0] if candidates else ""
+
+
 def _match_listed_case(profile: Profile, typed: str, provider: str) -> str:
-    """A phone capitalises a name, and providers take no other case than their own."""
-    owners = [provider] if provider else [MOA, providers.main_provider(profile), *providers.list_usable(profile)]
+    """Correct the case of a typed name. Phones capitalise words, and providers' model names are case-sensitive."""
+    candidates = [provider] if provider else [MOA, providers.main_provider(profile), *providers.list_usable(profile)]
     listed = [
         name
-        for each in owners
-        for name in (profile.settings.moa.presets if each == MOA else providers.list_models(profile, each))
+        for candidate in candidates
+        for name in (profile.settings.moa.presets if candidate == MOA else providers.list_models(profile, candidate))
     ]
     return typed if typed in listed else next((name for name in listed if name.lower() == typed.lower()), typed)

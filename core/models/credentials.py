@@ -1,4 +1,4 @@
-"""`auth.json`, which holds the tokens of a ChatGPT sign-in in the layout that Hermes uses."""
+"""Reads and writes `auth.json`, which holds the ChatGPT OAuth tokens in the layout that Hermes uses."""
 
 import json
 from pathlib import Path
@@ -13,7 +13,10 @@ CODEX = "openai-codex"
 
 
 def auth_file(home: Home) -> Path:
-    """A refresh token works once, so a profile with no file of its own uses the root's instead of a copy."""
+    """Return the profile's `auth.json`, or the default profile's if it has none.
+
+    The file is shared and not copied, because a refresh token works only once.
+    """
     own = home.path / "auth.json"
     return own if own.exists() else home.for_profile(DEFAULT_PROFILE).path / "auth.json"
 
@@ -23,7 +26,7 @@ def load_tokens(file: Path) -> dict[str, str]:
 
 
 def save_tokens(file: Path, tokens: dict[str, str] | None) -> None:
-    """None signs out. The file's other entries are kept."""
+    """Save the tokens, or remove them if given None. The file's other entries are kept."""
     content = _read(file)
     providers = content.setdefault("providers", {})
     providers.pop(CODEX, None)

@@ -1,4 +1,4 @@
-"""Makes any stored history into one that providers accept, so that old damage cannot wedge a session."""
+"""Repairs a message history so that providers accept it. Otherwise one bad entry would block its session for good."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,37 +13,46 @@ EMPTY_TEXT = "(empty)"
 
 
 def repair_history(messages: Sequence[Message]) -> list[Message]:
-    """Users and the assistant take turns, from a user's message on, and each call is followed by its one result."""
-    out: list[Message] = []
+    """Return a history in which user and assistant alternate, and each tool call is followed by one result.
+
+    It starts with a user message, and never ends with an assistant message.
+    """
+    history: list[Message] = []
     for is_assistant, group in groupby(filter(_has_content, messages), lambda message: isinstance(message, Assistant)):
         if is_assistant:
             for answer in group:
                 assert isinstance(answer, Assistant)
-                _add_answer(out, answer)
+                _add_answer(history, answer)
         else:
-            _add_replies(out, list(group))
-    _add_replies(out, [])
-    return out if out and not isinstance(out[-1], Assistant) else [*out, FILLER_LAST_MESSAGE]
+            _add_replies(history, list(group))
+    _add_replies(history, [])
+    if not history or isinstance(history[-1], Assistant):
+        history.append(FILLER_LAST_MESSAGE)
+    return history
 
 
 def _has_content(message: Message) -> bool:
     return not isinstance(message, Assistant) or bool(message.calls or message.text.strip())
 
 
-def _add_answer(out: list[Message], answer: Assistant) -> None:
-    _add_replies(out, [])
-    if not out:
-        out.append(FILLER_FIRST_MESSAGE)
-    if isinstance(previous := out[-1], Assistant):
-        out[-1] = replace(answer, text=f"{previous.text}\n\n{answer.text}".strip(), raw="")
+def _add_answer(history: list[Message], answer: Assistant) -> None:
+    """Append an answer, merging it with the previous message if that is also an answer."""
+    _add_replies(history, [])
+    if not history:
+        history.append(FILLER_FIRST_MESSAGE)
+    if isinstance(previous := history[-1], Assistant):
+        history[-1] = replace(answer, text=f"{previous.text}\n\n{answer.text}".strip(), raw="")
     else:
-        out.append(answer)
+        history.append(answer)
 
 
-def _add_replies(out: list[Message], replies: list[Message]) -> None:
-    if out and isinstance(asked := out[-1], Assistant):
+def _add_replies(history: list[Message], replies: list[Message]) -> None:
+    """Append a result for each call of the last answer, and then the user messages merged into one."""
+    if history and isinstance(answer := history[-1], Assistant):
         results = {reply.call_id: reply for reply in replies if isinstance(reply, ToolResult)}
-        out += [results.get(call.id) or ToolResult(call.id, call.name, NO_RESULT, failed=True) for call in asked.calls]
-    if said := [reply for reply in replies if isinstance(reply, User)]:
-        text = "\n\n".join(part for user in said for part in (user.preface, user.text) if part.strip())
-        out.append(User(text or EMPTY_TEXT, tuple(image for user in said for image in user.images)))
+        history += [
+            results.get(call.id) or ToolResult(call.id, call.name, NO_RESULT, failed=True) for call in answer.calls
+        ]
+    if user_messages := [reply for reply in replies if isinstance(reply, User)]:
+        text = "\n\n".join(part for user in user_messages for part in (user.preface, user.text) if part.strip())
+        history.append(User(text or EMPTY_TEXT, tuple(image for user in user_messages for image in user.images)))

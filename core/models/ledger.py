@@ -1,4 +1,4 @@
-"""What every model call has cost."""
+"""Records the tokens and cost of every model call in the `spending` table, and totals them."""
 
 import time
 from dataclasses import astuple, dataclass
@@ -10,7 +10,7 @@ from core.models.messages import Usage
 from core.models.model import ModelChoice, Payer
 from core.storage.sqlite import Tx
 
-MODEL_LABEL_SQL = "provider || ':' || model"  # for `spent_by`
+MODEL_LABEL_SQL = "provider || ':' || model"  # a `group` for `spending_by`
 _SUMS = (
     "count(*), total(input), total(output), total(cache_read), total(cache_write), total(reasoning),"
     " total(dollars), count(*) - count(dollars)"
@@ -19,14 +19,16 @@ _SUMS = (
 
 @dataclass(frozen=True)
 class Spending:
+    """The totals for a set of model calls."""
+
     calls: int
     input: int
     output: int
     cache_read: int
     cache_write: int
     reasoning: int
-    dollars: float  # of the calls whose price is known
-    unpriced: int  # the calls whose price is not
+    dollars: float  # the cost of the calls whose price is known
+    unpriced: int  # the number of calls whose price is unknown
 
     @property
     def tokens(self) -> int:
@@ -34,7 +36,7 @@ class Spending:
 
     @property
     def cost(self) -> str:
-        """Such as `$0.0123`; with a `+` if some prices are unknown, and empty if all are."""
+        """The cost as text, such as `$0.0123`. It ends in `+` if some prices are unknown, and is empty if all are."""
         if self.unpriced and self.unpriced == self.calls:
             return ""
         return format_dollars(self.dollars) + ("+" if self.unpriced else "")
@@ -53,11 +55,13 @@ def format_dollars(dollars: float) -> str:
 
 
 def midnight(timezone: str, days_ago: int = 0) -> float:
+    """Return the timestamp at which today, or an earlier day, began in this time zone."""
     today = datetime.now(ZoneInfo(timezone) if timezone else None).replace(hour=0, minute=0, second=0, microsecond=0)
     return (today - timedelta(days=days_ago)).timestamp()
 
 
 def record(tx: Tx, profile: str, payer: Payer, choice: ModelChoice, usage: Usage) -> int:
+    """Record one call, and return the id of its entry."""
     who = (profile, payer.person, payer.session, payer.run, payer.source, payer.about, choice.provider, choice.model)
     row = (time.time(), *who, *astuple(usage))
     entry: int = tx.value(f"INSERT INTO spending VALUES (NULL{', ?' * len(row)}) RETURNING id", *row)
@@ -68,19 +72,24 @@ def delete(tx: Tx, entry: int) -> None:
     tx.run("DELETE FROM spending WHERE id = ?", entry)
 
 
-def total_spending(tx: Tx, *, since: float | None = None, **equal: object) -> Spending:
-    """The total of the calls with these column values, such as `session=…` or `session=…, run=…`.
+def total_spending(tx: Tx, *, since: float | None = None, **filters: object) -> Spending:
+    """Total the calls that have these column values, such as `session=…` or `session=…, run=…`.
 
     Subagents, advisers and summaries count towards the session and the run that they serve.
     """
-    return spending_by(tx, "''", since=since, **equal).get("") or Spending(0, 0, 0, 0, 0, 0, 0, 0)
+    return spending_by(tx, "''", since=since, **filters).get("") or Spending(0, 0, 0, 0, 0, 0, 0, 0)
 
 
-def spending_by(tx: Tx, group: str, *, since: float | None = None, **equal: object) -> dict[str, Spending]:
-    """The same for each value of the SQL expression `group`, dearest first."""
-    tests = {f"{column} = ?": value for column, value in equal.items()} | ({"at >= ?": since} if since else {})
-    query = f"SELECT {group}, {_SUMS} FROM spending WHERE {' AND '.join(tests) or 1} GROUP BY 1 ORDER BY 8 DESC, 3 DESC"
-    return {
-        name: Spending(calls, int(read), int(written), int(hits), int(writes), int(thought), dollars, unpriced)
-        for name, calls, read, written, hits, writes, thought, dollars, unpriced in tx.all(query, *tests.values())
-    }
+def spending_by(tx: Tx, group: str, *, since: float | None = None, **filters: object) -> dict[str, Spending]:
+    """Return the totals for each value of the SQL expression `group`, the most expensive first."""
+    conditions = {f"{column} = ?": value for column, value in filters.items()}
+    if since:
+        conditions["at >= ?"] = since
+    where = " AND ".join(conditions) or "1"
+    # Column 8 is the dollars, and column 3 the input tokens.
+    query = f"SELECT {group}, {_SUMS} FROM spending WHERE {where} GROUP BY 1 ORDER BY 8 DESC, 3 DESC"
+    totals = {}
+    for name, calls, *counts, dollars, unpriced in tx.all(query, *conditions.values()):
+        prompt, output, cache_read, cache_write, reasoning = map(int, counts)
+        totals[name] = Spending(calls, prompt, output, cache_read, cache_write, reasoning, dollars, unpriced)
+    return totals

@@ -1,18 +1,22 @@
-"""What goes to a model and what comes back, in no provider's format. Transcripts store these."""
+"""The messages that models read and write, independent of any provider's format. Transcripts store these."""
 
 from dataclasses import dataclass
 
-IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")  # those that every provider takes
+IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")  # the types that every provider accepts
 
 
 @dataclass(frozen=True)
 class Image:
+    """An image attached to a message."""
+
     path: str  # read when a request is made, so that transcripts stay small
     media_type: str
 
 
 @dataclass(frozen=True)
 class User:
+    """A message from a person, or a note from the gateway if it has only a preface."""
+
     text: str
     images: tuple[Image, ...] = ()
     preface: str = ""  # context that the model reads before `text`, such as the time or a quoted message
@@ -20,13 +24,17 @@ class User:
 
 @dataclass(frozen=True)
 class ToolCall:
+    """A model's request to run a tool."""
+
     id: str
     name: str
-    arguments: str  # as the model wrote them, which may not be JSON
+    arguments: str  # exactly as the model wrote them, so they may be invalid JSON
 
 
 @dataclass(frozen=True)
 class Usage:
+    """The token counts and cost of a model call."""
+
     input: int = 0  # the whole prompt, cached parts included
     output: int = 0
     cache_read: int = 0
@@ -47,18 +55,22 @@ class Usage:
 
 @dataclass(frozen=True)
 class Assistant:
+    """One answer from a model."""
+
     text: str
     calls: tuple[ToolCall, ...] = ()
     reasoning: str = ""
     usage: Usage = Usage()
     provider: str = ""
     model: str = ""
-    raw: str = ""  # JSON that this provider and model want back unchanged
+    raw: str = ""  # provider-specific JSON, sent back unchanged to the same provider and model
     cut_short: bool = False  # it hit the output limit
 
 
 @dataclass(frozen=True)
 class ToolResult:
+    """The result of one tool call."""
+
     call_id: str
     name: str
     text: str
@@ -70,5 +82,5 @@ Message = User | Assistant | ToolResult
 
 
 def is_from_person(entry: object) -> bool:
-    """By a person, rather than being a note from the gateway."""
+    """Whether this is a person's message, as opposed to a note from the gateway or any other entry."""
     return isinstance(entry, User) and bool(entry.text or entry.images)

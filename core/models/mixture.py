@@ -1,4 +1,4 @@
-"""A mixture of agents: reference models advise side by side, and the aggregator answers."""
+"""A mixture of agents: reference models (the advisers) answer in parallel, and an aggregator writes the reply."""
 
 import asyncio
 import hashlib
@@ -35,24 +35,26 @@ from core.storage import records
 log = logging.getLogger(__name__)
 
 MAX_PARALLEL_ADVISERS = 8
-IDLE_TIMEOUT_FACTOR = 3  # of `straggler_seconds`, with no word from any reference, before they are all given up
-MAX_WINDOW_SHARE = 0.75  # of a reference's window that the conversation may fill
+IDLE_TIMEOUT_FACTOR = 3  # all advisers are dropped when none has written for this many times `straggler_seconds`
+MAX_WINDOW_SHARE = 0.75  # how much of an adviser's context window the conversation may fill
 
 
 class Mixture:
+    """A model that asks a preset's advisers first, and then passes the request and their advice to the aggregator."""
+
     def __init__(
         self,
         services: Services,
         profile: Profile,
         name: str,
         aggregator: Model,
-        reference: Callable[[ModelConfig], Model],
+        build_adviser: Callable[[ModelConfig], Model],
     ) -> None:
         self.choice = ModelChoice(name, MOA, aggregator.choice.effort)
         self._services, self._profile, self._aggregator = services, profile, aggregator
         self._preset = preset = profile.settings.moa.presets[name]
-        # Made when first asked, so that one which lacks a key fails alone.
-        self._reference = cache(lambda index: reference(preset.reference_models[index]))
+        # Each adviser is built on first use, so that a missing key fails only that adviser.
+        self._adviser = cache(lambda index: build_adviser(preset.reference_models[index]))
 
     @property
     def context_length(self) -> int:
@@ -65,123 +67,140 @@ class Mixture:
         if not preset.enabled:
             return await self._aggregator.answer(request, listener)
         every_step = preset.fanout == "per_iteration"
-        seen = advice.messages_for_advisers(request.messages, with_tools=every_step)
-        # Advice belongs to a person's message. A summary before it, or the gateway's note after it, changes nothing.
-        turn = _last_turn(request.messages)
-        stale = not every_step and any(isinstance(message, ToolResult) for message in turn)
-        advice_id = self._advice_id(request.payer, seen if every_step else turn[:1])
+        visible = advice.messages_for_advisers(request.messages, with_tools=every_step)
+        # Advice is keyed by the person's message, so a summary before it or a gateway note after it does not ask the
+        # advisers again.
+        recent = _since_last_person_message(request.messages)
+        stale = not every_step and any(isinstance(message, ToolResult) for message in recent)
+        advice_id = self._advice_id(request.payer, visible if every_step else recent[:1])
         if stored := await self._services.db.read(lambda tx: advice.load(tx, advice_id)):
-            aside = advice.format_for_aggregator(stored.advice, stale=stale)
-            return await self._aggregator.answer(replace(request, ephemeral_note=aside), listener)
+            note = advice.format_for_aggregator(stored.advice, stale=stale)
+            return await self._aggregator.answer(replace(request, ephemeral_note=note), listener)
 
-        cap, temperature = preset.reference_max_tokens or None, preset.reference_temperature
-        question = ModelRequest(request.payer, advice.INSTRUCTION, seen, (), cap, temperature)
-        reports = tuple(AdviserReport(f"{slot.provider}:{slot.model}") for slot in preset.reference_models)
-        given = Advice(advice_id, self.choice.model, reports)
-        await self._ask_advisers(question, reports, lambda: listener(advice.render_panel(given, final=False)))
-        # Stored advice is never shown again, so its panel must be queued for the disk first.
-        listener(advice.render_panel(given, final=True))
+        max_tokens, temperature = preset.reference_max_tokens or None, preset.reference_temperature
+        question = ModelRequest(request.payer, advice.INSTRUCTION, visible, (), max_tokens, temperature)
+        reports = tuple(AdviserReport(f"{config.provider}:{config.model}") for config in preset.reference_models)
+        new_advice = Advice(advice_id, self.choice.model, reports)
+        await self._ask_advisers(question, reports, lambda: listener(advice.render_panel(new_advice, final=False)))
+        # Queue the final panel's write before saving the advice: after a restart, saved advice is not shown again.
+        listener(advice.render_panel(new_advice, final=True))
         await asyncio.sleep(0)
-        await self._save_advice(request.payer, given)
-        request, answer = replace(request, ephemeral_note=advice.format_for_aggregator(given, stale=stale)), None
+        await self._save_advice(request.payer, new_advice)
+        request = replace(request, ephemeral_note=advice.format_for_aggregator(new_advice, stale=stale))
+        answer = None
         try:
-            return (answer := await self._aggregator.answer(request, listener))
+            answer = await self._aggregator.answer(request, listener)
+            return answer
         finally:
-            await traces.save(self._profile, self._services.secrets, given, question, request, answer)
+            await traces.save(self._profile, self._services.secrets, new_advice, question, request, answer)
 
     def _advice_id(self, payer: Payer, subject: Sequence[Message]) -> str:
-        asked = [payer.person, payer.session, payer.run, self.choice.model, list(map(records.dump, subject))]
-        return hashlib.sha256(json.dumps(asked).encode()).hexdigest()[:24]
+        identity = [payer.person, payer.session, payer.run, self.choice.model, list(map(records.dump, subject))]
+        return hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:24]
 
     async def _ask_advisers(
-        self, question: ModelRequest, reports: Sequence[AdviserReport], show: Callable[[], None]
+        self, question: ModelRequest, reports: Sequence[AdviserReport], update_panel: Callable[[], None]
     ) -> None:
-        places, patience = asyncio.Semaphore(MAX_PARALLEL_ADVISERS), self._preset.straggler_seconds
+        """Ask the advisers in parallel and fill in their reports.
 
-        loop, is_last_call = asyncio.get_running_loop(), False
+        Once half of those that have not failed have answered, the rest get `straggler_seconds` more.
+        """
+        semaphore = asyncio.Semaphore(MAX_PARALLEL_ADVISERS)
+        grace_seconds = self._preset.straggler_seconds
+        idle_seconds = IDLE_TIMEOUT_FACTOR * grace_seconds
+        loop = asyncio.get_running_loop()
+        is_deadline_final = False
 
-        def allow(seconds: float) -> None:
-            if seconds and not (is_last_call or deadline.expired()):
+        def set_deadline(seconds: float) -> None:
+            if seconds and not (is_deadline_final or deadline.expired()):
                 deadline.reschedule(loop.time() + seconds)
 
         async def ask(index: int) -> None:
-            nonlocal is_last_call
-            async with places:
-                allow(IDLE_TIMEOUT_FACTOR * patience)
+            nonlocal is_deadline_final
+            async with semaphore:
+                set_deadline(idle_seconds)
                 await self._ask_adviser(
-                    index, question, reports[index], show, lambda: allow(IDLE_TIMEOUT_FACTOR * patience)
+                    index, question, reports[index], update_panel, lambda: set_deadline(idle_seconds)
                 )
-            show()
-            hopeful = [report for report in reports if report.state is not AdviserState.FAILED]
-            answered = sum(report.state in (AdviserState.ANSWERED, AdviserState.CUT_SHORT) for report in hopeful)
-            if 2 * answered >= len(hopeful):
-                allow(patience)
-                is_last_call = True
+            update_panel()
+            not_failed = [report for report in reports if report.state is not AdviserState.FAILED]
+            answered = sum(report.state in (AdviserState.ANSWERED, AdviserState.CUT_SHORT) for report in not_failed)
+            if 2 * answered >= len(not_failed):
+                set_deadline(grace_seconds)
+                is_deadline_final = True
 
-        show()
+        update_panel()
         try:
             async with asyncio.timeout(None) as deadline, asyncio.TaskGroup() as group:
                 for index in range(len(reports)):
                     group.create_task(ask(index))
         except TimeoutError:
-            log.info("Going on without the slowest advisers of %s.", self.choice.model)
+            log.info("Continuing without the slowest advisers of %s.", self.choice.model)
         finally:
             for report in reports:
                 if report.state in (AdviserState.WAITING, AdviserState.WRITING):
                     report.state = AdviserState.CUT_SHORT
-            show()
+            update_panel()
 
     async def _ask_adviser(
         self,
         index: int,
         question: ModelRequest,
         report: AdviserReport,
-        show: Callable[[], None],
-        stir: Callable[[], None],
+        update_panel: Callable[[], None],
+        on_activity: Callable[[], None],
     ) -> None:
-        words: list[str] = []
+        text_parts: list[str] = []
 
-        def hear(delta: Delta) -> None:
+        def on_delta(delta: Delta) -> None:
             if isinstance(delta, TextDelta | ReasoningDelta):
-                stir()
+                on_activity()
             if isinstance(delta, TextDelta):
-                words.append(delta.text)
+                text_parts.append(delta.text)
                 if report.state is AdviserState.WAITING:
                     report.state = AdviserState.WRITING
-                    show()
+                    update_panel()
             elif isinstance(delta, Restart):
-                words.clear()
+                text_parts.clear()
             elif isinstance(delta, UsageDelta):
                 report.usage += delta.usage
 
-        began, secrets = time.monotonic(), self._services.secrets
+        started_at, secrets = time.monotonic(), self._services.secrets
         try:
-            model = self._reference(index)
-            answer = await model.answer(_fit_to_window(question, model.context_length), hear)
+            model = self._adviser(index)
+            answer = await model.answer(_fit_to_window(question, model.context_length), on_delta)
             report.state = AdviserState.CUT_SHORT if answer.cut_short else AdviserState.ANSWERED
         except Exception as error:
             log.warning("Adviser %s failed: %s", report.label, error, exc_info=not isinstance(error, UserError))
             report.state, report.cause = AdviserState.FAILED, secrets.mask(str(error))
-            words.clear()
+            text_parts.clear()
         finally:
-            report.text, report.seconds = secrets.mask("".join(words).strip()), time.monotonic() - began
+            report.text, report.seconds = secrets.mask("".join(text_parts).strip()), time.monotonic() - started_at
 
-    async def _save_advice(self, payer: Payer, given: Advice) -> None:
-        """Work that belongs to no session has no later step and no buttons, so nothing is kept of it."""
+    async def _save_advice(self, payer: Payer, new_advice: Advice) -> None:
+        """Store the advice.
+
+        A call outside any session has no later step and no buttons, so nothing is stored for it.
+        """
         query = "REPLACE INTO advice SELECT ?, id, ?, ?, ? FROM sessions WHERE id = ?"
-        await self._services.db.run(query, given.id, payer.run, payer.person, records.dump(given), payer.session)
+        await self._services.db.run(
+            query, new_advice.id, payer.run, payer.person, records.dump(new_advice), payer.session
+        )
 
 
-def _last_turn(messages: Sequence[Message]) -> Sequence[Message]:
-    """The newest message from a person, and all that follows it."""
-    said = (at for at, message in enumerate(messages) if is_from_person(message))
-    return messages[max(said, default=0) :]
+def _since_last_person_message(messages: Sequence[Message]) -> Sequence[Message]:
+    """Return the newest message from a person and everything after it."""
+    indexes = (index for index, message in enumerate(messages) if is_from_person(message))
+    return messages[max(indexes, default=0) :]
 
 
 def _fit_to_window(question: ModelRequest, window: int) -> ModelRequest:
-    """A reference with a small window is shown the newest messages."""
-    room, start = window * MAX_WINDOW_SHARE, len(question.messages) - 1
-    room -= tokens.estimate_message(question.messages[start])
-    while start and (room := room - tokens.estimate_message(question.messages[start - 1])) > 0:
+    """Drop the oldest messages until the rest fit an adviser's context window. The newest is always kept."""
+    start = len(question.messages) - 1
+    remaining = window * MAX_WINDOW_SHARE - tokens.estimate_message(question.messages[start])
+    while start > 0:
+        remaining -= tokens.estimate_message(question.messages[start - 1])
+        if remaining <= 0:
+            break
         start -= 1
     return replace(question, messages=question.messages[start:])

@@ -1,4 +1,7 @@
-"""What a model is. Retries, fallback, budgets and mixtures are models wrapped round other models."""
+"""The `Model` protocol, with its requests, stream deltas and errors.
+
+Retries, fallback, timeouts and mixtures are models that wrap other models.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,12 +12,12 @@ from core.base.text import Text
 from core.models.messages import Assistant, Message, Usage
 from core.platforms.types import Post
 
-DELEGATED = "delegation"  # as a `Choice`'s provider, it stands for the model under that key of the settings
+DELEGATED = "delegation"  # as a `ModelChoice`'s provider, this selects the model in the `delegation` settings
 
 
 @dataclass(frozen=True)
 class ModelChoice:
-    """A model as someone names it. An empty field is taken from the profile."""
+    """A selection of model, provider and reasoning effort. An empty field is taken from the profile."""
 
     model: str = ""
     provider: str = ""
@@ -23,18 +26,20 @@ class ModelChoice:
 
 @dataclass(frozen=True)
 class Payer:
-    """Whose budget a call is checked against and charged to."""
+    """The person, session and run that a call is charged to, and whose budgets it is checked against."""
 
     person: str
-    session: str = ""  # for a subagent, the session of the run that it descends from
-    run: int | None = None  # likewise
+    session: str = ""  # for a subagent, this and `run` are those of the top-level run
+    run: int | None = None
     source: str = ""  # a run's `SourceKind`, or the name of a command that calls a model outside any run
-    about: str = ""  # which card or job
+    about: str = ""  # the id of the card or job
     attended: bool = True
 
 
 @dataclass(frozen=True)
 class ToolSpec:
+    """A tool as a model sees it. `parameters` is a JSON Schema."""
+
     name: str
     description: str
     parameters: Mapping[str, Any]
@@ -42,43 +47,49 @@ class ToolSpec:
 
 @dataclass(frozen=True)
 class ModelRequest:
+    """The input of one model call."""
+
     payer: Payer
     system: str
     messages: Sequence[Message]
     tools: Sequence[ToolSpec] = ()
     max_tokens: int | None = None
     temperature: float | None = None
-    ephemeral_note: str = ""  # read after everything else, in this call only, and kept out of the prompt cache
+    ephemeral_note: str = ""  # sent after the messages, in this call only, and kept out of the prompt cache
 
 
 @dataclass(frozen=True)
 class TextDelta:
+    """The next piece of the answer's text."""
+
     text: str
 
 
 @dataclass(frozen=True)
 class ReasoningDelta:
+    """The next piece of the model's reasoning."""
+
     text: str
 
 
 @dataclass(frozen=True)
 class Restart:
-    """Forget the deltas so far: the answer is being asked for again."""
+    """Discard the deltas so far. The request is being retried, or the text so far turned out to be reasoning."""
 
 
 @dataclass(frozen=True)
 class Panel:
-    """A side message that a later one of the same name replaces, such as the state of a mixture's references."""
+    """A status message, such as the progress of a mixture's advisers. A later one with the same name replaces it."""
 
     name: str
     post: Post
     final: bool = False
-    full_text: Text = ""  # what its buttons open, for a terminal, which has none
+    full_text: Text = ""  # the content behind its buttons, for a terminal, which has no buttons
 
 
 @dataclass(frozen=True)
 class UsageDelta:
-    """One try has ended, well or badly, and this is what it cost."""
+    """The cost of one attempt, sent when the attempt ends, whether or not it succeeded."""
 
     usage: Usage
 
@@ -88,42 +99,44 @@ DeltaListener = Callable[[Delta], None]
 
 
 def ignore_delta(delta: Delta) -> None:
-    """The listener for a call that nobody watches."""
+    """The default listener, which does nothing."""
 
 
 class ModelError(UserError):
-    """Says what the provider said, in words a person can act on."""
+    """A model call failed. The message gives the provider's reason in a form that a person can act on."""
 
 
 class ModelUnavailable(ModelError):
-    """The provider is down, rate-limited or out of quota: the work itself is not at fault."""
+    """The provider is down, rate-limited or out of quota. The request itself is not at fault."""
 
 
 class RetryableError(ModelUnavailable):
-    """The same request may work if it is sent again."""
+    """A temporary failure: the same request may succeed if it is sent again."""
 
-    retry_after: float | None = None  # the seconds that the provider asked for
+    retry_after: float | None = None  # the delay in seconds that the provider asked for
 
 
 class ContextOverflow(ModelError):
-    """The prompt is larger than the model's window."""
+    """The prompt is larger than the model's context window."""
 
 
 class OverBudget(ModelError):
-    """Nothing was sent."""
+    """A budget does not allow the call, so nothing was sent."""
 
 
 class OverRunBudget(OverBudget):
-    """The work itself is too dear, so waiting for another day will not help."""
+    """The run has used up its own budget, so waiting for the next day will not help."""
 
 
 class Model(Protocol):
+    """Anything that can answer a request."""
+
     @property
     def choice(self) -> ModelChoice:
-        """With `model` and `provider` filled in."""
+        """The model in use, with `model` and `provider` filled in."""
 
     @property
     def context_length(self) -> int: ...
 
     async def answer(self, request: ModelRequest, listener: DeltaListener = ignore_delta) -> Assistant:
-        """A whole answer with text or calls, or a `ModelError`. Cancelling it closes the stream."""
+        """Return a complete answer with text or tool calls, or raise `ModelError`. Cancelling closes the stream."""

@@ -1,4 +1,4 @@
-"""Finding a mixture's preset by name, and saying what is wrong with one."""
+"""Looks up and validates mixture presets, and checks the models that a profile's settings name."""
 
 import logging
 
@@ -18,6 +18,7 @@ def list_enabled(profile: Profile) -> list[str]:
 
 
 def default_preset_name(profile: Profile) -> str:
+    """Return `moa.default_preset` if it exists, and otherwise the first preset, preferring enabled ones."""
     moa = profile.settings.moa
     if not moa.presets:
         raise ModelError("No mixture is set up. Run {command} to create one.", command=code("talaria moa configure"))
@@ -28,38 +29,38 @@ def default_preset_name(profile: Profile) -> str:
     return next(iter(list_enabled(profile) or moa.presets))
 
 
-def preset_name_for(profile: Profile, group: ModelConfig) -> str | None:
-    """The preset that a slot stands for, if it is not a plain model."""
-    provider = providers.canonical_name(profile, group.provider)
-    if not provider and group.model in list_enabled(profile):
-        return group.model
+def preset_name_for(profile: Profile, config: ModelConfig) -> str | None:
+    """Return the name of the preset that a model setting selects, or None if it selects a plain model."""
+    provider = providers.canonical_name(profile, config.provider)
+    if not provider and config.model in list_enabled(profile):
+        return config.model
     is_main = providers.main_provider(profile) == MOA
-    if provider == MOA or (is_main and providers.follows_main(profile, group)):
-        return group.model or (profile.settings.model.default if is_main else "") or default_preset_name(profile)
+    if provider == MOA or (is_main and providers.follows_main(profile, config)):
+        return config.model or (profile.settings.model.default if is_main else "") or default_preset_name(profile)
     return None
 
 
 def models_by_key(preset: Preset) -> dict[str, ModelConfig]:
-    """By key."""
-    references = {f"reference_models.{index}": slot for index, slot in enumerate(preset.reference_models)}
+    """Return the preset's models by their keys in its settings."""
+    references = {f"reference_models.{index}": config for index, config in enumerate(preset.reference_models)}
     return references | {"aggregator": preset.aggregator}
 
 
 def find_preset_error(profile: Profile, name: str) -> Text | None:
-    """Why this preset is unusable, with the key at fault. A provider's missing key is no flaw of the preset."""
+    """Return why a preset is invalid, naming the setting at fault, or None. A missing API key does not count."""
     preset, prefix = profile.settings.moa.presets[name], f"moa.presets.{name}"
     if isinstance(preset, MalformedPreset):
         return Phrase("{key} is invalid: {cause}", key=code(f"{prefix}.{preset.key}".rstrip(".")), cause=preset.cause)
     if not preset.reference_models:
         return Phrase("{key} is missing.", key=code(f"{prefix}.reference_models"))
-    for key, slot in models_by_key(preset).items():
+    for key, config in models_by_key(preset).items():
         for part in ("provider", "model"):
-            if not getattr(slot, part).strip():
+            if not getattr(config, part).strip():
                 return Phrase("{key} is missing.", key=code(f"{prefix}.{key}.{part}"))
-        if preset_name_for(profile, slot):
+        if preset_name_for(profile, config):
             return Phrase("{key} is a mixture, and a mixture cannot contain another.", key=code(f"{prefix}.{key}"))
         try:
-            providers.provider_of(profile, slot)
+            providers.provider_of(profile, config)
         except ModelError as error:
             return Phrase("{key} is invalid: {cause}", key=code(f"{prefix}.{key}.provider"), cause=error.text)
     return None
@@ -68,19 +69,19 @@ def find_preset_error(profile: Profile, name: str) -> Text | None:
 def get_valid_preset(profile: Profile, name: str) -> Preset:
     presets = profile.settings.moa.presets
     if name not in presets:
-        default_preset_name(profile)  # if there are none at all, that is the thing to say
+        default_preset_name(profile)  # raises a more helpful error if there are no presets at all
         raise ModelError("There is no preset {name}. Try: {choices}.", name=code(name), choices=", ".join(presets))
     if cause := find_preset_error(profile, name):
         raise ModelError("{cause}", cause=cause)
     return presets[name]
 
 
-def unusable_reason(profile: Profile, group: ModelConfig) -> Text:
-    """Why this slot cannot be used now, such as a missing key; empty if it can."""
+def unusable_reason(profile: Profile, config: ModelConfig) -> Text:
+    """Return why a configured model cannot be used now, such as a missing API key, or "" if it can."""
     try:
-        if preset := preset_name_for(profile, group):
-            group = get_valid_preset(profile, preset).aggregator
-        provider = providers.resolve_endpoint(profile, group).provider
+        if preset := preset_name_for(profile, config):
+            config = get_valid_preset(profile, preset).aggregator
+        provider = providers.resolve_endpoint(profile, config).provider
         if provider == CODEX and CODEX not in providers.list_usable(profile):
             return signed_out_error().text
     except ModelError as error:
@@ -89,14 +90,14 @@ def unusable_reason(profile: Profile, group: ModelConfig) -> Text:
 
 
 def list_config_errors(profile: Profile) -> list[Text]:
-    """What is wrong in a profile's choice of models, for `config check` and `doctor`."""
+    """Return the errors in a profile's model settings, for `config check` and `doctor`."""
     settings = profile.settings
-    slots: dict[str, ModelConfig] = {"model": ModelConfig.model_construct()}
-    slots |= {f"fallback_providers.{index}": slot for index, slot in enumerate(settings.fallback_providers)}
-    others = {f"auxiliary.{task}": slot for task, slot in settings.auxiliary if isinstance(slot, ModelConfig)}
+    configs: dict[str, ModelConfig] = {"model": ModelConfig.model_construct()}
+    configs |= {f"fallback_providers.{index}": config for index, config in enumerate(settings.fallback_providers)}
+    others = {f"auxiliary.{task}": config for task, config in settings.auxiliary if isinstance(config, ModelConfig)}
     others["delegation"] = settings.delegation
-    slots |= {key: slot for key, slot in others.items() if not providers.follows_main(profile, slot)}
-    found: list[Text] = [
-        (code(key), ": ", cause) for key, slot in slots.items() if (cause := unusable_reason(profile, slot))
+    configs |= {key: config for key, config in others.items() if not providers.follows_main(profile, config)}
+    errors: list[Text] = [
+        (code(key), ": ", cause) for key, config in configs.items() if (cause := unusable_reason(profile, config))
     ]
-    return [*found, *filter(None, (find_preset_error(profile, name) for name in settings.moa.presets))]
+    return [*errors, *filter(None, (find_preset_error(profile, name) for name in settings.moa.presets))]

@@ -1,4 +1,4 @@
-"""Reads what a provider said went wrong, and decides what can be done about it."""
+"""Parses providers' error responses and classifies them: context overflow, quota, rate limit, retryable or fatal."""
 
 import json
 import re
@@ -28,11 +28,11 @@ _BAD_REQUEST = re.compile(r"invalid|bad.?request|policy|mismatch|not_found|permi
 
 @dataclass(eq=False)
 class ProviderError(Exception):
-    """An error as the provider put it."""
+    """An error as the provider reported it, before it is classified."""
 
-    status: int  # 200 if it came inside a stream and named no status of its own
+    status: int  # 200 if the error came inside a stream and had no status of its own
     message: str
-    kind: str = ""  # the provider's type and code for it
+    kind: str = ""  # the provider's error type and code
     headers: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
@@ -58,11 +58,13 @@ class ProviderError(Exception):
         return cls(status, message or kind or json.dumps(body), kind, headers)
 
     def matches(self, pattern: str | re.Pattern[str]) -> bool:
+        """Whether the pattern occurs in the lower-cased message or kind."""
         return any(re.search(pattern, text[:4000].lower()) for text in (self.message, self.kind))
 
     def to_model_error(self, model: str) -> ModelError:
+        """Convert to the `ModelError` subclass that tells callers how to react."""
         cause = replace_lone_surrogates(" ".join(self.message.split())[:MAX_MESSAGE_LENGTH]) or f"HTTP {self.status}"
-        # OpenAI's 429 for one prompt that is over a whole minute's allowance does not pass with time.
+        # OpenAI sends 429 for a prompt that exceeds the per-minute token limit on its own. Waiting does not help.
         if self.status == 413 or self.matches("^request too large" if self.status == 429 else _OVERFLOW):
             return ContextOverflow("The conversation is too long for {model}: {cause}", model=model, cause=cause)
         if self.status == 402 or self.matches(_OUT_OF_QUOTA):
@@ -84,6 +86,7 @@ class ProviderError(Exception):
         return self.status in (408, 409, 429) or self.status >= 500 or self.headers.get("x-should-retry") == "true"
 
     def _retry_after(self) -> float | None:
+        """Return the delay in seconds that the headers or the message ask for, if any."""
         with suppress(KeyError, ValueError):
             return float(self.headers["retry-after-ms"]) / 1000
         with suppress(KeyError, ValueError):
@@ -91,7 +94,9 @@ class ProviderError(Exception):
         with suppress(KeyError, ValueError):
             return parsedate_to_datetime(self.headers["retry-after"]).timestamp() - time.time()
         found = re.search(r"(?:try again|retry) in (\d+(?:\.\d+)?) ?(ms|s)", self.message)
-        return float(found[1]) / (1000 if found[2] == "ms" else 1) if found else None
+        if not found:
+            return None
+        return float(found[1]) / 1000 if found[2] == "ms" else float(found[1])
 
 
 def _inner_error(body: list[Any] | dict[str, Any]) -> Any:

@@ -1,4 +1,4 @@
-"""The providers that Talaria knows, and how a model's name becomes an address and a key."""
+"""The built-in providers, and the resolution of model settings to an endpoint with a URL and an API key."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -18,11 +18,13 @@ CUSTOM, MOA = "custom", "moa"
 
 @dataclass(frozen=True)
 class Provider:
+    """A built-in provider's default URL, environment variables and models."""
+
     base_url: str
     url_variable: str = ""
     key_variables: tuple[str, ...] = ()
     models: tuple[str, ...] = ()  # offered in pickers; the first is used when none is named
-    vendor: str = ""  # whose prices in the catalogue apply
+    vendor: str = ""  # the name under which the catalogue lists its prices
 
 
 PROVIDERS = {
@@ -90,7 +92,7 @@ _UNKNOWN_PROVIDER = Provider("")
 
 @dataclass(frozen=True)
 class Endpoint:
-    """One model at one address, with everything that shapes a request to it."""
+    """One model at one URL, with all the settings that affect requests to it."""
 
     provider: str
     model: str
@@ -99,7 +101,7 @@ class Endpoint:
     api_mode: str = "chat_completions"
     effort: str = ""
     max_tokens: int = 0
-    context_length: int = 0  # as configured; 0 leaves it to the catalogue
+    context_length: int = 0  # 0 if it is not configured, in which case the catalogue's applies
     cache_ttl: str = "5m"
     stall_seconds: float = 300
     extra_body: Mapping[str, Any] = field(default_factory=dict)
@@ -110,30 +112,31 @@ class Endpoint:
 
     @cached_property
     def vendor(self) -> str:
+        """The catalogue's name for whoever serves this endpoint, or "" for an unknown server."""
         by_name = self.provider in PROVIDERS and self.provider != "openai"  # `OPENAI_BASE_URL` may be any server
         return PROVIDERS.get(self.provider if by_name else provider_for_url(self.base_url), _UNKNOWN_PROVIDER).vendor
 
 
 def canonical_name(profile: Profile, provider: str) -> str:
-    """The one spelling of a provider's name; empty for `auto`."""
+    """Return a provider's canonical name, resolving case and aliases. `auto` becomes ""."""
     name = provider.strip().lower().removeprefix("custom:")
-    for own in profile.settings.providers:
-        if name in (own.lower(), own.lower().replace(" ", "-")):
-            return own
+    for custom in profile.settings.providers:
+        if name in (custom.lower(), custom.lower().replace(" ", "-")):
+            return custom
     return _ALIASES.get(name, name)
 
 
 def list_usable(profile: Profile) -> list[str]:
-    """The providers that have a key, an address of their own or a sign-in, in the order that `auto` takes them."""
+    """Return the providers that have an API key, a configured URL or a sign-in, in the order that `auto` prefers."""
     keyed = [name for name, known in PROVIDERS.items() if _first_env_value(profile, known.key_variables)]
-    own = [name for name, entry in profile.settings.providers.items() if entry.base_url or entry.api_key]
+    custom = [name for name, entry in profile.settings.providers.items() if entry.base_url or entry.api_key]
     local = ["lmstudio"] if profile.env.get("LM_BASE_URL") else []
     signed_in = [CODEX] if load_tokens(auth_file(profile.home)) else []
-    return list(dict.fromkeys([*keyed, *own, *local, *signed_in]))
+    return list(dict.fromkeys([*keyed, *custom, *local, *signed_in]))
 
 
 def main_provider(profile: Profile) -> str:
-    """Empty if nothing is set up."""
+    """Return the provider of the profile's main model, or "" if none is set up."""
     main = profile.settings.model
     if named := canonical_name(profile, main.provider):
         return named
@@ -142,33 +145,32 @@ def main_provider(profile: Profile) -> str:
     return MOA if main.default in profile.settings.moa.presets else next(iter(list_usable(profile)), "")
 
 
-def follows_main(profile: Profile, group: ModelConfig) -> bool:
-    """Whether the slot names no model of its own."""
-    return not (group.model or group.base_url or canonical_name(profile, group.provider))
+def follows_main(profile: Profile, config: ModelConfig) -> bool:
+    """Whether a model setting names no model of its own, and so uses the main model."""
+    return not (config.model or config.base_url or canonical_name(profile, config.provider))
 
 
 def list_models(profile: Profile, provider: str) -> list[str]:
-    """Its default first."""
-    own = profile.settings.providers.get(provider) or NamedProvider.model_construct(models={})
+    """Return a provider's known models, its default first."""
+    custom = profile.settings.providers.get(provider) or NamedProvider.model_construct(models={})
     main = profile.settings.model.default if provider == main_provider(profile) else ""
-    listed = (
-        ()
-        if own.base_url and provider_for_url(own.base_url) != provider
-        else PROVIDERS.get(provider, _UNKNOWN_PROVIDER).models
-    )
-    return list(dict.fromkeys(filter(None, (main, own.model, *own.models, *listed))))
+    listed = PROVIDERS.get(provider, _UNKNOWN_PROVIDER).models
+    if custom.base_url and provider_for_url(custom.base_url) != provider:
+        listed = ()  # another server may not have the built-in provider's models
+    return list(dict.fromkeys(filter(None, (main, custom.model, *custom.models, *listed))))
 
 
-def resolve_endpoint(profile: Profile, group: ModelConfig) -> Endpoint:
-    settings, name = profile.settings, provider_of(profile, group)
-    known, layers = PROVIDERS.get(name, _UNKNOWN_PROVIDER), _connection_layers(profile, name, group)
-    model = group.model.strip() or next(iter(list_models(profile, name)), "")
+def resolve_endpoint(profile: Profile, config: ModelConfig) -> Endpoint:
+    """Resolve a model setting to an endpoint. Raises `ModelError` with what to add if something is missing."""
+    settings, name = profile.settings, provider_of(profile, config)
+    known, layers = PROVIDERS.get(name, _UNKNOWN_PROVIDER), _connection_layers(profile, name, config)
+    model = config.model.strip() or next(iter(list_models(profile, name)), "")
     url = next(filter(None, (layer.base_url for layer in layers)), "") or _default_url(profile, name)
     key = _find_api_key(profile, layers) or _first_env_value(profile, known.key_variables)
     if known.key_variables and not key and url == known.base_url:
         if name == "openai" and "openrouter" in list_usable(profile):
             routed = model if "/" in model else f"openai/{model}"
-            return resolve_endpoint(profile, group.model_copy(update={"provider": "openrouter", "model": routed}))
+            return resolve_endpoint(profile, config.model_copy(update={"provider": "openrouter", "model": routed}))
         raise ModelError(
             "{provider} needs a key. Add {variable} to {file}.",
             provider=name,
@@ -177,33 +179,37 @@ def resolve_endpoint(profile: Profile, group: ModelConfig) -> Endpoint:
         )
     _validate_endpoint(name, model, url, key)
     is_main = name == main_provider(profile) and [model] == list_models(profile, name)[:1]
-    served = settings.providers[name].models.get(model) if name in settings.providers else None
+    model_settings = settings.providers[name].models.get(model) if name in settings.providers else None
     url = url.strip().rstrip("/").removesuffix("/chat/completions")
+    context_length = model_settings.context_length if model_settings else 0
+    if is_main and settings.model.context_length:
+        context_length = settings.model.context_length
     return Endpoint(
-        name,
-        _native_model_name(provider_for_url(url), model),
-        f"{url}/openai" if name == "gemini" and url.endswith("/v1beta") else url,
-        key,
-        next(filter(None, (layer.api_mode for layer in layers)), "") or _default_api_mode(name, url),
-        "max" if group.reasoning_effort == "ultra" else group.reasoning_effort,
-        settings.model.max_tokens if is_main else 0,
-        (settings.model.context_length if is_main else 0) or (served.context_length if served else 0),
-        settings.prompt_caching.cache_ttl,
-        settings.model.stall_timeout,
-        {key: value for layer in reversed(layers) for key, value in layer.extra_body.items()},
+        provider=name,
+        model=_native_model_name(provider_for_url(url), model),
+        base_url=f"{url}/openai" if name == "gemini" and url.endswith("/v1beta") else url,
+        api_key=key,
+        api_mode=next(filter(None, (layer.api_mode for layer in layers)), "") or _default_api_mode(name, url),
+        effort="max" if config.reasoning_effort == "ultra" else config.reasoning_effort,
+        max_tokens=settings.model.max_tokens if is_main else 0,
+        context_length=context_length,
+        cache_ttl=settings.prompt_caching.cache_ttl,
+        stall_seconds=settings.model.stall_timeout,
+        extra_body={key: value for layer in reversed(layers) for key, value in layer.extra_body.items()},
     )
 
 
-def provider_of(profile: Profile, group: ModelConfig) -> str:
-    name = canonical_name(profile, group.provider)
+def provider_of(profile: Profile, config: ModelConfig) -> str:
+    """Return the provider that a model setting selects. Raises `ModelError` if it is unknown or unsupported."""
+    name = canonical_name(profile, config.provider)
     if not name:
-        name = (provider_for_url(group.base_url) or CUSTOM) if group.base_url else main_provider(profile)
+        name = (provider_for_url(config.base_url) or CUSTOM) if config.base_url else main_provider(profile)
         name = next(iter(list_usable(profile)), "") if name == MOA else name
     names = [*PROVIDERS, *profile.settings.providers, CUSTOM]
-    if name in names or (name and group.base_url):
+    if name in names or (name and config.base_url):
         return name
     if name == main_provider(profile) and profile.settings.model.base_url and not _needs_a_sign_in(name):
-        return name  # a label, such as `ollama`, for the address beside it
+        return name  # just a label, such as `ollama`, for `model.base_url`
     if not name:
         raise ModelError(
             "No model is set up. Add a provider's key, such as {variable}, to {file}, or run {setup}.",
@@ -227,13 +233,17 @@ def _needs_a_sign_in(name: str) -> bool:
     return name in _SIGN_IN_ONLY or name.endswith("-oauth")
 
 
-def _connection_layers(profile: Profile, name: str, group: ModelConfig) -> list[ProviderConnection]:
-    """The settings that apply, strongest first. Those that name another address are left out, key and all."""
+def _connection_layers(profile: Profile, name: str, config: ModelConfig) -> list[ProviderConnection]:
+    """Return the connection settings that apply, in order of precedence.
+
+    Those for a different URL are left out, so that their API key is never sent to this one.
+    """
     main = profile.settings.model
-    layers: list[ProviderConnection] = [group]
+    layers: list[ProviderConnection] = [config]
     # Hermes leaves the last provider's address under `model` when another provider is chosen.
     is_stale = name != CUSTOM and provider_for_url(main.base_url) not in ("", name)
-    if (name, main_provider(profile)) in ((name, name), (CUSTOM, MOA)) and not is_stale:
+    main_name = main_provider(profile)
+    if (name == main_name or (name == CUSTOM and main_name == MOA)) and not is_stale:
         layers.append(main)
     if name in profile.settings.providers:
         layers.append(profile.settings.providers[name])
@@ -242,6 +252,7 @@ def _connection_layers(profile: Profile, name: str, group: ModelConfig) -> list[
 
 
 def _find_api_key(profile: Profile, layers: list[ProviderConnection]) -> str:
+    """Return the first layer's API key. Raises `ModelError` if that layer refers to a variable that is not set."""
     for layer in layers:
         if key := layer.api_key.strip() or _first_env_value(profile, (layer.key_env,)):
             missing = key[2:-1] if key.startswith("${") else ""
@@ -275,7 +286,7 @@ def _first_env_value(profile: Profile, variables: tuple[str, ...]) -> str:
 
 
 def _native_model_name(host: str, model: str) -> str:
-    """People copy OpenRouter's names, such as `anthropic/claude-opus-4.8`, which the maker's own API refuses."""
+    """Convert an OpenRouter name, such as `anthropic/claude-opus-4.8`, to the one that the maker's own API expects."""
     if host in ("", "openrouter"):
         return model
     bare = model.removeprefix(f"{host}/").removeprefix(f"{PROVIDERS[host].vendor}/")
@@ -302,13 +313,16 @@ def _host(url: str) -> str:
 
 
 def provider_for_url(url: str) -> str:
-    """The hosted provider whose address this is, if any."""
+    """Return the built-in hosted provider that this URL belongs to, or ""."""
     hosted = (name for name, known in PROVIDERS.items() if known.vendor and _host(known.base_url) == _host(url))
     return next(hosted, "")
 
 
 def split_model_name(profile: Profile, name: str) -> tuple[str, str]:
-    """The provider and the model in `provider:model`. A model's own name may hold a colon too, as `qwen3:8b` does."""
+    """Split `provider:model` into its parts. The provider is "" if the name does not start with a known one.
+
+    A model's own name may contain a colon too, as `qwen3:8b` does.
+    """
     known = {*PROVIDERS, *profile.settings.providers, CUSTOM, MOA}
     for count in (2, 1):
         *head, model = name.split(":", count)

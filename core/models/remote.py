@@ -1,4 +1,4 @@
-"""One try at one model: mended, metered, and cut down to what its server takes."""
+"""Makes one attempt at a model call: repairs the history, meters the cost and drops what the server rejects."""
 
 import asyncio
 import json
@@ -22,12 +22,16 @@ from core.settings.profiles import Profile
 log = logging.getLogger(__name__)
 
 IMAGE_PLACEHOLDER = "[An image was here, which this model could not take.]"
-_ADJUSTABLE_STATUSES = (200, 400, 401, 403, 404, 422, 500)  # for an image, OpenRouter sends 404 and llama.cpp 500
+# Statuses after which an adjusted request may succeed. For an unsupported image, OpenRouter sends 404 and llama.cpp
+# 500.
+_ADJUSTABLE_STATUSES = (200, 400, 401, 403, 404, 422, 500)
 _MAX_TOKENS_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _STALE_REASONING = r"signature|encrypted.content.*(verified|decrypted)|invalid_encrypted_content|thinking.*modified"
 
 
 class RemoteModel:
+    """A model behind a provider's HTTP API."""
+
     def __init__(self, services: Services, profile: Profile, endpoint: Endpoint) -> None:
         self.choice = ModelChoice(endpoint.model, endpoint.provider, endpoint.effort)
         self._services, self._endpoint = services, endpoint
@@ -42,27 +46,26 @@ class RemoteModel:
         return self._meter.pricing.context_length
 
     async def answer(self, request: ModelRequest, listener: DeltaListener = ignore_delta) -> Assistant:
-        cap = request.max_tokens or self._endpoint.max_tokens or None
-        request, draft = (
-            replace(request, messages=repair_history(request.messages), max_tokens=cap),
-            AnswerBuilder(listener),
-        )
-        entry = await self._meter.reserve(request)
+        max_tokens = request.max_tokens or self._endpoint.max_tokens or None
+        request = replace(request, messages=repair_history(request.messages), max_tokens=max_tokens)
+        builder = AnswerBuilder(listener)
+        reservation = await self._meter.reserve(request)
         try:
-            await self._send_with_adjustments(request, draft)
-        except ProviderError as complaint:
-            raise complaint.to_model_error(self._endpoint.label) from None
+            await self._send_with_adjustments(request, builder)
+        except ProviderError as error:
+            raise error.to_model_error(self._endpoint.label) from None
         finally:
-            usage = self._meter.charge(entry, request, draft)
+            usage = self._meter.charge(reservation, request, builder)
             listener(UsageDelta(usage))
-        await asyncio.sleep(0)  # the charge is now queued, and is committed with whatever the caller writes next
-        return replace(draft.finish(self._endpoint, request), usage=usage)
+        await asyncio.sleep(0)  # let the charge be queued, so that it commits with the caller's next write
+        return replace(builder.finish(self._endpoint, request), usage=usage)
 
-    async def _send_with_adjustments(self, request: ModelRequest, draft: AnswerBuilder) -> None:
-        """Leave out, one by one, the things that this server turns out to refuse and that an answer can do without."""
-        from core.models.http_stream import HttpStream  # commands that only name a model start faster without HTTP
+    async def _send_with_adjustments(self, request: ModelRequest, builder: AnswerBuilder) -> None:
+        """Send the request. If the server rejects an optional part of it, drop that part and send it again."""
+        from core.models.http_stream import HttpStream  # loads httpx and aiohttp
 
-        token, renewed = await self._auth.get_access_token() if self._auth else "", False
+        token = await self._auth.get_access_token() if self._auth else ""
+        refreshed = False
         while True:
             if self._rejected_reasoning:
                 request = replace(
@@ -70,35 +73,32 @@ class RemoteModel:
                 )
             has_images = any(not isinstance(message, Assistant) and message.images for message in request.messages)
             body, content = await asyncio.to_thread(self._encode, request) if has_images else self._encode(request)
-            room = (
-                request.max_tokens
-                if request.max_tokens and not any(cap in body for cap in _MAX_TOKENS_FIELDS)
-                else None
-            )
+            server_enforces_limit = any(name in body for name in _MAX_TOKENS_FIELDS)
+            token_limit = None if server_enforces_limit else request.max_tokens
             try:
-                exchange = HttpStream(self._endpoint, self._wire, draft, room)
-                return await exchange.run(
-                    self._services.http, content, chatgpt_oauth.auth_headers(token) if token else {}
-                )
-            except ProviderError as complaint:
-                if draft.output_bytes or complaint.status not in _ADJUSTABLE_STATUSES:
+                stream = HttpStream(self._endpoint, self._wire, builder, token_limit)
+                headers = chatgpt_oauth.auth_headers(token) if token else {}
+                return await stream.run(self._services.http, content, headers)
+            except ProviderError as error:
+                if builder.output_bytes or error.status not in _ADJUSTABLE_STATUSES:
                     raise
-                if self._auth and complaint.status == 401 and not renewed:
-                    token, renewed = await self._auth.get_access_token(rejected=token), True
-                elif has_images and complaint.matches(r"image|\bvision|multi.?modal"):
+                if self._auth and error.status == 401 and not refreshed:
+                    token, refreshed = await self._auth.get_access_token(rejected=token), True
+                elif has_images and error.matches(r"image|\bvision|multi.?modal"):
                     request = replace(request, messages=[_strip_images(message) for message in request.messages])
-                elif not self._drop_rejected_part(complaint, request, body):
+                elif not self._drop_rejected_part(error, request, body):
                     raise
-                log.warning("Asking %s again without what it refused: %.300s", self._endpoint.label, complaint.message)
+                log.warning("Retrying %s without what it rejected: %.300s", self._endpoint.label, error.message)
 
-    def _drop_rejected_part(self, complaint: ProviderError, request: ModelRequest, body: Json) -> bool:
+    def _drop_rejected_part(self, error: ProviderError, request: ModelRequest, body: Json) -> bool:
+        """Remember to omit the field or the reasoning that the error names. Returns False if it names neither."""
         for name, pattern in self._wire.optional_fields.items():
-            if name in body and complaint.matches(pattern):
+            if name in body and error.matches(pattern):
                 self._rejected_fields.add(name)
                 return True
-        # Signed reasoning is bound to all that came before it, which a summary or a new tool changes.
+        # A reasoning signature covers everything before it, so a summary or a new tool invalidates it.
         signed = {hash(message.raw) for message in request.messages if isinstance(message, Assistant) and message.raw}
-        if signed and complaint.matches(_STALE_REASONING):
+        if signed and error.matches(_STALE_REASONING):
             self._rejected_reasoning |= signed
             return True
         return False
@@ -110,8 +110,9 @@ class RemoteModel:
 
     def _encode(self, request: ModelRequest) -> tuple[Json, bytes]:
         extra = self._endpoint.extra_body
-        whole = {**extra, **self._wire.body(self._endpoint, request), **extra}  # they win, and come before the history
-        body = {name: value for name, value in whole.items() if name not in self._rejected_fields}
+        # `extra` appears twice so that its keys come before the history and its values take precedence.
+        merged = {**extra, **self._wire.body(self._endpoint, request), **extra}
+        body = {name: value for name, value in merged.items() if name not in self._rejected_fields}
         return body, json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
 
 

@@ -1,4 +1,4 @@
-"""Speech to text, by any server with OpenAI's transcription API."""
+"""Speech to text, using any server that has OpenAI's transcription API."""
 
 import asyncio
 from pathlib import Path
@@ -16,8 +16,8 @@ from core.settings.models import SpeechService
 from core.settings.profiles import Profile
 
 MAX_RECORDING_MB = 25
-_MIN_USAGE = Usage(1, dollars=1e-6)  # enough for any budget that is spent to refuse it
-_SERVICES = {  # address, model, key variables
+_MIN_USAGE = Usage(1, dollars=1e-6)  # a nominal cost, so that an exhausted budget rejects the call
+_SERVICES = {  # default URL, default model, API key variables
     "local": ("", "whisper-1", ()),
     "groq": ("https://api.groq.com/openai/v1", "whisper-large-v3-turbo", ("GROQ_API_KEY",)),
     "openai": ("https://api.openai.com/v1", "whisper-1", ("VOICE_TOOLS_OPENAI_KEY", "OPENAI_API_KEY")),
@@ -26,20 +26,23 @@ _SERVICES = {  # address, model, key variables
 
 
 async def transcribe(services: Services, profile: Profile, path: Path, payer: Payer) -> str:
-    """These services charge by the minute, at prices that no table has. So only the words are counted, as tokens."""
+    """Return the text of a recording, and record it in the ledger.
+
+    These services charge by the minute, at prices that the catalogue lacks, so only the text's tokens are counted.
+    """
     name, service = _select_service(profile)
     if limits := list(budgets.budgets_for(services.profile, profile, payer)):
         await services.db.read(lambda tx: budgets.check_budgets(tx, limits, _MIN_USAGE, service.model))
-    words = await _request_transcription(services.http, name, service, path)
-    usage = Usage(output=tokens.estimate_text(words))
+    text = await _request_transcription(services.http, name, service, path)
+    usage = Usage(output=tokens.estimate_text(text))
     await services.db.write(lambda tx: ledger.record(tx, profile.name, payer, ModelChoice(service.model, name), usage))
-    return words
+    return text
 
 
 async def _request_transcription(http: httpx.AsyncClient, name: str, service: SpeechService, path: Path) -> str:
     if path.stat().st_size > MAX_RECORDING_MB * 1e6:
         raise ModelError("That recording is over {limit} MB, too long to transcribe.", limit=MAX_RECORDING_MB)
-    # The service takes the format from the name, and knows Ogg by only one.
+    # The service detects the format from the file name, and recognises Ogg only as `.ogg`.
     suffix = ".ogg" if path.suffix.lower() in (".oga", ".opus", "") else path.suffix.lower()
     try:
         response = await http.post(
@@ -57,19 +60,22 @@ async def _request_transcription(http: httpx.AsyncClient, name: str, service: Sp
 
 
 def _select_service(profile: Profile) -> tuple[str, SpeechService]:
-    """A named provider is the only one tried, so that `local` never sends a voice elsewhere."""
+    """Return the first transcription service that is set up, with its defaults filled in.
+
+    If `stt.provider` names one, no other is tried, so that `local` never sends a recording elsewhere.
+    """
     stt = profile.settings.stt
     if not stt.enabled:
         raise ModelError("Voice notes are not transcribed, because {key} is false.", key=code("stt.enabled"))
     for name, (url, model, variables) in _SERVICES.items():
-        own: SpeechService = getattr(stt, name)
+        configured: SpeechService = getattr(stt, name)
         variable = next(filter(profile.env.get, variables), "")
         if variable == "OPENAI_API_KEY":  # that key belongs to whichever server chat requests go to
             url = profile.env.get("OPENAI_BASE_URL") or url
-        key = (own.api_key or profile.env.get(variable, "")).strip()
-        if stt.provider in ("", "auto", name) and (own.base_url or (url and key)):
-            return name, own.model_copy(
-                update={"base_url": own.base_url or url, "model": own.model or model, "api_key": key}
+        key = (configured.api_key or profile.env.get(variable, "")).strip()
+        if stt.provider in ("", "auto", name) and (configured.base_url or (url and key)):
+            return name, configured.model_copy(
+                update={"base_url": configured.base_url or url, "model": configured.model or model, "api_key": key}
             )
     raise ModelError(
         "Voice notes need a transcription service. Set {provider} to groq, openai or mistral and add its key, "

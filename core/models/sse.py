@@ -1,14 +1,16 @@
-"""Server-sent events. httpx's own line reader also splits at U+2028, which JSON strings may hold."""
+"""Parses server-sent events. httpx's line reader is unsuitable: it splits at U+2028, which JSON strings may contain."""
 
 
 class SseParser:
+    """An incremental parser that extracts the data of each event."""
+
     def __init__(self) -> None:
         self._partial: list[bytes] = []
         self._data: list[bytes] = []
         self._after_carriage_return = False
 
     def feed(self, chunk: bytes) -> list[bytes]:
-        """The data of each event that this chunk completes."""
+        """Return the data of each event that this chunk completes."""
         lines = (chunk.removeprefix(b"\n") if self._after_carriage_return else chunk).splitlines(keepends=True)
         self._after_carriage_return = chunk.endswith(b"\r")
         complete = []
@@ -26,5 +28,5 @@ class SseParser:
         return [data for data in complete if data]
 
     def close(self) -> list[bytes]:
-        """Some servers leave out the blank line after their last event."""
+        """Return the last event if it is unterminated. Some servers omit the final blank line."""
         return self.feed(b"\n\n")

@@ -1,4 +1,6 @@
-"""Estimates of tokens, for when the provider has not counted them."""
+"""Estimates token counts where the provider has not reported them."""
+
+import math
 
 from core.models.messages import Assistant, Message, User
 from core.models.model import ModelRequest
@@ -8,7 +10,7 @@ IMAGE_TOKENS = 1500
 
 
 def estimate_text(text: str) -> int:
-    return -(-len(text.encode(errors="replace")) // BYTES_PER_TOKEN)
+    return math.ceil(len(text.encode(errors="replace")) / BYTES_PER_TOKEN)
 
 
 def estimate_message(message: Message) -> int:

@@ -1,4 +1,4 @@
-"""A record of what each model in a mixture was asked and said."""
+"""Writes traces of mixture calls: the input and output of each model, as JSON lines."""
 
 import asyncio
 import json
@@ -28,16 +28,19 @@ async def save(
     request: ModelRequest,
     answer: Assistant | None,
 ) -> None:
-    """`question` went to the references and `request` to the aggregator, which may have given no `answer`."""
+    """Append a trace if `save_traces` is on.
+
+    `question` was sent to the advisers and `request` to the aggregator. `answer` is None if the aggregator failed.
+    """
     moa = profile.settings.moa
     preset = moa.presets[advice.preset]
     if not (moa.save_traces if preset.save_traces is None else preset.save_traces):
         return
     references = [
-        _format_call(slot, question, report.text)
+        _format_call(config, question, report.text)
         | {"usage": {f"{kind}_tokens": count for kind, count in asdict(report.usage).items() if kind != "dollars"}}
         | {"cost_usd": report.usage.dollars, "state": report.state, "error": report.cause or None}
-        for slot, report in zip(preset.reference_models, advice.reports, strict=True)
+        for config, report in zip(preset.reference_models, advice.reports, strict=True)
     ]
     aggregator = _format_call(preset.aggregator, request, answer.text if answer else None) | {"streamed": True}
     trace = {"ts": time.time(), "session_id": request.payer.session, "preset": advice.preset}
@@ -52,14 +55,16 @@ def trace_file(profile: Profile, session: str) -> Path:
     return profile.home.path / expand_user(profile.settings.moa.trace_dir or "sessions") / f"{session}.jsonl"
 
 
-def _format_call(group: ModelConfig, request: ModelRequest, output: str | None) -> dict[str, Any]:
-    said = [*request.messages, *([User(request.ephemeral_note)] if request.ephemeral_note else [])]
+def _format_call(config: ModelConfig, request: ModelRequest, output: str | None) -> dict[str, Any]:
+    messages = list(request.messages)
+    if request.ephemeral_note:
+        messages.append(User(request.ephemeral_note))
     return {
-        "label": f"{group.provider}:{group.model}",
-        "provider": group.provider,
-        "model": group.model,
+        "label": f"{config.provider}:{config.model}",
+        "provider": config.provider,
+        "model": config.model,
         "temperature": request.temperature,
-        "input_messages": [{"role": "system", "content": request.system}, *map(_format_message, said)],
+        "input_messages": [{"role": "system", "content": request.system}, *map(_format_message, messages)],
         "output": output,
     }
 

@@ -1,4 +1,4 @@
-"""What the wire formats have in common."""
+"""The `WireFormat` interface, and helpers that the wire formats share."""
 
 import base64
 import json
@@ -21,11 +21,13 @@ MISSING_IMAGE = "[An image that is no longer stored.]"
 
 @dataclass(frozen=True)
 class WireFormat:
+    """How to write requests and read streams for one provider API."""
+
     url: Callable[[Endpoint], str]
     headers: Callable[[Endpoint], dict[str, str]]
-    body: Callable[[Endpoint, ModelRequest], Json]  # the history comes last, so that one request begins like the last
-    reader: Callable[[AnswerBuilder], Callable[[Json], None]]  # takes each event of one stream
-    optional_fields: Mapping[str, str]  # fields that some servers refuse, each with a pattern for that refusal
+    body: Callable[[Endpoint, ModelRequest], Json]  # puts the history last, so that successive requests share a prefix
+    reader: Callable[[AnswerBuilder], Callable[[Json], None]]  # makes the event handler for one stream
+    optional_fields: Mapping[str, str]  # fields that some servers reject, each with a pattern that matches the error
 
 
 def bearer_header(endpoint: Endpoint) -> dict[str, str]:
@@ -33,19 +35,20 @@ def bearer_header(endpoint: Endpoint) -> dict[str, str]:
 
 
 def drop_empty(**fields: Any) -> Json:
-    """The fields that have a value."""
+    """Return the fields that are not None or empty. Zero and False are kept."""
     return {name: value for name, value in fields.items() if value or value == 0}
 
 
 def raw_for_endpoint(endpoint: Endpoint, answer: Assistant) -> Any:
-    """What was kept for this very model. Another would refuse it."""
+    """Return an answer's provider-specific data if this same model wrote it. Any other model would reject it."""
     return json.loads(answer.raw).get(endpoint.api_mode) if answer.raw and _is_from_endpoint(endpoint, answer) else None
 
 
 def renumber_foreign_calls(endpoint: Endpoint, request: ModelRequest) -> Iterator[Message]:
-    """The messages, with other models' calls numbered afresh: each server has its own rules for ids.
+    """Yield the messages, with new ids for the tool calls that other models made.
 
-    Nine letters and digits suit the strictest. A model's own ids are left alone, as some carry meaning.
+    Each server has its own rules for ids, and nine letters and digits satisfy the strictest. The model's own ids are
+    kept, because some carry meaning.
     """
     numbers, renamed = count(1), dict[str, str]()
     for message in request.messages:
@@ -65,27 +68,34 @@ def _is_from_endpoint(endpoint: Endpoint, answer: Assistant) -> bool:
 
 
 def valid_arguments(call: ToolCall) -> str:
-    """Servers parse past calls, so one whose arguments were malformed goes back with none. Its result says why."""
+    """Return a past call's arguments, or `{}` if they were malformed.
+
+    Servers parse past calls and would reject the request. The call's result already explains the error.
+    """
     return "{}" if parse_json_object(call.arguments) is None else call.arguments
 
 
 def sanitize_tool_name(name: str) -> str:
-    """A called tool's name, in the characters that every provider takes."""
+    """Restrict a called tool's name to the characters and length that every provider accepts."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]
 
 
 def image_parts(
-    images: Iterable[Image], picture: Callable[[str, str], Json], text: Callable[[str], Json]
+    images: Iterable[Image], make_image: Callable[[str, str], Json], make_text: Callable[[str], Json]
 ) -> list[Json]:
-    """`picture` is given the media type and the content in base64."""
+    """Read the images into content parts. `make_image` takes the media type and the base64 data.
+
+    An image whose file is gone becomes a text part.
+    """
     parts = []
     for image in images:
         try:
-            parts.append(picture(image.media_type, base64.b64encode(Path(image.path).read_bytes()).decode()))
+            parts.append(make_image(image.media_type, base64.b64encode(Path(image.path).read_bytes()).decode()))
         except OSError:
-            parts.append(text(MISSING_IMAGE))
+            parts.append(make_text(MISSING_IMAGE))
     return parts
 
 
 def cache_control(endpoint: Endpoint) -> Json:
+    """Return Anthropic's marker for a prompt cache breakpoint."""
     return {"type": "ephemeral"} | ({"ttl": "1h"} if endpoint.cache_ttl == "1h" else {})

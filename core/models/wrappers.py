@@ -1,4 +1,4 @@
-"""Models round models: trying again, trying another, and giving up in time."""
+"""Models that wrap other models to add retries, fallback and timeouts."""
 
 import asyncio
 import logging
@@ -25,11 +25,13 @@ log = logging.getLogger(__name__)
 
 INITIAL_BACKOFF_SECONDS = 0.5
 MAX_BACKOFF_SECONDS = 8
-MAX_RETRY_AFTER_SECONDS = 60  # seconds; told to wait longer, it is better to fall back or to say so
-COOLDOWN_SECONDS = 60  # for which a model that was unavailable is tried last
+MAX_RETRY_AFTER_SECONDS = 60  # if a provider asks for a longer wait, fall back or report the error instead
+COOLDOWN_SECONDS = 60  # how long a model that failed is tried last
 
 
 class ModelWrapper:
+    """Base class for a model that delegates to `inner`."""
+
     def __init__(self, inner: Model) -> None:
         self.inner = inner
 
@@ -43,9 +45,11 @@ class ModelWrapper:
 
 
 class RetryingModel(ModelWrapper):
-    def __init__(self, inner: Model, tries: int) -> None:
+    """Retries after a `RetryableError`, with backoff or after the delay that the provider asks for."""
+
+    def __init__(self, inner: Model, max_attempts: int) -> None:
         super().__init__(inner)
-        self._max_attempts = tries
+        self._max_attempts = max_attempts
 
     async def answer(self, request: ModelRequest, listener: DeltaListener = ignore_delta) -> Assistant:
         backoff = Backoff(INITIAL_BACKOFF_SECONDS, MAX_BACKOFF_SECONDS, jitter=True)
@@ -53,16 +57,18 @@ class RetryingModel(ModelWrapper):
             try:
                 return await self.inner.answer(request, listener)
             except RetryableError as error:
-                wait = backoff.next_delay() if error.retry_after is None else error.retry_after
-                if not wait <= MAX_RETRY_AFTER_SECONDS:
+                delay = backoff.next_delay() if error.retry_after is None else error.retry_after
+                if not delay <= MAX_RETRY_AFTER_SECONDS:  # also true for NaN
                     raise
-                log.warning("%s Trying again in %.1f s.", error, wait)
+                log.warning("%s Retrying in %.1f s.", error, delay)
             listener(Restart())
-            await asyncio.sleep(wait)
+            await asyncio.sleep(delay)
         return await self.inner.answer(request, listener)
 
 
 class FallbackModel(ModelWrapper):
+    """Tries each model in order until one answers. Models that failed recently are tried last."""
+
     def __init__(self, models: Sequence[Model]) -> None:
         super().__init__(models[0])
         self._cooldown_until = dict.fromkeys(models, 0.0)
@@ -79,14 +85,17 @@ class FallbackModel(ModelWrapper):
             except OverRunBudget:
                 raise
             except ModelError as error:
+                # Fall back from the first model only if it is unavailable, but from the others after any error.
                 if model is self.inner and not isinstance(error, ModelUnavailable):
-                    raise  # whatever is wrong with a spare, the next model may still answer
+                    raise
                 self._cooldown_until[model] = time.monotonic() + COOLDOWN_SECONDS
                 causes.append(error.text)
         raise ModelUnavailable("No model could answer.\n{causes}", causes=lines(*causes))
 
 
 class TimeoutModel(ModelWrapper):
+    """Raises `ModelUnavailable` if the answer takes longer than a time limit."""
+
     def __init__(self, inner: Model, seconds: float) -> None:
         super().__init__(inner)
         self._seconds = seconds

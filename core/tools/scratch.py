@@ -1,4 +1,4 @@
-"""Files that tools keep for a while on the gateway's host, where no command can reach them."""
+"""Temporary files that tools keep on the gateway's host, out of reach of sandboxed commands."""
 
 import shutil
 import tempfile
@@ -11,12 +11,13 @@ RETENTION_DAYS = 7
 
 
 def cache_folder(profile: Profile, name: str) -> Path:
-    (path := profile.home.path / "cache" / name).mkdir(mode=0o700, parents=True, exist_ok=True)
+    path = profile.home.path / "cache" / name
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
     return path
 
 
 def new_file(profile: Profile, name: str) -> Path:
-    """A path with this name that nothing else has. It also clears out old ones, so call it off the event loop."""
+    """Return an unused path with this file name. It also deletes expired files, so call it off the event loop."""
     days, today = cache_folder(profile, "tools"), date.today()
     for day in days.iterdir():
         if day.name < str(today - timedelta(RETENTION_DAYS)):

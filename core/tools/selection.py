@@ -1,4 +1,4 @@
-"""Which toolsets a platform, a role and a run allow."""
+"""Works out which toolsets a platform, a role and a run allow."""
 
 from __future__ import annotations
 
@@ -14,18 +14,29 @@ if TYPE_CHECKING:
     from core.runs.execution import Execution
 
 CLI = "cli"
-MCP_PREFIX = "mcp-"  # before a server's name, so that a server called `memory` is not taken for the built-in toolset
+MCP_PREFIX = "mcp-"  # keeps a server called `memory` distinct from the built-in toolset
 SHELL_TOOLSETS = frozenset({"terminal", "code_execution"})
-# Listed so that settings can be checked without importing every tool. `Toolbox` rejects a tool in any other toolset.
+# Listed so that settings can be checked without importing every tool. `ToolRegistry` rejects any other toolset.
 BUILT_IN = SHELL_TOOLSETS | {
-    *("file", "web", "search", "vision", "skills", "memory", "session_search", "todo", "clarify"),
-    *("delegation", "cronjob", "kanban", "messaging"),
+    "file",
+    "web",
+    "search",
+    "vision",
+    "skills",
+    "memory",
+    "session_search",
+    "todo",
+    "clarify",
+    "delegation",
+    "cronjob",
+    "kanban",
+    "messaging",
 }
-ONLY_IN_HERMES = ("browser", "tts", "image_gen")  # its guides turn these off, and here they always are
+ONLY_IN_HERMES = ("browser", "tts", "image_gen")  # accepted in settings, because Hermes's guides disable them
 
 
 def expand(profile: Profile, names: Iterable[str]) -> frozenset[str]:
-    """The toolsets that these names stand for. Unknown ones are skipped."""
+    """Expand names from the settings, including `all` and `mcp`, into toolsets. Unknown names are skipped."""
     servers = {
         name.lower(): MCP_PREFIX + name for name, server in profile.settings.mcp_servers.items() if server.enabled
     }
@@ -48,12 +59,10 @@ def mcp_toolsets(toolsets: Iterable[str]) -> frozenset[str]:
 
 
 def platform_of(spec: RunSpec) -> str:
-    """Whose settings choose the run's tools and skills."""
-    return (
-        CLI
-        if spec.origin is None or spec.source is SourceKind.CARD or spec.origin.platform == CONSOLE
-        else spec.origin.platform
-    )
+    """Return the platform whose settings select the run's tools and skills."""
+    if spec.origin is None or spec.source is SourceKind.CARD or spec.origin.platform == CONSOLE:
+        return CLI
+    return spec.origin.platform
 
 
 def configured_toolsets(profile: Profile, platform: str) -> tuple[str, ...]:
@@ -61,24 +70,26 @@ def configured_toolsets(profile: Profile, platform: str) -> tuple[str, ...]:
 
 
 def toolsets_for_platform(profile: Profile, platform: str) -> frozenset[str]:
-    return expand(profile, configured_toolsets(profile, platform)) - expand(
-        profile, profile.settings.agent.disabled_toolsets
-    )
+    disabled = expand(profile, profile.settings.agent.disabled_toolsets)
+    return expand(profile, configured_toolsets(profile, platform)) - disabled
 
 
 def toolsets_for_role(execution: Execution) -> frozenset[str]:
-    """What the caller's role allows of the guarded tools. It is the gateway's rule, so no other profile widens it."""
+    """Return the toolsets granted to the caller's role. Shell, MCP, plugin and restricted tools need such a grant.
+
+    The gateway's own profile decides, so running as another profile cannot widen it. Members get no shell without a
+    sandbox.
+    """
     if execution.caller.is_admin:
         return expand(execution.profile, ["all"])
     grants = expand(execution.profile, execution.services.profile.settings.roles.member.toolsets)
-    return (
-        grants - SHELL_TOOLSETS
-        if grants & SHELL_TOOLSETS and not execution.services.get(Terminals).confines(execution.profile)
-        else grants
-    )
+    if grants & SHELL_TOOLSETS and not execution.services.get(Terminals).confines(execution.profile):
+        return grants - SHELL_TOOLSETS
+    return grants
 
 
 def toolsets_for_execution(execution: Execution) -> frozenset[str]:
+    """Return the platform's toolsets, adjusted by the run's spec and limited by the caller's role."""
     profile, spec = execution.profile, execution.spec
     toolsets = toolsets_for_platform(profile, platform_of(spec))
     if spec.toolsets is not None:

@@ -1,4 +1,4 @@
-"""A tool is a typed function. Its signature is the schema and its docstring is the prompt."""
+"""Defines tools. A tool is a typed function: its signature is its schema and its docstring is its description."""
 
 from __future__ import annotations
 
@@ -22,25 +22,31 @@ if TYPE_CHECKING:
 
 
 class Effect(Enum):
-    READ_ONLY = auto()  # may run beside others
-    REPEATABLE = auto()  # run again after a crash, or after raising `Wait`
+    """What a tool does to the world, which decides how it is scheduled and recovered."""
+
+    READ_ONLY = auto()  # may run in parallel with other calls
+    REPEATABLE = auto()  # is run again after a crash, or after raising `SuspendRun`
     UNREPEATABLE = auto()  # after a crash its outcome is reported as unknown
 
 
 @dataclass(frozen=True)
 class ToolContext:
+    """The first argument of every tool function."""
+
     execution: Execution
     call: ToolCall
-    key: str  # names this call for good, across restarts; a model's own ids can repeat
-    approved: bool = False  # an admin said yes to this call, so it runs outside the sandbox
+    key: str  # identifies this call uniquely, even across restarts; a model's own ids can repeat
+    approved: bool = False  # an admin approved this call, so it runs outside the sandbox
 
 
 @dataclass(frozen=True)
 class Output:
+    """A tool's result, for when a plain string is not enough."""
+
     text: str
     images: tuple[Image, ...] = ()
     failed: bool = False
-    final: bool = False  # the run is done, with this text as its answer
+    final: bool = False  # ends the run, with this text as its answer
 
 
 ToolFunction = Callable[..., Awaitable[str | Output]]
@@ -49,19 +55,18 @@ RiskFunction = Callable[..., Awaitable[Risk | None]]
 
 @dataclass(frozen=True)
 class Tool:
-    """The function takes a `ToolContext` first. A `Refusal` from it goes to the model as a failed result."""
+    """A function that a model can call. A `UserError` that it raises goes to the model as a failed result."""
 
     function: ToolFunction
     toolset: str
     effect: Effect
     risk: RiskFunction | None = None  # takes the context, then those of the tool's arguments that it names
-    available_if: Callable[[Execution], bool] | None = (
-        None  # must give one answer all session, or the prompt cache misses
-    )
+    # Must return the same value throughout a session, or the prompt cache misses.
+    available_if: Callable[[Execution], bool] | None = None
     deferred: bool = False  # its schema is sent only when the model asks for it
-    restricted: bool = False  # members have the rest of its toolset, and this only if `roles.member` grants the toolset
-    also_in: tuple[str, ...] = ()  # further toolsets that bring it
-    limits_own_output: bool = False  # it bounds its own result, so `tool_output` does not apply
+    restricted: bool = False  # members get it only if `roles.member` grants its toolset
+    also_in: tuple[str, ...] = ()  # other toolsets that include it
+    limits_own_output: bool = False  # the `tool_output` limits do not apply to it
 
     @property
     def name(self) -> str:
@@ -73,13 +78,15 @@ class Tool:
         return ToolSpec(self.name, " ".join((self.function.__doc__ or "").split()), schema)
 
     def parse(self, arguments: str) -> dict[str, Any]:
+        """Validate a call's JSON arguments, and return them as keyword arguments."""
         try:
             return dict(self._arguments_model.model_validate_json(arguments))
         except ValidationError as error:
-            faults = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
+            faults = "; ".join(f"{'.'.join(map(str, detail['loc']))}: {detail['msg']}" for detail in error.errors())
             raise UserError("Bad arguments for {tool}: {faults}", tool=self.name, faults=faults) from None
 
     async def risk_of(self, ctx: ToolContext, arguments: dict[str, Any]) -> Risk | None:
+        """Return what must be authorized before this call runs, if anything."""
         if self.risk is None:
             return None
         _, *names = inspect.signature(self.risk).parameters
@@ -88,7 +95,10 @@ class Tool:
     @cached_property
     def _arguments_model(self) -> type[BaseModel]:
         _, *parameters = inspect.signature(self.function, eval_str=True).parameters.values()
-        fields: Any = {p.name: (p.annotation, ... if p.default is p.empty else p.default) for p in parameters}
+        fields: Any = {
+            parameter.name: (parameter.annotation, ... if parameter.default is parameter.empty else parameter.default)
+            for parameter in parameters
+        }
         return create_model(self.name, __config__=ConfigDict(extra="forbid"), **fields)
 
 
@@ -103,14 +113,17 @@ def tool(
     also_in: tuple[str, ...] = (),
     limits_own_output: bool = False,
 ) -> Callable[[ToolFunction], Tool]:
-    """Tools are found by looking through the modules of `core.builtin.tools`."""
+    """Make a function into a `Tool`, whose fields these options set.
+
+    Tools are discovered in the modules of `core.builtin.tools` and of plugins.
+    """
     return lambda function: Tool(
         function, toolset, effect, risk, available_if, deferred, restricted, also_in, limits_own_output
     )
 
 
 class _CompactSchema(GenerateJsonSchema):
-    """Every byte of a schema is paid for in every request."""
+    """Generates schemas without titles, null types or empty defaults, because every request pays for them."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False

@@ -1,4 +1,4 @@
-"""Cuts a large result down to its two ends, and keeps the whole where the file and terminal tools can read it."""
+"""Truncates large tool results, and saves the full text where the file and terminal tools can read it."""
 
 import asyncio
 
@@ -15,19 +15,23 @@ _DELETE_OLD_SCRIPT = f"""find "$1/{FOLDER}" -maxdepth 1 -name '*.txt' -mtime +{R
 
 
 async def truncate_output(ctx: ToolContext, text: str) -> str:
+    """Return the text, or if it exceeds the `tool_output` limits, its start and end and where the rest is."""
     limits = ctx.execution.profile.settings.tool_output
     if len(text.encode(errors="replace")) <= limits.max_bytes and text.count("\n") < limits.max_lines:
         return text
-    masked = await asyncio.to_thread(ctx.execution.services.secrets.mask, text)  # before a cut can part a secret
-    data, size, count = masked.encode(errors="replace"), limits.max_bytes, limits.max_lines
-    head = b"\n".join(data[: size * 6 // 10].split(b"\n")[: count * 6 // 10])
-    tail = b"\n".join(data[len(head) :][-size * 3 // 10 :].split(b"\n")[-count * 3 // 10 :])
+    # Mask first, because truncating could split a secret.
+    masked = await asyncio.to_thread(ctx.execution.services.secrets.mask, text)
+    data = masked.encode(errors="replace")
+    max_bytes, max_lines = limits.max_bytes, limits.max_lines
+    # The first 60% and the last 30% of each limit.
+    head = b"\n".join(data[: max_bytes * 6 // 10].split(b"\n")[: max_lines * 6 // 10])
+    tail = b"\n".join(data[len(head) :][-max_bytes * 3 // 10 :].split(b"\n")[-max_lines * 3 // 10 :])
     note = f"[{len(data) - len(head) - len(tail)} bytes left out. {await _save_full_output(ctx, data)}]"
     return "\n".join((head.decode(errors="ignore"), note, tail.decode(errors="ignore")))
 
 
 async def delete_saved_output(services: Services, run: Run) -> None:
-    """Remove what a run's calls left, and its summary if it was a subagent, on whichever machine it is."""
+    """Delete a run's saved tool output, and its summary if it was a subagent, from the machine that it used."""
     spec = run.spec
     profile = services.profiles.get(spec.profile or services.home.profile)
     files = await services.get(Terminals).files(profile, spec.caller, spec.workspace)
@@ -37,6 +41,7 @@ async def delete_saved_output(services: Services, run: Run) -> None:
 
 
 async def _save_full_output(ctx: ToolContext, data: bytes) -> str:
+    """Save the output in the workspace, and return a sentence that tells the model where it is."""
     execution = ctx.execution
     try:
         files = await execution.services.get(Terminals).files(
@@ -45,5 +50,5 @@ async def _save_full_output(ctx: ToolContext, data: bytes) -> str:
         await files.write(f"{FOLDER}/.gitignore", b"*\n")
         await run_and_capture(files.machine.run, *sh_argv(_DELETE_OLD_SCRIPT, files.directory))
         return "The whole is in " + await files.write(f"{FOLDER}/{ctx.key.replace(':', '-')}.txt", data)
-    except UserError as refusal:
-        return f"It could not be saved: {refusal}"
+    except UserError as error:
+        return f"It could not be saved: {error}"

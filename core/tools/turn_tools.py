@@ -1,7 +1,7 @@
-"""One turn's tools.
+"""The tools that one execution can use.
 
-Rare tools and those of MCP servers are reached through `find_tools` and `use_tool`. So the list that the model is sent
-stays short, and stays the same whichever servers are up.
+Deferred tools and MCP tools are reached through `find_tools` and `use_tool`. This keeps the list that is sent to the
+model short, and the same whichever servers are connected.
 """
 
 import json
@@ -32,7 +32,9 @@ USE_TOOL = ToolSpec(
 
 @dataclass(frozen=True)
 class TurnTools:
-    builtin: Mapping[str, Tool]  # the built-in ones
+    """The tools selected for an execution, with lookup and search."""
+
+    builtin: Mapping[str, Tool]  # built-in and plugin tools, by name
     deferred: Sequence[str]
     servers: Sequence[McpConnection]
     withheld: Sequence[str]
@@ -40,6 +42,7 @@ class TurnTools:
 
     @cached_property
     def specs(self) -> list[ToolSpec]:
+        """The tool definitions to send to the model."""
         specs = [tool.spec for name, tool in self.builtin.items() if name not in self.deferred]
         if more := [*self.deferred, *(f"MCP server {server.name}" for server in self.servers)]:
             description = f"{self.find_tools.spec.description} You also have: {', '.join(more)}."
@@ -47,13 +50,16 @@ class TurnTools:
         return specs
 
     def get_nowait(self, name: str) -> Tool | None:
-        """Without waiting for a server."""
+        """Return the named tool if it is known now, without waiting for an MCP server."""
         if name == self.find_tools.name:
             return self.find_tools
-        served = (server.tools[name] for server in self.servers if name in server.tools and name not in self.withheld)
-        return self.builtin.get(name) or next(served, None)
+        mcp_tools = (
+            server.tools[name] for server in self.servers if name in server.tools and name not in self.withheld
+        )
+        return self.builtin.get(name) or next(mcp_tools, None)
 
     async def get(self, name: str) -> Tool:
+        """Return the named tool, connecting to its MCP server if necessary. Raises `UserError` if there is none."""
         if name == USE_TOOL.name:
             raise UserError("use_tool takes a tool's name, and its arguments as an object.")
         for server in self.servers:
@@ -64,7 +70,10 @@ class TurnTools:
         raise UserError("There is no tool named {name}.", name=name)
 
     async def search(self, query: str) -> str:
-        """Only a server that the query names is waited for."""
+        """Return the schemas of the deferred and MCP tools that best match the query, and the names of others.
+
+        It waits only for servers that the query names.
+        """
         query, notes = query.lower(), []
         for server in self.servers:
             server.start()
@@ -78,9 +87,11 @@ class TurnTools:
         words = set(re.findall(r"[\w-]+", query))
         scores = {tool.name: _score(tool, words) for tool in tools}
         found = sorted((tool for tool in tools if scores[tool.name]), key=lambda tool: -scores[tool.name])
-        count = sum(tool.name.lower() in words for tool in found) or MAX_SCHEMAS
-        if others := (found[count:] if found else tools)[:MAX_NAMES]:
-            notes.insert(0, f"{'Also' if found else 'No match. There are'}: {', '.join(tool.name for tool in others)}")
+        exact_matches = sum(tool.name.lower() in words for tool in found)
+        count = exact_matches or MAX_SCHEMAS
+        heading, others = ("Also", found[count:]) if found else ("No match. There are", tools)
+        if others:
+            notes.insert(0, f"{heading}: {', '.join(tool.name for tool in others[:MAX_NAMES])}")
         return "\n".join([*map(format_schema, found[:count]), *notes]) or "No match."
 
 
@@ -89,15 +100,16 @@ def format_schema(tool: Tool) -> str:
 
 
 def unwrap_call(call: ToolCall) -> ToolCall:
-    """The call inside a well-formed `use_tool` call. Any other is returned as it is."""
-    given = parse_json_object(call.arguments) if call.name == USE_TOOL.name else None
-    if not (given and isinstance(given.get("name"), str) and given.keys() <= {"name", "arguments"}):
+    """Return the call inside a well-formed `use_tool` call. Any other call is returned unchanged."""
+    parsed = parse_json_object(call.arguments) if call.name == USE_TOOL.name else None
+    if not (parsed and isinstance(parsed.get("name"), str) and parsed.keys() <= {"name", "arguments"}):
         return call
-    arguments = given.get("arguments") or {}
+    arguments = parsed.get("arguments") or {}
     text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
-    return ToolCall(call.id, given["name"], text)
+    return ToolCall(call.id, parsed["name"], text)
 
 
 def _score(tool: Tool, words: set[str]) -> int:
+    """Score a tool: each word earns 100 for being its name, 3 for being in its name and 1 for its description."""
     name, description = tool.name.lower(), tool.spec.description.lower()
     return sum(100 * (word == name) + 3 * (word in name) + (word in description) for word in words)

@@ -1,1 +1,1 @@
-"""Replaces the middle of a long session by a summary."""
+"""Context compression, which replaces the middle of a long session with a summary."""

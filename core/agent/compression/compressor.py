@@ -1,4 +1,4 @@
-"""Compresses sessions: in the background ahead of need, and at once when a prompt no longer fits."""
+"""Compresses sessions: in the background as they near the limit, and immediately when a prompt no longer fits."""
 
 from __future__ import annotations
 
@@ -33,29 +33,33 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-FULL_WINDOW_SHARE = 0.9  # of the window; from here on a turn waits for the summary
-MIN_SAVING_SHARE = 0.1  # of the threshold; a smaller saving is not worth a summary and a cold cache
-COOLDOWN_SECONDS = 300  # after a failure, unless the provider refuses the prompt
+FULL_WINDOW_SHARE = 0.9  # once a prompt fills this much of the context window, the run waits for the summary
+MIN_SAVING_SHARE = 0.1  # of the threshold; a smaller saving is not worth a summary and a prompt cache miss
+COOLDOWN_SECONDS = 300  # no new attempt for this long after a failure, unless the provider rejects the prompt
 
 
 @dataclass(frozen=True)
 class ContextSize:
+    """The size of a session's context."""
+
     messages: int
     tokens: int
 
     @classmethod
-    def of(cls, lines: list[StoredEntry]) -> ContextSize:
-        return cls(len(transcript.messages_in(line.entry for line in lines)), count_tokens(lines))
+    def of(cls, entries: list[StoredEntry]) -> ContextSize:
+        return cls(len(transcript.messages_in(stored.entry for stored in entries)), count_tokens(entries))
 
 
 class Compressor:
+    """Keeps sessions within their model's context window, with at most one background compression for each."""
+
     def __init__(self, services: Services) -> None:
         self._services = services
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._cooldowns: dict[str, tuple[Profile, float]] = {}
 
     async def ask_model(self, execution: Execution, prompt: PromptBuilder) -> Assistant:
-        """The model's next answer, from a context that is kept within its window."""
+        """Return the model's next answer, compressing the context before or after the call as needed."""
         model, settings = execution.model, execution.profile.settings.compression
         request = await prompt.request()
         if not settings.enabled:
@@ -68,17 +72,19 @@ class Compressor:
         try:
             answer = await model.answer(request, execution.on_delta)
         except ContextOverflow as overflow:
-            if not await self._compress_after_overflow(
-                execution, request, min(threshold, tokens.estimate_request(request) // 2)
-            ):
+            lower_threshold = min(threshold, tokens.estimate_request(request) // 2)
+            if not await self._compress_after_overflow(execution, request, lower_threshold):
                 advice = Phrase(
                     "This is too long for the model, and no more can be summarised. Send less, or start /new."
                 )
                 raise ContextOverflow("{cause}", cause=(advice, "\n", overflow.text)) from None
-            answer = await model.answer(request := await prompt.request(), execution.on_delta)
+            request = await prompt.request()
+            answer = await model.answer(request, execution.on_delta)
         is_long = len(request.messages) + 1 >= settings.hygiene_hard_message_limit
-        goes_on = answer.calls or execution.session.conversation  # a job's or a subagent's session ends with its answer
-        if goes_on and (is_long or answer.usage.input + answer.usage.output >= threshold):
+        continues = (
+            answer.calls or execution.session.conversation
+        )  # a job's or a subagent's session ends with its answer
+        if continues and (is_long or answer.usage.input + answer.usage.output >= threshold):
             await self._compress_in_background(execution, request, threshold, wait=False)
         return answer
 
@@ -87,25 +93,28 @@ class Compressor:
         profile: Profile,
         payer: Payer,
         session: str,
-        lines: list[StoredEntry],
-        chosen: CompressionPlan,
+        entries: list[StoredEntry],
+        plan: CompressionPlan,
         focus: str = "",
     ) -> ContextSize | None:
-        """Nothing changes unless it all works. None if the context was changed meanwhile, other than by growing."""
+        """Summarise the plan's middle, replace the session's context atomically, and return its new size.
+
+        Entries added in the meantime are kept. If the context changed in any other way, nothing is stored and the
+        result is None.
+        """
         summary = ""
-        if messages := transcript.messages_in(line.entry for line in chosen.middle):
+        if messages := transcript.messages_in(stored.entry for stored in plan.middle):
             model = self._services.get(ModelFactory).auxiliary(profile, "compression")
-            summary = await summarise(model, payer, messages, max_tokens=count_tokens(chosen.middle) // 5, focus=focus)
+            summary = await summarise(model, payer, messages, max_tokens=count_tokens(plan.middle) // 5, focus=focus)
 
         def store(tx: Tx) -> ContextSize | None:
-            now = transcript.load_stored(tx, session)
-            if [line.id for line in now[: len(lines)]] != [line.id for line in lines]:
+            current = transcript.load_stored(tx, session)
+            if [stored.id for stored in current[: len(entries)]] != [stored.id for stored in entries]:
                 return None
             todos = sessions.get(tx, session).options.get("todos")
             text = "\n".join([summary, "Your todo list:", *todos]) if todos else summary
-            transcript.replace_context(
-                tx, session, context := chosen.build_context(self._services.secrets.mask(text), now[len(lines) :])
-            )
+            context = plan.build_context(self._services.secrets.mask(text), current[len(entries) :])
+            transcript.replace_context(tx, session, context)
             prompt_context.invalidate(tx, session=session)
             return ContextSize.of(context)
 
@@ -114,22 +123,23 @@ class Compressor:
     async def _compress_in_background(
         self, execution: Execution, request: ModelRequest, threshold: int, *, wait: bool
     ) -> None:
+        """Start a compression, unless one is running or one failed recently under the same settings."""
         session, now = execution.session.id, time.monotonic()
-        self._cooldowns = {key: rest for key, rest in self._cooldowns.items() if rest[1] > now}
-        is_resting = session in self._cooldowns and self._cooldowns[session][0] is execution.profile
-        if session not in self._tasks and not is_resting:
+        self._cooldowns = {key: cooldown for key, cooldown in self._cooldowns.items() if cooldown[1] > now}
+        is_cooling_down = session in self._cooldowns and self._cooldowns[session][0] is execution.profile
+        if session not in self._tasks and not is_cooling_down:
             self._tasks[session] = self._services.tasks.start(
-                self._compress_or_notify(execution, request, threshold, must=wait)
+                self._compress_or_notify(execution, request, threshold, required=wait)
             )
             self._tasks[session].add_done_callback(lambda _: self._tasks.pop(session))
         if wait and session in self._tasks:
             await asyncio.wait([self._tasks[session]])
 
     async def _compress_or_notify(
-        self, execution: Execution, request: ModelRequest, threshold: int, *, must: bool
+        self, execution: Execution, request: ModelRequest, threshold: int, *, required: bool
     ) -> None:
         try:
-            await self._compress(execution, request, threshold, must=must)
+            await self._compress(execution, request, threshold, required=required)
         except UserError as error:
             log.warning("Session %s was not compressed: %s", execution.session.id, error)
             self._cooldowns[execution.session.id] = execution.profile, time.monotonic() + COOLDOWN_SECONDS
@@ -141,45 +151,52 @@ class Compressor:
             )
 
     async def _compress_after_overflow(self, execution: Execution, request: ModelRequest, threshold: int) -> bool:
-        """Whether any was made. The provider has refused the prompt, so its window may be smaller than was thought."""
-        edition = execution.transcript_version
-        if working := self._tasks.get(execution.session.id):
-            await asyncio.wait([working])
-        if await self._services.db.read(partial(transcript.context_version, session=execution.session.id)) == edition:
+        """Compress after the provider has rejected a prompt as too long, and return whether the context changed.
+
+        The model's real context window may be smaller than the configured one.
+        """
+        version = execution.transcript_version
+        if task := self._tasks.get(execution.session.id):
+            await asyncio.wait([task])
+        if await self._services.db.read(partial(transcript.context_version, session=execution.session.id)) == version:
             try:
-                await self._compress(execution, request, threshold, must=True)
+                await self._compress(execution, request, threshold, required=True)
             except UserError as error:
                 raise type(error)(
                     "This is too long for the model, and could not be summarised. Nothing was lost. {cause}",
                     cause=error.text,
                 ) from None
         await refresh_transcript(execution)
-        return execution.transcript_version != edition
+        return execution.transcript_version != version
 
-    async def _compress(self, execution: Execution, request: ModelRequest, threshold: int, *, must: bool) -> None:
+    async def _compress(self, execution: Execution, request: ModelRequest, threshold: int, *, required: bool) -> None:
+        """Compress if it saves enough.
+
+        If `required`, any saving is enough, and protected messages may be summarised.
+        """
         settings = execution.profile.settings.compression
-        lines = await self._services.db.read(partial(transcript.load_stored, session=execution.session.id))
-        room = max(threshold - tokens.estimate_request(replace(request, messages=())), threshold // 4)
-        most = settings.hygiene_hard_message_limit
-        aim = CompressionTarget(
-            room * 2 // 3,
-            settings.protect_first_n,
-            settings.protect_last_n,
-            int(threshold * settings.target_ratio),
-            int(most * settings.target_ratio),
+        entries = await self._services.db.read(partial(transcript.load_stored, session=execution.session.id))
+        available_tokens = max(threshold - tokens.estimate_request(replace(request, messages=())), threshold // 4)
+        max_messages = settings.hygiene_hard_message_limit
+        target = CompressionTarget(
+            max_tokens=available_tokens * 2 // 3,
+            keep_first=settings.protect_first_n,
+            keep_last=settings.protect_last_n,
+            tail_tokens=int(threshold * settings.target_ratio),
+            tail_messages=int(max_messages * settings.target_ratio),
         )
-        chosen = plan_compression(lines, aim)
-        if must and chosen.kept_tokens > room:
-            chosen = plan_compression(lines, replace(aim, keep_first=0, keep_last=0))
+        plan = plan_compression(entries, target)
+        if required and plan.kept_tokens > available_tokens:
+            plan = plan_compression(entries, replace(target, keep_first=0, keep_last=0))
         is_worth_it = (
-            chosen.saved_tokens >= threshold * MIN_SAVING_SHARE or len(chosen.middle) >= most * MIN_SAVING_SHARE
+            plan.saved_tokens >= threshold * MIN_SAVING_SHARE or len(plan.middle) >= max_messages * MIN_SAVING_SHARE
         )
-        if is_worth_it or (must and chosen.saved_tokens):
-            await self.apply_plan(execution.profile, execution.payer, execution.session.id, lines, chosen)
+        if is_worth_it or (required and plan.saved_tokens):
+            await self.apply_plan(execution.profile, execution.payer, execution.session.id, entries, plan)
 
 
 def _estimate_prompt_tokens(request: ModelRequest) -> int:
-    """The provider's last count, and an estimate of what came after it."""
+    """Return the provider's last token count plus an estimate for the messages since then."""
     later = 0
     for message in reversed(request.messages):
         if isinstance(message, Assistant) and message.usage.input:

@@ -1,4 +1,4 @@
-"""Has a model summarise messages, in as many pieces as its window needs."""
+"""Summarises messages with a model, in as many chunks as its context window requires."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from core.models.model import ContextOverflow, Model, ModelError, ModelRequest, 
 
 MAX_TOOL_CHARACTERS = 3000
 MAX_WORDS = 1500
-MAX_HALVINGS = 3  # of a piece, when the window turns out smaller than was thought
+MAX_HALVINGS = 3  # how often the chunk size is halved when the context window is smaller than expected
 
 _INSTRUCTIONS = (
     "Summarise this conversation for the assistant in it, who will go on without the original. Keep the goals,"
@@ -22,23 +22,26 @@ _INSTRUCTIONS = (
 async def summarise(
     model: Model, payer: Payer, messages: Sequence[Message], *, max_tokens: int, focus: str = ""
 ) -> str:
-    """`room` is the tokens that the summary should fit in."""
+    """Return a summary that should fit in `max_tokens`. Each chunk is summarised together with the summary so far."""
     words = max(min(MAX_WORDS, max_tokens // 2, model.context_length // 16), 50)
     system = _INSTRUCTIONS.format(words=words) + (f" Give most room to: {focus}" if focus else "")
     text = memoryview("\n\n".join(map(_format_message, messages)).encode(errors="replace"))
-    piece, summary, halvings = model.context_length // 2 * tokens.BYTES_PER_TOKEN, "", 0
+    chunk_bytes = model.context_length // 2 * tokens.BYTES_PER_TOKEN
+    summary = ""
+    halvings = 0
     while text:
-        end = min(piece, len(text))
-        while end < len(text) and text[end] & 0xC0 == 0x80:  # inside a character
+        end = min(chunk_bytes, len(text))
+        while end < len(text) and text[end] & 0xC0 == 0x80:  # do not split a UTF-8 character
             end += 1
         earlier = f"<earlier_summary>\n{summary}\n</earlier_summary>\n" if summary else ""
         material = User(f"{earlier}<conversation>\n{str(text[:end], 'utf-8')}\n</conversation>")
         try:
             answer = await model.answer(ModelRequest(payer, system, [material]))
         except ContextOverflow:
-            if (halvings := halvings + 1) > MAX_HALVINGS:
+            halvings += 1
+            if halvings > MAX_HALVINGS:
                 raise
-            piece = max(end // 2, 1)
+            chunk_bytes = max(end // 2, 1)
             continue
         if answer.cut_short or not answer.text.strip():
             raise ModelError("The summary came back empty or cut short.")

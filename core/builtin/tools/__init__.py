@@ -1,1 +1,1 @@
-"""One module per toolset, named as the settings name it."""
+"""The built-in tools. Each module holds one toolset, and has the name that the settings use for it."""

@@ -1,4 +1,4 @@
-"""Asking the user a question in the middle of a run."""
+"""The `clarify` tool, which asks the user a question and suspends the run until it is answered."""
 
 from core.base.errors import UserError
 from core.base.text import Markdown, Phrase, italic, lines, truncate
@@ -15,18 +15,19 @@ MAX_LABEL_LENGTH = 40
 @tool(toolset="clarify", effect=Effect.REPEATABLE, available_if=lambda execution: execution.spec.attended)
 async def clarify(ctx: ToolContext, question: str, choices: list[str] | None = None) -> str:
     """Ask the user and wait for the answer."""
-    execution, offered = ctx.execution, tuple(choice.strip() for choice in choices or () if choice.strip())
+    execution = ctx.execution
+    offered = tuple(choice.strip() for choice in choices or () if choice.strip())
     if not question.strip() or len(offered) > MAX_CHOICES:
         raise UserError("Give a question, and at most {count} choices.", count=MAX_CHOICES)
     asked = await execution.services.db.read(lambda tx: questions.get_for_call(tx, execution.run.id, ctx.key))
     if asked is None:
         question_id, seconds = questions.new_id(), execution.profile.settings.agent.clarify_timeout
-        # Masked first, because a secret that a label cuts short would no longer be recognised.
-        query = QuestionBody(question, tuple(map(execution.services.secrets.mask, offered)))
-        post = _render_question(question_id, query)
+        # Mask first, because a secret in a truncated label would no longer be recognised.
+        body = QuestionBody(question, tuple(map(execution.services.secrets.mask, offered)))
+        post = _render_question(question_id, body)
         raise SuspendRun(
             lambda tx: execution.services.get(Questions).ask(
-                tx, execution.run, ctx.key, question_id, query, post, seconds
+                tx, execution.run, ctx.key, question_id, body, post, seconds
             )
         )
     if asked.state is QuestionState.OPEN:
@@ -36,11 +37,11 @@ async def clarify(ctx: ToolContext, question: str, choices: list[str] | None = N
     return f"The user answered: {asked.answer}"
 
 
-def _render_question(question_id: str, query: QuestionBody) -> Post:
-    numbered = {number: f"{number}. {choice}" for number, choice in enumerate(query.choices, 1)}
+def _render_question(question_id: str, body: QuestionBody) -> Post:
+    numbered = {number: f"{number}. {choice}" for number, choice in enumerate(body.choices, 1)}
     hint = Phrase("Choose one, or write your own answer.") if numbered else Phrase("Write your answer.")
     buttons = tuple(
         (Button(truncate(text, MAX_LABEL_LENGTH), f"/answer {question_id} {number}"),)
         for number, text in numbered.items()
     )
-    return Post(lines(Markdown(query.subject), *numbered.values(), italic(hint)), buttons)
+    return Post(lines(Markdown(body.subject), *numbered.values(), italic(hint)), buttons)

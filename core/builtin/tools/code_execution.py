@@ -1,4 +1,4 @@
-"""Python scripts, run like any other command."""
+"""The `execute_code` tool, which runs a Python script like any other command."""
 
 from core.builtin.tools.terminal import format_result
 from core.guard.risks import Code
@@ -7,7 +7,8 @@ from core.tools.tool import Effect, Output, ToolContext, tool
 
 
 async def _risk(ctx: ToolContext, code: str) -> Code:
-    return Code(code, await (await open_terminal(ctx.execution)).place())
+    shell = await open_terminal(ctx.execution)
+    return Code(code, await shell.place())
 
 
 @tool(toolset="code_execution", effect=Effect.UNREPEATABLE, risk=_risk, deferred=True)
@@ -15,5 +16,5 @@ async def execute_code(ctx: ToolContext, code: str) -> Output:
     """Run a Python script in the terminal's directory and return what it prints."""
     shell, seconds = await open_terminal(ctx.execution), ctx.execution.profile.settings.terminal.timeout
     note = await shell.checkpoint_before(Code(code, await shell.place()))
-    job = await shell.run("python3 -", seconds=seconds, approved=ctx.approved, data=code.encode())
-    return format_result(shell, job, seconds, note)
+    process = await shell.run("python3 -", seconds=seconds, approved=ctx.approved, data=code.encode())
+    return format_result(shell, process, seconds, note)

@@ -1,9 +1,12 @@
-"""Scheduling jobs by asking the agent. A script, a folder or a model can be given only by command."""
+"""The `cronjob` tool, which manages scheduled jobs. Only a command can set a job's script, folder or model."""
 
 import json
 from typing import Any, Literal
 
 from core.base.errors import UserError
+from core.cron import targets, views
+from core.cron.jobs import StoredJob
+from core.cron.service import JobService
 from core.runs.run import SourceKind
 from core.storage.sqlite import Tx
 from core.tools.registry import ToolRegistry
@@ -31,42 +34,33 @@ async def cronjob(
 ) -> str:
     """Manage reminders and scheduled jobs. schedule: 30m (once), every 2h, five-field cron or an ISO time. A job
     knows only its prompt, and its answer comes to this chat unless deliver is local or PLATFORM[:CHAT[:THREAD]]."""
-    from core.cron import targets, views
-    from core.cron.jobs import StoredJob
-    from core.cron.service import JobService
-
     execution, services = ctx.execution, ctx.execution.services
-    service, toolsets = (
-        JobService(services, execution.caller, execution.spec.origin),
-        services.get(ToolRegistry).toolsets(execution),
-    )
+    service = JobService(services, execution.caller, execution.spec.origin)
+    toolsets = services.get(ToolRegistry).toolsets(execution)
     if deliver and deliver not in (targets.ORIGIN, targets.LOCAL) and "messaging" not in toolsets:
         raise UserError("Delivering to another chat needs the messaging toolset.")
     fields = {"schedule": schedule, "prompt": prompt, "name": name, "repeat": repeat, "deliver": deliver or None}
-    given: dict[str, Any] = {key: value for key, value in fields.items() if value is not None}
+    changes: dict[str, Any] = {key: value for key, value in fields.items() if value is not None}
     if skills is not None:
-        given["skills"] = await service.check_skills(skills)
-    if given.keys() & {"prompt", "skills"}:  # what this turn wrote runs with no more than this turn has
-        given["toolsets"] = tuple(sorted(toolsets))
+        changes["skills"] = await service.check_skills(skills)
+    if changes.keys() & {"prompt", "skills"}:  # a job must not get more tools than the run that wrote its prompt
+        changes["toolsets"] = tuple(sorted(toolsets))
 
-    def act(tx: Tx) -> list[StoredJob]:
+    def apply(tx: Tx) -> list[StoredJob]:
         if action in ("update", "resume", "run") and ((job := service.find(tx, job_id).job).script or job.workdir):
-            # No guard sees its script, and its prompt can write all over its folder.
+            # The guard does not check a job's script, and its prompt can write anywhere in its folder.
             raise UserError("A job with a script or a folder is changed or started only by command. Ask for /cron.")
         match action:
             case "list":
                 return service.list_visible(tx)[:MAX_LISTED_JOBS]
             case "create":
-                return [service.create(tx, **{"schedule": "", **given})]
+                return [service.create(tx, **{"schedule": "", **changes})]
             case "update":
-                return [service.edit(tx, job_id, **given)]
-        return [
-            {"pause": service.pause, "resume": service.resume, "run": service.run, "remove": service.remove}[action](
-                tx, job_id
-            )
-        ]
+                return [service.edit(tx, job_id, **changes)]
+        operations = {"pause": service.pause, "resume": service.resume, "run": service.run, "remove": service.remove}
+        return [operations[action](tx, job_id)]
 
-    found = await execution.write(lambda tx: [views.as_data(services, tx, each) for each in act(tx)])
+    jobs = await execution.write(lambda tx: [views.as_data(services, tx, item) for item in apply(tx)])
     if action == "remove":
         return "Removed."
-    return json.dumps([{key: value for key, value in each.items() if value} for each in found], ensure_ascii=False)
+    return json.dumps([{key: value for key, value in item.items() if value} for item in jobs], ensure_ascii=False)

@@ -1,4 +1,4 @@
-"""Handing work to subagents."""
+"""The `delegate_task` tool, which hands tasks to subagents."""
 
 import json
 from functools import partial
@@ -46,17 +46,17 @@ async def delegate_task(
     max_iterations: SkipJsonSchema[Any] = None,
 ) -> Output:
     """Give a goal, or parallel tasks, to subagents. They know only goal and context, and return a summary."""
-    db, own_batch = ctx.execution.services.db, partial(batches.of_child, run_id=ctx.execution.run.id)
-    made, own = await db.read(lambda tx: (batches.for_call(tx, ctx.key), own_batch(tx)))
-    if made:
-        return await _report_or_wait(ctx, made)
-    shared = {"context": context, "toolsets": toolsets, "role": role}
-    wanted = [
-        task.model_copy(update={key: getattr(task, key) or value for key, value in shared.items()})
+    db, find_parent_batch = ctx.execution.services.db, partial(batches.of_child, run_id=ctx.execution.run.id)
+    existing, parent_batch = await db.read(lambda tx: (batches.for_call(tx, ctx.key), find_parent_batch(tx)))
+    if existing:  # the call is being repeated after a wait or a restart
+        return await _report_or_wait(ctx, existing)
+    defaults = {"context": context, "toolsets": toolsets, "role": role}
+    requested = [
+        task.model_copy(update={key: getattr(task, key) or value for key, value in defaults.items()})
         for task in tasks or [Task(goal=goal)]
     ]
     try:
-        return await _start_batch(ctx, wanted, depth=own.depth + 1 if own else 1)
+        return await _start_batch(ctx, requested, depth=parent_batch.depth + 1 if parent_batch else 1)
     except StorageError:
         raise
     except UserError as error:
@@ -65,17 +65,17 @@ async def delegate_task(
 
 async def _start_batch(ctx: ToolContext, tasks: list[Task], depth: int) -> Output:
     execution, source = ctx.execution, ctx.execution.services.get(SubagentSource)
-    assert isinstance(source, SubagentSource)
     if not all(task.goal.strip() for task in tasks):
         raise UserError("Give a goal, or tasks that each have one.")
     if len(tasks) > MAX_TASKS:
         raise UserError("One call takes at most {count} tasks.", count=MAX_TASKS)
     if depth > execution.profile.settings.delegation.max_spawn_depth:
         raise UserError("You are at the depth limit, so do the work yourself.")
-    works, room = [run_spec_for(execution, task, depth) for task in tasks], results.summary_limit(execution, len(tasks))
+    specs = [run_spec_for(execution, task, depth) for task in tasks]
+    summary_limit = results.summary_limit(execution, len(tasks))
 
     def start(tx: Tx, *, background: bool) -> Batch:
-        batch = batches.start(tx, execution, ctx.key, works, depth=depth, room=room, background=background)
+        batch = batches.start(tx, execution, ctx.key, specs, depth=depth, room=summary_limit, background=background)
         source.on_batch_started(tx, batch)
         return batch
 
@@ -88,6 +88,7 @@ async def _start_batch(ctx: ToolContext, tasks: list[Task], depth: int) -> Outpu
 
 
 async def _report_or_wait(ctx: ToolContext, batch: Batch) -> Output:
+    """Return a background batch's receipt or a finished batch's results. Otherwise suspend the run."""
     services = ctx.execution.services
     if batch.background:
         goals = await services.db.read(partial(batches.task_titles, batch=batch))
@@ -97,8 +98,8 @@ async def _report_or_wait(ctx: ToolContext, batch: Batch) -> Output:
     if batch.ended_at:
         return Output(await services.db.read(partial(batches.results, batch=batch)))
 
-    def go_on_waiting(tx: Tx) -> None:
+    def wake_if_ended(tx: Tx) -> None:
         if batches.has_ended(tx, batch):
             services.get(RunQueue).wake(tx, batch.parent)
 
-    raise SuspendRun(go_on_waiting)
+    raise SuspendRun(wake_if_ended)

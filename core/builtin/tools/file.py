@@ -1,4 +1,4 @@
-"""Reading, writing and searching files, on the terminal's machine and under its confinement."""
+"""Tools that read, write and search files, on the terminal's machine and inside its sandbox."""
 
 import asyncio
 from typing import Literal
@@ -23,7 +23,7 @@ async def _write_risk(ctx: ToolContext, path: str) -> FileWrite | None:
     target = await files.resolve(path)
     files.check_not_private(path, target)
     if files.workspace_only:
-        return None  # nothing is asked for a member: `write` refuses what is not theirs
+        return None  # members get no approval request: `write` rejects paths outside their workspace
     allowed = files.can_write(target)
     if allowed and terminal.sandboxed and not is_under(target, files.paths.workspace):
         return None  # the sandbox's own temporary folder
@@ -33,21 +33,26 @@ async def _write_risk(ctx: ToolContext, path: str) -> FileWrite | None:
 @tool(toolset="file", effect=Effect.READ_ONLY, limits_own_output=True)
 async def read_file(ctx: ToolContext, path: str, offset: int = 1, limit: int = 500) -> str:
     """Read a text file's numbered lines."""
-    first, limit, most = max(offset, 1), max(limit, 1), ctx.execution.profile.settings.file_read_max_chars
-    data = await (await open_terminal(ctx.execution)).files.read_lines(path, first, limit + 1, 4 * most + 4)
+    first, limit = max(offset, 1), max(limit, 1)
+    max_chars = ctx.execution.profile.settings.file_read_max_chars
+    files = (await open_terminal(ctx.execution)).files
+    # Read one extra line and one extra character, of up to four bytes, to detect that there is more.
+    data = await files.read_lines(path, first, limit + 1, 4 * max_chars + 4)
     if b"\0" in data:
         raise UserError("{path} is not UTF-8 text.", path=path)
     if not data:
         return "[empty file]" if first == 1 else f"[the file ends before line {first}]"
-    text = ctx.execution.services.secrets.mask(data.decode("utf-8-sig", errors="replace"))  # before a cut can split one
-    rows = text[:most].removesuffix("\n").split("\n")
+    # Mask first, because truncating could split a secret.
+    text = ctx.execution.services.secrets.mask(data.decode("utf-8-sig", errors="replace"))
+    rows = text[:max_chars].removesuffix("\n").split("\n")
     note = ""
-    if len(text) > most and len(rows) == 1:
-        note = f"\n[line {first} is cut at {most} characters]"
-    elif len(text) > most or len(rows) > limit:
+    if len(text) > max_chars and len(rows) == 1:
+        note = f"\n[line {first} is cut at {max_chars} characters]"
+    elif len(text) > max_chars or len(rows) > limit:
         rows = rows[: min(limit, len(rows) - 1)]
         note = f"\n[more from offset {first + len(rows)}]"
-    return "\n".join(f"{number}|{row.removesuffix(chr(13))}" for number, row in enumerate(rows, first)) + note
+    rows = [row.removesuffix("\r") for row in rows]
+    return "\n".join(f"{number}|{row}" for number, row in enumerate(rows, first)) + note
 
 
 @tool(toolset="file", effect=Effect.REPEATABLE, risk=_write_risk)
@@ -84,14 +89,18 @@ async def search_files(
     if target == "files":
         rows = await files.find(path, pattern if set(pattern) & set("*?[") else f"*{pattern}*")
     else:
-        rows = [f"{each.path}:{each.line}:{each.text.rstrip()}" for each in await files.grep(path, pattern, file_glob)]
-    mask = ctx.execution.services.secrets.mask  # before a cut can split a secret
+        rows = [
+            f"{match.path}:{match.line}:{match.text.rstrip()}" for match in await files.grep(path, pattern, file_glob)
+        ]
+    mask = ctx.execution.services.secrets.mask  # applied first, because truncating could split a secret
     shown = "\n".join(truncate(mask(row.removeprefix(f"{files.directory}/")), MAX_MATCH_LENGTH) for row in rows[:limit])
-    return f"{shown}\n[at least {len(rows) - limit} more]" if len(rows) > limit else shown or "No matches."
+    if len(rows) > limit:
+        return f"{shown}\n[at least {len(rows) - limit} more]"
+    return shown or "No matches."
 
 
 async def _contains_secret(ctx: ToolContext, terminal: Terminal, path: str) -> bool:
-    """The model has only seen such a file with the mask in the secret's place."""
+    """Whether the file contains a secret. The model has seen only a mask there, and would write the mask back."""
     try:
         old = await terminal.files.read(path, MAX_PATCH_BYTES)
     except UserError:

@@ -1,4 +1,4 @@
-"""Saving what should outlast the session."""
+"""The `memory` tool, which saves facts for later sessions."""
 
 import asyncio
 

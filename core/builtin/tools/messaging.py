@@ -1,4 +1,4 @@
-"""Sending files to the caller's own chat, and messages to others."""
+"""Tools that send files to the current chat, and messages to other chats."""
 
 import asyncio
 import posixpath
@@ -34,13 +34,16 @@ async def send_file(ctx: ToolContext, path: str, caption: str = "") -> str:
 async def send_message(ctx: ToolContext, target: str, message: str, path: str = "") -> str:
     """Send a message, with a file if path is given, to another chat. target is PLATFORM for its home channel, or
     PLATFORM:CHAT_ID[:THREAD_ID]."""
-    services, named = ctx.execution.services, Address.parse(target)
-    if not services.profile.settings.platform(platform := named.platform).is_active:
-        on = [name for name, settings in services.profile.settings.platforms.items() if settings.is_active]
+    services, address = ctx.execution.services, Address.parse(target)
+    if not services.profile.settings.platform(platform := address.platform).is_active:
+        enabled = [name for name, settings in services.profile.settings.platforms.items() if settings.is_active]
         raise UserError(
-            "{name} is not an enabled platform. The enabled ones are: {on}.", name=platform, on=", ".join(on) or "none"
+            "{name} is not an enabled platform. The enabled ones are: {on}.",
+            name=platform,
+            on=", ".join(enabled) or "none",
         )
-    if not (to := named if named.chat else home_channel(services, platform)):
+    to = address if address.chat else home_channel(services, platform)
+    if not to:
         raise UserError("{name} has no home channel, so give a chat's id.", name=platform)
     if not (message.strip() or path):
         raise UserError("Give a message.")
@@ -53,10 +56,14 @@ async def _send(ctx: ToolContext, to: Address, post: Post) -> None:
 
 
 async def _copy_for_delivery(ctx: ToolContext, path: str) -> Path:
-    """What is sent is a copy, which no command can swap for a link before it is delivered."""
+    """Copy a file out of the workspace and mask its secrets.
+
+    A command could replace the original with a symlink before it is delivered, but cannot reach the copy.
+    """
     files = (await open_terminal(ctx.execution)).files
     name = posixpath.basename(await files.resolve(path)) or "file"
-    await files.fetch(path, copy := await asyncio.to_thread(scratch.new_file, ctx.execution.profile, name))
+    copy = await asyncio.to_thread(scratch.new_file, ctx.execution.profile, name)
+    await files.fetch(path, copy)
     if not copy.stat().st_size:
         raise UserError("{path} is empty, and chats refuse empty files.", path=path)
     await asyncio.to_thread(_mask, copy, ctx.execution.services.secrets)

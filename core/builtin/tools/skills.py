@@ -1,4 +1,4 @@
-"""Loading skills, and writing new ones."""
+"""Tools that list, load and edit skills."""
 
 import asyncio
 from pathlib import Path
@@ -35,7 +35,8 @@ async def skills_list(ctx: ToolContext, query: str = "") -> str:
     available = await ctx.execution.services.get(SkillLibrary).available(
         ctx.execution.profile, platform_of(ctx.execution.spec)
     )
-    rows, words = (f"{skill.name}: {skill.description}" for skill in available.values()), query.lower().split() or [""]
+    rows = (f"{skill.name}: {skill.description}" for skill in available.values())
+    words = query.lower().split() or [""]  # an empty query matches every skill
     return "\n".join(row for row in rows if any(word in row.lower() for word in words)) or "No skills match."
 
 
@@ -80,7 +81,7 @@ async def skill_manage(
 
 
 async def _editable_skill(ctx: ToolContext, name: str) -> Skill:
-    """The profile's own skill of this name, or the place for one."""
+    """Return the profile's own skill with this name, or a `Skill` for the folder where it would be created."""
     profile = ctx.execution.profile
     found = await ctx.execution.services.get(SkillLibrary).find_editable(profile, name)
     return found or Skill(name, "", skills.profile_skills_folder(profile) / skills.validate_name(name))

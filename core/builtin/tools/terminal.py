@@ -1,4 +1,4 @@
-"""Shell commands, waited for or left in the background."""
+"""Tools that run shell commands and manage background processes."""
 
 import re
 from typing import Literal
@@ -40,21 +40,21 @@ async def terminal(
     note = await shell.checkpoint_before(Shell(command, await shell.place(workdir)))
     if background:
         terminals.process_registry.check_limit(execution.session.id, execution.caller.id)
-        job = await shell.start(command, workdir=workdir, approved=ctx.approved)
-        started = terminals.process_registry.add(execution.session.id, execution.caller.id, job)
+        shell_process = await shell.start(command, workdir=workdir, approved=ctx.approved)
+        started = terminals.process_registry.add(execution.session.id, execution.caller.id, shell_process)
         return Output(f"Started {started.id}. Follow it with the `process` tool.{note}")
     seconds = _effective_timeout(ctx, timeout)
-    job = await shell.run(command, seconds=seconds, workdir=workdir, approved=ctx.approved)
-    return format_result(shell, job, seconds, note)
+    shell_process = await shell.run(command, seconds=seconds, workdir=workdir, approved=ctx.approved)
+    return format_result(shell, shell_process, seconds, note)
 
 
 async def _input_risk(ctx: ToolContext, action: str, session_id: str, data: str) -> Shell | None:
-    """The process may be a shell, so what is typed into it is judged as a command."""
+    """Treat input to a process as a command to authorize, because the process may be a shell."""
     if action not in ("write", "submit"):
         return None
-    order = _get_process(ctx, session_id).shell.spec
+    spec = _get_process(ctx, session_id).shell.spec
     shell = await open_terminal(ctx.execution)
-    return Shell(data, await shell.place(order.directory), unconfined=order.unconfined)
+    return Shell(data, await shell.place(spec.directory), unconfined=spec.unconfined)
 
 
 @tool(toolset="terminal", effect=Effect.UNREPEATABLE, risk=_input_risk, deferred=True)
@@ -68,57 +68,62 @@ async def process(
     """Manage background processes. poll shows the latest output and log all of it. write sends data to stdin, submit
     adds a newline, close ends stdin."""
     if action == "list":
-        return (
-            "\n".join(f"{each.id} {_format_status(each.shell)} {each.command}" for each in _caller_processes(ctx))
-            or "No processes."
-        )
-    job = _get_process(ctx, session_id).shell
+        rows = [f"{entry.id} {_format_status(entry.shell)} {entry.command}" for entry in _caller_processes(ctx)]
+        return "\n".join(rows) or "No processes."
+    shell_process = _get_process(ctx, session_id).shell
     if action in ("write", "submit", "close"):
-        if not job.running:
+        if not shell_process.running:
             raise UserError("That process has ended.")
-        job.write({"write": data.encode(), "submit": f"{data}\n".encode(), "close": None}[action])
+        shell_process.write({"write": data.encode(), "submit": f"{data}\n".encode(), "close": None}[action])
         return "Sent."
     if action == "kill":
-        await job.kill()
-    await job.wait(_effective_timeout(ctx, timeout) if action == "wait" else 0)
-    output = ctx.execution.services.secrets.mask_unfinished(job.output.text())
-    return f"{output if action == 'log' else output[-OUTPUT_TAIL_CHARACTERS:]}\n{_format_status(job)}".lstrip("\n")
+        await shell_process.kill()
+    await shell_process.wait(_effective_timeout(ctx, timeout) if action == "wait" else 0)
+    output = ctx.execution.services.secrets.mask_unfinished(shell_process.output.text())
+    if action != "log":
+        output = output[-OUTPUT_TAIL_CHARACTERS:]
+    return f"{output}\n{_format_status(shell_process)}".lstrip("\n")
 
 
-def format_result(shell: Terminal, job: ShellProcess, seconds: float, note: str) -> Output:
-    text = job.output.text().rstrip("\n")
+def format_result(shell: Terminal, shell_process: ShellProcess, seconds: float, note: str) -> Output:
+    """Format a command's output for the model, with its exit status and any hint about the sandbox."""
+    text = shell_process.output.text().rstrip("\n")
     notes = []
-    if job.code is None:
+    if shell_process.code is None:
         notes.append(f"[stopped after {seconds:g} s; raise timeout or use background]")
-    elif job.code or not text:
-        notes.append(f"[exit {job.code}]")
-    if shell.sandboxed and not job.spec.unconfined and _DENIED.search(text[-OUTPUT_TAIL_CHARACTERS:]):
+    elif shell_process.code or not text:
+        notes.append(f"[exit {shell_process.code}]")
+    if shell.sandboxed and not shell_process.spec.unconfined and _DENIED.search(text[-OUTPUT_TAIL_CHARACTERS:]):
         notes.append(_SANDBOX_HINT)
-    if job.spec.unconfined and job.code:
+    if shell_process.spec.unconfined and shell_process.code:
         notes.append("[This ran outside the sandbox, without the variables exported inside it.]")
-    return Output("\n".join(filter(None, (text, *notes))) + note, failed=job.code != 0)
+    return Output("\n".join(filter(None, (text, *notes))) + note, failed=shell_process.code != 0)
 
 
-def _effective_timeout(ctx: ToolContext, asked: int | None) -> float:
-    usual = ctx.execution.profile.settings.terminal.timeout
-    return min(asked, max(usual, MAX_TIMEOUT_SECONDS)) if asked and asked > 0 else usual
+def _effective_timeout(ctx: ToolContext, requested: int | None) -> float:
+    default = ctx.execution.profile.settings.terminal.timeout
+    if requested is None or requested <= 0:
+        return default
+    return min(requested, max(default, MAX_TIMEOUT_SECONDS))
 
 
 def _caller_processes(ctx: ToolContext) -> list[BackgroundProcess]:
     execution = ctx.execution
     return [
-        each
-        for each in execution.services.get(Terminals).process_registry.list_in([execution.session.id])
-        if each.owner == execution.caller.id
+        background_process
+        for background_process in execution.services.get(Terminals).process_registry.list_in([execution.session.id])
+        if background_process.owner == execution.caller.id
     ]
 
 
 def _get_process(ctx: ToolContext, name: str) -> BackgroundProcess:
-    for each in _caller_processes(ctx):
-        if each.id == name:
-            return each
+    for background_process in _caller_processes(ctx):
+        if background_process.id == name:
+            return background_process
     raise UserError("There is no process {name}. Background processes end when the gateway stops.", name=name)
 
 
-def _format_status(job: ShellProcess) -> str:
-    return "[running]" if job.running else "[killed]" if job.code is None else f"[exit {job.code}]"
+def _format_status(shell_process: ShellProcess) -> str:
+    if shell_process.running:
+        return "[running]"
+    return "[killed]" if shell_process.code is None else f"[exit {shell_process.code}]"

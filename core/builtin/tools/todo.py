@@ -1,4 +1,4 @@
-"""A session's task list. It outlasts compression."""
+"""The `todo` tool, which keeps a task list for the session. The list survives compression."""
 
 from core.base.errors import UserError
 from core.sessions import sessions

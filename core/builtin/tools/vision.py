@@ -1,4 +1,4 @@
-"""Looking at an image through the vision model, so that a main model without eyes can too."""
+"""The `vision_analyze` tool, which asks the vision model about an image, for main models that cannot read images."""
 
 import asyncio
 import mimetypes
@@ -19,19 +19,21 @@ async def vision_analyze(ctx: ToolContext, image_url: str, question: str = "Desc
     """Answer a question about an image, given its URL or its path."""
     execution = ctx.execution
     if image_url.lower().startswith(("http://", "https://")):
-        from core.tools.web.fetching import fetch
+        from core.tools.web.fetching import fetch  # loads aiohttp
 
         page = await fetch(execution.profile, image_url, MAX_IMAGE_BYTES)
-        kind, content = page.media_type, page.content
+        media_type, content = page.media_type, page.content
     else:
-        kind = "image/webp" if image_url.lower().endswith(".webp") else mimetypes.guess_type(image_url)[0] or ""
+        media_type = "image/webp" if image_url.lower().endswith(".webp") else mimetypes.guess_type(image_url)[0] or ""
         content = await (await open_terminal(execution)).files.read(image_url, MAX_IMAGE_BYTES)
-    if kind not in IMAGE_TYPES:
+    if media_type not in IMAGE_TYPES:
         raise UserError("{name} is not a JPEG, PNG, GIF or WebP image.", name=image_url)
     file = await asyncio.to_thread(scratch.new_file, execution.profile, "image")
     try:
         await asyncio.to_thread(file.write_bytes, content)
-        request = ModelRequest(execution.payer, "Answer from the image.", [User(question, (Image(str(file), kind),))])
+        request = ModelRequest(
+            execution.payer, "Answer from the image.", [User(question, (Image(str(file), media_type),))]
+        )
         return (await execution.services.get(ModelFactory).auxiliary(execution.profile, "vision").answer(request)).text
     finally:
         file.unlink(missing_ok=True)

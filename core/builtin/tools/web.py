@@ -1,4 +1,4 @@
-"""Searching the web and reading its pages."""
+"""Tools that search the web and read web pages."""
 
 import asyncio
 
@@ -18,7 +18,7 @@ _CONDENSE_PROMPT = "Quote and condense what this page says about the question. T
 @tool(toolset="search", effect=Effect.READ_ONLY)
 async def web_search(ctx: ToolContext, query: str, limit: int = 5) -> str:
     """Search the web."""
-    from core.tools.web import backends
+    from core.tools.web import backends  # loads httpx and aiohttp
 
     if not query.strip():
         raise UserError("Give a query.")
@@ -39,7 +39,8 @@ async def web_extract(ctx: ToolContext, urls: list[str], question: str = "") -> 
 
 
 async def _extract_page(ctx: ToolContext, url: str, question: str) -> Output:
-    from core.tools.web import backends
+    """Return one page's text. If it is long and there is a question, a model condenses it when one is available."""
+    from core.tools.web import backends  # loads httpx and aiohttp
 
     execution = ctx.execution
     try:

@@ -1,1 +1,1 @@
-"""One module for each wire format, named as `api_mode` names it."""
+"""The wire formats. Each module is named after a value of `api_mode`, and defines `WIRE`."""

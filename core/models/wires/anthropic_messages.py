@@ -1,4 +1,4 @@
-"""Anthropic's Messages."""
+"""The wire format of Anthropic's Messages API."""
 
 import json
 import re
@@ -21,20 +21,24 @@ from core.models.wire import (
     valid_arguments,
 )
 
-_ADAPTIVE = re.compile(r"claude-[a-z]+-(4[-.][6-9]\b|[5-9])")  # earlier models think to a budget of tokens
+# Models with adaptive thinking; earlier ones take a token budget.
+_ADAPTIVE = re.compile(r"claude-[a-z]+-(4[-.][6-9]\b|[5-9])")
 _THINKING_BUDGETS = {"minimal": 1024, "low": 4000, "medium": 8000}
 _MAX_THINKING_BUDGET = 16_000
 _MIN_THINKING_BUDGET = 1024
 
 
 def _headers(endpoint: Endpoint) -> dict[str, str]:
-    """Of the servers that copy this API, some read only Anthropic's header, and some, like MiniMax, only a bearer."""
-    own = {"anthropic-version": "2023-06-01", **drop_empty(**{"x-api-key": endpoint.api_key})}
-    return own if provider_for_url(endpoint.base_url) == "anthropic" else own | bearer_header(endpoint)
+    """Return the headers.
+
+    Compatible servers get the key twice: some read only `x-api-key`, and some only a bearer token, as MiniMax does.
+    """
+    headers = {"anthropic-version": "2023-06-01", **drop_empty(**{"x-api-key": endpoint.api_key})}
+    return headers if provider_for_url(endpoint.base_url) == "anthropic" else headers | bearer_header(endpoint)
 
 
 def _body(endpoint: Endpoint, request: ModelRequest) -> Json:
-    mark, cap = cache_control(endpoint), request.max_tokens or _default_max_tokens(endpoint.model)
+    cache_marker, max_tokens = cache_control(endpoint), request.max_tokens or _default_max_tokens(endpoint.model)
     messages: list[Json] = []
     for message in renumber_foreign_calls(endpoint, request):
         role = "assistant" if isinstance(message, Assistant) else "user"
@@ -42,35 +46,38 @@ def _body(endpoint: Endpoint, request: ModelRequest) -> Json:
             messages.append({"role": role, "content": []})
         messages[-1]["content"] += _blocks(endpoint, message)
     if request.ephemeral_note:
-        messages[-1]["content"][-1]["cache_control"] = mark
+        messages[-1]["content"][-1]["cache_control"] = cache_marker
         messages[-1]["content"].append(_text(request.ephemeral_note))
     return drop_empty(
         model=endpoint.model,
         stream=True,
-        max_tokens=cap,
+        max_tokens=max_tokens,
         temperature=request.temperature,
-        **_thinking(endpoint, cap),
-        cache_control=None if request.ephemeral_note else mark,  # at the top level, it marks the last block
-        tools=[{"name": t.name, "description": t.description, "input_schema": t.parameters} for t in request.tools],
-        system=request.system.strip() and [_text(request.system) | {"cache_control": mark}],
+        **_thinking(endpoint, max_tokens),
+        cache_control=None if request.ephemeral_note else cache_marker,  # at the top level, it marks the last block
+        tools=[
+            {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+            for tool in request.tools
+        ],
+        system=[_text(request.system) | {"cache_control": cache_marker}] if request.system.strip() else None,
         messages=messages,
     )
 
 
 def _default_max_tokens(model: str) -> int:
-    """The API needs a cap, and refuses one that is over the model's own."""
+    """Return the model's output limit. The API requires `max_tokens`, and rejects a value above that limit."""
     if "claude-3" in model and "claude-3-7" not in model:
         return 8192 if "claude-3-5" in model else 4096
     return 32_000
 
 
-def _thinking(endpoint: Endpoint, cap: int) -> Json:
+def _thinking(endpoint: Endpoint, max_tokens: int) -> Json:
     if endpoint.effort in ("", "none"):
         return {"thinking": {"type": "disabled"}} if endpoint.effort else {}
     if _ADAPTIVE.search(endpoint.model):
         effort = "low" if endpoint.effort == "minimal" else endpoint.effort
         return {"thinking": {"type": "adaptive"}, "output_config": {"effort": effort}}
-    budget = min(_THINKING_BUDGETS.get(endpoint.effort, _MAX_THINKING_BUDGET), cap // 2)
+    budget = min(_THINKING_BUDGETS.get(endpoint.effort, _MAX_THINKING_BUDGET), max_tokens // 2)
     return {"thinking": {"type": "enabled", "budget_tokens": budget}} if budget >= _MIN_THINKING_BUDGET else {}
 
 
@@ -95,38 +102,40 @@ def _blocks(endpoint: Endpoint, message: Message) -> list[Json]:
 def _answer_blocks(endpoint: Endpoint, answer: Assistant) -> list[Json]:
     blocks = [_text(answer.text)] if answer.text.strip() else []
     for call in answer.calls:
-        named = {"type": "tool_use", "id": call.id, "name": sanitize_tool_name(call.name)}
-        blocks.append(named | {"input": json.loads(valid_arguments(call))})
+        tool_use = {"type": "tool_use", "id": call.id, "name": sanitize_tool_name(call.name)}
+        blocks.append(tool_use | {"input": json.loads(valid_arguments(call))})
     for position, thought in raw_for_endpoint(endpoint, answer) or ():
         blocks.insert(position, thought)
     return blocks
 
 
 class _Reader:
-    def __init__(self, draft: AnswerBuilder) -> None:
-        self._builder = draft
+    """Handles the events of one stream."""
+
+    def __init__(self, builder: AnswerBuilder) -> None:
+        self._builder = builder
         self._blocks: dict[int, Json] = {}
         self._calls: dict[int, PartialCall] = {}
         self._usage: Json = {}
 
     def __call__(self, event: Json) -> None:
-        draft = self._builder
+        builder = self._builder
         match event.get("type"):
             case "content_block_delta":
                 self._apply_delta(event["index"], event["delta"])
             case "content_block_start":
                 block = self._blocks[event["index"]] = event["content_block"]
-                draft.add_text(block.get("text"))
+                builder.add_text(block.get("text"))
                 if block["type"] == "tool_use":
                     self._calls[event["index"]] = PartialCall(block.get("id") or "", block["name"])
-                    draft.calls.append(self._calls[event["index"]])
+                    builder.calls.append(self._calls[event["index"]])
             case "message_start":
                 self._update_usage(event["message"].get("usage"))
             case "message_delta":
                 self._update_usage(event.get("usage"))
                 reason = event["delta"].get("stop_reason")
-                draft.cut_short = reason in ("max_tokens", "model_context_window_exceeded")
-                draft.refused = reason == "refusal"
+                builder.cut_short = reason in ("max_tokens", "model_context_window_exceeded")
+                builder.refused = reason == "refusal"
             case "message_stop":
                 self._close()
 
@@ -152,10 +161,12 @@ class _Reader:
 
     def _close(self) -> None:
         for index, call in self._calls.items():
-            if not any(call.argument_chunks):  # a proxy may send the input whole, as the block starts
+            if not any(call.argument_chunks):  # a proxy may send the whole input in the block's start event
                 call.argument_chunks = [json.dumps(self._blocks[index].get("input") or {})]
         blocks = enumerate(self._blocks.values())
-        self._builder.raw = [(at, block) for at, block in blocks if block["type"] in ("thinking", "redacted_thinking")]
+        self._builder.raw = [
+            (index, block) for index, block in blocks if block["type"] in ("thinking", "redacted_thinking")
+        ]
         self._builder.complete = self._builder.stream_ended = True
 
 

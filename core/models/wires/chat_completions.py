@@ -1,4 +1,4 @@
-"""OpenAI's Chat Completions, with the dialects of the many servers that copy it."""
+"""The wire format of OpenAI's Chat Completions API, including the quirks of the many compatible servers."""
 
 import json
 import re
@@ -22,7 +22,7 @@ from core.models.wire import (
     valid_arguments,
 )
 
-_OPENAI_REASONER = re.compile(r"o\d|gpt-[5-9]")  # these refuse `max_tokens`, which other servers need
+_OPENAI_REASONER = re.compile(r"o\d|gpt-[5-9]")  # these reject `max_tokens`, which other servers need
 # Values of `finish_reason`. The first of each is the usual one.
 _BROKEN = ("error", "network_error", "insufficient_system_resource", "abort", "aborted")
 _CUT_SHORT = ("length", "model_length", "model_context_window_exceeded")
@@ -30,41 +30,43 @@ _REFUSED = ("content_filter", "sensitive")
 
 
 def _body(endpoint: Endpoint, request: ModelRequest) -> Json:
-    cap = "max_completion_tokens" if _OPENAI_REASONER.match(endpoint.model) else "max_tokens"
-    routed = endpoint.provider == "openrouter"
-    mark = cache_control(endpoint) if routed and "claude" in endpoint.model else None
-    tools = [{"name": t.name, "description": t.description, "parameters": t.parameters} for t in request.tools]
+    limit_field = "max_completion_tokens" if _OPENAI_REASONER.match(endpoint.model) else "max_tokens"
+    is_openrouter = endpoint.provider == "openrouter"
+    cache_marker = cache_control(endpoint) if is_openrouter and "claude" in endpoint.model else None
+    tools = [
+        {"name": tool.name, "description": tool.description, "parameters": tool.parameters} for tool in request.tools
+    ]
     return drop_empty(
         model=endpoint.model,
         stream=True,
         stream_options={"include_usage": True},
-        **{cap: request.max_tokens},
+        **{limit_field: request.max_tokens},
         temperature=request.temperature,
-        reasoning=drop_empty(effort=endpoint.effort) if routed else None,
-        reasoning_effort=None if routed else endpoint.effort,
-        cache_control=None if request.ephemeral_note else mark,
+        reasoning=drop_empty(effort=endpoint.effort) if is_openrouter else None,
+        reasoning_effort=None if is_openrouter else endpoint.effort,
+        cache_control=None if request.ephemeral_note else cache_marker,
         tools=[{"type": "function", "function": tool} for tool in tools],
-        messages=_messages(endpoint, request, mark),
+        messages=_messages(endpoint, request, cache_marker),
     )
 
 
-def _messages(endpoint: Endpoint, request: ModelRequest, mark: Json | None) -> list[Json]:
-    out: list[Json] = [{"role": "system", "content": request.system}] if request.system else []
-    shown: list[Image] = []  # a tool's message cannot hold images, so they go in a user's message after it
+def _messages(endpoint: Endpoint, request: ModelRequest, cache_marker: Json | None) -> list[Json]:
+    messages: list[Json] = [{"role": "system", "content": request.system}] if request.system else []
+    pending_images: list[Image] = []  # tool messages cannot hold images, so these go in the next user message
     for message in renumber_foreign_calls(endpoint, request):
         if isinstance(message, Assistant):
-            _add_user(out, "", shown)
-            out.append(_assistant(endpoint, message))
+            _add_user(messages, "", pending_images)
+            messages.append(_assistant(endpoint, message))
         elif isinstance(message, ToolResult):
-            out.append({"role": "tool", "tool_call_id": message.call_id, "content": message.text or EMPTY_TEXT})
-            shown += message.images
+            messages.append({"role": "tool", "tool_call_id": message.call_id, "content": message.text or EMPTY_TEXT})
+            pending_images += message.images
         else:
-            shown += message.images
-            _add_user(out, message.text, shown)
-    _add_user(out, "", shown)
+            pending_images += message.images
+            _add_user(messages, message.text, pending_images)
+    _add_user(messages, "", pending_images)
     if request.ephemeral_note:
-        _add_ephemeral_note(out, request.ephemeral_note, mark)
-    return out
+        _add_ephemeral_note(messages, request.ephemeral_note, cache_marker)
+    return messages
 
 
 def _text(text: str) -> Json:
@@ -75,31 +77,32 @@ def _image(media_type: str, data: str) -> Json:
     return {"type": "image_url", "image_url": {"url": f"data:{media_type};base64,{data}"}}
 
 
-def _add_user(out: list[Json], text: str, images: list[Image]) -> None:
-    """Takes the images out of the list."""
+def _add_user(messages: list[Json], text: str, images: list[Image]) -> None:
+    """Append a user message if there is text or there are images, and clear `images`."""
     if images:
         parts = [_text(text or "The images from those tool calls:"), *image_parts(images, _image, _text)]
-        out.append({"role": "user", "content": parts})
+        messages.append({"role": "user", "content": parts})
         images.clear()
     elif text:
-        out.append({"role": "user", "content": text})
+        messages.append({"role": "user", "content": text})
 
 
-def _add_ephemeral_note(out: list[Json], aside: str, mark: Json | None) -> None:
-    last = out[-1]
-    if mark:
+def _add_ephemeral_note(messages: list[Json], note: str, cache_marker: Json | None) -> None:
+    """Add the note at the end, after the cache breakpoint if there is one."""
+    last = messages[-1]
+    if cache_marker:
         last["content"] = [_text(last["content"])] if isinstance(last["content"], str) else last["content"]
-        last["content"][-1]["cache_control"] = mark
+        last["content"][-1]["cache_control"] = cache_marker
     if last["role"] != "user":
-        out.append({"role": "user", "content": aside})
+        messages.append({"role": "user", "content": note})
     else:
-        last["content"] += f"\n\n{aside}" if isinstance(last["content"], str) else [_text(aside)]
+        last["content"] += f"\n\n{note}" if isinstance(last["content"], str) else [_text(note)]
 
 
 def _assistant(endpoint: Endpoint, answer: Assistant) -> Json:
     raw = raw_for_endpoint(endpoint, answer) or {}
     extras = raw.pop("extra_content", {})
-    # These refuse an answer that lacks their own kind of reasoning, as one from another model does.
+    # These vendors reject an answer without their own reasoning field, which an answer from another model lacks.
     if endpoint.vendor in ("deepseek", "moonshotai"):
         raw.setdefault("reasoning_content", " ")
     elif endpoint.vendor == "google":
@@ -117,8 +120,10 @@ def _assistant(endpoint: Endpoint, answer: Assistant) -> Json:
 
 
 class _Reader:
-    def __init__(self, draft: AnswerBuilder) -> None:
-        self._builder = draft
+    """Handles the events of one stream."""
+
+    def __init__(self, builder: AnswerBuilder) -> None:
+        self._builder = builder
         self._by_index: dict[int | None, int] = {}
         self._reasoning: list[str] = []
         self._details: list[Json] = []
@@ -126,19 +131,19 @@ class _Reader:
         self._has_finish_reason = False
 
     def __call__(self, event: Json) -> None:
-        draft = self._builder
+        builder = self._builder
         if usage := event.get("usage"):
-            draft.usage = _parse_usage(usage)
+            builder.usage = _parse_usage(usage)
         for choice in (event.get("choices") or ())[:1]:
             self._read_delta(choice.get("delta") or choice.get("message") or {})
             if reason := choice.get("finish_reason"):
-                draft.complete, self._has_finish_reason = reason not in _BROKEN, True
-                draft.cut_short, draft.refused = reason in _CUT_SHORT, reason in _REFUSED
+                builder.complete, self._has_finish_reason = reason not in _BROKEN, True
+                builder.cut_short, builder.refused = reason in _CUT_SHORT, reason in _REFUSED
                 self._save_raw()
         if event.get("type") == "done":
-            draft.stream_ended = True
+            builder.stream_ended = True
             if not self._has_finish_reason:
-                draft.complete = all(_has_complete_arguments(call) for call in draft.calls)
+                builder.complete = all(_has_complete_arguments(call) for call in builder.calls)
             self._save_raw()
 
     def _read_delta(self, delta: Json) -> None:
@@ -155,8 +160,9 @@ class _Reader:
             self._add_to_call(part)
 
     def _merge_reasoning_detail(self, detail: Json) -> None:
-        """OpenRouter streams the text of one detail in pieces, and its signature last."""
-        last, key = self._details[-1] if self._details else {}, "summary" if "summary" in detail else "text"
+        """Add a piece of `reasoning_details`. OpenRouter streams a detail's text in pieces, and its signature last."""
+        last = self._details[-1] if self._details else {}
+        key = "summary" if "summary" in detail else "text"
         is_same = all(last.get(name) == detail.get(name) for name in ("type", "index"))
         if last and is_same and "data" not in detail and not last.get("signature"):
             last |= drop_empty(**detail) | {key: (last.get(key) or "") + (detail.get(key) or "")}
@@ -164,6 +170,7 @@ class _Reader:
             self._details.append(detail)
 
     def _add_to_call(self, part: Json) -> None:
+        """Add a streamed piece to the tool call that it continues, or start a new call."""
         calls, function = self._builder.calls, part.get("function") or {}
         index, call_id, name = part.get("index"), part.get("id") or "", function.get("name") or ""
         position = self._by_index.get(index, len(calls))
@@ -171,12 +178,13 @@ class _Reader:
             # Some servers give every call the same index, or none; some repeat the id and name in every piece.
             known = calls[position]
             if call_id and known.id and call_id != known.id and name:
-                position = next((at for at, call in enumerate(calls) if call.id == call_id), len(calls))
+                position = next((i for i, call in enumerate(calls) if call.id == call_id), len(calls))
             elif name and known.name and not call_id and (name != known.name or _has_complete_arguments(known)):
                 position = len(calls)
         if position == len(calls):
             calls.append(PartialCall())
-        self._by_index[index], call = position, calls[position]
+        self._by_index[index] = position
+        call = calls[position]
         call.id, call.name = call.id or call_id, call.name or name
         if piece := function.get("arguments"):
             call.argument_chunks.append(piece if isinstance(piece, str) else json.dumps(piece))
@@ -200,11 +208,12 @@ def _has_complete_arguments(call: PartialCall) -> bool:
 
 def _parse_usage(usage: Json) -> Usage:
     prompt, answer = usage.get("prompt_tokens_details") or {}, usage.get("completion_tokens_details") or {}
-    read = usage.get("prompt_tokens") or 0
+    prompt_tokens = usage.get("prompt_tokens") or 0
     cost = usage.get("cost")
     return Usage(
-        read,
-        max(usage.get("completion_tokens") or 0, (usage.get("total_tokens") or 0) - read),  # some count thoughts apart
+        prompt_tokens,
+        # Some servers leave reasoning out of `completion_tokens`.
+        max(usage.get("completion_tokens") or 0, (usage.get("total_tokens") or 0) - prompt_tokens),
         prompt.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0,
         prompt.get("cache_write_tokens") or 0,
         answer.get("reasoning_tokens") or 0,

@@ -1,4 +1,4 @@
-"""OpenAI's Responses, with nothing stored on the provider's side."""
+"""The wire format of OpenAI's Responses API, used without storage on the provider's side."""
 
 from collections.abc import Callable
 
@@ -27,27 +27,27 @@ def _body(endpoint: Endpoint, request: ModelRequest) -> Json:
     items = [item for message in renumber_foreign_calls(endpoint, request) for item in _items(endpoint, message)]
     if request.ephemeral_note:
         items.append(_message("user", [_text(request.ephemeral_note)]))
-    by_subscription = endpoint.provider == CODEX  # which needs instructions, and takes no cap or temperature
+    # The ChatGPT subscription's endpoint requires instructions, and accepts no output limit or temperature.
+    by_subscription = endpoint.provider == CODEX
+    max_tokens = max(request.max_tokens, _MIN_OUTPUT_TOKENS) if request.max_tokens else None
     return drop_empty(
         model=endpoint.model,
         stream=True,
         store=False,
         include=["reasoning.encrypted_content"],
-        max_output_tokens=max(request.max_tokens, _MIN_OUTPUT_TOKENS)
-        if request.max_tokens and not by_subscription
-        else None,
+        max_output_tokens=None if by_subscription else max_tokens,
         temperature=None if by_subscription else request.temperature,
-        reasoning=endpoint.effort and {"effort": endpoint.effort, "summary": "auto"},
+        reasoning={"effort": endpoint.effort, "summary": "auto"} if endpoint.effort else None,
         prompt_cache_key=request.payer.session,
         tools=[
             {
                 "type": "function",
-                "name": t.name,
-                "description": t.description,
-                "parameters": t.parameters,
+                "name": tool.name,
+                "description": tool.description,
+                "parameters": tool.parameters,
                 "strict": False,
             }
-            for t in request.tools
+            for tool in request.tools
         ],
         instructions=request.system or ("Be helpful." if by_subscription else None),
         input=items,
@@ -80,36 +80,38 @@ def _answer_items(endpoint: Endpoint, answer: Assistant) -> list[Json]:
     raw = raw_for_endpoint(endpoint, answer) or {}
     items = [_message("assistant", answer.text) | drop_empty(phase=raw.get("phase"))] if answer.text else []
     for call in answer.calls:
-        named = {"type": "function_call", "call_id": call.id, "name": sanitize_tool_name(call.name)}
-        items.append(named | {"arguments": valid_arguments(call)})
+        function_call = {"type": "function_call", "call_id": call.id, "name": sanitize_tool_name(call.name)}
+        items.append(function_call | {"arguments": valid_arguments(call)})
     for position, thought in raw.get("reasoning", ()):
-        items.insert(min(position, len(items) - 1), thought)  # one with nothing after it is refused
+        items.insert(min(position, len(items) - 1), thought)  # the API rejects reasoning as the last item
     return items
 
 
-def _reader(draft: AnswerBuilder) -> Callable[[Json], None]:
+def _reader(builder: AnswerBuilder) -> Callable[[Json], None]:
+    """Return the event handler for one stream."""
     items: list[Json] = []
 
     def read(event: Json) -> None:
         match event.get("type"):
             case "response.output_text.delta" | "response.refusal.delta":
-                draft.add_text(event["delta"])
+                builder.add_text(event["delta"])
             case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
-                draft.add_reasoning(event["delta"])
+                builder.add_reasoning(event["delta"])
             case "response.reasoning_summary_part.done":
-                draft.add_reasoning("\n\n")
+                builder.add_reasoning("\n\n")
             case "response.output_item.added" if event["item"]["type"] == "message":
-                draft.add_text("\n\n" if any(item["type"] == "message" for item in items) else "")
+                builder.add_text("\n\n" if any(item["type"] == "message" for item in items) else "")
             case "response.output_item.done":
                 items.append(event["item"])
             case "response.completed" | "response.incomplete":
-                _close(draft, items or event["response"].get("output") or [], event["response"])
+                _close(builder, items or event["response"].get("output") or [], event["response"])
 
     return read
 
 
-def _close(draft: AnswerBuilder, items: list[Json], response: Json) -> None:
-    draft.calls = [
+def _close(builder: AnswerBuilder, items: list[Json], response: Json) -> None:
+    """Fill in the tool calls, reasoning, usage and stop reason from the final response."""
+    builder.calls = [
         PartialCall(item.get("call_id") or "", item["name"], [item.get("arguments") or ""])
         for item in items
         if item["type"] == "function_call"
@@ -119,12 +121,12 @@ def _close(draft: AnswerBuilder, items: list[Json], response: Json) -> None:
         for position, item in enumerate(items)
         if item["type"] == "reasoning" and item.get("encrypted_content")
     ]
-    draft.raw = drop_empty(
-        reasoning=thoughts, phase=next((i["phase"] for i in reversed(items) if i.get("phase")), None)
+    builder.raw = drop_empty(
+        reasoning=thoughts, phase=next((item["phase"] for item in reversed(items) if item.get("phase")), None)
     )
     if usage := response.get("usage"):
         prompt, answer = usage.get("input_tokens_details") or {}, usage.get("output_tokens_details") or {}
-        draft.usage = Usage(
+        builder.usage = Usage(
             usage.get("input_tokens") or 0,
             usage.get("output_tokens") or 0,
             prompt.get("cached_tokens") or 0,
@@ -132,9 +134,9 @@ def _close(draft: AnswerBuilder, items: list[Json], response: Json) -> None:
             answer.get("reasoning_tokens") or 0,
         )
     reason = (response.get("incomplete_details") or {}).get("reason")
-    draft.refused = reason == "content_filter"
-    draft.cut_short = response.get("status") == "incomplete" and not draft.refused
-    draft.complete = draft.stream_ended = True
+    builder.refused = reason == "content_filter"
+    builder.cut_short = response.get("status") == "incomplete" and not builder.refused
+    builder.complete = builder.stream_ended = True
 
 
 WIRE = WireFormat(

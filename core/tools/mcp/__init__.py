@@ -1,1 +1,1 @@
-"""Tools that MCP servers provide."""
+"""The MCP client, which makes the tools of MCP servers available to the agent."""

@@ -1,4 +1,4 @@
-"""Which tools of an MCP server wait for an admin. Nothing confines a server, and the guard cannot see into one."""
+"""Decides which MCP tools need an admin's approval. Servers are not sandboxed, and the guard cannot inspect them."""
 
 import re
 
@@ -19,7 +19,10 @@ _WRITE_VERBS = word_set(
 
 
 def risk_of(name: str, read_only: bool | None, destructive: bool | None) -> RiskFunction | None:
-    """By the server's hints. Many servers give none, so then the name tells, as it does for a project's scripts."""
+    """Return a risk function if the tool may be destructive, and None if it needs no approval.
+
+    The server's hints decide. Many servers give none, and then the tool's name decides.
+    """
     declared = read_only is not None or destructive is not None
 
     async def risk(ctx: ToolContext) -> ServerCall:
@@ -30,7 +33,7 @@ def risk_of(name: str, read_only: bool | None, destructive: bool | None) -> Risk
 
 
 def _suggests_harm(name: str) -> bool:
-    """The first verb decides, so that `get_release` only looks."""
+    """Whether the name's first verb writes, so that `get_release` counts as a read. With "and", every verb counts."""
     words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
     verbs = [word for word in words if word in _READ_VERBS or word in _WRITE_VERBS]
     return not _WRITE_VERBS.isdisjoint(verbs if "and" in words else verbs[:1])

@@ -1,4 +1,7 @@
-"""Connects to MCP servers when their tools are first looked for. Only a call that names a server waits for it."""
+"""Manages the connections to MCP servers.
+
+A server is connected when its tools are first searched for. Only a call that names the server waits for it.
+"""
 
 from __future__ import annotations
 
@@ -19,17 +22,19 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-RETRY_SECONDS = 60  # after a failure, unless a call asks for the server by name
+RETRY_SECONDS = 60  # the cooldown after a failure, unless a call asks for the server by name
 
 
 class McpConnection:
+    """One profile's connection to one MCP server, with its current tools or the reason that it has none."""
+
     def __init__(self, services: Services, tasks: Tasks, profile: Profile, name: str) -> None:
         self.services, self.profile, self.name = services, profile, name
         self.settings = profile.settings.mcp_servers[name]
         self.prefix = f"mcp__{sanitize_name(name)}__"
         self.tools: dict[str, Tool] = {}
         self.error = ""
-        self._is_probing = False  # whoever is trying it reports a failure, so the log need not
+        self._is_probing = False  # the caller of `probe` reports a failure, so it is not logged
         self._tasks = tasks
         self._task: asyncio.Task[None] | None = None
         self._connect_done = asyncio.Event()
@@ -42,6 +47,7 @@ class McpConnection:
         return self.error or f"{len(self.tools)} tools"
 
     def start(self, *, ignore_cooldown: bool = False) -> None:
+        """Start connecting in the background, unless there is a connection already or one failed recently."""
         if self._task is None and (ignore_cooldown or time.monotonic() >= self._retry_at):
             self.error, self._connect_done = "", asyncio.Event()
             self._task = self._tasks.start(self._run_connection())
@@ -58,12 +64,13 @@ class McpConnection:
         self._connect_done.set()
 
     async def try_connect(self) -> None:
-        """Wait until it is up or has failed."""
+        """Connect, and wait until that has succeeded or failed. A failure is left in `error`."""
         self.start(ignore_cooldown=True)
         if not await wait_for_event(self._connect_done, self.settings.connect_timeout):
             self._fail(f"it did not answer within {self.settings.connect_timeout:g} s")
 
     async def probe(self) -> None:
+        """Like `try_connect`, but without logging a failure."""
         self._is_probing = True
         try:
             await self.try_connect()
@@ -71,6 +78,7 @@ class McpConnection:
             self._is_probing = False
 
     async def ensure_connected(self) -> None:
+        """Like `try_connect`, but raise `UserError` on failure."""
         await self.try_connect()
         if self.error:
             raise UserError("The MCP server {name} is not available: {cause}", name=self.name, cause=self.error)
@@ -79,7 +87,7 @@ class McpConnection:
         try:
             # The SDK takes about a second to import.
             session = await asyncio.to_thread(importlib.import_module, "core.tools.mcp.session")
-            await session.hold(self)
+            await session.run_session(self)
         except Exception as error:
             if self._task is asyncio.current_task():
                 self._fail(error_message(error))
@@ -92,6 +100,8 @@ class McpConnection:
 
 
 class McpConnections:
+    """The MCP connections of all profiles."""
+
     def __init__(self, services: Services) -> None:
         self._services = services
         self._tasks = Tasks()
@@ -103,13 +113,13 @@ class McpConnections:
         return self._servers[key]
 
     def disconnect_stale(self, profile: Profile, *, everything: bool = False) -> None:
-        """Disconnect the profile's servers whose settings have changed or gone."""
+        """Disconnect the profile's servers whose settings were changed or removed. `everything` disconnects all."""
         for (owner, name), server in list(self._servers.items()):
             if owner == profile.name and (everything or profile.settings.mcp_servers.get(name) != server.settings):
                 self._servers.pop((owner, name)).stop("it was disconnected")
 
     async def connect(self, profile: Profile, *names: str) -> list[McpConnection]:
-        """Wait for these servers, or for all that are enabled."""
+        """Try to connect to the named servers, or to all that are enabled, and wait for the results."""
         self.disconnect_stale(profile)
         enabled = [name for name, settings in profile.settings.mcp_servers.items() if settings.enabled]
         servers = [self.get(profile, name) for name in names or enabled]
@@ -117,7 +127,10 @@ class McpConnections:
         return servers
 
     async def check(self, profile: Profile) -> list[tuple[bool, str]]:
-        return [(not each.error, f"MCP server {each.name}: {each.status}") for each in await self.connect(profile)]
+        """Connect to each enabled server, and return whether it works with a line that describes it."""
+        return [
+            (not server.error, f"MCP server {server.name}: {server.status}") for server in await self.connect(profile)
+        ]
 
     async def close(self) -> None:
         for server in self._servers.values():
@@ -130,6 +143,7 @@ def sanitize_name(name: str) -> str:
 
 
 def error_message(error: BaseException) -> str:
+    """Return an error's message, using the first error inside an exception group."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return str(error) or type(error).__name__

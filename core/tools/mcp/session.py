@@ -1,4 +1,4 @@
-"""One connection to an MCP server, through the official SDK."""
+"""Runs a session with one MCP server through the official SDK, and wraps the server's tools."""
 
 import asyncio
 import base64
@@ -37,7 +37,7 @@ STDERR_TAIL_LENGTH = 600
 
 @dataclass(frozen=True)
 class McpTool(Tool):
-    """Its server checks the arguments."""
+    """A tool of an MCP server. The server validates its arguments."""
 
     server_spec: ToolSpec = field(kw_only=True)
 
@@ -50,29 +50,31 @@ class McpTool(Tool):
         return self.server_spec
 
     def parse(self, arguments: str) -> dict[str, Any]:
-        if (given := parse_json_object(arguments)) is not None:
-            return {"arguments": given}
+        if (parsed := parse_json_object(arguments)) is not None:
+            return {"arguments": parsed}
         raise UserError("The arguments for {tool} must be a JSON object.", tool=self.name)
 
 
-async def hold(server: McpConnection) -> None:
-    """Keep the server's tools on offer until cancelled."""
-    changed, complaints, seconds = asyncio.Event(), bytearray(), server.settings.connect_timeout
+async def run_session(server: McpConnection) -> None:
+    """Connect, and keep the server's list of tools up to date until cancelled."""
+    changed = asyncio.Event()
+    stderr_tail = bytearray()
+    seconds = server.settings.connect_timeout
 
-    async def hear(message: object) -> None:
+    async def on_message(message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification):
             changed.set()
 
     try:
         async with (
             asyncio.timeout(seconds) as deadline,
-            # A result that breaks its own schema is still of use to a model, and its call has been made.
+            # Results are not validated: the call has been made, and a model can still use a malformed result.
             Client(
-                _transport(server, complaints), message_handler=hear, cache=None, validate_tool_results=False
+                _transport(server, stderr_tail), message_handler=on_message, cache=None, validate_tool_results=False
             ) as client,
             asyncio.TaskGroup() as group,
         ):
-            if (offer := client.server_capabilities.tools) and offer.list_changed:
+            if (capability := client.server_capabilities.tools) and capability.list_changed:
                 group.create_task(_subscribe(client, changed))
             while True:
                 server.set_tools({tool.name: tool async for tool in _list_tools(server, client)})
@@ -82,12 +84,15 @@ async def hold(server: McpConnection) -> None:
                 deadline.reschedule(asyncio.get_running_loop().time() + seconds)
     except Exception as error:
         cause = _describe_error(server, error)
-        said = server.services.secrets.mask(complaints.decode(errors="replace"))[-STDERR_TAIL_LENGTH:].strip()
-        raise ConnectionError(f"{cause}. It said: {said}" if said else cause) from error
+        stderr = server.services.secrets.mask(stderr_tail.decode(errors="replace"))[-STDERR_TAIL_LENGTH:].strip()
+        raise ConnectionError(f"{cause}. It said: {stderr}" if stderr else cause) from error
 
 
 async def _subscribe(client: Client, changed: asyncio.Event) -> None:
-    """From protocol 2026-07-28 on, a server tells of changes only when asked to, and replays none."""
+    """Set `changed` whenever the server's tools may have changed.
+
+    From protocol 2026-07-28 on, a server sends changes only to subscribers, and does not replay missed ones.
+    """
     with contextlib.suppress(ListenNotSupportedError):
         while True:
             with contextlib.suppress(MCPError, SubscriptionLost):
@@ -95,7 +100,7 @@ async def _subscribe(client: Client, changed: asyncio.Event) -> None:
                     changed.set()
                     async for _ in changes:
                         changed.set()
-            changed.set()  # if the server itself is gone, the listing finds that out
+            changed.set()  # if the server is gone, listing its tools will detect that
             await asyncio.sleep(RETRY_SECONDS)
 
 
@@ -103,23 +108,23 @@ def _describe_error(server: McpConnection, error: Exception) -> str:
     settings = server.settings
     if isinstance(error, TimeoutError):
         return f"it did not answer within {settings.connect_timeout:g} s"
-    # One closed folder on the PATH makes a missing program a `PermissionError`.
+    # A missing program raises `PermissionError` if any folder on the PATH is unreadable.
     if isinstance(error, FileNotFoundError | PermissionError) and settings.command:
         return f"there is no program {settings.command} that can be run. Install it, or give its whole path"
     return error_message(error) if settings.command else f"{error_message(error)}. Check its url and headers"
 
 
 @contextlib.asynccontextmanager
-async def _transport(server: McpConnection, complaints: bytearray) -> AsyncIterator[Any]:
+async def _transport(server: McpConnection, stderr_tail: bytearray) -> AsyncIterator[Any]:
     settings = server.settings
     if settings.command:
         env = server.services.get(Terminals).variables | settings.env
         command = os.path.expanduser(settings.command)  # noqa: PTH111
-        # Not the workspace: `npx` and `python -m` would run what a confined command had left there.
+        # Do not start it in the workspace: `npx` and `python -m` would run files that a sandboxed command left there.
         child = StdioServerParameters(
             command=command, args=list(settings.args), env=env, cwd=scratch.cache_folder(server.profile, "mcp")
         )
-        with _capture_stderr(complaints) as errors:
+        with _capture_stderr(stderr_tail) as errors:
             async with stdio_client(child, errors) as streams:
                 yield streams
     elif settings.transport == "sse":
@@ -134,7 +139,7 @@ def _http_client(server: McpConnection) -> httpx2.AsyncClient:
     settings = server.settings
     return httpx2.AsyncClient(
         headers=settings.headers,
-        timeout=httpx2.Timeout(settings.connect_timeout, read=None),  # each call has its own limit
+        timeout=httpx2.Timeout(settings.connect_timeout, read=None),  # each call has its own timeout
         proxy=proxy_for(settings.url, server.profile.env),
         verify=tls_context(),
         trust_env=False,
@@ -143,39 +148,43 @@ def _http_client(server: McpConnection) -> httpx2.AsyncClient:
 
 @contextlib.contextmanager
 def _capture_stderr(tail: bytearray) -> Iterator[TextIO]:
-    """A child's stderr, of which only the end is kept: it may hold secrets, so it must not go straight to a log."""
-    loop, (reading, writing) = asyncio.get_running_loop(), os.pipe()
+    """Yield a file for a child's stderr, and keep the end of what it writes in `tail`.
+
+    The output may contain secrets, so it must not go straight to a log.
+    """
+    loop = asyncio.get_running_loop()
+    read_fd, write_fd = os.pipe()
 
     def read() -> None:
         with contextlib.suppress(BlockingIOError):
-            tail[:] = (tail + os.read(reading, 65536))[-10 * STDERR_TAIL_LENGTH :]
+            tail[:] = (tail + os.read(read_fd, 65536))[-10 * STDERR_TAIL_LENGTH :]
 
-    os.set_blocking(reading, False)
-    loop.add_reader(reading, read)
+    os.set_blocking(read_fd, False)
+    loop.add_reader(read_fd, read)
     try:
-        with os.fdopen(writing, "w") as errors:
+        with os.fdopen(write_fd, "w") as errors:
             yield errors
     finally:
         read()
-        loop.remove_reader(reading)
-        os.close(reading)
+        loop.remove_reader(read_fd)
+        os.close(read_fd)
 
 
 async def _list_tools(server: McpConnection, client: Client) -> AsyncIterator[Tool]:
-    chosen, cursor = server.settings.tools, None
+    filters, cursor = server.settings.tools, None
     while True:
         page = await client.list_tools(cursor=cursor)
-        for each in page.tools:
-            matches = partial(fnmatchcase, each.name)
-            if any(map(matches, chosen.include or "*")) and not any(map(matches, chosen.exclude)):
-                hints = each.annotations or types.ToolAnnotations()
+        for tool in page.tools:
+            matches = partial(fnmatchcase, tool.name)
+            if any(map(matches, filters.include or "*")) and not any(map(matches, filters.exclude)):
+                hints = tool.annotations or types.ToolAnnotations()
                 yield McpTool(
-                    partial(_call_tool, server, client, each.name),
+                    partial(_call_tool, server, client, tool.name),
                     MCP_PREFIX + server.name,
                     Effect.READ_ONLY if hints.read_only_hint else Effect.UNREPEATABLE,
-                    policy.risk_of(each.name, hints.read_only_hint, hints.destructive_hint),
+                    policy.risk_of(tool.name, hints.read_only_hint, hints.destructive_hint),
                     server_spec=ToolSpec(
-                        server.prefix + sanitize_name(each.name), each.description or "", each.input_schema
+                        server.prefix + sanitize_name(tool.name), tool.description or "", tool.input_schema
                     ),
                 )
         if not (cursor := page.next_cursor):

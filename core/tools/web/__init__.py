@@ -1,1 +1,1 @@
-"""Fetching pages and asking search services. Imported only when a web tool runs."""
+"""Web page fetching and web search. This package is imported only when a web tool runs."""

@@ -1,4 +1,4 @@
-"""Which addresses the web tools may reach."""
+"""Checks which URLs and IP addresses the web tools may reach, to prevent server-side request forgery (SSRF)."""
 
 import asyncio
 import socket
@@ -12,11 +12,12 @@ from core.settings.agent import SecuritySection
 
 MAX_URL_LENGTH = 8000
 _NAT64 = ip_network("64:ff9b::/96")
-# Where clouds hand out credentials, besides the link-local ranges.
+# Cloud metadata services, which hand out credentials, outside the link-local ranges.
 _METADATA = tuple(map(ip_address, ("100.100.100.200", "168.63.129.16", "192.0.0.192", "fd00:ec2::254")))
 
 
 def parse_url(text: str) -> URL:
+    """Parse an http or https URL, assuming https if it has no scheme. Raises `UserError` for anything else."""
     text = text.strip().removeprefix("<").removesuffix(">")
     try:
         url = URL(text if "://" in text else f"https://{text}")
@@ -28,11 +29,12 @@ def parse_url(text: str) -> URL:
 
 
 def is_allowed(address: IPv4Address | IPv6Address, security: SecuritySection) -> bool:
+    """Whether web tools may connect to an address. An IPv6 address that embeds an IPv4 one is judged by that."""
     if isinstance(address, IPv6Address):
-        inside = (
+        embedded = (
             IPv4Address(int(address) & 0xFFFFFFFF) if address in _NAT64 else address.ipv4_mapped or address.sixtofour
         )
-        address = inside or address
+        address = embedded or address
     if address.is_link_local or address.is_multicast or address in _METADATA:
         return False
     is_local = address.is_reserved or (isinstance(address, IPv6Address) and address.is_site_local)
@@ -40,9 +42,11 @@ def is_allowed(address: IPv4Address | IPv6Address, security: SecuritySection) ->
 
 
 def is_blocked(url: URL, security: SecuritySection) -> bool:
+    """Whether the URL's host, or a parent domain, is on the website blocklist."""
     blocklist = security.website_blocklist
     hosts = {(host or "").rstrip(".") for host in (url.host, url.raw_host)}
-    rules = (domain.lower().rpartition("://")[2].partition("/")[0] for domain in blocklist.domains if blocklist.enabled)
+    domains = blocklist.domains if blocklist.enabled else ()
+    rules = [domain.lower().rpartition("://")[2].partition("/")[0] for domain in domains]
     return any(fnmatchcase(host, rule) or fnmatchcase(host, f"*.{rule}") for rule in rules for host in hosts)
 
 
@@ -52,7 +56,10 @@ async def resolve_host(host: str) -> list[str]:
 
 
 async def resolve_allowed(url: URL, security: SecuritySection) -> list[str]:
-    """The host's addresses, if every one is allowed. Connect to these, as a second look-up could give others."""
+    """Return the host's addresses, or raise `UserError` unless all of them are allowed.
+
+    Connect to exactly these, because a second DNS lookup could return others.
+    """
     host = url.raw_host or ""
     if is_blocked(url, security):
         raise UserError("{host} is on the website blocklist.", host=host)

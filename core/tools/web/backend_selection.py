@@ -1,4 +1,4 @@
-"""The web backends that there are, and which of them a profile uses."""
+"""Lists the web search backends, and selects the one that a profile uses."""
 
 from dataclasses import dataclass
 
@@ -8,6 +8,8 @@ from core.settings.profiles import Profile
 
 @dataclass(frozen=True)
 class WebBackend:
+    """A backend's environment variables, its default URL, and whether it can also extract a page's text."""
+
     key_variable: str
     url_variable: str
     url: str = ""
@@ -24,10 +26,13 @@ BACKENDS = {
 
 
 def select_backend(profile: Profile, name: str) -> str:
+    """Return the backend that `name` or `web.backend` selects. `auto` takes the first that is configured."""
     name = (name or profile.settings.web.backend).strip().lower()
     if name in ("", "auto"):
         return next((name for name, backend in BACKENDS.items() if is_configured(profile, backend)), "duckduckgo")
-    if (name := "duckduckgo" if name == "ddgs" else name) not in BACKENDS:
+    if name == "ddgs":
+        return "duckduckgo"
+    if name not in BACKENDS:
         raise UserError("There is no web backend {name}. There are: {known}.", name=name, known=", ".join(BACKENDS))
     return name
 

@@ -1,4 +1,4 @@
-"""The services that search the web or read its pages."""
+"""Clients for the services that search the web or extract the text of pages."""
 
 import asyncio
 import contextlib
@@ -22,66 +22,71 @@ TIMEOUT_SECONDS = 60
 
 @dataclass(frozen=True)
 class SearchResult:
+    """One result of a web search."""
+
     title: str
     url: str
     snippet: str
 
 
 async def search(http: httpx.AsyncClient, profile: Profile, query: str, limit: int) -> list[SearchResult]:
-    service = _BackendClient(http, profile, select_backend(profile, profile.settings.web.search_backend))
-    with service.translate_errors():
+    """Search the web, leaving out results on the website blocklist."""
+    client = _BackendClient(http, profile, select_backend(profile, profile.settings.web.search_backend))
+    with client.translate_errors():
         hits = [
             SearchResult(*(" ".join((part or "").split()) for part in row))
-            for row in await _fetch_results(service, query, limit)
+            for row in await _fetch_results(client, query, limit)
         ]
     allowed = [hit for hit in hits if _may_show(profile, hit.url)]
     return [SearchResult(hit.title, hit.url, hit.snippet[:MAX_SNIPPET_LENGTH]) for hit in allowed[:limit]]
 
 
 async def extract(http: httpx.AsyncClient, profile: Profile, address: str) -> str:
+    """Return a page's text, from the backend if it can extract pages and otherwise by fetching the page here."""
     wanted = profile.settings.web.extract_backend
     if wanted == "builtin" or not BACKENDS[name := select_backend(profile, wanted)].can_extract:
         return await asyncio.to_thread(extraction.extract_text, await fetching.fetch(profile, address, MAX_PAGE_BYTES))
-    await addresses.resolve_allowed(
-        url := addresses.parse_url(address), profile.settings.security
-    )  # it may be self-hosted
-    service = _BackendClient(http, profile, name)
-    with service.translate_errors():
+    url = addresses.parse_url(address)
+    # Check the address even though the backend fetches it: a self-hosted backend can reach the private network.
+    await addresses.resolve_allowed(url, profile.settings.security)
+    client = _BackendClient(http, profile, name)
+    with client.translate_errors():
         if name == "firecrawl":
-            body = await service.post("/v2/scrape", url=str(url), formats=["markdown"])
+            body = await client.post("/v2/scrape", url=str(url), formats=["markdown"])
             pages, failures = [body["data"].get("markdown")], [body["data"].get("metadata", {})]
         elif name == "exa":
-            body = await service.post("/contents", urls=[str(url)], text=True)
+            body = await client.post("/contents", urls=[str(url)], text=True)
             pages, failures = [page.get("text") for page in body["results"]], body.get("statuses", ())
         else:
-            body = await service.post("/extract", urls=[str(url)])
+            body = await client.post("/extract", urls=[str(url)])
             pages, failures = [page["raw_content"] for page in body["results"]], body.get("failed_results", ())
         if not any(pages):
-            cause = next((str(each["error"]) for each in failures if each.get("error")), "it has no text")
+            cause = next((str(item["error"]) for item in failures if item.get("error")), "it has no text")
             raise UserError(
                 "{name} could not read that page: {cause}", name=name, cause=truncate_line(cause, MAX_ERROR_LENGTH)
             )
     return str(pages[0])
 
 
-async def _fetch_results(service: "_BackendClient", query: str, limit: int) -> list[tuple[str, str, str]]:
-    match service.name:
+async def _fetch_results(client: "_BackendClient", query: str, limit: int) -> list[tuple[str, str, str]]:
+    """Return the title, URL and snippet of each result."""
+    match client.name:
         case "tavily":
-            found, snippet = (await service.post("/search", query=query, max_results=limit))["results"], "content"
+            found, snippet_key = (await client.post("/search", query=query, max_results=limit))["results"], "content"
         case "exa":
             contents = {"text": {"maxCharacters": MAX_SNIPPET_LENGTH}}
-            body = await service.post("/search", query=query, numResults=limit, contents=contents)
-            found, snippet = body["results"], "text"
+            body = await client.post("/search", query=query, numResults=limit, contents=contents)
+            found, snippet_key = body["results"], "text"
         case "firecrawl":
-            body = await service.post("/v2/search", query=query, limit=limit)
-            found, snippet = body["data"].get("web", ()), "description"
+            body = await client.post("/v2/search", query=query, limit=limit)
+            found, snippet_key = body["data"].get("web", ()), "description"
         case "searxng":
-            response = await service.send("GET", "/search", params={"q": query, "format": "json"})
-            found, snippet = response.json()["results"], "content"
+            response = await client.send("GET", "/search", params={"q": query, "format": "json"})
+            found, snippet_key = response.json()["results"], "content"
         case _:
-            response = await service.send("GET", "/html/", params={"q": query})
+            response = await client.send("GET", "/html/", params={"q": query})
             return await asyncio.to_thread(extraction.parse_duckduckgo_results, response.text)
-    return [(each.get("title"), each["url"], each.get(snippet)) for each in found]
+    return [(item.get("title"), item["url"], item.get(snippet_key)) for item in found]
 
 
 def _may_show(profile: Profile, url: str) -> bool:
@@ -93,6 +98,8 @@ def _may_show(profile: Profile, url: str) -> bool:
 
 @dataclass(frozen=True)
 class _BackendClient:
+    """Sends authenticated requests to one backend."""
+
     http: httpx.AsyncClient
     profile: Profile
     name: str
@@ -118,14 +125,15 @@ class _BackendClient:
         if (self.name, response.status_code) == ("searxng", 403):
             raise UserError("SearXNG refused. It does so unless `search.formats` in its settings.yml lists json.")
         if not response.is_success:
-            said = truncate_line(response.text, MAX_ERROR_LENGTH)
+            detail = truncate_line(response.text, MAX_ERROR_LENGTH)
             raise UserError(
-                "{name} answered HTTP {status}: {said}", name=self.name, status=response.status_code, said=said
+                "{name} answered HTTP {status}: {said}", name=self.name, status=response.status_code, said=detail
             )
         return response
 
     @contextlib.contextmanager
     def translate_errors(self) -> Iterator[None]:
+        """Turn connection errors and unexpected response formats into a `UserError`."""
         try:
             yield
         except (httpx.HTTPError, httpx.InvalidURL) as error:

@@ -1,4 +1,4 @@
-"""The readable text of a page. All of it blocks, the imports too."""
+"""Extracts text from web pages. These functions and their imports block, so call them off the event loop."""
 
 import contextlib
 from urllib.parse import parse_qs, urlsplit
@@ -6,36 +6,38 @@ from urllib.parse import parse_qs, urlsplit
 from core.base.errors import UserError
 from core.tools.web.fetching import WebPage
 
-MAX_TAGS = 50_000  # finding the article among more takes seconds, so such a page is given whole
+MAX_TAGS = 50_000  # above this, finding the main content takes seconds, so all the page's text is returned
 
 
-def extract_text(message: WebPage) -> str:
-    kind, content = message.media_type, _decode(message)
-    if "html" in kind:
-        import trafilatura
+def extract_text(page: WebPage) -> str:
+    """Return a page's readable text: the main content of HTML as Markdown, and other text as it is."""
+    media_type, content = page.media_type, _decode(page)
+    if "html" in media_type:
+        import trafilatura  # slow to import
 
         text = None
-        if message.content.count(b"<") <= MAX_TAGS:
-            text = trafilatura.extract(content, message.url, output_format="markdown", include_links=True, fast=True)
+        if page.content.count(b"<") <= MAX_TAGS:
+            text = trafilatura.extract(content, page.url, output_format="markdown", include_links=True, fast=True)
         text = text or trafilatura.html2txt(content)
-    elif kind.startswith("text/") or kind.endswith(("json", "xml", "yaml", "javascript")):
+    elif media_type.startswith("text/") or media_type.endswith(("json", "xml", "yaml", "javascript")):
         text = content if isinstance(content, str) else content.decode("utf-8-sig", errors="replace")
     else:
-        raise UserError("It is {kind}, not text. Download it with the terminal instead.", kind=kind)
+        raise UserError("It is {kind}, not text. Download it with the terminal instead.", kind=media_type)
     if not text.strip():
         raise UserError("The page has no text. It may need a browser.")
     return text
 
 
 def parse_duckduckgo_results(html: str) -> list[tuple[str, str, str]]:
-    """Title, address and snippet."""
+    """Return the title, URL and snippet of each result, leaving out advertisements."""
+    # lxml is slow to import.
     from lxml.html import fromstring  # type: ignore[import-untyped]
 
     document, results = fromstring(html or "<html/>"), []
     for result in document.find_class("result"):
         if "result--ad" not in result.classes and (links := result.find_class("result__a")):
             href = links[0].get("href", "")
-            snippet = " ".join(each.text_content() for each in result.find_class("result__snippet"))
+            snippet = " ".join(element.text_content() for element in result.find_class("result__snippet"))
             results.append((links[0].text_content(), parse_qs(urlsplit(href).query).get("uddg", [href])[0], snippet))
     if not results and not document.find_class("no-results"):
         raise UserError(
@@ -44,8 +46,8 @@ def parse_duckduckgo_results(html: str) -> list[tuple[str, str, str]]:
     return results
 
 
-def _decode(message: WebPage) -> str | bytes:
-    """Left as it is if the server named no encoding, since the page itself may."""
+def _decode(page: WebPage) -> str | bytes:
+    """Decode the page with the server's charset. Without a usable one, return bytes: the page may declare its own."""
     with contextlib.suppress(LookupError):
-        return message.content.decode(message.charset, errors="replace") if message.charset else message.content
-    return message.content
+        return page.content.decode(page.charset, errors="replace") if page.charset else page.content
+    return page.content

@@ -1,4 +1,4 @@
-"""Downloads from the open web. Each fetch has a client of its own, so no cookie passes from one person to another."""
+"""Downloads pages from the web. Each fetch has its own client, so no cookie passes from one person to another."""
 
 import asyncio
 import socket
@@ -21,6 +21,8 @@ HEADERS = {"user-agent": "Mozilla/5.0 (compatible; Talaria)"}
 
 @dataclass(frozen=True)
 class WebPage:
+    """A downloaded page. `url` is its address after redirects."""
+
     url: str
     media_type: str
     charset: str | None
@@ -28,7 +30,7 @@ class WebPage:
 
 
 async def fetch(profile: Profile, address: str, limit: int) -> WebPage:
-    """Every hop is checked before it is connected to."""
+    """Download at most `limit` bytes, following redirects. Each address is checked before connecting to it."""
     url = addresses.parse_url(address)
     try:
         async with asyncio.timeout(TIMEOUT_SECONDS):
@@ -70,6 +72,8 @@ async def _read_page(response: aiohttp.ClientResponse, limit: int) -> WebPage:
 
 @dataclass
 class _PinnedResolver(AbstractResolver):
+    """Returns addresses that have already been checked, which prevents DNS rebinding."""
+
     addresses: list[str]
 
     async def resolve(self, host: str, port: int = 0, family: int = socket.AF_INET) -> list[ResolveResult]:
