@@ -286,7 +286,7 @@ async def test_the_stated_limits_draw_no_429(rig):
     await rig.stop()
     rig.platform.speed = 200
     await asyncio.sleep(1 / 200)  # a new adapter cannot know of the last one's calls
-    limiter = RateLimiter(rig.build().limits.rates)
+    limiter = RateLimiter(rig.build().limits.rate_limits)
 
     async def answer(to):
         async with limiter.permit(to, CallKind.SEND):

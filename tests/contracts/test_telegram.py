@@ -157,7 +157,7 @@ async def test_a_link_that_telegram_would_refuse_is_written_out_and_the_styles_s
 
 async def test_drafts_and_typing_share_one_allowance(rig):
     limiter, to = (
-        RateLimiter(rig.adapter.limits.rates),
+        RateLimiter(rig.adapter.limits.rate_limits),
         Address("telegram", rig.platform.direct_chat(rig.ana), direct=True),
     )
 

@@ -119,7 +119,7 @@ async def test_what_is_said_during_a_shutdown_is_heard_once_and_in_order(world):
     await ana.says("apple")
     await gate.reached()
     await ana.says("banana")
-    world.services.lifetime.end()
+    world.services.lifetime.stop()
     await ana.says("cherry")
     gate.open()
     await ana.sees("First answer.")
@@ -212,9 +212,9 @@ async def test_with_one_turn_at_a_time_a_long_queue_gives_way_to_a_newcomer(worl
 async def test_a_restart_command_that_comes_again_restarts_nothing(world):
     ana = world.admin()
     await ana.says("/restart")
-    await until(world.services.lifetime.ending.is_set)
+    await until(world.services.lifetime.stopping.is_set)
     await world.restart()
     await world.platform.redeliver()
     await ana.sees("has restarted")
     assert (await ana.asks("hello")).text == "OK."
-    assert not world.services.lifetime.ending.is_set()
+    assert not world.services.lifetime.stopping.is_set()

@@ -51,7 +51,7 @@ class Platform(ABC):
         self.url = ""  # of the world's one server; set before anything connects
         self.messages: list[Shown] = []  # oldest first; a deleted one is removed
         self.drafts: list[Shown] = []  # previews that leave no message
-        self.send_typing: list[tuple[str, str]] = []  # chat, thread
+        self.typing: list[tuple[str, str]] = []  # chat, thread
         self.reactions: dict[str, list[str]] = defaultdict(list)  # on a person's message, by its ref
         self.menu: list[str] = []
         self.downloads: list[str] = []  # names of the files that were fetched

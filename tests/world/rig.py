@@ -106,8 +106,8 @@ class Rig:
         """A new adapter, as a new process would have, with rates as fast as the simulator's."""
         self.adapter = importlib.import_module(f"adapters.{self.name}.adapter").build(self.settings(**options))
         limits = self.adapter.limits
-        rates = tuple(replace(rate, seconds=rate.seconds / self.platform.speed) for rate in limits.rates)
-        self.adapter.limits = replace(limits, rates=rates)
+        rates = tuple(replace(rate, seconds=rate.seconds / self.platform.speed) for rate in limits.rate_limits)
+        self.adapter.limits = replace(limits, rate_limits=rates)
         return self.adapter
 
     async def start(self, **options):
