@@ -195,7 +195,7 @@ async def _format_backfill(services: Services, message: IncomingMessage) -> str:
     limit = services.profile.settings.platform(to.platform).history_backfill_limit
     try:
         async with asyncio.timeout(BACKFILL_TIMEOUT_SECONDS):
-            quotes = await adapter.said_before(message, limit)
+            quotes = await adapter.messages_before(message, limit)
     except (PlatformError, TimeoutError) as error:
         log.info("Could not read the chat history on %s, continuing without it: %r", to.platform, error)
         return ""
