@@ -22,7 +22,7 @@ from core.runs.execution import Execution
 from core.runs.run import Run, RunSpec, RunState, SourceKind
 from core.sessions import sessions, transcript
 from core.tools.registry import ToolRegistry
-from tests.world.subagent_tasks import prompt_for, put, skill
+from tests.world.shortcuts import prompt_for, put, skill
 from tests.world.world import World
 
 ROUNDS = 40

@@ -9,7 +9,7 @@ from core.tools.mcp import policy
 from core.tools.registry import ToolRegistry
 from tests.world.model import call, say
 from tests.world.rig import until
-from tests.world.subagent_tasks import prompt_for, result_of
+from tests.world.shortcuts import prompt_for, result_of
 
 pytestmark = pytest.mark.platforms("telegram")
 

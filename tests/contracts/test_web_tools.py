@@ -13,7 +13,7 @@ from core.settings.agent import SecuritySection
 from core.tools.web import addresses
 from core.tools.web.backend_selection import BACKENDS
 from tests.world.model import say
-from tests.world.subagent_tasks import result_of, skill
+from tests.world.shortcuts import result_of, skill
 from tests.world.web_services import SERVICES
 
 pytestmark = pytest.mark.platforms("telegram")

@@ -15,7 +15,7 @@ from core.runs.source import Source
 from core.sessions import sessions
 from tests.world.model import call, fail, say
 from tests.world.rig import until
-from tests.world.subagent_tasks import result_of
+from tests.world.shortcuts import result_of
 
 once = pytest.mark.platforms("telegram")
 BUTTONS = ["Once", "Session", "Always", "Deny"]

@@ -14,7 +14,7 @@ from tests.world.boards import finish, on
 from tests.world.model import Gate, call, calls, say
 from tests.world.platform import File
 from tests.world.rig import until
-from tests.world.subagent_tasks import prompt_for, put, result_of
+from tests.world.shortcuts import prompt_for, put, result_of
 
 pytestmark = [pytest.mark.platforms("telegram"), pytest.mark.engines("sqlite")]
 RISKY = "rm -rf ~/build; echo swept"

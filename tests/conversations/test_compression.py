@@ -2,7 +2,7 @@ import pytest
 
 from tests.world.model import Gate, call, calls, fail, overflow, say
 from tests.world.rig import until
-from tests.world.subagent_tasks import prompt_for, put, result_of
+from tests.world.shortcuts import prompt_for, put, result_of
 
 pytestmark = pytest.mark.platforms("telegram")
 

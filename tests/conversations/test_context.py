@@ -13,7 +13,7 @@ from core.runs.run import RunSpec, SourceKind
 from core.sessions import sessions
 from tests.world.model import call, say
 from tests.world.rig import until
-from tests.world.subagent_tasks import prompt_for, put, result_of, skill
+from tests.world.shortcuts import prompt_for, put, result_of, skill
 
 pytestmark = pytest.mark.platforms("telegram")
 

@@ -32,7 +32,7 @@ from gateway.config import yaml_parser
 from tests.world.gateways import PROJECT
 from tests.world.model import Gate, say
 from tests.world.platform import File
-from tests.world.subagent_tasks import prompt_for, put, result_of, skill
+from tests.world.shortcuts import prompt_for, put, result_of, skill
 
 pytestmark = [pytest.mark.platforms("telegram"), pytest.mark.engines("sqlite")]
 SPARE_BYTES = 400 * 2**20

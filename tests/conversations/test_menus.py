@@ -10,7 +10,7 @@ from core.chat.inbox import Inbox
 from core.platforms.adapter import RateLimited
 from core.platforms.types import Address, Author, IncomingMessage
 from tests.world.rig import until
-from tests.world.subagent_tasks import put, skill
+from tests.world.shortcuts import put, skill
 from tests.world.world import World
 
 telegram = pytest.mark.platforms("telegram")

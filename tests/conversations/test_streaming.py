@@ -15,7 +15,7 @@ from core.platforms.types import Address
 from tests.world.model import Gate, say
 from tests.world.platform import Fault
 from tests.world.rig import until
-from tests.world.subagent_tasks import result_of
+from tests.world.shortcuts import result_of
 
 only_telegram = pytest.mark.platforms("telegram")
 

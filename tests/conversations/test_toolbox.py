@@ -8,7 +8,7 @@ from core.tools.registry import ToolRegistry
 from core.tools.selection import BUILT_IN
 from tests.world.model import Gate, call, calls, raw_call, say
 from tests.world.rig import until
-from tests.world.subagent_tasks import prompt_for, put, result_of
+from tests.world.shortcuts import prompt_for, put, result_of
 
 pytestmark = pytest.mark.platforms("telegram")
 

@@ -11,7 +11,7 @@ import pytest
 from core.models.messages import ToolResult
 from tests.world.model import call, say
 from tests.world.rig import until
-from tests.world.subagent_tasks import put
+from tests.world.shortcuts import put
 
 PEOPLE = 10  # in each round
 LEEWAY = 4  # threads and connections are pooled, and a pool may have grown a little

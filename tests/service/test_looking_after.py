@@ -16,7 +16,7 @@ from tests.world.machines import sshd
 from tests.world.model import Gate, fail, say
 from tests.world.platform import Fault
 from tests.world.rig import until
-from tests.world.subagent_tasks import result_of
+from tests.world.shortcuts import result_of
 
 on_telegram = pytest.mark.platforms("telegram")
 
