@@ -13,7 +13,7 @@ from tests.world.shortcuts import prompt_for, result_of
 
 pytestmark = pytest.mark.platforms("telegram")
 
-# `-P`, or the simulators beside it would hide the packages that they are named after.
+# Without `-P`, the simulators in the script's folder would shadow the packages that they are named after.
 ARGUMENTS = ["-P", str(Path(__file__).parents[1] / "world/mcp_server.py")]
 STDIO = {"command": sys.executable, "args": ARGUMENTS}
 
@@ -35,7 +35,7 @@ async def test_a_stdio_server_is_used_survives_its_faults_and_is_for_admins(worl
     assert "out of flour" in await result_of(ana, "mcp__memory__refuse")
     assert "no tool named" in await result_of(ana, "mcp__memory__delete_all")
     process = await result_of(ana, "mcp__memory__process_id")
-    assert "refused the call: the till is jammed" in await result_of(ana, "mcp__memory__stumble")
+    assert "refused the call: the till is jammed" in await result_of(ana, "mcp__memory__protocol_error")
     assert await result_of(ana, "mcp__memory__process_id") == process
     assert await result_of(ana, "mcp__memory__drawing") == "[image left out]"
     await result_of(ana, "mcp__memory__learn")
@@ -51,7 +51,7 @@ async def test_a_stdio_server_is_used_survives_its_faults_and_is_for_admins(worl
     assert await result_of(ben, "mcp__memory__add", a=1, b=1) == "2"
 
 
-async def test_a_tool_that_may_destroy_waits_for_an_admin_who_can_grant_it_whole(world):
+async def test_a_tool_that_may_destroy_waits_for_an_admin_who_can_grant_all_its_calls(world):
     world.configure(mcp_servers={"shop": STDIO}, approvals={"mode": "smart"})
     ana = world.admin()
     world.model.will(call("mcp__shop__eat", cake="stollen"), lambda request: say(request.last))
@@ -111,7 +111,7 @@ async def test_http_servers_get_their_headers_and_may_restart_hang_or_go(world):
     finally:
         server.kill()
         await server.wait()
-    await until(lambda: connection(world, "new").trouble)
+    await until(lambda: connection(world, "new").error)
     assert "is not available" in await result_of(ana, "mcp__new__add", a=1, b=1)
 
 

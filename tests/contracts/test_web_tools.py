@@ -1,4 +1,4 @@
-"""Only this test's own loopback servers are ever connected to. Other addresses are judged without connecting."""
+"""The web tools. They connect only to this test's loopback servers; other addresses are checked without connecting."""
 
 import gzip
 import re
@@ -45,7 +45,7 @@ async def site(world, monkeypatch):
             return await service(request)
         return web.Response(**PAGES.get(request.path, {"status": 404}))
 
-    async def look_up(host):
+    async def resolve_host(host):
         numeric = host not in names and socket.getaddrinfo(host, None, flags=socket.AI_NUMERICHOST)
         return [numeric[0][4][0]] if numeric else names[host]
 
@@ -55,7 +55,7 @@ async def site(world, monkeypatch):
         await web.TCPSite(runner, host, 0).start()
     port, inner_port = (address[1] for address in runner.addresses)
     is_allowed = addresses.is_allowed
-    monkeypatch.setattr(addresses, "resolve_host", look_up)
+    monkeypatch.setattr(addresses, "resolve_host", resolve_host)
     monkeypatch.setattr(addresses, "is_allowed", lambda each, rules: str(each) == OUTSIDE or is_allowed(each, rules))
     world.set_env(DUCKDUCKGO_URL=f"http://{OUTSIDE}:{port}/duckduckgo")
     yield SimpleNamespace(
@@ -96,13 +96,13 @@ async def test_a_private_address_is_refused_by_number_by_name_and_after_a_redire
         ("169.254.169.254 ::ffff:169.254.169.254 fe80::1 100.100.100.200 fd00:ec2::254 224.0.0.1", False, False),
     ],
 )
-def test_addresses_are_judged(text, by_default, if_private_is_allowed):
+def test_addresses_are_allowed_or_blocked(text, by_default, if_private_is_allowed):
     for address in map(ip_address, text.split()):
         assert addresses.is_allowed(address, SecuritySection()) is by_default, address
         assert addresses.is_allowed(address, SecuritySection(allow_private_urls=True)) is if_private_is_allowed, address
 
 
-def set_up(world, site, name):
+def configure_backend(world, site, name):
     backend = BACKENDS[name]
     world.set_env(**{backend.url_variable: f"{site.api}/{name}", backend.key_variable or "UNUSED": f"{name}-key"})
 
@@ -111,7 +111,7 @@ async def test_search_needs_no_key_and_takes_each_service_that_is_set_up(world, 
     ben = world.member()
     world.configure(security={"website_blocklist": {"enabled": True, "domains": ["blocked.test"]}})
     for name in ("duckduckgo", "searxng", "firecrawl", "exa", "tavily"):  # each comes before those already set up
-        set_up(world, site, name)
+        configure_backend(world, site, name)
         assert await result_of(ben, "web_search", query="rye") == "Rye\nhttps://rye.test/\nAbout rye"
         assert await result_of(ben, "web_search", query="nothing") == "No results."
         assert site.seen[-1].path.startswith(f"/{name}/")
@@ -132,7 +132,7 @@ async def test_a_service_that_refuses_a_search_says_why(world, site):
         "tavily": "usage limit",
     }
     for name, cause in causes.items():
-        set_up(world, site, name)
+        configure_backend(world, site, name)
         assert cause in await result_of(world.member(), "web_search", query="refused")
     for address in (site.api.removeprefix("http://"), f"http://{OUTSIDE}:port"):
         world.set_env(TAVILY_BASE_URL=address)

@@ -29,7 +29,10 @@ def ana(world):
 
 
 async def talk(person, turns=6):
-    """Each is many bytes in few characters, or Telegram's adapter would wait for the rest of a long paste."""
+    """Send long messages.
+
+    They have many bytes but few characters, so the Telegram adapter does not treat them as parts of a split paste.
+    """
     for number in range(turns):
         await person.asks(f"topic-{number} " + "面包 " * 500)
 
@@ -42,7 +45,7 @@ def summaries(world):
     return list(filter(to_summariser, world.model.requests))
 
 
-def compressed(world):
+def wait_until_compressed(world):
     return until(lambda: world.rows("SELECT 1 FROM entries WHERE copied"), 20)
 
 
@@ -56,7 +59,7 @@ async def test_a_summary_is_made_while_the_chat_goes_on_and_the_originals_stay_s
     await gate.reached()
     await ana.asks("said meanwhile")
     gate.open()
-    await compressed(world)
+    await wait_until_compressed(world)
     request = await prompt_for(ana, "said last")
     assert topics(request) == [0] and topics(*summaries(world)) == [1, 2, 3, 4, 5]
     order = ["topic-0", "background, not a request", "THE SUMMARY", "order flour", "said meanwhile", "said last"]
@@ -103,7 +106,7 @@ async def test_a_failed_summary_loses_nothing_is_reported_once_and_can_be_tried_
     assert "Compressed" in (await ana.asks("/compress")).text
 
 
-async def test_an_overflow_brings_one_compression_and_one_retry(world, ana):
+async def test_an_overflow_causes_one_compression_and_one_retry(world, ana):
     await talk(ana)
     world.model.will(overflow(), say("It fits now."), overflow(), overflow(), when=to_agent)
     assert (await ana.asks("go on")).text == "It fits now."
@@ -149,7 +152,7 @@ async def test_many_short_messages_are_compressed_unless_it_is_turned_off(world,
     assert summaries(world) == []
     world.configure(compression={"enabled": True})
     await ana.asks("hi")
-    await compressed(world)
+    await wait_until_compressed(world)
 
 
 async def test_compress_previews_and_keeps_the_last_turns_when_asked(world, ana):

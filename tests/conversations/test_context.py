@@ -63,7 +63,7 @@ async def test_one_kind_of_project_file_is_read_by_priority(world):
     assert "rules from" not in (await prompt_for(world.member())).system
 
 
-async def test_agents_files_are_merged_capped_and_cannot_lead_to_secrets(world):
+async def test_agents_files_are_merged_truncated_and_cannot_lead_to_secrets(world):
     world.set_env(BAKERY_NOTE="not for the model")
     work = world.home / "workspaces/main"
     put(work / "AGENTS.md", "Ω" * 15_000 + "Ж" * 15_000)
@@ -137,9 +137,9 @@ async def test_a_held_write_waits_for_the_person_it_came_from(world):
     assert (await ben.asks("/memory")).text == "About you\n- likes rye"
 
 
-@pytest.mark.parametrize("read_through", [0, 1000], ids=["by index", "by reading"])
-async def test_search_finds_only_the_callers_words_and_no_private_ones_in_a_group(world, monkeypatch, read_through):
-    monkeypatch.setattr(session_search, "MAX_SCANNED_MESSAGES", read_through)
+@pytest.mark.parametrize("max_scanned", [0, 1000], ids=["by index", "by scanning"])
+async def test_search_finds_only_the_callers_words_and_no_private_ones_in_a_group(world, monkeypatch, max_scanned):
+    monkeypatch.setattr(session_search, "MAX_SCANNED_MESSAGES", max_scanned)
     ben, cy = world.group("ops").member("ben"), world.member("cy")
     private = ben.in_private()
     await private.asks("我住在杭州, 東京タワーが好き. CAFÉ budget 100%")
@@ -161,7 +161,7 @@ async def test_search_finds_only_the_callers_words_and_no_private_ones_in_a_grou
     assert world.rows("""SELECT * FROM entry_trigrams('"bud"')""") == []
 
 
-async def test_a_long_search_holds_up_nobody_else(world, monkeypatch):
+async def test_a_long_search_blocks_nobody_else(world, monkeypatch):
     begun, finished = threading.Event(), threading.Event()
 
     def search(tx, scope, query):
@@ -169,7 +169,7 @@ async def test_a_long_search_holds_up_nobody_else(world, monkeypatch):
         finished.wait()
         return "Found at last."
 
-    monkeypatch.setattr(session_search, "search", search)
+    monkeypatch.setattr("core.builtin.tools.session_search.search", search)
     world.model.will(call("session_search", query="rye"))
     try:
         await world.admin().says("look it up")
@@ -238,7 +238,7 @@ async def test_a_skill_is_installed_replaced_and_removed_from_the_terminal(world
     assert list((world.home / "skills").iterdir()) == []
 
 
-async def test_a_runs_own_terms_shape_its_prompt_and_tools(world):
+async def test_a_runs_spec_shapes_its_prompt_and_tools(world):
     for name, text in {
         "SOUL.md": "Oven",
         "memories/MEMORY.md": "Tuesdays",
@@ -263,7 +263,7 @@ async def test_a_runs_own_terms_shape_its_prompt_and_tools(world):
 
 
 @pytest.mark.platforms("telegram")
-async def test_memory_can_be_turned_off_and_a_context_file_capped(world):
+async def test_memory_can_be_turned_off_and_a_context_file_truncated(world):
     put(world.home / "memories/MEMORY.md", "The oven runs hot.")
     put(world.home / "SOUL.md", "Start. " + "middle " * 1000 + "End.")
     world.configure(context_file_max_chars=500, memory={"memory_enabled": False, "user_profile_enabled": False})

@@ -6,11 +6,11 @@ from tests.world.people import Room
 from tests.world.rig import until
 
 
-def of(model):
+def to_model(model):
     return lambda request: request.model == model
 
 
-def asked(world):
+def models_called(world):
     return sorted(request.model for request in world.model.requests if request.model != "scripted")
 
 
@@ -28,9 +28,9 @@ async def test_moa_asks_the_references_together_and_streams_the_aggregator(world
     ops = world.group()
     ana, ben = ops.member("ana"), ops.member("ben")
     advising, writing = Gate(), Gate()
-    world.model.will(say(advising, "Take the **train**.", tokens=(90, 10)), when=of("first"))
-    world.model.will(say(advising, "Fly."), when=of("second"))
-    world.model.will(say("On balance, ", writing, "the train."), when=of("writer"))
+    world.model.will(say(advising, "Take the **train**.", tokens=(90, 10)), when=to_model("first"))
+    world.model.will(say(advising, "Fly."), when=to_model("second"))
+    world.model.will(say("On balance, ", writing, "the train."), when=to_model("writer"))
 
     await ana.says("/moa list the best way to Oslo")
     await advising.reached(2)
@@ -52,7 +52,7 @@ async def test_moa_asks_the_references_together_and_streams_the_aggregator(world
 async def test_moa_works_in_a_thread_and_in_a_channel_that_the_bot_has_not_joined(world):
     lobby = Room(world, world.platform.add_group("lobby", joined=False))
     for room, line in ((lobby, "/moa which way?"), (world.group().new_thread(), "@talaria !moa which way?")):
-        world.model.will(say(gate := Gate(), "Left."), when=of("first"))
+        world.model.will(say(gate := Gate(), "Left."), when=to_model("first"))
         await (ana := room.member("ana")).says(line)
         await gate.reached()
         await until(lambda: not world.platform.unacknowledged)  # while the references are still at work
@@ -77,14 +77,14 @@ async def test_advice_given_in_private_cannot_be_opened_by_another(world):
 @pytest.mark.platforms("telegram")
 async def test_a_crash_in_a_turn_with_tools_asks_no_reference_twice(world):
     ana, gate = world.admin(), Gate()
-    world.model.will(fail(400, "No such model."), when=of("second"))
-    world.model.will(call("read_file", path="notes"), say(gate), when=of("writer"))
+    world.model.will(fail(400, "No such model."), when=to_model("second"))
+    world.model.will(call("read_file", path="notes"), say(gate), when=to_model("writer"))
     await ana.says("/moa what is in my notes?")
     await gate.reached()
     await ana.sees("failed", "No such model.", buttons=["Read 1"])
     await world.crash_and_restart()
     await ana.sees("Words of writer.")
-    assert asked(world) == ["first", "second", "writer", "writer", "writer"]
+    assert models_called(world) == ["first", "second", "writer", "writer", "writer"]
 
 
 @pytest.mark.platforms("telegram")
@@ -120,38 +120,38 @@ async def test_a_crash_just_after_the_advice_is_stored_leaves_a_finished_panel(w
         await store(*arguments)
         await gate.hold()
 
-    monkeypatch.setattr(Mixture, "_store", store_and_hang)
+    monkeypatch.setattr(Mixture, "_save_advice", store_and_hang)
     await ana.says("/moa which way?")
     await gate.reached()
     await world.crash_and_restart()
     await ana.sees("Words of writer.")
     await ana.sees("answered", buttons=["Read 1", "Read 2"])
-    assert asked(world) == ["first", "second", "writer"]
+    assert models_called(world) == ["first", "second", "writer"]
 
 
 @pytest.mark.platforms("telegram")
 @pytest.mark.engines("sqlite")
-async def test_a_preset_can_be_the_model_of_a_job_a_child_a_chore_and_a_card(world, kanban):
+async def test_a_preset_can_be_the_model_of_a_job_a_subagent_an_auxiliary_task_and_a_card(world, kanban):
     async def consults(*lines, until_seen):
         world.model.requests.clear()
         for line in lines:
             await ana.says(line)
         await ana.sees(until_seen)
-        return asked(world) == ["first", "second", "writer"]
+        return models_called(world) == ["first", "second", "writer"]
 
     ana = world.admin()
     await ana.asks("/cron add every 1h --name check --model deep check the oven")
     assert await consults("/cron run check", until_seen="Job: check")
 
     world.configure(delegation={"model": "deep", "max_async_children": 0})
-    world.model.will(call("delegate_task", goal="look"), say("The child is back."), when=of("scripted"))
+    world.model.will(call("delegate_task", goal="look"), say("The child is back."), when=to_model("scripted"))
     assert await consults("delegate it", until_seen="The child is back.")
 
     world.configure(auxiliary={"title_generation": {"enabled": True, "provider": "moa", "model": "deep"}})
     assert await consults("/title", until_seen="called Words of writer")
 
     world.configure(model={"provider": "moa", "default": "deep"}, providers={"custom": world.model.config()})
-    world.model.will(call("kanban_complete", summary="Baked."), when=of("writer"))
+    world.model.will(call("kanban_complete", summary="Baked."), when=to_model("writer"))
     assert await consults("/kanban create Bake --assignee default", until_seen="Baked.")
 
     await world.settled()

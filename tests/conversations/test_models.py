@@ -41,7 +41,7 @@ async def test_only_an_admin_names_any_model_or_saves_one(world):
 
 
 @on_telegram
-async def test_a_failure_is_told_and_the_next_turn_works(world):
+async def test_a_failure_is_reported_and_the_next_turn_works(world):
     ana = world.admin()
     world.configure(agent={"api_max_retries": 1})
     world.model.will(calls(call("write_file", path="made", content="x"), dropped=4), fail(200, "Bad <b>schema</b>."))
@@ -52,7 +52,7 @@ async def test_a_failure_is_told_and_the_next_turn_works(world):
     assert "JSON" in world.model.requests[-1].last and not list(world.home.rglob("made"))
 
 
-async def test_thoughts_are_never_shown_and_go_back_after_a_restart(world):
+async def test_reasoning_is_never_shown_and_is_sent_back_after_a_restart(world):
     ana, gate = world.admin(), Gate()
     thinking = say(
         "<thi", "nk>a plan</th", "ink>Hello there,\n\n", gate, "<thead> is a tag.\n<think>a plan with no end"
@@ -82,7 +82,7 @@ async def test_a_loop_stops_at_the_budget_with_one_notice(world):
 
 
 @on_telegram
-async def test_a_spent_day_may_pass_but_a_spent_run_has_failed(world):
+async def test_a_spent_daily_budget_is_temporary_but_a_spent_run_budget_fails_the_run(world):
     ana = world.admin()
     for budgets in ({"daily": {"tokens": 1}}, {"per_run": {"tokens": 1}}):
         world.configure(budgets=budgets)

@@ -5,7 +5,7 @@ from core.models.messages import Usage
 
 
 @pytest.mark.parametrize(
-    ("seller", "model"),
+    ("vendor", "model"),
     [
         ("anthropic", "claude-sonnet-4-5-20250929"),
         ("anthropic", "claude-opus-4-8"),
@@ -18,12 +18,12 @@ from core.models.messages import Usage
     ],
 )
 @pytest.mark.parametrize("prompt", [10_000, 300_000])
-def test_a_call_costs_what_the_source_of_the_table_says(seller, model, prompt):
+def test_a_call_costs_what_the_source_of_the_table_says(vendor, model, prompt):
     import genai_prices
 
     counts = genai_prices.Usage(input_tokens=prompt, output_tokens=700, cache_read_tokens=4000, cache_write_tokens=1000)
-    expected = genai_prices.calc_price(counts, model, provider_id=seller).total_price
-    assert find_pricing(seller, model).cost_of(Usage(prompt, 700, 4000, 1000)) == pytest.approx(float(expected))
+    expected = genai_prices.calc_price(counts, model, provider_id=vendor).total_price
+    assert find_pricing(vendor, model).cost_of(Usage(prompt, 700, 4000, 1000)) == pytest.approx(float(expected))
 
 
 @pytest.mark.parametrize("model", ["scripted", "gpt-4.1-of-my-own", "", "\n"])

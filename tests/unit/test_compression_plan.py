@@ -7,7 +7,7 @@ from core.sessions.transcript import CallStarted, StoredEntry
 
 # None is a person's message, and a number an answer with that many calls.
 SHAPES = st.lists(st.none() | st.integers(0, 3), max_size=25)
-AIMS = st.builds(
+TARGETS = st.builds(
     CompressionTarget, st.integers(0, 5000), *[st.integers(0, 8)] * 2, st.integers(0, 2000), st.integers(0, 10)
 )
 
@@ -24,16 +24,16 @@ def history(shape):
 
 
 @settings(max_examples=200)
-@given(SHAPES, AIMS)
-def test_a_plan_loses_nothing_parts_no_call_from_its_result_and_keeps_the_request_last(shape, aim):
-    lines = history(shape)
-    chosen = plan_compression(lines, aim)
-    assert sorted(line.id for line in chosen.head + chosen.middle + chosen.tail) == [line.id for line in lines]
-    context = chosen.build_context("summary", [])
-    entries = [line.entry for line in context]
-    asked = [call.id for entry in entries if isinstance(entry, Assistant) for call in entry.calls]
-    assert asked == [entry.call_id for entry in entries if isinstance(entry, ToolResult)]
-    newest = [line.entry for line in lines if isinstance(line.entry, User)][-1]
+@given(SHAPES, TARGETS)
+def test_a_plan_loses_nothing_separates_no_call_from_its_result_and_keeps_the_request_last(shape, target):
+    stored = history(shape)
+    plan = plan_compression(stored, target)
+    assert sorted(item.id for item in plan.head + plan.middle + plan.tail) == [item.id for item in stored]
+    context = plan.build_context("summary", [])
+    entries = [item.entry for item in context]
+    call_ids = [call.id for entry in entries if isinstance(entry, Assistant) for call in entry.calls]
+    assert call_ids == [entry.call_id for entry in entries if isinstance(entry, ToolResult)]
+    newest = [item.entry for item in stored if isinstance(item.entry, User)][-1]
     assert not any(map(is_summary, entries[entries.index(newest) :]))
-    again = plan_compression(context, aim).build_context("another", [])
-    assert sum(is_summary(line.entry) for line in again) <= 1
+    again = plan_compression(context, target).build_context("another", [])
+    assert sum(is_summary(item.entry) for item in again) <= 1

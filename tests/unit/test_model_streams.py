@@ -1,4 +1,4 @@
-"""However a stream is cut into pieces, it reads the same."""
+"""A stream parses the same however it is split into chunks."""
 
 import itertools
 
@@ -13,16 +13,19 @@ from core.models.sse import SseParser
 from core.models.thinking import ThinkFilter
 
 
-def cuttings(whole):
+def splits(whole):
     yield [whole[at : at + 1] for at in range(len(whole))]
     yield from ([whole[:at], whole[at:]] for at in range(1, len(whole)))
 
 
-def words_in(pieces):
-    sieve, words = ThinkFilter(), ""
-    for delta in itertools.chain(*(list(sieve.feed(piece)) for piece in pieces), sieve.close()):
-        words = "" if isinstance(delta, Restart) else words + (delta.text if isinstance(delta, TextDelta) else "")
-    return words
+def text_in(pieces):
+    think_filter, text = ThinkFilter(), ""
+    for delta in itertools.chain(*(list(think_filter.feed(piece)) for piece in pieces), think_filter.close()):
+        if isinstance(delta, Restart):
+            text = ""
+        elif isinstance(delta, TextDelta):
+            text += delta.text
+    return text
 
 
 def events_in(pieces):
@@ -55,31 +58,31 @@ def events_in(pieces):
         ("```xml\n<think>kept</think>\n```\n  indented\n<", None),
     ],
 )
-def test_only_thoughts_are_taken_out(written, shown):
-    for pieces in cuttings(written):
-        assert words_in(pieces) == (written if shown is None else shown)
+def test_only_reasoning_is_removed(written, shown):
+    for pieces in splits(written):
+        assert text_in(pieces) == (written if shown is None else shown)
 
 
 @pytest.mark.parametrize("ending", [b"\n", b"\r\n", b"\r"])
 def test_events_are_split_at_line_endings_only(ending):
     stream = ": wait\n\nevent: x\ndata: a\u2028b\x85\ndata:c\n\ndata:\n\ndata: last".encode().replace(b"\n", ending)
-    for pieces in cuttings(stream):
+    for pieces in splits(stream):
         assert events_in(pieces) == ["a\u2028b\x85\nc".encode(), b"last"]
 
 
 @example(["\u3000", "字", "\n", "字"])  # a Chinese paragraph starts with that space
 @given(st.lists(st.sampled_from(["<think>", "</think>", "```", *"<a.` \n\r\u3000"]), max_size=12))
-def test_any_answer_has_the_same_words_however_it_is_cut(pieces):
+def test_any_answer_has_the_same_text_however_it_is_split(pieces):
     whole = "".join(pieces)
-    assert {words_in(cutting).strip() for cutting in cuttings(whole)} == {words_in([whole]).strip()}
+    assert {text_in(chunks).strip() for chunks in splits(whole)} == {text_in([whole]).strip()}
 
 
 @given(
     st.lists(st.from_regex(rb"[!-~](\n?[!-~])*", fullmatch=True), max_size=4), st.sampled_from([b"\n", b"\r\n", b"\r"])
 )
-def test_any_events_come_back_whole_however_they_are_cut(sent, ending):
+def test_any_events_come_back_whole_however_they_are_split(sent, ending):
     stream = b"".join(b": wait\ndata: " + data.replace(b"\n", b"\ndata:") + b"\n\n" for data in sent)
-    for pieces in cuttings(stream.replace(b"\n", ending)):
+    for pieces in splits(stream.replace(b"\n", ending)):
         assert events_in(pieces) == sent
 
 
@@ -90,14 +93,14 @@ MESSAGES = st.builds(User, TEXTS) | st.builds(Assistant, TEXTS, CALLS) | st.buil
 
 @settings(max_examples=200)
 @given(st.lists(MESSAGES, max_size=8))
-def test_any_history_is_mended_into_a_valid_one(history):
-    out = repair_history(history)
-    assert isinstance(out[0], User) and not isinstance(out[-1], Assistant)
+def test_any_history_is_repaired_into_a_valid_one(history):
+    repaired = repair_history(history)
+    assert isinstance(repaired[0], User) and not isinstance(repaired[-1], Assistant)
     waiting = []
-    for before, message in itertools.pairwise(out):
+    for before, message in itertools.pairwise(repaired):
         if isinstance(message, ToolResult):
             assert message.call_id == waiting.pop(0)
         else:
             assert not waiting and type(before) is not type(message)
             waiting = [call.id for call in getattr(message, "calls", ())]
-    assert not waiting and repair_history(out) == out
+    assert not waiting and repair_history(repaired) == repaired

@@ -1,4 +1,4 @@
-"""A real MCP server. It speaks on stdio, or with `http`, on a loopback port that it prints."""
+"""A real MCP server. It uses stdio, or with the argument `http`, a loopback port that it prints."""
 
 import asyncio
 import os
@@ -48,10 +48,9 @@ def process_id() -> int:
 
 
 @server.tool()
-def stumble() -> str:
-    raise MCPError(
-        -32000, "the till is jammed"
-    )  # the usual code for a server's own error, and the SDK's for a lost one
+def protocol_error() -> str:
+    # -32000 is the usual code for a server's own error, and also the SDK's code for a lost connection.
+    raise MCPError(-32000, "the till is jammed")
 
 
 @server.tool()

@@ -1,4 +1,4 @@
-"""A model that says what a test tells it to, and is as strict about requests as the real providers are."""
+"""A scripted model server, which validates requests as strictly as the real providers do."""
 
 import asyncio
 import itertools
@@ -11,7 +11,7 @@ from tests.world.model_formats import FORMATS, Call, Invalid
 
 
 class Gate:
-    """Holds every stream that comes to it until it is opened."""
+    """Pauses every stream that reaches it until it is opened."""
 
     def __init__(self):
         self.arrivals = 0
@@ -37,7 +37,7 @@ class Reply:
     chunks: tuple = ()  # text, a `Gate`, or seconds to pause
     calls: tuple[Call, ...] = ()
     reasoning: str = ""
-    tokens: tuple[int, int] | None = None  # in and out; unset, one for every four bytes
+    tokens: tuple[int, int] | None = None  # input and output; by default, one for every four bytes
     cached: int = 0
     cut_short: bool = False  # it ends at the output limit
     dropped: int = 0  # how many of the last events are never sent
@@ -65,7 +65,7 @@ def raw_call(name, arguments):
 def calls(*replies, **more):
     """One answer with all these calls, after the words of any `say` among them."""
     chunks = tuple(chunk for reply in replies for chunk in reply.chunks)
-    return Reply(chunks, tuple(one for reply in replies for one in reply.calls), **more)
+    return Reply(chunks, tuple(tool_call for reply in replies for tool_call in reply.calls), **more)
 
 
 def fail(status, message="The scripted model failed.", *, code=None, retry_after=0):
@@ -151,13 +151,18 @@ class ScriptedModel:
             return web.json_response(error, status=reply.status, headers=reply.headers)
         if reply.error:
             return await _stream(http, request, wire, [wire.error_event(**reply.error)])
-        script = list(wire.stream(self._filled(reply, request), body) if reply.events is None else reply.events)
+        script = list(
+            wire.stream(self._with_ids_and_usage(reply, request), body) if reply.events is None else reply.events
+        )
         return await _stream(http, request, wire, script[: len(script) - reply.dropped], reply.hangs_up)
 
-    def _filled(self, reply, request):
-        numbered = tuple(one if one.id is None else replace(one, id=f"call_{next(self._ids)}") for one in reply.calls)
+    def _with_ids_and_usage(self, reply, request):
+        numbered = tuple(
+            tool_call if tool_call.id is None else replace(tool_call, id=f"call_{next(self._ids)}")
+            for tool_call in reply.calls
+        )
         if reply.reasoning:
-            self._signed |= {one.id: (request.model, reply.reasoning) for one in numbered}
+            self._signed |= {tool_call.id: (request.model, reply.reasoning) for tool_call in numbered}
         written = sum(len(chunk) for chunk in reply.chunks if isinstance(chunk, str))
         return replace(reply, calls=numbered, tokens=reply.tokens or (len(request.raw) // 4, written // 4 + 1))
 

@@ -1,4 +1,4 @@
-"""The server's side of the three wire formats: what each refuses, and how each streams a reply."""
+"""The server side of the three wire formats: the requests that each rejects, and how each streams a reply."""
 
 import json
 import re
@@ -46,8 +46,8 @@ def _tool_names(tools, schema):
     return names
 
 
-def _owed(signed, call_id, body):
-    """The reasoning that this model gave with this call."""
+def _required_reasoning(signed, call_id, body):
+    """Return the reasoning that this model sent with this call, which the client must send back."""
     model, reasoning = signed.get(call_id, (None, ""))
     return reasoning if model == body["model"] else ""
 
@@ -69,23 +69,26 @@ class ChatCompletions(Format):
         messages, waiting, previous = body["messages"], [], "system"
         require(body["stream"] is True and body.get("tools") != [], "not a stream, or an empty list of tools")
         for index, message in enumerate(messages):
-            role, made = message["role"], message.get("tool_calls", [])
+            role, calls = message["role"], message.get("tool_calls", [])
             require(role != "system" or index == 0, "a system message after the first")
             require(role == "tool" or role != previous or index == 0, f"two {role} messages in a row")
             require(role != "assistant" or previous != "system", "the assistant speaks first")
-            require(message["content"] or made or role == "tool", f"an empty {role} message")
+            require(message["content"] or calls or role == "tool", f"an empty {role} message")
             if role == "tool":
                 require(message["tool_call_id"] in waiting, "a tool result with no call")
                 waiting.remove(message["tool_call_id"])
             else:
                 require(not waiting, "a tool call with no result")
-                waiting = [one["id"] for one in made]
+                waiting = [call["id"] for call in calls]
                 require(all(waiting) and len(set(waiting)) == len(waiting), "tool call ids are missing or repeated")
-            for one in made:
-                require(len(one["id"]) <= 40, "a tool call id of over 40 characters")
-                require(_is_object(one["function"]["arguments"]), "tool arguments that are not a JSON object")
-                owed = _owed(signed, one["id"], body)
-                require(message.get("reasoning_content", "") == owed or not owed, "reasoning_content was not returned")
+            for call in calls:
+                require(len(call["id"]) <= 40, "a tool call id of over 40 characters")
+                require(_is_object(call["function"]["arguments"]), "tool arguments that are not a JSON object")
+                required = _required_reasoning(signed, call["id"], body)
+                require(
+                    message.get("reasoning_content", "") == required or not required,
+                    "reasoning_content was not returned",
+                )
             previous = role
         require(not waiting, "a tool call with no result")
         require(previous in ("user", "tool"), "nothing to answer")
@@ -107,10 +110,10 @@ class ChatCompletions(Format):
             yield chunk(reasoning_content=reply.reasoning)
         for piece in reply.chunks:
             yield chunk(content=piece) if isinstance(piece, str) else piece
-        for index, one in enumerate(reply.calls):
-            function = {"name": one.name, "arguments": ""}
-            yield chunk(tool_calls=[{"index": index, "id": one.id, "type": "function", "function": function}])
-            yield from (chunk(tool_calls=[{"index": index, "function": {"arguments": p}}]) for p in one.pieces)
+        for index, call in enumerate(reply.calls):
+            function = {"name": call.name, "arguments": ""}
+            yield chunk(tool_calls=[{"index": index, "id": call.id, "type": "function", "function": function}])
+            yield from (chunk(tool_calls=[{"index": index, "function": {"arguments": p}}]) for p in call.pieces)
         yield chunk("length" if reply.cut_short else "tool_calls" if reply.calls else "stop")
         if body.get("stream_options", {}).get("include_usage"):
             read, written = reply.tokens
@@ -144,8 +147,8 @@ class Messages(Format):
                 require(isinstance(use["input"], dict) and re.fullmatch(r"[\w-]+", use["id"]), "a malformed tool_use")
                 require(use["id"] not in seen, "a repeated tool_use id")
                 seen.append(use["id"])
-                owed = _owed(signed, use["id"], body)
-                require(owed in ("", blocks[0].get("thinking")), "the thinking block was not returned first")
+                required = _required_reasoning(signed, use["id"], body)
+                require(required in ("", blocks[0].get("thinking")), "the thinking block was not returned first")
             waiting = [use["id"] for use in uses]
         require(len(body["messages"]) % 2, "nothing to answer")
         last = _text(blocks[-1].get("content")) if blocks[-1]["type"] == "tool_result" else _text(blocks).strip()
@@ -184,10 +187,10 @@ class Messages(Format):
         if reply.chunks:
             deltas = [{"type": "text_delta", "text": p} if isinstance(p, str) else p for p in reply.chunks]
             yield {"type": "text", "text": ""}, deltas
-        for one in reply.calls:
-            pieces = one.pieces if one.arguments != "{}" else ()
+        for call in reply.calls:
+            pieces = call.pieces if call.arguments != "{}" else ()
             deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in pieces]
-            yield {"type": "tool_use", "id": one.id, "name": one.name, "input": {}}, deltas
+            yield {"type": "tool_use", "id": call.id, "name": call.name, "input": {}}, deltas
 
 
 class Responses(Format):
@@ -200,7 +203,10 @@ class Responses(Format):
             if kind == "reasoning":
                 thought = item["encrypted_content"].removeprefix("sealed:")
             elif kind == "function_call":
-                require(_owed(signed, item["call_id"], body) in ("", thought), "the reasoning item was not returned")
+                require(
+                    _required_reasoning(signed, item["call_id"], body) in ("", thought),
+                    "the reasoning item was not returned",
+                )
                 require(len(item["call_id"]) <= 64, "a call_id of over 64 characters")
                 waiting.append(item["call_id"])
             elif kind == "function_call_output":
@@ -258,10 +264,10 @@ class Responses(Format):
             deltas = [delta | {"delta": piece} if isinstance(piece, str) else piece for piece in reply.chunks]
             opening = {"type": "response.content_part.added", "content_index": 0, "part": part}
             yield item, {"content": [], "status": "in_progress"}, [opening, *deltas]
-        for one in reply.calls:
-            item = {"type": "function_call", "id": f"fc_{one.id}", "call_id": one.id, "name": one.name}
-            deltas = [{"type": "response.function_call_arguments.delta", "delta": piece} for piece in one.pieces]
-            yield item | {"arguments": one.arguments}, {"arguments": ""}, deltas
+        for call in reply.calls:
+            item = {"type": "function_call", "id": f"fc_{call.id}", "call_id": call.id, "name": call.name}
+            deltas = [{"type": "response.function_call_arguments.delta", "delta": piece} for piece in call.pieces]
+            yield item | {"arguments": call.arguments}, {"arguments": ""}, deltas
 
 
 FORMATS = {"chat/completions": ChatCompletions(), "messages": Messages(), "responses": Responses()}

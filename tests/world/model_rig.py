@@ -1,4 +1,4 @@
-"""The real models, settings and database of a home, talking to the scripted model, with no chat round them."""
+"""A home's real models, settings and database, connected to the scripted model, without any chat platform."""
 
 import contextlib
 import io
@@ -29,7 +29,7 @@ class ModelRig:
         self.home = Home(folder)
         self.model = ScriptedModel()
         self.services = Wiring(self.home, {})
-        self.heard = []  # the deltas of the last call
+        self.deltas = []  # the deltas of the last call
 
     def configure(self, env=(), *, mode="chat_completions", model=(), **settings):
         """`model` adds to the section that points at the scripted model, and None leaves that section out."""
@@ -44,18 +44,18 @@ class ModelRig:
 
     @property
     def shown(self):
-        """What a preview of the last call would end on."""
-        restart = max((at for at, delta in enumerate(self.heard) if isinstance(delta, Restart)), default=0)
-        return "".join(delta.text for delta in self.heard[restart:] if isinstance(delta, TextDelta))
+        """The text that a preview of the last call would show at its end."""
+        restart = max((at for at, delta in enumerate(self.deltas) if isinstance(delta, Restart)), default=0)
+        return "".join(delta.text for delta in self.deltas[restart:] if isinstance(delta, TextDelta))
 
     def choose(self, **choice):
         return self.services.get(ModelFactory).choose(self.services.profile, ModelChoice(**choice))
 
     async def ask(self, *messages, payer=None, choice=(), system="Be brief.", **request):
-        self.heard = []
+        self.deltas = []
         history = [User(message) if isinstance(message, str) else message for message in messages or ["hi"]]
         asked = ModelRequest(payer or Payer("telegram:1"), system, history, **request)
-        return await self.choose(**dict(choice)).answer(asked, self.heard.append)
+        return await self.choose(**dict(choice)).answer(asked, self.deltas.append)
 
     async def spent(self, **scope):
         await self.services.tasks.join()
@@ -67,7 +67,7 @@ class ModelRig:
         self.services = Wiring(self.home, {})
 
     async def cli(self, line, *, status=0):
-        """What `talaria LINE` prints; parsed, if it has `--json`."""
+        """Run `talaria LINE` and return its output, parsed if the line has `--json`."""
         out = io.StringIO()
         assert await execute(line.split(), {"TALARIA_HOME": str(self.home.root)}, out, out) == status, out.getvalue()
         self.services.profiles.refresh()

@@ -15,7 +15,7 @@ def _hits(query, snippet):
 
 
 async def _body(request, *fields):
-    """It must have the service's key, and just these fields."""
+    """Return the request's JSON body, after checking that it has the service's key and exactly these fields."""
     name = request.path.split("/")[1]
     header, key = ("x-api-key", "exa-key") if name == "exa" else ("authorization", f"Bearer {name}-key")
     if request.headers.get(header) != key:

@@ -34,13 +34,13 @@ async def test_the_daily_budget_covers_everyone_and_outlives_a_restart(rig):
     assert await calls_until_stopped(rig, Payer("cy"), "budgets.daily") == 4
 
 
-async def test_each_person_has_their_own_dollars(rig):
+async def test_each_person_has_their_own_dollar_budget(rig):
     rig.configure(budgets={"per_user_daily": {"dollars": 0.33}}, prices=PRICES)
     assert [await calls_until_stopped(rig, Payer(name), "per_user_daily") for name in ("ana", "ben")] == [3, 3]
     assert (await rig.spent(person="ana")).cost == "$0.3300"
 
 
-async def test_each_run_has_its_own_tokens(rig):
+async def test_each_run_has_its_own_token_budget(rig):
     rig.configure(budgets={"per_run": {"tokens": 200}})
     assert [await calls_until_stopped(rig, Payer("ana", "s", run), "per_run") for run in (1, 2)] == [2, 2]
 
@@ -51,7 +51,7 @@ async def test_only_unattended_work_is_limited_by_default(rig):
     assert (await rig.ask(payer=Payer("ana", "s", 1))).text == "OK."
 
 
-async def test_calls_side_by_side_cannot_all_slip_past(rig):
+async def test_parallel_calls_cannot_all_pass_the_budget_check(rig):
     rig.configure(budgets={"daily": {"tokens": 3500}})
     gate = Gate()
     rig.model.always(lambda request: say(gate, "OK."))
@@ -76,7 +76,7 @@ async def test_a_budget_in_dollars_needs_a_price(rig):
 
 
 async def test_the_gateways_budget_covers_work_done_as_another_profile(rig):
-    other = rig.home.of("worker")
+    other = rig.home.for_profile("worker")
     other.create()
     other.config_file.write_text(rig.home.config_file.read_text())
     rig.configure(budgets={"daily": {"tokens": 100}})

@@ -1,4 +1,4 @@
-"""Signing in with a subscription, against an issuer whose refresh tokens work once."""
+"""OAuth sign-in with a ChatGPT subscription, against an issuer whose refresh tokens work only once."""
 
 import asyncio
 import base64
@@ -15,7 +15,7 @@ from tests.world.model_rig import model_rig
 
 class Issuer:
     def __init__(self):
-        self.issued, self.polls, self.life = 0, 0, 3600
+        self.issued, self.polls, self.token_lifetime = 0, 0, 3600
 
     def routes(self):
         device = "/api/accounts/deviceauth"
@@ -42,7 +42,10 @@ class Issuer:
         elif (await request.json())["refresh_token"] != f"refresh-{self.issued}":
             return web.json_response({"error": {"code": "refresh_token_reused"}}, status=401)
         self.issued += 1
-        claims = {"exp": time.time() + self.life, "https://api.openai.com/auth": {"chatgpt_account_id": "account"}}
+        claims = {
+            "exp": time.time() + self.token_lifetime,
+            "https://api.openai.com/auth": {"chatgpt_account_id": "account"},
+        }
         access = f"head.{base64.urlsafe_b64encode(json.dumps(claims).encode()).decode().rstrip('=')}.{self.issued}"
         return web.json_response({"access_token": access, "refresh_token": f"refresh-{self.issued}"})
 
@@ -73,15 +76,15 @@ async def test_signing_in_is_enough_to_answer(rig):
         await rig.ask()
 
 
-async def test_an_expiring_token_is_renewed_once_however_many_ask(rig, issuer):
-    issuer.life = 1
+async def test_an_expiring_token_is_refreshed_once_for_parallel_calls(rig, issuer):
+    issuer.token_lifetime = 1
     await rig.cli("auth login")
-    issuer.life = 3600
+    issuer.token_lifetime = 3600
     await asyncio.gather(*(rig.ask() for _ in range(3)))
     assert issuer.issued == 2
 
 
-async def test_a_refused_token_is_renewed_once_and_a_dead_sign_in_is_reported(rig, issuer):
+async def test_a_rejected_token_is_refreshed_once_and_an_expired_sign_in_is_reported(rig, issuer):
     await rig.cli("auth login")
     rig.model.will(fail(401), say("Back."), fail(401))
     assert (await rig.ask()).text == "Back."
@@ -90,7 +93,7 @@ async def test_a_refused_token_is_renewed_once_and_a_dead_sign_in_is_reported(ri
         await rig.ask()
 
 
-async def test_a_cap_that_cannot_be_sent_cuts_the_stream(rig):
+async def test_an_output_limit_that_cannot_be_sent_closes_the_stream(rig):
     await rig.cli("auth login")
     rig.model.will(say(*["word "] * 10, Gate()))
     answer = await rig.ask(max_tokens=10)

@@ -19,7 +19,7 @@ def no_backoff(monkeypatch):
     monkeypatch.setattr("core.models.wrappers.INITIAL_BACKOFF_SECONDS", 0)
 
 
-async def test_a_stream_that_ends_inside_a_call_is_asked_for_again(rig, mode):
+async def test_a_stream_that_ends_inside_a_call_is_retried(rig, mode):
     rig.model.will(calls(say("Stale "), call("weather", city="Oslo"), dropped=4), say("Fresh."))
     answer = await rig.ask(tools=[WEATHER])
     assert (answer.text, answer.calls, rig.shown) == ("Fresh.", (), "Fresh.")
@@ -43,11 +43,11 @@ async def test_a_fast_stream_lets_other_tasks_run(rig):
     word = b'data: {"choices":[{"delta":{"content":"x"}}]}\n\n'
     rig.model.will(events(word * 5000, "[DONE]"))
     asking = asyncio.create_task(rig.ask())
-    heard = longest_burst = 0
+    seen = longest_burst = 0
     while not asking.done():
         await asyncio.sleep(0)
-        longest_burst = max(longest_burst, len(rig.heard) - heard)
-        heard = len(rig.heard)
+        longest_burst = max(longest_burst, len(rig.deltas) - seen)
+        seen = len(rig.deltas)
     assert asking.result().text == "x" * 5000
     assert longest_burst * len(word) < 20_000
 
@@ -64,7 +64,7 @@ async def test_a_fast_stream_lets_other_tasks_run(rig):
         (fail(429, "Slow down."), "rate-limited: Slow down"),
     ],
 )
-async def test_retries_are_bounded_and_the_cause_is_told(rig, reply, cause):
+async def test_retries_are_bounded_and_the_cause_is_reported(rig, reply, cause):
     rig.model.will(reply, reply, reply)
     with pytest.raises(ModelUnavailable, match=cause):
         await rig.ask()
@@ -82,7 +82,7 @@ async def test_retries_are_bounded_and_the_cause_is_told(rig, reply, cause):
         (fail(429, "Come back tomorrow.", retry_after=86400), "tomorrow", True),
     ],
 )
-async def test_what_cannot_pass_is_not_retried(rig, mode, reply, cause, unavailable):
+async def test_a_permanent_error_is_not_retried(rig, mode, reply, cause, unavailable):
     rig.model.will(reply)
     with pytest.raises(ModelError, match=cause) as raised:
         await rig.ask()
@@ -104,7 +104,7 @@ async def test_what_cannot_pass_is_not_retried(rig, mode, reply, cause, unavaila
     ],
     ids=["LM Studio", "LM Studio in a stream", "vLLM", "SGLang", "vLLM's engine", "llama.cpp", "Bedrock", "OpenAI"],
 )
-def test_each_servers_way_of_refusing_a_long_prompt_is_known(status, message):
+def test_each_servers_context_overflow_error_is_recognised(status, message):
     assert isinstance(ProviderError.from_body(status, {"error": message}, {}).to_model_error("m"), ContextOverflow)
 
 
@@ -118,11 +118,11 @@ def test_each_servers_way_of_refusing_a_long_prompt_is_known(status, message):
         ("Slow down.", {"retry-after": "soon"}, None),
     ],
 )
-def test_the_wait_that_a_provider_asks_for_is_read(message, headers, seconds):
-    assert ProviderError(429, message, headers=headers).to_model_error("m").wait == seconds
+def test_the_retry_delay_that_a_provider_asks_for_is_read(message, headers, seconds):
+    assert ProviderError(429, message, headers=headers).to_model_error("m").retry_after == seconds
 
 
-async def test_words_hold_off_the_stall_timer(rig, skip_ahead):
+async def test_text_resets_the_stall_timer(rig, skip_ahead):
     gates = [Gate() for _ in range(3)]
     rig.model.will(say(*(chunk for gate in gates for chunk in ("word ", gate))))
     asking = asyncio.create_task(rig.ask())
@@ -134,7 +134,7 @@ async def test_words_hold_off_the_stall_timer(rig, skip_ahead):
 
 
 @pytest.mark.parametrize("filler", [b": PROCESSING\n\n", {"type": "ping"}])
-async def test_comments_and_pings_do_not_hold_off_the_stall_timer(rig, skip_ahead, filler):
+async def test_comments_and_pings_do_not_reset_the_stall_timer(rig, skip_ahead, filler):
     rig.model.will(events(filler, first := Gate(), filler, 0.02, second := Gate()))
     asking = asyncio.create_task(rig.ask())
     for gate in (first, second):
@@ -146,22 +146,24 @@ async def test_comments_and_pings_do_not_hold_off_the_stall_timer(rig, skip_ahea
     await rig.model.requests[0].abandoned.wait()
 
 
-async def test_a_server_that_keeps_a_finished_stream_open_holds_nothing_up(rig):
+async def test_a_server_that_keeps_a_finished_stream_open_does_not_delay_the_answer(rig):
     rig.model.will(events({"choices": [{"delta": {"content": "Done."}}]}, "[DONE]", Gate()))
     assert (await rig.ask()).text == "Done."
 
 
 async def test_cancelling_closes_the_stream_and_is_charged(rig, mode):
     rig.model.will(say("A long start. " * 100, Gate()))
-    heard = asyncio.Event()
-    asking = asyncio.create_task(rig.choose().answer(ModelRequest(Payer("p"), "", [User("hi")]), lambda _: heard.set()))
-    await heard.wait()
+    received = asyncio.Event()
+    asking = asyncio.create_task(
+        rig.choose().answer(ModelRequest(Payer("p"), "", [User("hi")]), lambda _: received.set())
+    )
+    await received.wait()
     asking.cancel()
     await rig.model.requests[0].abandoned.wait()
     assert (await rig.spent()).output == 350
 
 
-async def test_fallbacks_are_tried_in_order_and_a_failed_model_rests(rig):
+async def test_fallbacks_are_tried_in_order_and_a_failed_model_is_tried_last(rig):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         down = {"provider": "custom", "model": "down", "base_url": f"http://127.0.0.1:{closed.getsockname()[1]}"}

@@ -15,29 +15,34 @@ from tests.world.rig import until
 DEEP = {"model": "deep", "provider": "moa"}
 
 
-def slot(model):
+def model_config(model):
     return {"provider": "custom", "model": model}
 
 
 def preset(references="abc", **more):
-    return {"reference_models": [slot(name) for name in references], "aggregator": slot("writer"), **more}
+    return {
+        "reference_models": [model_config(name) for name in references],
+        "aggregator": model_config("writer"),
+        **more,
+    }
 
 
 def step(number, result="Sunny."):
     return Assistant("", (ToolCall(f"c{number}", "weather", "{}"),)), ToolResult(f"c{number}", "weather", result)
 
 
-def asked(rig, *models):
+def requests_to(rig, *models):
     return [request for request in rig.model.requests if request.model in models]
 
 
 def final_panel(rig):
-    return next(delta for delta in rig.heard if isinstance(delta, Panel) and delta.final)
+    return next(delta for delta in rig.deltas if isinstance(delta, Panel) and delta.final)
 
 
 async def panel_shows(rig, *states):
     def shown():
-        return "".join([plain_text(delta.post.text) for delta in rig.heard if isinstance(delta, Panel)][-1:])
+        panels = [delta for delta in rig.deltas if isinstance(delta, Panel)]
+        return plain_text(panels[-1].post.text) if panels else ""
 
     await until(lambda: all(shown().count(state) >= states.count(state) for state in states))
 
@@ -59,10 +64,10 @@ async def test_references_run_together_on_the_conversation_alone(rig, payer):
     gate.open()
     assert (await asking).text == rig.shown == "Words of writer."
 
-    for request in asked(rig, *"abc"):
+    for request in requests_to(rig, *"abc"):
         assert (request.body["max_tokens"], request.tools, request.last) == (600, [], "And?")
         assert "[An image.]" in request.text and "private" not in request.text and "memory" not in request.text
-    (writer,) = asked(rig, "writer")
+    (writer,) = requests_to(rig, "writer")
     assert (writer.system, writer.tools, "max_tokens" in writer.body) == ("A memory.", ["weather"], False)
     assert writer.last.startswith("And?") and writer.last.index("of a.") < writer.last.index("of b.")
     assert "$0.0100" in plain_text(final_panel(rig).post.text) and len(final_panel(rig).post.buttons[0]) == 3
@@ -78,8 +83,8 @@ async def test_advice_is_reused_through_a_turn_even_after_a_restart(rig, payer, 
         history += step(number)
         if number == 4:
             await rig.restart()
-    first, *later = asked(rig, "writer")
-    assert len(asked(rig, *"abc")) == 3 and "older than the tool results" not in first.text
+    first, *later = requests_to(rig, "writer")
+    assert len(requests_to(rig, *"abc")) == 3 and "older than the tool results" not in first.text
     assert all("older than the tool results" in each.last and each.text.count("Words of a.") == 1 for each in later)
 
 
@@ -89,21 +94,21 @@ async def test_only_a_persons_next_message_brings_new_advice(rig, payer):
     await rig.ask("Before", Assistant("Done."), "Go", payer=payer, choice=DEEP)
     await rig.ask(summary, "Go", *step(0), payer=payer, choice=DEEP)
     await rig.ask(summary, "Go", *step(0), note, payer=payer, choice=DEEP)
-    assert len(asked(rig, "a")) == 1 and "older than the tool results" in asked(rig, "writer")[-1].last
+    assert len(requests_to(rig, "a")) == 1 and "older than the tool results" in requests_to(rig, "writer")[-1].last
     await rig.ask(summary, "Go", *step(0), "No, go left", payer=payer, choice=DEEP)
     await rig.ask(User("Go", preface="Another subagent's context."), payer=payer, choice=DEEP)
-    assert len(asked(rig, "a")) == 3
+    assert len(requests_to(rig, "a")) == 3
 
 
-async def test_per_iteration_shows_this_turns_tools_cut_to_their_ends(rig, payer):
+async def test_per_iteration_shows_this_turns_tools_truncated_in_the_middle(rig, payer):
     rig.configure(moa={"presets": {"deep": preset("a", fanout="per_iteration")}})
     await rig.ask("Go", payer=payer, choice=DEEP)
     await rig.ask("Go", *step(0, f"start{'.' * 3000}middle{'.' * 3000}end"), payer=payer, choice=DEEP)
-    text = asked(rig, "a")[1].text
+    text = requests_to(rig, "a")[1].text
     assert "Result of weather: start" in text and "end]" in text and "middle" not in text
 
 
-async def test_a_failed_and_a_slow_reference_sink_nothing(rig, payer, skip_ahead):
+async def test_a_failed_and_a_slow_reference_do_not_stop_the_answer(rig, payer, skip_ahead):
     rig.configure(moa={"presets": {"deep": preset()}})
     rig.model.will(fail(400, "No such model."), when=lambda request: request.model == "b")
     rig.model.will(say("So far", Gate()), when=lambda request: request.model == "c")
@@ -112,14 +117,14 @@ async def test_a_failed_and_a_slow_reference_sink_nothing(rig, payer, skip_ahead
     skip_ahead(20)
     await until(asking.done)
     assert asking.result().text == "Words of writer."
-    assert "cut short:\nSo far" in asked(rig, "writer")[0].last
+    assert "cut short:\nSo far" in requests_to(rig, "writer")[0].last
     _, first, second, third = plain_text(final_panel(rig).post.text).splitlines()
     assert "answered" in first and "No such model." in second and "cut short" in third
-    await asked(rig, "c")[0].abandoned.wait()
+    await requests_to(rig, "c")[0].abandoned.wait()
 
 
 @pytest.mark.parametrize("silent", ["b", "ab"])
-async def test_silent_references_are_given_up_though_none_has_answered(rig, payer, skip_ahead, silent):
+async def test_silent_references_are_dropped_even_if_none_has_answered(rig, payer, skip_ahead, silent):
     rig.configure(moa={"presets": {"deep": preset("ab")}})
     rig.model.will(*[say(gate := Gate())] * len(silent), when=lambda request: request.model in silent)
     rig.model.will(fail(400, "No such model."), when=lambda request: request.model == "a")
@@ -131,7 +136,9 @@ async def test_silent_references_are_given_up_though_none_has_answered(rig, paye
 
 
 async def test_the_aggregator_answers_alone_if_every_reference_fails(rig, payer, skip_ahead):
-    deep = preset("ab") | {"reference_models": [slot("a"), slot("b"), {"provider": "xai", "model": "keyless"}]}
+    deep = preset("ab") | {
+        "reference_models": [model_config("a"), model_config("b"), {"provider": "xai", "model": "keyless"}]
+    }
     rig.configure(moa={"presets": {"deep": deep}}, auxiliary={"moa_reference": {"timeout": 30}})
     rig.model.will(*[fail(503)] * 3, when=lambda request: request.model == "a")
     rig.model.will(say(Gate()), when=lambda request: request.model == "b")
@@ -139,13 +146,13 @@ async def test_the_aggregator_answers_alone_if_every_reference_fails(rig, payer,
     await panel_shows(rig, "failed:", "XAI_API_KEY")
     skip_ahead(30)
     assert (await asking).text == "Words of writer."
-    assert asked(rig, "writer")[0].last == "hi"
+    assert requests_to(rig, "writer")[0].last == "hi"
     assert all(
         cause in plain_text(final_panel(rig).post.text) for cause in ("answers alone", "XAI_API_KEY", "did not answer")
     )
 
 
-async def test_eight_run_at_once(rig, payer):
+async def test_at_most_eight_references_run_in_parallel(rig, payer):
     rig.configure(moa={"presets": {"deep": preset("abcdefghij")}})
     gate = Gate()
     rig.model.always(lambda request: say(gate, "OK."))
@@ -195,13 +202,13 @@ async def test_traces_are_kept_where_asked_and_masked(rig, payer):
         ({"aggregator": None}, "aggregator.provider"),
         ({"aggregator": "gpt"}, "aggregator"),
         ({"reference_models": []}, "reference_models"),
-        ({"reference_models": [slot("a"), {"provider": "custom", "modle": "b"}]}, "reference_models.1.model"),
+        ({"reference_models": [model_config("a"), {"provider": "custom", "modle": "b"}]}, "reference_models.1.model"),
         ({"reference_models": [{"provider": "opnai", "model": "b"}]}, "reference_models.0.provider"),
         ({"aggregator": {"provider": "moa", "model": "deep"}}, "aggregator"),
         ({"fanout": "often"}, "fanout"),
     ],
 )
-async def test_a_mistyped_slot_is_named_and_breaks_only_its_preset(rig, broken, key):
+async def test_a_mistyped_setting_is_named_and_breaks_only_its_preset(rig, broken, key):
     rig.configure(moa={"presets": {"deep": preset() | broken, "fine": preset()}})
     with pytest.raises(ModelError, match=f"moa.presets.deep.{key} is"):
         rig.choose(**DEEP)
@@ -223,7 +230,7 @@ async def test_presets_are_made_changed_and_deleted(rig):
     assert (await rig.cli("moa ls")).startswith("* new")
 
 
-async def test_the_terminal_asks_for_the_slots(rig, monkeypatch):
+async def test_the_terminal_asks_for_the_models(rig, monkeypatch):
     answers = iter(["1", "custom:second", "", "1"])
     monkeypatch.setattr("gateway.tty.prompts.is_interactive", lambda: True)
     monkeypatch.setattr("builtins.input", lambda question: next(answers))

@@ -1,4 +1,4 @@
-"""From settings to an address and a key. Nothing here connects to a hosted provider."""
+"""Resolving settings to a URL and an API key. Nothing here connects to a hosted provider."""
 
 import pytest
 
@@ -10,8 +10,8 @@ from core.models.providers import PROVIDERS, resolve_endpoint
 from core.settings.models import ModelConfig
 
 
-def endpoint(rig, **slot):
-    return resolve_endpoint(rig.services.profile, ModelConfig(**slot))
+def endpoint(rig, **config):
+    return resolve_endpoint(rig.services.profile, ModelConfig(**config))
 
 
 @pytest.mark.parametrize("name", [name for name, known in PROVIDERS.items() if known.key_variables])
@@ -26,7 +26,7 @@ async def test_a_lone_key_is_enough_and_its_models_are_priced(rig, name):
         assert listed.tiers and listed.context_length
 
 
-async def test_a_key_and_an_address_in_the_environment_answer(rig):
+async def test_a_key_and_a_url_in_the_environment_are_enough(rig):
     rig.configure({"OPENAI_API_KEY": "a-provider-key", "OPENAI_BASE_URL": rig.base_url}, model=None)
     assert (await rig.ask()).text == "OK."
     assert rig.model.requests[0].headers["authorization"] == "Bearer a-provider-key"
@@ -91,7 +91,7 @@ async def test_a_mistake_says_what_to_do(rig, model, advice):
     assert plain_text(presets.list_config_errors(rig.services.profile)[0]).startswith("model: ")
 
 
-async def test_a_mistake_in_a_chores_or_the_subagents_model_is_named(rig):
+async def test_a_mistake_in_an_auxiliary_or_the_subagents_model_is_named(rig):
     rig.configure(
         auxiliary={"vision": {"provider": "xai"}, "approval": {"provider": "auto"}}, delegation={"provider": "opnai"}
     )

@@ -1,4 +1,4 @@
-"""What is sent, in every format."""
+"""The requests that are sent and the streams that are accepted, in every wire format."""
 
 import base64
 import json
@@ -21,7 +21,7 @@ async def test_reasoning_goes_back_to_its_own_model_only_and_is_never_the_answer
     rig.model.will(calls(say("Looking."), call("weather", city="Oslo"), reasoning="A private plan."))
     answer = await rig.ask("Weather?", tools=[WEATHER])
     assert (answer.text, rig.shown, answer.reasoning) == ("Looking.", "Looking.", "A private plan.")
-    assert ReasoningDelta("A private plan.") in rig.heard
+    assert ReasoningDelta("A private plan.") in rig.deltas
 
     await rig.restart()
     history = ("Weather?", records.load(Assistant, records.dump(answer)), result_of(answer))
@@ -40,7 +40,7 @@ async def test_each_request_begins_with_the_one_before(rig, mode):
     assert second.startswith(first.removesuffix(b"]}")) and third.startswith(second.removesuffix(b"]}"))
 
 
-async def test_a_damaged_history_is_mended(rig, mode):
+async def test_a_damaged_history_is_repaired(rig, mode):
     three = Assistant("", tuple(ToolCall(f"old.{n}", "weather", "{}") for n in range(3)))
     await rig.ask(
         ToolResult("lost", "weather", "An orphan."),
@@ -57,7 +57,7 @@ async def test_a_damaged_history_is_mended(rig, mode):
     assert all(kept in text for kept in ("I spoke first.", "Stop!", "Last words."))
 
 
-async def test_another_models_call_ids_wedge_nothing(rig, mode):
+async def test_another_models_call_ids_are_made_valid(rig, mode):
     long = "functions.weather:" + "0" * 70
     history = ["Weather?"]
     for ids in ((f"{long}1", f"{long}2"), ("call_0",), ("call_0",)):
@@ -82,7 +82,7 @@ async def test_a_server_that_copies_anthropics_api_gets_the_key_in_both_headers(
     assert (headers["x-api-key"], headers.get("authorization")) == ("scripted-model-key", "Bearer scripted-model-key")
 
 
-async def test_arguments_that_do_not_parse_reach_the_caller_and_wedge_nothing(rig, mode):
+async def test_arguments_that_do_not_parse_reach_the_caller_and_do_not_break_the_next_request(rig, mode):
     rig.model.will(raw_call("weather", '{"city": Oslo'))
     answer = await rig.ask(tools=[WEATHER])
     assert answer.calls[0].arguments == '{"city": Oslo'
@@ -120,7 +120,7 @@ async def test_a_model_that_takes_no_images_still_answers(rig, mode, tmp_path):
     assert "could not take" in rig.model.requests[1].last
 
 
-async def test_the_cap_is_sent_and_temperature_only_when_set(rig, mode):
+async def test_the_output_limit_is_sent_and_temperature_only_when_set(rig, mode):
     await rig.ask(max_tokens=600)
     await rig.ask(temperature=0)
     capped, cold = (request.body for request in rig.model.requests)
@@ -134,7 +134,7 @@ async def test_cached_tokens_are_inside_the_total(rig, mode):
     assert (usage.input, usage.cache_read, usage.output) == (1000, 900, 20)
 
 
-async def test_the_output_limit_keeps_words_and_drops_calls(rig, mode):
+async def test_the_output_limit_keeps_text_and_drops_calls(rig, mode):
     rig.model.will(say("As far as", cut_short=True), calls(call("weather", city="Oslo"), cut_short=True))
     assert (await rig.ask()).cut_short
     with pytest.raises(ModelError, match="output limit"):
@@ -162,7 +162,7 @@ async def test_effort_is_put_in_each_models_terms(rig, mode, model, sent):
     assert rig.model.requests[0].body.items() >= sent.items()
 
 
-async def test_a_refused_option_is_dropped_for_good(rig):
+async def test_a_rejected_option_is_not_sent_again(rig):
     rig.configure(agent={"reasoning_effort": "medium"})
     rig.model.will(fail(400, "Unrecognized request argument supplied: reasoning_effort"))
     await rig.ask()
@@ -180,11 +180,11 @@ async def test_thinking_that_is_bound_to_another_prefix_is_dropped(rig):
 
 
 @pytest.mark.parametrize("provider", ["anthropic", "openrouter"])
-async def test_claude_is_asked_to_cache_everything_but_an_aside(rig, provider):
+async def test_claude_is_asked_to_cache_everything_but_an_ephemeral_note(rig, provider):
     env = {f"{provider.upper()}_API_KEY": "a-provider-key", f"{provider.upper()}_BASE_URL": rig.base_url}
     rig.configure(env, model=None, prompt_caching={"cache_ttl": "1h"})
     await rig.ask("hi")
-    await rig.ask("hi", aside="Advice.")
+    await rig.ask("hi", ephemeral_note="Advice.")
     plain, advised = (request.body for request in rig.model.requests)
     assert plain["cache_control"] == {"type": "ephemeral", "ttl": "1h"} and "cache_control" not in advised
     parts = advised["messages"][-1]["content"]
@@ -224,7 +224,7 @@ async def test_parallel_calls_are_kept_apart(rig, pieces):
 
 
 @pytest.mark.parametrize("reason", ["error", "network_error", "insufficient_system_resource", "abort", "aborted"])
-async def test_an_answer_that_the_server_gave_up_on_is_asked_for_again(rig, monkeypatch, reason):
+async def test_an_answer_that_the_server_gave_up_on_is_retried(rig, monkeypatch, reason):
     monkeypatch.setattr("core.models.wrappers.INITIAL_BACKOFF_SECONDS", 0)
     rig.model.will(events(chunk(content="Half an"), piece("weather", OSLO, index=0), chunk(reason), "[DONE]"))
     answer = await rig.ask(tools=[WEATHER])

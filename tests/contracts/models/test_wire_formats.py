@@ -1,4 +1,4 @@
-"""One contract for each wire format, against the scripted model and against llmock, which others wrote."""
+"""The contract of each wire format, run against the scripted model and against the third-party llmock server."""
 
 import json
 import socket
@@ -55,7 +55,7 @@ class Llmock:
         self._will({"type": "stream_fault", "kind": "truncate", "after_chunks": 3})
 
     def overflows(self):
-        """Its window is smaller than the prompt."""
+        """Nothing to script: llmock's context window is already smaller than the test's prompt."""
 
 
 @pytest.fixture(scope="module")
@@ -93,7 +93,7 @@ async def test_text_streams_and_is_counted(rig, server):
     server.says(text)
     answer = await rig.ask()
     assert answer.text == rig.shown.strip() == text
-    assert sum(isinstance(delta, TextDelta) for delta in rig.heard) > 1
+    assert sum(isinstance(delta, TextDelta) for delta in rig.deltas) > 1
     assert answer.usage.input > 0 and answer.usage.output > 0
     assert (await rig.spent()).tokens == answer.usage.input + answer.usage.output
 
@@ -122,7 +122,7 @@ async def test_a_bad_request_is_not_retried(rig, server):
     assert not isinstance(raised.value, ModelUnavailable)
 
 
-async def test_a_stream_that_breaks_off_is_no_answer(rig, server):
+async def test_a_stream_that_breaks_off_is_an_error(rig, server):
     rig.services.profiles.edit("default", {"agent.api_max_retries": 1})
     server.breaks_off()
     with pytest.raises(ModelUnavailable, match="ended before it was complete"):

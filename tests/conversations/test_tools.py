@@ -25,7 +25,7 @@ async def test_an_admins_hi_reaches_every_tool_in_one_call_of_under_ten_thousand
     assert {tool.toolset for tool in tools.values()} <= BUILT_IN
 
 
-async def test_a_member_cannot_reach_guarded_tools_by_any_route(world):
+async def test_a_member_cannot_reach_restricted_tools_by_any_route(world):
     ben = world.member()
     request = await prompt_for(ben)
     assert {"read_file", "web_search", "send_file", "skill_view"} <= set(request.tools)
@@ -44,7 +44,7 @@ async def test_a_granted_shell_is_withdrawn_where_nothing_would_confine_it(world
     assert "terminal" not in (await prompt_for(world.member())).tools
 
 
-async def test_a_platforms_list_beats_the_general_one_and_disabled_beats_both(world):
+async def test_a_platforms_list_overrides_the_general_one_and_disabled_overrides_both(world):
     world.configure(toolsets=["file", "tts"])
     assert set((await prompt_for(world.admin())).tools) == {
         "read_file",
@@ -71,7 +71,7 @@ async def test_the_tools_command_edits_one_platforms_list(world):
     assert mistyped.code == 2 and "Did you mean terminal?" in mistyped.err
 
 
-async def test_a_rare_tool_is_found_and_used_without_changing_the_list(world):
+async def test_a_deferred_tool_is_found_and_used_without_changing_the_list(world):
     ana = world.admin()
     schema = json.loads((await result_of(ana, "find_tools", query="execute_code")).splitlines()[0])
     assert schema["parameters"]["required"] == ["code"]
@@ -99,16 +99,21 @@ async def test_reads_run_together_and_a_write_keeps_its_place(world):
 
 
 @pytest.mark.parametrize("limits", [{"max_bytes": 2000}, {"max_lines": 50}])
-async def test_a_large_result_is_cut_and_can_be_read_from_its_file(world, limits):
+async def test_a_large_result_is_truncated_and_can_be_read_from_its_file(world, limits):
     world.configure(tool_output=limits)
     rows = [f"第{number}行" for number in range(1000)]
     put(
         world.home / "skills/long/SKILL.md", "---\ndescription: Long.\n---\n" + "\n".join([*rows, "scripted-model-key"])
     )
-    cut = await result_of(ben := world.member(), "skill_view", name="long")
-    assert len(cut.encode()) < 2100 and "第0行" in cut and "第999行" in cut and "第500行" not in cut
-    whole = await result_of(ben, "read_file", path=re.search(r"is in (\S+)\]", cut)[1], limit=2000)
-    assert all(row in whole for row in rows)
+    truncated = await result_of(ben := world.member(), "skill_view", name="long")
+    assert (
+        len(truncated.encode()) < 2100
+        and "第0行" in truncated
+        and "第999行" in truncated
+        and "第500行" not in truncated
+    )
+    full_text = await result_of(ben, "read_file", path=re.search(r"is in (\S+)\]", truncated)[1], limit=2000)
+    assert all(row in full_text for row in rows)
     assert not any(b"scripted-model-key" in file.read_bytes() for file in world.home.glob("workspaces/**/*.txt"))
 
 
