@@ -41,7 +41,7 @@ async def test_create_stores_what_it_is_given_and_warns_of_what_will_not_start(k
     assert (await kanban.json("list --mine"))[0].items() >= {"title": "Write the note", "created_by": "user"}.items()
 
 
-async def test_a_refusal_is_one_line_and_changes_nothing(kanban):
+async def test_an_error_is_one_line_and_changes_nothing(kanban):
     card = await kanban.create("A")
     child = await kanban.create(f"B --parent {card}")
     before = await kanban.sql("SELECT * FROM cards ORDER BY seq"), await kanban.sql("SELECT * FROM events ORDER BY id")
@@ -71,7 +71,7 @@ async def test_a_refusal_is_one_line_and_changes_nothing(kanban):
     )
 
 
-async def test_ids_as_people_paste_them_and_bytes_that_are_not_text_are_taken(kanban):
+async def test_ids_as_people_paste_them_and_bytes_that_are_not_text_are_accepted(kanban):
     card, other = await kanban.create("'caf\udce9 \0'"), await kanban.create("B")
     tasks = await kanban.json(f"archive {card.upper()}, `{other}`")
     assert [task["title"] for task in tasks] == ["caf\ufffd \ufffd", "B"]
@@ -246,7 +246,7 @@ async def test_workspaces_are_made_at_the_claim(kanban, tmp_path):
     assert (await kanban.json(f"claim {card}"))["workspace_path"] == f"{repository}/.worktrees/{card}"
 
 
-async def test_a_dry_run_reports_the_pass_and_changes_nothing(kanban, world):
+async def test_a_dry_run_reports_the_tick_and_changes_nothing(kanban, world):
     kanban.profile("chef")
     world.configure(kanban={"max_in_progress_per_profile": 1})
     lines = ("--assignee chef", "--assignee chef --priority 1", "--assignee default", "--assignee nobody", "")
@@ -269,7 +269,7 @@ async def test_a_dry_run_reports_the_pass_and_changes_nothing(kanban, world):
     assert await kanban.sql("SELECT * FROM cards ORDER BY seq") == before
 
 
-async def test_gc_spares_what_an_unfinished_card_may_need(kanban, world):
+async def test_gc_keeps_what_an_unfinished_card_may_need(kanban, world):
     parent, spent = await kanban.create("A"), await kanban.create("B")
     await kanban.create(f"C --parent {parent}")
     for card in (parent, spent):
@@ -345,7 +345,7 @@ async def test_move_copies_every_board_to_postgresql(kanban, world, postgres, tm
 
 
 @pytest.mark.engines("sqlite")
-async def test_a_database_that_is_away_is_named_without_its_password(kanban, world, unused_tcp_port):
+async def test_an_unreachable_database_is_named_without_its_password(kanban, world, unused_tcp_port):
     world.configure(kanban={"database_url": f"postgresql://ana:hunter2@127.0.0.1:{unused_tcp_port}/boards"})
     printed = await kanban("list")
     assert printed.code == 1 and f"postgresql://127.0.0.1:{unused_tcp_port}/boards" in printed.err

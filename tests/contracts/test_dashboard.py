@@ -1,4 +1,4 @@
-"""The web page's server."""
+"""The dashboard's server: authentication, commands and views."""
 
 import asyncio
 import signal
@@ -81,7 +81,7 @@ async def test_the_token_can_be_ones_own_and_a_taken_port_is_explained(world):
         assert (second.code, "already in use" in second.err) == (1, True)
 
 
-async def test_health_is_shown_while_the_boards_database_is_away(world):
+async def test_health_is_shown_while_the_boards_database_is_unreachable(world):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         world.configure(kanban={"database_url": f"postgresql://me:hunter2@127.0.0.1:{deaf.getsockname()[1]}/board"})
@@ -105,7 +105,7 @@ async def test_ctrl_c_ends_it_quietly_even_with_a_page_waiting(world, kanban):
     assert (world.folder / "processes.out").read_text() == ""
 
 
-async def test_columns_are_counted_whole_and_sent_in_part(site, kanban):
+async def test_columns_are_counted_in_full_and_sent_truncated(site, kanban):
     for line in ("One", "Two --priority 5", "'50% Éclairs' --assignee baker", "Idea --triage"):
         await kanban.create(line)
 
@@ -120,7 +120,7 @@ async def test_columns_are_counted_whole_and_sent_in_part(site, kanban):
 
 
 @on_sqlite
-async def test_every_move_on_offer_is_accepted_and_ends_in_its_column(site, kanban):
+async def test_every_offered_move_is_accepted_and_ends_in_its_column(site, kanban):
     assert {status for statuses in COLUMNS.values() for status in statuses} == set(STATUSES) - {"archived"}
     for move in MOVES:
         for status in move.statuses:
@@ -136,7 +136,7 @@ async def test_every_move_on_offer_is_accepted_and_ends_in_its_column(site, kanb
 async def test_a_change_made_elsewhere_wakes_the_page_and_a_file_is_only_bytes(world, site, kanban):
     card, other = await kanban.create("A"), await kanban.create("B")
     (file := world.folder / "page.html").write_text("<script>alert(1)</script>")
-    while True:  # until the news of those two has passed
+    while True:  # until the changes from those two commands have been announced
         seen = int((await site.request("GET", "api/changes")).body)
         waiting = asyncio.create_task(site.request("GET", f"api/changes?seen={seen}"))
         if not (await asyncio.wait([waiting], timeout=0.1))[0]:
@@ -150,7 +150,7 @@ async def test_a_change_made_elsewhere_wakes_the_page_and_a_file_is_only_bytes(w
     assert (await site.request("GET", f"api/files/default/{other}/{number}")).status == 422
 
 
-async def test_a_swarms_graph_is_whole_from_any_of_its_cards(site):
+async def test_a_swarms_graph_is_complete_from_any_of_its_cards(site):
     swarm = await site.call("kanban swarm", goal="Go", worker=["a:A", "b:B"], verifier="v", synthesizer="s")
     root, (a, b), verifier, last = swarm.values()
     for card in (root, a, last):

@@ -1,4 +1,4 @@
-"""The web page in Chromium. Starting a browser is slow, so each test tells a whole story."""
+"""The web page in Chromium. Starting a browser is slow, so each test covers a whole scenario."""
 
 import re
 import shlex
@@ -16,7 +16,7 @@ pytestmark = [pytest.mark.needs("chromium"), pytest.mark.platforms("telegram"), 
 MARKUP = '<img src=x onerror="console.log(1)"><b>bold</b>'
 
 
-def faces(page, column):
+def card_titles(page, column):
     return page.get_by_role("region", name=column).locator(".card-link h3")
 
 
@@ -33,13 +33,13 @@ async def test_a_card_is_made_moved_and_read_by_keyboard_and_by_mouse(world, kan
         await expect(page.locator(".error-text")).to_contain_text("title")
         await keys.insert_text(MARKUP)
         await keys.press("Enter")
-        await expect(faces(page, "Ready")).to_have_text([MARKUP])
+        await expect(card_titles(page, "Ready")).to_have_text([MARKUP])
         await expect(page.locator(".ask")).to_have_count(0)
         (card,) = [each["id"] for each in await kanban.json("list")]
 
         await page.locator(".card-link").focus()
         await kanban.create("Made elsewhere --triage")
-        await expect(faces(page, "Triage")).to_have_text(["Made elsewhere"])
+        await expect(card_titles(page, "Triage")).to_have_text(["Made elsewhere"])
         await keys.press("ArrowLeft")
         await expect(page.locator(":focus")).to_contain_text("Made elsewhere")
         await keys.press("ArrowRight")
@@ -72,13 +72,15 @@ async def test_a_card_is_made_moved_and_read_by_keyboard_and_by_mouse(world, kan
         await expect(page.locator(".card-link:focus")).to_contain_text(card)
         await expect(page.locator("#columns :is(img, b), dialog :is(img, b)")).to_have_count(0)
 
-        await faces(page, "Triage").drag_to(page.get_by_role("region", name="Done"))  # no such move
-        await faces(page, "Triage").drag_to(page.get_by_role("region", name="Ready"))
-        await expect(faces(page, "Ready")).to_have_text(["Made elsewhere"])
+        await card_titles(page, "Triage").drag_to(
+            page.get_by_role("region", name="Done")
+        )  # a triage card cannot move to Done
+        await card_titles(page, "Triage").drag_to(page.get_by_role("region", name="Ready"))
+        await expect(card_titles(page, "Ready")).to_have_text(["Made elsewhere"])
         for number in range(40):
             await site.call("kanban create", title=f"Card {number}")
         await page.get_by_role("button", name="1 more").click()
-        await expect(faces(page, "Ready")).to_have_count(41)
+        await expect(card_titles(page, "Ready")).to_have_count(41)
         await keys.press("/")
         await keys.type("no such")
         await expect(page.locator(".card-link")).to_have_count(0)
@@ -110,7 +112,7 @@ async def test_a_swarm_and_the_reports_fit_a_phone_in_the_dark_and_outlive_a_res
             await expect(page.locator("body")).to_have_css("background-color", "rgb(16, 17, 22)")
 
             await page.get_by_label("Board", exact=True).select_option("ops")
-            await expect(faces(page, "Ready")).to_have_count(1)
+            await expect(card_titles(page, "Ready")).to_have_count(1)
             await assert_nothing_sticks_out()
             await page.get_by_role("button", name="New swarm").click()
             for label, text in {
@@ -123,8 +125,8 @@ async def test_a_swarm_and_the_reports_fit_a_phone_in_the_dark_and_outlive_a_res
             await page.keyboard.press("Enter")
             await expect(page.locator("#toast")).to_contain_text("There is no profile named a")
             await page.locator("#jump").get_by_text("Done").click()
-            await expect(faces(page, "Done")).to_be_in_viewport()
-            await faces(page, "Done").click()
+            await expect(card_titles(page, "Done")).to_be_in_viewport()
+            await card_titles(page, "Done").click()
             await expect(page.locator(".graph b")).to_have_text(
                 ["Swarm: Go", "UI", "API", re.compile("Verify"), re.compile("Write")]
             )

@@ -1,4 +1,4 @@
-"""`talaria kanban mcp`, through the official client. Starting a server is slow, so each test tells a whole story."""
+"""`talaria kanban mcp`, through the official client. A server starts slowly, so each test is a whole scenario."""
 
 import asyncio
 import json
@@ -17,7 +17,7 @@ async def use(agent, tool, /, **arguments):
     return answer.structured_content["result"]
 
 
-async def refusal(agent, tool, /, **arguments):
+async def error_from(agent, tool, /, **arguments):
     answer = await agent.call_tool(f"kanban_{tool}", arguments)
     assert answer.is_error, answer.content
     return answer.content[0].text
@@ -36,11 +36,11 @@ async def test_an_agent_works_under_the_same_lease_as_any_worker(world, kanban):
         await kanban.sql("UPDATE attempts SET expires = 1")
         await kanban.reaches(card, "ready")
         run = (await use(agent, "claim", card=card))["run_id"]
-        assert "has ended" in await refusal(agent, "heartbeat", card=card, run=lost)
-        assert "has ended" in await refusal(agent, "block", card=card, run=lost)
-        assert "has ended" in await refusal(agent, "complete", cards=[card], run=lost)
-        assert "run: Field required" in await refusal(agent, "complete", cards=[card])
-        assert "run: Input should be" in await refusal(agent, "complete", cards=[card], run=None)
+        assert "has ended" in await error_from(agent, "heartbeat", card=card, run=lost)
+        assert "has ended" in await error_from(agent, "block", card=card, run=lost)
+        assert "has ended" in await error_from(agent, "complete", cards=[card], run=lost)
+        assert "run: Field required" in await error_from(agent, "complete", cards=[card])
+        assert "run: Input should be" in await error_from(agent, "complete", cards=[card], run=None)
 
         await use(agent, "heartbeat", card=card, run=run)
         await use(agent, "comment", card=card, text="--author is only a word here")
@@ -77,13 +77,13 @@ async def test_an_agent_gets_one_board_and_nothing_that_reaches_a_path(world, ka
         }
         assert tools["block"].input_schema["required"] == ["card", "run"]
 
-        assert "no tool" in await refusal(agent, "attach", card=elsewhere, path=str(world.home / ".env"))
-        assert "no card" in await refusal(agent, "show", card=elsewhere)
+        assert "no tool" in await error_from(agent, "attach", card=elsewhere, path=str(world.home / ".env"))
+        assert "no card" in await error_from(agent, "show", card=elsewhere)
         for extra in ({"board": "default"}, {"workspace": f"dir:{world.folder}"}, {"created_by": "user"}):
-            assert "Extra inputs" in await refusal(agent, "create", title="No", **extra)
-        assert "priority: Input should be less" in await refusal(agent, "create", title="No", priority=2**70)
-        assert "metadata: " in await refusal(agent, "complete", cards=["t_0"], run=1, metadata="{")
-        assert "status: Input should be" in await refusal(agent, "list", status="finished")
+            assert "Extra inputs" in await error_from(agent, "create", title="No", **extra)
+        assert "priority: Input should be less" in await error_from(agent, "create", title="No", priority=2**70)
+        assert "metadata: " in await error_from(agent, "complete", cards=["t_0"], run=1, metadata="{")
+        assert "status: Input should be" in await error_from(agent, "list", status="finished")
 
         made = [await use(agent, "create", title=f"Card {n}", body="a-long-secret", assignee=None) for n in range(51)]
         assert made[0]["created_by"] == "night-shift"

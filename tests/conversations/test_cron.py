@@ -11,7 +11,7 @@ from tests.world.model import Gate, call, say
 from tests.world.platform import Fault
 from tests.world.rig import until
 
-once = pytest.mark.platforms("telegram")
+telegram_only = pytest.mark.platforms("telegram")
 HOUR = 3600
 SKILLS = Path(__file__).parents[2] / "core/agent/builtin_skills"
 
@@ -43,7 +43,7 @@ def ana(world):
     return world.admin("ana")
 
 
-async def listed(world):
+async def list_jobs(world):
     return (await world.cli("cron", "list", "--all", "--json")).json
 
 
@@ -70,7 +70,7 @@ async def test_a_job_that_the_agent_made_reports_here_and_a_reply_goes_on_from_i
     assert "half an hour" not in job.text and "cronjob" not in job.text and "clarify" not in job.tools
 
     await world.settled()
-    [stored] = await listed(world)
+    [stored] = await list_jobs(world)
     assert (stored["state"], stored["last_status"], stored["last_delivery"]) == ("completed", "ok", "delivered")
     assert [file.read_text() for file in world.home.glob("cron/output/*/*.md")] == ["Stock is **fine**.\n"]
     await ana.asks("how many?", reply_to=report)
@@ -86,7 +86,7 @@ async def test_a_thread_under_a_jobs_message_is_a_reply_to_it(world, ana):
     assert "Its task: count the stock" in world.model.requests[-1].last
 
 
-@once
+@telegram_only
 async def test_another_person_who_replies_is_told_only_what_was_posted(world, ana):
     ops = world.group("ops")
     world.model.will(call("terminal", command="expr 700 + 31"), say("All well."), when=by_job)
@@ -97,7 +97,7 @@ async def test_another_person_who_replies_is_told_only_what_was_posted(world, an
     assert "scheduled job" in (heard := world.model.requests[-1].text) and "731" not in heard and "safe" not in heard
 
 
-@once
+@telegram_only
 async def test_what_was_missed_while_down_runs_once_and_in_its_own_zone(world, ana, clock):
     world.configure(timezone="Asia/Shanghai")
     clock.set("2027-03-01T00:00Z")
@@ -116,7 +116,7 @@ async def test_what_was_missed_while_down_runs_once_and_in_its_own_zone(world, a
     await until(lambda: world.rows("SELECT next_at FROM jobs")[0][0] % 86400 == 14.5 * HOUR)
 
 
-@once
+@telegram_only
 async def test_a_clock_that_jumps_neither_repeats_nor_starves_a_job(world, ana, clock):
     clock.set("2027-03-01T08:00Z")
     await ana.asks("/cron add 0 9 * * * wake up")
@@ -124,7 +124,7 @@ async def test_a_clock_that_jumps_neither_repeats_nor_starves_a_job(world, ana, 
     await ana.sees("Ran wake up")
     clock.set("2027-03-01T08:30Z")
     await world.settled()
-    assert (await listed(world))[0]["next_run_at"].startswith("2027-03-02")
+    assert (await list_jobs(world))[0]["next_run_at"].startswith("2027-03-02")
 
     clock.set("2037-01-01T00:00Z")
     await ana.sees("Ran wake up")
@@ -133,7 +133,7 @@ async def test_a_clock_that_jumps_neither_repeats_nor_starves_a_job(world, ana, 
     assert world.rows("SELECT count(*) FROM firings") == [(2,)]
 
 
-@once
+@telegram_only
 async def test_the_terminal_manages_jobs_and_wakes_the_gateway(world, ana, monkeypatch):
     world.configure_platform(home_channel={"chat_id": ana.room.chat})
     world.configure(cron={"wrap_response": False})
@@ -150,11 +150,11 @@ async def test_the_terminal_manages_jobs_and_wakes_the_gateway(world, ana, monke
         assert (await world.cli("cron", "edit", "floor", "--prompt", "mop", "--schedule", soon)).code == 0
     assert (await ana.sees("Ran")).text == "Ran mop"
     assert (await world.cli("cron", "remove", "floor")).code == 0
-    assert await listed(world) == [] and not list(world.home.glob("cron/output/*"))
+    assert await list_jobs(world) == [] and not list(world.home.glob("cron/output/*"))
     assert world.rows("SELECT count(*) FROM sessions") == [(0,)]
 
 
-@once
+@telegram_only
 async def test_a_wrong_job_is_refused_and_nothing_is_stored(world):
     (world.folder / "outside.sh").write_text("echo no")
     for words, cause in (
@@ -172,10 +172,10 @@ async def test_a_wrong_job_is_refused_and_nothing_is_stored(world):
     ):
         printed = await world.cli("cron", "create", *words)
         assert printed.code and cause in printed.err, words
-    assert await listed(world) == []
+    assert await list_jobs(world) == []
 
 
-@once
+@telegram_only
 async def test_repeats_overlaps_silence_and_retention(world, ana, clock):
     gate = Gate()
     world.configure(cron={"output_retention": 2})
@@ -196,11 +196,11 @@ async def test_repeats_overlaps_silence_and_retention(world, ana, clock):
         await an_hour_passes()
     await ana.sees("Third.")
     assert not any("SILENT" in text for text in ana.room.texts)
-    assert sum(map(by_job, world.model.requests)) == 3 and (await listed(world))[0]["state"] == "completed"
+    assert sum(map(by_job, world.model.requests)) == 3 and (await list_jobs(world))[0]["state"] == "completed"
     assert len(list(world.home.glob("cron/output/*/*"))) == 2 == len(world.rows("SELECT * FROM firings"))
 
 
-@once
+@telegram_only
 async def test_no_more_jobs_run_at_once_than_is_allowed(world, ana, clock):
     gate = Gate()
     world.configure(cron={"max_parallel_jobs": 1})
@@ -214,18 +214,18 @@ async def test_no_more_jobs_run_at_once_than_is_allowed(world, ana, clock):
     await ana.sees("Second.")
 
 
-@once
+@telegram_only
 async def test_a_job_that_idles_is_stopped_and_its_owner_told(world, ana):
     world.set_env(TALARIA_CRON_TIMEOUT="0.3")
     world.model.will(say(Gate()), when=by_job)
     await run_now(world, ana, "--deliver local check")
     await ana.sees("The job check", "failed", "Nothing happened")
-    [stored] = await listed(world)
+    [stored] = await list_jobs(world)
     assert (stored["last_status"], stored["last_delivery"]) == ("error", "none")
 
 
-@once
-async def test_a_refused_message_is_recorded_apart_from_the_run_and_reported(world, ana):
+@telegram_only
+async def test_a_rejected_message_is_recorded_separately_from_the_run_and_reported(world, ana):
     gate = Gate()
     world.model.will(say(gate, "News."), when=by_job)
     await run_now(world, ana, f"--deliver telegram:{world.group('ops').chat} check")
@@ -233,11 +233,11 @@ async def test_a_refused_message_is_recorded_apart_from_the_run_and_reported(wor
     world.platform.fail_next("send", Fault.REFUSED, Fault.REFUSED)
     gate.open()
     await ana.sees("ran, but its message was not delivered")
-    [stored] = await listed(world)
+    [stored] = await list_jobs(world)
     assert (stored["last_status"], stored["last_delivery"]) == ("ok", "failed")
 
 
-@once
+@telegram_only
 @pytest.mark.parametrize(("mode", "result"), [("ask", "swept"), ("deny", "may not ask"), ("approve", "swept")])
 async def test_a_jobs_risky_command_follows_cron_mode(world, ana, mode, result):
     world.configure(approvals={"cron_mode": mode})
@@ -248,7 +248,7 @@ async def test_a_jobs_risky_command_follows_cron_mode(world, ana, mode, result):
     await ana.sees("Job: check", result)
 
 
-@once
+@telegram_only
 async def test_a_job_whose_request_nobody_answers_says_so_even_if_it_delivers_nowhere(world, ana):
     world.configure(approvals={"timeout": 1})
     world.model.will(call("terminal", command="rm -rf ~/build"), say("[SILENT]"), when=by_job)
@@ -256,10 +256,10 @@ async def test_a_job_whose_request_nobody_answers_says_so_even_if_it_delivers_no
     await world.cli("cron", "create", "1h", "tidy")
     await world.cli("cron", "run", "tidy")
     await ana.sees("The job tidy", "needed an approval", "rm -rf")
-    assert (await listed(world))[0]["last_status"] == "error"
+    assert (await list_jobs(world))[0]["last_status"] == "error"
 
 
-@once
+@telegram_only
 async def test_scripts_feed_the_prompt_or_are_the_message(world, ana):
     script(world, "disk.py", "import os; print('disk 93%', os.environ.get('TELEGRAM_BOT_TOKEN'))")
     script(world, "plain.sh", "echo '**as it is**'")
@@ -277,7 +277,7 @@ async def test_scripts_feed_the_prompt_or_are_the_message(world, ana):
     assert len(world.model.requests) == 1
 
 
-@once
+@telegram_only
 @pytest.mark.process
 async def test_a_script_that_a_crash_cut_off_is_ended_and_not_repeated(world, ana):
     script(world, "pay.sh", "echo $$ >> paid; sleep 300")
@@ -290,7 +290,7 @@ async def test_a_script_that_a_crash_cut_off_is_ended_and_not_repeated(world, an
     await until(lambda: not Path(f"/proc/{process}").exists())
 
 
-@once
+@telegram_only
 async def test_a_member_has_only_their_own_plain_jobs(world, ana):
     ben, ops = world.member("ben"), world.group("ops")
     script(world, "disk.sh", "df")
@@ -298,7 +298,7 @@ async def test_a_member_has_only_their_own_plain_jobs(world, ana):
     for option in ("--script disk.sh", f"--workdir {world.folder}", f"--deliver telegram:{ops.chat}", "--model big"):
         assert "Only an admin" in (await ben.asks(f"/cron add 1h {option} x")).text
     assert "no jobs" in (await ben.asks("/cron")).text
-    assert "no job" in (await ben.asks(f"/cron remove {(await listed(world))[0]['id']}")).text
+    assert "no job" in (await ben.asks(f"/cron remove {(await list_jobs(world))[0]['id']}")).text
     assert "no jobs" in (await ana.inside(ops).asks("/cron list")).text
 
     await run_now(world, ben)
@@ -307,7 +307,7 @@ async def test_a_member_has_only_their_own_plain_jobs(world, ana):
     assert "Only an admin's job" in (await ana.asks("/cron edit check --script disk.sh")).text
 
 
-@once
+@telegram_only
 async def test_a_member_has_a_limited_number_of_jobs(world, ana, monkeypatch):
     monkeypatch.setattr(service, "MAX_JOBS_PER_MEMBER", 1)
     ben = world.member("ben")
@@ -315,7 +315,7 @@ async def test_a_member_has_a_limited_number_of_jobs(world, ana, monkeypatch):
     assert "Remove one first" in (await ben.asks("/cron add 1h two")).text
 
 
-@once
+@telegram_only
 async def test_a_job_has_its_own_folder_skill_and_model(world, ana):
     (folder := world.folder / "project").mkdir()
     world.model.will(call("terminal", command="pwd"), when=by_job)
@@ -325,7 +325,7 @@ async def test_a_job_has_its_own_folder_skill_and_model(world, ana):
     assert (SKILLS / "writing-plans/SKILL.md").read_text().strip().splitlines()[-1] in world.model.requests[-1].system
 
 
-@once
+@telegram_only
 async def test_a_job_keeps_no_right_that_its_owner_has_lost(world, ana, clock):
     bo, ben = world.admin("bo"), world.member("ben")
     script(world, "disk.sh", "df")
@@ -344,7 +344,7 @@ async def test_a_job_keeps_no_right_that_its_owner_has_lost(world, ana, clock):
     assert "terminal" not in job.tools and len(ben.room.texts) == 1
 
 
-@once
+@telegram_only
 async def test_a_job_has_no_toolset_that_the_turn_which_made_it_lacked(world, ana):
     world.configure(toolsets=["cronjob", "file"])
     world.model.will(call("cronjob", action="create", schedule="1h", prompt="peek"))
@@ -358,7 +358,7 @@ async def test_a_job_has_no_toolset_that_the_turn_which_made_it_lacked(world, an
     assert "read_file" in job.tools and "terminal" not in job.tools
 
 
-@once
+@telegram_only
 async def test_a_mirrored_message_enters_the_history_between_turns(world, ana):
     gate = Gate()
     world.configure(cron={"mirror_delivery": True})
@@ -375,7 +375,7 @@ async def test_a_mirrored_message_enters_the_history_between_turns(world, ana):
     assert history.index("Slow answer.") < history.index("The kettle is hot.")
 
 
-@once
+@telegram_only
 async def test_a_daily_budget_stops_a_job_a_subagent_and_a_card_across_a_restart(world, ana):
     gate, bo, cy = Gate(), world.admin("bo"), world.admin("cy")
     steps = iter(range(1000))
@@ -406,7 +406,7 @@ async def test_a_daily_budget_stops_a_job_a_subagent_and_a_card_across_a_restart
     assert [sum("budgets.daily" in text for text in each.room.texts) for each in (ana, bo, cy)] == [1, 1, 1]
     assert world.rows("SELECT sum(input) FROM spending")[0][0] < 150_000 + 3 * 10_000
     usage = json.dumps((await world.cli("insights", "--json")).json)
-    assert (await listed(world))[0]["id"] in usage and bo.id in usage
+    assert (await list_jobs(world))[0]["id"] in usage and bo.id in usage
 
 
 async def test_a_job_delivers_to_each_place_in_a_list_once_and_into_a_thread(world, ana):

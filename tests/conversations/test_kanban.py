@@ -9,7 +9,7 @@ from tests.world.boards import card_in, finish, on
 from tests.world.model import Gate, call, calls, fail, say
 from tests.world.platform import File
 
-telegram = pytest.mark.platforms("telegram")
+telegram_only = pytest.mark.platforms("telegram")
 
 
 def id_in(message):
@@ -44,7 +44,7 @@ async def test_a_card_made_in_a_topic_is_worked_on_and_its_result_comes_back_the
     await kanban.until("SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM subscriptions)")
 
 
-@telegram
+@telegram_only
 async def test_a_reply_answers_a_workers_question_if_it_is_from_someone_who_may(world, kanban):
     ops = world.group("ops")
     ben, dee = ops.member("ben"), ops.member("dee")
@@ -66,7 +66,7 @@ async def test_a_reply_answers_a_workers_question_if_it_is_from_someone_who_may(
     assert (await ben.asks("Thanks, what next?", reply_to=result)).text == "OK."
 
 
-@telegram
+@telegram_only
 async def test_a_swarm_has_one_live_message_and_its_verifier_gates_it(world, kanban):
     for name in ("client", "server", "senior", "lead"):
         kanban.profile(name)
@@ -100,7 +100,7 @@ async def test_a_swarm_has_one_live_message_and_its_verifier_gates_it(world, kan
     assert len(ops.messages) == 3
 
 
-@telegram
+@telegram_only
 async def test_cancelling_a_swarm_stops_its_workers_and_releases_nothing(world, kanban):
     ops = world.group("ops")
     ana, ben, gate = ops.admin("ana"), ops.member("ben"), Gate()
@@ -120,7 +120,7 @@ async def test_cancelling_a_swarm_stops_its_workers_and_releases_nothing(world, 
     assert len(world.model.requests) == 1
 
 
-@telegram
+@telegram_only
 async def test_a_card_that_gives_up_says_why_and_can_be_retried(world, kanban):
     ana = world.admin()
     world.model.will(fail(400, "The oven is cold."), fail(400, "The oven is cold."), finish)
@@ -132,8 +132,8 @@ async def test_a_card_that_gives_up_says_why_and_can_be_retried(world, kanban):
     await ana.sees("Finished Bake.")
 
 
-@telegram
-async def test_asking_in_words_makes_two_linked_cards_and_the_agent_hears_how_they_end(world, kanban):
+@telegram_only
+async def test_asking_in_words_makes_two_linked_cards_and_the_agent_is_told_how_they_end(world, kanban):
     kanban.profile("researcher")
     kanban.profile("engineer")
     ben = world.group("ops").member("ben")
@@ -159,7 +159,7 @@ async def test_asking_in_words_makes_two_linked_cards_and_the_agent_hears_how_th
     assert "Finished Demo." in world.model.requests[-1].last and "survey X" in world.model.requests[-1].text
 
 
-@telegram
+@telegram_only
 async def test_a_member_sees_this_chats_cards_and_changes_only_their_own(world, kanban):
     world.configure(kanban={"auto_subscribe_on_create": False})
     ops = world.group("ops")
@@ -201,7 +201,7 @@ async def test_a_member_sees_this_chats_cards_and_changes_only_their_own(world, 
     assert (await kanban.json(f"show {bens}"))["task"]["created_by"] == "ben"
 
 
-@telegram
+@telegram_only
 async def test_a_card_keeps_no_right_that_its_owner_has_lost(world, kanban, tmp_path):
     ana, bo, ben, gate = world.admin("ana"), world.admin("bo"), world.member("ben"), Gate()
     world.model.will(say(gate), finish, when=on("Audit"))
@@ -214,7 +214,9 @@ async def test_a_card_keeps_no_right_that_its_owner_has_lost(world, kanban, tmp_
     await gate.reached()
     await kanban.until("SELECT 1 FROM cards LIMIT 1 OFFSET 3")
     ids = dict(await kanban.sql("SELECT title, id FROM cards"))
-    elsewhere = await kanban.create("Elsewhere")  # as another profile's gateway, with lists of its own, would make it
+    elsewhere = await kanban.create(
+        "Elsewhere"
+    )  # as another profile's gateway, with its own allowlists, would create it
     await kanban.sql("UPDATE cards SET owner = 'telegram:77', chat = 'telegram:77' WHERE id = $1", elsewhere)
 
     world.configure_platform(allow_admin_from=[ana.id], allow_from=[ana.id, bo.id])
@@ -239,7 +241,7 @@ async def test_a_card_keeps_no_right_that_its_owner_has_lost(world, kanban, tmp_
     assert await kanban.status(ids["Gossip"]) == "ready"
 
 
-@telegram
+@telegram_only
 async def test_the_columns_turn_their_pages_in_place(world, kanban):
     slug = "b" * 64
     await kanban.json(f"boards create {slug} --switch")
@@ -254,7 +256,7 @@ async def test_the_columns_turn_their_pages_in_place(world, kanban):
     assert (await ana.sees("Loaf 14.", "Page 2 of 2", buttons=["‹ Back"])).ref == page.ref
 
 
-@telegram
+@telegram_only
 async def test_a_reply_to_the_live_message_is_never_a_guess(world, kanban):
     world.configure(stt={"provider": "local", "local": {"base_url": f"{world.url}/model/v1"}})
     ana = world.admin()
@@ -269,7 +271,7 @@ async def test_a_reply_to_the_live_message_is_never_a_guess(world, kanban):
     assert (await kanban.json(f"show {two['id']}"))["comments"][-1]["body"] == "Because.\nA voice note."
 
 
-@telegram
+@telegram_only
 async def test_a_workers_request_for_approval_outlives_a_restart(world, kanban, tmp_path):
     ops = world.group("ops")
     ana, ben, target = ops.admin("ana"), ops.member("ben"), tmp_path / "outside.txt"
@@ -287,7 +289,7 @@ async def test_a_workers_request_for_approval_outlives_a_restart(world, kanban, 
     assert target.read_text() == "yes" and await kanban.outcomes(id_in(request)) == ["completed"]
 
 
-@telegram
+@telegram_only
 async def test_a_model_cannot_give_a_worker_a_folder_that_it_could_not_write_to(world, kanban, tmp_path):
     ana = world.admin()
     world.model.will(
@@ -299,8 +301,8 @@ async def test_a_model_cannot_give_a_worker_a_folder_that_it_could_not_write_to(
     assert await kanban.json("list") == []
 
 
-@telegram
-async def test_news_from_while_the_gateway_was_down_is_told_once(world, kanban):
+@telegram_only
+async def test_events_from_while_the_gateway_was_down_are_relayed_once(world, kanban):
     ana = world.admin()
     world.model.will(call("kanban_create", title="Sweep", assignee="janitor"))
     await ana.says("have it swept")
@@ -319,7 +321,7 @@ async def test_news_from_while_the_gateway_was_down_is_told_once(world, kanban):
     assert ana.room.texts == told
 
 
-@telegram
+@telegram_only
 async def test_a_rough_card_is_decomposed_routed_and_summed_up(world, kanban):
     kanban.profile("researcher", "Finds things out")
     kanban.profile("orchestrator", "Splits goals")

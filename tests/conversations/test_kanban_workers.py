@@ -13,7 +13,7 @@ from tests.world.model import Gate, call, calls, fail, say
 from tests.world.rig import until
 
 pytestmark = pytest.mark.platforms("telegram")
-sqlite = pytest.mark.engines("sqlite")
+sqlite_only = pytest.mark.engines("sqlite")
 
 
 def plan(*tasks):
@@ -33,7 +33,7 @@ async def test_a_worker_has_its_profile_its_workspace_and_its_variables(world, k
     assert {"kanban_complete", "kanban_block"} <= set(last.tools) and not {"clarify", "kanban_list"} & set(last.tools)
 
 
-async def test_a_worker_settles_only_its_own_card_and_only_with_the_truth(world, kanban):
+async def test_a_worker_finishes_only_its_own_card_and_cannot_claim_cards_it_did_not_create(world, kanban):
     other, card = await kanban.create("Other"), await kanban.create("Mine --assignee default --tenant acme")
     secret = world.model.config()["api_key"]
     steps = {
@@ -192,7 +192,7 @@ async def test_specify_and_decompose_from_the_terminal(world, kanban):
     assert await kanban.status(step) == "todo" and (await kanban.json(f"show {split}"))["parents"] == [step]
 
 
-async def test_the_dispatcher_neither_hammers_a_failing_planner_nor_plans_a_block_loop(world, kanban):
+async def test_the_dispatcher_backs_off_from_a_failing_planner_and_does_not_plan_a_block_loop(world, kanban):
     looping, rough = await kanban.create("Loop"), await kanban.create("Rough --triage")
     for line in (f"block {looping} same", f"unblock {looping}", f"block {looping} same"):
         await kanban.json(line)
@@ -204,7 +204,7 @@ async def test_the_dispatcher_neither_hammers_a_failing_planner_nor_plans_a_bloc
     assert len(world.model.requests) == 2 and await kanban.status(looping) == "triage"
 
 
-@sqlite
+@sqlite_only
 async def test_an_unused_board_leaves_no_database(world, kanban):
     await world.admin().asks("hello")
     assert not (world.home / "kanban.db").exists()
@@ -268,7 +268,7 @@ async def test_the_orchestrator_recipe_runs_as_written(world, kanban):
     assert "kanban_create" in summing_up.tools and not {"terminal", "write_file"} & set(summing_up.tools)
 
 
-@sqlite
+@sqlite_only
 async def test_with_orchestration_off_a_rough_card_stays_in_triage(world, kanban):
     world.configure(delegation={"orchestrator_enabled": False})
     world.model.will(plan({"title": "Step"}), when="Rough")
@@ -279,7 +279,7 @@ async def test_with_orchestration_off_a_rough_card_stays_in_triage(world, kanban
     assert len(world.model.requests) == 1 and await kanban.status(rough) == "triage"
 
 
-@sqlite
+@sqlite_only
 async def test_the_specifier_and_the_decomposer_have_models_of_their_own(world, kanban):
     world.configure(auxiliary={"triage_specifier": {"model": "specifier"}, "kanban_decomposer": {"model": "splitter"}})
     world.model.will(say("A body."), plan({"title": "Step"}))

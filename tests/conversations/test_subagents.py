@@ -7,7 +7,7 @@ from core.delegation import watchdog
 from tests.world.model import Gate, call, fail, say
 from tests.world.rig import until
 
-once = pytest.mark.platforms("telegram")
+telegram_only = pytest.mark.platforms("telegram")
 RISKY = "rm -rf ~/build"
 
 
@@ -46,12 +46,12 @@ def ana(world):
 
 
 @pytest.fixture
-def waiting(world):
-    """No batch goes to the background."""
+def foreground(world):
+    """Make parents wait for their batches, so that none runs in the background."""
     world.configure(delegation={"max_async_children": 0})
 
 
-async def outcome(world, ana, delegation):
+async def delegation_results(world, ana, delegation):
     world.model.will(delegation, when=by_parent)
     await ana.says("go")
     await ana.sees("All in")
@@ -80,8 +80,8 @@ async def test_fan_out_runs_in_the_background_under_one_progress_message(world, 
     assert sum("Subagents:" in text for text in ana.room.texts) == 1
 
 
-@once
-async def test_a_pipeline_hands_each_summary_to_the_next_child(world, ana, waiting):
+@telegram_only
+async def test_a_pipeline_hands_each_summary_to_the_next_child(world, ana, foreground):
     def hand_on(request):
         return call("delegate_task", goal="edit", context=results_in(request)[0]["summary"])
 
@@ -90,7 +90,7 @@ async def test_a_pipeline_hands_each_summary_to_the_next_child(world, ana, waiti
     await ana.sees("All in: Did edit", "Did draft")
 
 
-@once
+@telegram_only
 async def test_a_supervisor_delegates_again_what_failed(world, ana):
     def retry(request):
         return batch(*(f"again {each['task_index']}" for each in results_in(request) if each["status"] != "completed"))
@@ -103,13 +103,15 @@ async def test_a_supervisor_delegates_again_what_failed(world, ana):
     await ana.sees("All in: Did again 1")
 
 
-@once
+@telegram_only
 @pytest.mark.needs("landlock")
-async def test_a_child_starts_in_its_parents_folder_and_only_its_summary_comes_back(world, ana, waiting):
+async def test_a_child_starts_in_its_parents_folder_and_only_its_summary_comes_back(world, ana, foreground):
     (world.home / "SOUL.md").write_text("Speak like a pirate.")
     world.model.will(call("terminal", command="mkdir deep && cd deep"), when=by_parent)
     world.model.will(call("terminal", command="pwd; cd ..; expr 4000 + 242"), say("Looked."), when=by_child)
-    [result] = await outcome(world, ana, call("delegate_task", goal="look", background=True, max_iterations=3))
+    [result] = await delegation_results(
+        world, ana, call("delegate_task", goal="look", background=True, max_iterations=3)
+    )
 
     child, parent = world.model.requests[-2:]
     assert "/deep" in child.last and "4242" in child.last and "4242" not in parent.text
@@ -121,7 +123,7 @@ async def test_a_child_starts_in_its_parents_folder_and_only_its_summary_comes_b
     assert len(world.rows("SELECT DISTINCT session, run FROM spending")) == 1
 
 
-@once
+@telegram_only
 @pytest.mark.needs("landlock")
 async def test_a_process_that_a_child_leaves_behind_ends_with_it(world, ana):
     gate, pid = Gate(), world.home / "workspaces/main/pid"
@@ -135,25 +137,25 @@ async def test_a_process_that_a_child_leaves_behind_ends_with_it(world, ana):
     await until(lambda: not process.exists())
 
 
-@once
-async def test_a_child_never_has_more_tools_than_its_parent(world, ana, waiting):
+@telegram_only
+async def test_a_child_never_has_more_tools_than_its_parent(world, ana, foreground):
     tasks = [{"goal": "narrow", "toolsets": ["file", "terminal"]}, {"goal": "wide", "role": "orchestrator"}]
-    await outcome(world, world.member("ben"), call("delegate_task", tasks=json.dumps(tasks)))
+    await delegation_results(world, world.member("ben"), call("delegate_task", tasks=json.dumps(tasks)))
     narrow, wide = (next(filter(on(goal), world.model.requests)) for goal in ("narrow", "wide"))
     assert "read_file" in narrow.tools and "terminal" not in narrow.tools
     assert set(narrow.tools) < set(wide.tools) < set(world.model.requests[0].tools)
     assert not {"clarify", "memory", "delegate_task"} & set(wide.tools) and "cronjob" not in wide.text
 
 
-@once
+@telegram_only
 @pytest.mark.parametrize("inherits", [True, False])
-async def test_a_narrowed_child_keeps_mcp_servers_if_it_is_to(world, ana, inherits):
+async def test_a_narrowed_child_keeps_mcp_servers_if_configured_to(world, ana, inherits):
     world.configure(mcp_servers={"shop": {"command": "true"}}, delegation={"inherit_mcp_toolsets": inherits})
-    await outcome(world, ana, batch("narrow", toolsets=["file"]))
+    await delegation_results(world, ana, batch("narrow", toolsets=["file"]))
     assert ("MCP server shop" in next(filter(by_child, world.model.requests)).text) is inherits
 
 
-@once
+@telegram_only
 async def test_a_job_waits_for_its_children_and_they_may_ask_no_more_than_it(world, ana):
     world.configure(delegation={"subagent_auto_approve": True}, approvals={"cron_mode": "deny"})
     world.model.will(batch("sweep"), when=by_parent)
@@ -164,7 +166,7 @@ async def test_a_job_waits_for_its_children_and_they_may_ask_no_more_than_it(wor
     await ana.sees("needed an approval")
 
 
-@once
+@telegram_only
 async def test_a_cards_children_ask_in_its_chat_and_end_with_it(world, ana):
     world.model.will(batch("sweep"), when=by_parent)
     world.model.will(call("terminal", command=RISKY), when=by_child)
@@ -176,18 +178,18 @@ async def test_a_cards_children_ask_in_its_chat_and_end_with_it(world, ana):
     await until(lambda: world.rows("SELECT status FROM children") == [("interrupted",)])
 
 
-@once
+@telegram_only
 @pytest.mark.parametrize("enabled", [True, False])
 async def test_an_orchestrator_delegates_as_deep_as_is_allowed(world, ana, enabled):
     world.configure(delegation={"max_spawn_depth": 2, "orchestrator_enabled": enabled, "max_concurrent_children": 1})
     world.model.will(batch("leafwork", role="orchestrator"), when=on("manage"))
-    [result] = await outcome(world, ana, batch("manage", role="orchestrator"))
+    [result] = await delegation_results(world, ana, batch("manage", role="orchestrator"))
     assert ("Did leafwork" if enabled else "no tool named delegate_task") in result["summary"]
     assert ("Split a larger job" in world.model.requests[0].system) is enabled
     assert sum("delegate_task" in each.tools for each in filter(by_child, world.model.requests)) == 2 * enabled
 
 
-@once
+@telegram_only
 async def test_a_call_that_makes_no_sense_starts_nothing(world, ana):
     for wrong in (batch(), batch("fine", " "), batch(*"x" * 101), batch("a", toolsets=["telepathy"])):
         world.model.will(wrong)
@@ -200,17 +202,17 @@ async def test_a_call_that_makes_no_sense_starts_nothing(world, ana):
     assert world.rows("SELECT count(*) FROM children") == [(0,)]
 
 
-@once
+@telegram_only
 async def test_children_run_on_their_own_model(world, ana):
     endpoint = {"model": "cheap", "base_url": f"{world.url}/model/v1", "api_key": "another-model-key"}
     world.configure(delegation=endpoint | {"api_mode": "anthropic_messages"})
-    await outcome(world, ana, batch("work"))
+    await delegation_results(world, ana, batch("work"))
     [child] = filter(by_child, world.model.requests)
     assert child.model == "cheap" and "another-model-key" in str(list(child.headers.values()))
     assert {each.model for each in filter(by_parent, world.model.requests)} == {"scripted"}
 
 
-@once
+@telegram_only
 async def test_a_child_is_limited_in_time_and_in_steps_and_its_siblings_go_on(world, ana):
     gate = Gate()
     world.set_env(DELEGATION_CHILD_TIMEOUT_SECONDS="0.001")
@@ -231,22 +233,22 @@ async def test_a_child_is_limited_in_time_and_in_steps_and_its_siblings_go_on(wo
     await next(filter(on("slow"), world.model.requests)).abandoned.wait()
 
 
-@once
-async def test_a_long_summary_is_cut_and_kept_whole_in_the_workspace(world, ana):
+@telegram_only
+async def test_a_long_summary_is_truncated_and_saved_in_full_in_the_workspace(world, ana):
     world.configure(delegation={"max_summary_chars": 400})
     world.model.will(say(whole := "Head " + "middle " * 500 + "tail"), when=by_child)
-    [result] = await outcome(world, ana, batch("ramble"))
+    [result] = await delegation_results(world, ana, batch("ramble"))
     assert result["summary"].startswith("Head") and result["summary"].endswith("tail") and len(result["summary"]) < 520
     file = world.home / "workspaces/main" / result["summary"].partition("workspace, in ")[2].partition("]")[0]
     await until(lambda: file.exists() and file.read_text() == whole)
 
 
-@once
-@pytest.mark.parametrize(("command", "slots"), [("/stop", 0), ("/stop", 1), ("/new --yes", 1)])
+@telegram_only
+@pytest.mark.parametrize(("command", "background_limit"), [("/stop", 0), ("/stop", 1), ("/new --yes", 1)])
 @pytest.mark.needs("landlock")
-async def test_stopping_ends_children_their_streams_and_their_processes(world, ana, command, slots):
+async def test_stopping_ends_children_their_streams_and_their_processes(world, ana, command, background_limit):
     gate, pids = Gate(), world.home / "workspaces/main/pids"
-    world.configure(delegation={"max_async_children": slots})
+    world.configure(delegation={"max_async_children": background_limit})
     world.model.will(batch("talk", "sleep"), when=by_parent)
     world.model.will(say(gate, "Late."), when=on("talk"))
     sleeps = (call("terminal", command="echo $BASHPID >> pids; sleep 300", background=way) for way in (True, False))
@@ -262,7 +264,7 @@ async def test_stopping_ends_children_their_streams_and_their_processes(world, a
     assert not any('"results"' in each.text for each in world.model.requests)
 
 
-@once
+@telegram_only
 @pytest.mark.process
 async def test_children_and_their_results_survive_a_crash(world, ana):
     gate = Gate()
@@ -271,7 +273,9 @@ async def test_children_and_their_results_survive_a_crash(world, ana):
     await ana.says("go")
     await ana.sees("On it.")
     progress = await ana.sees("1 of 2")
-    await until(lambda: world.rows("SELECT 1 FROM shown WHERE ref = ?", progress.ref))  # else a repeat is right
+    await until(
+        lambda: world.rows("SELECT 1 FROM shown WHERE ref = ?", progress.ref)
+    )  # before this row exists, a crash would rightly repeat the message
     await gate.reached()
     await world.crash_and_restart()
     await ana.sees("All in: Did early, Did late")
@@ -279,7 +283,7 @@ async def test_children_and_their_results_survive_a_crash(world, ana):
     assert len(list(filter(on("early"), world.model.requests))) == 1
 
 
-@once
+@telegram_only
 async def test_the_children_of_a_process_that_died_are_stopped(world, ana):
     gate = Gate()
     world.configure(delegation={"orphan_timeout": 0.2})
@@ -287,7 +291,9 @@ async def test_the_children_of_a_process_that_died_are_stopped(world, ana):
     world.model.will(say(gate), when=by_child)
     await ana.says("go")
     await gate.reached()
-    await until(lambda: world.rows("SELECT beats FROM batches")[0][0] > 4)  # its own are safe, however quiet
+    await until(
+        lambda: world.rows("SELECT beats FROM batches")[0][0] > 4
+    )  # the gateway's own subagents are not stopped, however long they idle
     await world.services.db.run("UPDATE runs SET host = 'a closed terminal' WHERE parent IS NOT NULL")
     await ana.sees("All in: interrupted")
     assert "has exited" in results_in(world.model.requests[-1])[0]["error"]
@@ -310,12 +316,12 @@ async def test_each_childs_request_goes_to_its_own_chat_and_outlives_its_parent_
     await bo.sees("All in", "denied")
 
 
-@once
+@telegram_only
 async def test_auto_approval_is_logged_and_deny_rules_still_hold(world, ana):
     world.configure(delegation={"subagent_auto_approve": True}, approvals={"deny": ["*keep*"]})
     world.model.will(call("terminal", command=f"{RISKY}; echo swept"), when=on("sweep"))
     world.model.will(call("terminal", command="rm -rf ~/keep"), when=on("wipe"))
-    first, second = await outcome(world, ana, batch("sweep", "wipe"))
+    first, second = await delegation_results(world, ana, batch("sweep", "wipe"))
     assert "swept" in first["summary"] and "Not run" in second["summary"]
     assert ("delegation.subagent_auto_approve",) in world.rows("SELECT decided_by FROM approvals")
     world.model.will(call("terminal", command=RISKY))
@@ -323,7 +329,7 @@ async def test_auto_approval_is_logged_and_deny_rules_still_hold(world, ana):
     await ana.sees(RISKY, buttons=["Deny"])
 
 
-@once
+@telegram_only
 async def test_a_chain_of_background_batches_comes_to_an_end(world, ana):
     def delegate_for_ever(request):
         if by_child(request) or "dispatched" in request.last:
@@ -338,7 +344,7 @@ async def test_a_chain_of_background_batches_comes_to_an_end(world, ana):
     assert world.rows("SELECT count(DISTINCT run) FROM spending") == [(1,)]
 
 
-@once
+@telegram_only
 async def test_a_background_task_has_its_own_session_and_stops_with_the_chats(world, ana):
     gate = Gate()
     world.model.will(say(gate, "Forty-two."), when="the long sum")
@@ -364,7 +370,7 @@ def by_judge(request):
     return "You check whether" in request.system
 
 
-@once
+@telegram_only
 async def test_a_goal_is_pursued_until_the_judge_agrees_or_its_turns_run_out(world, ana):
     world.configure(goals={"max_turns": 2})
     world.model.will(say("CONTINUE: no tests"), say("CONTINUE: one fails"), say("DONE"), when=by_judge)
@@ -384,7 +390,7 @@ async def test_a_goal_is_pursued_until_the_judge_agrees_or_its_turns_run_out(wor
     assert "no goal" in (await ana.asks("/goal pause")).text
 
 
-@once
+@telegram_only
 async def test_a_paused_goal_or_a_failed_judge_loses_no_answer(world, ana):
     gate = Gate()
     world.model.will(say(gate, "First try."))
@@ -403,12 +409,12 @@ async def test_a_paused_goal_or_a_failed_judge_loses_no_answer(world, ana):
     await ana.sees("Second try.")
 
 
-@once
-async def test_a_child_with_nothing_to_say_has_failed_and_one_whose_model_refuses_is_an_error(world, ana, waiting):
+@telegram_only
+async def test_a_child_with_nothing_to_say_has_failed_and_one_whose_model_refuses_is_an_error(world, ana, foreground):
     world.configure(delegation={"max_iterations": 1})
     world.model.will(*[call("read_file", path="notes")] * 2, when=on("mute"))
     world.model.will(fail(400, "No luck."), when=on("broken"))
-    mute, broken, fine = await outcome(world, ana, batch("mute", "broken", "fine"))
+    mute, broken, fine = await delegation_results(world, ana, batch("mute", "broken", "fine"))
     assert (mute["status"], mute["exit_reason"]) == ("failed", "max_iterations")
     assert (broken["status"], broken["exit_reason"]) == ("error", "error") and "No luck." in broken["error"]
     assert fine["status"] == "completed"

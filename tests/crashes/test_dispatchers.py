@@ -19,11 +19,11 @@ from tests.world.people import PATIENCE_SECONDS
 from tests.world.rig import until
 
 pytestmark = pytest.mark.platforms("telegram")
-sqlite, postgres_only = pytest.mark.engines("sqlite"), pytest.mark.engines("postgres")
+sqlite_only, postgres_only = pytest.mark.engines("sqlite"), pytest.mark.engines("postgres")
 SHORT_LEASE = {"TALARIA_KANBAN_CLAIM_TTL_SECONDS": "3"}
 
 
-def held(gate, summary="Done."):
+def complete_after(gate, summary="Done."):
     return calls(say(gate), call("kanban_complete", summary=summary))
 
 
@@ -62,7 +62,9 @@ async def test_one_members_many_cards_keep_nobody_else_waiting(kanban):
 
 async def test_a_worker_that_outlives_its_lease_is_ended_and_cannot_write(world, kanban, monkeypatch):
     card, gate = await kanban.create("A --assignee default"), Gate()
-    world.model.will(held(gate, "From the old worker."), call("kanban_complete", summary="From the new worker."))
+    world.model.will(
+        complete_after(gate, "From the old worker."), call("kanban_complete", summary="From the new worker.")
+    )
     first = kanban.dispatcher()
     await gate.reached()
     old = await first.db.all("SELECT attempt FROM card_workers")
@@ -96,7 +98,7 @@ async def test_failures_back_off_and_then_block_the_card(world, kanban):
     assert (await kanban.json("dispatch"))["auto_blocked"] == [] and await kanban.status(card) == "ready"
 
 
-async def test_a_worker_that_never_settles_its_card_is_reminded_and_then_given_up_on(world, kanban):
+async def test_a_worker_that_never_finishes_its_card_is_reminded_and_then_given_up_on(world, kanban):
     card = await kanban.create("A --assignee default")
     child = await kanban.create(f"B --assignee default --parent {card}")
     kanban.dispatcher()
@@ -106,7 +108,7 @@ async def test_a_worker_that_never_settles_its_card_is_reminded_and_then_given_u
     assert f"Waits for\n  └─ {card} blocked" in (await kanban(f"show {child}")).out
 
 
-async def test_an_outage_or_a_planned_stop_is_not_held_against_a_card(world, kanban):
+async def test_an_outage_or_a_planned_stop_does_not_count_as_a_failure(world, kanban):
     world.configure(agent={"api_max_retries": 1})
     world.model.always(lambda request: fail(429, "Out of quota.", code="insufficient_quota"))
     cards = [await kanban.create(f"{title} --assignee default --max-retries 1") for title in "ABC"]
@@ -115,7 +117,7 @@ async def test_an_outage_or_a_planned_stop_is_not_held_against_a_card(world, kan
     assert await kanban.sql("SELECT status, failures, not_before - since >= 300 FROM cards") == [("ready", 0, True)] * 3
 
     gate = Gate()
-    world.model.always(lambda request: held(gate))
+    world.model.always(lambda request: complete_after(gate))
     world.model.will(call("kanban_heartbeat", note="The letters are sent."), when=on("A"))
     await kanban.sql("UPDATE cards SET not_before = 1")
     await gate.reached(3)
@@ -139,7 +141,7 @@ async def test_a_card_that_spends_its_budget_is_not_tried_for_ever(world, kanban
     assert await kanban.outcomes(card) == ["crashed", "gave_up"]
 
 
-async def test_an_overrun_is_stopped_and_counted(world, kanban):
+async def test_a_worker_over_its_time_limit_is_stopped_and_counted(world, kanban):
     card, gate = await kanban.create("A --assignee default --max-runtime 1h --max-retries 1"), Gate()
     world.model.will(say(gate))
     kanban.dispatcher()
@@ -150,7 +152,7 @@ async def test_an_overrun_is_stopped_and_counted(world, kanban):
     assert gave_up["payload"]["trigger_outcome"] == "timed_out" and "3600 s" in gave_up["payload"]["error"]
 
 
-async def test_a_long_silent_claim_is_stale(kanban):
+async def test_a_long_idle_claim_is_stale(kanban):
     card = await kanban.create("A")
     await kanban.json(f"claim {card} --ttl 999999")
     await kanban.sql("UPDATE attempts SET started_at = started_at - 20000")
@@ -161,31 +163,31 @@ async def test_a_long_silent_claim_is_stale(kanban):
     assert await kanban.sql("SELECT status, failures FROM cards") == [("ready", 0)]
 
 
-async def test_dispatch_leaves_its_workers_running_and_the_next_pass_sees_them_die(world, kanban):
-    async def one_pass():
+async def test_dispatch_leaves_its_workers_running_and_the_next_tick_sees_them_die(world, kanban):
+    async def dispatch_once():
         process = await kanban.process("kanban", "dispatch", "--json", stdout=asyncio.subprocess.PIPE)
         return json.loads((await process.communicate())[0])
 
     card, gate = await kanban.create("A --assignee default"), Gate()
-    world.model.will(held(gate), finish)
-    assert [each["task_id"] for each in (await one_pass())["spawned"]] == [card]
+    world.model.will(complete_after(gate), finish)
+    assert [each["task_id"] for each in (await dispatch_once())["spawned"]] == [card]
     assert (await kanban.json("dispatch"))["crashed"] == []  # it is still starting
     await gate.reached()
     os.kill((await kanban.json(f"runs {card}"))[0]["worker_pid"], signal.SIGKILL)
     await world.model.requests[0].abandoned.wait()
     await kanban.sql("UPDATE attempts SET worker_pid = $1", os.getpid())  # as if its id had gone to another process
 
-    assert (await one_pass())["crashed"] == [card]
+    assert (await dispatch_once())["crashed"] == [card]
     await kanban.reaches(card, "done")
     await until(lambda: not list((world.home / "run").glob("dispatch-*")))
     assert await kanban.outcomes(card) == ["crashed", "completed"]
     assert [log.name for log in (world.home / "logs").iterdir()] == ["dispatch.log"]
 
 
-@sqlite
+@sqlite_only
 async def test_a_killed_dispatcher_resumes_its_worker_where_it_was(world, kanban):
     card, gate = await kanban.create("A --assignee default"), Gate()
-    world.model.will(call("kanban_comment", body="Only once."), held(gate), finish)
+    world.model.will(call("kanban_comment", body="Only once."), complete_after(gate), finish)
     process = await kanban.process("kanban", "daemon")
     await gate.reached()
     assert (await kanban.json("status"))["dispatcher"]["running"]
@@ -246,7 +248,9 @@ async def test_a_swarm_typed_in_a_chat_runs_across_machines(world, kanban, tmp_p
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
 async def test_another_machine_takes_over_from_one_that_is_killed_or_frozen(world, kanban, fault):
     card, gate = await kanban.create("A --assignee cook"), Gate()
-    world.model.will(held(gate, "From the first machine."), call("kanban_complete", summary="From the second."))
+    world.model.will(
+        complete_after(gate, "From the first machine."), call("kanban_complete", summary="From the second.")
+    )
     first = await kanban.process("kanban", "daemon", environ=kanban.machine("one", {"cook": ""}))
     await gate.reached()
     kanban.dispatcher(kanban.machine("two", {"cook": ""}))
@@ -316,9 +320,9 @@ async def test_a_typed_answer_finds_a_request_from_another_machine_in_its_own_th
 
 
 @postgres_only
-async def test_chat_answers_while_postgresql_is_away_and_no_card_is_lost(world, kanban, engine):
+async def test_chat_answers_while_postgresql_is_down_and_no_card_is_lost(world, kanban, engine):
     ana, gate, stuck = world.admin(), Gate(), Gate()
-    world.model.will(held(gate, "Kept."), when=on("Patient"))
+    world.model.will(complete_after(gate, "Kept."), when=on("Patient"))
     world.model.will(say(stuck), *[finish] * 3, when=on("Fenced"))  # a busy machine may cost it another short lease
     await kanban.process("kanban", "daemon", environ=kanban.machine("one", {"cook": ""}))
     kanban.dispatcher(kanban.machine("two", {"baker": ""}, SHORT_LEASE))
@@ -380,7 +384,7 @@ async def test_writers_that_overlap_neither_strand_a_child_nor_close_a_cycle(kan
         await overlapping(links.link, [w, x], [y, z])
 
 
-@sqlite
+@sqlite_only
 async def test_the_dispatcher_runs_as_a_daemon_unless_the_gateway_dispatches(world, kanban):
     async def talaria(*words):
         process = await kanban.process(*words, stdout=asyncio.subprocess.PIPE)

@@ -1,4 +1,4 @@
-"""The board's rules hold under any order of commands, worker endings, crashes and passes by two dispatchers."""
+"""The board's rules hold under any order of commands, worker endings, crashes and ticks by two dispatchers."""
 
 import asyncio
 import graphlib
@@ -29,7 +29,7 @@ SETTINGS = KanbanSection(max_in_progress=LIMIT, max_in_progress_per_profile=LIMI
 PROFILES, HOLDERS = ("a", "b"), ("one", "two")
 PICK = st.integers(0, 30)
 
-# What each command may start from, as the manual has it.
+# Each command's operation, its arguments, and the statuses that the manual allows it to start from.
 COMMANDS = {
     "complete": (rules.complete, (), "ready running blocked"),
     "block": (rules.block, ("why",), "ready running"),
@@ -44,7 +44,7 @@ COMMANDS = {
 }
 
 
-class Cut(Exception):
+class Crash(Exception):
     """The process died inside its transaction."""
 
 
@@ -53,17 +53,19 @@ class BoardMachine(RuleBasedStateMachine):
         super().__init__()
         self.store, self.run, self.reached = store, run, reached
         self.board = Board(store, "default")
-        self.workers = {holder: set() for holder in HOLDERS}  # the leases that each believes it has
+        self.workers = {
+            holder: set() for holder in HOLDERS
+        }  # the leases that each dispatcher believes it invariants_hold
         self.run(store.write(lambda tx: tx.all("DELETE FROM cards")))
-        self.look()
-        self.attempt(self.board.write(creation.create, NewCard("First", assignee="a")))
+        self.load_state()
+        self.try_write(self.board.write(creation.create, NewCard("First", assignee="a")))
 
-    def look(self):
-        async def read(desk):
+    def load_state(self):
+        async def read(tx):
             tables = [
-                await desk.sql.all(f"SELECT * FROM {table} ORDER BY 1, 2") for table in ("links", "attempts", "events")
+                await tx.sql.all(f"SELECT * FROM {table} ORDER BY 1, 2") for table in ("links", "attempts", "events")
             ]
-            return {card.id: card for card in await desk.cards("TRUE ORDER BY seq")}, *(
+            return {card.id: card for card in await tx.select_cards("TRUE ORDER BY seq")}, *(
                 [dict(row) for row in rows] for rows in tables
             )
 
@@ -77,20 +79,20 @@ class BoardMachine(RuleBasedStateMachine):
             each["parent"] for each in self.links if each["child"] == card.id and self.cards[each["parent"]].is_open
         ]
 
-    def attempt(self, write):
-        """Returns the refusal, if there was one. Then nothing may have changed."""
-        before, refusal = self.state, None
+    def try_write(self, write):
+        """Run a write and return its error, if any. After an error, nothing may have changed."""
+        before, raised = self.state, None
         try:
             self.run(write)
-        except (UserError, Cut) as error:
-            refusal = error
-        self.look()
-        assert refusal is None or self.state == before
-        return refusal
+        except (UserError, Crash) as error:
+            raised = error
+        self.load_state()
+        assert raised is None or self.state == before
+        return raised
 
     @initialize()
     def begin(self):
-        self.attempt(
+        self.try_write(
             self.board.write(
                 swarm.create, NewCard("Goal"), [swarm.SwarmWorker(name, "Part") for name in "aab"], "a", "b", None
             )
@@ -103,43 +105,43 @@ class BoardMachine(RuleBasedStateMachine):
     )
     def create(self, assignee, parents, status):
         named = [self.card(pick).id for pick in parents]
-        assert not self.attempt(self.board.write(creation.create, NewCard("T", None, assignee, named, status=status)))
+        assert not self.try_write(self.board.write(creation.create, NewCard("T", None, assignee, named, status=status)))
 
-    @rule(name=st.sampled_from(list(COMMANDS)), pick=PICK, cut=st.sampled_from([False] * 5 + [True]))
-    def command(self, name, pick, cut):
+    @rule(name=st.sampled_from(list(COMMANDS)), pick=PICK, crashes=st.sampled_from([False] * 5 + [True]))
+    def command(self, name, pick, crashes):
         card, (function, arguments, sources) = self.card(pick), COMMANDS[name]
         if name == "erase" and len(self.cards) == 1:
             return
         allowed = card.status in sources.split() and not (name == "promote" and self.open_parents(card))
 
-        async def act(desk):
-            await function(desk, card.id, *arguments)
-            if cut:
-                raise Cut
+        async def act(tx):
+            await function(tx, card.id, *arguments)
+            if crashes:
+                raise Crash
 
-        assert isinstance(self.attempt(self.board.write(act)), UserError) != allowed
+        assert isinstance(self.try_write(self.board.write(act)), UserError) != allowed
 
     @rule(function=st.sampled_from([links.link, links.link, links.unlink]), parent=PICK, child=PICK)
     def relink(self, function, parent, child):
-        self.attempt(self.board.write(function, self.card(parent).id, self.card(child).id))
+        self.try_write(self.board.write(function, self.card(parent).id, self.card(child).id))
 
     @rule(pick=PICK, name=st.sampled_from(["force", "cancel", "heartbeat"]))
     def intervene(self, pick, name):
         card = self.card(pick).id
         acts = {
-            "force": lambda desk: rules.promote(desk, card, None, force=True),
-            "cancel": lambda desk: rules.cancel(desk, card),
-            "heartbeat": lambda desk: attempts.heartbeat(desk, card, None, 900),
+            "force": lambda tx: rules.promote(tx, card, None, force=True),
+            "cancel": lambda tx: rules.cancel(tx, card),
+            "heartbeat": lambda tx: attempts.heartbeat(tx, card, None, 900),
         }
-        self.attempt(self.board.write(acts[name]))
+        self.try_write(self.board.write(acts[name]))
 
     @rule(
         holders=st.permutations(HOLDERS),
         both=st.booleans(),
         ending=st.sampled_from(["crashed", None, "timed_out", "protocol_violation", "rate_limited"]),
     )
-    def make_passes(self, holders, both, ending):
-        async def make_pass(holder):
+    def run_ticks(self, holders, both, ending):
+        async def run_tick(holder):
             mine = self.workers[holder]
             exits = {lease: WorkerExit(ExitKind(ending), "It failed.") for lease in mine if ending}
             tick_input = TickInput(holder, SETTINGS, 900, PROFILES, dict.fromkeys(mine, 0.0), exits, full_scan=True)
@@ -148,11 +150,11 @@ class BoardMachine(RuleBasedStateMachine):
             return done.started
 
         async def together():
-            return await asyncio.gather(*map(make_pass, holders[: 1 + both]))
+            return await asyncio.gather(*map(run_tick, holders[: 1 + both]))
 
         before = self.cards
         started = list(itertools.chain(*self.run(together())))
-        self.look()
+        self.load_state()
         assert all(card.forced or not self.open_parents(card) for card in started)
         assert all(
             self.cards[card.id] == card for card in before.values() if card.status in ("blocked", "scheduled", "triage")
@@ -169,8 +171,8 @@ class BoardMachine(RuleBasedStateMachine):
         card, attempt = leases[pick % len(leases)]
         is_current = card in self.cards and self.cards[card].attempt == attempt
         board = replace(self.board, actor=replace(DISPATCHER, card=card, attempt=attempt))
-        refusal = self.attempt(board.write(rules.complete, card, summary="S", metadata={"gate": gate}))
-        assert refusal is None if is_current else isinstance(refusal, LeaseLost)
+        raised = self.try_write(board.write(rules.complete, card, summary="S", metadata={"gate": gate}))
+        assert raised is None if is_current else isinstance(raised, LeaseLost)
         if is_current:
             assert self.cards[card].status == ("blocked" if self.cards[card].gated and gate == "fail" else "done")
         self.reached["stale write"] += not is_current
@@ -186,13 +188,13 @@ class BoardMachine(RuleBasedStateMachine):
         if crashes:
             self.workers[holder] = set()
         else:
-            self.attempt(self.board.write(expire))
+            self.try_write(self.board.write(expire))
 
     def running(self):
         return Counter(card.assignee for card in self.cards.values() if card.status == "running")
 
     @invariant()
-    def holds(self):
+    def invariants_hold(self):
         assert self.running().total() <= LIMIT and max(self.running().values(), default=0) <= LIMIT_EACH
         open_attempts = sorted((each["card"], each["id"]) for each in self.attempts if each["ended_at"] is None)
         assert open_attempts == sorted(
@@ -216,7 +218,7 @@ def test_the_boards_invariants_hold(engine, tmp_path):
     store = (
         PostgresStore(engine.url, BOARDS)
         if engine
-        else SqliteStore(tmp_path / "kanban.db", BOARDS, Notifier(tmp_path / "bell"))
+        else SqliteStore(tmp_path / "kanban.db", BOARDS, Notifier(tmp_path / "notifier"))
     )
     reached = Counter()
     with asyncio.Runner() as runner:

@@ -12,7 +12,7 @@ from core.cron import schedules
 MONTHS = dict(enumerate(["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"], 1))
 DAYS = dict(enumerate(["sun", "mon", "tue", "wed", "thu", "fri", "sat"]))
 # Days on which the clocks change: by an hour, by half of one, and at midnight. Then a leap day.
-NIGHTS = [
+SPECIAL_DAYS = [
     ("America/New_York", "2027-03-14"),
     ("America/New_York", "2027-11-07"),
     ("Europe/Berlin", "2027-10-31"),
@@ -57,8 +57,8 @@ def field(draw, low, high, names=None, top=None):
     return ",".join(texts), values
 
 
-def daemon(fields, zone, start, end):
-    """When a cron that wakes every minute would run the line."""
+def brute_force_cron(fields, zone, start, end):
+    """Return the times at which a cron that checks every minute would run the line."""
     (minute, minutes), (hour, hours), (day, days), (_, months), (weekday, weekdays) = fields
 
     def matches(wall):
@@ -75,11 +75,11 @@ def daemon(fields, zone, start, end):
             yield moment
 
 
-def compare(fields, night, hours):
-    zone = ZoneInfo(night[0])
-    start = int(datetime.fromisoformat(night[1]).replace(tzinfo=zone).timestamp()) - 3 * 3600
+def compare(fields, day, hours):
+    zone = ZoneInfo(day[0])
+    start = int(datetime.fromisoformat(day[1]).replace(tzinfo=zone).timestamp()) - 3 * 3600
     end = start + hours * 3600
-    expected = list(daemon(fields, zone, start, end))
+    expected = list(brute_force_cron(fields, zone, start, end))
     try:
         schedule = schedules.parse(" ".join(text for text, _ in fields), zone)
     except UserError as error:
@@ -97,19 +97,19 @@ def anything(low, high):
 @settings(max_examples=80)
 @given(
     st.tuples(field(0, 59), field(0, 23, top=2), anything(1, 31), anything(1, 12), anything(0, 7)),
-    st.sampled_from(NIGHTS),
+    st.sampled_from(SPECIAL_DAYS),
 )
-def test_times_are_those_of_a_cron_that_tries_every_minute_while_the_clocks_change(fields, night):
-    compare(fields, night, hours=8)
+def test_times_are_those_of_a_cron_that_tries_every_minute_while_the_clocks_change(fields, day):
+    compare(fields, day, hours=8)
 
 
 @settings(max_examples=50)
 @given(
     st.tuples(field(0, 59), field(0, 23), field(1, 31), field(1, 12, MONTHS), field(0, 7, DAYS)),
-    st.sampled_from(NIGHTS),
+    st.sampled_from(SPECIAL_DAYS),
 )
-def test_days_are_those_of_a_cron_that_tries_every_minute(fields, night):
-    compare(fields, night, hours=52)
+def test_days_are_those_of_a_cron_that_tries_every_minute(fields, day):
+    compare(fields, day, hours=52)
 
 
 @pytest.mark.parametrize(
@@ -170,7 +170,7 @@ def test_any_schedule_is_refused_or_reads_back_the_same(typed):
         assert str(schedules.parse(stored, ZoneInfo("UTC"))) == stored
 
 
-def test_a_span_is_stored_as_the_time_that_it_ends():
+def test_a_delay_is_stored_as_the_time_that_it_ends():
     stored = str(schedules.parse("30m", UTC))
     assert datetime.fromisoformat(stored).timestamp() == pytest.approx(time.time() + 1800, abs=60)
 

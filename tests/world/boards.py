@@ -1,4 +1,4 @@
-"""A world's board on either engine, and dispatchers to run beside its gateway."""
+"""A world's board, on SQLite or PostgreSQL, and dispatchers to run beside its gateway."""
 
 import asyncio
 import re
@@ -27,7 +27,7 @@ def card_in(request):
 
 
 def on(title):
-    """For `will(when=…)`: the requests of one card's workers."""
+    """Return a filter for `will(when=…)` that matches the requests of one card's workers."""
     return lambda request: f": {title}\n" in "".join(re.findall(r"# Card t_\w+(: .*\n)", request.text))
 
 
@@ -36,6 +36,8 @@ def finish(request):
 
 
 class Kanban:
+    """Runs `talaria kanban` commands when called, and gives direct access to the board's database."""
+
     def __init__(self, world, url):
         self.world, self.url = world, url
         self._dispatchers, self._processes = [], []
@@ -55,7 +57,7 @@ class Kanban:
         return (await self.json(f"create {line}"))["id"]
 
     async def sql(self, query, *values):
-        """Also for turning a clock on. Listeners are woken by anything but a SELECT."""
+        """Run a statement on the board and return its rows. Anything but a SELECT wakes the board's listeners."""
 
         async def work(tx):
             tx.notify_on_commit = not query.startswith("SELECT")
@@ -74,11 +76,11 @@ class Kanban:
 
     async def until(self, query, *values):
         """Wait for a query to return a row."""
-        async with self.store.subscribe() as rung, asyncio.timeout(PATIENCE_SECONDS):
+        async with self.store.subscribe() as changed, asyncio.timeout(PATIENCE_SECONDS):
             while not (rows := await self.sql(query, *values)):
-                await asyncio.wait([waiter := asyncio.create_task(rung.wait())], timeout=0.05)
+                await asyncio.wait([waiter := asyncio.create_task(changed.wait())], timeout=0.05)
                 waiter.cancel()
-                rung.clear()
+                changed.clear()
         return rows
 
     async def reaches(self, card, status):
@@ -96,7 +98,7 @@ class Kanban:
         return folder
 
     def machine(self, name, profiles, variables=(), **more):
-        """Another home on the same database. Returns its environment."""
+        """Create another home that shares the database, and return its environment."""
         home = self.world.folder / name
         for profile, description in profiles.items():
             self.profile(profile, description, root=home)
@@ -105,7 +107,7 @@ class Kanban:
         return self.world.environ | {"TALARIA_HOME": str(home)} | dict(variables)
 
     def dispatcher(self, environ=None, kind=HostKind.DISPATCHER):
-        """In this process."""
+        """Start a dispatcher in this process, and return its services."""
         services = Wiring(find_home(environ or self.world.environ), environ or self.world.environ)
         services.host = Host(kind)
         self._dispatchers.append(
@@ -121,7 +123,7 @@ class Kanban:
             await services.close()
 
     async def process(self, *words, environ=None, **streams):
-        """`talaria WORDS…` as a real process."""
+        """Start `talaria WORDS…` as a real process."""
         with (self.world.folder / "processes.out").open("a") as log:
             process = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-m", "talaria", *words),
@@ -155,7 +157,7 @@ def engine(request, engine_name):
 
 @pytest.fixture
 async def kanban(world, engine):
-    """A test that uses it runs once on each engine."""
+    """The board. A test that uses it runs once on each database engine."""
     if engine:
         await engine.empty()
     board = Kanban(world, engine.url if engine else "")

@@ -36,7 +36,7 @@ class Site:
         self.url, _, self.token = link.partition("#token=")
 
     async def request(self, method, path, *, headers=(), **options):
-        """With the token, unless `headers` has another. The body is left in `response.body`."""
+        """Send a request with the token, unless `headers` has another. The body is stored in `response.body`."""
         headers = {"Authorization": f"Bearer {self.token}"} | dict(headers)
         async with self.http.request(method, self.url + path, headers=headers, **options) as response:
             response.body = await response.read()
@@ -67,24 +67,27 @@ async def dashboard(world, port=0):
 
 @contextlib.asynccontextmanager
 async def browser(**options):
-    """A blank tab. It fails on a script's error, a breach of the page's policy, or a request to another host."""
+    """Open a blank tab. The test fails on a script error, a policy violation or a request to another host."""
     expect.set_options(timeout=PATIENCE_SECONDS * 1000)
     async with async_playwright() as playwright:
         chromium = await playwright.chromium.launch(executable_path=shutil.which("chromium"), args=_OFFLINE)
-        page, faults = await chromium.new_page(**{"viewport": {"width": 1440, "height": 860}} | options), []
+        page, problems = await chromium.new_page(**{"viewport": {"width": 1440, "height": 860}} | options), []
         page.set_default_timeout(PATIENCE_SECONDS * 1000)
-        page.on("pageerror", lambda error: faults.append(error.stack))
-        page.on("console", lambda said: said.text.startswith("Failed to load resource") or faults.append(said.text))
-        page.on("request", lambda asked: "http://127.0.0.1:" in asked.url or faults.append(asked.url))
+        page.on("pageerror", lambda error: problems.append(error.stack))
+        page.on(
+            "console",
+            lambda message: message.text.startswith("Failed to load resource") or problems.append(message.text),
+        )
+        page.on("request", lambda request: "http://127.0.0.1:" in request.url or problems.append(request.url))
         try:
             yield page
         finally:
             await chromium.close()
-            assert faults == []
+            assert problems == []
 
 
 def outside_agent(world, *words, name="coder", **options):
-    """The official client, on a real server process."""
+    """Return the official MCP client, connected to a real server process."""
     server = StdioServerParameters(
         command=sys.executable,
         args=["-m", "talaria", "kanban", "mcp", *words],

@@ -1,10 +1,10 @@
-"""Short ways to have the scripted model use a tool, and to see what it was given."""
+"""Shortcuts to make the scripted model call a tool, to see what it was sent, and to write files and skills."""
 
 from tests.world.model import call, say
 
 
 async def prompt_for(person, text="hi"):
-    """The first request that a message causes."""
+    """Send a message, and return the first model request that it causes."""
     requests = person.room.world.model.requests
     before = len(requests)
     await person.asks(f"@talaria {text}")
@@ -12,6 +12,7 @@ async def prompt_for(person, text="hi"):
 
 
 async def result_of(person, tool, /, **arguments):
+    """Make the model call a tool, and return the result that it gets."""
     model = person.room.world.model
     model.will(call(tool, **arguments), say(done := f"Errand {len(model.requests)} done."))
     await person.says("@talaria run the errand")
