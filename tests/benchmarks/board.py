@@ -50,10 +50,10 @@ async def warm_dispatcher(kanban, environ=None, profile="default"):
 
 
 async def make(kanban, count, draft, *, chained=False):
-    async def rule(desk):
+    async def rule(tx):
         parents = []
         for _ in range(count):
-            card = await creation.create(desk, NewCard(**vars(draft) | {"parents": parents}))
+            card = await creation.create(tx, NewCard(**vars(draft) | {"parents": parents}))
             parents = [card.id] if chained else []
 
     await Board(kanban.store, "default").write(rule)
