@@ -18,13 +18,13 @@ telegram = pytest.mark.platforms("telegram")
 MANIFEST = {"kind": "home", "profile": "default", "path": "/srv/old", "version": "1", "format": 1}
 
 
-def link(name):
+def symlink_member(name):
     member = zipfile.ZipInfo(name)
     member.external_attr = (stat.S_IFLNK | 0o777) << 16
     return member
 
 
-def archive(machine, members, compression=zipfile.ZIP_DEFLATED, **manifest):
+def make_archive(machine, members, compression=zipfile.ZIP_DEFLATED, **manifest):
     with zipfile.ZipFile(path := machine.folder / "given.zip", "w", compression) as file:
         file.writestr("talaria-backup.json", json.dumps(MANIFEST | manifest))
         for name, content in members.items():
@@ -32,7 +32,9 @@ def archive(machine, members, compression=zipfile.ZIP_DEFLATED, **manifest):
     return str(path)
 
 
-async def refused(machine, *words):
+async def error_from(machine, *words):
+    """Run a command that must fail and change no file, and return its error."""
+
     def files():
         return {path for path in machine.folder.rglob("*") if path.is_file()}
 
@@ -43,7 +45,7 @@ async def refused(machine, *words):
 
 @telegram
 @pytest.mark.process  # SQLite's locks act only between processes
-async def test_a_live_home_is_saved_and_goes_on_somewhere_else(world):
+async def test_a_live_home_is_backed_up_and_continues_somewhere_else(world):
     ana, ben, writing = world.admin(), world.member(), Gate()
     await ana.asks("the code word is quince", files=[File("a.jpg", b"a picture", "image/jpeg")])
     await world.cli("kanban", "create", "Count the flour")
@@ -89,9 +91,9 @@ async def test_a_used_home_needs_force_and_is_kept(machine):
     saved = machine.folder / "a.zip"
     await machine.cli("backup", "-o", str(saved))
     assert saved.stat().st_mode & 0o777 == 0o600
-    assert "there already" in await refused(machine, "backup", "-o", str(saved))
+    assert "there already" in await error_from(machine, "backup", "-o", str(saved))
     machine.config.write_text("timezone: Asia/Tokyo\n")
-    assert "--force" in await refused(machine, "import", str(saved))
+    assert "--force" in await error_from(machine, "import", str(saved))
     assert (await machine.cli("import", str(saved), "--force")).code == 0
     (kept,) = machine.home.glob("backups/*/config.yaml")
     assert "UTC" in machine.config.read_text() and "Tokyo" in kept.read_text()
@@ -104,12 +106,12 @@ async def test_links_databases_and_programs_in_a_workspace(machine):
     (workspace := machine.home / "workspaces/people/ben").mkdir(parents=True)
     (workspace / "run.sh").touch(0o755)
     (workspace / "near").symlink_to("run.sh")
-    (workspace / "sly").symlink_to("../../../.env")
+    (workspace / "escaping").symlink_to("../../../.env")
     with contextlib.closing(sqlite3.connect(workspace / "shop.db")) as shop:
         shop.executescript("PRAGMA journal_mode = WAL; CREATE TABLE stock AS SELECT 'rye'")
         saved = (await machine.cli("backup", "--json")).json["path"]
     restored = await machine.cli("import", saved, "--force")
-    assert "workspaces/people/ben/sly" in restored.err
+    assert "workspaces/people/ben/escaping" in restored.err
     assert sorted(each.name for each in workspace.iterdir()) == ["near", "run.sh", "shop.db"]
     assert (workspace / "near").stat().st_mode & 0o777 == 0o700 and machine.config.read_text() == "timezone: UTC\n"
     with contextlib.closing(sqlite3.connect(workspace / "shop.db")) as shop:
@@ -135,29 +137,38 @@ async def test_bad_archives_change_nothing(machine, monkeypatch):
         ("Cannot unpack", {"a": "x", "a/b": "y"}, {}),
     ]
     for cause, members, more in cases:
-        assert cause in await refused(machine, "import", archive(machine, members, **more), "--force")
-    assert "not a zip file" in await refused(machine, "import", str(database), "--force")
-    assert "No such file" in await refused(machine, "import", "missing.zip")
+        assert cause in await error_from(machine, "import", make_archive(machine, members, **more), "--force")
+    assert "not a zip file" in await error_from(machine, "import", str(database), "--force")
+    assert "No such file" in await error_from(machine, "import", "missing.zip")
 
 
 async def test_nothing_is_written_through_a_link(machine):
     (outside := machine.folder / "outside").mkdir()
-    members = {"skills/": "", link("skills/a"): str(outside), "skills/a/file": "x", link("skills/b"): str(outside)}
-    members |= {link("skills/b/c"): "x", link("skills/d"): "../../outside", link("talaria.db"): str(outside / "db")}
-    restored = await machine.cli("import", archive(machine, members), "--json")
+    members = {
+        "skills/": "",
+        symlink_member("skills/a"): str(outside),
+        "skills/a/file": "x",
+        symlink_member("skills/b"): str(outside),
+    }
+    members |= {
+        symlink_member("skills/b/c"): "x",
+        symlink_member("skills/d"): "../../outside",
+        symlink_member("talaria.db"): str(outside / "db"),
+    }
+    restored = await machine.cli("import", make_archive(machine, members), "--json")
     assert len(restored.json["links_left_out"]) == 5 and not list(outside.iterdir())
     assert not any(path.is_symlink() for path in machine.home.rglob("*"))
 
 
-async def test_a_profile_travels_without_its_secrets(machine, hermes):
+async def test_a_profile_is_exported_without_its_secrets(machine, hermes):
     await machine.cli("migrate", "hermes")
     saved = str(machine.folder / "default.zip")
     assert (await machine.cli("profile", "export", "default", "-o", saved)).code == 0
     assert "--name" in (await machine.cli("profile", "import", saved)).err
-    assert "already" in await refused(machine, "profile", "import", saved, "--name", "researcher")
+    assert "already" in await error_from(machine, "profile", "import", saved, "--name", "researcher")
     assert (await machine.cli("profile", "import", saved, "--name", "copy")).code == 0
     copy = machine.home / "profiles/copy"
     assert {each.name for each in copy.iterdir()} == {"SOUL.md", "config.yaml", "memories", "talaria.db"}
     assert len((await machine.cli("-p", "copy", "sessions", "list", "--json")).json) == 6
-    sly = archive(machine, {"SOUL.md": "x"}, kind="profile", profile="../sly")
-    assert (await machine.cli("profile", "import", sly)).code == 2
+    escaping = make_archive(machine, {"SOUL.md": "x"}, kind="profile", profile="../outside")
+    assert (await machine.cli("profile", "import", escaping)).code == 2

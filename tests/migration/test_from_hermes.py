@@ -35,12 +35,12 @@ def texts(machine, session=CURRENT):
     return [text for (text,) in rows(machine, query, session)]
 
 
-def left(report):
+def skipped(report):
     return {each["what"]: each["why"] for each in report["left"]}
 
 
-async def move_in(world, hermes):
-    """Hermes's settings are the world's, so that nothing leaves this machine."""
+async def migrate_into(world, hermes):
+    """Import with the world's settings as Hermes's, so that nothing connects to a real service. Returns two users."""
     world.configure_platform(allow_admin_from=[ALEX], allow_from=[ALEX])
     world.configure(session_reset={"mode": "both", "idle_minutes": 5}, kanban={"dispatch_in_gateway": False})
     for name in ("config.yaml", ".env"):
@@ -61,9 +61,9 @@ async def test_people_carry_on_where_they_were_and_see_only_their_own(world, her
         hermes.says(session, None, "assistant", tool_calls=json.dumps([{"id": "a", "function": saving}]))
         with (hermes.home / f"memories/{target.upper()}.md").open("a") as file:
             file.write(f"\n§\n{fact}")
-    alex, mei = await move_in(world, hermes)
+    alex, mei = await migrate_into(world, hermes)
     await world.start()
-    await alex.sees("Which fruit is in season?")  # Hermes had yet to pass this on
+    await alex.sees("Which fruit is in season?")  # Hermes had not delivered this yet
     facts = ("You are Oven", "30 个全麦面包", "enough butter", "杭州", "deck oven", "Allergic", "Aprons")
 
     async def known_to(person):
@@ -90,7 +90,7 @@ async def test_jobs_fire_for_whoever_made_them(world, hermes):
         jobs.append(jobs[2] | {"id": "scripted", "name": "scripted", "script": "x.sh"})
         jobs.append({"id": "odd", "schedule": {"kind": "cron", "expr": "never"}})
     world.model.always(lambda request: say("Renew it." if "lease" in request.last else "Two loaves."))
-    alex, mei = await move_in(world, hermes)
+    alex, mei = await migrate_into(world, hermes)
     await world.start()
     await alex.sees("Two loaves.")
     await mei.sees("Renew it.")
@@ -100,11 +100,11 @@ async def test_jobs_fire_for_whoever_made_them(world, hermes):
         ("8f76c8c6700d", f"telegram:{MEI}", 0),
         ("scripted", f"telegram:{MEI}", 1),
     ]
-    assert "never" in left(await migrate(world))["job 5 of cron/jobs.json"]
+    assert "never" in skipped(await migrate(world))["job 5 of cron/jobs.json"]
 
 
 def differences(theirs, ours):
-    """Talaria may print more keys."""
+    """Return the pairs of values that differ. Talaria may print keys that Hermes did not."""
     if isinstance(theirs, dict):
         return {each for key in theirs for each in differences(theirs[key], ours[key])}
     if isinstance(theirs, list):
@@ -130,7 +130,7 @@ async def test_the_boards_print_what_hermes_printed(world, kanban, hermes):
     for card in ("t_16d9a75a", "t_16239df9"):
         hermes.run("UPDATE tasks SET status = 'done' WHERE id = ?", card, file="kanban.db")
     again = await migrate(world)
-    assert again["brought"] == NOTHING | {"cards": 1} and "card t_16d9a75a" in left(again)
+    assert again["brought"] == NOTHING | {"cards": 1} and "card t_16d9a75a" in skipped(again)
     assert [await kanban.status(card) for card in ("t_16d9a75a", "t_16239df9")] == ["ready", "done"]
     assert len(await kanban.sql("SELECT * FROM links")) == 7
 
@@ -139,14 +139,14 @@ async def test_a_dry_run_says_the_same_and_neither_writes_to_the_source(machine,
     (hermes.home / "auth.json").write_text("{}")
     (hermes.home / "plugins").mkdir()
     machine.home.rmdir()
-    before = hermes.state()
-    rehearsal = await migrate(machine, "--dry-run")
+    before = hermes.snapshot()
+    dry_run = await migrate(machine, "--dry-run")
     assert not machine.home.exists()
     report = await migrate(machine)
-    assert report["brought"] == EVERYTHING and report == rehearsal | {"dry_run": False}
-    assert "auth login" in left(report)["auth.json"] and "plugins" in left(report)
+    assert report["brought"] == EVERYTHING and report == dry_run | {"dry_run": False}
+    assert "auth login" in skipped(report)["auth.json"] and "plugins" in skipped(report)
     assert (await migrate(machine, "--dry-run"))["brought"] == (await migrate(machine))["brought"] == NOTHING
-    assert hermes.state() == before
+    assert hermes.snapshot() == before
     assert machine.env.read_bytes() == (hermes.home / ".env").read_bytes()
     assert not any(path.stat().st_mode & 0o077 for path in (machine.home, machine.env, machine.config))
     assert (await machine.cli("config", "get", "memory.owner", "--json")).json == [f"telegram:{ALEX}"]
@@ -165,7 +165,7 @@ sys.stdin.read()
 
 
 @pytest.mark.parametrize("hermes_is", ["running", "killed", "killed, and its -shm file lost"])
-async def test_rows_that_are_only_in_the_log_come_too(machine, hermes, hermes_is):
+async def test_rows_that_are_only_in_the_write_ahead_log_are_imported(machine, hermes, hermes_is):
     pipes = {"stdin": asyncio.subprocess.PIPE, "stdout": asyncio.subprocess.PIPE}
     writer = await asyncio.create_subprocess_exec(
         sys.executable, "-c", WRITER, hermes.home / "state.db", CURRENT, **pipes
@@ -176,15 +176,15 @@ async def test_rows_that_are_only_in_the_log_come_too(machine, hermes, hermes_is
         await writer.wait()
     if "lost" in hermes_is:
         (hermes.home / "state.db-shm").unlink()
-    before = hermes.state()
+    before = hermes.snapshot()
     await migrate(machine)
-    assert hermes.state() == before and before[hermes.home / "state.db-wal"][1]
+    assert hermes.snapshot() == before and before[hermes.home / "state.db-wal"][1]
     assert texts(machine)[-1] == "late"
     writer.stdin.close()
     await writer.wait()
 
 
-async def test_again_it_brings_what_is_new_and_keeps_what_was_changed_here(machine, hermes):
+async def test_a_second_run_imports_what_is_new_and_keeps_what_was_changed_here(machine, hermes):
     await migrate(machine)
     old, renamed = "20270101_081306_3516caa7", "20270101_081230_f5777c"
     for line in (f"sessions delete {old} -y", f"sessions rename {renamed} Mine", f"pairing revoke telegram {MEI}"):
@@ -202,7 +202,7 @@ async def test_again_it_brings_what_is_new_and_keeps_what_was_changed_here(machi
 
     report = await migrate(machine)
     assert report["brought"] == NOTHING | {"files": 1, "sessions": 1, "messages": 7, "jobs": 1}
-    assert {"SOUL.md", f"session {old}", f"session {renamed}"} < left(report).keys()
+    assert {"SOUL.md", f"session {old}", f"session {renamed}"} < skipped(report).keys()
     assert texts(machine) == [*before, "One more thing."] and not texts(machine, old)
     assert (machine.home / "SOUL.md").read_text() == "Ours."
     assert (
@@ -215,7 +215,7 @@ async def test_again_it_brings_what_is_new_and_keeps_what_was_changed_here(machi
     assert rows(machine, "SELECT session FROM conversations WHERE key = ?", f"telegram|{ALEX}||") == [("fresh",)]
 
 
-async def test_each_kind_of_place_becomes_the_conversation_that_its_next_message_has(machine, hermes):
+async def test_each_kind_of_chat_is_imported_under_its_conversation_key(machine, hermes):
     places = {
         "discord|70|71|8": {"platform": "discord", "chat_id": "71", "thread_id": "71", "parent_chat_id": "70"},
         "slack|C1|17.5|8": {"platform": "slack", "chat_id": "C1", "thread_id": "17.5"},
@@ -244,7 +244,7 @@ async def test_an_older_home_with_odd_messages(machine, hermes):
     (hermes.home / "cron/jobs.json").write_text("{")
     report = await migrate(machine)
     assert texts(machine)[-2:] == ["Look \ufffd\n[An image.]", "It is [redacted]."]
-    assert len(rows(machine, "SELECT * FROM conversations")) == 2 and "cron/jobs.json" in left(report)
+    assert len(rows(machine, "SELECT * FROM conversations")) == 2 and "cron/jobs.json" in skipped(report)
     assert rows(machine, "SELECT max(failures) FROM cards", file="kanban.db") == [(2,)]
 
 
@@ -255,7 +255,7 @@ async def test_no_link_leads_back_into_the_source(machine, hermes):
     (skills / "run.sh").touch(0o755)
     for name, target in {"near": skills / "run.sh", "far": machine.folder / "bin", "back": "../memories"}.items():
         (skills / name).symlink_to(target)
-    assert "skills/back" in left(await migrate(machine))
+    assert "skills/back" in skipped(await migrate(machine))
     assert not machine.config.is_symlink() and "owner" not in dotfile.read_text()
     ours = machine.home / "skills"
     assert {each.name: each.resolve() for each in ours.iterdir() if each.is_symlink()} == {
@@ -265,18 +265,18 @@ async def test_no_link_leads_back_into_the_source(machine, hermes):
     assert (ours / "run.sh").stat().st_mode & 0o100
 
 
-async def test_what_it_refuses(machine, hermes):
-    async def refusal(*flags):
+async def test_a_wrong_source_a_damaged_database_and_a_shared_home_are_errors(machine, hermes):
+    async def error_from(*flags):
         printed = await machine.cli("migrate", "hermes", *flags)
         assert printed.code == 1
         return printed.err
 
-    assert "not a Hermes home" in await refusal("--from", str(machine.folder / "bin"))
+    assert "not a Hermes home" in await error_from("--from", str(machine.folder / "bin"))
     (hermes.home / "state.db").write_text("not a database, and long enough to be read as one")
-    assert "state.db" in await refusal()
+    assert "state.db" in await error_from()
     machine.environ["TALARIA_HOME"] = str(hermes.home)
-    before = hermes.state()
-    assert "a folder of its own" in await refusal() and hermes.state() == before
+    before = hermes.snapshot()
+    assert "a folder of its own" in await error_from() and hermes.snapshot() == before
 
 
 async def test_an_import_that_is_killed_is_finished_by_the_next(machine, hermes):

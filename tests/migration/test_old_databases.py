@@ -20,13 +20,13 @@ each_version = pytest.mark.parametrize(
 )
 
 
-def opened(schema, version, folder):
+def open_fixture(schema, version, folder):
     (path := folder / f"{schema.name}.db").write_bytes(gzip.decompress(file_of(schema, version).read_bytes()))
     return contextlib.closing(sqlite3.connect(path, isolation_level=None))
 
 
-def layout(database):
-    """Comments and spacing aside."""
+def definitions(database):
+    """Return each table's and index's SQL, without comments and spacing."""
     found = database.execute("SELECT name, sql FROM sqlite_schema WHERE sql IS NOT NULL AND name NOT LIKE 'sqlite%'")
     return {name: " ".join(re.sub("--.*", "", sql).split()) for name, sql in found}
 
@@ -34,14 +34,14 @@ def layout(database):
 @each_version
 def test_a_versions_migrations_have_not_changed(schema, version, tmp_path):
     everything, later = list(schema.statements_after(0)), list(schema.statements_after(version))
-    with contextlib.closing(sqlite3.connect(":memory:")) as fresh, opened(schema, version, tmp_path) as kept:
+    with contextlib.closing(sqlite3.connect(":memory:")) as fresh, open_fixture(schema, version, tmp_path) as kept:
         fresh.executescript("".join(everything[: len(everything) - len(later)]))
-        assert layout(fresh) == layout(kept), "a change to the tables belongs in a new version"
+        assert definitions(fresh) == definitions(kept), "a change to the tables belongs in a new version"
 
 
 @each_version
 def test_it_is_upgraded_with_every_row(schema, version, tmp_path):
-    with opened(schema, version, tmp_path) as database:
+    with open_fixture(schema, version, tmp_path) as database:
         before = counts(database)
         migrate(database, schema, tmp_path / f"{schema.name}.db")
         assert all(before.values()) and before.items() <= counts(database).items()
@@ -53,7 +53,7 @@ def test_it_is_upgraded_with_every_row(schema, version, tmp_path):
 @pytest.mark.parametrize("version", range(1, max(schema.version for schema in SCHEMAS) + 1))
 async def test_the_gateway_reads_it_all_and_goes_on(world, version):
     for schema in SCHEMAS:
-        with opened(schema, min(version, schema.version), world.home):
+        with open_fixture(schema, min(version, schema.version), world.home):
             pass
     for board in (await world.cli("kanban", "boards", "list", "--json")).json:
         for card in (await world.cli("kanban", "--board", board["slug"], "list", "--archived", "--json")).json:
@@ -76,7 +76,7 @@ async def test_the_gateway_reads_it_all_and_goes_on(world, version):
 
 @pytest.mark.platforms("telegram")
 async def test_a_goal_in_flight_in_version_1_is_still_judged_and_its_spending_is_kept(world):
-    with opened(MAIN_SCHEMA, 1, world.home) as database:
+    with open_fixture(MAIN_SCHEMA, 1, world.home) as database:
         [(run, session)] = database.execute("SELECT id, session FROM runs WHERE work ->> 'about' = 'goal'")
         database.execute("UPDATE runs SET state = 'running', ending = NULL, ended_at = NULL WHERE id = ?", [run])
         database.execute("UPDATE goals SET run = ?, turns = 0 WHERE session = ?", [run, session])

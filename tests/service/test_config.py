@@ -222,12 +222,14 @@ async def test_check_names_what_has_no_effect(machine):
 
 
 async def test_check_names_a_key_that_cannot_act_unless_it_asks_for_what_happens_anyway(machine):
-    async def remarks(text):
+    async def diagnostics(text):
         machine.config.write_text(text)
         return sorted(each["message"] for each in (await machine.cli("config", "check", "--json")).json["remarks"])
 
-    assert await remarks("security: {redact_secrets: true}\nmemory: {provider: ''}\ndiscord: {allowed_roles: 1}") == []
-    assert await remarks(
+    assert (
+        await diagnostics("security: {redact_secrets: true}\nmemory: {provider: ''}\ndiscord: {allowed_roles: 1}") == []
+    )
+    assert await diagnostics(
         "security: {redact_secrets: false}\nslack: {allowed_roles: 1}\nauxiliary: {moa_reference: {model: a}}"
     ) == [
         "auxiliary.moa_reference.model is a Hermes feature that Talaria lacks.",
@@ -242,9 +244,11 @@ async def test_check_names_a_toolset_or_a_service_that_does_not_exist(machine):
         "mcp_servers: {idle: {enabled: false}}\nstt: {provider: elevenlabs}\n"
         "web: {backend: parallel, search_backend: ddgs, extract_backend: builtin}\n"
     )
-    said = {each["key"]: each["message"] for each in (await machine.cli("config", "check", "--json")).json["remarks"]}
-    assert said.keys() == {"toolsets[fiel]", "agent.disabled_toolsets[termnal]", "stt.provider", "web.backend"}
-    assert said["agent.disabled_toolsets[termnal]"].endswith("Did you mean terminal?")
+    messages = {
+        each["key"]: each["message"] for each in (await machine.cli("config", "check", "--json")).json["remarks"]
+    }
+    assert messages.keys() == {"toolsets[fiel]", "agent.disabled_toolsets[termnal]", "stt.provider", "web.backend"}
+    assert messages["agent.disabled_toolsets[termnal]"].endswith("Did you mean terminal?")
 
 
 async def test_check_names_a_value_or_a_place_in_which_a_setting_does_nothing(machine):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 ALEX, MEI, CREW = "111222333", "444555666", "-1001234567890"
-CURRENT = "20270101_081323_90a6b877"  # Alex's, in private
+CURRENT = "20270101_081323_90a6b877"  # Alex's current session in a private chat
 
 
 class Hermes:
@@ -45,7 +45,7 @@ class Hermes:
         yield (jobs := json.loads(file.read_text())["jobs"])
         file.write_text(json.dumps({"jobs": jobs}))
 
-    def state(self):
-        """Differs after any write, even of a file that is gone again."""
+    def snapshot(self):
+        """Return a value that changes after any write, even to a file that was deleted again."""
         paths = [self.home, *self.home.rglob("*")]
         return {path: (path.lstat().st_mtime_ns, path.is_file() and path.read_bytes()) for path in paths}
