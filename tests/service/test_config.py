@@ -362,19 +362,19 @@ VALUES = st.recursive(
 @given(st.dictionaries(NAMES, VALUES, max_size=4), st.data())
 def test_an_edit_agrees_with_the_data_in_every_style(data, draws):
     style = {
-        "default_flow_style": draws.render(st.sampled_from([False, True, None])),
-        "default_style": draws.render(st.sampled_from([None, None, '"', "|"])),
-        "indent": draws.render(st.sampled_from([2, 4])),
-        "line_break": draws.render(st.sampled_from(["\n", "\r\n", "\r"])),
+        "default_flow_style": draws.draw(st.sampled_from([False, True, None])),
+        "default_style": draws.draw(st.sampled_from([None, None, '"', "|"])),
+        "indent": draws.draw(st.sampled_from([2, 4])),
+        "line_break": draws.draw(st.sampled_from(["\n", "\r\n", "\r"])),
     }
     text = yaml.safe_dump(json.loads(json.dumps(data)), allow_unicode=True, **style)
     text = f"# above{style['line_break']}{text}# below"
     places = {leaf[:depth] for leaf, _ in keys.leaves(data) for depth in range(1, len(leaf) + 1)} | {("a",)}
-    key = draws.render(st.sampled_from(sorted(places)))
-    for name in draws.render(st.lists(NAMES, max_size=2)):
+    key = draws.draw(st.sampled_from(sorted(places)))
+    for name in draws.draw(st.lists(NAMES, max_size=2)):
         if not isinstance(keys.get(data, key), list):
             key += (name,)
-    new = draws.render(st.none() | VALUES)
+    new = draws.draw(st.none() | VALUES)
 
     edited = YamlDocument(text, Path("config.yaml")).put(key, new).text
     assert parse_yaml(edited, Path("config.yaml")) == keys.put(data, key, new)
