@@ -28,12 +28,12 @@ ENGINES = {"sqlite": "sqlite", "postgres": pytest.param("postgres", marks=pytest
 
 def pytest_runtest_setup(item):
     needs = [name for mark in item.iter_markers("needs") for name in mark.args]
-    if missing := [name for name in needs if not _is_here(name)]:
+    if missing := [name for name in needs if not _is_available(name)]:
         skip_for_lack_of(", ".join(missing))
 
 
-def _is_here(need):
-    """A need is a program, or `landlock`."""
+def _is_available(need):
+    """Return whether this machine has `need`, which is a program's name or `landlock`."""
     return landlock.version() if need == "landlock" else find_program(need)
 
 
@@ -47,8 +47,8 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def unhurried():
-    """Slack's adapter drops details that would make its acknowledgement late. A busy machine must not bring that on."""
+def long_slack_timeouts():
+    """Lengthen the timeouts after which Slack's adapter skips lookups, so that a busy machine cannot trip them."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("adapters.slack.parsing.LOOKUP_TIMEOUT_SECONDS", 30)
         patch.setattr("adapters.slack.listener.CATCH_UP_TIMEOUT_SECONDS", 30)
@@ -62,6 +62,8 @@ async def world(request, tmp_path, platform_name, caplog):
     async with World(tmp_path, platform_name, process=process) as world:
         yield world
     if not request.node.get_closest_marker("tracebacks"):
-        failures = [each for each in caplog.get_records("call") if each.exc_info and each.levelno >= logging.ERROR]
+        failures = [
+            record for record in caplog.get_records("call") if record.exc_info and record.levelno >= logging.ERROR
+        ]
         assert not failures, "\n".join(map(logging.Formatter().format, failures))
         assert not process or world.state == "new" or "Traceback" not in (log := world.gateway.log.read_text()), log

@@ -22,20 +22,20 @@ only_telegram = pytest.mark.platforms("telegram")
 
 @pytest.fixture
 def ana(world):
-    world.platform.throttle_seconds = 1 if world.platform.name == "telegram" else 0.1  # Telegram's are whole
+    world.platform.throttle_seconds = 1 if world.platform.name == "telegram" else 0.1  # Telegram uses whole seconds
     world.configure(streaming={"transport": "edit"})
     return world.admin()
 
 
-async def half_way(world, person, first, rest):
+async def start_answer(world, person, first, rest):
     """Have the model stop after `first`, and return the preview and the gate that holds the rest."""
     world.model.will(say(first, gate := Gate(), rest))
     await person.says("@talaria go")
     return await person.sees(first.split()[0].strip("*"), unfinished=True), gate
 
 
-async def test_an_answer_grows_in_one_message_and_the_cursor_goes(world, ana):
-    preview, gate = await half_way(world, ana, "Once upon **a ti", "me** there was.")
+async def test_an_answer_grows_in_one_message_and_loses_its_cursor_at_the_end(world, ana):
+    preview, gate = await start_answer(world, ana, "Once upon **a ti", "me** there was.")
     assert preview.text == "Once upon a ti ▉"
     gate.open()
     assert await ana.sees("Once upon a time there was.") is preview
@@ -45,7 +45,7 @@ async def test_an_answer_grows_in_one_message_and_the_cursor_goes(world, ana):
 @only_telegram
 async def test_the_cursor_can_be_changed(world, ana):
     world.configure(streaming={"cursor": "…"})
-    preview, _ = await half_way(world, ana, "Once", " more")
+    preview, _ = await start_answer(world, ana, "Once", " more")
     assert preview.text == "Once…"
 
 
@@ -67,8 +67,8 @@ async def test_with_streaming_off_only_the_whole_answer_is_shown(world, ana, off
 @only_telegram
 async def test_an_adapter_that_cannot_edit_gets_whole_messages(world, ana):
     await world.start()
-    whole = world.services.adapters["telegram"]
-    members = {name: getattr(whole, name) for name in ("limits", "fits", "send", "close")}
+    full_adapter = world.services.adapters["telegram"]
+    members = {name: getattr(full_adapter, name) for name in ("limits", "fits", "send", "close")}
     world.services.adapters["telegram"] = type("Plain", (), members)()
     world.model.will(say("One", 0.05, " two."))
     assert (await ana.asks("go")).frames == ["One two."]
@@ -86,12 +86,12 @@ async def test_few_new_characters_wait_longer_than_many(world, ana):
 @only_telegram
 async def test_a_private_chat_streams_by_drafts_whose_button_stops_the_turn(world):
     ana = world.admin()
-    draft, gate = await half_way(world, ana, "Once upon", " a time.")
+    draft, gate = await start_answer(world, ana, "Once upon", " a time.")
     assert (world.platform.drafts, ana.room.texts) == ([draft], [])
     gate.open()
     assert (await ana.sees("Once upon a time.")).frames == ["Once upon a time."]
 
-    draft, _ = await half_way(world, ana, "Twice upon", " a time.")
+    draft, _ = await start_answer(world, ana, "Twice upon", " a time.")
     world.platform.stop_draft(draft)
     await ana.sees("Stopped")
     await until(world.model.requests[-1].abandoned.is_set)
@@ -100,28 +100,28 @@ async def test_a_private_chat_streams_by_drafts_whose_button_stops_the_turn(worl
 @pytest.mark.platforms("slack")
 async def test_slack_streams_natively_and_a_crash_leaves_no_stream_open(world):
     ana = world.group().new_thread().admin("ana")
-    stream, _ = await half_way(world, ana, "Once upon", " a time.")
+    stream, _ = await start_answer(world, ana, "Once upon", " a time.")
     assert stream.streaming
     await until(lambda: world.rows("SELECT ref FROM shown") == [(stream.ref,)])
     world.model.will(say("Long ago."))
     await world.crash_and_restart()
     await ana.sees("Long ago.")
-    assert [(each.text, each.streaming) for each in ana.room.messages] == [("Long ago.", False)]
+    assert [(message.text, message.streaming) for message in ana.room.messages] == [("Long ago.", False)]
 
 
 @pytest.mark.platforms("telegram", "slack")
-async def test_a_refused_native_stream_falls_back_to_edits(world):
+async def test_a_rejected_native_stream_falls_back_to_edits(world):
     ana = world.admin() if world.platform.name == "telegram" else world.group().new_thread().admin("ana")
     world.platform.fail_next("stream", Fault.REFUSED)
-    preview, gate = await half_way(world, ana, "Once upon", " a time.")
+    preview, gate = await start_answer(world, ana, "Once upon", " a time.")
     assert preview.text == "Once upon ▉"
     gate.open()
     assert await ana.sees("Once upon a time.") is preview
 
 
-async def test_an_old_preview_makes_way_for_a_fresh_message(world, ana):
+async def test_an_old_preview_is_replaced_by_a_new_message(world, ana):
     world.configure(streaming={"fresh_final_after_seconds": 0.001})
-    preview, gate = await half_way(world, ana, "Once upon", " a time.")
+    preview, gate = await start_answer(world, ana, "Once upon", " a time.")
     gate.open()
     assert await ana.sees("Once upon a time.") is not preview
     await world.settled()
@@ -131,7 +131,7 @@ async def test_an_old_preview_makes_way_for_a_fresh_message(world, ana):
 @pytest.mark.parametrize("fault", [Fault.THROTTLED, Fault.UNAVAILABLE, Fault.LOST_RESPONSE, Fault.REFUSED])
 async def test_a_failed_last_edit_leaves_the_whole_answer_once(world, ana, fault):
     world.configure(streaming={"edit_interval": 60})
-    _, gate = await half_way(world, ana, "Once upon", " **a** time.")
+    _, gate = await start_answer(world, ana, "Once upon", " **a** time.")
     world.platform.fail_next("edit", fault)
     gate.open()
     await ana.sees("Once upon a time.")
@@ -139,7 +139,7 @@ async def test_a_failed_last_edit_leaves_the_whole_answer_once(world, ana, fault
     assert ana.room.texts == ["Once upon a time."]
 
 
-async def test_a_throttled_edit_in_mid_answer_leaves_no_stub_and_no_second_copy(world, ana):
+async def test_a_rate_limited_edit_in_mid_answer_leaves_no_fragment_and_no_second_copy(world, ana):
     words = [f"word{number} " for number in range(400)]
     world.model.will(say(*words[:10], first := Gate(), *words[10:200], second := Gate(), *words[200:]))
     await ana.says("go")
@@ -153,11 +153,11 @@ async def test_a_throttled_edit_in_mid_answer_leaves_no_stub_and_no_second_copy(
     assert " ".join(ana.room.texts) == "".join(words).strip()
 
 
-@pytest.mark.platforms("telegram", "discord")  # on Slack, a 429 bars edits in every chat
-async def test_a_throttled_chat_waits_while_others_carry_on(world, ana):
+@pytest.mark.platforms("telegram", "discord")  # on Slack, a 429 blocks edits in every chat
+async def test_a_rate_limited_chat_waits_while_others_carry_on(world, ana):
     world.platform.throttle_seconds = 600
     world.configure(streaming={"edit_interval": 60})
-    preview, gate = await half_way(world, ana, "Once upon", " a time.")
+    preview, gate = await start_answer(world, ana, "Once upon", " a time.")
     world.platform.fail_next("edit", Fault.THROTTLED)
     gate.open()
     await until(lambda: not world.platform.faults["edit"])
@@ -166,15 +166,13 @@ async def test_a_throttled_chat_waits_while_others_carry_on(world, ana):
 
 
 async def test_an_answer_outlives_the_deletion_of_its_preview(world, ana):
-    preview, gate = await half_way(world, ana, "Once upon", " a time.")
+    preview, gate = await start_answer(world, ana, "Once upon", " a time.")
     await world.services.adapters[world.platform.name].delete(address(world, ana), preview.ref)
     gate.open()
     await ana.sees("Once upon a time.")
 
 
-async def test_a_send_is_tried_until_an_outage_ends_and_marked_unless_it_is_known_to_be_the_first(
-    world, ana, monkeypatch
-):
+async def test_a_send_is_retried_through_an_outage_and_marked_if_it_may_be_a_repeat(world, ana, monkeypatch):
     monkeypatch.setattr("core.delivery.sender.FIRST_RETRY_SECONDS", 0.001)
     monkeypatch.setattr("core.delivery.sender.MAX_RETRY_SECONDS", 0.001)
     world.configure(streaming={"enabled": False})
@@ -188,35 +186,35 @@ async def test_a_send_is_tried_until_an_outage_ends_and_marked_unless_it_is_know
 
 @only_telegram
 @pytest.mark.parametrize("text", ["go", "/whoami"])
-async def test_a_send_that_never_left_is_tried_again_unmarked(world, ana, text):
+async def test_a_send_that_certainly_failed_is_retried_without_a_repeat_notice(world, ana, text):
     await world.start()
     adapter = world.services.adapters["telegram"]
 
-    async def refuse_once(*_, **__):
+    async def fail_once(*_, **__):
         del adapter.send
         raise NotSent("connection refused")
 
-    adapter.send = refuse_once
+    adapter.send = fail_once
     world.configure(streaming={"enabled": False})
     assert "repeat" not in (await ana.asks(text)).text
     assert "send" not in vars(adapter)
 
 
 @only_telegram
-async def test_a_pause_outlives_a_crash_and_what_waits_for_it_is_not_taken_for_sent(world, ana):
+async def test_a_rate_limit_pause_survives_a_crash_and_waiting_messages_do_not_count_as_sent(world, ana):
     await world.start()
     world.platform.throttle_seconds = 600
     world.platform.fail_next("send", Fault.THROTTLED)
     await ana.says("/whoami")
-    await until(lambda: world.services.get(Sender).throttles()["telegram"])
+    await until(lambda: world.services.get(Sender).rate_limited_counts()["telegram"])
     await world.crash_and_restart()
     await world.member().asks("hello")
     assert len(world.rows("SELECT 1 FROM outbox WHERE slot LIKE 'once:%'")) == 1
     await until(lambda: not world.rows("SELECT 1 FROM shown WHERE ref IS NULL"))
-    assert world.services.get(Sender).throttles()["telegram"] == 0
+    assert world.services.get(Sender).rate_limited_counts()["telegram"] == 0
 
 
-async def test_a_send_that_may_have_landed_is_not_repeated_unmarked(world, ana):
+async def test_a_send_that_may_have_arrived_is_not_repeated_without_a_notice(world, ana):
     world.configure(streaming={"enabled": False})
     await world.start()
     world.platform.fail_next("send", Fault.LOST_RESPONSE)
@@ -227,7 +225,7 @@ async def test_a_send_that_may_have_landed_is_not_repeated_unmarked(world, ana):
 
 
 @only_telegram
-async def test_doubt_never_becomes_a_run_of_copies(world, ana):
+async def test_unconfirmed_sends_stop_after_three_copies(world, ana):
     world.configure(streaming={"enabled": False})
     world.platform.fail_next("send", *[Fault.LOST_RESPONSE] * 10)
     await ana.asks("go")
@@ -238,16 +236,16 @@ async def test_doubt_never_becomes_a_run_of_copies(world, ana):
 
 @pytest.mark.platforms("discord", "slack")
 async def test_a_long_outage_loses_no_answer_when_repeats_can_be_neither_dropped_nor_found(world, ana, monkeypatch):
-    async def refuse(*_):
+    async def reject(*_):
         raise Rejected("the app may not read this chat")
 
-    monkeypatch.setattr("adapters.slack.adapter.SlackAdapter.find_sent", refuse)
+    monkeypatch.setattr("adapters.slack.adapter.SlackAdapter.find_sent", reject)
     monkeypatch.setattr("core.delivery.sender.MAX_RETRY_SECONDS", 0.001)
     monkeypatch.setattr("core.delivery.sender.FIRST_RETRY_SECONDS", 0.001)
     world.configure(streaming={"enabled": False})
     await world.start()
     adapter = world.services.adapters[world.platform.name]
-    adapter.limits = replace(adapter.limits, drops_repeats_for=min(1e-9, adapter.limits.dedup_seconds))
+    adapter.limits = replace(adapter.limits, dedup_seconds=min(1e-9, adapter.limits.dedup_seconds))
     world.platform.fail_next("send", *[Fault.UNAVAILABLE] * (MAX_SEND_ATTEMPTS + 1))
     await ana.says("go")
     await until(lambda: ana.room.texts or world.rows("SELECT 1 FROM outbox WHERE failure IS NOT NULL"))
@@ -255,25 +253,25 @@ async def test_a_long_outage_loses_no_answer_when_repeats_can_be_neither_dropped
 
 
 @pytest.mark.platforms("slack")
-async def test_a_send_that_landed_in_the_middle_of_an_outage_is_found(world, ana):
+async def test_a_send_that_arrived_in_the_middle_of_an_outage_is_found(world, ana):
     world.configure(streaming={"enabled": False})
     await world.start()
     adapter = world.services.adapters["slack"]
     send = adapter.send
 
-    async def land_on_the_second_try(*arguments, **options):
+    async def arrive_on_the_second_try(*arguments, **options):
         await send(*arguments, **options)
         del adapter.send
         raise PlatformDown("Bad Gateway")
 
-    adapter.send = land_on_the_second_try
+    adapter.send = arrive_on_the_second_try
     world.platform.fail_next("send", Fault.UNAVAILABLE)
     await ana.asks("go")
     await world.settled()
     assert ana.room.texts == ["OK."]
 
 
-async def test_a_file_that_may_have_landed_is_not_repeated_without_a_word(world, ana):
+async def test_a_file_that_may_have_arrived_is_not_repeated_without_a_notice(world, ana):
     await result_of(ana, "write_file", path="report.txt", content="figures")
     adapter = world.services.adapters[world.platform.name]
     upload = adapter.upload
@@ -286,7 +284,7 @@ async def test_a_file_that_may_have_landed_is_not_repeated_without_a_word(world,
     adapter.upload = lose_the_response
     await result_of(ana, "send_file", path="report.txt")
     await world.settled()
-    copies = sum(bool(each.files) for each in ana.room.messages)
+    copies = sum(bool(message.files) for message in ana.room.messages)
     notices = ana.room.texts.count("report.txt may have been sent more than once.")
     assert (copies, notices) == ((1, 0) if world.platform.name == "discord" else (2, 1))
 
@@ -302,24 +300,24 @@ async def test_an_answer_that_markdown_would_show_as_nothing_is_shown(world, ana
 
 
 @only_telegram
-async def test_stop_hangs_up_on_the_model_even_as_a_timer_of_the_turn_runs_out(world, ana, monkeypatch):
-    running_out = Gate()
+async def test_stop_cancels_the_model_request_even_while_a_timeout_is_expiring(world, ana, monkeypatch):
+    expiring = Gate()
 
-    async def run_out_slowly(*_):
+    async def time_out_slowly(*_):
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(0):
                 try:
                     await asyncio.Future()
                 finally:
-                    await running_out.hold()
+                    await expiring.hold()
 
-    monkeypatch.setattr("core.models.http_stream.HttpStream._read", run_out_slowly)
+    monkeypatch.setattr("core.models.http_stream.HttpStream._read", time_out_slowly)
     world.model.will(say("Once", Gate()))
     await ana.says("go")
-    await running_out.reached()
+    await expiring.reached()
     await ana.says("/stop")
     await ana.sees("Stopped")
-    running_out.open()
+    expiring.open()
     await until(world.model.requests[0].abandoned.is_set)
 
 
@@ -346,7 +344,7 @@ async def test_a_long_answer_is_split_without_loss(world, ana, source, as_code):
     world.model.will(say(*[chunk for at in range(0, len(text), 1500) for chunk in (text[at : at + 1500], 0.02)]))
     await ana.asks("go")
     await world.settled()
-    shown = "".join(each.code if as_code else each.text for each in ana.room.messages)
+    shown = "".join(message.code if as_code else message.text for message in ana.room.messages)
     assert re.sub(r"\s", "", shown) == re.sub(r"\s", "", source)
 
 
@@ -369,10 +367,10 @@ async def test_reply_to_mode_says_which_parts_quote_the_question(world, ana, mod
     question = await ana.says("go")
     await ana.sees("word")
     await world.settled()
-    assert [each.reply_to == question for each in ana.room.messages] == quoting
+    assert [message.reply_to == question for message in ana.room.messages] == quoting
 
 
-async def test_ten_at_once_in_a_group_draw_no_429(world):
+async def test_ten_answers_at_once_in_a_group_cause_no_429(world):
     ops = world.group()
     people = [ops.member(f"user{number}") for number in range(10)]
     world.model.always(lambda request: say("About ", 0.02, re.findall(r"topic\d", request.last)[-1], 0.02, "."))

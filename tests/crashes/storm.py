@@ -1,6 +1,6 @@
-"""A seeded storm: many people on all three platforms, with platform faults, cut model streams and kills.
+"""A seeded stress test: many people on all three platforms, with platform faults, cut model streams and kills.
 
-`python -m tests.crashes.storm` runs the full one.
+`python -m tests.crashes.storm` runs the full-size version.
 """
 
 import asyncio
@@ -28,32 +28,33 @@ ADMINS = 9
 @dataclass
 class Report:
     counts: Counter = field(default_factory=Counter)
-    broken: list[str] = field(default_factory=list)  # promises
-    levels: list[Counter] = field(default_factory=list)  # what the process holds after each round with no kill
+    broken: list[str] = field(default_factory=list)  # descriptions of the promises that were broken
+    resources: list[Counter] = field(default_factory=list)  # the process's resource use after each round with no kill
 
 
 class Storm:
-    """In each round everyone asks once. The last third has faults but no kills, so that growth would show."""
+    """In each round everyone asks one question. The last third has no kills, so that leaks would show."""
 
     def __init__(self, world, people, rounds, kills, seed):
         self.world, self.rounds, self.random = world, rounds, random.Random(seed)
         self.size, self.report = people, Report()
         self.kills = Counter(self.random.randrange(1, 2 * rounds // 3) for _ in range(kills))
 
-    async def blow(self):
+    async def run(self):
         world = self.world
         world.configure(allow_all_users=True, approvals={"mode": "off"}, agent={"api_max_retries": 8})
         world.model.always(self._reply)
         await world.start()
         views = [world.on(name) for name in PLATFORMS]
-        self.people = [
-            (views[number % 3].admin if number < ADMINS else views[number % 3].stranger)(f"user{number}")
-            for number in range(self.size)
-        ]
+        self.people = []
+        for number in range(self.size):
+            view = views[number % len(views)]
+            add_person = view.admin if number < ADMINS else view.stranger
+            self.people.append(add_person(f"user{number}"))
         for number in range(self.rounds):
             await self._round(number)
         await world.stop()
-        self._judge()
+        self._check_promises()
         return self.report
 
     async def _round(self, number):
@@ -62,7 +63,7 @@ class Storm:
             await person.says(f"p{index}q{number}")
             await asyncio.sleep(0.005)
             if number and self.random.random() < 0.1:  # the first round lets the bot learn each chat
-                await self._upset(person.room.world.platform)
+                await self._inject_fault(person.room.world.platform)
             for _ in range(kill_at[index]):
                 self.report.counts["kills"] += 1
                 await self.world.crash(between_sends=False)
@@ -75,25 +76,28 @@ class Storm:
         await self.world.settled(120)
         self.world.model.requests.clear()
         if number >= 2 * self.rounds // 3:
-            self.report.levels.append(await self._level())
+            self.report.resources.append(await self._measure_resources())
 
-    async def _level(self):
-        process, census = psutil.Process(self.world.gateway.pid), await self.world.gateway.census()
+    async def _measure_resources(self):
+        process, object_counts = psutil.Process(self.world.gateway.pid), await self.world.gateway.count_objects()
         return Counter(
             MB=process.memory_info().rss >> 20,
             files=process.num_fds(),
             threads=process.num_threads(),
-            tasks=census["tasks"],
-            objects=sum(census["objects"].values()),
+            tasks=object_counts["tasks"],
+            objects=sum(object_counts["objects"].values()),
         )
 
-    async def _upset(self, platform):
+    async def _inject_fault(self, platform):
         if self.random.random() < 0.1:
             self.report.counts["dropped sockets"] += 1
             await platform.drop_connections()
-        elif not platform.faults[kind := self.random.choice(("send", "edit"))]:
-            self.report.counts[(fault := self.random.choice(FAULTS)).name.lower()] += 1
-            platform.fail_next(kind, fault)
+            return
+        call_kind = self.random.choice(("send", "edit"))
+        if not platform.faults[call_kind]:
+            fault = self.random.choice(FAULTS)
+            self.report.counts[fault.name.lower()] += 1
+            platform.fail_next(call_kind, fault)
 
     def _reply(self, request):
         questions = QUESTION.findall(request.text)
@@ -104,9 +108,9 @@ class Storm:
             return call("terminal", command=f"echo p{person}q{number} >> tally")
         is_cut = self.random.random() < 0.03
         self.report.counts["cut streams"] += is_cut
-        return say(f"p{person}q{number} begins", 0.03, " and ends.", dropped=4 * is_cut)
+        return say(f"p{person}q{number} begins", 0.03, " and ends.", dropped=4 if is_cut else 0)
 
-    def _judge(self):
+    def _check_promises(self):
         counts, broken = self.report.counts, self.report.broken
         by_chat = defaultdict(list)
         for platform in self.world.platforms.values():
@@ -117,9 +121,9 @@ class Storm:
             platform.violations[:] = [each for each in platform.violations if each not in limits]
         for index, person in enumerate(self.people):
             messages = by_chat[person.room.world.platform.name, person.room.chat]
-            if {int(found[0]) for each in messages for frame in each.frames for found in QUESTION.findall(frame)} - {
-                index
-            }:
+            frames = [frame for message in messages for frame in message.frames]
+            askers = {int(asker) for frame in frames for asker, _ in QUESTION.findall(frame)}
+            if askers - {index}:
                 broken.append(f"person {index} saw another's answer")
             gave_up = sum("so it gave up" in each.text for each in messages)
             counts["reported as failed"] += gave_up
@@ -145,11 +149,11 @@ class Storm:
 
 async def storm(folder, *, people, rounds, kills, seed=1):
     async with World(folder, *PLATFORMS, forked=True) as world:
-        return await Storm(world, people, rounds, kills, seed).blow()
+        return await Storm(world, people, rounds, kills, seed).run()
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         result = asyncio.run(storm(Path(scratch), people=500, rounds=20, kills=50))
-    print(dict(result.counts), *map(dict, result.levels), *result.broken, sep="\n")
+    print(dict(result.counts), *map(dict, result.resources), *result.broken, sep="\n")
     raise SystemExit(bool(result.broken))

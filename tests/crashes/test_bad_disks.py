@@ -34,7 +34,7 @@ def failed_start(world):
 
 
 @pytest.mark.process
-async def test_a_full_disk_holds_everything_up_until_there_is_room(world):
+async def test_a_full_disk_delays_everything_until_there_is_space(world):
     ana, ben, gate = world.admin("ana"), world.member("ben"), Gate()
     world.model.will(say(gate, "Ana's answer."), say("Ben's answer."))
     await ana.says("first")
@@ -58,18 +58,18 @@ async def test_a_locked_database_is_waited_out(world, monkeypatch, caplog):
     ana = world.admin()
     await ana.asks("first")
     await world.settled()
-    with contextlib.closing(sqlite3.connect(world.home / "talaria.db")) as rival:
-        rival.execute("BEGIN IMMEDIATE")
+    with contextlib.closing(sqlite3.connect(world.home / "talaria.db")) as other:
+        other.execute("BEGIN IMMEDIATE")
         answer = asyncio.create_task(ana.asks("second"))
         await until(lambda: "database is locked" in caplog.text)
     assert (await answer).text == "OK."
 
 
-async def test_tries_to_store_one_message_do_not_count_as_a_flood(world, monkeypatch):
-    take_at_once = messages.handle_if_plain_text
+async def test_attempts_to_store_one_message_do_not_count_as_a_flood(world, monkeypatch):
+    original = messages.handle_if_plain_text
 
     def fail_once(*_):
-        monkeypatch.setattr(messages, "handle_if_plain_text", take_at_once)
+        monkeypatch.setattr(messages, "handle_if_plain_text", original)
         raise StorageError("The disk is full.")
 
     monkeypatch.setattr(messages, "handle_if_plain_text", fail_once)
@@ -77,20 +77,20 @@ async def test_tries_to_store_one_message_do_not_count_as_a_flood(world, monkeyp
     assert (await world.member().asks("hello")).text == "OK."
 
 
-async def test_a_read_only_home_is_named(world):
+async def test_a_read_only_home_is_named_in_the_error(world):
     await world.admin().asks("first")
     await world.stop()
     for path in world.home.rglob("*"):
         path.chmod(0o500)
     message = failed_start(world)
     for path in world.home.rglob("*"):
-        path.chmod(0o700)  # or only root could clear it away
+        path.chmod(0o700)  # otherwise only root could delete it
     assert str(world.home) in message
     assert "Permission denied" in message
 
 
 @pytest.mark.parametrize(
-    ("spoil", "cause"),
+    ("damage", "cause"),
     [
         (lambda file: file.write_bytes(b"not a database" * 100), "not a database"),
         (lambda file: file.write_bytes(file.read_bytes()[:6000]), "malformed"),
@@ -99,26 +99,26 @@ async def test_a_read_only_home_is_named(world):
     ],
     ids=["garbage", "cut short", "newer", "foreign"],
 )
-async def test_a_database_that_cannot_be_used_is_named_and_left_untouched(world, spoil, cause):
+async def test_a_database_that_cannot_be_used_is_named_and_left_untouched(world, damage, cause):
     await world.admin().asks("first")
     await world.stop()
-    spoil(file := world.home / "talaria.db")
+    damage(file := world.home / "talaria.db")
     before = file.read_bytes()
-    refusal = await world.cli("pairing", "list")
-    assert refusal.code != 0
-    assert str(file) in refusal.err and cause in refusal.err
+    result = await world.cli("pairing", "list")
+    assert result.code != 0
+    assert str(file) in result.err and cause in result.err
     assert cause in failed_start(world)
     assert file.read_bytes() == before
 
 
 @pytest.mark.parametrize("days", [-400, 400])
 async def test_a_clock_that_jumps_mid_turn_loses_nothing(world, monkeypatch, days):
-    ana, gate, real = world.admin(), Gate(), time.time
+    ana, gate, real_time = world.admin(), Gate(), time.time
     world.configure(streaming={"transport": "edit"})
     world.model.will(say("Before", gate, " and after."))
     await ana.says("first")
     await ana.sees("Before", unfinished=True)
-    monkeypatch.setattr(time, "time", lambda: real() + days * 86400)
+    monkeypatch.setattr(time, "time", lambda: real_time() + days * 86400)
     gate.open()
     await ana.sees("Before and after.")
     await world.restart()

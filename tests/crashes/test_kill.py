@@ -36,7 +36,7 @@ async def test_twenty_turns_in_flight_and_five_sent_while_down_are_each_answered
         assert [text for text in person.room.texts if "Answer" in text] == [f"Answer {number} begins and ends."]
 
 
-async def test_a_turn_that_is_killed_on_three_starts_running_is_given_up(tmp_path):
+async def test_a_turn_that_is_killed_three_times_in_a_row_is_given_up(tmp_path):
     async with World(tmp_path, forked=True) as world:
         ana, gate = world.admin(), Gate()
         world.model.will(say(gate), say(gate), say(gate))
@@ -44,5 +44,5 @@ async def test_a_turn_that_is_killed_on_three_starts_running_is_given_up(tmp_pat
         for start in (1, 2, 3):
             await gate.reached(start)
             await world.crash_and_restart()
-        await ana.sees("died 3 times")
+        await ana.sees("crashed 3 times")
         assert len(world.model.requests) == 3 and (await ana.asks("hello")).text == "OK."

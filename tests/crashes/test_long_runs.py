@@ -1,4 +1,4 @@
-"""What a gateway holds on to once it has gone quiet."""
+"""An idle gateway releases its tasks, files, threads and large objects."""
 
 import asyncio
 import gc
@@ -14,38 +14,39 @@ from tests.world.rig import until
 from tests.world.shortcuts import put
 
 PEOPLE = 10  # in each round
-LEEWAY = 4  # threads and connections are pooled, and a pool may have grown a little
+POOL_GROWTH = 4  # threads and connections are pooled, and a pool may have grown a little
 
 
 @pytest.fixture
-def no_collections():
-    """A quiet gateway may not collect for days, so what is large must go without one."""
+def no_garbage_collection():
+    """An idle gateway may not collect garbage for days, so large objects must be freed without a collection."""
     gc.disable()
     yield
     gc.enable()
 
 
 @pytest.mark.platforms("telegram")
-async def test_tasks_files_and_threads_level_off_and_idle_sessions_leave_memory(world, no_collections):
-    def held():
+async def test_tasks_files_and_threads_level_off_and_idle_sessions_leave_memory(world, no_garbage_collection):
+    def count_resources():
         return len(asyncio.all_tasks()), psutil.Process().num_fds(), threading.active_count()
 
-    def remembered():
+    def count_large_objects():
         return sum(type(each) in (ToolResult, httpx.Request) for each in gc.get_objects())
 
     notes = put(world.folder / "work/notes", ("rye and spelt " * 5 + "\n") * 300)
     world.configure(terminal={"cwd": str(notes.parent)})
     world.model.always(lambda request: call("read_file", path="notes") if request.last.endswith("read") else say("OK."))
-    before, rounds = remembered(), []
+    before, rounds = count_large_objects(), []
     for _ in range(3):
-        for ana in (people := [world.group().admin("ana") for _ in range(PEOPLE)]):
+        people = [world.group().admin("ana") for _ in range(PEOPLE)]
+        for ana in people:
             await ana.asks("@talaria read")
         await world.platform.drop_connections()
         await until(world.platform.connected.is_set)
         await world.settled()
-        rounds.append(held())
+        rounds.append(count_resources())
 
-    assert all(last <= first + LEEWAY for first, last in zip(rounds[0], rounds[-1], strict=True)), rounds
-    assert remembered() <= before
+    assert all(last <= first + POOL_GROWTH for first, last in zip(rounds[0], rounds[-1], strict=True)), rounds
+    assert count_large_objects() <= before
     await people[0].asks("@talaria and now?")
     assert world.model.requests[-1].text.count("rye and spelt") == 1500

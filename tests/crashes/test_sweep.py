@@ -1,4 +1,4 @@
-"""Kills the real process at each durable step of a story in turn, starts it again, and checks the promises."""
+"""Kills the real process at each durable step of a scenario, restarts it, and checks for losses and repeats."""
 
 import asyncio
 import itertools
@@ -13,25 +13,28 @@ from tests.world.world import World
 REPEAT = "(may be a repeat)"
 
 
-class Story:
-    """One telling, in a chat of its own. Replies depend only on the request, since the model may be asked twice."""
+class Scenario:
+    """One pass through a scenario, in a chat of its own.
+
+    The model's replies depend only on the request, since a request may be repeated after a kill.
+    """
 
     def __init__(self, world, number):
-        self.world, self.tag = world, f"tale{number}x"
+        self.world, self.tag = world, f"case{number}x"
         self.ana = world.group(self.tag).admin("ana")
         self.tally = world.home / "workspaces" / "main" / self.tag
 
     async def prepare(self):
-        """While the gateway is down."""
+        """Set things up while the gateway is down."""
 
     def texts_with(self, words):
         return [text for text in self.ana.room.texts if words in text]
 
-    def told_once(self, words):
+    def assert_shown_once(self, words):
         copies = self.texts_with(words)
         assert copies and sum(REPEAT not in text for text in copies) <= 1, self.ana.room.texts
 
-    def ran_once_or_was_reported(self):
+    def assert_ran_once_or_was_reported(self):
         times = len(self.tally.read_text().split()) if self.tally.exists() else 0
         assert times == 1 or (times == 0 and self.texts_with("outcome is unknown")), self.ana.room.texts
 
@@ -39,44 +42,41 @@ class Story:
         return any(message["role"] == "tool" for message in request.body["messages"])
 
 
-class Turn(Story):
+class Turn(Scenario):
     def reply(self, request):
         return say("Half", 0.03, " and whole.")
 
-    async def tell(self):
+    async def play(self):
         await self.ana.says(f"@talaria {self.tag}")
         await self.ana.sees("Half and whole.")
 
     def check(self):
-        self.told_once("Half and whole.")
+        self.assert_shown_once("Half and whole.")
         # A preview whose send was cut off cannot be found again on Telegram; the answer then says so.
         assert not self.texts_with("▉") or self.texts_with(REPEAT)
 
 
-class ToolCall(Story):
+class ToolCall(Scenario):
     unsandboxed = False
 
     def reply(self, request):
-        command = f"echo ran >> {self.tag}"
-        return (
-            say("Finished.")
-            if self.has_result(request)
-            else call("terminal", command=command, unsandboxed=self.unsandboxed)
-        )
+        if self.has_result(request):
+            return say("Finished.")
+        return call("terminal", command=f"echo ran >> {self.tag}", unsandboxed=self.unsandboxed)
 
-    async def tell(self):
+    async def play(self):
         await self.ana.says(f"@talaria {self.tag}")
         await self.ana.sees("Finished.")
 
     def check(self):
-        self.told_once("Finished.")
-        self.ran_once_or_was_reported()
+        self.assert_shown_once("Finished.")
+        self.assert_ran_once_or_was_reported()
 
 
 class Approval(ToolCall):
     unsandboxed = True
 
-    async def tell(self):
+    async def play(self):
         await self.ana.says(f"@talaria {self.tag}")
         request = await self.ana.sees("echo ran", buttons=["Once"])
         assert not self.tally.exists()
@@ -87,22 +87,23 @@ class Approval(ToolCall):
         await self.ana.sees("Finished.")
 
 
-class Card(Story):
+class Card(Scenario):
     def reply(self, request):
         return call("kanban_complete", summary="The card's result.")
 
-    async def tell(self):
+    async def play(self):
         await self.ana.says(f"/kanban create {self.tag} --assignee default")
         await until(lambda: self.texts_with("The card's result.") or self.texts_with("during that command"), 20)
         if self.cards():
             await until(lambda: self.cards() == ["done"], 20)
 
     def cards(self):
-        exists = (self.world.home / "kanban.db").exists() and self.world.rows("PRAGMA user_version", file="kanban.db")[
-            0
-        ][0]
+        if not (self.world.home / "kanban.db").exists():
+            return []
+        if self.world.rows("PRAGMA user_version", file="kanban.db") == [(0,)]:  # not migrated yet
+            return []
         query = "SELECT status FROM cards WHERE title = ?"
-        return [status for (status,) in self.world.rows(query, self.tag, file="kanban.db")] if exists else []
+        return [status for (status,) in self.world.rows(query, self.tag, file="kanban.db")]
 
     def check(self):
         assert self.cards() == ["done"] or (not self.cards() and self.texts_with("during that command"))
@@ -110,7 +111,7 @@ class Card(Story):
             assert self.texts_with("The card's result.")
 
 
-class Subagent(Story):
+class Subagent(Scenario):
     def reply(self, request):
         if "Count the sheep" in request.last and not self.has_result(request):
             return say("Seven sheep.")
@@ -118,30 +119,29 @@ class Subagent(Story):
             return say("My helper counted seven.")
         return say("Asked.") if self.has_result(request) else call("delegate_task", goal="Count the sheep")
 
-    async def tell(self):
+    async def play(self):
         await self.ana.says(f"@talaria {self.tag}")
         await self.ana.sees("My helper counted seven.")
 
     def check(self):
-        self.told_once("My helper counted seven.")
+        self.assert_shown_once("My helper counted seven.")
 
 
-class Job(Story):
+class Job(Scenario):
     def reply(self, request):
         return say("The job's result.")
 
     async def prepare(self):
         deliver = f"telegram:{self.ana.room.chat}"
-        assert (
-            await self.world.cli("cron", "create", "every 9h", "Go", "--name", self.tag, "--deliver", deliver)
-        ).code == 0
+        created = await self.world.cli("cron", "create", "every 9h", "Go", "--name", self.tag, "--deliver", deliver)
+        assert created.code == 0
         assert (await self.world.cli("cron", "run", self.tag)).code == 0
 
-    async def tell(self):
+    async def play(self):
         await self.ana.sees("The job's result.")
 
     def check(self):
-        self.told_once("The job's result.")
+        self.assert_shown_once("The job's result.")
 
 
 @pytest.mark.timeout(400)
@@ -154,21 +154,21 @@ async def test_a_kill_at_any_step_breaks_no_promise(tmp_path, kind):
     async with World(tmp_path, forked=True) as world:
         world.state = "up"
         for step in itertools.count(1):
-            story = kind(world, step)
-            world.model.always(story.reply)
-            await story.prepare()
+            scenario = kind(world, step)
+            world.model.always(scenario.reply)
+            await scenario.prepare()
             world.gateway.fatal_step = step
             await world.gateway.start()
-            first_end, keeper = world.gateway.ended, asyncio.create_task(restart_if_killed(world))
-            await story.tell()
+            first_end, restarter = world.gateway.ended, asyncio.create_task(restart_if_killed(world))
+            await scenario.play()
             await world.settled()
             if survived := not first_end.done():
-                keeper.cancel()
+                restarter.cancel()
             else:
-                await keeper
+                await restarter
                 await world.settled()
             await world.gateway.kill()
-            story.check()
+            scenario.check()
             if survived:
                 break
         assert step > 10

@@ -3,7 +3,7 @@ from core.platforms.adapter import CallKind
 from core.platforms.types import Address
 
 
-def test_a_line_that_a_full_disk_cut_off_costs_none_of_the_later_pauses(tmp_path):
+def test_a_line_truncated_by_a_full_disk_does_not_hide_later_pauses(tmp_path):
     log = CallLog(file := tmp_path / "calls")
     for chat in ("whole", "cut off"):
         log.add(Address("", chat), CallKind.SEND)

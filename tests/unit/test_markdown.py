@@ -36,7 +36,7 @@ x = 1
 Done."""
 
 
-def inked(text):
+def without_whitespace(text):
     return re.sub(r"\s", "", text)
 
 
@@ -65,7 +65,7 @@ def test_no_prefix_of_an_article_shows_a_marker():
 
 
 @pytest.mark.parametrize("source", ["2 * 3 is six", "snake_case_name here", "a*b is c", "```\n**x", "\\*not"])
-def test_mending_leaves_what_is_no_marker(source):
+def test_completion_leaves_characters_that_are_not_markers(source):
     assert complete_markdown(source) == source
 
 
@@ -73,25 +73,26 @@ def test_mending_leaves_what_is_no_marker(source):
 def test_any_text_cut_anywhere_is_valid_on_telegram_and_loses_nothing(source, limit):
     for body in (parse(source), parse(complete_markdown(source))):
         parts = split(body, lambda part: len(part.text) <= limit, limit)
-        assert inked("".join(part.text for part in parts)) == inked(body.text)
+        assert without_whitespace("".join(part.text for part in parts)) == without_whitespace(body.text)
         shown_as_code = ""
         for part in parts:
             assert len(part.text) <= limit
             content = rendering.render_text(part)
             shown_as_code += checked_content(content["text"], json.dumps(content["entities"] or []), "{}")[1]
         code = (body.text[mark.start : mark.end] for mark in body.marks if mark.style in (Style.CODE, Style.BLOCK))
-        assert inked(shown_as_code) == inked("".join(code))
+        assert without_whitespace(shown_as_code) == without_whitespace("".join(code))
 
 
 @given(
     st.lists(st.sampled_from(["word ", "字。", "\n", "\n\n", "end. "]), max_size=200).map("".join), st.integers(0, 600)
 )
 def test_a_growing_text_keeps_its_finished_parts(text, end):
-    def parts(source, known=None):
-        return [part.text for part in split(StyledText(source), lambda part: len(part.text.encode()) <= 40, 40, known)]
+    def parts(source, cache=None):
+        return [part.text for part in split(StyledText(source), lambda part: len(part.text.encode()) <= 40, 40, cache)]
 
-    finished = parts(text[:end], known := {})[:-1]
-    assert parts(text, known) == parts(text)
+    cache = {}
+    finished = parts(text[:end], cache)[:-1]
+    assert parts(text, cache) == parts(text)
     assert parts(text)[: len(finished)] == finished
 
 

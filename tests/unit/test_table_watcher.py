@@ -10,49 +10,49 @@ from tests.world.rig import until
 
 
 @contextlib.asynccontextmanager
-async def kept(folder, look):
+async def watched_table(folder, check):
     db = Database(folder / "talaria.db", MAIN_SCHEMA)
     await db.run("CREATE TABLE chores (name, is_seen DEFAULT 0)")
-    lookout = TableWatcher(db, folder / "bell")
-    keeping = asyncio.create_task(lookout.run(look))
-    await until(lambda: lookout.is_running)
-    await db.run("SELECT 1")  # behind its first look
+    watcher = TableWatcher(db, folder / "pipes")
+    watch_task = asyncio.create_task(watcher.run(check))
+    await until(lambda: watcher.is_running)
+    await db.run("SELECT 1")  # queued behind the first check, so this waits for it
     try:
-        yield db, lookout, keeping
+        yield db, watcher, watch_task
     finally:
-        keeping.cancel()
-        await asyncio.wait([keeping])
+        watch_task.cancel()
+        await asyncio.wait([watch_task])
         await db.close()
 
 
-def adding(name, lookout):
+def insert_chore(name, watcher):
     def add(tx):
         tx.run("INSERT INTO chores (name) VALUES (?)", name)
-        lookout.changed(tx)
+        watcher.mark_changed(tx)
 
     return add
 
 
-async def test_changes_that_share_a_commit_are_looked_at_once_and_inside_it(tmp_path):
-    looks = []
+async def test_changes_that_share_a_commit_are_checked_once_and_inside_it(tmp_path):
+    checks = []
 
-    def look(tx):
-        looks.append([name for (name,) in tx.all("UPDATE chores SET is_seen = 1 WHERE NOT is_seen RETURNING name")])
+    def check(tx):
+        checks.append([name for (name,) in tx.all("UPDATE chores SET is_seen = 1 WHERE NOT is_seen RETURNING name")])
 
-    async with kept(tmp_path, look) as (db, lookout, _):
-        await asyncio.gather(db.write(adding("a", lookout)), db.write(adding("b", lookout)))
-        assert looks == [[], ["a", "b"]]
-        await db.write(adding("from elsewhere", TableWatcher(db, tmp_path / "bell")))
-        await until(lambda: looks[2:] == [["from elsewhere"]])
+    async with watched_table(tmp_path, check) as (db, watcher, _):
+        await asyncio.gather(db.write(insert_chore("a", watcher)), db.write(insert_chore("b", watcher)))
+        assert checks == [[], ["a", "b"]]
+        await db.write(insert_chore("from elsewhere", TableWatcher(db, tmp_path / "pipes")))
+        await until(lambda: checks[2:] == [["from elsewhere"]])
 
 
-async def test_a_failed_look_undoes_only_itself_and_stops_whoever_keeps_it(tmp_path):
-    def look(tx):
+async def test_a_failed_check_undoes_only_itself_and_stops_the_watcher(tmp_path):
+    def check(tx):
         if tx.run("UPDATE chores SET is_seen = 1").rowcount:
             raise ValueError("unreadable")
 
-    async with kept(tmp_path, look) as (db, lookout, keeping):
-        await db.write(adding("a", lookout))
+    async with watched_table(tmp_path, check) as (db, watcher, watch_task):
+        await db.write(insert_chore("a", watcher))
         with pytest.raises(ValueError, match="unreadable"):
-            await keeping
+            await watch_task
         assert [tuple(row) for row in await db.all("SELECT * FROM chores")] == [("a", 0)]

@@ -7,7 +7,7 @@ import pytest
 
 @pytest.fixture
 def skip_ahead(monkeypatch):
-    """`skip_ahead(seconds)` moves this process's monotonic clock. Every timer moves, a test's own waits too."""
+    """Return a function that advances this process's monotonic clock. That affects the test's own waits too."""
 
     def skip(seconds):
         earlier = time.monotonic

@@ -2,7 +2,7 @@
 
 Each line of its input is a number N, and starts a gateway that SIGKILLs itself at its Nth durable step (0: never):
 there is one just before each commit, and one just after. It prints the child's process id, and later its exit code.
-On SIGUSR2 a gateway writes what it holds to `census.json`.
+On SIGUSR2 a gateway writes its counts of tasks and objects to `object_counts.json`.
 """
 
 import asyncio
@@ -25,11 +25,11 @@ from gateway.config.profiles import find_home
 from gateway.wiring import Wiring
 
 
-def die_at_step(fatal):
+def die_at_step(fatal_step):
     commit, migrate, steps = sqlite._commit, sqlite.migrate, itertools.count(1)
 
     def step():
-        if next(steps) == fatal:
+        if next(steps) == fatal_step:
             os.kill(os.getpid(), signal.SIGKILL)
 
     def counted_commit(connection, batch):
@@ -51,28 +51,28 @@ def die_at_step(fatal):
     sqlite._commit, sqlite.migrate = counted_commit, counted_migration
 
 
-def hurry(speed):
-    def with_faster_rates(pacer, rates, *more, original=RateLimiter.__init__):
-        original(pacer, tuple(replace(each, seconds=each.seconds / speed) for each in rates), *more)
+def speed_up_rate_limits(speed):
+    def with_faster_rates(limiter, rates, *more, original=RateLimiter.__init__):
+        original(limiter, tuple(replace(rate, seconds=rate.seconds / speed) for rate in rates), *more)
 
     RateLimiter.__init__ = with_faster_rates
 
 
-def take_census(*_):
-    """Collecting here would hide garbage that a real gateway holds, so it is counted too."""
+def write_object_counts(*_):
+    """Count tasks and objects. Garbage is not collected first, because a real gateway would be holding it too."""
     tasks, kinds = len(asyncio.all_tasks()), Counter(type(each).__name__ for each in gc.get_objects())
-    replace_file(Path("census.json"), json.dumps({"tasks": tasks, "objects": kinds}))
+    replace_file(Path("object_counts.json"), json.dumps({"tasks": tasks, "objects": kinds}))
 
 
-def warm_up():
+def import_everything():
     assert Wiring(find_home(os.environ), os.environ).adapters
     for package in ("core.agent", "core.chat", "core.builtin.tools", "gateway.service.gateway_process", "gateway.cli"):
         list(find_instances(package, type(None)))
 
 
 if __name__ == "__main__":
-    hurry(float(sys.argv[1]))
-    warm_up()
+    speed_up_rate_limits(float(sys.argv[1]))
+    import_everything()
     for line in sys.stdin:
         if child := os.fork():
             print(child, flush=True)
@@ -81,6 +81,6 @@ if __name__ == "__main__":
         os.dup2(2, 1)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         die_at_step(int(line))
-        signal.signal(signal.SIGUSR2, take_census)
+        signal.signal(signal.SIGUSR2, write_object_counts)
         sys.argv[1:] = ["gateway", "run"]
         main()

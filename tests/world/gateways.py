@@ -17,8 +17,8 @@ from tests.world.rig import until
 PROJECT = Path(__file__).parents[2]
 
 
-class InProcess:
-    """Its rates run as much faster as the simulator's do."""
+class InProcessGateway:
+    """A gateway in the test's own process. Its rate limits are sped up to match the simulator's."""
 
     def __init__(self, environ, speed):
         self.environ, self.speed = environ, speed
@@ -31,19 +31,21 @@ class InProcess:
         self.task = asyncio.create_task(run_gateway(self.services))
 
     async def stop(self):
-        """With a drain, as on SIGTERM."""
+        """Stop after finishing the work in progress, as on SIGTERM."""
         self.services.lifetime.stop()
         await self.task
         await self.services.close()
 
     async def kill(self):
-        """With no drain. Unlike a real kill, this lets `finally` blocks run."""
+        """Stop at once. Unlike a real kill, this lets `finally` blocks run."""
         self.task.cancel()
         await asyncio.wait([self.task])
         await self.services.close()
 
 
-class Process:
+class ProcessGateway:
+    """A gateway in a real process."""
+
     def __init__(self, environ, log):
         self.environ, self.log = environ, log
 
@@ -60,22 +62,25 @@ class Process:
         await self.process.wait()
 
 
-class Forked:
-    """Real processes from `nursery`, for tests that need many. Set `fatal_step` before a start."""
+class ForkedGateway:
+    """Real gateway processes from `fork_server`, for tests that need many.
+
+    Set `fatal_step` before a start to make that process kill itself at that step.
+    """
 
     def __init__(self, environ, log, speed):
         self.environ, self.log, self.speed = environ, log, speed
         self.fatal_step = 0
-        self._nursery = None
+        self._fork_server = None
 
     async def start(self):
-        if self._nursery is None:
+        if self._fork_server is None:
             arguments = ("tests.world.fork_server", str(self.speed))
-            self._nursery = await _spawn(arguments, self.environ, self.log, asyncio.subprocess.PIPE)
-        self._nursery.stdin.write(b"%d\n" % self.fatal_step)
+            self._fork_server = await _spawn(arguments, self.environ, self.log, asyncio.subprocess.PIPE)
+        self._fork_server.stdin.write(b"%d\n" % self.fatal_step)
         self.fatal_step = 0
-        self.pid = int(await self._nursery.stdout.readline())
-        self.ended = asyncio.create_task(self._nursery.stdout.readline())
+        self.pid = int(await self._fork_server.stdout.readline())
+        self.ended = asyncio.create_task(self._fork_server.stdout.readline())
 
     async def stop(self):
         return await self._signal(signal.SIGTERM)
@@ -83,16 +88,16 @@ class Forked:
     async def kill(self):
         await self._signal(signal.SIGKILL)
 
-    async def census(self):
-        (report := self.log.parent / "census.json").unlink(missing_ok=True)
+    async def count_objects(self):
+        (report := self.log.parent / "object_counts.json").unlink(missing_ok=True)
         os.kill(self.pid, signal.SIGUSR2)
         await until(report.exists)
         return json.loads(report.read_text())
 
     async def close(self):
         await self.kill()
-        self._nursery.stdin.close()
-        await self._nursery.wait()
+        self._fork_server.stdin.close()
+        await self._fork_server.wait()
 
     async def _signal(self, number):
         if not self.ended.done():
@@ -104,7 +109,9 @@ class Forked:
 async def _spawn(arguments, environ, log, pipe=None):
     with log.open("a") as output:
         return await asyncio.create_subprocess_exec(
-            *(sys.executable, "-m", *arguments),
+            sys.executable,
+            "-m",
+            *arguments,
             env=environ | {"PYTHONPATH": str(PROJECT)},
             cwd=log.parent,
             stdin=pipe or asyncio.subprocess.DEVNULL,

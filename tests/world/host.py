@@ -9,7 +9,7 @@ import pytest
 
 
 def find_program(name):
-    """Debian keeps sshd and PostgreSQL's programs off an ordinary PATH."""
+    """Return the path of a program, or None. This also looks where Debian keeps sshd and PostgreSQL."""
     postgres = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")), reverse=True)
     return shutil.which(name, path=os.pathsep.join([os.environ["PATH"], "/usr/sbin", *postgres]))
 

@@ -16,12 +16,16 @@ class Room:
 
     @property
     def messages(self):
-        """The bot's, oldest first."""
-        return [each for each in self.world.platform.messages if (each.chat, each.thread) == (self.chat, self.thread)]
+        """The bot's messages in this chat or thread, oldest first."""
+        return [
+            message
+            for message in self.world.platform.messages
+            if (message.chat, message.thread) == (self.chat, self.thread)
+        ]
 
     @property
     def texts(self):
-        return [each.text for each in self.messages if not each.only_for]
+        return [message.text for message in self.messages if not message.only_for]
 
     def new_thread(self):
         return replace(self, thread=self.world.platform.add_thread(self.chat))
@@ -49,7 +53,10 @@ class Person:
         return self.inside(Room(self._world, self._world.platform.direct_chat(self.id)))
 
     async def says(self, text, *, reply_to=None, **more):
-        """`@talaria` is a mention, and a leading slash a command. `reply_to` is a message or a ref. Returns the ref."""
+        """Send a message and return its ref.
+
+        `@talaria` is a mention, and a leading slash starts a command. `reply_to` is a message or a ref.
+        """
         await self._world.start_unless_stopped()
         ref = getattr(reply_to, "ref", reply_to)
         return await self._world.platform.say(self.room.chat, self.room.thread, self.id, text, reply_to=ref, **more)
@@ -58,34 +65,32 @@ class Person:
         await self._world.platform.press(message, self.id, label)
 
     async def sees(self, *texts, buttons=(), unfinished=False):
-        """Wait for a message with all these texts, other than one that `sees` has already returned as it now stands."""
-        return await self._look(lambda each: all(text in each.text for text in texts), texts, buttons, unfinished)
+        """Wait for a message with all these texts. One that `sees` has already returned counts only if it changed."""
+        return await self._wait_for_message(
+            lambda message: all(text in message.text for text in texts), texts, buttons, unfinished
+        )
 
     async def asks(self, text, **more):
-        """Say it, and return the next finished message."""
-        self._seen |= {(each.ref, each.text) for each in self.room.messages}
-        before = {each.ref for each in self.room.messages if _is_finished(each)}
+        """Send a message, and return the bot's next finished message."""
+        self._seen |= {(message.ref, message.text) for message in self.room.messages}
+        before = {message.ref for message in self.room.messages if _is_finished(message)}
         await self.says(text, **more)
-        return await self._look(lambda each: each.text and each.ref not in before, ("any answer",))
+        return await self._wait_for_message(lambda message: message.text and message.ref not in before, ("any answer",))
 
-    async def _look(self, matches, wanted, buttons=(), unfinished=False):
+    async def _wait_for_message(self, matches, wanted, buttons=(), unfinished=False):
         def found():
-            drafts = [each for each in self._world.platform.drafts if unfinished and each.chat == self.room.chat]
-            for each in (*self.room.messages, *drafts):
-                is_new = (each.ref, each.text) not in self._seen and each.only_for in ("", self.id)
-                if (
-                    is_new
-                    and (unfinished or _is_finished(each))
-                    and matches(each)
-                    and set(buttons) <= set(each.buttons)
-                ):
-                    return each
+            drafts = [draft for draft in self._world.platform.drafts if unfinished and draft.chat == self.room.chat]
+            for message in (*self.room.messages, *drafts):
+                is_new = (message.ref, message.text) not in self._seen and message.only_for in ("", self.id)
+                has_buttons = set(buttons) <= set(message.buttons)
+                if is_new and (unfinished or _is_finished(message)) and matches(message) and has_buttons:
+                    return message
             return None
 
         try:
             message = await until(found, PATIENCE_SECONDS)
         except TimeoutError:
-            shown = [(each.text[:300], list(each.buttons)) for each in self.room.messages]
+            shown = [(message.text[:300], list(message.buttons)) for message in self.room.messages]
             raise AssertionError(f"never saw {wanted} {buttons or ''} among {shown}") from None
         if not unfinished:
             self._seen.add((message.ref, message.text))

@@ -14,6 +14,7 @@ from core.platforms.types import Address
 
 
 async def until(condition, seconds=10):
+    """Poll `condition` until it returns something true, and return that."""
     async with asyncio.timeout(seconds):
         while not (result := condition()):  # noqa: ASYNC110
             await asyncio.sleep(0.002)
@@ -25,14 +26,14 @@ def page(text, *rows):
 
 
 class Recorder:
-    """A `Link`."""
+    """An `AdapterHost` that records what the adapter reports."""
 
     def __init__(self):
-        self.events = []  # every call, repeats included
-        self.states = []  # "connected", or the cause of a trouble
+        self.events = []  # every event that was passed to `accept`, including repeats
+        self.states = []  # "connected", or the cause of a disconnection
         self.bot_name = None
         self.receipt = Receipt(admitted=True)
-        self.disk = asyncio.Event()  # while it is clear, nothing gets stored
+        self.disk = asyncio.Event()  # clear this to make `accept` wait, as a slow disk would
         self.disk.set()
         self.stored = {}  # by id
         self.noted = {}
@@ -68,7 +69,10 @@ class Recorder:
         return {key: value for key, value in self.noted.items() if key.startswith(prefix)}
 
     async def save_state(self, key, value):
-        self.noted.pop(key, None) if value is None else self.noted.update({key: value})
+        if value is None:
+            self.noted.pop(key, None)
+        else:
+            self.noted[key] = value
 
 
 class Rig:
@@ -91,10 +95,11 @@ class Rig:
         self.to = Address(self.name, self.chat)
         return self
 
-    async def __aexit__(self, kind, *_):
+    async def __aexit__(self, error_type, *_):
         await self.stop()
         await self.server.cleanup()
-        assert kind or self.platform.violations == []
+        if error_type is None:
+            assert self.platform.violations == []
 
     def settings(self, **options):
         prefix = f"{self.name.upper()}_"
@@ -103,7 +108,7 @@ class Rig:
         return getattr(module, f"{self.name.title()}Settings")(**self.platform.config() | tokens | options)
 
     def build(self, **options):
-        """A new adapter, as a new process would have, with rates as fast as the simulator's."""
+        """Build a new adapter, as a new process would, with its rate limits sped up to match the simulator's."""
         self.adapter = importlib.import_module(f"adapters.{self.name}.adapter").build(self.settings(**options))
         limits = self.adapter.limits
         rates = tuple(replace(rate, seconds=rate.seconds / self.platform.speed) for rate in limits.rate_limits)
@@ -138,7 +143,7 @@ class Rig:
         return await self.adapter.send(to or self.to, page(text, *rows), key=self.key())
 
     async def hear(self, text, *, chat=None, thread="", user=None, **more):
-        """Have someone say it, and return what the adapter made of it."""
+        """Have someone send a message, and return the event that the adapter made of it."""
         await self.platform.say(chat or self.chat, thread, user or self.ana, text, **more)
         return await self.link.next_event()
 

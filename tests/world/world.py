@@ -1,10 +1,12 @@
-"""A home, a platform, a model and a gateway between them. The gateway starts when someone first speaks."""
+"""The `world` fixture: a home, simulated platforms, a scripted model, and a real gateway between them.
+
+The gateway starts when someone first says something.
+"""
 
 import contextlib
 import copy
 import importlib
 import io
-import itertools
 import json
 import os
 import sqlite3
@@ -15,16 +17,18 @@ from aiohttp import web
 
 from gateway.cli import execute
 from gateway.config.aliases import deep_merge
-from tests.world.gateways import Forked, InProcess, Process
+from tests.world.gateways import ForkedGateway, InProcessGateway, ProcessGateway
 from tests.world.model import ScriptedModel
 from tests.world.people import PATIENCE_SECONDS, Person, Room
 from tests.world.rig import until
 
-_NUMBERS = {"admin": range(1, 10), "member": range(10, 100), "stranger": range(1000, 100_000)}
+_USER_NUMBERS = {"admin": range(1, 10), "member": range(10, 100), "stranger": range(1000, 100_000)}
 
 
 @dataclass
 class Printed:
+    """A command's exit code, standard output and standard error."""
+
     code: int
     out: str
     err: str
@@ -36,7 +40,7 @@ class Printed:
 
 class World:
     def __init__(self, folder, platform="telegram", *others, process=False, forked=False, speed=None):
-        """A `process` keeps the platforms' real rates. Otherwise they run `speed` times faster."""
+        """With `process`, the platforms' rate limits are the real ones. Otherwise they are `speed` times faster."""
         speed = speed or (1 if process else 100)
         self.folder, self.home = folder, folder / "home"
         self.platforms = {
@@ -47,53 +51,54 @@ class World:
         self.model = ScriptedModel()
         self.environ = {"PATH": os.environ["PATH"], "HOME": str(folder), "TALARIA_HOME": str(self.home), "TZ": "UTC"}
         log = folder / "gateway.out"
-        self.gateway = Process(self.environ, log) if process else InProcess(self.environ, speed)
+        self.gateway = ProcessGateway(self.environ, log) if process else InProcessGateway(self.environ, speed)
         if forked:
-            self.gateway = Forked(self.environ, log, speed)
+            self.gateway = ForkedGateway(self.environ, log, speed)
         self.state = "new"  # then "up" or "down"
         self._env, self._users = {}, {}
-        self._numbers = {role: iter(numbers) for role, numbers in _NUMBERS.items()}
+        self._numbers = {role: iter(numbers) for role, numbers in _USER_NUMBERS.items()}
 
     async def __aenter__(self):
         app = web.Application(client_max_size=2**27)
-        app.add_routes([route for each in (*self.platforms.values(), self.model) for route in each.routes()])
+        app.add_routes([route for server in (*self.platforms.values(), self.model) for route in server.routes()])
         self._server = web.AppRunner(app, access_log=None, shutdown_timeout=0.01, handler_cancellation=True)
         await self._server.setup()
         await web.TCPSite(self._server, "127.0.0.1", 0, backlog=1024).start()
         self.url = self.model.url = f"http://127.0.0.1:{self._server.addresses[0][1]}"
         self.home.mkdir(mode=0o700)
         self.configure(model=self.model.config(), streaming={"edit_interval": 0.02, "buffer_threshold": 0})
-        self.configure(auxiliary={"title_generation": {"enabled": False}})  # a title would take a scripted reply
+        self.configure(auxiliary={"title_generation": {"enabled": False}})  # it would use up a scripted reply
         for name, platform in self.platforms.items():
             platform.url = self.url
-            admins, members = (list(map(platform.user_id, _NUMBERS[role])) for role in ("admin", "member"))
+            admins, members = (list(map(platform.user_id, _USER_NUMBERS[role])) for role in ("admin", "member"))
             access = {"allow_admin_from": admins, "allow_from": admins + members}
             self.configure(platforms={name: platform.config() | access})
             self.set_env(**platform.env())
         return self
 
-    async def __aexit__(self, kind, *_):
-        if isinstance(self.gateway, Forked):
+    async def __aexit__(self, error_type, *_):
+        if isinstance(self.gateway, ForkedGateway):
             await self.gateway.close()
         elif self.state == "up":
             await self.gateway.kill()
         await self._server.cleanup()
-        assert kind or [fault for each in (*self.platforms.values(), self.model) for fault in each.violations] == []
+        if error_type is None:
+            assert [fault for server in (*self.platforms.values(), self.model) for fault in server.violations] == []
 
     @property
     def services(self):
-        """Of an in-process gateway that has started."""
+        """The services of an in-process gateway that has started."""
         return self.gateway.services
 
     def on(self, platform):
-        """The same world, with its people and rooms on another of its platforms. Start the gateway first."""
+        """Return a view of this world with its people and rooms on another platform. Start the gateway first."""
         view = copy.copy(self)
         view.platform, view._users = self.platforms[platform], {}
-        view._numbers = {role: iter(numbers) for role, numbers in _NUMBERS.items()}
+        view._numbers = {role: iter(numbers) for role, numbers in _USER_NUMBERS.items()}
         return view
 
     def configure(self, **sections):
-        """Merge these into `config.yaml`, at any time."""
+        """Merge these sections into `config.yaml`. The gateway may be running."""
         file = self.home / "config.yaml"
         config = deep_merge(yaml.load(file.read_text(), yaml.CSafeLoader) if file.exists() else {}, sections)
         (draft := self.folder / "draft.yaml").write_text(yaml.dump(config, Dumper=yaml.CSafeDumper, sort_keys=False))
@@ -115,7 +120,7 @@ class World:
         return Room(self, self.platform.add_group(name))
 
     def admin(self, name="ana"):
-        """In a private chat, as with `member` and `stranger`."""
+        """Return an admin in a private chat with the bot. `member` and `stranger` do the same for their roles."""
         return self._in_private(self.user(name, "admin"))
 
     def member(self, name="ben"):
@@ -130,7 +135,7 @@ class World:
     async def start(self):
         await self.gateway.start()
         self.state = "up"
-        await until(lambda: all(each.connected.is_set() for each in self.platforms.values()), PATIENCE_SECONDS)
+        await until(lambda: all(platform.connected.is_set() for platform in self.platforms.values()), PATIENCE_SECONDS)
 
     async def start_unless_stopped(self):
         if self.state == "new":
@@ -141,17 +146,17 @@ class World:
         await self._end(self.gateway.stop)
 
     async def crash(self, *, between_sends=True):
-        """SIGKILL under the `process` mark; without it, a cancellation.
+        """Kill the gateway: with SIGKILL under the `process` mark, and otherwise by cancelling it.
 
-        It waits until no send is in doubt, so that a test can count messages. The sweep and the storm do not.
+        With `between_sends`, first wait until no send is unconfirmed, so that the test can count messages exactly.
         """
         if between_sends:
             await until(lambda: not self.rows("SELECT 1 FROM shown WHERE ref IS NULL"))
         await self._end(self.gateway.kill)
 
-    async def _end(self, how):
+    async def _end(self, stop_gateway):
         self.state = "down"
-        await how()
+        await stop_gateway()
         for platform in self.platforms.values():
             await platform.drop_connections()
 
@@ -164,7 +169,7 @@ class World:
         await self.start()
 
     async def cli(self, *words):
-        """`talaria WORDS…`, in this process but with services of its own."""
+        """Run `talaria WORDS…` in this process, with services of its own."""
         out, err = io.StringIO(), io.StringIO()
         return Printed(await execute(words, self.environ, out, err), out.getvalue(), err.getvalue())
 
@@ -173,7 +178,7 @@ class World:
             return database.execute(query, values).fetchall()
 
     async def settled(self, seconds=PATIENCE_SECONDS):
-        """Wait until all that was said has been dealt with, and nothing is running or left to deliver."""
+        """Wait until every event has been handled, and nothing is running or left to deliver."""
         query = """
             SELECT (SELECT count(*) FROM inbox), (SELECT count(*) FROM inbox WHERE state != 'done')
                 + (SELECT count(*) FROM outbox WHERE failure IS NULL)
@@ -181,14 +186,13 @@ class World:
                 + (SELECT count(*) FROM runs q WHERE state = 'queued'
                     AND NOT EXISTS (SELECT 1 FROM runs WHERE session = q.session AND state = 'waiting'))
         """
-        calm = itertools.count()  # an event may still be on its way in, so it must hold for a few looks running
-        last = None
+        last_counts, idle_checks = None, 0
 
-        def is_calm():
-            nonlocal calm, last
-            now, before = self.rows(query)[0], last
-            if (last := now) != before or now[1]:
-                calm = itertools.count()
-            return next(calm) >= 10
+        def is_idle():
+            nonlocal last_counts, idle_checks
+            counts = _, unfinished = self.rows(query)[0]
+            idle_checks = idle_checks + 1 if counts == last_counts and not unfinished else 0
+            last_counts = counts
+            return idle_checks >= 10  # an event may still be on its way in, so one idle check is not enough
 
-        await until(is_calm, seconds)
+        await until(is_idle, seconds)
