@@ -67,12 +67,14 @@ class Threads:
         Returns False if there is no such message, so that what was meant for a deleted thread is not posted elsewhere.
         """
         route = Route("GET", "/channels/{channel_id}/messages/{message}", channel_id=to.chat, message=to.thread)
+        message = None
         with ignore_errors(ErrorCode.UNKNOWN_MESSAGE, ErrorCode.NO_ACCESS):
             message = await self._client.call(route)
-            words = (word for word in message["content"].split() if not word.startswith("<@"))
-            self._set_pending(to.thread, _thread_name(" ".join(words) or message["author"]["username"]))
-            return True
-        return False
+        if message is None:
+            return False
+        words = (word for word in message["content"].split() if not word.startswith("<@"))
+        self._set_pending(to.thread, _thread_name(" ".join(words) or message["author"]["username"]))
+        return True
 
     async def _open(self, to: Address) -> None:
         async with self._locks[to.thread]:

@@ -177,7 +177,7 @@ async def _format_quote(services: Services, inbox_event: InboxEvent, quote: Quot
 
 def _wants_backfill(services: Services, message: IncomingMessage) -> bool:
     adapter = services.adapters.get(message.to.platform)
-    if message.to.direct or not message.to.reply_to or not isinstance(adapter, ReadsHistory):
+    if message.to.direct or not message.to.reply_to or adapter is None or not isinstance(adapter, ReadsHistory):
         return False
     platform = services.profile.settings.platform(message.to.platform)
     return platform.history_backfill and platform.history_backfill_limit > 0 and routing.mentions_bot(platform, message)
@@ -191,7 +191,7 @@ async def _format_backfill(services: Services, message: IncomingMessage) -> str:
     adapter, to = services.adapters.get(message.to.platform), message.to
     if not _wants_backfill(services, message):
         return ""
-    assert isinstance(adapter, ReadsHistory)
+    assert adapter is not None and isinstance(adapter, ReadsHistory)
     limit = services.profile.settings.platform(to.platform).history_backfill_limit
     try:
         async with asyncio.timeout(BACKFILL_TIMEOUT_SECONDS):

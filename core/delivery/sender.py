@@ -137,7 +137,7 @@ class Sender:
     def start_typing(self, to: Address) -> Callable[[], object]:
         """Show the typing indicator, and return a function that stops it."""
         adapter = self._services.adapters.get(to.platform)
-        if not isinstance(adapter, SendsTyping):
+        if adapter is None or not isinstance(adapter, SendsTyping):
             return lambda: None
         if not self._services.profile.settings.platform(to.platform).typing_indicator:
             return lambda: None
@@ -154,7 +154,7 @@ class Sender:
     def react(self, to: Address, reaction: Reaction) -> None:
         """React to the message `to.reply_to` in the background. Nothing depends on it, so a failure is only logged."""
         adapter = self._services.adapters.get(to.platform)
-        if not isinstance(adapter, SendsReactions) or not to.reply_to:
+        if adapter is None or not isinstance(adapter, SendsReactions) or not to.reply_to:
             return
         if not self._services.profile.settings.platform(to.platform).reactions:
             return
