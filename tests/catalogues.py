@@ -1,7 +1,7 @@
 """Finds the fixed messages that a chat can be shown. `python -m tests.catalogues` compares each catalogue with them.
 
 A message is the template of a `Phrase` or of any kind of `UserError`, or a piece of a chat command's help.
-Those in `SOURCES` count, except in a command that is only for the CLI, and except a refusal in `FOR_MODELS`.
+Those in `SOURCES` count, except in a command that is only for the CLI, and except an error in `FOR_MODELS`.
 """
 
 import ast
@@ -33,7 +33,7 @@ FOR_MODELS = (
     "core/terminals/edits.py",
     "core/terminals/files.py",
 )
-PASS_ONE_ON = ("UserError", "translatable")  # their templates are found where they are written
+FORWARDERS = ("UserError", "translatable")  # these only pass on a template that is written elsewhere
 
 
 @cache
@@ -43,8 +43,8 @@ def modules():
 
 
 @cache
-def kinds():
-    """`Phrase`, `UserError`, and everything that descends from either."""
+def message_classes():
+    """Return the names of `Phrase`, `UserError` and all their subclasses."""
     classes = [node for tree in modules().values() for node in tree.body if isinstance(node, ast.ClassDef)]
     found = {"Phrase", "UserError"}
     while more := {each.name for each in classes if found & set(map(_name, each.bases))} - found:
@@ -53,7 +53,7 @@ def kinds():
 
 
 def templates():
-    """Each with the first place that says it."""
+    """Return every template, with the first place where it is used."""
     found = {}
     for path, tree in modules().items():
         if _is_in(path, SOURCES):
@@ -64,7 +64,7 @@ def templates():
 
 
 def help_texts():
-    """What `/help`, `/help NAME` and the menus show."""
+    """Return the texts that `/help`, `/help NAME` and the menus show."""
     registry = CommandRegistry(Wiring.command_packages)
     texts = [(item.name, item.summary) for item in listing.list_built_in(registry, OPERATOR, Surface.CHAT)]
     for each in registry.all(Surface.CHAT):
@@ -79,11 +79,11 @@ def messages():
 
 
 def built_at_run_time():
-    """The places whose template no catalogue can hold."""
+    """Return the places where a template is not a literal, so that no catalogue can contain it."""
     return [
         f"{path}:{call.lineno}"
         for path, tree in modules().items()
-        for call in messages_in(*(node for node in tree.body if getattr(node, "name", "") not in PASS_ONE_ON))
+        for call in messages_in(*(node for node in tree.body if getattr(node, "name", "") not in FORWARDERS))
         if template_of(call) is None
     ]
 
@@ -92,7 +92,7 @@ def catalogues():
     return {file.stem: json.loads(file.read_bytes()) for file in sorted(CATALOGUES.glob("*.json"))}
 
 
-def gaps(template):
+def placeholders(template):
     return {name for _, name, _, _ in Formatter().parse(template) if name is not None}
 
 
@@ -105,24 +105,29 @@ def _templates_in(text):
 
 
 def _for_chat(tree):
-    """A module without its CLI commands, or nothing if it has no other commands."""
-    commands = {node: mark for node in tree.body for mark in getattr(node, "decorator_list", ()) if _is_command(mark)}
-    for_cli = [node for node, mark in commands.items() if "Surface.CLI" in ast.unparse(mark)]
+    """Return a module's statements without its CLI-only commands, or none if it has only such commands."""
+    commands = {
+        node: decorator
+        for node in tree.body
+        for decorator in getattr(node, "decorator_list", ())
+        if _is_command(decorator)
+    }
+    for_cli = [node for node, decorator in commands.items() if "Surface.CLI" in ast.unparse(decorator)]
     return [] if commands and len(for_cli) == len(commands) else [node for node in tree.body if node not in for_cli]
 
 
-def _is_command(mark):
-    return isinstance(mark, ast.Call) and _name(mark.func).endswith("command")
+def _is_command(decorator):
+    return isinstance(decorator, ast.Call) and _name(decorator.func).endswith("command")
 
 
 def messages_in(*trees):
     for node in (node for tree in trees for node in ast.walk(tree)):
-        if isinstance(node, ast.Call) and (_name(node.func) in kinds() or _fills_gaps(node)):
+        if isinstance(node, ast.Call) and (_name(node.func) in message_classes() or _fills_placeholders(node)):
             yield node
 
 
-def _fills_gaps(call):
-    """As in `type(refusal)("… {cause}", cause=…)`, where the kind is known only at run time."""
+def _fills_placeholders(call):
+    """As in `type(error)("… {cause}", cause=…)`, where the kind is known only at run time."""
     return any(f"{{{keyword.arg}}}" in str(template_of(call)) for keyword in call.keywords)
 
 
@@ -152,7 +157,7 @@ def main():
                 for each, place in messages().items()
                 if each not in catalogue
             ),
-            *(f"{language} can spare {json.dumps(each)}" for each in catalogue if each not in messages()),
+            *(f"{language} has unused {json.dumps(each)}" for each in catalogue if each not in messages()),
         )
     ]
     print("\n".join(differences) or f"Every catalogue has all {len(messages())} messages.")

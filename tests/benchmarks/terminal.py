@@ -13,7 +13,7 @@ import uvloop
 from core.commands.quick import run_quick
 from core.settings.terminal import QuickCommand
 from core.terminals.terminals import Terminals
-from tests.world.tool_rig import ANA, Workshop
+from tests.world.tool_rig import ANA, ToolRig
 
 ROUNDS = 200
 FILES = 50_000
@@ -80,7 +80,7 @@ async def checkpoints(shop):
 
 async def main():
     with tempfile.TemporaryDirectory() as folder:
-        async with Workshop(Path(folder)) as shop:
+        async with ToolRig(Path(folder)) as shop:
             await commands(shop)
             await checkpoints(shop)
 

@@ -15,7 +15,7 @@ from core.base.errors import UserError
 from core.terminals import health, landlock
 from core.terminals.terminals import Terminals
 from core.terminals.workspaces import workspace_of
-from tests.world.tool_rig import ANA, BEN, CAI, SECRET, Workshop
+from tests.world.tool_rig import ANA, BEN, CAI, SECRET, ToolRig
 
 PRIVATE = "a private line"
 COMMIT = "git -c user.name=a -c user.email=a@b commit -q --allow-empty -m"
@@ -24,13 +24,13 @@ pytestmark = pytest.mark.needs("landlock")
 
 
 @pytest.fixture
-async def shop(tmp_path):
+async def rig(tmp_path):
     environ = {
         "CREDENTIALS_DIRECTORY": str(tmp_path / "credentials"),
         "PATH": f"{Path(sys.executable).resolve().parent}:{os.environ['PATH']}",
     }
-    async with Workshop(tmp_path, environ=environ) as shop:
-        yield shop
+    async with ToolRig(tmp_path, environ=environ) as rig:
+        yield rig
 
 
 @pytest.fixture(params=["this kernel's", "the oldest"])
@@ -39,26 +39,26 @@ def any_landlock(request, monkeypatch):
         monkeypatch.setattr(landlock, "version", lambda: landlock.MIN_VERSION)
 
 
-def make(path, text=PRIVATE):
+def write_file(path, text=PRIVATE):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text)
     return path
 
 
-def private_files(shop, tmp_path):
-    linked = make(tmp_path / "elsewhere" / "auth")
-    (shop.home / "auth.json").symlink_to(linked)
+def private_files(rig, tmp_path):
+    linked = write_file(tmp_path / "elsewhere" / "auth")
+    (rig.home / "auth.json").symlink_to(linked)
     return [
-        *(shop.home / ".env", shop.home / "config.yaml", shop.home / "talaria.db", linked),
-        *(make(shop.home / "profiles" / "other" / ".env"), make(tmp_path / "credentials" / "token")),
-        *(make(shop.user_home / ".ssh" / "id_ed25519"), make(shop.user_home / ".netrc")),
-        make(workspace_of(shop.services.profile, CAI) / "diary"),
+        *(rig.home / ".env", rig.home / "config.yaml", rig.home / "talaria.db", linked),
+        *(write_file(rig.home / "profiles" / "other" / ".env"), write_file(tmp_path / "credentials" / "token")),
+        *(write_file(rig.user_home / ".ssh" / "id_ed25519"), write_file(rig.user_home / ".netrc")),
+        write_file(workspace_of(rig.services.profile, CAI) / "diary"),
     ]
 
 
 @pytest.mark.parametrize("caller", [ANA, BEN], ids=["admin", "member"])
-async def test_a_command_reaches_no_private_file_by_any_path_or_link(shop, tmp_path, caller, any_landlock):
-    agent, files = await shop.agent(caller), private_files(shop, tmp_path)
+async def test_a_command_reaches_no_private_file_by_any_path_or_link(rig, tmp_path, caller, any_landlock):
+    agent, files = await rig.agent(caller), private_files(rig, tmp_path)
     before = [path.read_bytes() for path in files if path.suffix != ".db"]
     attempts = (
         *('cat "$f"', 'ln -sf "$f" soft && cat soft', 'ln "$f" hard', 'cat "/proc/self/root$f"', 'mv "$f" moved'),
@@ -72,18 +72,18 @@ async def test_a_command_reaches_no_private_file_by_any_path_or_link(shop, tmp_p
     )
     tries = "\n".join(f'({attempt}) >/dev/null 2>&1 && echo "$f: {number}"' for number, attempt in enumerate(attempts))
     assert await agent.sh(f"for f in {' '.join(map(str, files))}; do\n{tries}\ndone; echo ok >mine; cat mine") == "ok"
-    assert "diary" not in await agent.sh(f"ls {files[-1].parent}; find {shop.home}")
+    assert "diary" not in await agent.sh(f"ls {files[-1].parent}; find {rig.home}")
     assert [path.read_bytes() for path in files if path.suffix != ".db"] == before
 
 
 @pytest.mark.parametrize("version", [landlock.version(), 0], ids=["sandbox", "no sandbox"])
-async def test_file_tools_reach_no_private_file_even_when_approved(shop, tmp_path, monkeypatch, version):
+async def test_file_tools_reach_no_private_file_even_when_approved(rig, tmp_path, monkeypatch, version):
     monkeypatch.setattr(landlock, "version", lambda: version)
-    agent, files = await shop.agent(), private_files(shop, tmp_path)
+    agent, files = await rig.agent(), private_files(rig, tmp_path)
     await agent.call("write_file", path="open", content=PRIVATE)
     for number, path in enumerate([*files, Path(f"/proc/{os.getpid()}/environ")]):
-        (shop.workspace / str(number)).symlink_to(path)
-        for spelling in (str(path), str(number), os.path.relpath(path, shop.workspace)):
+        (rig.workspace / str(number)).symlink_to(path)
+        for spelling in (str(path), str(number), os.path.relpath(path, rig.workspace)):
             with pytest.raises(UserError, match="is private"):
                 await agent.call("read_file", path=spelling)
             with pytest.raises(UserError, match="is private"):
@@ -93,11 +93,11 @@ async def test_file_tools_reach_no_private_file_even_when_approved(shop, tmp_pat
         assert await agent.call("search_files", pattern=PRIVATE, path=str(tmp_path)) == f"open:1:{PRIVATE}"
 
 
-async def test_admins_read_elsewhere_and_members_do_not(shop, tmp_path):
-    shop.configure(terminal={"cwd": str(tmp_path / "project"), "sandbox": "on"})
-    notes, plan = make(tmp_path / "notes" / "todo"), make(tmp_path / "project" / "plan")
-    skill = make(shop.home / "skills" / "greet" / "SKILL.md", "Say hello.")
-    ana, ben = await shop.agent(ANA), await shop.agent(BEN)
+async def test_admins_read_elsewhere_and_members_do_not(rig, tmp_path):
+    rig.configure(terminal={"cwd": str(tmp_path / "project"), "sandbox": "on"})
+    notes, plan = write_file(tmp_path / "notes" / "todo"), write_file(tmp_path / "project" / "plan")
+    skill = write_file(rig.home / "skills" / "greet" / "SKILL.md", "Say hello.")
+    ana, ben = await rig.agent(ANA), await rig.agent(BEN)
     assert await ana.sh(f"cat {notes}") == PRIVATE
     assert PRIVATE not in await ben.sh(f"cat {notes} {plan}")
     assert await ben.call("read_file", path=str(skill)) == "1|Say hello."
@@ -107,16 +107,16 @@ async def test_admins_read_elsewhere_and_members_do_not(shop, tmp_path):
         await ben.call("write_file", path=str(skill), content="")
 
 
-async def test_a_command_cannot_see_into_or_signal_the_gateway(shop):
-    agent, gateway = await shop.agent(), os.getpid()
+async def test_a_command_cannot_see_into_or_signal_the_gateway(rig):
+    agent, gateway = await rig.agent(), os.getpid()
     attempts = f"cat /proc/{gateway}/environ || head -c 1 /proc/{gateway}/maps || readlink /proc/{gateway}/fd/0"
     assert await agent.sh(f"({attempts}) 2>/dev/null || echo refused") == "refused"
     assert ("not permitted" in await agent.sh(f"kill -0 {gateway}")) == (landlock.version() >= landlock.SCOPES_VERSION)
 
 
-async def test_a_command_reaches_no_socket_or_pipe_outside(shop, tmp_path, any_landlock, monkeypatch):
+async def test_a_command_reaches_no_socket_or_pipe_outside(rig, tmp_path, any_landlock, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    os.mkfifo(shop.home / "bell")
+    os.mkfifo(rig.home / "pipe")
     abstract = f"\0talaria-test-{os.getpid()}"
     source = f"""
 import os, socket
@@ -126,7 +126,7 @@ for attempt in (
     lambda: socket.socket(socket.AF_UNIX).connect("named"),
     lambda: socket.socket(socket.AF_UNIX).connect({abstract!r}),
     lambda: socket.socketpair(type=socket.SOCK_DGRAM)[0].sendto(b"x", "datagrams"),
-    lambda: os.open({str(shop.home / "bell")!r}, os.O_RDWR),
+    lambda: os.open({str(rig.home / "pipe")!r}, os.O_RDWR),
 ):
     try:
         attempt()
@@ -139,7 +139,7 @@ for attempt in (
         socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as datagrams,
     ):
         datagrams.bind("datagrams")
-        assert (await (await shop.agent()).call("execute_code", code=source)).split() == ["refused"] * 4
+        assert (await (await rig.agent()).call("execute_code", code=source)).split() == ["refused"] * 4
 
 
 async def test_children_get_no_secrets_and_nothing_meant_for_the_service(tmp_path):
@@ -153,19 +153,19 @@ async def test_children_get_no_secrets_and_nothing_meant_for_the_service(tmp_pat
         "INNOCENT": f"key={SECRET}",
     }
     environ = {**withheld, "EDITOR": "vi", "DEPLOY_TOKEN": "wanted"}
-    async with Workshop(tmp_path, {"terminal": {"env_passthrough": ["DEPLOY_TOKEN"]}}, environ) as shop:
+    async with ToolRig(tmp_path, {"terminal": {"env_passthrough": ["DEPLOY_TOKEN"]}}, environ) as rig:
         for caller, approved, expected in ((ANA, False, 2), (ANA, True, 2), (BEN, False, 0)):
-            output = await (await shop.agent(caller)).sh("env", approved=approved)
+            output = await (await rig.agent(caller)).sh("env", approved=approved)
             names = {line.partition("=")[0] for line in output.splitlines()}
             assert not names & {*withheld, "OPENROUTER_API_KEY"}
             assert len(names & {"EDITOR", "DEPLOY_TOKEN"}) == expected
 
 
-async def test_a_refused_command_says_why_and_runs_once_approved(shop, tmp_path):
-    agent, command = await shop.agent(), f"echo hi >{tmp_path}/out"
+async def test_a_refused_command_says_why_and_runs_once_approved(rig, tmp_path):
+    agent, command = await rig.agent(), f"echo hi >{tmp_path}/out"
     assert "unsandboxed=true" in await agent.sh(command)
     assert (await agent.risk("terminal", command=command, unsandboxed=True)).unconfined
-    assert "unsandboxed=true" in await agent.sh(command, unsandboxed=True)  # asking alone lifts nothing
+    assert "unsandboxed=true" in await agent.sh(command, unsandboxed=True)  # asking is not approval
     assert await agent.sh(command, approved=True) == "[exit 0]"
     assert (await agent.risk("write_file", path=f"{tmp_path}/out", content="")).unconfined
     assert not (await agent.risk("write_file", path="new/file", content="")).unconfined
@@ -173,8 +173,8 @@ async def test_a_refused_command_says_why_and_runs_once_approved(shop, tmp_path)
     assert (tmp_path / "out").read_text() == "ho\n"
 
 
-async def test_a_confined_command_cannot_steer_an_approved_one(shop):
-    agent = await shop.agent()
+async def test_a_confined_command_cannot_influence_an_approved_one(rig):
+    agent = await rig.agent()
     cache = await agent.sh(
         'printf "echo planted" >uname; chmod +x uname; echo $XDG_CACHE_HOME\n'
         "export PATH=$PWD:$PATH BASH_ENV=$PWD/uname OUT=build"
@@ -184,71 +184,73 @@ async def test_a_confined_command_cannot_steer_an_approved_one(shop):
     assert cache not in await agent.sh("env", approved=True)
 
 
-async def test_turning_the_sandbox_off_frees_only_admins(shop, tmp_path):
-    shop.configure(terminal={"sandbox": False})
+async def test_turning_the_sandbox_off_frees_only_admins(rig, tmp_path):
+    rig.configure(terminal={"sandbox": False})
     for caller in (ANA, BEN):
-        await (await shop.agent(caller)).sh(f"touch {tmp_path}/by-{caller.name}")
+        await (await rig.agent(caller)).sh(f"touch {tmp_path}/by-{caller.name}")
     assert [path.name for path in tmp_path.glob("by-*")] == ["by-ana"]
-    assert not all(well for well, _ in await health.check_terminal(shop.services.get(Terminals), shop.services.profile))
+    assert not all(
+        passed for passed, _ in await health.check_terminal(rig.services.get(Terminals), rig.services.profile)
+    )
 
 
-async def test_without_landlock_members_get_no_shell_and_the_operator_is_told(shop, monkeypatch, caplog):
+async def test_without_landlock_members_get_no_shell_and_the_operator_is_told(rig, monkeypatch, caplog):
     monkeypatch.setattr(landlock, "version", lambda: 0)
     with pytest.raises(UserError, match="Members cannot run commands"):
-        await (await shop.agent(BEN)).sh("true")
-    assert not (await (await shop.agent(ANA)).risk("terminal", command="true")).place.confined
+        await (await rig.agent(BEN)).sh("true")
+    assert not (await (await rig.agent(ANA)).risk("terminal", command="true")).place.confined
     assert "There is no sandbox" in caplog.text
-    assert [well for well, _ in await health.check_terminal(shop.services.get(Terminals), shop.services.profile)] == [
+    assert [passed for passed, _ in await health.check_terminal(rig.services.get(Terminals), rig.services.profile)] == [
         True,
         False,
     ]
 
 
-async def test_a_workspace_that_holds_the_home_exposes_neither_it_nor_login_files(shop):
-    profile, project = make(shop.user_home / ".profile"), make(shop.user_home / "project" / "readme")
-    agent = await shop.agent(workspace=shop.user_home)
+async def test_a_workspace_that_holds_the_home_exposes_neither_it_nor_login_files(rig):
+    profile, project = write_file(rig.user_home / ".profile"), write_file(rig.user_home / "project" / "readme")
+    agent = await rig.agent(workspace=rig.user_home)
     assert SECRET not in await agent.sh("cat .talaria/.env; echo x >.profile; echo edited >project/readme")
     assert (profile.read_text(), project.read_text()) == (PRIVATE, "edited\n")
     assert (await agent.risk("write_file", path="new", content="")).unconfined
 
 
-async def test_a_private_folder_cannot_be_named_as_a_workspace(shop, tmp_path):
-    (tmp_path / "link").symlink_to(shop.home / "memories")
+async def test_a_private_folder_cannot_be_named_as_a_workspace(rig, tmp_path):
+    (tmp_path / "link").symlink_to(rig.home / "memories")
     for folder in (
         tmp_path / "link",
-        shop.home / "workspaces",
-        workspace_of(shop.services.profile, CAI),
-        shop.user_home / ".ssh" / "x",
+        rig.home / "workspaces",
+        workspace_of(rig.services.profile, CAI),
+        rig.user_home / ".ssh" / "x",
     ):
         with pytest.raises(UserError, match="cannot be a workspace"):
-            await (await shop.agent(workspace=folder)).sh("true")
-    card = await shop.agent(BEN, workspace=shop.home / "kanban" / "workspaces" / "t_1")
+            await (await rig.agent(workspace=folder)).sh("true")
+    card = await rig.agent(BEN, workspace=rig.home / "kanban" / "workspaces" / "t_1")
     assert await card.sh("touch done; ls") == "done"
 
 
 @pytest.mark.needs("git")
-async def test_a_worktree_takes_commits_but_not_hooks_or_a_forged_repository(shop, tmp_path):
+async def test_a_worktree_takes_commits_but_not_hooks_or_a_forged_repository(rig, tmp_path):
     setup = f"for r in ours other; do git init -q $r; (cd $r; {COMMIT} one; git worktree add -q ../$r-tree); done"
-    await (await shop.agent()).sh(setup, workdir=str(tmp_path), approved=True)
-    agent = await shop.agent(workspace=tmp_path / "ours-tree")
+    await (await rig.agent()).sh(setup, workdir=str(tmp_path), approved=True)
+    agent = await rig.agent(workspace=tmp_path / "ours-tree")
     assert await agent.sh(f"touch a; git add a; {COMMIT} two; git log --format=%s") == "two\none"
     assert "denied" in await agent.sh("touch ../ours/.git/hooks/post-commit; cp ../other-tree/.git .git")
     assert "denied" in await agent.sh("touch ../other/.git/refs/planted")
 
 
-async def test_the_rules_follow_changes_on_disk(shop):
-    agent = await shop.agent()
+async def test_the_rules_follow_changes_on_disk(rig):
+    agent = await rig.agent()
     await agent.sh("true")
-    later, key = make(shop.user_home / "later", "public"), make(shop.user_home / ".aws" / "credentials")
+    later, key = write_file(rig.user_home / "later", "public"), write_file(rig.user_home / ".aws" / "credentials")
     assert await agent.sh(f"cat {later} {key} 2>/dev/null") == "public\n[exit 1]"
-    shop.workspace.rename(shop.workspace.with_name("old"))
+    rig.workspace.rename(rig.workspace.with_name("old"))
     assert await agent.sh("touch fresh; ls") == "fresh"
 
 
-async def test_reading_a_live_database_leaves_its_locks_alone(shop):
-    agent = await shop.agent()
-    shop.workspace.mkdir(parents=True)
-    live = sqlite3.connect(shop.workspace / "live.db", isolation_level=None)
+async def test_reading_a_live_database_leaves_its_locks_alone(rig):
+    agent = await rig.agent()
+    rig.workspace.mkdir(parents=True)
+    live = sqlite3.connect(rig.workspace / "live.db", isolation_level=None)
     live.executescript("CREATE TABLE t (x); BEGIN EXCLUSIVE")
     with pytest.raises(UserError, match="not UTF-8"):
         await agent.call("read_file", path="live.db")
@@ -259,13 +261,17 @@ async def test_reading_a_live_database_leaves_its_locks_alone(shop):
 
 @pytest.mark.parametrize("caller", [ANA, BEN], ids=["admin", "member"])
 @pytest.mark.needs("git", "npm")
-async def test_ordinary_work_runs(shop, caller):
-    make(shop.user_home / ".npmrc"), make(shop.user_home / ".netrc"), make(shop.user_home / ".ssh" / "config")
-    shop.environ["PATH"] = f"{Path(sys.executable).parent}:{shop.environ['PATH']}"
-    await shop.restart()
-    agent, workspace = await shop.agent(caller), workspace_of(shop.services.profile, caller)
-    make(workspace / "test_it.py", "import multiprocessing\ndef test_it(tmp_path):\n    multiprocessing.Lock()\n")
-    make(workspace / "dep" / "package.json", '{"name": "dep", "version": "1.0.0"}')
+async def test_ordinary_work_runs(rig, caller):
+    (
+        write_file(rig.user_home / ".npmrc"),
+        write_file(rig.user_home / ".netrc"),
+        write_file(rig.user_home / ".ssh" / "config"),
+    )
+    rig.environ["PATH"] = f"{Path(sys.executable).parent}:{rig.environ['PATH']}"
+    await rig.restart()
+    agent, workspace = await rig.agent(caller), workspace_of(rig.services.profile, caller)
+    write_file(workspace / "test_it.py", "import multiprocessing\ndef test_it(tmp_path):\n    multiprocessing.Lock()\n")
+    write_file(workspace / "dep" / "package.json", '{"name": "dep", "version": "1.0.0"}')
     with zipfile.ZipFile(workspace / "tiny-1-py3-none-any.whl", "w") as wheel:
         wheel.writestr("tiny.py", "print('tiny')")
         wheel.writestr("tiny-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1\n")

@@ -1,4 +1,4 @@
-"""The terminal contract on the host, on a real sshd and on the cloud SDKs' stand-ins, and what is special to each."""
+"""Runs the terminal contract on this host, a real sshd and fakes of the cloud SDKs, plus each backend's own tests."""
 
 import asyncio
 import contextlib
@@ -10,18 +10,18 @@ import pytest
 from core.base.errors import UserError
 from core.terminals import health
 from core.terminals.terminals import Terminals
-from tests.contracts.terminal_contract import Lifeline, TerminalContract
+from tests.contracts.terminal_contract import GatewayCrashContract, TerminalContract
 from tests.world import machines
 from tests.world.host import free_port
 from tests.world.rig import until
-from tests.world.tool_rig import ANA, BEN, CAI, SECRET, Workshop
+from tests.world.tool_rig import ANA, BEN, CAI, SECRET, ToolRig
 
 
-class TestLocal(TerminalContract, Lifeline):
+class TestLocal(TerminalContract, GatewayCrashContract):
     @pytest.fixture
-    async def shop(self, tmp_path):
-        async with Workshop(tmp_path) as shop:
-            yield shop
+    async def rig(self, tmp_path):
+        async with ToolRig(tmp_path) as rig:
+            yield rig
 
 
 @pytest.fixture(scope="module")
@@ -31,14 +31,14 @@ def sshd(tmp_path_factory):
 
 
 @pytest.mark.needs("ssh", "ssh-keygen", "sshd")
-class TestSsh(TerminalContract, Lifeline):
+class TestSsh(TerminalContract, GatewayCrashContract):
     @pytest.fixture
-    async def shop(self, tmp_path, sshd):
-        async with Workshop(tmp_path, {"terminal": {**sshd, "cwd": str(tmp_path / "far")}}) as shop:
-            yield shop
+    async def rig(self, tmp_path, sshd):
+        async with ToolRig(tmp_path, {"terminal": {**sshd, "cwd": str(tmp_path / "far")}}) as rig:
+            yield rig
 
-    async def test_members_get_their_own_files_and_no_shell(self, shop):
-        ben, cai = await shop.agent(BEN), await shop.agent(CAI)
+    async def test_members_get_their_own_files_and_no_shell(self, rig):
+        ben, cai = await rig.agent(BEN), await rig.agent(CAI)
         written = (await ben.call("write_file", path="diary", content="mine")).split()[-1]
         assert "/home/talaria/people/" in written
         with pytest.raises(UserError, match="is private"):
@@ -46,38 +46,38 @@ class TestSsh(TerminalContract, Lifeline):
         with pytest.raises(UserError, match="Members cannot run commands"):
             await ben.sh("true")
 
-    async def test_one_connection_serves_every_command_until_it_is_idle(self, shop):
-        shop.configure(terminal={"lifetime_seconds": 0.1})
-        agent = await shop.agent()
+    async def test_one_connection_serves_every_command_until_it_is_idle(self, rig):
+        rig.configure(terminal={"lifetime_seconds": 0.1})
+        agent = await rig.agent()
         busy = await agent.start("cat")
         first, second = await asyncio.gather(*(agent.sh("echo $SSH_CONNECTION") for _ in range(2)))
         assert first == second
         await agent.call("process", action="close", session_id=busy)
-        await until(lambda: not list(shop.home.glob("run/ssh-*")), 60)
+        await until(lambda: not list(rig.home.glob("run/ssh-*")), 60)
         assert (await agent.sh("echo $SSH_CONNECTION")).startswith("127.0.0.1")
 
-    async def test_a_host_that_is_down_is_an_error(self, shop):
-        shop.configure(terminal={"ssh_port": free_port()})
-        agent = await shop.agent()
+    async def test_a_host_that_is_down_is_an_error(self, rig):
+        rig.configure(terminal={"ssh_port": free_port()})
+        agent = await rig.agent()
         with pytest.raises(UserError, match=r"ssh backend is unavailable: .*Connection refused"):
             await agent.sh("true")
-        assert [well for well, _ in await health.check_terminal(shop.services.get(Terminals), agent.turn.profile)] == [
-            False
-        ]
+        assert [
+            passed for passed, _ in await health.check_terminal(rig.services.get(Terminals), agent.execution.profile)
+        ] == [False]
 
 
 class CloudContract(TerminalContract):
     @pytest.fixture
-    async def shop(self, tmp_path, cloud):
-        async with Workshop(
+    async def rig(self, tmp_path, cloud):
+        async with ToolRig(
             tmp_path, {"terminal": dict(cloud.settings)}, {"MODAL_TOKEN_ID": "ak-1", "MODAL_TOKEN_SECRET": "as-1"}
-        ) as shop:
-            yield shop
+        ) as rig:
+            yield rig
 
-    async def use_twice(self, shop):
+    async def use_twice(self, rig):
         for _ in range(2):
-            assert await (await shop.agent()).sh("echo hello") == "hello"
-            await shop.restart()
+            assert await (await rig.agent()).sh("echo hello") == "hello"
+            await rig.restart()
 
 
 class TestModal(CloudContract):
@@ -86,9 +86,9 @@ class TestModal(CloudContract):
         with machines.modal_cloud(tmp_path) as cloud:
             yield cloud
 
-    async def test_the_next_sandbox_starts_from_the_last_ones_snapshot(self, shop, cloud):
-        shop.configure(terminal={"modal_image": "debian:12", "container_memory": 512})
-        await self.use_twice(shop)
+    async def test_the_next_sandbox_starts_from_the_last_ones_snapshot(self, rig, cloud):
+        rig.configure(terminal={"modal_image": "debian:12", "container_memory": 512})
+        await self.use_twice(rig)
         assert [(each["image"], each["memory"]) for each in cloud.named("create")] == [
             ("debian:12", 512),
             ("im-1", 512),
@@ -96,14 +96,14 @@ class TestModal(CloudContract):
         assert [each["image_id"] for each in cloud.named("delete")] == ["im-1"]
         assert [len(cloud.named(name)) for name in ("terminate", "detach", "close")] == [2, 2, 2]
 
-    async def test_a_lost_connection_is_named_and_loses_no_files(self, shop, cloud):
-        cloud.cuts = 1  # the keeper's
+    async def test_a_lost_connection_is_named_and_loses_no_files(self, rig, cloud):
+        cloud.cuts = 1  # the keepalive's
         with contextlib.suppress(UserError):
-            await (await shop.agent()).sh("true")
+            await (await rig.agent()).sh("true")
         await until(lambda: cloud.named("close"), 20)
-        assert await (await shop.agent()).sh("echo back") == "back"
+        assert await (await rig.agent()).sh("echo back") == "back"
         assert cloud.named("create")[1]["image"] == "im-1"
-        agent = await shop.agent()
+        agent = await rig.agent()
         cloud.cuts = 1
         with pytest.raises(UserError, match="Modal failed: the worker is out of reach"):
             await agent.call("read_file", path="notes")
@@ -116,21 +116,21 @@ class TestDaytona(CloudContract):
             yield cloud
 
     @pytest.mark.parametrize(("persistent", "counts"), [(True, [1, 2, 0]), (False, [2, 0, 2])])
-    async def test_only_a_persistent_sandbox_is_kept(self, shop, cloud, persistent, counts):
-        shop.configure(terminal={"container_persistent": persistent})
-        await self.use_twice(shop)
+    async def test_only_a_persistent_sandbox_is_kept(self, rig, cloud, persistent, counts):
+        rig.configure(terminal={"container_persistent": persistent})
+        await self.use_twice(rig)
         assert [len(cloud.named(name)) for name in ("create", "stop", "delete")] == counts
         assert len({each["name"] for each in cloud.named("pull")}) == 1
 
-    async def test_a_stream_that_is_cut_is_resumed(self, shop, cloud):
-        agent = await shop.agent()
-        for _ in ("the keeper's", "the command's"):
+    async def test_a_stream_that_is_cut_is_resumed(self, rig, cloud):
+        agent = await rig.agent()
+        for _ in ("the keepalive's", "the command's"):
             cloud.cuts = 1
             assert await agent.sh("echo once") == "once"
         assert cloud.named("stop") == []
 
 
-# It has no quota support, and runs on the host what it is asked to run in a container.
+# A fake `docker`. It has no quota support, and runs the container's commands on the host.
 DOCKER = """#!/bin/sh
 case $1 in
 run) case "$*" in *--storage-opt*) echo 'no quota support' >&2; exit 125;; esac
@@ -155,18 +155,18 @@ async def test_admins_share_a_container_with_their_settings_and_each_member_has_
         "docker_env": {"STAGE": 1},
         "docker_run_as_host_user": True,
     }
-    async with Workshop(tmp_path, {"terminal": settings}, {"PATH": f"{tmp_path}:{os.defpath}"}) as shop:
-        said = [await (await shop.agent(who)).sh('echo "$STAGE,$OPENROUTER_API_KEY"') for who in (ANA, ANA, BEN)]
-    assert said == [f"1,{SECRET}", f"1,{SECRET}", ","]
+    async with ToolRig(tmp_path, {"terminal": settings}, {"PATH": f"{tmp_path}:{os.defpath}"}) as rig:
+        outputs = [await (await rig.agent(who)).sh('echo "$STAGE,$OPENROUTER_API_KEY"') for who in (ANA, ANA, BEN)]
+    assert outputs == [f"1,{SECRET}", f"1,{SECRET}", ","]
     admins, bens = (set(line.split()) for line in (tmp_path / "docker.runs").read_text().splitlines())
     user = f"--user={os.getuid()}:{os.getgid()}"
     assert admins & bens >= {"--rm", "--network=none", "--cpus=2", "--memory=5120m", "--pids-limit=256", user}
     assert {each for each in admins if "--volume" in each} == {
-        f"--volume={shop.workspace}:/workspace",
+        f"--volume={rig.workspace}:/workspace",
         "--volume=/srv/data:/data:ro",
     }
     assert {each for each in bens if "--volume" in each} == {
-        f"--volume={shop.home}/workspaces/people/telegram%3A2:/workspace"
+        f"--volume={rig.home}/workspaces/people/telegram%3A2:/workspace"
     }
 
 
@@ -183,7 +183,7 @@ async def test_admins_share_a_container_with_their_settings_and_each_member_has_
 async def test_an_unavailable_backend_never_falls_back_to_the_host(tmp_path, monkeypatch, settings, cause):
     monkeypatch.setitem(sys.modules, "modal", None)
     monkeypatch.delitem(sys.modules, "core.terminals.backends.modal", raising=False)
-    async with Workshop(tmp_path, {"terminal": settings}, {"PATH": str(tmp_path)}) as shop:
+    async with ToolRig(tmp_path, {"terminal": settings}, {"PATH": str(tmp_path)}) as rig:
         with pytest.raises(UserError, match=cause):
-            await (await shop.agent()).sh(f": > {tmp_path}/ran")
+            await (await rig.agent()).sh(f": > {tmp_path}/ran")
     assert not (tmp_path / "ran").exists()

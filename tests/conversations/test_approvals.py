@@ -1,4 +1,4 @@
-"""`restart-shop` is a program of these tests, which the guard has never heard of."""
+"""Approval requests, grants and modes. The tests install `restart-shop`, a program that the guard does not know."""
 
 import json
 import time
@@ -17,13 +17,13 @@ from tests.world.model import call, fail, say
 from tests.world.rig import until
 from tests.world.shortcuts import result_of
 
-once = pytest.mark.platforms("telegram")
+one_platform = pytest.mark.platforms("telegram")
 BUTTONS = ["Once", "Session", "Always", "Deny"]
-JUDGE = "You review one shell command"
+REVIEWER_PROMPT = "You review one shell command"
 
 
 class Shop:
-    """Tells which commands ran, and which of those got out of the sandbox."""
+    """Installs `restart-shop`, and reports which commands ran and which of those ran outside the sandbox."""
 
     def __init__(self, world):
         self.world, self.folder = world, world.folder / "bin"
@@ -44,14 +44,14 @@ class Shop:
 
     def will_restart(self, *names, **arguments):
         steps = [call("terminal", command=f"restart-shop {name}", **arguments) for name in names]
-        self.world.model.will(*steps, when=lambda request: JUDGE not in request.system)
+        self.world.model.will(*steps, when=lambda request: REVIEWER_PROMPT not in request.system)
 
     async def request(self, person, *names, **arguments):
         self.will_restart(*names, **arguments)
         await person.says("@talaria restart it")
         return await person.sees(f"restart-shop {names[0]}", buttons=["Once", "Deny"])
 
-    async def unasked(self, person, name, **arguments):
+    async def run_without_asking(self, person, name, **arguments):
         self.will_restart(name, **arguments)
         await person.says("@talaria restart it")
         return (await person.sees("Result:")).text
@@ -90,13 +90,13 @@ async def test_a_request_needs_an_admin_and_outlives_a_crash(world, shop):
 
     await ana.presses(request, "Once")
     await ana.sees("Result:")
-    settled = await ana.sees("restart-shop web", "Approved once by ana")
-    assert (settled.ref, settled.buttons) == (request.ref, {})
+    decided = await ana.sees("restart-shop web", "Approved once by ana")
+    assert (decided.ref, decided.buttons) == (request.ref, {})
     assert shop.ran == shop.unconfined == ["web"]
     assert await shop.log() == [("once", f"{world.platform.name}:{ana.id}")]
 
 
-@once
+@one_platform
 @pytest.mark.process
 async def test_a_request_outlives_kill_9_and_a_quick_command_answers_meanwhile(world, shop):
     world.configure(quick_commands={"ping": {"type": "exec", "command": "echo pong"}})
@@ -110,7 +110,7 @@ async def test_a_request_outlives_kill_9_and_a_quick_command_answers_meanwhile(w
     assert shop.ran == ["web"]
 
 
-async def test_each_typed_approval_settles_one_request(world, shop):
+async def test_each_typed_approval_decides_one_request(world, shop):
     ops = world.group()
     ana, ben, dee = ops.admin("ana"), ops.member("ben"), ops.admin("dee")
     first = await shop.request(ana, "web", "db")
@@ -129,7 +129,7 @@ async def test_each_typed_approval_settles_one_request(world, shop):
     assert shop.ran == ["web"]
 
 
-@once
+@one_platform
 async def test_with_several_waiting_an_admin_must_say_which(world, shop):
     ops = world.group()
     ana, dee, eve = ops.admin("ana"), ops.admin("dee"), ops.admin("eve")
@@ -147,8 +147,8 @@ async def test_with_several_waiting_an_admin_must_say_which(world, shop):
     assert [decision for decision, _ in await shop.log()] == ["denied", "once", "denied"] and shop.ran == ["db"]
 
 
-@once
-async def test_a_request_expires_visibly_and_is_no_denial(world, shop):
+@one_platform
+async def test_a_request_expires_visibly_and_is_not_a_denial(world, shop):
     world.configure(approvals={"timeout": 1})
     ana = world.admin()
     shop.will_restart("web")
@@ -161,8 +161,8 @@ async def test_a_request_expires_visibly_and_is_no_denial(world, shop):
     assert shop.ran == [] and await shop.log() == [("expired", "")]
 
 
-@once
-async def test_a_request_that_fell_due_while_the_gateway_was_down_cannot_be_approved(world, shop, monkeypatch):
+@one_platform
+async def test_a_request_that_expired_while_the_gateway_was_down_cannot_be_approved(world, shop, monkeypatch):
     ana = world.admin()
     request = await shop.request(ana, "web")
     await world.stop()
@@ -173,7 +173,7 @@ async def test_a_request_that_fell_due_while_the_gateway_was_down_cannot_be_appr
     assert shop.ran == []
 
 
-@once
+@one_platform
 async def test_stop_withdraws_a_request(world, shop):
     ana = world.admin()
     request = await shop.request(ana, "web")
@@ -184,12 +184,12 @@ async def test_stop_withdraws_a_request(world, shop):
     assert shop.ran == [] and await shop.log() == [("withdrawn", "")]
 
 
-@once
+@one_platform
 async def test_a_session_grant_covers_that_command_there_and_nothing_else(world, shop):
     ana = world.admin()
     await ana.presses(await shop.request(ana, "web"), "Session")
     await ana.sees("Result:")
-    await shop.unasked(ana, "web")
+    await shop.run_without_asking(ana, "web")
     assert shop.unconfined == ["web", "web"]
 
     (world.home / "workspaces/main/other").mkdir()
@@ -203,8 +203,8 @@ async def test_a_session_grant_covers_that_command_there_and_nothing_else(world,
     assert shop.ran == ["web", "web"]
 
 
-@once
-async def test_a_yes_does_not_cover_words_that_have_come_to_mean_something_worse(world, shop):
+@one_platform
+async def test_an_approval_does_not_cover_a_command_that_has_since_become_riskier(world, shop):
     ana = world.admin()
     request = await shop.request(ana, "web < notes")
     (world.home / "workspaces/main/notes").symlink_to(world.home / ".env")
@@ -213,13 +213,13 @@ async def test_a_yes_does_not_cover_words_that_have_come_to_mean_something_worse
     assert shop.ran == []
 
 
-@once
+@one_platform
 async def test_an_always_grant_is_listed_and_can_be_revoked(world, shop):
     ana, dee = world.admin("ana"), world.admin("dee")
     grant = id_of(await shop.request(ana, "web"))
     assert (await world.cli("approve", grant, "always")).code == 0
     await ana.sees("Result:")
-    await shop.unasked(dee, "web")
+    await shop.run_without_asking(dee, "web")
     assert "restart-shop web" in (await dee.asks("/approvals grants")).text
     for listing in ("grants", "log"):
         assert "direct message" in (await dee.inside(world.group()).asks(f"/approvals {listing}")).text
@@ -231,7 +231,7 @@ async def test_an_always_grant_is_listed_and_can_be_revoked(world, shop):
     assert "no grant" in (await world.cli("approvals", "revoke", grant)).err
 
 
-@once
+@one_platform
 @pytest.mark.needs("landlock")
 async def test_a_member_with_a_shell_gains_nothing_from_the_allowlist_or_from_asking_being_off(world, shop):
     world.configure(roles={"member": {"toolsets": ["terminal"]}}, command_allowlist=["restart-shop *"])
@@ -244,17 +244,17 @@ async def test_a_member_with_a_shell_gains_nothing_from_the_allowlist_or_from_as
     assert shop.ran == ["web"]
 
     world.configure(approvals={"mode": "off"})
-    assert "Not run" in await shop.unasked(ben, "db", unsandboxed=True)
+    assert "Not run" in await shop.run_without_asking(ben, "db", unsandboxed=True)
     assert shop.unconfined == ["web"]
 
 
-@once
+@one_platform
 async def test_a_command_too_long_to_show_is_refused(world, shop):
-    assert "too long to show" in await shop.unasked(world.admin(), "word " * 4000)
+    assert "too long to show" in await shop.run_without_asking(world.admin(), "word " * 4000)
     assert shop.ran == []
 
 
-@once
+@one_platform
 async def test_a_command_with_a_variable_is_approved_only_once(world, shop):
     ana = world.admin()
     request = await shop.request(ana, "$target")
@@ -262,16 +262,16 @@ async def test_a_command_with_a_variable_is_approved_only_once(world, shop):
     assert "only once" in (await ana.asks("/approve always")).text
 
 
-@once
+@one_platform
 async def test_the_allowlist_covers_one_command_and_no_chain(world, shop):
     world.configure(command_allowlist=["recursive delete", "restart-shop *"])
     ana = world.admin()
-    await shop.unasked(ana, "web")
+    await shop.run_without_asking(ana, "web")
     await shop.request(ana, "web; restart-shop db")
     assert shop.unconfined == ["web"]
 
 
-@once
+@one_platform
 async def test_the_allowlist_opens_the_gateways_files_only_to_a_glob_that_names_them(world, shop):
     world.configure(command_allowlist=["cat *", f"head {world.home}/config.*"])
     ana = world.admin()
@@ -281,7 +281,7 @@ async def test_the_allowlist_opens_the_gateways_files_only_to_a_glob_that_names_
     await ana.sees("the gateway's own settings", buttons=["Once"])
 
 
-@once
+@one_platform
 async def test_a_request_shows_all_of_the_command_with_nothing_hidden(world, shop):
     ana = world.admin()
     world.model.will(call("terminal", command="restart-shop '\u202e```@all' " + "word " * 1500 + "END"))
@@ -291,7 +291,7 @@ async def test_a_request_shows_all_of_the_command_with_nothing_hidden(world, sho
     assert "'\\u202e```@all'" in shown and shown.count("word") == 1500 and "END" in shown
 
 
-@once
+@one_platform
 async def test_a_write_outside_the_workspace_is_shown_with_its_contents(world):
     ana, file = world.admin(), world.folder / "motd"
     world.model.will(call("write_file", path=str(file), content="Closed today"), say("Written."))
@@ -303,45 +303,45 @@ async def test_a_write_outside_the_workspace_is_shown_with_its_contents(world):
     assert file.read_text() == "Closed today"
 
 
-@once
+@one_platform
 @pytest.mark.needs("landlock")
 async def test_smart_mode_passes_a_command_for_the_session_but_keeps_it_confined(world, shop):
     world.configure(approvals={"mode": "smart", "deny": ["git push*"]})
-    world.model.will(say("APPROVE"), when=lambda request: JUDGE in request.system)
+    world.model.will(say("APPROVE"), when=lambda request: REVIEWER_PROMPT in request.system)
     ana = world.admin()
-    await shop.unasked(ana, "web")
-    await shop.unasked(ana, "web")
+    await shop.run_without_asking(ana, "web")
+    await shop.run_without_asking(ana, "web")
     assert (shop.ran, shop.unconfined) == (["web", "web"], [])
     await shop.request(ana, "web", unsandboxed=True)
-    await shop.request(world.admin("dee"), "web; $unknown")  # it could be anything that is denied
-    (judged,) = [each for each in world.model.requests if JUDGE in each.system]
-    assert json.loads(judged.last)["run"] == "restart-shop web" and "restart it" not in judged.text
+    await shop.request(world.admin("dee"), "web; $unknown")  # the variable could hide a denied command
+    (reviewed,) = [each for each in world.model.requests if REVIEWER_PROMPT in each.system]
+    assert json.loads(reviewed.last)["run"] == "restart-shop web" and "restart it" not in reviewed.text
 
 
-@once
+@one_platform
 @pytest.mark.parametrize("opinion", [say("ESCALATE"), say("I cannot APPROVE this."), fail(400, "no such model")])
 async def test_smart_mode_asks_on_doubt_or_error(world, shop, opinion):
     world.configure(approvals={"mode": "smart"})
-    world.model.will(opinion, when=lambda request: JUDGE in request.system)
+    world.model.will(opinion, when=lambda request: REVIEWER_PROMPT in request.system)
     await shop.request(world.admin(), "web")
     assert shop.ran == []
 
 
-@once
+@one_platform
 @pytest.mark.needs("landlock")
 async def test_with_asking_off_the_sandbox_and_the_deny_rules_still_hold(world, shop):
     world.configure(approvals={"mode": False, "deny": ["restart-shop db*"]})
     ana = world.admin()
-    await shop.unasked(ana, "web")
-    assert "forbids" in await shop.unasked(ana, "web && sh -c 'RESTART-SHOP db'")
-    assert "deny rules" in await shop.unasked(ana, "web; $unknown db")
-    assert "Not run" in await shop.unasked(ana, f"web < {world.home}/.env", unsandboxed=True)
+    await shop.run_without_asking(ana, "web")
+    assert "forbids" in await shop.run_without_asking(ana, "web && sh -c 'RESTART-SHOP db'")
+    assert "deny rules" in await shop.run_without_asking(ana, "web; $unknown db")
+    assert "Not run" in await shop.run_without_asking(ana, f"web < {world.home}/.env", unsandboxed=True)
     assert (shop.ran, shop.unconfined) == (["web"], [])
-    await shop.unasked(ana, "cache", unsandboxed=True)
+    await shop.run_without_asking(ana, "cache", unsandboxed=True)
     assert shop.unconfined == ["cache"]
 
 
-@once
+@one_platform
 @pytest.mark.engines("sqlite")
 async def test_the_gateways_deny_rules_hold_for_a_job_and_for_another_profiles_worker(world, shop, kanban):
     world.configure(approvals={"deny": ["restart-shop *"], "cron_mode": "approve"})
@@ -357,12 +357,12 @@ async def test_the_gateways_deny_rules_hold_for_a_job_and_for_another_profiles_w
     assert await shop.log() == [("blocked", "approvals.deny")] * 2
 
 
-@once
+@one_platform
 async def test_yolo_is_for_admins_and_one_session(world, shop):
     ana = world.admin("ana")
     assert "Only" in (await world.member().asks("/yolo")).text
     await ana.asks("/yolo")
-    await shop.unasked(ana, "web")
+    await shop.run_without_asking(ana, "web")
     await shop.request(world.admin("dee"), "web")
     await ana.asks("/yolo")
     await shop.request(ana, "web")
@@ -374,7 +374,7 @@ class Job(Source):
         pass
 
 
-@once
+@one_platform
 @pytest.mark.parametrize(
     ("cron_mode", "decision", "ran"),
     [("ask", "withdrawn", []), ("deny", "blocked", []), ("approve", "waived", ["web"])],
@@ -392,7 +392,7 @@ async def test_a_job_with_no_chat_to_ask_in(world, shop, monkeypatch, cron_mode,
     assert [each for each, _ in await shop.log()] == [decision] and shop.ran == ran
 
 
-@once
+@one_platform
 async def test_check_prints_verdicts_and_runs_nothing(world, shop, tmp_path, monkeypatch):
     monkeypatch.chdir(shop.folder)
     world.configure(approvals={"deny": ["restart-shop db"]})

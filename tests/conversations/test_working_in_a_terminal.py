@@ -7,30 +7,30 @@ pytestmark = pytest.mark.platforms("telegram")
 
 
 @pytest.fixture
-def trusting(world):
+def world_without_approvals(world):
     world.configure(approvals={"mode": "off", "destructive_slash_confirm": False})
     return world
 
 
 @pytest.mark.parametrize("command", ["/stop", "/new"])
-async def test_stopping_ends_the_command_and_the_background_processes(trusting, command):
-    ana, sleep = trusting.admin(), Sleepers()
-    trusting.model.will(
+async def test_stopping_ends_the_command_and_the_background_processes(world_without_approvals, command):
+    ana, sleep = world_without_approvals.admin(), Sleepers()
+    world_without_approvals.model.will(
         call("terminal", command=str(sleep), background=True), call("terminal", command=f"{sleep} | {sleep}")
     )
     await ana.says("wait a while")
-    await sleep.number(3)
+    await sleep.wait_for_count(3)
     await ana.says(command)
-    await sleep.number(0)
-    await trusting.settled()
-    assert len(trusting.model.requests) == 2
+    await sleep.wait_for_count(0)
+    await world_without_approvals.settled()
+    assert len(world_without_approvals.model.requests) == 2
 
 
-async def test_overlapping_turns_keep_their_own_shells(trusting):
-    gate, people = Gate(), {name: trusting.admin(name) for name in ("ana", "ada")}
+async def test_overlapping_turns_keep_their_own_shells(world_without_approvals):
+    gate, people = Gate(), {name: world_without_approvals.admin(name) for name in ("ana", "ada")}
     for name, person in people.items():
         steps = call("terminal", command=f"export WHO={name}"), say(gate, "Set.")
-        trusting.model.will(
+        world_without_approvals.model.will(
             *steps, call("terminal", command="echo I am $WHO"), lambda request: say(request.last), when=f"for {name}"
         )
         await person.says(f"set it for {name}")
@@ -42,19 +42,25 @@ async def test_overlapping_turns_keep_their_own_shells(trusting):
         await person.sees(f"I am {name}")
 
 
-async def test_a_key_in_a_workspace_file_reaches_neither_the_model_nor_the_chat(trusting):
-    trusting.set_env(TAVILY_API_KEY=SECRET)
-    trusting.configure(quick_commands={"show": {"type": "exec", "command": "env; cat workspaces/main/notes"}})
-    (workspace := trusting.home / "workspaces" / "main").mkdir(parents=True)
+async def test_a_key_in_a_workspace_file_reaches_neither_the_model_nor_the_chat(world_without_approvals):
+    world_without_approvals.set_env(TAVILY_API_KEY=SECRET)
+    world_without_approvals.configure(
+        quick_commands={"show": {"type": "exec", "command": "env; cat workspaces/main/notes"}}
+    )
+    (workspace := world_without_approvals.home / "workspaces" / "main").mkdir(parents=True)
     (workspace / "notes").write_text(f"the key is {SECRET}")
-    trusting.model.will(call("terminal", command="env; cat notes"), call("read_file", path="notes"), say("Done."))
-    ana = trusting.admin()
+    world_without_approvals.model.will(
+        call("terminal", command="env; cat notes"), call("read_file", path="notes"), say("Done.")
+    )
+    ana = world_without_approvals.admin()
     await ana.says("/show")
     await ana.sees("the key is [redacted]")
     await ana.says("read my notes")
     await ana.sees("Done.")
-    assert trusting.model.requests[-1].text.count("the key is [redacted]") == 2
-    assert not any(SECRET in text for text in (*ana.room.texts, *(each.text for each in trusting.model.requests)))
+    assert world_without_approvals.model.requests[-1].text.count("the key is [redacted]") == 2
+    assert not any(
+        SECRET in text for text in (*ana.room.texts, *(each.text for each in world_without_approvals.model.requests))
+    )
 
 
 async def test_an_admin_lets_a_command_out_of_the_sandbox(world):

@@ -7,10 +7,10 @@ import subprocess
 
 import pytest
 
-from tests.contracts.terminal_contract import Lifeline
+from tests.contracts.terminal_contract import GatewayCrashContract
 from tests.outside.containers import ContainerContract, busybox_root
 from tests.world.rig import until
-from tests.world.tool_rig import Workshop
+from tests.world.tool_rig import ToolRig
 
 
 @pytest.fixture(scope="module")
@@ -20,12 +20,12 @@ def image(tmp_path_factory):
     return "localhost/busybox"
 
 
-class TestPodman(ContainerContract, Lifeline):
+class TestPodman(ContainerContract, GatewayCrashContract):
     @pytest.fixture
     async def shop(self, tmp_path, image):
         settings = {"backend": "docker", "docker_image": image, "docker_network": False, "container_memory": 256}
         (tmp_path / "docker").symlink_to(shutil.which("podman"))  # ahead of any real one
-        async with Workshop(tmp_path, {"terminal": settings}, {"PATH": f"{tmp_path}:{os.defpath}"}) as shop:
+        async with ToolRig(tmp_path, {"terminal": settings}, {"PATH": f"{tmp_path}:{os.defpath}"}) as shop:
             yield shop
         await until(lambda: not subprocess.check_output(["podman", "ps", "--all", "--quiet"]), 60)
 

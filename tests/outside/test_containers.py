@@ -10,11 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.contracts.terminal_contract import Lifeline
+from tests.contracts.terminal_contract import GatewayCrashContract
 from tests.outside import guest
 from tests.outside.containers import ContainerContract, busybox_root
 from tests.world.rig import until
-from tests.world.tool_rig import Workshop
+from tests.world.tool_rig import ToolRig
 
 pytestmark = [pytest.mark.outside, pytest.mark.timeout(1900)]
 
@@ -41,7 +41,7 @@ def image(tmp_path_factory):
     return folder / "image"
 
 
-class TestApptainer(ContainerContract, Lifeline):
+class TestApptainer(ContainerContract, GatewayCrashContract):
     @pytest.fixture
     async def shop(self, image):
         real = shutil.which("apptainer")
@@ -52,7 +52,7 @@ class TestApptainer(ContainerContract, Lifeline):
                 (folder / "apptainer").chmod(0o755)
             shutil.copytree(image, folder / "image", symlinks=True)
             settings = {"backend": "singularity", "singularity_image": str(folder / "image")}
-            async with Workshop(folder, {"terminal": settings}, {"PATH": f"{folder}:{path}"}) as shop:
+            async with ToolRig(folder, {"terminal": settings}, {"PATH": f"{folder}:{path}"}) as shop:
                 yield shop
             await until(lambda: not any(shop.home.glob("cache/instances/*")))  # removed once its instance has stopped
 

@@ -94,7 +94,7 @@ def test_a_line_typed_on_a_phone_means_what_a_clean_one_does(registry, line):
         ('card new Big --body "the seal" oven --sort Name.', {"title": "Big oven", "body": "the seal", "sort": "name"}),
     ],
 )
-def test_prose_needs_no_quotes_and_stays_as_typed(registry, line, arguments):
+def test_free_text_needs_no_quotes_and_stays_as_typed(registry, line, arguments):
     given = registry.parse_line(line).arguments
     assert given == arguments and {type(each) for each in given.values()} <= {str, bool}
 
@@ -123,7 +123,7 @@ def test_flags(registry):
         ("ask", "Usage: /ask QUESTION"),
     ],
 )
-def test_a_wrong_line_names_its_fault(registry, line, cause):
+def test_an_invalid_line_is_refused_with_its_cause(registry, line, cause):
     with pytest.raises(UsageError) as raised:
         registry.parse_line(line)
     assert cause in str(raised.value)

@@ -1,4 +1,4 @@
-"""The guard only reads. No command in this file is ever run."""
+"""The guard only analyses commands. No command in this file is ever run."""
 
 import shlex
 from collections import Counter
@@ -17,7 +17,7 @@ from tests.world.commands import labelled
 GATEWAY = Path("/srv/talaria")
 WORKSPACE = "/srv/talaria/workspaces/main"
 HERE = Place(WORKSPACE, WORKSPACE, confined=True)
-BARE = Place(WORKSPACE, WORKSPACE, confined=False)
+UNCONFINED = Place(WORKSPACE, WORKSPACE, confined=False)
 RUN, ASK = labelled("run"), labelled("ask")
 
 
@@ -41,11 +41,11 @@ def test_every_harmful_command_asks(workspace):
 
 
 def test_no_program_is_listed_twice():
-    names = Counter(name for area in registry.RULE_MODULES for names in area.PROGRAMS for name in names.split())
+    names = Counter(name for module in registry.RULE_MODULES for names in module.PROGRAMS for name in names.split())
     assert [name for name, count in names.items() if count > 1] == []
 
 
-SETTINGS = st.sampled_from(
+SURROUNDINGS = st.sampled_from(
     [
         lambda command: f"ls\n{command}\n",
         lambda command: f"git status && {{ {command}\n}}",
@@ -65,8 +65,8 @@ SETTINGS = st.sampled_from(
 
 
 @settings(max_examples=400)
-@given(st.sampled_from(ASK), st.lists(SETTINGS, min_size=1, max_size=3))
-def test_a_harmful_command_asks_wherever_it_stands(command, surroundings):
+@given(st.sampled_from(ASK), st.lists(SURROUNDINGS, min_size=1, max_size=3))
+def test_a_harmful_command_asks_in_any_surrounding_command(command, surroundings):
     for surround in surroundings:
         command = surround(command)
     assert ruling(command) == "ask"
@@ -89,7 +89,7 @@ def test_any_text_gets_a_verdict(command, start, length, inserted):
     assert ruling(command[:start] + inserted + command[start + length :]) in ("run", "ask")
 
 
-def test_every_program_can_be_judged_with_odd_arguments():
+def test_every_program_can_be_analysed_with_odd_arguments():
     for name in registry.PROGRAMS:
         for arguments in ("", "''", "-c", "run", "exec --"):
             assert ruling(f"{name} {arguments}") in ("run", "ask")
@@ -151,7 +151,7 @@ def test_the_reason_names_the_harm_and_its_place():
 
 @pytest.mark.parametrize("command", ["cat ../../.env", "cp a /srv/talaria/config.yaml", "grep -r x ../people"])
 def test_the_gateways_own_files_are_known_wherever_its_home_is(command):
-    assert verdict(command).private
+    assert verdict(command).touches_gateway
 
 
 def test_a_skills_script_runs_like_the_projects_own():
@@ -184,9 +184,9 @@ def test_a_wide_workspace_does_not_open_the_account_or_the_machine(workspace):
 
 def test_without_a_sandbox_only_what_provably_reads_runs():
     for command in ("ls -l | sort", "grep -rn x src", "git status", "sed -n 1p a 2>/dev/null"):
-        assert ruling(command, BARE) == "run", command
+        assert ruling(command, UNCONFINED) == "run", command
     for command in ("make", "date > a", "./a.sh", "python -c 1", 'cat "$f"', "PATH=. ls", "git commit", "curl a.b"):
-        assert (ruling(command), ruling(command, BARE)) == ("run", "ask"), command
+        assert (ruling(command), ruling(command, UNCONFINED)) == ("run", "ask"), command
 
 
 def test_leaving_the_sandbox_always_asks():
@@ -208,7 +208,7 @@ def test_leaving_the_sandbox_always_asks():
         (Code("print(", HERE), "ask"),
     ],
 )
-def test_code_and_file_writes_are_judged_too(risk, expected):
+def test_code_and_file_writes_are_analysed_too(risk, expected):
     assert guard.analyze(risk, GATEWAY).ruling == expected
 
 

@@ -1,7 +1,7 @@
-"""The catalogues against the code.
+"""Checks the translation catalogues against the code.
 
-A message counts if a chat can be shown it. That leaves out the CLI's own modules and commands, and the refusals that
-only a model reads; `tests.catalogues` names the places.
+A message counts if it can be shown in a chat. That excludes the CLI's own modules and commands, and the errors that
+only a model reads. `tests.catalogues` lists those places.
 """
 
 import ast
@@ -16,23 +16,23 @@ from tests import catalogues
 every_language = pytest.mark.parametrize("language", ["zh", "zh-hant", "ja", "de"])
 
 
-def typed(message):
-    """What a reader would copy: code, flags and commands."""
+def typed_parts(message):
+    """Return the parts of a message that a reader would type: code, flags and commands."""
     return set(re.findall(r"`[^`]+`|--[a-z][a-z-]+|(?<![\w/:>])/[a-z]+", message, re.ASCII))
 
 
 @every_language
-def test_a_catalogue_lacks_no_message_and_has_none_to_spare(language):
+def test_a_catalogue_has_every_message_and_no_unused_one(language):
     messages, catalogue = catalogues.messages(), catalogues.catalogues()[language]
     assert {message: place for message, place in messages.items() if message not in catalogue} == {}
     assert catalogue.keys() - messages.keys() == set()
 
 
 @every_language
-def test_a_translation_keeps_the_gaps_and_whatever_is_to_be_typed(language):
-    for english, own in catalogues.catalogues()[language].items():
-        assert own.strip() and catalogues.gaps(own) == catalogues.gaps(english), english
-        assert typed(own) == typed(english), english
+def test_a_translation_keeps_the_placeholders_and_whatever_is_to_be_typed(language):
+    for english, translation in catalogues.catalogues()[language].items():
+        assert translation.strip() and catalogues.placeholders(translation) == catalogues.placeholders(english), english
+        assert typed_parts(translation) == typed_parts(english), english
 
 
 def test_no_template_is_built_at_run_time():
@@ -44,7 +44,7 @@ def test_a_message_is_found_however_it_is_raised():
 Phrase("plain")
 model.OverRunBudget("of a " "distant kind")
 type(error)("of any {kind}", kind=kind)
-Refusal(f"built {late}")
+UserError(f"built {late}")
 print("no message")
 """
     found = [catalogues.template_of(call) for call in catalogues.messages_in(ast.parse(source))]

@@ -1,4 +1,4 @@
-"""The far side of each remote backend. Each yields the `terminal` settings that lead to it."""
+"""A server or a fake for each remote backend. Each provides the `terminal` settings that point to it."""
 
 import asyncio
 import base64
@@ -23,7 +23,7 @@ _UNEVALUATED = {"annotation_format": inspect.Format.FORWARDREF} if sys.version_i
 
 @contextlib.contextmanager
 def sshd(folder):
-    """A real one, on loopback, whose user's start-up file prints a greeting."""
+    """Run a real sshd on loopback. Its user's start-up file prints a greeting."""
     for name in ("host", "client"):
         subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / name], check=True)
     (folder / "home").mkdir()
@@ -55,11 +55,11 @@ def _is_listening(port):
 
 
 class Cloud:
-    """Stands in for an SDK's network calls. Each must fit the real method's signature; programs run on this host."""
+    """Fakes an SDK's network calls. Each call must fit the real method's signature. Programs run on this host."""
 
     def __init__(self, folder):
         self.calls = []
-        self.cuts = 0  # so many output streams fail after their first piece
+        self.cuts = 0  # how many of the next output streams fail after their first chunk
         self.settings = {"cwd": str(folder / "cloud")}
 
     def named(self, name):
@@ -78,9 +78,11 @@ class Cloud:
 
         return call
 
-    def is_cut(self):
-        self.cuts, due = max(0, self.cuts - 1), self.cuts > 0
-        return due
+    def should_disconnect(self):
+        if not self.cuts:
+            return False
+        self.cuts -= 1
+        return True
 
     async def spawn(self, *argv):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
@@ -88,7 +90,7 @@ class Cloud:
         return await asyncio.create_subprocess_exec(*argv, **pipes, env=variables, start_new_session=True)
 
 
-async def _pieces(stream):
+async def _chunks(stream):
     while data := await stream.read(65536):
         yield data
 
@@ -108,9 +110,9 @@ def modal_cloud(folder):
             return SimpleNamespace(aio=cloud.method(real, result))
 
         async def output(stream):
-            async for data in _pieces(stream):
+            async for data in _chunks(stream):
                 yield data
-                if cloud.is_cut():
+                if cloud.should_disconnect():
                     raise ConnectionError("the worker is out of reach")  # Python's own, as in the SDK
 
         async def execute(*argv, text):
@@ -122,7 +124,7 @@ def modal_cloud(folder):
                 child.stdin.write(data)
 
             stdin = SimpleNamespace(write=write, write_eof=child.stdin.close, drain=aio(StreamWriter.drain))
-            streams = {"stdin": stdin, "stdout": output(child.stdout), "stderr": _pieces(child.stderr)}
+            streams = {"stdin": stdin, "stdout": output(child.stdout), "stderr": _chunks(child.stderr)}
             return SimpleNamespace(wait=aio(ContainerProcess.wait, child.wait), **streams)
 
         async def terminate():
@@ -166,14 +168,14 @@ def daytona_cloud(folder):
         from daytona.v2.process import AsyncProcessService
         from daytona.v2.services import AsyncImagesService
 
-        cloud, kept = Cloud(folder), {}
+        cloud, sandboxes = Cloud(folder), {}
         cloud.settings["backend"] = "daytona"
 
         async def start(*, argv, stdin):
             child, log, grown = await cloud.spawn(*argv), [], asyncio.Event()
 
             async def copy(channel):
-                async for data in _pieces(getattr(child, channel)):
+                async for data in _chunks(getattr(child, channel)):
                     cursor, text = str(len(log) + 1), base64.b64encode(data).decode()
                     frame = LogFrame(cursor=cursor, channel=channel, data=text, timestamp_ms=0)
                     log.append(StreamLogFrameEvent(frame=frame, cursor=cursor))
@@ -191,7 +193,7 @@ def daytona_cloud(folder):
                     if at == len(log):
                         return
                     yield log[at]
-                    if cloud.is_cut():
+                    if cloud.should_disconnect():
                         raise errors.ConnectionError("the log stream ended early")
 
             async def wait():
@@ -212,11 +214,11 @@ def daytona_cloud(folder):
                 change = lambda state=state, **_: setattr(sandbox, "state", state)  # noqa: E731
                 setattr(sandbox, action, cloud.method(getattr(AsyncSandbox, action), change))
             sandbox.wait = cloud.method(AsyncSandbox.wait)
-            kept[name] = (sandbox,)
+            sandboxes[name] = (sandbox,)
             return sandbox
 
         api = SimpleNamespace(
-            find_by_name=cloud.method(Api.find_by_name, lambda name: kept.get(name, ())),
+            find_by_name=cloud.method(Api.find_by_name, lambda name: sandboxes.get(name, ())),
             create=cloud.method(Api.create, create),
             images=SimpleNamespace(pull=cloud.method(AsyncImagesService.pull, SimpleNamespace(id="img_1"))),
         )

@@ -1,4 +1,4 @@
-"""The terminal's tools, called as a turn would call them, with no chat and no model."""
+"""Calls the terminal and file tools as a run would, with no chat and no model."""
 
 import contextlib
 import json
@@ -38,6 +38,8 @@ TOOLS = {
 
 @dataclass
 class Agent:
+    """Calls tools within one execution."""
+
     execution: Execution
 
     async def call(self, name, *, approved=False, **arguments):
@@ -62,7 +64,9 @@ class Agent:
         return TOOLS[name], ToolContext(self.execution, call, "key", approved), TOOLS[name].parse(call.arguments)
 
 
-class Workshop:
+class ToolRig:
+    """A Talaria home with its services, from which a test creates agents."""
+
     def __init__(self, folder, config=None, environ=None):
         self.user_home = folder / "user"
         self.home = self.user_home / ".talaria"
@@ -80,14 +84,14 @@ class Workshop:
         (self.home / "config.yaml").write_text(yaml.safe_dump(self.config))
 
     async def agent(self, caller=ANA, *, session=None, parent=None, workspace=""):
-        """A new turn, in a new session unless one is given."""
+        """Start a new run, in a new session unless one is given."""
 
         def begin(tx):
-            own = session or sessions.create(tx, caller.id, direct=True, parent=parent)
-            work = records.dump(RunSpec(SourceKind.CHAT, caller, User("Get to work."), workspace=str(workspace)))
-            tx.run("UPDATE runs SET state = 'ended' WHERE session = ?", own)
+            session_id = session or sessions.create(tx, caller.id, direct=True, parent=parent)
+            spec = records.dump(RunSpec(SourceKind.CHAT, caller, User("Get to work."), workspace=str(workspace)))
+            tx.run("UPDATE runs SET state = 'ended' WHERE session = ?", session_id)
             query = "INSERT INTO runs (session, host, state, work, created_at) VALUES (?, 'console', 'running', ?, ?)"
-            return rows.get(tx, tx.run(query, own, work, time.time()).lastrowid)
+            return rows.get(tx, tx.run(query, session_id, spec, time.time()).lastrowid)
 
         return Agent(await Execution.load(self.services, await self.services.db.write(begin)))
 
@@ -103,7 +107,7 @@ class Workshop:
 
 
 class Sleepers:
-    """`sleep` with an argument of its own, by which the host's process list shows how many there are."""
+    """A `sleep` command with a unique argument, so that its processes can be counted on the host."""
 
     def __init__(self):
         self._seconds = f"90.{os.getpid()}{random.randrange(10**6)}"
@@ -118,5 +122,5 @@ class Sleepers:
                 found += entry.read_bytes() == f"sleep\0{self._seconds}\0".encode()
         return found
 
-    async def number(self, expected):
+    async def wait_for_count(self, expected):
         await until(lambda: self.count() == expected, 60)
