@@ -1,4 +1,4 @@
-"""The `cron` commands: create, edit and inspect scheduled jobs."""
+"""Scheduled jobs."""
 
 import asyncio
 from collections import Counter

@@ -1,4 +1,4 @@
-"""`talaria gateway`: control the gateway and show its status."""
+"""Control the gateway and show its status."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""`talaria profile`: manage profiles, each with its own model, persona, memory and tools."""
+"""Manage profiles, each with its own model, persona, memory and tools."""
 
 import itertools
 import re

@@ -44,16 +44,16 @@ async def measured(name):
     print(f"{name}: {seconds:.2f} s, {used:.2f} s of CPU, longest stall of the loop {max(stalls):.0f} ms")
 
 
-async def commands(shop):
-    confined = await shop.agent()
-    shop.configure(terminal={"sandbox": "off"})
-    free, quick = await shop.agent(), QuickCommand(command="echo up")
+async def commands(rig):
+    confined = await rig.agent()
+    rig.configure(terminal={"sandbox": "off"})
+    free, quick = await rig.agent(), QuickCommand(command="echo up")
     await confined.call("write_file", path="note", content="hello")
     cases = {
         "a command in the sandbox": lambda: confined.sh("true"),
         "a command with the sandbox off": lambda: free.sh("true"),
         "read_file": lambda: confined.call("read_file", path="note"),
-        "a quick command": lambda: run_quick(shop.services, quick),
+        "a quick command": lambda: run_quick(rig.services, quick),
     }
     rounds = [[await milliseconds(case()) for case in cases.values()] for _ in range(ROUNDS)]
     for name, times in zip(cases, zip(*rounds, strict=True), strict=True):
@@ -64,25 +64,25 @@ async def commands(shop):
     print(f"  peak memory grew by {(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024:.1f} MB")
 
 
-async def checkpoints(shop):
+async def checkpoints(rig):
     for number in range(FILES):
-        (folder := shop.workspace / str(number // 100)).mkdir(exist_ok=True)
+        (folder := rig.workspace / str(number // 100)).mkdir(exist_ok=True)
         (folder / f"{number}.py").write_text(f"value = {number}\n" * 60)
     await asyncio.sleep(1.1)  # git reads a file again if it was written in the same second as the index
-    keeper, profile = shop.services.get(Terminals).checkpoints, shop.services.profile
+    manager, profile = rig.services.get(Terminals).checkpoints, rig.services.profile
     for run, name in enumerate((f"a first checkpoint of {FILES} files", "the next, with one file changed")):
-        (shop.workspace / "note").write_text(name)
+        (rig.workspace / "note").write_text(name)
         async with measured(name):
-            await keeper.take_once(profile, ANA, shop.workspace, run, name)
-    async with measured("a rollback of that file"), keeper.open(profile, ANA, shop.workspace) as repository:
+            await manager.take_once(profile, ANA, rig.workspace, run, name)
+    async with measured("a rollback of that file"), manager.open(profile, ANA, rig.workspace) as repository:
         await repository.restore(repository.store.snapshots()[1], "")
 
 
 async def main():
     with tempfile.TemporaryDirectory() as folder:
-        async with ToolRig(Path(folder)) as shop:
-            await commands(shop)
-            await checkpoints(shop)
+        async with ToolRig(Path(folder)) as rig:
+            await commands(rig)
+            await checkpoints(rig)
 
 
 if __name__ == "__main__":

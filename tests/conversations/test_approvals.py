@@ -369,8 +369,8 @@ async def test_yolo_is_for_admins_and_one_session(world, shop):
     assert shop.ran == ["web"] and (await shop.log())[0] == ("waived", "yolo")
 
 
-class Job(Source):
-    def finish(self, tx, run, ending):
+class SilentSource(Source):
+    def finish(self, tx, run, result):
         pass
 
 
@@ -383,7 +383,7 @@ async def test_a_job_with_no_chat_to_ask_in(world, shop, monkeypatch, cron_mode,
     world.configure(approvals={"cron_mode": cron_mode})
     await world.start()
     services, spec = world.services, RunSpec(SourceKind.JOB, OPERATOR, User("restart it"), attended=False)
-    monkeypatch.setattr(services, "source", lambda name: Job(services))
+    monkeypatch.setattr(services, "source_class", lambda kind: SilentSource)
     shop.will_restart("web")
     await services.db.write(
         lambda tx: services.get(RunQueue).enqueue(tx, sessions.create(tx, "job", direct=False), spec)

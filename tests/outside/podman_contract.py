@@ -22,19 +22,19 @@ def image(tmp_path_factory):
 
 class TestPodman(ContainerContract, GatewayCrashContract):
     @pytest.fixture
-    async def shop(self, tmp_path, image):
+    async def rig(self, tmp_path, image):
         settings = {"backend": "docker", "docker_image": image, "docker_network": False, "container_memory": 256}
         (tmp_path / "docker").symlink_to(shutil.which("podman"))  # ahead of any real one
-        async with ToolRig(tmp_path, {"terminal": settings}, {"PATH": f"{tmp_path}:{os.defpath}"}) as shop:
-            yield shop
+        async with ToolRig(tmp_path, {"terminal": settings}, {"PATH": f"{tmp_path}:{os.defpath}"}) as rig:
+            yield rig
         await until(lambda: not subprocess.check_output(["podman", "ps", "--all", "--quiet"]), 60)
 
-    async def test_the_limits_reach_the_container(self, shop):
-        limits = await (await shop.agent()).sh("cd /sys/fs/cgroup; cat memory.max cpu.max; ls /sys/class/net")
+    async def test_the_limits_reach_the_container(self, rig):
+        limits = await (await rig.agent()).sh("cd /sys/fs/cgroup; cat memory.max cpu.max; ls /sys/class/net")
         assert limits.splitlines() == [str(256 << 20), "100000 100000", "lo"]
 
-    async def test_a_container_that_died_is_replaced(self, shop):
-        agent = await shop.agent()
+    async def test_a_container_that_died_is_replaced(self, rig):
+        agent = await rig.agent()
         await agent.sh("echo kept >note; kill $(pidof cat); sleep 60")
         async with asyncio.timeout(60):
             while (answer := await agent.sh("cat note")).startswith("Error:"):  # podman has not yet told of its end

@@ -43,7 +43,7 @@ def image(tmp_path_factory):
 
 class TestApptainer(ContainerContract, GatewayCrashContract):
     @pytest.fixture
-    async def shop(self, image):
+    async def rig(self, image):
         real = shutil.which("apptainer")
         with tempfile.TemporaryDirectory() as name:
             folder, path = Path(name), f"{Path(real).parent}:{os.defpath}"
@@ -52,9 +52,9 @@ class TestApptainer(ContainerContract, GatewayCrashContract):
                 (folder / "apptainer").chmod(0o755)
             shutil.copytree(image, folder / "image", symlinks=True)
             settings = {"backend": "singularity", "singularity_image": str(folder / "image")}
-            async with ToolRig(folder, {"terminal": settings}, {"PATH": f"{folder}:{path}"}) as shop:
-                yield shop
-            await until(lambda: not any(shop.home.glob("cache/instances/*")))  # removed once its instance has stopped
+            async with ToolRig(folder, {"terminal": settings}, {"PATH": f"{folder}:{path}"}) as rig:
+                yield rig
+            await until(lambda: not any(rig.home.glob("cache/instances/*")))  # removed once its instance has stopped
 
 
 def in_the_guest(folder, setup, *arguments):
