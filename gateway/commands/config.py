@@ -1,4 +1,4 @@
-"""`talaria config`: read, change and check the settings."""
+"""Read, change and check the settings."""
 
 import json
 import re

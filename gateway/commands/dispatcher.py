@@ -1,4 +1,4 @@
-"""`talaria dispatcher`: run the board's dispatcher as a separate process."""
+"""Run the board's dispatcher as a separate process."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""`talaria fallback`: choose the models that are tried when the main one is unavailable."""
+"""Choose the models that are tried when the main one is unavailable."""
 
 from typing import Annotated, Any
 

@@ -1,4 +1,4 @@
-"""The `moa` commands: ask a mixture of agents, and manage its presets."""
+"""Ask a mixture of agents, and manage its presets."""
 
 from typing import Annotated, Any
 

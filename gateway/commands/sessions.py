@@ -1,4 +1,4 @@
-"""`talaria sessions`: list, export, rename and erase everyone's sessions."""
+"""List, export, rename and erase everyone's sessions."""
 
 import json
 import os
