@@ -80,7 +80,7 @@ def channel_prompt(settings: Settings, to: Address) -> str:
 def spec_overrides(services: Services, to: Address) -> dict[str, Any]:
     """Return the fields of `RunSpec` that the chat sets. Only a terminal chat sets any."""
     adapter = services.adapters.get(to.platform)
-    return dict(adapter.work) if isinstance(adapter, LocalChat) else {}
+    return dict(adapter.run_options) if adapter is not None and isinstance(adapter, LocalChat) else {}
 
 
 def stop_session(services: Services, tx: Tx, inbox_event: InboxEvent, session: str) -> int:
