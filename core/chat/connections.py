@@ -52,7 +52,7 @@ class Connection:
 
     def on_disconnected(self, cause: str) -> None:
         if (cause := self.services.secrets.mask(cause)) != self.problem:
-            log.warning("Not hearing from %s: %s", self.platform, cause)
+            log.warning("Not connected to %s: %s", self.platform, cause)
             self.problem, self.since = cause, time.time()
             self.is_up.clear()
             self.services.get(Connections).changed.set()

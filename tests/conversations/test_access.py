@@ -1,4 +1,4 @@
-"""Who is let in, where the bot listens, and when it takes itself to be addressed."""
+"""Authorization and pairing, the channels in which the bot listens, and when a message is addressed to it."""
 
 import re
 import sqlite3
@@ -23,14 +23,14 @@ def age_pairing(world, seconds):
         database.execute("UPDATE pairing_misses SET at = at - ?", [seconds])
 
 
-async def heard(world, last_speaker):
-    """What reached the model, once a last message has been answered."""
+async def sent_to_model(world, last_speaker):
+    """Send one last message, and return all the prompts that have reached the model by then."""
     await last_speaker.asks("@talaria the end")
     await world.settled()
     return "\n".join(request.last for request in world.model.requests)
 
 
-async def test_a_stranger_is_paired_without_a_restart_and_can_be_shut_out_again(world):
+async def test_a_stranger_is_paired_without_a_restart_and_can_be_revoked(world):
     world.configure(unauthorized_dm_behavior="pair")
     cy, platform = world.stranger(), world.platform.name
     code = code_in(await cy.asks("let me in"))
@@ -60,7 +60,7 @@ async def test_pairing_is_offered_by_default_only_without_an_allowlist(world):
 
 
 @telegram
-async def test_codes_are_few_expire_and_cannot_be_guessed_at(world):
+async def test_pairing_codes_are_limited_expire_and_cannot_be_guessed(world):
     world.configure_platform(unauthorized_dm_behavior="pair")
     people = [world.stranger(f"stranger{number}") for number in range(4)]
     codes = [code_in(await each.asks("hello")) for each in people[:3]]
@@ -96,12 +96,12 @@ async def test_groups_have_admins_and_commands_of_their_own(world):
 @telegram
 async def test_an_anonymous_sender_is_admitted_only_with_the_whole_chat_and_never_as_an_admin(world):
     ops = world.group()
-    ana, masked = ops.admin("ana"), {"sender_chat": world.platform.chats[ops.chat]}
+    ana, anonymous = ops.admin("ana"), {"sender_chat": world.platform.chats[ops.chat]}
     world.configure_platform(allow_from=[ana.id, ops.chat], allow_admin_from=[])
-    await ana.says("@talaria masked", **masked)
-    assert "masked" not in await heard(world, ana)
+    await ana.says("@talaria masked", **anonymous)
+    assert "masked" not in await sent_to_model(world, ana)
     world.configure_platform(group_allowed_chats=[ops.chat])
-    assert "a member" in (await ana.asks("/whoami", **masked)).text
+    assert "a member" in (await ana.asks("/whoami", **anonymous)).text
 
 
 async def test_channel_lists_decide_where_the_bot_listens(world):
@@ -117,14 +117,16 @@ async def test_channel_lists_decide_where_the_bot_listens(world):
     await other.admin("ana").says("@talaria unlisted")
     await free.admin("ana").asks("freely")
     await world.admin().asks("privately")
-    assert re.findall("unaddressed|ignored|unlisted|freely|privately", await heard(world, usual.admin("ana"))) == [
+    assert re.findall(
+        "unaddressed|ignored|unlisted|freely|privately", await sent_to_model(world, usual.admin("ana"))
+    ) == [
         "freely",
         "privately",
     ]
 
 
 @telegram
-async def test_only_allowed_topics_are_heard_and_a_topic_always_needs_a_mention(world):
+async def test_only_allowed_topics_are_answered_and_a_topic_always_needs_a_mention(world):
     ops = world.group()
     wanted, unwanted = ops.new_thread(), ops.new_thread()
     world.configure_platform(allowed_topics=[int(wanted.thread)], mention_patterns="^hey bot")
@@ -134,7 +136,7 @@ async def test_only_allowed_topics_are_heard_and_a_topic_always_needs_a_mention(
     await wanted.admin("ana").asks("Hey bot, hello")
     assert "Be brief." in (system := world.model.requests[0].system) and "Be formal." not in system
     await wanted.admin("ana").says("chatter")
-    assert not re.search("elsewhere|general|chatter", await heard(world, wanted.admin("ana")))
+    assert not re.search("elsewhere|general|chatter", await sent_to_model(world, wanted.admin("ana")))
 
 
 @pytest.mark.platforms("discord", "slack")
@@ -150,7 +152,7 @@ async def test_a_mention_opens_a_thread_in_which_no_more_are_needed(world):
     assert "apples" in world.model.requests[-1].text and "Speak like a pirate." in world.model.requests[-1].system
     world.configure_platform(thread_require_mention=True, history_backfill=False)
     await thread.admin("ana").says("strictly")
-    assert not re.search("unjoined|strictly", await heard(world, thread.admin("ana")))
+    assert not re.search("unjoined|strictly", await sent_to_model(world, thread.admin("ana")))
 
 
 async def test_a_name_that_only_begins_like_ours_is_not_a_mention_but_a_caption_is(world):
@@ -158,7 +160,7 @@ async def test_a_name_that_only_begins_like_ours_is_not_a_mention_but_a_caption_
     ana = world.group().admin("ana")
     await ana.says("@talaria2 another")
     await ana.asks("@talaria caption", files=[File("cat.jpg", b"cat", "image/jpeg")])
-    assert "caption" in (text := await heard(world, ana)) and "another" not in text
+    assert "caption" in (text := await sent_to_model(world, ana)) and "another" not in text
 
 
 @telegram
@@ -168,7 +170,7 @@ async def test_another_bots_command_resets_nothing_and_our_name_may_be_in_capita
     answer = await ana.asks(f"@{BOT['username'].upper()} apples")
     await ana.says("/new@other_bot", reply_to=answer)
     await ana.says(f"@{BOT['username']}2 another")
-    assert "another" not in await heard(world, ana)
+    assert "another" not in await sent_to_model(world, ana)
     assert "apples" in world.model.requests[-1].text and ana.room.texts == ["OK.", "OK."]
 
 
@@ -195,7 +197,7 @@ async def test_bots_are_ignored_unless_allowed_and_then_need_a_mention_and_are_c
     await bot.asks("@talaria first")
     await bot.asks("@talaria second")
     await bot.says("@talaria third")
-    assert not re.search("unwelcome|implicit|joining|third", await heard(world, ana))
+    assert not re.search("unwelcome|implicit|joining|third", await sent_to_model(world, ana))
     await bot.asks("@talaria fourth")
 
 

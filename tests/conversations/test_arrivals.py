@@ -12,15 +12,15 @@ telegram = pytest.mark.platforms("telegram")
 
 
 def in_order(text, *words):
-    places = [text.find(word) for word in words]
-    return -1 not in places and places == sorted(places)
+    positions = [text.find(word) for word in words]
+    return -1 not in positions and positions == sorted(positions)
 
 
-async def stored(world, count):
+async def wait_until_handled(world, count):
     await until(lambda: world.rows("SELECT count(*) FROM inbox WHERE state = 'done'") == [(count,)])
 
 
-async def test_what_was_said_while_the_gateway_was_down_is_heard_in_order(world):
+async def test_messages_sent_while_the_gateway_was_down_reach_the_model_in_order(world):
     ana = world.admin()
     await ana.asks("hello")
     await world.stop()
@@ -34,9 +34,9 @@ async def test_what_was_said_while_the_gateway_was_down_is_heard_in_order(world)
 
 async def test_a_message_that_was_stored_but_not_begun_is_answered_after_a_crash(world, monkeypatch):
     ana = world.admin()
-    with monkeypatch.context() as dying:
-        dying.setattr(inbox.messages, "take_at_once", lambda *_: False)
-        dying.setattr(inbox.Inbox, "_start", lambda *_, **__: None)
+    with monkeypatch.context() as patch:
+        patch.setattr(inbox.messages, "take_at_once", lambda *_: False)
+        patch.setattr(inbox.Inbox, "_start", lambda *_, **__: None)
         await ana.says("are you there?")
         await until(lambda: world.rows("SELECT state FROM inbox") == [("stored",)])
         await world.crash()
@@ -60,7 +60,7 @@ async def test_an_event_that_comes_again_is_acted_on_once_even_across_a_restart(
     assert world.rows("SELECT count(*) FROM sessions") == [(2,)]
 
 
-async def test_a_mention_with_a_link_is_one_turn_however_often_it_is_announced(world):
+async def test_a_mention_with_a_link_is_one_turn_however_often_it_is_delivered(world):
     ops = world.group()
     world.model.will(say("It is a", gate := Gate(), " page."))
     await ops.admin("ana").says("@talaria what is https://example.com/page")
@@ -83,7 +83,7 @@ async def test_follow_ups_all_reach_the_model_in_order(world, mode):
     await gate.reached()
     for word in ("banana", "cherry", "damson"):
         await ana.says(word)
-    await stored(world, 4)
+    await wait_until_handled(world, 4)
     gate.open()
     await ana.sees("Heard it all.")
     await world.settled()
@@ -112,7 +112,7 @@ async def test_a_message_past_the_queue_limit_is_refused_and_the_rest_outlive_a_
     assert "damson" not in world.model.requests[-1].text
 
 
-async def test_what_is_said_during_a_shutdown_is_heard_once_and_in_order(world):
+async def test_messages_sent_during_a_shutdown_reach_the_model_once_and_in_order(world):
     ana = world.admin()
     world.model.will(say(gate := Gate(), "First answer."))
     world.model.always(lambda request: say("Heard it all." if "damson" in request.text else "Go on."))
@@ -171,37 +171,37 @@ async def test_a_flood_gets_one_notice_and_can_still_be_stopped(world):
 
 
 @telegram
-async def test_replies_to_one_who_floods_a_group_do_not_hold_up_anothers(world):
+async def test_replies_to_a_flood_do_not_delay_replies_to_others_in_the_group(world):
     ops = world.group()
     ben, dee = ops.member("ben"), ops.member("dee")
     await world.start()
     adapter, gate = world.services.adapters["telegram"], Gate()
     send = adapter.send
 
-    async def held_back(*arguments, **more):
+    async def send_when_open(*args, **kwargs):
         await gate.hold()
-        return await send(*arguments, **more)
+        return await send(*args, **kwargs)
 
-    adapter.send = held_back
+    adapter.send = send_when_open
     for _ in range(10):
         await ben.says("/whoami")
-    await stored(world, 10)
+    await wait_until_handled(world, 10)
     await dee.says("/stop")
-    await stored(world, 11)
+    await wait_until_handled(world, 11)
     gate.open()
     await world.settled()
     assert len(ops.texts) == 11 and "Nothing is running." in ops.texts[:3]
 
 
 @telegram
-async def test_with_one_turn_at_a_time_a_long_queue_gives_way_to_a_newcomer(world):
+async def test_with_one_turn_at_a_time_a_long_queue_does_not_block_another_session(world):
     world.configure(max_concurrent_sessions=1, display={"busy_input_mode": "queue"})
     ben, dee = world.member("ben"), world.member("dee")
     world.model.will(say(gate := Gate(), "Done."))
     for number in range(4):
         await ben.says(f"ben {number}")
     await dee.says("dee here")
-    await stored(world, 5)
+    await wait_until_handled(world, 5)
     await gate.reached()
     assert len(world.model.requests) == 1
     gate.open()

@@ -1,8 +1,10 @@
+"""Questions that the agent asks with the `clarify` tool."""
+
 import pytest
 
 from tests.world.model import call, say
 
-once = pytest.mark.platforms("telegram")
+telegram = pytest.mark.platforms("telegram")
 
 
 def will_ask(world, **arguments):
@@ -11,7 +13,7 @@ def will_ask(world, **arguments):
     )
 
 
-async def test_a_choice_is_the_askers_to_press_and_outlives_a_restart(world):
+async def test_only_the_caller_can_press_a_choice_and_it_works_after_a_restart(world):
     ops = world.group()
     ben, eve = ops.member("ben"), ops.member("eve")
     will_ask(world, choices=["Berlin", "Oslo"])
@@ -27,20 +29,20 @@ async def test_a_choice_is_the_askers_to_press_and_outlives_a_restart(world):
     assert (await ben.sees("Which shop?", "Answered: Oslo")).buttons == {}
 
 
-@once
-@pytest.mark.parametrize(("typed", "heard"), [("1", "Berlin"), ("neither, the new one", "neither, the new one")])
-async def test_words_or_a_number_answer_it(world, typed, heard):
+@telegram
+@pytest.mark.parametrize(("typed", "answer"), [("1", "Berlin"), ("neither, the new one", "neither, the new one")])
+async def test_a_question_is_answered_by_text_or_by_a_choices_number(world, typed, answer):
     ana = world.admin()
     will_ask(world, choices=["Berlin", "Oslo"])
     await ana.says("order more cups")
     await ana.sees("Which shop?")
     await ana.says(typed)
-    await ana.sees(f"Heard: The user answered: {heard}")
+    await ana.sees(f"Heard: The user answered: {answer}")
     await world.settled()
     assert len(world.model.requests) == 2
 
 
-@once
+@telegram
 async def test_a_member_who_shares_the_session_cannot_answer_for_an_admin(world):
     world.configure(group_sessions_per_user=False)
     ops = world.group()
@@ -54,7 +56,7 @@ async def test_a_member_who_shares_the_session_cannot_answer_for_an_admin(world)
     assert "Oslo" not in (await ana.sees("Heard:", "Berlin")).text
 
 
-@once
+@telegram
 async def test_an_unanswered_question_expires_and_the_run_goes_on(world):
     world.configure(agent={"clarify_timeout": 1})
     ana = world.admin()

@@ -11,14 +11,14 @@ from tests.world.rig import until
 telegram = pytest.mark.platforms("telegram")
 
 
-def look(pattern):
+def search(pattern):
     return call("search_files", pattern=pattern)
 
 
 async def test_tool_calls_are_shown_in_one_message_above_the_answer(world):
     world.configure(display={"tool_progress": "all", "tool_preview_length": 12})
     ana = world.admin()
-    world.model.will(look("apples and pears"), call("read_file", path="none.txt"), say(gate := Gate(), "Done."))
+    world.model.will(search("apples and pears"), call("read_file", path="none.txt"), say(gate := Gate(), "Done."))
     await ana.says("go")
     await ana.sees("✗ read_file none.txt")
     gate.open()
@@ -37,11 +37,11 @@ async def test_tool_calls_are_shown_in_one_message_above_the_answer(world):
         ("off", []),
     ],
 )
-async def test_each_mode_shows_its_share_and_no_secret(world, mode, shown, caplog):
+async def test_each_progress_mode_shows_the_right_calls_and_no_secret(world, mode, shown, caplog):
     caplog.set_level(logging.INFO, "core.chat")
     world.configure(display={"tool_progress": "all", "platforms": {"telegram": {"tool_progress": mode}}})
     ana = world.admin()
-    world.model.will(look("apples"), look("scripted-model-key"), say("Done."))
+    world.model.will(search("apples"), search("scripted-model-key"), say("Done."))
     await ana.says("go")
     await ana.sees("Done.")
     await world.settled()
@@ -57,22 +57,25 @@ async def test_a_long_run_keeps_its_progress_to_one_message(world):
     await ana.says("go")
     await ana.sees("Done.")
     await world.settled()
-    record, _ = ana.room.texts
-    assert record.startswith("Earlier calls: ") and "nonesuch 99" in record
+    progress, _ = ana.room.texts
+    assert progress.startswith("Earlier calls: ") and "nonesuch 99" in progress
 
 
 @pytest.mark.parametrize("ending", ["stop", "crash, then stop", "failure"])
-async def test_a_run_that_does_not_finish_leaves_nothing_half_drawn(world, ending):
+async def test_a_run_that_does_not_finish_leaves_no_preview_behind(world, ending):
     world.configure(display={"tool_progress": "all"}, agent={"gateway_notify_interval": 0.1})
     ana = world.group().admin("ana")
-    world.model.will(look("apples"), say("Half an answer", gate := Gate(), dropped=3))
+    world.model.will(search("apples"), say("Half an answer", gate := Gate(), dropped=3))
     world.model.always(lambda _: fail(400, "No good.") if ending == "failure" else say(Gate()))
     await ana.says("@talaria go")
     for text in ("search_files", "Half an answe", "Still working"):
         await ana.sees(text, unfinished=True)
     if ending == "crash, then stop":
         await world.crash_and_restart()
-    gate.open() if ending == "failure" else await ana.says("/stop")
+    if ending == "failure":
+        gate.open()
+    else:
+        await ana.says("/stop")
     last = await ana.sees("No good." if ending == "failure" else "Stopped.")
     await world.settled()
     assert ana.room.texts == [last.text]
@@ -80,19 +83,19 @@ async def test_a_run_that_does_not_finish_leaves_nothing_half_drawn(world, endin
 
 @telegram
 @pytest.mark.parametrize("kept", [True, False])
-async def test_remarks_between_tool_calls_stay_unless_turned_off(world, kept):
+async def test_interim_messages_between_tool_calls_stay_unless_turned_off(world, kept):
     world.configure(display={"interim_assistant_messages": kept})
     ana = world.group().admin("ana")
-    world.model.will(calls(say("Let me look.", gate := Gate()), look("apples")), say("Done."))
+    world.model.will(calls(say("Let me look.", gate := Gate()), search("apples")), say("Done."))
     await ana.says("@talaria go")
     await ana.sees("Let me look", unfinished=True)
     gate.open()
     await ana.sees("Done.")
     await world.settled()
-    assert ana.room.texts == ["Let me look."] * kept + ["Done."]
+    assert ana.room.texts == (["Let me look.", "Done."] if kept else ["Done."])
 
 
-async def test_reasoning_is_shown_to_whoever_asked_for_it_and_outlasts_new(world):
+async def test_reasoning_is_shown_to_whoever_asked_for_it_even_in_a_new_session(world):
     world.model.always(lambda _: say("Four.", reasoning="Two and two."))
     ana, ben = world.admin(), world.member()
     await ana.asks("/reasoning show")
@@ -105,13 +108,13 @@ async def test_reasoning_is_shown_to_whoever_asked_for_it_and_outlasts_new(world
 
 
 @telegram
-async def test_the_footer_has_the_chosen_facts(world):
+async def test_the_footer_has_the_chosen_fields(world):
     fields = ["model", "context_pct", "cwd", "duration", "tokens", "cost"]
     world.configure(display={"runtime_footer": {"fields": fields}}, model={"context_length": 100_000})
     world.configure(prices={"scripted": {"input": 1, "output": 10}})
     ana = world.admin()
     await ana.asks("/footer on --global")
-    world.model.will(say(calls=look("x").calls, tokens=(9000, 1000)), say("Done.", tokens=(24_000, 1000)))
+    world.model.will(say(calls=search("x").calls, tokens=(9000, 1000)), say("Done.", tokens=(24_000, 1000)))
     footer = (await ana.asks("go")).text.splitlines()[-1]
     assert re.fullmatch(r"scripted · 25% · ~/home/workspaces/main · [\d.]+ s · 35,000 tokens · \$0\.0530", footer)
     assert "off" in (await ana.asks("/footer")).text
@@ -137,7 +140,7 @@ async def test_verbose_needs_its_setting_and_acts_on_the_running_turn(world):
     ana = world.admin()
     assert "tool_progress_command" in (await ana.asks("/verbose")).text
     world.configure(display={"tool_progress_command": True})
-    world.model.will(say(first := Gate(), calls=look("apples").calls), say(Gate()))
+    world.model.will(say(first := Gate(), calls=search("apples").calls), say(Gate()))
     await ana.says("go")
     await first.reached()
     assert (await ana.asks("/verbose")).text == "Tool progress: new"
@@ -147,19 +150,19 @@ async def test_verbose_needs_its_setting_and_acts_on_the_running_turn(world):
     assert "Queued" in (await ana.asks("and then")).text
 
 
-async def test_a_question_is_marked_as_seen_and_then_as_done_or_failed(world):
+async def test_a_message_is_marked_as_seen_and_then_as_done_or_failed(world):
     world.configure_platform(reactions=True)
-    ana, marks = world.admin(), world.platform.reactions
+    ana, reactions = world.admin(), world.platform.reactions
     world.model.will(say(gate := Gate(), "Done."), fail(400))
     first = await ana.says("go")
-    seen = list(await until(lambda: marks[first]))
+    seen = list(await until(lambda: reactions[first]))
     gate.open()
-    done = await until(lambda: len(marks[first]) == 1 and marks[first] != seen and marks[first])
+    done = await until(lambda: len(reactions[first]) == 1 and reactions[first] != seen and reactions[first])
     second = await ana.says("again")
-    await until(lambda: len(marks[second]) == 1 and marks[second] not in (seen, done))
+    await until(lambda: len(reactions[second]) == 1 and reactions[second] not in (seen, done))
 
 
-async def test_everything_about_a_question_stays_in_its_thread(world):
+async def test_everything_that_a_turn_posts_stays_in_its_thread(world):
     thread = world.group().new_thread()
     ana, limit = thread.admin("ana"), {"telegram": 4096, "discord": 2000, "slack": 12_000}[world.platform.name]
     (world.home / "workspaces/main").mkdir(parents=True)
@@ -188,8 +191,8 @@ async def test_an_answer_that_hit_the_output_limit_says_so(world):
 
 @telegram
 async def test_a_stopped_mixtures_panel_says_how_it_ended(world):
-    slot = {"provider": "custom", "model": "scripted"}
-    world.configure(moa={"presets": {"default": {"reference_models": [slot], "aggregator": slot}}})
+    model = {"provider": "custom", "model": "scripted"}
+    world.configure(moa={"presets": {"default": {"reference_models": [model], "aggregator": model}}})
     ana = world.admin()
     world.model.will(say("An idea", Gate()))
     await ana.says("/moa what now?")

@@ -1,4 +1,4 @@
-"""Fixed messages in the language that the settings name."""
+"""The bot's own messages are shown in the language that the settings name."""
 
 import pytest
 
@@ -8,7 +8,7 @@ from tests.world.rig import until
 
 
 @pytest.mark.platforms("telegram")
-async def test_menus_help_cards_buttons_and_refusals_are_translated_and_nobodys_own_words_are(world, monkeypatch):
+async def test_menus_help_cards_buttons_and_errors_are_translated_and_user_text_is_not(world, monkeypatch):
     monkeypatch.setattr(connections, "MENU_DELAY_SECONDS", 0)
     quick = {"disk": {"command": "df", "description": "Cancel"}}
     world.configure(display={"language": "zh_TW"}, quick_commands=quick)

@@ -1,4 +1,4 @@
-"""Each limit in the manual is the code's, and passing it costs neither much memory nor the suite's timeout."""
+"""The limits in docs/limits.md match the code, and input over a limit is refused quickly and with little memory."""
 
 import re
 import resource
@@ -36,7 +36,7 @@ from tests.world.shortcuts import prompt_for, put, result_of, skill
 
 pytestmark = [pytest.mark.platforms("telegram"), pytest.mark.engines("sqlite")]
 SPARE_BYTES = 400 * 2**20
-HUGE = 8 * 2**30  # of a sparse file
+HUGE_BYTES = 8 * 2**30  # the file is sparse, so it takes no disk space
 
 
 @pytest.fixture(autouse=True)
@@ -48,9 +48,9 @@ def capped_memory():
     resource.setrlimit(resource.RLIMIT_DATA, before)
 
 
-def huge(path, start=""):
+def make_huge_file(path, start=""):
     with put(path, start).open("r+b") as opened:
-        opened.truncate(HUGE)
+        opened.truncate(HUGE_BYTES)
     return path
 
 
@@ -58,39 +58,38 @@ def test_the_manual_states_the_limits_of_the_code():
     settings = Settings()
     messages = settings.message_limits
     downloads = [each.max_download_bytes // 2**20 for each in (Limits, discord.LIMITS, slack.LIMITS)]
-    in_the_code = [
-        *(
-            messages.characters,
-            messages.per_minute,
-            messages.queued,
-            messages.queued,
-            *downloads,
-            speech.MAX_RECORDING_MB,
-        ),
-        *(grammar.MAX_OPTIONS, sessions.MAX_TITLE_LENGTH, config.MAX_FILE_BYTES, yaml_parser.MAX_DEPTH),
-        *(yaml_parser.MAX_VALUES, documents.MAX_BYTES, skills.MAX_CONTENT_LENGTH, settings.memory.user_char_limit),
-        *(
-            todo.MAX_CHARACTERS,
-            clarify.MAX_CHOICES,
-            approvals.MAX_REQUEST_CHARS,
-            files.MAX_FILE_BYTES,
-            file.MAX_PATCH_BYTES,
-        ),
-        *(
-            vision.MAX_IMAGE_BYTES,
-            web.MAX_PAGES,
-            addresses.MAX_URL_LENGTH,
-            delegation.MAX_TASKS,
-            service.MAX_JOBS_PER_MEMBER,
-        ),
-        *(
-            service.MAX_PROMPT_LENGTH,
-            schedules.MAX_SCHEDULE_LENGTH,
-            creation.MAX_PARENTS,
-            creation.MAX_CARDS_PER_DAY,
-            attachments.MAX_ATTACHMENT_BYTES,
-        ),
-        *(board_tools.MAX_ARTIFACTS, creation.MAX_NAME_LENGTH),
+    in_the_code = [  # in the order of the table
+        messages.characters,
+        messages.per_minute,
+        messages.queued,
+        messages.queued,
+        *downloads,
+        speech.MAX_RECORDING_MB,
+        grammar.MAX_OPTIONS,
+        sessions.MAX_TITLE_LENGTH,
+        config.MAX_FILE_BYTES,
+        yaml_parser.MAX_DEPTH,
+        yaml_parser.MAX_VALUES,
+        documents.MAX_BYTES,
+        skills.MAX_CONTENT_LENGTH,
+        settings.memory.user_char_limit,
+        todo.MAX_CHARACTERS,
+        clarify.MAX_CHOICES,
+        approvals.MAX_REQUEST_CHARS,
+        files.MAX_FILE_BYTES,
+        file.MAX_PATCH_BYTES,
+        vision.MAX_IMAGE_BYTES,
+        web.MAX_PAGES,
+        addresses.MAX_URL_LENGTH,
+        delegation.MAX_TASKS,
+        service.MAX_JOBS_PER_MEMBER,
+        service.MAX_PROMPT_LENGTH,
+        schedules.MAX_SCHEDULE_LENGTH,
+        creation.MAX_PARENTS,
+        creation.MAX_CARDS_PER_DAY,
+        attachments.MAX_ATTACHMENT_BYTES,
+        board_tools.MAX_ARTIFACTS,
+        creation.MAX_NAME_LENGTH,
     ]
     column = [row.split("|")[2] for row in (PROJECT / "docs/limits.md").read_text().splitlines() if row[:2] == "| "]
     assert re.findall(r"\d[\d,]*\d|\d", " ".join(column)) == [f"{each:,}" for each in in_the_code]
@@ -100,7 +99,7 @@ async def test_too_much_in_a_message_or_a_command_is_refused(world, kanban, monk
     monkeypatch.setattr(creation, "MAX_CARDS_PER_DAY", 1)
     ben = world.member()
     await ben.asks("/kanban create First")
-    for text, refusal in (
+    for text, error in (
         ("a" * 200_000, "the limit is 50,000"),
         ("/title " + "-a " * 16_000, "at most 500 options"),
         ("/title " + "a" * 49_000, "at most 100 characters"),
@@ -110,19 +109,19 @@ async def test_too_much_in_a_message_or_a_command_is_refused(world, kanban, monk
         ("/kanban create Second", "in 24 hours"),
     ):
         await world.settled()
-        assert refusal in (await ben.asks(text)).text
-    assert "over the limit" in (await ben.asks("", files=[File("film.bin", b"x", claimed_size=HUGE)])).text
+        assert error in (await ben.asks(text)).text
+    assert "over the limit" in (await ben.asks("", files=[File("film.bin", b"x", claimed_size=HUGE_BYTES)])).text
 
     world.configure(stt={"provider": "local", "local": {"base_url": f"{world.url}/model/v1"}})
     refresh_settings(world.services)
     with pytest.raises(UserError, match="over 25 MB"):
         await world.services.get(ModelFactory).transcribe(
-            world.services.profile, huge(world.folder / "a.ogg"), Payer("ben")
+            world.services.profile, make_huge_file(world.folder / "a.ogg"), Payer("ben")
         )
 
 
 @pytest.mark.parametrize(
-    ("line", "count", "refusal"),
+    ("line", "count", "error"),
     [
         ("/start", 61, "limit is 60 messages a minute"),
         ("/queue next", 34, "you already have 32 queued"),
@@ -130,22 +129,22 @@ async def test_too_much_in_a_message_or_a_command_is_refused(world, kanban, monk
         ('/cron create "every 2h" Report', 21, "20 jobs already"),
     ],
 )
-async def test_too_many_from_one_member_are_refused(world, line, count, refusal):
+async def test_too_many_from_one_member_are_refused(world, line, count, error):
     ben, gate = world.member(), Gate()
     world.model.always(lambda request: say(gate))
     for _ in range(count):
         await ben.says(line)
         if line.startswith("/queue"):
             await gate.reached()
-    await ben.sees(refusal)
+    await ben.sees(error)
 
 
 async def test_too_much_in_a_tool_call_is_refused(world, kanban):
     world.configure(compression={"enabled": False}, auxiliary={"title_generation": {"enabled": False}})
     ana, card = world.admin(), await kanban.create("Film")
-    huge(world.home / "workspaces/main/huge.png")
-    huge(put(world.home / "skills/big/SKILL.md", skill("big")).with_name("huge.txt"))
-    for tool, arguments, refusal in (
+    make_huge_file(world.home / "workspaces/main/huge.png")
+    make_huge_file(put(world.home / "skills/big/SKILL.md", skill("big")).with_name("huge.txt"))
+    for tool, arguments, error in (
         ("skill_view", {"name": "big", "file_path": "huge.txt"}, "over the limit of 1 MB"),
         ("memory", {"action": "add", "target": "user", "content": "a" * 1376}, "1376 of 1375"),
         ("todo", {"todos": ["a" * 4001]}, "under 4000"),
@@ -163,12 +162,12 @@ async def test_too_much_in_a_tool_call_is_refused(world, kanban):
         ("cronjob", {"action": "create", "schedule": "2h", "prompt": "a" * 50_001}, "at most 50000"),
         ("skill_manage", {"action": "create", "name": "long", "content": "a" * 100_001}, "at most 100000"),
     ):
-        assert refusal in await result_of(ana, tool, **arguments)
+        assert error in await result_of(ana, tool, **arguments)
 
 
 async def test_settings_that_are_too_large_or_too_deep_are_refused(world):
     doubling = "".join(f"a{level}: &a{level} [*a{level - 1}, *a{level - 1}]\n" for level in range(1, 28))
-    for name, text, refusal in (
+    for name, text, error in (
         ("config.yaml", "a: " + "[" * 33 + "]" * 33, "more than 32 deep"),
         ("config.yaml", "a: " + "[" * 500_000, "nest"),
         ("config.yaml", f"a0: &a0 [x]\n{doubling}", "more than 100,000 values"),
@@ -177,20 +176,20 @@ async def test_settings_that_are_too_large_or_too_deep_are_refused(world):
     ):
         put(world.home / "config.yaml", text or "")
         if text is None:
-            huge(world.home / name)
+            make_huge_file(world.home / name)
         printed = await world.cli("config", "check")
-        assert printed.code and refusal in printed.err + printed.out
+        assert printed.code and error in printed.err + printed.out
 
 
 @pytest.mark.parametrize("piece", [" 'a", "a=‘b", '\\"'])
 def test_quotes_that_never_close_are_read_in_one_pass(piece):
-    """Looking for the end of each afresh would outlast the suite's timeout."""
+    """Searching again for the end of each quote would take quadratic time, and exceed the test's timeout."""
     line = 'a"' + piece * 200_000
     assert "".join(command_words.split(line)) == line.replace(" ", "")
 
 
 @pytest.mark.parametrize(("blank", "old"), [(" ", " \nx"), ("\n", "\n" * 20_000 + "x")], ids=["spaces", "lines"])
-def test_a_passage_is_looked_for_in_one_pass(blank, old):
+def test_a_patch_searches_the_file_in_one_pass(blank, old):
     with pytest.raises(UserError, match="not in the file"):
         replace_text(blank * 1_000_000, old, "new", everywhere=False)
 

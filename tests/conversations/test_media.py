@@ -25,7 +25,7 @@ def photo(name):
     return File(f"{name}.jpg", f"a picture of {name}".encode(), "image/jpeg")
 
 
-def saw(request, file):
+def has_image(request, file):
     return base64.b64encode(file.content).decode() in request.text
 
 
@@ -42,10 +42,10 @@ async def test_several_images_are_one_turn_in_a_group(world):
     await ana.asks("@talaria compare these", files=pictures)
     await world.settled()
     [request] = world.model.requests
-    assert all(saw(request, each) for each in pictures) and len(world.platform.downloads) == 3
+    assert all(has_image(request, each) for each in pictures) and len(world.platform.downloads) == 3
 
 
-async def test_a_voice_note_is_heard_as_words_or_the_sender_learns_why_not(world):
+async def test_a_voice_note_is_transcribed_or_the_sender_learns_why_not(world):
     ana = world.admin()
     assert "need a transcription service" in (await ana.asks("", files=[VOICE])).text
     world.configure(stt={"provider": "local", "local": {"base_url": f"{world.url}/model/v1"}})
@@ -68,28 +68,28 @@ async def test_the_image_in_a_quoted_message_is_shown_too(world):
     ops = world.group()
     posted = await ops.member("ben").says("", files=[photo("cats")])
     await ops.admin("ana").asks("@talaria what is this?", reply_to=posted)
-    assert saw(world.model.requests[0], photo("cats"))
+    assert has_image(world.model.requests[0], photo("cats"))
 
 
 @telegram
-async def test_a_session_goes_on_once_its_old_images_are_swept_away(world):
+async def test_a_session_continues_after_its_old_images_are_deleted(world):
     ana = world.admin()
     await ana.asks("look", files=[photo("cats")])
     for days, is_kept in ((29, True), (31, False)):
         delete_old_images(world.services.home.images, time.time() + days * DAY)
         await ana.asks("look again")
-        assert saw(world.model.requests[-1], photo("cats")) is is_kept
+        assert has_image(world.model.requests[-1], photo("cats")) is is_kept
 
 
 @telegram
-async def test_stop_overtakes_a_message_whose_file_is_still_coming(world, monkeypatch):
+async def test_stop_drops_a_message_whose_file_is_still_downloading(world, monkeypatch):
     gate, download = Gate(), media._download
 
-    async def slowly(*arguments):
+    async def download_when_open(*arguments):
         await gate.hold()
         await download(*arguments)
 
-    monkeypatch.setattr(media, "_download", slowly)
+    monkeypatch.setattr(media, "_download", download_when_open)
     monkeypatch.setattr("core.chat.inbox.MAX_WAIT_SECONDS", 0.05)
     ana = world.admin()
     await asyncio.gather(ana.says("look", files=[photo("cats")]), gate.reached())
@@ -97,14 +97,14 @@ async def test_stop_overtakes_a_message_whose_file_is_still_coming(world, monkey
     gate.open()
     await ana.asks("hello")
     [request] = world.model.requests
-    assert not saw(request, photo("cats"))
+    assert not has_image(request, photo("cats"))
 
 
 @pytest.mark.parametrize("name", ["moa", "background"])
 @telegram
 async def test_a_command_that_starts_a_turn_brings_its_album_its_quote_and_the_channels_prompt(world, name):
-    slot, ops = {"provider": "custom", "model": "scripted"}, world.group()
-    world.configure(moa={"reference_models": [slot], "aggregator": slot}, personalities={"terse": "Be terse."})
+    model, ops = {"provider": "custom", "model": "scripted"}, world.group()
+    world.configure(moa={"reference_models": [model], "aggregator": model}, personalities={"terse": "Be terse."})
     world.configure_platform(channel_prompts={ops.chat: "This is the kitchen."})
     ana, pictures = ops.admin("ana"), [photo("cats"), photo("dogs")]
     await ana.asks("/personality terse")
@@ -112,12 +112,12 @@ async def test_a_command_that_starts_a_turn_brings_its_album_its_quote_and_the_c
     await ana.sees("OK.")
     await world.settled()
     [request] = [each for each in world.model.requests if each.tools]
-    assert all(saw(request, each) for each in pictures) and "I like owls" in request.text
+    assert all(has_image(request, each) for each in pictures) and "I like owls" in request.text
     assert "This is the kitchen." in request.system and "Be terse." in request.system
 
 
 @telegram
-async def test_a_paste_that_telegram_cut_up_is_one_turn_within_the_limit(world):
+async def test_a_paste_that_telegram_split_is_one_turn_within_the_limit(world):
     ops = world.group()
     ana, ben = ops.admin("ana"), ops.member("ben")
     parts = ["@talaria read " + "rye " * 1000, "spelt " * 600, "the end"]

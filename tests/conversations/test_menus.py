@@ -35,19 +35,19 @@ async def test_help_shows_each_person_what_they_may_use(world):
 
 
 @pytest.mark.platforms("telegram", "discord")
-async def test_the_menu_outlasts_a_throttle_and_follows_the_settings(world, monkeypatch):
+async def test_the_menu_is_retried_after_a_rate_limit_and_follows_the_settings(world, monkeypatch):
     monkeypatch.setattr(connections, "MENU_DELAY_SECONDS", 0.1)
     monkeypatch.setattr(connections, "FIRST_RETRY_SECONDS", 0.01)
     await world.gateway.start()
     world.state, adapter = "up", world.services.adapters[world.platform.name]
     set_menu, faults = adapter.set_menu, [RateLimited(0.05)]
 
-    async def throttled_once(items):
+    async def rate_limited_once(items):
         if faults:
             raise faults.pop()
         await set_menu(items)
 
-    adapter.set_menu = throttled_once
+    adapter.set_menu = rate_limited_once
     assert (await until(lambda: world.platform.menu))[:3] == ["new", "stop", "help"] and not faults
     world.configure(quick_commands={"disk": {"command": "df"}})
     await world.admin().asks("hello")
@@ -55,7 +55,7 @@ async def test_the_menu_outlasts_a_throttle_and_follows_the_settings(world, monk
 
 
 @telegram
-async def test_aliases_mean_the_built_in_may_chain_and_cannot_loop_or_raise_a_role(world):
+async def test_aliases_target_built_in_commands_may_chain_and_cannot_loop_or_raise_a_role(world):
     targets = {"title": "/title Mine:", "name": "/title", "a": "/b", "b": "/a", "hey": "/hi", "stop": "/hi"}
     quick = {name: {"type": "alias", "target": target} for name, target in targets.items()}
     world.configure(quick_commands=quick | {"hi": {"command": "echo hi", "role": "admin"}})
@@ -79,7 +79,7 @@ async def test_commands_that_do_nothing_here_never_reach_the_model(world):
 
 
 @telegram
-async def test_a_skill_is_a_command_unless_members_are_kept_from_it(world):
+async def test_a_skill_is_a_command_that_the_settings_can_deny_to_members(world):
     (folder := world.home / "skills/haiku-writer").mkdir(parents=True)
     (folder / "SKILL.md").write_text("---\nname: haiku-writer\ndescription: Writes haiku\n---\nCount the syllables.")
     world.configure_platform(user_allowed_commands=["status", "writing_plans"])
@@ -90,7 +90,7 @@ async def test_a_skill_is_a_command_unless_members_are_kept_from_it(world):
 
 
 @pytest.mark.platforms("telegram", "slack")
-async def test_a_paused_platform_hears_what_it_missed_once_resumed(world):
+async def test_a_paused_platform_receives_what_it_missed_once_resumed(world):
     async def from_the_terminal(line):
         to, sender = Address("console", "main", direct=True), Author("operator", "user")
         await world.services.get(Inbox).accept(IncomingMessage(line, to, sender, line))
@@ -109,15 +109,16 @@ async def test_a_paused_platform_hears_what_it_missed_once_resumed(world):
 
 
 @telegram
-async def test_reconnecting_backs_off_heeds_a_throttle_and_never_gives_up(world, monkeypatch):
+async def test_reconnecting_backs_off_obeys_a_rate_limit_and_never_gives_up(world, monkeypatch):
     waits, sleep = [], asyncio.sleep
 
-    async def noting_waits(seconds):
+    async def record_sleep(seconds):
         is_retry = asyncio.current_task().get_name().endswith("_keep_listening")
-        waits.extend([seconds] * is_retry)
+        if is_retry:
+            waits.append(seconds)
         await sleep(0 if is_retry else seconds)
 
-    monkeypatch.setattr(asyncio, "sleep", noting_waits)
+    monkeypatch.setattr(asyncio, "sleep", record_sleep)
     world.platform.api.rival = True
     await world.gateway.start()
     world.state = "up"
@@ -126,12 +127,12 @@ async def test_reconnecting_backs_off_heeds_a_throttle_and_never_gives_up(world,
 
     adapter = world.services.adapters["telegram"]
 
-    async def throttled_once(link):
+    async def rate_limited_once(host):
         del adapter.listen
         world.platform.api.rival = False
         raise RateLimited(900)
 
-    adapter.listen = throttled_once
+    adapter.listen = rate_limited_once
     assert (await world.admin().asks("hello")).text == "OK."
     assert (waits[-1], world.platform.api.most_polls_open) == (900, 1)
 

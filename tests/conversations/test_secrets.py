@@ -1,4 +1,4 @@
-"""The key has no telling prefix, so only masking by value can hide it."""
+"""Secrets reach no model, chat, log or stored file. The test key has no known prefix, so only its value can match."""
 
 import pytest
 
@@ -17,16 +17,16 @@ def key(world):
 
 
 def leaks(world, secret=KEY[:13]):
-    """Where the secret, or its start, has got to."""
-    own = [file for file in world.home.rglob("*") if file.is_file() and file.name not in (".env", "notes.txt")]
-    places = {str(file): file.read_bytes().decode(errors="replace") for file in own}
+    """Return the places that contain the secret. By default, look for the start of the key."""
+    files = [file for file in world.home.rglob("*") if file.is_file() and file.name not in (".env", "notes.txt")]
+    places = {str(file): file.read_bytes().decode(errors="replace") for file in files}
     places["model"] = " ".join(str(request.raw) for request in world.model.requests)
     shown = (*world.platform.messages, *world.platform.drafts)
     places["chat"] = " ".join(text for each in shown for text in (each.text, *each.frames, *each.buttons))
     return [name for name, text in places.items() if secret in text]
 
 
-async def test_children_inherit_no_secret(world):
+async def test_child_processes_inherit_no_secret(world):
     inherited = ("CLOUD_TOKEN", "PGPASSWORD", "MYSQL_PWD", "GITHUB_PAT", "OPENROUTER_API_KEY_2")
     world.environ |= dict.fromkeys(inherited, "short")
     world.configure(quick_commands={"env": {"type": "exec", "command": "env"}})
@@ -49,7 +49,7 @@ async def test_children_inherit_no_secret(world):
         {"command": "serve", "env": {"SMTP_PASS": 31415926535}},
     ],
 )
-async def test_a_key_is_known_wherever_a_server_is_given_it(world, server):
+async def test_a_key_is_masked_wherever_it_is_in_an_mcp_servers_settings(world, server):
     world.configure(mcp_servers={"shop": server})
     await world.admin().asks("is 31415926535 english-only?")
     assert "is [redacted] english-only?" in world.model.requests[0].text

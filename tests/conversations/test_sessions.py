@@ -19,7 +19,7 @@ async def context_of(person, text="@talaria go on"):
     return person.room.world.model.requests[-1].text
 
 
-async def test_one_persons_session_is_out_of_anothers_reach(world):
+async def test_one_person_cannot_read_resume_or_stop_anothers_session(world):
     ops = world.group()
     ana, ben = ops.member("ana"), ops.admin("ben")
     await ana.asks("/title Vault")
@@ -66,7 +66,7 @@ async def test_overlapping_turns_and_their_subagents_keep_their_own_chats(world)
 
 
 @pytest.mark.platforms("discord", "slack")
-async def test_backfill_brings_the_rooms_talk_but_not_what_others_told_the_bot(world):
+async def test_backfill_includes_the_chats_history_but_not_what_others_told_the_bot(world):
     world.configure_platform(mention_patterns=["^hey bot"], thread_require_mention=True)
     thread = world.group().new_thread()
     ana, ben = thread.member("ana"), thread.member("ben")
@@ -99,7 +99,7 @@ async def test_a_reply_continues_the_session_and_carries_the_quoted_message(worl
     assert "about apples" in request.text and "In reply to you: Apples are red." in request.last
 
 
-async def test_new_asks_first_and_only_its_asker_can_answer(world):
+async def test_new_asks_first_and_only_its_caller_can_answer(world):
     ops = world.group()
     ana, ben = ops.member("ana"), ops.member("ben")
     await ana.asks("@talaria apples")
@@ -221,7 +221,7 @@ def test_a_time_zone_that_does_not_exist_is_refused():
 
 
 @pytest.mark.platforms("telegram")
-async def test_a_session_is_named_once_when_someone_looks_for_its_name(world):
+async def test_a_title_is_generated_once_when_it_is_first_needed(world):
     world.configure(auxiliary={"title_generation": {"enabled": True, "model": "namer"}})
     ana = world.member()
     for line in ("how long to bake rye?", "/new --yes", "and spelt?", "/new --yes Mine", "and oats?"):

@@ -1,3 +1,5 @@
+"""Several people use the bot in one group."""
+
 from tests.world.model import Gate, say
 
 
@@ -19,8 +21,8 @@ async def test_two_people_at_once_each_get_their_own_session_and_message(world):
     await ana.asks("@talaria and what else?")
     await ben.asks("@talaria go on")
     assert sorted(ops.texts) == ["Apples are red.", "Bananas are yellow.", "OK.", "OK."]
-    *_, anas, bens = world.model.requests
-    assert "Apples are red." in anas.text and "Bananas are yellow." in bens.text
+    *_, ana_request, ben_request = world.model.requests
+    assert "Apples are red." in ana_request.text and "Bananas are yellow." in ben_request.text
     assert not any("apples" in each.text.lower() and "bananas" in each.text.lower() for each in world.model.requests)
 
 

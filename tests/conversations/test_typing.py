@@ -1,4 +1,4 @@
-"""Commands as people type them: on a phone, from habit, and with words to spare."""
+"""Commands as people really type them: with stray punctuation, mixed case and extra words."""
 
 import re
 
@@ -9,13 +9,13 @@ from tests.world.model import Gate, call, say
 telegram = pytest.mark.platforms("telegram")
 
 
-async def card_of(person, line):
+async def create_card(person, line):
     await person.says(line)
     return re.search(r"t_[0-9a-f]{8}", (await person.sees("t_", buttons=["Details"])).text)[0]
 
 
 @telegram
-async def test_stop_stops_whatever_follows_it(world):
+async def test_stop_works_whatever_text_follows_it(world):
     ana, gate = world.member(), Gate()
     world.model.will(say(gate))
     await ana.says("count the stars")
@@ -25,9 +25,9 @@ async def test_stop_stops_whatever_follows_it(world):
 
 
 @telegram
-async def test_a_word_that_steers_a_command_is_not_sent_to_a_model(world):
-    slot = {"provider": "custom", "model": "scripted"}
-    world.configure(moa={"presets": {"deep": {"reference_models": [slot], "aggregator": slot}}})
+async def test_a_subcommand_in_place_of_a_prompt_is_not_sent_to_a_model(world):
+    model = {"provider": "custom", "model": "scripted"}
+    world.configure(moa={"presets": {"deep": {"reference_models": [model], "aggregator": model}}})
     ana = world.admin()
     for line, answer in (
         ("/goal Stop", "The goal is cleared."),
@@ -56,9 +56,9 @@ async def test_an_approval_may_end_in_a_full_stop(world):
 
 
 @telegram
-async def test_a_card_does_not_move_on_without_the_words_meant_for_it(world):
+async def test_a_card_is_not_changed_if_its_text_lacks_the_flag(world):
     ana = world.admin()
-    card = await card_of(ana, "/kanban create Price list --initial-status blocked")
+    card = await create_card(ana, "/kanban create Price list --initial-status blocked")
     for verb, flag in (("unblock", "--reason"), ("complete", "--result")):
         await ana.says(f"/kanban {verb} *{card}* use last year's")
         await ana.sees(f"use is not a card id. Put text after {flag}.")
@@ -76,9 +76,9 @@ async def test_a_jobs_prompt_and_a_cards_body_arrive_as_typed(world):
     assert jobs.keys() == {'Check:\n- the "big" oven', "Count the loaves"}
     assert "every 3h" in (await ana.asks("/cron pause big oven")).text
 
-    card = await card_of(ana, "/kanban create Fix the\noven --body check the seal")
-    made = (await world.cli("kanban", "show", card, "--json")).json["task"]
-    assert (made["title"], made["body"]) == ("Fix the oven", "check the seal")
+    card = await create_card(ana, "/kanban create Fix the\noven --body check the seal")
+    created = (await world.cli("kanban", "show", card, "--json")).json["task"]
+    assert (created["title"], created["body"]) == ("Fix the oven", "check the seal")
 
 
 @telegram
@@ -100,14 +100,14 @@ async def test_update_says_how_to_upgrade_in_the_terminal_too(world):
     assert "upgrade talaria-gateway" in (await world.cli("update")).out
 
 
-async def test_a_bare_command_may_end_as_a_sentence_does(world):
+async def test_a_bare_command_may_end_in_punctuation(world):
     ana = world.member()
     line = {"telegram": "/stop@talaria_bot.", "discord": "@talaria /stop!", "slack": "!stop!"}[world.platform.name]
     assert (await ana.asks(line)).text == "Nothing is running."
     assert (await ana.asks("@talaria /etc.conf?")).text == "OK."
 
 
-async def test_help_says_how_to_type_a_command_where_a_slash_will_not_do(world):
+async def test_help_says_how_to_type_a_command_where_a_slash_does_not_work(world):
     ana = world.member()
     await ana.asks("/help")
     await world.settled()

@@ -1,3 +1,5 @@
+"""`talaria sessions`: listing, exporting, pruning and erasing."""
+
 import contextlib
 import json
 import sqlite3
@@ -14,15 +16,15 @@ from tests.world.rig import until
 telegram = pytest.mark.platforms("telegram")
 
 
-async def listed(machine, *flags):
+async def session_ids(machine, *flags):
     return [each["id"] for each in (await machine.cli("sessions", "list", "--json", *flags)).json]
 
 
-def holding(world, text):
+def files_containing(world, text):
     return {path.name for path in world.home.rglob("*") if path.is_file() and text.encode() in path.read_bytes()}
 
 
-def age(machine, days):
+def age_sessions(machine, days):
     with contextlib.closing(sqlite3.connect(machine.home / "talaria.db")) as database, database:
         database.execute("UPDATE sessions SET active_at = unixepoch() - ? * 86400", [days])
 
@@ -30,7 +32,9 @@ def age(machine, days):
 async def test_list_rename_and_export(machine, hermes):
     await machine.cli("migrate", "hermes")
     assert (
-        len(await listed(machine, "--source", "cli")) == len(await listed(machine, "--owner", f"telegram:{ALEX}")) == 3
+        len(await session_ids(machine, "--source", "cli"))
+        == len(await session_ids(machine, "--owner", f"telegram:{ALEX}"))
+        == 3
     )
     assert "More than one" in (await machine.cli("sessions", "rename", "2027", "x")).err
     assert "no session" in (await machine.cli("sessions", "delete", "", "-y")).err
@@ -50,35 +54,33 @@ async def test_list_rename_and_export(machine, hermes):
     assert "File exists" in (await machine.cli("sessions", "export", str(file))).err
 
 
-async def test_prune_spares_what_is_recent_or_current(machine, hermes):
+async def test_prune_keeps_what_is_recent_or_current(machine, hermes):
     await machine.cli("migrate", "hermes")
-    age(machine, 100)  # the sample keeps them for 180
+    age_sessions(machine, 100)  # the sample keeps them for 180
     assert (await machine.cli("sessions", "prune", "-y", "--json")).json["deleted"] == []
     assert "--yes" in (await machine.cli("sessions", "prune", "--older-than", "90")).err
     assert "4 sessions" in (await machine.cli("sessions", "prune", "--older-than", "2w", "--dry-run")).out
     assert (await machine.cli("sessions", "prune", "--older-than", "-1", "-y")).code == 2
     await machine.cli("sessions", "prune", "--older-than", "90", "--source", "cli", "-y")
-    assert len(await listed(machine)) == 3
+    assert len(await session_ids(machine)) == 3
     await machine.cli("sessions", "prune", "--older-than", "90", "-y")
     assert b"Saturday bake plan" not in (machine.home / "talaria.db").read_bytes()
-    assert sorted(await listed(machine)) == [CURRENT, "20270101_081338_300cf35d"]
+    assert sorted(await session_ids(machine)) == [CURRENT, "20270101_081338_300cf35d"]
 
 
-async def test_an_erasure_goes_a_little_at_a_time_and_can_be_finished_after_an_interruption(
-    machine, hermes, monkeypatch
-):
+async def test_erasing_uses_small_writes_and_can_resume_after_an_interruption(machine, hermes, monkeypatch):
     await machine.cli("migrate", "hermes")
-    age(machine, 200)
+    age_sessions(machine, 200)
     write, left = erase_sessions.write_and_make_way, []
 
-    async def failing_at_the_fourth(services, work):
+    async def fail_fourth_write(services, work):
         left.append((await services.db.all("SELECT count(*) FROM entries"))[0][0])
         if len(left) == 4:
             raise StorageError("The disk is full.")
         return await write(services, work)
 
     monkeypatch.setattr(erase_sessions, "MAX_CHARACTERS_PER_WRITE", 1)
-    monkeypatch.setattr(erase_sessions, "write_and_make_way", failing_at_the_fourth)
+    monkeypatch.setattr(erase_sessions, "write_and_make_way", fail_fourth_write)
     assert (await machine.cli("sessions", "prune", "-y")).code == 1 and left == [25, 24, 23, 22]
     assert (await machine.cli("sessions", "prune", "-y")).out == "Erased 4 sessions.\n"
     assert b"Saturday bake plan" not in (machine.home / "talaria.db").read_bytes()
@@ -90,7 +92,7 @@ async def test_the_gateway_prunes_by_itself(world, monkeypatch):
     for text in ("one", "/new", "two"):
         await world.admin().asks(text)
     await world.stop()
-    age(world, 91)
+    age_sessions(world, 91)
     monkeypatch.setattr(housekeeping, "_START_DELAY_SECONDS", 0)
     await world.start()
     await until(lambda: world.rows("SELECT json_extract(body, '$.text') FROM entries") == [("two",), ("OK.",)], 20)
@@ -104,7 +106,7 @@ async def test_a_deleted_session_is_in_no_file_of_the_home(world):
     world.model.will(call("terminal", command="seq -f 'ǂǂǂ%g' 500"), say(writing, "ǂǂǂ it is."))
     await ana.says("the word is ǂǂǂ", files=[File("a.jpg", b"a picture", "image/jpeg")])
     await writing.reached()
-    (session,) = await listed(world, "--owner", f"telegram:{ana.id}")
+    (session,) = await session_ids(world, "--owner", f"telegram:{ana.id}")
     busy = await world.cli("sessions", "delete", session, "-y")
     assert busy.code == 1 and "a turn is running" in busy.err
     writing.open()
@@ -112,18 +114,22 @@ async def test_a_deleted_session_is_in_no_file_of_the_home(world):
     await ana.asks("/branch")
     await world.settled()
 
-    assert any(name.endswith(".txt") for name in holding(world, "ǂǂǂ"))
+    assert any(name.endswith(".txt") for name in files_containing(world, "ǂǂǂ"))
     assert (await world.cli("sessions", "delete", session, "-y")).code == 0
     assert len(list(world.home.glob("cache/images/*"))) == 1, "the branch still shows it"
-    await world.cli("sessions", "delete", *await listed(world, "--owner", f"telegram:{ana.id}"), "-y")
-    assert not holding(world, "ǂǂ") and holding(world, "marmalade") and not list(world.home.glob("cache/images/*"))
+    await world.cli("sessions", "delete", *await session_ids(world, "--owner", f"telegram:{ana.id}"), "-y")
+    assert (
+        not files_containing(world, "ǂǂ")
+        and files_containing(world, "marmalade")
+        and not list(world.home.glob("cache/images/*"))
+    )
     assert world.rows("SELECT count(*) FROM entry_trigrams_data WHERE id > 10") == [(1,)], "the index was not merged"
     await ana.asks("what was the word?")
     assert "ǂ" not in world.model.requests[-1].text
 
 
 @telegram
-async def test_its_subagents_go_with_it(world):
+async def test_deleting_a_session_deletes_its_subagents_text(world):
     world.configure(delegation={"max_summary_chars": 2000})
     ana = world.admin()
     world.model.will(call("delegate_task", goal="Count the ǂǂǂ."), when=lambda request: "hand it on" in request.last)
@@ -131,6 +137,6 @@ async def test_its_subagents_go_with_it(world):
     await ana.asks("hand it on")
     await until(lambda: list(world.home.glob("workspaces/main/.tool-output/.gitignore")), 20)
     await world.settled()
-    assert len(holding(world, "ǂǂǂ") - {"talaria.db", "talaria.db-wal"}) == 2, "its summary and its log"
-    assert (await world.cli("sessions", "delete", *await listed(world), "-y")).code == 0
-    assert not holding(world, "ǂǂ")
+    assert len(files_containing(world, "ǂǂǂ") - {"talaria.db", "talaria.db-wal"}) == 2, "its summary and its log"
+    assert (await world.cli("sessions", "delete", *await session_ids(world), "-y")).code == 0
+    assert not files_containing(world, "ǂǂ")
