@@ -35,7 +35,7 @@ async def test_messages_sent_while_the_gateway_was_down_reach_the_model_in_order
 async def test_a_message_that_was_stored_but_not_begun_is_answered_after_a_crash(world, monkeypatch):
     ana = world.admin()
     with monkeypatch.context() as patch:
-        patch.setattr(inbox.messages, "take_at_once", lambda *_: False)
+        patch.setattr(inbox.messages, "handle_if_plain_text", lambda *_: False)
         patch.setattr(inbox.Inbox, "_start", lambda *_, **__: None)
         await ana.says("are you there?")
         await until(lambda: world.rows("SELECT state FROM inbox") == [("stored",)])

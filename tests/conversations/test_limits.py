@@ -103,8 +103,8 @@ async def test_too_much_in_a_message_or_a_command_is_refused(world, kanban, monk
         ("a" * 200_000, "the limit is 50,000"),
         ("/title " + "-a " * 16_000, "at most 500 options"),
         ("/title " + "a" * 49_000, "at most 100 characters"),
-        ("/kanban swarm Go --verifier a --synthesizer b" + " --worker a:b" * 201, "at most 200 others"),
-        ("/kanban create Last" + "".join(f" --parent t_{number}" for number in range(201)), "at most 200 others"),
+        ("/kanban swarm Go --verifier a --synthesizer b" + " --worker a:b" * 201, "at most 200 other cards"),
+        ("/kanban create Last" + "".join(f" --parent t_{number}" for number in range(201)), "at most 200 other cards"),
         ("/kanban create Long --tenant " + "a" * 201, "at most 200 characters"),
         ("/kanban create Second", "in 24 hours"),
     ):

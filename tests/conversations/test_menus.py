@@ -100,7 +100,7 @@ async def test_a_paused_platform_receives_what_it_missed_once_resumed(world):
     assert "could not resume" in (await ana.asks(f"/platform pause {name}")).text
     assert (await ana.asks("/platform")).text == f"{name}: connected"
     await from_the_terminal(f"/platform pause {name}")
-    await until(lambda: world.services.get(Connections).by_platform[name].trouble == "paused")
+    await until(lambda: world.services.get(Connections).by_platform[name].problem == "paused")
     await world.platform.drop_connections()
     await ana.says("are you there?")
     assert len(world.model.requests) == 1
@@ -113,7 +113,7 @@ async def test_reconnecting_backs_off_obeys_a_rate_limit_and_never_gives_up(worl
     waits, sleep = [], asyncio.sleep
 
     async def record_sleep(seconds):
-        is_retry = asyncio.current_task().get_name().endswith("_keep_listening")
+        is_retry = asyncio.current_task().get_name().endswith("_listen_with_retry")
         if is_retry:
             waits.append(seconds)
         await sleep(0 if is_retry else seconds)
@@ -144,7 +144,7 @@ async def test_one_platform_is_paused_from_another_while_a_third_is_failing(tmp_
         await world.gateway.start()
         world.state = "up"
         await until(world.platforms["discord"].connected.is_set)
-        await until(lambda: world.services.get(Connections).by_platform["slack"].trouble != "connecting")
+        await until(lambda: world.services.get(Connections).by_platform["slack"].problem != "connecting")
         ana, ben = world.admin(), world.on("discord").member()
         assert (await ben.asks("hello")).text == "OK."
 

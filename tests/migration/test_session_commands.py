@@ -71,7 +71,7 @@ async def test_prune_keeps_what_is_recent_or_current(machine, hermes):
 async def test_erasing_uses_small_writes_and_can_resume_after_an_interruption(machine, hermes, monkeypatch):
     await machine.cli("migrate", "hermes")
     age_sessions(machine, 200)
-    write, left = erase_sessions.write_and_make_way, []
+    write, left = erase_sessions.write_then_pause, []
 
     async def fail_fourth_write(services, work):
         left.append((await services.db.all("SELECT count(*) FROM entries"))[0][0])
@@ -80,7 +80,7 @@ async def test_erasing_uses_small_writes_and_can_resume_after_an_interruption(ma
         return await write(services, work)
 
     monkeypatch.setattr(erase_sessions, "MAX_CHARACTERS_PER_WRITE", 1)
-    monkeypatch.setattr(erase_sessions, "write_and_make_way", fail_fourth_write)
+    monkeypatch.setattr(erase_sessions, "write_then_pause", fail_fourth_write)
     assert (await machine.cli("sessions", "prune", "-y")).code == 1 and left == [25, 24, 23, 22]
     assert (await machine.cli("sessions", "prune", "-y")).out == "Erased 4 sessions.\n"
     assert b"Saturday bake plan" not in (machine.home / "talaria.db").read_bytes()
