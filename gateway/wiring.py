@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from core.base.home import Home
 from core.base.secrets import Secrets
 from core.services import Services
+from gateway.config.packages import COMMAND_PACKAGES, TOOL_PACKAGE
 from gateway.config.profiles import ProfileFiles
 
 if TYPE_CHECKING:
@@ -20,8 +21,8 @@ if TYPE_CHECKING:
 class Wiring(Services):
     """The concrete `Services` of a Talaria process."""
 
-    command_packages = ("core.builtin.commands", "gateway.commands")
-    tool_package = "core.builtin.tools"
+    command_packages = COMMAND_PACKAGES
+    tool_package = TOOL_PACKAGE
 
     def __init__(self, home: Home, environ: Mapping[str, str], *, secrets: Secrets | None = None) -> None:
         secrets = secrets or Secrets()

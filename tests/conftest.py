@@ -12,6 +12,7 @@ pytest.register_assert_rewrite("tests.world")
 from tests.world.boards import engine, kanban, postgres  # noqa: E402, F401
 from tests.world.clock import skip_ahead  # noqa: E402, F401
 from tests.world.host import find_program, skip_for_lack_of  # noqa: E402
+from tests.world.sample import sample_plugin, sample_plugin_folder  # noqa: E402, F401
 from tests.world.world import World  # noqa: E402
 
 settings.register_profile(

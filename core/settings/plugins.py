@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from core.settings.platforms import PlatformSettings
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Platform:
     """Everything that the gateway needs to know about one chat platform.
 

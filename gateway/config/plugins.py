@@ -7,24 +7,30 @@ to load it. With no plugin named, the installed packages are not even listed.
 import contextlib
 import pkgutil
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from importlib.metadata import EntryPoint, entry_points
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from importlib import metadata
 
 from adapters import PLATFORMS
+from core.base.command_words import normalize_name
 from core.base.discovery import find_instances
 from core.base.errors import ConfigError
-from core.commands.command import Command
+from core.commands.command import Command, Surface
+from core.commands.grammar import grammar_of
+from core.commands.registry import CommandRegistry
 from core.platforms.types import CONSOLE
 from core.settings.platforms import PlatformSettings
 from core.settings.plugins import Platform, PluginModules
 from core.tools.tool import Tool
+from gateway.config.packages import COMMAND_PACKAGES, TOOL_PACKAGE
 
 PLATFORM_GROUP = "talaria.platforms"
 COMMAND_GROUP = "talaria.commands"
 TOOL_GROUP = "talaria.tools"
 
-_PLATFORM_NAME = re.compile(r"[a-z][a-z0-9_]*")
-_RESERVED_PLATFORM_NAMES = (*PLATFORMS, CONSOLE, "cli", "background", "gateway", "terminal")
+_NAME = re.compile(r"[a-z][a-z0-9_]*")
+_RESERVED_PLATFORMS = (*PLATFORMS, CONSOLE, "cli", "background", "gateway", "terminal")
+_RESERVED_TOOLSETS = ("all", "mcp")
+_RESERVED_TOOLS = ("find_tools", "use_tool")
 
 
 def built_in_platforms() -> dict[str, Platform]:
@@ -32,32 +38,35 @@ def built_in_platforms() -> dict[str, Platform]:
 
 
 def load_plugins(names: Sequence[str]) -> tuple[Mapping[str, Platform], PluginModules]:
-    """Import the named plugins. Returns every platform, built-in ones first, and the other plugin modules."""
+    """Import and check the named plugins. Returns every platform, built-in ones first, and the other plugin modules.
+
+    Raises `ConfigError` for a plugin that is missing or broken, so that it fails at start and not in a conversation.
+    """
     platforms = built_in_platforms()
-    commands: list[str] = []
-    tools: list[str] = []
-    toolsets: set[str] = set()
+    command_modules: list[str] = []
+    tool_modules: list[str] = []
     for entry_point in _find_entry_points(names):
         with _reporting_errors(entry_point):
             if entry_point.group == PLATFORM_GROUP:
-                _check_platform_name(entry_point.name)
+                _check_name("platform", entry_point.name, (*_RESERVED_PLATFORMS, *platforms))
                 platforms[entry_point.name] = _load_platform(entry_point.name, entry_point.value)
             elif entry_point.group == COMMAND_GROUP:
-                _check_commands(entry_point.module)
-                commands.append(entry_point.module)
+                _check_commands(entry_point.module, [*COMMAND_PACKAGES, *command_modules])
+                command_modules.append(entry_point.module)
             else:
-                toolsets |= _load_toolsets(entry_point.module)
-                tools.append(entry_point.module)
-    return platforms, PluginModules(tuple(commands), tuple(tools), frozenset(toolsets))
+                _check_tools(entry_point.module, [TOOL_PACKAGE, *tool_modules])
+                tool_modules.append(entry_point.module)
+    toolsets = frozenset(tool.toolset for tool in _tools_in(tool_modules))
+    return platforms, PluginModules(tuple(command_modules), tuple(tool_modules), toolsets)
 
 
-def _find_entry_points(names: Sequence[str]) -> list[EntryPoint]:
+def _find_entry_points(names: Sequence[str]) -> list[metadata.EntryPoint]:
     if not names:
         return []
+    every_entry_point = metadata.entry_points()
     groups = (PLATFORM_GROUP, COMMAND_GROUP, TOOL_GROUP)
-    every_entry_point = entry_points()
-    installed = [each for group in groups for each in every_entry_point.select(group=group)]
-    installed_names = sorted({each.name for each in installed})
+    installed = [entry_point for group in groups for entry_point in every_entry_point.select(group=group)]
+    installed_names = sorted({entry_point.name for entry_point in installed})
     for name in names:
         if name not in installed_names:
             raise ConfigError(
@@ -66,11 +75,11 @@ def _find_entry_points(names: Sequence[str]) -> list[EntryPoint]:
                 name=name,
                 installed=", ".join(installed_names) or "none",
             )
-    return [each for each in installed if each.name in names]
+    return [entry_point for entry_point in installed if entry_point.name in names]
 
 
 @contextlib.contextmanager
-def _reporting_errors(entry_point: EntryPoint) -> Iterator[None]:
+def _reporting_errors(entry_point: metadata.EntryPoint) -> Iterator[None]:
     """Turn any error from a plugin's code into one that names the plugin."""
     try:
         yield
@@ -83,13 +92,6 @@ def _reporting_errors(entry_point: EntryPoint) -> Iterator[None]:
         ) from error
 
 
-def _check_platform_name(name: str) -> None:
-    if name in _RESERVED_PLATFORM_NAMES:
-        raise ValueError(f"the platform name {name} is reserved")
-    if not _PLATFORM_NAME.fullmatch(name):
-        raise ValueError("a platform's name must be lower-case letters, digits and underscores")
-
-
 def _load_platform(name: str, reference: str) -> Platform:
     """Import the `Platform` at `module:attribute`."""
     platform = pkgutil.resolve_name(reference)
@@ -99,16 +101,46 @@ def _load_platform(name: str, reference: str) -> Platform:
         raise ValueError(f"the platform is named {platform.name}, but its entry point is named {name}")
     if not issubclass(platform.settings, PlatformSettings):
         raise TypeError("its settings class does not extend PlatformSettings")
+    if unknown := set(platform.unsupported_options) - platform.settings.model_fields.keys():
+        raise ValueError(f"its unsupported_options are not settings: {', '.join(sorted(unknown))}")
     return platform
 
 
-def _check_commands(module: str) -> None:
-    if not list(find_instances(module, Command)):
+def _check_commands(module: str, other_modules: Sequence[str]) -> None:
+    commands = _commands_in([module])
+    if not commands:
         raise ValueError("it defines no command")
+    if taken := _first_words(commands) & _first_words(_commands_in(other_modules)):
+        raise ValueError(f"the command name {min(taken)} is taken")
+    CommandRegistry([], lambda: [module]).all(Surface.CLI)  # raises if two of its own commands share a name
+    for command in commands:
+        grammar_of(command)  # raises if its signature is not supported
 
 
-def _load_toolsets(module: str) -> set[str]:
-    tools = list(find_instances(module, Tool))
+def _check_tools(module: str, other_modules: Sequence[str]) -> None:
+    tools = _tools_in([module])
     if not tools:
         raise ValueError("it defines no tool")
-    return {tool.toolset for tool in tools}
+    taken = [*_RESERVED_TOOLS, *(tool.name for tool in _tools_in(other_modules))]
+    for tool in tools:
+        _check_name("toolset", tool.toolset, _RESERVED_TOOLSETS)
+        _check_name("tool", tool.spec.name, taken)  # building `spec` raises if the signature has no JSON schema
+
+
+def _check_name(kind: str, name: str, taken: Sequence[str]) -> None:
+    if name in taken:
+        raise ValueError(f"the {kind} name {name} is taken")
+    if not _NAME.fullmatch(name):
+        raise ValueError(f"the {kind} name {name} must be lower-case letters, digits and underscores")
+
+
+def _commands_in(modules: Iterable[str]) -> list[Command]:
+    return [command for module in modules for command in find_instances(module, Command)]
+
+
+def _tools_in(modules: Iterable[str]) -> list[Tool]:
+    return [tool for module in modules for tool in find_instances(module, Tool)]
+
+
+def _first_words(commands: Iterable[Command]) -> set[str]:
+    return {normalize_name(path.split()[0]) for command in commands for path in (command.path, *command.aliases)}

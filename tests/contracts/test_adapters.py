@@ -1,4 +1,4 @@
-"""The duties that `core.platforms.adapter` states, checked on every adapter through its real SDK."""
+"""The contract of `core.platforms.adapter`, checked on each built-in adapter and on the sample plugin's."""
 
 import asyncio
 import time
@@ -10,7 +10,7 @@ from adapters import PLATFORMS
 from core.delivery import markdown
 from core.delivery.rate_limiter import RateLimiter
 from core.delivery.splitting import split
-from core.platforms import adapter as duties
+from core.platforms import adapter as protocols
 from core.platforms.adapter import (
     CallKind,
     MaybeSent,
@@ -34,36 +34,38 @@ MENU = [MenuItem("new", "Start afresh", ""), MenuItem("kanban", "Work with the b
 
 
 def only_on(*names):
-    """For a duty of an extra that the others lack. `test_the_extras_of_each_platform` keeps these lists true."""
+    """Limit a test to the adapters with some feature. `test_the_optional_protocols_of_each_platform` checks which."""
     return pytest.mark.parametrize("rig", names, indirect=True)
 
 
-@pytest.fixture(params=PLATFORMS)
+@pytest.fixture(params=[*PLATFORMS, "sample"])
 async def rig(request):
+    if request.param == "sample":
+        request.getfixturevalue("sample_plugin")
     async with Rig(request.param, speed=1000) as rig:
         await rig.start()
         yield rig
 
 
 async def paced(rig, call):
-    """Leaves time for the slowest rate that a test meets by making two calls in a row."""
+    """Wait out the slowest rate limit that two calls in a row can hit, and then make the call."""
     await asyncio.sleep(3 / rig.platform.speed)
     return await call
 
 
-async def test_the_extras_of_each_platform(rig):
-    for extra in (
-        duties.EditsMessages,
-        duties.SendsTyping,
-        duties.SendsReactions,
-        duties.UploadsFiles,
-        duties.DownloadsFiles,
+async def test_the_optional_protocols_of_each_platform(rig):
+    for protocol in (
+        protocols.EditsMessages,
+        protocols.SendsTyping,
+        protocols.SendsReactions,
+        protocols.UploadsFiles,
+        protocols.DownloadsFiles,
     ):
-        assert isinstance(rig.adapter, extra)
-    assert isinstance(rig.adapter, duties.StreamsMessages) == (rig.name in ("telegram", "slack"))
-    assert isinstance(rig.adapter, duties.FindsSentMessages) == (rig.name == "slack")
-    assert isinstance(rig.adapter, duties.ReadsHistory) == (rig.name in ("discord", "slack"))
-    assert isinstance(rig.adapter, duties.HasMenu) == (rig.name in ("discord", "telegram"))
+        assert isinstance(rig.adapter, protocol)
+    assert isinstance(rig.adapter, protocols.StreamsMessages) == (rig.name in ("telegram", "slack"))
+    assert isinstance(rig.adapter, protocols.FindsSentMessages) == (rig.name == "slack")
+    assert isinstance(rig.adapter, protocols.ReadsHistory) == (rig.name in ("discord", "slack"))
+    assert isinstance(rig.adapter, protocols.HasMenu) == (rig.name in ("discord", "telegram"))
     assert bool(rig.adapter.limits.dedup_seconds) == (rig.name == "discord")
 
 
@@ -72,44 +74,49 @@ async def test_the_extras_of_each_platform(rig):
 
 async def test_a_mention_arrives_without_the_bots_name(rig):
     ref = await rig.platform.say(rig.chat, "", rig.ana, "@talaria is a < b && c > d?")
-    said = await rig.link.next_event()
-    assert (said.text, said.mentioned) == ("is a < b && c > d?", True)
-    assert (said.sender.id, said.sender.name, said.sender.bot) == (rig.ana, "ana", False)
-    assert replace(said.to, token="") == Address(rig.name, rig.chat, reply_to=ref)
+    message = await rig.link.next_event()
+    assert (message.text, message.mentioned) == ("is a < b && c > d?", True)
+    assert (message.sender.id, message.sender.name, message.sender.bot) == (rig.ana, "ana", False)
+    assert replace(message.to, token="") == Address(rig.name, rig.chat, reply_to=ref)
     assert "talaria" in rig.link.bot_name.lower()
 
 
 async def test_other_talk_is_not_a_mention(rig):
-    said = await rig.hear("@talaria2 lunch?")
-    assert (said.text, said.mentioned) == ("@talaria2 lunch?", False)
+    message = await rig.hear("@talaria2 lunch?")
+    assert (message.text, message.mentioned) == ("@talaria2 lunch?", False)
 
 
 async def test_a_private_chat_is_direct(rig):
     chat = rig.platform.direct_chat(rig.ana)
-    said = await rig.hear("hello", chat=chat)
-    assert (said.to.chat, said.to.thread, said.to.direct) == (chat, "", True)
+    message = await rig.hear("hello", chat=chat)
+    assert (message.to.chat, message.to.thread, message.to.direct) == (chat, "", True)
 
 
 async def test_a_command_starts_with_a_slash(rig):
-    if isinstance(rig.adapter, duties.HasMenu):
+    if isinstance(rig.adapter, protocols.HasMenu):
         await rig.adapter.set_menu(MENU)
-    said = await rig.hear('/kanban create "Fix it" --assignee default')
-    assert said.text == '/kanban create "Fix it" --assignee default'
-    await rig.send("Made.", to=said.to)
+    message = await rig.hear('/kanban create "Fix it" --assignee default')
+    assert message.text == '/kanban create "Fix it" --assignee default'
+    await rig.send("Made.", to=message.to)
     assert [(shown.chat, shown.text, shown.only_for) for shown in rig.platform.messages] == [(rig.chat, "Made.", "")]
 
 
-async def test_another_bot_is_marked_and_our_own_messages_are_not_heard(rig):
+async def test_another_bot_is_marked_and_our_own_messages_are_ignored(rig):
     await rig.send("@talaria, said by itself")
-    said = await rig.hear("@talaria beep", user=rig.platform.add_user(3, "robot", bot=True))
-    assert (said.text, said.sender.bot) == ("beep", True)
+    message = await rig.hear("@talaria beep", user=rig.platform.add_user(3, "robot", bot=True))
+    assert (message.text, message.sender.bot) == ("beep", True)
 
 
 @only_on("telegram", "discord")
 async def test_a_reply_quotes_its_target_and_is_no_typed_mention(rig):
     ref = await rig.send("Paris.")
-    said = await rig.hear("Are you sure?", reply_to=ref)
-    assert (said.quote.ref, said.quote.text, said.quote.ours, said.mentioned) == (ref, "Paris.", True, False)
+    message = await rig.hear("Are you sure?", reply_to=ref)
+    assert (message.quote.ref, message.quote.text, message.quote.ours, message.mentioned) == (
+        ref,
+        "Paris.",
+        True,
+        False,
+    )
 
 
 async def test_events_are_passed_on_in_order(rig):
@@ -181,8 +188,8 @@ async def test_a_wrong_token_is_reported_and_not_shown(rig):
 async def test_events_sends_and_downloads_go_through_the_proxy_or_not_at_all(rig, scheme, tmp_path):
     async with proxy_to(rig.server.addresses[0][1], scheme) as (proxy, carried):
         await rig.start(proxy=proxy)
-        said = await rig.hear("rye", files=[File("a.txt", b"barley")])
-        await rig.adapter.download(said.attachments[0], tmp_path / "a.txt", limit=10)
+        message = await rig.hear("rye", files=[File("a.txt", b"barley")])
+        await rig.adapter.download(message.attachments[0], tmp_path / "a.txt", limit=10)
         await rig.send("spelt")
         await rig.stop()
     assert all(word in carried for word in (b"rye", b"barley", b"spelt"))
@@ -206,7 +213,7 @@ async def test_everything_for_a_thread_stays_in_it(rig, tmp_path):
     to = (await rig.hear("@talaria hi", thread=thread)).to
     assert (to.chat, to.thread) == (rig.chat, thread)
     (file := tmp_path / "report.csv").write_bytes(b"a,b")
-    await rig.adapter.typing(to)
+    await rig.adapter.send_typing(to)
     await rig.send("First", to=to)
     await paced(rig, rig.send("Second", to=replace(to, reply_to="")))
     await paced(rig, rig.adapter.upload(replace(to, reply_to=""), file, key=rig.key()))
@@ -230,11 +237,11 @@ async def test_text_stays_text_and_pings_nobody(rig):
 )
 async def test_what_fits_is_accepted_whole(rig, source):
     body = markdown.parse(source) if source.startswith("```") else StyledText(source)
-    for part in split(body, rig.adapter.fits, rig.adapter.limits.characters):
+    for part in split(body, rig.adapter.fits, rig.adapter.limits.max_characters):
         await paced(rig, rig.adapter.send(rig.to, OutgoingMessage(part), key=rig.key()))
     seen = "".join(shown.code if body.marks else shown.text for shown in rig.platform.messages)
     assert "".join(seen.split()) == "".join(body.text.split())
-    assert not rig.adapter.fits(StyledText("w" * (rig.adapter.limits.characters + 1)))
+    assert not rig.adapter.fits(StyledText("w" * (rig.adapter.limits.max_characters + 1)))
 
 
 async def test_an_edit_replaces_text_and_buttons_and_may_change_nothing(rig):
@@ -282,7 +289,7 @@ async def test_a_notice_is_shown_only_to_whoever_pressed(rig):
     assert (notice.text, notice.only_for) == ("Only an admin can answer this.", rig.ben)
 
 
-async def test_the_stated_limits_draw_no_429(rig):
+async def test_keeping_to_the_stated_limits_causes_no_429(rig):
     await rig.stop()
     rig.platform.speed = 200
     await asyncio.sleep(1 / 200)  # a new adapter cannot know of the last one's calls
@@ -313,7 +320,7 @@ async def test_the_stated_limits_draw_no_429(rig):
         (Fault.REFUSED, Rejected),
     ],
 )
-async def test_a_failure_is_named_and_never_retried_unseen(rig, call, fault, errors):
+async def test_a_failure_raises_the_right_error_and_is_not_retried(rig, call, fault, errors):
     ref = await rig.send("Old")
     rig.platform.throttle_seconds = 20
     rig.platform.fail_next(call, fault)
@@ -324,7 +331,7 @@ async def test_a_failure_is_named_and_never_retried_unseen(rig, call, fault, err
     assert rig.settings().token not in str(failure.value)
 
 
-async def test_a_send_that_never_left_is_offline(rig):
+async def test_a_send_that_never_connected_raises_not_sent(rig):
     await rig.stop()
     await rig.server.cleanup()
     rig.build()
@@ -343,17 +350,17 @@ async def test_a_repeat_under_one_key_is_dropped_even_after_a_restart(rig):
 
 
 @only_on("slack")
-async def test_a_doubtful_send_can_be_recalled(rig):
+async def test_a_send_whose_response_was_lost_can_be_found(rig):
     since, key = time.time(), rig.key()
-    assert await rig.adapter.recall(rig.to, key, since) is None
+    assert await rig.adapter.find_sent(rig.to, key, since) is None
     rig.platform.fail_next("send", Fault.LOST_RESPONSE)
     with pytest.raises(MaybeSent):
         await rig.adapter.send(rig.to, page("Once"), key=key)
     await rig.start()
-    assert await rig.adapter.recall(rig.to, key, since) == rig.platform.messages[0].ref
+    assert await rig.adapter.find_sent(rig.to, key, since) == rig.platform.messages[0].ref
 
 
-# Extras
+# Optional protocols
 
 
 @only_on("telegram", "slack")
@@ -373,7 +380,7 @@ async def test_a_stream_grows_and_a_later_process_can_end_it(rig):
     assert (shown.text, list(shown.buttons), shown.streaming) == ("One two three", ["More"], False)
 
 
-async def test_a_mark_takes_the_place_of_the_last(rig):
+async def test_a_reaction_replaces_the_last_one(rig):
     to = (await rig.hear("@talaria hi")).to
     await rig.adapter.react(to, Reaction.SEEN)
     [seen] = rig.platform.reactions[to.reply_to]
@@ -384,9 +391,9 @@ async def test_a_mark_takes_the_place_of_the_last(rig):
 
 
 async def test_a_file_is_fetched_only_on_request_and_within_the_limit(rig, tmp_path):
-    said = await rig.hear("@talaria read this", files=[File("notes.txt", b"x" * 1000, "text/plain")])
-    [file] = said.attachments
-    assert (said.text, said.mentioned) == ("read this", True)
+    message = await rig.hear("@talaria read this", files=[File("notes.txt", b"x" * 1000, "text/plain")])
+    [file] = message.attachments
+    assert (message.text, message.mentioned) == ("read this", True)
     assert (file.name, file.media_type, file.size, file.voice) == ("notes.txt", "text/plain", 1000, False)
     assert rig.platform.downloads == []
     await rig.adapter.download(file, tmp_path / "whole", limit=1000)
@@ -397,8 +404,8 @@ async def test_a_file_is_fetched_only_on_request_and_within_the_limit(rig, tmp_p
 
 async def test_a_voice_note_is_marked(rig):
     note = File("voice.ogg", b"OggS", "audio/ogg", voice=True)
-    said = await rig.hear("", chat=rig.platform.direct_chat(rig.ana), files=[note])
-    assert [file.voice for file in said.attachments] == [True]
+    message = await rig.hear("", chat=rig.platform.direct_chat(rig.ana), files=[note])
+    assert [file.voice for file in message.attachments] == [True]
 
 
 @only_on("discord", "slack")
@@ -407,11 +414,11 @@ async def test_backfill_is_what_the_room_said_since_the_bot_spoke(rig):
     await rig.send("Hello", to=(await rig.hear("old news", thread=thread)).to)
     for text in ("one", "two", "three"):
         await rig.hear(text, thread=thread, user=rig.ben)
-    said = await rig.hear("@talaria sum up", thread=thread)
+    message = await rig.hear("@talaria sum up", thread=thread)
     await rig.hear("later", thread=thread)
-    quotes = await rig.adapter.messages_before(said, 50)
+    quotes = await rig.adapter.messages_before(message, 50)
     assert [(quote.author, quote.text) for quote in quotes] == [("ben", "one"), ("ben", "two"), ("ben", "three")]
-    assert [quote.text for quote in await rig.adapter.messages_before(said, 2)] == ["two", "three"]
+    assert [quote.text for quote in await rig.adapter.messages_before(message, 2)] == ["two", "three"]
 
 
 @only_on("telegram", "discord")

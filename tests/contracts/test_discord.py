@@ -1,4 +1,4 @@
-"""What is particular to Discord, through discord.py against the simulator."""
+"""Behaviour that is specific to Discord, through discord.py against the simulator."""
 
 import asyncio
 from dataclasses import replace
@@ -51,21 +51,26 @@ def texts(rig):
 
 @pytest.mark.parametrize("mention", [f"<@{BOT}>", f"<@!{BOT}>", f"<@&{BOT_ROLE}>"])
 async def test_each_way_to_name_the_bot(rig, mention):
-    said = await rig.hear(f"{mention} hello")
-    assert (said.text, said.mentioned) == ("hello", True)
+    message = await rig.hear(f"{mention} hello")
+    assert (message.text, message.mentioned) == ("hello", True)
 
 
-async def test_other_mentions_become_names_and_call_nobody(rig):
+async def test_other_mentions_become_names_and_do_not_address_the_bot(rig):
     role = rig.platform.add_role("oncall", rig.ana)
-    said = await rig.hear(f"@everyone ask <@{rig.ben}> or <@&{role}> in <#{rig.chat}> <:wave:123>")
-    assert (said.text, said.mentioned) == ("@everyone ask @ben or @oncall in #ops :wave:", False)
-    assert said.sender.groups == (role,)
+    message = await rig.hear(f"@everyone ask <@{rig.ben}> or <@&{role}> in <#{rig.chat}> <:wave:123>")
+    assert (message.text, message.mentioned) == ("@everyone ask @ben or @oncall in #ops :wave:", False)
+    assert message.sender.groups == (role,)
 
 
-async def test_a_webhook_is_nobody_whatever_its_name(rig):
+async def test_a_webhook_is_anonymous_whatever_its_name(rig):
     hook = rig.platform.add_user(9, "ana")
-    said = await rig.hear("", user=hook, webhook_id=hook, embeds=[{"type": "rich", "title": "Build failed"}])
-    assert (said.sender.id, said.sender.bot, said.sender.anonymous, said.text) == (hook, True, True, "Build failed")
+    message = await rig.hear("", user=hook, webhook_id=hook, embeds=[{"type": "rich", "title": "Build failed"}])
+    assert (message.sender.id, message.sender.bot, message.sender.anonymous, message.text) == (
+        hook,
+        True,
+        True,
+        "Build failed",
+    )
 
 
 async def test_notices_edits_and_unreadable_events_start_nothing(rig):
@@ -81,9 +86,9 @@ async def test_a_forward_is_quoted_with_its_files(rig):
     copy = rig.platform.new_message(rig.platform.channels[rig.chat], rig.ben, f"/yolo <@{BOT}>\nplease")
     copy["attachments"] = [rig.api.attach(File("plan.txt", b"plan"))]
     source = {"type": 1, "message_id": copy["id"], "channel_id": rig.chat}
-    said = await rig.hear("", message_reference=source, message_snapshots=[{"message": copy}])
-    assert (said.text, said.mentioned, said.quote) == (f"> /yolo <@{BOT}>\n> please", False, None)
-    assert [file.name for file in said.attachments] == ["plan.txt"]
+    message = await rig.hear("", message_reference=source, message_snapshots=[{"message": copy}])
+    assert (message.text, message.mentioned, message.quote) == (f"> /yolo <@{BOT}>\n> please", False, None)
+    assert [file.name for file in message.attachments] == ["plan.txt"]
 
 
 async def test_a_reply_to_a_deleted_message_has_no_quote(rig):
@@ -94,60 +99,60 @@ async def test_backfill_leaves_out_other_peoples_questions_and_bots(rig):
     await rig.hear("the build is red", user=rig.ben)
     await rig.hear("@talaria my own question", user=rig.ben)
     await rig.hear("beep", user=rig.platform.add_user(3, "robot", bot=True))
-    said = await rig.hear("@talaria why?")
-    assert [quote.text for quote in await rig.adapter.messages_before(said, 50)] == ["the build is red"]
+    message = await rig.hear("@talaria why?")
+    assert [quote.text for quote in await rig.adapter.messages_before(message, 50)] == ["the build is red"]
 
 
 # Threads
 
 
 async def test_a_mention_gets_one_thread_once_there_is_something_to_show(rig):
-    said = await rig.hear("@talaria plan the\nlaunch " + "😀" * 99)
-    assert (said.opens_thread, said.to.chat, said.to.thread) == (True, rig.chat, said.id)
-    await rig.adapter.react(said.to, Reaction.SEEN)
-    assert said.id not in rig.platform.channels
-    await asyncio.gather(rig.adapter.typing(said.to), rig.send("Sure", to=said.to))
-    assert places(rig) == [("Sure", rig.chat, said.id)]
-    assert rig.platform.channels[said.id].name.startswith("plan the launch 😀")
-    assert (rig.api.calls.count("thread"), rig.platform.reactions[said.id]) == (1, ["👀"])
-    again = await rig.hear("@talaria go on", thread=said.id)
-    assert (again.opens_thread, again.to.chat, again.to.thread) == (False, rig.chat, said.id)
+    message = await rig.hear("@talaria plan the\nlaunch " + "😀" * 99)
+    assert (message.opens_thread, message.to.chat, message.to.thread) == (True, rig.chat, message.id)
+    await rig.adapter.react(message.to, Reaction.SEEN)
+    assert message.id not in rig.platform.channels
+    await asyncio.gather(rig.adapter.send_typing(message.to), rig.send("Sure", to=message.to))
+    assert places(rig) == [("Sure", rig.chat, message.id)]
+    assert rig.platform.channels[message.id].name.startswith("plan the launch 😀")
+    assert (rig.api.calls.count("thread"), rig.platform.reactions[message.id]) == (1, ["👀"])
+    again = await rig.hear("@talaria go on", thread=message.id)
+    assert (again.opens_thread, again.to.chat, again.to.thread) == (False, rig.chat, message.id)
 
 
 async def test_where_no_thread_is_opened(rig):
-    barred = rig.platform.add_group("barred", denied=CREATE_THREADS)
+    no_threads = rig.platform.add_group("barred", denied=CREATE_THREADS)
     quiet = rig.platform.add_group("quiet")
     await rig.start(auto_thread=True, no_thread_channels=[quiet])
-    for chat in (barred, quiet, rig.platform.direct_chat(rig.ana)):
+    for chat in (no_threads, quiet, rig.platform.direct_chat(rig.ana)):
         assert (await rig.hear("@talaria hi", chat=chat)).to.thread == ""
     for text in ("no mention", "@talaria /status", "/status"):
         assert (await rig.hear(text)).to.thread == ""
 
 
 async def test_a_thread_is_still_opened_after_a_restart_or_a_lost_response(rig):
-    said = await rig.hear("@talaria plan")
+    message = await rig.hear("@talaria plan")
     await rig.start()
     rig.platform.fail_next("thread", Fault.LOST_RESPONSE)
     with pytest.raises(MaybeSent):
-        await rig.send("Sure", to=said.to)
-    await rig.send("Sure", to=said.to)
-    assert (places(rig), rig.platform.channels[said.id].name) == ([("Sure", rig.chat, said.id)], "plan")
+        await rig.send("Sure", to=message.to)
+    await rig.send("Sure", to=message.to)
+    assert (places(rig), rig.platform.channels[message.id].name) == ([("Sure", rig.chat, message.id)], "plan")
 
 
 @pytest.mark.parametrize("fault", [Fault.REFUSED, Fault.THROTTLED])
 async def test_without_a_thread_the_answer_goes_to_the_channel(rig, fault):
-    said = await rig.hear("@talaria plan")
+    message = await rig.hear("@talaria plan")
     rig.platform.throttle_seconds = 300
     rig.platform.fail_next("thread", fault)
-    await rig.adapter.edit(said.to, await rig.send("Su", to=said.to), page("Sure"))
+    await rig.adapter.edit(message.to, await rig.send("Su", to=message.to), page("Sure"))
     assert places(rig) == [("Sure", rig.chat, "")]
 
 
 async def test_what_was_meant_for_a_deleted_thread_does_not_reach_the_channel(rig):
-    said = await rig.hear("@talaria secret", thread=rig.platform.add_thread(rig.chat))
-    del rig.platform.channels[said.to.thread]
+    message = await rig.hear("@talaria secret", thread=rig.platform.add_thread(rig.chat))
+    del rig.platform.channels[message.to.thread]
     with pytest.raises(Rejected):
-        await rig.send("Secret", to=said.to)
+        await rig.send("Secret", to=message.to)
     assert places(rig) == []
 
 
@@ -164,17 +169,17 @@ async def test_an_archived_thread_takes_no_edit_but_keeps_its_address(rig):
 async def test_a_forum_post_is_a_thread_that_holds_its_own_first_message(rig):
     forum = rig.platform.add_group("help", kind=FORUM)
     post = rig.platform.add_thread(forum)
-    said = await rig.hear("@talaria help", chat=forum, thread=post, id=post)
-    await rig.adapter.react(said.to, Reaction.SEEN)
-    await rig.send("Here", to=said.to)
+    message = await rig.hear("@talaria help", chat=forum, thread=post, id=post)
+    await rig.adapter.react(message.to, Reaction.SEEN)
+    await rig.send("Here", to=message.to)
     assert (places(rig), rig.platform.reactions[post]) == ([("Here", forum, post)], ["👀"])
 
 
 @pytest.mark.parametrize("denied", [0, HISTORY])
 async def test_an_answer_is_a_reply_where_that_is_allowed(rig, denied):
-    said = await rig.hear("hi", chat=rig.platform.add_group("room", denied=denied))
-    await rig.send("Hello", to=said.to)
-    assert rig.platform.messages[0].reply_to == ("" if denied else said.id)
+    message = await rig.hear("hi", chat=rig.platform.add_group("room", denied=denied))
+    await rig.send("Hello", to=message.to)
+    assert rig.platform.messages[0].reply_to == ("" if denied else message.id)
 
 
 # Slash commands
@@ -191,13 +196,13 @@ async def test_the_menu_is_published_only_when_it_changes(rig):
 async def test_a_command_is_acknowledged_after_it_is_stored_and_before_it_is_answered(rig):
     rig.link.disk.clear()
     await rig.platform.say(rig.chat, "", rig.ana, "/moa why?")
-    [said] = await until(lambda: rig.link.events)
-    answering = asyncio.create_task(rig.send("Because", to=said.to))
-    await rig.adapter.typing(said.to)
+    [message] = await until(lambda: rig.link.events)
+    answering = asyncio.create_task(rig.send("Because", to=message.to))
+    await rig.adapter.send_typing(message.to)
     assert "acknowledge" not in rig.api.calls
     rig.link.disk.set()
     [interaction] = rig.api.interactions.values()
-    assert (said.text, said.mentioned, await answering) == ("/moa why?", True, interaction.original)
+    assert (message.text, message.mentioned, await answering) == ("/moa why?", True, interaction.original)
 
 
 async def test_only_the_first_answer_fills_the_placeholder_even_across_a_restart(rig):
@@ -274,10 +279,10 @@ async def test_catching_up_covers_threads_private_chats_and_roles_and_precedes_n
     await rig.start(allow_from=[rig.ben, "404", "a name"], allowed_roles=[role])
     await rig.platform.say(rig.chat, "", rig.ana, "250")
     await until(lambda: len(rig.link.stored) == 255)
-    heard = {event.text: event for event in rig.link.stored.values()}
-    assert [text for text in heard if text.isdigit()] == [str(number) for number in range(251)]
-    assert (heard["in a thread"].to.thread, heard["in a thread"].sender.groups) == (thread, (role,))
-    assert heard["in private"].to.direct and heard["for the first time"].to.direct
+    by_text = {event.text: event for event in rig.link.stored.values()}
+    assert [text for text in by_text if text.isdigit()] == [str(number) for number in range(251)]
+    assert (by_text["in a thread"].to.thread, by_text["in a thread"].sender.groups) == (thread, (role,))
+    assert by_text["in private"].to.direct and by_text["for the first time"].to.direct
     assert (rig.api.calls.count("history"), rig.api.calls.count("member")) == (7, 2)
 
 
@@ -288,11 +293,11 @@ async def test_catching_up_finds_a_thread_that_was_archived_meanwhile(rig, monke
     await rig.platform.say(rig.chat, thread, rig.ana, "last Friday")
     rig.platform.archive(thread)
     await rig.start()
-    said = await rig.link.next_event()
-    assert (said.text, said.to.chat, said.to.thread) == ("last Friday", rig.chat, thread)
+    message = await rig.link.next_event()
+    assert (message.text, message.to.chat, message.to.thread) == ("last Friday", rig.chat, thread)
 
 
-async def test_the_bookmark_does_not_pass_a_message_that_is_not_stored(rig, monkeypatch):
+async def test_the_read_cursor_does_not_pass_a_message_that_is_not_stored(rig, monkeypatch):
     monkeypatch.setattr(catch_up, "SAVE_DELAY_SECONDS", 0)
     slow, store = rig.platform.add_group("slow"), rig.link.accept
     rig.link.accept = lambda event: asyncio.Future() if event.text == "stuck" else store(event)
@@ -304,10 +309,10 @@ async def test_the_bookmark_does_not_pass_a_message_that_is_not_stored(rig, monk
     assert (await rig.link.next_event()).text == "stuck"
 
 
-async def test_the_bookmark_moves_while_the_bot_runs(rig, monkeypatch):
+async def test_the_read_cursor_moves_while_the_bot_runs(rig, monkeypatch):
     monkeypatch.setattr(catch_up, "SAVE_DELAY_SECONDS", 0)
-    said = await rig.hear("one")
-    await until(lambda: said.id in rig.link.noted.values())
+    message = await rig.hear("one")
+    await until(lambda: message.id in rig.link.noted.values())
 
 
 async def test_a_first_start_answers_no_old_message():
@@ -320,14 +325,14 @@ async def test_a_first_start_answers_no_old_message():
         assert [event.text for event in rig.link.events] == ["one", "two"]
 
 
-async def test_a_missing_intent_names_its_switch(rig):
+async def test_a_missing_intent_names_its_setting(rig):
     await rig.stop()
     rig.platform.gateway.content_intent = False
     with pytest.raises(Rejected, match="Message Content Intent"):
         await rig.build().listen(rig.link)
 
 
-async def test_the_last_connections_of_the_day_are_spared(rig):
+async def test_the_last_connections_of_the_day_are_spaced_out(rig):
     await rig.stop()
     rig.platform.gateway.identifies_left = 110
     rig.build()
@@ -337,7 +342,7 @@ async def test_the_last_connections_of_the_day_are_spared(rig):
     assert rig.platform.gateway.identifies == 1
 
 
-async def test_a_rate_lower_than_the_stated_one_draws_no_429(rig):
+async def test_a_rate_lower_than_the_stated_one_causes_no_429(rig):
     rig.api.rates["send"] = (1, 60_000)
     await rig.send("One")
     with pytest.raises(RateLimited) as failure:
@@ -347,11 +352,11 @@ async def test_a_rate_lower_than_the_stated_one_draws_no_429(rig):
 
 
 @pytest.mark.parametrize(
-    ("kind", "page_of_ban"),
+    ("kind", "ban_page"),
     [("text/html", "<h1>Error 1015</h1>"), ("application/json", '{"code": 0, "message": "You are being blocked"}')],
 )
-async def test_a_barred_address_waits_everywhere_for_as_long_as_it_is_told(rig, kind, page_of_ban):
-    rig.api.ban = {"body": page_of_ban.encode(), "headers": {"Content-Type": kind, "Retry-After": "900"}}
+async def test_a_blocked_ip_address_waits_everywhere_for_as_long_as_it_is_told(rig, kind, ban_page):
+    rig.api.ban = {"body": ban_page.encode(), "headers": {"Content-Type": kind, "Retry-After": "900"}}
     for chat in (rig.chat, rig.platform.add_group("other")):
         with pytest.raises(RateLimited) as failure:
             await rig.send("Hello", to=replace(rig.to, chat=chat))
@@ -359,16 +364,16 @@ async def test_a_barred_address_waits_everywhere_for_as_long_as_it_is_told(rig, 
     assert rig.api.calls.count("send") == 1
 
 
-async def test_calls_that_the_core_does_not_count_draw_no_429(rig):
+async def test_calls_that_the_core_does_not_count_cause_no_429(rig):
     rig.platform.speed = 20
     await asyncio.sleep(1 / 20)  # a new adapter cannot know of the last one's calls
     await rig.start(auto_thread=True)
     for number in range(30):
         await rig.platform.say(rig.chat, "", rig.ana, f"@talaria {number}")
     await until(lambda: len(rig.link.stored) == 30)
-    asked = [said.to for said in rig.link.stored.values()]
-    marking = (rig.adapter.react(to, Reaction.DONE) for to in asked[:4])
-    await asyncio.gather(*marking, *(rig.send("Hi", to=to) for to in asked))
+    asked = [message.to for message in rig.link.stored.values()]
+    reactions = (rig.adapter.react(to, Reaction.DONE) for to in asked[:4])
+    await asyncio.gather(*reactions, *(rig.send("Hi", to=to) for to in asked))
     assert len({shown.thread for shown in rig.platform.messages}) == 30
 
 
@@ -381,14 +386,14 @@ async def test_answers_wait_for_a_good_token(rig):
 # Files
 
 
-async def test_an_expired_address_is_renewed(rig, tmp_path):
-    said = await rig.hear("", files=[File("a.txt", b"a"), File("b.txt", b"b")])
+async def test_an_expired_url_is_renewed(rig, tmp_path):
+    message = await rig.hear("", files=[File("a.txt", b"a"), File("b.txt", b"b")])
     rig.api.signature += 1
-    await rig.adapter.download(said.attachments[1], tmp_path / "file", limit=10)
+    await rig.adapter.download(message.attachments[1], tmp_path / "file", limit=10)
     assert (tmp_path / "file").read_bytes() == b"b"
-    del rig.platform.channels[rig.chat].messages[said.id]
+    del rig.platform.channels[rig.chat].messages[message.id]
     with pytest.raises(Rejected):
-        await rig.adapter.download(said.attachments[0], tmp_path / "file", limit=10)
+        await rig.adapter.download(message.attachments[0], tmp_path / "file", limit=10)
 
 
 async def test_an_upload_keeps_its_name_and_a_bad_one_is_refused_unsent(rig, tmp_path):

@@ -44,20 +44,20 @@ async def settings(tmp_path):
         await process.wait()
 
 
-async def first_channel(web):
+async def first_channel(api):
     async with asyncio.timeout(40):
         while True:
             with contextlib.suppress(NotSent):
-                return (await web.call("conversations.list"))["channels"][0]["id"]
+                return (await api.call("conversations.list"))["channels"][0]["id"]
             await asyncio.sleep(0.2)
 
 
 async def test_the_calls_of_a_conversation_are_understood(settings, tmp_path):
-    web, adapter = SlackApi(settings), build(settings)
+    api, adapter = SlackApi(settings), build(settings)
     async with contextlib.AsyncExitStack() as stack:
-        stack.push_async_callback(web.close)
+        stack.push_async_callback(api.close)
         stack.push_async_callback(adapter.close)
-        channel = Address("slack", await first_channel(web))
+        channel = Address("slack", await first_channel(api))
         root = await adapter.send(channel, OutgoingMessage(parse("**Rye** & spelt")), key="a" * 24)
         thread = replace(channel, thread=root, reply_to=root)
         reply = await adapter.send(
@@ -67,10 +67,10 @@ async def test_the_calls_of_a_conversation_are_understood(settings, tmp_path):
         await adapter.react(thread, Reaction.SEEN)
         await adapter.react(thread, Reaction.DONE)
 
-        first, second = (await web.call("conversations.replies", channel=channel.chat, ts=root))["messages"]
+        first, second = (await api.call("conversations.replies", channel=channel.chat, ts=root))["messages"]
         assert (first["text"], second["text"]) == ("Rye &amp; spelt", "Allowed")
         assert [block["type"] for block in second["blocks"]] == ["rich_text"]
-        assert [mark["name"] for mark in first["reactions"]] == ["white_check_mark"]
+        assert [reaction["name"] for reaction in first["reactions"]] == ["white_check_mark"]
         assert await adapter.find_sent(channel, "a" * 24, time.time()) == root
         assert await adapter.find_sent(thread, "b" * 24, time.time()) == reply
         assert await adapter.find_sent(thread, "c" * 24, time.time()) is None

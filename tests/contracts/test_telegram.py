@@ -1,4 +1,4 @@
-"""What is particular to Telegram."""
+"""Behaviour that is specific to Telegram, through aiogram against the simulator."""
 
 import asyncio
 import json
@@ -29,7 +29,7 @@ async def rig():
 
 
 @pytest.mark.parametrize(
-    ("text", "heard", "mentioned"),
+    ("text", "expected", "mentioned"),
     [
         ("😀 @TALARIA_BOT hi", "😀  hi", True),
         ("@talaria_bot2 hi", "@talaria_bot2 hi", False),
@@ -38,9 +38,9 @@ async def rig():
         ("/etc/hosts is wrong", "/etc/hosts is wrong", False),
     ],
 )
-async def test_who_is_addressed(rig, text, heard, mentioned):
-    said = await rig.hear(text)
-    assert (said.text, said.mentioned) == (heard, mentioned)
+async def test_who_is_addressed(rig, text, expected, mentioned):
+    message = await rig.hear(text)
+    assert (message.text, message.mentioned) == (expected, mentioned)
 
 
 async def test_another_bots_command_is_dropped_even_as_a_reply_to_us(rig):
@@ -60,7 +60,7 @@ async def test_a_chain_of_replies_is_no_topic_and_a_topic_is_no_reply(rig):
     assert (in_topic.to.thread, in_topic.quote) == (topic, None)
 
 
-async def test_an_anonymous_admin_is_not_the_stand_in_user(rig):
+async def test_an_anonymous_admin_is_not_the_placeholder_user(rig):
     sender = (await rig.hear("hi", sender_chat=rig.platform.chats[rig.chat])).sender
     assert (sender.id, sender.anonymous) == (rig.chat, True)
 
@@ -72,7 +72,7 @@ async def test_a_rich_message_is_read(rig):
 
 
 async def test_an_unreadable_update_does_not_block_the_rest(rig):
-    rig.platform.api.announce(message={"message_id": "not a number"})
+    rig.platform.api.add_update(message={"message_id": "not a number"})
     cut_in_two = [{"type": "mention", "offset": 1, "length": 1}]
     await rig.platform.say(rig.chat, "", rig.ana, "😀", entities=cut_in_two)
     assert (await rig.hear("next")).text == "next"
@@ -90,14 +90,14 @@ async def test_a_group_keeps_its_identity_when_it_becomes_a_supergroup(rig):
     assert [each.chat for each in rig.platform.messages] == [new]
 
 
-async def test_a_rival_poller_is_named_and_outlasted(rig):
+async def test_a_second_poller_is_reported_and_polling_resumes_after_it(rig):
     rig.platform.api.rival = True
     await rig.platform.drop_connections()
     await until(lambda: "another program" in rig.link.states[-1])
     rig.platform.api.rival = False
     assert (await rig.hear("back")).text == "back"
     assert rig.link.is_connected
-    assert rig.platform.api.most_polls_open == 1
+    assert rig.platform.api.max_polls_open == 1
 
 
 async def test_a_leftover_webhook_is_removed_without_dropping_its_backlog(rig):
@@ -155,7 +155,7 @@ async def test_a_link_that_telegram_would_refuse_is_written_out_and_the_styles_s
     assert not rig.adapter.fits(markdown.parse("w" * 4090 + "[App](http://localhost)"))
 
 
-async def test_drafts_and_typing_share_one_allowance(rig):
+async def test_drafts_and_typing_share_one_rate_limit(rig):
     limiter, to = (
         RateLimiter(rig.adapter.limits.rate_limits),
         Address("telegram", rig.platform.direct_chat(rig.ana), direct=True),
@@ -167,7 +167,7 @@ async def test_drafts_and_typing_share_one_allowance(rig):
                 await make()
 
     await asyncio.gather(
-        repeat(CallKind.TYPING, lambda: rig.adapter.typing(to)),
+        repeat(CallKind.TYPING, lambda: rig.adapter.send_typing(to)),
         repeat(CallKind.STREAM_GROW, lambda: rig.adapter.update_stream(to, None, StyledText("Once"), key="k")),
     )
     assert len(rig.platform.typing) == len(rig.platform.drafts[0].frames) == 22

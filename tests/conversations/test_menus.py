@@ -134,7 +134,7 @@ async def test_reconnecting_backs_off_obeys_a_rate_limit_and_never_gives_up(worl
 
     adapter.listen = rate_limited_once
     assert (await world.admin().asks("hello")).text == "OK."
-    assert (waits[-1], world.platform.api.most_polls_open) == (900, 1)
+    assert (waits[-1], world.platform.api.max_polls_open) == (900, 1)
 
 
 async def test_one_platform_is_paused_from_another_while_a_third_is_failing(tmp_path, monkeypatch):

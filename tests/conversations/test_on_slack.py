@@ -128,11 +128,11 @@ async def test_what_was_said_during_a_long_outage_reaches_the_model_in_order(wor
     world.platform.give_up_retries()
     await world.start()
 
-    heard = (await until(lambda: [each for each in world.model.requests if "charlie" in each.text]))[0].text
-    assert heard.index("alpha") < heard.index("bravo") < heard.index("charlie")
+    prompt = (await until(lambda: [each for each in world.model.requests if "charlie" in each.text]))[0].text
+    assert prompt.index("alpha") < prompt.index("bravo") < prompt.index("charlie")
 
 
-async def test_a_throttled_reaction_holds_up_no_answer(world):
+async def test_a_rate_limited_reaction_holds_up_no_answer(world):
     world.platform.throttle_seconds = 600
     world.platform.fail_next("react", Fault.THROTTLED)
     world.model.will(say(gate := Gate(), "Rye."))

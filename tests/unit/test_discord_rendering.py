@@ -10,7 +10,7 @@ from core.delivery.markdown import parse
 from core.delivery.splitting import split
 from core.platforms.adapter import OutgoingMessage, RenderedButton
 from core.platforms.styled import StyledText, StyledTextBuilder
-from tests.world.discord_markup import Reading
+from tests.world.discord_markup import ParsedMessage
 
 PIECES = [
     *"*_~|`\\[]()<>#-+:@.!\n ",
@@ -42,7 +42,7 @@ def styled_texts(draw):
     return builder.build()
 
 
-def squeezed(text):
+def without_whitespace(text):
     return "".join(text.split())
 
 
@@ -58,28 +58,28 @@ def fits(body):
 @seeded
 @given(texts | st.text(st.characters(exclude_characters="\u200b", exclude_categories=["Cs"])))
 def test_plain_text_is_read_back_exactly(text):
-    reading = Reading(render(StyledText(text)))
-    assert (reading.text, reading.styled) == (text, {})
+    parsed = ParsedMessage(render(StyledText(text)))
+    assert (parsed.text, parsed.styled) == (text, {})
 
 
 @seeded
 @given(styled_texts())
 def test_no_styles_lose_or_add_a_character_and_code_stays_code(body):
-    reading = Reading(render(body))
-    assert squeezed(reading.text) == squeezed(body.text)
-    assert squeezed(reading.styled["code"]) == squeezed(text_in(body, Style.CODE, Style.BLOCK))
+    parsed = ParsedMessage(render(body))
+    assert without_whitespace(parsed.text) == without_whitespace(body.text)
+    assert without_whitespace(parsed.styled["code"]) == without_whitespace(text_in(body, Style.CODE, Style.BLOCK))
 
 
 @seeded
 @given(texts, st.integers(0, 40), st.integers(0, 120))
 def test_markdown_cut_anywhere_keeps_every_character(source, start, size):
     body = parse(source).slice(start % (len(source) + 1), start + size)
-    seen = squeezed(Reading(render(body)).text)
+    seen = without_whitespace(ParsedMessage(render(body)).text)
     if any(mark.style is Style.LINK for mark in body.marks):
         rest = iter(seen)
-        assert all(char in rest for char in squeezed(body.text))
+        assert all(char in rest for char in without_whitespace(body.text))
     else:
-        assert seen == squeezed(body.text)
+        assert seen == without_whitespace(body.text)
 
 
 @pytest.mark.parametrize(
@@ -114,12 +114,14 @@ def test_every_part_of_an_awkward_answer_fits(source):
     body = parse(source)
     parts = split(body, fits, MAX_LENGTH)
     assert all(map(fits, parts))
-    assert squeezed("".join(Reading(render(part)).text for part in parts)) == squeezed(body.text)
+    assert without_whitespace("".join(ParsedMessage(render(part)).text for part in parts)) == without_whitespace(
+        body.text
+    )
 
 
 def test_buttons_are_packed_into_what_discord_takes():
-    keys = tuple((RenderedButton("😀" * 50, "/same"),) for _ in range(12))
-    rows = [row["components"] for row in render_message(OutgoingMessage(StyledText("Pick"), keys))["components"]]
+    buttons = tuple((RenderedButton("😀" * 50, "/same"),) for _ in range(12))
+    rows = [row["components"] for row in render_message(OutgoingMessage(StyledText("Pick"), buttons))["components"]]
     assert [len(row) for row in rows] == [5, 5, 2]
     assert len({button["custom_id"] for row in rows for button in row}) == 12
     assert rows[0][0]["label"] == "😀" * 39 + "…"

@@ -36,7 +36,7 @@ bodies = st.one_of(sources.map(parse), sources.map(StyledText))
 quick = settings(max_examples=300, derandomize=True, deadline=None, database=None)
 
 
-def squeezed(text):
+def without_whitespace(text):
     return "".join(text.split())
 
 
@@ -52,21 +52,25 @@ def shown(body):
 @quick
 @given(bodies, st.integers(0, 30), st.integers(1, 200))
 def test_a_message_shows_exactly_its_text(body, start, length):
-    for part in split(body.cut(start, start + length), blocks.fits, LIMITS.max_characters):
+    for part in split(body.slice(start, start + length), blocks.fits, LIMITS.max_characters):
         seen = shown(part)
-        assert (squeezed(seen["text"]), seen["code"], seen["pings"]) == (squeezed(part.text), code_in(part), [])
+        assert (without_whitespace(seen["text"]), seen["code"], seen["pings"]) == (
+            without_whitespace(part.text),
+            code_in(part),
+            [],
+        )
 
 
 @quick
 @given(bodies, st.lists(st.integers(1, 80), max_size=8))
 def test_a_stream_only_grows_and_shows_its_text_at_every_step(body, cuts):
-    written = StreamContent()
+    content = StreamContent()
     for end in sorted({*cuts, len(body.text)}):
-        before, written = written, written.extend_to(part := body.cut(0, end))
-        seen = read_markdown(written.markdown)
-        assert written.markdown.startswith(before.markdown)
-        assert (squeezed(seen["text"]), seen["pings"]) == (squeezed(part.text), [])
-        assert squeezed(seen["code"]) == squeezed(code_in(part))
+        before, content = content, content.extend_to(part := body.slice(0, end))
+        seen = read_markdown(content.markdown)
+        assert content.markdown.startswith(before.markdown)
+        assert (without_whitespace(seen["text"]), seen["pings"]) == (without_whitespace(part.text), [])
+        assert without_whitespace(seen["code"]) == without_whitespace(code_in(part))
 
 
 @pytest.mark.parametrize(
@@ -78,16 +82,16 @@ def test_every_part_of_a_long_answer_is_accepted(source):
     body = parse(source)
     seen = [shown(part) for part in split(body, blocks.fits, LIMITS.max_characters)]
     assert len(seen) > 1
-    assert squeezed("".join(part["text"] for part in seen)) == squeezed(body.text)
-    assert squeezed("".join(part["code"] for part in seen)) == squeezed(code_in(body))
+    assert without_whitespace("".join(part["text"] for part in seen)) == without_whitespace(body.text)
+    assert without_whitespace("".join(part["code"] for part in seen)) == without_whitespace(code_in(body))
 
 
-def test_blank_lines_round_code_and_quotes_are_kept():
+def test_blank_lines_around_code_and_quotes_are_kept():
     body = parse("Run:\n\n```sh\nls\n```\n\n```\npwd\n```\n\n> Quoted\n\n- one\n  ```\n  two\n  ```\n- three")
     assert shown(body)["text"] == body.text
 
 
-def test_styles_and_bare_addresses_become_elements():
+def test_styles_and_bare_urls_become_elements():
     (section,) = blocks.render_message(OutgoingMessage(parse("***a*** (see https://a.io/x_(y)).")))["blocks"][0][
         "elements"
     ]

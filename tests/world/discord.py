@@ -1,4 +1,4 @@
-"""A strict Discord with one server: what people do there, and what they see."""
+"""The Discord simulator, with one server: what users do there, and what they see."""
 
 import re
 import time
@@ -9,7 +9,7 @@ from aiohttp import web
 
 from tests.world.discord_api import APPLICATION, BOT, CREATE_THREADS, HISTORY, STAMP, VIEW, Api, Interaction
 from tests.world.discord_gateway import Gateway
-from tests.world.platform import Platform
+from tests.world.platform import Simulator
 
 GUILD = "800000000000000001"
 BOT_ROLE = "800000000000000002"
@@ -35,7 +35,7 @@ class Channel:
         return (self.parent, self.id) if self.parent else (self.id, "")
 
 
-class Discord(Platform):
+class Discord(Simulator):
     name = "discord"
     token = "discord-test-token"
 
@@ -95,7 +95,10 @@ class Discord(Platform):
         return self.channels.setdefault(chat, Channel(chat, DIRECT, user=user)).id
 
     async def say(self, chat, thread, user, text, *, reply_to=None, files=(), **fields):
-        """A command that is not in the menu, or that the bot is not there to take, is typed after a mention."""
+        """Post a message.
+
+        A command that is not registered, or is sent while the bot is offline, is typed after a mention.
+        """
         channel = self.channels[thread or chat]
         name, _, arguments = text.partition(" ")
         if name.startswith("/"):
@@ -128,7 +131,7 @@ class Discord(Platform):
         return str(self._last_id)
 
     def new_message(self, channel, user, content, reply_to=None, **fields):
-        named = [self.users[each] for each in re.findall(r"<@!?(\d+)>", content) if each in self.users]
+        mentioned = [self.users[each] for each in re.findall(r"<@!?(\d+)>", content) if each in self.users]
         message = {
             "id": self.new_id(),
             "channel_id": channel.id,
@@ -137,7 +140,7 @@ class Discord(Platform):
             "content": content,
             "timestamp": STAMP,
             "edited_timestamp": None,
-            "mentions": named,
+            "mentions": mentioned,
             **dict.fromkeys(("tts", "pinned", "mention_everyone"), False),
             **{name: [] for name in ("mention_roles", "attachments", "embeds")},
         }
@@ -145,14 +148,14 @@ class Discord(Platform):
             target = channel.messages.get(reply_to)
             reference = {"type": 0, "message_id": reply_to, "channel_id": channel.id}
             message |= {"type": 19, "message_reference": reference, "referenced_message": target}
-            named += [target["author"]] if target else []
+            mentioned += [target["author"]] if target else []
         channel.archived = ""
         message |= fields
         channel.messages[message["id"]] = message
         return message
 
     def announce(self, event, message):
-        """Only the socket's copy of a message names its server and its author's roles."""
+        """Dispatch a message event. Only the socket's copy of a message names its server and its author's roles."""
         channel = self.channels[message["channel_id"]]
         if not channel.user:
             member = {} if "webhook_id" in message else {"member": self.member_json(message["author"]["id"])}
@@ -161,7 +164,7 @@ class Discord(Platform):
             self.gateway.dispatch(event, message)
         return event, message
 
-    def greeting(self, session):
+    def initial_events(self, session):
         ready = {"v": 10, "user": self.users[BOT], "session_id": session, "resume_gateway_url": self.gateway_url}
         guilds = [{"id": GUILD, "unavailable": True}]
         yield "READY", ready | {"guilds": guilds, "application": {"id": APPLICATION, "flags": 0}}
@@ -205,7 +208,7 @@ class Discord(Platform):
     def _interact(self, kind, channel, user, data, **more):
         interaction = Interaction(self.new_id(), channel, user)
         self.api.interactions[token := f"token-{interaction.id}"] = interaction
-        who = {"guild_id": GUILD, "member": self.member_json(user) | {"permissions": "0"}, "context": 0}
+        member = {"guild_id": GUILD, "member": self.member_json(user) | {"permissions": "0"}, "context": 0}
         event = {
             "id": interaction.id,
             "application_id": APPLICATION,
@@ -215,7 +218,7 @@ class Discord(Platform):
             "attachment_size_limit": 10 * 2**20,
             "channel": self.channel_json(channel),
             "data": data,
-            **({"user": self.users[user], "context": 1} if channel.user else who),
+            **({"user": self.users[user], "context": 1} if channel.user else member),
             **more,
         }
         self._last_event = ("INTERACTION_CREATE", event)

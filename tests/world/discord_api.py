@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 from aiohttp import web
 
-from tests.world.discord_markup import Reading
+from tests.world.discord_markup import ParsedMessage
 from tests.world.platform import Fault, Shown
 
 BOT = APPLICATION = "900000000000000001"
@@ -21,12 +21,12 @@ NONCE_SECONDS = 180
 RATES = {"send": (5, 5), "edit": (5, 5), "typing": (5, 5), "delete": (5, 1), "react": (1, 0.25)}  # in each channel
 
 
-class Failure(Exception):
+class ApiError(Exception):
     def __init__(self, status, code, message, **more):
         self.status, self.body = status, {"code": code, "message": message, **more}
 
 
-class Malformed(Failure):
+class Malformed(ApiError):
     def __init__(self, problem):
         super().__init__(400, 50035, f"Invalid Form Body: {problem}")
 
@@ -50,7 +50,7 @@ class Api:
         self.commands = {}
         self.interactions = {}  # by token
         self.ban = None  # Cloudflare's answer to every call
-        self.signature = 0  # raise it, and the addresses of attachments expire
+        self.signature = 0  # increase it to make the URLs of attachments expire
         self._discord = discord
         self._files, self._shown, self._nonces, self._windows = {}, {}, {}, {}
         self._recent = deque()
@@ -95,8 +95,12 @@ class Api:
     def attach(self, file):
         self._files[number := self._discord.new_id()] = file
         voice = {"duration_secs": 2.0, "waveform": "AAAA"} if file.voice else {}
-        facts = {"filename": file.name, "content_type": file.media_type, "size": file.claimed_size or len(file.content)}
-        return self._signed({"id": number, **facts, **voice})
+        fields = {
+            "filename": file.name,
+            "content_type": file.media_type,
+            "size": file.claimed_size or len(file.content),
+        }
+        return self._signed({"id": number, **fields, **voice})
 
     async def _serve(self, name, handler, request):
         self.calls.append(name)
@@ -106,13 +110,13 @@ class Api:
         try:
             call = await self._parse(request)
             if not call.interaction:
-                self._count(name, call, headers)
-            self._act_out(fault := self._discord.take_fault(name))
+                self._apply_rate_limits(name, call, headers)
+            self._raise_for_fault(fault := self._discord.take_fault(name))
             result = handler(call)
-        except Failure as failure:
-            if isinstance(failure, Malformed):
-                self._discord.violations.append(f"{name}: {failure.body['message']}")
-            return web.Response(status=failure.status, body=json.dumps(failure.body).encode(), headers=headers)
+        except ApiError as error:
+            if isinstance(error, Malformed):
+                self._discord.violations.append(f"{name}: {error.body['message']}")
+            return web.Response(status=error.status, body=json.dumps(error.body).encode(), headers=headers)
         if fault is Fault.LOST_RESPONSE:
             request.transport.abort()
         if result is None:
@@ -132,27 +136,27 @@ class Api:
             call.body = await request.json()
         call.interaction = self._interaction(call) if "token" in request.match_info else None
         if not call.interaction and request.headers.get("Authorization") != f"Bot {self._discord.token}":
-            raise Failure(401, 0, "401: Unauthorized")
+            raise ApiError(401, 0, "401: Unauthorized")
         if "channel" in request.match_info:
             if (channel := self._discord.channels.get(call.channel)) is None:
-                raise Failure(404, 10003, "Unknown Channel")
+                raise ApiError(404, 10003, "Unknown Channel")
             if channel.denied & VIEW:
-                raise Failure(403, 50001, "Missing Access")
+                raise ApiError(403, 50001, "Missing Access")
             call.channel = channel
         return call
 
     def _interaction(self, call):
         interaction = self.interactions.get(call.token)
         if interaction is None or (interaction.answer is None and hasattr(call, "application")):
-            raise Failure(404, 10015, "Unknown Webhook")
+            raise ApiError(404, 10015, "Unknown Webhook")
         if time.monotonic() - interaction.at > 15 * 60:
-            raise Failure(401, 50027, "Invalid Webhook Token")
+            raise ApiError(401, 50027, "Invalid Webhook Token")
         call.channel = interaction.channel
         if getattr(call, "message", "") == "@original":
             call.message = interaction.original
         return interaction
 
-    def _count(self, name, call, headers):
+    def _apply_rate_limits(self, name, call, headers):
         now, speed = time.monotonic(), self._discord.speed
         while self._recent and self._recent[0] <= now - 1 / speed:
             self._recent.popleft()
@@ -170,16 +174,16 @@ class Api:
                 self._throttle(name, ends - now)
 
     def _throttle(self, name, seconds, *, everywhere=False):
-        self._discord.violations.append(f"429 on {name}{', over the global rate' * everywhere}")
-        raise Failure(429, 0, "You are being rate limited.", retry_after=seconds, **{"global": everywhere})
+        self._discord.violations.append(f"429 on {name}, over the global limit" if everywhere else f"429 on {name}")
+        raise ApiError(429, 0, "You are being rate limited.", retry_after=seconds, **{"global": everywhere})
 
-    def _act_out(self, fault):
+    def _raise_for_fault(self, fault):
         if fault is Fault.THROTTLED:
-            raise Failure(429, 0, "You are being rate limited.", retry_after=self._discord.throttle_seconds)
+            raise ApiError(429, 0, "You are being rate limited.", retry_after=self._discord.throttle_seconds)
         if fault is Fault.UNAVAILABLE:
-            raise Failure(502, 0, "Bad Gateway")
+            raise ApiError(502, 0, "Bad Gateway")
         if fault is Fault.REFUSED:
-            raise Failure(400, 200000, "Message was blocked by automatic moderation")
+            raise ApiError(400, 200000, "Message was blocked by automatic moderation")
 
     def _gateway(self, call):
         limit = {"total": 1000, "remaining": self._discord.gateway.identifies_left, "reset_after": 86_400_000}
@@ -191,7 +195,7 @@ class Api:
 
     def _open_direct(self, call):
         if (user := str(call.body["recipient_id"])) not in self._discord.users:
-            raise Failure(400, 50033, "Invalid Recipient(s)")
+            raise ApiError(400, 50033, "Invalid Recipient(s)")
         return self._discord.channel_json(self._discord.channels[self._discord.direct_chat(user)])
 
     def _set_menu(self, call):
@@ -227,7 +231,7 @@ class Api:
         reference = call.body.get("message_reference", {})
         reply_to = reference.get("message_id", "")
         if reference and call.channel.denied & HISTORY:
-            raise Failure(400, 160002, "Cannot reply without permission to read message history")
+            raise ApiError(400, 160002, "Cannot reply without permission to read message history")
         if reference and reply_to not in call.channel.messages:
             _require(reference.get("fail_if_not_exists") is False, "message_reference")
             reply_to = ""
@@ -236,7 +240,7 @@ class Api:
         return message
 
     def _follow_up(self, call):
-        return self._create(call, call.body, only_for=call.interaction.user * _is_ephemeral(call.body))
+        return self._create(call, call.body, only_for=call.interaction.user if _is_ephemeral(call.body) else "")
 
     def _create(self, call, body, *, reply_to="", only_for=""):
         _check(body, call.files)
@@ -249,19 +253,19 @@ class Api:
     def _edit(self, call):
         message = self._message(call, changing=True)
         if message["author"]["id"] != BOT:
-            raise Failure(403, 50005, "Cannot edit a message authored by another user")
+            raise ApiError(403, 50005, "Cannot edit a message authored by another user")
         _check(call.body, call.files)
         self._show(call, message, call.body, only_for=call.interaction.only_for if call.interaction else "")
         self._discord.announce("MESSAGE_UPDATE", message)
         return message
 
-    def _show(self, call, message, body, **facts):
+    def _show(self, call, message, body, **fields):
         if (shown := self._shown.get(message["id"])) is None:
-            shown = self._shown[message["id"]] = Shown(message["id"], *call.channel.place, **facts)
+            shown = self._shown[message["id"]] = Shown(message["id"], *call.channel.place, **fields)
             self._discord.messages.append(shown)
         message["content"] = body.get("content", message["content"]).strip()
-        reading = Reading(message["content"])
-        shown.text, shown.code = reading.text, reading.styled["code"]
+        parsed = ParsedMessage(message["content"])
+        shown.text, shown.code = parsed.text, parsed.styled["code"]
         shown.frames.append(shown.text)
         shown.files |= call.files
         if "components" in body:
@@ -282,26 +286,30 @@ class Api:
         if call.channel.type != 0:
             raise Malformed("a thread in this kind of channel")
         if call.channel.denied & CREATE_THREADS:
-            raise Failure(403, 50013, "Missing Permissions")
+            raise ApiError(403, 50013, "Missing Permissions")
         if self._message(call)["id"] in self._discord.channels:
-            raise Failure(400, 160004, "A thread has already been created for this message")
+            raise ApiError(400, 160004, "A thread has already been created for this message")
         self._discord.add_thread(call.channel.id, thread=call.message, name=call.body["name"])
         return self._discord.channel_json(self._discord.channels[call.message])
 
     def _react(self, call):
-        marks = self._discord.reactions[self._message(call, changing=True)["id"]]
-        marks[:] = [mark for mark in marks if mark != call.emoji] + [call.emoji] * (call.method == "PUT")
+        reactions = self._discord.reactions[self._message(call, changing=True)["id"]]
+        if call.emoji in reactions:
+            reactions.remove(call.emoji)
+        if call.method == "PUT":
+            reactions.append(call.emoji)
 
     def _acknowledge(self, call):
         interaction, data = call.interaction, call.body.get("data", {})
         if interaction.answer is not None:
             if not interaction.is_repeated:
                 self._discord.violations.append("an interaction was acknowledged twice")
-            raise Failure(400, 40060, "Interaction has already been acknowledged.")
+            raise ApiError(400, 40060, "Interaction has already been acknowledged.")
         if time.monotonic() - interaction.at > 3:
-            raise Failure(404, 10062, "Unknown interaction")
+            raise ApiError(404, 10062, "Unknown interaction")
         _require(call.body["type"] in (4, 5, 6), "type")
-        interaction.answer, interaction.only_for = call.body["type"], interaction.user * _is_ephemeral(data)
+        interaction.answer = call.body["type"]
+        interaction.only_for = interaction.user if _is_ephemeral(data) else ""
         if interaction.answer == 4:
             interaction.original = self._create(call, data, only_for=interaction.only_for)["id"]
         elif interaction.answer == 5:  # "thinking…", which is not shown until it is filled
@@ -309,9 +317,9 @@ class Api:
 
     def _message(self, call, *, changing=False):
         if call.message not in call.channel.messages:
-            raise Failure(404, 10008, "Unknown Message")
+            raise ApiError(404, 10008, "Unknown Message")
         if changing and call.channel.archived:
-            raise Failure(400, 50083, "Thread is archived")
+            raise ApiError(400, 50083, "Thread is archived")
         return call.channel.messages[call.message]
 
     def _signed(self, attachment):

@@ -55,7 +55,7 @@ class Gateway:
         writer = asyncio.create_task(self._write(socket, outgoing))
         try:
             async for frame in socket:
-                if frame.type is WSMsgType.TEXT and (code := self._answer(json.loads(frame.data), outgoing)):
+                if frame.type is WSMsgType.TEXT and (code := self._handle_frame(json.loads(frame.data), outgoing)):
                     await socket.close(code=code)
         finally:
             writer.cancel()
@@ -76,7 +76,7 @@ class Gateway:
         if self._session:
             self._session.outgoing = None
 
-    def _answer(self, frame, outgoing):
+    def _handle_frame(self, frame, outgoing):
         """Returns the code to close with, if any."""
         if frame["op"] == 1:
             return outgoing.put_nowait(json.dumps({"op": 11}))
@@ -97,7 +97,7 @@ class Gateway:
         if not self.content_intent:
             return 4014
         self._session = Session(f"session{self.identifies}", outgoing=outgoing)
-        for event, payload in self._discord.greeting(self._session.id):
+        for event, payload in self._discord.initial_events(self._session.id):
             self.dispatch(event, payload)
         return self._discord.connected.set()
 

@@ -1,4 +1,4 @@
-"""Reads a message as Discord's client does: by regular expressions, tried in order at each position."""
+"""Parses a message as Discord's client does: with regular expressions, tried in order at each position."""
 
 import re
 from collections import defaultdict
@@ -9,7 +9,7 @@ _LINE_MARK = re.compile(r" *(?:-# |[-*] |\d+\. )")
 _BLOCK = re.compile(r"```(?:[a-zA-Z0-9_+\-.#]+?\n)?\n*([^\n][\s\S]*?)\n*```")
 _CODE = re.compile(r"(`+)([\s\S]*?[^`])\1(?!`)")
 _ESCAPE = re.compile(r"\\([^0-9A-Za-z\s])")
-_ADDRESS = re.compile(r"""<([^: >]+:/[^ >]+)>|(https?://[^\s<]+[^<.,:;"')\]\s])""")
+_URL = re.compile(r"""<([^: >]+:/[^ >]+)>|(https?://[^\s<]+[^<.,:;"')\]\s])""")
 _LINK = re.compile(r"\[([^\[\]]+)\]\(<?(https?://[^\s)>]+)>?\)")
 _WIDGET = re.compile(r"<(?:@[!&]?|#|t:|a?:\w+:|/[^:]+:)-?\d+(?::\w)?>|@everyone|@here|:(?:smile|x|100):")
 _EMPHASES = [  # the longest match wins
@@ -23,7 +23,7 @@ _EMPHASES = [  # the longest match wins
 _WORDS = re.compile(r"[\s\S](?:(?!https?:)[^\n\\`<\[*_~|@:])*")
 
 
-class Reading:
+class ParsedMessage:
     def __init__(self, content):
         self.text = ""
         self.styled = defaultdict(str)  # the text in each style
@@ -50,7 +50,7 @@ class Reading:
             self._show(match[1], (*styles, "code"))
         elif match := _ESCAPE.match(source, at):
             self._show(match[1], styles)
-        elif match := _ADDRESS.match(source, at):
+        elif match := _URL.match(source, at):
             self.links.append(match[1] or match[2])
             self._show(self.links[-1], styles)
         elif match := _LINK.match(source, at):

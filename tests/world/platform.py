@@ -1,4 +1,4 @@
-"""What every platform simulator offers, so that one conversation test runs on all of them."""
+"""The interface that every platform simulator offers, so that one conversation test runs on all of them."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -35,14 +35,17 @@ class File:
 
 
 class Fault(Enum):
-    THROTTLED = auto()  # a 429 that asks for `Platform.throttle_seconds`
+    THROTTLED = auto()  # a 429 that asks for `Simulator.throttle_seconds`
     UNAVAILABLE = auto()  # a 502, and nothing was done
     LOST_RESPONSE = auto()  # it was done, and the connection dropped
     REFUSED = auto()  # the content is rejected
 
 
-class Platform(ABC):
-    """Strict: it refuses what the real service refuses, and enforces its rate limits `speed` times faster."""
+class Simulator(ABC):
+    """A strict stand-in for a platform.
+
+    It rejects what the real one rejects, and runs its rate limits `speed` times faster.
+    """
 
     name: str
 
@@ -61,6 +64,7 @@ class Platform(ABC):
         self.connected = asyncio.Event()  # the bot is listening
 
     def fail_next(self, call, *faults):
+        """Make the next calls of this kind fail, one for each fault."""
         self.faults[call].extend(faults)
 
     def take_fault(self, call):

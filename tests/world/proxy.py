@@ -6,7 +6,10 @@ import contextlib
 
 @contextlib.asynccontextmanager
 async def proxy_to(port, scheme):
-    """Sends every connection to `port` on loopback, whatever it asks for. Yields its address and what it carried."""
+    """Forward every connection to `port` on loopback, whatever it asks for.
+
+    Yields the proxy's URL and a buffer of the bytes that it carried.
+    """
     carried = bytearray()
 
     async def copy(reader, writer):

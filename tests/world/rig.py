@@ -8,9 +8,11 @@ from itertools import count
 
 from aiohttp import web
 
+from adapters import PLATFORMS
 from core.platforms.adapter import OutgoingMessage, PlatformError, Receipt
 from core.platforms.styled import StyledText
 from core.platforms.types import Address
+from gateway.config.plugins import load_plugins
 
 
 async def until(condition, seconds=10):
@@ -78,6 +80,8 @@ class Recorder:
 class Rig:
     def __init__(self, name, *, speed=100):
         self.name = name
+        platforms, _ = load_plugins([] if name in PLATFORMS else [name])
+        self._definition = platforms[name]
         self.platform = getattr(importlib.import_module(f"tests.world.{name}"), name.title())(speed)
         self.link = Recorder()
         self.adapter = self._listening = None
@@ -104,12 +108,11 @@ class Rig:
     def settings(self, **options):
         prefix = f"{self.name.upper()}_"
         tokens = {key.removeprefix(prefix).removeprefix("BOT_").lower(): v for key, v in self.platform.env().items()}
-        module = importlib.import_module(f"adapters.{self.name}.settings")
-        return getattr(module, f"{self.name.title()}Settings")(**self.platform.config() | tokens | options)
+        return self._definition.settings(**self.platform.config() | tokens | options)
 
     def build(self, **options):
         """Build a new adapter, as a new process would, with its rate limits sped up to match the simulator's."""
-        self.adapter = importlib.import_module(f"adapters.{self.name}.adapter").build(self.settings(**options))
+        self.adapter = self._definition.build(self.settings(**options))
         limits = self.adapter.limits
         rates = tuple(replace(rate, seconds=rate.seconds / self.platform.speed) for rate in limits.rate_limits)
         self.adapter.limits = replace(limits, rate_limits=rates)

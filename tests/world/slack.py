@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from aiohttp import web
 
 from adapters.slack.manifest import manifest
-from tests.world.platform import Platform, Shown
+from tests.world.platform import Shown, Simulator
 from tests.world.slack_api import APP_TOKEN, BOT, BOT_ID, BOT_TOKEN, TEAM, WebApi
-from tests.world.slack_content import No, escape, read_message
+from tests.world.slack_content import ApiError, escape, read_message
 
 ACK_SECONDS = 3
 RETRIES = 3
@@ -26,7 +26,7 @@ class Channel:
     records: dict[str, dict] = field(default_factory=dict)  # by ts, as history returns them
 
 
-class Slack(Platform):
+class Slack(Simulator):
     name = "slack"
 
     def __init__(self, speed=1):
@@ -173,7 +173,7 @@ class Slack(Platform):
         del self.channels[shown.chat].records[shown.ref]
         self.messages.remove(shown)
 
-    def whisper(self, chat, user, arguments):
+    def post_ephemeral(self, chat, user, arguments):
         seen = read_message(arguments)
         thread = arguments.get("thread_ts", "")
         self.messages.append(Shown(self._ts(), chat, thread, only_for=user, frames=[seen["text"]], **seen))
@@ -193,7 +193,7 @@ class Slack(Platform):
             await self._deliver(envelope["type"], envelope["payload"], envelope["retry_attempt"] + 1)
 
     def give_up_retries(self):
-        """As after an outage of more than five minutes."""
+        """Stop retrying unacknowledged events, as Slack does after five minutes."""
         self.unacknowledged.clear()
 
     async def drop_connections(self):
@@ -246,36 +246,36 @@ class Slack(Platform):
                 self.connected.clear()
         return socket
 
-    # Addresses that Slack hands out
+    # URLs that Slack provides
 
     def _response_url(self, chat, user):
         self._responses[name := self.new_id("R")] = [chat, user, RESPONSE_USES]
         return f"{self.url}/slack/response/{name}"
 
     async def _response(self, request):
-        grant, arguments = self._responses[request.match_info["id"]], await request.json()
-        grant[2] -= 1
+        target, arguments = self._responses[request.match_info["id"]], await request.json()
+        target[2] -= 1
         try:
-            if grant[2] < 0:
-                raise No("used_url")
+            if target[2] < 0:
+                raise ApiError("used_url")
             if arguments.get("response_type") == "in_channel":
                 content = {name: arguments[name] for name in ("text", "blocks")}
-                await self.post(grant[0], arguments.get("thread_ts"), content, read_message(arguments))
+                await self.post(target[0], arguments.get("thread_ts"), content, read_message(arguments))
             else:
-                self.whisper(grant[0], grant[1], arguments)
-        except No as no:
-            self.violations.append(f"response_url: {no.code}")
-            return web.Response(status=404, text=no.code)
+                self.post_ephemeral(target[0], target[1], arguments)
+        except ApiError as error:
+            self.violations.append(f"response_url: {error.code}")
+            return web.Response(status=404, text=error.code)
         return web.Response(text="ok")
 
     def _store(self, file):
         name = self.new_id("F")
-        about = {"id": name, "name": file.name, "mimetype": file.media_type, "mode": "hosted"}
-        about |= {
+        metadata = {"id": name, "name": file.name, "mimetype": file.media_type, "mode": "hosted"}
+        metadata |= {
             "size": file.claimed_size or len(file.content),
             "url_private_download": f"{self.url}/slack/files/{name}",
         }
-        self.files[name] = (about | ({"subtype": "slack_audio"} if file.voice else {}), file.content)
+        self.files[name] = (metadata | ({"subtype": "slack_audio"} if file.voice else {}), file.content)
         return self.files[name][0]
 
     async def _download(self, request):
@@ -283,9 +283,9 @@ class Slack(Platform):
             return web.Response(text="<html>Sign in</html>", content_type="text/html")
         if "to" in request.query:
             raise web.HTTPFound(request.query["to"])
-        about, content = self.files[request.match_info["file"]]
-        self.downloads.append(about["name"])
-        return web.Response(body=content, content_type=about["mimetype"])
+        metadata, content = self.files[request.match_info["file"]]
+        self.downloads.append(metadata["name"])
+        return web.Response(body=content, content_type=metadata["mimetype"])
 
     # History
 
@@ -298,7 +298,7 @@ class Slack(Platform):
         if thread:
             root = records.get(thread)
             if root is None or root.get("thread_ts", thread) != thread:
-                raise No("invalid_thread_ts")
+                raise ApiError("invalid_thread_ts")
             root |= {"thread_ts": thread, "latest_reply": record["ts"]}
             record |= {"thread_ts": thread, "parent_user_id": root["user"]}
         records[record["ts"]] = record

@@ -9,7 +9,7 @@ from decimal import Decimal
 from aiohttp import web
 
 from tests.world.platform import Fault
-from tests.world.slack_content import No, need, read_markdown, read_message
+from tests.world.slack_content import ApiError, read_markdown, read_message, require
 
 BOT, BOT_ID, TEAM = "U0TALARIA", "B0TALARIA", "T0HOME"
 BOT_TOKEN, APP_TOKEN = "xoxb-simulated-bot-token", "xapp-simulated-app-token"
@@ -50,7 +50,7 @@ class WebApi:
         self.calls = Counter()
         self.page_size = 200
         self._recent = defaultdict(deque)
-        self._drained_at = defaultdict(float)  # when each channel's bucket is full again
+        self._bucket_full_at = defaultdict(float)  # when each channel's bucket is full again
         self._streams = {}  # ts: when it started
         self._uploads = {}
 
@@ -60,33 +60,35 @@ class WebApi:
         arguments = {**request.query, **(await request.json() if is_json else await request.post())}
         self.calls[method] += 1
         try:
-            need(method in METHODS, "unknown_method")
-            need(not is_json or not method.startswith(("conversations.", "users.", "files.get")), "invalid_arguments")
+            require(method in METHODS, "unknown_method")
+            require(
+                not is_json or not method.startswith(("conversations.", "users.", "files.get")), "invalid_arguments"
+            )
             self._authorize(method, request.headers.get("Authorization", "").removeprefix("Bearer "))
             if wait := self._wait_for(method, arguments):
-                slack.violations.append(f"{method} drew a 429")
+                slack.violations.append(f"{method} caused a 429")
                 return self._throttle(math.ceil(wait))
             fault = slack.take_fault(METHODS[method][2])
             if fault is Fault.THROTTLED:
                 return self._throttle(slack.throttle_seconds)
             if fault is Fault.UNAVAILABLE:
                 return web.Response(status=502, text="<html>Bad Gateway</html>", content_type="text/html")
-            need(fault is not Fault.REFUSED, "invalid_blocks", fair=True)
+            require(fault is not Fault.REFUSED, "invalid_blocks", expected=True)
             result = {"ok": True, **(await getattr(self, method.replace(".", "_"))(arguments) or {})}
             if fault is Fault.LOST_RESPONSE:
                 request.transport.abort()
-        except (No, KeyError) as error:
-            no = error if isinstance(error, No) else No("invalid_arguments", missing=str(error))
-            if not no.fair:
-                slack.violations.append(f"{method}: {no.code} {no.more or ''}")
-            result = {"ok": False, "error": no.code, **no.more}
+        except (ApiError, KeyError) as error:
+            api_error = error if isinstance(error, ApiError) else ApiError("invalid_arguments", missing=str(error))
+            if not api_error.expected:
+                slack.violations.append(f"{method}: {api_error.code} {api_error.more or ''}")
+            result = {"ok": False, "error": api_error.code, **api_error.more}
         return web.json_response(result, headers={"x-oauth-scopes": ",".join(slack.scopes)})
 
     def _authorize(self, method, token):
-        need(token in self.slack.tokens, "invalid_auth", fair=True)
-        need((token == APP_TOKEN) == (method == "apps.connections.open"), "not_allowed_token_type", fair=True)
+        require(token in self.slack.tokens, "invalid_auth", expected=True)
+        require((token == APP_TOKEN) == (method == "apps.connections.open"), "not_allowed_token_type", expected=True)
         scope = METHODS[method][1]
-        need(scope is None or scope in self.slack.scopes, "missing_scope", fair=True, needed=scope)
+        require(scope is None or scope in self.slack.scopes, "missing_scope", expected=True, needed=scope)
 
     def _wait_for(self, method, arguments):
         now, second, recent = time.monotonic(), 1 / self.slack.speed, self._recent[method]
@@ -95,10 +97,10 @@ class WebApi:
         if len(recent) >= METHODS[method][0]:
             return recent[0] + 60 * second - now
         if method == "chat.postMessage":
-            full_at = max(now, self._drained_at[arguments["channel"]]) + second
+            full_at = max(now, self._bucket_full_at[arguments["channel"]]) + second
             if full_at - now > POST_BURST * second + 1e-6:
                 return second
-            self._drained_at[arguments["channel"]] = full_at
+            self._bucket_full_at[arguments["channel"]] = full_at
         recent.append(now)
         return 0
 
@@ -110,14 +112,16 @@ class WebApi:
 
     def _channel(self, chat, *, posting=False):
         channel = self.slack.channels.get(chat)
-        need(channel and (channel.joined or channel.public), "channel_not_found", fair=True)
-        need(channel.joined or (posting and "chat:write.public" in self.slack.scopes), "not_in_channel", fair=True)
+        require(channel and (channel.joined or channel.public), "channel_not_found", expected=True)
+        require(
+            channel.joined or (posting and "chat:write.public" in self.slack.scopes), "not_in_channel", expected=True
+        )
         return channel
 
-    def _own(self, arguments):
+    def _find_own_message(self, arguments):
         record = self._channel(arguments["channel"], posting=True).records.get(arguments["ts"])
-        need(record, "message_not_found", fair=True)
-        need(record.get("user") == BOT, "cant_update_message")
+        require(record, "message_not_found", expected=True)
+        require(record.get("user") == BOT, "cant_update_message")
         shown = self.slack.shown[record["ts"]]
         if shown.streaming and time.monotonic() - self._streams[shown.ref] > STREAM_SECONDS:
             shown.streaming = False
@@ -137,35 +141,35 @@ class WebApi:
 
     async def chat_postEphemeral(self, arguments):
         self._channel(arguments["channel"])
-        self.slack.whisper(arguments["channel"], arguments["user"], arguments)
+        self.slack.post_ephemeral(arguments["channel"], arguments["user"], arguments)
 
     async def chat_update(self, arguments):
-        record, shown = self._own(arguments)
-        need(not shown.streaming, "streaming_state_conflict", fair=True)
+        record, shown = self._find_own_message(arguments)
+        require(not shown.streaming, "streaming_state_conflict", expected=True)
         seen = read_message(arguments, editing=True)
         record.update({name: arguments[name] for name in ("text", "blocks") if name in arguments})
         await self.slack.change(shown, record, seen)
         return {"ts": shown.ref}
 
     async def chat_delete(self, arguments):
-        _, shown = self._own(arguments)
-        need(not shown.streaming, "streaming_state_conflict", fair=True)
+        _, shown = self._find_own_message(arguments)
+        require(not shown.streaming, "streaming_state_conflict", expected=True)
         self.slack.remove(shown)
 
     async def chat_startStream(self, arguments):
         chat, text = arguments["channel"], arguments.get("markdown_text", "")
         self._channel(chat)
-        need(arguments.get("thread_ts"), "invalid_thread_ts")
+        require(arguments.get("thread_ts"), "invalid_thread_ts")
         if not chat.startswith("D"):
-            need(user := self.slack.users.get(arguments.get("recipient_user_id")), "missing_recipient_user_id")
-            need(arguments.get("recipient_team_id") == user["team_id"], "missing_recipient_team_id")
+            require(user := self.slack.users.get(arguments.get("recipient_user_id")), "missing_recipient_user_id")
+            require(arguments.get("recipient_team_id") == user["team_id"], "missing_recipient_team_id")
         shown = await self.slack.post(chat, arguments["thread_ts"], {"text": text}, read_markdown(text))
         shown.streaming, self._streams[shown.ref] = True, time.monotonic()
         self.slack.sessions[chat, shown.thread] = "processing"
         return {"channel": chat, "ts": shown.ref}
 
     async def chat_appendStream(self, arguments):
-        need(arguments["markdown_text"], "no_text")
+        require(arguments["markdown_text"], "no_text")
         record, shown = self._streaming(arguments)
         seen = read_markdown(record["text"] + arguments["markdown_text"])
         record["text"] += arguments["markdown_text"]
@@ -176,17 +180,17 @@ class WebApi:
         shown.streaming, self.slack.sessions[shown.chat, shown.thread] = False, "active"
 
     def _streaming(self, arguments):
-        record, shown = self._own(arguments)
-        need(shown.ref not in self.slack.stopped, "stopped_by_user", fair=True)
-        need(shown.streaming, "message_not_in_streaming_state", fair=True)
+        record, shown = self._find_own_message(arguments)
+        require(shown.ref not in self.slack.stopped, "stopped_by_user", expected=True)
+        require(shown.streaming, "message_not_in_streaming_state", expected=True)
         return record, shown
 
     async def assistant_threads_setStatus(self, arguments):
-        need(arguments["thread_ts"] in self._channel(arguments["channel_id"]).records, "invalid_thread_ts")
+        require(arguments["thread_ts"] in self._channel(arguments["channel_id"]).records, "invalid_thread_ts")
         self.slack.typing.append((arguments["channel_id"], arguments["thread_ts"]))
 
     async def agents_sessions_setStatus(self, arguments):
-        need(arguments["status"] in ("processing", "active", "suspended", "closed"), "invalid_arguments")
+        require(arguments["status"] in ("processing", "active", "suspended", "closed"), "invalid_arguments")
         self.slack.sessions[arguments["channel_id"], arguments["thread_ts"]] = arguments["status"]
 
     async def conversations_history(self, arguments):
@@ -196,7 +200,7 @@ class WebApi:
 
     async def conversations_replies(self, arguments):
         records = self._channel(arguments["channel"]).records
-        need(root := records.get(arguments["ts"]), "thread_not_found", fair=True)
+        require(root := records.get(arguments["ts"]), "thread_not_found", expected=True)
         replies = [each for each in records.values() if each.get("thread_ts") == root["ts"] and each is not root]
         return self._messages([root, *self._between(replies, arguments)], arguments)
 
@@ -225,30 +229,32 @@ class WebApi:
         return self._page("channels", joined, arguments)
 
     async def users_info(self, arguments):
-        need(user := self.slack.users.get(arguments["user"]), "user_not_found", fair=True)
+        require(user := self.slack.users.get(arguments["user"]), "user_not_found", expected=True)
         return {"user": user}
 
     async def reactions_add(self, arguments):
-        need(arguments["timestamp"] in self._channel(arguments["channel"]).records, "message_not_found", fair=True)
-        marks, emoji = self.slack.reactions[arguments["timestamp"]], EMOJI[arguments["name"]]
-        need(emoji not in marks, "already_reacted", fair=True)
-        marks.append(emoji)
+        require(
+            arguments["timestamp"] in self._channel(arguments["channel"]).records, "message_not_found", expected=True
+        )
+        reactions, emoji = self.slack.reactions[arguments["timestamp"]], EMOJI[arguments["name"]]
+        require(emoji not in reactions, "already_reacted", expected=True)
+        reactions.append(emoji)
 
     async def reactions_remove(self, arguments):
-        marks, emoji = self.slack.reactions[arguments["timestamp"]], EMOJI[arguments["name"]]
-        need(emoji in marks, "no_reaction", fair=True)
-        marks.remove(emoji)
+        reactions, emoji = self.slack.reactions[arguments["timestamp"]], EMOJI[arguments["name"]]
+        require(emoji in reactions, "no_reaction", expected=True)
+        reactions.remove(emoji)
 
     async def files_info(self, arguments):
-        need(arguments["file"] in self.slack.files, "file_not_found", fair=True)
+        require(arguments["file"] in self.slack.files, "file_not_found", expected=True)
         return {"file": self.slack.files[arguments["file"]][0]}
 
     async def files_delete(self, arguments):
-        need(upload := self._uploads.pop(arguments["file"], None), "file_not_found", fair=True)
+        require(upload := self._uploads.pop(arguments["file"], None), "file_not_found", expected=True)
         self.slack.remove(upload["shown"])
 
     async def files_getUploadURLExternal(self, arguments):
-        need(int(arguments["length"]) > 0, "missing_argument", fair=True)
+        require(int(arguments["length"]) > 0, "missing_argument", expected=True)
         file = self.slack.new_id("F")
         self._uploads[file] = dict(arguments)
         return {"file_id": file, "upload_url": f"{self.slack.url}/slack/upload/{file}"}
@@ -261,7 +267,7 @@ class WebApi:
         self._channel(arguments["channel_id"])
         (file,) = arguments["files"] if isinstance(arguments["files"], list) else json.loads(arguments["files"])
         upload = self._uploads[file["id"]]
-        need(len(upload["content"]) == int(upload["length"]), "invalid_arguments")
+        require(len(upload["content"]) == int(upload["length"]), "invalid_arguments")
         record, seen = {"text": "", "files": [file]}, {"files": {upload["filename"]: upload["content"]}}
         upload["shown"] = await self.slack.post(arguments["channel_id"], arguments.get("thread_ts"), record, seen)
         return {"files": [file]}

@@ -1,4 +1,4 @@
-"""What Slack makes of a message's arguments: what it refuses, what people see, and whom it notifies."""
+"""Interprets a message's arguments as Slack does: what it rejects, what people see, and whom it notifies."""
 
 import json
 import re
@@ -12,16 +12,16 @@ BARE_PING = re.compile(r"@(here|channel|everyone)\b")
 BOXES = {"rich_text_section", "rich_text_quote", "rich_text_preformatted"}
 
 
-class No(Exception):
-    """An answer with `ok: false`. Unless it is `fair`, a correct client would not have drawn it."""
+class ApiError(Exception):
+    """A response with `ok: false`. Unless it is `expected`, a correct client would not have caused it."""
 
-    def __init__(self, code, *, fair=False, **more):
-        self.code, self.fair, self.more = code, fair, more
+    def __init__(self, code, *, expected=False, **more):
+        self.code, self.expected, self.more = code, expected, more
 
 
-def need(condition, code="invalid_blocks", **how):
+def require(condition, code="invalid_blocks", **details):
     if not condition:
-        raise No(code, **how)
+        raise ApiError(code, **details)
 
 
 def escape(text):
@@ -34,7 +34,7 @@ def pings_in(text, *, bare):
 
 def read_markdown(source):
     """Whether Slack finds mentions in Markdown is undocumented, so here it finds them even in code."""
-    need(len(source) <= 12_000, "msg_too_long")
+    require(len(source) <= 12_000, "msg_too_long")
     body = markdown.parse(source)
     code = "".join(body.text[mark.start : mark.end] for mark in body.marks if mark.style in (Style.CODE, Style.BLOCK))
     seen = {"text": body.text.translate(INVISIBLE).strip("\n"), "code": code.translate(INVISIBLE)}
@@ -43,27 +43,27 @@ def read_markdown(source):
 
 def read_message(arguments, *, editing=False):
     text, blocks = arguments.get("text", ""), arguments.get("blocks", [])
-    need(text or blocks, "no_text")
-    need(len(text.encode(errors="replace")) <= (4000 if editing else 40_000), "msg_too_long")
+    require(text or blocks, "no_text")
+    require(len(text.encode(errors="replace")) <= (4000 if editing else 40_000), "msg_too_long")
     links_names = arguments.get("link_names") or arguments.get("parse", "client" if editing else "none") != "none"
     seen = {"text": "", "code": "", "buttons": {}, "pings": pings_in(text, bare=links_names)}
     if not blocks:
         return seen | {"text": text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")}
-    need(len(blocks) <= 50)
-    need(len(json.dumps(blocks, ensure_ascii=False, separators=(",", ":"))) <= 13_000, "msg_blocks_too_long")
+    require(len(blocks) <= 50)
+    require(len(json.dumps(blocks, ensure_ascii=False, separators=(",", ":"))) <= 13_000, "msg_blocks_too_long")
     for block in blocks:
-        need(block["type"] in ("rich_text", "actions") and block["elements"])
+        require(block["type"] in ("rich_text", "actions") and block["elements"])
         (_read_rich_text if block["type"] == "rich_text" else _read_actions)(block["elements"], seen)
     return seen
 
 
 def _read_rich_text(boxes, seen):
     for box in boxes:
-        need(box["type"] in BOXES and box["elements"])
+        require(box["type"] in BOXES and box["elements"])
         for element in box["elements"]:
-            need(element["type"] in ("text", "link") and element["text"])
-            need(set(element.get("style", ())) <= {"bold", "italic", "strike", "code"})
-            need(element["type"] == "text" or 0 < len(element["url"]) <= 3000)
+            require(element["type"] in ("text", "link") and element["text"])
+            require(set(element.get("style", ())) <= {"bold", "italic", "strike", "code"})
+            require(element["type"] == "text" or 0 < len(element["url"]) <= 3000)
             seen["text"] += element["text"]
             if box["type"] == "rich_text_preformatted" or element.get("style", {}).get("code"):
                 seen["code"] += element["text"]
@@ -76,9 +76,9 @@ def _ends_line(box):
 
 
 def _read_actions(buttons, seen):
-    need(len(buttons) <= 25 and len({button["action_id"] for button in buttons}) == len(buttons))
+    require(len(buttons) <= 25 and len({button["action_id"] for button in buttons}) == len(buttons))
     for button in buttons:
         label = button["text"]
-        need(button["type"] == "button" and label["type"] == "plain_text" and 0 < len(label["text"]) <= 75)
-        need(0 < len(button["value"]) <= 2000 and button.get("style", "primary") in ("primary", "danger"))
+        require(button["type"] == "button" and label["type"] == "plain_text" and 0 < len(label["text"]) <= 75)
+        require(0 < len(button["value"]) <= 2000 and button.get("style", "primary") in ("primary", "danger"))
         seen["buttons"][label["text"]] = button["value"]

@@ -1,14 +1,14 @@
-"""Telegram as its users see it. `telegram_api` is the side that the bot sees."""
+"""The Telegram simulator: what users do and see. `telegram_api` is the side that the bot calls."""
 
 import itertools
 import re
 import time
 
-from tests.world.platform import Platform
-from tests.world.telegram_api import BOT, TOKEN, BotApi, units
+from tests.world.platform import Simulator
+from tests.world.telegram_api import BOT, TOKEN, BotApi, utf16_length
 
 
-class Telegram(Platform):
+class Telegram(Simulator):
     name = "telegram"
 
     def __init__(self, speed=1):
@@ -16,7 +16,7 @@ class Telegram(Platform):
         self.users, self.chats, self.topics, self.files = {}, {}, set(), {}
         self.posted = {}  # every message as the API gives it, by chat and id
         self.open_presses = {}  # by id: the chat and the user
-        self.moved = {}  # old chat id: new
+        self.migrated = {}  # the new chat id, by the old one
         self.menu_summaries = {}  # by command
         self.message_ids = itertools.count(100)
         self.api = BotApi(self)
@@ -65,27 +65,27 @@ class Telegram(Platform):
             fields["media_group_id"] = str(next(self.message_ids))
         contents = [self._attach(file) for file in files] or [{}]
         if text:
-            words, entities = ("caption", "caption_entities") if files else ("text", "entities")
-            contents[0] |= {words: text, entities: _entities(text)}
+            text_field, entities = ("caption", "caption_entities") if files else ("text", "entities")
+            contents[0] |= {text_field: text, entities: _entities(text)}
         messages = [self.new_message(chat, thread, self.users[user], **content | fields) for content in contents]
         for message in messages:
-            self.api.announce(message=message)
+            self.api.add_update(message=message)
         return str(messages[0]["message_id"])
 
     async def press(self, message, user, label):
         press = str(next(self.message_ids))
         self.open_presses[press] = message.chat, message.thread, user
         query = {"id": press, "from": self.users[user], "chat_instance": "1", "data": message.buttons[label]}
-        self.api.announce(callback_query=query | {"message": self.posted[message.chat, message.ref]})
+        self.api.add_update(callback_query=query | {"message": self.posted[message.chat, message.ref]})
 
     def stop_draft(self, draft):
-        self.api.announce(stopped_message_generation={"chat": self.chats[draft.chat], "draft_id": int(draft.ref)})
+        self.api.add_update(stopped_message_generation={"chat": self.chats[draft.chat], "draft_id": int(draft.ref)})
 
     def upgrade(self, chat):
         """Make a group a supergroup, and return its new id."""
-        new = self.moved[chat] = self.add_group(self.chats[chat]["title"])
-        self.api.announce(message=self.new_message(chat, "", BOT, migrate_to_chat_id=int(new)))
-        self.api.announce(message=self.new_message(new, "", BOT, migrate_from_chat_id=int(chat)))
+        new = self.migrated[chat] = self.add_group(self.chats[chat]["title"])
+        self.api.add_update(message=self.new_message(chat, "", BOT, migrate_to_chat_id=int(new)))
+        self.api.add_update(message=self.new_message(new, "", BOT, migrate_from_chat_id=int(chat)))
         return new
 
     async def redeliver(self):
@@ -115,7 +115,7 @@ class Telegram(Platform):
 def _entities(text):
     kinds = {"bot_command": r"^/\w+(@\w+)?", "mention": r"(?<!\w)@\w+"}
     return [
-        {"type": kind, "offset": units(text[: found.start()]), "length": units(found[0])}
+        {"type": kind, "offset": utf16_length(text[: found.start()]), "length": utf16_length(found[0])}
         for kind, pattern in kinds.items()
         for found in re.finditer(pattern, text, re.ASCII)
     ]

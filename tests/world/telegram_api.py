@@ -21,7 +21,7 @@ _FAULTS = {"sendMessage": "send", "editMessageText": "edit", "sendMessageDraft":
 _ENTITIES = ("bold", "italic", "strikethrough", "code", "pre", "text_link", "blockquote")
 
 
-def units(text):
+def utf16_length(text):
     return len(text.encode("utf-16-le")) // 2
 
 
@@ -32,7 +32,7 @@ class ApiError(Exception):
 
 
 class Violation(ApiError):
-    """An error that a correct bot never draws."""
+    """An error that a correct bot never causes."""
 
 
 class BotApi:
@@ -42,11 +42,11 @@ class BotApi:
         self.webhook = {}
         self.rival = False  # another program is polling
         self.privacy_mode = False
-        self.polls_open = self.most_polls_open = 0
+        self.polls_open = self.max_polls_open = 0
         self._update_ids = itertools.count(1)
         self._last = self._repeat = self._poll = None
-        self._news = asyncio.Event()
-        self._paid_until = {}
+        self._has_updates = asyncio.Event()
+        self._bucket_full_at = {}
         self._paused_until = {}
         self._windows = defaultdict(deque)
 
@@ -56,14 +56,14 @@ class BotApi:
             web.get(f"/telegram/file/bot{TOKEN}/{{path}}", self._serve_file),
         ]
 
-    def announce(self, **update):
+    def add_update(self, **update):
         self._last = {"update_id": next(self._update_ids)} | update
         self.unconfirmed.append(self._last)
-        self._news.set()
+        self._has_updates.set()
 
     def repeat_last(self):
         self._repeat = self._last
-        self._news.set()
+        self._has_updates.set()
 
     def cut_poll(self):
         if self._poll and self._poll.transport:
@@ -111,18 +111,18 @@ class BotApi:
             raise ApiError("Conflict: terminated by other getUpdates request", 409)
         self.unconfirmed = [update for update in self.unconfirmed if update["update_id"] >= int(offset)]
         self.telegram.connected.set()
-        self._poll, self._news = request, asyncio.Event()
+        self._poll, self._has_updates = request, asyncio.Event()
         self.polls_open += 1
-        self.most_polls_open = max(self.most_polls_open, self.polls_open)
+        self.max_polls_open = max(self.max_polls_open, self.polls_open)
         try:
             with contextlib.suppress(TimeoutError):
                 if not (self.unconfirmed or self._repeat):
-                    await asyncio.wait_for(self._news.wait(), int(timeout))
+                    await asyncio.wait_for(self._has_updates.wait(), int(timeout))
         finally:
             self.polls_open -= 1
-        again, self._repeat = [self._repeat] if self._repeat else [], None
+        repeated, self._repeat = [self._repeat] if self._repeat else [], None
         kinds = set(json.loads(allowed_updates))
-        return [update for update in again + self.unconfirmed if kinds & set(update)][:100]
+        return [update for update in repeated + self.unconfirmed if kinds & set(update)][:100]
 
     def get_me(self):
         return BOT | {"can_read_all_group_messages": not self.privacy_mode}
@@ -132,7 +132,9 @@ class BotApi:
         return True
 
     def delete_webhook(self, drop_pending_updates="false"):
-        self.webhook, self.unconfirmed = {}, [] if drop_pending_updates == "true" else self.unconfirmed
+        self.webhook = {}
+        if drop_pending_updates == "true":
+            self.unconfirmed = []
         return True
 
     def set_my_commands(self, commands):
@@ -164,21 +166,24 @@ class BotApi:
         return self.send_document(document=photo, **fields)
 
     def edit_message_text(self, chat_id, message_id, text, link_preview_options, entities="[]", reply_markup="{}"):
-        shown, content = self._own(chat_id, message_id, "edit"), checked_content(text, entities, reply_markup)
-        self._charge(chat_id)
+        shown, content = (
+            self._find_own_message(chat_id, message_id, "edit"),
+            checked_content(text, entities, reply_markup),
+        )
+        self._limit_messages(chat_id)
         if content == (shown.text, shown.code, shown.buttons):
             raise ApiError("message is not modified: specified new message content and reply markup are the same")
         return self._show(shown, *content)
 
     def delete_message(self, chat_id, message_id):
-        self.telegram.messages.remove(self._own(chat_id, message_id, "delete"))
+        self.telegram.messages.remove(self._find_own_message(chat_id, message_id, "delete"))
         return True
 
     def send_message_draft(self, chat_id, draft_id, text, can_stop, entities="[]", message_thread_id=""):
         if chat_id.startswith("-") or not int(draft_id):
             raise Violation("TEXTDRAFT_PEER_INVALID")
-        self._check_place(chat_id, message_thread_id)
-        self._charge_action(chat_id)
+        self._check_destination(chat_id, message_thread_id)
+        self._limit_actions(chat_id)
         drafts = self.telegram.drafts
         if not (draft := next((each for each in drafts if (each.chat, each.ref) == (chat_id, draft_id)), None)):
             drafts.append(draft := Shown(draft_id, chat_id, message_thread_id))
@@ -187,8 +192,8 @@ class BotApi:
         return True
 
     def send_chat_action(self, chat_id, action, message_thread_id=""):
-        self._check_place(chat_id, message_thread_id)
-        self._charge_action(chat_id)
+        self._check_destination(chat_id, message_thread_id)
+        self._limit_actions(chat_id)
         self.telegram.typing.append((chat_id, message_thread_id))
         return True
 
@@ -215,14 +220,14 @@ class BotApi:
         return {"file_id": file_id, "file_unique_id": file_id, "file_path": file_id}
 
     def _post(self, chat, message_thread_id="", reply_parameters="{}"):
-        self._check_place(chat, message_thread_id)
+        self._check_destination(chat, message_thread_id)
         reply = json.loads(reply_parameters)
         reply_to = str(reply.get("message_id", ""))
         if reply_to and (chat, reply_to) not in self.telegram.posted:
             if not reply.get("allow_sending_without_reply"):
                 raise Violation("message to be replied not found")
             reply_to = ""
-        self._charge(chat)
+        self._limit_messages(chat)
         ref = str(self.telegram.new_message(chat, message_thread_id, BOT)["message_id"])
         self.telegram.messages.append(shown := Shown(ref, chat, message_thread_id, reply_to=reply_to))
         return shown
@@ -233,14 +238,14 @@ class BotApi:
         self.telegram.posted[shown.chat, shown.ref]["text"] = text
         return self.telegram.posted[shown.chat, shown.ref]
 
-    def _own(self, chat, ref, verb):
+    def _find_own_message(self, chat, ref, verb):
         for shown in reversed(self.telegram.messages):
             if (shown.chat, shown.ref) == (chat, ref):
                 return shown
         raise ApiError(f"message to {verb} not found")
 
-    def _check_place(self, chat, thread):
-        if new := self.telegram.moved.get(chat):
+    def _check_destination(self, chat, thread):
+        if new := self.telegram.migrated.get(chat):
             raise ApiError("group chat was upgraded to a supergroup chat", migrate_to_chat_id=int(new))
         if chat not in self.telegram.chats:
             raise ApiError("chat not found")
@@ -248,7 +253,7 @@ class BotApi:
             was_deleted = "forum_topic_created" in self.telegram.posted.get((chat, thread), ())
             raise (ApiError if was_deleted else Violation)("message thread not found")
 
-    def _charge_action(self, chat):
+    def _limit_actions(self, chat):
         """Drafts and typing share 20 calls in 5 seconds, and 40 in 30."""
         now, times = time.monotonic(), self._windows["actions", chat]
         for count, seconds in ((20, 5), (40, 30)):
@@ -256,17 +261,18 @@ class BotApi:
                 raise Violation("Too Many Requests", 429, retry_after=3)
         times.append(now)
 
-    def _charge(self, chat):
+    def _limit_messages(self, chat):
         """One a second in a chat, with a burst of three; 20 a minute in a group; 30 a second in all."""
         now, second = time.monotonic(), 1 / self.telegram.speed
-        paid_until = max(self._paid_until.get(chat, now), now)
+        bucket_full_at = max(self._bucket_full_at.get(chat, now), now)
         windows = [(self._windows[None], 30, second)]
-        windows += [(self._windows[chat], 20, 60 * second)] if chat.startswith("-") else []
-        waits = [paid_until - now - 2 * second, self._paused_until.get(chat, 0) - now]
+        if chat.startswith("-"):
+            windows.append((self._windows[chat], 20, 60 * second))
+        waits = [bucket_full_at - now - 2 * second, self._paused_until.get(chat, 0) - now]
         waits += [times[-count] + span - now for times, count, span in windows if len(times) >= count]
         if max(waits) > 0:
             raise Violation("Too Many Requests", 429, retry_after=math.ceil(max(waits)))
-        self._paid_until[chat] = paid_until + second
+        self._bucket_full_at[chat] = bucket_full_at + second
         for times, count, _ in windows:
             times.append(now)
             if len(times) > count:
@@ -274,28 +280,28 @@ class BotApi:
 
 
 def checked_content(text, entities, reply_markup):
-    """The text, its code and its buttons."""
+    """Validate a message as Telegram does, and return its text, its code and its buttons."""
     if not text.strip():
         raise Violation("text must be non-empty")
-    if units(text) > 4096:
+    if utf16_length(text) > 4096:
         raise Violation("message is too long")
-    wide, entities = text.encode("utf-16-le"), json.loads(entities)
+    encoded, entities = text.encode("utf-16-le"), json.loads(entities)
     spans = [(each["type"], 2 * each["offset"], 2 * (each["offset"] + each["length"])) for each in entities]
     for index, (kind, start, end) in enumerate(spans):
-        if kind not in _ENTITIES or not 0 <= start < end <= len(wide) or index >= 100:
+        if kind not in _ENTITIES or not 0 <= start < end <= len(encoded) or index >= 100:
             raise Violation("can't parse entities")
-        wide[start:end].decode("utf-16-le")  # it must not cut a character in two
-        around = [outer for outer, _, outer_end in spans[:index] if outer_end > start]
-        if {"code", "pre"} & set(around) or (kind == "blockquote" and kind in around):
+        encoded[start:end].decode("utf-16-le")  # it must not cut a character in two
+        enclosing = [outer for outer, _, outer_end in spans[:index] if outer_end > start]
+        if {"code", "pre"} & set(enclosing) or (kind == "blockquote" and kind in enclosing):
             raise Violation("entities are wrongly nested")
     for url in (urlsplit(each["url"]) for each in entities if each["type"] == "text_link"):
         if url.scheme not in ("http", "https") or "." not in url.hostname:
             raise Violation(f"entity URL '{url.geturl()}' is invalid: Wrong HTTP URL")
-    code = "".join(wide[start:end].decode("utf-16-le") for kind, start, end in spans if kind in ("code", "pre"))
-    keys = [key for row in json.loads(reply_markup).get("inline_keyboard", ()) for key in row]
-    if not all(0 < len(key["callback_data"].encode()) <= 64 for key in keys):
+    code = "".join(encoded[start:end].decode("utf-16-le") for kind, start, end in spans if kind in ("code", "pre"))
+    buttons = [button for row in json.loads(reply_markup).get("inline_keyboard", ()) for button in row]
+    if not all(0 < len(button["callback_data"].encode()) <= 64 for button in buttons):
         raise Violation("BUTTON_DATA_INVALID")
-    return text.strip(), code, {key["text"]: key["callback_data"] for key in keys}
+    return text.strip(), code, {button["text"]: button["callback_data"] for button in buttons}
 
 
 async def _fields_of(request):

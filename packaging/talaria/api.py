@@ -1,0 +1,110 @@
+"""Everything that a plugin may import. docs/plugins.md explains how to use it.
+
+Talaria's other modules are internal, and change between releases without notice.
+"""
+
+from adapters.common.downloads import save as save_download
+from adapters.common.proxy import make_connector
+from core.base.errors import UsageError, UserError
+from core.base.text import Style, bold, code
+from core.commands.command import Arg, CommandContext, Reply, RestOfLine, Surface, command
+from core.platforms.adapter import (
+    Adapter,
+    AdapterHost,
+    CallKind,
+    DownloadsFiles,
+    EditsMessages,
+    FindsSentMessages,
+    HasMenu,
+    Limits,
+    MaybeSent,
+    MenuItem,
+    MessageGone,
+    NotSent,
+    OutgoingMessage,
+    PlatformDown,
+    PlatformError,
+    RateLimit,
+    RateLimited,
+    RateScope,
+    Reaction,
+    ReadsHistory,
+    Receipt,
+    Rejected,
+    SendsReactions,
+    SendsTyping,
+    StreamsMessages,
+    UploadsFiles,
+)
+from core.platforms.styled import StyledText
+from core.platforms.types import (
+    Address,
+    Attachment,
+    Author,
+    Button,
+    ButtonPress,
+    ButtonStyle,
+    IncomingMessage,
+    Quote,
+    Role,
+)
+from core.settings.platforms import PlatformSettings
+from core.settings.plugins import Platform
+from core.tools.tool import Effect, ToolContext, tool
+
+__all__ = [
+    "Adapter",
+    "AdapterHost",
+    "Address",
+    "Arg",
+    "Attachment",
+    "Author",
+    "Button",
+    "ButtonPress",
+    "ButtonStyle",
+    "CallKind",
+    "CommandContext",
+    "DownloadsFiles",
+    "EditsMessages",
+    "Effect",
+    "FindsSentMessages",
+    "HasMenu",
+    "IncomingMessage",
+    "Limits",
+    "MaybeSent",
+    "MenuItem",
+    "MessageGone",
+    "NotSent",
+    "OutgoingMessage",
+    "Platform",
+    "PlatformDown",
+    "PlatformError",
+    "PlatformSettings",
+    "Quote",
+    "RateLimit",
+    "RateLimited",
+    "RateScope",
+    "Reaction",
+    "ReadsHistory",
+    "Receipt",
+    "Rejected",
+    "Reply",
+    "RestOfLine",
+    "Role",
+    "SendsReactions",
+    "SendsTyping",
+    "StreamsMessages",
+    "Style",
+    "StyledText",
+    "Surface",
+    "ToolContext",
+    "UploadsFiles",
+    "UsageError",
+    "UserError",
+    "bold",
+    "code",
+    "command",
+    "make_connector",
+    "save_download",
+    "tool",
+]

@@ -1,0 +1,1 @@
+"""A sample Talaria plugin with a platform, a command and a tool."""
