@@ -47,7 +47,7 @@ def add_session(world, tx, messages, owner=OPERATOR.id):
 
 
 async def cpu(work):
-    """Of every thread."""
+    """Return the median CPU time of `work`, across all threads."""
     times = []
     for _ in range(ROUNDS):
         began = time.process_time()
@@ -57,12 +57,12 @@ async def cpu(work):
 
 
 async def prepare(world, session):
-    """From a claimed run to a request, before it is encoded."""
+    """Take a claimed run as far as a model request, before the request is encoded."""
     run = Run(0, session, RunState.RUNNING, RunSpec(SourceKind.CHAT, OPERATOR, User("hi")), None, None, 0, 0)
     execution = await Execution.load(world.services, run)
-    kit = await world.services.get(ToolRegistry).tools_for(execution)
-    await PromptBuilder(execution, kit).request()
-    return execution, kit
+    tools = await world.services.get(ToolRegistry).tools_for(execution)
+    await PromptBuilder(execution, tools).request()
+    return execution, tools
 
 
 async def preparing(world, messages=2):
@@ -98,8 +98,8 @@ async def main():
     async with started(mcp_servers={"ledger": server}) as world:
         (ledger,) = await world.services.get(ToolRegistry).mcp.connect(world.services.profile)
         print(len(ledger.tools), "MCP tools:", await preparing(world), "-", len(world.hi.raw), "bytes")
-        _, kit = await prepare(world, await world.services.db.write(partial(add_session, world, messages=0)))
-        print("  finding one:", await cpu(partial(kit.search, "records of kind 250")))
+        _, tools = await prepare(world, await world.services.db.write(partial(add_session, world, messages=0)))
+        print("  finding one:", await cpu(partial(tools.search, "records of kind 250")))
 
 
 if __name__ == "__main__":

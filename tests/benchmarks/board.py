@@ -32,7 +32,7 @@ ALL_DONE = (
 
 
 @contextlib.asynccontextmanager
-async def scene(url=""):
+async def board_world(url=""):
     with tempfile.TemporaryDirectory() as folder:
         async with World(Path(folder)) as world:
             world.model.always(finish)
@@ -49,14 +49,14 @@ async def warm_dispatcher(kanban, environ=None, profile="default"):
     return process
 
 
-async def make(kanban, count, draft, *, chained=False):
-    async def rule(tx):
+async def create_cards(kanban, count, new_card, *, chained=False):
+    async def write(tx):
         parents = []
         for _ in range(count):
-            card = await creation.create(tx, NewCard(**vars(draft) | {"parents": parents}))
+            card = await creation.create(tx, NewCard(**vars(new_card) | {"parents": parents}))
             parents = [card.id] if chained else []
 
-    await Board(kanban.store, "default").write(rule)
+    await Board(kanban.store, "default").write(write)
 
 
 def megabytes(process):
@@ -67,65 +67,68 @@ def cpu_seconds(process):
     return sum(map(int, Path(f"/proc/{process.pid}/stat").read_text().split()[13:15])) / os.sysconf("SC_CLK_TCK")
 
 
-def spread(seconds):
+def summarize(seconds):
     return f"median {statistics.median(seconds) * 1e3:.1f} ms, worst {max(seconds) * 1e3:.1f} ms, of {len(seconds)}"
 
 
 async def time_to_model(world, kanban, profile):
-    """From before the transaction that makes a card ready, in this process, to the request of another's worker."""
+    """Time from just before this process makes a card ready until another process's worker calls the model."""
     took = []
     for _ in range(30):
         await asyncio.sleep(0.1)
         start = time.perf_counter()
         world.model.will(lambda request, start=start: took.append(time.perf_counter() - start) or finish(request))
-        await make(kanban, 1, NewCard("Timed", assignee=profile))
+        await create_cards(kanban, 1, NewCard("Timed", assignee=profile))
         await kanban.until(ALL_DONE)
-    return spread(took)
+    return summarize(took)
 
 
 async def latency():
-    async with scene() as (world, kanban):
+    async with board_world() as (world, kanban):
         await warm_dispatcher(kanban)
         print("ready to first model request:", await time_to_model(world, kanban, "default"))
 
 
 async def chain():
-    async with scene() as (_, kanban):
+    async with board_world() as (_, kanban):
         await warm_dispatcher(kanban)
         took = []
         for _ in range(5):
             start = time.perf_counter()
-            await make(kanban, 10, NewCard("Link", assignee="default"), chained=True)
+            await create_cards(kanban, 10, NewCard("Link", assignee="default"), chained=True)
             await kanban.until(ALL_DONE)
             took.append(time.perf_counter() - start)
-        print("a chain of 10 cards:", spread(took))
+        print("a chain of 10 cards:", summarize(took))
 
 
 async def memory():
-    async with scene() as (world, kanban):
+    async with board_world() as (world, kanban):
         world.configure(kanban={"max_in_progress": 200})
         process, gate = await warm_dispatcher(kanban), Gate()
         before = megabytes(process)
         world.model.always(lambda request: calls(say(gate), call("kanban_complete", summary="Done.")))
-        await make(kanban, 200, NewCard("Held", assignee="default"))
+        await create_cards(kanban, 200, NewCard("Held", assignee="default"))
         await gate.reached(200)
         print(f"200 workers at once: {(megabytes(process) - before) / 200:.2f} MB each, over {before:.0f} MB")
 
 
 async def size():
-    """Each operation's whole transaction. The ready cards are for nobody here, so that every pass does the same."""
+    """Time each operation's whole transaction.
+
+    No local profile takes the ready cards, so every tick does the same work.
+    """
     tick_input = TickInput("benchmark", KanbanSettings(), 900, ["default"], max_to_plan=3, full_scan=True)
     fill = """
         WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < $1)
         INSERT INTO cards (id, board, title, assignee, status, created_at, completed_at)
         SELECT printf('t_%08x', n), 'default', 'Old', 'default', 'done', n, n FROM numbers
     """
-    async with scene() as (_, small), scene() as (_, large):
+    async with board_world() as (_, small), board_world() as (_, large):
         await small.sql(fill, 100)
         await large.sql(fill, 100_000)
         operations = {
-            "create": lambda kanban: make(kanban, 1, NewCard("New", assignee="elsewhere")),
-            "a dispatch pass": lambda kanban: kanban.store.write(lambda tx: tick.run_tick(tx, tick_input)),
+            "create": lambda kanban: create_cards(kanban, 1, NewCard("New", assignee="elsewhere")),
+            "a dispatcher tick": lambda kanban: kanban.store.write(lambda tx: tick.run_tick(tx, tick_input)),
             "/kanban": lambda kanban: Board(kanban.store, "default").read(queries.overview, 6),
         }
         for name, operation in operations.items():
@@ -139,8 +142,8 @@ async def size():
 
 
 async def cli(hermes=""):
-    """Whole processes, taking turns. Wall and CPU time are each the best of nine."""
-    async with scene() as (world, _):
+    """Time whole processes, alternating between programs. Wall and CPU time are each the best of nine."""
+    async with board_world() as (world, _):
         environ = world.environ | {"HERMES_HOME": str(world.folder / "hermes"), "PYTHONPATH": str(PROJECT)}
         programs = {"talaria": [sys.executable, "-m", "talaria"]} | ({"hermes": [hermes]} if hermes else {})
         for words in (["create", "A card", "--assignee", "default"], ["list"]):
@@ -159,8 +162,8 @@ async def cli(hermes=""):
 
 async def machines(cards="10000"):
     with Postgres(durable=True) as server:
-        async with scene(server.url) as (world, kanban):
-            world.model.requests = _Forgetful()
+        async with board_world(server.url) as (world, kanban):
+            world.model.requests = _DiscardingList()
             homes = [kanban.machine(f"m{n}", {"cook": "", f"only{n}": ""}, max_in_progress=64) for n in range(4)]
             processes = [await warm_dispatcher(kanban, home, f"only{n}") for n, home in enumerate(homes)]
             print(
@@ -168,7 +171,7 @@ async def machines(cards="10000"):
             )
             seen = []
             world.model.always(lambda request: seen.append(card_in(request)[0]) or finish(request))
-            await make(kanban, int(cards), NewCard("Bulk", assignee="cook"))
+            await create_cards(kanban, int(cards), NewCard("Bulk", assignee="cook"))
             start, used = time.perf_counter(), [cpu_seconds(each) for each in processes]
             while not await kanban.sql(ALL_DONE):  # noqa: ASYNC110
                 await asyncio.sleep(0.25)
@@ -184,7 +187,7 @@ async def machines(cards="10000"):
             print(f"  {int(cards) / took:.0f} a second, {sum(spent) / int(cards) * 1e3:.1f} ms of dispatcher CPU each")
 
 
-class _Forgetful(list):
+class _DiscardingList(list):
     def append(self, request):
         """Ten thousand requests are not worth keeping."""
 

@@ -30,7 +30,7 @@ def cpu_of_children():
 
 
 async def seconds(line, environ):
-    """On the clock, and of CPU."""
+    """Run the command, and return its wall time and CPU time."""
     began, before = time.perf_counter(), cpu_of_children()
     nothing, pipe = asyncio.subprocess.DEVNULL, asyncio.subprocess.PIPE
     child = await asyncio.create_subprocess_exec(
@@ -42,7 +42,7 @@ async def seconds(line, environ):
 
 
 def write_home(home, model):
-    """With the notes and keys that keep Hermes from waiting on a download."""
+    """Write a home, with the cache files and settings that keep Hermes from waiting on a download."""
     window = {"context_length": 128_000}
     files = {
         "config.yaml": {

@@ -11,7 +11,7 @@ import time
 import aiohttp
 import psutil
 
-from tests.benchmarks.board import cpu_seconds, megabytes, scene
+from tests.benchmarks.board import board_world, cpu_seconds, megabytes
 from tests.world.dashboard import Site, outside_agent
 
 SIZES = (100, 100_000)
@@ -40,10 +40,10 @@ async def page(kanban):
     async with aiohttp.ClientSession() as http:
         site = Site(json.loads(await process.stdout.readline())["url"], http)
 
-        async def hear_of_a_comment():
+        async def comment_and_wait_for_change():
             seen = int((await site.request("GET", "api/changes")).body)
-            heard = site.request("GET", f"api/changes?seen={seen}")
-            await asyncio.gather(heard, site.call("kanban comment", card=CARD, text="Noted."))
+            changes = site.request("GET", f"api/changes?seen={seen}")
+            await asyncio.gather(changes, site.call("kanban comment", card=CARD, text="Noted."))
 
         return {
             "page: the columns": await timed(process, lambda: site.call("kanban columns")),
@@ -51,7 +51,7 @@ async def page(kanban):
             "page: a search for one card": await timed(process, lambda: site.call("kanban columns", search=CARD)),
             "page: a card": await timed(process, lambda: site.call("kanban card", card=CARD)),
             "page: create": await timed(process, lambda: site.call("kanban create", title="New")),
-            "page: comment, and hear of it": await timed(process, hear_of_a_comment),
+            "page: comment, and hear of it": await timed(process, comment_and_wait_for_change),
             "page: the dispatchers": await timed(process, lambda: site.call("kanban dispatchers")),
             "page: the server's memory": f"{megabytes(process):.0f} MB",
         }
@@ -81,7 +81,7 @@ async def agent(world):
 async def main():
     results = []
     for size in SIZES:
-        async with scene() as (world, kanban):
+        async with board_world() as (world, kanban):
             await kanban.sql(FILL, size)
             results.append(await page(kanban) | await agent(world))
     print(f"{'Median ms (mean server CPU)':32}", *(f"{f'{size:,} cards':>14}" for size in SIZES))

@@ -20,15 +20,18 @@ from tests.world.world import World
 WORDS, WORD_SECONDS = 23, 0.05
 MODEL_SECONDS = WORDS * WORD_SECONDS
 GOAL = 1.2
-SHORT_SECONDS = 3  # a scene this short measures the processor, not the pacing, so it gets as much again
+SHORT_SECONDS = 3  # a scenario this short measures the CPU and not the rate limits, so it gets this much extra
 REST_SECONDS = 3.5  # for the warm-up's calls to leave the short windows
 # A hundred are within Slack's rate of sends but not its rate of edits, so there a preview could hold up an answer.
-SCENES = (("one group", 10), ("private chats", 100), ("private chats", 500))
-SLACK_SCENES = (("new threads", 10), ("new threads", 40))  # where answers are streams, of which it allows 20 a minute
+SCENARIOS = (("one group", 10), ("private chats", 100), ("private chats", 500))
+SLACK_SCENARIOS = (
+    ("new threads", 10),
+    ("new threads", 40),
+)  # where answers are streams, of which it allows 20 a minute
 
 
-def least_seconds(platform, scene, people):
-    """The model's time, and then the time until the last of so many messages may be sent."""
+def least_seconds(platform, scenario, people):
+    """Return the shortest possible time: the model's, plus the wait until the rate limits allow the last message."""
 
     def windows(count, seconds):
         return (people - 1) // count * seconds
@@ -38,9 +41,9 @@ def least_seconds(platform, scene, people):
         "discord": (windows(5, 5), windows(50, 1)),
         "slack": (people - 3, windows(300, 60)),
     }[platform]
-    if scene == "new threads":  # a stream is not counted as a post
+    if scenario == "new threads":  # a stream is not counted as a post
         return MODEL_SECONDS + max(0, people - 20 - 3)
-    return MODEL_SECONDS + (in_group if scene == "one group" else in_private)
+    return MODEL_SECONDS + (in_group if scenario == "one group" else in_private)
 
 
 def words_of(number):
@@ -52,20 +55,20 @@ def answer(request):
     return say(*(chunk for word in words for chunk in (WORD_SECONDS, word)))
 
 
-async def flood(folder, name, scene, count):
+async def flood(folder, name, scenario, count):
     async with World(folder, name, process=True) as world:
         platform, room = world.platform, world.group()
         world.configure(streaming={"edit_interval": None, "buffer_threshold": None})
         world.configure_platform(allow_all_users=True)
-        if scene == "new threads":
+        if scenario == "new threads":
             world.configure_platform(reply_in_thread=True)
         world.model.always(answer)
-        people = [(world if scene == "private chats" else room).stranger(f"user{number}") for number in range(count)]
+        people = [(world if scenario == "private chats" else room).stranger(f"user{number}") for number in range(count)]
         await world.admin().asks(f"question {count}")
         await asyncio.sleep(REST_SECONDS)
 
         wanted = Counter((person.room.chat, "".join(words_of(number)).strip()) for number, person in enumerate(people))
-        least, before, began = least_seconds(name, scene, count), len(platform.messages), time.monotonic()
+        least, before, began = least_seconds(name, scenario, count), len(platform.messages), time.monotonic()
         for number, person in enumerate(people):
             await person.says(f"@talaria question {number}")
 
@@ -81,7 +84,7 @@ async def flood(folder, name, scene, count):
         refused, platform.violations = platform.violations, []
 
     print(
-        f"{name:9} {count:3} in {scene:14} exact {exact:3}  extra {extra}  429s and refusals {len(refused)}"
+        f"{name:9} {count:3} in {scenario:14} exact {exact:3}  extra {extra}  429s and refusals {len(refused)}"
         f"  {took:5.1f} s  least {least:5.1f} s  {took / least:.2f}×",
         *sorted(set(refused))[:3],
         flush=True,
@@ -93,9 +96,9 @@ async def flood(folder, name, scene, count):
 async def main(platforms):
     passed = []
     for name in platforms:
-        for scene, count in SCENES + SLACK_SCENES * (name == "slack"):
+        for scenario, count in SCENARIOS + SLACK_SCENARIOS if name == "slack" else SCENARIOS:
             with tempfile.TemporaryDirectory() as folder:
-                passed.append(await flood(Path(folder), name, scene, count))
+                passed.append(await flood(Path(folder), name, scenario, count))
     return 0 if all(passed) else 1
 
 

@@ -21,7 +21,7 @@ ROUNDS = 100
 
 
 class Meter:
-    """Times from the moment the inbox is handed an event until `stop`, and counts trips to the database's threads."""
+    """Times from the inbox accepting an event until `stop`, and counts round trips to the database's threads."""
 
     def __init__(self):
         self.trips, self._reading = 0, None

@@ -9,20 +9,20 @@ from pathlib import Path
 
 from tests.world.hermes import Hermes
 
-A_SESSION = 100
+MESSAGES_PER_SESSION = 100
 
 
 def fill(hermes, count):
     """Messages of about 400 characters, from 20,000 made-up words."""
-    chance = random.Random(0)
-    words = ["".join(chance.choices("etaoinshrdlucmfwypvbg", k=chance.randint(2, 9))) for _ in range(20_000)]
+    rng = random.Random(0)
+    words = ["".join(rng.choices("etaoinshrdlucmfwypvbg", k=rng.randint(2, 9))) for _ in range(20_000)]
     messages = (
-        (f"s{number // A_SESSION}", ("user", "assistant")[number % 2], " ".join(chance.choices(words, k=60)))
+        (f"s{number // MESSAGES_PER_SESSION}", ("user", "assistant")[number % 2], " ".join(rng.choices(words, k=60)))
         for number in range(count)
     )
     with hermes.open() as state:
         state.execute("BEGIN")
-        sessions = ([f"s{number}"] for number in range(count // A_SESSION))
+        sessions = ([f"s{number}"] for number in range(count // MESSAGES_PER_SESSION))
         state.executemany("INSERT INTO sessions (id, source, started_at) VALUES (?, 'cli', 1)", sessions)
         for (trigger,) in state.execute("SELECT name FROM sqlite_schema WHERE type = 'trigger'").fetchall():
             state.execute(f"DROP TRIGGER {trigger}")

@@ -18,8 +18,8 @@ PAUSES = {"a": 0.02, "b": 0.05, "c": 0.1, "writer": 0.05}  # seconds
 
 
 async def added_milliseconds(rig, **settings):
-    slots = [{"provider": "custom", "model": name} for name in PAUSES]
-    rig.configure(moa={"presets": {"deep": {"reference_models": slots[:3], "aggregator": slots[3]}}}, **settings)
+    models = [{"provider": "custom", "model": name} for name in PAUSES]
+    rig.configure(moa={"presets": {"deep": {"reference_models": models[:3], "aggregator": models[3]}}}, **settings)
     rig.model.always(lambda request: say(PAUSES[request.model], *["Some advice. "] * 20))
     session = await rig.services.db.write(lambda tx: sessions.create(tx, "ana", direct=True))
     added = []

@@ -1,4 +1,4 @@
-"""What a batch of subagents adds to its slowest, what each weighs, and what stored jobs cost an idle gateway."""
+"""The time that a batch adds to its slowest subagent, the memory of each, and the idle CPU cost of stored jobs."""
 
 import asyncio
 import statistics

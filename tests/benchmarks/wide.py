@@ -50,7 +50,7 @@ class Watchdog(threading.Thread):
         self.start()
 
     def run(self):
-        """The kernel says when each ping was sent, since the simulators can keep this thread waiting."""
+        """Use the kernel's timestamp of each ping, since the simulators can keep this thread waiting."""
         last = time.time()
         while stamps := self._socket.recvmsg(4096, 64)[1]:
             seconds, micros = struct.unpack("ll", stamps[0][2])
@@ -141,7 +141,7 @@ def time_cli(world):
 
 
 async def idle(world):
-    """A plain process, with no watchdog to feed."""
+    """Measure an idle gateway that has no watchdog to ping."""
     await world.admin().asks("hi")
     await asyncio.sleep(5)
     process = psutil.Process(world.gateway.process.pid)

@@ -1,3 +1,5 @@
+"""`talaria chat` as a real process, on a pseudo-terminal and through pipes."""
+
 import contextlib
 import re
 import signal
@@ -11,7 +13,7 @@ from tests.world.rig import until
 
 pytestmark = pytest.mark.platforms("telegram")
 
-LEFT_OVER = """
+LEFTOVER_ROWS = """
     SELECT 'run' FROM runs WHERE state != 'ended'
     UNION ALL SELECT 'outbox' FROM outbox WHERE platform = 'console'
     UNION ALL SELECT 'inbox' FROM inbox WHERE platform = 'console'
@@ -24,14 +26,15 @@ def stored(world, query):
         return [value for (value,) in db.execute(query)]
 
 
-def victim(world):
+def folder_to_remove(world):
+    """Return a new folder, and a tool call that removes it and so needs approval."""
     (folder := world.folder / "project" / "build").mkdir(parents=True)
     return folder, call("terminal", command=f"rm -r {folder}")
 
 
 async def test_a_pipe_gets_the_answer_as_written_and_can_continue_the_session(world):
     world.configure(platform_toolsets={"cli": ["terminal", "clarify"]})
-    folder, remove = victim(world)
+    folder, remove = folder_to_remove(world)
     world.model.will(calls(say("Looking."), call("terminal", command="pwd")), remove, say("**Kept**\x1b[2J\n- it"))
 
     first = await piped(world, "chat", "-q", "clear up")
@@ -54,7 +57,7 @@ async def test_a_pipe_gets_the_answer_as_written_and_can_continue_the_session(wo
     assert request.model == "other" and "read_file" in request.tools and request.last.endswith("\ntry again")
     assert "clear up" in request.text and len(request.system) > len(world.model.requests[0].system) + 500
     assert not folder.exists()
-    assert stored(world, LEFT_OVER) == []
+    assert stored(world, LEFTOVER_ROWS) == []
 
 
 @pytest.mark.parametrize("place", ["", "home"], ids=["above the home", "in the home"])
@@ -120,12 +123,12 @@ async def test_an_answer_streams_and_ctrl_c_stops_the_next(world):
 
 
 async def test_dialogs_and_commands(world):
-    slots = [{"provider": "custom", "model": name} for name in ("adviser", "scripted")]
+    models = [{"provider": "custom", "model": name} for name in ("adviser", "scripted")]
     world.configure(
         quick_commands={"uptime": {"type": "exec", "command": "echo all $((1 + 1)) are up"}},
-        moa={"presets": {"duo": {"reference_models": slots[:1], "aggregator": slots[1]}}, "default_preset": "duo"},
+        moa={"presets": {"duo": {"reference_models": models[:1], "aggregator": models[1]}}, "default_preset": "duo"},
     )
-    folder, remove = victim(world)
+    folder, remove = folder_to_remove(world)
     async with terminal(world, rows=30) as screen:
         screen.types("/upt")
         await screen.sees("uptime")
@@ -152,7 +155,7 @@ async def test_dialogs_and_commands(world):
         await screen.asks("2", "now uses moa:duo")
 
 
-async def test_two_terminals_and_a_gateway_share_a_home_and_a_killed_one_wedges_nothing(world):
+async def test_two_terminals_and_a_gateway_share_a_home_and_a_killed_one_blocks_nothing(world):
     await world.start()
     ana, gate = world.admin("ana"), Gate()
     world.model.will(say("For the first", Gate()), when="first question")
@@ -178,18 +181,18 @@ async def test_two_terminals_and_a_gateway_share_a_home_and_a_killed_one_wedges_
         assert "first question" in world.model.requests[-1].text
         second.process.send_signal(signal.SIGHUP)
         await second.exit_code()
-    assert stored(world, LEFT_OVER) == []
+    assert stored(world, LEFTOVER_ROWS) == []
 
     world.configure(display={"compact": True})
     async with terminal(world, "--resume", "kept") as again:
         await again.sees("❯ second question\nFor the second only.\nResumed kept.")
         assert "/help" not in again.text
     await world.restart()
-    assert stored(world, LEFT_OVER) == []
+    assert stored(world, LEFTOVER_ROWS) == []
 
 
 async def test_one_question_on_a_terminal_can_be_approved(world):
-    folder, remove = victim(world)
+    folder, remove = folder_to_remove(world)
     world.model.will(remove, say("Gone."))
     async with terminal(world, "chat", "-q", "clear up") as screen:
         await screen.sees("1. Once")

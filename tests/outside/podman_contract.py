@@ -37,6 +37,6 @@ class TestPodman(ContainerContract, GatewayCrashContract):
         agent = await rig.agent()
         await agent.sh("echo kept >note; kill $(pidof cat); sleep 60")
         async with asyncio.timeout(60):
-            while (answer := await agent.sh("cat note")).startswith("Error:"):  # podman has not yet told of its end
+            while (answer := await agent.sh("cat note")).startswith("Error:"):  # podman has not yet reported its exit
                 pass
         assert answer == "kept"

@@ -1,4 +1,4 @@
-"""A real model on a real server. It is tiny, so these test the protocols and not its wit."""
+"""A real model on a real server. The model is tiny, so these test the protocols and not its answers."""
 
 import json
 
@@ -49,13 +49,13 @@ async def test_setup_finds_the_server_and_its_window(url):
 
 
 @pytest.fixture
-def patient(monkeypatch):
+def long_timeout(monkeypatch):
     monkeypatch.setattr("tests.world.people.PATIENCE_SECONDS", 300)
 
 
 @pytest.mark.process
 @pytest.mark.platforms("telegram")
-async def test_a_real_model_answers_through_the_gateway(world, url, patient):
+async def test_a_real_model_answers_through_the_gateway(world, url, long_timeout):
     world.configure(model={"base_url": url, "default": "smollm2", "max_tokens": 60})
     answer = await world.member().asks("What is the capital of France?")
     print(f"It said: {answer.text!r}")
@@ -64,7 +64,7 @@ async def test_a_real_model_answers_through_the_gateway(world, url, patient):
 
 @pytest.mark.process
 @pytest.mark.platforms("telegram")
-async def test_a_real_model_runs_a_command_through_the_gateway(world, url, patient):
+async def test_a_real_model_runs_a_command_through_the_gateway(world, url, long_timeout):
     world.configure(providers={"llama": {"base_url": url, "model": "smollm2", "extra_body": {"max_tokens": 60}}})
     ana = world.admin()
     for word in ("red", "green"):  # the scripted model sets the examples

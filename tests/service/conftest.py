@@ -15,7 +15,7 @@ from tests.world.world import Printed
 
 
 class Machine:
-    """An empty account whose `systemctl` and `loginctl` only note how they were called."""
+    """An empty user account, whose fake `systemctl` records its calls and whose `loginctl` reports no lingering."""
 
     def __init__(self, folder):
         self.folder, self.home = folder, folder / "home"
@@ -31,6 +31,7 @@ class Machine:
         self.program("loginctl", "echo Linger=no")
 
     def program(self, name, script):
+        """Put a shell script with this name first on the account's PATH."""
         (path := self.folder / "bin" / name).parent.mkdir(exist_ok=True)
         path.write_text(f"#!/bin/sh\n{script}\n")
         path.chmod(0o755)
@@ -40,13 +41,13 @@ class Machine:
         return Printed(await execute(words, self.environ, out, err), out.getvalue(), err.getvalue())
 
     async def process(self, *words):
-        """As `cli`, in a process of its own."""
+        """Like `cli`, but in a separate process."""
         return await self.run(sys.executable, "-m", "talaria", *words)
 
-    async def run(self, *line):
+    async def run(self, *argv):
         pipe = asyncio.subprocess.PIPE
         child = await asyncio.create_subprocess_exec(
-            *line, env=self.environ, cwd=self.folder, stdin=asyncio.subprocess.DEVNULL, stdout=pipe, stderr=pipe
+            *argv, env=self.environ, cwd=self.folder, stdin=asyncio.subprocess.DEVNULL, stdout=pipe, stderr=pipe
         )
         out, err = await child.communicate()
         return Printed(child.returncode, out.decode(), err.decode())
@@ -56,6 +57,6 @@ class Machine:
 def machine(tmp_path):
     """With the `world` fixture, it shares that world's home."""
     yield (machine := Machine(tmp_path))
-    if left := instance.find(Home(machine.home), "gateway"):
+    if still_running := instance.find(Home(machine.home), "gateway"):
         with contextlib.suppress(ProcessLookupError):
-            os.kill(left.pid, signal.SIGKILL)
+            os.kill(still_running.pid, signal.SIGKILL)

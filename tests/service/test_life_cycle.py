@@ -1,4 +1,4 @@
-"""The gateway as a real process. The tests play systemd's part, over its own socket protocol."""
+"""The gateway as a real process. The tests stand in for systemd, and receive its `sd_notify` messages."""
 
 import asyncio
 import os
@@ -15,24 +15,24 @@ from tests.world.rig import until
 pytestmark = [pytest.mark.process, pytest.mark.platforms("telegram")]
 
 
-class Manager(asyncio.DatagramProtocol):
+class FakeSystemd(asyncio.DatagramProtocol):
     def __init__(self):
-        self.heard = []
+        self.received = []
 
     def datagram_received(self, data, _):
-        self.heard += data.decode().splitlines()
+        self.received += data.decode().splitlines()
 
-    async def hears(self, start):
-        await until(lambda: any(line.startswith(start) for line in self.heard), 20)
+    async def receives(self, prefix):
+        await until(lambda: any(line.startswith(prefix) for line in self.received), 20)
 
 
 @pytest.fixture
 async def systemd(world):
     name = f"talaria-test-{os.urandom(8).hex()}"
     loop = asyncio.get_running_loop()
-    transport, manager = await loop.create_datagram_endpoint(Manager, local_addr=f"\0{name}", family=socket.AF_UNIX)
+    transport, fake = await loop.create_datagram_endpoint(FakeSystemd, local_addr=f"\0{name}", family=socket.AF_UNIX)
     world.environ |= {"NOTIFY_SOCKET": f"@{name}", "WATCHDOG_USEC": "100000"}
-    yield manager
+    yield fake
     transport.close()
 
 
@@ -41,15 +41,15 @@ async def test_it_reports_to_systemd_and_drains_on_sigterm(world, systemd):
     world.model.will(say("Half", gate, " and whole."))
     await ana.says("take your time")
     await gate.reached()
-    await systemd.hears("STATUS=telegram: connected as")
-    assert systemd.heard[0] == "READY=1"
+    await systemd.receives("STATUS=telegram: connected as")
+    assert systemd.received[0] == "READY=1"
 
     assert (await world.cli("gateway", "reload")).code == 0
-    await until(lambda: "RELOADING=1" in systemd.heard and systemd.heard.count("READY=1") == 2)
-    await until(lambda: systemd.heard.count("WATCHDOG=1") > 3)
+    await until(lambda: "RELOADING=1" in systemd.received and systemd.received.count("READY=1") == 2)
+    await until(lambda: systemd.received.count("WATCHDOG=1") > 3)
 
     world.gateway.process.terminate()
-    await systemd.hears("STOPPING=1")
+    await systemd.receives("STOPPING=1")
     assert (await world.cli("gateway", "status", "--json")).json["state"] == "stopping"
     gate.open()
     await ana.sees("Half and whole.")
@@ -114,20 +114,20 @@ async def test_in_the_background_it_starts_once_survives_a_kill_and_stops(world,
 
 async def test_a_bad_file_stops_the_start_with_the_code_that_is_not_retried(machine):
     machine.config.write_text("model:\n  default: a\n provider: b\n")
-    for ran in (await machine.process("gateway", "run"), await machine.cli("gateway", "start")):
-        assert ran.code == 78
-        assert f"{machine.config}, line 3" in ran.err
+    for result in (await machine.process("gateway", "run"), await machine.cli("gateway", "start")):
+        assert result.code == 78
+        assert f"{machine.config}, line 3" in result.err
 
 
-async def test_status_shows_a_deaf_bot_and_its_recovery(world, systemd):
+async def test_status_shows_a_disconnected_bot_and_its_recovery(world, systemd):
     world.platform.api.rival = True
     await world.gateway.start()
     world.state = "up"
-    await systemd.hears("STATUS=telegram: another program")
+    await systemd.receives("STATUS=telegram: another program")
     status = await world.cli("gateway", "status")
     assert "is polling with this token" in status.out
     assert not (await world.cli("gateway", "status", "--json")).json["healthy"]
 
     world.platform.api.rival = False
-    await systemd.hears("STATUS=telegram: connected")
+    await systemd.receives("STATUS=telegram: connected")
     assert (await world.cli("gateway", "status", "--json")).json["healthy"]

@@ -1,4 +1,4 @@
-"""`talaria setup` on a pseudo-terminal, with every address that it may try set to a server of the test's."""
+"""`talaria setup` on a pseudo-terminal. Every address that it may try points to one of the test's servers."""
 
 import asyncio
 import os
@@ -15,29 +15,31 @@ from tests.world.model import fail, say
 from tests.world.rig import until
 
 
-class Screen:
+class PtyProcess:
+    """A `talaria` command on a pseudo-terminal, whose prompts a test can wait for and answer."""
+
     def __init__(self, environ, *words):
         self.environ, self.words, self.text, self._read_to = environ, words, "", 0
 
     async def __aenter__(self):
-        self._ours, self._theirs = os.openpty()
-        ends = dict.fromkeys(("stdin", "stdout", "stderr"), self._theirs)
-        line = (sys.executable, "-m", "talaria", *self.words)
-        self.process = await asyncio.create_subprocess_exec(*line, env=self.environ, start_new_session=True, **ends)
-        asyncio.get_running_loop().add_reader(self._ours, self._take)
+        self._master, self._slave = os.openpty()
+        streams = dict.fromkeys(("stdin", "stdout", "stderr"), self._slave)
+        argv = (sys.executable, "-m", "talaria", *self.words)
+        self.process = await asyncio.create_subprocess_exec(*argv, env=self.environ, start_new_session=True, **streams)
+        asyncio.get_running_loop().add_reader(self._master, self._read_output)
         return self
 
     async def __aexit__(self, *_):
         if self.process.returncode is None:
             self.process.kill()
         await self.process.wait()
-        asyncio.get_running_loop().remove_reader(self._ours)
-        os.close(self._ours)
-        os.close(self._theirs)
+        asyncio.get_running_loop().remove_reader(self._master)
+        os.close(self._master)
+        os.close(self._slave)
         print(self.text)
 
-    def _take(self):
-        self.text += os.read(self._ours, 65536).decode(errors="replace")
+    def _read_output(self):
+        self.text += os.read(self._master, 65536).decode(errors="replace")
 
     async def shows(self, pattern):
         found = await until(lambda: re.compile(pattern).search(self.text, self._read_to), 20)
@@ -46,16 +48,16 @@ class Screen:
 
     async def answer(self, question, answer=""):
         await self.shows(question)
-        os.write(self._ours, f"{answer}\n".encode())
+        os.write(self._master, f"{answer}\n".encode())
 
     async def interrupt(self):
-        """Once it sleeps: `input` does not notice a signal that comes between its prompt and its read."""
+        """Send Ctrl-C once the process is blocked. `input` misses a signal between its prompt and its read."""
         await until(lambda: "(sleeping)" in Path(f"/proc/{self.process.pid}/status").read_text())
         self.process.send_signal(signal.SIGINT)
 
 
 @pytest.fixture
-async def newcomer(world, machine):
+async def empty_home(world, machine):
     """An empty home. Ollama is running, and llama.cpp's port has something else on it."""
 
     async def models(_):
@@ -91,11 +93,11 @@ async def become_admin(world, screen, person):
     await person.sees("Hello, I am yours.")
 
 
-async def test_from_nothing_to_an_answer_in_the_chat(world, newcomer):
+async def test_from_nothing_to_an_answer_in_the_chat(world, empty_home):
     ana = world.stranger("ana")
     world.platform.add_group("ops")
     world.model.will(say("ready"), say("Hello, I am yours."))
-    async with Screen(newcomer.environ, "setup") as screen:
+    async with PtyProcess(empty_home.environ, "setup") as screen:
         await screen.answer(r"1\. Ollama, found at \S+\s+2\. openrouter[^?]*\? \[1\]:")
         await screen.answer("Which model", "2")
         await screen.answer("Which platform", world.platform.name)
@@ -106,7 +108,7 @@ async def test_from_nothing_to_an_answer_in_the_chat(world, newcomer):
         assert await screen.process.wait() == 0
 
     assert not any(token in screen.text for token in world.platform.env().values())
-    saved = (await newcomer.cli("config", "--json")).json
+    saved = (await empty_home.cli("config", "--json")).json
     assert (saved["model"]["default"], saved["approvals"]["mode"]) == ("small:8b", "smart")
     assert saved["platforms"][world.platform.name]["allow_from"] == [ana.id]
     assert saved["model"]["context_length"] == 16384
@@ -116,14 +118,14 @@ async def test_from_nothing_to_an_answer_in_the_chat(world, newcomer):
 
 
 @pytest.mark.platforms("telegram")
-async def test_a_first_run_offers_setup_which_asks_again_for_a_wrong_key_or_token(world, newcomer):
+async def test_a_first_run_offers_setup_which_asks_again_for_a_wrong_key_or_token(world, empty_home):
     ana = world.stranger("ana")
     world.model.will(fail(401, "Bad key."), say("ready"), say("Hello, I am yours."))
-    async with Screen(newcomer.environ, "gateway", "run") as screen:
+    async with PtyProcess(empty_home.environ, "gateway", "run") as screen:
         await screen.answer("Set Talaria up now")
         for key in ("wrong-key-0001", "right-key-0002"):
             await screen.answer("Which provider", "openrouter")
-            assert not newcomer.env.exists()
+            assert not empty_home.env.exists()
             await screen.answer("OPENROUTER_API_KEY:", key)
             await screen.answer("Which model")
         await screen.answer("Which platform")
@@ -134,32 +136,32 @@ async def test_a_first_run_offers_setup_which_asks_again_for_a_wrong_key_or_toke
         world.model.will(say("Still here."))
         await world.platform.say(ana.room.chat, "", ana.id, "are you there?")
         await ana.sees("Still here.")
-    assert "wrong" not in newcomer.env.read_text()
+    assert "wrong" not in empty_home.env.read_text()
 
 
 @pytest.mark.platforms("telegram")
-async def test_ctrl_c_leaves_at_once_and_a_script_is_refused(newcomer):
-    async with Screen(newcomer.environ, "setup") as screen:
+async def test_ctrl_c_leaves_at_once_and_a_script_is_refused(empty_home):
+    async with PtyProcess(empty_home.environ, "setup") as screen:
         await screen.shows(r"Which provider\? \[1\]:")
         await screen.interrupt()
         assert await screen.process.wait() == 130
     assert "Traceback" not in screen.text
-    assert "needs a terminal" in (await newcomer.process("setup")).err
+    assert "needs a terminal" in (await empty_home.process("setup")).err
 
 
 @pytest.mark.platforms("telegram")
-async def test_a_hermes_home_is_offered_and_what_works_is_kept(world, newcomer):
-    (hermes := newcomer.folder / ".hermes").mkdir()
+async def test_a_hermes_home_is_offered_and_what_works_is_kept(world, empty_home):
+    (hermes := empty_home.folder / ".hermes").mkdir()
     (hermes / "config.yaml").write_text("model: vendor/old  # mine\n")
     token = world.platform.env()["TELEGRAM_BOT_TOKEN"]
     (hermes / ".env").write_text(f"OPENROUTER_API_KEY=k\nTELEGRAM_BOT_TOKEN={token}\nTELEGRAM_ALLOWED_USERS=1\n")
     world.model.will(say("ready"))
-    async with Screen(newcomer.environ, "gateway", "setup") as screen:
+    async with PtyProcess(empty_home.environ, "gateway", "setup") as screen:
         for question in ("Hermes has a home", "Keep it", "Which platform", "Enter to keep it:"):
             await screen.answer(question)
         await screen.answer("Start the gateway")
         await screen.shows("telegram: connected as")
-    assert "model: vendor/old  # mine\n" in newcomer.config.read_text()
+    assert "model: vendor/old  # mine\n" in empty_home.config.read_text()
 
 
 @pytest.mark.platforms("telegram")

@@ -1,3 +1,5 @@
+"""The systemd units, and installing them."""
+
 import os
 import subprocess
 from pathlib import Path
@@ -14,37 +16,37 @@ from tests.world.rig import until
 
 
 def analyze(*words):
-    ran = subprocess.run(["systemd-analyze", *map(str, words)], capture_output=True, text=True)
-    return ran.returncode, ran.stdout + ran.stderr
+    result = subprocess.run(["systemd-analyze", *map(str, words)], capture_output=True, text=True)
+    return result.returncode, result.stdout + result.stderr
 
 
 @pytest.fixture
 def unit_files(tmp_path):
-    """The two that are shipped, and what `install` writes for a home with an awkward name."""
-    made = list((PROJECT / "systemd").iterdir())
+    """The two units in the repository, and those that `install` writes for a home whose name needs quoting."""
+    files = list((PROJECT / "systemd").iterdir())
     for kind, system in ((HostKind.GATEWAY, True), (HostKind.GATEWAY, False), (HostKind.DISPATCHER, True)):
         unit = Unit(Home(tmp_path / 'my "100%" home', f"for-{system}".lower()), kind, {}, system)
-        made.append(tmp_path / unit.name)
-        made[-1].write_text(unit.render("talaria"))
-    return made
+        files.append(tmp_path / unit.name)
+        files[-1].write_text(unit.render("talaria"))
+    return files
 
 
 @pytest.mark.needs("systemd-analyze")
-def test_systemd_finds_nothing_to_say_about_any_unit(unit_files, tmp_path):
+def test_systemd_reports_no_problem_in_any_unit(unit_files, tmp_path):
     assert analyze("verify", *unit_files) == (0, "")
     (misspelt := tmp_path / "misspelt.service").write_text(unit_files[0].read_text().replace("KillMode", "KilMode"))
     assert "KilMode" in analyze("verify", misspelt)[1]
 
 
 @pytest.mark.needs("systemd-analyze")
-def test_the_system_units_are_exposed_no_more_than_two_and_a_half(unit_files):
+def test_the_system_units_have_an_exposure_score_of_at_most_two_and_a_half(unit_files):
     code, report = analyze(
         "security", "--offline=true", "--threshold=25", *(f for f in unit_files if "false" not in f.name)
     )
     assert code == 0, report
 
 
-def test_a_stop_outlasts_the_whole_drain():
+def test_the_stop_timeout_is_longer_than_the_drain():
     assert f"TimeoutStopSec={daemon.STOP_TIMEOUT_SECONDS}\n" in (PROJECT / "systemd" / "talaria.service").read_text()
     assert daemon.STOP_TIMEOUT_SECONDS > 2 * (supervisor.DRAIN_TIMEOUT_SECONDS + supervisor.DELIVERY_TIMEOUT_SECONDS)
 
@@ -64,7 +66,7 @@ async def test_no_child_survives_a_stop_even_without_systemd(world, monkeypatch)
     await until(lambda: not any(Path("/proc", pid).exists() for pid in pids.read_text().split()))
 
 
-async def test_a_user_unit_is_installed_driven_and_removed(machine):
+async def test_a_user_unit_is_installed_controlled_and_removed(machine):
     file, calls = machine.folder / ".config/systemd/user/talaria.service", machine.folder / "systemctl.calls"
     installed = await machine.cli("gateway", "install")
     assert "enable-linger" in installed.err
@@ -94,7 +96,7 @@ async def test_nothing_is_installed_where_systemd_does_not_answer(machine):
     assert not (machine.folder / ".config").exists()
 
 
-async def test_a_credential_stands_for_a_variable(machine):
+async def test_a_credential_sets_a_variable(machine):
     (folder := machine.folder / "credentials").mkdir()
     (folder / "TELEGRAM_ALLOWED_USERS").write_text("7,8\n")
     machine.environ["CREDENTIALS_DIRECTORY"] = os.fspath(folder)

@@ -1,4 +1,4 @@
-"""`talaria chat` as a real process, on a pseudo-terminal whose screen an emulator keeps."""
+"""Runs `talaria chat` as a real process, through pipes or on a pseudo-terminal with an emulated screen."""
 
 import asyncio
 import contextlib
@@ -15,15 +15,15 @@ from tests.world.rig import until
 from tests.world.world import Printed
 
 CTRL_C, CTRL_D, DOWN, ENTER, TAB, UP = "\x03", "\x04", "\x1b[B", "\r", "\t", "\x1b[A"
-PATIENCE_SECONDS = 40
+TIMEOUT_SECONDS = 40
 
 
 async def _start(world, words, cwd=None, **streams):
     (project := world.folder / "project").mkdir(exist_ok=True)
     environ = world.environ | {"PYTHONPATH": str(PROJECT), "TERM": "xterm", "LANG": "C.UTF-8"}
-    line = (sys.executable, "-m", "talaria", *words)
+    argv = (sys.executable, "-m", "talaria", *words)
     return await asyncio.create_subprocess_exec(
-        *line, env=environ, cwd=cwd or project, start_new_session=True, **streams
+        *argv, env=environ, cwd=cwd or project, start_new_session=True, **streams
     )
 
 
@@ -42,7 +42,7 @@ class Terminal:
 
     @property
     def text(self):
-        """What has scrolled away, then the screen."""
+        """The lines that have scrolled away, followed by the screen."""
         above = ("".join(row[at].data for at in range(self._screen.columns)) for row in self._screen.history.top)
         return "\n".join(line.rstrip() for line in (*above, *self._screen.display)).rstrip()
 
@@ -50,15 +50,15 @@ class Terminal:
         os.write(self._pty, "".join(keys).encode())
 
     async def sees(self, *texts):
-        looked_at = -1
+        checked_length = -1
 
         def found():
-            nonlocal looked_at
-            is_new, looked_at = looked_at != len(self.raw), len(self.raw)
+            nonlocal checked_length
+            is_new, checked_length = checked_length != len(self.raw), len(self.raw)
             return is_new and all(map(self.text.__contains__, texts))
 
         try:
-            await until(found, PATIENCE_SECONDS)
+            await until(found, TIMEOUT_SECONDS)
         except TimeoutError:
             raise AssertionError(f"{texts} never showed in:\n{self.text}") from None
 
@@ -67,7 +67,7 @@ class Terminal:
         await self.sees(*answers)
 
     async def exit_code(self):
-        return await asyncio.wait_for(self.process.wait(), PATIENCE_SECONDS)
+        return await asyncio.wait_for(self.process.wait(), TIMEOUT_SECONDS)
 
     def read(self):
         data = os.read(self._pty, 65536)
@@ -77,11 +77,11 @@ class Terminal:
 
 @contextlib.asynccontextmanager
 async def terminal(world, *words, columns=80, rows=20):
-    ours, theirs = os.openpty()
-    fcntl.ioctl(ours, termios.TIOCSWINSZ, struct.pack("HHHH", rows, columns, 0, 0))
-    process = await _start(world, words, stdin=theirs, stdout=theirs, stderr=theirs)
-    opened, loop = Terminal(ours, process, columns, rows), asyncio.get_running_loop()
-    loop.add_reader(ours, opened.read)
+    master, slave = os.openpty()
+    fcntl.ioctl(master, termios.TIOCSWINSZ, struct.pack("HHHH", rows, columns, 0, 0))
+    process = await _start(world, words, stdin=slave, stdout=slave, stderr=slave)
+    opened, loop = Terminal(master, process, columns, rows), asyncio.get_running_loop()
+    loop.add_reader(master, opened.read)
     try:
         await opened.sees("❯")
         yield opened
@@ -90,7 +90,7 @@ async def terminal(world, *words, columns=80, rows=20):
         if process.returncode is None:
             process.kill()
             await process.wait()
-        loop.remove_reader(ours)
-        os.close(ours)
-        os.close(theirs)
+        loop.remove_reader(master)
+        os.close(master)
+        os.close(slave)
     assert "Traceback" not in (log := (world.home / "logs" / "chat.log").read_text()), log

@@ -1,4 +1,4 @@
-"""Takes the manual's picture of the web page, from a sample board: python -m tests.world.showcase"""
+"""Takes the manual's screenshot of the web page, from a sample board: `python -m tests.world.showcase`."""
 
 import asyncio
 import tempfile
@@ -10,7 +10,7 @@ from tests.world.gateways import PROJECT
 from tests.world.world import World
 
 PROFILES = {"client": "Builds screens", "server": "Builds services", "reviewer": "Reviews code", "writer": "Writes"}
-CARDS = (  # how each is made, and what then becomes of it
+CARDS = (  # the arguments that create each card, and a command to run on it afterwards
     ("Make onboarding shorter --triage", ""),
     ("Find out why exports are slow --triage --tenant acme", ""),
     ("Rotate the staging certificates --assignee server", "schedule {} After the freeze"),
@@ -24,14 +24,14 @@ CARDS = (  # how each is made, and what then becomes of it
 )
 
 
-async def furnish(kanban):
-    """Returns the swarm's verifier."""
+async def fill_board(kanban):
+    """Create the sample cards, and return the id of the one to open."""
     for name, description in PROFILES.items():
         kanban.profile(name, description)
-    for line, fate in CARDS:
+    for line, follow_up in CARDS:
         card = await kanban.create(line.replace("'", "’"))
-        if fate:
-            await kanban.json(fate.format(card))
+        if follow_up:
+            await kanban.json(follow_up.format(card))
     workers = "--worker 'client:Login screen' --worker 'server:Session API' --worker 'writer:Help page'"
     swarm = await kanban.json(f"swarm Build login {workers} --verifier reviewer --synthesizer writer")
     _, api, help_page = swarm["worker_ids"]
@@ -50,7 +50,7 @@ async def main():
     with tempfile.TemporaryDirectory() as folder:
         async with World(Path(folder)) as world:
             kanban = Kanban(world, "")
-            card = await furnish(kanban)
+            card = await fill_board(kanban)
             world.configure(kanban={"auto_decompose": False, "profiles": ["default"]})  # so that nothing moves
             kanban.dispatcher()
             await kanban.until("SELECT 1 FROM dispatchers")

@@ -1,3 +1,5 @@
+"""Rendering for the terminal: wrapping, tables, control characters and append-only output."""
+
 import re
 
 import pytest
@@ -40,29 +42,29 @@ def greet():
 这是一个很长的中文句子，用来测试终端里的换行是否正确。"""
 
 
-def drawn(source, width=80, **options):
+def rendered(source, width=80, **options):
     return STYLE.sub("", TerminalRenderer("default", coloured=True).render(parse(source), width, **options))
 
 
 @pytest.mark.parametrize("width", [16, 30, 80])
 def test_every_line_fits_and_nothing_is_cut(width):
-    text = drawn(ANSWER, width)
+    text = rendered(ANSWER, width)
     assert max(map(cell_len, text.splitlines())) <= width
     squeezed = "".join(text.split())
     for words in ("toolongforanarrowwindow", "link(https://example.com/a).", "换行是否正确。", "東京", "▎twice"):
         assert words in squeezed
 
 
-def test_lists_hang_and_tables_take_the_width():
-    assert drawn("- one two three four", 12) == "• one two\n  three four\n"
+def test_list_items_are_indented_and_tables_fit_the_width():
+    assert rendered("- one two three four", 12) == "• one two\n  three four\n"
     table = "| A | B |\n|---|---|\n| 北京 | one two three |"
-    assert drawn(table, 16).splitlines()[2:] == ["北京  one two", "      three"]
-    assert drawn(table, 15) == "A: 北京\nB: one two\nthree\n"
+    assert rendered(table, 16).splitlines()[2:] == ["北京  one two", "      three"]
+    assert rendered(table, 15) == "A: 北京\nB: one two\nthree\n"
 
 
 def test_printed_code_is_left_in_whole_lines_to_be_copied():
     line = "echo " + "word " * 30 + "end"
-    assert drawn(f"```sh\n{line}\n```", 20, whole_code=True) == f"  {line}\n"
+    assert rendered(f"```sh\n{line}\n```", 20, whole_code=True) == f"  {line}\n"
 
 
 PIECES = ["\x1b[2J", "\x9b", "\x07", "\r", "\x08", "\u202e", "\n", "\n\n", "```sh\n", "`", "**", "> ", "- ", "a", " "]
@@ -70,39 +72,39 @@ PIECES = ["\x1b[2J", "\x9b", "\x07", "\r", "\x08", "\u202e", "\n", "\n\n", "```s
 
 @settings(max_examples=80)
 @given(st.lists(st.sampled_from([*PIECES, "[a](https://a/&#27;c)", "|a|b|\n|-|-|\n|", "[red]"]), max_size=14))
-def test_no_text_drives_the_terminal(pieces):
-    assert drawn("".join(pieces), 20).replace("\n", "").isprintable()
+def test_no_text_can_send_control_characters(pieces):
+    assert rendered("".join(pieces), 20).replace("\n", "").isprintable()
 
 
 def test_a_streamed_answer_is_printed_once_and_as_a_whole_one_would_be():
-    artist, printed = TerminalRenderer("default", coloured=True), []
-    scrollback = Scrollback(lambda message, goes_on: printed.append(artist.render(message.body, 40)))
+    renderer, printed = TerminalRenderer("default", coloured=True), []
+    scrollback = Scrollback(lambda message, continues: printed.append(renderer.render(message.body, 40)))
     for end in range(1, len(ANSWER)):
         if (body := parse(complete_markdown(ANSWER[:end]))).text:
             scrollback.show(OutgoingMessage(body, unfinished=True, slot="run:1:0"))
     scrollback.show(OutgoingMessage(parse(ANSWER), slot="run:1:0"))
     assert len(printed) > 5
-    assert "".join(printed) == artist.render(parse(ANSWER), 40)
+    assert "".join(printed) == renderer.render(parse(ANSWER), 40)
     assert not scrollback.unfinished
 
 
 def test_an_edit_prints_only_its_new_lines():
     printed = []
-    scrollback = Scrollback(lambda message, goes_on: printed.append(message.body.text))
+    scrollback = Scrollback(lambda message, continues: printed.append(message.body.text))
     for text in ("rm x\nMay I?", "rm x\nDenied.", "rm x\nDenied."):
         scrollback.show(OutgoingMessage(StyledText(text), slot="question:1"))
     assert printed == ["rm x\nMay I?", "Denied."]
 
 
-def test_the_terminal_has_defaults_of_its_own_and_streaming_is_its_key():
+def test_the_terminal_has_defaults_of_its_own_and_display_streaming_applies_only_to_it():
     chat = ChatSettings.model_validate(
         {"display": {"streaming": False, "platforms": {"cli": {"tool_progress": "new"}}}}
     )
-    here, there = chat.display_for("console"), chat.display_for("telegram")
-    assert (here.streaming, here.tool_progress, here.show_reasoning, here.tool_preview_length) == (
+    console, telegram = chat.display_for("console"), chat.display_for("telegram")
+    assert (console.streaming, console.tool_progress, console.show_reasoning, console.tool_preview_length) == (
         False,
         "new",
         True,
         0,
     )
-    assert (there.streaming, there.tool_progress, there.show_reasoning) == (None, "off", False)
+    assert (telegram.streaming, telegram.tool_progress, telegram.show_reasoning) == (None, "off", False)

@@ -1,4 +1,4 @@
-"""What `test_systemd` runs as root inside its guest. It changes /etc, so it is for that guest alone."""
+"""The steps that `test_systemd` runs as root inside its guest. They change /etc, so never run them elsewhere."""
 
 import asyncio
 import os
@@ -26,13 +26,13 @@ async def talaria(world, *words):
     return await run(sys.executable, "-m", "talaria", *words, environ=world.environ | {"PYTHONPATH": str(PROJECT)})
 
 
-async def shown(name, unit=UNIT):
+async def unit_property(name, unit=UNIT):
     return await run("systemctl", "show", "--value", "-p", name, unit)
 
 
-async def becomes(name, start):
+async def wait_for_property(name, prefix):
     async with asyncio.timeout(PATIENCE_SECONDS):
-        while not (await shown(name)).startswith(start):  # noqa: ASYNC110
+        while not (await unit_property(name)).startswith(prefix):  # noqa: ASYNC110
             await asyncio.sleep(1)
 
 
@@ -44,7 +44,7 @@ async def it_installs_and_takes_its_token_from_a_credential(world):
     world.configure(approvals={"mode": "off"}, auxiliary={"title_generation": {"enabled": False}})
     await run("chown", "-R", "ana:ana", world.folder)
     await talaria(world, "gateway", "install", "--system")
-    await becomes("StatusText", "telegram: connected as")
+    await wait_for_property("StatusText", "telegram: connected as")
     await run("systemd-analyze", "security", "--offline=true", "--threshold=25", UNITS / UNIT)
 
 
@@ -62,13 +62,13 @@ async def the_agents_shell_works_and_is_confined(world):
 async def a_restart_from_the_chat_comes_back(world):
     await world.admin().says("/restart")
     await world.admin().sees("has restarted")
-    assert await shown("NRestarts") == "1"
+    assert await unit_property("NRestarts") == "1"
 
 
 async def the_watchdog_replaces_a_hung_process(world):
-    os.kill(int(await shown("MainPID")), signal.SIGSTOP)
-    await becomes("NRestarts", "2")
-    await becomes("StatusText", "telegram: connected as")
+    os.kill(int(await unit_property("MainPID")), signal.SIGSTOP)
+    await wait_for_property("NRestarts", "2")
+    await wait_for_property("StatusText", "telegram: connected as")
     assert "Watchdog timeout" in await run("journalctl", "-u", UNIT)
 
 
@@ -77,10 +77,10 @@ async def a_bad_file_fails_a_reload_and_is_not_retried(world):
     good = (config := world.home / "config.yaml").read_text()
     config.write_text("a: [")
     await run("systemctl", "reload", UNIT, code=1)
-    assert await shown("ActiveState") == "active"
+    assert await unit_property("ActiveState") == "active"
     await run("systemctl", "restart", UNIT, code=1)
     await asyncio.sleep(5)
-    assert [await shown("ActiveState"), await shown("ExecMainStatus")] == ["failed", "78"]
+    assert [await unit_property("ActiveState"), await unit_property("ExecMainStatus")] == ["failed", "78"]
     config.write_text(good)
     await talaria(world, "gateway", "start")
 
@@ -92,12 +92,16 @@ async def a_stop_in_a_long_turn_leaves_no_child(world):
     await people.until(lambda: child.exists() and child.read_text(), PATIENCE_SECONDS)
     assert (process := Path("/proc", child.read_text().strip())).exists()
     await talaria(world, "gateway", "stop")
-    assert [await shown("ActiveState"), await shown("Result"), process.exists()] == ["inactive", "success", False]
+    assert [await unit_property("ActiveState"), await unit_property("Result"), process.exists()] == [
+        "inactive",
+        "success",
+        False,
+    ]
 
 
 async def the_dispatcher_installs_and_both_uninstall(world):
     await talaria(world, "dispatcher", "install", "--system")
-    assert await shown("StatusText", "talaria-dispatcher@default.service") == "running"
+    assert await unit_property("StatusText", "talaria-dispatcher@default.service") == "running"
     await run("systemctl", "reload", "talaria-dispatcher@default.service")
     for host in ("dispatcher", "gateway"):
         await talaria(world, host, "uninstall")
@@ -105,7 +109,7 @@ async def the_dispatcher_installs_and_both_uninstall(world):
 
 
 async def main():
-    assert (UNITS / "story.service").exists(), "This is not the guest."
+    assert (UNITS / "steps.service").exists(), "This is not the guest."
     (folder := Path("/home/ana")).mkdir(parents=True)
     async with World(folder, process=True) as world:
         world.state = "down"  # systemd starts it
@@ -123,7 +127,7 @@ async def main():
                 await step(world)
         finally:
             print(await run("journalctl", "--no-pager", "-u", "talaria*"))
-    print("The story is over.")
+    print("All steps passed.")
 
 
 if __name__ == "__main__":
