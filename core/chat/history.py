@@ -107,7 +107,7 @@ def resume(tx: Tx, inbox_event: InboxEvent, session: Session) -> None:
             "That session's subagents are still running, and will report in its own chat. Wait for them to finish."
         )
     sessions.touch(tx, session.id)
-    sessions.move(tx, session.id, inbox_event.conversation, direct=inbox_event.to.direct)
+    sessions.move(tx, session.id, inbox_event.conversation, inbox_event.audience)
 
 
 def _may_move(session: Session, inbox_event: InboxEvent) -> bool:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from core.base.text import Phrase, Text
+from core.platforms.audience import Audience
 from core.platforms.types import Buttons, Caller, Role
 from core.services import Services
 
@@ -73,6 +74,11 @@ class CommandContext:
     @property
     def surface(self) -> Surface:
         return Surface.CHAT if self.inbox_event else Surface.CLI
+
+    @property
+    def audience(self) -> Audience:
+        """Who sees the reply. The terminal is its operator's private place."""
+        return self.inbox_event.audience if self.inbox_event else Audience.person(self.caller.id)
 
     @property
     def in_private(self) -> bool:

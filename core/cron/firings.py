@@ -15,6 +15,7 @@ from core.cron import jobs, permissions, schedules, targets
 from core.cron.jobs import Job, StoredJob
 from core.delivery.outbox import Outbox
 from core.models.messages import User
+from core.platforms.audience import TEAM, Audience
 from core.platforms.types import Post
 from core.runs.queue import Pool, RunQueue
 from core.runs.run import Outcome, RunSpec, SourceKind
@@ -153,7 +154,7 @@ def fire(services: Services, tx: Tx, job: Job, due: float) -> bool:
         idle_seconds=settings.cron.timeout,
         attended=False,
     )
-    session = sessions.create(tx, owner.id, direct=_is_private(services, job))
+    session = sessions.create(tx, owner.id, Audience.person(owner.id) if _is_private(services, job) else TEAM)
     pool = Pool("jobs", settings.cron.max_parallel_jobs) if settings.cron.max_parallel_jobs else None
     run = services.get(RunQueue).enqueue(tx, session, spec, pool=pool, host=Host(HostKind.GATEWAY))
     tx.run("UPDATE firings SET run = ?, session = ? WHERE id = ?", run, session, firing)

@@ -25,7 +25,7 @@ def start(services: Services, tx: Tx, inbox_event: InboxEvent, prompt: User) -> 
         raise UserError("You have {count} background tasks already. Wait for one to end.", count=limit)
     if inbox_event.mark_done(tx):
         parent = sessions.get(tx, inbox_event.session(tx))
-        session = sessions.create(tx, caller.id, direct=inbox_event.to.direct, parent=parent.id)
+        session = sessions.create(tx, caller.id, inbox_event.audience, parent=parent.id)
         sessions.set_options(tx, session, personality=parent.options.get("personality"))
         details = turns.spec_overrides(services, inbox_event.to)
         details["instructions"] = turns.channel_prompt(settings, inbox_event.to)

@@ -118,7 +118,7 @@ def start(
         key: value for key, value in sessions.get(tx, execution.session.id).options.items() if key.startswith("shell ")
     }
     for position, spec in enumerate(specs):
-        session = sessions.create(tx, execution.caller.id, direct=execution.is_private, parent=execution.session.id)
+        session = sessions.create(tx, execution.caller.id, execution.audience, parent=execution.session.id)
         sessions.set_options(tx, session, **shell_state)
         child_spec = replace(spec, about=f"{batch.id}:{position}")
         run = execution.services.get(RunQueue).enqueue(tx, session, child_spec, parent=execution.run, pool=pool)

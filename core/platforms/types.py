@@ -20,6 +20,7 @@ class Address:
     reply_to: str = ""  # the message being answered
     token: str = ""  # a short-lived reply token that the platform sent with a command
     person: str = field(default="", compare=False)  # set by the core, where each author has a separate session
+    private_thread: bool = field(default=False, compare=False)  # the thread has fewer readers than its chat
 
     @staticmethod
     def parse(target: str) -> "Address":

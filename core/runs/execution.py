@@ -9,6 +9,7 @@ from typing import TypeVar
 from core.models.factory import ModelFactory
 from core.models.messages import Assistant
 from core.models.model import Delta, Model, ModelChoice, Payer
+from core.platforms.audience import Audience
 from core.platforms.types import Caller
 from core.runs import rows
 from core.runs.idle_timeout import IdleTimeout
@@ -81,6 +82,11 @@ class Execution:
     @property
     def model(self) -> Model:
         return self.services.get(ModelFactory).choose(self.profile, self.choice)
+
+    @property
+    def audience(self) -> Audience:
+        """Who sees the run's answer. The run may read only what this audience can."""
+        return self.session.audience
 
     @property
     def is_private(self) -> bool:

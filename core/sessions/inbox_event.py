@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from core.platforms.audience import Audience
 from core.platforms.types import Address, Caller, IncomingEvent
 from core.sessions import sessions
 from core.storage.sqlite import Tx
@@ -31,6 +32,11 @@ class InboxEvent:
         return self.event.to
 
     @property
+    def audience(self) -> Audience:
+        """Who reads the answer to this event."""
+        return Audience.of(self.to, self.caller.id)
+
+    @property
     def is_shared(self) -> bool:
         """Whether other people write in this conversation too."""
         return not (self.to.direct or self.to.person)
@@ -42,7 +48,7 @@ class InboxEvent:
     def new_session(self, tx: Tx, title: str = "") -> str:
         """Create a session and make it the conversation's current one. It keeps the display options of the last."""
         display = sessions.current_options(tx, self.conversation).get("display")
-        session = sessions.create(tx, self.caller.id, direct=self.to.direct, conversation=self.conversation)
+        session = sessions.create(tx, self.caller.id, self.audience, conversation=self.conversation)
         if display:
             sessions.set_options(tx, session, display=display)
         if title:

@@ -9,6 +9,7 @@ from typing import Any
 
 from core.base.errors import UserError
 from core.models.model import ModelChoice
+from core.platforms.audience import Audience
 from core.storage.sqlite import Row, Tx
 
 MAX_TITLE_LENGTH = 100
@@ -48,6 +49,7 @@ class Session:
     options: dict[str, Any]  # choices made with commands such as `/model`
     created_at: float
     active_at: float
+    audience: Audience
 
     @property
     def choice(self) -> ModelChoice:
@@ -55,15 +57,17 @@ class Session:
         return ModelChoice(*(self.options.get(key, "") for key in ("model", "provider", "effort")))
 
 
-def create(tx: Tx, owner: str, *, direct: bool, conversation: str | None = None, parent: str | None = None) -> str:
+def create(
+    tx: Tx, owner: str, audience: Audience, *, conversation: str | None = None, parent: str | None = None
+) -> str:
     """Create a session and return its id. With a `conversation`, it becomes that conversation's current session."""
     session = f"{time.strftime('%Y%m%d_%H%M%S')}_{os.urandom(6).hex()}"
     now = time.time()
     query = """
-        INSERT INTO sessions (id, conversation, owner, direct, parent, created_at, active_at)
-        VALUES (?, ?, ?, ?, ?, ?, ?)
+        INSERT INTO sessions (id, conversation, owner, direct, parent, created_at, active_at, audience)
+        VALUES (?, ?, ?, ?, ?, ?, ?, ?)
     """
-    tx.run(query, session, conversation, owner, direct, parent, now, now)
+    tx.run(query, session, conversation, owner, audience.is_person, parent, now, now, audience.key)
     if conversation:
         tx.run("REPLACE INTO conversations VALUES (?, ?)", conversation, session)
     return session
@@ -77,7 +81,10 @@ def get(tx: Tx, session: str) -> Session:
 
 
 def from_row(row: Row) -> Session:
-    return Session(**{**row, "direct": bool(row["direct"]), "options": json.loads(row["options"])})
+    audience = Audience.from_key(row["audience"])
+    return Session(
+        **{**row, "direct": bool(row["direct"]), "options": json.loads(row["options"]), "audience": audience}
+    )
 
 
 def current(tx: Tx, conversation: str) -> str | None:
@@ -130,11 +137,17 @@ def delete_with_descendants(tx: Tx, roots: Iterable[str]) -> list[str]:
     return [session for (session,) in tx.all(query, json.dumps(with_descendants(tx, roots)))]
 
 
-def move(tx: Tx, session: str, conversation: str, *, direct: bool) -> None:
+def move(tx: Tx, session: str, conversation: str, audience: Audience) -> None:
     """Make a session the current one of this conversation, and of no other."""
     tx.run("DELETE FROM conversations WHERE session = ?", session)
     tx.run("REPLACE INTO conversations VALUES (?, ?)", conversation, session)
-    tx.run("UPDATE sessions SET conversation = ?, direct = ? WHERE id = ?", conversation, direct, session)
+    tx.run(
+        "UPDATE sessions SET conversation = ?, direct = ?, audience = ? WHERE id = ?",
+        conversation,
+        audience.is_person,
+        audience.key,
+        session,
+    )
 
 
 def list_conversations(tx: Tx, platform: str) -> list[Conversation]:

@@ -17,6 +17,7 @@ import uvloop
 from core.agent import session_search
 from core.agent.prompt import PromptBuilder
 from core.models.messages import Assistant, User
+from core.platforms.audience import Audience
 from core.platforms.types import OPERATOR
 from core.runs.execution import Execution
 from core.runs.run import Run, RunSpec, RunState, SourceKind
@@ -40,7 +41,7 @@ async def started(**settings):
 
 
 def add_session(world, tx, messages, owner=OPERATOR.id):
-    session = sessions.create(tx, owner, direct=True)
+    session = sessions.create(tx, owner, Audience.person(owner))
     for number in range(messages):
         transcript.append(tx, session, None, (User, Assistant)[number % 2](WORDS), world.services.secrets)
     return session

@@ -9,6 +9,7 @@ from pathlib import Path
 import uvloop
 
 from core.models.model import Payer
+from core.platforms.audience import Audience
 from core.sessions import sessions
 from tests.world.model import say
 from tests.world.model_rig import MODES, model_rig
@@ -21,7 +22,7 @@ async def added_milliseconds(rig, **settings):
     models = [{"provider": "custom", "model": name} for name in PAUSES]
     rig.configure(moa={"presets": {"deep": {"reference_models": models[:3], "aggregator": models[3]}}}, **settings)
     rig.model.always(lambda request: say(PAUSES[request.model], *["Some advice. "] * 20))
-    session = await rig.services.db.write(lambda tx: sessions.create(tx, "ana", direct=True))
+    session = await rig.services.db.write(lambda tx: sessions.create(tx, "ana", Audience.person("ana")))
     added = []
     for run in range(ROUNDS + 1):
         began = time.perf_counter()

@@ -21,6 +21,7 @@ import psutil
 from adapters import PLATFORMS
 from core.base.secrets import Secrets
 from core.models.messages import Assistant, User
+from core.platforms.audience import Audience
 from core.sessions import sessions, transcript
 from core.storage.schema import MAIN_SCHEMA
 from core.storage.sqlite import Database
@@ -105,7 +106,12 @@ class Bench:
             await person.asks("warm")
             async with self.timing(f"a turn after {count:,} more messages"):
                 await person.asks("hi")
-        await self._write(lambda tx: [sessions.create(tx, f"telegram:{n % 500}", direct=True) for n in range(100_000)])
+        await self._write(
+            lambda tx: [
+                sessions.create(tx, f"telegram:{n % 500}", Audience.person(f"telegram:{n % 500}"))
+                for n in range(100_000)
+            ]
+        )
         await person.asks("/new --yes")
         await self.commands(person, "100,000 sessions")
 

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from core.models.messages import User
+from core.platforms.audience import TEAM
 from core.platforms.types import OPERATOR
 from core.runs import questions
 from core.runs.queue import RunQueue
@@ -385,9 +386,7 @@ async def test_a_job_with_no_chat_to_ask_in(world, shop, monkeypatch, cron_mode,
     services, spec = world.services, RunSpec(SourceKind.JOB, OPERATOR, User("restart it"), attended=False)
     monkeypatch.setattr(services, "source_class", lambda kind: SilentSource)
     shop.will_restart("web")
-    await services.db.write(
-        lambda tx: services.get(RunQueue).enqueue(tx, sessions.create(tx, "job", direct=False), spec)
-    )
+    await services.db.write(lambda tx: services.get(RunQueue).enqueue(tx, sessions.create(tx, "job", TEAM), spec))
     await until(lambda: world.rows("SELECT state FROM runs") == [("ended",)], 20)
     assert [each for each, _ in await shop.log()] == [decision] and shop.ran == ran
 

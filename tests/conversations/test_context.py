@@ -7,6 +7,7 @@ import pytest
 from core.agent import session_search
 from core.agent.persona import DEFAULT_SOUL
 from core.models.messages import User
+from core.platforms.audience import Audience
 from core.platforms.types import OPERATOR, Role
 from core.runs.queue import RunQueue
 from core.runs.run import RunSpec, SourceKind
@@ -251,7 +252,7 @@ async def test_a_runs_spec_shapes_its_prompt_and_tools(world):
     spec = RunSpec(SourceKind.CHAT, member, User("go"), bare=True, skills=("bake", "lost"), instructions="Only bake.")
     spec = replace(spec, toolsets=("web",), extra_toolsets=("skills", "terminal"), withheld=("web_search",))
     await world.services.db.write(
-        lambda tx: world.services.get(RunQueue).enqueue(tx, sessions.create(tx, "x", direct=True), spec)
+        lambda tx: world.services.get(RunQueue).enqueue(tx, sessions.create(tx, "x", Audience.person("x")), spec)
     )
     await world.settled()
     (request,) = world.model.requests

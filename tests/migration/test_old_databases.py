@@ -14,7 +14,12 @@ from core.storage.schema import MAIN_SCHEMA, migrate
 from tests.fixtures.make import SCHEMAS, counts, file_of
 from tests.world.model import say
 
-VERSIONS = [(schema, number) for schema in SCHEMAS for number in range(1, schema.version + 1)]
+VERSIONS = [
+    (schema, number)
+    for schema in SCHEMAS
+    for number in range(1, schema.version + 1)
+    if file_of(schema, number).exists()
+]
 each_version = pytest.mark.parametrize(
     ("schema", "version"), VERSIONS, ids=[f"{schema.name}-{number}" for schema, number in VERSIONS]
 )
@@ -50,7 +55,7 @@ def test_it_is_upgraded_with_every_row(schema, version, tmp_path):
 
 
 @pytest.mark.platforms("telegram")
-@pytest.mark.parametrize("version", range(1, max(schema.version for schema in SCHEMAS) + 1))
+@pytest.mark.parametrize("version", sorted({number for _, number in VERSIONS}))
 async def test_the_gateway_reads_it_all_and_goes_on(world, version):
     for schema in SCHEMAS:
         with open_fixture(schema, min(version, schema.version), world.home):

@@ -13,6 +13,7 @@ import yaml
 from core.base.home import Home
 from core.builtin.tools import code_execution, file, terminal
 from core.models.messages import ToolCall, User
+from core.platforms.audience import Audience
 from core.platforms.types import Caller, Role
 from core.runs import rows
 from core.runs.execution import Execution
@@ -87,7 +88,7 @@ class ToolRig:
         """Start a new run, in a new session unless one is given."""
 
         def begin(tx):
-            session_id = session or sessions.create(tx, caller.id, direct=True, parent=parent)
+            session_id = session or sessions.create(tx, caller.id, Audience.person(caller.id), parent=parent)
             spec = records.dump(RunSpec(SourceKind.CHAT, caller, User("Get to work."), workspace=str(workspace)))
             tx.run("UPDATE runs SET state = 'ended' WHERE session = ?", session_id)
             query = "INSERT INTO runs (session, host, state, work, created_at) VALUES (?, 'console', 'running', ?, ?)"

@@ -17,6 +17,8 @@ from core.kanban.dispatch.source import CardSource, own_card
 from core.kanban.service import BoardService
 from core.models.messages import User
 from core.models.model import ModelChoice
+from core.platforms.audience import Audience
+from core.platforms.types import Address
 from core.runs.queue import RunQueue
 from core.runs.run import RunSpec, SourceKind
 from core.services import Services
@@ -88,7 +90,8 @@ def _enqueue_worker(services: Services, tx: Tx, card: Card, spec: RunSpec, host:
     query = "DELETE FROM card_sessions WHERE card = ? AND profile = ? RETURNING session"
     if session := tx.value(query, card.id, spec.profile):
         spec = replace(spec, prompt=replace(spec.prompt, preface=_RESUMED))
-    session = session or sessions.create(tx, card.owner, direct=bool(card.direct))
+    audience = Audience.person(card.owner) if card.direct or not card.chat else Audience.room(Address.parse(card.chat))
+    session = session or sessions.create(tx, card.owner, audience)
     run = services.get(RunQueue).enqueue(tx, session, spec, host=host)
     row = (run, card.board, card.id, card.attempt)
     tx.run("INSERT INTO card_workers (run, board, card, attempt) VALUES (?, ?, ?, ?)", *row)

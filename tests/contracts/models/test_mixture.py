@@ -7,6 +7,7 @@ from core.base.text import plain_text
 from core.models.factory import ModelFactory
 from core.models.messages import Assistant, Image, ToolCall, ToolResult, User
 from core.models.model import ModelError, OverBudget, Panel, Payer
+from core.platforms.audience import Audience
 from core.sessions import sessions
 from tests.world.model import Gate, fail, say
 from tests.world.model_rig import WEATHER
@@ -50,7 +51,9 @@ async def panel_shows(rig, *states):
 @pytest.fixture
 async def payer(rig):
     rig.model.always(lambda request: say(f"Words of {request.model}.", tokens=(100, 10)))
-    return Payer("ana", await rig.services.db.write(lambda tx: sessions.create(tx, "ana", direct=True)), run=1)
+    return Payer(
+        "ana", await rig.services.db.write(lambda tx: sessions.create(tx, "ana", Audience.person("ana"))), run=1
+    )
 
 
 async def test_references_run_together_on_the_conversation_alone(rig, payer):
