@@ -26,7 +26,7 @@ def test_the_wheel_holds_every_source_file_under_one_import_name(wheel):
         packed = {name for name in archive.namelist() if ".dist-info/" not in name}
     sources = (file for folder in ("adapters", "core", "gateway") for file in (PROJECT / folder).rglob("*.*"))
     assert {f"talaria/app/{file.relative_to(PROJECT)}" for file in sources if "__pycache__" not in file.parts} <= packed
-    assert "talaria/app/gateway/systemd/talaria.service" in packed  # in the repository, that folder is a link
+    assert "talaria/app/gateway/service/systemd/talaria.service" in packed  # in the repository, that folder is a link
     assert {name.partition("/")[0] for name in packed} == {"talaria"}
 
 
