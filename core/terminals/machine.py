@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import socket
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,7 +30,12 @@ for round in 1 2 3; do
 done 2>/dev/null
 """
 
+# A confined process reaches the gateway's proxy at this loopback port. Nothing listens there: the sandbox hands each
+# connection to the process's `on_connection`.
+PROXY_PORT = 13128
+
 Sink = Callable[[bytes], object]
+ConnectionHandler = Callable[[socket.socket], object]
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,9 @@ class ProcessSpec:
     tag: str = ""  # identifies the process and its descendants
     unconfined: bool = False  # outside the local sandbox
     on_exit: Callable[[int], object] | None = None  # host only; called even if a daemon keeps the output open
+    on_connection: ConnectionHandler | None = None  # takes over, and must close, each connection to `PROXY_PORT`
+    on_refusal: Callable[[str], object] | None = None  # told, in words for the model, what the sandbox stopped
+    throttled: bool = False  # host only; after a large burst, output is read slowly, which makes the program wait
 
 
 @dataclass(frozen=True)

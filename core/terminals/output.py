@@ -1,12 +1,24 @@
-"""Truncates a process's output to its beginning and its end."""
+"""What is kept of a process: the beginning and end of its output, and what it was refused."""
 
 import re
 from collections import deque
 
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x00")
 _MAX_SECRET_LENGTH = 500
+_MAX_REFUSALS = 8
 # Part of a secret would not be masked, so truncation also removes the word on each side of the cut.
 _CUT_WORD = re.compile(rb"\S{0,%d}" % _MAX_SECRET_LENGTH)
+
+
+class Refusals:
+    """The first few distinct things that a command was refused."""
+
+    def __init__(self) -> None:
+        self.reasons: list[str] = []
+
+    def add(self, reason: str) -> None:
+        if reason not in self.reasons and len(self.reasons) < _MAX_REFUSALS:
+            self.reasons.append(reason)
 
 
 class OutputBuffer:

@@ -14,8 +14,8 @@ from dataclasses import dataclass
 
 from core.base.errors import UserError
 from core.storage.tasks import Tasks, wait_for_event
-from core.terminals.machine import TAG_VARIABLE, Machine, ProcessSpec
-from core.terminals.output import OutputBuffer
+from core.terminals.machine import TAG_VARIABLE, ConnectionHandler, Machine, ProcessSpec
+from core.terminals.output import OutputBuffer, Refusals
 
 MAX_OUTPUT_BYTES = 1_000_000
 MAX_REPORT_BYTES = 1_000_000
@@ -53,6 +53,7 @@ class CommandSpec:
     variables: Variables
     unexported: Mapping[str, str]
     unconfined: bool
+    on_connection: ConnectionHandler | None = None
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,7 @@ class ShellProcess:
         self.code: int | None = None
         self.shell_changes: ShellChanges | None = None  # None if the shell was killed or replaced
         self.output = OutputBuffer(MAX_OUTPUT_BYTES)
+        self.refusals = Refusals()
         self._machine, self._tag = machine, tag
         self._marker = os.urandom(12).hex()
         self._input: asyncio.Queue[bytes | None] = asyncio.Queue()
@@ -105,7 +107,17 @@ class ShellProcess:
         # Without --norc, bash under sshd would read `.bashrc` a second time.
         options = ["--norc"] if paths.shell.endswith("bash") else []
         argv = (paths.shell, *options, "-c", _READ_SCRIPT)
-        process = ProcessSpec(argv, self._on_stdout, self._on_stderr, self._stdin_chunks(), self._tag, spec.unconfined)
+        process = ProcessSpec(
+            argv,
+            self._on_stdout,
+            self._on_stderr,
+            self._stdin_chunks(),
+            self._tag,
+            spec.unconfined,
+            on_connection=spec.on_connection,
+            on_refusal=self.refusals.add,
+            throttled=True,
+        )
         self._task = tasks.start(self._run(process))
 
     def write(self, data: bytes | None) -> None:

@@ -93,6 +93,7 @@ def format_result(shell: Terminal, shell_process: ShellProcess, seconds: float, 
         notes.append(f"[stopped after {seconds:g} s; raise timeout or use background]")
     elif shell_process.code or not text:
         notes.append(f"[exit {shell_process.code}]")
+    notes += [f"[{reason}]" for reason in shell_process.refusals.reasons]
     if shell.sandboxed and not shell_process.spec.unconfined and _DENIED.search(text[-OUTPUT_TAIL_CHARACTERS:]):
         notes.append(_SANDBOX_HINT)
     if shell_process.spec.unconfined and shell_process.code:
