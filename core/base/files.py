@@ -40,7 +40,7 @@ def report_read_errors(path: Path | str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise UserError("Cannot read {path}: {cause}.", path=str(path), cause=error.strerror or "") from None
+        raise UserError("Cannot read {path}: {cause}.", path=str(path), cause=error.strerror or "") from error
 
 
 @contextlib.contextmanager
@@ -49,7 +49,7 @@ def report_write_errors(path: Path | str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise UserError("Cannot write {path}: {cause}.", path=str(path), cause=error.strerror or "") from None
+        raise UserError("Cannot write {path}: {cause}.", path=str(path), cause=error.strerror or "") from error
 
 
 def is_under(path: str, folder: str) -> bool:

@@ -9,6 +9,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from core.base.faults import is_host_fault
 from core.base.loose_json import parse_json_object
 from core.models.answer_builder import AnswerBuilder
 from core.models.messages import Assistant, Image, Message, ToolCall, ToolResult
@@ -91,7 +92,9 @@ def image_parts(
     for image in images:
         try:
             parts.append(make_image(image.media_type, base64.b64encode(Path(image.path).read_bytes()).decode()))
-        except OSError:
+        except OSError as error:
+            if is_host_fault(error):
+                raise
             parts.append(make_text(MISSING_IMAGE))
     return parts
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Sequence
+from functools import partial
 
 from core.base.retry import Backoff
 from core.base.text import Text, lines
@@ -20,6 +21,7 @@ from core.models.model import (
     RetryableError,
     ignore_delta,
 )
+from core.storage.tasks import retry_storage
 
 log = logging.getLogger(__name__)
 
@@ -52,10 +54,12 @@ class RetryingModel(ModelWrapper):
         self._max_attempts = max_attempts
 
     async def answer(self, request: ModelRequest, listener: DeltaListener = ignore_delta) -> Assistant:
+        # A fault of this host, such as a lack of descriptors, is not the provider's, and uses up no attempt.
+        attempt = partial(retry_storage, partial(self.inner.answer, request, listener))
         backoff = Backoff(INITIAL_BACKOFF_SECONDS, MAX_BACKOFF_SECONDS, jitter=True)
         for _ in range(self._max_attempts - 1):
             try:
-                return await self.inner.answer(request, listener)
+                return await attempt()
             except RetryableError as error:
                 delay = backoff.next_delay() if error.retry_after is None else error.retry_after
                 if not delay <= MAX_RETRY_AFTER_SECONDS:  # also true for NaN
@@ -63,7 +67,7 @@ class RetryingModel(ModelWrapper):
                 log.warning("%s Retrying in %.1f s.", error, delay)
             listener(Restart())
             await asyncio.sleep(delay)
-        return await self.inner.answer(request, listener)
+        return await attempt()
 
 
 class FallbackModel(ModelWrapper):

@@ -22,6 +22,7 @@ from core.sessions.sessions import Session
 from core.sessions.transcript import Entry
 from core.settings.profiles import Profile
 from core.storage.sqlite import Tx
+from core.storage.tasks import retry_storage
 
 T = TypeVar("T")
 
@@ -98,17 +99,23 @@ class Execution:
         self.observer.on_delta(delta)
 
     async def write(self, work: Callable[[Tx], T]) -> T:
-        """Run `work` in a transaction. If the run has been stopped, write nothing and raise `RunEnded`."""
+        """Run `work` in a transaction. If the run has been stopped, write nothing and raise `RunEnded`.
+
+        A full disk or a locked database is waited out here, so that a result that is in hand is not lost.
+        """
 
         def write_if_running(tx: Tx) -> T:
             if tx.value("SELECT state FROM runs WHERE id = ?", self.run.id) != RunState.RUNNING:
                 raise _NotRunning
             return work(tx)
 
-        self.idle_timeout.reset()
+        async def attempt() -> T:
+            self.idle_timeout.reset()
+            return await self.services.db.write(write_if_running)
+
         self.is_fresh = False
         try:
-            return await self.services.db.write(write_if_running)
+            return await retry_storage(attempt)
         except _NotRunning:
             raise RunEnded from None
 

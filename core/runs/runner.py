@@ -14,6 +14,7 @@ from functools import partial
 from weakref import WeakSet
 
 from core.base.errors import UNEXPECTED_ERROR, UserError
+from core.base.faults import is_host_fault
 from core.base.text import Phrase
 from core.models.model import ModelUnavailable, OverBudget, OverRunBudget
 from core.runs import rows
@@ -23,7 +24,7 @@ from core.runs.run import STOPPED, Outcome, Run, RunEnded, RunResult, RunState, 
 from core.runs.source import source_of
 from core.services import Services
 from core.sessions import transcript
-from core.storage.sqlite import Row, StorageError, Tx
+from core.storage.sqlite import Row, Tx
 from core.storage.tasks import Tasks, retry_storage
 
 log = logging.getLogger(__name__)
@@ -179,13 +180,14 @@ class Runner:
             return
         except SuspendRun as suspension:
             store_outcome = partial(self._mark_waiting, run=run, suspension=suspension)
-        except StorageError as error:
-            log.error("Run %d will resume once it can be stored: %s", run.id, error)
-            resume_at_once = SuspendRun(partial(self._queue.wake, run_id=run.id))
-            store_outcome = partial(self._mark_waiting, run=run, suspension=resume_at_once)
-            await asyncio.sleep(1)
         except Exception as error:
-            store_outcome = partial(self.end, run_id=run.id, result=_result_for_error(run, error))
+            if is_host_fault(error):
+                log.error("Run %d will resume: %s", run.id, error)
+                resume_at_once = SuspendRun(partial(self._queue.wake, run_id=run.id))
+                store_outcome = partial(self._mark_waiting, run=run, suspension=resume_at_once)
+                await asyncio.sleep(1)
+            else:
+                store_outcome = partial(self.end, run_id=run.id, result=_result_for_error(run, error))
         else:
             store_outcome = partial(self.end, run_id=run.id, result=result)
         try:

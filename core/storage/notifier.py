@@ -7,6 +7,10 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from core.base.faults import is_host_fault
+
+_RETRY_SECONDS = 1
+
 
 class Notifier:
     """Each subscriber reads a named pipe in `folder`, and a notification writes one byte to every pipe.
@@ -30,10 +34,16 @@ class Notifier:
 
     def notify_other_processes(self) -> None:
         """Wake every subscriber except those of this instance."""
-        with contextlib.suppress(FileNotFoundError):
-            for entry in os.scandir(self._folder):
+        try:
+            for entry in list(os.scandir(self._folder)):
                 if entry.name not in self._local_events and not entry.name.startswith("."):
                     _signal_pipe(entry.path)
+        except FileNotFoundError:
+            pass  # nobody has ever subscribed
+        except OSError as error:
+            if not is_host_fault(error):
+                raise
+            asyncio.get_running_loop().call_later(_RETRY_SECONDS, self.notify_other_processes)
 
     @contextlib.contextmanager
     def subscribe(self) -> Iterator[asyncio.Event]:
@@ -67,6 +77,8 @@ def _signal_pipe(path: str) -> None:
     try:
         pipe = os.open(path, os.O_WRONLY | os.O_NONBLOCK)
     except OSError as error:
+        if is_host_fault(error):
+            raise
         if error.errno == errno.ENXIO:  # the pipe has no reader, so its subscriber was killed
             Path(path).unlink(missing_ok=True)
         return

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import aiosqlite
 
-from core.base.errors import UserError
+from core.base.faults import HostFault
 from core.storage.schema import Schema, migrate
 
 T = TypeVar("T")
@@ -22,7 +22,7 @@ LOCK_WAIT_SECONDS = 30
 _PROGRAMMING_ERRORS = (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE_TOOBIG)
 
 
-class StorageError(UserError):
+class StorageError(HostFault):
     """The database cannot be used, for example because the disk is full or the file is locked or damaged."""
 
 

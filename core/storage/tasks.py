@@ -1,4 +1,4 @@
-"""Helpers for background tasks: task groups, locks by key, waiting for events, and retrying after storage errors."""
+"""Helpers for background tasks: task groups, locks by key, waiting for events, and waiting out host faults."""
 
 import asyncio
 import contextlib
@@ -7,11 +7,14 @@ from collections.abc import Awaitable, Callable, Coroutine, Hashable, Sequence
 from typing import Any, NoReturn, TypeVar
 from weakref import WeakValueDictionary
 
+from core.base.faults import is_host_fault
 from core.base.retry import Backoff
-from core.storage.sqlite import Database, StorageError, Tx
+from core.storage.sqlite import Database, Tx
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
+
+MAX_RETRY_SECONDS = 10
 
 
 class Tasks:
@@ -45,7 +48,7 @@ class Tasks:
     def _on_done(self, task: asyncio.Task[Any]) -> None:
         self._running.discard(task)
         if not task.cancelled() and (error := task.exception()):
-            is_expected = isinstance(error, StorageError)
+            is_expected = is_host_fault(error)
             log.error("%s failed: %s", task.get_name(), error, exc_info=None if is_expected else error)
 
 
@@ -91,11 +94,13 @@ async def _wait_for_any(events: Sequence[asyncio.Event], seconds: float | None) 
 
 
 async def retry_storage(attempt: Callable[[], Awaitable[T]]) -> T:
-    """Call `attempt` until it raises no `StorageError`, with backoff. Use it where no caller is left to retry."""
-    backoff = Backoff()
+    """Call `attempt` until it meets no host fault, such as a `StorageError` or a lack of descriptors, with backoff."""
+    backoff = Backoff(maximum=MAX_RETRY_SECONDS)
     while True:
         try:
             return await attempt()
-        except StorageError as error:
-            log.error("%s Trying again in %g s.", error, backoff.delay)
+        except Exception as error:
+            if not is_host_fault(error):
+                raise
+            log.error("Trying again in %g s: %s", backoff.delay, error)
         await backoff.sleep()

@@ -29,7 +29,7 @@ def read_text(path: Path) -> str:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise line_error(path, line, "not UTF-8; save the file as UTF-8") from None
     except OSError as error:
-        raise ConfigError("Cannot read {path}: {cause}.", path=str(path), cause=error.strerror or "") from None
+        raise ConfigError("Cannot read {path}: {cause}.", path=str(path), cause=error.strerror or "") from error
 
 
 def parse_env(text: str, path: Path) -> dict[str, str]:

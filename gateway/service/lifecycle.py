@@ -18,7 +18,7 @@ from core.base.lifetime import RESTART_EXIT_CODE
 from core.chat.connections import Connections
 from core.services import Services
 from core.sessions.admins import refresh_settings
-from gateway.service import logs
+from gateway.service import logs, resources
 from gateway.service.instance import Instance, claim
 
 log = logging.getLogger(__name__)
@@ -31,6 +31,8 @@ async def run_service(services: Services, work: Callable[[], Awaitable[None]]) -
     """
     services.home.create()
     _make_private(services.home.root)
+    resources.raise_descriptor_limit()
+    resources.start_worker_threads()
     loop = asyncio.get_running_loop()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, services.lifetime.stop)
@@ -65,7 +67,7 @@ def notify_systemd(environ: Mapping[str, str], message: str) -> None:
     if address := environ.get("NOTIFY_SOCKET"):
         if address.startswith("@"):  # systemd's notation for an abstract socket
             address = "\0" + address[1:]
-        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel, contextlib.suppress(OSError):
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
             channel.sendto(message.encode(), socket.MSG_DONTWAIT, address)
 
 

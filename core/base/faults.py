@@ -1,0 +1,31 @@
+"""Tells a passing fault of the machine from a fault of the input. The first is waited out, and blamed on nobody."""
+
+import errno
+import os
+
+from core.base.errors import UserError
+
+_SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS, errno.EAGAIN)
+
+
+class HostFault(UserError):
+    """Something that this process depends on cannot be used for now."""
+
+
+def is_host_fault(error: BaseException | None) -> bool:
+    """Return whether an error, or one that caused it, is a `HostFault` or a shortage.
+
+    A shortage is of disk space, descriptors, memory, processes or threads.
+    """
+    match error:
+        case None:
+            return False
+        case HostFault():
+            return True
+        case OSError() if error.errno in _SHORTAGES:
+            return True
+        case RuntimeError() if str(error) == "can't start new thread":
+            return True
+        case ImportError() if str(error).endswith(os.strerror(errno.EMFILE)):  # a compiled module could not be opened
+            return True
+    return is_host_fault(error.__cause__)
