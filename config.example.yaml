@@ -456,6 +456,22 @@ monitoring:
   # Serve `/healthz` and `/metrics` on this port of 127.0.0.1. Unset: nothing listens.
   # port: null
 
+# By `PLATFORM:USER`.
+people:
+  # NAME:
+  #   # Admits or blocks this person, whatever the allowlists say. One of `admin`, `member`, `blocked`.
+  #   role: null
+  #   # In place of `roles.member.toolsets`.
+  #   toolsets: null
+  #   # In place of `budgets.per_user_daily`.
+  #   budget:
+  #     # Tokens read and written.
+  #     tokens: null
+  #     # US dollars.
+  #     dollars: null
+  #   # In place of `timezone`, for the time in their turns and for their jobs.
+  #   timezone: ""
+
 # Named instructions for `/personality`: a text, or the keys below.
 personalities:
   # NAME:
@@ -496,7 +512,7 @@ platforms:
   #   group_allow_from: []
   #   # Groups whose every member may talk to the bot there.
   #   group_allowed_chats: []
-  #   # The admins. Unset: the users named in an allowlist.
+  #   # The admins. Unset: only the first id of the allowlist.
   #   allow_admin_from: []
   #   # If set, members get only these commands, `/help`, `/whoami` and `/stop`.
   #   user_allowed_commands: []
@@ -519,6 +535,15 @@ platforms:
   #   free_response_channels: []
   #   # Further instructions, by the id of a chat or thread. A thread without its own uses its chat's.
   #   channel_prompts: {}
+  #   # Hermes's way to set a model and a prompt, by the id of a chat or thread. `rooms` wins over it.
+  #   channel_overrides:
+  #     NAME:
+  #       # The model there.
+  #       model: ""
+  #       # Its provider.
+  #       provider: ""
+  #       # Further instructions.
+  #       system_prompt: ""
   #   # With a mention, show the model what people said to each other since the bot last spoke.
   #   history_backfill: true
   #   # The most messages to look back over.
@@ -590,6 +615,24 @@ prices:
   #   # Unset: as `input`.
   #   cache_write: null
 
+# Hermes's way to choose a profile. The most specific route wins, and `rooms` wins over all of them.
+profile_routes:
+  # -
+  #   # What `config check` calls it.
+  #   name: ""
+  #   # The platform that it applies to.
+  #   platform: null
+  #   # If set, only this Discord server.
+  #   guild_id: ""
+  #   # If set, only this chat and its threads.
+  #   chat_id: ""
+  #   # If set, only this thread or topic.
+  #   thread_id: ""
+  #   # The profile that answers there.
+  #   profile: null
+  #   # False turns the route off.
+  #   enabled: true
+
 prompt_caching:
   # How long Anthropic's models keep a prompt. One of `5m`, `1h`.
   # cache_ttl: "5m"
@@ -633,6 +676,30 @@ roles:
   member:
     # What members get besides the safe tools: `terminal`, `code_execution`, `messaging`, `skills`, an MCP server.
     # toolsets: []
+
+# By `PLATFORM:CHAT`, or `PLATFORM:CHAT:THREAD`. A thread has its chat's values for the keys that it leaves out.
+rooms:
+  # NAME:
+  #   # The profile that answers here.
+  #   profile: ""
+  #   # The model, unless a session has chosen another.
+  #   model: ""
+  #   # That model's provider. Unset: the main model's.
+  #   provider: ""
+  #   # Further instructions.
+  #   prompt: ""
+  #   # In place of the platform's toolsets. Each person's role still limits them.
+  #   toolsets: null
+  #   # Folders on this host that everyone's runs here may read and write.
+  #   folders: []
+  #   # Folders that they may only read.
+  #   read_only_folders: []
+  #   # For a day of everyone's work here.
+  #   budget:
+  #     # Tokens read and written.
+  #     tokens: null
+  #     # US dollars.
+  #     dollars: null
 
 security:
   # Let the web tools reach loopback and private addresses. Link-local ones stay blocked.

@@ -21,6 +21,7 @@ class Address:
     token: str = ""  # a short-lived reply token that the platform sent with a command
     person: str = field(default="", compare=False)  # set by the core, where each author has a separate session
     private_thread: bool = field(default=False, compare=False)  # the thread has fewer readers than its chat
+    server: str = field(default="", compare=False)  # the Discord server that has the chat, if the adapter says
 
     @staticmethod
     def parse(target: str) -> "Address":

@@ -20,6 +20,7 @@ from core.sessions import sessions, transcript
 from core.sessions.admins import refresh_settings
 from core.sessions.sessions import Session
 from core.sessions.transcript import Entry
+from core.settings.effective import EffectiveSettings, effective_settings
 from core.settings.profiles import Profile
 from core.storage.sqlite import Tx
 from core.storage.tasks import retry_storage
@@ -88,6 +89,11 @@ class Execution:
     def audience(self) -> Audience:
         """Who sees the run's answer. The run may read only what this audience can."""
         return self.session.audience
+
+    @property
+    def effective(self) -> EffectiveSettings:
+        """What `rooms` and `people` set for the run's caller and audience."""
+        return effective_settings(self.services.profile.settings, self.caller.id, self.audience)
 
     @property
     def is_private(self) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
 from core.base.command_words import normalize_name
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from core.settings.root import Settings
 
 EVERYONE = "*"
+BLOCKED = "blocked"  # a role under `people`
 _ALWAYS_ALLOWED = ("help", "commands", "start", "whoami", "stop", "answer")
 
 
@@ -25,6 +26,9 @@ def authorize(tx: Tx, settings: Settings, event: IncomingEvent) -> Caller | None
     platform = settings.platform(to.platform)
     allowlist = _allowlist(settings, to.platform, to.direct)
     member = Caller(person, author.name, Role.MEMBER)
+    own_role = _own_role(settings, person)
+    if own_role == BLOCKED:
+        return None
     if author.bot:
         return member if platform.allow_bots != "none" else None
     if not author.anonymous and author.id in admin_ids(settings, to.platform, direct=to.direct):
@@ -34,7 +38,8 @@ def authorize(tx: Tx, settings: Settings, event: IncomingEvent) -> Caller | None
     if is_open or (not to.direct and is_allowed_group):
         return member
     is_known = (
-        author.id in allowlist
+        own_role
+        or author.id in allowlist
         or not set(author.groups).isdisjoint(platform.allowed_roles)
         or tx.value("SELECT 1 FROM paired WHERE platform = ? AND user = ?", to.platform, author.id)
     )
@@ -42,11 +47,29 @@ def authorize(tx: Tx, settings: Settings, event: IncomingEvent) -> Caller | None
 
 
 def admin_ids(settings: Settings, platform: str, *, direct: bool) -> Collection[str]:
-    """Return the user ids of the admins. If the settings name none, they are the users on the allowlist."""
-    platform_settings = settings.platform(platform)
-    if not direct and platform_settings.group_allow_admin_from:
-        return platform_settings.group_allow_admin_from
-    return platform_settings.allow_admin_from or _allowlist(settings, platform, direct) - {EVERYONE}
+    """Return the user ids of the admins. With no list of admins, the first id of the allowlist is the only one.
+
+    A role under `people` overrides the lists.
+    """
+    listed = _named_admins(settings, platform, direct) or _listed_users(settings, platform, direct)[:1]
+    prefix = f"{platform}:"
+    promoted = [
+        person.removeprefix(prefix)
+        for person, own in settings.people.items()
+        if own.role == "admin" and person.startswith(prefix)
+    ]
+    return [*(user for user in listed if not _own_role(settings, prefix + user)), *promoted]
+
+
+def listed_members(settings: Settings, platform: str) -> list[str]:
+    """Return the ids that are members only because they come after the first on an allowlist.
+
+    Talaria 0.1 made these people admins, and Hermes lets them use every command.
+    """
+    if _named_admins(settings, platform, direct=True):
+        return []
+    users = _listed_users(settings, platform, direct=bool(settings.platform(platform).group_allow_admin_from))
+    return [user for user in users[1:] if not _own_role(settings, f"{platform}:{user}")]
 
 
 def offers_pairing(settings: Settings, event: IncomingEvent) -> bool:
@@ -56,6 +79,8 @@ def offers_pairing(settings: Settings, event: IncomingEvent) -> bool:
     allowlist of any kind.
     """
     if not event.to.direct or event.sender.bot or event.sender.anonymous:
+        return False
+    if _own_role(settings, f"{event.to.platform}:{event.sender.id}") == BLOCKED:
         return False
     platform_settings = settings.platform(event.to.platform)
     if policy := platform_settings.unauthorized_dm_behavior or settings.unauthorized_dm_behavior:
@@ -75,9 +100,27 @@ def allowed_commands(settings: Settings, caller: Caller, at: Address) -> set[str
     return {*_ALWAYS_ALLOWED, *(normalize_name(name.lstrip("/")) for name in listed)}
 
 
-def _allowlist(settings: Settings, platform: str, direct: bool) -> set[str]:
+def _own_role(settings: Settings, person: str) -> str | None:
+    own = settings.people.get(person)
+    return own.role if own else None
+
+
+def _named_admins(settings: Settings, platform: str, direct: bool) -> Sequence[str]:
     platform_settings = settings.platform(platform)
-    allowed = {*settings.allow_from, *platform_settings.allow_from}
-    if not direct:
-        allowed.update(platform_settings.group_allow_from)
-    return allowed
+    if not direct and platform_settings.group_allow_admin_from:
+        return platform_settings.group_allow_admin_from
+    return platform_settings.allow_admin_from
+
+
+def _allowlist(settings: Settings, platform: str, direct: bool) -> Sequence[str]:
+    """Return the entries of every allowlist that applies, in order: the platform's, the general one, the groups'."""
+    platform_settings = settings.platform(platform)
+    return (
+        *platform_settings.allow_from,
+        *settings.allow_from,
+        *(() if direct else platform_settings.group_allow_from),
+    )
+
+
+def _listed_users(settings: Settings, platform: str, direct: bool) -> list[str]:
+    return [user for user in dict.fromkeys(_allowlist(settings, platform, direct)) if user != EVERYONE]

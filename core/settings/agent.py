@@ -175,9 +175,12 @@ def _validate_timezone(name: str) -> str:
         raise ValueError("Expected a time zone's IANA name, such as Europe/Berlin") from None
 
 
+TimeZone = Annotated[str, AfterValidator(_validate_timezone)]
+
+
 class AgentSettings(Section):
     agent: AgentSection = section()
-    timezone: Annotated[str, AfterValidator(_validate_timezone)] = ""
+    timezone: TimeZone = ""
     """An IANA name, for schedules and resets. Unset: the host's."""
     personalities: dict[str, str | Personality] = section()
     """Named instructions for `/personality`: a text, or the keys below."""

@@ -22,6 +22,15 @@ class HomeChannel(Section):
     """A thread or topic in it."""
 
 
+class ChannelOverride(Section):
+    model: str = ""
+    """The model there."""
+    provider: str = ""
+    """Its provider."""
+    system_prompt: str = ""
+    """Further instructions."""
+
+
 class PlatformSettings(Section):
     display_defaults: ClassVar[dict[str, object]] = {}
     user_id_pattern: ClassVar[str] = ".+"
@@ -47,7 +56,7 @@ class PlatformSettings(Section):
     group_allowed_chats: NameList = ()
     """Groups whose every member may talk to the bot there."""
     allow_admin_from: NameList = ()
-    """The admins. Unset: the users named in an allowlist."""
+    """The admins. Unset: only the first id of the allowlist."""
     user_allowed_commands: NameList = ()
     """If set, members get only these commands, `/help`, `/whoami` and `/stop`."""
     group_allow_admin_from: NameList = ()
@@ -68,6 +77,8 @@ class PlatformSettings(Section):
     """Groups, channels or threads in which no mention is needed."""
     channel_prompts: dict[str, str] = section()
     """Further instructions, by the id of a chat or thread. A thread without its own uses its chat's."""
+    channel_overrides: dict[str, ChannelOverride] = section()
+    """Hermes's way to set a model and a prompt, by the id of a chat or thread. `rooms` wins over it."""
     history_backfill: bool = True
     """With a mention, show the model what people said to each other since the bot last spoke."""
     history_backfill_limit: NonNegativeInt = 50

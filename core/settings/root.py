@@ -8,6 +8,7 @@ from core.settings.chat import ChatSettings
 from core.settings.delegation import DelegationSettings
 from core.settings.kanban import BoardSettings
 from core.settings.models import ModelSettings
+from core.settings.rooms import RoomSettings
 from core.settings.service import ServiceSettings
 from core.settings.streaming import StreamingSettings
 from core.settings.terminal import TerminalSettings
@@ -21,6 +22,7 @@ class Settings(
     TerminalSettings,
     AgentSettings,
     StreamingSettings,
+    RoomSettings,
     ChatSettings,
     ModelSettings,
 ):

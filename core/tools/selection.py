@@ -69,9 +69,10 @@ def configured_toolsets(profile: Profile, platform: str) -> tuple[str, ...]:
     return profile.settings.platform_toolsets.get(platform, profile.settings.toolsets)
 
 
-def toolsets_for_platform(profile: Profile, platform: str) -> frozenset[str]:
+def toolsets_for_platform(profile: Profile, platform: str, of_room: tuple[str, ...] | None = None) -> frozenset[str]:
+    """Return the toolsets that are on for a platform, or for a room on it that has its own list."""
     disabled = expand(profile, profile.settings.agent.disabled_toolsets)
-    return expand(profile, configured_toolsets(profile, platform)) - disabled
+    return expand(profile, configured_toolsets(profile, platform) if of_room is None else of_room) - disabled
 
 
 def toolsets_for_role(execution: Execution) -> frozenset[str]:
@@ -82,16 +83,16 @@ def toolsets_for_role(execution: Execution) -> frozenset[str]:
     """
     if execution.caller.is_admin:
         return expand(execution.profile, ["all"])
-    grants = expand(execution.profile, execution.services.profile.settings.roles.member.toolsets)
+    grants = expand(execution.profile, execution.effective.member_toolsets)
     if grants & SHELL_TOOLSETS and not execution.services.get(Terminals).confines(execution.profile):
         return grants - SHELL_TOOLSETS
     return grants
 
 
 def toolsets_for_execution(execution: Execution) -> frozenset[str]:
-    """Return the platform's toolsets, adjusted by the run's spec and limited by the caller's role."""
+    """Return the room's or the platform's toolsets, adjusted by the run's spec and limited by the caller's role."""
     profile, spec = execution.profile, execution.spec
-    toolsets = toolsets_for_platform(profile, platform_of(spec))
+    toolsets = toolsets_for_platform(profile, platform_of(spec), execution.effective.room_toolsets)
     if spec.toolsets is not None:
         toolsets &= expand(profile, spec.toolsets)
     toolsets |= expand(profile, spec.extra_toolsets)

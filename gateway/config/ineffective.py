@@ -20,7 +20,7 @@ def surface_names(profile: Profile) -> tuple[str, ...]:
 
 
 def find_ineffective_values(profile: Profile) -> Iterator[Diagnostic]:
-    for find in (_misplaced_options, _unknown_toolsets, _unknown_services, _unknown_display_values):
+    for find in (_misplaced_options, _unknown_toolsets, _unknown_profiles, _unknown_services, _unknown_display_values):
         yield from find(profile)
 
 
@@ -50,6 +50,8 @@ def _unknown_toolsets(profile: Profile) -> Iterator[Diagnostic]:
     }
     lists["toolsets"] = settings.toolsets
     lists["roles.member.toolsets"] = settings.roles.member.toolsets
+    lists |= {f"rooms.{key}.toolsets": room.toolsets or () for key, room in settings.rooms.items()}
+    lists |= {f"people.{key}.toolsets": person.toolsets or () for key, person in settings.people.items()}
     lists["agent.disabled_toolsets"] = tuple(
         name for name in settings.agent.disabled_toolsets if name not in selection.ONLY_IN_HERMES
     )
@@ -64,6 +66,17 @@ def _unknown_toolsets(profile: Profile) -> Iterator[Diagnostic]:
             else:
                 matches = get_close_matches(name[:100], selection.expand(profile, ["all"]), n=1, cutoff=0.7)
                 yield unknown_key(f"{key}[{name}]", matches[0] if matches else "")
+
+
+def _unknown_profiles(profile: Profile) -> Iterator[Diagnostic]:
+    """Report a room or a route whose profile does not exist."""
+    settings, known = profile.settings, profile.home.profiles()
+    named = {f"rooms.{key}.profile": room.profile for key, room in settings.rooms.items()}
+    named |= {f"profile_routes.{route.name or route.platform}": route.profile for route in settings.profile_routes}
+    for key, name in named.items():
+        if name and name not in known:
+            matches = get_close_matches(name[:100], known, n=1)
+            yield unknown_key(f"{key}[{name}]", matches[0] if matches else "")
 
 
 def _unknown_services(profile: Profile) -> Iterator[Diagnostic]:
