@@ -15,7 +15,7 @@ from discord.http import Route
 from adapters.common import downloads
 from adapters.discord import menu, parsing, rendering
 from adapters.discord.client import DiscordClient
-from adapters.discord.errors import DiscordError, ErrorCode, ignore_errors, translate_errors
+from adapters.discord.errors import FORBIDDEN_CODES, DiscordError, ErrorCode, ignore_errors, translate_errors
 from adapters.discord.interactions import Interactions, InteractionToken
 from adapters.discord.listener import DiscordListener
 from adapters.discord.settings import DiscordSettings
@@ -54,7 +54,6 @@ LIMITS = Limits(
     max_upload_bytes=10 * 2**20,
 )
 _EMOJI = {Reaction.SEEN: "👀", Reaction.DONE: "✅", Reaction.FAILED: "❌"}
-_FORBIDDEN_CODES = (ErrorCode.NO_ACCESS, ErrorCode.NO_PERMISSION)
 _NOT_FOUND_CODES = (ErrorCode.UNKNOWN_MESSAGE, ErrorCode.UNKNOWN_CHANNEL)
 _MESSAGE_PATH = "/channels/{channel_id}/messages/{message}"
 
@@ -98,7 +97,12 @@ class DiscordAdapter:
             raise Rejected(f"{file.name} cannot be read: {error.strerror}") from error
         name = "".join(char if char.isprintable() else "_" for char in file.name)
         message = {"attachments": [{"id": 0, "filename": name}], "allowed_mentions": {"parse": []}}
-        return await self._create_message(to, message, (name, content), key)
+        try:
+            return await self._create_message(to, message, (name, content), key)
+        except DiscordError as error:
+            if error.code == ErrorCode.NO_PERMISSION:  # not `NoAccess`, because the channel may still take text
+                raise Rejected("the bot needs the permission Attach Files here") from error
+            raise
 
     async def edit(self, to: Address, ref: str, message: OutgoingMessage) -> None:
         try:
@@ -152,7 +156,7 @@ class DiscordAdapter:
         if not isinstance(channel, discord.abc.Messageable):
             channel = self.client.get_partial_messageable(channel_id)
         quotes = []
-        with ignore_errors(*_FORBIDDEN_CODES):
+        with ignore_errors(*FORBIDDEN_CODES):
             async for earlier in channel.history(limit=limit, before=discord.Object(int(message.id))):
                 if earlier.author.id == me:
                     break
@@ -190,7 +194,7 @@ class DiscordAdapter:
         try:
             return await self._threads.call_in_thread(to, call_channel)
         except DiscordError as error:
-            if token is None or error.code not in _FORBIDDEN_CODES:
+            if token is None or error.code not in FORBIDDEN_CODES:
                 raise
             return await call(token.route("POST"))
 
@@ -202,7 +206,7 @@ class DiscordAdapter:
             )
         except DiscordError as error:
             token = InteractionToken.parse_unexpired(to.token)
-            if token is None or error.code not in _FORBIDDEN_CODES:
+            if token is None or error.code not in FORBIDDEN_CODES:
                 raise
             await self.client.call(token.route(method, ref), **request)
 

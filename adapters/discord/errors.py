@@ -9,7 +9,7 @@ import aiohttp
 import discord
 
 from adapters.common import catch_up
-from core.platforms.adapter import MaybeSent, NotSent, PlatformDown, PlatformError, Rejected
+from core.platforms.adapter import MaybeSent, NoAccess, NotSent, PlatformDown, PlatformError, Rejected
 
 T = TypeVar("T")
 
@@ -24,11 +24,15 @@ class ErrorCode(IntEnum):
     UNKNOWN_MESSAGE = 10008
     EDITED_TOO_OFTEN = 30046
     NO_ACCESS = 50001
+    DIRECT_MESSAGES_CLOSED = 50007
     NO_PERMISSION = 50013
     EXPIRED_INTERACTION = 50027
     THREAD_ARCHIVED = 50083
     REPLY_NEEDS_HISTORY = 160002
     HAS_A_THREAD = 160004
+
+
+FORBIDDEN_CODES = (ErrorCode.NO_ACCESS, ErrorCode.NO_PERMISSION)
 
 
 class DiscordError(Rejected):
@@ -37,6 +41,10 @@ class DiscordError(Rejected):
     def __init__(self, error: discord.HTTPException) -> None:
         super().__init__(f"{error.text} (Discord's error {error.code or error.status})")
         self.code = error.code
+
+
+class DiscordNoAccess(DiscordError, NoAccess):
+    """The bot lacks access or a permission. A 403 with no code comes from the proxy in front of Discord."""
 
 
 @contextlib.contextmanager
@@ -52,6 +60,8 @@ def translate_errors() -> Iterator[None]:
             raise NotSent(BAD_TOKEN) from error  # not `Rejected`, so answers stay queued until it is fixed
         if error.status >= 500:
             raise _server_error(error.status) from error
+        if error.status == 403 and error.code in (*FORBIDDEN_CODES, ErrorCode.DIRECT_MESSAGES_CLOSED, 0):
+            raise DiscordNoAccess(error) from error
         raise DiscordError(error) from error
     except aiohttp.ClientConnectorError as error:
         raise NotSent(str(error)) from error

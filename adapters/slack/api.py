@@ -16,7 +16,7 @@ from slack_sdk.web.async_client import AsyncWebClient
 from adapters.common.proxy import make_connector
 from adapters.common.rate_limit import CallLimiter
 from adapters.slack.settings import SlackSettings
-from core.platforms.adapter import MaybeSent, NotSent, PlatformDown, PlatformError, RateLimited, Rejected
+from core.platforms.adapter import MaybeSent, NoAccess, NotSent, PlatformDown, PlatformError, RateLimited, Rejected
 
 Json = dict[str, Any]
 
@@ -37,6 +37,7 @@ _CALLS_PER_MINUTE = {
     "chat.postEphemeral": 100,
 }
 _BAD_TOKEN = {"invalid_auth", "not_authed", "token_revoked", "token_expired", "account_inactive"}
+_NO_ACCESS = {"not_in_channel", "channel_not_found", "restricted_action", "restricted_action_read_only_channel"}
 _ADVICE = {
     "not_in_channel": "invite the bot to the channel",
     "channel_not_found": "check the channel's id, and invite the bot to it",
@@ -51,6 +52,10 @@ class SlackError(Rejected):
     def __init__(self, method: str, code: str, advice: str = "") -> None:
         super().__init__(f"Slack refused {method}: {code}" + (f"; {advice}" if advice else ""))
         self.code = code
+
+
+class SlackNoAccess(SlackError, NoAccess):
+    """The bot is not in the channel, or may not post there. Slack says "not found" of a private channel too."""
 
 
 @dataclass(frozen=True)
@@ -193,7 +198,7 @@ def http_error(status: int, headers: Mapping[str, str]) -> PlatformError | None:
         return PlatformDown(message)
     if status >= 500:
         return MaybeSent(message)
-    return Rejected(message)
+    return NoAccess(message) if status == 403 else Rejected(message)
 
 
 def _api_error(method: str, response: Any) -> PlatformError:
@@ -215,4 +220,5 @@ def _api_error(method: str, response: Any) -> PlatformError:
         return error if method == "auth.test" else NotSent(str(error))
     if code == "missing_scope":
         return SlackError(method, code, f"add the scope {response.get('needed')} and reinstall the app")
-    return SlackError(method, code, _ADVICE.get(code, ""))
+    error_class = SlackNoAccess if code in _NO_ACCESS else SlackError
+    return error_class(method, code, _ADVICE.get(code, ""))

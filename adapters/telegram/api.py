@@ -19,10 +19,11 @@ from aiogram.utils.token import TokenValidationError
 
 from adapters.common.proxy import make_connector
 from adapters.telegram.settings import TelegramSettings
-from core.platforms.adapter import MaybeSent, MessageGone, NotSent, PlatformDown, RateLimited, Rejected
+from core.platforms.adapter import MaybeSent, MessageGone, NoAccess, NotSent, PlatformDown, RateLimited, Rejected
 
 _BAD_TOKEN = "Telegram does not know this token: check TELEGRAM_BOT_TOKEN against the one from @BotFather"
 _CONNECT_ERRORS = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
+_MUTED_ERRORS = ("not enough rights to send text", "have no rights to send a message", "TOPIC_CLOSED")
 _MESSAGE_GONE_ERRORS = (
     "message to edit not found",
     "message can't be edited",
@@ -99,6 +100,8 @@ def translate_errors() -> Iterator[None]:
     except exceptions.TelegramAPIError as error:
         if any(text in error.message for text in _MESSAGE_GONE_ERRORS):
             raise MessageGone(error.message) from None
+        if isinstance(error, exceptions.TelegramForbiddenError) or any(text in error.message for text in _MUTED_ERRORS):
+            raise NoAccess(error.message) from None
         raise Rejected(error.message) from None
 
 

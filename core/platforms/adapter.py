@@ -41,7 +41,11 @@ class PlatformDown(MaybeSent):
 
 
 class Rejected(PlatformError):
-    """The call had no effect, and retrying it will not help."""
+    """The call had no effect, and repeating it at once will not help."""
+
+
+class NoAccess(Rejected):
+    """The bot may not post in this chat now: it was removed, blocked or muted. That may pass."""
 
 
 class MessageGone(Rejected):

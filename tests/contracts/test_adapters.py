@@ -16,6 +16,7 @@ from core.platforms.adapter import (
     MaybeSent,
     MenuItem,
     MessageGone,
+    NoAccess,
     NotSent,
     OutgoingMessage,
     RateLimited,
@@ -316,6 +317,9 @@ async def test_keeping_to_the_stated_limits_causes_no_429(rig):
     [
         (Fault.THROTTLED, RateLimited),
         (Fault.UNAVAILABLE, (NotSent, MaybeSent)),
+        (Fault.SERVER_ERROR, MaybeSent),
+        (Fault.GATEWAY_TIMEOUT, MaybeSent),
+        (Fault.FORBIDDEN, NoAccess),
         (Fault.LOST_RESPONSE, MaybeSent),
         (Fault.REFUSED, Rejected),
     ],

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 from aiohttp import web
 
 from tests.world.discord_markup import ParsedMessage
-from tests.world.platform import Fault, Shown
+from tests.world.platform import SERVER_ERRORS, Fault, Shown
 
 BOT = APPLICATION = "900000000000000001"
 STAMP = "2026-01-01T00:00:00+00:00"
@@ -180,8 +180,11 @@ class Api:
     def _raise_for_fault(self, fault):
         if fault is Fault.THROTTLED:
             raise ApiError(429, 0, "You are being rate limited.", retry_after=self._discord.throttle_seconds)
-        if fault is Fault.UNAVAILABLE:
-            raise ApiError(502, 0, "Bad Gateway")
+        if fault in SERVER_ERRORS:
+            status, reason = SERVER_ERRORS[fault]
+            raise ApiError(status, 0, reason)
+        if fault is Fault.FORBIDDEN:
+            raise ApiError(403, 50001, "Missing Access")
         if fault is Fault.REFUSED:
             raise ApiError(400, 200000, "Message was blocked by automatic moderation")
 

@@ -1,6 +1,7 @@
 """The interface that every platform simulator offers, so that one conversation test runs on all of them."""
 
 import asyncio
+import time
 from abc import ABC, abstractmethod
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
@@ -39,6 +40,17 @@ class Fault(Enum):
     UNAVAILABLE = auto()  # a 502, and nothing was done
     LOST_RESPONSE = auto()  # it was done, and the connection dropped
     REFUSED = auto()  # the content is rejected
+    SERVER_ERROR = auto()  # a 500, and nothing was done
+    GATEWAY_TIMEOUT = auto()  # a 504, and nothing was done
+    FORBIDDEN = auto()  # a 403, or its equivalent: the bot has lost access to the chat
+
+
+SERVER_ERRORS = {
+    Fault.SERVER_ERROR: (500, "Internal Server Error"),
+    Fault.UNAVAILABLE: (502, "Bad Gateway"),
+    Fault.GATEWAY_TIMEOUT: (504, "Gateway Timeout"),
+}
+OUTGOING_CALLS = ("send", "upload", "edit", "delete", "stream", "typing")
 
 
 class Simulator(ABC):
@@ -60,6 +72,7 @@ class Simulator(ABC):
         self.downloads: list[str] = []  # names of the files that were fetched
         self.violations: list[str] = []  # limits exceeded and calls malformed; a test fails if it leaves any
         self.faults: dict[str, deque[Fault]] = defaultdict(deque)  # for the next "send", "edit" or "stream" calls
+        self._bursts: dict[str, tuple[Fault, float]] = {}  # by kind of call, with the time at which each ends
         self.throttle_seconds = 1
         self.connected = asyncio.Event()  # the bot is listening
 
@@ -67,7 +80,18 @@ class Simulator(ABC):
         """Make the next calls of this kind fail, one for each fault."""
         self.faults[call].extend(faults)
 
+    def fail_for(self, seconds, fault, calls=OUTGOING_CALLS):
+        """Make every call of these kinds fail for a while."""
+        self._bursts |= dict.fromkeys(calls, (fault, time.monotonic() + seconds))
+
+    def recover(self):
+        """End every burst that `fail_for` began."""
+        self._bursts.clear()
+
     def take_fault(self, call):
+        fault, ends_at = self._bursts.get(call, (None, 0))
+        if time.monotonic() < ends_at:
+            return fault
         return self.faults[call].popleft() if self.faults[call] else None
 
     @abstractmethod

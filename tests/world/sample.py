@@ -195,6 +195,12 @@ class Sample(Simulator):
             raise web.HTTPTooManyRequests(headers={"Retry-After": str(self.throttle_seconds)})
         if fault is Fault.UNAVAILABLE:
             raise web.HTTPBadGateway
+        if fault is Fault.SERVER_ERROR:
+            raise web.HTTPInternalServerError
+        if fault is Fault.GATEWAY_TIMEOUT:
+            raise web.HTTPGatewayTimeout
+        if fault is Fault.FORBIDDEN:
+            raise web.HTTPForbidden
         if fault is Fault.REFUSED:
             raise web.HTTPBadRequest
         yield

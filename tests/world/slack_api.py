@@ -8,7 +8,7 @@ from decimal import Decimal
 
 from aiohttp import web
 
-from tests.world.platform import Fault
+from tests.world.platform import SERVER_ERRORS, Fault
 from tests.world.slack_content import ApiError, read_markdown, read_message, require
 
 BOT, BOT_ID, TEAM = "U0TALARIA", "B0TALARIA", "T0HOME"
@@ -21,7 +21,7 @@ METHODS = {
     "chat.postMessage": (300, "chat:write", "send"),
     "chat.postEphemeral": (100, "chat:write", None),
     "chat.update": (50, "chat:write", "edit"),
-    "chat.delete": (50, "chat:write", None),
+    "chat.delete": (50, "chat:write", "delete"),
     "chat.startStream": (20, "chat:write", "stream"),
     "chat.appendStream": (100, "chat:write", "stream"),
     "chat.stopStream": (20, "chat:write", "stream"),
@@ -71,8 +71,10 @@ class WebApi:
             fault = slack.take_fault(METHODS[method][2])
             if fault is Fault.THROTTLED:
                 return self._throttle(slack.throttle_seconds)
-            if fault is Fault.UNAVAILABLE:
-                return web.Response(status=502, text="<html>Bad Gateway</html>", content_type="text/html")
+            if fault in SERVER_ERRORS:
+                status, reason = SERVER_ERRORS[fault]
+                return web.Response(status=status, text=f"<html>{reason}</html>", content_type="text/html")
+            require(fault is not Fault.FORBIDDEN, "not_in_channel", expected=True)
             require(fault is not Fault.REFUSED, "invalid_blocks", expected=True)
             result = {"ok": True, **(await getattr(self, method.replace(".", "_"))(arguments) or {})}
             if fault is Fault.LOST_RESPONSE:

@@ -12,12 +12,21 @@ from urllib.parse import urlsplit
 
 from aiohttp import web
 
-from tests.world.platform import Fault, Shown
+from tests.world.platform import SERVER_ERRORS, Fault, Shown
 
 TOKEN = "4242:simulated-telegram-token"
 BOT = {"id": 4242, "is_bot": True, "first_name": "Talaria", "username": "talaria_bot"}
 
-_FAULTS = {"sendMessage": "send", "editMessageText": "edit", "sendMessageDraft": "stream", "getUpdates": "poll"}
+_FAULTS = {  # the kind of call that `fail_next` and `fail_for` name
+    "sendMessage": "send",
+    "sendDocument": "upload",
+    "sendPhoto": "upload",
+    "editMessageText": "edit",
+    "deleteMessage": "delete",
+    "sendMessageDraft": "stream",
+    "sendChatAction": "typing",
+    "getUpdates": "poll",
+}
 _ENTITIES = ("bold", "italic", "strikethrough", "code", "pre", "text_link", "blockquote")
 
 
@@ -75,8 +84,15 @@ class BotApi:
         try:
             if request.match_info["token"] != TOKEN:
                 raise ApiError("Unauthorized", 401)
-            if fault is Fault.UNAVAILABLE:
-                return web.Response(status=502, text="<html><title>502 Bad Gateway</title></html>")
+            if fault is Fault.SERVER_ERROR:
+                return web.json_response(
+                    {"ok": False, "error_code": 500, "description": "Internal Server Error"}, status=500
+                )
+            if fault in SERVER_ERRORS:
+                status, reason = SERVER_ERRORS[fault]
+                return web.Response(status=status, text=f"<html><title>{status} {reason}</title></html>")
+            if fault is Fault.FORBIDDEN:
+                raise ApiError("Forbidden: bot was kicked from the group chat", 403)
             if fault is Fault.REFUSED:
                 raise ApiError("TEXTDRAFT_PEER_INVALID" if method == "sendMessageDraft" else "can't parse entities")
             if fault is Fault.THROTTLED:

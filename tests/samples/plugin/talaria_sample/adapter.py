@@ -109,6 +109,8 @@ class SampleAdapter:
 def _raise_for_status(response: aiohttp.ClientResponse) -> None:
     if response.status == 401:  # not `Rejected`, so answers stay queued until the token is fixed
         raise api.NotSent("the chat server rejects the token; check SAMPLE_BOT_TOKEN")
+    if response.status == 403:
+        raise api.NoAccess("the bot may not post in this chat")
     if response.status == 404:
         raise api.MessageGone("the chat server has no such message")
     if response.status == 429:
