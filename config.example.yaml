@@ -781,7 +781,7 @@ terminal:
   # backend: "local"
   # Confine commands on the `local` backend. Members are confined either way. One of `on`, `off`.
   # sandbox: "on"
-  # The admins' workspace. `.` is `workspaces/main` in the home, or the current directory in a terminal chat.
+  # A workspace that the admins share in every chat. With `.`, each person and room has its own.
   # cwd: "."
   # Seconds that a command may take, unless the agent asks for another limit.
   # timeout: 180

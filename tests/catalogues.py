@@ -32,6 +32,7 @@ FOR_MODELS = (
     "core/approvals/approvals.py",
     "core/terminals/edits.py",
     "core/terminals/files.py",
+    "core/terminals/stored_files.py",
 )
 FORWARDERS = ("UserError", "translatable")  # these only pass on a template that is written elsewhere
 

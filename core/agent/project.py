@@ -59,14 +59,15 @@ class ProjectFiles:
 async def load_project_context(execution: Execution, max_chars: int) -> str:
     """Return the workspace's project files as a section of the prompt, each truncated to `max_chars`."""
     profile, caller, workspace = execution.profile, execution.caller, execution.spec.workspace
-    folder = Path(workspace) if workspace else workspace_of(profile, caller)
+    folder = Path(workspace) if workspace else workspace_of(profile, caller, execution.audience)
     if not folder.is_dir() or not (found := await asyncio.to_thread(find_project_files, folder)).files:
         return ""
     terminals = execution.services.get(Terminals)
     try:
-        if (await terminals.machine(profile, caller, workspace)).folder is None:  # commands run on another machine
+        machine = await terminals.machine(profile, caller, execution.audience, workspace)
+        if machine.folder is None:  # commands run on another machine
             return ""
-        files = await terminals.files(profile, caller, workspace)
+        files = await terminals.files(profile, caller, execution.audience, workspace)
     except UserError as error:
         log.warning("Skipping the project files: %s", error)
         return ""

@@ -53,6 +53,11 @@ class Home:
         """
         return self.path / "cache" / "images"
 
+    @property
+    def tool_output(self) -> Path:
+        """The folder for tool results that were too long to give to the model whole."""
+        return self.path / "cache" / "tool-output"
+
     def for_profile(self, profile: str) -> "Home":
         return Home(self.root, profile)
 

@@ -54,7 +54,7 @@ def render_footer(
     values: dict[str, Text] = {
         "model": answer.model,
         "context_pct": _format_context_usage(services, run, session, answer),
-        "cwd": _format_workspace(services, run),
+        "cwd": _format_workspace(services, run, session),
         "duration": format_duration(time.time() - run.created_at),
         "tokens": Phrase("{count} tokens", count=f"{spent.tokens:,}"),
         "cost": spent.cost,
@@ -73,8 +73,9 @@ def _format_context_usage(services: Services, run: Run, session: Session, answer
     return f"{(answer.usage.input + answer.usage.output) / model.context_length:.0%}"
 
 
-def _format_workspace(services: Services, run: Run) -> str:
+def _format_workspace(services: Services, run: Run, session: Session) -> str:
     terminal = services.profile.settings.terminal
     if terminal.backend != "local":
         return f"{terminal.backend}:{terminal.cwd}".removesuffix(":.")
-    return with_tilde(services.profile, Path(run.spec.workspace or workspace_of(services.profile, run.spec.caller)))
+    folder = run.spec.workspace or workspace_of(services.profile, run.spec.caller, session.audience)
+    return with_tilde(services.profile, Path(folder))

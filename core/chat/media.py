@@ -1,4 +1,4 @@
-"""Downloads a message's attachments: files go to the workspace, images to the model, and voice is transcribed."""
+"""Downloads a message's attachments: files are stored read-only, images go to the model, and voice is transcribed."""
 
 import asyncio
 import os
@@ -18,10 +18,12 @@ from core.platforms.adapter import DownloadsFiles, PlatformError, RateLimited, R
 from core.platforms.types import Attachment, IncomingMessage, Post
 from core.runs.run import SourceKind
 from core.services import Services
+from core.sessions import received_files
 from core.sessions.inbox_event import InboxEvent
+from core.storage.sqlite import Tx
+from core.terminals import stored_files
 from core.terminals.terminals import Terminals
 
-ATTACHMENTS_FOLDER = "attachments"  # in the caller's workspace
 MAX_DOWNLOAD_ATTEMPTS = 3
 MAX_RETRY_WAIT_SECONDS = 10
 
@@ -47,8 +49,9 @@ async def prompt_with_attachments(
     images: list[Image] = []
     failures: dict[int, Text] = {}
     for number, attachment in enumerate((*message.attachments, *quoted)):
+        sender = message.quote.author if message.quote and number >= len(message.attachments) else inbox_event.caller.id
         try:
-            fetched = await _fetch(services, inbox_event, attachment, number)
+            fetched = await _fetch(services, inbox_event, attachment, number, sender)
         except UserError as error:
             failures[number] = error.text
             notes.append(f"[{_safe_file_name(attachment)} could not be fetched.]")
@@ -75,7 +78,7 @@ async def read_attachments(
 ) -> tuple[list[str], list[tuple[str, bytes]]]:
     """Return the transcriptions of a message's voice notes, and its other files as (name, content).
 
-    This is for a message that does not go to the agent, so nothing is saved in a workspace.
+    This is for a message that does not go to the agent, so nothing is stored.
     """
     transcriptions: list[str] = []
     files: list[tuple[str, bytes]] = []
@@ -91,7 +94,7 @@ async def read_attachments(
 
 
 async def _fetch(
-    services: Services, inbox_event: InboxEvent, attachment: Attachment, number: int
+    services: Services, inbox_event: InboxEvent, attachment: Attachment, number: int, sender: str
 ) -> _FetchedAttachment:
     name, folder = _safe_file_name(attachment), services.home.images
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -104,13 +107,26 @@ async def _fetch(
             return _FetchedAttachment("A voice note, transcribed.", transcription)
         if attachment.pasted and file.stat().st_size <= services.profile.settings.message_limits.characters:
             return _FetchedAttachment("With pasted text.", file.read_text(encoding="utf-8", errors="replace"))
-        files = await services.get(Terminals).files(services.profile, inbox_event.caller)
-        content = await asyncio.to_thread(file.read_bytes)
-        path = await files.write(f"{ATTACHMENTS_FOLDER}/{inbox_event.id}-{number + 1}/{name}", content)
+        path = await _store(services, inbox_event, file, f"{inbox_event.id}-{number + 1}", sender)
         image = None
         if attachment.media_type in IMAGE_TYPES:
             image = Image(str(shutil.move(file, folder / os.urandom(12).hex())), attachment.media_type)
         return _FetchedAttachment(f"Attached, and saved as {path}", image=image)
+
+
+async def _store(services: Services, inbox_event: InboxEvent, file: Path, subfolder: str, sender: str) -> str:
+    """Keep a downloaded file for the event's audience, and return the path by which the agent can read it."""
+    profile, audience = services.profile, inbox_event.audience
+
+    def record(tx: Tx) -> Path:
+        session = inbox_event.session(tx)
+        path = stored_files.received_folder(profile, audience, session) / subfolder / file.name
+        received_files.record(tx, services.home, path, session, sender)
+        return path
+
+    files = await services.get(Terminals).files(profile, inbox_event.caller, audience)
+    path = await services.db.write(record)
+    return await stored_files.save(profile, files, path, await asyncio.to_thread(file.read_bytes))
 
 
 async def _transcribe(services: Services, inbox_event: InboxEvent, file: Path) -> str:

@@ -1,9 +1,11 @@
 """Starts and records firings. A firing is one run of a job for one due time."""
 
 import contextlib
+import json
 import logging
 import shutil
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
@@ -163,6 +165,12 @@ def fire(services: Services, tx: Tx, job: Job, due: float) -> bool:
 
 def output_folder(services: Services, job_id: str) -> Path:
     return services.home.path / "cron" / "output" / job_id
+
+
+def erase_output(services: Services, tx: Tx, session_ids: Sequence[str]) -> list[Path]:
+    """Blank the stored results of these sessions' firings, and return their output files for the caller to delete."""
+    query = "UPDATE firings SET output = '' WHERE session IN (SELECT value FROM json_each(?)) RETURNING *"
+    return [output_file(services, Firing(**row)) for row in tx.all(query, json.dumps(session_ids))]
 
 
 def output_file(services: Services, firing: Firing) -> Path:

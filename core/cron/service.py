@@ -10,6 +10,7 @@ from core.base.errors import UserError
 from core.base.text import truncate_line
 from core.cron import firings, jobs, permissions, schedules, scripts, targets
 from core.cron.jobs import Job, JobState, StoredJob
+from core.platforms.audience import Audience
 from core.platforms.types import Address, Caller
 from core.services import Services
 from core.sessions import sessions
@@ -159,7 +160,7 @@ class JobService:
 
         if not ((folder := Path(job.workdir)).is_absolute() and folder.is_dir()):
             raise UserError("{folder} is not the full path of a folder.", folder=job.workdir)
-        check_workspace(self.services.profile, job.owner, folder)
+        check_workspace(self.services.profile, job.owner, Audience.of(job.origin, job.owner.id), folder)
 
 
 def _require_future_run(stored: StoredJob) -> StoredJob:

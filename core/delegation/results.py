@@ -14,9 +14,12 @@ from core.models import tokens
 from core.models.messages import Assistant, ToolResult, Usage, User
 from core.runs.run import OUT_OF_STEPS_ANSWER, Outcome, Run, RunResult
 from core.services import Services
+from core.sessions import sessions
 from core.storage import records
 from core.storage.sqlite import Tx
+from core.terminals import stored_files
 from core.terminals.terminals import Terminals
+from core.terminals.workspaces import output_folder
 
 if TYPE_CHECKING:
     from core.runs.execution import Execution
@@ -79,20 +82,19 @@ def _status(result: RunResult, summary: str) -> tuple[ChildStatus, str]:
 
 
 def _truncate_and_save(services: Services, tx: Tx, run: Run, summary: str, max_length: int) -> str:
-    """Cut the middle out of a summary, and save the whole text in the workspace after the commit."""
-    from core.tools.truncation import FOLDER  # loads pydantic
-
-    path, head = f"{FOLDER}/subagent-{run.id}.txt", max_length * 3 // 4
+    """Cut the middle out of a summary, and save the whole text as tool output after the commit."""
+    profile, caller = services.profiles.get(run.spec.profile or services.home.profile), run.spec.caller
+    audience = sessions.get(tx, run.session).audience
+    path, head = output_folder(profile, caller, audience) / run.session / "summary.txt", max_length * 3 // 4
 
     async def save() -> None:
-        profile = services.profiles.get(run.spec.profile or services.home.profile)
         try:
-            files = await services.get(Terminals).files(profile, run.spec.caller, run.spec.workspace)
-            await files.write(path, summary.encode(errors="replace"))
-            await files.write(f"{FOLDER}/.gitignore", b"*\n")
+            files = await services.get(Terminals).files(profile, caller, audience, run.spec.workspace)
+            await stored_files.save(profile, files, path, summary.encode(errors="replace"))
         except UserError as error:
             log.warning("The whole summary of run %d was not saved: %s", run.id, error)
 
     tx.after_commit(lambda: services.tasks.start(save()))
-    note = f"[{len(summary) - max_length} characters left out. The whole is in the workspace, in {path}]"
+    location = stored_files.path_on_machine(profile, "~", path)
+    note = f"[{len(summary) - max_length} characters left out. The whole is in {location}]"
     return f"{summary[:head]}\n{note}\n{summary[head - max_length :]}"

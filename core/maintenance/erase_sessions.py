@@ -10,18 +10,16 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from core.base.errors import UserError
 from core.base.text import Phrase, Text, plain_text
 from core.delegation import live_log
+from core.maintenance import session_files
 from core.maintenance.bulk_writes import write_then_pause
 from core.models import traces
 from core.runs import rows
-from core.runs.run import Run
 from core.services import Services
 from core.sessions import transcript
 from core.sessions.sessions import delete_with_descendants, with_descendants
 from core.storage.sqlite import Tx
-from core.tools import truncation
 
 log = logging.getLogger(__name__)
 
@@ -34,13 +32,7 @@ MAX_INDEX_PAGES_PER_WRITE = 100
 
 _IS_CURRENT = "SELECT 1 FROM conversations WHERE session = ?"
 _IN_ENTRIES = "entries.id IN (SELECT value FROM json_each(?))"
-_RUNS_WITH_SAVED_OUTPUT = (
-    f"SELECT * FROM runs WHERE id IN (SELECT run FROM entries WHERE {_IN_ENTRIES} AND instr(body, ?))"
-)
 _IN_SESSIONS = "session IN (SELECT value FROM json_each(?))"
-_SUBAGENTS_WITH_SAVED_OUTPUT = (
-    f"SELECT runs.* FROM runs JOIN children ON run = id WHERE {_IN_SESSIONS} AND instr(result, ?)"
-)
 _BATCHES = f"SELECT batches.id FROM batches JOIN runs ON runs.id = batches.parent WHERE {_IN_SESSIONS}"
 _IMAGES = """SELECT json_extract(image.value, '$.path') FROM entries, json_each(body, '$.images') image
     WHERE instr(body, '"images":')"""
@@ -54,7 +46,6 @@ class EraseResult:
     busy: list[str] = field(default_factory=list)  # not erased, because they have an open run
     images: set[str] = field(default_factory=set)
     entries: int = 0
-    runs_with_saved_output: dict[int, Run] = field(default_factory=dict)  # by id; they saved tool output to files
     batches: list[int] = field(default_factory=list)  # batches of subagents, whose logs are deleted too
     warnings: list[Text] = field(default_factory=list)
 
@@ -79,7 +70,7 @@ async def prune(services: Services) -> None:
 async def erase(
     services: Services, sessions: Sequence[str], *, keep_current: bool, progress: Callable[[Text], None] = log.debug
 ) -> EraseResult:
-    """Erase these sessions and their descendants, with their images, logs and saved tool output.
+    """Erase these sessions and their descendants, with their received files, images, logs, and tool and job output.
 
     A session with an open run is skipped. With `keep_current`, so is any conversation's current session.
     """
@@ -87,7 +78,11 @@ async def erase(
     [(total,)] = await services.db.all("SELECT count(*) FROM entries")
     left_at_last_merge = total
     for start in range(0, len(sessions), MAX_SESSIONS_PER_WRITE):
-        delete_chunk = partial(_delete_chunk, sessions[start : start + MAX_SESSIONS_PER_WRITE], keep_current, erased)
+        chunk = sessions[start : start + MAX_SESSIONS_PER_WRITE]
+        # These files go before the rows that lead to them, so that an interrupted erasure can be repeated.
+        erasable = await services.db.read(partial(_list_erasable, sessions=chunk, keep_current=keep_current))
+        erased.warnings += await session_files.delete(services, erasable)
+        delete_chunk = partial(_delete_chunk, chunk, keep_current, erased)
         while await write_then_pause(services, delete_chunk):
             progress(Phrase("Erased {count} of {total}…", count=start, total=len(sessions)))
             # Purge whenever half the entries have gone. A step of the merge runs until it has written its pages, so it
@@ -103,28 +98,27 @@ async def erase(
     return erased
 
 
+def _list_erasable(tx: Tx, sessions: Sequence[str], keep_current: bool) -> list[str]:
+    """Return those of the sessions that may be erased now, with their descendants."""
+    idle = (session for session in sessions if not rows.list_open_in_tree(tx, session))
+    return with_descendants(tx, (session for session in idle if not (keep_current and tx.value(_IS_CURRENT, session))))
+
+
 def _delete_chunk(sessions: Sequence[str], keep_current: bool, erased: EraseResult, tx: Tx) -> bool:
     """Delete some of the sessions' entries, or the sessions once none are left. Returns whether to call it again.
 
     The sessions are deleted last, so that an interrupted erasure can be repeated.
     """
-    busy = [session for session in sessions if rows.list_open_in_tree(tx, session)]
-    kept = [session for session in sessions if keep_current and tx.value(_IS_CURRENT, session)]
-    roots = [session for session in sessions if session not in busy + kept]
-    sessions_json = json.dumps(with_descendants(tx, roots))
+    erasable = _list_erasable(tx, sessions, keep_current)
+    sessions_json = json.dumps(erasable)
     if entries := _next_entries(tx, sessions_json):
         entries_json = json.dumps(entries)
         erased.images.update(path for (path,) in tx.all(f"{_IMAGES} AND {_IN_ENTRIES}", entries_json))
-        erased.runs_with_saved_output |= {
-            row["id"]: rows.from_row(row) for row in tx.all(_RUNS_WITH_SAVED_OUTPUT, entries_json, truncation.FOLDER)
-        }
         erased.entries += transcript.delete_entries(tx, entries)
         return True
-    erased.busy += busy
-    subagent_runs = tx.all(_SUBAGENTS_WITH_SAVED_OUTPUT, sessions_json, truncation.FOLDER)
-    erased.runs_with_saved_output |= {row["id"]: rows.from_row(row) for row in subagent_runs}
+    erased.busy += (session for session in sessions if rows.list_open_in_tree(tx, session))
     erased.batches += (batch for (batch,) in tx.all(_BATCHES, sessions_json))
-    erased.sessions += delete_with_descendants(tx, roots)
+    erased.sessions += delete_with_descendants(tx, erasable)
     return False
 
 
@@ -153,20 +147,4 @@ async def _remove_files(services: Services, erased: EraseResult) -> None:
     files = [image for image in images if any(image.resolve().is_relative_to(cache) for cache in caches)]
     files += (traces.trace_file(services.profile, session) for session in erased.sessions)
     files += (file for batch in erased.batches for file in live_log.folder_of(services.home, batch).glob("*"))
-    erased.warnings += await asyncio.to_thread(_unlink, files)
-    for run in erased.runs_with_saved_output.values():
-        try:
-            await truncation.delete_saved_output(services, run)
-        except UserError as error:
-            erased.warnings.append(Phrase("Saved tool output could not be removed: {cause}", cause=error.text))
-
-
-def _unlink(files: list[Path]) -> list[Text]:
-    """Delete files, and return a warning for each that could not be deleted."""
-    failures: list[Text] = []
-    for file in files:
-        try:
-            file.unlink(missing_ok=True)
-        except OSError as error:
-            failures.append(Phrase("Cannot remove {path}: {cause}.", path=str(file), cause=error.strerror or ""))
-    return failures
+    erased.warnings += await asyncio.to_thread(session_files.remove_paths, files)

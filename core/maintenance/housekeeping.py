@@ -1,4 +1,4 @@
-"""Deletes old message records and images once a day, and old sessions too if `sessions.auto_prune` is set."""
+"""Deletes old message records, images and tool output once a day, and old sessions if `sessions.auto_prune` is set."""
 
 import asyncio
 import contextlib
@@ -7,12 +7,14 @@ import time
 from functools import partial
 from pathlib import Path
 
+from core.base.home import Home
 from core.delivery import outbox
 from core.maintenance.erase_sessions import DAY, prune
 from core.services import Services
 from core.sessions import inbox_rows
 from core.storage.sqlite import Tx
 from core.storage.tasks import retry_storage
+from core.tools.scratch import RETENTION_DAYS
 
 IMAGE_RETENTION_DAYS = 30
 INBOX_DAYS = 14  # no platform repeats an event later than this
@@ -27,6 +29,7 @@ async def run_housekeeping(services: Services) -> None:
     while True:
         await retry_storage(partial(db.write, partial(delete_old_rows, now=time.time())))
         await asyncio.to_thread(delete_old_images, home.images, time.time())
+        await asyncio.to_thread(delete_old_tool_output, home, time.time())
         if services.profile.settings.sessions.auto_prune:
             await retry_storage(partial(prune, services))
         await asyncio.sleep(DAY)
@@ -48,3 +51,12 @@ def delete_old_images(folder: Path, now: float) -> None:
                 shutil.rmtree(entry)
             else:
                 entry.unlink()
+
+
+def delete_old_tool_output(home: Home, now: float) -> None:
+    for name in home.profiles():
+        for file in home.for_profile(name).tool_output.glob("*/*/*.txt"):
+            with contextlib.suppress(OSError):
+                if file.stat().st_mtime < now - RETENTION_DAYS * DAY:
+                    file.unlink()
+                    file.parent.rmdir()  # fails while the session has newer output

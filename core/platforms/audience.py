@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import StrEnum
 
-from core.platforms.types import Address
+from core.platforms.types import OPERATOR, Address
 
 
 class AudienceKind(StrEnum):
@@ -64,3 +64,4 @@ class Audience:
 
 
 TEAM = Audience(AudienceKind.TEAM)
+TERMINAL = Audience.person(OPERATOR.id)

@@ -33,7 +33,7 @@ class TerminalSection(Section):
     sandbox: Annotated[Literal["on", "off"], Keyword] = "on"
     """Confine commands on the `local` backend. Members are confined either way."""
     cwd: str = "."
-    """The admins' workspace. `.` is `workspaces/main` in the home, or the current directory in a terminal chat."""
+    """A workspace that the admins share in every chat. With `.`, each person and room has its own."""
     timeout: PositiveFloat = 180
     """Seconds that a command may take, unless the agent asks for another limit."""
     persistent_shell: bool = True

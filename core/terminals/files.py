@@ -86,6 +86,7 @@ class MachineFiles:
     paths: MachinePaths
     directory: str
     workspace_only: bool  # for a member on a machine that others use too
+    stored: tuple[str, ...] = ()  # the folders of received files and saved output, which such a member may read too
 
     async def resolve(self, path: str) -> str:
         """Return the absolute path, with symbolic links resolved."""
@@ -157,7 +158,8 @@ class MachineFiles:
     def _can_read(self, target: str) -> bool:
         policy = self.machine.path_policy
         if self.workspace_only and not is_under(target, self.paths.workspace):
-            return policy is not None and is_under(target, policy.resolved.skills)
+            folders = (*self.stored, policy.resolved.skills) if policy else self.stored
+            return any(is_under(target, folder) for folder in folders)
         return policy is None or (policy.can_read(target) and not _PROC_PID_PATH.match(target))
 
     async def _resolve_readable(self, path: str) -> str:

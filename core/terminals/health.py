@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from core.base.errors import UserError
+from core.platforms.audience import TERMINAL
 from core.platforms.types import OPERATOR
 from core.settings.profiles import Profile
 from core.terminals.machine import Machine, run_and_capture, sh_argv
@@ -21,7 +22,7 @@ async def check_terminal(terminals: Terminals, profile: Profile) -> list[Finding
     settings, findings = profile.settings, []
     backend = settings.terminal.backend
     try:
-        machine = await terminals.machine(profile, OPERATOR)
+        machine = await terminals.machine(profile, OPERATOR, TERMINAL)
         workspace = (await machine.paths()).workspace
         probe = await run_and_capture(machine.run, *sh_argv('cd -- "$1"', workspace))
         if probe.code:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from core.base.errors import UserError
+from core.platforms.audience import Audience
 from core.platforms.types import Caller
 from core.settings.profiles import Profile
 from core.storage.tasks import wait_for_event
@@ -18,6 +19,7 @@ from core.terminals.child_processes import ChildProcesses
 from core.terminals.machine import KILL_TAGGED_SCRIPT, TAG_VARIABLE, MachinePaths, ProcessSpec, run_and_capture, sh_argv
 from core.terminals.output import OutputBuffer
 from core.terminals.sandbox import PathPolicy
+from core.terminals.workspaces import readable_folders
 
 log = logging.getLogger(__name__)
 
@@ -45,8 +47,16 @@ class RemoteSpec:
     variables: dict[str, str]  # for its client program
     profile: Profile
     caller: Caller
+    audience: Audience
     mount: Path | None  # the host's folder to mount at `/workspace`, if the backend can
     idle_seconds: float | None
+
+    def read_only_mounts(self) -> list[str]:
+        """Create the audience's folders of stored files, and return them as `SOURCE:TARGET:ro`."""
+        folders = [folder.resolve() for folder in readable_folders(self.profile, self.caller, self.audience)]
+        for folder in folders:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return [f"{folder}:{folder}:ro" for folder in dict.fromkeys(folders)]
 
 
 class RemoteMachine(ABC):

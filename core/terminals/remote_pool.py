@@ -7,11 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from core.base.errors import UserError
+from core.platforms.audience import Audience
 from core.platforms.types import Caller
 from core.settings.profiles import Profile
 from core.terminals.child_processes import ChildProcesses
 from core.terminals.remote import RemoteMachine, RemoteSpec, RemoteWorkspace
-from core.terminals.workspaces import CONTAINER_WORKSPACE, default_workspace, short_hash, workspace_of
+from core.terminals.workspaces import CONTAINER_WORKSPACE, short_hash, workspace_name, workspace_of
 
 
 class RemotePool:
@@ -21,13 +22,16 @@ class RemotePool:
         self._children, self._variables = children, variables
         self._machines: dict[object, RemoteMachine] = {}
 
-    async def workspace_for(self, profile: Profile, caller: Caller, workspace: Path) -> RemoteWorkspace:
+    async def workspace_for(
+        self, profile: Profile, caller: Caller, audience: Audience, workspace: Path
+    ) -> RemoteWorkspace:
         """Return the remote counterpart of a workspace on this host. It does not start the machine."""
         settings = profile.settings.terminal
-        is_own, is_in_home = workspace == workspace_of(profile, caller), workspace.is_relative_to(profile.home.root)
+        own_workspace = workspace_of(profile, caller, audience)
+        is_own, is_in_home = workspace == own_workspace, workspace.is_relative_to(profile.home.root)
         own_folder = CONTAINER_WORKSPACE
         if settings.backend == "ssh":
-            own_folder = "~/talaria/main" if caller.is_admin else f"~/talaria/people/{short_hash(caller.id)}"
+            own_folder = _ssh_folder(caller, audience)
         can_mount = settings.backend in ("docker", "singularity")
         mounts_cwd = can_mount and settings.docker_mount_cwd_to_workspace
         if caller.is_admin and settings.cwd != "." and not mounts_cwd:
@@ -36,14 +40,14 @@ class RemotePool:
         preferred = "" if is_own or is_in_home or mounts_cwd else str(workspace)
         if not can_mount:
             folder = own_folder if is_own or not is_in_home else f"{own_folder}/work-{short_hash(workspace)}"
-            remote = await self._machine(profile, caller, None, None, settings.lifetime_seconds)
+            remote = await self._machine(profile, caller, audience, None, None, settings.lifetime_seconds)
             return RemoteWorkspace(remote, preferred, folder, confined=settings.backend != "ssh", folder=None)
         # Each mounted folder needs its own container. A card's container is stopped when it is idle.
-        host_folder = default_workspace(profile) if preferred else workspace
+        host_folder = own_workspace if preferred else workspace
         mount = _prepare_mount(profile, host_folder) if mounts_cwd or settings.container_persistent else None
         is_long_lived = is_own or bool(preferred)
         remote = await self._machine(
-            profile, caller, host_folder, mount, None if is_long_lived else settings.lifetime_seconds
+            profile, caller, audience, host_folder, mount, None if is_long_lived else settings.lifetime_seconds
         )
         folder = own_folder if is_long_lived else CONTAINER_WORKSPACE
         return RemoteWorkspace(
@@ -61,10 +65,16 @@ class RemotePool:
         await asyncio.gather(*(machine.close() for machine in self._machines.values()))
 
     async def _machine(
-        self, profile: Profile, caller: Caller, host_folder: Path | None, mount: Path | None, idle_seconds: float | None
+        self,
+        profile: Profile,
+        caller: Caller,
+        audience: Audience,
+        host_folder: Path | None,
+        mount: Path | None,
+        idle_seconds: float | None,
     ) -> RemoteMachine:
         settings = profile.settings.terminal
-        owner = "" if caller.is_admin or settings.backend == "ssh" else caller.id
+        owner = None if settings.backend == "ssh" else (caller.is_admin, workspace_name(caller, audience))
         key = profile.name, owner, host_folder, settings.model_dump_json(exclude={"timeout", "env_passthrough"})
         if key not in self._machines:
             try:
@@ -73,11 +83,17 @@ class RemotePool:
                 raise UserError(
                     "The {backend} backend needs its SDK: install talaria-gateway[{backend}].", backend=settings.backend
                 ) from None
-            spec = RemoteSpec(self._children, self._variables, profile, caller, mount, idle_seconds)
+            spec = RemoteSpec(self._children, self._variables, profile, caller, audience, mount, idle_seconds)
             self._machines.setdefault(key, getattr(module, settings.backend.title())(spec))
         machine = self._machines[key]
         machine.spec = replace(machine.spec, profile=profile)  # so that its next start uses a changed API key
         return machine
+
+
+def _ssh_folder(caller: Caller, audience: Audience) -> str:
+    if audience == Audience.person(caller.id):
+        return f"~/talaria/people/{short_hash(caller.id)}"
+    return f"~/talaria/{workspace_name(caller, audience)}"
 
 
 def _prepare_mount(profile: Profile, folder: Path) -> Path:

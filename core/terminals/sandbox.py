@@ -14,11 +14,12 @@ from pathlib import Path
 
 from core.base.errors import UserError
 from core.base.files import expand_user, is_under
+from core.platforms.audience import Audience
 from core.platforms.types import Caller
 from core.settings.profiles import Profile
 from core.terminals import landlock
 from core.terminals.landlock import FileAccess, Ruleset
-from core.terminals.workspaces import shared_workspace, user_home, workspace_of
+from core.terminals.workspaces import main_folder, named_workspace, user_home, workspace_of
 
 CREDENTIALS = (
     *(".ssh", ".gnupg", ".password-store", ".local/share/keyrings", ".netrc", ".pgpass", ".my.cnf", ".vault-token"),
@@ -97,26 +98,30 @@ class PathPolicy:
         return depth(roots) > depth(self.resolved.hidden)
 
 
-def path_policy_for(profile: Profile, caller: Caller, *writable: Path) -> PathPolicy:
+def path_policy_for(profile: Profile, caller: Caller, *writable: Path, read_only: Iterable[Path] = ()) -> PathPolicy:
     """Build a caller's policy. An admin can read everything but secrets; a member, only system files and tools."""
     home = user_home(profile)
-    readable = ["/", str(shared_workspace(profile))] if caller.is_admin else [*SYSTEM, *map(str, _toolchains(profile))]
+    named = list(filter(None, [named_workspace(profile)]))
+    readable = ["/", *map(str, named)] if caller.is_admin else [*SYSTEM, *map(str, _toolchains(profile))]
+    readable += map(str, read_only)
     hidden = [*_secret_paths(profile), *(home / name for name in CREDENTIALS), "/dev"]
     hidden += [path for path in SYSTEM_CREDENTIALS if os.access(path, os.R_OK)]  # usually only root can read them
     if not caller.is_admin:
-        hidden.append(shared_workspace(profile))
+        hidden += named
     skills = profile.home.path / "skills"
     return PathPolicy(tuple(readable), tuple(map(str, writable)), tuple(map(str, hidden)), str(home), str(skills))
 
 
-def check_workspace(profile: Profile, caller: Caller, workspace: Path) -> None:
+def check_workspace(profile: Profile, caller: Caller, audience: Audience, workspace: Path) -> None:
     """Refuse a workspace inside a hidden folder. A card can name any folder, which would expose its contents."""
-    own = workspace_of(profile, caller)
+    own = workspace_of(profile, caller, audience)
     if workspace == own:
         return
     path, root = Path(os.path.realpath(workspace)), profile.home.root
     boards = (root / "kanban" / "workspaces", *root.glob("kanban/boards/*/workspaces"))
     if path.is_relative_to(own.resolve()) or any(folder.resolve() in path.parents for folder in boards):
+        return
+    if caller.is_admin and path.is_relative_to(main_folder(profile).resolve()):  # an admin named it
         return
     if any(is_under(str(path), hidden) for hidden in path_policy_for(profile, caller).resolved.hidden):
         raise UserError("{folder} is private, so it cannot be a workspace.", folder=str(workspace))

@@ -10,6 +10,7 @@ from pathlib import Path
 from weakref import WeakValueDictionary
 
 from core.base.errors import UserError
+from core.platforms.audience import Audience
 from core.platforms.types import Caller
 from core.services import Services
 from core.sessions import sessions
@@ -23,7 +24,8 @@ from core.terminals.machine import Machine, ProcessSpec
 from core.terminals.process_registry import BackgroundProcess, ProcessRegistry
 from core.terminals.remote_pool import RemotePool
 from core.terminals.sandbox import RulesetCache, check_sandbox, check_workspace, path_policy_for
-from core.terminals.workspaces import workspace_of
+from core.terminals.stored_files import path_on_machine
+from core.terminals.workspaces import readable_folders, workspace_of
 
 log = logging.getLogger(__name__)
 
@@ -60,22 +62,27 @@ class Terminals:
                 log.warning("%s", message)
         return landlock.version() > 0
 
-    async def files(self, profile: Profile, caller: Caller, workspace: str = "") -> MachineFiles:
+    async def files(self, profile: Profile, caller: Caller, audience: Audience, workspace: str = "") -> MachineFiles:
         """Return confined file access, with paths relative to `workspace`, or to the caller's own if it is empty."""
-        machine = await self.machine(profile, caller, workspace)
+        machine = await self.machine(profile, caller, audience, workspace)
         paths = await machine.paths()
         shared = profile.settings.terminal.backend in ("local", "ssh")
-        return MachineFiles(machine, paths, paths.workspace, workspace_only=shared and not caller.is_admin)
+        stored = tuple(
+            path_on_machine(profile, paths.home, folder) for folder in readable_folders(profile, caller, audience)
+        )
+        return MachineFiles(machine, paths, paths.workspace, shared and not caller.is_admin, stored)
 
-    async def machine(self, profile: Profile, caller: Caller, workspace: str = "") -> Machine:
+    async def machine(self, profile: Profile, caller: Caller, audience: Audience, workspace: str = "") -> Machine:
         """Return the machine on which the caller's commands run. It is not started yet."""
-        folder = Path(workspace) if workspace else workspace_of(profile, caller)
-        check_workspace(profile, caller, folder)
+        folder = Path(workspace) if workspace else workspace_of(profile, caller, audience)
+        check_workspace(profile, caller, audience, folder)
         try:
             if profile.settings.terminal.backend != "local":
-                return await self._remote_pool.workspace_for(profile, caller, folder)
+                return await self._remote_pool.workspace_for(profile, caller, audience, folder)
             confined = self.confines(profile) and (profile.settings.terminal.sandbox == "on" or not caller.is_admin)
-            return Local(self.children, self._rulesets if confined else None, self.variables, profile, caller, folder)
+            return Local(
+                self.children, self._rulesets if confined else None, self.variables, profile, caller, audience, folder
+            )
         except OSError as error:
             raise UserError("Cannot create the workspace: {cause}", cause=str(error)) from None
 

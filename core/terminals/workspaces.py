@@ -1,43 +1,89 @@
-"""The locations of workspaces and of each caller's private folder."""
+"""Where each audience's workspaces and stored files are on this host."""
 
 import hashlib
 from pathlib import Path
 from urllib.parse import quote
 
 from core.base.files import expand_user
-from core.platforms.types import Caller
+from core.platforms.audience import TEAM, Audience
+from core.platforms.types import OPERATOR, Caller
 from core.settings.profiles import Profile
 
 CONTAINER_WORKSPACE = "/workspace"
 
 
-def workspace_of(profile: Profile, caller: Caller) -> Path:
-    """Return the caller's workspace on this host, which may not exist yet. Admins share one; members do not."""
-    if caller.is_admin:
-        return shared_workspace(profile)
-    return profile.home.path / "workspaces" / "people" / quote(caller.id, safe="")
+def workspace_of(profile: Profile, caller: Caller, audience: Audience) -> Path:
+    """Return the caller's workspace in an audience, which may not exist yet.
+
+    A person has one in private. In a room the admins share one, and each member has their own. A folder that
+    `terminal.cwd` names is shared on purpose, and the admins work there in every audience.
+    """
+    named = named_workspace(profile) if caller.is_admin else None
+    return named or profile.home.path / "workspaces" / workspace_name(caller, audience)
 
 
-def shared_workspace(profile: Profile) -> Path:
-    """Return the admins' workspace on this host."""
+def workspace_name(caller: Caller, audience: Audience) -> str:
+    """Return the path of the caller's own workspace, relative to the folder of all workspaces."""
+    if audience == Audience.person(caller.id):
+        return f"people/{file_name(caller.id)}"
+    return f"rooms/{file_name(audience.id or audience.key)}/{'admins' if caller.is_admin else file_name(caller.id)}"
+
+
+def named_workspace(profile: Profile) -> Path | None:
+    """Return the folder on this host that `terminal.cwd` names, if it names one."""
     terminal = profile.settings.terminal
     # With any other backend, `cwd` names a folder on the remote machine.
     on_host = terminal.backend == "local" or terminal.docker_mount_cwd_to_workspace
-    return default_workspace(profile) / expand_user(terminal.cwd if on_host else ".")
+    return main_folder(profile) / expand_user(terminal.cwd) if on_host and terminal.cwd != "." else None
 
 
-def default_workspace(profile: Profile) -> Path:
+def main_folder(profile: Profile) -> Path:
+    """Return the admins' folder, which belongs to no one audience. A relative `terminal.cwd` starts there."""
     return profile.home.path / "workspaces" / "main"
 
 
-def private_folder(profile: Profile, caller: Caller) -> Path:
-    """Return the caller's folder for temporary files and caches. Its path is short, to fit a Unix socket's."""
-    return profile.home.path / "cache" / "sandbox" / caller_hash(caller)
+def audience_folder(profile: Profile, audience: Audience) -> Path:
+    """Return the folder for an audience's received files, shared files and skills. Commands can only read it."""
+    return profile.home.path / "audiences" / file_name(audience.key)
 
 
-def caller_hash(caller: Caller, *details: object) -> str:
-    """Return a short hash of the caller and `details`. All admins count as the same caller."""
-    return short_hash(("" if caller.is_admin else caller.id, *map(str, details)))
+def skills_folder(profile: Profile, audience: Audience) -> Path:
+    return profile.home.path / "skills" if audience == TEAM else audience_folder(profile, audience) / "skills"
+
+
+def output_folder(profile: Profile, caller: Caller, audience: Audience) -> Path:
+    """Return the folder for saved tool output. It has the same readers as the caller's own workspace."""
+    return profile.home.tool_output / caller_hash(caller, audience)
+
+
+def readable_folders(profile: Profile, caller: Caller, audience: Audience) -> list[Path]:
+    """Return the folders in the home, besides the workspace and the team's skills, that a run may read."""
+    folders = [audience_folder(profile, owner) for owner in audience.readable]
+    folders.append(output_folder(profile, caller, audience))
+    if caller.is_admin and audience.is_person and main_folder(profile).is_dir():
+        folders.append(main_folder(profile))
+    return folders
+
+
+def private_folder(profile: Profile, caller: Caller, audience: Audience) -> Path:
+    """Return the workspace's folder for temporary files and caches. Its path is short, to fit a Unix socket's."""
+    return profile.home.path / "cache" / "sandbox" / caller_hash(caller, audience)
+
+
+def caller_hash(caller: Caller, audience: Audience, *details: object) -> str:
+    """Return a short hash of `details` and of whose workspace this is.
+
+    Persistent remote machines are found by it, so it must not change.
+    """
+    owner = workspace_name(caller, audience)
+    if audience == Audience.person(caller.id):
+        owner = "" if caller.id == OPERATOR.id else caller.id
+    return short_hash((owner, *map(str, details)))
+
+
+def file_name(key: str) -> str:
+    """Return a person's id or an audience's key as the name of a file."""
+    return quote(key, safe="")
 
 
 def user_home(profile: Profile) -> Path:

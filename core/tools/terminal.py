@@ -91,7 +91,7 @@ class Terminal:
             named = set(re.findall(r"\$\{?(\w+)", command)) - {*variables, *execution.services.environ, "PATH"}
             unexported = {name: value for name in named if (value := state.variables.get(name))}
             if "TMPDIR" in command:
-                variables["TMPDIR"] = f"{private_folder(execution.profile, execution.caller)}/tmp"
+                variables["TMPDIR"] = f"{private_folder(execution.profile, execution.caller, execution.audience)}/tmp"
         spec = CommandSpec(command, (await self.place(workdir)).directory, variables, unexported, unconfined)
         return await execution.services.get(Terminals).process_registry.start(self.machine, execution.session.id, spec)
 
@@ -149,5 +149,7 @@ class Terminal:
 
 
 async def open_terminal(execution: Execution) -> Terminal:
-    files = await execution.services.get(Terminals).files(execution.profile, execution.caller, execution.spec.workspace)
+    files = await execution.services.get(Terminals).files(
+        execution.profile, execution.caller, execution.audience, execution.spec.workspace
+    )
     return Terminal(execution, files)

@@ -3,15 +3,10 @@
 import asyncio
 
 from core.base.errors import UserError
-from core.runs.run import Run
-from core.services import Services
-from core.terminals.machine import run_and_capture, sh_argv
+from core.terminals import stored_files
 from core.terminals.terminals import Terminals
-from core.tools.scratch import RETENTION_DAYS
+from core.terminals.workspaces import output_folder
 from core.tools.tool import ToolContext
-
-FOLDER = ".tool-output"
-_DELETE_OLD_SCRIPT = f"""find "$1/{FOLDER}" -maxdepth 1 -name '*.txt' -mtime +{RETENTION_DAYS} -exec rm -f {{}} +"""
 
 
 async def truncate_output(ctx: ToolContext, text: str) -> str:
@@ -30,25 +25,13 @@ async def truncate_output(ctx: ToolContext, text: str) -> str:
     return "\n".join((head.decode(errors="ignore"), note, tail.decode(errors="ignore")))
 
 
-async def delete_saved_output(services: Services, run: Run) -> None:
-    """Delete a run's saved tool output, and its summary if it was a subagent, from the machine that it used."""
-    spec = run.spec
-    profile = services.profiles.get(spec.profile or services.home.profile)
-    files = await services.get(Terminals).files(profile, spec.caller, spec.workspace)
-    removal = f'rm -f "$1/{FOLDER}/{run.id}"-*.txt "$1/{FOLDER}/subagent-{run.id}.txt"'
-    if (await run_and_capture(files.machine.run, *sh_argv(removal, files.directory))).code:
-        raise UserError("Remove the files in {folder} yourself.", folder=f"{files.directory}/{FOLDER}")
-
-
 async def _save_full_output(ctx: ToolContext, data: bytes) -> str:
-    """Save the output in the workspace, and return a sentence that tells the model where it is."""
+    """Save the output, and return a sentence that tells the model where it is."""
     execution = ctx.execution
+    profile, caller, audience = execution.profile, execution.caller, execution.audience
+    path = output_folder(profile, caller, audience) / execution.session.id / f"{ctx.key.replace(':', '-')}.txt"
     try:
-        files = await execution.services.get(Terminals).files(
-            execution.profile, execution.caller, execution.spec.workspace
-        )
-        await files.write(f"{FOLDER}/.gitignore", b"*\n")
-        await run_and_capture(files.machine.run, *sh_argv(_DELETE_OLD_SCRIPT, files.directory))
-        return "The whole is in " + await files.write(f"{FOLDER}/{ctx.key.replace(':', '-')}.txt", data)
+        files = await execution.services.get(Terminals).files(profile, caller, audience, execution.spec.workspace)
+        return "The whole is in " + await stored_files.save(profile, files, path, data)
     except UserError as error:
         return f"It could not be saved: {error}"

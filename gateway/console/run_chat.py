@@ -17,11 +17,12 @@ from core.commands.command import Reply
 from core.commands.grammar import did_you_mean
 from core.models import choices
 from core.models.factory import ModelFactory
+from core.platforms.audience import TERMINAL
 from core.platforms.types import CONSOLE, OPERATOR
 from core.services import Services
 from core.settings.profiles import Profile
 from core.terminals.sandbox import check_workspace
-from core.terminals.workspaces import shared_workspace, with_tilde
+from core.terminals.workspaces import with_tilde, workspace_of
 from core.tools import selection
 from gateway import VERSION
 from gateway.console.conversation import TerminalChat
@@ -154,7 +155,7 @@ def _choose_workspace(profile: Profile) -> str:
     if terminal.cwd != "." or not (terminal.backend == "local" or terminal.docker_mount_cwd_to_workspace):
         return ""
     try:
-        check_workspace(profile, OPERATOR, folder := Path.cwd())
+        check_workspace(profile, OPERATOR, TERMINAL, folder := Path.cwd())
     except (UserError, FileNotFoundError):
         return ""
     return str(folder)
@@ -162,7 +163,9 @@ def _choose_workspace(profile: Profile) -> str:
 
 def _greeting(chat: TerminalChat) -> Text:
     profile = chat.services.profile
-    place = with_tilde(profile, Path(chat.adapter.run_options["workspace"] or shared_workspace(profile)))
+    place = with_tilde(
+        profile, Path(chat.adapter.run_options["workspace"] or workspace_of(profile, OPERATOR, TERMINAL))
+    )
     if (backend := profile.settings.terminal.backend) != "local":
         place = backend
     return lines(

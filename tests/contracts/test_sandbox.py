@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from core.base.errors import UserError
+from core.platforms.audience import Audience
 from core.terminals import health, landlock
 from core.terminals.terminals import Terminals
 from core.terminals.workspaces import workspace_of
@@ -52,7 +53,7 @@ def private_files(rig, tmp_path):
         *(rig.home / ".env", rig.home / "config.yaml", rig.home / "talaria.db", linked),
         *(write_file(rig.home / "profiles" / "other" / ".env"), write_file(tmp_path / "credentials" / "token")),
         *(write_file(rig.user_home / ".ssh" / "id_ed25519"), write_file(rig.user_home / ".netrc")),
-        write_file(workspace_of(rig.services.profile, CAI) / "diary"),
+        write_file(workspace_of(rig.services.profile, CAI, Audience.person(CAI.id)) / "diary"),
     ]
 
 
@@ -219,7 +220,7 @@ async def test_a_private_folder_cannot_be_named_as_a_workspace(rig, tmp_path):
     for folder in (
         tmp_path / "link",
         rig.home / "workspaces",
-        workspace_of(rig.services.profile, CAI),
+        workspace_of(rig.services.profile, CAI, Audience.person(CAI.id)),
         rig.user_home / ".ssh" / "x",
     ):
         with pytest.raises(UserError, match="cannot be a workspace"):
@@ -269,7 +270,7 @@ async def test_ordinary_work_runs(rig, caller):
     )
     rig.environ["PATH"] = f"{Path(sys.executable).parent}:{rig.environ['PATH']}"
     await rig.restart()
-    agent, workspace = await rig.agent(caller), workspace_of(rig.services.profile, caller)
+    agent, workspace = await rig.agent(caller), workspace_of(rig.services.profile, caller, Audience.person(caller.id))
     write_file(workspace / "test_it.py", "import multiprocessing\ndef test_it(tmp_path):\n    multiprocessing.Lock()\n")
     write_file(workspace / "dep" / "package.json", '{"name": "dep", "version": "1.0.0"}')
     with zipfile.ZipFile(workspace / "tiny-1-py3-none-any.whl", "w") as wheel:

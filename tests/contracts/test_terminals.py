@@ -8,8 +8,10 @@ import sys
 import pytest
 
 from core.base.errors import UserError
+from core.platforms.audience import Audience
 from core.terminals import health
 from core.terminals.terminals import Terminals
+from core.terminals.workspaces import readable_folders, workspace_of
 from tests.contracts.terminal_contract import GatewayCrashContract, TerminalContract
 from tests.world import machines
 from tests.world.host import free_port
@@ -141,7 +143,7 @@ esac
 """
 
 
-async def test_admins_share_a_container_with_their_settings_and_each_member_has_a_bare_one(tmp_path):
+async def test_an_admins_container_has_the_settings_and_a_members_is_bare(tmp_path):
     (program := tmp_path / "docker").write_text(DOCKER)
     program.chmod(0o755)
     settings = {
@@ -161,13 +163,11 @@ async def test_admins_share_a_container_with_their_settings_and_each_member_has_
     admins, bens = (set(line.split()) for line in (tmp_path / "docker.runs").read_text().splitlines())
     user = f"--user={os.getuid()}:{os.getgid()}"
     assert admins & bens >= {"--rm", "--network=none", "--cpus=2", "--memory=5120m", "--pids-limit=256", user}
-    assert {each for each in admins if "--volume" in each} == {
-        f"--volume={rig.workspace}:/workspace",
-        "--volume=/srv/data:/data:ro",
-    }
-    assert {each for each in bens if "--volume" in each} == {
-        f"--volume={rig.home}/workspaces/people/telegram%3A2:/workspace"
-    }
+    for options, caller, others in ((admins, ANA, {"--volume=/srv/data:/data:ro"}), (bens, BEN, set())):
+        profile, audience = rig.services.profile, Audience.person(caller.id)
+        stored = {f"--volume={folder}:{folder}:ro" for folder in readable_folders(profile, caller, audience)}
+        workspace = f"--volume={workspace_of(profile, caller, audience)}:/workspace"
+        assert {option for option in options if "--volume" in option} == {workspace, *stored, *others}
 
 
 @pytest.mark.parametrize(

@@ -193,7 +193,7 @@ async def test_a_session_grant_covers_that_command_there_and_nothing_else(world,
     await shop.run_without_asking(ana, "web")
     assert shop.unconfined == ["web", "web"]
 
-    (world.home / "workspaces/main/other").mkdir()
+    (world.workspace / "other").mkdir()
     for person, name, arguments in (
         (ana, "db", {}),
         (ana, "web", {"workdir": "other"}),
@@ -208,7 +208,7 @@ async def test_a_session_grant_covers_that_command_there_and_nothing_else(world,
 async def test_an_approval_does_not_cover_a_command_that_has_since_become_riskier(world, shop):
     ana = world.admin()
     request = await shop.request(ana, "web < notes")
-    (world.home / "workspaces/main/notes").symlink_to(world.home / ".env")
+    (world.workspace / "notes").symlink_to(world.home / ".env")
     await ana.presses(request, "Always")
     await ana.sees("restart-shop web < notes", "the gateway's own settings", buttons=["Once"])
     assert shop.ran == []

@@ -89,7 +89,7 @@ async def test_a_request_whose_parent_has_finished_runs_once_or_is_visibly_withd
     request = await ana.sees("rm -rf", buttons=["Once"])
     await ana.sees("Handed over.")
     await world.settled()
-    approve, ran = request.buttons["Once"], world.home / "workspaces/main/ran.txt"
+    approve, ran = request.buttons["Once"], world.workspace / "ran.txt"
     assert world.rows("SELECT state FROM runs ORDER BY id") == [("ended",), ("waiting",)]
 
     await ana.says(approve if answered else "/new --yes")
@@ -292,7 +292,7 @@ async def test_cards_that_create_cards_stop_at_the_daily_limit(world, kanban, mo
 async def test_a_secret_typed_into_a_command_or_attached_to_a_card_is_not_stored(world, kanban):
     world.configure(kanban={"auto_subscribe_on_create": False})
     world.set_env(SHOP_TOKEN=(secret := "3f9a1c77-5e0b-4d2a"))
-    put(world.home / "workspaces/main/notes.txt", f"token: {secret}")
+    put(world.workspace / "notes.txt", f"token: {secret}")
     ana = world.admin()
     card = card_id_in((await ana.asks(f"/kanban create Rotate {secret}")).text)
     await ana.asks(f"/kanban attach {card} notes.txt")

@@ -132,7 +132,7 @@ async def test_a_summary_is_under_the_budget_too(world, ana):
 
 async def test_forty_large_results_in_one_turn_stay_within_the_window(world, ana):
     world.configure(model={"context_length": 30_000}, compression={"protect_last_n": 20})
-    put(world.home / "workspaces/main/big", "word " * 3000)
+    put(world.workspace / "big", "word " * 3000)
     read = call("read_file", path="big")
     world.model.will(*[calls(read, read)] * 20, say("All read."), when=to_agent)
     await ana.says("read it forty times")

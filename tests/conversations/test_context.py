@@ -29,7 +29,7 @@ async def test_each_request_begins_with_the_last_whatever_the_agent_saves(world)
     ana = world.admin()
     await result_of(ana, "memory", action="add", target="user", content="Likes rye.")
     await result_of(ana, "skill_manage", action="create", name="bake", content=skill("bake"))
-    put(world.home / "workspaces/main/AGENTS.md", "Use grams.")
+    put(world.workspace / "AGENTS.md", "Use grams.")
     await world.restart()
     await ana.asks("and now?")
     for earlier, later in itertools.pairwise(world.model.requests):
@@ -55,7 +55,7 @@ async def test_the_soul_opens_the_prompt_and_a_personality_follows_it(world):
 
 
 async def test_one_kind_of_project_file_is_read_by_priority(world):
-    work = world.home / "workspaces/main"
+    work = world.workspace
     names = [".cursorrules", "CLAUDE.md", "AGENTS.md", "HERMES.md", ".talaria.md"]
     for name in names:
         put(work / name, f"rules from {name}")
@@ -66,7 +66,7 @@ async def test_one_kind_of_project_file_is_read_by_priority(world):
 
 async def test_agents_files_are_merged_truncated_and_cannot_lead_to_secrets(world):
     world.set_env(BAKERY_NOTE="not for the model")
-    work = world.home / "workspaces/main"
+    work = world.workspace
     put(work / "AGENTS.md", "Ω" * 15_000 + "Ж" * 15_000)
     put(work / ".gitignore", "scratch/\nAGENTS.md\n")
     for folder in ("a/deep", "z", "scratch/x", "node_modules/x", ".hidden"):
@@ -243,7 +243,7 @@ async def test_a_runs_spec_shapes_its_prompt_and_tools(world):
     for name, text in {
         "SOUL.md": "Oven",
         "memories/MEMORY.md": "Tuesdays",
-        "workspaces/main/AGENTS.md": "grams",
+        "workspaces/rooms/x/console%3Aoperator/AGENTS.md": "grams",
     }.items():
         put(world.home / name, text)
     put(world.home / "skills/bake/SKILL.md", skill("bake", body="Preheat."))

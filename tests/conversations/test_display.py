@@ -116,7 +116,7 @@ async def test_the_footer_has_the_chosen_fields(world):
     await ana.asks("/footer on --global")
     world.model.will(say(calls=search("x").calls, tokens=(9000, 1000)), say("Done.", tokens=(24_000, 1000)))
     footer = (await ana.asks("go")).text.splitlines()[-1]
-    assert re.fullmatch(r"scripted · 25% · ~/home/workspaces/main · [\d.]+ s · 35,000 tokens · \$0\.0530", footer)
+    assert re.fullmatch(r"scripted · 25% · ~/home/workspaces/people/\S+ · [\d.]+ s · 35,000 tokens · \$0\.0530", footer)
     assert "off" in (await ana.asks("/footer")).text
     assert (await ana.asks("again")).text == "OK."
     assert "tokens" in (await world.member().asks("hello")).text
@@ -165,8 +165,8 @@ async def test_a_message_is_marked_as_seen_and_then_as_done_or_failed(world):
 async def test_everything_that_a_turn_posts_stays_in_its_thread(world):
     thread = world.group().new_thread()
     ana, limit = thread.admin("ana"), {"telegram": 4096, "discord": 2000, "slack": 12_000}[world.platform.name]
-    (world.home / "workspaces/main").mkdir(parents=True)
-    (world.home / "workspaces/main/report.txt").write_text("figures")
+    (world.workspace).mkdir(parents=True)
+    (world.workspace / "report.txt").write_text("figures")
     world.model.will(
         say(gate := Gate(), calls=call("terminal", command="rm -rf ~/build").calls),
         call("send_file", path="report.txt"),

@@ -142,7 +142,7 @@ async def test_too_many_from_one_member_are_refused(world, line, count, error):
 async def test_too_much_in_a_tool_call_is_refused(world, kanban):
     world.configure(compression={"enabled": False}, auxiliary={"title_generation": {"enabled": False}})
     ana, card = world.admin(), await kanban.create("Film")
-    make_huge_file(world.home / "workspaces/main/huge.png")
+    make_huge_file(world.workspace / "huge.png")
     make_huge_file(put(world.home / "skills/big/SKILL.md", skill("big")).with_name("huge.txt"))
     for tool, arguments, error in (
         ("skill_view", {"name": "big", "file_path": "huge.txt"}, "over the limit of 1 MB"),

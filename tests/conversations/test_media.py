@@ -29,10 +29,10 @@ def has_image(request, file):
     return base64.b64encode(file.content).decode() in request.text
 
 
-async def test_a_document_lands_in_its_senders_workspace_whatever_its_name(world):
+async def test_a_document_is_stored_for_its_sender_whatever_its_name(world):
     await world.member().asks("read this", files=[File("../../a “report”.txt", b"figures", "text/plain")])
     [saved] = world.folder.rglob("*report*")
-    assert saved.is_relative_to(world.home / "workspaces/people") and saved.read_bytes() == b"figures"
+    assert saved.is_relative_to(world.home / "audiences") and saved.read_bytes() == b"figures"
     assert str(saved) in world.model.requests[0].last
 
 

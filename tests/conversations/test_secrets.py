@@ -12,8 +12,8 @@ pytestmark = pytest.mark.platforms("telegram")
 @pytest.fixture(autouse=True)
 def key(world):
     world.set_env(SHOP_API_KEY=KEY)
-    (world.home / "workspaces/main").mkdir(parents=True)
-    (world.home / "workspaces/main/notes.txt").write_text(f"the key is {KEY}\n")
+    (world.workspace).mkdir(parents=True)
+    (world.workspace / "notes.txt").write_text(f"the key is {KEY}\n")
 
 
 def leaks(world, secret=KEY[:13]):
@@ -132,5 +132,5 @@ async def test_a_file_that_was_read_masked_is_not_written_back_over_its_secret(w
     await world.admin().says("tidy the notes")
     await until(lambda: len(world.model.requests) == 3)
     assert "Use patch" in world.model.requests[1].last
-    assert (world.home / "workspaces/main/notes.txt").read_text() == f"the key is {KEY}\n"
-    assert (world.home / "workspaces/main/copy.txt").read_text() == rewrite["content"]
+    assert (world.workspace / "notes.txt").read_text() == f"the key is {KEY}\n"
+    assert (world.workspace / "copy.txt").read_text() == rewrite["content"]

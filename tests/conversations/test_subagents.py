@@ -126,7 +126,7 @@ async def test_a_child_starts_in_its_parents_folder_and_only_its_summary_comes_b
 @telegram_only
 @pytest.mark.needs("landlock")
 async def test_a_process_that_a_child_leaves_behind_ends_with_it(world, ana):
-    gate, pid = Gate(), world.home / "workspaces/main/pid"
+    gate, pid = Gate(), world.workspace / "pid"
     sleep = call("terminal", command="echo $BASHPID > pid; sleep 300", background=True)
     world.model.will(sleep, say(gate, "Started."), when=by_child)
     world.model.will(batch("serve"), when=by_parent)
@@ -239,7 +239,7 @@ async def test_a_long_summary_is_truncated_and_saved_in_full_in_the_workspace(wo
     world.model.will(say(whole := "Head " + "middle " * 500 + "tail"), when=by_child)
     [result] = await delegation_results(world, ana, batch("ramble"))
     assert result["summary"].startswith("Head") and result["summary"].endswith("tail") and len(result["summary"]) < 520
-    file = world.home / "workspaces/main" / result["summary"].partition("workspace, in ")[2].partition("]")[0]
+    file = Path(result["summary"].partition("The whole is in ")[2].partition("]")[0])
     await until(lambda: file.exists() and file.read_text() == whole)
 
 
@@ -247,7 +247,7 @@ async def test_a_long_summary_is_truncated_and_saved_in_full_in_the_workspace(wo
 @pytest.mark.parametrize(("command", "background_limit"), [("/stop", 0), ("/stop", 1), ("/new --yes", 1)])
 @pytest.mark.needs("landlock")
 async def test_stopping_ends_children_their_streams_and_their_processes(world, ana, command, background_limit):
-    gate, pids = Gate(), world.home / "workspaces/main/pids"
+    gate, pids = Gate(), world.workspace / "pids"
     world.configure(delegation={"max_async_children": background_limit})
     world.model.will(batch("talk", "sleep"), when=by_parent)
     world.model.will(say(gate, "Late."), when=on("talk"))

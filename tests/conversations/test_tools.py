@@ -83,14 +83,14 @@ async def test_a_deferred_tool_is_found_and_used_without_changing_the_list(world
 
 
 async def test_reads_run_together_and_a_write_keeps_its_place(world):
-    put(world.home / "workspaces/main/cat.png", b"\x89PNG")
+    put(world.workspace / "cat.png", b"\x89PNG")
     gate, look = Gate(), call("vision_analyze", image_url="cat.png")
     world.model.will(say(gate, "A cat."), say(gate, "A cat."), when="Answer from the image.")
     write, read = call("write_file", path="a", content="new"), call("read_file", path="a")
     world.model.will(calls(look, look, write, read, raw_call("read_file", "{oops")), say("Finished."))
     await world.admin().says("look")
     await gate.reached(2)
-    assert not (world.home / "workspaces/main/a").exists()
+    assert not (world.workspace / "a").exists()
     gate.open()
     await world.admin().sees("Finished.")
     *results, bad = [each["content"] for each in world.model.requests[-1].body["messages"] if each["role"] == "tool"]
@@ -114,7 +114,7 @@ async def test_a_large_result_is_truncated_and_can_be_read_from_its_file(world, 
     )
     full_text = await result_of(ben, "read_file", path=re.search(r"is in (\S+)\]", truncated)[1], limit=2000)
     assert all(row in full_text for row in rows)
-    assert not any(b"scripted-model-key" in file.read_bytes() for file in world.home.glob("workspaces/**/*.txt"))
+    assert not any(b"scripted-model-key" in file.read_bytes() for file in world.home.glob("cache/tool-output/**/*.txt"))
 
 
 async def test_a_turn_is_stopped_by_silence_but_not_by_length(world, skip_ahead):
@@ -156,7 +156,7 @@ async def test_an_admins_message_goes_to_a_named_chat_or_the_home_channel(world)
 
 @pytest.mark.needs("landlock")
 async def test_a_call_that_a_crash_cut_off_is_reported_and_not_made_again(world):
-    ana, marks = world.admin(), world.home / "workspaces/main/marks"
+    ana, marks = world.admin(), world.workspace / "marks"
     command = call("use_tool", name="terminal", arguments={"command": "echo once >> marks; sleep 30"})
     world.model.will(calls(command, call("read_file", path="marks")), say("I checked."))
     await ana.says("go")

@@ -45,9 +45,9 @@ async def test_overlapping_turns_keep_their_own_shells(world_without_approvals):
 async def test_a_key_in_a_workspace_file_reaches_neither_the_model_nor_the_chat(world_without_approvals):
     world_without_approvals.set_env(TAVILY_API_KEY=SECRET)
     world_without_approvals.configure(
-        quick_commands={"show": {"type": "exec", "command": "env; cat workspaces/main/notes"}}
+        quick_commands={"show": {"type": "exec", "command": f"env; cat {world_without_approvals.workspace}/notes"}}
     )
-    (workspace := world_without_approvals.home / "workspaces" / "main").mkdir(parents=True)
+    (workspace := world_without_approvals.workspace).mkdir(parents=True)
     (workspace / "notes").write_text(f"the key is {SECRET}")
     world_without_approvals.model.will(
         call("terminal", command="env; cat notes"), call("read_file", path="notes"), say("Done.")

@@ -130,7 +130,7 @@ class Storm:
             missing = [number for number in range(self.rounds) if not self._is_answered(messages, f"p{index}q{number}")]
             if len(missing) > gave_up:
                 broken.append(f"person {index} lost {missing}")
-        ran = Counter((self.world.home / "workspaces/main/tally").read_text().split())
+        ran = Counter((self.world.workspace / "tally").read_text().split())
         counts["unrepeatable calls"] = len(ran)
         broken += [f"{question} ran {times} times" for question, times in ran.items() if times > 1]
         if "Traceback" in (log := self.world.gateway.log.read_text()):

@@ -88,7 +88,7 @@ async def a_bad_file_fails_a_reload_and_is_not_retried(world):
 async def a_stop_in_a_long_turn_leaves_no_child(world):
     world.model.will(call("terminal", command="setsid sleep 9999 & echo $! >child; sleep 9999", timeout=600))
     await world.admin().says("wait")
-    child = world.home / "workspaces/main/child"
+    child = world.workspace / "child"
     await people.until(lambda: child.exists() and child.read_text(), PATIENCE_SECONDS)
     assert (process := Path("/proc", child.read_text().strip())).exists()
     await talaria(world, "gateway", "stop")

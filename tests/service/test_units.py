@@ -55,7 +55,7 @@ def test_the_stop_timeout_is_longer_than_the_drain():
 @pytest.mark.needs("landlock")
 async def test_no_child_survives_a_stop_even_without_systemd(world, monkeypatch):
     monkeypatch.setattr(supervisor, "DRAIN_TIMEOUT_SECONDS", 0)
-    pids = world.home / "workspaces/main/pids"
+    pids = world.workspace / "pids"
     world.model.will(
         call("terminal", command="echo $BASHPID >> pids; sleep 300", background=True),
         call("terminal", command="echo $BASHPID >> pids; sleep 300"),

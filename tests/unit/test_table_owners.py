@@ -21,7 +21,8 @@ TABLES_BY_OWNER = {
     ),
     "core/models": "advice spending",
     "core/runs": "questions runs",
-    "core/sessions": "conversations entries entry_trigrams inbox paired pairing_misses pairing_requests sessions",
+    "core/sessions": "conversations entries entry_trigrams inbox paired pairing_misses pairing_requests"
+    " received_files sessions",
     "gateway/hermes": "imported",
 }
 OWNERS = {table: owner for owner, tables in TABLES_BY_OWNER.items() for table in tables.split()}

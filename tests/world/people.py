@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, replace
 
+from core.platforms.audience import Audience
+from core.platforms.types import Address, Caller, Role
+from core.terminals.workspaces import workspace_name
 from tests.world.rig import until
 
 CURSOR = "▉"
@@ -45,6 +48,14 @@ class Person:
         self.room, self.id = room, user
         self._world = room.world
         self._seen = set()
+
+    @property
+    def workspace(self):
+        """This person's own workspace in this chat."""
+        platform = self._world.platform
+        caller = Caller(f"{platform.name}:{self.id}", "", Role(self._world.role_of(self.id)))
+        at = Address(platform.name, self.room.chat, direct=self.room.chat == platform.direct_chat(self.id))
+        return self._world.home / "workspaces" / workspace_name(caller, Audience.of(at, caller.id))
 
     def inside(self, room):
         return Person(room, self.id)

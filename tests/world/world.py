@@ -57,6 +57,7 @@ class World:
         self.state = "new"  # then "up" or "down"
         self._env, self._users = {}, {}
         self._numbers = {role: iter(numbers) for role, numbers in _USER_NUMBERS.items()}
+        self._roles = {}
 
     async def __aenter__(self):
         app = web.Application(client_max_size=2**27)
@@ -90,6 +91,11 @@ class World:
         """The services of an in-process gateway that has started."""
         return self.gateway.services
 
+    @property
+    def workspace(self):
+        """The workspace of `admin()`, the default admin in private."""
+        return self.admin().workspace
+
     def on(self, platform):
         """Return a view of this world with its people and rooms on another platform. Start the gateway first."""
         view = copy.copy(self)
@@ -114,7 +120,11 @@ class World:
     def user(self, name, role, *, bot=False):
         if name not in self._users:
             self._users[name] = self.platform.add_user(next(self._numbers[role]), name, bot=bot)
+            self._roles[self._users[name]] = role
         return self._users[name]
+
+    def role_of(self, user):
+        return self._roles[user]
 
     def group(self, name="ops"):
         return Room(self, self.platform.add_group(name))

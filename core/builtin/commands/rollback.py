@@ -105,7 +105,7 @@ async def _directory(ctx: CommandContext) -> Path:
         return run.spec.workspace if run and run.spec.caller == ctx.caller else ""
 
     machine = await services.get(Terminals).machine(
-        services.profile, ctx.caller, await services.db.read(latest_workspace)
+        services.profile, ctx.caller, ctx.audience, await services.db.read(latest_workspace)
     )
     if machine.folder is None:
         raise UserError("There are no checkpoints, as the workspace is not on the gateway's host.")

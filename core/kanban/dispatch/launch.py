@@ -90,13 +90,16 @@ def _enqueue_worker(services: Services, tx: Tx, card: Card, spec: RunSpec, host:
     query = "DELETE FROM card_sessions WHERE card = ? AND profile = ? RETURNING session"
     if session := tx.value(query, card.id, spec.profile):
         spec = replace(spec, prompt=replace(spec.prompt, preface=_RESUMED))
-    audience = Audience.person(card.owner) if card.direct or not card.chat else Audience.room(Address.parse(card.chat))
-    session = session or sessions.create(tx, card.owner, audience)
+    session = session or sessions.create(tx, card.owner, _audience_of(card))
     run = services.get(RunQueue).enqueue(tx, session, spec, host=host)
     row = (run, card.board, card.id, card.attempt)
     tx.run("INSERT INTO card_workers (run, board, card, attempt) VALUES (?, ?, ?, ?)", *row)
     if host == services.host:
         services.get(CardSource).activity[run].card = card
+
+
+def _audience_of(card: Card) -> Audience:
+    return Audience.person(card.owner) if card.direct or not card.chat else Audience.room(Address.parse(card.chat))
 
 
 async def _copy_attachments(services: Services, card: Card, files: list[Attachment]) -> None:
@@ -106,7 +109,9 @@ async def _copy_attachments(services: Services, card: Card, files: list[Attachme
     """
     if files:
         board, profile = Board(services.get(BoardService).store, card.board), services.profiles.get(card.assignee or "")
-        workspace = await services.get(Terminals).files(profile, card.caller, card.workspace_path or "")
+        workspace = await services.get(Terminals).files(
+            profile, card.caller, _audience_of(card), card.workspace_path or ""
+        )
         await workspace.write(f"{ATTACHMENTS_FOLDER}/.gitignore", b"*\n")
         for file in files:
             await workspace.write(workspace_path(file), await board.read(attachments.read_content, file))

@@ -58,7 +58,9 @@ class Daytona(RemoteMachine):
     async def _find_or_create(self, api: AsyncDaytonaV2Client) -> AsyncSandbox:
         settings, name = self.settings, None
         if settings.container_persistent:
-            name = "talaria-" + caller_hash(self.spec.caller, self.spec.profile.home.path, settings.daytona_image)
+            name = "talaria-" + caller_hash(
+                self.spec.caller, self.spec.audience, self.spec.profile.home.path, settings.daytona_image
+            )
             for found in await api.find_by_name(name):
                 return found
         # The sandbox becomes idle only after the gateway has died and the keepalive process has exited.

@@ -54,5 +54,5 @@ class Docker(RemoteMachine):
             yield f"--volume={self.spec.mount}:{CONTAINER_WORKSPACE}"
         elif settings.docker_run_as_host_user and not self._volumes:
             yield f"--tmpfs={CONTAINER_WORKSPACE}:exec,mode=1777"  # that user could not create the folder
-        yield from (f"--volume={volume}" for volume in self._volumes)
+        yield from (f"--volume={volume}" for volume in (*self.spec.read_only_mounts(), *self._volumes))
         yield from settings.docker_extra_args

@@ -52,7 +52,7 @@ class Modal(RemoteMachine):
     @property
     def _snapshot_id_file(self) -> Path:
         """The file that stores the id of the last snapshot."""
-        name = caller_hash(self.spec.caller, self.settings.modal_image)
+        name = caller_hash(self.spec.caller, self.spec.audience, self.settings.modal_image)
         return self.spec.profile.home.path / "sandboxes" / f"modal-{name}"
 
     def _last_snapshot(self) -> str:

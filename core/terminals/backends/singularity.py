@@ -51,5 +51,6 @@ class Singularity(RemoteMachine):
 
     def _options(self) -> Iterator[str]:
         yield from ("--containall", "--writable-tmpfs")
+        yield from (f"--bind={mount}" for mount in self.spec.read_only_mounts())
         if not self.spec.caller.is_admin:
             yield "--no-mount=bind-paths,hostfs"  # the site's shared folders

@@ -32,7 +32,7 @@ async def attach(
 ) -> Reply:
     """Attach a file to a card for its worker."""
     if ctx.inbox_event:  # from a chat, only files that the caller's agent may read
-        files = await ctx.services.get(Terminals).files(ctx.services.profile, ctx.caller)
+        files = await ctx.services.get(Terminals).files(ctx.services.profile, ctx.caller, ctx.audience)
         content = await files.read(str(path), attachments.MAX_ATTACHMENT_BYTES)
         content = await asyncio.to_thread(ctx.services.secrets.mask_bytes, content)
     else:

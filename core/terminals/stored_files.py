@@ -1,0 +1,64 @@
+"""Files that the gateway keeps for an audience, outside any workspace: received files and saved tool output.
+
+The gateway writes them on its own host, where commands can only read them. A container has their folders mounted at the
+same paths. Any other remote machine is sent a copy.
+"""
+
+import asyncio
+import os
+from pathlib import Path
+
+from core.base.errors import UserError
+from core.base.files import report_write_errors
+from core.platforms.audience import Audience
+from core.settings.profiles import Profile
+from core.terminals.files import MachineFiles
+from core.terminals.machine import run_and_capture, sh_argv
+from core.terminals.workspaces import audience_folder
+
+_UPLOAD = 'mkdir -p -- "${1%/*}" && rm -f -- "$1" && cat >"$1" && chmod a-w -- "$1"'
+
+
+def received_folder(profile: Profile, audience: Audience, session: str) -> Path:
+    return audience_folder(profile, audience) / "received" / session
+
+
+def is_copied(profile: Profile) -> bool:
+    """Return whether commands run on a machine that cannot see this host's folders."""
+    return profile.settings.terminal.backend not in ("local", "docker", "singularity")
+
+
+def path_on_machine(profile: Profile, user_home: str, path: Path) -> str:
+    """Return the path by which commands know a stored file or folder."""
+    if is_copied(profile):
+        return f"{user_home.rstrip('/')}/talaria/stored/{path.relative_to(profile.home.path)}"
+    return os.path.realpath(path)
+
+
+async def save(profile: Profile, files: MachineFiles, path: Path, content: bytes) -> str:
+    """Store a file at `path`, and return its path on the machine that `files` belongs to."""
+    await asyncio.to_thread(write, path, content)
+    target = path_on_machine(profile, files.paths.home, path)
+    if is_copied(profile):
+        await _run(files, _UPLOAD, target, content)
+    return target
+
+
+def write(path: Path, content: bytes) -> None:
+    """Store a file on this host only."""
+    with report_write_errors(path):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)
+        path.write_bytes(content)
+        path.chmod(0o444)  # a container's user may not be the gateway's; the home itself is closed to other users
+
+
+async def delete_copy(profile: Profile, files: MachineFiles, path: Path) -> None:
+    """Delete a remote machine's copy of a stored file or folder."""
+    await _run(files, 'rm -rf -- "$1"', path_on_machine(profile, files.paths.home, path))
+
+
+async def _run(files: MachineFiles, script: str, path: str, data: bytes | None = None) -> None:
+    result = await run_and_capture(files.machine.run, *sh_argv(script, path), data=data)
+    if result.code:
+        raise UserError("Cannot use {path}: {cause}", path=path, cause=result.stderr)
