@@ -21,6 +21,7 @@ from adapters.discord.listener import DiscordListener
 from adapters.discord.settings import DiscordSettings
 from adapters.discord.threads import Threads
 from adapters.discord.transport import DiscordTransport
+from core.base.text import utf16_length
 from core.platforms.adapter import (
     AdapterHost,
     CallKind,
@@ -85,7 +86,7 @@ class DiscordAdapter:
         await self._transport.close()
 
     def fits(self, body: StyledText) -> bool:
-        return rendering.utf16_length(rendering.render(body)) <= rendering.MAX_LENGTH
+        return utf16_length(rendering.render(body)) <= rendering.MAX_LENGTH
 
     async def send(self, to: Address, message: OutgoingMessage, *, key: str) -> str:
         return await self._create_message(to, rendering.render_message(message), None, key)

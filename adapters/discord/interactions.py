@@ -11,6 +11,7 @@ from discord.http import Route
 
 from adapters.discord import parsing, rendering
 from adapters.discord.client import DiscordClient
+from core.base.text import truncate
 from core.platforms.adapter import AdapterHost, OutgoingMessage, PlatformError, Receipt
 from core.platforms.styled import StyledText
 from core.storage.tasks import KeyedLocks
@@ -92,7 +93,7 @@ class Interactions:
 
     async def _acknowledge(self, token: InteractionToken, receipt: Receipt) -> None:
         if receipt.notice:
-            text = rendering.truncate(receipt.notice, rendering.MAX_LENGTH // 2)  # escaping can double its length
+            text = truncate(receipt.notice, rendering.MAX_LENGTH // 2, utf16=True)  # escaping can double its length
             notice = rendering.render_message(OutgoingMessage(StyledText(text)))
             await self._respond(token, _ResponseType.channel_message, notice | {"flags": notice["flags"] | _EPHEMERAL})
         elif token.kind == "press":

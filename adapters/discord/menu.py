@@ -7,7 +7,7 @@ from typing import Any
 from discord.http import Route
 
 from adapters.discord.client import DiscordClient
-from adapters.discord.rendering import truncate
+from core.base.text import truncate
 from core.platforms.adapter import MenuItem
 
 MAX_COMMANDS = 100
@@ -30,10 +30,10 @@ async def publish(client: DiscordClient, items: Sequence[MenuItem]) -> None:
 
 def _render_command(name: str, item: MenuItem) -> dict[str, Any]:
     """Describe a command with at most one text option, which the core parses like any other command line."""
-    arguments = {"type": _TEXT_OPTION, "name": "args", "description": truncate(item.usage.strip(), 100)}
+    arguments = {"type": _TEXT_OPTION, "name": "args", "description": truncate(item.usage.strip(), 100, utf16=True)}
     return {
         "name": name,
-        "description": truncate(item.summary.strip() or name, 100),
+        "description": truncate(item.summary.strip() or name, 100, utf16=True),
         "options": [arguments] if arguments["description"] else [],
     }
 

@@ -10,7 +10,7 @@ from itertools import chain
 from typing import Any
 from urllib.parse import quote
 
-from core.base.text import Style
+from core.base.text import Style, truncate
 from core.platforms.adapter import OutgoingMessage, RenderedButton
 from core.platforms.styled import StyledText
 from core.platforms.types import ButtonStyle
@@ -43,17 +43,6 @@ def render_message(message: OutgoingMessage) -> dict[str, Any]:
         "allowed_mentions": {"parse": []},
         "flags": _NO_LINK_PREVIEWS,
     }
-
-
-def utf16_length(text: str) -> int:
-    return len(text.encode("utf-16-le", "surrogatepass")) // 2
-
-
-def truncate(text: str, limit: int) -> str:
-    """Shorten text to at most `limit` UTF-16 code units, ending with an ellipsis if it was cut."""
-    if utf16_length(text) <= limit:
-        return text
-    return text.encode("utf-16-le", "surrogatepass")[: 2 * limit - 2].decode("utf-16-le", "ignore") + "…"
 
 
 def render(body: StyledText) -> str:
@@ -207,7 +196,7 @@ def _render_buttons(buttons: tuple[tuple[RenderedButton, ...], ...]) -> list[dic
         while custom_id in used_ids:  # Discord rejects duplicate ids. The spaces are stripped from a press.
             custom_id += " "
         used_ids.add(custom_id)
-        label = truncate(button.label, 80)
+        label = truncate(button.label, 80, utf16=True)
         return {"type": 2, "style": _BUTTON_STYLES[button.tone], "label": label, "custom_id": custom_id}
 
     return [{"type": 1, "components": [render_button(button) for button in row]} for row in rows]

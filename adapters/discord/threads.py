@@ -9,7 +9,7 @@ from discord.http import Route
 
 from adapters.discord.client import DiscordClient
 from adapters.discord.errors import DiscordError, ErrorCode, ignore_errors
-from adapters.discord.rendering import truncate
+from core.base.text import truncate
 from core.platforms.adapter import RateLimited
 from core.platforms.types import Address, IncomingMessage
 from core.storage.tasks import KeyedLocks
@@ -100,4 +100,4 @@ class Threads:
 
 
 def _thread_name(text: str) -> str:
-    return truncate(" ".join(text.split()), 80)
+    return truncate(" ".join(text.split()), 80, utf16=True)

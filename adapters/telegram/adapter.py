@@ -24,6 +24,7 @@ from pydantic import ValidationError
 
 from adapters.telegram.settings import TelegramSettings
 from adapters.telegram.split_messages import SplitMessageGrouper
+from core.base.text import truncate
 from core.platforms.adapter import (
     AdapterHost,
     CallKind,
@@ -164,7 +165,7 @@ class TelegramAdapter:
 
     async def set_menu(self, items: Sequence[MenuItem]) -> None:
         commands = [
-            types.BotCommand(command=name, description=item.summary[:256] or name)
+            types.BotCommand(command=name, description=truncate(item.summary, 256) or name)
             for item in items
             if re.fullmatch(r"[a-z0-9_]{1,32}", name := item.name.replace("-", "_"))
         ]
@@ -221,7 +222,7 @@ class TelegramAdapter:
                 # After a restart it may be too late to answer the press.
                 with contextlib.suppress(PlatformError), translate_errors():
                     await self._bot.answer_callback_query(
-                        update.callback_query.id, receipt.notice[:200] or None, request_timeout=5
+                        update.callback_query.id, truncate(receipt.notice, 200) or None, request_timeout=5
                     )
 
     def _stable_chat_id(self, chat: str) -> str:

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from core.base.text import Style
+from core.base.text import Style, utf16_length
 from core.platforms.adapter import OutgoingMessage
 from core.platforms.styled import Mark, StyledText
 from core.platforms.types import ButtonStyle
@@ -83,7 +83,3 @@ def _insert_text(body: StyledText, at: int, text: str) -> StyledText:
 
 def _cannot_nest(outer: Style, inner: Style) -> bool:
     return outer in (Style.CODE, Style.BLOCK) or (outer is Style.QUOTE and inner is Style.QUOTE)
-
-
-def utf16_length(text: str) -> int:
-    return len(text.encode("utf-16-le")) // 2

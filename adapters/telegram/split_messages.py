@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from adapters.telegram.rendering import MAX_LENGTH, utf16_length
+from adapters.telegram.rendering import MAX_LENGTH
+from core.base.text import utf16_length
 from core.platforms.types import IncomingMessage
 from core.sessions.routing import command_line
 

@@ -1,4 +1,4 @@
-"""Reads and truncates the text files that people write for the agent."""
+"""Reads the text files that people write for the agent."""
 
 import contextlib
 import os
@@ -28,11 +28,3 @@ def read(path: Path) -> str:
             raise UserError("{name} is over the limit of 1 MB.", name=str(path))
         return decode(file.read(), str(path))
     return ""
-
-
-def truncate_middle(text: str, limit: int) -> str:
-    """Truncate a text that exceeds `limit`, keeping 70% of the limit from its start and 20% from its end."""
-    if len(text) <= limit:
-        return text
-    head, tail = limit * 7 // 10, limit * 2 // 10
-    return f"{text[:head]}\n[{len(text) - head - tail} characters left out]\n{text[len(text) - tail :]}"

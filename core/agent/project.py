@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 
 from core.agent import documents
 from core.base.errors import UserError
+from core.base.text import shorten
 from core.terminals.terminals import Terminals
 from core.terminals.workspaces import workspace_of
 
@@ -75,7 +76,7 @@ async def load_project_context(execution: Execution, max_chars: int) -> str:
     for path in (await _drop_ignored(files, found))[:MAX_FILES]:
         if remaining <= 0:
             parts.append(f"Read {path} before you work in its folder.")
-        elif text := documents.truncate_middle(execution.services.secrets.mask(await _read(files, path)), max_chars):
+        elif text := shorten(execution.services.secrets.mask(await _read(files, path)), max_chars, whole=str(path)):
             parts.append(f"# Project file {path}\n{text}")
             remaining -= len(text)
     return "\n\n".join(parts)

@@ -5,7 +5,8 @@ Until the session is compressed, each request starts with the previous one, so t
 
 from dataclasses import replace
 
-from core.agent import documents, persona, prompt_context
+from core.agent import persona, prompt_context
+from core.base.text import shorten
 from core.models.messages import Message, ToolResult, User
 from core.models.model import ModelRequest
 from core.runs.execution import Execution
@@ -42,7 +43,7 @@ class PromptBuilder:
         if not execution.spec.bare:
             personality = persona.get_personality(execution.profile, execution.session.options.get("personality", ""))
             identity = [
-                documents.truncate_middle(persona.load_soul(execution.profile), max_chars),
+                shorten(persona.load_soul(execution.profile), max_chars, whole="SOUL.md"),
                 settings.agent.system_prompt,
                 personality,
             ]

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
-from core.agent import documents
+from core.base.text import shorten
 from core.storage.sqlite import Row, Tx
 
 if TYPE_CHECKING:
@@ -100,7 +100,9 @@ def read_around(tx: Tx, scope: SearchScope, entry: int) -> str:
         _format_hit(
             scope,
             row,
-            row["text"] if row["id"] == entry else documents.truncate_middle(row["text"], MAX_MESSAGE_CHARACTERS),
+            row["text"]
+            if row["id"] == entry
+            else shorten(row["text"], MAX_MESSAGE_CHARACTERS, whole=f"message {row['id']}"),
         )
         for row in (*reversed(before), *after)
     )

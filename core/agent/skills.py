@@ -18,6 +18,7 @@ from core.agent import documents
 from core.base.command_words import normalize_name
 from core.base.errors import UserError
 from core.base.files import expand_user
+from core.base.text import truncate
 from core.models.messages import User
 from core.platforms.types import CONSOLE
 from core.services import Services
@@ -162,7 +163,7 @@ def parse(text: str, folder: Path) -> Skill:
             "{path} must begin with `name:` and `description:` between two lines of ---.", path=str(folder / SKILL_FILE)
         )
     name = validate_name((fields.get("name") or folder.name).replace(" ", "-"))
-    return Skill(name, fields["description"][:MAX_DESCRIPTION_LENGTH], folder)
+    return Skill(name, truncate(fields["description"], MAX_DESCRIPTION_LENGTH), folder)
 
 
 def validate_name(name: str) -> str:

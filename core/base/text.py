@@ -101,14 +101,43 @@ def plain_text(text: Text | int) -> str:
             return str(text)
 
 
-def truncate(text: str, max_length: int) -> str:
-    """Shorten a text to at most `max_length` characters. A shortened text ends with an ellipsis."""
-    return text if len(text) <= max_length else text[: max_length - 1] + "…"
+def shorten(text: str, max_length: int, *, whole: str | None) -> str:
+    """Keep at most `max_length` characters of a text that is meant to be read: its start and its end.
+
+    A note between them marks the cut, and says that the whole text is in `whole`. Pass None if it is kept nowhere.
+    Mask secrets first, because part of a secret is not recognised.
+    """
+    if len(text) <= max_length:
+        return text
+    head, tail = max_length * 7 // 10, max_length * 2 // 10
+    return mark_cut(text[:head], text[len(text) - tail :], f"{len(text) - head - tail} characters", whole=whole)
+
+
+def mark_cut(head: str, tail: str, amount: str, *, whole: str | None) -> str:
+    """Join the two ends of a text as `shorten` does. This is for callers that cut by bytes or lines."""
+    place = "The whole was not kept" if whole is None else f"The whole is in {whole}"
+    return f"{head}\n[{amount} left out. {place}]\n{tail}"
+
+
+def truncate(text: str, max_length: int, *, utf16: bool = False) -> str:
+    """Fit a label, title or other one-line preview into `max_length` characters, or UTF-16 code units.
+
+    An ellipsis marks the cut. For content, use `shorten`.
+    """
+    if (utf16_length(text) if utf16 else len(text)) <= max_length:
+        return text
+    if utf16:
+        return text.encode("utf-16-le", "surrogatepass")[: 2 * max_length - 2].decode("utf-16-le", "ignore") + "…"
+    return text[: max_length - 1] + "…"
 
 
 def truncate_line(text: str, max_length: int = 60) -> str:
     """Collapse all whitespace, including line breaks, into single spaces, and truncate the result."""
     return truncate(" ".join(text.split()), max_length)
+
+
+def utf16_length(text: str) -> int:
+    return len(text.encode("utf-16-le", "surrogatepass")) // 2
 
 
 def replace_lone_surrogates(text: str) -> str:

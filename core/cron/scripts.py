@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from core.base.errors import UserError
-from core.base.text import block
+from core.base.text import block, shorten
 from core.cron.jobs import Job
 from core.services import Services
 from core.terminals import environment
@@ -49,7 +49,7 @@ async def run_script(services: Services, job: Job, session: str) -> str:
         if code is None:
             await terminals.children.kill_tagged([process.tag])
     if code:
-        error_output = mask(errors.text() or output.text()).strip()[-MAX_ERROR_BYTES:]
+        error_output = mask(errors.text()).strip() or shorten(mask(output.text()).strip(), MAX_ERROR_BYTES, whole=None)
         raise UserError(
             "Its script ended with exit code {code}.{output}",
             code=code,

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from core.base.text import Phrase, Text, bold, code, join_text, lines
+from core.base.text import Phrase, Text, bold, code, join_text, lines, truncate
 from core.cron import firings, schedules
 from core.cron.firings import DeliveryStatus, FiringStatus
 from core.cron.jobs import StoredJob
@@ -68,4 +68,6 @@ def as_text(services: Services, stored: StoredJob, data: dict[str, Any]) -> Text
         _DELIVERIES.get(data["last_delivery"]),
     )
     error = data["last_error"] or data["last_delivery_error"]
-    return lines((code(job.id), " ", bold(job.title)), join_text(" · ", filter(None, details)), error and error[:300])
+    return lines(
+        (code(job.id), " ", bold(job.title)), join_text(" · ", filter(None, details)), error and truncate(error, 300)
+    )

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from core.base.home import Home
 from core.base.secrets import Secrets
+from core.base.text import truncate
 from core.runs.observer import LoggingObserver
 
 BATCHES_KEPT = 200
@@ -34,6 +35,6 @@ class LiveLog(LoggingObserver):
         try:
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with self._path.open("a", encoding="utf-8", errors="replace") as file:
-                file.write(f"{time.strftime('%H:%M:%S')} {self._secrets.mask(text)[:MAX_LINE_LENGTH]}\n")
+                file.write(f"{time.strftime('%H:%M:%S')} {truncate(self._secrets.mask(text), MAX_LINE_LENGTH)}\n")
         except OSError as error:
             logging.getLogger(__name__).warning("Cannot write %s: %s", self._path, error)

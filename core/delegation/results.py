@@ -8,7 +8,7 @@ from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 from core.base.errors import UserError
-from core.base.text import Phrase, plain_text
+from core.base.text import Phrase, plain_text, shorten
 from core.delegation.batches import ChildStatus
 from core.models import tokens
 from core.models.messages import Assistant, ToolResult, Usage, User
@@ -85,7 +85,7 @@ def _truncate_and_save(services: Services, tx: Tx, run: Run, summary: str, max_l
     """Cut the middle out of a summary, and save the whole text as tool output after the commit."""
     profile, caller = services.profiles.get(run.spec.profile or services.home.profile), run.spec.caller
     audience = sessions.get(tx, run.session).audience
-    path, head = output_folder(profile, caller, audience) / run.session / "summary.txt", max_length * 3 // 4
+    path = output_folder(profile, caller, audience) / run.session / "summary.txt"
 
     async def save() -> None:
         try:
@@ -95,6 +95,4 @@ def _truncate_and_save(services: Services, tx: Tx, run: Run, summary: str, max_l
             log.warning("The whole summary of run %d was not saved: %s", run.id, error)
 
     tx.after_commit(lambda: services.tasks.start(save()))
-    location = stored_files.path_on_machine(profile, "~", path)
-    note = f"[{len(summary) - max_length} characters left out. The whole is in {location}]"
-    return f"{summary[:head]}\n{note}\n{summary[head - max_length :]}"
+    return shorten(summary, max_length, whole=stored_files.path_on_machine(profile, "~", path))

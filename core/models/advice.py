@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from core.base.text import Markdown, Phrase, Text, bold, code, join_text, lines
+from core.base.text import Markdown, Phrase, Text, bold, code, join_text, lines, shorten, truncate
 from core.models.ledger import format_dollars
 from core.models.messages import Assistant, Message, ToolResult, Usage, User
 from core.models.model import Panel
@@ -16,7 +16,7 @@ INSTRUCTION = (
     "You advise another assistant, which will answer the user and can use tools. You have none. "
     "Give it your best answer or plan for the user's latest message, with any risks that you see. Be brief."
 )
-RESULT_END_CHARACTERS = 2000  # kept from each end of a tool's arguments or result
+MAX_RESULT_CHARACTERS = 4000
 MAX_BUTTONS = 25  # Discord's limit, which is the lowest of any platform
 
 
@@ -79,16 +79,14 @@ def messages_for_advisers(messages: Sequence[Message], *, with_tools: bool) -> l
 
 def _as_text(message: Message) -> str:
     if isinstance(message, ToolResult):
-        return f"[Result of {message.name}: {_truncate_middle(message.text)}]"
+        return f"[Result of {message.name}: {_shorten(message.text)}]"
     calls = message.calls if isinstance(message, Assistant) else ()
-    call_lines = [f"[Called {call.name}: {_truncate_middle(call.arguments)}]" for call in calls]
+    call_lines = [f"[Called {call.name}: {_shorten(call.arguments)}]" for call in calls]
     return "\n".join([message.text, *call_lines]).strip()
 
 
-def _truncate_middle(text: str) -> str:
-    if len(text) <= 2 * RESULT_END_CHARACTERS:
-        return text
-    return f"{text[:RESULT_END_CHARACTERS]}\n[…]\n{text[-RESULT_END_CHARACTERS:]}"
+def _shorten(text: str) -> str:
+    return shorten(text, MAX_RESULT_CHARACTERS, whole="the acting model's context")
 
 
 def format_for_aggregator(advice: Advice, *, stale: bool) -> str:
@@ -139,7 +137,7 @@ def _render_summary(report: AdviserReport) -> Text:
         dollars = report.usage.dollars
         facts.append(Phrase("{count} tokens", count=f"{tokens:,}") if dollars is None else format_dollars(dollars))
     if report.cause:
-        facts.append(report.cause[:200])
+        facts.append(truncate(report.cause, 200))
     return join_text(" · ", facts)
 
 

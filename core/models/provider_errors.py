@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from typing import Any, Self
 
-from core.base.text import replace_lone_surrogates
+from core.base.text import replace_lone_surrogates, truncate_line
 from core.models.model import ContextOverflow, ModelError, ModelUnavailable, RetryableError
 
 MAX_MESSAGE_LENGTH = 400
@@ -63,7 +63,7 @@ class ProviderError(Exception):
 
     def to_model_error(self, model: str) -> ModelError:
         """Convert to the `ModelError` subclass that tells callers how to react."""
-        cause = replace_lone_surrogates(" ".join(self.message.split())[:MAX_MESSAGE_LENGTH]) or f"HTTP {self.status}"
+        cause = replace_lone_surrogates(truncate_line(self.message, MAX_MESSAGE_LENGTH)) or f"HTTP {self.status}"
         # OpenAI sends 429 for a prompt that exceeds the per-minute token limit on its own. Waiting does not help.
         if self.status == 413 or self.matches("^request too large" if self.status == 429 else _OVERFLOW):
             return ContextOverflow("The conversation is too long for {model}: {cause}", model=model, cause=cause)

@@ -3,6 +3,8 @@
 import re
 from collections import deque
 
+from core.base.text import mark_cut
+
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x00")
 _MAX_SECRET_LENGTH = 500
 _MAX_REFUSALS = 8
@@ -43,7 +45,11 @@ class OutputBuffer:
     def text(self) -> str:
         """Return the kept output without terminal escape codes, noting how much was left out."""
         head, tail = bytes(self._head), b"".join(self._tail)[-self._half :]
-        if len(head) + len(tail) < self._total:
-            head, tail = _CUT_WORD.sub(b"", head[::-1], count=1)[::-1], _CUT_WORD.sub(b"", tail, count=1)
-            head += b"\n[%d bytes left out]\n" % (self._total - len(head) - len(tail))
-        return _TERMINAL_CODES.sub("", (head + tail).decode(errors="replace"))
+        if len(head) + len(tail) == self._total:
+            return _decode(head + tail)
+        head, tail = _CUT_WORD.sub(b"", head[::-1], count=1)[::-1], _CUT_WORD.sub(b"", tail, count=1)
+        return mark_cut(_decode(head), _decode(tail), f"{self._total - len(head) - len(tail)} bytes", whole=None)
+
+
+def _decode(output: bytes) -> str:
+    return _TERMINAL_CODES.sub("", output.decode(errors="replace"))

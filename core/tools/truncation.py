@@ -3,6 +3,7 @@
 import asyncio
 
 from core.base.errors import UserError
+from core.base.text import mark_cut
 from core.terminals import stored_files
 from core.terminals.terminals import Terminals
 from core.terminals.workspaces import output_folder
@@ -21,17 +22,17 @@ async def truncate_output(ctx: ToolContext, text: str) -> str:
     # The first 60% and the last 30% of each limit.
     head = b"\n".join(data[: max_bytes * 6 // 10].split(b"\n")[: max_lines * 6 // 10])
     tail = b"\n".join(data[len(head) :][-max_bytes * 3 // 10 :].split(b"\n")[-max_lines * 3 // 10 :])
-    note = f"[{len(data) - len(head) - len(tail)} bytes left out. {await _save_full_output(ctx, data)}]"
-    return "\n".join((head.decode(errors="ignore"), note, tail.decode(errors="ignore")))
+    cut = head.decode(errors="ignore"), tail.decode(errors="ignore"), f"{len(data) - len(head) - len(tail)} bytes"
+    try:
+        return mark_cut(*cut, whole=await _save_full_output(ctx, data))
+    except UserError as error:
+        return f"{mark_cut(*cut, whole=None)}\n[It could not be saved: {error}]"
 
 
 async def _save_full_output(ctx: ToolContext, data: bytes) -> str:
-    """Save the output, and return a sentence that tells the model where it is."""
+    """Save the output, and return its path."""
     execution = ctx.execution
     profile, caller, audience = execution.profile, execution.caller, execution.audience
     path = output_folder(profile, caller, audience) / execution.session.id / f"{ctx.key.replace(':', '-')}.txt"
-    try:
-        files = await execution.services.get(Terminals).files(profile, caller, audience, execution.spec.workspace)
-        return "The whole is in " + await stored_files.save(profile, files, path, data)
-    except UserError as error:
-        return f"It could not be saved: {error}"
+    files = await execution.services.get(Terminals).files(profile, caller, audience, execution.spec.workspace)
+    return await stored_files.save(profile, files, path, data)

@@ -18,6 +18,7 @@ from core.platforms.types import CONSOLE, Role
 from core.sessions import session_queries, sessions
 from core.storage.sqlite import Row, Tx
 from gateway.tty import prompts
+from gateway.tty.printer import terminal_json
 from gateway.tty.progress import progress_line
 
 Id = Annotated[str, Arg("its id, or the start of it", metavar="ID")]
@@ -60,7 +61,7 @@ async def export(
     with report_write_errors(output), _new_private_file(expand_user(output)) as file, progress_line() as progress:
         for count, row in enumerate(found):
             exported = await db.read(partial(session_queries.export, session=row))
-            print(json.dumps(exported, ensure_ascii=False), file=file)
+            print(terminal_json(exported), file=file)
             progress(Phrase("Exported {count} of {total}…", count=count, total=len(found)))
     message = Phrase("Wrote {count} sessions to {path}.", count=len(found), path=output)
     return Reply(message, {"path": output, "count": len(found)})

@@ -20,6 +20,12 @@ _ANSI = {
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
+def terminal_json(data: object, indent: int | None = None) -> str:
+    """Return JSON that is safe to print. `json` itself escapes only the controls below U+0020."""
+    text = json.dumps(data, ensure_ascii=False, indent=indent, default=str)
+    return _CONTROL_CHARACTERS.sub(lambda control: f"\\u{ord(control[0]):04x}", text)
+
+
 class Printer:
     """Prints text to one stream, with ANSI styles only if it is a terminal that wants them."""
 
@@ -32,7 +38,7 @@ class Printer:
             self.print_text(reply.text)
         elif reply.data is not None or reply.text:
             data = {"message": plain_text(reply.text)} if reply.data is None else reply.data
-            self._print(json.dumps(data, ensure_ascii=False, indent=indent, default=str))
+            self._print(terminal_json(data, indent))
 
     def print_text(self, text: Text) -> None:
         if text:

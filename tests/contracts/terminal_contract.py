@@ -89,7 +89,7 @@ class TerminalContract:
         result = await (await rig.agent()).sh("echo first; yes line | head -c 3000000; echo last")
         assert result.startswith("first\nline\n")
         assert result.endswith("line\nlast")
-        assert "bytes left out]" in result
+        assert "bytes left out. The whole" in result
         assert len(result) < MAX_OUTPUT_BYTES + 100
 
     async def test_a_background_process_takes_input_and_is_waited_for(self, rig):

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from adapters.discord.rendering import MAX_LENGTH, render, render_message, utf16_length
-from core.base.text import Style
+from adapters.discord.rendering import MAX_LENGTH, render, render_message
+from core.base.text import Style, utf16_length
 from core.delivery.markdown import parse
 from core.delivery.splitting import split
 from core.platforms.adapter import OutgoingMessage, RenderedButton

@@ -84,7 +84,10 @@ def test_truncation_never_leaves_part_of_a_secret():
     for limit in range(20, 120, 7):
         buffer = OutputBuffer(limit)
         buffer.add(f"key {SECRET}\n".encode() * 10)
-        assert set(re.sub(r"\[\d+ bytes left out]", "", buffer.text()).split()) <= {"key", SECRET}
+        assert set(re.sub(r"\[\d+ bytes left out. The whole was not kept]", "", buffer.text()).split()) <= {
+            "key",
+            SECRET,
+        }
 
 
 async def test_a_background_process_is_listed_polled_and_killed(rig):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from core.agent import documents
+from core.base.text import shorten
 from core.models import tokens
 from core.models.messages import Assistant, ToolResult, Usage, User, is_from_person
 from core.sessions.transcript import CallStarted, Entry, StoredEntry
@@ -123,7 +123,8 @@ def _truncate_results(entries: list[StoredEntry], max_tokens: int) -> list[Store
     for stored in entries:
         if excess > 0 and isinstance(result := stored.entry, ToolResult):
             share = max(1 - excess / max(tokens.estimate_message(result), 1), 0)
-            text = documents.truncate_middle(result.text, max(MIN_RESULT_CHARACTERS, int(len(result.text) * share)))
+            max_length = max(MIN_RESULT_CHARACTERS, int(len(result.text) * share))
+            text = shorten(result.text, max_length, whole="the stored transcript")
             short = replace(result, text=text, images=())
             stored = replace(stored, entry=short)
             excess -= tokens.estimate_message(result) - tokens.estimate_message(short)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from core.agent import documents
+from core.base.text import shorten
 from core.models import tokens
 from core.models.messages import Assistant, Message, ToolResult, User
 from core.models.model import ContextOverflow, Model, ModelError, ModelRequest, Payer
@@ -49,13 +49,14 @@ async def summarise(
     return summary
 
 
+def _shorten(text: str) -> str:
+    return shorten(text, MAX_TOOL_CHARACTERS, whole="the stored transcript")
+
+
 def _format_message(message: Message) -> str:
     if isinstance(message, ToolResult):
-        return f"Result of {message.name}: {documents.truncate_middle(message.text, MAX_TOOL_CHARACTERS)}"
+        return f"Result of {message.name}: {_shorten(message.text)}"
     if isinstance(message, Assistant):
-        calls = (
-            f"[calls {call.name} {documents.truncate_middle(call.arguments, MAX_TOOL_CHARACTERS)}]"
-            for call in message.calls
-        )
+        calls = (f"[calls {call.name} {_shorten(call.arguments)}]" for call in message.calls)
         return "\n".join((f"Assistant: {message.text}", *calls))
     return "User: " + "\n".join(filter(None, (message.preface, message.text, "[image]" * len(message.images))))

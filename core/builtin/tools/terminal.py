@@ -4,6 +4,7 @@ import re
 from typing import Literal
 
 from core.base.errors import UserError
+from core.base.text import mark_cut
 from core.guard.risks import Shell
 from core.terminals.process_registry import BackgroundProcess
 from core.terminals.shell_process import ShellProcess
@@ -80,8 +81,8 @@ async def process(
         await shell_process.kill()
     await shell_process.wait(_effective_timeout(ctx, timeout) if action == "wait" else 0)
     output = ctx.execution.services.secrets.mask_unfinished(shell_process.output.text())
-    if action != "log":
-        output = output[-OUTPUT_TAIL_CHARACTERS:]
+    if action != "log" and (excess := len(output) - OUTPUT_TAIL_CHARACTERS) > 0:
+        output = mark_cut("", output[excess:], f"{excess} characters", whole="the process's log")
     return f"{output}\n{_format_status(shell_process)}".lstrip("\n")
 
 

@@ -2,8 +2,8 @@
 
 import asyncio
 
-from core.agent import documents
 from core.base.errors import UserError
+from core.base.text import shorten
 from core.models.factory import ModelFactory
 from core.models.messages import User
 from core.models.model import ModelError, ModelRequest
@@ -51,7 +51,7 @@ async def _extract_page(ctx: ToolContext, url: str, question: str) -> Output:
         return Output(text)
     try:
         model = execution.services.get(ModelFactory).auxiliary(execution.profile, "web_extract")
-        page = User(f"Question: {question}", preface=documents.truncate_middle(text, model.context_length // 2))
+        page = User(f"Question: {question}", preface=shorten(text, model.context_length // 2, whole="the page"))
         return Output((await model.answer(ModelRequest(execution.payer, _CONDENSE_PROMPT, [page]))).text)
     except ModelError:
         return Output(text)

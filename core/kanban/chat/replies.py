@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 from core.base.errors import UserError
-from core.base.text import Phrase, code
+from core.base.text import Phrase, code, lines
 from core.chat import media
 from core.delivery.outbox import Outbox
 from core.kanban.cards import attachments, queries, rules
 from core.kanban.cards.card import DEFAULT_BOARD, Card
+from core.kanban.cards.text_limit import comment_warnings
 from core.kanban.cards.transaction import Actor, Board, BoardTx
 from core.kanban.service import BoardService
 from core.platforms.types import IncomingMessage, Post
@@ -42,7 +43,9 @@ async def take_reply(services: Services, inbox_event: InboxEvent, slot: str) -> 
         text = Phrase("Comment added to {card}. Only an admin or its creator can unblock it.", card=code(card.id))
     else:
         text = Phrase("Comment added to {card}. The next worker on it will read it.", card=code(card.id))
-    await services.get(Outbox).send(inbox_event.to, Post(text))
+    await services.get(Outbox).send(
+        inbox_event.to, Post(lines(*comment_warnings("\n".join((message.text, *transcripts))), text))
+    )
     return True
 
 

@@ -12,7 +12,7 @@ from logging.handlers import RotatingFileHandler
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from core.base.text import Phrase, code, lines, plain_text
+from core.base.text import Phrase, code, lines, plain_text, truncate
 from core.delivery.outbox import Outbox
 from core.kanban.cards.card import Card
 from core.kanban.cards.transaction import DISPATCHER, Actor, Board, BoardTx
@@ -120,7 +120,9 @@ class CardSource(Source):
     def log(self, board: str, card: str, text: str) -> None:
         """Append a line to the card's log file, and rotate the file when it is full."""
         settings, path = self.services.profile.settings.kanban, self.services.get(BoardService).folders.log(board, card)
-        line = f"{time.strftime('%Y-%m-%d %H:%M:%S')} {self.services.secrets.mask(text)[:_MAX_LOG_LINE_LENGTH]}"
+        line = (
+            f"{time.strftime('%Y-%m-%d %H:%M:%S')} {truncate(self.services.secrets.mask(text), _MAX_LOG_LINE_LENGTH)}"
+        )
         try:
             if not path.exists():
                 path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

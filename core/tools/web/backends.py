@@ -9,7 +9,7 @@ from typing import Any
 import httpx
 
 from core.base.errors import UserError
-from core.base.text import truncate_line
+from core.base.text import truncate, truncate_line
 from core.settings.profiles import Profile
 from core.tools.web import addresses, extraction, fetching
 from core.tools.web.backend_selection import BACKENDS, is_configured, select_backend
@@ -38,7 +38,7 @@ async def search(http: httpx.AsyncClient, profile: Profile, query: str, limit: i
             for row in await _fetch_results(client, query, limit)
         ]
     allowed = [hit for hit in hits if _may_show(profile, hit.url)]
-    return [SearchResult(hit.title, hit.url, hit.snippet[:MAX_SNIPPET_LENGTH]) for hit in allowed[:limit]]
+    return [SearchResult(hit.title, hit.url, truncate(hit.snippet, MAX_SNIPPET_LENGTH)) for hit in allowed[:limit]]
 
 
 async def extract(http: httpx.AsyncClient, profile: Profile, address: str) -> str:

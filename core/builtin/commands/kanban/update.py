@@ -21,6 +21,7 @@ from core.builtin.commands.kanban.context import (
 from core.commands.command import Arg, Reply, RestOfLine
 from core.kanban.cards import attempts, creation, links, rules
 from core.kanban.cards.card import BlockKind, Card, Json
+from core.kanban.cards.text_limit import comment_warnings
 from core.kanban.cards.transaction import BoardTx
 from core.kanban.dispatch import workspaces
 from core.kanban.service import BoardService
@@ -110,8 +111,9 @@ async def comment(
 ) -> Reply:
     """Add a comment for the card's next worker to read."""
     creation.check_range("--max-len", max_len)
-    changed = await ctx.board.with_author(author).write(rules.comment, card, text.strip()[:max_len])
-    return Reply(Phrase("Comment added to {card}", card=code(card)), changed.json())
+    text = text.strip()[:max_len]
+    changed = await ctx.board.with_author(author).write(rules.comment, card, text)
+    return Reply(Phrase("Comment added to {card}", card=code(card)), changed.json(), warnings=comment_warnings(text))
 
 
 @board_command("complete")
