@@ -98,7 +98,7 @@ async def _run_call(ctx: ToolContext, tools: TurnTools) -> Output:
         tool = await tools.get(call.name)
         arguments = _parse_arguments(tools, tool, call)
         if risk := await tool.risk_of(ctx, arguments):
-            ctx = replace(ctx, approved=await execution.services.get(Approvals).authorize(ctx, risk))
+            ctx = replace(ctx, rights=await execution.services.get(Approvals).authorize(ctx, risk))
         if tool.effect is Effect.UNREPEATABLE:
             await execution.record(CallStarted(call.id))  # so that it is not repeated after a crash
         execution.observer.on_tool_start(call)

@@ -1,39 +1,54 @@
-"""Grants: approvals that also apply to later calls.
+"""Grants: approvals that also apply to later calls in the same audience.
 
-A grant covers one exact command in one directory, either for the admins or for one member.
+A grant covers either some rights, in any command, or one exact command. It is for the admins or for the one member who
+asked, except that a host is open to everyone in the audience.
 """
 
+import json
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 
 from core.approvals import audit
 from core.approvals.audit import AuditEntry, Decision
 from core.base.errors import UserError
+from core.guard.rights import Rights
+from core.platforms.audience import TEAM
 from core.platforms.types import Caller
+from core.runs.execution import Execution
 from core.runs.questions import new_id
 from core.storage.sqlite import Tx
 
 _SELECT = "SELECT a.* FROM grants g JOIN approvals a USING (id)"
 
 
+def holder_of(caller: Caller) -> str:
+    return "admins" if caller.is_admin else caller.id
+
+
 def add(tx: Tx, entry: AuditEntry) -> None:
-    """Store a grant. It is limited to the entry's session, unless the decision was "always"."""
-    session = None if entry.decision is Decision.ALWAYS else entry.session
-    tx.run("INSERT INTO grants VALUES (?, ?, ?)", entry.id, entry.fingerprint, session)
+    """Store a grant for the entry's session or audience. Only "always" for a host applies in every audience."""
+    session = None if entry.decision in (Decision.ROOM, Decision.ALWAYS) else entry.session
+    audience = TEAM.key if entry.decision is Decision.ALWAYS and entry.is_for_hosts else entry.audience
+    query = "INSERT INTO grants (id, fingerprint, session, audience) VALUES (?, ?, ?, ?)"
+    tx.run(query, entry.id, entry.fingerprint, session, audience)
 
 
-def find_for_call(tx: Tx, call: AuditEntry) -> AuditEntry | None:
-    """Return a grant that covers this call, if any.
+def standing_rights(tx: Tx, execution: Execution) -> Rights:
+    """Return the rights that every call of this run has."""
+    holder = holder_of(execution.caller)
+    return frozenset(
+        right
+        for grant in _list_applying(tx, execution)
+        if grant.is_for_rights and (grant.is_for_hosts or grant.holder == holder)
+        for right in grant.asked
+    )
 
-    A grant with no session applies to every session. An admin's grant is preferred to the smart-mode model's, because
-    only an admin's lets the command leave the sandbox.
-    """
-    query = f"""
-        {_SELECT} WHERE g.fingerprint = ?1 AND reason = ?2 AND coalesce(g.session, ?3) = ?3
-        ORDER BY decision = 'passed' LIMIT 1
-    """
-    row = tx.one(query, call.fingerprint, call.reason, call.session)
-    return audit.from_row(row) if row else None
+
+def find_for_call(tx: Tx, execution: Execution, fingerprints: Sequence[str], reason: str) -> AuditEntry | None:
+    """Return a grant for this exact call, unless the guard now has a reason against it that the grant lacks."""
+    matching = (grant for grant in _list_applying(tx, execution) if grant.fingerprint in fingerprints)
+    return next((grant for grant in matching if reason in grant.reason), None)
 
 
 def list_all(tx: Tx) -> list[AuditEntry]:
@@ -47,3 +62,9 @@ def revoke(tx: Tx, grant_id: str, by: Caller) -> None:
         raise UserError("There is no grant {id}. `approvals grants` lists them.", id=grant_id)
     now = time.time()
     audit.add(tx, replace(grant, id=new_id(), decision=Decision.REVOKED, decided_by=by.id, at=now, decided_at=now))
+
+
+def _list_applying(tx: Tx, execution: Execution) -> list[AuditEntry]:
+    audiences = json.dumps([audience.key for audience in execution.audience.readable])
+    query = f"{_SELECT} WHERE g.audience IN (SELECT value FROM json_each(?1)) AND coalesce(g.session, ?2) = ?2"
+    return [audit.from_row(row) for row in tx.all(query, audiences, execution.payer.session)]

@@ -1,6 +1,5 @@
-"""Formats, finds and decides approval requests."""
+"""Finds and decides approval requests."""
 
-import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,10 +7,9 @@ from dataclasses import dataclass, replace
 from core.approvals import audit, grants
 from core.approvals.audit import AuditEntry, Decision
 from core.base.errors import UserError
-from core.base.text import Phrase, Text, block, bold, code, lines
+from core.base.text import Phrase, Text, block, code, lines
 from core.delivery.outbox import find_slot
-from core.guard.risks import Risk, ServerCall
-from core.platforms.types import Address, Button, ButtonStyle, Caller, IncomingMessage, Post
+from core.platforms.types import Address, Caller, IncomingMessage
 from core.runs import questions, rows
 from core.runs.questions import Questions
 from core.services import Services
@@ -30,54 +28,26 @@ class WorkerRequest:
 ApprovalRequest = AuditEntry | WorkerRequest
 
 
-def build_post(request: AuditEntry, asker: Caller, reason: Text, risk: Risk, seconds: int) -> Post:
-    """Build the message, with its buttons, that asks an admin for approval."""
-    once = Button(Phrase("Once"), f"/approve {request.id}", ButtonStyle.GOOD)
-    session = Button(Phrase("Session"), f"/approve {request.id} session")
-    always = Button(Phrase("Always"), f"/approve {request.id} always")
-    deny = Button(Phrase("Deny"), f"/deny {request.id}", ButtonStyle.DANGER)
-    if not request.grantable:
-        scope = Phrase("This may do something different each time, so it can be approved only once.")
-    elif isinstance(risk, ServerCall):
-        scope = Phrase("Session and Always apply to this tool with any arguments.")
-    else:
-        scope = Phrase("Session and Always apply only to this exact request, in this directory.")
-    text = lines(
-        bold(Phrase("Approval needed for {name}", name=asker.name)),
-        block(request.subject),
-        reason,
-        Phrase("Directory: {directory}", directory=code(request.directory)) if request.directory else None,
-        Phrase("If approved, it runs outside the sandbox.") if risk.place.on_host and risk.place.confined else None,
-        scope,
-        Phrase(
-            "An admin can answer within {minutes} min, here or with {approve} or {deny}.",
-            minutes=math.ceil(seconds / 60),
-            approve=code(once.action),
-            deny=code(deny.action),
-        ),
-    )
-    buttons = (once, session, always, deny) if request.grantable else (once, deny)
-    return Post(text, (buttons,))
-
-
 def decide(services: Services, tx: Tx, request_id: str, decision: Decision, by: Caller, comment: str = "") -> Text:
-    """Record an admin's decision on one request, answer its question, and return a description of the outcome."""
+    """Record a decision on one request, answer its question, and return a description of the outcome."""
     question, request = questions.require_open(tx, request_id), audit.get(tx, request_id)
     if request is None:
         raise UserError("There is no request {id}.", id=request_id)
-    if decision in (Decision.SESSION, Decision.ALWAYS):
+    if not (by.is_admin or (question.body.for_caller and by.id == request.caller)):
+        raise UserError("That question is for someone else to answer.")
+    if decision in (Decision.SESSION, Decision.ROOM, Decision.ALWAYS):
         if not request.grantable:
             raise UserError("This may do something different each time, so it can be approved only once.")
         grants.add(tx, replace(request, decision=decision))
     query = "UPDATE approvals SET decision = ?, decided_by = ?, decided_at = ? WHERE id = ?"
     tx.run(query, decision, by.id, time.time(), request_id)
+    revoke_command = code(f"/approvals revoke {request_id}")
     outcome = {
         Decision.ONCE: Phrase("Approved once by {name}.", name=by.name),
         Decision.SESSION: Phrase("Approved for this session by {name}.", name=by.name),
+        Decision.ROOM: Phrase("Approved here by {name}. To revoke: {command}", name=by.name, command=revoke_command),
         Decision.ALWAYS: Phrase(
-            "Always approved by {name}. To revoke: {command}",
-            name=by.name,
-            command=code(f"/approvals revoke {request_id}"),
+            "Always approved by {name}. To revoke: {command}", name=by.name, command=revoke_command
         ),
         Decision.DENIED: Phrase("Denied by {name}.", name=by.name),
     }[decision]

@@ -31,5 +31,4 @@ class Harm(Enum):
     UNRESOLVED = Phrase("What it would do is not known until it runs")
     UNPARSED = Phrase("It is too long or too complex to check")
     UNKNOWN = Phrase("It is not known to be harmless")
-    UNCONFINED = Phrase("The sandbox would stop it, so it has to run outside")
     BARE = Phrase("There is no sandbox here, and it may do more than read")

@@ -1,11 +1,14 @@
 """Describes what a tool call is about to do, for the guard to analyse.
 
-The `repr` of these classes is hashed into the fingerprint of stored grants. Renaming a class or a field voids those
-grants.
+The `repr` of these classes is hashed into the grants that version 1 of the database stored. Renaming a class or a
+field, or adding a field to the `repr`, voids those grants.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
+
+from core.base.text import Text
+from core.guard.rights import NO_RIGHTS, Rights
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,9 @@ class Place:
         return self.on_host and not self.confined
 
 
+_NOWHERE = Place("", "", confined=False)
+
+
 @dataclass(frozen=True)
 class Shell:
     """A shell command."""
@@ -30,6 +36,7 @@ class Shell:
     command: str
     place: Place
     unconfined: bool = False  # the model asks to run it outside the sandbox
+    rights: Rights = field(default=NO_RIGHTS, repr=False)  # the other rights that it asks for
 
 
 @dataclass(frozen=True)
@@ -55,18 +62,34 @@ class ServerCall:
 
     tool: str
     declared: bool  # True if the server says so; False if only the tool's name suggests it
-    place: ClassVar[Place] = Place("", "", confined=False)
+    place: ClassVar[Place] = _NOWHERE
 
 
-Risk = Shell | Code | FileWrite | ServerCall
+@dataclass(frozen=True)
+class Access:
+    """A call that needs these rights, and is otherwise harmless."""
+
+    rights: Rights
+    place: ClassVar[Place] = _NOWHERE
 
 
-def text_of(risk: Risk) -> str:
-    """Return the command, source code, path or tool name."""
+@dataclass(frozen=True)
+class Crossing:
+    """A call that moves something out of the run's audience. The caller confirms it; the tool checks their role."""
+
+    content: str  # exactly what is shared
+    recipient: Text  # who gets it, in words for the caller
+    to: str  # who gets it, for the audit log: an audience's key, or a host
+    grantable: bool = False  # the caller may also allow later calls to this recipient, whatever they share
+    place: ClassVar[Place] = _NOWHERE
+
+
+Command = Shell | Code | FileWrite  # what the guard can analyse
+Risk = Command | ServerCall | Access | Crossing
+
+
+def text_of(risk: Command | ServerCall | Crossing) -> str:
+    """Return the command, source code, path, tool name or shared content."""
     match risk:
-        case Shell(text) | Code(text) | FileWrite(text) | ServerCall(text):
+        case Shell(text) | Code(text) | FileWrite(text) | ServerCall(text) | Crossing(text):
             return text
-
-
-def leaves_sandbox(risk: Risk) -> bool:
-    return isinstance(risk, Shell | FileWrite) and risk.unconfined

@@ -36,7 +36,8 @@ class QuestionBody:
 
     subject: str  # stays in the chat, above the outcome, once the question is closed
     choices: tuple[str, ...] = ()
-    approval: bool = False  # only an admin's command answers it
+    approval: bool = False  # only a command answers it, and only an admin's unless it is `for_caller`
+    for_caller: bool = False
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,10 @@ def get_for_call(tx: Tx, run_id: int, call: str) -> Question | None:
     """Return the question that a tool call has asked, if any."""
     row = tx.one("SELECT * FROM questions WHERE run = ? AND call = ?", run_id, call)
     return _from_row(row) if row else None
+
+
+def count_open(tx: Tx, run_id: int) -> int:
+    return int(tx.value("SELECT count(*) FROM questions WHERE run = ? AND state = 'open'", run_id))
 
 
 def has_open_on(tx: Tx, host: str) -> bool:
@@ -195,7 +200,7 @@ class Questions:
         services, origin, slot = self._services, run.spec.origin, SLOT_PREFIX + question_id
         if not source_of(services, run).notify(tx, run, post, slot=slot):
             return False
-        if body.approval and origin and origin.direct and not run.spec.caller.is_admin:
+        if body.approval and not body.for_caller and origin and origin.direct and not run.spec.caller.is_admin:
             forward_approval_request(services, tx, services.get(Outbox).render(origin, post), slot)
         return True
 

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from core.base.errors import UserError
 from core.base.files import is_under
+from core.guard.rights import NO_RIGHTS, UNSANDBOXED, Right, RightKind, Rights
 from core.terminals.machine import Machine, MachinePaths, ProcessSpec, Sink, as_stream, sh_argv
 from core.terminals.output import OutputBuffer
 
@@ -120,12 +121,12 @@ class MachineFiles:
             to.unlink(missing_ok=True)
             raise
 
-    async def write(self, path: str, data: bytes, *, approved: bool = False) -> str:
+    async def write(self, path: str, data: bytes, *, rights: Rights = NO_RIGHTS) -> str:
         """Create or replace a file, creating its folders if needed. Returns its absolute path."""
         target = await self.resolve(path)
         self.check_not_private(path, target)
         unconfined = not self.can_write(target)
-        if unconfined and not approved:
+        if unconfined and not (UNSANDBOXED in rights or Right(RightKind.WRITE, target).is_covered_by(rights)):
             raise UserError(
                 "{path} is outside what you may write to. The workspace is {workspace}.",
                 path=path,

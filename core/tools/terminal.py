@@ -7,7 +7,8 @@ import re
 from dataclasses import asdict, dataclass, field, replace
 
 from core.base.errors import UserError
-from core.guard.risks import FileWrite, Place, Risk, text_of
+from core.guard.rights import NO_RIGHTS, UNSANDBOXED, Rights
+from core.guard.risks import Command, FileWrite, Place, text_of
 from core.runs.execution import Execution
 from core.sessions import sessions
 from core.terminals import environment
@@ -56,7 +57,7 @@ class Terminal:
             self._files.paths.workspace, directory, self.machine.confined, self.machine.path_policy is not None
         )
 
-    async def checkpoint_before(self, risk: Risk) -> str:
+    async def checkpoint_before(self, risk: Command) -> str:
         """Take this run's checkpoint if the call may destroy files. Returns a note for the model if that failed."""
         execution, folder = self._execution, self.machine.folder
         if not (execution.profile.settings.checkpoints.enabled and folder):
@@ -74,9 +75,9 @@ class Terminal:
                 return f"\n[No checkpoint was taken, so /rollback cannot undo this. Tell the user: {failure}]"
         return ""
 
-    async def start(self, command: str, *, workdir: str | None = None, approved: bool = False) -> ShellProcess:
-        """Start a command. If it is `approved`, it runs outside the local sandbox."""
-        execution, state, unconfined = self._execution, self._state, approved and self.sandboxed
+    async def start(self, command: str, *, workdir: str | None = None, rights: Rights = NO_RIGHTS) -> ShellProcess:
+        """Start a command. The sandbox allows it what `rights` name."""
+        execution, state, unconfined = self._execution, self._state, UNSANDBOXED in rights and self.sandboxed
         if not (execution.caller.is_admin or self.machine.confined):
             raise UserError("Members cannot run commands here, because there is no sandbox.")
         base_variables = environment.NON_INTERACTIVE | dict(execution.spec.env)
@@ -96,14 +97,14 @@ class Terminal:
         return await execution.services.get(Terminals).process_registry.start(self.machine, execution.session.id, spec)
 
     async def run(
-        self, command: str, *, seconds: float, workdir: str | None = None, approved: bool = False, data: bytes = b""
+        self, command: str, *, seconds: float, workdir: str | None = None, rights: Rights = NO_RIGHTS, data: bytes = b""
     ) -> ShellProcess:
         """Run a command to its end, and save the changes to the shell's state.
 
         After a timeout the result has no `code`. A timeout or a cancellation kills every process that the command
         started.
         """
-        process = await self.start(command, workdir=workdir, approved=approved)
+        process = await self.start(command, workdir=workdir, rights=rights)
         process.write(data)
         process.write(None)
         try:

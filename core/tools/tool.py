@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from core.base.errors import UserError
+from core.guard.rights import NO_RIGHTS, Rights
 from core.guard.risks import Risk
 from core.models.messages import Image, ToolCall
 from core.models.model import ToolSpec
@@ -36,7 +37,7 @@ class ToolContext:
     execution: Execution
     call: ToolCall
     key: str  # identifies this call uniquely, even across restarts; a model's own ids can repeat
-    approved: bool = False  # an admin approved this call, so it runs outside the sandbox
+    rights: Rights = NO_RIGHTS  # standing grants, and what was approved for this call; set if the tool has a `risk`
 
 
 @dataclass(frozen=True)

@@ -93,7 +93,7 @@ async def test_a_request_needs_an_admin_and_outlives_a_crash(world, shop):
     await ana.sees("Result:")
     decided = await ana.sees("restart-shop web", "Approved once by ana")
     assert (decided.ref, decided.buttons) == (request.ref, {})
-    assert shop.ran == shop.unconfined == ["web"]
+    assert (shop.ran, shop.unconfined) == (["web"], [])
     assert await shop.log() == [("once", f"{world.platform.name}:{ana.id}")]
 
 
@@ -191,7 +191,7 @@ async def test_a_session_grant_covers_that_command_there_and_nothing_else(world,
     await ana.presses(await shop.request(ana, "web"), "Session")
     await ana.sees("Result:")
     await shop.run_without_asking(ana, "web")
-    assert shop.unconfined == ["web", "web"]
+    assert shop.ran == ["web", "web"]
 
     (world.workspace / "other").mkdir()
     for person, name, arguments in (
@@ -220,13 +220,13 @@ async def test_an_always_grant_is_listed_and_can_be_revoked(world, shop):
     grant = id_of(await shop.request(ana, "web"))
     assert (await world.cli("approve", grant, "always")).code == 0
     await ana.sees("Result:")
-    await shop.run_without_asking(dee, "web")
+    await shop.run_without_asking(ana, "web")
     assert "restart-shop web" in (await dee.asks("/approvals grants")).text
     for listing in ("grants", "log"):
         assert "direct message" in (await dee.inside(world.group()).asks(f"/approvals {listing}")).text
 
     await dee.asks(f"/approvals revoke {grant}")
-    await shop.request(dee, "web")
+    await shop.request(ana, "web")
     assert shop.ran == ["web", "web"]
     assert [decision for decision, _ in await shop.log()] == ["always", "granted", "revoked", "pending"]
     assert "no grant" in (await world.cli("approvals", "revoke", grant)).err
@@ -246,7 +246,7 @@ async def test_a_member_with_a_shell_gains_nothing_from_the_allowlist_or_from_as
 
     world.configure(approvals={"mode": "off"})
     assert "Not run" in await shop.run_without_asking(ben, "db", unsandboxed=True)
-    assert shop.unconfined == ["web"]
+    assert shop.unconfined == []
 
 
 @one_platform
@@ -267,8 +267,8 @@ async def test_a_command_with_a_variable_is_approved_only_once(world, shop):
 async def test_the_allowlist_covers_one_command_and_no_chain(world, shop):
     world.configure(command_allowlist=["recursive delete", "restart-shop *"])
     ana = world.admin()
-    await shop.run_without_asking(ana, "web")
-    await shop.request(ana, "web; restart-shop db")
+    await shop.run_without_asking(ana, "web", unsandboxed=True)
+    await shop.request(ana, "web; restart-shop db", unsandboxed=True)
     assert shop.unconfined == ["web"]
 
 
@@ -276,8 +276,8 @@ async def test_the_allowlist_covers_one_command_and_no_chain(world, shop):
 async def test_the_allowlist_opens_the_gateways_files_only_to_a_glob_that_names_them(world, shop):
     world.configure(command_allowlist=["cat *", f"head {world.home}/config.*"])
     ana = world.admin()
-    assert "scripted" in await result_of(ana, "terminal", command=f"head {world.home}/config.yaml")
-    world.model.will(call("terminal", command=f"cat {world.home}/.env"))
+    assert "scripted" in await result_of(ana, "terminal", command=f"head {world.home}/config.yaml", unsandboxed=True)
+    world.model.will(call("terminal", command=f"cat {world.home}/.env", unsandboxed=True))
     await ana.says("and the keys")
     await ana.sees("the gateway's own settings", buttons=["Once"])
 
@@ -287,7 +287,7 @@ async def test_a_request_shows_all_of_the_command_with_nothing_hidden(world, sho
     ana = world.admin()
     world.model.will(call("terminal", command="restart-shop '\u202e```@all' " + "word " * 1500 + "END"))
     await ana.says("go")
-    await ana.sees("An admin can answer", buttons=BUTTONS)
+    await ana.sees("END", buttons=BUTTONS)
     shown = "".join(each.code for each in ana.room.messages)
     assert "'\\u202e```@all'" in shown and shown.count("word") == 1500 and "END" in shown
 

@@ -108,7 +108,7 @@ async def test_a_members_request_in_private_reaches_the_admins_in_private(world,
     await ana.asks("/whoami")
     world.model.will(call("terminal", command=RISKY))
     await ben.says(line)
-    copy = await ana.sees("Approval needed for ben", RISKY, buttons=["Once"])
+    copy = await ana.sees("working for ben", RISKY, buttons=["Once"])
     await ana.presses(copy, "Once")
     for person in (ana, ben):
         await person.sees(RISKY, "Approved once by ana")

@@ -296,7 +296,7 @@ async def test_a_model_cannot_give_a_worker_a_folder_that_it_could_not_write_to(
         call("kanban_create", title="Tidy", assignee="default", workspace_path=str(tmp_path / "elsewhere"))
     )
     await ana.says("tidy up")
-    await ana.presses(await ana.sees("Approval needed", "elsewhere"), "Deny")
+    await ana.presses(await ana.sees("asks an admin", "elsewhere"), "Deny")
     await ana.sees("OK.")
     assert await kanban.json("list") == []
 

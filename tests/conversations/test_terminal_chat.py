@@ -141,7 +141,7 @@ async def test_dialogs_and_commands(world):
         assert world.model.requests == []
 
         world.model.will(remove, call("clarify", question="Which?", choices=["Red", "Blue"]), say("Finished."))
-        await screen.asks("clear up", "Approval needed", "1. Once", "4. Deny")
+        await screen.asks("clear up", "asks an admin", "1. Once", "4. Deny")
         await screen.asks(ENTER + "/status", "Session:")  # Enter alone chooses nothing
         assert folder.exists()
         await screen.asks(DOWN, "Approved once", "2. Blue")

@@ -310,7 +310,7 @@ async def test_a_typed_answer_finds_a_request_from_another_machine_in_its_own_th
 
     world.model.will(call("write_file", path=str(tmp_path / "own"), content="x"), when="write mine")
     await ana.says("@talaria write mine")
-    await ana.sees("Approval needed", "own", buttons=["Once"])
+    await ana.sees("asks an admin", "own", buttons=["Once"])
     await ana.says("/approve")
     await ana.sees("Several are waiting", "second")
     await ana.says("/deny not today", reply_to=theirs)

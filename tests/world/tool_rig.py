@@ -12,6 +12,7 @@ import yaml
 
 from core.base.home import Home
 from core.builtin.tools import code_execution, file, terminal
+from core.guard.rights import UNSANDBOXED
 from core.models.messages import ToolCall, User
 from core.platforms.audience import Audience
 from core.platforms.types import Caller, Role
@@ -63,7 +64,11 @@ class Agent:
 
     def _prepare(self, name, approved, arguments):
         call = ToolCall("call", name, json.dumps(arguments))
-        return TOOLS[name], ToolContext(self.execution, call, "key", approved), TOOLS[name].parse(call.arguments)
+        return (
+            TOOLS[name],
+            ToolContext(self.execution, call, "key", frozenset({UNSANDBOXED} if approved else ())),
+            TOOLS[name].parse(call.arguments),
+        )
 
 
 class ToolRig:

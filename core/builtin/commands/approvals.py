@@ -101,7 +101,9 @@ def _parse_command_line(line: bytes, file: Path, number: int) -> str:
 def _format_entry(entry: AuditEntry) -> Text:
     when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(entry.decided_at or entry.at))
     decision = f"{entry.decision} ({entry.decided_by})" if entry.decided_by else entry.decision
-    return lines((code(entry.id), f"  {when}  {decision}  {entry.caller}  {entry.directory}"), block(entry.subject))
+    where = f"{entry.audience} → {entry.recipient}" if entry.recipient else entry.audience
+    details = "  ".join(filter(None, (when, decision, entry.caller, where, *entry.rights, entry.directory)))
+    return lines((code(entry.id), f"  {details}"), block(entry.subject))
 
 
 def _as_dicts(entries: Sequence[requests.ApprovalRequest]) -> list[dict[str, object]]:

@@ -2,6 +2,7 @@
 
 import re
 from functools import partial
+from typing import Literal
 
 from core.approvals import requests
 from core.approvals.audit import Decision
@@ -15,15 +16,17 @@ from core.runs.questions import Questions
 from core.storage.sqlite import Tx
 
 _TARGET = re.compile(r"\s*(all|[0-9a-f]{8})?(?:\s+|$|(?<=^))(.*)", re.IGNORECASE | re.DOTALL)
-_SCOPES = {"": Decision.ONCE, "once": Decision.ONCE, "session": Decision.SESSION, "always": Decision.ALWAYS}
+_SCOPES = {"": Decision.ONCE} | {
+    scope.value: scope for scope in (Decision.ONCE, Decision.SESSION, Decision.ROOM, Decision.ALWAYS)
+}
 
 
 @command("approve", role=Role.ADMIN)
 async def approve(ctx: CommandContext, request: Verbatim = "") -> Reply:
-    """Approve a pending request: approve [ID|all] [session|always]."""
+    """Approve a pending request: approve [ID|all] [session|room|always]."""
     target, scope = _split_target(request.rstrip(".!"))
     if scope.lower() not in _SCOPES:
-        raise UsageError("Usage: approve [ID|all] [session|always]")
+        raise UsageError("Usage: approve [ID|all] [session|room|always]")
     return await _decide(ctx, target, _SCOPES[scope.lower()])
 
 
@@ -32,6 +35,12 @@ async def deny(ctx: CommandContext, request: Verbatim = "") -> Reply:
     """Deny a pending request: deny [ID|all] [REASON]."""
     target, reason = _split_target(request)
     return await _decide(ctx, target, Decision.DENIED, reason)
+
+
+@command("consent", role=Role.MEMBER, hidden=True)
+async def consent(ctx: CommandContext, request: str, choice: Literal["once", "session", "always", "deny"]) -> Reply:
+    """Confirm or deny what the agent asks to share on your behalf."""
+    return await _decide(ctx, request, Decision.DENIED if choice == "deny" else _SCOPES[choice])
 
 
 @command("answer", role=Role.MEMBER, hidden=True)
@@ -59,7 +68,7 @@ def _is_press(ctx: CommandContext) -> bool:
 
 
 async def _decide(ctx: CommandContext, target: str, decision: Decision, comment: str = "") -> Reply:
-    ids = await _resolve_request_ids(ctx, target)
+    ids = await _resolve_request_ids(ctx, target) if ctx.caller.is_admin else [target]
     forwarded = [request_id for request_id in ids if await _forward_to_worker(ctx, request_id, decision, comment)]
 
     def store(tx: Tx) -> list[Text]:
@@ -74,7 +83,12 @@ async def _forward_to_worker(ctx: CommandContext, request: str, decision: Decisi
     """Send the decision through the board if the request is from a worker in another home. Returns whether it was."""
     if await ctx.services.db.read(lambda tx: questions.get(tx, request)):
         return False
-    line = f"deny {request} {comment}" if decision is Decision.DENIED else f"approve {request} {decision}"
+    if not ctx.caller.is_admin:
+        line = f"consent {request} {'deny' if decision is Decision.DENIED else decision}"
+    elif decision is Decision.DENIED:
+        line = f"deny {request} {comment}"
+    else:
+        line = f"approve {request} {decision}"
     return await forward_to_worker(ctx.services, request, line, ctx.caller)
 
 

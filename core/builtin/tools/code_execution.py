@@ -16,5 +16,5 @@ async def execute_code(ctx: ToolContext, code: str) -> Output:
     """Run a Python script in the terminal's directory and return what it prints."""
     shell, seconds = await open_terminal(ctx.execution), ctx.execution.profile.settings.terminal.timeout
     note = await shell.checkpoint_before(Code(code, await shell.place()))
-    process = await shell.run("python3 -", seconds=seconds, approved=ctx.approved, data=code.encode())
+    process = await shell.run("python3 -", seconds=seconds, rights=ctx.rights, data=code.encode())
     return format_result(shell, process, seconds, note)

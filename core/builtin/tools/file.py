@@ -7,7 +7,8 @@ from core.base.errors import UserError
 from core.base.files import is_under
 from core.base.secrets import MASK
 from core.base.text import truncate
-from core.guard.risks import FileWrite
+from core.guard.rights import Right, RightKind
+from core.guard.risks import Access, FileWrite
 from core.terminals.edits import replace_text
 from core.terminals.terminals import Terminals
 from core.tools.terminal import Terminal, open_terminal
@@ -17,7 +18,7 @@ MAX_PATCH_BYTES = 10_000_000
 MAX_MATCH_LENGTH = 400
 
 
-async def _write_risk(ctx: ToolContext, path: str) -> FileWrite | None:
+async def _write_risk(ctx: ToolContext, path: str) -> FileWrite | Access | None:
     terminal = await open_terminal(ctx.execution)
     files = terminal.files
     target = await files.resolve(path)
@@ -27,7 +28,9 @@ async def _write_risk(ctx: ToolContext, path: str) -> FileWrite | None:
     allowed = files.can_write(target)
     if allowed and terminal.sandboxed and not is_under(target, files.paths.workspace):
         return None  # the sandbox's own temporary folder
-    return FileWrite(target, await terminal.place(), unconfined=not allowed)
+    if not allowed:
+        return Access(frozenset({Right(RightKind.WRITE, target)}))
+    return FileWrite(target, await terminal.place())
 
 
 @tool(toolset="file", effect=Effect.READ_ONLY, limits_own_output=True)
@@ -110,4 +113,4 @@ async def _contains_secret(ctx: ToolContext, terminal: Terminal, path: str) -> b
 
 async def _write(ctx: ToolContext, terminal: Terminal, path: str, data: bytes) -> str:
     note = await terminal.checkpoint_before(FileWrite(path, await terminal.place()))
-    return await terminal.files.write(path, data, approved=ctx.approved) + note
+    return await terminal.files.write(path, data, rights=ctx.rights) + note

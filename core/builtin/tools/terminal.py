@@ -5,6 +5,7 @@ from typing import Literal
 
 from core.base.errors import UserError
 from core.base.text import mark_cut
+from core.guard.rights import Right
 from core.guard.risks import Shell
 from core.terminals.process_registry import BackgroundProcess
 from core.terminals.shell_process import ShellProcess
@@ -14,6 +15,7 @@ from core.tools.tool import Effect, Output, ToolContext, tool
 
 MAX_TIMEOUT_SECONDS = 3600
 OUTPUT_TAIL_CHARACTERS = 4000
+_RIGHT = re.compile(r"(read|write):.+|host:[\w.-]+(:\d+)?|service:\d+", re.ASCII)
 _DENIED = re.compile(r"permission denied|operation not permitted|EACCES|EPERM|cross-device link", re.IGNORECASE)
 _SANDBOX_HINT = (
     "[The sandbox may be the cause: it allows writes only in the workspace and $TMPDIR, and hides credentials, the"
@@ -21,9 +23,19 @@ _SANDBOX_HINT = (
 )
 
 
-async def _risk(ctx: ToolContext, command: str, workdir: str | None, unsandboxed: bool) -> Shell:
+async def _risk(
+    ctx: ToolContext, command: str, workdir: str | None, access: list[str] | None, unsandboxed: bool
+) -> Shell:
     shell = await open_terminal(ctx.execution)
-    return Shell(command, await shell.place(workdir), unconfined=unsandboxed and shell.sandboxed)
+    rights = frozenset([await _parse_right(shell, text) for text in access or ()])
+    return Shell(command, await shell.place(workdir), unsandboxed and shell.sandboxed, rights)
+
+
+async def _parse_right(shell: Terminal, text: str) -> Right:
+    if not _RIGHT.fullmatch(text):
+        raise UserError("{text} is not read:PATH, write:PATH, host:NAME or service:PORT.", text=text)
+    right = Right.from_key(text)
+    return Right(right.kind, await shell.files.resolve(right.target) if right.is_path else right.target.lower())
 
 
 @tool(toolset="terminal", effect=Effect.UNREPEATABLE, risk=_risk)
@@ -33,19 +45,20 @@ async def terminal(
     timeout: int | None = None,
     workdir: str | None = None,
     background: bool = False,
+    access: list[str] | None = None,
     unsandboxed: bool = False,
 ) -> Output:
-    """Run a shell command. cd and export persist. unsandboxed asks an admin."""
+    """Run a shell command. cd and export persist. access (read:PATH, write:PATH) and unsandboxed ask an admin."""
     execution, terminals = ctx.execution, ctx.execution.services.get(Terminals)
     shell = await open_terminal(ctx.execution)
     note = await shell.checkpoint_before(Shell(command, await shell.place(workdir)))
     if background:
         terminals.process_registry.check_limit(execution.session.id, execution.caller.id)
-        shell_process = await shell.start(command, workdir=workdir, approved=ctx.approved)
+        shell_process = await shell.start(command, workdir=workdir, rights=ctx.rights)
         started = terminals.process_registry.add(execution.session.id, execution.caller.id, shell_process)
         return Output(f"Started {started.id}. Follow it with the `process` tool.{note}")
     seconds = _effective_timeout(ctx, timeout)
-    shell_process = await shell.run(command, seconds=seconds, workdir=workdir, approved=ctx.approved)
+    shell_process = await shell.run(command, seconds=seconds, workdir=workdir, rights=ctx.rights)
     return format_result(shell, shell_process, seconds, note)
 
 
