@@ -13,9 +13,10 @@ from rich.table import Table
 from rich.text import Text
 
 from core.base.text import Style
-from core.platforms.styled import Mark, StyledText
+from core.platforms.styled import Mark, Slicer, StyledText
 
 MAX_HIGHLIGHTED_LENGTH = 20_000  # characters; highlighting more would make typing lag
+MAX_COLUMN_NAME_LENGTH = 80  # in a narrow terminal, a table repeats its column names in every row
 
 # Each character is replaced by exactly one, so that the offsets of marks stay valid. None is dropped, because an
 # approval request must show everything that is in the command.
@@ -84,16 +85,16 @@ class TerminalRenderer:
         return captured.get()
 
     def _lines(self, body: StyledText, width: int, whole_code: bool = False) -> Iterator[Text]:
-        position = 0
+        position, slicer = 0, Slicer(body)
         for mark in body.marks:
             if mark.style in (Style.BLOCK, Style.QUOTE) and mark.start >= position:
                 if mark.start > position:
                     end = mark.start - 1 if body.text[mark.start - 1] == "\n" else mark.start
-                    yield from self._prose(body.slice(position, end), width)
-                yield from self._block(body.slice(mark.start, mark.end), mark, width, whole_code)
+                    yield from self._prose(slicer.slice(position, end), width)
+                yield from self._block(slicer.slice(mark.start, mark.end), mark, width, whole_code)
                 position = mark.end + 1 if body.text.startswith("\n", mark.end) else mark.end
         if position < len(body.text):
-            yield from self._prose(body.slice(position, len(body.text)), width)
+            yield from self._prose(slicer.slice(position, len(body.text)), width)
 
     def _block(self, body: StyledText, mark: Mark, width: int, whole_code: bool) -> Iterator[Text]:
         if mark.style is Style.QUOTE:
@@ -154,4 +155,5 @@ def _parse_table(block: str) -> list[list[str]] | None:
     if len(lines) < 3 or not _TABLE_RULE.fullmatch(lines.pop(1)):
         return None
     rows = [[cell.strip() for cell in f"{line} ".split(" | ")] for line in lines]
-    return rows if len(set(map(len, rows))) == 1 else None
+    is_regular = len(set(map(len, rows))) == 1 and max(map(len, rows[0])) <= MAX_COLUMN_NAME_LENGTH
+    return rows if is_regular else None

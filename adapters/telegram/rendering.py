@@ -1,7 +1,6 @@
 """Renders styled text as plain text with entities. Telegram parses none of it, so nothing needs escaping."""
 
 import re
-from dataclasses import replace
 from typing import Any
 
 from core.base.text import Style, utf16_length
@@ -63,22 +62,8 @@ def render_message(message: OutgoingMessage) -> dict[str, Any]:
 
 def _inline_unsupported_links(body: StyledText) -> StyledText:
     """Write out links to hosts such as `localhost` as text. Telegram rejects a whole message that has one."""
-    for index, link in reversed(list(enumerate(body.marks))):
-        if link.style is Style.LINK and not _LINKABLE_URL.match(link.detail):
-            is_shown = body.text[link.start : link.end] == link.detail.removeprefix("mailto:")
-            without_link = StyledText(body.text, body.marks[:index] + body.marks[index + 1 :])
-            body = without_link if is_shown else _insert_text(without_link, link.end, f" ({link.detail})")
-    return body
-
-
-def _insert_text(body: StyledText, at: int, text: str) -> StyledText:
-    """Insert `text` at an offset, and shift the marks after it. A mark that ends there does not grow."""
-    marks = []
-    for mark in body.marks:
-        start = mark.start + len(text) if mark.start >= at else mark.start
-        end = mark.end + len(text) if mark.end > at else mark.end
-        marks.append(replace(mark, start=start, end=end))
-    return StyledText(body.text[:at] + text + body.text[at:], tuple(marks))
+    links = (mark for mark in body.marks if mark.style is Style.LINK)
+    return body.with_links_as_text(link for link in links if not _LINKABLE_URL.match(link.detail))
 
 
 def _cannot_nest(outer: Style, inner: Style) -> bool:

@@ -5,9 +5,19 @@ from collections.abc import Sequence
 
 
 def pad_cells(rows: Sequence[Sequence[str]]) -> list[list[str]]:
-    """Pad each cell with spaces to the width of the widest cell in its column."""
-    widths = [max(map(display_width, column)) for column in zip(*rows, strict=True)]
+    """Pad each cell with spaces to the width of its column."""
+    widths = [_column_width(column) for column in zip(*rows, strict=True)]
     return [[_pad(cell, width) for cell, width in zip(row, widths, strict=True)] for row in rows]
+
+
+def _column_width(cells: Sequence[str]) -> int:
+    """Return the width of the widest cell, apart from any that is far wider than the average.
+
+    Such a cell overflows, because padding every row to match it would multiply the size of the table.
+    """
+    widths = list(map(display_width, cells))
+    limit = 4 * sum(widths) // len(widths) + 16
+    return max(width for width in widths if width <= limit)
 
 
 def _pad(cell: str, width: int) -> str:

@@ -62,5 +62,5 @@ class Localizer:
             return markdown.parse(self.secrets.mask(completed))
         source = self.secrets.mask(text.source)
         styled = markdown.parse(source)
-        # An answer such as `[Answer]: 42` only defines a link and renders as nothing, so show its source instead.
+        # An answer such as `#` is only markup and renders as nothing, so show its source instead.
         return styled if styled.text.strip() else StyledText(source.strip())

@@ -1,27 +1,35 @@
-"""Parses Markdown into `StyledText`. Lists and tables are laid out as text, since not every platform has them."""
+"""Parses Markdown into `StyledText`. Lists and tables are laid out as text, since not every platform has them.
 
+The result grows in line with the source, whatever the nesting, and no style is nested in itself. The splitter and the
+adapters rely on that.
+"""
+
+from dataclasses import dataclass
 from typing import Any
-
-import pyromark
+from urllib.parse import quote
 
 from core.base import text_tables
 from core.base.text import Style
+from core.delivery.markdown_events import read_events, unpack
 from core.platforms.styled import StyledText, StyledTextBuilder
 
-_OPTIONS = pyromark.Options.ENABLE_TABLES | pyromark.Options.ENABLE_STRIKETHROUGH | pyromark.Options.ENABLE_TASKLISTS
+MAX_LIST_INDENT = 8  # levels; deeper items are shown at this one
+# Discord and Slack repeat a link's address for each line and style in its label. If that would take more characters
+# than this, the address is written once, as text.
+MAX_LINK_LENGTH = 900
+
 _INLINE = {"Emphasis": Style.ITALIC, "Strong": Style.BOLD, "Strikethrough": Style.STRIKE}
 _LINKABLE = ("http://", "https://", "mailto:")  # other schemes can mention people or start apps
 
 
 def parse(source: str) -> StyledText:
     layout = _Layout()
-    for event in pyromark.events(source, options=_OPTIONS):
-        kind, value = _unpack(event)
+    for kind, value in read_events(source):
         match kind:
             case "Start":
-                layout.start(*_unpack(value))
+                layout.start(*unpack(value))
             case "End":
-                layout.end(_unpack(value)[0])
+                layout.end(unpack(value)[0])
             case "Code":
                 layout.open(Style.CODE)
                 layout.write(value)
@@ -38,9 +46,12 @@ def parse(source: str) -> StyledText:
     return layout.out.build()
 
 
-def _unpack(event: Any) -> tuple[str, Any]:
-    """Return the kind and the value of a pyromark event, which is either a string or a dict with one item."""
-    return (event, None) if isinstance(event, str) else next(iter(event.items()))
+@dataclass(frozen=True)
+class _OpenLink:
+    address: str
+    start: int  # the offset of its label
+    writes_before: int
+    is_automatic: bool  # written as `<address>`, so its label is the address
 
 
 class _Layout:
@@ -50,16 +61,20 @@ class _Layout:
         self.out = StyledTextBuilder()
         self._newlines = 0  # pending until more text follows, so that the result has no trailing newline
         self._lists: list[int | None] = []  # the next number at each depth; None for bullets
-        self._links: list[tuple[str, int]] = []  # each open link's address, and the offset of its label
-        self._table: list[list[str]] | None = None
+        self._links: list[_OpenLink] = []
+        self._writes = 0  # pieces of text so far
+        self._styles: list[Style | None] = []  # one for each `open`; None if it had no effect
+        self._active: set[Style] = set()
+        self._table: list[list[list[str]]] | None = None  # rows of cells, each in pieces
 
     def request_newlines(self, newlines: int) -> None:
         """Make sure that at least this many newlines come before the next text, unless it is the first text."""
         self._newlines = max(self._newlines, newlines) if self.out.length else 0
 
     def write(self, text: str) -> None:
+        self._writes += 1 + text.count("\n")
         if self._table is not None:
-            self._table[-1][-1] += text
+            self._table[-1][-1].append(text)
         elif body := text.rstrip("\n"):
             self._flush_newlines()
             self.out.add(body)
@@ -68,13 +83,23 @@ class _Layout:
             self._newlines += len(text)
 
     def open(self, style: Style, detail: str = "") -> None:
-        if self._table is None:
-            self._flush_newlines()
-            self.out.open(style, detail)
+        """Start a style, unless it already applies or this is in a table."""
+        if self._table is not None or style in self._active:
+            self._styles.append(None)
+            return
+        self._flush_newlines()
+        self.out.open(style, detail)
+        self._styles.append(style)
+        self._active.add(style)
 
-    def close(self) -> None:
-        if self._table is None:
+    def close(self, *, keep: bool = True) -> None:
+        if (style := self._styles.pop()) is None:
+            return
+        self._active.remove(style)
+        if keep:
             self.out.close()
+        else:
+            self.out.discard()
 
     def start(self, tag: str, value: Any) -> None:
         match tag:
@@ -84,24 +109,25 @@ class _Layout:
                 self.open(Style.QUOTE)
             case "CodeBlock":
                 self.request_newlines(1)
-                self.open(Style.BLOCK, _language(_unpack(value)[1] or ""))
+                self.open(Style.BLOCK, _language(unpack(value)[1] or ""))
             case "List":
                 self.request_newlines(1)
                 self._lists.append(value)
             case "Item":
                 number = self._lists[-1]
-                self.write("  " * (len(self._lists) - 1) + ("• " if number is None else f"{number}. "))
+                indent = "  " * min(len(self._lists) - 1, MAX_LIST_INDENT)
+                self.write(indent + ("• " if number is None else f"{number}. "))
                 self._lists[-1] = None if number is None else number + 1
             case "Link" | "Image":
-                if self._is_linkable(value["dest_url"]):
-                    self.open(Style.LINK, value["dest_url"])
-                self._links.append((value["dest_url"], self.out.length))
+                self.open(Style.LINK, value["dest_url"])
+                is_automatic = value["link_type"] in ("Autolink", "Email")
+                self._links.append(_OpenLink(value["dest_url"], self.out.length, self._writes, is_automatic))
             case "Table":
                 self._table = []
             case "TableHead" | "TableRow" if self._table is not None:
                 self._table.append([])
             case "TableCell" if self._table is not None:
-                self._table[-1].append("")
+                self._table[-1].append([])
             case _ if tag in _INLINE:
                 self.open(_INLINE[tag])
 
@@ -118,22 +144,26 @@ class _Layout:
                 self._lists.pop()
                 self.request_newlines(1 if self._lists else 2)
             case "Link" | "Image":
-                address, start = self._links.pop()
-                if self._is_linkable(address):
-                    self.write(address if start == self.out.length else "")
-                    self.close()
-                elif address:
-                    self.write(f" ({address})")
+                self._end_link(self._links.pop())
             case "Table" if self._table is not None:
                 rows, self._table = self._table, None
                 self.open(Style.BLOCK)
-                self.write(_format_table(rows))
+                self.write(_format_table([["".join(cell) for cell in row] for row in rows]))
                 self.end("CodeBlock")
             case _ if tag in _INLINE:
                 self.close()
 
-    def _is_linkable(self, address: str) -> bool:
-        return self._table is None and address.startswith(_LINKABLE)
+    def _end_link(self, link: _OpenLink) -> None:
+        """Close a link. One that cannot be shown as a link gets its address written after its label."""
+        pieces = max(1, self._writes - link.writes_before)
+        length = pieces * len(quote(link.address, safe="%/:?#@!$&+,;="))
+        if self._styles[-1] and link.address.startswith(_LINKABLE) and length <= MAX_LINK_LENGTH:
+            self.write(link.address if link.start == self.out.length else "")
+            self.close()
+            return
+        self.close(keep=False)
+        if link.address and not link.is_automatic:
+            self.write(f" ({link.address})")
 
     def _flush_newlines(self) -> None:
         self.out.add("\n" * self._newlines)
@@ -149,4 +179,4 @@ def _language(info: str) -> str:
 def _format_table(rows: list[list[str]]) -> str:
     header, *body = text_tables.pad_cells(rows)
     rule = ["-" * text_tables.display_width(cell) for cell in header]
-    return "\n".join(text_tables.format_table([header, rule, *body], " | "))
+    return "\n".join(" | ".join(row).rstrip() for row in (header, rule, *body))

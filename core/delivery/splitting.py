@@ -5,14 +5,24 @@ Each split point depends only on the text before it, so the earlier parts of a g
 
 from bisect import bisect_left
 from collections.abc import Callable
+from typing import NamedTuple
 
-from core.platforms.styled import Mark, StyledText
+from core.platforms.styled import Slicer, StyledText
 
 _BREAKS = ("\n\n", "\n", ". ", "。", " ")
 _STEPS = 16  # asking whether a text fits means rendering it, so only this many lengths are tried
 
-# By the offset at which a part starts: the text that was measured, the length that was taken, and the resulting part.
-SplitCache = dict[int, tuple[StyledText, int, StyledText | None]]
+
+class _Cut(NamedTuple):
+    """Where one part ends, and what that was decided from."""
+
+    window_size: int  # how many characters were asked for; `window` is shorter at the end of the text
+    window: StyledText
+    length: int
+    part: StyledText | None
+
+
+SplitCache = dict[int, _Cut]  # by the offset at which a part starts
 
 
 def split(
@@ -25,35 +35,42 @@ def split(
     cache = {} if cache is None else cache
     parts = []
     start = 0
-    marks_seen = 0
-    marks: list[Mark] = []  # only those that overlap the current window, so that the work stays linear
+    slicer = Slicer(body)
     while start < len(body.text):
-        marks_end = bisect_left(body.marks, start + max_length, marks_seen, key=lambda mark: mark.start)
-        marks = [mark for mark in (*marks, *body.marks[marks_seen:marks_end]) if mark.end > start]
-        marks_seen = marks_end
-        # The window has one character more than a message can hold, which shows whether the text continues.
-        window = StyledText(body.text, tuple(marks)).slice(start, start + max_length + 1)
-        if start not in cache or cache[start][0] != window:
-            length = _first_length(window, fits, max_length)
-            cache[start] = window, length, _strip_blank_lines(window.slice(0, length))
-        _, length, part = cache[start]
-        if part:
-            parts.append(part)
-        start += length
+        cut = cache.get(start)
+        if cut is None or cut.window != slicer.slice(start, start + cut.window_size):
+            cut = cache[start] = _find_cut(slicer, start, fits, max_length)
+        if cut.part:
+            parts.append(cut.part)
+        start += cut.length
     return parts
 
 
-def _first_length(window: StyledText, fits: Callable[[StyledText], bool], max_length: int) -> int:
-    """Return the length of the first part of `window`. It ends at a paragraph, line, sentence or word if possible."""
-    if len(window.text) <= max_length and fits(window):
-        return len(window.text)
+def _find_cut(slicer: Slicer, start: int, fits: Callable[[StyledText], bool], max_length: int) -> _Cut:
+    """Find the part that begins at `start`.
+
+    The window grows only while it fits, so that a short part, such as one with many styles, takes little work.
+    """
+    step = max(1, max_length // _STEPS)
+    # The last window has one character more than a message can hold, which shows whether the text continues.
+    for size in (step, min(4 * step, max_length), max_length + 1):
+        window = slicer.slice(start, start + size)
+        if len(window.text) > max_length or not fits(window):
+            break
+        if len(window.text) < size:
+            return _Cut(size, window, len(window.text), _strip_blank_lines(window))
+    length = _first_length(window, fits, step)
+    return _Cut(size, window, length, _strip_blank_lines(window.slice(0, length)))
+
+
+def _first_length(window: StyledText, fits: Callable[[StyledText], bool], step: int) -> int:
+    """Return where to cut a window that is too long for a message: at a paragraph, line, sentence or word."""
 
     def longest_that_fits(lengths: range) -> int:
         count = bisect_left(lengths, True, key=lambda length: not fits(window.slice(0, length)))
         return lengths[count - 1] if count else 0
 
-    step = max(1, max_length // _STEPS)
-    limit = longest_that_fits(range(step, max_length + 1, step)) or longest_that_fits(range(1, step)) or 1
+    limit = longest_that_fits(range(step, len(window.text), step)) or longest_that_fits(range(1, step)) or 1
     for separator in _BREAKS:
         if (found := window.text.rfind(separator, limit // 2, limit)) >= 0:
             return found + len(separator)

@@ -48,6 +48,12 @@ def without_whitespace(text):
         ("- a\n  - b\n\n3. c\n4. d", "• a\n  • b\n\n3. c\n4. d"),
         ("[ana](tg://user?id=1)", "ana (tg://user?id=1)"),
         ("- [x] done", "• ☑ done"),
+        ("Sources:\n\n[1]: https://a.org\n[2]: https://b.org", "Sources:\n\n[1]: https://a.org\n[2]: https://b.org"),
+        ("Sée [A].\n\n[a]: https://a.org\n[2]: <b> 'B'\n[a]: c\n\nEnd", "Sée A.\n\n[2]: <b> 'B'\n[a]: c\n\nEnd"),
+        ("> [1]: a\n>\n> b", "[1]: a\n\nb"),
+        ("- [Answer]: 42", "• [Answer]: 42"),
+        ("[![ok](https://e.com/a.png)](https://e.com)", "ok (https://e.com/a.png)"),
+        ("|a|b|\n|-|-|\n|long|c|", "a    | b\n---- | -\nlong | c"),
     ],
 )
 def test_layout(source, text):
