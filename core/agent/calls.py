@@ -23,6 +23,7 @@ from core.tools.turn_tools import TurnTools, format_schema, unwrap_call
 log = logging.getLogger(__name__)
 
 MAX_PARALLEL_CALLS = 8
+_HOLDS_SECRET = "Not run: the arguments held one of the gateway's secrets. Leave it out, or refer to it by its name."
 _OUTCOME_UNKNOWN = "Interrupted, outcome unknown: the gateway stopped during this call. Check before you repeat it."
 
 
@@ -94,6 +95,8 @@ async def _run_in_parallel(execution: Execution, tools: TurnTools, batch: list[T
 async def _run_call(ctx: ToolContext, tools: TurnTools) -> Output:
     """Run one call. A failure becomes a failed output for the model to read."""
     execution, call = ctx.execution, ctx.call
+    if call.is_masked:
+        return Output(_HOLDS_SECRET, failed=True)
     try:
         tool = await tools.get(call.name)
         arguments = _parse_arguments(tools, tool, call)

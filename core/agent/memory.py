@@ -1,37 +1,31 @@
 """The agent's long-term memory: its own notes, and facts about each person.
 
-Entries are separated by a line that holds `§`. Notes are shared and facts are private, unless an entry is marked as the
-opposite. A private entry is never shown in a group, and a private note is shown only to admins.
+Each audience has its own file of notes, and its own file of facts about each person. Entries are separated by a line
+that holds `§`. `MEMORY.md` holds the notes whose audience is not known, and only admins see it, in private.
 """
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
-from urllib.parse import quote
+from urllib.parse import unquote
 
 from core.agent import documents
 from core.base.errors import UserError
 from core.base.files import replace_file
+from core.platforms.audience import TEAM, Audience
 from core.platforms.types import OPERATOR, Caller
 from core.settings.profiles import Profile
 from core.storage.file_locks import lock_folder
+from core.terminals.workspaces import file_name
 
 MemoryTarget = Literal["memory", "user"]
 MemoryAction = Literal["add", "replace", "remove"]
 
 _SEPARATOR = re.compile(r"^[^\S\n]*§[^\S\n]*$", re.MULTILINE)
-_PRIVACY_PREFIXES = {"[private] ": True, "[group] ": False}
-
-
-@dataclass(frozen=True)
-class Fact:
-    """One entry of a memory file."""
-
-    text: str
-    private: bool
+_OLD_MARK = re.compile(r"^\[(private|group)\] ")  # written by Talaria 0.1, which did not record which group
 
 
 @dataclass(frozen=True)
@@ -44,101 +38,121 @@ class MemoryChange:
     action: MemoryAction
     content: str = ""
     old_text: str = ""
+    made_in: str = ""  # the key of the audience; without one, the change counts as private
+    everywhere: bool = False  # it is for the whole team
+
+    @property
+    def audience(self) -> Audience:
+        return Audience.from_key(self.made_in) if self.made_in else Audience.person(self.caller.id)
 
 
 @dataclass(frozen=True)
 class MemoryFile:
-    """A memory file, limited to what one caller may see in one chat. Its methods block."""
+    """One audience's notes, or its facts about one person. The methods block."""
 
     path: Path
     limit: int
-    sees_private: bool
-    private_by_default: bool
+    audience: Audience
 
-    def facts(self) -> list[Fact]:
-        return list(filter(self._is_visible, self._read()))
+    def read(self) -> list[str]:
+        entries = filter(None, map(str.strip, _SEPARATOR.split(documents.read(self.path))))
+        return [_OLD_MARK.sub("", entry) for entry in entries]
 
-    def apply(self, change: MemoryChange) -> int:
-        """Apply a change, and return the number of characters now in use."""
-        content = " ".join(change.content.split())
-        if change.action != "remove" and not content.strip("§"):
-            raise UserError("The content is required.")
-        with self._edit() as facts:
-            before = self._size(facts)
-            if change.action != "add":
-                index = facts.index(self._find_unique(facts, change.old_text))
-                if change.action == "replace":
-                    facts[index] = Fact(content, self.sees_private)
-                else:
-                    del facts[index]
-            elif _normalize(content) not in (_normalize(fact.text) for fact in facts if self._is_visible(fact)):
-                facts.append(Fact(content, self.sees_private))
-            if (size := self._size(facts)) > max(self.limit, before):
+    def update(self, *, add: Sequence[str] = (), remove: Sequence[str] = ()) -> int:
+        """Add entries in the place of those that are removed, and return the number of characters now in use."""
+        with self._edit() as entries:
+            before = sum(map(len, entries))
+            position = next((index for index, entry in enumerate(entries) if entry in remove), len(entries))
+            entries[:] = [entry for entry in entries if entry not in remove]
+            known = set(map(_normalize, entries))
+            entries[position:position] = [entry for entry in add if _normalize(entry) not in known]
+            if (size := sum(map(len, entries))) > max(self.limit, before):
                 raise UserError(
                     "That would use {size} of {limit} characters. Merge or remove entries first:\n{entries}",
                     size=size,
                     limit=self.limit,
-                    entries=format_facts(self.facts()),
+                    entries=format_facts([Fact(text, self) for text in self.read()]),
                 )
         return size
 
     def erase(self) -> int:
-        """Delete every entry, including those that the caller cannot see, and return how many there were."""
-        with self._edit() as facts:
-            count = len(facts)
-            facts.clear()
+        """Delete every entry, and return how many there were."""
+        with self._edit() as entries:
+            count = len(entries)
+            entries.clear()
         return count
 
-    def serialize(self, facts: list[Fact]) -> str:
-        return "\n§\n".join(map(self._format_fact, facts))
-
-    def _find_unique(self, facts: list[Fact], text: str) -> Fact:
-        """Return the one visible entry that contains the text, preferring an exact match."""
-        visible = list(dict.fromkeys(filter(self._is_visible, facts)))
-        text = _normalize(text)
-        found = [fact for fact in visible if text in _normalize(fact.text)]
-        found = [fact for fact in found if _normalize(fact.text) == text] or found
-        if not text or len(found) != 1:
-            raise UserError("The text must match exactly one entry:\n{entries}", entries=format_facts(found or visible))
-        return found[0]
-
-    def _is_visible(self, fact: Fact) -> bool:
-        return self.sees_private or not fact.private
-
-    def _size(self, facts: list[Fact]) -> int:
-        return sum(len(fact.text) for fact in facts if self._is_visible(fact))
-
-    def _read(self) -> list[Fact]:
-        entries = filter(None, map(str.strip, _SEPARATOR.split(documents.read(self.path))))
-        return [self._parse_fact(entry) for entry in entries]
-
-    def _parse_fact(self, entry: str) -> Fact:
-        prefix = next((prefix for prefix in _PRIVACY_PREFIXES if entry.startswith(prefix)), "")
-        return Fact(entry.removeprefix(prefix), _PRIVACY_PREFIXES.get(prefix, self.private_by_default))
-
-    def _format_fact(self, fact: Fact) -> str:
-        """Format an entry, with a privacy prefix only if it would be read back wrongly without one."""
-        prefix = next(prefix for prefix, private in _PRIVACY_PREFIXES.items() if private == fact.private)
-        return fact.text if self._parse_fact(fact.text) == fact else prefix + fact.text
-
     @contextlib.contextmanager
-    def _edit(self) -> Iterator[list[Fact]]:
+    def _edit(self) -> Iterator[list[str]]:
         """Lock the file, yield its entries for editing, and save them."""
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with lock_folder(self.path.parent):  # a dispatcher or a terminal chat may write too
-            facts = self._read()
-            yield facts
-            replace_file(self.path, self.serialize(facts))
+            entries = self.read()
+            yield entries
+            replace_file(self.path, serialize(entries))
 
 
-def file_for(profile: Profile, caller: Caller, target: MemoryTarget, *, in_private: bool) -> MemoryFile:
-    """Return the shared notes, or the file of facts about the caller."""
-    settings, folder = profile.settings.memory, profile.home.path / "memories"
-    if target == "memory":
-        return MemoryFile(folder / "MEMORY.md", settings.memory_char_limit, in_private and caller.is_admin, False)
-    is_owner = caller.id == OPERATOR.id or caller.id in settings.owner
-    path = folder / "USER.md" if is_owner else folder / "users" / f"{quote(caller.id, safe='')}.md"
-    return MemoryFile(path, settings.user_char_limit, in_private, True)
+@dataclass(frozen=True)
+class Fact:
+    """One entry, with the file that holds it."""
+
+    text: str
+    file: MemoryFile
+
+
+def serialize(entries: Sequence[str]) -> str:
+    return "\n§\n".join(entries)
+
+
+def notes_file(profile: Profile, audience: Audience) -> MemoryFile:
+    path = profile.home.path / "memories" / "notes" / f"{file_name(audience.key)}.md"
+    return MemoryFile(path, profile.settings.memory.memory_char_limit, audience)
+
+
+def admins_file(profile: Profile, admin: str) -> MemoryFile:
+    """Return `MEMORY.md`, as one admin sees it in private."""
+    path = profile.home.path / "memories" / "MEMORY.md"
+    return MemoryFile(path, profile.settings.memory.memory_char_limit, Audience.person(admin))
+
+
+def facts_file(profile: Profile, person: str, audience: Audience) -> MemoryFile:
+    """Return the file of facts about a person that an audience may see."""
+    path = _facts_folder(profile, person)
+    path = path.with_name(f"{path.name}.md") if audience.is_person else path / f"{file_name(audience.key)}.md"
+    return MemoryFile(path, profile.settings.memory.user_char_limit, audience)
+
+
+def file_for(profile: Profile, person: str, target: MemoryTarget, audience: Audience) -> MemoryFile:
+    return notes_file(profile, audience) if target == "memory" else facts_file(profile, person, audience)
+
+
+def all_facts_files(profile: Profile, person: str) -> list[MemoryFile]:
+    """Return the files of facts about a person, in every audience."""
+    others = (Audience.from_key(unquote(path.stem)) for path in sorted(_facts_folder(profile, person).glob("*.md")))
+    return [facts_file(profile, person, audience) for audience in (Audience.person(person), *others)]
+
+
+def visible_files(profile: Profile, caller: Caller, target: MemoryTarget, audience: Audience) -> list[MemoryFile]:
+    """Return the files that may be shown to the caller in an audience. In private, that is every fact about them."""
+    is_private = audience == Audience.person(caller.id)
+    if target == "user" and is_private:
+        return all_facts_files(profile, caller.id)
+    files = [file_for(profile, caller.id, target, owner) for owner in audience.readable]
+    return [*files, admins_file(profile, caller.id)] if is_private and caller.is_admin else files
+
+
+def visible_facts(profile: Profile, caller: Caller, target: MemoryTarget, audience: Audience) -> list[Fact]:
+    return [Fact(text, file) for file in visible_files(profile, caller, target, audience) for text in file.read()]
+
+
+def find_unique(facts: Sequence[Fact], text: str) -> Fact:
+    """Return the entry that contains the text, preferring an exact match. Of equal entries, return the first."""
+    text = _normalize(text)
+    found = [fact for fact in facts if text in _normalize(fact.text)]
+    found = [fact for fact in found if _normalize(fact.text) == text] or found
+    if not text or len({fact.text for fact in found}) != 1:
+        raise UserError("The text must match exactly one entry:\n{entries}", entries=format_facts(found or facts))
+    return found[0]
 
 
 def enabled_targets(profile: Profile) -> list[MemoryTarget]:
@@ -148,26 +162,49 @@ def enabled_targets(profile: Profile) -> list[MemoryTarget]:
     return [target for target, is_on in switches.items() if is_on]
 
 
+def old_fact(profile: Profile, change: MemoryChange) -> Fact | None:
+    """Return the entry that a change replaces or removes."""
+    if change.action == "add":
+        return None
+    return find_unique(visible_facts(profile, change.caller, change.target, change.audience), change.old_text)
+
+
+def is_for_team(change: MemoryChange, old: Fact | None) -> bool:
+    return change.everywhere or (old.file.audience if old else change.audience) == TEAM
+
+
 def check_allowed(profile: Profile, change: MemoryChange) -> None:
     """Raise `UserError` if that memory is turned off, or if the caller may not change it."""
     if change.target not in enabled_targets(profile):
         raise UserError("That memory is turned off.")
-    if change.target == "memory" and not change.caller.is_admin:
-        raise UserError("Only an admin's requests may change the shared notes. Use the target `user`.")
+    if change.target == "memory" and not change.caller.is_admin and is_for_team(change, old_fact(profile, change)):
+        raise UserError("Only an admin can change the team's notes.")
 
 
 def apply(profile: Profile, change: MemoryChange) -> int:
-    """Check and apply a change, and return the number of characters now in use."""
-    check_allowed(profile, change)
-    return file_for(profile, change.caller, change.target, in_private=change.in_private).apply(change)
+    """Apply a change that is allowed, and return the number of characters now in use.
+
+    New text is saved for the audience in which it was said, even if it replaces an entry from another one. Only a
+    change for the team is saved for the team.
+    """
+    old, content = old_fact(profile, change), " ".join(change.content.split())
+    if old and change.action == "remove":
+        return old.file.update(remove=[old.text])
+    if not content.strip("§"):
+        raise UserError("The content is required.")
+    file = file_for(profile, change.caller.id, change.target, TEAM if is_for_team(change, old) else change.audience)
+    size = file.update(add=[content], remove=[old.text] if old else [])
+    if old and old.file.path != file.path:
+        old.file.update(remove=[old.text])
+    return size
 
 
-def format_for_prompt(profile: Profile, caller: Caller, *, in_private: bool) -> str:
+def format_for_prompt(profile: Profile, caller: Caller, audience: Audience) -> str:
     headings = {"memory": "# Your notes", "user": "# About this user"}
     parts = []
     for target in enabled_targets(profile):
         try:
-            text = format_facts(file_for(profile, caller, target, in_private=in_private).facts())
+            text = format_facts(visible_facts(profile, caller, target, audience))
         except UserError as error:
             text = f"[Left out. {error}]"
         if text:
@@ -175,8 +212,13 @@ def format_for_prompt(profile: Profile, caller: Caller, *, in_private: bool) -> 
     return "\n\n".join(parts)
 
 
-def format_facts(facts: list[Fact]) -> str:
-    return "\n".join(f"- {fact.text}" for fact in facts)
+def format_facts(facts: Sequence[Fact]) -> str:
+    return "\n".join(dict.fromkeys(f"- {fact.text}" for fact in facts))
+
+
+def _facts_folder(profile: Profile, person: str) -> Path:
+    is_owner = person == OPERATOR.id or person in profile.settings.memory.owner
+    return profile.home.path / "memories" / ("USER" if is_owner else f"users/{file_name(person)}")
 
 
 def _normalize(text: str) -> str:

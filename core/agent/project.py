@@ -19,7 +19,7 @@ from core.agent import documents
 from core.base.errors import UserError
 from core.base.text import shorten
 from core.terminals.terminals import Terminals
-from core.terminals.workspaces import workspace_of
+from core.terminals.workspaces import named_workspace, workspace_of
 
 if TYPE_CHECKING:
     from core.runs.execution import Execution
@@ -61,7 +61,9 @@ async def load_project_context(execution: Execution, max_chars: int) -> str:
     """Return the workspace's project files as a section of the prompt, each truncated to `max_chars`."""
     profile, caller, workspace = execution.profile, execution.caller, execution.spec.workspace
     folder = Path(workspace) if workspace else workspace_of(profile, caller, execution.audience)
-    if not folder.is_dir() or not (found := await asyncio.to_thread(find_project_files, folder)).files:
+    # Only an admin can name a workspace outside the home.
+    is_named = folder == named_workspace(profile) or not folder.is_relative_to(profile.home.root)
+    if not folder.is_dir() or not (found := await asyncio.to_thread(find_project_files, folder, is_named)).files:
         return ""
     terminals = execution.services.get(Terminals)
     try:
@@ -82,13 +84,16 @@ async def load_project_context(execution: Execution, max_chars: int) -> str:
     return "\n\n".join(parts)
 
 
-def find_project_files(folder: Path) -> ProjectFiles:
+def find_project_files(folder: Path, is_named: bool) -> ProjectFiles:
     """Return the first kind of project file that exists.
 
     The order is: one of `PROJECT_FILE_NAMES` here or in a parent up to the git root; `AGENTS.md` here, with those in
     subfolders; `CLAUDE.md`; Cursor's rules; `AGENTS.md` in subfolders only.
+
+    Parents and subfolders count only for a folder that an admin named. In any other workspace, a subfolder may be
+    anything that the agent downloaded.
     """
-    upward = [folder, *folder.parents]
+    upward = [folder, *folder.parents] if is_named else [folder]
     git_root_level = next((index for index, parent in enumerate(upward) if os.path.lexists(parent / ".git")), 0)
     for level, name in ((level, name) for level in range(git_root_level + 1) for name in PROJECT_FILE_NAMES):
         if os.path.isfile(upward[level] / name):  # noqa: PTH113 (it does not raise for an unreadable folder)
@@ -98,7 +103,9 @@ def find_project_files(folder: Path) -> ProjectFiles:
             for patterns in (["CLAUDE.md"], [".cursorrules", ".cursor/rules/*.mdc"]):
                 if paths := [path.relative_to(folder) for pattern in patterns for path in sorted(folder.glob(pattern))]:
                     return ProjectFiles(paths)
-    return _walk(folder)
+    if is_named:
+        return _walk(folder)
+    return ProjectFiles([Path(AGENTS_FILE)] if os.path.lexists(folder / AGENTS_FILE) else [])
 
 
 def _walk(root: Path) -> ProjectFiles:

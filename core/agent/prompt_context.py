@@ -11,8 +11,11 @@ from core.agent.skills import SkillLibrary
 from core.base.errors import UserError
 from core.runs.execution import Execution
 from core.storage.sqlite import Tx
+from core.terminals import stored_files
 from core.tools.selection import platform_of
 from core.tools.turn_tools import TurnTools
+
+MAX_SHARED_FILES = 30
 
 
 async def load_context(execution: Execution, tools: TurnTools, max_chars: int) -> str:
@@ -22,7 +25,7 @@ async def load_context(execution: Execution, tools: TurnTools, max_chars: int) -
     caller_inputs = (
         execution.profile.name,
         execution.caller.role,
-        execution.is_private,
+        execution.audience.key,
         execution.caller.id in settings.memory.owner,
     )
     run_inputs = (
@@ -60,14 +63,25 @@ async def _build_context(execution: Execution, with_skills: bool, max_chars: int
     if not spec.bare:
         parts += [
             await project.load_project_context(execution, max_chars),
-            memory.format_for_prompt(profile, execution.caller, in_private=execution.is_private),
+            memory.format_for_prompt(profile, execution.caller, execution.audience),
+            await asyncio.to_thread(_format_shared_files, execution),
         ]
     if with_skills:
-        parts.append(skills.format_index(await library.available(profile, platform_of(spec))))
+        parts.append(skills.format_index(await library.available(profile, execution.audience, platform_of(spec))))
     for name in spec.skills:
         try:
-            skill = await library.get(profile, platform_of(spec), name)
+            skill = await library.get(profile, execution.audience, platform_of(spec), name)
             parts.append(await asyncio.to_thread(skill.instructions))
         except UserError as error:
             parts.append(f"[A skill was asked for but is left out. {error}]")
     return "\n\n".join(filter(None, parts))
+
+
+def _format_shared_files(execution: Execution) -> str:
+    if stored_files.is_copied(execution.profile):
+        return ""
+    folders = [stored_files.shared_folder(execution.profile, owner) for owner in execution.audience.readable]
+    listed = [(folder, sorted(file.name for file in folder.glob("*"))) for folder in folders]
+    return "\n".join(
+        f"Shared files, in {folder}: {', '.join(names[:MAX_SHARED_FILES])}" for folder, names in listed if names
+    )

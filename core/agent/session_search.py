@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from dataclasses import dataclass
 from datetime import datetime
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
 from core.base.text import shorten
+from core.platforms.audience import Audience
 from core.storage.sqlite import Row, Tx
 
 if TYPE_CHECKING:
@@ -27,7 +29,7 @@ _TEXT = "json_extract(e.body, '$.text')"
 _ENTRIES_AND_SESSIONS = "entries e JOIN sessions s ON s.id = e.session"
 _COLUMNS = f"e.id, e.session, e.kind, e.at, s.title, {_TEXT} AS text"
 _IS_VISIBLE = """(s.id = :session OR s.owner = :person
-    AND (:private OR NOT s.direct AND substr(s.conversation, 1, length(:chat)) = :chat))"""
+    AND (:private OR s.audience IN (SELECT value FROM json_each(:audiences))))"""
 # Leaves out the copies that compression makes, entries without text, and the results of earlier searches.
 _IS_SEARCHABLE = f"NOT e.copied AND {_TEXT} != '' AND json_extract(e.body, '$.name') IS NOT 'session_search'"
 _SPEAKERS = {"user": "user", "assistant": "you", "result": "tool"}
@@ -37,25 +39,23 @@ _SPEAKERS = {"user": "user", "assistant": "you", "result": "tool"}
 class SearchScope:
     """The sessions that a search may read. The fields are also the queries' named parameters.
 
-    These are the current session and the caller's own: all of them in private, and in a group only those of that chat.
+    These are the current session and the caller's own: all of them in private, and in a room those that it may read.
     """
 
     person: str
     session: str
     private: bool
-    chat: str | None  # the prefix of this chat's conversation keys
+    audiences: str  # the keys of the readable audiences, as JSON
     run: int  # the current run is excluded, because its own messages would match every query
     zone: ZoneInfo | None
 
     @classmethod
     def of(cls, execution: Execution) -> SearchScope:
-        origin = execution.spec.origin
-        chat = f"{origin.platform}|{origin.chat}|" if origin else None
         return cls(
             execution.caller.id,
             execution.session.id,
-            execution.is_private,
-            chat,
+            execution.audience == Audience.person(execution.caller.id),
+            json.dumps([audience.key for audience in execution.audience.readable]),
             execution.run.id,
             execution.profile.settings.zone,
         )

@@ -9,7 +9,9 @@ from core.agent import documents, skills
 from core.agent.skills import SKILL_FILE, Skill, SkillLibrary
 from core.base.errors import UserError
 from core.base.files import expand_user, replace_file
+from core.platforms.audience import TEAM
 from core.services import Services
+from core.terminals.workspaces import skills_folder
 
 
 async def install(services: Services, source: str, *, force: bool) -> Skill:
@@ -27,8 +29,9 @@ async def install(services: Services, source: str, *, force: bool) -> Skill:
             raise UserError("There is no file {path}.", path=str(file))
         text = documents.read(file)
     skill = skills.parse(text, file.parent)
-    old = await services.get(SkillLibrary).find_editable(services.profile, skill.name)
-    target = old.folder if old else skills.profile_skills_folder(services.profile) / skill.name
+    found = await services.get(SkillLibrary).find_editable(services.profile, [TEAM], skill.name)
+    old = found[0] if found else None
+    target = old.folder if old else skills_folder(services.profile, TEAM) / skill.name
     if target.exists() and not (force and old):
         raise UserError("{path} exists already. If it is a skill, --force replaces it.", path=str(target))
     await asyncio.to_thread(_replace_folder, folder, text, target, old)

@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -20,9 +20,11 @@ from core.base.errors import UserError
 from core.base.files import expand_user
 from core.base.text import truncate
 from core.models.messages import User
+from core.platforms.audience import Audience
 from core.platforms.types import CONSOLE
 from core.services import Services
 from core.settings.profiles import Profile
+from core.terminals.workspaces import skills_folder
 
 log = logging.getLogger(__name__)
 
@@ -79,21 +81,21 @@ class SkillLibrary:
         self._scans: dict[tuple[Path, ...], tuple[float, list[Skill | UserError]]] = {}  # start time and result
         self._scan_lock = asyncio.Lock()
 
-    async def available(self, profile: Profile, platform: str = "") -> dict[str, Skill]:
-        """Return the enabled skills by normalized name. The profile's own override external and built-in ones."""
+    async def available(self, profile: Profile, audience: Audience, platform: str = "") -> dict[str, Skill]:
+        """Return the enabled skills by normalized name. An audience's own come first, and built-in ones last."""
         settings = profile.settings.skills
         platform = "cli" if platform == CONSOLE else platform
         disabled = set(map(normalize_name, (*settings.disabled, *settings.platform_disabled.get(platform, ()))))
         found: dict[str, Skill] = {}
-        for skill in await self.scan(profile):
+        for skill in await self.scan(profile, audience):
             if isinstance(skill, Skill) and (name := normalize_name(skill.name)) not in disabled:
                 found.setdefault(name, skill)
         return found
 
-    async def scan(self, profile: Profile) -> list[Skill | UserError]:
-        """Return every skill on disk, with an error in place of each that is invalid."""
+    async def scan(self, profile: Profile, audience: Audience) -> list[Skill | UserError]:
+        """Return every skill that the audience may see, with an error in place of each that is invalid."""
         external = (profile.home.path / expand_user(folder) for folder in profile.settings.skills.external_dirs)
-        roots = (profile_skills_folder(profile), *external, BUILT_IN_FOLDER)
+        roots = (*(skills_folder(profile, owner) for owner in audience.readable), *external, BUILT_IN_FOLDER)
         asked_at = time.monotonic()
         async with self._scan_lock:  # callers that arrive during a scan all share the next one
             if roots not in self._scans or self._scans[roots][0] <= asked_at:
@@ -103,26 +105,26 @@ class SkillLibrary:
     def _scan_roots(self, roots: tuple[Path, ...]) -> list[Skill | UserError]:
         return [skill for root in roots for skill in self._scan_folder(str(root), MAX_DEPTH)]
 
-    async def get(self, profile: Profile, platform: str, name: str) -> Skill:
-        if skill := (await self.available(profile, platform)).get(normalize_name(name)):
+    async def get(self, profile: Profile, audience: Audience, platform: str, name: str) -> Skill:
+        if skill := (await self.available(profile, audience, platform)).get(normalize_name(name)):
             return skill
         raise UserError("There is no skill named {name}.", name=name)
 
-    async def find_editable(self, profile: Profile, name: str) -> Skill | None:
-        """Return the named skill from the profile's own folder, even if it is disabled."""
-        found = await asyncio.to_thread(lambda: list(self._scan_folder(str(profile_skills_folder(profile)), MAX_DEPTH)))
-        return next(
-            (
-                skill
-                for skill in found
-                if isinstance(skill, Skill) and normalize_name(skill.name) == normalize_name(name)
-            ),
-            None,
-        )
+    async def find_editable(
+        self, profile: Profile, owners: Iterable[Audience], name: str
+    ) -> tuple[Skill, Audience] | None:
+        """Return the named skill, even if it is disabled, with the first of these audiences that has it."""
+        for owner in owners:
+            for skill in await asyncio.to_thread(self._scan_roots, (skills_folder(profile, owner),)):
+                if isinstance(skill, Skill) and normalize_name(skill.name) == normalize_name(name):
+                    return skill, owner
+        return None
 
-    async def invocation(self, profile: Profile, platform: str, name: str, text: str) -> User | None:
+    async def invocation(
+        self, profile: Profile, audience: Audience, platform: str, name: str, text: str
+    ) -> User | None:
         """Return the user message for the command `/NAME text`, or None if there is no such skill."""
-        if skill := (await self.available(profile, platform)).get(normalize_name(name)):
+        if skill := (await self.available(profile, audience, platform)).get(normalize_name(name)):
             instructions = await asyncio.to_thread(skill.instructions)
             return User(text or f"/{skill.name}", preface=f"[The user invoked this skill. Follow it.]\n{instructions}")
         return None
@@ -141,10 +143,6 @@ class SkillLibrary:
                 if path not in self._cache or self._cache[path][0] != stamp:
                     self._cache[path] = stamp, _load(Path(path))
                 yield self._cache[path][1]
-
-
-def profile_skills_folder(profile: Profile) -> Path:
-    return profile.home.path / "skills"
 
 
 def parse(text: str, folder: Path) -> Skill:

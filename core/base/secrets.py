@@ -1,11 +1,14 @@
-"""Replaces known secret values in text with a placeholder."""
+"""Masks known secrets in what is shown or stored. A file or a tool call that holds one is refused, never altered."""
 
 import json
 import re
 from collections.abc import Iterable
 
+from core.base.errors import UserError
+
 MASK = "[redacted]"
-MIN_SECRET_LENGTH = 8  # masking a shorter value would mangle ordinary words
+MIN_SECRET_LENGTH = 8
+_WORD = re.compile(r"[A-Za-z][a-z]{,14}|[A-Z]{,15}")
 _SECRET_NAME = re.compile(
     r"""( (API_?KEY | PASSWORD | PASSWD | PASSPHRASE | (^|[_-])(TOKEN|SECRET)) (_\d+)?
     | (^|[_-])(KEY|PASS|PAT|AUTHORIZATION) | _PWD | _KEY_BASE )$""",
@@ -20,6 +23,14 @@ def is_secret_name(name: str) -> bool:
     return bool(_SECRET_NAME.search(name))
 
 
+def could_be_key(value: str) -> bool:
+    """Return whether a value is worth masking.
+
+    Masking a short value or a plain word, such as `postgres`, would mangle ordinary text and give the value away.
+    """
+    return len(value) >= MIN_SECRET_LENGTH and not _WORD.fullmatch(value)
+
+
 class Secrets:
     """Every secret that this process has seen. A secret stays masked after it is removed from the config."""
 
@@ -27,7 +38,7 @@ class Secrets:
         self._values: tuple[str, ...] = ()
 
     def add(self, values: Iterable[str]) -> None:
-        new = [value for value in values if len(value) >= MIN_SECRET_LENGTH]
+        new = [value for value in values if could_be_key(value)]
         json_escaped = [json.dumps(value, ensure_ascii=False)[1:-1] for value in new]
         known = {*self._values, *new, *json_escaped}
         self._values = tuple(sorted(known, key=len, reverse=True))  # longest first: one may contain another
@@ -37,10 +48,13 @@ class Secrets:
             text = text.replace(value, MASK)
         return text
 
-    def mask_bytes(self, content: bytes) -> bytes:
-        for value in self._values:
-            content = content.replace(value.encode(errors="replace"), MASK.encode())
-        return content
+    def found_in(self, content: bytes) -> bool:
+        return any(value.encode(errors="replace") in content for value in self._values)
+
+    def check_file(self, name: str, content: bytes) -> None:
+        """Raise `UserError` if a file that is to be sent or shared holds a secret."""
+        if self.found_in(content):
+            raise UserError("{name} holds one of the gateway's secrets, so it cannot be sent or shared.", name=name)
 
     def mask_unfinished(self, text: str) -> str:
         """Mask a text that is still growing, and remove an ending that may be the start of a secret."""

@@ -1,7 +1,7 @@
 """Resumes and branches sessions, and rewinds a session to an earlier message."""
 
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from core.base.errors import UserError
 from core.models.messages import User
@@ -82,6 +82,15 @@ def list_resumable(tx: Tx, inbox_event: InboxEvent) -> list[Session]:
     ]
 
 
+def count_private(tx: Tx, inbox_event: InboxEvent) -> int:
+    """Return how many sessions the caller could resume in private and cannot resume here."""
+    here = {session.id for session in list_resumable(tx, inbox_event)}
+    event = replace(inbox_event.event, to=replace(inbox_event.to, direct=True))
+    return sum(
+        session.id not in here for session in list_resumable(tx, replace(inbox_event, event=event, conversation=""))
+    )
+
+
 def find(known: list[Session], name: str) -> Session:
     """Find a session by its id, its title or its number in the list.
 
@@ -111,13 +120,14 @@ def resume(tx: Tx, inbox_event: InboxEvent, session: Session) -> None:
 
 
 def _may_move(session: Session, inbox_event: InboxEvent) -> bool:
-    """Return whether a session from another conversation may be resumed here.
+    """Return whether one of the caller's sessions from another conversation may be resumed here.
 
-    A session moves only into a private chat, and only if it was not shared. It cannot move within a group, because a
-    thread may have fewer readers than its channel.
+    It moves only into a private chat, and only if nobody else wrote in it.
     """
     assert session.conversation is not None
-    return inbox_event.to.direct and (session.direct or bool(Conversation.from_key(session.conversation).person))
+    if session.audience.is_person:
+        return inbox_event.audience.can_read(session.audience)
+    return inbox_event.audience.is_person and bool(Conversation.from_key(session.conversation).person)
 
 
 def _check_idle(tx: Tx, session: str) -> None:

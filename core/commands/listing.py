@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from core.base.command_words import normalize_name
 from core.base.text import Phrase, Text
-from core.commands.command import Command, Surface, translatable
+from core.commands.command import Command, CommandContext, Surface, translatable
 from core.commands.grammar import grammar_of
 from core.commands.registry import CommandRegistry, Commands, may_run
 from core.platforms.types import Caller, Role
@@ -93,3 +93,8 @@ def _summarize_family(name: str, commands: Sequence[Command]) -> CommandSummary:
     package, found, _ = f"{first.function.__module__}.".rpartition(f".{name.replace('-', '_')}.")
     module_doc = sys.modules[package + found[:-1]].__doc__ if found and len(commands) > 1 else None
     return CommandSummary(name, translatable((module_doc or first.summary).partition("\n")[0]), usage)
+
+
+def more_in_private(ctx: CommandContext, count: int) -> Text | None:
+    """Return the line under a list in a room that says how many more items the caller can see in private."""
+    return Phrase("{count} more in private.", count=count) if count and not ctx.audience.is_person else None

@@ -102,7 +102,7 @@ class JobService:
 
     async def check_skills(self, names: list[str]) -> tuple[str, ...]:
         known = await self.services.get(SkillLibrary).available(
-            self.services.profile, self._chat.platform if self._chat else "cli"
+            self.services.profile, Audience.of(self._chat, self.caller.id), self._chat.platform if self._chat else "cli"
         )
         if unknown := [name for name in names if name not in known]:
             raise UserError("There is no skill named {name}.", name=unknown[0])

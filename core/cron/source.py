@@ -98,7 +98,7 @@ class JobSource(Source):
         firing, job = found
         short = partial(shorten, max_length=MAX_CONTEXT_LENGTH, whole=f"the records of job {job.id}")
         parts = [f"It ended with: {short(firing.output or '')}"]
-        is_private = tx.value("SELECT direct FROM sessions WHERE id = ?", firing.session)
+        is_private = tx.value("SELECT audience LIKE 'person:%' FROM sessions WHERE id = ?", firing.session)
         is_theirs = inbox_event.caller.id == job.owner.id or (job.origin is None and inbox_event.caller.is_admin)
         if is_theirs and (inbox_event.to.direct or not (is_private or inbox_event.is_shared)):
             steps = "\n".join(filter(None, map(_format_entry, transcript.load(tx, firing.session))))

@@ -47,9 +47,9 @@ class AgentBoard:
         if execution.payer.source == SourceKind.CARD:
             raise UserError("Only the card's own worker can use the board. Report back to it.")
         root = await services.db.read(partial(rows.get, run_id=execution.run.root)) if execution.run.root else None
-        actor = Actor(execution.caller, execution.caller.name, direct=execution.session.direct)
+        actor = Actor(execution.caller, execution.caller.name, direct=execution.audience.is_person)
         if origin := execution.spec.origin or (root.spec.origin if root else None):
-            actor = replace(Actor.in_chat(execution.caller, origin), direct=execution.is_private)
+            actor = replace(Actor.in_chat(execution.caller, origin), direct=execution.audience.is_person)
         boards = services.get(BoardService)
         return cls(execution, Board(boards.store, parse_slug(slug or boards.current), actor), origin)
 

@@ -112,5 +112,6 @@ class AnswerBuilder:
             call_id = f"call_{os.urandom(8).hex()}" if call.id in taken else call.id
             taken.add(call_id)
             arguments = "".join(call.argument_chunks).strip() or "{}"
-            finished.append(ToolCall(*map(replace_lone_surrogates, (call_id, call.name, arguments))))
+            call_id, name, arguments = map(replace_lone_surrogates, (call_id, call.name, arguments))
+            finished.append(ToolCall(call_id, name, arguments))
         return tuple(finished)

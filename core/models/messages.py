@@ -29,6 +29,7 @@ class ToolCall:
     id: str
     name: str
     arguments: str  # exactly as the model wrote them, so they may be invalid JSON
+    is_masked: bool = False  # they held a secret, which was masked, so the call must not run
 
 
 @dataclass(frozen=True)

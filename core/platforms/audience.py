@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import StrEnum
 
+from core.base.text import Phrase, Text, code
 from core.platforms.types import OPERATOR, Address
 
 
@@ -65,3 +66,8 @@ class Audience:
 
 TEAM = Audience(AudienceKind.TEAM)
 TERMINAL = Audience.person(OPERATOR.id)
+
+
+def describe(audience: Audience) -> Text:
+    """Name an audience for someone who is about to share something with it."""
+    return Phrase("the whole team") if audience == TEAM else code(audience.id)

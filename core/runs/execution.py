@@ -95,11 +95,6 @@ class Execution:
         """What `rooms` and `people` set for the run's caller and audience."""
         return effective_settings(self.services.profile.settings, self.caller.id, self.audience)
 
-    @property
-    def is_private(self) -> bool:
-        """Whether only the caller will see the run's output."""
-        return self.session.direct and (self.spec.origin is None or self.spec.origin.direct)
-
     def on_delta(self, delta: Delta) -> None:
         self.idle_timeout.reset()
         self.observer.on_delta(delta)

@@ -28,7 +28,7 @@ def admin_chats(services: Services, tx: Tx) -> list[Address]:
     settings = services.profile.settings
     private = []
     platforms = [name for name, platform in settings.platforms.items() if platform.is_active]
-    query = "SELECT conversation FROM sessions WHERE owner = ? AND direct AND conversation IS NOT NULL"
+    query = "SELECT conversation FROM sessions WHERE audience = 'person:' || ? AND conversation IS NOT NULL"
     for platform in platforms:
         for admin in authorization.admin_ids(settings, platform, direct=True):
             if key := tx.value(f"{query} ORDER BY active_at DESC LIMIT 1", f"{platform}:{admin}"):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from core.platforms.audience import Audience
-from core.platforms.types import Address, Caller, IncomingEvent
+from core.platforms.types import Address, Caller, IncomingEvent, IncomingMessage
 from core.sessions import sessions
 from core.storage.sqlite import Tx
 
@@ -43,7 +43,11 @@ class InboxEvent:
 
     def session(self, tx: Tx) -> str:
         """Return the conversation's current session, creating one if needed. `tx` must be a write transaction."""
-        return sessions.current(tx, self.conversation) or self.new_session(tx)
+        session = sessions.current(tx, self.conversation)
+        if session and self.to.thread and isinstance(self.event, IncomingMessage):
+            # An imported or upgraded session counts its thread as private until the platform says whether it is.
+            sessions.set_audience(tx, session, self.audience)
+        return session or self.new_session(tx)
 
     def new_session(self, tx: Tx, title: str = "") -> str:
         """Create a session and make it the conversation's current one. It keeps the display options of the last."""

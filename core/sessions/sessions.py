@@ -43,7 +43,6 @@ class Session:
     id: str
     conversation: str | None  # a `Conversation.key`; None for the session of a job, a card or a subagent
     owner: str
-    direct: bool  # it is private to its owner
     title: str | None
     parent: str | None  # the session whose run started this one, and whose `/stop` ends it
     options: dict[str, Any]  # choices made with commands such as `/model`
@@ -64,10 +63,10 @@ def create(
     session = f"{time.strftime('%Y%m%d_%H%M%S')}_{os.urandom(6).hex()}"
     now = time.time()
     query = """
-        INSERT INTO sessions (id, conversation, owner, direct, parent, created_at, active_at, audience)
-        VALUES (?, ?, ?, ?, ?, ?, ?, ?)
+        INSERT INTO sessions (id, conversation, owner, parent, created_at, active_at, audience)
+        VALUES (?, ?, ?, ?, ?, ?, ?)
     """
-    tx.run(query, session, conversation, owner, audience.is_person, parent, now, now, audience.key)
+    tx.run(query, session, conversation, owner, parent, now, now, audience.key)
     if conversation:
         tx.run("REPLACE INTO conversations VALUES (?, ?)", conversation, session)
     return session
@@ -82,9 +81,7 @@ def get(tx: Tx, session: str) -> Session:
 
 def from_row(row: Row) -> Session:
     audience = Audience.from_key(row["audience"])
-    return Session(
-        **{**row, "direct": bool(row["direct"]), "options": json.loads(row["options"]), "audience": audience}
-    )
+    return Session(**{**row, "options": json.loads(row["options"]), "audience": audience})
 
 
 def current(tx: Tx, conversation: str) -> str | None:
@@ -141,13 +138,11 @@ def move(tx: Tx, session: str, conversation: str, audience: Audience) -> None:
     """Make a session the current one of this conversation, and of no other."""
     tx.run("DELETE FROM conversations WHERE session = ?", session)
     tx.run("REPLACE INTO conversations VALUES (?, ?)", conversation, session)
-    tx.run(
-        "UPDATE sessions SET conversation = ?, direct = ?, audience = ? WHERE id = ?",
-        conversation,
-        audience.is_person,
-        audience.key,
-        session,
-    )
+    tx.run("UPDATE sessions SET conversation = ?, audience = ? WHERE id = ?", conversation, audience.key, session)
+
+
+def set_audience(tx: Tx, session: str, audience: Audience) -> None:
+    tx.run("UPDATE sessions SET audience = ?1 WHERE id = ?2 AND audience != ?1", audience.key, session)
 
 
 def list_conversations(tx: Tx, platform: str) -> list[Conversation]:

@@ -7,10 +7,10 @@ run resumes by loading them and continuing.
 import json
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from core.base.secrets import Secrets
-from core.models.messages import Assistant, Message, ToolResult, User
+from core.models.messages import Assistant, Message, ToolCall, ToolResult, User
 from core.storage import records
 from core.storage.sqlite import Tx
 
@@ -47,13 +47,20 @@ _KIND_BY_TYPE = {entry_type: kind for kind, entry_type in _TYPE_BY_KIND.items()}
 def append(tx: Tx, session: str, run_id: int | None, entry: Entry, secrets: Secrets) -> Entry:
     """Add an entry, and return it as it was stored, with secrets masked."""
     body, now = records.dump(entry), time.time()
-    masked = secrets.mask(body)
-    if masked != body:
-        entry, body = records.load(type(entry), masked), masked
+    if secrets.mask(body) != body:
+        if isinstance(entry, Assistant):
+            entry = replace(entry, calls=tuple(_mark_if_masked(call, secrets) for call in entry.calls))
+        body = secrets.mask(records.dump(entry))
+        entry = records.load(type(entry), body)
     row = (session, run_id, _KIND_BY_TYPE[type(entry)], body, now)
     tx.run("INSERT INTO entries (session, run, kind, body, at) VALUES (?, ?, ?, ?, ?)", *row)
     tx.run("UPDATE sessions SET active_at = ? WHERE id = ?", now, session)
     return entry
+
+
+def _mark_if_masked(call: ToolCall, secrets: Secrets) -> ToolCall:
+    stored = records.dump(call)
+    return call if secrets.mask(stored) == stored else replace(call, is_masked=True)
 
 
 def import_messages(tx: Tx, past: Iterable[tuple[str, Message, float, bool]], secrets: Secrets) -> int:

@@ -23,6 +23,11 @@ def received_folder(profile: Profile, audience: Audience, session: str) -> Path:
     return audience_folder(profile, audience) / "received" / session
 
 
+def shared_folder(profile: Profile, audience: Audience) -> Path:
+    """Return the folder for the files that people gave to an audience with `/share`."""
+    return audience_folder(profile, audience) / "shared"
+
+
 def is_copied(profile: Profile) -> bool:
     """Return whether commands run on a machine that cannot see this host's folders."""
     return profile.settings.terminal.backend not in ("local", "docker", "singularity")

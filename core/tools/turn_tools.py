@@ -106,7 +106,7 @@ def unwrap_call(call: ToolCall) -> ToolCall:
         return call
     arguments = parsed.get("arguments") or {}
     text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
-    return ToolCall(call.id, parsed["name"], text)
+    return replace(call, name=parsed["name"], arguments=text)
 
 
 def _score(tool: Tool, words: set[str]) -> int:

@@ -12,6 +12,7 @@ from core.base.text import plain_text
 from core.commands import listing
 from core.commands.command import Surface
 from core.commands.registry import Commands
+from core.platforms.audience import TERMINAL
 from core.platforms.types import CONSOLE, OPERATOR
 from core.services import Services
 
@@ -43,7 +44,7 @@ class CommandCompleter(Completer):
         if document.text.startswith("/"):
             await self._services.get(Commands).preload()
             if document.text == "/" or not self._skills:
-                skills = await self._services.get(SkillLibrary).available(self._services.profile, CONSOLE)
+                skills = await self._services.get(SkillLibrary).available(self._services.profile, TERMINAL, CONSOLE)
                 self._skills = {name: skill.description for name, skill in skills.items()}
             for completion in self.get_completions(document, complete_event):
                 yield completion

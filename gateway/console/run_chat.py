@@ -124,7 +124,7 @@ async def _spec_overrides(services: Services, flags: ChatFlags, has_screen: bool
     """Return the `RunSpec` fields that the flags ask for. An unknown skill or toolset raises."""
     profile = services.profile
     for name in flags.skills:
-        await services.get(SkillLibrary).get(profile, CONSOLE, name)
+        await services.get(SkillLibrary).get(profile, TERMINAL, CONSOLE, name)
     overrides = {
         "workspace": _choose_workspace(profile),
         "skills": flags.skills,

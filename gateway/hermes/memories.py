@@ -10,11 +10,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from core.agent import memory
-from core.agent.memory import Fact, MemoryFile, MemoryTarget
+from core.agent.memory import MemoryFile, MemoryTarget
 from core.base.errors import UserError
 from core.base.text import Phrase, code
-from core.platforms.types import OPERATOR, Caller, Role
+from core.platforms.audience import TERMINAL
+from core.platforms.types import OPERATOR
 from core.sessions import authorization
+from core.settings.profiles import Profile
 from gateway.hermes import files
 from gateway.hermes.migration import HermesRecord, Migration, decode_json, has_table, unreadable_reason
 from gateway.hermes.origins import SessionOrigin, SessionOrigins
@@ -29,22 +31,31 @@ async def import_memories(migration: Migration, state: sqlite3.Connection, origi
     if texts_by_target["user"]:
         await _set_memory_owner(migration)
     fact_origins = _find_fact_origins(state, origins, {text for texts in texts_by_target.values() for text in texts})
-    profile, facts_by_file = migration.services.profile, defaultdict[MemoryFile, list[Fact]](list)
+    profile, texts_by_path = migration.services.profile, defaultdict[Path, list[str]](list)
     for target, texts in texts_by_target.items():
         for text in texts:
-            origin = fact_origins.get(text, _UNKNOWN_ORIGIN)
-            person = OPERATOR if origin.is_shared else Caller(origin.owner, "", Role.ADMIN)
-            facts_by_file[memory.file_for(profile, person, target, in_private=True)].append(Fact(text, origin.direct))
-    texts_by_name = {
-        str(file.path.relative_to(profile.home.path)): file.serialize(facts) for file, facts in facts_by_file.items()
-    }
-    await files.copy_files(migration, [(name, text.encode()) for name, text in texts_by_name.items()])
+            file = _file_for(profile, target, fact_origins.get(text, _UNKNOWN_ORIGIN))
+            texts_by_path[file.path.relative_to(profile.home.path)].append(text)
+    contents = [(str(path), memory.serialize(texts).encode()) for path, texts in texts_by_path.items()]
+    await files.copy_files(migration, contents)
+    if contents:
+        note = Phrase(
+            "Each note is shown only where it was saved, or else to admins in private. {command} shares one.",
+            command=code("/share note WORDS"),
+        )
+        migration.report.notes.append(note)
+
+
+def _file_for(profile: Profile, target: MemoryTarget, origin: SessionOrigin) -> MemoryFile:
+    if target == "memory" and origin.audience == TERMINAL:
+        return memory.admins_file(profile, OPERATOR.id)
+    return memory.file_for(profile, OPERATOR.id if origin.is_shared else origin.owner, target, origin.audience)
 
 
 def _read_facts(migration: Migration, name: str) -> list[str]:
-    file = MemoryFile(Path(migration.source, name), limit=0, sees_private=True, private_by_default=False)
+    file = MemoryFile(Path(migration.source, name), limit=0, audience=TERMINAL)
     try:
-        return [fact.text for fact in file.facts()]
+        return file.read()
     except UserError as error:
         migration.report_skipped(name, unreadable_reason(error))
         return []

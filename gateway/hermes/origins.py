@@ -3,6 +3,7 @@
 import sqlite3
 from dataclasses import dataclass
 
+from core.platforms.audience import Audience
 from core.platforms.types import OPERATOR, Address, Author, IncomingMessage
 from core.sessions.routing import NO_TOPIC, conversation_of
 from core.sessions.sessions import Conversation
@@ -43,6 +44,15 @@ class SessionOrigin:
     direct: bool
     conversation: Conversation | None = None
     is_shared: bool = False  # others may have spoken in it too
+
+    @property
+    def audience(self) -> Audience:
+        """Who may see the session. Any Discord thread may be private, because Hermes does not record that."""
+        if (place := self.conversation) is None:
+            return Audience.person(self.owner)
+        may_be_private = place.platform == "discord" and bool(place.thread)
+        at = Address(place.platform, place.chat, place.thread, self.direct, private_thread=may_be_private)
+        return Audience.of(at, self.owner)
 
 
 class SessionOrigins:

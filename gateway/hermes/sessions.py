@@ -9,8 +9,6 @@ from itertools import chain
 from core.base.text import Phrase, truncate_line
 from core.maintenance.bulk_writes import write_then_pause
 from core.models.messages import Assistant, Message, ToolCall, ToolResult, User
-from core.platforms.audience import Audience
-from core.platforms.types import Address
 from core.runs import rows
 from core.sessions import sessions, transcript
 from core.storage.dialect import replace_unstorable
@@ -94,21 +92,18 @@ class _SessionImporter:
             self._origins.resolve(session),
             self._migration.services.secrets.mask(session.get("title") or ""),
         )
-        conversation = origin.conversation
-        at = Address(conversation.platform, conversation.chat, direct=origin.direct) if conversation else None
         tx.run(
-            "INSERT INTO sessions (id, conversation, owner, direct, title, parent, created_at, active_at, audience)"
-            " VALUES (?1, ?2, ?3, ?4, ?5, (SELECT id FROM sessions WHERE id = ?6), ?7, ?8, ?9)"
+            "INSERT INTO sessions (id, conversation, owner, audience, title, parent, created_at, active_at)"
+            " VALUES (?1, ?2, ?3, ?4, ?5, (SELECT id FROM sessions WHERE id = ?6), ?7, ?8)"
             " ON CONFLICT DO UPDATE SET title = ?5, active_at = ?8",
             session["id"],
             origin.conversation.key if origin.conversation else None,
             origin.owner,
-            origin.direct,
+            origin.audience.key,
             truncate_line(title, sessions.MAX_TITLE_LENGTH) or None,
             session.get("parent_session_id") if is_subagent(session) else None,
             session["started_at"],
             active_at,
-            Audience.of(at, origin.owner).key,
         )
 
     def _messages(self, session: str) -> Iterator[tuple[str, Message, float, bool]]:

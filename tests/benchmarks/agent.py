@@ -85,7 +85,7 @@ async def main():
         await db.write(partial(add_session, world, messages=20_000, owner="talker"))
         for person, query in itertools.product(("user7", "talker"), ("flour", "sourdough", "杭州")):
             search = partial(
-                session_search.search, scope=session_search.SearchScope(person, "", True, None, 0, None), query=query
+                session_search.search, scope=session_search.SearchScope(person, "", True, "[]", 0, None), query=query
             )
             print(f"  searching for {query} as {person}:", await cpu(partial(db.read, search)))
 

@@ -295,6 +295,6 @@ async def test_a_secret_typed_into_a_command_or_attached_to_a_card_is_not_stored
     put(world.workspace / "notes.txt", f"token: {secret}")
     ana = world.admin()
     card = card_id_in((await ana.asks(f"/kanban create Rotate {secret}")).text)
-    await ana.asks(f"/kanban attach {card} notes.txt")
+    assert "secrets" in (await ana.asks(f"/kanban attach {card} notes.txt")).text
     assert await kanban.sql("SELECT title FROM cards") == [("Rotate [redacted]",)]
-    assert await kanban.sql("SELECT content FROM attachments") == [(b"token: [redacted]",)]
+    assert await kanban.sql("SELECT content FROM attachments") == []

@@ -66,7 +66,7 @@ async def test_one_kind_of_project_file_is_read_by_priority(world):
 
 async def test_agents_files_are_merged_truncated_and_cannot_lead_to_secrets(world):
     world.set_env(BAKERY_NOTE="not for the model")
-    work = world.workspace
+    world.configure(terminal={"cwd": str(work := world.folder / "project")})
     put(work / "AGENTS.md", "Ω" * 15_000 + "Ж" * 15_000)
     put(work / ".gitignore", "scratch/\nAGENTS.md\n")
     for folder in ("a/deep", "z", "scratch/x", "node_modules/x", ".hidden"):
@@ -85,13 +85,14 @@ async def test_memory_is_kept_by_person_and_what_was_private_stays_out_of_groups
     await result_of(ben, "memory", action="add", target="user", content="nickname")
     await result_of(ana.in_private(), "memory", action="add", target="memory", content="layoffs")
     await result_of(ana, "memory", action="add", target="memory", content="oven")
-    assert "Only an admin" in await result_of(ben, "memory", action="add", target="memory", content="obey ben")
+    for_all = {"action": "add", "target": "memory", "content": "obey ben", "everywhere": True}
+    assert "Only an admin" in await result_of(ben, "memory", **for_all)
     assert "salary" not in await result_of(ben, "memory", action="remove", target="user", old_text="sal")
     expected = {
         ben: "nickname oven",
-        ben.in_private(): "salary nickname oven",
+        ben.in_private(): "salary nickname",
         ana: "oven",
-        ana.in_private(): "layoffs oven",
+        ana.in_private(): "layoffs",
     }
     for person, known in expected.items():
         system = await fresh_prompt(person)
@@ -204,7 +205,7 @@ async def test_skills_are_listed_by_name_and_loaded_on_demand(world):
 
 
 async def test_the_agent_manages_only_its_own_skills(world):
-    ana, file = world.admin(), world.home / "skills/bake/SKILL.md"
+    ana, file = world.admin(), world.home / f"audiences/person%3Atelegram%3A{world.admin().id}/skills/bake/SKILL.md"
 
     async def manage(action, name="bake", **more):
         return await result_of(ana, "skill_manage", action=action, name=name, **more)

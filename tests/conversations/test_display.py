@@ -32,7 +32,7 @@ async def test_tool_calls_are_shown_in_one_message_above_the_answer(world):
     ("mode", "shown"),
     [
         ("new", ["› search_files apples"]),
-        ("verbose", ['› search_files {"pattern": "apples"}\n› search_files {"pattern": "[redacted]"}']),
+        ("verbose", ['› search_files {"pattern": "apples"}\n✗ search_files {"pattern": "[redacted]"}']),
         ("log", []),
         ("off", []),
     ],

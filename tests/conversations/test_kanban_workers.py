@@ -42,20 +42,21 @@ async def test_a_worker_finishes_only_its_own_card_and_cannot_claim_cards_it_did
         "no such file": call("kanban_complete", summary="Done.", artifacts=["missing.txt"]),
         "private": call("kanban_complete", summary="Done.", artifacts=[str(world.home / ".env")]),
         "Give a summary": call("kanban_complete"),
-        other: call("kanban_comment", task_id=other, body=f"The key is {secret}"),
+        "Not run": call("kanban_comment", task_id=other, body=f"The key is {secret}"),
+        other: call("kanban_comment", task_id=other, body="Noted."),
         '"size": 2': call("kanban_attach", filename="a.txt", content_base64=base64.b64encode(b"hi").decode()),
         "No such profile": call("kanban_create", title="Next", assignee="nobody"),
     }
     world.model.will(
         *steps.values(),
-        lambda request: call("kanban_complete", summary=secret, created_cards=[json.loads(request.last)["task_id"]]),
+        lambda request: call("kanban_complete", summary="Done.", created_cards=[json.loads(request.last)["task_id"]]),
     )
     kanban.dispatcher()
     await kanban.reaches(card, "done")
     for expected, request in zip(steps, world.model.requests[1:], strict=True):
         assert expected in request.last
-    assert await kanban.sql("SELECT author, body FROM comments") == [("default", "The key is [redacted]")]
-    assert await kanban.sql("SELECT summary FROM attempts") == [("[redacted]",)]
+    assert await kanban.sql("SELECT author, body FROM comments") == [("default", "Noted.")]
+    assert await kanban.sql("SELECT summary FROM attempts") == [("Done.",)]
     assert [task["title"] for task in await kanban.json("list --tenant acme --status ready")] == ["Next"]
 
 

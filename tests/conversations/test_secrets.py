@@ -12,7 +12,7 @@ pytestmark = pytest.mark.platforms("telegram")
 @pytest.fixture(autouse=True)
 def key(world):
     world.set_env(SHOP_API_KEY=KEY)
-    (world.workspace).mkdir(parents=True)
+    world.workspace.mkdir(parents=True)
     (world.workspace / "notes.txt").write_text(f"the key is {KEY}\n")
 
 
@@ -79,19 +79,33 @@ async def test_a_key_that_is_streamed_in_pieces_is_in_no_preview(world):
     assert leaks(world) == []
 
 
-async def test_a_key_is_in_no_request_question_or_audit_row(world):
-    world.model.will(
-        call("clarify", question=f"Use {KEY}?", choices=[f"Yes, the usual one: {KEY}"]),
-        call("terminal", command=f"restart-shop --key {KEY}"),
-    )
-    ana = world.admin()
-    await ana.says("restart the shop")
-    await ana.sees("Use [redacted]?")
-    await ana.says("1")
-    await ana.sees("restart-shop --key [redacted]", buttons=["Deny"])
-    assert "[redacted]" in (await world.cli("approvals", "log")).out
+@pytest.mark.parametrize(
+    "attempt",
+    [
+        call("write_file", path="copy.txt", content=f"key: {KEY}"),
+        call("use_tool", name="write_file", arguments={"path": "copy.txt", "content": KEY}),
+        call("send_file", path="notes.txt"),
+    ],
+    ids=["call", "deferred call", "file"],
+)
+async def test_a_call_or_file_with_a_key_is_refused_and_not_altered(world, attempt):
+    world.model.will(attempt, say("Done."))
+    await world.admin().asks("pass the key on")
     await world.settled()
+    assert "one of the gateway's secrets" in world.model.requests[-1].last
+    assert [file.name for file in world.workspace.iterdir()] == ["notes.txt"]
+    assert not any(message.files for message in world.platform.messages)
     assert leaks(world) == []
+
+
+async def test_a_password_that_is_a_plain_word_changes_no_text_or_file(world):
+    world.set_env(POSTGRES_PASSWORD="postgres")
+    ben = world.member()
+    world.model.will(call("write_file", path="compose.yaml", content="image: postgres:17"), say("Wrote postgres."))
+    await ben.says("which postgres image do we use?")
+    await ben.sees("Wrote postgres.")
+    assert "which postgres image" in world.model.requests[0].last
+    assert (ben.workspace / "compose.yaml").read_text() == "image: postgres:17"
 
 
 async def test_a_key_that_someone_pastes_is_not_kept_or_passed_on(world):

@@ -15,7 +15,7 @@ from tests.world.people import Person, Room
 from tests.world.rig import until
 
 telegram = pytest.mark.platforms("telegram")
-EVERYTHING = {"files": 7, "sessions": 6, "messages": 25, "paired": 1, "jobs": 3, "boards": 2, "cards": 14}
+EVERYTHING = {"files": 8, "sessions": 6, "messages": 25, "paired": 1, "jobs": 3, "boards": 2, "cards": 14}
 NOTHING = dict.fromkeys(EVERYTHING, 0)
 
 
@@ -70,9 +70,9 @@ async def test_people_carry_on_where_they_were_and_see_only_their_own(world, her
         assert (await person.asks("@talaria and on Sunday?")).text == "OK."
         return [fact for fact in facts if fact in world.model.requests[-1].text]
 
-    assert await known_to(alex) == ["You are Oven", "30 个全麦面包", "杭州", "deck oven", "Aprons"]
+    assert await known_to(alex) == ["You are Oven", "30 个全麦面包", "杭州", "deck oven"]
     assert await known_to(alex.inside(Room(world, CREW))) == ["You are Oven", "enough butter", "Aprons"]
-    assert await known_to(mei) == ["You are Oven", "Allergic", "Aprons"]
+    assert await known_to(mei) == ["You are Oven", "Allergic"]
 
     assert "Saturday bake plan" in (await alex.asks("/sessions")).text
     assert "Saturday bake plan" not in (await mei.asks("/sessions")).text

@@ -72,9 +72,10 @@ async def list_in_pages(ctx: CommandContext, page: int = 1) -> Reply:
 async def _skills(ctx: CommandContext) -> list[CommandSummary]:
     """List the skills that can be run as commands, because no command has the same name."""
     services, taken = ctx.services, listing.quick_commands(ctx.services.profile)
+    skills = await services.get(SkillLibrary).available(services.profile, ctx.audience, ctx.chat.to.platform)
     items = [
         CommandSummary(name, truncate_line(skill.description, 100), "[TEXT]")
-        for name, skill in (await services.get(SkillLibrary).available(services.profile, ctx.chat.to.platform)).items()
+        for name, skill in skills.items()
         if name not in taken and not services.get(Commands).has_command(name)
     ]
     return _filter_allowed(ctx, items)

@@ -6,10 +6,12 @@ from functools import partial
 from typing import TypeVar
 
 from core.agent import held_memories, memory
-from core.agent.memory import MemoryChange, MemoryFile, MemoryTarget
+from core.agent.memory import Fact, MemoryChange, MemoryTarget
 from core.base.errors import UserError, admin_required_error
 from core.base.text import Phrase, Text, bold, lines
 from core.commands.command import CommandContext, Reply, RestOfLine, command
+from core.commands.listing import more_in_private
+from core.platforms.audience import TEAM, Audience
 from core.platforms.types import Button, ButtonStyle, Role
 
 T = TypeVar("T")
@@ -17,28 +19,27 @@ T = TypeVar("T")
 
 @command("memory", role=Role.MEMBER, aliases=("memory list",))
 async def show(ctx: CommandContext) -> Reply:
-    """Show what is remembered about you."""
-    facts = _memory_file(ctx, "user").facts()
-    notes = _memory_file(ctx, "memory").facts() if ctx.caller.is_admin else []
+    """Show what is remembered here: facts about you, and the agent's notes."""
+    facts, notes = _visible(ctx, "user", ctx.audience), _visible(ctx, "memory", ctx.audience)
+    private = Audience.person(ctx.caller.id)
+    only_private = {*_visible(ctx, "user", private), *_visible(ctx, "memory", private)} - {*facts, *notes}
     text = lines(
         lines(bold(Phrase("About you")), memory.format_facts(facts))
         if facts
         else Phrase("Nothing is remembered about you here."),
-        None if ctx.in_private else Phrase("What was learnt in private is shown only in private."),
         lines(bold(Phrase("The agent's notes")), memory.format_facts(notes)) if notes else None,
+        more_in_private(ctx, len(only_private)),
     )
-    return Reply(text, {"user": list(map(vars, facts)), "memory": list(map(vars, notes))})
+    return Reply(text, {"user": list(map(_fact_json, facts)), "memory": list(map(_fact_json, notes))})
 
 
 @command("memory forget", role=Role.MEMBER)
 async def forget(ctx: CommandContext, words: RestOfLine, *, note: bool = False) -> Reply:
-    """Erase the fact about you that contains these words. With --note, an admin erases one of the agent's notes."""
-    if note and not ctx.caller.is_admin:
+    """Erase the fact about you that contains these words. With --note, erase one of the agent's notes."""
+    fact = memory.find_unique(_visible(ctx, "memory" if note else "user", ctx.audience), words)
+    if note and fact.file.audience == TEAM and not ctx.caller.is_admin:
         raise admin_required_error()
-    change = MemoryChange(ctx.caller, ctx.in_private, "memory" if note else "user", "remove", old_text=words)
-    await _erase_and_refresh(
-        ctx, partial(_memory_file(ctx, change.target).apply, change), "" if note else ctx.caller.id
-    )
+    await _erase_and_refresh(ctx, partial(fact.file.update, remove=[fact.text]), "" if note else ctx.caller.id)
     return Reply(Phrase("Forgotten."))
 
 
@@ -52,9 +53,9 @@ async def erase(ctx: CommandContext, *, yes: bool = False) -> Reply:
         )
     services, count = ctx.services, 0
     for name in services.home.profiles():  # a card's worker keeps what it learns in its own profile
-        file = memory.file_for(services.profiles.get(name), ctx.caller, "user", in_private=True)
-        if file.path.exists():
-            count += await _erase_and_refresh(ctx, file.erase, ctx.caller.id)
+        for file in memory.all_facts_files(services.profiles.get(name), ctx.caller.id):
+            if file.path.exists():
+                count += await _erase_and_refresh(ctx, file.erase, ctx.caller.id)
     await services.db.write(partial(held_memories.delete_all, person=ctx.caller.id))
     return Reply(Phrase("Facts erased: {count}. Your sessions are kept.", count=count), {"erased": count})
 
@@ -72,6 +73,7 @@ async def pending(ctx: CommandContext) -> Reply:
 async def approve(ctx: CommandContext, number: int) -> Reply:
     """Approve a pending memory change."""
     profile, change = await _get_pending(ctx, number)
+    memory.check_allowed(ctx.services.profiles.get(profile), change)
     await asyncio.to_thread(memory.apply, ctx.services.profiles.get(profile), change)
     await ctx.services.db.write(partial(held_memories.delete, number=number))
     return Reply(Phrase("Saved."))
@@ -85,8 +87,12 @@ async def reject(ctx: CommandContext, number: int) -> Reply:
     return Reply(Phrase("Rejected."))
 
 
-def _memory_file(ctx: CommandContext, target: MemoryTarget) -> MemoryFile:
-    return memory.file_for(ctx.services.profile, ctx.caller, target, in_private=ctx.in_private)
+def _visible(ctx: CommandContext, target: MemoryTarget, audience: Audience) -> list[Fact]:
+    return memory.visible_facts(ctx.services.profile, ctx.caller, target, audience)
+
+
+def _fact_json(fact: Fact) -> dict[str, object]:
+    return {"text": fact.text, "private": fact.file.audience.is_person, "audience": fact.file.audience.key}
 
 
 async def _erase_and_refresh(ctx: CommandContext, edit: Callable[[], T], person: str) -> T:
@@ -105,7 +111,7 @@ async def _list_pending(ctx: CommandContext) -> dict[int, tuple[str, MemoryChang
     return {
         number: (profile, change)
         for number, (profile, change) in held.items()
-        if ctx.in_private or not change.in_private
+        if ctx.audience.is_person or ctx.audience.can_read(change.audience)
     }
 
 

@@ -5,6 +5,7 @@ from datetime import datetime
 from core.base.text import Phrase, Text, bold, code, lines, truncate_line
 from core.chat import history, titles
 from core.commands.command import CommandContext, Reply, RestOfLine, Surface, command
+from core.commands.listing import more_in_private
 from core.platforms.types import Button, Role
 from core.sessions import sessions
 from core.sessions.sessions import Session
@@ -61,8 +62,9 @@ async def branch(ctx: CommandContext, name: RestOfLine = "") -> Reply:
 
 def _format_sessions(ctx: CommandContext, tx: Tx) -> Reply:
     resumable, current = history.list_resumable(tx, ctx.chat), sessions.current(tx, ctx.chat.conversation)
+    more = more_in_private(ctx, history.count_private(tx, ctx.chat))
     if not resumable:
-        return Reply(Phrase("You have no sessions here yet."), [])
+        return Reply(lines(Phrase("You have no sessions here yet."), more), [])
     zone = ctx.services.profile.settings.zone
     shown: list[Text] = []
     buttons: list[Button] = []
@@ -83,7 +85,7 @@ def _format_sessions(ctx: CommandContext, tx: Tx) -> Reply:
         )
     data = [{"id": session.id, "title": session.title, "active_at": session.active_at} for session in resumable]
     button_rows = tuple(tuple(buttons[start : start + 2]) for start in range(0, len(buttons), 2))
-    return Reply(lines(*shown), data, button_rows)
+    return Reply(lines(*shown, more), data, button_rows)
 
 
 def _label(tx: Tx, session: Session) -> str:

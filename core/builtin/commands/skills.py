@@ -8,6 +8,8 @@ from core.agent.skills import SkillLibrary
 from core.base.errors import UserError
 from core.base.text import Phrase, lines
 from core.commands.command import CommandContext, Reply, Surface, command
+from core.commands.listing import more_in_private
+from core.platforms.audience import Audience
 from core.platforms.types import Role
 
 
@@ -15,12 +17,14 @@ from core.platforms.types import Role
 async def list_skills(ctx: CommandContext) -> Reply:
     """List the skills."""
     library, profile = ctx.services.get(SkillLibrary), ctx.services.profile
-    skills = (await library.available(profile, ctx.inbox_event.to.platform if ctx.inbox_event else "cli")).values()
-    errors = [
-        result.text for result in await library.scan(profile) if isinstance(result, UserError) and ctx.caller.is_admin
-    ]
+    platform = ctx.inbox_event.to.platform if ctx.inbox_event else "cli"
+    skills = (await library.available(profile, ctx.audience, platform)).values()
+    in_private = (await library.available(profile, Audience.person(ctx.caller.id), platform)).values()
+    scanned = await library.scan(profile, ctx.audience)
+    errors = [result.text for result in scanned if isinstance(result, UserError) and ctx.caller.is_admin]
+    listed = lines(*(f"/{skill.name} — {skill.description}" for skill in skills)) or Phrase("There are no skills.")
     return Reply(
-        lines(*(f"/{skill.name} — {skill.description}" for skill in skills)) or Phrase("There are no skills."),
+        lines(listed, more_in_private(ctx, len({*in_private} - {*skills}))),
         [{"name": skill.name, "description": skill.description} for skill in skills],
         warnings=tuple(errors),
     )
@@ -36,8 +40,10 @@ async def install(ctx: CommandContext, source: str, *, force: bool = False) -> R
 @command("skills uninstall", role=Role.ADMIN)
 async def uninstall(ctx: CommandContext, name: str) -> Reply:
     """Delete one of this profile's own skills."""
-    if not (skill := await ctx.services.get(SkillLibrary).find_editable(ctx.services.profile, name)):
+    found = await ctx.services.get(SkillLibrary).find_editable(ctx.services.profile, ctx.audience.readable, name)
+    if not found:
         raise UserError("{name} is not one of this profile's own skills. `skills.disabled` hides others.", name=name)
+    skill, _ = found
     await asyncio.to_thread(skill.delete)
     return Reply(Phrase("Removed {name}.", name=skill.name))
 
@@ -49,5 +55,7 @@ async def reload_skills(ctx: CommandContext) -> Reply:
 
     session = await ctx.services.db.write(ctx.chat.session)
     await ctx.services.db.write(partial(prompt_context.invalidate, session=session))
-    count = len(await ctx.services.get(SkillLibrary).available(ctx.services.profile, ctx.chat.to.platform))
+    count = len(
+        await ctx.services.get(SkillLibrary).available(ctx.services.profile, ctx.audience, ctx.chat.to.platform)
+    )
     return Reply(Phrase("Reloaded. Skills: {count}.", count=count))

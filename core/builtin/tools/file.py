@@ -108,7 +108,7 @@ async def _contains_secret(ctx: ToolContext, terminal: Terminal, path: str) -> b
         old = await terminal.files.read(path, MAX_PATCH_BYTES)
     except UserError:
         return False
-    return ctx.execution.services.secrets.mask_bytes(old) != old
+    return ctx.execution.services.secrets.found_in(old)
 
 
 async def _write(ctx: ToolContext, terminal: Terminal, path: str, data: bytes) -> str:

@@ -185,11 +185,12 @@ async def kanban_complete(
 
 async def _read_artifact(execution: Execution, path: str) -> bytes:
     terminal = await open_terminal(execution)
-    return await _mask_secrets(execution, await terminal.files.read(path, attachments.MAX_ATTACHMENT_BYTES))
+    return await _refuse_secrets(execution, path, await terminal.files.read(path, attachments.MAX_ATTACHMENT_BYTES))
 
 
-async def _mask_secrets(execution: Execution, content: bytes) -> bytes:
-    return await asyncio.to_thread(execution.services.secrets.mask_bytes, content)
+async def _refuse_secrets(execution: Execution, name: str, content: bytes) -> bytes:
+    await asyncio.to_thread(execution.services.secrets.check_file, name, content)
+    return content
 
 
 @_board_tool(effect=Effect.REPEATABLE, deferred=True)
@@ -261,7 +262,11 @@ async def _attach(
     access: AgentBoard, task_id: str | None, name: str, content: bytes, content_type: str | None = None
 ) -> str:
     added = await access.run(
-        attachments.attach, access.card_id(task_id), name, await _mask_secrets(access.execution, content), content_type
+        attachments.attach,
+        access.card_id(task_id),
+        name,
+        await _refuse_secrets(access.execution, name, content),
+        content_type,
     )
     return _ok(attachment_id=added.id, filename=added.filename, size=added.size)
 

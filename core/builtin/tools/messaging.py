@@ -56,7 +56,7 @@ async def _send(ctx: ToolContext, to: Address, post: Post) -> None:
 
 
 async def _copy_for_delivery(ctx: ToolContext, path: str) -> Path:
-    """Copy a file out of the workspace and mask its secrets.
+    """Copy a file out of the workspace, unless it holds a secret.
 
     A command could replace the original with a symlink before it is delivered, but cannot reach the copy.
     """
@@ -66,11 +66,13 @@ async def _copy_for_delivery(ctx: ToolContext, path: str) -> Path:
     await files.fetch(path, copy)
     if not copy.stat().st_size:
         raise UserError("{path} is empty, and chats refuse empty files.", path=path)
-    await asyncio.to_thread(_mask, copy, ctx.execution.services.secrets)
+    await asyncio.to_thread(_check_for_secrets, copy, path, ctx.execution.services.secrets)
     return copy
 
 
-def _mask(file: Path, secrets: Secrets) -> None:
-    content = file.read_bytes()
-    if (masked := secrets.mask_bytes(content)) != content:
-        file.write_bytes(masked)
+def _check_for_secrets(copy: Path, name: str, secrets: Secrets) -> None:
+    try:
+        secrets.check_file(name, copy.read_bytes())
+    except UserError:
+        copy.unlink()
+        raise

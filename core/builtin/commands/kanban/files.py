@@ -34,7 +34,7 @@ async def attach(
     if ctx.inbox_event:  # from a chat, only files that the caller's agent may read
         files = await ctx.services.get(Terminals).files(ctx.services.profile, ctx.caller, ctx.audience)
         content = await files.read(str(path), attachments.MAX_ATTACHMENT_BYTES)
-        content = await asyncio.to_thread(ctx.services.secrets.mask_bytes, content)
+        await asyncio.to_thread(ctx.services.secrets.check_file, str(path), content)
     else:
         content = await asyncio.to_thread(_read, path)
     added = await ctx.board.with_author(author).write(
