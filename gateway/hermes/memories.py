@@ -62,14 +62,14 @@ def _read_facts(migration: Migration, name: str) -> list[str]:
 
 
 async def _set_memory_owner(migration: Migration) -> None:
-    """Set `memory.owner`, whom `USER.md` is about, to the admin of each platform that has exactly one."""
+    """Set `memory.owner`, whom `USER.md` is about, to the admin of each platform where Hermes has only one."""
     settings = migration.services.profile.settings
     if settings.memory.owner:
         return
     admins = {
         name: authorization.admin_ids(settings, name, direct=True)
         for name, section in settings.platforms.items()
-        if section.is_active
+        if section.is_active and not authorization.listed_members(settings, name)
     }
     key = code("memory.owner")
     owner = [f"{name}:{user}" for name, users in admins.items() if len(users) == 1 for user in users]

@@ -73,7 +73,7 @@ async def test_tools_of_overlapping_turns_see_only_their_own_chat_and_person(wor
     await gate.reached(2)
     gate.open()
     for name, person in people.items():
-        await person.sees("Seen:", f"people/telegram%3A{person.id}\n{name}")
+        await person.sees("Seen:", f"{person.workspace}\n{name}")
         await world.settled()
         assert [each.files for each in person.room.messages if each.files] == [{"me.txt": name.encode()}]
 
