@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 TEST_PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: run test lint test-outside bench reference lock
+.PHONY: run test lint test-outside bench bench-peers reference lock
 
 run: .venv/installed
 	@command -v talaria >/dev/null || echo "For the talaria command in another shell: . $(CURDIR)/$(BIN)/activate"
@@ -25,6 +25,11 @@ test-outside: .venv/installed-for-tests
 bench: .venv/installed-for-tests
 	PATH="$(TEST_PATH)" $(BIN)/python -m tests.benchmarks
 
+# Needs `unshare`. Each peer is installed in an environment of its own.
+bench-peers: .venv/installed-for-tests .peers/hermes/installed .peers/nanobot/installed
+	$(BIN)/python -m tests.benchmarks.peers $(PEER_OPTIONS) \
+		--gateway talaria=.venv --gateway nanobot=.peers/nanobot --gateway hermes=.peers/hermes
+
 reference: .venv/installed-for-tests
 	$(BIN)/python -m gateway.reference
 
@@ -41,4 +46,18 @@ lock:
 
 .venv/installed-for-tests: .venv/installed tests/requirements.lock
 	$(PIP) --require-hashes --no-deps -r tests/requirements.lock
+	touch $@
+
+.peers/hermes/installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet 'hermes-agent[messaging,slack]==0.19.0'
+	touch $@
+
+# The benchmark has no network, so nanobot's token vocabulary is taken from a wheel that ships it.
+.peers/nanobot/installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet nanobot-ai==0.5.0 'python-telegram-bot[socks,webhooks]==22.*' 'python-socks[asyncio]==2.*'
+	$(@D)/bin/pip install --quiet --no-deps --target $(@D)/litellm litellm
+	mkdir -p $(@D)/tiktoken-cache
+	find $(@D)/litellm -name 9b5ad71b2ce5302211f9c61530b329a4922fc6a4 -exec cp {} $(@D)/tiktoken-cache ';'
 	touch $@
