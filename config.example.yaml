@@ -26,7 +26,7 @@
 # group_sessions_per_user: true
 
 # Chat turns that run at once; the rest wait. 0: no limit.
-# max_concurrent_sessions: 0
+# max_concurrent_sessions: 1000
 
 # By platform. `cli` is for the terminal, cards, and runs that come from no chat.
 # platform_toolsets: {}
@@ -129,9 +129,18 @@ budgets:
   unattended:
     # Tokens read and written.
     # tokens: 5000000
-  # For each person, from midnight in `timezone`. Takes the keys of `budgets.per_run`.
+  # For each member, from midnight in `timezone`. Takes the keys of `budgets.per_run`.
+  per_member_daily:
+    # Tokens read and written.
+    # tokens: 30000000
+  # For all members and all unattended work together. Admins' own turns do not count. Takes the keys of
+  # `budgets.per_run`.
+  shared_daily:
+    # Tokens read and written.
+    # tokens: 200000000
+  # For each person, admins included. Takes the keys of `budgets.per_run`.
   per_user_daily:
-  # For everyone together. Takes the keys of `budgets.per_run`.
+  # For everyone together, admins included. Takes the keys of `budgets.per_run`.
   daily:
 
 checkpoints:
@@ -165,9 +174,9 @@ cron:
   # wrap_response: true
   # Copy a job's message into the history of the chat that gets it.
   # mirror_delivery: false
-  # Jobs that run at once. 0: no limit.
-  # max_parallel_jobs: 0
-  # Runs of each job whose output and history are kept. 0: all.
+  # Jobs that run at once; the rest wait. 0: no limit.
+  # max_parallel_jobs: 50
+  # Runs of each job whose history and delivered output are kept. 0: all.
   # output_retention: 50
   # Seconds that a job may be idle, or its script may run. 0: no limit.
   # timeout: 600

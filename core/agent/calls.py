@@ -8,6 +8,7 @@ from typing import Any
 
 from core.approvals.approvals import Approvals
 from core.base.errors import UserError
+from core.base.faults import is_host_fault
 from core.base.text import Phrase, code
 from core.models.messages import Assistant, ToolCall, ToolResult, User
 from core.platforms.types import Post
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 
 MAX_PARALLEL_CALLS = 8
 _HOLDS_SECRET = "Not run: the arguments held one of the gateway's secrets. Leave it out, or refer to it by its name."
+_CUT_SHORT = "The call was cut short, and may have done part of its work. Check before you repeat it."
 _OUTCOME_UNKNOWN = "Interrupted, outcome unknown: the gateway stopped during this call. Check before you repeat it."
 
 
@@ -97,6 +99,7 @@ async def _run_call(ctx: ToolContext, tools: TurnTools) -> Output:
     execution, call = ctx.execution, ctx.call
     if call.is_masked:
         return Output(_HOLDS_SECRET, failed=True)
+    has_started = False  # an unrepeatable call has begun
     try:
         tool = await tools.get(call.name)
         arguments = _parse_arguments(tools, tool, call)
@@ -104,13 +107,20 @@ async def _run_call(ctx: ToolContext, tools: TurnTools) -> Output:
             ctx = replace(ctx, rights=await execution.services.get(Approvals).authorize(ctx, risk))
         if tool.effect is Effect.UNREPEATABLE:
             await execution.record(CallStarted(call.id))  # so that it is not repeated after a crash
+            has_started = True
         execution.observer.on_tool_start(call)
         output = await tool.function(ctx, **arguments)
-    except (SuspendRun, StorageError):
+    except SuspendRun:
         raise
+    except StorageError as error:
+        if not has_started:
+            raise  # the run resumes, and makes the call again
+        return Output(f"{_CUT_SHORT} {error}", failed=True)
     except UserError as error:
         return Output(await truncate_output(ctx, str(error)), failed=True)
     except Exception as error:
+        if is_host_fault(error) and not has_started:
+            raise
         log.exception("The tool %s failed", call.name)
         return Output(f"The tool failed: {type(error).__name__}: {error}", failed=True)
     if isinstance(output, str):

@@ -46,6 +46,11 @@ class Home:
         return self.path / "run"
 
     @property
+    def locks(self) -> Path:
+        """The folder for the locks that exclude a second gateway. It is apart from `runtime`, which people clear."""
+        return self.path / "locks"
+
+    @property
     def images(self) -> Path:
         """The folder for images that people sent.
 

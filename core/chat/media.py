@@ -13,10 +13,8 @@ from core.base.text import Text, code, lines
 from core.delivery.outbox import Outbox
 from core.models.factory import ModelFactory
 from core.models.messages import IMAGE_TYPES, Image, User
-from core.models.model import Payer
 from core.platforms.adapter import DownloadsFiles, PlatformError, RateLimited, Rejected
 from core.platforms.types import Attachment, IncomingMessage, Post
-from core.runs.run import SourceKind
 from core.services import Services
 from core.sessions import received_files
 from core.sessions.inbox_event import InboxEvent
@@ -130,7 +128,7 @@ async def _store(services: Services, inbox_event: InboxEvent, file: Path, subfol
 
 
 async def _transcribe(services: Services, inbox_event: InboxEvent, file: Path) -> str:
-    payer = Payer(inbox_event.caller.id, source=SourceKind.CHAT)
+    payer = inbox_event.payer
     return await services.get(ModelFactory).transcribe(services.profile, file, payer)
 
 

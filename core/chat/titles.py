@@ -44,7 +44,11 @@ async def _generate(services: Services, caller: Caller, session: str) -> None:
     if not exchanges:
         return
     quotes = (f"> {truncate_line(exchange.prompt.text, MAX_MESSAGE_CHARACTERS)}" for exchange in reversed(exchanges))
-    request = ModelRequest(Payer(caller.id, session, source=SourceKind.CHAT), _INSTRUCTION, [User("\n".join(quotes))])
+    request = ModelRequest(
+        Payer(caller.id, session, source=SourceKind.CHAT, is_admin=caller.is_admin),
+        _INSTRUCTION,
+        [User("\n".join(quotes))],
+    )
     try:
         model = services.get(ModelFactory).auxiliary(services.profile, "title_generation")
         answer = await model.answer(request)

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import logging
-import shutil
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,6 +10,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from core.base.errors import UserError
+from core.base.files import replace_file
 from core.base.host import Host, HostKind
 from core.base.text import Phrase, code, plain_text
 from core.cron import jobs, permissions, schedules, targets
@@ -76,6 +76,7 @@ class Firing:
     unsent: int | None
     refusal: str | None
     ended_at: float | None
+    retry_at: float | None  # set while it waits for its model to come back
 
     @property
     def status(self) -> FiringStatus:
@@ -92,6 +93,16 @@ class Firing:
         if self.unsent is None:
             return DeliveryStatus.NONE
         return DeliveryStatus.PENDING if self.unsent else DeliveryStatus.DELIVERED
+
+    @property
+    def has_undelivered_answer(self) -> bool:
+        """Whether it has an answer of which its saved output may be the only copy."""
+        has_answer = self.outcome in (Outcome.DONE, Outcome.OUT_OF_STEPS) and not is_silent(self.output or "")
+        return has_answer and self.delivery is not DeliveryStatus.DELIVERED
+
+
+def is_silent(output: str) -> bool:
+    return output.strip("*_`. ").upper() in ("", SILENT)
 
 
 def latest_by(tx: Tx, column: str, value: object) -> Firing | None:
@@ -163,6 +174,15 @@ def fire(services: Services, tx: Tx, job: Job, due: float) -> bool:
     return True
 
 
+def retry_now(services: Services, tx: Tx, condition: str, *values: object) -> bool:
+    """Wake the postponed firings that meet an SQL condition, and return whether there were any."""
+    query = f"UPDATE firings SET retry_at = NULL WHERE retry_at IS NOT NULL AND {condition} RETURNING run"
+    woken = tx.all(query, *values)
+    for (run,) in woken:
+        services.get(RunQueue).wake(tx, run)
+    return bool(woken)
+
+
 def output_folder(services: Services, job_id: str) -> Path:
     return services.home.path / "cron" / "output" / job_id
 
@@ -178,22 +198,46 @@ def output_file(services: Services, firing: Firing) -> Path:
     return output_folder(services, firing.job) / f"{started}_{firing.id}.md"
 
 
-def prune(services: Services, tx: Tx, job_id: str, count: int) -> None:
-    """Delete all but the job's newest `count` finished firings, with their files and sessions."""
-    older = "SELECT id FROM firings WHERE job = ? AND outcome IS NOT NULL ORDER BY id DESC LIMIT -1 OFFSET ?"
-    for row in tx.all(f"DELETE FROM firings WHERE id IN ({older}) RETURNING *", job_id, count):
-        sessions.delete_with_descendants(tx, [row["session"]])
-        with contextlib.suppress(OSError):
-            output_file(services, Firing(**row)).unlink()
+def save_output(services: Services, firing: Firing) -> bool:
+    """Write a firing's output to its file, and return whether that worked."""
+    path = output_file(services, firing)
+    try:
+        replace_file(path, f"{firing.output}\n")
+    except UserError as error:
+        log.error("The output of job %s is only in the database: %s", firing.job, error)
+        return False
+    return True
+
+
+def prune(services: Services, tx: Tx, job_id: str, count: int) -> bool:
+    """Delete all but the job's newest `count` finished firings, with their sessions, and return whether all went.
+
+    An answer that no chat received keeps its file. If that file cannot be written, the firing stays too.
+    """
+    query = "SELECT * FROM firings WHERE job = ? AND outcome IS NOT NULL ORDER BY id DESC LIMIT -1 OFFSET ?"
+    all_deleted = True
+    for firing in (Firing(**row) for row in tx.all(query, job_id, count)):
+        path = output_file(services, firing)
+        if not firing.has_undelivered_answer:
+            with contextlib.suppress(OSError):
+                path.unlink()
+        elif not (path.exists() or save_output(services, firing)):
+            all_deleted = False
+            continue
+        tx.run("DELETE FROM firings WHERE id = ?", firing.id)
+        sessions.delete_with_descendants(tx, [firing.session])
+    return all_deleted
 
 
 def remove_job(services: Services, tx: Tx, job: Job) -> None:
-    """Delete a job with its firings and output, and stop its run if it has one."""
+    """Delete a job with its firings and its delivered output, and stop its run if it has one."""
     for (session,) in tx.all("SELECT session FROM firings WHERE job = ? AND outcome IS NULL", job.id):
         services.get(Runner).stop(tx, session)
-    prune(services, tx, job.id, 0)
+    if not prune(services, tx, job.id, 0):
+        raise UserError("The job was not removed, because its undelivered output cannot be saved.")
     tx.run("DELETE FROM jobs WHERE id = ?", job.id)
-    shutil.rmtree(output_folder(services, job.id), ignore_errors=True)
+    with contextlib.suppress(OSError):  # it stays if it holds undelivered output
+        output_folder(services, job.id).rmdir()
 
 
 def _is_private(services: Services, job: Job) -> bool:

@@ -15,7 +15,12 @@ BATCH_SIZE = 50  # jobs per transaction, limited because a transaction blocks ev
 # jobs wait so that they do not run twice.
 CORRECTION_SECONDS = 3 * 3600
 
-_EARLIEST = "SELECT min(next_at) FROM jobs WHERE next_at IS NOT NULL"
+_EARLIEST = """
+    SELECT min(at) FROM (
+        SELECT min(next_at) AS at FROM jobs WHERE next_at IS NOT NULL
+        UNION ALL SELECT min(retry_at) FROM firings WHERE retry_at IS NOT NULL
+    )
+"""
 _DUE = f"SELECT * FROM jobs WHERE next_at <= ? ORDER BY next_at LIMIT {BATCH_SIZE}"
 # Jobs that were scheduled before the clock was corrected, or in another time zone. `zone != ?2` is written as two
 # ranges so that it can use the index.
@@ -53,6 +58,7 @@ def _seconds_to_wait(services: Services, tx: Tx) -> float | None:
 
 def _fire_or_reschedule(services: Services, tx: Tx) -> None:
     now = time.time()
+    firings.retry_now(services, tx, "retry_at <= ?", now)
     due = tx.all(_DUE, now)
     for row in due:
         firings.fire_due(services, tx, jobs.from_row(row))

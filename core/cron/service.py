@@ -87,9 +87,11 @@ class JobService:
         return _require_future_run(jobs.save_and_schedule(self.services, tx, replace(stored, paused=False)))
 
     def run(self, tx: Tx, name: str) -> StoredJob:
-        """Fire a job now, in addition to its schedule."""
+        """Fire a job now, in addition to its schedule. If a firing is waiting for its model, retry that one."""
         stored = self.find(tx, name)
         permissions.check_allowed(stored.job, self.caller)
+        if firings.retry_now(self.services, tx, "job = ?", stored.job.id):
+            return stored
         if firings.is_running(tx, stored.job):
             raise UserError("That job is running already.")
         firings.fire(self.services, tx, stored.job, time.time())

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from core.base.errors import UserError
 from core.base.text import Markdown, Phrase, Text, block, code, italic, lines, plain_text, shorten, truncate
 from core.cron import firings, jobs, scripts, targets
-from core.cron.firings import SILENT, Firing, ScriptState
+from core.cron.firings import Firing, ScriptState
 from core.cron.jobs import Job
 from core.delivery.outbox import Outbox
 from core.models import ledger
@@ -36,6 +36,8 @@ log = logging.getLogger(__name__)
 
 MAX_CONTEXT_LENGTH = 12_000
 MAX_STEP_LENGTH = 2000
+MIN_RETRY_SECONDS, MAX_RETRY_SECONDS = 60, 1800
+RETRY_PERIOD_SECONDS = 24 * 3600
 
 
 class JobSource(Source):
@@ -59,6 +61,26 @@ class JobSource(Source):
         self.services.get(Outbox).put(tx, to, replace(post, text=text), slot=slot)
         return True
 
+    def postpone(self, tx: Tx, run: Run, cause: Text) -> bool:
+        """Try again later, for up to a day, unless the job's next time comes first.
+
+        The run then continues from its transcript, so that its script and its tool calls are not repeated.
+        """
+        firing, stored = firings.latest_by(tx, "run", run.id), jobs.get(tx, run.spec.about)
+        if firing is None or stored is None or firing.outcome:
+            return False
+        now = time.time()
+        age = now - run.created_at
+        retry_at = now + min(max(age, MIN_RETRY_SECONDS), MAX_RETRY_SECONDS)
+        if age > RETRY_PERIOD_SECONDS or (stored.next_at and stored.next_at <= retry_at):
+            return False
+        masked_cause = self.services.secrets.mask(plain_text(cause))
+        tx.run("UPDATE firings SET retry_at = ?, failure = ? WHERE id = ?", retry_at, masked_cause, firing.id)
+        tx.after_commit(jobs.notifier(self.services).notify)
+        if firing.failure is None:  # only the first postponement is announced
+            self.notify(tx, run, Post(Phrase("{cause}\nIt will be tried again later.", cause=cause)))
+        return True
+
     def finish(self, tx: Tx, run: Run, result: RunResult) -> None:
         if (found := _firing_and_job(tx, "run", run.id)) is None:
             return
@@ -67,8 +89,10 @@ class JobSource(Source):
         output = self.services.secrets.mask(result.answer.text if result.answer else plain_text(result.cause)).strip()
         cause = _problem_with_answer(tx, firing, result) if result.answer else result.cause
         row = (result.outcome, output, cause and self.services.secrets.mask(plain_text(cause)), time.time(), firing.id)
-        tx.run("UPDATE firings SET outcome = ?, output = ?, failure = ?, ended_at = ? WHERE id = ?", *row)
-        self._save_output(firing, output)
+        tx.run(
+            "UPDATE firings SET outcome = ?, output = ?, failure = ?, ended_at = ?, retry_at = NULL WHERE id = ?", *row
+        )
+        firings.save_output(self.services, replace(firing, output=output))
         if result.answer:
             self._deliver(tx, firing, job, output)
         if cause and result.outcome is not Outcome.STOPPED:
@@ -127,16 +151,8 @@ class JobSource(Source):
         await execution.write(lambda tx: self.services.get(Runner).end(tx, execution.run.id, result))
         raise RunEnded
 
-    def _save_output(self, firing: Firing, output: str) -> None:
-        path = firings.output_file(self.services, firing)
-        try:
-            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            path.write_text(f"{output}\n", encoding="utf-8", errors="replace")
-        except OSError as error:
-            log.error("The output of job %s is only in the database: %s", firing.job, error)
-
     def _deliver(self, tx: Tx, firing: Firing, job: Job, output: str) -> None:
-        if output.strip("*_`. ").upper() in ("", SILENT):
+        if firings.is_silent(output):
             return
         try:
             chats = targets.resolve(self.services, job)

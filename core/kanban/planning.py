@@ -14,6 +14,7 @@ from core.kanban.service import BoardService
 from core.models.factory import ModelFactory
 from core.models.messages import User
 from core.models.model import ModelRequest, Payer
+from core.platforms.types import Role
 from core.runs.run import SourceKind
 from core.services import Services
 from core.storage.dialect import insert
@@ -92,7 +93,8 @@ async def _get_triage_card(tx: BoardTx, card_id: str) -> Card:
 
 async def _ask_model(services: Services, card: Card, task: str, system: str, extra_prompt: str) -> str:
     prompt = User(services.secrets.mask(f"Title: {card.title}\n\nBody: {card.body or 'none'}{extra_prompt}"))
-    request = ModelRequest(Payer(card.owner, source=SourceKind.CARD, about=card.id, attended=False), system, [prompt])
+    payer = Payer(card.owner, source=SourceKind.CARD, about=card.id, attended=False, is_admin=card.role == Role.ADMIN)
+    request = ModelRequest(payer, system, [prompt])
     answer = await services.get(ModelFactory).auxiliary(services.profile, task).answer(request)
     if answer.cut_short:
         raise UserError("The model's answer was cut off at its output limit.")

@@ -10,6 +10,7 @@ from pathlib import Path
 from core.base.home import Home
 from core.delivery import outbox
 from core.maintenance.erase_sessions import DAY, prune
+from core.models import accounts
 from core.services import Services
 from core.sessions import inbox_rows
 from core.storage.sqlite import Tx
@@ -20,6 +21,7 @@ IMAGE_RETENTION_DAYS = 30
 INBOX_DAYS = 14  # no platform repeats an event later than this
 FAILED_MESSAGE_DAYS = 30
 SHOWN_MESSAGE_DAYS = 90
+BUDGET_TOTAL_DAYS = 30  # longer than a run lasts
 _START_DELAY_SECONDS = 600
 
 
@@ -37,6 +39,7 @@ async def run_housekeeping(services: Services) -> None:
 
 def delete_old_rows(tx: Tx, now: float) -> None:
     inbox_rows.delete_done(tx, before=now - INBOX_DAYS * DAY)
+    accounts.delete_old(tx, before=now - BUDGET_TOTAL_DAYS * DAY)
     outbox.delete_failed(tx, before=now - FAILED_MESSAGE_DAYS * DAY)
     outbox.delete_shown(tx, before=now - SHOWN_MESSAGE_DAYS * DAY)
 

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from core.base.text import Phrase, Text, join_text
+from core.models import accounts
 from core.models.messages import Usage
 from core.models.model import ModelChoice, Payer
 from core.storage.sqlite import Tx
@@ -56,20 +57,18 @@ def format_dollars(dollars: float) -> str:
 
 def midnight(timezone: str, days_ago: int = 0) -> float:
     """Return the timestamp at which today, or an earlier day, began in this time zone."""
-    today = datetime.now(ZoneInfo(timezone) if timezone else None).replace(hour=0, minute=0, second=0, microsecond=0)
+    now = datetime.fromtimestamp(time.time(), ZoneInfo(timezone) if timezone else None)
+    today = now.replace(hour=0, minute=0, second=0, microsecond=0)
     return (today - timedelta(days=days_ago)).timestamp()
 
 
-def record(tx: Tx, profile: str, payer: Payer, choice: ModelChoice, usage: Usage) -> int:
-    """Record one call, and return the id of its entry."""
+def record(tx: Tx, profile: str, payer: Payer, choice: ModelChoice, usage: Usage) -> None:
+    """Record one call, and count it towards the budgets."""
+    now = time.time()
     who = (profile, payer.person, payer.session, payer.run, payer.source, payer.about, choice.provider, choice.model)
-    row = (time.time(), *who, *astuple(usage))
-    entry: int = tx.value(f"INSERT INTO spending VALUES (NULL{', ?' * len(row)}) RETURNING id", *row)
-    return entry
-
-
-def delete(tx: Tx, entry: int) -> None:
-    tx.run("DELETE FROM spending WHERE id = ?", entry)
+    row = (now, *who, *astuple(usage), payer.audience.key if payer.audience else "")
+    tx.run(f"INSERT INTO spending VALUES (NULL{', ?' * len(row)})", *row)
+    accounts.add(tx, profile, payer, usage, now)
 
 
 def total_spending(tx: Tx, *, since: float | None = None, **filters: object) -> Spending:
@@ -84,7 +83,8 @@ def spending_by(tx: Tx, group: str, *, since: float | None = None, **filters: ob
     """Return the totals for each value of the SQL expression `group`, the most expensive first."""
     conditions = {f"{column} = ?": value for column, value in filters.items()}
     if since:
-        conditions["at >= ?"] = since
+        # Calls that were recorded while the clock was ahead do not belong to every day until then.
+        conditions |= {"at >= ?": since, "at <= ?": time.time()}
     where = " AND ".join(conditions) or "1"
     # Column 8 is the dollars, and column 3 the input tokens.
     query = f"SELECT {group}, {_SUMS} FROM spending WHERE {where} GROUP BY 1 ORDER BY 8 DESC, 3 DESC"

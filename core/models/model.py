@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from core.base.errors import UserError
 from core.base.text import Text
 from core.models.messages import Assistant, Message, Usage
+from core.platforms.audience import Audience
 from core.platforms.types import Post
 
 DELEGATED = "delegation"  # as a `ModelChoice`'s provider, this selects the model in the `delegation` settings
@@ -34,6 +35,13 @@ class Payer:
     source: str = ""  # a run's `SourceKind`, or the name of a command that calls a model outside any run
     about: str = ""  # the id of the card or job
     attended: bool = True
+    is_admin: bool = False
+    audience: Audience | None = None  # who sees the result
+
+    @property
+    def uses_shared_budget(self) -> bool:
+        """Whether the call counts towards `budgets.shared_daily`. What an admin asks for and waits for does not."""
+        return not (self.is_admin and self.attended)
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,11 @@ from importlib import import_module
 
 from core.models import chatgpt_oauth
 from core.models.answer_builder import AnswerBuilder
-from core.models.budgets import UsageMeter
 from core.models.credentials import CODEX
 from core.models.history_repair import repair_history
+from core.models.images import has_images, limit_images
 from core.models.messages import Assistant, Message
+from core.models.meter import UsageMeter
 from core.models.model import DeltaListener, ModelChoice, ModelRequest, UsageDelta, ignore_delta
 from core.models.provider_errors import ProviderError
 from core.models.providers import Endpoint
@@ -47,7 +48,7 @@ class RemoteModel:
 
     async def answer(self, request: ModelRequest, listener: DeltaListener = ignore_delta) -> Assistant:
         max_tokens = request.max_tokens or self._endpoint.max_tokens or None
-        request = replace(request, messages=repair_history(request.messages), max_tokens=max_tokens)
+        request = replace(request, messages=repair_history(limit_images(request.messages)), max_tokens=max_tokens)
         builder = AnswerBuilder(listener)
         reservation = await self._meter.reserve(request)
         try:
@@ -71,8 +72,8 @@ class RemoteModel:
                 request = replace(
                     request, messages=[self._strip_rejected_reasoning(message) for message in request.messages]
                 )
-            has_images = any(not isinstance(message, Assistant) and message.images for message in request.messages)
-            body, content = await asyncio.to_thread(self._encode, request) if has_images else self._encode(request)
+            with_images = has_images(request.messages)
+            body, content = await asyncio.to_thread(self._encode, request) if with_images else self._encode(request)
             server_enforces_limit = any(name in body for name in _MAX_TOKENS_FIELDS)
             token_limit = None if server_enforces_limit else request.max_tokens
             try:
@@ -84,7 +85,7 @@ class RemoteModel:
                     raise
                 if self._auth and error.status == 401 and not refreshed:
                     token, refreshed = await self._auth.get_access_token(rejected=token), True
-                elif has_images and error.matches(r"image|\bvision|multi.?modal"):
+                elif with_images and error.matches(r"image|\bvision|multi.?modal"):
                     request = replace(request, messages=[_strip_images(message) for message in request.messages])
                 elif not self._drop_rejected_part(error, request, body):
                     raise

@@ -1,6 +1,7 @@
 """Estimates token counts where the provider has not reported them."""
 
 import math
+from dataclasses import replace
 
 from core.models.messages import Assistant, Message, User
 from core.models.model import ModelRequest
@@ -23,3 +24,18 @@ def estimate_message(message: Message) -> int:
 def estimate_request(request: ModelRequest) -> int:
     tools = sum(estimate_text(f"{tool.name} {tool.description} {tool.parameters}") for tool in request.tools)
     return estimate_text(request.system + request.ephemeral_note) + tools + sum(map(estimate_message, request.messages))
+
+
+def estimate_prompt(request: ModelRequest) -> int:
+    """Return the provider's last count for this conversation, plus an estimate for the messages since then.
+
+    If that count was higher than the estimate for the same text, the later messages are taken to be as dense.
+    """
+    later = 0
+    for index, message in reversed(list(enumerate(request.messages))):
+        if isinstance(message, Assistant) and message.usage.input:
+            estimated = estimate_request(replace(request, messages=request.messages[:index]))
+            density = min(max(message.usage.input / max(estimated, 1), 1), BYTES_PER_TOKEN)  # a token is a byte or more
+            return message.usage.input + message.usage.output + math.ceil(later * density)
+        later += estimate_message(message)
+    return later + estimate_request(replace(request, messages=()))

@@ -57,8 +57,17 @@ class Execution:
 
         def read(tx: Tx) -> Execution:
             root = (rows.get(tx, run.root) if run.root else None) or run
-            payer = Payer(spec.caller.id, root.session, root.id, root.spec.source, root.spec.about, root.spec.attended)
             session = sessions.get(tx, run.session)
+            payer = Payer(
+                spec.caller.id,
+                root.session,
+                root.id,
+                root.spec.source,
+                root.spec.about,
+                root.spec.attended,
+                spec.caller.is_admin,
+                session.audience,
+            )
             entries = transcript.load(tx, run.session)
             version = transcript.context_version(tx, run.session)
             is_only_run = len(rows.list_open(tx, run.session)) == 1

@@ -56,8 +56,18 @@ class RunQueue:
             records.dump(replace(spec, prompt=prompt)),
             time.time(),
         )
-        self.watcher.mark_changed(tx)
+        self.advance(tx, session)
         return run_id
+
+    def advance(self, tx: Tx, session: str) -> None:
+        """Let a session's next run be claimed, unless the session has one in progress."""
+        query = """
+            UPDATE runs SET startable_at = ?2 WHERE startable_at IS NULL
+            AND id IN (SELECT min(id) FROM runs WHERE session = ?1 AND state = 'queued' GROUP BY host)
+            AND NOT EXISTS (SELECT 1 FROM runs WHERE session = ?1 AND state IN ('ready', 'running', 'waiting'))
+        """
+        tx.run(query, session, time.time())
+        self.watcher.mark_changed(tx)
 
     def wake(self, tx: Tx, run_id: int) -> None:
         """Let a waiting run continue. A run in any other state is not affected."""

@@ -39,6 +39,29 @@ def latest_in(tx: Tx, session: str) -> Run | None:
     return get(tx, tx.value("SELECT max(id) FROM runs WHERE session = ?", session))
 
 
+def running_pools(tx: Tx, host: str) -> dict[int, str | None]:
+    """Return the pool of each of the host's running runs, by the run's id."""
+    query = "SELECT id, pool FROM runs INDEXED BY running_runs WHERE host = ? AND state = 'running'"
+    return {row["id"]: row["pool"] for row in tx.all(query, host)}
+
+
+def list_startable(tx: Tx, host: str, per_pool: int) -> list[Row]:
+    """Return the first runs of each pool that are next in their sessions, the one that has waited longest first.
+
+    This steps through an index from pool to pool, so its cost does not grow with the length of the queue.
+    """
+    startable = """
+        runs INDEXED BY startable_runs WHERE host = ? AND state IN ('queued', 'ready') AND startable_at IS NOT NULL
+    """
+    pools: list[str | None] = [None]
+    while pool := tx.value(f"SELECT pool FROM {startable} AND pool > ? ORDER BY pool LIMIT 1", host, pools[-1] or ""):
+        pools.append(pool)
+    columns = "id, state, pool, pool_size, startable_at"
+    query = f"SELECT {columns} FROM {startable} AND pool IS ? ORDER BY startable_at LIMIT ?"
+    found = [row for pool in pools for row in tx.all(query, host, pool, per_pool)]
+    return sorted(found, key=lambda row: (row["startable_at"], row["id"]))
+
+
 def first_open_on(tx: Tx, host: str) -> int | None:
     """Return the id of the host's oldest run that has not ended."""
     run_id: int | None = tx.value("SELECT min(id) FROM runs WHERE host = ? AND state != 'ended'", host)

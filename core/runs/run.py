@@ -58,7 +58,7 @@ class RunState(StrEnum):
     QUEUED = "queued"
     READY = "ready"  # it has started before, and can be resumed
     RUNNING = "running"
-    WAITING = "waiting"  # for an approval, an answer or its children; it does not count towards its pool
+    WAITING = "waiting"  # for an approval, an answer, its children or a retry; it does not count towards its pool
     ENDED = "ended"
 
 

@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 
 # Many queued runs start in batches, so that the first reach the model while the rest are being prepared.
 CLAIM_BATCH_SIZE = 16
+MAX_RUNNING_RUNS = 2000  # in one process, whatever their pools allow
 MAX_CRASHES = 3  # crashes in a row, with no progress between them
 
 
@@ -69,7 +70,7 @@ class Runner:
             for (child,) in tx.all("SELECT id FROM runs WHERE parent = ? AND session != ?", run.id, run.session):
                 self.end(tx, child, STOPPED)
         source_of(self._services, run).finish(tx, run, result)
-        self._queue.watcher.mark_changed(tx)
+        self._queue.advance(tx, run.session)
         return True
 
     def stop(self, tx: Tx, session: str) -> int:
@@ -114,40 +115,46 @@ class Runner:
 
     def _claim(self, tx: Tx) -> None:
         """Claim the runs that can start, and update the tasks after the commit."""
-        # The session that has waited longest goes first, so that one long queue cannot keep a pool to itself.
-        query = """
-            SELECT id, session, state, pool, pool_size FROM runs WHERE host = ? AND state != 'ended'
-            ORDER BY (SELECT active_at FROM sessions WHERE id = session), id
-        """
-        open_runs = tx.all(query, self._services.host.name)
-        running = {row["id"] for row in open_runs if row["state"] == RunState.RUNNING}
-        claimed = [] if self._draining else self._claim_batch(tx, open_runs)
-        tx.after_commit(partial(self._reconcile_tasks, running, claimed))
+        running = rows.running_pools(tx, self._services.host.name)
+        claimed = [] if self._draining else self._claim_batch(tx, Counter(running.values()))
+        tx.after_commit(partial(self._reconcile_tasks, set(running), claimed))
 
-    def _claim_batch(self, tx: Tx, open_runs: list[Row]) -> list[Run]:
-        """Mark as running the first of `open_runs` that their sessions and pools allow to start."""
-        running_in_pool = Counter(row["pool"] for row in open_runs if row["state"] == RunState.RUNNING)
-        batch_size = max(CLAIM_BATCH_SIZE, len(open_runs) // 64)  # every batch reads all open runs, so limit batches
+    def _claim_batch(self, tx: Tx, running_in_pool: Counter[str | None]) -> list[Run]:
+        """Mark as running the first runs that their sessions and pools allow to start.
+
+        A run joins the line only once it is next in its session, so one long queue cannot keep a pool to itself.
+        """
         claimed: list[Run] = []
-        for run_id, session, state, pool, pool_size in open_runs:
-            if state in (RunState.RUNNING, RunState.WAITING) or (pool and running_in_pool[pool] >= pool_size):
+        free = MAX_RUNNING_RUNS - running_in_pool.total()
+        for row in rows.list_startable(tx, self._services.host.name, CLAIM_BATCH_SIZE + 1):
+            if len(claimed) >= free:
+                break
+            if row["pool"] and running_in_pool[row["pool"]] >= row["pool_size"]:
                 continue
-            if previous_task := self._executions.get(run_id):
+            if previous_task := self._executions.get(row["id"]):
                 # The run was woken just as it began to wait. Claim it once its previous task has finished.
                 tx.after_commit(partial(previous_task.add_done_callback, lambda _: self._queue.watcher.check_again()))
                 continue
-            if len(claimed) >= batch_size:
+            if len(claimed) >= CLAIM_BATCH_SIZE:
                 tx.after_commit(self._queue.watcher.check_again)
                 break
-            # A unique index makes this update do nothing if the session already has a run in progress.
-            query = "UPDATE OR IGNORE runs SET state = 'running', attempts = attempts + 1 WHERE id = ? RETURNING *"
-            if row := tx.one(query, run_id):
-                run = rows.from_row(row)
+            if run := self._mark_running(tx, row):
                 claimed.append(run)
-                running_in_pool[pool] += 1
-                if state == RunState.QUEUED:
-                    transcript.append(tx, session, run_id, run.spec.prompt, self._services.secrets)
+                running_in_pool[row["pool"]] += 1
         return claimed
+
+    def _mark_running(self, tx: Tx, row: Row) -> Run | None:
+        """Claim one run. If another host has started a run in its session, put it behind that one and return None."""
+        # A unique index makes this update do nothing if the session already has a run in progress.
+        query = "UPDATE OR IGNORE runs SET state = 'running', attempts = attempts + 1 WHERE id = ? RETURNING *"
+        if (updated := tx.one(query, row["id"])) is None:
+            tx.run("UPDATE runs SET startable_at = NULL WHERE id = ?", row["id"])
+            tx.after_commit(self._queue.watcher.check_again)
+            return None
+        run = rows.from_row(updated)
+        if row["state"] == RunState.QUEUED:
+            transcript.append(tx, run.session, run.id, run.spec.prompt, self._services.secrets)
+        return run
 
     def _reconcile_tasks(self, running: set[int], claimed: list[Run]) -> None:
         """Cancel the tasks of runs that are no longer running, and start tasks for the newly claimed runs."""
@@ -186,6 +193,8 @@ class Runner:
                 resume_at_once = SuspendRun(partial(self._queue.wake, run_id=run.id))
                 store_outcome = partial(self._mark_waiting, run=run, suspension=resume_at_once)
                 await asyncio.sleep(1)
+            elif isinstance(error, ModelUnavailable):
+                store_outcome = partial(self._postpone_or_end, run=run, result=_result_for_error(run, error))
             else:
                 store_outcome = partial(self.end, run_id=run.id, result=_result_for_error(run, error))
         else:
@@ -194,6 +203,13 @@ class Runner:
             await retry_storage(partial(self._services.db.write, store_outcome))
         except Exception as error:
             await self._services.db.write(partial(self.end, run_id=run.id, result=_result_for_error(run, error)))
+
+    def _postpone_or_end(self, tx: Tx, run: Run, result: RunResult) -> None:
+        """End a run whose model is unavailable, unless its source will wake it later."""
+        if not source_of(self._services, run).postpone(tx, run, result.cause):
+            self.end(tx, run.id, result)
+        else:
+            self._mark_waiting(tx, run, SuspendRun(lambda tx: None))
 
     def _mark_waiting(self, tx: Tx, run: Run, suspension: SuspendRun) -> None:
         query = "UPDATE runs SET state = 'waiting', attempts = 0 WHERE id = ? AND state = 'running'"

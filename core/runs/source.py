@@ -1,5 +1,6 @@
 """Where runs come from and where their results go. A chat, a card, a job and a parent run are each a source."""
 
+from core.base.text import Text
 from core.delivery.outbox import Outbox
 from core.models.messages import Assistant
 from core.platforms.types import Address, Post
@@ -44,6 +45,10 @@ class Source:
 
     def on_delivered(self, tx: Tx, slot: str, to: Address, failure: str | None) -> None:
         """Called when this source's post to `slot` has been delivered, or with the reason why it never will be."""
+
+    def postpone(self, tx: Tx, run: Run, cause: Text) -> bool:
+        """Called when the run's model is unavailable. Return True to make the run wait until this source wakes it."""
+        return False
 
     def finish(self, tx: Tx, run: Run, result: RunResult) -> None:
         """Handle a run's result. This is called once for each run, in the transaction that ends it."""

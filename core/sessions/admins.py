@@ -36,15 +36,16 @@ def admin_chats(services: Services, tx: Tx) -> list[Address]:
     return private or [home for platform in platforms if (home := home_channel(services, platform))]
 
 
-async def notify_admins(services: Services, text: Text) -> None:
+def tell_admins(services: Services, tx: Tx, text: Text) -> None:
     """Post a notice in the admins' chats. In a terminal chat, show it there instead."""
     terminal_chats = [adapter.address for adapter in services.adapters.values() if isinstance(adapter, LocalChat)]
+    for to in terminal_chats or admin_chats(services, tx):
+        services.get(Outbox).put(tx, to, Post(text))
 
-    def post(tx: Tx) -> None:
-        for to in terminal_chats or admin_chats(services, tx):
-            services.get(Outbox).put(tx, to, Post(text))
 
-    await services.db.write(post)
+async def notify_admins(services: Services, text: Text) -> None:
+    """Like `tell_admins`, in a transaction of its own."""
+    await services.db.write(lambda tx: tell_admins(services, tx, text))
 
 
 def refresh_settings(services: Services) -> None:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from core.models.model import Payer
 from core.platforms.audience import Audience
 from core.platforms.types import Address, Caller, IncomingEvent, IncomingMessage
 from core.sessions import sessions
@@ -58,6 +59,11 @@ class InboxEvent:
         if title:
             sessions.set_title(tx, session, title)
         return session
+
+    @property
+    def payer(self) -> Payer:
+        """Who pays for a model call that this event causes outside any run."""
+        return Payer(self.caller.id, source="chat", is_admin=self.caller.is_admin, audience=self.audience)
 
     def mark_done(self, tx: Tx) -> bool:
         """Mark the event as handled. Returns False if it already was, as when `/stop` has dropped it.

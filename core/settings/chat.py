@@ -108,7 +108,7 @@ class ChatSettings(Section):
     """The same for threads and topics. Unset: as `group_sessions_per_user`."""
     session_reset: SessionReset = section()
     sessions: SessionsSection = section()
-    max_concurrent_sessions: NonNegativeInt = 0
+    max_concurrent_sessions: NonNegativeInt = 1000
     """Chat turns that run at once; the rest wait. 0: no limit."""
     message_limits: MessageLimits = section()
 

@@ -57,10 +57,10 @@ class CronSection(Section):
     """Name the job above its message."""
     mirror_delivery: bool = False
     """Copy a job's message into the history of the chat that gets it."""
-    max_parallel_jobs: NonNegativeInt = 0
-    """Jobs that run at once. 0: no limit."""
+    max_parallel_jobs: NonNegativeInt = 50
+    """Jobs that run at once; the rest wait. 0: no limit."""
     output_retention: NonNegativeInt = 50
-    """Runs of each job whose output and history are kept. 0: all."""
+    """Runs of each job whose history and delivered output are kept. 0: all."""
     timeout: NonNegativeFloat = 600
     """Seconds that a job may be idle, or its script may run. 0: no limit."""
 

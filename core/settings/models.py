@@ -185,15 +185,29 @@ class UnattendedLimit(BudgetLimit):
     """Tokens read and written."""
 
 
+class MemberLimit(BudgetLimit):
+    tokens: NonNegativeInt | None = 30_000_000
+    """Tokens read and written."""
+
+
+class SharedLimit(BudgetLimit):
+    tokens: NonNegativeInt | None = 200_000_000
+    """Tokens read and written."""
+
+
 class BudgetsSection(Section):
     per_run: BudgetLimit = section()
     """For one message, card or job, with its subagents."""
     unattended: UnattendedLimit = section()
     """For one card or job, with its subagents."""
+    per_member_daily: MemberLimit = section()
+    """For each member, from midnight in `timezone`."""
+    shared_daily: SharedLimit = section()
+    """For all members and all unattended work together. Admins' own turns do not count."""
     per_user_daily: BudgetLimit = section()
-    """For each person, from midnight in `timezone`."""
+    """For each person, admins included."""
     daily: BudgetLimit = section()
-    """For everyone together."""
+    """For everyone together, admins included."""
 
 
 class Price(Section):

@@ -29,7 +29,7 @@ _OWN_DATABASE = re.compile(r"(profiles/[^/]+/)?talaria\.db|kanban\.db")
 ArchiveKind = Literal["home", "profile"]
 
 _PROFILE_PREFIX = r"(profiles/[^/]+/)?"
-_TEMPORARY = _PROFILE_PREFIX + r"(run|logs|backups|checkpoints|cache/(?!images$)[^/]+)|(.*/)?\.draft-[^/]*"
+_TEMPORARY = _PROFILE_PREFIX + r"(run|locks|logs|backups|checkpoints|cache/(?!images$)[^/]+)|(.*/)?\.draft-[^/]*"
 _EXCLUDED = {
     "home": re.compile(rf"{_TEMPORARY}|{MANIFEST}"),
     "profile": re.compile(rf"{_TEMPORARY}|{MANIFEST}|\.env|auth\.json|profiles|kanban(\.db.*)?|active_profile"),

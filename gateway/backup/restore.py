@@ -23,7 +23,7 @@ from gateway.service import instance
 from gateway.tty.progress import progress_line
 from gateway.wiring import Wiring
 
-_KEPT_FOLDERS = ("run", "logs", "backups")
+_KEPT_FOLDERS = ("run", "locks", "logs", "backups")
 
 
 @dataclass(frozen=True)

@@ -135,7 +135,7 @@ async def run(ctx: CommandContext, job: Name) -> Reply:
 
 @command("cron remove", role=Role.MEMBER, aliases=("cron rm", "cron delete"))
 async def remove(ctx: CommandContext, job: Name) -> Reply:
-    """Delete a job and its output, and stop it if it is running."""
+    """Delete a job, and stop it if it is running. Output that no chat received is kept."""
     removed = (await ctx.services.db.write(lambda tx: _job_service(ctx).remove(tx, job))).job
     return Reply(Phrase("Removed the job {name}.", name=removed.title), {"id": removed.id})
 

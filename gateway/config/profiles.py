@@ -3,12 +3,14 @@
 import errno
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from core.base.errors import ConfigError, UserError
+from core.base.faults import is_host_fault
 from core.base.files import expand_user, replace_file
 from core.base.home import DEFAULT_PROFILE, Home, get_env_variable
 from core.base.secrets import Secrets, is_secret_name
@@ -22,6 +24,8 @@ from gateway.config.yaml_parser import parse_yaml
 
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
 _PARAMETER = re.compile(r"(?:[?&]|^--)([\w-]+)=(?!\$\{)([^&#\s]+)")  # in a URL, or an MCP server's argument
+
+REWRITE_SECONDS = 60  # how long a file may be empty before the admins are told
 
 FileVersions = tuple[tuple[int, int, int] | None, ...]
 Changes = Mapping[str | KeyPath, object]
@@ -56,7 +60,7 @@ class ProfileFiles:
         self._environ = {**environ, **_systemd_credentials(environ)}
         self._loaded: dict[str, Profile] = {}
         self._versions: dict[str, FileVersions] = {}
-        self._loaded_files: dict[str, list[Path]] = {}  # the files that each cached profile was loaded from
+        self._loaded_files: dict[str, list[Path]] = {}  # the files that gave each cached profile its settings
 
     def get(self, name: str) -> Profile:
         if name not in self._loaded:
@@ -76,10 +80,15 @@ class ProfileFiles:
             if name != self._home.profile and name not in self._home.profiles():
                 del self._loaded[name]
                 continue
+            if any(map(_is_being_rewritten, self._loaded_files[name])):
+                continue
             try:
                 self._load(profile.home, required_files=self._loaded_files[name])
             except ConfigError as error:
-                errors.append(str(error))
+                if is_host_fault(error):
+                    self._versions[name] = ()  # so that the next refresh reads the files again
+                else:
+                    errors.append(str(error))
         return errors
 
     def edit(self, name: str, changes: Changes, variables: Mapping[str, str | None] | None = None) -> None:
@@ -143,24 +152,41 @@ class ProfileFiles:
                     )
                 yield name
 
-    def _load(self, home: Home, required_files: Iterable[Path] = ()) -> None:
-        """Load and cache a profile. Raises if one of `required_files` is missing.
+    def _load(self, home: Home, required_files: Sequence[Path] = ()) -> None:
+        """Load and cache a profile. Raises if one of `required_files` is missing or empty.
 
-        Some editors remove a file briefly while they save it, and that must not bring back the defaults.
+        A save that was cut short leaves such a file, and that must not bring back the defaults.
         """
         self._versions[home.profile] = _file_versions(home)
         for path in required_files:
             if not path.exists():
                 raise ConfigError("Cannot read {path}: {cause}.", path=str(path), cause=os.strerror(errno.ENOENT))
-        self._cache(self.read(home))
+        profile = self.read(home)
+        for path in required_files:  # checked after the read, because the file may have been emptied just before it
+            if not _has_content(path):
+                raise ConfigError("{path} is empty.", path=str(path))
+        self._cache(profile)
 
     def _cache(self, profile: Profile) -> None:
         self._loaded[profile.name] = profile
-        self._loaded_files[profile.name] = list(filter(Path.exists, (profile.home.config_file, profile.home.env_file)))
+        self._loaded_files[profile.name] = list(filter(_has_content, (profile.home.config_file, profile.home.env_file)))
 
 
 def _read_draft_or_file(path: Path, drafts: Drafts) -> str:
     return drafts[path] if path in drafts else files.read_text(path)
+
+
+def _has_content(path: Path) -> bool:
+    return path.exists() and path.stat().st_size > 0
+
+
+def _is_being_rewritten(path: Path) -> bool:
+    """Return whether the file has just been emptied, as `COMMAND > .env` does until the command prints."""
+    try:
+        status = path.stat()
+    except OSError:
+        return False
+    return status.st_size == 0 and time.time() - status.st_mtime < REWRITE_SECONDS
 
 
 def _file_versions(home: Home) -> FileVersions:

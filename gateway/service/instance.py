@@ -1,6 +1,6 @@
 """Allows a profile one process of each kind, and lets other processes read its status.
 
-`name` is the stem of the files in the home's `run` folder, such as `gateway`.
+`name` is the stem of the files in the home's `run` and `locks` folders, such as `gateway`.
 """
 
 import contextlib
@@ -40,6 +40,7 @@ class Instance:
         return [f"{platform}: {status}" for platform, status in sorted((connected | self.troubles).items())]
 
     def write_status(self, home: Home, name: str) -> None:
+        home.runtime.mkdir(mode=0o700, exist_ok=True)
         temporary = home.runtime / f"{name}.draft"
         temporary.write_text(json.dumps(asdict(self)))
         temporary.replace(_status_file(home, name))
@@ -60,17 +61,22 @@ def claim(home: Home, name: str, instance: Instance) -> Iterator[None]:
     One lock excludes a second process, and `find` probes the other. With a single lock, a probe could make a start
     fail, or could read the previous process's status before the new one is written.
     """
-    start_lock = file_locks.try_acquire(home.runtime / f"{name}.lock")
-    if start_lock is None:
-        pid = other.pid if (other := find(home, name)) else "?"
-        raise UserError("A {host} is already running here, as process {pid}.", host=name, pid=pid)
-    with start_lock:
+    start_lock = file_locks.try_acquire(home.locks / f"{name}.lock")
+    with start_lock or contextlib.nullcontext():
+        if (other := find(home, name)) or start_lock is None:
+            pid = other.pid if other else "?"
+            raise UserError("A {host} is already running here, as process {pid}.", host=name, pid=pid)
         instance.write_status(home, name)
         with file_locks.acquire(_liveness_lock_file(home, name), exclusive=True):
             try:
                 yield
             finally:
                 start_lock.close()  # release this first, so that a start can succeed once `find` returns None
+
+
+def has_lost_files(home: Home, name: str) -> bool:
+    """Return whether someone has deleted the files of the named process, which must be running."""
+    return not _liveness_lock_file(home, name).exists()
 
 
 def _liveness_lock_file(home: Home, name: str) -> Path:

@@ -19,9 +19,11 @@ from core.chat.connections import Connections
 from core.services import Services
 from core.sessions.admins import refresh_settings
 from gateway.service import logs, resources
-from gateway.service.instance import Instance, claim
+from gateway.service.instance import Instance, claim, has_lost_files
 
 log = logging.getLogger(__name__)
+
+FILE_CHECK_SECONDS = 5
 
 
 async def run_service(services: Services, work: Callable[[], Awaitable[None]]) -> int:
@@ -44,6 +46,8 @@ async def run_service(services: Services, work: Callable[[], Awaitable[None]]) -
         faulthandler.enable()  # the watchdog's SIGABRT then shows where the loop hung
         await services.db.all("SELECT 1")  # a database that cannot be opened must stop the start
         services.tasks.start(reporter.serve())
+        if not services.host.suffix:  # a process with a suffix is not found by name, and ends with its work
+            services.tasks.start(_restart_if_files_are_lost(services))
         try:
             await work()
         except UserError:
@@ -90,6 +94,14 @@ def _make_private(folder: Path) -> None:
     status = folder.stat()
     if status.st_uid == os.getuid() and not status.st_mode & stat.S_ISVTX and folder != Path.home():
         folder.chmod(0o700)
+
+
+async def _restart_if_files_are_lost(services: Services) -> None:
+    """Restart if `run` is deleted. Without its files, no other process can find this one or notify it."""
+    while not has_lost_files(services.home, services.host.name):  # noqa: ASYNC110
+        await asyncio.sleep(FILE_CHECK_SECONDS)
+    log.warning("The files in %s were deleted, so the process is restarting", services.home.runtime)
+    services.lifetime.stop(RESTART_EXIT_CODE)
 
 
 def _reload(services: Services) -> None:

@@ -11,10 +11,12 @@ from core.chat.connections import Connections
 from core.chat.inbox import Inbox
 from core.delegation.watchdog import SubagentWatchdog
 from core.delivery.sender import Sender
+from core.models.budgets import BudgetWarnings
 from core.runs.questions import Questions
 from core.runs.runner import Runner
 from core.runs.source import report_delivery
 from core.services import Services
+from core.sessions.admins import tell_admins
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +28,7 @@ Component = Callable[[], Awaitable[None]]
 
 async def serve(services: Services, *components: Component, listening: bool = True) -> None:
     """Execute runs, with `components` beside them. With `listening`, also receive events and deliver the outbox."""
+    services.get(BudgetWarnings).tell_admins = partial(tell_admins, services)
     all_components: list[Component] = [
         partial(services.get(Runner).serve, work_on),
         services.get(Questions).serve,

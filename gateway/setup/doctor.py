@@ -67,7 +67,9 @@ async def check_model(services: Services, profile: Profile, config: ModelConfig)
     if preset := presets.preset_name_for(profile, config):
         config = presets.get_valid_preset(profile, preset).aggregator
     endpoint = providers.resolve_endpoint(profile, config)
-    request = ModelRequest(Payer(OPERATOR.id, source="doctor"), "", [User("Reply with the one word: ready")])
+    request = ModelRequest(
+        Payer(OPERATOR.id, source="doctor", is_admin=True), "", [User("Reply with the one word: ready")]
+    )
     try:
         await RemoteModel(services, profile, endpoint).answer(request)
     except ModelError as error:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from core.cron import scheduler, service
-from tests.world.model import Gate, call, say
+from tests.world.model import Gate, call, fail, say
 from tests.world.platform import Fault
 from tests.world.rig import until
 
@@ -198,6 +198,48 @@ async def test_repeats_overlaps_silence_and_retention(world, ana, clock):
     assert not any("SILENT" in text for text in ana.room.texts)
     assert sum(map(by_job, world.model.requests)) == 3 and (await list_jobs(world))[0]["state"] == "completed"
     assert len(list(world.home.glob("cron/output/*/*"))) == 2 == len(world.rows("SELECT * FROM firings"))
+
+
+@telegram_only
+async def test_output_that_no_chat_received_outlives_retention_and_its_job(world, ana):
+    world.configure(cron={"output_retention": 1})
+    await world.start()
+    job = (await world.cli("cron", "create", "every 1d", "log the fridge", "--json")).json["id"]
+    for _ in range(3):
+        await world.cli("cron", "run", job)
+        await until(lambda: not world.rows("SELECT 1 FROM firings WHERE outcome IS NULL"))
+    assert len(world.rows("SELECT * FROM firings")) == 1
+    max(world.home.glob("cron/output/*/*")).unlink()  # as if the disk had been full when that run ended
+    await world.cli("cron", "remove", job)
+    assert [file.read_text() for file in world.home.glob("cron/output/*/*")] == ["Ran log the fridge\n"] * 3
+
+
+@telegram_only
+async def test_a_job_waits_out_a_model_outage_and_repeats_none_of_its_calls(world, ana, clock):
+    world.configure(agent={"api_max_retries": 1})
+    world.model.will(call("terminal", command="echo once >> tally"), fail(503), fail(503), say("Late."), when=by_job)
+    await ana.asks("/cron add 1h report")
+    clock.ahead += HOUR + 5
+    await ana.sees("From the job report", "The scripted model failed", "tried again later")
+    await world.crash_and_restart()
+    clock.ahead += 120
+    await until(lambda: world.rows("SELECT 1 FROM firings WHERE retry_at > ?", time.time()))
+    clock.ahead += 240
+    await ana.sees("Late.")
+    assert (world.workspace / "tally").read_text() == "once\n"
+    assert sum("tried again" in text for text in ana.room.texts) == 1
+    assert (await list_jobs(world))[0]["last_status"] == "ok"
+
+
+@telegram_only
+async def test_a_job_gives_up_after_a_day_of_outage(world, ana, clock):
+    world.configure(agent={"api_max_retries": 1})
+    world.model.will(fail(503), fail(503), when=by_job)
+    await ana.asks("/cron add 1h report")
+    clock.ahead += HOUR + 5
+    await ana.sees("tried again later")
+    clock.ahead += 25 * HOUR
+    await ana.sees("The job report", "failed")
 
 
 @telegram_only
@@ -397,13 +439,13 @@ async def test_a_daily_budget_stops_a_job_a_subagent_and_a_card_across_a_restart
     gate.open()
 
     for person in (ana, bo, cy):
-        await person.sees("budgets.daily")
+        await person.sees("raise budgets.daily")
     await world.settled()
     asked = len(world.model.requests)
     await world.cli("cron", "run", "check")
     await ana.sees("failed 2 times in a row")
     assert len(world.model.requests) == asked
-    assert [sum("budgets.daily" in text for text in each.room.texts) for each in (ana, bo, cy)] == [1, 1, 1]
+    assert [sum("raise budgets.daily" in text for text in each.room.texts) for each in (ana, bo, cy)] == [1, 1, 1]
     assert world.rows("SELECT sum(input) FROM spending")[0][0] < 150_000 + 3 * 10_000
     usage = json.dumps((await world.cli("insights", "--json")).json)
     assert (await list_jobs(world))[0]["id"] in usage and bo.id in usage

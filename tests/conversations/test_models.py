@@ -75,9 +75,9 @@ async def test_a_loop_stops_at_the_budget_with_one_notice(world):
     world.model.always(lambda request: calls(call("read_file", path="notes"), tokens=(99_990, 10)))
     assert "budgets.per_user_daily" in (await ana.asks("loop")).text
     await world.settled()
-    assert len(ana.room.texts) == 1 and len(world.model.requests) == 3
-    assert "300,000 of 300,000 tokens" in (await ana.asks("/usage")).text
-    assert "300,000 tokens" in (await ana.asks("/insights")).text
+    assert len(ana.room.texts) == 1 and len(world.model.requests) == 2
+    assert "200,000 of 300,000 tokens" in (await ana.asks("/usage")).text
+    assert "200,000 tokens" in (await ana.asks("/insights")).text
     assert "no model calls" in (await ben.asks("/insights 7")).text
 
 

@@ -99,7 +99,7 @@ def outside_agent(world, *words, name="coder", **options):
 
 async def record_spending(world, *rows):
     """Each row is a time, a profile, a model, input tokens and dollars."""
-    query = "INSERT INTO spending VALUES (NULL, ?, ?, 'ana', 's', NULL, 'card', '', 'test', ?, ?, 0, 0, 0, 0, ?)"
+    query = "INSERT INTO spending VALUES (NULL, ?, ?, 'ana', 's', NULL, 'card', '', 'test', ?, ?, 0, 0, 0, 0, ?, '')"
     database = Database(world.home / "talaria.db", MAIN_SCHEMA)
     await database.write(lambda tx: [tx.run(query, *row) for row in rows])
     await database.close()

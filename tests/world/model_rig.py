@@ -35,7 +35,7 @@ class ModelRig:
         """`model` adds to the section that points at the scripted model, and None leaves that section out."""
         main = {} if model is None else {"model": self.model.config(mode) | dict(model)}
         self.home.config_file.write_text(yaml.safe_dump(main | settings, sort_keys=False))
-        self.home.env_file.write_text("".join(f"{name}={value}\n" for name, value in dict(env).items()))
+        self.home.env_file.write_text("# Keys\n" + "".join(f"{name}={value}\n" for name, value in dict(env).items()))
         assert not self.services.profiles.refresh()
 
     @property

@@ -65,7 +65,7 @@ class Compressor:
         if not settings.enabled:
             return await model.answer(request, execution.on_delta)
         threshold = int(model.context_length * settings.threshold)
-        if _estimate_prompt_tokens(request) >= max(model.context_length * FULL_WINDOW_SHARE, threshold):
+        if tokens.estimate_prompt(request) >= max(model.context_length * FULL_WINDOW_SHARE, threshold):
             await self._compress_in_background(execution, request, threshold, wait=True)
             await refresh_transcript(execution)
             request = await prompt.request()
@@ -193,13 +193,3 @@ class Compressor:
         )
         if is_worth_it or (required and plan.saved_tokens):
             await self.apply_plan(execution.profile, execution.payer, execution.session.id, entries, plan)
-
-
-def _estimate_prompt_tokens(request: ModelRequest) -> int:
-    """Return the provider's last token count plus an estimate for the messages since then."""
-    later = 0
-    for message in reversed(request.messages):
-        if isinstance(message, Assistant) and message.usage.input:
-            return message.usage.input + message.usage.output + later
-        later += tokens.estimate_message(message)
-    return later + tokens.estimate_request(replace(request, messages=()))

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from dataclasses import replace
 from functools import partial
 
 from core.agent.compression.compressor import Compressor, ContextSize
@@ -10,9 +11,7 @@ from core.base.errors import UserError
 from core.base.text import Phrase
 from core.commands.command import CommandContext, Reply, Surface, Verbatim, command
 from core.models.messages import is_from_person
-from core.models.model import Payer
 from core.platforms.types import Role
-from core.runs.run import SourceKind
 from core.sessions import transcript
 
 _HERE = re.compile(r"here(?:\s+(\d{1,6}))?", re.IGNORECASE)
@@ -52,7 +51,7 @@ async def compress(ctx: CommandContext, topic: Verbatim = "") -> Reply:
                 **vars(before),
             )
         )
-    payer = Payer(ctx.caller.id, session, source=SourceKind.CHAT)
+    payer = replace(ctx.chat.payer, session=session)
     try:
         after = await services.get(Compressor).apply_plan(services.profile, payer, session, entries, plan, topic)
     except UserError as error:

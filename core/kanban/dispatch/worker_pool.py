@@ -167,7 +167,8 @@ class WorkerPool:
         return self._services.home.runtime / f"{host.name}.workers"
 
     def remove_runtime_files(self, host: Host) -> None:
-        for path in self._services.home.runtime.glob(f"{host.name}.*"):
+        home = self._services.home
+        for path in (*home.runtime.glob(f"{host.name}.*"), home.locks / f"{host.name}.lock"):
             path.unlink(missing_ok=True)
 
 

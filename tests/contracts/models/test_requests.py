@@ -291,3 +291,16 @@ async def test_think_tags_never_reach_the_answer(rig):
     with pytest.raises(ModelError, match="empty answer"):
         await rig.ask()
     assert rig.shown == ""
+
+
+async def test_the_images_of_one_request_are_limited_in_sum_and_the_newest_are_kept(rig, tmp_path, monkeypatch):
+    monkeypatch.setattr("core.models.images.MAX_TOTAL_BYTES", 250)
+
+    def image(letter):
+        (tmp_path / letter).write_text(letter * 99)
+        return Image(str(tmp_path / letter), "image/png")
+
+    await rig.ask(User("Old", (image("a"),)), Assistant("Seen."), User("New", tuple(map(image, "bcd"))))
+    sent = rig.model.requests[-1].text
+    assert [letter for letter in "abcd" if base64.b64encode(letter.encode() * 99).decode() in sent] == ["b", "c"]
+    assert sent.count("1 of this message's images are not shown") == 2

@@ -26,6 +26,8 @@ MAX_CARDS_IN_CHAT = 40
 StateType = Annotated[Literal["status", "outcome"] | None, Arg("with --state-name, show only those runs")]
 Interval = Annotated[float, Arg("the longest wait between checks", metavar="SECONDS")]
 
+MAX_DIAGNOSTICS_IN_CHAT = 25
+
 
 @board_command("")
 async def overview(ctx: BoardContext, *, page: int = 1) -> Reply:
@@ -236,8 +238,11 @@ async def diagnostics(
     found = await ctx.board.read(find_problems, dispatch_info, severity, task)
     rows = [
         lines(views.card_line(card), *(("  ", bold(each.severity), " ", each.title) for each in problems))
-        for card, problems in found
+        for card, problems in (found[:MAX_DIAGNOSTICS_IN_CHAT] if ctx.inbox_event else found)
     ]
+    if left_out := len(found) - len(rows):
+        command_line = code("talaria kanban diagnostics")
+        rows.append(Phrase("{count} more are stuck. {command} lists them all.", count=left_out, command=command_line))
     data = [
         {
             "task_id": card.id,
