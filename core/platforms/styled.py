@@ -48,7 +48,7 @@ class StyledText:
         )
         offsets = [offset for offset, _ in additions]
         shifts = list(accumulate((len(address) for _, address in additions), initial=0))
-        pieces, copied = [], 0
+        pieces, copied = list[str](), 0
         for offset, address in additions:
             pieces += self.text[copied:offset], address
             copied = offset
