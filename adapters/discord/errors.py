@@ -9,7 +9,7 @@ import aiohttp
 import discord
 
 from adapters.common import catch_up
-from core.platforms.adapter import MaybeSent, NoAccess, NotSent, PlatformDown, PlatformError, Rejected
+from core.platforms.adapter import MaybeSent, NoAccess, NotSent, PlatformError, Rejected
 
 T = TypeVar("T")
 
@@ -73,8 +73,6 @@ def translate_errors() -> Iterator[None]:
 
 def _server_error(status: int) -> PlatformError:
     message = f"Discord answered {status}"
-    if status == 502:
-        return PlatformDown(message)
     if status == 503:
         return NotSent(message)
     return MaybeSent(message)

@@ -16,7 +16,7 @@ from slack_sdk.web.async_client import AsyncWebClient
 from adapters.common.proxy import make_connector
 from adapters.common.rate_limit import CallLimiter
 from adapters.slack.settings import SlackSettings
-from core.platforms.adapter import MaybeSent, NoAccess, NotSent, PlatformDown, PlatformError, RateLimited, Rejected
+from core.platforms.adapter import MaybeSent, NoAccess, NotSent, PlatformError, RateLimited, Rejected
 
 Json = dict[str, Any]
 
@@ -194,8 +194,6 @@ def http_error(status: int, headers: Mapping[str, str]) -> PlatformError | None:
     if status == 429:
         return RateLimited(float(headers.get("Retry-After", 1)))
     message = f"Slack answered with HTTP {status}"
-    if status in (502, 503):
-        return PlatformDown(message)
     if status >= 500:
         return MaybeSent(message)
     return NoAccess(message) if status == 403 else Rejected(message)

@@ -22,7 +22,9 @@ async def upload(api: SlackApi, to: Address, file: Path) -> str:
         size = file.stat().st_size
         content = await asyncio.to_thread(file.open, "rb")
     except OSError as error:
-        raise Rejected(f"cannot read {file.name}: {error.strerror}") from None
+        raise Rejected(
+            f"cannot read {file.name}: {error.strerror}"
+        ) from error  # the cause may be a shortage, which passes
     try:
         with content:
             ticket = await api.call("files.getUploadURLExternal", filename=file.name, length=size)

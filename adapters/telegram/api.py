@@ -19,7 +19,7 @@ from aiogram.utils.token import TokenValidationError
 
 from adapters.common.proxy import make_connector
 from adapters.telegram.settings import TelegramSettings
-from core.platforms.adapter import MaybeSent, MessageGone, NoAccess, NotSent, PlatformDown, RateLimited, Rejected
+from core.platforms.adapter import MaybeSent, MessageGone, NoAccess, NotSent, RateLimited, Rejected
 
 _BAD_TOKEN = "Telegram does not know this token: check TELEGRAM_BOT_TOKEN against the one from @BotFather"
 _CONNECT_ERRORS = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
@@ -107,7 +107,7 @@ def translate_errors() -> Iterator[None]:
 
 def _server_error(text: str) -> NotSent | MaybeSent:
     if "Bad Gateway" in text:  # the server behind the gateway may have failed after it acted
-        return PlatformDown("Telegram is unavailable")
+        return MaybeSent("Telegram is unavailable")
     if any(phrase in text for phrase in ("Service Unavailable", "Temporarily Unavailable", "restart")):
         return NotSent("Telegram is unavailable")
     return MaybeSent("Telegram's answer was an error page, or made no sense")

@@ -82,7 +82,7 @@ class Inbox:
         row_id = inbox_rows.insert(tx, event, conversation.key)
         if row_id is None:  # the platform repeated the event
             return Receipt(admitted=True)
-        event = replace(event, to=replace(to, person=conversation.person))
+        event = replace(event, to=replace(to, person=conversation.person, asker=caller.id))
         inbox_event = InboxEvent(row_id, event, caller, conversation.key, addressed)
         if addressed and (reason := self._limiter.check(settings.message_limits, inbox_event)) is not None:
             return self._reject(tx, inbox_event, reason)

@@ -30,12 +30,13 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+RUN_PREFIX = "run:"  # starts the slots of a turn's posts
 MAX_REASONING_CHARACTERS = 1500
 
 
 def run_slot(run: Run, place: int | str) -> str:
     """Return the name of one of a run's slots. A number names the slot for that step's answer."""
-    return f"run:{run.id}:{place}"
+    return f"{RUN_PREFIX}{run.id}:{place}"
 
 
 def with_reasoning(text: Text, reasoning: str, display: Display, secrets: Secrets) -> Text:

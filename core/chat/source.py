@@ -79,7 +79,8 @@ class ChatSource(Source):
             footer.render_failed_writes(calls) if display.file_mutation_verifier else "",
             footer.render_footer(services, tx, run, session, answer, display.runtime_footer),
         )
-        services.get(Outbox).put(tx, to, Post(join_text("\n\n", filter(None, parts))), slot=run_slot(run, run.step))
+        post = Post(join_text("\n\n", filter(None, parts)))
+        services.get(Outbox).put(tx, to, post, slot=run_slot(run, run.step), audience=session.audience)
         if run.step and not call_list:
             services.get(Outbox).remove(tx, to, run_slot(run, "progress"))
 

@@ -16,6 +16,7 @@ from core.cron.jobs import Job
 from core.delivery.outbox import Outbox
 from core.models import ledger
 from core.models.messages import Assistant, ToolResult, User
+from core.platforms.audience import Audience
 from core.platforms.types import Address, Post
 from core.runs.leftovers import stop_processes
 from core.runs.observer import RunObserver
@@ -23,8 +24,7 @@ from core.runs.queue import RunQueue
 from core.runs.run import Outcome, Run, RunEnded, RunResult, RunSpec, SourceKind
 from core.runs.runner import Runner
 from core.runs.source import Source
-from core.sessions import transcript
-from core.sessions.admins import admin_chats
+from core.sessions import sessions, transcript
 from core.sessions.sessions import Conversation
 from core.storage.sqlite import Tx
 
@@ -58,7 +58,15 @@ class JobSource(Source):
         if not (stored and (to := targets.owner_chat(self.services, tx, stored.job))):
             return False
         text = lines(Phrase("From the job {name}:", name=stored.job.title), post.text)
-        self.services.get(Outbox).put(tx, to, replace(post, text=text), slot=slot)
+        needs_admin = Phrase(
+            "The job {id} is waiting for an approval. Send {command} in a direct message.",
+            id=code(stored.job.id),
+            command=code("/approvals list"),
+        )
+        audience = sessions.get(tx, run.session).audience
+        self.services.get(Outbox).put(
+            tx, to, replace(post, text=text), slot=slot, audience=audience, instead=needs_admin if post.buttons else ""
+        )
         return True
 
     def postpone(self, tx: Tx, run: Run, cause: Text) -> bool:
@@ -103,13 +111,22 @@ class JobSource(Source):
     def on_delivered(self, tx: Tx, slot: str, to: Address, failure: str | None) -> None:
         # A result's slot is `job:FIRING:INDEX`. A failure notice's is `job:FIRING:notice`, and is not tracked.
         _, firing_id, target_index = slot.split(":")
-        if not (target_index.isdecimal() and (found := _firing_and_job(tx, "id", firing_id))):
+        if not target_index.isdecimal():
             return
         if failure:
             cause = Phrase("{platform} refused it: {cause}", platform=to.platform, cause=failure)
-            self._report_undelivered(tx, *found, cause, refused_at=to)
+            tx.run("UPDATE firings SET refusal = ? WHERE id = ?", plain_text(cause), firing_id)
         else:
-            tx.run("UPDATE firings SET unsent = unsent - 1 WHERE id = ?", firing_id)
+            # A refusal is cleared once every message has arrived, which `/resend` can bring about.
+            query = "UPDATE firings SET unsent = unsent - 1, refusal = iif(unsent > 1, refusal, NULL) WHERE id = ?"
+            tx.run(query, firing_id)
+
+    def describe_undelivered(self, tx: Tx, slot: str) -> Text | None:
+        _, firing_id, target_index = slot.split(":")
+        if not (found := _firing_and_job(tx, "id", firing_id)):
+            return None
+        _, job = found
+        return _undelivered_notice(job) if target_index.isdecimal() else _failure_notice(job)
 
     def reply_context(self, tx: Tx, slot: str, inbox_event: InboxEvent) -> str:
         """Describe the firing whose message someone replied to.
@@ -157,14 +174,14 @@ class JobSource(Source):
         try:
             chats = targets.resolve(self.services, job)
         except UserError as error:
-            self._report_undelivered(tx, firing, job, error.text)
+            self._report_no_target(tx, firing, job, error.text)
             return
         settings = self.services.profile.settings.cron
         heading = italic(Phrase("Job: {name}", name=job.title)) if settings.wrap_response else None
         post = Post(lines(heading, output if job.no_agent else Markdown(output)))
         tx.run("UPDATE firings SET unsent = ? WHERE id = ?", len(chats) or None, firing.id)
         for number, to in enumerate(chats):
-            self.services.get(Outbox).put(tx, to, post, slot=f"job:{firing.id}:{number}")
+            self.services.get(Outbox).put(tx, replace(to, asker=job.owner.id), post, slot=f"job:{firing.id}:{number}")
             if settings.mirror_delivery:
                 self._mirror(tx, job, to, output)
 
@@ -195,25 +212,33 @@ class JobSource(Source):
             since = ledger.midnight(self.services.profile.settings.timezone)
             streak = [each for (each,) in tx.all(query, job.id, since, Outcome.UNAVAILABLE)]
         notice = Phrase("The job {name} ({id}) failed. {cause}", name=job.title, id=code(job.id), cause=cause)
-        log.warning("%s", plain_text(notice))
+        log.warning("%s", plain_text(_failure_notice(job)))
         again = Phrase("It has failed {count} times in a row.", count=len(streak)) if len(streak) > 1 else None
         if to := targets.owner_chat(self.services, tx, job):
-            self.services.get(Outbox).put(tx, to, Post(lines(notice, again)), slot=f"job:{streak[0]}:notice")
+            post, slot = Post(lines(notice, again)), f"job:{streak[0]}:notice"
+            self.services.get(Outbox).put(
+                tx, to, post, slot=slot, audience=_audience(tx, firing), instead=lines(_failure_notice(job), again)
+            )
 
-    def _report_undelivered(
-        self, tx: Tx, firing: Firing, job: Job, cause: Text, refused_at: Address | None = None
-    ) -> None:
+    def _report_no_target(self, tx: Tx, firing: Firing, job: Job, cause: Text) -> None:
         tx.run("UPDATE firings SET refusal = ? WHERE id = ?", plain_text(cause), firing.id)
-        notice = Phrase(
-            "The job {name} ({id}) ran, but its message was not delivered. {cause}",
-            name=job.title,
-            id=code(job.id),
-            cause=cause,
-        )
+        notice = _undelivered_notice(job)
         log.warning("%s", plain_text(notice))
-        chats = (targets.owner_chat(self.services, tx, job), *admin_chats(self.services, tx))
-        if to := next((each for each in chats if each and each != refused_at), refused_at):
-            self.services.get(Outbox).put(tx, to, Post(notice))
+        if to := targets.owner_chat(self.services, tx, job):
+            post = Post(lines(notice, cause))
+            self.services.get(Outbox).put(tx, to, post, audience=_audience(tx, firing), instead=notice)
+
+
+def _undelivered_notice(job: Job) -> Text:
+    return Phrase("The job {id} ran, but its message was not delivered.", id=code(job.id))
+
+
+def _failure_notice(job: Job) -> Text:
+    return Phrase("The job {id} failed.", id=code(job.id))
+
+
+def _audience(tx: Tx, firing: Firing) -> Audience:
+    return sessions.get(tx, firing.session).audience
 
 
 def _firing_and_job(tx: Tx, column: str, value: object) -> tuple[Firing, Job] | None:

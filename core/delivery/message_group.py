@@ -8,7 +8,6 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import time
-from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -22,9 +21,9 @@ from core.platforms.adapter import (
     MaybeSent,
     MessageGone,
     OutgoingMessage,
-    PlatformDown,
     PlatformError,
     Rejected,
+    RenderedButton,
     StreamsMessages,
     UploadsFiles,
 )
@@ -32,10 +31,8 @@ from core.platforms.styled import StyledText
 from core.platforms.types import Address
 from core.storage.sqlite import Database, StorageError, Tx
 
-MAX_UNCONFIRMED_SENDS = 3  # sends of one message that the platform neither confirmed nor rejected
-MAX_SEND_ATTEMPTS = 10  # including those interrupted by a crash, which rarely reached the platform
 LONG_TEXT = 4000  # characters; a longer text is laid out on a thread, so as not to block the event loop
-_FIRST_FILE_PART = 1_000_000  # files have their own range of part numbers, because the count of text parts changes
+FIRST_FILE_PART = 1_000_000  # files have their own range of part numbers, because the count of text parts changes
 
 Parts = dict[int, OutgoingMessage | Path]  # what each part of a group should show, by part number
 
@@ -75,16 +72,16 @@ def record_first_send(tx: Tx, slot: str, message: OutboxMessage) -> float | None
     return recorded_at
 
 
-def repeated_files(tx: Tx, slot: str, message: OutboxMessage) -> list[Path]:
-    """Return the files that may have arrived more than once. Unlike text, a file cannot carry the repeat notice."""
-    query = "SELECT 1 FROM shown WHERE slot = ? AND part = ? AND sends > 1"
-    return [Path(file) for part, file in enumerate(message.files, _FIRST_FILE_PART) if tx.value(query, slot, part)]
+def has_shown_in(tx: Tx, at: Address) -> bool:
+    """Return whether the bot is known to have posted in a chat."""
+    query = "SELECT 1 FROM shown WHERE platform = ? AND chat = ? AND ref IS NOT NULL LIMIT 1"
+    return bool(tx.value(query, at.platform, at.chat))
 
 
 class MessageGroup:
     """The platform messages that show one slot.
 
-    To show a post, call `layout`, and then `apply` each `next_change` until there is none.
+    To show a post, `apply` each `next_change` for its parts until there is none.
     """
 
     def __init__(
@@ -95,7 +92,6 @@ class MessageGroup:
         self._messages: dict[int, _SentMessage] = {}  # by part; one that awaits deletion has a negative number
         self._draft: tuple[int, OutgoingMessage] | None = None
         self._split_cache: SplitCache = {}
-        self._unconfirmed_sends: Counter[int] = Counter()
         self._loaded = False
         self._send_recorded_at: float | None = None
 
@@ -125,30 +121,62 @@ class MessageGroup:
         self._send_recorded_at, self._loaded = at, True
 
     async def cancel_recorded_send(self) -> None:
-        """Delete the row that `record_first_send` wrote, because the send cannot start yet."""
-        self._send_recorded_at = None
-        await self._save(0, None)
+        """Delete the row that `record_first_send` wrote, if it is unused, because the send cannot start yet."""
+        if self._send_recorded_at:
+            await self._save(0, None)
+            self._send_recorded_at = None
 
     async def mark_for_resend(self) -> None:
         """Make the next changes send the text as new messages, and only then delete the current ones."""
-        for part in [part for part in self._messages if 0 <= part < _FIRST_FILE_PART]:
+        for part in [part for part in self._messages if 0 <= part < FIRST_FILE_PART]:
             await self._save(min(0, *self._messages) - 1, self._messages[part])
             await self._save(part, None)
 
-    def layout(self, message: OutboxMessage) -> Parts:
-        """Split a message into parts. Each text part leaves space for the repeat notice, in case it is sent twice."""
+    def split(self, body: StyledText) -> list[StyledText]:
+        """Split a text into messages. Each leaves space for the repeat notice, in case it is sent twice."""
 
-        def fits(body: StyledText) -> bool:
-            return self.adapter.fits(self._repeat_notice + body)
+        def fits(part: StyledText) -> bool:
+            return self.adapter.fits(self._repeat_notice + part)
 
-        bodies = split(message.body, fits, self.adapter.limits.max_characters, self._split_cache)
-        parts: Parts = {}
-        for part, body in enumerate(bodies):
-            buttons = message.keys if part == len(bodies) - 1 else ()
-            parts[part] = OutgoingMessage(body, buttons, slot=self.slot)
-        for part, file in enumerate(message.files, _FIRST_FILE_PART):
-            parts[part] = Path(file)
-        return parts
+        return split(body, fits, self.adapter.limits.max_characters, self._split_cache)
+
+    def split_beginning(self, body: StyledText, count: int) -> tuple[list[StyledText], bool]:
+        """Return a text's first `count` messages, and whether they are all of it. The rest is not looked at."""
+        length = (count + 1) * self.adapter.limits.max_characters
+        bodies = self.split(body.slice(0, length))
+        return bodies[:count], len(bodies) <= count and len(body.text) <= length
+
+    def text_parts(self, bodies: list[StyledText], buttons: tuple[tuple[RenderedButton, ...], ...]) -> Parts:
+        """Return the parts that show these texts, with the buttons under the last."""
+        last = len(bodies) - 1
+        return {
+            part: OutgoingMessage(body, buttons if part == last else (), slot=self.slot)
+            for part, body in enumerate(bodies)
+        }
+
+    def finished_parts(self, parts: Parts) -> Parts:
+        """Return the parts that are already shown as they should be."""
+        return {part: content for part, content in parts.items() if not self._call_for(part, content, stream=False)}
+
+    def repeated_files(self, parts: Parts) -> list[Path]:
+        repeated = (parts.get(part) for part, message in self._messages.items() if message.sends > 1)
+        return [content for content in repeated if isinstance(content, Path)]
+
+    async def find_unconfirmed(self, change: MessageChange) -> bool:
+        """Ask the platform about an earlier send of this part that it never confirmed. Return True if it arrived."""
+        message = self._messages.get(change.part)
+        if message is None or message.ref is not None or isinstance(change.content, Path):
+            return False
+        if (found := await self._find_sent(message)) is not None:
+            await self._save(change.part, replace(message, ref=found) if found else None)
+        return bool(found)
+
+    def possible_copies(self, part: int) -> tuple[int, float] | None:
+        """Return how many copies of a part may have arrived, and the age of the last, if a send could add another."""
+        message = self._messages.get(part)
+        if message is None or message.ref is not None or self._would_drop_repeat(message):
+            return None
+        return message.sends, time.time() - message.sent_at
 
     def next_change(self, parts: Parts, *, stream: bool = False) -> MessageChange | None:
         """Return the next call that is needed to show `parts`, or None. With `stream`, the last part is streamed."""
@@ -198,44 +226,32 @@ class MessageGroup:
         return message == shown and (message.unfinished == shown.unfinished or not self.adapter.limits.append_only)
 
     async def _send(self, part: int, content: OutgoingMessage | Path, *, streaming: bool) -> None:
-        """Send a new message. If an earlier send of this part is unconfirmed, first try to avoid a duplicate."""
+        """Send a new message. One that may be a repeat is sent under the same key, or else says so."""
         earlier = self._messages.get(part)
         unconfirmed = earlier if earlier and earlier.ref is None else None
         recorded_at, self._send_recorded_at = self._send_recorded_at, None
         message = _SentMessage(None, 1, recorded_at or time.time(), streaming)
         shows = content if isinstance(content, OutgoingMessage) else None
-        if unconfirmed:
-            found = await self._find_sent(unconfirmed) if shows else None
-            if found:
-                await self._save(part, replace(unconfirmed, ref=found))
-                return
-            may_have_arrived = found is None
-            if may_have_arrived and time.time() - unconfirmed.sent_at < self.adapter.limits.dedup_seconds:
-                # Reuse its key. If the platform drops the repeat, the first text stays, so an edit must follow.
-                message, shows = replace(unconfirmed), None
-            elif may_have_arrived:
-                message.sends = unconfirmed.sends + 1
-        is_often_unconfirmed = message.sends > 1 and self._unconfirmed_sends[part] >= MAX_UNCONFIRMED_SENDS
-        if is_often_unconfirmed or message.sends > MAX_SEND_ATTEMPTS:
-            raise DeliveryUnconfirmed("the platform never confirmed it, and it may have arrived")
+        if unconfirmed and self._would_drop_repeat(unconfirmed):
+            # If the platform drops the repeat, the first text stays, so an edit must follow.
+            message, shows = replace(unconfirmed), None
+        elif unconfirmed:
+            message.sends = unconfirmed.sends + 1
         try:
             if recorded_at:  # `record_first_send` has written its row
                 self._messages[part] = message
             else:
                 await self._save(part, message)
             ref = await self._transmit(part, content, message)
-        except PlatformDown:
-            # Attempts during an outage do not count towards the maximum, but a repeat keeps its notice.
-            await self._save(part, replace(message, sends=min(message.sends, 2)))
-            raise
         except MaybeSent:
-            if not self.adapter.limits.dedup_seconds:  # where the platform drops repeats, a retry adds no copy
-                self._unconfirmed_sends[part] += 1
             raise
         except (PlatformError, StorageError):
             await self._save(part, earlier)
             raise
         await self._save(part, replace(message, ref=ref, shows=shows))
+
+    def _would_drop_repeat(self, unconfirmed: _SentMessage) -> bool:
+        return 0 <= time.time() - unconfirmed.sent_at < self.adapter.limits.dedup_seconds
 
     async def _transmit(self, part: int, content: OutgoingMessage | Path, message: _SentMessage) -> str | None:
         quotes = self._reply_to_mode == "all" or (self._reply_to_mode == "first" and part == 0)
@@ -304,7 +320,3 @@ class MessageGroup:
             state = (message.ref, message.sends, message.streaming, message.sent_at)
             query = "REPLACE INTO shown VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
             await self._db.run(query, self.slot, part, self.to.platform, self.to.chat, *state)
-
-
-class DeliveryUnconfirmed(PlatformError):
-    """Too many sends of a message went unconfirmed, and another could only add a duplicate."""

@@ -1,11 +1,15 @@
 """The table of posts that wait to be delivered. A post is added in the same transaction as the change it reports."""
 
+import logging
 import os
 import time
 from dataclasses import dataclass, replace
 
-from core.delivery.localize import Localizer
+from core.base.text import Phrase, Text
+from core.delivery import readers, undelivered
+from core.delivery.localize import Localizer, Ranges, parse_ranges
 from core.platforms.adapter import FAILURE_PREFIX, RenderedButton
+from core.platforms.audience import Audience
 from core.platforms.styled import StyledText
 from core.platforms.types import Address, Post
 from core.services import Services
@@ -13,6 +17,9 @@ from core.storage import records
 from core.storage.sqlite import Tx
 from core.storage.table_watcher import TableWatcher
 
+log = logging.getLogger(__name__)
+
+WITHHELD = Phrase("A message was withheld, because it belongs to another chat.")
 ANONYMOUS_PREFIX = "once:"  # starts the generated slot of a post that was given none
 
 
@@ -24,6 +31,17 @@ class OutboxMessage:
     body: StyledText
     keys: tuple[tuple[RenderedButton, ...], ...] = ()  # rows of buttons
     files: tuple[str, ...] = ()
+    markdown: Ranges = ()  # where the body is still Markdown source, because parsing must not hold up the database
+    awaited_until: float = 0  # until then its sender is waiting for the outcome, so a failure needs no notice
+
+    def parse(self) -> StyledText:
+        """Return the body as it is to be shown."""
+        return parse_ranges(self.body, self.markdown)
+
+    def with_prefix(self, prefix: StyledText) -> "OutboxMessage":
+        shift = len(prefix.text)
+        markdown = tuple((start + shift, end + shift) for start, end in self.markdown)
+        return replace(self, body=prefix + self.body, markdown=markdown)
 
 
 class Outbox:
@@ -34,20 +52,37 @@ class Outbox:
         self.watcher = TableWatcher(services.db, services.home.runtime / "outbox")
         self._localizers: dict[str, tuple[object, Localizer]] = {}  # by platform, with the settings it was built from
 
-    def put(self, tx: Tx, to: Address, post: Post, *, slot: str | None = None) -> None:
-        """Queue a post. A slot names a place in the chat: a later post to it replaces the earlier post or preview."""
+    def put(
+        self,
+        tx: Tx,
+        to: Address,
+        post: Post,
+        *,
+        slot: str | None = None,
+        audience: Audience | None = None,
+        instead: Text = WITHHELD,
+    ) -> None:
+        """Queue a post. A slot names a place in the chat: a later post to it replaces the earlier post or preview.
+
+        `audience` is the content's, unless the post was made for this chat. If the chat's readers are a wider audience,
+        the post is refused, and they get only `instead`.
+        """
+        if audience and not readers.may_show(tx, to, audience):
+            log.warning("A post of %s was withheld from %s %s", audience.key, to.platform, to.chat)
+            post = Post(instead)
         self.put_message(tx, self.render(to, post), slot=slot)
 
-    def put_message(self, tx: Tx, message: OutboxMessage, *, slot: str | None = None) -> None:
-        """Queue a post that has already been rendered."""
-        tx.run(
-            "INSERT INTO outbox (platform, slot, parcel, at) VALUES (?, ?, ?, ?)",
+    def put_message(self, tx: Tx, message: OutboxMessage, *, slot: str | None = None) -> int:
+        """Queue a post that has already been rendered, and return its row's id."""
+        row_id: int = tx.value(
+            "INSERT INTO outbox (platform, slot, parcel, at) VALUES (?, ?, ?, ?) RETURNING id",
             message.to.platform,
             slot or ANONYMOUS_PREFIX + os.urandom(8).hex(),
             records.dump(message),
             time.time(),
         )
         self.watcher.mark_changed(tx)
+        return row_id
 
     def remove(self, tx: Tx, to: Address, slot: str) -> None:
         """Queue the deletion of the messages that show a slot."""
@@ -56,6 +91,22 @@ class Outbox:
     async def send(self, to: Address, post: Post, *, slot: str | None = None) -> None:
         """Queue a post in a transaction of its own."""
         await self._services.db.write(lambda tx: self.put(tx, to, post, slot=slot))
+
+    def put_awaited(self, tx: Tx, to: Address, post: Post, seconds: float) -> int:
+        """Queue a post whose outcome the caller will wait for with `undelivered.wait_for`, and return its id."""
+        return self.put_message(tx, replace(self.render(to, post), awaited_until=time.time() + seconds))
+
+    def resend(self, tx: Tx, row_id: int) -> None:
+        """Queue a failed post again. It gets a new id, because the sender reads only the rows that are new."""
+        copy = """
+            INSERT INTO outbox (platform, slot, parcel, crashes, at)
+            SELECT platform, slot, parcel, crashes, ? FROM outbox WHERE id = ? RETURNING slot
+        """
+        slot = tx.value(copy, time.time(), row_id)
+        undelivered.delete(tx, row_id)
+        # Allow more copies of a part that may have arrived. They are still marked as repeats.
+        tx.run("UPDATE shown SET sends = 1 WHERE slot = ? AND ref IS NULL", slot)
+        self.watcher.mark_changed(tx)
 
     def mark_as_repeats(self, tx: Tx) -> None:
         """Add the repeat notice to every queued message, after a backup has been restored.
@@ -68,7 +119,7 @@ class Outbox:
         for row_id, stored_json in tx.all(query):
             message = records.load(OutboxMessage, stored_json)
             if message.body.text or message.files:
-                marked = replace(message, body=self.localizer(message.to.platform).repeat_notice + message.body)
+                marked = message.with_prefix(self.localizer(message.to.platform).repeat_notice)
                 tx.run("UPDATE outbox SET parcel = ? WHERE id = ?", records.dump(marked), row_id)
 
     def localizer(self, platform: str) -> Localizer:
@@ -83,9 +134,8 @@ class Outbox:
     def render(self, to: Address, post: Post) -> OutboxMessage:
         """Translate a post for its destination, and mask the secrets in it."""
         localizer = self.localizer(to.platform)
-        return OutboxMessage(
-            to, localizer.render(post.text), localizer.render_buttons(post.buttons), tuple(map(str, post.files))
-        )
+        body, markdown = localizer.render_except_markdown(post.text)
+        return OutboxMessage(to, body, localizer.render_buttons(post.buttons), tuple(map(str, post.files)), markdown)
 
 
 def new_failure_slot() -> str:
@@ -98,17 +148,6 @@ def find_slot(tx: Tx, at: Address, ref: str) -> str | None:
     query = "SELECT slot FROM shown WHERE platform = ? AND chat = ? AND ref = ?"
     slot: str | None = tx.value(query, at.platform, at.chat, ref)
     return slot
-
-
-def has_slot(tx: Tx, slot: str) -> bool:
-    """Return whether a message for this slot is still undelivered, whether queued or failed."""
-    return bool(tx.value("SELECT 1 FROM outbox WHERE slot = ?", slot))
-
-
-def failure_of(tx: Tx, slot: str) -> str | None:
-    """Return why the slot's message could not be delivered, if it failed."""
-    failure: str | None = tx.value("SELECT failure FROM outbox WHERE slot = ?", slot)
-    return failure
 
 
 def list_chats(tx: Tx, platform: str) -> set[str]:

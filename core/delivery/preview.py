@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import replace
 
+from core.delivery.layout import MAX_TEXT_PARTS
 from core.delivery.message_group import LONG_TEXT, MessageChange, MessageGroup, Parts
 from core.delivery.outbox import OutboxMessage
 from core.delivery.rate_limiter import RateLimiter
@@ -121,11 +122,16 @@ class Preview:
         return CallKind.SEND if self.group.is_empty else CallKind.EDIT
 
     def _layout(self, post: Post) -> Parts:
-        parts = self.group.layout(self._render(post))
+        message = self._render(post)
+        if self.group.adapter.limits.append_only:
+            bodies = self.group.split(message.parse())
+        else:
+            bodies, _ = self.group.split_beginning(message.parse(), MAX_TEXT_PARTS)
+        parts = self.group.text_parts(bodies, message.keys)
         parts |= {
-            part: replace(message, unfinished=True)
-            for part, message in parts.items()
-            if isinstance(message, OutgoingMessage)
+            part: replace(content, unfinished=True)
+            for part, content in parts.items()
+            if isinstance(content, OutgoingMessage)
         }
         last_part = len(parts) - 1
         last = parts.get(last_part)

@@ -3,29 +3,27 @@
 import asyncio
 import contextlib
 import logging
-from collections import Counter, deque
+import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from weakref import WeakValueDictionary
 
-from core.base.retry import Backoff
-from core.base.text import Phrase, plain_text
+from core.base.text import Phrase
+from core.delivery import undelivered
 from core.delivery.call_log import CallLog
-from core.delivery.message_group import LONG_TEXT, MessageGroup, record_first_send, repeated_files
+from core.delivery.chat_queue import ChatQueue
+from core.delivery.delivery import Delivery, OutboxRow
+from core.delivery.message_group import LONG_TEXT, MessageGroup, record_first_send
 from core.delivery.outbox import ANONYMOUS_PREFIX, Outbox, OutboxMessage
 from core.delivery.preview import Preview
 from core.delivery.rate_limiter import RateLimiter
+from core.delivery.undelivered import Failure
 from core.platforms.adapter import (
     CallKind,
     EditsMessages,
-    MaybeSent,
-    NotSent,
     PlatformError,
-    RateLimited,
     Reaction,
-    Rejected,
     SendsReactions,
     SendsTyping,
     can_deliver,
@@ -34,27 +32,16 @@ from core.platforms.types import Address, Post
 from core.services import Services
 from core.settings.streaming import StreamingSection
 from core.storage import records
-from core.storage.sqlite import StorageError, Tx
+from core.storage.sqlite import Row, Tx
 from core.storage.tasks import Tasks, retry_storage
 
 log = logging.getLogger(__name__)
 
-FIRST_RETRY_SECONDS = 0.25
-MAX_RETRY_SECONDS = 30
 HANDOVER_SECONDS = 0.5  # the longest time from a run's end until its answer is in a delivery queue
 TYPING_DELAY_SECONDS = 0.25  # an answer that starts sooner needs no typing indicator
 
-OnDelivered = Callable[[Tx, str, Address, str | None], None]  # takes the slot, the address and the failure, if any
-
-
-@dataclass(frozen=True)
-class _Delivery:
-    """One row of the outbox, queued in memory."""
-
-    id: int
-    slot: str
-    message: OutboxMessage
-    send_recorded_at: float | None  # set if `record_first_send` has recorded its first send
+# Takes the row's id, its slot, its address and the failure, if any.
+OnDelivered = Callable[[Tx, int, str, Address, Failure | None], None]
 
 
 class Sender:
@@ -71,12 +58,14 @@ class Sender:
             name: RateLimiter(adapter.limits.rate_limits, CallLog(services.home.runtime / f"{name}.calls"))
             for name, adapter in services.adapters.items()
         }
-        self._queues: dict[tuple[str, str, str], deque[_Delivery]] = {}
+        self._queues: dict[tuple[str, str, str], ChatQueue] = {}
         self._previews: dict[str, Preview] = {}
         self._reaction_tasks: WeakValueDictionary[Address, asyncio.Task[None]] = WeakValueDictionary()
         self._tasks = Tasks()
         self._indicator_tasks = Tasks()  # typing and reactions, which a drain does not wait for
         self._last_queued_id = 0
+        self._started_at = time.time()
+        self._crash_lock = asyncio.Lock()
 
     async def serve(self, on_delivered: OnDelivered) -> None:
         """Deliver until cancelled. `on_delivered` is called in the transaction that records each outcome."""
@@ -93,6 +82,34 @@ class Sender:
         """Wait until everything that is now in the outbox has been delivered or has failed."""
         await self._services.db.write(self._read_new_messages)
         await self._tasks.join()
+
+    async def stop(self, at: Address, slot_prefixes: tuple[str, ...]) -> bool:
+        """Drop the rest of what is slowly being sent to the person who asks at this address. Return whether any was.
+
+        Only slots with these prefixes are affected. Outside a thread, it reaches the chat's threads too.
+        """
+        stopped: list[Delivery] = []
+        for (platform, chat, thread), queue in self._queues.items():
+            if (platform, chat) != (at.platform, at.chat) or at.thread not in ("", thread):
+                continue
+            theirs = [
+                delivery
+                for delivery in queue.deliveries
+                if delivery.to.asker == at.asker and delivery.slot.startswith(slot_prefixes)
+            ]
+            if any(delivery.is_slow for delivery in theirs):
+                stopped += theirs
+                for delivery in theirs:
+                    delivery.stop()
+                queue.wake()
+
+        def delete_rows(tx: Tx) -> None:
+            for delivery in stopped:
+                undelivered.delete(tx, delivery.id)
+
+        if stopped:
+            await self._services.db.write(delete_rows)
+        return bool(stopped)
 
     def rate_limited_counts(self) -> dict[str, int]:
         """Return how many times each platform has answered with a rate limit error."""
@@ -129,7 +146,7 @@ class Sender:
             self.streaming_settings(to.platform),
             get_post=get_post,
             render=partial(self._services.get(Outbox).render, to),
-            may_send=lambda: _queue_key(to) not in self._queues,
+            may_send=partial(self._preview_may_send, to, slot),
             is_answer=is_answer,
         )
         return preview
@@ -186,114 +203,98 @@ class Sender:
 
     def _read_new_messages(self, tx: Tx) -> None:
         """Read the new outbox rows that this process can deliver, and queue them after the commit."""
-        query = "SELECT id, platform, slot, parcel FROM outbox WHERE id > ? AND failure IS NULL ORDER BY id"
-        rows = tx.all(query, self._last_queued_id)
+        rows = tx.all("SELECT * FROM outbox WHERE id > ? AND failure IS NULL ORDER BY id", self._last_queued_id)
         deliveries = []
-        for row_id, platform, slot, stored_json in rows:
-            adapter = self._services.adapters.get(platform)
-            if adapter is None:
-                continue
-            message = records.load(OutboxMessage, stored_json)
-            if not can_deliver(adapter, message.to):
-                continue
-            # A single new reply to an idle chat is sent at once, so recording its send here saves a second commit.
-            is_idle = _queue_key(message.to) not in self._queues
-            is_immediate = len(rows) == 1 and slot.startswith(ANONYMOUS_PREFIX) and is_idle
-            recorded_at = record_first_send(tx, slot, message) if is_immediate else None
-            deliveries.append(_Delivery(row_id, slot, message, recorded_at))
+        for row in rows:
+            adapter = self._services.adapters.get(row["platform"])
+            if adapter and (message := self._load_message(tx, row)) and can_deliver(adapter, message.to):
+                deliveries.append(self._new_delivery(tx, row, message, is_alone=len(rows) == 1))
         if rows:
             tx.after_commit(partial(self._enqueue, deliveries, rows[-1]["id"]))
 
-    def _enqueue(self, deliveries: list[_Delivery], last_id: int) -> None:
+    def _load_message(self, tx: Tx, row: Row) -> OutboxMessage | None:
+        """Return a row's message. A row that cannot be read is set aside, or it would block every later one."""
+        try:
+            return records.load(OutboxMessage, row["parcel"])
+        except ValueError:
+            log.error("Outbox row %d cannot be read", row["id"])  # the error's text would quote the message
+            failure = Failure("its stored form is damaged")
+            undelivered.record_failure(tx, row["id"], failure)
+            self._on_delivered(tx, row["id"], row["slot"], Address(row["platform"], ""), failure)
+            return None
+
+    def _new_delivery(self, tx: Tx, row: Row, message: OutboxMessage, *, is_alone: bool) -> Delivery:
+        slot, to, is_left_behind = row["slot"], message.to, row["at"] < self._started_at
+        # A single short reply to an idle chat is sent at once, so recording its send here saves a second commit.
+        is_new_reply = slot.startswith(ANONYMOUS_PREFIX) and len(message.body.text) <= LONG_TEXT and not is_left_behind
+        is_immediate = is_alone and is_new_reply and _queue_key(to) not in self._queues
+        recorded_at = record_first_send(tx, slot, message) if is_immediate else None
+        return Delivery(
+            self._services,
+            OutboxRow(row["id"], slot, message, row["failing_since"], row["crashes"]),
+            self._rate_limiters[to.platform],
+            partial(self._open_group, slot, to, recorded_at),
+            self._crash_lock if is_left_behind else None,
+        )
+
+    def _enqueue(self, deliveries: list[Delivery], last_id: int) -> None:
         for delivery in deliveries:
             if delivery.id > self._last_queued_id and self._services.get(Outbox).watcher.is_running:
-                key = _queue_key(delivery.message.to)
+                key = _queue_key(delivery.to)
                 if key not in self._queues:
-                    self._queues[key] = deque()
+                    self._queues[key] = ChatQueue()
                     self._tasks.start(self._deliver_queue(key))
-                self._queues[key].append(delivery)
+                self._queues[key].add(delivery)
         self._last_queued_id = max(self._last_queued_id, last_id)
 
     async def _deliver_queue(self, key: tuple[str, str, str]) -> None:
-        queue, last_served = self._queues[key], Counter[str]()
+        queue = self._queues[key]
         try:
-            while queue:
-                delivery = _pick_next(queue, last_served)
-                queue.remove(delivery)
-                is_replaced = any(later.slot == delivery.slot for later in queue)
-                failure = None if is_replaced else await self._deliver(delivery)
-                await retry_storage(partial(self._services.db.write, partial(self._record_result, delivery, failure)))
+            while queue.deliveries:
+                delivery = await queue.next()
+                await delivery.step()
+                if delivery.is_done:
+                    queue.deliveries.remove(delivery)
+                    delivery.close()
+                    await retry_storage(partial(self._services.db.write, partial(self._record_result, delivery)))
+                else:
+                    queue.keep_order(delivery)
         finally:
             del self._queues[key]
 
-    def _record_result(self, delivery: _Delivery, failure: str | None, tx: Tx) -> None:
+    def _record_result(self, delivery: Delivery, tx: Tx) -> None:
         """Delete a delivered row or mark a failed one, and report the result to `on_delivered`."""
+        failure = None if delivery.is_stopped else delivery.failure
         if failure:
-            tx.run("UPDATE outbox SET failure = ? WHERE id = ?", failure, delivery.id)
+            if time.time() < delivery.message.awaited_until:
+                failure = replace(failure, is_reported=True)
+            undelivered.record_failure(tx, delivery.id, failure)
         else:
-            tx.run("DELETE FROM outbox WHERE id = ?", delivery.id)
-        for file in repeated_files(tx, delivery.slot, delivery.message):
+            undelivered.record_delivery(tx, delivery.id, delivery.slot)
+        for file in delivery.repeated_files():
             notice = Phrase("{file} may have been sent more than once.", file=file.name)
-            self._services.get(Outbox).put(tx, delivery.message.to, Post(notice))
-        self._on_delivered(tx, delivery.slot, delivery.message.to, failure)
+            self._services.get(Outbox).put(tx, delivery.to, Post(notice))
+        self._on_delivered(tx, delivery.id, delivery.slot, delivery.to, failure)
 
-    async def _deliver(self, delivery: _Delivery) -> str | None:
-        """Deliver one message, with retries. Return None once it is shown, or the reason why it never will be."""
-        to, message = delivery.message.to, delivery.message
-        if preview := self._previews.pop(delivery.slot, None):
+    async def _open_group(self, slot: str, to: Address, send_recorded_at: float | None) -> MessageGroup:
+        """Return the messages that show a slot, and take them over from its preview if it has one."""
+        if preview := self._previews.pop(slot, None):
             await preview.close_and_wait()
-        group = preview.group if preview else self._message_group(delivery.slot, to)
-        try:
-            if delivery.send_recorded_at:
-                group.use_recorded_send(delivery.send_recorded_at)
-                if not self._rate_limiters[to.platform].has_capacity(to, CallKind.SEND):
-                    # After a crash during the wait, the record would make the message look as if it had been sent.
-                    await retry_storage(group.cancel_recorded_send)
-            await retry_storage(group.load)
-            max_preview_age = self.streaming_settings(to.platform).fresh_final_after_seconds
-            if preview and preview.is_answer and 0 < max_preview_age < group.age:
-                await retry_storage(group.mark_for_resend)
-            with contextlib.suppress(Rejected):
-                return await self._show(group, message)
-            # The platform may have rejected the styles, or else the edit. Try plain text, and then a new message.
-            message = replace(message, body=message.body.without_styles())
-            if not group.is_empty:
-                with contextlib.suppress(Rejected):
-                    return await self._show(group, message)
-                await retry_storage(group.mark_for_resend)
-            return await self._show(group, message)
-        except Exception as error:
-            is_unexpected = not isinstance(error, PlatformError)
-            log.error("A message to %s %s failed: %s", to.platform, to.chat, error, exc_info=is_unexpected)
-            return self._services.secrets.mask(str(error)) or type(error).__name__
+        group = preview.group if preview else self._message_group(slot, to)
+        if send_recorded_at:
+            group.use_recorded_send(send_recorded_at)
+            if not self._rate_limiters[to.platform].has_capacity(to, CallKind.SEND):
+                # After a crash during the wait, the record would make the message look as if it had been sent.
+                await retry_storage(group.cancel_recorded_send)
+        await retry_storage(group.load)
+        max_preview_age = self.streaming_settings(to.platform).fresh_final_after_seconds
+        if preview and preview.is_answer and 0 < max_preview_age < group.age:
+            await retry_storage(group.mark_for_resend)
+        return group
 
-    async def _show(self, group: MessageGroup, message: OutboxMessage) -> str | None:
-        """Make the calls that show `message`, retrying after temporary errors. Return why any file was left out."""
-        if len(message.body.text) > LONG_TEXT:
-            parts = await asyncio.to_thread(group.layout, message)
-        else:
-            parts = group.layout(message)
-        backoff = Backoff(FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS)
-        failure = None
-        while change := group.next_change(parts):
-            try:
-                async with self._rate_limiters[group.to.platform].permit(group.to, change.call):
-                    await group.apply(change)
-            except RateLimited as error:
-                log.warning("%s %s", group.to.platform, error)
-            except (NotSent, MaybeSent, StorageError) as error:
-                log.warning("Sending to %s failed, and will be tried again: %s", group.to.platform, error)
-                await backoff.sleep()
-            except Rejected as error:
-                if change.call is CallKind.DELETE:
-                    return failure  # deletions come last, so all the new content has been shown
-                if not isinstance(change.content, Path):
-                    raise
-                del parts[change.part]
-                notice = Phrase("{file} could not be sent: {cause}.", file=change.content.name, cause=str(error))
-                await self._services.get(Outbox).send(group.to, Post(notice))
-                failure = plain_text(notice)
-        return failure
+    def _preview_may_send(self, to: Address, slot: str) -> bool:
+        queue = self._queues.get(_queue_key(to))
+        return queue is None or (bool(queue.deliveries) and queue.lets_preview_pass(slot))
 
     def _message_group(self, slot: str, to: Address) -> MessageGroup:
         repeat_notice = self._services.get(Outbox).localizer(to.platform).repeat_notice
@@ -305,14 +306,3 @@ class Sender:
 
 def _queue_key(to: Address) -> tuple[str, str, str]:
     return to.platform, to.chat, to.thread
-
-
-def _pick_next(queue: deque[_Delivery], last_served: Counter[str]) -> _Delivery:
-    """Choose the next delivery of a chat.
-
-    The person who was served least recently goes first, so that one who floods a group delays nobody else. Deliveries
-    to one slot stay in order.
-    """
-    fairest = min(queue, key=lambda delivery: last_served[delivery.message.to.person])
-    last_served[fairest.message.to.person] = max(last_served.values(), default=0) + 1
-    return next(delivery for delivery in queue if delivery.slot == fairest.slot)

@@ -36,10 +36,6 @@ class MaybeSent(PlatformError):
     """The call may or may not have taken effect."""
 
 
-class PlatformDown(MaybeSent):
-    """The call probably had no effect, because the platform is down. It is retried until the platform is back."""
-
-
 class Rejected(PlatformError):
     """The call had no effect, and repeating it at once will not help."""
 

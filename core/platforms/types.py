@@ -20,8 +20,14 @@ class Address:
     reply_to: str = ""  # the message being answered
     token: str = ""  # a short-lived reply token that the platform sent with a command
     person: str = field(default="", compare=False)  # set by the core, where each author has a separate session
+    asker: str = field(default="", compare=False)  # set by the core: the caller, who is told if a post here fails
     private_thread: bool = field(default=False, compare=False)  # the thread has fewer readers than its chat
     server: str = field(default="", compare=False)  # the Discord server that has the chat, if the adapter says
+
+    @property
+    def label(self) -> str:
+        """The chat, in the form that `parse` reads."""
+        return f"{self.platform}:{self.chat}"
 
     @staticmethod
     def parse(target: str) -> "Address":

@@ -1,13 +1,18 @@
 """Where runs come from and where their results go. A chat, a card, a job and a parent run are each a source."""
 
+from functools import partial
+
 from core.base.text import Text
 from core.delivery.outbox import Outbox
+from core.delivery.undelivered import Failure
 from core.models.messages import Assistant
 from core.platforms.types import Address, Post
 from core.runs.execution import Execution
 from core.runs.observer import RunObserver
 from core.runs.run import Run, RunResult, SourceKind
 from core.services import Services
+from core.sessions import sessions
+from core.sessions.delivery_reports import report_outcome
 from core.sessions.inbox_event import InboxEvent
 from core.storage.sqlite import Tx
 
@@ -32,7 +37,8 @@ class Source:
     def notify(self, tx: Tx, run: Run, post: Post, *, slot: str | None = None) -> bool:
         """Show a question or a notice to whoever the run is for. Return False if there is nobody."""
         if run.spec.origin:
-            self.services.get(Outbox).put(tx, run.spec.origin, post, slot=slot)
+            audience = sessions.get(tx, run.session).audience
+            self.services.get(Outbox).put(tx, run.spec.origin, post, slot=slot, audience=audience)
         return run.spec.origin is not None
 
     async def handle_reply(self, slot: str, inbox_event: InboxEvent) -> bool:
@@ -50,6 +56,10 @@ class Source:
         """Called when the run's model is unavailable. Return True to make the run wait until this source wakes it."""
         return False
 
+    def describe_undelivered(self, tx: Tx, slot: str) -> Text | None:
+        """Return the first line of the notice that this source's post failed. It must name the work by id alone."""
+        return None
+
     def finish(self, tx: Tx, run: Run, result: RunResult) -> None:
         """Handle a run's result. This is called once for each run, in the transaction that ends it."""
         raise NotImplementedError
@@ -65,10 +75,16 @@ def source_of_slot(services: Services, slot: str) -> Source | None:
     return _get_source(services, SourceKind(prefix)) if prefix in tuple(SourceKind) else None
 
 
-def report_delivery(services: Services, tx: Tx, slot: str, to: Address, failure: str | None) -> None:
-    """Tell a slot's source that its post was delivered, or why it never will be."""
+def report_delivery(services: Services, tx: Tx, row_id: int, slot: str, to: Address, failure: Failure | None) -> None:
+    """Tell a slot's source that its post was delivered, or why it never will be. A failure is also told to a person."""
     if source := source_of_slot(services, slot):
-        source.on_delivered(tx, slot, to, failure)
+        source.on_delivered(tx, slot, to, failure.cause if failure else None)
+    report_outcome(services, tx, row_id, slot, failure, partial(_describe_undelivered, services))
+
+
+def _describe_undelivered(services: Services, tx: Tx, slot: str) -> Text | None:
+    source = source_of_slot(services, slot)
+    return source.describe_undelivered(tx, slot) if source else None
 
 
 def _get_source(services: Services, kind: SourceKind) -> Source:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from core.base.text import Phrase, Text, code
 from core.delivery.outbox import Outbox, OutboxMessage
 from core.platforms.adapter import LocalChat
-from core.platforms.types import Address, Post
+from core.platforms.types import OPERATOR, Address, Post
 from core.services import Services
 from core.sessions import authorization
 from core.sessions.sessions import Conversation
@@ -20,19 +20,28 @@ def home_channel(services: Services, platform: str) -> Address | None:
     return Address(platform, home.chat_id, home.thread_id) if home else None
 
 
+def private_chat(tx: Tx, person: str) -> Address | None:
+    """Return a person's private chat with the bot on a platform, if they have ever written there."""
+    query = "SELECT conversation FROM sessions WHERE audience = 'person:' || ? AND conversation IS NOT NULL"
+    if person == OPERATOR.id or not (key := tx.value(f"{query} ORDER BY active_at DESC LIMIT 1", person)):
+        return None
+    conversation = Conversation.from_key(key)
+    return Address(conversation.platform, conversation.chat, direct=True)
+
+
 def admin_chats(services: Services, tx: Tx) -> list[Address]:
     """Return the admins' private chats with the bot.
 
     If none is known, return the home channels instead. Other people may read those.
     """
     settings = services.profile.settings
-    private = []
     platforms = [name for name, platform in settings.platforms.items() if platform.is_active]
-    query = "SELECT conversation FROM sessions WHERE audience = 'person:' || ? AND conversation IS NOT NULL"
-    for platform in platforms:
-        for admin in authorization.admin_ids(settings, platform, direct=True):
-            if key := tx.value(f"{query} ORDER BY active_at DESC LIMIT 1", f"{platform}:{admin}"):
-                private.append(Address(platform, Conversation.from_key(key).chat, direct=True))
+    private = [
+        chat
+        for platform in platforms
+        for admin in authorization.admin_ids(settings, platform, direct=True)
+        if (chat := private_chat(tx, f"{platform}:{admin}"))
+    ]
     return private or [home for platform in platforms if (home := home_channel(services, platform))]
 
 

@@ -1,10 +1,7 @@
 """`talaria send`: send a message from a script, without the model."""
 
-import asyncio
-import os
 import sys
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -13,7 +10,7 @@ from core.base.errors import UsageError, UserError
 from core.base.host import HostKind
 from core.base.text import Markdown, Phrase
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
-from core.delivery import outbox
+from core.delivery import undelivered
 from core.delivery.outbox import Outbox
 from core.delivery.sender import Sender
 from core.platforms.types import Address, Post, Role
@@ -91,13 +88,9 @@ async def _deliver_without_gateway(services: Services, to: Address, post: Post) 
 
 async def _deliver(services: Services, to: Address, post: Post) -> bool:
     """Queue the post and wait. Return False on a timeout, and raise if the platform rejects it."""
-    slot = f"send:{os.urandom(8).hex()}"
-    await services.get(Outbox).send(to, post, slot=slot)
-    deadline = time.monotonic() + DELIVERY_TIMEOUT_SECONDS
-    while await services.db.read(lambda tx: outbox.has_slot(tx, slot)):
-        if failure := await services.db.read(lambda tx: outbox.failure_of(tx, slot)):
-            raise UserError("{platform} refused the message: {cause}", platform=to.platform, cause=failure)
-        if time.monotonic() > deadline:
-            return False
-        await asyncio.sleep(0.02)
-    return True
+    outbox = services.get(Outbox)
+    post_id = await services.db.write(lambda tx: outbox.put_awaited(tx, to, post, DELIVERY_TIMEOUT_SECONDS))
+    row = await undelivered.wait_for(services.db, post_id, DELIVERY_TIMEOUT_SECONDS)
+    if row and row.failure:
+        raise UserError("{platform} refused the message: {cause}", platform=to.platform, cause=row.failure)
+    return row is None

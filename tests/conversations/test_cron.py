@@ -273,6 +273,7 @@ async def test_a_rejected_message_is_recorded_separately_from_the_run_and_report
     await run_now(world, ana, f"--deliver telegram:{world.group('ops').chat} check")
     await gate.reached()
     world.platform.fail_next("send", Fault.REFUSED, Fault.REFUSED)
+    world.platform.fail_next("upload", Fault.REFUSED)
     gate.open()
     await ana.sees("ran, but its message was not delivered")
     [stored] = await list_jobs(world)

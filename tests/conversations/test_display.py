@@ -165,8 +165,8 @@ async def test_a_message_is_marked_as_seen_and_then_as_done_or_failed(world):
 async def test_everything_that_a_turn_posts_stays_in_its_thread(world):
     thread = world.group().new_thread()
     ana, limit = thread.admin("ana"), {"telegram": 4096, "discord": 2000, "slack": 12_000}[world.platform.name]
-    (world.workspace).mkdir(parents=True)
-    (world.workspace / "report.txt").write_text("figures")
+    ana.workspace.mkdir(parents=True)
+    (ana.workspace / "report.txt").write_text("figures")
     world.model.will(
         say(gate := Gate(), calls=call("terminal", command="rm -rf ~/build").calls),
         call("send_file", path="report.txt"),

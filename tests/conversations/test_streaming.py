@@ -4,13 +4,11 @@ import asyncio
 import contextlib
 import re
 import time
-from dataclasses import replace
 
 import pytest
 
-from core.delivery.message_group import MAX_SEND_ATTEMPTS
 from core.delivery.sender import Sender
-from core.platforms.adapter import MaybeSent, NotSent, PlatformDown, Rejected
+from core.platforms.adapter import MaybeSent, NotSent
 from core.platforms.types import Address
 from tests.world.model import Gate, say
 from tests.world.platform import Fault
@@ -172,18 +170,6 @@ async def test_an_answer_outlives_the_deletion_of_its_preview(world, ana):
     await ana.sees("Once upon a time.")
 
 
-async def test_a_send_is_retried_through_an_outage_and_marked_if_it_may_be_a_repeat(world, ana, monkeypatch):
-    monkeypatch.setattr("core.delivery.sender.FIRST_RETRY_SECONDS", 0.001)
-    monkeypatch.setattr("core.delivery.sender.MAX_RETRY_SECONDS", 0.001)
-    world.configure(streaming={"enabled": False})
-    await world.start()
-    world.platform.fail_next("send", *[Fault.UNAVAILABLE] * (MAX_SEND_ATTEMPTS + 1))
-    await ana.says("go")
-    await until(lambda: ana.room.texts)
-    await world.settled()
-    assert ana.room.texts == ["(may be a repeat)\nOK." if world.platform.name == "telegram" else "OK."]
-
-
 @only_telegram
 @pytest.mark.parametrize("text", ["go", "/whoami"])
 async def test_a_send_that_certainly_failed_is_retried_without_a_repeat_notice(world, ana, text):
@@ -224,34 +210,6 @@ async def test_a_send_that_may_have_arrived_is_not_repeated_without_a_notice(wor
     assert ana.room.texts == ["OK.", *marked]
 
 
-@only_telegram
-async def test_unconfirmed_sends_stop_after_three_copies(world, ana):
-    world.configure(streaming={"enabled": False})
-    world.platform.fail_next("send", *[Fault.LOST_RESPONSE] * 10)
-    await ana.asks("go")
-    await world.settled()
-    assert len(ana.room.texts) == 3
-    assert "may have arrived" in world.rows("SELECT failure FROM outbox")[0][0]
-
-
-@pytest.mark.platforms("discord", "slack")
-async def test_a_long_outage_loses_no_answer_when_repeats_can_be_neither_dropped_nor_found(world, ana, monkeypatch):
-    async def reject(*_):
-        raise Rejected("the app may not read this chat")
-
-    monkeypatch.setattr("adapters.slack.adapter.SlackAdapter.find_sent", reject)
-    monkeypatch.setattr("core.delivery.sender.MAX_RETRY_SECONDS", 0.001)
-    monkeypatch.setattr("core.delivery.sender.FIRST_RETRY_SECONDS", 0.001)
-    world.configure(streaming={"enabled": False})
-    await world.start()
-    adapter = world.services.adapters[world.platform.name]
-    adapter.limits = replace(adapter.limits, dedup_seconds=min(1e-9, adapter.limits.dedup_seconds))
-    world.platform.fail_next("send", *[Fault.UNAVAILABLE] * (MAX_SEND_ATTEMPTS + 1))
-    await ana.says("go")
-    await until(lambda: ana.room.texts or world.rows("SELECT 1 FROM outbox WHERE failure IS NOT NULL"))
-    assert ana.room.texts == ["(may be a repeat)\nOK."]
-
-
 @pytest.mark.platforms("slack")
 async def test_a_send_that_arrived_in_the_middle_of_an_outage_is_found(world, ana):
     world.configure(streaming={"enabled": False})
@@ -262,7 +220,7 @@ async def test_a_send_that_arrived_in_the_middle_of_an_outage_is_found(world, an
     async def arrive_on_the_second_try(*arguments, **options):
         await send(*arguments, **options)
         del adapter.send
-        raise PlatformDown("Bad Gateway")
+        raise MaybeSent("Bad Gateway")
 
     adapter.send = arrive_on_the_second_try
     world.platform.fail_next("send", Fault.UNAVAILABLE)

@@ -5,7 +5,10 @@ from typing import Annotated
 from core.base.errors import UsageError, UserError
 from core.base.text import Phrase, Text, truncate_line
 from core.chat import history, messages, turns
+from core.chat.observer import RUN_PREFIX
 from core.commands.command import Arg, CommandContext, Reply, RestOfLine, Surface, Verbatim, command
+from core.delivery.outbox import ANONYMOUS_PREFIX
+from core.delivery.sender import Sender
 from core.models.model import ModelChoice
 from core.platforms.types import Button, ButtonStyle, Role
 from core.runs import rows
@@ -52,7 +55,9 @@ async def cancel(ctx: CommandContext, session: str) -> Reply:
 @command("stop", role=Role.MEMBER, on=Surface.CHAT)
 async def stop(ctx: CommandContext, anything: Verbatim = "") -> Reply:  # `/stop that, please` must stop too
     """Stop the reply in progress, with its processes and subagents."""
-    return Reply(Phrase("Stopped.") if await turns.stop(ctx.services, ctx.chat) else Phrase("Nothing is running."))
+    was_sending = await ctx.services.get(Sender).stop(ctx.chat.to, (RUN_PREFIX, ANONYMOUS_PREFIX))
+    was_running = await turns.stop(ctx.services, ctx.chat)
+    return Reply(Phrase("Stopped.") if was_running or was_sending else Phrase("Nothing is running."))
 
 
 @command("queue", role=Role.MEMBER, on=Surface.CHAT, aliases=("q",))

@@ -1,7 +1,10 @@
 """The `/whoami` and `/status` commands."""
 
+from functools import partial
+
 from core.base.text import Phrase, Text, code, lines
 from core.builtin.commands.platform import format_connection
+from core.builtin.commands.resend import format_undelivered, list_undelivered
 from core.chat.connections import Connections
 from core.commands.command import CommandContext, Reply, Surface, command
 from core.models import choices, ledger
@@ -39,6 +42,7 @@ async def status(ctx: CommandContext) -> Reply:
         return session, rows.list_open(tx, session.id), used, ledger.total_spending(tx, session=session.id)
 
     session, runs, used, spent = await ctx.services.db.write(read)
+    undelivered = await ctx.services.db.read(partial(list_undelivered, ctx))
     text = lines(
         Phrase("Session: {id}", id=code(session.id)),
         Phrase("Title: {title}", title=session.title) if session.title else None,
@@ -50,9 +54,18 @@ async def status(ctx: CommandContext) -> Reply:
             format_connection(connection, ctx.caller)
             for connection in ctx.services.get(Connections).by_platform.values()
         ),
+        format_undelivered(undelivered),
     )
     return Reply(
-        text, {"id": session.id, "title": session.title, "context": used, "tokens": spent.tokens, "turns": len(runs)}
+        text,
+        {
+            "id": session.id,
+            "title": session.title,
+            "context": used,
+            "tokens": spent.tokens,
+            "turns": len(runs),
+            "undelivered": [post.id for post in undelivered],
+        },
     )
 
 

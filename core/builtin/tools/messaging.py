@@ -7,33 +7,56 @@ from pathlib import Path
 
 from core.base.errors import UserError
 from core.base.secrets import Secrets
-from core.base.text import Markdown
+from core.base.text import Markdown, code
+from core.delivery import readers, undelivered
 from core.delivery.outbox import Outbox
+from core.guard.risks import Crossing
 from core.platforms.types import Address, Post
 from core.sessions.admins import home_channel
 from core.tools import scratch
 from core.tools.terminal import open_terminal
 from core.tools.tool import Effect, ToolContext, tool
 
+OUTCOME_WAIT_SECONDS = 30
+
+
+async def _send_file_risk(ctx: ToolContext, path: str, caption: str) -> Crossing | None:
+    assert ctx.execution.spec.origin
+    to, audience = ctx.execution.spec.origin, ctx.execution.audience
+    if await ctx.execution.services.db.read(lambda tx: readers.may_show(tx, to, audience)):
+        return None
+    return await _crossing(ctx, to, caption, path)
+
 
 @tool(
     toolset="messaging",
     effect=Effect.UNREPEATABLE,
+    risk=_send_file_risk,
     also_in=("file", "terminal", "code_execution"),
     available_if=lambda execution: execution.spec.origin is not None,
 )
 async def send_file(ctx: ToolContext, path: str, caption: str = "") -> str:
     """Send a file or image to this chat."""
-    execution = ctx.execution
-    assert execution.spec.origin
-    await _send(ctx, execution.spec.origin, Post(Markdown(caption), files=(await _copy_for_delivery(ctx, path),)))
-    return "Queued for delivery."
+    assert ctx.execution.spec.origin
+    post = Post(Markdown(caption), files=(await _copy_for_delivery(ctx, path),))
+    return await _send(ctx, ctx.execution.spec.origin, post)
 
 
-@tool(toolset="messaging", effect=Effect.UNREPEATABLE, deferred=True, restricted=True)
+async def _send_message_risk(ctx: ToolContext, target: str, message: str, path: str) -> Crossing | None:
+    if not (message.strip() or path):
+        raise UserError("Give a message.")
+    return await _crossing(ctx, _resolve_target(ctx, target), message, path)
+
+
+@tool(toolset="messaging", effect=Effect.UNREPEATABLE, risk=_send_message_risk, deferred=True, restricted=True)
 async def send_message(ctx: ToolContext, target: str, message: str, path: str = "") -> str:
     """Send a message, with a file if path is given, to another chat. target is PLATFORM for its home channel, or
-    PLATFORM:CHAT_ID[:THREAD_ID]."""
+    PLATFORM:CHAT_ID[:THREAD_ID]. A name is not an id; /whoami in a chat shows its id. The user is asked to confirm."""
+    post = Post(Markdown(message), files=(await _copy_for_delivery(ctx, path),) if path else ())
+    return await _send(ctx, _resolve_target(ctx, target), post)
+
+
+def _resolve_target(ctx: ToolContext, target: str) -> Address:
     services, address = ctx.execution.services, Address.parse(target)
     if not services.profile.settings.platform(platform := address.platform).is_active:
         enabled = [name for name, settings in services.profile.settings.platforms.items() if settings.is_active]
@@ -45,14 +68,33 @@ async def send_message(ctx: ToolContext, target: str, message: str, path: str = 
     to = address if address.chat else home_channel(services, platform)
     if not to:
         raise UserError("{name} has no home channel, so give a chat's id.", name=platform)
-    if not (message.strip() or path):
-        raise UserError("Give a message.")
-    await _send(ctx, to, Post(Markdown(message), files=(await _copy_for_delivery(ctx, path),) if path else ()))
-    return "Queued for delivery."
+    return to
 
 
-async def _send(ctx: ToolContext, to: Address, post: Post) -> None:
-    await ctx.execution.write(lambda tx: ctx.execution.services.get(Outbox).put(tx, replace(to, reply_to=""), post))
+async def _crossing(ctx: ToolContext, to: Address, message: str, path: str) -> Crossing | None:
+    """Return what the caller must confirm, unless the chat's readers are the run's own audience."""
+    audience = await ctx.execution.services.db.read(lambda tx: readers.audience_at(tx, to))
+    if audience == ctx.execution.audience:
+        return None
+    if path:
+        files = (await open_terminal(ctx.execution)).files
+        message = f"{message}\n\n📎 {await files.resolve(path)}".strip()
+    return Crossing(message, code(to.label), audience.key)
+
+
+async def _send(ctx: ToolContext, to: Address, post: Post) -> str:
+    """Send a post, and say what became of it."""
+    services, to = ctx.execution.services, replace(to, reply_to="", asker=ctx.execution.caller.id)
+    post_id = await ctx.execution.write(lambda tx: services.get(Outbox).put_awaited(tx, to, post, OUTCOME_WAIT_SECONDS))
+    row = await undelivered.wait_for(services.db, post_id, OUTCOME_WAIT_SECONDS)
+    if row is None:
+        return "Delivered."
+    if row.failure:
+        raise UserError("It was not delivered: {cause}", cause=row.failure)
+    return (
+        f"Not delivered yet: {row.problem or 'it is waiting in the queue'}. It will be tried for a day, and the user "
+        "is told if it fails. Do not send it again."
+    )
 
 
 async def _copy_for_delivery(ctx: ToolContext, path: str) -> Path:
