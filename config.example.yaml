@@ -790,6 +790,14 @@ terminal:
   # backend: "local"
   # Confine commands on the `local` backend. Members are confined either way. One of `on`, `off`.
   # sandbox: "on"
+  # Further files and folders that admins' commands and file tools may read without asking.
+  # readable_paths: []
+  # Let admins' commands on the `local` backend connect anywhere, without the proxy and without asking.
+  # open_network: false
+  # The memory that one confined command's processes may use together, in MB.
+  # max_memory_mb: 4096
+  # The processes and threads that one confined command may run at once.
+  # max_processes: 2048
   # A workspace that the admins share in every chat. With `.`, each person and room has its own.
   # cwd: "."
   # Seconds that a command may take, unless the agent asks for another limit.

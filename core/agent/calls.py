@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from dataclasses import replace
-from itertools import takewhile
 from typing import Any
 
 from core.approvals.approvals import Approvals
@@ -39,10 +38,7 @@ async def run_pending_calls(execution: Execution, tools: TurnTools) -> Output | 
         if calls[0].call.id in started:
             await _report_interrupted(execution, calls.pop(0).call)
             continue
-        read_only = takewhile(
-            lambda ctx: ctx.call.id not in started and _is_read_only(tools, ctx.call), calls[:MAX_PARALLEL_CALLS]
-        )
-        batch = list(read_only) or calls[:1]
+        batch = await _next_batch(tools, calls[:MAX_PARALLEL_CALLS], started)
         del calls[: len(batch)]
         if final := await _run_in_parallel(execution, tools, batch):
             return final
@@ -71,9 +67,24 @@ def _pending_calls(execution: Execution) -> tuple[list[ToolContext], set[str]]:
     return pending, started
 
 
-def _is_read_only(tools: TurnTools, call: ToolCall) -> bool:
-    tool = tools.get_nowait(unwrap_call(call).name)
-    return tool is not None and tool.effect is Effect.READ_ONLY and tool.risk is None
+async def _next_batch(tools: TurnTools, calls: list[ToolContext], started: set[str]) -> list[ToolContext]:
+    """Return the leading calls that can run together, or else the first one."""
+    if len(calls) > 1:
+        for count, ctx in enumerate(calls):
+            if ctx.call.id in started or not await _only_reads(tools, replace(ctx, call=unwrap_call(ctx.call))):
+                return calls[: max(count, 1)]
+    return calls
+
+
+async def _only_reads(tools: TurnTools, ctx: ToolContext) -> bool:
+    """Whether the call is read-only and needs no approval, which would suspend the run."""
+    tool = tools.get_nowait(ctx.call.name)
+    if tool is None or tool.effect is not Effect.READ_ONLY:
+        return False
+    try:
+        return tool.risk is None or await tool.risk_of(ctx, tool.parse(ctx.call.arguments)) is None
+    except Exception:  # running the call alone reports the failure
+        return False
 
 
 async def _run_in_parallel(execution: Execution, tools: TurnTools, batch: list[ToolContext]) -> Output | None:

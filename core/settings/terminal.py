@@ -32,6 +32,14 @@ class TerminalSection(Section):
     """Where the shell, file and code tools run."""
     sandbox: Annotated[Literal["on", "off"], Keyword] = "on"
     """Confine commands on the `local` backend. Members are confined either way."""
+    readable_paths: ArgumentList = ()
+    """Further files and folders that admins' commands and file tools may read without asking."""
+    open_network: bool = False
+    """Let admins' commands on the `local` backend connect anywhere, without the proxy and without asking."""
+    max_memory_mb: PositiveInt = 4096
+    """The memory that one confined command's processes may use together, in MB."""
+    max_processes: PositiveInt = 2048
+    """The processes and threads that one confined command may run at once."""
     cwd: str = "."
     """A workspace that the admins share in every chat. With `.`, each person and room has its own."""
     timeout: PositiveFloat = 180

@@ -17,7 +17,7 @@ from core.storage.tasks import KeyedLocks
 from core.terminals import landlock
 from core.terminals.child_processes import ChildProcesses
 from core.terminals.machine import run_and_capture, sh_argv
-from core.terminals.sandbox import RulesetCache, path_policy_for
+from core.terminals.sandbox import path_policy_for, sandbox_for
 from core.terminals.snapshots import SnapshotRepository, SnapshotStore
 from core.terminals.workspaces import short_hash
 
@@ -36,8 +36,8 @@ def list_stores(profile: Profile) -> list[SnapshotStore]:
 class Checkpoints:
     """Manages one snapshot store for each workspace."""
 
-    def __init__(self, children: ChildProcesses, rulesets: RulesetCache, search_path: str) -> None:
-        self._children, self._rulesets = children, rulesets
+    def __init__(self, children: ChildProcesses, search_path: str) -> None:
+        self._children = children
         self._variables = {
             "PATH": search_path,
             "GIT_CONFIG_NOSYSTEM": "1",
@@ -68,8 +68,8 @@ class Checkpoints:
             policy = path_policy_for(profile, caller, directory, store.path)
             confined = landlock.version() and not policy.contains_hidden(str(directory))
             variables = {**self._variables, "GIT_DIR": str(store.path), "GIT_WORK_TREE": str(directory)}
-            ruleset = await self._rulesets.get(policy) if confined else None
-            run = partial(self._children.run, variables=variables, directory=directory, ruleset=ruleset)
+            sandbox = sandbox_for(profile, policy) if confined else None
+            run = partial(self._children.run, variables=variables, directory=directory, sandbox=sandbox)
             max_file_bytes = profile.settings.checkpoints.max_file_size_mb * MB
             yield SnapshotRepository(store, directory, run, frozenset(policy.resolved.hidden), max_file_bytes)
 

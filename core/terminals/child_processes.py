@@ -6,27 +6,42 @@ import os
 import signal
 import subprocess
 import threading
-from collections.abc import AsyncIterable, Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+import time
+from collections.abc import AsyncIterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from pathlib import Path
 from typing import IO
 
 from core.base.errors import UserError
-from core.terminals.landlock import Ruleset
-from core.terminals.machine import KILL_TAGGED_SCRIPT, TAG_VARIABLE, ProcessSpec, run_and_capture, sh_argv, stdin_writer
+from core.terminals.confinement.process_trees import ProcessTrees
+from core.terminals.confinement.supervisor import Child, Supervisor
+from core.terminals.machine import KILL_TAGGED_SCRIPT, TAG_VARIABLE, ProcessSpec, sh_argv, stdin_writer
+from core.terminals.sandbox import Sandbox
 
 # The watchdog reads a pipe that only the gateway writes to. Each line lists the process groups that are alive.
-# However the gateway dies, the pipe closes, and the watchdog then kills the gateway's children.
+# However the gateway dies, the pipe closes, and the watchdog then kills the gateway's children. It finds
+# confined processes by their marker, whose prefix is its first argument, and the others by their tag.
 _WATCHDOG_SCRIPT = f"""
 trap '' HUP INT TERM
 while read -r line; do groups=$line; done
+for signal in STOP STOP KILL KILL; do
+    for file in $(grep -ls "^Max file locks  *$1" /proc/[0-9]*/limits); do
+        file=${{file#/proc/}}; kill -s $signal "${{file%/limits}}"
+    done
+done
+shift
 {KILL_TAGGED_SCRIPT}
 for group in $groups; do kill -9 "-$group"; done
 """
 
-PIPE_BYTES = 65536  # the capacity of a pipe
+# A confined program waits behind this script until its limits are set and the thread that started it is gone.
+_WAIT_SCRIPT = 'read -r _ && exec "$@"'
 
-Child = subprocess.Popen[bytes]
+PIPE_BYTES = 65536  # the capacity of a pipe
+# A throttled process's output is read at full speed up to the burst, and after that at the steady rate.
+BURST_BYTES = 64_000_000
+STEADY_BYTES_PER_SECOND = 2_000_000
+PAUSE_SECONDS = 0.01
 
 
 class ChildProcesses:
@@ -39,6 +54,8 @@ class ChildProcesses:
         self.tag_prefix = f"{os.urandom(8).hex()}:"  # the start of every child's tag
         self._watchdog: Child | None = None
         self._groups: set[int] = set()
+        self._trees = ProcessTrees()
+        self._supervisors: set[Supervisor] = set()
 
     async def run(
         self,
@@ -46,46 +63,48 @@ class ChildProcesses:
         variables: Mapping[str, str],
         *,
         directory: Path | str = "/",
-        ruleset: Ruleset | None = None,
+        sandbox: Sandbox | None = None,
         watched: bool = True,
     ) -> int:
         """Run a program, and return its exit code once its output has ended. Cancelling kills the process group.
 
         A child that is not `watched` is never killed. It must exit by itself when its input closes.
         """
+        tag = spec.tag or self.tag_prefix
 
         def start() -> Child:
             return subprocess.Popen(
-                spec.argv,
-                stdin=subprocess.PIPE if spec.stdin else subprocess.DEVNULL,
+                sh_argv(_WAIT_SCRIPT, *spec.argv) if sandbox else spec.argv,
+                stdin=subprocess.PIPE if spec.stdin or sandbox else subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 bufsize=0,
                 cwd=directory,
-                env={**variables, TAG_VARIABLE: spec.tag or self.tag_prefix} if watched else variables,
+                env={**variables, TAG_VARIABLE: tag} if watched else variables,
                 start_new_session=True,
             )
 
         try:
             self._ensure_watchdog()
-            child, thread = _start_confined(start, ruleset) if ruleset else (start(), None)
-        except (OSError, ValueError) as error:
+            child, thread = Supervisor(sandbox, spec, self._supervisors).start(start) if sandbox else (start(), None)
+        except (OSError, ValueError, RuntimeError) as error:  # the last if no thread can be started
             raise UserError("Could not start {program}: {cause}", program=spec.argv[0], cause=str(error)) from None
         with self._watch(child) if watched else contextlib.nullcontext():
-            if not (child.stdin and spec.stdin):
+            if not child.stdin:
                 return await _read_until_exit(child, spec)
             with child.stdin:
+                if sandbox:
+                    self._trees.add(child.pid, tag, sandbox, spec.on_refusal)
                 async with stdin_writer(_write_stdin(child.stdin, spec.stdin, thread)):
                     return await _read_until_exit(child, spec)
 
     async def kill_tagged(self, tags: Sequence[str]) -> None:
         """Kill every process whose tag starts with one of these."""
         if self._watchdog:
-            await run_and_capture(
-                lambda spec: self.run(spec, {"PATH": os.defpath}), *sh_argv(KILL_TAGGED_SCRIPT, *tags)
-            )
+            self._trees.kill(tags)
 
     async def close(self) -> None:
+        self._trees.close()
         if watchdog := self._watchdog:
             self._watchdog = None
             await asyncio.to_thread(watchdog.communicate)
@@ -107,7 +126,7 @@ class ChildProcesses:
     def _ensure_watchdog(self) -> None:
         if self._watchdog is None or self._watchdog.poll() is not None:
             self._watchdog = subprocess.Popen(
-                sh_argv(_WATCHDOG_SCRIPT, self.tag_prefix),
+                sh_argv(_WATCHDOG_SCRIPT, str(self._trees.marker_prefix), self.tag_prefix),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -123,34 +142,19 @@ class ChildProcesses:
                 self._watchdog.stdin.write(" ".join(map(str, self._groups)).encode() + b"\n")
 
 
-def _start_confined(start: Callable[[], Child], ruleset: Ruleset) -> tuple[Child, int]:
-    """Start a child inside the sandbox, and return it with the id of the thread that started it.
-
-    A temporary thread confines itself and then starts the child, which avoids a launcher program or a fork.
-    """
-
-    def confine_and_start() -> tuple[Child, int]:
-        ruleset.confine_this_thread()
-        return start(), threading.get_native_id()
-
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(confine_and_start).result()
-
-
-async def _write_stdin(pipe: IO[bytes], chunks: AsyncIterable[bytes], starting_thread: int | None) -> None:
-    # The starting thread shares the child's sandbox, so the child could signal or trace the gateway through it.
-    # Commands are sent through this pipe, so waiting here means that none starts until that thread is gone.
-    while starting_thread and Path(f"/proc/self/task/{starting_thread}").exists():  # noqa: ASYNC110
-        await asyncio.sleep(0)
+async def _write_stdin(pipe: IO[bytes], chunks: AsyncIterable[bytes] | None, starting_thread: int | None) -> None:
     os.set_blocking(pipe.fileno(), False)
     with pipe, contextlib.suppress(BrokenPipeError):
+        if starting_thread:
+            # That thread shares the child's sandbox, so the child could signal or trace the gateway through it.
+            while Path(f"/proc/self/task/{starting_thread}").exists():  # noqa: ASYNC110
+                await asyncio.sleep(0)
+            pipe.write(b"\n")
+        if chunks is None:
+            return
         async for data in chunks:
             rest = memoryview(data)
-            while True:
-                written = pipe.write(rest) or 0
-                rest = rest[written:]
-                if not rest:
-                    break
+            while rest := rest[pipe.write(rest) or 0 :]:
                 await _wait_until_writable(pipe.fileno())
 
 
@@ -163,6 +167,21 @@ async def _wait_until_writable(fd: int) -> None:
         loop.remove_writer(fd)
 
 
+class _Throttle:
+    """A token bucket for one process's output."""
+
+    def __init__(self) -> None:
+        self._allowance, self._counted_at = float(BURST_BYTES), time.monotonic()
+
+    def delay_after(self, size: int) -> float:
+        """Count bytes that were read, and return the seconds to wait before reading more."""
+        now = time.monotonic()
+        earned = (now - self._counted_at) * STEADY_BYTES_PER_SECOND
+        self._allowance, self._counted_at = min(BURST_BYTES, self._allowance + earned) - size, now
+        # Waiting until a whole pipe's worth is earned keeps a program that writes small pieces from waking us often.
+        return (PIPE_BYTES - self._allowance) / STEADY_BYTES_PER_SECOND if self._allowance < 0 else 0
+
+
 async def _read_until_exit(child: Child, spec: ProcessSpec) -> int:
     """Pass the child's output to its callbacks until it has exited and both pipes are closed."""
     assert child.stdout and child.stderr
@@ -171,6 +190,17 @@ async def _read_until_exit(child: Child, spec: ProcessSpec) -> int:
     threading.Thread(target=lambda: waited.set_result(child.wait()), daemon=True).start()
     open_pipes, drained = {child.stdout: spec.on_stdout, child.stderr: spec.on_stderr}, asyncio.Event()
     failures: list[OSError] = []
+    throttle = _Throttle()
+
+    def listen(pipe: IO[bytes], delay: float = 0) -> None:
+        """Read from the pipe whenever it has data, once the delay and any pause are over."""
+        if pipe.closed:
+            return
+        if delay := delay or (PAUSE_SECONDS if spec.is_paused and spec.is_paused() else 0):
+            loop.remove_reader(pipe.fileno())
+            loop.call_later(delay, listen, pipe)
+        else:
+            loop.add_reader(pipe.fileno(), read, pipe)
 
     def read(pipe: IO[bytes]) -> None:
         data = pipe.read(PIPE_BYTES)
@@ -185,10 +215,12 @@ async def _read_until_exit(child: Child, spec: ProcessSpec) -> int:
             pipe.close()
             if not open_pipes:
                 drained.set()
+        elif data and ((delay := throttle.delay_after(len(data)) if spec.throttled else 0) or spec.is_paused):
+            listen(pipe, delay)
 
     for pipe in open_pipes:
         os.set_blocking(pipe.fileno(), False)
-        loop.add_reader(pipe.fileno(), read, pipe)
+        listen(pipe)
     try:
         code = await asyncio.wrap_future(waited)
         code = code if code >= 0 else 128 - code  # a signal is reported as the shell would report it

@@ -9,6 +9,7 @@ from core.base.secrets import is_secret_name
 from core.platforms.types import Caller
 from core.services import Services
 from core.settings.profiles import Profile
+from core.terminals.sandbox import PathPolicy
 
 _BLOCKED_NAMES = re.compile(
     r"^(NOTIFY_SOCKET|WATCHDOG_.*|LISTEN_(FDS|PID|FDNAMES)|CREDENTIALS_DIRECTORY|TALARIA_JOB|(OLD)?PWD)$"
@@ -46,10 +47,12 @@ def without_secrets(services: Services) -> dict[str, str]:
     return {"PATH": os.defpath, **kept}
 
 
-def for_sandbox(variables: Mapping[str, str], caller: Caller, private: Path) -> dict[str, str]:
+def for_sandbox(variables: Mapping[str, str], caller: Caller, private: Path, policy: PathPolicy) -> dict[str, str]:
     """Return the environment of a confined command. A member gets only a short list of variables."""
     if caller.is_admin:
         kept = {name: value for name, value in variables.items() if name not in _SESSION_SOCKETS}
+        if any(f"{policy.user_home}/{name}" in policy.hidden for name in (".gitconfig", ".config/git/config")):
+            kept["GIT_CONFIG_GLOBAL"] = os.devnull  # git refuses to run if it finds settings that it cannot read
     else:
         kept = {name: value for name, value in variables.items() if _ALLOWED_FOR_MEMBERS.fullmatch(name)}
         kept["HOME"] = str(private)

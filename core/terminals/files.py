@@ -9,7 +9,7 @@ import os
 import posixpath
 import re
 from collections.abc import AsyncIterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from core.base.errors import UserError
@@ -88,14 +88,20 @@ class MachineFiles:
     directory: str
     workspace_only: bool  # for a member on a machine that others use too
     stored: tuple[str, ...] = ()  # the folders of received files and saved output, which such a member may read too
+    rights: Rights = NO_RIGHTS
+
+    def with_rights(self, rights: Rights) -> "MachineFiles":
+        return replace(self, machine=self.machine.with_rights(rights), rights=rights)
 
     async def resolve(self, path: str) -> str:
         """Return the absolute path, with symbolic links resolved."""
         if "\0" in path:
             raise UserError("A path cannot hold a NUL character.")
         absolute = posixpath.join(self.directory, self.paths.home + path[1:] if is_under(path, "~") else path)
-        if self.machine.path_policy:
-            return os.path.realpath(absolute)
+        if policy := self.machine.path_policy:
+            # With a private /tmp, a path there means the host's file only if the private folder has no such file.
+            own = policy.on_host(absolute)
+            return os.path.realpath(absolute if os.path.lexists(absolute) and not os.path.lexists(own) else own)
         found = await self._capture(path, _RESOLVE, posixpath.normpath(absolute))
         return "/" + posixpath.normpath(os.fsdecode(found)).lstrip("/")
 
@@ -121,12 +127,14 @@ class MachineFiles:
             to.unlink(missing_ok=True)
             raise
 
-    async def write(self, path: str, data: bytes, *, rights: Rights = NO_RIGHTS) -> str:
+    async def write(self, path: str, data: bytes) -> str:
         """Create or replace a file, creating its folders if needed. Returns its absolute path."""
         target = await self.resolve(path)
         self.check_not_private(path, target)
+        # Replacing a file needs its folder, which the sandbox cannot open for one file alone. No command can put a link
+        # in such a folder either, so it is safe to write there from outside the sandbox.
         unconfined = not self.can_write(target)
-        if unconfined and not (UNSANDBOXED in rights or Right(RightKind.WRITE, target).is_covered_by(rights)):
+        if unconfined and not (UNSANDBOXED in self.rights or Right(RightKind.WRITE, target).is_covered_by(self.rights)):
             raise UserError(
                 "{path} is outside what you may write to. The workspace is {workspace}.",
                 path=path,
@@ -144,28 +152,40 @@ class MachineFiles:
         output = await self._capture(path, _GREP, await self._resolve_readable(path), *_name_test(glob), pattern)
         return await asyncio.to_thread(self._parse_matches, output)
 
+    async def rights_to_read(self, path: str) -> Rights:
+        """Return what an admin must grant before this path can be read. Raises `UserError` if nobody can."""
+        target = await self.resolve(path)
+        self.check_not_private(path, target)
+        return NO_RIGHTS if self._can_read(target) else frozenset({Right(RightKind.READ, target)})
+
     def check_not_private(self, path: str, target: str) -> None:
-        """Raise `UserError` if the caller may not read `target`. No approval overrides this."""
-        if not self._can_read(target):
+        """Raise `UserError` if no approval would let the caller read `target`."""
+        policy = self.machine.path_policy
+        is_private = _PROC_PID_PATH.match(target) or (policy and policy.is_private(target))
+        if not self._can_read(target) and (is_private or self.workspace_only):
             raise UserError("{path} is private: it is the gateway's, someone else's, or holds credentials.", path=path)
 
     def can_write(self, target: str) -> bool:
         """Whether the sandbox and the caller's role allow writing there without an approval."""
-        if self.workspace_only and not is_under(target, self.paths.workspace):
-            return False
         policy = self.machine.path_policy
+        if self.workspace_only:
+            return policy.can_write(target) if policy else is_under(target, self.paths.workspace)
         return policy is None or not self.machine.confined or policy.can_write(target)
 
     def _can_read(self, target: str) -> bool:
         policy = self.machine.path_policy
         if self.workspace_only and not is_under(target, self.paths.workspace):
-            folders = (*self.stored, policy.resolved.skills) if policy else self.stored
-            return any(is_under(target, folder) for folder in folders)
+            # Members often have no shell, so their file tools do not get the system folders that a shell needs.
+            folders = (*policy.resolved.writable, *policy.granted, policy.resolved.skills) if policy else ()
+            if not any(is_under(target, folder) for folder in (*self.stored, *folders)):
+                return False
         return policy is None or (policy.can_read(target) and not _PROC_PID_PATH.match(target))
 
     async def _resolve_readable(self, path: str) -> str:
         target = await self.resolve(path)
         self.check_not_private(path, target)
+        if not self._can_read(target):
+            raise UserError("{path} is outside what you may read. Copy it to the workspace first.", path=path)
         return target
 
     def _parse_matches(self, output: bytes) -> list[GrepMatch]:

@@ -10,8 +10,8 @@ from core.base.errors import UserError
 from core.platforms.audience import TERMINAL
 from core.platforms.types import OPERATOR
 from core.settings.profiles import Profile
+from core.terminals.confinement.host_support import check_sandbox
 from core.terminals.machine import Machine, run_and_capture, sh_argv
-from core.terminals.sandbox import check_sandbox
 from core.terminals.terminals import Terminals
 
 Finding = tuple[bool, str]  # whether the check passed, and a message
@@ -29,7 +29,7 @@ async def check_terminal(terminals: Terminals, profile: Profile) -> list[Finding
             return [(False, f"The {backend} backend cannot run a command: {probe.stderr}")]
         findings.append((True, f"The {backend} backend runs commands in {workspace}."))
         if backend == "local":
-            findings += [check_sandbox(), *await _check_local(machine, profile, workspace)]
+            findings += [*check_sandbox(), *await _check_local(machine, profile, workspace)]
     except UserError as error:
         return [(False, str(error))]
     if settings.checkpoints.enabled and not shutil.which("git", path=terminals.variables["PATH"]):
@@ -45,6 +45,8 @@ async def _check_local(machine: Machine, profile: Profile, workspace: str) -> li
     if not (machine.confined and machine.path_policy):
         return []
     problems = []
+    if profile.settings.terminal.open_network:
+        problems.append("terminal.open_network is on, so an admin's commands can send data anywhere without asking.")
     if not (await run_and_capture(machine.run, *sh_argv('ls -- "$1"', str(profile.home.root)))).code:
         problems.append("A confined command can list the gateway's home.")
     if machine.path_policy.contains_hidden(workspace):

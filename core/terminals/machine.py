@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from core.guard.rights import Rights
 from core.terminals.output import OutputBuffer
 from core.terminals.sandbox import PathPolicy
 
@@ -52,6 +53,10 @@ class ProcessSpec:
     on_connection: ConnectionHandler | None = None  # takes over, and must close, each connection to `PROXY_PORT`
     on_refusal: Callable[[str], object] | None = None  # told, in words for the model, what the sandbox stopped
     throttled: bool = False  # host only; after a large burst, output is read slowly, which makes the program wait
+    is_paused: Callable[[], bool] | None = None  # host only; while it is true, no output is read
+
+
+Runner = Callable[[ProcessSpec], Awaitable[int]]  # such as `Machine.run`
 
 
 @dataclass(frozen=True)
@@ -69,6 +74,9 @@ class Machine(Protocol):
     confined: bool  # by the sandbox or a container
     folder: Path | None  # the workspace's path on the gateway's host, or None if it is not there
     path_policy: PathPolicy | None  # on the gateway's own host, the paths that are open to this caller
+
+    def with_rights(self, rights: Rights) -> "Machine":
+        """Return this machine with these paths and local services open too. Only the local sandbox needs that."""
 
     async def paths(self) -> MachinePaths:
         """Return the machine's paths, starting it if necessary."""
@@ -88,7 +96,7 @@ class ProcessResult:
 
 
 async def run_and_capture(
-    run: Callable[[ProcessSpec], Awaitable[int]], *argv: str, data: bytes | None = None, unconfined: bool = False
+    run: Runner, *argv: str, data: bytes | None = None, unconfined: bool = False
 ) -> ProcessResult:
     """Run a program and return all its output. Use it only for programs whose output is known to be bounded."""
     output, errors = bytearray(), OutputBuffer(4000)

@@ -40,8 +40,11 @@ class ProcessRegistry:
         """Return the prefix of the tags of this session's processes."""
         return f"{self._tag_prefix}{session}:"
 
+    def new_tag(self, session: str) -> str:
+        return f"{self.session_tag(session)}{next(self._numbers)}:"
+
     async def start(self, machine: Machine, session: str, spec: CommandSpec) -> ShellProcess:
-        shell = ShellProcess(machine, f"{self.session_tag(session)}{next(self._numbers)}:", spec)
+        shell = ShellProcess(machine, self.new_tag(session), spec)
         await shell.start(self.tasks)
         return shell
 

@@ -9,8 +9,10 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 from core.base.errors import UserError
+from core.guard.rights import Rights
 from core.platforms.audience import Audience
 from core.platforms.types import Caller
 from core.settings.profiles import Profile
@@ -222,6 +224,9 @@ class RemoteWorkspace:
     confined: bool
     folder: Path | None
     path_policy: PathPolicy | None = None
+
+    def with_rights(self, rights: Rights) -> Self:
+        return self
 
     async def paths(self) -> MachinePaths:
         return await self.remote.paths(self.preferred_folder, self.fallback_folder)

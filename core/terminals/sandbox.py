@@ -1,46 +1,21 @@
-"""Decides which paths a confined command may access, and builds the Landlock rules for that.
+"""Describes what a confined process may do: its paths, its network and its resources."""
 
-Landlock can only grant access. To hide a path inside a granted folder, each folder above it is split: its other entries
-are granted one by one and the folder itself is not, so it cannot be listed or given new files.
-"""
-
-import asyncio
 import contextlib
 import os
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from pathlib import Path
 
 from core.base.errors import UserError
 from core.base.files import expand_user, is_under
 from core.platforms.audience import Audience
-from core.platforms.types import Caller
+from core.platforms.types import OPERATOR, Caller
 from core.settings.profiles import Profile
-from core.terminals import landlock
-from core.terminals.landlock import FileAccess, Ruleset
+from core.terminals import allowlist
 from core.terminals.workspaces import main_folder, named_workspace, user_home, workspace_of
 
-CREDENTIALS = (
-    *(".ssh", ".gnupg", ".password-store", ".local/share/keyrings", ".netrc", ".pgpass", ".my.cnf", ".vault-token"),
-    *(".aws", ".azure", ".oci", ".kube", ".docker", ".terraform.d", ".modal.toml", ".config/gcloud", ".config/rclone"),
-    *(".git-credentials", ".config/git/credentials", ".config/gh", ".config/glab-cli", ".config/containers/auth.json"),
-    *(".npmrc", ".pypirc", ".cargo/credentials.toml", ".gem/credentials", ".cache/huggingface/token"),
-    *(".hermes", ".talaria", ".codex", ".claude", ".claude.json", ".config/daytona", ".config/op"),
-    *(".bash_history", ".zsh_history", ".mozilla", ".config/google-chrome", ".config/chromium"),
-)
-SYSTEM_CREDENTIALS = (
-    "/etc/shadow",
-    "/etc/gshadow",
-    "/etc/ssl/private",
-    "/etc/credstore",
-    "/run/credentials",
-    "/run/secrets",
-)
-SYSTEM = ("/bin", "/sbin", "/lib", "/lib32", "/lib64", "/usr", "/etc", "/nix", "/snap", "/proc", "/sys")
-NAME_SERVICES = ("/run/systemd/resolve", "/run/systemd/userdb", "/run/nscd")
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty")
-MAX_CACHED_RULESETS = 64
 
 
 @dataclass(frozen=True)
@@ -55,14 +30,47 @@ class PathPolicy:
     hidden: tuple[str, ...]
     user_home: str
     skills: str  # readable too
+    private_tmp: str = ""  # the folder that a command finds at /tmp, if it has its own
+    granted: tuple[str, ...] = ()  # the readable paths that `granting` added
+    is_resolved: bool = False
 
     @cached_property
     def resolved(self) -> "PathPolicy":
         """This policy with symbolic links resolved, and with the skills folder among the readable paths."""
-        groups = (tuple(map(os.path.realpath, paths)) for paths in (self.readable, self.writable, self.hidden))
+        if self.is_resolved:
+            return self
+        resolve = _link_resolver()
+        groups = (tuple(map(resolve, paths)) for paths in (self.readable, self.writable, self.hidden))
         readable, writable, hidden = groups
         skills = os.path.realpath(self.skills)
-        return PathPolicy((*readable, skills), writable, hidden, os.path.realpath(self.user_home), skills)
+        home = os.path.realpath(self.user_home)
+        return PathPolicy((*readable, skills), writable, hidden, home, skills, self.private_tmp, is_resolved=True)
+
+    def granting(self, readable: Iterable[str], writable: Iterable[str]) -> "PathPolicy":
+        """Return this policy with more paths, whose links must be resolved already. Private ones are left out."""
+        policy = self.resolved
+        readable, writable = ([path for path in paths if not self.is_private(path)] for paths in (readable, writable))
+        policy = replace(
+            policy,
+            readable=(*policy.readable, *readable),
+            writable=(*policy.writable, *writable),
+            granted=(*policy.granted, *readable),
+        )
+        return policy.with_private_tmp(policy.private_tmp)
+
+    def with_private_tmp(self, folder: str) -> "PathPolicy":
+        """Return this policy with `folder` in place of /tmp, unless that would cover a path that it grants."""
+        policy = self.resolved
+        covers_granted = any(is_under(path, "/tmp") or path == "/" for path in policy.readable + policy.writable)
+        return replace(policy, private_tmp="" if covers_granted else folder)
+
+    def on_host(self, path: str) -> str:
+        """Return the gateway's name for a path that a command uses."""
+        return self.private_tmp + path.removeprefix("/tmp") if self.private_tmp and is_under(path, "/tmp") else path
+
+    def is_private(self, path: str) -> bool:
+        """Whether the path is closed to the caller whatever is granted."""
+        return not self.can_read(path) and any(is_under(path, hidden) for hidden in self.resolved.hidden)
 
     def can_read(self, path: str) -> bool:
         return self._is_granted(path, self.resolved.readable + self.resolved.writable)
@@ -74,9 +82,15 @@ class PathPolicy:
             folder = str(Path(folder).parent)
         return (
             self._is_granted(path, self.resolved.writable)
+            and self._is_granted(folder, self.resolved.writable)
             and not self.contains_hidden(folder)
             and not self.is_dotfile(path)
         )
+
+    def can_change(self, path: str) -> bool:
+        """Whether an existing file's or folder's mode, owner and times can be changed."""
+        is_granted = self._is_granted(path, self.resolved.writable)
+        return is_granted and not self.contains_hidden(path) and not self.is_dotfile(path)
 
     def contains_hidden(self, folder: str) -> bool:
         return any(is_under(path, folder) for path in self.resolved.hidden)
@@ -98,18 +112,59 @@ class PathPolicy:
         return depth(roots) > depth(self.resolved.hidden)
 
 
+def _link_resolver() -> Callable[[str], str]:
+    """Return a `realpath` that looks at each folder only once. A policy has many paths in the same few folders."""
+
+    @cache
+    def resolve(path: str) -> str:
+        folder, _, name = path.rpartition("/")
+        if not folder or name in ("", ".", "..") or os.path.islink(path):  # noqa: PTH114
+            return os.path.realpath(path)
+        return f"{resolve(folder).rstrip('/')}/{name}"
+
+    return resolve
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    """Everything that a confined process is allowed."""
+
+    paths: PathPolicy
+    max_memory_mb: int
+    max_processes: int
+    audience: str = ""  # it can connect to the servers of commands with the same key, or only to its own if empty
+    ports: frozenset[int] = frozenset()  # the machine's own services that it can connect to
+    open_network: bool = False
+
+
+def sandbox_for(profile: Profile, paths: PathPolicy) -> Sandbox:
+    """Return a sandbox with these paths, the profile's limits and no network."""
+    settings = profile.settings.terminal
+    return Sandbox(paths, settings.max_memory_mb, settings.max_processes)
+
+
 def path_policy_for(profile: Profile, caller: Caller, *writable: Path, read_only: Iterable[Path] = ()) -> PathPolicy:
-    """Build a caller's policy. An admin can read everything but secrets; a member, only system files and tools."""
-    home = user_home(profile)
-    named = list(filter(None, [named_workspace(profile)]))
-    readable = ["/", *map(str, named)] if caller.is_admin else [*SYSTEM, *map(str, _toolchains(profile))]
-    readable += map(str, read_only)
-    hidden = [*_secret_paths(profile), *(home / name for name in CREDENTIALS), "/dev"]
-    hidden += [path for path in SYSTEM_CREDENTIALS if os.access(path, os.R_OK)]  # usually only root can read them
-    if not caller.is_admin:
+    """Build a caller's policy: system folders, toolchains and these paths. An admin also gets their tools' settings."""
+    home, named = user_home(profile), list(filter(None, [named_workspace(profile)]))
+    # A command could turn a toolchain folder in a workspace into a link to anything.
+    tools = [
+        str(path)
+        for path in allowlist.toolchains(profile)
+        if path.exists() and not any(is_under(str(path), str(folder)) for folder in (*named, *writable))
+    ]
+    allowed = [*allowlist.SYSTEM, *allowlist.SYSTEM_DATA, *tools, profile.home.root / "run" / "proxy", *read_only]
+    hidden = [*_secret_paths(profile), *(f"{home}/{name}" for name in allowlist.CREDENTIALS), "/dev"]
+    hidden += [*allowlist.SYSTEM_CREDENTIALS, *allowlist.private_system_files()]
+    if caller.is_admin:
+        allowed += named
+        for path, holds_secret in allowlist.tool_settings(home):
+            (hidden if holds_secret else allowed).append(path)
+    else:
         hidden += named
     skills = profile.home.path / "skills"
-    return PathPolicy(tuple(readable), tuple(map(str, writable)), tuple(map(str, hidden)), str(home), str(skills))
+    return PathPolicy(
+        tuple(map(str, allowed)), tuple(map(str, writable)), tuple(map(str, hidden)), str(home), str(skills)
+    )
 
 
 def check_workspace(profile: Profile, caller: Caller, audience: Audience, workspace: Path) -> None:
@@ -117,14 +172,29 @@ def check_workspace(profile: Profile, caller: Caller, audience: Audience, worksp
     own = workspace_of(profile, caller, audience)
     if workspace == own:
         return
-    path, root = Path(os.path.realpath(workspace)), profile.home.root
-    boards = (root / "kanban" / "workspaces", *root.glob("kanban/boards/*/workspaces"))
+    path, boards = Path(os.path.realpath(workspace)), _card_workspace_folders(profile.home.root)
     if path.is_relative_to(own.resolve()) or any(folder.resolve() in path.parents for folder in boards):
         return
     if caller.is_admin and path.is_relative_to(main_folder(profile).resolve()):  # an admin named it
         return
     if any(is_under(str(path), hidden) for hidden in path_policy_for(profile, caller).resolved.hidden):
         raise UserError("{folder} is private, so it cannot be a workspace.", folder=str(workspace))
+
+
+def is_open_to_runs(profile: Profile, path: Path) -> bool:
+    """Whether a run in some audience could read this path without asking."""
+    home, settings = profile.home, profile.settings
+    folders = [home.path / name for name in ("workspaces", "audiences", "cache/sandbox")]
+    folders += [home.tool_output, *_card_workspace_folders(home.root)]
+    named = [*settings.terminal.readable_paths]
+    named += [folder for room in settings.rooms.values() for folder in (*room.folders, *room.read_only_folders)]
+    policy = path_policy_for(profile, OPERATOR, *folders)
+    policy = policy.granting([os.path.realpath(expand_user(folder)) for folder in named], ())
+    return policy.can_read(os.path.realpath(path))
+
+
+def _card_workspace_folders(root: Path) -> list[Path]:
+    return [root / "kanban" / "workspaces", *root.glob("kanban/boards/*/workspaces")]
 
 
 def git_folders(workspace: Path) -> list[Path]:
@@ -138,6 +208,11 @@ def git_folders(workspace: Path) -> list[Path]:
             folders = (own, *(own.parent.parent / name for name in ("objects", "refs", "logs")))
             return [folder for folder in folders if folder.resolve() == folder]
     return []
+
+
+def repository_folders(workspace: Path) -> list[Path]:
+    """Return the repository that a linked git worktree reads, if the workspace is one."""
+    return [folder.parent for folder in git_folders(workspace) if folder.name == "objects"]
 
 
 def _first_line(path: Path) -> str:
@@ -161,99 +236,3 @@ def _secret_paths(profile: Profile) -> Iterator[Path]:
     ):
         if path:
             yield expand_user(path)
-
-
-def _toolchains(profile: Profile) -> Iterator[Path]:
-    """Yield the folders on the PATH and the library folders next to them, which pyenv and nvm need."""
-    home = user_home(profile)
-    for entry in map(Path, profile.env.get("PATH", "").split(os.pathsep)):
-        if entry.is_absolute() and not home.is_relative_to(entry):
-            yield entry
-            if entry.name in ("bin", "shims"):
-                yield from (entry.parent / name for name in ("lib", "libexec", "include", "versions", "pyvenv.cfg"))
-
-
-class RulesetCache:
-    """Caches each policy's ruleset until one of its split folders changes.
-
-    Building a ruleset takes system calls for every entry of every split folder.
-    """
-
-    def __init__(self) -> None:
-        self._cache: dict[PathPolicy, _CachedRuleset] = {}
-
-    async def get(self, policy: PathPolicy) -> Ruleset:
-        cached = self._cache.pop(policy, None)
-        if cached is None or not cached.is_current():
-            cached = await asyncio.to_thread(_CachedRuleset, policy)
-        self._cache[policy] = cached
-        if len(self._cache) > MAX_CACHED_RULESETS:
-            del self._cache[next(iter(self._cache))]
-        return cached.ruleset
-
-
-class _CachedRuleset:
-    """A ruleset, with the state of the folders that it was built from."""
-
-    def __init__(self, policy: PathPolicy) -> None:
-        self.ruleset = Ruleset()
-        self._policy = policy
-        self._stamps: dict[tuple[str, bool], object] = {}
-        for root in policy.resolved.readable:
-            self._grant_root(root, FileAccess.READ)
-        for root in policy.resolved.writable:
-            self._grant_root(root, FileAccess.READ | FileAccess.WRITE)
-        for device in DEVICES:
-            self.ruleset.allow(device, FileAccess.READ_FILE | FileAccess.WRITE_FILE | FileAccess.TRUNCATE)
-        for folder in NAME_SERVICES:
-            self.ruleset.allow(os.path.realpath(folder), FileAccess.READ | FileAccess.CONNECT)
-        # Semaphores need /dev/shm. Other users share it, so listing it is not granted.
-        if not policy.contains_hidden(memory := os.path.realpath("/dev/shm")):
-            self.ruleset.allow(memory, FileAccess.READ_FILE | FileAccess.WRITE ^ FileAccess.CONNECT)
-
-    def is_current(self) -> bool:
-        return all(_stamp(*key) == stamp for key, stamp in self._stamps.items())
-
-    def _grant_root(self, root: str, access: FileAccess) -> None:
-        self._stamps[root, False] = _stamp(root, False)
-        self._grant(root, access, [path for path in self._policy.resolved.hidden if is_under(path, root)])
-
-    def _grant(self, path: str, access: FileAccess, hidden: list[str]) -> None:
-        if path in hidden:
-            return
-        if FileAccess.WRITE in access and self._policy.is_dotfile(path):
-            access = FileAccess.READ
-        if not hidden:
-            self.ruleset.allow(path, access)
-            return
-        self._stamps[path, True] = _stamp(path, True)
-        if not any(Path(hidden_path).is_dir() for hidden_path in hidden):
-            self.ruleset.allow(path, FileAccess.READ_DIR)  # only files are hidden here, and names are not secret
-        with contextlib.suppress(OSError), os.scandir(path) as entries:
-            for entry in entries:
-                if not entry.is_symlink():
-                    self._grant(
-                        entry.path, access, [hidden_path for hidden_path in hidden if is_under(hidden_path, entry.path)]
-                    )
-
-
-def _stamp(path: str, with_entries: bool) -> object:
-    """Return a value that changes when the path is replaced or, with `with_entries`, when its entries change."""
-    try:
-        status = os.lstat(path)
-    except OSError:
-        return None
-    return status.st_ino, status.st_mtime_ns if with_entries else None
-
-
-def check_sandbox() -> tuple[bool, str]:
-    """Whether this kernel has the sandbox, and a sentence that says how complete it is."""
-    version = landlock.version()
-    if not version:
-        return False, (
-            "There is no sandbox: it needs Linux 5.19 with Landlock enabled. Members get no shell, and an admin's"
-            " commands ask unless they only read. The docker backend works without it."
-        )
-    if version < landlock.SCOPES_VERSION:
-        return True, "The sandbox guards files and sockets, but a command can kill the gateway. Linux 6.12 stops that."
-    return True, f"The sandbox is available (Landlock {version})."

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Iterable
 from functools import cached_property, partial
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -14,16 +15,19 @@ from core.platforms.audience import Audience
 from core.platforms.types import Caller
 from core.services import Services
 from core.sessions import sessions
+from core.settings.effective import effective_settings
 from core.settings.profiles import Profile
 from core.terminals import environment, landlock
 from core.terminals.backends.local import Local
 from core.terminals.checkpoints import Checkpoints
 from core.terminals.child_processes import ChildProcesses
+from core.terminals.confinement.host_support import NO_SANDBOX
 from core.terminals.files import MachineFiles
-from core.terminals.machine import Machine, ProcessSpec
+from core.terminals.machine import ConnectionHandler, Machine, Runner
+from core.terminals.piped_process import PipedProcess
 from core.terminals.process_registry import BackgroundProcess, ProcessRegistry
 from core.terminals.remote_pool import RemotePool
-from core.terminals.sandbox import RulesetCache, check_sandbox, check_workspace, path_policy_for
+from core.terminals.sandbox import check_workspace, path_policy_for, repository_folders, sandbox_for
 from core.terminals.stored_files import path_on_machine
 from core.terminals.workspaces import readable_folders, workspace_of
 
@@ -37,7 +41,6 @@ class Terminals:
         self._services = services
         self.children = ChildProcesses()
         self.process_registry = ProcessRegistry(self.children.tag_prefix)
-        self._rulesets = RulesetCache()
         self._warned = False
         self._edit_locks = WeakValueDictionary[str, asyncio.Lock]()
 
@@ -48,18 +51,16 @@ class Terminals:
 
     @cached_property
     def checkpoints(self) -> Checkpoints:
-        return Checkpoints(self.children, self._rulesets, self.variables["PATH"])
+        return Checkpoints(self.children, self.variables["PATH"])
 
     def confines(self, profile: Profile) -> bool:
         """Whether the backend would isolate a member's commands from the gateway and from other people."""
         backend = profile.settings.terminal.backend
         if backend != "local":
             return backend != "ssh"
-        if not self._warned:
+        if not (landlock.version() or self._warned):
             self._warned = True
-            is_available, message = check_sandbox()
-            if not is_available:
-                log.warning("%s", message)
+            log.warning("%s", NO_SANDBOX)
         return landlock.version() > 0
 
     async def files(self, profile: Profile, caller: Caller, audience: Audience, workspace: str = "") -> MachineFiles:
@@ -80,21 +81,40 @@ class Terminals:
             if profile.settings.terminal.backend != "local":
                 return await self._remote_pool.workspace_for(profile, caller, audience, folder)
             confined = self.confines(profile) and (profile.settings.terminal.sandbox == "on" or not caller.is_admin)
-            return Local(
-                self.children, self._rulesets if confined else None, self.variables, profile, caller, audience, folder
-            )
+            effective = effective_settings(self._services.profile.settings, caller.id, audience)
+            return Local(self.children, self.variables, profile, caller, audience, folder, effective, confined=confined)
         except OSError as error:
             raise UserError("Cannot create the workspace: {cause}", cause=str(error)) from None
 
-    async def confined_host_runner(
-        self, profile: Profile, caller: Caller, folder: Path
-    ) -> Callable[[ProcessSpec], Awaitable[int]]:
-        """Return a function that runs programs on this host, confined to `folder`, whatever the backend.
+    def confined_host_runner(
+        self, profile: Profile, caller: Caller, folder: Path, read_only: Iterable[Path] = ()
+    ) -> Runner:
+        """Return a function that runs the gateway's own programs on this host, whatever the backend.
 
-        The gateway uses it for its own programs in a folder that commands can write to.
+        They can write only to `folder`, and have no network but their `on_connection`. Where the host has no sandbox,
+        they run unconfined.
         """
-        ruleset = await self._rulesets.get(path_policy_for(profile, caller, folder)) if landlock.version() else None
-        return partial(self.children.run, variables=self.variables, ruleset=ruleset)
+        policy = path_policy_for(profile, caller, folder, read_only=[*read_only, *repository_folders(folder)])
+        sandbox = sandbox_for(profile, policy) if landlock.version() else None
+        return partial(self.children.run, variables=self.variables, sandbox=sandbox)
+
+    @contextlib.asynccontextmanager
+    async def open_process(
+        self, run: Runner, *argv: str, session: str = "", on_connection: ConnectionHandler | None = None
+    ) -> AsyncIterator[PipedProcess]:
+        """Start a long-lived process with `Machine.run` or a `confined_host_runner`.
+
+        It is killed, with everything that it started, when the block ends or the session is stopped.
+        """
+        tag = self.process_registry.new_tag(session)
+        process = PipedProcess(run, argv, tag, on_connection)
+        try:
+            yield process
+        finally:
+            try:
+                await self._kill_tagged([tag])
+            finally:
+                await process.close()
 
     def edit_lock(self, path: str) -> asyncio.Lock:
         """Return the lock to hold from reading a file until writing it, because subagents share a workspace."""
@@ -111,13 +131,16 @@ class Terminals:
         await asyncio.gather(
             *(process.shell.kill() for process in self.process_registry.list_in(session_ids) if process.shell.running)
         )
-        await asyncio.gather(self.children.kill_tagged(tags), self._remote_pool.kill_tagged(tags))
+        await self._kill_tagged(tags)
 
     async def close(self) -> None:
         await self.process_registry.tasks.cancel()
         if "_remote_pool" in vars(self):
             await self._remote_pool.close()
         await self.children.close()
+
+    async def _kill_tagged(self, tags: list[str]) -> None:
+        await asyncio.gather(self.children.kill_tagged(tags), self._remote_pool.kill_tagged(tags))
 
     @cached_property
     def _remote_pool(self) -> RemotePool:

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field, replace
 
 from core.base.errors import UserError
 from core.guard.rights import NO_RIGHTS, UNSANDBOXED, Rights
-from core.guard.risks import Command, FileWrite, Place, text_of
+from core.guard.risks import Access, Command, FileWrite, Place, text_of
 from core.runs.execution import Execution
 from core.sessions import sessions
 from core.terminals import environment
@@ -16,6 +16,7 @@ from core.terminals.files import MachineFiles
 from core.terminals.shell_process import CommandSpec, ShellChanges, ShellProcess
 from core.terminals.terminals import Terminals
 from core.terminals.workspaces import private_folder, short_hash
+from core.tools.tool import ToolContext
 
 log = logging.getLogger(__name__)
 
@@ -94,7 +95,8 @@ class Terminal:
             if "TMPDIR" in command:
                 variables["TMPDIR"] = f"{private_folder(execution.profile, execution.caller, execution.audience)}/tmp"
         spec = CommandSpec(command, (await self.place(workdir)).directory, variables, unexported, unconfined)
-        return await execution.services.get(Terminals).process_registry.start(self.machine, execution.session.id, spec)
+        registry = execution.services.get(Terminals).process_registry
+        return await registry.start(self.machine.with_rights(rights), execution.session.id, spec)
 
     async def run(
         self, command: str, *, seconds: float, workdir: str | None = None, rights: Rights = NO_RIGHTS, data: bytes = b""
@@ -154,3 +156,14 @@ async def open_terminal(execution: Execution) -> Terminal:
         execution.profile, execution.caller, execution.audience, execution.spec.workspace
     )
     return Terminal(execution, files)
+
+
+async def read_risk(ctx: ToolContext, path: str) -> Access | None:
+    """The risk of a tool that reads `path`: an admin is asked for what a command could not read either."""
+    rights = await (await open_terminal(ctx.execution)).files.rights_to_read(path)
+    return Access(rights) if rights else None
+
+
+async def granted_files(ctx: ToolContext) -> MachineFiles:
+    """Return file access for a tool call, with the paths that an admin has granted."""
+    return (await open_terminal(ctx.execution)).files.with_rights(ctx.rights)

@@ -209,7 +209,7 @@ async def export(ctx: CommandContext, name: str, *, output: backup.Output = None
     ctx.services.profiles.get(home.profile)  # loading it registers its secrets for masking
     if ctx.services.secrets.mask(written := files.read_text(home.config_file)) != written:
         warnings.append(Phrase("Its config.yaml holds a secret, which is now in the archive too."))
-    return backup.create_backup(home, output or Path(), warnings, whole=False)
+    return backup.create_backup(ctx, home, output, warnings, whole=False)
 
 
 @command("profile import", role=Role.ADMIN, on=Surface.CLI)

@@ -17,6 +17,7 @@ from core.commands.command import Arg, CommandContext, Reply, RestOfLine, Surfac
 from core.platforms.types import CONSOLE, Role
 from core.sessions import session_queries, sessions
 from core.storage.sqlite import Row, Tx
+from gateway.commands.backup import check_destination
 from gateway.tty import prompts
 from gateway.tty.printer import terminal_json
 from gateway.tty.progress import progress_line
@@ -58,6 +59,7 @@ async def export(
             exported = await db.read(partial(session_queries.export, session=row))
             ctx.show(Reply(json.dumps(exported), exported))
         return Reply()
+    check_destination(ctx, expand_user(output))
     with report_write_errors(output), _new_private_file(expand_user(output)) as file, progress_line() as progress:
         for count, row in enumerate(found):
             exported = await db.read(partial(session_queries.export, session=row))

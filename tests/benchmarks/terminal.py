@@ -16,6 +16,7 @@ from core.terminals.terminals import Terminals
 from tests.world.tool_rig import ANA, ToolRig
 
 ROUNDS = 200
+MODE_CHANGES = 10_000
 FILES = 50_000
 
 
@@ -58,6 +59,12 @@ async def commands(rig):
     rounds = [[await milliseconds(case()) for case in cases.values()] for _ in range(ROUNDS)]
     for name, times in zip(cases, zip(*rounds, strict=True), strict=True):
         print(f"{name}: median {statistics.median(times):.1f} ms, first {times[0]:.1f} ms")
+    added = statistics.median(inside - outside for inside, outside, *_ in rounds)
+    print(f"confinement adds: median {added:.1f} ms")
+    async with measured(f"{MODE_CHANGES} changes of mode, each through the supervisor"):
+        await confined.sh(f"chmod 600 $(yes note | head -n {MODE_CHANGES})")
+    async with measured("3 s of endless output"):
+        await confined.sh("yes", timeout=3)
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     async with measured("50 MB of output"):
         await confined.sh("yes a line of output | head -c 50000000")

@@ -12,12 +12,14 @@ from pathlib import Path
 import pytest
 
 from core.base.errors import UserError
+from core.guard.rights import Right, RightKind
 from core.platforms.audience import Audience
 from core.terminals import health, landlock
 from core.terminals.terminals import Terminals
 from core.terminals.workspaces import workspace_of
 from tests.world.tool_rig import ANA, BEN, CAI, SECRET, ToolRig
 
+READ, WRITE = RightKind.READ, RightKind.WRITE
 PRIVATE = "a private line"
 COMMIT = "git -c user.name=a -c user.email=a@b commit -q --allow-empty -m"
 
@@ -91,21 +93,58 @@ async def test_file_tools_reach_no_private_file_even_when_approved(rig, tmp_path
                 await agent.call("write_file", path=spelling, content="", approved=True)
     assert await agent.call("search_files", pattern=PRIVATE) == f"open:1:{PRIVATE}"
     if not version:  # the search can walk the whole tree, so its results are what is checked
-        assert await agent.call("search_files", pattern=PRIVATE, path=str(tmp_path)) == f"open:1:{PRIVATE}"
+        assert (
+            await agent.call(
+                "search_files", pattern=PRIVATE, path=str(rig.user_home), rights=[Right(READ, str(tmp_path))]
+            )
+            == f"open:1:{PRIVATE}"
+        )
 
 
-async def test_admins_read_elsewhere_and_members_do_not(rig, tmp_path):
+async def test_admins_read_the_named_folder_and_members_do_not(rig, tmp_path):
     rig.configure(terminal={"cwd": str(tmp_path / "project"), "sandbox": "on"})
     notes, plan = write_file(tmp_path / "notes" / "todo"), write_file(tmp_path / "project" / "plan")
     skill = write_file(rig.home / "skills" / "greet" / "SKILL.md", "Say hello.")
     ana, ben = await rig.agent(ANA), await rig.agent(BEN)
-    assert await ana.sh(f"cat {notes}") == PRIVATE
+    assert await ana.sh(f"cat {plan}") == PRIVATE
     assert PRIVATE not in await ben.sh(f"cat {notes} {plan}")
     assert await ben.call("read_file", path=str(skill)) == "1|Say hello."
     with pytest.raises(UserError, match="is private"):
         await ben.call("read_file", path=str(plan))
     with pytest.raises(UserError, match="outside what you may write"):
         await ben.call("write_file", path=str(skill), content="")
+
+
+async def test_an_admin_reads_elsewhere_only_what_was_granted(rig, tmp_path):
+    agent, notes = await rig.agent(), write_file(tmp_path / "shop" / ".env")
+    assert 'access=["read:PATH"]' in await agent.sh(f"cat {notes}")
+    rights = (await agent.risk("search_files", pattern="line", path=str(notes.parent))).rights
+    assert rights == {Right(READ, str(notes.parent))}
+    with pytest.raises(UserError, match="outside what you may read"):
+        await agent.call("read_file", path=str(notes))
+    assert await agent.call("read_file", path=str(notes), rights=rights) == f"1|{PRIVATE}"
+    assert PRIVATE in await agent.sh(f"chmod 777 {notes}; echo x >{notes}; cat {notes}", rights=rights)
+    assert (notes.read_text(), notes.stat().st_mode & 0o111) == (PRIVATE, 0)
+
+
+async def test_no_granted_path_opens_the_home_or_credentials(rig, tmp_path):
+    agent, key = await rig.agent(), write_file(rig.user_home / ".ssh" / "id_ed25519")
+    other, mode = write_file(tmp_path / "other" / "file", "public"), rig.home.stat().st_mode
+    rights = [Right(WRITE, str(path)) for path in (tmp_path, rig.home, rig.home / ".env", key)]
+    command = f"cat {other} {key} {rig.home}/.env; chmod 777 {rig.home}; mv {rig.user_home} {other.parent}"
+    output = await agent.sh(command, rights=rights)
+    assert "public" in output and SECRET not in output and PRIVATE not in output
+    assert rig.home.stat().st_mode == mode
+    with pytest.raises(UserError, match="is private"):
+        await agent.risk("terminal", command="true", access=[f"read:{rig.home}/.env"])
+
+
+@pytest.mark.needs("git")
+async def test_git_settings_are_readable_unless_they_hold_a_secret(rig):
+    agent, settings = await rig.agent(), write_file(rig.user_home / ".gitconfig", "[user]\nname = Ana\n")
+    assert await agent.sh("git config user.name") == "Ana"
+    settings.write_text('[url "https://ana:hunter2@git.example/"]\ninsteadOf = https://git.example/\n')
+    assert await agent.sh(f"git config --global -l; cat {settings} 2>&-; git init -q") == "[exit 0]"
 
 
 async def test_a_command_cannot_see_into_or_signal_the_gateway(rig):
@@ -168,9 +207,9 @@ async def test_a_refused_command_says_why_and_runs_once_approved(rig, tmp_path):
     assert (await agent.risk("terminal", command=command, unsandboxed=True)).unconfined
     assert "unsandboxed=true" in await agent.sh(command, unsandboxed=True)  # asking is not approval
     assert await agent.sh(command, approved=True) == "[exit 0]"
-    assert (await agent.risk("write_file", path=f"{tmp_path}/out", content="")).unconfined
-    assert not (await agent.risk("write_file", path="new/file", content="")).unconfined
-    await agent.call("patch", path=f"{tmp_path}/out", old_string="hi", new_string="ho", approved=True)
+    rights = (await agent.risk("write_file", path=f"{tmp_path}/out", content="")).rights
+    assert rights == {Right(WRITE, f"{tmp_path}/out")}
+    await agent.call("patch", path=f"{tmp_path}/out", old_string="hi", new_string="ho", rights=rights)
     assert (tmp_path / "out").read_text() == "ho\n"
 
 
@@ -212,7 +251,7 @@ async def test_a_workspace_that_holds_the_home_exposes_neither_it_nor_login_file
     agent = await rig.agent(workspace=rig.user_home)
     assert SECRET not in await agent.sh("cat .talaria/.env; echo x >.profile; echo edited >project/readme")
     assert (profile.read_text(), project.read_text()) == (PRIVATE, "edited\n")
-    assert (await agent.risk("write_file", path="new", content="")).unconfined
+    assert (await agent.risk("write_file", path="new", content="")).rights == {Right(WRITE, f"{rig.user_home}/new")}
 
 
 async def test_a_private_folder_cannot_be_named_as_a_workspace(rig, tmp_path):
@@ -240,6 +279,7 @@ async def test_a_worktree_takes_commits_but_not_hooks_or_a_forged_repository(rig
 
 
 async def test_the_rules_follow_changes_on_disk(rig):
+    rig.configure(terminal={"readable_paths": [str(rig.user_home)]})
     agent = await rig.agent()
     await agent.sh("true")
     later, key = write_file(rig.user_home / "later", "public"), write_file(rig.user_home / ".aws" / "credentials")

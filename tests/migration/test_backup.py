@@ -1,5 +1,6 @@
 import contextlib
 import json
+import shutil
 import sqlite3
 import stat
 import zipfile
@@ -11,7 +12,7 @@ from core.platforms.types import Address, Post
 from gateway.backup import unpack
 from gateway.config.profiles import find_home
 from gateway.wiring import Wiring
-from tests.world.model import Gate, say
+from tests.world.model import Gate, call, say
 from tests.world.platform import File
 
 telegram = pytest.mark.platforms("telegram")
@@ -61,6 +62,7 @@ async def test_a_live_home_is_backed_up_and_continues_somewhere_else(world):
     await ben.sees("Late.")
     await world.stop()
 
+    saved = shutil.copy(saved, world.folder)
     world.home.rename(world.folder / "lost")
     world.home = world.folder / "new"
     world.environ["TALARIA_HOME"] = str(world.home)
@@ -71,6 +73,21 @@ async def test_a_live_home_is_backed_up_and_continues_somewhere_else(world):
     await ana.asks("which word?")
     assert len(world.model.requests) == asked + 1, "the turn that was under way ran again"
     assert "quince" in world.model.requests[-1].text and "YSBwaWN0dXJl" in world.model.requests[-1].text
+
+
+@telegram
+async def test_backups_and_exports_go_where_no_run_can_read_them(world):
+    ana = world.admin()
+    await ana.asks("hello")
+    for command in (["backup"], ["profile", "export", "default"]):
+        saved = (await world.cli(*command, "--json")).json["path"]
+        assert saved.startswith(f"{world.home}/backups/")
+        world.model.will(call("send_file", path=saved), say("It is private."))
+        await ana.asks("send me the backup")
+        assert "is private" in world.model.requests[-1].last
+    for command in (["backup", "-o"], ["sessions", "export"]):
+        assert "The agent can read" in (await world.cli(*command, str(world.workspace / "copy"))).err
+    assert not (world.workspace / "copy").exists()
 
 
 @telegram

@@ -45,14 +45,14 @@ class Agent:
 
     execution: Execution
 
-    async def call(self, name, *, approved=False, **arguments):
-        tool, context, parsed = self._prepare(name, approved, arguments)
+    async def call(self, name, *, approved=False, rights=(), **arguments):
+        tool, context, parsed = self._prepare(name, [UNSANDBOXED] if approved else rights, arguments)
         await tool.risk_of(context, parsed)
         result = await tool.function(context, **parsed)
         return result.text if isinstance(result, Output) else result
 
     async def risk(self, name, **arguments):
-        tool, context, parsed = self._prepare(name, False, arguments)
+        tool, context, parsed = self._prepare(name, (), arguments)
         return await tool.risk_of(context, parsed)
 
     async def sh(self, command, **options):
@@ -62,11 +62,11 @@ class Agent:
         """Returns the background process's id."""
         return (await self.sh(command, background=True)).split()[1].rstrip(".")
 
-    def _prepare(self, name, approved, arguments):
+    def _prepare(self, name, rights, arguments):
         call = ToolCall("call", name, json.dumps(arguments))
         return (
             TOOLS[name],
-            ToolContext(self.execution, call, "key", frozenset({UNSANDBOXED} if approved else ())),
+            ToolContext(self.execution, call, "key", frozenset(rights)),
             TOOLS[name].parse(call.arguments),
         )
 

@@ -11,7 +11,7 @@ from core.guard.rights import Right, RightKind
 from core.guard.risks import Access, FileWrite
 from core.terminals.edits import replace_text
 from core.terminals.terminals import Terminals
-from core.tools.terminal import Terminal, open_terminal
+from core.tools.terminal import Terminal, granted_files, open_terminal, read_risk
 from core.tools.tool import Effect, ToolContext, tool
 
 MAX_PATCH_BYTES = 10_000_000
@@ -33,12 +33,12 @@ async def _write_risk(ctx: ToolContext, path: str) -> FileWrite | Access | None:
     return FileWrite(target, await terminal.place())
 
 
-@tool(toolset="file", effect=Effect.READ_ONLY, limits_own_output=True)
+@tool(toolset="file", effect=Effect.READ_ONLY, risk=read_risk, limits_own_output=True)
 async def read_file(ctx: ToolContext, path: str, offset: int = 1, limit: int = 500) -> str:
     """Read a text file's numbered lines."""
     first, limit = max(offset, 1), max(limit, 1)
     max_chars = ctx.execution.profile.settings.file_read_max_chars
-    files = (await open_terminal(ctx.execution)).files
+    files = await granted_files(ctx)
     # Read one extra line and one extra character, of up to four bytes, to detect that there is more.
     data = await files.read_lines(path, first, limit + 1, 4 * max_chars + 4)
     if b"\0" in data:
@@ -73,12 +73,13 @@ async def patch(ctx: ToolContext, path: str, old_string: str, new_string: str, r
     """Replace exact, unique text in a file."""
     terminal = await open_terminal(ctx.execution)
     async with ctx.execution.services.get(Terminals).edit_lock(await terminal.files.resolve(path)):
-        text = (await terminal.files.read(path, MAX_PATCH_BYTES)).decode(errors="surrogateescape")
+        data = await terminal.files.with_rights(ctx.rights).read(path, MAX_PATCH_BYTES)
+        text = data.decode(errors="surrogateescape")
         text, count = await asyncio.to_thread(replace_text, text, old_string, new_string, everywhere=replace_all)
         return f"Replaced {count} in {await _write(ctx, terminal, path, text.encode(errors='surrogateescape'))}"
 
 
-@tool(toolset="file", effect=Effect.READ_ONLY)
+@tool(toolset="file", effect=Effect.READ_ONLY, risk=read_risk)
 async def search_files(
     ctx: ToolContext,
     pattern: str,
@@ -88,7 +89,7 @@ async def search_files(
     limit: int = 50,
 ) -> str:
     """Search contents by regex, or list files by glob."""
-    files, limit = (await open_terminal(ctx.execution)).files, max(limit, 1)
+    files, limit = await granted_files(ctx), max(limit, 1)
     if target == "files":
         rows = await files.find(path, pattern if set(pattern) & set("*?[") else f"*{pattern}*")
     else:
@@ -105,7 +106,7 @@ async def search_files(
 async def _contains_secret(ctx: ToolContext, terminal: Terminal, path: str) -> bool:
     """Whether the file contains a secret. The model has seen only a mask there, and would write the mask back."""
     try:
-        old = await terminal.files.read(path, MAX_PATCH_BYTES)
+        old = await terminal.files.with_rights(ctx.rights).read(path, MAX_PATCH_BYTES)
     except UserError:
         return False
     return ctx.execution.services.secrets.found_in(old)
@@ -113,4 +114,4 @@ async def _contains_secret(ctx: ToolContext, terminal: Terminal, path: str) -> b
 
 async def _write(ctx: ToolContext, terminal: Terminal, path: str, data: bytes) -> str:
     note = await terminal.checkpoint_before(FileWrite(path, await terminal.place()))
-    return await terminal.files.write(path, data, rights=ctx.rights) + note
+    return await terminal.files.with_rights(ctx.rights).write(path, data) + note

@@ -10,21 +10,21 @@ from core.base.secrets import Secrets
 from core.base.text import Markdown, code
 from core.delivery import readers, undelivered
 from core.delivery.outbox import Outbox
-from core.guard.risks import Crossing
+from core.guard.risks import Access, Crossing
 from core.platforms.types import Address, Post
 from core.sessions.admins import home_channel
 from core.tools import scratch
-from core.tools.terminal import open_terminal
+from core.tools.terminal import granted_files, open_terminal, read_risk
 from core.tools.tool import Effect, ToolContext, tool
 
 OUTCOME_WAIT_SECONDS = 30
 
 
-async def _send_file_risk(ctx: ToolContext, path: str, caption: str) -> Crossing | None:
+async def _send_file_risk(ctx: ToolContext, path: str, caption: str) -> Access | Crossing | None:
     assert ctx.execution.spec.origin
     to, audience = ctx.execution.spec.origin, ctx.execution.audience
     if await ctx.execution.services.db.read(lambda tx: readers.may_show(tx, to, audience)):
-        return None
+        return await read_risk(ctx, path)
     return await _crossing(ctx, to, caption, path)
 
 
@@ -102,7 +102,7 @@ async def _copy_for_delivery(ctx: ToolContext, path: str) -> Path:
 
     A command could replace the original with a symlink before it is delivered, but cannot reach the copy.
     """
-    files = (await open_terminal(ctx.execution)).files
+    files = await granted_files(ctx)
     name = posixpath.basename(await files.resolve(path)) or "file"
     copy = await asyncio.to_thread(scratch.new_file, ctx.execution.profile, name)
     await files.fetch(path, copy)

@@ -1,5 +1,6 @@
 """Tools that run shell commands and manage background processes."""
 
+import os
 import re
 from typing import Literal
 
@@ -17,9 +18,15 @@ MAX_TIMEOUT_SECONDS = 3600
 OUTPUT_TAIL_CHARACTERS = 4000
 _RIGHT = re.compile(r"(read|write):.+|host:[\w.-]+(:\d+)?|service:\d+", re.ASCII)
 _DENIED = re.compile(r"permission denied|operation not permitted|EACCES|EPERM|cross-device link", re.IGNORECASE)
+_LOOKUP_FAILED = re.compile(r"could not resolve host|failure in name resolution|EAI_AGAIN|ENOTFOUND", re.IGNORECASE)
 _SANDBOX_HINT = (
-    "[The sandbox may be the cause: it allows writes only in the workspace and $TMPDIR, and hides credentials, the"
-    " gateway's files, sockets and other processes. To ask an admin, run it by `terminal` with unsandboxed=true.]"
+    "[The sandbox may be the cause. A command can write to the workspace and $TMPDIR, and read those, system folders"
+    ' and toolchains. To ask an admin for a path, run it by `terminal` with access=["read:PATH"] or ["write:FOLDER"].'
+    " Credentials, Unix sockets, UDP and other processes need unsandboxed=true.]"
+)
+_LOOKUP_HINT = (
+    "[The sandbox has no DNS. Other hosts are reached only through the proxy in $HTTPS_PROXY. For a program that cannot"
+    " use one, such as ssh, ask an admin with unsandboxed=true.]"
 )
 
 
@@ -35,7 +42,13 @@ async def _parse_right(shell: Terminal, text: str) -> Right:
     if not _RIGHT.fullmatch(text):
         raise UserError("{text} is not read:PATH, write:PATH, host:NAME or service:PORT.", text=text)
     right = Right.from_key(text)
-    return Right(right.kind, await shell.files.resolve(right.target) if right.is_path else right.target.lower())
+    if not right.is_path:
+        return Right(right.kind, right.target.lower())
+    target = await shell.files.resolve(right.target)
+    shell.files.check_not_private(right.target, target)
+    if shell.sandboxed and not os.path.lexists(target):
+        raise UserError("{path} does not exist. Ask for a folder that does.", path=right.target)
+    return Right(right.kind, target)
 
 
 @tool(toolset="terminal", effect=Effect.UNREPEATABLE, risk=_risk)
@@ -96,7 +109,7 @@ async def process(
     output = ctx.execution.services.secrets.mask_unfinished(shell_process.output.text())
     if action != "log" and (excess := len(output) - OUTPUT_TAIL_CHARACTERS) > 0:
         output = mark_cut("", output[excess:], f"{excess} characters", whole="the process's log")
-    return f"{output}\n{_format_status(shell_process)}".lstrip("\n")
+    return "\n".join((output, _format_status(shell_process), *_refusal_notes(shell_process))).lstrip("\n")
 
 
 def format_result(shell: Terminal, shell_process: ShellProcess, seconds: float, note: str) -> Output:
@@ -107,12 +120,17 @@ def format_result(shell: Terminal, shell_process: ShellProcess, seconds: float, 
         notes.append(f"[stopped after {seconds:g} s; raise timeout or use background]")
     elif shell_process.code or not text:
         notes.append(f"[exit {shell_process.code}]")
-    notes += [f"[{reason}]" for reason in shell_process.refusals.reasons]
-    if shell.sandboxed and not shell_process.spec.unconfined and _DENIED.search(text[-OUTPUT_TAIL_CHARACTERS:]):
-        notes.append(_SANDBOX_HINT)
+    notes += _refusal_notes(shell_process)
+    if shell.sandboxed and not (shell_process.spec.unconfined or shell_process.refusals.reasons):
+        hints = ((_DENIED, _SANDBOX_HINT), (_LOOKUP_FAILED, _LOOKUP_HINT))
+        notes += [hint for pattern, hint in hints if pattern.search(text[-OUTPUT_TAIL_CHARACTERS:])]
     if shell_process.spec.unconfined and shell_process.code:
         notes.append("[This ran outside the sandbox, without the variables exported inside it.]")
     return Output("\n".join(filter(None, (text, *notes))) + note, failed=shell_process.code != 0)
+
+
+def _refusal_notes(shell_process: ShellProcess) -> list[str]:
+    return [f"[{reason}]" for reason in shell_process.refusals.reasons]
 
 
 def _effective_timeout(ctx: ToolContext, requested: int | None) -> float:

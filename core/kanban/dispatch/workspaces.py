@@ -58,9 +58,7 @@ async def _make_worktree(services: Services, card: Card, given: str | None) -> t
     profile = services.profiles.get(
         card.assignee if card.assignee in services.home.profiles() else services.home.profile
     )
-    git = partial(
-        _git, await services.get(Terminals).confined_host_runner(profile, card.caller, repository), repository
-    )
+    git = partial(_git, services.get(Terminals).confined_host_runner(profile, card.caller, repository), repository)
     if repository == path and not (repository / ".git").is_file():  # in a linked worktree, `.git` is a file
         path = repository / ".worktrees" / card.id
         _check_no_symlink(path)

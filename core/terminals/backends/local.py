@@ -1,57 +1,95 @@
 """The `local` backend: the gateway's own host."""
 
+import copy
+import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from core.base.files import expand_user
+from core.guard.rights import RightKind, Rights, targets_of
 from core.platforms.audience import Audience
 from core.platforms.types import Caller
+from core.settings.effective import EffectiveSettings
 from core.settings.profiles import Profile
 from core.terminals import environment
 from core.terminals.child_processes import ChildProcesses
+from core.terminals.confinement.mounts import can_mount
 from core.terminals.machine import MachinePaths, ProcessSpec
-from core.terminals.sandbox import PathPolicy, RulesetCache, git_folders, path_policy_for
+from core.terminals.sandbox import PathPolicy, git_folders, path_policy_for, repository_folders, sandbox_for
 from core.terminals.workspaces import private_folder, readable_folders, user_home
 
 
 class Local:
-    """Runs one caller's commands on this host, inside the sandbox if there is one."""
+    """Runs one caller's commands on this host, inside the sandbox if it is `confined`."""
 
     def __init__(
         self,
         children: ChildProcesses,
-        rulesets: RulesetCache | None,  # None: unconfined
         variables: Mapping[str, str],
         profile: Profile,
         caller: Caller,
         audience: Audience,
         workspace: Path,
+        effective: EffectiveSettings,
+        *,
+        confined: bool,
     ) -> None:
-        self._children, self._rulesets = children, rulesets
+        self._children, self.confined = children, confined
         private = private_folder(profile, caller, audience)
+        if (private / "tmp").is_symlink():  # a command replaced it
+            (private / "tmp").unlink()
         for folder in (workspace, private / "tmp"):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._variables, self._confined_variables = variables, environment.for_sandbox(variables, caller, private)
-        self.folder: Path | None = workspace.resolve()
-        repository = git_folders(workspace.resolve()) if caller.is_admin else []
-        read_only = readable_folders(profile, caller, audience)
-        self.path_policy: PathPolicy | None = path_policy_for(
-            profile, caller, workspace, private, *repository, read_only=read_only
-        )
-        self.confined = rulesets is not None
+        self.folder: Path | None = (workspace := workspace.resolve())
+        policy = _path_policy(profile, caller, audience, workspace, effective)
+        if confined and can_mount():
+            policy = policy.with_private_tmp(str(private.resolve() / "tmp"))
+        self.path_policy: PathPolicy | None = policy
+        open_network = profile.settings.terminal.open_network and caller.is_admin
+        self.sandbox = replace(sandbox_for(profile, policy), audience=audience.key, open_network=open_network)
+        self._variables = variables
+        self._confined_variables = environment.for_sandbox(variables, caller, private, policy)
         shell = shutil.which("bash", path="/bin:/usr/bin:/usr/local/bin") or "/bin/sh"
-        self._paths = MachinePaths(str(self.folder), str(user_home(profile) if caller.is_admin else private), shell)
+        self._paths = MachinePaths(str(workspace), str(user_home(profile) if caller.is_admin else private), shell)
+
+    def with_rights(self, rights: Rights) -> "Local":
+        granted = copy.copy(self)
+        granted.path_policy = self.sandbox.paths.granting(
+            targets_of(rights, RightKind.READ), targets_of(rights, RightKind.WRITE)
+        )
+        ports = frozenset(map(int, targets_of(rights, RightKind.SERVICE)))
+        granted.sandbox = replace(self.sandbox, paths=granted.path_policy, ports=ports)
+        return granted
 
     async def paths(self) -> MachinePaths:
         return self._paths
 
     async def run(self, spec: ProcessSpec) -> int:
-        if spec.unconfined or self._rulesets is None:
+        if spec.unconfined or not self.confined:
             return await self._children.run(spec, self._variables)
-        assert self.path_policy
-        return await self._children.run(
-            spec, self._confined_variables, ruleset=await self._rulesets.get(self.path_policy)
-        )
+        return await self._children.run(spec, self._confined_variables, sandbox=self.sandbox)
 
     async def kill_tagged(self, tags: Sequence[str]) -> None:
         await self._children.kill_tagged(tags)
+
+
+def _path_policy(
+    profile: Profile, caller: Caller, audience: Audience, workspace: Path, effective: EffectiveSettings
+) -> PathPolicy:
+    """Return the paths of the caller in this audience, with the folders that the settings name."""
+    writable = [workspace, private_folder(profile, caller, audience)]
+    read_only, named_read_only = readable_folders(profile, caller, audience), list(effective.read_only_folders)
+    if caller.is_admin:
+        writable += git_folders(workspace)
+        read_only += repository_folders(workspace)
+        named_read_only += map(expand_user, profile.settings.terminal.readable_paths)
+        if profile.settings.terminal.sandbox == "off":
+            named_read_only.append(Path("/"))
+    policy = path_policy_for(profile, caller, *writable, read_only=read_only)
+    return policy.granting(_resolve(named_read_only), _resolve(effective.folders))
+
+
+def _resolve(paths: Iterable[Path]) -> list[str]:
+    return [os.path.realpath(path) for path in paths]

@@ -1,0 +1,60 @@
+"""Turns a sandbox's paths into Landlock rules.
+
+Landlock can only grant access. To hide a path inside a granted folder, each folder above it is split: its other entries
+are granted one by one and the folder itself is not, so it cannot be listed or given new files.
+"""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from core.base.files import is_under
+from core.terminals.landlock import FileAccess, Ruleset
+from core.terminals.sandbox import DEVICES, PathPolicy, Sandbox
+
+_READ_AND_WRITE = FileAccess.READ | FileAccess.WRITE
+_USER_LOOKUP = "/run/systemd/userdb"
+_HOST_LOOKUP = "/run/systemd/resolve"
+
+
+@contextlib.contextmanager
+def build_ruleset(sandbox: Sandbox, *, supervised: bool) -> Iterator[Ruleset]:
+    """Build the rules from what is on disk now. If `supervised`, shared memory is left to `devices`."""
+    policy = sandbox.paths.resolved
+    roots = dict.fromkeys(policy.readable, FileAccess.READ) | dict.fromkeys(policy.writable, _READ_AND_WRITE)
+    with Ruleset(refuse_tcp=not sandbox.open_network) as ruleset:
+        for root, access in roots.items():
+            _grant(ruleset, policy, root, access, [path for path in policy.hidden if is_under(path, root)])
+        if policy.private_tmp:
+            ruleset.allow("/tmp", _READ_AND_WRITE)
+        for device in (*DEVICES, os.path.realpath("/dev/ptmx")):
+            ruleset.allow(device, FileAccess.READ_FILE | FileAccess.WRITE_FILE | FileAccess.TRUNCATE)
+        ruleset.allow(_USER_LOOKUP, FileAccess.READ | FileAccess.CONNECT)
+        if sandbox.open_network:  # otherwise a name that is looked up would carry data out
+            ruleset.allow(_HOST_LOOKUP, FileAccess.READ | FileAccess.CONNECT)
+        if not policy.contains_hidden(memory := os.path.realpath("/dev/shm")):
+            contents = FileAccess.READ_FILE | FileAccess.WRITE_FILE | FileAccess.TRUNCATE
+            names = FileAccess.MAKE_FILE | FileAccess.REMOVE_FILE  # a semaphore is made by linking and unlinking
+            ruleset.allow(memory, names if supervised else names | contents)
+        yield ruleset
+
+
+def _grant(ruleset: Ruleset, policy: PathPolicy, path: str, access: FileAccess, hidden: list[str]) -> None:
+    if path in hidden:
+        return
+    if FileAccess.WRITE in access and policy.is_dotfile(path):
+        access = FileAccess.READ
+    if not hidden:
+        ruleset.allow(path, access)
+        return
+    # Names are not secret where only files are hidden, nor in /etc, whose folders many programs list.
+    if path == "/etc" or not any(Path(hidden_path).is_dir() for hidden_path in hidden):
+        ruleset.allow(path, FileAccess.READ_DIR)
+    by_entry: dict[str, list[str]] = {}
+    for hidden_path in hidden:
+        by_entry.setdefault(hidden_path[len(path) :].lstrip("/").partition("/")[0], []).append(hidden_path)
+    with contextlib.suppress(OSError), os.scandir(path) as entries:
+        for entry in entries:
+            if not entry.is_symlink():
+                _grant(ruleset, policy, entry.path, access, by_entry.get(entry.name, []))
