@@ -379,10 +379,12 @@ memory:
 message_limits:
   # The longest message that is read.
   # characters: 50000
-  # Messages, commands and presses from one member. `/stop` always gets through.
+  # Messages, commands and presses from one member. Further ones are delayed; `/stop` never is.
   # per_minute: 60
-  # One person's messages that may wait for a turn.
+  # One person's turns that may be queued. Further messages wait in the inbox, and are merged.
   # queued: 32
+  # One person's messages that may wait in the inbox. Further ones are not read, and one notice says which.
+  # waiting: 1000
   # Messages from other bots that are answered in one chat in an hour, unless a person writes in between.
   # bot_turns: 5
 

@@ -55,7 +55,10 @@ class ReadCursors:
 
     @contextlib.contextmanager
     def processing(self, server: int, message: int) -> Iterator[None]:
-        """Hold the cursor while the block stores a message. If it is cancelled, the message is read again later."""
+        """Hold the cursor while the block stores a message. If it is cancelled, the message is read again later.
+
+        An error means that the message cannot be read, so the block must wait out others with `retry_receive`.
+        """
         self.hold(server, message - 1)
         try:
             yield

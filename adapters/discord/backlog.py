@@ -11,6 +11,7 @@ from typing import Any
 import discord
 
 from adapters.common.catch_up import ReadCursors
+from adapters.common.receiving import retry_receive
 from adapters.discord import parsing
 from adapters.discord.client import DiscordClient
 from adapters.discord.errors import retry_sdk_read
@@ -119,7 +120,7 @@ class Backlog:
         authors: dict[int, Author] = {}
         try:
             async for message in _read_history(gap):
-                yield message, await self._fetch_author_with_roles(message, authors)
+                yield message, await retry_receive(partial(self._fetch_author_with_roles, message, authors))
         except Exception as error:
             log.warning("Cannot read missed messages in Discord channel %s: %s", channel, error)
         del self._gaps[channel]
@@ -167,7 +168,7 @@ async def _read_history(gap: _Gap) -> AsyncIterator[discord.Message]:
 
     after = gap.after
     while True:
-        page = await retry_sdk_read(partial(page_after, after))
+        page = await retry_receive(partial(retry_sdk_read, partial(page_after, after)))
         for message in page:
             yield message
         if len(page) < _PAGE_SIZE:

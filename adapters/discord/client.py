@@ -37,7 +37,10 @@ class _State(ConnectionState["DiscordClient"]):
             self.dispatch("guild_known", self._get_guild(int(data["id"])))
 
     def parse_message_update(self, data: Any) -> None:
-        """Ignore edits. They start no turn, and nearly all are echoes of the bot's own streaming."""
+        """Announce a person's edit. Most updates are link previews, or echoes of the bot's own streaming."""
+        if data.get("edited_timestamp") and not data["author"].get("bot"):
+            channel, _ = self._get_guild_channel(data)
+            self.dispatch("message_edited", discord.Message(state=self, channel=channel, data=data))  # type: ignore[arg-type]
 
 
 class DiscordClient(discord.Client):

@@ -8,6 +8,7 @@ from typing import Any
 import discord
 
 from adapters.common.catch_up import ReadCursors
+from adapters.common.receiving import retry_receive
 from adapters.discord import parsing
 from adapters.discord.backlog import DM_SERVER_ID, Backlog
 from adapters.discord.client import DiscordClient
@@ -65,6 +66,8 @@ class DiscordListener:
                 self._tasks.start(self._catch_up_on_archives(guild))
             case "message", [discord.Message() as message]:
                 self._tasks.start(self._receive(message))
+            case "message_edited", [discord.Message() as message]:
+                self._tasks.start(self._receive_edit(message))
             case "interaction", [interaction]:
                 self._tasks.start(self._interactions.receive(interaction, self._host))
 
@@ -94,19 +97,24 @@ class DiscordListener:
                 if not message.guild and message.author.id != self._me.id:
                     await self._backlog.add_private_chat(message.author.id, message.channel.id)
                 await self._forward_missed(message.channel.id)
-                await self._forward(message)
+                await retry_receive(partial(self._forward, message))
+
+    async def _receive_edit(self, message: discord.Message) -> None:
+        assert message.edited_at is not None
+        async with self._channel_locks[message.channel.id]:
+            await self._forward_missed(message.channel.id)
+            await retry_receive(partial(self._forward, message, edited_at=message.edited_at.timestamp()))
 
     async def _forward_missed(self, channel: int) -> None:
         async for message, author in self._backlog.read_missed(channel):
             with self._cursors.processing(_server_id(message), message.id):
-                await self._forward(message, author)
+                await retry_receive(partial(self._forward, message, author))
 
-    async def _forward(self, message: discord.Message, author: Author | None = None) -> None:
+    async def _forward(self, message: discord.Message, author: Author | None = None, edited_at: float = 0) -> None:
         if not parsing.is_user_message(message, self._me.id):
             return
         event = parsing.parse_message(message, await self._get_channel(message), self._me.id, self._settings)
-        if author:
-            event = replace(event, sender=author)
+        event = replace(event, sender=author or event.sender, edited_at=edited_at)
         if event.opens_thread:
             self._threads.add_pending(event)
         await self._host.accept(event)

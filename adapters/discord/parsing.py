@@ -38,6 +38,7 @@ def parse_message(message: discord.Message, channel: object, me: int, settings: 
         mentioned=_mentions_bot(message, me),
         quote=_parse_replied_to(message, me),
         attachments=parse_attachments(message),
+        sent_at=message.created_at.timestamp(),
     )
     if event.mentioned and command_line(event) is None and _can_open_thread(channel, settings):
         return replace(event, to=replace(event.to, thread=event.id), opens_thread=True)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import re
 from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import Any, TypeVar
 
 from slack_bolt import BoltResponse
@@ -11,6 +12,7 @@ from slack_bolt.async_app import AsyncApp
 from slack_bolt.authorization import AuthorizeResult
 from slack_bolt.authorization.async_authorize import AsyncCallableAuthorize
 
+from adapters.common.receiving import retry_receive
 from adapters.slack import blocks
 from adapters.slack.api import BotIdentity, Json, SlackApi, sdk_logger
 from adapters.slack.catch_up import CatchUp
@@ -78,12 +80,17 @@ class SlackListener:
     async def _on_event(self, event: Json) -> None:
         if event["type"] == "agent_session_stopped":
             await self._accept_in_order(event["channel"], self._parser.parse_stop(event), self._accept_stop)
-        elif event["type"] in ("message", "app_mention") and event.get("subtype") != "message_changed":
+        elif event.get("subtype") == "message_changed":
+            if "edited" in event["message"]:  # other changes are link previews and reply counts
+                await self._on_message(event["channel"], event["message"])
+        elif event["type"] in ("message", "app_mention"):
             with self._catch_up.processing(event):
-                if self._parser.is_user_message(event):
-                    await self._accept_in_order(
-                        event["channel"], self._parser.parse_message(event["channel"], event), self._accept
-                    )
+                await self._on_message(event["channel"], event)
+
+    async def _on_message(self, chat: str, message: Json) -> None:
+        if self._parser.is_user_message(message):
+            parsing = retry_receive(partial(self._parser.parse_live_message, chat, message))
+            await self._accept_in_order(chat, parsing, self._accept)
 
     async def _on_command(self, body: Json) -> BoltResponse:
         receipt = await self._accept_in_order(body["channel_id"], self._parser.parse_command(body), self._accept)
@@ -95,7 +102,9 @@ class SlackListener:
         return BoltResponse(status=200)
 
     async def _on_missed_message(self, chat: str, message: Json) -> None:
-        if self._parser.is_user_message(message) and (event := await self._parser.parse_message(chat, message)):
+        if not self._parser.is_user_message(message):
+            return
+        if event := await retry_receive(partial(self._parser.parse_message, chat, message)):
             await self._accept(event)
 
     async def _accept_in_order(
@@ -117,7 +126,7 @@ class SlackListener:
         return await accept_task  # a press waits for its outcome, which must not hold up the next event
 
     async def _accept(self, event: IncomingEvent) -> Receipt:
-        receipt = await self._host.accept(event)
+        receipt = await retry_receive(partial(self._host.accept, event))
         if receipt.admitted and event.to.reply_to:
             await self._catch_up.record_activity(event.to)
         if receipt.notice:

@@ -96,7 +96,13 @@ class EventParser:
             quote=quote,
             attachments=files,
             opens_thread=opens_thread,
+            sent_at=float(ts),
         )
+
+    async def parse_live_message(self, chat: str, message: Json) -> IncomingMessage | None:
+        """Parse a message from the socket. One that has been edited is an edit there, though not in history."""
+        event = await self.parse_message(chat, message)
+        return replace(event, edited_at=float(message["edited"]["ts"])) if event and "edited" in message else event
 
     async def parse_command(self, body: Json) -> IncomingMessage:
         context = ReplyContext(body["user_id"], body["team_id"], body["response_url"])

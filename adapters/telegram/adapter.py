@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import logging
 import re
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from adapters.common import downloads
+from adapters.common.receiving import retry_receive
 from adapters.telegram import parsing, rendering, updates
 from adapters.telegram.api import make_bot, translate_errors
 
@@ -40,8 +42,7 @@ from core.platforms.adapter import (
     Rejected,
 )
 from core.platforms.styled import StyledText
-from core.platforms.types import Address, Attachment, IncomingMessage
-from core.storage.tasks import retry_storage
+from core.platforms.types import Address, Attachment, IncomingEvent, IncomingMessage
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -79,6 +80,7 @@ class TelegramAdapter:
         # A group that becomes a supergroup gets a new id. The core keeps using the old one.
         self._migrated_ids: dict[str, str] = {}  # the new id, by the old one
         self._split_messages = SplitMessageGrouper()
+        self._parsing = asyncio.Lock()
 
     @cached_property
     def _bot(self) -> Bot:
@@ -195,35 +197,39 @@ class TelegramAdapter:
                 raise Rejected(f"{to.chat} is not a chat that takes this") from None
 
     async def _on_update(self, host: AdapterHost, me: types.User, raw: updates.RawUpdate) -> None:
-        """Handle one update, and skip it on any error.
-
-        Otherwise Telegram would redeliver it forever, ahead of all the others.
-        """
+        """Store one update. One that cannot be read is skipped, or Telegram would redeliver it ahead of all others."""
         try:
-            await self._handle_update(host, me, types.Update.model_validate(raw))
-        except ValidationError as error:  # its text would show the message
-            log.error("Skipped an update that aiogram cannot read, at %s", error.errors()[0]["loc"])
-        except Exception:
-            log.exception("Skipped an update that could not be read")
-
-    async def _handle_update(self, host: AdapterHost, me: types.User, update: types.Update) -> None:
-        message = update.message
-        if message and (message.migrate_to_chat_id or message.migrate_from_chat_id):
-            old = message.migrate_from_chat_id or message.chat.id
-            new = message.migrate_to_chat_id or message.chat.id
-            self._migrated_ids[str(old)] = str(new)
-            await retry_storage(partial(host.save_state, f"{_MIGRATED_KEY_PREFIX}{old}", str(new)))
-        if event := parsing.parse_update(update, me):
-            if message and isinstance(event, IncomingMessage):
-                event = self._split_messages.assign_album(event, message.date.timestamp())
-            to = replace(event.to, chat=self._stable_chat_id(event.to.chat))
-            receipt = await host.accept(replace(event, to=to))
+            async with self._parsing:  # an update that has to be parsed again is not overtaken
+                update, event = await retry_receive(partial(self._parse_update, host, me, raw))
+            if event is None:
+                return
+            receipt = await retry_receive(partial(host.accept, event))
             if update.callback_query:
                 # After a restart it may be too late to answer the press.
                 with contextlib.suppress(PlatformError), translate_errors():
                     await self._bot.answer_callback_query(
                         update.callback_query.id, truncate(receipt.notice, 200) or None, request_timeout=5
                     )
+        except ValidationError as error:  # its text would show the message
+            log.error("Skipped an update that aiogram cannot read, at %s", error.errors()[0]["loc"])
+        except Exception:
+            log.exception("Skipped an update that could not be read")
+
+    async def _parse_update(
+        self, host: AdapterHost, me: types.User, raw: updates.RawUpdate
+    ) -> tuple[types.Update, IncomingEvent | None]:
+        update = types.Update.model_validate(raw)
+        message = update.message
+        if message and (message.migrate_to_chat_id or message.migrate_from_chat_id):
+            old = message.migrate_from_chat_id or message.chat.id
+            new = message.migrate_to_chat_id or message.chat.id
+            self._migrated_ids[str(old)] = str(new)
+            await host.save_state(f"{_MIGRATED_KEY_PREFIX}{old}", str(new))
+        if (event := parsing.parse_update(update, me)) is None:
+            return update, None
+        if message and isinstance(event, IncomingMessage):
+            event = self._split_messages.assign_album(event)
+        return update, replace(event, to=replace(event.to, chat=self._stable_chat_id(event.to.chat)))
 
     def _stable_chat_id(self, chat: str) -> str:
         """Return a migrated group's old id, unless the settings name its new one."""

@@ -10,7 +10,7 @@ from core.platforms.types import Address, Attachment, Author, ButtonPress, Incom
 if TYPE_CHECKING:
     from aiogram.types import Message, Update, User
 
-UPDATE_KINDS = ["message", "callback_query", "stopped_message_generation"]
+UPDATE_KINDS = ["message", "edited_message", "callback_query", "stopped_message_generation"]
 
 # `/command@bot`. Only this form counts as a mention, because a bare command in a group may be meant for another bot.
 _NAMED_COMMAND = re.compile(r"\s*[/／][\w-]+(@\w+)(?=\s|[.!?]*$)")
@@ -26,8 +26,8 @@ _DEFAULT_FILE_NAMES = {
 
 def parse_update(update: Update, me: User) -> IncomingEvent | None:
     """Return the update's event, or None if the core has no use for it."""
-    if update.message:
-        return _parse_message(update.message, me)
+    if message := update.message or update.edited_message:
+        return _parse_message(message, me, is_edit=update.message is None)
     if (press := update.callback_query) and press.message and press.data:
         to = _parse_address(press.message, reply_to="")
         return ButtonPress(
@@ -39,7 +39,7 @@ def parse_update(update: Update, me: User) -> IncomingEvent | None:
     return None
 
 
-def _parse_message(message: Message, me: User) -> IncomingMessage | None:
+def _parse_message(message: Message, me: User, *, is_edit: bool) -> IncomingMessage | None:
     text, mentioned = _strip_bot_mentions(message, me)
     if command := _NAMED_COMMAND.match(text):
         if command[1].lower() != f"@{me.username}".lower():
@@ -58,6 +58,8 @@ def _parse_message(message: Message, me: User) -> IncomingMessage | None:
         quote=_parse_quote(message, me),
         attachments=attachments,
         album=message.media_group_id or "",
+        sent_at=message.date.timestamp(),
+        edited_at=(message.edit_date or message.date.timestamp()) if is_edit else 0,
     )
 
 

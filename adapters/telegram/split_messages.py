@@ -23,8 +23,9 @@ class SplitMessageGrouper:
     def __init__(self) -> None:
         self._open_albums: dict[tuple[str, str, str], _OpenAlbum] = {}  # by chat, thread and author
 
-    def assign_album(self, message: IncomingMessage, sent_at: float) -> IncomingMessage:
+    def assign_album(self, message: IncomingMessage) -> IncomingMessage:
         """Return the message with `album` set if it continues a split text, or is long enough to start one."""
+        sent_at = message.sent_at
         self._open_albums = {
             key: album for key, album in self._open_albums.items() if sent_at - album.last_sent_at <= MAX_GAP_SECONDS
         }

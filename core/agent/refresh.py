@@ -19,7 +19,8 @@ async def refresh_transcript(execution: Execution) -> None:
         if (version := transcript.context_version(tx, session)) != execution.transcript_version:
             execution.transcript_version, execution.entries = version, transcript.load(tx, session)
         for run in rows.list_open(tx, session):
-            if run.state is RunState.QUEUED and run.spec.joins and run.spec.caller == execution.caller:
+            joins = run.spec.joins or run.spec.follows == execution.run.id
+            if run.state is RunState.QUEUED and joins and run.spec.caller == execution.caller:
                 execution.append(tx, run.spec.prompt)
                 execution.services.get(Runner).end(tx, run.id, RunResult(Outcome.JOINED))
 

@@ -1,6 +1,7 @@
 """Stores each incoming event once, then handles it in the order of its conversation."""
 
 import asyncio
+import contextlib
 import logging
 from dataclasses import replace
 from functools import partial
@@ -8,16 +9,18 @@ from weakref import WeakValueDictionary
 
 from core.base.errors import UNEXPECTED_ERROR, UserError
 from core.base.text import Phrase, Text
-from core.chat import dispatch, messages
-from core.chat.message_limits import MessageLimiter
+from core.chat import dispatch, edits, messages
+from core.chat.backlog import Backlog
+from core.chat.message_limits import Limited, MessageLimiter, check_length
 from core.delivery.outbox import Outbox, new_failure_slot
 from core.platforms.adapter import Receipt, can_deliver
 from core.platforms.types import ButtonPress, IncomingEvent, IncomingMessage, Post
+from core.runs.runner import MAX_CRASHES
 from core.services import Services
 from core.sessions import authorization, inbox_rows, pairing, routing
 from core.sessions.admins import refresh_settings
 from core.sessions.inbox_event import InboxEvent, InboxState
-from core.storage.sqlite import Tx
+from core.storage.sqlite import StorageError, Tx
 from core.storage.tasks import Tasks, retry_storage
 
 log = logging.getLogger(__name__)
@@ -32,7 +35,9 @@ class Inbox:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._tasks = Tasks()
-        self._limiter = MessageLimiter()
+        self._limiter = MessageLimiter(services)
+        self._backlog_task = Tasks()  # apart from the others, which `drain` waits for
+        self._handling: set[int] = set()  # the ids of the events that have an attempt under way
         # The tasks that handle each conversation's latest command and latest message, by (conversation, is_command).
         self._latest_tasks: WeakValueDictionary[tuple[str, bool], asyncio.Task[None]] = WeakValueDictionary()
         self._press_outcomes: dict[int, asyncio.Future[Text]] = {}  # by the id of the inbox event
@@ -51,42 +56,76 @@ class Inbox:
     async def recover(self) -> None:
         """Handle the events that an earlier process stored and did not finish. Call this before any adapter listens.
 
-        A command that had begun is reported to its caller and not run again.
+        A command that had begun is reported to its caller and not run again. So is a message during whose
+        handling the process has crashed too often.
         """
-        for inbox_event, state in await self._services.db.read(inbox_rows.list_pending):
+        for inbox_event, state, attempts in await self._services.db.read(inbox_rows.list_interrupted):
             if not can_deliver(self._services.adapters.get(inbox_event.to.platform), inbox_event.to):
                 continue
             if state is InboxState.BEGUN:
                 cause = Phrase("The gateway stopped during that command, so it may not have finished.")
                 await self._report_failure(inbox_event, cause)
+            elif attempts >= MAX_CRASHES:
+                log.error("Inbox event %d is set aside after %d crashes", inbox_event.id, attempts)
+                cause = Phrase(
+                    "The gateway crashed {count} times while working on this, so it gave up.", count=attempts
+                )
+                await self._report_failure(inbox_event, cause)
             else:
                 self._start(inbox_event, begun=False)
+        self._backlog_task.start(Backlog(self._services, partial(self._start, begun=False)).serve())
 
     async def drain(self) -> None:
         """Wait for the events that are being handled."""
         await self._tasks.join()
 
     async def close(self) -> None:
+        await self._backlog_task.cancel()
+        interrupted = set(self._handling)
         await self._tasks.cancel()
+        if interrupted:
+            with contextlib.suppress(StorageError):
+                await self._services.db.write(partial(inbox_rows.forgive_attempts, row_ids=interrupted))
 
     def _store(self, tx: Tx, event: IncomingEvent) -> InboxEvent | Receipt:
         """Check authorization and limits, and store the event. Returns a `Receipt` if it needs no further handling."""
         settings, to = self._services.profile.settings, event.to
+        if isinstance(event, IncomingMessage) and event.edited_at:
+            if self._apply_edit(tx, event) or not edits.starts_turn(settings.platform(to.platform), event):
+                return Receipt(admitted=False)
+            event = replace(event, sent_at=event.edited_at, edited_at=0)
         addressed = routing.is_addressed(tx, settings.platform(to.platform), event)
         if not (addressed or (isinstance(event, IncomingMessage) and event.album)):
             return Receipt(admitted=False)
         if (caller := authorization.authorize(tx, settings, event)) is None:
             return self._handle_unauthorized(tx, event)
         conversation = routing.conversation_of(settings, event)
-        is_next = not inbox_rows.has_pending(tx, conversation.key)
-        row_id = inbox_rows.insert(tx, event, conversation.key)
+        is_next = not inbox_rows.is_handling(tx, conversation.key)
+        row_id = inbox_rows.insert(tx, event, conversation.key, caller.id, self._editable_length(event))
         if row_id is None:  # the platform repeated the event
             return Receipt(admitted=True)
         event = replace(event, to=replace(to, person=conversation.person, asker=caller.id))
         inbox_event = InboxEvent(row_id, event, caller, conversation.key, addressed)
-        if addressed and (reason := self._limiter.check(settings.message_limits, inbox_event)) is not None:
-            return self._reject(tx, inbox_event, reason)
+        if addressed and (limited := self._limiter.check(tx, inbox_event)):
+            return self._report_limit(tx, inbox_event, limited)
         return self._schedule(tx, inbox_event, is_next)
+
+    def _editable_length(self, event: IncomingEvent) -> int | None:
+        if isinstance(event, ButtonPress) or routing.command_line(event) is not None:
+            return None
+        return len(self._services.secrets.mask(event.text))
+
+    def _apply_edit(self, tx: Tx, edit: IncomingMessage) -> bool:
+        """Replace a message's text if its turn has not started. Returns False if the message is not in the inbox."""
+        if (row := inbox_rows.find(tx, edit)) is None:
+            return False
+        settings = self._services.profile.settings
+        if edits.is_editable(tx, row) and (caller := authorization.authorize(tx, settings, edit)):
+            if too_long := check_length(settings.message_limits, edit, caller):
+                self._services.get(Outbox).put(tx, edit.to, Post(too_long))
+            else:
+                edits.replace_text(self._services, tx, row, edit.text)
+        return True
 
     def _schedule(self, tx: Tx, inbox_event: InboxEvent, is_next: bool) -> InboxEvent | Receipt:
         """Arrange for a stored event to be handled.
@@ -100,9 +139,7 @@ class Inbox:
         if is_next and not is_command and messages.handle_if_plain_text(self._services, tx, inbox_event):
             return Receipt(admitted=True)
         inbox_rows.save_body(tx, inbox_event, self._services.secrets)
-        begun = is_next and is_command
-        if begun:
-            inbox_rows.mark_begun(tx, inbox_event)
+        begun = is_next and inbox_rows.begin(tx, inbox_event, is_command=is_command)
         tx.after_commit(partial(self._start, inbox_event, begun=begun))
         return inbox_event
 
@@ -114,14 +151,16 @@ class Inbox:
             self._services.get(Outbox).put(tx, replace(event.to, token=""), Post(reply))
         return Receipt(admitted=False)
 
-    def _reject(self, tx: Tx, inbox_event: InboxEvent, reason: Text) -> Receipt:
-        """Drop an event that is over a limit, and tell its author the reason if there is one."""
-        inbox_event.mark_done(tx)
+    def _report_limit(self, tx: Tx, inbox_event: InboxEvent, limited: Limited) -> Receipt:
+        """Tell the author of an event that a limit has delayed or refused, and drop one that is refused."""
+        if not limited.is_delayed:
+            inbox_event.mark_done(tx)
         if isinstance(inbox_event.event, ButtonPress):
-            return self._receipt(inbox_event.event, reason)
-        if reason:
-            self._services.get(Outbox).put(tx, inbox_event.to, Post(reason))
-        return Receipt(admitted=bool(reason))
+            return self._receipt(inbox_event.event, limited.notice)
+        to = limited.to or inbox_event.to
+        if limited.notice:
+            self._services.get(Outbox).put(tx, to, Post(limited.notice), slot=limited.slot)
+        return Receipt(admitted=limited.is_delayed or (bool(limited.notice) and to == inbox_event.to))
 
     def _receipt(self, event: IncomingEvent, notice: Text, *, admitted: bool = True) -> Receipt:
         if not notice:
@@ -151,10 +190,14 @@ class Inbox:
         self._latest_tasks[inbox_event.conversation, is_command] = self._tasks.start(handle_in_order())
 
     async def _handle(self, inbox_event: InboxEvent, line: str | None, begun: bool) -> None:
+        begin = partial(inbox_rows.begin, inbox_event=inbox_event, is_command=line is not None)
+        self._handling.add(inbox_event.id)
         try:
+            if not (begun or await retry_storage(partial(self._services.db.write, begin))):
+                return
             if line is None:
                 await messages.handle(self._services, inbox_event)
-            elif begun or await self._services.db.write(partial(inbox_rows.mark_begun, inbox_event=inbox_event)):
+            else:
                 merged = await messages.collect_album(self._services, inbox_event) or inbox_event
                 await dispatch.run_command(self._services, merged, routing.command_line(merged.event) or line)
         except UserError as error:
@@ -163,6 +206,7 @@ class Inbox:
             log.exception("Failed to handle an event from %s", inbox_event.to.platform)
             await self._report_failure(inbox_event, UNEXPECTED_ERROR)
         finally:
+            self._handling.discard(inbox_event.id)
             self._set_press_outcome(inbox_event, "")
 
     async def _wait_for_press_outcome(self, inbox_event: InboxEvent) -> Text:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from core.base.errors import UserError
+from core.base.faults import is_host_fault
 from core.base.text import Text, code, lines
 from core.delivery.outbox import Outbox
 from core.models.factory import ModelFactory
@@ -51,6 +52,8 @@ async def prompt_with_attachments(
         try:
             fetched = await _fetch(services, inbox_event, attachment, number, sender)
         except UserError as error:
+            if is_host_fault(error):
+                raise
             failures[number] = error.text
             notes.append(f"[{_safe_file_name(attachment)} could not be fetched.]")
             continue

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
@@ -28,11 +29,12 @@ log = logging.getLogger(__name__)
 ALBUM_WAIT_SECONDS = 0.8  # an album has no end marker, so it ends when no part has come for this long
 BACKFILL_TIMEOUT_SECONDS = 3
 MAX_BACKFILL_MESSAGE_CHARACTERS = 500
+_NO_WORDS_NOTE = ": you were called, with no other words"
 
 
 def handle_if_plain_text(services: Services, tx: Tx, inbox_event: InboxEvent) -> bool:
     """Handle a message inside this transaction if nothing has to be fetched for it. Returns whether it did."""
-    message = _message_of(inbox_event)
+    message = message_of(inbox_event)
     if message.attachments or message.album or message.quote or _wants_backfill(services, message):
         return False
     _submit(services, tx, inbox_event, User(message.text, preface=_format_heading(services, inbox_event, message.text)))
@@ -43,15 +45,31 @@ async def handle(services: Services, inbox_event: InboxEvent) -> None:
     """Fetch what a message needs, then submit it. A reply to a source's post is offered to that source first."""
     if (merged := await collect_album(services, inbox_event)) is None:
         return
-    prompt = None
-    if merged.addressed and not await _offer_to_source(services, merged):
-        prompt = await build_prompt(services, merged, _message_of(merged).text)
+    if not merged.addressed:  # forgotten, so that an edit can still add the mention
+        await retry_storage(partial(services.db.write, partial(inbox_rows.delete, inbox_event=merged)))
+        return
+    text, prompt = message_of(merged).text, None
+    if not await _offer_to_source(services, merged):
+        prompt = await retry_storage(partial(build_prompt, services, merged, text))
 
     def finish(tx: Tx) -> None:
-        if inbox_event.mark_done(tx) and prompt:  # `/stop` may have dropped it meanwhile
-            _submit(services, tx, merged, prompt)
+        current = inbox_rows.reload(tx, merged)  # it may have been edited meanwhile, or dropped by `/stop`
+        if current and prompt:
+            _submit(services, tx, current, with_edited_text(prompt, len(text), message_of(current).text))
+        inbox_event.mark_done(tx)
 
     await retry_storage(partial(services.db.write, finish))
+
+
+def with_edited_text(prompt: User, old_length: int, text: str) -> User:
+    """Replace a message's own words, with which the text of its prompt starts."""
+    preface = prompt.preface.replace(_NO_WORDS_NOTE, "") if text else prompt.preface
+    return replace(prompt, text=replace_start(prompt.text, old_length, text), preface=preface)
+
+
+def replace_start(text: str, length: int, start: str) -> str:
+    """Replace the first `length` characters. What follows them, such as a transcription, keeps its own line."""
+    return "\n".join(filter(None, (start, text[length:].removeprefix("\n"))))
 
 
 async def collect_album(services: Services, inbox_event: InboxEvent) -> InboxEvent | None:
@@ -62,13 +80,14 @@ async def collect_album(services: Services, inbox_event: InboxEvent) -> InboxEve
     """
     if not (isinstance(inbox_event.event, IncomingMessage) and inbox_event.event.album):
         return inbox_event
-    parts = await _wait_for_album(services, inbox_event)
+    parts = await retry_storage(partial(_wait_for_album, services, inbox_event))
     if len(parts) <= 1:
         return inbox_event if parts else None
     merged = replace(inbox_event, event=_merge_parts(parts), addressed=any(part.addressed for part in parts))
     save = partial(_save_merged_album, services, merged=merged, others=parts[1:])
     await retry_storage(partial(services.db.write, save))
-    if merged.addressed and (cause := message_limits.check_length(services.profile.settings.message_limits, merged)):
+    limits = services.profile.settings.message_limits
+    if merged.addressed and (cause := message_limits.check_length(limits, merged.event, merged.caller)):
         raise UserError("{cause}", cause=cause)
     return merged
 
@@ -92,7 +111,7 @@ async def build_prompt(services: Services, inbox_event: InboxEvent, text: str) -
 
 def _submit(services: Services, tx: Tx, inbox_event: InboxEvent, prompt: User) -> None:
     """Use the message as the answer to the session's open question, or else queue a turn for it."""
-    has_files = any(not attachment.voice for attachment in _message_of(inbox_event).attachments)
+    has_files = any(not attachment.voice for attachment in message_of(inbox_event).attachments)
     answer = f"{prompt.preface}\n{prompt.text}" if has_files else prompt.text
     try:
         if not services.get(Questions).answer_in_session(tx, inbox_event.session(tx), answer, inbox_event.caller):
@@ -102,7 +121,7 @@ def _submit(services: Services, tx: Tx, inbox_event: InboxEvent, prompt: User) -
     inbox_event.mark_done(tx)
 
 
-def _message_of(inbox_event: InboxEvent) -> IncomingMessage:
+def message_of(inbox_event: InboxEvent) -> IncomingMessage:
     assert isinstance(inbox_event.event, IncomingMessage)
     return inbox_event.event
 
@@ -112,10 +131,11 @@ def _format_heading(services: Services, inbox_event: InboxEvent, text: str) -> s
 
     The time is not in the system prompt, which must stay the same to be cached.
     """
-    now = datetime.now().astimezone(services.profile.settings.zone)
+    sent_at = inbox_event.event.sent_at if isinstance(inbox_event.event, IncomingMessage) else 0
+    moment = datetime.fromtimestamp(sent_at or time.time()).astimezone(services.profile.settings.zone)
     speaker = f", from {_collapse_whitespace(inbox_event.caller.name)}" if inbox_event.is_shared else ""
-    note = "" if text else ": you were called, with no other words"
-    return f"[{now:%a %Y-%m-%d %H:%M %Z}{speaker}{note}]"
+    note = "" if text else _NO_WORDS_NOTE
+    return f"[{moment:%a %Y-%m-%d %H:%M %Z}{speaker}{note}]"
 
 
 def _collapse_whitespace(text: str) -> str:
@@ -124,7 +144,7 @@ def _collapse_whitespace(text: str) -> str:
 
 async def _wait_for_album(services: Services, inbox_event: InboxEvent) -> list[InboxEvent]:
     """Return the album's parts once no more arrive. Returns an empty list if an earlier part is collecting them."""
-    album = _message_of(inbox_event).album
+    album = message_of(inbox_event).album
     list_parts = partial(inbox_rows.list_album_parts, conversation=inbox_event.conversation, album=album)
     parts: list[InboxEvent] = []
     while len(found := await services.db.read(list_parts)) > len(parts):
@@ -132,11 +152,11 @@ async def _wait_for_album(services: Services, inbox_event: InboxEvent) -> list[I
         if parts[0].id != inbox_event.id:
             return []
         await asyncio.sleep(ALBUM_WAIT_SECONDS)
-    return parts
+    return found
 
 
 def _merge_parts(parts: Sequence[InboxEvent]) -> IncomingMessage:
-    messages = [_message_of(part) for part in parts]
+    messages = [message_of(part) for part in parts]
     return replace(
         messages[0],
         text="\n".join(message.text for message in messages if message.text),
@@ -160,7 +180,7 @@ async def _quoted_slot(services: Services, inbox_event: InboxEvent, quote: Quote
 
 async def _offer_to_source(services: Services, inbox_event: InboxEvent) -> bool:
     """Let the source whose post is being replied to handle the reply. Returns whether it did."""
-    slot = await _quoted_slot(services, inbox_event, _message_of(inbox_event).quote)
+    slot = await retry_storage(partial(_quoted_slot, services, inbox_event, message_of(inbox_event).quote))
     source = source_of_slot(services, slot)
     return source is not None and await source.handle_reply(slot, inbox_event)
 

@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 
 from core.base.text import Markdown, Phrase, italic, join_text
 from core.chat import footer, progress
+from core.chat.backlog_signal import BacklogSignal
 from core.chat.observer import ChatObserver, run_slot, with_reasoning
 from core.delivery.outbox import Outbox
 from core.delivery.sender import Sender
@@ -97,6 +98,7 @@ class ChatSource(Source):
 
     def _on_run_ended(self, run: Run, to: Address, result: RunResult) -> None:
         """Stop the previews, and react to the message with the run's outcome."""
+        self.services.get(BacklogSignal).on_turn_ended()
         if observer := self._active_observer(run):
             observer.stop_previews()
         if run.id in self._runs_marked_seen or result.outcome is Outcome.JOINED:

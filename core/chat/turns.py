@@ -6,20 +6,21 @@ import time
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
-from core.base.errors import UserError
 from core.base.text import Phrase, Text
+from core.chat.backlog_signal import BacklogSignal
 from core.delivery.outbox import Outbox
 from core.models.messages import User
 from core.platforms.adapter import LocalChat
-from core.platforms.types import Address, Post
+from core.platforms.types import Address, IncomingMessage, Post
 from core.runs import rows
 from core.runs.queue import Pool, RunQueue
 from core.runs.run import STOPPED, Run, RunSpec, RunState, SourceKind
 from core.runs.runner import Runner
 from core.services import Services
-from core.sessions import inbox_rows, sessions
+from core.sessions import inbox_holds, inbox_rows, sessions
 from core.sessions.inbox_event import InboxEvent
 from core.sessions.sessions import Conversation, Session
+from core.storage import records
 from core.storage.sqlite import Tx
 from core.terminals.terminals import Terminals
 
@@ -28,6 +29,10 @@ if TYPE_CHECKING:
 
 # SQLite uses the index `open_runs_by_caller` only if a query has exactly these conditions.
 _IS_OPEN_FOR_CALLER = "state != 'ended' AND json_extract(work, '$.caller.id') = ?"
+_IS_QUEUED_TURN = f"{_IS_OPEN_FOR_CALLER} AND state = 'queued' AND json_extract(work, '$.source') IN ('chat', 'goal')"
+
+MAX_MERGED_MESSAGES = 100  # in one turn
+LATE_SECONDS = 10  # a message that arrives this long after it was sent is probably the first of several
 
 
 def submit_message(services: Services, tx: Tx, inbox_event: InboxEvent, prompt: User) -> None:
@@ -35,8 +40,12 @@ def submit_message(services: Services, tx: Tx, inbox_event: InboxEvent, prompt: 
     session = sessions.get(tx, inbox_event.session(tx))
     display = services.profile.settings.display_for(inbox_event.to.platform, session.options.get("display"))
     mode = display.busy_input_mode
-    ahead = rows.list_open(tx, session.id)
-    start(services, tx, inbox_event, prompt, joins=mode != "queue")
+    spec = make_spec(services, inbox_event, prompt, joins=mode != "queue")
+    if _is_late(inbox_event) or inbox_holds.has_held_turn(tx, inbox_event) or not _fits(services, tx, session.id, spec):
+        _hold(services, tx, inbox_event, spec)
+        return
+    ahead = rows.list_open(tx, session.id, limit=2)
+    enqueue(services, tx, inbox_event, spec)
     if not ahead:
         return
     if mode == "interrupt":
@@ -45,30 +54,39 @@ def submit_message(services: Services, tx: Tx, inbox_event: InboxEvent, prompt: 
         services.get(Outbox).put(tx, inbox_event.to, Post(notice))
 
 
-def start(
-    services: Services,
-    tx: Tx,
-    inbox_event: InboxEvent,
-    prompt: User,
-    source: SourceKind = SourceKind.CHAT,
-    **details: Any,
-) -> int:
-    """Queue a turn, mark the inbox event done, and return the run's id. `details` are fields of `RunSpec`.
+def start(services: Services, tx: Tx, inbox_event: InboxEvent, prompt: User, **details: Any) -> None:
+    """Queue a turn for a command, or hold it until the caller has room. `details` are fields of `RunSpec`."""
+    spec = make_spec(services, inbox_event, prompt, **details)
+    is_behind_others = not spec.joins and inbox_holds.has_held_turn(tx, inbox_event)
+    if is_behind_others or not _fits(services, tx, inbox_event.session(tx), spec):
+        _hold(services, tx, inbox_event, spec)
+    else:
+        enqueue(services, tx, inbox_event, spec)
 
-    If the caller has too many turns queued, this raises `UserError` before it writes anything.
-    """
+
+def make_spec(
+    services: Services, inbox_event: InboxEvent, prompt: User, source: SourceKind = SourceKind.CHAT, **details: Any
+) -> RunSpec:
     settings, to = services.profile.settings, inbox_event.to
-    limit = settings.message_limits.queued
-    count_queued = f"SELECT count(*) FROM runs WHERE {_IS_OPEN_FOR_CALLER} AND state = 'queued'"
-    if tx.value(count_queued, inbox_event.caller.id) >= limit:
-        raise UserError("Message not accepted: you already have {count} queued. Send it again later.", count=limit)
     details = spec_overrides(services, to) | details
     instructions = "\n\n".join(filter(None, (channel_prompt(settings, to), details.pop("instructions", ""))))
-    spec = RunSpec(source, inbox_event.caller, prompt, to, instructions=instructions, **details)
+    return RunSpec(source, inbox_event.caller, prompt, to, instructions=instructions, **details)
+
+
+def enqueue(services: Services, tx: Tx, inbox_event: InboxEvent, spec: RunSpec) -> int:
+    """Queue a run whether or not there is room, mark the inbox event done, and return the run's id."""
+    settings = services.profile.settings
     pool = Pool("chat", settings.max_concurrent_sessions) if settings.max_concurrent_sessions else None
     inbox_event.mark_done(tx)
-    session = _reset_session_if_due(services, tx, inbox_event)
-    return services.get(RunQueue).enqueue(tx, session, spec, pool=pool)
+    run = services.get(RunQueue).enqueue(tx, _reset_session_if_due(services, tx, inbox_event), spec, pool=pool)
+    inbox_rows.set_run(tx, inbox_event, run)
+    return run
+
+
+def has_room(services: Services, tx: Tx, caller: str) -> bool:
+    """Return whether the caller may have another turn queued."""
+    count: int = tx.value(f"SELECT count(*) FROM runs WHERE {_IS_QUEUED_TURN}", caller)
+    return count < services.profile.settings.message_limits.queued
 
 
 def channel_prompt(settings: Settings, to: Address) -> str:
@@ -85,7 +103,7 @@ def spec_overrides(services: Services, to: Address) -> dict[str, Any]:
 
 def stop_session(services: Services, tx: Tx, inbox_event: InboxEvent, session: str) -> int:
     """End a session's runs, and drop the earlier messages that have not become runs. Returns how many in all."""
-    dropped = inbox_rows.drop_earlier(tx, inbox_event)
+    dropped = inbox_rows.drop_earlier(tx, inbox_event.conversation, inbox_event.id)
     return dropped + services.get(Runner).stop(tx, session)
 
 
@@ -102,11 +120,13 @@ async def stop(services: Services, inbox_event: InboxEvent) -> bool:
         here = Conversation.from_key(inbox_event.conversation)
         if here.thread:
             return [session], False
-        threads = [
-            busy.id
+        threads = {
+            busy.id: busy.conversation
             for busy in busy_sessions(tx, inbox_event.caller.id)
             if busy.conversation and Conversation.from_key(busy.conversation).is_same_chat(here)
-        ]
+        }
+        for conversation in threads.values():
+            inbox_rows.drop_earlier(tx, conversation, inbox_event.id)
         ended = sum(services.get(Runner).stop(tx, thread) for thread in threads)
         return [session, *threads], ended > 0
 
@@ -134,6 +154,32 @@ def is_due_for_reset(settings: Settings, active_at: float, now: float) -> bool:
         (datetime.fromtimestamp(moment, settings.zone) - shift).date() for moment in (active_at, now)
     )
     return today > last_active_day
+
+
+def _is_late(inbox_event: InboxEvent) -> bool:
+    event = inbox_event.event
+    return isinstance(event, IncomingMessage) and 0 < event.sent_at < time.time() - LATE_SECONDS
+
+
+def _fits(services: Services, tx: Tx, session: str, spec: RunSpec) -> bool:
+    """Return whether the caller has room for this turn, or it can be merged with others that are queued."""
+    if has_room(services, tx, spec.caller.id):
+        return True
+    query = f"""
+        SELECT count(*), total(length(json_extract(work, '$.prompt'))) FROM runs
+        WHERE {_IS_QUEUED_TURN} AND session = ? AND json_extract(work, '$.joins')
+    """
+    ((count, length),) = tx.all(query, spec.caller.id, session)
+    length += len(spec.prompt.preface) + len(spec.prompt.text)
+    max_length = services.profile.settings.message_limits.characters
+    return bool(spec.joins and 0 < count < MAX_MERGED_MESSAGES and length <= max_length)
+
+
+def _hold(services: Services, tx: Tx, inbox_event: InboxEvent, spec: RunSpec) -> None:
+    """Leave a turn in the inbox, for the `Backlog` to queue."""
+    inbox_rows.save_body(tx, inbox_event, services.secrets)
+    inbox_holds.hold_turn(tx, inbox_event, services.secrets.mask(records.dump(spec)))
+    tx.after_commit(services.get(BacklogSignal).on_event_held)
 
 
 def _reset_session_if_due(services: Services, tx: Tx, inbox_event: InboxEvent) -> str:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from core.base.errors import UserError
 from core.base.text import Phrase, Text
 from core.chat import turns
 from core.chat.source import ChatSource
@@ -47,7 +48,11 @@ def start(services: Services, tx: Tx, inbox_event: InboxEvent, text: str, prompt
     """Set the session's goal and queue the run that works on it."""
     settings = services.profile.settings
     steps = settings.agent.max_turns * settings.goals.max_turns
-    run = turns.start(services, tx, inbox_event, prompt, SourceKind.GOAL, max_steps=steps, attended=False)
+    if not turns.has_room(services, tx, inbox_event.caller.id):
+        limit = settings.message_limits.queued
+        raise UserError("Message not accepted: you already have {count} queued. Send it again later.", count=limit)
+    spec = turns.make_spec(services, inbox_event, prompt, SourceKind.GOAL, max_steps=steps, attended=False)
+    run = turns.enqueue(services, tx, inbox_event, spec)
     row = (inbox_event.session(tx), inbox_event.caller.id, services.secrets.mask(text), run)
     tx.run("REPLACE INTO goals (session, owner, text, run) VALUES (?, ?, ?, ?)", *row)
 

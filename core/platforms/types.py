@@ -87,6 +87,8 @@ class IncomingMessage:
     attachments: tuple[Attachment, ...] = ()
     album: str = ""  # shared by messages that were sent as one
     opens_thread: bool = False  # posted outside any thread; the answer will start the thread `to.thread`
+    sent_at: float = field(default=0, compare=False)  # by the platform's clock; 0 if it gives no time
+    edited_at: float = 0  # set if this event is an edit of the message with the same `id`
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "text", replace_lone_surrogates(self.text))

@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass, replace
 
 from core.base.host import Host
+from core.models.messages import User
 from core.runs.run import Run, RunSpec
 from core.services import Services
 from core.storage import records
@@ -68,6 +69,11 @@ class RunQueue:
         """
         tx.run(query, session, time.time())
         self.watcher.mark_changed(tx)
+
+    def replace_prompt(self, tx: Tx, run: Run, prompt: User) -> None:
+        """Change the prompt of a run that is still queued. Its secrets must already be masked."""
+        work = records.dump(replace(run.spec, prompt=prompt))
+        tx.run("UPDATE runs SET work = ? WHERE id = ? AND state = 'queued'", work, run.id)
 
     def wake(self, tx: Tx, run_id: int) -> None:
         """Let a waiting run continue. A run in any other state is not affected."""

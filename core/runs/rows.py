@@ -19,10 +19,10 @@ def get(tx: Tx, run_id: int) -> Run | None:
     return from_row(row) if row else None
 
 
-def list_open(tx: Tx, session: str) -> list[Run]:
+def list_open(tx: Tx, session: str, limit: int = -1) -> list[Run]:
     """Return a session's runs that have not ended, oldest first."""
     query = "SELECT * FROM runs WHERE session = ? AND state IN ('queued', 'ready', 'running', 'waiting') ORDER BY id"
-    return [from_row(row) for row in tx.all(query, session)]
+    return [from_row(row) for row in tx.all(f"{query} LIMIT ?", session, limit)]
 
 
 def list_open_in_tree(tx: Tx, session: str) -> list[Run]:

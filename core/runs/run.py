@@ -31,7 +31,7 @@ class SourceKind(StrEnum):
 
 @dataclass(frozen=True)
 class RunSpec:
-    """What a run is to do, for whom and with what. It is stored as JSON when the run is queued, and never changes."""
+    """What a run is to do, for whom and with what. It is stored as JSON when the run is queued."""
 
     source: SourceKind
     caller: Caller
@@ -52,6 +52,7 @@ class RunSpec:
     idle_seconds: float | None = None  # in place of `agent.gateway_timeout`
     attended: bool = True  # someone is waiting for it
     joins: bool = False  # its prompt may be added to the same caller's run in progress instead
+    follows: int | None = None  # its prompt is added to this run, because both waited in one backlog
 
 
 class RunState(StrEnum):

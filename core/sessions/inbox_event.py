@@ -68,7 +68,11 @@ class InboxEvent:
     def mark_done(self, tx: Tx) -> bool:
         """Mark the event as handled. Returns False if it already was, as when `/stop` has dropped it.
 
-        Call this in the transaction that stores the event's effect, so that a crash cannot repeat the effect.
+        Call this in the transaction that stores the event's effect, so that a crash cannot repeat the effect. An
+        event whose turn is held stays as it is, until the turn is queued.
         """
-        query = "UPDATE inbox SET state = 'done', body = NULL WHERE id = ? AND state != 'done'"
+        query = """
+            UPDATE inbox SET state = 'done', body = NULL, hold = NULL
+            WHERE id = ? AND state != 'done' AND hold IS NOT 'turn'
+        """
         return bool(tx.run(query, self.id).rowcount)

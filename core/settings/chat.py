@@ -86,9 +86,11 @@ class MessageLimits(Section):
     characters: PositiveInt = 50_000
     """The longest message that is read."""
     per_minute: PositiveInt = 60
-    """Messages, commands and presses from one member. `/stop` always gets through."""
+    """Messages, commands and presses from one member. Further ones are delayed; `/stop` never is."""
     queued: PositiveInt = 32
-    """One person's messages that may wait for a turn."""
+    """One person's turns that may be queued. Further messages wait in the inbox, and are merged."""
+    waiting: PositiveInt = 1000
+    """One person's messages that may wait in the inbox. Further ones are not read, and one notice says which."""
     bot_turns: PositiveInt = 5
     """Messages from other bots that are answered in one chat in an hour, unless a person writes in between."""
 

@@ -73,7 +73,7 @@ async def test_a_webhook_is_anonymous_whatever_its_name(rig):
     )
 
 
-async def test_notices_edits_and_unreadable_events_start_nothing(rig):
+async def test_notices_link_previews_and_unreadable_events_start_nothing(rig):
     first = await rig.hear("@talaria one")
     await rig.platform.say(rig.chat, "", rig.ana, "pinned a message", type=6)
     rig.platform.announce("MESSAGE_UPDATE", rig.platform.channels[rig.chat].messages[first.id] | {"content": "x"})

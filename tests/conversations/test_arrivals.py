@@ -95,21 +95,20 @@ async def test_follow_ups_all_reach_the_model_in_order(world, mode):
         assert sorted(ana.room.texts) == sorted(["First answer.", *expected, "Heard it all."])
 
 
-async def test_a_message_past_the_queue_limit_is_refused_and_the_rest_outlive_a_shutdown(world, monkeypatch):
+async def test_messages_past_the_queue_limit_wait_and_outlive_a_shutdown(world, monkeypatch):
     monkeypatch.setattr("gateway.service.supervisor.DRAIN_TIMEOUT_SECONDS", 0.05)
-    world.configure(message_limits={"queued": 2})
+    world.configure(message_limits={"queued": 2}, display={"busy_input_mode": "queue"})
     ana = world.admin()
     world.model.will(say(gate := Gate()))
     await ana.says("apple")
     await gate.reached()
     for word in ("banana", "cherry", "damson"):
         await ana.says(word)
-    await ana.sees("not accepted", "already have 2 queued")
+    await until(lambda: world.rows("SELECT 1 FROM inbox WHERE hold = 'turn'"))
     await world.restart()
-    await ana.sees("OK.")
+    await until(lambda: "damson" in world.model.requests[-1].text)
     await world.settled()
-    assert in_order(world.model.requests[-1].text, "apple", "banana", "cherry")
-    assert "damson" not in world.model.requests[-1].text
+    assert in_order(world.model.requests[-1].text, "apple", "banana", "cherry", "damson")
 
 
 async def test_messages_sent_during_a_shutdown_reach_the_model_once_and_in_order(world):
@@ -164,10 +163,10 @@ async def test_a_flood_gets_one_notice_and_can_still_be_stopped(world):
     for _ in range(10):
         await ben.says("/whoami")
     await ben.says("/stop")
-    await ben.sees("Nothing is running.")
+    await ben.sees("Stopped.")
     await world.member("dee").asks("hello")
     await world.settled()
-    assert len(ben.room.texts) == 4 and sum("limit is 2 messages a minute" in text for text in ben.room.texts) == 1
+    assert len(ben.room.texts) == 4 and sum("over 2 messages a minute" in text for text in ben.room.texts) == 1
 
 
 @telegram

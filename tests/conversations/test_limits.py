@@ -14,6 +14,7 @@ from core.base import command_words
 from core.base.errors import UserError
 from core.builtin.tools import clarify, delegation, file, skills, todo, vision, web
 from core.builtin.tools import kanban as board_tools
+from core.chat import turns
 from core.commands import grammar
 from core.cron import schedules, service
 from core.kanban.cards import attachments, creation
@@ -62,6 +63,8 @@ def test_the_manual_states_the_limits_of_the_code():
         messages.characters,
         messages.per_minute,
         messages.queued,
+        turns.MAX_MERGED_MESSAGES,
+        messages.waiting,
         messages.queued,
         *downloads,
         speech.MAX_RECORDING_MB,
@@ -123,19 +126,16 @@ async def test_too_much_in_a_message_or_a_command_is_refused(world, kanban, monk
 @pytest.mark.parametrize(
     ("line", "count", "error"),
     [
-        ("/start", 61, "limit is 60 messages a minute"),
-        ("/queue next", 34, "you already have 32 queued"),
+        ("/start", 61, "over 60 messages a minute"),
         ("/background think", 33, "32 background tasks"),
         ('/cron create "every 2h" Report', 21, "20 jobs already"),
     ],
 )
-async def test_too_many_from_one_member_are_refused(world, line, count, error):
+async def test_too_many_from_one_member_are_held_back(world, line, count, error):
     ben, gate = world.member(), Gate()
     world.model.always(lambda request: say(gate))
     for _ in range(count):
         await ben.says(line)
-        if line.startswith("/queue"):
-            await gate.reached()
     await ben.sees(error)
 
 

@@ -113,6 +113,11 @@ class Discord(Simulator):
         self._last_event = self.announce("MESSAGE_CREATE", message)
         return message["id"]
 
+    async def edit_as_author(self, chat, thread, ref, text):
+        messages, content = self.channels[thread or chat].messages, re.sub(r"(?i)@talaria\b", f"<@{BOT}>", text)
+        messages[ref] = messages[ref] | {"content": content, "edited_timestamp": datetime.now(UTC).isoformat()}
+        self.announce("MESSAGE_UPDATE", messages[ref])
+
     async def press(self, message, user, label):
         channel = self.channels[message.thread or message.chat]
         data = {"custom_id": message.buttons[label], "component_type": 2}

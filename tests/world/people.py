@@ -72,6 +72,9 @@ class Person:
         ref = getattr(reply_to, "ref", reply_to)
         return await self._world.platform.say(self.room.chat, self.room.thread, self.id, text, reply_to=ref, **more)
 
+    async def edits(self, ref, text):
+        await self._world.platform.edit_as_author(self.room.chat, self.room.thread, ref, text)
+
     async def presses(self, message, label):
         await self._world.platform.press(message, self.id, label)
 

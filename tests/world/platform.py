@@ -135,6 +135,10 @@ class Simulator(ABC):
         """
 
     @abstractmethod
+    async def edit_as_author(self, chat, thread, ref, text):
+        """Edit a person's message."""
+
+    @abstractmethod
     async def press(self, message, user, label):
         """Press a button on one of the bot's messages."""
 

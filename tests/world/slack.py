@@ -121,6 +121,11 @@ class Slack(Simulator):
             self._last = [await self.emit(event) for event in events]
         return record["ts"]
 
+    async def edit_as_author(self, chat, thread, ref, text):
+        record, text = self.channels[chat].records[ref], re.sub(r"(?i)@talaria\b", f"<@{BOT}>", escape(text))
+        record |= {"text": text, "edited": {"user": record["user"], "ts": self._ts()}}
+        await self.emit(self._changed(chat, dict(record)))
+
     async def press(self, message, user, label):
         record = self.channels[message.chat].records[message.ref]
         action = {"type": "button", "block_id": "b", "action_id": "key0", "value": message.buttons[label]}

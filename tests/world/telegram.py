@@ -72,6 +72,12 @@ class Telegram(Simulator):
             self.api.add_update(message=message)
         return str(messages[0]["message_id"])
 
+    async def edit_as_author(self, chat, thread, ref, text):
+        message, text = self.posted[chat, ref], re.sub(r"@talaria\b", f"@{BOT['username']}", text)
+        text_field, entities = ("text", "entities") if "text" in message else ("caption", "caption_entities")
+        self.posted[chat, ref] = message | {text_field: text, entities: _entities(text), "edit_date": int(time.time())}
+        self.api.add_update(edited_message=self.posted[chat, ref])
+
     async def press(self, message, user, label):
         press = str(next(self.message_ids))
         self.open_presses[press] = message.chat, message.thread, user
