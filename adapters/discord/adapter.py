@@ -13,7 +13,7 @@ import discord
 from discord.http import Route
 
 from adapters.common import downloads
-from adapters.discord import menu, parsing, rendering
+from adapters.discord import members, menu, parsing, rendering
 from adapters.discord.client import DiscordClient
 from adapters.discord.errors import FORBIDDEN_CODES, DiscordError, ErrorCode, ignore_errors, translate_errors
 from adapters.discord.interactions import Interactions, InteractionToken
@@ -26,6 +26,7 @@ from core.platforms.adapter import (
     AdapterHost,
     CallKind,
     Limits,
+    Membership,
     MenuItem,
     MessageGone,
     OutgoingMessage,
@@ -164,6 +165,9 @@ class DiscordAdapter:
                 if parsing.is_between_people(earlier, me):
                     quotes.append(parsing.parse_quote(earlier, me))
         return quotes[::-1]
+
+    async def find_member(self, room: Address, user: str) -> Membership | None:
+        return await members.find_member(self.client, room, user)
 
     async def set_menu(self, items: Sequence[MenuItem]) -> None:
         await menu.publish(self.client, items)

@@ -21,7 +21,9 @@ class ErrorCode(IntEnum):
     """The JSON error codes that the adapter acts on."""
 
     UNKNOWN_CHANNEL = 10003
+    UNKNOWN_MEMBER = 10007
     UNKNOWN_MESSAGE = 10008
+    UNKNOWN_USER = 10013
     EDITED_TOO_OFTEN = 30046
     NO_ACCESS = 50001
     DIRECT_MESSAGES_CLOSED = 50007

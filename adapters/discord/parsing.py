@@ -30,9 +30,10 @@ def is_between_people(message: discord.Message, me: int) -> bool:
 
 def parse_message(message: discord.Message, channel: object, me: int, settings: DiscordSettings) -> IncomingMessage:
     """Parse a message. `channel` is its channel, which the caller fetches if the SDK has not cached it."""
+    guild_id = message.guild.id if message.guild else None
     event = IncomingMessage(
         id=str(message.id),
-        to=replace(_parse_address(message.channel.id, channel, message.guild is None), reply_to=str(message.id)),
+        to=replace(_parse_address(message.channel.id, channel, guild_id, guild_id is None), reply_to=str(message.id)),
         sender=parse_author(message.author, is_webhook=message.webhook_id is not None),
         text=_message_text(message, me),
         mentioned=_mentions_bot(message, me),
@@ -48,7 +49,8 @@ def parse_message(message: discord.Message, channel: object, me: int, settings: 
 def parse_interaction(interaction: discord.Interaction, token: str) -> IncomingEvent | None:
     """Parse a button press or a slash command. Returns None for any other interaction."""
     data: dict[str, Any] = dict(interaction.data or {})
-    to = replace(_parse_address(interaction.channel_id, interaction.channel, _is_private(interaction)), token=token)
+    at = _parse_address(interaction.channel_id, interaction.channel, interaction.guild_id, _is_private(interaction))
+    to = replace(at, token=token)
     if interaction.type is discord.InteractionType.component and interaction.message:
         action = data["custom_id"].rstrip(" ")  # rendering pads duplicate ids with spaces
         return ButtonPress(str(interaction.id), to, parse_author(interaction.user), action, str(interaction.message.id))
@@ -135,10 +137,12 @@ def _mention_text(mention: re.Match[str], message: discord.Message, me: int) -> 
     return next((f"@{user.display_name}" for user in message.mentions if user.id == mentioned_id), mention[0])
 
 
-def _parse_address(channel_id: int | None, channel: object, direct: bool) -> Address:
+def _parse_address(channel_id: int | None, channel: object, guild_id: int | None, direct: bool) -> Address:
+    server = str(guild_id or "")
     if isinstance(channel, discord.Thread):
-        return Address("discord", str(channel.parent_id), str(channel_id))
-    return Address("discord", str(channel_id), direct=direct)
+        parent, is_private = str(channel.parent_id), channel.is_private()
+        return Address("discord", parent, str(channel_id), private_thread=is_private, server=server)
+    return Address("discord", str(channel_id), direct=direct, server=server)
 
 
 def _is_private(interaction: discord.Interaction) -> bool:

@@ -18,6 +18,7 @@ from core.platforms.adapter import (
     AdapterHost,
     CallKind,
     Limits,
+    Membership,
     MessageGone,
     OutgoingMessage,
     RateLimit,
@@ -158,6 +159,12 @@ class SlackAdapter:
             elif parser.is_user_message(earlier):
                 unanswered.append(earlier)
         return await asyncio.gather(*map(parser.parse_quote, unanswered))
+
+    async def find_member(self, room: Address, user: str) -> Membership | None:
+        async for member in self._api.paginate("conversations.members", "members", channel=room.chat):
+            if str(member) == user:
+                return Membership()
+        return None
 
     async def close(self) -> None:
         await self._api.close()

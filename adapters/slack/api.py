@@ -29,6 +29,7 @@ TIMEOUT = aiohttp.ClientTimeout(connect=10, sock_read=30)
 _CALLS_PER_MINUTE = {
     "conversations.history": 50,
     "conversations.info": 50,
+    "conversations.members": 100,
     "conversations.replies": 50,
     "files.info": 100,
     "reactions.remove": 20,

@@ -31,6 +31,7 @@ from core.platforms.adapter import (
     AdapterHost,
     CallKind,
     Limits,
+    Membership,
     MenuItem,
     MessageGone,
     NotSent,
@@ -164,6 +165,12 @@ class TelegramAdapter:
                 await downloads.save(chunks, target, limit)
         except (aiohttp.ClientError, TimeoutError) as error:  # its text contains the token
             raise NotSent(f"the download failed ({type(error).__name__})") from None
+
+    async def find_member(self, room: Address, user: str) -> Membership | None:
+        member = await self._call(self._bot.get_chat_member, room, user_id=int(user))
+        # A restricted user keeps that status after leaving the chat.
+        is_inside = member.status not in ("left", "kicked") and getattr(member, "is_member", True)
+        return Membership() if is_inside else None
 
     async def set_menu(self, items: Sequence[MenuItem]) -> None:
         commands = [

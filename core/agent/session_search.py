@@ -57,7 +57,7 @@ class SearchScope:
             execution.audience == Audience.person(execution.caller.id),
             json.dumps([audience.key for audience in execution.audience.readable]),
             execution.run.id,
-            execution.profile.settings.zone,
+            execution.effective.zone,
         )
 
 

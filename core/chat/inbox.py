@@ -147,7 +147,7 @@ class Inbox:
         if isinstance(event, ButtonPress):
             return self._receipt(event, Phrase("You cannot use this bot."), admitted=False)
         offers_pairing = authorization.offers_pairing(self._services.profile.settings, event)
-        if offers_pairing and (reply := pairing.request_pairing(tx, event)):
+        if offers_pairing and (reply := pairing.request_pairing(self._services, tx, event)):
             self._services.get(Outbox).put(tx, replace(event.to, token=""), Post(reply))
         return Receipt(admitted=False)
 

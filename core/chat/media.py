@@ -117,7 +117,7 @@ async def _fetch(
 
 async def _store(services: Services, inbox_event: InboxEvent, file: Path, subfolder: str, sender: str) -> str:
     """Keep a downloaded file for the event's audience, and return the path by which the agent can read it."""
-    profile, audience = services.profile, inbox_event.audience
+    profile, audience = inbox_event.profile(services), inbox_event.audience
 
     def record(tx: Tx) -> Path:
         session = inbox_event.session(tx)

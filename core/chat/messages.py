@@ -21,6 +21,7 @@ from core.runs.source import source_of_slot
 from core.services import Services
 from core.sessions import inbox_rows, routing
 from core.sessions.inbox_event import InboxEvent
+from core.settings.effective import zone_of
 from core.storage.sqlite import Tx
 from core.storage.tasks import retry_storage
 
@@ -132,7 +133,8 @@ def _format_heading(services: Services, inbox_event: InboxEvent, text: str) -> s
     The time is not in the system prompt, which must stay the same to be cached.
     """
     sent_at = inbox_event.event.sent_at if isinstance(inbox_event.event, IncomingMessage) else 0
-    moment = datetime.fromtimestamp(sent_at or time.time()).astimezone(services.profile.settings.zone)
+    zone = zone_of(services.profile.settings, inbox_event.caller.id)
+    moment = datetime.fromtimestamp(sent_at or time.time()).astimezone(zone)
     speaker = f", from {_collapse_whitespace(inbox_event.caller.name)}" if inbox_event.is_shared else ""
     note = "" if text else _NO_WORDS_NOTE
     return f"[{moment:%a %Y-%m-%d %H:%M %Z}{speaker}{note}]"

@@ -20,6 +20,7 @@ from core.services import Services
 from core.sessions import inbox_holds, inbox_rows, sessions
 from core.sessions.inbox_event import InboxEvent
 from core.sessions.sessions import Conversation, Session
+from core.settings.effective import agent_at
 from core.storage import records
 from core.storage.sqlite import Tx
 from core.terminals.terminals import Terminals
@@ -69,7 +70,7 @@ def make_spec(
 ) -> RunSpec:
     settings, to = services.profile.settings, inbox_event.to
     details = spec_overrides(services, to) | details
-    instructions = "\n\n".join(filter(None, (channel_prompt(settings, to), details.pop("instructions", ""))))
+    instructions = "\n\n".join(filter(None, (agent_at(settings, to).prompt, details.pop("instructions", ""))))
     return RunSpec(source, inbox_event.caller, prompt, to, instructions=instructions, **details)
 
 
@@ -87,12 +88,6 @@ def has_room(services: Services, tx: Tx, caller: str) -> bool:
     """Return whether the caller may have another turn queued."""
     count: int = tx.value(f"SELECT count(*) FROM runs WHERE {_IS_QUEUED_TURN}", caller)
     return count < services.profile.settings.message_limits.queued
-
-
-def channel_prompt(settings: Settings, to: Address) -> str:
-    """Return the extra instructions that the settings give for this thread, or else for its chat."""
-    prompts = settings.platform(to.platform).channel_prompts
-    return prompts.get(to.thread) or prompts.get(to.chat, "")
 
 
 def spec_overrides(services: Services, to: Address) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from core.base.text import Phrase, Text
 from core.platforms.audience import Audience
 from core.platforms.types import Buttons, Caller, Role
 from core.services import Services
+from core.settings.profiles import Profile
 
 if TYPE_CHECKING:
     from core.sessions.inbox_event import InboxEvent
@@ -84,6 +85,11 @@ class CommandContext:
     def in_private(self) -> bool:
         """Whether only the caller will see the reply."""
         return self.inbox_event is None or self.inbox_event.to.direct
+
+    @property
+    def profile(self) -> Profile:
+        """The profile that answers where the command was given. A room can have its own."""
+        return self.inbox_event.profile(self.services) if self.inbox_event else self.services.profile
 
     @property
     def chat(self) -> InboxEvent:

@@ -154,7 +154,8 @@ def fire(services: Services, tx: Tx, job: Job, due: float) -> bool:
         source=SourceKind.JOB,
         caller=owner,
         prompt=User(
-            job.prompt or "Run the job.", preface=f"[{plain_text(schedules.format_time(time.time(), settings.zone))}]"
+            job.prompt or "Run the job.",
+            preface=f"[{plain_text(schedules.format_time(time.time(), jobs.zone_for(services, job)))}]",
         ),
         origin=job.origin,
         about=job.id,

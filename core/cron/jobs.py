@@ -1,17 +1,21 @@
 """Stores and loads scheduled jobs."""
 
+import hashlib
 import os
 import re
 import time
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from zoneinfo import ZoneInfo
 
 from core.base.errors import UserError
 from core.base.text import truncate_line
 from core.cron import schedules
 from core.models.model import ModelChoice
+from core.platforms.audience import Audience
 from core.platforms.types import Address, Caller
 from core.services import Services
+from core.settings.effective import zone_of
 from core.storage import records
 from core.storage.notifier import Notifier
 from core.storage.sqlite import Row, Tx
@@ -37,7 +41,6 @@ class Job:
     script: str = ""  # in the home's `scripts` folder
     no_agent: bool = False  # the script's output is the message
     workdir: str = ""
-    by_role: bool = False  # its owner is admitted through a platform role, which is known only from their messages
 
     @property
     def title(self) -> str:
@@ -81,21 +84,27 @@ def get(tx: Tx, job_id: str) -> StoredJob | None:
     return from_row(row) if row else None
 
 
+def list_open_in(tx: Tx, audience: Audience) -> list[Job]:
+    """Return the scheduled and paused jobs that were made in an audience."""
+    found = (from_row(row).job for row in tx.all("SELECT * FROM jobs WHERE paused OR next_at IS NOT NULL"))
+    return [job for job in found if Audience.of(job.origin, job.owner.id) == audience]
+
+
 def add(services: Services, tx: Tx, job: Job, *, paused: bool = False, fired: int = 0) -> StoredJob:
     """Store a new job. This checks no rights: `permissions.check_allowed` does, and again whenever the job is due."""
     if not _ID.fullmatch(job.id) or get(tx, job.id):
         raise UserError("{id} cannot be the id of a new job.", id=job.id)
-    job = replace(job, schedule=str(schedules.parse(job.schedule, services.profile.settings.zone)))
+    job = replace(job, schedule=str(schedules.parse(job.schedule, zone_for(services, job))))
     return save_and_schedule(services, tx, StoredJob(job, paused, fired, None))
 
 
 def save_and_schedule(services: Services, tx: Tx, stored: StoredJob, *, last_due: float | None = None) -> StoredJob:
     """Store a job with the next time that it is due."""
-    job, settings, now = stored.job, services.profile.settings, time.time()
+    job, zone, now = stored.job, zone_for(services, stored.job), time.time()
     next_at = None
     if not (stored.paused or 0 < job.repeat <= stored.fired):
-        schedule = schedules.parse(job.schedule, settings.zone)
-        next_at = schedules.next_after(schedule, now, settings.zone, last_due=last_due)
+        schedule = schedules.parse(job.schedule, zone)
+        next_at = schedules.next_after(schedule, now, zone, last_due=last_due)
     body = services.secrets.mask(records.dump(job))
     tx.run(
         "INSERT INTO jobs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)"
@@ -107,7 +116,7 @@ def save_and_schedule(services: Services, tx: Tx, stored: StoredJob, *, last_due
         stored.fired,
         next_at,
         now,
-        settings.timezone,
+        zones_key(services),
     )
     if last_due is None:  # only the scheduler passes `last_due`, and it need not wake itself
         tx.after_commit(notifier(services).notify)
@@ -117,6 +126,18 @@ def save_and_schedule(services: Services, tx: Tx, stored: StoredJob, *, last_due
 def update(services: Services, tx: Tx, job: Job) -> None:
     """Store changes to a job that do not affect its schedule."""
     tx.run("UPDATE jobs SET body = ? WHERE id = ?", services.secrets.mask(records.dump(job)), job.id)
+
+
+def zone_for(services: Services, job: Job) -> ZoneInfo | None:
+    """Return the time zone of a job's schedule, which is its owner's."""
+    return zone_of(services.profile.settings, job.owner.id)
+
+
+def zones_key(services: Services) -> str:
+    """Return a value that changes whenever anyone's time zone does. A job stored with another one is rescheduled."""
+    settings = services.profile.settings
+    own = sorted(f"{person}={each.timezone}" for person, each in settings.people.items() if each.timezone)
+    return f"{settings.timezone} {hashlib.sha256(str(own).encode()).hexdigest()[:16]}" if own else settings.timezone
 
 
 def notifier(services: Services) -> Notifier:

@@ -6,7 +6,7 @@ from core.base.errors import UserError
 from core.cron import targets
 from core.cron.jobs import Job
 from core.models.model import ModelChoice
-from core.platforms.types import OPERATOR, Address, Author, Caller, IncomingMessage, Role
+from core.platforms.types import OPERATOR, Address, Caller, Role
 from core.services import Services
 from core.sessions import authorization
 from core.storage.sqlite import Tx
@@ -19,14 +19,12 @@ def current_owner(services: Services, tx: Tx, job: Job) -> Caller | None:
     """
     if job.owner.id == OPERATOR.id:
         return job.owner
-    settings = services.profile.settings
-    platform, _, user = job.owner.id.partition(":")
-    author = Author(user, job.owner.name, settings.platform(platform).allowed_roles if job.by_role else ())
+    platform = job.owner.id.partition(":")[0]
     at = job.origin if job.origin and job.origin.platform == platform else Address(platform, "", direct=True)
-    caller = authorization.authorize(tx, settings, IncomingMessage("", at, author, ""))
-    if caller is None:
+    role = authorization.assumed_role(tx, services.profile.settings, job.owner.id, at)
+    if role is None:
         return None
-    return job.owner if caller.is_admin else replace(job.owner, role=Role.MEMBER)
+    return job.owner if role is Role.ADMIN else replace(job.owner, role=Role.MEMBER)
 
 
 def check_allowed(job: Job, owner: Caller) -> None:

@@ -51,7 +51,7 @@ def _seconds_to_wait(services: Services, tx: Tx) -> float | None:
     if (earliest := tx.value(_EARLIEST)) is None:
         return None
     now = time.time()
-    if tx.one(_NEEDS_RESCHEDULING, now, services.profile.settings.timezone):
+    if tx.one(_NEEDS_RESCHEDULING, now, jobs.zones_key(services)):
         return 0
     return float(min(max(earliest - now, 0), MAX_SLEEP_SECONDS))
 
@@ -63,5 +63,5 @@ def _fire_or_reschedule(services: Services, tx: Tx) -> None:
     for row in due:
         firings.fire_due(services, tx, jobs.from_row(row))
     if not due:
-        for row in tx.all(_NEEDS_RESCHEDULING, now, services.profile.settings.timezone):
+        for row in tx.all(_NEEDS_RESCHEDULING, now, jobs.zones_key(services)):
             jobs.save_and_schedule(services, tx, jobs.from_row(row), last_due=row["next_at"])

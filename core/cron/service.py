@@ -14,6 +14,7 @@ from core.platforms.audience import Audience
 from core.platforms.types import Address, Caller
 from core.services import Services
 from core.sessions import sessions
+from core.sessions.room_agent import profile_at
 from core.storage.sqlite import Tx
 from core.terminals.sandbox import check_workspace
 
@@ -57,7 +58,6 @@ class JobService:
         """Validate and store a new job. `details` are fields of `Job`."""
         self._check_job_limit(tx)
         job = Job(jobs.new_id(), self.caller, origin=self._chat, **details)
-        job = replace(job, by_role=permissions.current_owner(self.services, tx, job) is None)
         return _require_future_run(jobs.add(self.services, tx, self._validate(job)))
 
     def edit(self, tx: Tx, name: str, /, **changes: Any) -> StoredJob:
@@ -104,7 +104,9 @@ class JobService:
 
     async def check_skills(self, names: list[str]) -> tuple[str, ...]:
         known = await self.services.get(SkillLibrary).available(
-            self.services.profile, Audience.of(self._chat, self.caller.id), self._chat.platform if self._chat else "cli"
+            profile_at(self.services, self._chat),
+            Audience.of(self._chat, self.caller.id),
+            self._chat.platform if self._chat else "cli",
         )
         if unknown := [name for name in names if name not in known]:
             raise UserError("There is no skill named {name}.", name=unknown[0])
@@ -154,7 +156,7 @@ class JobService:
         if job.workdir:
             self._check_folder(job)
         targets.resolve(self.services, job)
-        schedule = schedules.parse(job.schedule, self.services.profile.settings.zone)
+        schedule = schedules.parse(job.schedule, jobs.zone_for(self.services, job))
         mask = self.services.secrets.mask
         return replace(job, schedule=str(schedule), name=sessions.parse_title(mask(job.name)), prompt=mask(job.prompt))
 

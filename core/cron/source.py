@@ -21,10 +21,11 @@ from core.platforms.types import Address, Post
 from core.runs.leftovers import stop_processes
 from core.runs.observer import RunObserver
 from core.runs.queue import RunQueue
-from core.runs.run import Outcome, Run, RunEnded, RunResult, RunSpec, SourceKind
+from core.runs.run import STOPPED, Outcome, Run, RunEnded, RunResult, RunSpec, SourceKind
 from core.runs.runner import Runner
 from core.runs.source import Source
-from core.sessions import sessions, transcript
+from core.sessions import membership, sessions, transcript
+from core.sessions.admins import tell_admins
 from core.sessions.sessions import Conversation
 from core.storage.sqlite import Tx
 
@@ -49,9 +50,18 @@ class JobSource(Source):
             await self._end(execution, RunResult(Outcome.JOINED))
         else:
             firing, job = found
+            if await membership.has_lost_access(self.services, job.owner.id, job.origin):
+                await execution.write(lambda tx: self._pause_for_lost_access(tx, job))
+                await self._end(execution, STOPPED)
             if job.script and firing.script != ScriptState.ENDED:
                 await self._run_script(execution, firing, job)
         return RunObserver()
+
+    def _pause_for_lost_access(self, tx: Tx, job: Job) -> None:
+        if stored := jobs.get(tx, job.id):
+            jobs.save_and_schedule(self.services, tx, replace(stored, paused=True))
+        cause = Phrase("Its owner, {name}, is no longer admitted.", name=job.owner.name)
+        tell_admins(self.services, tx, Phrase("The job {id} is paused. {cause}", id=code(job.id), cause=cause))
 
     def notify(self, tx: Tx, run: Run, post: Post, *, slot: str | None = None) -> bool:
         stored = jobs.get(tx, run.spec.about)

@@ -6,7 +6,7 @@ from typing import Any
 from core.base.text import Phrase, Text, bold, code, join_text, lines, truncate
 from core.cron import firings, schedules
 from core.cron.firings import DeliveryStatus, FiringStatus
-from core.cron.jobs import StoredJob
+from core.cron.jobs import StoredJob, zone_for
 from core.services import Services
 from core.storage.sqlite import Tx
 
@@ -27,7 +27,7 @@ def as_data(services: Services, tx: Tx, stored: StoredJob) -> dict[str, Any]:
     job, last = stored.job, firings.latest_by(tx, "job", stored.job.id)
 
     def iso(moment: float | None) -> str | None:
-        zone = services.profile.settings.zone
+        zone = zone_for(services, job)
         return datetime.fromtimestamp(round(moment), UTC).astimezone(zone).isoformat() if moment else None
 
     return {
@@ -55,7 +55,7 @@ def as_data(services: Services, tx: Tx, stored: StoredJob) -> dict[str, Any]:
 
 def as_text(services: Services, stored: StoredJob, data: dict[str, Any]) -> Text:
     """Format a job for a list. `data` is what `as_data` returned for it."""
-    job, zone = stored.job, services.profile.settings.zone
+    job, zone = stored.job, zone_for(services, stored.job)
     when = Phrase("paused") if stored.paused else Phrase("completed")
     if stored.next_at:
         when = Phrase("next {time}", time=schedules.format_time(stored.next_at, zone))

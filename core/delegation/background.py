@@ -13,6 +13,7 @@ from core.runs.source import Source
 from core.services import Services
 from core.sessions import sessions
 from core.sessions.inbox_event import InboxEvent
+from core.settings.effective import agent_at
 from core.storage.sqlite import Tx
 
 
@@ -28,7 +29,7 @@ def start(services: Services, tx: Tx, inbox_event: InboxEvent, prompt: User) -> 
         session = sessions.create(tx, caller.id, inbox_event.audience, parent=parent.id)
         sessions.set_options(tx, session, personality=parent.options.get("personality"))
         details = turns.spec_overrides(services, inbox_event.to)
-        details["instructions"] = turns.channel_prompt(settings, inbox_event.to)
+        details["instructions"] = agent_at(settings, inbox_event.to).prompt
         spec = RunSpec(
             SourceKind.BACKGROUND, caller, prompt, inbox_event.to, model=parent.choice, attended=False, **details
         )

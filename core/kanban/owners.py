@@ -5,23 +5,31 @@ that admitted the owner records the chat and the role, and updates their cards w
 that role.
 """
 
+import asyncio
+from dataclasses import replace
+from functools import partial
+
 from core.kanban.cards import rules
 from core.kanban.cards.card import DEFAULT_BOARD
-from core.kanban.cards.transaction import Board
+from core.kanban.cards.transaction import Board, BoardTx
 from core.kanban.service import BoardService
-from core.platforms.types import Address, Author, Caller, IncomingMessage, Role
+from core.platforms.types import Address, Caller, Role
 from core.services import Services
-from core.sessions import authorization
+from core.sessions import authorization, membership
 from core.storage.sqlite import Row, Tx
+from core.storage.tasks import retry_storage
+
+MEMBERSHIP_CHECK_SECONDS = 60
 
 
 async def record_owner(services: Services, caller: Caller, at: Address | None) -> None:
     """Record the role of someone who is about to create a card.
 
-    A member whom no allowlist names, such as a bot or someone admitted by a platform role, is not recorded: the next
-    check would take them for removed.
+    A bot that no allowlist names is not recorded: the next check would take it for removed.
     """
     if at is None or not services.host.is_gateway:
+        return
+    if await membership.has_lost_access(services, caller.id, at):
         return
     row = (caller.id, f"{at.platform}:{at.chat}", at.direct)
 
@@ -51,8 +59,31 @@ async def apply_role_changes(services: Services) -> None:
         await services.db.run(f"{change} WHERE person = ? AND chat = ?", person, chat)
 
 
+async def watch_memberships(services: Services) -> None:
+    """Postpone the cards of owners who have left the chat, or lost the platform role, that admitted them.
+
+    No platform reliably reports either, so this asks, until it is cancelled.
+    """
+    while True:
+        await asyncio.sleep(MEMBERSHIP_CHECK_SECONDS)
+        await retry_storage(partial(check_memberships, services))
+
+
+async def check_memberships(services: Services) -> None:
+    if not any(each.allowed_roles or each.group_allowed_chats for each in services.profile.settings.platforms.values()):
+        return
+    board = Board(services.get(BoardService).store, DEFAULT_BOARD)
+    for person, chat in await services.db.all("SELECT person, chat FROM card_owners WHERE NOT direct"):
+        has_cards = await board.read(_has_active_cards, person, chat)
+        if has_cards and await membership.has_lost_access(services, person, Address.parse(chat)):
+            await board.write(rules.schedule_all, person, chat)
+
+
+async def _has_active_cards(tx: BoardTx, owner: str, chat: str) -> bool:
+    where = "owner = $1 AND chat = $2 AND status NOT IN ('done', 'archived', 'scheduled') LIMIT 1"
+    return bool(await tx.select_cards(where, owner, chat))
+
+
 def _current_role(services: Services, tx: Tx, person: str, chat: str, direct: bool) -> Role | None:
-    platform, _, chat_id = chat.partition(":")
-    message = IncomingMessage("", Address(platform, chat_id, direct=direct), Author(person.partition(":")[2], ""), "")
-    caller = authorization.authorize(tx, services.profile.settings, message)
-    return caller.role if caller else None
+    at = replace(Address.parse(chat), direct=direct)
+    return authorization.assumed_role(tx, services.profile.settings, person, at)

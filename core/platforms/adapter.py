@@ -270,6 +270,25 @@ class ReadsHistory(Protocol):
 
 
 @dataclass(frozen=True)
+class Membership:
+    """A person's standing in a room that they are in."""
+
+    roles: tuple[str, ...] = ()  # as in `Author.groups`
+    reads_history: bool = True  # false if they see only the messages that arrive while they watch
+
+
+@runtime_checkable
+class FindsMembers(Protocol):
+    """An adapter that can ask whether a person is in a room."""
+
+    async def find_member(self, room: Address, user: str) -> Membership | None:
+        """Return None if the platform says that the user is not there now. Raise if it cannot say.
+
+        `room.thread` is set only for a private thread.
+        """
+
+
+@dataclass(frozen=True)
 class MenuItem:
     """One command in a platform's command menu."""
 

@@ -16,7 +16,7 @@ from core.runs.idle_timeout import IdleTimeout
 from core.runs.observer import RunObserver
 from core.runs.run import Run, RunEnded, RunSpec, RunState
 from core.services import Services
-from core.sessions import sessions, transcript
+from core.sessions import room_agent, sessions, transcript
 from core.sessions.admins import refresh_settings
 from core.sessions.sessions import Session
 from core.sessions.transcript import Entry
@@ -85,8 +85,11 @@ class Execution:
 
     @property
     def choice(self) -> ModelChoice:
-        """The model that the run specifies, or else the session's. The reasoning effort falls back in the same way."""
-        of_run, of_session = self.spec.model, self.session.choice
+        """The model that the run specifies, else the session's, else the room's. The effort falls back likewise."""
+        of_run, of_session = (
+            self.spec.model,
+            room_agent.model_at(self.services, self.spec.answers_at, self.session.choice),
+        )
         choice = of_run if of_run.model or of_run.provider else of_session
         return replace(choice, effort=of_run.effort or of_session.effort)
 

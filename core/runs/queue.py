@@ -9,6 +9,7 @@ from core.base.host import Host
 from core.models.messages import User
 from core.runs.run import Run, RunSpec
 from core.services import Services
+from core.settings.effective import agent_at
 from core.storage import records
 from core.storage.sqlite import Tx
 from core.storage.table_watcher import TableWatcher
@@ -45,6 +46,8 @@ class RunQueue:
         """
         mask = self._services.secrets.mask
         prompt = replace(spec.prompt, text=mask(spec.prompt.text), preface=mask(spec.prompt.preface))
+        if not spec.profile and spec.answers_at:
+            spec = replace(spec, profile=agent_at(self._services.profile.settings, spec.answers_at).profile)
         run_id: int = tx.value(
             "INSERT INTO runs (session, host, state, parent, root, pool, pool_size, work, created_at)"
             " VALUES (?, ?, 'queued', ?, ?, ?, ?, ?, ?) RETURNING id",

@@ -19,6 +19,14 @@ def get(tx: Tx, run_id: int) -> Run | None:
     return from_row(row) if row else None
 
 
+def caller_names(tx: Tx) -> dict[str, str]:
+    """Return the latest name of everyone who has had a run, by id. This reads the whole table."""
+    query = (
+        "SELECT json_extract(work, '$.caller.id'), json_extract(work, '$.caller.name'), max(id) FROM runs GROUP BY 1"
+    )
+    return {person: name for person, name, _ in tx.all(query)}
+
+
 def list_open(tx: Tx, session: str, limit: int = -1) -> list[Run]:
     """Return a session's runs that have not ended, oldest first."""
     query = "SELECT * FROM runs WHERE session = ? AND state IN ('queued', 'ready', 'running', 'waiting') ORDER BY id"

@@ -54,6 +54,11 @@ class RunSpec:
     joins: bool = False  # its prompt may be added to the same caller's run in progress instead
     follows: int | None = None  # its prompt is added to this run, because both waited in one backlog
 
+    @property
+    def answers_at(self) -> Address | None:
+        """The chat whose profile and model the run uses by default. A card's worker uses its assignee's."""
+        return None if self.source is SourceKind.CARD else self.origin
+
 
 class RunState(StrEnum):
     QUEUED = "queued"

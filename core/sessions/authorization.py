@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
 from core.base.command_words import normalize_name
-from core.platforms.types import OPERATOR, Address, Caller, IncomingEvent, Role
+from core.platforms.types import OPERATOR, Address, Author, Caller, IncomingEvent, IncomingMessage, Role
 from core.storage.sqlite import Tx
 
 if TYPE_CHECKING:
@@ -24,26 +25,41 @@ def authorize(tx: Tx, settings: Settings, event: IncomingEvent) -> Caller | None
     if person == OPERATOR.id:
         return OPERATOR
     platform = settings.platform(to.platform)
-    allowlist = _allowlist(settings, to.platform, to.direct)
     member = Caller(person, author.name, Role.MEMBER)
-    own_role = _own_role(settings, person)
-    if own_role == BLOCKED:
+    if _own_role(settings, person) == BLOCKED:
         return None
     if author.bot:
         return member if platform.allow_bots != "none" else None
     if not author.anonymous and author.id in admin_ids(settings, to.platform, direct=to.direct):
         return Caller(person, author.name, Role.ADMIN)
-    is_open = settings.allow_all_users or platform.allow_all_users or EVERYONE in allowlist
-    is_allowed_group = to.chat in platform.group_allowed_chats or EVERYONE in platform.group_allowed_chats
-    if is_open or (not to.direct and is_allowed_group):
+    if _is_open(settings, to) or is_admitted_by_platform(settings, to, () if author.anonymous else author.groups):
         return member
-    is_known = (
-        own_role
-        or author.id in allowlist
-        or not set(author.groups).isdisjoint(platform.allowed_roles)
-        or tx.value("SELECT 1 FROM paired WHERE platform = ? AND user = ?", to.platform, author.id)
+    return member if not author.anonymous and _is_named(tx, settings, author.id, to) else None
+
+
+def assumed_role(tx: Tx, settings: Settings, person: str, at: Address) -> Role | None:
+    """Return the role that the settings give someone who is not writing now, or None if they cannot admit them.
+
+    They are assumed to be still in the chat, and to hold an allowed role. `membership.has_lost_access` checks that.
+    """
+    roles = () if at.direct else settings.platform(at.platform).allowed_roles
+    caller = authorize(tx, settings, IncomingMessage("", at, Author(person.partition(":")[2], "", roles), ""))
+    return caller.role if caller else None
+
+
+def is_admitted_by_platform(settings: Settings, at: Address, roles: Collection[str]) -> bool:
+    """Return whether being in this chat, with these platform roles, is enough to use the bot there."""
+    platform = settings.platform(at.platform)
+    is_allowed_group = not at.direct and not {at.chat, EVERYONE}.isdisjoint(platform.group_allowed_chats)
+    return is_allowed_group or not set(roles).isdisjoint(platform.allowed_roles)
+
+
+def depends_on_platform(tx: Tx, settings: Settings, person: str, at: Address) -> bool:
+    """Return whether nothing admits this person here but being in the chat or holding a platform role."""
+    user = person.partition(":")[2]
+    return assumed_role(tx, settings, person, at) is Role.MEMBER and not (
+        _is_open(settings, at) or _is_named(tx, settings, user, at)
     )
-    return member if is_known and not author.anonymous else None
 
 
 def admin_ids(settings: Settings, platform: str, *, direct: bool) -> Collection[str]:
@@ -61,15 +77,31 @@ def admin_ids(settings: Settings, platform: str, *, direct: bool) -> Collection[
     return [*(user for user in listed if not _own_role(settings, prefix + user)), *promoted]
 
 
-def listed_members(settings: Settings, platform: str) -> list[str]:
-    """Return the ids that are members only because they come after the first on an allowlist.
+def named_people(settings: Settings) -> list[str]:
+    """Return everyone whom the settings name, on the platforms that are on."""
+    people: list[str] = []
+    for name, platform in settings.platforms.items():
+        if platform.is_active:
+            users = (
+                *platform.allow_admin_from,
+                *platform.group_allow_admin_from,
+                *_listed_users(settings, name, False),
+            )
+            people += (f"{name}:{user}" for user in users)
+    return list(dict.fromkeys([*people, *settings.people]))
 
-    Talaria 0.1 made these people admins, and Hermes lets them use every command.
+
+def listed_members(settings: Settings) -> list[str]:
+    """Return the people who are members only because they come after the first id of an allowlist.
+
+    Whoever wrote the list may expect them to be admins, because Hermes lets them use every command.
     """
-    if _named_admins(settings, platform, direct=True):
-        return []
-    users = _listed_users(settings, platform, direct=bool(settings.platform(platform).group_allow_admin_from))
-    return [user for user in users[1:] if not _own_role(settings, f"{platform}:{user}")]
+    people: list[str] = []
+    for name, platform in settings.platforms.items():
+        if platform.is_active and not platform.allow_admin_from:
+            users = _listed_users(settings, name, direct=bool(platform.group_allow_admin_from))
+            people += (f"{name}:{user}" for user in users[1:] if re.fullmatch(platform.user_id_pattern, user))
+    return [person for person in people if not _own_role(settings, person)]
 
 
 def offers_pairing(settings: Settings, event: IncomingEvent) -> bool:
@@ -98,6 +130,20 @@ def allowed_commands(settings: Settings, caller: Caller, at: Address) -> set[str
     if caller.is_admin or not listed:
         return None
     return {*_ALWAYS_ALLOWED, *(normalize_name(name.lstrip("/")) for name in listed)}
+
+
+def _is_open(settings: Settings, at: Address) -> bool:
+    allows_all = settings.allow_all_users or settings.platform(at.platform).allow_all_users
+    return allows_all or EVERYONE in _allowlist(settings, at.platform, at.direct)
+
+
+def _is_named(tx: Tx, settings: Settings, user: str, at: Address) -> bool:
+    """Return whether this user is admitted by id: under `people`, on an allowlist, or by pairing."""
+    return bool(
+        _own_role(settings, f"{at.platform}:{user}")
+        or user in _allowlist(settings, at.platform, at.direct)
+        or tx.value("SELECT 1 FROM paired WHERE platform = ? AND user = ?", at.platform, user)
+    )
 
 
 def _own_role(settings: Settings, person: str) -> str | None:

@@ -6,7 +6,9 @@ from enum import StrEnum
 from core.models.model import Payer
 from core.platforms.audience import Audience
 from core.platforms.types import Address, Caller, IncomingEvent, IncomingMessage
-from core.sessions import sessions
+from core.services import Services
+from core.sessions import room_agent, sessions
+from core.settings.profiles import Profile
 from core.storage.sqlite import Tx
 
 
@@ -41,6 +43,10 @@ class InboxEvent:
     def is_shared(self) -> bool:
         """Whether other people write in this conversation too."""
         return not (self.to.direct or self.to.person)
+
+    def profile(self, services: Services) -> Profile:
+        """Return the profile that answers this event."""
+        return room_agent.profile_at(services, self.to)
 
     def session(self, tx: Tx) -> str:
         """Return the conversation's current session, creating one if needed. `tx` must be a write transaction."""

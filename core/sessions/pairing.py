@@ -5,8 +5,11 @@ import time
 import unicodedata
 
 from core.base.errors import UserError
-from core.base.text import Phrase, Text, code, lines
-from core.platforms.types import IncomingMessage
+from core.base.text import Phrase, Text, code, lines, truncate_line
+from core.delivery.outbox import Outbox
+from core.platforms.types import Button, ButtonStyle, IncomingMessage, Post
+from core.services import Services
+from core.sessions.admins import admin_chats
 from core.storage.sqlite import Row, Tx
 
 CODE_ALPHABET = "ABCDEFGHJKLMNPQRSTUVWXYZ23456789"
@@ -22,8 +25,11 @@ def new_code() -> str:
     return "".join(secrets.choice(CODE_ALPHABET) for _ in range(CODE_LENGTH))
 
 
-def request_pairing(tx: Tx, message: IncomingMessage) -> Text | None:
-    """Store a pairing request, and return the reply to its author. Returns None if they had one recently."""
+def request_pairing(services: Services, tx: Tx, message: IncomingMessage) -> Text | None:
+    """Store a pairing request, ask the admins about a new one, and return the reply to its author.
+
+    Returns None if the author had a reply recently.
+    """
     platform, user, now = message.to.platform, message.sender.id, time.time()
     earlier = tx.one("SELECT * FROM pairing_requests WHERE platform = ? AND user = ?", platform, user)
     if earlier and now - earlier["told_at"] < MIN_REPLY_INTERVAL_SECONDS:
@@ -34,6 +40,7 @@ def request_pairing(tx: Tx, message: IncomingMessage) -> Text | None:
         pairing_code, expires_at = earlier["code"], earlier["expires_at"]
     elif sum(row["platform"] == platform for row in list_pending(tx)) < MAX_PENDING_REQUESTS:
         pairing_code = new_code()
+        _ask_admins(services, tx, message, pairing_code)
     row = (platform, user, message.sender.name, message.to.chat, pairing_code, now, expires_at)
     tx.run("REPLACE INTO pairing_requests VALUES (?, ?, ?, ?, ?, ?, ?)", *row)
     if pairing_code is None:
@@ -42,6 +49,21 @@ def request_pairing(tx: Tx, message: IncomingMessage) -> Text | None:
         Phrase("An admin must approve your access first. Your pairing code is {code}.", code=code(pairing_code)),
         Phrase("Ask an admin to run {command}", command=code(f"talaria pairing approve {platform} {pairing_code}")),
     )
+
+
+def _ask_admins(services: Services, tx: Tx, message: IncomingMessage, pairing_code: str) -> None:
+    """Anyone can choose any name, so the request shows the id and the code too."""
+    platform, author = message.to.platform, message.sender
+    text = Phrase(
+        "{name} ({person}) asks to use the bot, and was given the code {code}. Admit them as a member?",
+        name=truncate_line(author.name),
+        person=code(f"{platform}:{author.id}"),
+        code=code(pairing_code),
+    )
+    admit = Button(Phrase("Admit"), f"/pairing approve {platform} {pairing_code}", ButtonStyle.GOOD)
+    for to in admin_chats(services, tx):
+        if to.direct:  # other people read a home channel
+            services.get(Outbox).put(tx, to, Post(text, ((admit,),)))
 
 
 def list_pending(tx: Tx) -> list[Row]:

@@ -18,7 +18,7 @@ async def ask(ctx: CommandContext, prompt: Verbatim = "") -> Reply:
     from core.models import choices, presets  # loads pydantic
     from core.models.providers import MOA  # loads pydantic
 
-    profile, inbox_event = ctx.services.profile, ctx.chat
+    profile, inbox_event = ctx.profile, ctx.chat
     if prompt.lower() in ("configure", "config"):  # a misplaced command, which should not cost a mixture's calls
         raise UserError("It is available as {command}.", command=code("talaria moa configure"))
     name = presets.default_preset_name(profile)

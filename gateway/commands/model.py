@@ -10,7 +10,7 @@ from core.models import catalogue, choices, providers
 from core.models.factory import ModelFactory
 from core.models.model import ModelChoice, ModelError
 from core.platforms.types import Button, Role
-from core.sessions import sessions
+from core.sessions import room_agent, sessions
 from core.settings.models import ProviderConnection
 from core.settings.profiles import Profile
 from core.storage.sqlite import Tx
@@ -31,7 +31,7 @@ async def model(
     global_: Annotated[bool, Arg("save it as the default for every session (always on in the terminal)")] = False,
 ) -> Reply:
     """Show the models to pick from, or switch to one."""
-    profile, current = ctx.services.profile, await _session_choice(ctx)
+    profile, current = ctx.profile, await _session_choice(ctx)
     if global_ and not ctx.caller.is_admin:
         raise admin_required_error()
     if not provider and name.lower() in ("list", "status"):  # people expect these subcommands
@@ -65,7 +65,7 @@ async def model(
 @command("model-pick", role=Role.MEMBER, on=Surface.CHAT, hidden=True)
 async def model_pick(ctx: CommandContext, key: str) -> Reply:
     """Press a button of the model picker."""
-    offered = choices.list_choices(ctx.services.profile, ctx.caller)
+    offered = choices.list_choices(ctx.profile, ctx.caller)
     for choice in offered:
         if key == choices.choice_digest(choice):
             return await _switch(ctx, choice)
@@ -82,11 +82,15 @@ async def _session_choice(ctx: CommandContext) -> ModelChoice:
         session = ctx.inbox_event and sessions.current(tx, ctx.inbox_event.conversation)
         return sessions.get(tx, session).choice if session else ModelChoice()
 
-    return await ctx.services.db.read(read) if ctx.inbox_event else ModelChoice()
+    return _or_room_model(ctx, await ctx.services.db.read(read)) if ctx.inbox_event else ModelChoice()
+
+
+def _or_room_model(ctx: CommandContext, choice: ModelChoice) -> ModelChoice:
+    return room_agent.model_at(ctx.services, ctx.inbox_event.to if ctx.inbox_event else None, choice)
 
 
 async def _switch(ctx: CommandContext, choice: ModelChoice) -> Reply:
-    chosen = ctx.services.get(ModelFactory).choose(ctx.services.profile, choice).choice
+    chosen = ctx.services.get(ModelFactory).choose(ctx.profile, _or_room_model(ctx, choice)).choice
     if not ctx.inbox_event:
         return Reply(_describe(ctx, choice))
     options = {"model": choice.model or None, "provider": choice.provider or None}
@@ -108,7 +112,7 @@ def _unknown_model_warning(choice: ModelChoice) -> Text | None:
 
 def _describe(ctx: CommandContext, current: ModelChoice) -> Text:
     try:
-        chosen = ctx.services.get(ModelFactory).choose(ctx.services.profile, current)
+        chosen = ctx.services.get(ModelFactory).choose(ctx.profile, current)
     except ModelError as error:
         return error.text
     name, window = code(choices.choice_label(chosen.choice)), f"{chosen.context_length:,}"
@@ -119,7 +123,7 @@ def _picker(ctx: CommandContext, current: ModelChoice, offered: list[ModelChoice
     """List the models on offer: as buttons in a chat, and as text on the command line."""
     labels = [choices.choice_label(choice) for choice in offered]
     if not ctx.inbox_event:
-        chosen = ctx.services.get(ModelFactory).choose(ctx.services.profile).choice
+        chosen = ctx.services.get(ModelFactory).choose(ctx.profile).choice
         data = {"provider": chosen.provider, "model": chosen.model, "offered": labels}
         return Reply(lines(_describe(ctx, current), *(f"  {label}" for label in labels)), data)
     provider_names = list(dict.fromkeys(choice.provider for choice in offered))

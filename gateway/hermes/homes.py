@@ -10,7 +10,9 @@ from core.base.errors import ConfigError, UserError
 from core.base.home import DEFAULT_PROFILE, Home
 from core.base.text import Phrase, code
 from core.kanban.service import BOARDS, BoardService
+from core.maintenance import former_admins
 from core.services import Services
+from core.sessions import authorization
 from core.storage.dialect import SqliteStore
 from core.storage.notifier import Notifier
 from core.storage.snapshot import SIDE_FILES, snapshot
@@ -90,6 +92,8 @@ async def _import_profile(migration: Migration, config_file: Path) -> None:
     except ConfigError as error:
         message = str(error).replace(str(migration.services.home.root), str(migration.home.root))
         raise UserError("{error}\nThe import stopped there. Fix that, and run it again.", error=message) from None
+    if members := authorization.listed_members(migration.services.profile.settings):
+        migration.report.notes.append(former_admins.describe(map(code, members)))
     await paired_users.import_paired_users(migration)
     with migration.open_database("state.db") as state:
         origins = SessionOrigins(migration, state)

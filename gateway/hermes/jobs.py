@@ -101,8 +101,7 @@ def _parse_job(migration: Migration, tx: Tx, record: HermesRecord) -> Job:
     if caller := authorization.authorize(tx, profile.settings, message):
         return replace(job, origin=message.to, owner=caller)
     member = Caller(f"{message.to.platform}:{message.sender.id}", message.sender.name, Role.MEMBER)
-    by_role = bool(profile.settings.platform(message.to.platform).allowed_roles)
-    return replace(job, origin=message.to, owner=member, by_role=by_role)
+    return replace(job, origin=message.to, owner=member)
 
 
 def _parse_schedule(schedule: HermesRecord) -> str:

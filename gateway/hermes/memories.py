@@ -66,10 +66,11 @@ async def _set_memory_owner(migration: Migration) -> None:
     settings = migration.services.profile.settings
     if settings.memory.owner:
         return
+    with_several = {person.partition(":")[0] for person in authorization.listed_members(settings)}
     admins = {
         name: authorization.admin_ids(settings, name, direct=True)
         for name, section in settings.platforms.items()
-        if section.is_active and not authorization.listed_members(settings, name)
+        if section.is_active and name not in with_several
     }
     key = code("memory.owner")
     owner = [f"{name}:{user}" for name, users in admins.items() if len(users) == 1 for user in users]

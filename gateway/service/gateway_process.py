@@ -12,6 +12,7 @@ from core.chat import restarts
 from core.cron.scheduler import run_scheduler
 from core.delivery.outbox import Outbox
 from core.kanban.dispatch.serve import serve_board
+from core.maintenance.former_admins import announce_listed_members
 from core.maintenance.housekeeping import run_housekeeping
 from core.models.factory import ModelFactory
 from core.models.model import ModelError
@@ -37,6 +38,7 @@ async def run_gateway(services: Services) -> None:
     except ModelError as error:
         log.warning("%s", error)
     await services.db.write(partial(_announce_restart, services))
+    await services.db.write(partial(announce_listed_members, services))
     await services.db.write(partial(open_chats.clear_abandoned, services))
     components: list[Component] = [
         partial(serve_board, services),

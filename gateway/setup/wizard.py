@@ -7,6 +7,7 @@ from core.base.text import Phrase, Text, bold, code
 from core.commands.command import CommandContext, Reply
 from core.commands.registry import Commands
 from core.models import presets, providers
+from core.sessions import authorization
 from core.settings.models import ModelConfig
 from core.settings.profiles import Profile
 from gateway.config.keys import KeyPath
@@ -141,7 +142,9 @@ class Wizard:
         async with self._fresh_services() as services:
             message = await OwnerPairing(invite).wait(services.adapters[platform])
         settings, owner = self._profile.settings, message.sender
-        changes: Changes = {("platforms", platform, "allow_from"): [*settings.platform(platform).allow_from, owner.id]}
+        changes: Changes = {("platforms", platform, "allow_admin_from"): [owner.id]}
+        if not (settings.platform(platform).unauthorized_dm_behavior or settings.unauthorized_dm_behavior):
+            changes["platforms", platform, "unauthorized_dm_behavior"] = "pair"
         changes["memory", "owner"] = [*settings.memory.owner, f"{platform}:{owner.id}"]
         if not settings.platform(platform).home_channel:
             changes["platforms", platform, "home_channel"] = {"chat_id": message.to.chat}
@@ -151,6 +154,10 @@ class Wizard:
             if not await send_greeting(services, message):
                 raise UserError("The answer failed. `talaria doctor` may say why.")
         self._show(Phrase("The answer is there."))
+        if authorization.offers_pairing(self._profile.settings, message):
+            self._show(
+                Phrase("To add a colleague, have them write to the bot in private. You will get an Admit button.")
+            )
 
     def _fresh_services(self) -> Wiring:
         """Return new services. Existing ones keep the adapters that they built from the earlier settings."""

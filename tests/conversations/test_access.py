@@ -56,7 +56,8 @@ async def test_pairing_is_offered_by_default_only_without_an_allowlist(world):
     world.configure_platform(allow_from=[])
     await world.group().stranger("cy").says("@talaria hello")
     assert code_in(await cy.asks("hello"))
-    assert len(world.platform.messages) == 2
+    await world.admin().sees("asks to use the bot")
+    assert len(world.platform.messages) == 3
 
 
 @telegram

@@ -305,3 +305,8 @@ async def test_an_import_that_is_killed_is_finished_by_the_next(machine, hermes)
     await migrate(machine)
     assert rows(machine, "SELECT count(DISTINCT session), count(*) FROM entries") == [(106, 10_025)]
     assert not list(machine.home.rglob("hermes.db"))
+
+
+async def test_the_import_says_who_is_not_an_admin_and_how_to_promote_them(machine, hermes):
+    (note,) = [note for note in (await migrate(machine))["notes"] if "/people set ID role admin" in note]
+    assert "members: discord:800000000000000002, slack:U0FAKE0002." in note  # Telegram has `allow_admin_from`

@@ -110,11 +110,12 @@ async def test_from_nothing_to_an_answer_in_the_chat(world, empty_home):
     assert not any(token in screen.text for token in world.platform.env().values())
     saved = (await empty_home.cli("config", "--json")).json
     assert (saved["model"]["default"], saved["approvals"]["mode"]) == ("small:8b", "smart")
-    assert saved["platforms"][world.platform.name]["allow_from"] == [ana.id]
+    access = saved["platforms"][world.platform.name]
+    assert (access["allow_admin_from"], access["unauthorized_dm_behavior"]) == ([ana.id], "pair")
     assert saved["model"]["context_length"] == 16384
     assert saved["memory"]["owner"] == [f"{world.platform.name}:{ana.id}"]
-    assert world.stranger().room.texts == []
-    assert ana.room.texts == ["Hello, I am yours."]
+    assert all("pairing code" in text for text in world.stranger().room.texts)  # the platform may resend the wrong code
+    assert [text for text in ana.room.texts if "asks to use the bot" not in text] == ["Hello, I am yours."]
 
 
 @pytest.mark.platforms("telegram")

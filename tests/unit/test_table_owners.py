@@ -19,6 +19,7 @@ TABLES_BY_OWNER = {
         "attachments attempts boards cards comments dispatchers events links requests subscriptions "
         "card_notices card_owners card_posts card_sessions card_workers"
     ),
+    "core/maintenance": "announced_members",
     "core/models": "advice budget_totals budget_warnings spending",
     "core/runs": "questions runs",
     "core/sessions": "conversations entries entry_trigrams inbox paired pairing_misses pairing_requests"

@@ -13,7 +13,7 @@ from tests.world.platform import Simulator
 
 GUILD = "800000000000000001"
 BOT_ROLE = "800000000000000002"
-TEXT, DIRECT, THREAD, FORUM = 0, 1, 11, 15
+TEXT, DIRECT, THREAD, PRIVATE_THREAD, FORUM = 0, 1, 11, 12, 15
 
 INVITED_WITH = VIEW | HISTORY | CREATE_THREADS | 1 << 6 | 1 << 11 | 1 << 15 | 1 << 38
 
@@ -26,7 +26,9 @@ class Channel:
     parent: str = ""
     user: str = ""  # the other side of a direct chat
     denied: int = 0  # permissions that the bot lacks here
+    hidden_from: tuple[str, ...] = ()  # users who may not view it
     archived: str = ""  # when
+    members: tuple[str, ...] = ()  # of a private thread
     messages: dict[str, dict] = field(default_factory=dict)
 
     @property
@@ -81,6 +83,14 @@ class Discord(Simulator):
     def add_thread(self, chat, *, thread=None, name="thread"):
         return self.add_channel(Channel(thread or self.new_id(), THREAD, name, chat, denied=self.channels[chat].denied))
 
+    def add_private_thread(self, chat, *members):
+        return self.add_channel(Channel(self.new_id(), PRIVATE_THREAD, "private", chat, members=members))
+
+    def hide(self, chat, user):
+        """Deny a user the permission to view a channel."""
+        self.channels[chat].hidden_from += (user,)
+        self.gateway.dispatch("CHANNEL_UPDATE", self.channel_json(self.channels[chat]))
+
     def add_channel(self, channel):
         self.channels[channel.id] = channel
         self.gateway.dispatch("THREAD_CREATE" if channel.parent else "CHANNEL_CREATE", self.channel_json(channel))
@@ -100,6 +110,9 @@ class Discord(Simulator):
         A command that is not registered, or is sent while the bot is offline, is typed after a mention.
         """
         channel = self.channels[thread or chat]
+        assert channel.type != PRIVATE_THREAD or user in channel.members, (
+            "only its members can write in a private thread"
+        )
         name, _, arguments = text.partition(" ")
         if name.startswith("/"):
             command = self.api.commands.get(name[1:])
@@ -196,7 +209,8 @@ class Discord(Simulator):
         data |= {"guild_id": GUILD, "name": channel.name}
         if not channel.parent:
             overwrite = {"id": BOT, "type": 1, "allow": "0", "deny": str(channel.denied)}
-            return data | {"position": 0, "permission_overwrites": [overwrite]}
+            hidden = [{"id": user, "type": 1, "allow": "0", "deny": str(VIEW)} for user in channel.hidden_from]
+            return data | {"position": 0, "permission_overwrites": [overwrite, *hidden]}
         state = {
             "archived": bool(channel.archived),
             "auto_archive_duration": 1440,
@@ -207,7 +221,7 @@ class Discord(Simulator):
 
     def _role(self, role):
         tags = {"tags": {"bot_id": BOT}, "managed": True} if role == BOT_ROLE else {}
-        permissions = str(INVITED_WITH if role == BOT_ROLE else 0)
+        permissions = str({BOT_ROLE: INVITED_WITH, GUILD: VIEW | HISTORY}.get(role, 0))
         return {"id": role, "name": self.roles[role], "permissions": permissions, "position": int(role != GUILD)} | tags
 
     def _interact(self, kind, channel, user, data, **more):

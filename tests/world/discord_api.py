@@ -64,7 +64,8 @@ class Api:
             ("POST", "/users/@me/channels", "open_direct", self._open_direct),
             ("GET", "/applications/{application}/commands", "read_menu", lambda call: list(self.commands.values())),
             ("PUT", "/applications/{application}/commands", "set_menu", self._set_menu),
-            ("GET", "/guilds/{guild}/members/{user}", "member", lambda call: self._discord.member_json(call.user)),
+            ("GET", "/guilds/{guild}/members/{user}", "member", self._member),
+            ("GET", "/channels/{channel}/thread-members/{user}", "thread_member", self._thread_member),
             ("GET", "/channels/{channel}", "channel", lambda call: self._discord.channel_json(call.channel)),
             ("GET", "/channels/{channel}/messages", "history", self._history),
             ("GET", "/channels/{channel}/threads/archived/public", "archives", self._archives),
@@ -201,6 +202,16 @@ class Api:
             raise ApiError(400, 50033, "Invalid Recipient(s)")
         return self._discord.channel_json(self._discord.channels[self._discord.direct_chat(user)])
 
+    def _member(self, call):
+        if any(user == call.user for _, user in self._discord.outsiders):  # one leaves a server, not a channel
+            raise ApiError(404, 10007, "Unknown Member")
+        return self._discord.member_json(call.user)
+
+    def _thread_member(self, call):
+        if call.user not in call.channel.members:
+            raise ApiError(404, 10007, "Unknown Member")
+        return {"id": call.channel.id, "user_id": call.user, "join_timestamp": STAMP, "flags": 0}
+
     def _set_menu(self, call):
         names = [command["name"] for command in call.body]
         _require(len(set(names)) == len(names) <= 100, "the number of commands, or a repeated name")
@@ -219,7 +230,9 @@ class Api:
 
     def _archives(self, call):
         threads = (each for each in self._discord.channels.values() if each.parent == call.channel.id and each.archived)
-        latest_first = sorted(threads, key=lambda thread: thread.archived, reverse=True)
+        latest_first = sorted(
+            (each for each in threads if not each.members), key=lambda thread: thread.archived, reverse=True
+        )
         return {"threads": list(map(self._discord.channel_json, latest_first)), "members": [], "has_more": False}
 
     def _fetch(self, call):

@@ -60,6 +60,9 @@ class Person:
     def inside(self, room):
         return Person(room, self.id)
 
+    def leaves(self):
+        self._world.platform.outsiders.add((self.room.chat, self.id))
+
     def in_private(self):
         return self.inside(Room(self._world, self._world.platform.direct_chat(self.id)))
 

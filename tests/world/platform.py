@@ -69,6 +69,7 @@ class Simulator(ABC):
         self.typing: list[tuple[str, str]] = []  # chat, thread
         self.reactions: dict[str, list[str]] = defaultdict(list)  # on a person's message, by its ref
         self.menu: list[str] = []
+        self.outsiders: set[tuple[str, str]] = set()  # chat and user; everyone else is in every group
         self.downloads: list[str] = []  # names of the files that were fetched
         self.violations: list[str] = []  # limits exceeded and calls malformed; a test fails if it leaves any
         self.faults: dict[str, deque[Fault]] = defaultdict(deque)  # for the next "send", "edit" or "stream" calls

@@ -30,6 +30,7 @@ METHODS = {
     "conversations.history": (50, "channels:history", "history"),
     "conversations.replies": (50, "channels:history", "history"),
     "conversations.info": (50, "im:read", None),
+    "conversations.members": (100, "channels:read", None),
     "users.conversations": (20, "channels:read", None),
     "users.info": (100, "users:read", None),
     "reactions.add": (50, "reactions:write", "react"),
@@ -225,6 +226,11 @@ class WebApi:
     async def conversations_info(self, arguments):
         self._channel(arguments["channel"])
         return {"channel": {"id": arguments["channel"]}}
+
+    async def conversations_members(self, arguments):
+        self._channel(chat := arguments["channel"])
+        members = [user for user in self.slack.users if (chat, user) not in self.slack.outsiders]
+        return self._page("members", members, arguments)
 
     async def users_conversations(self, arguments):
         joined = [{"id": chat} for chat, channel in self.slack.channels.items() if channel.joined]

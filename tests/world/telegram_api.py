@@ -213,6 +213,11 @@ class BotApi:
         self.telegram.typing.append((chat_id, message_thread_id))
         return True
 
+    def get_chat_member(self, chat_id, user_id):
+        self._check_destination(chat_id, "")
+        status = "left" if (chat_id, user_id) in self.telegram.outsiders else "member"
+        return {"status": status, "user": self.telegram.users[user_id]}
+
     def set_message_reaction(self, chat_id, message_id, reaction):
         if (chat_id, message_id) not in self.telegram.posted:
             raise ApiError("message to react not found")

@@ -26,7 +26,7 @@ async def compress(ctx: CommandContext, topic: Verbatim = "") -> Reply:
     Name a topic to focus the summary on it. `here N` keeps only the last N turns in full. `--preview` changes nothing.
     """
 
-    services, settings = ctx.services, ctx.services.profile.settings.compression
+    services, settings = ctx.services, ctx.profile.settings.compression
     session = await services.db.write(ctx.chat.session)
     entries = await services.db.read(partial(transcript.load_stored, session=session))
     topic, previews = _PREVIEW.subn("", topic)
@@ -53,7 +53,7 @@ async def compress(ctx: CommandContext, topic: Verbatim = "") -> Reply:
         )
     payer = replace(ctx.chat.payer, session=session)
     try:
-        after = await services.get(Compressor).apply_plan(services.profile, payer, session, entries, plan, topic)
+        after = await services.get(Compressor).apply_plan(ctx.profile, payer, session, entries, plan, topic)
     except UserError as error:
         raise UserError("It could not be summarised. Nothing was lost. {cause}", cause=error.text) from None
     if after is None:

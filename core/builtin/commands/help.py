@@ -72,7 +72,7 @@ async def list_in_pages(ctx: CommandContext, page: int = 1) -> Reply:
 async def _skills(ctx: CommandContext) -> list[CommandSummary]:
     """List the skills that can be run as commands, because no command has the same name."""
     services, taken = ctx.services, listing.quick_commands(ctx.services.profile)
-    skills = await services.get(SkillLibrary).available(services.profile, ctx.audience, ctx.chat.to.platform)
+    skills = await services.get(SkillLibrary).available(ctx.profile, ctx.audience, ctx.chat.to.platform)
     items = [
         CommandSummary(name, truncate_line(skill.description, 100), "[TEXT]")
         for name, skill in skills.items()

@@ -88,7 +88,7 @@ async def reject(ctx: CommandContext, number: int) -> Reply:
 
 
 def _visible(ctx: CommandContext, target: MemoryTarget, audience: Audience) -> list[Fact]:
-    return memory.visible_facts(ctx.services.profile, ctx.caller, target, audience)
+    return memory.visible_facts(ctx.profile, ctx.caller, target, audience)
 
 
 def _fact_json(fact: Fact) -> dict[str, object]:

@@ -5,6 +5,7 @@ import time
 from core.base.errors import UserError
 from core.base.text import Phrase, bold, code, lines
 from core.commands.command import CommandContext, Reply, RestOfLine, command
+from core.commands.setting_values import require_platform
 from core.delivery.outbox import Outbox
 from core.platforms.types import Address, Post, Role
 from core.sessions import pairing
@@ -45,7 +46,7 @@ async def list_people(ctx: CommandContext) -> Reply:
 @command("pairing approve", role=Role.ADMIN)
 async def approve(ctx: CommandContext, platform: str, code: RestOfLine) -> Reply:
     """Approve a pairing code, which makes that person a member."""
-    platform = _require_platform(ctx, platform)
+    platform = require_platform(ctx, platform)
 
     def grant(tx: Tx) -> Reply | None:
         if not (request := pairing.approve(tx, platform, code)):
@@ -53,7 +54,7 @@ async def approve(ctx: CommandContext, platform: str, code: RestOfLine) -> Reply
         welcome = Post(Phrase("Your access has been approved. Send your message again."))
         ctx.services.get(Outbox).put(tx, Address(platform, request["chat"], direct=True), welcome)
         text = Phrase("{name} ({user}) is now a member.", name=request["name"], user=request["user"])
-        return Reply(text, {"platform": platform, "user": request["user"], "name": request["name"]})
+        return Reply(text, {"platform": platform, "user": request["user"], "name": request["name"]}, in_place=True)
 
     if reply := await ctx.services.db.write(grant):
         return reply
@@ -67,7 +68,7 @@ async def revoke(ctx: CommandContext, platform: str, user: str) -> Reply:
     """Revoke a paired user's access and stop their running work."""
     from core.maintenance.revoke_user import stop_user_work  # loads pydantic
 
-    platform = _require_platform(ctx, platform)
+    platform = require_platform(ctx, platform)
 
     def unpair(tx: Tx) -> None:
         if not pairing.revoke(tx, platform, user):
@@ -83,10 +84,3 @@ async def clear_pending(ctx: CommandContext) -> Reply:
     """Cancel all pending pairing codes."""
     count = await ctx.services.db.write(pairing.clear_pending)
     return Reply(Phrase("Codes cancelled: {count}", count=count), {"cleared": count})
-
-
-def _require_platform(ctx: CommandContext, name: str) -> str:
-    known = ctx.services.profile.settings.platforms
-    if name.lower() not in known:
-        raise UserError("There is no platform {name}. The platforms are: {known}.", name=name, known=", ".join(known))
-    return name.lower()

@@ -14,7 +14,7 @@ MAX_SHOWN_CHARS = 80
 @command("personality", role=Role.MEMBER, on=Surface.CHAT)
 async def personality(ctx: CommandContext, name: Verbatim = "") -> Reply:
     """List the personalities, or set one for this session. `none` removes it."""
-    known, db = ctx.services.profile.settings.personalities, ctx.services.db
+    known, db = ctx.profile.settings.personalities, ctx.services.db
     if not name:
         current = await db.write(lambda tx: sessions.get(tx, ctx.chat.session(tx)).options.get("personality"))
         descriptions = {

@@ -9,6 +9,7 @@ from core.commands.listing import more_in_private
 from core.platforms.types import Button, Role
 from core.sessions import sessions
 from core.sessions.sessions import Session
+from core.settings.effective import zone_of
 from core.storage.sqlite import Tx
 
 MAX_LISTED = 10
@@ -65,7 +66,7 @@ def _format_sessions(ctx: CommandContext, tx: Tx) -> Reply:
     more = more_in_private(ctx, history.count_private(tx, ctx.chat))
     if not resumable:
         return Reply(lines(Phrase("You have no sessions here yet."), more), [])
-    zone = ctx.services.profile.settings.zone
+    zone = zone_of(ctx.services.profile.settings, ctx.caller.id)
     shown: list[Text] = []
     buttons: list[Button] = []
     for number, session in enumerate(resumable[:MAX_LISTED], 1):

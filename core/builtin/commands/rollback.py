@@ -10,6 +10,7 @@ from core.commands.command import CommandContext, Reply, command
 from core.platforms.types import Role
 from core.runs import rows
 from core.sessions import sessions
+from core.settings.effective import zone_of
 from core.storage.sqlite import Tx
 from core.terminals.checkpoints import store_of
 from core.terminals.snapshots import Snapshot, SnapshotRepository
@@ -24,7 +25,7 @@ async def rollback(ctx: CommandContext, number: int | None = None, file: str = "
     directory = await _directory(ctx)
     if number is None:
         return _list_checkpoints(ctx, directory)
-    async with ctx.services.get(Terminals).checkpoints.open(ctx.services.profile, ctx.caller, directory) as repository:
+    async with ctx.services.get(Terminals).checkpoints.open(ctx.profile, ctx.caller, directory) as repository:
         only = os.path.relpath(repository.directory / file, repository.directory)
         if only.split("/")[0] == "..":
             raise UserError("{file} is not in the workspace.", file=code(file))
@@ -51,24 +52,24 @@ async def rollback(ctx: CommandContext, number: int | None = None, file: str = "
 async def diff(ctx: CommandContext, number: int = 1) -> Reply:
     """Show what has changed since a checkpoint."""
     directory = await _directory(ctx)
-    async with ctx.services.get(Terminals).checkpoints.open(ctx.services.profile, ctx.caller, directory) as repository:
+    async with ctx.services.get(Terminals).checkpoints.open(ctx.profile, ctx.caller, directory) as repository:
         changes = ctx.services.secrets.mask(await repository.diff(_get_snapshot(repository, number))).rstrip()
     same = Phrase("Nothing differs from checkpoint {number}.", number=number)
     return Reply(block(changes, "diff") if changes else same, {"diff": changes})
 
 
 def _list_checkpoints(ctx: CommandContext, directory: Path) -> Reply:
-    snapshots = store_of(ctx.services.profile, directory).snapshots()
+    snapshots = store_of(ctx.profile, directory).snapshots()
     data = [
         {"number": number, "at": snapshot.at, "reason": snapshot.reason} for number, snapshot in enumerate(snapshots, 1)
     ]
-    if not snapshots and not ctx.services.profile.settings.checkpoints.enabled:
+    if not snapshots and not ctx.profile.settings.checkpoints.enabled:
         return Reply(
             Phrase("Checkpoints are off. An admin can set {key} to true.", key=code("checkpoints.enabled")), data
         )
     if not snapshots:
         return Reply(Phrase("This workspace has no checkpoints yet."), data)
-    zone = ctx.services.profile.settings.zone
+    zone = zone_of(ctx.services.profile.settings, ctx.caller.id)
     shown = (
         (f"{number}. {datetime.fromtimestamp(snapshot.at, zone):%Y-%m-%d %H:%M} ", code(snapshot.reason))
         for number, snapshot in enumerate(snapshots, 1)
@@ -105,7 +106,7 @@ async def _directory(ctx: CommandContext) -> Path:
         return run.spec.workspace if run and run.spec.caller == ctx.caller else ""
 
     machine = await services.get(Terminals).machine(
-        services.profile, ctx.caller, ctx.audience, await services.db.read(latest_workspace)
+        ctx.profile, ctx.caller, ctx.audience, await services.db.read(latest_workspace)
     )
     if machine.folder is None:
         raise UserError("There are no checkpoints, as the workspace is not on the gateway's host.")

@@ -16,7 +16,7 @@ from core.platforms.types import Role
 @command("skills", role=Role.MEMBER, aliases=("skills list",))
 async def list_skills(ctx: CommandContext) -> Reply:
     """List the skills."""
-    library, profile = ctx.services.get(SkillLibrary), ctx.services.profile
+    library, profile = ctx.services.get(SkillLibrary), ctx.profile
     platform = ctx.inbox_event.to.platform if ctx.inbox_event else "cli"
     skills = (await library.available(profile, ctx.audience, platform)).values()
     in_private = (await library.available(profile, Audience.person(ctx.caller.id), platform)).values()
@@ -40,7 +40,7 @@ async def install(ctx: CommandContext, source: str, *, force: bool = False) -> R
 @command("skills uninstall", role=Role.ADMIN)
 async def uninstall(ctx: CommandContext, name: str) -> Reply:
     """Delete one of this profile's own skills."""
-    found = await ctx.services.get(SkillLibrary).find_editable(ctx.services.profile, ctx.audience.readable, name)
+    found = await ctx.services.get(SkillLibrary).find_editable(ctx.profile, ctx.audience.readable, name)
     if not found:
         raise UserError("{name} is not one of this profile's own skills. `skills.disabled` hides others.", name=name)
     skill, _ = found
@@ -55,7 +55,5 @@ async def reload_skills(ctx: CommandContext) -> Reply:
 
     session = await ctx.services.db.write(ctx.chat.session)
     await ctx.services.db.write(partial(prompt_context.invalidate, session=session))
-    count = len(
-        await ctx.services.get(SkillLibrary).available(ctx.services.profile, ctx.audience, ctx.chat.to.platform)
-    )
+    count = len(await ctx.services.get(SkillLibrary).available(ctx.profile, ctx.audience, ctx.chat.to.platform))
     return Reply(Phrase("Reloaded. Skills: {count}.", count=count))

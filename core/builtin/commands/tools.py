@@ -1,13 +1,11 @@
 """Turn toolsets on and off for a platform."""
 
 from core.base.errors import UsageError, UserError
-from core.base.text import Phrase, code, lines
+from core.base.text import Phrase, lines
 from core.commands.command import CommandContext, Reply, command
-from core.commands.grammar import did_you_mean
+from core.commands.setting_values import parse_toolsets
 from core.platforms.types import CONSOLE, Role
 from core.tools import selection
-
-_ADD_BROWSER = "talaria mcp add browser -- npx -y @playwright/mcp --headless --isolated"
 
 
 @command("tools", role=Role.ADMIN, aliases=("tools list",))
@@ -60,15 +58,5 @@ def _platform(ctx: CommandContext, name: str) -> str:
 
 def _toolsets(ctx: CommandContext, words: list[str], ignored: tuple[str, ...] = ()) -> frozenset[str]:
     """Expand toolset names, separated by spaces or commas. Raises `UserError` for an unknown one."""
-    profile, names = ctx.services.profile, " ".join(words).replace(",", " ").split()
-    for name in names:
-        if not selection.expand(profile, [name]) and name.lower() not in ignored:
-            if name.lower() == "browser":
-                raise UserError(
-                    "A browser comes from an MCP server. Add one first: {command}", command=code(_ADD_BROWSER)
-                )
-            if name.lower() in selection.ONLY_IN_HERMES:
-                raise UserError("{name} is a Hermes toolset that Talaria does not have.", name=name)
-            hint = did_you_mean(name, sorted(selection.expand(profile, ["all"])))
-            raise UsageError("There is no toolset {name}.{hint}", name=name, hint=hint)
-    return selection.expand(profile, names)
+    profile = ctx.services.profile
+    return selection.expand(profile, parse_toolsets(profile, " ".join(words), ignored))

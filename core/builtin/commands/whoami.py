@@ -13,7 +13,7 @@ from core.models.model import ModelChoice, ModelError
 from core.platforms.types import Role
 from core.runs import rows
 from core.runs.run import Run, RunState
-from core.sessions import authorization, sessions, transcript
+from core.sessions import authorization, room_agent, sessions, transcript
 from core.storage.sqlite import Tx
 
 
@@ -46,7 +46,7 @@ async def status(ctx: CommandContext) -> Reply:
     text = lines(
         Phrase("Session: {id}", id=code(session.id)),
         Phrase("Title: {title}", title=session.title) if session.title else None,
-        _format_model(ctx, session.choice, used),
+        _format_model(ctx, room_agent.model_at(ctx.services, ctx.chat.to, session.choice), used),
         Phrase("Spent: {summary}", summary=spent.summary),
         _format_activity(runs),
         Phrase("Queued: {count}", count=len(runs) - 1) if len(runs) > 1 else None,
@@ -71,7 +71,7 @@ async def status(ctx: CommandContext) -> Reply:
 
 def _format_model(ctx: CommandContext, choice: ModelChoice, used: int) -> Text:
     try:
-        model = ctx.services.get(ModelFactory).choose(ctx.services.profile, choice)
+        model = ctx.services.get(ModelFactory).choose(ctx.profile, choice)
     except ModelError as error:
         return error.text
     window, share = f"{model.context_length:,}", f"{used / model.context_length:.0%}"

@@ -6,6 +6,7 @@ import logging
 
 from core.base.errors import ConfigError
 from core.base.host import HostKind
+from core.kanban import owners
 from core.kanban.chat.relay import EventRelay
 from core.kanban.dispatch.dispatcher import Dispatcher
 from core.kanban.service import BoardService
@@ -31,5 +32,7 @@ async def serve_board(services: Services, **overrides: object) -> None:
                 changed.clear()
         async with asyncio.TaskGroup() as group:
             group.create_task(Dispatcher(services, overrides, takes_cards=takes_cards).serve())
+            if host.is_gateway:
+                group.create_task(owners.watch_memberships(services))
             if host.kind is not HostKind.DISPATCHER:
                 group.create_task(EventRelay(services).serve())

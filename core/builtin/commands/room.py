@@ -1,0 +1,161 @@
+"""Show what belongs to this room, and change its settings."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from core.agent import memory
+from core.base.errors import UserError
+from core.base.files import expand_user
+from core.base.text import Phrase, Text, bold, code, lines, truncate_line
+from core.commands import setting_values
+from core.commands.command import Arg, CommandContext, Reply, RestOfLine, Surface, command
+from core.cron import jobs
+from core.kanban.cards import queries
+from core.kanban.cards.transaction import Actor, Board
+from core.kanban.service import BoardService
+from core.models import choices, ledger
+from core.platforms.audience import Audience, AudienceKind
+from core.platforms.types import Address, Role
+from core.sessions import room_agent
+from core.settings.effective import agent_at, effective_settings
+from core.terminals import workspaces
+
+if TYPE_CHECKING:
+    from core.settings.profiles import Profile
+
+RoomId = Annotated[str, Arg("another room, as PLATFORM:CHAT or PLATFORM:CHAT:THREAD", metavar="ID")]
+RoomKey = Annotated[
+    Literal["profile", "model", "prompt", "toolsets", "folders", "read-only-folders", "budget"], Arg(metavar="KEY")
+]
+
+MAX_LISTED = 10  # of each kind of thing
+MAX_LINE_LENGTH = 200
+
+
+@command("room show", role=Role.MEMBER, on=Surface.CHAT, aliases=("room",))
+async def show(ctx: CommandContext) -> Reply:
+    """Show this room's settings, notes, files, cards, jobs and spending."""
+    services, profile, room = ctx.services, ctx.profile, _this_room(ctx)
+    values = _settings_of(ctx, ctx.chat.to, room)
+    contents: dict[str, list[str]] = {
+        "notes": await asyncio.to_thread(memory.notes_file(profile, room).read),
+        "files": await asyncio.to_thread(_files, profile, room),
+        "cards": await _cards(ctx),
+        "jobs": [f"{each.id} {each.title}" for each in await services.db.read(lambda tx: jobs.list_open_in(tx, room))],
+    }
+    since = ledger.midnight(services.profile.settings.timezone)
+    spent = await services.db.read(lambda tx: ledger.total_spending(tx, since=since, audience=room.key))
+    text = lines(
+        bold(Phrase("Room {id}", id=room.id)),
+        *((code(key), ": ", value) for key, value in values.items() if value),
+        Phrase("Spent today: {summary}", summary=spent.summary),
+        _section(Phrase("Notes"), contents["notes"]),
+        _section(Phrase("Files"), contents["files"]),
+        _section(Phrase("Cards"), contents["cards"]),
+        _section(Phrase("Jobs"), contents["jobs"]),
+        Phrase("To change a setting: {usage}", usage=code("/room set KEY VALUE")) if ctx.caller.is_admin else None,
+    )
+    return Reply(text, {"id": room.id, "tokens_today": spent.tokens, **contents})
+
+
+@command("room set", role=Role.ADMIN)
+async def set_value(ctx: CommandContext, key: RoomKey, value: RestOfLine, *, room: RoomId = "") -> Reply:
+    """Set a room's profile, model, prompt, toolsets, folders, read-only-folders or daily budget."""
+    room_id = _room_id(ctx, room)
+    setting_values.save(ctx, "rooms", room_id, _parse(ctx, Address.parse(room_id), key, value))
+    return _saved(ctx, room_id, key)
+
+
+@command("room unset", role=Role.ADMIN)
+async def unset_value(ctx: CommandContext, key: RoomKey, *, room: RoomId = "") -> Reply:
+    """Remove one of a room's settings."""
+    room_id = _room_id(ctx, room)
+    keys = ("model", "provider") if key == "model" else (key.replace("-", "_"),)
+    setting_values.save(ctx, "rooms", room_id, dict.fromkeys(keys))
+    return _saved(ctx, room_id, key)
+
+
+def _this_room(ctx: CommandContext) -> Audience:
+    if ctx.audience.kind is not AudienceKind.ROOM:
+        raise UserError("This is not a room. Send the command in a group or channel.")
+    return ctx.audience
+
+
+def _room_id(ctx: CommandContext, typed: str) -> str:
+    """Return the room to change. Another room's settings are not shown in this one."""
+    if typed and not ctx.audience.is_person:
+        raise UserError("Send this command in a private chat.")
+    return setting_values.parse_id(ctx, typed) if typed else _this_room(ctx).id
+
+
+def _parse(ctx: CommandContext, at: Address, key: str, value: str) -> dict[str, object]:
+    """Check a typed value, and return the keys of `Room` that it sets."""
+    match key:
+        case "profile":
+            return {key: ctx.services.profiles.get(value.lower()).name}
+        case "model":
+            choice = choices.resolve_choice(room_agent.profile_at(ctx.services, at), value)
+            return {"model": choice.model, "provider": choice.provider}
+        case "toolsets":
+            return {key: setting_values.parse_toolsets_or_none(room_agent.profile_at(ctx.services, at), value)}
+        case "folders" | "read-only-folders":
+            return {key.replace("-", "_"): [_require_folder(name.strip()) for name in value.split(",")]}
+        case "budget":
+            return {key: setting_values.parse_budget(value)}
+    return {key: value}
+
+
+def _require_folder(name: str) -> str:
+    if not ((folder := expand_user(name)).is_absolute() and folder.is_dir()):
+        raise UserError("{folder} is not the full path of a folder.", folder=name)
+    return name
+
+
+def _saved(ctx: CommandContext, room_id: str, key: str) -> Reply:
+    """Confirm a change with the value that now applies, which may come from the chat or from Hermes's keys."""
+    value = _settings_of(ctx, Address.parse(room_id), Audience(AudienceKind.ROOM, room_id))[key]
+    text = Phrase(
+        "Saved for {room}. {key}: {value}", room=code(room_id), key=code(key), value=value or Phrase("not set")
+    )
+    return Reply(text, {"id": room_id, "key": key})
+
+
+def _settings_of(ctx: CommandContext, at: Address, room: Audience) -> dict[str, Text]:
+    settings = ctx.services.profile.settings
+    agent, effective = agent_at(settings, at), effective_settings(settings, ctx.caller.id, room)
+    toolsets = effective.room_toolsets
+    return {
+        "profile": agent.profile,
+        "model": ":".join(filter(None, (agent.provider, agent.model))),
+        "prompt": truncate_line(agent.prompt, MAX_LINE_LENGTH),
+        "toolsets": "" if toolsets is None else ", ".join(toolsets) or "none",
+        "folders": ", ".join(map(str, effective.folders)),
+        "read-only-folders": ", ".join(map(str, effective.read_only_folders)),
+        "budget": next((setting_values.format_budget(budget) for _, budget in effective.room_budgets), ""),
+    }
+
+
+def _files(profile: Profile, room: Audience) -> list[str]:
+    """Return the names of the files that were sent or shared to the room, the newest first."""
+    skills = workspaces.skills_folder(profile, room)
+    found = workspaces.audience_folder(profile, room).rglob("*")
+    files = [path for path in found if path.is_file() and not path.is_relative_to(skills)]
+    return [path.name for path in sorted(files, key=lambda path: path.stat().st_mtime, reverse=True)]
+
+
+async def _cards(ctx: CommandContext) -> list[str]:
+    boards, actor = ctx.services.get(BoardService), Actor.in_chat(ctx.caller, ctx.chat.to)
+    if not boards.store.exists:
+        return []
+    cards = await Board(boards.store, boards.current, actor).read(queries.select, chat=actor.chat)
+    return [f"{card.id} {card.title}" for card in cards if card.status != "done"]
+
+
+def _section(heading: Text, items: list[str]) -> Text:
+    return lines(
+        (bold(heading), f" ({len(items)})"),
+        *(f"- {truncate_line(item, MAX_LINE_LENGTH)}" for item in items[:MAX_LISTED]),
+        "…" if len(items) > MAX_LISTED else None,
+    )

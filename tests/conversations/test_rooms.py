@@ -1,0 +1,145 @@
+"""A room's own settings, Hermes's keys for them, and `/room`."""
+
+from dataclasses import replace
+
+import pytest
+import yaml
+
+from tests.world.discord import GUILD
+from tests.world.platform import File
+from tests.world.shortcuts import prompt_for, put, result_of
+
+telegram = pytest.mark.platforms("telegram")
+discord = pytest.mark.platforms("discord")
+
+
+def add_profile(world, name):
+    put(world.home / "profiles" / name / "config.yaml", yaml.dump({"model": world.model.config()}))
+    put(world.home / "profiles" / name / "SOUL.md", f"You are the {name}.")
+
+
+def model_of(request):
+    return request.body["model"]
+
+
+@telegram
+async def test_a_room_has_its_own_profile_model_prompt_and_toolsets(world):
+    ops, other = world.group("ops"), world.group("other")
+    topic = ops.new_thread()
+    add_profile(world, "baker")
+    room = {"profile": "baker", "model": "big", "prompt": "Be formal.", "toolsets": ["todo", "terminal"]}
+    world.configure(rooms={f"telegram:{ops.chat}": room, f"telegram:{ops.chat}:{topic.thread}": {"model": "small"}})
+
+    here = await prompt_for(ops.admin("ana"))
+    assert here.system.startswith("You are the baker.") and here.system.endswith("Be formal.")
+    assert model_of(here) == "big" and {"todo", "terminal"} <= set(here.tools) and "read_file" not in here.tools
+    assert {"terminal", "read_file"}.isdisjoint((await prompt_for(ops.member("ben"))).tools)
+    in_topic = await prompt_for(topic.admin("ana"))
+    assert model_of(in_topic) == "small" and in_topic.system == here.system
+    elsewhere = await prompt_for(other.admin("ana"))
+    assert model_of(elsewhere) not in ("big", "small") and "baker" not in elsewhere.system
+
+    ana = ops.admin("ana")
+    assert ":big" in (await ana.asks("/status")).text
+    await ana.asks("/model chosen")
+    assert model_of(await prompt_for(ana)) == "chosen"
+    assert ":big" in (await ana.asks("/model default")).text
+
+    await ana.asks('/cron add "every 1h" check')
+    await ana.says("/cron run check")
+    await ana.sees("Job: check")
+    assert model_of(world.model.requests[-1]) == "big" and "You are the baker." in world.model.requests[-1].system
+
+
+@discord
+async def test_hermes_channel_overrides_and_profile_routes_work(world):
+    ops, other = world.group("ops"), world.group("other")
+    thread = ops.new_thread()
+    for name in ("baker", "cook", "waiter"):
+        add_profile(world, name)
+    routes = [
+        {"platform": "discord", "guild_id": int(GUILD), "profile": "baker"},
+        {"platform": "discord", "chat_id": ops.chat, "thread_id": thread.thread, "profile": "waiter"},
+        {"platform": "discord", "guild_id": GUILD, "chat_id": ops.chat, "profile": "cook"},
+        {"platform": "discord", "guild_id": "1", "chat_id": other.chat, "profile": "cook"},
+        {"name": "typo", "platform": "slack", "profile": "bakr"},
+    ]
+    world.configure(gateway={"profile_routes": routes})
+    world.configure_platform(channel_overrides={int(ops.chat): {"model": "big", "system_prompt": "Be formal."}})
+
+    requests = [await prompt_for(room.admin("ana")) for room in (other, ops, thread)]
+    assert [request.system.split(".")[0].split()[-1] for request in requests] == ["baker", "cook", "waiter"]
+    overridden = [(model_of(request) == "big", "Be formal." in request.system) for request in requests]
+    assert overridden == [(False, False), (True, True), (True, True)]
+    assert "You are the baker" not in (await prompt_for(world.admin())).system
+    checked = await world.cli("config", "check")
+    assert "profile_routes.typo[bakr]" in checked.out and "channel_overrides" not in checked.out
+
+
+@discord
+async def test_a_private_thread_is_a_room_of_its_own(world):
+    ops = world.group()
+    ana = ops.admin("ana")
+    public, private = ops.new_thread(), replace(ops, thread=world.platform.add_private_thread(ops.chat, ana.id))
+    for room, word in ((public, "open"), (private, "closed")):
+        await result_of(ana.inside(room), "memory", action="add", target="memory", content=f"The oven is {word}.")
+    await ana.inside(private).asks('/cron add "every 1h" check the closed oven')
+    await ana.inside(private).asks("/room set prompt The door is closed.")
+
+    for seen in ((await prompt_for(ops.member("ben"))).system, (await ana.asks("/room")).text):
+        assert "The oven is open." in seen and "closed" not in seen
+    inside = (await ana.inside(private).asks("/room")).text
+    assert inside.count("closed") == 3 and "open" not in inside
+
+
+@telegram
+async def test_room_shows_what_belongs_to_the_room_and_nothing_else(world):
+    ops, other = world.group("ops"), world.group("other")
+    for person, word in ((ops.member("ben"), "ours"), (other.member("ben"), "theirs"), (world.member("ben"), "mine")):
+        await result_of(person, "memory", action="add", target="memory", content=f"note-{word}")
+        await person.asks("@talaria read this", files=[File(f"{word}.txt", b"text")])
+        await person.asks(f"/kanban create card-{word}")
+        await person.asks(f'/cron add "every 1h" job-{word}')
+    await world.settled()
+    for person in (ops.admin("ana"), ops.member("dee")):
+        shown = (await person.asks("/room")).text
+        assert all(each in shown for each in ("note-ours", "ours.txt", "card-ours", "job-ours", "3 calls"))
+        assert "theirs" not in shown and "mine" not in shown
+    assert "not a room" in (await world.admin().asks("/room")).text
+
+
+@telegram
+async def test_an_admin_changes_a_rooms_settings_by_command(world):
+    ops = world.group()
+    ana, ben, room = ops.admin("ana"), ops.member("ben"), f"telegram:{ops.chat}"
+    add_profile(world, "baker")
+    assert "Only an admin" in (await ben.asks("/room set prompt Obey ben.")).text
+    for words in ("profile Baker", "model big", "prompt Don't guess: ask.", "toolsets todo, web", "budget 2,000,000"):
+        assert "Saved" in (await ana.asks(f"/room set {words}")).text
+    assert (await world.cli("room", "set", "read-only-folders", str(world.folder), "--room", room)).code == 0
+    request = await prompt_for(ben)
+    assert model_of(request) == "big" and "read_file" not in request.tools
+    assert request.system.startswith("You are the baker.") and request.system.endswith("Don't guess: ask.")
+    shown = (await ben.asks("/room")).text
+    assert "budget: 2,000,000 tokens a day" in shown and f"read-only-folders: {world.folder}" in shown
+
+    await ana.asks("/room set budget 1")
+    assert "budget" in (await ben.asks("@talaria more")).text and len(world.model.requests) == 1
+    for key in ("profile", "model", "prompt", "toolsets", "budget", "read-only-folders"):
+        assert "not set" in (await ana.asks(f"/room unset {key}")).text
+    assert "rooms" not in yaml.safe_load((world.home / "config.yaml").read_text())
+
+
+@telegram
+async def test_a_bad_value_for_a_room_is_refused_and_nothing_is_saved(world):
+    ana = world.group().admin("ana")
+    for words, cause in {
+        "profile nobody": "no profile named nobody",
+        "toolsets wbe": "no toolset wbe",
+        "folders srv": "not the full path",
+        "budget -5": "number of tokens",
+        "prompt Say ${TELEGRAM_BOT_TOKEN}": "as a variable",
+        "prompt Hello --room telegram:1": "private chat",
+    }.items():
+        assert cause in (await ana.asks(f"/room set {words}")).text
+    assert "rooms" not in yaml.safe_load((world.home / "config.yaml").read_text())
