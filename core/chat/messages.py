@@ -192,7 +192,7 @@ async def _format_quote(services: Services, inbox_event: InboxEvent, quote: Quot
     slot = await _quoted_slot(services, inbox_event, quote)
     context = ""
     if source := source_of_slot(services, slot):
-        context = await services.db.read(partial(source.reply_context, slot=slot, inbox_event=inbox_event))
+        context = await source.reply_context(slot, inbox_event)
     max_length = services.profile.settings.message_limits.characters
     text = shorten(services.secrets.mask(quote.text), max_length, whole="the chat")
     return f"{context}\n[In reply to {author}: {text}]".lstrip()

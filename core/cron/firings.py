@@ -17,7 +17,6 @@ from core.cron import jobs, permissions, schedules, targets
 from core.cron.jobs import Job, StoredJob
 from core.delivery.outbox import Outbox
 from core.models.messages import User
-from core.platforms.audience import TEAM, Audience
 from core.platforms.types import Post
 from core.runs.queue import Pool, RunQueue
 from core.runs.run import Outcome, RunSpec, SourceKind
@@ -168,7 +167,7 @@ def fire(services: Services, tx: Tx, job: Job, due: float) -> bool:
         idle_seconds=settings.cron.timeout,
         attended=False,
     )
-    session = sessions.create(tx, owner.id, Audience.person(owner.id) if _is_private(services, job) else TEAM)
+    session = sessions.create(tx, owner.id, targets.run_audience(services, tx, job))
     pool = Pool("jobs", settings.cron.max_parallel_jobs) if settings.cron.max_parallel_jobs else None
     run = services.get(RunQueue).enqueue(tx, session, spec, pool=pool, host=Host(HostKind.GATEWAY))
     tx.run("UPDATE firings SET run = ?, session = ? WHERE id = ?", run, session, firing)
@@ -239,11 +238,3 @@ def remove_job(services: Services, tx: Tx, job: Job) -> None:
     tx.run("DELETE FROM jobs WHERE id = ?", job.id)
     with contextlib.suppress(OSError):  # it stays if it holds undelivered output
         output_folder(services, job.id).rmdir()
-
-
-def _is_private(services: Services, job: Job) -> bool:
-    """Whether the job's results go only to private chats, so that its run may use private memory."""
-    try:
-        return all(to.direct for to in (*targets.resolve(services, job), job.origin) if to)
-    except UserError:
-        return False

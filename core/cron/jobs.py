@@ -143,3 +143,8 @@ def zones_key(services: Services) -> str:
 def notifier(services: Services) -> Notifier:
     """Return the notifier that wakes the scheduler."""
     return Notifier(services.home.runtime / "jobs")
+
+
+def audience_of(job: Job) -> Audience:
+    """Return who may see a job: the chat where it was made."""
+    return Audience.of(job.origin, job.owner.id)

@@ -1,5 +1,6 @@
 """Creates, changes and lists jobs for a caller. Both the commands and the tool use it."""
 
+import contextlib
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -29,12 +30,13 @@ class JobService:
     services: Services
     caller: Caller
     at: Address | None  # None in the terminal
+    agent_audience: Audience | None = None  # set if a model acts for the caller
 
     def list_visible(self, tx: Tx) -> list[StoredJob]:
         """List the jobs that the caller may see.
 
-        A member sees their own and an admin sees everyone's. In a group, only the jobs that belong to that group are
-        listed.
+        A member sees their own and an admin sees everyone's. In a room, only that room's jobs are listed. In private,
+        an admin's agent sees only that admin's own.
         """
         query = "SELECT * FROM jobs WHERE ? OR owner = ? ORDER BY next_at IS NULL, next_at, id"
         return list(filter(self._may_see, map(jobs.from_row, tx.all(query, self.caller.is_admin, self.caller.id))))
@@ -122,17 +124,23 @@ class JobService:
             return None
         return replace(self.at, reply_to="", token="")
 
+    def count_more_in_private(self, tx: Tx) -> int:
+        """Count the scheduled jobs that the caller cannot list here, but could in private."""
+        in_private = replace(self, at=None).list_visible(tx)
+        return sum(stored.state is not JobState.COMPLETED and not self._may_see(stored) for stored in in_private)
+
     def _may_see(self, stored: StoredJob) -> bool:
-        job, at = stored.job, self._chat
-        if not (self.caller.is_admin or job.owner.id == self.caller.id):
+        job, is_own = stored.job, stored.job.owner.id == self.caller.id
+        audience = self.agent_audience or Audience.of(self.at, self.caller.id)
+        if not (self.caller.is_admin or is_own):
             return False
-        if at is None or at.direct:
+        if audience.is_person and (is_own or self.agent_audience is None):
             return True
-        try:
-            chats = [job.origin] if job.origin else targets.resolve(self.services, job)
-        except UserError:
-            return False
-        return any((chat.platform, chat.chat) == (at.platform, at.chat) for chat in chats)
+        if job.origin:
+            return audience.can_read(jobs.audience_of(job))
+        with contextlib.suppress(UserError):  # a job from the terminal also belongs to the rooms that it reports to
+            return audience in map(Audience.room, targets.resolve(self.services, job))
+        return False
 
     def _check_job_limit(self, tx: Tx) -> None:
         open_jobs = "SELECT count(*) FROM jobs WHERE owner = ? AND (paused OR next_at IS NOT NULL)"

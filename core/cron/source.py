@@ -138,10 +138,13 @@ class JobSource(Source):
         _, job = found
         return _undelivered_notice(job) if target_index.isdecimal() else _failure_notice(job)
 
-    def reply_context(self, tx: Tx, slot: str, inbox_event: InboxEvent) -> str:
+    async def reply_context(self, slot: str, inbox_event: InboxEvent) -> str:
+        return await self.services.db.read(lambda tx: self._describe_firing(tx, slot, inbox_event))
+
+    def _describe_firing(self, tx: Tx, slot: str, inbox_event: InboxEvent) -> str:
         """Describe the firing whose message someone replied to.
 
-        Its owner gets the task and the steps too, unless the firing was private and this conversation is not. Everyone
+        Its owner gets the task and the steps too, in private or where the job was made. Everyone
         else gets only the output that the chat has already seen.
         """
         if (found := _firing_and_job(tx, "id", slot.split(":")[1])) is None:
@@ -149,9 +152,10 @@ class JobSource(Source):
         firing, job = found
         short = partial(shorten, max_length=MAX_CONTEXT_LENGTH, whole=f"the records of job {job.id}")
         parts = [f"It ended with: {short(firing.output or '')}"]
-        is_private = tx.value("SELECT audience LIKE 'person:%' FROM sessions WHERE id = ?", firing.session)
+        audience = inbox_event.audience
+        may_read = audience.is_person or (audience == jobs.audience_of(job) and not inbox_event.is_shared)
         is_theirs = inbox_event.caller.id == job.owner.id or (job.origin is None and inbox_event.caller.is_admin)
-        if is_theirs and (inbox_event.to.direct or not (is_private or inbox_event.is_shared)):
+        if is_theirs and may_read:
             steps = "\n".join(filter(None, map(_format_entry, transcript.load(tx, firing.session))))
             parts = [f"Its task: {short(job.prompt)}", short(steps), *parts]
         heading = (

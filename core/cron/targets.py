@@ -1,7 +1,9 @@
 """Finds the chats that a job's messages go to."""
 
 from core.base.errors import UserError
-from core.cron.jobs import Job
+from core.cron.jobs import Job, audience_of
+from core.delivery.readers import audience_at
+from core.platforms.audience import TEAM, Audience
 from core.platforms.types import Address
 from core.services import Services
 from core.sessions.admins import admin_chats, home_channel
@@ -17,6 +19,23 @@ def target_names(job: Job) -> list[str]:
 def resolve(services: Services, job: Job) -> list[Address]:
     """Return the chats that get the job's results. Raise a `UserError` if one cannot be reached."""
     return list(dict.fromkeys(to for name in target_names(job) if (to := _address(services, job, name))))
+
+
+def run_audience(services: Services, tx: Tx, job: Job) -> Audience:
+    """Return who sees the job's results, and so what its runs may read.
+
+    Several audiences have only the team's things in common.
+    """
+    try:
+        chats = resolve(services, job)
+    except UserError:
+        chats = []  # nothing is delivered
+    readers = {audience_of(job) if to == job.origin else audience_at(tx, to) for to in chats} or {audience_of(job)}
+    if len(readers) > 1:
+        return TEAM
+    (audience,) = readers
+    # In someone else's private chat, the run would read that person's things with its owner's instructions.
+    return TEAM if audience.is_person and audience != Audience.person(job.owner.id) else audience
 
 
 def owner_chat(services: Services, tx: Tx, job: Job) -> Address | None:

@@ -53,6 +53,7 @@ def run_spec_for(execution: Execution, task: Task, depth: int) -> RunSpec:
         instructions=_INSTRUCTIONS,
         bare=True,
         workspace=parent.workspace,
+        readable=execution.readable_folders,
         env=parent.env,
         max_steps=settings.max_iterations,
         idle_seconds=parent.idle_seconds,

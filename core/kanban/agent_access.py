@@ -47,9 +47,9 @@ class AgentBoard:
         if execution.payer.source == SourceKind.CARD:
             raise UserError("Only the card's own worker can use the board. Report back to it.")
         root = await services.db.read(partial(rows.get, run_id=execution.run.root)) if execution.run.root else None
-        actor = Actor(execution.caller, execution.caller.name, direct=execution.audience.is_person)
-        if origin := execution.spec.origin or (root.spec.origin if root else None):
-            actor = replace(Actor.in_chat(execution.caller, origin), direct=execution.audience.is_person)
+        origin = execution.spec.origin or (root.spec.origin if root else None)
+        chat = f"{origin.platform}:{origin.chat}" if origin else ""
+        actor = Actor(execution.caller, execution.caller.name, chat, execution.audience, is_agent=True)
         boards = services.get(BoardService)
         return cls(execution, Board(boards.store, parse_slug(slug or boards.current), actor), origin)
 
@@ -118,8 +118,10 @@ async def create(
         plan = own_card.plan_id if own_card.board == tx.board else None
         new_card = replace(new_card, tenant=new_card.tenant or own_card.tenant, workspace=workspace, plan=plan)
     else:  # dependent cards from one session form one plan, which has one live message
-        where = "id = ANY($1) AND session_id = $2 AND owner = $3"
-        parents = await tx.select_cards(where, list(new_card.parents), new_card.session, tx.actor.caller.id)
+        where = "id = ANY($1) AND session_id = $2 AND audience = $3 AND owner = $4"
+        parents = await tx.select_cards(
+            where, list(new_card.parents), new_card.session, tx.actor.audience.key, tx.actor.caller.id
+        )
         new_card = replace(new_card, plan=parents[0].plan_id if parents else None)
     card = await creation.create(tx, new_card)
     for each in subscribers:

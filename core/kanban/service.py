@@ -93,7 +93,9 @@ class BoardService:
             return None
         user, machine = caller.id.partition(":")[2], self.machine if self.is_shared else None
         where = (at.platform, at.chat, at.thread, at.direct, at.reply_to)
-        return Subscriber(*where, user, self._services.home.profile, machine, session, live=True)
+        return Subscriber(
+            *where, user, self._services.home.profile, machine, session, live=True, private_thread=at.private_thread
+        )
 
     def local_profiles(self) -> dict[str, str]:
         """Return the description of each profile in this home, by name."""

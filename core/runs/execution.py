@@ -107,6 +107,11 @@ class Execution:
         """What `rooms` and `people` set for the run's caller and audience."""
         return effective_settings(self.services.profile.settings, self.caller.id, self.audience)
 
+    @property
+    def readable_folders(self) -> tuple[str, ...]:
+        """The folders that this run may read besides those of its audience."""
+        return (*self.spec.readable, *self.session.options.get("readable", {}).get(self.caller.id, ()))
+
     def on_delta(self, delta: Delta) -> None:
         self.idle_timeout.reset()
         self.observer.on_delta(delta)

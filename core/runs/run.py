@@ -47,6 +47,7 @@ class RunSpec:
     instructions: str = ""  # added to the system prompt
     bare: bool = False  # it gets no persona, memory or project files
     workspace: str = ""  # empty for the caller's own workspace
+    readable: tuple[str, ...] = ()  # further folders that it may read, such as the workspaces of parent cards
     env: tuple[tuple[str, str], ...] = ()  # further variables for its commands
     max_steps: int | None = None
     idle_seconds: float | None = None  # in place of `agent.gateway_timeout`

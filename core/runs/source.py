@@ -45,7 +45,7 @@ class Source:
         """Handle a reply to this source's message in `slot`. Return False to pass the reply on to the agent."""
         return False
 
-    def reply_context(self, tx: Tx, slot: str, inbox_event: InboxEvent) -> str:
+    async def reply_context(self, slot: str, inbox_event: InboxEvent) -> str:
         """Return what the model should know when someone replies to this source's message in `slot`."""
         return ""
 

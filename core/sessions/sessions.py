@@ -95,6 +95,11 @@ def set_options(tx: Tx, session: str, **options: object) -> None:
     tx.run("UPDATE sessions SET options = json_patch(options, ?) WHERE id = ?", json.dumps(options), session)
 
 
+def allow_reading(tx: Tx, session: str, person: str, folder: str) -> None:
+    """Let one person's runs in a session read a folder in the home, such as the workspace of their card."""
+    set_options(tx, session, readable={person: {folder: True}})
+
+
 def current_options(tx: Tx, conversation: str) -> dict[str, Any]:
     session = current(tx, conversation)
     return get(tx, session).options if session else {}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -63,17 +63,31 @@ class Terminals:
             log.warning("%s", NO_SANDBOX)
         return landlock.version() > 0
 
-    async def files(self, profile: Profile, caller: Caller, audience: Audience, workspace: str = "") -> MachineFiles:
+    async def files(
+        self,
+        profile: Profile,
+        caller: Caller,
+        audience: Audience,
+        workspace: str = "",
+        also_readable: Sequence[str] = (),
+    ) -> MachineFiles:
         """Return confined file access, with paths relative to `workspace`, or to the caller's own if it is empty."""
-        machine = await self.machine(profile, caller, audience, workspace)
+        machine = await self.machine(profile, caller, audience, workspace, also_readable)
         paths = await machine.paths()
         shared = profile.settings.terminal.backend in ("local", "ssh")
         stored = tuple(
             path_on_machine(profile, paths.home, folder) for folder in readable_folders(profile, caller, audience)
         )
-        return MachineFiles(machine, paths, paths.workspace, shared and not caller.is_admin, stored)
+        return MachineFiles(machine, paths, paths.workspace, shared and not caller.is_admin, (*stored, *also_readable))
 
-    async def machine(self, profile: Profile, caller: Caller, audience: Audience, workspace: str = "") -> Machine:
+    async def machine(
+        self,
+        profile: Profile,
+        caller: Caller,
+        audience: Audience,
+        workspace: str = "",
+        also_readable: Sequence[str] = (),
+    ) -> Machine:
         """Return the machine on which the caller's commands run. It is not started yet."""
         folder = Path(workspace) if workspace else workspace_of(profile, caller, audience)
         check_workspace(profile, caller, audience, folder)
@@ -82,7 +96,17 @@ class Terminals:
                 return await self._remote_pool.workspace_for(profile, caller, audience, folder)
             confined = self.confines(profile) and (profile.settings.terminal.sandbox == "on" or not caller.is_admin)
             effective = effective_settings(self._services.profile.settings, caller.id, audience)
-            return Local(self.children, self.variables, profile, caller, audience, folder, effective, confined=confined)
+            return Local(
+                self.children,
+                self.variables,
+                profile,
+                caller,
+                audience,
+                folder,
+                effective,
+                also_readable,
+                confined=confined,
+            )
         except OSError as error:
             raise UserError("Cannot create the workspace: {cause}", cause=str(error)) from None
 

@@ -153,7 +153,7 @@ class Terminal:
 
 async def open_terminal(execution: Execution) -> Terminal:
     files = await execution.services.get(Terminals).files(
-        execution.profile, execution.caller, execution.audience, execution.spec.workspace
+        execution.profile, execution.caller, execution.audience, execution.spec.workspace, execution.readable_folders
     )
     return Terminal(execution, files)
 

@@ -12,6 +12,7 @@ from core.base.files import expand_user
 from core.base.host import HostKind
 from core.base.text import Phrase, Text, join_text, lines
 from core.commands.command import Arg, CommandContext, Reply, RestOfLine, command
+from core.commands.listing import more_in_private
 from core.cron import schedules, views
 from core.cron.jobs import JobState, StoredJob
 from core.cron.service import JobService
@@ -47,7 +48,8 @@ async def list_jobs(ctx: CommandContext, *, all_: Annotated[bool, Arg("include c
         texts = [views.as_text(ctx.services, job, job_data) for job, job_data in zip(shown, data, strict=True)]
         if more := len(jobs) - len(data):
             texts.append(Phrase("and {count} more", count=more))
-        return Reply(join_text("\n\n", texts) or Phrase("There are no jobs here."), data)
+        elsewhere = more_in_private(ctx, _job_service(ctx).count_more_in_private(tx))
+        return Reply(lines(join_text("\n\n", texts) or Phrase("There are no jobs here."), elsewhere), data)
 
     return await ctx.services.db.read(read)
 

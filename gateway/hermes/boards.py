@@ -15,6 +15,8 @@ from core.kanban.cards.card import DEFAULT_BOARD, STATUSES
 from core.kanban.cards.creation import DEFAULT_GOAL_TURNS
 from core.kanban.folders import BoardFolders
 from core.kanban.swarm import BLACKBOARD_PREFIX
+from core.platforms.audience import TERMINAL, Audience
+from core.platforms.types import OPERATOR
 from core.storage.dialect import AsyncTx, SqlStore, assignments_sql, fetch_value, insert
 from gateway.hermes import files
 from gateway.hermes.migration import (
@@ -188,7 +190,8 @@ class _BoardImporter:
         for subscription in read_rows(self.source, "kanban_notify_subs"):
             to, columns = parse_address(subscription), derived[subscription["task_id"]]
             columns.setdefault("chat", f"{to.platform}:{to.chat}")
-            columns["direct"] = columns.get("direct", True) and to.direct
+            person = f"{to.platform}:{subscription['user_id']}" if subscription.get("user_id") else OPERATOR.id
+            columns.setdefault("audience", Audience.of(to, person).key)
         return derived
 
     def _card_columns(self, task: HermesRecord, columns: HermesRecord) -> HermesRecord:
@@ -211,7 +214,7 @@ class _BoardImporter:
         }
         if values["workspace_kind"] == "scratch" and values["workspace_path"]:
             values["workspace_path"] = str(BoardFolders(self.migration.home.root).workspaces(self.slug) / task["id"])
-        defaults = {"plan": None, "gated": False, "chat": "", "direct": True}
+        defaults = {"plan": None, "gated": False, "chat": "", "audience": TERMINAL.key}
         return values | {key: columns.get(key, default) for key, default in defaults.items()}
 
     def _rows(self, table: str, cards: dict[str, str]) -> Iterator[HermesRecord]:

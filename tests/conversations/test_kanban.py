@@ -1,19 +1,14 @@
 """Cards made, followed and answered in a chat."""
 
 import json
-import re
 
 import pytest
 
-from tests.world.boards import card_in, finish, on
+from tests.world.boards import card_in, finish, id_in, on
 from tests.world.model import Gate, call, calls, fail, say
 from tests.world.platform import File
 
 telegram_only = pytest.mark.platforms("telegram")
-
-
-def id_in(message):
-    return re.search(r"t_[0-9a-f]{8}", message.text)[0]
 
 
 def is_worker(request):

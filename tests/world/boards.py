@@ -163,3 +163,7 @@ async def kanban(world, engine):
     board = Kanban(world, engine.url if engine else "")
     yield board
     await board.close()
+
+
+def id_in(message):
+    return re.search(r"t_[0-9a-f]{8}", message.text)[0]

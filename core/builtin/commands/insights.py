@@ -5,8 +5,11 @@ from typing import Annotated, Any
 
 from core.base.errors import UsageError, UserError
 from core.base.text import Phrase, Text, bold, code, lines, truncate_line
+from core.builtin.commands.kanban.context import actor_of
 from core.commands.command import Arg, CommandContext, Reply, command
 from core.kanban.cards import queries
+from core.kanban.cards.card import DEFAULT_BOARD
+from core.kanban.cards.transaction import Board
 from core.kanban.service import BoardService
 from core.models import ledger
 from core.models.ledger import Spending
@@ -79,8 +82,7 @@ async def _cards(ctx: CommandContext, ids: list[str]) -> dict[str, str]:
     """Return card titles by id. A group gets only its own cards' titles. If the board is unavailable, none."""
     if not ids:
         return {}
-    group = None if ctx.in_private else f"{ctx.chat.to.platform}:{ctx.chat.to.chat}"
     try:
-        return await ctx.services.get(BoardService).store.read(lambda tx: queries.titles(tx, ids, chat=group))
+        return await Board(ctx.services.get(BoardService).store, DEFAULT_BOARD, actor_of(ctx)).read(queries.titles, ids)
     except UserError:
         return {}

@@ -1,12 +1,17 @@
 """The `cronjob` tool, which manages scheduled jobs. Only a command can set a job's script, folder or model."""
 
 import json
+from dataclasses import replace
 from typing import Any, Literal
 
 from core.base.errors import UserError
-from core.cron import targets, views
-from core.cron.jobs import StoredJob
+from core.base.text import join_text
+from core.cron import permissions, targets, views
+from core.cron.jobs import Job, StoredJob, audience_of
 from core.cron.service import JobService
+from core.delivery.readers import audience_at
+from core.guard.risks import Crossing
+from core.platforms.audience import Audience, describe
 from core.runs.run import SourceKind
 from core.storage.sqlite import Tx
 from core.tools.registry import ToolRegistry
@@ -15,10 +20,42 @@ from core.tools.tool import Effect, ToolContext, tool
 MAX_LISTED_JOBS = 50
 
 
+def _service_for(ctx: ToolContext) -> JobService:
+    execution = ctx.execution
+    return JobService(execution.services, execution.caller, execution.spec.origin, execution.audience)
+
+
+async def _crossing(
+    ctx: ToolContext, action: str, job_id: str, prompt: str | None, name: str | None, deliver: str | None
+) -> Crossing | None:
+    """Have the caller confirm a job whose words or results would reach another audience."""
+    execution, services = ctx.execution, ctx.execution.services
+    if action not in ("create", "update") or not (prompt or name or deliver):
+        return None
+
+    def other_readers(tx: Tx) -> tuple[Job, set[Audience]]:
+        new_job = Job("", execution.caller, "", origin=execution.spec.origin)
+        old = new_job if action == "create" else _service_for(ctx).find(tx, job_id).job
+        job = replace(old, prompt=prompt or old.prompt, name=name or old.name, deliver=deliver or old.deliver)
+        permissions.check_allowed(job, execution.caller)
+        readers = {audience_at(tx, to) for to in targets.resolve(services, job) if to != job.origin}
+        if action == "update":
+            readers.add(audience_of(job))
+        return job, {reader for reader in readers if not reader.can_read(execution.audience)}
+
+    job, readers = await services.db.read(other_readers)
+    if not readers:
+        return None
+    ordered = sorted(readers, key=lambda reader: reader.key)
+    content = "\n".join(filter(None, (job.name, job.prompt)))
+    return Crossing(content, join_text(", ", map(describe, ordered)), ",".join(reader.key for reader in ordered))
+
+
 @tool(
     toolset="cronjob",
     effect=Effect.UNREPEATABLE,
     available_if=lambda execution: execution.spec.source is not SourceKind.CARD,
+    risk=_crossing,
     deferred=True,
 )
 async def cronjob(
@@ -35,7 +72,7 @@ async def cronjob(
     """Manage reminders and scheduled jobs. schedule: 30m (once), every 2h, five-field cron or an ISO time. A job
     knows only its prompt, and its answer comes to this chat unless deliver is local or PLATFORM[:CHAT[:THREAD]]."""
     execution, services = ctx.execution, ctx.execution.services
-    service = JobService(services, execution.caller, execution.spec.origin)
+    service = _service_for(ctx)
     toolsets = services.get(ToolRegistry).toolsets(execution)
     if deliver and deliver not in (targets.ORIGIN, targets.LOCAL) and "messaging" not in toolsets:
         raise UserError("Delivering to another chat needs the messaging toolset.")

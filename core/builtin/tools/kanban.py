@@ -16,7 +16,7 @@ from core.guard.risks import FileWrite, Risk, Shell
 from core.kanban import agent_access, owners
 from core.kanban.agent_access import AgentBoard, is_worker
 from core.kanban.cards import attachments, attempts, creation, links, queries, rules
-from core.kanban.cards.card import BlockKind, Card, Json, WorkspaceKind
+from core.kanban.cards.card import BlockKind, Card, Json, WorkspaceKind, scratch_workspace
 from core.kanban.cards.creation import DEFAULT_GOAL_TURNS, CardWorkspace, NewCard
 from core.kanban.cards.queries import StatusFilter
 from core.kanban.cards.transaction import BoardOperation, BoardTx
@@ -24,7 +24,9 @@ from core.kanban.dispatch import briefing, goals
 from core.kanban.dispatch.source import CardSource
 from core.kanban.service import BoardService
 from core.runs.execution import Execution
-from core.storage.sqlite import StorageError
+from core.sessions import sessions
+from core.sessions.sessions import Session
+from core.storage.sqlite import StorageError, Tx
 from core.tools.terminal import open_terminal
 from core.tools.tool import Effect, Output, Tool, ToolContext, ToolFunction, tool
 
@@ -134,12 +136,25 @@ async def kanban_show(ctx: ToolContext, task_id: str | None = None, board: str |
     access = await AgentBoard.open(ctx.execution, board)
     detail = (await access.run(queries.detail, access.card_id(task_id))).json()
     worker_briefing = await access.run(briefing.for_card, access.card_id(task_id))
+    await _allow_reading_workspace(ctx.execution, worker_briefing.card)
     recent = {key: detail[key][-20:] for key in ("events", "comments", "runs")}
     return _ok(
         **detail | recent,
         worker_context=worker_briefing.text,
         profiles=await ctx.execution.services.get(BoardService).all_profiles(),
     )
+
+
+async def _allow_reading_workspace(execution: Execution, card: Card) -> None:
+    """Let the card's owner read its workspace from now on, in this session, if the card has the session's audience."""
+    folder, session = scratch_workspace(card), execution.session.id
+    if folder and (card.owner, card.readers) == (execution.caller.id, execution.audience):
+
+        def allow(tx: Tx) -> Session:
+            sessions.allow_reading(tx, session, card.owner, folder)
+            return sessions.get(tx, session)
+
+        execution.session = await execution.write(allow)
 
 
 @_board_tool(effect=Effect.REPEATABLE, deferred=True)
@@ -313,4 +328,12 @@ async def kanban_list(
 async def kanban_unblock(ctx: ToolContext, task_id: str, board: str | None = None) -> str:
     """Let a blocked task go on."""
     card = await (await AgentBoard.open(ctx.execution, board)).run(rules.unblock, task_id)
+    return _ok(task_id=card.id, status=card.status)
+
+
+@_board_tool(effect=Effect.UNREPEATABLE, available_if=_is_not_worker, deferred=True)
+async def kanban_reopen(ctx: ToolContext, task_id: str, instruction: str, board: str | None = None) -> str:
+    """Have a finished task's worker do more, in the same workspace."""
+    access = await AgentBoard.open(ctx.execution, board)
+    card = await access.run(rules.reopen, task_id, access.mask(instruction), access.subscriber)
     return _ok(task_id=card.id, status=card.status)

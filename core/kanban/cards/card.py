@@ -8,6 +8,7 @@ from enum import StrEnum
 from typing import Any, Literal, get_args
 
 from core.base.text import Phrase
+from core.platforms.audience import Audience
 from core.platforms.types import Caller, Role
 from core.storage.dialect import Row
 
@@ -120,7 +121,7 @@ class Card:
     owner: str
     role: str
     chat: str
-    direct: bool
+    audience: str  # an `Audience.key`
     plan: str | None
     gated: bool
     since: int
@@ -140,9 +141,8 @@ class Card:
         return self.status not in FINISHED
 
     @property
-    def is_private(self) -> bool:
-        """Whether it was created in a private chat, and not in a group or on the command line."""
-        return bool(self.direct and self.chat)
+    def readers(self) -> Audience:
+        return Audience.from_key(self.audience)
 
     @property
     def plan_id(self) -> str:
@@ -186,3 +186,8 @@ def event_json(row: Row) -> Json:
         "created_at": row["created_at"],
         "run_id": row["attempt"],
     }
+
+
+def scratch_workspace(card: Card) -> str | None:
+    """Return the folder that Talaria made for a card. A folder that an admin named is not the card's to pass on."""
+    return card.workspace_path if card.workspace_kind == "scratch" else None

@@ -118,7 +118,7 @@ async def find_by_key(tx: BoardTx, key: str | None) -> Card | None:
         for card in found
         if card.board == tx.board and (card.owner == caller.id or (caller.is_admin and card.caller.is_admin))
     )
-    return next((card for card in mine if card.status != "archived"), None)
+    return next((card for card in mine if card.status != "archived" and tx.actor.may_see(card)), None)
 
 
 async def create(tx: BoardTx, new_card: NewCard, subscriber: Subscriber | None = None) -> Card:
@@ -207,7 +207,7 @@ async def _insert(tx: BoardTx, new_card: NewCard, status: Status) -> Card:
         "owner": actor.caller.id,
         "role": actor.caller.role.value,
         "chat": actor.chat,
-        "direct": actor.direct,
+        "audience": actor.audience.key,
         "plan": new_card.plan,
         "gated": new_card.gated,
         "held": new_card.held,

@@ -1,13 +1,14 @@
-"""Queries on a board. A member's lists hold only the cards of the chat that they ask in."""
+"""Queries on a board. Lists hold only the cards that the actor may see."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from core.kanban.cards import links
 from core.kanban.cards.card import Card, Json, Status, attempt_json, event_json
 from core.kanban.cards.transaction import BoardTx
-from core.storage.dialect import AsyncTx, fetch_column, fetch_value
+from core.platforms.audience import Audience
+from core.storage.dialect import fetch_column, fetch_value
 
 StatusFilter = Literal[Status, "in_progress", "failed"]
 SortOrder = Literal["priority", "priority-desc", "created", "created-desc", "status", "assignee", "title", "updated"]
@@ -36,11 +37,13 @@ class CardFilter:
     def __init__(self, tx: BoardTx, **equal: object) -> None:
         self.values: list[object] = []
         self._conditions: list[str] = []
-        if not tx.actor.caller.is_admin:
-            self.add("chat != ''")  # cards from the command line have no chat, and are for admins only
-            equal["chat"] = tx.actor.chat
-        elif not tx.actor.direct:
-            self.add("NOT (direct AND chat != '')")  # in a group, hide the cards from private chats
+        actor = tx.actor
+        if not actor.sees_every_card:  # as `Actor.may_see`
+            readable = [audience.key for audience in actor.audience.readable]
+            if actor.audience.is_person:
+                self.add("(audience = ANY({}) OR owner = {})", readable, actor.caller.id)
+            else:
+                self.add("audience = ANY({})", readable)
         for name, value in {"board": tx.board, **equal}.items():
             if value is not None:
                 self.add(f"{name} = {{}}", value)
@@ -83,10 +86,20 @@ async def board_of(tx: BoardTx, card_id: str) -> str:
     return await fetch_value(tx.sql, "SELECT board FROM cards WHERE id = $1", card_id) or tx.board
 
 
-async def titles(tx: AsyncTx, card_ids: list[str], *, chat: str | None) -> dict[str, str]:
-    """Return the titles of these cards, on any board, by id. With a `chat`, only of the cards that were made there."""
-    found = await tx.all("SELECT id, title, chat FROM cards WHERE id = ANY($1)", card_ids)
-    return {card_id: title for card_id, title, made_in in found if chat in (None, made_in)}
+async def titles(tx: BoardTx, card_ids: list[str]) -> dict[str, str]:
+    """Return the titles of those of the cards, on any board, that the actor may see."""
+    return {card.id: card.title for card in await tx.select_cards("id = ANY($1)", card_ids) if tx.actor.may_see(card)}
+
+
+async def count_more_in_private(tx: BoardTx) -> int:
+    """Count the open cards that the actor cannot list here, but could in private."""
+    if tx.actor.audience.is_person:
+        return 0
+    where = CardFilter(replace(tx, actor=replace(tx.actor, audience=Audience.person(tx.actor.caller.id))))
+    where.add("NOT (audience = ANY({}))", [audience.key for audience in tx.actor.audience.readable])
+    where.add("status NOT IN ('done', 'archived')")
+    count: int = await fetch_value(tx.sql, f"SELECT count(*) FROM cards WHERE {where}", *where.values)
+    return count
 
 
 async def created_in_session(tx: BoardTx, card_ids: list[str], session: str) -> list[Card]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from core.base.errors import UserError
 from core.base.text import join_text
-from core.kanban.cards import attempts, links
+from core.kanban.cards import attempts, links, subscriptions
 from core.kanban.cards.attempts import ExitKind
 from core.kanban.cards.card import (
     GUEST_SUFFIX,
@@ -19,7 +19,9 @@ from core.kanban.cards.card import (
 )
 from core.kanban.cards.creation import check_names, profile_name
 from core.kanban.cards.reasons import EndReason
+from core.kanban.cards.subscriptions import Subscriber
 from core.kanban.cards.transaction import BoardTx
+from core.platforms.audience import Audience
 from core.platforms.types import Role
 from core.storage.dialect import fetch_value, insert
 
@@ -41,6 +43,7 @@ async def comment(tx: BoardTx, card_id: str, body: str) -> Card:
     if not body.strip():
         raise UserError("A comment needs some text.")
     card = await tx.get(card_id, lock=True)
+    tx.actor.check_may_write_on(card)
     await _add_comment(tx, card, "", body.strip())
     return card
 
@@ -212,6 +215,32 @@ async def resume(tx: BoardTx, card_id: str) -> Card:
         require_status(card, "blocked", "scheduled")
     await _resume(tx, card)
     return card
+
+
+async def reopen(tx: BoardTx, card_id: str, instruction: str, subscriber: Subscriber | None) -> Card:
+    """Queue a finished card again with a further instruction. Its next worker gets the same workspace."""
+    card = await tx.lock_for_edit(card_id)
+    require_status(card, "done")
+    await comment(tx, card.id, instruction)
+    if subscriber:
+        await subscriptions.subscribe(tx, card.id, subscriber)
+    await tx.update(card, completed_at=None, result=None)
+    await _resume(tx, card)
+    return card
+
+
+async def share(tx: BoardTx, card_id: str, to: Audience) -> list[Card]:
+    """Move a card, with the other steps of its plan, to another audience."""
+    card = await tx.lock_for_edit(card_id)
+    plan = await tx.select_cards("id = $1 OR plan = $1 ORDER BY seq FOR UPDATE", card.plan_id)
+    for step in plan:
+        tx.actor.check_may_change(step)
+        if step.status == "running":  # its worker has read what the new audience may not
+            raise UserError("{card} is running. Share it once its worker has stopped.", card=step.id)
+    for step in plan:
+        await tx.update(step, audience=to.key)
+        await tx.add_event(step, EventKind.EDITED, {"fields": ["audience"]})
+    return plan
 
 
 def waits_for_a_person(card: Card) -> bool:

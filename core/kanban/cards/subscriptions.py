@@ -26,16 +26,19 @@ class Subscriber:
     session: str | None = None
     live: bool = False
     quiet: bool = False
+    private_thread: bool = False
 
     @classmethod
     def from_row(cls, row: Row) -> Subscriber:
         values: Json = {field.name: row[field.name] for field in fields(cls)}
-        values |= {name: bool(values[name]) for name in ("direct", "live", "quiet")}
+        values |= {name: bool(values[name]) for name in ("direct", "live", "quiet", "private_thread")}
         return cls(**values)
 
     @property
     def address(self) -> Address:
-        return Address(self.platform, self.chat, self.thread, self.direct, self.reply_to)
+        return Address(
+            self.platform, self.chat, self.thread, self.direct, self.reply_to, private_thread=self.private_thread
+        )
 
     @property
     def key(self) -> str:

@@ -8,6 +8,7 @@ from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
 from core.base.errors import UserError
 from core.kanban.cards.card import COLUMNS, DEFAULT_BOARD, Card, EventKind, Json, Status, encode_json
+from core.platforms.audience import TERMINAL, Audience
 from core.platforms.types import OPERATOR, Address, Caller
 from core.storage.dialect import AsyncTx, SqlStore, TxFunction, assignments_sql, fetch_value, insert
 
@@ -22,23 +23,29 @@ class LeaseLost(UserError):
 
 @dataclass(frozen=True)
 class Actor:
-    """Who acts on a board, and from which chat."""
+    """Who acts on a board, and who will see the outcome."""
 
     caller: Caller
     name: str  # shown as the author of comments
     chat: str = ""  # `platform:chat`
-    direct: bool = True
+    audience: Audience = TERMINAL
+    is_agent: bool = False  # a model acts for the caller, and is not a person giving a command
     card: str = ""  # for a worker, its card
     attempt: int | None = None  # for a worker, the attempt whose lease it holds
 
     @classmethod
     def in_chat(cls, caller: Caller, at: Address) -> Actor:
-        return cls(caller, caller.name, f"{at.platform}:{at.chat}", at.direct)
+        return cls(caller, caller.name, f"{at.platform}:{at.chat}", Audience.of(at, caller.id))
 
     @classmethod
     def owner_of(cls, card: Card, name: str) -> Actor:
         """Return the card's owner as an actor, for work that is done on their behalf."""
-        return cls(card.caller, name, card.chat, bool(card.direct))
+        return cls(card.caller, name, card.chat, card.readers, is_agent=True)
+
+    @property
+    def sees_every_card(self) -> bool:
+        """An admin manages the whole board by command, in private. Their agent does not."""
+        return self.caller.is_admin and self.audience.is_person and not self.is_agent
 
     def may_change(self, card: Card) -> bool:
         return self.caller.is_admin or card.owner == self.caller.id
@@ -46,12 +53,17 @@ class Actor:
     def check_may_change(self, card: Card) -> None:
         if not self.may_change(card):
             raise UserError("Only an admin or the creator of {card} can change it.", card=card.id)
+        self.check_may_write_on(card)
+
+    def check_may_write_on(self, card: Card) -> None:
+        """Keep an agent's words from a card that other people read. Only a person may move them to another audience."""
+        if self.is_agent and card.readers != self.audience:
+            raise UserError("{card} has other readers than this chat. Change it with /kanban instead.", card=card.id)
 
     def may_see(self, card: Card) -> bool:
-        """Whether the actor may read a card. In a group, not even an admin sees someone else's private card."""
-        if card.owner == self.caller.id or (self.chat and card.chat == self.chat):
-            return True
-        return self.caller.is_admin and (self.direct or not card.is_private)
+        """Whether the actor may read a card. In private, people also reach the cards that they made elsewhere."""
+        is_own_in_private = self.audience.is_person and card.owner == self.caller.id
+        return self.sees_every_card or is_own_in_private or self.audience.can_read(card.readers)
 
 
 DISPATCHER = Actor(OPERATOR, "dispatcher")

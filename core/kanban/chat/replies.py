@@ -1,5 +1,6 @@
 """Turns a reply to one of the board's messages into a comment, and resumes the card if it was waiting for one."""
 
+import json
 from dataclasses import replace
 
 from core.base.errors import UserError
@@ -7,13 +8,15 @@ from core.base.text import Phrase, code, lines
 from core.chat import media
 from core.delivery.outbox import Outbox
 from core.kanban.cards import attachments, queries, rules
-from core.kanban.cards.card import DEFAULT_BOARD, Card
+from core.kanban.cards.card import DEFAULT_BOARD, Card, scratch_workspace
 from core.kanban.cards.text_limit import comment_warnings
 from core.kanban.cards.transaction import Actor, Board, BoardTx
 from core.kanban.service import BoardService
+from core.platforms.audience import Audience
 from core.platforms.types import IncomingMessage, Post
 from core.runs.questions import SLOT_PREFIX
 from core.services import Services
+from core.sessions import sessions
 from core.sessions.inbox_event import InboxEvent
 
 
@@ -25,7 +28,7 @@ async def take_reply(services: Services, inbox_event: InboxEvent, slot: str) -> 
     message = inbox_event.event
     if not isinstance(message, IncomingMessage) or SLOT_PREFIX in slot:
         return False
-    board = Board(services.get(BoardService).store, DEFAULT_BOARD, Actor.in_chat(inbox_event.caller, inbox_event.to))
+    board = Board(services.get(BoardService).store, DEFAULT_BOARD, _actor(inbox_event))
     target = await board.read(_card_for_slot, slot)
     if target is None:
         return False
@@ -47,6 +50,29 @@ async def take_reply(services: Services, inbox_event: InboxEvent, slot: str) -> 
         inbox_event.to, Post(lines(*comment_warnings("\n".join((message.text, *transcripts))), text))
     )
     return True
+
+
+async def describe_finished_card(services: Services, inbox_event: InboxEvent, slot: str) -> str:
+    """Return what the agent needs to answer a reply about a finished card, or to have its work continued."""
+    actor = replace(Actor.in_chat(inbox_event.caller, inbox_event.to), is_agent=True)
+    board = Board(services.get(BoardService).store, DEFAULT_BOARD, actor)
+    cards = await board.read(BoardTx.select_cards, "id = $1 AND status = 'done'", slot.split(":")[1])
+    card = cards[0] if cards else None
+    if card is None or card.readers != actor.audience or not actor.may_change(card):
+        return ""
+    parts = [f"[This replies to the finished card {card.id}."]
+    if (folder := scratch_workspace(card)) and card.owner == actor.caller.id:
+        await services.db.write(lambda tx: sessions.allow_reading(tx, inbox_event.session(tx), card.owner, folder))
+        parts.append(f"You can read its workspace, {folder}.")
+    arguments = {"task_id": card.id, "board": card.board, "instruction": "..."}
+    call = json.dumps({"name": "kanban_reopen", "arguments": arguments})
+    return " ".join((*parts, f"If more work is asked for, pass it to the card's worker with use_tool {call}]"))
+
+
+def _actor(inbox_event: InboxEvent) -> Actor:
+    """An admin can answer a card wherever it posts. The confirmation shows only the card's id."""
+    actor = Actor.in_chat(inbox_event.caller, inbox_event.to)
+    return replace(actor, audience=Audience.person(actor.caller.id)) if actor.caller.is_admin else actor
 
 
 async def _card_for_slot(tx: BoardTx, slot: str) -> Card | None:

@@ -8,7 +8,7 @@ from core.base.text import shorten, truncate_line
 from core.kanban import swarm
 from core.kanban.cards import attachments, links
 from core.kanban.cards.attachments import Attachment
-from core.kanban.cards.card import GUEST_SUFFIX, Card, Json
+from core.kanban.cards.card import GUEST_SUFFIX, Card, Json, scratch_workspace
 from core.kanban.cards.text_limit import MAX_TEXT_LENGTH
 from core.kanban.cards.transaction import BoardTx
 from core.storage.dialect import Row
@@ -21,15 +21,22 @@ _HAS_RELATED_ROWS = """
         EXISTS (SELECT 1 FROM attachments WHERE card = $1)
 """
 _LAST_ATTEMPTS = "SELECT * FROM attempts WHERE card = $1 AND ended_at > 0 ORDER BY id DESC LIMIT 10"
-_LAST_COMMENTS = "SELECT author, body, created_at FROM comments WHERE card = $1 ORDER BY id DESC LIMIT 30"
+MAX_COMMENTS = 30  # of each kind of author, so that nobody's comments can push out the owner's
+_LAST_COMMENTS = f"""
+    SELECT author, body, created_at, total FROM (
+        SELECT *, count(*) OVER () AS total,
+            row_number() OVER (PARTITION BY author = $2, author LIKE '%{GUEST_SUFFIX}' ORDER BY id DESC) AS age
+        FROM comments WHERE card = $1
+    ) AS ranked WHERE age <= $3 ORDER BY id
+"""
 _HANDOFFS = """
     SELECT card, summary, metadata FROM attempts WHERE card = ANY($1) AND outcome = 'completed' ORDER BY id
 """
-# Limited to the same chat, owner and tenant, because other work may be private.
+# Limited to the same audience, owner and tenant, because other work may be private.
 _RECENT_WORK = """
     SELECT id, title, completed_at,
         (SELECT summary FROM attempts WHERE card = cards.id AND outcome = 'completed' ORDER BY id DESC LIMIT 1)
-    FROM cards WHERE status = 'done' AND assignee = $1 AND board = $2 AND chat = $3 AND coalesce(tenant, '') = $4
+    FROM cards WHERE status = 'done' AND assignee = $1 AND board = $2 AND audience = $3 AND coalesce(tenant, '') = $4
     AND owner = $5
     ORDER BY completed_at DESC LIMIT 5
 """
@@ -48,6 +55,7 @@ class Briefing:
     recent: list[Row]
     comments: list[Row]
     notes: Json
+    hidden_parents: list[str]  # those of another audience
 
     @property
     def is_plan_summary(self) -> bool:
@@ -77,14 +85,21 @@ class Briefing:
             "## Handed over by finished parents": [
                 line for predecessor in self.predecessors for line in self._format_handoff(predecessor)
             ],
+            "## Parents whose results are not shared with this card": self.hidden_parents,
             "## The swarm's notes": [_shorten(f"- {key}: {json.dumps(note)}") for key, note in self.notes.items()],
             "## Your recent work": [
                 f"- {done} {truncate_line(title, 200)} ({self._format_age(at)}): {truncate_line(summary or '', 300)}"
                 for done, title, at, summary in self.recent
             ],
-            "## Comments": [self._format_comment(*row) for row in self.comments],
+            "## Comments": list(self._format_comments()),
         }
         return "\n\n".join("\n".join((heading, *body)) for heading, body in sections.items() if body)
+
+    def _format_comments(self) -> Iterator[str]:
+        if self.comments and (left_out := self.comments[0]["total"] - len(self.comments)):
+            yield f"[{left_out} older comments are left out. `talaria kanban show {self.card.id}` has them all.]"
+        for author, body, at, _ in self.comments:
+            yield self._format_comment(author, body, at)
 
     def _format_comment(self, author: str, body: str, at: int) -> str:
         """Format a comment.
@@ -108,6 +123,8 @@ class Briefing:
         yield _shorten(summary or predecessor.result or "It left no summary.")
         if metadata:
             yield f"Metadata: {_shorten(metadata)}"
+        if folder := scratch_workspace(predecessor):
+            yield f"Its workspace, which you can read: {folder}"
 
     def _format_age(self, at: int | None) -> str:
         minutes = max(0, self.now - (at or self.now)) // 60
@@ -144,8 +161,13 @@ async def build(tx: BoardTx, card: Card) -> Briefing:
         handoffs={row["card"]: row for row in await sql.all(_HANDOFFS, list(predecessors))} if predecessors else {},
         files=await attachments.for_cards(tx, [card.id, *predecessors]) if predecessors or has_files else [],
         attempts=list(reversed(await sql.all(_LAST_ATTEMPTS, card.id))) if has_runs else [],
-        recent=list(await sql.all(_RECENT_WORK, card.assignee, card.board, card.chat, card.tenant or "", card.owner)),
-        comments=list(reversed(await sql.all(_LAST_COMMENTS, card.id))) if has_comments else [],
+        recent=list(
+            await sql.all(_RECENT_WORK, card.assignee, card.board, card.audience, card.tenant or "", card.owner)
+        ),
+        comments=list(await sql.all(_LAST_COMMENTS, card.id, card.created_by or "", MAX_COMMENTS))
+        if has_comments
+        else [],
+        hidden_parents=[parent.id for parent in parents if not tx.actor.may_see(parent)],
         notes=await swarm.read_blackboard(tx, card.plan) if card.plan else {},
     )
 

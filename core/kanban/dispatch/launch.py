@@ -9,7 +9,7 @@ from pathlib import Path
 from core.base.host import Host
 from core.kanban.cards import attachments
 from core.kanban.cards.attachments import Attachment
-from core.kanban.cards.card import Card, EventKind
+from core.kanban.cards.card import Card, EventKind, scratch_workspace
 from core.kanban.cards.transaction import DISPATCHER, Actor, Board, BoardTx
 from core.kanban.dispatch import briefing, workspaces
 from core.kanban.dispatch.briefing import ATTACHMENTS_FOLDER, Briefing, workspace_path
@@ -17,8 +17,6 @@ from core.kanban.dispatch.source import CardSource, own_card
 from core.kanban.service import BoardService
 from core.models.messages import User
 from core.models.model import ModelChoice
-from core.platforms.audience import Audience
-from core.platforms.types import Address
 from core.runs.queue import RunQueue
 from core.runs.run import RunSpec, SourceKind
 from core.services import Services
@@ -31,7 +29,7 @@ _INSTRUCTIONS = """\
 You are a worker on a kanban board, and the first message is your card. Nobody is watching, so ask no questions.
 End with exactly one of these calls, or the attempt counts as failed:
 - kanban_complete, with a summary that stands alone: the person who asked and the next workers read only that. \
-Name the files that they need in `artifacts`; nothing else leaves your workspace.
+Name the files that they need in `artifacts`. Cards that wait for yours can also read your workspace.
 - kanban_block, when you cannot go on. Its reason goes to a person, so put your question there."""
 _TENANT = "\nThis card is for the tenant {0}. Start any memory entry with [{0}], and use no other tenant's."
 _RESUMED = (
@@ -80,6 +78,7 @@ async def _prepare_run(services: Services, worker_briefing: Briefing) -> RunSpec
         skills=tuple(skills),
         instructions=_INSTRUCTIONS + (_TENANT.format(card.tenant) if card.tenant else ""),
         workspace=card.workspace_path or "",
+        readable=tuple(filter(None, map(scratch_workspace, worker_briefing.predecessors))),
         env=tuple(_variables(card, services.get(BoardService).store.location).items()),
         attended=False,
     )
@@ -88,18 +87,16 @@ async def _prepare_run(services: Services, worker_briefing: Briefing) -> RunSpec
 def _enqueue_worker(services: Services, tx: Tx, card: Card, spec: RunSpec, host: Host) -> None:
     """Queue the run. If a planned stop interrupted this card's last worker, continue in that worker's session."""
     query = "DELETE FROM card_sessions WHERE card = ? AND profile = ? RETURNING session"
-    if session := tx.value(query, card.id, spec.profile):
+    session = tx.value(query, card.id, spec.profile)
+    if session and sessions.get(tx, session).audience == card.readers:  # the card may have been shared since
         spec = replace(spec, prompt=replace(spec.prompt, preface=_RESUMED))
-    session = session or sessions.create(tx, card.owner, _audience_of(card))
+    else:
+        session = sessions.create(tx, card.owner, card.readers)
     run = services.get(RunQueue).enqueue(tx, session, spec, host=host)
     row = (run, card.board, card.id, card.attempt)
     tx.run("INSERT INTO card_workers (run, board, card, attempt) VALUES (?, ?, ?, ?)", *row)
     if host == services.host:
         services.get(CardSource).activity[run].card = card
-
-
-def _audience_of(card: Card) -> Audience:
-    return Audience.person(card.owner) if card.direct or not card.chat else Audience.room(Address.parse(card.chat))
 
 
 async def _copy_attachments(services: Services, card: Card, files: list[Attachment]) -> None:
@@ -109,9 +106,7 @@ async def _copy_attachments(services: Services, card: Card, files: list[Attachme
     """
     if files:
         board, profile = Board(services.get(BoardService).store, card.board), services.profiles.get(card.assignee or "")
-        workspace = await services.get(Terminals).files(
-            profile, card.caller, _audience_of(card), card.workspace_path or ""
-        )
+        workspace = await services.get(Terminals).files(profile, card.caller, card.readers, card.workspace_path or "")
         await workspace.write(f"{ATTACHMENTS_FOLDER}/.gitignore", b"*\n")
         for file in files:
             await workspace.write(workspace_path(file), await board.read(attachments.read_content, file))

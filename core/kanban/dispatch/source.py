@@ -16,7 +16,7 @@ from core.base.text import Phrase, code, lines, plain_text, truncate
 from core.delivery.outbox import Outbox
 from core.kanban.cards.card import Card
 from core.kanban.cards.transaction import DISPATCHER, Actor, Board, BoardTx
-from core.kanban.chat.replies import take_reply
+from core.kanban.chat.replies import describe_finished_card, take_reply
 from core.kanban.dispatch import goals
 from core.kanban.service import BoardService
 from core.models.messages import Assistant, User
@@ -71,8 +71,10 @@ class CardSource(Source):
         return Board(self.services.get(BoardService).store, card.board, actor)
 
     async def handle_reply(self, slot: str, inbox_event: InboxEvent) -> bool:
-
         return await take_reply(self.services, inbox_event, slot)
+
+    async def reply_context(self, slot: str, inbox_event: InboxEvent) -> str:
+        return await describe_finished_card(self.services, inbox_event, slot)
 
     async def create_observer(self, execution: Execution) -> RunObserver:
         activity = self.activity[execution.run.id]

@@ -33,6 +33,7 @@ class Local:
         audience: Audience,
         workspace: Path,
         effective: EffectiveSettings,
+        also_readable: Sequence[str],
         *,
         confined: bool,
     ) -> None:
@@ -43,7 +44,7 @@ class Local:
         for folder in (workspace, private / "tmp"):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.folder: Path | None = (workspace := workspace.resolve())
-        policy = _path_policy(profile, caller, audience, workspace, effective)
+        policy = _path_policy(profile, caller, audience, workspace, effective, also_readable)
         if confined and can_mount():
             policy = policy.with_private_tmp(str(private.resolve() / "tmp"))
         self.path_policy: PathPolicy | None = policy
@@ -76,11 +77,19 @@ class Local:
 
 
 def _path_policy(
-    profile: Profile, caller: Caller, audience: Audience, workspace: Path, effective: EffectiveSettings
+    profile: Profile,
+    caller: Caller,
+    audience: Audience,
+    workspace: Path,
+    effective: EffectiveSettings,
+    also_readable: Sequence[str],
 ) -> PathPolicy:
     """Return the paths of the caller in this audience, with the folders that the settings name."""
     writable = [workspace, private_folder(profile, caller, audience)]
-    read_only, named_read_only = readable_folders(profile, caller, audience), list(effective.read_only_folders)
+    read_only, named_read_only = (
+        [*readable_folders(profile, caller, audience), *map(Path, also_readable)],
+        list(effective.read_only_folders),
+    )
     if caller.is_admin:
         writable += git_folders(workspace)
         read_only += repository_folders(workspace)

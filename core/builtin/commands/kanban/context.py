@@ -107,7 +107,7 @@ def board_command(
         async def with_board(ctx: CommandContext, *, board: str | None = None, **arguments: Any) -> Reply:
             boards = ctx.services.get(BoardService)
             arguments |= {name: _normalize_ids(arguments[name]) for name in arguments.keys() & _ID_PARAMETERS}
-            chosen = Board(boards.store, parse_slug(boards.current if board is None else board), _actor(ctx))
+            chosen = Board(boards.store, parse_slug(boards.current if board is None else board), actor_of(ctx))
             return await function(BoardContext(**vars(ctx), board=chosen, named=board is not None), **arguments)
 
         signature = inspect.signature(function)
@@ -140,10 +140,12 @@ def _normalize_ids(typed: str | Sequence[str] | None) -> object:
     return typed and [_normalize_ids(each) for each in typed]
 
 
-def _actor(ctx: CommandContext) -> Actor:
+def actor_of(ctx: CommandContext) -> Actor:
     if ctx.inbox_event:
         return Actor.in_chat(ctx.caller, ctx.inbox_event.to)
-    actor = Actor(ctx.caller, ctx.services.home.profile if ctx.caller == OPERATOR else ctx.caller.name)
+    actor = Actor(
+        ctx.caller, ctx.services.home.profile if ctx.caller == OPERATOR else ctx.caller.name, audience=ctx.audience
+    )
     card, run = (get_env_variable(ctx.services.environ, name) for name in ("KANBAN_TASK", "KANBAN_RUN_ID"))
     if card and run and run.isdecimal():  # the command comes from a worker's shell
         return replace(actor, card=card, attempt=int(run))

@@ -11,6 +11,7 @@ from core.base.text import Phrase, Text, bold, code, lines
 from core.builtin.commands.kanban import formatting
 from core.builtin.commands.kanban.context import BoardContext, CardId, board_command
 from core.commands.command import Arg, Reply, Surface
+from core.commands.listing import more_in_private
 from core.kanban.cards import creation, queries, rules
 from core.kanban.cards.card import Card, Json
 from core.kanban.cards.queries import SortOrder, StatusFilter
@@ -88,8 +89,9 @@ async def list_cards(
         current_step_key=step_key,
     )
     data = [card.json() for card in cards]
+    elsewhere = more_in_private(ctx, await ctx.board.read(queries.count_more_in_private))
     if not cards:
-        return Reply(Phrase("No cards match."), data)
+        return Reply(lines(Phrase("No cards match."), elsewhere), data)
     if not ctx.inbox_event:
         return Reply(formatting.format_table(cards), data)
     more = (
@@ -97,7 +99,7 @@ async def list_cards(
         if len(cards) > MAX_CARDS_IN_CHAT
         else None
     )
-    return Reply(lines(*map(views.status_line, cards[:MAX_CARDS_IN_CHAT]), more), data)
+    return Reply(lines(*map(views.status_line, cards[:MAX_CARDS_IN_CHAT]), more, elsewhere), data)
 
 
 @board_command("show")
@@ -265,7 +267,8 @@ async def _overview_reply(ctx: BoardContext, page: int) -> Reply:
         "pages": found.pages,
         "tasks": [card.json() for card in found.cards],
     }
-    return Reply(post.text, data, post.buttons)
+    elsewhere = more_in_private(ctx, await ctx.board.read(queries.count_more_in_private))
+    return Reply(lines(post.text, elsewhere), data, post.buttons)
 
 
 async def _detail_reply(ctx: BoardContext, card: str, wanted: Callable[[Json], bool]) -> Reply:

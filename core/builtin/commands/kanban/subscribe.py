@@ -1,5 +1,6 @@
 """The commands that subscribe chats to cards."""
 
+from core.approvals.audit import record_crossing
 from core.base.errors import UserError
 from core.base.text import Phrase, code, lines
 from core.builtin.commands.kanban.context import BoardContext, CardId, board_command
@@ -7,6 +8,7 @@ from core.commands.command import Reply, Surface
 from core.kanban.cards import subscriptions
 from core.kanban.cards.subscriptions import Subscriber
 from core.kanban.service import BoardService
+from core.platforms.audience import Audience
 from core.platforms.types import Role
 
 
@@ -39,6 +41,9 @@ async def notify_subscribe(
     profile = (notifier_profile or ctx.services.home.profile).lower()
     subscriber = Subscriber(platform.lower(), chat_id, thread_id, user_id=user_id, notifier_profile=profile)
     found = await ctx.board.write(subscriptions.subscribe, card, subscriber)
+    to = Audience.room(subscriber.address)
+    if not to.can_read(found.readers):
+        await ctx.services.db.write(lambda tx: record_crossing(tx, ctx.caller, f"card {found.id}", found.readers, to))
     return Reply(Phrase("Subscribed {chat} to {card}", chat=subscriber.key.rstrip(":"), card=code(card)), found.json())
 
 

@@ -185,6 +185,13 @@ async def unblock(ctx: BoardContext, cards: CardIds, *, reason: RestOfLine | Non
     )
 
 
+@board_command("reopen")
+async def reopen(ctx: BoardContext, card: CardId, instruction: RestOfLine) -> Reply:
+    """Have a finished card's worker do more, in the same workspace."""
+    reopened = await ctx.board.write(rules.reopen, card, instruction, ctx.subscriber)
+    return Reply(Phrase("Comment added. Work on {card} continues.", card=code(card)), reopened.json())
+
+
 @board_command("promote")
 async def promote(
     ctx: BoardContext,
