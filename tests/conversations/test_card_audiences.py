@@ -89,7 +89,7 @@ async def test_a_reply_to_a_finished_card_can_read_its_workspace_and_continue_it
 
     world.model.will(second_attempt, report, when=on("Fix the login"))
     world.model.will(read, reopen)
-    world.model.always(say("On it."))
+    world.model.always(lambda request: say("On it."))
     await ana.says("also add a test", reply_to=done)
     await ana.sees("Done:", "Tested", "FIXED")
 
@@ -104,7 +104,7 @@ async def test_a_card_can_read_the_workspace_of_a_card_that_it_waited_for(world,
 
     def inspect(request):
         assert f"which you can read: {folder}" in request.text
-        return call("terminal", command=f"cat {folder}/api.py")
+        return call("read_file", path=f"{folder}/api.py")
 
     world.model.will(inspect, lambda request: call("kanban_complete", summary=request.last), when=on("Verify"))
     await ana.says(f"/kanban create Verify --assignee default --parent {parent}")
