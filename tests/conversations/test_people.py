@@ -86,6 +86,13 @@ async def test_one_person_has_toolsets_and_a_time_zone_of_their_own(world):
 
 
 @telegram
+async def test_one_person_has_a_budget_of_their_own(world):
+    ana, ben, dee = world.admin(), world.member("ben"), world.member("dee")
+    await ana.asks(f"/people set {ben.id} budget 1")
+    assert "budget" in (await ben.asks("hello")).text and (await dee.asks("hello")).text == "OK."
+
+
+@telegram
 async def test_a_bad_value_for_a_person_is_refused_and_nothing_is_saved(world):
     ana, ben = world.admin(), world.member()
     for words, cause in {
@@ -147,6 +154,17 @@ async def test_losing_a_discord_role_stops_ones_jobs_and_cards(world, monkeypatc
     cy = world.group().stranger("cy")
     world.configure_platform(allowed_roles=[world.platform.add_role("staff", cy.id)])
     await check_work_stops_after(world, monkeypatch, cy, world.platform.roles_of[cy.id].clear)
+
+
+@pytest.mark.platforms("slack")
+async def test_work_goes_on_while_the_platform_cannot_say_who_is_in_the_chat(world):
+    cy = world.group().stranger("cy")
+    world.configure_platform(group_allowed_chats=[cy.room.chat])
+    await cy.asks('/cron add "every 1h" check')
+    world.platform.scopes.remove("channels:read")
+    await cy.says("/cron run check")
+    await cy.sees("Job: check")
+    assert world.platform.api.calls["conversations.members"] == 1
 
 
 async def test_the_platform_confirms_who_is_in_a_room(world):

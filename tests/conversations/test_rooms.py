@@ -143,3 +143,18 @@ async def test_a_bad_value_for_a_room_is_refused_and_nothing_is_saved(world):
     }.items():
         assert cause in (await ana.asks(f"/room set {words}")).text
     assert "rooms" not in yaml.safe_load((world.home / "config.yaml").read_text())
+
+
+@telegram
+async def test_a_rooms_folders_are_open_to_its_members_there_only(world, tmp_path_factory):
+    shared, handbook = tmp_path_factory.mktemp("shared"), tmp_path_factory.mktemp("handbook")
+    page = put(handbook / "ovens.txt", "Preheat it.")
+    ops = world.group("ops")
+    ana, ben = ops.admin("ana"), ops.member("ben")
+    await ana.asks(f"/room set folders {shared}")
+    await ana.asks(f"/room set read-only-folders {handbook}")
+    assert "Preheat it." in await result_of(ben, "read_file", path=str(page))
+    for folder in (shared, handbook):
+        await result_of(ben, "write_file", path=str(folder / "new.txt"), content="Hello")
+    assert (shared / "new.txt").exists() and not (handbook / "new.txt").exists()
+    assert "Preheat it." not in await result_of(ben.inside(world.group("other")), "read_file", path=str(page))
