@@ -29,7 +29,8 @@ async def record_owner(services: Services, caller: Caller, at: Address | None) -
     """
     if at is None or not services.host.is_gateway:
         return
-    if await membership.has_lost_access(services, caller.id, at):
+    may_be_bot = services.profile.settings.platform(at.platform).allow_bots != "none"
+    if may_be_bot and await membership.has_lost_access(services, caller.id, at):
         return
     row = (caller.id, f"{at.platform}:{at.chat}", at.direct)
 
