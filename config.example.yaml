@@ -169,6 +169,22 @@ compression:
   # Summarise at this many messages, however short they are.
   # hygiene_hard_message_limit: 400
 
+# Secrets that commands can use and cannot see, by name.
+credentials:
+  # NAME:
+  #   # The variable that holds the secret. Commands find a stand-in under the same name.
+  #   key_env: null
+  #   # The only hosts that get the secret. Over plain HTTP, only those written with `http://`.
+  #   hosts: null
+  #   # The user name that git sends with it.
+  #   username: "x-access-token"
+  #   # The rooms in which it may be used, each `platform:chat`, or `*`.
+  #   rooms: []
+  #   # Who may use it in private, each `platform:user`, or `*`. With no `rooms` either: the admins.
+  #   people: []
+  #   # Ask an admin before it is used for anything but a download, such as a push.
+  #   ask_to_write: true
+
 cron:
   # Name the job above its message.
   # wrap_response: true
@@ -668,6 +684,18 @@ providers:
   #     NAME:
   #       # This model's window, in tokens.
   #       context_length: 0
+
+proxy:
+  # Let commands download from the big code hosts, documentation sites and this machine's package registries.
+  # default_hosts: true
+  # More hosts that commands may download from: `name`, `*.name`, `name:port` or an address range.
+  # download_hosts: []
+  # Hosts that commands may reach freely, uploads included.
+  # extra_allowed_hosts: []
+  # Address ranges that no approval opens, besides cloud metadata addresses.
+  # upstream_deny_cidrs: []
+  # Give `docker` and `singularity` containers no network but the proxy. Off: an open one, and no credentials.
+  # enforce_on_docker: true
 
 # Slash commands of your own, by name, that need no model.
 quick_commands:

@@ -1,5 +1,6 @@
 import logging
 import signal
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -12,6 +13,7 @@ pytest.register_assert_rewrite("tests.world")
 from tests.world.boards import engine, kanban, postgres  # noqa: E402, F401
 from tests.world.clock import skip_ahead  # noqa: E402, F401
 from tests.world.host import find_program, skip_for_lack_of  # noqa: E402
+from tests.world.internet import internet  # noqa: E402, F401
 from tests.world.sample import sample_plugin, sample_plugin_folder  # noqa: E402, F401
 from tests.world.world import World  # noqa: E402
 
@@ -53,6 +55,13 @@ def long_slack_timeouts():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("adapters.slack.parsing.LOOKUP_TIMEOUT_SECONDS", 30)
         patch.setattr("adapters.slack.listener.CATCH_UP_TIMEOUT_SECONDS", 30)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_real_registries():
+    """Keep the proxy from reading this machine's package registries. The `internet` fixture brings its own."""
+    with mock.patch("core.network.registries.find_registries", mock.AsyncMock(return_value=set())):
         yield
 
 

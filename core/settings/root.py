@@ -8,6 +8,7 @@ from core.settings.chat import ChatSettings
 from core.settings.delegation import DelegationSettings
 from core.settings.kanban import BoardSettings
 from core.settings.models import ModelSettings
+from core.settings.network import NetworkSettings
 from core.settings.rooms import RoomSettings
 from core.settings.service import ServiceSettings
 from core.settings.streaming import StreamingSettings
@@ -19,6 +20,7 @@ class Settings(
     BoardSettings,
     DelegationSettings,
     ApprovalSettings,
+    NetworkSettings,
     TerminalSettings,
     AgentSettings,
     StreamingSettings,

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from core.base.hosts import Endpoint
 from core.guard.rights import Rights
 from core.terminals.output import OutputBuffer
 from core.terminals.sandbox import PathPolicy
@@ -80,6 +81,13 @@ class Machine(Protocol):
 
     async def paths(self) -> MachinePaths:
         """Return the machine's paths, starting it if necessary."""
+
+    @property
+    def uses_proxy(self) -> bool:
+        """Whether its commands reach other hosts only through the gateway's proxy."""
+
+    async def locate_proxy(self, on_connection: ConnectionHandler, bundle: Path) -> tuple[Endpoint, str]:
+        """Return where a process with this `on_connection` finds the proxy, and the file of certificates."""
 
     async def run(self, spec: ProcessSpec) -> int:
         """Run a program, and return its exit code once its output has ended. After cancelling, call `kill_tagged`."""

@@ -12,14 +12,24 @@ from pathlib import Path
 from typing import Self
 
 from core.base.errors import UserError
+from core.base.hosts import Endpoint
 from core.guard.rights import Rights
 from core.platforms.audience import Audience
 from core.platforms.types import Caller
 from core.settings.profiles import Profile
 from core.storage.tasks import wait_for_event
 from core.terminals.child_processes import ChildProcesses
-from core.terminals.machine import KILL_TAGGED_SCRIPT, TAG_VARIABLE, MachinePaths, ProcessSpec, run_and_capture, sh_argv
+from core.terminals.machine import (
+    KILL_TAGGED_SCRIPT,
+    TAG_VARIABLE,
+    ConnectionHandler,
+    MachinePaths,
+    ProcessSpec,
+    run_and_capture,
+    sh_argv,
+)
 from core.terminals.output import OutputBuffer
+from core.terminals.proxy_relay import ProxyRelay
 from core.terminals.sandbox import PathPolicy
 from core.terminals.workspaces import readable_folders
 
@@ -65,6 +75,7 @@ class RemoteMachine(ABC):
     """The base class of every backend except `local`. It starts and stops the machine as needed."""
 
     needs_heartbeat = False  # True if a process's input stays open there after the gateway has died
+    relay: ProxyRelay | None = None  # set if the machine has no network but the gateway's proxy
 
     def __init__(self, spec: RemoteSpec) -> None:
         self.spec, self.settings = spec, spec.profile.settings.terminal
@@ -132,6 +143,11 @@ class RemoteMachine(ABC):
                 self._paths[preferred, fallback] = MachinePaths(*os.fsdecode(found.stdout).split("\0"))
             return self._paths[preferred, fallback]
 
+    async def locate_proxy(self, on_connection: ConnectionHandler, bundle: Path) -> tuple[Endpoint, str]:
+        assert self.relay
+        async with self._in_use():
+            return await self.relay.attach(on_connection, bundle)
+
     async def run(self, process: ProcessSpec) -> int:
         tagged = ("/usr/bin/env", f"{TAG_VARIABLE}={process.tag or self.spec.children.tag_prefix}", *process.argv)
         async with self._in_use():
@@ -195,7 +211,7 @@ class RemoteMachine(ABC):
                 errors.add(str(failure).encode())
             ready.set()
 
-        self._keepalive = asyncio.create_task(self.keep_running(process))
+        self._keepalive = asyncio.create_task(self._keep_running_with_relay(process))
         self._keepalive.add_done_callback(on_keepalive_done)
         try:
             await wait_for_event(ready, START_TIMEOUT_SECONDS)
@@ -205,6 +221,10 @@ class RemoteMachine(ABC):
                 self._keepalive.cancel()
         if not self._is_up:
             raise self._unavailable(errors.text().strip() or "it did not start")
+
+    async def _keep_running_with_relay(self, keepalive: ProcessSpec) -> int:
+        async with self.relay.serving() if self.relay else contextlib.nullcontext():
+            return await self.keep_running(keepalive)
 
     async def _keepalive_input(self, stop_requested: asyncio.Event) -> AsyncIterator[bytes]:
         while not await wait_for_event(stop_requested, HEARTBEAT_SECONDS if self.needs_heartbeat else None):
@@ -224,6 +244,13 @@ class RemoteWorkspace:
     confined: bool
     folder: Path | None
     path_policy: PathPolicy | None = None
+
+    @property
+    def uses_proxy(self) -> bool:
+        return self.remote.relay is not None
+
+    async def locate_proxy(self, on_connection: ConnectionHandler, bundle: Path) -> tuple[Endpoint, str]:
+        return await self.remote.locate_proxy(on_connection, bundle)
 
     def with_rights(self, rights: Rights) -> Self:
         return self

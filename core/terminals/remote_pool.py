@@ -75,7 +75,8 @@ class RemotePool:
     ) -> RemoteMachine:
         settings = profile.settings.terminal
         owner = None if settings.backend == "ssh" else (caller.is_admin, workspace_name(caller, audience))
-        key = profile.name, owner, host_folder, settings.model_dump_json(exclude={"timeout", "env_passthrough"})
+        options = settings.model_dump_json(exclude={"timeout", "env_passthrough"})
+        key = profile.name, owner, host_folder, options, profile.settings.proxy.enforce_on_docker
         if key not in self._machines:
             try:
                 module = await asyncio.to_thread(importlib.import_module, f"core.terminals.backends.{settings.backend}")

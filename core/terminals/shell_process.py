@@ -10,7 +10,7 @@ import os
 import re
 import time
 from collections.abc import AsyncIterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from core.base.errors import UserError
 from core.storage.tasks import Tasks, wait_for_event
@@ -54,6 +54,7 @@ class CommandSpec:
     unexported: Mapping[str, str]
     unconfined: bool
     on_connection: ConnectionHandler | None = None
+    refusals: Refusals = field(default_factory=Refusals)
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class ShellProcess:
         self.code: int | None = None
         self.shell_changes: ShellChanges | None = None  # None if the shell was killed or replaced
         self.output = OutputBuffer(MAX_OUTPUT_BYTES)
-        self.refusals = Refusals()
+        self.refusals = spec.refusals
         self._machine, self._tag = machine, tag
         self._marker = os.urandom(12).hex()
         self._input: asyncio.Queue[bytes | None] = asyncio.Queue()

@@ -4,11 +4,14 @@ import asyncio
 import json
 import logging
 import re
+import time
 from dataclasses import asdict, dataclass, field, replace
 
 from core.base.errors import UserError
-from core.guard.rights import NO_RIGHTS, UNSANDBOXED, Rights
+from core.guard.rights import UNSANDBOXED
 from core.guard.risks import Access, Command, FileWrite, Place, text_of
+from core.network.credentials import credentials_for
+from core.network.permissions import Permissions
 from core.runs.execution import Execution
 from core.sessions import sessions
 from core.terminals import environment
@@ -76,8 +79,9 @@ class Terminal:
                 return f"\n[No checkpoint was taken, so /rollback cannot undo this. Tell the user: {failure}]"
         return ""
 
-    async def start(self, command: str, *, workdir: str | None = None, rights: Rights = NO_RIGHTS) -> ShellProcess:
-        """Start a command. The sandbox allows it what `rights` name."""
+    async def start(self, command: str, permissions: Permissions, *, workdir: str | None = None) -> ShellProcess:
+        """Start a command. The sandbox and the proxy allow it what `permissions` grant."""
+        rights = permissions.granted
         execution, state, unconfined = self._execution, self._state, UNSANDBOXED in rights and self.sandboxed
         if not (execution.caller.is_admin or self.machine.confined):
             raise UserError("Members cannot run commands here, because there is no sandbox.")
@@ -95,25 +99,40 @@ class Terminal:
             if "TMPDIR" in command:
                 variables["TMPDIR"] = f"{private_folder(execution.profile, execution.caller, execution.audience)}/tmp"
         spec = CommandSpec(command, (await self.place(workdir)).directory, variables, unexported, unconfined)
+        if self.machine.uses_proxy and not unconfined:
+            spec = await self._through_proxy(spec, permissions)
         registry = execution.services.get(Terminals).process_registry
         return await registry.start(self.machine.with_rights(rights), execution.session.id, spec)
 
+    async def _through_proxy(self, spec: CommandSpec, permissions: Permissions) -> CommandSpec:
+        """Give a command the proxy as its network, and stand-ins for the credentials that it may use."""
+        from core.network.proxy import Proxy  # loads cryptography
+
+        execution, proxy = self._execution, self._execution.services.get(Proxy)
+        credentials = credentials_for(execution.profile, execution.caller, execution.audience)
+        egress = await proxy.open(execution.profile, credentials, permissions, spec.refusals.add)
+        address, bundle = await self.machine.locate_proxy(egress.accept, proxy.bundle)
+        variables = {**spec.variables, **egress.variables(address, bundle)}
+        return replace(spec, variables=variables, on_connection=egress.accept)
+
     async def run(
-        self, command: str, *, seconds: float, workdir: str | None = None, rights: Rights = NO_RIGHTS, data: bytes = b""
+        self, command: str, permissions: Permissions, *, seconds: float, workdir: str | None = None, data: bytes = b""
     ) -> ShellProcess:
         """Run a command to its end, and save the changes to the shell's state.
 
         After a timeout the result has no `code`. A timeout or a cancellation kills every process that the command
         started.
         """
-        process = await self.start(command, workdir=workdir, rights=rights)
+        process = await self.start(command, permissions, workdir=workdir)
         process.write(data)
         process.write(None)
         try:
-            await process.wait(seconds)
+            await _wait_without_counting_approvals(process, permissions, seconds)
         finally:
             if process.running:
                 await process.kill()
+        if process.code != 0 and (right := await permissions.wait()):
+            process.refusals.add(f"The command ended before an admin allowed {right.key}. Run it again.")
         if process.shell_changes and self._persistent:
             await self._save_state(process.shell_changes, moved=not workdir, trusted=process.spec.unconfined)
         return process
@@ -149,6 +168,14 @@ class Terminal:
         execution.session.options[self._state_key] = json.dumps(asdict(new))
         stored = json.dumps(asdict(ShellState(directory, without_secrets(new.variables), without_secrets(new.trusted))))
         await execution.write(lambda tx: sessions.set_options(tx, execution.session.id, **{self._state_key: stored}))
+
+
+async def _wait_without_counting_approvals(process: ShellProcess, permissions: Permissions, seconds: float) -> None:
+    """Wait for the command, for at most `seconds` besides the time that it waits for an admin."""
+    deadline, left = time.monotonic() + seconds, seconds
+    while left > 0:
+        await process.wait(max(left, 1) if permissions.is_waiting else left)
+        left = deadline + permissions.seconds_waited - time.monotonic() if process.running else 0
 
 
 async def open_terminal(execution: Execution) -> Terminal:

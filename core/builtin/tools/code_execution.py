@@ -1,6 +1,6 @@
 """The `execute_code` tool, which runs a Python script like any other command."""
 
-from core.builtin.tools.terminal import format_result
+from core.builtin.tools.terminal import format_result, permissions_of
 from core.guard.risks import Code
 from core.tools.terminal import open_terminal
 from core.tools.tool import Effect, Output, ToolContext, tool
@@ -16,5 +16,5 @@ async def execute_code(ctx: ToolContext, code: str) -> Output:
     """Run a Python script in the terminal's directory and return what it prints."""
     shell, seconds = await open_terminal(ctx.execution), ctx.execution.profile.settings.terminal.timeout
     note = await shell.checkpoint_before(Code(code, await shell.place()))
-    process = await shell.run("python3 -", seconds=seconds, rights=ctx.rights, data=code.encode())
+    process = await shell.run("python3 -", permissions_of(ctx), seconds=seconds, data=code.encode())
     return format_result(shell, process, seconds, note)

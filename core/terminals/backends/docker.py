@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from core.terminals.machine import ProcessSpec
+from core.terminals.proxy_relay import ProxyRelay
 from core.terminals.remote import RemoteMachine, RemoteSpec
 from core.terminals.workspaces import CONTAINER_WORKSPACE
 
@@ -20,6 +21,8 @@ class Docker(RemoteMachine):
         self._volumes = [os.path.expanduser(volume) for volume in volumes]  # noqa: PTH111 (not only a path)
         self._program = self.find_program("docker", "podman")
         self._name = ""
+        if self.settings.docker_network and spec.profile.settings.proxy.enforce_on_docker:
+            self.relay = ProxyRelay(spec.profile.home, self.execute)
 
     async def keep_running(self, keepalive: ProcessSpec) -> int:
         # Only some storage drivers can limit the disk.
@@ -46,8 +49,10 @@ class Docker(RemoteMachine):
             yield f"--cpus={settings.container_cpu:g}"
         if settings.container_memory:
             yield f"--memory={settings.container_memory}m"
-        if not settings.docker_network:
+        if self.relay or not settings.docker_network:
             yield "--network=none"
+        if self.relay:
+            yield f"--volume={self.relay.mount}"
         if settings.docker_run_as_host_user:
             yield from (f"--user={os.getuid()}:{os.getgid()}", "--env=HOME=/tmp")
         if self.spec.mount:

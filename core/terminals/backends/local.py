@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from core.base.files import expand_user
+from core.base.hosts import Endpoint
 from core.guard.rights import RightKind, Rights, targets_of
 from core.platforms.audience import Audience
 from core.platforms.types import Caller
@@ -16,7 +17,7 @@ from core.settings.profiles import Profile
 from core.terminals import environment
 from core.terminals.child_processes import ChildProcesses
 from core.terminals.confinement.mounts import can_mount
-from core.terminals.machine import MachinePaths, ProcessSpec
+from core.terminals.machine import PROXY_PORT, ConnectionHandler, MachinePaths, ProcessSpec
 from core.terminals.sandbox import PathPolicy, git_folders, path_policy_for, repository_folders, sandbox_for
 from core.terminals.workspaces import private_folder, readable_folders, user_home
 
@@ -50,6 +51,7 @@ class Local:
         self.path_policy: PathPolicy | None = policy
         open_network = profile.settings.terminal.open_network and caller.is_admin
         self.sandbox = replace(sandbox_for(profile, policy), audience=audience.key, open_network=open_network)
+        self.uses_proxy = confined and not open_network
         self._variables = variables
         self._confined_variables = environment.for_sandbox(variables, caller, private, policy)
         shell = shutil.which("bash", path="/bin:/usr/bin:/usr/local/bin") or "/bin/sh"
@@ -66,6 +68,9 @@ class Local:
 
     async def paths(self) -> MachinePaths:
         return self._paths
+
+    async def locate_proxy(self, on_connection: ConnectionHandler, bundle: Path) -> tuple[Endpoint, str]:
+        return Endpoint("127.0.0.1", PROXY_PORT), str(bundle)
 
     async def run(self, spec: ProcessSpec) -> int:
         if spec.unconfined or not self.confined:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from core.base.files import expand_user
 from core.terminals.machine import ProcessSpec, sh_argv
+from core.terminals.proxy_relay import ProxyRelay
 from core.terminals.remote import RemoteMachine, RemoteSpec
 from core.terminals.workspaces import CONTAINER_WORKSPACE
 
@@ -23,6 +24,8 @@ class Singularity(RemoteMachine):
         super().__init__(spec)
         self._program = self.find_program("apptainer", "singularity")
         self._name = ""
+        if spec.profile.settings.proxy.enforce_on_docker:
+            self.relay = ProxyRelay(spec.profile.home, self.execute)
 
     async def keep_running(self, keepalive: ProcessSpec) -> int:
         # Without root, limits need cgroups v2 and a systemd session.
@@ -51,6 +54,8 @@ class Singularity(RemoteMachine):
 
     def _options(self) -> Iterator[str]:
         yield from ("--containall", "--writable-tmpfs")
+        if self.relay:
+            yield from ("--net", "--network=none", f"--bind={self.relay.mount}")
         yield from (f"--bind={mount}" for mount in self.spec.read_only_mounts())
         if not self.spec.caller.is_admin:
             yield "--no-mount=bind-paths,hostfs"  # the site's shared folders

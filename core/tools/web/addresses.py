@@ -1,19 +1,15 @@
 """Checks which URLs and IP addresses the web tools may reach, to prevent server-side request forgery (SSRF)."""
 
-import asyncio
-import socket
 from fnmatch import fnmatchcase
-from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+from ipaddress import IPv4Address, IPv6Address, ip_address
 
 from yarl import URL
 
 from core.base.errors import UserError
+from core.network.addresses import Scope, resolve_host, scope_of
 from core.settings.agent import SecuritySection
 
 MAX_URL_LENGTH = 8000
-_NAT64 = ip_network("64:ff9b::/96")
-# Cloud metadata services, which hand out credentials, outside the link-local ranges.
-_METADATA = tuple(map(ip_address, ("100.100.100.200", "168.63.129.16", "192.0.0.192", "fd00:ec2::254")))
 
 
 def parse_url(text: str) -> URL:
@@ -30,15 +26,8 @@ def parse_url(text: str) -> URL:
 
 def is_allowed(address: IPv4Address | IPv6Address, security: SecuritySection) -> bool:
     """Whether web tools may connect to an address. An IPv6 address that embeds an IPv4 one is judged by that."""
-    if isinstance(address, IPv6Address):
-        embedded = (
-            IPv4Address(int(address) & 0xFFFFFFFF) if address in _NAT64 else address.ipv4_mapped or address.sixtofour
-        )
-        address = embedded or address
-    if address.is_link_local or address.is_multicast or address in _METADATA:
-        return False
-    is_local = address.is_reserved or (isinstance(address, IPv6Address) and address.is_site_local)
-    return security.allow_private_urls or (address.is_global and not is_local)
+    scope = scope_of(address)
+    return scope is Scope.PUBLIC or (security.allow_private_urls and scope is not Scope.FORBIDDEN)
 
 
 def is_blocked(url: URL, security: SecuritySection) -> bool:
@@ -48,11 +37,6 @@ def is_blocked(url: URL, security: SecuritySection) -> bool:
     domains = blocklist.domains if blocklist.enabled else ()
     rules = [domain.lower().rpartition("://")[2].partition("/")[0] for domain in domains]
     return any(fnmatchcase(host, rule) or fnmatchcase(host, f"*.{rule}") for rule in rules for host in hosts)
-
-
-async def resolve_host(host: str) -> list[str]:
-    found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
-    return list(dict.fromkeys(str(entry[4][0]) for entry in found))
 
 
 async def resolve_allowed(url: URL, security: SecuritySection) -> list[str]:

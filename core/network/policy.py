@@ -1,0 +1,115 @@
+"""Decides what one command may reach."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from ipaddress import ip_address, ip_network
+
+from core.base.hosts import DEFAULT_PORTS, Endpoint, HostPattern
+from core.guard.rights import Right, RightKind
+from core.network import addresses
+from core.network.addresses import Scope
+from core.network.credentials import Credential, SignedRequest
+from core.network.default_hosts import is_download_host
+from core.network.permissions import Permissions, Refused
+from core.network.registries import Registries
+from core.network.requests import Request
+from core.network.upstream import Route
+from core.settings.network import ProxySection
+
+# A command's name for the gateway's machine. `localhost` is kept for the servers that commands start.
+HOST_MACHINE = "host.talaria.internal"
+
+
+@dataclass(frozen=True)
+class Policy:
+    """The settings, credentials and rights that apply to one command. Its methods raise `Refused`."""
+
+    settings: ProxySection
+    registries: Registries
+    credentials: tuple[Credential, ...]
+    permissions: Permissions
+
+    async def route(self, endpoint: Endpoint) -> Route:
+        """Check that the command may at least download from an endpoint, and find its addresses.
+
+        A name is looked up only once it is allowed, because the lookup itself would carry it to a name server.
+        """
+        if endpoint.host in (HOST_MACHINE, "localhost"):
+            endpoint = Endpoint("127.0.0.1", endpoint.port)
+        if endpoint.address:
+            self._refuse_if_forbidden(endpoint, endpoint.host)
+        if not (self.registries.redirected_from(endpoint) or await self._may_download(endpoint)):
+            await self.permissions.require(_right_for(endpoint), f"a connection to {endpoint}")
+        found = await addresses.find_addresses(endpoint)
+        for address in found:
+            self._refuse_if_forbidden(endpoint, address)
+        private = [address for address in found if not addresses.is_public(address)]
+        if not private or endpoint.address or await self._may_be_private(endpoint):
+            return Route(endpoint, found)
+        behind = Endpoint(private[0], endpoint.port)
+        if not self._is_open(behind):
+            action = f"a connection to {endpoint}, whose address {behind.host} is private"
+            await self.permissions.require(_right_for(behind), action)
+        return Route(endpoint, (behind.host,))
+
+    def may_tunnel(self, endpoint: Endpoint) -> bool:
+        """Whether the proxy has no need to read the requests, because all are allowed and it adds no secret."""
+        return self._is_open(endpoint) and not any(credential.is_for(endpoint) for credential in self.credentials)
+
+    async def check_download(self, route: Route, request: Request) -> None:
+        """Check a download. Where a registry's redirect is all that opens the host, only that address is allowed."""
+        endpoint = route.endpoint
+        if not (self.registries.redirected_from(endpoint, request.path) or await self._may_download(endpoint)):
+            await self.permissions.require(_right_for(endpoint), str(request))
+
+    async def check_upload(self, route: Route, signed: SignedRequest) -> None:
+        """Check a request that is no download. With a login of the command's own, it may go to anyone's account."""
+        for credential in signed.credentials:
+            if credential.ask_to_write:
+                right = Right(RightKind.CREDENTIAL, credential.name)
+                await self.permissions.require(right, f"{signed.request}, a write with a credential")
+        if (signed.has_other_login or not signed.credentials) and not self._is_open(route.endpoint):
+            await self.permissions.require(_right_for(route.endpoint), f"the upload {signed.request}")
+
+    def _is_open(self, endpoint: Endpoint) -> bool:
+        if _right_for(endpoint) in self.permissions.granted:
+            return True
+        return any(pattern.matches(endpoint) for pattern in _parse(self.settings.extra_allowed_hosts))
+
+    async def _may_download(self, endpoint: Endpoint) -> bool:
+        return (
+            self._is_open(endpoint)
+            or is_download_host(self.settings, endpoint)
+            or any(credential.is_for(endpoint) for credential in self.credentials)
+            or await self._registry_of(endpoint) is not None
+        )
+
+    async def _may_be_private(self, endpoint: Endpoint) -> bool:
+        """Whether the operator named this very host, or it serves the downloads of a registry that is private too."""
+        named = _parse((*self.settings.extra_allowed_hosts, *self.settings.download_hosts))
+        named += [host for credential in self.credentials for host in credential.hosts]
+        if any(pattern.matches(endpoint) and not pattern.is_wildcard for pattern in named):
+            return True
+        registry = self.registries.redirected_from(endpoint) or await self._registry_of(endpoint)
+        return registry is not None and not all(map(addresses.is_public, await addresses.find_addresses(registry)))
+
+    async def _registry_of(self, endpoint: Endpoint) -> Endpoint | None:
+        return await self.registries.registry_of(endpoint) if self.settings.default_hosts else None
+
+    def _refuse_if_forbidden(self, endpoint: Endpoint, address: str) -> None:
+        forms = (ip_address(address), addresses.unwrap(ip_address(address)))
+        denied = [ip_network(text, strict=False) for text in self.settings.upstream_deny_cidrs]
+        is_denied = any(form in network for form in forms for network in denied)
+        if is_denied or addresses.scope_of(forms[0]) is Scope.FORBIDDEN:
+            raise Refused(f"Stopped a connection to {endpoint}: no approval opens the address {address}.")
+
+
+def _right_for(endpoint: Endpoint) -> Right:
+    if endpoint.address and addresses.scope_of(endpoint.address) is Scope.THIS_MACHINE:
+        return Right(RightKind.SERVICE, str(endpoint.port))
+    is_web_port = endpoint.port in DEFAULT_PORTS.values()
+    return Right(RightKind.HOST, str(endpoint).rpartition(":")[0] if is_web_port else str(endpoint))
+
+
+def _parse(hosts: Iterable[str]) -> list[HostPattern]:
+    return [HostPattern.parse(host) for host in hosts]

@@ -1,0 +1,78 @@
+"""The speed of a large download through the proxy, and how long a chat waits for its answers meanwhile.
+
+The gateway is a process of its own. The web server, the platform and the model share this one.
+"""
+
+import asyncio
+import itertools
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import uvloop
+from aiohttp import web
+
+from core.network.certificates import CertificateAuthority
+from tests.world.model import call, say
+from tests.world.world import World
+
+MEGABYTES = 2000
+HOST = "127.0.0.2"
+
+
+async def serve_file(request):
+    response = web.StreamResponse()
+    response.content_length = MEGABYTES * 10**6
+    await response.prepare(request)
+    for _ in range(MEGABYTES * 4):
+        await response.write(bytes(250_000))
+        await asyncio.sleep(0)
+    return response
+
+
+async def answer_times(people, keep_going):
+    """Return the milliseconds until each answer. People take turns, so that no chat's rate limit is reached."""
+    times = []
+    while keep_going(times):
+        began = time.perf_counter()
+        await next(people).asks("hello")
+        times.append(1000 * (time.perf_counter() - began))
+        await asyncio.sleep(0.1)
+    return f"median {statistics.median(times):.0f} ms, slowest {max(times):.0f} ms, of {len(times)}"
+
+
+async def main():
+    authority, runner = CertificateAuthority(), web.ServerRunner(web.Server(serve_file))
+    await runner.setup()
+    for _ in range(2):
+        await web.TCPSite(runner, HOST, 0, ssl_context=authority.server_context(HOST)).start()
+    read, tunnelled = (f"{HOST}:{port}" for _, port in runner.addresses)
+    with tempfile.TemporaryDirectory() as folder:
+        async with World(Path(folder), process=True) as world:
+            Path(folder, "ca.pem").write_text(authority.pem)
+            world.environ["SSL_CERT_FILE"] = f"{folder}/ca.pem"
+            world.configure(proxy={"download_hosts": [read], "extra_allowed_hosts": [tunnelled]})
+
+            def reply(request):
+                if "https://" in request.last:
+                    command = f"curl -sS -o /dev/null -w 'speed %{{speed_download}}' {request.last.split()[-1]}"
+                    return call("terminal", command=command)
+                return say(request.last if request.last.startswith("speed") else "Hello.")
+
+            world.model.always(reply)
+            people = itertools.cycle([world.member(f"member{number}") for number in range(40)])
+            await next(people).asks("hello")
+            print("answers with no download:", await answer_times(people, lambda times: len(times) < 20))
+            for name, host in (("requests read, as for a default host", read), ("tunnelled", tunnelled)):
+                admin = world.admin()
+                await admin.says(f"fetch https://{host}")
+                result = asyncio.create_task(admin.sees("speed "))
+                times = await answer_times(people, lambda _, result=result: not result.done())
+                speed = float(result.result().text.split()[1]) / 1e6
+                print(f"{MEGABYTES} MB over HTTPS, {name}: {speed:.0f} MB/s; answers meanwhile: {times}")
+    await runner.cleanup()
+
+
+if __name__ == "__main__":
+    uvloop.run(main())

@@ -1,0 +1,83 @@
+"""How the proxy reads hosts, requests and responses, without any connection."""
+
+import gzip
+
+import h11
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from core.base.hosts import Endpoint, HostPattern
+from core.network.credentials import SecretInResponse, stop_at_secret
+from core.network.default_hosts import is_download_host
+from core.network.requests import MAX_QUERY_BYTES, Request
+from core.settings.network import ProxySection
+
+
+def parse(head):
+    (parser := h11.Connection(h11.SERVER)).receive_data(head.encode() + b"\r\nHost: other.test\r\n\r\n")
+    return Request.parse(parser.next_event(), None)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "matching", "others"),
+    [
+        ("Code.test", "code.test CODE.test.:80", "code.test:22 a.code.test barcode.test code.test.evil.test"),
+        ("*.code.test", "a.code.test a.b.code.test", "code.test barcode.test"),
+        ("https://code.test:8443/", "code.test:8443", "code.test"),
+        ("10.0.0.0/8", "10.1.2.3:5432", "11.0.0.1 10.test [::1]"),
+        ("[FD00:0::1]:81", "[fd00::1]:81", "[fd00::1]"),
+        ("*", "code.test:22", "10.0.0.1"),
+    ],
+)
+def test_a_pattern_matches_its_hosts_and_no_lookalike(pattern, matching, others):
+    results = [HostPattern.parse(pattern).matches(Endpoint.parse(host)) for host in f"{matching} {others}".split()]
+    assert results == [True] * len(matching.split()) + [False] * len(others.split())
+
+
+@pytest.mark.parametrize(
+    "host", ["", "a..b", "a:0", "a:65536", "a@b", "a/b", "a b", "a\n", "[a]", "\u212a", "a." * 200]
+)
+def test_what_is_no_host_is_refused(host):
+    with pytest.raises(ValueError):
+        Endpoint.parse(host)
+    with pytest.raises(ValueError):
+        ProxySection(download_hosts=[host])
+
+
+def test_the_default_hosts_leave_out_those_whose_users_can_read_the_requests():
+    hosts = ("github.com", "docs.python.org", "github.com:22", "someone.github.io", "someone.readthedocs.io")
+    assert [is_download_host(ProxySection(), Endpoint.parse(host)) for host in hosts] == [True] * 2 + [False] * 3
+    assert not is_download_host(ProxySection(default_hosts=False), Endpoint.parse("github.com"))
+
+
+def test_a_request_is_sent_on_with_one_length_and_the_host_that_was_checked():
+    request = parse(
+        "GET http://code.test?q HTTP/1.1\r\nContent-Length: 0\r\nTransfer-Encoding: chunked\r\nUpgrade: h2c"
+    )
+    assert request.headers == [(b"host", b"code.test"), (b"transfer-encoding", b"chunked")]
+    assert request.path == "/?q" and not request.is_download(b"")
+
+
+def test_a_compressed_fetch_is_read_whole_and_within_a_limit():
+    request = parse("POST http://code.test/a/git-upload-pack HTTP/1.1\r\nContent-Encoding: gzip")
+    fetch = gzip.compress(b"0009done\n0000")
+    assert request.is_download(fetch)
+    for body in (fetch + b"more", fetch[:-4], gzip.compress(b"0000" * MAX_QUERY_BYTES), gzip.compress(b"0008data")):
+        assert not request.is_download(body)
+
+
+@given(st.lists(st.text("abc", max_size=4).map(str.encode), max_size=8))
+async def test_a_response_is_passed_on_whole_or_stops_before_the_secret(chunks):
+    async def source():
+        for chunk in chunks:
+            yield chunk
+
+    whole, passed = b"".join(chunks), b""
+    try:
+        async for chunk in stop_at_secret(source(), [b"abac"]):
+            passed += chunk
+    except SecretInResponse:
+        assert whole[: whole.index(b"abac")].startswith(passed)
+    else:
+        assert passed == whole and b"abac" not in whole
