@@ -65,5 +65,5 @@ async def _delete_remote_copies(services: Services, folder: Path) -> list[Text]:
                 files = await services.get(Terminals).files(profile, caller, audience)
                 await stored_files.delete_copy(profile, files, folder)
     except UserError as error:
-        return [Phrase("Saved tool output could not be removed: {cause}", cause=error.text)]
+        return [Phrase("A copy on the remote machine could not be removed: {cause}", cause=error.text)]
     return []

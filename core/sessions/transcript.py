@@ -130,6 +130,12 @@ def copy_context(tx: Tx, session: str, *, to: str) -> None:
     tx.run(query, to, session)
 
 
+def replace_text(tx: Tx, session: str, old: str, new: str) -> None:
+    """Replace a text in every entry of a session, as when a file that they name has moved."""
+    old, new = (json.dumps(text, ensure_ascii=False)[1:-1] for text in (old, new))
+    tx.run("UPDATE entries SET body = replace(body, ?1, ?2) WHERE session = ?3 AND instr(body, ?1)", old, new, session)
+
+
 def delete_entries(tx: Tx, entry_ids: Sequence[int]) -> int:
     """Delete entries and return how many there were. Their text stays in the search index until it is merged."""
     return tx.run("DELETE FROM entries WHERE id IN (SELECT value FROM json_each(?))", json.dumps(entry_ids)).rowcount

@@ -6,7 +6,7 @@ import re
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import Annotated, TextIO
+from typing import TYPE_CHECKING, Annotated, TextIO
 
 from adapters import PLATFORMS
 from core.base import text_tables
@@ -21,6 +21,9 @@ from gateway.commands.backup import check_destination
 from gateway.tty import prompts
 from gateway.tty.printer import terminal_json
 from gateway.tty.progress import progress_line
+
+if TYPE_CHECKING:
+    from core.maintenance.erase_sessions import EraseResult
 
 Id = Annotated[str, Arg("its id, or the start of it", metavar="ID")]
 PlatformName = Annotated[str, Arg(f"{', '.join(PLATFORMS)}, cli, or background for jobs and cards", metavar="PLATFORM")]
@@ -88,7 +91,7 @@ async def rename(ctx: CommandContext, session: Id, title: RestOfLine) -> Reply:
 
 @command("sessions delete", role=Role.ADMIN, on=Surface.CLI, aliases=("sessions rm",))
 async def delete(ctx: CommandContext, session: Id, *, yes: Yes = False) -> Reply:
-    """Erase a session, with its subagents' sessions, its images and its saved tool output."""
+    """Erase a session, with its subagents' sessions, its files, and its tool and job output."""
     found = await ctx.services.db.read(lambda tx: _find(tx, session))
     prompts.confirm_deletion(Phrase("Erase the session {id}?", id=found), yes=yes)
     return await _erase(ctx, [found], keep_current=False)
@@ -121,11 +124,26 @@ async def prune(
     return await _erase(ctx, found, keep_current=True)
 
 
+@command("sessions erase-person", role=Role.ADMIN, on=Surface.CLI)
+async def erase_person(ctx: CommandContext, person: Owner, *, yes: Yes = False) -> Reply:
+    """Erase one person's sessions, jobs, files, workspaces, memories and skills."""
+    from core.maintenance import erase_person  # loads pydantic
+
+    if not re.fullmatch(r"[a-z][a-z0-9_]*:[^\s/]+", person):
+        raise UsageError("Give a platform and a user's id, such as telegram:111222333.")
+    prompts.confirm_deletion(Phrase("Erase everything that is stored for {person}?", person=person), yes=yes)
+    with progress_line() as progress:
+        return _report(await erase_person.erase_person(ctx.services, person, progress))
+
+
 async def _erase(ctx: CommandContext, chosen: list[str], *, keep_current: bool) -> Reply:
     from core.maintenance.erase_sessions import erase  # loads pydantic
 
     with progress_line() as progress:
-        erased = await erase(ctx.services, chosen, keep_current=keep_current, progress=progress)
+        return _report(await erase(ctx.services, chosen, keep_current=keep_current, progress=progress))
+
+
+def _report(erased: "EraseResult") -> Reply:
     busy = [Phrase("{id} was left, as a turn is running in it.", id=code(session)) for session in erased.busy]
     message = Phrase("Erased {count} sessions.", count=len(erased.sessions))
     warnings = (*busy, *erased.warnings)

@@ -13,6 +13,7 @@ from core.cron.scheduler import run_scheduler
 from core.delivery.outbox import Outbox
 from core.kanban.dispatch.serve import serve_board
 from core.maintenance.former_admins import announce_listed_members
+from core.maintenance import upgrade
 from core.maintenance.housekeeping import run_housekeeping
 from core.models.factory import ModelFactory
 from core.models.model import ModelError
@@ -39,6 +40,7 @@ async def run_gateway(services: Services) -> None:
         log.warning("%s", error)
     await services.db.write(partial(_announce_restart, services))
     await services.db.write(partial(announce_listed_members, services))
+    await services.db.write(partial(upgrade.tell_admins, services))
     await services.db.write(partial(open_chats.clear_abandoned, services))
     components: list[Component] = [
         partial(serve_board, services),

@@ -11,6 +11,7 @@ from core.chat.connections import Connections
 from core.chat.inbox import Inbox
 from core.delegation.watchdog import SubagentWatchdog
 from core.delivery.sender import Sender
+from core.maintenance import upgrade
 from core.models.budgets import BudgetWarnings
 from core.runs.questions import Questions
 from core.runs.runner import Runner
@@ -29,6 +30,7 @@ Component = Callable[[], Awaitable[None]]
 async def serve(services: Services, *components: Component, listening: bool = True) -> None:
     """Execute runs, with `components` beside them. With `listening`, also receive events and deliver the outbox."""
     services.get(BudgetWarnings).tell_admins = partial(tell_admins, services)
+    await upgrade.move_files(services)
     all_components: list[Component] = [
         partial(services.get(Runner).serve, work_on),
         services.get(Questions).serve,

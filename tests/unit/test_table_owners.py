@@ -24,6 +24,8 @@ TABLES_BY_OWNER = {
     "core/runs": "questions runs",
     "core/sessions": "conversations entries entry_trigrams inbox paired pairing_misses pairing_requests"
     " received_files sessions",
+    "core/sharing": "pending_shares",
+    "core/maintenance": "upgrade_steps",
     "gateway/hermes": "imported",
 }
 OWNERS = {table: owner for owner, tables in TABLES_BY_OWNER.items() for table in tables.split()}

@@ -1,0 +1,83 @@
+"""Erases what is stored for one person: sessions, jobs, files, workspaces, memories and skills."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from urllib.parse import unquote
+
+from core.agent import held_memories, memory, prompt_context
+from core.base.text import Phrase, Text, code
+from core.cron import firings, jobs
+from core.maintenance.erase_sessions import EraseResult, erase
+from core.maintenance.revoke_user import stop_user_work
+from core.maintenance.session_files import remove_paths
+from core.platforms.audience import TEAM, Audience, AudienceKind
+from core.platforms.types import Caller, Role
+from core.services import Services
+from core.sessions import received_files, sessions
+from core.sessions.sessions import Conversation, Session
+from core.settings.profiles import Profile
+from core.sharing import pending
+from core.storage.sqlite import Tx
+from core.terminals import workspaces
+from core.terminals.checkpoints import store_of
+
+
+async def erase_person(services: Services, person: str, progress: Callable[[Text], None]) -> EraseResult:
+    """Stop a person's work and erase their things. What they gave to a room or to the team stays there.
+
+    A session that several people write in is kept, with a warning, but the files that this person sent to it are not.
+    """
+    await stop_user_work(services, person)
+    sent = await services.db.read(partial(received_files.list_sent_by, home=services.home, sender=person))
+    paths = [path for name in services.home.profiles() for path in _paths_of(services.profiles.get(name), person)]
+    owned_jobs = await services.db.all("SELECT id FROM jobs WHERE owner = ?", person)
+    job_output = [firings.output_folder(services, job) for (job,) in owned_jobs]
+    warnings = await asyncio.to_thread(remove_paths, [*sent, *paths, *job_output])
+    found = await services.db.read(partial(_list_sessions, person=person))
+    own = [session.id for session in found if not _is_shared(session)]
+    erased = await erase(services, own, keep_current=False, progress=progress)
+    await services.db.write(partial(_delete_rows, services, person))
+    await services.db.truncate_wal()
+    erased.warnings += warnings
+    erased.warnings += (
+        Phrase("{id} was kept, because other people write in it too.", id=code(session.id))
+        for session in filter(_is_shared, found)
+    )
+    return erased
+
+
+def _list_sessions(tx: Tx, person: str) -> list[Session]:
+    """Return the sessions that the person started or had a turn in."""
+    query = """SELECT * FROM sessions WHERE owner = ?1
+        OR id IN (SELECT session FROM runs WHERE json_extract(work, '$.caller.id') = ?1)"""
+    return list(map(sessions.from_row, tx.all(query, person)))
+
+
+def _is_shared(session: Session) -> bool:
+    if session.audience.is_person or session.conversation is None:
+        return False
+    return not Conversation.from_key(session.conversation).person
+
+
+def _delete_rows(services: Services, person: str, tx: Tx) -> None:
+    for row in tx.all("SELECT * FROM jobs WHERE owner = ?", person):
+        firings.remove_job(services, tx, jobs.from_row(row).job)
+    received_files.delete_sent_by(tx, person)
+    held_memories.delete_all(tx, person)
+    pending.delete_all(tx, person)
+    prompt_context.invalidate(tx, person=person)
+
+
+def _paths_of(profile: Profile, person: str) -> Iterator[Path]:
+    """Yield the person's files and folders in one profile. The admins' workspace in a room is not theirs alone."""
+    private, caller = Audience.person(person), Caller(person, "", Role.MEMBER)
+    yield workspaces.audience_folder(profile, private)
+    yield from (file.path for file in (memory.notes_file(profile, private), *memory.all_facts_files(profile, person)))
+    room_ids = (unquote(folder.name) for folder in profile.home.path.glob("workspaces/rooms/*"))
+    for audience in (private, *(TEAM if room == TEAM.key else Audience(AudienceKind.ROOM, room) for room in room_ids)):
+        workspace = workspaces.workspace_of(profile, caller, audience)
+        yield from (store_of(profile, workspace).path, workspace)
+        yield workspaces.private_folder(profile, caller, audience)
+        yield workspaces.output_folder(profile, caller, audience)

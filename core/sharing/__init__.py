@@ -1,0 +1,1 @@
+"""Sharing a note, a skill, a file or a card with a wider audience."""

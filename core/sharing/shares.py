@@ -1,0 +1,117 @@
+"""Finds what a person asked to share, checks that they may, and moves it."""
+
+import asyncio
+import hashlib
+import posixpath
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from core.agent import documents, memory
+from core.agent.memory import MemoryTarget
+from core.agent.skills import SKILL_FILE, Skill, SkillLibrary
+from core.base.errors import UserError, admin_required_error
+from core.base.files import report_write_errors
+from core.base.text import Phrase, Text, block, code, join_text, lines
+from core.commands.command import CommandContext
+from core.platforms.audience import TEAM
+from core.sharing.pending import ShareRequest
+from core.terminals import stored_files
+from core.terminals.terminals import Terminals
+from core.terminals.workspaces import skills_folder
+
+
+@dataclass(frozen=True)
+class Share:
+    """Something that is ready to be shared."""
+
+    label: str  # names it in the audit log, without its contents
+    preview: Text
+    content: bytes  # everything that the recipients will be able to read
+    move: Callable[[], Awaitable[object]]
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.content).hexdigest()
+
+
+async def prepare(ctx: CommandContext, request: ShareRequest) -> Share:
+    """Find what the request names in the caller's audience. Raises `UserError` if it cannot be shared."""
+    if request.to == ctx.audience:
+        raise UserError("That is where it is already.")
+    # An admin manages every room, but a member reaches only their own.
+    if request.to != TEAM and not ctx.caller.is_admin:
+        raise UserError("You can share only with a room that you and the bot are in.")
+    if request.to == TEAM and request.kind in ("note", "skill") and not ctx.caller.is_admin:
+        raise admin_required_error()
+    match request.kind:
+        case "note" | "fact":
+            share = _prepare_memory(ctx, request, "memory" if request.kind == "note" else "user")
+        case "skill":
+            share = await _prepare_skill(ctx, request)
+        case "file":
+            share = await _prepare_file(ctx, request)
+    await asyncio.to_thread(ctx.services.secrets.check_file, share.label, share.content)
+    return share
+
+
+def _prepare_memory(ctx: CommandContext, request: ShareRequest, target: MemoryTarget) -> Share:
+    """Take the entry that has the request's words, or with no words, every entry that the recipients cannot read."""
+    profile = ctx.services.profile
+    visible = memory.visible_facts(profile, ctx.caller, target, ctx.audience)
+    facts = [fact for fact in visible if not request.to.can_read(fact.file.audience)]
+    if not facts:
+        raise UserError("There is nothing here to share.")
+    if request.name:
+        facts = [memory.find_unique(facts, request.name)]
+
+    def move() -> None:
+        # Adding comes first, so that a crash or a full file loses nothing.
+        memory.file_for(profile, ctx.caller.id, target, request.to).update(add=[fact.text for fact in facts])
+        for fact in facts:
+            fact.file.update(remove=[fact.text])
+
+    text = memory.format_facts(facts)
+    return Share(request.kind, block(text), text.encode(), partial(asyncio.to_thread, move))
+
+
+async def _prepare_skill(ctx: CommandContext, request: ShareRequest) -> Share:
+    profile, library = ctx.services.profile, ctx.services.get(SkillLibrary)
+    if not (ctx.caller.is_admin or ctx.audience.is_person):  # the room would lose it
+        raise admin_required_error()
+    if not (found := await library.find_editable(profile, [ctx.audience], request.name)):
+        raise UserError("No skill named {name} was written here.", name=request.name)
+    skill, _ = found
+    target = skills_folder(profile, request.to) / skill.folder.name
+    if target.exists() or await library.find_editable(profile, [request.to], skill.name):
+        raise UserError("They already have one named {name}.", name=skill.name)
+    texts = await asyncio.to_thread(_read_skill, skill)
+    preview = lines(*(lines(code(name), block(text)) for name, text in texts.items()))
+    move = partial(asyncio.to_thread, _move_folder, skill.folder, target)
+    return Share(f"skill {skill.name}", preview, repr(texts).encode(), move)
+
+
+def _read_skill(skill: Skill) -> dict[str, str]:
+    """Return the text of each of a skill's files by name, `SKILL.md` first. The agent writes only text files."""
+    names = {str(path.relative_to(skill.folder)) for path in skill.folder.rglob("*") if path.is_file()}
+    return {name: documents.read(skill.file(name)) for name in (SKILL_FILE, *sorted(names - {SKILL_FILE}))}
+
+
+def _move_folder(folder: Path, target: Path) -> None:
+    with report_write_errors(target):
+        target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.rename(target)
+
+
+async def _prepare_file(ctx: CommandContext, request: ShareRequest) -> Share:
+    """Take a file that the caller's agent can read here. The recipients get a read-only copy."""
+    files = await ctx.services.get(Terminals).files(ctx.services.profile, ctx.caller, ctx.audience)
+    content, path = await files.read(request.name), await files.resolve(request.name)
+    target = stored_files.shared_folder(ctx.services.profile, request.to) / posixpath.basename(path)
+    if target.exists():
+        raise UserError("They already have one named {name}.", name=target.name)
+    preview = join_text(" · ", (code(path), Phrase("{count} bytes", count=f"{len(content):,}")))
+    return Share(
+        f"file {target.name}", preview, content, partial(asyncio.to_thread, stored_files.write, target, content)
+    )
