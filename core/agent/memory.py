@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
-from urllib.parse import unquote
+from urllib.parse import quote
 
 from core.agent import documents
 from core.base.errors import UserError
@@ -19,7 +19,7 @@ from core.platforms.audience import TEAM, Audience
 from core.platforms.types import OPERATOR, Caller
 from core.settings.profiles import Profile
 from core.storage.file_locks import lock_folder
-from core.terminals.workspaces import file_name
+from core.terminals.workspaces import file_name, from_file_name
 
 MemoryTarget = Literal["memory", "user"]
 MemoryAction = Literal["add", "replace", "remove"]
@@ -128,7 +128,9 @@ def file_for(profile: Profile, person: str, target: MemoryTarget, audience: Audi
 
 def all_facts_files(profile: Profile, person: str) -> list[MemoryFile]:
     """Return the files of facts about a person, in every audience."""
-    others = (Audience.from_key(unquote(path.stem)) for path in sorted(_facts_folder(profile, person).glob("*.md")))
+    others = (
+        Audience.from_key(from_file_name(path.stem)) for path in sorted(_facts_folder(profile, person).glob("*.md"))
+    )
     return [facts_file(profile, person, audience) for audience in (Audience.person(person), *others)]
 
 
@@ -218,7 +220,7 @@ def format_facts(facts: Sequence[Fact]) -> str:
 
 def _facts_folder(profile: Profile, person: str) -> Path:
     is_owner = person == OPERATOR.id or person in profile.settings.memory.owner
-    return profile.home.path / "memories" / ("USER" if is_owner else f"users/{file_name(person)}")
+    return profile.home.path / "memories" / ("USER" if is_owner else f"users/{quote(person, safe='')}")
 
 
 def _normalize(text: str) -> str:

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from urllib.parse import unquote
 
 from core.agent import held_memories, memory, prompt_context
 from core.base.text import Phrase, Text, code
@@ -12,7 +11,7 @@ from core.cron import firings, jobs
 from core.maintenance.erase_sessions import EraseResult, erase
 from core.maintenance.revoke_user import stop_user_work
 from core.maintenance.session_files import remove_paths
-from core.platforms.audience import TEAM, Audience, AudienceKind
+from core.platforms.audience import Audience
 from core.platforms.types import Caller, Role
 from core.services import Services
 from core.sessions import received_files, sessions
@@ -75,8 +74,7 @@ def _paths_of(profile: Profile, person: str) -> Iterator[Path]:
     private, caller = Audience.person(person), Caller(person, "", Role.MEMBER)
     yield workspaces.audience_folder(profile, private)
     yield from (file.path for file in (memory.notes_file(profile, private), *memory.all_facts_files(profile, person)))
-    room_ids = (unquote(folder.name) for folder in profile.home.path.glob("workspaces/rooms/*"))
-    for audience in (private, *(TEAM if room == TEAM.key else Audience(AudienceKind.ROOM, room) for room in room_ids)):
+    for audience in (private, *workspaces.list_rooms(profile)):
         workspace = workspaces.workspace_of(profile, caller, audience)
         yield from (store_of(profile, workspace).path, workspace)
         yield workspaces.private_folder(profile, caller, audience)

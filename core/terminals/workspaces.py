@@ -2,10 +2,10 @@
 
 import hashlib
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from core.base.files import expand_user
-from core.platforms.audience import TEAM, Audience
+from core.platforms.audience import TEAM, Audience, AudienceKind
 from core.platforms.types import OPERATOR, Caller
 from core.settings.profiles import Profile
 
@@ -18,8 +18,19 @@ def workspace_of(profile: Profile, caller: Caller, audience: Audience) -> Path:
     A person has one in private. In a room the admins share one, and each member has their own. A folder that
     `terminal.cwd` names is shared on purpose, and the admins work there in every audience.
     """
-    named = named_workspace(profile) if caller.is_admin else None
-    return named or profile.home.path / "workspaces" / workspace_name(caller, audience)
+    if caller.is_admin and (named := named_workspace(profile)):
+        return named
+    root = profile.home.path / "workspaces"
+    # A workspace from Talaria 0.1 keeps its name, because its checkpoints and virtual environments hold that path.
+    if audience == Audience.person(caller.id) and (old := root / "people" / quote(caller.id, safe="")).is_dir():
+        return old
+    return root / workspace_name(caller, audience)
+
+
+def list_rooms(profile: Profile) -> list[Audience]:
+    """Return the audiences, other than people, in which somebody has a workspace."""
+    ids = (from_file_name(folder.name) for folder in profile.home.path.glob("workspaces/rooms/*"))
+    return [TEAM if room == TEAM.key else Audience(AudienceKind.ROOM, room) for room in ids]
 
 
 def workspace_name(caller: Caller, audience: Audience) -> str:
@@ -82,8 +93,15 @@ def caller_hash(caller: Caller, audience: Audience, *details: object) -> str:
 
 
 def file_name(key: str) -> str:
-    """Return a person's id or an audience's key as the name of a file."""
-    return quote(key, safe="")
+    """Return a person's id or an audience's key as the name of a file, such as `slack+C042`.
+
+    It has no colon, on which PATH is split, and no percent sign, which LLVM's tools replace in an output path.
+    """
+    return quote(key, safe="").replace("%3A", "+").replace("%", "@")
+
+
+def from_file_name(name: str) -> str:
+    return unquote(name.replace("@", "%").replace("+", ":"))
 
 
 def user_home(profile: Profile) -> Path:

@@ -40,7 +40,8 @@ async def test_a_private_file_long_output_and_workspace_cannot_be_read_from_a_ro
     for path in paths:
         assert "May" in await result_of(ana, "read_file", path=str(path))
     for other in (ana.inside(world.group()), world.admin("bo")):
-        assert "May" not in await result_of(other, "terminal", command=f"cat {' '.join(map(str, paths))}; grep -r M .")
+        put(other.workspace / "look.sh", f"cat {' '.join(map(str, paths))}; echo looked")
+        assert "May" not in (seen := await result_of(other, "terminal", command="sh look.sh")) and "looked" in seen
         assert "private" in await result_of(other, "read_file", path=str(received))
 
 
@@ -52,7 +53,8 @@ async def test_in_a_room_admins_share_a_workspace_and_everyone_reads_its_files(w
     assert "private" in await result_of(ben, "read_file", path=str(ana.workspace / "draft"))
     received = await receive(ana)
     assert "new ovens" in await result_of(ben, "read_file", path=str(received))
-    await result_of(ana, "terminal", command=f"echo changed >{received}")
+    put(ana.workspace / "change.sh", f"cat {received}; echo changed >{received}")
+    assert "new ovens" in await result_of(ana, "terminal", command="sh change.sh")
     assert received.read_bytes() == PLAN.content
 
 

@@ -205,7 +205,7 @@ async def test_skills_are_listed_by_name_and_loaded_on_demand(world):
 
 
 async def test_the_agent_manages_only_its_own_skills(world):
-    ana, file = world.admin(), world.home / f"audiences/person%3Atelegram%3A{world.admin().id}/skills/bake/SKILL.md"
+    ana, file = world.admin(), world.home / f"audiences/person+telegram+{world.admin().id}/skills/bake/SKILL.md"
 
     async def manage(action, name="bake", **more):
         return await result_of(ana, "skill_manage", action=action, name=name, **more)
@@ -244,7 +244,7 @@ async def test_a_runs_spec_shapes_its_prompt_and_tools(world):
     for name, text in {
         "SOUL.md": "Oven",
         "memories/MEMORY.md": "Tuesdays",
-        "workspaces/rooms/x/console%3Aoperator/AGENTS.md": "grams",
+        "workspaces/rooms/x/console+operator/AGENTS.md": "grams",
     }.items():
         put(world.home / name, text)
     put(world.home / "skills/bake/SKILL.md", skill("bake", body="Preheat."))

@@ -196,7 +196,7 @@ def test_a_patch_searches_the_file_in_one_pass(blank, old):
 
 async def test_an_ignore_file_cannot_hold_up_the_gateway(world):
     ben = world.member()
-    workspace = world.home / "workspaces/people" / f"telegram%3A{ben.id}"
+    workspace = ben.workspace
     put(workspace / ".gitignore", "*a" * 30 + "*b\nskipped/\n")
     put(workspace / ("a" * 200) / "AGENTS.md", "Bake daily.")
     put(workspace / "skipped/AGENTS.md", "Never bake.")
