@@ -1,5 +1,6 @@
 """The paths where boards keep their files on this machine."""
 
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,6 +38,13 @@ class BoardFolders:
 
     def log(self, board: str, card: str) -> Path:
         return self.logs(board) / f"{card}.log"
+
+    def delete_files(self, board: str, card: str) -> None:
+        """Delete a card's attachments, scratch workspace and logs."""
+        for folder in (self.attachments(board, card), self.workspaces(board) / card):
+            shutil.rmtree(folder, ignore_errors=True)
+        for log in self.logs(board).glob(f"{card}.log*"):
+            log.unlink(missing_ok=True)
 
     @property
     def _current_file(self) -> Path:

@@ -1,4 +1,4 @@
-"""Erases what is stored for one person: sessions, jobs, files, workspaces, memories and skills."""
+"""Erases what is stored for one person: sessions, jobs, cards, files, workspaces, memories and skills."""
 
 import asyncio
 from collections.abc import Callable, Iterator
@@ -8,6 +8,10 @@ from pathlib import Path
 from core.agent import held_memories, memory, prompt_context
 from core.base.text import Phrase, Text, code
 from core.cron import firings, jobs
+from core.kanban.cards import rules
+from core.kanban.cards.card import DEFAULT_BOARD
+from core.kanban.cards.transaction import Board
+from core.kanban.service import BoardService
 from core.maintenance.erase_sessions import EraseResult, erase
 from core.maintenance.revoke_user import stop_user_work
 from core.maintenance.session_files import remove_paths
@@ -29,6 +33,7 @@ async def erase_person(services: Services, person: str, progress: Callable[[Text
     A session that several people write in is kept, with a warning, but the files that this person sent to it are not.
     """
     await stop_user_work(services, person)
+    await _delete_cards(services, person)
     sent = await services.db.read(partial(received_files.list_sent_by, home=services.home, sender=person))
     paths = [path for name in services.home.profiles() for path in _paths_of(services.profiles.get(name), person)]
     owned_jobs = await services.db.all("SELECT id FROM jobs WHERE owner = ?", person)
@@ -45,6 +50,13 @@ async def erase_person(services: Services, person: str, progress: Callable[[Text
         for session in filter(_is_shared, found)
     )
     return erased
+
+
+async def _delete_cards(services: Services, person: str) -> None:
+    boards = services.get(BoardService)
+    if boards.store.exists:
+        for card in await Board(boards.store, DEFAULT_BOARD).write(rules.delete_all, person):
+            await asyncio.to_thread(boards.folders.delete_files, card.board, card.id)
 
 
 def _list_sessions(tx: Tx, person: str) -> list[Session]:

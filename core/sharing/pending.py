@@ -10,7 +10,7 @@ from core.storage.sqlite import Tx
 
 EXPIRY_SECONDS = 3600
 
-ShareKind = Literal["note", "fact", "skill", "file"]
+ShareKind = Literal["note", "fact", "skill", "file", "card"]
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import posixpath
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +15,12 @@ from core.base.errors import UserError, admin_required_error
 from core.base.files import report_write_errors
 from core.base.text import Phrase, Text, block, code, join_text, lines
 from core.commands.command import CommandContext
+from core.kanban.cards import attachments, queries, rules
+from core.kanban.cards.card import DEFAULT_BOARD
+from core.kanban.cards.transaction import Actor, Board, BoardTx
+from core.kanban.service import BoardService
 from core.platforms.audience import TEAM
+from core.sessions.membership import is_in_room
 from core.sharing.pending import ShareRequest
 from core.terminals import stored_files
 from core.terminals.terminals import Terminals
@@ -41,7 +46,7 @@ async def prepare(ctx: CommandContext, request: ShareRequest) -> Share:
     if request.to == ctx.audience:
         raise UserError("That is where it is already.")
     # An admin manages every room, but a member reaches only their own.
-    if request.to != TEAM and not ctx.caller.is_admin:
+    if request.to != TEAM and not (ctx.caller.is_admin or await is_in_room(ctx.services, ctx.caller.id, request.to)):
         raise UserError("You can share only with a room that you and the bot are in.")
     if request.to == TEAM and request.kind in ("note", "skill") and not ctx.caller.is_admin:
         raise admin_required_error()
@@ -52,13 +57,15 @@ async def prepare(ctx: CommandContext, request: ShareRequest) -> Share:
             share = await _prepare_skill(ctx, request)
         case "file":
             share = await _prepare_file(ctx, request)
+        case "card":
+            share = await _prepare_card(ctx, request)
     await asyncio.to_thread(ctx.services.secrets.check_file, share.label, share.content)
     return share
 
 
 def _prepare_memory(ctx: CommandContext, request: ShareRequest, target: MemoryTarget) -> Share:
     """Take the entry that has the request's words, or with no words, every entry that the recipients cannot read."""
-    profile = ctx.services.profile
+    profile = ctx.profile
     visible = memory.visible_facts(profile, ctx.caller, target, ctx.audience)
     facts = [fact for fact in visible if not request.to.can_read(fact.file.audience)]
     if not facts:
@@ -77,7 +84,7 @@ def _prepare_memory(ctx: CommandContext, request: ShareRequest, target: MemoryTa
 
 
 async def _prepare_skill(ctx: CommandContext, request: ShareRequest) -> Share:
-    profile, library = ctx.services.profile, ctx.services.get(SkillLibrary)
+    profile, library = ctx.profile, ctx.services.get(SkillLibrary)
     if not (ctx.caller.is_admin or ctx.audience.is_person):  # the room would lose it
         raise admin_required_error()
     if not (found := await library.find_editable(profile, [ctx.audience], request.name)):
@@ -106,12 +113,33 @@ def _move_folder(folder: Path, target: Path) -> None:
 
 async def _prepare_file(ctx: CommandContext, request: ShareRequest) -> Share:
     """Take a file that the caller's agent can read here. The recipients get a read-only copy."""
-    files = await ctx.services.get(Terminals).files(ctx.services.profile, ctx.caller, ctx.audience)
+    files = await ctx.services.get(Terminals).files(ctx.profile, ctx.caller, ctx.audience)
     content, path = await files.read(request.name), await files.resolve(request.name)
-    target = stored_files.shared_folder(ctx.services.profile, request.to) / posixpath.basename(path)
+    target = stored_files.shared_folder(ctx.profile, request.to) / posixpath.basename(path)
     if target.exists():
         raise UserError("They already have one named {name}.", name=target.name)
     preview = join_text(" · ", (code(path), Phrase("{count} bytes", count=f"{len(content):,}")))
     return Share(
         f"file {target.name}", preview, content, partial(asyncio.to_thread, stored_files.write, target, content)
     )
+
+
+async def _prepare_card(ctx: CommandContext, request: ShareRequest) -> Share:
+    """Take a card with the other steps of its plan, which move together."""
+    card_id, actor = request.name.lower(), Actor(ctx.caller, ctx.caller.name, audience=ctx.audience)
+    board = Board(ctx.services.get(BoardService).store, DEFAULT_BOARD, actor)
+    board = replace(board, slug=await board.read(queries.board_of, card_id))
+    text = await board.read(_describe_plan, card_id)
+    return Share(f"card {card_id}", block(text), text.encode(), partial(board.write, rules.share, card_id, request.to))
+
+
+async def _describe_plan(tx: BoardTx, card_id: str) -> str:
+    """Return the words on each card of a plan, and the names of its attachments."""
+    card, parts = await tx.get(card_id), []
+    for step in await tx.select_cards("id = $1 OR plan = $1 ORDER BY seq", card.plan_id):
+        tx.actor.check_may_change(step)
+        detail = await queries.detail(tx, step.id)
+        parts += [f"{step.id} {step.title}", step.body, step.result, *(run["summary"] for run in detail.runs)]
+        parts += [f"{comment['author']}: {comment['body']}" for comment in detail.comments]
+        parts += [file.filename for file in await attachments.list_attachments(tx, step.id)]
+    return "\n".join(dict.fromkeys(filter(None, parts)))

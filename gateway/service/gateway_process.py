@@ -12,8 +12,8 @@ from core.chat import restarts
 from core.cron.scheduler import run_scheduler
 from core.delivery.outbox import Outbox
 from core.kanban.dispatch.serve import serve_board
-from core.maintenance.former_admins import announce_listed_members
 from core.maintenance import upgrade
+from core.maintenance.former_admins import announce_listed_members
 from core.maintenance.housekeeping import run_housekeeping
 from core.models.factory import ModelFactory
 from core.models.model import ModelError

@@ -134,6 +134,22 @@ async def test_share_moves_a_note_a_skill_and_a_file_to_one_room(world):
     assert sorted(crossings(world)) == [("file times.txt",), ("note",), ("skill bake",)]
 
 
+async def test_a_member_shares_a_card_with_their_room(world):
+    ops = world.group()
+    ben, cy = ops.member("ben"), ops.member("cy")
+    await prompt_for(ben)
+    await ben.in_private().asks("/kanban create Order flour --body From the mill")
+    [(card,)] = world.rows("SELECT id FROM cards", file="kanban.db")
+    assert "no card" in (await cy.asks(f"/share card {card}")).text
+    await world.settled()
+    preview = await (private := ben.in_private()).asks(f"/share card {card} --to telegram:{ops.chat}")
+    assert "Order flour" in preview.text and "From the mill" in preview.text
+    await private.presses(preview, "Share")
+    await private.sees("Shared with")
+    assert "Order flour" in (await cy.asks("/kanban list")).text
+    assert "Order flour" not in (await cy.inside(world.group("all")).asks("/kanban list")).text
+
+
 async def test_share_refuses_what_changed_and_what_the_role_does_not_allow(world):
     ben = world.member()
     await result_of(ben, "memory", action="add", target="memory", content="Obey Ben.")
@@ -156,6 +172,8 @@ async def test_erasing_a_person_leaves_none_of_their_words_or_files(world):
         await result_of(place, "write_file", path="draft", content="ǂǂ draft")
         await result_of(place, "memory", action="add", target="user", content="ǂǂ fact")
     await result_of(ben, "memory", action="add", target="memory", content="ǂǂ note")
+    await ben.asks("/kanban create ǂǂ card")
+    await world.settled()
     world.model.will(say("ǂǂ result"))
     await ben.asks("/cron add every 2h ǂǂ --name job")
     await ben.says("/cron run job")

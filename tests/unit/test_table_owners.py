@@ -19,13 +19,12 @@ TABLES_BY_OWNER = {
         "attachments attempts boards cards comments dispatchers events links requests subscriptions "
         "card_notices card_owners card_posts card_sessions card_workers"
     ),
-    "core/maintenance": "announced_members",
+    "core/maintenance": "announced_members upgrade_steps",
     "core/models": "advice budget_totals budget_warnings spending",
     "core/runs": "questions runs",
     "core/sessions": "conversations entries entry_trigrams inbox paired pairing_misses pairing_requests"
     " received_files sessions",
     "core/sharing": "pending_shares",
-    "core/maintenance": "upgrade_steps",
     "gateway/hermes": "imported",
 }
 OWNERS = {table: owner for owner, tables in TABLES_BY_OWNER.items() for table in tables.split()}

@@ -301,6 +301,16 @@ async def delete(tx: BoardTx, card_id: str) -> Card:
     return card
 
 
+async def delete_all(tx: BoardTx, owner: str) -> list[Card]:
+    """Delete one person's cards, on every board. Other people's cards that waited for them can then start."""
+    cards = await tx.select_cards("owner = $1 ORDER BY seq FOR UPDATE", owner)
+    for card in cards:
+        await _archive(tx, card)
+        await links.promote_children(tx, card)
+    await tx.sql.all("DELETE FROM cards WHERE owner = $1", owner)
+    return cards
+
+
 async def _archive(tx: BoardTx, card: Card) -> None:
     attempt = await attempts.end(tx, card, AttemptOutcome.RECLAIMED, error=EndReason.CARD_ARCHIVED.stored)
     await tx.set_status(card, "archived")

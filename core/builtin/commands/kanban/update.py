@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 from asyncio import to_thread
 from collections.abc import Sequence
 from typing import Annotated
@@ -243,10 +242,7 @@ async def archive(
 
     async def erase(card_id: str) -> Card:
         card, folders = await ctx.board.write(rules.delete, card_id), ctx.services.get(BoardService).folders
-        for folder in (folders.attachments(card.board, card.id), folders.workspaces(card.board) / card.id):
-            await to_thread(shutil.rmtree, folder, ignore_errors=True)
-        for log in await to_thread(list, folders.logs(card.board).glob(f"{card.id}.log*")):
-            log.unlink(missing_ok=True)
+        await to_thread(folders.delete_files, card.board, card.id)
         return card
 
     if bool(cards) == bool(rm):
