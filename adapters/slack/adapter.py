@@ -54,6 +54,8 @@ CLOCK_SKEW_SECONDS = 300
 _RESPONSE_URL_REF_PREFIX = "response:"  # starts the ref of a message sent to a `response_url`, which returns no ts
 _NOT_A_MEMBER = ("not_in_channel", "channel_not_found")
 _UNEDITABLE = ("message_not_found", "cant_update_message", "edit_window_closed")
+# Without these Slack would look for mentions in the text, and fetch a URL that a model chose.
+_AS_WRITTEN = {"parse": "none", "unfurl_links": False, "unfurl_media": False}
 _EMOJI = {Reaction.SEEN: "eyes", Reaction.DONE: "white_check_mark", Reaction.FAILED: "x"}
 
 
@@ -75,7 +77,7 @@ class SlackAdapter:
         return blocks.fits(body)
 
     async def send(self, to: Address, message: OutgoingMessage, *, key: str) -> str:
-        fields = blocks.render_message(message) | {"parse": "none", "unfurl_links": False, "unfurl_media": False}
+        fields = blocks.render_message(message) | _AS_WRITTEN
         if to.thread:
             fields["thread_ts"] = to.thread
         try:
@@ -93,7 +95,7 @@ class SlackAdapter:
     async def edit(self, to: Address, ref: str, message: OutgoingMessage) -> None:
         if ref.startswith(_RESPONSE_URL_REF_PREFIX):
             raise MessageGone("the bot is not in the channel")
-        await self._modify_message("chat.update", to, ref, parse="none", **blocks.render_message(message))
+        await self._modify_message("chat.update", to, ref, **_AS_WRITTEN, **blocks.render_message(message))
 
     async def delete(self, to: Address, ref: str) -> None:
         if ref.startswith("F"):  # an upload's ref is its file id

@@ -1,19 +1,21 @@
 """Renders a growing text as Markdown for Slack's streams, which are append-only.
 
 Each addition is complete Markdown, except for an open code fence. Invisible word joiners keep delimiters from merging,
-and keep text from being read as a mention. They disappear when the finished answer replaces the stream.
+and keep text from being read as a mention or a link: a stream has no option to stop Slack from fetching a link's
+preview. They disappear, and the links appear, when the finished answer replaces the stream.
 """
 
 import re
 from dataclasses import dataclass
-from urllib.parse import quote
 
 from adapters.slack.blocks import TextSpan, split_spans
 from core.platforms.styled import StyledText
 
 _JOINER = "\u2060"
-_CODE_ESCAPES = str.maketrans({char: char + _JOINER for char in "<@`"})
-_PROSE_ESCAPES = str.maketrans({char: "\\" + char for char in "\\`*_~[]&|"} | {"<": "&lt;", "@": "@" + _JOINER})
+_CODE_ESCAPES = str.maketrans({char: char + _JOINER for char in "<@`:."})
+_PROSE_ESCAPES = str.maketrans(
+    {char: "\\" + char for char in "\\`*_~[]&|"} | {"<": "&lt;"} | {char: char + _JOINER for char in "@:."}
+)
 _OPENS_A_BLOCK = re.compile(r"[ \t#>+=:\d-]")
 
 
@@ -77,10 +79,7 @@ def _render_line(line: str, span: TextSpan) -> str:
     for delimiter in (bold + italic, strike):
         if delimiter:
             text = f"{_JOINER}{delimiter}{_JOINER}{text}{_JOINER}{delimiter}"
-    if not span.url:
-        return text
-    url = quote(span.url, safe="/:?#&=%+,;", errors="replace")
-    return f"{_JOINER}[{text}]({url})"
+    return text
 
 
 def _escape_inline_code(code: str) -> str:

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from adapters.telegram import mentions
 from core.base.text import Style, utf16_length
 from core.platforms.adapter import OutgoingMessage
 from core.platforms.styled import Mark, StyledText
@@ -27,12 +28,15 @@ _LINKABLE_URL = re.compile(r"https?://[\w-]+(\.[\w-]+)+(:[1-9]\d{0,3})?([/?#]|$)
 
 
 def fits(body: StyledText) -> bool:
-    return len(body.marks) <= MAX_ENTITIES and utf16_length(_inline_unsupported_links(body).text) <= MAX_LENGTH
+    if len(body.marks) > MAX_ENTITIES:
+        return False
+    body = mentions.as_code(_inline_unsupported_links(body))
+    return len(body.marks) <= MAX_ENTITIES and utf16_length(body.text) <= MAX_LENGTH
 
 
 def render_text(body: StyledText) -> dict[str, Any]:
     """Return the Bot API fields for the text and its entities."""
-    body = _inline_unsupported_links(body)
+    body = mentions.as_code(_inline_unsupported_links(body))
     entities = []
     outer: list[Mark] = []
     for mark in body.marks:

@@ -13,6 +13,7 @@ from core.base.text import Markdown, Phrase, Text, block, code, italic, lines, p
 from core.cron import firings, jobs, scripts, targets
 from core.cron.firings import Firing, ScriptState
 from core.cron.jobs import Job
+from core.delivery import readers
 from core.delivery.outbox import Outbox
 from core.models import ledger
 from core.models.messages import Assistant, ToolResult, User
@@ -25,7 +26,7 @@ from core.runs.run import STOPPED, Outcome, Run, RunEnded, RunResult, RunSpec, S
 from core.runs.runner import Runner
 from core.runs.source import Source
 from core.sessions import membership, sessions, transcript
-from core.sessions.admins import tell_admins
+from core.sessions.admins import admin_chats, tell_admins
 from core.sessions.sessions import Conversation
 from core.storage.sqlite import Tx
 
@@ -74,6 +75,8 @@ class JobSource(Source):
             command=code("/approvals list"),
         )
         audience = sessions.get(tx, run.session).audience
+        chats = (to, *admin_chats(self.services, tx))
+        to = next((chat for chat in chats if readers.may_show(tx, chat, audience)), to)
         self.services.get(Outbox).put(
             tx, to, replace(post, text=text), slot=slot, audience=audience, instead=needs_admin if post.buttons else ""
         )

@@ -7,6 +7,7 @@ from core.base.text import Phrase, Text, bold, code, join_text, lines, truncate
 from core.cron import firings, schedules
 from core.cron.firings import DeliveryStatus, FiringStatus
 from core.cron.jobs import StoredJob, zone_for
+from core.runs.questions import runs_awaiting_approval
 from core.services import Services
 from core.storage.sqlite import Tx
 
@@ -47,6 +48,7 @@ def as_data(services: Services, tx: Tx, stored: StoredJob) -> dict[str, Any]:
         "workdir": job.workdir or None,
         "last_run_at": last and iso(last.due),
         "last_status": last and last.status,
+        "awaits_approval": last is not None and last.run in runs_awaiting_approval(tx),
         "last_error": last and last.failure,
         "last_delivery": last and last.delivery,
         "last_delivery_error": last and last.refusal,
@@ -64,7 +66,7 @@ def as_text(services: Services, stored: StoredJob, data: dict[str, Any]) -> Text
         when,
         Phrase("{done} of {count} runs", done=stored.fired, count=job.repeat) if job.repeat else None,
         Phrase("to {place}", place=job.deliver),
-        _LAST_RUNS.get(data["last_status"]),
+        Phrase("waiting for an approval") if data["awaits_approval"] else _LAST_RUNS.get(data["last_status"]),
         _DELIVERIES.get(data["last_delivery"]),
     )
     error = data["last_error"] or data["last_delivery_error"]

@@ -10,6 +10,7 @@ from core.delegation.batches import Batch, ChildStatus
 from core.delivery.outbox import Outbox
 from core.delivery.sender import Sender
 from core.platforms.types import Address, Post
+from core.runs.questions import runs_awaiting_approval
 from core.runs.run import SourceKind
 from core.services import Services
 from core.storage.sqlite import Tx
@@ -62,15 +63,20 @@ class BatchProgress:
 
 
 def _render(tx: Tx, batch: Batch) -> Post:
-    children = tx.all("SELECT title, status FROM children WHERE batch = ? ORDER BY position", batch.id)
-    done = sum(status == ChildStatus.COMPLETED for _, status in children)
+    children = tx.all("SELECT run, title, status FROM children WHERE batch = ? ORDER BY position", batch.id)
+    done = sum(status == ChildStatus.COMPLETED for _, _, status in children)
     if len(children) > MAX_LINES:
         children.sort(key=lambda child: child["status"] == ChildStatus.COMPLETED)
     hidden = len(children) - MAX_LINES
+    awaiting_approval = runs_awaiting_approval(tx)
+
+    def state(run: int, status: ChildStatus | None) -> Text:
+        return Phrase("waiting for an approval") if run in awaiting_approval else _STATES.get(status, Phrase("failed"))
+
     return Post(
         lines(
             bold(Phrase("Subagents: {done} of {count} done", done=done, count=len(children))),
-            *((title, " · ", _STATES.get(status, Phrase("failed"))) for title, status in children[:MAX_LINES]),
+            *((title, " · ", state(run, status)) for run, title, status in children[:MAX_LINES]),
             Phrase("and {count} more", count=hidden) if hidden > 0 else None,
         )
     )

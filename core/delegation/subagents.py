@@ -50,6 +50,7 @@ class SubagentSource(Source):
         if (batch := batches.of_child(tx, run.id)) is None:
             return False
         parent, title = batch.parent_run(tx), tx.value("SELECT title FROM children WHERE run = ?", run.id)
+        self._progress.show(tx, batch)  # it may have begun or ceased to wait for an approval
         post = replace(post, text=lines(Phrase("From the subagent on “{task}”:", task=title), post.text))
         return source_of(self.services, parent).notify(tx, parent, post, slot=slot)
 

@@ -260,7 +260,8 @@ class Sender:
                 else:
                     queue.keep_order(delivery)
         finally:
-            del self._queues[key]
+            for unfinished in self._queues.pop(key).deliveries:
+                unfinished.close()
 
     def _record_result(self, delivery: Delivery, tx: Tx) -> None:
         """Delete a delivered row or mark a failed one, and report the result to `on_delivered`."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from core.base.retry import Backoff
@@ -50,6 +51,12 @@ def list_all(tx: Tx) -> list[Undelivered]:
     is_stuck = "failure IS NOT NULL OR problem IS NOT NULL OR at < ?"
     query = f"{_SELECT} WHERE ({is_stuck}) AND slot NOT LIKE ? ORDER BY id"
     return [_from_row(row) for row in tx.all(query, time.time() - LATE_SECONDS, f"{REPORT_PREFIX}%")]
+
+
+def list_stranded(tx: Tx, served: Collection[str], *, before: float) -> list[Undelivered]:
+    """Return the old posts that are queued for any platform but these, so that no process is sending them."""
+    posts = map(_from_row, tx.all(f"{_SELECT} WHERE failure IS NULL AND at < ?", before))
+    return [post for post in posts if post.to.platform not in served]
 
 
 async def wait_for(db: Database, row_id: int, seconds: float) -> Undelivered | None:

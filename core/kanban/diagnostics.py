@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from core.base.text import Phrase, Text, plain_text
+from core.base.text import Phrase, Text, code, plain_text
 from core.kanban.cards.card import QUEUED, Card, Json
 from core.kanban.cards.reasons import localize_reason
 from core.kanban.cards.transaction import BoardTx
@@ -71,6 +71,9 @@ def _problems_of(card: Card, dispatch_info: DispatchInfo, now: int) -> Iterator[
             cause=localize_reason(card.reason or "-"),
         )
         yield CardProblem("repeated_failures", "critical" if card.gave_up else "error", title)
+    if card.awaits_approval:
+        title = Phrase("It is waiting for an approval. See {command}.", command=code("approvals list"))
+        yield CardProblem("awaiting_approval", "warning", title)
     if card.status == "blocked" and now - card.since > STUCK_AFTER_SECONDS:
         yield CardProblem(
             "stuck_in_blocked",

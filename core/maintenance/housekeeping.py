@@ -8,9 +8,12 @@ from functools import partial
 from pathlib import Path
 
 from core.base.home import Home
-from core.delivery import outbox
+from core.delivery import outbox, undelivered
+from core.delivery.undelivered import Failure
 from core.maintenance.erase_sessions import DAY, prune
 from core.models import accounts
+from core.platforms.types import CONSOLE
+from core.runs.source import report_delivery
 from core.services import Services
 from core.sessions import inbox_rows
 from core.storage.sqlite import Tx
@@ -29,12 +32,21 @@ async def run_housekeeping(services: Services) -> None:
     db, home = services.db, services.home
     await asyncio.sleep(_START_DELAY_SECONDS)
     while True:
+        await retry_storage(partial(db.write, partial(fail_stranded_posts, services, now=time.time())))
         await retry_storage(partial(db.write, partial(delete_old_rows, now=time.time())))
         await asyncio.to_thread(delete_old_images, home.images, time.time())
         await asyncio.to_thread(delete_old_tool_output, home, time.time())
         if services.profile.settings.sessions.auto_prune:
             await retry_storage(partial(prune, services))
         await asyncio.sleep(DAY)
+
+
+def fail_stranded_posts(services: Services, tx: Tx, now: float) -> None:
+    """Give up and report the posts that have waited a day for a platform that is no longer enabled."""
+    failure = Failure("the platform is not enabled", lost_access=True)
+    for post in undelivered.list_stranded(tx, (CONSOLE, *services.adapters), before=now - DAY):
+        undelivered.record_failure(tx, post.id, failure)
+        report_delivery(services, tx, post.id, post.slot, post.to, failure)
 
 
 def delete_old_rows(tx: Tx, now: float) -> None:

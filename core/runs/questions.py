@@ -80,6 +80,15 @@ def has_open_on(tx: Tx, host: str) -> bool:
     return bool(tx.value(query, host))
 
 
+def runs_awaiting_approval(tx: Tx) -> set[int]:
+    """Return the runs that have an open approval request, and the runs that started them."""
+    query = """
+        SELECT r.id, r.parent, r.root FROM questions q JOIN runs r ON r.id = q.run
+        WHERE q.state = 'open' AND json_extract(q.body, '$.approval')
+    """
+    return {run for row in tx.all(query) for run in row if run is not None}
+
+
 def require_open(tx: Tx, question_id: str) -> Question:
     """Return a question that can still be answered, or raise a `UserError` that says why it cannot."""
     row = tx.one("SELECT * FROM questions WHERE id = ?", question_id)

@@ -68,7 +68,7 @@ def refresh_settings(services: Services) -> None:
 
 
 def forward_approval_request(services: Services, tx: Tx, request: OutboxMessage, slot: str) -> None:
-    """Copy to the admins a member's approval request, or its outcome, from a private chat that no admin sees."""
+    """Copy to the admins an approval request, or its outcome, from a member's private chat or the terminal."""
     for to in admin_chats(services, tx):
         if to.direct:
             services.get(Outbox).put_message(tx, replace(request, to=to), slot=f"copy:{to.platform}:{to.chat}:{slot}")

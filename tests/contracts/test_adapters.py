@@ -228,7 +228,9 @@ async def test_text_stays_text_and_pings_nobody(rig):
     ref = await rig.send(text)
     await paced(rig, rig.adapter.edit(rig.to, ref, page(text + "!")))
     [shown] = rig.platform.messages
-    assert (shown.frames, shown.code, shown.pings) == ([text, text + "!"], "", [])
+    # On Telegram only code keeps a name from being read as a mention.
+    names = "@everyone@here@U1" if rig.platform.name == "telegram" else ""
+    assert (shown.frames, shown.code, shown.pings) == ([text, text + "!"], names, [])
 
 
 @pytest.mark.parametrize(

@@ -4,12 +4,14 @@ import asyncio
 import re
 import sqlite3
 import threading
+import time
 
 import pytest
 
 from core.base.text import Markdown
 from core.delivery import delivery, markdown
 from core.delivery.outbox import Outbox
+from core.maintenance.housekeeping import DAY, fail_stranded_posts
 from core.platforms.adapter import NoAccess
 from core.platforms.audience import Audience
 from core.platforms.types import Address, Post
@@ -262,6 +264,51 @@ async def test_a_damaged_row_is_reported_and_blocks_nothing(world, ana):
     await world.start()
     await ana.sees("was not delivered", "damaged")
     assert (await ana.asks("hi")).text == "OK."
+
+
+@only_telegram
+@pytest.mark.tracebacks
+@pytest.mark.parametrize("stalls", [False, True])
+async def test_a_text_that_cannot_be_rendered_goes_as_a_file(world, ana, monkeypatch, stalls):
+    released = threading.Event()
+
+    def fail(source):
+        if stalls:
+            released.wait()
+        raise RecursionError
+
+    monkeypatch.setattr(markdown, "parse", fail)
+    monkeypatch.setattr(delivery, "RENDER_TIMEOUT_SECONDS", 0.5 if stalls else 30)
+    world.model.will(say(LONG_ANSWER))
+    await ana.says("go")
+    try:
+        await ana.sees("sent as a file")
+    finally:
+        released.set()
+    assert files_in(ana.room) == {"answer.md": LONG_ANSWER}
+
+
+@only_telegram
+async def test_a_post_for_a_platform_that_was_turned_off_is_reported_after_a_day(world, ana):
+    await ana.asks("hi")
+    await world.services.get(Outbox).send(Address("slack", "C1"), Post("Hello."))
+    await world.services.db.write(lambda tx: fail_stranded_posts(world.services, tx, time.time() + DAY + 1))
+    await ana.sees("slack:C1 was not delivered", "not enabled")
+
+
+@only_telegram
+async def test_a_turn_and_a_job_that_wait_for_an_approval_say_so(world, ana, tmp_path):
+    risky = call("write_file", path=str(tmp_path.parent / "outside.txt"), content="yes")
+    world.model.will(risky, risky)
+    await ana.says("go")
+    await ana.sees(buttons=["Once"])
+    assert "waiting for an approval" in (await ana.asks("/status")).text
+    assert "waiting for an approval" in (await ana.asks("/agents")).text
+
+    job = await world.cli("cron", "create", "2d", "check")
+    await world.cli("cron", "run", re.search(r"[0-9a-f]{8,}", job.out)[0])
+    await ana.sees("From the job", buttons=["Once"])
+    assert "waiting for an approval" in (await world.cli("cron", "list")).out
 
 
 async def send_message(world, person, **arguments):

@@ -7,6 +7,7 @@ import pytest
 from tests.world.boards import card_in, finish, id_in, on
 from tests.world.model import Gate, call, calls, fail, say
 from tests.world.platform import File
+from tests.world.rig import until
 
 telegram_only = pytest.mark.platforms("telegram")
 
@@ -273,6 +274,7 @@ async def test_a_workers_request_for_approval_outlives_a_restart(world, kanban, 
     world.model.will(call("write_file", path=str(target), content="yes"), finish)
     await ana.says("/kanban create Publish --assignee default")
     request = await ana.sees("From the worker", "outside.txt", buttons=["Once", "Deny"])
+    await ana.sees("Publish", "🔐 Waiting for an approval")
     await world.restart()
 
     await ben.presses(request, "Once")
@@ -282,6 +284,26 @@ async def test_a_workers_request_for_approval_outlives_a_restart(world, kanban, 
     await ana.sees("Finished Publish.")
     assert (await ana.sees("Approved once by ana")).ref == request.ref
     assert target.read_text() == "yes" and await kanban.outcomes(id_in(request)) == ["completed"]
+
+
+@telegram_only
+async def test_an_admin_hears_of_the_request_of_a_card_from_the_terminal(world, kanban, tmp_path):
+    ana, gate = world.admin(), Gate()
+    await ana.asks("hi")
+    world.model.will(call("write_file", path=str(tmp_path / "outside.txt"), content="yes"), say(gate))
+    card = await kanban.create("Publish --assignee default")
+    request = await ana.sees("From the worker", "outside.txt", buttons=["Once"])
+
+    async def shown(*words):
+        return "waiting for an approval" in (await world.cli("kanban", *words)).out.lower()
+
+    await until(lambda: not world.rows("SELECT 1 FROM card_posts"))  # a tick has put the request on the board
+    assert await shown("list") and await shown("show", card) and await shown("diagnostics")
+    await ana.presses(request, "Once")
+    await gate.reached()
+    assert (await ana.sees("Approved once by ana")).ref == request.ref
+    await until(lambda: not world.rows("SELECT 1 FROM card_posts"))
+    assert not await shown("list")
 
 
 @telegram_only

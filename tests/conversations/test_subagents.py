@@ -330,6 +330,14 @@ async def test_auto_approval_is_logged_and_deny_rules_still_hold(world, ana):
 
 
 @telegram_only
+async def test_a_batchs_message_says_which_subagent_waits_for_an_approval(world, ana):
+    world.model.will(call("terminal", command=RISKY), when=on("sweep"))
+    world.model.will(batch("sweep"))
+    await ana.says("go")
+    await ana.sees("Subagents: 0 of 1", "waiting for an approval", unfinished=True)
+
+
+@telegram_only
 async def test_a_chain_of_background_batches_comes_to_an_end(world, ana):
     def delegate_for_ever(request):
         if by_child(request) or "dispatched" in request.last:

@@ -8,7 +8,7 @@ from core.tools.registry import ToolRegistry
 from core.tools.selection import BUILT_IN
 from tests.world.model import Gate, call, calls, raw_call, say
 from tests.world.rig import until
-from tests.world.shortcuts import prompt_for, put, result_of
+from tests.world.shortcuts import confirmed_result_of, prompt_for, put, result_of
 
 pytestmark = pytest.mark.platforms("telegram")
 
@@ -147,9 +147,9 @@ async def test_an_admins_message_goes_to_a_named_chat_or_the_home_channel(world)
     ana, ops = world.admin(), world.group()
     assert "no home channel" in await result_of(ana, "send_message", target="telegram", message="one")
     assert "not an enabled platform" in await result_of(ana, "send_message", target="slack:C1", message="one")
-    await result_of(ana, "send_message", target=f"telegram:{ops.chat}", message="two")
+    assert await confirmed_result_of(ana, "send_message", target=f"telegram:{ops.chat}", message="two") == "Delivered."
     world.configure_platform(home_channel={"chat_id": ops.chat})
-    await result_of(ana, "send_message", target="Telegram", message="three")
+    await confirmed_result_of(ana, "send_message", target="Telegram", message="three")
     await world.settled()
     assert ops.texts == ["two", "three"]
 

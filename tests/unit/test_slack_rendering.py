@@ -86,6 +86,11 @@ def test_every_part_of_a_long_answer_is_accepted(source):
     assert without_whitespace("".join(part["code"] for part in seen)) == without_whitespace(code_in(body))
 
 
+def test_a_stream_holds_no_link_for_slack_to_fetch():
+    body = parse("See [this](https://a.io/x), https://a.io/y and www.a.io.")
+    assert read_markdown(StreamContent().extend_to(body).markdown)["text"] == body.text
+
+
 def test_blank_lines_around_code_and_quotes_are_kept():
     body = parse("Run:\n\n```sh\nls\n```\n\n```\npwd\n```\n\n> Quoted\n\n- one\n  ```\n  two\n  ```\n- three")
     assert shown(body)["text"] == body.text

@@ -1,5 +1,7 @@
 """Shortcuts to make the scripted model call a tool, to see what it was sent, and to write files and skills."""
 
+import asyncio
+
 from tests.world.model import call, say
 
 
@@ -18,6 +20,16 @@ async def result_of(person, tool, /, **arguments):
     await person.says("@talaria run the errand")
     await person.sees(done)
     return model.requests[-1].last
+
+
+async def confirmed_result_of(person, tool, /, **arguments):
+    """Like `result_of`, for a call that the person is asked to confirm."""
+    result, _ = await asyncio.gather(result_of(person, tool, **arguments), _confirm(person))
+    return result
+
+
+async def _confirm(person):
+    await person.presses(await person.sees(buttons=["Confirm"]), "Confirm")
 
 
 def put(path, text):

@@ -36,6 +36,8 @@ def read_markdown(source):
     """Whether Slack finds mentions in Markdown is undocumented, so here it finds them even in code."""
     require(len(source) <= 12_000, "msg_too_long")
     body = markdown.parse(source)
+    has_link = any(mark.style is Style.LINK for mark in body.marks) or re.search(r"https?://|www\.\w", source)
+    require(not has_link, "a link would be fetched")
     code = "".join(body.text[mark.start : mark.end] for mark in body.marks if mark.style in (Style.CODE, Style.BLOCK))
     seen = {"text": body.text.translate(INVISIBLE).strip("\n"), "code": code.translate(INVISIBLE)}
     return seen | {"buttons": {}, "pings": pings_in(source, bare=True)}

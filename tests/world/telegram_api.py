@@ -169,6 +169,7 @@ class BotApi:
             raise Violation("a link would be fetched")
         content = checked_content(text, entities, reply_markup)
         shown = self._post(chat_id, **place)
+        shown.pings = mentions_in(text, entities)
         return self._show(shown, *content)
 
     def send_document(self, chat_id, document, **fields):
@@ -298,6 +299,16 @@ class BotApi:
             times.append(now)
             if len(times) > count:
                 times.popleft()
+
+
+def mentions_in(text, entities):
+    """Telegram notifies each `@username` that is outside code and links."""
+    opaque = [each for each in json.loads(entities) if each["type"] in ("code", "pre", "text_link")]
+    return [
+        found[1]
+        for found in re.finditer(r"(?<!\w)@(\w{4,32})", text, re.ASCII)
+        if not any(0 <= utf16_length(text[: found.start()]) - each["offset"] < each["length"] for each in opaque)
+    ]
 
 
 def checked_content(text, entities, reply_markup):

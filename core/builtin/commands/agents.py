@@ -7,6 +7,7 @@ from core.chat.progress import format_duration
 from core.commands.command import CommandContext, Reply, Surface, command
 from core.platforms.types import Role
 from core.runs import rows
+from core.runs.questions import runs_awaiting_approval
 from core.runs.run import RunState, SourceKind
 from core.sessions import sessions
 from core.terminals.terminals import Terminals
@@ -28,9 +29,12 @@ async def agents(ctx: CommandContext) -> Reply:
         for process in services.get(Terminals).processes(session_id)
     ]
     tasks = [(run, truncate_line(run.spec.prompt.text.partition("\n\n")[0])) for run in runs]
+    awaiting_approval = await services.db.read(runs_awaiting_approval)
     listed: list[tuple[Text, ...]] = []
     for run, task in tasks:
         kind, state = _KINDS.get(run.spec.source, Phrase("Turn")), _STATES.get(run.state, Phrase("running"))
+        if run.id in awaiting_approval:
+            state = Phrase("waiting for an approval")
         listed.append((kind, task, state, format_duration(now - run.created_at)))
     for process_id, line, started_at in processes:
         listed.append((Phrase("Process"), code(line), process_id, format_duration(now - started_at)))

@@ -12,6 +12,7 @@ from core.models.factory import ModelFactory
 from core.models.model import ModelChoice, ModelError
 from core.platforms.types import Role
 from core.runs import rows
+from core.runs.questions import runs_awaiting_approval
 from core.runs.run import Run, RunState
 from core.sessions import authorization, room_agent, sessions, transcript
 from core.storage.sqlite import Tx
@@ -48,7 +49,7 @@ async def status(ctx: CommandContext) -> Reply:
         Phrase("Title: {title}", title=session.title) if session.title else None,
         _format_model(ctx, room_agent.model_at(ctx.services, ctx.chat.to, session.choice), used),
         Phrase("Spent: {summary}", summary=spent.summary),
-        _format_activity(runs),
+        _format_activity(runs, await ctx.services.db.read(runs_awaiting_approval)),
         Phrase("Queued: {count}", count=len(runs) - 1) if len(runs) > 1 else None,
         *(
             format_connection(connection, ctx.caller)
@@ -81,9 +82,11 @@ def _format_model(ctx: CommandContext, choice: ModelChoice, used: int) -> Text:
     )
 
 
-def _format_activity(runs: list[Run]) -> Text:
+def _format_activity(runs: list[Run], awaiting_approval: set[int]) -> Text:
     if not runs:
         return Phrase("Nothing is running.")
+    if runs[0].id in awaiting_approval:
+        return Phrase("A turn is waiting for an approval.")
     if runs[0].state is RunState.WAITING:
         return Phrase("A turn is waiting for an answer or its subagents.")
     return Phrase("A turn is waiting to start.") if runs[0].state is RunState.QUEUED else Phrase("A turn is running.")

@@ -7,7 +7,8 @@ from dataclasses import dataclass, fields
 from enum import StrEnum
 from typing import Any, Literal, get_args
 
-from core.base.text import Phrase
+from core.base.text import Phrase, plain_text
+from core.kanban.cards.reasons import AWAITING_APPROVAL
 from core.platforms.audience import Audience
 from core.platforms.types import Caller, Role
 from core.storage.dialect import Row
@@ -143,6 +144,10 @@ class Card:
     @property
     def readers(self) -> Audience:
         return Audience.from_key(self.audience)
+
+    @property
+    def awaits_approval(self) -> bool:
+        return self.status == "running" and self.reason == plain_text(AWAITING_APPROVAL)
 
     @property
     def plan_id(self) -> str:

@@ -1,4 +1,4 @@
-"""The board's own reasons for ending an attempt. They are stored in English, because all readers share the row."""
+"""The board's own reasons for a card's state. They are stored in English, because all readers share the row."""
 
 from enum import Enum
 
@@ -26,9 +26,11 @@ class EndReason(Enum):
         return plain_text(self.value)
 
 
-_BY_STORED = {reason.stored: reason.value for reason in EndReason}
+AWAITING_APPROVAL = Phrase("Waiting for an approval")  # the reason of a running card whose worker has an open request
+
+_BY_STORED = {plain_text(phrase): phrase for phrase in (AWAITING_APPROVAL, *(reason.value for reason in EndReason))}
 
 
 def localize_reason(stored: str) -> Text:
-    """Return a stored reason as translatable text if it is an `EndReason`, or else unchanged."""
+    """Return a stored reason as translatable text if it is one of the board's own, or else unchanged."""
     return _BY_STORED.get(stored, stored)

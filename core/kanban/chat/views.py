@@ -6,7 +6,7 @@ from core.base.text import Markdown, Phrase, Text, bold, code, italic, join_text
 from core.kanban.cards import rules
 from core.kanban.cards.card import DEFAULT_BOARD, Card, EventKind, Json, Status
 from core.kanban.cards.queries import MAX_DONE_COUNT, Overview
-from core.kanban.cards.reasons import localize_reason
+from core.kanban.cards.reasons import AWAITING_APPROVAL, localize_reason
 from core.platforms.types import Button, Buttons, ButtonStyle, Post
 
 MAX_STEPS_SHOWN = 20
@@ -45,7 +45,15 @@ def card_line(card: Card) -> Text:
 
 def status_line(card: Card) -> Text:
     reason = ("\n    ", italic(localize_reason(truncate_line(card.reason, 200)))) if card.reason else ""
-    return ICONS[card.status], " ", card_line(card), reason
+    return _icon(card), " ", card_line(card), reason
+
+
+def _icon(card: Card) -> str:
+    return "🔐" if card.awaits_approval else ICONS[card.status]
+
+
+def _overview_line(card: Card) -> Text:
+    return (card_line(card), " · ", AWAITING_APPROVAL) if card.awaits_approval else card_line(card)
 
 
 def live_post(plan: Sequence[Card]) -> Post:
@@ -53,9 +61,14 @@ def live_post(plan: Sequence[Card]) -> Post:
     lead = next((card for card in plan if card.plan is None), plan[0])
     title = bold(truncate_line(lead.title, 200))
     if len(plan) == 1:
-        state = join_text(" · ", (LABELS[lead.status], code(lead.id), lead.assignee or Phrase("unassigned")))
-        reason = italic(localize_reason(truncate_line(lead.reason, 200))) if lead.reason else None
-        return Post(lines(title, (ICONS[lead.status], " ", state), reason), buttons(lead, plan))
+        label = AWAITING_APPROVAL if lead.awaits_approval else LABELS[lead.status]
+        state = join_text(" · ", (label, code(lead.id), lead.assignee or Phrase("unassigned")))
+        reason = (
+            italic(localize_reason(truncate_line(lead.reason, 200)))
+            if lead.reason and not lead.awaits_approval
+            else None
+        )
+        return Post(lines(title, (_icon(lead), " ", state), reason), buttons(lead, plan))
     is_only_a_heading = lead.status == "done" and lead.started_at is None  # as a swarm's root is
     steps = [card for card in plan if not (card is lead and is_only_a_heading)]
     progress = Phrase("{done} of {total} done", done=sum(card.status == "done" for card in steps), total=len(steps))
@@ -139,7 +152,7 @@ def overview_post(board: str, overview: Overview) -> Post:
     rows: list[Text] = [title, join_text("  ", (f"{ICONS[status]} {count(status)}" for status in overview.counts))]
     for status in overview.counts:
         if cards := [card for card in overview.cards if card.status == status]:
-            rows += ["", (ICONS[status], " ", bold(LABELS[status]), f" ({count(status)})"), *map(card_line, cards)]
+            rows += ["", (ICONS[status], " ", bold(LABELS[status]), f" ({count(status)})"), *map(_overview_line, cards)]
     page, pages = overview.page, overview.pages
     if pages > 1:
         rows += ["", italic(Phrase("Page {page} of {pages}", page=page, pages=pages))]

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 
 from core.approvals.requests import WorkerRequest
 from core.base.errors import UserError
+from core.base.text import plain_text
 from core.kanban.cards.card import DEFAULT_BOARD, EventKind
+from core.kanban.cards.reasons import AWAITING_APPROVAL
 from core.kanban.cards.transaction import BoardTx
 from core.kanban.dispatch.tick import Lease
 from core.kanban.service import BoardService
@@ -43,6 +45,7 @@ async def publish(sql: AsyncTx, posts: Sequence[WorkerPost]) -> None:
     """Add workers' posts to their cards as events.
 
     A post with buttons opens an approval request, and a later post without buttons in the same slot closes it.
+    While one is open, the card's reason says so.
     """
     tx = BoardTx(sql, DEFAULT_BOARD)
     for post in posts:
@@ -53,6 +56,9 @@ async def publish(sql: AsyncTx, posts: Sequence[WorkerPost]) -> None:
                 await insert(sql, "requests", "ON CONFLICT DO NOTHING", id=request, card=card.id, attempt=attempt)
             else:
                 await sql.all("DELETE FROM requests WHERE id = $1", request)
+            if card.attempt == attempt:
+                is_waiting = await sql.all("SELECT 1 FROM requests WHERE card = $1 AND attempt = $2", card.id, attempt)
+                await tx.update(card, reason=plain_text(AWAITING_APPROVAL) if is_waiting else None)
             await tx.add_event(
                 card, EventKind.WORKER_SAID, {"text": message["body"]["text"], "slot": slot, "parcel": message}, attempt
             )

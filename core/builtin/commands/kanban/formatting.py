@@ -7,7 +7,7 @@ from core.base import text_tables
 from core.base.text import Phrase, Text, bold, code, italic, join_text, lines, truncate_line
 from core.kanban.cards.card import STATUS_NAMES, Card, Json, Status
 from core.kanban.cards.queries import CardDetail
-from core.kanban.cards.reasons import localize_reason
+from core.kanban.cards.reasons import AWAITING_APPROVAL, localize_reason
 from core.kanban.cards.transaction import Actor
 
 _MAX_TEXT_LENGTH = 10_000
@@ -25,7 +25,9 @@ def format_table(cards: Sequence[Card]) -> Text:
         status, assignee, tenant = (cell and f"{cell}  " for cell in cells)
         name = STATUS_NAMES[card.status], status.removeprefix(card.status)
         state = bold(name) if card.status in ("running", "blocked") else name
-        return code(card.id), "  ", state, assignee, italic(tenant), truncate_line(card.title, _MAX_TEXT_LENGTH)
+        title = truncate_line(card.title, _MAX_TEXT_LENGTH)
+        waiting = ("  ", bold(AWAITING_APPROVAL)) if card.awaits_approval else ""
+        return code(card.id), "  ", state, assignee, italic(tenant), title, waiting
 
     return lines(*map(row, cards, rows))
 
