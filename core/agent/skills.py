@@ -176,7 +176,7 @@ def format_index(skills: dict[str, Skill]) -> str:
         return ""
     listing = "\n".join(f"- {skill.name}: {skill.description}" for skill in skills.values())
     if len(listing) > MAX_INDEX_CHARACTERS:
-        names = ", ".join(skill.name for skill in skills.values())[:MAX_INDEX_CHARACTERS]
+        names = truncate(", ".join(skill.name for skill in skills.values()), MAX_INDEX_CHARACTERS)
         listing = f"{names}\nskills_list searches all {len(skills)} by description."
     return f"# Skills\nWhen one fits the task, load it first with skill_view.\n{listing}"
 

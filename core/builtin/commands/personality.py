@@ -30,6 +30,8 @@ async def personality(ctx: CommandContext, name: Verbatim = "") -> Reply:
         )
     chosen = next((key for key in known if normalize_name(key) == normalize_name(name)), None)
     if chosen is None and normalize_name(name) not in _NONE:
-        raise UserError("There is no personality {name}. /personality lists them.", name=name[:MAX_SHOWN_CHARS])
+        raise UserError(
+            "There is no personality {name}. /personality lists them.", name=truncate_line(name, MAX_SHOWN_CHARS)
+        )
     await db.write(lambda tx: sessions.set_options(tx, ctx.chat.session(tx), personality=chosen))
     return Reply(Phrase("Personality: {name}.", name=chosen) if chosen else Phrase("This session has no personality."))
