@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from core.base.files import replace_file
+from core.base.home import Home
 from core.kanban.cards.card import DEFAULT_BOARD
 
 
@@ -41,7 +42,10 @@ class BoardFolders:
 
     def delete_files(self, board: str, card: str) -> None:
         """Delete a card's attachments, scratch workspace and logs."""
-        for folder in (self.attachments(board, card), self.workspaces(board) / card):
+        home = Home(self.root)
+        profiles = (home.for_profile(name).path for name in home.profiles())
+        workers_copies = (folder for path in profiles for folder in path.glob(f"audiences/*/received/{card}"))
+        for folder in (self.attachments(board, card), self.workspaces(board) / card, *workers_copies):
             shutil.rmtree(folder, ignore_errors=True)
         for log in self.logs(board).glob(f"{card}.log*"):
             log.unlink(missing_ok=True)

@@ -19,8 +19,8 @@ from core.terminals.workspaces import audience_folder
 _UPLOAD = 'mkdir -p -- "${1%/*}" && rm -f -- "$1" && cat >"$1" && chmod a-w -- "$1"'
 
 
-def received_folder(profile: Profile, audience: Audience, session: str) -> Path:
-    return audience_folder(profile, audience) / "received" / session
+def received_folder(profile: Profile, audience: Audience, session_or_card: str) -> Path:
+    return audience_folder(profile, audience) / "received" / session_or_card
 
 
 def shared_folder(profile: Profile, audience: Audience) -> Path:

@@ -18,7 +18,7 @@ from core.terminals import environment
 from core.terminals.files import MachineFiles
 from core.terminals.shell_process import CommandSpec, ShellChanges, ShellProcess
 from core.terminals.terminals import Terminals
-from core.terminals.workspaces import private_folder, short_hash
+from core.terminals.workspaces import named_workspace, private_folder, short_hash
 from core.tools.tool import ToolContext
 
 log = logging.getLogger(__name__)
@@ -70,6 +70,8 @@ class Terminal:
 
         if isinstance(risk, FileWrite) or await asyncio.to_thread(guard.may_destroy, risk):
             reason = "before " + " ".join(execution.services.secrets.mask(text_of(risk)).split())[:80]
+            if execution.caller.is_admin and named_workspace(execution.profile):  # every chat can list its checkpoints
+                reason = f"before run {execution.run.id}"
             try:
                 await execution.services.get(Terminals).checkpoints.take_once(
                     execution.profile, execution.caller, folder, execution.run.root or execution.run.id, reason

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from core.base.errors import UserError
+from core.terminals import stored_files
 from core.terminals.shell_process import MAX_OUTPUT_BYTES, ShellProcess
 from core.terminals.terminals import Terminals
 from core.tools.terminal import open_terminal
@@ -125,6 +126,19 @@ class TerminalContract:
 
 
 class GatewayCrashContract:
+    async def test_a_stored_file_can_be_read_by_the_shell_and_the_file_tools(self, rig):
+        execution = (agent := await rig.agent()).execution
+        files = (await open_terminal(execution)).files
+        stored = stored_files.received_folder(execution.profile, execution.audience, execution.session.id) / "a.txt"
+        path = await stored_files.save(execution.profile, files, stored, b"rye")
+        assert not path.startswith(files.directory)
+        assert await agent.sh(f"cat {path}") == "rye"
+        assert await agent.call("read_file", path=path) == "1|rye"
+        if stored_files.is_copied(execution.profile):
+            await stored_files.delete_copy(execution.profile, files, stored.parent)
+            with pytest.raises(UserError, match="no such file"):
+                await agent.call("read_file", path=path)
+
     async def test_nothing_outlives_a_gateway_that_is_killed(self, rig):
         sleep = Sleepers()
         command = f"(setsid {sleep} &); env -i {sleep} & {sleep}"

@@ -53,8 +53,9 @@ async def test_in_a_room_admins_share_a_workspace_and_everyone_reads_its_files(w
     assert "private" in await result_of(ben, "read_file", path=str(ana.workspace / "draft"))
     received = await receive(ana)
     assert "new ovens" in await result_of(ben, "read_file", path=str(received))
-    put(ana.workspace / "change.sh", f"cat {received}; echo changed >{received}")
-    assert "new ovens" in await result_of(ana, "terminal", command="sh change.sh")
+    assert "new ovens" in await result_of(ana, "terminal", command=f"cat {received}")
+    put(ana.workspace / "change.sh", f"echo changed >{received}")
+    await result_of(ana, "terminal", command="sh change.sh")
     assert received.read_bytes() == PLAN.content
 
 
@@ -194,3 +195,12 @@ async def test_erasing_a_session_erases_its_received_files(world):
     await world.settled()
     assert (await world.cli("sessions", "delete", session, "-y")).code == 0
     assert not received.exists()
+
+
+async def test_a_checkpoint_of_a_shared_folder_does_not_quote_a_private_command(world):
+    world.configure(terminal={"cwd": str(world.folder / "project")}, checkpoints={"enabled": True})
+    ana = world.admin()
+    put(world.folder / "project/draft", "rye")
+    await result_of(ana, "terminal", command="echo LAYOFFS >draft")
+    listed = (await ana.inside(world.group()).asks("/rollback")).text
+    assert "1. " in listed and "LAYOFFS" not in listed

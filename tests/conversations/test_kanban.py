@@ -1,6 +1,7 @@
 """Cards made, followed and answered in a chat."""
 
 import json
+import re
 
 import pytest
 
@@ -46,7 +47,7 @@ async def test_a_reply_answers_a_workers_question_if_it_is_from_someone_who_may(
     ben, dee = ops.member("ben"), ops.member("dee")
 
     def read_sample(request):
-        return call("read_file", path=f".attachments/{card_in(request)[0]}/sample.txt")
+        return call("read_file", path=re.search(r"/\S+/sample.txt", request.last)[0])
 
     world.model.will(call("kanban_block", reason="Which colour?", kind="needs_input"), read_sample, finish)
 

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import shlex
 
 import pytest
@@ -85,7 +86,7 @@ async def test_what_a_parent_handed_over_outlives_its_archiving(world, kanban):
     world.model.will(
         call("write_file", path="data.csv", content="1,2,3"),
         call("kanban_complete", summary="Measured.", artifacts=["data.csv"]),
-        call("read_file", path=f".attachments/{parent}/data.csv"),
+        lambda request: call("read_file", path=re.search(r"/\S+/received/\S+/data.csv", request.text)[0]),
         finish,
     )
     kanban.dispatcher()
@@ -94,7 +95,7 @@ async def test_what_a_parent_handed_over_outlives_its_archiving(world, kanban):
         await kanban.json(line)
     await kanban.reaches(child, "done")
     last = world.model.requests[-1]
-    assert "Measured." in last.text and f".attachments/{parent}/data.csv (5 bytes" in last.text and "1,2,3" in last.last
+    assert "Measured." in last.text and f"/received/{parent}/data.csv (5 bytes" in last.text and "1,2,3" in last.last
 
 
 async def test_a_goal_is_judged_until_it_is_met_or_the_turns_run_out(world, kanban):

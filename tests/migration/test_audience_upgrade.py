@@ -2,8 +2,10 @@
 
 import contextlib
 import json
+import shutil
 import sqlite3
 import tarfile
+import zipfile
 
 import pytest
 
@@ -117,3 +119,18 @@ async def test_a_crash_after_a_file_has_moved_loses_nothing(released, monkeypatc
     [file] = released.home.rglob("notes.txt")
     assert file.read_text() == "rye" and released.rows("SELECT count(*) FROM received_files") == [(1,)]
     assert released.rows("SELECT 1 FROM entries WHERE instr(body, ?)", str(file))
+
+
+async def test_a_restored_backup_of_the_release_is_upgraded_too(released):
+    files = (file for file in released.home.rglob("*") if file.is_file())
+    manifest = {"kind": "home", "profile": "default", "path": "/srv/old", "version": "0.1.0", "format": 1}
+    with zipfile.ZipFile(archive := released.folder / "old.zip", "w") as zipped:
+        zipped.writestr("talaria-backup.json", json.dumps(manifest))
+        for file in files:
+            zipped.write(file, file.relative_to(released.home))
+    shutil.rmtree(released.home)
+    assert (await released.cli("import", str(archive))).code == 0
+    await released.start()
+    await released.admin().sees(NOTICE)
+    [file] = released.home.rglob("notes.txt")
+    assert file.is_relative_to(released.home / "audiences") and not (released.home / "skills/severance").exists()

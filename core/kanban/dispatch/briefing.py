@@ -1,8 +1,8 @@
 """Builds the briefing: the prompt that tells a worker about its card."""
 
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 
 from core.base.text import shorten, truncate_line
 from core.kanban import swarm
@@ -13,7 +13,6 @@ from core.kanban.cards.text_limit import MAX_TEXT_LENGTH
 from core.kanban.cards.transaction import BoardTx
 from core.storage.dialect import Row
 
-ATTACHMENTS_FOLDER = ".attachments"  # inside the workspace, because a worker cannot read Talaria's home
 _HAS_RELATED_ROWS = """
     SELECT EXISTS (SELECT 1 FROM links WHERE child = $1),
         EXISTS (SELECT 1 FROM attempts WHERE card = $1 AND ended_at > 0),
@@ -56,6 +55,7 @@ class Briefing:
     comments: list[Row]
     notes: Json
     hidden_parents: list[str]  # those of another audience
+    paths: Mapping[int, str] = field(default_factory=dict)  # where the worker can read each file, by its id
 
     @property
     def is_plan_summary(self) -> bool:
@@ -79,7 +79,8 @@ class Briefing:
             ],
             "## Body": [_shorten(card.body, MAX_TEXT_LENGTH)] if card.body else [],
             "## Attachments": [
-                f"- {workspace_path(file)} ({file.size} bytes, from {file.card})" for file in self.files
+                f"- {self.paths.get(file.id, file.filename)} ({file.size} bytes, from {file.card})"
+                for file in self.files
             ],
             "## Earlier runs": [line for row in self.attempts for line in self._format_attempt(row)],
             "## Handed over by finished parents": [
@@ -135,10 +136,6 @@ class Briefing:
         if minutes < 2 * 1440:
             return f"{minutes // 60} h ago"
         return f"{minutes // 1440} d ago"
-
-
-def workspace_path(file: Attachment) -> str:
-    return f"{ATTACHMENTS_FOLDER}/{file.card}/{file.filename}"
 
 
 async def for_card(tx: BoardTx, card_id: str) -> Briefing:

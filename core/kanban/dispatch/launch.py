@@ -12,7 +12,7 @@ from core.kanban.cards.attachments import Attachment
 from core.kanban.cards.card import Card, EventKind, scratch_workspace
 from core.kanban.cards.transaction import DISPATCHER, Actor, Board, BoardTx
 from core.kanban.dispatch import briefing, workspaces
-from core.kanban.dispatch.briefing import ATTACHMENTS_FOLDER, Briefing, workspace_path
+from core.kanban.dispatch.briefing import Briefing
 from core.kanban.dispatch.source import CardSource, own_card
 from core.kanban.service import BoardService
 from core.models.messages import User
@@ -22,6 +22,7 @@ from core.runs.run import RunSpec, SourceKind
 from core.services import Services
 from core.sessions import sessions
 from core.storage.sqlite import Tx
+from core.terminals import stored_files
 from core.terminals.terminals import Terminals
 
 ORCHESTRATOR_SKILL = "kanban-orchestrator"
@@ -60,9 +61,9 @@ async def _record_spawn(tx: BoardTx, workspace: Path, branch: str | None, pid: i
 
 
 async def _prepare_run(services: Services, worker_briefing: Briefing) -> RunSpec:
-    """Copy the card's files to its workspace, and return the spec of the worker's run."""
+    """Store the card's files for its worker, and return the spec of the worker's run."""
     card, profile = worker_briefing.card, worker_briefing.card.assignee or ""
-    await _copy_attachments(services, card, worker_briefing.files)
+    worker_briefing = replace(worker_briefing, paths=await _store_attachments(services, card, worker_briefing.files))
     skills = json.loads(card.skills)
     if worker_briefing.is_plan_summary or profile == services.profile.settings.kanban.orchestrator_profile.lower():
         skills = dict.fromkeys([ORCHESTRATOR_SKILL, *skills])
@@ -99,17 +100,19 @@ def _enqueue_worker(services: Services, tx: Tx, card: Card, spec: RunSpec, host:
         services.get(CardSource).activity[run].card = card
 
 
-async def _copy_attachments(services: Services, card: Card, files: list[Attachment]) -> None:
-    """Copy attachments into the workspace.
-
-    This goes through the terminal backend, which may be on another machine and follows no link out of the workspace.
-    """
-    if files:
-        board, profile = Board(services.get(BoardService).store, card.board), services.profiles.get(card.assignee or "")
-        workspace = await services.get(Terminals).files(profile, card.caller, card.readers, card.workspace_path or "")
-        await workspace.write(f"{ATTACHMENTS_FOLDER}/.gitignore", b"*\n")
-        for file in files:
-            await workspace.write(workspace_path(file), await board.read(attachments.read_content, file))
+async def _store_attachments(services: Services, card: Card, files: list[Attachment]) -> dict[int, str]:
+    """Store attachments as received files of the card's audience, and return the worker's path to each by its id."""
+    if not files:
+        return {}
+    board, profile = Board(services.get(BoardService).store, card.board), services.profiles.get(card.assignee or "")
+    machine = await services.get(Terminals).files(profile, card.caller, card.readers, card.workspace_path or "")
+    paths = {}
+    for file in files:
+        path = stored_files.received_folder(profile, card.readers, file.card) / file.filename
+        paths[file.id] = await stored_files.save(
+            profile, machine, path, await board.read(attachments.read_content, file)
+        )
+    return paths
 
 
 def _variables(card: Card, database: str) -> Mapping[str, str]:
