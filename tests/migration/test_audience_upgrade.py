@@ -4,7 +4,6 @@ import contextlib
 import json
 import shutil
 import sqlite3
-import tarfile
 import zipfile
 
 import pytest
@@ -14,7 +13,7 @@ from core.maintenance import upgrade
 from core.storage.schema import MAIN_SCHEMA, migrate
 from gateway.wiring import Wiring
 from tests.migration.test_old_databases import open_fixture
-from tests.migration.test_released_home import HOME
+from tests.migration.test_released_home import unpack_released_home
 from tests.world.shortcuts import prompt_for, put, result_of, skill
 
 pytestmark = pytest.mark.platforms("telegram")
@@ -25,11 +24,7 @@ NOTICE = "keeps each person's and each room's things apart"
 @pytest.fixture
 def released(world):
     """The world on the released home with no open work, plus old notes and two skills, one written by the agent."""
-    with tarfile.open(HOME) as archive:
-        archive.extractall(world.home, filter="data")
-    world.configure(model=world.model.config())
-    world.configure_platform(**world.platform.config())
-    world.platform.message_ids = iter(range(1000, 9999))  # the home has seen the lower ones
+    unpack_released_home(world)
     put(world.home / "memories/MEMORY.md", "Said in some group.\n§\n[private] Said in private.")
     put(world.home / "memories/users/telegram%3A5010.md", "[group] Learnt in some group.")
     for name in ("severance", "installed"):

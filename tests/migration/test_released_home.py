@@ -42,14 +42,18 @@ RECORD_TYPES = {
 }
 
 
-@pytest.fixture
-def upgraded(world):
-    """The world, on the released home. Only the addresses of the simulators change."""
+def unpack_released_home(world):
+    """Put the world on the released home. Only the addresses of the simulators change."""
     with tarfile.open(HOME) as archive:
         archive.extractall(world.home, filter="data")
     world.configure(model=world.model.config())
     world.configure_platform(**world.platform.config())
     world.platform.message_ids = itertools.count(1000)  # the home has seen the lower ones
+
+
+@pytest.fixture
+def upgraded(world):
+    unpack_released_home(world)
     return world
 
 
