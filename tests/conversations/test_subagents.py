@@ -238,7 +238,8 @@ async def test_a_long_summary_is_truncated_and_saved_in_full_in_the_workspace(wo
     world.configure(delegation={"max_summary_chars": 400})
     world.model.will(say(whole := "Head " + "middle " * 500 + "tail"), when=by_child)
     [result] = await delegation_results(world, ana, batch("ramble"))
-    assert result["summary"].startswith("Head") and result["summary"].endswith("tail") and len(result["summary"]) < 520
+    head, _note, tail = result["summary"].split("\n")
+    assert head.startswith("Head") and tail.endswith("tail") and len(head + tail) <= 400
     file = Path(result["summary"].partition("The whole is in ")[2].partition("]")[0])
     await until(lambda: file.exists() and file.read_text() == whole)
 
