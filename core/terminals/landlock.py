@@ -6,6 +6,7 @@ import os
 import stat
 import struct
 import sys
+from collections.abc import Iterable
 from enum import IntFlag
 from typing import Self
 
@@ -19,6 +20,7 @@ SCOPES_VERSION = 6
 NAMED_SOCKETS_VERSION = 9
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
+_OUT_OF_REACH = (FileNotFoundError, NotADirectoryError, PermissionError)
 _CONNECT_TCP = 0b10
 _SCOPE_SOCKETS_AND_SIGNALS = 0b11
 
@@ -61,14 +63,15 @@ class Ruleset:
 
     def __init__(self, *, refuse_tcp: bool) -> None:
         found = version()
-        self._handled = FileAccess.READ | FileAccess.WRITE | FileAccess.MAKE_DEVICE
+        handled = FileAccess.READ | FileAccess.WRITE | FileAccess.MAKE_DEVICE
         if found < TRUNCATE_VERSION:
-            self._handled ^= FileAccess.TRUNCATE
+            handled ^= FileAccess.TRUNCATE
         if found < NAMED_SOCKETS_VERSION:
-            self._handled ^= FileAccess.CONNECT
+            handled ^= FileAccess.CONNECT
+        self._on_folders, self._on_files = handled.value, (handled & FileAccess.OF_A_FILE).value
         network = _CONNECT_TCP if refuse_tcp and found >= TCP_VERSION else 0
         scopes = _SCOPE_SOCKETS_AND_SIGNALS if found >= SCOPES_VERSION else 0
-        attributes = struct.pack("QQQ", self._handled, network, scopes)
+        attributes = struct.pack("QQQ", handled, network, scopes)
         self._fd = check_errno(libc.syscall(_CREATE_RULESET, attributes, len(attributes), 0))
 
     def __enter__(self) -> Self:
@@ -79,16 +82,32 @@ class Ruleset:
 
     def allow(self, path: str, access: FileAccess) -> None:
         """Grant access to whatever is now at or under `path`. A path that goes through a link grants nothing."""
-        with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+        with contextlib.suppress(*_OUT_OF_REACH):
             fd = os.open(path, os.O_PATH | os.O_NOFOLLOW)
             try:
-                allowed = access.value & self._handled.value
-                if not stat.S_ISDIR(os.fstat(fd).st_mode):
-                    allowed &= FileAccess.OF_A_FILE.value
-                if allowed and path_of(fd) == path:
-                    check_errno(libc.syscall(_ADD_RULE, self._fd, 1, struct.pack("=Qi", allowed, fd), 0))
+                if path_of(fd) == path:
+                    self._add_rule(fd, access.value)
             finally:
                 os.close(fd)
+
+    def allow_entries(self, folder: str, names: Iterable[str], access: FileAccess) -> None:
+        """Like `allow` for each of these entries of a folder, but quicker."""
+        with contextlib.suppress(*_OUT_OF_REACH):
+            parent, rights = os.open(folder, os.O_PATH | os.O_NOFOLLOW), access.value
+            try:
+                for name in names if path_of(parent) == folder else ():
+                    with contextlib.suppress(*_OUT_OF_REACH):
+                        fd = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=parent)
+                        try:
+                            self._add_rule(fd, rights)
+                        finally:
+                            os.close(fd)
+            finally:
+                os.close(parent)
+
+    def _add_rule(self, fd: int, rights: int) -> None:
+        if rights := rights & (self._on_folders if stat.S_ISDIR(os.fstat(fd).st_mode) else self._on_files):
+            check_errno(libc.syscall(_ADD_RULE, self._fd, 1, struct.pack("=Qi", rights, fd), 0))
 
     def confine_this_thread(self) -> None:
         """Permanently confine the calling thread and every process that it starts. It must have dropped privileges."""

@@ -9,7 +9,6 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from core.base.files import is_under
 from core.terminals.landlock import FileAccess, Ruleset
 from core.terminals.sandbox import DEVICES, PathPolicy, Sandbox
 
@@ -25,7 +24,8 @@ def build_ruleset(sandbox: Sandbox, *, supervised: bool) -> Iterator[Ruleset]:
     roots = dict.fromkeys(policy.readable, FileAccess.READ) | dict.fromkeys(policy.writable, _READ_AND_WRITE)
     with Ruleset(refuse_tcp=not sandbox.open_network) as ruleset:
         for root, access in roots.items():
-            _grant(ruleset, policy, root, access, [path for path in policy.hidden if is_under(path, root)])
+            inside = root.rstrip("/") + "/"
+            _grant(ruleset, policy, root, access, [path for path in policy.hidden if f"{path}/".startswith(inside)])
         if policy.private_tmp:
             ruleset.allow("/tmp", _READ_AND_WRITE)
         for device in (*DEVICES, os.path.realpath("/dev/ptmx")):
@@ -54,7 +54,10 @@ def _grant(ruleset: Ruleset, policy: PathPolicy, path: str, access: FileAccess, 
     by_entry: dict[str, list[str]] = {}
     for hidden_path in hidden:
         by_entry.setdefault(hidden_path[len(path) :].lstrip("/").partition("/")[0], []).append(hidden_path)
-    with contextlib.suppress(OSError), os.scandir(path) as entries:
-        for entry in entries:
-            if not entry.is_symlink():
-                _grant(ruleset, policy, entry.path, access, by_entry.get(entry.name, []))
+    names: list[str] = []
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError), os.scandir(path) as entries:
+        names = [entry.name for entry in entries if not entry.is_symlink()]
+    special = {name for name in names if name in by_entry or name.startswith(".")}
+    ruleset.allow_entries(path, set(names) - special, access)
+    for name in special:
+        _grant(ruleset, policy, f"{path.rstrip('/')}/{name}", access, by_entry.get(name, []))

@@ -58,6 +58,8 @@ class Local:
         self._paths = MachinePaths(str(workspace), str(user_home(profile) if caller.is_admin else private), shell)
 
     def with_rights(self, rights: Rights) -> "Local":
+        if not rights:
+            return self
         granted = copy.copy(self)
         granted.path_policy = self.sandbox.paths.granting(
             targets_of(rights, RightKind.READ), targets_of(rights, RightKind.WRITE)
