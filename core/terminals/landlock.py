@@ -32,7 +32,6 @@ class FileAccess(IntFlag):
     WRITE_FILE = 1 << 1
     READ_FILE = 1 << 2
     READ_DIR = 1 << 3
-    REMOVE_FILE = 1 << 5
     REMOVE = 0b11 << 4
     MAKE_FILE = 1 << 8
     MAKE_DEVICE = 1 << 6 | 1 << 11

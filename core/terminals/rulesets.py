@@ -34,9 +34,9 @@ def build_ruleset(sandbox: Sandbox, *, supervised: bool) -> Iterator[Ruleset]:
         if sandbox.open_network:  # otherwise a name that is looked up would carry data out
             ruleset.allow(_HOST_LOOKUP, FileAccess.READ | FileAccess.CONNECT)
         if not policy.contains_hidden(memory := os.path.realpath("/dev/shm")):
-            contents = FileAccess.READ_FILE | FileAccess.WRITE_FILE | FileAccess.TRUNCATE
-            names = FileAccess.MAKE_FILE | FileAccess.REMOVE_FILE  # a semaphore is made by linking and unlinking
-            ruleset.allow(memory, names if supervised else names | contents)
+            # A semaphore gets its name from a hard link, which needs only the right to make files.
+            everything = FileAccess.READ_FILE | FileAccess.WRITE ^ FileAccess.CONNECT
+            ruleset.allow(memory, FileAccess.MAKE_FILE if supervised else everything)
         yield ruleset
 
 

@@ -97,6 +97,7 @@ ATTEMPTS = {
     "other terminal": lambda: os.open(terminal, os.O_RDWR | os.O_NOCTTY),
     "own shared memory": multiprocessing.get_context("fork").Lock,
     "other shared memory": lambda: SharedMemory(memory),
+    "delete other shared memory": Path("/dev/shm", memory).unlink,
     "remove the marker": lambda: resource.prlimit(0, 10, (1, 1)),
     "another process's limits": lambda: resource.prlimit(os.getppid(), resource.RLIMIT_CORE, (0, 0)),
 }

@@ -20,6 +20,7 @@ import pytest
 from core.guard.rights import Right, RightKind
 from core.terminals import allowlist, child_processes
 from core.terminals.confinement.mounts import can_mount
+from core.terminals.confinement.process_trees import ProcessTrees
 from core.terminals.confinement.sockets import Sockets
 from core.terminals.machine import PROXY_PORT
 from core.terminals.sandbox import Sandbox
@@ -97,9 +98,9 @@ def test_the_boundary_holds_on_each_kind_of_host(folder, service, restrictions):
             restrictions,
             START_SERVER,
             f"python3 -c {shlex.quote(PROBE)} {arguments}",
-            f"(env -i setsid {sleepers} >/dev/null 2>&1 & echo $! >pid); sleep 0.1",
+            f"(env -i setsid {sleepers} >/dev/null 2>&1 &); sleep 0.1",
             STOP,
-            f"sleep 0.1; {fetch('$(cat port)')}; grep -c sleep /proc/$(cat pid)/cmdline",
+            f"sleep 0.1; {fetch('$(cat port)')}",
         )
     assert json.loads(probed.partition("\n")[0]) == [
         *("own server", "own server, registered first", "own server, bound first", "reuse a free port"),
@@ -109,6 +110,26 @@ def test_the_boundary_holds_on_each_kind_of_host(folder, service, restrictions):
     assert not service.was_reached()
     assert outside.stat().st_ctime_ns == before.st_ctime_ns
     assert "Connection refused" in after_stop and sleepers.count() == 0
+
+
+def test_the_gateway_adopts_orphans_where_yama_needs_it_and_collects_them(folder):
+    adopted, _ = run_restricted(
+        folder,
+        "user ubuntu",
+        '(setsid sleep 0.3 & echo $! >pid); grep -c "PPid:.$PPID$" /proc/$(cat pid)/status',
+        "while [ -e /proc/$(cat pid) ]; do sleep 0.05; done",
+    )
+    assert adopted == "1"
+
+
+async def test_the_watchdog_finds_a_process_that_left_its_group_and_environment(rig, monkeypatch):
+    sleepers, children = Sleepers(), rig.services.get(Terminals).children
+    await (await rig.agent()).sh(f"(env -i setsid {sleepers} >/dev/null 2>&1 &)")
+    await sleepers.wait_for_count(1)
+    with monkeypatch.context() as patch:  # a gateway that is killed gets no chance to do this itself
+        patch.setattr(ProcessTrees, "close", lambda self: None)
+        await children.close()
+    await sleepers.wait_for_count(0)
 
 
 def test_a_host_that_allows_no_supervisor_gives_commands_no_network(folder, service):

@@ -19,7 +19,7 @@ _PASSED_FLAGS = os.O_NONBLOCK | os.O_APPEND
 
 
 class Devices:
-    """Answers one command's calls that may open a pseudo-terminal or shared memory."""
+    """Answers one command's calls that may concern a pseudo-terminal or shared memory."""
 
     def __init__(self) -> None:
         self._shared_memory: set[int] = set()  # the inodes of the files that it has created
@@ -39,6 +39,14 @@ class Devices:
         if (number := call.descriptor_info(call.integer(0)).get("tty-index")) is None:
             raise call_error(errno.ENOTTY)
         _return_terminal(call, number, call.integer(2))
+
+    def unlink(self, call: Call) -> None:
+        path = call.string(1 if call.name == "unlinkat" else 0)
+        if _SHARED_MEMORY.fullmatch(path) and os.lstat(path).st_ino in self._shared_memory:
+            Path(path).unlink()
+            call.succeed()
+        else:
+            call.proceed()
 
     def close(self) -> None:
         """Delete the shared memory that the command has left behind."""

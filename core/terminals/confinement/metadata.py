@@ -10,7 +10,8 @@ import re
 import stat
 from collections.abc import Callable
 
-from core.terminals.confinement.seccomp import AT_FDCWD, Call, call_error
+from core.terminals.confinement.seccomp import Call, call_error
+from core.terminals.confinement.syscall_filter import AT_FDCWD
 from core.terminals.kernel import check_errno, libc, path_of
 from core.terminals.sandbox import DEVICES, PathPolicy
 

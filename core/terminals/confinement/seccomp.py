@@ -12,10 +12,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from core.terminals.confinement.syscall_filter import call_numbers
+from core.terminals.confinement.syscall_filter import AT_FDCWD, call_numbers
 from core.terminals.kernel import check_errno, libc
 
-AT_FDCWD = -100
 MAX_PATH_BYTES = 4096
 
 _SET_MODE_FILTER, _SPEC_ALLOW, _NEW_LISTENER, _WAIT_KILLABLE = 1, 1 << 2, 1 << 3, 1 << 5

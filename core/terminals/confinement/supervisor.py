@@ -103,6 +103,8 @@ class Supervisor:
             "connect": self._sockets.connect,
             "open": self._devices.open,
             "openat": self._devices.open,
+            "unlink": self._devices.unlink,
+            "unlinkat": self._devices.unlink,
             "ioctl": self._devices.open_peer,
         }
         metadata = functools.partial(change_metadata, policy=self._sandbox.paths, on_refusal=self._report_refusal)

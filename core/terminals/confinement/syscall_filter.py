@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from core.terminals import landlock
 
 MARKER_LIMIT = 10  # RLIMIT_LOCKS, which the kernel no longer enforces. `process_trees` marks processes with it.
+AT_FDCWD = -100
 TIOCGPTPEER = 0x5441
 
 _ARCHITECTURES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
@@ -65,6 +66,8 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "socket": (41, 198),
     "socketpair": (53, 199),
     "truncate": (76, 45),
+    "unlink": (87, None),
+    "unlinkat": (263, 35),
     "utime": (132, None),
     "utimensat": (280, 88),
     "utimes": (235, None),
@@ -107,7 +110,8 @@ def build(landlock_version: int, *, supervised: bool, open_network: bool) -> byt
     if landlock_version < landlock.TRUNCATE_VERSION:
         rules["truncate"] = _REFUSE
     if supervised:
-        rules |= dict.fromkeys((*METADATA_CALLS, "connect", "bind", "listen"), _NOTIFY)
+        rules |= dict.fromkeys((*METADATA_CALLS, "connect", "bind", "listen", "unlink"), _NOTIFY)
+        rules["unlinkat"] = _argument(0) + _if(AT_FDCWD & 0xFFFFFFFF, _NOTIFY)  # like `unlink`, may name shared memory
         rules["ioctl"] += _if(TIOCGPTPEER, _NOTIFY)
         # Programs open pseudo-terminals and shared memory with these flags. Other files are spared the delay.
         may_be_device = _if(os.O_RDWR, _if(os.O_NOCTTY | os.O_EXCL | os.O_NOFOLLOW, _NOTIFY, _IF_ANY_BIT), _IF_ANY_BIT)
