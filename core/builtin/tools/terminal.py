@@ -28,8 +28,8 @@ _SANDBOX_HINT = (
     " Credentials, Unix sockets, UDP and other processes need unsandboxed=true.]"
 )
 _LOOKUP_HINT = (
-    "[The sandbox has no DNS. Other hosts are reached only through the proxy in $HTTPS_PROXY. For a program that cannot"
-    " use one, such as ssh, ask an admin with unsandboxed=true.]"
+    "[The sandbox has no DNS. Other hosts are reached only through the proxy in $HTTPS_PROXY. If that is unset, or the"
+    " program cannot use a proxy, as with ssh, ask an admin with unsandboxed=true.]"
 )
 
 

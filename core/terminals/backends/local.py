@@ -17,6 +17,7 @@ from core.settings.profiles import Profile
 from core.terminals import environment
 from core.terminals.child_processes import ChildProcesses
 from core.terminals.confinement.mounts import can_mount
+from core.terminals.confinement.supervisor import can_supervise
 from core.terminals.machine import PROXY_PORT, ConnectionHandler, MachinePaths, ProcessSpec
 from core.terminals.sandbox import PathPolicy, git_folders, path_policy_for, repository_folders, sandbox_for
 from core.terminals.workspaces import private_folder, readable_folders, user_home
@@ -51,7 +52,7 @@ class Local:
         self.path_policy: PathPolicy | None = policy
         open_network = profile.settings.terminal.open_network and caller.is_admin
         self.sandbox = replace(sandbox_for(profile, policy), audience=audience.key, open_network=open_network)
-        self.uses_proxy = confined and not open_network
+        self.uses_proxy = confined and not open_network and can_supervise()
         self._variables = variables
         self._confined_variables = environment.for_sandbox(variables, caller, private, policy)
         shell = shutil.which("bash", path="/bin:/usr/bin:/usr/local/bin") or "/bin/sh"
