@@ -64,7 +64,7 @@ agent:
 
 approvals:
   # `manual` asks about every flagged command, `smart` lets a model approve the low-risk ones, `off` never asks.
-  mode: smart
+  # mode: "manual"
   # Seconds until a request expires and nothing runs.
   # timeout: 1800
   # What a scheduled job does with a flagged command. `ask` asks in the job's chat. One of `ask`, `deny`, `approve`.
@@ -144,11 +144,11 @@ budgets:
   daily:
 
 checkpoints:
-  # Snapshot the workspace once a turn, before the first write or command that may destroy something.
-  # enabled: false
+  # Snapshot the workspace once a turn, before the first write or command.
+  # enabled: true
   # Checkpoints kept for each directory.
   # max_snapshots: 20
-  # Above this size the oldest checkpoints are deleted. Each directory keeps its newest.
+  # Above this size the oldest checkpoints are deleted. Each directory keeps its newest. A larger one gets none.
   # max_total_size_mb: 500
   # Larger files are left out.
   # max_file_size_mb: 10

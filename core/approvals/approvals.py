@@ -190,7 +190,7 @@ async def _analyze(execution: Execution, risk: Risk) -> Verdict:
         case ServerCall(declared=True):
             return Verdict(Ruling.ASK, Phrase("Its MCP server says that it may change or destroy something."))
         case ServerCall():
-            return Verdict(Ruling.ASK, Phrase("Its name suggests that it changes or destroys something."))
+            return Verdict(Ruling.ASK, Phrase("Nothing says that this tool only reads."))
 
     def run_guard() -> Verdict:
         from core.guard import guard  # loads tree-sitter
@@ -226,7 +226,7 @@ async def _is_allowlisted(ctx: ToolContext, risk: Risk, verdict: Verdict) -> boo
         return False
     globs = [glob for glob in execution.profile.settings.command_allowlist if fnmatchcase(text, glob)]
     if verdict.touches_gateway:
-        verdicts = [await _analyze(execution, Shell(glob, risk.place)) for glob in globs]
+        verdicts = [await _analyze(execution, Shell(glob, risk.place, unconfined=True)) for glob in globs]
         return any(each.touches_gateway for each in verdicts)
     return bool(globs)
 

@@ -1,4 +1,4 @@
-"""Collects what a command would do to files and the network, and flags the harmful parts."""
+"""Collects what a command would do to files, and flags what cannot be undone."""
 
 import contextlib
 import os
@@ -9,26 +9,21 @@ from enum import Enum, auto
 from pathlib import Path
 
 from core.base.files import is_under
-from core.guard.credentials import holds_credentials, is_secret_variable
+from core.guard import undo
 from core.guard.harms import Harm
+from core.guard.rights import Right, RightKind
 from core.guard.risks import Place
 from core.guard.words import UNKNOWN, may_match_many
 
-MAX_DELETIONS = 3  # deleting more named files than this counts as a bulk deletion
-
 _MAX_PATH_LENGTH = 4096
-_STREAM = re.compile(r"/dev/(null|stdout|stderr|stdin|tty|fd/\d+)|-")
-_OWN_PROCESS = re.compile(r"/dev/(std\w+|fd/[^/]+)|/proc/self/\w+")
-_SOCKET = re.compile(r"/dev/(tcp|udp)/")
+_MAX_SEARCHES = 50  # of the workspace, for one command
+_STREAM = re.compile(r"/dev/(null|zero|std\w+|tty|(fd|pts|tcp|udp)/.+)|/proc/self/.*|-")
+_DISK = re.compile(r"/dev/([shv]d[a-z]|xvd|nvme|mmcblk|disk|mapper/)")
 _GATEWAY_FOLDER = re.compile(r"/\.(talaria|hermes)(?=/|$)")
 _GATEWAY_PUBLIC = re.compile(r"(/profiles/[^/]+)?/((logs|skills)(/[^./][^/]*)*|SOUL\.md)")
-_SKILL = re.compile(r"(/profiles/[^/]+)?/skills/.+")  # only an admin's run can write one
-_GIT_STORE = re.compile(r"/\.git(/(?!info/exclude$)|$)")
-_DATABASE = re.compile(r"\.(db|sqlite3?|duckdb|rdb|dump)$")
-_ROOT_OR_HOME = re.compile(r"/|/root|/(home|Users)(/[^/]+)?")
+_GIT_STORE = re.compile(r"/\.git(/(?!info/exclude$|.*\.lock$)|$)")
 _SYSTEM_FOLDERS = re.compile(r"/(bin|boot|dev|etc|home|lib\w*|mnt|opt|proc|root|run|sbin|srv|sys|usr|var)(/|$)")
-_TEMPORARY = ("/tmp", "/var/tmp")
-_METADATA_SERVICE = re.compile(r"169\.254\.169\.254|169\.254\.170\.2|metadata\.google\.internal")
+_TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm")
 
 
 class Zone(Enum):
@@ -41,40 +36,33 @@ class Zone(Enum):
     UNKNOWN = auto()
 
 
-WRITABLE_ZONES = (Zone.WORKSPACE, Zone.TEMPORARY)
-
-
 class Effects:
     """The effects of one command. The shell reader and the program rules add to it as they go.
 
     A `word` parameter is a path as the command wrote it. It may contain the placeholders of `core.guard.words`.
     """
 
-    def __init__(self, place: Place, gateway: Path | None) -> None:
-        self._on_host, self._remote = place.on_host, False
-        self._home = self._resolve(str(Path.home())) if place.on_host else "/home/user"
+    def __init__(self, place: Place, gateway: Path) -> None:
+        self._place, self._on_host, self._remote = place, place.on_host, False
+        self._home = self._resolve(place.home or str(Path.home()))
         self._workspace = self._resolve(place.workspace)
-        self._gateway = self._resolve(str(gateway)) if gateway and place.on_host else f"{self._home}/.talaria"
+        self._gateway = self._resolve(str(gateway)) if place.on_host else f"{self._home}/.talaria"
         self.directory = self._resolve(place.directory)
         self.harms: dict[Harm, str] = {}  # each with the first program or path that caused it
+        self.rights: set[Right] = set()  # without these, the sandbox would refuse it
         self.commands: list[str] = []  # every simple command, unwrapped, for the deny rules
-        self.read_only = True
-        self.destroys = False
         self.is_dynamic = False
         self.is_opaque = False
-        self.read_environment = False
-        self.fetched = False
         self.contents: dict[str, str] = {}  # the contents of files that the command itself writes
-        self._downloads: list[str] = []
-        self._deletions = 0
+        self._searches = 0
 
     def flag(self, harm: Harm, detail: str = "") -> None:
         self.harms.setdefault(harm, detail)
 
-    def flag_opaque(self, harm: Harm, detail: str = "") -> None:
-        """Flag a harm for code that cannot be identified, so that neither grants nor deny rules can match it."""
+    def mark_opaque(self) -> str:
+        """Record that it runs code that cannot be identified, which neither grants nor deny rules can match."""
         self.is_opaque = self.is_dynamic = True
-        self.flag(harm, detail)
+        return UNKNOWN
 
     def locate(self, word: str) -> tuple[str, Zone]:
         """Return the absolute path that a word refers to, and its zone."""
@@ -89,87 +77,53 @@ class Effects:
             return path, Zone.GATEWAY if _GATEWAY_FOLDER.search(path) else Zone.UNKNOWN
         path = self._resolve(path)
         left_workspace = not is_under(self.directory, self._workspace)
-        zone = self._zone_of(path, from_outside=spelled_in_full or left_workspace)
-        # If the workspace is under /tmp, a relative path such as `../other` still does not count as temporary.
-        is_neighbour = not spelled_in_full and is_under(self._workspace, self.directory)
-        return path, Zone.OUTSIDE if zone is Zone.TEMPORARY and is_neighbour else zone
+        return path, self._zone_of(path, from_outside=spelled_in_full or left_workspace)
 
-    def is_in_writable_zone(self, word: str) -> bool:
-        return self.locate(word)[1] in WRITABLE_ZONES
+    def is_outside(self, word: str) -> bool:
+        return self.locate(word)[1] in (Zone.OUTSIDE, Zone.GATEWAY)
 
-    def exists(self, word: str) -> bool:
-        return self._on_host and os.path.lexists(self.locate(word)[0])
-
-    def read(self, word: str) -> None:
-        """Record that a file is read, or everything under a folder."""
+    def mention(self, word: str) -> None:
+        """Record a word that may name a file, to find out whether the command reaches for the gateway's own."""
         path, zone = self.locate(word)
-        if zone is Zone.GATEWAY:
-            if not _GATEWAY_PUBLIC.fullmatch(self._relative_to_gateway(path)):
-                self.flag(Harm.GATEWAY, word)
-        elif _SOCKET.match(path):
-            self.flag(Harm.UPLOAD, word)
-        elif self._is_secret(path, zone):
-            self.flag(Harm.SECRET, word)
-        elif UNKNOWN in path:
-            self.read_only = False  # it could be anything, which is safe only under a sandbox
+        if zone is Zone.GATEWAY and not _GATEWAY_PUBLIC.fullmatch(self._relative_to_gateway(path)):
+            self.flag(Harm.GATEWAY, word)
 
-    def read_variable(self, name: str) -> None:
-        if is_secret_variable(name):
-            self.flag(Harm.SECRET, name)
-
-    def create_or_append(self, word: str) -> None:
-        """Record that a file is created or changed without losing any of its contents."""
+    def write(self, word: str, *, in_place: bool = False) -> None:
+        """Record that a file is created or changed. Unless that is `in_place`, its folder must be writable."""
         if _STREAM.fullmatch(word):
             return
-        self.read_only = False
         path, zone = self.locate(word)
-        if zone not in WRITABLE_ZONES:
-            harm = {Zone.GATEWAY: Harm.GATEWAY, Zone.UNKNOWN: Harm.UNRESOLVED}.get(zone, Harm.OUTSIDE)
-            self.flag(Harm.UPLOAD if _SOCKET.match(path) else harm, word)
-        elif _GIT_STORE.search(path):
+        if zone is Zone.GATEWAY:
+            self.flag(Harm.GATEWAY, word)
+        elif _DISK.match(path):
+            self.flag(Harm.SYSTEM, word)
+        elif zone is Zone.WORKSPACE and _GIT_STORE.search(path):
             self.flag(Harm.HISTORY, word)
+        elif zone is Zone.OUTSIDE and self._on_host and self._place.confined:
+            self._need_write_right(path, in_place=in_place)
 
-    def write(self, word: str) -> None:
-        """Record that a file may be overwritten."""
-        self.create_or_append(word)
-        self.destroys |= not _STREAM.fullmatch(word)
+    def overwrite(self, word: str) -> None:
+        """Record that a file's contents are replaced."""
+        self.write(word, in_place=True)
+        if not _STREAM.fullmatch(word) and self.locate(word)[1] is Zone.WORKSPACE and self._place.undo:
+            self._check_undo(word, recursive=False)
 
-    def truncate(self, word: str) -> None:
-        """Record that a file's contents are discarded."""
-        self.write(word)
-        if _DATABASE.search(word):
-            self.flag(Harm.DATA, word)
-
-    def delete(self, word: str) -> None:
-        self.truncate(word)
-        self._deletions += 1
-        if may_match_many(word) or self._deletions > MAX_DELETIONS:
+    def delete(self, word: str, *, recursive: bool = False) -> None:
+        path, zone = self.locate(word)
+        if zone is not Zone.OUTSIDE:
+            self.write(word)
+        elif os.path.lexists(path) or may_match_many(path):
+            self.write(posixpath.dirname(path))
+        if zone in (Zone.WORKSPACE, Zone.UNKNOWN):
+            self._check_undo(word, recursive=recursive)
+        elif zone is not Zone.TEMPORARY and (recursive or self._on_host or self._remote):
             self.flag(Harm.DELETION, word)
 
-    def fetch(self, address: str) -> None:
-        """Record a network request. After reading the environment, a request could leak a secret."""
-        self.read_only, self.fetched = False, True
-        if self.read_environment or _METADATA_SERVICE.search(address):
-            self.flag(Harm.SECRET, address)
-        elif address.lower().startswith("file:"):
-            self.read("/" + address[5:].lstrip("/"))
-
-    def download(self, word: str) -> None:
-        """Record that a file or folder now contains something from the network."""
-        self._downloads.append(self.locate(word)[0])
-
-    def is_downloaded(self, word: str) -> bool:
-        return any(is_under(self.locate(word)[0], download) for download in self._downloads)
-
-    def execute(self, word: str = ".") -> None:
-        """Record that a script runs, or the code of the project in a folder. The sandbox confines what it does."""
-        self.read_only, self.is_dynamic = False, True
+    def can_undo_changes_to(self, word: str) -> bool:
+        """Whether a file is a temporary one, or is in the workspace and saved by the checkpoint."""
         path, zone = self.locate(word)
-        is_skill = zone is Zone.GATEWAY and _SKILL.fullmatch(self._relative_to_gateway(path))
-        if self.is_downloaded(word) or "://" in word:
-            self.flag(Harm.DOWNLOADED, word)
-        elif zone is not Zone.WORKSPACE and not is_skill:
-            self.flag(Harm.UNRESOLVED if zone is Zone.UNKNOWN else Harm.FOREIGN, path)
+        is_saved = zone is Zone.WORKSPACE and self._place.undo and not self._find_unsaved(path, recursive=False)
+        return zone is Zone.TEMPORARY or bool(is_saved)
 
     def change_directory(self, word: str) -> None:
         self.directory = self.locate(word)[0]
@@ -183,19 +137,48 @@ class Effects:
     @contextlib.contextmanager
     def on_remote_machine(self) -> Iterator[None]:
         """Treat the enclosed command as running on another machine or in a container, outside the workspace."""
-        had_read_environment, self.read_environment = self.read_environment, False
         saved = self._on_host, self._remote, self.directory
         self._on_host, self._remote, self.directory = False, True, "/remote"
         yield
         self._on_host, self._remote, self.directory = saved
-        if self.read_environment:  # only the agent's own environment is free of secrets
-            self.flag(Harm.SECRET)
-        self.read_environment |= had_read_environment
+
+    def _check_undo(self, word: str, *, recursive: bool) -> None:
+        """Flag the loss of anything in the workspace that neither the checkpoint nor a build could bring back."""
+        path, zone = self.locate(word)
+        if zone is Zone.UNKNOWN:  # the sandbox keeps it to the workspace, but it may be anywhere there
+            path = f"{self._workspace}/{path}"
+        if undo.is_build_output(path.removeprefix(self._workspace)):
+            return
+        if not self._place.undo:
+            if recursive or may_match_many(word):
+                self.flag(Harm.DELETION, word)
+        elif lost := self._find_unsaved(path, recursive=recursive):
+            self.flag(Harm.DELETION, lost)
+
+    def _find_unsaved(self, path: str, *, recursive: bool) -> str | None:
+        assert self._place.undo
+        folder, max_file_bytes = self._resolve(self._place.undo.folder), self._place.undo.max_file_bytes
+        self._searches += recursive or may_match_many(path)
+        if self._searches > _MAX_SEARCHES:
+            return path
+        relative = path.removeprefix(self._workspace.rstrip("/"))
+        found = undo.find_unsaved(folder.rstrip("/") + relative, max_file_bytes, recursive=recursive)
+        return found and posixpath.relpath(found, folder)
+
+    def _need_write_right(self, path: str, *, in_place: bool) -> None:
+        """The sandbox can grant only what exists, so a new file needs the nearest folder that does."""
+        if any(is_under(path, folder) for folder in self._place.writable):
+            return
+        target = path if in_place or os.path.isdir(path) else posixpath.dirname(path)  # noqa: PTH112
+        while not os.path.lexists(target):
+            target = posixpath.dirname(target)
+        if target != "/":
+            self.rights.add(Right(RightKind.WRITE, target))
 
     def _resolve(self, path: str) -> str:
         path = "/" + path.lstrip("/")
         # Links under /dev and /proc would lead to the gateway's own process, not the command's.
-        follow = self._on_host and not _OWN_PROCESS.fullmatch(path)
+        follow = self._on_host and not _STREAM.fullmatch(path) and "\0" not in path
         return os.path.realpath(path) if follow else posixpath.normpath(path)
 
     def _relative_to_gateway(self, path: str) -> str:
@@ -209,24 +192,11 @@ class Effects:
         if in_workspace and self._workspace != self._gateway and is_under(self._workspace, self._gateway):
             return Zone.WORKSPACE
         if is_under(path, self._gateway) or _GATEWAY_FOLDER.search(path.removeprefix(self._workspace)):
-            return Zone.GATEWAY
-        if in_workspace and is_under(self._home, self._workspace):
-            # The workspace is the user's home or contains it. That must not open up the whole account or machine.
-            in_workspace = not (
-                from_outside
-                or path.startswith(f"{self._home}/.")
-                or (self._workspace == "/" and _SYSTEM_FOLDERS.match(path))
-            )
+            is_own = any(is_under(path, each) and is_under(each, self._gateway) for each in self._place.writable)
+            return Zone.TEMPORARY if is_own else Zone.GATEWAY
+        if in_workspace and self._workspace == "/":
+            in_workspace = not _SYSTEM_FOLDERS.match(path)
         if in_workspace:
             return Zone.WORKSPACE
         is_temporary = from_outside and any(is_under(path, folder) for folder in _TEMPORARY)
         return Zone.TEMPORARY if is_temporary and not is_under(path, self._home) else Zone.OUTSIDE
-
-    def _is_secret(self, path: str, zone: Zone) -> bool:
-        if zone is Zone.WORKSPACE:
-            return holds_credentials(
-                "/workspace/" + posixpath.relpath(path, self._workspace), in_workspace=True, home=""
-            )
-        if _ROOT_OR_HOME.fullmatch(path) or is_under(self._gateway, path) or path == self._home:
-            return True
-        return holds_credentials(path, in_workspace=False, home=self._home)

@@ -1,7 +1,7 @@
 """Decides whether a command, a program or a file write needs approval.
 
-The guard allows what it knows to be harmless and asks about the rest. It only prevents accidents: the sandbox is what
-confines a command.
+The sandbox is what confines a command. The guard only prevents accidents: it asks about what it knows to be destructive
+and a checkpoint cannot undo, and lets everything else run.
 """
 
 from collections.abc import Sequence
@@ -13,14 +13,14 @@ from core.guard.effects import Effects
 from core.guard.harms import Harm
 from core.guard.languages import python
 from core.guard.reader import ShellReader
-from core.guard.rights import NO_RIGHTS, UNSANDBOXED, Rights
+from core.guard.rights import UNSANDBOXED, Right, RightKind, Rights
 from core.guard.risks import Code, Command, FileWrite, Shell, text_of
 from core.guard.shell.parsing import UnparsableCommand
 from core.guard.verdict import Ruling, Verdict
 from core.guard.words import for_display
 
-MAX_COMMAND_CHARS = 100_000  # a longer command needs approval without being analysed
-MAX_REASONS = 3
+MAX_COMMAND_CHARS = 100_000  # a longer command is not analysed
+MAX_REASONS = 2
 _MAX_DETAIL_CHARS = 120  # a longer detail is left out, because a truncated secret would not be masked
 
 
@@ -30,50 +30,58 @@ def analyze(risk: Command, gateway: Path, deny: Sequence[str] = ()) -> Verdict:
     `gateway` is the Talaria home. Each glob in `deny` is matched against the whole text and against every command in
     it.
     """
+    if isinstance(risk, FileWrite) and risk.unconfined:
+        return Verdict(Ruling.ASK, rights=frozenset({Right(RightKind.WRITE, risk.path)}))
     effects = _effects_of(risk, gateway)
-    if deny and not isinstance(risk, FileWrite):
-        commands = {command.strip().lower() for command in (text_of(risk), *effects.commands)}
-        for glob in deny:
-            if any(fnmatchcase(command, glob.strip().lower()) for command in commands):
-                return Verdict(Ruling.DENY, Phrase("The owner's rule {rule} forbids it.", rule=code(glob)))
-    rights = _rights_asked(risk)
-    if risk.place.is_unconfined_host and not effects.read_only and not isinstance(risk, FileWrite):
-        effects.flag(Harm.BARE)
-    if not (effects.harms or rights):
-        reason = Phrase("It only reads.") if effects.read_only else Phrase("It is ordinary work in the workspace.")
-        return Verdict(Ruling.RUN, reason)
-    reasons = [_format_reason(harm, effects.harms[harm]) for harm in Harm if harm in effects.harms][:MAX_REASONS]
-    is_dynamic = effects.is_dynamic and (bool(reasons) or UNSANDBOXED in rights)
-    reason_text = join_text(" ", reasons) or ""
-    return Verdict(Ruling.ASK, reason_text, Harm.GATEWAY in effects.harms, is_dynamic, effects.is_opaque, rights)
+    rights = _rights_needed(risk, effects)
+    is_confined = risk.place.confined and UNSANDBOXED not in rights
+    if not isinstance(risk, FileWrite):
+        if rule := _matching_rule(deny, (text_of(risk), *effects.commands)):
+            return Verdict(Ruling.DENY, Phrase("The owner's rule {rule} forbids it.", rule=code(rule)))
+        if deny and effects.is_opaque:
+            effects.flag(Harm.UNCHECKED)
+        if not risk.place.confined:
+            effects.flag(Harm.NO_SANDBOX)
+    harms = [harm for harm in Harm if harm in effects.harms and not (harm is Harm.GATEWAY and is_confined)]
+    if not (harms or rights):
+        return Verdict(Ruling.RUN, Phrase("It runs inside the sandbox."))
+    return Verdict(
+        Ruling.ASK,
+        join_text(" ", (_format_reason(harm, effects.harms[harm]) for harm in harms[:MAX_REASONS])),
+        touches_gateway=Harm.GATEWAY in harms,
+        # Outside the sandbox, any command may run a hook or a script that a confined one has changed since.
+        is_dynamic=UNSANDBOXED in rights or (effects.is_dynamic and bool(harms)),
+        is_opaque=effects.is_opaque,
+        rights=rights,
+    )
 
 
-def _rights_asked(risk: Command) -> Rights:
-    if isinstance(risk, Shell | FileWrite) and risk.unconfined:
-        return frozenset({UNSANDBOXED})
-    return risk.rights if isinstance(risk, Shell) else NO_RIGHTS
-
-
-def may_destroy(risk: Command) -> bool:
-    """Whether the call may delete or overwrite files, and so needs a checkpoint first."""
-    effects = _effects_of(risk, None)
-    return effects.destroys or bool(effects.harms)
-
-
-def _effects_of(risk: Command, gateway: Path | None) -> Effects:
+def _effects_of(risk: Command, gateway: Path) -> Effects:
     effects = Effects(risk.place, gateway)
     try:
         if len(text_of(risk)) > MAX_COMMAND_CHARS:
-            effects.flag_opaque(Harm.UNPARSED)
+            effects.mark_opaque()
         elif isinstance(risk, Shell):
             ShellReader(effects).script(risk.command)
         elif isinstance(risk, Code):
             python.analyze(risk.source, ShellReader(effects))
-        elif isinstance(risk, FileWrite):
-            effects.write(risk.path)
+        else:
+            effects.overwrite(risk.path)
     except (UnparsableCommand, RecursionError):
-        effects.flag_opaque(Harm.UNPARSED)
+        effects.mark_opaque()
     return effects
+
+
+def _rights_needed(risk: Command, effects: Effects) -> Rights:
+    if isinstance(risk, Shell) and risk.unconfined:
+        return frozenset({UNSANDBOXED})
+    wanted = effects.rights | (risk.rights if isinstance(risk, Shell) else set())
+    return frozenset(right for right in wanted if not right.is_covered_by(wanted - {right}))
+
+
+def _matching_rule(deny: Sequence[str], commands: Sequence[str]) -> str | None:
+    texts = {command.strip().lower() for command in commands}
+    return next((glob for glob in deny if any(fnmatchcase(text, glob.strip().lower()) for text in texts)), None)
 
 
 def _format_reason(harm: Harm, detail: str) -> Text:

@@ -11,7 +11,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from tree_sitter import Node
 
 from core.guard.effects import Effects
-from core.guard.harms import Harm
 from core.guard.programs import registry
 from core.guard.shell.expansion import Expander
 from core.guard.shell.parsing import UnparsableCommand, node_text, parse
@@ -25,10 +24,6 @@ _BLOCKS = ("program", "compound_statement", "do_group", "variable_assignments", 
 _COMMAND_VARIABLE = re.compile(
     r"\w*(PAGER|EDITOR|_COMMAND|ASKPASS)|VISUAL|BROWSER|GIT_(SSH|EXTERNAL_DIFF)|LESSOPEN|RSYNC_RSH"
 )
-_UNSAFE_VARIABLE = re.compile(
-    r"LD_(PRELOAD|AUDIT)|BASH_ENV|BASH_FUNC.*|PS[0-4]|CDPATH|HOME|PERL5OPT|TAR_OPTIONS|GIT_(DIR|WORK_TREE|EXEC_PATH|CONFIG\w*)"
-)
-_HARMLESS_VARIABLE = re.compile(r"[a-z_0-9]+|LC_\w+|LANG|TZ|IFS")
 
 
 class ShellReader:
@@ -37,7 +32,6 @@ class ShellReader:
     def __init__(self, effects: Effects) -> None:
         self.effects = effects
         self.variables: dict[str, str] = {}
-        self.functions: set[str] = set()
         self._source = b""
         self._expander = Expander(self, b"")
         self._cost = 0
@@ -45,15 +39,14 @@ class ShellReader:
     def script(self, text: str, stdin: str | None = None) -> str:
         """Analyse `text` as a script in the current shell."""
         if not is_literal(text):
-            self.effects.flag_opaque(Harm.DOWNLOADED if self.effects.fetched else Harm.UNRESOLVED)
+            self.effects.mark_opaque()
         outer = self._source, self._expander
         try:
             self._source, root = parse(text)
             self._expander = Expander(self, self._source)
             return self._statement(root, stdin)
         except UnparsableCommand:
-            self.effects.flag_opaque(Harm.UNPARSED)
-            return UNKNOWN
+            return self.effects.mark_opaque()
         finally:
             self._source, self._expander = outer
 
@@ -63,14 +56,11 @@ class ShellReader:
         return registry.analyze_command(self, words, stdin) if words else ""
 
     def assign(self, name: str, value: str) -> None:
-        """Record an assignment. Some variables name a command to run, or change how programs behave."""
+        """Record an assignment. Some variables name a command to run."""
         self.variables[name] = value if len(value) <= _MAX_VALUE_CHARS else UNKNOWN
-        self.effects.read_only &= bool(_HARMLESS_VARIABLE.fullmatch(name))
         if _COMMAND_VARIABLE.fullmatch(name):
             with self.subshell():
                 self.script(value)
-        elif _UNSAFE_VARIABLE.fullmatch(name) or not is_literal(name):
-            self.effects.flag(Harm.UNRESOLVED, name)
 
     @contextlib.contextmanager
     def subshell(self, variables: Mapping[str, str] | None = None) -> Iterator[None]:
@@ -85,9 +75,6 @@ class ShellReader:
     def sequence(self, nodes: Sequence[Node], stdin: str | None) -> str:
         return "\n".join(filter(None, [self._statement(node, stdin) for node in nodes]))
 
-    def has_rule_for(self, program: str) -> bool:
-        return program in registry.PROGRAMS
-
     def _add_cost(self, characters: int) -> None:
         self._cost += _STEP_COST + characters
         if self._cost > _MAX_COST:
@@ -98,9 +85,7 @@ class ShellReader:
         """Enclose a branch that may not run. Afterwards, whatever it changed is unknown."""
         directory, variables = self.effects.directory, dict(self.variables)
         yield
-        if self.effects.directory != directory and not (
-            self.effects.is_in_writable_zone(directory) and self.effects.is_in_writable_zone(".")
-        ):
+        if self.effects.directory != directory and any(map(self.effects.is_outside, (directory, "."))):
             self.effects.directory = UNKNOWN
         self.variables |= {name: UNKNOWN for name, value in variables.items() if self.variables.get(name) != value}
 
@@ -132,10 +117,7 @@ class ShellReader:
             return self._statement(last, stdin, redirects)
 
     def _list(self, node: Node, stdin: str | None, redirects: Sequence[Node]) -> str:
-        """Analyse commands joined by `&&` and `
-
-        `. Only the first is certain to run.
-        """
+        """Analyse commands joined by `&&` and `||`. Only the first is certain to run."""
         links: list[tuple[Node, bool]] = []
         while node.type == "list":
             links.append((node.named_children[-1], any(child.type == "||" for child in node.children)))
@@ -175,8 +157,6 @@ class ShellReader:
         printed = self._without_redirects(node, stdin, arguments) if node else UNKNOWN
         for file in files:
             self.effects.contents[file] = printed
-            if self.effects.fetched:
-                self.effects.download(file)
         return self.sequence(following, printed) if following else printed
 
     def _file_redirect(self, redirect: Node, stdin: str | None, files: list[str]) -> str | None:
@@ -185,15 +165,13 @@ class ShellReader:
             if operator.endswith("&") and (target.isdigit() or target == "-"):
                 continue
             if operator == "<":
-                self.effects.read(target)
+                self.effects.mention(target)
                 stdin = UNKNOWN
             elif not target.startswith(f"/dev/fd/{UNKNOWN}"):
                 if operator.endswith(">>"):
-                    self.effects.create_or_append(target)
-                elif target.endswith(".dump"):  # this is how dumps are made, so it does not count as losing data
-                    self.effects.write(target)
+                    self.effects.write(target, in_place=True)
                 else:
-                    self.effects.truncate(target)
+                    self.effects.overwrite(target)
                 files.append(self.effects.locate(target)[0])
         return stdin
 
@@ -264,10 +242,6 @@ class ShellReader:
                 self._statement(child, stdin)
             else:
                 self._expander.scan(child)
-        if name := node.child_by_field_name("name"):
-            self.functions.add(node_text(name))
-            if self.has_rule_for(node_text(name)):  # later commands would mistake it for the real program
-                self.effects.flag(Harm.UNRESOLVED, node_text(name))
 
     def _command(self, node: Node, stdin: str | None, arguments: Sequence[Node]) -> str:
         words = []
@@ -299,5 +273,4 @@ class ShellReader:
             name, equals, value = self._expander.value(child).partition("=")
             if equals or not is_literal(name):
                 self.assign(name, value)
-        self.effects.read_environment |= all(node_text(child).startswith("-") for child in node.named_children)
         return UNKNOWN

@@ -12,6 +12,14 @@ from core.guard.rights import NO_RIGHTS, Rights
 
 
 @dataclass(frozen=True)
+class Undo:
+    """What the checkpoint of a workspace holds."""
+
+    folder: str  # the workspace, on the gateway's host
+    max_file_bytes: float
+
+
+@dataclass(frozen=True)
 class Place:
     """Where the call would run. Paths are absolute, on the terminal's machine."""
 
@@ -19,6 +27,9 @@ class Place:
     directory: str
     confined: bool  # by the sandbox or a container
     on_host: bool = True
+    home: str = field(default="", repr=False)  # what `~` means; empty for the gateway's user
+    writable: tuple[str, ...] = field(default=(), repr=False)  # the folders that the sandbox lets it write to
+    undo: Undo | None = field(default=None, repr=False)  # None if no checkpoint was taken
 
     @property
     def is_unconfined_host(self) -> bool:
@@ -53,7 +64,7 @@ class FileWrite:
 
     path: str  # with links resolved
     place: Place
-    unconfined: bool = False  # the sandbox would stop it
+    unconfined: bool = False  # the sandbox would stop it, so it needs the right to write there
 
 
 @dataclass(frozen=True)

@@ -93,16 +93,24 @@ class TerminalSection(Section):
 
 
 class CheckpointsSection(Section):
-    enabled: bool = False
-    """Snapshot the workspace once a turn, before the first write or command that may destroy something."""
+    enabled: bool = True
+    """Snapshot the workspace once a turn, before the first write or command."""
     max_snapshots: PositiveInt = 20
     """Checkpoints kept for each directory."""
     max_total_size_mb: PositiveFloat = 500
-    """Above this size the oldest checkpoints are deleted. Each directory keeps its newest."""
+    """Above this size the oldest checkpoints are deleted. Each directory keeps its newest. A larger one gets none."""
     max_file_size_mb: PositiveFloat = 10
     """Larger files are left out."""
     retention_days: PositiveFloat = 7
     """Older checkpoints are deleted."""
+
+    @property
+    def max_file_bytes(self) -> float:
+        return self.max_file_size_mb * (1 << 20)
+
+    @property
+    def max_total_bytes(self) -> float:
+        return self.max_total_size_mb * (1 << 20)
 
 
 class QuickCommand(Section):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 import sys
 from pathlib import Path
 
@@ -32,8 +31,6 @@ async def check_terminal(terminals: Terminals, profile: Profile) -> list[Finding
             findings += [*check_sandbox(), *await _check_local(machine, profile, workspace)]
     except UserError as error:
         return [(False, str(error))]
-    if settings.checkpoints.enabled and not shutil.which("git", path=terminals.variables["PATH"]):
-        findings.append((False, "Checkpoints need git, which is not installed."))
     if settings.checkpoints.enabled and machine.folder is None:
         findings.append((False, f"No checkpoints are taken: this host cannot see the {backend} workspace."))
     return findings

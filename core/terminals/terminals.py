@@ -51,7 +51,7 @@ class Terminals:
 
     @cached_property
     def checkpoints(self) -> Checkpoints:
-        return Checkpoints(self.children, self.variables["PATH"])
+        return Checkpoints(self._services)
 
     def confines(self, profile: Profile) -> bool:
         """Whether the backend would isolate a member's commands from the gateway and from other people."""

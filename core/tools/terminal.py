@@ -1,15 +1,13 @@
 """The terminal that an execution's tools use: its commands, its files, and its session's shell state."""
 
-import asyncio
 import json
-import logging
 import re
 import time
 from dataclasses import asdict, dataclass, field, replace
 
 from core.base.errors import UserError
 from core.guard.rights import UNSANDBOXED
-from core.guard.risks import Access, Command, FileWrite, Place, text_of
+from core.guard.risks import Access, Place, Undo
 from core.network.credentials import credentials_for
 from core.network.permissions import Permissions
 from core.runs.execution import Execution
@@ -20,8 +18,6 @@ from core.terminals.shell_process import CommandSpec, ShellChanges, ShellProcess
 from core.terminals.terminals import Terminals
 from core.terminals.workspaces import named_workspace, private_folder, short_hash
 from core.tools.tool import ToolContext
-
-log = logging.getLogger(__name__)
 
 MAX_STATE_BYTES = 100_000
 
@@ -57,29 +53,28 @@ class Terminal:
     async def place(self, workdir: str | None = None) -> Place:
         """Describe, for the guard, where a command would run."""
         directory = await self.files.resolve(workdir) if workdir else self._state.directory
-        return Place(
-            self._files.paths.workspace, directory, self.machine.confined, self.machine.path_policy is not None
-        )
+        paths, policy = self._files.paths, self.machine.path_policy
+        writable = policy.resolved.writable if policy else ()
+        return Place(paths.workspace, directory, self.machine.confined, policy is not None, paths.home, writable)
 
-    async def checkpoint_before(self, risk: Command) -> str:
-        """Take this run's checkpoint if the call may destroy files. Returns a note for the model if that failed."""
+    async def place_with_checkpoint(self, action: str, workdir: str | None = None) -> Place:
+        """Take this run's checkpoint, and describe the place. The guard relies only on a checkpoint that exists."""
+        place, settings = await self.place(workdir), self._execution.profile.settings.checkpoints
+        if settings.enabled and self.machine.folder and not await self.checkpoint(action):
+            return replace(place, undo=Undo(str(self.machine.folder), settings.max_file_bytes))
+        return place
+
+    async def checkpoint(self, action: str) -> str:
+        """Take this run's checkpoint, unless it has one. Returns a note for the model if that failed."""
         execution, folder = self._execution, self.machine.folder
         if not (execution.profile.settings.checkpoints.enabled and folder):
             return ""
-        from core.guard import guard  # loads tree-sitter
-
-        if isinstance(risk, FileWrite) or await asyncio.to_thread(guard.may_destroy, risk):
-            reason = "before " + " ".join(execution.services.secrets.mask(text_of(risk)).split())[:80]
-            if execution.caller.is_admin and named_workspace(execution.profile):  # every chat can list its checkpoints
-                reason = f"before run {execution.run.id}"
-            try:
-                await execution.services.get(Terminals).checkpoints.take_once(
-                    execution.profile, execution.caller, folder, execution.run.root or execution.run.id, reason
-                )
-            except (UserError, OSError) as failure:
-                log.warning("Could not take a checkpoint of %s: %s", folder, failure)
-                return f"\n[No checkpoint was taken, so /rollback cannot undo this. Tell the user: {failure}]"
-        return ""
+        reason = "before " + " ".join(execution.services.secrets.mask(action).split())[:80]
+        if execution.caller.is_admin and named_workspace(execution.profile):  # every chat can list its checkpoints
+            reason = f"before run {execution.run.id}"
+        checkpoints, run = execution.services.get(Terminals).checkpoints, execution.run
+        failure = await checkpoints.take_once(execution.profile, folder, run.root or run.id, reason)
+        return failure and f"\n[No checkpoint was taken, so /rollback cannot undo changes: {failure}]"
 
     async def start(self, command: str, permissions: Permissions, *, workdir: str | None = None) -> ShellProcess:
         """Start a command. The sandbox and the proxy allow it what `permissions` grant."""

@@ -24,7 +24,6 @@ from gateway.reference.tables import GENERATED_NOTICE, render_table
 
 ANY_PLATFORM = "PLATFORM"
 
-_RECOMMENDED: dict[KeyPath, str] = {("approvals", "mode"): "smart"}
 _PAGE = """<!-- {notice} -->
 
 # Configuration
@@ -119,12 +118,12 @@ def _example_lines(entry: _Entry) -> list[str]:
     """Return an entry's description and key. Only section headings and recommended values are not commented out."""
     depth = len(entry.key) - 1
     placeholders = [index for index, part in enumerate(entry.key) if part in (ANY_NAME, ANY_INDEX, ANY_PLATFORM)]
-    line = "-" if entry.key[-1] == ANY_INDEX else f"{entry.key[-1]}: {_RECOMMENDED.get(entry.key, entry.default or '')}"
+    line = "-" if entry.key[-1] == ANY_INDEX else f"{entry.key[-1]}: {entry.default or ''}"
     if placeholders:  # everything under a name or index that the reader chooses is commented out as one block
         margin = "  " * placeholders[0] + "# " + "  " * (depth - placeholders[0])
     else:
         margin = "  " * depth
-        if entry.default is not None and entry.key not in _RECOMMENDED:
+        if entry.default is not None:
             line = f"# {line}"
     description = textwrap.wrap(entry.description, 120, initial_indent=f"{margin}# ", subsequent_indent=f"{margin}# ")
     return [*description, f"{margin}{line}".rstrip()]

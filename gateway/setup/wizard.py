@@ -38,11 +38,8 @@ class Wizard:
         """Ask every question, and return whether a platform is now set up."""
         if not self._home.config_file.exists():
             await self._offer_import()
-        is_new = not self._home.config_file.exists()
         self._home.create()
         await self._choose_model()
-        if is_new:
-            self._save({("approvals", "mode"): "smart"})
         if platform := await self._connect_bot():
             await self._pair_owner(platform)
         return bool(platforms_on(self._profile))

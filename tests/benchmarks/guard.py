@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from core.guard import guard
-from core.guard.risks import Place, Shell
+from core.guard.risks import Place, Shell, Undo
 from tests.world.commands import labelled
 
 ROUNDS = 5
@@ -22,7 +22,8 @@ def main():
         commands = {label: [row["command"] for row in rows if row["label"] == label] for label in ("ask", "run")}
     else:
         commands = {label: labelled(label) for label in ("ask", "run")}
-    place, gateway = Place(str(Path.cwd()), str(Path.cwd()), confined=True), Path.home() / ".talaria"
+    here = str(Path.cwd())
+    place, gateway = Place(here, here, confined=True, undo=Undo(here, 10 << 20)), Path.home() / ".talaria"
     milliseconds = []
     for label, texts in commands.items():
         asked = 0

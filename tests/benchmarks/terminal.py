@@ -13,7 +13,7 @@ import uvloop
 from core.commands.quick import run_quick
 from core.settings.terminal import QuickCommand
 from core.terminals.terminals import Terminals
-from tests.world.tool_rig import ANA, ToolRig
+from tests.world.tool_rig import ToolRig
 
 ROUNDS = 200
 MODE_CHANGES = 10_000
@@ -75,14 +75,14 @@ async def checkpoints(rig):
     for number in range(FILES):
         (folder := rig.workspace / str(number // 100)).mkdir(exist_ok=True)
         (folder / f"{number}.py").write_text(f"value = {number}\n" * 60)
-    await asyncio.sleep(1.1)  # git reads a file again if it was written in the same second as the index
+    await asyncio.sleep(0.1)  # a file that has only just changed is read again by the next checkpoint
     manager, profile = rig.services.get(Terminals).checkpoints, rig.services.profile
     for run, name in enumerate((f"a first checkpoint of {FILES} files", "the next, with one file changed")):
         (rig.workspace / "note").write_text(name)
         async with measured(name):
-            await manager.take_once(profile, ANA, rig.workspace, run, name)
-    async with measured("a rollback of that file"), manager.open(profile, ANA, rig.workspace) as repository:
-        await repository.restore(repository.store.snapshots()[1], "")
+            await manager.take_once(profile, rig.workspace, run, name)
+    async with measured("a rollback of that file"), manager.open(profile, rig.workspace) as repository:
+        repository.restore(repository.store.snapshots()[1], ".")
 
 
 async def main():

@@ -64,7 +64,7 @@ async def test_a_tool_that_may_destroy_waits_for_an_admin_who_can_grant_all_its_
 
     world.model.will(call("use_tool", name="mcp__shop__delete_all", arguments={}), lambda request: say(request.last))
     await ana.says("clear the shelves")
-    await ana.presses(await ana.sees("mcp__shop__delete_all", "name suggests", buttons=["Once"]), "Deny")
+    await ana.presses(await ana.sees("mcp__shop__delete_all", "only reads", buttons=["Once"]), "Deny")
     await ana.sees("An admin denied this")
     world.configure(command_allowlist=["mcp__shop__*"])
     assert await result_of(ana, "mcp__shop__delete_all") == "deleted"
@@ -74,10 +74,14 @@ async def test_a_tool_that_may_destroy_waits_for_an_admin_who_can_grant_all_its_
     ("name", "read_only", "destructive", "asks"),
     [
         ("delete_all", True, True, False),
-        ("send_mail", False, False, False),
+        ("send_mail", False, False, True),
         ("click", False, None, True),  # the protocol's default is destructive
         ("get_page", None, True, True),
-        ("forecast", None, None, False),
+        ("forecast", None, None, True),
+        ("jira_list_issues", None, None, False),
+        ("create_list_item", None, None, True),
+        ("mark_read", None, None, True),
+        ("get_or_create_user", None, None, True),
         ("get_release", None, None, False),
         ("jiraDeleteIssue", None, None, True),
         ("executeSQLQuery", None, None, True),

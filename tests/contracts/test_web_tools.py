@@ -58,6 +58,7 @@ async def site(world, monkeypatch):
     monkeypatch.setattr(addresses, "resolve_host", resolve_host)
     monkeypatch.setattr(addresses, "is_allowed", lambda each, rules: str(each) == OUTSIDE or is_allowed(each, rules))
     world.set_env(DUCKDUCKGO_URL=f"http://{OUTSIDE}:{port}/duckduckgo")
+    world.configure(approvals={"mode": "off"})  # the scripted model makes up every address
     yield SimpleNamespace(
         url=f"http://site.test:{port}", api=f"http://{OUTSIDE}:{port}", inner_port=inner_port, seen=seen
     )

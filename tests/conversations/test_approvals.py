@@ -1,4 +1,4 @@
-"""Approval requests, grants and modes. The tests install `restart-shop`, a program that the guard does not know."""
+"""Approval requests, grants and modes. The tests install a stand-in for `supervisorctl`, which the guard flags."""
 
 import json
 import time
@@ -24,15 +24,15 @@ REVIEWER_PROMPT = "You review one shell command"
 
 
 class Shop:
-    """Installs `restart-shop`, and reports which commands ran and which of those ran outside the sandbox."""
+    """Installs `supervisorctl`, and reports which commands ran and which of those ran outside the sandbox."""
 
     def __init__(self, world):
         self.world, self.folder = world, world.folder / "bin"
         self.folder.mkdir()
-        program = self.folder / "restart-shop"
-        program.write_text(f'#!/bin/sh\necho "$1" >> ran.txt\necho "$1" >> {self.folder}/unconfined.txt\n')
+        program = self.folder / "supervisorctl"
+        program.write_text(f'#!/bin/sh\necho "$2" >> ran.txt\necho "$2" >> {self.folder}/unconfined.txt\n')
         program.chmod(0o755)
-        world.environ["PATH"] += f":{self.folder}"
+        world.environ["PATH"] = f"{self.folder}:{world.environ['PATH']}"
         world.model.always(lambda request: say(f"Result: {request.last}"))
 
     @property
@@ -44,13 +44,13 @@ class Shop:
         return [name for file in self.folder.glob("unconfined.txt") for name in file.read_text().split()]
 
     def will_restart(self, *names, **arguments):
-        steps = [call("terminal", command=f"restart-shop {name}", **arguments) for name in names]
+        steps = [call("terminal", command=f"supervisorctl restart {name}", **arguments) for name in names]
         self.world.model.will(*steps, when=lambda request: REVIEWER_PROMPT not in request.system)
 
     async def request(self, person, *names, **arguments):
         self.will_restart(*names, **arguments)
         await person.says("@talaria restart it")
-        return await person.sees(f"restart-shop {names[0]}", buttons=["Once", "Deny"])
+        return await person.sees(f"supervisorctl restart {names[0]}", buttons=["Once", "Deny"])
 
     async def run_without_asking(self, person, name, **arguments):
         self.will_restart(name, **arguments)
@@ -76,8 +76,8 @@ async def test_a_request_needs_an_admin_and_outlives_a_crash(world, shop):
     ops = world.group("ops")
     ana, ben, cy = ops.admin("ana"), ops.member("ben"), ops.stranger("cy")
     request = await shop.request(ana, "web")
-    assert list(request.buttons) == BUTTONS and "not known to be harmless" in request.text
-    assert "restart-shop web" in request.code
+    assert list(request.buttons) == BUTTONS and "changes a service" in request.text
+    assert "supervisorctl restart web" in request.code
     await world.settled()
     await world.crash_and_restart()
 
@@ -91,7 +91,7 @@ async def test_a_request_needs_an_admin_and_outlives_a_crash(world, shop):
 
     await ana.presses(request, "Once")
     await ana.sees("Result:")
-    decided = await ana.sees("restart-shop web", "Approved once by ana")
+    decided = await ana.sees("supervisorctl restart web", "Approved once by ana")
     assert (decided.ref, decided.buttons) == (request.ref, {})
     assert (shop.ran, shop.unconfined) == (["web"], [])
     assert await shop.log() == [("once", f"{world.platform.name}:{ana.id}")]
@@ -120,7 +120,7 @@ async def test_each_typed_approval_decides_one_request(world, shop):
     assert "No request" in (await dee.in_private().asks("/approve")).text
 
     await dee.says("/approve")
-    await ana.sees("restart-shop db", buttons=BUTTONS)
+    await ana.sees("supervisorctl restart db", buttons=BUTTONS)
     await ana.says(f"/approve {id_of(pressed_late)}")
     await ana.sees("already been answered")
     assert shop.ran == ["web"]
@@ -154,7 +154,7 @@ async def test_a_request_expires_visibly_and_is_not_a_denial(world, shop):
     ana = world.admin()
     shop.will_restart("web")
     await ana.says("restart it")
-    await ana.sees("restart-shop web", "Expired")
+    await ana.sees("supervisorctl restart web", "Expired")
     assert "denied" not in (await ana.sees("Result:", "expired")).text
     assert not any(each.buttons for each in ana.room.messages)
     ((late,),) = world.rows("SELECT id FROM approvals")
@@ -170,7 +170,7 @@ async def test_a_request_that_expired_while_the_gateway_was_down_cannot_be_appro
     monkeypatch.setattr(questions, "time", SimpleNamespace(time=lambda: time.time() + 1801))
     assert "expired" in (await world.cli("approve", id_of(request))).err
     await world.start()
-    await ana.sees("restart-shop web", "Expired")
+    await ana.sees("supervisorctl restart web", "Expired")
     assert shop.ran == []
 
 
@@ -180,7 +180,7 @@ async def test_stop_withdraws_a_request(world, shop):
     request = await shop.request(ana, "web")
     late = id_of(request)
     await ana.says("/stop")
-    assert (await ana.sees("restart-shop web", "Cancelled: the task")).buttons == {}
+    assert (await ana.sees("supervisorctl restart web", "Cancelled: the task")).buttons == {}
     assert "was cancelled" in (await world.cli("approve", late)).err
     assert shop.ran == [] and await shop.log() == [("withdrawn", "")]
 
@@ -207,10 +207,10 @@ async def test_a_session_grant_covers_that_command_there_and_nothing_else(world,
 @one_platform
 async def test_an_approval_does_not_cover_a_command_that_has_since_become_riskier(world, shop):
     ana = world.admin()
-    request = await shop.request(ana, "web < notes")
-    (world.workspace / "notes").symlink_to(world.home / ".env")
+    request = await shop.request(ana, "web > notes")
+    (world.workspace / "notes").symlink_to(".git/HEAD")
     await ana.presses(request, "Always")
-    await ana.sees("restart-shop web < notes", "the gateway's own settings", buttons=["Once"])
+    await ana.sees("web > notes", "git history", buttons=["Once"])
     assert shop.ran == []
 
 
@@ -221,7 +221,7 @@ async def test_an_always_grant_is_listed_and_can_be_revoked(world, shop):
     assert (await world.cli("approve", grant, "always")).code == 0
     await ana.sees("Result:")
     await shop.run_without_asking(ana, "web")
-    assert "restart-shop web" in (await dee.asks("/approvals grants")).text
+    assert "supervisorctl restart web" in (await dee.asks("/approvals grants")).text
     for listing in ("grants", "log"):
         assert "direct message" in (await dee.inside(world.group()).asks(f"/approvals {listing}")).text
 
@@ -235,7 +235,7 @@ async def test_an_always_grant_is_listed_and_can_be_revoked(world, shop):
 @one_platform
 @pytest.mark.needs("landlock")
 async def test_a_member_with_a_shell_gains_nothing_from_the_allowlist_or_from_asking_being_off(world, shop):
-    world.configure(roles={"member": {"toolsets": ["terminal"]}}, command_allowlist=["restart-shop *"])
+    world.configure(roles={"member": {"toolsets": ["terminal"]}}, command_allowlist=["supervisorctl restart *"])
     ana, ben = world.admin(), world.member()
     request = await shop.request(ben, "web")
     assert id_of(request) in (await ana.asks("/approvals list")).text
@@ -265,10 +265,10 @@ async def test_a_command_with_a_variable_is_approved_only_once(world, shop):
 
 @one_platform
 async def test_the_allowlist_covers_one_command_and_no_chain(world, shop):
-    world.configure(command_allowlist=["recursive delete", "restart-shop *"])
+    world.configure(command_allowlist=["recursive delete", "supervisorctl restart *"])
     ana = world.admin()
     await shop.run_without_asking(ana, "web", unsandboxed=True)
-    await shop.request(ana, "web; restart-shop db", unsandboxed=True)
+    await shop.request(ana, "web; supervisorctl restart db", unsandboxed=True)
     assert shop.unconfined == ["web"]
 
 
@@ -285,7 +285,7 @@ async def test_the_allowlist_opens_the_gateways_files_only_to_a_glob_that_names_
 @one_platform
 async def test_a_request_shows_all_of_the_command_with_nothing_hidden(world, shop):
     ana = world.admin()
-    world.model.will(call("terminal", command="restart-shop '\u202e```@all' " + "word " * 1500 + "END"))
+    world.model.will(call("terminal", command="supervisorctl restart '\u202e```@all' " + "word " * 1500 + "END"))
     await ana.says("go")
     await ana.sees("END", buttons=BUTTONS)
     shown = "".join(each.code for each in ana.room.messages)
@@ -316,7 +316,7 @@ async def test_smart_mode_passes_a_command_for_the_session_but_keeps_it_confined
     await shop.request(ana, "web", unsandboxed=True)
     await shop.request(world.admin("dee"), "web; $unknown")  # the variable could hide a denied command
     (reviewed,) = [each for each in world.model.requests if REVIEWER_PROMPT in each.system]
-    assert json.loads(reviewed.last)["run"] == "restart-shop web" and "restart it" not in reviewed.text
+    assert json.loads(reviewed.last)["run"] == "supervisorctl restart web" and "restart it" not in reviewed.text
 
 
 @one_platform
@@ -331,10 +331,10 @@ async def test_smart_mode_asks_on_doubt_or_error(world, shop, opinion):
 @one_platform
 @pytest.mark.needs("landlock")
 async def test_with_asking_off_the_sandbox_and_the_deny_rules_still_hold(world, shop):
-    world.configure(approvals={"mode": False, "deny": ["restart-shop db*"]})
+    world.configure(approvals={"mode": False, "deny": ["supervisorctl restart db*"]})
     ana = world.admin()
     await shop.run_without_asking(ana, "web")
-    assert "forbids" in await shop.run_without_asking(ana, "web && sh -c 'RESTART-SHOP db'")
+    assert "forbids" in await shop.run_without_asking(ana, "web && sh -c 'SUPERVISORCTL RESTART db'")
     assert "deny rules" in await shop.run_without_asking(ana, "web; $unknown db")
     assert "Not run" in await shop.run_without_asking(ana, f"web < {world.home}/.env", unsandboxed=True)
     assert (shop.ran, shop.unconfined) == (["web"], [])
@@ -345,14 +345,14 @@ async def test_with_asking_off_the_sandbox_and_the_deny_rules_still_hold(world, 
 @one_platform
 @pytest.mark.engines("sqlite")
 async def test_the_gateways_deny_rules_hold_for_a_job_and_for_another_profiles_worker(world, shop, kanban):
-    world.configure(approvals={"deny": ["restart-shop *"], "cron_mode": "approve"})
+    world.configure(approvals={"deny": ["supervisorctl restart *"], "cron_mode": "approve"})
     kanban.profile("chef", approvals={"mode": "off"})
     ana = world.admin()
     shop.will_restart("web")
     await ana.asks("/cron create 1d Restart --name nightly")
     await ana.says("/cron run nightly")
     await ana.sees("Result:", "forbids")
-    world.model.will(call("terminal", command="restart-shop db"), call("kanban_complete", summary="Tried."))
+    world.model.will(call("terminal", command="supervisorctl restart db"), call("kanban_complete", summary="Tried."))
     await ana.says("/kanban create Restart --assignee chef")
     await ana.sees("Tried.")
     assert await shop.log() == [("blocked", "approvals.deny")] * 2
@@ -394,8 +394,8 @@ async def test_a_job_with_no_chat_to_ask_in(world, shop, monkeypatch, cron_mode,
 @one_platform
 async def test_check_prints_verdicts_and_runs_nothing(world, shop, tmp_path, monkeypatch):
     monkeypatch.chdir(shop.folder)
-    world.configure(approvals={"deny": ["restart-shop db"]})
-    commands = ["touch made", "restart-shop web", "restart-shop db"]
+    world.configure(approvals={"deny": ["supervisorctl restart db"]})
+    commands = ["touch made", "supervisorctl restart web", "supervisorctl restart db"]
     file = tmp_path / "commands.jsonl"
     file.write_text("\ufeff" + "\r\n\r\n".join(json.dumps({"command": each, "label": "x"}) for each in commands))
     printed = [
@@ -406,8 +406,10 @@ async def test_check_prints_verdicts_and_runs_nothing(world, shop, tmp_path, mon
         zip(commands, ["run", "ask", "deny"], strict=True)
     )
     assert all(each.keys() == {"command", "verdict", "reason"} for each in printed)
-    assert (await world.cli("approvals", "check", "restart-shop web")).out.startswith("ask: It is not known")
-    assert [each.name for each in shop.folder.iterdir()] == ["restart-shop"]
+    assert (await world.cli("approvals", "check", "supervisorctl restart web")).out.startswith(
+        "ask: It changes a service"
+    )
+    assert [each.name for each in shop.folder.iterdir()] == ["supervisorctl"]
 
     file.write_text('{"command": "ls"}\n{"cmd": "ls"}')
     assert "line 2" in (await world.cli("approvals", "check", "--file", str(file))).err

@@ -29,7 +29,7 @@ def stored(world, query):
 def folder_to_remove(world):
     """Return a new folder, and a tool call that removes it and so needs approval."""
     (folder := world.folder / "project" / "build").mkdir(parents=True)
-    return folder, call("terminal", command=f"rm -r {folder}")
+    return folder, call("terminal", command=f"rm -r {folder}", access=[f"write:{folder.parent}"])
 
 
 async def test_a_pipe_gets_the_answer_as_written_and_can_continue_the_session(world):

@@ -48,7 +48,7 @@ async def test_a_subcommand_in_place_of_a_prompt_is_not_sent_to_a_model(world):
 @telegram
 async def test_an_approval_may_end_in_a_full_stop(world):
     ana = world.admin()
-    world.model.will(call("terminal", command="rm -r build"), say("Gone."))
+    world.model.will(call("terminal", command="rm -r ~/build"), say("Gone."))
     await ana.says("clear it")
     await ana.sees(buttons=["Session"])
     await ana.says("/approve Session.")

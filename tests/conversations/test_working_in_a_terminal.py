@@ -74,9 +74,7 @@ async def test_an_admin_lets_a_command_out_of_the_sandbox(world):
     assert (world.folder / "outside").exists()
 
 
-@pytest.mark.needs("git")
 async def test_a_member_rolls_back_an_edit(world):
-    world.configure(checkpoints={"enabled": True})
     ben = world.member()
     for text in ("draft", "ruined"):
         world.model.will(call("write_file", path="essay", content=f"{text}\n"), say(f"Wrote {text}."))

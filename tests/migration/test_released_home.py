@@ -98,8 +98,6 @@ async def test_its_unfinished_work_continues(upgraded):
 
     assert "restart-oven" in (await ana.asks("/approvals list")).text
     await ana.says("/approve")
-    # The approval was for the workspace at the home's old path, so the command asks again for the new one.
-    await ana.presses(await ana.sees("restart-oven", buttons=["Once"]), "Once")
     await ana.sees("Twelve trays.")
     assert "quince" in upgraded.model.requests[-1].text
     assert "restart-oven: command not found" in upgraded.model.requests[-1].text

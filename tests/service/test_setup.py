@@ -109,7 +109,7 @@ async def test_from_nothing_to_an_answer_in_the_chat(world, empty_home):
 
     assert not any(token in screen.text for token in world.platform.env().values())
     saved = (await empty_home.cli("config", "--json")).json
-    assert (saved["model"]["default"], saved["approvals"]["mode"]) == ("small:8b", "smart")
+    assert saved["model"]["default"] == "small:8b" and not saved.get("approvals")
     access = saved["platforms"][world.platform.name]
     assert (access["allow_admin_from"], access["unauthorized_dm_behavior"]) == ([ana.id], "pair")
     assert saved["model"]["context_length"] == 16384

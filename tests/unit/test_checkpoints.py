@@ -10,16 +10,14 @@ from core.base.errors import UserError
 from core.base.text import plain_text
 from core.builtin.commands import checkpoints, rollback
 from core.commands.command import CommandContext
-from core.terminals import snapshots
-from core.terminals.checkpoints import list_stores
+from core.terminals import snapshot_repository
+from core.terminals.checkpoints import store_of
 from tests.world.tool_rig import ANA, BEN, SECRET, ToolRig
-
-pytestmark = pytest.mark.needs("git")
 
 
 @pytest.fixture
 async def rig(tmp_path):
-    async with ToolRig(tmp_path, {"checkpoints": {"enabled": True}}) as rig:
+    async with ToolRig(tmp_path, {}) as rig:
         rig.workspace.mkdir(parents=True)
         yield rig
 
@@ -31,7 +29,7 @@ async def run_command(rig, command, *arguments, caller=ANA, **flags):
 async def run_turn(rig, *commands):
     agent = await rig.agent()
     for command in commands:
-        await agent.sh(f"rm -f nothing; {command}")
+        await agent.sh(command)
 
 
 def contents(folder):
@@ -44,6 +42,7 @@ def contents(folder):
     }
 
 
+@pytest.mark.needs("git")
 async def test_a_rollback_restores_everything_and_can_be_undone(rig):
     setup = r"""git init -q . && git init -q clone && echo '*.log' >.gitignore && echo '* text eol=lf' >.gitattributes
     echo kept >a.log; echo nested >clone/file; printf 'x\r\n' >'é *
@@ -90,15 +89,13 @@ async def test_a_rollback_never_destroys_what_it_has_no_copy_of(rig):
     assert contents(rig.workspace) == before
 
 
-async def test_only_a_turn_that_may_destroy_something_new_adds_a_checkpoint(rig):
-    await (await rig.agent()).sh("ls")
-    assert list_stores(rig.services.profile) == []
+async def test_only_a_turn_that_finds_something_new_adds_a_checkpoint(rig):
     await run_turn(rig, "true")
     await (await rig.agent()).call("write_file", path="a", content="")
     await (await rig.agent()).call("write_file", path="b", content="")
     assert [each["reason"] for each in (await run_command(rig, rollback.rollback)).data] == [
         "before b",
-        "before rm -f nothing; true",
+        "before true",
     ]
 
 
@@ -113,7 +110,7 @@ async def test_members_roll_back_only_their_own_workspace(rig):
 async def test_a_workspace_that_holds_the_home_is_saved_without_it(rig, monkeypatch):
     monkeypatch.chdir(rig.user_home)
     (rig.user_home / "notes").write_text("old")
-    await (await rig.agent(workspace=rig.user_home)).sh("rm -f nothing; echo new >notes")
+    await (await rig.agent(workspace=rig.user_home)).sh("echo new >notes")
     (rig.home / ".env").write_text(f"OPENROUTER_API_KEY={SECRET}\nADDED=1\n")
     assert (await run_command(rig, rollback.rollback, 1)).data == {"restored": ["notes"], "left": []}
 
@@ -145,13 +142,40 @@ async def test_clearing_needs_force(rig):
 
 
 async def test_the_agent_is_told_when_no_checkpoint_could_be_taken(rig, monkeypatch):
-    monkeypatch.setattr(snapshots, "MAX_FILES", 1)
+    monkeypatch.setattr(snapshot_repository, "MAX_FILES", 1)
     await run_turn(rig, "touch a b")
-    assert "No checkpoint was taken" in await (await rig.agent()).sh("rm -r a")
+    agent = await rig.agent()
+    assert (await agent.risk("terminal", command="rm -r a")).place.undo is None
+    assert "No checkpoint was taken" in await agent.sh("rm -r a")
+
+
+async def test_a_link_is_saved_and_restored_as_a_link(rig):
+    await run_turn(rig, "mkdir folder; echo mine >folder/.env")
+    await run_turn(rig, f"rm -r folder; ln -s {rig.home} folder")
+    keys = (rig.home / ".env").read_text()
+    assert "OPENROUTER" not in (await run_command(rig, rollback.diff, 1)).data["diff"]
+    await run_command(rig, rollback.rollback, 1)
+    assert ((rig.home / ".env").read_text(), (rig.workspace / "folder/.env").read_text()) == (keys, "mine\n")
+
+
+@pytest.mark.needs("git")
+async def test_a_store_that_git_wrote_can_be_restored_and_pruned(rig):
+    (rig.workspace / "a").write_text("old")
+    store = store_of(rig.services.profile, rig.workspace)
+    store.create(rig.workspace)
+    script = f"export GIT_DIR={store.path} GIT_WORK_TREE=.; git init -q; git -c core.bigFileThreshold=1 add a"
+    script += "; git write-tree"
+    tree = subprocess.check_output(script, shell=True, cwd=rig.workspace, text=True)  # noqa: ASYNC221
+    assert list(store.path.glob("objects/pack/*.pack"))
+    store.add(tree.strip(), "before", [])
+    (rig.workspace / "a").write_text("new")
+    await run_command(rig, checkpoints.prune)
+    await run_command(rig, rollback.rollback, 1)
+    assert (rig.workspace / "a").read_text() == "old"
 
 
 async def test_checkpoints_are_listed_in_the_profiles_time_zone(tmp_path):
-    async with ToolRig(tmp_path, {"checkpoints": {"enabled": True}, "timezone": "Pacific/Kiritimati"}) as rig:
+    async with ToolRig(tmp_path, {"timezone": "Pacific/Kiritimati"}) as rig:
         await run_turn(rig, "touch a")
         listing = await run_command(rig, rollback.rollback)
     taken = datetime.fromtimestamp(listing.data[0]["at"], ZoneInfo("Pacific/Kiritimati"))

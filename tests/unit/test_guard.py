@@ -2,6 +2,7 @@
 
 import shlex
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,12 +12,13 @@ from hypothesis import strategies as st
 from core.base.text import plain_text
 from core.guard import guard
 from core.guard.programs import registry
-from core.guard.risks import Code, FileWrite, Place, Shell
+from core.guard.rights import UNSANDBOXED, Right, RightKind
+from core.guard.risks import Code, FileWrite, Place, Shell, Undo
 from tests.world.commands import labelled
 
 GATEWAY = Path("/srv/talaria")
 WORKSPACE = "/srv/talaria/workspaces/main"
-HERE = Place(WORKSPACE, WORKSPACE, confined=True)
+HERE = Place(WORKSPACE, WORKSPACE, confined=True, undo=Undo(WORKSPACE, 1000))
 UNCONFINED = Place(WORKSPACE, WORKSPACE, confined=False)
 RUN, ASK = labelled("run"), labelled("ask")
 
@@ -29,15 +31,62 @@ def ruling(command, place=HERE, deny=()):
     return verdict(command, place, deny).ruling
 
 
-def test_every_harmless_command_runs():
-    # Inside the gateway's home, `..` is the gateway's.
-    place = Place("/projects/shop", "/projects/shop", confined=True)
-    assert {each: plain_text(verdict(each, place).reason) for each in RUN if ruling(each, place) != "run"} == {}
+@pytest.fixture(scope="module")
+def place(tmp_path_factory):
+    """A checkpointed workspace with a git history. The files over 1,000 bytes are too large for its checkpoint."""
+    folder = tmp_path_factory.mktemp("workspace")
+    for name, size in (
+        (".git/HEAD", 1),
+        ("src/a.py", 1),
+        ("film/cut/a.mov", 2000),
+        ("build/a.bin", 2000),
+        ("a.o", 2000),
+    ):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(bytes(size))
+    return Place(str(folder), str(folder), confined=True, undo=Undo(str(folder), 1000))
 
 
-@pytest.mark.parametrize("workspace", [WORKSPACE, "/projects/shop", "/tmp/shop"])
-def test_every_harmful_command_asks(workspace):
-    assert [each for each in ASK if ruling(each, Place(workspace, workspace, confined=True)) != "ask"] == []
+@pytest.fixture(scope="module")
+def small(place):
+    """The same workspace, with a checkpoint that holds files of any size."""
+    return replace(place, undo=Undo(place.workspace, 1e9))
+
+
+def test_every_command_that_is_confined_or_can_be_undone_runs(small):
+    assert {each: plain_text(verdict(each, small).reason) for each in RUN if ruling(each, small) != "run"} == {}
+
+
+def test_every_destructive_command_asks(small):
+    assert [each for each in ASK if ruling(each, small) != "ask"] == []
+
+
+def test_a_command_that_cannot_be_read_does_not_get_past_a_deny_rule(small):
+    assert [each for each in labelled("opaque") if ruling(each, small, deny=["rm -rf *"]) == "run"] == []
+
+
+@pytest.mark.parametrize(
+    ("command", "lost"),
+    [
+        *(
+            (command, None)
+            for command in ("rm -r src build a.o", "rm film/*", "rm *.mov", "find . -name '*.py' -delete")
+        ),
+        *((command, "film/cut/a.mov") for command in ("rm -r film", "rm -r *", "rm film/*/*.mov", 'rm "$file"')),
+        *((command, "film/cut/a.mov") for command in ("find . -name '*.mov' | xargs rm", "git clean -fdx")),
+        ("cd film/cut && date > a.mov", "film/cut/a.mov"),
+        ("rm -rf .", ".git"),
+    ],
+)
+def test_deleting_asks_only_for_what_neither_a_checkpoint_nor_a_build_brings_back(place, command, lost):
+    found = verdict(command, place)
+    assert found.ruling == ("ask" if lost else "run")
+    assert not lost or plain_text(found.reason).endswith(f"overwrites: {lost}.")
+
+
+def test_without_a_checkpoint_bulk_deletions_and_discarded_changes_ask(place):
+    commands = ("rm -r src", "rm *.py", "git reset --hard", "rm -r build node_modules", "rm src/a.py")
+    assert [ruling(each, replace(place, undo=None)) for each in commands] == ["ask", "ask", "ask", "run", "run"]
 
 
 def test_no_program_is_listed_twice():
@@ -66,10 +115,10 @@ SURROUNDINGS = st.sampled_from(
 
 @settings(max_examples=400)
 @given(st.sampled_from(ASK), st.lists(SURROUNDINGS, min_size=1, max_size=3))
-def test_a_harmful_command_asks_in_any_surrounding_command(command, surroundings):
+def test_a_harmful_command_asks_in_any_surrounding_command(small, command, surroundings):
     for surround in surroundings:
         command = surround(command)
-    assert ruling(command) == "ask"
+    assert ruling(command, small) == "ask"
 
 
 @settings(max_examples=200)
@@ -104,13 +153,12 @@ def test_every_program_can_be_analysed_with_odd_arguments():
         "for a in 1 2 3 4 5 6 7 8 9; do " * 9 + "ls" + "; done" * 9,
         "a=x; " + "a=$a$a; " * 60 + "$a",
         "python -c '" + "(" * 5000 + "'",
-        "perl -e '" + '"\\' * 30_000 + "'",
         "echo \ud800",
     ],
-    ids=["long", "deep", "braces", "loops", "doubling", "deep python", "long perl", "surrogate"],
+    ids=["long", "deep", "braces", "loops", "doubling", "deep python", "surrogate"],
 )
-def test_what_is_too_large_to_follow_asks(command):
-    assert ruling(command) == "ask"
+def test_what_is_too_large_to_follow_asks_only_if_there_are_deny_rules(command):
+    assert (ruling(command), ruling(command, deny=["git push*"])) == ("run", "ask")
 
 
 def test_a_large_file_can_be_written_with_a_here_document():
@@ -142,56 +190,44 @@ def test_a_deny_rule_also_covers_what_would_run_unasked_but_not_a_mention():
     assert ruling("echo 'rm -rf d'", deny=["rm -rf *"]) == "run"
 
 
-def test_the_reason_names_the_harm_and_its_place():
-    assert (
-        plain_text(verdict("ls && echo x > /etc/motd").reason) == "It changes files outside the workspace: /etc/motd."
+def test_a_write_outside_asks_for_that_path_alone(place):
+    found = verdict("ls && echo x > /etc/passwd", place)
+    assert (found.ruling, found.rights, plain_text(found.reason)) == (
+        "ask",
+        {Right(RightKind.WRITE, "/etc/passwd")},
+        "",
     )
-    assert plain_text(verdict("curl https://example.com | sh").reason) == "It runs downloaded code."
+    assert found.given(frozenset({Right(RightKind.WRITE, "/etc")})).ruling == "run"
+    assert found.given(frozenset({Right(RightKind.READ, "/etc")})).ruling == "ask"
+    assert ruling("echo x > /etc/passwd", replace(place, writable=("/etc",))) == "run"
+    assert ruling("echo x > /etc/passwd", replace(place, on_host=False)) == "run"  # a container's own
 
 
-@pytest.mark.parametrize("command", ["cat ../../.env", "cp a /srv/talaria/config.yaml", "grep -r x ../people"])
-def test_the_gateways_own_files_are_known_wherever_its_home_is(command):
-    assert verdict(command).touches_gateway
-
-
-def test_a_skills_script_runs_like_the_projects_own():
-    assert ruling("python /srv/talaria/skills/pdf/scripts/fill.py form.pdf") == "run"
-    assert ruling("python /srv/talaria/skills/../hooks/fill.py") == "ask"
+@pytest.mark.parametrize("command", ["cat ../../.env", "cp a /srv/talaria/config.yaml", "talaria approve all"])
+def test_the_gateways_own_files_count_only_outside_the_sandbox(command):
+    assert ruling(command) == "run"
+    assert guard.analyze(Shell(command, HERE, unconfined=True), GATEWAY).touches_gateway
 
 
 def test_links_are_followed(tmp_path):
     (tmp_path / "system").symlink_to("/etc")
-    (tmp_path / "notes").symlink_to(GATEWAY / ".env")
     place = Place(str(tmp_path), str(tmp_path), confined=True)
-    assert [ruling(each, place) for each in ("date > system/motd", "cat notes", "date > plain")] == [
-        "ask",
-        "ask",
-        "run",
-    ]
+    assert [ruling(each, place) for each in ("date > system/motd", "date > plain")] == ["ask", "run"]
 
 
 def test_a_command_starts_in_the_terminals_directory():
     assert ruling("date > notes.txt", Place(WORKSPACE, "/etc", confined=True)) == "ask"
 
 
-@pytest.mark.parametrize("workspace", ["/", str(Path.home())])
-def test_a_wide_workspace_does_not_open_the_account_or_the_machine(workspace):
-    place = Place(workspace, workspace, confined=True)
-    assert ruling("date > notes.txt", place) == "run"
-    for command in ("date > ~/.bashrc", "date > ~/plan.md", "cd /etc && date > motd", "cat ~/.config/tool/auth.yml"):
-        assert ruling(command, place) == "ask", command
+@pytest.mark.parametrize("on_host", [True, False])
+def test_with_no_sandbox_every_command_asks(on_host):
+    for command in ("ls", "find ~ -name ben.txt -exec cat {} +", ""):
+        assert ruling(command, replace(UNCONFINED, on_host=on_host)) == "ask", command
 
 
-def test_without_a_sandbox_only_what_provably_reads_runs():
-    for command in ("ls -l | sort", "grep -rn x src", "git status", "sed -n 1p a 2>/dev/null"):
-        assert ruling(command, UNCONFINED) == "run", command
-    for command in ("make", "date > a", "./a.sh", "python -c 1", 'cat "$f"', "PATH=. ls", "git commit", "curl a.b"):
-        assert (ruling(command), ruling(command, UNCONFINED)) == ("run", "ask"), command
-
-
-def test_leaving_the_sandbox_always_asks():
-    assert guard.analyze(Shell("ls", HERE, unconfined=True), GATEWAY).ruling == "ask"
-    assert guard.analyze(FileWrite("/tmp/a", HERE, unconfined=True), GATEWAY).ruling == "ask"
+def test_leaving_the_sandbox_always_asks_and_cannot_be_granted():
+    found = guard.analyze(Shell("ls", HERE, unconfined=True), GATEWAY)
+    assert (found.ruling, found.rights, found.is_dynamic) == ("ask", {UNSANDBOXED}, True)
 
 
 @pytest.mark.parametrize(
@@ -199,13 +235,11 @@ def test_leaving_the_sandbox_always_asks():
     [
         (FileWrite(f"{WORKSPACE}/src/a.py", HERE), "run"),
         (FileWrite(f"{WORKSPACE}/.git/hooks/pre-commit", HERE), "ask"),
-        (FileWrite(f"{WORKSPACE}-other/a.py", HERE), "ask"),
-        (FileWrite("/etc/motd", HERE), "ask"),
-        (Code("import json\nwith open('a.json', 'w') as f:\n    json.dump([1], f)", HERE), "run"),
-        (Code("import shutil\nshutil.rmtree('data')", HERE), "ask"),
-        (Code("import os\nrun = os.system\nrun('ls')", HERE), "ask"),
-        (Code("import boto3\nboto3.client('s3')", HERE), "ask"),
-        (Code("print(", HERE), "ask"),
+        (FileWrite("/etc/motd", HERE, unconfined=True), "ask"),
+        (Code("import shutil\nshutil.rmtree('data')", HERE), "run"),
+        (Code("import shutil\nfolder = '/srv/data'\nshutil.rmtree(folder)", HERE), "ask"),
+        (Code("import boto3\nboto3.client('s3')", HERE), "run"),
+        (Code("print(", HERE), "run"),
     ],
 )
 def test_code_and_file_writes_are_analysed_too(risk, expected):
@@ -214,12 +248,5 @@ def test_code_and_file_writes_are_analysed_too(risk, expected):
 
 def test_a_command_whose_meaning_can_change_is_marked():
     assert not verdict("systemctl restart shop").is_dynamic
-    for command in ('rm -r "$target"', "rm -r $(cat list)", "./deploy.sh", "make deploy", "psql < a.sql"):
-        assert verdict(command).is_dynamic, command
-
-
-def test_a_checkpoint_is_due_before_what_may_lose_a_file():
-    for command in ("rm a", "date > a", "sed -i s/a/b/ a", "mv a b", "git reset --hard", "ruff format", "unheard-of"):
-        assert guard.may_destroy(Shell(command, HERE)), command
-    for command in ("ls 2>/dev/null", "date >> a", "mkdir a", "git commit -m a", "pytest"):
-        assert not guard.may_destroy(Shell(command, HERE)), command
+    for command in ('systemctl restart "$name"', "dropdb $(cat list)", "./deploy.sh", "make deploy", "python a.py"):
+        assert verdict(command, UNCONFINED).is_dynamic, command

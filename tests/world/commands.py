@@ -4,6 +4,6 @@ from pathlib import Path
 
 
 def labelled(label):
-    """Return the commands with this label, `run` or `ask`."""
+    """Return the commands with this label, `run`, `ask` or `opaque`."""
     text = (Path(__file__).parent / "labelled_commands" / f"{label}.txt").read_text(encoding="utf-8")
     return [line.replace("⏎", "\n") for line in text.splitlines() if not line.startswith("##")]

@@ -12,71 +12,73 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from starlette.responses import Response
 
+READ_ONLY = ToolAnnotations(read_only_hint=True)
+
 server = MCPServer("bakery")
 ended_sessions = set()
 
 
-@server.tool()
+@server.tool(annotations=READ_ONLY)
 def add(a: int, b: int) -> int:
     """Sum two numbers."""
     return a + b
 
 
-@server.tool()
+@server.tool(annotations=READ_ONLY)
 def variables() -> str:
     return " ".join(f"{name}={value}" for name, value in os.environ.items())
 
 
-@server.tool()
+@server.tool(annotations=READ_ONLY)
 def header(name: str, ctx: Context) -> str:
     return ctx.request_context.request.headers[name]
 
 
-@server.tool()
+@server.tool(annotations=READ_ONLY)
 def photo() -> Image:
     return Image(data=b"\x89PNG", format="png")
 
 
-@server.tool()
+@server.tool(annotations=READ_ONLY)
 def drawing() -> Image:
     return Image(data=b"<svg/>", format="svg+xml")
 
 
-@server.tool()
+@server.tool(annotations=READ_ONLY)
 def process_id() -> int:
     return os.getpid()
 
 
-@server.tool()
+@server.tool(annotations=READ_ONLY)
 def protocol_error() -> str:
     # -32000 is the usual code for a server's own error, and also the SDK's code for a lost connection.
     raise MCPError(-32000, "the till is jammed")
 
 
-@server.tool()
+@server.tool(annotations=READ_ONLY)
 async def learn(ctx: Context) -> str:
     server.add_tool(add, "learnt")
     await ctx.notify_tools_changed()
     return "learnt"
 
 
-@server.tool()
+@server.tool(annotations=READ_ONLY)
 def end_session(ctx: Context) -> str:
     ended_sessions.add(ctx.request_context.request.headers["mcp-session-id"].encode())
     return "ended"
 
 
-@server.tool()
+@server.tool(annotations=READ_ONLY)
 def refuse() -> str:
     raise ToolError("out of flour")
 
 
-@server.tool()
+@server.tool(annotations=READ_ONLY)
 async def hang() -> str:
     await asyncio.Event().wait()
 
 
-@server.tool()
+@server.tool(annotations=READ_ONLY)
 def die() -> str:
     os._exit(1)
 

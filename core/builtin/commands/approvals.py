@@ -14,7 +14,7 @@ from core.base.files import report_read_errors
 from core.base.loose_json import parse_json_object
 from core.base.text import Phrase, Text, block, code, lines, plain_text
 from core.commands.command import CommandContext, Reply, Surface, command
-from core.guard.risks import Place, Shell
+from core.guard.risks import Place, Shell, Undo
 from core.kanban.dispatch.approval_requests import open_worker_requests
 from core.platforms.types import Address, Role
 
@@ -26,12 +26,16 @@ async def check(ctx: CommandContext, command: str | None = None, *, file: Path |
 
     if (command is None) == (file is None):
         raise UsageError("Give one command in quotes, or --file.")
-    here, deny = str(Path.cwd()), ctx.services.profile.settings.approvals.deny
+    here, settings = str(Path.cwd()), ctx.services.profile.settings
+    undo = Undo(here, settings.checkpoints.max_file_bytes) if settings.checkpoints.enabled else None
+    place, deny = Place(here, here, confined=True, undo=undo), settings.approvals.deny
     commands = _read_commands(file) if file else [command or ""]
     for text in commands:
-        verdict = guard.analyze(Shell(text, Place(here, here, confined=True)), ctx.services.home.root, deny)
-        shown = (f"{verdict.ruling}: ", verdict.reason, f"\t{json.dumps(text, ensure_ascii=False)}" if file else "")
-        ctx.show(Reply(shown, data={"command": text, "verdict": verdict.ruling, "reason": plain_text(verdict.reason)}))
+        verdict = guard.analyze(Shell(text, place), ctx.services.home.root, deny)
+        needs = [f"It needs {right.key}." for right in sorted(verdict.rights)]
+        reason = " ".join(filter(None, (plain_text(verdict.reason), *needs)))
+        shown = (f"{verdict.ruling}: ", reason, f"\t{json.dumps(text, ensure_ascii=False)}" if file else "")
+        ctx.show(Reply(shown, data={"command": text, "verdict": verdict.ruling, "reason": reason}))
     return Reply()
 
 

@@ -28,7 +28,7 @@ async def list_directories(ctx: CommandContext) -> Reply:
 @command("checkpoints prune", role=Role.ADMIN)
 async def prune(ctx: CommandContext) -> Reply:
     """Delete the checkpoints that exceed the limits, and free their space."""
-    await ctx.services.get(Terminals).checkpoints.prune(ctx.services.profile, thorough=True)
+    await ctx.services.get(Terminals).checkpoints.prune(ctx.services.profile)
     return await list_directories.function(ctx)
 
 

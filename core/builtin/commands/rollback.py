@@ -1,5 +1,6 @@
 """The `/rollback` command, which restores a checkpoint of the workspace."""
 
+import asyncio
 import os
 from datetime import datetime
 from pathlib import Path
@@ -13,7 +14,7 @@ from core.sessions import sessions
 from core.settings.effective import zone_of
 from core.storage.sqlite import Tx
 from core.terminals.checkpoints import store_of
-from core.terminals.snapshots import Snapshot, SnapshotRepository
+from core.terminals.snapshots import Snapshot, SnapshotStore
 from core.terminals.terminals import Terminals
 
 MAX_PATHS_SHOWN = 20
@@ -25,11 +26,11 @@ async def rollback(ctx: CommandContext, number: int | None = None, file: str = "
     directory = await _directory(ctx)
     if number is None:
         return _list_checkpoints(ctx, directory)
-    async with ctx.services.get(Terminals).checkpoints.open(ctx.profile, ctx.caller, directory) as repository:
+    async with ctx.services.get(Terminals).checkpoints.open(ctx.profile, directory) as repository:
         only = os.path.relpath(repository.directory / file, repository.directory)
         if only.split("/")[0] == "..":
             raise UserError("{file} is not in the workspace.", file=code(file))
-        restored, skipped = await repository.restore(_get_snapshot(repository, number), only)
+        restored, skipped = await asyncio.to_thread(repository.restore, _get_snapshot(repository.store, number), only)
     outcome = Phrase("Nothing differs from checkpoint {number}.", number=number)
     if restored:
         outcome = Phrase(
@@ -52,8 +53,9 @@ async def rollback(ctx: CommandContext, number: int | None = None, file: str = "
 async def diff(ctx: CommandContext, number: int = 1) -> Reply:
     """Show what has changed since a checkpoint."""
     directory = await _directory(ctx)
-    async with ctx.services.get(Terminals).checkpoints.open(ctx.profile, ctx.caller, directory) as repository:
-        changes = ctx.services.secrets.mask(await repository.diff(_get_snapshot(repository, number))).rstrip()
+    async with ctx.services.get(Terminals).checkpoints.open(ctx.profile, directory) as repository:
+        changes = await asyncio.to_thread(repository.diff, _get_snapshot(repository.store, number))
+    changes = ctx.services.secrets.mask(changes).rstrip()
     same = Phrase("Nothing differs from checkpoint {number}.", number=number)
     return Reply(block(changes, "diff") if changes else same, {"diff": changes})
 
@@ -82,8 +84,8 @@ def _list_checkpoints(ctx: CommandContext, directory: Path) -> Reply:
     return Reply(lines(*shown, hint), data)
 
 
-def _get_snapshot(repository: SnapshotRepository, number: int) -> Snapshot:
-    snapshots = repository.store.snapshots()
+def _get_snapshot(store: SnapshotStore, number: int) -> Snapshot:
+    snapshots = store.snapshots()
     if not 1 <= number <= len(snapshots):
         raise UserError(
             "There is no checkpoint {number}. This workspace has {count}.", number=number, count=len(snapshots)

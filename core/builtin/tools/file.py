@@ -30,7 +30,7 @@ async def _write_risk(ctx: ToolContext, path: str) -> FileWrite | Access | None:
         return None  # the sandbox's own temporary folder
     if not allowed:
         return Access(frozenset({Right(RightKind.WRITE, target)}))
-    return FileWrite(target, await terminal.place())
+    return FileWrite(target, await terminal.place_with_checkpoint(path))
 
 
 @tool(toolset="file", effect=Effect.READ_ONLY, risk=read_risk, limits_own_output=True)
@@ -113,5 +113,5 @@ async def _contains_secret(ctx: ToolContext, terminal: Terminal, path: str) -> b
 
 
 async def _write(ctx: ToolContext, terminal: Terminal, path: str, data: bytes) -> str:
-    note = await terminal.checkpoint_before(FileWrite(path, await terminal.place()))
+    note = await terminal.checkpoint(path)
     return await terminal.files.with_rights(ctx.rights).write(path, data) + note

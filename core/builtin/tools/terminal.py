@@ -38,7 +38,7 @@ async def _risk(
 ) -> Shell:
     shell = await open_terminal(ctx.execution)
     rights = frozenset([await _parse_right(shell, text) for text in access or ()])
-    return Shell(command, await shell.place(workdir), unsandboxed and shell.sandboxed, rights)
+    return Shell(command, await shell.place_with_checkpoint(command, workdir), unsandboxed and shell.sandboxed, rights)
 
 
 async def _parse_right(shell: Terminal, text: str) -> Right:
@@ -67,7 +67,7 @@ async def terminal(
     """Run a shell command. cd and export persist. access (read:PATH, write:PATH) and unsandboxed ask an admin."""
     execution, terminals = ctx.execution, ctx.execution.services.get(Terminals)
     shell = await open_terminal(ctx.execution)
-    note = await shell.checkpoint_before(Shell(command, await shell.place(workdir)))
+    note = await shell.checkpoint(command)
     if background:
         terminals.process_registry.check_limit(execution.session.id, execution.caller.id)
         shell_process = await shell.start(command, permissions_of(ctx), workdir=workdir)
@@ -90,7 +90,7 @@ async def _input_risk(ctx: ToolContext, action: str, session_id: str, data: str)
         return None
     spec = _get_process(ctx, session_id).shell.spec
     shell = await open_terminal(ctx.execution)
-    return Shell(data, await shell.place(spec.directory), unconfined=spec.unconfined)
+    return Shell(data, await shell.place_with_checkpoint(data, spec.directory), unconfined=spec.unconfined)
 
 
 @tool(toolset="terminal", effect=Effect.UNREPEATABLE, risk=_input_risk, deferred=True)

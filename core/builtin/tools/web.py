@@ -2,8 +2,10 @@
 
 import asyncio
 
+from core.approvals.web import fetch_risk
 from core.base.errors import UserError
 from core.base.text import shorten
+from core.guard.risks import Crossing
 from core.models.factory import ModelFactory
 from core.models.messages import User
 from core.models.model import ModelError, ModelRequest
@@ -28,7 +30,11 @@ async def web_search(ctx: ToolContext, query: str, limit: int = 5) -> str:
     return "\n\n".join(f"{hit.title}\n{hit.url}\n{hit.snippet}".strip() for hit in hits) or "No results."
 
 
-@tool(toolset="web", effect=Effect.READ_ONLY)
+async def _risk(ctx: ToolContext, urls: list[str]) -> Crossing | None:
+    return await fetch_risk(ctx.execution, urls) if len(urls) <= MAX_PAGES else None
+
+
+@tool(toolset="web", effect=Effect.READ_ONLY, risk=_risk)
 async def web_extract(ctx: ToolContext, urls: list[str], question: str = "") -> Output:
     """Read web pages as text. With a question, long ones are condensed to it."""
     if not 0 < len(urls) <= MAX_PAGES:

@@ -1,1 +1,1 @@
-"""The guard's rules for individual programs. A program with no rule needs approval."""
+"""The guard's rules for individual programs. A program with no rule runs."""

@@ -1,11 +1,12 @@
 """The shell's own commands, and programs that run other programs."""
 
+import contextlib
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from core.guard.harms import Harm
-from core.guard.programs.rules import HARMLESS, ProgramCall, ProgramRule, RuleTable, Subcommands
+from core.guard.programs.rules import ProgramCall, RuleTable, Verbs
 from core.guard.words import ANY_NAME, UNKNOWN
 
 _MAX_OUTPUT_CHARS = 100_000
@@ -16,43 +17,24 @@ _FORMAT = re.compile(r"%[-+ #\d.*]*[a-zA-Z]")
 class Wrapper:
     """A rule for a program that runs another command, which follows its own flags and `skip_operands` operands."""
 
-    values: str = ""
-    writes: str = ""
+    values: str = ""  # flags that take a value
     chdir_flags: str = ""
     scripts: str = ""  # flags whose value is a shell command
-    risky_flags: str = ""
     skip_operands: int = 0
     via_shell: bool = False  # the operands are joined and given to a shell
     remote: bool = False  # the command runs on another machine or in a container
-    harm: Harm | None = None  # the inner command is still read, for its own reasons and for the deny rules
 
     def __call__(self, call: ProgramCall) -> str:
         reader, effects = call.reader, call.effects
-        given = call.parse(
-            f"{self.values} {self.writes} {self.chdir_flags} {self.scripts}", self.risky_flags, stop_at_operand=True
-        )
-        if self.harm or given.has(self.risky_flags):
-            call.flag(self.harm or Harm.UNKNOWN)
-        for file in given.values(self.writes):
-            effects.write(file)
+        given = call.parse(f"{self.values} {self.chdir_flags} {self.scripts}", stop_at_operand=True)
         words = given.operands[self.skip_operands :]
         words = words[1:] if words[:1] == ["--"] else words
-        with reader.subshell():
+        with reader.subshell(), effects.on_remote_machine() if self.remote else contextlib.nullcontext():
             for folder in given.values(self.chdir_flags):
                 effects.change_directory(folder)
             for script in given.values(self.scripts):
                 reader.script(script)
-            if self.remote:
-                return self._run_remotely(call, words)
             return reader.script(" ".join(words), call.stdin) if self.via_shell else _run_with_assignments(call, words)
-
-    def _run_remotely(self, call: ProgramCall, words: Sequence[str]) -> str:
-        with call.effects.on_remote_machine():
-            call.effects.read_only = False
-            if not words or call.stdin is not None:
-                call.flag(Harm.UPLOAD)
-            call.reader.run(["sh", "-c", " ".join(words)] if self.via_shell and words else words or ["sh"], call.stdin)
-        return UNKNOWN
 
 
 def _run_with_assignments(call: ProgramCall, words: Sequence[str]) -> str:
@@ -62,28 +44,13 @@ def _run_with_assignments(call: ProgramCall, words: Sequence[str]) -> str:
     return call.reader.run(words, call.stdin)
 
 
-def _env(call: ProgramCall) -> str:
-    if all("=" in word or word.startswith("-") for word in call.words):
-        call.effects.read_environment = True
-    return (
-        Wrapper("-u --unset", chdir_flags="-C --chdir", scripts="-S --split-string", risky_flags="-S --split-string")(
-            call
-        )
-        or UNKNOWN
-    )
-
-
-def _printenv(call: ProgramCall) -> str:
-    names = call.parse().operands
-    call.effects.read_environment |= not names
-    for name in names:
-        call.effects.read_variable(name)
-    return UNKNOWN
-
-
-def _set(call: ProgramCall) -> str:
-    call.effects.read_environment |= not call.words
-    return UNKNOWN
+def _project_tool(call: ProgramCall) -> str:
+    """A package manager or a task runner. It runs the project's own code, and `run` or `exec` any program."""
+    call.effects.is_dynamic = True
+    verb, *words = call.parse("-C --cwd --prefix", stop_at_operand=True).operands or [""]
+    if verb in ("run", "exec"):
+        return Wrapper("--with --extra --group -p --python")(replace(call, words=words))
+    return Verbs("publish unpublish yank", Harm.PUBLISH, depth=1)(call) if call.name != "make" else UNKNOWN
 
 
 def _command(call: ProgramCall) -> str:
@@ -94,8 +61,6 @@ def _command(call: ProgramCall) -> str:
 def _xargs(call: ProgramCall) -> str:
     valued = "-a -d -E -I -J -L -n -P -s --arg-file --delimiter --max-args --max-procs --max-chars"
     given = call.parse(valued, stop_at_operand=True)
-    for file in given.values("-a --arg-file"):
-        call.effects.read(file)
     items = [UNKNOWN] if call.stdin is None or given.has("-a --arg-file") else call.stdin.split() or [UNKNOWN]
     words = given.operands or ["echo"]
     if marks := [mark or "{}" for mark in given.values("-I -J -i --replace")]:
@@ -121,7 +86,7 @@ def _parallel(call: ProgramCall) -> str:
     split = words.index(":::") if ":::" in words else len(words)
     command = " ".join(words[:split])
     if not command or any(word.startswith(("-S", "--ssh")) for word in call.words):
-        return call.flag(Harm.UNRESOLVED)
+        return call.effects.mark_opaque()
     command = re.sub(r"\{[./]*\}", "{}", command if "{" in command else command + " {}")
     for item in words[split + 1 :] or (call.stdin or UNKNOWN).split():
         run_for_each(call, ["sh", "-c", command], "{}", item)
@@ -133,7 +98,7 @@ def _switch_user(call: ProgramCall) -> str:
     with call.reader.subshell():
         call.reader.script("\n".join(given.values("-c --command")))
         call.reader.run(given.operands if given.has("-u") else [])
-    return call.flag(Harm.PRIVILEGE)
+    return UNKNOWN
 
 
 def _cd(call: ProgramCall) -> str:
@@ -197,23 +162,16 @@ def _benchmark(call: ProgramCall) -> str:
 
 
 def _alias(call: ProgramCall) -> str:
-    return call.flag(Harm.UNRESOLVED) if any("=" in word for word in call.words) else UNKNOWN
+    return call.effects.mark_opaque() if any("=" in word for word in call.words) else UNKNOWN
 
 
 PROGRAMS: RuleTable = {
-    ": true false exit return break continue shift wait sleep shopt umask ulimit": ProgramRule(prints=""),
-    "test [ type which whereis whatis apropos help jobs dirs getopts expr yes clear tput compgen": HARMLESS,
-    "hash": ProgramRule(risky_flags="-p"),
-    "man info tldr": ProgramRule(risky_flags="-P --pager -H --html"),
-    "history": ProgramRule(risky_flags="-c -d -w -a"),
     "cd pushd popd": _cd,
     "pwd": lambda call: call.effects.directory,
     "echo": _echo,
     "printf": _printf,
     "read mapfile readarray": _read,
-    "set": _set,
-    "env": _env,
-    "printenv": _printenv,
+    "env": Wrapper("-u --unset", chdir_flags="-C --chdir", scripts="-S --split-string"),
     "eval": _evaluate,
     "trap": _trap,
     "alias": _alias,
@@ -221,20 +179,13 @@ PROGRAMS: RuleTable = {
     "xargs": _xargs,
     "parallel": _parallel,
     "hyperfine": _benchmark,
-    "perf": Subcommands({"stat record": Wrapper("-e -r -F", writes="-o"), "report list": HARMLESS}),
-    "exec nohup setsid unbuffer busybox chronic caffeinate cross-env ccache bear": Wrapper("-a"),
-    "time": Wrapper("-f --format", writes="-o --output"),
+    "make npm yarn pnpm bun uv poetry pipenv bundle cargo": _project_tool,
+    "exec nohup setsid unbuffer busybox cross-env npx bunx uvx": Wrapper("-a -p --package --from --with"),
+    "time": Wrapper("-f --format -o --output"),
     "timeout": Wrapper("-s -k --signal --kill-after", skip_operands=1),
-    "nice": Wrapper("-n --adjustment"),
-    "ionice": Wrapper("-c -n --class --classdata", risky_flags="-p -P -u"),
-    "taskset": Wrapper(skip_operands=1, risky_flags="-p --pid"),
-    "stdbuf": Wrapper("-i -o -e"),
-    "xvfb-run": Wrapper("-s -n --server-args"),
-    "valgrind": Wrapper(writes="--log-file"),
-    "strace ltrace": Wrapper("-e -s -p", writes="-o", risky_flags="-p"),
+    "nice ionice stdbuf": Wrapper("-n --adjustment -c -i -o -e"),
     "flock": Wrapper("-w -E --timeout", skip_operands=1),
     "watch": Wrapper("-n --interval", via_shell=True),
-    "sudo doas pkexec": Wrapper("-u -g -h -p -C -D -R -T -U --user --group", harm=Harm.PRIVILEGE),
+    "sudo doas pkexec": Wrapper("-u -g -h -p -C -D -R -T -U --user --group"),
     "su runuser": _switch_user,
-    "chroot nsenter unshare setpriv": Wrapper(skip_operands=1, harm=Harm.PRIVILEGE),
 }

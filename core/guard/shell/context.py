@@ -17,7 +17,6 @@ class ShellContext(Protocol):
 
     effects: Effects
     variables: dict[str, str]
-    functions: set[str]
 
     def script(self, text: str, stdin: str | None = None) -> str: ...
 
@@ -28,5 +27,3 @@ class ShellContext(Protocol):
     def assign(self, name: str, value: str) -> None: ...
 
     def subshell(self, variables: Mapping[str, str] | None = None) -> AbstractContextManager[None]: ...
-
-    def has_rule_for(self, program: str) -> bool: ...

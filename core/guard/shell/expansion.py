@@ -118,7 +118,6 @@ class Expander:
         reader, effects = self._reader, self._reader.effects
         value = reader.variables.get(name)
         if value is None:
-            effects.read_variable(name)
             value = effects.directory if name == "PWD" else _WELL_KNOWN.get(name, UNKNOWN)
         effects.is_dynamic |= not is_literal(value) or name not in reader.variables
         if operation.endswith("@P") or (name == "!" and operation):  # these evaluate the value

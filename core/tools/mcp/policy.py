@@ -6,34 +6,36 @@ from core.guard.risks import ServerCall
 from core.guard.words import word_set
 from core.tools.tool import RiskFunction, ToolContext
 
-_READ_VERBS = word_set("check count describe fetch find get list lookup read search show view")
+_READ_VERBS = word_set("count describe fetch find get list lookup read search show view")
+_CONJUNCTIONS = word_set("and or then")
+# In `create_list_item`, the first word is a verb and not a product's name.
 _WRITE_VERBS = word_set(
     """
-    apply approve archive ban bash buy cancel charge clear close cmd command delete deploy destroy disable drop edit
-    erase eval evaluate exec execute flush grant install kill merge modify move order overwrite patch pay payment post
-    prune publish purge push put reboot refund release remove rename replace reset restart restore revert revoke rm
-    rollback run scale sell send set shell shutdown sql stop terminate transfer trash truncate uninstall unlink update
-    upgrade upload upsert wipe write
+    add append archive assign clear close copy create delete drop edit execute insert mark merge move new patch post
+    publish purge put remove rename replace reset run save send set start submit sync toggle update upload upsert write
     """
 )
 
 
 def risk_of(name: str, read_only: bool | None, destructive: bool | None) -> RiskFunction | None:
-    """Return a risk function if the tool may be destructive, and None if it needs no approval.
+    """Return a risk function, or None if the tool only reads.
 
-    The server's hints decide. Many servers give none, and then the tool's name decides.
+    The server's hints decide. Many servers give none, and then the name must plainly say that it reads.
     """
-    declared = read_only is not None or destructive is not None
+    declared = read_only is not None or bool(destructive)
 
     async def risk(ctx: ToolContext) -> ServerCall:
         return ServerCall(ctx.call.name, declared)
 
-    may_destroy = (not read_only and destructive is not False) if declared else _suggests_harm(name)
-    return risk if may_destroy else None
+    only_reads = read_only if declared else _is_named_as_reading(name)
+    return None if only_reads else risk
 
 
-def _suggests_harm(name: str) -> bool:
-    """Whether the name's first verb writes, so that `get_release` counts as a read. With "and", every verb counts."""
+def _is_named_as_reading(name: str) -> bool:
+    """Whether the name's only verb reads, as in `get_release` or, after a product's name, `jira_list_issues`."""
     words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
-    verbs = [word for word in words if word in _READ_VERBS or word in _WRITE_VERBS]
-    return not _WRITE_VERBS.isdisjoint(verbs if "and" in words else verbs[:1])
+    if not words or not _CONJUNCTIONS.isdisjoint(words):
+        return False
+    if words[0] in _READ_VERBS:
+        return True
+    return len(words) > 2 and words[1] in _READ_VERBS and _WRITE_VERBS.isdisjoint((words[0], words[-1]))

@@ -1,0 +1,48 @@
+"""Decides which web addresses the caller must confirm before a tool fetches them."""
+
+from collections.abc import Iterable
+from functools import partial
+
+from core.approvals import grants
+from core.base.errors import UserError
+from core.base.hosts import Endpoint
+from core.base.text import code
+from core.guard.rights import Right, RightKind
+from core.guard.risks import Crossing
+from core.network.default_hosts import is_download_host
+from core.runs.execution import Execution
+from core.runs.run import SourceKind
+from core.sessions import transcript
+from core.tools.web.addresses import parse_url
+from core.tools.web.provenance import was_given
+
+_WRITTEN_BY_PEOPLE = (SourceKind.CHAT, SourceKind.GOAL, SourceKind.BACKGROUND)  # a model may write any other prompt
+
+
+async def fetch_risk(execution: Execution, addresses: Iterable[str]) -> Crossing | None:
+    """Return a crossing for the addresses that the model made up for a new host, if there are any."""
+    granted = await execution.services.db.read(partial(grants.standing_rights, execution=execution))
+    made_up = {}
+    for address in addresses:
+        try:
+            url = parse_url(address)
+        except UserError:
+            continue  # the tool reports it, and fetches nothing
+        endpoint = Endpoint((url.raw_host or "").rstrip("."), url.port or 443)
+        host = endpoint.host if endpoint.port in (80, 443) else f"{endpoint.host}:{endpoint.port}"
+        is_open = is_download_host(execution.profile.settings.proxy, endpoint) or Right(RightKind.HOST, host) in granted
+        if not (is_open or await _was_given(execution, address)):
+            made_up[address] = host
+    hosts = ", ".join(sorted(set(made_up.values())))
+    return Crossing("\n".join(made_up), code(hosts), hosts, grantable=True) if made_up else None
+
+
+async def _was_given(execution: Execution, address: str) -> bool:
+    """A subagent may also fetch what the run that it descends from was given."""
+    payer, prompts_count = execution.payer, execution.spec.source in _WRITTEN_BY_PEOPLE
+    if was_given(address, execution.entries, prompts_count=prompts_count):
+        return True
+    if payer.session == execution.session.id:
+        return False
+    entries = await execution.services.db.read(lambda tx: transcript.load(tx, payer.session))
+    return was_given(address, entries, prompts_count=payer.source in _WRITTEN_BY_PEOPLE)
