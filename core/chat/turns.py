@@ -13,6 +13,7 @@ from core.models.messages import User
 from core.platforms.adapter import LocalChat
 from core.platforms.types import Address, IncomingMessage, Post
 from core.runs import rows
+from core.runs.questions import runs_awaiting_approval
 from core.runs.queue import Pool, RunQueue
 from core.runs.run import STOPPED, Run, RunSpec, RunState, SourceKind
 from core.runs.runner import Runner
@@ -51,7 +52,7 @@ def submit_message(services: Services, tx: Tx, inbox_event: InboxEvent, prompt: 
         return
     if mode == "interrupt":
         _interrupt(services, tx, ahead[0])
-    elif len(ahead) == 1 and (notice := _queued_notice(ahead[0], inbox_event, joins=mode == "steer")):
+    elif len(ahead) == 1 and (notice := _queued_notice(tx, ahead[0], inbox_event, joins=mode == "steer")):
         services.get(Outbox).put(tx, inbox_event.to, Post(notice))
 
 
@@ -201,8 +202,10 @@ def _interrupt(services: Services, tx: Tx, current: Run) -> None:
                 services.get(Runner).end(tx, run.id, STOPPED)
 
 
-def _queued_notice(current: Run, inbox_event: InboxEvent, *, joins: bool) -> Text | None:
+def _queued_notice(tx: Tx, current: Run, inbox_event: InboxEvent, *, joins: bool) -> Text | None:
     """Return the notice that a message has to wait, or None if the current run will read it."""
+    if current.id in runs_awaiting_approval(tx):
+        return Phrase("Queued. The previous turn is waiting for an approval. Stop it with {command}.", command="/stop")
     if current.state is RunState.WAITING:
         return Phrase(
             "Queued. The previous turn is waiting for an answer or its subagents. Stop it with {command}.",

@@ -129,11 +129,12 @@ def fire_due(services: Services, tx: Tx, stored: StoredJob) -> None:
     except UserError as error:
         stored = replace(stored, paused=True)
         notice = Phrase("The job {name} ({id}) is paused. {cause}", name=job.title, id=code(job.id), cause=error.text)
-        log.warning("%s", plain_text(notice))
+        by_id = Phrase("The job {id} is paused. {cause}", id=code(job.id), cause=error.text)
+        log.warning("%s", plain_text(by_id))
         is_admitted = permissions.current_owner(services, tx, job) is not None
         chats = [job.origin] if job.origin and is_admitted else admin_chats(services, tx)
         for to in chats:
-            services.get(Outbox).put(tx, to, Post(notice))
+            services.get(Outbox).put(tx, to, Post(notice), audience=jobs.audience_of(job), instead=by_id)
     jobs.save_and_schedule(services, tx, stored, last_due=due)
 
 

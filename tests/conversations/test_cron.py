@@ -380,7 +380,7 @@ async def test_a_job_keeps_no_right_that_its_owner_has_lost(world, ana, clock):
     await ana.asks("hello again")
     clock.ahead += HOUR + 5
 
-    await ana.sees("gossip", "is paused", "no longer admitted")
+    assert "gossip" not in (await ana.sees("is paused", "no longer admitted")).text
     await bo.sees("disk.sh", "is paused", "Only an admin")
     await bo.sees("Ran audit")
     [job] = filter(by_job, world.model.requests)

@@ -304,6 +304,7 @@ async def test_a_turn_and_a_job_that_wait_for_an_approval_say_so(world, ana, tmp
     await ana.sees(buttons=["Once"])
     assert "waiting for an approval" in (await ana.asks("/status")).text
     assert "waiting for an approval" in (await ana.asks("/agents")).text
+    assert "waiting for an approval" in (await ana.asks("and then?")).text
 
     job = await world.cli("cron", "create", "2d", "check")
     await world.cli("cron", "run", re.search(r"[0-9a-f]{8,}", job.out)[0])
