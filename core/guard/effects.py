@@ -85,6 +85,8 @@ class Effects:
     def mention(self, word: str) -> None:
         """Record a word that may name a file, to find out whether the command reaches for the gateway's own."""
         path, zone = self.locate(word)
+        if any(is_under(path, folder) for folder in self._place.stored):
+            return
         if zone is Zone.GATEWAY and not _GATEWAY_PUBLIC.fullmatch(self._relative_to_gateway(path)):
             self.flag(Harm.GATEWAY, word)
 

@@ -55,7 +55,15 @@ class Terminal:
         directory = await self.files.resolve(workdir) if workdir else self._state.directory
         paths, policy = self._files.paths, self.machine.path_policy
         writable = policy.resolved.writable if policy else ()
-        return Place(paths.workspace, directory, self.machine.confined, policy is not None, paths.home, writable)
+        return Place(
+            paths.workspace,
+            directory,
+            self.machine.confined,
+            policy is not None,
+            paths.home,
+            writable,
+            stored=self._files.stored,
+        )
 
     async def place_with_checkpoint(self, action: str, workdir: str | None = None) -> Place:
         """Take this run's checkpoint, and describe the place. The guard relies only on a checkpoint that exists."""

@@ -53,6 +53,7 @@ async def test_in_a_room_admins_share_a_workspace_and_everyone_reads_its_files(w
     assert "private" in await result_of(ben, "read_file", path=str(ana.workspace / "draft"))
     received = await receive(ana)
     assert "new ovens" in await result_of(ben, "read_file", path=str(received))
+    assert "new ovens" in await result_of(ana, "terminal", command=f"cat {received}")
     put(ana.workspace / "change.sh", f"echo changed >{received}")
     await result_of(ana, "terminal", command="sh change.sh")
     assert received.read_bytes() == PLAN.content
