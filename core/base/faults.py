@@ -26,6 +26,15 @@ def is_host_fault(error: BaseException | None) -> bool:
             return True
         case RuntimeError() if str(error) == "can't start new thread":
             return True
-        case ImportError() if str(error).endswith(os.strerror(errno.EMFILE)):  # a compiled module could not be opened
+        # The cause is not on record if a compiled module could not be opened, or another thread's import failed.
+        case ImportError() if not _has_free_descriptor():
             return True
     return is_host_fault(error.__cause__)
+
+
+def _has_free_descriptor() -> bool:
+    try:
+        os.close(os.open(os.devnull, os.O_RDONLY))
+    except OSError:
+        return False
+    return True

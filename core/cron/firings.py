@@ -239,3 +239,18 @@ def remove_job(services: Services, tx: Tx, job: Job) -> None:
     tx.run("DELETE FROM jobs WHERE id = ?", job.id)
     with contextlib.suppress(OSError):  # it stays if it holds undelivered output
         output_folder(services, job.id).rmdir()
+    if output_folder(services, job.id).exists():
+        tx.run("INSERT OR IGNORE INTO removed_jobs VALUES (?, ?)", job.id, job.owner.id)
+
+
+def output_folders_of(services: Services, tx: Tx, owner: str) -> list[Path]:
+    """Return the output folders of a person's jobs, including those that were removed."""
+    query = "SELECT id FROM jobs WHERE owner = ?1 UNION SELECT id FROM removed_jobs WHERE owner = ?1"
+    return [output_folder(services, job_id) for (job_id,) in tx.all(query, owner)]
+
+
+def remove_jobs_of(services: Services, tx: Tx, owner: str) -> None:
+    """Delete a person's jobs and every record of them. Delete `output_folders_of` first."""
+    for row in tx.all("SELECT * FROM jobs WHERE owner = ?", owner):
+        remove_job(services, tx, jobs.from_row(row).job)
+    tx.run("DELETE FROM removed_jobs WHERE owner = ?", owner)

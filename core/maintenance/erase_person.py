@@ -7,7 +7,7 @@ from pathlib import Path
 
 from core.agent import held_memories, memory, prompt_context
 from core.base.text import Phrase, Text, code
-from core.cron import firings, jobs
+from core.cron import firings
 from core.kanban.cards import rules
 from core.kanban.cards.card import DEFAULT_BOARD
 from core.kanban.cards.transaction import Board
@@ -36,8 +36,7 @@ async def erase_person(services: Services, person: str, progress: Callable[[Text
     await _delete_cards(services, person)
     sent = await services.db.read(partial(received_files.list_sent_by, home=services.home, sender=person))
     paths = [path for name in services.home.profiles() for path in _paths_of(services.profiles.get(name), person)]
-    owned_jobs = await services.db.all("SELECT id FROM jobs WHERE owner = ?", person)
-    job_output = [firings.output_folder(services, job) for (job,) in owned_jobs]
+    job_output = await services.db.read(partial(firings.output_folders_of, services, owner=person))
     warnings = await asyncio.to_thread(remove_paths, [*sent, *paths, *job_output])
     found = await services.db.read(partial(_list_sessions, person=person))
     own = [session.id for session in found if not _is_shared(session)]
@@ -73,8 +72,7 @@ def _is_shared(session: Session) -> bool:
 
 
 def _delete_rows(services: Services, person: str, tx: Tx) -> None:
-    for row in tx.all("SELECT * FROM jobs WHERE owner = ?", person):
-        firings.remove_job(services, tx, jobs.from_row(row).job)
+    firings.remove_jobs_of(services, tx, person)
     received_files.delete_sent_by(tx, person)
     held_memories.delete_all(tx, person)
     pending.delete_all(tx, person)

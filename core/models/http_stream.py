@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 MAX_STREAM_BYTES = 100_000_000  # over twice the longest answer that any model can write, including framing
 MAX_BODY_BYTES = 1_000_000  # for a response that is not a stream
 FULL_CHUNK_BYTES = 16 * 1024  # the most that the transport returns at once, so more is probably buffered
+PAUSE_SECONDS = 0.002  # after such a chunk, because reading buffered data would never let other tasks run
 LINGER_SECONDS = 0.05  # time to read a finished stream to its end, so that its connection can be reused
 # No read timeout: keep-alive comments would reset it, so `HttpStream` has its own stall timer.
 _TIMEOUT = httpx.Timeout(None, connect=10)
@@ -86,7 +87,7 @@ class HttpStream:
             if size > (MAX_STREAM_BYTES if is_stream else MAX_BODY_BYTES):
                 break
             if len(chunk) >= FULL_CHUNK_BYTES:
-                await asyncio.sleep(0)  # reading buffered data never suspends, so let other tasks run
+                await asyncio.sleep(PAUSE_SECONDS)
         first_byte = b"" if is_stream else body.lstrip()[:1]
         if not response.is_success or first_byte == b"<":  # an error, or a web page
             builder.accepted = False

@@ -10,7 +10,7 @@ from core.models import chatgpt_oauth
 from core.models.answer_builder import AnswerBuilder
 from core.models.credentials import CODEX
 from core.models.history_repair import repair_history
-from core.models.images import has_images, limit_images
+from core.models.images import has_images, insert_images, limit_images
 from core.models.messages import Assistant, Message
 from core.models.meter import UsageMeter
 from core.models.model import DeltaListener, ModelChoice, ModelRequest, UsageDelta, ignore_delta
@@ -73,7 +73,9 @@ class RemoteModel:
                     request, messages=[self._strip_rejected_reasoning(message) for message in request.messages]
                 )
             with_images = has_images(request.messages)
-            body, content = await asyncio.to_thread(self._encode, request) if with_images else self._encode(request)
+            body, content = self._encode(request)
+            if with_images:
+                content = await asyncio.to_thread(insert_images, content)
             server_enforces_limit = any(name in body for name in _MAX_TOKENS_FIELDS)
             token_limit = None if server_enforces_limit else request.max_tokens
             try:

@@ -1,6 +1,5 @@
 """The `WireFormat` interface, and helpers that the wire formats share."""
 
-import base64
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -9,9 +8,9 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from core.base.faults import is_host_fault
 from core.base.loose_json import parse_json_object
 from core.models.answer_builder import AnswerBuilder
+from core.models.images import stand_in_for
 from core.models.messages import Assistant, Image, Message, ToolCall, ToolResult
 from core.models.model import ModelRequest
 from core.models.providers import Endpoint
@@ -84,19 +83,14 @@ def sanitize_tool_name(name: str) -> str:
 def image_parts(
     images: Iterable[Image], make_image: Callable[[str, str], Json], make_text: Callable[[str], Json]
 ) -> list[Json]:
-    """Read the images into content parts. `make_image` takes the media type and the base64 data.
+    """Return a content part for each image. `make_image` takes the media type and a stand-in for the base64 data.
 
     An image whose file is gone becomes a text part.
     """
-    parts = []
-    for image in images:
-        try:
-            parts.append(make_image(image.media_type, base64.b64encode(Path(image.path).read_bytes()).decode()))
-        except OSError as error:
-            if is_host_fault(error):
-                raise
-            parts.append(make_text(MISSING_IMAGE))
-    return parts
+    return [
+        make_image(image.media_type, stand_in_for(image)) if Path(image.path).is_file() else make_text(MISSING_IMAGE)
+        for image in images
+    ]
 
 
 def cache_control(endpoint: Endpoint) -> Json:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO
 
 from core.base.errors import UserError
+from core.storage.tasks import retry_storage
 from core.terminals.confinement.process_trees import ProcessTrees
 from core.terminals.confinement.supervisor import Child, Supervisor
 from core.terminals.machine import KILL_TAGGED_SCRIPT, TAG_VARIABLE, ProcessSpec, sh_argv, stdin_writer
@@ -84,10 +85,13 @@ class ChildProcesses:
                 start_new_session=True,
             )
 
-        try:
+        async def attempt() -> tuple[Child, int | None]:
             self._ensure_watchdog()
-            child, thread = Supervisor(sandbox, spec, self._supervisors).start(start) if sandbox else (start(), None)
-        except (OSError, ValueError, RuntimeError) as error:  # the last if no thread can be started
+            return Supervisor(sandbox, spec, self._supervisors).start(start) if sandbox else (start(), None)
+
+        try:
+            child, thread = await retry_storage(attempt)  # waits for a free descriptor, thread or process slot
+        except (OSError, ValueError) as error:
             raise UserError("Could not start {program}: {cause}", program=spec.argv[0], cause=str(error)) from None
         with self._watch(child) if watched else contextlib.nullcontext():
             if not child.stdin:

@@ -1,12 +1,17 @@
-"""Secures the descriptors and threads that a long-lived process needs, before anything else can use them up."""
+"""Sets up a long-lived process's descriptors, memory and threads, before anything else can use them up."""
 
 import asyncio
+import ctypes
 import resource
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 MAX_DESCRIPTORS = 65_536  # matches the unit's LimitNOFILE
 WORKER_THREADS = 12
+SWITCH_INTERVAL_SECONDS = 0.0001
+LARGE_BUFFER_BYTES = 2**20
+_M_MMAP_THRESHOLD = -3  # from malloc.h
 
 
 def raise_descriptor_limit() -> None:
@@ -15,6 +20,12 @@ def raise_descriptor_limit() -> None:
     wanted = MAX_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(MAX_DESCRIPTORS, hard)
     if 0 <= soft < wanted:
         resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def return_large_buffers() -> None:
+    """Make glibc give large buffers back when they are freed. Each worker thread would keep its largest otherwise."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, LARGE_BUFFER_BYTES)
 
 
 def start_worker_threads() -> None:
@@ -29,3 +40,5 @@ def start_worker_threads() -> None:
     finally:
         all_started.set()
     asyncio.get_running_loop().set_default_executor(pool)
+    # A turn takes the interpreter's lock some hundred times. While a worker computes, each would wait the default 5 ms.
+    sys.setswitchinterval(SWITCH_INTERVAL_SECONDS)

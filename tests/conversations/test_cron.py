@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from core.cron import scheduler, service
+from core.maintenance.erase_person import erase_person
 from tests.world.model import Gate, call, fail, say
 from tests.world.platform import Fault
 from tests.world.rig import until
@@ -212,6 +213,16 @@ async def test_output_that_no_chat_received_outlives_retention_and_its_job(world
     max(world.home.glob("cron/output/*/*")).unlink()  # as if the disk had been full when that run ended
     await world.cli("cron", "remove", job)
     assert [file.read_text() for file in world.home.glob("cron/output/*/*")] == ["Ran log the fridge\n"] * 3
+
+
+@telegram_only
+async def test_erasing_a_person_erases_the_output_that_their_removed_job_left(world, ana):
+    await run_now(world, ana, "--deliver local check")
+    await until(lambda: list(world.home.glob("cron/output/*/*.md")))
+    await ana.asks("/cron remove check")
+    assert list(world.home.glob("cron/output/*/*.md"))
+    await erase_person(world.services, f"telegram:{ana.id}", lambda text: None)
+    assert not list(world.home.glob("cron/output/*")) and not world.rows("SELECT * FROM removed_jobs")
 
 
 @telegram_only

@@ -1,11 +1,13 @@
-"""A seeded stress test: many people on all three platforms, with platform faults, cut model streams and kills.
+"""A seeded stress test: many people on all three platforms, while the platforms, the model and the host fail.
 
-`python -m tests.crashes.storm` runs the full-size version.
+`python -m tests.crashes.storm` runs the full-size version, and `--help` lists the sizes that can be changed.
 """
 
+import argparse
 import asyncio
 import random
 import re
+import resource
 import tempfile
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -14,6 +16,7 @@ from pathlib import Path
 import psutil
 
 from adapters import PLATFORMS
+from tests.world.awkward import AWKWARD_ANSWERS
 from tests.world.model import call, say
 from tests.world.platform import Fault
 from tests.world.rig import until
@@ -22,6 +25,10 @@ from tests.world.world import World
 QUESTION = re.compile(r"p(\d+)q(\d+)")
 REPEAT = "(may be a repeat)"
 FAULTS = (Fault.THROTTLED, Fault.UNAVAILABLE, Fault.LOST_RESPONSE)
+BURSTS = (Fault.SERVER_ERROR, Fault.GATEWAY_TIMEOUT, Fault.FORBIDDEN)
+SHORTAGES = {"descriptors": resource.RLIMIT_NOFILE, "disk": resource.RLIMIT_FSIZE}
+MAX_SHORTAGE_SECONDS = 5
+BACKLOG_MESSAGE = re.compile(r"backlog(\d+)\.")
 ADMINS = 9
 
 
@@ -33,11 +40,17 @@ class Report:
 
 
 class Storm:
-    """In each round everyone asks one question. The last third has no kills, so that leaks would show."""
+    """In each round everyone asks one question. The last third has no kills, so that leaks would show.
 
-    def __init__(self, world, people, rounds, kills, seed):
+    Three rounds have a burst of errors on every platform, and two have a shortage in the gateway's process. Before the
+    last third come a backlog and the awkward answers.
+    """
+
+    def __init__(self, world, people, rounds, kills, burst_seconds, backlog, seed):
+        self.burst_seconds, self.backlog = burst_seconds, backlog
         self.world, self.rounds, self.random = world, rounds, random.Random(seed)
         self.size, self.report = people, Report()
+        self.events = 0  # sent so far
         self.kills = Counter(self.random.randrange(1, 2 * rounds // 3) for _ in range(kills))
 
     async def run(self):
@@ -52,6 +65,9 @@ class Storm:
             add_person = view.admin if number < ADMINS else view.stranger
             self.people.append(add_person(f"user{number}"))
         for number in range(self.rounds):
+            if number == 2 * self.rounds // 3:
+                await self._backlog(views)
+                await self._awkward_answers(views)
             await self._round(number)
         await world.stop()
         self._check_promises()
@@ -59,6 +75,8 @@ class Storm:
 
     async def _round(self, number):
         kill_at = Counter(self.random.randrange(self.size) for _ in range(self.kills[number]))
+        self._start_bursts(number)
+        shortage = asyncio.create_task(self._shortage(number))
         for index, person in enumerate(self.people):
             await person.says(f"p{index}q{number}")
             await asyncio.sleep(0.005)
@@ -67,16 +85,77 @@ class Storm:
             for _ in range(kill_at[index]):
                 self.report.counts["kills"] += 1
                 await self.world.crash(between_sends=False)
-                await self.world.gateway.start()
-                self.world.state = "up"
-                await until(lambda: all(each.connected.is_set() for each in self.world.platforms.values()), 60)
-                await asyncio.sleep(0.5)
-        asked = (number + 1) * self.size
-        await until(lambda: self.world.rows("SELECT count(*) FROM inbox")[0][0] >= asked, 120)
-        await self.world.settled(120)
+                await self._start_again()
+        await shortage
+        await self._settle(self.size)
         self.world.model.requests.clear()
         if number >= 2 * self.rounds // 3:
             self.report.resources.append(await self._measure_resources())
+
+    async def _start_again(self):
+        await self.world.gateway.start()
+        self.world.state = "up"
+        await until(lambda: all(each.connected.is_set() for each in self.world.platforms.values()), 60)
+        await asyncio.sleep(0.5)
+
+    async def _settle(self, new_events):
+        """Wait until this many more events have been stored, and everything has been answered."""
+        self.events += new_events
+        await until(lambda: self.world.rows("SELECT count(*) FROM inbox")[0][0] >= self.events, 120)
+        await self.world.settled(120 + 2 * self.burst_seconds)
+
+    def _start_bursts(self, number):
+        """In rounds 1 to 3, give each platform each kind of burst once. The first is the longest."""
+        if 1 <= number <= len(BURSTS):
+            for offset, platform in enumerate(self.world.platforms.values()):
+                fault = BURSTS[(number + offset) % len(BURSTS)]
+                platform.fail_for(self.burst_seconds / number**2, fault)
+                self.report.counts[f"bursts of {fault.name.lower()}"] += 1
+
+    async def _shortage(self, number):
+        """In rounds 4 and 5, let the gateway open no descriptor, and then write to no file, for a while."""
+        if not 0 <= (index := number - len(BURSTS) - 1) < len(SHORTAGES):
+            return
+        name, limit = list(SHORTAGES.items())[index]
+        await asyncio.sleep(0.05)  # so that some turns are under way
+        await until(lambda: self.world.state == "up", 60)
+        pid = self.world.gateway.pid
+        before = resource.prlimit(pid, limit)
+        resource.prlimit(pid, limit, (0, before[1]))
+        self.report.counts[f"shortages of {name}"] += 1
+        await asyncio.sleep(min(self.burst_seconds, MAX_SHORTAGE_SECONDS))
+        if self.world.state == "up" and self.world.gateway.pid == pid:
+            resource.prlimit(pid, limit, before)
+
+    async def _backlog(self, views):
+        """Let one person on each platform send many messages while the gateway is down. Each must get an answer."""
+        people = [view.member("backlog") for view in views]
+        for person in people:
+            await person.asks("hello")
+        await self._settle(len(people))
+        await self.world.crash()
+        for person in people:
+            for number in range(self.backlog):
+                await person.room.world.platform.say(person.room.chat, "", person.id, f"backlog{number}.")
+        await self._start_again()
+        await self._settle(len(people) * self.backlog)
+        for person in people:
+            answered = set(BACKLOG_MESSAGE.findall(" ".join(person.room.texts)))
+            self.report.counts["backlog answered"] += len(answered)
+            if len(answered) < self.backlog:
+                self.report.broken.append(f"{person.room.world.platform.name} answered {len(answered)} of a backlog")
+
+    async def _awkward_answers(self, views):
+        asked = [(name, view.member(name.replace(" ", "_"))) for view in views for name in AWKWARD_ANSWERS]
+        for name, person in asked:
+            await person.says(f"awkward: {name}")
+        await self._settle(len(asked))
+        for name, person in asked:
+            files = (content.decode() for message in person.room.messages for content in message.files.values())
+            if any("The end." in text for text in (*person.room.texts, *files)):
+                self.report.counts["awkward answers"] += 1
+            else:
+                self.report.broken.append(f"{name} did not arrive whole on {person.room.world.platform.name}")
 
     async def _measure_resources(self):
         process, object_counts = psutil.Process(self.world.gateway.pid), await self.world.gateway.count_objects()
@@ -100,7 +179,10 @@ class Storm:
             platform.fail_next(call_kind, fault)
 
     def _reply(self, request):
-        questions = QUESTION.findall(request.text)
+        if awkward := AWKWARD_ANSWERS.get(request.last.rpartition("awkward: ")[2]):
+            return say(f"{awkward}\n\nThe end.")
+        if not (questions := QUESTION.findall(request.text)):
+            return say("Read: ", *dict.fromkeys(f"{each[0]} " for each in BACKLOG_MESSAGE.finditer(request.text)))
         if len({person for person, _ in questions}) > 1:
             self.report.broken.append(f"one request holds {questions}")
         person, number = questions[-1]
@@ -130,9 +212,13 @@ class Storm:
             missing = [number for number in range(self.rounds) if not self._is_answered(messages, f"p{index}q{number}")]
             if len(missing) > gave_up:
                 broken.append(f"person {index} lost {missing}")
-        ran = Counter((self.world.workspace / "tally").read_text().split())
+        ran = Counter(word for file in self.world.home.glob("workspaces/**/tally") for word in file.read_text().split())
         counts["unrepeatable calls"] = len(ran)
         broken += [f"{question} ran {times} times" for question, times in ran.items() if times > 1]
+        broken += [
+            f"given up unreported: {failure}"
+            for (failure,) in self.world.rows("SELECT failure FROM outbox WHERE failure IS NOT NULL AND NOT reported")
+        ]
         if "Traceback" in (log := self.world.gateway.log.read_text()):
             broken.append(log[log.index("Traceback") - 200 :][:4000])
 
@@ -147,13 +233,17 @@ class Storm:
         return is_whole
 
 
-async def storm(folder, *, people, rounds, kills, seed=1):
+async def storm(folder, *, people, rounds, kills, burst_seconds, backlog, seed=1):
     async with World(folder, *PLATFORMS, forked=True) as world:
-        return await Storm(world, people, rounds, kills, seed).run()
+        return await Storm(world, people, rounds, kills, burst_seconds, backlog, seed).run()
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    defaults = {"people": 500, "rounds": 20, "kills": 50, "burst-seconds": 60, "backlog": 70, "seed": 1}
+    for option, default in defaults.items():
+        parser.add_argument(f"--{option}", type=int, default=default)
     with tempfile.TemporaryDirectory() as scratch:
-        result = asyncio.run(storm(Path(scratch), people=500, rounds=20, kills=50))
+        result = asyncio.run(storm(Path(scratch), **vars(parser.parse_args())))
     print(dict(result.counts), *map(dict, result.resources), *result.broken, sep="\n")
     raise SystemExit(bool(result.broken))

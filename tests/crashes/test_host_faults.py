@@ -2,10 +2,13 @@
 
 import asyncio
 import contextlib
+import errno
 import os
 import resource
 import shutil
 import sqlite3
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -54,10 +57,25 @@ async def test_a_lack_of_descriptors_fails_no_turn(world):
         await person.sees("Done.")
 
 
+async def test_a_command_waits_for_a_free_process_slot(world, monkeypatch, caplog):
+    def refuse(*arguments, **options):
+        raise BlockingIOError(errno.EAGAIN, os.strerror(errno.EAGAIN))
+
+    ana = world.admin()
+    world.model.will(call("terminal", command="echo $((6 * 7))"))
+    with monkeypatch.context() as patch:
+        patch.setattr(subprocess.Popen, "_execute_child", refuse)
+        await ana.says("work it out")
+        await until(lambda: os.strerror(errno.EAGAIN) in caplog.text)
+    await ana.sees("OK.")
+    assert "42" in world.model.requests[-1].last
+
+
 async def test_work_on_threads_needs_no_new_thread(monkeypatch):
     def refuse(thread):
         raise RuntimeError("can't start new thread")
 
+    monkeypatch.setattr(sys, "setswitchinterval", lambda seconds: None)  # it would outlast this test
     resources.start_worker_threads()
     with monkeypatch.context() as patch:
         patch.setattr(threading.Thread, "start", refuse)

@@ -1,8 +1,10 @@
-from tests.crashes.storm import storm
+from tests.crashes.storm import SHORTAGES, storm
 
 
 async def test_a_short_storm_breaks_no_promise(tmp_path):
-    report = await storm(tmp_path, people=45, rounds=6, kills=5)
+    # A backlog of over 60 would wait for the next minute.
+    report = await storm(tmp_path, people=45, rounds=6, kills=5, burst_seconds=1, backlog=40)
     assert report.broken == []
     assert report.counts["answered"] + report.counts["reported as failed"] >= 45 * 6
     assert all(report.counts[fault] for fault in ("kills", "cut streams", "lost_response", "unrepeatable calls"))
+    assert all(report.counts[f"shortages of {name}"] for name in SHORTAGES)

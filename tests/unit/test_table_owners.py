@@ -12,7 +12,7 @@ TABLES_BY_OWNER = {
     "core/agent": "backgrounds held_memories",
     "core/approvals": "approvals grants",
     "core/chat": "adapter_notes restarts",
-    "core/cron": "firings jobs",
+    "core/cron": "firings jobs removed_jobs",
     "core/delegation": "batches children goals",
     "core/delivery": "outbox shown",
     "core/kanban": (

@@ -12,3 +12,6 @@ CREATE INDEX running_runs ON runs (host, pool) WHERE state = 'running';
 -- When a firing whose model was unavailable is tried again.
 ALTER TABLE firings ADD COLUMN retry_at REAL;
 CREATE INDEX firings_by_retry ON firings (retry_at) WHERE retry_at IS NOT NULL;
+
+-- The removed jobs that left undelivered output behind, so that erasing the owner can find it.
+CREATE TABLE removed_jobs (id TEXT NOT NULL, owner TEXT NOT NULL, PRIMARY KEY (owner, id)) WITHOUT ROWID;

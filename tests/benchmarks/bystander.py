@@ -1,0 +1,129 @@
+"""What one person's worst input costs everyone else: `python -m tests.benchmarks.bystander [PLATFORM…] [--only TEXT]`.
+
+While a fresh gateway handles the input, people in other chats ask one short question after another. The added wait is
+the longest of their waits, less the usual one. The simulators share this process, so the CPU time that they take is not
+counted. Each figure is the best of up to three tries, because other programs can only add to it. Exits 1 if one is
+over its goal.
+"""
+
+import argparse
+import asyncio
+import itertools
+import re
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from adapters import PLATFORMS
+from tests.world.awkward import AWKWARD_ANSWERS
+from tests.world.model import call, calls, say
+from tests.world.platform import File
+from tests.world.world import World
+
+MAX_ADDED_MS, MAX_GROWTH_MB = 100, 150
+TRIES = 3
+SPEED = 1000  # so that the bystanders do not wait for rate limits
+MAX_ATTACHMENT_MIB = {"telegram": 20, "discord": 25, "slack": 100}
+MAX_SENT_MB = {"telegram": 49, "discord": 9, "slack": 49}
+
+
+def answered_with(*replies):
+    def prepare(world):
+        world.model.will(*replies, when="the worst")
+        return {}
+
+    return prepare
+
+
+def album(world):
+    image = b"\xff\xd8\xff" + bytes(19_000_000)
+    return {"files": [File(f"photo{number}.jpg", image, "image/jpeg") for number in range(10)]}
+
+
+def attachment(world):
+    return {"files": [File("data.bin", bytes(MAX_ATTACHMENT_MIB[world.platform.name] * 2**20))]}
+
+
+def sent_file(world):
+    make = call("terminal", command=f"head -c {MAX_SENT_MB[world.platform.name]}000000 /dev/urandom > data.bin")
+    return answered_with(make, call("send_file", path="data.bin"))(world)
+
+
+# Each prepares the world, and returns what to add to the message.
+INPUTS = {
+    **{name: answered_with(say(text)) for name, text in AWKWARD_ANSWERS.items()},
+    "40,000 chunks": answered_with(say(*"word " * 8000)),
+    "1,000 tool calls": answered_with(calls(*[call("todo")] * 1000)),
+    "a command's 39 MB of output": answered_with(call("terminal", command="seq 5000000")),
+    "the largest sent file": sent_file,
+    "the largest attachment": attachment,
+    "ten images of 19 MB": album,
+}
+
+
+def memory_mb(pid, field):
+    return int(re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
+
+
+async def wait_of(person):
+    """Ask one question, and return the milliseconds until its answer, without this process's own work."""
+    began, cpu = time.perf_counter(), time.thread_time()
+    await person.asks("ping")
+    return (time.perf_counter() - began - (time.thread_time() - cpu)) * 1000
+
+
+async def measure(folder, platform, prepare):
+    """Return the added wait in milliseconds and the growth of the gateway's memory in MB."""
+    async with World(folder, platform, forked=True, speed=SPEED) as world:
+        world.configure(message_limits={"per_minute": 100_000})
+        bystanders, ana = itertools.cycle([world.member(f"user{number}") for number in range(10)]), world.admin()
+        await ana.asks("hello")
+        usual = statistics.median([await wait_of(next(bystanders)) for _ in range(30)])
+        pid, extras = world.gateway.pid, prepare(world)
+        Path(f"/proc/{pid}/clear_refs").write_text("5")
+        before = memory_mb(pid, "VmRSS")
+
+        await ana.says("the worst 🙂", **extras)
+        handled, waits = asyncio.create_task(until_handled(world, ana)), []
+        while not handled.done():
+            waits.append(await wait_of(next(bystanders)))
+        await handled
+        return max(waits) - usual, memory_mb(pid, "VmHWM") - before
+
+
+async def until_handled(world, person):
+    """Wait until the person's second turn has ended, and all of its answer has been sent."""
+    query = """
+        SELECT (SELECT count(*) FROM runs WHERE json_extract(work, '$.caller.id') = ?1 AND state = 'ended') > 1
+        AND NOT EXISTS (SELECT 1 FROM runs WHERE json_extract(work, '$.caller.id') = ?1 AND state != 'ended')
+        AND NOT EXISTS (SELECT 1 FROM outbox WHERE failure IS NULL)
+    """
+    async with asyncio.timeout(120):
+        while not world.rows(query, f"{world.platform.name}:{person.id}")[0][0]:  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
+
+
+async def meets_goals(platform, name):
+    tries = []
+    for _ in range(TRIES):
+        with tempfile.TemporaryDirectory() as folder:
+            tries.append(await measure(Path(folder), platform, INPUTS[name]))
+        added, growth = map(min, zip(*tries, strict=True))
+        if is_met := added <= MAX_ADDED_MS and growth <= MAX_GROWTH_MB:
+            break
+    print(f"{platform:9} {name:28} {added:6.0f} ms {growth:5.0f} MB", "" if is_met else " over", flush=True)
+    return is_met
+
+
+async def main(platforms, only):
+    met = [await meets_goals(platform, name) for platform in platforms for name in INPUTS if only in name]
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("platforms", nargs="*", default=PLATFORMS)
+    parser.add_argument("--only", default="", help="the inputs whose name has this text")
+    sys.exit(asyncio.run(main(**vars(parser.parse_args()))))
