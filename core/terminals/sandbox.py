@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -57,6 +57,15 @@ class PathPolicy:
             granted=(*policy.granted, *readable),
         )
         return policy.with_private_tmp(policy.private_tmp)
+
+    def with_repository(self, folders: Sequence[Path], *, writable: bool) -> "PathPolicy":
+        """Return this policy with a worktree's `git_folders`, and read access to the repository that holds them.
+
+        Their links are not resolved again, because a command could have made one since they were checked.
+        """
+        policy, repository = self.resolved, [str(folder.parent) for folder in folders if folder.name == "objects"]
+        more = map(str, folders if writable else ())
+        return replace(policy, readable=(*policy.readable, *repository), writable=(*policy.writable, *more))
 
     def with_private_tmp(self, folder: str) -> "PathPolicy":
         """Return this policy with `folder` in place of /tmp, unless that would cover a path that it grants."""
@@ -208,11 +217,6 @@ def git_folders(workspace: Path) -> list[Path]:
             folders = (own, *(own.parent.parent / name for name in ("objects", "refs", "logs")))
             return [folder for folder in folders if folder.resolve() == folder]
     return []
-
-
-def repository_folders(workspace: Path) -> list[Path]:
-    """Return the repository that a linked git worktree reads, if the workspace is one."""
-    return [folder.parent for folder in git_folders(workspace) if folder.name == "objects"]
 
 
 def _first_line(path: Path) -> str:

@@ -27,7 +27,7 @@ from core.terminals.machine import ConnectionHandler, Machine, Runner
 from core.terminals.piped_process import PipedProcess
 from core.terminals.process_registry import BackgroundProcess, ProcessRegistry
 from core.terminals.remote_pool import RemotePool
-from core.terminals.sandbox import check_workspace, path_policy_for, repository_folders, sandbox_for
+from core.terminals.sandbox import check_workspace, git_folders, path_policy_for, sandbox_for
 from core.terminals.stored_files import path_on_machine
 from core.terminals.workspaces import readable_folders, workspace_of
 
@@ -118,7 +118,8 @@ class Terminals:
         They can write only to `folder`, and have no network but their `on_connection`. Where the host has no sandbox,
         they run unconfined.
         """
-        policy = path_policy_for(profile, caller, folder, read_only=[*read_only, *repository_folders(folder)])
+        policy = path_policy_for(profile, caller, folder, read_only=read_only)
+        policy = policy.with_repository(git_folders(folder), writable=False)
         sandbox = sandbox_for(profile, policy) if landlock.version() else None
         return partial(self.children.run, variables=self.variables, sandbox=sandbox)
 

@@ -60,7 +60,8 @@ async def commands(rig):
     for name, times in zip(cases, zip(*rounds, strict=True), strict=True):
         print(f"{name}: median {statistics.median(times):.1f} ms, first {times[0]:.1f} ms")
     added = statistics.median(inside - outside for inside, outside, *_ in rounds)
-    print(f"confinement adds: median {added:.1f} ms")
+    least = min(times[0] for times in rounds) - min(times[1] for times in rounds)  # other load affects this less
+    print(f"confinement adds: median {added:.1f} ms, {least:.1f} ms between the fastest runs")
     async with measured(f"{MODE_CHANGES} changes of mode, each through the supervisor"):
         await confined.sh(f"chmod 600 $(yes note | head -n {MODE_CHANGES})")
     async with measured("3 s of endless output"):

@@ -4,6 +4,7 @@ import socket
 
 import pytest
 
+from core.terminals import landlock
 from tests.world.model import call, say
 from tests.world.shortcuts import put, result_of
 
@@ -42,3 +43,8 @@ async def test_a_file_outside_the_workspace_needs_an_approval(world, tool):
     result = await approved_result(ana, tool, "srv/shop/settings", path=str(file), **arguments)
     sent = [content for message in ana.room.messages for content in message.files.values()]
     assert sent == [b"shop=4242"] if tool == "send_file" else "shop=4242" in result
+
+
+async def test_with_no_sandbox_even_a_command_that_only_reads_asks(world, monkeypatch):
+    monkeypatch.setattr(landlock, "version", lambda: 0)
+    assert "hello" in await approved_result(world.admin(), "terminal", command="echo hello")

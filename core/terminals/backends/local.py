@@ -19,7 +19,7 @@ from core.terminals.child_processes import ChildProcesses
 from core.terminals.confinement.mounts import can_mount
 from core.terminals.confinement.supervisor import can_supervise
 from core.terminals.machine import PROXY_PORT, ConnectionHandler, MachinePaths, ProcessSpec
-from core.terminals.sandbox import PathPolicy, git_folders, path_policy_for, repository_folders, sandbox_for
+from core.terminals.sandbox import PathPolicy, git_folders, path_policy_for, sandbox_for
 from core.terminals.workspaces import private_folder, readable_folders, user_home
 
 
@@ -93,18 +93,14 @@ def _path_policy(
     also_readable: Sequence[str],
 ) -> PathPolicy:
     """Return the paths of the caller in this audience, with the folders that the settings name."""
-    writable = [workspace, private_folder(profile, caller, audience)]
-    read_only, named_read_only = (
-        [*readable_folders(profile, caller, audience), *map(Path, also_readable)],
-        list(effective.read_only_folders),
-    )
+    read_only = [*readable_folders(profile, caller, audience), *map(Path, also_readable)]
+    policy = path_policy_for(profile, caller, workspace, private_folder(profile, caller, audience), read_only=read_only)
+    named_read_only = list(effective.read_only_folders)
     if caller.is_admin:
-        writable += git_folders(workspace)
-        read_only += repository_folders(workspace)
+        policy = policy.with_repository(git_folders(workspace), writable=True)
         named_read_only += map(expand_user, profile.settings.terminal.readable_paths)
         if profile.settings.terminal.sandbox == "off":
             named_read_only.append(Path("/"))
-    policy = path_policy_for(profile, caller, *writable, read_only=read_only)
     return policy.granting(_resolve(named_read_only), _resolve(effective.folders))
 
 
