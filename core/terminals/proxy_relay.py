@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 CONTAINER_FOLDER = "/run/talaria"
 MAX_COMMANDS = 1000  # the most recent users keep their way out
 START_TIMEOUT_SECONDS = 30
+# Given as the proxy where the relay cannot run, so that a program's own error tells the model why.
+_NO_RELAY = Endpoint("no-network-because-the-image-has-no-python3.invalid", PROXY_PORT)
 
 # Runs in the container. Each command is given a loopback address of its own for the proxy, and the relay starts each
 # connection with the address that was dialled.
@@ -62,6 +64,7 @@ class ProxyRelay:
         self._tasks = Tasks()
         self._process: asyncio.Task[None] | None = None
         self._started = asyncio.Event()
+        self._can_run = True
 
     @property
     def mount(self) -> str:
@@ -80,6 +83,7 @@ class ProxyRelay:
             finally:
                 await self._tasks.cancel()
                 self._handlers.clear()
+                self._can_run = True
                 shutil.rmtree(self._folder)
 
     async def attach(self, on_connection: ConnectionHandler, bundle: Path) -> tuple[Endpoint, str]:
@@ -87,10 +91,12 @@ class ProxyRelay:
         if not (copy := self._folder / "ca.pem").exists():
             shutil.copyfile(bundle, copy)
             copy.chmod(0o644)
-        if self._process is None or self._process.done():
+        if self._can_run and (self._process is None or self._process.done()):
             self._started = asyncio.Event()
             self._process = self._tasks.start(self._run_in_container(self._started))
         await wait_for_event(self._started, START_TIMEOUT_SECONDS)
+        if not self._can_run:
+            return _NO_RELAY, f"{CONTAINER_FOLDER}/ca.pem"
         address = bytes((127, *(byte % 254 + 1 for byte in os.urandom(3))))
         self._handlers[address] = on_connection
         if len(self._handlers) > MAX_COMMANDS:
@@ -103,6 +109,7 @@ class ProxyRelay:
         try:
             await self._execute(ProcessSpec(argv, lambda _: started.set(), errors.add))
             if not started.is_set():
+                self._can_run = False
                 log.warning("The container has no network, because python3 failed there: %s", errors.text().strip())
         finally:
             started.set()

@@ -187,3 +187,15 @@ async def test_an_unavailable_backend_never_falls_back_to_the_host(tmp_path, mon
         with pytest.raises(UserError, match=cause):
             await (await rig.agent()).sh(f": > {tmp_path}/ran")
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("enforced", [True, False])
+async def test_a_containers_network_is_the_proxy_unless_that_is_turned_off(tmp_path, enforced):
+    (program := tmp_path / "docker").write_text(DOCKER)
+    program.chmod(0o755)
+    config = {"terminal": {"backend": "docker", "docker_image": "the-image"}, "proxy": {"enforce_on_docker": enforced}}
+    async with ToolRig(tmp_path, config, {"PATH": f"{tmp_path}:{os.defpath}"}) as rig:
+        await (await rig.agent()).call("write_file", path="note", content="A command would start the relay here.")
+    options = (tmp_path / "docker.runs").read_text()
+    assert ("--network=none" in options, ":/run/talaria:ro" in options) == (enforced, enforced)
+    assert list(rig.home.glob("run/containers/*")) == []

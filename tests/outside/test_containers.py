@@ -7,12 +7,16 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
+from core.approvals.approvals import Approvals
+from core.base.errors import UserError
 from tests.contracts.terminal_contract import GatewayCrashContract
 from tests.outside import guest
-from tests.outside.containers import ContainerContract, busybox_root
+from tests.outside.containers import ContainerContract, busybox_root, copy_program
+from tests.world.internet import PUBLIC, TOKEN
 from tests.world.rig import until
 from tests.world.tool_rig import ToolRig
 
@@ -55,6 +59,26 @@ class TestApptainer(ContainerContract, GatewayCrashContract):
             async with ToolRig(folder, {"terminal": settings}, {"PATH": f"{folder}:{path}"}) as rig:
                 yield rig
             await until(lambda: not any(rig.home.glob("cache/instances/*")))  # removed once its instance has stopped
+
+    @pytest.mark.needs("curl")
+    async def test_its_only_network_is_the_proxy(self, rig, internet, monkeypatch):
+        """The image borrows this machine's programs, since the relay needs Python."""
+        image, url = Path(rig.config["terminal"]["singularity_image"]), internet.url("code")
+        for program in ("/usr/bin/python3", "/usr/bin/curl"):
+            copy_program(Path(program), image)
+        (rig.home / ".env").write_text(f"CODE_LOGIN={TOKEN}\nSSL_CERT_FILE={internet.ca_file}\n")
+        rig.configure(credentials={"code": {"key_env": "CODE_LOGIN", "hosts": internet.host("code")}})
+        await rig.restart()
+        monkeypatch.setattr(Approvals, "request_while_running", mock.AsyncMock(side_effect=UserError("Denied.")))
+        agent = await rig.agent()
+        assert await agent.sh(f'curl -sS -H "Authorization: $CODE_LOGIN" {url}') == "ok"
+        assert internet.seen.pop().headers["Authorization"] == TOKEN
+        assert "Stopped the upload" in await agent.sh(f"curl -sS -d a {url}")
+        assert "[exit 7]" in await agent.sh(f"curl --noproxy '*' http://{PUBLIC}:{internet.ports['http']}")
+        assert internet.seen == []
+
+    async def test_without_python_it_has_no_network_and_says_why(self, rig):
+        assert "no-python3" in await (await rig.agent()).sh("echo $HTTPS_PROXY")
 
 
 def in_the_guest(folder, setup, *arguments):
