@@ -5,30 +5,37 @@ The gateway is a process of its own. The web server, the platform and the model 
 
 import asyncio
 import itertools
+import socket
 import statistics
 import tempfile
+import threading
 import time
 from pathlib import Path
 
 import uvloop
-from aiohttp import web
 
 from core.network.certificates import CertificateAuthority
 from tests.world.model import call, say
 from tests.world.world import World
 
-MEGABYTES = 2000
+MEGABYTES = 1000
 HOST = "127.0.0.2"
 
 
-async def serve_file(request):
-    response = web.StreamResponse()
-    response.content_length = MEGABYTES * 10**6
-    await response.prepare(request)
-    for _ in range(MEGABYTES * 4):
-        await response.write(bytes(250_000))
-        await asyncio.sleep(0)
-    return response
+def serve_downloads(listener, context):
+    """Answer each connection with a large file. A thread does it, so that the simulators are not held up."""
+    while True:
+        with context.wrap_socket(listener.accept()[0], server_side=True) as connection:
+            connection.recv(65536)
+            connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % (MEGABYTES * 10**6))
+            for _ in range(MEGABYTES):
+                connection.sendall(bytes(10**6))
+
+
+def start_server(authority):
+    listener = socket.create_server((HOST, 0))
+    threading.Thread(target=serve_downloads, args=(listener, authority.server_context(HOST)), daemon=True).start()
+    return f"{HOST}:{listener.getsockname()[1]}"
 
 
 async def answer_times(people, keep_going):
@@ -43,11 +50,8 @@ async def answer_times(people, keep_going):
 
 
 async def main():
-    authority, runner = CertificateAuthority(), web.ServerRunner(web.Server(serve_file))
-    await runner.setup()
-    for _ in range(2):
-        await web.TCPSite(runner, HOST, 0, ssl_context=authority.server_context(HOST)).start()
-    read, tunnelled = (f"{HOST}:{port}" for _, port in runner.addresses)
+    authority = CertificateAuthority()
+    read, tunnelled = start_server(authority), start_server(authority)
     with tempfile.TemporaryDirectory() as folder:
         async with World(Path(folder), process=True) as world:
             Path(folder, "ca.pem").write_text(authority.pem)
@@ -64,14 +68,13 @@ async def main():
             people = itertools.cycle([world.member(f"member{number}") for number in range(40)])
             await next(people).asks("hello")
             print("answers with no download:", await answer_times(people, lambda times: len(times) < 20))
+            admin = world.admin()
             for name, host in (("requests read, as for a default host", read), ("tunnelled", tunnelled)):
-                admin = world.admin()
                 await admin.says(f"fetch https://{host}")
                 result = asyncio.create_task(admin.sees("speed "))
                 times = await answer_times(people, lambda _, result=result: not result.done())
                 speed = float(result.result().text.split()[1]) / 1e6
                 print(f"{MEGABYTES} MB over HTTPS, {name}: {speed:.0f} MB/s; answers meanwhile: {times}")
-    await runner.cleanup()
 
 
 if __name__ == "__main__":
