@@ -15,6 +15,12 @@ def _check_hosts(hosts: tuple[str, ...]) -> tuple[str, ...]:
     return hosts
 
 
+def _require_named_hosts(hosts: tuple[str, ...]) -> tuple[str, ...]:
+    if not (hosts and all(HostPattern.parse(host).host for host in hosts)):
+        raise ValueError("name the hosts that may get the secret; `*` and address ranges are too wide")
+    return hosts
+
+
 def _check_ranges(ranges: tuple[str, ...]) -> tuple[str, ...]:
     for text in ranges:
         ip_network(text, strict=False)
@@ -40,7 +46,7 @@ class ProxySection(Section):
 class CredentialSection(Section):
     key_env: str = Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
     """The variable that holds the secret. Commands find a stand-in under the same name."""
-    hosts: HostList = Field(min_length=1)
+    hosts: Annotated[NameList, AfterValidator(_require_named_hosts)]
     """The only hosts that get the secret. Over plain HTTP, only those written with `http://`."""
     username: str = Field(default="x-access-token", pattern=r"^[^:\s]+$")
     """The user name that git sends with it."""

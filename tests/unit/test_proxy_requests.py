@@ -11,7 +11,7 @@ from core.base.hosts import Endpoint, HostPattern
 from core.network.credentials import SecretInResponse, stop_at_secret
 from core.network.default_hosts import is_download_host
 from core.network.requests import MAX_QUERY_BYTES, Request
-from core.settings.network import ProxySection
+from core.settings.network import CredentialSection, ProxySection
 
 
 def parse(head):
@@ -43,6 +43,12 @@ def test_what_is_no_host_is_refused(host):
         Endpoint.parse(host)
     with pytest.raises(ValueError):
         ProxySection(download_hosts=[host])
+
+
+@pytest.mark.parametrize("hosts", [[], ["*"], ["code.test", "0.0.0.0/0"]])
+def test_a_credential_must_name_its_hosts(hosts):
+    with pytest.raises(ValueError, match="name the hosts"):
+        CredentialSection(key_env="CODE_LOGIN", hosts=hosts)
 
 
 def test_the_default_hosts_leave_out_those_whose_users_can_read_the_requests():

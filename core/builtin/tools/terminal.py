@@ -19,7 +19,7 @@ from core.tools.tool import Effect, Output, ToolContext, tool
 
 MAX_TIMEOUT_SECONDS = 3600
 OUTPUT_TAIL_CHARACTERS = 4000
-_RIGHT = re.compile(r"(read|write):.+|host:[\w.-]+(:\d+)?|service:\d+", re.ASCII)
+_RIGHT = re.compile(r"(read|write):.+|host:([\w.-]+|\[[\w:.]+\])(:\d+)?|service:\d+|credential:[\w.-]+", re.ASCII)
 _DENIED = re.compile(r"permission denied|operation not permitted|EACCES|EPERM|cross-device link", re.IGNORECASE)
 _LOOKUP_FAILED = re.compile(r"could not resolve host|failure in name resolution|EAI_AGAIN|ENOTFOUND", re.IGNORECASE)
 _SANDBOX_HINT = (
