@@ -860,7 +860,7 @@ terminal:
   # docker_volumes: []
   # Further arguments for `docker run`.
   # docker_extra_args: []
-  # Give the container a network.
+  # Give the container a network, which is the proxy unless `proxy.enforce_on_docker` is off.
   # docker_network: true
   # The host for the `ssh` backend.
   # ssh_host: ""

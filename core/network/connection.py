@@ -114,6 +114,8 @@ class Connection:
         with contextlib.suppress(ConnectionError):  # a host may answer, and close, before it has the whole body
             await server.send(h11.Data(body_start))
             await _send_body(client.receive_body(), server)
+        if not client.is_open:
+            return False
         await self._relay_response(server, signed)
         if not server.start_next_request():
             self._close_server()

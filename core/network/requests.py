@@ -71,7 +71,7 @@ class Request:
 
     def is_download(self, body: bytes) -> bool:
         """Whether the request changes nothing on its host. `body` is read only if `may_be_query`."""
-        if any(map(self.header, _METHOD_OVERRIDES)):
+        if len(body) > MAX_QUERY_BYTES or any(map(self.header, _METHOD_OVERRIDES)):
             return False
         if not self.may_be_query:
             return self.method in ("GET", "HEAD") and not self.has_body
@@ -82,7 +82,7 @@ class Request:
                 body = unpacker.decompress(body, MAX_QUERY_BYTES)
                 if not unpacker.eof or unpacker.unused_data:
                     return False
-            return len(body) <= MAX_QUERY_BYTES and is_valid(body)
+            return is_valid(body)
         except (ValueError, RecursionError, zlib.error):
             return False
 

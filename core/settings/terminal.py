@@ -73,7 +73,7 @@ class TerminalSection(Section):
     docker_extra_args: ArgumentList = ()
     """Further arguments for `docker run`."""
     docker_network: bool = True
-    """Give the container a network."""
+    """Give the container a network, which is the proxy unless `proxy.enforce_on_docker` is off."""
     ssh_host: str = ""
     """The host for the `ssh` backend."""
     ssh_user: str = ""

@@ -71,6 +71,9 @@ def test_a_compressed_fetch_is_read_whole_and_within_a_limit():
     assert request.is_download(fetch)
     for body in (fetch + b"more", fetch[:-4], gzip.compress(b"0000" * MAX_QUERY_BYTES), gzip.compress(b"0008data")):
         assert not request.is_download(body)
+    # Only the start of a longer body has been read, so the rest may be anything.
+    padded = fetch[:3] + b"\x08" + fetch[4:10] + b"a" * MAX_QUERY_BYTES + b"\0" + fetch[10:]
+    assert gzip.decompress(padded) == gzip.decompress(fetch) and not request.is_download(padded)
 
 
 @given(st.lists(st.text("abc", max_size=4).map(str.encode), max_size=8))
