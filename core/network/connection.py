@@ -110,16 +110,20 @@ class Connection:
         if not client.is_open:  # it gave up waiting for an admin, and takes the request to have failed
             return False
         server = await self._open_server(route, request.scheme)
-        await server.send(self._upstream.head_for(route, signed.request))
-        with contextlib.suppress(ConnectionError):  # a host may answer, and close, before it has the whole body
-            await server.send(h11.Data(body_start))
-            await _send_body(client.receive_body(), server)
-        if not client.is_open:
-            return False
+        await self._send_request(server, self._upstream.head_for(route, signed.request), body_start)
         await self._relay_response(server, signed)
         if not server.start_next_request():
             self._close_server()
         return client.start_next_request()
+
+    async def _send_request(self, server: HttpStream, head: h11.Request, body_start: bytes) -> None:
+        await server.send(head)
+        try:
+            await server.send(h11.Data(body_start))
+            await _send_body(self._client.receive_body(), server)
+        except ConnectionError:
+            if not self._client.is_open:  # otherwise it is the host, which may answer before it has the whole body
+                raise
 
     async def _relay_response(self, server: HttpStream, signed: SignedRequest) -> None:
         response, body = await server.receive_response(), server.receive_body()
