@@ -6,6 +6,7 @@ Give it a file of JSON lines with `command` and `label` keys to score other comm
 import json
 import statistics
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -22,8 +23,13 @@ def main():
         commands = {label: [row["command"] for row in rows if row["label"] == label] for label in ("ask", "run")}
     else:
         commands = {label: labelled(label) for label in ("ask", "run")}
-    here = str(Path.cwd())
-    place, gateway = Place(here, here, confined=True, undo=Undo(here, 10 << 20)), Path.home() / ".talaria"
+    with tempfile.TemporaryDirectory() as workspace:
+        (Path(workspace) / ".git").mkdir()
+        score(commands, Place(workspace, workspace, confined=True, undo=Undo(workspace, 10 << 20)))
+
+
+def score(commands, place):
+    gateway = Path.home() / ".talaria"
     milliseconds = []
     for label, texts in commands.items():
         asked = 0

@@ -17,7 +17,7 @@ from tests.world.tool_rig import ToolRig
 
 ROUNDS = 200
 MODE_CHANGES = 10_000
-FILES = 50_000
+FILES = 10_000
 
 
 async def milliseconds(work):
@@ -78,7 +78,9 @@ async def checkpoints(rig):
         (folder / f"{number}.py").write_text(f"value = {number}\n" * 60)
     await asyncio.sleep(0.1)  # a file that has only just changed is read again by the next checkpoint
     manager, profile = rig.services.get(Terminals).checkpoints, rig.services.profile
-    for run, name in enumerate((f"a first checkpoint of {FILES} files", "the next, with one file changed")):
+    for run, name in enumerate(
+        (f"a first checkpoint of {FILES} files", "the next, with one file changed"), 1000
+    ):  # new runs
         (rig.workspace / "note").write_text(name)
         async with measured(name):
             await manager.take_once(profile, rig.workspace, run, name)
