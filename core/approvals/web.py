@@ -7,9 +7,9 @@ from core.approvals import grants
 from core.base.errors import UserError
 from core.base.hosts import Endpoint
 from core.base.text import code
-from core.guard.rights import Right, RightKind
 from core.guard.risks import Crossing
 from core.network.default_hosts import is_download_host
+from core.network.policy import right_for
 from core.runs.execution import Execution
 from core.runs.run import SourceKind
 from core.sessions import transcript
@@ -29,10 +29,9 @@ async def fetch_risk(execution: Execution, addresses: Iterable[str]) -> Crossing
         except UserError:
             continue  # the tool reports it, and fetches nothing
         endpoint = Endpoint((url.raw_host or "").rstrip("."), url.port or 443)
-        host = endpoint.host if endpoint.port in (80, 443) else f"{endpoint.host}:{endpoint.port}"
-        is_open = is_download_host(execution.profile.settings.proxy, endpoint) or Right(RightKind.HOST, host) in granted
+        is_open = is_download_host(execution.profile.settings.proxy, endpoint) or right_for(endpoint) in granted
         if not (is_open or await _was_given(execution, address)):
-            made_up[address] = host
+            made_up[address] = endpoint.authority(url.scheme)
     hosts = ", ".join(sorted(set(made_up.values())))
     return Crossing("\n".join(made_up), code(hosts), hosts, grantable=True) if made_up else None
 

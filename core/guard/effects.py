@@ -121,6 +121,11 @@ class Effects:
         elif zone is not Zone.TEMPORARY and (recursive or self._on_host or self._remote):
             self.flag(Harm.DELETION, word)
 
+    def upload(self, program: str) -> None:
+        """Record that data is sent to another machine. Where there is a proxy, that asks instead."""
+        if self._place.open_network:
+            self.flag(Harm.UPLOAD, program)
+
     def can_undo_changes_to(self, word: str) -> bool:
         """Whether a file is a temporary one, or is in the workspace and saved by the checkpoint."""
         path, zone = self.locate(word)

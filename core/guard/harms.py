@@ -16,6 +16,7 @@ class Harm(Enum):
     DATA = Phrase("It may change or drop stored data")
     HISTORY = Phrase("It may destroy git history or uncommitted work")
     PUBLISH = Phrase("It publishes something, which cannot be taken back")
+    UPLOAD = Phrase("It sends something to another machine")
     SERVICE = Phrase("It changes a service or infrastructure")
     PACKAGE = Phrase("It changes the system's packages")
     ACCESS = Phrase("It changes users or permissions")

@@ -30,6 +30,7 @@ class Place:
     home: str = field(default="", repr=False)  # what `~` means; empty for the gateway's user
     writable: tuple[str, ...] = field(default=(), repr=False)  # the folders that the sandbox lets it write to
     undo: Undo | None = field(default=None, repr=False)  # None if no checkpoint was taken
+    open_network: bool = field(default=False, repr=False)  # no proxy asks before a command reaches a host
     stored: tuple[str, ...] = field(default=(), repr=False)  # the folders of its received files and saved output
 
     @property

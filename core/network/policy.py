@@ -39,7 +39,7 @@ class Policy:
         if endpoint.address:
             self._refuse_if_forbidden(endpoint, endpoint.host)
         if not (self.registries.redirected_from(endpoint) or await self._may_download(endpoint)):
-            await self.permissions.require(_right_for(endpoint), f"a connection to {endpoint}")
+            await self.permissions.require(right_for(endpoint), f"a connection to {endpoint}")
         found = await addresses.find_addresses(endpoint)
         for address in found:
             self._refuse_if_forbidden(endpoint, address)
@@ -49,7 +49,7 @@ class Policy:
         behind = Endpoint(private[0], endpoint.port)
         if not self._is_open(behind):
             action = f"a connection to {endpoint}, whose address {behind.host} is private"
-            await self.permissions.require(_right_for(behind), action)
+            await self.permissions.require(right_for(behind), action)
         return Route(endpoint, (behind.host,))
 
     def may_tunnel(self, endpoint: Endpoint) -> bool:
@@ -60,7 +60,7 @@ class Policy:
         """Check a download. Where a registry's redirect is all that opens the host, only that address is allowed."""
         endpoint = route.endpoint
         if not (self.registries.redirected_from(endpoint, request.path) or await self._may_download(endpoint)):
-            await self.permissions.require(_right_for(endpoint), str(request))
+            await self.permissions.require(right_for(endpoint), str(request))
 
     async def check_upload(self, route: Route, signed: SignedRequest) -> None:
         """Check a request that is no download. With a login of the command's own, it may go to anyone's account."""
@@ -69,10 +69,10 @@ class Policy:
                 right = Right(RightKind.CREDENTIAL, credential.name)
                 await self.permissions.require(right, f"{signed.request}, a write with a credential")
         if (signed.has_other_login or not signed.credentials) and not self._is_open(route.endpoint):
-            await self.permissions.require(_right_for(route.endpoint), f"the upload {signed.request}")
+            await self.permissions.require(right_for(route.endpoint), f"the upload {signed.request}")
 
     def _is_open(self, endpoint: Endpoint) -> bool:
-        if _right_for(endpoint) in self.permissions.granted:
+        if right_for(endpoint) in self.permissions.granted:
             return True
         return any(pattern.matches(endpoint) for pattern in _parse(self.settings.extra_allowed_hosts))
 
@@ -104,7 +104,8 @@ class Policy:
             raise Refused(f"Stopped a connection to {endpoint}: no approval opens the address {address}.")
 
 
-def _right_for(endpoint: Endpoint) -> Right:
+def right_for(endpoint: Endpoint) -> Right:
+    """Return the right that opens an endpoint."""
     if endpoint.address and addresses.scope_of(endpoint.address) is Scope.THIS_MACHINE:
         return Right(RightKind.SERVICE, str(endpoint.port))
     is_web_port = endpoint.port in DEFAULT_PORTS.values()

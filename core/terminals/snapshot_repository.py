@@ -35,7 +35,8 @@ _EXCLUDED_NAMES = GENERATED_FOLDERS | {".git"}
 _CLOCK_TICK_NS = 50_000_000  # a file that changed this recently could change again and keep its timestamps
 
 _Listing = dict[str, os.stat_result]  # one folder's entries, by name
-_Index = dict[str, list[str]]  # by path: the signature of a file's status, and its object's id
+_Index = dict[str, str]  # by path: an object's id, followed by the signature of the file's status or folder's entries
+_ID_LENGTH = 40
 
 
 @dataclass(frozen=True)
@@ -100,28 +101,30 @@ class SnapshotRepository:
         old, new = _read_index(self.store), _Index()
         with _open_objects(self.store) as objects:
             for folder, listing in reversed(folders.items()):  # each folder comes before its parent
-                tree = Tree()
+                has_changed = False
                 for name, status in listing.items():
-                    path = folder + name
+                    known = old.get(path := folder + name, "")
                     if not stat.S_ISDIR(status.st_mode):
-                        signature = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
-                        if (known := old.get(path)) and known[0] == signature:
+                        signature = f" {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
+                        if known.endswith(signature):
                             new[path] = known
-                        elif blob := self._save_file(objects, path, status):
-                            new[path] = [signature if status.st_ctime_ns < settled_before else "", blob]
+                            continue
+                        if blob := self._save_file(objects, path, status):
+                            new[path] = blob + signature if status.st_ctime_ns < settled_before else blob
                         else:
                             unsaved.append(path)
-                    if path in new:
-                        tree.add(os.fsencode(name), _git_mode(status.st_mode), ObjectID(new[path][1].encode()))
-                if len(tree) or not folder:
-                    new[path := folder.rstrip("/")] = ["", tree.id.decode()]
-                    if old.get(path) != new[path]:
-                        objects.add_object(tree)
+                    has_changed |= not stat.S_ISDIR(status.st_mode) or new.get(path, "") != known
+                saved = {name: status for name, status in listing.items() if folder + name in new}
+                known, signature = old.get(path := folder.rstrip("/"), ""), f" {len(saved)} entries"
+                if known.endswith(signature) and not has_changed:
+                    new[path] = known
+                elif saved or not folder:
+                    new[path] = _save_tree(objects, folder, saved, new) + signature
         if new != old:
-            draft = self.store.path / "files.new"
+            draft = self.store.path / "index.new"
             draft.write_text(json.dumps(new))
-            draft.replace(self.store.path / "files.json")
-        return new[""][1], unsaved
+            draft.replace(self.store.path / "index.json")
+        return new[""][:_ID_LENGTH], unsaved
 
     def _scan(self) -> tuple[dict[str, _Listing], list[str]]:
         """Return what to save in each folder, and the paths of the entries that cannot be saved."""
@@ -224,7 +227,7 @@ class SnapshotRepository:
 
 def delete_unused_objects(store: SnapshotStore) -> None:
     """Free the space of everything that neither a snapshot nor the index refers to."""
-    used = {object_id.encode() for _, object_id in _read_index(store).values()}
+    used = {record[:_ID_LENGTH].encode() for record in _read_index(store).values()}
     with _open_objects(store) as objects:
         waiting, seen = {snapshot.tree.encode() for snapshot in store.snapshots()}, set()
         while waiting:
@@ -244,6 +247,14 @@ def delete_unused_objects(store: SnapshotStore) -> None:
         shutil.rmtree(store.path / "objects/pack", ignore_errors=True)
 
 
+def _save_tree(objects: DiskObjectStore, folder: str, listing: _Listing, index: _Index) -> str:
+    tree = Tree()
+    for name, status in listing.items():
+        tree.add(os.fsencode(name), _git_mode(status.st_mode), ObjectID(index[folder + name][:_ID_LENGTH].encode()))
+    objects.add_object(tree)
+    return tree.id.decode()
+
+
 def _open_objects(store: SnapshotStore) -> contextlib.closing[DiskObjectStore]:
     return contextlib.closing(DiskObjectStore(store.path / "objects", loose_compression_level=1))
 
@@ -251,7 +262,7 @@ def _open_objects(store: SnapshotStore) -> contextlib.closing[DiskObjectStore]:
 def _read_index(store: SnapshotStore) -> _Index:
     """The index is only a cache, which saves reading the files that have not changed."""
     try:
-        index: _Index = json.loads((store.path / "files.json").read_bytes())
+        index: _Index = json.loads((store.path / "index.json").read_bytes())
     except (FileNotFoundError, ValueError):
         return {}
     return index

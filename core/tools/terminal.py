@@ -55,7 +55,7 @@ class Terminal:
         directory = await self.files.resolve(workdir) if workdir else self._state.directory
         paths, policy = self._files.paths, self.machine.path_policy
         writable = policy.resolved.writable if policy else ()
-        return Place(
+        place = Place(
             paths.workspace,
             directory,
             self.machine.confined,
@@ -64,6 +64,7 @@ class Terminal:
             writable,
             stored=self._files.stored,
         )
+        return replace(place, open_network=not self.machine.uses_proxy)
 
     async def place_with_checkpoint(self, action: str, workdir: str | None = None) -> Place:
         """Take this run's checkpoint, and describe the place. The guard relies only on a checkpoint that exists."""

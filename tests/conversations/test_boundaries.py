@@ -17,7 +17,7 @@ from tests.world.rig import until
 from tests.world.shortcuts import prompt_for, put, result_of
 
 pytestmark = [pytest.mark.platforms("telegram"), pytest.mark.engines("sqlite")]
-RISKY = "rm -rf ~/build; echo swept"
+RISKY = "rm -rf /no/such/build; echo swept"
 
 
 @pytest.fixture(autouse=True)

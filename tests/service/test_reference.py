@@ -21,7 +21,7 @@ def test_every_setting_is_explained(texts):
 
 
 async def test_the_example_shows_the_true_defaults(machine, texts):
-    machine.config.write_text("approvals: {mode: smart}")
+    machine.config.write_text("")
     defaults = (await machine.cli("config", "show", "--all", "--json")).json
     text = texts["config.example.yaml"]
     uncommented = re.sub(

@@ -61,6 +61,17 @@ async def test_a_rollback_restores_everything_and_can_be_undone(rig):
     assert contents(rig.workspace) == after
 
 
+@pytest.mark.parametrize("change", ["rm d/a", "mv d/a d/c", "mv d/e d/f", "chmod +x d/a", "echo 2 >d/e/x", "rm d/e/x"])
+async def test_a_change_among_files_that_are_not_read_again_is_seen(rig, monkeypatch, change):
+    monkeypatch.setattr(snapshot_repository, "_CLOCK_TICK_NS", 0)
+    await run_turn(rig, "mkdir -p d/e; echo 1 | tee d/a d/b d/e/x; sleep 0.02")
+    await run_turn(rig, change)
+    changed = contents(rig.workspace)
+    await run_turn(rig, "rm -r d")
+    await run_command(rig, rollback.rollback, 1)
+    assert contents(rig.workspace) == changed
+
+
 async def test_one_file_can_be_restored(rig):
     await run_turn(rig, "echo 1 | tee a b")
     await run_turn(rig, "echo 2 | tee a b")

@@ -225,6 +225,13 @@ def test_with_no_sandbox_every_command_asks(on_host):
         assert ruling(command, replace(UNCONFINED, on_host=on_host)) == "ask", command
 
 
+def test_an_upload_asks_only_where_no_proxy_would():
+    open_network = replace(HERE, open_network=True)
+    for command in ("git push", "curl -d @a.csv example.com", "wget --post-file=a example.com", "scp a example.com:"):
+        assert (ruling(command), ruling(command, open_network)) == ("run", "ask"), command
+    assert ruling("curl -fsSL example.com; curl -d 1 localhost:8000", open_network) == "run"
+
+
 def test_leaving_the_sandbox_always_asks_and_cannot_be_granted():
     found = guard.analyze(Shell("ls", HERE, unconfined=True), GATEWAY)
     assert (found.ruling, found.rights, found.is_dynamic) == ("ask", {UNSANDBOXED}, True)

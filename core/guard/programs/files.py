@@ -67,6 +67,7 @@ def _rsync(call: ProgramCall) -> str:
         return UNKNOWN
     target, deletes = given.operands[-1], any(flag.startswith("--del") for flag, _ in given.flags)
     if _REMOTE.match(target):
+        call.effects.upload(call.name)
         return call.flag(Harm.DELETION) if deletes else UNKNOWN
     if deletes:
         call.effects.delete(target, recursive=True)
@@ -132,7 +133,7 @@ def _path_of(call: ProgramCall) -> str:
 PROGRAMS: RuleTable = {
     "rm unlink shred rimraf": _remove,
     "cp mv ln install": _copy,
-    "rsync": _rsync,
+    "rsync scp": _rsync,
     "mkdir touch": _create,
     "truncate": _truncate,
     "dd": _dd,

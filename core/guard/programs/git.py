@@ -47,6 +47,8 @@ def _check_subcommand(call: ProgramCall, name: str) -> None:
         or (discards_changes and not call.effects.can_undo_changes_to("."))
     ):
         call.flag(Harm.HISTORY)
+    elif name == "push":
+        call.effects.upload(call.name)
     elif name == "clean":
         for folder in given.operands or ["."]:
             call.effects.delete(f"{folder}/{ANY_NAME}")

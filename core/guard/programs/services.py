@@ -8,6 +8,7 @@ from core.guard.programs.wrappers import Wrapper
 from core.guard.words import UNKNOWN
 
 _LOOPBACK = re.compile(r"(https?://)?(localhost|127\.0\.0\.1|\[::1\])\b")
+_SENDS = re.compile(r"-[sSL]*[dFT]|--(data|json|form|upload-file|post-|body-)|(-X)?(POST|PUT|PATCH)$")
 _KUBECTL = Verbs(
     "delete drain scale apply replace patch restart undo",
     Harm.SERVICE,
@@ -17,9 +18,12 @@ _DOCKER = Verbs("rm rmi prune down stop kill restart push", Harm.SERVICE, values
 
 
 def _http_client(call: ProgramCall) -> str:
-    """The proxy decides which hosts a command reaches. A server on this machine is most often the agent's own."""
+    if any(map(_LOOPBACK.match, call.words)):  # most often the agent's own server
+        return UNKNOWN
+    if any(map(_SENDS.match, call.words)):
+        call.effects.upload(call.name)
     deletes = any(word.upper() in ("DELETE", "-XDELETE", "--REQUEST=DELETE") for word in call.words)
-    return call.flag(Harm.DATA) if deletes and not any(map(_LOOPBACK.match, call.words)) else UNKNOWN
+    return call.flag(Harm.DATA) if deletes else UNKNOWN
 
 
 def _containers(call: ProgramCall) -> str:
@@ -30,7 +34,7 @@ def _containers(call: ProgramCall) -> str:
 
 
 PROGRAMS: RuleTable = {
-    "curl http https xh": _http_client,
+    "curl wget http https xh": _http_client,
     "ssh": Wrapper("-p -i -l -o -F -J -L -R -D -b -c -E", skip_operands=1, via_shell=True, remote=True),
     "docker podman nerdctl docker-compose kubectl oc": _containers,
     "helm": Verbs("uninstall delete upgrade rollback", Harm.SERVICE, values="-n --namespace --kube-context"),
