@@ -15,11 +15,12 @@ from core.delivery.outbox import Outbox
 from core.models.factory import ModelFactory
 from core.models.messages import IMAGE_TYPES, Image, User
 from core.platforms.adapter import DownloadsFiles, PlatformError, RateLimited, Rejected
-from core.platforms.types import Attachment, IncomingMessage, Post
+from core.platforms.types import Attachment, Caller, IncomingMessage, Post
 from core.services import Services
-from core.sessions import received_files
+from core.sessions import received_files, sessions
 from core.sessions.inbox_event import InboxEvent
-from core.storage.sqlite import Tx
+from core.sessions.sessions import Session
+from core.settings.profiles import Profile
 from core.terminals import stored_files
 from core.terminals.terminals import Terminals
 
@@ -55,7 +56,7 @@ async def prompt_with_attachments(
             if is_host_fault(error):
                 raise
             failures[number] = error.text
-            notes.append(f"[{_safe_file_name(attachment)} could not be fetched.]")
+            notes.append(f"[{safe_file_name(attachment)} could not be fetched.]")
             continue
         if fetched.image:
             images.append(fetched.image)
@@ -85,8 +86,8 @@ async def read_attachments(
     files: list[tuple[str, bytes]] = []
     for attachment in message.attachments:
         with tempfile.TemporaryDirectory() as scratch:
-            file = Path(scratch, _safe_file_name(attachment))
-            await _download(services, inbox_event, attachment, file)
+            file = Path(scratch, safe_file_name(attachment))
+            await download(services, inbox_event.to.platform, attachment, file)
             if attachment.voice:
                 transcriptions.append(await _transcribe(services, inbox_event, file))
             else:
@@ -97,11 +98,11 @@ async def read_attachments(
 async def _fetch(
     services: Services, inbox_event: InboxEvent, attachment: Attachment, number: int, sender: str
 ) -> _FetchedAttachment:
-    name, folder = _safe_file_name(attachment), services.home.images
+    name, folder = safe_file_name(attachment), services.home.images
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         file = Path(scratch, name)
-        await _download(services, inbox_event, attachment, file)
+        await download(services, inbox_event.to.platform, attachment, file)
         if attachment.voice:
             if not (transcription := await _transcribe(services, inbox_event, file)):
                 raise UserError("No speech was recognised in that voice note.")
@@ -117,16 +118,17 @@ async def _fetch(
 
 async def _store(services: Services, inbox_event: InboxEvent, file: Path, subfolder: str, sender: str) -> str:
     """Keep a downloaded file for the event's audience, and return the path by which the agent can read it."""
-    profile, audience = inbox_event.profile(services), inbox_event.audience
+    session = await services.db.write(lambda tx: sessions.get(tx, inbox_event.session(tx)))
+    return await store(services, inbox_event.profile(services), inbox_event.caller, session, file, subfolder, sender)
 
-    def record(tx: Tx) -> Path:
-        session = inbox_event.session(tx)
-        path = stored_files.received_folder(profile, audience, session) / subfolder / file.name
-        received_files.record(tx, services.home, path, session, sender)
-        return path
 
-    files = await services.get(Terminals).files(profile, inbox_event.caller, audience)
-    path = await services.db.write(record)
+async def store(
+    services: Services, profile: Profile, caller: Caller, session: Session, file: Path, subfolder: str, sender: str
+) -> str:
+    """Keep a downloaded file for a session's audience, and return the path by which the caller's agent can read it."""
+    files = await services.get(Terminals).files(profile, caller, session.audience)
+    path = stored_files.received_folder(profile, session.audience, session.id) / subfolder / file.name
+    await services.db.write(lambda tx: received_files.record(tx, services.home, path, session.id, sender))
     return await stored_files.save(profile, files, path, await asyncio.to_thread(file.read_bytes))
 
 
@@ -135,9 +137,9 @@ async def _transcribe(services: Services, inbox_event: InboxEvent, file: Path) -
     return await services.get(ModelFactory).transcribe(services.profile, file, payer)
 
 
-async def _download(services: Services, inbox_event: InboxEvent, attachment: Attachment, target: Path) -> None:
+async def download(services: Services, platform: str, attachment: Attachment, target: Path) -> None:
     """Download an attachment to `target`, with retries. Raises `UserError` if it is too large or cannot be had."""
-    name, adapter = code(target.name), services.adapters[inbox_event.to.platform]
+    name, adapter = code(target.name), services.adapters[platform]
     limit = adapter.limits.max_download_bytes
     if not isinstance(adapter, DownloadsFiles):
         raise UserError("Files cannot be received here.")
@@ -157,6 +159,6 @@ async def _download(services: Services, inbox_event: InboxEvent, attachment: Att
     return None
 
 
-def _safe_file_name(attachment: Attachment) -> str:
+def safe_file_name(attachment: Attachment) -> str:
     """Return a short file name that keeps its extension, has no slash, and starts with neither a dot nor a dash."""
     return re.sub(r"[^\w.+-]+", "_", attachment.name)[-60:].lstrip("._-") or "file"
