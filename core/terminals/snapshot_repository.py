@@ -98,7 +98,7 @@ class SnapshotRepository:
         """Store the directory's files. Returns the tree's id and the paths that were not saved."""
         settled_before = time.time_ns() - _CLOCK_TICK_NS
         folders, unsaved = self._scan()
-        old, new = _read_index(self.store), _Index()
+        old, new, in_use = _read_index(self.store), _Index(), _files_in_use()
         with _open_objects(self.store) as objects:
             for folder, listing in reversed(folders.items()):  # each folder comes before its parent
                 has_changed = False
@@ -109,7 +109,8 @@ class SnapshotRepository:
                         if known.endswith(signature):
                             new[path] = known
                             continue
-                        if blob := self._save_file(objects, path, status):
+                        is_free = (status.st_dev, status.st_ino) not in in_use
+                        if is_free and (blob := self._save_file(objects, path, status)):
                             new[path] = blob + signature if status.st_ctime_ns < settled_before else blob
                         else:
                             unsaved.append(path)
@@ -245,6 +246,16 @@ def delete_unused_objects(store: SnapshotStore) -> None:
             file.unlink()
     if not uses_packs:  # only a store that the git program wrote has packs
         shutil.rmtree(store.path / "objects/pack", ignore_errors=True)
+
+
+def _files_in_use() -> set[tuple[int, int]]:
+    """Return the files that this process has open. Opening and closing one again would release its SQLite locks."""
+    found = set()
+    for descriptor in Path("/dev/fd").iterdir():
+        with contextlib.suppress(OSError):
+            status = os.fstat(int(descriptor.name))
+            found.add((status.st_dev, status.st_ino))
+    return found
 
 
 def _save_tree(objects: DiskObjectStore, folder: str, listing: _Listing, index: _Index) -> str:

@@ -25,7 +25,7 @@ from core.platforms.adapter import Limits
 from core.sessions import sessions
 from core.sessions.admins import refresh_settings
 from core.settings.root import Settings
-from core.terminals import files
+from core.terminals import files, snapshot_repository
 from core.terminals.edits import replace_text
 from core.tools.web import addresses
 from gateway.config import files as config
@@ -79,6 +79,9 @@ def test_the_manual_states_the_limits_of_the_code():
         todo.MAX_CHARACTERS,
         clarify.MAX_CHOICES,
         approvals.MAX_REQUEST_CHARS,
+        approvals.MAX_OPEN_REQUESTS,
+        snapshot_repository.MAX_FILES,
+        settings.checkpoints.max_total_size_mb,
         files.MAX_FILE_BYTES,
         file.MAX_PATCH_BYTES,
         vision.MAX_IMAGE_BYTES,

@@ -1,6 +1,7 @@
 """Tools that read, write and search files, on the terminal's machine and inside its sandbox."""
 
 import asyncio
+from dataclasses import replace
 from typing import Literal
 
 from core.base.errors import UserError
@@ -68,7 +69,13 @@ async def write_file(ctx: ToolContext, path: str, content: str) -> str:
         return f"Wrote {len(data)} bytes to {await _write(ctx, terminal, path, data)}"
 
 
-@tool(toolset="file", effect=Effect.UNREPEATABLE, risk=_write_risk)
+async def _patch_risk(ctx: ToolContext, path: str) -> FileWrite | Access | None:
+    """A patch can be reversed from its own arguments, so it does not matter whether the checkpoint holds the file."""
+    risk = await _write_risk(ctx, path)
+    return replace(risk, place=replace(risk.place, undo=None)) if isinstance(risk, FileWrite) else risk
+
+
+@tool(toolset="file", effect=Effect.UNREPEATABLE, risk=_patch_risk)
 async def patch(ctx: ToolContext, path: str, old_string: str, new_string: str, replace_all: bool = False) -> str:
     """Replace exact, unique text in a file."""
     terminal = await open_terminal(ctx.execution)
