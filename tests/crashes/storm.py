@@ -9,6 +9,7 @@ import random
 import re
 import resource
 import tempfile
+import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -64,11 +65,13 @@ class Storm:
             view = views[number % len(views)]
             add_person = view.admin if number < ADMINS else view.stranger
             self.people.append(add_person(f"user{number}"))
+        began = time.monotonic()
         for number in range(self.rounds):
             if number == 2 * self.rounds // 3:
                 await self._backlog(views)
                 await self._awkward_answers(views)
             await self._round(number)
+            print(f"Round {number + 1} of {self.rounds} ended after {time.monotonic() - began:.0f} s", flush=True)
         await world.stop()
         self._check_promises()
         return self.report
