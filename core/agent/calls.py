@@ -16,6 +16,7 @@ from core.runs.run import SuspendRun
 from core.runs.source import source_of
 from core.sessions.transcript import CallStarted
 from core.storage.sqlite import StorageError, Tx
+from core.tools.images import fit_output_images
 from core.tools.tool import Effect, Output, Tool, ToolContext
 from core.tools.truncation import truncate_output
 from core.tools.turn_tools import TurnTools, format_schema, unwrap_call
@@ -121,6 +122,7 @@ async def _run_call(ctx: ToolContext, tools: TurnTools) -> Output:
             has_started = True
         execution.observer.on_tool_start(call)
         output = await tool.function(ctx, **arguments)
+        output = Output(output) if isinstance(output, str) else await fit_output_images(ctx, output)
     except SuspendRun:
         raise
     except StorageError as error:
@@ -134,8 +136,6 @@ async def _run_call(ctx: ToolContext, tools: TurnTools) -> Output:
             raise
         log.exception("The tool %s failed", call.name)
         return Output(f"The tool failed: {type(error).__name__}: {error}", failed=True)
-    if isinstance(output, str):
-        output = Output(output)
     if tool.limits_own_output or output.final:
         return output
     return replace(output, text=await truncate_output(ctx, output.text))

@@ -1,19 +1,21 @@
-"""Downloads a message's attachments: files are stored read-only, images go to the model, and voice is transcribed."""
+"""Downloads a message's attachments: files are stored read-only, images go to the model, and audio is transcribed."""
 
 import asyncio
 import os
 import re
-import shutil
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from core.base.errors import UserError
 from core.base.faults import is_host_fault
-from core.base.text import Text, code, lines
+from core.base.text import Phrase, Text, code, lines, shorten
 from core.delivery.outbox import Outbox
 from core.models.factory import ModelFactory
-from core.models.messages import IMAGE_TYPES, Image, User
+from core.models.messages import Image, User
+from core.parsers.encodings import decode
+from core.parsers.file_types import media_type_of
+from core.parsers.images import fit_image
 from core.platforms.adapter import DownloadsFiles, PlatformError, RateLimited, Rejected
 from core.platforms.types import Attachment, Caller, IncomingMessage, Post
 from core.services import Services
@@ -33,6 +35,7 @@ class _FetchedAttachment:
     note: str  # tells the model what was attached
     text: str = ""  # a transcription, or pasted text
     image: Image | None = None
+    problem: Text = ""  # tells the sender why the model gets only the file's path
 
 
 async def prompt_with_attachments(
@@ -48,6 +51,7 @@ async def prompt_with_attachments(
     texts = [text]
     images: list[Image] = []
     failures: dict[int, Text] = {}
+    problems: list[Text] = []
     for number, attachment in enumerate((*message.attachments, *quoted)):
         sender = message.quote.author if message.quote and number >= len(message.attachments) else inbox_event.caller.id
         try:
@@ -58,6 +62,8 @@ async def prompt_with_attachments(
             failures[number] = error.text
             notes.append(f"[{safe_file_name(attachment)} could not be fetched.]")
             continue
+        if fetched.problem:
+            problems.append(fetched.problem)
         if fetched.image:
             images.append(fetched.image)
         if number < len(message.attachments):
@@ -67,8 +73,8 @@ async def prompt_with_attachments(
             notes.append(f"[In the quoted message. {fetched.note} {fetched.text}".rstrip() + "]")
     if message.attachments and all(number in failures for number in range(len(message.attachments))):
         raise UserError("Your message was not read. {causes}", causes=lines(*failures.values()))
-    if failures:
-        notice = Post(lines(*failures.values()))
+    if failures or problems:
+        notice = Post(lines(*failures.values(), *problems))
         await services.get(Outbox).send(inbox_event.to, notice, slot=f"unfetched:{inbox_event.id}")
     if text := "\n".join(filter(None, texts)):
         return User(text, tuple(images), "\n".join(notes))
@@ -108,12 +114,35 @@ async def _fetch(
                 raise UserError("No speech was recognised in that voice note.")
             return _FetchedAttachment("A voice note, transcribed.", transcription)
         if attachment.pasted and file.stat().st_size <= services.profile.settings.message_limits.characters:
-            return _FetchedAttachment("With pasted text.", file.read_text(encoding="utf-8", errors="replace"))
+            return _FetchedAttachment("With pasted text.", await asyncio.to_thread(decode, file.read_bytes()))
         path = await _store(services, inbox_event, file, f"{inbox_event.id}-{number + 1}", sender)
-        image = None
-        if attachment.media_type in IMAGE_TYPES:
-            image = Image(str(shutil.move(file, folder / os.urandom(12).hex())), attachment.media_type)
-        return _FetchedAttachment(f"Attached, and saved as {path}", image=image)
+        return await _interpret(services, inbox_event, attachment, file, path)
+
+
+async def _interpret(
+    services: Services, inbox_event: InboxEvent, attachment: Attachment, file: Path, path: str
+) -> _FetchedAttachment:
+    """Prepare a stored image for the model, or transcribe a stored recording. If that fails, it is only a file."""
+    note = f"Attached, and saved as {path}"
+    # Text can begin like a binary format, as "BMW" begins like a bitmap.
+    found = "" if attachment.media_type.startswith("text/") else media_type_of(file)
+    media_type = attachment.media_type if found.startswith("video/") else found or attachment.media_type
+    try:
+        if media_type.startswith("image/") and media_type != "image/svg+xml":
+            data, fitted = await asyncio.to_thread(file.read_bytes), services.home.images / os.urandom(12).hex()
+            return _FetchedAttachment(note, image=await fit_image(services, inbox_event.caller.id, data, fitted))
+        if media_type.startswith("audio/"):
+            heard = services.secrets.mask(await _transcribe(services, inbox_event, file)) or "(no speech)"
+            max_length = services.profile.settings.message_limits.characters
+            return _FetchedAttachment(f"{note} Its transcription: {shorten(heard, max_length, whole=None)}")
+    except UserError as error:
+        if is_host_fault(error):
+            raise
+        problem = Phrase(
+            "{file} was saved, but the model cannot see or hear it: {cause}", file=code(file.name), cause=error.text
+        )
+        return _FetchedAttachment(f"{note} It could not be shown or transcribed: {error}", problem=problem)
+    return _FetchedAttachment(note)
 
 
 async def _store(services: Services, inbox_event: InboxEvent, file: Path, subfolder: str, sender: str) -> str:

@@ -31,7 +31,7 @@ def limit_images(messages: Sequence[Message]) -> list[Message]:
         if not isinstance(message, Assistant) and message.images:
             kept = []
             for image in message.images:
-                if count < MAX_IMAGES and total + (size := _size_of(image)) <= MAX_TOTAL_BYTES:
+                if count < MAX_IMAGES and total + (size := size_of(image)) <= MAX_TOTAL_BYTES:
                     count, total = count + 1, total + size
                     kept.append(image)
             if left_out := len(message.images) - len(kept):
@@ -62,7 +62,7 @@ def insert_images(request: bytes) -> bytes:
     return output.getvalue()
 
 
-def _size_of(image: Image) -> int:
+def size_of(image: Image) -> int:
     try:
         return Path(image.path).stat().st_size
     except OSError:

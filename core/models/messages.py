@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")  # the types that every provider accepts
+IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")  # the types that an MCP result may hold
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from core.models import chatgpt_oauth
 from core.models.answer_builder import AnswerBuilder
 from core.models.credentials import CODEX
 from core.models.history_repair import repair_history
+from core.models.image_refusals import ImageSelection, ImageVerdicts
 from core.models.images import has_images, insert_images, limit_images
 from core.models.messages import Assistant, Message
 from core.models.meter import UsageMeter
@@ -22,10 +23,9 @@ from core.settings.profiles import Profile
 
 log = logging.getLogger(__name__)
 
-IMAGE_PLACEHOLDER = "[An image was here, which this model could not take.]"
 # Statuses after which an adjusted request may succeed. For an unsupported image, OpenRouter sends 404 and llama.cpp
 # 500.
-_ADJUSTABLE_STATUSES = (200, 400, 401, 403, 404, 422, 500)
+_ADJUSTABLE_STATUSES = (200, 400, 401, 403, 404, 413, 422, 500)
 _MAX_TOKENS_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _STALE_REASONING = r"signature|encrypted.content.*(verified|decrypted)|invalid_encrypted_content|thinking.*modified"
 
@@ -39,6 +39,7 @@ class RemoteModel:
         self._wire: WireFormat = import_module(f"core.models.wires.{endpoint.api_mode}").WIRE
         self._meter = UsageMeter(services, profile, endpoint)
         self._auth = chatgpt_oauth.ChatGptAuth(services, profile) if endpoint.provider == CODEX else None
+        self._image_verdicts = ImageVerdicts()
         self._rejected_fields: set[str] = set()
         self._rejected_reasoning: set[int] = set()
 
@@ -49,19 +50,23 @@ class RemoteModel:
     async def answer(self, request: ModelRequest, listener: DeltaListener = ignore_delta) -> Assistant:
         max_tokens = request.max_tokens or self._endpoint.max_tokens or None
         request = replace(request, messages=repair_history(limit_images(request.messages)), max_tokens=max_tokens)
-        builder = AnswerBuilder(listener)
+        builder, images = AnswerBuilder(listener), ImageSelection(self._image_verdicts, request.messages)
         reservation = await self._meter.reserve(request)
         try:
-            await self._send_with_adjustments(request, builder)
+            await self._send_with_adjustments(request, builder, images)
         except ProviderError as error:
             raise error.to_model_error(self._endpoint.label) from None
         finally:
             usage = self._meter.charge(reservation, request, builder)
             listener(UsageDelta(usage))
+        if notice := images.record_success(self._endpoint.label):
+            listener(notice)
         await asyncio.sleep(0)  # let the charge be queued, so that it commits with the caller's next write
         return replace(builder.finish(self._endpoint, request), usage=usage)
 
-    async def _send_with_adjustments(self, request: ModelRequest, builder: AnswerBuilder) -> None:
+    async def _send_with_adjustments(
+        self, request: ModelRequest, builder: AnswerBuilder, images: ImageSelection
+    ) -> None:
         """Send the request. If the server rejects an optional part of it, drop that part and send it again."""
         from core.models.http_stream import HttpStream  # loads httpx and aiohttp
 
@@ -73,7 +78,8 @@ class RemoteModel:
                     request, messages=[self._strip_rejected_reasoning(message) for message in request.messages]
                 )
             with_images = has_images(request.messages)
-            body, content = self._encode(request)
+            selected = replace(request, messages=images.apply(request.messages)) if with_images else request
+            body, content = self._encode(selected)
             if with_images:
                 content = await asyncio.to_thread(insert_images, content)
             server_enforces_limit = any(name in body for name in _MAX_TOKENS_FIELDS)
@@ -87,9 +93,7 @@ class RemoteModel:
                     raise
                 if self._auth and error.status == 401 and not refreshed:
                     token, refreshed = await self._auth.get_access_token(rejected=token), True
-                elif with_images and error.matches(r"image|\bvision|multi.?modal"):
-                    request = replace(request, messages=[_strip_images(message) for message in request.messages])
-                elif not self._drop_rejected_part(error, request, body):
+                elif not (images.try_without_some(error) or self._drop_rejected_part(error, request, body)):
                     raise
                 log.warning("Retrying %s without what it rejected: %.300s", self._endpoint.label, error.message)
 
@@ -117,9 +121,3 @@ class RemoteModel:
         merged = {**extra, **self._wire.body(self._endpoint, request), **extra}
         body = {name: value for name, value in merged.items() if name not in self._rejected_fields}
         return body, json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
-
-
-def _strip_images(message: Message) -> Message:
-    if isinstance(message, Assistant) or not message.images:
-        return message
-    return replace(message, text=f"{message.text}\n{IMAGE_PLACEHOLDER}", images=())

@@ -106,9 +106,13 @@ class MachineFiles:
         return "/" + posixpath.normpath(os.fsdecode(found)).lstrip("/")
 
     async def read(self, path: str, limit: int = MAX_FILE_BYTES) -> bytes:
-        data = await self._capture(path, _READ, await self._resolve_readable(path), str(limit + 1))
+        data = await self.read_start(path, limit + 1)
         _check_size(path, len(data), limit)
         return data
+
+    async def read_start(self, path: str, count: int) -> bytes:
+        """Read at most the first `count` bytes."""
+        return await self._capture(path, _READ, await self._resolve_readable(path), str(count))
 
     async def read_lines(self, path: str, first: int, count: int, limit: int) -> bytes:
         """Read `count` lines starting at line `first`, truncated to `limit` bytes."""

@@ -18,6 +18,7 @@ from pathlib import Path
 
 from adapters import PLATFORMS
 from tests.world.awkward import AWKWARD_ANSWERS
+from tests.world.media import picture
 from tests.world.model import call, calls, say
 from tests.world.platform import File
 from tests.world.world import World
@@ -38,7 +39,7 @@ def answered_with(*replies):
 
 
 def album(world):
-    image = b"\xff\xd8\xff" + bytes(19_000_000)
+    image = picture("large", "JPEG") + bytes(19_000_000)
     return {"files": [File(f"photo{number}.jpg", image, "image/jpeg") for number in range(10)]}
 
 

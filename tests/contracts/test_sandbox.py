@@ -293,7 +293,7 @@ async def test_reading_a_live_database_leaves_its_locks_alone(rig):
     rig.workspace.mkdir(parents=True)
     live = sqlite3.connect(rig.workspace / "live.db", isolation_level=None)
     live.executescript("CREATE TABLE t (x); BEGIN EXCLUSIVE")
-    with pytest.raises(UserError, match="not UTF-8"):
+    with pytest.raises(UserError, match="not text"):
         await agent.call("read_file", path="live.db")
     other = "import sqlite3; sqlite3.connect('live.db', timeout=0).execute('BEGIN EXCLUSIVE')"
     assert "database is locked" in await agent.call("execute_code", code=other)

@@ -12,6 +12,7 @@ from aiohttp import web
 from core.settings.agent import SecuritySection
 from core.tools.web import addresses
 from core.tools.web.backend_selection import BACKENDS
+from tests.world.media import document
 from tests.world.model import say
 from tests.world.shortcuts import result_of, skill
 from tests.world.web_services import SERVICES
@@ -28,7 +29,9 @@ PAGES = {
     "/long": {"text": PROSE * 20},
     "/skill": {"text": skill("fetched")},
     "/bomb": {"body": gzip.compress(b"0" * 6_000_000), "headers": {"content-encoding": "gzip"}},
-    "/pdf": {"body": b"%PDF", "content_type": "application/pdf"},
+    "/film": {"body": b"\0", "content_type": "video/mp4"},
+    "/download": {"body": document("contract.pdf"), "content_type": "application/octet-stream"},
+    "/orders.xlsx": {"body": document("orders.xlsx")},
     "/loop": {"status": 302, "headers": {"location": "/loop"}},
 }
 
@@ -66,13 +69,25 @@ async def site(world, monkeypatch):
 
 
 async def test_a_page_is_read_as_its_article_and_a_bad_one_says_why(world, site):
-    paths = ("/?to=/article", "/bomb", "/pdf", "/loop", "/gone")
+    paths = ("/?to=/article", "/bomb", "/film", "/loop", "/gone")
     text = await result_of(world.member(), "web_extract", urls=[site.url + path for path in paths])
     assert "Bake for forty minutes in 杭州." in text and "Site menu" not in text and "tracker" not in text
-    for cause in ("larger than the limit", "application/pdf, not text", "redirects too many", "HTTP 404"):
+    for cause in ("larger than the limit", "video/mp4, not text", "redirects too many", "HTTP 404"):
         assert cause in text
     text = await result_of(world.member(), "web_extract", urls=["file:///etc/hosts", "http://[", "nowhere.test"])
     assert text.count("is not an http") == 2 and "Cannot find the host" in text
+
+
+async def test_a_document_is_read_here_in_pages_and_may_be_larger_than_a_page(world, site, monkeypatch):
+    monkeypatch.setattr("core.tools.web.backends.MAX_PAGE_BYTES", 1000)
+    ben = world.member()
+    assert "ninety days of written notice" in await result_of(ben, "web_extract", urls=[f"{site.url}/download"])
+    configure_backend(world, site, "firecrawl")
+    world.configure(tool_output={"max_lines": 5})
+    first = await result_of(ben, "web_extract", urls=[f"{site.url}/orders.xlsx"])
+    assert "Bäckerei Süd" in first and "Möwe" not in first and first.endswith("[more from offset 4]")
+    assert "Café Möwe" in await result_of(ben, "web_extract", urls=[f"{site.url}/orders.xlsx"], offset=4)
+    assert {request.path for request in site.seen} == {"/download", "/orders.xlsx"}
 
 
 async def test_a_private_address_is_refused_by_number_by_name_and_after_a_redirect(world, site):

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from core.sessions.admins import notify_admins
-from tests.world.platform import File
+from tests.world.media import photo
 from tests.world.telegram_api import BOT
 
 telegram = pytest.mark.platforms("telegram")
@@ -160,7 +160,7 @@ async def test_a_name_that_only_begins_like_ours_is_not_a_mention_but_a_caption_
     world.configure_platform(history_backfill=False)
     ana = world.group().admin("ana")
     await ana.says("@talaria2 another")
-    await ana.asks("@talaria caption", files=[File("cat.jpg", b"cat", "image/jpeg")])
+    await ana.asks("@talaria caption", files=[photo("cat")])
     assert "caption" in (text := await sent_to_model(world, ana)) and "another" not in text
 
 

@@ -21,12 +21,14 @@ from core.kanban.cards import attachments, creation
 from core.models import speech
 from core.models.factory import ModelFactory
 from core.models.model import Payer
+from core.parsers import parsers
 from core.platforms.adapter import Limits
 from core.sessions import sessions
 from core.sessions.admins import refresh_settings
 from core.settings.root import Settings
 from core.terminals import files, snapshot_repository
 from core.terminals.edits import replace_text
+from core.tools.documents import MAX_DOCUMENT_BYTES
 from core.tools.web import addresses
 from gateway.config import files as config
 from gateway.config import yaml_parser
@@ -85,6 +87,10 @@ def test_the_manual_states_the_limits_of_the_code():
         files.MAX_FILE_BYTES,
         file.MAX_PATCH_BYTES,
         vision.MAX_IMAGE_BYTES,
+        MAX_DOCUMENT_BYTES,
+        parsers.MAX_OUTPUT_BYTES,
+        parsers.MAX_SECONDS,
+        parsers.MAX_MEMORY_MB,
         web.MAX_PAGES,
         addresses.MAX_URL_LENGTH,
         delegation.MAX_TASKS,
@@ -146,6 +152,7 @@ async def test_too_much_in_a_tool_call_is_refused(world, kanban):
     world.configure(compression={"enabled": False}, auxiliary={"title_generation": {"enabled": False}})
     ana, card = world.admin(), await kanban.create("Film")
     make_huge_file(world.workspace / "huge.png")
+    make_huge_file(world.workspace / "huge.pdf", "%PDF-")
     make_huge_file(put(world.home / "skills/big/SKILL.md", skill("big")).with_name("huge.txt"))
     for tool, arguments, error in (
         ("skill_view", {"name": "big", "file_path": "huge.txt"}, "over the limit of 1 MB"),
@@ -154,6 +161,7 @@ async def test_too_much_in_a_tool_call_is_refused(world, kanban):
         ("clarify", {"question": "Which?", "choices": ["a"] * 11}, "at most 10 choices"),
         ("send_file", {"path": "huge.png"}, "limit of 50000000"),
         ("patch", {"path": "huge.png", "old_string": "a", "new_string": "b"}, "limit of 10000000"),
+        ("read_file", {"path": "huge.pdf"}, "limit of 50000000"),
         ("vision_analyze", {"image_url": "huge.png"}, "limit of 20000000"),
         ("kanban_complete", {"task_id": card, "summary": "Done", "artifacts": ["huge.png"]}, "limit of 26214400"),
         ("kanban_complete", {"task_id": card, "summary": "Done", "artifacts": ["a"] * 21}, "at most 20 artifacts"),

@@ -9,6 +9,7 @@ import pytest
 from core.chat import media, messages
 from core.maintenance.erase_sessions import DAY
 from core.maintenance.housekeeping import delete_old_images
+from tests.world.media import photo
 from tests.world.model import Gate
 from tests.world.platform import File
 
@@ -19,10 +20,6 @@ VOICE = File("voice.ogg", b"sound", "audio/ogg", voice=True)
 @pytest.fixture(autouse=True)
 def short_albums(monkeypatch):
     monkeypatch.setattr(messages, "ALBUM_WAIT_SECONDS", 0.1)
-
-
-def photo(name):
-    return File(f"{name}.jpg", f"a picture of {name}".encode(), "image/jpeg")
 
 
 def has_image(request, file):

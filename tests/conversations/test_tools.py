@@ -1,3 +1,4 @@
+import base64
 import json
 import re
 
@@ -6,6 +7,7 @@ import pytest
 from core.terminals import landlock
 from core.tools.registry import ToolRegistry
 from core.tools.selection import BUILT_IN
+from tests.world.media import picture
 from tests.world.model import Gate, call, calls, raw_call, say
 from tests.world.rig import until
 from tests.world.shortcuts import confirmed_result_of, prompt_for, put, result_of
@@ -83,7 +85,7 @@ async def test_a_deferred_tool_is_found_and_used_without_changing_the_list(world
 
 
 async def test_reads_run_together_and_a_write_keeps_its_place(world):
-    put(world.workspace / "cat.png", b"\x89PNG")
+    put(world.workspace / "cat.png", picture("cat"))
     gate, look = Gate(), call("vision_analyze", image_url="cat.png")
     world.model.will(say(gate, "A cat."), say(gate, "A cat."), when="Answer from the image.")
     write, read = call("write_file", path="a", content="new"), call("read_file", path="a")
@@ -95,7 +97,7 @@ async def test_reads_run_together_and_a_write_keeps_its_place(world):
     await world.admin().sees("Finished.")
     *results, bad = [each["content"] for each in world.model.requests[-1].body["messages"] if each["role"] == "tool"]
     assert results[:2] == ["A cat.", "A cat."] and results[3] == "1|new" and "Bad arguments" in bad
-    assert "data:image/png;base64,iVBORw==" in world.model.requests[1].text
+    assert f"data:image/png;base64,{base64.b64encode(picture('cat')).decode()}" in world.model.requests[1].text
 
 
 @pytest.mark.parametrize("limits", [{"max_bytes": 2000}, {"max_lines": 50}])

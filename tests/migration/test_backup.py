@@ -12,8 +12,8 @@ from core.platforms.types import Address, Post
 from gateway.backup import unpack
 from gateway.config.profiles import find_home
 from gateway.wiring import Wiring
+from tests.world.media import photo
 from tests.world.model import Gate, call, say
-from tests.world.platform import File
 
 telegram = pytest.mark.platforms("telegram")
 MANIFEST = {"kind": "home", "profile": "default", "path": "/srv/old", "version": "1", "format": 1}
@@ -48,7 +48,7 @@ async def error_from(machine, *words):
 @pytest.mark.process  # SQLite's locks act only between processes
 async def test_a_live_home_is_backed_up_and_continues_somewhere_else(world):
     ana, ben, writing = world.admin(), world.member(), Gate()
-    await ana.asks("the code word is quince", files=[File("a.jpg", b"a picture", "image/jpeg")])
+    await ana.asks("the code word is quince", files=[photo("cat")])
     await world.cli("kanban", "create", "Count the flour")
     world.model.will(say(writing, "Late."))
     await ben.says("something slow")

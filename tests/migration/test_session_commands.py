@@ -9,8 +9,8 @@ import pytest
 from core.maintenance import erase_sessions, housekeeping
 from core.storage.sqlite import StorageError
 from tests.world.hermes import ALEX, CURRENT
+from tests.world.media import photo
 from tests.world.model import Gate, call, say
-from tests.world.platform import File
 from tests.world.rig import until
 
 telegram = pytest.mark.platforms("telegram")
@@ -104,7 +104,7 @@ async def test_a_deleted_session_is_in_no_file_of_the_home(world):
     ana, ben, writing = world.admin(), world.member(), Gate()
     await ben.asks("keep the marmalade")
     world.model.will(call("terminal", command="seq -f 'ǂǂǂ%g' 500"), say(writing, "ǂǂǂ it is."))
-    await ana.says("the word is ǂǂǂ", files=[File("a.jpg", b"a picture", "image/jpeg")])
+    await ana.says("the word is ǂǂǂ", files=[photo("cat")])
     await writing.reached()
     (session,) = await session_ids(world, "--owner", f"telegram:{ana.id}")
     busy = await world.cli("sessions", "delete", session, "-y")

@@ -1,10 +1,12 @@
 """A real MCP server. It uses stdio, or with the argument `http`, a loopback port that it prints."""
 
 import asyncio
+import io
 import os
 import socket
 import sys
 
+import PIL.Image
 import uvicorn
 from mcp import MCPError
 from mcp.server.mcpserver import Context, Image, MCPServer
@@ -36,7 +38,8 @@ def header(name: str, ctx: Context) -> str:
 
 @server.tool(annotations=READ_ONLY)
 def photo() -> Image:
-    return Image(data=b"\x89PNG", format="png")
+    PIL.Image.new("RGB", (8, 8)).save(png := io.BytesIO(), "PNG")
+    return Image(data=png.getvalue(), format="png")
 
 
 @server.tool(annotations=READ_ONLY)

@@ -10,11 +10,16 @@ from core.base.secrets import MASK
 from core.base.text import truncate
 from core.guard.rights import Right, RightKind
 from core.guard.risks import Access, FileWrite
+from core.parsers.encodings import decode, encoding_of
+from core.parsers.file_types import DOCUMENT_EXTENSIONS, NOTEBOOK, extension_of, is_document, media_type_of
 from core.terminals.edits import replace_text
 from core.terminals.terminals import Terminals
+from core.tools.documents import MAX_DOCUMENT_BYTES, read_document
+from core.tools.paging import format_lines, split_lines
 from core.tools.terminal import Terminal, granted_files, open_terminal, read_risk
 from core.tools.tool import Effect, ToolContext, tool
 
+WHOLE_READ_BYTES = 1_000_000  # of a larger text file, only the lines that were asked for are fetched
 MAX_PATCH_BYTES = 10_000_000
 MAX_MATCH_LENGTH = 400
 
@@ -36,27 +41,26 @@ async def _write_risk(ctx: ToolContext, path: str) -> FileWrite | Access | None:
 
 @tool(toolset="file", effect=Effect.READ_ONLY, risk=read_risk, limits_own_output=True)
 async def read_file(ctx: ToolContext, path: str, offset: int = 1, limit: int = 500) -> str:
-    """Read a text file's numbered lines."""
+    """Read a text file, PDF or office document as numbered lines."""
     first, limit = max(offset, 1), max(limit, 1)
     max_chars = ctx.execution.profile.settings.file_read_max_chars
     files = await granted_files(ctx)
-    # Read one extra line and one extra character, of up to four bytes, to detect that there is more.
-    data = await files.read_lines(path, first, limit + 1, 4 * max_chars + 4)
-    if b"\0" in data:
-        raise UserError("{path} is not UTF-8 text.", path=path)
-    if not data:
-        return "[empty file]" if first == 1 else f"[the file ends before line {first}]"
-    # Mask first, because truncating could split a secret.
-    text = ctx.execution.services.secrets.mask(data.decode("utf-8-sig", errors="replace"))
-    rows = text[:max_chars].removesuffix("\n").split("\n")
-    note = ""
-    if len(text) > max_chars and len(rows) == 1:
-        note = f"\n[line {first} is cut at {max_chars} characters]"
-    elif len(text) > max_chars or len(rows) > limit:
-        rows = rows[: min(limit, len(rows) - 1)]
-        note = f"\n[more from offset {first + len(rows)}]"
-    rows = [row.removesuffix("\r") for row in rows]
-    return "\n".join(f"{number}|{row}" for number, row in enumerate(rows, first)) + note
+    data = await files.read_start(path, WHOLE_READ_BYTES + 1)
+    is_whole = len(data) <= WHOLE_READ_BYTES
+    if is_document(path, data):
+        data = data if is_whole else await files.read(path, MAX_DOCUMENT_BYTES)
+        return await read_document(ctx, path, data, first, limit, max_chars)
+    encoding, skipped = await asyncio.to_thread(_text_encoding, path, data), first - 1
+    if not is_whole and encoding.startswith(("utf-16", "utf-32")):  # their lines cannot be counted in bytes
+        data = await files.read(path)
+    elif not is_whole:
+        # Read one extra line and one extra character, of up to four bytes, to detect that there is more.
+        data, skipped = await files.read_lines(path, first, limit + 1, 4 * max_chars + 4), 0
+        encoding = await asyncio.to_thread(_text_encoding, path, data)
+    mask = ctx.execution.services.secrets.mask
+    lines = await asyncio.to_thread(lambda: split_lines(mask(data.decode(encoding, errors="replace"))))
+    note = "" if encoding.startswith("utf") else f"\n[read as {encoding}, the likeliest encoding]"
+    return format_lines(lines[skipped : skipped + limit + 1], first, limit, max_chars) + note
 
 
 @tool(toolset="file", effect=Effect.REPEATABLE, risk=_write_risk)
@@ -64,8 +68,7 @@ async def write_file(ctx: ToolContext, path: str, content: str) -> str:
     """Create or overwrite a file."""
     terminal, data = await open_terminal(ctx.execution), content.encode()
     async with ctx.execution.services.get(Terminals).edit_lock(await terminal.files.resolve(path)):
-        if MASK in content and await _contains_secret(ctx, terminal, path):
-            raise UserError("That would write {mask} over a secret in {path}. Use patch.", mask=MASK, path=path)
+        await _check_overwrite(ctx, terminal, path, content)
         return f"Wrote {len(data)} bytes to {await _write(ctx, terminal, path, data)}"
 
 
@@ -81,9 +84,8 @@ async def patch(ctx: ToolContext, path: str, old_string: str, new_string: str, r
     terminal = await open_terminal(ctx.execution)
     async with ctx.execution.services.get(Terminals).edit_lock(await terminal.files.resolve(path)):
         data = await terminal.files.with_rights(ctx.rights).read(path, MAX_PATCH_BYTES)
-        text = data.decode(errors="surrogateescape")
-        text, count = await asyncio.to_thread(replace_text, text, old_string, new_string, everywhere=replace_all)
-        return f"Replaced {count} in {await _write(ctx, terminal, path, text.encode(errors='surrogateescape'))}"
+        data, count = await asyncio.to_thread(_patch_bytes, path, data, old_string, new_string, replace_all)
+        return f"Replaced {count} in {await _write(ctx, terminal, path, data)}"
 
 
 @tool(toolset="file", effect=Effect.READ_ONLY, risk=read_risk)
@@ -110,13 +112,49 @@ async def search_files(
     return shown or "No matches."
 
 
-async def _contains_secret(ctx: ToolContext, terminal: Terminal, path: str) -> bool:
-    """Whether the file contains a secret. The model has seen only a mask there, and would write the mask back."""
+def _text_encoding(path: str, data: bytes) -> str:
+    """Return the encoding of a text file. Raises `UserError` for a binary one."""
+    encoding = encoding_of(data)
+    if "\0" in data.decode(encoding, errors="replace"):
+        kind = media_type_of(data) or "binary"
+        advice = " Use vision_analyze." if kind.startswith("image/") else ""
+        raise UserError("{path} is {kind}, not text.{advice}", path=path, kind=kind, advice=advice)
+    return encoding
+
+
+def _patch_bytes(path: str, data: bytes, old: str, new: str, everywhere: bool) -> tuple[bytes, int]:
+    """Replace text in the file's own encoding, leaving every other byte as it was."""
+    if is_document(path, data) and extension_of(path) not in (NOTEBOOK, ".rtf"):  # those two are plain text inside
+        raise UserError("{path} is a document, which patch would destroy.", path=path)
+    encoding = _text_encoding(path, data)
     try:
-        old = await terminal.files.with_rights(ctx.rights).read(path, MAX_PATCH_BYTES)
+        text = data.decode(encoding, errors="surrogateescape")
+        if text.encode(encoding, errors="surrogateescape") == data:
+            text, count = replace_text(text, old, new, everywhere=everywhere)
+            return text.encode(encoding, errors="surrogateescape"), count
+        cause = "other parts of it would change"
+    except UnicodeError as error:
+        cause = str(error)
+    raise UserError(
+        "{path} is in {encoding}, and cannot be saved so: {cause}. write_file would save all of it as UTF-8.",
+        path=path,
+        encoding=encoding,
+        cause=cause,
+    )
+
+
+async def _check_overwrite(ctx: ToolContext, terminal: Terminal, path: str, content: str) -> None:
+    """Refuse to write back what `read_file` showed in place of the real content: a mask, or a document's text."""
+    if MASK not in content and extension_of(path) not in DOCUMENT_EXTENSIONS:
+        return
+    try:
+        old = await terminal.files.with_rights(ctx.rights).read_start(path, MAX_PATCH_BYTES)
     except UserError:
-        return False
-    return ctx.execution.services.secrets.found_in(old)
+        return
+    if is_document(path, old) and not is_document(path, content.encode()):
+        raise UserError("{path} is a document, which plain text would destroy. Write to another name.", path=path)
+    if MASK in content and ctx.execution.services.secrets.found_in((await asyncio.to_thread(decode, old)).encode()):
+        raise UserError("That would write {mask} over a secret in {path}. Use patch.", mask=MASK, path=path)
 
 
 async def _write(ctx: ToolContext, terminal: Terminal, path: str, data: bytes) -> str:

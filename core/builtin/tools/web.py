@@ -9,6 +9,8 @@ from core.guard.risks import Crossing
 from core.models.factory import ModelFactory
 from core.models.messages import User
 from core.models.model import ModelError, ModelRequest
+from core.tools.documents import MAX_DOCUMENT_BYTES, read_document
+from core.tools.paging import continuation_note
 from core.tools.tool import Effect, Output, ToolContext, tool
 
 MAX_RESULTS = 20
@@ -35,22 +37,29 @@ async def _risk(ctx: ToolContext, urls: list[str]) -> Crossing | None:
 
 
 @tool(toolset="web", effect=Effect.READ_ONLY, risk=_risk)
-async def web_extract(ctx: ToolContext, urls: list[str], question: str = "") -> Output:
-    """Read web pages as text. With a question, long ones are condensed to it."""
+async def web_extract(ctx: ToolContext, urls: list[str], question: str = "", offset: int = 0) -> Output:
+    """Read web pages or documents as text. With a question, long ones are condensed to it."""
     if not 0 < len(urls) <= MAX_PAGES:
         raise UserError("Give 1 to {count} addresses.", count=MAX_PAGES)
-    pages = await asyncio.gather(*(_extract_page(ctx, url, question) for url in urls))
+    pages = await asyncio.gather(*(_extract_page(ctx, url, question, offset, len(urls)) for url in urls))
     text = "\n\n".join(f"# {url}\n{page.text}" for url, page in zip(urls, pages, strict=True))
     return Output(text, failed=all(page.failed for page in pages))
 
 
-async def _extract_page(ctx: ToolContext, url: str, question: str) -> Output:
+async def _extract_page(ctx: ToolContext, url: str, question: str, offset: int, page_count: int) -> Output:
     """Return one page's text. If it is long and there is a question, a model condenses it when one is available."""
     from core.tools.web import backends  # loads httpx and aiohttp
 
     execution = ctx.execution
     try:
         text = await backends.extract(execution.services.http, execution.profile, url)
+        if not isinstance(text, str):
+            limits = execution.profile.settings.tool_output
+            # Stay under the limits of a result, with room for headings and for characters of several bytes.
+            limit, max_chars = (max(each * 7 // 10 // page_count, 1) for each in (limits.max_lines, limits.max_bytes))
+            if question:
+                limit = max_chars = MAX_DOCUMENT_BYTES
+            text = await read_document(ctx, text.path, text.content, max(offset, 1), limit, max_chars, numbered=False)
     except UserError as error:
         return Output(str(error), failed=True)
     if not question or len(text) <= CONDENSE_ABOVE_CHARACTERS:
@@ -58,6 +67,7 @@ async def _extract_page(ctx: ToolContext, url: str, question: str) -> Output:
     try:
         model = execution.services.get(ModelFactory).auxiliary(execution.profile, "web_extract")
         page = User(f"Question: {question}", preface=shorten(text, model.context_length // 2, whole="the page"))
-        return Output((await model.answer(ModelRequest(execution.payer, _CONDENSE_PROMPT, [page]))).text)
+        answer = await model.answer(ModelRequest(execution.payer, _CONDENSE_PROMPT, [page]))
+        return Output(answer.text + continuation_note(text))
     except ModelError:
         return Output(text)

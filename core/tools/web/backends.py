@@ -10,7 +10,9 @@ import httpx
 
 from core.base.errors import UserError
 from core.base.text import truncate, truncate_line
+from core.parsers.file_types import DOCUMENT_EXTENSIONS, extension_of, is_document
 from core.settings.profiles import Profile
+from core.tools.documents import MAX_DOCUMENT_BYTES
 from core.tools.web import addresses, extraction, fetching
 from core.tools.web.backend_selection import BACKENDS, is_configured, select_backend
 
@@ -41,12 +43,16 @@ async def search(http: httpx.AsyncClient, profile: Profile, query: str, limit: i
     return [SearchResult(hit.title, hit.url, truncate(hit.snippet, MAX_SNIPPET_LENGTH)) for hit in allowed[:limit]]
 
 
-async def extract(http: httpx.AsyncClient, profile: Profile, address: str) -> str:
-    """Return a page's text, from the backend if it can extract pages and otherwise by fetching the page here."""
-    wanted = profile.settings.web.extract_backend
-    if wanted == "builtin" or not BACKENDS[name := select_backend(profile, wanted)].can_extract:
-        return await asyncio.to_thread(extraction.extract_text, await fetching.fetch(profile, address, MAX_PAGE_BYTES))
-    url = addresses.parse_url(address)
+async def extract(http: httpx.AsyncClient, profile: Profile, address: str) -> str | fetching.WebPage:
+    """Return a page's text, from the backend if it can extract pages and otherwise by fetching the page here.
+
+    A document is returned as it was downloaded. An address that names one is never passed to the backend.
+    """
+    wanted, url = profile.settings.web.extract_backend, addresses.parse_url(address)
+    is_local = wanted == "builtin" or extension_of(url.path) in DOCUMENT_EXTENSIONS
+    if is_local or not BACKENDS[name := select_backend(profile, wanted)].can_extract:
+        page = await fetching.fetch(profile, address, MAX_PAGE_BYTES, MAX_DOCUMENT_BYTES)
+        return page if is_document(page.path, page.content) else await asyncio.to_thread(extraction.extract_text, page)
     # Check the address even though the backend fetches it: a self-hosted backend can reach the private network.
     await addresses.resolve_allowed(url, profile.settings.security)
     client = _BackendClient(http, profile, name)

@@ -4,6 +4,7 @@ import contextlib
 from urllib.parse import parse_qs, urlsplit
 
 from core.base.errors import UserError
+from core.parsers.encodings import decode
 from core.tools.web.fetching import WebPage
 
 MAX_TAGS = 50_000  # above this, finding the main content takes seconds, so all the page's text is returned
@@ -20,7 +21,7 @@ def extract_text(page: WebPage) -> str:
             text = trafilatura.extract(content, page.url, output_format="markdown", include_links=True, fast=True)
         text = text or trafilatura.html2txt(content)
     elif media_type.startswith("text/") or media_type.endswith(("json", "xml", "yaml", "javascript")):
-        text = content if isinstance(content, str) else content.decode("utf-8-sig", errors="replace")
+        text = content if isinstance(content, str) else decode(content)
     else:
         raise UserError("It is {kind}, not text. Download it with the terminal instead.", kind=media_type)
     if not text.strip():

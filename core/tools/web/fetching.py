@@ -11,6 +11,7 @@ from yarl import URL
 
 from core.base.errors import UserError
 from core.base.http import proxy_for
+from core.parsers.file_types import is_document
 from core.settings.profiles import Profile
 from core.tools.web import addresses
 
@@ -28,16 +29,23 @@ class WebPage:
     charset: str | None
     content: bytes
 
+    @property
+    def path(self) -> str:
+        return URL(self.url).path
 
-async def fetch(profile: Profile, address: str, limit: int) -> WebPage:
-    """Download at most `limit` bytes, following redirects. Each address is checked before connecting to it."""
+
+async def fetch(profile: Profile, address: str, limit: int, document_limit: int = 0) -> WebPage:
+    """Download at most `limit` bytes, or `document_limit` of a document, if that is more.
+
+    Redirects are followed. Each address is checked before connecting to it.
+    """
     url = addresses.parse_url(address)
     try:
         async with asyncio.timeout(TIMEOUT_SECONDS):
             for _ in range(MAX_REDIRECTS + 1):
                 async with await _client(profile, url) as client, client.get(url, allow_redirects=False) as response:
                     if response.status // 100 != 3 or "location" not in response.headers:
-                        return await _read_page(response, limit)
+                        return await _read_page(response, limit, document_limit)
                     url = addresses.parse_url(str(url.join(URL(response.headers["location"]))))
     except TimeoutError:
         raise UserError(
@@ -59,12 +67,14 @@ async def _client(profile: Profile, url: URL) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(connector=connector, headers=HEADERS, proxy=proxy)
 
 
-async def _read_page(response: aiohttp.ClientResponse, limit: int) -> WebPage:
+async def _read_page(response: aiohttp.ClientResponse, limit: int, document_limit: int) -> WebPage:
     if not response.ok:
         raise UserError("{host} answered HTTP {status}.", host=response.url.host or "", status=response.status)
     content = bytearray()
     async for chunk in response.content.iter_chunked(65536):
         content += chunk
+        if limit < min(len(content), document_limit) and is_document(response.url.path, bytes(content[:1024])):
+            limit = document_limit
         if len(content) > limit:
             raise UserError("{url} is larger than the limit of {limit} bytes.", url=str(response.url), limit=limit)
     return WebPage(str(response.url), response.content_type, response.charset, bytes(content))
