@@ -14,6 +14,8 @@ def replace_text(text: str, old: str, new: str, *, everywhere: bool) -> tuple[st
         raise UserError("old_string must not be empty or the same as new_string.")
     if text.count("\r\n") * 2 > text.count("\n"):
         old, new = old.replace("\n", "\r\n"), new.replace("\n", "\r\n")
+    elif "\r" in text and "\n" not in text:
+        old, new = old.replace("\n", "\r"), new.replace("\n", "\r")
     pieces = text.split(old)
     if len(pieces) == 1 and old.strip():
         pieces = _split_loosely(text, old)

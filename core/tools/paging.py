@@ -6,7 +6,8 @@ _MORE = "[more from offset "
 
 
 def split_lines(text: str) -> list[str]:
-    """Split at line feeds only, so that line numbers agree with those of `grep`."""
+    """Split at line feeds, as `grep` does. A text that has none is split at carriage returns."""
+    text = text if "\n" in text else text.replace("\r", "\n")
     return [line.removesuffix("\r") for line in text.removesuffix("\n").split("\n")] if text else []
 
 

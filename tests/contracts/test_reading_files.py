@@ -73,6 +73,12 @@ async def test_text_is_read_and_patched_in_its_own_encoding(rig, text, encoding)
     assert (rig.workspace / "a.csv").read_bytes() == text.replace(line, f"{line}\n{line}").encode(encoding)
 
 
+async def test_an_export_with_carriage_returns_or_a_stray_nul_is_text(rig):
+    assert await read(rig, "a.csv", b"Flour,Sacks\rRye\0,12\rSpelt,9\r") == "1|Flour,Sacks\n2|Rye\0,12\n3|Spelt,9"
+    await (await rig.agent()).call("patch", path="a.csv", old_string="12\nSpelt", new_string="13\nOats")
+    assert (rig.workspace / "a.csv").read_bytes() == b"Flour,Sacks\rRye\0,13\rOats,9\r"
+
+
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8"])
 async def test_a_large_text_is_read_in_pages(rig, encoding):
     content = ("plain;1\n" * 130_000 + GERMAN).encode(encoding)

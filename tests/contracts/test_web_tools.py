@@ -31,7 +31,7 @@ PAGES = {
     "/bomb": {"body": gzip.compress(b"0" * 6_000_000), "headers": {"content-encoding": "gzip"}},
     "/film": {"body": b"\0", "content_type": "video/mp4"},
     "/download": {"body": document("contract.pdf"), "content_type": "application/octet-stream"},
-    "/orders.xlsx": {"body": document("orders.xlsx")},
+    "/contract.docx": {"body": document("contract.docx")},
     "/loop": {"status": 302, "headers": {"location": "/loop"}},
 }
 
@@ -83,11 +83,12 @@ async def test_a_document_is_read_here_in_pages_and_may_be_larger_than_a_page(wo
     ben = world.member()
     assert "ninety days of written notice" in await result_of(ben, "web_extract", urls=[f"{site.url}/download"])
     configure_backend(world, site, "firecrawl")
-    world.configure(tool_output={"max_lines": 5})
-    first = await result_of(ben, "web_extract", urls=[f"{site.url}/orders.xlsx"])
-    assert "Bäckerei Süd" in first and "Möwe" not in first and first.endswith("[more from offset 4]")
-    assert "Café Möwe" in await result_of(ben, "web_extract", urls=[f"{site.url}/orders.xlsx"], offset=4)
-    assert {request.path for request in site.seen} == {"/download", "/orders.xlsx"}
+    world.configure(tool_output={"max_lines": 10})
+    first = await result_of(ben, "web_extract", urls=[f"{site.url}/contract.docx"])
+    assert "Tuesday" in first and "ninety days" not in first and first.endswith("[more from offset 8]")
+    rest = await result_of(ben, "web_extract", urls=[f"{site.url}/contract.docx"], offset=8)
+    assert "ninety days" in rest and "Tuesday" not in rest
+    assert {request.path for request in site.seen} == {"/download", "/contract.docx"}
 
 
 async def test_a_private_address_is_refused_by_number_by_name_and_after_a_redirect(world, site):

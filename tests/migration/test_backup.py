@@ -1,3 +1,4 @@
+import base64
 import contextlib
 import json
 import shutil
@@ -72,7 +73,10 @@ async def test_a_live_home_is_backed_up_and_continues_somewhere_else(world):
     await world.start()
     await ana.asks("which word?")
     assert len(world.model.requests) == asked + 1, "the turn that was under way ran again"
-    assert "quince" in world.model.requests[-1].text and "YSBwaWN0dXJl" in world.model.requests[-1].text
+    assert (
+        "quince" in world.model.requests[-1].text
+        and base64.b64encode(photo("cat").content).decode() in world.model.requests[-1].text
+    )
 
 
 @telegram

@@ -22,6 +22,7 @@ from core.tools.tool import Effect, ToolContext, tool
 WHOLE_READ_BYTES = 1_000_000  # of a larger text file, only the lines that were asked for are fetched
 MAX_PATCH_BYTES = 10_000_000
 MAX_MATCH_LENGTH = 400
+MAX_UNREADABLE_SHARE = 0.05
 
 
 async def _write_risk(ctx: ToolContext, path: str) -> FileWrite | Access | None:
@@ -115,7 +116,9 @@ async def search_files(
 def _text_encoding(path: str, data: bytes) -> str:
     """Return the encoding of a text file. Raises `UserError` for a binary one."""
     encoding = encoding_of(data)
-    if "\0" in data.decode(encoding, errors="replace"):
+    text = data.decode(encoding, errors="replace")
+    # An export or a log can hold a stray NUL and still be text.
+    if "\0" in text and text.count("\0") + text.count("\ufffd") > len(text) * MAX_UNREADABLE_SHARE:
         kind = media_type_of(data) or "binary"
         advice = " Use vision_analyze." if kind.startswith("image/") else ""
         raise UserError("{path} is {kind}, not text.{advice}", path=path, kind=kind, advice=advice)
