@@ -16,9 +16,12 @@ def convert(data: bytes, extension: str) -> list[Part]:
         return [{"text": text} for text in notebook_parts(json.loads(data))]
     import anydoc
 
-    if anydoc.format_from_bytes(data) == "pdf":
+    if (kind := anydoc.format_from_bytes(data)) == "pdf":
         return list(pdf_parts(data))
-    return [{"text": anydoc.to_markdown_bytes(data)}]
+    parts: list[Part] = [{"text": anydoc.to_markdown_bytes(data)}]
+    if kind in ("xlsx", "ods"):  # anydoc skips hidden cells, and does not say whether there were any
+        parts.append({"text": "[What the spreadsheet hides, such as filtered rows, may be left out.]"})
+    return parts
 
 
 def pdf_parts(data: bytes) -> Iterator[Part]:
