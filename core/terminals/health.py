@@ -32,7 +32,7 @@ async def check_terminal(terminals: Terminals, profile: Profile) -> list[Finding
     except UserError as error:
         return [(False, str(error))]
     if settings.checkpoints.enabled and machine.folder is None:
-        findings.append((False, f"No checkpoints are taken: this host cannot see the {backend} workspace."))
+        findings.append((True, f"No checkpoints are taken: this host cannot see the {backend} workspace."))
     return findings
 
 

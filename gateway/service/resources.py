@@ -3,13 +3,11 @@
 import asyncio
 import ctypes
 import resource
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 MAX_DESCRIPTORS = 65_536  # matches the unit's LimitNOFILE
 WORKER_THREADS = 12
-SWITCH_INTERVAL_SECONDS = 0.0001
 LARGE_BUFFER_BYTES = 2**20
 _M_MMAP_THRESHOLD = -3  # from malloc.h
 
@@ -40,5 +38,3 @@ def start_worker_threads() -> None:
     finally:
         all_started.set()
     asyncio.get_running_loop().set_default_executor(pool)
-    # A turn takes the interpreter's lock some hundred times. While a worker computes, each would wait the default 5 ms.
-    sys.setswitchinterval(SWITCH_INTERVAL_SECONDS)

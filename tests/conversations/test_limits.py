@@ -26,7 +26,7 @@ from core.platforms.adapter import Limits
 from core.sessions import sessions
 from core.sessions.admins import refresh_settings
 from core.settings.root import Settings
-from core.terminals import files, snapshot_repository
+from core.terminals import child_processes, files, snapshot_repository
 from core.terminals.edits import replace_text
 from core.tools.documents import MAX_DOCUMENT_BYTES
 from core.tools.web import addresses
@@ -84,6 +84,10 @@ def test_the_manual_states_the_limits_of_the_code():
         approvals.MAX_OPEN_REQUESTS,
         snapshot_repository.MAX_FILES,
         settings.checkpoints.max_total_size_mb,
+        settings.terminal.max_memory_mb,
+        settings.terminal.max_processes,
+        child_processes.BURST_BYTES,
+        child_processes.STEADY_BYTES_PER_SECOND,
         files.MAX_FILE_BYTES,
         file.MAX_PATCH_BYTES,
         vision.MAX_IMAGE_BYTES,
@@ -206,10 +210,10 @@ def test_a_patch_searches_the_file_in_one_pass(blank, old):
 
 
 async def test_an_ignore_file_cannot_hold_up_the_gateway(world):
-    ben = world.member()
-    workspace = ben.workspace
+    workspace = world.folder / "project"  # only a folder that an admin named is searched below its root
+    world.configure(terminal={"cwd": str(workspace)})
     put(workspace / ".gitignore", "*a" * 30 + "*b\nskipped/\n")
     put(workspace / ("a" * 200) / "AGENTS.md", "Bake daily.")
     put(workspace / "skipped/AGENTS.md", "Never bake.")
-    system = (await prompt_for(ben)).system
+    system = (await prompt_for(world.admin())).system
     assert "Bake daily." in system and "Never bake." not in system

@@ -8,7 +8,6 @@ import resource
 import shutil
 import sqlite3
 import subprocess
-import sys
 import threading
 
 import pytest
@@ -75,7 +74,6 @@ async def test_work_on_threads_needs_no_new_thread(monkeypatch):
     def refuse(thread):
         raise RuntimeError("can't start new thread")
 
-    monkeypatch.setattr(sys, "setswitchinterval", lambda seconds: None)  # it would outlast this test
     resources.start_worker_threads()
     with monkeypatch.context() as patch:
         patch.setattr(threading.Thread, "start", refuse)

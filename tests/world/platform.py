@@ -135,9 +135,9 @@ class Simulator(ABC):
         It works while the gateway is down, too.
         """
 
-    @abstractmethod
     async def edit_as_author(self, chat, thread, ref, text):
-        """Edit a person's message."""
+        """Edit a person's message, on a platform that reports edits."""
+        raise NotImplementedError
 
     @abstractmethod
     async def press(self, message, user, label):

@@ -1,6 +1,5 @@
 """The commands that subscribe chats to cards."""
 
-from core.approvals.audit import record_crossing
 from core.base.errors import UserError
 from core.base.text import Phrase, code, lines
 from core.builtin.commands.kanban.context import BoardContext, CardId, board_command
@@ -43,6 +42,8 @@ async def notify_subscribe(
     found = await ctx.board.write(subscriptions.subscribe, card, subscriber)
     to = Audience.room(subscriber.address)
     if not to.can_read(found.readers):
+        from core.approvals.audit import record_crossing  # loads pydantic
+
         await ctx.services.db.write(lambda tx: record_crossing(tx, ctx.caller, f"card {found.id}", found.readers, to))
     return Reply(Phrase("Subscribed {chat} to {card}", chat=subscriber.key.rstrip(":"), card=code(card)), found.json())
 
