@@ -22,6 +22,9 @@ async def fit_output_images(ctx: ToolContext, output: Output) -> Output:
             images.append(await _fit(ctx, await asyncio.to_thread(Path(image.path).read_bytes)))
         except (UserError, FileNotFoundError) as error:
             texts.append(f"[An image was left out: {error}]")
+        # Erasing a session deletes only the images that its transcript names, so no other copy may stay.
+        if Path(image.path).is_relative_to(scratch.cache_folder(ctx.execution.profile, "tools")):
+            Path(image.path).unlink(missing_ok=True)
     return replace(output, text="\n".join(texts), images=tuple(images))
 
 

@@ -43,6 +43,7 @@ async def test_a_stdio_server_is_used_survives_its_faults_and_is_for_admins(worl
     assert "outcome is unknown" in await result_of(ana, "mcp__memory__die")
     await result_of(ana, "mcp__memory__photo")
     assert "data:image/png;base64,iVBORw0KGgo" in world.model.requests[-1].text
+    assert len(list(world.home.glob("cache/tools/*/*/image*"))) == 1
     assert len({json.dumps(request.body["tools"]) for request in world.model.requests}) == 1
 
     assert "no tool named" in await result_of(ben, "mcp__memory__add", a=1, b=1)
