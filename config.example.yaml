@@ -599,6 +599,8 @@ platforms:
     # reactions: false
     # Where that server keeps files. Unset: `base_url` with `/file/bot` for its `/bot`.
     # base_file_url: ""
+    # Read received files from this machine's disk, for a Bot API server that runs with `--local`.
+    # local_mode: false
     # The public HTTPS address at which Telegram delivers updates. Unset: Talaria polls.
     # webhook_url: ""
     # The address that the webhook listens on, behind your TLS proxy.

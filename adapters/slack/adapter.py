@@ -128,8 +128,14 @@ class SlackAdapter:
         await self.edit(to, ref, message)
 
     async def send_typing(self, to: Address) -> None:
+        await self._set_status(to, "…")
+
+    async def clear_typing(self, to: Address) -> None:
+        await self._set_status(to, "")
+
+    async def _set_status(self, to: Address, text: str) -> None:
         if to.thread:  # Slack has a typing status only in threads
-            status = {"channel_id": to.chat, "thread_ts": to.thread, "status": "…"}
+            status = {"channel_id": to.chat, "thread_ts": to.thread, "status": text}
             await self._call_unless_rate_limited("assistant.threads.setStatus", **status)
 
     async def react(self, to: Address, reaction: Reaction) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
-import re
 import zlib
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
@@ -24,6 +23,7 @@ from aiogram import Bot, types
 from aiogram.exceptions import TelegramBadRequest, TelegramMigrateToChat
 from pydantic import ValidationError
 
+from adapters.telegram.menu import fit_menu
 from adapters.telegram.settings import TelegramSettings
 from adapters.telegram.split_messages import SplitMessageGrouper
 from core.base.text import truncate
@@ -81,6 +81,7 @@ class TelegramAdapter:
         # A group that becomes a supergroup gets a new id. The core keeps using the old one.
         self._migrated_ids: dict[str, str] = {}  # the new id, by the old one
         self._split_messages = SplitMessageGrouper()
+        self._cleared_forums: set[int] = set()
         self._parsing = asyncio.Lock()
 
     @cached_property
@@ -159,6 +160,9 @@ class TelegramAdapter:
     async def download(self, attachment: Attachment, target: Path, *, limit: int) -> None:
         with translate_errors():
             file = await self._bot.get_file(attachment.ref)
+        if self._settings.local_mode:
+            await downloads.copy(Path(file.file_path or ""), target, limit)
+            return
         url = self._bot.session.api.file_url(self._bot.token, file.file_path or "")
         try:
             async with contextlib.aclosing(self._bot.session.stream_content(url, timeout=300)) as chunks:
@@ -173,13 +177,18 @@ class TelegramAdapter:
         return Membership() if is_inside else None
 
     async def set_menu(self, items: Sequence[MenuItem]) -> None:
-        commands = [
-            types.BotCommand(command=name, description=truncate(item.summary, 256) or name)
-            for item in items
-            if re.fullmatch(r"[a-z0-9_]{1,32}", name := item.name.replace("-", "_"))
-        ]
         with translate_errors():
-            await self._bot.set_my_commands(commands[:100])
+            await self._bot.set_my_commands([types.BotCommand.model_validate(each) for each in fit_menu(items)])
+            # Telegram keeps the menus that another program set for this bot, and those for these scopes hide ours.
+            await self._bot.delete_my_commands(types.BotCommandScopeAllPrivateChats())
+            await self._bot.delete_my_commands(types.BotCommandScopeAllGroupChats())
+
+    async def _clear_forum_menu(self, chat: types.Chat) -> None:
+        """Delete the menu that Hermes sets for each forum, when the forum is first heard from."""
+        if chat.is_forum and chat.id not in self._cleared_forums:
+            self._cleared_forums.add(chat.id)
+            with contextlib.suppress(PlatformError), translate_errors():
+                await self._bot.delete_my_commands(types.BotCommandScopeChat(chat_id=chat.id), request_timeout=5)
 
     async def close(self) -> None:
         if "_bot" in vars(self):
@@ -211,6 +220,8 @@ class TelegramAdapter:
             if event is None:
                 return
             receipt = await retry_receive(partial(host.accept, event))
+            if update.message:
+                await self._clear_forum_menu(update.message.chat)
             if update.callback_query:
                 # After a restart it may be too late to answer the press.
                 with contextlib.suppress(PlatformError), translate_errors():

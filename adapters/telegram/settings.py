@@ -20,6 +20,8 @@ class TelegramSettings(PlatformSettings):
     """The Bot API server. The token is appended."""
     base_file_url: str = ""
     """Where that server keeps files. Unset: `base_url` with `/file/bot` for its `/bot`."""
+    local_mode: bool = False
+    """Read received files from this machine's disk, for a Bot API server that runs with `--local`."""
     webhook_url: str = ""
     """The public HTTPS address at which Telegram delivers updates. Unset: Talaria polls."""
     webhook_host: str = "127.0.0.1"

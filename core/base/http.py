@@ -42,16 +42,21 @@ class _ProxyRoutingTransport(httpx.AsyncBaseTransport):
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         proxy = self._proxy_for(f"{request.url.scheme}://{request.url.netloc.decode()}")
         if proxy not in self._transports:
-            self._transports[proxy] = AiohttpTransport(
-                verify=tls_context(),
-                limits=httpx.Limits(max_connections=None),
-                proxy=httpx.Proxy(proxy) if proxy else None,
-            )
+            self._transports[proxy] = _create_transport(proxy)
         return await self._transports[proxy].handle_async_request(request)
 
     async def aclose(self) -> None:
         for transport in self._transports.values():
             await transport.aclose()
+
+
+def _create_transport(proxy: str | None) -> AiohttpTransport:
+    if proxy and proxy.startswith("socks"):
+        from core.base.socks import SocksTransport  # loads aiohttp_socks
+
+        return SocksTransport(proxy, tls_context())
+    limits = httpx.Limits(max_connections=None)
+    return AiohttpTransport(verify=tls_context(), limits=limits, proxy=httpx.Proxy(proxy) if proxy else None)
 
 
 def create_client(env: Mapping[str, str]) -> httpx.AsyncClient:

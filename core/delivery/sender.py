@@ -21,6 +21,7 @@ from core.delivery.rate_limiter import RateLimiter
 from core.delivery.undelivered import Failure
 from core.platforms.adapter import (
     CallKind,
+    ClearsTyping,
     EditsMessages,
     PlatformError,
     Reaction,
@@ -159,14 +160,24 @@ class Sender:
         if not self._services.profile.settings.platform(to.platform).typing_indicator:
             return lambda: None
 
+        is_shown = False
+
         async def keep_typing() -> None:
+            nonlocal is_shown
             await asyncio.sleep(TYPING_DELAY_SECONDS)
+            is_shown = True
             while True:
                 if self._rate_limiters[to.platform].has_capacity(to, CallKind.TYPING):
                     await self._send_indicator(to, CallKind.TYPING, partial(adapter.send_typing, to))
                 await asyncio.sleep(0.9 * self._services.adapters[to.platform].limits.typing_seconds)
 
-        return self._indicator_tasks.start(keep_typing()).cancel
+        def stop() -> None:
+            if task.cancel() and is_shown and isinstance(adapter, ClearsTyping):
+                clear = partial(adapter.clear_typing, to)
+                self._indicator_tasks.start(self._send_indicator(to, CallKind.TYPING, clear))
+
+        task = self._indicator_tasks.start(keep_typing())
+        return stop
 
     def react(self, to: Address, reaction: Reaction) -> None:
         """React to the message `to.reply_to` in the background. Nothing depends on it, so a failure is only logged."""

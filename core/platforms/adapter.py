@@ -229,6 +229,13 @@ class SendsTyping(Protocol):
     async def send_typing(self, to: Address) -> None: ...
 
 
+@runtime_checkable
+class ClearsTyping(Protocol):
+    """An adapter whose typing indicator stays for long unless it is cleared."""
+
+    async def clear_typing(self, to: Address) -> None: ...
+
+
 class Reaction(Enum):
     """The status of a person's message, which the bot shows as a reaction to it."""
 

@@ -36,7 +36,7 @@ from core.terminals.workspaces import readable_folders
 log = logging.getLogger(__name__)
 
 START_TIMEOUT_SECONDS = 900  # long enough to download an image
-STOP_TIMEOUT_SECONDS = 70  # long enough to take a snapshot
+STOP_TIMEOUT_SECONDS = 70
 KILL_TIMEOUT_SECONDS = 15
 HEARTBEAT_SECONDS = 30
 
@@ -75,6 +75,7 @@ class RemoteMachine(ABC):
     """The base class of every backend except `local`. It starts and stops the machine as needed."""
 
     needs_heartbeat = False  # True if a process's input stays open there after the gateway has died
+    stop_timeout_seconds = STOP_TIMEOUT_SECONDS
     relay: ProxyRelay | None = None  # set if the machine has no network but the gateway's proxy
 
     def __init__(self, spec: RemoteSpec) -> None:
@@ -167,7 +168,7 @@ class RemoteMachine(ABC):
     async def close(self) -> None:
         if keepalive := self._keepalive:
             self._stop_requested.set()
-            await asyncio.wait([keepalive], timeout=STOP_TIMEOUT_SECONDS)
+            await asyncio.wait([keepalive], timeout=self.stop_timeout_seconds)
             keepalive.cancel()
             await asyncio.wait([keepalive])
 

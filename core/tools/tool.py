@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -13,10 +14,12 @@ from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from core.base.errors import UserError
+from core.base.loose_json import parse_json_object
 from core.guard.rights import NO_RIGHTS, Rights
 from core.guard.risks import Risk
 from core.models.messages import Image, ToolCall
 from core.models.model import ToolSpec
+from core.tools.arguments import decode_strings
 
 if TYPE_CHECKING:
     from core.runs.execution import Execution
@@ -80,6 +83,8 @@ class Tool:
 
     def parse(self, arguments: str) -> dict[str, Any]:
         """Validate a call's JSON arguments, and return them as keyword arguments."""
+        if parsed := parse_json_object(arguments):
+            arguments = json.dumps(decode_strings(parsed, self.spec.parameters))
         try:
             return dict(self._arguments_model.model_validate_json(arguments))
         except ValidationError as error:

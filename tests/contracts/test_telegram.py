@@ -12,11 +12,12 @@ import pytest
 from adapters.telegram.checkup import check
 from core.delivery import markdown
 from core.delivery.rate_limiter import RateLimiter
-from core.platforms.adapter import CallKind, NotSent, OutgoingMessage, Rejected
+from core.platforms.adapter import CallKind, MenuItem, NotSent, OutgoingMessage, Rejected
 from core.platforms.styled import StyledText
 from core.platforms.types import Address
 from tests.world.gateways import PROJECT
 from tests.world.host import free_port
+from tests.world.platform import File
 from tests.world.rig import Rig, page, until
 from tests.world.telegram_api import BOT, TOKEN
 
@@ -266,3 +267,28 @@ def test_lazy_aiogram_reads_and_writes_what_stock_aiogram_does():
     assert lazy[:2] == stock[:2]
     assert {*lazy[2], "TelegramObject"} == set(stock[2])  # only their base is left unbuilt
     assert len(lazy[2]) > 300
+
+
+async def test_the_menus_that_hermes_left_no_longer_hide_ours(rig):
+    menus = rig.platform.api.narrower_menus = {"all_private_chats", "all_group_chats", rig.chat}
+    await rig.adapter.set_menu([MenuItem("new", "Start again.", "")])
+    assert menus == {rig.chat}
+    await rig.hear("hi", thread=rig.platform.add_thread(rig.chat))
+    await until(lambda: not menus)
+
+
+async def test_a_menu_that_is_too_large_keeps_its_commands_and_its_short_descriptions(rig):
+    long = [MenuItem(f"quick{number}", "word " * 50, "") for number in range(40)]
+    await rig.adapter.set_menu([MenuItem("new", "Start again.", ""), *long])
+    assert len(rig.platform.menu) == 41 and rig.platform.menu_summaries["new"] == "Start again."
+
+
+async def test_a_local_servers_files_are_read_from_disk(tmp_path):
+    async with Rig("telegram") as rig:
+        rig.platform.api.local_folder = tmp_path
+        await rig.start(local_mode=True)
+        [file] = (await rig.hear("look", files=[File("a.txt", b"barley")])).attachments
+        await rig.adapter.download(file, tmp_path / "copy", limit=6)
+        assert (tmp_path / "copy").read_bytes() == b"barley"
+        with pytest.raises(Rejected, match="larger than 5"):
+            await rig.adapter.download(file, tmp_path / "copy", limit=5)

@@ -98,6 +98,16 @@ class TestModal(CloudContract):
         assert [each["image_id"] for each in cloud.named("delete")] == ["im-1"]
         assert [len(cloud.named(name)) for name in ("terminate", "detach", "close")] == [2, 2, 2]
 
+    async def test_a_slow_snapshot_is_waited_for_and_a_failed_one_is_reported_once(self, rig, cloud):
+        for seconds in (300, 3000):
+            cloud.snapshot_seconds = seconds
+            await (await rig.agent()).sh("true")
+            await rig.restart()
+        with pytest.raises(UserError, match="could not be saved"):
+            await (await rig.agent()).sh("true")
+        assert await (await rig.agent()).sh("echo back") == "back"
+        assert cloud.named("create")[-1]["image"] == "im-1"
+
     async def test_a_lost_connection_is_named_and_loses_no_files(self, rig, cloud):
         cloud.cuts = 1  # the keepalive's
         with contextlib.suppress(UserError):

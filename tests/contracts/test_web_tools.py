@@ -24,8 +24,9 @@ PROSE = "Sourdough needs a lively starter, a long cold proof and a very hot oven
 ARTICLE = f"""<html><head><meta charset="gbk"><script>tracker()</script></head><body>
 <nav><a href="/">Site menu</a></nav>
 <article><h1>杭州 bread</h1><p>{PROSE}</p><p>Bake for forty minutes in 杭州.</p></article></body></html>"""
+LONG_HEADER = {"content-security-policy": "img-src" + " cdn.site.test" * 1000}
 PAGES = {
-    "/article": {"body": ARTICLE.encode("gbk"), "content_type": "text/html"},
+    "/article": {"body": ARTICLE.encode("gbk"), "content_type": "text/html", "headers": LONG_HEADER},
     "/long": {"text": PROSE * 20},
     "/skill": {"text": skill("fetched")},
     "/bomb": {"body": gzip.compress(b"0" * 6_000_000), "headers": {"content-encoding": "gzip"}},

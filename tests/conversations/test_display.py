@@ -209,3 +209,12 @@ async def test_typing_and_the_note_of_failed_writes_can_be_turned_off(world, mon
     world.model.will(call("patch", path="missing", old_string="a", new_string="b"), say("Patched."))
     assert (await world.admin().asks("fix it")).text == "Patched."
     assert not world.platform.typing
+
+
+@pytest.mark.platforms("slack")
+async def test_the_working_sign_is_cleared_when_the_turn_ends(world):
+    world.model.will(say(gate := Gate(), "Done."))
+    await world.group().new_thread().admin("ana").says("@talaria hi")
+    await until(lambda: any(world.platform.statuses.values()))
+    gate.open()
+    await until(lambda: not any(world.platform.statuses.values()))

@@ -105,6 +105,7 @@ def modal_cloud(folder):
 
         cloud, children = Cloud(folder), []
         cloud.settings["backend"] = "modal"
+        cloud.snapshot_seconds = 0
 
         def aio(real, result=None):
             return SimpleNamespace(aio=cloud.method(real, result))
@@ -134,7 +135,9 @@ def modal_cloud(folder):
                         os.killpg(child.pid, signal.SIGKILL)
                 child.stdin.close()
 
-        def snapshot(**_):
+        def snapshot(timeout=55, **_):
+            if cloud.snapshot_seconds > timeout:
+                raise modal.exception.TimeoutError("The snapshot timed out.")
             return SimpleNamespace(object_id=f"im-{len(cloud.named('snapshot_filesystem'))}")
 
         sandbox = SimpleNamespace(

@@ -42,6 +42,7 @@ class Slack(Simulator):
         self.channels: dict[str, Channel] = {}
         self.shown: dict[str, Shown] = {}
         self.files = {}  # id: its description and its content
+        self.statuses = {}  # the working sign, by channel and thread
         self.sessions = {}  # (channel, thread): the agent's status
         self.stopped = set()  # streams that a person stopped
         self.unacknowledged = {}  # envelopes, by id

@@ -190,7 +190,10 @@ class WebApi:
 
     async def assistant_threads_setStatus(self, arguments):
         require(arguments["thread_ts"] in self._channel(arguments["channel_id"]).records, "invalid_thread_ts")
-        self.slack.typing.append((arguments["channel_id"], arguments["thread_ts"]))
+        thread = arguments["channel_id"], arguments["thread_ts"]
+        self.slack.statuses[thread] = arguments["status"]
+        if arguments["status"]:
+            self.slack.typing.append(thread)
 
     async def agents_sessions_setStatus(self, arguments):
         require(arguments["status"] in ("processing", "active", "suspended", "closed"), "invalid_arguments")

@@ -51,6 +51,8 @@ class BotApi:
         self.webhook = {}
         self.rival = False  # another program is polling
         self.privacy_mode = False
+        self.narrower_menus = set()  # the scopes and chats whose menus hide the default one
+        self.local_folder = None  # set for a server that runs with `--local`
         self.polls_open = self.max_polls_open = 0
         self._update_ids = itertools.count(1)
         self._last = self._repeat = self._poll = None
@@ -160,6 +162,8 @@ class BotApi:
                 raise Violation("BOT_COMMAND_INVALID")
         if len(commands) > 100:
             raise Violation("BOT_COMMANDS_TOO_MUCH")
+        if sum(len(each["description"]) for each in commands) > 4000:  # an undocumented limit
+            raise Violation("BOT_COMMANDS_TOO_MUCH")
         self.telegram.menu_summaries = {each["command"]: each["description"] for each in commands}
         self.telegram.menu = list(self.telegram.menu_summaries)
         return True
@@ -235,8 +239,16 @@ class BotApi:
             self.telegram.messages.append(Shown(callback_query_id, chat, thread, text, only_for=user, frames=[text]))
         return True
 
+    def delete_my_commands(self, scope):
+        scope = json.loads(scope)
+        self.narrower_menus.discard(str(scope.get("chat_id", scope["type"])))
+        return True
+
     def get_file(self, file_id):
         file = self.telegram.files[file_id]
+        if self.local_folder:
+            (path := self.local_folder / file_id).write_bytes(file.content)
+            return {"file_id": file_id, "file_unique_id": file_id, "file_path": str(path)}
         if (file.claimed_size or len(file.content)) > 20 * 2**20:
             raise ApiError("file is too big")
         return {"file_id": file_id, "file_unique_id": file_id, "file_path": file_id}

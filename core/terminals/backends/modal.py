@@ -14,20 +14,28 @@ from modal.container_process import ContainerProcess
 from core.base.errors import UserError
 from core.base.files import replace_file
 from core.terminals.machine import ProcessSpec, Sink, stdin_writer
-from core.terminals.remote import RemoteMachine
+from core.terminals.remote import STOP_TIMEOUT_SECONDS, RemoteMachine
 from core.terminals.workspaces import caller_hash
 
 APP = "talaria"
 MAX_LIFETIME_SECONDS = 24 * 3600  # Modal's own limit
+SNAPSHOT_TIMEOUT_SECONDS = 600
 CHUNK_BYTES = 1 << 20  # well within its input buffer
 _ERRORS = (modal.Error, OSError, StreamTerminatedError)  # the SDK lets the last two through once it stops retrying
 
 
 class Modal(RemoteMachine):
     needs_heartbeat = True
+    stop_timeout_seconds = SNAPSHOT_TIMEOUT_SECONDS + STOP_TIMEOUT_SECONDS
     _sandbox: modal.Sandbox
 
     async def keep_running(self, keepalive: ProcessSpec) -> int:
+        if self._unsaved_marker.exists():
+            self._unsaved_marker.unlink()
+            raise UserError(
+                "The last sandbox could not be saved, so its newest files are lost. Tell the user. The next command "
+                "starts from the snapshot before it."
+            )
         env = self.spec.profile.env
         with _translate_errors():
             async with contextlib.AsyncExitStack() as cleanup:
@@ -55,6 +63,11 @@ class Modal(RemoteMachine):
         name = caller_hash(self.spec.caller, self.spec.audience, self.settings.modal_image)
         return self.spec.profile.home.path / "sandboxes" / f"modal-{name}"
 
+    @property
+    def _unsaved_marker(self) -> Path:
+        """A file that exists from the start of a snapshot until it has succeeded, or its failure has been reported."""
+        return self._snapshot_id_file.with_suffix(".unsaved")
+
     def _last_snapshot(self) -> str:
         if self.settings.container_persistent and self._snapshot_id_file.exists():
             return self._snapshot_id_file.read_text()
@@ -76,8 +89,11 @@ class Modal(RemoteMachine):
         )
 
     async def _save(self, client: modal.Client | None) -> None:
-        previous, image = self._last_snapshot(), await self._sandbox.snapshot_filesystem.aio(ttl=None)
+        previous = self._last_snapshot()
+        replace_file(self._unsaved_marker, "")
+        image = await self._sandbox.snapshot_filesystem.aio(timeout=SNAPSHOT_TIMEOUT_SECONDS, ttl=None)
         replace_file(self._snapshot_id_file, image.object_id)
+        self._unsaved_marker.unlink()
         if previous:
             await modal.Image.objects.delete.aio(previous, client=client)
 

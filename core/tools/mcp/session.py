@@ -27,6 +27,7 @@ from core.models.messages import IMAGE_TYPES, Image
 from core.models.model import ToolSpec
 from core.terminals.terminals import Terminals
 from core.tools import scratch
+from core.tools.arguments import decode_strings
 from core.tools.mcp import policy
 from core.tools.mcp.servers import RETRY_SECONDS, McpConnection, error_message, sanitize_name
 from core.tools.selection import MCP_PREFIX
@@ -51,7 +52,7 @@ class McpTool(Tool):
 
     def parse(self, arguments: str) -> dict[str, Any]:
         if (parsed := parse_json_object(arguments)) is not None:
-            return {"arguments": parsed}
+            return {"arguments": decode_strings(parsed, self.spec.parameters)}
         raise UserError("The arguments for {tool} must be a JSON object.", tool=self.name)
 
 

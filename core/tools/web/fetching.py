@@ -3,6 +3,7 @@
 import asyncio
 import socket
 from dataclasses import dataclass
+from functools import partial
 
 import aiohttp
 from aiohttp.abc import AbstractResolver, ResolveResult
@@ -17,6 +18,7 @@ from core.tools.web import addresses
 
 TIMEOUT_SECONDS = 30
 MAX_REDIRECTS = 8
+MAX_HEADER_BYTES = 65_536  # some sites' content security policies exceed aiohttp's default
 HEADERS = {"user-agent": "Mozilla/5.0 (compatible; Talaria)"}
 
 
@@ -59,12 +61,13 @@ async def fetch(profile: Profile, address: str, limit: int, document_limit: int 
 async def _client(profile: Profile, url: URL) -> aiohttp.ClientSession:
     allowed = await addresses.resolve_allowed(url, profile.settings.security)
     proxy = proxy_for(str(url), profile.env)
+    create = partial(
+        aiohttp.ClientSession, headers=HEADERS, max_line_size=MAX_HEADER_BYTES, max_field_size=MAX_HEADER_BYTES
+    )
     if proxy and proxy.startswith("socks"):
-        return aiohttp.ClientSession(
-            connector=ProxyConnector.from_url(proxy.replace("socks5h:", "socks5:")), headers=HEADERS
-        )
+        return create(connector=ProxyConnector.from_url(proxy.replace("socks5h:", "socks5:")))
     connector = aiohttp.TCPConnector(resolver=None if proxy else _PinnedResolver(allowed))
-    return aiohttp.ClientSession(connector=connector, headers=HEADERS, proxy=proxy)
+    return create(connector=connector, proxy=proxy)
 
 
 async def _read_page(response: aiohttp.ClientResponse, limit: int, document_limit: int) -> WebPage:

@@ -11,6 +11,7 @@ from core.models.model import ContextOverflow, ModelError, ModelRequest, ModelUn
 from core.models.provider_errors import ProviderError
 from tests.world.model import Gate, call, calls, events, fail, say
 from tests.world.model_rig import WEATHER
+from tests.world.proxy import proxy_to
 from tests.world.rig import until
 
 
@@ -214,3 +215,15 @@ async def test_an_auxiliary_task_has_its_own_model_body_and_timeout(rig, skip_ah
     with pytest.raises(ModelUnavailable, match="did not answer in 45 s"):
         await asking
     assert [(each.model, each.body.get("seed")) for each in rig.model.requests] == [("scripted", None), ("small", 7)]
+
+
+@pytest.mark.parametrize("scheme", ["socks5", "socks5h"])
+async def test_a_call_goes_through_a_socks_proxy_or_not_at_all(rig, scheme):
+    async with proxy_to(int(rig.model.url.rpartition(":")[2]), "socks5") as (proxy, carried):
+        env = {"ALL_PROXY": proxy.replace("socks5", scheme)}
+        rig.configure(env, model={"base_url": "http://model.test/model/v1"})
+        assert (await rig.ask("barley")).text == "OK."
+        await rig.restart()
+    assert b"barley" in carried
+    with pytest.raises(ModelUnavailable, match="the proxy failed"):
+        await rig.ask()
