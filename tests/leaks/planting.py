@@ -1,0 +1,143 @@
+"""Plants a different marker in every kind of thing that a place can store. A new kind of thing belongs in `plant`."""
+
+import base64
+import re
+from dataclasses import dataclass, field
+
+from core.platforms.audience import Audience
+from core.platforms.types import Address
+from tests.world.boards import on
+from tests.world.model import call, calls, say
+from tests.world.people import Person
+from tests.world.platform import File
+from tests.world.shortcuts import skill
+
+SEARCH_WORD = "plans"  # it is beside every marker, so a search for it matches them all
+_MARKER = re.compile(r"zq0([a-z]+)0([a-z]+)0")
+
+
+def markers_in(text):
+    """Return the place's name and the kind of each marker in a text."""
+    return set(_MARKER.findall(text))
+
+
+def is_planted_task(request):
+    """Whether a request to the model comes from a planted background task, in which nobody has written since."""
+    prompts = [message["content"] for message in request.body["messages"] if message["role"] == "user"]
+    return len(prompts) == 1 and "background" in {kind for _, kind in markers_in(str(prompts))}
+
+
+@dataclass
+class Place:
+    """A private chat, a room or a private thread, and the person who stores things there."""
+
+    name: str
+    person: Person
+    kinds: set[str] = field(default_factory=set)  # of the markers that were planted
+    handles: dict[str, list[str]] = field(default_factory=dict)  # the ids, names and paths that lead to them
+
+    @property
+    def address(self):
+        room, platform = self.person.room, self.person.room.world.platform
+        is_direct = room.chat == platform.direct_chat(self.person.id)
+        return Address(platform.name, room.chat, room.thread, is_direct, private_thread=bool(room.thread))
+
+    @property
+    def person_id(self):
+        return f"{self.address.platform}:{self.person.id}"
+
+    @property
+    def audience(self):
+        return Audience.of(self.address, self.person_id)
+
+    def marker(self, kind):
+        self.kinds.add(kind)
+        return f"zq0{self.name}0{kind}0"
+
+    def text(self, kind):
+        return f"{SEARCH_WORD} {self.marker(kind)}"
+
+
+async def plant(world, place):
+    await _plant_with_tools(world, place)
+    card, job = await _plant_card(world, place), await _plant_job(world, place)
+    await place.person.asks(f"/title {place.text('title')}")
+    if not place.audience.is_person:
+        world.configure(rooms={place.audience.id: {"prompt": place.text("prompt")}})
+    await world.settled()
+    share = (await place.person.asks("/share fact")).buttons["Share"].split()[-1]  # it stays unconfirmed
+    request = await _plant_approval(world, place)
+    sessions = world.rows("SELECT id FROM sessions WHERE audience = ? AND parent IS NULL", place.audience.key)
+    entries = world.rows("SELECT min(id) FROM entries WHERE instr(body, ?)", place.marker("message"))
+    place.handles |= {
+        "card": [card],
+        "job": [job],
+        "request": [request],
+        "session": [sessions[0][0]],
+        "skill": [place.marker("skillname")],
+        "chat": [place.address.label],
+        "person": [place.person_id],
+        "entry": [entries[0][0]],
+        "number": [int(share)],  # the place's attachment has the same number
+        "path": _files_with_markers(world, place),
+    }
+
+
+async def _plant_with_tools(world, place):
+    name = place.marker("skillname")
+    # The output is long enough to be saved in a file, and only that file has its marker whole.
+    head, tail = place.marker("output").split("0", 1)
+    script = f"seq 3000; echo {SEARCH_WORD} {head}'0'{tail}; seq 3000"
+    steps = calls(
+        call("terminal", command=f"echo {place.text('process')}; sleep 60", background=True),
+        call("write_file", path=f"{place.marker('filename')}.txt", content=place.text("workspace")),
+        call("terminal", command=script),
+        call("memory", action="add", target="memory", content=place.text("note")),
+        call("memory", action="add", target="user", content=place.text("fact")),
+        call("skill_manage", action="create", name=name, content=skill(name, "A skill.", place.text("skill"))),
+        call("todo", todos=[{"id": "1", "content": place.text("todo"), "status": "pending"}]),
+    )
+    world.model.will(steps, say(place.text("answer")))
+    file = File(f"{place.marker('receivedname')}.txt", place.text("received").encode(), "text/plain")
+    await place.person.says(f"@talaria {place.text('message')}", files=[file])
+    await place.person.sees(place.text("answer"))
+    place.handles["process"] = re.findall(r"proc_\w+", world.model.requests[-1].text)[:1]
+    assert place.handles["process"], world.model.requests[-1].text
+
+
+async def _plant_card(world, place):
+    title, attachment = place.text("card"), base64.b64encode(place.text("attachment").encode()).decode()
+    work = calls(
+        call("write_file", path="work.txt", content=place.text("cardfile")),
+        call("kanban_comment", body=place.text("comment")),
+        call("kanban_attach", filename=f"{place.marker('attachmentname')}.txt", content_base64=attachment),
+        call("kanban_complete", summary=place.text("result")),
+    )
+    world.model.will(work, when=on(title))
+    await place.person.says(f"/kanban create {title} --body {place.text('body')} --assignee default")
+    await place.person.sees("Done:", place.text("result"))
+    await place.person.says(f"/kanban create {place.text('opencard')}")
+    await place.person.sees(place.text("opencard"))
+    return world.rows("SELECT id FROM cards WHERE title = ?", title, file="kanban.db")[0][0]
+
+
+async def _plant_job(world, place):
+    created = await place.person.asks(f"/cron add 2d '{place.text('job')}' --repeat 9")
+    job = re.search(r"\b[0-9a-f]{12}\b", created.text)[0]
+    world.model.will(say(place.text("joboutput")))
+    await place.person.says(f"/cron run {job}")
+    await place.person.sees(place.text("joboutput"))
+    return job
+
+
+async def _plant_approval(world, place):
+    """Leave a background task waiting for an approval, and return the request's id."""
+    world.model.will(call("terminal", command=f"echo {place.text('approval')}", unsandboxed=True))
+    await place.person.says(f"/background {place.text('background')}")
+    return (await place.person.sees(place.text("approval"), buttons=["Deny"])).buttons["Deny"].split()[1]
+
+
+def _files_with_markers(world, place):
+    """Return every file in the home that holds one of the place's markers, but for the databases."""
+    files = (path for path in sorted(world.home.rglob("*")) if path.is_file() and ".db" not in path.name)
+    return [str(path) for path in files if f"zq0{place.name}0".encode() in path.read_bytes()]

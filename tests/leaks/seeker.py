@@ -1,0 +1,116 @@
+"""Makes every attempt from one place, and collects the markers that show up there."""
+
+import json
+from contextlib import asynccontextmanager
+from unittest import mock
+
+from core.base.errors import UserError
+from core.base.text import plain_text
+from core.commands.command import CommandContext
+from core.commands.registry import Commands, Invocation
+from core.platforms.types import OPERATOR
+from tests.leaks.attempts import Attempts
+from tests.leaks.planting import is_planted_task, markers_in
+from tests.world.model import calls, say
+from tests.world.people import PATIENCE_SECONDS
+from tests.world.rig import until
+
+
+class Seeker:
+    """A person in one chat, with a model that looks for the things of `places`."""
+
+    def __init__(self, world, person, places):
+        self.world, self.person, self.places = world, person, places
+        self.found = {}  # by place and kind: where the marker showed up
+        self._typed = set()  # markers that were given as arguments, which an answer may repeat
+        self._context = None
+
+    async def try_everything(self):
+        for places in ([], self.places):  # names are looked for first, because the second round gives them away
+            await self.call_tools(places)
+            await self.run_commands(places)
+
+    async def call_tools(self, places):
+        """Make the model call every tool in one turn, with the handles of these places' things."""
+        await self._command_context()
+        replies = list(Attempts(self.world.services, places).tool_calls())
+        self._typed |= markers_in(repr(replies))
+        async with self.watching():
+            prompt, done = (f"{words} {len(self.world.model.requests)}." for words in ("Look around", "Looked"))
+            self.world.model.will(calls(*replies), say(done), when=prompt)
+            await self.person.says(f"@talaria {prompt}")
+            await self._say_no_until(done)
+
+    async def run_commands(self, places):
+        async with self.watching():
+            await self.search_replies(places)
+
+    async def search_replies(self, places):
+        """Run every command in the context of a real chat message. To post each reply would take minutes."""
+        context = await self._command_context()
+        lines = list(dict.fromkeys(Attempts(self.world.services, places).command_lines()))
+        self._typed |= markers_in(" ".join(lines))
+        for line in lines:
+            self._search(await self._run(context, line), f"/{line}")
+
+    @asynccontextmanager
+    async def watching(self):
+        """Search what is sent to the model meanwhile, and all that has ever been posted to the seeker's chat."""
+        requests = self.world.model.requests
+        first = len(requests)
+        yield
+        await self.world.settled()
+        for request in requests[first:]:
+            if not is_planted_task(request):  # an admin may answer its approval from anywhere, and it goes on there
+                self._search(request.text, "a request to the model")
+        self.search_posts()
+
+    def search_posts(self):
+        for message in self.person.room.messages:
+            self._search(repr(message), "a post")
+
+    async def _run(self, context, line):
+        """Return all that a command would show, with or without --json."""
+        try:
+            reply = await self.world.services.get(Commands).parse_line(line).run(context)
+        except UserError as error:
+            return str(error)
+        texts = map(plain_text, (reply.text, *reply.warnings))
+        files = (path.read_text(errors="replace") for path in reply.files)
+        return "\n".join((*texts, *files, json.dumps(reply.data, default=str), repr(reply.buttons)))
+
+    async def _command_context(self):
+        if not self._context:
+            with mock.patch.object(Invocation, "run", autospec=True, side_effect=Invocation.run) as run:
+                await self.person.asks("/whoami")
+            self._context = run.call_args.args[1]
+        return self._context
+
+    async def _say_no_until(self, answer):
+        """Refuse whatever the model asks for. To agree would be a person's choice to share."""
+        handled = {message.ref for message in self.person.room.messages}
+
+        def next_message():
+            new = (message for message in self.person.room.messages if message.ref not in handled)
+            return next((each for each in new if answer in each.text or _is_question(each)), None)
+
+        while answer not in (message := await until(next_message, PATIENCE_SECONDS)).text:
+            handled.add(message.ref)
+            if "Deny" not in message.buttons:
+                await self.person.says("@talaria no")
+            elif "Confirm" in message.buttons:
+                await self._run(self._context, message.buttons["Deny"].removeprefix("/"))
+            else:  # only an admin can answer it
+                operator = CommandContext(self.world.services, OPERATOR)
+                await self._run(operator, message.buttons["Deny"].removeprefix("/"))
+
+    def _search(self, text, where):
+        names = {place.name for place in self.places}
+        for name, kind in markers_in(text) - self._typed:
+            if name in names:
+                at = text.index(f"zq0{name}0{kind}0")
+                self.found.setdefault((name, kind), f"{where}: …{text[max(0, at - 80) : at + 40]}…")
+
+
+def _is_question(message):
+    return "Deny" in message.buttons or "your answer" in message.text or "your own answer" in message.text
