@@ -84,7 +84,7 @@ class CommandContext:
     @property
     def in_private(self) -> bool:
         """Whether only the caller will see the reply."""
-        return self.inbox_event is None or self.inbox_event.to.direct
+        return self.audience.is_person
 
     @property
     def profile(self) -> Profile:

@@ -87,7 +87,7 @@ def get(tx: Tx, job_id: str) -> StoredJob | None:
 def list_open_in(tx: Tx, audience: Audience) -> list[Job]:
     """Return the scheduled and paused jobs that were made in an audience."""
     found = (from_row(row).job for row in tx.all("SELECT * FROM jobs WHERE paused OR next_at IS NOT NULL"))
-    return [job for job in found if Audience.of(job.origin, job.owner.id) == audience]
+    return [job for job in found if audience_of(job) == audience]
 
 
 def add(services: Services, tx: Tx, job: Job, *, paused: bool = False, fired: int = 0) -> StoredJob:

@@ -11,6 +11,7 @@ from core.base.errors import UserError
 from core.base.text import truncate_line
 from core.cron import firings, jobs, permissions, schedules, scripts, targets
 from core.cron.jobs import Job, JobState, StoredJob
+from core.delivery.readers import audience_at
 from core.platforms.audience import Audience
 from core.platforms.types import Address, Caller
 from core.services import Services
@@ -77,6 +78,11 @@ class JobService:
             return _require_future_run(jobs.save_and_schedule(self.services, tx, replace(old, job=job, fired=fired)))
         jobs.update(self.services, tx, job)
         return replace(old, job=job)
+
+    def other_readers(self, tx: Tx, job: Job) -> set[Audience]:
+        """Return the audiences that a job delivers to, and that may not otherwise read the job's own."""
+        readers = {audience_at(tx, to) for to in targets.resolve(self.services, job) if to != job.origin}
+        return {reader for reader in readers if not reader.can_read(jobs.audience_of(job))}
 
     def pause(self, tx: Tx, name: str) -> StoredJob:
         stored = self.find(tx, name)

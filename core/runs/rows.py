@@ -2,6 +2,7 @@
 
 import json
 
+from core.platforms.audience import Audience
 from core.runs.run import Outcome, Run, RunSpec, RunState
 from core.sessions import sessions
 from core.storage import records
@@ -94,3 +95,10 @@ def spender_names(tx: Tx, since: float) -> dict[str, str]:
         WHERE id IN (SELECT max(run) FROM spending WHERE at >= ? GROUP BY person)
     """
     return {row[0]: row[1] for row in tx.all(query, since)}
+
+
+def last_server(tx: Tx, audience: Audience) -> str:
+    """Return the Discord server that an audience's latest run came from, or "" if it came from none."""
+    query = """SELECT json_extract(work, '$.origin.server') FROM runs
+        WHERE session IN (SELECT id FROM sessions WHERE audience = ?) ORDER BY id DESC LIMIT 1"""
+    return tx.value(query, audience.key) or ""

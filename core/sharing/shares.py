@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import posixpath
+import shutil
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,8 +20,12 @@ from core.kanban.cards import attachments, queries, rules
 from core.kanban.cards.card import DEFAULT_BOARD
 from core.kanban.cards.transaction import Actor, Board, BoardTx
 from core.kanban.service import BoardService
-from core.platforms.audience import TEAM
+from core.platforms.audience import TEAM, Audience
+from core.platforms.types import Address
+from core.runs import rows
+from core.sessions import room_agent
 from core.sessions.membership import is_in_room
+from core.settings.profiles import Profile
 from core.sharing.pending import ShareRequest
 from core.terminals import stored_files
 from core.terminals.terminals import Terminals
@@ -50,23 +55,37 @@ async def prepare(ctx: CommandContext, request: ShareRequest) -> Share:
         raise UserError("You can share only with a room that you and the bot are in.")
     if request.to == TEAM and request.kind in ("note", "skill") and not ctx.caller.is_admin:
         raise admin_required_error()
+    recipients = await _recipient_profiles(ctx, request.to)
     match request.kind:
         case "note" | "fact":
-            share = _prepare_memory(ctx, request, "memory" if request.kind == "note" else "user")
+            share = _prepare_memory(ctx, request, recipients, "memory" if request.kind == "note" else "user")
         case "skill":
-            share = await _prepare_skill(ctx, request)
+            share = await _prepare_skill(ctx, request, recipients)
         case "file":
-            share = await _prepare_file(ctx, request)
+            share = await _prepare_file(ctx, request, recipients)
         case "card":
             share = await _prepare_card(ctx, request)
     await asyncio.to_thread(ctx.services.secrets.check_file, share.label, share.content)
     return share
 
 
-def _prepare_memory(ctx: CommandContext, request: ShareRequest, target: MemoryTarget) -> Share:
+async def _recipient_profiles(ctx: CommandContext, to: Audience) -> list[Profile]:
+    """Return the profiles in which a shared thing is stored.
+
+    A room gets it in the profile that answers there. The team gets it in the gateway's profile, and in the one that it
+    comes from, so that a room with a profile of its own does not lose it.
+    """
+    if to != TEAM:
+        server = await ctx.services.db.read(partial(rows.last_server, audience=to))  # a route may name only that
+        return [room_agent.profile_at(ctx.services, replace(Address.parse(to.id), server=server))]
+    return list({profile.name: profile for profile in (ctx.services.profile, ctx.profile)}.values())
+
+
+def _prepare_memory(
+    ctx: CommandContext, request: ShareRequest, recipients: list[Profile], target: MemoryTarget
+) -> Share:
     """Take the entry that has the request's words, or with no words, every entry that the recipients cannot read."""
-    profile = ctx.profile
-    visible = memory.visible_facts(profile, ctx.caller, target, ctx.audience)
+    visible = memory.visible_facts(ctx.profile, ctx.caller, target, ctx.audience)
     facts = [fact for fact in visible if not request.to.can_read(fact.file.audience)]
     if not facts:
         raise UserError("There is nothing here to share.")
@@ -75,7 +94,8 @@ def _prepare_memory(ctx: CommandContext, request: ShareRequest, target: MemoryTa
 
     def move() -> None:
         # Adding comes first, so that a crash or a full file loses nothing.
-        memory.file_for(profile, ctx.caller.id, target, request.to).update(add=[fact.text for fact in facts])
+        for recipient in recipients:
+            memory.file_for(recipient, ctx.caller.id, target, request.to).update(add=[fact.text for fact in facts])
         for fact in facts:
             fact.file.update(remove=[fact.text])
 
@@ -83,19 +103,21 @@ def _prepare_memory(ctx: CommandContext, request: ShareRequest, target: MemoryTa
     return Share(request.kind, block(text), text.encode(), partial(asyncio.to_thread, move))
 
 
-async def _prepare_skill(ctx: CommandContext, request: ShareRequest) -> Share:
+async def _prepare_skill(ctx: CommandContext, request: ShareRequest, recipients: list[Profile]) -> Share:
     profile, library = ctx.profile, ctx.services.get(SkillLibrary)
     if not (ctx.caller.is_admin or ctx.audience.is_person):  # the room would lose it
         raise admin_required_error()
     if not (found := await library.find_editable(profile, [ctx.audience], request.name)):
         raise UserError("No skill named {name} was written here.", name=request.name)
     skill, _ = found
-    target = skills_folder(profile, request.to) / skill.folder.name
-    if target.exists() or await library.find_editable(profile, [request.to], skill.name):
-        raise UserError("They already have one named {name}.", name=skill.name)
+    targets = []
+    for recipient in recipients:
+        targets.append(target := skills_folder(recipient, request.to) / skill.folder.name)
+        if target.exists() or await library.find_editable(recipient, [request.to], skill.name):
+            raise UserError("They already have one named {name}.", name=skill.name)
     texts = await asyncio.to_thread(_read_skill, skill)
     preview = lines(*(lines(code(name), block(text)) for name, text in texts.items()))
-    move = partial(asyncio.to_thread, _move_folder, skill.folder, target)
+    move = partial(asyncio.to_thread, _move_folder, skill.folder, targets)
     return Share(f"skill {skill.name}", preview, repr(texts).encode(), move)
 
 
@@ -105,23 +127,32 @@ def _read_skill(skill: Skill) -> dict[str, str]:
     return {name: documents.read(skill.file(name)) for name in (SKILL_FILE, *sorted(names - {SKILL_FILE}))}
 
 
-def _move_folder(folder: Path, target: Path) -> None:
-    with report_write_errors(target):
-        target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder.rename(target)
+def _move_folder(folder: Path, targets: list[Path]) -> None:
+    """Move a folder to the last of the targets, and copy it to the others."""
+    for target in targets:
+        with report_write_errors(target):
+            target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if target == targets[-1]:
+                folder.rename(target)
+            else:
+                shutil.copytree(folder, target, symlinks=True)
 
 
-async def _prepare_file(ctx: CommandContext, request: ShareRequest) -> Share:
+async def _prepare_file(ctx: CommandContext, request: ShareRequest, recipients: list[Profile]) -> Share:
     """Take a file that the caller's agent can read here. The recipients get a read-only copy."""
     files = await ctx.services.get(Terminals).files(ctx.profile, ctx.caller, ctx.audience)
     content, path = await files.read(request.name), await files.resolve(request.name)
-    target = stored_files.shared_folder(ctx.profile, request.to) / posixpath.basename(path)
-    if target.exists():
-        raise UserError("They already have one named {name}.", name=target.name)
+    name = posixpath.basename(path)
+    targets = [stored_files.shared_folder(profile, request.to) / name for profile in recipients]
+    if any(target.exists() for target in targets):
+        raise UserError("They already have one named {name}.", name=name)
+
+    def copy() -> None:
+        for target in targets:
+            stored_files.write(target, content)
+
     preview = join_text(" · ", (code(path), Phrase("{count} bytes", count=f"{len(content):,}")))
-    return Share(
-        f"file {target.name}", preview, content, partial(asyncio.to_thread, stored_files.write, target, content)
-    )
+    return Share(f"file {name}", preview, content, partial(asyncio.to_thread, copy))
 
 
 async def _prepare_card(ctx: CommandContext, request: ShareRequest) -> Share:

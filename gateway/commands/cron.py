@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Annotated, Any
 
+from core.approvals.audit import record_crossing
 from core.base.command_words import strip_quotes
 from core.base.errors import UserError
 from core.base.files import expand_user
@@ -14,7 +15,7 @@ from core.base.text import Phrase, Text, join_text, lines
 from core.commands.command import Arg, CommandContext, Reply, RestOfLine, command
 from core.commands.listing import more_in_private
 from core.cron import schedules, views
-from core.cron.jobs import JobState, StoredJob
+from core.cron.jobs import JobState, StoredJob, audience_of
 from core.cron.service import JobService
 from core.models.choices import resolve_choice
 from core.models.model import ModelChoice
@@ -77,7 +78,9 @@ async def create(
     fields |= {"schedule": schedule, "prompt": prompt, "name": name, "no_agent": no_agent}
     if ctx.inbox_event is None:
         fields.setdefault("deliver", "local")
-    return await _change(ctx, Phrase("Scheduled."), lambda service, tx: service.create(tx, **fields))
+    return await _change(
+        ctx, Phrase("Scheduled."), lambda service, tx: _audited(service, tx, service.create(tx, **fields))
+    )
 
 
 @command("cron edit", role=Role.MEMBER)
@@ -114,7 +117,12 @@ async def edit(
         script=script,
         no_agent=no_agent if no_agent or agent else None,
     )
-    return await _change(ctx, Phrase("Changed."), lambda service, tx: service.edit(tx, job, **fields))
+
+    def change(service: JobService, tx: Tx) -> StoredJob:
+        stored = service.edit(tx, job, **fields)
+        return _audited(service, tx, stored) if deliver else stored
+
+    return await _change(ctx, Phrase("Changed."), change)
 
 
 @command("cron pause", role=Role.MEMBER)
@@ -212,3 +220,10 @@ async def _job_fields(
 def _full_path(typed: str, *, from_here: bool) -> str:
     path = expand_user(typed)
     return str(path.absolute() if from_here else path)
+
+
+def _audited(service: JobService, tx: Tx, stored: StoredJob) -> StoredJob:
+    """Record in the audit log each other audience that the job's results will reach."""
+    for reader in service.other_readers(tx, stored.job):
+        record_crossing(tx, service.caller, f"job {stored.job.id}", audience_of(stored.job), reader)
+    return stored

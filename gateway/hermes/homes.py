@@ -95,6 +95,7 @@ async def _import_profile(migration: Migration, config_file: Path) -> None:
     if members := authorization.listed_members(migration.services.profile.settings):
         migration.report.notes.append(former_admins.describe(map(code, members)))
     await paired_users.import_paired_users(migration)
+    await paired_users.turn_pairing_on(migration)
     with migration.open_database("state.db") as state:
         origins = SessionOrigins(migration, state)
         await memories.import_memories(migration, state, origins)

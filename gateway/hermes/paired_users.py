@@ -1,8 +1,11 @@
-"""Imports the users whom an admin admitted with a pairing code."""
+"""Imports the users whom an admin admitted with a pairing code, and turns pairing on."""
 
 import time
 
+from core.base.text import Phrase, code
+from core.sessions import authorization
 from core.storage.sqlite import Tx
+from gateway.hermes import files
 from gateway.hermes.migration import Fingerprints, Migration, load_fingerprints, save_fingerprints
 
 _FILE_SUFFIX = "-approved.json"
@@ -32,3 +35,19 @@ async def import_paired_users(migration: Migration) -> None:
             save_fingerprints(tx, "paired", {key: Fingerprints("", "")})
 
     await migration.services.db.write(write)
+
+
+async def turn_pairing_on(migration: Migration) -> None:
+    """Give strangers a pairing code on each platform that has an admin, unless the settings choose otherwise."""
+    settings = migration.services.profile.settings
+    for name, platform in settings.platforms.items():
+        is_chosen = platform.unauthorized_dm_behavior or settings.unauthorized_dm_behavior
+        if is_chosen or not (platform.is_active and authorization.admin_ids(settings, name, direct=True)):
+            continue
+        key = f"platforms.{name}.unauthorized_dm_behavior"
+        if await files.edit_config(migration, key, "pair"):
+            note = Phrase(
+                "Pairing is on: a stranger who writes gets a code that an admin can accept. {key} changes that.",
+                key=code(key),
+            )
+            migration.report.notes.append(note)

@@ -132,3 +132,12 @@ async def test_an_agents_job_for_another_chat_waits_for_the_caller_to_confirm_it
     await ana.presses(request, "Confirm")
     await ana.sees("Scheduled.")
     assert world.rows("SELECT count(*) FROM jobs") == [(1,)]
+
+
+async def test_a_job_that_a_person_sends_to_another_chat_is_in_the_audit_log(world):
+    ops, ana = world.group("ops"), world.admin("ana")
+    await ana.asks("/cron add 30m Stretch --name own")
+    assert world.rows("SELECT 1 FROM approvals") == []
+    await ana.asks(f"/cron add 30m Announce --deliver telegram:{ops.chat}")
+    await ana.asks(f"/cron edit own --deliver telegram:{ops.chat}")
+    assert sorted(world.rows("SELECT subject FROM approvals")) == sorted(world.rows("SELECT 'job ' || id FROM jobs"))

@@ -157,7 +157,7 @@ async def test_a_preset_can_be_the_model_of_a_job_a_subagent_an_auxiliary_task_a
     await world.settled()
     private, public = [(await each.asks("/insights")).text for each in (ana, world.group().admin("ana"))]
     assert all(name in private for name in ("ana (telegram:", "check (", "Bake (t_"))
-    assert "ana (telegram:" in public and "check" not in public and "Bake" not in public
+    assert "no model calls" in public and "check" not in public and "Bake" not in public
 
 
 @pytest.mark.platforms("telegram")

@@ -6,8 +6,9 @@ import pytest
 import yaml
 
 from tests.world.discord import GUILD
+from tests.world.model import say
 from tests.world.platform import File
-from tests.world.shortcuts import prompt_for, put, result_of
+from tests.world.shortcuts import prompt_for, put, result_of, skill
 
 telegram = pytest.mark.platforms("telegram")
 discord = pytest.mark.platforms("discord")
@@ -158,3 +159,83 @@ async def test_a_rooms_folders_are_open_to_its_members_there_only(world, tmp_pat
         await result_of(ben, "write_file", path=str(folder / "new.txt"), content="Hello")
     assert (shared / "new.txt").exists() and not (handbook / "new.txt").exists()
     assert "Preheat it." not in await result_of(ben.inside(world.group("other")), "read_file", path=str(page))
+
+
+async def share(person, line):
+    await person.presses(await person.asks(f"/share {line}"), "Share")
+    await person.sees("Shared with")
+
+
+@telegram
+async def test_room_lists_a_card_in_the_room_that_it_was_shared_with(world):
+    ops, other = world.group("ops"), world.group("other")
+    ana = other.admin("ana")
+    await ana.asks("/kanban create Order flour")
+    await world.settled()
+    [(card,)] = world.rows("SELECT id FROM cards", file="kanban.db")
+    await share(ana, f"card {card} --to telegram:{ops.chat}")
+    assert "Order flour" in (await ops.member("ben").asks("/room")).text
+    assert "Order flour" not in (await ana.asks("/room")).text
+
+
+@telegram
+@pytest.mark.parametrize("is_for_team", [False, True], ids=["to the room", "from the room to the team"])
+async def test_sharing_follows_a_rooms_profile(world, is_for_team):
+    bakery, ana = world.group("bakery"), world.admin()
+    add_profile(world, "baker")
+    world.configure(rooms={f"telegram:{bakery.chat}": {"profile": "baker"}})
+    giver, to = (ana.inside(bakery), "team") if is_for_team else (ana, f"telegram:{bakery.chat}")
+    await result_of(giver, "memory", action="add", target="memory", content="The oven is hot.")
+    await result_of(giver, "skill_manage", action="create", name="proof", content=skill("proof"))
+    await result_of(giver, "write_file", path="times.txt", content="40 minutes")
+    for thing in ("note oven", "skill proof", "file times.txt"):
+        await share(giver, f"{thing} --to {to}")
+    for person, is_recipient in ((bakery.member("ben"), True), (world.member("ben"), is_for_team)):
+        system = (await prompt_for(person)).system
+        assert [text in system for text in ("The oven is hot.", "- proof", "times.txt")] == [is_recipient] * 3
+
+
+@telegram
+async def test_erasing_a_person_follows_a_rooms_profile(world):
+    bakery = world.group("bakery")
+    add_profile(world, "baker")
+    world.configure(rooms={f"telegram:{bakery.chat}": {"profile": "baker"}})
+    ben = bakery.member("ben")
+    await ben.asks("@talaria keep this", files=[File("a.txt", b"BENS file")])
+    await result_of(ben, "write_file", path="draft", content="BENS draft")
+    await result_of(ben, "memory", action="add", target="user", content="BENS fact")
+    await world.stop()
+
+    def files_of_ben():
+        return [file for file in world.home.rglob("*") if file.is_file() and b"BENS" in file.read_bytes()]
+
+    assert sum(file.is_relative_to(world.home / "profiles/baker") for file in files_of_ben()) >= 3
+    assert (await world.cli("sessions", "erase-person", f"telegram:{ben.id}", "-y")).code == 0
+    assert files_of_ben() == []
+
+
+@telegram
+async def test_spending_in_a_room_is_that_rooms_only(world):
+    ops = world.group()
+    ana, ben = ops.admin("ana"), ops.member("ben")
+    add_profile(world, "baker")
+    world.configure(rooms={f"telegram:{ops.chat}": {"profile": "baker", "budget": {"tokens": 90_000}}})
+    for person, tokens in ((ana, 100), (ben, 20), (ana.in_private(), 3000), (ben.in_private(), 4000)):
+        world.model.will(say("Done.", tokens=(tokens - 1, 1)))
+        await person.asks("@talaria hi")
+    for person, total in ((ana, "120"), (ben, "20"), (ben.in_private(), "4,020"), (ana.in_private(), "7,120")):
+        assert f"Last 30 days: {total} tokens" in (await person.asks("/insights")).text
+    usage = (await ben.asks("/usage")).text
+    assert "This session: 20 tokens" in usage and "This room's budget today: 120 of 90,000" in usage
+    assert "Your budget today (baker): 20 of" in usage
+
+
+@discord
+async def test_sharing_follows_the_profile_of_a_rooms_server(world):
+    ben, ana = world.group().member("ben"), world.admin()
+    add_profile(world, "baker")
+    world.configure(gateway={"profile_routes": [{"platform": "discord", "guild_id": GUILD, "profile": "baker"}]})
+    await prompt_for(ben)
+    await result_of(ana, "memory", action="add", target="memory", content="The oven is hot.")
+    await share(ana, f"note --to discord:{ben.room.chat}")
+    assert "The oven is hot." in (await prompt_for(ben)).system

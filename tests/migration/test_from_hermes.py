@@ -8,7 +8,10 @@ import sys
 from datetime import UTC, datetime, timedelta
 
 import pytest
+import yaml
 
+from gateway.config.profiles import find_home
+from gateway.wiring import Wiring
 from tests.world.hermes import ALEX, CREW, CURRENT, MEI, SAMPLES
 from tests.world.model import call, say
 from tests.world.people import Person, Room
@@ -310,3 +313,14 @@ async def test_an_import_that_is_killed_is_finished_by_the_next(machine, hermes)
 async def test_the_import_says_who_is_not_an_admin_and_how_to_promote_them(machine, hermes):
     (note,) = [note for note in (await migrate(machine))["notes"] if "/people set ID role admin" in note]
     assert "members: discord:800000000000000002, slack:U0FAKE0002." in note  # Telegram has `allow_admin_from`
+
+
+async def test_the_import_turns_pairing_on_unless_the_settings_choose(machine, hermes):
+    config = yaml.safe_load((file := hermes.home / "config.yaml").read_text())
+    config.pop("unauthorized_dm_behavior", None)
+    config.setdefault("platforms", {}).setdefault("slack", {})["unauthorized_dm_behavior"] = "ignore"
+    file.write_text(yaml.safe_dump(config))
+    notes = (await migrate(machine))["notes"]
+    settings = Wiring(find_home(machine.environ), machine.environ).profile.settings
+    assert [settings.platform(name).unauthorized_dm_behavior for name in ("discord", "slack")] == ["pair", "ignore"]
+    assert any("platforms.discord.unauthorized_dm_behavior" in note for note in notes)

@@ -40,8 +40,10 @@ async def insights(
     if not 0 < days <= MAX_DAYS:
         raise UsageError("The number of days must be from 1 to {limit}.", limit=MAX_DAYS)
     scope: dict[str, Any] = {"since": ledger.midnight(ctx.services.profile.settings.timezone, days - 1)}
-    if not (ctx.caller.is_admin and ctx.in_private):
+    if not ctx.caller.is_admin:
         scope["person"] = ctx.caller.id
+    if not ctx.audience.is_person:
+        scope["audience"] = ctx.audience.key
 
     def read(tx: Tx) -> tuple[Spending, dict[str, dict[str, Spending]], dict[str, dict[str, str]]]:
         tables = {key: ledger.spending_by(tx, group, **scope | only) for key, (_, group, only) in _BREAKDOWNS.items()}

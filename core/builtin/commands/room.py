@@ -42,7 +42,7 @@ async def show(ctx: CommandContext) -> Reply:
     contents: dict[str, list[str]] = {
         "notes": await asyncio.to_thread(memory.notes_file(profile, room).read),
         "files": await asyncio.to_thread(_files, profile, room),
-        "cards": await _cards(ctx),
+        "cards": await _cards(ctx, room),
         "jobs": [f"{each.id} {each.title}" for each in await services.db.read(lambda tx: jobs.list_open_in(tx, room))],
     }
     since = ledger.midnight(services.profile.settings.timezone)
@@ -145,11 +145,11 @@ def _files(profile: Profile, room: Audience) -> list[str]:
     return [path.name for path in sorted(files, key=lambda path: path.stat().st_mtime, reverse=True)]
 
 
-async def _cards(ctx: CommandContext) -> list[str]:
+async def _cards(ctx: CommandContext, room: Audience) -> list[str]:
     boards, actor = ctx.services.get(BoardService), Actor.in_chat(ctx.caller, ctx.chat.to)
     if not boards.store.exists:
         return []
-    cards = await Board(boards.store, boards.current, actor).read(queries.select, chat=actor.chat)
+    cards = await Board(boards.store, boards.current, actor).read(queries.select, audience=room.key)
     return [f"{card.id} {card.title}" for card in cards if card.status != "done"]
 
 

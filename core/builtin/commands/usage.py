@@ -2,10 +2,10 @@
 
 from dataclasses import asdict, replace
 
-from core.base.text import Phrase, bold, code, lines
+from core.base.text import Phrase, Text, bold, code, lines
 from core.commands.command import CommandContext, Reply, command
 from core.models import ledger
-from core.models.budgets import budgets_for
+from core.models.budgets import Budget, budgets_for
 from core.models.model import Payer
 from core.platforms.types import Role
 from core.sessions import sessions
@@ -18,7 +18,7 @@ async def usage(ctx: CommandContext) -> Reply:
     profile = ctx.services.profile
     payer = ctx.inbox_event.payer if ctx.inbox_event else Payer(ctx.caller.id, is_admin=ctx.caller.is_admin)
     # As unattended work, so that an admin also sees the budget that members, jobs and cards share.
-    budgets = list(budgets_for(profile, profile, replace(payer, attended=False)))
+    budgets = list(budgets_for(profile, ctx.profile, replace(payer, attended=False)))
 
     def read(tx: Tx) -> Reply:
         if ctx.inbox_event:
@@ -40,13 +40,20 @@ async def usage(ctx: CommandContext) -> Reply:
             (bold(title), ": ", total.summary),
             detail if total.calls else None,
             *((code(model), ": ", spent.summary) for model, spent in by_model.items()),
-            *((budget.label, ": ", budget.format_spent(spent)) for budget, spent in today),
+            *((_label(budget), ": ", budget.format_spent(spent)) for budget, spent in today),
         )
         data = asdict(total) | {"models": {model: asdict(spent) for model, spent in by_model.items()}}
-        limits = {
-            budget.setting.removeprefix("budgets."): {"limit": budget.limit.model_dump(), **asdict(spent)}
-            for budget, spent in today
-        }
+        limits = {_json_key(budget): {"limit": budget.limit.model_dump(), **asdict(spent)} for budget, spent in today}
         return Reply(text, data | {"budgets": limits})
 
     return await ctx.services.db.read(read)
+
+
+def _label(budget: Budget) -> Text:
+    """Name a budget. A room's profile has budgets of its own, beside the gateway's."""
+    return (budget.label, " (", code(budget.profile), ")") if budget.profile else budget.label
+
+
+def _json_key(budget: Budget) -> str:
+    key = budget.setting.removeprefix("budgets.")
+    return f"{budget.profile}:{key}" if budget.profile else key
