@@ -187,7 +187,7 @@ async def test_a_group_is_not_shown_private_cards_or_other_peoples_spending(worl
     ana, ben = world.group("ops").admin("ana"), world.member("ben")
     await ben.asks("hi")
     card = card_id_in((await ben.asks("/kanban create Resignation --assignee nobody")).text)
-    await kanban.create("Flour")
+    await ana.asks("/kanban create Flour")
     for line in ("/kanban", "/kanban list", "/kanban diagnostics", f"/kanban show {card}", "/insights"):
         shown = (await ana.asks(line)).text
         assert "Resignation" not in shown and f"telegram:{ben.id}" not in shown
