@@ -22,7 +22,7 @@ class Scenario:
     def __init__(self, world, number):
         self.world, self.tag = world, f"case{number}x"
         self.ana = world.group(self.tag).admin("ana")
-        self.tally = world.workspace / self.tag
+        self.tally = self.ana.workspace / self.tag
 
     async def prepare(self):
         """Set things up while the gateway is down."""
