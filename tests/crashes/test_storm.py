@@ -1,4 +1,8 @@
+import pytest
+
 from tests.crashes.storm import SHORTAGES, storm
+
+pytestmark = pytest.mark.sweep
 
 
 async def test_a_short_storm_breaks_no_promise(tmp_path):

@@ -10,6 +10,7 @@ from tests.world.model import call, say
 from tests.world.rig import until
 from tests.world.world import World
 
+pytestmark = pytest.mark.sweep
 REPEAT = "(may be a repeat)"
 
 

@@ -1,4 +1,4 @@
-"""A database of each version, as the product wrote it. `python -m tests.fixtures.make` writes the newest."""
+"""A database of each released version, as the product wrote it. `python -m tests.fixtures.make` writes the newest."""
 
 import contextlib
 import gzip
@@ -14,11 +14,11 @@ from core.storage.schema import MAIN_SCHEMA, migrate
 from tests.fixtures.make import SCHEMAS, counts, file_of
 from tests.world.model import say
 
-VERSIONS = [
+VERSIONS = [  # the newest version gets its fixture when it is released
     (schema, number)
     for schema in SCHEMAS
     for number in range(1, schema.version + 1)
-    if file_of(schema, number).exists()
+    if number < schema.version or file_of(schema, number).exists()
 ]
 each_version = pytest.mark.parametrize(
     ("schema", "version"), VERSIONS, ids=[f"{schema.name}-{number}" for schema, number in VERSIONS]
