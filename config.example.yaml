@@ -361,6 +361,23 @@ mcp_servers:
   #   url: ""
   #   # Sent with each request.
   #   headers: {}
+  #   # With `oauth`, each person signs in as themselves. One of `header`, `oauth`.
+  #   auth: ""
+  #   oauth:
+  #     # A client that you registered. Unset: Talaria registers one.
+  #     client_id: ""
+  #     # That client's secret, if it has one.
+  #     client_secret: ""
+  #     # The only authorization server to use. Unset: the one that the MCP server names.
+  #     issuer: ""
+  #     # The scopes to ask for, with spaces between them. Unset: those that the server suggests.
+  #     scope: ""
+  #     # The redirect address that the client was registered with. Nothing needs to listen there.
+  #     redirect_uri: ""
+  #     # The name on the consent page.
+  #     client_name: "Talaria"
+  #     # The address of a client metadata document that you publish, for a server that takes one.
+  #     client_metadata_url: ""
   #   # `sse` for a server that uses the older HTTP transport. One of `stdio`, `http`, `streamable-http`,
   #   # `streamable_http`, `sse`.
   #   transport: ""

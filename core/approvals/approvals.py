@@ -14,9 +14,9 @@ from functools import partial
 from core.approvals import audit, entries, grants, posts, smart
 from core.approvals.audit import AuditEntry, Decision
 from core.base.errors import UserError
-from core.base.text import Phrase, truncate
+from core.base.text import Phrase, join_text, truncate
 from core.guard.rights import UNSANDBOXED, Right, RightKind, Rights
-from core.guard.risks import Access, Crossing, Risk, ServerCall, Shell, text_of
+from core.guard.risks import Access, Crossing, PersonalCall, Risk, ServerCall, Shell, text_of
 from core.guard.verdict import Ruling, Verdict
 from core.runs import questions
 from core.runs.execution import Execution
@@ -145,9 +145,16 @@ class Approvals:
         audit.add(tx, entry)
         if isinstance(risk, Crossing):
             post = posts.confirmation_post(entry, execution.caller, risk)
+        elif isinstance(risk, PersonalCall):
+            post = posts.sign_in_use_post(entry, execution.caller, risk, verdict.reason)
         else:
             post = posts.approval_post(entry, execution.caller, risk, verdict.reason)
-        body = QuestionBody(entry.subject, approval=True, for_caller=isinstance(risk, Crossing))
+        body = QuestionBody(
+            entry.subject,
+            approval=True,
+            for_caller=isinstance(risk, Crossing | PersonalCall),
+            only_caller=isinstance(risk, PersonalCall),
+        )
         seconds = execution.profile.settings.approvals.timeout
         self._services.get(Questions).ask(tx, execution.run, entry.call, entry.id, body, post, seconds)
 
@@ -187,6 +194,12 @@ async def _analyze(execution: Execution, risk: Risk) -> Verdict:
             return Verdict(Ruling.ASK, rights=rights)
         case Crossing():
             return Verdict(Ruling.ASK, Phrase("It shares something outside this chat."), is_dynamic=not risk.grantable)
+        case PersonalCall():
+            reasons = (
+                Phrase("It may change something there.") if risk.may_write else "",
+                Phrase("Everyone in this room can see what it returns.") if risk.is_crossing else "",
+            )
+            return Verdict(Ruling.ASK, join_text(" ", filter(None, reasons)))
         case ServerCall(declared=True):
             return Verdict(Ruling.ASK, Phrase("Its MCP server says that it may change or destroy something."))
         case ServerCall():

@@ -9,7 +9,7 @@ from core.approvals.audit import AuditEntry, Decision
 from core.approvals.grants import holder_of
 from core.base.loose_json import parse_json_object
 from core.base.text import plain_text
-from core.guard.risks import Access, Code, Crossing, FileWrite, Risk, ServerCall, Shell, text_of
+from core.guard.risks import Access, Code, Crossing, FileWrite, PersonalCall, Risk, ServerCall, Shell, text_of
 from core.guard.verdict import Verdict
 from core.models.messages import ToolCall
 from core.runs import questions
@@ -39,7 +39,7 @@ def new_entry(ctx: ToolContext, risk: Risk, verdict: Verdict) -> AuditEntry:
         decided_at=None,
         audience=execution.audience.key,
         rights=rights,
-        recipient=risk.to if isinstance(risk, Crossing) else "",
+        recipient=_recipient(ctx, risk),
         holder=holder_of(execution.caller),
     )
 
@@ -58,6 +58,12 @@ def command_of(call: ToolCall) -> str:
     return str((parse_json_object(call.arguments) or {}).get("command", ""))
 
 
+def _recipient(ctx: ToolContext, risk: Risk) -> str:
+    if isinstance(risk, PersonalCall):
+        return ctx.execution.audience.key if risk.is_crossing else risk.server
+    return risk.to if isinstance(risk, Crossing) else ""
+
+
 def _fingerprint(ctx: ToolContext, *parts: object) -> str:
     identity = (ctx.execution.profile.name, holder_of(ctx.execution.caller), ctx.call.name, *parts)
     return hashlib.sha256(ascii(identity).encode()).hexdigest()
@@ -73,6 +79,8 @@ def _identity(call: ToolCall, risk: Risk) -> object:
             return _subject(call, risk)
         case Crossing():
             return risk.to, "" if risk.grantable else risk.content
+        case PersonalCall():
+            return risk.person  # the admins share their other grants
         case ServerCall() | Access():
             return ""  # with any arguments, because they are seldom the same twice
 

@@ -4,9 +4,9 @@ from core.approvals.audit import AuditEntry
 from core.approvals.entries import escape_invisible
 from core.base.text import Phrase, Text, block, bold, code, join_text, lines
 from core.guard.rights import Right, RightKind
-from core.guard.risks import Crossing, Risk, ServerCall
+from core.guard.risks import Crossing, PersonalCall, Risk, ServerCall
 from core.platforms.audience import Audience
-from core.platforms.types import Button, ButtonStyle, Caller, Post
+from core.platforms.types import Button, Buttons, ButtonStyle, Caller, Post
 
 
 def approval_post(request: AuditEntry, caller: Caller, risk: Risk, reason: Text) -> Post:
@@ -32,10 +32,23 @@ def confirmation_post(request: AuditEntry, caller: Caller, crossing: Crossing) -
     heading = Phrase(
         "{name}, may the agent share this with {recipient}?", name=caller.name, recipient=crossing.recipient
     )
+    text = lines(bold(heading), block(request.subject), _scope_note(request, crossing))
+    return Post(text, _consent_buttons(request))
+
+
+def sign_in_use_post(request: AuditEntry, caller: Caller, call: PersonalCall, reason: Text) -> Post:
+    """Ask the caller whether a call may use their own sign-in."""
+    heading = Phrase(
+        "{name}, may the agent use your sign-in to {server} for this?", name=caller.name, server=call.server
+    )
+    notes = join_text(" ", filter(None, (reason, _scope_note(request, call))))
+    return Post(lines(bold(heading), block(request.subject), notes), _consent_buttons(request))
+
+
+def _consent_buttons(request: AuditEntry) -> Buttons:
     confirm = Button(Phrase("Confirm"), f"/consent {request.id} once", ButtonStyle.GOOD)
     deny = Button(Phrase("Deny"), f"/consent {request.id} deny", ButtonStyle.DANGER)
-    text = lines(bold(heading), block(request.subject), _scope_note(request, crossing))
-    return Post(text, ((confirm, *_grant_buttons(request, "consent"), deny),))
+    return ((confirm, *_grant_buttons(request, "consent"), deny),)
 
 
 def _grant_buttons(request: AuditEntry, command: str) -> tuple[Button, ...]:
@@ -52,7 +65,7 @@ def _scope_note(request: AuditEntry, risk: Risk) -> Text | None:
     """Say so if a grant would reach further than the request suggests."""
     if not request.grantable:
         return None
-    if isinstance(risk, ServerCall):
+    if isinstance(risk, ServerCall | PersonalCall):
         return Phrase("Session and Always apply to this tool with any arguments.")
     if isinstance(risk, Crossing):
         return Phrase("Session and Always apply to anything for this recipient.")

@@ -33,7 +33,8 @@ def decide(services: Services, tx: Tx, request_id: str, decision: Decision, by: 
     question, request = questions.require_open(tx, request_id), audit.get(tx, request_id)
     if request is None:
         raise UserError("There is no request {id}.", id=request_id)
-    if not (by.is_admin or (question.body.for_caller and by.id == request.caller)):
+    admin_may_decide = decision is Decision.DENIED or not question.body.only_caller
+    if not ((by.is_admin and admin_may_decide) or (question.body.for_caller and by.id == request.caller)):
         raise UserError("That question is for someone else to answer.")
     if decision in (Decision.SESSION, Decision.ROOM, Decision.ALWAYS):
         if not request.grantable:

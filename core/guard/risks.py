@@ -79,6 +79,17 @@ class ServerCall:
 
 
 @dataclass(frozen=True)
+class PersonalCall:
+    """A call to an MCP tool under the caller's own sign-in. Nobody else can confirm it."""
+
+    server: str
+    person: str
+    may_write: bool
+    is_crossing: bool  # others will see the result
+    place: ClassVar[Place] = _NOWHERE
+
+
+@dataclass(frozen=True)
 class Access:
     """A call that needs these rights, and is otherwise harmless."""
 
@@ -98,7 +109,7 @@ class Crossing:
 
 
 Command = Shell | Code | FileWrite  # what the guard can analyse
-Risk = Command | ServerCall | Access | Crossing
+Risk = Command | ServerCall | PersonalCall | Access | Crossing
 
 
 def text_of(risk: Command | ServerCall | Crossing) -> str:

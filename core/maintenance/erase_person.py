@@ -1,4 +1,4 @@
-"""Erases what is stored for one person: sessions, jobs, cards, files, workspaces, memories and skills."""
+"""Erases what is stored for one person: sessions, jobs, cards, files, workspaces, memories, skills and sign-ins."""
 
 import asyncio
 from collections.abc import Callable, Iterator
@@ -25,6 +25,7 @@ from core.sharing import pending
 from core.storage.sqlite import Tx
 from core.terminals import workspaces
 from core.terminals.checkpoints import store_of
+from core.tools.mcp import sign_ins
 
 
 async def erase_person(services: Services, person: str, progress: Callable[[Text], None]) -> EraseResult:
@@ -76,6 +77,7 @@ def _delete_rows(services: Services, person: str, tx: Tx) -> None:
     received_files.delete_sent_by(tx, person)
     held_memories.delete_all(tx, person)
     pending.delete_all(tx, person)
+    sign_ins.delete_for_person(tx, person)
     prompt_context.invalidate(tx, person=person)
 
 

@@ -38,6 +38,7 @@ class QuestionBody:
     choices: tuple[str, ...] = ()
     approval: bool = False  # only a command answers it, and only an admin's unless it is `for_caller`
     for_caller: bool = False
+    only_caller: bool = False  # it concerns the caller's own account, so not even an admin may answer for them
 
 
 @dataclass(frozen=True)
@@ -153,7 +154,8 @@ class Questions:
         run = rows.get(tx, question.run)
         assert run is not None
         # The run acts on the answer with its caller's role, so only that caller or an admin may give it.
-        if question.body.approval or (caller.id != run.spec.caller.id and not caller.is_admin):
+        may_answer = caller.id == run.spec.caller.id or (caller.is_admin and not question.body.only_caller)
+        if question.body.approval or not may_answer:
             return False
         numbered = {str(number): choice for number, choice in enumerate(question.body.choices, 1)}
         chosen = numbered.get(text.strip().rstrip("."))
@@ -165,14 +167,16 @@ class Questions:
         """Use a message as the answer to the session's open question, if possible. Return whether it was used."""
         query = """
             SELECT q.* FROM runs r JOIN questions q ON q.run = r.id
-            WHERE r.session = ? AND r.state = 'waiting' AND q.state = 'open'
+            WHERE r.session = ? AND r.state IN ('waiting', 'running') AND q.state = 'open'
+            AND NOT coalesce(json_extract(q.body, '$.approval'), 0)
         """
         row = tx.one(query, session) if text.strip() else None
         return row is not None and self.answer_with_text(tx, _from_row(row), text, caller)
 
-    def withdraw(self, tx: Tx, run: Run) -> None:
-        """Close the open questions of a run that has ended."""
-        for row in tx.all("SELECT * FROM questions WHERE run = ? AND state = 'open'", run.id):
+    def withdraw(self, tx: Tx, run: Run, call: str | None = None) -> None:
+        """Close the open questions of a run that has ended, or of one of its calls."""
+        query = "SELECT * FROM questions WHERE run = ? AND state = 'open' AND call = coalesce(?, call)"
+        for row in tx.all(query, run.id, call):
             self._close(
                 tx, _from_row(row), QuestionState.WITHDRAWN, Phrase("Cancelled: the task that asked has ended.")
             )

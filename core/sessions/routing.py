@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 NO_TOPIC = "1"  # how `allowed_topics` names the part of a chat that is in no topic
 # `/stop!` is a command, and `/etc/hosts is wrong` is not.
 _COMMAND = re.compile(r"\s*[/／]([^\W\d][\w-]*+(?:\s.*)?)(?:[.!?。！？]+\s*)?", re.DOTALL)
+# Where a browser ends up after a sign-in to an MCP server. It holds a one-time code, so it must not reach a model.
+_SIGN_IN_ADDRESS = re.compile(r"http://127\.0\.0\.1:\d+/mcp-sign-in/\w+\?[^\s<>()`]+")
 
 
 def command_line(event: IncomingEvent) -> str | None:
@@ -24,6 +26,8 @@ def command_line(event: IncomingEvent) -> str | None:
     if isinstance(event, ButtonPress):
         return event.action.removeprefix("/")
     match = _COMMAND.fullmatch(event.text)
+    if not match and event.to.direct and (address := _SIGN_IN_ADDRESS.search(event.text)):
+        return f"mcp finish {address[0]}"
     return match[1] if match else None
 
 

@@ -102,6 +102,23 @@ class ToolFilter(Section):
     """Never these tools."""
 
 
+class McpOAuth(Section):
+    client_id: str = ""
+    """A client that you registered. Unset: Talaria registers one."""
+    client_secret: str = ""
+    """That client's secret, if it has one."""
+    issuer: str = ""
+    """The only authorization server to use. Unset: the one that the MCP server names."""
+    scope: str = ""
+    """The scopes to ask for, with spaces between them. Unset: those that the server suggests."""
+    redirect_uri: str = ""
+    """The redirect address that the client was registered with. Nothing needs to listen there."""
+    client_name: str = "Talaria"
+    """The name on the consent page."""
+    client_metadata_url: str = ""
+    """The address of a client metadata document that you publish, for a server that takes one."""
+
+
 class McpServer(Section):
     command: str = ""
     """The program to start, for a stdio server."""
@@ -113,6 +130,9 @@ class McpServer(Section):
     """The address of an HTTP server."""
     headers: dict[str, str] = section()
     """Sent with each request."""
+    auth: Annotated[Literal["", "header", "oauth"], Keyword] = ""
+    """With `oauth`, each person signs in as themselves."""
+    oauth: McpOAuth = section()
     transport: Annotated[Literal["", "stdio", "http", "streamable-http", "streamable_http", "sse"], Keyword] = ""
     """`sse` for a server that uses the older HTTP transport."""
     enabled: bool = True
@@ -128,6 +148,10 @@ class McpServer(Section):
         if self.enabled and not (self.command or self.url):
             raise ValueError("give a command or a url")
         return self
+
+    @property
+    def uses_oauth(self) -> bool:
+        return self.auth == "oauth" and not self.command
 
 
 class WebSection(Section):

@@ -9,6 +9,7 @@ from core.base.discovery import find_instances, list_modules
 from core.services import Services
 from core.tools import selection
 from core.tools.mcp.servers import McpConnections
+from core.tools.mcp.sign_in_tool import mcp_sign_in
 from core.tools.tool import Effect, Tool, ToolContext, tool
 from core.tools.turn_tools import TurnTools
 
@@ -20,7 +21,7 @@ class ToolRegistry:
     """Holds the built-in tools, which are loaded on first use, and the MCP connections."""
 
     def __init__(self, services: Services) -> None:
-        self.mcp = McpConnections(services)
+        self.mcp = services.get(McpConnections)
         self.tools: dict[str, Tool] = {}
         self._unloaded_modules = list_modules(services.tool_package)
 
@@ -49,17 +50,18 @@ class ToolRegistry:
             and (candidate.available_if is None or candidate.available_if(execution))
         }
         self.mcp.disconnect_stale(execution.profile)
+        names = sorted(name.removeprefix(selection.MCP_PREFIX) for name in selection.mcp_toolsets(toolsets))
+        servers = [
+            await self.mcp.get_for(execution.profile, name, execution.caller.id, execution.audience) for name in names
+        ]
+        if any(server.settings.uses_oauth for server in servers):
+            tools[mcp_sign_in.name] = mcp_sign_in
         deferred = [
             name
             for name, candidate in tools.items()
             if candidate.deferred and candidate.toolset not in spec.extra_toolsets
         ]
-        names = sorted(name.removeprefix(selection.MCP_PREFIX) for name in selection.mcp_toolsets(toolsets))
-        servers = [self.mcp.get(execution.profile, name) for name in names]
         return TurnTools(tools, deferred, servers, spec.withheld, find_tools)
-
-    async def close(self) -> None:
-        await self.mcp.close()
 
 
 def _load_built_in_tools(module: str) -> dict[str, Tool]:

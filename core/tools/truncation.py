@@ -1,6 +1,7 @@
 """Truncates large tool results, and saves the full text where the file and terminal tools can read it."""
 
 import asyncio
+from pathlib import Path
 
 from core.base.errors import UserError
 from core.base.text import mark_cut
@@ -24,15 +25,21 @@ async def truncate_output(ctx: ToolContext, text: str) -> str:
     tail = b"\n".join(data[len(head) :][-max_bytes * 3 // 10 :].split(b"\n")[-max_lines * 3 // 10 :])
     cut = head.decode(errors="ignore"), tail.decode(errors="ignore"), f"{len(data) - len(head) - len(tail)} bytes"
     try:
-        return mark_cut(*cut, whole=await _save_full_output(ctx, data))
+        return mark_cut(*cut, whole=await save_output(ctx, output_path(ctx, ".txt"), data))
     except UserError as error:
         return f"{mark_cut(*cut, whole=None)}\n[It could not be saved: {error}]"
 
 
-async def _save_full_output(ctx: ToolContext, data: bytes) -> str:
-    """Save the output, and return its path."""
+def output_path(ctx: ToolContext, suffix: str) -> Path:
+    """Return where on the gateway's host to keep a file of this call's output."""
+    execution = ctx.execution
+    folder = output_folder(execution.profile, execution.caller, execution.audience) / execution.session.id
+    return folder / f"{ctx.key.replace(':', '-')}{suffix}"
+
+
+async def save_output(ctx: ToolContext, path: Path, data: bytes) -> str:
+    """Save a file at its `output_path`, and return the path by which the model's tools know it."""
     execution = ctx.execution
     profile, caller, audience = execution.profile, execution.caller, execution.audience
-    path = output_folder(profile, caller, audience) / execution.session.id / f"{ctx.key.replace(':', '-')}.txt"
     files = await execution.services.get(Terminals).files(profile, caller, audience, execution.spec.workspace)
     return await stored_files.save(profile, files, path, data)

@@ -80,7 +80,11 @@ class TurnTools:
         for server in self.servers:
             if server.name.lower() in query or server.prefix.lower() in query:
                 await server.try_connect()
-            if not server.tools:
+                if server.tools and server.instructions:
+                    notes.append(f"MCP server {server.name} says: {server.instructions}")
+            if server.needs_sign_in and not server.tools:
+                notes.append(f"MCP server {server.name}: {server.sign_in_hint}")
+            elif not server.tools:
                 notes.append(f"MCP server {server.name}: {server.status}.")
         tools = [self.builtin[name] for name in self.deferred]
         tools += [tool for server in self.servers for name, tool in server.tools.items() if name not in self.withheld]

@@ -126,7 +126,7 @@ async def prune(
 
 @command("sessions erase-person", role=Role.ADMIN, on=Surface.CLI)
 async def erase_person(ctx: CommandContext, person: Owner, *, yes: Yes = False) -> Reply:
-    """Erase one person's sessions, jobs, cards, files, workspaces, memories and skills."""
+    """Erase one person's sessions, jobs, cards, files, workspaces, memories, skills and sign-ins."""
     from core.maintenance import erase_person  # loads pydantic
 
     if not re.fullmatch(r"[a-z][a-z0-9_]*:[^\s/]+", person):

@@ -17,7 +17,7 @@ import uvloop
 from core.agent import session_search
 from core.agent.prompt import PromptBuilder
 from core.models.messages import Assistant, User
-from core.platforms.audience import Audience
+from core.platforms.audience import TERMINAL, Audience
 from core.platforms.types import OPERATOR
 from core.runs.execution import Execution
 from core.runs.run import Run, RunSpec, RunState, SourceKind
@@ -97,7 +97,7 @@ async def main():
     arguments = ["-P", str(Path(__file__).parents[1] / "world/mcp_server.py")]
     server = {"command": sys.executable, "args": arguments, "env": {"MORE_TOOLS": 292}}
     async with started(mcp_servers={"ledger": server}) as world:
-        (ledger,) = await world.services.get(ToolRegistry).mcp.connect(world.services.profile)
+        (ledger,) = await world.services.get(ToolRegistry).mcp.connect(world.services.profile, TERMINAL.id, TERMINAL)
         print(len(ledger.tools), "MCP tools:", await preparing(world), "-", len(world.hi.raw), "bytes")
         _, tools = await prepare(world, await world.services.db.write(partial(add_session, world, messages=0)))
         print("  finding one:", await cpu(partial(tools.search, "records of kind 250")))

@@ -32,12 +32,13 @@ async def test_a_stdio_server_is_used_survives_its_faults_and_is_for_admins(worl
     assert await result_of(ana, "use_tool", name="mcp__memory__add", arguments={"a": 2, "b": 3}) == "5"
     variables = await result_of(ana, "mcp__memory__variables")
     assert "SHOP=north" in variables and "DEBUG=true" in variables and "OTHER_API_KEY" not in variables
+    assert f"npm_config_cache={world.home}/cache/mcp/" in variables
     assert "out of flour" in await result_of(ana, "mcp__memory__refuse")
     assert "no tool named" in await result_of(ana, "mcp__memory__delete_all")
     process = await result_of(ana, "mcp__memory__process_id")
     assert "refused the call: the till is jammed" in await result_of(ana, "mcp__memory__protocol_error")
     assert await result_of(ana, "mcp__memory__process_id") == process
-    assert await result_of(ana, "mcp__memory__drawing") == "[image left out]"
+    assert "image/svg+xml, 6 bytes, saved as /" in await result_of(ana, "mcp__memory__drawing")
     await result_of(ana, "mcp__memory__learn")
     await until(lambda: "mcp__memory__learnt" in connection(world, "memory").tools)
     assert "outcome is unknown" in await result_of(ana, "mcp__memory__die")
@@ -104,7 +105,7 @@ async def test_http_servers_get_their_headers_and_may_restart_hang_or_go(world):
         assert await result_of(ana, "mcp__new__header", name="x-shop") == "north"
         assert await result_of(ana, "mcp__old__header", name="x-shop") == "south"
         await ana.asks("/mcp remove old")
-        assert (await ana.asks("/reload-mcp")).text == "✓ new. Tools: 14."
+        assert (await ana.asks("/reload-mcp")).text == "✓ new. Tools: 18."
 
         world.configure(
             mcp_servers={"dated": {"url": f"{url}/mcp?dated"}, "hasty": {"url": f"{url}/mcp", "timeout": 0.05}}

@@ -25,6 +25,7 @@ TABLES_BY_OWNER = {
     "core/sessions": "conversations entries entry_trigrams inbox paired pairing_misses pairing_requests"
     " received_files sessions",
     "core/sharing": "pending_shares",
+    "core/tools": "mcp_links mcp_oauth mcp_waits",
     "gateway/hermes": "imported",
 }
 OWNERS = {table: owner for owner, tables in TABLES_BY_OWNER.items() for table in tables.split()}

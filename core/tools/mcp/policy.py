@@ -1,9 +1,13 @@
-"""Decides which MCP tools need an admin's approval. Servers are not sandboxed, and the guard cannot inspect them."""
+"""Decides which MCP tools need someone's yes. Servers are not sandboxed, and the guard cannot inspect them."""
 
 import re
+from functools import partial
 
-from core.guard.risks import ServerCall
+from core.base.errors import UserError
+from core.guard.risks import PersonalCall, ServerCall
 from core.guard.words import word_set
+from core.tools.mcp import sign_ins
+from core.tools.mcp.servers import McpConnection
 from core.tools.tool import RiskFunction, ToolContext
 
 _READ_VERBS = word_set("count describe fetch find get list lookup read search show view")
@@ -29,6 +33,25 @@ def risk_of(name: str, read_only: bool | None, destructive: bool | None) -> Risk
 
     only_reads = read_only if declared else _is_named_as_reading(name)
     return None if only_reads else risk
+
+
+def personal_risk(server: McpConnection, *, may_write: bool) -> RiskFunction:
+    """Return the risk function for a tool under the caller's own sign-in. It asks unless it reads, in private.
+
+    Some servers answer without a sign-in. The caller may then only read, because a write would not be their own.
+    """
+
+    async def risk(ctx: ToolContext) -> PersonalCall | None:
+        is_crossing = ctx.execution.audience != server.sign_in.owner
+        if not (may_write or is_crossing):
+            return None
+        if await server.services.db.read(partial(sign_ins.exists, sign_in=server.sign_in)):
+            return PersonalCall(server.name, ctx.execution.caller.id, may_write, is_crossing)
+        if may_write:
+            raise UserError("Not run. {hint}", hint=server.sign_in_hint)
+        return None
+
+    return risk
 
 
 def _is_named_as_reading(name: str) -> bool:

@@ -1,16 +1,14 @@
 """List, add and test MCP servers."""
 
 import re
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Literal
 
 from core.base.errors import UsageError, UserError
 from core.base.text import Phrase, lines
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
 from core.platforms.types import Role
-from core.tools.registry import ToolRegistry
-
-if TYPE_CHECKING:
-    from core.tools.mcp.servers import McpConnection
+from core.tools.mcp import sign_ins
+from core.tools.mcp.servers import McpConnection, McpConnections
 
 
 @command("mcp", role=Role.ADMIN, aliases=("mcp list",))
@@ -35,6 +33,7 @@ async def add(
     env: Annotated[list[str] | None, Arg("write a secret as '${NAME}'", metavar="NAME=VALUE")] = None,
     url: Annotated[str, Arg("an HTTP server's address")] = "",
     header: Annotated[list[str] | None, Arg(metavar="'NAME: VALUE'")] = None,
+    auth: Annotated[Literal["oauth"] | None, Arg("each person signs in as themselves")] = None,
     sse: Annotated[bool, Arg("use the older SSE transport")] = False,
 ) -> Reply:
     """Add an MCP server."""
@@ -47,19 +46,26 @@ async def add(
         raise UsageError("Give one of: a command line after --, --command, or --url. Repeat --env for each variable.")
     if name in profile.settings.mcp_servers:
         raise UserError("There is a server named {name} already.", name=name)
-    fields = {"url": url, "headers": _parse_pairs(header, ":"), "transport": "sse" if sse else None}
+    if auth and not url:
+        raise UsageError("--auth needs --url.")
+    fields = {"url": url, "auth": auth, "headers": _parse_pairs(header, ":"), "transport": "sse" if sse else None}
     server = {"command": words[0], "args": words[1:], "env": _parse_pairs(env, "=")} if words else fields
     ctx.services.profiles.edit(
         profile.name, {("mcp_servers", name): {key: value for key, value in server.items() if value}}
     )
+    if auth:
+        return Reply(Phrase("Added {name}. Each person signs in with: /mcp login {name}", name=name))
     return Reply(Phrase("Added {name}. Try it with: talaria mcp test {name}", name=name))
 
 
 @command("mcp remove", role=Role.ADMIN)
 async def remove(ctx: CommandContext, name: str) -> Reply:
     """Remove an MCP server."""
-    ctx.services.profiles.edit(ctx.services.profile.name, {("mcp_servers", _require_server(ctx, name)): None})
-    ctx.services.get(ToolRegistry).mcp.disconnect_stale(ctx.services.profile)
+    settings = ctx.services.profile.settings.mcp_servers[_require_server(ctx, name)]
+    ctx.services.profiles.edit(ctx.services.profile.name, {("mcp_servers", name): None})
+    ctx.services.get(McpConnections).disconnect_stale(ctx.services.profile)
+    if settings.uses_oauth:
+        await ctx.services.db.write(lambda tx: sign_ins.delete_for_server(tx, name, settings.url))
     return Reply(Phrase("Removed {name}.", name=name))
 
 
@@ -67,18 +73,19 @@ async def remove(ctx: CommandContext, name: str) -> Reply:
 async def try_servers(ctx: CommandContext, name: str = "") -> Reply:
     """Connect to one MCP server, or to all, and list the tools."""
     names = [_require_server(ctx, name)] if name else []
-    return _report(await ctx.services.get(ToolRegistry).mcp.connect(ctx.services.profile, *names), with_tools=True)
+    servers = await ctx.services.get(McpConnections).connect(ctx.services.profile, ctx.caller.id, ctx.audience, *names)
+    return _report(servers, with_tools=True)
 
 
 @command("reload-mcp", role=Role.ADMIN, on=Surface.CHAT)
 async def reload_mcp(ctx: CommandContext) -> Reply:
     """Reconnect to the MCP servers."""
-    servers, profile = ctx.services.get(ToolRegistry).mcp, ctx.services.profile
+    servers, profile = ctx.services.get(McpConnections), ctx.services.profile
     servers.disconnect_stale(profile, everything=True)
-    return _report(await servers.connect(profile), with_tools=False)
+    return _report(await servers.connect(profile, ctx.caller.id, ctx.audience), with_tools=False)
 
 
-def _report(servers: "list[McpConnection]", *, with_tools: bool) -> Reply:
+def _report(servers: list[McpConnection], *, with_tools: bool) -> Reply:
     rows = [
         lines(
             f"✗ {server.name}: {server.error}"

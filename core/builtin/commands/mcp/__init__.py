@@ -1,0 +1,1 @@
+"""Manage MCP servers, and sign in to them."""
