@@ -80,13 +80,13 @@ async def test_a_session_continues_after_its_old_images_are_deleted(world):
 
 @telegram
 async def test_stop_drops_a_message_whose_file_is_still_downloading(world, monkeypatch):
-    gate, download = Gate(), media._download
+    gate, download = Gate(), media.download
 
     async def download_when_open(*arguments):
         await gate.hold()
         await download(*arguments)
 
-    monkeypatch.setattr(media, "_download", download_when_open)
+    monkeypatch.setattr(media, "download", download_when_open)
     monkeypatch.setattr("core.chat.inbox.MAX_WAIT_SECONDS", 0.05)
     ana = world.admin()
     await asyncio.gather(ana.says("look", files=[photo("cats")]), gate.reached())
