@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 EVERYONE = "*"
 BLOCKED = "blocked"  # a role under `people`
-_ALWAYS_ALLOWED = ("help", "commands", "start", "whoami", "stop", "answer")
+_ALWAYS_ALLOWED = ("help", "commands", "start", "whoami", "stop", "answer", "consent")
 
 
 def authorize(tx: Tx, settings: Settings, event: IncomingEvent) -> Caller | None:

@@ -58,7 +58,9 @@ async def test_connect_survives_a_restart_and_the_waiting_turn_goes_on(world, ac
 
 @only_telegram
 async def test_each_person_has_their_own_tokens_until_they_log_out_or_are_erased(world, accounts, monkeypatch):
+    world.configure_platform(user_allowed_commands=["mcp"])
     ana, ben = world.admin(), world.member()
+    assert (await ana.asks("/mcp test shop")).text == "✗ shop: it needs a sign-in. Run: mcp login shop"
     await sign_in(accounts, ana, "ana@shop")
     assert "call mcp_sign_in" in await result_of(ben, "mcp__shop__whoami")
     await sign_in(accounts, ben, "ben@shop")

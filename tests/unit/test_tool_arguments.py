@@ -6,7 +6,7 @@ from core.base.errors import UserError
 from core.builtin.tools.clarify import clarify
 from core.models.model import ToolSpec
 from core.tools.arguments import decode_strings
-from core.tools.mcp.session import McpTool
+from core.tools.mcp.server_tools import McpTool
 from core.tools.tool import Effect
 
 INTEGERS = {"type": "array", "items": {"type": "integer"}}

@@ -132,7 +132,7 @@ class McpConnection:
 
     def _fail(self, cause: str) -> None:
         if self.needs_sign_in:
-            self.stop("it needs a sign-in")
+            self.stop(f"it needs a sign-in. Run: mcp login {self.name}")
             return
         if not self._is_probing:
             log.warning("The MCP server %s is not available: %s", self.name, cause)
