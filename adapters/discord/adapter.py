@@ -13,7 +13,7 @@ import discord
 from discord.http import Route
 
 from adapters.common import downloads
-from adapters.discord import members, menu, parsing, rendering
+from adapters.discord import history, members, menu, parsing, rendering
 from adapters.discord.client import DiscordClient
 from adapters.discord.errors import FORBIDDEN_CODES, DiscordError, ErrorCode, ignore_errors, translate_errors
 from adapters.discord.interactions import Interactions, InteractionToken
@@ -25,6 +25,7 @@ from core.base.text import utf16_length
 from core.platforms.adapter import (
     AdapterHost,
     CallKind,
+    HistoryWindow,
     Limits,
     Membership,
     MenuItem,
@@ -34,9 +35,10 @@ from core.platforms.adapter import (
     RateScope,
     Reaction,
     Rejected,
+    RoomInfo,
 )
 from core.platforms.styled import StyledText
-from core.platforms.types import Address, Attachment, IncomingMessage, Quote
+from core.platforms.types import Address, Attachment, Quote
 from core.storage.tasks import KeyedLocks
 
 # Discord publishes only the global limit. The transport also obeys the rate limit headers, in case the others change.
@@ -52,6 +54,7 @@ LIMITS = Limits(
     ),
     dedup_seconds=120,  # Discord says "a few minutes"
     typing_seconds=10,
+    backfills_channels=True,
     max_download_bytes=25 * 2**20,
     max_upload_bytes=10 * 2**20,
 )
@@ -148,23 +151,11 @@ class DiscordAdapter:
                 return
         raise Rejected(f"{attachment.name} is no longer on Discord")
 
-    async def messages_before(self, message: IncomingMessage, limit: int) -> Sequence[Quote]:
-        """Return what people said to each other. What they said to the bot belongs to their own sessions."""
-        if message.to.direct or self.client.user is None:
-            return ()
-        me = self.client.user.id
-        channel_id = int(self._threads.reply_target_channel_id(message.to))
-        channel: object = self.client.get_channel(channel_id)  # a cached channel can name mentioned roles and channels
-        if not isinstance(channel, discord.abc.Messageable):
-            channel = self.client.get_partial_messageable(channel_id)
-        quotes = []
-        with ignore_errors(*FORBIDDEN_CODES):
-            async for earlier in channel.history(limit=limit, before=discord.Object(int(message.id))):
-                if earlier.author.id == me:
-                    break
-                if parsing.is_between_people(earlier, me):
-                    quotes.append(parsing.parse_quote(earlier, me))
-        return quotes[::-1]
+    async def read_history(self, at: Address, window: HistoryWindow) -> Sequence[Quote]:
+        return await history.read(self.client, at, window)
+
+    async def describe_room(self, room: Address) -> RoomInfo:
+        return history.describe_room(self.client, room)
 
     async def find_member(self, room: Address, user: str) -> Membership | None:
         return await members.find_member(self.client, room, user)

@@ -1,20 +1,20 @@
 """Finds out whether someone can see a channel or a private thread."""
 
-import discord
 from discord.http import Route
 
 from adapters.discord import parsing
 from adapters.discord.client import DiscordClient
 from adapters.discord.errors import DiscordError, ErrorCode, translate_errors
-from core.platforms.adapter import Membership, NotSent
+from adapters.discord.history import get_channel
+from core.platforms.adapter import Membership
 from core.platforms.types import Address
 
 
 async def find_member(client: DiscordClient, room: Address, user: str) -> Membership | None:
     """The member is fetched each time, because the bot lacks the intent that would report changes to their roles."""
-    channel = client.get_channel(int(room.chat))
-    if not isinstance(channel, discord.abc.GuildChannel):
-        raise NotSent("the bot does not know this channel, or is not connected")
+    channel = get_channel(client, room.chat)
+    if room.thread and not room.thread.isdecimal():
+        return None
     try:
         with translate_errors():
             member = await channel.guild.fetch_member(int(user))

@@ -20,14 +20,6 @@ def is_user_message(message: discord.Message, me: int) -> bool:
     return message.type in _USER_MESSAGE_TYPES and message.author.id != me
 
 
-def is_between_people(message: discord.Message, me: int) -> bool:
-    """Return whether a person wrote the message and did not address it to the bot."""
-    replied_to = _parse_replied_to(message, me)
-    replies_to_bot = replied_to is not None and replied_to.ours
-    is_for_bot = replies_to_bot or _mentions_bot(message, me) or message.content.startswith("/")
-    return is_user_message(message, me) and not message.author.bot and not is_for_bot
-
-
 def parse_message(message: discord.Message, channel: object, me: int, settings: DiscordSettings) -> IncomingMessage:
     """Parse a message. `channel` is its channel, which the caller fetches if the SDK has not cached it."""
     guild_id = message.guild.id if message.guild else None

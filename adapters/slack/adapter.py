@@ -1,13 +1,11 @@
 """The Slack adapter: sends, edits and streams messages, and starts the listener."""
 
-import asyncio
 import contextlib
-from collections import deque
 from collections.abc import AsyncIterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from adapters.slack import blocks, files
+from adapters.slack import blocks, files, history
 from adapters.slack.api import Json, SlackApi, SlackError, ignore_errors
 from adapters.slack.listener import SlackListener
 from adapters.slack.parsing import EventParser, ReplyContext
@@ -17,17 +15,20 @@ from adapters.slack.streams import LiveStreams
 from core.platforms.adapter import (
     AdapterHost,
     CallKind,
+    HistoryWindow,
     Limits,
     Membership,
     MessageGone,
+    NoAccess,
     OutgoingMessage,
     RateLimit,
     RateLimited,
     RateScope,
     Reaction,
+    RoomInfo,
 )
 from core.platforms.styled import StyledText
-from core.platforms.types import Address, Attachment, IncomingMessage, Quote
+from core.platforms.types import Address, Attachment, Quote
 
 LIMITS = Limits(
     max_characters=blocks.MAX_BODY_BYTES,
@@ -53,6 +54,7 @@ LIMITS = Limits(
 CLOCK_SKEW_SECONDS = 300
 _RESPONSE_URL_REF_PREFIX = "response:"  # starts the ref of a message sent to a `response_url`, which returns no ts
 _NOT_A_MEMBER = ("not_in_channel", "channel_not_found")
+_NOT_INVITED = "You cannot read this channel until someone invites you to it."
 _UNEDITABLE = ("message_not_found", "cant_update_message", "edit_window_closed")
 # Without these Slack would look for mentions in the text, and fetch a URL that a model chose.
 _AS_WRITTEN = {"parse": "none", "unfurl_links": False, "unfurl_media": False}
@@ -154,19 +156,17 @@ class SlackAdapter:
     async def download(self, attachment: Attachment, target: Path, *, limit: int) -> None:
         await files.download(self._api, attachment.ref, target, limit)
 
-    async def messages_before(self, message: IncomingMessage, limit: int) -> Sequence[Quote]:
-        """Return earlier messages only within a thread. A channel's other messages are separate conversations."""
-        to = message.to
-        if not to.thread or message.opens_thread or not self._api.limiters["conversations.replies"].has_capacity:
-            return ()
-        parser = await self._get_parser()
-        unanswered = deque[Json](maxlen=limit)
-        async for earlier in self._read_history(to, latest=to.reply_to):
-            if parser.is_own_message(earlier):
-                unanswered.clear()
-            elif parser.is_user_message(earlier):
-                unanswered.append(earlier)
-        return await asyncio.gather(*map(parser.parse_quote, unanswered))
+    async def read_history(self, at: Address, window: HistoryWindow) -> Sequence[Quote]:
+        return await history.read(self._api, await self._get_parser(), at, window)
+
+    async def describe_room(self, room: Address) -> RoomInfo:
+        if not self._api.limiters["conversations.info"].has_capacity:
+            raise RateLimited(60)
+        try:
+            channel = (await self._api.call("conversations.info", channel=room.chat))["channel"]
+        except NoAccess:  # a private channel that the bot is not in
+            return RoomInfo(problem=_NOT_INVITED)
+        return RoomInfo(channel.get("name", ""), "" if channel.get("is_member", True) else _NOT_INVITED)
 
     async def find_member(self, room: Address, user: str) -> Membership | None:
         async for member in self._api.paginate("conversations.members", "members", channel=room.chat):

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import time
 import warnings
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -69,6 +69,7 @@ class BotIdentity:
     workspace: str
     teams: tuple[str, ...]  # the workspace's id, then its organisation's if it has one
     scopes: frozenset[str]
+    url: str = "https://slack.com/"  # the workspace's, with a final slash
 
 
 class SlackApi:
@@ -96,7 +97,7 @@ class SlackApi:
         data, _ = await self._request(method, arguments)
         return data
 
-    async def paginate(self, method: str, field: str, **arguments: Any) -> AsyncIterator[Json]:
+    async def paginate(self, method: str, field: str, **arguments: Any) -> AsyncGenerator[Json, None]:
         """Yield the items under `field` from every page of a list method."""
         cursor = None
         while cursor != "":
@@ -111,7 +112,9 @@ class SlackApi:
             raise Rejected("SLACK_BOT_TOKEN is not a bot's token; use the one that starts with xoxb-")
         teams = tuple(filter(None, (me["team_id"], me.get("enterprise_id"))))
         scopes = frozenset(headers.get("x-oauth-scopes", "").replace(",", " ").split())
-        return BotIdentity(me["user_id"], me["bot_id"], me["user"], me["team"], teams, scopes)
+        return BotIdentity(
+            me["user_id"], me["bot_id"], me["user"], me["team"], teams, scopes, me.get("url", BotIdentity.url)
+        )
 
     async def socket_url(self) -> str:
         if not self.settings.app_token:

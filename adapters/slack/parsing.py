@@ -54,6 +54,7 @@ class EventParser:
     def __init__(self, api: SlackApi, me: BotIdentity) -> None:
         self._api, self._settings, self._me = api, api.settings, me
         self._mention = re.compile(rf"^\s*<@{me.user}(?:\|[^<>]*)?>[:,，：]?| ?<@{me.user}(?:\|[^<>]*)?>")
+        self.workspace_url = me.url
         self._names: dict[str, str] = {}
         self.joined_chats: set[str] = set()  # chats that the bot is known to be in
         # By thread and author: the message with which the thread's root was quoted.

@@ -41,6 +41,7 @@ from core.platforms.adapter import (
     RateScope,
     Reaction,
     Rejected,
+    RoomInfo,
 )
 from core.platforms.styled import StyledText
 from core.platforms.types import Address, Attachment, IncomingEvent, IncomingMessage
@@ -55,6 +56,10 @@ _OTHER_CALLS = frozenset({CallKind.REACT, CallKind.DELETE})  # Telegram publishe
 _EMOJI = {Reaction.SEEN: "👀", Reaction.DONE: "👍", Reaction.FAILED: "👎"}
 _PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp")
 _MIGRATED_KEY_PREFIX = "moved:"
+_PRIVACY_MODE = (
+    "You cannot hear this group, except for commands and replies to you, because the bot's privacy mode is on. Making"
+    " the bot an admin of the group cures that."
+)
 
 
 class TelegramAdapter:
@@ -80,6 +85,7 @@ class TelegramAdapter:
         self._settings = settings
         # A group that becomes a supergroup gets a new id. The core keeps using the old one.
         self._migrated_ids: dict[str, str] = {}  # the new id, by the old one
+        self._titles: dict[str, str] = {}  # of groups, by id
         self._split_messages = SplitMessageGrouper()
         self._cleared_forums: set[int] = set()
         self._parsing = asyncio.Lock()
@@ -170,6 +176,18 @@ class TelegramAdapter:
         except (aiohttp.ClientError, TimeoutError) as error:  # its text contains the token
             raise NotSent(f"the download failed ({type(error).__name__})") from None
 
+    async def describe_room(self, room: Address) -> RoomInfo:
+        if room.chat not in self._titles:
+            self._titles[room.chat] = (await self._call(self._bot.get_chat, room)).title or ""
+        with translate_errors():
+            me = await self._bot.me()
+        hears_all = me.can_read_all_group_messages or (
+            (await self._call(self._bot.get_chat_member, room, user_id=me.id)).status == "administrator"
+        )
+        supergroup = re.fullmatch(r"-100(\d{10,})", room.chat)  # other groups' messages have no links
+        link = f"https://t.me/c/{supergroup[1]}/{{ref}}" if supergroup else ""
+        return RoomInfo(self._titles[room.chat], "" if hears_all else _PRIVACY_MODE, link)
+
     async def find_member(self, room: Address, user: str) -> Membership | None:
         member = await self._call(self._bot.get_chat_member, room, user_id=int(user))
         # A restricted user keeps that status after leaving the chat.
@@ -247,7 +265,10 @@ class TelegramAdapter:
             return update, None
         if message and isinstance(event, IncomingMessage):
             event = self._split_messages.assign_album(event)
-        return update, replace(event, to=replace(event.to, chat=self._stable_chat_id(event.to.chat)))
+        chat = self._stable_chat_id(event.to.chat)
+        if message and message.chat.title:
+            self._titles[chat] = message.chat.title
+        return update, replace(event, to=replace(event.to, chat=chat))
 
     def _stable_chat_id(self, chat: str) -> str:
         """Return a migrated group's old id, unless the settings name its new one."""

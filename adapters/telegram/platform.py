@@ -24,5 +24,5 @@ PLATFORM = Platform(
     check=_check,
     token_variables=("TELEGRAM_BOT_TOKEN",),
     setup_hint="Send /newbot to @BotFather in Telegram, and copy the token that it gives you.",
-    unsupported_options=("allowed_roles", "history_backfill", "history_backfill_limit"),
+    unsupported_options=("allowed_roles",),
 )

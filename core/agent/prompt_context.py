@@ -1,4 +1,4 @@
-"""Builds the part of the system prompt that the agent itself can change: project files, memory and skills.
+"""Builds the part of the system prompt that can change by itself: project files, memory, skills and the situation.
 
 It is cached for each session until the session is compressed, so that the provider's prompt cache stays valid.
 """
@@ -6,7 +6,7 @@ It is cached for each session until the session is compressed, so that the provi
 import asyncio
 import json
 
-from core.agent import memory, project, skills
+from core.agent import memory, project, situation, skills
 from core.agent.skills import SkillLibrary
 from core.base.errors import UserError
 from core.runs.execution import Execution
@@ -26,6 +26,7 @@ async def load_context(execution: Execution, tools: TurnTools, max_chars: int) -
         execution.profile.name,
         execution.caller.role,
         execution.audience.key,
+        execution.effective.timezone,
         execution.caller.id in settings.memory.owner,
     )
     run_inputs = (
@@ -33,6 +34,8 @@ async def load_context(execution: Execution, tools: TurnTools, max_chars: int) -
         spec.workspace or settings.terminal.cwd,
         spec.skills,
         with_skills,
+        sorted(tools.builtin),
+        (settings.terminal.backend, settings.terminal.sandbox, settings.terminal.open_network),
         memory.enabled_targets(execution.profile),
     )
     skill_inputs = (settings.skills.external_dirs, settings.skills.disabled, settings.skills.platform_disabled)
@@ -41,7 +44,9 @@ async def load_context(execution: Execution, tools: TurnTools, max_chars: int) -
     cached = await db.all("SELECT text FROM backgrounds WHERE session = ? AND person = ? AND terms = ?", *key)
     if cached:
         return str(cached[0]["text"])
-    text = execution.services.secrets.mask(await _build_context(execution, with_skills, max_chars))
+    # The situation comes last, because it differs most between sessions.
+    parts = (await _build_context(execution, with_skills, max_chars), await situation.describe(execution, tools))
+    text = execution.services.secrets.mask("\n\n".join(filter(None, parts)))
     # Selecting from `sessions` stores nothing if the session has been deleted in the meantime.
     store = "REPLACE INTO backgrounds SELECT id, ?2, ?3, ?4 FROM sessions WHERE id = ?1"
     execution.services.tasks.start(db.run(store, *key, text))  # the answer need not wait for the disk

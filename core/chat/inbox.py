@@ -13,6 +13,7 @@ from core.chat import dispatch, edits, messages
 from core.chat.backlog import Backlog
 from core.chat.message_limits import Limited, MessageLimiter, check_length
 from core.delivery.outbox import Outbox, new_failure_slot
+from core.history import kept
 from core.platforms.adapter import Receipt, can_deliver
 from core.platforms.types import ButtonPress, IncomingEvent, IncomingMessage, Post
 from core.runs.runner import MAX_CRASHES
@@ -90,6 +91,9 @@ class Inbox:
     def _store(self, tx: Tx, event: IncomingEvent) -> InboxEvent | Receipt:
         """Check authorization and limits, and store the event. Returns a `Receipt` if it needs no further handling."""
         settings, to = self._services.profile.settings, event.to
+        if isinstance(event, IncomingMessage) and kept.is_on(self._services, to):
+            is_admitted = authorization.authorize(tx, settings, event) is not None
+            kept.add_message(self._services, tx, event, is_admitted=is_admitted)
         if isinstance(event, IncomingMessage) and event.edited_at:
             if self._apply_edit(tx, event) or not edits.starts_turn(settings.platform(to.platform), event):
                 return Receipt(admitted=False)

@@ -7,18 +7,20 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from weakref import WeakValueDictionary
 
 from core.base.text import Phrase
-from core.delivery import undelivered
+from core.delivery import readers, undelivered
 from core.delivery.call_log import CallLog
 from core.delivery.chat_queue import ChatQueue
 from core.delivery.delivery import Delivery, OutboxRow
-from core.delivery.message_group import LONG_TEXT, MessageGroup, record_first_send
+from core.delivery.message_group import LONG_TEXT, MessageGroup, first_ref, record_first_send
 from core.delivery.outbox import ANONYMOUS_PREFIX, Outbox, OutboxMessage
 from core.delivery.preview import Preview
 from core.delivery.rate_limiter import RateLimiter
 from core.delivery.undelivered import Failure
+from core.history import kept
 from core.platforms.adapter import (
     CallKind,
     ClearsTyping,
@@ -283,10 +285,19 @@ class Sender:
             undelivered.record_failure(tx, delivery.id, failure)
         else:
             undelivered.record_delivery(tx, delivery.id, delivery.slot)
+            self._keep_in_history(tx, delivery)
         for file in delivery.repeated_files():
             notice = Phrase("{file} may have been sent more than once.", file=file.name)
             self._services.get(Outbox).put(tx, delivery.to, Post(notice))
         self._on_delivered(tx, delivery.id, delivery.slot, delivery.to, failure)
+
+    def _keep_in_history(self, tx: Tx, delivery: Delivery) -> None:
+        to, message = delivery.to, delivery.message
+        # A typed address does not say whether it is a private chat.
+        if delivery.is_stopped or not kept.is_on(self._services, to) or readers.audience_at(tx, to).is_person:
+            return
+        text = "\n".join(filter(None, (message.body.text, *(f"[Sent {Path(file).name}]" for file in message.files))))
+        kept.set_post(self._services, tx, to, delivery.slot, first_ref(tx, delivery.slot), text)
 
     async def _open_group(self, slot: str, to: Address, send_recorded_at: float | None) -> MessageGroup:
         """Return the messages that show a slot, and take them over from its preview if it has one."""

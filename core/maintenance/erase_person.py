@@ -1,4 +1,4 @@
-"""Erases what is stored for one person: sessions, jobs, cards, files, workspaces, memories, skills and sign-ins."""
+"""Erases what is stored for a person: sessions, messages, jobs, cards, files, workspaces, memory, skills, sign-ins."""
 
 import asyncio
 from collections.abc import Callable, Iterator
@@ -8,6 +8,7 @@ from pathlib import Path
 from core.agent import held_memories, memory, prompt_context
 from core.base.text import Phrase, Text, code
 from core.cron import firings
+from core.history import kept
 from core.kanban.cards import rules
 from core.kanban.cards.card import DEFAULT_BOARD
 from core.kanban.cards.transaction import Board
@@ -75,6 +76,7 @@ def _is_shared(session: Session) -> bool:
 def _delete_rows(services: Services, person: str, tx: Tx) -> None:
     firings.remove_jobs_of(services, tx, person)
     received_files.delete_sent_by(tx, person)
+    kept.delete_written_by(tx, person)
     held_memories.delete_all(tx, person)
     pending.delete_all(tx, person)
     sign_ins.delete_for_person(tx, person)

@@ -10,6 +10,7 @@ from pathlib import Path
 from core.base.home import Home
 from core.delivery import outbox, undelivered
 from core.delivery.undelivered import Failure
+from core.history import kept
 from core.maintenance.erase_sessions import DAY, prune
 from core.models import accounts
 from core.platforms.types import CONSOLE
@@ -34,6 +35,7 @@ async def run_housekeeping(services: Services) -> None:
     while True:
         await retry_storage(partial(db.write, partial(fail_stranded_posts, services, now=time.time())))
         await retry_storage(partial(db.write, partial(delete_old_rows, now=time.time())))
+        await retry_storage(partial(db.write, partial(kept.delete_old, services, now=time.time())))
         await asyncio.to_thread(delete_old_images, home.images, time.time())
         await asyncio.to_thread(delete_old_tool_output, home, time.time())
         if services.profile.settings.sessions.auto_prune:

@@ -20,6 +20,7 @@ class User:
     text: str
     images: tuple[Image, ...] = ()
     preface: str = ""  # context that the model reads before `text`, such as the time or a quoted message
+    seen: tuple[str, ...] = ()  # fingerprints of the thread's messages that `preface` shows, so that each is shown once
 
 
 @dataclass(frozen=True)

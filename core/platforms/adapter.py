@@ -4,14 +4,15 @@ An adapter implements `Adapter`, and whichever optional protocols its platform s
 retries and approvals are done by the core.
 """
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 from core.platforms.styled import StyledText
-from core.platforms.types import Address, Attachment, ButtonStyle, IncomingEvent, IncomingMessage, Quote
+from core.platforms.types import Address, Attachment, ButtonStyle, IncomingEvent, Quote
 
 FAILURE_PREFIX = "failure:"  # starts the slot of a message that says a command failed
 
@@ -95,6 +96,7 @@ class Limits:
     typing_seconds: float = 5  # how long the platform shows one typing indicator
     max_download_bytes: int = 20 * 2**20
     max_upload_bytes: int = 10 * 2**20
+    backfills_channels: bool = False  # a channel is one conversation, so a mention there gets the messages before it
     command_prefix: str = "/"  # starts a typed command; not "/" where the platform intercepts slash commands
 
 
@@ -268,12 +270,47 @@ class DownloadsFiles(Protocol):
         """Save an attachment to `target`. Raise `Rejected` once more than `limit` bytes have arrived."""
 
 
+@dataclass(frozen=True)
+class HistoryWindow:
+    """The latest `limit` messages that were sent between two times, both included."""
+
+    limit: int
+    since: float = 0
+    until: float | None = None
+    max_threads: int = 0  # in a chat, also read this many of its public threads, the most recently active first
+
+    def select(self, messages: Iterable[Quote]) -> list[Quote]:
+        """Return those of the messages that are in this window, each once, oldest first."""
+        until = math.inf if self.until is None else self.until
+        inside = {message.ref: message for message in messages if self.since <= message.sent_at <= until}
+        return sorted(inside.values(), key=lambda message: (message.sent_at, message.ref))[-self.limit :]
+
+
 @runtime_checkable
 class ReadsHistory(Protocol):
-    """An adapter that can read a chat's earlier messages."""
+    """An adapter that can read a chat's earlier messages. For any other, the core keeps what it hears in rooms."""
 
-    async def messages_before(self, message: IncomingMessage, limit: int) -> Sequence[Quote]:
-        """Return the messages between the bot's last one in the chat and `message`, oldest first."""
+    async def read_history(self, at: Address, window: HistoryWindow) -> Sequence[Quote]:
+        """Return messages of a chat, or of `at.thread` with its first message, oldest first. The bot's are included.
+
+        Raise `Rejected` if the thread is not in this chat, or is private and `at.private_thread` is not set.
+        """
+
+
+@dataclass(frozen=True)
+class RoomInfo:
+    """What a platform says about a group or channel."""
+
+    name: str = ""
+    problem: str = ""  # for the model: why the bot misses messages there, and what would cure that
+    link: str = ""  # a message's web address, with `{ref}` in it; used for the history that the core keeps
+
+
+@runtime_checkable
+class DescribesRooms(Protocol):
+    """An adapter that can look up a group or channel."""
+
+    async def describe_room(self, room: Address) -> RoomInfo: ...
 
 
 @dataclass(frozen=True)

@@ -69,6 +69,11 @@ class Quote:
     text: str
     ours: bool = False  # the bot wrote it
     attachments: tuple[Attachment, ...] = ()
+    # These are set for a message that was read from a chat's history.
+    author_id: str = ""
+    sent_at: float = 0
+    thread: str = ""
+    link: str = ""  # a web address that shows the message
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "text", replace_lone_surrogates(self.text))

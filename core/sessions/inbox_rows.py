@@ -100,10 +100,11 @@ def list_album_parts(tx: Tx, conversation: str, album: str) -> list[InboxEvent]:
     return [records.load(InboxEvent, body) for (body,) in tx.all(query, conversation, album)]
 
 
-def has_message(tx: Tx, chat: Address, ref: str) -> bool:
-    """Return whether this platform message was stored as an event."""
-    query = "SELECT 1 FROM inbox WHERE message = ? AND chat = ? AND platform = ?"
-    return bool(tx.value(query, ref, chat.chat, chat.platform))
+def conversation_of_message(tx: Tx, chat: Address, ref: str) -> str | None:
+    """Return the conversation in which this platform message was stored as an event, if it was."""
+    query = "SELECT conversation FROM inbox WHERE message = ? AND chat = ? AND platform = ?"
+    conversation: str | None = tx.value(query, ref, chat.chat, chat.platform)
+    return conversation
 
 
 def list_chats(tx: Tx, platform: str) -> set[str]:

@@ -33,9 +33,11 @@ def command_line(event: IncomingEvent) -> str | None:
 
 def is_allowed_channel(platform: PlatformSettings, event: IncomingEvent) -> bool:
     """Return whether the settings let the bot listen in this channel and topic. Its own buttons work anywhere."""
-    to = event.to
-    if isinstance(event, ButtonPress) or to.direct:
-        return True
+    return isinstance(event, ButtonPress) or event.to.direct or listens_in(platform, event.to)
+
+
+def listens_in(platform: PlatformSettings, to: Address) -> bool:
+    """Return whether the settings let the bot listen in this group, channel or thread."""
     return (
         not _is_listed(to, platform.ignored_channels)
         and (not platform.allowed_channels or _is_listed(to, platform.allowed_channels))

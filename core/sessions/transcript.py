@@ -95,6 +95,15 @@ def load_stored(tx: Tx, session: str) -> list[StoredEntry]:
     ]
 
 
+def list_seen(tx: Tx, session: str) -> set[str]:
+    """Return the fingerprints of the thread's messages that the model's context shows."""
+    query = """
+        SELECT seen.value FROM entries, json_each(body, '$.seen') seen
+        WHERE session = ? AND active = 1 AND kind = 'user'
+    """
+    return {fingerprint for (fingerprint,) in tx.all(query, session)}
+
+
 def context_version(tx: Tx, session: str) -> int | None:
     """Return a value that changes whenever the context is replaced, and not when an entry is appended."""
     first: int | None = tx.value("SELECT min(id) FROM entries WHERE session = ? AND active = 1", session)

@@ -79,6 +79,12 @@ def zone_of(settings: Settings, person: str) -> ZoneInfo | None:
     return ZoneInfo(name) if name else None
 
 
+def history_days(settings: Settings, at: Address) -> int:
+    """Return for how many days a chat's messages are kept, if its platform gives bots no history."""
+    room = settings.rooms.get(at.label)
+    return room.history_days if room and room.history_days is not None else settings.platform(at.platform).history_days
+
+
 def agent_at(settings: Settings, at: Address) -> ChatAgent:
     """Return the profile, model and prompt for an address. A thread's settings win over its chat's."""
     rooms: dict[str, Room] = _rooms_at(settings, at)

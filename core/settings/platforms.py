@@ -80,9 +80,11 @@ class PlatformSettings(Section):
     channel_overrides: dict[str, ChannelOverride] = section()
     """Hermes's way to set a model and a prompt, by the id of a chat or thread. `rooms` wins over it."""
     history_backfill: bool = True
-    """With a mention, show the model what people said to each other since the bot last spoke."""
+    """Show the model what is new in a thread, and with a mention in a Discord channel, what came before it."""
     history_backfill_limit: NonNegativeInt = 50
     """The most messages to look back over."""
+    history_days: NonNegativeInt = 30
+    """Days for which a room's messages are kept, on a platform that gives bots no history. 0: none are kept."""
     require_mention: bool = True
     """In groups, answer only a mention, a reply or a command."""
     mention_patterns: Annotated[tuple[_CaseInsensitivePattern, ...], OneOrMany] = ()

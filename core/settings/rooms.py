@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, ConfigDict
+from pydantic import AfterValidator, ConfigDict, NonNegativeInt
 
 from core.settings.agent import TimeZone
 from core.settings.models import BudgetLimit
@@ -45,6 +45,8 @@ class Room(Section):
     """Folders that they may only read."""
     budget: BudgetLimit | None = None
     """For a day of everyone's work here."""
+    history_days: NonNegativeInt | None = None
+    """In place of the platform's `history_days`."""
 
 
 class Person(Section):

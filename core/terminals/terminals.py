@@ -63,6 +63,10 @@ class Terminals:
             log.warning("%s", NO_SANDBOX)
         return landlock.version() > 0
 
+    def is_confined(self, profile: Profile, caller: Caller) -> bool:
+        """Whether the `local` backend runs this caller's commands in the sandbox."""
+        return self.confines(profile) and (profile.settings.terminal.sandbox == "on" or not caller.is_admin)
+
     async def files(
         self,
         profile: Profile,
@@ -94,7 +98,7 @@ class Terminals:
         try:
             if profile.settings.terminal.backend != "local":
                 return await self._remote_pool.workspace_for(profile, caller, audience, folder)
-            confined = self.confines(profile) and (profile.settings.terminal.sandbox == "on" or not caller.is_admin)
+            confined = self.is_confined(profile, caller)
             effective = effective_settings(self._services.profile.settings, caller.id, audience)
             return Local(
                 self.children,

@@ -13,6 +13,7 @@ from core.delivery.splitting import split
 from core.platforms import adapter as protocols
 from core.platforms.adapter import (
     CallKind,
+    HistoryWindow,
     MaybeSent,
     MenuItem,
     MessageGone,
@@ -414,20 +415,27 @@ async def test_a_voice_note_is_marked(rig):
     assert [file.voice for file in message.attachments] == [True]
 
 
-@only_on("discord", "slack")
-async def test_backfill_is_what_the_room_said_since_the_bot_spoke(rig):
-    thread = rig.platform.add_thread(rig.chat)
-    await rig.send("Hello", to=(await rig.hear("old news", thread=thread)).to)
-    for text in ("one", "two", "three"):
-        await rig.hear(text, thread=thread, user=rig.ben)
-    message = await rig.hear("@talaria sum up", thread=thread)
-    await rig.hear("later", thread=thread)
-    quotes = await rig.adapter.messages_before(message, 50)
-    assert [(quote.author, quote.text) for quote in quotes] == [("ben", "one"), ("ben", "two"), ("ben", "three")]
-    assert [quote.text for quote in await rig.adapter.messages_before(message, 2)] == ["two", "three"]
-
-
 @only_on("telegram", "discord")
 async def test_a_menu_too_long_keeps_its_first_items(rig):
     await rig.adapter.set_menu([*MENU, *(MenuItem(f"skill-{n}", "Long. " * 99, "ARG " * 99) for n in range(200))])
     assert rig.platform.menu[:2] == ["new", "kanban"]
+
+
+@only_on("discord", "slack")
+async def test_history_has_a_threads_latest_messages_and_a_chats_threads(rig):
+    first = await rig.hear("in the channel")
+    thread = rig.platform.add_thread(rig.chat)
+    await rig.send("Hello", to=(await rig.hear("old news", thread=thread)).to)
+    one, two, _ = [await rig.hear(text, thread=thread, user=rig.ben) for text in ("one", "two", "three")]
+
+    async def read(at, *window, **more):
+        return [each for each in await rig.adapter.read_history(at, HistoryWindow(*window, **more)) if each.text]
+
+    found = await read(one.to, 50)
+    assert [(each.text, each.ours) for each in found[:3]] == [("old news", False), ("Hello", True), ("one", False)]
+    assert (found[2].author, found[2].author_id, found[2].thread) == ("ben", rig.ben, thread)
+    assert found[2].sent_at == one.sent_at and found[2].link.startswith("https://")
+    assert [each.text for each in await read(one.to, 2)] == ["two", "three"]
+    assert [each.text for each in await read(one.to, 50, one.sent_at, two.sent_at)] == ["one", "two"]
+    assert [each.text for each in await read(first.to, 50)] == ["in the channel"]
+    assert [each.text for each in await read(first.to, 50, max_threads=1)][:2] == ["in the channel", "old news"]

@@ -95,14 +95,6 @@ async def test_a_reply_to_a_deleted_message_has_no_quote(rig):
     assert (await rig.hear("@talaria this", reply_to="123")).quote is None
 
 
-async def test_backfill_leaves_out_other_peoples_questions_and_bots(rig):
-    await rig.hear("the build is red", user=rig.ben)
-    await rig.hear("@talaria my own question", user=rig.ben)
-    await rig.hear("beep", user=rig.platform.add_user(3, "robot", bot=True))
-    message = await rig.hear("@talaria why?")
-    assert [quote.text for quote in await rig.adapter.messages_before(message, 50)] == ["the build is red"]
-
-
 # Threads
 
 

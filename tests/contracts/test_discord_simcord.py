@@ -8,7 +8,16 @@ import pytest
 from adapters.discord.adapter import build
 from adapters.discord.settings import DiscordSettings
 from core.delivery.markdown import parse
-from core.platforms.adapter import MenuItem, MessageGone, OutgoingMessage, Reaction, Receipt, Rejected, RenderedButton
+from core.platforms.adapter import (
+    HistoryWindow,
+    MenuItem,
+    MessageGone,
+    OutgoingMessage,
+    Reaction,
+    Receipt,
+    Rejected,
+    RenderedButton,
+)
 from core.platforms.types import Address
 from tests.world.rig import Recorder, page
 
@@ -38,7 +47,8 @@ async def test_a_mention_is_answered_in_a_thread(tmp_path):
         await ana.send(channel, f"{adapter.client.user.mention} why?", attachments=[("log.txt", b"boom")])
         message = host.events[-1]
         assert (message.text, message.opens_thread, message.attachments[0].name) == ("why?", True, "log.txt")
-        assert [quote.text for quote in await adapter.messages_before(message, 50)] == ["the build is red"]
+        earlier = await adapter.read_history(Address("discord", message.to.chat), HistoryWindow(50))
+        assert [quote.text for quote in earlier] == ["the build is red", "why?"]
         await adapter.react(message.to, Reaction.SEEN)
         await adapter.send_typing(message.to)
         ref = await adapter.send(message.to, page("Look"), key="one")

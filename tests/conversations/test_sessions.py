@@ -65,17 +65,17 @@ async def test_overlapping_turns_and_their_subagents_keep_their_own_chats(world)
     assert "pears" not in str(ana.room.texts) and "apples" not in str(eve.room.texts)
 
 
-@pytest.mark.platforms("discord", "slack")
-async def test_backfill_includes_the_chats_history_but_not_what_others_told_the_bot(world):
-    world.configure_platform(mention_patterns=["^hey bot"], thread_require_mention=True)
-    thread = world.group().new_thread()
-    ana, ben = thread.member("ana"), thread.member("ben")
+@pytest.mark.platforms("discord")
+async def test_a_mention_in_a_channel_gets_its_history_but_not_what_others_told_the_bot(world):
+    world.configure_platform(mention_patterns=["^hey bot"])
+    room = world.group()
+    ana, ben = room.member("ana"), room.member("ben")
     world.model.will(say(gate := Gate()), when="swordfish")
     await ana.says("hey bot, the code word is swordfish")
     await gate.reached()
     await ana.says("lunch is at noon")
     text = await context_of(ben, "@talaria when is lunch?")
-    assert "ana: lunch is at noon" in text and "swordfish" not in text
+    assert 'ana: "lunch is at noon"' in text and "swordfish" not in text
 
 
 async def test_a_room_can_share_one_session_while_its_threads_do_not(world):
@@ -84,10 +84,11 @@ async def test_a_room_can_share_one_session_while_its_threads_do_not(world):
     thread = ops.new_thread()
     await ops.member("ana").asks("@talaria apples")
     text = await context_of(ops.member("ben"))
-    assert "apples" in text and "from ana]" in text and "from ben]" in text
+    assert "apples" in text and "from ana (member)]" in text and "from ben (member)]" in text
     assert "someone else's" in (await ops.member("ana").asks("/retry")).text
     assert "apples" not in await context_of(thread.member("ana"), "@talaria pears")
-    assert "pears" not in await context_of(thread.member("ben"))
+    await context_of(thread.member("ben"))
+    assert [message["role"] for message in world.model.requests[-1].body["messages"]] == ["system", "user"]
 
 
 async def test_a_reply_continues_the_session_and_carries_the_quoted_message(world):

@@ -15,6 +15,7 @@ TABLES_BY_OWNER = {
     "core/cron": "firings jobs removed_jobs",
     "core/delegation": "batches children goals",
     "core/delivery": "outbox shown",
+    "core/history": "kept_messages",
     "core/kanban": (
         "attachments attempts boards cards comments dispatchers events links requests subscriptions "
         "card_notices card_owners card_posts card_sessions card_workers"

@@ -23,6 +23,7 @@ RESPONSE_USES = 5
 class Channel:
     joined: bool = True
     public: bool = True
+    name: str = ""
     records: dict[str, dict] = field(default_factory=dict)  # by ts, as history returns them
 
 
@@ -79,7 +80,7 @@ class Slack(Simulator):
         return user
 
     def add_group(self, name, *, joined=True, public=True):
-        self.channels[chat := self.new_id("C")] = Channel(joined, public)
+        self.channels[chat := self.new_id("C")] = Channel(joined, public, name)
         return chat
 
     def add_thread(self, chat):

@@ -131,7 +131,8 @@ class WebApi:
         return record, shown
 
     async def auth_test(self, arguments):
-        return {"user_id": BOT, "bot_id": BOT_ID, "user": "talaria", "team_id": TEAM, "team": "Bakery"}
+        workspace = {"team_id": TEAM, "team": "Bakery", "url": "https://bakery.slack.com/"}
+        return {"user_id": BOT, "bot_id": BOT_ID, "user": "talaria", **workspace}
 
     async def apps_connections_open(self, arguments):
         return {"url": f"{self.slack.url.replace('http', 'ws', 1)}/slack/socket"}
@@ -227,8 +228,9 @@ class WebApi:
         return {field: items[start:end], "response_metadata": {"next_cursor": str(end) if end < len(items) else ""}}
 
     async def conversations_info(self, arguments):
-        self._channel(arguments["channel"])
-        return {"channel": {"id": arguments["channel"]}}
+        channel = self.slack.channels.get(arguments["channel"])
+        require(channel and (channel.joined or channel.public), "channel_not_found", expected=True)
+        return {"channel": {"id": arguments["channel"], "name": channel.name, "is_member": channel.joined}}
 
     async def conversations_members(self, arguments):
         self._channel(chat := arguments["channel"])

@@ -218,8 +218,16 @@ class BotApi:
         self.telegram.typing.append((chat_id, message_thread_id))
         return True
 
+    def get_chat(self, chat_id):
+        self._check_destination(chat_id, "")
+        kinds = ("unlimited_gifts", "limited_gifts", "unique_gifts", "premium_subscription", "gifts_from_channels")
+        details = {"accent_color_id": 0, "max_reaction_count": 11, "accepted_gift_types": dict.fromkeys(kinds, False)}
+        return self.telegram.chats[chat_id] | details
+
     def get_chat_member(self, chat_id, user_id):
         self._check_destination(chat_id, "")
+        if user_id == str(BOT["id"]):
+            return {"status": "member", "user": BOT}
         status = "left" if (chat_id, user_id) in self.telegram.outsiders else "member"
         return {"status": status, "user": self.telegram.users[user_id]}
 

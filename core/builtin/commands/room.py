@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import re
+import time
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from core.agent import memory
@@ -12,6 +14,7 @@ from core.base.text import Phrase, Text, bold, code, lines, truncate_line
 from core.commands import setting_values
 from core.commands.command import Arg, CommandContext, Reply, RestOfLine, Surface, command
 from core.cron import jobs
+from core.history import kept
 from core.kanban.cards import queries
 from core.kanban.cards.transaction import Actor, Board
 from core.kanban.service import BoardService
@@ -19,7 +22,7 @@ from core.models import choices, ledger
 from core.platforms.audience import Audience, AudienceKind
 from core.platforms.types import Address, Role
 from core.sessions import room_agent
-from core.settings.effective import agent_at, effective_settings
+from core.settings.effective import agent_at, effective_settings, history_days
 from core.terminals import workspaces
 
 if TYPE_CHECKING:
@@ -27,7 +30,8 @@ if TYPE_CHECKING:
 
 RoomId = Annotated[str, Arg("another room, as PLATFORM:CHAT or PLATFORM:CHAT:THREAD", metavar="ID")]
 RoomKey = Annotated[
-    Literal["profile", "model", "prompt", "toolsets", "folders", "read-only-folders", "budget"], Arg(metavar="KEY")
+    Literal["profile", "model", "prompt", "toolsets", "folders", "read-only-folders", "budget", "history-days"],
+    Arg(metavar="KEY"),
 ]
 
 MAX_LISTED = 10  # of each kind of thing
@@ -47,25 +51,41 @@ async def show(ctx: CommandContext) -> Reply:
     }
     since = ledger.midnight(services.profile.settings.timezone)
     spent = await services.db.read(lambda tx: ledger.total_spending(tx, since=since, audience=room.key))
+    at = ctx.chat.to
+    kept_messages = await services.db.read(lambda tx: kept.count(tx, at))
     text = lines(
         bold(Phrase("Room {id}", id=room.id)),
         *((code(key), ": ", value) for key, value in values.items() if value),
         Phrase("Spent today: {summary}", summary=spent.summary),
+        _describe_history(ctx, kept_messages) if kept.applies_to(services, at) else None,
         _section(Phrase("Notes"), contents["notes"]),
         _section(Phrase("Files"), contents["files"]),
         _section(Phrase("Cards"), contents["cards"]),
         _section(Phrase("Jobs"), contents["jobs"]),
         Phrase("To change a setting: {usage}", usage=code("/room set KEY VALUE")) if ctx.caller.is_admin else None,
     )
-    return Reply(text, {"id": room.id, "tokens_today": spent.tokens, **contents})
+    return Reply(text, {"id": room.id, "tokens_today": spent.tokens, "kept_messages": kept_messages, **contents})
+
+
+@command("room forget", role=Role.MEMBER, on=Surface.CHAT)
+async def forget(ctx: CommandContext, whose: Literal["mine", "all"] = "mine") -> Reply:
+    """Erase the messages that are kept from this room: yours, or as an admin, all of them."""
+    _this_room(ctx)
+    if whose == "all" and not ctx.caller.is_admin:
+        raise UserError("Only an admin can erase other people's messages.")
+    author = None if whose == "all" else ctx.chat.event.sender.id
+    count = await ctx.services.db.write(lambda tx: kept.delete_chat(tx, ctx.chat.to, author=author))
+    await ctx.services.db.truncate_wal()
+    text = Phrase("Kept messages erased: {count}. What the agent has already read stays in its sessions.", count=count)
+    return Reply(text, {"erased": count})
 
 
 @command("room set", role=Role.ADMIN)
 async def set_value(ctx: CommandContext, key: RoomKey, value: RestOfLine, *, room: RoomId = "") -> Reply:
-    """Set a room's profile, model, prompt, toolsets, folders, read-only-folders or daily budget."""
+    """Set a room's profile, model, prompt, toolsets, folders, read-only-folders, daily budget or history-days."""
     room_id = _room_id(ctx, room)
     setting_values.save(ctx, "rooms", room_id, _parse(ctx, Address.parse(room_id), key, value))
-    return _saved(ctx, room_id, key)
+    return await _saved(ctx, room_id, key)
 
 
 @command("room unset", role=Role.ADMIN)
@@ -74,7 +94,7 @@ async def unset_value(ctx: CommandContext, key: RoomKey, *, room: RoomId = "") -
     room_id = _room_id(ctx, room)
     keys = ("model", "provider") if key == "model" else (key.replace("-", "_"),)
     setting_values.save(ctx, "rooms", room_id, dict.fromkeys(keys))
-    return _saved(ctx, room_id, key)
+    return await _saved(ctx, room_id, key)
 
 
 def _this_room(ctx: CommandContext) -> Audience:
@@ -104,6 +124,10 @@ def _parse(ctx: CommandContext, at: Address, key: str, value: str) -> dict[str, 
             return {key.replace("-", "_"): [_require_folder(name.strip()) for name in value.split(",")]}
         case "budget":
             return {key: setting_values.parse_budget(value)}
+        case "history-days":
+            if not re.fullmatch(r"[0-9]{1,4}", value):
+                raise UserError("{value} is not a number of days.", value=value)
+            return {"history_days": int(value)}
     return {key: value}
 
 
@@ -113,8 +137,10 @@ def _require_folder(name: str) -> str:
     return name
 
 
-def _saved(ctx: CommandContext, room_id: str, key: str) -> Reply:
+async def _saved(ctx: CommandContext, room_id: str, key: str) -> Reply:
     """Confirm a change with the value that now applies, which may come from the chat or from Hermes's keys."""
+    if key == "history-days":
+        await ctx.services.db.write(lambda tx: kept.delete_old(ctx.services, tx, time.time()))
     value = _settings_of(ctx, Address.parse(room_id), Audience(AudienceKind.ROOM, room_id))[key]
     text = Phrase(
         "Saved for {room}. {key}: {value}", room=code(room_id), key=code(key), value=value or Phrase("not set")
@@ -134,7 +160,18 @@ def _settings_of(ctx: CommandContext, at: Address, room: Audience) -> dict[str, 
         "folders": ", ".join(map(str, effective.folders)),
         "read-only-folders": ", ".join(map(str, effective.read_only_folders)),
         "budget": next((setting_values.format_budget(budget) for _, budget in effective.room_budgets), ""),
+        "history-days": str(history_days(settings, at)) if kept.applies_to(ctx.services, at) else "",
     }
+
+
+def _describe_history(ctx: CommandContext, count: int) -> Text:
+    if not kept.is_on(ctx.services, ctx.chat.to):
+        return Phrase("No messages are kept.")
+    return Phrase(
+        "Messages kept for the agent to read: {count}. {command} erases yours.",
+        count=count,
+        command=code("/room forget"),
+    )
 
 
 def _files(profile: Profile, room: Audience) -> list[str]:

@@ -1,4 +1,4 @@
-"""Tools that send files to the current chat, and messages to other chats."""
+"""Tools that send files to the current chat, and list and write to other chats."""
 
 import asyncio
 import posixpath
@@ -11,8 +11,11 @@ from core.base.text import Markdown, code
 from core.delivery import readers, undelivered
 from core.delivery.outbox import Outbox
 from core.guard.risks import Access, Crossing
+from core.history.quoting import name_label
+from core.platforms.audience import Audience
 from core.platforms.types import Address, Post
-from core.sessions.admins import home_channel
+from core.sessions import known_rooms
+from core.sessions.admins import home_channel, private_chat
 from core.tools import scratch
 from core.tools.terminal import granted_files, open_terminal, read_risk
 from core.tools.tool import Effect, ToolContext, tool
@@ -51,9 +54,26 @@ async def _send_message_risk(ctx: ToolContext, target: str, message: str, path: 
 @tool(toolset="messaging", effect=Effect.UNREPEATABLE, risk=_send_message_risk, deferred=True, restricted=True)
 async def send_message(ctx: ToolContext, target: str, message: str, path: str = "") -> str:
     """Send a message, with a file if path is given, to another chat. target is PLATFORM for its home channel, or
-    PLATFORM:CHAT_ID[:THREAD_ID]. A name is not an id; /whoami in a chat shows its id. The user is asked to confirm."""
+    PLATFORM:CHAT_ID[:THREAD_ID]. list_chats gives the ids. The user is asked to confirm."""
     post = Post(Markdown(message), files=(await _copy_for_delivery(ctx, path),) if path else ())
     return await _send(ctx, _resolve_target(ctx, target), post)
+
+
+@tool(toolset="messaging", effect=Effect.READ_ONLY, deferred=True, also_in=("session_search",))
+async def list_chats(ctx: ToolContext) -> str:
+    """List the chats that send_message, a job or chat_history can name."""
+    execution, services = ctx.execution, ctx.execution.services
+    here, caller = execution.spec.origin, execution.caller
+    found = [f"{here.label}: this chat"] if here else []
+    if not (here and here.direct) and (own := await services.db.read(lambda tx: private_chat(tx, caller.id))):
+        found.append(f"{own.label}: the user's private chat with you")
+    platforms = services.profile.settings.platforms
+    found += (f"{name}: its home channel" for name, each in platforms.items() if each.is_active and each.home_channel)
+    if not execution.audience.can_read(Audience.person(caller.id)):  # even a room's name can be private
+        return "\n".join([*found, "Other rooms are listed only in a private chat. /whoami in a room shows its id."])
+    joined = await known_rooms.list_joined_by(services, caller.id)
+    found += (f"{at.label}: the room {name_label(name)}" if name else at.label for at, name in joined.items())
+    return "\n".join([*found, "A room is listed if the user is in it and you are in use there."])
 
 
 def _resolve_target(ctx: ToolContext, target: str) -> Address:

@@ -1,0 +1,65 @@
+"""Reads a channel's or a thread's earlier messages."""
+
+import asyncio
+import contextlib
+import math
+from dataclasses import replace
+
+from adapters.slack.api import Json, SlackApi
+from adapters.slack.parsing import EventParser
+from core.platforms.adapter import HistoryWindow, RateLimited
+from core.platforms.types import Address, Quote
+
+_PAGE_SIZE = 200
+# A thread is listed under the time of its first message, so one with new replies is looked for this far back.
+_THREAD_LOOKBACK_SECONDS = 14 * 86_400
+
+
+async def read(api: SlackApi, parser: EventParser, at: Address, window: HistoryWindow) -> list[Quote]:
+    if at.thread:
+        found = await _read_thread(api, at.chat, at.thread, window)
+    else:
+        found = await _read_channel(api, at.chat, window)
+    by_ts = {each["ts"]: each for each in found if parser.is_user_message(each) or parser.is_own_message(each)}
+    selected = window.select(Quote(ts, "", "", sent_at=float(ts)) for ts in by_ts)  # parsing can call Slack
+    return [await _parse(parser, at.chat, by_ts[each.ref]) for each in selected]
+
+
+async def _read_channel(api: SlackApi, chat: str, window: HistoryWindow) -> list[Json]:
+    oldest = max(window.since - _THREAD_LOOKBACK_SECONDS, 0)
+    pages = api.paginate("conversations.history", "messages", channel=chat, **_bounds(oldest, window.until))
+    found: list[Json] = []
+    async with contextlib.aclosing(pages):
+        async for message in pages:  # newest first
+            found.append(message)
+            has_enough = len(found) > window.limit or float(message["ts"]) < window.since
+            if has_enough and len(found) % _PAGE_SIZE == 0:
+                break
+    roots = [each for each in found if float(each.get("latest_reply", -math.inf)) >= window.since]
+    latest = sorted(roots, key=lambda root: float(root["latest_reply"]), reverse=True)[: window.max_threads]
+    threads = await asyncio.gather(*(_read_thread(api, chat, root["ts"], window) for root in latest))
+    return [*found, *(reply for thread in threads for reply in thread)]
+
+
+async def _read_thread(api: SlackApi, chat: str, thread: str, window: HistoryWindow) -> list[Json]:
+    if not api.limiters["conversations.replies"].has_capacity:  # a turn must not wait for up to a minute
+        raise RateLimited(60)
+    bounds = _bounds(window.since, window.until)
+    return [each async for each in api.paginate("conversations.replies", "messages", channel=chat, ts=thread, **bounds)]
+
+
+def _bounds(since: float, until: float | None) -> dict[str, str | None]:
+    """Slack leaves out both ends, so each is moved by a second."""
+    return {
+        "oldest": f"{since - 1:.6f}" if since > 1 else None,
+        "latest": None if until is None else f"{until + 1:.6f}",
+    }
+
+
+async def _parse(parser: EventParser, chat: str, message: Json) -> Quote:
+    ts, thread = message["ts"], message.get("thread_ts", "")
+    link = f"{parser.workspace_url}archives/{chat}/p{ts.replace('.', '')}"
+    if thread not in ("", ts):
+        link += f"?thread_ts={thread}"
+    quote = await parser.parse_quote(message)
+    return replace(quote, author_id=message.get("user", ""), sent_at=float(ts), thread=thread, link=link)

@@ -1,0 +1,1 @@
+"""What was said in a room: read from its platform, or kept here where the platform gives bots no history."""
