@@ -187,4 +187,5 @@ async def _format_quote(services: Services, inbox_event: InboxEvent, quote: Quot
         context = await source.reply_context(slot, inbox_event)
     max_length = services.profile.settings.message_limits.characters
     text = shorten(services.secrets.mask(quote.text), max_length, whole="the chat")
-    return f"{context}\n[In reply to {quoting.author_label(quote)}: {text if quote.ours else quoting.quoted(text)}]".lstrip()
+    text = text if quote.ours else quoting.quoted(text)
+    return f"{context}\n[In reply to {quoting.author_label(quote)}: {text}]".lstrip()

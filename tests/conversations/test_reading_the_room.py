@@ -18,8 +18,10 @@ either_role = pytest.mark.parametrize("role", ["member", "admin"])
 async def use(person, tool, text="@talaria go", /, **arguments):
     """Have the model call a tool in this person's turn, and return what it gets."""
     model = person.room.world.model
-    model.will(call("use_tool", name=tool, arguments=arguments), say("Done."))
-    await person.asks(text)
+    answer = f"Done. ({len(model.requests)})"
+    model.will(call("use_tool", name=tool, arguments=arguments), say(answer))
+    await person.says(text)
+    await person.sees(answer)
     return model.requests[-1].last
 
 
@@ -56,7 +58,9 @@ async def test_write_up_option_b_after_the_bot_answered_someone_else(world, role
         return call("read_file", path=re.search(r"saved as (\S+)", request.last)[1])
 
     world.model.will(read_the_file, say("B it is."))
-    await ben.asks("@talaria write up option B")
+    await ben.says("@talaria write up option B")
+    await ben.sees("B it is.")
+    await world.settled()
     prompt = world.model.requests[-2].last
     assert re.search(
         r'ana: ".*how do we stop.*\n.* you: "Options.*calendar alert."\n.* cat: "here is the list"', prompt
@@ -65,7 +69,9 @@ async def test_write_up_option_b_after_the_bot_answered_someone_else(world, role
 
     await thread.member("cat").says("by Friday")
     await ben.asks("@talaria add the date")
-    assert re.findall(r'\w+: ".*"', world.model.requests[-1].last) == ['cat: "by Friday"'], world.model.requests[-1].last
+    assert re.findall(r'\w+: ".*"', world.model.requests[-1].last) == ['cat: "by Friday"'], world.model.requests[
+        -1
+    ].last
 
 
 @pytest.mark.platforms("slack")
@@ -132,7 +138,7 @@ async def test_history_by_person_words_thread_time_and_message(world):
     assert "repeat with until=20" in await use(ana, "chat_history", words="oven", limit=1)
     assert "is not today" in await use(ana, "chat_history", since="lunchtime")
     saved = re.search(r"saved as (\S+)", await use(ana, "chat_history", message=plan))[1]
-    assert await use(ana, "read_file", path=saved) == "one seal"
+    assert await use(ana, "read_file", path=saved) == "1|one seal"
 
 
 async def test_another_room_is_listed_and_read_only_in_private_by_someone_who_is_in_it(world):
