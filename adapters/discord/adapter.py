@@ -25,6 +25,7 @@ from core.base.text import utf16_length
 from core.platforms.adapter import (
     AdapterHost,
     CallKind,
+    Emoji,
     HistoryWindow,
     Limits,
     Membership,
@@ -55,6 +56,7 @@ LIMITS = Limits(
     dedup_seconds=120,  # Discord says "a few minutes"
     typing_seconds=10,
     backfills_channels=True,
+    mentions=True,
     max_download_bytes=25 * 2**20,
     max_upload_bytes=10 * 2**20,
 )
@@ -128,15 +130,20 @@ class DiscordAdapter:
         )
 
     async def react(self, to: Address, reaction: Reaction) -> None:
-        if not to.reply_to:  # a slash command leaves no message to react to
-            return
+        if to.reply_to:  # a slash command leaves no message to react to
+            await self._replace_seen(to, _EMOJI[reaction])
+
+    async def add_reaction(self, to: Address, emoji: Emoji) -> None:
+        await self._replace_seen(to, emoji.replace("❤", "❤\ufe0f"))  # Discord knows the heart only in its emoji form
+
+    async def _replace_seen(self, to: Address, emoji: str) -> None:
         channel = self._threads.reply_target_channel_id(to)
         path = _MESSAGE_PATH + "/reactions/{emoji}/@me"
         route = partial(Route, path=path, metadata="reactions", channel_id=channel, message=to.reply_to)
         async with self._reaction_locks[channel]:
             with ignore_errors(*_NOT_FOUND_CODES):
-                await self.client.call(route("PUT", emoji=_EMOJI[reaction]))
-                if reaction is not Reaction.SEEN:
+                await self.client.call(route("PUT", emoji=emoji))
+                if emoji != _EMOJI[Reaction.SEEN]:
                     await self.client.call(route("DELETE", emoji=_EMOJI[Reaction.SEEN]))
 
     async def download(self, attachment: Attachment, target: Path, *, limit: int) -> None:

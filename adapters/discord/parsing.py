@@ -31,6 +31,7 @@ def parse_message(message: discord.Message, channel: object, me: int, settings: 
         mentioned=_mentions_bot(message, me),
         quote=_parse_replied_to(message, me),
         attachments=parse_attachments(message),
+        to_someone_else=message.content.startswith("<@") and not _mentions_bot(message, me),
         sent_at=message.created_at.timestamp(),
     )
     if event.mentioned and command_line(event) is None and _can_open_thread(channel, settings):

@@ -37,10 +37,11 @@ _Styles = dict[Style, str]
 def render_message(message: OutgoingMessage) -> dict[str, Any]:
     """Return the JSON for a send or an edit. An edit inherits none of these fields, so all are always set."""
     content = render(message.body)
+    users = list(dict.fromkeys(mark.detail for mark in message.body.marks if mark.style is Style.MENTION))
     return {
         "content": content if content.strip() else _ZERO_WIDTH_SPACE,
         "components": _render_buttons(message.buttons),
-        "allowed_mentions": {"parse": []},
+        "allowed_mentions": {"parse": [], "users": users} if users else {"parse": []},
         "flags": _NO_LINK_PREVIEWS,
     }
 
@@ -108,6 +109,8 @@ def _render_span(text: str, styles: _Styles) -> str:
     stripped = text.strip()
     if not stripped:
         return text
+    if Style.MENTION in styles:
+        return f"<@{styles[Style.MENTION]}>"
     if Style.BLOCK in styles:
         language = styles[Style.BLOCK] if re.fullmatch(r"[A-Za-z0-9_+.#-]{1,32}", styles[Style.BLOCK]) else ""
         code = re.sub("`(?=``)|(?<=``)(?=`)", _append_zero_width_space, text)  # three backticks would end the block

@@ -15,6 +15,7 @@ from adapters.slack.streams import LiveStreams
 from core.platforms.adapter import (
     AdapterHost,
     CallKind,
+    Emoji,
     HistoryWindow,
     Limits,
     Membership,
@@ -46,6 +47,7 @@ LIMITS = Limits(
         RateLimit(50, 60, RateScope.BOT, frozenset({CallKind.REACT})),
     ),
     typing_seconds=100,
+    mentions=True,
     command_prefix="!",
     max_download_bytes=100 * 2**20,
     max_upload_bytes=2**30,
@@ -59,6 +61,17 @@ _UNEDITABLE = ("message_not_found", "cant_update_message", "edit_window_closed")
 # Without these Slack would look for mentions in the text, and fetch a URL that a model chose.
 _AS_WRITTEN = {"parse": "none", "unfurl_links": False, "unfurl_media": False}
 _EMOJI = {Reaction.SEEN: "eyes", Reaction.DONE: "white_check_mark", Reaction.FAILED: "x"}
+_EMOJI_NAMES: dict[Emoji, str] = {
+    "👍": "+1",
+    "👎": "-1",
+    "👌": "ok_hand",
+    "👀": "eyes",
+    "🎉": "tada",
+    "❤": "heart",
+    "🙏": "pray",
+    "😁": "grin",
+    "🤔": "thinking_face",
+}
 
 
 class SlackAdapter:
@@ -147,8 +160,13 @@ class SlackAdapter:
         with ignore_errors("already_reacted"):
             await self._call_unless_rate_limited("reactions.add", name=_EMOJI[reaction], **message)
         if reaction is not Reaction.SEEN:
-            with ignore_errors("no_reaction"):
-                await self._call_unless_rate_limited("reactions.remove", name=_EMOJI[Reaction.SEEN], **message)
+            await self._remove_seen(to)
+
+    async def add_reaction(self, to: Address, emoji: Emoji) -> None:
+        with ignore_errors("already_reacted"):
+            await self._api.call("reactions.add", name=_EMOJI_NAMES[emoji], channel=to.chat, timestamp=to.reply_to)
+        if _EMOJI_NAMES[emoji] != _EMOJI[Reaction.SEEN]:
+            await self._remove_seen(to)
 
     async def upload(self, to: Address, file: Path, *, key: str) -> str:
         return await files.upload(self._api, to, file)
@@ -176,6 +194,11 @@ class SlackAdapter:
 
     async def close(self) -> None:
         await self._api.close()
+
+    async def _remove_seen(self, to: Address) -> None:
+        message = {"channel": to.chat, "timestamp": to.reply_to}
+        with ignore_errors("no_reaction"):
+            await self._call_unless_rate_limited("reactions.remove", name=_EMOJI[Reaction.SEEN], **message)
 
     async def _call_unless_rate_limited(self, method: str, **arguments: object) -> None:
         """Make an optional call, and ignore a 429.

@@ -40,6 +40,7 @@ class TextSpan:
     url: str
     block: Mark | None
     quoted: bool
+    user: str  # the id of the person whom it mentions
 
 
 def split_spans(body: StyledText) -> Iterator[TextSpan]:
@@ -47,7 +48,8 @@ def split_spans(body: StyledText) -> Iterator[TextSpan]:
         flags = frozenset(_FLAGS[style] for style in marks if style in _FLAGS)
         url = marks[Style.LINK].detail if Style.LINK in marks else ""
         url = url if len(url) <= MAX_URL_LENGTH else ""
-        yield TextSpan(text, flags, url, marks.get(Style.BLOCK), Style.QUOTE in marks)
+        user = marks[Style.MENTION].detail if Style.MENTION in marks else ""
+        yield TextSpan(text, flags, url, marks.get(Style.BLOCK), Style.QUOTE in marks, user)
 
 
 def fits(body: StyledText) -> bool:
@@ -100,6 +102,9 @@ def _render_rich_text(body: StyledText) -> dict[str, Any]:
 
 
 def _render_span(span: TextSpan, *, follows_section: bool) -> Iterator[dict[str, Any]]:
+    if span.user:
+        yield {"type": "user", "user_id": span.user}
+        return
     text = span.text.removeprefix("\n") if follows_section else span.text  # a new section already starts a new line
     style = {"style": dict.fromkeys(sorted(span.flags), True)} if span.flags else {}
     pieces = [text] if span.url or "code" in span.flags else _BARE_URL.split(text)  # the odd-numbered ones are URLs

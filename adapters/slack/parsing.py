@@ -97,6 +97,7 @@ class EventParser:
             quote=quote,
             attachments=files,
             opens_thread=opens_thread,
+            to_someone_else=raw.lstrip().startswith(("<@", "<!subteam^")),
             sent_at=float(ts),
         )
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
+import re
 import zlib
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
@@ -30,6 +31,7 @@ from core.base.text import truncate
 from core.platforms.adapter import (
     AdapterHost,
     CallKind,
+    Emoji,
     Limits,
     Membership,
     MenuItem,
@@ -53,7 +55,7 @@ _WRITE_CALLS = frozenset({CallKind.SEND, CallKind.EDIT, CallKind.UPLOAD})
 # Telegram allows a chat 40 of these calls in 30 seconds, counted together.
 _DRAFT_CALLS = frozenset({CallKind.STREAM_START, CallKind.STREAM_GROW, CallKind.TYPING})
 _OTHER_CALLS = frozenset({CallKind.REACT, CallKind.DELETE})  # Telegram publishes no limit for these
-_EMOJI = {Reaction.SEEN: "👀", Reaction.DONE: "👍", Reaction.FAILED: "👎"}
+_EMOJI: dict[Reaction, Emoji] = {Reaction.SEEN: "👀", Reaction.DONE: "👍", Reaction.FAILED: "👎"}
 _PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp")
 _MIGRATED_KEY_PREFIX = "moved:"
 _PRIVACY_MODE = (
@@ -78,6 +80,7 @@ class TelegramAdapter:
             RateLimit(30, 1, RateScope.BOT, _OTHER_CALLS),
         ),
         streams_are_drafts=True,
+        mentions=True,
         max_upload_bytes=50 * 10**6,
     )
 
@@ -151,7 +154,10 @@ class TelegramAdapter:
         await self._call(self._bot.send_chat_action, to, action="typing", message_thread_id=_topic_id(to))
 
     async def react(self, to: Address, reaction: Reaction) -> None:
-        reactions = [types.ReactionTypeEmoji(emoji=_EMOJI[reaction])]
+        await self.add_reaction(to, _EMOJI[reaction])
+
+    async def add_reaction(self, to: Address, emoji: Emoji) -> None:
+        reactions = [types.ReactionTypeEmoji(emoji=emoji)]
         await self._call(self._bot.set_message_reaction, to, message_id=int(to.reply_to), reaction=reactions)
 
     async def upload(self, to: Address, file: Path, *, key: str) -> str:

@@ -9,7 +9,7 @@ from core.base.text import Style
 from core.platforms.styled import Mark, StyledText
 
 _MENTION = re.compile(r"(?<![A-Za-z0-9_])@[A-Za-z0-9_]{2,32}")
-_OPAQUE_STYLES = (Style.CODE, Style.BLOCK, Style.LINK)
+_OPAQUE_STYLES = (Style.CODE, Style.BLOCK, Style.LINK, Style.MENTION)
 
 
 def as_code(body: StyledText) -> StyledText:

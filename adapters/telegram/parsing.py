@@ -58,9 +58,15 @@ def _parse_message(message: Message, me: User, *, is_edit: bool) -> IncomingMess
         quote=_parse_quote(message, me),
         attachments=attachments,
         album=message.media_group_id or "",
+        to_someone_else=not mentioned and _starts_with_mention(message),
         sent_at=message.date.timestamp(),
         edited_at=(message.edit_date or message.date.timestamp()) if is_edit else 0,
     )
+
+
+def _starts_with_mention(message: Message) -> bool:
+    entities = message.entities or message.caption_entities or ()
+    return any(entity.offset == 0 and entity.type in ("mention", "text_mention") for entity in entities)
 
 
 def _strip_bot_mentions(message: Message, me: User) -> tuple[str, bool]:

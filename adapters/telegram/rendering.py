@@ -21,6 +21,7 @@ _ENTITY_TYPES = {
     Style.BLOCK: "pre",
     Style.LINK: "text_link",
     Style.QUOTE: "blockquote",
+    Style.MENTION: "text_link",
 }
 _DETAIL_FIELDS = {Style.BLOCK: "language", Style.LINK: "url"}
 _BUTTON_STYLES = {ButtonStyle.GOOD: "success", ButtonStyle.DANGER: "danger"}
@@ -44,6 +45,8 @@ def render_text(body: StyledText) -> dict[str, Any]:
         if not any(_cannot_nest(enclosing.style, mark.style) for enclosing in outer):
             offset, length = utf16_length(body.text[: mark.start]), utf16_length(body.text[mark.start : mark.end])
             detail = {_DETAIL_FIELDS[mark.style]: mark.detail} if mark.detail and mark.style in _DETAIL_FIELDS else {}
+            if mark.style is Style.MENTION:
+                detail = {"url": f"tg://user?id={mark.detail}"}
             entities.append({"type": _ENTITY_TYPES[mark.style], "offset": offset, "length": length, **detail})
         outer.append(mark)
     return {"text": body.text, "entities": entities or None, "parse_mode": None}

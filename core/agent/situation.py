@@ -5,6 +5,8 @@ from core.history.rooms import Rooms
 from core.platforms.audience import AudienceKind
 from core.platforms.types import CONSOLE, Address
 from core.runs.execution import Execution
+from core.runs.run import SourceKind
+from core.runs.silence import SILENT
 from core.sessions.sessions import Conversation
 from core.terminals.terminals import Terminals
 from core.terminals.workspaces import workspace_of
@@ -14,12 +16,19 @@ _SANDBOX = (
     "Commands run in a sandbox: they write only there and in $TMPDIR, and can download from package registries and"
     " public code hosts. Other paths and hosts need an admin's approval."
 )
+_MANNERS = f"If a message is small talk, is meant for someone else or needs no reply, answer only {SILENT}."
 _NO_SANDBOX = "Commands run on the gateway's host with no sandbox."
 
 
 async def describe(execution: Execution, tools: TurnTools) -> str:
     """Return a few lines for the system prompt. They are the same for everyone with one role in a shared session."""
-    lines = (_describe_caller(execution), await _describe_place(execution, tools), _describe_machine(execution, tools))
+    in_group_chat = execution.spec.source is SourceKind.CHAT and not execution.audience.is_person
+    lines = (
+        _describe_caller(execution),
+        await _describe_place(execution, tools),
+        _MANNERS if in_group_chat else "",
+        _describe_machine(execution, tools),
+    )
     return "\n".join(filter(None, lines))
 
 

@@ -22,6 +22,7 @@ class Style(StrEnum):
     LINK = "link"  # detail: the address
     QUOTE = "quote"
     HEADING = "heading"  # detail: the level
+    MENTION = "mention"  # notifies one person; detail: `platform:user`, of which an adapter gets only the user
 
 
 @dataclass(frozen=True, init=False)
@@ -70,6 +71,11 @@ def code(body: str) -> Formatted:
 
 def block(body: str, language: str = "") -> Formatted:
     return Formatted(Style.BLOCK, body, language)
+
+
+def mention(person: str, name: str) -> Formatted:
+    """Name a person (`Caller.id`) so that they are notified. No Markdown produces this, so a model cannot."""
+    return Formatted(Style.MENTION, truncate_line(name) or person, person)
 
 
 def join_text(separator: str, items: Iterable[Text]) -> Text:

@@ -19,6 +19,7 @@ from core.models.messages import Assistant, ToolCall, ToolResult
 from core.models.model import Delta, Panel, ReasoningDelta, Restart, TextDelta
 from core.platforms.adapter import is_append_only
 from core.platforms.types import Address, Post
+from core.runs import silence
 from core.runs.observer import RunObserver
 from core.runs.run import Run, RunEnded
 from core.storage.sqlite import Tx
@@ -32,6 +33,7 @@ log = logging.getLogger(__name__)
 
 RUN_PREFIX = "run:"  # starts the slots of a turn's posts
 MAX_REASONING_CHARACTERS = 1500
+_MAX_MARKER_DELTAS = 100  # a silence marker at the start of an answer is within this many pieces of text
 
 
 def run_slot(run: Run, place: int | str) -> str:
@@ -84,6 +86,10 @@ class ChatObserver(RunObserver):
         match delta:
             case TextDelta() if self._streams and not self._previews_stopped:
                 self._text_parts.append(delta.text)
+                if self._answer_preview is None and not silence.without_marker(
+                    "".join(self._text_parts[:_MAX_MARKER_DELTAS])
+                ):
+                    return
                 if preview := self._answer_preview or self._open_answer_preview():
                     preview.mark_changed(len(delta.text))
             case ReasoningDelta():
@@ -95,7 +101,7 @@ class ChatObserver(RunObserver):
                 self._show_panel(delta)
 
     def on_interim_message(self, tx: Tx, step: int, answer: Assistant) -> None:
-        is_shown = self.display.interim_assistant_messages and answer.text.strip()
+        is_shown = self.display.interim_assistant_messages and not silence.is_silent(answer.text)
         text = with_reasoning(Markdown(answer.text), answer.reasoning, self.display, self._services.secrets)
         self._services.get(Outbox).put(tx, self._to, Post(text if is_shown else ""), slot=run_slot(self.run, step))
         tx.after_commit(self._close_answer_preview)
@@ -133,7 +139,7 @@ class ChatObserver(RunObserver):
         text_parts, reasoning_parts = self._text_parts, self._reasoning_parts
 
         def render() -> Post:
-            so_far = Markdown("".join(text_parts), unfinished=True)
+            so_far = Markdown(silence.without_marker("".join(text_parts)), unfinished=True)
             return Post(with_reasoning(so_far, "".join(reasoning_parts), self.display, self._services.secrets))
 
         slot = run_slot(self.run, self._execution.step)

@@ -14,6 +14,7 @@ from core.delivery.outbox import Outbox
 from core.delivery.sender import Sender
 from core.platforms.adapter import Reaction, is_append_only
 from core.platforms.types import Address, Post
+from core.runs import silence
 from core.runs.observer import RunObserver
 from core.runs.run import OUT_OF_STEPS_ANSWER, OUT_OF_STEPS_NOTICE, Outcome, Run, RunResult, RunState
 from core.runs.source import Source
@@ -24,6 +25,9 @@ from core.storage.sqlite import Tx
 if TYPE_CHECKING:
     from core.runs.execution import Execution
     from core.settings.chat import Display
+
+
+_EMPTY_ANSWER = "{model} sent an empty answer."
 
 
 class ChatSource(Source):
@@ -38,7 +42,7 @@ class ChatSource(Source):
         if (to := execution.spec.origin) is None:
             return RunObserver()
         observer = self._observers[execution.session.id] = ChatObserver(execution, to)
-        if execution.spec.attended and execution.run.id not in self._runs_marked_seen:
+        if execution.spec.attended and not execution.spec.may_ignore and execution.run.id not in self._runs_marked_seen:
             self._runs_marked_seen.add(execution.run.id)
             self.services.get(Sender).react(to, Reaction.SEEN)
         return observer
@@ -52,14 +56,21 @@ class ChatSource(Source):
         """Post the answer, or the cause of the failure, and remove the run's temporary posts."""
         if (to := run.spec.origin) is None:
             return
-        tx.after_commit(partial(self._on_run_ended, run, to, result))
-        if result.answer:
+        is_silent = _is_silent(run, result)
+        has_reacted = is_silent and _has_reacted(tx, run)
+        tx.after_commit(partial(self._on_run_ended, run, to, result, has_reacted=has_reacted))
+        if is_silent:
+            # In private nobody else could be meant, so the person must get some response.
+            needs_words = to.direct and not (has_reacted or run.spec.may_ignore)
+            post = Post(Phrase("I have nothing to add.") if needs_words else "")
+            self.services.get(Outbox).put(tx, to, post, slot=run_slot(run, run.step))
+        elif result.answer:
             self._post_answer(tx, run, to, result)
         elif result.outcome not in (Outcome.STOPPED, Outcome.JOINED):
             self.services.get(Outbox).put(tx, to, Post(result.cause), slot=run_slot(run, run.step))
         elif run.state is not RunState.QUEUED:  # only the preview goes, because `/stop` posts its own reply
             self.services.get(Outbox).remove(tx, to, run_slot(run, run.step))
-        if not result.answer and run.step:
+        if (is_silent or not result.answer) and run.step:
             self.services.get(Outbox).remove(tx, to, run_slot(run, "progress"))
         self._remove_slots(tx, to, run_slot(run, "note"))
         if not result.answer and not self._active_observer(run):  # an observer finishes its own panels
@@ -96,12 +107,24 @@ class ChatSource(Source):
         observer = self._observers.get(run.session)
         return observer if observer and observer.run.id == run.id and not observer.is_closed else None
 
-    def _on_run_ended(self, run: Run, to: Address, result: RunResult) -> None:
+    def _on_run_ended(self, run: Run, to: Address, result: RunResult, *, has_reacted: bool) -> None:
         """Stop the previews, and react to the message with the run's outcome."""
         self.services.get(BacklogSignal).on_turn_ended()
         if observer := self._active_observer(run):
             observer.stop_previews()
-        if run.id in self._runs_marked_seen or result.outcome is Outcome.JOINED:
-            self._runs_marked_seen.discard(run.id)
+        was_marked_seen = run.id in self._runs_marked_seen
+        self._runs_marked_seen.discard(run.id)
+        if (was_marked_seen or result.outcome is Outcome.JOINED) and not (has_reacted or run.spec.may_ignore):
             succeeded = result.answer or result.outcome is Outcome.JOINED
             self.services.get(Sender).react(to, Reaction.DONE if succeeded else Reaction.FAILED)
+
+
+def _is_silent(run: Run, result: RunResult) -> bool:
+    """Return whether the model chose to say nothing. Some do that with an empty answer, which is otherwise an error."""
+    if result.answer:
+        return silence.is_silent(result.answer.text)
+    return run.spec.may_ignore and isinstance(result.cause, Phrase) and result.cause.template == _EMPTY_ANSWER
+
+
+def _has_reacted(tx: Tx, run: Run) -> bool:
+    return any(status.call.name == "react" and not status.failed for status in progress.load_finished_calls(tx, run))

@@ -18,7 +18,7 @@ from core.runs.queue import Pool, RunQueue
 from core.runs.run import STOPPED, Run, RunSpec, RunState, SourceKind
 from core.runs.runner import Runner
 from core.services import Services
-from core.sessions import inbox_holds, inbox_rows, sessions
+from core.sessions import inbox_holds, inbox_rows, routing, sessions
 from core.sessions.inbox_event import InboxEvent
 from core.sessions.sessions import Conversation, Session
 from core.settings.effective import agent_at
@@ -42,7 +42,8 @@ def submit_message(services: Services, tx: Tx, inbox_event: InboxEvent, prompt: 
     session = sessions.get(tx, inbox_event.session(tx))
     display = services.profile.settings.display_for(inbox_event.to.platform, session.options.get("display"))
     mode = display.busy_input_mode
-    spec = make_spec(services, inbox_event, prompt, joins=mode != "queue")
+    is_overheard = routing.is_overheard(services.profile.settings.platform(inbox_event.to.platform), inbox_event.event)
+    spec = make_spec(services, inbox_event, prompt, joins=mode != "queue", may_ignore=is_overheard)
     if _is_late(inbox_event) or inbox_holds.has_held_turn(tx, inbox_event) or not _fits(services, tx, session.id, spec):
         _hold(services, tx, inbox_event, spec)
         return

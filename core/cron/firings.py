@@ -21,6 +21,7 @@ from core.platforms.types import Post
 from core.runs.queue import Pool, RunQueue
 from core.runs.run import Outcome, RunSpec, SourceKind
 from core.runs.runner import Runner
+from core.runs.silence import SILENT, is_silent
 from core.services import Services
 from core.sessions import sessions
 from core.sessions.admins import admin_chats
@@ -28,7 +29,6 @@ from core.storage.sqlite import Tx
 
 log = logging.getLogger(__name__)
 
-SILENT = "[SILENT]"
 _INSTRUCTIONS = f"""\
 You are running a scheduled job. Nobody is watching, so ask no questions. Your last message is delivered for you: \
 write it for its readers, and do not send it yourself. If there is nothing to report, answer only {SILENT}."""
@@ -98,10 +98,6 @@ class Firing:
         """Whether it has an answer of which its saved output may be the only copy."""
         has_answer = self.outcome in (Outcome.DONE, Outcome.OUT_OF_STEPS) and not is_silent(self.output or "")
         return has_answer and self.delivery is not DeliveryStatus.DELIVERED
-
-
-def is_silent(output: str) -> bool:
-    return output.strip("*_`. ").upper() in ("", SILENT)
 
 
 def latest_by(tx: Tx, column: str, value: object) -> Firing | None:

@@ -41,6 +41,8 @@ class Job:
     script: str = ""  # in the home's `scripts` folder
     no_agent: bool = False  # the script's output is the message
     workdir: str = ""
+    # The ids and names of the people whom its result mentions in a room. None: the owner, if it runs only once.
+    notify: tuple[tuple[str, str], ...] | None = None
 
     @property
     def title(self) -> str:

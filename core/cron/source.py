@@ -9,8 +9,21 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from core.base.errors import UserError
-from core.base.text import Markdown, Phrase, Text, block, code, italic, lines, plain_text, shorten, truncate
-from core.cron import firings, jobs, scripts, targets
+from core.base.text import (
+    Markdown,
+    Phrase,
+    Text,
+    block,
+    code,
+    italic,
+    join_text,
+    lines,
+    mention,
+    plain_text,
+    shorten,
+    truncate,
+)
+from core.cron import firings, jobs, schedules, scripts, targets
 from core.cron.firings import Firing, ScriptState
 from core.cron.jobs import Job
 from core.delivery import readers
@@ -24,6 +37,7 @@ from core.runs.observer import RunObserver
 from core.runs.queue import RunQueue
 from core.runs.run import STOPPED, Outcome, Run, RunEnded, RunResult, RunSpec, SourceKind
 from core.runs.runner import Runner
+from core.runs.silence import is_silent
 from core.runs.source import Source
 from core.sessions import membership, sessions, transcript
 from core.sessions.admins import admin_chats, tell_admins
@@ -186,7 +200,7 @@ class JobSource(Source):
         raise RunEnded
 
     def _deliver(self, tx: Tx, firing: Firing, job: Job, output: str) -> None:
-        if firings.is_silent(output):
+        if is_silent(output):
             return
         try:
             chats = targets.resolve(self.services, job)
@@ -194,10 +208,15 @@ class JobSource(Source):
             self._report_no_target(tx, firing, job, error.text)
             return
         settings = self.services.profile.settings.cron
-        heading = italic(Phrase("Job: {name}", name=job.title)) if settings.wrap_response else None
-        post = Post(lines(heading, output if job.no_agent else Markdown(output)))
+        is_once = isinstance(schedules.parse(job.schedule, None), schedules.Once)
+        heading = f"⏰ {job.title}" if is_once else Phrase("Job: {name}", name=job.title)
+        text = lines(italic(heading) if settings.wrap_response else None, output if job.no_agent else Markdown(output))
+        default = ((job.owner.id, job.owner.name),) if is_once else ()
+        mentions = join_text(" ", (mention(*person) for person in (default if job.notify is None else job.notify)))
         tx.run("UPDATE firings SET unsent = ? WHERE id = ?", len(chats) or None, firing.id)
         for number, to in enumerate(chats):
+            is_in_own_room = to == job.origin and not to.direct
+            post = Post(lines(text, mentions if mentions and is_in_own_room else None))
             self.services.get(Outbox).put(tx, replace(to, asker=job.owner.id), post, slot=f"job:{firing.id}:{number}")
             if settings.mirror_delivery:
                 self._mirror(tx, job, to, output)

@@ -88,10 +88,13 @@ def has_background_capacity(tx: Tx, execution: Execution) -> bool:
     in_flight = tx.value(
         "SELECT count(*) FROM batches WHERE person = ? AND ended_at IS NULL AND background", execution.caller.id
     )
-    chain = tx.value(
-        "SELECT count(*) FROM runs WHERE session = ? AND root = ?", execution.session.id, execution.run.root
-    )
-    return bool(in_flight < execution.profile.settings.delegation.background_limit and chain < MAX_CHAINED_BATCHES)
+    return in_flight < execution.profile.settings.delegation.background_limit and may_extend_chain(tx, execution.run)
+
+
+def may_extend_chain(tx: Tx, run: Run) -> bool:
+    """Whether work that this run leaves in the background may start yet another turn."""
+    chain: int = tx.value("SELECT count(*) FROM runs WHERE session = ? AND root = ?", run.session, run.root)
+    return chain < MAX_CHAINED_BATCHES
 
 
 def start(

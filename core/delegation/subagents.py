@@ -7,7 +7,6 @@ import time
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from core.base.host import Host
 from core.base.text import Phrase, lines
 from core.delegation import batches, live_log, results, watchdog
 from core.delegation.batches import Batch
@@ -17,7 +16,7 @@ from core.models.messages import User
 from core.platforms.types import Post
 from core.runs.leftovers import stop_processes
 from core.runs.observer import RunObserver
-from core.runs.queue import Pool, RunQueue
+from core.runs.queue import RunQueue
 from core.runs.run import Outcome, Run, RunResult
 from core.runs.source import Source, source_of
 from core.services import Services
@@ -71,14 +70,11 @@ class SubagentSource(Source):
         self._progress.show(tx, batch)
 
     def _start_next_turn(self, tx: Tx, batch: Batch) -> None:
-        """Queue the turn that receives a background batch's results. It has the parent's process, pool and budget."""
+        """Queue the turn that receives a background batch's results."""
         parent = batch.parent_run(tx)
-        [(host, pool, size)] = tx.all("SELECT host, pool, pool_size FROM runs WHERE id = ?", parent.id)
         prompt = User("", preface=_RESULTS_PREFACE.format(id=batch.id, results=batches.results(tx, batch)))
         spec = replace(parent.spec, prompt=prompt, joins=False)
-        self.services.get(RunQueue).enqueue(
-            tx, parent.session, spec, parent=parent, pool=pool and Pool(pool, size), host=Host.parse(host)
-        )
+        self.services.get(RunQueue).enqueue_follow_up(tx, parent, spec)
 
     def _log_of(self, run: Run) -> LiveLog:
         return LiveLog(self.services.home, self.services.secrets, run.spec.about)

@@ -1,10 +1,11 @@
 """The forms in which a post can be shown, and the platform messages that each form takes."""
 
 import shutil
+from dataclasses import replace
 from enum import Enum, auto
 from pathlib import Path
 
-from core.base.text import Phrase, italic
+from core.base.text import Phrase, Style, italic
 from core.delivery.localize import Localizer
 from core.delivery.message_group import FIRST_FILE_PART, MessageGroup, Parts
 from core.delivery.outbox import OutboxMessage
@@ -41,7 +42,8 @@ class Layout:
         if self.form is Form.FILE:
             notice = self._notice(Phrase("This message could not be shown as text, so it was sent as a file."))
             return self._text_as_file() | group.text_parts([notice], message.keys) | files
-        body = message.parse() if self.form is Form.STYLED else message.parse().without_styles()
+        body = message.parse()
+        body = _resolve_mentions(body, group) if self.form is Form.STYLED else body.without_styles()
         takes_files = isinstance(group.adapter, UploadsFiles) and not group.adapter.limits.append_only
         if not (self.may_shorten and takes_files):
             return group.text_parts(group.split(body), message.keys) | files
@@ -63,3 +65,15 @@ class Layout:
 
     def _notice(self, text: Phrase) -> StyledText:
         return self._localizer.render(italic(text) if self.form is Form.STYLED else text)
+
+
+def _resolve_mentions(body: StyledText, group: MessageGroup) -> StyledText:
+    """Give the adapter the mentions of its own platform's users. Any other stays as a name."""
+    marks = []
+    for mark in body.marks:
+        platform, _, user = mark.detail.partition(":")
+        if mark.style is not Style.MENTION:
+            marks.append(mark)
+        elif group.adapter.limits.mentions and platform == group.to.platform and not group.to.direct:
+            marks.append(replace(mark, detail=user))
+    return StyledText(body.text, tuple(marks))

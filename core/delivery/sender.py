@@ -22,9 +22,11 @@ from core.delivery.rate_limiter import RateLimiter
 from core.delivery.undelivered import Failure
 from core.history import kept
 from core.platforms.adapter import (
+    AddsReactions,
     CallKind,
     ClearsTyping,
     EditsMessages,
+    Emoji,
     PlatformError,
     Reaction,
     SendsReactions,
@@ -180,6 +182,15 @@ class Sender:
 
         task = self._indicator_tasks.start(keep_typing())
         return stop
+
+    async def add_reaction(self, to: Address, emoji: Emoji) -> None:
+        """Answer the message `to.reply_to` with an emoji. Raises `PlatformError`."""
+        adapter = self._services.adapters[to.platform]
+        assert isinstance(adapter, AddsReactions)
+        if earlier := self._reaction_tasks.get(to):
+            await asyncio.wait([earlier])
+        async with self._rate_limiters[to.platform].permit(to, CallKind.REACT):
+            await adapter.add_reaction(to, emoji)
 
     def react(self, to: Address, reaction: Reaction) -> None:
         """React to the message `to.reply_to` in the background. Nothing depends on it, so a failure is only logged."""

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, runtime_checkable
 
 from core.platforms.styled import StyledText
 from core.platforms.types import Address, Attachment, ButtonStyle, IncomingEvent, Quote
@@ -97,6 +97,7 @@ class Limits:
     max_download_bytes: int = 20 * 2**20
     max_upload_bytes: int = 10 * 2**20
     backfills_channels: bool = False  # a channel is one conversation, so a mention there gets the messages before it
+    mentions: bool = False  # the adapter renders `Style.MENTION`; any other gets the name as plain text
     command_prefix: str = "/"  # starts a typed command; not "/" where the platform intercepts slash commands
 
 
@@ -252,6 +253,17 @@ class SendsReactions(Protocol):
 
     async def react(self, to: Address, reaction: Reaction) -> None:
         """React to the message `to.reply_to`, replacing the bot's earlier reaction."""
+
+
+Emoji = Literal["👍", "👎", "👌", "👀", "🎉", "❤", "🙏", "😁", "🤔"]  # Telegram takes only certain ones
+
+
+@runtime_checkable
+class AddsReactions(Protocol):
+    """An adapter that can answer a message with an emoji."""
+
+    async def add_reaction(self, to: Address, emoji: Emoji) -> None:
+        """React to the message `to.reply_to`, replacing the reaction for `Reaction.SEEN`."""
 
 
 @runtime_checkable

@@ -92,6 +92,7 @@ class IncomingMessage:
     attachments: tuple[Attachment, ...] = ()
     album: str = ""  # shared by messages that were sent as one
     opens_thread: bool = False  # posted outside any thread; the answer will start the thread `to.thread`
+    to_someone_else: bool = False  # it starts with a mention of another person or group
     sent_at: float = field(default=0, compare=False)  # by the platform's clock; 0 if it gives no time
     edited_at: float = 0  # set if this event is an edit of the message with the same `id`
 

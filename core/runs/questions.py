@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from core.base.errors import UserError
-from core.base.text import Phrase, Text, block, italic, lines
+from core.base.text import Phrase, Text, block, italic, lines, mention
 from core.delivery.outbox import Outbox
 from core.platforms.types import Caller, Post
 from core.runs import rows
@@ -15,7 +15,7 @@ from core.runs.queue import RunQueue
 from core.runs.run import Run
 from core.runs.source import source_of
 from core.services import Services
-from core.sessions.admins import forward_approval_request
+from core.sessions.admins import forward_approval_request, mention_admins
 from core.storage import records
 from core.storage.sqlite import Row, Tx
 from core.storage.tasks import check_repeatedly, retry_storage
@@ -128,6 +128,8 @@ class Questions:
             records.dump(masked),
             time.time() + seconds,
         )
+        if body.approval and (mentions := self._mention_approvers(tx, run, body)):
+            post = replace(post, text=lines(post.text, mentions))
         if self._show(tx, run, question_id, body, post):
             tx.after_commit(self._asked.set)
         else:
@@ -189,6 +191,16 @@ class Questions:
             return None if due is None else due - time.time()
 
         await check_repeatedly(check, self._asked)
+
+    def _mention_approvers(self, tx: Tx, run: Run, body: QuestionBody) -> Text:
+        """Return mentions of the people who can answer a request, if it is shown in a room."""
+        root = rows.get(tx, run.root) if run.root else None
+        caller, at = run.spec.caller, run.spec.origin or (root.spec.origin if root else None)
+        if at is None or at.direct:
+            return ""
+        if body.for_caller or caller.is_admin:
+            return mention(caller.id, caller.name)
+        return mention_admins(self._services, tx, at)
 
     def _expire(self, tx: Tx) -> float | None:
         """Close the questions whose time is up, and return when the next one expires."""

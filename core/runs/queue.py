@@ -63,6 +63,13 @@ class RunQueue:
         self.advance(tx, session)
         return run_id
 
+    def enqueue_follow_up(self, tx: Tx, parent: Run, spec: RunSpec) -> int:
+        """Queue a run that carries on an earlier one's work, with that run's session, process, pool and budget."""
+        [(host, pool, size)] = tx.all("SELECT host, pool, pool_size FROM runs WHERE id = ?", parent.id)
+        return self.enqueue(
+            tx, parent.session, spec, parent=parent, pool=pool and Pool(pool, size), host=Host.parse(host)
+        )
+
     def advance(self, tx: Tx, session: str) -> None:
         """Let a session's next run be claimed, unless the session has one in progress."""
         query = """

@@ -52,6 +52,7 @@ class RunSpec:
     max_steps: int | None = None
     idle_seconds: float | None = None  # in place of `agent.gateway_timeout`
     attended: bool = True  # someone is waiting for it
+    may_ignore: bool = False  # nobody asked the bot outright, so it shows nothing unless it has something to say
     joins: bool = False  # its prompt may be added to the same caller's run in progress instead
     follows: int | None = None  # its prompt is added to this run, because both waited in one backlog
 

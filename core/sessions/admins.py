@@ -3,9 +3,10 @@
 import logging
 from dataclasses import replace
 
-from core.base.text import Phrase, Text, code
+from core.base.text import Phrase, Text, code, join_text, mention
 from core.delivery.outbox import Outbox, OutboxMessage
 from core.platforms.adapter import LocalChat
+from core.platforms.audience import Audience
 from core.platforms.types import OPERATOR, Address, Post
 from core.services import Services
 from core.sessions import authorization
@@ -13,6 +14,8 @@ from core.sessions.sessions import Conversation
 from core.storage.sqlite import Tx
 
 log = logging.getLogger(__name__)
+
+MAX_MENTIONED_ADMINS = 3
 
 
 def home_channel(services: Services, platform: str) -> Address | None:
@@ -43,6 +46,21 @@ def admin_chats(services: Services, tx: Tx) -> list[Address]:
         if (chat := private_chat(tx, f"{platform}:{admin}"))
     ]
     return private or [home for platform in platforms if (home := home_channel(services, platform))]
+
+
+def mention_admins(services: Services, tx: Tx, at: Address) -> Text:
+    """Mention a few of a room's admins: those who last used the bot there, or else elsewhere, or else the first."""
+    users = authorization.admin_ids(services.profile.settings, at.platform, direct=False)
+    query = """
+        SELECT s.audience = ?2 AS is_here, s.active_at, json_extract(r.work, '$.caller.name')
+        FROM sessions s JOIN runs r ON r.session = s.id WHERE s.owner = ?1 AND json_extract(r.work, '$.caller.id') = ?1
+        ORDER BY is_here DESC, s.active_at DESC LIMIT 1
+    """
+    admins = [f"{at.platform}:{user}" for user in users]
+    known = [(*row, admin) for admin in admins for row in tx.all(query, admin, Audience.room(at).key)]
+    chosen = sorted([row for row in known if row[0]] or known, reverse=True)[:MAX_MENTIONED_ADMINS]
+    mentions = [mention(admin, name) for *_, name, admin in chosen] or [mention(admin, "admin") for admin in admins[:1]]
+    return join_text(" ", mentions)
 
 
 def tell_admins(services: Services, tx: Tx, text: Text) -> None:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
+from core.delivery.outbox import find_slot
 from core.platforms.types import Address, ButtonPress, IncomingEvent, IncomingMessage
 from core.sessions.sessions import Conversation
 from core.storage.sqlite import Tx
@@ -55,6 +56,8 @@ def is_addressed(tx: Tx, platform: PlatformSettings, event: IncomingEvent) -> bo
     if event.sender.bot:
         # A reply or a shared thread does not count for a bot, or two bots could answer each other for ever.
         return needs_no_mention and platform.allow_bots == "all" and not (event.quote and event.quote.ours)
+    if event.to_someone_else and not (event.to.direct or mentions_bot(platform, event) or _may_be_an_answer(tx, event)):
+        return False
     return (
         needs_no_mention
         or (event.quote is not None and event.quote.ours)
@@ -62,6 +65,13 @@ def is_addressed(tx: Tx, platform: PlatformSettings, event: IncomingEvent) -> bo
         or mentions_bot(platform, event)
         or (not platform.thread_require_mention and _has_joined_thread(tx, event.to))
     )
+
+
+def is_overheard(platform: PlatformSettings, event: IncomingEvent) -> bool:
+    """Return whether a message gets a turn only because no mention is needed where it was sent."""
+    if isinstance(event, ButtonPress) or event.to.direct:
+        return False
+    return not (mentions_bot(platform, event) or (event.quote is not None and event.quote.ours))
 
 
 def mentions_bot(platform: PlatformSettings, message: IncomingMessage) -> bool:
@@ -80,6 +90,20 @@ def conversation_of(settings: Settings, event: IncomingEvent) -> Conversation:
 
 def _is_listed(to: Address, places: Collection[str]) -> bool:
     return "*" in places or to.chat in places or (bool(to.thread) and to.thread in places)
+
+
+def _may_be_an_answer(tx: Tx, message: IncomingMessage) -> bool:
+    """Return whether the bot may be waiting for this message, as when it has asked "Who should review it?"."""
+    to, quote = message.to, message.quote
+    slot = find_slot(tx, to, quote.ref) if quote and quote.ours else None
+    if slot and slot.startswith(("card:", "question:")):
+        return True
+    query = """
+        SELECT 1 FROM questions q JOIN runs r ON r.id = q.run JOIN sessions s ON s.id = r.session
+        WHERE q.state = 'open' AND NOT coalesce(json_extract(q.body, '$.approval'), 0) AND s.conversation IN (?, ?)
+    """
+    keys = (Conversation(to.platform, to.chat, to.thread, person).key for person in (message.sender.id, ""))
+    return bool(tx.value(query, *keys))
 
 
 def _has_joined_thread(tx: Tx, to: Address) -> bool:

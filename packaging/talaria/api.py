@@ -11,6 +11,7 @@ from core.commands.command import Arg, CommandContext, Reply, RestOfLine, Surfac
 from core.platforms.adapter import (
     Adapter,
     AdapterHost,
+    AddsReactions,
     CallKind,
     ClearsTyping,
     DescribesRooms,
@@ -62,6 +63,7 @@ __all__ = [
     "Adapter",
     "AdapterHost",
     "Address",
+    "AddsReactions",
     "Arg",
     "Attachment",
     "Author",

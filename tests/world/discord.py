@@ -121,10 +121,14 @@ class Discord(Simulator):
                 return self._interact(2, channel, user, {"id": command["id"], "name": name[1:], "options": options})
             text = text if channel.user else f"@talaria {text}"
         content = re.sub(r"(?i)@talaria\b", f"<@{BOT}>", text)
+        content = re.sub(r"^@(\w+)", self._mention, content)
         attachments = [self.api.attach(file) for file in files]
         message = self.new_message(channel, user, content, reply_to, attachments=attachments, **fields)
         self._last_event = self.announce("MESSAGE_CREATE", message)
         return message["id"]
+
+    def _mention(self, typed):
+        return next((f"<@{user['id']}>" for user in self.users.values() if user["username"] == typed[1]), typed[0])
 
     async def edit_as_author(self, chat, thread, ref, text):
         messages, content = self.channels[thread or chat].messages, re.sub(r"(?i)@talaria\b", f"<@{BOT}>", text)

@@ -291,6 +291,8 @@ class Api:
         patterns = {"everyone": r"@everyone|@here", "roles": r"<@&\d+>", "users": r"<@!?\d+>"}
         for kind in body.get("allowed_mentions", {"parse": patterns}).get("parse", ()):
             shown.pings += re.findall(patterns[kind], message["content"])
+        allowed = body.get("allowed_mentions", {}).get("users", ())
+        shown.pings += [user for user in allowed if f"<@{user}>" in message["content"]]
 
     def _delete(self, call):
         del call.channel.messages[self._message(call)["id"]]

@@ -129,7 +129,7 @@ class Simulator(ABC):
 
     @abstractmethod
     async def say(self, chat, thread, user, text, *, reply_to=None, files=()):
-        """Post a message and return its ref. `@talaria` in the text becomes a real mention.
+        """Post a message and return its ref. `@talaria`, and a leading `@name`, become real mentions.
 
         Text that starts with a slash is sent the way a person would run that command on this platform.
         It works while the gateway is down, too.

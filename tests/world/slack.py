@@ -98,6 +98,7 @@ class Slack(Simulator):
     async def say(self, chat, thread, user, text, *, reply_to=None, files=(), **extra):
         text = re.sub(r"https?://[^\s&]+", r"<\g<0>>", escape(text))
         text = re.sub(r"(?i)@talaria\b", f"<@{BOT}>", text)
+        text = re.sub(r"^@(\w+)", self._mention, text)
         if text.startswith("/"):
             if self.sockets and not (thread or reply_to or files or self.users[user]["is_bot"]):
                 return await self._command(chat, user, text)
@@ -122,6 +123,9 @@ class Slack(Simulator):
         if self.channels[chat].joined:
             self._last = [await self.emit(event) for event in events]
         return record["ts"]
+
+    def _mention(self, typed):
+        return next((f"<@{user['id']}>" for user in self.users.values() if user["name"] == typed[1]), typed[0])
 
     async def edit_as_author(self, chat, thread, ref, text):
         record, text = self.channels[chat].records[ref], re.sub(r"(?i)@talaria\b", f"<@{BOT}>", escape(text))

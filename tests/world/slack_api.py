@@ -42,7 +42,7 @@ METHODS = {
 }
 POST_BURST = 3  # a channel takes one message a second, after these
 STREAM_SECONDS = 300
-EMOJI = {"eyes": "👀", "white_check_mark": "✅", "x": "❌"}
+EMOJI = {"eyes": "👀", "white_check_mark": "✅", "x": "❌", "+1": "👍", "tada": "🎉"}
 
 
 class WebApi:

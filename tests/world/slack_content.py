@@ -63,6 +63,10 @@ def _read_rich_text(boxes, seen):
     for box in boxes:
         require(box["type"] in BOXES and box["elements"])
         for element in box["elements"]:
+            if element["type"] == "user":
+                seen["text"] += f"<@{element['user_id']}>"
+                seen["pings"].append(element["user_id"])
+                continue
             require(element["type"] in ("text", "link") and element["text"])
             require(set(element.get("style", ())) <= {"bold", "italic", "strike", "code"})
             require(element["type"] == "text" or 0 < len(element["url"]) <= 3000)
@@ -74,7 +78,7 @@ def _read_rich_text(boxes, seen):
 
 
 def _ends_line(box):
-    return box["elements"][-1]["text"].endswith("\n")
+    return box["elements"][-1].get("text", "").endswith("\n")
 
 
 def _read_actions(buttons, seen):

@@ -27,6 +27,7 @@ _FAULTS = {  # the kind of call that `fail_next` and `fail_for` name
     "sendChatAction": "typing",
     "getUpdates": "poll",
 }
+_USER_LINK = re.compile(r"tg://user\?id=(\d+)")
 _ENTITIES = ("bold", "italic", "strikethrough", "code", "pre", "text_link", "blockquote")
 
 
@@ -322,9 +323,10 @@ class BotApi:
 
 
 def mentions_in(text, entities):
-    """Telegram notifies each `@username` that is outside code and links."""
+    """Telegram notifies each `@username` that is outside code and links, and each user that a link names."""
     opaque = [each for each in json.loads(entities) if each["type"] in ("code", "pre", "text_link")]
-    return [
+    by_id = [found[1] for each in opaque if (found := _USER_LINK.fullmatch(each.get("url", "")))]
+    return by_id + [
         found[1]
         for found in re.finditer(r"(?<!\w)@(\w{4,32})", text, re.ASCII)
         if not any(0 <= utf16_length(text[: found.start()]) - each["offset"] < each["length"] for each in opaque)
@@ -347,7 +349,7 @@ def checked_content(text, entities, reply_markup):
         if {"code", "pre"} & set(enclosing) or (kind == "blockquote" and kind in enclosing):
             raise Violation("entities are wrongly nested")
     for url in (urlsplit(each["url"]) for each in entities if each["type"] == "text_link"):
-        if url.scheme not in ("http", "https") or "." not in url.hostname:
+        if not _USER_LINK.fullmatch(url.geturl()) and (url.scheme not in ("http", "https") or "." not in url.hostname):
             raise Violation(f"entity URL '{url.geturl()}' is invalid: Wrong HTTP URL")
     code = "".join(encoded[start:end].decode("utf-16-le") for kind, start, end in spans if kind in ("code", "pre"))
     buttons = [button for row in json.loads(reply_markup).get("inline_keyboard", ()) for button in row]

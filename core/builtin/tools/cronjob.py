@@ -11,6 +11,8 @@ from core.cron.jobs import Job, StoredJob, audience_of
 from core.cron.service import JobService
 from core.delivery.readers import audience_at
 from core.guard.risks import Crossing
+from core.history.rooms import Rooms
+from core.platforms.adapter import HistoryWindow, PlatformError
 from core.platforms.audience import Audience, describe
 from core.runs.run import SourceKind
 from core.storage.sqlite import Tx
@@ -18,6 +20,8 @@ from core.tools.registry import ToolRegistry
 from core.tools.tool import Effect, ToolContext, tool
 
 MAX_LISTED_JOBS = 50
+MAX_NOTIFIED = 5
+MAX_MESSAGES_SEARCHED = 200  # for the people to notify
 
 
 def _service_for(ctx: ToolContext) -> JobService:
@@ -51,6 +55,33 @@ async def _crossing(
     return Crossing(content, join_text(", ", map(describe, ordered)), ",".join(reader.key for reader in ordered))
 
 
+async def _find_people(ctx: ToolContext, names: list[str]) -> tuple[tuple[str, str], ...]:
+    """Return the id and name of each person, from among the caller and those who have written in the room lately."""
+    execution, at = ctx.execution, ctx.execution.spec.origin
+    if len(names) > MAX_NOTIFIED:
+        raise UserError("A job can notify at most {count} people.", count=MAX_NOTIFIED)
+    caller = execution.caller
+    people = {caller.id: caller.name}
+    if at and Audience.room(at) == execution.audience and set(names) - {"me"}:
+        room = at if at.private_thread else replace(at, thread="")
+        try:
+            window = HistoryWindow(MAX_MESSAGES_SEARCHED, max_threads=5)
+            messages = await execution.services.get(Rooms).read(room, window, seconds=20)
+        except PlatformError as error:
+            raise UserError("The room's people could not be looked up: {cause}", cause=str(error)) from None
+        people |= {
+            f"{at.platform}:{each.author_id}": each.author for each in messages if each.author_id and not each.ours
+        }
+    found = {}
+    for name in names:
+        wanted = name.removeprefix("@").casefold()
+        matches = [person for person, its in people.items() if wanted in (its.casefold(), *its.casefold().split())]
+        if len(matches := [caller.id] if name == "me" else matches) != 1:
+            raise UserError("Nobody, or more than one person, called {name} has written here lately.", name=name)
+        found[matches[0]] = people[matches[0]]
+    return tuple(found.items())
+
+
 @tool(
     toolset="cronjob",
     effect=Effect.UNREPEATABLE,
@@ -68,9 +99,11 @@ async def cronjob(
     repeat: int | None = None,
     skills: list[str] | None = None,
     deliver: str | None = None,
+    notify: list[str] | None = None,
 ) -> str:
     """Manage reminders and scheduled jobs. schedule: 30m (once), every 2h, five-field cron or an ISO time. A job
-    knows only its prompt, and its answer comes to this chat unless deliver is local or PLATFORM[:CHAT[:THREAD]]."""
+    knows only its prompt, and its answer comes to this chat unless deliver is local or PLATFORM[:CHAT[:THREAD]].
+    notify: in a room, the names of the people it is for, or "me". A one-time job notifies the user by default."""
     execution, services = ctx.execution, ctx.execution.services
     service = _service_for(ctx)
     toolsets = services.get(ToolRegistry).toolsets(execution)
@@ -78,6 +111,8 @@ async def cronjob(
         raise UserError("Delivering to another chat needs the messaging toolset.")
     fields = {"schedule": schedule, "prompt": prompt, "name": name, "repeat": repeat, "deliver": deliver or None}
     changes: dict[str, Any] = {key: value for key, value in fields.items() if value is not None}
+    if notify is not None:
+        changes["notify"] = await _find_people(ctx, notify)
     if skills is not None:
         changes["skills"] = await service.check_skills(skills)
     if changes.keys() & {"prompt", "skills"}:  # a job must not get more tools than the run that wrote its prompt

@@ -1,4 +1,4 @@
-"""Tools that send files to the current chat, and list and write to other chats."""
+"""Tools that react and send files in the current chat, and list and write to other chats."""
 
 import asyncio
 import posixpath
@@ -10,15 +10,20 @@ from core.base.secrets import Secrets
 from core.base.text import Markdown, code
 from core.delivery import readers, undelivered
 from core.delivery.outbox import Outbox
+from core.delivery.sender import Sender
 from core.guard.risks import Access, Crossing
 from core.history.quoting import name_label
+from core.platforms.adapter import AddsReactions, Emoji, PlatformError
 from core.platforms.audience import Audience
 from core.platforms.types import Address, Post
+from core.runs.execution import Execution
+from core.runs.run import SourceKind
+from core.runs.silence import SILENT
 from core.sessions import known_rooms
 from core.sessions.admins import home_channel, private_chat
 from core.tools import scratch
 from core.tools.terminal import granted_files, open_terminal, read_risk
-from core.tools.tool import Effect, ToolContext, tool
+from core.tools.tool import Effect, Output, ToolContext, tool
 
 OUTCOME_WAIT_SECONDS = 30
 
@@ -74,6 +79,25 @@ async def list_chats(ctx: ToolContext) -> str:
     joined = await known_rooms.list_joined_by(services, caller.id)
     found += (f"{at.label}: the room {name_label(name)}" if name else at.label for at, name in joined.items())
     return "\n".join([*found, "A room is listed if the user is in it and you are in use there."])
+
+
+def _can_react(execution: Execution) -> bool:
+    origin = execution.spec.origin
+    adapter = execution.services.adapters.get(origin.platform) if origin else None
+    return execution.spec.source is SourceKind.CHAT and adapter is not None and isinstance(adapter, AddsReactions)
+
+
+@tool(toolset="messaging", effect=Effect.REPEATABLE, available_if=_can_react, deferred=True)
+async def react(ctx: ToolContext, emoji: Emoji) -> Output:
+    """React to the user's message instead of answering it. This ends your turn."""
+    to = ctx.execution.spec.origin
+    if not (to and to.reply_to):
+        raise UserError("There is no message to react to. Answer in words.")
+    try:
+        await ctx.execution.services.get(Sender).add_reaction(to, emoji)
+    except PlatformError as error:
+        raise UserError("The reaction failed: {cause}. Answer in words.", cause=str(error)) from None
+    return Output(SILENT, final=True)
 
 
 def _resolve_target(ctx: ToolContext, target: str) -> Address:

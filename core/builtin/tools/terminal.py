@@ -8,6 +8,7 @@ from typing import Literal
 from core.approvals.approvals import Approvals
 from core.base.errors import UserError
 from core.base.text import mark_cut
+from core.delegation.process_watcher import ProcessWatcher
 from core.guard.rights import Right
 from core.guard.risks import Shell
 from core.network.permissions import Permissions
@@ -72,7 +73,9 @@ async def terminal(
         terminals.process_registry.check_limit(execution.session.id, execution.caller.id)
         shell_process = await shell.start(command, permissions_of(ctx), workdir=workdir)
         started = terminals.process_registry.add(execution.session.id, execution.caller.id, shell_process)
-        return Output(f"Started {started.id}. Follow it with the `process` tool.{note}")
+        is_watched = await execution.services.get(ProcessWatcher).watch(execution, started)
+        wake_note = "You will be woken when it ends." if is_watched else "You will not be told when it ends."
+        return Output(f"Started {started.id}. Follow it with the `process` tool. {wake_note}{note}")
     seconds = _effective_timeout(ctx, timeout)
     shell_process = await shell.run(command, permissions_of(ctx), seconds=seconds, workdir=workdir)
     return format_result(shell, shell_process, seconds, note)
@@ -106,7 +109,8 @@ async def process(
     if action == "list":
         rows = [f"{entry.id} {_format_status(entry.shell)} {entry.command}" for entry in _caller_processes(ctx)]
         return "\n".join(rows) or "No processes."
-    shell_process = _get_process(ctx, session_id).shell
+    background_process = _get_process(ctx, session_id)
+    shell_process = background_process.shell
     if action in ("write", "submit", "close"):
         if not shell_process.running:
             raise UserError("That process has ended.")
@@ -115,6 +119,8 @@ async def process(
     if action == "kill":
         await shell_process.kill()
     await shell_process.wait(_effective_timeout(ctx, timeout) if action == "wait" else 0)
+    if not shell_process.running:
+        await ctx.execution.services.get(ProcessWatcher).mark_reported(ctx.execution, background_process)
     output = ctx.execution.services.secrets.mask_unfinished(shell_process.output.text())
     if action != "log" and (excess := len(output) - OUTPUT_TAIL_CHARACTERS) > 0:
         output = mark_cut("", output[excess:], f"{excess} characters", whole="the process's log")
