@@ -426,7 +426,11 @@ async def test_history_has_a_threads_latest_messages_and_a_chats_threads(rig):
     first = await rig.hear("in the channel")
     thread = rig.platform.add_thread(rig.chat)
     await rig.send("Hello", to=(await rig.hear("old news", thread=thread)).to)
-    one, two, _ = [await rig.hear(text, thread=thread, user=rig.ben) for text in ("one", "two", "three")]
+    heard = []
+    for text in ("one", "two", "three"):
+        await asyncio.sleep(0.003)  # Discord's times are in milliseconds
+        heard.append(await rig.hear(text, thread=thread, user=rig.ben))
+    one, two, _ = heard
 
     async def read(at, *window, **more):
         return [each for each in await rig.adapter.read_history(at, HistoryWindow(*window, **more)) if each.text]

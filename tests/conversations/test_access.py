@@ -128,6 +128,7 @@ async def test_channel_lists_decide_where_the_bot_listens(world):
 
 @telegram
 async def test_only_allowed_topics_are_answered_and_a_topic_always_needs_a_mention(world):
+    world.configure_platform(history_backfill=False)
     ops = world.group()
     wanted, unwanted = ops.new_thread(), ops.new_thread()
     world.configure_platform(allowed_topics=[int(wanted.thread)], mention_patterns="^hey bot")

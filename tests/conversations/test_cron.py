@@ -66,7 +66,7 @@ async def test_a_job_that_the_agent_made_reports_here_and_a_reply_goes_on_from_i
     await ana.says("check the stock in half an hour")
     await ana.sees('"state": "scheduled"')
     clock.ahead += 1801
-    report = await ana.sees("Job: stock", "Stock is fine.")
+    report = await ana.sees("⏰ stock", "Stock is fine.")
     job = next(filter(by_job, world.model.requests))
     assert "half an hour" not in job.text and "cronjob" not in job.text and "clarify" not in job.tools
 

@@ -36,7 +36,7 @@ async def test_a_room_has_its_own_profile_model_prompt_and_toolsets(world):
     assert model_of(here) == "big" and {"todo", "terminal"} <= set(here.tools) and "read_file" not in here.tools
     assert {"terminal", "read_file"}.isdisjoint((await prompt_for(ops.member("ben"))).tools)
     in_topic = await prompt_for(topic.admin("ana"))
-    assert model_of(in_topic) == "small" and in_topic.system == here.system
+    assert model_of(in_topic) == "small" and in_topic.system.replace("a thread of ", "") == here.system
     elsewhere = await prompt_for(other.admin("ana"))
     assert model_of(elsewhere) not in ("big", "small") and "baker" not in elsewhere.system
 

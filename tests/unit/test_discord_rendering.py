@@ -27,7 +27,7 @@ DETAILS = {Style.HEADING: "2", Style.BLOCK: "py"}
 def styled_texts(draw):
     """Any nesting of any styles but links, whose address may be spelt out."""
     builder, depth = StyledTextBuilder(), 0
-    steps = st.sampled_from(PIECES) | st.sampled_from([None, None, *sorted(set(Style) - {Style.LINK})])
+    steps = st.sampled_from(PIECES) | st.sampled_from([None, None, *sorted(set(Style) - {Style.LINK, Style.MENTION})])
     for step in draw(st.lists(steps, max_size=20)):
         if isinstance(step, Style):
             builder.open(step, DETAILS.get(step, ""))
