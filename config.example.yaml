@@ -588,10 +588,12 @@ platforms:
   #       provider: ""
   #       # Further instructions.
   #       system_prompt: ""
-  #   # With a mention, show the model what people said to each other since the bot last spoke.
+  #   # Show the model what is new in a thread, and with a mention in a Discord channel, what came before it.
   #   history_backfill: true
   #   # The most messages to look back over.
   #   history_backfill_limit: 50
+  #   # Days for which a room's messages are kept, on a platform that gives bots no history. 0: none are kept.
+  #   history_days: 30
   #   # In groups, answer only a mention, a reply or a command.
   #   require_mention: true
   #   # Regular expressions that count as a mention, in any case.
@@ -758,6 +760,8 @@ rooms:
   #     tokens: null
   #     # US dollars.
   #     dollars: null
+  #   # In place of the platform's `history_days`.
+  #   history_days: null
 
 security:
   # Let the web tools reach loopback and private addresses. Link-local ones stay blocked.

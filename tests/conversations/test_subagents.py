@@ -162,7 +162,7 @@ async def test_a_job_waits_for_its_children_and_they_may_ask_no_more_than_it(wor
     world.model.will(call("terminal", command=RISKY), when=by_child)
     await ana.asks("/cron add 1h tidy")
     await ana.says("/cron run tidy")
-    await ana.sees("Job: tidy", "All in", "may not ask")
+    await ana.sees("⏰ tidy", "All in", "may not ask")
     await ana.sees("needed an approval")
 
 
