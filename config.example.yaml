@@ -85,6 +85,8 @@ auxiliary:
     # key_env: ""
     # The wire format. Unset: the provider's. One of `chat_completions`, `anthropic_messages`, `codex_responses`.
     # api_mode: ""
+    # `entra_id` signs in to Azure with Microsoft Entra ID instead of a key.
+    # auth_mode: ""
     # Fields added to every request.
     # extra_body: {}
     # Unset or `auto`: the main model's.
@@ -117,6 +119,10 @@ auxiliary:
   vision:
   # Condenses web pages. Takes the keys of `auxiliary.approval`.
   web_extract:
+
+bedrock:
+  # Unset: `AWS_REGION`, or else `us-east-1`.
+  # region: ""
 
 budgets:
   # For one message, card or job, with its subagents.
@@ -206,6 +212,8 @@ delegation:
   # key_env: ""
   # The wire format. Unset: the provider's. One of `chat_completions`, `anthropic_messages`, `codex_responses`.
   # api_mode: ""
+  # `entra_id` signs in to Azure with Microsoft Entra ID instead of a key.
+  # auth_mode: ""
   # Fields added to every request.
   # extra_body: {}
   # Unset or `auto`: the main model's.
@@ -288,6 +296,8 @@ fallback_providers:
   #   key_env: ""
   #   # The wire format. Unset: the provider's. One of `chat_completions`, `anthropic_messages`, `codex_responses`.
   #   api_mode: ""
+  #   # `entra_id` signs in to Azure with Microsoft Entra ID instead of a key.
+  #   auth_mode: ""
   #   # Fields added to every request.
   #   extra_body: {}
   #   # Unset or `auto`: the main model's.
@@ -447,6 +457,8 @@ moa:
     #       # The wire format. Unset: the provider's. One of `chat_completions`, `anthropic_messages`,
     #       # `codex_responses`.
     #       api_mode: ""
+    #       # `entra_id` signs in to Azure with Microsoft Entra ID instead of a key.
+    #       auth_mode: ""
     #       # Fields added to every request.
     #       extra_body: {}
     #       # Unset or `auto`: the main model's.
@@ -483,13 +495,15 @@ model:
   # key_env: ""
   # The wire format. Unset: the provider's. One of `chat_completions`, `anthropic_messages`, `codex_responses`.
   # api_mode: ""
+  # `entra_id` signs in to Azure with Microsoft Entra ID instead of a key.
+  # auth_mode: ""
   # Fields added to every request.
   # extra_body: {}
   # The model's name. Unset: the provider's usual one.
   # default: ""
   # `auto` takes the first provider with a key.
   # provider: "auto"
-  # The window, in tokens. 0: from the built-in catalogue.
+  # The window, in tokens. 0: from the server or the built-in catalogue.
   # context_length: 0
   # The longest answer, in tokens. 0: the provider's choice.
   # max_tokens: 0
@@ -696,6 +710,8 @@ providers:
   #   key_env: ""
   #   # The wire format. Unset: the provider's. One of `chat_completions`, `anthropic_messages`, `codex_responses`.
   #   api_mode: ""
+  #   # `entra_id` signs in to Azure with Microsoft Entra ID instead of a key.
+  #   auth_mode: ""
   #   # Fields added to every request.
   #   extra_body: {}
   #   # The model to use when none is named.
@@ -823,7 +839,7 @@ stt:
   # provider: ""
   # A server of your own; it needs `base_url`.
   local:
-    # Unset: the provider's Whisper or Voxtral.
+    # Unset: the provider's usual one.
     # model: ""
     # Any server with OpenAI's `/audio/transcriptions`.
     # base_url: ""
@@ -907,6 +923,12 @@ tool_output:
   # max_bytes: 50000
   # The same limit, in lines.
   # max_lines: 2000
+
+vertex:
+  # Unset: the project of the credentials file.
+  # project_id: ""
+  # Where requests are served.
+  # region: "global"
 
 web:
   # `tavily`, `exa`, `firecrawl`, `searxng` or `duckduckgo`. Unset: the first with a key, else `duckduckgo`.

@@ -3,13 +3,17 @@
 import codecs
 import json
 import os
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from core.base.text import replace_lone_surrogates
+from core.base.text import replace_lone_surrogates, truncate_line
+from core.models import families
 from core.models.messages import Assistant, ToolCall, Usage
 from core.models.model import (
+    CallWrittenAsText,
     DeltaListener,
+    EmptyAnswer,
     ModelError,
     ModelRequest,
     ReasoningDelta,
@@ -17,8 +21,15 @@ from core.models.model import (
     RetryableError,
     TextDelta,
 )
+from core.models.provider_errors import MAX_MESSAGE_LENGTH
 from core.models.providers import Endpoint
 from core.models.thinking import ThinkFilter
+
+# How the chat templates of Qwen, GLM, MiniMax, Llama, Kimi, Mistral and DeepSeek begin a tool call.
+_CALL_MARKUP = re.compile(
+    r"^[ \t]*(<(minimax:)?tool_call>|<function(=|_calls>)|<\|(python_tag|tool_call)|\[TOOL_CALLS\]|<｜tool▁calls)",
+    re.MULTILINE,
+)
 
 
 @dataclass
@@ -42,6 +53,8 @@ class AnswerBuilder:
         self.stream_ended = False  # the stream's last event has arrived
         self.cut_short = False
         self.refused = False
+        self.refusal_reason = ""
+        self.is_thinking = False  # a thinking block is open, which may stream nothing but keep-alives
         self.text_bytes = 0  # text and reasoning together
         self._listener = listener
         self._text_parts: list[str] = []
@@ -63,6 +76,9 @@ class AnswerBuilder:
         if text := self._decode(text):
             self._emit(ReasoningDelta(text))
 
+    def report_hidden_thinking(self) -> None:
+        self._listener(ReasoningDelta(""))
+
     def finish(self, endpoint: Endpoint, request: ModelRequest) -> Assistant:
         """Return the finished answer. Raises `ModelError` if it is incomplete, empty or otherwise unsafe to act on."""
         if not self.complete:
@@ -73,16 +89,25 @@ class AnswerBuilder:
         if self.cut_short and (self.calls or not text):
             raise ModelError("{model} reached its output limit before it had an answer.", model=endpoint.label)
         if self.refused and (self.calls or not text):
+            if cause := replace_lone_surrogates(truncate_line(self.refusal_reason, MAX_MESSAGE_LENGTH)):
+                raise ModelError("{model} declined to answer: {cause}", model=endpoint.label, cause=cause)
             raise ModelError("{model} declined to answer.", model=endpoint.label)
         if not (text or self.calls) or not all(call.name for call in self.calls):
-            raise RetryableError("{model} sent an empty answer.", model=endpoint.label)
+            raise EmptyAnswer("{model} sent an empty answer.", model=endpoint.label)
+        if not self.calls and _is_call_markup(text, request):
+            self._listener(Restart())
+            raise CallWrittenAsText(
+                "{model} wrote a tool call as text, so it was not run. Turn on tool calls on its server: "
+                "llama.cpp needs --jinja, and vLLM needs --enable-auto-tool-choice with a parser.",
+                model=endpoint.label,
+            )
         return Assistant(
             text,
             self._finish_calls(request),
             "".join(self._reasoning_parts).strip(),
             provider=endpoint.provider,
             model=endpoint.model,
-            raw=json.dumps({endpoint.api_mode: self.raw}) if self.raw else "",
+            raw=json.dumps({endpoint.api_mode: self.raw}) if self.raw and _can_replay(endpoint, request) else "",
             cut_short=self.cut_short or self.refused,
         )
 
@@ -115,3 +140,15 @@ class AnswerBuilder:
             call_id, name, arguments = map(replace_lone_surrogates, (call_id, call.name, arguments))
             finished.append(ToolCall(call_id, name, arguments))
         return tuple(finished)
+
+
+def _is_call_markup(text: str, request: ModelRequest) -> bool:
+    """Whether a line outside any code block begins the markup for a call of one of the request's tools."""
+    prose = "".join(text.split("```")[::2])
+    found = _CALL_MARKUP.search(prose)
+    return found is not None and any(tool.name in prose[found.start() :] for tool in request.tools)
+
+
+def _can_replay(endpoint: Endpoint, request: ModelRequest) -> bool:
+    """Whether the answer's thinking can be sent back. The note that it may be bound to will be gone by then."""
+    return not (request.ephemeral_note and families.binds_thinking(endpoint.model))

@@ -15,6 +15,7 @@ from core.settings.models import Price
 
 TABLE = Path(__file__).with_name("catalogue.tsv")
 DEFAULT_CONTEXT_LENGTH = 128_000
+CODEX_CONTEXT_LENGTH = 272_000  # a ChatGPT subscription gets a smaller window than the API
 # These cannot be self-hosted, so any server that offers one passes on its maker's price.
 _PROPRIETARY_MODEL = re.compile(r"claude|gpt-\d|o\d|gemini|grok")
 _VERSION_SUFFIX = re.compile(
@@ -51,7 +52,7 @@ class Pricing:
 def get_pricing(endpoint: Endpoint, override: Price | None = None) -> Pricing:
     """Return the pricing of an endpoint. `override` is the model's entry in the `prices` setting."""
     listed = find_pricing(endpoint.vendor, endpoint.model)
-    tiers = listed.tiers if endpoint.vendor or _PROPRIETARY_MODEL.match(normalize_model_name(endpoint.model)) else ()
+    tiers = listed.tiers if endpoint.vendor or is_proprietary(endpoint.model) else ()
     if override:
         read, write = (override.input if rate is None else rate for rate in (override.cache_read, override.cache_write))
         tiers = ((0, Rates(override.input, override.output, read, write)),)
@@ -59,12 +60,19 @@ def get_pricing(endpoint: Endpoint, override: Price | None = None) -> Pricing:
         tiers = ((0, Rates(0, 0, 0, 0)),)
     elif endpoint.cache_ttl == "1h" and "claude" in endpoint.model:
         tiers = tuple((start, rates._replace(cache_write=2 * rates.input)) for start, rates in tiers)
-    return Pricing(endpoint.context_length or listed.context_length or DEFAULT_CONTEXT_LENGTH, tiers)
+    window = listed.context_length or DEFAULT_CONTEXT_LENGTH
+    if endpoint.provider == CODEX:
+        window = min(window, CODEX_CONTEXT_LENGTH)
+    return Pricing(endpoint.context_length or window, tiers)
+
+
+def is_proprietary(model: str) -> bool:
+    return _PROPRIETARY_MODEL.match(normalize_model_name(model)) is not None
 
 
 def normalize_model_name(model: str) -> str:
     """Return the name as the table spells it. Vendors differ in case, in dots and dashes, and in maker prefixes."""
-    return model.lower().rpartition("/")[2].replace(".", "-")
+    return model.lower().rpartition("/")[2].removeprefix("anthropic.").removeprefix("openai.").replace(".", "-")
 
 
 def find_pricing(vendor: str, model: str) -> Pricing:

@@ -12,12 +12,17 @@ from core.models.catalogue import TABLE, normalize_model_name
 from core.models.providers import PROVIDERS
 
 COLUMNS = "name, seller, window, then for each tier: its start, and input, output, cache read and cache write rates"
+# genai-prices does not list Alibaba, whose own rates are higher than OpenRouter's for the same models.
+ALIBABA_ROWS = {
+    "qwen-plus": "1000000\t0 0.4 1.2 0.08 0.5\t256000 1.2 3.6 0.24 1.5",
+    "qwen3-7-plus": "1000000\t0 0.4 1.6 0.08 0.5\t256000 1.2 4.8 0.24 1.5",
+}
 
 
 def build_table() -> str:
     """Return the contents of `catalogue.tsv`."""
     vendors = {known.vendor for known in PROVIDERS.values()}
-    rows: dict[tuple[str, bool, str], str] = {}
+    rows = {(name, False, "alibaba"): f"{name}\talibaba\t{row}" for name, row in ALIBABA_ROWS.items()}
     for vendor in (vendor for vendor in providers if vendor.id in vendors):
         ids = [model.id for model in vendor.models]
         for name in [*ids, *(name for model in vendor.models for name in _matched_names(model.match))]:

@@ -6,7 +6,7 @@ import asyncio
 import base64
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from core.models.credentials import auth_file, load_tokens, save_tokens, signed_out_error
@@ -59,7 +59,14 @@ class ChatGptAuth:
         self._home.create()
         save_tokens(auth_file(self._home), tokens)
 
-    async def get_access_token(self, rejected: str = "") -> str:
+    async def headers(
+        self, method: str, url: str, content: bytes, rejected: Mapping[str, str] | None = None
+    ) -> dict[str, str]:
+        token = await self._get_access_token(rejected["authorization"].removeprefix("Bearer ") if rejected else "")
+        account = _jwt_claims(token).get("https://api.openai.com/auth", {}).get("chatgpt_account_id", "")
+        return {"authorization": f"Bearer {token}", "chatgpt-account-id": account, "originator": "talaria"}
+
+    async def _get_access_token(self, rejected: str) -> str:
         """Return an access token, refreshing it first if it is about to expire or equals `rejected`."""
         token = self._load_tokens()["access_token"]
         if token == rejected or _jwt_claims(token).get("exp", float("inf")) < time.time() + REFRESH_MARGIN_SECONDS:
@@ -94,11 +101,6 @@ class ChatGptAuth:
             return await self._services.http.post(self._issuer + path, timeout=30, **content)
         except httpx.HTTPError as error:
             raise RetryableError("Cannot reach {host}: {cause}", host=self._issuer, cause=str(error)) from error
-
-
-def auth_headers(token: str) -> dict[str, str]:
-    account = _jwt_claims(token).get("https://api.openai.com/auth", {}).get("chatgpt_account_id", "")
-    return {"authorization": f"Bearer {token}", "chatgpt-account-id": account, "originator": "talaria"}
 
 
 def _jwt_claims(token: str) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from core.models import presets, providers
 from core.models.mixture import Mixture
 from core.models.model import DELEGATED, Model, ModelChoice, ModelError, Payer
 from core.models.remote import RemoteModel
+from core.models.reprompting import RepromptingModel
 from core.models.wrappers import FallbackModel, RetryingModel, TimeoutModel
 from core.services import Services
 from core.settings.models import AuxiliaryTask, AuxiliaryTimeout, ModelConfig
@@ -106,7 +107,7 @@ class ModelFactory:
     def _build_remote(self, profile: Profile, config: ModelConfig, max_attempts: int) -> Model:
         endpoint = providers.resolve_endpoint(profile, config)
         self._services.secrets.add([endpoint.api_key])
-        return RetryingModel(RemoteModel(self._services, profile, endpoint), max_attempts)
+        return RetryingModel(RepromptingModel(RemoteModel(self._services, profile, endpoint)), max_attempts)
 
     def _with_timeout(self, profile: Profile, task: str, model: Model) -> Model:
         settings: AuxiliaryTask | AuxiliaryTimeout = getattr(profile.settings.auxiliary, task)

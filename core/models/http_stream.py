@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import time
 
 import aiohttp
 import httpx
@@ -21,6 +22,7 @@ MAX_STREAM_BYTES = 100_000_000  # over twice the longest answer that any model c
 MAX_BODY_BYTES = 1_000_000  # for a response that is not a stream
 FULL_CHUNK_BYTES = 16 * 1024  # the most that the transport returns at once, so more is probably buffered
 PAUSE_SECONDS = 0.002  # after such a chunk, because reading buffered data would never let other tasks run
+MAX_THINKING_SECONDS = 3600  # after this, keep-alives no longer count as a sign of hidden thinking
 LINGER_SECONDS = 0.05  # time to read a finished stream to its end, so that its connection can be reused
 # No read timeout: keep-alive comments would reset it, so `HttpStream` has its own stall timer.
 _TIMEOUT = httpx.Timeout(None, connect=10)
@@ -34,6 +36,8 @@ class HttpStream:
         self._endpoint, self._wire, self._builder, self._token_limit = endpoint, wire, builder, token_limit
         self._read_event = wire.reader(builder)
         self._stall_timer = asyncio.timeout(None)
+        self._started_at = time.monotonic()
+        builder.is_thinking = False
 
     async def run(self, http: httpx.AsyncClient, content: bytes, headers: dict[str, str]) -> None:
         """Send the request and read the response.
@@ -107,7 +111,7 @@ class HttpStream:
             self._stall_timer.reschedule(deadline)
 
     def _handle_event(self, data: bytes) -> bool:
-        """Parse one event into the answer. Returns False for a keep-alive, which does not count as progress."""
+        """Parse one event into the answer. Returns False for a keep-alive, unless the model is thinking."""
         try:
             event = {"type": "done"} if data == b"[DONE]" else json.loads(data.decode(errors="replace"))
             if event.get("error") or event.get("type") in ("error", "response.failed"):
@@ -117,4 +121,8 @@ class HttpStream:
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             log.warning("Cannot parse this event from %s: %.300r", self._endpoint.label, data)
             raise RetryableError("{model} sent a stream that cannot be read.", model=self._endpoint.label) from error
-        return event.get("type") not in ("ping", "keepalive")
+        if event.get("type") not in ("ping", "keepalive"):
+            return True
+        if is_thinking := self._builder.is_thinking and time.monotonic() < self._started_at + MAX_THINKING_SECONDS:
+            self._builder.report_hidden_thinking()
+        return is_thinking

@@ -75,7 +75,7 @@ class TextDelta:
 
 @dataclass(frozen=True)
 class ReasoningDelta:
-    """The next piece of the model's reasoning."""
+    """The next piece of the model's reasoning. An empty one means that the model is still thinking, unseen."""
 
     text: str
 
@@ -122,6 +122,14 @@ class RetryableError(ModelUnavailable):
     """A temporary failure: the same request may succeed if it is sent again."""
 
     retry_after: float | None = None  # the delay in seconds that the provider asked for
+
+
+class EmptyAnswer(RetryableError):
+    """The model ended its answer properly, but with no text and no tool calls."""
+
+
+class CallWrittenAsText(ModelError):
+    """The answer is a tool call in the model's own markup, which its server should have parsed."""
 
 
 class ContextOverflow(ModelError):

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from core.base.text import replace_lone_surrogates, truncate_line
 from core.models.model import ContextOverflow, ModelError, ModelUnavailable, RetryableError
+from core.settings.models import EFFORTS
 
 MAX_MESSAGE_LENGTH = 400
 _OVERFLOW = re.compile(
@@ -18,11 +19,20 @@ _OVERFLOW = re.compile(
     r"|exceed_context_size|context size has been exceeded|request_too_large|input token count.*exceeds"
     r"|model token limit|range of input length|context (window|length).{0,20}exceed|exceeds? max length"
     r"|context length (is|of) only|(greater|longer) than the (model's )?(context|maximum model) length"
-    r"|input is too long"
+    r"|input (is )?too long|prompt too long|reduce the length of the messages|more than max tokens allowed"
+    r"|input tokens exceed the configured limit|current length is.{0,20}while limit is"
 )
 _OUT_OF_QUOTA = re.compile(
     r"insufficient.(quota|balance|credits)|usage.limit|usage_not_included|billing_error|credit balance|spend.{0,4}limit"
+    r"|key limit exceeded|exceeded_current_quota"
 )
+_MISSING_MODEL = re.compile(
+    r"model_not_found|model_decommissioned|deploymentnotfound|^model: \S+$|not a valid model|model not exist"
+    r"|unknown model|model is not supported when using codex|no endpoints found for"
+    r"|model.{0,80}(not found|does not exist|no longer available|has been (retired|deprecated))"
+)
+_OUTPUT_LIMIT = re.compile(r"can only afford (\d+)|max_tokens: \d+ > (\d+)")
+_EFFORT_CHOICES = re.compile(r"(?:supported (?:values|levels)|valid levels|please use|one of|input should be)(.*)")
 _BAD_REQUEST = re.compile(r"invalid|bad.?request|policy|mismatch|not_found|permission|authentication|unsupported")
 
 
@@ -61,9 +71,31 @@ class ProviderError(Exception):
         """Whether the pattern occurs in the lower-cased message or kind."""
         return any(re.search(pattern, text[:4000].lower()) for text in (self.message, self.kind))
 
+    @property
+    def cause(self) -> str:
+        """The provider's words, fit to be shown."""
+        return replace_lone_surrogates(truncate_line(self.message, MAX_MESSAGE_LENGTH)) or f"HTTP {self.status}"
+
+    @property
+    def is_missing_model(self) -> bool:
+        return self.status in (400, 404, 410) and self.matches(_MISSING_MODEL)
+
+    @property
+    def allowed_output(self) -> int:
+        """The most output tokens that the model allows or the balance covers, or 0 if the error does not say."""
+        found = _OUTPUT_LIMIT.search(self.message)
+        return int(found[1] or found[2]) if found else 0
+
+    @property
+    def allowed_efforts(self) -> set[str]:
+        """The reasoning efforts that the error offers to choose from."""
+        found = _EFFORT_CHOICES.search(self.message.lower())
+        levels = set(re.findall("[a-z]+", found[1])).intersection(EFFORTS) if found else set()
+        return levels if "high" in levels else set()  # another option's choices may include `none`
+
     def to_model_error(self, model: str) -> ModelError:
         """Convert to the `ModelError` subclass that tells callers how to react."""
-        cause = replace_lone_surrogates(truncate_line(self.message, MAX_MESSAGE_LENGTH)) or f"HTTP {self.status}"
+        cause = self.cause
         # OpenAI sends 429 for a prompt that exceeds the per-minute token limit on its own. Waiting does not help.
         if self.status == 413 or self.matches("^request too large" if self.status == 429 else _OVERFLOW):
             return ContextOverflow("The conversation is too long for {model}: {cause}", model=model, cause=cause)

@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from core.base.text import code
+from core.models import cloud
 from core.models.credentials import CODEX, auth_file, load_tokens
 from core.models.model import ModelError
 from core.settings.models import ModelConfig, NamedProvider, ProviderConnection
@@ -75,18 +76,32 @@ PROVIDERS = {
         "https://dashscope-intl.aliyuncs.com/compatible-mode/v1",
         "DASHSCOPE_BASE_URL",
         ("DASHSCOPE_API_KEY",),
-        ("qwen-plus",),
-        "openrouter",
+        ("qwen3.7-plus",),
+        "alibaba",
     ),
     "minimax": Provider("https://api.minimax.io/anthropic", "", ("MINIMAX_API_KEY",), ("MiniMax-M2.7",), "minimax"),
     "minimax-cn": Provider(
         "https://api.minimaxi.com/anthropic", "", ("MINIMAX_CN_API_KEY",), ("MiniMax-M2.7",), "minimax"
     ),
     "lmstudio": Provider("http://127.0.0.1:1234/v1", "LM_BASE_URL"),
-    CODEX: Provider("https://chatgpt.com/backend-api/codex", "TALARIA_CODEX_BASE_URL", (), ("gpt-5.5",), "openai"),
+    CODEX: Provider(
+        "https://chatgpt.com/backend-api/codex", "TALARIA_CODEX_BASE_URL", (), ("gpt-6.2-sol", "gpt-6-luna"), "openai"
+    ),
+    # A cloud's address depends on the account and the model, so `cloud` works it out.
+    cloud.BEDROCK: Provider(
+        "",
+        "BEDROCK_BASE_URL",
+        ("AWS_BEARER_TOKEN_BEDROCK",),
+        ("anthropic.claude-sonnet-5-5", "anthropic.claude-opus-5-5", "openai.gpt-6.2-sol"),
+    ),
+    cloud.VERTEX: Provider("", "", (), ("google/gemini-3.8-flash", "google/gemini-3.1-pro-preview"), "google"),
+    cloud.AZURE: Provider("", "AZURE_FOUNDRY_BASE_URL", ("AZURE_FOUNDRY_API_KEY",)),
 }
 _ALIASES = {"openai-api": "openai", "google": "gemini", "codex": CODEX, "main": "", "auto": ""}
-_SIGN_IN_ONLY = ("nous", "copilot", "bedrock")
+_ALIASES |= dict.fromkeys(("aws", "aws-bedrock", "amazon-bedrock", "amazon"), cloud.BEDROCK)
+_ALIASES |= dict.fromkeys(("google-vertex", "vertex-ai", "gcp-vertex"), cloud.VERTEX)
+_ALIASES |= dict.fromkeys(("azure", "azure-ai-foundry", "azure-ai"), cloud.AZURE)
+_SIGN_IN_ONLY = ("nous", "copilot")
 _UNKNOWN_PROVIDER = Provider("")
 
 
@@ -105,6 +120,7 @@ class Endpoint:
     cache_ttl: str = "5m"
     stall_seconds: float = 300
     extra_body: Mapping[str, Any] = field(default_factory=dict)
+    is_cloud: bool = False  # Bedrock, Vertex or Azure
 
     @property
     def label(self) -> str:
@@ -132,7 +148,8 @@ def list_usable(profile: Profile) -> list[str]:
     custom = [name for name, entry in profile.settings.providers.items() if entry.base_url or entry.api_key]
     local = ["lmstudio"] if profile.env.get("LM_BASE_URL") else []
     signed_in = [CODEX] if load_tokens(auth_file(profile.home)) else []
-    return list(dict.fromkeys([*keyed, *custom, *local, *signed_in]))
+    vertex = [cloud.VERTEX] if profile.env.get("VERTEX_CREDENTIALS_PATH") else []
+    return sorted(dict.fromkeys([*keyed, *custom, *local, *signed_in, *vertex]), key=lambda name: name in cloud.NAMES)
 
 
 def main_provider(profile: Profile) -> str:
@@ -167,7 +184,15 @@ def resolve_endpoint(profile: Profile, config: ModelConfig) -> Endpoint:
     model = config.model.strip() or next(iter(list_models(profile, name)), "")
     url = next(filter(None, (layer.base_url for layer in layers)), "") or _default_url(profile, name)
     key = _find_api_key(profile, layers) or _first_env_value(profile, known.key_variables)
-    if known.key_variables and not key and url == known.base_url:
+    is_main = name == main_provider(profile) and [model] == list_models(profile, name)[:1]
+    model_settings = settings.providers[name].models.get(model) if name in settings.providers else None
+    api_mode = next(filter(None, (layer.api_mode for layer in layers)), "")
+    if is_cloud := cloud.is_cloud(name, url):
+        url, model, usual_mode = cloud.find_route(profile, name, model, url)
+        api_mode = api_mode or usual_mode
+    if is_cloud and any(layer.auth_mode == "entra_id" for layer in layers):
+        key = ""
+    elif known.key_variables and not key and (name == cloud.AZURE if is_cloud else url == known.base_url):
         if name == "openai" and "openrouter" in list_usable(profile):
             routed = model if "/" in model else f"openai/{model}"
             return resolve_endpoint(profile, config.model_copy(update={"provider": "openrouter", "model": routed}))
@@ -178,8 +203,6 @@ def resolve_endpoint(profile: Profile, config: ModelConfig) -> Endpoint:
             file=code(".env"),
         )
     _validate_endpoint(name, model, url, key)
-    is_main = name == main_provider(profile) and [model] == list_models(profile, name)[:1]
-    model_settings = settings.providers[name].models.get(model) if name in settings.providers else None
     url = url.strip().rstrip("/").removesuffix("/chat/completions")
     context_length = model_settings.context_length if model_settings else 0
     if is_main and settings.model.context_length:
@@ -189,12 +212,13 @@ def resolve_endpoint(profile: Profile, config: ModelConfig) -> Endpoint:
         model=_native_model_name(provider_for_url(url), model),
         base_url=f"{url}/openai" if name == "gemini" and url.endswith("/v1beta") else url,
         api_key=key,
-        api_mode=next(filter(None, (layer.api_mode for layer in layers)), "") or _default_api_mode(name, url),
+        api_mode=api_mode or _default_api_mode(name, url),
         effort="max" if config.reasoning_effort == "ultra" else config.reasoning_effort,
         max_tokens=settings.model.max_tokens if is_main else 0,
         context_length=context_length,
         cache_ttl=settings.prompt_caching.cache_ttl,
         stall_seconds=settings.model.stall_timeout,
+        is_cloud=is_cloud,
         extra_body={key: value for layer in reversed(layers) for key, value in layer.extra_body.items()},
     )
 
@@ -314,8 +338,8 @@ def _host(url: str) -> str:
 
 def provider_for_url(url: str) -> str:
     """Return the built-in hosted provider that this URL belongs to, or ""."""
-    hosted = (name for name, known in PROVIDERS.items() if known.vendor and _host(known.base_url) == _host(url))
-    return next(hosted, "")
+    hosted = {name: known for name, known in PROVIDERS.items() if known.vendor and known.base_url}
+    return next((name for name, known in hosted.items() if _host(known.base_url) == _host(url)), "")
 
 
 def split_model_name(profile: Profile, name: str) -> tuple[str, str]:

@@ -10,6 +10,7 @@ from core.models import budgets, ledger, tokens
 from core.models.messages import Usage
 from core.models.model import ModelChoice, ModelError, ModelUnavailable, Payer
 from core.models.provider_errors import ProviderError
+from core.models.providers import provider_for_url
 from core.models.wire import drop_empty
 from core.services import Services
 from core.settings.models import SpeechService
@@ -17,11 +18,11 @@ from core.settings.profiles import Profile
 
 MAX_RECORDING_MB = 25
 _MIN_USAGE = Usage(1, dollars=1e-6)  # a nominal cost, so that an exhausted budget rejects the call
-_SERVICES = {  # default URL, default model, API key variables
+SERVICES = {  # default URL, default model, API key variables
     "local": ("", "whisper-1", ()),
     "groq": ("https://api.groq.com/openai/v1", "whisper-large-v3-turbo", ("GROQ_API_KEY",)),
-    "openai": ("https://api.openai.com/v1", "whisper-1", ("VOICE_TOOLS_OPENAI_KEY", "OPENAI_API_KEY")),
-    "mistral": ("https://api.mistral.ai/v1", "voxtral-mini-latest", ("MISTRAL_API_KEY",)),
+    "openai": ("https://api.openai.com/v1", "gpt-transcribe", ("VOICE_TOOLS_OPENAI_KEY", "OPENAI_API_KEY")),
+    "mistral": ("https://api.mistral.ai/v1", "voxtral-mini-transcribe-latest", ("MISTRAL_API_KEY",)),
 }
 
 
@@ -67,11 +68,13 @@ def _select_service(profile: Profile) -> tuple[str, SpeechService]:
     stt = profile.settings.stt
     if not stt.enabled:
         raise ModelError("Voice notes are not transcribed, because {key} is false.", key=code("stt.enabled"))
-    for name, (url, model, variables) in _SERVICES.items():
+    for name, (url, model, variables) in SERVICES.items():
         configured: SpeechService = getattr(stt, name)
         variable = next(filter(profile.env.get, variables), "")
         if variable == "OPENAI_API_KEY":  # that key belongs to whichever server chat requests go to
             url = profile.env.get("OPENAI_BASE_URL") or url
+        if name == "openai" and provider_for_url(configured.base_url or url) != "openai":
+            model = "whisper-1"  # the name that compatible servers know
         key = (configured.api_key or profile.env.get(variable, "")).strip()
         if stt.provider in ("", "auto", name) and (configured.base_url or (url and key)):
             return name, configured.model_copy(

@@ -27,7 +27,8 @@ class WireFormat:
     headers: Callable[[Endpoint], dict[str, str]]
     body: Callable[[Endpoint, ModelRequest], Json]  # puts the history last, so that successive requests share a prefix
     reader: Callable[[AnswerBuilder], Callable[[Json], None]]  # makes the event handler for one stream
-    optional_fields: Mapping[str, str]  # fields that some servers reject, each with a pattern that matches the error
+    # Fields that some servers reject, each with a pattern that matches the error. `a.b` is the field `b` inside `a`.
+    optional_fields: Mapping[str, str]
 
 
 def bearer_header(endpoint: Endpoint) -> dict[str, str]:
@@ -37,6 +38,23 @@ def bearer_header(endpoint: Endpoint) -> dict[str, str]:
 def drop_empty(**fields: Any) -> Json:
     """Return the fields that are not None or empty. Zero and False are kept."""
     return {name: value for name, value in fields.items() if value or value == 0}
+
+
+def has_field(body: Json, path: str) -> bool:
+    name, _, inner = path.partition(".")
+    return name in body and (not inner or (isinstance(body[name], dict) and inner in body[name]))
+
+
+def without_fields(body: Json, paths: Iterable[str]) -> Json:
+    """Return a copy without these fields, and without any object that this leaves empty."""
+    body = dict(body)
+    for path in paths:
+        if has_field(body, path):
+            name, _, inner = path.partition(".")
+            body[name] = inner and {key: value for key, value in body[name].items() if key != inner}
+            if not body[name]:
+                del body[name]
+    return body
 
 
 def raw_for_endpoint(endpoint: Endpoint, answer: Assistant) -> Any:

@@ -17,7 +17,11 @@ from pydantic import (
 
 from core.settings.section import Keyword, Section, section
 
-ApiMode = Annotated[Literal["", "chat_completions", "anthropic_messages", "codex_responses"], Keyword]
+ApiMode = Annotated[
+    Literal["", "chat_completions", "anthropic_messages", "codex_responses"],
+    BeforeValidator(lambda value: "" if value == "bedrock_converse" else value),  # Hermes's default for Bedrock
+    Keyword,
+]
 EffortLevel = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra"]
 Effort = Annotated[
     Literal["", EffortLevel], Keyword, BeforeValidator(lambda value: "none" if value is False else value)
@@ -34,6 +38,8 @@ class ProviderConnection(Section):
     """The variable in `.env` that holds the key."""
     api_mode: ApiMode = ""
     """The wire format. Unset: the provider's."""
+    auth_mode: Annotated[str, Keyword] = ""
+    """`entra_id` signs in to Azure with Microsoft Entra ID instead of a key."""
     extra_body: dict[str, Any] = section()
     """Fields added to every request."""
 
@@ -44,7 +50,7 @@ class MainModel(ProviderConnection):
     provider: str = "auto"
     """`auto` takes the first provider with a key."""
     context_length: NonNegativeInt = 0
-    """The window, in tokens. 0: from the built-in catalogue."""
+    """The window, in tokens. 0: from the server or the built-in catalogue."""
     max_tokens: NonNegativeInt = 0
     """The longest answer, in tokens. 0: the provider's choice."""
     stall_timeout: PositiveFloat = 300
@@ -228,7 +234,7 @@ class PromptCaching(Section):
 
 class SpeechService(Section):
     model: str = ""
-    """Unset: the provider's Whisper or Voxtral."""
+    """Unset: the provider's usual one."""
     base_url: str = ""
     """Any server with OpenAI's `/audio/transcriptions`."""
     api_key: str = ""
@@ -252,10 +258,24 @@ class SpeechSection(Section):
     """Uses `MISTRAL_API_KEY`."""
 
 
+class BedrockSection(Section):
+    region: str = ""
+    """Unset: `AWS_REGION`, or else `us-east-1`."""
+
+
+class VertexSection(Section):
+    project_id: str = ""
+    """Unset: the project of the credentials file."""
+    region: str = "global"
+    """Where requests are served."""
+
+
 class ModelSettings(Section):
     model: MainModel = section()
     providers: dict[str, NamedProvider] = section()
     """Endpoints of your own, chosen as `NAME` or `custom:NAME`."""
+    bedrock: BedrockSection = section()
+    vertex: VertexSection = section()
     fallback_providers: tuple[ModelConfig, ...] = ()
     """Tried in order on rate limits, server errors and connection errors."""
     auxiliary: AuxiliarySection = section()

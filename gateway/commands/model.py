@@ -6,12 +6,13 @@ from typing import Annotated, Any
 from core.base.errors import UserError, admin_required_error
 from core.base.text import Phrase, Text, code, lines
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
-from core.models import catalogue, choices, providers
+from core.models import catalogue, choices, presets, providers
 from core.models.factory import ModelFactory
 from core.models.model import ModelChoice, ModelError
+from core.models.remote import RemoteModel
 from core.platforms.types import Button, Role
 from core.sessions import room_agent, sessions
-from core.settings.models import ProviderConnection
+from core.settings.models import ModelConfig, ProviderConnection
 from core.settings.profiles import Profile
 from core.storage.sqlite import Tx
 from gateway.config import files
@@ -29,11 +30,14 @@ async def model(
     *,
     provider: Annotated[str, Arg("the model's provider")] = "",
     global_: Annotated[bool, Arg("save it as the default for every session (always on in the terminal)")] = False,
+    refresh: Annotated[bool, Arg("ask the provider which models it has now; NAME narrows the list")] = False,
 ) -> Reply:
     """Show the models to pick from, or switch to one."""
     profile, current = ctx.profile, await _session_choice(ctx)
-    if global_ and not ctx.caller.is_admin:
+    if (global_ or refresh) and not ctx.caller.is_admin:
         raise admin_required_error()
+    if refresh:
+        return await _list_served(ctx, ModelChoice(provider=provider) if provider else current, name)
     if not provider and name.lower() in ("list", "status"):  # people expect these subcommands
         return _picker(ctx, current, choices.list_choices(profile, ctx.caller))
     if not (name or provider or ctx.inbox_event) and prompts.is_interactive():
@@ -75,6 +79,20 @@ async def model_pick(ctx: CommandContext, key: str) -> Reply:
     if from_provider:
         return _picker(ctx, await _session_choice(ctx), from_provider, in_place=True)
     raise UserError("That model is not available to you. {command} lists those that are.", command="/model")
+
+
+async def _list_served(ctx: CommandContext, choice: ModelChoice, part: str) -> Reply:
+    """List the models whose names contain `part`, as the provider reports them now."""
+    config = ModelConfig.model_construct(provider=choice.provider, model=choice.model)
+    if preset := presets.preset_name_for(ctx.profile, config):
+        config = presets.get_valid_preset(ctx.profile, preset).aggregator
+    # No request goes to the model, so any name will do for a provider that has no default.
+    endpoint = providers.resolve_endpoint(ctx.profile, config.model_copy(update={"model": config.model or "any"}))
+    if not (served := await RemoteModel(ctx.services, ctx.profile, endpoint).list_models()):
+        raise UserError("{provider} did not send a list of its models.", provider=endpoint.provider)
+    labels = sorted(f"{endpoint.provider}:{name}" for name in served if part.lower() in name.lower())
+    heading = Phrase("Models found: {count}", count=len(labels))
+    return Reply(lines(heading, *map(code, labels)), {"offered": labels})
 
 
 async def _session_choice(ctx: CommandContext) -> ModelChoice:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from core.base.text import Phrase, Text, code
+from core.models import cloud
 from core.models.providers import PROVIDERS
 from core.platforms.types import CONSOLE
 from core.settings.profiles import Profile
@@ -152,7 +153,13 @@ def known_variables(profile: Profile) -> list[str]:
         names += [
             f"{platform.name}_{option}".upper() for option in (*platform.settings.model_fields, *PLATFORM_KEY_ALIASES)
         ]
-    return [*names, *GENERAL_VARIABLES, "TALARIA_KANBAN_CLAIM_TTL_SECONDS", "HERMES_KANBAN_CLAIM_TTL_SECONDS"]
+    return [
+        *names,
+        *cloud.VARIABLES,
+        *GENERAL_VARIABLES,
+        "TALARIA_KANBAN_CLAIM_TTL_SECONDS",
+        "HERMES_KANBAN_CLAIM_TTL_SECONDS",
+    ]
 
 
 def _conflicts(profile: Profile, config: ConfigData, locations: key_locations.KeyLocations) -> Iterator[Diagnostic]:

@@ -3,9 +3,12 @@
 import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import httpx
+
+from core.models.listing import ModelServer
+from core.models.providers import CUSTOM, Endpoint
+from core.models.wire import bearer_header
 
 
 @dataclass(frozen=True)
@@ -30,29 +33,18 @@ async def find(http: httpx.AsyncClient, env: Mapping[str, str]) -> list[LocalSer
 
 async def list_models(http: httpx.AsyncClient, base_url: str, key: str = "") -> list[str]:
     """Return the server's model names, or an empty list if nothing there speaks OpenAI's API."""
-    return [str(model["id"]) for model in await _fetch_list(http, f"{base_url}/models", key, "data") if "id" in model]
+    return list(await _server(http, base_url, "", key).list_models())
 
 
 async def get_context_window(http: httpx.AsyncClient, base_url: str, name: str, key: str = "") -> int | None:
     """Return the context window that the server gives a model. It is often far below the model's maximum."""
-    for model in await _fetch_list(http, f"{base_url}/models", key, "data"):
-        window = model.get("max_model_len") or (model.get("meta") or {}).get("n_ctx")  # vLLM, llama.cpp
-        if model.get("id") == name and window:
-            return int(window)
-    # Ollama reports the window only for a loaded model, which means one that has answered recently.
-    loaded = await _fetch_list(http, f"{base_url.removesuffix('/v1')}/api/ps", key, "models")
-    return next(
-        (entry.get("context_length") for entry in loaded if entry.get("name") in (name, f"{name}:latest")), None
-    )
+    server = _server(http, base_url, name, key)
+    return (await server.list_models()).get(name) or await server.find_loaded_window() or None
 
 
-async def _fetch_list(http: httpx.AsyncClient, url: str, key: str, field: str) -> list[dict[str, Any]]:
-    """Return the list in one field of a JSON response, or an empty list on any failure."""
-    try:
-        response = await http.get(url, headers={"Authorization": f"Bearer {key}"} if key else {}, timeout=2)
-        return [dict(item) for item in response.json()[field]]
-    except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError, TypeError):
-        return []
+def _server(http: httpx.AsyncClient, base_url: str, model: str, key: str) -> ModelServer:
+    endpoint = Endpoint(CUSTOM, model, base_url, key)
+    return ModelServer(http, endpoint, bearer_header(endpoint))
 
 
 def _base_url(host: str, port: str) -> str:

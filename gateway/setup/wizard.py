@@ -59,7 +59,9 @@ class Wizard:
             return
         found = await local_servers.find(self._services.http, self._profile.env)
         servers = {f"{server.name}, found at {server.base_url}": server for server in found}
-        hosted = [name for name, provider in providers.PROVIDERS.items() if provider.key_variables]
+        hosted = [
+            name for name, provider in providers.PROVIDERS.items() if provider.key_variables and provider.base_url
+        ]
         while True:
             choice = self._pick(Phrase("Which provider?"), [*servers, *hosted, _OTHER_SERVER])
             if choice in hosted:

@@ -88,3 +88,23 @@ async def test_a_spent_daily_budget_is_temporary_but_a_spent_run_budget_fails_th
         world.configure(budgets=budgets)
         await ana.asks("hi")
     assert world.rows("SELECT ending FROM runs ORDER BY id") == [("unavailable",), ("failed",)]
+
+
+@on_telegram
+async def test_a_retired_model_is_replaced_by_the_command_that_the_error_offers(world):
+    world.configure(model={"default": "glm-5.2"}, agent={"reasoning_effort": "medium"})
+    world.model.service.models = {"glm-5.3": 0}
+    ana = world.admin()
+    assert "/model custom:glm-5.3 --global" in (await ana.asks("hi")).text
+    await ana.asks("/model custom:glm-5.3 --global")
+    assert "nearest level that it has: high" in (await ana.asks("/reasoning")).text
+    assert (await ana.asks("hi")).text == "I am glm-5.3."
+
+
+@on_telegram
+async def test_a_conversation_is_compressed_before_ollama_would_cut_it(world):
+    world.model.service.ollama_window = 8192
+    ana = world.admin()
+    for number in range(10):
+        assert (await ana.asks(f"{number} " + "word " * 750)).text == "I am scripted."
+    assert max(len(request.raw) for request in world.model.requests) // 4 < 8192

@@ -59,15 +59,10 @@ class PtyProcess:
 @pytest.fixture
 async def empty_home(world, machine):
     """An empty home. Ollama is running, and llama.cpp's port has something else on it."""
-
-    async def models(_):
-        return web.json_response({"data": [{"id": "tiny:1b"}, {"id": "small:8b"}]})
-
-    async def loaded(_):
-        return web.json_response({"models": [{"name": "small:8b", "context_length": 16384}]})
-
+    world.model.service.models, world.model.service.ollama_window = {"tiny:1b": 0, "small:8b": 0}, 16384
+    world.model.service.serves_unlisted = True  # it also stands in for hosted providers
     app = web.Application()
-    app.add_routes([web.get("/model/v1/models", models), web.get("/model/api/ps", loaded), *world.model.routes()])
+    app.add_routes(world.model.routes())
     await (server := web.AppRunner(app, access_log=None)).setup()
     await web.TCPSite(server, "127.0.0.1", 0).start()
     port = server.addresses[0][1]

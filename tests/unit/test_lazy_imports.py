@@ -6,6 +6,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 HEAVY = {
+    *("azure", "botocore", "google"),
     *("aiogram", "aiohttp", "aiohttp_socks", "apscheduler", "asyncpg", "daytona", "discord", "httpx", "lxml", "mcp"),
     *("modal", "pathspec", "prometheus_client", "prompt_toolkit", "pydantic", "pydantic_settings", "rich", "ruamel"),
     *("slack_bolt", "slack_sdk", "trafilatura", "tree_sitter", "cryptography", "dulwich"),

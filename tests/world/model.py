@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from aiohttp import web
 
 from tests.world.model_formats import FORMATS, Call, Invalid
+from tests.world.model_services import Service
 
 
 class Gate:
@@ -37,6 +38,8 @@ class Reply:
     chunks: tuple = ()  # text, a `Gate`, or seconds to pause
     calls: tuple[Call, ...] = ()
     reasoning: str = ""
+    hidden_thinking: tuple = ()  # gates inside the reasoning, each followed by a keep-alive
+    refusal: str = ""  # Anthropic's explanation of a safety refusal
     tokens: tuple[int, int] | None = None  # input and output; by default, one for every four bytes
     cached: int = 0
     cut_short: bool = False  # it ends at the output limit
@@ -93,6 +96,7 @@ class Request:
     system: str
     last: str  # the newest user or tool text
     tools: list[str]
+    path: str = ""
     abandoned: asyncio.Event = field(default_factory=asyncio.Event)  # the client hung up before the end
 
 
@@ -101,6 +105,7 @@ class ScriptedModel:
         self.url = ""  # of the world's one server
         self.requests: list[Request] = []
         self.violations: list[str] = []
+        self.service = Service()
         self.recordings: list[dict] = []  # the forms that were sent for transcription
         self.transcript = "A voice note."
         self._queued = []
@@ -114,8 +119,14 @@ class ScriptedModel:
         return section if api_mode == "chat_completions" else section | {"api_mode": api_mode}
 
     def routes(self):
-        answers = [web.post(f"/model/v1/{path}", self._answer) for path in FORMATS]
-        return [*answers, web.post("/model/v1/audio/transcriptions", self._transcribe)]
+        prefixes = ("v1", "anthropic/v1", "openai/v1", "openapi")  # the clouds' too
+        return [
+            *(web.post(f"/model/{prefix}/{api}", self._answer) for prefix in prefixes for api in FORMATS),
+            web.post("/model/v1/audio/transcriptions", self._transcribe),
+            web.get("/model/v1/models", self._list_models),
+            web.get("/model/api/ps", self._list_loaded),
+            web.post("/model/api/generate", self._load),
+        ]
 
     def will(self, *replies, when=None):
         """Queue replies for the next requests that contain the text `when`, or that satisfy it.
@@ -136,7 +147,8 @@ class ScriptedModel:
         return self._default(request)
 
     async def _answer(self, http):
-        wire, raw = FORMATS[http.path.removeprefix("/model/v1/")], await http.content.read()
+        api = next(api for api in FORMATS if http.path.endswith(api))
+        wire, raw = FORMATS[api], await http.content.read()
         body = json.loads(raw)
         try:
             system, last, tools = wire.check(body, http.headers, self._signed)
@@ -144,8 +156,13 @@ class ScriptedModel:
             self.violations.append(repr(error))
             return web.json_response(wire.error(400, repr(error), None), status=400)
         request = Request(body, raw, http.headers.copy(), body["model"], "\n".join(_strings(body)), system, last, tools)
+        request.path = http.path
         self.requests.append(request)
+        if refusal := self.service.refusal(api, body):
+            return web.json_response(wire.error(*refusal), status=refusal[0])
         reply = self._reply_to(request)
+        if reply.reasoning and api == "messages":
+            self.service.bind_thinking(body, reply.reasoning)
         if reply.status != 200:
             error = wire.error(reply.status, **reply.error)
             return web.json_response(error, status=reply.status, headers=reply.headers)
@@ -161,10 +178,29 @@ class ScriptedModel:
             tool_call if tool_call.id is None else replace(tool_call, id=f"call_{next(self._ids)}")
             for tool_call in reply.calls
         )
-        if reply.reasoning:
+        if reply.reasoning and not self.service.is_bound(reply.reasoning):
             self._signed |= {tool_call.id: (request.model, reply.reasoning) for tool_call in numbered}
         written = sum(len(chunk) for chunk in reply.chunks if isinstance(chunk, str))
-        return replace(reply, calls=numbered, tokens=reply.tokens or (len(request.raw) // 4, written // 4 + 1))
+        read = min(len(request.raw) // 4, self.service.ollama_window or len(request.raw))
+        return replace(reply, calls=numbered, tokens=reply.tokens or (read, written // 4 + 1))
+
+    async def _list_models(self, http):
+        if (models := self.service.models) is None:
+            raise web.HTTPNotFound
+        if "client_version" in http.query:  # the ChatGPT backend's form
+            return web.json_response({"models": [{"slug": name, "context_window": models[name]} for name in models]})
+        return web.json_response({"data": [{"id": name, "max_model_len": models[name] or None} for name in models]})
+
+    async def _list_loaded(self, _):
+        if not (self.service.ollama_window and self.service.reports_window):
+            raise web.HTTPNotFound
+        window = self.service.ollama_window
+        return web.json_response({"models": [{"name": name, "context_length": window} for name in self.service.loaded]})
+
+    async def _load(self, http):
+        name = (await http.json())["model"]
+        self.service.loaded.add(name if ":" in name else f"{name}:latest")
+        return web.json_response({"response": "", "done": True, "done_reason": "load"})
 
     async def _transcribe(self, http):
         form = await http.post()

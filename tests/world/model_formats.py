@@ -169,21 +169,27 @@ class Messages(Format):
         message = {"id": "msg_1", "type": "message", "role": "assistant", "model": body["model"], "content": []}
         yield {"type": "message_start", "message": message | {"stop_reason": None, "usage": usage}}
         yield {"type": "ping"}
-        for index, (block, deltas) in enumerate(self._blocks(reply)):
+        for index, (block, deltas) in enumerate(self._blocks(reply, body)):
             yield {"type": "content_block_start", "index": index, "content_block": block}
             for delta in deltas:
-                is_event = isinstance(delta, dict)
+                is_event = isinstance(delta, dict) and delta["type"] != "ping"
                 yield {"type": "content_block_delta", "index": index, "delta": delta} if is_event else delta
             yield {"type": "content_block_stop", "index": index}
         reason = "max_tokens" if reply.cut_short else "tool_use" if reply.calls else "end_turn"
-        yield {"type": "message_delta", "delta": {"stop_reason": reason}, "usage": {"output_tokens": written}}
+        stop = {"stop_reason": reason}
+        if reply.refusal:
+            stop = {"stop_reason": "refusal", "stop_details": {"type": "refusal", "explanation": reply.refusal}}
+        yield {"type": "message_delta", "delta": stop, "usage": {"output_tokens": written}}
         yield {"type": "message_stop"}
 
-    def _blocks(self, reply):
+    def _blocks(self, reply, body):
         if reply.reasoning:
-            thought = {"type": "thinking_delta", "thinking": reply.reasoning}
-            signature = {"type": "signature_delta", "signature": f"signed:{reply.reasoning}"}
-            yield {"type": "thinking", "thinking": "", "signature": ""}, [thought, signature]
+            is_omitted = re.match(r"claude-\w+-5", body["model"]) and "display" not in body.get("thinking", {})
+            text = "" if is_omitted else reply.reasoning
+            pings = [each for gate in reply.hidden_thinking for each in (gate, {"type": "ping"})]
+            thoughts = [{"type": "thinking_delta", "thinking": text}] if text else []
+            signature = {"type": "signature_delta", "signature": f"signed:{text}"}
+            yield {"type": "thinking", "thinking": "", "signature": ""}, [*pings, *thoughts, signature]
         if reply.chunks:
             deltas = [{"type": "text_delta", "text": p} if isinstance(p, str) else p for p in reply.chunks]
             yield {"type": "text", "text": ""}, deltas
@@ -235,7 +241,7 @@ class Responses(Format):
         response |= {"parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
         yield {"type": "response.created", "response": response | {"status": "in_progress"}}
         output = []
-        for index, (item, blank, deltas) in enumerate(self._items(reply)):
+        for index, (item, blank, deltas) in enumerate(self._items(reply, body)):
             yield {"type": "response.output_item.added", "output_index": index, "item": item | blank}
             for delta in deltas:
                 yield delta | {"output_index": index, "item_id": item["id"]} if isinstance(delta, dict) else delta
@@ -250,12 +256,14 @@ class Responses(Format):
         details = {"incomplete_details": {"reason": "max_output_tokens"}} if reply.cut_short else {}
         yield {"type": f"response.{status}", "response": response | details}
 
-    def _items(self, reply):
+    def _items(self, reply, body):
         if thought := reply.reasoning:
             summary = [{"type": "summary_text", "text": thought}]
             item = {"type": "reasoning", "id": "rs_1", "summary": summary, "encrypted_content": f"sealed:{thought}"}
             delta = {"type": "response.reasoning_summary_text.delta", "summary_index": 0, "delta": thought}
-            yield item, {"summary": [], "encrypted_content": "partial"}, [delta]
+            is_omitted = body["model"].startswith("gpt-") and "summary" not in body.get("reasoning", {})
+            pings = [each for gate in reply.hidden_thinking for each in (gate, {"type": "keepalive"})]
+            yield item, {"summary": [], "encrypted_content": "partial"}, pings if is_omitted else [*pings, delta]
         if reply.chunks:
             part = {"type": "output_text", "text": "", "annotations": []}
             whole = part | {"text": "".join(piece for piece in reply.chunks if isinstance(piece, str))}

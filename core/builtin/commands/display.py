@@ -8,8 +8,10 @@ from core.base.errors import UsageError, UserError, admin_required_error
 from core.base.text import Phrase, code, lines
 from core.chat.source import ChatSource
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
+from core.models.factory import ModelFactory
+from core.models.model import ModelError
 from core.platforms.types import Role
-from core.sessions import sessions
+from core.sessions import room_agent, sessions
 from core.settings.models import EFFORTS
 from core.storage.sqlite import Tx
 
@@ -83,12 +85,23 @@ async def reasoning(
     elif choice:
         raise UsageError("Choose one of: {choices}.", choices=", ".join((*EFFORTS, "default", "show", "hide")))
     level = (await _options(ctx)).get("effort") or services.profile.settings.agent.reasoning_effort or "default"
-    is_shown = (await _display(ctx)).show_reasoning
+    is_shown, in_force = (await _display(ctx)).show_reasoning, await _effort_in_force(ctx)
+    is_fitted = in_force not in ("", level)
     text = lines(
         Phrase("Reasoning effort: {level}", level=code(level)),
+        Phrase("This model gets the nearest level that it has: {level}", level=code(in_force)) if is_fitted else None,
         Phrase("Reasoning is shown.") if is_shown else Phrase("Reasoning is hidden."),
     )
     return Reply(text, {"effort": level, "shown": is_shown})
+
+
+async def _effort_in_force(ctx: CommandContext) -> str:
+    session = await ctx.services.db.write(lambda tx: sessions.get(tx, ctx.chat.session(tx)))
+    choice = room_agent.model_at(ctx.services, ctx.chat.to, session.choice)
+    try:
+        return ctx.services.get(ModelFactory).choose(ctx.profile, choice).choice.effort
+    except ModelError:  # the level can be set before any model is
+        return ""
 
 
 async def _options(ctx: CommandContext) -> dict[str, Any]:

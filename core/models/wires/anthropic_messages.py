@@ -1,8 +1,8 @@
 """The wire format of Anthropic's Messages API."""
 
 import json
-import re
 
+from core.models import families
 from core.models.answer_builder import AnswerBuilder, PartialCall
 from core.models.history_repair import EMPTY_TEXT
 from core.models.messages import Assistant, Message, ToolResult, Usage
@@ -21,8 +21,7 @@ from core.models.wire import (
     valid_arguments,
 )
 
-# Models with adaptive thinking; earlier ones take a token budget.
-_ADAPTIVE = re.compile(r"claude-[a-z]+-(4[-.][6-9]\b|[5-9])")
+_THINKING_BLOCKS = ("thinking", "redacted_thinking")
 _THINKING_BUDGETS = {"minimal": 1024, "low": 4000, "medium": 8000}
 _MAX_THINKING_BUDGET = 16_000
 _MIN_THINKING_BUDGET = 1024
@@ -34,11 +33,13 @@ def _headers(endpoint: Endpoint) -> dict[str, str]:
     Compatible servers get the key twice: some read only `x-api-key`, and some only a bearer token, as MiniMax does.
     """
     headers = {"anthropic-version": "2023-06-01", **drop_empty(**{"x-api-key": endpoint.api_key})}
-    return headers if provider_for_url(endpoint.base_url) == "anthropic" else headers | bearer_header(endpoint)
+    is_official = provider_for_url(endpoint.base_url) == "anthropic" or endpoint.is_cloud
+    return headers if is_official else headers | bearer_header(endpoint)
 
 
 def _body(endpoint: Endpoint, request: ModelRequest) -> Json:
-    cache_marker, max_tokens = cache_control(endpoint), request.max_tokens or _default_max_tokens(endpoint.model)
+    cache_marker = cache_control(endpoint)
+    max_tokens = request.max_tokens or families.anthropic_output_limit(endpoint.model)
     messages: list[Json] = []
     for message in renumber_foreign_calls(endpoint, request):
         role = "assistant" if isinstance(message, Assistant) else "user"
@@ -64,19 +65,14 @@ def _body(endpoint: Endpoint, request: ModelRequest) -> Json:
     )
 
 
-def _default_max_tokens(model: str) -> int:
-    """Return the model's output limit. The API requires `max_tokens`, and rejects a value above that limit."""
-    if "claude-3" in model and "claude-3-7" not in model:
-        return 8192 if "claude-3-5" in model else 4096
-    return 32_000
-
-
 def _thinking(endpoint: Endpoint, max_tokens: int) -> Json:
-    if endpoint.effort in ("", "none"):
-        return {"thinking": {"type": "disabled"}} if endpoint.effort else {}
-    if _ADAPTIVE.search(endpoint.model):
-        effort = "low" if endpoint.effort == "minimal" else endpoint.effort
-        return {"thinking": {"type": "adaptive"}, "output_config": {"effort": effort}}
+    adaptive = {"thinking": {"type": "adaptive", "display": "summarized"}}  # without `display`, none of it is streamed
+    if not endpoint.effort:
+        return adaptive if families.thinks_by_default(endpoint.model) else {}
+    if endpoint.effort == "none":
+        return {"thinking": {"type": "disabled"}}
+    if families.has_adaptive_thinking(endpoint.model):
+        return adaptive | {"output_config": {"effort": endpoint.effort}}
     budget = min(_THINKING_BUDGETS.get(endpoint.effort, _MAX_THINKING_BUDGET), max_tokens // 2)
     return {"thinking": {"type": "enabled", "budget_tokens": budget}} if budget >= _MIN_THINKING_BUDGET else {}
 
@@ -126,9 +122,12 @@ class _Reader:
             case "content_block_start":
                 block = self._blocks[event["index"]] = event["content_block"]
                 builder.add_text(block.get("text"))
+                builder.is_thinking = block["type"] in _THINKING_BLOCKS
                 if block["type"] == "tool_use":
                     self._calls[event["index"]] = PartialCall(block.get("id") or "", block["name"])
                     builder.calls.append(self._calls[event["index"]])
+            case "content_block_stop":
+                builder.is_thinking = False
             case "message_start":
                 self._update_usage(event["message"].get("usage"))
             case "message_delta":
@@ -136,6 +135,8 @@ class _Reader:
                 reason = event["delta"].get("stop_reason")
                 builder.cut_short = reason in ("max_tokens", "model_context_window_exceeded")
                 builder.refused = reason == "refusal"
+                details = event["delta"].get("stop_details") or {}
+                builder.refusal_reason = str(details.get("explanation") or details.get("category") or "")
             case "message_stop":
                 self._close()
 
@@ -164,9 +165,7 @@ class _Reader:
             if not any(call.argument_chunks):  # a proxy may send the whole input in the block's start event
                 call.argument_chunks = [json.dumps(self._blocks[index].get("input") or {})]
         blocks = enumerate(self._blocks.values())
-        self._builder.raw = [
-            (index, block) for index, block in blocks if block["type"] in ("thinking", "redacted_thinking")
-        ]
+        self._builder.raw = [(index, block) for index, block in blocks if block["type"] in _THINKING_BLOCKS]
         self._builder.complete = self._builder.stream_ended = True
 
 
@@ -177,6 +176,7 @@ WIRE = WireFormat(
     _Reader,
     {
         "output_config": "output_config|effort",
+        "thinking.display": "display",
         "thinking": r"thinking\.type|support.*thinking|thinking.*not supported",
         "temperature": "temperature",
         "cache_control": "^cache_control",

@@ -1,9 +1,9 @@
 """The wire format of OpenAI's Chat Completions API, including the quirks of the many compatible servers."""
 
 import json
-import re
 from typing import Any
 
+from core.models import families
 from core.models.answer_builder import AnswerBuilder, PartialCall
 from core.models.history_repair import EMPTY_TEXT
 from core.models.messages import Assistant, Image, ToolResult, Usage
@@ -22,7 +22,6 @@ from core.models.wire import (
     valid_arguments,
 )
 
-_OPENAI_REASONER = re.compile(r"o\d|gpt-[5-9]")  # these reject `max_tokens`, which other servers need
 # Values of `finish_reason`. The first of each is the usual one.
 _BROKEN = ("error", "network_error", "insufficient_system_resource", "abort", "aborted")
 _CUT_SHORT = ("length", "model_length", "model_context_window_exceeded")
@@ -30,8 +29,10 @@ _REFUSED = ("content_filter", "sensitive")
 
 
 def _body(endpoint: Endpoint, request: ModelRequest) -> Json:
-    limit_field = "max_completion_tokens" if _OPENAI_REASONER.match(endpoint.model) else "max_tokens"
     is_openrouter = endpoint.provider == "openrouter"
+    # OpenAI's reasoning models reject `max_tokens`, which other servers need.
+    rejects_max_tokens = families.is_openai_reasoner(endpoint.model) and not is_openrouter
+    limit_field = "max_completion_tokens" if rejects_max_tokens else "max_tokens"
     cache_marker = cache_control(endpoint) if is_openrouter and "claude" in endpoint.model else None
     tools = [
         {"name": tool.name, "description": tool.description, "parameters": tool.parameters} for tool in request.tools
@@ -228,7 +229,7 @@ WIRE = WireFormat(
     _Reader,
     {
         "stream_options": "stream_options|include_usage",
-        "reasoning_effort": "reasoning.?effort|support (thinking|reasoning)",
+        "reasoning_effort": "reasoning.?effort|support (thinking|reasoning)|thinking.level",
         "reasoning": "reasoning.effort|reasoning is mandatory",
         "temperature": "temperature",
         "max_tokens": "(unsupported|unknown|unrecognized).*max_tokens",

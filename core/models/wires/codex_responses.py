@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from core.models import families
 from core.models.answer_builder import AnswerBuilder, PartialCall
 from core.models.credentials import CODEX
 from core.models.history_repair import EMPTY_TEXT
@@ -30,6 +31,7 @@ def _body(endpoint: Endpoint, request: ModelRequest) -> Json:
     # The ChatGPT subscription's endpoint requires instructions, and accepts no output limit or temperature.
     by_subscription = endpoint.provider == CODEX
     max_tokens = max(request.max_tokens, _MIN_OUTPUT_TOKENS) if request.max_tokens else None
+    reasons = endpoint.effort or families.is_openai_reasoner(endpoint.model)
     return drop_empty(
         model=endpoint.model,
         stream=True,
@@ -37,7 +39,7 @@ def _body(endpoint: Endpoint, request: ModelRequest) -> Json:
         include=["reasoning.encrypted_content"],
         max_output_tokens=None if by_subscription else max_tokens,
         temperature=None if by_subscription else request.temperature,
-        reasoning={"effort": endpoint.effort, "summary": "auto"} if endpoint.effort else None,
+        reasoning=drop_empty(effort=endpoint.effort, summary="auto") if reasons else None,
         prompt_cache_key=request.payer.session,
         tools=[
             {
@@ -101,7 +103,10 @@ def _reader(builder: AnswerBuilder) -> Callable[[Json], None]:
                 builder.add_reasoning("\n\n")
             case "response.output_item.added" if event["item"]["type"] == "message":
                 builder.add_text("\n\n" if any(item["type"] == "message" for item in items) else "")
+            case "response.output_item.added":
+                builder.is_thinking = event["item"]["type"] == "reasoning"
             case "response.output_item.done":
+                builder.is_thinking = False
                 items.append(event["item"])
             case "response.completed" | "response.incomplete":
                 _close(builder, items or event["response"].get("output") or [], event["response"])
@@ -145,7 +150,8 @@ WIRE = WireFormat(
     _body,
     _reader,
     {
-        "reasoning": r"reasoning\.(effort|summary)|reasoning summaries|unsupported value.*supported values",
+        "reasoning.summary": r"reasoning\.summary|reasoning summaries",
+        "reasoning": r"reasoning\.effort|parameter.{0,4}reasoning|unsupported value.*supported values",
         "include": "encrypted content is not supported",
         "temperature": "temperature",
         "prompt_cache_key": "prompt_cache_key",

@@ -8,7 +8,7 @@ import time
 import pytest
 from aiohttp import web
 
-from core.models.model import ModelError
+from core.models.model import ModelError, Payer
 from tests.world.model import Gate, fail, say
 from tests.world.model_rig import model_rig
 
@@ -99,3 +99,13 @@ async def test_an_output_limit_that_cannot_be_sent_closes_the_stream(rig):
     answer = await rig.ask(max_tokens=10)
     assert answer.cut_short and answer.text.startswith("word word")
     await rig.model.requests[0].abandoned.wait()
+
+
+async def test_the_window_is_the_subscriptions_and_the_session_is_named_for_the_cache(rig):
+    await rig.cli("auth login")
+    assert rig.choose().context_length == 272_000
+    rig.model.service.models = {"gpt-6.2-sol": 400_000}
+    await rig.ask(payer=Payer("ana", "session-1"))
+    assert rig.choose().context_length == 400_000 and rig.model.requests[0].headers["session-id"] == "session-1"
+    with pytest.raises(ModelError, match=r"/model openai-codex:gpt-6\.2-sol --global"):
+        await rig.ask(choice={"model": "gpt-5.5"})

@@ -79,6 +79,8 @@ async def test_retries_are_bounded_and_the_cause_is_reported(rig, reply, cause):
         (fail(200, "Bad schema."), "refused the request: Bad schema", False),
         (fail(401, "Wrong key."), "did not accept the key", False),
         (fail(402, "Pay up."), "out of credit", True),
+        (fail(403, "Key limit exceeded (total limit)."), "out of credit", True),
+        (fail(429, "Account suspended: exceeded_current_quota_error"), "out of credit", True),
         (fail(429, "You have insufficient_quota."), "out of credit", True),
         (fail(429, "Come back tomorrow.", retry_after=86400), "tomorrow", True),
     ],
@@ -101,9 +103,18 @@ async def test_a_permanent_error_is_not_retried(rig, mode, reply, cause, unavail
         (400, "The decoder prompt (length 9000) is longer than the maximum model length of 8192."),
         (400, "request (9000 tokens) exceeds the available context size (8192 tokens)"),
         (400, "Input is too long for requested model."),
+        (400, "prompt too long; exceeded max context length by 12 tokens"),
+        (400, "Please reduce the length of the messages or completion."),
+        (400, "tokens in request more than max tokens allowed"),
+        (400, "Input tokens exceed the configured limit of 272000 tokens."),
+        (400, "input too long: 9000 tokens, limit is 8192"),
+        (400, "Current length is 9000 while limit is 8192"),
         (429, "Request too large for gpt-4.1 on tokens per min (TPM): Limit 30000, Requested 37313."),
     ],
-    ids=["LM Studio", "LM Studio in a stream", "vLLM", "SGLang", "vLLM's engine", "llama.cpp", "Bedrock", "OpenAI"],
+    ids=[
+        *("LM Studio", "LM Studio in a stream", "vLLM", "SGLang", "vLLM's engine", "llama.cpp", "Bedrock", "Ollama"),
+        *("Groq", "Z.AI", "configured limit", "input too long", "Cerebras", "OpenAI"),
+    ],
 )
 def test_each_servers_context_overflow_error_is_recognised(status, message):
     assert isinstance(ProviderError.from_body(status, {"error": message}, {}).to_model_error("m"), ContextOverflow)

@@ -14,7 +14,7 @@ def endpoint(rig, **config):
     return resolve_endpoint(rig.services.profile, ModelConfig(**config))
 
 
-@pytest.mark.parametrize("name", [name for name, known in PROVIDERS.items() if known.key_variables])
+@pytest.mark.parametrize("name", [name for name, known in PROVIDERS.items() if known.key_variables and known.base_url])
 async def test_a_lone_key_is_enough_and_its_models_are_priced(rig, name):
     rig.configure({PROVIDERS[name].key_variables[-1]: "a-provider-key"}, model=None)
     found = endpoint(rig)

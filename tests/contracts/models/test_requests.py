@@ -151,7 +151,7 @@ async def test_the_output_limit_keeps_text_and_drops_calls(rig, mode):
         (
             "anthropic_messages",
             "claude-opus-4-8",
-            {"thinking": {"type": "adaptive"}, "output_config": {"effort": "high"}},
+            {"thinking": {"type": "adaptive", "display": "summarized"}, "output_config": {"effort": "high"}},
         ),
         ("anthropic_messages", "claude-sonnet-4-20250514", {"thinking": {"type": "enabled", "budget_tokens": 4500}}),
     ],

@@ -62,10 +62,16 @@ class Llmock:
 def llmock():
     import uvicorn
     from llmock.main import create_app
+    from starlette.responses import PlainTextResponse
+
+    async def posts_only(scope, receive, send):
+        """llmock would spend a scripted reply on the question about the context window."""
+        await (PlainTextResponse("", 404) if scope.get("method") == "GET" else app)(scope, receive, send)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LLMOCK_CONTEXT_WINDOW", "1000")
-        server = uvicorn.Server(uvicorn.Config(create_app(), log_config=None, loop="asyncio"))
+        app = create_app()
+        server = uvicorn.Server(uvicorn.Config(posts_only, log_config=None, loop="asyncio"))
     with socket.create_server(("127.0.0.1", 0)) as listener, httpx.Client(trust_env=False, verify=False) as client:
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
