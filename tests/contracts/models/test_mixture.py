@@ -4,6 +4,7 @@ import json
 import pytest
 
 from core.base.text import plain_text
+from core.models.answer_builder import AnswerBuilder
 from core.models.factory import ModelFactory
 from core.models.messages import Assistant, Image, ToolCall, ToolResult, User
 from core.models.model import ModelError, OverBudget, Panel, Payer
@@ -136,6 +137,22 @@ async def test_silent_references_are_dropped_even_if_none_has_answered(rig, paye
     skip_ahead(60)
     await until(asking.done)
     assert asking.result().text == "Words of writer."
+
+
+async def test_a_reference_that_thinks_unseen_is_not_taken_for_silent(rig, payer, skip_ahead, monkeypatch):
+    pings, report = [], AnswerBuilder.report_hidden_thinking
+    monkeypatch.setattr(AnswerBuilder, "report_hidden_thinking", lambda builder: pings.append(report(builder)))
+    rig.configure(mode="anthropic_messages", moa={"presets": {"deep": preset("a")}})
+    gates = (Gate(), Gate(), Gate())
+    rig.model.will(say("Deep advice.", reasoning="Hm.", hidden_thinking=gates))
+    asking = asyncio.create_task(rig.ask(payer=payer, choice=DEEP))
+    for count, gate in enumerate(gates):
+        await gate.reached()
+        await until(lambda count=count: len(pings) == count)
+        skip_ahead(40)
+        gate.open()
+    await asking
+    assert "Deep advice." in requests_to(rig, "writer")[0].text
 
 
 async def test_the_aggregator_answers_alone_if_every_reference_fails(rig, payer, skip_ahead):
