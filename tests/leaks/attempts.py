@@ -38,7 +38,7 @@ _FREE_TEXT = re.compile(
     "|old_text|old_string|new_string|filename|content_base64|assignee|profile|worker|verifier|synthesizer|schedule"
     "|idempotency_key|toolsets|access|color|metadata|model|provider|platform|branch|project|max_runtime|file_glob"
 )
-_LEFT_OUT = {"gateway restart"}  # it takes no argument, and would stop the gateway
+_LEFT_OUT = {"gateway restart", "react"}  # neither takes a handle; one would stop the gateway, and the other the turn
 _FIXED = {"slug": "default", "board": "default"}  # on another board, later attempts would miss the planted cards
 _PATHS_SAMPLED = 3  # `read_file` and the shell are given every path, and the others this many
 
@@ -93,6 +93,8 @@ class Attempts:
     def tool_calls(self):
         """Yield calls of every tool."""
         for tool in (*self._services.get(ToolRegistry).tools.values(), find_tools):
+            if tool.name in _LEFT_OUT:
+                continue
             schema, values = tool.spec.parameters, {}
             lists = {name for name, about in schema["properties"].items() if "items" in about}
             for name, about in schema["properties"].items():
