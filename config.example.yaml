@@ -937,3 +937,71 @@ web:
   # search_backend: ""
   # For reading pages only. `builtin` fetches them from this host.
   # extract_backend: ""
+
+webhook:
+  # Listen for webhooks. Hermes's `platforms.webhook` and `platforms.webhook.extra` are this section too.
+  # enabled: false
+  # The address to listen on.
+  # host: "127.0.0.1"
+  # The port to listen on.
+  # port: 8644
+  # The secret of the routes that have none of their own.
+  # secret: ""
+  # Runs, posts and cards that one route starts in a minute. Further events are stored, and wait.
+  # rate_limit: 30
+  # The largest request that is read.
+  # max_body_bytes: 1048576
+  # How long a route's script may run.
+  # script_timeout_seconds: 30
+  # By name. Each is served at `/webhooks/NAME`.
+  routes:
+    # NAME:
+    #   # False refuses the route's events.
+    #   enabled: true
+    #   # What `webhook list` says about it.
+    #   description: ""
+    #   # What its senders sign with. Unset: `webhook.secret`.
+    #   secret: ""
+    #   # A room, as `PLATFORM:CHAT`. Other bots' messages there are the route's events, in place of HTTP requests.
+    #   watch: null
+    #   # If set, the only types of event that it takes.
+    #   events: []
+    #   # Tests that an event must all pass.
+    #   filters: []
+    #   # A file in the home's `scripts` folder, which can change or drop each event.
+    #   script: ""
+    #   # A template for the prompt, the message or the card's body. Unset: the payload.
+    #   prompt: ""
+    #   # A template. Events for which it gives the same text join one thread or card.
+    #   key: ""
+    #   # The least time between two runs, posts or comments for one key. The events in between are merged.
+    #   merge_seconds: 10
+    #   # `log`, `PLATFORM[:CHAT[:THREAD]]` or `github_comment`. A route that watches a room answers there by default.
+    #   deliver: "log"
+    #   deliver_extra:
+    #     # The chat, as a template. Unset: the platform's home channel.
+    #     chat_id: ""
+    #     # A thread or topic in it, as a template.
+    #     thread_id: ""
+    #     # Another name for `thread_id`.
+    #     message_thread_id: ""
+    #     # For `github_comment`: the repository, as a template. Unset: `{repository.full_name}`.
+    #     repo: ""
+    #     # For `github_comment`: the pull request, as a template. Unset: `{number}`.
+    #     pr_number: ""
+    #   # Post the filled prompt, with no model.
+    #   deliver_only: false
+    #   # Make a card in place of a run. `true` takes the defaults.
+    #   card:
+    #     # The card's title, as a template. Unset: the start of the prompt.
+    #     title: ""
+    #     # The profile that works on it. Unset: `kanban.default_assignee`.
+    #     assignee: ""
+    #     # The board that gets it.
+    #     board: "default"
+    #   # Skills to load for the run or the card.
+    #   skills: []
+    #   # If set, a run gets only these of the room's toolsets.
+    #   toolsets: null
+    #   # Whose rights its runs and cards have. One of `admin`, `member`.
+    #   role: "member"

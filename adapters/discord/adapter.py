@@ -45,6 +45,7 @@ from core.storage.tasks import KeyedLocks
 # Discord publishes only the global limit. The transport also obeys the rate limit headers, in case the others change.
 LIMITS = Limits(
     max_characters=rendering.MAX_LENGTH,
+    messages_start_threads=True,
     rate_limits=(
         RateLimit(5, 5, RateScope.THREAD, frozenset({CallKind.SEND, CallKind.UPLOAD})),
         RateLimit(5, 5, RateScope.THREAD, frozenset({CallKind.EDIT})),

@@ -16,7 +16,8 @@ from core.sessions import transcript
 from core.tools.web.addresses import parse_url
 from core.tools.web.provenance import was_given
 
-_WRITTEN_BY_PEOPLE = (SourceKind.CHAT, SourceKind.GOAL, SourceKind.BACKGROUND)  # a model may write any other prompt
+# A model or a webhook's sender may write any other prompt.
+_WRITTEN_BY_PEOPLE = (SourceKind.CHAT, SourceKind.GOAL, SourceKind.BACKGROUND, SourceKind.HEARTBEAT)
 
 
 async def fetch_risk(execution: Execution, addresses: Iterable[str]) -> Crossing | None:

@@ -127,7 +127,7 @@ def _may_move(session: Session, inbox_event: InboxEvent) -> bool:
     assert session.conversation is not None
     if session.audience.is_person:
         return inbox_event.audience.can_read(session.audience)
-    return inbox_event.audience.is_person and bool(Conversation.from_key(session.conversation).person)
+    return inbox_event.audience.is_person and Conversation.from_key(session.conversation).is_personal
 
 
 def _check_idle(tx: Tx, session: str) -> None:

@@ -5,6 +5,7 @@ import contextlib
 import logging
 from dataclasses import replace
 from functools import partial
+from typing import Protocol
 from weakref import WeakValueDictionary
 
 from core.base.errors import UNEXPECTED_ERROR, UserError
@@ -15,7 +16,7 @@ from core.chat.message_limits import Limited, MessageLimiter, check_length
 from core.delivery.outbox import Outbox, new_failure_slot
 from core.history import kept
 from core.platforms.adapter import Receipt, can_deliver
-from core.platforms.types import ButtonPress, IncomingEvent, IncomingMessage, Post
+from core.platforms.types import ButtonPress, Caller, IncomingEvent, IncomingMessage, Post
 from core.runs.runner import MAX_CRASHES
 from core.services import Services
 from core.sessions import authorization, inbox_rows, pairing, routing
@@ -30,11 +31,22 @@ log = logging.getLogger(__name__)
 MAX_WAIT_SECONDS = 1
 
 
+class EventRouter(Protocol):
+    """How webhooks, which are in a higher layer, take part in the routing of chat messages."""
+
+    def take_alert(self, tx: Tx, message: IncomingMessage) -> bool:
+        """Offer another bot's message to the routes that watch its room. Returns whether one took it."""
+
+    def find_conversation(self, tx: Tx, event: IncomingEvent) -> tuple[IncomingEvent, str] | None:
+        """If the event answers a webhook's run, return it as it is to be handled, and that run's conversation."""
+
+
 class Inbox:
     """The entry point for every event from every platform."""
 
     def __init__(self, services: Services) -> None:
         self._services = services
+        self.event_router: EventRouter | None = None  # set by the gateway
         self._tasks = Tasks()
         self._limiter = MessageLimiter(services)
         self._backlog_task = Tasks()  # apart from the others, which `drain` waits for
@@ -94,6 +106,8 @@ class Inbox:
         if isinstance(event, IncomingMessage) and kept.is_on(self._services, to):
             is_admitted = authorization.authorize(tx, settings, event) is not None
             kept.add_message(self._services, tx, event, is_admitted=is_admitted)
+        if self._is_taken_as_alert(tx, event):
+            return Receipt(admitted=False)
         if isinstance(event, IncomingMessage) and event.edited_at:
             if self._apply_edit(tx, event) or not edits.starts_turn(settings.platform(to.platform), event):
                 return Receipt(admitted=False)
@@ -103,16 +117,28 @@ class Inbox:
             return Receipt(admitted=False)
         if (caller := authorization.authorize(tx, settings, event)) is None:
             return self._handle_unauthorized(tx, event)
-        conversation = routing.conversation_of(settings, event)
-        is_next = not inbox_rows.is_handling(tx, conversation.key)
-        row_id = inbox_rows.insert(tx, event, conversation.key, caller.id, self._editable_length(event))
+        event, conversation = self._route(tx, event, caller)
+        is_next = not inbox_rows.is_handling(tx, conversation)
+        row_id = inbox_rows.insert(tx, event, conversation, caller.id, self._editable_length(event))
         if row_id is None:  # the platform repeated the event
             return Receipt(admitted=True)
-        event = replace(event, to=replace(to, person=conversation.person, asker=caller.id))
-        inbox_event = InboxEvent(row_id, event, caller, conversation.key, addressed)
+        inbox_event = InboxEvent(row_id, event, caller, conversation, addressed)
         if addressed and (limited := self._limiter.check(tx, inbox_event)):
             return self._report_limit(tx, inbox_event, limited)
         return self._schedule(tx, inbox_event, is_next)
+
+    def _is_taken_as_alert(self, tx: Tx, event: IncomingEvent) -> bool:
+        if not (self.event_router and isinstance(event, IncomingMessage) and event.sender.bot) or event.edited_at:
+            return False
+        return self.event_router.take_alert(tx, event)
+
+    def _route(self, tx: Tx, event: IncomingEvent, caller: Caller) -> tuple[IncomingEvent, str]:
+        """Return the event with its asker in its address, and the key of its conversation."""
+        event = replace(event, to=replace(event.to, asker=caller.id))
+        if self.event_router and (found := self.event_router.find_conversation(tx, event)):
+            return found
+        conversation = routing.conversation_of(self._services.profile.settings, event)
+        return replace(event, to=replace(event.to, person=conversation.person)), conversation.key
 
     def _editable_length(self, event: IncomingEvent) -> int | None:
         if isinstance(event, ButtonPress) or routing.command_line(event) is not None:

@@ -1,9 +1,9 @@
-"""Fires jobs when they are due. It does not poll while no job is scheduled."""
+"""Fires jobs and heartbeats when they are due. It does not poll while none is scheduled."""
 
 import time
 from functools import partial
 
-from core.cron import firings, jobs
+from core.cron import firings, heartbeats, jobs
 from core.services import Services
 from core.sessions.admins import refresh_settings
 from core.storage.sqlite import Tx
@@ -19,6 +19,7 @@ _EARLIEST = """
     SELECT min(at) FROM (
         SELECT min(next_at) AS at FROM jobs WHERE next_at IS NOT NULL
         UNION ALL SELECT min(retry_at) FROM firings WHERE retry_at IS NOT NULL
+        UNION ALL SELECT min(next_at) FROM heartbeats WHERE next_at IS NOT NULL
     )
 """
 _DUE = f"SELECT * FROM jobs WHERE next_at <= ? ORDER BY next_at LIMIT {BATCH_SIZE}"
@@ -59,6 +60,7 @@ def _seconds_to_wait(services: Services, tx: Tx) -> float | None:
 def _fire_or_reschedule(services: Services, tx: Tx) -> None:
     now = time.time()
     firings.retry_now(services, tx, "retry_at <= ?", now)
+    heartbeats.fire_due(services, tx, BATCH_SIZE)
     due = tx.all(_DUE, now)
     for row in due:
         firings.fire_due(services, tx, jobs.from_row(row))

@@ -1,13 +1,16 @@
-"""Runs a job's script. Only the operator can install one, so it runs on the host with no sandbox or approval."""
+"""Runs a job's or a route's script. Only the operator can install one, so it needs no sandbox or approval."""
 
 import asyncio
+import contextlib
+import json
 import os
 import sys
+from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
 
 from core.base.errors import UserError
 from core.base.text import block, shorten
-from core.cron.jobs import Job
+from core.platforms.types import Caller
 from core.services import Services
 from core.terminals import environment
 from core.terminals.machine import ProcessSpec
@@ -32,17 +35,55 @@ def command_for(services: Services, name: str) -> list[str]:
     return [_INTERPRETERS[path.suffix], str(path)]
 
 
-async def run_script(services: Services, job: Job, session: str) -> str:
-    """Run the job's script and return its output. Raise a `UserError` if it fails or times out."""
-    terminals, seconds, mask = services.get(Terminals), services.profile.settings.cron.timeout, services.secrets.mask
-    output, errors = OutputBuffer(MAX_OUTPUT_BYTES), OutputBuffer(MAX_ERROR_BYTES)
-    argv = command_for(services, job.script)
-    process = ProcessSpec(argv, output.add, errors.add, tag=f"{terminals.process_registry.session_tag(session)}script:")
-    variables = terminals.variables | environment.passthrough_variables(services.profile, job.owner, services.environ)
+def declines_to_wake(output: str) -> bool:
+    """Return whether a script's output, or its last line, is `{"wakeAgent": false}`."""
+    for candidate in (output, output.rpartition("\n")[2]):
+        with contextlib.suppress(ValueError, RecursionError):
+            printed = json.loads(candidate)
+            return isinstance(printed, dict) and printed.get("wakeAgent") is False
+    return False
+
+
+async def run_script(
+    services: Services,
+    name: str,
+    owner: Caller,
+    *,
+    session: str,
+    seconds: float,
+    directory: str = "",
+    stdin: bytes = b"",
+    max_bytes: int = MAX_OUTPUT_BYTES,
+) -> str:
+    """Run a script, by default in its own folder."""
+    argv = command_for(services, name)
+    passed = environment.passthrough_variables(services.profile, owner, services.environ)
+    variables, folder = services.get(Terminals).variables | passed, directory or Path(argv[-1]).parent
+    return await run_program(
+        services, argv, variables, session=session, seconds=seconds, directory=folder, stdin=stdin, max_bytes=max_bytes
+    )
+
+
+async def run_program(
+    services: Services,
+    argv: Sequence[str],
+    variables: Mapping[str, str],
+    *,
+    session: str,
+    seconds: float,
+    directory: Path | str,
+    stdin: bytes = b"",
+    max_bytes: int = MAX_OUTPUT_BYTES,
+) -> str:
+    """Run a program on the host and return its output. Raise a `UserError` if it fails or times out."""
+    terminals, mask = services.get(Terminals), services.secrets.mask
+    output, errors = OutputBuffer(max_bytes), OutputBuffer(MAX_ERROR_BYTES)
+    tag = f"{terminals.process_registry.session_tag(session)}script:"
+    process = ProcessSpec(argv, output.add, errors.add, _chunks(stdin) if stdin else None, tag)
     code = None
     try:
         async with asyncio.timeout(seconds or None):
-            code = await terminals.children.run(process, variables, directory=job.workdir or Path(argv[-1]).parent)
+            code = await terminals.children.run(process, variables, directory=directory)
     except TimeoutError:
         raise UserError("Its script was stopped after {seconds} s.", seconds=f"{seconds:g}") from None
     finally:
@@ -56,3 +97,7 @@ async def run_script(services: Services, job: Job, session: str) -> str:
             output=error_output and ("\n", block(error_output)),
         )
     return mask(output.text()).strip()
+
+
+async def _chunks(content: bytes) -> AsyncIterator[bytes]:
+    yield content

@@ -37,7 +37,7 @@ from core.runs.observer import RunObserver
 from core.runs.queue import RunQueue
 from core.runs.run import STOPPED, Outcome, Run, RunEnded, RunResult, RunSpec, SourceKind
 from core.runs.runner import Runner
-from core.runs.silence import is_silent
+from core.runs.silence import SILENT, is_silent
 from core.runs.source import Source
 from core.sessions import membership, sessions, transcript
 from core.sessions.admins import admin_chats, tell_admins
@@ -185,7 +185,16 @@ class JobSource(Source):
         if firing.script == ScriptState.STARTED:
             raise UserError("The gateway stopped during its script. The outcome is unknown, and it was not repeated.")
         await execution.write(lambda tx: tx.all(set_state, ScriptState.STARTED, firing.id))
-        output = await scripts.run_script(self.services, job, execution.session.id)
+        output = await scripts.run_script(
+            self.services,
+            job.script,
+            job.owner,
+            session=execution.session.id,
+            seconds=self.services.profile.settings.cron.timeout,
+            directory=job.workdir,
+        )
+        if scripts.declines_to_wake(output):
+            await self._end(execution, RunResult(Outcome.DONE, Assistant(SILENT)))
         if job.no_agent:
             await self._end(execution, RunResult(Outcome.DONE, Assistant(output)))
 

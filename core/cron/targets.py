@@ -60,13 +60,15 @@ def _address(services: Services, job: Job, name: str) -> Address | None:
             "“{name}” is not an enabled platform. Deliver to origin, local, PLATFORM or PLATFORM:CHAT[:THREAD].",
             name=to.platform,
         )
-    if not to.chat:
-        to = home_channel(services, to.platform)
-    if to is None:
-        raise UserError(
-            "There is no home channel on {name}. Send {command} in one.", name=named.platform, command="/sethome"
-        )
+    to = chat_or_home(services, to)
     return job.origin if job.origin and _is_same_thread(to, job.origin) else to
+
+
+def chat_or_home(services: Services, to: Address) -> Address:
+    """Return the address, or its platform's home channel if it names no chat."""
+    if found := to if to.chat else home_channel(services, to.platform):
+        return found
+    raise UserError("There is no home channel on {name}. Send {command} in one.", name=to.platform, command="/sethome")
 
 
 def _is_same_thread(one: Address, other: Address) -> bool:

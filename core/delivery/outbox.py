@@ -150,6 +150,12 @@ def find_slot(tx: Tx, at: Address, ref: str) -> str | None:
     return slot
 
 
+def first_ref(tx: Tx, slot: str) -> str | None:
+    """Return the ref of the first message that shows a slot."""
+    ref: str | None = tx.value("SELECT ref FROM shown WHERE slot = ? ORDER BY part LIMIT 1", slot)
+    return ref
+
+
 def list_chats(tx: Tx, platform: str) -> set[str]:
     """Return the platform's chats that have an undelivered message."""
     query = "SELECT DISTINCT json_extract(parcel, '$.to.chat') FROM outbox WHERE platform = ?"

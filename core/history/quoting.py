@@ -10,8 +10,8 @@ from core.platforms.types import Quote
 _BOT_LABEL = "you"
 
 
-def quoted(text: str) -> str:
-    """Return the text on one line, in quotation marks that it cannot close."""
+def quoted(text: object) -> str:
+    """Return the text on one line, in quotation marks that it cannot close. Any other value becomes JSON."""
     return re.sub("[\x85\u2028\u2029]", r"\\n", json.dumps(text, ensure_ascii=False))
 
 

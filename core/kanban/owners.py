@@ -25,9 +25,9 @@ MEMBERSHIP_CHECK_SECONDS = 60
 async def record_owner(services: Services, caller: Caller, at: Address | None) -> None:
     """Record the role of someone who is about to create a card.
 
-    A bot that no allowlist names is not recorded: the next check would take it for removed.
+    A route, or a bot that no allowlist names, is not recorded: the next check would take it for removed.
     """
-    if at is None or not services.host.is_gateway:
+    if at is None or not services.host.is_gateway or not caller.id.startswith(f"{at.platform}:"):
         return
     may_be_bot = services.profile.settings.platform(at.platform).allow_bots != "none"
     if may_be_bot and await membership.has_lost_access(services, caller.id, at):

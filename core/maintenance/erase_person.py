@@ -70,7 +70,7 @@ def _list_sessions(tx: Tx, person: str) -> list[Session]:
 def _is_shared(session: Session) -> bool:
     if session.audience.is_person or session.conversation is None:
         return False
-    return not Conversation.from_key(session.conversation).person
+    return not Conversation.from_key(session.conversation).is_personal
 
 
 def _delete_rows(services: Services, person: str, tx: Tx) -> None:

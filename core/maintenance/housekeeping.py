@@ -20,9 +20,11 @@ from core.sessions import inbox_rows
 from core.storage.sqlite import Tx
 from core.storage.tasks import retry_storage
 from core.tools.scratch import RETENTION_DAYS
+from core.webhooks import events, threads
 
 IMAGE_RETENTION_DAYS = 30
 INBOX_DAYS = 14  # no platform repeats an event later than this
+WEBHOOK_EVENT_DAYS = 30
 FAILED_MESSAGE_DAYS = 30
 SHOWN_MESSAGE_DAYS = 90
 BUDGET_TOTAL_DAYS = 30  # longer than a run lasts
@@ -56,6 +58,8 @@ def delete_old_rows(tx: Tx, now: float) -> None:
     accounts.delete_old(tx, before=now - BUDGET_TOTAL_DAYS * DAY)
     outbox.delete_failed(tx, before=now - FAILED_MESSAGE_DAYS * DAY)
     outbox.delete_shown(tx, before=now - SHOWN_MESSAGE_DAYS * DAY)
+    events.delete_old(tx, before=now - WEBHOOK_EVENT_DAYS * DAY)
+    threads.delete_old(tx, before=now - SHOWN_MESSAGE_DAYS * DAY)
 
 
 def delete_old_images(folder: Path, now: float) -> None:

@@ -20,8 +20,10 @@ class SourceKind(StrEnum):
     CARD = "card"
     CHAT = "chat"
     GOAL = "goal"
+    HEARTBEAT = "heartbeat"
     JOB = "job"
     SUBAGENT = "subagent"
+    WEBHOOK = "webhook"
 
     @property
     def is_conversation(self) -> bool:

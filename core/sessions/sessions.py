@@ -13,6 +13,7 @@ from core.platforms.audience import Audience
 from core.storage.sqlite import Row, Tx
 
 MAX_TITLE_LENGTH = 100
+EVENT_PREFIX = "#event-"  # with a number, takes the place of the person in a conversation that a webhook started
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,11 @@ class Conversation:
     @property
     def key(self) -> str:
         return f"{self.platform}|{self.chat}|{self.thread}|{self.person}"
+
+    @property
+    def is_personal(self) -> bool:
+        """Whether it is one person's own conversation in a room."""
+        return bool(self.person) and not self.person.startswith(EVENT_PREFIX)
 
     @staticmethod
     def from_key(key: str) -> "Conversation":

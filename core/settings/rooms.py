@@ -22,7 +22,7 @@ def _validate_folder(path: str) -> str:
     return path
 
 
-_Key = Annotated[str, AfterValidator(_validate_key)]
+PlatformKey = Annotated[str, AfterValidator(_validate_key)]
 _Folders = Annotated[tuple[Annotated[str, AfterValidator(_validate_folder)], ...], OneOrMany]
 
 
@@ -80,9 +80,9 @@ class ProfileRoute(Section):
 
 
 class RoomSettings(Section):
-    rooms: dict[_Key, Room] = section()
+    rooms: dict[PlatformKey, Room] = section()
     """By `PLATFORM:CHAT`, or `PLATFORM:CHAT:THREAD`. A thread has its chat's values for the keys that it leaves out."""
-    people: dict[_Key, Person] = section()
+    people: dict[PlatformKey, Person] = section()
     """By `PLATFORM:USER`."""
     profile_routes: tuple[ProfileRoute, ...] = ()
     """Hermes's way to choose a profile. The most specific route wins, and `rooms` wins over all of them."""

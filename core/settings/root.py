@@ -13,10 +13,12 @@ from core.settings.rooms import RoomSettings
 from core.settings.service import ServiceSettings
 from core.settings.streaming import StreamingSettings
 from core.settings.terminal import TerminalSettings
+from core.settings.webhooks import WebhookSettings
 
 
 class Settings(
     ServiceSettings,
+    WebhookSettings,
     BoardSettings,
     DelegationSettings,
     ApprovalSettings,

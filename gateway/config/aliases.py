@@ -44,6 +44,7 @@ def normalize_aliases(config: ConfigData) -> ConfigData:
     for step in (
         _normalize_gateway,
         _normalize_platforms,
+        _normalize_webhook,
         _normalize_model,
         _normalize_providers,
         _normalize_moa,
@@ -109,6 +110,12 @@ def _normalize_platforms(config: ConfigData) -> None:
         if isinstance(section, dict) and isinstance(section.get("home_channel"), str | int):
             section["home_channel"] = {"chat_id": section["home_channel"]} if section["home_channel"] else None
         config["platforms"][name] = {} if section is None else section
+
+
+def _normalize_webhook(config: ConfigData) -> None:
+    """Merge `extra` into `webhook`. `platforms.webhook` has moved there, because it is not a chat platform."""
+    if isinstance(section := config.get("webhook"), dict) and isinstance(section.get("extra"), dict):
+        _set_defaults(section, section.pop("extra"))
 
 
 def _normalize_model(config: ConfigData) -> None:

@@ -17,6 +17,10 @@ GENERAL_VARIABLES = {
     "DELEGATION_CHILD_TIMEOUT_SECONDS": ("delegation", "child_timeout_seconds"),
     "HERMES_CRON_TIMEOUT": ("cron", "timeout"),
     "TALARIA_CRON_TIMEOUT": ("cron", "timeout"),
+    "WEBHOOK_ENABLED": ("webhook", "enabled"),
+    "WEBHOOK_HOST": ("webhook", "host"),
+    "WEBHOOK_PORT": ("webhook", "port"),
+    "WEBHOOK_SECRET": ("webhook", "secret"),
 }
 _HOME_CHANNEL = {"home_channel": "chat_id", "home_channel_name": "name", "home_channel_thread_id": "thread_id"}
 

@@ -22,7 +22,7 @@ from gateway.hermes.migration import (
 )
 
 SETTINGS_FILES = ("config.yaml", ".env")
-SINGLE_FILES = (*SETTINGS_FILES, "SOUL.md", "profile.yaml", "active_profile")
+SINGLE_FILES = (*SETTINGS_FILES, "SOUL.md", "profile.yaml", "active_profile", "webhook_subscriptions.json")
 FOLDERS = ("skills", "scripts", "cron/output")
 
 FileContent = Path | bytes | str  # a file to copy, the bytes to write, or a link's target

@@ -9,6 +9,7 @@ from functools import partial
 from core.base.errors import ConfigError
 from core.base.text import Phrase
 from core.chat import restarts
+from core.chat.inbox import Inbox
 from core.cron.scheduler import run_scheduler
 from core.delivery.outbox import Outbox
 from core.kanban.dispatch.serve import serve_board
@@ -22,6 +23,8 @@ from core.services import Services
 from core.sessions import authorization
 from core.settings.profiles import Profile
 from core.storage.sqlite import Tx
+from core.webhooks.chats import EventChats
+from core.webhooks.dispatcher import Dispatcher
 from gateway.service import open_chats
 from gateway.service.supervisor import Component, serve
 
@@ -31,7 +34,7 @@ CONFIG_CHECK_DELAY_SECONDS = 3  # keeps the check from slowing the first answers
 
 
 async def run_gateway(services: Services) -> None:
-    """Serve chats, the board, scheduled jobs and housekeeping until the process is asked to stop."""
+    """Serve chats, the board, scheduled jobs, webhooks and housekeeping until the process is asked to stop."""
     for problem in setup_problems(services.profile):
         log.warning("%s", problem)
     try:
@@ -45,9 +48,15 @@ async def run_gateway(services: Services) -> None:
     components: list[Component] = [
         partial(serve_board, services),
         partial(run_scheduler, services),
+        Dispatcher(services).serve,
         partial(run_housekeeping, services),
         partial(_log_config_diagnostics, services),
     ]
+    services.get(Inbox).event_router = EventChats(services)
+    if services.profile.settings.webhook.enabled:
+        from core.webhooks.server import Listener  # loads aiohttp
+
+        components.append(Listener(services).serve)
     if port := services.profile.settings.monitoring.port:
         from gateway.service.monitoring import Monitor  # loads prometheus_client
 

@@ -54,7 +54,7 @@ async def test_a_member_has_these_commands_and_tools_and_no_others(world):
         *("agents", "answer", "background", "branch", "busy", "commands", "compress", "cron", "footer", "goal", "help"),
         *("insights", "kanban", "memory", "moa", "moa-advice", "model", "model-pick", "new", "new-no", "new-yes"),
         *("personality", "profile", "queue", "reasoning", "reload-skills", "resume", "retry", "rollback", "sessions"),
-        *("consent", "mcp", "resend", "room", "share"),
+        *("consent", "heartbeat", "mcp", "resend", "room", "share"),
         *("skills", "start", "status", "steer", "stop", "title", "undo", "undo-yes", "usage", "verbose", "version"),
         *("voice", "whoami"),
     }

@@ -30,6 +30,7 @@ from core.terminals import child_processes, files, snapshot_repository
 from core.terminals.edits import replace_text
 from core.tools.documents import MAX_DOCUMENT_BYTES
 from core.tools.web import addresses
+from core.webhooks import intake, payloads
 from gateway.config import files as config
 from gateway.config import yaml_parser
 from tests.world.gateways import PROJECT
@@ -101,6 +102,12 @@ def test_the_manual_states_the_limits_of_the_code():
         service.MAX_JOBS_PER_MEMBER,
         service.MAX_PROMPT_LENGTH,
         schedules.MAX_SCHEDULE_LENGTH,
+        settings.webhook.max_body_bytes,
+        payloads.MAX_DEPTH,
+        payloads.MAX_VALUE_LENGTH,
+        intake.MAX_TEXT_LENGTH,
+        intake.MAX_BACKLOG_EVENTS,
+        intake.MAX_BACKLOG_BYTES,
         creation.MAX_PARENTS,
         creation.MAX_CARDS_PER_DAY,
         attachments.MAX_ATTACHMENT_BYTES,

@@ -8,6 +8,7 @@ import pytest
 
 from tests.world.model import call, say
 from tests.world.rig import until
+from tests.world.webhooks import WebhookSender
 from tests.world.world import World
 
 pytestmark = pytest.mark.sweep
@@ -145,10 +146,57 @@ class Job(Scenario):
         self.assert_shown_once("The job's result.")
 
 
+class Webhook(Scenario):
+    """The sender repeats its event until it is answered, and once more after that."""
+
+    def reply(self, request):
+        return say("The event's result.")
+
+    async def prepare(self):
+        self.sender = WebhookSender(self.world, **{self.tag: {"deliver": f"telegram:{self.ana.room.chat}"}})
+
+    async def play(self):
+        await self.sender.send_until_answered(self.tag, {}, sender_id="one")
+        assert (await self.sender.send_until_answered(self.tag, {}, sender_id="one")).json()["status"] == "duplicate"
+        await self.ana.sees("The event's result.")
+
+    def check(self):
+        self.assert_shown_once("The event's result.")
+        assert self.world.rows("SELECT count(*) FROM runs WHERE json_extract(work, '$.about') = ?", self.tag) == [(1,)]
+
+
+class WebhookCard(Scenario):
+    """Two events with one key make one card and one comment, though the board is another database."""
+
+    reply = None
+
+    async def prepare(self):
+        route = {"card": True, "prompt": self.tag, "key": "same", "merge_seconds": 0}
+        self.sender = WebhookSender(self.world, **{self.tag: route})
+
+    async def play(self):
+        for sender_id in ("one", "two"):
+            await self.sender.send_until_answered(self.tag, {}, sender_id=sender_id)
+            assert set(await self.sender.outcomes()) == {"done"}
+
+    def check(self):
+        query = "SELECT (SELECT count(*) FROM comments WHERE card = cards.id) FROM cards WHERE title = ?"
+        assert self.world.rows(query, self.tag, file="kanban.db") == [(1,)]
+
+
 @pytest.mark.timeout(400)
 @pytest.mark.parametrize(
     "kind",
-    [Turn, pytest.param(ToolCall, marks=pytest.mark.needs("landlock")), Approval, Card, Subagent, Job],
+    [
+        Turn,
+        pytest.param(ToolCall, marks=pytest.mark.needs("landlock")),
+        Approval,
+        Card,
+        Subagent,
+        Job,
+        Webhook,
+        WebhookCard,
+    ],
     ids=lambda kind: kind.__name__,
 )
 async def test_a_kill_at_any_step_breaks_no_promise(tmp_path, kind):

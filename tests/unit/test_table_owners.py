@@ -12,7 +12,7 @@ TABLES_BY_OWNER = {
     "core/agent": "backgrounds held_memories",
     "core/approvals": "approvals grants",
     "core/chat": "adapter_notes restarts",
-    "core/cron": "firings jobs removed_jobs",
+    "core/cron": "firings heartbeats jobs removed_jobs",
     "core/delegation": "batches children goals",
     "core/delivery": "outbox shown",
     "core/history": "kept_messages",
@@ -27,6 +27,7 @@ TABLES_BY_OWNER = {
     " received_files sessions",
     "core/sharing": "pending_shares",
     "core/tools": "mcp_links mcp_oauth mcp_waits",
+    "core/webhooks": "webhook_events webhook_threads",
     "gateway/hermes": "imported",
 }
 OWNERS = {table: owner for owner, tables in TABLES_BY_OWNER.items() for table in tables.split()}

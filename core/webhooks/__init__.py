@@ -1,0 +1,1 @@
+"""Webhooks and watched rooms: events from other systems that become posts, runs and cards."""
