@@ -188,6 +188,8 @@ class SlackAdapter:
         return RoomInfo(channel.get("name", ""), "" if channel.get("is_member", True) else _NOT_INVITED)
 
     async def find_member(self, room: Address, user: str) -> Membership | None:
+        if room.chat.startswith("D"):  # a private chat is not a room, whoever is in it
+            return None
         async for member in self._api.paginate("conversations.members", "members", channel=room.chat):
             if str(member) == user:
                 return Membership()
