@@ -74,5 +74,6 @@ def test_every_package_that_is_imported_is_declared():
     outside = {name for source in sources for name in imports.findall(source)} - {*own, *sys.stdlib_module_names}
     renamed = {"discord": "discord.py", "dotenv": "python-dotenv", "pydantic_core": "pydantic", "yaml": "pyyaml"}
     renamed |= {"ruamel": "ruamel.yaml", "anydoc": "firecrawl-anydoc", "PIL": "pillow"}
+    renamed |= {"google": "google-auth", "azure": "azure-identity"}
     undeclared = {canonicalize_name(renamed.get(name, name)) for name in outside} - declared
     assert undeclared == {"genai-prices"}  # only for remaking the table of prices

@@ -10,7 +10,7 @@ from mcp import ConnectionClosedError, MCPError, SessionNotFoundError, UrlElicit
 from mcp.client import InputRequiredRoundsExceededError
 from mcp.client.context import ClientRequestContext
 from mcp.client.oauth import AuthorizationRequiredError, OAuthError, UserAuth
-from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
 from core.base.errors import UserError
