@@ -91,7 +91,8 @@ async def test_bad_requests_are_refused_and_store_nothing(world):
 
     assert [answer.status_code for answer in answers] == [401, 401, 413, 413, 400, 403, 403, 404]
     assert world.rows("SELECT * FROM webhook_events") == []
-    assert "webhook.port" not in (await world.cli("config", "check")).out
+    checked = await world.cli("config", "check")
+    assert "NO_SUCH_VARIABLE" in checked.out and checked.out.count("webhook") == 1
 
 
 @telegram
