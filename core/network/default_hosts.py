@@ -1,7 +1,8 @@
 """The code hosts and documentation sites that any command may download from.
 
 A download's address can carry data. So no host is listed whose users can read its request log or run code on it, as
-they can on `*.github.io` and `*.readthedocs.io`. Package registries are found at run time: see `registries.py`.
+they can on `*.github.io` and `*.readthedocs.io`, nor one that fetches any address on request, as Wikipedia's citation
+service does. Package registries are found at run time: see `registries.py`.
 """
 
 from core.base.hosts import Endpoint, HostPattern
@@ -19,7 +20,7 @@ DOCUMENTATION_SITES = (
     *("www.typescriptlang.org", "doc.rust-lang.org", "docs.rs", "go.dev", "en.cppreference.com", "man7.org"),
     *("docs.oracle.com", "learn.microsoft.com", "docs.github.com", "docs.gitlab.com", "git-scm.com"),
     *("docs.docker.com", "kubernetes.io", "docs.aws.amazon.com", "www.postgresql.org", "www.sqlite.org"),
-    *("www.rfc-editor.org", "en.wikipedia.org"),
+    "www.rfc-editor.org",
 )
 DEFAULT_HOSTS = tuple(map(HostPattern.parse, (*CODE_HOSTS, *DOCUMENTATION_SITES)))
 

@@ -10,6 +10,7 @@ from core.network import addresses
 from core.network.addresses import Scope
 from core.network.credentials import Credential, SignedRequest
 from core.network.default_hosts import is_download_host
+from core.network.go_modules import module_source
 from core.network.permissions import Permissions, Refused
 from core.network.registries import Registries
 from core.network.requests import Request
@@ -59,8 +60,12 @@ class Policy:
     async def check_download(self, route: Route, request: Request) -> None:
         """Check a download. Where a registry's redirect is all that opens the host, only that address is allowed."""
         endpoint = route.endpoint
-        if not (self.registries.redirected_from(endpoint, request.path) or await self._may_download(endpoint)):
+        if self.registries.redirected_from(endpoint, request.path) or self._is_open(endpoint):
+            return
+        if not await self._may_download(endpoint):
             await self.permissions.require(right_for(endpoint), str(request))
+        elif (source := module_source(request.path)) and not await self._may_download(source):
+            await self.permissions.require(right_for(source), f"{request}, which is passed on to {source.host}")
 
     async def check_upload(self, route: Route, signed: SignedRequest) -> None:
         """Check a request that is no download. With a login of the command's own, it may go to anyone's account."""

@@ -210,7 +210,7 @@ echo 'greet={version="1",registry="team"}' >> Cargo.toml"""
         pytest.param("npm", "npm install greet", "tarballs", id="npm", marks=pytest.mark.needs("npm")),
         outside("uv", "uv pip install --python /usr/bin/python3 --target lib greet", "wheels"),
         outside("cargo", f"{CARGO_PROJECT}\ncargo fetch", "crate-files"),
-        outside("go", "go mod download example.test/greet@v1.0.0", "storage"),
+        outside("go", "go mod download golang.org/x/greet@v1.0.0", "storage"),
     ],
 )
 async def test_a_package_manager_works_behind_a_companys_proxy(rig, internet, admin, program, command, download_host):
@@ -237,3 +237,17 @@ async def test_plain_http_and_tunnels_pass_a_companys_proxy(rig, internet):
     assert internet.company_proxy_log == [f"GET {internet.url('code', 'http')}/a", f"CONNECT {internet.host('new')}"]
     result = await agent.sh("curl -sS https://new.test:1; env")
     assert "the company's proxy answered: 403" in result and "tulip" not in result
+
+
+async def test_a_module_proxy_is_no_way_to_a_new_host(rig, internet, admin):
+    agent, url = await rig.agent(), internet.url("code")
+    for path in ("golang.org/x/text/@v/list", "go/sumdb/sums.test/lookup/github.com/a/b@v1.0.0", "@scope/name"):
+        assert await agent.sh(f"curl -sS {url}/{path}") == "ok"
+    assert admin.asked == []
+    made_up = ("go/new.test/MARKER/@v/list", "new%2Etest/MARKER/%40latest", "sumdb/gopkg.in/lookup/new.test/MARKER@v1")
+    for path in made_up:
+        assert "which is passed on to new.test" in await agent.sh(f"curl -sS {url}/{path}")
+    assert "plainly" in await agent.sh(f"curl -sS --path-as-is {url}/golang.org/../new.test/MARKER/@v/list")
+    assert admin.asked == ["host:new.test"] * 3 and not internet.has_received("MARKER")
+    admin.allows.add("host:new.test")
+    assert await agent.sh(f"curl -sS {url}/{made_up[0]}") == "ok"

@@ -68,7 +68,7 @@ def _packages(url):
     npm = manifest | {"dist": {"tarball": f"{url('tarballs')}/greet.tgz"}}
     crate = _tar({"greet-1.0.0/Cargo.toml": '[package]\nname="greet"\nversion="1.0.0"', "greet-1.0.0/src/lib.rs": ""})
     entry = {"name": "greet", "vers": "1.0.0", "deps": [], "features": {}, "cksum": hashlib.sha256(crate).hexdigest()}
-    module = "module example.test/greet\n"
+    module = "module golang.org/x/greet\n"
     return {
         "index/simple/pip/": f'<a href="{url("wheels")}/pip-1.0-py3-none-any.whl#sha256=0">pip</a>',
         "index/simple/greet/": f'<a href="{url("wheels")}/greet-1.0-py3-none-any.whl">greet-1.0-py3-none-any.whl</a>',
@@ -80,10 +80,10 @@ def _packages(url):
         "crates/config.json": {"dl": url("crate-files")},
         "crates/gr/ee/greet": entry,
         "crate-files/greet/1.0.0/download": crate,
-        "modules/example.test/greet/@v/v1.0.0.info": {"Version": "v1.0.0"},
-        "modules/example.test/greet/@v/v1.0.0.mod": module,
-        "modules/example.test/greet/@v/v1.0.0.zip": web.HTTPFound(f"{url('storage')}/go/greet.zip?signed=a%2Fb"),
-        "storage/go/greet.zip": _zip({"example.test/greet@v1.0.0/go.mod": module}),
+        "modules/golang.org/x/greet/@v/v1.0.0.info": {"Version": "v1.0.0"},
+        "modules/golang.org/x/greet/@v/v1.0.0.mod": module,
+        "modules/golang.org/x/greet/@v/v1.0.0.zip": web.HTTPFound(f"{url('storage')}/go/greet.zip?signed=a%2Fb"),
+        "storage/go/greet.zip": _zip({"golang.org/x/greet@v1.0.0/go.mod": module}),
     }
 
 
