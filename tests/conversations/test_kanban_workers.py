@@ -222,9 +222,11 @@ async def test_a_worker_attaches_a_download_only_from_a_public_address(world, ka
         return web.Response(text="soup")
 
     (app := web.Application()).router.add_get("/the menu.txt", menu)
-    kanban.profile("trusted", security={"allow_private_urls": True})
-    kanban.dispatcher()
     async with TestServer(app) as server:
+        proxy = {"download_hosts": [f"{server.host}:{server.port}"]}  # or the address would need confirming
+        world.configure(proxy=proxy)
+        kanban.profile("trusted", security={"allow_private_urls": True}, proxy=proxy)
+        kanban.dispatcher()
         for profile, expected in (("default", []), ("trusted", [("the menu.txt", "text/plain", 4)])):
             world.model.will(call("kanban_attach_url", url=str(server.make_url("/the menu.txt"))), finish)
             await kanban.reaches(await kanban.create(f"Fetch --assignee {profile}"), "done")

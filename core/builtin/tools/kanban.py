@@ -11,6 +11,7 @@ from functools import partial, wraps
 from typing import Any, Literal
 from urllib.parse import unquote, urlsplit
 
+from core.approvals.web import fetch_risk
 from core.base.errors import UserError
 from core.guard.risks import FileWrite, Risk, Shell
 from core.kanban import agent_access, owners
@@ -262,7 +263,11 @@ async def kanban_attach(
     return await _attach(await AgentBoard.open(ctx.execution, board), task_id, filename, content)
 
 
-@_board_tool(effect=Effect.UNREPEATABLE, deferred=True)
+async def _attach_url_risk(ctx: ToolContext, url: str, task_id: str | None, board: str | None) -> Risk | None:
+    return await fetch_risk(ctx.execution, [url])
+
+
+@_board_tool(effect=Effect.UNREPEATABLE, risk=_attach_url_risk, deferred=True)
 async def kanban_attach_url(ctx: ToolContext, url: str, task_id: str | None = None, board: str | None = None) -> str:
     """Download a file and attach it to a task."""
     from core.tools.web.fetching import fetch  # loads httpx
