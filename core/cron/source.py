@@ -27,7 +27,7 @@ from core.cron import firings, jobs, schedules, scripts, targets
 from core.cron.firings import Firing, ScriptState
 from core.cron.jobs import Job
 from core.delivery import readers
-from core.delivery.outbox import Outbox
+from core.delivery.outbox import WITHHELD, Outbox
 from core.models import ledger
 from core.models.messages import Assistant, ToolResult, User
 from core.platforms.audience import Audience
@@ -215,6 +215,10 @@ class JobSource(Source):
             chats = targets.resolve(self.services, job)
         except UserError as error:
             self._report_no_target(tx, firing, job, error.text)
+            return
+        # Its chats may have changed since the run's audience was chosen from them.
+        if not all(readers.may_show(tx, replace(to, asker=job.owner.id), _audience(tx, firing)) for to in chats):
+            self._report_no_target(tx, firing, job, WITHHELD)
             return
         settings = self.services.profile.settings.cron
         is_once = isinstance(schedules.parse(job.schedule, None), schedules.Once)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.world.boards import finish, id_in, on
-from tests.world.model import call, say
+from tests.world.model import Gate, call, say
 
 pytestmark = [pytest.mark.platforms("telegram"), pytest.mark.engines("sqlite")]
 
@@ -141,3 +141,59 @@ async def test_a_job_that_a_person_sends_to_another_chat_is_in_the_audit_log(wor
     await ana.asks(f"/cron add 30m Announce --deliver telegram:{ops.chat}")
     await ana.asks(f"/cron edit own --deliver telegram:{ops.chat}")
     assert sorted(world.rows("SELECT subject FROM approvals")) == sorted(world.rows("SELECT 'job ' || id FROM jobs"))
+
+
+async def test_a_room_hears_no_more_of_a_card_that_has_moved_to_another(world, kanban):
+    ops, leads = world.group("ops"), world.group("leads")
+    await leads.admin("ana").asks("@talaria hi")
+    card = await create_card(ops.admin("ana"), "Plan the merger")
+    ana = world.admin("ana")
+    await ana.presses(await ana.asks(f"/share card {card} --to telegram:{leads.chat}"), "Share")
+    await kanban.until("SELECT 1 FROM cards WHERE audience = $1", f"room:telegram:{leads.chat}")
+    await leads.admin("ana").says(f"/kanban subscribe {card}")
+    await leads.admin("ana").sees("This chat follows")
+    assert await kanban.sql("SELECT chat FROM subscriptions") == [(str(leads.chat),)]
+
+
+async def test_a_cards_news_is_withheld_from_a_room_outside_its_audience(world, kanban):
+    ana = world.group("ops").admin("ana")
+    card = await create_card(ana, "Plan the merger")
+    await kanban.sql("UPDATE cards SET audience = 'room:telegram:-1'")
+    await kanban.json(f"complete {card} --summary 'We buy Acme'")
+    await ana.sees("withheld")
+    await world.settled()
+    assert "Acme" not in "".join(ana.room.texts)
+
+
+async def test_a_jobs_result_is_withheld_if_its_chat_changes_during_the_run(world):
+    leads, general, gate = world.group("leads"), world.group("general"), Gate()
+    await leads.admin("ana").asks("/sethome")
+    world.model.will(say(gate, "We buy Acme"))
+    job = (await world.cli("cron", "create", "every 1d", "Report", "--deliver", "telegram", "--json")).json["id"]
+    await world.cli("cron", "run", job)
+    await gate.reached()
+    await general.admin("ana").asks("/sethome")
+    gate.open()
+    await general.admin("ana").sees("its message was not delivered")
+    assert "Acme" not in "".join(general.texts)
+
+
+@pytest.mark.engines("postgres")
+async def test_an_admin_hears_of_a_request_from_a_machine_with_no_gateway(world, kanban, tmp_path):
+    await (ana := world.admin()).asks("hi")
+    world.model.will(call("write_file", path=str(tmp_path / "outside.txt"), content="yes"), finish)
+    kanban.dispatcher(kanban.machine("rack", {"cook": ""}))
+    card = await kanban.create("Publish --assignee cook")
+    request = await ana.sees("From the worker", "outside.txt", buttons=["Once"])
+    await ana.presses(request, "Once")
+    assert (await ana.sees("Approved once by ana")).ref == request.ref
+    await kanban.reaches(card, "done")
+
+
+async def test_diagnostics_in_a_chat_count_the_cards_past_their_limit(world, kanban, monkeypatch):
+    monkeypatch.setattr("core.builtin.commands.kanban.read.MAX_DIAGNOSTICS_IN_CHAT", 2)
+    for title in "ABC":
+        await kanban.create(f"{title} --assignee nobody")
+    text = (await world.admin().asks("/kanban diagnostics")).text
+    assert text.count("t_") == 2 and "1 more are stuck" in text
+    assert (await kanban("diagnostics")).out.count("t_") == 3

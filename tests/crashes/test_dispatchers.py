@@ -108,9 +108,10 @@ async def test_a_worker_that_never_finishes_its_card_is_reminded_and_then_given_
     assert f"Waits for\n  └─ {card} blocked" in (await kanban(f"show {child}")).out
 
 
-async def test_an_outage_or_a_planned_stop_does_not_count_as_a_failure(world, kanban):
+@pytest.mark.parametrize("outage", [fail(429, "Out of quota.", code="insufficient_quota"), fail(503)])
+async def test_an_outage_or_a_planned_stop_does_not_count_as_a_failure(world, kanban, outage):
     world.configure(agent={"api_max_retries": 1})
-    world.model.always(lambda request: fail(429, "Out of quota.", code="insufficient_quota"))
+    world.model.always(lambda request: outage)
     cards = [await kanban.create(f"{title} --assignee default --max-retries 1") for title in "ABC"]
     kanban.dispatcher()
     await kanban.until("SELECT 1 FROM events WHERE kind = 'rate_limited' LIMIT 1 OFFSET 2")

@@ -239,6 +239,7 @@ async def share(tx: BoardTx, card_id: str, to: Audience) -> list[Card]:
             raise UserError("{card} is running. Share it once its worker has stopped.", card=step.id)
     for step in plan:
         await tx.update(step, audience=to.key)
+        await subscriptions.keep_within(tx, step, to)
         await tx.add_event(step, EventKind.EDITED, {"fields": ["audience"]})
     return plan
 

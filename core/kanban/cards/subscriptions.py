@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, fields, replace
 from core.base.errors import UserError
 from core.kanban.cards.card import Card, EventKind, Json
 from core.kanban.cards.transaction import BoardTx
+from core.platforms.audience import Audience
 from core.platforms.types import Address
 from core.storage.dialect import Row, fetch_value, insert
 
@@ -94,6 +95,15 @@ async def unsubscribe(tx: BoardTx, card_id: str, subscriber: Subscriber) -> Card
     if not await tx.sql.all(query, card.id, subscriber.platform, subscriber.chat, subscriber.thread):
         raise UserError("That chat is not subscribed to {card}.", card=card.id)
     return card
+
+
+async def keep_within(tx: BoardTx, card: Card, audience: Audience) -> None:
+    """Unsubscribe the chats outside a card's new audience, except its owner's private one."""
+    query = "DELETE FROM subscriptions WHERE card = $1 AND platform = $2 AND chat = $3 AND thread = $4"
+    for each in await subscribers_of(tx, card):
+        person = f"{each.platform}:{each.user_id}"
+        if not (Audience.of(each.address, person).can_read(audience) or (each.direct and person == card.owner)):
+            await tx.sql.all(query, card.id, each.platform, each.chat, each.thread)
 
 
 async def list_subscriptions(tx: BoardTx, card_id: str | None) -> list[Json]:

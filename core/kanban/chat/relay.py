@@ -10,12 +10,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from core.base.text import plain_text
-from core.delivery.outbox import Outbox, OutboxMessage
+from core.delivery import readers
+from core.delivery.outbox import WITHHELD, Outbox, OutboxMessage
 from core.kanban.cards import attachments, queries
 from core.kanban.cards.card import DEFAULT_BOARD, Card, EventKind, decode_json
 from core.kanban.cards.subscriptions import Subscriber
 from core.kanban.cards.transaction import Board, BoardTx
 from core.kanban.chat import views
+from core.kanban.chat.admin_requests import copy_requests_to_admins
 from core.kanban.service import BoardService
 from core.models.messages import User
 from core.platforms.types import Post
@@ -65,6 +67,7 @@ class EventRelay:
 
     async def _relay(self) -> float:
         """Relay one batch of subscriptions, and return the seconds until the next check."""
+        await copy_requests_to_admins(self._services, self._board)
         pending, plans = await self._board.read(self._load_pending)
         if pending:
             events = sorted(
@@ -110,12 +113,20 @@ class EventRelay:
         posts: list[tuple[Row, _PendingEvents, Post | None]],
     ) -> None:
         outbox = self._services.get(Outbox)
+        withheld = [each for each in pending if not _may_show(tx, each)]
+        for each in withheld:
+            slot = f"card:{each.card.id}:{each.subscriber.key}:withheld"
+            outbox.put(tx, each.subscriber.address, Post(WITHHELD), slot=slot)
         live = {
-            f"card:{each.card.plan_id}:live:{each.subscriber.key}": each for each in pending if each.subscriber.live
+            f"card:{each.card.plan_id}:live:{each.subscriber.key}": each
+            for each in pending
+            if each.subscriber.live and each not in withheld
         }
         for slot, each in live.items():
             outbox.put(tx, each.subscriber.address, views.live_post(plans[each.card.plan_id]), slot=slot)
         for event, each, post in posts:
+            if each in withheld:
+                continue
             prefix = f"card:{each.card.id}:{each.subscriber.key}:"
             slot = f"{prefix}{event['id']}"
             if post and _mark_relayed(tx, slot):
@@ -141,6 +152,16 @@ class EventRelay:
             prompt = User(plain_text(post.text), preface=_WAKE_PREFACE)
             spec = RunSpec(SourceKind.CHAT, pending.card.caller, prompt, origin=subscriber.address, attended=False)
             self._services.get(RunQueue).enqueue(tx, subscriber.session, spec)
+
+
+def _may_show(tx: Tx, pending: _PendingEvents) -> bool:
+    """Whether a room that follows a card is within the card's audience.
+
+    In private, people also see their own cards from elsewhere. A subscription that is not live comes from an admin's
+    `notify-subscribe`, which shares the card with that chat on purpose.
+    """
+    subscriber = pending.subscriber
+    return subscriber.direct or not subscriber.live or readers.may_show(tx, subscriber.address, pending.card.readers)
 
 
 def _session_is_in_chat(tx: Tx, subscriber: Subscriber) -> bool:

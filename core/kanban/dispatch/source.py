@@ -21,13 +21,11 @@ from core.kanban.dispatch import goals
 from core.kanban.service import BoardService
 from core.models.messages import Assistant, User
 from core.models.model import Delta
-from core.platforms.types import OPERATOR, Address, Post
+from core.platforms.types import Address, Post
 from core.runs.observer import LoggingObserver, RunObserver
-from core.runs.questions import SLOT_PREFIX
 from core.runs.run import Run, RunEnded, RunResult
 from core.runs.source import Source
 from core.services import Services
-from core.sessions.admins import forward_approval_request
 from core.storage import records
 from core.storage.notifier import Notifier
 from core.storage.sqlite import Tx
@@ -109,8 +107,6 @@ class CardSource(Source):
         message = self.services.get(Outbox).render(Address("", ""), with_heading)  # the relay fills in each address
         row = (run.id, slot or os.urandom(8).hex(), records.dump(message))
         tx.run("INSERT INTO card_posts (run, slot, parcel) VALUES (?, ?, ?)", *row)
-        if run.spec.caller.id == OPERATOR.id and slot and slot.startswith(SLOT_PREFIX):
-            forward_approval_request(self.services, tx, message, slot)  # nobody may be at the terminal any more
         self.log(board, card, plain_text(post.text))
         tx.after_commit(self.notifier.notify)
         return True
