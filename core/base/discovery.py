@@ -1,11 +1,18 @@
-"""Finds the commands or tools that a package defines, so that a new one needs no registration."""
+"""Finds the commands or tools that a package defines, so that a new one needs no registration, and loads modules."""
 
+import asyncio
 import importlib
 import pkgutil
 from collections.abc import Iterator
+from types import ModuleType
 from typing import TypeVar
 
 T = TypeVar("T")
+
+
+async def import_in_thread(name: str) -> ModuleType:
+    """Import a module that is slow to load, without blocking the event loop."""
+    return await asyncio.to_thread(importlib.import_module, name)
 
 
 def list_modules(package: str) -> list[str]:

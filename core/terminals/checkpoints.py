@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from core.base.discovery import import_in_thread
 from core.base.errors import UserError
 from core.platforms.types import OPERATOR
 from core.services import Services
@@ -60,7 +61,8 @@ class Checkpoints:
     @contextlib.asynccontextmanager
     async def open(self, profile: Profile, directory: Path) -> AsyncIterator[SnapshotRepository]:
         """Lock the directory's snapshot store, and yield a repository for working on it."""
-        from core.terminals.snapshot_repository import SnapshotRepository  # loads dulwich
+        await import_in_thread("core.terminals.snapshot_repository")  # loads dulwich
+        from core.terminals.snapshot_repository import SnapshotRepository
 
         directory, store = directory.resolve(), store_of(profile, directory)
         async with self._lock(store):

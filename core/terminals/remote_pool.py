@@ -1,11 +1,11 @@
 """Maps each caller's workspace to a remote machine and a folder on it."""
 
 import asyncio
-import importlib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from core.base.discovery import import_in_thread
 from core.base.errors import UserError
 from core.platforms.audience import Audience
 from core.platforms.types import Caller
@@ -79,7 +79,7 @@ class RemotePool:
         key = profile.name, owner, host_folder, options, profile.settings.proxy.enforce_on_docker
         if key not in self._machines:
             try:
-                module = await asyncio.to_thread(importlib.import_module, f"core.terminals.backends.{settings.backend}")
+                module = await import_in_thread(f"core.terminals.backends.{settings.backend}")
             except ImportError:
                 raise UserError(
                     "The {backend} backend needs its SDK: install talaria-gateway[{backend}].", backend=settings.backend

@@ -5,6 +5,7 @@ import re
 import time
 from dataclasses import asdict, dataclass, field, replace
 
+from core.base.discovery import import_in_thread
 from core.base.errors import UserError
 from core.guard.rights import UNSANDBOXED
 from core.guard.risks import Access, Place, Undo
@@ -112,7 +113,8 @@ class Terminal:
 
     async def _through_proxy(self, spec: CommandSpec, permissions: Permissions) -> CommandSpec:
         """Give a command the proxy as its network, and stand-ins for the credentials that it may use."""
-        from core.network.proxy import Proxy  # loads cryptography
+        await import_in_thread("core.network.proxy")  # loads cryptography
+        from core.network.proxy import Proxy
 
         execution, proxy = self._execution, self._execution.services.get(Proxy)
         credentials = credentials_for(execution.profile, execution.caller, execution.audience)
