@@ -159,7 +159,8 @@ def path_policy_for(profile: Profile, caller: Caller, *writable: Path, read_only
     tools = [
         str(path)
         for path in allowlist.toolchains(profile)
-        if path.exists() and not any(is_under(str(path), str(folder)) for folder in (*named, *writable))
+        if os.access(path, os.F_OK)  # unlike `exists`, it does not raise for another user's folder on the PATH
+        and not any(is_under(str(path), str(folder)) for folder in (*named, *writable))
     ]
     allowed = [*allowlist.SYSTEM, *allowlist.SYSTEM_DATA, *tools, profile.home.root / "run" / "proxy", *read_only]
     hidden = [*_secret_paths(profile), *(f"{home}/{name}" for name in allowlist.CREDENTIALS), "/dev"]

@@ -61,6 +61,13 @@ RESTRICTIONS = {
 }
 
 
+def restrict(names):
+    mounts.can_mount.cache_clear()
+    supervisor.can_supervise.cache_clear()
+    for name in names:
+        RESTRICTIONS[name]()
+
+
 async def run_commands(folder, commands):
     async with ToolRig(Path(folder)) as rig:
         agent, terminals = await rig.agent(), rig.services.get(Terminals)
@@ -73,10 +80,7 @@ async def run_commands(folder, commands):
 def main(folder, *restrictions):
     with tempfile.TemporaryDirectory() as scratch:  # import everything first: another user may not be able to
         asyncio.run(run_commands(scratch, ["true", STOP]))
-    mounts.can_mount.cache_clear()
-    supervisor.can_supervise.cache_clear()
-    for name in restrictions:
-        RESTRICTIONS[name]()
+    restrict(restrictions)
     print(json.dumps(asyncio.run(run_commands(folder, json.load(sys.stdin)))))
 
 
