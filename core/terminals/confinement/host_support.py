@@ -1,6 +1,8 @@
 """Says which parts of the sandbox this host allows, and what would add the others."""
 
 import os
+import re
+from pathlib import Path
 
 from core.terminals import landlock
 from core.terminals.confinement.mounts import can_mount
@@ -10,6 +12,11 @@ NO_SANDBOX = (
     "There is no sandbox: it needs Linux 5.19 with Landlock enabled, on x86-64 or ARM64. Members get no shell, and"
     " every command of an admin's asks. The docker backend works without it."
 )
+
+
+def _hides_processes() -> bool:
+    """Whether /proc shows a process only those that it may trace, which under Landlock are its own command's."""
+    return bool(re.search(r" /proc proc \S*hidepid=", Path("/proc/self/mounts").read_text()))
 
 
 def check_sandbox() -> list[tuple[bool, str]]:
@@ -29,6 +36,9 @@ def check_sandbox() -> list[tuple[bool, str]]:
             " sandbox, has no pseudo-terminals, and can change the modes of this user's files."
         )
         findings.append((False, f"{problem} {remedy}"))
+    if not (can_mount() or _hides_processes()):
+        problem = "Commands can see the arguments of other running programs, including those of other rooms."
+        findings.append((True, f"{problem} The system unit hides them, as does hidepid=ptraceable on /proc."))
     if version < landlock.SCOPES_VERSION:
         findings.append((True, "On this kernel a command can kill the gateway. Linux 6.12 stops that."))
     if version < landlock.NAMED_SOCKETS_VERSION:
