@@ -6,7 +6,6 @@ import re
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from core.delivery.outbox import find_slot
 from core.platforms.types import Address, ButtonPress, IncomingEvent, IncomingMessage
 from core.sessions.sessions import Conversation
 from core.storage.sqlite import Tx
@@ -95,8 +94,11 @@ def _is_listed(to: Address, places: Collection[str]) -> bool:
 def _may_be_an_answer(tx: Tx, message: IncomingMessage) -> bool:
     """Return whether the bot may be waiting for this message, as when it has asked "Who should review it?"."""
     to, quote = message.to, message.quote
-    slot = find_slot(tx, to, quote.ref) if quote and quote.ours else None
-    if slot and slot.startswith(("card:", "question:")):
+    may_ask = """
+        SELECT 1 FROM shown WHERE platform = ? AND chat = ? AND ref = ?
+        AND (slot GLOB 'card:*' OR slot GLOB 'question:*')
+    """
+    if quote and quote.ours and tx.value(may_ask, to.platform, to.chat, quote.ref):
         return True
     query = """
         SELECT 1 FROM questions q JOIN runs r ON r.id = q.run JOIN sessions s ON s.id = r.session
