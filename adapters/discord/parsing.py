@@ -6,11 +6,15 @@ from typing import Any
 
 import discord
 
+from adapters.discord.content import describe_content, describe_reactions
 from adapters.discord.settings import DiscordSettings
 from core.platforms.types import Address, Attachment, Author, ButtonPress, IncomingEvent, IncomingMessage, Quote
 from core.sessions.routing import command_line
 
-_USER_MESSAGE_TYPES = (discord.MessageType.default, discord.MessageType.reply)
+_USER_MESSAGE_TYPES = (
+    *(discord.MessageType.default, discord.MessageType.reply),
+    *(discord.MessageType.chat_input_command, discord.MessageType.context_menu_command),  # another bot's answers
+)
 _MENTION = re.compile(r"<(@!?|@&|#)(\d{1,20})>")
 _CUSTOM_EMOJI = re.compile(r"<a?(:\w+:)\d+>")
 
@@ -54,10 +58,12 @@ def parse_interaction(interaction: discord.Interaction, token: str) -> IncomingE
 
 
 def parse_quote(message: discord.Message, me: int) -> Quote:
+    """Parse an earlier message. The first in a thread only refers to the message on which the thread was opened."""
+    if message.type is discord.MessageType.thread_starter_message and (starter := _parse_replied_to(message, me)):
+        return starter
     author = message.author
-    return Quote(
-        str(message.id), author.display_name, _message_text(message, me), author.id == me, parse_attachments(message)
-    )
+    text = "\n".join(filter(None, (_message_text(message, me), describe_reactions(message))))
+    return Quote(str(message.id), author.display_name, text, author.id == me, parse_attachments(message))
 
 
 def parse_author(user: discord.User | discord.Member, *, is_webhook: bool = False) -> Author:
@@ -103,17 +109,13 @@ def _is_bot_mention(mention: re.Match[str], guild: discord.Guild | None, me: int
 
 
 def _message_text(message: discord.Message, me: int) -> str:
-    """Return the message as plain text, with its stickers, embeds and forwarded messages."""
-    content = _MENTION.sub(lambda mention: _mention_text(mention, message, me), message.content)
-    lines = [_CUSTOM_EMOJI.sub(r"\1", content)]
-    lines += (f":{sticker.name}:" for sticker in message.stickers)
-    for embed in message.embeds:
-        if embed.type == "rich":  # written by a bot; the other types are link previews
-            lines += filter(None, (embed.title, embed.description))
-            lines += (f"{field.name}: {field.value}" for field in embed.fields)
-    for forwarded in message.message_snapshots:  # quoted, so that a forwarded command is not run
-        lines += (f"> {line}" for line in forwarded.content.splitlines())
-    return "\n".join(lines).strip()
+    """Return all that is shown of the message as plain text. A command gets nothing added, such as a link's preview."""
+
+    def plain(text: str) -> str:
+        return _CUSTOM_EMOJI.sub(r"\1", _MENTION.sub(lambda mention: _mention_text(mention, message, me), text)).strip()
+
+    text = plain(message.content if message.type in _USER_MESSAGE_TYPES else message.system_content)
+    return text if text.startswith("/") else "\n".join((text, *map(plain, describe_content(message)))).strip()
 
 
 def _mention_text(mention: re.Match[str], message: discord.Message, me: int) -> str:

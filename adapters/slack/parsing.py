@@ -7,7 +7,7 @@ import logging
 import re
 from dataclasses import dataclass, replace
 
-from adapters.slack import blocks
+from adapters.slack import blocks, content
 from adapters.slack.api import BotIdentity, Json, SlackApi
 from core.platforms.adapter import PlatformError
 from core.platforms.types import Address, Attachment, Author, ButtonPress, IncomingMessage, Quote
@@ -18,7 +18,7 @@ PREFIX_COMMANDS = ("/talaria", "/hermes")  # `/hermes` keeps an app that was mad
 LOOKUP_TIMEOUT_SECONDS = 0.7  # Slack allows 3 seconds for an acknowledgement
 _MAX_CACHE_ENTRIES = 10_000
 # The other subtypes are edits, link previews and notices.
-_USER_MESSAGE_SUBTYPES = {None, "file_share", "thread_broadcast", "bot_message"}
+_USER_MESSAGE_SUBTYPES = {None, "file_share", "thread_broadcast", "bot_message", "me_message"}
 _MARKUP = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
 _USER = re.compile(r"<@(\w+)")
 _TEXT_COMMAND = re.compile(r"[!！/／](?=[A-Za-z][\w-]*(?:\s|[.!?]*$))")
@@ -77,7 +77,9 @@ class EventParser:
             return None
         ts, thread = message["ts"], message.get("thread_ts", "")
         thread = "" if thread == ts else thread  # history gives a thread's root its own ts
-        raw, mentions = self._mention.subn("", message.get("text", ""))
+        raw, mentions = self._mention.subn("", content.own_text(message))
+        if not _TEXT_COMMAND.match(raw.strip()):  # a link's preview is no part of a command
+            raw += "\n" + content.attachments_text(message, without=_shared_message(message))
         to = make_address(chat, thread, context, reply_to=ts)
         self.joined_chats.add(chat)
         name, text, quote, files = await asyncio.gather(
@@ -140,7 +142,9 @@ class EventParser:
     async def parse_quote(self, message: Json) -> Quote:
         ours = self.is_own_message(message)
         rendered = [block for block in message.get("blocks", ()) if ours and block["type"] == "rich_text"]
-        name, text = await asyncio.gather(self._author_name(message), self._decode_text(message.get("text", "")))
+        parts = (content.own_text(message), content.attachments_text(message))
+        raw = "\n".join(filter(None, (*parts, content.reactions_text(message, self._me.user))))
+        name, text = await asyncio.gather(self._author_name(message), self._decode_text(raw))
         text = "\n".join(map(blocks.extract_text, rendered)) or text  # the bot's own `text` field is truncated
         return Quote(message["ts"], name, text, ours, await self._parse_attachments(message))
 
@@ -169,10 +173,10 @@ class EventParser:
 
     async def _find_quote(self, to: Address, message: Json, mentioned: bool) -> Quote | None:
         """Return the message that was forwarded with this one, or else its thread's root, once for each author."""
-        for shared in message.get("attachments", ()):
-            if (shared.get("is_share") or shared.get("is_msg_unfurl")) and "ts" in shared:
-                source = {"user": shared.get("author_id"), "username": shared.get("author_name")}
-                return await self.parse_quote(shared | source)
+        if shared := _shared_message(message):
+            source = {"user": shared.get("author_id"), "username": shared.get("author_name")}
+            original: Json = next((each.get("message", {}) for each in shared.get("message_blocks", ())), {})
+            return await self.parse_quote(original | shared | source)
         in_bot_thread = message.get("parent_user_id") == self._me.user and not self._settings.thread_require_mention
         if not to.thread or not (mentioned or to.direct or in_bot_thread):
             return None
@@ -229,6 +233,12 @@ class EventParser:
         except (PlatformError, TimeoutError) as error:
             log.debug("Skipped the optional lookup %s: %r", method, error)
             return None
+
+
+def _shared_message(message: Json) -> Json | None:
+    """Return the first of a message's attachments that is another message."""
+    shared = (each for each in message.get("attachments", ()) if each.get("is_share") or each.get("is_msg_unfurl"))
+    return next((each for each in shared if "ts" in each), None)
 
 
 def _author_id(message: Json) -> str:

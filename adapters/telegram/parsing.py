@@ -5,16 +5,17 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING, Any
 
+from adapters.telegram.content import describe_content, origin_name
 from core.platforms.types import Address, Attachment, Author, ButtonPress, IncomingEvent, IncomingMessage, Quote
 
 if TYPE_CHECKING:
-    from aiogram.types import Message, Update, User
+    from aiogram.types import ExternalReplyInfo, Message, Update, User
 
 UPDATE_KINDS = ["message", "edited_message", "callback_query", "stopped_message_generation"]
 
 # `/command@bot`. Only this form counts as a mention, because a bare command in a group may be meant for another bot.
 _NAMED_COMMAND = re.compile(r"\s*[/／][\w-]+(@\w+)(?=\s|[.!?]*$)")
-_DEFAULT_FILE_NAMES = {
+DEFAULT_FILE_NAMES = {
     "voice": "voice.ogg",
     "video_note": "video.mp4",
     "animation": "animation.mp4",
@@ -45,6 +46,8 @@ def _parse_message(message: Message, me: User, *, is_edit: bool) -> IncomingMess
         if command[1].lower() != f"@{me.username}".lower():
             return None
         text, mentioned = text.replace(command[1], "", 1), True
+    if not text.startswith("/"):
+        text = "\n".join(filter(None, (text, *describe_content(message))))
     attachments = _parse_attachments(message)
     if not (text or attachments or mentioned) or message.is_automatic_forward:
         return None
@@ -52,8 +55,7 @@ def _parse_message(message: Message, me: User, *, is_edit: bool) -> IncomingMess
         id=f"{me.id}:{message.chat.id}:{message.message_id}",
         to=_parse_address(message, reply_to=str(message.message_id)),
         sender=_parse_author(message),
-        # The prefix keeps a forwarded command from being run.
-        text=f"[Forwarded] {text}" if message.forward_origin and text else text.strip(),
+        text=_with_origin(message, text),
         mentioned=mentioned,
         quote=_parse_quote(message, me),
         attachments=attachments,
@@ -71,7 +73,7 @@ def _starts_with_mention(message: Message) -> bool:
 
 def _strip_bot_mentions(message: Message, me: User) -> tuple[str, bool]:
     """Return the text without mentions of the bot and with hidden links written out, and whether it had any."""
-    encoded = _message_text(message).encode("utf-16-le")  # entity offsets count UTF-16 code units
+    encoded = (message.text or message.caption or "").encode("utf-16-le")  # entity offsets count UTF-16 code units
     mentioned = False
     username = f"@{me.username}".lower()
     for entity in sorted(message.entities or message.caption_entities or (), key=lambda entity: -entity.offset):
@@ -84,30 +86,17 @@ def _strip_bot_mentions(message: Message, me: User) -> tuple[str, bool]:
     return encoded.decode("utf-16-le", "replace"), mentioned
 
 
-def _message_text(message: Message) -> str:
-    if message.sticker:
-        return f"[Sticker {message.sticker.emoji or ''}]"
-    if message.location:
-        return f"[Location {message.location.latitude}, {message.location.longitude}]"
-    if message.contact:
-        return f"[Contact {message.contact.first_name}, {message.contact.phone_number}]"
-    if message.rich_message:
-        return _rich_message_text(message.rich_message.model_dump(exclude_none=True, warnings=False)).strip()
-    return message.text or message.caption or ""
+def _with_origin(message: Message, text: str) -> str:
+    """Say who wrote a forwarded message. The prefix also keeps a forwarded command from being run."""
+    prefix = f"[Forwarded from {origin_name(message.forward_origin)}] " if message.forward_origin else ""
+    return (prefix + text).strip()
 
 
-def _rich_message_text(value: Any, inline: bool = False) -> str:
-    """Extract the text of a rich message, which is a tree of blocks with text under the key `text`."""
-    if isinstance(value, list):
-        return ("" if inline else "\n").join(filter(None, (_rich_message_text(item, inline) for item in value)))
-    if isinstance(value, dict):
-        parts = (
-            _rich_message_text(item, key == "text")
-            for key, item in value.items()
-            if key == "text" or isinstance(item, list)
-        )
-        return "\n".join(filter(None, parts))
-    return value if isinstance(value, str) else ""
+def _quoted_text(message: Message, me: User) -> str:
+    text = "\n".join(filter(None, (_strip_bot_mentions(message, me)[0], *describe_content(message))))
+    if not (text or _parse_attachments(message)):  # a notice, such as that someone joined, or a kind that is new
+        text = f"[Left out: a Telegram message of the kind {message.content_type.lower().replace('_', ' ')}]"
+    return _with_origin(message, text)
 
 
 def _parse_address(message: Any, reply_to: str) -> Address:
@@ -132,19 +121,23 @@ def _parse_user(user: User) -> Author:
 
 
 def _parse_quote(message: Message, me: User) -> Quote | None:
+    if elsewhere := message.external_reply:  # a reply to a message in another chat or topic
+        text = message.quote.text if message.quote else "[Left out: any text of this message in another chat]"
+        text = "\n".join((text, *describe_content(elsewhere)))
+        return Quote("", origin_name(elsewhere.origin), text, attachments=_parse_attachments(elsewhere))
     target = message.reply_to_message
     if target is None or target.forum_topic_created:  # everything in a topic "replies" to its first message
         return None
     author = _parse_author(target)
-    text = message.quote.text if message.quote else _message_text(target)
+    text = message.quote.text if message.quote else _quoted_text(target, me)
     return Quote(str(target.message_id), author.name, text, author.id == str(me.id), _parse_attachments(target))
 
 
-def _parse_attachments(message: Message) -> tuple[Attachment, ...]:
-    if message.photo:
-        largest = message.photo[-1]
+def _parse_attachments(message: Message | ExternalReplyInfo) -> tuple[Attachment, ...]:
+    if sizes := message.photo or (message.live_photo and message.live_photo.photo):
+        largest = sizes[-1]
         return (Attachment(largest.file_id, "photo.jpg", "image/jpeg", largest.file_size),)
-    for field, default_name in _DEFAULT_FILE_NAMES.items():
+    for field, default_name in DEFAULT_FILE_NAMES.items():
         if file := getattr(message, field):
             name, media_type = getattr(file, "file_name", None), getattr(file, "mime_type", None)
             return (Attachment(file.file_id, name or default_name, media_type or "", file.file_size, field == "voice"),)

@@ -87,7 +87,7 @@ async def test_a_forward_is_quoted_with_its_files(rig):
     copy["attachments"] = [rig.api.attach(File("plan.txt", b"plan"))]
     source = {"type": 1, "message_id": copy["id"], "channel_id": rig.chat}
     message = await rig.hear("", message_reference=source, message_snapshots=[{"message": copy}])
-    assert (message.text, message.mentioned, message.quote) == (f"> /yolo <@{BOT}>\n> please", False, None)
+    assert (message.text, message.mentioned, message.quote) == ("> /yolo\n> please", False, None)
     assert [file.name for file in message.attachments] == ["plan.txt"]
 
 

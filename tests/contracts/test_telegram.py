@@ -51,7 +51,7 @@ async def test_another_bots_command_is_dropped_even_as_a_reply_to_us(rig):
 
 async def test_a_forwarded_command_is_not_obeyed(rig):
     origin = {"type": "hidden_user", "date": 1, "sender_user_name": "someone"}
-    assert (await rig.hear("/new", forward_origin=origin)).text == "[Forwarded] /new"
+    assert (await rig.hear("/new", forward_origin=origin)).text == "[Forwarded from someone] /new"
 
 
 async def test_a_chain_of_replies_is_no_topic_and_a_topic_is_no_reply(rig):
