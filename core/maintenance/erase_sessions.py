@@ -16,6 +16,7 @@ from core.maintenance import session_files
 from core.maintenance.bulk_writes import write_then_pause
 from core.models import traces
 from core.runs import rows
+from core.search import index
 from core.services import Services
 from core.sessions import transcript
 from core.sessions.sessions import delete_with_descendants, with_descendants
@@ -134,8 +135,8 @@ def _next_entries(tx: Tx, sessions_json: str) -> list[int]:
 
 async def _purge_search_index(services: Services, progress: Callable[[Text], None]) -> None:
     """Remove deleted text from the search index. A deletion only marks the text; merging the index drops it."""
-    await write_then_pause(services, partial(transcript.merge_search_index, pages=-MAX_INDEX_PAGES_PER_WRITE))
-    while await write_then_pause(services, partial(transcript.merge_search_index, pages=MAX_INDEX_PAGES_PER_WRITE)):
+    await write_then_pause(services, partial(index.merge, pages=-MAX_INDEX_PAGES_PER_WRITE))
+    while await write_then_pause(services, partial(index.merge, pages=MAX_INDEX_PAGES_PER_WRITE)):
         progress(Phrase("Clearing the search index…"))
 
 

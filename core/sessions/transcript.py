@@ -66,18 +66,14 @@ def _mark_if_masked(call: ToolCall, secrets: Secrets) -> ToolCall:
 def import_messages(tx: Tx, past: Iterable[tuple[str, Message, float, bool]], secrets: Secrets) -> int:
     """Add messages from another program, and return how many there were.
 
-    Each comes as (session, message, time, whether it is in the context). They are inserted by one statement, because
-    SQLite writes out the search index after every statement.
+    Each comes as (session, message, time, whether it is in the context).
     """
     rows = (
         (session, _KIND_BY_TYPE[type(message)], secrets.mask(records.dump(message)), at, active)
         for session, message, at, active in past
     )
-    tx.run("CREATE TEMP TABLE past (session, kind, body, at, active)")
-    tx.connection.executemany("INSERT INTO past VALUES (?, ?, ?, ?, ?)", rows)
-    count = tx.run("INSERT INTO entries (session, kind, body, at, active) SELECT * FROM past ORDER BY rowid").rowcount
-    tx.run("DROP TABLE past")
-    return count
+    query = "INSERT INTO entries (session, kind, body, at, active) VALUES (?, ?, ?, ?, ?)"
+    return tx.connection.executemany(query, rows).rowcount
 
 
 def load(tx: Tx, session: str) -> list[Entry]:
@@ -148,16 +144,6 @@ def replace_text(tx: Tx, session: str, old: str, new: str) -> None:
 def delete_entries(tx: Tx, entry_ids: Sequence[int]) -> int:
     """Delete entries and return how many there were. Their text stays in the search index until it is merged."""
     return tx.run("DELETE FROM entries WHERE id IN (SELECT value FROM json_each(?))", json.dumps(entry_ids)).rowcount
-
-
-def merge_search_index(tx: Tx, pages: int) -> bool:
-    """Do one step of a merge of the search index. Returns whether there may be more to do.
-
-    A negative number of pages starts a merge of the whole index, and a positive number continues it.
-    """
-    before = tx.connection.total_changes
-    tx.run("INSERT INTO entry_trigrams (entry_trigrams, rank) VALUES ('merge', ?)", pages)
-    return tx.connection.total_changes - before > 1
 
 
 def last_answer(tx: Tx, session: str, run_id: int) -> Assistant:

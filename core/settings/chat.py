@@ -75,11 +75,22 @@ class SessionReset(Section):
     """Tell the chat when a session is reset."""
 
 
+class EmbeddingService(Section):
+    base_url: str = ""
+    """Any server with OpenAI's `/embeddings`. Unset: search goes by words alone."""
+    model: str = "text-embedding-3-small"
+    """After a change, messages are embedded again."""
+    api_key: str = ""
+    """Unset: no key is sent."""
+
+
 class SessionsSection(Section):
     auto_prune: bool = False
     """Each day, erase the sessions that have been idle too long, except each conversation's current one."""
     retention_days: PositiveFloat = 90
     """Days of idleness after which a session is erased."""
+    embeddings: EmbeddingService = section()
+    """Lets `session_search` find messages by meaning too. The searcher's messages are sent to this server."""
 
 
 class MessageLimits(Section):

@@ -165,9 +165,9 @@ class Database:
 
     def _prepare(self, connection: sqlite3.Connection) -> None:
         connection.row_factory = Row
+        connection.execute("PRAGMA secure_delete = ON")  # first, because a migration may drop a table that holds text
         migrate(connection, self._schema, self.path)
         connection.execute("PRAGMA foreign_keys = ON")
-        connection.execute("PRAGMA secure_delete = ON")
         connection.execute("PRAGMA synchronous = FULL")
 
 

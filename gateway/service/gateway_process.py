@@ -16,6 +16,7 @@ from core.kanban.dispatch.serve import serve_board
 from core.maintenance import upgrade
 from core.maintenance.former_admins import announce_listed_members
 from core.maintenance.housekeeping import run_housekeeping
+from core.maintenance.indexing import run_indexing
 from core.models.factory import ModelFactory
 from core.models.model import ModelError
 from core.platforms.types import Post
@@ -50,6 +51,7 @@ async def run_gateway(services: Services) -> None:
         partial(run_scheduler, services),
         Dispatcher(services).serve,
         partial(run_housekeeping, services),
+        partial(run_indexing, services),
         partial(_log_config_diagnostics, services),
     ]
     services.get(Inbox).event_router = EventChats(services)

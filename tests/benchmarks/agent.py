@@ -4,7 +4,6 @@ python -m tests.benchmarks.agent
 """
 
 import contextlib
-import itertools
 import statistics
 import sys
 import tempfile
@@ -14,7 +13,6 @@ from pathlib import Path
 
 import uvloop
 
-from core.agent import session_search
 from core.agent.prompt import PromptBuilder
 from core.models.messages import Assistant, User
 from core.platforms.audience import TERMINAL, Audience
@@ -82,12 +80,6 @@ async def main():
             print("Few sessions:", await preparing(world, messages))
         await db.write(lambda tx: [add_session(world, tx, 2, f"user{number % 1000}") for number in range(100_000)])
         print("100,000 sessions:", await preparing(world))
-        await db.write(partial(add_session, world, messages=20_000, owner="talker"))
-        for person, query in itertools.product(("user7", "talker"), ("flour", "sourdough", "杭州")):
-            search = partial(
-                session_search.search, scope=session_search.SearchScope(person, "", True, "[]", 0, None), query=query
-            )
-            print(f"  searching for {query} as {person}:", await cpu(partial(db.read, search)))
 
     async with started() as world:
         for number in range(500):

@@ -114,8 +114,9 @@ async def test_columns_are_counted_in_full_and_sent_truncated(site, kanban):
         return columns["ready"]["count"], [card["title"] for card in columns["ready"]["cards"]]
 
     assert await ready(most=2) == (3, ["Two", "One"])
-    for search in ("%", " BAKER ", "Éclair", "éclair", "ÉCLAIRS"):
+    for search in ("%", " BAKER ", "Éclair", "éclair", "ÉCLAIRS", "baker éclairs 50"):
         assert await ready(search=search) == (1, ["50% Éclairs"]), search
+    assert await ready(search="éclairs nowhere") == (0, [])
     assert await ready(search="O_e") == await ready(search="' OR 1=1 --") == await ready(search="\0") == (0, [])
 
 

@@ -64,8 +64,8 @@ async def test_a_summary_is_made_while_the_chat_goes_on_and_the_originals_stay_s
     assert topics(request) == [0] and topics(*summaries(world)) == [1, 2, 3, 4, 5]
     order = ["topic-0", "background, not a request", "THE SUMMARY", "order flour", "said meanwhile", "said last"]
     assert sorted(order, key=request.text.index) == order
-    assert len((await result_of(ana, "session_search", query="topic-3")).splitlines()) == 1
-    assert len((await result_of(ana, "session_search", query="topic-0")).splitlines()) == 1
+    assert len((await result_of(ana, "session_search", query='"topic-3"')).splitlines()) == 1
+    assert len((await result_of(ana, "session_search", query='"topic-0"')).splitlines()) == 1
 
 
 async def test_a_smaller_window_applies_to_the_very_next_request(world, ana):

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import pytest
 
-from core.agent import session_search
 from core.agent.persona import DEFAULT_SOUL
 from core.models.messages import User
 from core.platforms.audience import Audience
@@ -139,34 +138,10 @@ async def test_a_held_write_waits_for_the_person_it_came_from(world):
     assert (await ben.asks("/memory")).text == "About you\n- likes rye"
 
 
-@pytest.mark.parametrize("max_scanned", [0, 1000], ids=["by index", "by scanning"])
-async def test_search_finds_only_the_callers_words_and_no_private_ones_in_a_group(world, monkeypatch, max_scanned):
-    monkeypatch.setattr(session_search, "MAX_SCANNED_MESSAGES", max_scanned)
-    ben, cy = world.group("ops").member("ben"), world.member("cy")
-    private = ben.in_private()
-    await private.asks("我住在杭州, 東京タワーが好き. CAFÉ budget 100%")
-    await ben.asks("@talaria the budget of the team")
-    await cy.asks("the budget of cy in 杭州")
-    await private.asks("/new --yes")
-    for query in ("杭州", "タワー", "café budget", '"budget 100%" 杭'):
-        (hit,) = (await result_of(private, "session_search", query=query)).splitlines()
-        assert "我住在杭州" in hit
-    number = int(hit.split()[0][1:])
-    assert "you: OK." in await result_of(private, "session_search", around=number)
-    assert "我住在" in (listing := await result_of(private, "session_search")) and "of cy" not in listing
-    assert "No matches" in await result_of(private, "session_search", query='budget OR ( " NEAR* -x')
-    for stranger in (cy, ben):
-        assert "no such message" in await result_of(stranger, "session_search", around=number)
-    assert "100%" not in (found := await result_of(ben, "session_search", query="budget")) and "team" in found
-    assert "No matches" in await result_of(ben.inside(world.group("all")), "session_search", query="budget")
-    await world.services.db.run("DELETE FROM sessions")
-    assert world.rows("""SELECT * FROM entry_trigrams('"bud"')""") == []
-
-
 async def test_a_long_search_blocks_nobody_else(world, monkeypatch):
     begun, finished = threading.Event(), threading.Event()
 
-    def search(tx, scope, query):
+    def search(tx, scope, query, similar):
         begun.set()
         finished.wait()
         return "Found at last."

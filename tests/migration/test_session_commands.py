@@ -7,6 +7,7 @@ import sqlite3
 import pytest
 
 from core.maintenance import erase_sessions, housekeeping
+from core.maintenance.indexing import update_search_index
 from core.storage.sqlite import StorageError
 from tests.world.hermes import ALEX, CURRENT
 from tests.world.media import photo
@@ -113,6 +114,8 @@ async def test_a_deleted_session_is_in_no_file_of_the_home(world):
     await ana.sees("it is.")
     await ana.asks("/branch")
     await world.settled()
+    await update_search_index(world.services)
+    assert world.rows("SELECT 1 FROM entry_words('ǂǂǂ')")
 
     assert any(name.endswith(".txt") for name in files_containing(world, "ǂǂǂ"))
     assert (await world.cli("sessions", "delete", session, "-y")).code == 0
@@ -123,7 +126,7 @@ async def test_a_deleted_session_is_in_no_file_of_the_home(world):
         and files_containing(world, "marmalade")
         and not list(world.home.glob("cache/images/*"))
     )
-    assert world.rows("SELECT count(*) FROM entry_trigrams_data WHERE id > 10") == [(1,)], "the index was not merged"
+    assert world.rows("SELECT count(*) FROM entry_words_data WHERE id > 10") == [(1,)], "the index was not merged"
     await ana.asks("what was the word?")
     assert "ǂ" not in world.model.requests[-1].text
 

@@ -23,8 +23,8 @@ TABLES_BY_OWNER = {
     "core/maintenance": "announced_members upgrade_steps",
     "core/models": "advice budget_totals budget_warnings spending",
     "core/runs": "questions runs",
-    "core/sessions": "conversations entries entry_trigrams inbox paired pairing_misses pairing_requests"
-    " received_files sessions",
+    "core/search": "entry_trigrams entry_vectors entry_words unindexed_entries",
+    "core/sessions": "conversations entries inbox paired pairing_misses pairing_requests received_files sessions",
     "core/sharing": "pending_shares",
     "core/tools": "mcp_links mcp_oauth mcp_waits",
     "core/webhooks": "webhook_events webhook_threads",

@@ -108,6 +108,8 @@ class ScriptedModel:
         self.service = Service()
         self.recordings: list[dict] = []  # the forms that were sent for transcription
         self.transcript = "A voice note."
+        self.embedded: list[str] = []  # the texts that were sent for embedding
+        self.embed = lambda text: [1.0]
         self._queued = []
         self._default = lambda request: say("OK.")
         self._ids = itertools.count(1)
@@ -126,6 +128,7 @@ class ScriptedModel:
             web.get("/model/v1/models", self._list_models),
             web.get("/model/api/ps", self._list_loaded),
             web.post("/model/api/generate", self._load),
+            web.post("/model/v1/embeddings", self._embed),
         ]
 
     def will(self, *replies, when=None):
@@ -201,6 +204,12 @@ class ScriptedModel:
         name = (await http.json())["model"]
         self.service.loaded.add(name if ":" in name else f"{name}:latest")
         return web.json_response({"response": "", "done": True, "done_reason": "load"})
+
+    async def _embed(self, http):
+        texts = (await http.json())["input"]
+        self.embedded += texts
+        data = [{"object": "embedding", "index": at, "embedding": self.embed(text)} for at, text in enumerate(texts)]
+        return web.json_response({"object": "list", "data": data[::-1]})
 
     async def _transcribe(self, http):
         form = await http.post()

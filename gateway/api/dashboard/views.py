@@ -16,6 +16,7 @@ from core.kanban.service import BoardService
 from core.services import Services
 from core.storage.dialect import fetch_value
 
+MAX_SEARCH_WORDS = 16
 MAX_CARDS_PER_COLUMN = 500
 MAX_GRAPH_CARDS = 60
 MAX_HISTORY_ITEMS = 200  # of a card's comments, events and runs
@@ -102,13 +103,14 @@ async def _column(tx: BoardTx, name: str, search: str, limit: int) -> Json:
 
 
 def _search_filter(tx: BoardTx, search: str) -> CardFilter:
+    """Match the cards that have every word of the search, in any order."""
     where = CardFilter(tx)
-    if search:
+    for word in search.split()[:MAX_SEARCH_WORDS]:
         text = "lower(id || ' ' || title || ' ' || coalesce(assignee, '') || ' ' || coalesce(tenant, ''))"
-        literal = re.sub(r"[!%_]", r"!\g<0>", search)
+        literal = re.sub(r"[!%_]", r"!\g<0>", word)
         # SQL's `lower` may handle only ASCII, so other text is searched for in each common capitalisation.
         variants = (literal, literal.lower(), literal.capitalize(), literal.title(), literal.upper())
-        cases = [literal] if search.isascii() else list(dict.fromkeys(variants))
+        cases = [literal] if word.isascii() else list(dict.fromkeys(variants))
         conditions = " OR ".join(f"{text} LIKE lower({{}}) ESCAPE '!'" for _ in cases)
         where.add(f"({conditions})", *(f"%{each}%" for each in cases))
     return where
