@@ -268,6 +268,8 @@ display:
   # file_mutation_verifier: true
   # Overrides `streaming.enabled` in the terminal, or under `platforms.P` for that platform.
   # streaming: null
+  # The name, from `personalities`, that a session has until `/personality` chooses another.
+  # personality: ""
   # The terminal's colours: `default`, `mono`, `slate`, `ares`, `poseidon` or `daylight`. Any other is `default`.
   # skin: "default"
   # In the terminal, leave out the greeting and the blank lines between messages.
@@ -804,6 +806,14 @@ sessions:
   # auto_prune: false
   # Days of idleness after which a session is erased.
   # retention_days: 90
+  # Lets `session_search` find messages by meaning too. The searcher's messages are sent to this server.
+  embeddings:
+    # Any server with OpenAI's `/embeddings`. Unset: search goes by words alone.
+    # base_url: ""
+    # After a change, messages are embedded again.
+    # model: "text-embedding-3-small"
+    # Unset: no key is sent.
+    # api_key: ""
 
 skills:
   # Further folders of skills. They are read-only.

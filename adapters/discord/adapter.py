@@ -5,6 +5,7 @@ import contextlib
 import io
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -74,7 +75,7 @@ class DiscordAdapter:
     """Implements `Adapter` with Discord's gateway socket and REST API."""
 
     def __init__(self, settings: DiscordSettings) -> None:
-        self.limits = LIMITS
+        self.limits = replace(LIMITS, opens_threads=settings.auto_thread)
         self._settings = settings
         self._transport = DiscordTransport(
             settings, lambda: next(rate for rate in self.limits.rate_limits if rate.scope is RateScope.BOT)

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -79,7 +80,7 @@ class SlackAdapter:
     """Implements `Adapter` with Socket Mode and the Web API. It streams natively in threads."""
 
     def __init__(self, settings: SlackSettings) -> None:
-        self.limits = LIMITS
+        self.limits = replace(LIMITS, opens_threads=settings.reply_in_thread)
         self._api = SlackApi(settings)
         self._streams = LiveStreams(self._api)
         self._parser: EventParser | None = None

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from core.agent import documents
 from core.base.errors import UserError
+from core.sessions.sessions import Session
 from core.settings.profiles import Profile
 
 log = logging.getLogger(__name__)
@@ -24,6 +25,11 @@ def load_soul(profile: Profile) -> str:
             print(DEFAULT_SOUL, file=file)
         return DEFAULT_SOUL
     return _read(path, (status.st_ino, status.st_ctime_ns, status.st_size)) or DEFAULT_SOUL
+
+
+def personality_name(profile: Profile, session: Session) -> str:
+    """Return the session's choice, which is empty if it chose none, or else the default."""
+    return str(session.options.get("personality", profile.settings.display.personality))
 
 
 def get_personality(profile: Profile, name: str) -> str:

@@ -41,7 +41,9 @@ class PromptBuilder:
         )
         identity = [persona.DEFAULT_SOUL]
         if not execution.spec.bare:
-            personality = persona.get_personality(execution.profile, execution.session.options.get("personality", ""))
+            personality = persona.get_personality(
+                execution.profile, persona.personality_name(execution.profile, execution.session)
+            )
             identity = [
                 shorten(persona.load_soul(execution.profile), max_chars, whole="SOUL.md"),
                 settings.agent.system_prompt,

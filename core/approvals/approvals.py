@@ -5,6 +5,7 @@ approval mode. If none of them decides, an admin is asked, or for a crossing the
 """
 
 import asyncio
+import logging
 import re
 import time
 from dataclasses import replace
@@ -26,6 +27,8 @@ from core.services import Services
 from core.sessions import sessions
 from core.storage.sqlite import Tx
 from core.tools.tool import ToolContext
+
+log = logging.getLogger(__name__)
 
 MAX_REQUEST_CHARS = 16_000  # a request is shown in full, and a longer one would flood the chat
 MAX_CONTEXT_CHARS = 1000
@@ -143,6 +146,7 @@ class Approvals:
         if isinstance(risk, Access):  # the right is what matters, and the call only shows why it is wanted
             entry = replace(entry, subject=truncate(entry.subject, MAX_CONTEXT_CHARS))
         audit.add(tx, entry)
+        log.info("Run %d needs a yes to approval request %s", execution.run.id, entry.id)
         if isinstance(risk, Crossing):
             post = posts.confirmation_post(entry, execution.caller, risk)
         elif isinstance(risk, PersonalCall):

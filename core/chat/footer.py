@@ -52,7 +52,10 @@ def render_footer(
     """Return the line under an answer, with the fields that the settings list. Empty fields are left out."""
     if not settings.enabled:
         return ""
-    spent = ledger.total_spending(tx, session=run.session, run=run.id)
+    # A turn that follows background subagents is charged to the turn that started them.
+    spent = ledger.total_spending(
+        tx, session=run.session, run=run.root or run.id, since=run.created_at if run.root else None
+    )
     values: dict[str, Text] = {
         "model": answer.model,
         "context_pct": _format_context_usage(services, run, session, answer),

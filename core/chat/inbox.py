@@ -59,7 +59,7 @@ class Inbox:
         """Authorize and store an event, and start handling it. The adapter may acknowledge it once this returns."""
         refresh_settings(self._services)
         if not routing.is_allowed_channel(self._services.profile.settings.platform(event.to.platform), event):
-            return Receipt(admitted=False)
+            return _ignore(event, "the settings exclude this channel or topic")
         stored = await retry_storage(partial(self._services.db.write, partial(self._store, event=event)))
         if isinstance(stored, Receipt):
             return stored
@@ -114,7 +114,7 @@ class Inbox:
             event = replace(event, sent_at=event.edited_at, edited_at=0)
         addressed = routing.is_addressed(tx, settings.platform(to.platform), event)
         if not (addressed or (isinstance(event, IncomingMessage) and event.album)):
-            return Receipt(admitted=False)
+            return _ignore(event, "it is not addressed to the bot")
         if (caller := authorization.authorize(tx, settings, event)) is None:
             return self._handle_unauthorized(tx, event)
         event, conversation = self._route(tx, event, caller)
@@ -174,6 +174,7 @@ class Inbox:
         return inbox_event
 
     def _handle_unauthorized(self, tx: Tx, event: IncomingEvent) -> Receipt:
+        _ignore(event, "its author is not admitted here")
         if isinstance(event, ButtonPress):
             return self._receipt(event, Phrase("You cannot use this bot."), admitted=False)
         offers_pairing = authorization.offers_pairing(self._services.profile.settings, event)
@@ -183,6 +184,8 @@ class Inbox:
 
     def _report_limit(self, tx: Tx, inbox_event: InboxEvent, limited: Limited) -> Receipt:
         """Tell the author of an event that a limit has delayed or refused, and drop one that is refused."""
+        action = "delayed" if limited.is_delayed else "refused"
+        log.info("A limit %s a message from %s in %s", action, inbox_event.caller.id, inbox_event.to.label)
         if not limited.is_delayed:
             inbox_event.mark_done(tx)
         if isinstance(inbox_event.event, ButtonPress):
@@ -264,3 +267,12 @@ class Inbox:
             inbox_event.mark_done(tx)
 
         await retry_storage(partial(self._services.db.write, report))
+
+
+def _ignore(event: IncomingEvent, reason: str) -> Receipt:
+    """Log why an event gets no answer, with ids and no words. Talk that does not call the bot is logged at `debug`."""
+    is_for_bot = isinstance(event, ButtonPress) or event.mentioned or event.to.direct
+    author = f"{'bot' if event.sender.bot else 'user'} {event.sender.id}"
+    level = logging.INFO if is_for_bot else logging.DEBUG
+    log.log(level, "No answer to %s in %s: %s", author, event.to.label, reason)
+    return Receipt(admitted=False)

@@ -95,6 +95,15 @@ def _summarize_family(name: str, commands: Sequence[Command]) -> CommandSummary:
     return CommandSummary(name, translatable((module_doc or first.summary).partition("\n")[0]), usage)
 
 
+def thread_session_note(ctx: CommandContext) -> Text | None:
+    """Return a note for a command about the session, if it was given in a channel where mentions start threads."""
+    if ctx.inbox_event is None or (to := ctx.inbox_event.to).direct or to.thread:
+        return None
+    if not ctx.services.adapters[to.platform].limits.opens_threads:
+        return None
+    return Phrase("Each mention here starts a thread with its own session. For that session, send this in its thread.")
+
+
 def more_in_private(ctx: CommandContext, count: int) -> Text | None:
     """Return the line under a list in a room that says how many more items the caller can see in private."""
     return Phrase("{count} more in private.", count=count) if count and not ctx.audience.is_person else None

@@ -19,8 +19,13 @@ _WEEKDAYS = (Phrase("Mon"), Phrase("Tue"), Phrase("Wed"), Phrase("Thu"), Phrase(
 _MINUTES = {"w": 7 * 24 * 60, "d": 24 * 60, "h": 60, "m": 1}
 _UNITS = "m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?"
 _DURATION = re.compile(rf"(?:(?P<every>every )|in )?(?P<count>\d{{1,5}})? ?(?P<unit>{_UNITS})")
-_UNQUOTED = re.compile(rf"{_DURATION.pattern}|(?:[\d*][\d*,/-]* ){{3}}\S+ \S+|\d{{4}}-\d\d-\d\d \d\d:\d\d\S*")
-# Text that continues a schedule. It makes `every day at 9` an error, which would otherwise be read as `every day`.
+_DAY_NAMES = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_DAYS = {"day": "*", "weekday": "1-5", "weekend": "0,6"} | {name: name[:3] for name in _DAY_NAMES}
+_DAYS_AT_TIME = re.compile(rf"every ({'|'.join(_DAYS)}) at (\d\d?)(?::(\d\d))? ?([ap]m)?")
+_UNQUOTED = re.compile(
+    rf"{_DURATION.pattern}|{_DAYS_AT_TIME.pattern}|(?:[\d*][\d*,/-]* ){{3}}\S+ \S+|\d{{4}}-\d\d-\d\d \d\d:\d\d\S*"
+)
+# Text that continues a schedule. It makes `every 2d at 9` an error, which would otherwise be read as `every 2d`.
 _MORE_SCHEDULE = re.compile(r"at \d\S*|[*?](?!\S)")
 _NICKNAMES = {
     "@hourly": "0 * * * *",
@@ -70,6 +75,10 @@ def parse(typed: str, zone: tzinfo | None) -> Schedule:
                 return Every(minutes)
             if minutes:
                 return Once(_local_time(round(time.time()) + 60 * minutes, zone))
+        if days_at_time := _DAYS_AT_TIME.fullmatch(text):
+            days, hour, minute, half = days_at_time.groups()
+            at = datetime.strptime(f"{hour}:{minute or 0}", "%I:%M" if half else "%H:%M")
+            return _crontab(f"{at.minute} {at.hour + (12 if half == 'pm' else 0)} * * {_DAYS[days]}")
         if len(text.split()) == 5 and not text[0].isalpha():
             return _crontab(text)
         at = datetime.fromisoformat(text.upper())
@@ -78,7 +87,7 @@ def parse(typed: str, zone: tzinfo | None) -> Schedule:
         raise UserError(
             "“{schedule}” is not a schedule. Use one like these: {examples}",
             schedule=typed,
-            examples='30m, "every 2h", "0 9 * * 1-5", 2030-01-31T09:00',
+            examples='30m, "every 2h", "every weekday at 9am", "0 9 * * 1-5", 2030-01-31T09:00',
         ) from None
 
 
@@ -88,7 +97,7 @@ def split_schedule_and_prompt(first: str, rest: str) -> tuple[str, str]:
     `first` is the first argument. A schedule without quotes may continue into `rest`.
     """
     if " " not in first:
-        for count in (4, 2, 1):
+        for count in (4, 3, 2, 1):
             words = rest.split(None, count)
             text = " ".join([first, *words[:count]])
             if _UNQUOTED.fullmatch(_normalize(text)):

@@ -39,6 +39,8 @@ class SwarmWorker:
         profile, title, skills = profile.strip(), title.strip(), skills.strip()
         if not (profile and title):
             raise UsageError("Write a worker as PROFILE:TITLE[:SKILL,SKILL], not “{text}”.", text=text)
+        if profile.startswith(("“", "‘")):
+            raise UsageError("A shell does not group words in curly quotes. Put straight quotes round the worker.")
         return cls(profile, title, tuple(skills.split(",")))
 
 

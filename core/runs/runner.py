@@ -69,6 +69,7 @@ class Runner:
         if run.state is RunState.WAITING:  # stop its subagents, whose results nobody would read
             for (child,) in tx.all("SELECT id FROM runs WHERE parent = ? AND session != ?", run.id, run.session):
                 self.end(tx, child, STOPPED)
+        log.info("Run %d ended: %s", run.id, result.outcome)
         source_of(self._services, run).finish(tx, run, result)
         self._queue.advance(tx, run.session)
         return True
@@ -180,6 +181,8 @@ class Runner:
 
     async def _execute(self, run: Run) -> None:
         """Run the agent, and then store that the run has ended or is waiting."""
+        place = run.spec.origin.label if run.spec.origin else "no chat"
+        log.info("Run %d (%s) is working for %s in %s", run.id, run.spec.source, run.spec.caller.id, place)
         store_outcome: Callable[[Tx], object]
         try:
             result = await self._agent(self._services, run)
@@ -214,6 +217,7 @@ class Runner:
     def _mark_waiting(self, tx: Tx, run: Run, suspension: SuspendRun) -> None:
         query = "UPDATE runs SET state = 'waiting', attempts = 0 WHERE id = ? AND state = 'running'"
         if tx.run(query, run.id).rowcount:
+            log.info("Run %d is waiting", run.id)
             suspension.on_suspend(tx)
             self._queue.watcher.mark_changed(tx)
 

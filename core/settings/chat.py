@@ -48,6 +48,8 @@ class Display(Section):
 
 
 class DisplaySection(Display):
+    personality: str = ""
+    """The name, from `personalities`, that a session has until `/personality` chooses another."""
     skin: Annotated[str, Keyword] = "default"
     """The terminal's colours: `default`, `mono`, `slate`, `ares`, `poseidon` or `daylight`. Any other is `default`."""
     compact: bool = False

@@ -127,6 +127,8 @@ def _change(services: Services, typed: str, text: str | None) -> Reply:
     key = _resolve_key(home, typed, text)
     name = keys.to_dotted(key)
     is_variable = bool(_VARIABLE.fullmatch(name))
+    if text is not None and not is_variable:
+        _refuse_unknown_key(services, key, name, text)
     try:
         if is_variable:
             services.profiles.edit(home.profile, {}, {name: text and text.strip()})
@@ -212,6 +214,22 @@ def _warnings_for_key(services: Services, key: KeyPath) -> list[Text]:
         return [diagnostic.text for diagnostic in check_profile(services.profile) if diagnostic.key == name]
     is_kept = keys.get(normalize_aliases(files.read_yaml(services.home.config_file)), key) is not None
     return [warning] if is_kept and (warning := _unknown_key_warning(services.profile, key, name)) else []
+
+
+def _refuse_unknown_key(services: Services, key: KeyPath, typed: str, text: str) -> None:
+    """Raise `UsageError` for a key that neither Talaria nor Hermes has."""
+    from gateway.config import check, schema  # loads pydantic
+
+    try:
+        profile, document = services.profile, _parse_value(key, text)
+    except ConfigError:  # this change may repair the file; if not, the edit reports the error
+        return
+    for part in reversed(key):
+        document = {part: document}
+    if not schema.find(key, schema.root_of(profile)) and keys.get(normalize_aliases(document), key) is not None:
+        diagnostic = check.diagnose_unknown_key(profile, key, keys.parse(typed))
+        if diagnostic.kind == "unknown":
+            raise UsageError("{error} Nothing was changed.", error=diagnostic.text)
 
 
 def _unknown_key_warning(profile: Profile, key: KeyPath, typed: str) -> Text | None:

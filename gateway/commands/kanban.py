@@ -11,6 +11,18 @@ from core.kanban.cards import queries
 from core.platforms.types import Role
 
 MAX_IDS_SHOWN = 20
+_REPORT_LABELS = {
+    "reclaimed": Phrase("Taken back from lost workers"),
+    "promoted": Phrase("Now ready"),
+    "crashed": Phrase("Crashed"),
+    "timed_out": Phrase("Out of time"),
+    "stale": Phrase("Silent for too long"),
+    "auto_blocked": Phrase("Blocked after too many failures"),
+    "auto_assigned_default": Phrase("Given to the default assignee"),
+    "skipped_unassigned": Phrase("Waiting for an assignee"),
+    "skipped_nonspawnable": Phrase("Assigned to a profile that is not on this machine"),
+    "skipped_per_profile_capped": Phrase("Waiting until their profile has a free worker"),
+}
 
 Count = Annotated[int | None, Arg(metavar="N")]
 
@@ -32,7 +44,9 @@ async def dispatch(
     rows: list[Text] = [heading]
     for card in report["spawned"]:
         rows.append(("  ", code(card["task_id"]), f"  {card['assignee']}  {card['workspace']}".rstrip()))
-    rows += [f"{name}: {_format_report_value(value)}" for name, value in report.items() if value and name != "spawned"]
+    rows += [
+        (label, f": {_format_report_value(report[name])}") for name, label in _REPORT_LABELS.items() if report.get(name)
+    ]
     return Reply(lines(*rows), report)
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from core.base.errors import UserError, admin_required_error
 from core.base.text import Phrase, Text, code, lines
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
+from core.commands.listing import thread_session_note
 from core.models import catalogue, choices, presets, providers
 from core.models.factory import ModelFactory
 from core.models.model import ModelChoice, ModelError
@@ -115,7 +116,7 @@ async def _switch(ctx: CommandContext, choice: ModelChoice) -> Reply:
     await ctx.services.db.write(lambda tx: sessions.set_options(tx, ctx.chat.session(tx), **options))
     message = Phrase("This session now uses {model}.", model=code(choices.choice_label(chosen)))
     return Reply(
-        lines(message, _unknown_model_warning(chosen)),
+        lines(message, thread_session_note(ctx), _unknown_model_warning(chosen)),
         {"provider": chosen.provider, "model": chosen.model},
         in_place=True,
     )

@@ -7,11 +7,9 @@ from collections.abc import Iterator
 from functools import partial
 
 from core.base.errors import ConfigError
-from core.base.text import Phrase
 from core.chat import restarts
 from core.chat.inbox import Inbox
 from core.cron.scheduler import run_scheduler
-from core.delivery.outbox import Outbox
 from core.kanban.dispatch.serve import serve_board
 from core.maintenance import upgrade
 from core.maintenance.former_admins import announce_listed_members
@@ -19,11 +17,9 @@ from core.maintenance.housekeeping import run_housekeeping
 from core.maintenance.indexing import run_indexing
 from core.models.factory import ModelFactory
 from core.models.model import ModelError
-from core.platforms.types import Post
 from core.services import Services
 from core.sessions import authorization
 from core.settings.profiles import Profile
-from core.storage.sqlite import Tx
 from core.webhooks.chats import EventChats
 from core.webhooks.dispatcher import Dispatcher
 from gateway.service import open_chats
@@ -42,7 +38,7 @@ async def run_gateway(services: Services) -> None:
         services.get(ModelFactory).choose(services.profile)
     except ModelError as error:
         log.warning("%s", error)
-    await services.db.write(partial(_announce_restart, services))
+    await services.db.write(partial(restarts.announce, services))
     await services.db.write(partial(announce_listed_members, services))
     await services.db.write(partial(upgrade.tell_admins, services))
     await services.db.write(partial(open_chats.clear_abandoned, services))
@@ -74,12 +70,6 @@ async def _log_config_diagnostics(services: Services) -> None:
         if diagnostics := await asyncio.to_thread(check_profile, services.profile):
             names = ", ".join(diagnostic.key for diagnostic in diagnostics[:50])
             log.warning("Run `talaria config check` to see the warnings about: %s", names)
-
-
-def _announce_restart(services: Services, tx: Tx) -> None:
-    """Tell each chat that sent `/restart` that the restart is done."""
-    for address in restarts.pop_all(tx):
-        services.get(Outbox).put(tx, address, Post(Phrase("The gateway has restarted.")))
 
 
 def setup_problems(profile: Profile) -> Iterator[str]:

@@ -97,7 +97,7 @@ async def test_the_profile_may_be_named_after_the_command(world):
 
 @telegram
 async def test_update_says_how_to_upgrade_in_the_terminal_too(world):
-    assert "upgrade talaria-gateway" in (await world.cli("update")).out
+    assert "pipx install --force ." in (await world.cli("update")).out
 
 
 async def test_a_bare_command_may_end_in_punctuation(world):

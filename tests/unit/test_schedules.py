@@ -200,7 +200,21 @@ def test_a_schedule_needs_no_quotes(schedule):
     assert schedules.split_schedule_and_prompt(first, rest) == (schedule, "water 3 of the plants")
 
 
-@pytest.mark.parametrize("line", ["every day at 9am water", "every 2 days at 9:30 water", "0 0 9 * * * water"])
+@pytest.mark.parametrize(
+    ("line", "crontab"),
+    [
+        ("every weekday at 9am", "0 9 * * 1-5"),
+        ("every day at 12 am", "0 0 * * *"),
+        ("every Friday at 12:30pm", "30 12 * * fri"),
+        ("every weekend at 17:05", "5 17 * * 0,6"),
+    ],
+)
+def test_days_at_a_time_are_a_cron_expression(line, crontab):
+    typed, prompt = schedules.split_schedule_and_prompt(*f"{line} water it".split(None, 1))
+    assert (str(schedules.parse(typed, UTC)), prompt) == (crontab, "water it")
+
+
+@pytest.mark.parametrize("line", ["every day at 13pm water", "every 2 days at 9:30 water", "0 0 9 * * * water"])
 def test_the_end_of_an_unknown_schedule_is_not_taken_for_the_prompt(line):
     with pytest.raises(UserError, match="not a schedule"):
         schedules.parse(schedules.split_schedule_and_prompt(*line.split(None, 1))[0], UTC)

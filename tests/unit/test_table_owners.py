@@ -23,7 +23,7 @@ TABLES_BY_OWNER = {
     "core/maintenance": "announced_members upgrade_steps",
     "core/models": "advice budget_totals budget_warnings spending",
     "core/runs": "questions runs",
-    "core/search": "entry_trigrams entry_vectors entry_words unindexed_entries",
+    "core/search": "entry_vectors entry_words unindexed_entries",
     "core/sessions": "conversations entries inbox paired pairing_misses pairing_requests received_files sessions",
     "core/sharing": "pending_shares",
     "core/tools": "mcp_links mcp_oauth mcp_waits",
@@ -82,11 +82,12 @@ def is_in(path, places):
 
 
 def test_every_table_in_the_migrations_has_an_owner():
-    tables = set()
+    tables, dropped = set(), set()
     for migration in (ROOT / "core/storage/migrations").rglob("*.sql"):
         tables.update(re.findall(r"CREATE (?:VIRTUAL )?TABLE (?:IF NOT EXISTS )?(\w+)", migration.read_text()))
+        dropped.update(re.findall(r"DROP TABLE (\w+)", migration.read_text()))
 
-    assert tables == set(OWNERS)
+    assert tables - dropped == set(OWNERS)
 
 
 def test_a_table_is_written_only_by_its_owner():

@@ -16,6 +16,7 @@ from core.platforms.types import Button, Role
 from core.sessions.authorization import allowed_commands
 
 PAGE_SIZE = 15
+MAX_EXPLAINED_TO_MEMBERS = 10
 MAX_SKILLS_SHOWN = 30  # named in `/help`
 
 
@@ -34,7 +35,7 @@ async def list_commands(ctx: CommandContext, command: RestOfLine = "") -> Reply:
         raise HelpRequested(grammar_of(found).help(PREFIXES[ctx.surface]))
     if ctx.inbox_event:
         items = _filter_allowed(ctx, listing.list_for_chat(ctx.services, ctx.caller))
-        rows: list[Text] = [_format_row(item, with_usage=False) for item in items]
+        rows = _describe_for_chat(ctx, items)
         if skills:
             names = [_slash_name(skill) for skill in skills[:MAX_SKILLS_SHOWN]]
             if len(skills) > MAX_SKILLS_SHOWN:
@@ -67,6 +68,17 @@ async def list_in_pages(ctx: CommandContext, page: int = 1) -> Reply:
     buttons = tuple(Button(label, f"/commands {number}") for label, number in neighbours if 1 <= number <= last)
     text = lines(*rows, Phrase("Page {page} of {last}", page=page, last=last))
     return Reply(text, buttons=(buttons,) if buttons else (), in_place=True)
+
+
+def _describe_for_chat(ctx: CommandContext, items: list[CommandSummary]) -> list[Text]:
+    """Explain each command to an admin. For a member, explain the common and the quick ones, and name the rest."""
+    explained = {
+        *(item.name for item in items[:MAX_EXPLAINED_TO_MEMBERS]),
+        *listing.quick_commands(ctx.services.profile),
+    }
+    rows = [_format_row(item, with_usage=False) for item in items if ctx.caller.is_admin or item.name in explained]
+    others = [] if ctx.caller.is_admin else [_slash_name(item) for item in items if item.name not in explained]
+    return [*rows, Phrase("Also: {names}", names=" ".join(others))] if others else rows
 
 
 async def _skills(ctx: CommandContext) -> list[CommandSummary]:

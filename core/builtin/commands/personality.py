@@ -1,5 +1,6 @@
 """The `/personality` command."""
 
+from core.agent.persona import personality_name
 from core.base.command_words import normalize_name
 from core.base.errors import UserError
 from core.base.text import Phrase, lines, truncate_line
@@ -16,7 +17,7 @@ async def personality(ctx: CommandContext, name: Verbatim = "") -> Reply:
     """List the personalities, or set one for this session. `none` removes it."""
     known, db = ctx.profile.settings.personalities, ctx.services.db
     if not name:
-        current = await db.write(lambda tx: sessions.get(tx, ctx.chat.session(tx)).options.get("personality"))
+        current = await db.write(lambda tx: personality_name(ctx.profile, sessions.get(tx, ctx.chat.session(tx))))
         descriptions = {
             key: value if isinstance(value, str) else value.description or value.system_prompt
             for key, value in known.items()
@@ -33,5 +34,5 @@ async def personality(ctx: CommandContext, name: Verbatim = "") -> Reply:
         raise UserError(
             "There is no personality {name}. /personality lists them.", name=truncate_line(name, MAX_SHOWN_CHARS)
         )
-    await db.write(lambda tx: sessions.set_options(tx, ctx.chat.session(tx), personality=chosen))
+    await db.write(lambda tx: sessions.set_options(tx, ctx.chat.session(tx), personality=chosen or ""))
     return Reply(Phrase("Personality: {name}.", name=chosen) if chosen else Phrase("This session has no personality."))

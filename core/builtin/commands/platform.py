@@ -71,9 +71,8 @@ async def update(ctx: CommandContext) -> Reply:
     """Show how to upgrade Talaria."""
     return Reply(
         Phrase(
-            "Talaria cannot upgrade itself. On its host, upgrade {package} the way it was installed, then "
-            "send {command}.",
-            package=code("talaria-gateway"),
+            "Talaria cannot upgrade itself. On its host, run {upgrade} in its source folder, then send {command}.",
+            upgrade=code("talaria backup && git pull && pipx install --force ."),
             command="/restart",
         )
     )

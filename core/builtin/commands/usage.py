@@ -4,6 +4,7 @@ from dataclasses import asdict, replace
 
 from core.base.text import Phrase, Text, bold, code, lines
 from core.commands.command import CommandContext, Reply, command
+from core.commands.listing import thread_session_note
 from core.models import ledger
 from core.models.budgets import Budget, budgets_for
 from core.models.model import Payer
@@ -38,7 +39,7 @@ async def usage(ctx: CommandContext) -> Reply:
         )
         text = lines(
             (bold(title), ": ", total.summary),
-            detail if total.calls else None,
+            detail if total.calls else thread_session_note(ctx),
             *((code(model), ": ", spent.summary) for model, spent in by_model.items()),
             *((_label(budget), ": ", budget.format_spent(spent)) for budget, spent in today),
         )

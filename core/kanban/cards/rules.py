@@ -63,6 +63,12 @@ async def assign(
     return card
 
 
+async def start(tx: BoardTx, card_id: str, profile: str) -> Card:
+    """Assign a card, unless someone already has."""
+    card = await tx.lock_for_edit(card_id)
+    return card if card.assignee else await assign(tx, card_id, profile)
+
+
 async def reclaim(tx: BoardTx, card_id: str, reason: str | None) -> Card:
     card = await tx.lock_for_edit(card_id)
     require_status(card, "running")
@@ -135,7 +141,7 @@ async def block(tx: BoardTx, card_id: str, reason: str | None, kind: BlockKind |
     require_status(card, "ready", "review", "running")
     await _add_comment(tx, card, "BLOCKED: ", reason)
     attempt = await attempts.end(tx, card, AttemptOutcome.BLOCKED, summary=reason)
-    cause = kind or f"reason: {reason or ''}"
+    cause = kind if kind and kind != "needs_input" else f"reason: {reason or ''}"  # each question is a cause of its own
     if kind == "dependency" and await links.open_parents(tx, card):  # waiting for an open parent is not a loop
         event = EventKind.DEPENDENCY_WAIT
         await tx.set_status(card, "todo", reason=reason, block_cause=None)

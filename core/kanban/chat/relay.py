@@ -94,7 +94,10 @@ class EventRelay:
         card, payload = pending.card, decode_json(event["payload"]) or {}
         if event["kind"] == EventKind.COMPLETED and pending.subscriber.quiet:
             return None
-        post = views.event_post(card, event["kind"], payload)
+        plan_title = ""
+        if event["kind"] == EventKind.COMPLETED and card.plan:
+            plan_title = await self._board.read(_plan_title, card)
+        post = views.event_post(card, event["kind"], payload, plan_title)
         if post and (names := payload.get("artifacts")):
             folder = self._services.get(BoardService).folders.attachments(card.board, card.id)
             files = [
@@ -162,6 +165,12 @@ def _may_show(tx: Tx, pending: _PendingEvents) -> bool:
     """
     subscriber = pending.subscriber
     return subscriber.direct or not subscriber.live or readers.may_show(tx, subscriber.address, pending.card.readers)
+
+
+async def _plan_title(tx: BoardTx, step: Card) -> str:
+    """Return the title of a step's plan, if the same audience has both."""
+    leads = await tx.select_cards("id = $1", step.plan)
+    return next((lead.title for lead in leads if lead.audience == step.audience), "")
 
 
 def _session_is_in_chat(tx: Tx, subscriber: Subscriber) -> bool:

@@ -63,11 +63,9 @@ def live_post(plan: Sequence[Card]) -> Post:
     if len(plan) == 1:
         label = AWAITING_APPROVAL if lead.awaits_approval else LABELS[lead.status]
         state = join_text(" · ", (label, code(lead.id), lead.assignee or Phrase("unassigned")))
-        reason = (
-            italic(localize_reason(truncate_line(lead.reason, 200)))
-            if lead.reason and not lead.awaits_approval
-            else None
-        )
+        # A request for approval, and the reason why a card is blocked, each come as a message of their own.
+        is_told_apart = lead.awaits_approval or rules.waits_for_a_person(lead)
+        reason = italic(localize_reason(truncate_line(lead.reason, 200))) if lead.reason and not is_told_apart else None
         return Post(lines(title, (_icon(lead), " ", state), reason), buttons(lead, plan))
     is_only_a_heading = lead.status == "done" and lead.started_at is None  # as a swarm's root is
     steps = [card for card in plan if not (card is lead and is_only_a_heading)]
@@ -80,13 +78,15 @@ def live_post(plan: Sequence[Card]) -> Post:
 
 
 def buttons(lead: Card, plan: Sequence[Card], *, details: bool = True) -> Buttons:
-    """Return the buttons under a plan: one to resume each of the first stuck cards, then Details and Cancel."""
+    """Return the buttons under a plan: Start or Unblock for cards that need it, then Details and Cancel."""
     stuck = [card for card in plan if rules.waits_for_a_person(card) or card.status == "scheduled"][:3]
     focus = next(iter(stuck or [card for card in plan if card.status == "running"]), lead)
     last_row = [Button(Phrase("Details"), f"/kanban press details {focus.id}")] if details else []
     if any(card.is_open for card in plan):
         last_row.append(Button(Phrase("Cancel"), f"/kanban press cancel {lead.id}", ButtonStyle.DANGER))
     rows: list[tuple[Button, ...]] = [(_resume_button(card, named=len(plan) > 1),) for card in stuck]
+    if lead.status == "ready" and not lead.assignee:
+        rows.append((Button(Phrase("Start"), f"/kanban press start {lead.id}", ButtonStyle.GOOD),))
     if last_row:
         rows.append(tuple(last_row))
     return tuple(rows)
@@ -101,7 +101,7 @@ def _resume_button(card: Card, *, named: bool) -> Button:
     )
 
 
-def event_post(card: Card, kind: str, payload: Json) -> Post | None:
+def event_post(card: Card, kind: str, payload: Json, plan_title: str = "") -> Post | None:
     """Render the notice of an event. Return None for the kinds that subscribers are not notified of."""
     card_label = (
         code(card.id),
@@ -115,7 +115,9 @@ def event_post(card: Card, kind: str, payload: Json) -> Post | None:
     match kind:
         case EventKind.COMPLETED:
             summary = payload.get("summary")
-            return Post(lines(Phrase("✅ Done: {card}", card=name), Markdown(summary) if summary else None))
+            goal = bold(truncate_line(plan_title, 200)) if plan_title else None
+            heading = Phrase("✅ Done: {card}", card=name)
+            return Post(lines(goal, heading, _worktree_line(card), Markdown(summary) if summary else None))
         case EventKind.BLOCKED | EventKind.BLOCK_LOOP_DETECTED:
             heading = (
                 Phrase("⛔ Blocked: {card}", card=name)
@@ -130,6 +132,12 @@ def event_post(card: Card, kind: str, payload: Json) -> Post | None:
         case EventKind.CRASHED | EventKind.TIMED_OUT:
             return Post(lines(Phrase("⚠️ Failed, and will be tried again: {card}", card=name), error))
     return None
+
+
+def _worktree_line(card: Card) -> Text | None:
+    if not (card.branch_name and card.workspace_path):
+        return None
+    return Phrase("Branch {branch} in {folder}", branch=code(card.branch_name), folder=code(card.workspace_path))
 
 
 def overview_post(board: str, overview: Overview) -> Post:

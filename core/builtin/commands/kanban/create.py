@@ -1,5 +1,6 @@
 """The commands that create cards, swarms and plans."""
 
+import difflib
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Annotated, Literal
 
@@ -11,6 +12,7 @@ from core.kanban import owners, swarm
 from core.kanban.cards import creation, queries
 from core.kanban.cards.card import STATUS_NAMES, Json
 from core.kanban.cards.creation import DEFAULT_GOAL_TURNS, CardWorkspace, NewCard
+from core.kanban.service import BoardService
 
 Key = Annotated[str | None, Arg("if a card that is not archived has this key, return it instead", metavar="KEY")]
 Profile = Annotated[str, Arg(metavar="PROFILE")]
@@ -57,11 +59,13 @@ async def create(
         project=project,
         key=idempotency_key,
     )
+    await _refuse_misspelled(ctx, creation.profile_name(assignee))
     await _record_owner(ctx)
     card = await ctx.board.with_author(created_by or ctx.caller.name).write(creation.create, new_card, ctx.subscriber)
     warnings = [*await ctx.assignee_warnings(card.assignee), *await ctx.dispatcher_warnings()]
     if (
         ctx.inbox_event
+        and not ctx.services.host.is_gateway  # a gateway posts the card with a Start button
         and card.status == "ready"
         and not (card.assignee or ctx.services.profile.settings.kanban.default_assignee)
     ):
@@ -95,6 +99,7 @@ async def make_swarm(
     names = [creation.profile_name(name) for name in (verifier, synthesizer, *(each.profile for each in workers))]
     if not all(names):
         raise UsageError("Every step of a swarm needs a profile.")
+    await _refuse_misspelled(ctx, *names)
     new_card = NewCard(goal, tenant=tenant, priority=priority, key=idempotency_key)
     await _record_owner(ctx)
     ids = await ctx.board.with_author(created_by).write(
@@ -149,6 +154,17 @@ async def decompose(
         return text if planned.child_ids else _describe_specified(card_id, planned.card.title), details
 
     return await _plan_each(ctx, card, all_, tenant, plan, {"fanout": False, "child_ids": []})
+
+
+async def _refuse_misspelled(ctx: BoardContext, *assignees: str | None) -> None:
+    """In a chat, refuse a name that is nearly a profile's. Any other may be an outside worker, or one to come."""
+    names = set(filter(None, assignees)) - set(ctx.services.home.profiles())
+    if not (ctx.inbox_event and names):
+        return
+    profiles = await ctx.services.get(BoardService).all_profiles()
+    for name in sorted(names - profiles.keys()):
+        for near in difflib.get_close_matches(name, profiles, n=1, cutoff=0.8):
+            raise UserError("There is no profile named {name}. Did you mean {near}?", name=name, near=near)
 
 
 async def _record_owner(ctx: BoardContext) -> None:

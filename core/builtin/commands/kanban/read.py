@@ -38,7 +38,7 @@ async def overview(ctx: BoardContext, *, page: int = 1) -> Reply:
 
 @board_command("press", on=Surface.CHAT, hidden=True)
 async def press(
-    ctx: BoardContext, action: Literal["details", "resume", "cancel", "page"], card: CardId, page: int = 1
+    ctx: BoardContext, action: Literal["details", "start", "resume", "cancel", "page"], card: CardId, page: int = 1
 ) -> Reply:
     """Handle a press of one of the board's buttons. The card's id determines the board."""
     ctx = replace(ctx, board=replace(ctx.board, slug=await ctx.board.read(queries.board_of, card)))
@@ -49,7 +49,12 @@ async def press(
     if action == "cancel":
         await ctx.board.write(rules.cancel, card)
         return Reply(Phrase("{name} cancelled {card}.", name=ctx.caller.name, card=code(card)))
-    await ctx.board.write(rules.resume, card)
+    if action == "start":
+        await ctx.board.write(
+            rules.start, card, ctx.services.profile.settings.kanban.default_assignee or ctx.profile.name
+        )
+    else:
+        await ctx.board.write(rules.resume, card)
     return Reply()
 
 
