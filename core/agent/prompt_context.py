@@ -76,7 +76,7 @@ async def _build_context(execution: Execution, with_skills: bool, max_chars: int
     for name in spec.skills:
         try:
             skill = await library.get(profile, execution.audience, platform_of(spec), name)
-            parts.append(await asyncio.to_thread(skill.instructions))
+            parts.append(await asyncio.to_thread(skill.instructions, profile, execution.caller, execution.audience))
         except UserError as error:
             parts.append(f"[A skill was asked for but is left out. {error}]")
     return "\n\n".join(filter(None, parts))

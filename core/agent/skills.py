@@ -15,13 +15,14 @@ from pathlib import Path
 import yaml
 
 from core.agent import documents
+from core.agent.skill_needs import Needs
 from core.base.command_words import normalize_name
 from core.base.errors import UserError
 from core.base.files import expand_user
 from core.base.text import truncate
 from core.models.messages import User
 from core.platforms.audience import Audience
-from core.platforms.types import CONSOLE
+from core.platforms.types import CONSOLE, Caller
 from core.services import Services
 from core.settings.profiles import Profile
 from core.terminals.workspaces import skills_folder
@@ -38,6 +39,9 @@ MAX_FILES_LISTED = 50
 
 _FRONT_MATTER = re.compile(r"---[^\S\n]*\n(.*?)^---[^\S\n]*$", re.DOTALL | re.MULTILINE)
 _KEY = re.compile(r"^(name|description)[^\S\n]*:(.*(?:\n(?:[^\S\n].*|(?=\n)))*)", re.MULTILINE)
+# The names that Hermes's, Claude Code's and OpenClaw's skills have for their own folder.
+_FOLDER_VARIABLE = r"\$\{(HERMES|CLAUDE)_SKILL_DIR\}|\$(HERMES|CLAUDE)_SKILL_DIR\b|\$?\{baseDir\}"
+_OTHER_HOME = r"((~|\$HOME|\$\{HOME\})/\.(hermes|openclaw|claude)|\$HERMES_HOME|\$\{HERMES_HOME[^}\n]*\})"
 _NAME = re.compile(r"\w[\w.-]{0,63}")
 
 
@@ -62,15 +66,25 @@ class Skill:
         else:
             shutil.rmtree(self.folder)
 
-    def instructions(self) -> str:
-        """Return the body of `SKILL.md` and a list of the skill's other files, for the model to read."""
+    def needs(self) -> Needs:
+        found = _FRONT_MATTER.match(documents.read(_resolve_link(self.folder / SKILL_FILE))[:MAX_FRONT_MATTER_LENGTH])
+        return Needs.parse(found[1] if found else "")
+
+    def fill_in_folder(self, text: str) -> str:
+        """Put the skill's folder in place of a variable for it, or of the path where another agent would keep it."""
+        usual_path = rf"{_OTHER_HOME}/skills/([\w-]+/)*?{re.escape(self.folder.name)}(?=/)"
+        return re.sub(f"{_FOLDER_VARIABLE}|{usual_path}", lambda _: str(self.folder), text)
+
+    def instructions(self, profile: Profile, caller: Caller, audience: Audience) -> str:
+        """Return the body of `SKILL.md`, a list of the skill's other files and what it lacks, for the model to read."""
         text = documents.read(_resolve_link(self.folder / SKILL_FILE))
         body = text[found.end() :].strip() if (found := _FRONT_MATTER.match(text)) else text
         inside = sorted(islice(self.folder.rglob("[!.]*"), 20 * MAX_FILES_LISTED))
         paths = (path.relative_to(self.folder) for path in inside if path.is_file())
         others = [str(path) for path in paths if str(path) != SKILL_FILE and not str(path).startswith(".")]
         listing = f"\n\nIts files, in {self.folder}: {', '.join(others[:MAX_FILES_LISTED])}" if others else ""
-        return f"# Skill: {self.name}\n{body}{listing}"
+        notes = self.needs().notes(profile, caller, audience)
+        return "\n".join((f"# Skill: {self.name}", *notes, self.fill_in_folder(body) + listing))
 
 
 class SkillLibrary:
@@ -121,11 +135,11 @@ class SkillLibrary:
         return None
 
     async def invocation(
-        self, profile: Profile, audience: Audience, platform: str, name: str, text: str
+        self, profile: Profile, caller: Caller, audience: Audience, platform: str, name: str, text: str
     ) -> User | None:
         """Return the user message for the command `/NAME text`, or None if there is no such skill."""
         if skill := (await self.available(profile, audience, platform)).get(normalize_name(name)):
-            instructions = await asyncio.to_thread(skill.instructions)
+            instructions = await asyncio.to_thread(skill.instructions, profile, caller, audience)
             return User(text or f"/{skill.name}", preface=f"[The user invoked this skill. Follow it.]\n{instructions}")
         return None
 

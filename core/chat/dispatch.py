@@ -92,7 +92,9 @@ async def _dispatch(ctx: CommandContext, line: str) -> Reply:
 async def _run_skill(ctx: CommandContext, typed_name: str, name: str, text: str) -> Reply | None:
     """Start a turn with the skill of this name. Returns None if there is no such skill."""
     services, inbox_event = ctx.services, ctx.chat
-    skill = await services.get(SkillLibrary).invocation(ctx.profile, ctx.audience, inbox_event.to.platform, name, text)
+    skill = await services.get(SkillLibrary).invocation(
+        ctx.profile, ctx.caller, ctx.audience, inbox_event.to.platform, name, text
+    )
     if not skill:
         return None
     _check_allowed(ctx, typed_name)

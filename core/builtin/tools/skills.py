@@ -23,12 +23,14 @@ MAX_CONTENT_LENGTH = 100_000
 @tool(toolset="skills", effect=Effect.READ_ONLY)
 async def skill_view(ctx: ToolContext, name: str, file_path: str = "") -> str:
     """Load a skill, or one of its files."""
-    skill = await ctx.execution.services.get(SkillLibrary).get(
-        ctx.execution.profile, ctx.execution.audience, platform_of(ctx.execution.spec), name
+    execution = ctx.execution
+    skill = await execution.services.get(SkillLibrary).get(
+        execution.profile, execution.audience, platform_of(execution.spec), name
     )
     if not file_path:
-        return await asyncio.to_thread(skill.instructions)
-    return await asyncio.to_thread(documents.read, _existing_file(skill, file_path))
+        return await asyncio.to_thread(skill.instructions, execution.profile, execution.caller, execution.audience)
+    text = await asyncio.to_thread(documents.read, _existing_file(skill, file_path))
+    return skill.fill_in_folder(text) if file_path.endswith(".md") else text
 
 
 @tool(toolset="skills", effect=Effect.READ_ONLY, deferred=True)
