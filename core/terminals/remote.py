@@ -14,7 +14,7 @@ from typing import Self
 from core.base.errors import UserError
 from core.base.hosts import Endpoint
 from core.guard.rights import Rights
-from core.platforms.audience import Audience
+from core.platforms.audience import TEAM, Audience
 from core.platforms.types import Caller
 from core.settings.profiles import Profile
 from core.storage.tasks import wait_for_event
@@ -31,7 +31,7 @@ from core.terminals.machine import (
 from core.terminals.output import OutputBuffer
 from core.terminals.proxy_relay import ProxyRelay
 from core.terminals.sandbox import PathPolicy
-from core.terminals.workspaces import readable_folders
+from core.terminals.workspaces import readable_folders, skills_folder
 
 log = logging.getLogger(__name__)
 
@@ -64,8 +64,9 @@ class RemoteSpec:
     idle_seconds: float | None
 
     def read_only_mounts(self) -> list[str]:
-        """Create the audience's folders of stored files, and return them as `SOURCE:TARGET:ro`."""
-        folders = [folder.resolve() for folder in readable_folders(self.profile, self.caller, self.audience)]
+        """Create the audience's folders of stored files and the team's skills, and return them as `SOURCE:TARGET:ro`."""
+        readable = (*readable_folders(self.profile, self.caller, self.audience), skills_folder(self.profile, TEAM))
+        folders = [folder.resolve() for folder in readable]
         for folder in folders:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         return [f"{folder}:{folder}:ro" for folder in dict.fromkeys(folders)]
