@@ -35,7 +35,8 @@ class Needs:
             except yaml.YAMLError:
                 continue
             fields |= parsed if isinstance(parsed, dict) else {}
-        required, optional = _items(fields, "prerequisites", "env_vars"), []
+        required = _items(fields, "prerequisites", "env_vars")
+        optional: list[object] = []
         programs = _items(fields, "prerequisites", "commands") + _items(fields, "required_commands")
         for entry in _items(fields, "required_environment_variables"):
             names = _items(entry, "name") if isinstance(entry, dict) else [entry]

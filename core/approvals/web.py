@@ -9,7 +9,7 @@ from core.base.hosts import Endpoint
 from core.base.text import code
 from core.guard.risks import Crossing
 from core.network.default_hosts import is_download_host
-from core.network.policy import right_for
+from core.network.policy import is_open_host, right_for
 from core.runs.execution import Execution
 from core.runs.run import SourceKind
 from core.sessions import transcript
@@ -35,6 +35,17 @@ async def fetch_risk(execution: Execution, addresses: Iterable[str]) -> Crossing
             made_up[address] = endpoint.authority(url.scheme)
     hosts = ", ".join(sorted(set(made_up.values())))
     return Crossing("\n".join(made_up), code(hosts), hosts, grantable=True) if made_up else None
+
+
+async def input_risk(execution: Execution, page: str, text: str) -> Crossing | None:
+    """Return a crossing for text that is typed into a page, unless an admin has opened its host for uploads."""
+    url = parse_url(page)
+    endpoint = Endpoint((url.raw_host or "").rstrip("."), url.port or 443)
+    granted = await execution.services.db.read(partial(grants.standing_rights, execution=execution))
+    if is_open_host(execution.profile.settings.proxy, granted, endpoint):
+        return None
+    host = endpoint.authority(url.scheme)
+    return Crossing(text, code(host), host, grantable=True)
 
 
 async def _was_given(execution: Execution, address: str) -> bool:

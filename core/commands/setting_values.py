@@ -16,18 +16,12 @@ from core.tools import selection
 if TYPE_CHECKING:
     from core.settings.models import BudgetLimit
 
-_ADD_BROWSER = "talaria mcp add browser -- npx -y @playwright/mcp --headless --isolated"
-
 
 def parse_toolsets(profile: Profile, typed: str, ignored: tuple[str, ...] = ()) -> list[str]:
     """Split toolset names at spaces and commas. Raises `UserError` for an unknown one."""
     names = typed.replace(",", " ").split()
     for name in names:
         if not selection.expand(profile, [name]) and name.lower() not in ignored:
-            if name.lower() == "browser":
-                raise UserError(
-                    "A browser comes from an MCP server. Add one first: {command}", command=code(_ADD_BROWSER)
-                )
             if name.lower() in selection.ONLY_IN_HERMES:
                 raise UserError("{name} is a Hermes toolset that Talaria does not have.", name=name)
             hint = did_you_mean(name, sorted(selection.expand(profile, ["all"])))

@@ -26,6 +26,7 @@ from core.sharing import pending
 from core.storage.sqlite import Tx
 from core.terminals import workspaces
 from core.terminals.checkpoints import store_of
+from core.tools.browser.browsers import Browsers
 from core.tools.mcp import sign_ins
 
 
@@ -35,6 +36,8 @@ async def erase_person(services: Services, person: str, progress: Callable[[Text
     A session that several people write in is kept, with a warning, but the files that this person sent to it are not.
     """
     await stop_user_work(services, person)
+    for name in services.home.profiles():
+        await services.get(Browsers).stop(services.profiles.get(name), Audience.person(person))
     await _delete_cards(services, person)
     sent = await services.db.read(partial(received_files.list_sent_by, home=services.home, sender=person))
     paths = [path for name in services.home.profiles() for path in _paths_of(services.profiles.get(name), person)]
@@ -87,6 +90,7 @@ def _paths_of(profile: Profile, person: str) -> Iterator[Path]:
     """Yield the person's files and folders in one profile. The admins' workspace in a room is not theirs alone."""
     private, caller = Audience.person(person), Caller(person, "", Role.MEMBER)
     yield workspaces.audience_folder(profile, private)
+    yield workspaces.browser_folder(profile, private)
     yield from (file.path for file in (memory.notes_file(profile, private), *memory.all_facts_files(profile, person)))
     for audience in (private, *workspaces.list_rooms(profile)):
         workspace = workspaces.workspace_of(profile, caller, audience)

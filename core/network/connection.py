@@ -13,7 +13,7 @@ from core.network.certificates import CertificateAuthority
 from core.network.credentials import SecretInResponse, SignedRequest
 from core.network.http_stream import CHUNK_BYTES, HttpStream
 from core.network.permissions import Refused
-from core.network.policy import Policy
+from core.network.policy import ConnectionPolicy
 from core.network.requests import MAX_QUERY_BYTES, Request, end_to_end
 from core.network.upstream import Route, Upstream
 
@@ -26,7 +26,7 @@ class Connection:
     def __init__(
         self,
         client: HttpStream,
-        policy: Policy,
+        policy: ConnectionPolicy,
         upstream: Upstream,
         authority: CertificateAuthority,
         report: Callable[[str], object],  # tells the model, since few programs show a proxy's reason
@@ -135,8 +135,7 @@ class Connection:
             headers = [header for header in headers if header[0] != b"set-cookie"]  # a session is as good as the secret
             body = credentials.stop_at_secret(body, signed.secrets)
         if location := dict(headers).get(b"location"):
-            request = signed.request
-            self._policy.registries.note_redirect(request.endpoint, request.path, location.decode("latin-1"))
+            self._policy.note_redirect(signed.request, location.decode("latin-1"))
         await self._client.send(h11.Response(status_code=response.status_code, reason=response.reason, headers=headers))
         await _send_body(body, self._client)
 

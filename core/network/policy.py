@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from ipaddress import ip_address, ip_network
+from typing import Protocol
 
 from core.base.hosts import DEFAULT_PORTS, Endpoint, HostPattern
-from core.guard.rights import Right, RightKind
+from core.guard.rights import Right, RightKind, Rights
 from core.network import addresses
 from core.network.addresses import Scope
 from core.network.credentials import Credential, SignedRequest
@@ -19,6 +20,23 @@ from core.settings.network import ProxySection
 
 # A command's name for the gateway's machine. `localhost` is kept for the servers that commands start.
 HOST_MACHINE = "host.talaria.internal"
+
+
+class ConnectionPolicy(Protocol):
+    """What the proxy asks about each connection. `Policy` documents the methods."""
+
+    @property
+    def credentials(self) -> tuple[Credential, ...]: ...
+
+    async def route(self, endpoint: Endpoint) -> Route: ...
+
+    def may_tunnel(self, endpoint: Endpoint) -> bool: ...
+
+    async def check_download(self, route: Route, request: Request) -> None: ...
+
+    async def check_upload(self, route: Route, signed: SignedRequest) -> None: ...
+
+    def note_redirect(self, request: Request, location: str) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -76,10 +94,12 @@ class Policy:
         if (signed.has_other_login or not signed.credentials) and not self._is_open(route.endpoint):
             await self.permissions.require(right_for(route.endpoint), f"the upload {signed.request}")
 
+    def note_redirect(self, request: Request, location: str) -> None:
+        """Take note of where a response points, because a registry's redirect opens that address."""
+        self.registries.note_redirect(request.endpoint, request.path, location)
+
     def _is_open(self, endpoint: Endpoint) -> bool:
-        if right_for(endpoint) in self.permissions.granted:
-            return True
-        return any(pattern.matches(endpoint) for pattern in _parse(self.settings.extra_allowed_hosts))
+        return is_open_host(self.settings, self.permissions.granted, endpoint)
 
     async def _may_download(self, endpoint: Endpoint) -> bool:
         return (
@@ -107,6 +127,13 @@ class Policy:
         is_denied = any(form in network for form in forms for network in denied)
         if is_denied or addresses.scope_of(forms[0]) is Scope.FORBIDDEN:
             raise Refused(f"Stopped a connection to {endpoint}: no approval opens the address {address}.")
+
+
+def is_open_host(settings: ProxySection, granted: Rights, endpoint: Endpoint) -> bool:
+    """Whether an endpoint is open for anything, uploads included."""
+    return right_for(endpoint) in granted or any(
+        host.matches(endpoint) for host in _parse(settings.extra_allowed_hosts)
+    )
 
 
 def right_for(endpoint: Endpoint) -> Right:

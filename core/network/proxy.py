@@ -15,7 +15,7 @@ from core.network.connection import Connection
 from core.network.credentials import Credential
 from core.network.http_stream import HttpStream
 from core.network.permissions import Permissions
-from core.network.policy import Policy
+from core.network.policy import ConnectionPolicy, Policy
 from core.network.registries import Registries
 from core.network.upstream import Upstream
 from core.network.variables import proxy_variables
@@ -39,7 +39,7 @@ class _Shared:
 class Egress:
     """One command's use of the proxy. Give the command `variables`, and pass each of its connections to `accept`."""
 
-    def __init__(self, shared: _Shared, policy: Policy, report: Callable[[str], object]) -> None:
+    def __init__(self, shared: _Shared, policy: ConnectionPolicy, report: Callable[[str], object]) -> None:
         self._shared, self._policy, self._report = shared, policy, report
         self._connection_count = 0
 
@@ -81,15 +81,24 @@ class Proxy:
         report: Callable[[str], object],
     ) -> Egress:
         """Prepare for one command. `report` is told, in words for the model, of all that is stopped or fails."""
-        async with self._start_lock:
-            self._shared = self._shared or await asyncio.to_thread(self._start, self._services.profile.env)
-        policy = Policy(profile.settings.proxy, self._shared.registries, tuple(credentials), permissions)
-        return Egress(self._shared, policy, report)
+        shared = await self._started()
+        return Egress(
+            shared, Policy(profile.settings.proxy, shared.registries, tuple(credentials), permissions), report
+        )
+
+    async def open_with(self, policy: ConnectionPolicy, report: Callable[[str], object]) -> Egress:
+        """Like `open`, for a program that has other rules than a command."""
+        return Egress(await self._started(), policy, report)
 
     async def close(self) -> None:
         if self._shared:
             await self._shared.tasks.cancel()
             self.bundle.unlink(missing_ok=True)
+
+    async def _started(self) -> _Shared:
+        async with self._start_lock:
+            self._shared = self._shared or await asyncio.to_thread(self._start, self._services.profile.env)
+        return self._shared
 
     def _start(self, env: Mapping[str, str]) -> _Shared:
         authority, trusted = CertificateAuthority(), certificates.trusted_authorities(env)

@@ -177,6 +177,15 @@ class Blocklist(Section):
     """Each covers its subdomains. Globs work."""
 
 
+class BrowserSection(Section):
+    executable_path: str = ""
+    """The Chromium to run. Unset: the one on `PATH`."""
+    inactivity_timeout: PositiveFloat = 120
+    """Seconds without use after which a browser ends."""
+    command_timeout: PositiveFloat = 30
+    """Seconds that one action in the browser may take."""
+
+
 class SecuritySection(Section):
     allow_private_urls: bool = False
     """Let the web tools reach loopback and private addresses. Link-local ones stay blocked."""
@@ -221,4 +230,5 @@ class AgentSettings(Section):
     mcp_servers: dict[str, McpServer] = section()
     tool_output: ToolOutputSection = section()
     web: WebSection = section()
+    browser: BrowserSection = section()
     security: SecuritySection = section()

@@ -64,7 +64,7 @@ class RemoteSpec:
     idle_seconds: float | None
 
     def read_only_mounts(self) -> list[str]:
-        """Create the audience's folders of stored files and the team's skills, and return them as `SOURCE:TARGET:ro`."""
+        """Create the folders of the audience's files and the team's skills, and return them as `SOURCE:TARGET:ro`."""
         readable = (*readable_folders(self.profile, self.caller, self.audience), skills_folder(self.profile, TEAM))
         folders = [folder.resolve() for folder in readable]
         for folder in folders:

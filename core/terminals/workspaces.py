@@ -62,6 +62,11 @@ def skills_folder(profile: Profile, audience: Audience) -> Path:
     return profile.home.path / "skills" if audience == TEAM else audience_folder(profile, audience) / "skills"
 
 
+def browser_folder(profile: Profile, audience: Audience) -> Path:
+    """Return the folder for an audience's browser profile. It holds cookies, so commands cannot read it."""
+    return profile.home.path / "cache" / "browser" / file_name(audience.key)
+
+
 def output_folder(profile: Profile, caller: Caller, audience: Audience) -> Path:
     """Return the folder for saved tool output. It has the same readers as the caller's own workspace."""
     return profile.home.tool_output / caller_hash(caller, audience)

@@ -21,6 +21,7 @@ BUILT_IN = SHELL_TOOLSETS | {
     "file",
     "web",
     "search",
+    "browser",
     "vision",
     "skills",
     "memory",
@@ -32,7 +33,7 @@ BUILT_IN = SHELL_TOOLSETS | {
     "kanban",
     "messaging",
 }
-ONLY_IN_HERMES = ("browser", "tts", "image_gen")  # accepted in settings, because Hermes's guides disable them
+ONLY_IN_HERMES = ("tts", "image_gen")  # accepted in settings, because Hermes's guides disable them
 
 
 def expand(profile: Profile, names: Iterable[str]) -> frozenset[str]:
@@ -41,6 +42,8 @@ def expand(profile: Profile, names: Iterable[str]) -> frozenset[str]:
         name.lower(): MCP_PREFIX + name for name, server in profile.settings.mcp_servers.items() if server.enabled
     }
     toolsets = BUILT_IN | profile.plugins.toolsets
+    if "browser" in servers:  # a server of that name takes the built-in browser's place
+        toolsets -= {"browser"}
     found: set[str] = set()
     for name in (name.strip().lower() for name in names):
         if name in toolsets:

@@ -175,7 +175,8 @@ async def test_an_admins_container_has_the_settings_and_a_members_is_bare(tmp_pa
     assert admins & bens >= {"--rm", "--network=none", "--cpus=2", "--memory=5120m", "--pids-limit=256", user}
     for options, caller, others in ((admins, ANA, {"--volume=/srv/data:/data:ro"}), (bens, BEN, set())):
         profile, audience = rig.services.profile, Audience.person(caller.id)
-        stored = {f"--volume={folder}:{folder}:ro" for folder in readable_folders(profile, caller, audience)}
+        folders = (*readable_folders(profile, caller, audience), profile.home.path / "skills")
+        stored = {f"--volume={folder}:{folder}:ro" for folder in folders}
         workspace = f"--volume={workspace_of(profile, caller, audience)}:/workspace"
         assert {option for option in options if "--volume" in option} == {workspace, *stored, *others}
 

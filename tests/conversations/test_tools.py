@@ -170,11 +170,10 @@ async def test_a_call_that_a_crash_cut_off_is_reported_and_not_made_again(world)
 
 
 @pytest.mark.platforms("telegram")
-async def test_enabling_the_browser_says_how_to_add_one_and_that_works(world):
-    refused = await world.cli("tools", "enable", "browser")
-    assert refused.code == 1
-    assert (await world.cli(*refused.err.partition("talaria ")[2].split())).code == 0
-    assert (await world.cli("tools", "enable", "browser", "--json")).json["mcp-browser"]
+async def test_an_mcp_server_named_browser_takes_the_place_of_the_built_in_one(world):
+    assert (await world.cli("mcp", "add", "browser", "--", "browser-server")).code == 0
+    enabled = (await world.cli("tools", "enable", "browser", "--json")).json
+    assert enabled["mcp-browser"] and not enabled.get("browser")
 
 
 @pytest.mark.platforms("telegram")

@@ -6,6 +6,7 @@ from core.commands.command import CommandContext, Reply, command
 from core.commands.setting_values import parse_toolsets
 from core.platforms.types import CONSOLE, Role
 from core.tools import selection
+from core.tools.browser.chromium import missing_requirement
 
 
 @command("tools", role=Role.ADMIN, aliases=("tools list",))
@@ -15,7 +16,9 @@ async def list_toolsets(ctx: CommandContext, *, platform: str = "") -> Reply:
     on = selection.toolsets_for_platform(profile, platform)
     states = {name: name in on for name in sorted(selection.expand(profile, ["all"]))}
     rows = (f"{'✓' if is_on else '✗'} {name}" for name, is_on in states.items())
-    return Reply(lines(Phrase("Toolsets on {platform}:", platform=platform), *rows), states)
+    missing = missing_requirement(profile) if "browser" in on else ""
+    warnings = (missing,) if missing else ()
+    return Reply(lines(Phrase("Toolsets on {platform}:", platform=platform), *rows), states, warnings=warnings)
 
 
 @command("tools enable", role=Role.ADMIN)

@@ -40,7 +40,7 @@ async def _send_file_risk(ctx: ToolContext, path: str, caption: str) -> Access |
     toolset="messaging",
     effect=Effect.UNREPEATABLE,
     risk=_send_file_risk,
-    also_in=("file", "terminal", "code_execution"),
+    also_in=("file", "terminal", "code_execution", "browser"),
     available_if=lambda execution: execution.spec.origin is not None,
 )
 async def send_file(ctx: ToolContext, path: str, caption: str = "") -> str:

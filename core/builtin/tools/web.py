@@ -1,6 +1,7 @@
 """Tools that search the web and read web pages."""
 
 import asyncio
+from functools import partial
 
 from core.approvals.web import fetch_risk
 from core.base.errors import UserError
@@ -9,8 +10,12 @@ from core.guard.risks import Crossing
 from core.models.factory import ModelFactory
 from core.models.messages import User
 from core.models.model import ModelError, ModelRequest
+from core.runs.execution import Execution
+from core.tools.browser.browsers import Browsers
+from core.tools.browser.chromium import Chromium
 from core.tools.documents import MAX_DOCUMENT_BYTES, read_document
 from core.tools.paging import continuation_note
+from core.tools.selection import toolsets_for_execution
 from core.tools.tool import Effect, Output, ToolContext, tool
 
 MAX_RESULTS = 20
@@ -46,13 +51,27 @@ async def web_extract(ctx: ToolContext, urls: list[str], question: str = "", off
     return Output(text, failed=all(page.failed for page in pages))
 
 
+def _has_browser(execution: Execution) -> bool:
+    is_on = "browser" in toolsets_for_execution(execution)
+    return is_on and execution.services.get(Chromium).find(execution.profile) is not None
+
+
+async def _render(execution: Execution, url: str) -> str:
+    return (await execution.services.get(Browsers).act(execution, "render", url=url)).text
+
+
 async def _extract_page(ctx: ToolContext, url: str, question: str, offset: int, page_count: int) -> Output:
     """Return one page's text. If it is long and there is a question, a model condenses it when one is available."""
     from core.tools.web import backends  # loads httpx and aiohttp
 
     execution = ctx.execution
     try:
-        text = await backends.extract(execution.services.http, execution.profile, url)
+        text = await backends.extract(
+            execution.services.http,
+            execution.profile,
+            url,
+            partial(_render, execution) if _has_browser(execution) else None,
+        )
         if not isinstance(text, str):
             limits = execution.profile.settings.tool_output
             # Stay under the limits of a result, with room for headings and for characters of several bytes.

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,16 +43,19 @@ async def search(http: httpx.AsyncClient, profile: Profile, query: str, limit: i
     return [SearchResult(hit.title, hit.url, truncate(hit.snippet, MAX_SNIPPET_LENGTH)) for hit in allowed[:limit]]
 
 
-async def extract(http: httpx.AsyncClient, profile: Profile, address: str) -> str | fetching.WebPage:
+async def extract(
+    http: httpx.AsyncClient, profile: Profile, address: str, render: Callable[[str], Awaitable[str]] | None = None
+) -> str | fetching.WebPage:
     """Return a page's text, from the backend if it can extract pages and otherwise by fetching the page here.
 
     A document is returned as it was downloaded. An address that names one is never passed to the backend.
+    `render` returns the HTML of an address after its scripts have run.
     """
     wanted, url = profile.settings.web.extract_backend, addresses.parse_url(address)
     is_local = wanted == "builtin" or extension_of(url.path) in DOCUMENT_EXTENSIONS
     if is_local or not BACKENDS[name := select_backend(profile, wanted)].can_extract:
         page = await fetching.fetch(profile, address, MAX_PAGE_BYTES, MAX_DOCUMENT_BYTES)
-        return page if is_document(page.path, page.content) else await asyncio.to_thread(extraction.extract_text, page)
+        return page if is_document(page.path, page.content) else await _page_text(page, render)
     # Check the address even though the backend fetches it: a self-hosted backend can reach the private network.
     await addresses.resolve_allowed(url, profile.settings.security)
     client = _BackendClient(http, profile, name)
@@ -72,6 +75,17 @@ async def extract(http: httpx.AsyncClient, profile: Profile, address: str) -> st
                 "{name} could not read that page: {cause}", name=name, cause=truncate_line(cause, MAX_ERROR_LENGTH)
             )
     return str(pages[0])
+
+
+async def _page_text(page: fetching.WebPage, render: Callable[[str], Awaitable[str]] | None) -> str:
+    if render is not None and await asyncio.to_thread(extraction.needs_javascript, page):
+        try:
+            page = fetching.WebPage(page.url, "text/html", "utf-8", (await render(page.url)).encode(errors="replace"))
+        except UserError as error:
+            with contextlib.suppress(UserError):
+                return f"{await _page_text(page, None)}\n[The page's scripts were not run. {error}]"
+            raise
+    return await asyncio.to_thread(extraction.extract_text, page)
 
 
 async def _fetch_results(client: "_BackendClient", query: str, limit: int) -> list[tuple[str, str, str]]:

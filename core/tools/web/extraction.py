@@ -7,7 +7,18 @@ from core.base.errors import UserError
 from core.parsers.encodings import decode
 from core.tools.web.fetching import WebPage
 
+MIN_STATIC_CHARACTERS = 200  # five times that if the text mentions JavaScript, as a request to enable it does
 MAX_TAGS = 50_000  # above this, finding the main content takes seconds, so all the page's text is returned
+
+
+def needs_javascript(page: WebPage) -> bool:
+    """Whether the page has scripts, and so little text that they probably make its content."""
+    if "html" not in page.media_type or b"<script" not in page.content.lower():
+        return False
+    import trafilatura  # slow to import
+
+    text = trafilatura.html2txt(_decode(page))
+    return len(text) < MIN_STATIC_CHARACTERS * (5 if "javascript" in text.lower() else 1)
 
 
 def extract_text(page: WebPage) -> str:

@@ -7,7 +7,14 @@ from urllib.parse import unquote
 from core.base.loose_json import parse_json_object
 from core.models.messages import Assistant, ToolResult, User, is_from_person
 
-_WEB_TOOLS = ("web_search", "web_extract")
+_WEB_TOOLS = (
+    "web_search",
+    "web_extract",
+    "browser_navigate",
+    "browser_snapshot",
+    "browser_click",
+    "browser_get_images",
+)
 _BEFORE = r"(?<![\w./@=%:?&-])(https?://)?(www\.)?"
 _AFTER = r"""/?(?=$|[\s<>"'`)\]|#*，。）]|[.,;:!?](\s|$))"""
 

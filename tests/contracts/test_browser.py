@@ -1,0 +1,121 @@
+"""The browser tools, in real Chromium. Only the names of this test's own loopback servers resolve."""
+
+import re
+from pathlib import Path
+from types import SimpleNamespace
+
+import psutil
+import pytest
+from aiohttp import web
+
+from core.terminals import landlock
+from core.tools.web import addresses
+from tests.world.model import call, say
+from tests.world.rig import until
+from tests.world.shortcuts import confirmed_result_of, result_of
+
+pytestmark = [pytest.mark.platforms("telegram"), pytest.mark.needs("chromium-headless-shell", "landlock")]
+
+OUTSIDE, INSIDE = "127.0.0.1", "127.0.0.2"  # the first stands in for a public address
+FORM = """<title>Order</title><form method="post" action="/order" onsubmit="return confirm('Sure?')">
+<label>Name <input name="name"></label><label>Loaf <select name="loaf"><option>Rye<option>Spelt</select></label>
+<button>Order</button></form><a href="/who" target="_blank">Who am I</a><img src="/logo.png" alt="Logo">
+<img src="http://{inner}/pixel"><script>console.log("ready")</script>"""
+APP = """<div id="app"></div>
+<script>fetch("/who").then(r => r.text()).then(t => app.textContent = `Menu: ${t}`)</script>"""
+
+
+@pytest.fixture
+async def site(monkeypatch):
+    orders, hosts = [], set()
+
+    async def answer(request):
+        hosts.add(request.url.host)
+        if request.method == "POST":
+            orders.append(dict(await request.post()))
+            return web.Response(text="Thank you", headers={"set-cookie": "customer=Ana; Max-Age=600"})
+        if request.path == "/who":
+            return web.Response(text=f"You are {request.cookies.get('customer', 'a stranger')}")
+        if request.path == "/inward":
+            raise web.HTTPFound(f"http://{INSIDE}:{inner_port}/")
+        page = APP if request.path == "/app" else FORM.format(inner=f"inner.test:{inner_port}")
+        return web.Response(text=page, content_type="text/html")
+
+    async def resolve_host(host):
+        if not (found := {"site.test": OUTSIDE, "inner.test": INSIDE, INSIDE: INSIDE}.get(host)):
+            raise OSError("no such host")
+        return [found]
+
+    runner = web.ServerRunner(web.Server(answer))
+    await runner.setup()
+    for host in (OUTSIDE, INSIDE):
+        await web.TCPSite(runner, host, 0).start()
+    port, inner_port = (address[1] for address in runner.addresses)
+    is_allowed = addresses.is_allowed
+    monkeypatch.setattr(addresses, "resolve_host", resolve_host)
+    monkeypatch.setattr(addresses, "is_allowed", lambda each, rules: str(each) == OUTSIDE or is_allowed(each, rules))
+    yield SimpleNamespace(url=f"http://site.test:{port}", orders=orders, hosts=hosts)
+    await runner.cleanup()
+
+
+def ref(page, element):
+    return re.search(rf"{element}.*?\[ref=(\w+)\]", page)[1]
+
+
+def browser_is_running():
+    names = {process.pid: process.info["name"] for process in psutil.process_iter(["name"])}
+    return any("chrom" in names.get(child.pid, "") for child in psutil.Process().children(recursive=True))
+
+
+async def test_a_form_is_filled_in_and_its_screenshot_is_sent(world, site, monkeypatch):
+    version = min(landlock.version(), landlock.NAMED_SOCKETS_VERSION - 1)  # as on most kernels
+    monkeypatch.setattr(landlock, "version", lambda: version)
+    ana = world.member()
+    assert "No page is open" in await result_of(ana, "browser_snapshot")
+    page = await confirmed_result_of(ana, "browser_navigate", url=site.url)
+    assert "inner.test is a private address" in page
+    await confirmed_result_of(ana, "browser_type", ref="@" + ref(page, 'textbox "Name"'), text="Zoë")
+    assert await confirmed_result_of(ana, "browser_console", expression="document.images.length") == "2"
+    world.configure(proxy={"extra_allowed_hosts": [site.url.removeprefix("http://")]})
+    await result_of(ana, "browser_type", ref=ref(page, 'combobox "Loaf"'), text="Spelt")
+    assert "log: ready" in await result_of(ana, "browser_console")
+    assert "/logo.png 0x0 Logo" in await result_of(ana, "browser_get_images")
+    assert "no element e999" in await result_of(ana, "browser_click", ref="e999")
+
+    path = (await result_of(ana, "browser_vision", annotate=True)).split()[-1]
+    assert await result_of(ana, "send_file", path=path, caption="The form") == "Delivered."
+    (sent,) = (content for message in ana.room.messages for content in message.files.values())
+    assert sent.startswith(b"\x89PNG") and sent == Path(path).read_bytes()
+
+    assert "a stranger" in await result_of(ana, "browser_click", ref=ref(page, 'link "Who am I"'))
+    page = await result_of(ana, "browser_back")
+    assert "The page asks: Sure?" in await result_of(ana, "browser_click", ref=ref(page, 'button "Order"'))
+    assert "Thank you" in await result_of(ana, "browser_dialog", action="accept")
+    assert site.orders == [{"name": "Zoë", "loaf": "Spelt"}]
+    assert "is a private address" in await result_of(ana, "browser_navigate", url=f"{site.url}/inward")
+    assert site.hosts == {"site.test"}
+
+
+async def test_cookies_outlive_an_idle_browser_and_stay_in_their_audience(world, site):
+    world.configure(approvals={"mode": "off"}, browser={"inactivity_timeout": 0.2})
+    ana = world.member()
+    world.model.will(
+        call("browser_navigate", url=f"{site.url}/who"),
+        call("browser_console", expression="fetch('/order', {method: 'POST'}).then(reply => reply.status)"),
+        say("Signed in."),
+    )
+    await ana.says("@talaria sign in")
+    await ana.sees("Signed in.")
+    await until(lambda: not browser_is_running(), 20)
+    assert "You are Ana" in await result_of(ana, "browser_navigate", url=f"{site.url}/who")
+    assert "Menu: You are a stranger" in await result_of(ana, "web_extract", urls=[f"{site.url}/app"])
+    elsewhere = world.group("ops").member("ben")
+    assert "a stranger" in await result_of(elsewhere, "browser_navigate", url=f"{site.url}/who")
+
+
+async def test_without_chromium_there_are_no_browser_tools_and_enabling_them_says_why(world, site):
+    world.configure(approvals={"mode": "off"}, browser={"executable_path": str(world.folder / "no-chromium")})
+    ana = world.member()
+    assert "no tool named" in await result_of(ana, "browser_navigate", url=site.url)
+    assert "may need a browser" in await result_of(ana, "web_extract", urls=[f"{site.url}/app"])
+    assert "needs Chromium" in (await world.cli("tools", "enable", "browser")).err
