@@ -124,6 +124,14 @@ bedrock:
   # Unset: `AWS_REGION`, or else `us-east-1`.
   # region: ""
 
+browser:
+  # The Chromium to run. Unset: the one on `PATH`.
+  # executable_path: ""
+  # Seconds without use after which a browser ends.
+  # inactivity_timeout: 120
+  # Seconds that one action in the browser may take.
+  # command_timeout: 30
+
 budgets:
   # For one message, card or job, with its subagents.
   per_run:
