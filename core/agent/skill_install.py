@@ -24,6 +24,7 @@ from core.terminals.workspaces import skills_folder
 
 ORIGIN_FILE = ".origin.json"
 _NOT_COPIED = (".git", "__pycache__", ORIGIN_FILE)
+_NOT_COMPARED = frozenset({*_NOT_COPIED, "node_modules", ".venv"})  # installing packages is not an edit
 
 
 @dataclass(frozen=True)
@@ -139,7 +140,7 @@ def _read_files(folder: Path) -> dict[str, bytes]:
     return {
         str(path.relative_to(folder)): bytes(path.readlink()) if path.is_symlink() else path.read_bytes()
         for path in sorted(folder.rglob("*"))
-        if (path.is_symlink() or path.is_file()) and set(_NOT_COPIED).isdisjoint(path.relative_to(folder).parts)
+        if (path.is_symlink() or path.is_file()) and _NOT_COMPARED.isdisjoint(path.relative_to(folder).parts)
     }
 
 

@@ -78,8 +78,7 @@ async def test_an_update_shows_what_changed_and_keeps_local_edits(world, reposit
     assert f"{first[:12]} → {second[:12]}" in shown and "-echo mine" in shown and "other is up to date" in shown
     assert script.read_text() == "echo sun\n"
 
-    script.unlink()
-    put(script, "echo sun\n")
+    put(script.parent / "node_modules/index.js", "Installed here.")
     (repository / "skills/weather/scripts/now.sh").unlink()
     commit(repository)
     assert "+++ /dev/null" in (await world.cli("skills", "update", "weather")).out and not script.exists()
