@@ -109,3 +109,11 @@ async def test_a_command_in_a_channel_says_that_each_thread_has_its_own_session(
 async def test_an_unknown_setting_is_not_set(world):
     refused = await world.cli("config", "set", "budgets.users.ben", "1")
     assert refused.code == 2 and "is unknown" in refused.err and "users" not in (world.home / "config.yaml").read_text()
+
+
+@telegram_only
+async def test_a_swarms_result_is_headed_with_its_goal(world):
+    world.model.always(lambda request: call("kanban_complete", summary="Fine.", metadata={"gate": "pass"}))
+    ana = world.admin()
+    await ana.says("/kanban swarm Plan the menu --worker default:Soups --verifier default --synthesizer default")
+    assert (await ana.sees("✅ Done:", "Write up the result")).text.startswith("Swarm: Plan the menu\n")
