@@ -50,6 +50,9 @@ async def run_service(services: Services, work: Callable[[], Awaitable[None]]) -
         if not services.host.suffix:  # a process with a suffix is not found by name, and ends with its work
             services.tasks.start(_restart_if_files_are_lost(services))
         try:
+            if services.host.is_gateway:
+                log.debug("Loaded the adapters for: %s", ", ".join(services.adapters))
+            resources.freeze_loaded_code()
             await work()
         except UserError:
             raise

@@ -2,6 +2,7 @@
 
 import asyncio
 import ctypes
+import gc
 import resource
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -24,6 +25,14 @@ def return_large_buffers() -> None:
     """Make glibc give large buffers back when they are freed. Each worker thread would keep its largest otherwise."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, LARGE_BUFFER_BYTES)
+
+
+def freeze_loaded_code() -> None:
+    """Leave what has been imported so far out of garbage collections.
+
+    It is never freed, and a full collection that scans it holds up every chat for 40 to 60 ms.
+    """
+    gc.freeze()
 
 
 def start_worker_threads() -> None:
