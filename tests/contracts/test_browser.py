@@ -9,6 +9,7 @@ import pytest
 from aiohttp import web
 
 from core.terminals import landlock
+from core.tools.browser import browsers
 from core.tools.web import addresses
 from tests.world.model import call, say
 from tests.world.rig import until
@@ -119,3 +120,24 @@ async def test_without_chromium_there_are_no_browser_tools_and_enabling_them_say
     assert "no tool named" in await result_of(ana, "browser_navigate", url=site.url)
     assert "may need a browser" in await result_of(ana, "web_extract", urls=[f"{site.url}/app"])
     assert "needs Chromium" in (await world.cli("tools", "enable", "browser")).err
+
+
+async def test_keys_and_scrolling_act_on_the_page_and_one_browser_too_many_replaces_the_oldest(
+    world, site, monkeypatch
+):
+    monkeypatch.setattr(browsers, "MAX_BROWSERS", 1)
+    world.configure(approvals={"mode": "off"})
+    ana = world.member()
+    page = await result_of(ana, "browser_navigate", url=site.url)
+    await result_of(ana, "browser_console", expression="document.body.style.height = '9000px'")
+    await result_of(ana, "browser_scroll", direction="down")
+    assert await result_of(ana, "browser_console", expression="scrollY > 0") == "true"
+    await result_of(ana, "browser_type", ref=ref(page, 'textbox "Name"'), text="Ana")
+    assert "The page asks: Sure?" in await result_of(ana, "browser_press", key="Enter")
+
+    await result_of(world.group("ops").member("ben"), "browser_navigate", url=f"{site.url}/who")
+    assert "No page is open" in await result_of(ana, "browser_snapshot")
+    profiles = world.home / "cache/browser"
+    assert len(list(profiles.iterdir())) == 2
+    assert (await world.cli("sessions", "erase-person", f"telegram:{ana.id}", "--yes")).code == 0
+    assert len(list(profiles.iterdir())) == 1

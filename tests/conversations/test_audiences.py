@@ -135,6 +135,15 @@ async def test_share_moves_a_note_a_skill_and_a_file_to_one_room(world):
     assert sorted(crossings(world)) == [("file times.txt",), ("note",), ("skill bake",)]
 
 
+async def test_a_member_shares_a_fact_about_themselves(world):
+    ben = world.member()
+    await result_of(ben, "memory", action="add", target="user", content="Weighs in grams.")
+    elsewhere = ben.inside(world.group())
+    assert "Weighs in grams." not in await fresh_prompt(elsewhere)
+    await share(ben, "fact grams")
+    assert "Weighs in grams." in await fresh_prompt(elsewhere)
+
+
 async def test_a_member_shares_a_card_with_their_room(world):
     ops = world.group()
     ben, cy = ops.member("ben"), ops.member("cy")
