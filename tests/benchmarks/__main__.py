@@ -7,7 +7,7 @@ from pathlib import Path
 
 failed = []
 for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
-    if module.name != "__main__":
+    if module.name not in ("__main__", "peers"):  # `make bench-peers` installs what that one needs
         print(f"\n== {module.name}", flush=True)
         if subprocess.run([sys.executable, "-m", f"tests.benchmarks.{module.name}"], check=False).returncode:
             failed.append(module.name)
