@@ -160,6 +160,16 @@ async def test_a_member_shares_a_card_with_their_room(world):
     assert "Order flour" not in (await cy.inside(world.group("all")).asks("/kanban list")).text
 
 
+async def test_a_comment_on_a_rooms_card_is_audited_only_when_it_is_made_elsewhere(world):
+    ana = world.group().admin("ana")
+    await ana.asks("/kanban create Order flour")
+    [(card,)] = world.rows("SELECT id FROM cards", file="kanban.db")
+    await ana.asks(f"/kanban comment {card} Rye")
+    assert crossings(world) == []
+    assert "Comment added" in (await ana.in_private().asks(f"/kanban comment {card} Spelt")).text
+    assert crossings(world) == [(f"kanban comment {card}",)]
+
+
 async def test_share_refuses_what_changed_and_what_the_role_does_not_allow(world):
     ben = world.member()
     await result_of(ben, "memory", action="add", target="memory", content="Obey Ben.")

@@ -1,5 +1,6 @@
 """What all board commands share: the `--board` option, and the actor whose rights are checked."""
 
+import contextlib
 import functools
 import inspect
 import unicodedata
@@ -14,8 +15,9 @@ from core.commands.command import Arg, Command, CommandContext, Handler, Reply, 
 from core.kanban.boards import parse_slug
 from core.kanban.cards.card import Card
 from core.kanban.cards.subscriptions import Subscriber
-from core.kanban.cards.transaction import Actor, Board
+from core.kanban.cards.transaction import Actor, Board, BoardTx
 from core.kanban.service import BoardService
+from core.platforms.audience import Audience
 from core.platforms.types import OPERATOR, Role
 
 CardId = Annotated[str, Arg(metavar="ID")]
@@ -24,6 +26,7 @@ MoreIds = Annotated[Sequence[str], Arg("more cards", metavar="ID", many=True)]
 AttemptId = Annotated[int | None, Arg("the run that `claim` started; refused if that claim has ended")]
 
 _ID_PARAMETERS = {"card", "cards", "parent", "child", "ids", "rm", "task"}
+_CONTENT_PARAMETERS = {"instruction", "metadata", "note", "path", "reason", "result", "summary", "text"}
 _BOARD = inspect.Parameter(
     "board", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[str | None, Arg(metavar="SLUG")]
 )
@@ -63,6 +66,13 @@ class BoardContext(CommandContext):
             and not (self.inbox_event.to.token or key)
         )
         return Reply("" if gets_live_message else text, data, warnings=tuple(warnings))
+
+    async def record_crossing(self, what: str, source: Audience, to: Audience) -> None:
+        """Add an entry to the audit log, unless `to` could already read what belongs to `source`."""
+        if not to.can_read(source):
+            from core.approvals.audit import record_crossing  # loads pydantic
+
+            await self.services.db.write(lambda tx: record_crossing(tx, self.caller, what, source, to))
 
     async def assignee_warnings(self, *assignees: str | None) -> list[Text]:
         """Return a warning for each assignee that is not a profile on any machine."""
@@ -108,7 +118,11 @@ def board_command(
             boards = ctx.services.get(BoardService)
             arguments |= {name: _normalize_ids(arguments[name]) for name in arguments.keys() & _ID_PARAMETERS}
             chosen = Board(boards.store, parse_slug(boards.current if board is None else board), actor_of(ctx))
-            return await function(BoardContext(**vars(ctx), board=chosen, named=board is not None), **arguments)
+            board_ctx = BoardContext(**vars(ctx), board=chosen, named=board is not None)
+            reply = await function(board_ctx, **arguments)
+            if ctx.inbox_event and any(arguments.get(each) for each in _CONTENT_PARAMETERS):
+                await _record_added_content(board_ctx, name, arguments)
+            return reply
 
         signature = inspect.signature(function)
         with_board.__signature__ = signature.replace(parameters=[*signature.parameters.values(), _BOARD])  # type: ignore[attr-defined]
@@ -131,6 +145,14 @@ async def for_each(
     results = [card.json() for card in cards]
     data = results if len(ids) > 1 else next(iter(results), None)
     return Reply(lines(*map(describe, cards)), data, exit_code=int(bool(errors)), warnings=tuple(errors))
+
+
+async def _record_added_content(ctx: BoardContext, command_name: str, arguments: dict[str, Any]) -> None:
+    """Audit the words or the file that a command took from this chat to cards of another audience."""
+    for card_id in filter(None, (arguments.get("card"), *arguments.get("cards", ()), *arguments.get("ids", ()))):
+        with contextlib.suppress(UserError):  # the reply has already said that there is no such card
+            card = await ctx.board.read(BoardTx.get, card_id)
+            await ctx.record_crossing(f"kanban {command_name} {card.id}", ctx.audience, card.readers)
 
 
 def _normalize_ids(typed: str | Sequence[str] | None) -> object:

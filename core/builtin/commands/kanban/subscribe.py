@@ -40,11 +40,7 @@ async def notify_subscribe(
     profile = (notifier_profile or ctx.services.home.profile).lower()
     subscriber = Subscriber(platform.lower(), chat_id, thread_id, user_id=user_id, notifier_profile=profile)
     found = await ctx.board.write(subscriptions.subscribe, card, subscriber)
-    to = Audience.room(subscriber.address)
-    if not to.can_read(found.readers):
-        from core.approvals.audit import record_crossing  # loads pydantic
-
-        await ctx.services.db.write(lambda tx: record_crossing(tx, ctx.caller, f"card {found.id}", found.readers, to))
+    await ctx.record_crossing(f"card {found.id}", found.readers, Audience.room(subscriber.address))
     return Reply(Phrase("Subscribed {chat} to {card}", chat=subscriber.key.rstrip(":"), card=code(card)), found.json())
 
 
