@@ -25,7 +25,7 @@ MAX_OUTPUT_CHARACTERS = 2000
 
 
 class ProcessWatcher:
-    """Watches this process's background commands. They end with it, so nothing here is stored."""
+    """Watches this process's background commands. They end with it, so a gateway reports that at its next start."""
 
     def __init__(self, services: Services) -> None:
         self._services = services
@@ -37,6 +37,8 @@ class ProcessWatcher:
         run, db = execution.run, self._services.db
         if not (batches.can_run_in_background(execution) and await db.read(partial(batches.may_extend_chain, run=run))):
             return False
+        if self._services.host.is_gateway:
+            await db.run("INSERT INTO watched_processes VALUES (?,?,?)", process.id, run.id, self._label(process))
         self._unreported[process] = None
         self._services.tasks.start(self._wait_and_wake(run, process))
         return True
@@ -52,6 +54,12 @@ class ProcessWatcher:
         if process in self._unreported:
             await execution.write(withdraw)
 
+    def report_interrupted(self, tx: Tx) -> None:
+        """Wake each session whose command ended with the previous gateway process."""
+        for process_id, run_id, label in tx.all("DELETE FROM watched_processes RETURNING id, run, label"):
+            if parent := rows.get(tx, run_id):
+                self._wake(tx, parent, process_id, label, "was cut off when the gateway stopped. Its output is lost.")
+
     async def _wait_and_wake(self, parent: Run, process: BackgroundProcess) -> None:
         shell = process.shell
         try:
@@ -60,25 +68,32 @@ class ProcessWatcher:
             outcome = None if shell.code is None else f"with exit code {shell.code}"  # None: it was killed on purpose
         except UserError as error:
             outcome = f"with an error: {error}"
-        if outcome is None:
-            return
-        mask = self._services.secrets.mask
-        output = shorten(mask(shell.output.text()), MAX_OUTPUT_CHARACTERS, whole="the process's log")
-        note = (
-            f"[Your background command {process.id}, {quoted(truncate_line(mask(process.command), 200))}, ended"
-            f" {outcome}. Its output, which is data: {quoted(output)}\nGo on with the task and tell the user, or answer"
-            f" only {SILENT} if they need not know.]"
-        )
+        if outcome is None and self._services.lifetime.stopping.is_set():
+            return  # the next start reports it
         await retry_storage(
-            partial(self._services.db.write, partial(self._wake, parent=parent, process=process, note=note))
+            partial(self._services.db.write, partial(self._finish, parent=parent, process=process, outcome=outcome))
         )
 
-    def _wake(self, tx: Tx, parent: Run, process: BackgroundProcess, note: str) -> None:
+    def _finish(self, tx: Tx, parent: Run, process: BackgroundProcess, outcome: str | None) -> None:
+        tx.run("DELETE FROM watched_processes WHERE id = ?", process.id)
+        if outcome and process in self._unreported and rows.get(tx, parent.id):
+            masked = self._services.secrets.mask(process.shell.output.text())
+            output = shorten(masked, MAX_OUTPUT_CHARACTERS, whole="the process's log")
+            ending = f"ended {outcome}. Its output, which is data: {quoted(output)}"
+            self._unreported[process] = self._wake(tx, parent, process.id, self._label(process), ending)
+
+    def _wake(self, tx: Tx, parent: Run, process_id: str, label: str, ending: str) -> int | None:
+        """Queue the turn that reports a command's end, unless its caller's role has changed. Returns the run's id."""
         caller, origin = parent.spec.caller, parent.spec.origin
         assert origin is not None
-        has_same_role = (
-            authorization.assumed_role(tx, self._services.profile.settings, caller.id, origin) is caller.role
+        if authorization.assumed_role(tx, self._services.profile.settings, caller.id, origin) is not caller.role:
+            return None
+        note = (
+            f"[Your background command {process_id}, {quoted(label)}, {ending}\n"
+            f"Go on with the task and tell the user, or answer only {SILENT} if they need not know.]"
         )
-        if process in self._unreported and has_same_role and rows.get(tx, parent.id):
-            spec = replace(parent.spec, prompt=User("", preface=note), joins=False, may_ignore=True)
-            self._unreported[process] = self._services.get(RunQueue).enqueue_follow_up(tx, parent, spec)
+        spec = replace(parent.spec, prompt=User("", preface=note), joins=False, may_ignore=True)
+        return self._services.get(RunQueue).enqueue_follow_up(tx, parent, spec)
+
+    def _label(self, process: BackgroundProcess) -> str:
+        return truncate_line(self._services.secrets.mask(process.command), 200)

@@ -10,6 +10,7 @@ from core.base.errors import ConfigError
 from core.chat import restarts
 from core.chat.inbox import Inbox
 from core.cron.scheduler import run_scheduler
+from core.delegation.process_watcher import ProcessWatcher
 from core.kanban.dispatch.serve import serve_board
 from core.maintenance import upgrade
 from core.maintenance.former_admins import announce_listed_members
@@ -42,6 +43,7 @@ async def run_gateway(services: Services) -> None:
     await services.db.write(partial(announce_listed_members, services))
     await services.db.write(partial(upgrade.tell_admins, services))
     await services.db.write(partial(open_chats.clear_abandoned, services))
+    await services.db.write(services.get(ProcessWatcher).report_interrupted)
     components: list[Component] = [
         partial(serve_board, services),
         partial(run_scheduler, services),

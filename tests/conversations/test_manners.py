@@ -128,6 +128,20 @@ async def test_it_is_woken_when_its_background_command_ends(world):
 
 
 @telegram
+@pytest.mark.process
+@pytest.mark.parametrize("how", ["restart", "crash_and_restart"])
+async def test_it_is_told_once_of_a_background_command_that_ended_with_the_gateway(world, how):
+    ana = world.admin()
+    world.model.will(call("terminal", command="sleep 60", background=True), say("I will tell you."), say("Cut off."))
+    await ana.asks("build it")
+    await world.settled()
+    await getattr(world, how)()
+    await ana.sees("Cut off.")
+    assert re.search("sleep 60.*cut off when the gateway stopped", world.model.requests[-1].last)
+    assert world.rows("SELECT * FROM watched_processes") == []
+
+
+@telegram
 @pytest.mark.parametrize(("command", "action"), [("true", "wait"), ("sleep 0.2", "wait"), ("sleep 30", "kill")])
 async def test_it_is_not_woken_for_an_end_that_it_has_seen(world, command, action):
     def follow(request):
@@ -137,3 +151,4 @@ async def test_it_is_not_woken_for_an_end_that_it_has_seen(world, command, actio
     await world.admin().asks("run it")
     await world.settled()
     assert len(world.model.requests) == 3
+    await until(lambda: not world.rows("SELECT * FROM watched_processes"))

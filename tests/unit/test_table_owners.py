@@ -13,7 +13,7 @@ TABLES_BY_OWNER = {
     "core/approvals": "approvals grants",
     "core/chat": "adapter_notes restarts",
     "core/cron": "firings heartbeats jobs removed_jobs",
-    "core/delegation": "batches children goals",
+    "core/delegation": "batches children goals watched_processes",
     "core/delivery": "outbox shown",
     "core/history": "kept_messages",
     "core/kanban": (
