@@ -38,7 +38,8 @@ async def test_a_member_has_these_commands_and_tools_and_no_others(world):
     ben = world.member()
     offered = (await prompt_for(ben)).tools
     deferred = (await result_of(ben, "find_tools", query="zzz")).partition("There are: ")[2].split(", ")
-    assert {name for name in (*offered, *deferred) if not name.startswith("kanban_")} == {
+    whole_toolsets = ("kanban_", "browser_")  # the browser's are there only where Chromium is installed
+    assert {name for name in (*offered, *deferred) if not name.startswith(whole_toolsets)} == {
         *("chat_history", "list_chats", "react"),
         *("read_file", "write_file", "patch", "search_files", "send_file", "vision_analyze", "web_search"),
         *("web_extract", "memory", "session_search", "skill_view", "skills_list", "todo", "clarify"),

@@ -28,6 +28,7 @@ from core.sessions.admins import refresh_settings
 from core.settings.root import Settings
 from core.terminals import child_processes, files, snapshot_repository
 from core.terminals.edits import replace_text
+from core.tools.browser import browsers, program
 from core.tools.documents import MAX_DOCUMENT_BYTES
 from core.tools.web import addresses
 from core.webhooks import intake, payloads
@@ -78,6 +79,11 @@ def test_the_manual_states_the_limits_of_the_code():
         yaml_parser.MAX_VALUES,
         documents.MAX_BYTES,
         skills.MAX_CONTENT_LENGTH,
+        browsers.MAX_BROWSERS,
+        program.MAX_TABS,
+        int(settings.browser.command_timeout),
+        int(settings.browser.inactivity_timeout),
+        program.MAX_TEXT_CHARACTERS,
         settings.memory.user_char_limit,
         todo.MAX_CHARACTERS,
         clarify.MAX_CHOICES,

@@ -31,7 +31,7 @@ async def test_a_path_is_granted_alone_and_only_in_that_room(world):
     ana = world.group("ops").admin("ana")
     access, command = [f"read:{report.parent}"], f"cat {report} {other} {world.home}/.env; sort -o {report} {other}"
     request = await request_for(ana, "terminal", "cat", command=command, access=access)
-    assert request.text == f"The agent, working for ana, asks an admin to let it read {report.parent}.\n{command}"
+    assert request.text == f"The agent, working for ana, asks an admin to let it read {report.parent}.\n{command}\nana"
     await ana.presses(request, "Always")
     result = (await ana.sees("Result:")).text
     assert "up 3%" in result and "salaries" not in result and report.read_text() == "up 3%"

@@ -31,7 +31,11 @@ async def test_tasks_files_and_threads_level_off_and_idle_sessions_leave_memory(
         return len(asyncio.all_tasks()), psutil.Process().num_fds(), threading.active_count()
 
     def count_large_objects():
-        return sum(type(each) in (ToolResult, httpx.Request) for each in gc.get_objects())
+        """Count tool results, and requests that have a body."""
+        return sum(
+            type(each) is ToolResult or (type(each) is httpx.Request and each.method == "POST")
+            for each in gc.get_objects()
+        )
 
     notes = put(world.folder / "work/notes", ("rye and spelt " * 5 + "\n") * 300)
     world.configure(terminal={"cwd": str(notes.parent)})
