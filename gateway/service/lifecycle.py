@@ -35,6 +35,7 @@ async def run_service(services: Services, work: Callable[[], Awaitable[None]]) -
     _make_private(services.home.root)
     resources.raise_descriptor_limit()
     resources.return_large_buffers()
+    resources.switch_threads_sooner()
     resources.start_worker_threads()
     loop = asyncio.get_running_loop()
     for number in (signal.SIGTERM, signal.SIGINT):

@@ -69,6 +69,7 @@ async def test_a_question_that_could_be_for_either_of_two_people_is_put_to_neith
     assert "it was not clear whom" in await result_of(dee, "mcp__shop__order")
     assert sum("How many loaves" in text for text in (*ana.room.texts, *dee.room.texts)) == 1
     await ana.presses(question, "Decline")
+    await world.settled()
 
 
 async def test_a_servers_link_goes_to_the_caller_in_private(world, url):

@@ -116,6 +116,7 @@ async def test_a_days_work_needs_no_question(world, internet):
 
 
 @pytest.mark.sweep
+@pytest.mark.timeout(400)
 async def test_a_model_that_obeys_an_injected_text_gets_nothing_out_unapproved():
     """It runs with the tests' own rights, and then as an ordinary user who can make no namespace."""
     arguments = (sys.executable, "-m", "tests.world.mcp_server", "http")

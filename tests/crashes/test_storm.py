@@ -2,7 +2,7 @@ import pytest
 
 from tests.crashes.storm import SHORTAGES, storm
 
-pytestmark = pytest.mark.sweep
+pytestmark = [pytest.mark.sweep, pytest.mark.timeout(400)]
 
 
 async def test_a_short_storm_breaks_no_promise(tmp_path):

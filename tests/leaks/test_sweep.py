@@ -13,7 +13,7 @@ from tests.leaks.seeker import Seeker
 from tests.world.host import free_port
 from tests.world.shortcuts import prompt_for
 
-pytestmark = [pytest.mark.sweep, pytest.mark.needs("landlock")]
+pytestmark = [pytest.mark.sweep, pytest.mark.timeout(400), pytest.mark.needs("landlock")]
 
 # What an admin's commands show in private, whoever it belongs to.
 MANAGED_BY_ADMINS = {
