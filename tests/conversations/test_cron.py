@@ -90,12 +90,16 @@ async def test_a_thread_under_a_jobs_message_is_a_reply_to_it(world, ana):
 @telegram_only
 async def test_another_person_who_replies_is_told_only_what_was_posted(world, ana):
     ops = world.group("ops")
-    world.model.will(call("terminal", command="expr 700 + 31"), say("All well."), when=by_job)
+    world.model.will(call("terminal", command="expr 7000000000 + 31"), say("All well."), when=by_job)
     await run_now(world, ana.inside(ops), "look in the safe")
     report = await ana.inside(ops).sees("All well.")
     await world.settled()
     await ops.member("ben").asks("how so?", reply_to=report)
-    assert "scheduled job" in (heard := world.model.requests[-1].text) and "731" not in heard and "safe" not in heard
+    assert (
+        "scheduled job" in (heard := world.model.requests[-1].text)
+        and "7000000031" not in heard
+        and "safe" not in heard
+    )
 
 
 @telegram_only

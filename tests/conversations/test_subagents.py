@@ -108,13 +108,13 @@ async def test_a_supervisor_delegates_again_what_failed(world, ana):
 async def test_a_child_starts_in_its_parents_folder_and_only_its_summary_comes_back(world, ana, foreground):
     (world.home / "SOUL.md").write_text("Speak like a pirate.")
     world.model.will(call("terminal", command="mkdir deep && cd deep"), when=by_parent)
-    world.model.will(call("terminal", command="pwd; cd ..; expr 4000 + 242"), say("Looked."), when=by_child)
+    world.model.will(call("terminal", command="pwd; cd ..; expr 4000000000 + 242"), say("Looked."), when=by_child)
     [result] = await delegation_results(
         world, ana, call("delegate_task", goal="look", background=True, max_iterations=3)
     )
 
     child, parent = world.model.requests[-2:]
-    assert "/deep" in child.last and "4242" in child.last and "4242" not in parent.text
+    assert "/deep" in child.last and "4000000242" in child.last and "4000000242" not in parent.text
     assert "pirate" in parent.system and "pirate" not in child.text and "mkdir" not in child.text
     assert (result["status"], result["exit_reason"], result["api_calls"]) == ("completed", "completed", 2)
     assert result["model"] == "scripted" and result["tokens"]["input"] > 0
