@@ -119,7 +119,7 @@ async def test_a_child_starts_in_its_parents_folder_and_only_its_summary_comes_b
     assert (result["status"], result["exit_reason"], result["api_calls"]) == ("completed", "completed", 2)
     assert result["model"] == "scripted" and result["tokens"]["input"] > 0
     assert result["tool_trace"] == [{"tool": "terminal", "status": "ok", "calls": 1}]
-    assert "4242" in (world.home / "cache/delegation/live/1/task-0.log").read_text()
+    assert "4000000242" in (world.home / "cache/delegation/live/1/task-0.log").read_text()
     assert len(world.rows("SELECT DISTINCT session, run FROM spending")) == 1
 
 
