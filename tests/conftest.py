@@ -5,7 +5,6 @@ from unittest import mock
 import pytest
 from hypothesis import HealthCheck, settings
 
-from adapters import PLATFORMS
 from core.terminals import landlock
 
 pytest.register_assert_rewrite("tests.world")
@@ -14,6 +13,7 @@ from tests.world.boards import engine, kanban, postgres  # noqa: E402, F401
 from tests.world.clock import skip_ahead  # noqa: E402, F401
 from tests.world.host import find_program, skip_for_lack_of  # noqa: E402
 from tests.world.internet import internet  # noqa: E402, F401
+from tests.world.platforms import platforms_for  # noqa: E402
 from tests.world.sample import sample_plugin, sample_plugin_folder  # noqa: E402, F401
 from tests.world.world import World  # noqa: E402
 
@@ -43,7 +43,7 @@ def _is_available(need):
 def pytest_generate_tests(metafunc):
     if "platform_name" in metafunc.fixturenames:
         mark = metafunc.definition.get_closest_marker("platforms")
-        metafunc.parametrize("platform_name", mark.args if mark else PLATFORMS)
+        metafunc.parametrize("platform_name", mark.args if mark else platforms_for(metafunc.definition.path))
     if "engine_name" in metafunc.fixturenames:
         mark = metafunc.definition.get_closest_marker("engines")
         metafunc.parametrize("engine_name", [ENGINES[name] for name in (mark.args if mark else ENGINES)])
@@ -69,7 +69,9 @@ def no_real_registries():
 async def world(request, tmp_path, platform_name, caplog):
     """A test that uses it runs once for each platform, and fails if the gateway logs a traceback."""
     process = request.node.get_closest_marker("process") is not None
-    async with World(tmp_path, platform_name, process=process) as world:
+    world = World(tmp_path, platform_name, process=process)
+    world.platform.require(*(ability for mark in request.node.iter_markers("abilities") for ability in mark.args))
+    async with world:
         yield world
     if not request.node.get_closest_marker("tracebacks"):
         failures = [

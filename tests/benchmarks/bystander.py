@@ -16,11 +16,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from adapters import PLATFORMS
 from tests.world.awkward import AWKWARD_ANSWERS
 from tests.world.media import picture
 from tests.world.model import call, calls, say
 from tests.world.platform import File
+from tests.world.platforms import MAIN_PLATFORMS
 from tests.world.world import World
 
 MAX_ADDED_MS, MAX_GROWTH_MB = 100, 150
@@ -125,6 +125,6 @@ async def main(platforms, only):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    parser.add_argument("platforms", nargs="*", default=PLATFORMS)
+    parser.add_argument("platforms", nargs="*", default=MAIN_PLATFORMS)
     parser.add_argument("--only", default="", help="the inputs whose name has this text")
     sys.exit(asyncio.run(main(**vars(parser.parse_args()))))

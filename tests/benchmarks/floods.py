@@ -12,9 +12,9 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from adapters import PLATFORMS
 from tests.world.model import say
 from tests.world.people import CURSOR
+from tests.world.platforms import MAIN_PLATFORMS
 from tests.world.world import World
 
 WORDS, WORD_SECONDS = 23, 0.05
@@ -103,4 +103,4 @@ async def main(platforms):
 
 
 if __name__ == "__main__":
-    sys.exit(asyncio.run(main(sys.argv[1:] or PLATFORMS)))
+    sys.exit(asyncio.run(main(sys.argv[1:] or MAIN_PLATFORMS)))

@@ -18,7 +18,6 @@ from pathlib import Path
 
 import psutil
 
-from adapters import PLATFORMS
 from core.base.secrets import Secrets
 from core.models.messages import Assistant, User
 from core.platforms.audience import Audience
@@ -27,6 +26,7 @@ from core.storage.schema import MAIN_SCHEMA
 from core.storage.sqlite import Database
 from tests.world.gateways import PROJECT
 from tests.world.model import call, say
+from tests.world.platforms import MAIN_PLATFORMS
 from tests.world.world import World
 
 PING_SECONDS = 0.01
@@ -159,15 +159,15 @@ async def idle(world):
 
 async def main():
     with tempfile.TemporaryDirectory() as folder:
-        async with World(Path(folder), *PLATFORMS, process=True) as world:
+        async with World(Path(folder), *MAIN_PLATFORMS, process=True) as world:
             await idle(world)
     with tempfile.TemporaryDirectory() as folder:
-        async with World(Path(folder), *PLATFORMS, forked=True) as world:
+        async with World(Path(folder), *MAIN_PLATFORMS, forked=True) as world:
             bench = Bench(world)
             world.configure(streaming={"edit_interval": 0.8}, compression={"enabled": False}, approvals={"mode": "off"})
             world.configure(model={"context_length": 1_000_000})
             await world.start()
-            people = {name: world.on(name).admin() for name in PLATFORMS}
+            people = {name: world.on(name).admin() for name in MAIN_PLATFORMS}
             for person in people.values():
                 await person.asks("hello")
             await asyncio.sleep(3)  # the menus are set

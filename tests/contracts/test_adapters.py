@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import pytest
 
-from adapters import PLATFORMS
 from core.delivery import markdown
 from core.delivery.rate_limiter import RateLimiter
 from core.delivery.splitting import split
@@ -29,6 +28,7 @@ from core.platforms.adapter import (
 from core.platforms.styled import StyledText
 from core.platforms.types import MAX_ACTION_BYTES, Address, ButtonPress, ButtonStyle
 from tests.world.platform import Fault, File
+from tests.world.platforms import MAIN_PLATFORMS
 from tests.world.proxy import proxy_to
 from tests.world.rig import Rig, page, until
 
@@ -40,7 +40,7 @@ def only_on(*names):
     return pytest.mark.parametrize("rig", names, indirect=True)
 
 
-@pytest.fixture(params=[*PLATFORMS, "sample"])
+@pytest.fixture(params=[*MAIN_PLATFORMS, "sample"])
 async def rig(request):
     if request.param == "sample":
         request.getfixturevalue("sample_plugin")

@@ -16,10 +16,10 @@ from pathlib import Path
 
 import psutil
 
-from adapters import PLATFORMS
 from tests.world.awkward import AWKWARD_ANSWERS
 from tests.world.model import call, say
 from tests.world.platform import Fault
+from tests.world.platforms import MAIN_PLATFORMS
 from tests.world.rig import until
 from tests.world.world import World
 
@@ -59,7 +59,7 @@ class Storm:
         world.configure(allow_all_users=True, approvals={"mode": "off"}, agent={"api_max_retries": 8})
         world.model.always(self._reply)
         await world.start()
-        views = [world.on(name) for name in PLATFORMS]
+        views = [world.on(name) for name in MAIN_PLATFORMS]
         self.people = []
         for number in range(self.size):
             view = views[number % len(views)]
@@ -237,7 +237,7 @@ class Storm:
 
 
 async def storm(folder, *, people, rounds, kills, burst_seconds, backlog, seed=1):
-    async with World(folder, *PLATFORMS, forked=True) as world:
+    async with World(folder, *MAIN_PLATFORMS, forked=True) as world:
         return await Storm(world, people, rounds, kills, burst_seconds, backlog, seed).run()
 
 

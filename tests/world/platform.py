@@ -7,6 +7,8 @@ from collections import defaultdict, deque
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+import pytest
+
 
 @dataclass
 class Shown:
@@ -60,6 +62,9 @@ class Simulator(ABC):
     """
 
     name: str
+    # What tests cannot do on this platform. `groups`, `strangers`, `bots` and `faults` are required by the calls that
+    # use them. Any other is named in a test's `abilities` mark.
+    lacks: frozenset[str] = frozenset()
 
     def __init__(self, speed=1):
         self.speed = speed
@@ -77,12 +82,25 @@ class Simulator(ABC):
         self.throttle_seconds = 1
         self.connected = asyncio.Event()  # the bot is listening
 
+    def require(self, *abilities):
+        """Skip the current test if this platform lacks one of these."""
+        if missing := sorted(self.lacks.intersection(abilities)):
+            pytest.skip(f"does not apply to {self.name}, which lacks {', '.join(missing)}")
+
+    async def open(self, world):  # noqa: B027
+        """Prepare whatever `config` and `env` need. `url` has been set."""
+
+    async def close(self):  # noqa: B027
+        """Undo `open`, after the gateway has stopped."""
+
     def fail_next(self, call, *faults):
         """Make the next calls of this kind fail, one for each fault."""
+        self.require("faults")
         self.faults[call].extend(faults)
 
     def fail_for(self, seconds, fault, calls=OUTGOING_CALLS):
         """Make every call of these kinds fail for a while."""
+        self.require("faults")
         self._bursts |= dict.fromkeys(calls, (fault, time.monotonic() + seconds))
 
     def recover(self):

@@ -71,6 +71,7 @@ class World:
         self.configure(auxiliary={"title_generation": {"enabled": False}})  # it would use up a scripted reply
         for name, platform in self.platforms.items():
             platform.url = self.url
+            await platform.open(self)
             admins, members = (list(map(platform.user_id, _USER_NUMBERS[role])) for role in ("admin", "member"))
             access = {"allow_admin_from": admins, "allow_from": admins + members}
             self.configure(platforms={name: platform.config() | access})
@@ -82,6 +83,8 @@ class World:
             await self.gateway.close()
         elif self.state == "up":
             await self.gateway.kill()
+        for platform in self.platforms.values():
+            await platform.close()
         await self._server.cleanup()
         if error_type is None:
             assert [fault for server in (*self.platforms.values(), self.model) for fault in server.violations] == []
@@ -118,6 +121,8 @@ class World:
         (self.home / ".env").write_text("".join(f"{name}={value}\n" for name, value in self._env.items()))
 
     def user(self, name, role, *, bot=False):
+        if bot or role == "stranger":
+            self.platform.require("bots" if bot else "strangers")
         if name not in self._users:
             self._users[name] = self.platform.add_user(next(self._numbers[role]), name, bot=bot)
             self._roles[self._users[name]] = role
@@ -127,6 +132,7 @@ class World:
         return self._roles[user]
 
     def group(self, name="ops"):
+        self.platform.require("groups")
         return Room(self, self.platform.add_group(name))
 
     def admin(self, name="ana"):
