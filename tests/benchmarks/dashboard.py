@@ -41,7 +41,7 @@ async def page(kanban):
         site = Site(json.loads(await process.stdout.readline())["url"], http)
 
         async def comment_and_wait_for_change():
-            seen = int((await site.request("GET", "api/changes")).body)
+            seen = int((await site.request("GET", "api/changes?seen=")).body)
             changes = site.request("GET", f"api/changes?seen={seen}")
             await asyncio.gather(changes, site.call("kanban comment", card=CARD, text="Noted."))
 

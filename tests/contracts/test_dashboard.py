@@ -96,7 +96,7 @@ async def test_ctrl_c_ends_it_quietly_even_with_a_page_waiting(world, kanban):
     process = await kanban.process("dashboard", "--port", "0", stdout=asyncio.subprocess.PIPE)
     async with aiohttp.ClientSession() as http:
         site = Site((await process.stdout.readline()).decode().split()[1], http)
-        seen = int((await site.request("GET", "api/changes")).body)
+        seen = int((await site.request("GET", "api/changes?seen=")).body)
         waiting = asyncio.create_task(site.request("GET", f"api/changes?seen={seen}"))
         await site.call("status")
         process.send_signal(signal.SIGINT)
@@ -138,7 +138,7 @@ async def test_a_change_made_elsewhere_wakes_the_page_and_a_file_is_only_bytes(w
     card, other = await kanban.create("A"), await kanban.create("B")
     (file := world.folder / "page.html").write_text("<script>alert(1)</script>")
     while True:  # until the changes from those two commands have been announced
-        seen = int((await site.request("GET", "api/changes")).body)
+        seen = int((await site.request("GET", "api/changes?seen=")).body)
         waiting = asyncio.create_task(site.request("GET", f"api/changes?seen={seen}"))
         if not (await asyncio.wait([waiting], timeout=0.1))[0]:
             break

@@ -155,6 +155,6 @@ async def test_a_swarm_and_the_reports_fit_a_phone_in_the_dark_and_outlive_a_res
 
         await expect(page.locator("#link")).to_have_text("Reconnecting")
         async with dashboard(world, URL(site.url).port) as again:
-            await expect(page.locator("#link")).to_have_text("Signed out")
+            await expect(page.get_by_text("The server was restarted")).to_be_visible()
             await page.goto(again.link)
             await expect(page.locator("#link")).to_have_text("Live")

@@ -2,9 +2,14 @@
 
 import hmac
 import re
+from dataclasses import replace
 
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
+
+from core.platforms.types import OPERATOR, Caller
+
+CALLER = web.RequestKey("caller", Caller)  # who is signed in
 
 # Any port is allowed, since a tunnel may change it. Any other host name would mean DNS rebinding.
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
@@ -40,6 +45,7 @@ def auth_middleware(token: str) -> Middleware:
             authorization, f"Bearer {token}".encode()
         ):
             raise web.HTTPUnauthorized(text="That is not the token.", headers={"WWW-Authenticate": "Bearer"})
+        request[CALLER] = replace(OPERATOR, name="operator")
         return await handler(request)
 
     return check

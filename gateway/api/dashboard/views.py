@@ -6,14 +6,13 @@ from typing import Annotated
 
 from core.base.errors import UserError
 from core.base.text import truncate_line
-from core.builtin.commands.kanban.context import BoardContext, CardId, board_command
-from core.commands.command import Arg, Reply
+from core.builtin.commands.kanban.context import BoardContext, CardId, actor_of, board_command
+from core.commands.command import Arg, CommandContext, Reply
 from core.kanban.cards import attachments, creation, queries
 from core.kanban.cards.card import Card, Json, Status
 from core.kanban.cards.queries import CardFilter
 from core.kanban.cards.transaction import Board, BoardTx
 from core.kanban.service import BoardService
-from core.services import Services
 from core.storage.dialect import fetch_value
 
 MAX_SEARCH_WORDS = 16
@@ -74,14 +73,14 @@ async def dispatchers(ctx: BoardContext) -> Reply:
     return Reply(data=await ctx.services.get(BoardService).dispatchers())
 
 
-async def attachment(services: Services, board: str, card_id: str, number: int) -> bytes:
+async def attachment(ctx: CommandContext, board: str, card_id: str, number: int) -> bytes:
     async def read(tx: BoardTx) -> bytes:
         for each in await attachments.list_attachments(tx, card_id):
             if each.id == number:
                 return await attachments.read_content(tx, each)
         raise UserError("There is no attachment {number}.", number=number)
 
-    return await Board(services.get(BoardService).store, board).read(read)
+    return await Board(ctx.services.get(BoardService).store, board, actor_of(ctx)).read(read)
 
 
 async def _columns(tx: BoardTx, search: str, limit: int) -> Json:

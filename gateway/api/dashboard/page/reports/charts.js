@@ -1,6 +1,6 @@
 // The charts and boxes that the spending and health reports are made of.
 
-import { h, styled } from "./dom.js";
+import { h, styled } from "../ui/dom.js";
 
 export const box = (title, ...children) => h("section", { class: "box" }, h("h3", {}, title), children);
 

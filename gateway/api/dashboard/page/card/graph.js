@@ -1,7 +1,7 @@
 // Draws cards and their links, so that work flows from left to right.
 
-import { h, styled, svg } from "./dom.js";
-import { linkTo } from "./route.js";
+import { h, styled, svg } from "../ui/dom.js";
+import { linkTo } from "../shell/route.js";
 
 const [WIDTH, HEIGHT, GAP_X, GAP_Y] = [138, 50, 30, 10];
 

@@ -49,13 +49,8 @@ export const choices = (labels, chosen, choose) =>
     h("button", { "aria-pressed": String(key === String(chosen)), "data-key": key, onclick: () => choose(key) }, label),
   );
 
-let toastTimer;
-
-export function toast(text) {
-  const box = byId("toast");
-  box.textContent = text;
-  box.hidePopover(); // showing it again puts it above any open dialog
-  box.showPopover();
-  clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => box.hidePopover(), 7000);
+/** Shows a popover above every dialog that is open now. */
+export function raise(popover) {
+  popover.hidePopover();
+  popover.showPopover();
 }

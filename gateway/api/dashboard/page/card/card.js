@@ -1,11 +1,11 @@
 // The panel that shows one card.
 
-import { attachment, kanban } from "./api.js";
-import { byId, choices, fill, h } from "./dom.js";
-import { ago, badge, compact, duration, person, titled } from "./format.js";
-import { assign, move, MOVES } from "./forms.js";
+import { attachment, kanban } from "../shell/api.js";
+import { byId, choices, fill, h } from "../ui/dom.js";
+import { ago, badge, compact, duration, person, titled } from "../ui/format.js";
+import { assign, move, MOVES } from "../board/forms.js";
 import { graph } from "./graph.js";
-import { go, route } from "./route.js";
+import { go, route } from "../shell/route.js";
 
 const LOG_BYTES = 64 * 1024;
 const SHOWN_PAYLOAD_KEYS = ["summary", "reason", "error", "note", "filename", "parent"];

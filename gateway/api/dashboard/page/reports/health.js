@@ -1,59 +1,11 @@
-// The spending report and the gateway's health report.
+// The gateway's health report.
 
-import { kanban, read } from "./api.js";
-import { bars, box, ranking, tiles } from "./charts.js";
-import { byId, choices, fill, h } from "./dom.js";
-import { ago, badge, compact, count, duration, money, titled } from "./format.js";
-import { go, route } from "./route.js";
+import { kanban, read } from "../shell/api.js";
+import { byId, fill, h } from "../ui/dom.js";
+import { ago, badge, compact, count, duration, titled } from "../ui/format.js";
+import { bars, box, tiles } from "./charts.js";
 
-const PERIODS = { 7: "7 days", 30: "30 days", 90: "90 days" };
-
-export async function drawSpending() {
-  const days = Number(route().days ?? 30);
-  const spent = await read("spending", { days });
-  // Where no price is known, as with a local model, the charts show tokens instead of dollars.
-  const [measure, format] = spent.total.dollars ? ["dollars", money] : ["tokens", compact];
-  const point = (each, label) => ({
-    label,
-    value: each[measure],
-    description: [`${compact(each.tokens)} tokens`, each.cost].filter(Boolean).join(" · "),
-  });
-  const date = (day) => new Date(`${day}T12:00`).toLocaleDateString([], { month: "short", day: "numeric" });
-  const cost = (each) => each.cost || "Unknown";
-  fill(
-    byId("spending"),
-    h(
-      "header",
-      {},
-      h("h2", {}, "Spending"),
-      h(
-        "div",
-        { class: "tabs" },
-        choices(PERIODS, days, (chosen) => go({ days: chosen })),
-      ),
-    ),
-    tiles({
-      Today: cost(spent.days.at(-1)),
-      [`Last ${days} days`]: cost(spent.total),
-      Tokens: compact(spent.total.tokens),
-      "Model calls": count(spent.total.calls),
-    }),
-    box(
-      `${titled(measure)} a day`,
-      bars(
-        spent.days.map((day) => point(day, date(day.name))),
-        format,
-      ),
-    ),
-    h(
-      "div",
-      { class: "pair" },
-      Object.entries(spent.by).map(([group, rows]) =>
-        box(`By ${group}`, ranking(rows.map((row) => point(row, row.name || "other")))),
-      ),
-    ),
-  );
-}
+export const mount = (main) => main.classList.add("report");
 
 const listing = (rows) =>
   h(
@@ -92,7 +44,7 @@ function dispatchers(machines) {
     : h("p", { class: "empty" }, "None has served the board yet.");
 }
 
-export async function drawHealth() {
+export async function draw() {
   const [status, hours] = await Promise.all([read("status"), read("turns")]);
   // Show the rest of the report even if the board's database is unreachable.
   const machines = await kanban("dispatchers").then(

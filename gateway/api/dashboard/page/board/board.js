@@ -1,10 +1,11 @@
 // The board's columns. A card is moved by dragging it, or with the buttons in its panel.
 
-import { kanban, pinBoard } from "./api.js";
-import { byId, fill, h, keepingFocus } from "./dom.js";
-import { ago, compact, count, person, titled } from "./format.js";
+import { drawCard, setUpCard } from "../card/card.js";
+import { kanban, pinBoard } from "../shell/api.js";
+import { byId, fill, h, keepingFocus } from "../ui/dom.js";
+import { ago, compact, count, person, titled } from "../ui/format.js";
 import { move, newCard, newSwarm } from "./forms.js";
-import { go, linkTo } from "./route.js";
+import { go, linkTo } from "../shell/route.js";
 
 const PAGE_SIZE = 40;
 const MAX_CARDS = 480;
@@ -21,7 +22,10 @@ let cardsPerColumn = PAGE_SIZE;
 let dragged = null;
 const sections = new Map();
 
-export function setUpBoard(refresh) {
+export const followsBoard = true;
+
+export function mount(main, { refresh }) {
+  setUpCard(refresh);
   byId("boards").onchange = (event) => go({ board: event.target.value });
   byId("search").oninput = refresh;
   byId("new-card").onclick = newCard;
@@ -46,7 +50,14 @@ export function setUpBoard(refresh) {
   });
 }
 
-export async function drawBoard() {
+export const leave = () => byId("card").close();
+
+export async function draw() {
+  await drawColumns();
+  await drawCard();
+}
+
+async function drawColumns() {
   const search = byId("search").value;
   const { result } = await kanban("columns", { search, most: cardsPerColumn });
   pinBoard(result.board);

@@ -1,53 +1,10 @@
 // The dialogs that ask for a command's arguments, and the moves that a card can make.
 
-import { call, kanban, signIn } from "./api.js";
-import { h, toast } from "./dom.js";
+import { kanban } from "../shell/api.js";
+import { ask, row, textArea, textInput, warn } from "../ui/dialog.js";
+import { h } from "../ui/dom.js";
 
-const field = (label, control) => h("label", {}, h("span", {}, label), control);
-const textInput = (name, label, more = {}) => field(label, h("input", { name, autocomplete: "off", ...more }));
-const textArea = (name, label, more = {}) => field(label, h("textarea", { name, rows: 4, ...more }));
 const profile = (name, label, more = {}) => textInput(name, label, { list: "profiles", ...more });
-const row = (...fields) => h("div", { class: "row" }, fields);
-
-/** Shows a form, which keeps its input until `send` succeeds. Resolves when the dialog closes. */
-function ask({ title, note, verb, fields = [], send, escapable = true }) {
-  const errorText = h("p", { class: "error-text", role: "alert" });
-  const button = h("button", { class: "primary" }, verb);
-  async function onsubmit(event) {
-    event.preventDefault();
-    button.disabled = true;
-    try {
-      warn(await send(Object.fromEntries([...new FormData(event.target)].filter(([, value]) => value))));
-      dialog.close();
-    } catch (error) {
-      errorText.textContent = error.message;
-      button.disabled = false;
-    }
-  }
-  const back = escapable && h("button", { type: "button", onclick: () => dialog.close() }, "Back");
-  const parts = [h("h2", {}, title), note && h("p", {}, note), fields, errorText, h("footer", {}, back, button)];
-  const dialog = h("dialog", { class: "ask", "aria-label": title }, h("form", { onsubmit }, parts));
-  document.body.append(dialog);
-  dialog.showModal();
-  return new Promise((closed) => dialog.addEventListener("close", () => closed(dialog.remove())));
-}
-
-function warn({ warnings }) {
-  if (warnings.length) toast(warnings.join("\n"));
-}
-
-export const askForToken = () =>
-  ask({
-    title: "Sign in",
-    note: "Paste the link that “talaria dashboard” printed, or your token.",
-    verb: "Sign in",
-    escapable: false,
-    fields: [textInput("token", "Link or token", { type: "password", required: true })],
-    send({ token }) {
-      signIn(token);
-      return call("status");
-    },
-  });
 
 export function newCard() {
   const idempotency_key = crypto.randomUUID(); // retrying after a lost response creates no second card

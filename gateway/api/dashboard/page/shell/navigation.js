@@ -1,0 +1,45 @@
+// The navigation bar, and switching between the views.
+
+import { signOut } from "../signin/session.js";
+import { byId, h } from "../ui/dom.js";
+import { VIEWS } from "../views.js";
+import { linkTo, route } from "./route.js";
+
+const mounted = new Map(); // the views' modules, by name
+let offered;
+let shell;
+let shown;
+
+export function setUpNavigation(me, refresh) {
+  shell = { me, refresh };
+  offered = VIEWS.filter((view) => (me.admin || !view.admin) && (view.when?.(me) ?? true));
+  byId("views").append(...offered.map((view) => h("a", { "data-view": view.name }, view.label)));
+  Object.assign(byId("sign-out"), { hidden: false, onclick: signOut, title: `Signed in as ${me.name}` });
+}
+
+/** The module of the view on show, if there is one yet. */
+export const shownView = () => shown;
+
+/** Shows the view that the URL names, and resolves to its module. */
+export async function showView() {
+  const { name, label, load } = offered.find((view) => view.name === route().view) ?? offered[0];
+  if (!mounted.has(name)) {
+    const module = await load();
+    const main = byId(name) ?? h("main", { id: name, hidden: true });
+    byId("toast").before(main);
+    await module.mount(main, shell);
+    mounted.set(name, module);
+  }
+  for (const link of byId("views").children) {
+    link.href = linkTo({ view: link.dataset.view, card: null });
+    link.ariaCurrent = link.dataset.view === name ? "page" : null;
+  }
+  if (shown !== mounted.get(name)) {
+    shown?.leave?.();
+    shown = mounted.get(name);
+    for (const other of mounted.keys()) byId(other).hidden = other !== name;
+    document.title = `${label} · Talaria`;
+    byId("views").querySelector("[aria-current]").scrollIntoView({ inline: "center", block: "nearest" });
+  }
+  return shown;
+}

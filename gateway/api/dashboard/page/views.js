@@ -1,0 +1,17 @@
+// The page's views, in the order of the navigation bar. The first that a person may see is their default.
+//
+// `load` imports the view's module when it is first shown. The module exports:
+//   mount(main, { me, refresh })  builds the view, once, in its own <main>
+//   draw()                        shows the current data, after each change of the URL and at each live update
+//   leave()                       optional: another view is being shown
+//   pollSeconds()                 optional: the longest time between live updates
+//   followsBoard                  optional: true to update at each change to a board, too
+//   live                          optional: false if the view updates itself
+//
+// `admin` and `when` only tidy the navigation bar. The server checks the role of every call.
+
+export const VIEWS = [
+  { name: "board", label: "Board", load: () => import("./board/board.js") },
+  { name: "spending", label: "Spending", load: () => import("./reports/spending.js") },
+  { name: "health", label: "Health", admin: true, load: () => import("./reports/health.js") },
+];

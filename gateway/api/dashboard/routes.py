@@ -1,0 +1,82 @@
+"""The routes that the page's views call: commands, files, and the wait for a change."""
+
+import asyncio
+import json
+from functools import cached_property
+
+from aiohttp import web
+
+from core.commands.command import CommandContext, Surface
+from core.commands.registry import Commands
+from core.kanban.service import BoardService
+from core.services import Services
+from core.storage.tasks import wait_for_event
+from gateway.api.dashboard import charts, views
+from gateway.api.dashboard.auth import CALLER
+from gateway.api.json_commands import JsonCommand, reply_json
+
+COMMANDS = (
+    "status",
+    *(f"kanban {name}" for name in ("create", "swarm", "comment", "reassign", "log")),
+    *(f"kanban {move.command}" for move in views.MOVES),
+)
+VIEWS = (views.columns, views.card, views.dispatchers, charts.spending, charts.turns)
+MAX_WAIT_SECONDS = 30
+
+
+class PageRoutes:
+    """Runs the page's commands as whoever is signed in. Each command checks that caller's role and rights."""
+
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._version, self._changed = 0, asyncio.Event()
+        self._has_watcher = asyncio.Event()
+
+    def add_to(self, app: web.Application) -> None:
+        app.router.add_get("/api/changes", self._changes)
+        app.router.add_get(r"/api/files/{board}/{card}/{number:\d{1,18}}", self._attachment)
+        app.router.add_post("/api/{command:.+}", self._call)
+
+    async def watch(self) -> None:
+        """Follow the boards until cancelled, from when a page first asks for their changes."""
+        await self._has_watcher.wait()
+        await self._services.get(BoardService).repeat(self._announce_change)
+
+    @cached_property
+    def _commands(self) -> dict[str, JsonCommand]:
+        commands = [each for each in self._services.get(Commands).all(Surface.CLI) if each.path in COMMANDS]
+        return {each.path: JsonCommand(each, hidden=("rm",)) for each in (*commands, *VIEWS)}
+
+    def _context(self, request: web.Request) -> CommandContext:
+        return CommandContext(self._services, request[CALLER])
+
+    async def _call(self, request: web.Request) -> web.Response:
+        if not (command := self._commands.get(request.match_info["command"].replace("/", " "))):
+            raise web.HTTPNotFound(text="The page has no such command.")
+        reply = await command.call(self._context(request), await request.read() or b"{}")
+        return web.json_response(text=self._services.secrets.mask(json.dumps(reply_json(reply), ensure_ascii=False)))
+
+    async def _attachment(self, request: web.Request) -> web.Response:
+        """Send an attachment as a download, whatever its type, so that the browser never renders it."""
+        board, card, number = (request.match_info[name] for name in ("board", "card", "number"))
+        content = await views.attachment(self._context(request), board, card, int(number))
+        headers = {"Content-Disposition": "attachment"}
+        return web.Response(body=content, content_type="application/octet-stream", headers=headers)
+
+    async def _changes(self, request: web.Request) -> web.Response:
+        """Long-poll: respond after `wait` seconds, or as soon as the boards may differ from the version in `seen`."""
+        seen, wait = request.query.get("seen"), request.query.get("wait", "")
+        seconds = min(int(wait[:3]), MAX_WAIT_SECONDS) if wait.isdecimal() else MAX_WAIT_SECONDS
+        if seen is None:
+            await asyncio.sleep(seconds)
+        else:
+            self._has_watcher.set()
+            if seen == str(self._version):
+                await wait_for_event(self._changed, seconds)
+        return web.json_response(self._version)
+
+    async def _announce_change(self) -> float:
+        self._version += 1
+        self._changed.set()
+        self._changed = asyncio.Event()
+        return MAX_WAIT_SECONDS
