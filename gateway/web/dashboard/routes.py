@@ -11,9 +11,9 @@ from core.commands.registry import Commands
 from core.kanban.service import BoardService
 from core.services import Services
 from core.storage.tasks import wait_for_event
-from gateway.api.dashboard import charts, views
-from gateway.api.dashboard.auth import CALLER
 from gateway.api.json_commands import JsonCommand, reply_json
+from gateway.web import charts, views
+from gateway.web.auth import CALLER
 
 COMMANDS = (
     "status",

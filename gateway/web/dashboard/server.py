@@ -17,8 +17,8 @@ from core.base.text import Phrase, code
 from core.commands.command import Reply
 from core.kanban.service import BoardService
 from core.services import Services
-from gateway.api.dashboard.auth import CALLER, add_security_headers, auth_middleware
-from gateway.api.dashboard.routes import PageRoutes
+from gateway.web.auth import CALLER, add_security_headers, auth_middleware
+from gateway.web.routes import PageRoutes
 
 _PAGE = Path(__file__).parent / "page"
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
