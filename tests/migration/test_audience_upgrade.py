@@ -25,6 +25,8 @@ NOTICE = "keeps each person's and each room's things apart"
 def released(world):
     """The world on the released home with no open work, plus old notes and two skills, one written by the agent."""
     unpack_released_home(world)
+    for file in world.home.glob("kanban.db*"):
+        file.unlink()
     put(world.home / "memories/MEMORY.md", "Said in some group.\n§\n[private] Said in private.")
     put(world.home / "memories/users/telegram%3A5010.md", "[group] Learnt in some group.")
     for name in ("severance", "installed"):
@@ -38,7 +40,7 @@ def released(world):
             database.execute(query, (kind, json.dumps(body)))
         for table in ("outbox", "inbox", "questions", "grants", "approvals", "goals"):
             database.execute(f"DELETE FROM {table}")
-        database.execute("UPDATE runs SET state = 'ended'")
+        database.execute("UPDATE runs SET state = 'ended', ending = coalesce(ending, 'stopped')")
     return world
 
 

@@ -44,6 +44,11 @@ class Postgres:
         finally:
             await connection.close()
 
+    async def restore(self, dump):
+        """Load a file from `pg_dump --inserts`, without its lines for psql."""
+        lines = dump.read_text().splitlines()
+        await self.execute("\n".join(line for line in lines if not line.startswith(("\\restrict", "\\unrestrict"))))
+
     async def empty(self):
         await self.execute("DROP SCHEMA IF EXISTS talaria_kanban CASCADE")
 
