@@ -7,11 +7,11 @@ import time
 
 import aiohttp
 import pytest
-from gateway.web.views import COLUMNS, MOVES
 from yarl import URL
 
 from core.kanban.cards.card import STATUSES
 from core.models import ledger
+from gateway.web.views import COLUMNS, MOVES
 from tests.world.dashboard import Site, dashboard, record_spending
 
 pytestmark = pytest.mark.platforms("telegram")
