@@ -3,12 +3,21 @@
 A part has `text`. If it stands for a scanned page, it also has that page's number as `scan`.
 """
 
+import io
 import json
+import re
 import sys
+import zipfile
 from collections.abc import Iterator
 from typing import Any
 
 Part = dict[str, str | int]
+
+# A tag's attribute that hides a row, a column or a sheet, in Office Open XML or OpenDocument.
+HIDING_ATTRIBUTE = re.compile(
+    rb"""(<[\w:-]*(?:row|col|column|sheet|table-properties)\b[^<>]*?) """
+    rb"""(?:hidden|state|table:visibility|table:display)="\w+\""""
+)
 
 
 def convert(data: bytes, extension: str) -> list[Part]:
@@ -18,10 +27,21 @@ def convert(data: bytes, extension: str) -> list[Part]:
 
     if (kind := anydoc.format_from_bytes(data)) == "pdf":
         return list(pdf_parts(data))
-    parts: list[Part] = [{"text": anydoc.to_markdown_bytes(data)}]
-    if kind in ("xlsx", "ods"):  # anydoc skips hidden cells, and does not say whether there were any
-        parts.append({"text": "[What the spreadsheet hides, such as filtered rows, may be left out.]"})
-    return parts
+    if kind not in ("xlsx", "ods"):
+        return [{"text": anydoc.to_markdown_bytes(data)}]
+    if data.startswith(b"PK"):
+        return [{"text": anydoc.to_markdown_bytes(with_hidden_cells_shown(data))}]
+    return [{"text": anydoc.to_markdown_bytes(data)}, {"text": "[An .xls file's hidden rows are left out.]"}]
+
+
+def with_hidden_cells_shown(workbook: bytes) -> bytes:
+    """Return a zipped workbook with nothing hidden. anydoc skips filtered rows, which would make a total wrong."""
+    copy = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(workbook)) as source, zipfile.ZipFile(copy, "w") as target:
+        for name in source.namelist():
+            content = source.read(name)
+            target.writestr(name, HIDING_ATTRIBUTE.sub(rb"\1", content) if name.endswith(".xml") else content)
+    return copy.getvalue()
 
 
 def pdf_parts(data: bytes) -> Iterator[Part]:
