@@ -10,14 +10,13 @@ from aiohttp import web
 
 from core.terminals import landlock
 from core.tools.browser import browsers
-from core.tools.web import addresses
 from tests.world.model import call, say
 from tests.world.rig import until
 from tests.world.shortcuts import confirmed_result_of, result_of
+from tests.world.sites import INSIDE, OUTSIDE, serve_site
 
 pytestmark = [pytest.mark.platforms("telegram"), pytest.mark.needs("chromium-headless-shell", "landlock")]
 
-OUTSIDE, INSIDE = "127.0.0.1", "127.0.0.2"  # the first stands in for a public address
 FORM = """<title>Order</title><form method="post" action="/order" onsubmit="return confirm('Sure?')">
 <label>Name <input name="name"></label><label>Loaf <select name="loaf"><option>Rye<option>Spelt</select></label>
 <button>Order</button></form><a href="/who" target="_blank">Who am I</a><img src="/logo.png" alt="Logo">
@@ -47,16 +46,8 @@ async def site(monkeypatch):
             raise OSError("no such host")
         return [found]
 
-    runner = web.ServerRunner(web.Server(answer))
-    await runner.setup()
-    for host in (OUTSIDE, INSIDE):
-        await web.TCPSite(runner, host, 0).start()
-    port, inner_port = (address[1] for address in runner.addresses)
-    is_allowed = addresses.is_allowed
-    monkeypatch.setattr(addresses, "resolve_host", resolve_host)
-    monkeypatch.setattr(addresses, "is_allowed", lambda each, rules: str(each) == OUTSIDE or is_allowed(each, rules))
-    yield SimpleNamespace(url=f"http://site.test:{port}", orders=orders, hosts=hosts)
-    await runner.cleanup()
+    async with serve_site(answer, resolve_host, monkeypatch) as (port, inner_port):
+        yield SimpleNamespace(url=f"http://site.test:{port}", orders=orders, hosts=hosts)
 
 
 def ref(page, element):
@@ -95,6 +86,25 @@ async def test_a_form_is_filled_in_and_its_screenshot_is_sent(world, site, monke
     assert site.orders == [{"name": "Zoë", "loaf": "Spelt"}]
     assert "is a private address" in await result_of(ana, "browser_navigate", url=f"{site.url}/inward")
     assert site.hosts == {"site.test"}
+
+
+async def test_a_button_is_confirmed_once_the_site_knows_the_visitor_and_a_link_is_not(world, site):
+    ana = world.member()
+    page = await confirmed_result_of(ana, "browser_navigate", url=site.url)
+    await result_of(ana, "browser_click", ref=ref(page, 'button "Order"'))
+    await result_of(ana, "browser_dialog", action="accept")
+    page = await result_of(ana, "browser_back")
+    assert "You are Ana" in await result_of(ana, "browser_click", ref=ref(page, 'link "Who am I"'))
+    page = await result_of(ana, "browser_back")
+
+    world.model.will(call("browser_click", ref=ref(page, 'button "Order"')), say("Not ordered."))
+    await ana.says("order again")
+    await ana.presses(await ana.sees("Click: Order", buttons=["Confirm"]), "Deny")
+    await ana.sees("Not ordered.")
+    assert "The page asks" in await confirmed_result_of(ana, "browser_click", ref=ref(page, 'button "Order"'))
+    await result_of(ana, "browser_dialog", action="dismiss")
+    assert "The page asks" in await confirmed_result_of(ana, "browser_press", key="Enter")
+    assert len(site.orders) == 1
 
 
 async def test_cookies_outlive_an_idle_browser_and_stay_in_their_audience(world, site):

@@ -15,11 +15,11 @@ from core.tools.web.backend_selection import BACKENDS
 from tests.world.media import document
 from tests.world.model import say
 from tests.world.shortcuts import result_of, skill
+from tests.world.sites import INSIDE, OUTSIDE, serve_site
 from tests.world.web_services import SERVICES
 
 pytestmark = pytest.mark.platforms("telegram")
 
-OUTSIDE, INSIDE = "127.0.0.1", "127.0.0.2"  # the first stands in for a public address
 PROSE = "Sourdough needs a lively starter, a long cold proof and a very hot oven. " * 8
 ARTICLE = f"""<html><head><meta charset="gbk"><script>tracker()</script></head><body>
 <nav><a href="/">Site menu</a></nav>
@@ -53,20 +53,12 @@ async def site(world, monkeypatch):
         numeric = host not in names and socket.getaddrinfo(host, None, flags=socket.AI_NUMERICHOST)
         return [numeric[0][4][0]] if numeric else names[host]
 
-    runner = web.ServerRunner(web.Server(answer))
-    await runner.setup()
-    for host in (OUTSIDE, INSIDE):
-        await web.TCPSite(runner, host, 0).start()
-    port, inner_port = (address[1] for address in runner.addresses)
-    is_allowed = addresses.is_allowed
-    monkeypatch.setattr(addresses, "resolve_host", resolve_host)
-    monkeypatch.setattr(addresses, "is_allowed", lambda each, rules: str(each) == OUTSIDE or is_allowed(each, rules))
-    world.set_env(DUCKDUCKGO_URL=f"http://{OUTSIDE}:{port}/duckduckgo")
-    world.configure(approvals={"mode": "off"})  # the scripted model makes up every address
-    yield SimpleNamespace(
-        url=f"http://site.test:{port}", api=f"http://{OUTSIDE}:{port}", inner_port=inner_port, seen=seen
-    )
-    await runner.cleanup()
+    async with serve_site(answer, resolve_host, monkeypatch) as (port, inner_port):
+        world.set_env(DUCKDUCKGO_URL=f"http://{OUTSIDE}:{port}/duckduckgo")
+        world.configure(approvals={"mode": "off"})  # the scripted model makes up every address
+        yield SimpleNamespace(
+            url=f"http://site.test:{port}", api=f"http://{OUTSIDE}:{port}", inner_port=inner_port, seen=seen
+        )
 
 
 async def test_a_page_is_read_as_its_article_and_a_bad_one_says_why(world, site):

@@ -23,7 +23,8 @@ from core.tools.web import addresses
 
 MAX_SNAPSHOT_CHARACTERS = 8000
 _BARE_CONTAINER = re.compile(r"^ *- generic( \[active\])? \[ref=\w+\]:?\n", re.MULTILINE)
-_MOVEMENT_KEY = re.compile(r"(Shift\+)?(Enter|Tab|Escape|Backspace|Delete|Home|End|Page(Up|Down)|Arrow[A-Za-z]+)")
+_MOVEMENT_KEY = re.compile(r"(Shift\+)?(Tab|Escape|Home|End|Page(Up|Down)|Arrow[A-Za-z]+)")
+_ACTION_KEY = re.compile(r"(Shift\+)?(Enter|Backspace|Delete)")
 
 
 def _browser_tool(effect: Effect, risk: RiskFunction | None = None) -> Callable[[ToolFunction], Tool]:
@@ -44,7 +45,19 @@ async def _type_risk(ctx: ToolContext, text: str) -> Crossing | None:
     return await input_risk(ctx.execution, _current_url(ctx), text) if text else None
 
 
+async def _click_risk(ctx: ToolContext, ref: str) -> Crossing | None:
+    return await _control_risk(ctx, "Click", ref)
+
+
+async def _control_risk(ctx: ToolContext, action: str, ref: str) -> Crossing | None:
+    """Using a control where the browser may be signed in can change that account, so it asks as typing does."""
+    label = (await _act(ctx, "signed_in_control", ref=ref)).text
+    return await _type_risk(ctx, f"{action}: {label}") if label else None
+
+
 async def _press_risk(ctx: ToolContext, key: str) -> Crossing | None:
+    if _ACTION_KEY.fullmatch(key):
+        return await _control_risk(ctx, f"Press {key} in", "")
     return None if _MOVEMENT_KEY.fullmatch(key) else await _type_risk(ctx, key)
 
 
@@ -73,7 +86,7 @@ async def browser_snapshot(ctx: ToolContext, full: bool = False) -> str:
     return _format_page(await _act(ctx, "snapshot"), full=full)
 
 
-@_browser_tool(Effect.UNREPEATABLE)
+@_browser_tool(Effect.UNREPEATABLE, _click_risk)
 async def browser_click(ctx: ToolContext, ref: str) -> str:
     """Click an element of the page, by its ref, such as e5."""
     return _format_page(await _act(ctx, "click", ref=ref))

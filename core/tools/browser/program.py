@@ -47,6 +47,13 @@ _ADD_LABELS = """labels => {
 }"""
 _LIST_IMAGES = """() => [...document.images].filter(image => image.currentSrc.startsWith("http"))
     .map(image => `${image.currentSrc} ${image.naturalWidth}x${image.naturalHeight} ${image.alt}`).join("\\n")"""
+_IS_PLAIN_LINK = """element => {
+    const link = element.closest("a[href]");
+    const isScripted = link && link.getAttributeNames().some(name => /^on|method$|^hx-/.test(name));
+    return Boolean(link) && !isScripted && /^http/.test(link.href) && !link.getAttribute("href").startsWith("#");
+}"""
+_HAS_STORAGE = "() => localStorage.length + sessionStorage.length > 0"
+_LABEL = "element => element.ariaLabel || element.innerText || element.value || element.name || element.tagName"
 
 
 class Tab:
@@ -103,6 +110,17 @@ class Tab:
 
     async def snapshot(self) -> str:
         return f"{await self._page.title()}\n{await self._page.aria_snapshot(mode='ai')}"
+
+    async def signed_in_control(self, ref: str) -> str:
+        """Return the label of an element, or of the focused one, if using it may act in an account. Otherwise "".
+
+        A page can know the visitor only through a cookie or its own storage, and a plain link only opens a page.
+        """
+        has_state = await self._context.cookies(self.url) or await self._page.evaluate(_HAS_STORAGE)
+        element = await self._element(ref) if ref else self._page.locator("body, :focus").last
+        if not has_state or await element.evaluate(_IS_PLAIN_LINK):
+            return ""
+        return " ".join((await element.evaluate(_LABEL)).split())[:200] or "an element"
 
     async def click(self, ref: str) -> str:
         await (await self._element(ref)).click()
