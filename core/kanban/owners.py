@@ -27,7 +27,9 @@ async def record_owner(services: Services, caller: Caller, at: Address | None) -
 
     A route, or a bot that no allowlist names, is not recorded: the next check would take it for removed.
     """
-    if at is None or not services.host.is_gateway or not caller.id.startswith(f"{at.platform}:"):
+    if at is None or not caller.id.startswith(f"{at.platform}:"):
+        return
+    if at.chat and not services.host.is_gateway:  # the web page, which has no chat, can be a process of its own
         return
     may_be_bot = services.profile.settings.platform(at.platform).allow_bots != "none"
     if may_be_bot and await membership.has_lost_access(services, caller.id, at):

@@ -1,6 +1,7 @@
 """Creates a swarm: parallel workers, then a verifier, then a synthesizer. It consists only of cards and links."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -15,6 +16,7 @@ from core.kanban.cards.transaction import BoardTx
 from core.storage.dialect import fetch_column
 
 BLACKBOARD_PREFIX = "[swarm:blackboard] "
+_SKILLS = re.compile(r":([^\W\d][\w.-]*(?:, ?[\w.-]+)*)$")
 _WORK = "Do your part, “{title}”. Others do the other parts at the same time."
 _VERIFY = (
     "Check the workers' handoffs against the goal. If together they meet it, complete this card with the metadata "
@@ -33,10 +35,12 @@ class SwarmWorker:
     skills: tuple[str, ...] = ()
 
     @classmethod
-    def parse(cls, text: str) -> "SwarmWorker":
-        profile, _, rest = text.partition(":")
-        title, _, skills = rest.partition(":")
-        profile, title, skills = profile.strip(), title.strip(), skills.strip()
+    def parse(cls, text: str, *, with_skills: bool = True) -> "SwarmWorker":
+        """Parse `PROFILE:TITLE[:SKILL,SKILL]`. Any colon that is not directly followed by skills is in the title."""
+        profile, _, title = (part.strip() for part in text.partition(":"))
+        skills = ""
+        if with_skills and (found := _SKILLS.search(title)):
+            title, skills = title[: found.start()].strip(), found[1]
         if not (profile and title):
             raise UsageError("Write a worker as PROFILE:TITLE[:SKILL,SKILL], not “{text}”.", text=text)
         if profile.startswith(("“", "‘")):
@@ -56,7 +60,7 @@ async def create(
     if not (goal_text := goal.title.strip()):
         raise UserError("A swarm needs a goal.")
     creation.check_parents(len(workers))  # every worker is a parent of the verifier
-    if existing := await creation.find_by_key(tx, goal.key):
+    if existing := await creation.find_by_key(tx, goal):
         if topology := (await read_blackboard(tx, existing.id)).get("topology"):
             return dict(topology)
         raise UserError("{card} already has that key, and is not a swarm.", card=existing.id)

@@ -35,7 +35,7 @@ async def write_card(
 
 async def _create_or_comment(tx: BoardTx, card_id: str | None, new_card: NewCard, subscriber: Subscriber | None) -> str:
     assert new_card.body
-    if created := await creation.find_by_key(tx, new_card.key):
+    if created := await creation.find_by_key(tx, new_card):
         return created.id
     for card in await tx.select_cards("id = $1 AND board = $2", card_id or "", tx.board):
         heading = new_card.body.partition("\n")[0]

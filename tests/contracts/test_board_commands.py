@@ -290,6 +290,18 @@ async def test_diagnostics_name_what_is_stuck(kanban):
     assert titles(await kanban.json("diagnostics --severity error")) == "B"
 
 
+async def test_a_colon_in_a_workers_title_is_kept_unless_skills_follow_it(kanban):
+    titles = ["Read https://example.com/api", "Fix login: handle 401", "Open localhost:8080", "Note: draft"]
+    workers = " ".join(f"--worker 'a:{each}'" for each in (*titles, "Plan: the UI:design,css"))
+    await kanban.json(f"swarm Go {workers} --verifier v --synthesizer s")
+    await kanban.json("swarm Go --worker 'a:Pull app:latest' --no-skills --verifier v --synthesizer s")
+    assert [(card["title"], card["skills"]) for card in await kanban.json("list --assignee a")] == [
+        *((title, []) for title in titles),
+        ("Plan: the UI", ["design", "css"]),
+        ("Pull app:latest", []),
+    ]
+
+
 async def test_subscribing_from_the_terminal_is_idempotent(kanban):
     card = await kanban.create("A")
     for _ in range(2):

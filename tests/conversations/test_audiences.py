@@ -168,6 +168,10 @@ async def test_a_comment_on_a_rooms_card_is_audited_only_when_it_is_made_elsewhe
     assert crossings(world) == []
     assert "Comment added" in (await ana.in_private().asks(f"/kanban comment {card} Spelt")).text
     assert crossings(world) == [(f"kanban comment {card}",)]
+    for words in (("block", card), ("unblock", card, "--reason", "Oats"), ("complete", card, "--result", "Ordered")):
+        assert (await world.cli("kanban", *words)).code == 0
+    assert (await world.cli("kanban", "block", card, "Refused")).code == 1
+    assert sorted(crossings(world)) == [(f"kanban {name} {card}",) for name in ("comment", "complete", "unblock")]
 
 
 async def test_share_refuses_what_changed_and_what_the_role_does_not_allow(world):

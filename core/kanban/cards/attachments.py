@@ -59,6 +59,7 @@ async def attach(tx: BoardTx, card_id: str, name: str, content: bytes, content_t
         created_at=tx.now,
         content=content,
     )
+    tx.note_content(card, filename)
     await tx.add_event(card, EventKind.ATTACHED, {"filename": filename}, tx.actor.attempt)
     return Attachment(*row)
 

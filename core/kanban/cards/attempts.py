@@ -94,6 +94,7 @@ async def heartbeat(tx: BoardTx, card_id: str, note: str | None, lease_seconds: 
         raise UserError("{card} is {status}, not running.", card=card.id, status=STATUS_NAMES[card.status])
     query = "UPDATE attempts SET heartbeat_at = $2, expires = CASE WHEN expires > $3 THEN expires ELSE $3 END"
     await tx.sql.all(f"{query} WHERE id = $1", card.attempt, tx.now, tx.sql.now + lease_seconds)
+    tx.note_content(card, note)
     await tx.add_event(card, EventKind.HEARTBEAT, {"note": note}, card.attempt)
     return card
 

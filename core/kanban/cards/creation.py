@@ -66,6 +66,7 @@ class NewCard:
     goal_turns: int | None = None
     project: str | None = None
     key: str | None = None  # the idempotency key: an existing card with it is returned instead
+    must_be_new: bool = False  # an existing card with the key is an error instead
     session: str | None = None
     plan: str | None = None
     gated: bool = False
@@ -105,9 +106,9 @@ def check_range(name: str, value: int | None, minimum: int = 1) -> None:
         )
 
 
-async def find_by_key(tx: BoardTx, key: str | None) -> Card | None:
-    """Return the actor's unarchived card with this idempotency key. The key is locked until the commit."""
-    if not key:
+async def find_by_key(tx: BoardTx, new_card: NewCard) -> Card | None:
+    """Return the actor's unarchived card with the same idempotency key. The key is locked until the commit."""
+    if not (key := new_card.key):
         return None
     await tx.sql.lock(f"key:{key}")
     found = await tx.select_cards("idempotency_key = $1 ORDER BY seq DESC", key)
@@ -118,13 +119,16 @@ async def find_by_key(tx: BoardTx, key: str | None) -> Card | None:
         for card in found
         if card.board == tx.board and (card.owner == caller.id or (caller.is_admin and card.caller.is_admin))
     )
-    return next((card for card in mine if card.status != "archived" and tx.actor.may_see(card)), None)
+    existing = next((card for card in mine if card.status != "archived" and tx.actor.may_see(card)), None)
+    if existing and new_card.must_be_new:
+        raise UserError("{card} was already made with that key, so nothing was changed.", card=existing.id)
+    return existing
 
 
 async def create(tx: BoardTx, new_card: NewCard, subscriber: Subscriber | None = None) -> Card:
     """Create a card and link it to its parents, or return the existing card that has its idempotency key."""
     _validate(tx, new_card)
-    if existing := await find_by_key(tx, new_card.key):
+    if existing := await find_by_key(tx, new_card):
         return existing
     await _check_daily_limit(tx, new_card)
     parents = [await tx.get(parent, lock=True) for parent in dict.fromkeys(new_card.parents)]

@@ -72,6 +72,7 @@ async def start(tx: BoardTx, card_id: str, profile: str) -> Card:
 async def reclaim(tx: BoardTx, card_id: str, reason: str | None) -> Card:
     card = await tx.lock_for_edit(card_id)
     require_status(card, "running")
+    tx.note_content(card, reason)
     await attempts.release(tx, card, ExitKind.RECLAIMED, reason, manual=True)
     await tx.update(card, **_RESET_FAILURES)
     return card
@@ -93,6 +94,7 @@ async def complete(
     """
     card, summary = await tx.lock_for_report(card_id), summary or result
     require_status(card, "ready", "review", "running", "blocked")
+    tx.note_content(card, summary, metadata)
     if card.gated and not _passes_gate(tx, metadata or {}):
         reason = summary or EndReason.NOT_PASSED.stored
         attempt = await attempts.end(tx, card, AttemptOutcome.BLOCKED, summary=reason, metadata=metadata)
@@ -119,6 +121,7 @@ async def edit(tx: BoardTx, card_id: str, result: str, summary: str | None, meta
     card = await tx.lock_for_edit(card_id)
     require_status(card, "done")
     await tx.update(card, result=result)
+    tx.note_content(card, result, summary, metadata)
     last = await fetch_value(tx.sql, "SELECT max(id) FROM attempts WHERE card = $1 AND outcome = 'completed'", card.id)
     if last is None:
         last = await attempts.end(tx, card, AttemptOutcome.COMPLETED, summary=summary or result, metadata=metadata)
@@ -264,6 +267,7 @@ async def promote(tx: BoardTx, card_id: str, reason: str | None, *, force: bool 
             "{card} waits for {parents}. --force starts it anyway.", card=card.id, parents=", ".join(waiting)
         )
     if not dry_run:
+        tx.note_content(card, reason)
         await tx.set_status(card, "ready", forced=bool(waiting), **_RESET_FAILURES)
         await tx.add_event(card, EventKind.PROMOTED_MANUAL, {"actor": tx.actor.name, "reason": reason, "forced": force})
     return card
@@ -278,7 +282,7 @@ async def archive(tx: BoardTx, card_id: str) -> Card:
     return card
 
 
-async def cancel(tx: BoardTx, card_id: str) -> list[Card]:
+async def cancel(tx: BoardTx, card_id: str, *, dry_run: bool = False) -> list[Card]:
     """Archive the unfinished cards of a plan, and every card that depends on them.
 
     Archiving only the plan would let those dependents start.
@@ -294,6 +298,8 @@ async def cancel(tx: BoardTx, card_id: str) -> list[Card]:
         raise UserError("Nothing is left of {card} to cancel.", card=card_id)
     if not all(map(tx.actor.may_change, cards)):
         raise UserError("Someone else's card depends on {card}, so only an admin can cancel it.", card=card_id)
+    if dry_run:
+        return cards
     for card in cards:
         await _archive(tx, card)
     for card in cards:
@@ -332,5 +338,6 @@ async def _resume(tx: BoardTx, card: Card) -> None:
 async def _add_comment(tx: BoardTx, card: Card, label: str, text: str | None) -> None:
     if text:
         body, author = label + text, tx.actor.name + ("" if tx.actor.may_change(card) else GUEST_SUFFIX)
+        tx.note_content(card, body)
         await insert(tx.sql, "comments", card=card.id, author=author, body=body, created_at=tx.now)
         await tx.add_event(card, EventKind.COMMENTED, {"author": author, "len": len(body)})

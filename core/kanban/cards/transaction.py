@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field, replace
 from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
@@ -78,6 +78,7 @@ class BoardTx:
     actor: Actor = DISPATCHER
     # Caches the card that `check_lease` read, until any card is updated.
     _leased: dict[str, Card] = field(default_factory=dict)
+    given_content: dict[str, Card] = field(default_factory=dict)  # the cards that got the actor's words or files
 
     @property
     def now(self) -> int:
@@ -135,6 +136,11 @@ class BoardTx:
         stays_forced = bool(card.forced) and status in ("ready", "running")
         await self.update(card, status=status, since=self.now, **(reset | {"forced": stays_forced} | values))
 
+    def note_content(self, card: Card, *content: object) -> None:
+        """Note that the actor has put words or a file on a card, unless all of `content` is empty."""
+        if any(content):
+            self.given_content[card.id] = card
+
     async def add_event(
         self, card: Card, kind: EventKind, payload: Json | None = None, attempt: int | None = None
     ) -> None:
@@ -151,10 +157,19 @@ class Board:
     store: SqlStore
     slug: str
     actor: Actor = DISPATCHER
+    on_content: Callable[[Card], Awaitable[None]] | None = None  # after a commit, for each of its `given_content`
 
     async def write(self, operation: BoardOperation[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Run an operation that writes. For a worker, its lease is checked first."""
-        return await self.store.write(self._transaction(lambda tx: operation(tx, *args, **kwargs), fenced=True))
+
+        async def run(tx: BoardTx) -> tuple[T, BoardTx]:
+            return await operation(tx, *args, **kwargs), tx
+
+        result, committed = await self.store.write(self._transaction(run, fenced=True))
+        if self.on_content:
+            for card in committed.given_content.values():
+                await self.on_content(card)
+        return result
 
     async def read(self, operation: BoardOperation[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         return await self.store.read(self._transaction(lambda tx: operation(tx, *args, **kwargs), fenced=False))

@@ -7,6 +7,7 @@ from core.base.errors import UserError
 from core.base.text import Phrase, code, lines
 from core.chat import media
 from core.delivery.outbox import Outbox
+from core.kanban import crossings
 from core.kanban.cards import attachments, queries, rules
 from core.kanban.cards.card import DEFAULT_BOARD, Card, scratch_workspace
 from core.kanban.cards.text_limit import comment_warnings
@@ -39,7 +40,8 @@ async def take_reply(services: Services, inbox_event: InboxEvent, slot: str) -> 
         text = "\n".join((message.text, *transcripts, *(f"[Attached: {name}]" for name in added)))
         return await rules.answer(tx, target.id, services.secrets.mask(text))
 
-    card, resumed = await replace(board, slug=target.board).write(answer)
+    board = crossings.audited(services, replace(board, slug=target.board), inbox_event.audience, "reply to")
+    card, resumed = await board.write(answer)
     if resumed:
         text = Phrase("Comment added. Work on {card} continues.", card=code(card.id))
     elif rules.waits_for_a_person(card):

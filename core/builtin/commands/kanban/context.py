@@ -1,6 +1,6 @@
 """What all board commands share: the `--board` option, and the actor whose rights are checked."""
 
-import contextlib
+import difflib
 import functools
 import inspect
 import unicodedata
@@ -12,13 +12,13 @@ from core.base.errors import UserError
 from core.base.home import get_env_variable
 from core.base.text import Phrase, Text, code, lines
 from core.commands.command import Arg, Command, CommandContext, Handler, Reply, Surface, command
+from core.kanban import crossings
 from core.kanban.boards import parse_slug
 from core.kanban.cards.card import Card
 from core.kanban.cards.subscriptions import Subscriber
-from core.kanban.cards.transaction import Actor, Board, BoardTx
+from core.kanban.cards.transaction import Actor, Board
 from core.kanban.service import BoardService
-from core.platforms.audience import Audience
-from core.platforms.types import OPERATOR, Role
+from core.platforms.types import OPERATOR, Address, Role
 
 CardId = Annotated[str, Arg(metavar="ID")]
 CardIds = Annotated[Sequence[str], Arg(metavar="ID")]
@@ -26,7 +26,6 @@ MoreIds = Annotated[Sequence[str], Arg("more cards", metavar="ID", many=True)]
 AttemptId = Annotated[int | None, Arg("the run that `claim` started; refused if that claim has ended")]
 
 _ID_PARAMETERS = {"card", "cards", "parent", "child", "ids", "rm", "task"}
-_CONTENT_PARAMETERS = {"instruction", "metadata", "note", "path", "reason", "result", "summary", "text"}
 _BOARD = inspect.Parameter(
     "board", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[str | None, Arg(metavar="SLUG")]
 )
@@ -67,25 +66,26 @@ class BoardContext(CommandContext):
         )
         return Reply("" if gets_live_message else text, data, warnings=tuple(warnings))
 
-    async def record_crossing(self, what: str, source: Audience, to: Audience) -> None:
-        """Add an entry to the audit log, unless `to` could already read what belongs to `source`."""
-        if not to.can_read(source):
-            from core.approvals.audit import record_crossing  # loads pydantic
+    async def assignee_warnings(self, *assignees: str | None, refuse_typos: bool = False) -> list[Text]:
+        """Return a warning for each assignee that is not a profile on any machine.
 
-            await self.services.db.write(lambda tx: record_crossing(tx, self.caller, what, source, to))
-
-    async def assignee_warnings(self, *assignees: str | None) -> list[Text]:
-        """Return a warning for each assignee that is not a profile on any machine."""
-        names = sorted(set(filter(None, assignees)) - set(self.services.home.profiles()))
+        With `refuse_typos`, a name typed in a chat that is nearly a profile's is an error. Any other may be an outside
+        worker, or one to come.
+        """
+        names = set(filter(None, assignees)) - set(self.services.home.profiles())
         profiles = await self.services.get(BoardService).all_profiles() if names else {}
+        unknown = sorted(names - profiles.keys())
+        if refuse_typos and self.inbox_event:
+            for name in unknown:
+                for near in difflib.get_close_matches(name, profiles, n=1, cutoff=0.8):
+                    raise UserError("There is no profile named {name}. Did you mean {near}?", name=name, near=near)
         return [
             Phrase(
                 "There is no profile named {name}, so no worker will start. The profiles are: {known}.",
                 name=name,
                 known=", ".join(profiles),
             )
-            for name in names
-            if name not in profiles
+            for name in unknown
         ]
 
     async def dispatcher_warnings(self) -> list[Text]:
@@ -118,11 +118,8 @@ def board_command(
             boards = ctx.services.get(BoardService)
             arguments |= {name: _normalize_ids(arguments[name]) for name in arguments.keys() & _ID_PARAMETERS}
             chosen = Board(boards.store, parse_slug(boards.current if board is None else board), actor_of(ctx))
-            board_ctx = BoardContext(**vars(ctx), board=chosen, named=board is not None)
-            reply = await function(board_ctx, **arguments)
-            if ctx.inbox_event and any(arguments.get(each) for each in _CONTENT_PARAMETERS):
-                await _record_added_content(board_ctx, name, arguments)
-            return reply
+            chosen = crossings.audited(ctx.services, chosen, ctx.audience, f"kanban {name}")
+            return await function(BoardContext(**vars(ctx), board=chosen, named=board is not None), **arguments)
 
         signature = inspect.signature(function)
         with_board.__signature__ = signature.replace(parameters=[*signature.parameters.values(), _BOARD])  # type: ignore[attr-defined]
@@ -147,14 +144,6 @@ async def for_each(
     return Reply(lines(*map(describe, cards)), data, exit_code=int(bool(errors)), warnings=tuple(errors))
 
 
-async def _record_added_content(ctx: BoardContext, command_name: str, arguments: dict[str, Any]) -> None:
-    """Audit the words or the file that a command took from this chat to cards of another audience."""
-    for card_id in filter(None, (arguments.get("card"), *arguments.get("cards", ()), *arguments.get("ids", ()))):
-        with contextlib.suppress(UserError):  # the reply has already said that there is no such card
-            card = await ctx.board.read(BoardTx.get, card_id)
-            await ctx.record_crossing(f"kanban {command_name} {card.id}", ctx.audience, card.readers)
-
-
 def _normalize_ids(typed: str | Sequence[str] | None) -> object:
     """Normalize card ids. A phone capitalises them, and copying one from a message can include punctuation."""
     if isinstance(typed, str):
@@ -162,9 +151,16 @@ def _normalize_ids(typed: str | Sequence[str] | None) -> object:
     return typed and [_normalize_ids(each) for each in typed]
 
 
+def signed_in_at(ctx: CommandContext) -> Address | None:
+    """Outside a chat, return the place whose rules admitted the caller: their platform, in private."""
+    return None if ctx.caller.id == OPERATOR.id else Address(ctx.caller.id.partition(":")[0], "", direct=True)
+
+
 def actor_of(ctx: CommandContext) -> Actor:
     if ctx.inbox_event:
         return Actor.in_chat(ctx.caller, ctx.inbox_event.to)
+    if at := signed_in_at(ctx):
+        return Actor.in_chat(ctx.caller, at)
     actor = Actor(
         ctx.caller, ctx.services.home.profile if ctx.caller == OPERATOR else ctx.caller.name, audience=ctx.audience
     )

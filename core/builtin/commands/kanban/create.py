@@ -1,20 +1,19 @@
 """The commands that create cards, swarms and plans."""
 
-import difflib
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Annotated, Literal
 
 from core.base.errors import UsageError, UserError
 from core.base.text import Phrase, Text, code, lines
-from core.builtin.commands.kanban.context import BoardContext, CardId, CardIds, board_command
+from core.builtin.commands.kanban.context import BoardContext, CardId, CardIds, board_command, signed_in_at
 from core.commands.command import Arg, Reply, RestOfLine
 from core.kanban import owners, swarm
 from core.kanban.cards import creation, queries
 from core.kanban.cards.card import STATUS_NAMES, Json
 from core.kanban.cards.creation import DEFAULT_GOAL_TURNS, CardWorkspace, NewCard
-from core.kanban.service import BoardService
 
 Key = Annotated[str | None, Arg("if a card that is not archived has this key, return it instead", metavar="KEY")]
+MustBeNew = Annotated[bool, Arg("fail if a card has the idempotency key")]
 Profile = Annotated[str, Arg(metavar="PROFILE")]
 All = Annotated[bool, Arg("every card in triage")]
 
@@ -41,6 +40,7 @@ async def create(
     goal_max_turns: Annotated[int, Arg(metavar="N")] = DEFAULT_GOAL_TURNS,
     project: str | None = None,
     idempotency_key: Key = None,
+    must_be_new: MustBeNew = False,
 ) -> Reply:
     """Create a card."""
     new_card = NewCard(
@@ -58,11 +58,12 @@ async def create(
         goal_turns=goal_max_turns if goal else None,
         project=project,
         key=idempotency_key,
+        must_be_new=must_be_new,
     )
-    await _refuse_misspelled(ctx, creation.profile_name(assignee))
+    warnings = await ctx.assignee_warnings(creation.profile_name(assignee), refuse_typos=True)
     await _record_owner(ctx)
     card = await ctx.board.with_author(created_by or ctx.caller.name).write(creation.create, new_card, ctx.subscriber)
-    warnings = [*await ctx.assignee_warnings(card.assignee), *await ctx.dispatcher_warnings()]
+    warnings += await ctx.dispatcher_warnings()
     if (
         ctx.inbox_event
         and not ctx.services.host.is_gateway  # a gateway posts the card with a Start button
@@ -89,18 +90,20 @@ async def make_swarm(
     worker: Annotated[Sequence[str], Arg("may be repeated", metavar="PROFILE:TITLE[:SKILL,SKILL]")],
     verifier: Profile,
     synthesizer: Profile,
+    no_skills: Annotated[bool, Arg("take all the text after each worker's profile as its title")] = False,
     tenant: str | None = None,
     priority: int = 0,
     created_by: str | None = None,
     idempotency_key: Key = None,
+    must_be_new: MustBeNew = False,
 ) -> Reply:
     """Run workers on a goal in parallel, then a verifier, then a synthesizer."""
-    workers = [swarm.SwarmWorker.parse(text) for text in worker]
+    workers = [swarm.SwarmWorker.parse(text, with_skills=not no_skills) for text in worker]
     names = [creation.profile_name(name) for name in (verifier, synthesizer, *(each.profile for each in workers))]
     if not all(names):
         raise UsageError("Every step of a swarm needs a profile.")
-    await _refuse_misspelled(ctx, *names)
-    new_card = NewCard(goal, tenant=tenant, priority=priority, key=idempotency_key)
+    warnings = await ctx.assignee_warnings(*names, refuse_typos=True)
+    new_card = NewCard(goal, tenant=tenant, priority=priority, key=idempotency_key, must_be_new=must_be_new)
     await _record_owner(ctx)
     ids = await ctx.board.with_author(created_by).write(
         swarm.create, new_card, workers, verifier, synthesizer, ctx.subscriber
@@ -111,9 +114,7 @@ async def make_swarm(
         Phrase("Verifier: {card}", card=code(ids["verifier_id"])),
         Phrase("Synthesizer: {card}", card=code(ids["synthesizer_id"])),
     )
-    return ctx.creation_reply(
-        text, ids, [*await ctx.assignee_warnings(*names), *await ctx.dispatcher_warnings()], idempotency_key
-    )
+    return ctx.creation_reply(text, ids, [*warnings, *await ctx.dispatcher_warnings()], idempotency_key)
 
 
 @board_command("specify")
@@ -156,20 +157,8 @@ async def decompose(
     return await _plan_each(ctx, card, all_, tenant, plan, {"fanout": False, "child_ids": []})
 
 
-async def _refuse_misspelled(ctx: BoardContext, *assignees: str | None) -> None:
-    """In a chat, refuse a name that is nearly a profile's. Any other may be an outside worker, or one to come."""
-    names = set(filter(None, assignees)) - set(ctx.services.home.profiles())
-    if not (ctx.inbox_event and names):
-        return
-    profiles = await ctx.services.get(BoardService).all_profiles()
-    for name in sorted(names - profiles.keys()):
-        for near in difflib.get_close_matches(name, profiles, n=1, cutoff=0.8):
-            raise UserError("There is no profile named {name}. Did you mean {near}?", name=name, near=near)
-
-
 async def _record_owner(ctx: BoardContext) -> None:
-    if ctx.inbox_event:
-        await owners.record_owner(ctx.services, ctx.caller, ctx.inbox_event.to)
+    await owners.record_owner(ctx.services, ctx.caller, ctx.inbox_event.to if ctx.inbox_event else signed_in_at(ctx))
 
 
 def _describe_specified(card: str, title: str) -> Text:

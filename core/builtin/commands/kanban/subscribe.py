@@ -4,6 +4,7 @@ from core.base.errors import UserError
 from core.base.text import Phrase, code, lines
 from core.builtin.commands.kanban.context import BoardContext, CardId, board_command
 from core.commands.command import Reply, Surface
+from core.kanban import crossings
 from core.kanban.cards import subscriptions
 from core.kanban.cards.subscriptions import Subscriber
 from core.kanban.service import BoardService
@@ -40,7 +41,9 @@ async def notify_subscribe(
     profile = (notifier_profile or ctx.services.home.profile).lower()
     subscriber = Subscriber(platform.lower(), chat_id, thread_id, user_id=user_id, notifier_profile=profile)
     found = await ctx.board.write(subscriptions.subscribe, card, subscriber)
-    await ctx.record_crossing(f"card {found.id}", found.readers, Audience.room(subscriber.address))
+    await crossings.record(
+        ctx.services, ctx.caller, f"card {found.id}", found.readers, Audience.room(subscriber.address)
+    )
     return Reply(Phrase("Subscribed {chat} to {card}", chat=subscriber.key.rstrip(":"), card=code(card)), found.json())
 
 

@@ -55,7 +55,7 @@ async def reassign(
 async def reclaim(ctx: BoardContext, card: CardId, *, reason: RestOfLine | None = None) -> Reply:
     """Stop a card's worker and queue the card again."""
     changed = await ctx.board.write(rules.reclaim, card, reason)
-    return Reply(Phrase("Reclaimed {card}", card=code(card)), changed.json())
+    return Reply(_queued(changed, Phrase("Reclaimed {card}", card=code(card))), changed.json())
 
 
 @board_command("link")
@@ -180,15 +180,27 @@ async def unblock(ctx: BoardContext, cards: CardIds, *, reason: RestOfLine | Non
     return await for_each(
         cards,
         lambda each: ctx.board.write(rules.unblock, each, reason),
-        lambda each: Phrase("Unblocked {card}", card=code(each.id)),
+        lambda each: _queued(each, Phrase("Unblocked {card}", card=code(each.id))),
     )
+
+
+@board_command("answer")
+async def answer(ctx: BoardContext, card: CardId, text: RestOfLine) -> Reply:
+    """Answer a card that waits for a person, so that its work continues."""
+
+    async def comment_and_resume(tx: BoardTx) -> Card:
+        await rules.comment(tx, card, text)
+        return await rules.resume(tx, card)
+
+    resumed = await ctx.board.write(comment_and_resume)
+    return Reply(_continued(resumed), resumed.json(), warnings=comment_warnings(text))
 
 
 @board_command("reopen")
 async def reopen(ctx: BoardContext, card: CardId, instruction: RestOfLine) -> Reply:
     """Have a finished card's worker do more, in the same workspace."""
     reopened = await ctx.board.write(rules.reopen, card, instruction, ctx.subscriber)
-    return Reply(Phrase("Comment added. Work on {card} continues.", card=code(card)), reopened.json())
+    return Reply(_continued(reopened), reopened.json())
 
 
 @board_command("promote")
@@ -257,16 +269,26 @@ async def archive(
 
 
 @board_command("cancel")
-async def cancel(ctx: BoardContext, card: CardId) -> Reply:
+async def cancel(ctx: BoardContext, card: CardId, *, dry_run: bool = False) -> Reply:
     """Archive a card or a swarm, and every card that depends on it."""
-    cards = await ctx.board.write(rules.cancel, card)
-    text = Phrase("Cancelled {cards}", cards=code(", ".join(each.id for each in cards)))
+    cards = await ctx.board.write(rules.cancel, card, dry_run=dry_run)
+    ids = code(", ".join(each.id for each in cards))
+    text = Phrase("Would cancel {cards}", cards=ids) if dry_run else Phrase("Cancelled {cards}", cards=ids)
     return Reply(text, [each.json() for each in cards])
 
 
 async def _assignment_reply(ctx: BoardContext, card: Card) -> Reply:
     text = Phrase("Assigned {card} to {profile}", card=code(card.id), profile=card.assignee or Phrase("nobody"))
     return Reply(text, card.json(), warnings=tuple(await ctx.assignee_warnings(card.assignee)))
+
+
+def _queued(card: Card, confirmation: Text) -> Text:
+    """Confirm that a card was queued again, and say so if it cannot start yet."""
+    return lines(confirmation, _describe_block(card) if card.status == "todo" else None)
+
+
+def _continued(card: Card) -> Text:
+    return _queued(card, Phrase("Comment added. Work on {card} continues.", card=code(card.id)))
 
 
 def _describe_block(card: Card) -> Text:
