@@ -18,6 +18,7 @@ HEADERS = (
     "x-gitea-signature",
     "x-webhook-signature",
     "x-gitlab-token",
+    "authorization",
 )
 
 
@@ -39,6 +40,9 @@ def is_authentic(headers: Mapping[str, str], body: bytes, secret: str) -> bool:
             return _equal(headers[name], f"sha256={_hex_digest(secret, body)}")
         case "x-gitlab-token":
             return _equal(headers[name], secret)
+        case "authorization":
+            scheme, _, token = headers[name].partition(" ")
+            return scheme.lower() == "bearer" and _equal(token, secret)
         case _:
             return _equal(headers[name], _hex_digest(secret, body))
 

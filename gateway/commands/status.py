@@ -38,7 +38,7 @@ async def overview(ctx: CommandContext) -> Reply:
         ),
         gateway.text,
         None if dispatcher.exit_code else dispatcher.text,
-        Phrase("In hand: {work}", work=busy or Phrase("nothing")),
+        Phrase("Work in progress: {work}", work=busy or Phrase("none")),
     )
     data = {"version": VERSION, "profile": home.profile, "home": str(home.path), "model": model, "platforms": platforms}
     return Reply(text, data | {"gateway": gateway.data, "dispatcher": dispatcher.data, "work": depths})

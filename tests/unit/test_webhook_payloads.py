@@ -31,6 +31,7 @@ UNTIMED = [
     (*GITHUB, {"x-gitea-signature": GITHUB_DIGEST}),
     (*GITHUB, {"x-webhook-signature": GITHUB_DIGEST}),
     (*GITHUB, {"x-gitlab-token": GITHUB[0]}),
+    (*GITHUB, {"authorization": f"Bearer {GITHUB[0]}"}),
 ]
 
 
@@ -40,7 +41,7 @@ def test_only_the_right_signature_is_accepted(monkeypatch, secret, body, headers
 
     assert signatures.is_authentic(headers, body, secret)
     assert not signatures.is_authentic(headers, body, secret[:-1] + "x")
-    assert signatures.is_authentic(headers, body + b" ", secret) == ("x-gitlab-token" in headers)
+    assert signatures.is_authentic(headers, body + b" ", secret) == bool({"x-gitlab-token", "authorization"} & set(headers))
     for name in headers:
         for value in ("", "é\udcff", "9" * 5000):
             assert not signatures.is_authentic(headers | {name: value}, body, secret)

@@ -78,7 +78,9 @@ async def _change(ctx: CommandContext, typed: str, key: str, value: object) -> R
         jobs.notifier(ctx.services).notify()  # so that their jobs are rescheduled now
     role = await ctx.services.db.read(lambda tx: _role(ctx, tx, person))
     text = Phrase("Saved. The role of {person}: {role}.", person=code(person), role=_ROLES[role])
-    return Reply(text, {"id": person, "role": role, "key": key, "value": value})
+    own = ctx.services.profile.settings.people.get(person)
+    details = join_text(" · ", filter(None, _describe(own))) if own else None
+    return Reply(lines(text, details), {"id": person, "role": role, "key": key, "value": value})
 
 
 def _role(ctx: CommandContext, tx: Tx, person: str) -> Role | None:
