@@ -41,7 +41,9 @@ def test_only_the_right_signature_is_accepted(monkeypatch, secret, body, headers
 
     assert signatures.is_authentic(headers, body, secret)
     assert not signatures.is_authentic(headers, body, secret[:-1] + "x")
-    assert signatures.is_authentic(headers, body + b" ", secret) == bool({"x-gitlab-token", "authorization"} & set(headers))
+    assert signatures.is_authentic(headers, body + b" ", secret) == bool(
+        {"x-gitlab-token", "authorization"} & set(headers)
+    )
     for name in headers:
         for value in ("", "é\udcff", "9" * 5000):
             assert not signatures.is_authentic(headers | {name: value}, body, secret)
