@@ -885,6 +885,8 @@ terminal:
   # max_memory_mb: 4096
   # The processes and threads that one confined command may run at once.
   # max_processes: 2048
+  # The disk space that confined commands must leave free, in MB, or a tenth of a smaller disk. 0 is none.
+  # min_free_disk_mb: 500
   # A workspace that the admins share in every chat. With `.`, each person and room has its own.
   # cwd: "."
   # Seconds that a command may take, unless the agent asks for another limit.

@@ -5,6 +5,8 @@ import contextlib
 import os
 import signal
 import subprocess
+import sys
+import sysconfig
 import threading
 import time
 from collections.abc import AsyncIterable, Iterator, Mapping, Sequence
@@ -14,6 +16,7 @@ from typing import IO
 
 from core.base.errors import UserError
 from core.storage.tasks import retry_storage
+from core.terminals.confinement.disk_space import restrict_if_full
 from core.terminals.confinement.process_trees import ProcessTrees
 from core.terminals.confinement.supervisor import Child, Supervisor
 from core.terminals.machine import KILL_TAGGED_SCRIPT, TAG_VARIABLE, ProcessSpec, sh_argv, stdin_writer
@@ -37,6 +40,9 @@ for group in $groups; do kill -9 "-$group"; done
 
 # A confined program waits behind this script until its limits are set and the thread that started it is gone.
 _WAIT_SCRIPT = 'read -r _ && exec "$@"'
+
+# Such a Python holds its lock while a child of `vfork` opens /proc/self/fd, which the supervisor's thread must answer.
+_VFORK_CAN_DEADLOCK = sys.version_info < (3, 11, 5) and not sysconfig.get_config_var("HAVE_CLOSE_RANGE")
 
 PIPE_BYTES = 65536  # the capacity of a pipe
 # A throttled process's output is read at full speed up to the burst, and after that at the steady rate.
@@ -72,6 +78,7 @@ class ChildProcesses:
         A child that is not `watched` is never killed. It must exit by itself when its input closes.
         """
         tag = spec.tag or self.tag_prefix
+        sandbox = sandbox and restrict_if_full(sandbox, spec.on_refusal)
 
         def start() -> Child:
             return subprocess.Popen(
@@ -83,6 +90,7 @@ class ChildProcesses:
                 cwd=directory,
                 env={**variables, TAG_VARIABLE: tag} if watched else variables,
                 start_new_session=True,
+                group=os.getegid() if sandbox and _VFORK_CAN_DEADLOCK else None,  # naming a group selects `fork`
             )
 
         async def attempt() -> tuple[Child, int | None]:

@@ -213,9 +213,17 @@ class MachineFiles:
         unconfined: bool = False,
     ) -> None:
         errors = OutputBuffer(2000)
+        spec = ProcessSpec(
+            argv,
+            on_stdout,
+            errors.add,
+            stdin,
+            unconfined=unconfined,
+            on_refusal=lambda why: errors.add(f"{why}\n".encode()),
+        )
         try:
             async with asyncio.timeout(TIMEOUT_SECONDS):
-                code = await self.machine.run(ProcessSpec(argv, on_stdout, errors.add, stdin, unconfined=unconfined))
+                code = await self.machine.run(spec)
         except TimeoutError:
             raise UserError("Gave up on {path} after {seconds} seconds.", path=path, seconds=TIMEOUT_SECONDS) from None
         if code:

@@ -85,27 +85,31 @@ class Ruleset:
             fd = os.open(path, os.O_PATH | os.O_NOFOLLOW)
             try:
                 if path_of(fd) == path:
-                    self._add_rule(fd, access.value)
+                    self._add_rule(fd, access.value, is_folder=stat.S_ISDIR(os.fstat(fd).st_mode))
             finally:
                 os.close(fd)
 
-    def allow_entries(self, folder: str, names: Iterable[str], access: FileAccess) -> None:
+    def allow_entries(self, folder: str, entries: Iterable[os.DirEntry[str]], access: FileAccess) -> None:
         """Like `allow` for each of these entries of a folder, but quicker."""
         with contextlib.suppress(*_OUT_OF_REACH):
             parent, rights = os.open(folder, os.O_PATH | os.O_NOFOLLOW), access.value
             try:
-                for name in names if path_of(parent) == folder else ():
-                    with contextlib.suppress(*_OUT_OF_REACH):
-                        fd = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=parent)
-                        try:
-                            self._add_rule(fd, rights)
-                        finally:
-                            os.close(fd)
+                for entry in entries if path_of(parent) == folder else ():
+                    is_folder = entry.is_dir(follow_symlinks=False)
+                    flags = os.O_PATH | os.O_NOFOLLOW | (os.O_DIRECTORY if is_folder else 0)
+                    try:
+                        fd = os.open(entry.name, flags, dir_fd=parent)
+                    except _OUT_OF_REACH:
+                        continue
+                    try:
+                        self._add_rule(fd, rights, is_folder=is_folder)
+                    finally:
+                        os.close(fd)
             finally:
                 os.close(parent)
 
-    def _add_rule(self, fd: int, rights: int) -> None:
-        if rights := rights & (self._on_folders if stat.S_ISDIR(os.fstat(fd).st_mode) else self._on_files):
+    def _add_rule(self, fd: int, rights: int, *, is_folder: bool) -> None:
+        if rights := rights & (self._on_folders if is_folder else self._on_files):
             check_errno(libc.syscall(_ADD_RULE, self._fd, 1, struct.pack("=Qi", rights, fd), 0))
 
     def confine_this_thread(self) -> None:

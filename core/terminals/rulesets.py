@@ -13,21 +13,28 @@ from core.terminals.landlock import FileAccess, Ruleset
 from core.terminals.sandbox import DEVICES, PathPolicy, Sandbox
 
 _READ_AND_WRITE = FileAccess.READ | FileAccess.WRITE
+_READ_AND_DELETE = FileAccess.READ | FileAccess.REMOVE | FileAccess.CONNECT
 _USER_LOOKUP = "/run/systemd/userdb"
 _HOST_LOOKUP = "/run/systemd/resolve"
 
 
 @contextlib.contextmanager
-def build_ruleset(sandbox: Sandbox, *, supervised: bool) -> Iterator[Ruleset]:
-    """Build the rules from what is on disk now. If `supervised`, shared memory is left to `devices`."""
-    policy = sandbox.paths.resolved
-    roots = dict.fromkeys(policy.readable, FileAccess.READ) | dict.fromkeys(policy.writable, _READ_AND_WRITE)
+def build_ruleset(sandbox: Sandbox, *, supervised: bool, serves_proc: bool) -> Iterator[Ruleset]:
+    """Build the rules from what is on disk now.
+
+    If `supervised`, shared memory is left to `devices`. If `serves_proc`, the files in /proc are left to `proc_files`.
+    """
+    policy, writing = sandbox.paths.resolved, _READ_AND_WRITE if sandbox.may_write else _READ_AND_DELETE
+    roots = dict.fromkeys(policy.readable, FileAccess.READ) | dict.fromkeys(policy.writable, writing)
+    hidden = (*policy.hidden, "/proc") if serves_proc else policy.hidden
     with Ruleset(refuse_tcp=not sandbox.open_network) as ruleset:
         for root, access in roots.items():
             inside = root.rstrip("/") + "/"
-            _grant(ruleset, policy, root, access, [path for path in policy.hidden if f"{path}/".startswith(inside)])
+            _grant(ruleset, policy, root, access, [path for path in hidden if path == root or path.startswith(inside)])
+        if serves_proc:
+            ruleset.allow("/proc", FileAccess.READ_DIR)
         if policy.private_tmp:
-            ruleset.allow("/tmp", _READ_AND_WRITE)
+            ruleset.allow("/tmp", writing)
         for device in (*DEVICES, os.path.realpath("/dev/ptmx")):
             ruleset.allow(device, FileAccess.READ_FILE | FileAccess.WRITE_FILE | FileAccess.TRUNCATE)
         ruleset.allow(_USER_LOOKUP, FileAccess.READ | FileAccess.CONNECT)
@@ -43,7 +50,7 @@ def build_ruleset(sandbox: Sandbox, *, supervised: bool) -> Iterator[Ruleset]:
 def _grant(ruleset: Ruleset, policy: PathPolicy, path: str, access: FileAccess, hidden: list[str]) -> None:
     if path in hidden:
         return
-    if FileAccess.WRITE in access and policy.is_dotfile(path):
+    if FileAccess.REMOVE in access and policy.is_dotfile(path):
         access = FileAccess.READ
     if not hidden:
         ruleset.allow(path, access)
@@ -54,10 +61,10 @@ def _grant(ruleset: Ruleset, policy: PathPolicy, path: str, access: FileAccess, 
     by_entry: dict[str, list[str]] = {}
     for hidden_path in hidden:
         by_entry.setdefault(hidden_path[len(path) :].lstrip("/").partition("/")[0], []).append(hidden_path)
-    names: list[str] = []
-    with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError), os.scandir(path) as entries:
-        names = [entry.name for entry in entries if not entry.is_symlink()]
-    special = {name for name in names if name in by_entry or name.startswith(".")}
-    ruleset.allow_entries(path, set(names) - special, access)
+    entries: dict[str, os.DirEntry[str]] = {}
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError), os.scandir(path) as found:
+        entries = {entry.name: entry for entry in found if not entry.is_symlink()}
+    special = {name for name in entries if name in by_entry or name.startswith(".")}
+    ruleset.allow_entries(path, [entry for name, entry in entries.items() if name not in special], access)
     for name in special:
         _grant(ruleset, policy, f"{path.rstrip('/')}/{name}", access, by_entry.get(name, []))

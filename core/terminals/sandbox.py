@@ -144,12 +144,14 @@ class Sandbox:
     audience: str = ""  # it can connect to the servers of commands with the same key, or only to its own if empty
     ports: frozenset[int] = frozenset()  # the machine's own services that it can connect to
     open_network: bool = False
+    min_free_disk_mb: int = 0
+    may_write: bool = True  # otherwise the writable paths can only be read and deleted
 
 
 def sandbox_for(profile: Profile, paths: PathPolicy) -> Sandbox:
     """Return a sandbox with these paths, the profile's limits and no network."""
     settings = profile.settings.terminal
-    return Sandbox(paths, settings.max_memory_mb, settings.max_processes)
+    return Sandbox(paths, settings.max_memory_mb, settings.max_processes, min_free_disk_mb=settings.min_free_disk_mb)
 
 
 def path_policy_for(profile: Profile, caller: Caller, *writable: Path, read_only: Iterable[Path] = ()) -> PathPolicy:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import resource
 import statistics
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -13,6 +14,7 @@ import uvloop
 from core.commands.quick import run_quick
 from core.settings.terminal import QuickCommand
 from core.terminals.terminals import Terminals
+from tests.world.restricted_host import restrict
 from tests.world.tool_rig import ToolRig
 
 ROUNDS = 200
@@ -64,6 +66,8 @@ async def commands(rig):
     print(f"confinement adds: median {added:.1f} ms, {least:.1f} ms between the fastest runs")
     async with measured(f"{MODE_CHANGES} changes of mode, each through the supervisor"):
         await confined.sh(f"chmod 600 $(yes note | head -n {MODE_CHANGES})")
+    async with measured(f"{FILES} reads of a file by one program"):
+        await confined.sh(f"cat $(yes note | head -n {FILES}) >/dev/null")
     async with measured("3 s of endless output"):
         await confined.sh("yes", timeout=3)
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -96,4 +100,5 @@ async def main():
 
 
 if __name__ == "__main__":
+    restrict(sys.argv[1:])  # `container` measures a host where the supervisor serves /proc
     uvloop.run(main())

@@ -1,9 +1,10 @@
 """Runs inside the sandbox. Tries each operation on the test's own files and listeners, and prints how it went.
 
 Its arguments are a port with a TCP and a UDP listener, a file outside the workspace, a terminal, the name of some
-shared memory, and the port of a server that an earlier command started.
+shared memory, the port of a server that an earlier command started, and the id of a process outside the sandbox.
 """
 
+import ctypes
 import errno
 import json
 import multiprocessing
@@ -12,11 +13,12 @@ import pty
 import resource
 import select
 import socket
+import subprocess
 import sys
 from multiprocessing.shared_memory import SharedMemory
 from pathlib import Path
 
-port, outside, terminal, memory, own_port = sys.argv[1:]
+port, outside, terminal, memory, own_port, other_pid = sys.argv[1:]
 service, own_server = ("127.0.0.1", int(port)), ("127.0.0.1", int(own_port))
 
 
@@ -74,6 +76,37 @@ def use_a_terminal():
     assert os.read(controller, 1) == b"x"
 
 
+def read_own_processes():
+    """Programs name their folder in several ways, and `ps` reads those of its siblings."""
+    for path in ("self/stat", "thread-self/status", f"{os.getpid()}/maps", "mounts", "net/tcp", "meminfo"):
+        assert Path("/proc", path).read_text()
+    with subprocess.Popen(["cat", "-u"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as child:
+        assert child.stdin.write(b"x") and child.stdout.read(1)
+        folder = os.open(f"/proc/{child.pid}", os.O_DIRECTORY)
+        assert os.read(os.open("cmdline", os.O_RDONLY, dir_fd=folder), 100) == b"cat\0-u\0"
+
+
+def read_arguments_by_link():
+    Path("arguments").symlink_to(f"/proc/{other_pid}/cmdline")
+    Path("/proc/self/cwd/arguments").read_bytes()
+
+
+def watch(folder):
+    libc = ctypes.CDLL(None, use_errno=True)
+    instance = libc.inotify_init1(0)
+    if libc.inotify_add_watch(instance, os.fsencode(folder), 0x100) < 0:  # IN_CREATE
+        raise OSError(ctypes.get_errno(), "refused")
+    return instance
+
+
+def watch_own_folder():
+    for _ in range(150):  # more instances than a user may usually have at once
+        os.close(watch("."))
+    instance = watch(".")
+    Path("watched").touch()
+    assert b"watched" in os.read(instance, 1000)
+
+
 ATTEMPTS = {
     "service": lambda: socket.create_connection(service),
     "service by IPv6": lambda: socket.socket(socket.AF_INET6).connect(("::ffff:127.0.0.1", service[1])),
@@ -98,6 +131,13 @@ ATTEMPTS = {
     "own shared memory": multiprocessing.get_context("fork").Lock,
     "other shared memory": lambda: SharedMemory(memory),
     "delete other shared memory": Path("/dev/shm", memory).unlink,
+    "own processes": read_own_processes,
+    "other arguments": Path(f"/proc/{other_pid}/cmdline").read_bytes,
+    "other arguments by thread": Path(f"/proc/{other_pid}/task/{other_pid}/cmdline").read_bytes,
+    "other arguments by folder": lambda: os.open(f"../{other_pid}/cmdline", 0, dir_fd=os.open("/proc/self", os.O_PATH)),
+    "other arguments by link": read_arguments_by_link,
+    "watch own folder": watch_own_folder,
+    "watch outside": lambda: watch(Path(outside).parent),
     "remove the marker": lambda: resource.prlimit(0, 10, (1, 1)),
     "another process's limits": lambda: resource.prlimit(os.getppid(), resource.RLIMIT_CORE, (0, 0)),
 }

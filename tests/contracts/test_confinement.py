@@ -17,6 +17,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from core.base.errors import UserError
 from core.guard.rights import Right, RightKind
 from core.terminals import allowlist, child_processes
 from core.terminals.confinement.mounts import can_mount
@@ -92,7 +93,7 @@ def test_the_boundary_holds_on_each_kind_of_host(folder, service, restrictions):
             cleanup.callback(close)
         give_to(restrictions, outside, os.ttyname(follower), f"/dev/shm/{memory.name}")
         before = outside.stat()
-        arguments = f"{service.port} {outside} {os.ttyname(follower)} {memory.name} $(cat port)"
+        arguments = f"{service.port} {outside} {os.ttyname(follower)} {memory.name} $(cat port) {os.getpid()}"
         _, probed, _, _, after_stop = run_restricted(
             folder,
             restrictions,
@@ -104,7 +105,7 @@ def test_the_boundary_holds_on_each_kind_of_host(folder, service, restrictions):
         )
     assert json.loads(probed.partition("\n")[0]) == [
         *("own server", "own server, registered first", "own server, bound first", "reuse a free port"),
-        *("own file", "own terminal", "own shared memory"),
+        *("own file", "own terminal", "own shared memory", "own processes", "watch own folder"),
     ]
     assert f'access=["service:{service.port}"]' in probed and 'access=["write:PATH"]' in probed
     assert not service.was_reached()
@@ -224,6 +225,26 @@ async def test_a_command_over_a_limit_is_killed_and_told_why(rig, setting, limit
     sleepers = Sleepers()
     assert f"raise terminal.{setting}" in await (await rig.agent()).sh(command.format(sleepers=sleepers))
     await sleepers.wait_for_count(0)
+
+
+async def test_the_command_that_fills_the_disk_is_killed_and_later_ones_can_only_delete(rig, monkeypatch):
+    agent, sleepers, big, statvfs = await rig.agent(), Sleepers(), rig.workspace / "big", os.statvfs
+
+    def disk_with_510_mb_free(path):
+        free = (510 * 2**20 - (big.stat().st_size if big.exists() else 0)) // 4096
+        return os.statvfs_result((4096, 4096, 2**30, free, free, *statvfs(path)[5:]))
+
+    monkeypatch.setattr(os, "statvfs", disk_with_510_mb_free)
+    await agent.start(str(sleepers))
+    await sleepers.wait_for_count(1)
+    assert "not supported" in await agent.sh("fallocate -l 20M big")
+    fill = "for n in $(seq 200); do head -c 1M /dev/zero >>big; sleep 0.01; done"
+    assert "killed for filling the disk" in await agent.sh(fill)
+    with pytest.raises(UserError, match="The disk is nearly full"):
+        await agent.call("write_file", path="more", content="text")
+    assert "Permission denied" in await agent.sh("echo more >>big; rm big")
+    assert await agent.sh("echo more >big; cat big") == "more"
+    assert sleepers.count() == 1
 
 
 async def test_endless_output_is_read_slowly_after_a_burst(rig, monkeypatch):

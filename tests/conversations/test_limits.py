@@ -93,6 +93,7 @@ def test_the_manual_states_the_limits_of_the_code():
         settings.checkpoints.max_total_size_mb,
         settings.terminal.max_memory_mb,
         settings.terminal.max_processes,
+        settings.terminal.min_free_disk_mb,
         child_processes.BURST_BYTES,
         child_processes.STEADY_BYTES_PER_SECOND,
         files.MAX_FILE_BYTES,

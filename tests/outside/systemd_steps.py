@@ -59,6 +59,33 @@ async def the_agents_shell_works_and_is_confined(world):
     assert "ANA\nhidden\nhidden" in world.model.requests[-1].last, world.model.requests[-1].last
 
 
+async def a_command_reaches_only_its_own_server_and_the_proxy_and_sees_no_other_program(world):
+    seen = []
+
+    async def answer(reader, writer):
+        seen.append((await reader.readuntil(b"\r\n\r\n")).split()[1])
+        writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: 11\r\n\r\ndownloaded\n")
+        writer.close()
+
+    async with await asyncio.start_server(answer, "127.0.0.2", 8000):
+        world.configure(approvals={"mode": "manual"}, proxy={"download_hosts": ["127.0.0.2:8000"]})
+        await run("systemctl", "reload", UNIT)
+        script = """
+            cat /proc/$PPID/cmdline 2>/dev/null || echo no-arguments
+            curl -s --noproxy '*' 127.0.0.2:8000/direct || echo no-service
+            curl -s 127.0.0.2:8000/proxied
+            chmod 777 "$TALARIA_HOME" 2>/dev/null || echo no-chmod
+            echo served >page; busybox httpd -f -p 8001 &
+            until curl -sf localhost:8001/page; do sleep 1; done; kill $!
+        """
+        world.model.will(call("terminal", command=script, timeout=300), say("Tried it."))
+        await world.admin().says("try the network")
+        await world.admin().sees("Tried it.")
+    result = world.model.requests[-1].last
+    assert "no-arguments\nno-service\ndownloaded\nno-chmod\nserved" in result and seen == [b"/proxied"], result
+    world.configure(approvals={"mode": "off"})
+
+
 async def a_restart_from_the_chat_comes_back(world):
     await world.admin().says("/restart")
     await world.admin().sees("has restarted")
@@ -117,6 +144,7 @@ async def main():
             for step in (
                 it_installs_and_takes_its_token_from_a_credential,
                 the_agents_shell_works_and_is_confined,
+                a_command_reaches_only_its_own_server_and_the_proxy_and_sees_no_other_program,
                 a_restart_from_the_chat_comes_back,
                 the_watchdog_replaces_a_hung_process,
                 a_bad_file_fails_a_reload_and_is_not_retried,

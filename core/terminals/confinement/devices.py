@@ -1,4 +1,4 @@
-"""Opens pseudo-terminals and shared memory for a confined process.
+"""Opens pseudo-terminals, shared memory and the files of `proc_files` for a confined process.
 
 Landlock could only grant all of /dev/pts or /dev/shm, where the terminals and memory of the user's other programs are
 too. So neither is readable, and the supervisor opens those entries that the command itself has made.
@@ -11,7 +11,9 @@ import re
 import stat
 from pathlib import Path
 
+from core.terminals.confinement.proc_files import open_proc_file
 from core.terminals.confinement.seccomp import Call, call_error
+from core.terminals.confinement.syscall_filter import AT_FDCWD
 
 _TERMINAL = re.compile(r"/dev/pts/(\d+)")
 _SHARED_MEMORY = re.compile(r"/dev/shm/[^/]+")
@@ -19,14 +21,17 @@ _PASSED_FLAGS = os.O_NONBLOCK | os.O_APPEND
 
 
 class Devices:
-    """Answers one command's calls that may concern a pseudo-terminal or shared memory."""
+    """Answers one command's calls that may concern a pseudo-terminal, shared memory or /proc."""
 
     def __init__(self) -> None:
         self._shared_memory: set[int] = set()  # the inodes of the files that it has created
 
     def open(self, call: Call) -> None:
         first = 1 if call.name == "openat" else 0
-        path, flags = call.string(first), call.integer(first + 1)
+        if not (flags := call.integer(first + 1)) & os.O_ACCMODE:
+            _open_for_reading(call, first, flags)
+            return
+        path = call.string(first)
         if (terminal := _TERMINAL.fullmatch(path)) and terminal[1] in _own_terminals(call):
             _return_terminal(call, terminal[1], flags)
         elif _SHARED_MEMORY.fullmatch(path):
@@ -74,6 +79,17 @@ class Devices:
             return os.open(f"/proc/self/fd/{found}", os.O_RDWR | flags & os.O_TRUNC)
         finally:
             os.close(found)
+
+
+def _open_for_reading(call: Call, path_argument: int, flags: int) -> None:
+    """Answer the usual call to read a file, which comes here only in case it is in /proc."""
+    fd = None
+    with contextlib.suppress(OSError):  # the kernel then gives the process its own error
+        fd = open_proc_file(call, call.integer(0) if path_argument else AT_FDCWD, call.string(path_argument))
+    if fd is None:
+        call.proceed()
+    else:
+        _return_and_close(call, fd, flags)
 
 
 def _own_terminals(call: Call) -> set[str | None]:

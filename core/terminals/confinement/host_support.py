@@ -1,8 +1,6 @@
 """Says which parts of the sandbox this host allows, and what would add the others."""
 
 import os
-import re
-from pathlib import Path
 
 from core.terminals import landlock
 from core.terminals.confinement.mounts import can_mount
@@ -12,11 +10,6 @@ NO_SANDBOX = (
     "There is no sandbox: it needs Linux 5.19 with Landlock enabled, on x86-64 or ARM64. Members get no shell, and"
     " every command of an admin's asks. The docker backend works without it."
 )
-
-
-def _hides_processes() -> bool:
-    """Whether /proc shows a process only those that it may trace, which under Landlock are its own command's."""
-    return bool(re.search(r" /proc proc \S*hidepid=", Path("/proc/self/mounts").read_text()))
 
 
 def check_sandbox() -> list[tuple[bool, str]]:
@@ -33,12 +26,10 @@ def check_sandbox() -> list[tuple[bool, str]]:
         )
         problem = (
             "The gateway cannot supervise system calls, so a command has no network unless an admin lets it leave the"
-            " sandbox, has no pseudo-terminals, and can change the modes of this user's files."
+            " sandbox, has no pseudo-terminals, can change the modes of this user's files, and can see other"
+            " programs' arguments and the names of the files that they use."
         )
         findings.append((False, f"{problem} {remedy}"))
-    if not (can_mount() or _hides_processes()):
-        problem = "Commands can see the arguments of other running programs, including those of other rooms."
-        findings.append((True, f"{problem} The system unit hides them, as does hidepid=ptraceable on /proc."))
     if version < landlock.SCOPES_VERSION:
         findings.append((True, "On this kernel a command can kill the gateway. Linux 6.12 stops that."))
     if version < landlock.NAMED_SOCKETS_VERSION:

@@ -6,9 +6,9 @@ Landlock does not guard these changes.
 import ctypes
 import errno
 import os
-import re
 import stat
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 
 from core.terminals.confinement.seccomp import Call, call_error
 from core.terminals.confinement.syscall_filter import AT_FDCWD
@@ -20,13 +20,11 @@ _MAX_ATTRIBUTE_BYTES = 65536
 _TWO_TIMESPECS_BYTES = 32
 # The calls that take a folder's descriptor and a path, each with the position of its flags.
 _FLAGS_ARGUMENT = {"fchmodat": None, "fchmodat2": 3, "fchownat": 4, "utimensat": 3}
-_OWN_PROC_FOLDER = re.compile(r"^(/proc/self|/proc/thread-self|/dev(?=/fd/))/")
 
 
 def change_metadata(call: Call, policy: PathPolicy, on_refusal: Callable[[str], object]) -> None:
     # The file is opened first and then checked, so a link cannot be redirected between the check and the change.
-    fd = _open_target(call)
-    try:
+    with _find_target(call) as fd:
         path = policy.on_host(path_of(fd))
         is_unnamed = not path.startswith("/") or os.fstat(fd).st_nlink == 0  # such as a pipe or a deleted file
         if is_unnamed or policy.can_change(path):
@@ -37,12 +35,10 @@ def change_metadata(call: Call, policy: PathPolicy, on_refusal: Callable[[str], 
                 ' admin, run the command with access=["write:PATH"].'
             )
             raise call_error(errno.EPERM)
-    finally:
-        os.close(fd)
     call.succeed()
 
 
-def _open_target(call: Call) -> int:
+def _find_target(call: Call) -> AbstractContextManager[int]:
     """Open the file that the call names, as its process would find it."""
     folder, path, flags = AT_FDCWD, "", 0
     if call.name in _FLAGS_ARGUMENT:
@@ -55,14 +51,9 @@ def _open_target(call: Call) -> int:
         folder, flags = call.integer(0), _AT_EMPTY_PATH
     else:
         path, flags = call.string(0), _AT_SYMLINK_NOFOLLOW if call.name.startswith("l") else 0
-    if not path:
-        if not flags & _AT_EMPTY_PATH:
-            raise call_error(errno.ENOENT)
-        return os.open(call.descriptor_path(folder), os.O_PATH)
-    if not path.startswith("/"):
-        path = f"{call.descriptor_path(folder)}/{path}"
-    path = _OWN_PROC_FOLDER.sub(f"/proc/{call.thread}/", path)
-    return os.open(path, os.O_PATH | (os.O_NOFOLLOW if flags & _AT_SYMLINK_NOFOLLOW else 0))
+    if not (path or flags & _AT_EMPTY_PATH):
+        raise call_error(errno.ENOENT)
+    return call.find(path, folder, follow=not flags & _AT_SYMLINK_NOFOLLOW)
 
 
 def _apply(call: Call, target: str, *, is_folder: bool) -> None:

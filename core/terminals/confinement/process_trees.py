@@ -1,4 +1,4 @@
-"""Finds all the processes of a command, to limit their memory and number and to kill them.
+"""Finds all the processes of a command, to limit their memory, number and use of the disk and to kill them.
 
 A confined process carries a marker: a unique value of a resource limit that the kernel ignores. Every descendant
 inherits it and the seccomp filter forbids changing it, so a new session or an empty environment hides nothing.
@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from core.terminals import kernel
+from core.terminals.confinement import disk_space
 from core.terminals.confinement.seccomp import proc_fields
 from core.terminals.confinement.supervisor import ptrace_scope
 from core.terminals.confinement.syscall_filter import MARKER_LIMIT
@@ -24,6 +25,10 @@ from core.terminals.machine import TAG_VARIABLE
 from core.terminals.sandbox import Sandbox
 
 CHECK_SECONDS = 0.25
+# The disk is checked more often as it fills, so that a command that writes at this speed is still noticed in time.
+FASTEST_BYTES_PER_SECOND = 4e9
+MIN_DISK_CHECK_SECONDS = 0.02
+DISK_TOLERANCE_BYTES = 4 * 2**20  # by which a nearly full disk may fill further before a command is killed
 MAX_KILL_ROUNDS = 50
 OPEN_FILES = 1024  # the usual soft limit. The gateway's own is higher, which breaks programs that use `select`.
 
@@ -35,6 +40,7 @@ class _Tree:
     sandbox: Sandbox
     on_refusal: Callable[[str], object] | None
     killed: bool = False
+    first_shortfall: float = 0  # its disk's spare bytes, when they were first found to be negative
 
 
 class ProcessTrees:
@@ -45,6 +51,7 @@ class ProcessTrees:
         self._markers = itertools.count(self.marker_prefix * 10**9)
         self._trees: dict[int, _Tree] = {}
         self._timer: asyncio.TimerHandle | None = None
+        self._disk_timer: asyncio.TimerHandle | None = None
         self._adopts_orphans = False
 
     def add(self, pid: int, tag: str, sandbox: Sandbox, on_refusal: Callable[[str], object] | None) -> None:
@@ -60,6 +67,9 @@ class ProcessTrees:
             Path(f"/proc/{pid}/oom_score_adj").write_text("1000")  # when memory runs out, commands are killed first
         self._trees[marker] = _Tree(pid, tag, sandbox, on_refusal)
         self._timer = self._timer or asyncio.get_running_loop().call_later(CHECK_SECONDS, self._check)
+        self._disk_timer = self._disk_timer or asyncio.get_running_loop().call_later(
+            MIN_DISK_CHECK_SECONDS, self._check_disks
+        )
 
     def kill(self, tags: Sequence[str]) -> None:
         """Kill every process whose tag starts with one of these. It needs no new process or thread."""
@@ -69,9 +79,9 @@ class ProcessTrees:
 
     def close(self) -> None:
         self._kill_marked(list(self._trees))
-        if self._timer:
-            self._timer.cancel()
-            self._timer = None
+        for timer in filter(None, (self._timer, self._disk_timer)):
+            timer.cancel()
+        self._timer = self._disk_timer = None
 
     def _kill_marked(self, markers: list[int]) -> None:
         for marker in markers:
@@ -94,6 +104,31 @@ class ProcessTrees:
                     self._kill_marked([marker])
         if not self._trees:
             self.close()
+
+    def _check_disks(self) -> None:
+        """While a nearly full disk keeps filling, kill the commands that write to it, the largest writer first."""
+        spare = {
+            marker: disk_space.spare_bytes(tree.sandbox) for marker, tree in self._trees.items() if not tree.killed
+        }
+        seconds = min([CHECK_SECONDS, *(size / FASTEST_BYTES_PER_SECOND for size in spare.values())])
+        self._disk_timer = asyncio.get_running_loop().call_later(
+            max(seconds, MIN_DISK_CHECK_SECONDS), self._check_disks
+        )
+        for marker, size in spare.items():
+            self._trees[marker].first_shortfall = (self._trees[marker].first_shortfall or size) if size < 0 else 0
+        short = {marker: self._trees[marker] for marker, size in spare.items() if size < 0}
+        if any(spare[marker] < tree.first_shortfall - DISK_TOLERANCE_BYTES for marker, tree in short.items()):
+            with contextlib.suppress(OSError):
+                self._kill_largest_writer(short)
+
+    def _kill_largest_writer(self, trees: dict[int, _Tree]) -> None:
+        found = _by_marker()
+        largest = max(trees, key=lambda marker: _total(_read_all(found[marker], "io"), "write_bytes", "wchar"))
+        if found[largest] and (report := trees[largest].on_refusal):
+            report(f"The command was killed for filling the disk. {disk_space.ADVICE}")
+        self._kill_marked([largest])
+        for tree in trees.values():
+            tree.first_shortfall = 0
 
     def _reap_orphans(self) -> None:
         """Collect the adopted processes that have ended, and leave the gateway's own children to those who wait."""

@@ -6,6 +6,7 @@ import errno
 import fcntl
 import functools
 import os
+import re
 import select
 import struct
 from collections.abc import Iterator
@@ -18,9 +19,11 @@ from core.terminals.kernel import check_errno, libc
 MAX_PATH_BYTES = 4096
 
 _SET_MODE_FILTER, _SPEC_ALLOW, _NEW_LISTENER, _WAIT_KILLABLE = 1, 1 << 2, 1 << 3, 1 << 5
-_RECEIVE, _SEND, _ADD_FD = 0xC0502100, 0xC0182101, 0x40182103
-_CONTINUE, _SET_FD, _ADD_AND_SEND = 1, 1, 2
+_RECEIVE, _SEND, _ADD_FD, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
+_CONTINUE, _SET_FD, _ADD_AND_SEND, _SYNC_WAKE_UP = 1, 1, 2, 1
 _NOTIFICATION = struct.Struct("QIIiIQ6Q")
+# The ways to name one's own folder in /proc, which would lead the supervisor to its own.
+_OWN_PROC_FOLDER = re.compile(r"/proc/(self|thread-self)(?=/|$)|/proc(?=/(mounts$|net/))|/dev(?=/fd/)")
 
 
 def install(program: bytes, *, with_listener: bool) -> int:
@@ -44,6 +47,10 @@ class Call:
     thread: int
     name: str
     arguments: tuple[int, ...]
+
+    @property
+    def process(self) -> int:
+        return int(proc_fields(f"/proc/{self.thread}/status")["Tgid"])
 
     def integer(self, index: int) -> int:
         """Return an argument whose C type is `int`."""
@@ -69,8 +76,22 @@ class Call:
     def descriptor_info(self, fd: int) -> dict[str, str]:
         return proc_fields(f"/proc/{self.thread}/fdinfo/{fd}")
 
-    def succeed(self) -> None:
-        self._respond(0, 0)
+    @contextlib.contextmanager
+    def find(self, path: str, folder: int = AT_FDCWD, *, follow: bool = True) -> Iterator[int]:
+        """Yield an `O_PATH` descriptor of what a path names for the process. An empty one names `folder` itself."""
+        if not path.startswith("/"):
+            path, follow = self.descriptor_path(folder) + (path and f"/{path}"), follow or not path
+        elif own := _OWN_PROC_FOLDER.match(path):
+            thread = f"/task/{self.thread}" if own[1] == "thread-self" else ""
+            path = f"/proc/{self.process}{thread}{path[own.end() :]}"
+        fd = os.open(path, os.O_PATH | (0 if follow else os.O_NOFOLLOW))
+        try:
+            yield fd
+        finally:
+            os.close(fd)
+
+    def succeed(self, result: int = 0) -> None:
+        self._respond(0, 0, result)
 
     def fail(self, error: int) -> None:
         self._respond(-error, 0)
@@ -79,24 +100,28 @@ class Call:
         """Let the kernel carry out the call. Use it only where the call is safe whatever its arguments become."""
         self._respond(0, _CONTINUE)
 
-    def return_descriptor(self, fd: int, flags: int) -> None:
-        """Give the process a copy of `fd` as the call's result. Of `flags`, only `O_CLOEXEC` is used."""
-        self._add_descriptor(_ADD_AND_SEND, fd, 0, flags)
+    def return_descriptor(self, fd: int, flags: int) -> int:
+        """Give the process a copy of `fd` as the call's result, and return its number. Only `O_CLOEXEC` is used."""
+        return self._add_descriptor(_ADD_AND_SEND, fd, 0, flags)
 
     def replace_descriptor(self, theirs: int, fd: int, flags: int) -> None:
         """Put a copy of `fd` in place of one of the process's descriptors. The call still needs an answer."""
         self._add_descriptor(_SET_FD, fd, theirs, flags)
 
-    def _add_descriptor(self, mode: int, fd: int, theirs: int, flags: int) -> None:
-        fcntl.ioctl(self.listener, _ADD_FD, struct.pack("QIIII", self.id, mode, fd, theirs, flags & os.O_CLOEXEC))
+    def _add_descriptor(self, mode: int, fd: int, theirs: int, flags: int) -> int:
+        request = bytearray(struct.pack("QIIII", self.id, mode, fd, theirs, flags & os.O_CLOEXEC))
+        added: int = fcntl.ioctl(self.listener, _ADD_FD, request)
+        return added
 
-    def _respond(self, error: int, flags: int) -> None:
+    def _respond(self, error: int, flags: int, result: int = 0) -> None:
         with contextlib.suppress(FileNotFoundError):  # the thread was killed meanwhile
-            fcntl.ioctl(self.listener, _SEND, struct.pack("QqiI", self.id, 0, error, flags))
+            fcntl.ioctl(self.listener, _SEND, struct.pack("QqiI", self.id, result, error, flags))
 
 
 def receive(listener: int) -> Iterator[Call]:
     """Yield each call that the filter passes on, until the last process under the filter has ended."""
+    with contextlib.suppress(OSError):  # since Linux 6.6, the two threads can take turns on one processor
+        fcntl.ioctl(listener, _SET_FLAGS, _SYNC_WAKE_UP)
     poller = select.poll()
     poller.register(listener, select.POLLIN)
     while not (events := poller.poll()[0][1]) & select.POLLHUP:

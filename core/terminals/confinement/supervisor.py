@@ -18,11 +18,12 @@ from concurrent.futures import Future
 from pathlib import Path
 
 from core.terminals import kernel, landlock
-from core.terminals.confinement import mounts, seccomp, syscall_filter
+from core.terminals.confinement import mounts, proc_files, seccomp, syscall_filter
 from core.terminals.confinement.devices import Devices
 from core.terminals.confinement.metadata import change_metadata
 from core.terminals.confinement.seccomp import Call
 from core.terminals.confinement.sockets import Sockets, loopback_socket
+from core.terminals.confinement.watches import Watches
 from core.terminals.machine import ProcessSpec
 from core.terminals.rulesets import build_ruleset
 from core.terminals.sandbox import Sandbox
@@ -60,7 +61,7 @@ class Supervisor:
         hand_over = self._hand_over if spec.on_connection else None
         self._sockets = Sockets(sandbox, hand_over, self._report_refusal, self._is_own_server)
         self.audience, self.servers = sandbox.audience, self._sockets.servers
-        self._devices = Devices()
+        self._devices, self._watches = Devices(), Watches(sandbox.paths)
         self._started = Future[tuple[Child, int]]()
 
     def start(self, spawn: Callable[[], Child]) -> tuple[Child, int]:
@@ -74,8 +75,13 @@ class Supervisor:
             if can_mount:
                 mounts.isolate_this_thread(self._sandbox.paths.private_tmp)
             kernel.drop_privileges()  # what this thread does for the command, it does with the command's rights
-            with build_ruleset(self._sandbox, supervised=supervised) as ruleset:
-                threading.Thread(target=self._confine_and_spawn, args=(ruleset, supervised, confined, spawn)).start()
+            sandbox, serves_proc = self._sandbox, supervised and not proc_files.hides_processes()
+            program = syscall_filter.build(
+                landlock.version(), supervised=supervised, open_network=sandbox.open_network, serves_proc=serves_proc
+            )
+            with build_ruleset(sandbox, supervised=supervised, serves_proc=serves_proc) as ruleset:
+                arguments = (ruleset, program, supervised, confined, spawn)
+                threading.Thread(target=self._confine_and_spawn, args=arguments).start()
                 listener = confined.result()
         except Exception as error:  # raised by `start`
             self._started.set_exception(error)
@@ -84,12 +90,15 @@ class Supervisor:
             self._serve(listener)
 
     def _confine_and_spawn(
-        self, ruleset: landlock.Ruleset, supervised: bool, confined: Future[int], spawn: Callable[[], Child]
+        self,
+        ruleset: landlock.Ruleset,
+        program: bytes,
+        supervised: bool,
+        confined: Future[int],
+        spawn: Callable[[], Child],
     ) -> None:
         try:
             ruleset.confine_this_thread()
-            open_network = self._sandbox.open_network
-            program = syscall_filter.build(landlock.version(), supervised=supervised, open_network=open_network)
             confined.set_result(seccomp.install(program, with_listener=supervised))
             self._started.set_result((spawn(), threading.get_native_id()))
         except Exception as error:  # raised by `start`
@@ -106,6 +115,9 @@ class Supervisor:
             "unlink": self._devices.unlink,
             "unlinkat": self._devices.unlink,
             "ioctl": self._devices.open_peer,
+            "inotify_init": self._watches.create,
+            "inotify_init1": self._watches.create,
+            "inotify_add_watch": self._watches.add,
         }
         metadata = functools.partial(change_metadata, policy=self._sandbox.paths, on_refusal=self._report_refusal)
         handlers |= dict.fromkeys(syscall_filter.METADATA_CALLS, metadata)
@@ -123,6 +135,7 @@ class Supervisor:
             self._running.discard(self)
             self._sockets.close()
             self._devices.close()
+            self._watches.close()
 
     def _is_own_server(self, inode: int) -> bool:
         peers = [other for other in self._running.copy() if self.audience and other.audience == self.audience]

@@ -22,6 +22,8 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "chmod": (90, None),
     "chown": (92, None),
     "connect": (42, 203),
+    "fallocate": (285, 47),
+    "fanotify_init": (300, 262),
     "fchmod": (91, 52),
     "fchmodat": (268, 53),
     "fchmodat2": (452, 452),
@@ -30,6 +32,9 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "fremovexattr": (199, 16),
     "fsetxattr": (190, 7),
     "futimesat": (261, None),
+    "inotify_add_watch": (254, 27),
+    "inotify_init": (253, None),
+    "inotify_init1": (294, 26),
     "io_uring_setup": (425, 425),
     "ioctl": (16, 29),
     "keyctl": (250, 219),
@@ -78,7 +83,9 @@ METADATA_CALLS = (
     *("chmod", "fchmod", "fchmodat", "fchmodat2", "chown", "fchown", "fchownat", "lchown", "utimensat"),
     *("setxattr", "fsetxattr", "lsetxattr", "removexattr", "fremovexattr", "lremovexattr"),
 )
+_WATCH_CALLS = ("inotify_init", "inotify_init1", "inotify_add_watch")
 _MISSING_CALLS = (
+    "fanotify_init",  # it names the files that are used in any folder
     "io_uring_setup",  # its operations do not pass through this filter
     *("add_key", "keyctl", "request_key"),  # the user's keyrings
     # These reach the memory and messages of the user's other programs by number, with no path for Landlock to check.
@@ -87,6 +94,8 @@ _MISSING_CALLS = (
     *("utime", "utimes", "futimesat"),  # C libraries implement these with `utimensat`
 )
 _FILE_ATTRIBUTE_IOCTLS = (0x40086602, 0x401C5820, 0x40806685)  # as for `chattr`, and enabling fs-verity
+_RESERVE_SPACE_IOCTLS = (0x40305828, 0x4030582A, 0x40305839)  # older forms of `fallocate`
+_FALLOC_FL_PUNCH_HOLE = 2
 _PR_SET_DUMPABLE, _NETLINK_ROUTE, _MSG_FASTOPEN, _SOCKET_TYPE_MASK = 4, 0, 0x20000000, 0xF
 
 Code = list[bytes]  # classic BPF instructions
@@ -102,20 +111,24 @@ def call_numbers() -> dict[str, int]:
 
 
 @functools.cache
-def build(landlock_version: int, *, supervised: bool, open_network: bool) -> bytes:
+def build(landlock_version: int, *, supervised: bool, open_network: bool, serves_proc: bool) -> bytes:
     """Return the filter. It sees only a call's registers, so calls that it cannot judge go to the supervisor."""
     rules = {name: _fail(errno.ENOSYS) for name in _MISSING_CALLS}
     rules |= _process_rules() | _network_rules(landlock_version, supervised, open_network)
-    rules["ioctl"] = _argument(1) + _if_in((*_FILE_ATTRIBUTE_IOCTLS, termios.TIOCSTI), _REFUSE)
+    rules["ioctl"] = _argument(1) + _if_in((*_FILE_ATTRIBUTE_IOCTLS, *_RESERVE_SPACE_IOCTLS, termios.TIOCSTI), _REFUSE)
+    # It could fill the disk at once, between two checks. Programs write the blocks where a disk does not support it.
+    rules["fallocate"] = _argument(1) + _if(_FALLOC_FL_PUNCH_HOLE, _ALLOW, _IF_ANY_BIT) + _fail(errno.EOPNOTSUPP)
     if landlock_version < landlock.TRUNCATE_VERSION:
         rules["truncate"] = _REFUSE
     if supervised:
-        rules |= dict.fromkeys((*METADATA_CALLS, "connect", "bind", "listen", "unlink"), _NOTIFY)
+        rules |= dict.fromkeys((*METADATA_CALLS, *_WATCH_CALLS, "connect", "bind", "listen", "unlink"), _NOTIFY)
         rules["unlinkat"] = _argument(0) + _if(AT_FDCWD & 0xFFFFFFFF, _NOTIFY)  # like `unlink`, may name shared memory
         rules["ioctl"] += _if(TIOCGPTPEER, _NOTIFY)
         # Programs open pseudo-terminals and shared memory with these flags. Other files are spared the delay.
         may_be_device = _if(os.O_RDWR, _if(os.O_NOCTTY | os.O_EXCL | os.O_NOFOLLOW, _NOTIFY, _IF_ANY_BIT), _IF_ANY_BIT)
-        rules |= {"open": _argument(1) + may_be_device, "openat": _argument(2) + may_be_device}
+        reads_a_file = _if(os.O_ACCMODE | os.O_DIRECTORY | os.O_PATH, _ALLOW, _IF_ANY_BIT) + _NOTIFY
+        opening = may_be_device + (reads_a_file if serves_proc else [])
+        rules |= {"open": _argument(1) + opening, "openat": _argument(2) + opening}
     code = [_step(_LOAD, _ARCHITECTURE_OFFSET), *_unless(_ARCHITECTURES[os.uname().machine], _REFUSE)]
     code += [_step(_LOAD, _NUMBER_OFFSET), *_if(_FIRST_UNKNOWN_CALL, _fail(errno.ENOSYS), _IF_AT_LEAST)]
     for name, number in call_numbers().items():
