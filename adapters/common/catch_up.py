@@ -17,6 +17,7 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 SAVE_DELAY_SECONDS = 1  # lets a message that is delivered out of order arrive before the cursor passes it
+MAX_EDITED_AGE_SECONDS = 86_400  # how far before a cursor to look for messages that were edited after it
 _CURSOR_KEY_PREFIX = "read:"
 
 

@@ -1,4 +1,4 @@
-"""Finds the messages that the bot missed while offline. Discord queues none, so they are read from history."""
+"""Finds the messages and edits that the bot missed while offline, by reading history. Discord queues none."""
 
 import contextlib
 import logging
@@ -10,7 +10,7 @@ from typing import Any
 
 import discord
 
-from adapters.common.catch_up import ReadCursors
+from adapters.common.catch_up import MAX_EDITED_AGE_SECONDS, ReadCursors
 from adapters.common.receiving import retry_receive
 from adapters.discord import parsing
 from adapters.discord.client import DiscordClient
@@ -31,11 +31,20 @@ _PRIVATE_CHAT_KEY_PREFIX = "direct:"  # stores each user's private channel, sinc
 
 @dataclass(frozen=True)
 class _Gap:
-    """The unread messages of one channel: all those with an id above `after`."""
+    """What is unread in one channel: the messages with an id above `after`, and the edits made since its time."""
 
     server: int
     channel: discord.abc.Messageable
     after: int
+
+
+@dataclass(frozen=True)
+class Missed:
+    """A message that was sent or edited while the bot was offline."""
+
+    message: discord.Message
+    author: Author | None  # if it had to be fetched
+    is_edit: bool
 
 
 class Backlog:
@@ -63,12 +72,16 @@ class Backlog:
             cursors.hold(DM_SERVER_ID, self._private_chats_since)
 
     def add_server(self, guild: discord.Guild) -> None:
-        """Add the server's readable channels that have messages newer than its cursor."""
-        since = self._cursors.position(guild.id) or 0
+        """Add the server's readable channels that have new messages, or recent ones that may have been edited."""
+        if (position := self._cursors.position(guild.id)) is None:
+            return
+        cursor_time = discord.utils.snowflake_time(position)
+        since = discord.utils.time_snowflake(cursor_time - timedelta(seconds=MAX_EDITED_AGE_SECONDS))
         channels: list[Any] = [*guild.text_channels, *guild.voice_channels, *guild.stage_channels]
         channels += (thread for thread in guild.threads if thread.parent)
-        with_new_messages = (channel for channel in channels if (channel.last_message_id or 0) > since)
-        self._add_gaps(guild.id, filter(_is_readable, with_new_messages))
+        recent = [channel for channel in channels if (channel.last_message_id or 0) > since]
+        recent.sort(key=lambda channel: channel.last_message_id <= position)  # new messages go before edits
+        self._add_gaps(guild.id, filter(_is_readable, recent))
 
     async def find_archived_threads(self, guild: discord.Guild) -> None:
         """Add archived threads with new messages.
@@ -113,14 +126,15 @@ class Backlog:
         """Return the ids of the server's channels that are still unread."""
         return [channel for channel, gap in self._gaps.items() if gap.server == server]
 
-    async def read_missed(self, channel: int) -> AsyncIterator[tuple[discord.Message, Author | None]]:
-        """Yield the channel's missed messages, oldest first, each with its author if that had to be fetched."""
+    async def read_missed(self, channel: int) -> AsyncIterator[Missed]:
+        """Yield the channel's missed messages and edits, oldest message first."""
         if (gap := self._gaps.get(channel)) is None:
             return
         authors: dict[int, Author] = {}
         try:
             async for message in _read_history(gap):
-                yield message, await retry_receive(partial(self._fetch_author_with_roles, message, authors))
+                author = await retry_receive(partial(self._fetch_author_with_roles, message, authors))
+                yield Missed(message, author, is_edit=message.id <= gap.after)
         except Exception as error:
             log.warning("Cannot read missed messages in Discord channel %s: %s", channel, error)
         del self._gaps[channel]
@@ -155,22 +169,33 @@ async def _list_threads_archived_since(
     async for thread in parent.archived_threads(limit=None):  # the latest first
         if thread.archive_timestamp < discord.utils.snowflake_time(since):
             break
-        if (thread.last_message_id or 0) > since:
-            threads.append(thread)
-    return threads
+        threads.append(thread)
+    if isinstance(parent, discord.TextChannel):  # these are not listed in the order in which they were archived
+        threads += [thread async for thread in parent.archived_threads(private=True, joined=True, limit=None)]
+    return [thread for thread in threads if (thread.last_message_id or 0) > since]
 
 
 async def _read_history(gap: _Gap) -> AsyncIterator[discord.Message]:
-    """Yield the gap's messages a page at a time, so that a failed call is retried from where it stopped."""
+    """Yield the edited ones among a page of messages from before the gap, and then the gap's own messages."""
 
-    async def page_after(message_id: int) -> list[discord.Message]:
-        return [message async for message in gap.channel.history(limit=_PAGE_SIZE, after=discord.Object(message_id))]
+    async def read_page(**window: Any) -> list[discord.Message]:
+        """Return one page, oldest first. A failed call is retried alone, and not from the start of the gap."""
 
+        async def read() -> list[discord.Message]:
+            return [message async for message in gap.channel.history(limit=_PAGE_SIZE, **window)]
+
+        return sorted(await retry_receive(partial(retry_sdk_read, read)), key=lambda message: message.id)
+
+    page = await read_page()
+    has_more = len(page) == _PAGE_SIZE and page[0].id > gap.after
+    if has_more:  # the latest page does not reach back to the start of the gap
+        page = await read_page(before=discord.Object(gap.after + 1))
+    since = discord.utils.snowflake_time(gap.after)
+    for message in page:
+        if message.id > gap.after or (message.edited_at and message.edited_at >= since):
+            yield message
     after = gap.after
-    while True:
-        page = await retry_receive(partial(retry_sdk_read, partial(page_after, after)))
+    while has_more and (page := await read_page(after=discord.Object(after))):
         for message in page:
             yield message
-        if len(page) < _PAGE_SIZE:
-            return
-        after = page[-1].id
+        has_more, after = len(page) == _PAGE_SIZE, page[-1].id

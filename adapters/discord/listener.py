@@ -100,20 +100,20 @@ class DiscordListener:
                 await retry_receive(partial(self._forward, message))
 
     async def _receive_edit(self, message: discord.Message) -> None:
-        assert message.edited_at is not None
         async with self._channel_locks[message.channel.id]:
             await self._forward_missed(message.channel.id)
-            await retry_receive(partial(self._forward, message, edited_at=message.edited_at.timestamp()))
+            await retry_receive(partial(self._forward, message, is_edit=True))
 
     async def _forward_missed(self, channel: int) -> None:
-        async for message, author in self._backlog.read_missed(channel):
-            with self._cursors.processing(_server_id(message), message.id):
-                await retry_receive(partial(self._forward, message, author))
+        async for missed in self._backlog.read_missed(channel):
+            with self._cursors.processing(_server_id(missed.message), missed.message.id):
+                await retry_receive(partial(self._forward, missed.message, missed.author, is_edit=missed.is_edit))
 
-    async def _forward(self, message: discord.Message, author: Author | None = None, edited_at: float = 0) -> None:
+    async def _forward(self, message: discord.Message, author: Author | None = None, *, is_edit: bool = False) -> None:
         if not parsing.is_user_message(message, self._me.id):
             return
         event = parsing.parse_message(message, await self._get_channel(message), self._me.id, self._settings)
+        edited_at = message.edited_at.timestamp() if is_edit and message.edited_at else 0
         event = replace(event, sender=author or event.sender, edited_at=edited_at)
         if event.opens_thread:
             self._threads.add_pending(event)

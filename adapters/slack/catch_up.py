@@ -1,14 +1,14 @@
-"""Finds the messages that the bot missed while offline. Slack itself retries an event for only five minutes."""
+"""Finds the messages and edits that the bot missed while offline. Slack retries an event for only five minutes."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractContextManager
 from decimal import Decimal
 from functools import partial
 
-from adapters.common.catch_up import ReadCursors, retry_read
+from adapters.common.catch_up import MAX_EDITED_AGE_SECONDS, ReadCursors, retry_read
 from adapters.common.rate_limit import CallLimiter
 from adapters.slack.api import Json, SlackApi
 from core.platforms.adapter import AdapterHost, Rejected
@@ -19,20 +19,23 @@ log = logging.getLogger(__name__)
 
 DAY_SECONDS = 86_400
 MAX_THREAD_IDLE_DAYS = 14  # a thread that has been idle for longer is no longer checked
+MAX_QUIET_THREADS = 100  # threads with no new reply that are checked for edits
 _WORKSPACE_CURSOR = 0  # the key of the only read cursor, whose position is in microseconds
 _LAST_ACTIVE_KEY_PREFIX = "place:"  # stores when the bot last got a message in each chat and thread
+
+# Takes the chat, the message, and whether only an edit of it was missed.
+OnMessage = Callable[[str, Json, bool], Awaitable[object]]
 
 
 class CatchUp:
     """Reads missed messages from history. Each connection creates a new one."""
 
-    def __init__(
-        self, api: SlackApi, host: AdapterHost, tasks: Tasks, on_message: Callable[[str, Json], Awaitable[object]]
-    ) -> None:
+    def __init__(self, api: SlackApi, host: AdapterHost, tasks: Tasks, on_message: OnMessage) -> None:
         self._api, self._host, self._tasks, self._on_message = api, host, tasks, on_message
         self._last_active: dict[tuple[str, str], float] = {}  # by chat and thread
         self._since: Decimal | None = None  # None once nothing is left to find
         self._read_tasks: dict[str, asyncio.Task[None]] = {}  # by chat
+        self._quiet_threads: list[tuple[Decimal, str, str]] = []  # each one's latest reply, chat and ts
         # Slack allows 50 reads a minute. The rest are kept for checking whether a send arrived.
         self._read_limiter = CallLimiter(40)
 
@@ -69,6 +72,7 @@ class CatchUp:
                 await self._get_read_task(chat, since)
         await asyncio.gather(*self._read_tasks.values())
         self._since = None
+        await self._read_quiet_threads(since)
         self._cursors.release(_WORKSPACE_CURSOR, _cursor_position(since))
 
     async def wait_for_chat(self, chat: str, seconds: float) -> None:
@@ -94,20 +98,35 @@ class CatchUp:
         return self._read_tasks[chat]
 
     async def _read_chat(self, chat: str, since: Decimal) -> None:
-        # History omits replies, but a thread's root shows whether it has new ones. So read one more day back.
-        oldest = since - DAY_SECONDS
+        # History omits replies, but a thread's root shows whether it has new ones. So this reads back further.
+        oldest = since - MAX_EDITED_AGE_SECONDS
         messages = await self._list_all("conversations.history", "messages", channel=chat, oldest=str(oldest))
-        threads = {root["ts"] for root in messages if Decimal(root.get("latest_reply", 0)) > since}
+        latest_replies = {root["ts"]: Decimal(root["latest_reply"]) for root in messages if "latest_reply" in root}
+        threads = {ts for ts, latest in latest_replies.items() if latest > since}
+        self._quiet_threads += ((latest, chat, ts) for ts, latest in latest_replies.items() if latest <= since)
         # Older threads are read only if the bot is active in them.
         threads |= {ts for in_chat, ts in self._last_active if in_chat == chat and ts and Decimal(ts) <= oldest}
         for ts in threads:
-            messages += await self._list_all(
-                "conversations.replies", "messages", channel=chat, ts=ts, oldest=str(since)
-            )
-        missed = {Decimal(message["ts"]): message for message in messages if Decimal(message["ts"]) > since}
-        for _, message in sorted(missed.items()):
-            with self.processing(message):
-                await self._on_message(chat, message)
+            messages += await self._read_thread(chat, ts, since)
+        await self._forward_missed(chat, messages, since)
+
+    async def _read_quiet_threads(self, since: Decimal) -> None:
+        """Look for edits in the threads that have no new reply, the latest first. Few will have one, so go slowly."""
+        limiter = CallLimiter(4, 20)
+        for _, chat, ts in sorted(self._quiet_threads, reverse=True)[:MAX_QUIET_THREADS]:
+            async with limiter.acquire():
+                await self._forward_missed(chat, await self._read_thread(chat, ts, since), since)
+
+    async def _read_thread(self, chat: str, ts: str, since: Decimal) -> list[Json]:
+        oldest = str(since - MAX_EDITED_AGE_SECONDS)
+        return await self._list_all("conversations.replies", "messages", channel=chat, ts=ts, oldest=oldest)
+
+    async def _forward_missed(self, chat: str, messages: Iterable[Json], since: Decimal) -> None:
+        """Pass on those of the messages that were sent or edited after `since`, oldest first."""
+        for sent_at, message in sorted({Decimal(message["ts"]): message for message in messages}.items()):
+            if max(sent_at, Decimal(message.get("edited", {}).get("ts", 0))) > since:
+                with self.processing(message):
+                    await self._on_message(chat, message, sent_at <= since)
 
     async def _list_all(self, method: str, field: str, **arguments: object) -> list[Json]:
         async def read() -> list[Json]:

@@ -89,8 +89,8 @@ class SlackListener:
 
     async def _on_message(self, chat: str, message: Json) -> None:
         if self._parser.is_user_message(message):
-            parsing = retry_receive(partial(self._parser.parse_live_message, chat, message))
-            await self._accept_in_order(chat, parsing, self._accept)
+            parse = self._parser.parse_edit if "edited" in message else self._parser.parse_message
+            await self._accept_in_order(chat, retry_receive(partial(parse, chat, message)), self._accept)
 
     async def _on_command(self, body: Json) -> BoltResponse:
         receipt = await self._accept_in_order(body["channel_id"], self._parser.parse_command(body), self._accept)
@@ -101,10 +101,11 @@ class SlackListener:
         await self._accept_in_order(body["container"]["channel_id"], self._parser.parse_press(body), self._accept)
         return BoltResponse(status=200)
 
-    async def _on_missed_message(self, chat: str, message: Json) -> None:
+    async def _on_missed_message(self, chat: str, message: Json, is_edit: bool) -> None:
         if not self._parser.is_user_message(message):
             return
-        if event := await retry_receive(partial(self._parser.parse_message, chat, message)):
+        parse = self._parser.parse_edit if is_edit else self._parser.parse_message
+        if event := await retry_receive(partial(parse, chat, message)):
             await self._accept(event)
 
     async def _accept_in_order(

@@ -103,10 +103,9 @@ class EventParser:
             sent_at=float(ts),
         )
 
-    async def parse_live_message(self, chat: str, message: Json) -> IncomingMessage | None:
-        """Parse a message from the socket. One that has been edited is an edit there, though not in history."""
+    async def parse_edit(self, chat: str, message: Json) -> IncomingMessage | None:
         event = await self.parse_message(chat, message)
-        return replace(event, edited_at=float(message["edited"]["ts"])) if event and "edited" in message else event
+        return replace(event, edited_at=float(message["edited"]["ts"])) if event else None
 
     async def parse_command(self, body: Json) -> IncomingMessage:
         context = ReplyContext(body["user_id"], body["team_id"], body["response_url"])

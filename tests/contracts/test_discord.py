@@ -275,12 +275,13 @@ async def test_catching_up_covers_threads_private_chats_and_roles_and_precedes_n
     assert [text for text in by_text if text.isdigit()] == [str(number) for number in range(251)]
     assert (by_text["in a thread"].to.thread, by_text["in a thread"].sender.groups) == (thread, (role,))
     assert by_text["in private"].to.direct and by_text["for the first time"].to.direct
-    assert (rig.api.calls.count("history"), rig.api.calls.count("member")) == (7, 2)
+    assert (rig.api.calls.count("history"), rig.api.calls.count("member")) == (9, 2)
 
 
-async def test_catching_up_finds_a_thread_that_was_archived_meanwhile(rig, monkeypatch):
+@pytest.mark.parametrize("is_private", [False, True])
+async def test_catching_up_finds_a_thread_that_was_archived_meanwhile(rig, monkeypatch, is_private):
     monkeypatch.setattr(backlog, "_MIN_ARCHIVE_DELAY", timedelta(0))
-    thread = rig.platform.add_thread(rig.chat)
+    thread = rig.platform.add_private_thread(rig.chat, rig.ana) if is_private else rig.platform.add_thread(rig.chat)
     await rig.stop()
     await rig.platform.say(rig.chat, thread, rig.ana, "last Friday")
     rig.platform.archive(thread)

@@ -69,6 +69,7 @@ class Api:
             ("GET", "/channels/{channel}", "channel", lambda call: self._discord.channel_json(call.channel)),
             ("GET", "/channels/{channel}/messages", "history", self._history),
             ("GET", "/channels/{channel}/threads/archived/public", "archives", self._archives),
+            ("GET", "/channels/{channel}/users/@me/threads/archived/private", "archives", self._private_archives),
             ("POST", "/channels/{channel}/messages", "send", self._send),
             (
                 "POST",
@@ -234,6 +235,11 @@ class Api:
             (each for each in threads if not each.members), key=lambda thread: thread.archived, reverse=True
         )
         return {"threads": list(map(self._discord.channel_json, latest_first)), "members": [], "has_more": False}
+
+    def _private_archives(self, call):
+        threads = [each for each in self._discord.channels.values() if each.parent == call.channel.id and each.archived]
+        joined = [self._discord.channel_json(each) for each in reversed(threads) if each.members]
+        return {"threads": joined, "members": [], "has_more": False}
 
     def _fetch(self, call):
         message = self._message(call)
