@@ -57,14 +57,18 @@ def submit_message(services: Services, tx: Tx, inbox_event: InboxEvent, prompt: 
         services.get(Outbox).put(tx, inbox_event.to, Post(notice))
 
 
-def start(services: Services, tx: Tx, inbox_event: InboxEvent, prompt: User, **details: Any) -> None:
-    """Queue a turn for a command, or hold it until the caller has room. `details` are fields of `RunSpec`."""
+def start(services: Services, tx: Tx, inbox_event: InboxEvent, prompt: User, **details: Any) -> int | None:
+    """Queue a turn for a command and return its id, or hold it until the caller has room and return None.
+
+    `details` are fields of `RunSpec`.
+    """
     spec = make_spec(services, inbox_event, prompt, **details)
     is_behind_others = not spec.joins and inbox_holds.has_held_turn(tx, inbox_event)
     if is_behind_others or not _fits(services, tx, inbox_event.session(tx), spec):
+        _reset_session_if_due(services, tx, inbox_event)  # now, so that the command knows its turn's session
         _hold(services, tx, inbox_event, spec)
-    else:
-        enqueue(services, tx, inbox_event, spec)
+        return None
+    return enqueue(services, tx, inbox_event, spec)
 
 
 def make_spec(

@@ -8,7 +8,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from core.base.errors import UserError
 from core.base.text import Phrase, Text
 from core.chat import turns
 from core.chat.source import ChatSource
@@ -36,25 +35,28 @@ class Goal:
     turns: int
     met: bool
     run: int | None  # the open run that works on it; None while the goal is paused or met
+    is_held: bool  # its run is not queued yet, because its owner has too many queued turns
 
 
 def get(tx: Tx, session: str) -> Goal | None:
-    live = "(SELECT id FROM runs WHERE id = run AND state != 'ended')"
-    row = tx.one(f"SELECT owner, text, turns, met, {live} FROM goals WHERE session = ?", session)
+    query = """
+        SELECT owner, text, turns, met, runs.id, inbox.hold IS 'turn' FROM goals
+        LEFT JOIN inbox ON inbox.id = goals.event
+        LEFT JOIN runs ON runs.id = coalesce(goals.run, inbox.run) AND runs.state != 'ended'
+        WHERE goals.session = ?
+    """
+    row = tx.one(query, session)
     return Goal(*row) if row else None
 
 
 def start(services: Services, tx: Tx, inbox_event: InboxEvent, text: str, prompt: User) -> None:
-    """Set the session's goal and queue the run that works on it."""
+    """Set the session's goal and start the run that works on it."""
     settings = services.profile.settings
     steps = settings.agent.max_turns * settings.goals.max_turns
-    if not turns.has_room(services, tx, inbox_event.caller.id):
-        limit = settings.message_limits.queued
-        raise UserError("Message not accepted: you already have {count} queued. Send it again later.", count=limit)
-    spec = turns.make_spec(services, inbox_event, prompt, SourceKind.GOAL, max_steps=steps, attended=False)
-    run = turns.enqueue(services, tx, inbox_event, spec)
-    row = (inbox_event.session(tx), inbox_event.caller.id, services.secrets.mask(text), run)
-    tx.run("REPLACE INTO goals (session, owner, text, run) VALUES (?, ?, ?, ?)", *row)
+    run = turns.start(services, tx, inbox_event, prompt, source=SourceKind.GOAL, max_steps=steps, attended=False)
+    held_event = None if run else inbox_event.id
+    row = (inbox_event.session(tx), inbox_event.caller.id, services.secrets.mask(text), run, held_event)
+    tx.run("REPLACE INTO goals (session, owner, text, run, event) VALUES (?, ?, ?, ?, ?)", *row)
 
 
 def clear(tx: Tx, session: str) -> None:
@@ -62,7 +64,7 @@ def clear(tx: Tx, session: str) -> None:
 
 
 def pause(tx: Tx, session: str) -> None:
-    tx.run("UPDATE goals SET run = NULL WHERE session = ?", session)
+    tx.run("UPDATE goals SET run = NULL, event = NULL WHERE session = ?", session)
 
 
 class GoalSource(Source):
@@ -100,11 +102,13 @@ async def _review(execution: Execution, report: str) -> str | None:
         )
 
     def record_turn(tx: Tx) -> bool:
-        query = "UPDATE goals SET turns = turns + 1, met = ? WHERE session = ? AND run = ?"
-        is_current = bool(tx.run(query, missing is None, session, execution.run.id).rowcount)
-        if is_current and notice:
+        if (current := get(tx, session)) is None or current.run != execution.run.id:
+            return False
+        query = "UPDATE goals SET turns = turns + 1, met = ?, run = ? WHERE session = ?"
+        tx.run(query, missing is None, current.run, session)
+        if notice:
             pause(tx, session)
             source_of(execution.services, execution.run).notify(tx, execution.run, Post(notice))
-        return is_current and not notice
+        return not notice
 
     return f"[The goal is not met yet, so go on. Missing: {missing}]" if await execution.write(record_turn) else None

@@ -121,6 +121,26 @@ async def test_commands_past_the_queue_limit_wait_for_their_own_turns_and_stop_d
     assert notes_in(world.model.requests[-1]) == [0, 1, 2, 5]
 
 
+@telegram
+@pytest.mark.parametrize("is_paused", [False, True])
+async def test_a_goal_past_the_queue_limit_waits_for_its_turn(world, is_paused):
+    world.configure(message_limits={"queued": 1})
+    ana = world.admin()
+    gate = await start_long_turn(world, ana)
+    await ana.asks("/queue note 0.")
+    await ana.says("/goal note 1.")
+    await wait_for_rows(world, "hold = 'turn'", 1)
+    assert "Working" in (await ana.asks("/goal resume")).text
+    if is_paused:
+        await ana.asks("/goal pause")
+    world.model.will(say("DONE"), when="Goal: note 1.")
+    gate.open()
+    await wait_for_rows(world, "state != 'done'", 0)
+    await world.settled()
+    assert notes_in(world.model.requests[2]) == [0, 1]
+    assert ("Paused" if is_paused else "has been met") in (await ana.asks("/goal")).text
+
+
 async def test_an_edit_replaces_a_message_that_waits_and_not_one_that_was_read(world):
     world.configure(message_limits={"queued": 1}, display={"busy_input_mode": "queue"})
     ana = world.admin()
@@ -150,6 +170,42 @@ async def test_an_edit_that_adds_the_mention_starts_one_turn(world):
     await ana.asks("/whoami")
     await world.settled()
     assert len(world.model.requests) == 1 and world.model.requests[0].last.endswith("what is the time")
+
+
+@pytest.mark.parametrize("in_thread", [False, True])
+@pytest.mark.platforms("discord", "slack")
+async def test_an_edit_that_adds_the_mention_while_the_gateway_is_down_starts_one_turn(world, in_thread):
+    room = world.group()
+    await room.admin("ana").asks("/whoami")
+    ana = (room.new_thread() if in_thread else room).admin("ana")
+    question, remark = await ana.says("what is the time"), await ana.says("a remrak")
+    await world.admin().asks("/whoami")
+    await room.admin("ana").asks("/whoami")
+    await world.stop()
+    await ana.edits(question, "@talaria what is the time")
+    await ana.edits(remark, "a remark")
+    await world.start()
+    await ana.sees("OK.")
+    await world.restart()
+    await ana.asks("@talaria /whoami")
+    await world.settled()
+    assert len(world.model.requests) == 1 and world.model.requests[0].last.endswith("what is the time")
+
+
+async def test_an_edit_while_the_gateway_is_down_replaces_a_message_that_waits(world):
+    world.configure(display={"busy_input_mode": "queue"})
+    ana = world.admin()
+    await start_long_turn(world, ana)
+    queued = await ana.says("note 1.")
+    await ana.sees("Queued")
+    await world.crash()
+    await ana.edits(queued, "note 10.")
+    world.model.will(say(gate := Gate(), "First answer."))
+    await world.start()
+    await until(lambda: world.rows("SELECT 1 FROM runs WHERE work LIKE '%note 10.%'"))
+    gate.open()
+    await world.settled()
+    assert notes_in(world.model.requests[-1]) == [10]
 
 
 @telegram

@@ -26,7 +26,7 @@ async def _status(ctx: CommandContext) -> Reply:
     state, text = "paused", Phrase("Paused. Continue with {command}.", command="/goal resume")
     if found.met:
         state, text = "met", Phrase("The goal has been met.")
-    elif found.run:
+    elif found.run or found.is_held:
         state, text = "active", Phrase("Working, on turn {turn} of {limit}.", turn=found.turns + 1, limit=max_turns)
     data = {"goal": found.text, "state": state, "turns": found.turns}
     return Reply(lines(Phrase("Goal: {text}", text=found.text), text), data)
@@ -43,7 +43,7 @@ async def _pause(ctx: CommandContext) -> Reply:
 
 async def _resume(ctx: CommandContext) -> Reply:
     found = await ctx.services.db.read(lambda tx: _require_goal(ctx, tx))
-    if found.met or found.run:
+    if found.met or found.run or found.is_held:
         return await _status(ctx)
     if found.owner != ctx.caller.id:  # another person's prompt must not run with this caller's role
         raise UserError("That goal is someone else's. Set it again to make it yours.")
