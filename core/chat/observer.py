@@ -13,6 +13,7 @@ from core.base.secrets import Secrets
 from core.base.text import Formatted, Markdown, Phrase, Style, Text, italic
 from core.chat import progress
 from core.chat.progress import CallStatus
+from core.delivery import markdown
 from core.delivery.outbox import Outbox
 from core.delivery.sender import Sender
 from core.models.messages import Assistant, ToolCall, ToolResult
@@ -139,7 +140,8 @@ class ChatObserver(RunObserver):
         text_parts, reasoning_parts = self._text_parts, self._reasoning_parts
 
         def render() -> Post:
-            so_far = Markdown(silence.without_marker("".join(text_parts)), unfinished=True)
+            source = silence.without_marker("".join(text_parts))
+            so_far = Markdown(source if self._is_append_only else markdown.beginning(source), unfinished=True)
             return Post(with_reasoning(so_far, "".join(reasoning_parts), self.display, self._services.secrets))
 
         slot = run_slot(self.run, self._execution.step)

@@ -42,13 +42,12 @@ class Layout:
         if self.form is Form.FILE:
             notice = self._notice(Phrase("This message could not be shown as text, so it was sent as a file."))
             return self._text_as_file() | group.text_parts([notice], message.keys) | files
-        body = message.parse()
-        body = _resolve_mentions(body, group) if self.form is Form.STYLED else body.without_styles()
         takes_files = isinstance(group.adapter, UploadsFiles) and not group.adapter.limits.append_only
         if not (self.may_shorten and takes_files):
-            return group.text_parts(group.split(body), message.keys) | files
-        bodies, is_whole = group.split_beginning(body, MAX_TEXT_PARTS)
-        if is_whole:
+            return group.text_parts(group.split(self._in_form(message.parse(), group)), message.keys) | files
+        body, is_whole = message.parse_beginning()
+        bodies = group.split(self._in_form(body, group), MAX_TEXT_PARTS + 1 if is_whole else MAX_TEXT_PARTS - 1)
+        if is_whole and len(bodies) <= MAX_TEXT_PARTS:
             return group.text_parts(bodies, message.keys) | files
         notice = self._notice(Phrase("That is only the beginning. The whole text is in the file that follows."))
         return group.text_parts([*bodies[: MAX_TEXT_PARTS - 1], notice], message.keys) | self._text_as_file() | files
@@ -56,6 +55,9 @@ class Layout:
     def delete_text_file(self) -> None:
         if self._has_written:
             shutil.rmtree(self.text_file.parent, ignore_errors=True)
+
+    def _in_form(self, body: StyledText, group: MessageGroup) -> StyledText:
+        return _resolve_mentions(body, group) if self.form is Form.STYLED else body.without_styles()
 
     def _text_as_file(self) -> Parts:
         self._has_written = True

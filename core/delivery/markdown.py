@@ -4,7 +4,9 @@ The result grows in line with the source, whatever the nesting, and no style is 
 adapters rely on that.
 """
 
+import re
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 from urllib.parse import quote
 
@@ -17,9 +19,20 @@ MAX_LIST_INDENT = 8  # levels; deeper items are shown at this one
 # Discord and Slack repeat a link's address for each line and style in its label. If that would take more characters
 # than this, the address is written once, as text.
 MAX_LINK_LENGTH = 900
+# How much of a source is parsed to show its beginning. The work follows the markup more than the length.
+MAX_BEGINNING_LENGTH = 60_000
+MAX_BEGINNING_MARKUP = 5000
 
 _INLINE = {"Emphasis": Style.ITALIC, "Strong": Style.BOLD, "Strikethrough": Style.STRIKE}
 _LINKABLE = ("http://", "https://", "mailto:")  # other schemes can mention people or start apps
+_MARKUP = re.compile(r"[*_~`<>\[|\\&\r\n]|[-+.)][ \t]")  # whatever can start an element, or end a piece of text
+
+
+def beginning(source: str) -> str:
+    """Return as much of the source as is quick to parse, which is normally more than a few messages hold."""
+    source = source[:MAX_BEGINNING_LENGTH]
+    first_excess = next(islice(_MARKUP.finditer(source), MAX_BEGINNING_MARKUP, None), None)
+    return source[: first_excess.start()] if first_excess else source
 
 
 def parse(source: str) -> StyledText:

@@ -20,7 +20,7 @@ _DEFINITION = re.compile(r"^[^[\\\n]*(\[((?:\\.|[^][\\])++)\]:)", re.MULTILINE |
 
 def read_events(source: str) -> Iterator[Event]:
     options = _OPTIONS
-    if "|" in source and _count_table_cells(source) <= len(source) + _SPARE_CELLS:
+    if "|" in source and _count_table_cells(source) <= 2 * source.count("|") + _SPARE_CELLS:
         options |= pyromark.Options.ENABLE_TABLES
     if "]:" in source:
         return _read_with_definitions(source, options)

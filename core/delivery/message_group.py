@@ -138,19 +138,13 @@ class MessageGroup:
             await self._save(min(0, *self._messages) - 1, self._messages[part])
             await self._save(part, None)
 
-    def split(self, body: StyledText) -> list[StyledText]:
+    def split(self, body: StyledText, max_parts: int | None = None) -> list[StyledText]:
         """Split a text into messages. Each leaves space for the repeat notice, in case it is sent twice."""
 
         def fits(part: StyledText) -> bool:
             return self.adapter.fits(self._repeat_notice + part)
 
-        return split(body, fits, self.adapter.limits.max_characters, self._split_cache)
-
-    def split_beginning(self, body: StyledText, count: int) -> tuple[list[StyledText], bool]:
-        """Return a text's first `count` messages, and whether they are all of it. The rest is not looked at."""
-        length = (count + 1) * self.adapter.limits.max_characters
-        bodies = self.split(body.slice(0, length))
-        return bodies[:count], len(bodies) <= count and len(body.text) <= length
+        return split(body, fits, self.adapter.limits.max_characters, self._split_cache, max_parts=max_parts)
 
     def text_parts(self, bodies: list[StyledText], buttons: tuple[tuple[RenderedButton, ...], ...]) -> Parts:
         """Return the parts that show these texts, with the buttons under the last."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from core.base.text import Phrase, Text
 from core.delivery import readers, undelivered
 from core.delivery.localize import Localizer, Ranges, parse_ranges
+from core.delivery.markdown import beginning
 from core.platforms.adapter import FAILURE_PREFIX, RenderedButton
 from core.platforms.audience import Audience
 from core.platforms.styled import StyledText
@@ -37,6 +38,12 @@ class OutboxMessage:
     def parse(self) -> StyledText:
         """Return the body as it is to be shown."""
         return parse_ranges(self.body, self.markdown)
+
+    def parse_beginning(self) -> tuple[StyledText, bool]:
+        """Like `parse`, with a limit on the work. Also return whether the result is the whole body."""
+        length = len(beginning(self.body.text))
+        markdown = tuple((start, min(end, length)) for start, end in self.markdown if start < length)
+        return parse_ranges(self.body.slice(0, length), markdown), length == len(self.body.text)
 
     def with_prefix(self, prefix: StyledText) -> "OutboxMessage":
         shift = len(prefix.text)

@@ -126,7 +126,7 @@ class Preview:
         if self.group.adapter.limits.append_only:
             bodies = self.group.split(message.parse())
         else:
-            bodies, _ = self.group.split_beginning(message.parse(), MAX_TEXT_PARTS)
+            bodies = self.group.split(message.parse_beginning()[0], MAX_TEXT_PARTS)
         parts = self.group.text_parts(bodies, message.keys)
         parts |= {
             part: replace(content, unfinished=True)

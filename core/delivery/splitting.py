@@ -26,17 +26,22 @@ SplitCache = dict[int, _Cut]  # by the offset at which a part starts
 
 
 def split(
-    body: StyledText, fits: Callable[[StyledText], bool], max_length: int, cache: SplitCache | None = None
+    body: StyledText,
+    fits: Callable[[StyledText], bool],
+    max_length: int,
+    cache: SplitCache | None = None,
+    *,
+    max_parts: int | None = None,
 ) -> list[StyledText]:
-    """Split `body` into parts that each satisfy `fits`.
+    """Split `body` into parts that each satisfy `fits`. What follows the first `max_parts` is not looked at.
 
     For a text that grows, pass the same `cache` each time, and only what has changed is measured again.
     """
     cache = {} if cache is None else cache
-    parts = []
+    parts: list[StyledText] = []
     start = 0
     slicer = Slicer(body)
-    while start < len(body.text):
+    while start < len(body.text) and len(parts) != max_parts:
         cut = cache.get(start)
         if cut is None or cut.window != slicer.slice(start, start + cut.window_size):
             cut = cache[start] = _find_cut(slicer, start, fits, max_length)
@@ -66,11 +71,13 @@ def _find_cut(slicer: Slicer, start: int, fits: Callable[[StyledText], bool], ma
 def _first_length(window: StyledText, fits: Callable[[StyledText], bool], step: int) -> int:
     """Return where to cut a window that is too long for a message: at a paragraph, line, sentence or word."""
 
-    def longest_that_fits(lengths: range) -> int:
-        count = bisect_left(lengths, True, key=lambda length: not fits(window.slice(0, length)))
-        return lengths[count - 1] if count else 0
+    def longest_that_fits(step: int, end: int) -> int:
+        lengths = range(step, end, step)
+        if count := bisect_left(lengths, True, key=lambda length: not fits(window.slice(0, length))):
+            return lengths[count - 1]
+        return longest_that_fits(max(1, step // _STEPS), step) if step > 1 else 1
 
-    limit = longest_that_fits(range(step, len(window.text), step)) or longest_that_fits(range(1, step)) or 1
+    limit = longest_that_fits(step, len(window.text))
     for separator in _BREAKS:
         if (found := window.text.rfind(separator, limit // 2, limit)) >= 0:
             return found + len(separator)

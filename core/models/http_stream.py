@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 MAX_STREAM_BYTES = 100_000_000  # over twice the longest answer that any model can write, including framing
 MAX_BODY_BYTES = 1_000_000  # for a response that is not a stream
 FULL_CHUNK_BYTES = 16 * 1024  # the most that the transport returns at once, so more is probably buffered
-PAUSE_SECONDS = 0.002  # after such a chunk, because reading buffered data would never let other tasks run
+PAUSE_SECONDS = 0.005  # after such a chunk, because reading buffered data would never let other tasks run
 MAX_THINKING_SECONDS = 3600  # after this, keep-alives no longer count as a sign of hidden thinking
 LINGER_SECONDS = 0.05  # time to read a finished stream to its end, so that its connection can be reused
 # No read timeout: keep-alive comments would reset it, so `HttpStream` has its own stall timer.

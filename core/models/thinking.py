@@ -15,7 +15,8 @@ _TAG_OR_ITS_START = re.compile(r"</?think>|<[/a-z]{0,6}\Z", re.IGNORECASE)
 # Text after which a closing tag ends reasoning. Chinese and Japanese letters do not count, because those languages put
 # no space before a tag that they merely mention. Nor does "e.g. ".
 _THOUGHT_END = re.compile(r"""(?:[A-Za-z0-9.!?…。！？)\]}]["'”’*`$]{0,2}|\w\w[.!?] )\Z""")
-_LINES = re.compile(r"[^\n]*\n|[^\n]+")
+# One line, or a run of whole lines that can hold no tag or fence.
+_LINES = re.compile(r"(?<=\n)\w(?:[^\n<`]*+\n)++|[^\n]*\n|[^\n]+")
 
 
 class ThinkFilter:

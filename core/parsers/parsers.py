@@ -1,4 +1,4 @@
-"""Runs the parsers of documents and images, confined, because they are native code that anyone in a chat can feed."""
+"""Runs the parsers of documents, images and web pages, confined, because anyone can feed their native code."""
 
 import asyncio
 import re

@@ -6,20 +6,22 @@ from itertools import accumulate
 
 from core.base.errors import UserError
 
+MAX_LOOSE_LINES = 50_000  # a longer file must be quoted exactly, because the loose search would slow other chats
+
 
 def replace_text(text: str, old: str, new: str, *, everywhere: bool) -> tuple[str, int]:
     """Return the new text and the number of replacements. Line endings and trailing spaces need not match."""
     old, new = old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
     if not old or old == new:
         raise UserError("old_string must not be empty or the same as new_string.")
-    if text.count("\r\n") * 2 > text.count("\n"):
+    if "\r" in text and text.count("\r\n") * 2 > text.count("\n"):
         old, new = old.replace("\n", "\r\n"), new.replace("\n", "\r\n")
     elif "\r" in text and "\n" not in text:
         old, new = old.replace("\n", "\r"), new.replace("\n", "\r")
-    pieces = text.split(old)
-    if len(pieces) == 1 and old.strip():
+    count, pieces = text.count(old), None
+    if count == 0 and old.strip() and text.count("\n") <= MAX_LOOSE_LINES:
         pieces = _split_loosely(text, old)
-    count = len(pieces) - 1
+        count = len(pieces) - 1
     if count == 0:
         raise UserError(
             "old_string is not in the file. Read the file again and quote it exactly, with its indentation."
@@ -28,7 +30,7 @@ def replace_text(text: str, old: str, new: str, *, everywhere: bool) -> tuple[st
         raise UserError(
             "old_string is there {count} times. Quote more of its surroundings, or set replace_all.", count=count
         )
-    return new.join(pieces), count
+    return new.join(pieces) if pieces else text.replace(old, new), count
 
 
 def _split_loosely(text: str, old: str) -> list[str]:

@@ -35,7 +35,6 @@ async def run_service(services: Services, work: Callable[[], Awaitable[None]]) -
     _make_private(services.home.root)
     resources.raise_descriptor_limit()
     resources.return_large_buffers()
-    resources.switch_threads_sooner()
     resources.start_worker_threads()
     loop = asyncio.get_running_loop()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -52,8 +51,8 @@ async def run_service(services: Services, work: Callable[[], Awaitable[None]]) -
             services.tasks.start(_restart_if_files_are_lost(services))
         try:
             if services.host.is_gateway:
-                log.debug("Loaded the adapters for: %s", ", ".join(services.adapters))
-            resources.freeze_loaded_code()
+                _ = services.adapters  # imports the platforms' libraries, which are most of what is frozen
+                resources.freeze_loaded_code()
             await work()
         except UserError:
             raise

@@ -4,14 +4,12 @@ import asyncio
 import ctypes
 import gc
 import resource
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 MAX_DESCRIPTORS = 65_536  # matches the unit's LimitNOFILE
 WORKER_THREADS = 12
 LARGE_BUFFER_BYTES = 2**20
-THREAD_SWITCH_SECONDS = 0.0005
 _M_MMAP_THRESHOLD = -3  # from malloc.h
 
 
@@ -35,15 +33,6 @@ def freeze_loaded_code() -> None:
     It is never freed, and a full collection that scans it holds up every chat for 40 to 60 ms.
     """
     gc.freeze()
-
-
-def switch_threads_sooner() -> None:
-    """Keep a thread that lays out a long answer from slowing other chats.
-
-    After each system call, the event loop waits for the interpreter lock. At Python's default of 5 ms, those waits add
-    hundreds of milliseconds to a turn.
-    """
-    sys.setswitchinterval(THREAD_SWITCH_SECONDS)
 
 
 def start_worker_threads() -> None:

@@ -15,9 +15,12 @@ from adapters.slack.stream_markdown import StreamContent
 from adapters.telegram import rendering as telegram
 from core.base.text import Style, utf16_length
 from core.delivery.markdown import parse
+from core.delivery.outbox import OutboxMessage
 from core.delivery.partial_markdown import complete_markdown
 from core.delivery.splitting import split
 from core.platforms.adapter import OutgoingMessage
+from core.platforms.styled import StyledText
+from core.platforms.types import Address
 
 # For each platform: whether a text fits, the length limit, and the rendering.
 PLATFORMS = (
@@ -90,6 +93,18 @@ def test_four_times_the_input_takes_about_four_times_the_work_and_space(shape):
     assert large_calls < 8 * small_calls
     assert large_size < 6 * small_size
     assert peak_memory(large) < 6 * peak_memory(small)
+
+
+@pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
+def test_the_beginning_of_an_answer_of_any_length_takes_little_work(shape):
+    def lay_out(source):
+        message = OutboxMessage(Address("slack", "C1"), StyledText(source), markdown=((0, len(source)),))
+        body, is_whole = message.parse_beginning()
+        split(body, slack.fits, slack.MAX_BODY_BYTES, max_parts=4)
+        return is_whole
+
+    calls, is_whole = count_calls(lay_out, expand(shape, 100_000))
+    assert calls < 1_000_000 and not is_whole
 
 
 @settings(max_examples=25)

@@ -58,10 +58,12 @@ class World:
         self._env, self._users = {}, {}
         self._numbers = {role: iter(numbers) for role, numbers in _USER_NUMBERS.items()}
         self._roles = {}
+        self.pages = {}  # HTML by name, served at `/pages/NAME`
 
     async def __aenter__(self):
         app = web.Application(client_max_size=2**27)
         app.add_routes([route for server in (*self.platforms.values(), self.model) for route in server.routes()])
+        app.router.add_get("/pages/{name}", self._serve_page)
         self._server = web.AppRunner(app, access_log=None, shutdown_timeout=0.01, handler_cancellation=True)
         await self._server.setup()
         await web.TCPSite(self._server, "127.0.0.1", 0, backlog=1024).start()
@@ -88,6 +90,9 @@ class World:
         await self._server.cleanup()
         if error_type is None:
             assert [fault for server in (*self.platforms.values(), self.model) for fault in server.violations] == []
+
+    async def _serve_page(self, request):
+        return web.Response(text=self.pages[request.match_info["name"]], content_type="text/html")
 
     @property
     def services(self):

@@ -10,6 +10,8 @@ from core.guard.risks import Crossing
 from core.models.factory import ModelFactory
 from core.models.messages import User
 from core.models.model import ModelError, ModelRequest
+from core.parsers.file_types import is_document
+from core.parsers.parsers import Parsers
 from core.runs.execution import Execution
 from core.tools.browser.browsers import Browsers
 from core.tools.browser.chromium import Chromium
@@ -62,17 +64,15 @@ async def _render(execution: Execution, url: str) -> str:
 
 async def _extract_page(ctx: ToolContext, url: str, question: str, offset: int, page_count: int) -> Output:
     """Return one page's text. If it is long and there is a question, a model condenses it when one is available."""
-    from core.tools.web import backends  # loads httpx and aiohttp
+    from core.tools.web import backends, extraction  # loads httpx and aiohttp
 
     execution = ctx.execution
     try:
-        text = await backends.extract(
-            execution.services.http,
-            execution.profile,
-            url,
-            partial(_render, execution) if _has_browser(execution) else None,
-        )
-        if not isinstance(text, str):
+        text = await backends.extract(execution.services.http, execution.profile, url)
+        if not isinstance(text, str) and not is_document(text.path, text.content):
+            render = partial(_render, execution) if _has_browser(execution) else None
+            text = await extraction.page_text(execution.services.get(Parsers), execution.caller.id, text, render)
+        elif not isinstance(text, str):
             limits = execution.profile.settings.tool_output
             # Stay under the limits of a result, with room for headings and for characters of several bytes.
             limit, max_chars = (max(each * 7 // 10 // page_count, 1) for each in (limits.max_lines, limits.max_bytes))

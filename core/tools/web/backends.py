@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ import httpx
 
 from core.base.errors import UserError
 from core.base.text import truncate, truncate_line
-from core.parsers.file_types import DOCUMENT_EXTENSIONS, extension_of, is_document
+from core.parsers.file_types import DOCUMENT_EXTENSIONS, extension_of
 from core.settings.profiles import Profile
 from core.tools.documents import MAX_DOCUMENT_BYTES
 from core.tools.web import addresses, extraction, fetching
@@ -43,19 +43,15 @@ async def search(http: httpx.AsyncClient, profile: Profile, query: str, limit: i
     return [SearchResult(hit.title, hit.url, truncate(hit.snippet, MAX_SNIPPET_LENGTH)) for hit in allowed[:limit]]
 
 
-async def extract(
-    http: httpx.AsyncClient, profile: Profile, address: str, render: Callable[[str], Awaitable[str]] | None = None
-) -> str | fetching.WebPage:
-    """Return a page's text, from the backend if it can extract pages and otherwise by fetching the page here.
+async def extract(http: httpx.AsyncClient, profile: Profile, address: str) -> str | fetching.WebPage:
+    """Return a page's text if the backend can extract pages, and otherwise the page as it is downloaded here.
 
-    A document is returned as it was downloaded. An address that names one is never passed to the backend.
-    `render` returns the HTML of an address after its scripts have run.
+    An address that names a document is never passed to the backend.
     """
     wanted, url = profile.settings.web.extract_backend, addresses.parse_url(address)
     is_local = wanted == "builtin" or extension_of(url.path) in DOCUMENT_EXTENSIONS
     if is_local or not BACKENDS[name := select_backend(profile, wanted)].can_extract:
-        page = await fetching.fetch(profile, address, MAX_PAGE_BYTES, MAX_DOCUMENT_BYTES)
-        return page if is_document(page.path, page.content) else await _page_text(page, render)
+        return await fetching.fetch(profile, address, MAX_PAGE_BYTES, MAX_DOCUMENT_BYTES)
     # Check the address even though the backend fetches it: a self-hosted backend can reach the private network.
     await addresses.resolve_allowed(url, profile.settings.security)
     client = _BackendClient(http, profile, name)
@@ -75,17 +71,6 @@ async def extract(
                 "{name} could not read that page: {cause}", name=name, cause=truncate_line(cause, MAX_ERROR_LENGTH)
             )
     return str(pages[0])
-
-
-async def _page_text(page: fetching.WebPage, render: Callable[[str], Awaitable[str]] | None) -> str:
-    if render is not None and await asyncio.to_thread(extraction.needs_javascript, page):
-        try:
-            page = fetching.WebPage(page.url, "text/html", "utf-8", (await render(page.url)).encode(errors="replace"))
-        except UserError as error:
-            with contextlib.suppress(UserError):
-                return f"{await _page_text(page, None)}\n[The page's scripts were not run. {error}]"
-            raise
-    return await asyncio.to_thread(extraction.extract_text, page)
 
 
 async def _fetch_results(client: "_BackendClient", query: str, limit: int) -> list[tuple[str, str, str]]:

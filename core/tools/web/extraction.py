@@ -1,47 +1,43 @@
-"""Extracts text from web pages. These functions and their imports block, so call them off the event loop."""
+"""Extracts text from web pages."""
 
+import asyncio
 import contextlib
+from collections.abc import Awaitable, Callable
 from urllib.parse import parse_qs, urlsplit
 
 from core.base.errors import UserError
 from core.parsers.encodings import decode
+from core.parsers.parsers import Parsers
 from core.tools.web.fetching import WebPage
 
-MIN_STATIC_CHARACTERS = 200  # five times that if the text mentions JavaScript, as a request to enable it does
-MAX_TAGS = 50_000  # above this, finding the main content takes seconds, so all the page's text is returned
+Renderer = Callable[[str], Awaitable[str]]  # returns the HTML of an address after its scripts have run
 
 
-def needs_javascript(page: WebPage) -> bool:
-    """Whether the page has scripts, and so little text that they probably make its content."""
-    if "html" not in page.media_type or b"<script" not in page.content.lower():
-        return False
-    import trafilatura  # slow to import
-
-    text = trafilatura.html2txt(_decode(page))
-    return len(text) < MIN_STATIC_CHARACTERS * (5 if "javascript" in text.lower() else 1)
-
-
-def extract_text(page: WebPage) -> str:
+async def page_text(parsers: Parsers, person: str, page: WebPage, render: Renderer | None = None) -> str:
     """Return a page's readable text: the main content of HTML as Markdown, and other text as it is."""
-    media_type, content = page.media_type, _decode(page)
-    if "html" in media_type:
-        import trafilatura  # slow to import
-
-        text = None
-        if page.content.count(b"<") <= MAX_TAGS:
-            text = trafilatura.extract(content, page.url, output_format="markdown", include_links=True, fast=True)
-        text = text or trafilatura.html2txt(content)
-    elif media_type.startswith("text/") or media_type.endswith(("json", "xml", "yaml", "javascript")):
-        text = content if isinstance(content, str) else decode(content)
+    if "html" in page.media_type:
+        # In another process, because it can take seconds, and on a thread it would slow every chat.
+        output = await parsers.run(person, "page_text", page.content, page.url, page.charset or "")
+        kind, _, text = output.decode().partition("\n")
+        if kind == "scripted" and render is not None:
+            try:
+                html = (await render(page.url)).encode(errors="replace")
+            except UserError as error:
+                if not text.strip():
+                    raise
+                return f"{text}\n[The page's scripts were not run. {error}]"
+            return await page_text(parsers, person, WebPage(page.url, "text/html", "utf-8", html))
+    elif page.media_type.startswith("text/") or page.media_type.endswith(("json", "xml", "yaml", "javascript")):
+        text = await asyncio.to_thread(_decode, page)
     else:
-        raise UserError("It is {kind}, not text. Download it with the terminal instead.", kind=media_type)
+        raise UserError("It is {kind}, not text. Download it with the terminal instead.", kind=page.media_type)
     if not text.strip():
         raise UserError("The page has no text. It may need a browser.")
     return text
 
 
 def parse_duckduckgo_results(html: str) -> list[tuple[str, str, str]]:
-    """Return the title, URL and snippet of each result, leaving out advertisements."""
+    """Return the title, URL and snippet of each result, leaving out advertisements. This blocks."""
     # lxml is slow to import.
     from lxml.html import fromstring  # type: ignore[import-untyped]
 
@@ -58,8 +54,7 @@ def parse_duckduckgo_results(html: str) -> list[tuple[str, str, str]]:
     return results
 
 
-def _decode(page: WebPage) -> str | bytes:
-    """Decode the page with the server's charset. Without a usable one, return bytes: the page may declare its own."""
-    with contextlib.suppress(LookupError):
-        return page.content.decode(page.charset, errors="replace") if page.charset else page.content
-    return page.content
+def _decode(page: WebPage) -> str:
+    with contextlib.suppress(LookupError):  # the server named no charset, or an unknown one
+        return page.content.decode(page.charset or "", errors="replace")
+    return decode(page.content)
