@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar, runtime_checkable
 
 from core.base.home import Home
@@ -37,6 +38,7 @@ class Services(ABC):
     """
 
     command_packages: tuple[str, ...]  # where the built-in commands are defined
+    command_index: Path  # see `core.commands.index`
     tool_package: str  # where the built-in tools are defined
 
     def __init__(self, home: Home, environ: Mapping[str, str], secrets: Secrets, profiles: Profiles) -> None:

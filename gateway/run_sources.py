@@ -1,23 +1,27 @@
-"""The `Source` class for each kind of run."""
+"""The `Source` class for each kind of run. A class is imported when its kind first has a run."""
 
-from core.chat.source import ChatSource
-from core.cron.heartbeats import HeartbeatSource
-from core.cron.source import JobSource
-from core.delegation.background import BackgroundSource
-from core.delegation.goals import GoalSource
-from core.delegation.subagents import SubagentSource
-from core.kanban.dispatch.source import CardSource
-from core.runs.run import SourceKind
-from core.runs.source import Source
-from core.webhooks.source import WebhookSource
+from __future__ import annotations
 
-SOURCES: dict[str, type[Source]] = {
-    SourceKind.BACKGROUND: BackgroundSource,
-    SourceKind.CARD: CardSource,
-    SourceKind.CHAT: ChatSource,
-    SourceKind.GOAL: GoalSource,
-    SourceKind.HEARTBEAT: HeartbeatSource,
-    SourceKind.JOB: JobSource,
-    SourceKind.SUBAGENT: SubagentSource,
-    SourceKind.WEBHOOK: WebhookSource,
+import pkgutil
+from functools import cache
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from core.runs.source import Source
+
+SOURCES = {  # by `SourceKind`
+    "background": "core.delegation.background:BackgroundSource",
+    "card": "core.kanban.dispatch.source:CardSource",
+    "chat": "core.chat.source:ChatSource",
+    "goal": "core.delegation.goals:GoalSource",
+    "heartbeat": "core.cron.heartbeats:HeartbeatSource",
+    "job": "core.cron.source:JobSource",
+    "subagent": "core.delegation.subagents:SubagentSource",
+    "webhook": "core.webhooks.source:WebhookSource",
 }
+
+
+@cache
+def load_source_class(kind: str) -> type[Source]:
+    source_class: type[Source] = pkgutil.resolve_name(SOURCES[kind])
+    return source_class

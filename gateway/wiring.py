@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 from core.base.home import Home
 from core.base.secrets import Secrets
 from core.services import Services
-from gateway.config.packages import COMMAND_PACKAGES, TOOL_PACKAGE
+from gateway.config.packages import COMMAND_INDEX, COMMAND_PACKAGES, TOOL_PACKAGE
 from gateway.config.profiles import ProfileFiles
+from gateway.run_sources import load_source_class
 
 if TYPE_CHECKING:
     from core.platforms.adapter import Adapter
@@ -22,6 +23,7 @@ class Wiring(Services):
     """The concrete `Services` of a Talaria process."""
 
     command_packages = COMMAND_PACKAGES
+    command_index = COMMAND_INDEX
     tool_package = TOOL_PACKAGE
 
     def __init__(self, home: Home, environ: Mapping[str, str], *, secrets: Secrets | None = None) -> None:
@@ -33,9 +35,7 @@ class Wiring(Services):
         return {name: profile.platforms[name].build(section) for name, section in platforms_on(profile).items()}
 
     def source_class(self, kind: str) -> type[Source]:
-        from gateway.run_sources import SOURCES  # loads pydantic
-
-        return SOURCES[kind]
+        return load_source_class(kind)
 
 
 def platforms_on(profile: Profile) -> dict[str, PlatformSettings]:

@@ -67,7 +67,7 @@ def templates():
 def help_texts():
     """Return the texts that `/help`, `/help NAME` and the menus show."""
     registry = CommandRegistry(Wiring.command_packages)
-    texts = [(item.name, item.summary) for item in listing.list_built_in(registry, OPERATOR, Surface.CHAT)]
+    texts = [(item.name, item.summary) for item in listing.summarize(registry.all(Surface.CHAT), OPERATOR.role)]
     for each in registry.all(Surface.CHAT):
         if not each.hidden:
             texts.append((each.path, (translatable(each.summary), grammar_of(each).help("/"))))

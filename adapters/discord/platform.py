@@ -1,8 +1,14 @@
 """Registers Discord. discord.py is imported only when the adapter is built or checked."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from adapters.discord.settings import DiscordSettings
-from core.platforms.adapter import Adapter
 from core.settings.plugins import Platform
+
+if TYPE_CHECKING:
+    from core.platforms.adapter import Adapter
 
 
 def _build(settings: DiscordSettings) -> Adapter:

@@ -1,8 +1,14 @@
 """Registers Slack. Its SDK is imported only when the adapter is built or checked."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from adapters.slack.settings import SlackSettings
-from core.platforms.adapter import Adapter
 from core.settings.plugins import Platform
+
+if TYPE_CHECKING:
+    from core.platforms.adapter import Adapter
 
 
 def _build(settings: SlackSettings) -> Adapter:

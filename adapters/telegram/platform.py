@@ -1,8 +1,14 @@
 """Registers Telegram. aiogram is imported only when the adapter is built or checked."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from adapters.telegram.settings import TelegramSettings
-from core.platforms.adapter import Adapter
 from core.settings.plugins import Platform
+
+if TYPE_CHECKING:
+    from core.platforms.adapter import Adapter
 
 
 def _build(settings: TelegramSettings) -> Adapter:

@@ -9,7 +9,7 @@ from core.base.hosts import Endpoint
 from core.base.text import code
 from core.guard.risks import Crossing
 from core.network.default_hosts import is_download_host
-from core.network.policy import is_open_host, right_for
+from core.network.open_hosts import is_open_host, right_for
 from core.runs.execution import Execution
 from core.runs.run import SourceKind
 from core.sessions import transcript

@@ -5,13 +5,16 @@ from collections.abc import Mapping
 from functools import cache, lru_cache, partial
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
+import aiohttp
 import httpx
 from httpx_aiohttp import AiohttpTransport
+
+KEEPALIVE_SECONDS = 5  # httpx's default
 
 
 @cache
 def tls_context() -> ssl.SSLContext:
-    """Return the context that trusts the system's certificates. It is cached because loading them is slow."""
+    """Return a context that trusts the system's certificates, for clients other than aiohttp. Loading them is slow."""
     context = ssl.create_default_context()
     context.set_alpn_protocols(["http/1.1"])
     return context
@@ -55,8 +58,12 @@ def _create_transport(proxy: str | None) -> AiohttpTransport:
         from core.base.socks import SocksTransport  # loads aiohttp_socks
 
         return SocksTransport(proxy, tls_context())
-    limits = httpx.Limits(max_connections=None)
-    return AiohttpTransport(verify=tls_context(), limits=limits, proxy=httpx.Proxy(proxy) if proxy else None)
+    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEPALIVE_SECONDS)
+    session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+    # The session verifies with the certificates that aiohttp has already loaded. Given a session, the transport does
+    # not use `verify`, but would load them again for the default.
+    trusts_nobody = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    return AiohttpTransport(verify=trusts_nobody, client=session, proxy=httpx.Proxy(proxy) if proxy else None)
 
 
 def create_client(env: Mapping[str, str]) -> httpx.AsyncClient:

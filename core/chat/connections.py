@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from core.base.retry import Backoff
 from core.chat.inbox import Inbox
 from core.commands import listing
-from core.commands.registry import Commands
 from core.delivery.outbox import Outbox
 from core.platforms.adapter import HasMenu, MenuItem, PlatformError, RateLimited, Receipt, Rejected
 from core.platforms.types import OPERATOR, IncomingEvent
@@ -20,7 +19,7 @@ log = logging.getLogger(__name__)
 
 FIRST_RETRY_SECONDS = 0.5
 MAX_RETRY_SECONDS = 120
-MENU_DELAY_SECONDS = 2  # building the menu imports every command, which would slow the first answers
+MENU_DELAY_SECONDS = 2  # so that publishing the menu does not slow the first answers
 
 
 @dataclass
@@ -132,7 +131,6 @@ class Connections:
         """Publish the command menu once connected, and again whenever a change of settings alters it."""
         await connection.is_up.wait()
         await asyncio.sleep(MENU_DELAY_SECONDS)
-        await self._services.get(Commands).preload()
         published: list[MenuItem] = []
         backoff = Backoff(FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS)
         while True:

@@ -72,12 +72,13 @@ async def _dispatch(ctx: CommandContext, line: str) -> Reply:
             names = " → ".join(f"/{alias}" for alias in (*aliases_followed, name))
             raise UserError("These aliases form a loop: {names}", names=names)
         aliases_followed.append(name)
-        await registry.preload()
         line = f"{quick.target.strip().removeprefix('/')} {rest}"
         name, rest = _split_command(line)
-    await registry.preload()
-    if not registry.has_command(name) and (reply := await _run_skill(ctx, typed_name, name, rest)):
-        return reply
+    if not registry.has_command(name):
+        if reply := await _run_skill(ctx, typed_name, name, rest):
+            return reply
+        await registry.preload()  # the error suggests a command
+    await retry_storage(partial(registry.prepare, name))
     invocation = registry.parse_line(line)
     command = invocation.command
     family = command.path.partition(" ")[0]

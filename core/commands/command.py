@@ -129,7 +129,7 @@ def command(
 ) -> Callable[[Handler], Command]:
     """Define a command. Commands are discovered in `core.builtin.commands`, `gateway.commands` and plugins.
 
-    If a module or package is named after a command line's first word, only that one is imported, so keep its imports
-    light. The first line of its docstring describes the command family in help and menus.
+    Running one imports every module with a command of the same first word, so keep their imports light. If a module or
+    package is named after that word, the first line of its docstring describes the command family in help and menus.
     """
     return lambda function: Command(path, function, role, on, aliases, hidden)

@@ -11,7 +11,7 @@ from core.base.command_words import normalize_name
 from core.base.text import Phrase, Text
 from core.commands.command import Command, CommandContext, Surface, translatable
 from core.commands.grammar import grammar_of
-from core.commands.registry import CommandRegistry, Commands, may_run
+from core.commands.registry import CommandRegistry, Commands
 from core.platforms.types import Caller, Role
 from core.services import Services
 
@@ -57,13 +57,23 @@ def list_quick(profile: Profile, caller: Caller) -> list[CommandSummary]:
 
 def list_built_in(registry: CommandRegistry, caller: Caller, surface: Surface) -> list[CommandSummary]:
     """List the command families that the caller may run, in alphabetical order."""
+    indexed = [
+        CommandSummary(word, translatable(listed[0]), listed[1])
+        for (where, word), entry in registry.index.items()
+        if where is surface and (listed := entry["listings"].get(caller.role))
+    ]
+    return sorted([*indexed, *summarize(registry.not_indexed(surface), caller.role)], key=lambda item: item.name)
+
+
+def summarize(commands: Sequence[Command], role: Role) -> list[CommandSummary]:
+    """Summarise each family of the commands that a role may run."""
     families: dict[str, list[Command]] = {}
-    for command in registry.all(surface):
-        if may_run(command, caller) and not command.hidden:
+    for command in commands:
+        if command.role in (Role.MEMBER, role) and not command.hidden:
             families.setdefault(command.path.partition(" ")[0], []).append(command)
             if (last := command.path.rpartition(" ")[2]) in command.aliases:  # `/restart`, for `/gateway restart`
                 families[last] = [replace(command, path=last)]
-    return [_summarize_family(name, commands) for name, commands in sorted(families.items())]
+    return [_summarize_family(name, members) for name, members in sorted(families.items())]
 
 
 def list_for_chat(services: Services, caller: Caller) -> list[CommandSummary]:

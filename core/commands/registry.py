@@ -14,6 +14,7 @@ from core.base.errors import ConfigError, UsageError, admin_required_error
 from core.base.text import Phrase, Text
 from core.commands.command import Command, CommandContext, Reply, Surface
 from core.commands.grammar import HelpRequested, did_you_mean, format_help_rows, grammar_of
+from core.commands.index import Index, read_index
 from core.platforms.types import Caller, Role
 from core.services import Services
 
@@ -61,8 +62,14 @@ class CommandRegistry:
     `parse_argv` and `parse_line` raise `HelpRequested` for `--help`, and `UsageError` for an invalid line.
     """
 
-    def __init__(self, packages: Sequence[str], plugin_modules: Callable[[], Sequence[str]] | None = None) -> None:
-        """`plugin_modules` reads the settings, so it is called only when every command is needed."""
+    def __init__(
+        self,
+        packages: Sequence[str],
+        plugin_modules: Callable[[], Sequence[str]] | None = None,
+        index: Index | None = None,
+    ) -> None:
+        """`plugin_modules` reads the settings, so it is not called for a command that is in the index."""
+        self.index = index or {}
         self._plugin_modules = plugin_modules
         self._unloaded = [module for package in packages for module in list_modules(package)]
         self._roots = {Surface.CHAT: _Node(), Surface.CLI: _Node()}
@@ -81,27 +88,52 @@ class CommandRegistry:
 
     def all(self, surface: Surface) -> list[Command]:
         """Load every command module, and return the commands that are available on this surface."""
+        self._load_all(self._unloaded)
         with contextlib.suppress(ConfigError):  # help must work while the settings are invalid
-            self._add_plugins()
-        while self._unloaded:
-            self._load(self._unloaded[0])
+            self._load_plugins()
         return self._roots[surface].commands()
 
+    def not_indexed(self, surface: Surface) -> list[Command]:
+        """Return the commands on this surface that the index lacks, which are those of plugins."""
+        with contextlib.suppress(ConfigError):
+            self._load_plugins()
+        return [each for each in self._roots[surface].commands() if (surface, each.path.split()[0]) not in self.index]
+
     def has_command(self, name: str) -> bool:
-        """Whether a chat command starts with this word, among the modules loaded so far."""
-        return name in self._roots[Surface.CHAT].children
+        """Whether a chat command starts with this word."""
+        self._load_plugins()
+        return (Surface.CHAT, name) in self.index or name in self._roots[Surface.CHAT].children
+
+    async def prepare(self, word: str) -> None:
+        """Import the chat commands that start with a word, without blocking the event loop."""
+        if entry := self.index.get((Surface.CHAT, word)):
+            for module in set(entry["modules"]).intersection(self._unloaded):
+                await asyncio.to_thread(list, find_instances(module, Command))
 
     async def preload(self) -> None:
         """Load every command module, yielding to the event loop between them."""
-        self._add_plugins()
         while self._unloaded:
-            self._load(self._unloaded[0])
+            self._load_all(self._unloaded[:1])
             await asyncio.sleep(0.001)
+        self._load_plugins()
 
-    def _add_plugins(self) -> None:
+    def _load_plugins(self) -> None:
         if self._plugin_modules:
-            self._unloaded += self._plugin_modules()
+            for module in self._plugin_modules():
+                self._load(module)
             self._plugin_modules = None
+
+    def _load_all(self, modules: Sequence[str]) -> None:
+        for module in [module for module in self._unloaded if module in modules]:
+            self._load(module)
+            self._unloaded.remove(module)
+
+    def _load_word(self, surface: Surface, word: str) -> None:
+        """Load the commands that start with a word. If the index lacks it, load them all."""
+        if entry := self.index.get((surface, word)):
+            self._load_all(entry["modules"])
+        elif word not in self._roots[surface].children:
+            self.all(surface)
 
     def _load(self, module: str) -> None:
         for command in find_instances(module, Command):
@@ -114,21 +146,16 @@ class CommandRegistry:
                         node = node.children.setdefault(command_words.normalize_name(word), _Node())
                     assert node.command in (None, command), f"two commands are named {path}"
                     node.command = command
-        self._unloaded.remove(module)
 
     def _find(self, surface: Surface, head: Sequence[str]) -> tuple[Command, int, list[str]]:
         """Return the command, how many words name it, and the flags that were among those words."""
         first = command_words.normalize_name(head[0]) if head else ""
-        for module in [name for name in self._unloaded if name.rpartition(".")[2] == first.replace("-", "_")]:
-            self._load(module)
+        self._load_word(surface, first)
         node, used, flags = self._walk(surface, head)
-        if not _accepts(node, head[used:]) and (self._unloaded or self._plugin_modules):
-            self.all(surface)
-            node, used, flags = self._walk(surface, head)
         if node.command and _accepts(node, head[used:]):
             return node.command, used, flags
         if not used:
-            self._add_plugins()  # if the settings cannot be read, say so: the command may be a plugin's
+            self._load_plugins()  # if the settings cannot be read, say so: the command may be a plugin's
         raise self._unknown_command_error(surface, node, head, used)
 
     def _walk(self, surface: Surface, head: Sequence[str]) -> tuple[_Node, int, list[str]]:
@@ -151,6 +178,8 @@ class CommandRegistry:
         listed = [name for name, child in node.children.items() if not all(cmd.hidden for cmd in child.commands())]
         hint = did_you_mean(command_words.normalize_name(word), listed, prefix + family)
         other = Surface.BOTH ^ surface
+        if head and (entry := self.index.get((other, command_words.normalize_name(head[0])))):
+            self._load_all(entry["modules"])
         elsewhere, reached, _ = self._walk(other, head)
         if reached > used and elsewhere.commands():
             hint = " ", Phrase("It is available as {command}.", command=PREFIXES[other] + " ".join(head[:reached]))
@@ -164,7 +193,9 @@ class Commands(CommandRegistry):
     """The commands of one process: the built-in ones, and those of its plugins."""
 
     def __init__(self, services: Services) -> None:
-        super().__init__(services.command_packages, lambda: services.profile.plugins.commands)
+        super().__init__(
+            services.command_packages, services.profiles.plugin_commands, read_index(services.command_index)
+        )
 
 
 def _next_name(node: _Node, head: Sequence[str], used: int) -> int | None:

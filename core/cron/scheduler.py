@@ -3,7 +3,7 @@
 import time
 from functools import partial
 
-from core.cron import firings, heartbeats, jobs
+from core.cron import jobs
 from core.services import Services
 from core.sessions.admins import refresh_settings
 from core.storage.sqlite import Tx
@@ -58,6 +58,8 @@ def _seconds_to_wait(services: Services, tx: Tx) -> float | None:
 
 
 def _fire_or_reschedule(services: Services, tx: Tx) -> None:
+    from core.cron import firings, heartbeats
+
     now = time.time()
     firings.retry_now(services, tx, "retry_at <= ?", now)
     heartbeats.fire_due(services, tx, BATCH_SIZE)

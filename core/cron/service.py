@@ -9,7 +9,7 @@ from typing import Any
 from core.agent.skills import SkillLibrary
 from core.base.errors import UserError
 from core.base.text import truncate_line
-from core.cron import firings, jobs, permissions, schedules, scripts, targets
+from core.cron import firings, jobs, permissions, schedules, targets
 from core.cron.jobs import Job, JobState, StoredJob
 from core.delivery.readers import audience_at
 from core.platforms.audience import Audience
@@ -166,7 +166,9 @@ class JobService:
         if job.repeat < 0:
             raise UserError("The repeat count must be a number of runs, or 0 for no limit.")
         if job.script:
-            scripts.command_for(self.services, job.script)
+            from core.cron.scripts import command_for
+
+            command_for(self.services, job.script)
         if job.workdir:
             self._check_folder(job)
         targets.resolve(self.services, job)

@@ -1,9 +1,11 @@
 """Gives an agent's tools access to a board, with the rights of the card's owner or of the person in the chat."""
 
+from __future__ import annotations
+
 import json
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import ParamSpec, TypeVar
+from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
 from core.base.errors import UserError
 from core.kanban.boards import parse_slug
@@ -12,7 +14,6 @@ from core.kanban.cards.card import Card
 from core.kanban.cards.creation import CardWorkspace, NewCard
 from core.kanban.cards.subscriptions import Subscriber
 from core.kanban.cards.transaction import Actor, Board, BoardOperation, BoardTx
-from core.kanban.dispatch.source import CardSource
 from core.kanban.service import BoardService
 from core.platforms.types import Address
 from core.runs import rows
@@ -21,12 +22,21 @@ from core.runs.run import SourceKind
 from core.storage.sqlite import StorageError
 from core.storage.tasks import retry_storage
 
+if TYPE_CHECKING:
+    from core.kanban.dispatch.source import CardSource
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
 def is_worker(execution: Execution) -> bool:
     return execution.spec.source is SourceKind.CARD
+
+
+def card_source(execution: Execution) -> CardSource:
+    from core.kanban.dispatch.source import CardSource
+
+    return execution.services.get(CardSource)
 
 
 @dataclass(frozen=True)
@@ -38,11 +48,11 @@ class AgentBoard:
     origin: Address | None = None  # the chat that the agent acts for; None for a worker
 
     @classmethod
-    async def open(cls, execution: Execution, slug: str | None) -> "AgentBoard":
+    async def open(cls, execution: Execution, slug: str | None) -> AgentBoard:
         """Open the board `slug`, or the default for this execution. A worker's subagents get no access."""
         services = execution.services
         if is_worker(execution):
-            own = services.get(CardSource).board_of(execution)
+            own = card_source(execution).board_of(execution)
             return cls(execution, replace(own, slug=parse_slug(slug or own.slug)))
         if execution.payer.source == SourceKind.CARD:
             raise UserError("Only the card's own worker can use the board. Report back to it.")
@@ -93,7 +103,7 @@ class AgentBoard:
         """
         if not is_worker(self.execution):
             return await self.run(operation)
-        activity = self.execution.services.get(CardSource).activity[self.execution.run.id]
+        activity = card_source(self.execution).activity[self.execution.run.id]
         activity.is_finishing = True
         try:
             return await self.run(operation)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from core.base.durations import DAY
 from core.base.text import Phrase, Text, plain_text
 from core.delegation import live_log
 from core.maintenance import session_files
@@ -24,7 +25,6 @@ from core.storage.sqlite import Tx
 
 log = logging.getLogger(__name__)
 
-DAY = 86400
 
 # Each transaction is kept small, because it blocks every other write.
 MAX_SESSIONS_PER_WRITE = 20

@@ -7,11 +7,11 @@ import time
 from functools import partial
 from pathlib import Path
 
+from core.base.durations import DAY
 from core.base.home import Home
 from core.delivery import outbox, undelivered
 from core.delivery.undelivered import Failure
 from core.history import kept
-from core.maintenance.erase_sessions import DAY, prune
 from core.models import accounts
 from core.platforms.types import CONSOLE
 from core.runs.source import report_delivery
@@ -41,8 +41,14 @@ async def run_housekeeping(services: Services) -> None:
         await asyncio.to_thread(delete_old_images, home.images, time.time())
         await asyncio.to_thread(delete_old_tool_output, home, time.time())
         if services.profile.settings.sessions.auto_prune:
-            await retry_storage(partial(prune, services))
+            await retry_storage(partial(_prune_sessions, services))
         await asyncio.sleep(DAY)
+
+
+async def _prune_sessions(services: Services) -> None:
+    from core.maintenance.erase_sessions import prune
+
+    await prune(services)
 
 
 def fail_stranded_posts(services: Services, tx: Tx, now: float) -> None:

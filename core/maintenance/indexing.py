@@ -4,7 +4,6 @@ import asyncio
 from functools import partial
 
 from core.maintenance.bulk_writes import write_then_pause
-from core.search import index
 from core.services import Services
 from core.storage.tasks import retry_storage
 
@@ -12,6 +11,8 @@ INTERVAL_SECONDS = 120
 
 
 async def update_search_index(services: Services) -> None:
+    from core.search import index
+
     if await services.db.read(index.has_queued):
         while await write_then_pause(services, index.add_queued):
             pass

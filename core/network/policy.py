@@ -1,17 +1,17 @@
 """Decides what one command may reach."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from ipaddress import ip_address, ip_network
 from typing import Protocol
 
-from core.base.hosts import DEFAULT_PORTS, Endpoint, HostPattern
-from core.guard.rights import Right, RightKind, Rights
+from core.base.hosts import Endpoint, HostPattern
+from core.guard.rights import Right, RightKind
 from core.network import addresses
 from core.network.addresses import Scope
 from core.network.credentials import Credential, SignedRequest
 from core.network.default_hosts import is_download_host
 from core.network.go_modules import module_source
+from core.network.open_hosts import is_open_host, right_for
 from core.network.permissions import Permissions, Refused
 from core.network.registries import Registries
 from core.network.requests import Request
@@ -111,7 +111,7 @@ class Policy:
 
     async def _may_be_private(self, endpoint: Endpoint) -> bool:
         """Whether the operator named this very host, or it serves the downloads of a registry that is private too."""
-        named = _parse((*self.settings.extra_allowed_hosts, *self.settings.download_hosts))
+        named = list(map(HostPattern.parse, (*self.settings.extra_allowed_hosts, *self.settings.download_hosts)))
         named += [host for credential in self.credentials for host in credential.hosts]
         if any(pattern.matches(endpoint) and not pattern.is_wildcard for pattern in named):
             return True
@@ -127,22 +127,3 @@ class Policy:
         is_denied = any(form in network for form in forms for network in denied)
         if is_denied or addresses.scope_of(forms[0]) is Scope.FORBIDDEN:
             raise Refused(f"Stopped a connection to {endpoint}: no approval opens the address {address}.")
-
-
-def is_open_host(settings: ProxySection, granted: Rights, endpoint: Endpoint) -> bool:
-    """Whether an endpoint is open for anything, uploads included."""
-    return right_for(endpoint) in granted or any(
-        host.matches(endpoint) for host in _parse(settings.extra_allowed_hosts)
-    )
-
-
-def right_for(endpoint: Endpoint) -> Right:
-    """Return the right that opens an endpoint."""
-    if endpoint.address and addresses.scope_of(endpoint.address) is Scope.THIS_MACHINE:
-        return Right(RightKind.SERVICE, str(endpoint.port))
-    is_web_port = endpoint.port in DEFAULT_PORTS.values()
-    return Right(RightKind.HOST, str(endpoint).rpartition(":")[0] if is_web_port else str(endpoint))
-
-
-def _parse(hosts: Iterable[str]) -> list[HostPattern]:
-    return [HostPattern.parse(host) for host in hosts]

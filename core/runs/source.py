@@ -1,13 +1,15 @@
 """Where runs come from and where their results go. A chat, a card, a job and a parent run are each a source."""
 
+from __future__ import annotations
+
 from functools import partial
+from typing import TYPE_CHECKING
 
 from core.base.text import Text
 from core.delivery.outbox import Outbox
 from core.delivery.undelivered import Failure
 from core.models.messages import Assistant
 from core.platforms.types import Address, Post
-from core.runs.execution import Execution
 from core.runs.observer import RunObserver
 from core.runs.run import Run, RunResult, SourceKind
 from core.services import Services
@@ -15,6 +17,9 @@ from core.sessions import sessions
 from core.sessions.delivery_reports import report_outcome
 from core.sessions.inbox_event import InboxEvent
 from core.storage.sqlite import Tx
+
+if TYPE_CHECKING:
+    from core.runs.execution import Execution
 
 
 class Source:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -39,6 +39,9 @@ class Profiles(Protocol):
 
         This spares quick commands the import of pydantic.
         """
+
+    def plugin_commands(self) -> Sequence[str]:
+        """Return the modules of this process's plugins that define commands. With no plugin, it validates nothing."""
 
     def refresh(self) -> list[str]:
         """Reload the profiles whose files changed. Returns an error message for each that has become invalid."""

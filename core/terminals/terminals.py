@@ -8,6 +8,7 @@ import logging
 from collections.abc import AsyncIterator, Iterable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 from core.base.errors import UserError
@@ -19,17 +20,19 @@ from core.settings.effective import effective_settings
 from core.settings.profiles import Profile
 from core.terminals import environment, landlock
 from core.terminals.backends.local import Local
-from core.terminals.checkpoints import Checkpoints
 from core.terminals.child_processes import ChildProcesses
 from core.terminals.confinement.host_support import NO_SANDBOX
 from core.terminals.files import MachineFiles
 from core.terminals.machine import ConnectionHandler, Machine, Runner
 from core.terminals.piped_process import PipedProcess
 from core.terminals.process_registry import BackgroundProcess, ProcessRegistry
-from core.terminals.remote_pool import RemotePool
 from core.terminals.sandbox import check_workspace, git_folders, path_policy_for, sandbox_for
 from core.terminals.stored_files import path_on_machine
 from core.terminals.workspaces import readable_folders, workspace_of
+
+if TYPE_CHECKING:
+    from core.terminals.checkpoints import Checkpoints
+    from core.terminals.remote_pool import RemotePool
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +54,8 @@ class Terminals:
 
     @cached_property
     def checkpoints(self) -> Checkpoints:
+        from core.terminals.checkpoints import Checkpoints
+
         return Checkpoints(self._services)
 
     def confines(self, profile: Profile) -> bool:
@@ -173,4 +178,6 @@ class Terminals:
 
     @cached_property
     def _remote_pool(self) -> RemotePool:
+        from core.terminals.remote_pool import RemotePool
+
         return RemotePool(self.children, self.variables)

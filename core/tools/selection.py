@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 from core.platforms.types import CONSOLE
 from core.runs.run import RunSpec, SourceKind
 from core.settings.profiles import Profile
-from core.terminals.terminals import Terminals
 
 if TYPE_CHECKING:
     from core.runs.execution import Execution
@@ -84,6 +83,8 @@ def toolsets_for_role(execution: Execution) -> frozenset[str]:
     The gateway's own profile decides, so running as another profile cannot widen it. Members get no shell without a
     sandbox.
     """
+    from core.terminals.terminals import Terminals
+
     if execution.caller.is_admin:
         return expand(execution.profile, ["all"])
     grants = expand(execution.profile, execution.effective.member_toolsets)

@@ -9,7 +9,6 @@ from core.base.discovery import import_in_thread
 from core.base.errors import UserError
 from core.guard.rights import UNSANDBOXED
 from core.guard.risks import Access, Place, Undo
-from core.network.credentials import credentials_for
 from core.network.permissions import Permissions
 from core.runs.execution import Execution
 from core.sessions import sessions
@@ -114,6 +113,7 @@ class Terminal:
     async def _through_proxy(self, spec: CommandSpec, permissions: Permissions) -> CommandSpec:
         """Give a command the proxy as its network, and stand-ins for the credentials that it may use."""
         await import_in_thread("core.network.proxy")  # loads cryptography
+        from core.network.credentials import credentials_for
         from core.network.proxy import Proxy
 
         execution, proxy = self._execution, self._execution.services.get(Proxy)

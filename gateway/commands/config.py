@@ -21,6 +21,7 @@ from gateway.config.aliases import normalize_aliases
 from gateway.config.editor import edit_in_editor
 from gateway.config.keys import KeyPath
 from gateway.config.profiles import Changes
+from gateway.config.setup_problems import setup_problems
 from gateway.config.yaml_parser import parse_yaml
 from gateway.service import instance
 
@@ -85,7 +86,6 @@ async def check(ctx: CommandContext) -> Reply:
     """Report every error, and every key that has no effect. Exits 0 if the gateway could start."""
     from core.models import presets  # loads pydantic
     from gateway.config.check import check_profile  # loads pydantic
-    from gateway.service.gateway_process import setup_problems  # loads pydantic
 
     try:
         profile = ctx.services.profile

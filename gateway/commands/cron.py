@@ -17,7 +17,6 @@ from core.commands.listing import more_in_private
 from core.cron import schedules, views
 from core.cron.jobs import JobState, StoredJob, audience_of
 from core.cron.service import JobService
-from core.models.choices import resolve_choice
 from core.models.model import ModelChoice
 from core.platforms.types import Role
 from core.storage.sqlite import Tx
@@ -209,6 +208,8 @@ async def _job_fields(
     if workdir is not None:
         fields["workdir"] = workdir and await asyncio.to_thread(_full_path, workdir, from_here=ctx.inbox_event is None)
     if model or provider:
+        from core.models.choices import resolve_choice  # loads pydantic
+
         if not ctx.caller.is_admin:
             raise UserError("Only an admin can choose a job's model.")
         fields["model"] = resolve_choice(ctx.services.profile, model or "", provider)

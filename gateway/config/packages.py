@@ -1,4 +1,7 @@
 """The packages that define the built-in commands and tools. They are searched by name, and imported only as needed."""
 
+from pathlib import Path
+
+COMMAND_INDEX = Path(__file__).parents[1] / "commands" / "index.jsonl"
 COMMAND_PACKAGES = ("core.builtin.commands", "gateway.commands")
 TOOL_PACKAGE = "core.builtin.tools"

@@ -4,11 +4,14 @@ A plugin is the entry points of one name in the groups below. Its code runs unco
 to load it. With no plugin named, the installed packages are not even listed.
 """
 
+from __future__ import annotations
+
 import contextlib
 import pkgutil
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib import metadata
+from typing import TYPE_CHECKING
 
 from adapters import PLATFORMS
 from core.base.command_words import normalize_name
@@ -20,8 +23,10 @@ from core.commands.registry import CommandRegistry
 from core.platforms.types import CONSOLE
 from core.settings.platforms import PlatformSettings
 from core.settings.plugins import Platform, PluginModules
-from core.tools.tool import Tool
 from gateway.config.packages import COMMAND_PACKAGES, TOOL_PACKAGE
+
+if TYPE_CHECKING:
+    from core.tools.tool import Tool
 
 PLATFORM_GROUP = "talaria.platforms"
 COMMAND_GROUP = "talaria.commands"
@@ -43,6 +48,8 @@ def load_plugins(names: Sequence[str]) -> tuple[Mapping[str, Platform], PluginMo
     Raises `ConfigError` for a plugin that is missing or broken, so that it fails at start and not in a conversation.
     """
     platforms = built_in_platforms()
+    if not names:
+        return platforms, PluginModules()
     command_modules: list[str] = []
     tool_modules: list[str] = []
     for entry_point in _find_entry_points(names):
@@ -61,8 +68,6 @@ def load_plugins(names: Sequence[str]) -> tuple[Mapping[str, Platform], PluginMo
 
 
 def _find_entry_points(names: Sequence[str]) -> list[metadata.EntryPoint]:
-    if not names:
-        return []
     every_entry_point = metadata.entry_points()
     groups = (PLATFORM_GROUP, COMMAND_GROUP, TOOL_GROUP)
     installed = [entry_point for group in groups for entry_point in every_entry_point.select(group=group)]
@@ -139,6 +144,8 @@ def _commands_in(modules: Iterable[str]) -> list[Command]:
 
 
 def _tools_in(modules: Iterable[str]) -> list[Tool]:
+    from core.tools.tool import Tool
+
     return [tool for module in modules for tool in find_instances(module, Tool)]
 
 

@@ -72,6 +72,12 @@ class ProfileFiles:
         config = self.config(home, self.env(home))
         return config[section] if isinstance(config.get(section), dict) else {}
 
+    def plugin_commands(self) -> Sequence[str]:
+        home = self._home
+        if home.profile not in self._loaded and not plugin_names(self.config(home, self.env(home))):
+            return ()
+        return self.get(home.profile).plugins.commands
+
     def refresh(self) -> list[str]:
         errors = []
         for name, profile in list(self._loaded.items()):

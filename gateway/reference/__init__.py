@@ -1,7 +1,10 @@
-"""Generates the reference pages, the example config and the unit file. `python -m gateway.reference` writes them."""
+"""Generates the reference pages, the example config, the unit file and the index of commands.
+
+`python -m gateway.reference` writes them.
+"""
 
 from core.base.host import HostKind
-from gateway.reference import commands, settings
+from gateway.reference import command_index, commands, settings
 from gateway.service import units
 
 
@@ -11,5 +14,6 @@ def generate_files() -> dict[str, str]:
         "config.example.yaml": settings.render_example(),
         "docs/commands.md": commands.render_page(),
         "docs/configuration.md": settings.render_page(),
+        "gateway/commands/index.jsonl": command_index.render_index(),
         "systemd/talaria-dispatcher@.service": units.template(HostKind.DISPATCHER),
     }

@@ -1,9 +1,8 @@
-"""Runs the gateway's components, and reports what its setup still lacks."""
+"""Runs the gateway's components."""
 
 import asyncio
 import contextlib
 import logging
-from collections.abc import Iterator
 from functools import partial
 
 from core.base.errors import ConfigError
@@ -19,10 +18,9 @@ from core.maintenance.indexing import run_indexing
 from core.models.factory import ModelFactory
 from core.models.model import ModelError
 from core.services import Services
-from core.sessions import authorization
-from core.settings.profiles import Profile
 from core.webhooks.chats import EventChats
 from core.webhooks.dispatcher import Dispatcher
+from gateway.config.setup_problems import setup_problems
 from gateway.service import open_chats
 from gateway.service.supervisor import Component, serve
 
@@ -72,25 +70,3 @@ async def _log_config_diagnostics(services: Services) -> None:
         if diagnostics := await asyncio.to_thread(check_profile, services.profile):
             names = ", ".join(diagnostic.key for diagnostic in diagnostics[:50])
             log.warning("Run `talaria config check` to see the warnings about: %s", names)
-
-
-def setup_problems(profile: Profile) -> Iterator[str]:
-    """Yield a message, with its fix, for each gap in the setup that would keep people from using the bot."""
-    settings, env_file = profile.settings, profile.home.env_file
-    platforms = [name for name, platform in settings.platforms.items() if platform.is_active]
-    if not platforms:
-        choices = [" and ".join(platform.token_variables) for platform in profile.platforms.values()]
-        *others, last = filter(None, choices)
-        yield f"No platform is set up. Add {', '.join(others)}, or {last} to {env_file}, or run `talaria setup`."
-    for name in platforms:
-        if not has_admin(profile, name):
-            yield f"Nobody is an admin on {name}. Add {name.upper()}_ALLOWED_USERS=YOUR_USER_ID to {env_file}."
-        if invalid_ids := settings.platform(name).invalid_user_ids:
-            yield (
-                f"A list of {name} users has {', '.join(invalid_ids[:10])}, which is no user id and admits nobody. "
-                f"Put the id in its place: docs/{name}.md says how to find it."
-            )
-
-
-def has_admin(profile: Profile, platform: str) -> bool:
-    return bool(authorization.admin_ids(profile.settings, platform, direct=True))

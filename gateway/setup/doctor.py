@@ -23,8 +23,8 @@ from core.terminals.terminals import Terminals
 from core.tools.registry import ToolRegistry
 from gateway import VERSION
 from gateway.config.check import check_profile
+from gateway.config.setup_problems import setup_problems
 from gateway.service.daemon import NO_LINGER_WARNING, Daemon
-from gateway.service.gateway_process import setup_problems
 from gateway.wiring import platforms_on
 
 CHECK_TIMEOUT_SECONDS = 120  # a local model may have to load first, or a backend to pull its image

@@ -12,7 +12,7 @@ from core.settings.models import ModelConfig
 from core.settings.profiles import Profile
 from gateway.config.keys import KeyPath
 from gateway.config.profiles import ProfileFiles, hermes_home
-from gateway.service.gateway_process import has_admin
+from gateway.config.setup_problems import has_admin
 from gateway.setup import doctor, local_servers
 from gateway.setup.owner_pairing import OwnerPairing, send_greeting
 from gateway.tty import prompts

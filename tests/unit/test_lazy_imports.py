@@ -12,6 +12,13 @@ HEAVY = {
     *("slack_bolt", "slack_sdk", "trafilatura", "tree_sitter", "cryptography", "dulwich"),
     *("anydoc", "chardet", "filetype", "pdf_inspector", "pi_heif", "pypdfium2"),
 }
+# Our own modules that are slow to import, and that many processes or gateways never use.
+HEAVY_MODULES = {
+    *("core.cron.firings", "core.kanban.chat.relay", "core.kanban.dispatch.briefing", "core.kanban.dispatch.goals"),
+    *("core.models.embeddings", "core.network.credentials", "core.search.words", "core.search.vectors"),
+    *("core.terminals.checkpoints", "core.terminals.remote", "core.terminals.terminals"),
+    *("core.runs.questions", "core.tools.tool"),
+}
 
 
 @cache
@@ -33,11 +40,11 @@ def imported_by(statement):
 
 @cache
 def heavy_packages_of(name):
-    """The heavy packages that importing this module loads."""
+    """The heavy packages and modules that importing this module loads."""
     if name not in modules():
         return frozenset(HEAVY & {name.partition(".")[0]})
     names = (each for statement in modules()[name].body for each in imported_by(statement))
-    return frozenset().union(*map(heavy_packages_of, names))
+    return frozenset(HEAVY_MODULES & {name}).union(*map(heavy_packages_of, names))
 
 
 def imports_in_functions(tree):

@@ -1,14 +1,15 @@
 """The `cronjob` tool, which manages scheduled jobs. Only a command can set a job's script, folder or model."""
 
+from __future__ import annotations
+
 import json
 from dataclasses import replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from core.base.errors import UserError
 from core.base.text import join_text
-from core.cron import permissions, targets, views
+from core.cron import permissions, targets
 from core.cron.jobs import Job, StoredJob, audience_of
-from core.cron.service import JobService
 from core.delivery.readers import audience_at
 from core.guard.risks import Crossing
 from core.history.rooms import Rooms
@@ -19,12 +20,17 @@ from core.storage.sqlite import Tx
 from core.tools.registry import ToolRegistry
 from core.tools.tool import Effect, ToolContext, tool
 
+if TYPE_CHECKING:
+    from core.cron.service import JobService
+
 MAX_LISTED_JOBS = 50
 MAX_NOTIFIED = 5
 MAX_MESSAGES_SEARCHED = 200  # for the people to notify
 
 
 def _service_for(ctx: ToolContext) -> JobService:
+    from core.cron.service import JobService
+
     execution = ctx.execution
     return JobService(execution.services, execution.caller, execution.spec.origin, execution.audience)
 
@@ -104,6 +110,8 @@ async def cronjob(
     """Manage reminders and scheduled jobs. schedule: 30m (once), every 2h, five-field cron or an ISO time. A job
     knows only its prompt, and its answer comes to this chat unless deliver is local or PLATFORM[:CHAT[:THREAD]].
     notify: in a room, the names of the people it is for, or "me". A one-time job notifies the user by default."""
+    from core.cron import views
+
     execution, services = ctx.execution, ctx.execution.services
     service = _service_for(ctx)
     toolsets = services.get(ToolRegistry).toolsets(execution)

@@ -21,8 +21,6 @@ from core.kanban.cards.card import BlockKind, Card, Json, WorkspaceKind, scratch
 from core.kanban.cards.creation import DEFAULT_GOAL_TURNS, CardWorkspace, NewCard
 from core.kanban.cards.queries import StatusFilter
 from core.kanban.cards.transaction import BoardOperation, BoardTx
-from core.kanban.dispatch import briefing, goals
-from core.kanban.dispatch.source import CardSource
 from core.kanban.service import BoardService
 from core.runs.execution import Execution
 from core.sessions import sessions
@@ -134,6 +132,8 @@ async def kanban_create(
 @_board_tool(effect=Effect.READ_ONLY, deferred=True)
 async def kanban_show(ctx: ToolContext, task_id: str | None = None, board: str | None = None) -> str:
     """Read a task, and see which profiles there are."""
+    from core.kanban.dispatch import briefing
+
     access = await AgentBoard.open(ctx.execution, board)
     detail = (await access.run(queries.detail, access.card_id(task_id))).json()
     worker_briefing = await access.run(briefing.for_card, access.card_id(task_id))
@@ -170,6 +170,8 @@ async def kanban_complete(
     board: str | None = None,
 ) -> Output:
     """Finish a task with a summary. Artifacts are paths of files to hand over."""
+    from core.kanban.dispatch import goals
+
     access, execution = await AgentBoard.open(ctx.execution, board), ctx.execution
     card_id = access.card_id(task_id)
     summary, result, metadata = access.mask((summary, result, metadata))
@@ -177,7 +179,7 @@ async def kanban_complete(
         raise UserError("Give a summary of what was done.")
     if len(artifacts or ()) > MAX_ARTIFACTS:
         raise UserError("Name at most {count} artifacts. Put more in an archive.", count=MAX_ARTIFACTS)
-    own_card = execution.services.get(CardSource).card_of(execution) if is_worker(execution) else None
+    own_card = agent_access.card_source(execution).card_of(execution) if is_worker(execution) else None
     if (
         own_card
         and own_card.goal_turns

@@ -5,17 +5,16 @@ from functools import partial
 from core.base.errors import UserError
 from core.base.text import plain_text
 from core.maintenance.indexing import update_search_index
-from core.models.embeddings import embed
 from core.runs.execution import Execution
-from core.search.results import list_recent, read_around, search
 from core.search.scope import SearchScope
-from core.search.vectors import find_similar
 from core.tools.tool import Effect, ToolContext, tool
 
 
 @tool(toolset="session_search", effect=Effect.READ_ONLY)
 async def session_search(ctx: ToolContext, query: str = "", around: int | None = None) -> str:
     """Find past messages, best first ("quotes" require a phrase), or read around a hit's #number. Neither: recent."""
+    from core.search.results import list_recent, read_around, search
+
     execution = ctx.execution
     scope = SearchScope(
         execution.caller.id, execution.audience, execution.session.id, execution.run.id, execution.effective.zone
@@ -33,6 +32,9 @@ async def session_search(ctx: ToolContext, query: str = "", around: int | None =
 
 async def _find_similar(execution: Execution, scope: SearchScope, query: str) -> tuple[dict[int, float], str]:
     """Return the messages that are near in meaning, if embeddings are set up, and a note if they failed."""
+    from core.models.embeddings import embed
+    from core.search.vectors import find_similar
+
     services, service = execution.services, execution.profile.settings.sessions.embeddings
     if not service.base_url:
         return {}, ""

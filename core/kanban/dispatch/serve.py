@@ -3,15 +3,16 @@
 import asyncio
 import contextlib
 import logging
+from functools import partial
 
+from core.base.discovery import import_in_thread
 from core.base.errors import ConfigError
 from core.base.host import HostKind
 from core.kanban import owners
-from core.kanban.chat.relay import EventRelay
-from core.kanban.dispatch.dispatcher import Dispatcher
 from core.kanban.service import BoardService
 from core.services import Services
 from core.storage import file_locks
+from core.storage.tasks import retry_storage
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +31,11 @@ async def serve_board(services: Services, **overrides: object) -> None:
             while not store.exists:
                 await changed.wait()
                 changed.clear()
+        for module in ("core.kanban.chat.relay", "core.kanban.dispatch.dispatcher"):
+            await retry_storage(partial(import_in_thread, module))
+        from core.kanban.chat.relay import EventRelay
+        from core.kanban.dispatch.dispatcher import Dispatcher
+
         async with asyncio.TaskGroup() as group:
             group.create_task(Dispatcher(services, overrides, takes_cards=takes_cards).serve())
             if host.is_gateway:

@@ -15,7 +15,6 @@ from core.kanban.cards.card import Json
 from core.kanban.cards.transaction import BoardTx
 from core.kanban.service import BoardService
 from core.platforms.types import Role
-from core.terminals.terminals import Terminals
 
 MAX_LOG_BYTES_IN_CHAT = 3000
 
@@ -32,6 +31,8 @@ async def attach(
 ) -> Reply:
     """Attach a file to a card for its worker."""
     if ctx.inbox_event:  # from a chat, only files that the caller's agent may read
+        from core.terminals.terminals import Terminals
+
         files = await ctx.services.get(Terminals).files(ctx.services.profile, ctx.caller, ctx.audience)
         content = await files.read(str(path), attachments.MAX_ATTACHMENT_BYTES)
         await asyncio.to_thread(ctx.services.secrets.check_file, str(path), content)

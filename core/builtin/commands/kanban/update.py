@@ -22,7 +22,6 @@ from core.kanban.cards import attempts, creation, links, rules
 from core.kanban.cards.card import BlockKind, Card, Json
 from core.kanban.cards.text_limit import comment_warnings
 from core.kanban.cards.transaction import BoardTx
-from core.kanban.dispatch import workspaces
 from core.kanban.service import BoardService
 from core.platforms.types import Role
 
@@ -75,6 +74,7 @@ async def unlink(ctx: BoardContext, parent: str, child: str) -> Reply:
 @board_command("claim", role=Role.ADMIN)
 async def claim(ctx: BoardContext, card: CardId, *, ttl: Annotated[int | None, Arg(metavar="SECONDS")] = None) -> Reply:
     """Claim a ready card to work on it yourself. The claim expires unless `heartbeat` renews it."""
+    from core.kanban.dispatch import workspaces
 
     async def claimable(tx: BoardTx) -> Card:
         found = await tx.get(card)

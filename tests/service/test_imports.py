@@ -1,0 +1,73 @@
+"""What a process imports is most of its start and its memory, so each must leave out what it does not use."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from core.runs.run import SourceKind
+from core.runs.source import Source
+from gateway.run_sources import load_source_class
+from tests.unit.test_lazy_imports import HEAVY
+from tests.world.gateways import PROJECT
+from tests.world.rig import until
+
+pytestmark = pytest.mark.platforms("telegram")
+
+SETTINGS = {"pydantic", "pydantic_settings"}
+# `rich` is there because httpx imports it, for a command line of its own.
+CHAT = SETTINGS | {"aiogram", "aiohttp", "httpx", "rich"}
+NOT_FOR_A_CHAT = (
+    *("adapters.discord.adapter", "adapters.slack.adapter", "core.builtin.commands.", "core.cron.firings"),
+    *("core.guard.guard", "core.kanban.chat.", "core.kanban.dispatch.source", "core.maintenance.erase_sessions"),
+    *("core.network.policy", "core.network.requests", "core.search.words", "core.terminals.checkpoints"),
+    *("core.terminals.remote", "gateway.backup", "gateway.console", "gateway.hermes", "gateway.setup", "gateway.web"),
+    *("h11", "python_socks", "aiohttp.web"),
+)
+NOT_FOR_A_LISTING = ("core.chat.inbox", "core.models.factory", "core.terminals.terminals", "core.tools.tool")
+
+
+def imported_in(verbose_output):
+    modules = set(re.findall(r"^import '([\w.]+)'", verbose_output, re.MULTILINE))
+    assert "gateway.cli" in modules
+    return modules
+
+
+@pytest.mark.process
+async def test_a_gateway_that_has_only_chatted_has_loaded_no_other_feature(world):
+    world.environ["PYTHONVERBOSE"] = "1"
+    await world.admin().asks("hi")
+    await until(lambda: "aiogram.methods.set_my_commands" in imported_in(world.gateway.log.read_text()), 20)
+    modules = imported_in(world.gateway.log.read_text())
+    assert modules & HEAVY <= CHAT
+    assert {name for name in modules if name.startswith(NOT_FOR_A_CHAT)} == set()
+
+
+@pytest.mark.parametrize(
+    ("line", "packages"),
+    [
+        ("--version", set()),
+        ("--help", set()),
+        ("gateway status", set()),
+        ("sessions list", set()),
+        ("kanban create Card", set()),
+        ("cron list", set()),
+        ("config get model.default", SETTINGS),
+        ("config check", SETTINGS),
+        ("moa list", SETTINGS),
+    ],
+)
+async def test_a_terminal_command_loads_only_what_it_needs(world, line, packages):
+    command = [sys.executable, "-v", "-m", "talaria", *line.split()]
+    environ = world.environ | {"PYTHONPATH": str(PROJECT)}
+    ran = subprocess.run(command, env=environ, cwd=world.folder, capture_output=True, text=True)  # noqa: ASYNC221
+    assert ran.stdout
+    modules = imported_in(ran.stderr)
+    assert modules & HEAVY == packages
+    assert modules.isdisjoint(NOT_FOR_A_LISTING)
+
+
+@pytest.mark.parametrize("kind", SourceKind)
+def test_every_kind_of_run_has_a_source(kind):
+    assert issubclass(load_source_class(kind), Source)
