@@ -145,7 +145,7 @@ def _parse_arguments(tools: TurnTools, tool: Tool, call: ToolCall) -> dict[str, 
     try:
         return tool.parse(call.arguments)
     except UserError as error:
-        if tool.name in tools.deferred:  # the model may not have seen the schema, so include it
+        if tool.name in (*tools.deferred, *tools.shortened):  # the model may not have seen the schema, so include it
             raise UserError("{fault}\n{schema}", fault=error.text, schema=format_schema(tool)) from None
         raise
 

@@ -1,5 +1,6 @@
 """Tells the model who it works for, where, who will read its answer, and what its commands can reach."""
 
+from core.base.text import truncate
 from core.history.quoting import name_label
 from core.history.rooms import Rooms
 from core.platforms.audience import AudienceKind
@@ -12,6 +13,7 @@ from core.terminals.terminals import Terminals
 from core.terminals.workspaces import workspace_of
 from core.tools.turn_tools import TurnTools
 
+MAX_PROFILES_CHARACTERS = 300
 _SANDBOX = (
     "Commands run in a sandbox: they write only there and in $TMPDIR, and can download from package registries and"
     " public code hosts. Other paths and hosts need an admin's approval."
@@ -28,6 +30,7 @@ async def describe(execution: Execution, tools: TurnTools) -> str:
         await _describe_place(execution, tools),
         _MANNERS if in_group_chat else "",
         _describe_machine(execution, tools),
+        _list_profiles(execution) if "kanban_create" in tools.builtin else "",
     )
     return "\n".join(filter(None, lines))
 
@@ -66,6 +69,11 @@ async def _describe_place(execution: Execution, tools: TurnTools) -> str:
         f"You are on {at.platform.title()}, in {place}. Everyone there reads your answer."
         f" You are shown only part of what is said there. {history} {room.problem}"
     ).rstrip()
+
+
+def _list_profiles(execution: Execution) -> str:
+    names = truncate(", ".join(execution.services.home.profiles()), MAX_PROFILES_CHARACTERS)
+    return f"Profiles here: {names}."
 
 
 def _describe_machine(execution: Execution, tools: TurnTools) -> str:

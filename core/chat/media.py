@@ -4,18 +4,20 @@ import asyncio
 import os
 import re
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from core.base.errors import UserError
 from core.base.faults import is_host_fault
 from core.base.text import Phrase, Text, code, lines, shorten
 from core.delivery.outbox import Outbox
+from core.history import quoting
 from core.models.factory import ModelFactory
 from core.models.messages import Image, User
 from core.parsers.encodings import decode
 from core.parsers.file_types import media_type_of
 from core.parsers.images import fit_image
+from core.parsers.short_files import read_short_text
 from core.platforms.adapter import DownloadsFiles, PlatformError, RateLimited, Rejected
 from core.platforms.types import Attachment, Caller, IncomingMessage, Post
 from core.services import Services
@@ -28,6 +30,7 @@ from core.terminals.terminals import Terminals
 
 MAX_DOWNLOAD_ATTEMPTS = 3
 MAX_RETRY_WAIT_SECONDS = 10
+MAX_SHOWN_CHARACTERS = 12_000  # of one message's files; the model reads longer ones with a tool
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class _FetchedAttachment:
     note: str  # tells the model what was attached
     text: str = ""  # a transcription, or pasted text
     image: Image | None = None
+    content: str = ""  # the whole text of a short file
     problem: Text = ""  # tells the sender why the model gets only the file's path
 
 
@@ -52,10 +56,11 @@ async def prompt_with_attachments(
     images: list[Image] = []
     failures: dict[int, Text] = {}
     problems: list[Text] = []
+    room = MAX_SHOWN_CHARACTERS if text else 0  # with no words, nobody has asked about the file yet
     for number, attachment in enumerate((*message.attachments, *quoted)):
         sender = message.quote.author if message.quote and number >= len(message.attachments) else inbox_event.caller.id
         try:
-            fetched = await _fetch(services, inbox_event, attachment, number, sender)
+            fetched = await _fetch(services, inbox_event, attachment, number, sender, room)
         except UserError as error:
             if is_host_fault(error):
                 raise
@@ -71,6 +76,9 @@ async def prompt_with_attachments(
             texts.append(fetched.text)
         else:
             notes.append(f"[In the quoted message. {fetched.note} {fetched.text}".rstrip() + "]")
+        if fetched.content:
+            notes.append(quoting.format_file_text(fetched.content))
+            room -= len(fetched.content)
     if message.attachments and all(number in failures for number in range(len(message.attachments))):
         raise UserError("Your message was not read. {causes}", causes=lines(*failures.values()))
     if failures or problems:
@@ -102,8 +110,9 @@ async def read_attachments(
 
 
 async def _fetch(
-    services: Services, inbox_event: InboxEvent, attachment: Attachment, number: int, sender: str
+    services: Services, inbox_event: InboxEvent, attachment: Attachment, number: int, sender: str, room: int
 ) -> _FetchedAttachment:
+    """Download and store an attachment. Its text is included if it has at most `room` characters."""
     name, folder = safe_file_name(attachment), services.home.images
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
@@ -116,7 +125,10 @@ async def _fetch(
         if attachment.pasted and file.stat().st_size <= services.profile.settings.message_limits.characters:
             return _FetchedAttachment("With pasted text.", await asyncio.to_thread(decode, file.read_bytes()))
         path = await _store(services, inbox_event, file, f"{inbox_event.id}-{number + 1}", sender)
-        return await _interpret(services, inbox_event, attachment, file, path)
+        fetched = await _interpret(services, inbox_event, attachment, file, path)
+        if room and not (fetched.image or fetched.problem):
+            return replace(fetched, content=await read_short_text(services, inbox_event.caller.id, file, room))
+        return fetched
 
 
 async def _interpret(

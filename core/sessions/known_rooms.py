@@ -2,6 +2,7 @@
 
 import asyncio
 
+from core.base.errors import UserError
 from core.history import kept
 from core.history.rooms import Rooms
 from core.platforms.audience import Audience
@@ -21,6 +22,18 @@ async def list_joined_by(services: Services, person: str) -> dict[Address, str]:
     joined = [at for at, inside in zip(known, is_inside, strict=True) if inside]
     described = await asyncio.gather(*map(services.get(Rooms).describe, joined))
     return {at: room.name for at, room in zip(joined, described, strict=True)}
+
+
+async def find_by_name(services: Services, person: str, name: str) -> Address:
+    """Return the room of this name that the person is in. Use it only where they alone read the result."""
+    joined = await list_joined_by(services, person)
+    if len(named := [at for at, title in joined.items() if is_called(name, title)]) != 1:
+        raise UserError("No room, or more than one, has that name. list_chats shows their ids.")
+    return named[0]
+
+
+def is_called(name: str, title: str) -> bool:
+    return name.strip().removeprefix("#").casefold() == title.casefold()
 
 
 def _list_known(services: Services, tx: Tx, platform: str) -> list[Address]:

@@ -56,12 +56,11 @@ class ToolRegistry:
         ]
         if any(server.settings.uses_oauth for server in servers):
             tools[mcp_sign_in.name] = mcp_sign_in
-        deferred = [
-            name
-            for name, candidate in tools.items()
-            if candidate.deferred and candidate.toolset not in spec.extra_toolsets
-        ]
-        return TurnTools(tools, deferred, servers, spec.withheld, find_tools)
+        # The toolsets that a run was given for its work, such as a worker's board, are sent whole.
+        optional = [candidate for candidate in tools.values() if candidate.toolset not in spec.extra_toolsets]
+        deferred = [candidate.name for candidate in optional if candidate.is_deferred_in(execution)]
+        shortened = [each.name for each in optional if each.rare_options and each.name not in deferred]
+        return TurnTools(tools, deferred, shortened, servers, spec.withheld, find_tools)
 
 
 def _load_built_in_tools(module: str) -> dict[str, Tool]:

@@ -65,12 +65,13 @@ class Tool:
     toolset: str
     effect: Effect
     risk: RiskFunction | None = None  # takes the context, then those of the tool's arguments that it names
-    # Must return the same value throughout a session, or the prompt cache misses.
+    # This and `deferred` must return the same value throughout a session, or the prompt cache misses.
     available_if: Callable[[Execution], bool] | None = None
-    deferred: bool = False  # its schema is sent only when the model asks for it
+    deferred: bool | Callable[[Execution], bool] = False  # its schema is sent only when the model asks for it
     restricted: bool = False  # members get it only if `roles.member` grants its toolset
     also_in: tuple[str, ...] = ()  # other toolsets that include it
     limits_own_output: bool = False  # the `tool_output` limits do not apply to it
+    rare_options: tuple[str, ...] = ()  # parameters that are deferred, with the docstring's later paragraphs
 
     @property
     def name(self) -> str:
@@ -80,6 +81,17 @@ class Tool:
     def spec(self) -> ToolSpec:
         schema = self._arguments_model.model_json_schema(schema_generator=_CompactSchema)
         return ToolSpec(self.name, " ".join((self.function.__doc__ or "").split()), schema)
+
+    @cached_property
+    def short_spec(self) -> ToolSpec:
+        """The definition without its rare options."""
+        summary = " ".join((self.function.__doc__ or "").partition("\n\n")[0].split())
+        schema = self.spec.parameters
+        common = {name: each for name, each in schema["properties"].items() if name not in self.rare_options}
+        return ToolSpec(self.name, f"{summary} find_tools has more options.", {**schema, "properties": common})
+
+    def is_deferred_in(self, execution: Execution) -> bool:
+        return self.deferred(execution) if callable(self.deferred) else self.deferred
 
     def parse(self, arguments: str) -> dict[str, Any]:
         """Validate a call's JSON arguments, and return them as keyword arguments."""
@@ -114,17 +126,18 @@ def tool(
     effect: Effect,
     risk: RiskFunction | None = None,
     available_if: Callable[[Execution], bool] | None = None,
-    deferred: bool = False,
+    deferred: bool | Callable[[Execution], bool] = False,
     restricted: bool = False,
     also_in: tuple[str, ...] = (),
     limits_own_output: bool = False,
+    rare_options: tuple[str, ...] = (),
 ) -> Callable[[ToolFunction], Tool]:
     """Make a function into a `Tool`, whose fields these options set.
 
     Tools are discovered in the modules of `core.builtin.tools` and of plugins.
     """
     return lambda function: Tool(
-        function, toolset, effect, risk, available_if, deferred, restricted, also_in, limits_own_output
+        function, toolset, effect, risk, available_if, deferred, restricted, also_in, limits_own_output, rare_options
     )
 
 

@@ -6,6 +6,7 @@ model short, and the same whichever servers are connected.
 
 import json
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,6 +20,7 @@ from core.tools.tool import Tool
 
 MAX_SCHEMAS = 5
 MAX_NAMES = 300
+MIN_FAMILY_SIZE = 5  # this many deferred tools with one prefix are listed as `prefix_*`
 USE_TOOL = ToolSpec(
     "use_tool",
     "Call a tool from find_tools.",
@@ -36,6 +38,7 @@ class TurnTools:
 
     builtin: Mapping[str, Tool]  # built-in and plugin tools, by name
     deferred: Sequence[str]
+    shortened: Sequence[str]  # sent without their rare options
     servers: Sequence[McpConnection]
     withheld: Sequence[str]
     find_tools: Tool  # calls `search`
@@ -43,9 +46,11 @@ class TurnTools:
     @cached_property
     def specs(self) -> list[ToolSpec]:
         """The tool definitions to send to the model."""
-        specs = [tool.spec for name, tool in self.builtin.items() if name not in self.deferred]
-        if more := [*self.deferred, *(f"MCP server {server.name}" for server in self.servers)]:
-            description = f"{self.find_tools.spec.description} You also have: {', '.join(more)}."
+        sent = (tool for name, tool in self.builtin.items() if name not in self.deferred)
+        specs = [tool.short_spec if tool.name in self.shortened else tool.spec for tool in sent]
+        more = [*_list_by_family(self.deferred), *(f"MCP server {server.name}" for server in self.servers)]
+        if more or self.shortened:
+            description = self.find_tools.spec.description + (f" You also have: {', '.join(more)}." if more else "")
             specs += [replace(self.find_tools.spec, description=description), USE_TOOL]
         return specs
 
@@ -86,7 +91,7 @@ class TurnTools:
                 notes.append(f"MCP server {server.name}: {server.sign_in_hint}")
             elif not server.tools:
                 notes.append(f"MCP server {server.name}: {server.status}.")
-        tools = [self.builtin[name] for name in self.deferred]
+        tools = [self.builtin[name] for name in (*self.deferred, *self.shortened)]
         tools += [tool for server in self.servers for name, tool in server.tools.items() if name not in self.withheld]
         words = set(re.findall(r"[\w-]+", query))
         scores = {tool.name: _score(tool, words) for tool in tools}
@@ -111,6 +116,13 @@ def unwrap_call(call: ToolCall) -> ToolCall:
     arguments = parsed.get("arguments") or {}
     text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
     return replace(call, name=parsed["name"], arguments=text)
+
+
+def _list_by_family(names: Sequence[str]) -> list[str]:
+    families = {name: f"{name.partition('_')[0]}_*" for name in names}
+    sizes = Counter(families.values())
+    listed = (family if sizes[family] >= MIN_FAMILY_SIZE else name for name, family in families.items())
+    return list(dict.fromkeys(listed))
 
 
 def _score(tool: Tool, words: set[str]) -> int:

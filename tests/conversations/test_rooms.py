@@ -28,17 +28,17 @@ async def test_a_room_has_its_own_profile_model_prompt_and_toolsets(world):
     ops, other = world.group("ops"), world.group("other")
     topic = ops.new_thread()
     add_profile(world, "baker")
-    room = {"profile": "baker", "model": "big", "prompt": "Be formal.", "toolsets": ["todo", "terminal"]}
+    room = {"profile": "baker", "model": "big", "prompt": "Be formal.", "toolsets": ["clarify", "terminal"]}
     world.configure(rooms={f"telegram:{ops.chat}": room, f"telegram:{ops.chat}:{topic.thread}": {"model": "small"}})
 
     here = await prompt_for(ops.admin("ana"))
     assert here.system.startswith("You are the baker.") and here.system.endswith("Be formal.")
-    assert model_of(here) == "big" and {"todo", "terminal"} <= set(here.tools) and "read_file" not in here.tools
+    assert model_of(here) == "big" and {"clarify", "terminal"} <= set(here.tools) and "read_file" not in here.tools
     assert {"terminal", "read_file"}.isdisjoint((await prompt_for(ops.member("ben"))).tools)
     in_topic = await prompt_for(topic.admin("ana"))
     assert model_of(in_topic) == "small" and in_topic.system.replace("a thread of ", "") == here.system
     elsewhere = await prompt_for(other.admin("ana"))
-    assert model_of(elsewhere) not in ("big", "small") and "baker" not in elsewhere.system
+    assert model_of(elsewhere) not in ("big", "small") and "the baker" not in elsewhere.system
 
     ana = ops.admin("ana")
     assert ":big" in (await ana.asks("/status")).text

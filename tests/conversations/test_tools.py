@@ -23,7 +23,10 @@ async def test_an_admins_hi_reaches_every_tool_in_one_call_of_under_ten_thousand
     (request,) = world.model.requests
     tools = world.services.get(ToolRegistry).tools
     assert len(request.raw) <= 10_000
-    assert {name for name in tools if not re.search(rf"\b{name}\b", request.text)} == {"kanban_heartbeat"}
+    unnamed = {name for name in tools if not re.search(rf"\b{name}\b", request.text)}
+    assert all(f"{name.partition('_')[0]}_*" in request.text for name in unnamed)
+    found = await result_of(world.admin(), "find_tools", query="zzz")
+    assert {name for name in unnamed if not re.search(rf"\b{name}\b", found)} == {"kanban_heartbeat"}
     assert {tool.toolset for tool in tools.values()} <= BUILT_IN
 
 

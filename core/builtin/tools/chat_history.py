@@ -30,7 +30,12 @@ _AGE = re.compile(r"(\d{1,4}) ?([mhdw])")
 _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
-@tool(toolset="session_search", effect=Effect.REPEATABLE, deferred=True)
+@tool(
+    toolset="session_search",
+    effect=Effect.REPEATABLE,
+    deferred=lambda execution: execution.audience.kind is not AudienceKind.ROOM,
+    rare_options=("thread", "room", "limit"),
+)
 async def chat_history(
     ctx: ToolContext,
     since: str = "",
@@ -43,8 +48,11 @@ async def chat_history(
     limit: int | None = None,
 ) -> str:
     """Read what was said in this room; with no arguments, the latest messages. since, until: today, yesterday, an age
-    such as 3h or 7d, or an ISO time. person: part of a name. words: all must occur. thread: an id, or "this". message:
-    an id, to get that one whole and fetch its files. room: another room's name or id, only in a private chat."""
+    such as 3h or 7d, or an ISO time. person: part of a name. words: all must occur. message:
+    an id, to get that one whole and fetch its files.
+
+    thread: an id, or "this". room: another room's name or id, only in a private chat.
+    """
     execution, services, zone = ctx.execution, ctx.execution.services, ctx.execution.effective.zone
     at = _narrow_to_thread(execution, await _find_room(execution, room), thread)
     limit = min(max(limit or (MAX_LIMIT if since else DEFAULT_LIMIT), 1), MAX_LIMIT)
@@ -79,7 +87,8 @@ async def _find_room(execution: Execution, name: str) -> Address:
     services, audience, caller, origin = execution.services, execution.audience, execution.caller, execution.spec.origin
     if audience.kind is AudienceKind.ROOM:
         at = _address_of(audience.id)
-        if name and name != audience.id and not _is_called(name, (await services.get(Rooms).describe(at)).name):
+        is_other = name not in ("", audience.id)
+        if is_other and not known_rooms.is_called(name, (await services.get(Rooms).describe(at)).name):
             raise UserError("Only this room can be read here. The user can ask about another in a private chat.")
         # A job can deliver to a room that its owner is not in, and its owner can see its output.
         was_asked_there = origin is not None and Audience.of(origin, caller.id) == audience
@@ -92,10 +101,7 @@ async def _find_room(execution: Execution, name: str) -> Address:
     elif Address.parse(name).chat:
         at = _address_of(name)
     else:
-        joined = await known_rooms.list_joined_by(services, caller.id)
-        if len(named := [at for at, title in joined.items() if _is_called(name, title)]) != 1:
-            raise UserError("No room, or more than one, has that name. list_chats shows their ids.")
-        return named[0]
+        return await known_rooms.find_by_name(services, caller.id, name)
     if not await membership.is_in_room(services, caller.id, Audience.room(at)):
         raise UserError("That is not a room that the user is in. list_chats shows those that they are in.")
     return at
@@ -105,10 +111,6 @@ def _address_of(room: str) -> Address:
     """Parse a room's id, which names a thread only if that thread is private."""
     at = Address.parse(room)
     return replace(at, private_thread=bool(at.thread))
-
-
-def _is_called(name: str, title: str) -> bool:
-    return name.strip().removeprefix("#").casefold() == title.casefold()
 
 
 def _narrow_to_thread(execution: Execution, room: Address, thread: str) -> Address:

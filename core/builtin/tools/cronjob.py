@@ -93,7 +93,7 @@ async def _find_people(ctx: ToolContext, names: list[str]) -> tuple[tuple[str, s
     effect=Effect.UNREPEATABLE,
     available_if=lambda execution: execution.spec.source is not SourceKind.CARD,
     risk=_crossing,
-    deferred=True,
+    rare_options=("name", "repeat", "skills", "deliver"),
 )
 async def cronjob(
     ctx: ToolContext,
@@ -108,8 +108,10 @@ async def cronjob(
     notify: list[str] | None = None,
 ) -> str:
     """Manage reminders and scheduled jobs. schedule: 30m (once), every 2h, five-field cron or an ISO time. A job
-    knows only its prompt, and its answer comes to this chat unless deliver is local or PLATFORM[:CHAT[:THREAD]].
-    notify: in a room, the names of the people it is for, or "me". A one-time job notifies the user by default."""
+    knows only its prompt, and answers in this chat. notify: in a room, whom it is for, by name or "me".
+
+    A one-time job notifies the user by default. deliver: local or PLATFORM[:CHAT[:THREAD]], in place of this chat.
+    """
     from core.cron import views
 
     execution, services = ctx.execution, ctx.execution.services

@@ -21,7 +21,7 @@ from core.tools.tool import Effect, Output, ToolContext, tool
 MAX_TASKS = 100
 
 _TEXT = {"type": "string"}
-_TASK = {"goal": _TEXT, "context": _TEXT, "toolsets": {"type": "array", "items": _TEXT}, "role": _TEXT}
+_TASK = {"goal": _TEXT, "context": _TEXT}
 TaskList = Annotated[
     list[Task] | None,
     BeforeValidator(lambda given: json.loads(given) if isinstance(given, str) else given),
@@ -34,6 +34,7 @@ TaskList = Annotated[
     effect=Effect.REPEATABLE,
     available_if=lambda execution: execution.profile.settings.delegation.max_spawn_depth > 0,
     limits_own_output=True,
+    rare_options=("toolsets", "role"),
 )
 async def delegate_task(
     ctx: ToolContext,
@@ -45,7 +46,10 @@ async def delegate_task(
     background: SkipJsonSchema[Any] = None,
     max_iterations: SkipJsonSchema[Any] = None,
 ) -> Output:
-    """Give a goal, or parallel tasks, to subagents. They know only goal and context, and return a summary."""
+    """Give a goal, or parallel tasks, to subagents. They know only goal and context, and return a summary.
+
+    Each of the tasks can have its own toolsets and role too.
+    """
     db, find_parent_batch = ctx.execution.services.db, partial(batches.of_child, run_id=ctx.execution.run.id)
     existing, parent_batch = await db.read(lambda tx: (batches.for_call(tx, ctx.key), find_parent_batch(tx)))
     if existing:  # the call is being repeated after a wait or a restart

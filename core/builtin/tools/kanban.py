@@ -81,7 +81,14 @@ async def _workspace_risk(ctx: ToolContext, workspace_kind: str | None, workspac
     return None if path == place.workspace else FileWrite(path, place, unconfined=True)
 
 
-@_board_tool(effect=Effect.REPEATABLE, risk=_workspace_risk)
+@_board_tool(
+    effect=Effect.REPEATABLE,
+    risk=_workspace_risk,
+    rare_options=(
+        *("tenant", "priority", "triage", "idempotency_key", "max_runtime_seconds", "initial_status", "skills"),
+        *("workspace_kind", "workspace_path", "goal_mode", "goal_max_turns", "board"),
+    ),
+)
 async def kanban_create(
     ctx: ToolContext,
     title: str,

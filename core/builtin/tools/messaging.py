@@ -53,15 +53,25 @@ async def send_file(ctx: ToolContext, path: str, caption: str = "") -> str:
 async def _send_message_risk(ctx: ToolContext, target: str, message: str, path: str) -> Crossing | None:
     if not (message.strip() or path):
         raise UserError("Give a message.")
-    return await _crossing(ctx, _resolve_target(ctx, target), message, path)
+    return await _crossing(ctx, await _resolve_target(ctx, target), message, path)
 
 
-@tool(toolset="messaging", effect=Effect.UNREPEATABLE, risk=_send_message_risk, deferred=True, restricted=True)
+@tool(
+    toolset="messaging",
+    effect=Effect.UNREPEATABLE,
+    risk=_send_message_risk,
+    deferred=lambda execution: not execution.audience.is_person,
+    restricted=True,
+    rare_options=("path",),
+)
 async def send_message(ctx: ToolContext, target: str, message: str, path: str = "") -> str:
-    """Send a message, with a file if path is given, to another chat. target is PLATFORM for its home channel, or
-    PLATFORM:CHAT_ID[:THREAD_ID]. list_chats gives the ids. The user is asked to confirm."""
+    """Send a message to another chat; the user is asked to confirm. target: #NAME, or an id from list_chats.
+
+    An id is PLATFORM:CHAT_ID[:THREAD_ID], or PLATFORM for its home channel. Names work only from a private chat.
+    path: a file to send too.
+    """
     post = Post(Markdown(message), files=(await _copy_for_delivery(ctx, path),) if path else ())
-    return await _send(ctx, _resolve_target(ctx, target), post)
+    return await _send(ctx, await _resolve_target(ctx, target), post)
 
 
 @tool(toolset="messaging", effect=Effect.READ_ONLY, deferred=True, also_in=("session_search",))
@@ -100,8 +110,13 @@ async def react(ctx: ToolContext, emoji: Emoji) -> Output:
     return Output(SILENT, final=True)
 
 
-def _resolve_target(ctx: ToolContext, target: str) -> Address:
-    services, address = ctx.execution.services, Address.parse(target)
+async def _resolve_target(ctx: ToolContext, target: str) -> Address:
+    services, caller = ctx.execution.services, ctx.execution.caller
+    if target.startswith("#"):
+        if not ctx.execution.audience.can_read(Audience.person(caller.id)):
+            raise UserError("A room can be named only from a private chat. Give its id, which /whoami shows there.")
+        return await known_rooms.find_by_name(services, caller.id, target)
+    address = Address.parse(target)
     if not services.profile.settings.platform(platform := address.platform).is_active:
         enabled = [name for name, settings in services.profile.settings.platforms.items() if settings.is_active]
         raise UserError(

@@ -7,7 +7,7 @@ from core.tools.tool import Effect, ToolContext, tool
 MAX_CHARACTERS = 4000
 
 
-@tool(toolset="todo", effect=Effect.REPEATABLE)
+@tool(toolset="todo", effect=Effect.REPEATABLE, deferred=True)
 async def todo(ctx: ToolContext, todos: list[str] | None = None) -> str:
     """Replace your task list, or omit todos to read it. Start each with [ ] or [x]."""
     execution, options = ctx.execution, ctx.execution.session.options

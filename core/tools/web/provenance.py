@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from urllib.parse import unquote
 
 from core.base.loose_json import parse_json_object
+from core.history.quoting import without_file_texts
 from core.models.messages import Assistant, ToolResult, User, is_from_person
 
 _WEB_TOOLS = (
@@ -38,5 +39,5 @@ def was_given(address: str, entries: Iterable[object], *, prompts_count: bool) -
 
 def _given_text(entry: object, prompts_count: bool) -> str:
     if isinstance(entry, User) and prompts_count and is_from_person(entry):
-        return f"{entry.preface}\n{entry.text}"
+        return f"{without_file_texts(entry.preface)}\n{entry.text}"
     return entry.text if isinstance(entry, ToolResult) and entry.name in _WEB_TOOLS else ""
