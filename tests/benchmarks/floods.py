@@ -55,6 +55,41 @@ def answer(request):
     return say(*(chunk for word in words for chunk in (WORD_SECONDS, word)))
 
 
+class Answers:
+    """The answers that one platform is to show from now on. `askers` gives each question's number and its person."""
+
+    def __init__(self, platform, askers):
+        self._platform, self._before = platform, len(platform.messages)
+        self._wanted = Counter((person.room.chat, "".join(words_of(number)).strip()) for number, person in askers)
+
+    async def wait(self, began, least):
+        """Return the seconds from `began` until all are shown, or until it is clear that some will not be."""
+        while not self._is_complete() and time.monotonic() - began < 3 * least + 70:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+        return time.monotonic() - began
+
+    async def report(self, label, took, least):
+        """Print the figures, and return whether each answer came exactly once, with no 429."""
+        await asyncio.sleep(1)  # a repeat would come after the last answer
+        platform, count = self._platform, self._wanted.total()
+        exact, extra = (self._wanted & self._shown()).total(), len(platform.messages) - self._before - count
+        refused, platform.violations = platform.violations, []
+        print(
+            f"{label} exact {exact:3}  extra {extra}  429s and refusals {len(refused)}"
+            f"  {took:5.1f} s  least {least:5.1f} s  {took / least:.2f}×",
+            *sorted(set(refused))[:3],
+            flush=True,
+        )
+        return exact == count and not extra and not refused
+
+    def _is_complete(self):
+        return len(self._platform.messages) - self._before >= len(self._wanted) and not self._wanted - self._shown()
+
+    def _shown(self):
+        new = self._platform.messages[self._before :]
+        return Counter((each.chat, each.text) for each in new if not each.streaming and CURSOR not in each.text)
+
+
 async def flood(folder, name, scenario, count):
     async with World(folder, name, process=True) as world:
         platform, room = world.platform, world.group()
@@ -67,30 +102,13 @@ async def flood(folder, name, scenario, count):
         await world.admin().asks(f"question {count}")
         await asyncio.sleep(REST_SECONDS)
 
-        wanted = Counter((person.room.chat, "".join(words_of(number)).strip()) for number, person in enumerate(people))
-        least, before, began = least_seconds(name, scenario, count), len(platform.messages), time.monotonic()
+        answers, began = Answers(platform, enumerate(people)), time.monotonic()
         for number, person in enumerate(people):
             await person.says(f"@talaria question {number}")
-
-        def shown():
-            finished = (each for each in platform.messages[before:] if not each.streaming and CURSOR not in each.text)
-            return Counter((each.chat, each.text) for each in finished)
-
-        while wanted - shown() and time.monotonic() - began < 3 * least + 70:  # noqa: ASYNC110
-            await asyncio.sleep(0.02)
-        took = time.monotonic() - began
-        await asyncio.sleep(1)  # a repeat would come after the last answer
-        exact, extra = (wanted & shown()).total(), len(platform.messages) - before - count
-        refused, platform.violations = platform.violations, []
-
-    print(
-        f"{name:9} {count:3} in {scenario:14} exact {exact:3}  extra {extra}  429s and refusals {len(refused)}"
-        f"  {took:5.1f} s  least {least:5.1f} s  {took / least:.2f}×",
-        *sorted(set(refused))[:3],
-        flush=True,
-    )
-    in_time = took <= (GOAL * least if least > SHORT_SECONDS else least + SHORT_SECONDS)
-    return exact == count and not extra and not refused and in_time
+        least = least_seconds(name, scenario, count)
+        took = await answers.wait(began, least)
+        is_right = await answers.report(f"{name:9} {count:3} in {scenario:14}", took, least)
+    return is_right and took <= (GOAL * least if least > SHORT_SECONDS else least + SHORT_SECONDS)
 
 
 async def main(platforms):
