@@ -9,7 +9,8 @@ from core.base.hosts import Endpoint
 from core.base.text import code
 from core.guard.risks import Crossing
 from core.network.default_hosts import is_download_host
-from core.network.open_hosts import is_open_host, right_for
+from core.network.open_hosts import is_open_host
+from core.network.plain_addresses import is_plain_address
 from core.runs.execution import Execution
 from core.runs.run import SourceKind
 from core.sessions import transcript
@@ -21,16 +22,17 @@ _WRITTEN_BY_PEOPLE = (SourceKind.CHAT, SourceKind.GOAL, SourceKind.BACKGROUND, S
 
 
 async def fetch_risk(execution: Execution, addresses: Iterable[str]) -> Crossing | None:
-    """Return a crossing for the addresses that the model made up for a new host, if there are any."""
+    """Return a crossing for the addresses that the model made up and that could carry data, if there are any."""
     granted = await execution.services.db.read(partial(grants.standing_rights, execution=execution))
-    made_up = {}
+    made_up, settings = {}, execution.profile.settings.proxy
     for address in addresses:
         try:
             url = parse_url(address)
         except UserError:
             continue  # the tool reports it, and fetches nothing
         endpoint = Endpoint((url.raw_host or "").rstrip("."), url.port or 443)
-        is_open = is_download_host(execution.profile.settings.proxy, endpoint) or right_for(endpoint) in granted
+        is_download = is_download_host(settings, endpoint) and is_plain_address(endpoint, url.raw_path_qs)
+        is_open = is_open_host(settings, granted, endpoint) or (is_download and not (url.user or url.password))
         if not (is_open or await _was_given(execution, address)):
             made_up[address] = endpoint.authority(url.scheme)
     hosts = ", ".join(sorted(set(made_up.values())))

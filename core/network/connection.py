@@ -11,10 +11,12 @@ from core.base.hosts import Endpoint
 from core.network import credentials
 from core.network.certificates import CertificateAuthority
 from core.network.credentials import SecretInResponse, SignedRequest
+from core.network.downloads import Download
 from core.network.http_stream import CHUNK_BYTES, HttpStream
 from core.network.permissions import Refused
 from core.network.policy import ConnectionPolicy
-from core.network.requests import MAX_QUERY_BYTES, Request, end_to_end
+from core.network.queries import MAX_QUERY_BYTES
+from core.network.requests import Request, end_to_end
 from core.network.upstream import Route, Upstream
 
 DISCARD_SECONDS = 2
@@ -103,18 +105,32 @@ class Connection:
         if client.state.they_are_waiting_for_100_continue:
             await client.send(h11.InformationalResponse(status_code=100, headers=[]))
         body_start = await client.receive_start(MAX_QUERY_BYTES) if request.may_be_query else b""
-        if request.is_download(body_start):
-            await self._policy.check_download(route, request)
+        download = None
+        if (body := request.download_body(body_start)) is not None:
+            download = await self._policy.check_download(route, signed, body)
         else:
             await self._policy.check_upload(route, signed)
-        if not client.is_open:  # it gave up waiting for an admin, and takes the request to have failed
-            return False
-        server = await self._open_server(route, request.scheme)
-        await self._send_request(server, self._upstream.head_for(route, signed.request), body_start)
-        await self._relay_response(server, signed)
+        server, response = await self._exchange(route, download or Download(signed.request, body_start))
+        await self._relay_response(server, response, signed)
         if not server.start_next_request():
             self._close_server()
         return client.start_next_request()
+
+    async def _exchange(self, route: Route, outgoing: Download) -> tuple[HttpStream, h11.Response]:
+        """Send a request that was allowed, and return the head of its response."""
+        missed = False
+        try:
+            if not self._client.is_open:
+                raise ConnectionResetError("it gave up waiting for an admin, and takes the request to have failed")
+            server = await self._open_server(route, outgoing.request.scheme)
+            missed = True
+            await self._send_request(server, self._upstream.head_for(route, outgoing.request), outgoing.body)
+            response = await server.receive_response()
+            missed = response.status_code >= HTTPStatus.BAD_REQUEST
+            return server, response
+        finally:
+            if outgoing.on_answer:
+                outgoing.on_answer(missed)
 
     async def _send_request(self, server: HttpStream, head: h11.Request, body_start: bytes) -> None:
         await server.send(head)
@@ -125,9 +141,8 @@ class Connection:
             if not self._client.is_open:  # otherwise it is the host, which may answer before it has the whole body
                 raise
 
-    async def _relay_response(self, server: HttpStream, signed: SignedRequest) -> None:
-        response, body = await server.receive_response(), server.receive_body()
-        headers = end_to_end(response.headers)
+    async def _relay_response(self, server: HttpStream, response: h11.Response, signed: SignedRequest) -> None:
+        headers, body = end_to_end(response.headers), server.receive_body()
         if signed.secrets:
             head = b"\n".join((response.reason, *map(b": ".join, response.headers.raw_items())))
             if any(secret in head for secret in signed.secrets):

@@ -10,10 +10,14 @@ from core.settings.network import ProxySection
 
 CODE_HOSTS = (
     *("github.com", "api.github.com", "codeload.github.com", "raw.githubusercontent.com"),
-    *("objects.githubusercontent.com", "release-assets.githubusercontent.com", "media.githubusercontent.com"),
-    *("gist.github.com", "gist.githubusercontent.com", "github-cloud.githubusercontent.com"),
-    *("gitlab.com", "bitbucket.org", "api.bitbucket.org", "codeberg.org", "git.sr.ht"),
-    *("git.kernel.org", "go.googlesource.com"),
+    *("media.githubusercontent.com", "gist.github.com", "gist.githubusercontent.com"),
+    *("gitlab.com", "bitbucket.org", "api.bitbucket.org", "codeberg.org", "git.sr.ht", "git.kernel.org"),
+)
+# These answer only to a query that the code host has signed.
+SIGNED_STORAGE_HOSTS = (
+    "objects.githubusercontent.com",
+    "release-assets.githubusercontent.com",
+    "github-cloud.githubusercontent.com",
 )
 DOCUMENTATION_SITES = (
     *("docs.python.org", "peps.python.org", "packaging.python.org", "developer.mozilla.org", "nodejs.org"),
@@ -22,10 +26,14 @@ DOCUMENTATION_SITES = (
     *("docs.docker.com", "kubernetes.io", "docs.aws.amazon.com", "www.postgresql.org", "www.sqlite.org"),
     "www.rfc-editor.org",
 )
-DEFAULT_HOSTS = tuple(map(HostPattern.parse, (*CODE_HOSTS, *DOCUMENTATION_SITES)))
+DEFAULT_HOSTS = tuple(map(HostPattern.parse, (*CODE_HOSTS, *SIGNED_STORAGE_HOSTS, *DOCUMENTATION_SITES)))
+
+
+def is_built_in(endpoint: Endpoint) -> bool:
+    return any(pattern.matches(endpoint) for pattern in DEFAULT_HOSTS)
 
 
 def is_download_host(settings: ProxySection, endpoint: Endpoint) -> bool:
     """Whether this list or the settings let anyone download from the endpoint unasked."""
     named = map(HostPattern.parse, (*settings.download_hosts, *settings.extra_allowed_hosts))
-    return any(pattern.matches(endpoint) for pattern in (*named, *(DEFAULT_HOSTS if settings.default_hosts else ())))
+    return any(pattern.matches(endpoint) for pattern in named) or (settings.default_hosts and is_built_in(endpoint))

@@ -1,6 +1,7 @@
 """Decides what one command may reach."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from ipaddress import ip_address, ip_network
 from typing import Protocol
 
@@ -8,8 +9,10 @@ from core.base.hosts import Endpoint, HostPattern
 from core.guard.rights import Right, RightKind
 from core.network import addresses
 from core.network.addresses import Scope
+from core.network.allowance import MissAllowance
 from core.network.credentials import Credential, SignedRequest
-from core.network.default_hosts import is_download_host
+from core.network.default_hosts import is_built_in, is_download_host
+from core.network.downloads import Download, objection_to, plain_download
 from core.network.go_modules import module_source
 from core.network.open_hosts import is_open_host, right_for
 from core.network.permissions import Permissions, Refused
@@ -32,7 +35,7 @@ class ConnectionPolicy(Protocol):
 
     def may_tunnel(self, endpoint: Endpoint) -> bool: ...
 
-    async def check_download(self, route: Route, request: Request) -> None: ...
+    async def check_download(self, route: Route, signed: SignedRequest, body: bytes) -> Download | None: ...
 
     async def check_upload(self, route: Route, signed: SignedRequest) -> None: ...
 
@@ -47,6 +50,7 @@ class Policy:
     registries: Registries
     credentials: tuple[Credential, ...]
     permissions: Permissions
+    allowance: MissAllowance
 
     async def route(self, endpoint: Endpoint) -> Route:
         """Check that the command may at least download from an endpoint, and find its addresses.
@@ -75,15 +79,29 @@ class Policy:
         """Whether the proxy has no need to read the requests, because all are allowed and it adds no secret."""
         return self._is_open(endpoint) and not any(credential.is_for(endpoint) for credential in self.credentials)
 
-    async def check_download(self, route: Route, request: Request) -> None:
-        """Check a download. Where a registry's redirect is all that opens the host, only that address is allowed."""
-        endpoint = route.endpoint
-        if self.registries.redirected_from(endpoint, request.path) or self._is_open(endpoint):
-            return
+    async def check_download(self, route: Route, signed: SignedRequest, body: bytes) -> Download | None:
+        """Check a download. Returns what to send in its place, or None to send it as it is.
+
+        Where a registry's redirect is all that opens the host, only that address is allowed.
+        """
+        endpoint, request = route.endpoint, signed.request
+        if self._is_open(endpoint):
+            return None
+        if self.registries.redirected_from(endpoint, request.path):
+            return plain_download(signed, body)
         if not await self._may_download(endpoint):
             await self.permissions.require(right_for(endpoint), str(request))
-        elif (source := module_source(request.path)) and not await self._may_download(source):
+            return None
+        if (source := module_source(request.path)) and not await self._may_download(source):
             await self.permissions.require(right_for(source), f"{request}, which is passed on to {source.host}")
+        if signed.credentials and not (signed.has_other_login or is_built_in(endpoint)):
+            return None  # the team's own account on a host that the operator named, whose API may need anything
+        if not (objection := objection_to(signed, body)):
+            if await self.allowance.reserve(address := endpoint.host + request.path):
+                return replace(plain_download(signed, body), on_answer=partial(self.allowance.settle, address))
+            objection = "after too many addresses that do not exist"
+        await self.permissions.require(right_for(endpoint), f"{request}, {objection}")
+        return None
 
     async def check_upload(self, route: Route, signed: SignedRequest) -> None:
         """Check a request that is no download. With a login of the command's own, it may go to anyone's account."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ import h11
 from core.base.files import replace_file
 from core.base.hosts import Endpoint
 from core.network import certificates
+from core.network.allowance import MissAllowance
 from core.network.certificates import CertificateAuthority
 from core.network.connection import Connection
 from core.network.credentials import Credential
@@ -71,6 +73,7 @@ class Proxy:
         self._services = services
         self.bundle = services.home.root / "run" / "proxy" / f"{services.home.profile}-{services.host.name}.pem"
         self._shared: _Shared | None = None
+        self._allowances = defaultdict[str, MissAllowance](MissAllowance)  # by audience
         self._start_lock = asyncio.Lock()
 
     async def open(
@@ -79,12 +82,14 @@ class Proxy:
         credentials: Iterable[Credential],
         permissions: Permissions,
         report: Callable[[str], object],
+        *,
+        audience: str = "",  # its key
     ) -> Egress:
         """Prepare for one command. `report` is told, in words for the model, of all that is stopped or fails."""
         shared = await self._started()
-        return Egress(
-            shared, Policy(profile.settings.proxy, shared.registries, tuple(credentials), permissions), report
-        )
+        allowance = self._allowances[audience]
+        policy = Policy(profile.settings.proxy, shared.registries, tuple(credentials), permissions, allowance)
+        return Egress(shared, policy, report)
 
     async def open_with(self, policy: ConnectionPolicy, report: Callable[[str], object]) -> Egress:
         """Like `open`, for a program that has other rules than a command."""

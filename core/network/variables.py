@@ -20,6 +20,7 @@ def proxy_variables(address: Endpoint, bundle: str, credentials: Iterable[Creden
     url = f"http://{address}"
     variables = dict.fromkeys(_PROXY_VARIABLES, url) | dict.fromkeys(_BYPASS_VARIABLES, _LOOPBACK)
     variables |= dict.fromkeys(BUNDLE_VARIABLES, bundle) | {"NODE_USE_ENV_PROXY": "1"}
+    variables["npm_config_audit"] = "false"  # or each install would upload the list of the project's packages
     git_config = [("http.proxy", url)]
     for credential in credentials:
         variables[credential.variable] = credential.stand_in

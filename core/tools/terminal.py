@@ -118,7 +118,9 @@ class Terminal:
 
         execution, proxy = self._execution, self._execution.services.get(Proxy)
         credentials = credentials_for(execution.profile, execution.caller, execution.audience)
-        egress = await proxy.open(execution.profile, credentials, permissions, spec.refusals.add)
+        egress = await proxy.open(
+            execution.profile, credentials, permissions, spec.refusals.add, audience=execution.audience.key
+        )
         address, bundle = await self.machine.locate_proxy(egress.accept, proxy.bundle)
         variables = {**spec.variables, **egress.variables(address, bundle)}
         return replace(spec, variables=variables, on_connection=egress.accept)

@@ -11,6 +11,7 @@ from aiohttp import web
 
 from core.approvals.approvals import Approvals
 from core.base.errors import UserError
+from core.network import allowance
 from tests.world.internet import GIT_IDENTITY, METADATA, PRIVATE, TOKEN
 from tests.world.tool_rig import ANA, BEN, ToolRig
 
@@ -79,10 +80,47 @@ async def test_a_download_host_gives_and_does_not_take(rig, internet, admin, sch
     assert len(internet.seen[-1].body) == 3_000_000
 
 
+async def test_a_download_tells_its_host_only_what_to_download(rig, internet, admin):
+    agent, url, commit = await rig.agent(), internet.url("code"), "a" * 40
+    names = "User-Agent Referer Cookie Accept Accept-Encoding Range If-None-Match Content-Type Private-Token X-MARKER"
+    headers = " ".join(f"-H '{name}: MARKER'" for name in names.split())
+    lines = ("command=ls-refs", "agent=MARKER", "ref-prefix refs/heads/MARKER", f"want {commit} MARKER ofs-delta")
+    fetch = "".join(f"{len(line) + 4:04x}{line}" for line in lines)
+    files = (
+        f'{{"operation": "download", "ref": "MARKER", "objects": [{{"oid": "{"a" * 64}", "size": 1, "MARKER": 1}}]}}'
+    )
+    for options in (url, f"-d '{fetch}' {url}/a/git-upload-pack", f"-d '{files}' {url}/info/lfs/objects/batch"):
+        assert await agent.sh(f"curl -sS {headers} {options}") == "ok"
+    assert admin.asked == [] and f"want {commit} ofs-delta".encode() in internet.seen[1].body
+    for options in (
+        *(f"{url}/a?q=MARKER", f"--path-as-is {url}/MARKER/../a", f"{url}/{'MARKER' * 70}", f"-u MARKER:a {url}"),
+        *(f"-d '0013want-ref MARKER' {url}/a/git-upload-pack", f"-d '000fhave MARKER' {url}/a/git-upload-pack"),
+        f"""-d '{{"MARKER": []}}' {url}/-/npm/v1/security/advisories/bulk""",
+    ):
+        assert "needs an admin's approval" in await agent.sh(f"curl -sS {options}")
+    assert len(internet.seen) == 3 and not internet.has_received("MARKER")
+    admin.allows = {f"host:{internet.host('code')}"}
+    await agent.sh(f"curl -sS {url}/a?q=MARKER")
+    assert internet.has_received("MARKER")
+
+
+async def test_an_audience_may_ask_for_only_so_many_addresses_that_do_not_exist(rig, internet, admin, monkeypatch):
+    async def not_found(_):
+        return web.Response(status=404, text="no")
+
+    monkeypatch.setattr(allowance, "MAX_MISSED_BYTES", 70)
+    internet.pages |= {f"code/missing/{number}": not_found for number in range(5)}
+    ana, ben, url = await rig.agent(ANA), await rig.agent(BEN), internet.url("code")
+    assert await ana.sh(f"curl -s '{url}/there/[1-9]' '{url}/missing/[0-2]'") == "ok" * 9 + "no" * 3
+    assert "too many addresses that do not exist" in await ana.sh(f"curl -s {url}/missing/3")
+    assert not internet.has_received("missing/3")
+    assert await ben.sh(f"curl -s {url}/missing/4") == "no"
+
+
 async def test_git_clones_and_fetches_unasked_and_cannot_push(rig, internet, admin):
     agent, url = await rig.agent(), internet.add_repository("shop.git", {"README": "A shop"})
     clones = f"git clone -q {url} && git -c protocol.version=0 clone -q --depth 1 {url} old"
-    assert await agent.sh(f"{clones} && cd shop && git fetch && cat README") == "A shop"
+    assert await agent.sh(f"{clones} && cd shop && git fetch && git fetch -q origin main && cat README") == "A shop"
     assert admin.asked == []
     assert "Stopped the upload POST" in await agent.sh(f"{COMMIT} Change && git push")
     assert internet.last_commit("shop.git") == "Start"
@@ -153,6 +191,9 @@ async def test_a_secret_goes_only_to_its_hosts_and_only_as_a_login(rig, internet
     rig.configure(proxy={"download_hosts": [internet.host("other"), internet.host("code", "http")]})
     await add_credential(rig, internet, hosts=[internet.host("code"), internet.host("code", "http")])
     agent, url, login = await rig.agent(), internet.url("code"), '-H "Authorization: Bearer $CODE_LOGIN"'
+    admin.allows = {
+        f"host:{host}" for host in (internet.host("other"), *(internet.host("code", s) for s in internet.ports))
+    }
     await agent.sh(f"curl {login} {internet.url('other')} {internet.url('code', 'http')}")
     await agent.sh(f'curl -A "$CODE_LOGIN" "{url}/?q=$CODE_LOGIN"')
     assert len(internet.seen) == 3 and not internet.has_received(TOKEN)
@@ -188,6 +229,7 @@ async def test_a_host_that_repeats_the_secret_does_not_show_it(rig, internet, lo
     ("who", "users"), [({}, [ANA]), ({"people": [BEN.id]}, [BEN]), ({"rooms": ["*"]}, [])], ids=str
 )
 async def test_a_credential_is_only_for_those_named(rig, internet, who, users):
+    rig.configure(proxy={"extra_allowed_hosts": [internet.host("code")]})
     await add_credential(rig, internet, **who)
     stand_in = "talaria-stand-in-636f6465-0"  # knowing it is not enough
     for caller in (ANA, BEN):

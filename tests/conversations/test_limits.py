@@ -21,6 +21,7 @@ from core.kanban.cards import attachments, creation
 from core.models import speech
 from core.models.factory import ModelFactory
 from core.models.model import Payer
+from core.network import allowance, plain_addresses
 from core.parsers import parsers
 from core.platforms.adapter import Limits
 from core.sessions import sessions
@@ -96,6 +97,8 @@ def test_the_manual_states_the_limits_of_the_code():
         settings.terminal.min_free_disk_mb,
         child_processes.BURST_BYTES,
         child_processes.STEADY_BYTES_PER_SECOND,
+        plain_addresses.MAX_PATH_BYTES,
+        allowance.MAX_MISSED_BYTES,
         files.MAX_FILE_BYTES,
         file.MAX_PATCH_BYTES,
         vision.MAX_IMAGE_BYTES,

@@ -13,6 +13,7 @@ from tests.world.model import call, say
 from tests.world.world import World
 
 UNIT, UNITS = "talaria.service", Path("/etc/systemd/system")
+PYTHONPATH = f"{PROJECT}:{PROJECT}/packaging"
 PATIENCE_SECONDS = people.PATIENCE_SECONDS = 300
 
 
@@ -23,7 +24,7 @@ async def run(*line, environ=None, code=0):
 
 
 async def talaria(world, *words):
-    return await run(sys.executable, "-m", "talaria", *words, environ=world.environ | {"PYTHONPATH": str(PROJECT)})
+    return await run(sys.executable, "-m", "talaria", *words, environ=world.environ | {"PYTHONPATH": PYTHONPATH})
 
 
 async def unit_property(name, unit=UNIT):

@@ -22,7 +22,7 @@ StandardOutput=tty
 TTYPath=/dev/ttyS0
 """
 # The checkout is not installed, and an emulated processor starts Python slowly.
-IN_THE_GUEST = f"[Service]\nEnvironment=PYTHONPATH={PROJECT}\nTimeoutStartSec=600\n"
+IN_THE_GUEST = f"[Service]\nEnvironment=PYTHONPATH={PROJECT}:{PROJECT}/packaging\nTimeoutStartSec=600\n"
 
 
 def test_the_hardened_unit_under_a_real_systemd(tmp_path):

@@ -1,5 +1,6 @@
 """How the proxy reads hosts, requests and responses, without any connection."""
 
+import asyncio
 import gzip
 
 import h11
@@ -8,9 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from core.base.hosts import Endpoint, HostPattern
+from core.network import allowance
 from core.network.credentials import SecretInResponse, stop_at_secret
 from core.network.default_hosts import is_download_host
-from core.network.requests import MAX_QUERY_BYTES, Request
+from core.network.plain_addresses import is_plain_address
+from core.network.queries import MAX_QUERY_BYTES
+from core.network.requests import Request
 from core.settings.network import CredentialSection, ProxySection
 
 
@@ -62,18 +66,58 @@ def test_a_request_is_sent_on_with_one_length_and_the_host_that_was_checked():
         "GET http://code.test?q HTTP/1.1\r\nContent-Length: 0\r\nTransfer-Encoding: chunked\r\nUpgrade: h2c"
     )
     assert request.headers == [(b"host", b"code.test"), (b"transfer-encoding", b"chunked")]
-    assert request.path == "/?q" and not request.is_download(b"")
+    assert request.path == "/?q" and request.download_body(b"") is None
 
 
 def test_a_compressed_fetch_is_read_whole_and_within_a_limit():
     request = parse("POST http://code.test/a/git-upload-pack HTTP/1.1\r\nContent-Encoding: gzip")
     fetch = gzip.compress(b"0009done\n0000")
-    assert request.is_download(fetch)
+    assert request.download_body(fetch) == b"0009done\n0000"
     for body in (fetch + b"more", fetch[:-4], gzip.compress(b"0000" * MAX_QUERY_BYTES), gzip.compress(b"0008data")):
-        assert not request.is_download(body)
+        assert request.download_body(body) is None
     # Only the start of a longer body has been read, so the rest may be anything.
     padded = fetch[:3] + b"\x08" + fetch[4:10] + b"a" * MAX_QUERY_BYTES + b"\0" + fetch[10:]
-    assert gzip.decompress(padded) == gzip.decompress(fetch) and not request.is_download(padded)
+    assert gzip.decompress(padded) == gzip.decompress(fetch) and request.download_body(padded) is None
+
+
+@pytest.mark.parametrize(
+    ("address", "is_plain"),
+    [
+        ("github.com/a/b.git/info/refs?service=git-upload-pack", True),
+        ("api.github.com/repos/a/b/issues?state=open&per_page=100&page=2", True),
+        ("api.github.com/repos/a/b/contents/c.py?ref=v1.2.3", True),
+        ("npm.test/@scope%2fname", True),
+        ("release-assets.githubusercontent.com/a/b?sig=c%2Fd&jwt=e", True),
+        ("api.github.com/search/code?q=data", False),
+        ("github.com/a/b?ref=data", False),
+        ("github.com/a/b?page=1&page=2", False),
+        ("github.com/data/%2e%2e/a/b", False),
+        ("github.com/a/b;data", False),
+        ("github.com/a/b%23data", False),
+        ("github.com/" + "a" * 400, False),
+    ],
+    ids=lambda value: str(value)[:60],
+)
+def test_a_plain_address_only_names_something(address, is_plain):
+    host, slash, path = address.partition("/")
+    assert is_plain_address(Endpoint.parse(host), slash + path) == is_plain
+
+
+async def test_parallel_downloads_wait_for_the_allowance_and_cannot_overdraw_it(monkeypatch):
+    monkeypatch.setattr(allowance, "MAX_MISSED_BYTES", 10)
+    shared = allowance.MissAllowance()
+
+    async def download(address, missed):
+        if is_allowed := await shared.reserve(address):
+            await asyncio.sleep(0)
+            shared.settle(address, missed)
+        return is_allowed
+
+    assert all(await asyncio.gather(*(download(f"/a/{number}", False) for number in range(9))))
+    assert sum(await asyncio.gather(*(download(f"/b/{number}", True) for number in range(9)))) == 2
+    assert await download("/b/0", True)  # the host has seen it already
+    monkeypatch.setattr(allowance, "WINDOW_SECONDS", 0)
+    assert await download("/b/9", True)
 
 
 @given(st.lists(st.text("abc", max_size=4).map(str.encode), max_size=8))

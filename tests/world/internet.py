@@ -75,7 +75,6 @@ def _packages(url):
         "wheels/greet-1.0-py3-none-any.whl": _zip(wheel),
         "npm/npm/latest": npm,
         "npm/greet": {"name": "greet", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": npm}},
-        "npm/-/npm/v1/security/advisories/bulk": {},
         "tarballs/greet.tgz": _tar({"package/package.json": json.dumps(manifest)}),
         "crates/config.json": {"dl": url("crate-files")},
         "crates/gr/ee/greet": entry,

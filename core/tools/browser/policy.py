@@ -30,7 +30,7 @@ class BrowserPolicy:
     def may_tunnel(self, endpoint: Endpoint) -> bool:
         return True
 
-    async def check_download(self, route: Route, request: Request) -> None:
+    async def check_download(self, route: Route, signed: SignedRequest, body: bytes) -> None:
         """Any request is allowed once its host is."""
 
     async def check_upload(self, route: Route, signed: SignedRequest) -> None:
