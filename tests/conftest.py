@@ -26,7 +26,11 @@ settings.load_profile("seeded")
 if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
-ENGINES = {"sqlite": "sqlite", "postgres": pytest.param("postgres", marks=pytest.mark.needs("initdb"))}
+ENGINES = {
+    "sqlite": "sqlite",
+    "postgres": pytest.param("postgres", marks=pytest.mark.needs("initdb")),
+    "postgres among the servers": pytest.param("postgres", marks=[pytest.mark.needs("initdb"), pytest.mark.servers]),
+}
 
 
 def pytest_runtest_setup(item):
@@ -46,7 +50,7 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("platform_name", mark.args if mark else platforms_for(metafunc.definition.path))
     if "engine_name" in metafunc.fixturenames:
         mark = metafunc.definition.get_closest_marker("engines")
-        metafunc.parametrize("engine_name", [ENGINES[name] for name in (mark.args if mark else ENGINES)])
+        metafunc.parametrize("engine_name", [ENGINES[name] for name in (mark.args if mark else ("sqlite", "postgres"))])
 
 
 @pytest.fixture(scope="session", autouse=True)

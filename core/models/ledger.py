@@ -51,6 +51,9 @@ class Spending:
         return join_text(" · ", (tokens, calls, self.cost or Phrase("price unknown")))
 
 
+NOTHING = Spending(0, 0, 0, 0, 0, 0, 0, 0)
+
+
 def format_dollars(dollars: float) -> str:
     return f"${dollars:.4f}" if 0 < dollars < 1 else f"${dollars:,.2f}"
 
@@ -76,7 +79,14 @@ def total_spending(tx: Tx, *, since: float | None = None, **filters: object) -> 
 
     Subagents, advisers and summaries count towards the session and the run that they serve.
     """
-    return spending_by(tx, "''", since=since, **filters).get("") or Spending(0, 0, 0, 0, 0, 0, 0, 0)
+    return spending_by(tx, "''", since=since, **filters).get("", NOTHING)
+
+
+def total_between(tx: Tx, start: float, end: float, **filters: object) -> Spending:
+    """Total the calls from `start` until just before `end`, but none that is in the future."""
+    where = "".join(f" AND {column} = ?" for column in filters)
+    query = f"SELECT {_SUMS} FROM spending WHERE at >= ? AND at < ?{where}"
+    return _from_sums(*tx.all(query, start, min(end, time.time()), *filters.values())[0])
 
 
 def spending_by(tx: Tx, group: str, *, since: float | None = None, **filters: object) -> dict[str, Spending]:
@@ -88,8 +98,10 @@ def spending_by(tx: Tx, group: str, *, since: float | None = None, **filters: ob
     where = " AND ".join(conditions) or "1"
     # Column 8 is the dollars, and column 3 the input tokens.
     query = f"SELECT {group}, {_SUMS} FROM spending WHERE {where} GROUP BY 1 ORDER BY 8 DESC, 3 DESC"
-    totals = {}
-    for name, calls, *counts, dollars, unpriced in tx.all(query, *conditions.values()):
-        prompt, output, cache_read, cache_write, reasoning = map(int, counts)
-        totals[name] = Spending(calls, prompt, output, cache_read, cache_write, reasoning, dollars, unpriced)
-    return totals
+    return {name: _from_sums(*sums) for name, *sums in tx.all(query, *conditions.values())}
+
+
+def _from_sums(*sums: float) -> Spending:
+    *counts, dollars, unpriced = sums
+    calls, prompt, output, cache_read, cache_write, reasoning = map(int, counts)
+    return Spending(calls, prompt, output, cache_read, cache_write, reasoning, dollars, int(unpriced))

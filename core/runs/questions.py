@@ -8,8 +8,8 @@ from enum import StrEnum
 
 from core.base.errors import UserError
 from core.base.text import Phrase, Text, block, italic, lines, mention
-from core.delivery.outbox import Outbox
-from core.platforms.types import Caller, Post
+from core.delivery.outbox import Outbox, OutboxMessage
+from core.platforms.types import Address, Caller, Post
 from core.runs import rows
 from core.runs.queue import RunQueue
 from core.runs.run import Run
@@ -39,6 +39,7 @@ class QuestionBody:
     approval: bool = False  # only a command answers it, and only an admin's unless it is `for_caller`
     for_caller: bool = False
     only_caller: bool = False  # it concerns the caller's own account, so not even an admin may answer for them
+    message: OutboxMessage | None = None  # as it was shown, with its buttons; `Questions.ask` sets it
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Question:
     body: QuestionBody
     state: QuestionState
     answer: str
+    expires_at: float
 
 
 def new_id() -> str:
@@ -69,6 +71,12 @@ def get_for_call(tx: Tx, run_id: int, call: str) -> Question | None:
     """Return the question that a tool call has asked, if any."""
     row = tx.one("SELECT * FROM questions WHERE run = ? AND call = ?", run_id, call)
     return _from_row(row) if row else None
+
+
+def list_open(tx: Tx) -> list[Question]:
+    """Return the questions that can still be answered, the first to expire first."""
+    query = "SELECT * FROM questions WHERE state = 'open' AND expires_at > ? ORDER BY expires_at"
+    return [_from_row(row) for row in tx.all(query, time.time())]
 
 
 def count_open(tx: Tx, run_id: int) -> int:
@@ -119,7 +127,8 @@ class Questions:
         The run is woken when the question is closed for any reason, or at once if there is nobody to ask.
         """
         mask = self._services.secrets.mask
-        masked = replace(body, subject=mask(body.subject), choices=tuple(map(mask, body.choices)))
+        message = self._services.get(Outbox).render(Address("", ""), post)
+        masked = replace(body, subject=mask(body.subject), choices=tuple(map(mask, body.choices)), message=message)
         tx.run(
             "INSERT INTO questions (id, run, call, body, expires_at) VALUES (?, ?, ?, ?, ?)",
             question_id,
@@ -231,6 +240,5 @@ class Questions:
 
 
 def _from_row(row: Row) -> Question:
-    return Question(
-        row["id"], row["run"], records.load(QuestionBody, row["body"]), QuestionState(row["state"]), row["answer"]
-    )
+    body = records.load(QuestionBody, row["body"])
+    return Question(row["id"], row["run"], body, QuestionState(row["state"]), row["answer"], row["expires_at"])

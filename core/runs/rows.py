@@ -88,13 +88,13 @@ def last_outcome(tx: Tx, session: str, host: str) -> tuple[int, Outcome] | None:
     return (row["id"], Outcome(row["ending"])) if row else None
 
 
-def spender_names(tx: Tx, since: float) -> dict[str, str]:
-    """Return, by id, the latest name of each person who has paid for a model call since that time."""
+def spender_names(tx: Tx) -> dict[str, str]:
+    """Return, by id, the latest name of each person who has paid for a model call."""
     query = """
         SELECT json_extract(work, '$.caller.id'), json_extract(work, '$.caller.name') FROM runs
-        WHERE id IN (SELECT max(run) FROM spending WHERE at >= ? GROUP BY person)
+        WHERE id IN (SELECT max(last_run) FROM spending_days GROUP BY person)
     """
-    return {row[0]: row[1] for row in tx.all(query, since)}
+    return {row[0]: row[1] for row in tx.all(query)}
 
 
 def last_server(tx: Tx, audience: Audience) -> str:

@@ -36,11 +36,14 @@ def is_called(name: str, title: str) -> bool:
     return name.strip().removeprefix("#").casefold() == title.casefold()
 
 
-def _list_known(services: Services, tx: Tx, platform: str) -> list[Address]:
+def list_chats(services: Services, tx: Tx, platform: str = "*") -> list[Address]:
     """Return the rooms that have a session, the latest first, and then those that are configured or kept."""
     query = "SELECT substr(audience, 6) FROM sessions WHERE audience GLOB ? GROUP BY 1 ORDER BY max(active_at) DESC"
-    settings = services.profile.settings
-    labels = [*(label for (label,) in tx.all(query, f"room:{platform}:*")), *settings.rooms]
+    labels = [*(label for (label,) in tx.all(query, f"room:{platform}:*")), *services.profile.settings.rooms]
     found = [*map(Address.parse, labels), *kept.list_chats(tx)]
-    chats = dict.fromkeys(Address(platform, at.chat) for at in found if at.platform == platform)
-    return [at for at in chats if routing.listens_in(settings.platform(platform), at)][:MAX_ROOMS]
+    return list(dict.fromkeys(Address(at.platform, at.chat) for at in found if platform in ("*", at.platform)))
+
+
+def _list_known(services: Services, tx: Tx, platform: str) -> list[Address]:
+    section = services.profile.settings.platform(platform)
+    return [at for at in list_chats(services, tx, platform) if routing.listens_in(section, at)][:MAX_ROOMS]

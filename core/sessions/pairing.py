@@ -94,6 +94,12 @@ def approve(tx: Tx, platform: str, typed: str) -> Row | None:
     return request
 
 
+def deny(tx: Tx, platform: str, user: str) -> bool:
+    """Cancel a user's code. Returns False if they had none. The row stays, so that they cannot ask again at once."""
+    query = "UPDATE pairing_requests SET code = NULL WHERE platform = ? AND user = ? AND code IS NOT NULL"
+    return bool(tx.run(query, platform, user).rowcount)
+
+
 def clear_pending(tx: Tx) -> int:
     """Delete every request, and return how many had a valid code."""
     count = len(list_pending(tx))

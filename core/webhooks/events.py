@@ -48,9 +48,10 @@ class StoredEvent:
     state: str  # an `EventState`
     detail: str
     at: float
+    replayable: bool  # its body is still kept
 
 
-_COLUMNS = "id, route, type, state, detail, at"
+_COLUMNS = "id, route, type, state, detail, at, body IS NOT NULL"
 
 
 def insert(tx: Tx, route: str, sender_id: str, event_type: str, body: str) -> int:
@@ -64,7 +65,7 @@ def insert(tx: Tx, route: str, sender_id: str, event_type: str, body: str) -> in
 
 def get(tx: Tx, event_id: int) -> StoredEvent | None:
     row = tx.one(f"SELECT {_COLUMNS} FROM webhook_events WHERE id = ?", event_id)
-    return StoredEvent(*row) if row else None
+    return _from_row(row) if row else None
 
 
 def find_sent_since(tx: Tx, route: str, sender_id: str, since: float) -> int | None:
@@ -80,7 +81,7 @@ def load_body(tx: Tx, event_id: int) -> WebhookEvent | None:
 
 def list_recent(tx: Tx, route: str | None, limit: int) -> list[StoredEvent]:
     query = f"SELECT {_COLUMNS} FROM webhook_events WHERE route = coalesce(?, route) ORDER BY id DESC LIMIT ?"
-    return [StoredEvent(*row) for row in tx.all(query, route, limit)]
+    return [_from_row(row) for row in tx.all(query, route, limit)]
 
 
 def backlog(tx: Tx, route: str) -> tuple[int, int]:
@@ -159,3 +160,8 @@ def set_state(tx: Tx, event_id: int, state: EventState, detail: str = "") -> Non
 
 def delete_old(tx: Tx, *, before: float) -> None:
     tx.run(f"DELETE FROM webhook_events WHERE at < ? AND state NOT IN {_PENDING}", before)
+
+
+def _from_row(row: Row) -> StoredEvent:
+    event_id, route, event_type, state, detail, at, has_body = row
+    return StoredEvent(event_id, route, event_type, state, detail, at, bool(has_body))

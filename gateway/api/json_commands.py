@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, ValidationError, create_model
 
 from core.base.errors import UsageError, UserError
-from core.base.text import lines, plain_text
+from core.base.text import lines
 from core.commands.command import Command, CommandContext, Reply
 from core.commands.grammar import Parameter, grammar_of
 from core.commands.registry import Invocation
@@ -74,8 +74,3 @@ class JsonCommand:
         if parameter.is_required or parameter.name in self.required:
             return kind, Field(description=description)
         return kind | None, Field(self.defaults.get(parameter.name, parameter.default), description=description)
-
-
-def reply_json(reply: Reply) -> dict[str, object]:
-    """Return a reply as JSON data. `result` is what `--json` prints."""
-    return {"result": reply.data, "warnings": [plain_text(each) for each in reply.warnings]}

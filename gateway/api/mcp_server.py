@@ -9,14 +9,14 @@ from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 
 from core.base.errors import UsageError, UserError
-from core.base.text import truncate_line
+from core.base.text import plain_text, truncate_line
 from core.commands.command import CommandContext, Surface
 from core.commands.registry import Commands
 from core.kanban.service import BoardService
 from core.platforms.types import OPERATOR
 from core.services import Services
 from gateway import VERSION
-from gateway.api.json_commands import JsonCommand, reply_json
+from gateway.api.json_commands import JsonCommand
 
 DEFAULT_LIST_LIMIT = 50
 _READ_COMMANDS = ("list", "show", "context", "attachments", "stats", "assignees")
@@ -90,5 +90,6 @@ class BoardServer:
             )
         except UserError as error:
             return types.CallToolResult(content=[types.TextContent(text=mask(str(error)))], is_error=True)
-        text = mask(json.dumps(reply_json(reply), ensure_ascii=False))
+        body = {"result": reply.data, "warnings": list(map(plain_text, reply.warnings))}
+        text = mask(json.dumps(body, ensure_ascii=False))
         return types.CallToolResult(content=[types.TextContent(text=text)], structured_content=json.loads(text))

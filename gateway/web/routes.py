@@ -6,21 +6,29 @@ from functools import cached_property
 
 from aiohttp import web
 
+from core.base.errors import UserError
 from core.commands.command import CommandContext, Surface
 from core.commands.registry import Commands
 from core.kanban.service import BoardService
 from core.services import Services
 from core.storage.tasks import wait_for_event
-from gateway.api.json_commands import JsonCommand, reply_json
-from gateway.web import charts, views
+from gateway.api.json_commands import JsonCommand
 from gateway.web.auth import CALLER
+from gateway.web.views import buttons, card, columns, health, spending
+from gateway.web.views.moves import MOVES
+from gateway.web.views.wording import for_page
 
-COMMANDS = (
-    "status",
-    *(f"kanban {name}" for name in ("create", "swarm", "comment", "reassign", "log")),
-    *(f"kanban {move.command}" for move in views.MOVES),
+LISTS = ("status", "waiting", "cron list", "cron status", "people list", "room list", "webhook list", "kanban log")
+ACTIONS = (
+    *(f"kanban {name}" for name in ("create", "swarm", "comment", "answer", "reassign")),
+    *(f"kanban {move.command}" for move in MOVES),
+    *(f"cron {name}" for name in ("create", "edit", "pause", "resume", "run", "remove")),
+    *("answer", "deny", "resend", "pairing approve", "pairing deny", "pairing revoke"),
+    *("people set", "people unset", "room set", "room unset", "webhook replay"),
 )
-VIEWS = (views.columns, views.card, views.dispatchers, charts.spending, charts.turns)
+VIEWS = (columns.columns, card.card, spending.spending, health.dispatchers, health.turns, buttons.press)
+# Outside a chat, commands trust these as they would the terminal's user: they delete for good, or name local files.
+HIDDEN_PARAMETERS = ("rm", "workdir", "script")
 MAX_WAIT_SECONDS = 30
 
 
@@ -44,8 +52,8 @@ class PageRoutes:
 
     @cached_property
     def _commands(self) -> dict[str, JsonCommand]:
-        commands = [each for each in self._services.get(Commands).all(Surface.CLI) if each.path in COMMANDS]
-        return {each.path: JsonCommand(each, hidden=("rm",)) for each in (*commands, *VIEWS)}
+        commands = [each for each in self._services.get(Commands).all(Surface.CLI) if each.path in (*LISTS, *ACTIONS)]
+        return {each.path: JsonCommand(each, hidden=HIDDEN_PARAMETERS) for each in (*commands, *VIEWS)}
 
     def _context(self, request: web.Request) -> CommandContext:
         return CommandContext(self._services, request[CALLER])
@@ -53,13 +61,19 @@ class PageRoutes:
     async def _call(self, request: web.Request) -> web.Response:
         if not (command := self._commands.get(request.match_info["command"].replace("/", " "))):
             raise web.HTTPNotFound(text="The page has no such command.")
-        reply = await command.call(self._context(request), await request.read() or b"{}")
-        return web.json_response(text=self._services.secrets.mask(json.dumps(reply_json(reply), ensure_ascii=False)))
+        try:
+            reply = await command.call(self._context(request), await request.read() or b"{}")
+        except UserError as error:
+            error.args = (for_page(error.text),)  # its type still decides the status
+            raise
+        text = "" if command.command.path in LISTS else for_page(reply.text)
+        body = {"result": reply.data, "text": text, "warnings": list(map(for_page, reply.warnings))}
+        return web.json_response(text=self._services.secrets.mask(json.dumps(body, ensure_ascii=False)))
 
     async def _attachment(self, request: web.Request) -> web.Response:
         """Send an attachment as a download, whatever its type, so that the browser never renders it."""
-        board, card, number = (request.match_info[name] for name in ("board", "card", "number"))
-        content = await views.attachment(self._context(request), board, card, int(number))
+        board, card_id, number = (request.match_info[name] for name in ("board", "card", "number"))
+        content = await card.attachment(self._context(request), board, card_id, int(number))
         headers = {"Content-Disposition": "attachment"}
         return web.Response(body=content, content_type="application/octet-stream", headers=headers)
 

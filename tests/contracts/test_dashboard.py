@@ -11,7 +11,7 @@ from yarl import URL
 
 from core.kanban.cards.card import STATUSES
 from core.models import ledger
-from gateway.web.views import COLUMNS, MOVES
+from gateway.web.views.moves import COLUMNS, MOVES
 from tests.world.dashboard import Site, dashboard, record_spending
 
 pytestmark = pytest.mark.platforms("telegram")
@@ -130,7 +130,8 @@ async def test_every_offered_move_is_accepted_and_ends_in_its_column(site, kanba
                 await kanban.json(f"claim {card}")
             await kanban.sql("UPDATE cards SET status = $2 WHERE id = $1", card, status)
             name = "cards" if move.command in ("unblock", "complete", "archive") else "card"
-            await site.call(f"kanban {move.command}", **{name: card})
+            more = {"instruction": "More"} if move.command == "reopen" else {}
+            await site.call(f"kanban {move.command}", **{name: card}, **more)
             assert await kanban.status(card) in COLUMNS.get(move.to, ["archived"]), (move.command, status)
 
 
@@ -174,4 +175,7 @@ async def test_spending_is_counted_by_the_days_of_the_profiles_zone(world):
     assert [day["tokens"] for day in spent["days"]] == [0, 0, 0, 0, 0, 5, 10]
     assert spent["days"][-1]["name"] == time.strftime("%Y-%m-%d", time.gmtime(midnight + 14 * 3600))
     assert spent["total"]["cost"] == "$2.00+"
-    assert [(row["name"], row["cost"]) for row in spent["by"]["model"]] == [("test:big", "$2.00"), ("test:own", "")]
+    assert [(row["name"], row["cost"]) for row in spent["by"]["model"]["rows"]] == [
+        ("test:big", "$2.00"),
+        ("test:own", ""),
+    ]

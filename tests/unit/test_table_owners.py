@@ -21,7 +21,7 @@ TABLES_BY_OWNER = {
         "card_notices card_owners card_posts card_sessions card_workers"
     ),
     "core/maintenance": "announced_members upgrade_steps",
-    "core/models": "advice budget_totals budget_warnings spending",
+    "core/models": "advice budget_totals budget_warnings spending spending_days",
     "core/runs": "questions runs",
     "core/search": "entry_vectors entry_words unindexed_entries",
     "core/sessions": "conversations entries inbox paired pairing_misses pairing_requests received_files sessions",
@@ -36,6 +36,7 @@ OWNERS = {table: owner for owner, tables in TABLES_BY_OWNER.items() for table in
 MAY_WRITE_ANY_TABLE = ("gateway/hermes", "gateway/backup/restore.py")
 # These name the table with a variable: the helper `insert`, and the copy of a board to PostgreSQL.
 MAY_COMPUTE_TABLE_NAMES = ("core/storage/dialect.py", "core/kanban/postgres_migration.py")
+WRITTEN_BY_TRIGGERS = ("spending_days",)
 WITHOUT_SQL = ("adapters", "core/builtin", "gateway/commands", "gateway/console")
 
 COMPUTED = "{}"
@@ -99,7 +100,8 @@ def test_a_table_is_written_only_by_its_owner():
     misplaced = []
     for table, paths in writers.items():
         owners = MAY_COMPUTE_TABLE_NAMES if table == COMPUTED else [OWNERS[table]]
-        assert any(is_in(path, owners) for path in paths), f"The owner of {table} never writes it."
+        is_written = table in WRITTEN_BY_TRIGGERS or any(is_in(path, owners) for path in paths)
+        assert is_written, f"The owner of {table} never writes it."
         misplaced += [f"{path} writes {table}" for path in paths if not is_in(path, (*owners, *MAY_WRITE_ANY_TABLE))]
     assert not misplaced, "Call a function in the package that owns the table."
 

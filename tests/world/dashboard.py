@@ -71,7 +71,8 @@ async def browser(**options):
     expect.set_options(timeout=PATIENCE_SECONDS * 1000)
     async with async_playwright() as playwright:
         chromium = await playwright.chromium.launch(executable_path=shutil.which("chromium"), args=_OFFLINE)
-        page, problems = await chromium.new_page(**{"viewport": {"width": 1440, "height": 860}} | options), []
+        context = await chromium.new_context(**{"viewport": {"width": 1440, "height": 860}} | options)
+        page, problems = await context.new_page(), []
         page.set_default_timeout(PATIENCE_SECONDS * 1000)
         page.on("pageerror", lambda error: problems.append(error.stack))
         page.on(
@@ -97,9 +98,9 @@ def outside_agent(world, *words, name="coder", **options):
     return Client(server, client_info=types.Implementation(name=name, version="1"), **options)
 
 
-async def record_spending(world, *rows):
+async def record_spending(world, *rows, person="ana"):
     """Each row is a time, a profile, a model, input tokens and dollars."""
-    query = "INSERT INTO spending VALUES (NULL, ?, ?, 'ana', 's', NULL, 'card', '', 'test', ?, ?, 0, 0, 0, 0, ?, '')"
+    query = "INSERT INTO spending VALUES (NULL, ?1, ?2, ?6, 's', NULL, 'chat', '', 'test', ?3, ?4, 0, 0, 0, 0, ?5, '')"
     database = Database(world.home / "talaria.db", MAIN_SCHEMA)
-    await database.write(lambda tx: [tx.run(query, *row) for row in rows])
+    await database.write(lambda tx: [tx.run(query, *row, person) for row in rows])
     await database.close()

@@ -1,7 +1,6 @@
 """The `/insights` command, which breaks down tokens and cost."""
 
-from dataclasses import asdict
-from typing import Annotated, Any
+from typing import Annotated
 
 from core.base.errors import UsageError, UserError
 from core.base.text import Phrase, Text, bold, code, lines, truncate_line
@@ -11,7 +10,7 @@ from core.kanban.cards import queries
 from core.kanban.cards.card import DEFAULT_BOARD
 from core.kanban.cards.transaction import Board
 from core.kanban.service import BoardService
-from core.models import ledger
+from core.models import ledger, spending_report
 from core.models.ledger import Spending
 from core.platforms.types import Role
 from core.runs.rows import spender_names
@@ -20,11 +19,15 @@ from core.storage.sqlite import Tx
 
 MAX_DAYS = 3650
 MAX_ROWS_SHOWN = 10  # rows under each heading; `--json` has them all
-_BREAKDOWNS: dict[str, tuple[Text, str, dict[str, Any]]] = {  # heading, what to group by, which calls
-    "people": (Phrase("By person"), "person", {}),
-    "jobs": (Phrase("By job"), "about", {"source": SourceKind.JOB}),
-    "cards": (Phrase("By card"), "about", {"source": SourceKind.CARD}),
-    "models": (Phrase("By model"), ledger.MODEL_LABEL_SQL, {}),
+_BREAKDOWNS: dict[str, tuple[Text, str]] = {  # the heading, and what to group by
+    "people": (Phrase("By person"), "person"),
+    "jobs": (Phrase("By job"), f"iif(source = '{SourceKind.JOB}', about, NULL)"),
+    "cards": (Phrase("By card"), f"iif(source = '{SourceKind.CARD}', about, NULL)"),
+    "models": (Phrase("By model"), ledger.MODEL_LABEL_SQL),
+}
+_DETAILED: dict[str, tuple[Text, str]] = {
+    "profiles": (Phrase("By profile"), "profile"),
+    "sources": (Phrase("By source"), "source"),
 }
 
 
@@ -34,38 +37,46 @@ async def insights(
     period: Annotated[int | None, Arg(metavar="DAYS")] = None,
     *,
     days: Annotated[int, Arg("how many days, counting today")] = 30,
+    detailed: Annotated[bool, Arg("also by profile, source and day")] = False,
 ) -> Reply:
     """Show tokens and cost by person, job, card and model. A member sees their own."""
     days = days if period is None else period
     if not 0 < days <= MAX_DAYS:
         raise UsageError("The number of days must be from 1 to {limit}.", limit=MAX_DAYS)
-    scope: dict[str, Any] = {"since": ledger.midnight(ctx.services.profile.settings.timezone, days - 1)}
-    if not ctx.caller.is_admin:
-        scope["person"] = ctx.caller.id
+    breakdowns, timezone = _BREAKDOWNS | (_DETAILED if detailed else {}), ctx.services.profile.settings.timezone
+    scope = {} if ctx.caller.is_admin else {"person": ctx.caller.id}
     if not ctx.audience.is_person:
         scope["audience"] = ctx.audience.key
 
-    def read(tx: Tx) -> tuple[Spending, dict[str, dict[str, Spending]], dict[str, dict[str, str]]]:
-        tables = {key: ledger.spending_by(tx, group, **scope | only) for key, (_, group, only) in _BREAKDOWNS.items()}
-        names = {"people": spender_names(tx, scope["since"]), "jobs": _jobs(ctx, tx) if tables["jobs"] else {}}
-        return ledger.total_spending(tx, **scope), tables, names
+    def read(tx: Tx) -> tuple[dict[str, dict[str, Spending]], dict[str, str]]:
+        groups = {key: group for key, (_, group) in breakdowns.items()} | {"total": "''"}
+        tables = spending_report.break_down(tx, groups, ledger.midnight(timezone, days - 1), **scope)
+        if detailed:
+            tables["dates"] = spending_report.by_day(tx, timezone, days, **scope)
+        names = spender_names(tx) | (_jobs(ctx, tx) if tables["jobs"] else {})
+        return tables, {key: name for key, name in names.items() if key in tables["people"] or key in tables["jobs"]}
 
-    total, tables, names = await ctx.services.db.read(read, slow=True)
-    names |= {"cards": await _cards(ctx, list(tables["cards"])[:MAX_ROWS_SHOWN]), "models": {}}
-    text: list[Text] = [
-        (bold(Phrase("Last {days} days", days=days) if days > 1 else Phrase("Today")), ": ", total.summary)
-    ]
-    for key, rows in tables.items():
-        if rows:
-            text += ["", bold(_BREAKDOWNS[key][0])]
-            text += (
-                (_label(row_id, names[key].get(row_id)), ": ", rows[row_id].summary)
-                for row_id in list(rows)[:MAX_ROWS_SHOWN]
-            )
-        if len(rows) > MAX_ROWS_SHOWN:
-            text.append(Phrase("and {count} more", count=len(rows) - MAX_ROWS_SHOWN))
-    data = {key: {row_id: asdict(spent) for row_id, spent in rows.items()} for key, rows in tables.items()}
-    return Reply(lines(*text), {"days": days, "total": asdict(total), **data})
+    tables, names = await ctx.services.db.read(read, slow=True)
+    total = tables.pop("total").get("", ledger.NOTHING)
+    names |= await _cards(ctx, list(tables["cards"])[:MAX_ROWS_SHOWN])
+    text = lines(
+        (bold(Phrase("Last {days} days", days=days) if days > 1 else Phrase("Today")), ": ", total.summary),
+        *(_section(heading, list(tables[key].items()), names) for key, (heading, _) in breakdowns.items()),
+        _section(Phrase("By day"), list(reversed(tables["dates"].items())), {}) if detailed else None,
+    )
+    data = {key: {row_id: vars(spent) for row_id, spent in rows.items()} for key, rows in tables.items()}
+    return Reply(text, {"days": days, "total": vars(total), **data, "names": names})
+
+
+def _section(heading: Text, rows: list[tuple[str, Spending]], names: dict[str, str]) -> Text | None:
+    if not rows:
+        return None
+    return lines(
+        "",
+        bold(heading),
+        *((_label(key, names.get(key)), ": ", spent.summary) for key, spent in rows[:MAX_ROWS_SHOWN]),
+        Phrase("and {count} more", count=len(rows) - MAX_ROWS_SHOWN) if len(rows) > MAX_ROWS_SHOWN else None,
+    )
 
 
 def _label(key: str, name: str | None) -> Text:

@@ -63,6 +63,15 @@ async def approve(ctx: CommandContext, platform: str, code: RestOfLine) -> Reply
     )
 
 
+@command("pairing deny", role=Role.ADMIN)
+async def deny(ctx: CommandContext, platform: str, user: str) -> Reply:
+    """Cancel one person's pairing code."""
+    platform = require_platform(ctx, platform)
+    if not await ctx.services.db.write(lambda tx: pairing.deny(tx, platform, user)):
+        raise UserError("{user} has no pending pairing request on {platform}.", user=user, platform=platform)
+    return Reply(Phrase("Codes cancelled: {count}", count=1), {"platform": platform, "user": user})
+
+
 @command("pairing revoke", role=Role.ADMIN)
 async def revoke(ctx: CommandContext, platform: str, user: str) -> Reply:
     """Revoke a paired user's access and stop their running work."""

@@ -33,14 +33,14 @@ async def list_people(ctx: CommandContext) -> Reply:
 
     def read(tx: Tx) -> Reply:
         paired = {f"{row['platform']}:{row['user']}": row["name"] for row in pairing.list_paired(tx)}
-        names = paired | rows.caller_names(tx)
+        names = paired | rows.spender_names(tx)
         text, data = [], []
         for person in dict.fromkeys([*authorization.named_people(settings), *paired]):
             role, own, name = _role(ctx, tx, person), settings.people.get(person), names.get(person, "")
             details = filter(None, (code(person), name, _ROLES[role], *(_describe(own) if own else ())))
             text.append(join_text(" · ", details))
             values = own.model_dump(exclude_defaults=True) if own else {}
-            data.append({"id": person, "name": name, "role": role, "settings": values})
+            data.append({"id": person, "name": name, "role": role, "settings": values, "paired": person in paired})
         return Reply(lines(*text) or Phrase("Nobody is named in the settings or paired."), data)
 
     return await ctx.services.db.read(read)

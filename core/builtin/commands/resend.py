@@ -16,21 +16,29 @@ MAX_LISTED = 10
 
 @command("resend", role=Role.MEMBER)
 async def resend(
-    ctx: CommandContext, number: Annotated[int, Arg("from `/status`; unset: all that it lists", metavar="ID")] = 0
+    ctx: CommandContext,
+    number: Annotated[int, Arg("from `/status`; unset: all that it lists", metavar="ID")] = 0,
+    *,
+    discard: Annotated[bool, Arg("delete them instead")] = False,
 ) -> Reply:
     """Send undelivered messages again."""
+    if discard and not ctx.audience.is_person:  # in a room, they may be other people's answers
+        raise UserError("Send this command in a private chat.")
+    act = undelivered.delete if discard else ctx.services.get(Outbox).resend
 
-    def queue_again(tx: Tx) -> list[int]:
+    def write(tx: Tx) -> list[int]:
         failed = [post.id for post in list_undelivered(ctx, tx) if post.failure and number in (0, post.id)]
         for post_id in failed:
-            ctx.services.get(Outbox).resend(tx, post_id)
+            act(tx, post_id)
         return failed
 
-    resent = await ctx.services.db.write(queue_again)
-    if number and not resent:
+    ids = await ctx.services.db.write(write)
+    if number and not ids:
         raise UserError("Message {id} is not one that failed and that you can send again from here.", id=number)
-    text = Phrase("Messages queued again: {count}", count=len(resent)) if resent else Phrase("No message has failed.")
-    return Reply(text, {"resent": resent})
+    if discard:
+        return Reply(Phrase("Messages discarded: {count}", count=len(ids)), {"discarded": ids})
+    text = Phrase("Messages queued again: {count}", count=len(ids)) if ids else Phrase("No message has failed.")
+    return Reply(text, {"resent": ids})
 
 
 def list_undelivered(ctx: CommandContext, tx: Tx) -> list[Undelivered]:

@@ -10,18 +10,19 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from core.agent import memory
 from core.base.errors import UserError
 from core.base.files import expand_user
-from core.base.text import Phrase, Text, bold, code, lines, truncate_line
+from core.base.text import Phrase, Text, bold, code, join_text, lines, truncate_line
 from core.commands import setting_values
 from core.commands.command import Arg, CommandContext, Reply, RestOfLine, Surface, command
 from core.cron import jobs
 from core.history import kept
+from core.history.rooms import Rooms
 from core.kanban.cards import queries
 from core.kanban.cards.transaction import Actor, Board
 from core.kanban.service import BoardService
 from core.models import choices, ledger
 from core.platforms.audience import Audience, AudienceKind
 from core.platforms.types import Address, Role
-from core.sessions import room_agent
+from core.sessions import known_rooms, room_agent
 from core.settings.effective import agent_at, effective_settings, history_days
 from core.terminals import workspaces
 
@@ -65,6 +66,28 @@ async def show(ctx: CommandContext) -> Reply:
         Phrase("To change a setting: {usage}", usage=code("/room set KEY VALUE")) if ctx.caller.is_admin else None,
     )
     return Reply(text, {"id": room.id, "tokens_today": spent.tokens, "kept_messages": kept_messages, **contents})
+
+
+@command("room list", role=Role.ADMIN)
+async def list_rooms(ctx: CommandContext) -> Reply:
+    """List the rooms that are in use or configured, with their own settings and today's spending."""
+    if not ctx.audience.is_person:
+        raise UserError("Send this command in a private chat.")
+    services, settings = ctx.services, ctx.services.profile.settings
+    since = ledger.midnight(settings.timezone)
+    chats = await services.db.read(lambda tx: known_rooms.list_chats(services, tx))
+    spent = await services.db.read(lambda tx: ledger.spending_by(tx, "audience", since=since))
+    latest = chats[: known_rooms.MAX_ROOMS]
+    described = await asyncio.gather(*map(services.get(Rooms).describe, latest))
+    names = {Audience.room(at).id: info.name for at, info in zip(latest, described, strict=True)}
+    text, data = [], []
+    for room in dict.fromkeys([*(Audience.room(at).id for at in chats), *settings.rooms]):
+        own = settings.rooms[room].model_dump(exclude_defaults=True) if room in settings.rooms else {}
+        name, today = names.get(room, ""), spent.get(Audience(AudienceKind.ROOM, room).key, ledger.NOTHING)
+        details = (code(room), name, Phrase("Spent today: {summary}", summary=today.summary), ", ".join(own))
+        text.append(join_text(" · ", filter(None, details)))
+        data.append({"id": room, "name": name, "settings": own, "tokens_today": today.tokens})
+    return Reply(lines(*text) or Phrase("No room is in use."), data)
 
 
 @command("room forget", role=Role.MEMBER, on=Surface.CHAT)

@@ -102,6 +102,15 @@ async def count_more_in_private(tx: BoardTx) -> int:
     return count
 
 
+async def waiting_for_actor(tx: BoardTx, limit: int) -> tuple[list[Card], int]:
+    """Return the newest cards, on any board, that wait for a person and that the actor may change, and their number."""
+    where = CardFilter(tx, board=None, owner=None if tx.actor.caller.is_admin else tx.actor.caller.id)
+    where.add("(status = 'blocked' OR (status = 'triage' AND held))")  # as `rules.waits_for_a_person`
+    where.add("NOT EXISTS (SELECT 1 FROM boards WHERE slug = board AND archived)")
+    cards = await tx.select_cards(f"{where} ORDER BY since DESC LIMIT {limit:d}", *where.values)
+    return cards, await fetch_value(tx.sql, f"SELECT count(*) FROM cards WHERE {where}", *where.values)
+
+
 async def created_in_session(tx: BoardTx, card_ids: list[str], session: str) -> list[Card]:
     """Return those of the cards that this session created."""
     return await tx.select_cards("id = ANY($1) AND session_id = $2", card_ids, session)

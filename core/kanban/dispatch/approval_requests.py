@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from core.approvals.requests import WorkerRequest
 from core.base.errors import UserError
 from core.base.text import plain_text
-from core.kanban.cards.card import DEFAULT_BOARD, EventKind
+from core.delivery.outbox import OutboxMessage
+from core.kanban.cards.card import DEFAULT_BOARD, Card, EventKind
 from core.kanban.cards.reasons import AWAITING_APPROVAL
 from core.kanban.cards.transaction import BoardTx
 from core.kanban.dispatch.tick import Lease
@@ -16,6 +17,7 @@ from core.kanban.service import BoardService
 from core.platforms.types import Caller, Role
 from core.runs.questions import SLOT_PREFIX
 from core.services import Services
+from core.storage import records
 from core.storage.dialect import AsyncTx, insert
 
 
@@ -29,6 +31,15 @@ class WorkerPost:
     attempt: int
     slot: str
     parcel: str  # an `OutboxMessage` as JSON
+
+
+@dataclass(frozen=True)
+class OpenRequest:
+    """A worker's request, with the message that its chats were shown."""
+
+    id: str
+    card: Card
+    message: OutboxMessage
 
 
 @dataclass(frozen=True)
@@ -64,17 +75,18 @@ async def publish(sql: AsyncTx, posts: Sequence[WorkerPost]) -> None:
             )
 
 
-async def list_unanswered(tx: AsyncTx) -> list[WorkerRequest]:
-    """Return the open approval requests, each with the text that its chats were shown."""
+async def list_open(sql: AsyncTx) -> list[OpenRequest]:
+    """Return the requests that have no answer yet, oldest first."""
     query = """
         SELECT r.id, r.card, payload FROM requests AS r JOIN cards ON cards.id = r.card AND cards.attempt = r.attempt
         JOIN events ON events.card = r.card AND kind = $1 WHERE answer IS NULL ORDER BY events.id
     """
     requests = []
-    for request, card, stored in await tx.all(query, EventKind.WORKER_SAID):
+    for request, card_id, stored in await sql.all(query, EventKind.WORKER_SAID):
         payload = json.loads(stored)
         if payload["slot"] == SLOT_PREFIX + request:
-            requests.append(WorkerRequest(request, card, payload["text"]))
+            (card,) = await BoardTx(sql, DEFAULT_BOARD).select_cards("id = $1", card_id)
+            requests.append(OpenRequest(request, card, records.load(OutboxMessage, json.dumps(payload["parcel"]))))
     return requests
 
 
@@ -121,7 +133,9 @@ async def open_worker_requests(services: Services) -> list[WorkerRequest]:
     """
     with contextlib.suppress(UserError):
         if (store := services.get(BoardService).store).exists:
-            return await store.read(list_unanswered)
+            return [
+                WorkerRequest(each.id, each.card.id, each.message.body.text) for each in await store.read(list_open)
+            ]
     return []
 
 

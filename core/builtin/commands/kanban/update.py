@@ -288,7 +288,9 @@ def _queued(card: Card, confirmation: Text) -> Text:
 
 
 def _continued(card: Card) -> Text:
-    return _queued(card, Phrase("Comment added. Work on {card} continues.", card=code(card.id)))
+    if card.status == "todo":
+        return _queued(card, Phrase("Comment added to {card}", card=code(card.id)))
+    return Phrase("Comment added. Work on {card} continues.", card=code(card.id))
 
 
 def _describe_block(card: Card) -> Text:

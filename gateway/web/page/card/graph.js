@@ -35,11 +35,11 @@ export function graph(drawing, current) {
   const node = (card) => {
     const [x, y] = places.get(card.id);
     const link = { href: linkTo({ card: card.id }), title: card.title, "aria-current": card.id === current && "true" };
-    const state = [card.status, card.assignee].filter(Boolean).join(" · ");
+    const state = [card.status.replace("_", " "), !card.steps && card.assignee].filter(Boolean).join(" · ");
     const box = h(
       "a",
       { ...link, "data-status": card.status, "data-key": card.id },
-      h("b", {}, card.title),
+      h("b", {}, card.title ?? card.id),
       h("small", {}, state),
     );
     return styled(box, { left: `${x}px`, top: `${y}px`, width: `${WIDTH}px`, height: `${HEIGHT}px` });

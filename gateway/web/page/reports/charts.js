@@ -1,6 +1,11 @@
 // The charts and boxes that the spending and health reports are made of.
 
+import { refresh } from "../shell/live.js";
 import { h, styled } from "../ui/dom.js";
+import { count } from "../ui/format.js";
+import { empty, firstOf } from "../ui/lists.js";
+
+const FIRST_RANKED = 10;
 
 export const box = (title, ...children) => h("section", { class: "box" }, h("h3", {}, title), children);
 
@@ -22,7 +27,7 @@ function ceiling(value) {
 /** A bar chart. Each point has a `label`, a `value`, a `description`, and optionally the `bad` part of the value. */
 export function bars(points, format, minTop = 0) {
   const highest = Math.max(...points.map((point) => point.value));
-  if (!highest) return h("p", { class: "empty" }, "Nothing in this period.");
+  if (!highest) return empty("Nothing in this period.");
   const top = ceiling(Math.max(highest, minTop));
   const bar = ({ label, value, bad = 0, description }) =>
     h(
@@ -46,13 +51,14 @@ export function bars(points, format, minTop = 0) {
   );
 }
 
-export function ranking(points) {
+/** Rows with a bar each. `key` names the list. `total` counts the rows that the server left out, too. */
+export function ranking(key, points, total) {
+  if (!points.length) return empty("Nothing in this period.");
   const highest = Math.max(...points.map((point) => point.value));
-  const rank = ({ label, value, description }) =>
-    styled(h("li", {}, h("span", { title: label }, label), h("span", {}, description)), {
-      "--share": share(value, highest),
-    });
-  return points.length
-    ? h("ol", { class: "ranking" }, points.map(rank))
-    : h("p", { class: "empty" }, "Nothing in this period.");
+  const rank = ({ label, title, value, description }) =>
+    styled(h("li", {}, h("span", { title }, label), h("span", {}, description)), { "--share": share(value, highest) });
+  return [
+    h("ol", { class: "ranking" }, firstOf(key, points, FIRST_RANKED, rank, refresh)),
+    total > points.length && empty(`And ${count(total - points.length)} that cost less.`),
+  ];
 }

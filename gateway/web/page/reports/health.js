@@ -1,11 +1,12 @@
 // The gateway's health report.
 
-import { kanban, read } from "../shell/api.js";
+import { read } from "../shell/api.js";
 import { byId, fill, h } from "../ui/dom.js";
 import { ago, badge, compact, count, duration, titled } from "../ui/format.js";
+import { empty, pageHeader } from "../ui/lists.js";
 import { bars, box, tiles } from "./charts.js";
 
-export const mount = (main) => main.classList.add("report");
+export const mount = (main) => main.classList.add("page", "wide");
 
 const listing = (rows) =>
   h(
@@ -39,17 +40,14 @@ function dispatchers(machines) {
     [`${Object.keys(each.profiles).join(", ")} · seen `, ago(each.last_seen_at)],
     each.running ? badge("done", "Running") : badge("todo", "Gone"),
   ];
-  return machines.length
-    ? listing(machines.map(machine))
-    : h("p", { class: "empty" }, "None has served the board yet.");
+  return machines.length ? listing(machines.map(machine)) : empty("None has served the board yet.");
 }
 
 export async function draw() {
   const [status, hours] = await Promise.all([read("status"), read("turns")]);
   // Show the rest of the report even if the board's database is unreachable.
-  const machines = await kanban("dispatchers").then(
-    ({ result }) => dispatchers(result),
-    (error) => h("p", { class: "error-text" }, error.message),
+  const machines = await read("kanban dispatchers", { board: "default" }).then(dispatchers, (error) =>
+    h("p", { class: "error-text" }, error.message),
   );
   const { queued = 0, running = 0, waiting = 0, inbox = 0, outbox = 0, undeliverable = 0 } = status.work;
   const hourly = (point) =>
@@ -72,7 +70,7 @@ export async function draw() {
   };
   fill(
     byId("health"),
-    h("header", {}, h("h2", {}, "Health"), h("small", {}, `Profile ${status.profile}`)),
+    pageHeader("Health", h("small", {}, `Profile ${status.profile}`)),
     tiles(Object.fromEntries(Object.entries(work).map(([name, number]) => [name, count(number)]))),
     h("div", { class: "pair" }, box("Connections", connections(status)), box("Dispatchers", machines)),
     h(

@@ -1,35 +1,50 @@
-// The spending report.
+// The spending report. A member sees their own.
 
 import { read } from "../shell/api.js";
-import { bars, box, ranking, tiles } from "./charts.js";
+import { go, route } from "../shell/route.js";
 import { byId, choices, fill, h } from "../ui/dom.js";
 import { compact, count, money, titled } from "../ui/format.js";
-import { go, route } from "../shell/route.js";
-
-export const pollSeconds = () => 10;
+import { pageHeader } from "../ui/lists.js";
+import { bars, box, ranking, tiles } from "./charts.js";
 
 const PERIODS = { 7: "7 days", 30: "30 days", 90: "90 days" };
 
-export const mount = (main) => main.classList.add("report");
+let title;
+
+export const pollSeconds = () => 15;
+
+export function mount(main, { me }) {
+  main.classList.add("page", "wide");
+  title = me.admin ? "Spending" : "Your spending";
+}
 
 export async function draw() {
-  const days = Number(route().days ?? 30);
+  const days = Object.hasOwn(PERIODS, route().days) ? Number(route().days) : 30;
   const spent = await read("spending", { days });
   // Where no price is known, as with a local model, the charts show tokens instead of dollars.
   const [measure, format] = spent.total.dollars ? ["dollars", money] : ["tokens", compact];
   const point = (each, label) => ({
     label,
+    title: each.id,
     value: each[measure],
     description: [`${compact(each.tokens)} tokens`, each.cost].filter(Boolean).join(" · "),
   });
   const date = (day) => new Date(`${day}T12:00`).toLocaleDateString([], { month: "short", day: "numeric" });
   const cost = (each) => each.cost || "Unknown";
+  const breakdown = ([group, { rows, count: total }]) =>
+    total &&
+    box(
+      `By ${group}`,
+      ranking(
+        `by ${group}`,
+        rows.map((row) => point(row, row.name || "other")),
+        total,
+      ),
+    );
   fill(
     byId("spending"),
-    h(
-      "header",
-      {},
-      h("h2", {}, "Spending"),
+    pageHeader(
+      title,
       h(
         "div",
         { class: "tabs" },
@@ -49,12 +64,6 @@ export async function draw() {
         format,
       ),
     ),
-    h(
-      "div",
-      { class: "pair" },
-      Object.entries(spent.by).map(([group, rows]) =>
-        box(`By ${group}`, ranking(rows.map((row) => point(row, row.name || "other")))),
-      ),
-    ),
+    h("div", { class: "pair" }, Object.entries(spent.by).map(breakdown)),
   );
 }

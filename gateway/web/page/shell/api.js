@@ -1,39 +1,36 @@
 // Calls the server's commands.
 
 import { authHeaders } from "../signin/session.js";
-import { route } from "./route.js";
+
+const READ_TIMEOUT_SECONDS = 15;
 
 export class SignedOut extends Error {}
 export class Unreachable extends Error {}
 
+function unreachable() {
+  throw new Unreachable("The server cannot be reached.");
+}
+
 /** `fetch`, signed in. It throws `SignedOut`, `Unreachable`, or an `Error` with the server's reason. */
 export async function request(path, options = {}) {
   const headers = { ...options.headers, ...authHeaders() };
-  const response = await fetch(`api/${path}`, { ...options, headers }).catch(() => {
-    throw new Unreachable("The server cannot be reached.");
-  });
+  const response = await fetch(`api/${path}`, { ...options, headers }).catch(unreachable);
+  if ([502, 504].includes(response.status)) unreachable(); // a reverse proxy answered in its place
   if (!response.ok) throw new (response.status === 401 ? SignedOut : Error)(await response.text());
   return response;
 }
 
-/** Resolves to `{result, warnings}`. */
-export async function call(command, values = {}) {
-  return (await request(command.replaceAll(" ", "/"), { method: "POST", body: JSON.stringify(values) })).json();
+/** Runs a command. Resolves to `{result, text, warnings}`. */
+export async function call(command, values = {}, signal = null) {
+  const response = await request(command.replaceAll(" ", "/"), {
+    method: "POST",
+    body: JSON.stringify(values),
+    signal,
+  });
+  return response.json().catch(unreachable);
 }
 
-export const read = async (command, values) => (await call(command, values)).result;
+/** `call`, for a command that changes nothing, and so can be given up. */
+export const readReply = (command, values) => call(command, values, AbortSignal.timeout(READ_TIMEOUT_SECONDS * 1000));
 
-let shownBoard;
-
-/** If the URL names no board, keep showing the first one, even if the command line switches to another. */
-export function pinBoard(board) {
-  shownBoard ??= board;
-}
-
-const board = () => route().board ?? shownBoard;
-
-export const kanban = (name, values = {}) => call(`kanban ${name}`, { ...values, board: board() });
-
-export async function attachment(file) {
-  return (await request(`files/${encodeURIComponent(board())}/${encodeURIComponent(file.card)}/${file.id}`)).blob();
-}
+export const read = async (command, values) => (await readReply(command, values)).result;

@@ -2,7 +2,7 @@
 
 import { request } from "./api.js";
 import { recover, showLive, showStale } from "./connection.js";
-import { shownView, showView } from "./navigation.js";
+import { shownView, showView, updateCounts } from "./navigation.js";
 
 const POLL_SECONDS = 5;
 const PATIENCE_SECONDS = 5; // a server that is this late with an answer counts as unreachable
@@ -15,9 +15,13 @@ let queued = null;
 export function refresh() {
   queued ??= drawing = drawing.then(async () => {
     queued = null;
+    const focused = document.activeElement;
     await showView()
       .then((view) => view.draw())
       .then(showLive, showStale);
+    // If the button that had the focus has gone with its row, the keyboard carries on from the view's heading.
+    if (!focused.isConnected && document.activeElement === document.body)
+      document.querySelector("main:not([hidden]) h2[tabindex]")?.focus({ preventScroll: true });
   });
   return queued;
 }
@@ -57,9 +61,9 @@ export async function keepLive(afterFailure) {
     try {
       const wasLive = seen !== null && !document.body.classList.contains("stale");
       seen = await nextUpdate(seen);
-      if (wasLive && shownView()?.live === false) continue;
       const started = performance.now();
-      await refresh();
+      if (!wasLive || shownView()?.live !== false) await refresh();
+      await updateCounts();
       // Pausing in proportion to the work keeps a busy board cheap to watch.
       await pause(Math.max(MIN_PAUSE_MILLISECONDS, Math.min(3 * (performance.now() - started), 5000)));
     } catch (error) {

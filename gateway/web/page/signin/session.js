@@ -1,7 +1,8 @@
 // Signing in, and the token that every request carries.
 
 import { linkTo, route } from "../shell/route.js";
-import { ask, textInput } from "../ui/dialog.js";
+import { ask } from "../ui/dialog.js";
+import { textInput } from "../ui/fields.js";
 import { toast } from "../ui/toast.js";
 
 const bearer = (token) => ({ Authorization: `Bearer ${token}` });
@@ -38,7 +39,13 @@ export function signIn() {
     verb: "Sign in",
     escapable: false,
     fields: [textInput("token", "Link or token", { type: "password", required: true })],
-    send: ({ token }) => tryToken(token.split("#token=").at(-1).replace(/[^!-~]/g, "")),
+    send: ({ token }) =>
+      tryToken(
+        token
+          .split("#token=")
+          .at(-1)
+          .replace(/[^!-~]/g, ""),
+      ),
   });
 }
 

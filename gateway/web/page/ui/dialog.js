@@ -1,36 +1,83 @@
-// Forms in a dialog, and their fields.
+// A form in a dialog. What was typed stays until it has been sent, or until the person agrees to discard it.
 
 import { h } from "./dom.js";
-import { toast } from "./toast.js";
+import { guardUnsaved } from "./unsaved.js";
 
-export const field = (label, control) => h("label", {}, h("span", {}, label), control);
-export const textInput = (name, label, more = {}) => field(label, h("input", { name, autocomplete: "off", ...more }));
-export const textArea = (name, label, more = {}) => field(label, h("textarea", { name, rows: 4, ...more }));
-export const row = (...fields) => h("div", { class: "row" }, fields);
+const valuesOf = (form) => Object.fromEntries([...new FormData(form)].filter(([, value]) => value));
 
-/** Shows a form, which keeps its input until `send` succeeds. Resolves when the dialog closes. */
-export function ask({ title, note, verb, fields = [], send, escapable = true }) {
+/**
+ * Shows the form, and gives its filled fields to `send`. An error from `send` is shown in the form.
+ * Resolves when the dialog closes: to what `send` returned, or to undefined if nothing was sent.
+ */
+export function ask({ title, note, verb, fields = [], send, escapable = true, danger = false }) {
   const errorText = h("p", { class: "error-text", role: "alert" });
-  const button = h("button", { class: "primary" }, verb);
+  const submit = h("button", { class: danger ? "primary danger" : "primary" }, verb);
+  const plain = (label, onclick) => h("button", { type: "button", onclick }, label);
+  const keep = plain("Keep editing", () => askToDiscard(false));
+  const buttons = h("footer", {}, escapable && plain("Back", leave), submit);
+  const question = h("footer", { hidden: true }, h("p", {}, "Discard what you typed?"), keep, plain("Discard", finish));
+  const form = h(
+    "form",
+    { onsubmit },
+    h("h2", {}, title),
+    note && h("p", {}, note),
+    fields,
+    errorText,
+    buttons,
+    question,
+  );
+  const dialog = h("dialog", { class: "ask", "aria-label": title, onkeydown, onclose }, form);
+
+  const { promise, resolve } = Promise.withResolvers();
+  const initial = JSON.stringify(valuesOf(form));
+  const isEdited = () => escapable && JSON.stringify(valuesOf(form)) !== initial;
+  const stopGuarding = guardUnsaved(isEdited);
+  let result;
+
   async function onsubmit(event) {
     event.preventDefault();
-    button.disabled = true;
+    if (submit.ariaBusy) return;
+    submit.ariaBusy = "true";
     try {
-      warn(await send(Object.fromEntries([...new FormData(event.target)].filter(([, value]) => value))));
-      dialog.close();
+      result = await send(valuesOf(form));
+      finish();
     } catch (error) {
       errorText.textContent = error.message;
-      button.disabled = false;
     }
+    submit.ariaBusy = null;
   }
-  const back = escapable && h("button", { type: "button", onclick: () => dialog.close() }, "Back");
-  const parts = [h("h2", {}, title), note && h("p", {}, note), fields, errorText, h("footer", {}, back, button)];
-  const dialog = h("dialog", { class: "ask", "aria-label": title }, h("form", { onsubmit }, parts));
+
+  function askToDiscard(asking) {
+    [buttons.hidden, question.hidden] = [asking, !asking];
+    (asking ? keep : form.elements[0]).focus();
+  }
+
+  function leave() {
+    if (isEdited()) askToDiscard(question.hidden);
+    else if (escapable) finish();
+  }
+
+  function onkeydown(event) {
+    if (event.key !== "Escape") return;
+    event.preventDefault();
+    leave();
+  }
+
+  /** The browser closed the dialog, as a phone's Back button does. */
+  function onclose() {
+    if (!dialog.isConnected) return;
+    dialog.showModal();
+    leave();
+  }
+
+  function finish() {
+    stopGuarding();
+    dialog.close();
+    dialog.remove();
+    resolve(result);
+  }
+
   document.body.append(dialog);
   dialog.showModal();
-  return new Promise((closed) => dialog.addEventListener("close", () => closed(dialog.remove())));
-}
-
-export function warn({ warnings = [] } = {}) {
-  if (warnings.length) toast(warnings.join("\n"));
+  return promise;
 }

@@ -21,6 +21,17 @@ export function ago(at, suffix = " ago") {
   return h("time", { title: new Date(at * 1000).toLocaleString() }, seconds < 60 ? "now" : duration(seconds) + suffix);
 }
 
+/** A time of day, with its date unless that is today. */
+export function clock(at) {
+  const date = new Date(at * 1000);
+  const day = date.toDateString() === new Date().toDateString() ? {} : { month: "short", day: "numeric" };
+  return h(
+    "time",
+    { title: date.toLocaleString() },
+    date.toLocaleString([], { ...day, hour: "numeric", minute: "2-digit" }),
+  );
+}
+
 export const badge = (status, label = titled(status)) => h("span", { class: "badge", "data-status": status }, label);
 
 /** A name with a coloured initial. The colour is derived from the name, so it is the same everywhere. */

@@ -1,14 +1,15 @@
-// A short message at the foot of the page.
+// A message at the foot of the page, which says what an action did or why it failed.
 
 import { byId, raise } from "./dom.js";
 
-const SECONDS = 7;
+const MIN_SECONDS = 7;
+const CHARACTERS_A_SECOND = 15;
 let timer;
 
-export function toast(text) {
+export function toast(text, link = null) {
   const box = byId("toast");
-  box.textContent = text;
+  box.replaceChildren(text, ...(link ? [link] : []));
   raise(box);
   clearTimeout(timer);
-  timer = setTimeout(() => box.hidePopover(), SECONDS * 1000);
+  timer = setTimeout(() => box.hidePopover(), Math.max(MIN_SECONDS, text.length / CHARACTERS_A_SECOND) * 1000);
 }
