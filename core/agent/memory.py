@@ -105,7 +105,7 @@ def serialize(entries: Sequence[str]) -> str:
 
 
 def notes_file(profile: Profile, audience: Audience) -> MemoryFile:
-    path = profile.home.path / "memories" / "notes" / f"{file_name(audience.key)}.md"
+    path = profile.home.path.joinpath("memories", "notes", f"{file_name(audience.key)}.md")
     return MemoryFile(path, profile.settings.memory.memory_char_limit, audience)
 
 
@@ -220,7 +220,7 @@ def format_facts(facts: Sequence[Fact]) -> str:
 
 def _facts_folder(profile: Profile, person: str) -> Path:
     is_owner = person == OPERATOR.id or person in profile.settings.memory.owner
-    return profile.home.path / "memories" / ("USER" if is_owner else f"users/{quote(person, safe='')}")
+    return profile.home.path.joinpath("memories", "USER" if is_owner else f"users/{quote(person, safe='')}")
 
 
 def _normalize(text: str) -> str:

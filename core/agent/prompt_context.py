@@ -69,7 +69,7 @@ async def _build_context(execution: Execution, with_skills: bool, max_chars: int
         parts += [
             await project.load_project_context(execution, max_chars),
             memory.format_for_prompt(profile, execution.caller, execution.audience),
-            await asyncio.to_thread(_format_shared_files, execution),
+            _format_shared_files(execution),
         ]
     if with_skills:
         parts.append(skills.format_index(await library.available(profile, execution.audience, platform_of(spec))))
@@ -86,7 +86,7 @@ def _format_shared_files(execution: Execution) -> str:
     if stored_files.is_copied(execution.profile):
         return ""
     folders = [stored_files.shared_folder(execution.profile, owner) for owner in execution.audience.readable]
-    listed = [(folder, sorted(file.name for file in folder.glob("*"))) for folder in folders]
+    listed = [(folder, sorted(file.name for file in folder.glob("*"))) for folder in folders if folder.is_dir()]
     return "\n".join(
         f"Shared files, in {folder}: {', '.join(names[:MAX_SHARED_FILES])}" for folder, names in listed if names
     )

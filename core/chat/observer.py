@@ -146,6 +146,8 @@ class ChatObserver(RunObserver):
 
         slot = run_slot(self.run, self._execution.step)
         self._answer_preview = self._services.get(Sender).open_preview(self._to, slot, render, is_answer=True)
+        if self._answer_preview and self.run.is_first_execution:
+            self._answer_preview.group.skip_loading()
         self._set_typing(self._answer_preview is None)
         return self._answer_preview
 

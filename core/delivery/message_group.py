@@ -122,6 +122,10 @@ class MessageGroup:
             self._messages = {part: _SentMessage(*columns) for part, *columns in rows}
             self._loaded = True
 
+    def skip_loading(self) -> None:
+        """Spare `load` its query, for a slot to which only this group can have sent anything."""
+        self._loaded = True
+
     def use_recorded_send(self, at: float) -> None:
         """Use the row that `record_first_send` wrote for the first send. This takes the place of `load`."""
         self._send_recorded_at, self._loaded = at, True

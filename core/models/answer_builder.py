@@ -113,7 +113,9 @@ class AnswerBuilder:
 
     def _decode(self, text: str | None) -> str:
         """Count the text's bytes and join surrogate pairs. JSON may split an emoji across two events."""
-        text = self._surrogate_decoder.decode(text.encode("utf-16-le", "surrogatepass")) if text else ""
+        if not text:
+            return ""
+        text = self._surrogate_decoder.decode(text.encode("utf-16-le", "surrogatepass"))
         self.text_bytes += len(text.encode())
         return text
 

@@ -4,9 +4,12 @@ import asyncio
 import json
 import logging
 import time
+from functools import lru_cache
+from typing import Any
 
 import aiohttp
 import httpx
+import pydantic_core
 
 from core.models.answer_builder import AnswerBuilder
 from core.models.model import RetryableError
@@ -26,6 +29,7 @@ MAX_THINKING_SECONDS = 3600  # after this, keep-alives no longer count as a sign
 LINGER_SECONDS = 0.05  # time to read a finished stream to its end, so that its connection can be reused
 # No read timeout: keep-alive comments would reset it, so `HttpStream` has its own stall timer.
 _TIMEOUT = httpx.Timeout(None, connect=10)
+_parse_url = lru_cache(httpx.URL)
 
 
 class HttpStream:
@@ -36,6 +40,7 @@ class HttpStream:
         self._endpoint, self._wire, self._builder, self._token_limit = endpoint, wire, builder, token_limit
         self._read_event = wire.reader(builder)
         self._stall_timer = asyncio.timeout(None)
+        self._loop = asyncio.get_running_loop()
         self._started_at = time.monotonic()
         builder.is_thinking = False
 
@@ -46,11 +51,12 @@ class HttpStream:
         incomplete.
         """
         endpoint, response = self._endpoint, None
-        url, label = self._wire.url(endpoint), endpoint.label
+        label = endpoint.label
         headers = {"content-type": "application/json", **self._wire.headers(endpoint), **headers}
         try:
             async with self._stall_timer:
                 self._reset_stall_timer(endpoint.stall_seconds)
+                url = _parse_url(self._wire.url(endpoint))
                 async with http.stream("POST", url, content=content, headers=headers, timeout=_TIMEOUT) as response:
                     self._builder.accepted = response.is_success
                     await self._read(response)
@@ -73,7 +79,9 @@ class HttpStream:
     async def _read(self, response: httpx.Response) -> None:
         builder, events, size = self._builder, SseParser(), 0
         body, is_stream = bytearray(), False
-        async for chunk in response.aiter_bytes():
+        assert isinstance(response.stream, httpx.AsyncByteStream)
+        # `aiter_bytes` adds two generators to each token's path, and only a compressed response needs them.
+        async for chunk in response.aiter_bytes() if "content-encoding" in response.headers else response.stream:
             size += len(chunk)
             progress = [self._handle_event(data) for data in events.feed(chunk)] if response.is_success else []
             if any(progress):
@@ -106,14 +114,14 @@ class HttpStream:
 
     def _reset_stall_timer(self, seconds: float) -> None:
         """Move the deadline, unless it is within 1% already. Rescheduling costs more than reading a token."""
-        deadline = asyncio.get_running_loop().time() + seconds
+        deadline = self._loop.time() + seconds
         if abs(deadline - (self._stall_timer.when() or 0)) > seconds / 100:
             self._stall_timer.reschedule(deadline)
 
     def _handle_event(self, data: bytes) -> bool:
         """Parse one event into the answer. Returns False for a keep-alive, unless the model is thinking."""
         try:
-            event = {"type": "done"} if data == b"[DONE]" else json.loads(data.decode(errors="replace"))
+            event = {"type": "done"} if data == b"[DONE]" else _parse_json(data)
             if event.get("error") or event.get("type") in ("error", "response.failed"):
                 self._builder.accepted = bool(self._builder.output_bytes)
                 raise ProviderError.from_body(200, event, {})
@@ -126,3 +134,10 @@ class HttpStream:
         if is_thinking := self._builder.is_thinking and time.monotonic() < self._started_at + MAX_THINKING_SECONDS:
             self._builder.report_hidden_thinking()
         return is_thinking
+
+
+def _parse_json(data: bytes) -> Any:
+    try:
+        return pydantic_core.from_json(data)  # several times faster than `json`
+    except ValueError:  # it refuses invalid UTF-8, and half of an emoji that is split across two events
+        return json.loads(data.decode(errors="replace"))

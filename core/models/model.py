@@ -5,6 +5,7 @@ Retries, fallback, timeouts and mixtures are models that wrap other models.
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 from core.base.errors import UserError
@@ -51,6 +52,11 @@ class ToolSpec:
     name: str
     description: str
     parameters: Mapping[str, Any]
+
+    @cached_property
+    def text(self) -> str:
+        """All of it as one text, from which the size of each request is estimated."""
+        return f"{self.name} {self.description} {self.parameters}"
 
 
 @dataclass(frozen=True)

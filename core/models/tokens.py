@@ -22,7 +22,7 @@ def estimate_message(message: Message) -> int:
 
 
 def estimate_request(request: ModelRequest) -> int:
-    tools = sum(estimate_text(f"{tool.name} {tool.description} {tool.parameters}") for tool in request.tools)
+    tools = sum(estimate_text(tool.text) for tool in request.tools)
     return estimate_text(request.system + request.ephemeral_note) + tools + sum(map(estimate_message, request.messages))
 
 

@@ -9,7 +9,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import Any, Literal
+
+# Before Python 3.12, `isinstance` with a `typing.Protocol` lists its members anew on each call.
+from typing_extensions import Protocol, runtime_checkable
 
 from core.platforms.styled import StyledText
 from core.platforms.types import Address, Attachment, ButtonStyle, IncomingEvent, Quote

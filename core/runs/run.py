@@ -84,6 +84,7 @@ class Run:
     root: int | None  # the run whose budget it shares; None for its own
     step: int  # model answers so far
     created_at: float
+    is_first_execution: bool = False  # it has just been claimed for the first time, so it has shown nothing yet
 
 
 class Outcome(StrEnum):

@@ -10,6 +10,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import partial
 from weakref import WeakSet
 
@@ -155,6 +156,7 @@ class Runner:
         run = rows.from_row(updated)
         if row["state"] == RunState.QUEUED:
             transcript.append(tx, run.session, run.id, run.spec.prompt, self._services.secrets)
+            return replace(run, is_first_execution=True)
         return run
 
     def _reconcile_tasks(self, running: set[int], claimed: list[Run]) -> None:

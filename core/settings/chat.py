@@ -156,4 +156,4 @@ class ChatSettings(Section):
 
 def _explicit_values(layer: Section | None) -> dict[str, Any]:
     """Return the values that the user set, leaving out the defaults."""
-    return {key: value for key, value in vars(layer).items() if key in layer.model_fields_set} if layer else {}
+    return {key: vars(layer)[key] for key in layer.model_fields_set & vars(layer).keys()} if layer else {}

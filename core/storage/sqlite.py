@@ -6,6 +6,7 @@ import asyncio
 import sqlite3
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -156,19 +157,21 @@ class Database:
                 self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 connection = aiosqlite.connect(self.path, isolation_level=None, timeout=LOCK_WAIT_SECONDS)
                 try:
-                    await _execute(await connection, self._prepare)
+                    await _execute(await connection, partial(self._prepare, role))
                 except BaseException:
                     await connection.close()
                     raise
                 self._connections[role] = connection
         return self._connections[role]
 
-    def _prepare(self, connection: sqlite3.Connection) -> None:
+    def _prepare(self, role: str, connection: sqlite3.Connection) -> None:
         connection.row_factory = Row
         connection.execute("PRAGMA secure_delete = ON")  # first, because a migration may drop a table that holds text
         migrate(connection, self._schema, self.path)
         connection.execute("PRAGMA foreign_keys = ON")
         connection.execute("PRAGMA synchronous = FULL")
+        if role == "writer":  # or the pages that a savepoint may roll back go to a temporary file, on most turns
+            connection.execute("PRAGMA temp_store = MEMORY")
 
 
 async def _execute(connection: aiosqlite.Connection, work: Callable[[sqlite3.Connection], T]) -> T:

@@ -1,6 +1,7 @@
 """Where each audience's workspaces and stored files are on this host."""
 
 import hashlib
+from functools import lru_cache
 from pathlib import Path
 from urllib.parse import quote, unquote
 
@@ -22,7 +23,7 @@ def workspace_of(profile: Profile, caller: Caller, audience: Audience) -> Path:
         return named
     root = profile.home.path / "workspaces"
     # A workspace from Talaria 0.1 keeps its name, because its checkpoints and virtual environments hold that path.
-    if audience == Audience.person(caller.id) and (old := root / "people" / quote(caller.id, safe="")).is_dir():
+    if audience == Audience.person(caller.id) and (old := root.joinpath("people", quote(caller.id, safe=""))).is_dir():
         return old
     return root / workspace_name(caller, audience)
 
@@ -55,7 +56,7 @@ def main_folder(profile: Profile) -> Path:
 
 def audience_folder(profile: Profile, audience: Audience) -> Path:
     """Return the folder for an audience's received files, shared files and skills. Commands can only read it."""
-    return profile.home.path / "audiences" / file_name(audience.key)
+    return profile.home.path.joinpath("audiences", file_name(audience.key))
 
 
 def skills_folder(profile: Profile, audience: Audience) -> Path:
@@ -97,6 +98,7 @@ def caller_hash(caller: Caller, audience: Audience, *details: object) -> str:
     return short_hash((owner, *map(str, details)))
 
 
+@lru_cache(maxsize=1024)
 def file_name(key: str) -> str:
     """Return a person's id or an audience's key as the name of a file, such as `slack+C042`.
 

@@ -8,7 +8,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 
 from core.base.errors import UserError
@@ -105,7 +105,7 @@ class TurnTools:
 
 
 def format_schema(tool: Tool) -> str:
-    return json.dumps(vars(tool.spec), ensure_ascii=False, separators=(",", ":"))
+    return json.dumps(asdict(tool.spec), ensure_ascii=False, separators=(",", ":"))
 
 
 def unwrap_call(call: ToolCall) -> ToolCall:

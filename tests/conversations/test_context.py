@@ -146,7 +146,7 @@ async def test_a_long_search_blocks_nobody_else(world, monkeypatch):
         finished.wait()
         return "Found at last."
 
-    monkeypatch.setattr("core.builtin.tools.session_search.search", search)
+    monkeypatch.setattr("core.search.results.search", search)
     world.model.will(call("session_search", query="rye"))
     try:
         await world.admin().says("look it up")

@@ -66,7 +66,10 @@ def write_object_counts(*_):
 
 def import_everything():
     assert Wiring(find_home(os.environ), os.environ).adapters
-    for package in ("core.agent", "core.chat", "core.builtin.tools", "gateway.service.gateway_process", "gateway.cli"):
+    for package in (
+        *("core.agent", "core.chat", "core.cron", "core.delegation", "core.kanban", "core.builtin.tools"),
+        *("gateway.service.gateway_process", "gateway.cli"),
+    ):
         list(find_instances(package, type(None)))
 
 

@@ -1,5 +1,6 @@
 """The contract of each wire format, run against the scripted model and against the third-party llmock server."""
 
+import gzip
 import json
 import socket
 import threading
@@ -7,6 +8,8 @@ import time
 
 import httpx
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
 
 from core.models.messages import ToolResult, User
 from core.models.model import ContextOverflow, ModelError, ModelUnavailable, TextDelta
@@ -139,3 +142,16 @@ async def test_an_overflow_is_recognised(rig, server):
     server.overflows()
     with pytest.raises(ContextOverflow):
         await rig.ask(User("word " * 3000))
+
+
+async def test_a_compressed_stream_is_read(rig):
+    async def answer(_):
+        event = {"choices": [{"delta": {"content": "Packed."}, "finish_reason": "stop"}]}
+        body = gzip.compress(f"data: {json.dumps(event)}\n\ndata: [DONE]\n\n".encode())
+        return web.Response(body=body, content_type="text/event-stream", headers={"Content-Encoding": "gzip"})
+
+    application = web.Application()
+    application.router.add_post("/chat/completions", answer)
+    async with TestServer(application) as server:
+        rig.configure(model={"base_url": str(server.make_url(""))})
+        assert (await rig.ask()).text == "Packed."
