@@ -758,6 +758,38 @@ quick_commands:
   #   # Shown in help and menus.
   #   description: ""
 
+# The repositories that cards can work on, by a name in lower case.
+repos:
+  # NAME:
+  #   # The repository's web address.
+  #   url: null
+  #   # The kind of server. Forgejo counts as `gitea`. One of `gitea`, `github`, `gitlab`.
+  #   forge: null
+  #   # The variable that holds the token, with which the gateway fetches, pushes and opens pull requests.
+  #   token_env: null
+  #   # The root of the forge's API. Unset: the usual place for `url`.
+  #   api_url: null
+  #   # What the agent is told about it, to choose between repositories.
+  #   description: ""
+  #   # The branch that work starts from, and that pull requests ask to change. Unset: the default branch.
+  #   base: ""
+  #   # A shell command that prepares each new checkout, such as `npm ci`. It runs like a worker's commands.
+  #   setup: ""
+  #   # How long `setup` may run.
+  #   setup_timeout_seconds: 900
+  #   # The author of the workers' commits.
+  #   git_name: "Talaria"
+  #   # That author's address.
+  #   git_email: "talaria@localhost"
+  #   # The rooms in which it may be used, each `platform:chat`, or `*`. Unset: where an admin names it in a command.
+  #   rooms: []
+  #   # The members who may use it, in those rooms and in private, each `platform:user`. Unset: all in those rooms.
+  #   people: []
+  #   # How often checks, review comments and replies may send a card's worker back.
+  #   max_rounds: 5
+  #   # The time between two looks at an open pull request. It grows to 15 minutes while nothing happens there.
+  #   poll_seconds: 60
+
 roles:
   member:
     # What members get besides the safe tools: `terminal`, `code_execution`, `messaging`, `skills`, an MCP server.
@@ -1019,6 +1051,8 @@ webhook:
     #     assignee: ""
     #     # The board that gets it.
     #     board: "default"
+    #   # A name under `repos`. Its cards work on that repository, and any event prompts a look at its pull requests.
+    #   repo: ""
     #   # Skills to load for the run or the card.
     #   skills: []
     #   # If set, a run gets only these of the room's toolsets.

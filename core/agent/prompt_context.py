@@ -37,6 +37,7 @@ async def load_context(execution: Execution, tools: TurnTools, max_chars: int) -
         sorted(tools.builtin),
         (settings.terminal.backend, settings.terminal.sandbox, settings.terminal.open_network),
         memory.enabled_targets(execution.profile),
+        situation.describe_repos(execution, tools),
     )
     skill_inputs = (settings.skills.external_dirs, settings.skills.disabled, settings.skills.platform_disabled)
     inputs = json.dumps([*caller_inputs, *run_inputs, *skill_inputs, max_chars])

@@ -5,6 +5,7 @@ from core.history.quoting import name_label
 from core.history.rooms import Rooms
 from core.platforms.audience import AudienceKind
 from core.platforms.types import CONSOLE, Address
+from core.repos.access import usable_repos
 from core.runs.execution import Execution
 from core.runs.run import SourceKind
 from core.runs.silence import SILENT
@@ -19,6 +20,10 @@ _SANDBOX = (
     " public code hosts. Other paths and hosts need an admin's approval."
 )
 _MANNERS = f"If a message is small talk, is meant for someone else or needs no reply, answer only {SILENT}."
+_REPOS = (
+    "Repositories: {names}. For any work on one, call kanban_create with repo, the assignee {assignee} unless another"
+    " is named, and a body that stands alone. Its worker gets a checkout, and the chat gets the pull request."
+)
 _NO_SANDBOX = "Commands run on the gateway's host with no sandbox."
 
 
@@ -31,8 +36,20 @@ async def describe(execution: Execution, tools: TurnTools) -> str:
         _MANNERS if in_group_chat else "",
         _describe_machine(execution, tools),
         _list_profiles(execution) if "kanban_create" in tools.builtin else "",
+        describe_repos(execution, tools),
     )
     return "\n".join(filter(None, lines))
+
+
+def describe_repos(execution: Execution, tools: TurnTools) -> str:
+    """Name the repositories that the caller may use here, so that a request for a change takes one tool call."""
+    settings = execution.services.profile.settings
+    if not settings.repos or "kanban_create" not in tools.builtin or execution.payer.source == SourceKind.CARD:
+        return ""
+    repos = usable_repos(settings, execution.caller, execution.audience, is_agent=True)
+    names = (f"{name} ({repo.description or repo.url})" for name, repo in repos.items())
+    assignee = settings.kanban.default_assignee or execution.profile.name
+    return _REPOS.format(names=", ".join(names), assignee=assignee) if repos else ""
 
 
 def _is_shared(execution: Execution) -> bool:

@@ -117,16 +117,20 @@ async def create(
 ) -> tuple[Card, bool]:
     """Create a card for an agent.
 
-    Return it, and whether any chat is subscribed to it. A card that a worker creates inherits the tenant, plan and
-    subscribers of the worker's own card.
+    Return it, and whether any chat is subscribed to it. A card that a worker creates inherits the tenant, plan,
+    repository and subscribers of the worker's own card.
     """
+    if subscriber and new_card.repo:  # the board tells the chat of each round, which leaves the agent nothing to add
+        subscriber = replace(subscriber, session=None)
     subscribers = [subscriber] if subscriber else []
     if tx.actor.card:
         (own_card,) = await tx.select_cards("id = $1", tx.actor.card)
         subscribers = await subscriptions.subscribers_of(tx, own_card)
         workspace = CardWorkspace.inherited_from(own_card) if inherits_workspace else new_card.workspace
         plan = own_card.plan_id if own_card.board == tx.board else None
-        new_card = replace(new_card, tenant=new_card.tenant or own_card.tenant, workspace=workspace, plan=plan)
+        repo = new_card.repo or (own_card.repo if inherits_workspace else None)
+        tenant = new_card.tenant or own_card.tenant
+        new_card = replace(new_card, tenant=tenant, workspace=workspace, repo=repo, plan=plan)
     else:  # dependent cards from one session form one plan, which has one live message
         where = "id = ANY($1) AND session_id = $2 AND audience = $3 AND owner = $4"
         parents = await tx.select_cards(

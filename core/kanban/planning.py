@@ -173,7 +173,12 @@ async def _save_plan(
     as_owner = replace(tx, actor=Actor.owner_of(root, tx.actor.name))
     open_parents = await links.open_parents(tx, root)
     template = NewCard(
-        "", tenant=root.tenant, priority=root.priority, workspace=CardWorkspace.inherited_from(root), plan=root.plan_id
+        "",
+        tenant=root.tenant,
+        priority=root.priority,
+        workspace=CardWorkspace.inherited_from(root),
+        repo=root.repo,
+        plan=root.plan_id,
     )
     subscribers, children = await subscriptions.subscribers_of(tx, root), list[Card]()
     for step in steps:

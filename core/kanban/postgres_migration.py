@@ -8,7 +8,10 @@ from core.base.errors import UserError
 from core.storage.dialect import AsyncTx, SqlStore, fetch_value, insert
 
 _BATCH_SIZE = 2000
-_TABLES = ("boards", "cards", "links", "attempts", "comments", "events", "attachments", "subscriptions", "requests")
+_TABLES = (
+    *("boards", "cards", "links", "attempts", "comments", "events", "attachments", "subscriptions", "requests"),
+    *("checkouts", "pull_requests"),
+)
 
 
 async def copy_to_postgres(path: str, target: SqlStore, machine: str) -> dict[str, int]:
@@ -35,13 +38,14 @@ async def _copy(tx: AsyncTx, source: sqlite3.Connection, machine: str) -> dict[s
                 tx, table, **{name: bool(value) if column_types[name] == "BOOLEAN" else value for name, value in values}
             )
             counts[table] += 1
-            if table == "attachments" or counts[table] % _BATCH_SIZE == 0:
+            if table in ("attachments", "checkouts") or counts[table] % _BATCH_SIZE == 0:
                 await tx.all("SELECT")  # flushes the buffered inserts
     for table, last in source.execute("SELECT name, seq FROM sqlite_sequence WHERE seq > 0"):
         await tx.all(
             "SELECT setval(pg_get_serial_sequence($1, $2), $3)", table, "seq" if table == "cards" else "id", last
         )
     await tx.all("UPDATE subscriptions SET notifier_machine = $1", machine)
+    await tx.all("UPDATE checkouts SET home = $1 || home", machine)
     await tx.all(f"ANALYZE {', '.join(_TABLES)}")
     tx.notify_on_commit = True
     return counts

@@ -70,6 +70,11 @@ class BoardService:
     def machine(self) -> str:
         return self._root_settings.get("machine_name") or os.uname().nodename
 
+    @property
+    def home_name(self) -> str:
+        """What tells this profile's processes from the others on the board. It is the same after a restart."""
+        return f"{self.machine if self.is_shared else ''}:{self._services.home.profile}"
+
     @cached_property
     def lease_seconds(self) -> float:
         text = get_env_variable(

@@ -17,12 +17,18 @@ from core.storage.dialect import fetch_column
 
 BLACKBOARD_PREFIX = "[swarm:blackboard] "
 _SKILLS = re.compile(r":([^\W\d][\w.-]*(?:, ?[\w.-]+)*)$")
+TITLE_PREFIX = "Swarm: "
 _WORK = "Do your part, “{title}”. Others do the other parts at the same time."
 _VERIFY = (
     "Check the workers' handoffs against the goal. If together they meet it, complete this card with the metadata "
     '{"gate": "pass"}. If not, block it and say exactly what is missing. Nothing goes on until you pass it.'
 )
 _SYNTHESIZE = "Write the deliverable from the verified handoffs. Your summary is what the person who asked will read."
+_VERIFY_COMMITS = (
+    "Your checkout has all the workers' commits. Run the repository's tests on it, and say what you ran. "
+    "If they fail or you cannot run them, do not pass the work. "
+)
+_DESCRIBE_COMMITS = "Change nothing: the work in your checkout is verified. Sum it up from the handoffs."
 _NOTES = 'To share a note with the swarm, comment on {root}: [swarm:blackboard] {{"key": KEY, "value": VALUE}}'
 
 
@@ -65,7 +71,7 @@ async def create(
             return dict(topology)
         raise UserError("{card} already has that key, and is not a swarm.", card=existing.id)
     root = await creation.create(
-        tx, replace(goal, title=f"Swarm: {truncate_line(goal_text, 200)}", body=goal_text, assignee=tx.actor.name)
+        tx, replace(goal, title=TITLE_PREFIX + truncate_line(goal_text, 200), body=goal_text, assignee=tx.actor.name)
     )
     await rules.complete(tx, root.id, summary="The swarm is planned.")
     quiet = subscriber and subscriber.as_quiet()
@@ -78,11 +84,12 @@ async def create(
     for worker in workers:
         new_card = step(worker.title, _WORK.format(title=worker.title), worker.profile, [root.id])
         worker_ids.append((await creation.create(tx, replace(new_card, skills=worker.skills), quiet)).id)
+    verify, synthesize = (_VERIFY_COMMITS + _VERIFY, _DESCRIBE_COMMITS) if goal.repo else (_VERIFY, _SYNTHESIZE)
     verifier_card = await creation.create(
-        tx, replace(step("Verify the work", _VERIFY, verifier, worker_ids), gated=True), quiet
+        tx, replace(step("Verify the work", verify, verifier, worker_ids), gated=True), quiet
     )
     synthesizer_card = await creation.create(
-        tx, step("Write up the result", _SYNTHESIZE, synthesizer, [verifier_card.id]), subscriber
+        tx, step("Write up the result", synthesize, synthesizer, [verifier_card.id]), subscriber
     )
     topology = {
         "root_id": root.id,

@@ -9,6 +9,7 @@ from core.settings.delegation import DelegationSettings
 from core.settings.kanban import BoardSettings
 from core.settings.models import ModelSettings
 from core.settings.network import NetworkSettings
+from core.settings.repos import RepoSettings
 from core.settings.rooms import RoomSettings
 from core.settings.service import ServiceSettings
 from core.settings.streaming import StreamingSettings
@@ -19,6 +20,7 @@ from core.settings.webhooks import WebhookSettings
 class Settings(
     ServiceSettings,
     WebhookSettings,
+    RepoSettings,
     BoardSettings,
     DelegationSettings,
     ApprovalSettings,

@@ -123,6 +123,8 @@ class Route(Section):
     """Post the filled prompt, with no model."""
     card: Annotated[RouteCard | None, BeforeValidator(_expand_switch)] = None
     """Make a card in place of a run. `true` takes the defaults."""
+    repo: str = ""
+    """A name under `repos`. Its cards work on that repository, and any event prompts a look at its pull requests."""
     skills: NameList = ()
     """Skills to load for the run or the card."""
     toolsets: NameList | None = None

@@ -8,8 +8,6 @@ from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-_POLL_SECONDS = 0.02
-
 
 def acquire(path: Path, *, exclusive: bool = False) -> BinaryIO:
     """Lock a file until the returned handle is closed, in this process and in every child that inherits it."""
@@ -35,11 +33,11 @@ def is_locked(path: Path, *, exclusive: bool = False) -> bool:
 
 
 @contextlib.asynccontextmanager
-async def lock_file_async(path: Path) -> AsyncIterator[None]:
+async def lock_file_async(path: Path, poll_seconds: float = 0.02) -> AsyncIterator[None]:
     """Lock a file exclusively, against other tasks too. The wait blocks no thread, so it can be cancelled."""
     with _open(path) as file:
         while not _try_lock(file, fcntl.LOCK_EX):  # noqa: ASYNC110
-            await asyncio.sleep(_POLL_SECONDS)
+            await asyncio.sleep(poll_seconds)
         yield
 
 

@@ -5,6 +5,7 @@ from core.kanban.cards.creation import NewCard
 from core.kanban.cards.subscriptions import Subscriber
 from core.kanban.cards.transaction import Actor, Board, BoardTx
 from core.kanban.service import BoardService
+from core.repos.repository import Repository
 from core.services import Services
 from core.settings.webhooks import Route, RouteCard
 from core.storage.dialect import fetch_value
@@ -19,6 +20,8 @@ async def write_card(
 ) -> str:
     """Return the id of the card that has the event. Repeating this after a crash adds nothing."""
     boards, caller, to = services.get(BoardService), routes.caller_of(thread.route, route), thread.address
+    if route.repo:
+        Repository.load(services, route.repo)  # so that a mistake fails the event, before there is a card
     audience = await services.db.read(lambda tx: audience_of(tx, thread, caller))
     board = Board(boards.store, card.board, Actor(caller, caller.name, to.label if to else "", audience))
     amount = "" if work.count == 1 else f", with {work.count - 1} before it,"
@@ -26,6 +29,7 @@ async def write_card(
         title=work.title or f"Event {event.id} of {thread.route}",
         body=f"[Event {event.id}{amount} from the route {thread.route}. {QUOTED_DATA_NOTE}]\n{work.text}",
         assignee=card.assignee,
+        repo=route.repo or None,
         skills=route.skills,
         key=f"webhook:{thread.route}:{event.id}:{event.at}",  # with the time, because homes can share a board
     )

@@ -74,6 +74,8 @@ class Intake:
         return self.accept(tx, name, route, event, os.urandom(16).hex()).id
 
     def reason_to_ignore(self, route: Route, event: WebhookEvent) -> str:
+        if route.repo and not (route.card or route.prompt):
+            return "its route only prompts a look at the pull requests"
         if route.events and event.type not in route.events:
             return "its type is not in `events`"
         for number, test in enumerate(route.filters, 1):

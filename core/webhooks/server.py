@@ -20,6 +20,7 @@ from core.settings.webhooks import Route
 from core.storage.sqlite import Tx
 from core.webhooks import events, routes, signatures
 from core.webhooks.events import EventState
+from core.webhooks.forge_events import ForgeEvents
 from core.webhooks.intake import BacklogFull, Intake
 from core.webhooks.payloads import WebhookEvent, parse_json
 from core.webhooks.routes import Routes
@@ -108,6 +109,8 @@ class Listener:
             return "ignored" if stored and stored.state == EventState.IGNORED else "accepted", accepted.id
 
         status, event_id = await self._services.db.write(store)
+        if route.repo:
+            self._services.get(ForgeEvents).notice(route.repo)
         answer = {"status": status, "route": name, "event": event.type, "id": event_id}
         return web.json_response(answer, status=HTTPStatus.ACCEPTED if status == "accepted" else HTTPStatus.OK)
 

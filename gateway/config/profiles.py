@@ -225,7 +225,7 @@ def _find_secrets(value: Any, env: Mapping[str, str], name: str = "") -> Iterato
         case list():
             for previous, item in pairwise([name, *value]):
                 yield from _find_secrets(item, env, str(previous) if str(previous).startswith("--") else name)
-        case str() if name == "key_env":
+        case str() if name in ("key_env", "token_env"):
             yield env.get(value, "")
         case str() | int() if is_secret_name(name) and not str(value).startswith("${"):
             yield str(value).removeprefix("Bearer ")

@@ -13,6 +13,7 @@ from core.models.messages import User
 from core.models.model import ModelError, ModelRequest, Payer
 from core.models.remote import RemoteModel
 from core.platforms.types import OPERATOR
+from core.repos.health import check_repository
 from core.services import Services
 from core.settings.models import ModelConfig
 from core.settings.profiles import Profile
@@ -43,6 +44,7 @@ def checks_by_area(services: Services) -> dict[str, Awaitable[Sequence[Finding]]
         "Storage": _check_storage(services),
         "Service": _check_service(services),
         **{name.title(): profile.platforms[name].check(section) for name, section in platforms_on(profile).items()},
+        **{f"Repository {name}": check_repository(services, name) for name in profile.settings.repos},
         "Tools": _check_tools(services),
         "Models": _check_models(services),
     }

@@ -27,7 +27,7 @@ async def test_create_stores_what_it_is_given_and_warns_of_what_will_not_start(k
         "--max-runtime 30m --max-retries 4 --created-by ana --project p --idempotency-key k --json"
     )
     task = printed.json
-    assert set(task) == set(TASK.split())
+    assert set(task) == {*TASK.split(), "repo"}
     given = {"title": "Price the menu", "body": "B", "assignee": "chef", "tenant": "acme", "priority": -3}
     assert (
         task.items() >= (given | {"skills": ["a", "b"], "max_retries": 4, "created_by": "ana", "result": None}).items()

@@ -24,8 +24,10 @@ from core.models.model import Payer
 from core.network import allowance, plain_addresses
 from core.parsers import parsers
 from core.platforms.adapter import Limits
+from core.repos import processes
 from core.sessions import sessions
 from core.sessions.admins import refresh_settings
+from core.settings.repos import Repo
 from core.settings.root import Settings
 from core.terminals import child_processes, files, snapshot_repository
 from core.terminals.edits import replace_text
@@ -123,6 +125,8 @@ def test_the_manual_states_the_limits_of_the_code():
         attachments.MAX_ATTACHMENT_BYTES,
         board_tools.MAX_ARTIFACTS,
         creation.MAX_NAME_LENGTH,
+        processes.MAX_OUTPUT_BYTES,
+        Repo.model_fields["max_rounds"].default,
     ]
     column = [row.split("|")[2] for row in (PROJECT / "docs/limits.md").read_text().splitlines() if row[:2] == "| "]
     assert re.findall(r"\d[\d,]*\d|\d", " ".join(column)) == [f"{each:,}" for each in in_the_code]

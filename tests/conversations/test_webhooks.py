@@ -194,19 +194,18 @@ async def test_a_script_changes_or_drops_an_event(world):
 
 
 @telegram
-async def test_a_comment_on_a_pull_request_comes_from_a_run_that_knows_nothing_of_the_team(world):
-    write_script(world, "gh", f'#!/bin/sh\n{{ echo "$@"; cat; }} > {world.folder}/posted')
-    (world.home / "scripts/gh").chmod(0o700)
+async def test_a_comment_on_a_pull_request_comes_from_a_run_that_knows_nothing_of_the_team(world, github):
     (world.home / "SOUL.md").write_text("Our internal manner")
-    world.environ["PATH"] = f"{world.home}/scripts:{world.environ['PATH']}"
     sender = WebhookSender(world, review={"deliver": "github_comment"})
+    github.add_to(world)
     world.model.will(say("Looks right."))
 
     await sender.send("review", {"number": 7, "repository": {"full_name": "acme/shop"}})
     await sender.send("review", {"number": "--web", "repository": {"full_name": "acme/shop"}})
+    await sender.send("review", {"number": 7, "repository": {"full_name": "acme/.."}})
 
-    assert await sender.outcomes() == ["done", "failed"]
-    assert (world.folder / "posted").read_text() == "pr comment 7 --repo acme/shop --body-file -\nLooks right."
+    assert await sender.outcomes() == ["done", "failed", "failed"]
+    assert [(each.path, each.body) for each in github.requests] == [("/issues/7/comments", {"body": "Looks right."})]
     (request,) = world.model.requests
     assert "internal manner" not in json.dumps(request.body)
     assert set(request.tools) <= {"web_search", "web_extract", "vision_analyze", "find_tools", "use_tool"}

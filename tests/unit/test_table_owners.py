@@ -17,8 +17,8 @@ TABLES_BY_OWNER = {
     "core/delivery": "outbox shown",
     "core/history": "kept_messages",
     "core/kanban": (
-        "attachments attempts boards cards comments dispatchers events links requests subscriptions "
-        "card_notices card_owners card_posts card_sessions card_workers"
+        "attachments attempts boards cards checkouts comments dispatchers events links pull_requests requests "
+        "subscriptions card_notices card_owners card_posts card_sessions card_workers"
     ),
     "core/maintenance": "announced_members upgrade_steps",
     "core/models": "advice budget_totals budget_warnings spending spending_days",

@@ -22,6 +22,7 @@ from core.kanban.cards.creation import DEFAULT_GOAL_TURNS, CardWorkspace, NewCar
 from core.kanban.cards.queries import StatusFilter
 from core.kanban.cards.transaction import BoardOperation, BoardTx
 from core.kanban.service import BoardService
+from core.repos.access import require_usable
 from core.runs.execution import Execution
 from core.sessions import sessions
 from core.sessions.sessions import Session
@@ -94,6 +95,7 @@ async def kanban_create(
     title: str,
     assignee: str,
     body: str | None = None,
+    repo: str | None = None,
     parents: list[str] | None = None,
     tenant: str | None = None,
     priority: int = 0,
@@ -111,6 +113,8 @@ async def kanban_create(
     """Give a task to a profile, in the background. It starts once its parents (task ids) are done."""
     access, execution = await AgentBoard.open(ctx.execution, board), ctx.execution
     path = workspace_path and await (await open_terminal(ctx.execution)).files.resolve(workspace_path)
+    if repo:
+        require_usable(execution.services.profile.settings, repo, execution.caller, execution.audience, is_agent=True)
     kind = workspace_kind or (path and "dir")
     new_card = NewCard(
         title=access.mask(title),
@@ -121,6 +125,7 @@ async def kanban_create(
         priority=priority,
         status=creation.initial_status(blocked=initial_status == "blocked", triage=triage),
         workspace=CardWorkspace.parse(f"{kind}:{path}" if path else kind or "scratch"),
+        repo=repo or None,
         skills=skills or (),
         max_runtime=max_runtime_seconds or None,
         goal_turns=(goal_max_turns or DEFAULT_GOAL_TURNS) if goal_mode else None,
@@ -129,7 +134,9 @@ async def kanban_create(
         session=execution.session.id,
     )
     await owners.record_owner(execution.services, execution.caller, access.origin)
-    card, subscribed = await access.run(agent_access.create, new_card, access.subscriber, inherits_workspace=not kind)
+    card, subscribed = await access.run(
+        agent_access.create, new_card, access.subscriber, inherits_workspace=not (kind or repo)
+    )
     fields: Json = {"task_id": card.id, "status": card.status, "subscribed": subscribed}
     if card.assignee not in (profiles := await execution.services.get(BoardService).all_profiles()):
         fields["warning"] = f"No such profile, so it will not start. The profiles are: {', '.join(profiles)}."

@@ -62,6 +62,7 @@ class EventKind(StrEnum):
     BLOCK_LOOP_DETECTED = "block_loop_detected"
     CLAIMED = "claimed"
     COMMENTED = "commented"
+    COMMITS_SAVED = "commits_saved"
     COMPLETED = "completed"
     CRASHED = "crashed"
     CREATED = "created"
@@ -75,6 +76,7 @@ class EventKind(StrEnum):
     PROMOTED = "promoted"
     PROMOTED_MANUAL = "promoted_manual"
     PROTOCOL_VIOLATION = "protocol_violation"
+    PULL_REQUEST = "pull_request"
     RATE_LIMITED = "rate_limited"
     RECLAIMED = "reclaimed"
     SCHEDULED = "scheduled"
@@ -114,6 +116,7 @@ class Card:
     session_id: str | None
     workflow_template_id: str | None
     current_step_key: str | None
+    repo: str | None
     seq: int  # this field and those after it are not part of the JSON
     board: str
     model_override: str | None

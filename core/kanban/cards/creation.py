@@ -60,6 +60,7 @@ class NewCard:
     priority: int = 0
     status: Status | None = None  # None: ready, or todo while a parent is open
     workspace: CardWorkspace = CardWorkspace()
+    repo: str | None = None  # whoever sets it checks that the actor may use it
     skills: Sequence[str] = ()
     max_runtime: int | None = None
     max_retries: int | None = None
@@ -177,6 +178,8 @@ def _validate(tx: BoardTx, new_card: NewCard) -> None:
     if not new_card.title.strip():
         raise UserError("A card needs a title.")
     check_workspace(new_card.workspace.kind, tx.actor.caller)
+    if new_card.repo and new_card.workspace.kind != "scratch":
+        raise UsageError("A card on a repository gets a checkout of its own, so it cannot have another workspace.")
     check_names(new_card.assignee, new_card.tenant, new_card.key)
     check_parents(len(new_card.parents))
     check_range("--priority", new_card.priority, -MAX_INTEGER)
@@ -198,6 +201,7 @@ async def _insert(tx: BoardTx, new_card: NewCard, status: Status) -> Card:
         "workspace_kind": new_card.workspace.kind,
         "workspace_path": new_card.workspace.path,
         "branch_name": new_card.workspace.branch,
+        "repo": new_card.repo,
         "project_id": new_card.project,
         "created_by": actor.name,
         "created_at": tx.now,

@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from core.kanban.cards import links
+from core.kanban.cards import links, pull_requests
 from core.kanban.cards.card import Card, Json, Status, attempt_json, event_json
+from core.kanban.cards.pull_requests import PullRequest
 from core.kanban.cards.transaction import BoardTx
 from core.platforms.audience import Audience
 from core.storage.dialect import fetch_column, fetch_value
@@ -164,6 +165,7 @@ class CardDetail:
     comments: list[Json]
     events: list[Json]
     runs: list[Json]
+    pull_request: PullRequest | None
 
     @property
     def latest_summary(self) -> str | None:
@@ -178,6 +180,7 @@ class CardDetail:
             "comments": self.comments,
             "events": self.events,
             "runs": self.runs,
+            "pull_request": self.pull_request.json(self.card.repo) if self.pull_request else None,
         }
 
 
@@ -185,7 +188,8 @@ async def detail(tx: BoardTx, card_id: str) -> CardDetail:
     card = await tx.get(card_id)
     rows = await tx.sql.all("SELECT author, body, created_at FROM comments WHERE card = $1 ORDER BY id", card.id)
     family = await links.parents(tx, card), await links.children(tx, card)
-    return CardDetail(card, *family, [dict(row) for row in rows], await events(tx, card.id), await runs(tx, card.id))
+    history = [dict(row) for row in rows], await events(tx, card.id), await runs(tx, card.id)
+    return CardDetail(card, *family, *history, await pull_requests.get(tx, card))
 
 
 async def tree(tx: BoardTx, card: Card, *, upwards: bool, limit: int = 40) -> list[tuple[int, Card]]:

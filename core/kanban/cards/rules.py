@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from core.base.errors import UserError
 from core.base.text import join_text
-from core.kanban.cards import attempts, links, subscriptions
+from core.kanban.cards import attempts, checkouts, links, pull_requests, subscriptions
 from core.kanban.cards.attempts import ExitKind
 from core.kanban.cards.card import (
     GUEST_SUFFIX,
@@ -105,8 +105,21 @@ async def complete(
     await tx.set_status(card, "done", result=result, completed_at=tx.now, block_cause=None, **_RESET_FAILURES)
     payload = {"summary": summary, "result_len": len(result or ""), "artifacts": list(artifacts)}
     await tx.add_event(card, EventKind.COMPLETED, payload, attempt)
+    if card.repo:
+        await checkouts.mark_completed(tx, card)
     await links.promote_children(tx, card)
     return card
+
+
+async def refuse_commits(tx: BoardTx, card_id: str, reason: str) -> None:
+    """Block a finished card whose commits cannot be saved or pushed. Its next worker reads the reason."""
+    for card in await tx.select_cards("id = $1 AND status != 'running' FOR UPDATE", card_id):
+        await checkouts.discard_commits(tx, card)
+        await pull_requests.withdraw(tx, card)
+        await _add_comment(tx, card, "BLOCKED: ", reason)
+        if card.status == "done":
+            await tx.set_status(card, "blocked", reason=reason, completed_at=None, result=None)
+            await tx.add_event(card, EventKind.BLOCKED, {"reason": reason, "kind": None})
 
 
 def _passes_gate(tx: BoardTx, metadata: Json) -> bool:
@@ -230,6 +243,8 @@ async def reopen(tx: BoardTx, card_id: str, instruction: str, subscriber: Subscr
     """Queue a finished card again with a further instruction. Its next worker gets the same workspace."""
     card = await tx.lock_for_edit(card_id)
     require_status(card, "done")
+    if (pull := await pull_requests.get(tx, card)) and pull.has_ended:
+        raise UserError("The pull request of {card} is merged or closed. Make a new card.", card=card.id)
     await comment(tx, card.id, instruction)
     if subscriber:
         await subscriptions.subscribe(tx, card.id, subscriber)

@@ -12,7 +12,7 @@ from functools import partial
 from core.base.text import plain_text
 from core.delivery import readers
 from core.delivery.outbox import WITHHELD, Outbox, OutboxMessage
-from core.kanban.cards import attachments, queries
+from core.kanban.cards import attachments, pull_requests, queries
 from core.kanban.cards.card import DEFAULT_BOARD, Card, EventKind, decode_json
 from core.kanban.cards.subscriptions import Subscriber
 from core.kanban.cards.transaction import Board, BoardTx
@@ -191,16 +191,17 @@ async def _advance_cursors(tx: BoardTx, pending: list[_PendingEvents]) -> None:
     """Move each subscription's cursor past its relayed events.
 
     A finished card's subscription is deleted once nothing is left to relay, including the edit that removes an approval
-    request's buttons.
+    request's buttons, and the news of its pull request.
     """
     for each in pending:
         key = (each.card.id, each.subscriber.platform, each.subscriber.chat, each.subscriber.thread)
         seen = each.events[-1]["id"]
         await tx.sql.all(f"UPDATE subscriptions SET last_event_id = $5 WHERE {_SUBSCRIPTION_KEY}", *key, seen)
         if not each.card.is_open:
-            outstanding = (
-                "SELECT 1 FROM requests WHERE card = $1 UNION SELECT 1 FROM events WHERE card = $1 AND id > $5"
-            )
+            outstanding = f"""
+                SELECT 1 FROM requests WHERE card = $1 UNION SELECT 1 FROM events WHERE card = $1 AND id > $5
+                UNION {pull_requests.AWAITS_NEWS}
+            """
             await tx.sql.all(
                 f"DELETE FROM subscriptions WHERE {_SUBSCRIPTION_KEY} AND NOT EXISTS ({outstanding})", *key, seen
             )

@@ -8,8 +8,9 @@ from core.base.text import Phrase, code, lines
 from core.chat import media
 from core.delivery.outbox import Outbox
 from core.kanban import crossings
-from core.kanban.cards import attachments, queries, rules
+from core.kanban.cards import attachments, pull_requests, queries, rounds, rules
 from core.kanban.cards.card import DEFAULT_BOARD, Card, scratch_workspace
+from core.kanban.cards.rounds import RoundCause
 from core.kanban.cards.text_limit import comment_warnings
 from core.kanban.cards.transaction import Actor, Board, BoardTx
 from core.kanban.service import BoardService
@@ -24,24 +25,31 @@ from core.sessions.inbox_event import InboxEvent
 async def take_reply(services: Services, inbox_event: InboxEvent, slot: str) -> bool:
     """Add a reply to its card as a comment.
 
-    Return False if it is for the agent instead, as a reply about a finished card is.
+    Return False if it is for the agent instead, as a reply about a finished card with no open pull request is.
     """
     message = inbox_event.event
     if not isinstance(message, IncomingMessage) or SLOT_PREFIX in slot:
         return False
     board = Board(services.get(BoardService).store, DEFAULT_BOARD, _actor(inbox_event))
-    target = await board.read(_card_for_slot, slot)
+    target = await board.read(_card_for_slot, slot) or await board.read(_card_in_review, slot)
     if target is None:
         return False
     transcripts, files = await media.read_attachments(services, inbox_event, message)
+    repo = services.profile.settings.repos.get(target.repo or "")
 
-    async def answer(tx: BoardTx) -> tuple[Card, bool]:
+    async def answer(tx: BoardTx) -> tuple[Card, bool] | None:
         added = [(await attachments.attach(tx, target.id, name, content)).filename for name, content in files]
         text = "\n".join((message.text, *transcripts, *(f"[Attached: {name}]" for name in added)))
-        return await rules.answer(tx, target.id, services.secrets.mask(text))
+        text, card = services.secrets.mask(text), await tx.get(target.id, lock=True)
+        if repo and card.status == "done" and (pull := await pull_requests.get(tx, card)):
+            await rounds.send_back(tx, card, pull, [text], RoundCause.REPLY, repo.max_rounds)
+            return None
+        return await rules.answer(tx, card.id, text)
 
     board = crossings.audited(services, replace(board, slug=target.board), inbox_event.audience, "reply to")
-    card, resumed = await board.write(answer)
+    if not (answered := await board.write(answer)):
+        return True  # the card's own notice follows
+    card, resumed = answered
     if resumed:
         text = Phrase("Comment added. Work on {card} continues.", card=code(card.id))
     elif rules.waits_for_a_person(card):
@@ -75,6 +83,18 @@ def _actor(inbox_event: InboxEvent) -> Actor:
     """An admin can answer a card wherever it posts. The confirmation shows only the card's id."""
     actor = Actor.in_chat(inbox_event.caller, inbox_event.to)
     return replace(actor, audience=Audience.person(actor.caller.id)) if actor.caller.is_admin else actor
+
+
+async def _card_in_review(tx: BoardTx, slot: str) -> Card | None:
+    """Return the finished card that a slot is about, if its pull request is open and the actor may change it."""
+    _, card_id, kind, *_ = slot.split(":")
+    for card in reversed(await queries.plan_of(tx, card_id)):
+        is_meant = card.status == "done" and (kind == "live" or card.id == card_id)
+        if is_meant and tx.actor.may_see(card) and tx.actor.may_change(card):
+            pull = await pull_requests.get(tx, card)
+            if pull and not pull.has_ended:
+                return card
+    return None
 
 
 async def _card_for_slot(tx: BoardTx, slot: str) -> Card | None:

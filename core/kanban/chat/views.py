@@ -7,6 +7,7 @@ from core.kanban.cards import rules
 from core.kanban.cards.card import DEFAULT_BOARD, Card, EventKind, Json, Status
 from core.kanban.cards.queries import MAX_DONE_COUNT, Overview
 from core.kanban.cards.reasons import AWAITING_APPROVAL, localize_reason
+from core.kanban.chat.pull_request_views import format_news
 from core.platforms.types import Button, Buttons, ButtonStyle, Post
 
 MAX_STEPS_SHOWN = 20
@@ -129,13 +130,15 @@ def event_post(card: Card, kind: str, payload: Json, plan_title: str = "") -> Po
         case EventKind.GAVE_UP:
             heading = Phrase("⛔ Gave up after {count} attempts: {card}", count=payload.get("failures", 1), card=name)
             return Post(lines(heading, error), ((_resume_button(card, named=False),),))
+        case EventKind.PULL_REQUEST:
+            return Post(format_news(card, name, payload))
         case EventKind.CRASHED | EventKind.TIMED_OUT:
             return Post(lines(Phrase("⚠️ Failed, and will be tried again: {card}", card=name), error))
     return None
 
 
 def _worktree_line(card: Card) -> Text | None:
-    if not (card.branch_name and card.workspace_path):
+    if card.repo or not (card.branch_name and card.workspace_path):
         return None
     return Phrase("Branch {branch} in {folder}", branch=code(card.branch_name), folder=code(card.workspace_path))
 

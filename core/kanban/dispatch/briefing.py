@@ -56,6 +56,7 @@ class Briefing:
     notes: Json
     hidden_parents: list[str]  # those of another audience
     paths: Mapping[int, str] = field(default_factory=dict)  # where the worker can read each file, by its id
+    checkout: str = ""  # what the worker must know about its repository
 
     @property
     def is_plan_summary(self) -> bool:
@@ -78,6 +79,7 @@ class Briefing:
                 f"{name}: {_shorten(fact)}" for name, fact in facts.items() if fact
             ],
             "## Body": [_shorten(card.body, MAX_TEXT_LENGTH)] if card.body else [],
+            "## Repository": [self.checkout] if self.checkout else [],
             "## Attachments": [
                 f"- {self.paths.get(file.id, file.filename)} ({file.size} bytes, from {file.card})"
                 for file in self.files

@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
+from core.base.discovery import import_in_thread
 from core.base.errors import UserError
 from core.base.host import Host, HostKind
 from core.commands.command import CommandContext
@@ -58,6 +59,7 @@ class Dispatcher:
         self._starting: set[Lease] = set()
         self._planning: set[str] = set()
         self._next_full_scan = 0.0
+        self._publisher: asyncio.Task[None] | None = None
         self._owners_checked_for: Profile | None = None  # the settings that card owners were last checked against
 
     async def serve(self) -> None:
@@ -152,6 +154,8 @@ class Dispatcher:
         if self._host.is_gateway and (full_scan or self._owners_checked_for is not profile):
             await owners.apply_role_changes(self._services)
             self._owners_checked_for = profile
+        if profile.settings.repos and not (self._publisher or self._host.kind is HostKind.DETACHED):
+            self._publisher = self._tasks.start(self._publish())
         decomposes = settings.auto_decompose and profile.settings.delegation.orchestrator_enabled
         max_to_plan = settings.auto_decompose_per_tick - len(self._planning) if decomposes else 0
         result = await self.tick(
@@ -183,6 +187,12 @@ class Dispatcher:
         except UserError as error:
             await self._store.write(partial(approval_requests.reopen, request=answer.request))
             await self._services.db.write(partial(notify, post=Post(error.text)))
+
+    async def _publish(self) -> None:
+        await import_in_thread("core.kanban.repositories.publisher")  # loads cryptography
+        from core.kanban.repositories.publisher import Publisher
+
+        await Publisher(self._services).serve()
 
     async def _plan(self, card: Card) -> None:
         board = Board(self._store, card.board, replace(DISPATCHER, name="decomposer"))

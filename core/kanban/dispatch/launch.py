@@ -6,10 +6,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from core.base.discovery import import_in_thread
 from core.base.host import Host
 from core.kanban.cards import attachments
 from core.kanban.cards.attachments import Attachment
 from core.kanban.cards.card import Card, EventKind, scratch_workspace
+from core.kanban.cards.checkouts import branch_of
 from core.kanban.cards.transaction import DISPATCHER, Actor, Board, BoardTx
 from core.kanban.dispatch import briefing, workspaces
 from core.kanban.dispatch.briefing import Briefing
@@ -43,7 +45,13 @@ async def launch(services: Services, card: Card, host: Host, pid: int) -> Path:
     """Queue the worker's run for `host`, whose process is `pid`, and return the workspace."""
     board = Board(services.get(BoardService).store, card.board, replace(DISPATCHER, card=card.id, attempt=card.attempt))
     path, branch = await workspaces.make(services, board, card)
-    worker_briefing = await board.write(_record_spawn, path, branch, pid)
+    checkout = ""
+    if card.repo:
+        await import_in_thread("core.kanban.repositories.checking_out")  # loads cryptography
+        from core.kanban.repositories.checking_out import check_out
+
+        checkout, branch = await check_out(services, board, card, path), branch_of(card.id)
+    worker_briefing = replace(await board.write(_record_spawn, path, branch, pid), checkout=checkout)
     spec = await _prepare_run(services, worker_briefing)
     await services.db.write(lambda tx: _enqueue_worker(services, tx, worker_briefing.card, spec, host))
     return path

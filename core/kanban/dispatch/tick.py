@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from core.base.retry import backoff_delay
-from core.kanban.cards import attempts, links
+from core.kanban.cards import attempts, checkouts, links
 from core.kanban.cards.attempts import ExitKind, RetryPolicy
 from core.kanban.cards.card import DEFAULT_BOARD, Card, EventKind, Json
 from core.kanban.cards.creation import profile_name
@@ -36,7 +36,7 @@ _STARTABLE = f"""
     {_QUEUED} AND coalesce(assignee, $2) = ANY($3) AND coalesce(not_before, 0) <= $4 AND (forced OR NOT EXISTS (
         SELECT 1 FROM links JOIN cards AS p ON p.id = parent
         WHERE child = cards.id AND p.status NOT IN ('done', 'archived')
-    ))
+    )) AND (forced OR NOT ({checkouts.WAITS_FOR_COMMITS}))
 """
 _NEXT_TO_START = f"{_STARTABLE} AND NOT owner = ANY($6) ORDER BY priority DESC, seq LIMIT $5 FOR UPDATE SKIP LOCKED"
 

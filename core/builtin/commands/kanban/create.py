@@ -11,9 +11,11 @@ from core.kanban import owners, swarm
 from core.kanban.cards import creation, queries
 from core.kanban.cards.card import STATUS_NAMES, Json
 from core.kanban.cards.creation import DEFAULT_GOAL_TURNS, CardWorkspace, NewCard
+from core.repos.access import require_usable
 
 Key = Annotated[str | None, Arg("if a card that is not archived has this key, return it instead", metavar="KEY")]
 MustBeNew = Annotated[bool, Arg("fail if a card has the idempotency key")]
+RepoName = Annotated[str | None, Arg("work in a checkout of this repository, for a pull request", metavar="NAME")]
 Profile = Annotated[str, Arg(metavar="PROFILE")]
 All = Annotated[bool, Arg("every card in triage")]
 
@@ -30,6 +32,7 @@ async def create(
     priority: Annotated[int, Arg("cards with a higher number start first")] = 0,
     triage: Annotated[bool, Arg("add it as a rough idea, to be specified or decomposed first")] = False,
     initial_status: Literal["running", "blocked"] = "running",
+    repo: RepoName = None,
     workspace: Annotated[str, Arg("scratch, dir:PATH, worktree or worktree:PATH")] = "scratch",
     branch: Annotated[str | None, Arg("the git branch, for a worktree workspace")] = None,
     skill: Annotated[Sequence[str], Arg("a skill to load for the worker; may be repeated")] = (),
@@ -52,6 +55,7 @@ async def create(
         priority=priority,
         status=creation.initial_status(blocked=initial_status == "blocked", triage=triage),
         workspace=CardWorkspace.parse(workspace, branch),
+        repo=_usable_repo(ctx, repo),
         skills=skill,
         max_runtime=None if max_runtime is None else creation.parse_duration(max_runtime),
         max_retries=max_retries,
@@ -90,6 +94,7 @@ async def make_swarm(
     worker: Annotated[Sequence[str], Arg("may be repeated", metavar="PROFILE:TITLE[:SKILL,SKILL]")],
     verifier: Profile,
     synthesizer: Profile,
+    repo: RepoName = None,
     no_skills: Annotated[bool, Arg("take all the text after each worker's profile as its title")] = False,
     tenant: str | None = None,
     priority: int = 0,
@@ -103,7 +108,14 @@ async def make_swarm(
     if not all(names):
         raise UsageError("Every step of a swarm needs a profile.")
     warnings = await ctx.assignee_warnings(*names, refuse_typos=True)
-    new_card = NewCard(goal, tenant=tenant, priority=priority, key=idempotency_key, must_be_new=must_be_new)
+    new_card = NewCard(
+        goal,
+        repo=_usable_repo(ctx, repo),
+        tenant=tenant,
+        priority=priority,
+        key=idempotency_key,
+        must_be_new=must_be_new,
+    )
     await _record_owner(ctx)
     ids = await ctx.board.with_author(created_by).write(
         swarm.create, new_card, workers, verifier, synthesizer, ctx.subscriber
@@ -155,6 +167,14 @@ async def decompose(
         return text if planned.child_ids else _describe_specified(card_id, planned.card.title), details
 
     return await _plan_each(ctx, card, all_, tenant, plan, {"fanout": False, "child_ids": []})
+
+
+def _usable_repo(ctx: BoardContext, name: str | None) -> str | None:
+    if name is None:
+        return None
+    actor, name = ctx.board.actor, name.lower()
+    require_usable(ctx.services.profile.settings, name, actor.caller, actor.audience, is_agent=actor.is_agent)
+    return name
 
 
 async def _record_owner(ctx: BoardContext) -> None:

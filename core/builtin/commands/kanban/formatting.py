@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from core.base import text_tables
 from core.base.text import Phrase, Text, bold, code, italic, join_text, lines, truncate_line
 from core.kanban.cards.card import STATUS_NAMES, Card, Json, Status
+from core.kanban.cards.pull_requests import PullRequest
 from core.kanban.cards.queries import CardDetail
 from core.kanban.cards.reasons import AWAITING_APPROVAL, localize_reason
 from core.kanban.cards.transaction import Actor
@@ -76,6 +77,12 @@ def format_tree(steps: Sequence[tuple[int, Card]], actor: Actor) -> Iterator[Tex
         yield branch, code(card.id), " ", STATUS_NAMES[card.status], f"  {title}"
 
 
+def _describe_pull_request(pull: PullRequest | None) -> str:
+    if pull is None:
+        return ""
+    return " ".join(filter(None, (pull.url, f"({pull.state})", pull.error)))
+
+
 def format_detail(detail: CardDetail, prerequisites: list[Text], dependents: list[Text], *, brief: bool) -> Text:
     """Format a card for `kanban show`, with its two dependency trees. `brief` shortens it for a chat."""
     card = detail.card
@@ -92,6 +99,8 @@ def format_detail(detail: CardDetail, prerequisites: list[Text], dependents: lis
             Phrase("Workspace"),
             not brief and " ".join(filter(None, (card.workspace_kind, card.workspace_path, card.branch_name))),
         ),
+        (Phrase("Repository"), card.repo),
+        (Phrase("Pull request"), _describe_pull_request(detail.pull_request)),
         (Phrase("Skills"), ", ".join(card.json()["skills"])),
         (Phrase("Created"), f"{format_time(card.created_at)}, {card.created_by}"),
         (Phrase("Completed"), card.completed_at and format_time(card.completed_at)),

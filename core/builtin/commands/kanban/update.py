@@ -79,6 +79,8 @@ async def claim(ctx: BoardContext, card: CardId, *, ttl: Annotated[int | None, A
     async def claimable(tx: BoardTx) -> Card:
         found = await tx.get(card)
         await attempts.check_claimable(tx, found)
+        if found.repo:
+            raise UserError("{card} works on a repository, so only a profile's worker can take it.", card=card)
         return found
 
     creation.check_range("--ttl", ttl)

@@ -1,0 +1,37 @@
+"""Sends the worker of a card with a pull request back to its branch, for a bounded number of rounds."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+
+from core.kanban.cards import pull_requests, rules
+from core.kanban.cards.card import Card
+from core.kanban.cards.pull_requests import News, PullRequest
+from core.kanban.cards.transaction import BoardTx
+
+
+class RoundCause(StrEnum):
+    REVIEW = "review"
+    CHECK = "check"
+    REPLY = "reply"
+    BRANCH_MOVED = "branch_moved"
+
+
+async def send_back(
+    tx: BoardTx, card: Card, pull: PullRequest, notes: Sequence[str], cause: RoundCause, max_rounds: int
+) -> None:
+    """Add the notes to a locked card that is done, and queue it again if it has a round left.
+
+    If it has none, the chat is told: of each reply, and otherwise once for each push.
+    """
+    *earlier, last = notes
+    for note in earlier:
+        await rules.comment(tx, card.id, note)
+    if pull.rounds < max_rounds:
+        await pull_requests.update(tx, pull, rounds=pull.rounds + 1)
+        await pull_requests.announce(tx, card, pull, News.SENT_BACK, cause=cause, round=pull.rounds, limit=max_rounds)
+        await rules.reopen(tx, card.id, last, None)
+        return
+    await rules.comment(tx, card.id, last)
+    if (key := f"out of rounds:{pull.pushed}") not in pull.seen_keys or cause is RoundCause.REPLY:
+        await pull_requests.mark_seen(tx, pull, {key})
+        await pull_requests.announce(tx, card, pull, News.OUT_OF_ROUNDS, limit=max_rounds)

@@ -1,0 +1,143 @@
+"""Prepares a card's checkout for its worker, and saves the commits in it once the card is done.
+
+Neither step knows how the worker is driven. It only has to leave its changes in the folder.
+"""
+
+from pathlib import Path
+
+from core.base.errors import UserError
+from core.base.faults import is_host_fault
+from core.base.text import shorten, truncate_line
+from core.history.quoting import quoted
+from core.kanban.cards import checkouts, links, pull_requests, rules
+from core.kanban.cards.card import Card, EventKind
+from core.kanban.cards.checkouts import branch_of
+from core.kanban.cards.pull_requests import News
+from core.kanban.cards.transaction import Actor, Board, BoardTx
+from core.kanban.service import BoardService
+from core.repos.access import require_usable
+from core.repos.checkout import Checkout
+from core.repos.mirror import Commits, Mirror
+from core.repos.repository import Repository
+from core.services import Services
+
+MAX_SUBJECT_LENGTH = 72
+_ROUTE_PREFIX = "webhook:"
+_CHECKOUT = (
+    "Your workspace is a git checkout of {name}, on your own branch {branch}, which started from origin/{base}. "
+    "Commit there. What you leave uncommitted is committed for you, so keep other files out of it. "
+    "You cannot push or fetch, and must not rewrite the commits of earlier runs."
+)
+_PUBLISHED = (
+    "When the card is complete, the branch is pushed and a draft pull request is opened. "
+    "The card's summary becomes its description, so write that for everyone who can read the repository."
+)
+_UPDATED = "When the card is complete, the new commits are pushed to the pull request {url}."
+_HANDED_OVER = "When the card is complete, the cards that wait for it get its commits."
+_COMBINED = "The commits of {cards} are merged into it."
+_CONFLICTS = "The merge left conflict markers in these files. Resolve them first: {files}"
+
+
+def check_access(services: Services, card: Card) -> None:
+    """Raise a `UserError` if the card's owner may no longer use its repository. A route has the one that it names."""
+    if not card.owner.startswith(_ROUTE_PREFIX):
+        require_usable(services.profile.settings, card.repo or "", card.caller, card.readers, is_agent=False)
+
+
+async def check_out(services: Services, board: Board, card: Card, folder: Path) -> str:
+    """Bring a claimed card's checkout up to date, and return what its worker must know about it."""
+    repository, branch = Repository.load(services, card.repo or ""), branch_of(card.id)
+    check_access(services, card)
+    checkout = await _open(services, repository, card, card.assignee or "", folder)
+    earlier = await board.read(checkouts.get, card.id)
+    async with Mirror(services, repository).snapshot(earlier.base if earlier else repository.settings.base) as snapshot:
+        is_new = await checkout.fill(snapshot, branch)
+    if is_new:  # before any merge, so that `setup` runs only what the base branch has
+        await checkout.prepare(card.id)
+    parents, conflicts = [], []
+    if pushed := snapshot.tip_of(branch):
+        conflicts += await checkout.merge(Commits(pushed, b""), f"Merge origin/{branch}")
+    for source in (card, *await board.read(_parents_with_commits, card)):
+        if saved := await board.read(checkouts.read_commits, source.id):
+            conflicts += await checkout.merge(Commits(*saved), f"Merge {_subject(source)}")
+        elif tip := snapshot.tip_of(branch_of(source.id)):
+            conflicts += await checkout.merge(Commits(tip, b""), f"Merge {_subject(source)}")
+        if source is not card:
+            parents.append(source.id)
+    home = services.get(BoardService).home_name
+    await board.write(checkouts.begin, card, home, snapshot.base, snapshot.tip_of(snapshot.base) or "")
+    files = shorten(quoted(sorted(set(conflicts))), 4000, whole="the merge commits")
+    notes = (
+        _CHECKOUT.format(name=repository.name, branch=branch, base=snapshot.base),
+        _COMBINED.format(cards=", ".join(parents)) if parents else "",
+        _CONFLICTS.format(files=files) if conflicts else "",
+        await board.read(_describe_next_step, card),
+    )
+    return "\n".join(filter(None, notes))
+
+
+async def save_commits(services: Services, board: Board, card_id: str) -> None:
+    """Store the commits of a completed checkout on the board. If they cannot be read, block the card."""
+    for card in await board.read(BoardTx.select_cards, "id = $1", card_id):
+        if not (stored := await board.read(checkouts.get, card.id)):
+            return
+        folder = services.get(BoardService).folders.workspaces(card.board) / card.id
+        try:
+            checkout = await _open(services, Repository.load(services, card.repo or ""), card, stored.profile, folder)
+            commits = await checkout.save(stored.base_commit, _subject(card))
+        except UserError as error:
+            if is_host_fault(error):
+                raise
+            await board.write(rules.refuse_commits, card.id, services.secrets.mask(str(error)))
+        else:
+            await board.write(_record_saved, card.id, commits)
+
+
+async def _open(services: Services, repository: Repository, card: Card, profile: str, folder: Path) -> Checkout:
+    worker = services.profiles.get(profile)
+    return await Checkout.open(services, repository.settings, worker, card.caller, card.readers, folder)
+
+
+def _subject(card: Card) -> str:
+    return truncate_line(card.title, MAX_SUBJECT_LENGTH)
+
+
+async def _parents_with_commits(tx: BoardTx, card: Card) -> list[Card]:
+    """Return the finished parents whose commits the card builds on. The base already has those that were merged."""
+    owner, found = Actor.owner_of(card, tx.actor.name), []
+    for parent in await links.parents(tx, card):
+        if parent.repo == card.repo and parent.completed_at and owner.may_see(parent):
+            stored, pull = await checkouts.get(tx, parent.id), await pull_requests.get(tx, parent)
+            if stored and stored.head and not (pull and pull.has_ended):
+                found.append(parent)
+    return found
+
+
+async def _hands_over(tx: BoardTx, card: Card) -> bool:
+    """Whether a later step of the card's plan takes its commits, so that the plan ends in one pull request."""
+    children = await links.children(tx, card)
+    return any(child.is_open and (child.repo, child.plan_id) == (card.repo, card.plan_id) for child in children)
+
+
+async def _describe_next_step(tx: BoardTx, card: Card) -> str:
+    if (pull := await pull_requests.get(tx, card)) and pull.url:
+        return _UPDATED.format(url=pull.url)
+    return _HANDED_OVER if await _hands_over(tx, card) else _PUBLISHED
+
+
+async def _record_saved(tx: BoardTx, card_id: str, commits: Commits | None) -> None:
+    for card in await tx.select_cards("id = $1 FOR UPDATE", card_id):
+        head, pack = (commits.head, commits.pack) if commits else (None, None)
+        if not await checkouts.save(tx, card, head, pack):
+            return
+        await tx.add_event(card, EventKind.COMMITS_SAVED, {"head": head})
+        if head is None:
+            await pull_requests.withdraw(tx, card)
+        pull = await pull_requests.get(tx, card)
+        if pull and pull.has_ended:
+            if head not in (None, pull.pushed):
+                await pull_requests.announce(tx, card, pull, News.NOT_PUSHED)
+        elif pull or (head and not await _hands_over(tx, card)):
+            await pull_requests.request(tx, card)
+        elif not await _hands_over(tx, card):
+            await tx.add_event(card, EventKind.PULL_REQUEST, {"action": News.NO_COMMITS})

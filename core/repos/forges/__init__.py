@@ -1,0 +1,1 @@
+"""Clients for the APIs of Gitea, GitHub and GitLab."""
