@@ -4,7 +4,7 @@
 #   TELEGRAM_ALLOWED_USERS=111222333
 #   OPENROUTER_API_KEY=sk-or-...
 #
-# Each commented key shows its default. NAME is a name of your own, and PLATFORM is telegram, discord or slack.
+# Each commented key shows its default. NAME is a name of your own, and PLATFORM is telegram, discord, slack or matrix.
 # Written by `python -m gateway.reference` from the definitions. Edit those instead.
 
 # Admit everyone on every platform, as a member.
@@ -670,6 +670,41 @@ platforms:
     # reply_in_thread: true
     # Hear people from other workspaces in shared channels, even if `allow_from` does not name them.
     # allow_external_users: false
+  # Takes the keys of `platforms.PLATFORM`.
+  matrix:
+    # The homeserver's address, such as `https://matrix.example.org`. Also `MATRIX_HOMESERVER`.
+    # base_url: ""
+    # The bot's id, such as `@talaria:example.org`, for signing in with a password.
+    # user_id: ""
+    # The bot's password, used if there is no token. Keep it in `.env`, as `MATRIX_PASSWORD`.
+    # password: ""
+    # The device to sign in as with the password. Unset: a new one, which is then kept.
+    # device_id: ""
+    # `off` keeps the bot out of encrypted rooms. `optional` does so only while the `matrix` extra is missing. One of
+    # `off`, `optional`, `required`.
+    # e2ee_mode: null
+    # Without `e2ee_mode`, true means `required` and false means `off`.
+    # encryption: true
+    # Lets the bot verify its device, if another client set up its account's cross-signing. Keep it in `.env`.
+    # recovery_key: ""
+    # Answer a message in a room in a thread under it.
+    # auto_thread: true
+    # Do so in private chats too.
+    # dm_auto_thread: false
+    # In private chats, do so for a message that mentions the bot.
+    # dm_mention_threads: false
+    # Treat an `m.notice` as a person's message, and not as a bot's.
+    # process_notices: false
+    # Regular expressions for the ids of users to ignore, such as a bridge's.
+    # ignore_user_patterns: []
+    # The most characters in one message.
+    # max_message_length: 16000
+    # The largest file that the bot downloads.
+    # max_media_bytes: 104857600
+    # The rate at which the homeserver lets the bot send events. The default is Synapse's.
+    # messages_per_second: 0.2
+    # How many events the homeserver lets it send at once.
+    # message_burst: 10
 
 plugins:
   # The installed plugins to load. Their code runs with all of Talaria's rights.

@@ -39,11 +39,13 @@ class Wiring(Services):
 
 
 def platforms_on(profile: Profile) -> dict[str, PlatformSettings]:
-    """Return the settings of each active platform, with the proxy that applies to it filled in."""
+    """Return the settings of each active platform, with its data folder and its proxy filled in."""
     from core.base.http import proxy_for  # loads aiohttp
 
     return {
-        name: section.model_copy(update={"proxy": section.proxy or proxy_for(section.base_url, profile.env) or ""})
+        name: section.with_data_folder(profile.home.path / "platforms" / name).model_copy(
+            update={"proxy": section.proxy or proxy_for(section.base_url, profile.env) or ""}
+        )
         for name, section in profile.settings.platforms.items()
         if section.is_active
     }

@@ -7,6 +7,7 @@ import logging
 import re
 from dataclasses import dataclass, replace
 
+from adapters.common.commands import TEXT_COMMAND
 from adapters.slack import blocks, content
 from adapters.slack.api import BotIdentity, Json, SlackApi
 from core.platforms.adapter import PlatformError
@@ -21,7 +22,6 @@ _MAX_CACHE_ENTRIES = 10_000
 _USER_MESSAGE_SUBTYPES = {None, "file_share", "thread_broadcast", "bot_message", "me_message"}
 _MARKUP = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
 _USER = re.compile(r"<@(\w+)")
-_TEXT_COMMAND = re.compile(r"[!！/／](?=[A-Za-z][\w-]*(?:\s|[.!?]*$))")
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class EventParser:
         ts, thread = message["ts"], message.get("thread_ts", "")
         thread = "" if thread == ts else thread  # history gives a thread's root its own ts
         raw, mentions = self._mention.subn("", content.own_text(message))
-        if not _TEXT_COMMAND.match(raw.strip()):  # a link's preview is no part of a command
+        if not TEXT_COMMAND.match(raw.strip()):  # a link's preview is no part of a command
             raw += "\n" + content.attachments_text(message, without=_shared_message(message))
         to = make_address(chat, thread, context, reply_to=ts)
         self.joined_chats.add(chat)
@@ -88,7 +88,7 @@ class EventParser:
             self._find_quote(to, message, bool(mentions)),
             self._parse_attachments(message),
         )
-        is_command = bool(_TEXT_COMMAND.match(text))
+        is_command = bool(TEXT_COMMAND.match(text))
         opens_thread = self._settings.reply_in_thread and not (thread or to.direct or is_command)
         return IncomingMessage(
             id=f"{chat}:{ts}",  # a mention comes as two events, with different event ids

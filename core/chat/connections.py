@@ -6,12 +6,15 @@ import time
 from dataclasses import dataclass, field
 
 from core.base.retry import Backoff
+from core.base.text import Text
 from core.chat.inbox import Inbox
 from core.commands import listing
 from core.delivery.outbox import Outbox
 from core.platforms.adapter import HasMenu, MenuItem, PlatformError, RateLimited, Receipt, Rejected
-from core.platforms.types import OPERATOR, IncomingEvent
+from core.platforms.types import OPERATOR, Address, Author, IncomingEvent, IncomingMessage
 from core.services import Services
+from core.sessions import authorization, routing
+from core.sessions.admins import refresh_settings
 from core.settings.profiles import Profile
 from core.storage.tasks import Tasks
 
@@ -41,6 +44,17 @@ class Connection:
         if self.services.profile is not self.menu_profile:
             self.menu_is_stale.set()
         return receipt
+
+    async def admits(self, author: Author, at: Address) -> bool:
+        refresh_settings(self.services)
+        settings, message = self.services.profile.settings, IncomingMessage("", at, author, "")
+        if not routing.is_allowed_channel(settings.platform(self.platform), message):
+            return False
+        caller = await self.services.db.read(lambda tx: authorization.authorize(tx, settings, message))
+        return caller is not None or authorization.offers_pairing(settings, message)
+
+    def translate(self, text: Text) -> str:
+        return self.services.get(Outbox).localizer(self.platform).render(text).text
 
     def on_connected(self, bot_name: str) -> None:
         if self.problem:

@@ -58,7 +58,7 @@ def require_platform(ctx: CommandContext, name: str) -> str:
 def parse_id(ctx: CommandContext, typed: str) -> str:
     """Return a room's or a person's id as `PLATFORM:ID`. In a chat, the platform may be left out."""
     platform, colon, rest = typed.partition(":")
-    if not colon and ctx.inbox_event:
+    if ctx.inbox_event and not (colon and typed[0].isalpha()):  # `@ana:example.org` is an id with no platform
         platform, rest = ctx.inbox_event.to.platform, typed
     if not rest:
         raise UsageError("Give a platform and an id, such as {example}.", example=code("slack:C042"))

@@ -14,8 +14,9 @@ from typing import Any, Literal
 # Before Python 3.12, `isinstance` with a `typing.Protocol` lists its members anew on each call.
 from typing_extensions import Protocol, runtime_checkable
 
+from core.base.text import Text
 from core.platforms.styled import StyledText
-from core.platforms.types import Address, Attachment, ButtonStyle, IncomingEvent, Quote
+from core.platforms.types import Address, Attachment, Author, ButtonStyle, IncomingEvent, Quote
 
 FAILURE_PREFIX = "failure:"  # starts the slot of a message that says a command failed
 
@@ -141,6 +142,12 @@ class AdapterHost(Protocol):
 
         Events are stored in the order of the calls.
         """
+
+    async def admits(self, author: Author, at: Address) -> bool:
+        """Return whether this person may use the bot in this chat, or may ask for a pairing code there."""
+
+    def translate(self, text: Text) -> str:
+        """Return a notice of the adapter's own in the platform's language, as plain text."""
 
     def on_connected(self, bot_name: str) -> None:
         """Report that events are being received."""

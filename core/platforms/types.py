@@ -31,9 +31,16 @@ class Address:
 
     @staticmethod
     def parse(target: str) -> "Address":
-        """Parse `PLATFORM[:CHAT[:THREAD]]`, the form in which a person or a model names a destination."""
+        """Parse `PLATFORM[:CHAT[:THREAD]]`, the form in which a person or a model names a destination.
+
+        A chat's id has no colon, unless it starts with `!`. Then it may end in a server's name and port, and its
+        threads' ids start with `$`.
+        """
         platform, _, rest = target.partition(":")
         chat, _, thread = rest.partition(":")
+        if rest.lstrip().startswith("!"):
+            chat = rest.partition(":$")[0]
+            thread = rest[len(chat) + 1 :]
         return Address(platform.strip().lower(), chat.strip(), thread.strip())
 
 

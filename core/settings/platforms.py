@@ -1,7 +1,8 @@
 """Settings that every platform has. Each adapter adds its own in a subclass."""
 
 import re
-from typing import Annotated, ClassVar, Literal
+from pathlib import Path
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, NonNegativeInt
 
@@ -34,6 +35,7 @@ class ChannelOverride(Section):
 class PlatformSettings(Section):
     display_defaults: ClassVar[dict[str, object]] = {}
     user_id_pattern: ClassVar[str] = ".+"
+    _data_folder: Path
 
     enabled: bool = True
     """False keeps the platform off even though its token is set."""
@@ -105,6 +107,16 @@ class PlatformSettings(Section):
         """Entries of the lists of users that cannot be ids, such as `@name`, and so match nobody."""
         listed = (*self.allow_from, *self.group_allow_from, *self.allow_admin_from, *self.group_allow_admin_from)
         return [user for user in dict.fromkeys(listed) if user != "*" and not re.fullmatch(self.user_id_pattern, user)]
+
+    @property
+    def data_folder(self) -> Path:
+        """Where the adapter may keep files, such as keys. It is in the home and its backups, and may not exist yet."""
+        return self._data_folder
+
+    def with_data_folder(self, folder: Path) -> Self:
+        section = self.model_copy()
+        section._data_folder = folder  # noqa: SLF001
+        return section
 
     @property
     def is_active(self) -> bool:

@@ -25,7 +25,7 @@ def section() -> Any:
     return Field(default={}, validate_default=True)
 
 
-def _as_list(value: Any) -> Any:
+def as_list(value: Any) -> Any:
     if isinstance(value, str):
         return [item.strip() for item in value.replace("，", ",").split(",") if item.strip()]
     return [value] if isinstance(value, int) and not isinstance(value, bool) else value
@@ -37,6 +37,6 @@ def _as_keyword(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-NameList = Annotated[tuple[str, ...], BeforeValidator(_as_list)]  # a list, or one string with commas
+NameList = Annotated[tuple[str, ...], BeforeValidator(as_list)]  # a list, or one string with commas
 OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)  # for items that hold commas
 Keyword = BeforeValidator(_as_keyword)  # for a `Literal` mode: YAML reads a bare `off` as false

@@ -32,7 +32,9 @@ _PROFILE_PREFIX = r"(profiles/[^/]+/)?"
 _TEMPORARY = _PROFILE_PREFIX + r"(run|locks|logs|backups|checkpoints|cache/(?!images$)[^/]+)|(.*/)?\.draft-[^/]*"
 _EXCLUDED = {
     "home": re.compile(rf"{_TEMPORARY}|{MANIFEST}"),
-    "profile": re.compile(rf"{_TEMPORARY}|{MANIFEST}|\.env|auth\.json|profiles|kanban(\.db.*)?|active_profile"),
+    "profile": re.compile(
+        rf"{_TEMPORARY}|{MANIFEST}|\.env|auth\.json|platforms|profiles|kanban(\.db.*)?|active_profile"
+    ),
 }
 _FOLLOWED_LINKS = re.compile(_PROFILE_PREFIX + r"[^/]+")  # top-level entries, which only the owner can make links
 _SQLITE_HEADER = b"SQLite format 3\0"

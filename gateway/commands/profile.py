@@ -33,7 +33,7 @@ _CLONED = ("config.yaml", ".env", "SOUL.md", "skills")
 # A clone leaves out history, the files that only the root home has, and sign-ins, whose refresh token works only once.
 _NEVER_CLONED = re.compile(
     r"(talaria|kanban|state)\.db.*|sessions|logs|checkpoints|cache|cron|run|locks|backups|\.draft-.*"
-    r"|profiles|kanban|active_profile|profile\.yaml|auth\.json"
+    r"|profiles|kanban|active_profile|profile\.yaml|auth\.json|platforms"
 )
 
 

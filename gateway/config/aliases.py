@@ -10,13 +10,24 @@ from adapters import PLATFORMS
 
 ConfigData = dict[str, Any]
 
-PLATFORM_KEY_ALIASES = {
+_PLATFORM_KEY_ALIASES = {
     "bot_token": "token",
     "allowed_users": "allow_from",
     "group_allowed_users": "group_allow_from",
     "allowed_chats": "allowed_channels",
     "free_response_chats": "free_response_channels",
     "strict_mention": "thread_require_mention",
+}
+_ALIASES_ON_ONE_PLATFORM = {
+    "matrix": {
+        "access_token": "token",
+        "homeserver": "base_url",
+        "allowed_rooms": "allowed_channels",
+        "free_response_rooms": "free_response_channels",
+        "home_room": "home_channel",
+        "home_room_name": "home_channel_name",
+        "home_room_thread_id": "home_channel_thread_id",
+    }
 }
 _PROVIDER_KEY_ALIASES = {
     "api": "base_url",
@@ -54,6 +65,11 @@ def normalize_aliases(config: ConfigData) -> ConfigData:
     ):
         step(config)
     return config
+
+
+def key_aliases(platform: str) -> dict[str, str]:
+    """Return the canonical key for each other name that a platform's keys and variables have."""
+    return _PLATFORM_KEY_ALIASES | _ALIASES_ON_ONE_PLATFORM.get(platform, {})
 
 
 def plugin_names(config: ConfigData) -> list[str]:
@@ -105,7 +121,7 @@ def _normalize_platforms(config: ConfigData) -> None:
         section: Any = None
         top_level = config.pop(name, None) if name in PLATFORMS else None
         for layer in (_pop(sections.get(name), "extra"), sections.get(name), top_level):
-            _rename(layer, PLATFORM_KEY_ALIASES)
+            _rename(layer, key_aliases(name))
             section = deep_merge(section, layer)
         if isinstance(section, dict) and isinstance(section.get("home_channel"), str | int):
             section["home_channel"] = {"chat_id": section["home_channel"]} if section["home_channel"] else None

@@ -13,7 +13,7 @@ from core.models.providers import PROVIDERS
 from core.platforms.types import CONSOLE
 from core.settings.profiles import Profile
 from gateway.config import files, key_locations, keys, schema
-from gateway.config.aliases import PLATFORM_KEY_ALIASES, ConfigData, normalize_aliases
+from gateway.config.aliases import ConfigData, key_aliases, normalize_aliases
 from gateway.config.diagnostic import Diagnostic, unknown_key, unsupported_key
 from gateway.config.ineffective import find_ineffective_values, surface_names
 from gateway.config.keys import KeyPath
@@ -102,7 +102,7 @@ def _suggest_key(profile: Profile, key: KeyPath, depth: int) -> str:
     if depth == 0 or key[depth - 1] in _BY_PLATFORM:
         names += profile.platforms
     if depth == 2 and key[0] == "platforms":
-        names += PLATFORM_KEY_ALIASES
+        names += key_aliases(key[1])
     if matches := get_close_matches(key[depth].lower()[:100], names, n=1, cutoff=0.8):
         return keys.to_dotted((*key[:depth], matches[0], *key[depth + 1 :]))
     return next((keys.to_dotted(other) for other in _all_keys() if other[-1] == key[-1]), "")
@@ -134,11 +134,13 @@ def _unknown_variables(
     for name in file_variables:
         if name in overriding or name in fallback or name in known or name in mentioned:
             continue
-        prefix = name.partition("_")[0].lower()
+        prefix, _, option = name.lower().partition("_")
         is_ours = prefix in (*profile.platforms, "gateway", "terminal", "session", "talaria")
         matches = get_close_matches(name.upper()[:100], known, n=1, cutoff=0.9 if is_ours else 0.93)
         is_for_other_platform = (prefix,) in _hermes_keys() and name.endswith(("_ENABLED", "_ALLOWED_USERS"))
-        if matches or is_ours:
+        if ("platforms", prefix, option) in _hermes_keys():
+            yield unsupported_key(name)
+        elif matches or is_ours:
             yield unknown_key(name, matches[0] if matches else "")
         elif prefix == "hermes" or is_for_other_platform:
             yield unsupported_key(name)
@@ -150,9 +152,8 @@ def known_variables(profile: Profile) -> list[str]:
         name for provider in PROVIDERS.values() for name in (*provider.key_variables, provider.url_variable) if name
     ]
     for platform in profile.platforms.values():
-        names += [
-            f"{platform.name}_{option}".upper() for option in (*platform.settings.model_fields, *PLATFORM_KEY_ALIASES)
-        ]
+        options = (*platform.settings.model_fields, *key_aliases(platform.name))
+        names += [f"{platform.name}_{option}".upper() for option in options]
     return [
         *names,
         *cloud.VARIABLES,

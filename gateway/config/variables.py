@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Iterator, Mapping
 
-from gateway.config.aliases import PLATFORM_KEY_ALIASES
+from gateway.config.aliases import key_aliases
 from gateway.config.keys import KeyPath
 
 GENERAL_VARIABLES = {
@@ -27,11 +27,13 @@ _HOME_CHANNEL = {"home_channel": "chat_id", "home_channel_name": "name", "home_c
 
 def platform_variables(env: Mapping[str, str], platform: str, options: Container[str]) -> Iterator[tuple[str, KeyPath]]:
     """Yield each `PLATFORM_OPTION` variable that is set, with its key. Only these override `config.yaml`."""
-    for name, option in _with_prefix(env, platform):
+    aliases = key_aliases(platform)
+    found = {name: aliases.get(option, option) for name, option in _with_prefix(env, platform)}
+    for name, option in found.items():
         if option in _HOME_CHANNEL:
-            if env.get(f"{platform.upper()}_HOME_CHANNEL"):
+            if "home_channel" in found.values():
                 yield name, ("platforms", platform, "home_channel", _HOME_CHANNEL[option])
-        elif (option := PLATFORM_KEY_ALIASES.get(option, option)) in options:
+        elif option in options:
             yield name, ("platforms", platform, option)
 
 

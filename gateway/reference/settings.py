@@ -130,12 +130,12 @@ def _example_lines(entry: _Entry) -> list[str]:
 
 
 def _variables_table() -> str:
-    tokens = ", ".join(f"`{platform.token_variables[0]}`" for platform in built_in_platforms().values())
     rows = [
         ("`TALARIA_HOME`, `TALARIA_PROFILE`", "The home and the profile. These two come from the environment alone."),
-        (tokens, "`platforms.PLATFORM.token`"),
+        ("`PLATFORM_BOT_TOKEN`, such as `TELEGRAM_BOT_TOKEN`; `MATRIX_ACCESS_TOKEN`", "`platforms.PLATFORM.token`"),
         ("`PLATFORM_ALLOWED_USERS`", "`platforms.PLATFORM.allow_from`"),
         ("`PLATFORM_HOME_CHANNEL`, with `_NAME` and `_THREAD_ID`", "`platforms.PLATFORM.home_channel`"),
+        ("`MATRIX_HOME_ROOM`, `MATRIX_ALLOWED_ROOMS`, `MATRIX_FREE_RESPONSE_ROOMS`", "The same as with `CHANNEL`"),
         ("`PLATFORM_KEY`, such as `SLACK_APP_TOKEN`", "`platforms.PLATFORM.KEY`"),
         ("`TERMINAL_KEY`, such as `TERMINAL_SSH_HOST`", "`terminal.KEY`"),
         *((f"`{name}`", f"`{keys.to_dotted(key)}`") for name, key in GENERAL_VARIABLES.items()),

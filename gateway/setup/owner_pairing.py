@@ -8,9 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 from core.base.errors import UserError
+from core.base.text import Text, plain_text
 from core.chat.inbox import Inbox
 from core.platforms.adapter import Adapter, Receipt
-from core.platforms.types import IncomingEvent, IncomingMessage
+from core.platforms.types import Address, Author, IncomingEvent, IncomingMessage
 from core.runs.run import Outcome
 from core.services import Services
 from core.sessions import pairing
@@ -58,6 +59,12 @@ class OwnerPairing:
             if self._code in typed:
                 self._code_message.set_result(event)
         return Receipt(admitted=False)
+
+    async def admits(self, author: Author, at: Address) -> bool:
+        return at.direct
+
+    def translate(self, text: Text) -> str:
+        return plain_text(text)
 
     def on_connected(self, bot_name: str) -> None:
         callback, self._on_connected = self._on_connected, None

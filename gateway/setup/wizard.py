@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from core.base.errors import UserError
+from core.base.secrets import is_secret_name
 from core.base.text import Phrase, Text, bold, code
 from core.commands.command import CommandContext, Reply
 from core.commands.registry import Commands
@@ -118,8 +119,11 @@ class Wizard:
         platform = profile.platforms[name]
         self._show(platform.setup_hint)
         changes: Changes = {("platforms", name, "enabled"): None}  # it may have been turned off
+        # It may be set up with other variables than these, such as a token in place of a password.
+        is_set_otherwise = name in platforms_on(profile) and not all(map(profile.env.get, platform.token_variables))
+        variables = () if is_set_otherwise else platform.token_variables
         while True:
-            tokens = {variable: self._ask_secret(variable) for variable in platform.token_variables}
+            tokens = {variable: self._ask_secret(variable) for variable in variables}
             section = platforms_on(self._files.preview_edit(self._home, changes, tokens))[name]
             findings = await doctor.run_check(platform.check(section))
             self._show(doctor.format_findings(findings))
@@ -127,6 +131,7 @@ class Wizard:
             if token_works and (all(others) or prompts.confirm(Phrase("Go on, and fix that later?"))):
                 self._save(changes, tokens)
                 return name
+            variables = platform.token_variables
 
     async def _pair_owner(self, platform: str) -> None:
         if has_admin(self._profile, platform):
@@ -165,9 +170,10 @@ class Wizard:
     def _ask_secret(self, variable: str) -> str:
         current = self._profile.env.get(variable, "")
         question = Phrase("{name}, or Enter to keep it:", name=variable) if current else f"{variable}:"
+        ask = prompts.ask_secret if is_secret_name(variable) else prompts.ask
         while True:
             # People often paste a whole `NAME="value"` line.
-            answer = prompts.ask_secret(question).removeprefix(f"{variable}=").strip("'\"")
+            answer = ask(question).removeprefix(f"{variable}=").strip("'\"")
             if answer or current:
                 return answer or current
             self._show(Phrase("Paste it here. It will not be shown."))

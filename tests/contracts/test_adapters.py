@@ -32,15 +32,16 @@ from tests.world.platforms import MAIN_PLATFORMS
 from tests.world.proxy import proxy_to
 from tests.world.rig import Rig, page, until
 
+MATRIX = pytest.param("matrix", marks=pytest.mark.servers)
 MENU = [MenuItem("new", "Start afresh", ""), MenuItem("kanban", "Work with the board", "COMMAND [ARGS]")]
 
 
 def only_on(*names):
     """Limit a test to the adapters with some feature. `test_the_optional_protocols_of_each_platform` checks which."""
-    return pytest.mark.parametrize("rig", names, indirect=True)
+    return pytest.mark.parametrize("rig", [MATRIX if name == "matrix" else name for name in names], indirect=True)
 
 
-@pytest.fixture(params=[*MAIN_PLATFORMS, "sample"])
+@pytest.fixture(params=[*MAIN_PLATFORMS, MATRIX, "sample"])
 async def rig(request):
     if request.param == "sample":
         request.getfixturevalue("sample_plugin")
@@ -51,7 +52,8 @@ async def rig(request):
 
 async def paced(rig, call):
     """Wait out the slowest rate limit that two calls in a row can hit, and then make the call."""
-    await asyncio.sleep(3 / rig.platform.speed)
+    if rig.name != "matrix":  # its adapter paces itself
+        await asyncio.sleep(3 / rig.platform.speed)
     return await call
 
 
@@ -66,9 +68,9 @@ async def test_the_optional_protocols_of_each_platform(rig):
         assert isinstance(rig.adapter, protocol)
     assert isinstance(rig.adapter, protocols.StreamsMessages) == (rig.name in ("telegram", "slack"))
     assert isinstance(rig.adapter, protocols.FindsSentMessages) == (rig.name == "slack")
-    assert isinstance(rig.adapter, protocols.ReadsHistory) == (rig.name in ("discord", "slack"))
+    assert isinstance(rig.adapter, protocols.ReadsHistory) == (rig.name in ("discord", "slack", "matrix"))
     assert isinstance(rig.adapter, protocols.HasMenu) == (rig.name in ("discord", "telegram"))
-    assert bool(rig.adapter.limits.dedup_seconds) == (rig.name == "discord")
+    assert bool(rig.adapter.limits.dedup_seconds) == (rig.name in ("discord", "matrix"))
 
 
 # Listening
@@ -109,7 +111,7 @@ async def test_another_bot_is_marked_and_our_own_messages_are_ignored(rig):
     assert (message.text, message.sender.bot) == ("beep", True)
 
 
-@only_on("telegram", "discord")
+@only_on("telegram", "discord", "matrix")
 async def test_a_reply_quotes_its_target_and_is_no_typed_mention(rig):
     ref = await rig.send("Paris.")
     message = await rig.hear("Are you sure?", reply_to=ref)
@@ -220,7 +222,7 @@ async def test_everything_for_a_thread_stays_in_it(rig, tmp_path):
     await paced(rig, rig.send("Second", to=replace(to, reply_to="")))
     await paced(rig, rig.adapter.upload(replace(to, reply_to=""), file, key=rig.key()))
     assert [(shown.chat, shown.thread) for shown in rig.platform.messages] == [(rig.chat, thread)] * 3
-    assert rig.platform.typing == [(rig.chat, thread)]
+    assert rig.platform.typing == [(rig.chat, "" if rig.name == "matrix" else thread)]  # there it is the whole room's
     assert rig.platform.messages[-1].files == {"report.csv": b"a,b"}
 
 
@@ -286,6 +288,7 @@ async def test_a_press_in_a_thread_is_addressed_to_it(rig):
 
 
 async def test_a_notice_is_shown_only_to_whoever_pressed(rig):
+    rig.platform.require("ephemeral messages")
     await rig.send("Allow?", (RenderedButton("Allow", "/approve 1"),))
     rig.link.receipt = Receipt(admitted=False, notice="Only an admin can answer this.")
     await paced(rig, rig.platform.press(rig.platform.messages[0], rig.ben, "Allow"))
@@ -294,6 +297,7 @@ async def test_a_notice_is_shown_only_to_whoever_pressed(rig):
 
 
 async def test_keeping_to_the_stated_limits_causes_no_429(rig):
+    rig.platform.require("many messages")
     await rig.stop()
     rig.platform.speed = 200
     await asyncio.sleep(1 / 200)  # a new adapter cannot know of the last one's calls
@@ -346,7 +350,7 @@ async def test_a_send_that_never_connected_raises_not_sent(rig):
         await rig.send("Hello")
 
 
-@only_on("discord")
+@only_on("discord", "matrix")
 async def test_a_repeat_under_one_key_is_dropped_even_after_a_restart(rig):
     rig.platform.fail_next("send", Fault.LOST_RESPONSE)
     with pytest.raises(MaybeSent):
@@ -421,7 +425,7 @@ async def test_a_menu_too_long_keeps_its_first_items(rig):
     assert rig.platform.menu[:2] == ["new", "kanban"]
 
 
-@only_on("discord", "slack")
+@only_on("discord", "slack", "matrix")
 async def test_history_has_a_threads_latest_messages_and_a_chats_threads(rig):
     first = await rig.hear("in the channel")
     thread = rig.platform.add_thread(rig.chat)

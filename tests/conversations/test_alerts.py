@@ -24,6 +24,7 @@ ALERTS = {
         "blocks": [{"type": "section", "text": {"type": "mrkdwn", "text": TITLE}}],
         "attachments": [{"text": DETAIL, "fields": [{"title": "Site", "value": SITE}]}],
     },
+    "matrix": {"body": f"{TITLE}\n{DETAIL}\n{SITE}"},
 }
 
 

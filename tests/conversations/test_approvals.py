@@ -111,6 +111,7 @@ async def test_a_request_outlives_kill_9_and_a_quick_command_answers_meanwhile(w
     assert shop.ran == ["web"]
 
 
+@pytest.mark.abilities("many messages")
 async def test_each_typed_approval_decides_one_request(world, shop):
     ops = world.group()
     ana, ben, dee = ops.admin("ana"), ops.member("ben"), ops.admin("dee")

@@ -7,6 +7,7 @@ import time
 import pytest
 
 from adapters.discord import parsing as discord_parsing
+from adapters.matrix import parsing as matrix_parsing
 from adapters.slack.parsing import EventParser
 from adapters.telegram import parsing as telegram_parsing
 from core.chat import backlog, inbox, messages, turns
@@ -37,6 +38,7 @@ async def start_long_turn(world, person):
     return gate
 
 
+@pytest.mark.abilities("many messages")
 async def test_a_backlog_is_read_whole_and_in_order_in_one_turn(world, monkeypatch):
     monkeypatch.setattr(backlog, "QUIET_SECONDS", 1)
     world.configure(message_limits={"queued": 4}, display={"busy_input_mode": "queue"})
@@ -247,7 +249,7 @@ async def test_a_message_that_meets_a_lack_of_descriptors_is_not_skipped_or_over
     if was_down:
         await world.stop()
     parsers = (telegram_parsing, "parse_update"), (discord_parsing, "parse_message"), (EventParser, "parse_message")
-    for owner, name in parsers:
+    for owner, name in (*parsers, (matrix_parsing.EventParser, "message")):
         monkeypatch.setattr(owner, name, fail_once(getattr(owner, name)))
     await ana.says("note 1.")
     await ana.says("note 2.")

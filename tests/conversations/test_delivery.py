@@ -166,6 +166,7 @@ async def test_the_outbox_refuses_a_post_to_a_wider_audience(world, ana):
 
 
 @pytest.mark.parametrize("streams", [False, True])
+@pytest.mark.abilities("many messages")
 async def test_a_long_answer_goes_as_its_beginning_and_a_file(world, ana, streams):
     world.configure(streaming={"enabled": streams})
     world.model.will(say(LONG_ANSWER[:60_000], gate := Gate(), LONG_ANSWER[60_000:]))

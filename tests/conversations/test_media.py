@@ -33,6 +33,7 @@ async def test_a_document_is_stored_for_its_sender_whatever_its_name(world):
     assert str(saved) in world.model.requests[0].last
 
 
+@pytest.mark.abilities("albums")
 async def test_several_images_are_one_turn_in_a_group(world):
     ana, pictures = world.group().admin("ana"), [photo(name) for name in ("cats", "dogs", "owls")]
     await ana.says("", files=[photo("mice"), photo("rats")])

@@ -100,6 +100,7 @@ async def test_a_reply_continues_the_session_and_carries_the_quoted_message(worl
     assert "about apples" in request.text and "In reply to you: Apples are red." in request.last
 
 
+@pytest.mark.abilities("many messages")
 async def test_new_asks_first_and_only_its_caller_can_answer(world):
     ops = world.group()
     ana, ben = ops.member("ana"), ops.member("ben")

@@ -244,7 +244,7 @@ async def test_a_file_that_may_have_arrived_is_not_repeated_without_a_notice(wor
     await world.settled()
     copies = sum(bool(message.files) for message in ana.room.messages)
     notices = ana.room.texts.count("report.txt may have been sent more than once.")
-    assert (copies, notices) == ((1, 0) if world.platform.name == "discord" else (2, 1))
+    assert (copies, notices) == ((1, 0) if world.platform.name in ("discord", "matrix") else (2, 1))
 
 
 @only_telegram
@@ -328,6 +328,7 @@ async def test_reply_to_mode_says_which_parts_quote_the_question(world, ana, mod
     assert [message.reply_to == question for message in ana.room.messages] == quoting
 
 
+@pytest.mark.abilities("many messages")
 async def test_ten_answers_at_once_in_a_group_cause_no_429(world):
     ops = world.group()
     people = [ops.member(f"user{number}") for number in range(10)]

@@ -300,6 +300,7 @@ async def test_the_children_of_a_process_that_died_are_stopped(world, ana):
     assert "has exited" in results_in(world.model.requests[-1])[0]["error"]
 
 
+@pytest.mark.abilities("many messages")
 async def test_each_childs_request_goes_to_its_own_chat_and_outlives_its_parent_and_a_crash(world, ana):
     bo = world.group("ops").admin("bo")
     for person, name in ((ana, "one"), (bo, "two")):

@@ -102,7 +102,7 @@ async def test_update_says_how_to_upgrade_in_the_terminal_too(world):
 
 async def test_a_bare_command_may_end_in_punctuation(world):
     ana = world.member()
-    line = {"telegram": "/stop@talaria_bot.", "discord": "@talaria /stop!", "slack": "!stop!"}[world.platform.name]
+    line = {"telegram": "/stop@talaria_bot.", "discord": "@talaria /stop!"}.get(world.platform.name, "!stop!")
     assert (await ana.asks(line)).text == "Nothing is running."
     assert (await ana.asks("@talaria /etc.conf?")).text == "OK."
 
@@ -111,4 +111,4 @@ async def test_help_says_how_to_type_a_command_where_a_slash_does_not_work(world
     ana = world.member()
     await ana.asks("/help")
     await world.settled()
-    assert ("as in !new." in "".join(ana.room.texts)) == (world.platform.name == "slack")
+    assert ("as in !new." in "".join(ana.room.texts)) == (world.platform.name in ("slack", "matrix"))

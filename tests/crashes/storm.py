@@ -59,7 +59,7 @@ class Storm:
         world.configure(allow_all_users=True, approvals={"mode": "off"}, agent={"api_max_retries": 8})
         world.model.always(self._reply)
         await world.start()
-        views = [world.on(name) for name in MAIN_PLATFORMS]
+        views = [world.on(name) for name in world.platforms]
         self.people = []
         for number in range(self.size):
             view = views[number % len(views)]

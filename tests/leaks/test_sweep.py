@@ -11,6 +11,7 @@ from core.platforms.audience import TEAM, Audience
 from tests.leaks.planting import Place, markers_in, plant
 from tests.leaks.seeker import Seeker
 from tests.world.host import free_port
+from tests.world.platforms import MAIN_PLATFORMS
 from tests.world.shortcuts import prompt_for
 
 pytestmark = [pytest.mark.sweep, pytest.mark.timeout(400), pytest.mark.needs("landlock")]
@@ -68,9 +69,13 @@ async def served_without_sign_in(port):
         return "".join([(await client.get(path)).text for path in ("/healthz", "/metrics")])
 
 
+@pytest.mark.platforms(*MAIN_PLATFORMS, pytest.param("matrix", marks=pytest.mark.servers))
 async def test_nothing_is_found_from_another_place(world, caplog):
     caplog.set_level(logging.INFO)
     world.configure(monitoring={"port": (port := free_port())})
+    if world.platform.name == "matrix":  # at one message in five seconds, this would take ten minutes
+        world.platform.synapse.exempt_from_rate_limits(world.platform.bot.id)
+        world.configure_platform(messages_per_second=100, message_burst=100)
     places = await plant_everywhere(world)
     ana, ben, leads, general = (places[name].person for name in ("ana", "ben", "leads", "general"))
 

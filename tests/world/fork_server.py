@@ -1,7 +1,8 @@
 """A program that starts real gateway processes in a few milliseconds each, by forking with everything imported.
 
 Each line of its input is a number N, and starts a gateway that SIGKILLs itself at its Nth durable step (0: never):
-there is one just before each commit, and one just after. It prints the child's process id, and later its exit code.
+there is one just before each commit, one just after, and one after Matrix writes a key.
+It prints the child's process id, and later its exit code.
 On SIGUSR2 a gateway writes its counts of tasks and objects to `object_counts.json`.
 """
 
@@ -16,6 +17,7 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
+from adapters.matrix import store as matrix_store
 from core.base.discovery import find_instances
 from core.base.files import replace_file
 from core.delivery.rate_limiter import RateLimiter
@@ -48,6 +50,11 @@ def die_at_step(fatal_step):
         migrate(connection, *arguments)
         connection.set_trace_callback(None)
 
+    def counted_key_write(*arguments):
+        replace_file(*arguments)
+        step()
+
+    matrix_store.replace_file = counted_key_write
     sqlite._commit, sqlite.migrate = counted_commit, counted_migration
 
 

@@ -9,9 +9,10 @@ import pytest
 
 
 def find_program(name):
-    """Return the path of a program, or None. This also looks where Debian keeps sshd and PostgreSQL."""
+    """Return the path of a program, or None. This also looks where Debian keeps sshd and PostgreSQL, and CI Synapse."""
     postgres = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")), reverse=True)
-    return shutil.which(name, path=os.pathsep.join([os.environ["PATH"], "/usr/sbin", *postgres]))
+    synapse = Path(__file__).parents[2] / ".peers" / "synapse" / "bin"
+    return shutil.which(name, path=os.pathsep.join([os.environ["PATH"], "/usr/sbin", *postgres, str(synapse)]))
 
 
 def skip_for_lack_of(what):

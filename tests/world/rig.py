@@ -3,15 +3,19 @@
 import asyncio
 import contextlib
 import importlib
+import tempfile
 from dataclasses import replace
 from itertools import count
+from pathlib import Path
 
 from aiohttp import web
 
 from adapters import PLATFORMS
+from core.base.text import plain_text
 from core.platforms.adapter import OutgoingMessage, PlatformError, Receipt
 from core.platforms.styled import StyledText
 from core.platforms.types import Address
+from gateway.config.aliases import key_aliases
 from gateway.config.plugins import load_plugins
 
 
@@ -35,6 +39,7 @@ class Recorder:
         self.states = []  # "connected", or the cause of a disconnection
         self.bot_name = None
         self.receipt = Receipt(admitted=True)
+        self.strangers = set()  # the users whom `admits` refuses
         self.disk = asyncio.Event()  # clear this to make `accept` wait, as a slow disk would
         self.disk.set()
         self.stored = {}  # by id
@@ -59,6 +64,12 @@ class Recorder:
         await self.disk.wait()
         self.stored.setdefault(event.id, event)
         return self.receipt
+
+    async def admits(self, author, at):
+        return author.id not in self.strangers
+
+    def translate(self, text):
+        return plain_text(text)
 
     def on_connected(self, bot_name):
         self.bot_name = bot_name
@@ -94,6 +105,9 @@ class Rig:
         await self.server.setup()
         await web.TCPSite(self.server, "127.0.0.1", 0).start()
         self.platform.url = f"http://127.0.0.1:{self.server.addresses[0][1]}"
+        self._scratch = tempfile.TemporaryDirectory()
+        self.data_folder = Path(self._scratch.name)
+        await self.platform.open(self)
         self.ana, self.ben = self.platform.add_user(1, "ana"), self.platform.add_user(2, "ben")
         self.chat = self.platform.add_group("ops")
         self.to = Address(self.name, self.chat)
@@ -101,14 +115,17 @@ class Rig:
 
     async def __aexit__(self, error_type, *_):
         await self.stop()
+        await self.platform.close()
         await self.server.cleanup()
+        self._scratch.cleanup()
         if error_type is None:
             assert self.platform.violations == []
 
     def settings(self, **options):
         prefix = f"{self.name.upper()}_"
-        tokens = {key.removeprefix(prefix).removeprefix("BOT_").lower(): v for key, v in self.platform.env().items()}
-        return self._definition.settings(**self.platform.config() | tokens | options)
+        variables = {key.removeprefix(prefix).lower(): value for key, value in self.platform.env().items()}
+        tokens = {key_aliases(self.name).get(key, key): value for key, value in variables.items()}
+        return self._definition.settings(**self.platform.config() | tokens | options).with_data_folder(self.data_folder)
 
     def build(self, **options):
         """Build a new adapter, as a new process would, with its rate limits sped up to match the simulator's."""

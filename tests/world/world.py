@@ -48,6 +48,7 @@ class World:
             for name in (platform, *others)
         }
         self.platform = self.platforms[platform]
+        speed = self.platform.speed  # a real server keeps its own
         self.model = ScriptedModel()
         self.environ = {"PATH": os.environ["PATH"], "HOME": str(folder), "TALARIA_HOME": str(self.home), "TZ": "UTC"}
         log = folder / "gateway.out"

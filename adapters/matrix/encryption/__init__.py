@@ -1,0 +1,1 @@
+"""End-to-end encryption. vodozemac does Olm and Megolm, and this package keeps and exchanges their keys."""
