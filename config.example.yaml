@@ -7,6 +7,21 @@
 # Each commented key shows its default. NAME is a name of your own, and PLATFORM is telegram, discord, slack or matrix.
 # Written by `python -m gateway.reference` from the definitions. Edit those instead.
 
+# Which of its requests for permission go to an admin. `auto`: `risky` for a known agent, and otherwise `all`.
+# acp_approvals: "auto"
+
+# Its arguments. Unset: `acp` for `opencode`, and otherwise none.
+# acp_args: []
+
+# The program that works this profile's cards, such as `opencode`. It must speak the Agent Client Protocol.
+# acp_command: ""
+
+# More variables for it. They cannot hold secrets: use `credentials` for those.
+# acp_env: {}
+
+# The most seconds that it may work on a card without a break.
+# acp_timeout: 14400
+
 # Admit everyone on every platform, as a member.
 # allow_all_users: false
 

@@ -1,5 +1,7 @@
 """The agent loop: ask the model, run its tool calls, and repeat. Its only state is the transcript."""
 
+from collections.abc import Awaitable, Callable
+
 from core.agent import calls
 from core.agent.compression.compressor import Compressor
 from core.agent.prompt import PromptBuilder
@@ -14,8 +16,11 @@ from core.tools.registry import ToolRegistry
 _OUT_OF_STEPS_PROMPT = "You have used all your steps. Call no more tools: say what is done and what is left."
 
 
-async def work_on(services: Services, run: Run) -> RunResult:
-    """Start or resume a run, and return its result. Raises `SuspendRun` if the run has to wait."""
+Driver = Callable[[Execution], Awaitable[RunResult]]  # `run_steps`, or something that works on a run in its place
+
+
+async def work_on(services: Services, run: Run, drive: Driver) -> RunResult:
+    """Start or resume a run with `drive`, and return its result. Raises `SuspendRun` if the run has to wait."""
     execution = await Execution.load(services, run)
     execution.observer = await source_of(execution.services, execution.run).create_observer(execution)
     idle_seconds = run.spec.idle_seconds
@@ -23,7 +28,7 @@ async def work_on(services: Services, run: Run) -> RunResult:
         idle_seconds = execution.profile.settings.agent.gateway_timeout
     try:
         async with execution.idle_timeout.enforce(idle_seconds):
-            return await _run_steps(execution)
+            return await drive(execution)
     finally:
         execution.observer.close()
         # The execution and its observer form a reference cycle, which would keep the entries in memory until garbage
@@ -31,7 +36,7 @@ async def work_on(services: Services, run: Run) -> RunResult:
         execution.entries = []
 
 
-async def _run_steps(execution: Execution) -> RunResult:
+async def run_steps(execution: Execution) -> RunResult:
     tools = await execution.services.get(ToolRegistry).tools_for(execution)
     prompt = PromptBuilder(execution, tools)
     max_steps = execution.spec.max_steps or execution.profile.settings.agent.max_turns

@@ -74,6 +74,13 @@ async def _build_context(execution: Execution, with_skills: bool, max_chars: int
         ]
     if with_skills:
         parts.append(skills.format_index(await library.available(profile, execution.audience, platform_of(spec))))
+    return "\n\n".join(filter(None, (*parts, await load_skills(execution))))
+
+
+async def load_skills(execution: Execution) -> str:
+    """Return the instructions of the skills that the run starts with."""
+    profile, spec = execution.profile, execution.spec
+    library, parts = execution.services.get(SkillLibrary), []
     for name in spec.skills:
         try:
             skill = await library.get(profile, execution.audience, platform_of(spec), name)

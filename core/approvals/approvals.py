@@ -65,6 +65,18 @@ class Approvals:
             raise SuspendRun(lambda tx: self._ask(tx, execution, risk, verdict, entry))
         return standing | verdict.rights
 
+    async def authorize_while_running(self, ctx: ToolContext, risk: Risk) -> Rights:
+        """Like `authorize`, for a process that waits for the answer. The run is not suspended."""
+        execution = ctx.execution
+        try:
+            return await self.authorize(ctx, risk)
+        except SuspendRun as suspension:
+            await execution.write(suspension.on_suspend)
+        while ctx.key in await self._services.db.read(partial(questions.list_waiting_calls, run_id=execution.run.id)):
+            execution.idle_timeout.reset()
+            await asyncio.sleep(POLL_SECONDS)
+        return await self.authorize_while_running(ctx, risk)
+
     async def request_while_running(self, ctx: ToolContext, right: Right) -> None:
         """Get a right for a command that is running, waiting for an admin if need be. Raises `UserError` if refused.
 

@@ -41,10 +41,11 @@ class BoardFolders:
         return self.logs(board) / f"{card}.log"
 
     def delete_files(self, board: str, card: str) -> None:
-        """Delete a card's attachments, scratch workspace and logs."""
+        """Delete a card's attachments, scratch workspace and logs, and what a coding agent kept for it."""
         home = Home(self.root)
         profiles = (home.for_profile(name).path for name in home.profiles())
-        workers_copies = (folder for path in profiles for folder in path.glob(f"audiences/*/received/{card}"))
+        patterns = (f"audiences/*/received/{card}", f"coding-agents/*/{card}")
+        workers_copies = (folder for path in profiles for pattern in patterns for folder in path.glob(pattern))
         for folder in (self.attachments(board, card), self.workspaces(board) / card, *workers_copies):
             shutil.rmtree(folder, ignore_errors=True)
         for log in self.logs(board).glob(f"{card}.log*"):

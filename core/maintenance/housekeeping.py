@@ -23,6 +23,7 @@ from core.tools.scratch import RETENTION_DAYS
 from core.webhooks import events, threads
 
 IMAGE_RETENTION_DAYS = 30
+CODING_AGENT_DAYS = 30
 INBOX_DAYS = 14  # no platform repeats an event later than this
 WEBHOOK_EVENT_DAYS = 30
 FAILED_MESSAGE_DAYS = 30
@@ -40,6 +41,7 @@ async def run_housekeeping(services: Services) -> None:
         await retry_storage(partial(db.write, partial(kept.delete_old, services, now=time.time())))
         await asyncio.to_thread(delete_old_images, home.images, time.time())
         await asyncio.to_thread(delete_old_tool_output, home, time.time())
+        await asyncio.to_thread(delete_old_agent_sessions, home, time.time())
         if services.profile.settings.sessions.auto_prune:
             await retry_storage(partial(_prune_sessions, services))
         await asyncio.sleep(DAY)
@@ -78,6 +80,15 @@ def delete_old_images(folder: Path, now: float) -> None:
                 shutil.rmtree(entry)
             else:
                 entry.unlink()
+
+
+def delete_old_agent_sessions(home: Home, now: float) -> None:
+    """Delete what coding agents keep for the cards that they have not worked on for a long time."""
+    for name in home.profiles():
+        for folder in home.for_profile(name).path.glob("coding-agents/*/*"):
+            with contextlib.suppress(OSError):
+                if folder.stat().st_mtime < now - CODING_AGENT_DAYS * DAY:  # each start renames a file into it
+                    shutil.rmtree(folder)
 
 
 def delete_old_tool_output(home: Home, now: float) -> None:

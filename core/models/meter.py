@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,7 +10,7 @@ from core.models import accounts, catalogue, ledger, tokens
 from core.models.answer_builder import AnswerBuilder
 from core.models.budgets import Budget, BudgetWarnings, budgets_for, check_budgets
 from core.models.messages import Usage
-from core.models.model import ModelChoice, ModelRequest
+from core.models.model import ModelChoice, Payer
 from core.models.providers import Endpoint
 from core.services import Services
 from core.settings.profiles import Profile
@@ -36,24 +37,26 @@ class UsageMeter:
     def pricing(self) -> catalogue.Pricing:
         return catalogue.get_pricing(self._endpoint, self._profile.settings.prices.get(self._endpoint.model))
 
-    async def reserve(self, request: ModelRequest) -> Reservation | None:
+    async def reserve(self, payer: Payer, estimate_prompt: Callable[[], int]) -> Reservation | None:
         """Check the budgets and reserve the prompt's estimated cost. Returns None if no budget applies.
 
         Reserving stops parallel calls from all passing the same check.
         """
-        budgets = list(budgets_for(self._services.profile, self._profile, request.payer))
+        budgets = list(budgets_for(self._services.profile, self._profile, payer))
         if not budgets:
             return None
-        reservation = Reservation(budgets, self._with_price(Usage(tokens.estimate_prompt(request))), time.time())
+        reservation = Reservation(budgets, self._with_price(Usage(estimate_prompt())), time.time())
 
         def check_and_reserve(tx: Tx) -> None:
             check_budgets(tx, budgets, reservation.prompt, self._choice.model)
-            accounts.add(tx, self._profile.name, request.payer, reservation.prompt, reservation.at)
+            accounts.add(tx, self._profile.name, payer, reservation.prompt, reservation.at)
 
         await self._services.db.write(check_and_reserve)
         return reservation
 
-    def charge(self, reservation: Reservation | None, request: ModelRequest, builder: AnswerBuilder) -> Usage:
+    def charge(
+        self, reservation: Reservation | None, payer: Payer, builder: AnswerBuilder, estimate_prompt: Callable[[], int]
+    ) -> Usage:
         """Replace the reservation with the call's real usage, and return that usage.
 
         Whatever the provider did not report, as when a stream is cut off, is estimated.
@@ -62,15 +65,15 @@ class UsageMeter:
         if builder.accepted:
             estimate = math.ceil(builder.output_bytes / tokens.BYTES_PER_TOKEN)
             output = usage.output if usage.output and builder.complete else max(usage.output, estimate)
-            usage = replace(usage, input=usage.input or tokens.estimate_request(request), output=output)
+            usage = replace(usage, input=usage.input or estimate_prompt(), output=output)
         usage = self._with_price(usage)
 
         def record(tx: Tx) -> None:
             if usage.input:
-                ledger.record(tx, self._profile.name, request.payer, self._choice, usage)
+                ledger.record(tx, self._profile.name, payer, self._choice, usage)
             if reservation:
                 refund = Usage(-reservation.prompt.input, dollars=-(reservation.prompt.dollars or 0))
-                accounts.add(tx, self._profile.name, request.payer, refund, reservation.at)
+                accounts.add(tx, self._profile.name, payer, refund, reservation.at)
                 self._services.get(BudgetWarnings).check(tx, reservation.budgets)
 
         if reservation or usage.input:

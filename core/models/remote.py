@@ -7,7 +7,7 @@ from dataclasses import replace
 from importlib import import_module
 
 from core.base.text import Phrase, code, lines
-from core.models import cloud_auth, families
+from core.models import cloud_auth, families, tokens
 from core.models.answer_builder import AnswerBuilder
 from core.models.auth import Auth
 from core.models.chatgpt_oauth import ChatGptAuth
@@ -69,13 +69,13 @@ class RemoteModel:
         request = replace(request, messages=repair_history(limit_images(request.messages)), max_tokens=max_tokens)
         builder, images = AnswerBuilder(listener), ImageSelection(self._image_verdicts, request.messages)
         await self._windows.check_prompt(self._endpoint, self._server(), request)
-        reservation = await self._meter.reserve(request)
+        reservation = await self._meter.reserve(request.payer, lambda: tokens.estimate_prompt(request))
         try:
             await self._send_with_adjustments(request, builder, images)
         except ProviderError as error:
             raise await self._explain(error) from None
         finally:
-            usage = self._meter.charge(reservation, request, builder)
+            usage = self._meter.charge(reservation, request.payer, builder, lambda: tokens.estimate_request(request))
             listener(UsageDelta(usage))
         if notice := images.record_success(self._endpoint.label):
             listener(notice)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Iterator
+from functools import partial
 from http import HTTPStatus
 
 import h11
@@ -14,7 +15,7 @@ from core.network.credentials import SecretInResponse, SignedRequest
 from core.network.downloads import Download
 from core.network.http_stream import CHUNK_BYTES, HttpStream
 from core.network.permissions import Refused
-from core.network.policy import ConnectionPolicy
+from core.network.policy import ConnectionPolicy, ResponseListener
 from core.network.queries import MAX_QUERY_BYTES
 from core.network.requests import Request, end_to_end
 from core.network.upstream import Route, Upstream
@@ -110,8 +111,9 @@ class Connection:
             download = await self._policy.check_download(route, signed, body)
         else:
             await self._policy.check_upload(route, signed)
-        server, response = await self._exchange(route, download or Download(signed.request, body_start))
-        await self._relay_response(server, response, signed)
+        async with self._policy.watch(request) as listener:
+            server, response = await self._exchange(route, download or Download(signed.request, body_start))
+            await self._relay_response(server, response, signed, listener)
         if not server.start_next_request():
             self._close_server()
         return client.start_next_request()
@@ -141,7 +143,9 @@ class Connection:
             if not self._client.is_open:  # otherwise it is the host, which may answer before it has the whole body
                 raise
 
-    async def _relay_response(self, server: HttpStream, response: h11.Response, signed: SignedRequest) -> None:
+    async def _relay_response(
+        self, server: HttpStream, response: h11.Response, signed: SignedRequest, listener: ResponseListener | None
+    ) -> None:
         headers, body = end_to_end(response.headers), server.receive_body()
         if signed.secrets:
             head = b"\n".join((response.reason, *map(b": ".join, response.headers.raw_items())))
@@ -149,6 +153,9 @@ class Connection:
                 raise SecretInResponse
             headers = [header for header in headers if header[0] != b"set-cookie"]  # a session is as good as the secret
             body = credentials.stop_at_secret(body, signed.secrets)
+        if listener:
+            listener(response.status_code, b"")
+            body = _copy_to(partial(listener, response.status_code), body)
         if location := dict(headers).get(b"location"):
             self._policy.note_redirect(signed.request, location.decode("latin-1"))
         await self._client.send(h11.Response(status_code=response.status_code, reason=response.reason, headers=headers))
@@ -194,6 +201,12 @@ def _reaching(endpoint: Endpoint) -> Iterator[None]:
         yield
     except OSError as error:
         raise _Unreachable(f"Cannot reach {endpoint}: {str(error) or 'it does not answer'}.") from None
+
+
+async def _copy_to(listener: Callable[[bytes], object], chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    async for chunk in chunks:
+        listener(chunk)
+        yield chunk
 
 
 async def _send_body(chunks: AsyncIterator[bytes], to: HttpStream) -> None:

@@ -1,5 +1,7 @@
 """Decides what one command may reach."""
 
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from ipaddress import ip_address, ip_network
@@ -24,6 +26,8 @@ from core.settings.network import ProxySection
 # A command's name for the gateway's machine. `localhost` is kept for the servers that commands start.
 HOST_MACHINE = "host.talaria.internal"
 
+ResponseListener = Callable[[int, bytes], object]  # gets the status with no data, then with each piece of the body
+
 
 class ConnectionPolicy(Protocol):
     """What the proxy asks about each connection. `Policy` documents the methods."""
@@ -40,6 +44,8 @@ class ConnectionPolicy(Protocol):
     async def check_upload(self, route: Route, signed: SignedRequest) -> None: ...
 
     def note_redirect(self, request: Request, location: str) -> None: ...
+
+    def watch(self, request: Request) -> AbstractAsyncContextManager[ResponseListener | None]: ...
 
 
 @dataclass(frozen=True)
@@ -115,6 +121,10 @@ class Policy:
     def note_redirect(self, request: Request, location: str) -> None:
         """Take note of where a response points, because a registry's redirect opens that address."""
         self.registries.note_redirect(request.endpoint, request.path, location)
+
+    def watch(self, request: Request) -> AbstractAsyncContextManager[ResponseListener | None]:
+        """Return the context in which an allowed request is relayed. It may give a listener for the response."""
+        return nullcontext()
 
     def _is_open(self, endpoint: Endpoint) -> bool:
         return is_open_host(self.settings, self.permissions.granted, endpoint)

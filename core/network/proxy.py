@@ -86,10 +86,14 @@ class Proxy:
         audience: str = "",  # its key
     ) -> Egress:
         """Prepare for one command. `report` is told, in words for the model, of all that is stopped or fails."""
-        shared = await self._started()
-        allowance = self._allowances[audience]
-        policy = Policy(profile.settings.proxy, shared.registries, tuple(credentials), permissions, allowance)
-        return Egress(shared, policy, report)
+        return await self.open_with(await self.policy_for(profile, credentials, permissions, audience), report)
+
+    async def policy_for(
+        self, profile: Profile, credentials: Iterable[Credential], permissions: Permissions, audience: str
+    ) -> Policy:
+        """Return the rules for one command."""
+        registries = (await self._started()).registries
+        return Policy(profile.settings.proxy, registries, tuple(credentials), permissions, self._allowances[audience])
 
     async def open_with(self, policy: ConnectionPolicy, report: Callable[[str], object]) -> Egress:
         """Like `open`, for a program that has other rules than a command."""

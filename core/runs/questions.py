@@ -83,6 +83,11 @@ def count_open(tx: Tx, run_id: int) -> int:
     return int(tx.value("SELECT count(*) FROM questions WHERE run = ? AND state = 'open'", run_id))
 
 
+def list_waiting_calls(tx: Tx, run_id: int) -> list[str]:
+    """Return the keys of a run's calls whose questions are open."""
+    return [call for (call,) in tx.all("SELECT call FROM questions WHERE run = ? AND state = 'open'", run_id)]
+
+
 def has_open_on(tx: Tx, host: str) -> bool:
     """Return whether a run of this host is waiting for an answer."""
     query = "SELECT 1 FROM questions q JOIN runs r ON r.id = q.run WHERE q.state = 'open' AND host = ? LIMIT 1"

@@ -2,6 +2,7 @@
 
 from zoneinfo import ZoneInfo
 
+from core.settings.acp import CodingAgentSettings
 from core.settings.agent import AgentSettings
 from core.settings.approvals import ApprovalSettings
 from core.settings.chat import ChatSettings
@@ -21,6 +22,7 @@ class Settings(
     ServiceSettings,
     WebhookSettings,
     RepoSettings,
+    CodingAgentSettings,
     BoardSettings,
     DelegationSettings,
     ApprovalSettings,

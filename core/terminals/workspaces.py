@@ -68,6 +68,11 @@ def browser_folder(profile: Profile, audience: Audience) -> Path:
     return profile.home.path / "cache" / "browser" / file_name(audience.key)
 
 
+def coding_agent_folder(profile: Profile, caller: Caller, audience: Audience) -> Path:
+    """Return the folder for an outside coding agent's sessions, with a subfolder for each card."""
+    return profile.home.path / "coding-agents" / caller_hash(caller, audience)
+
+
 def output_folder(profile: Profile, caller: Caller, audience: Audience) -> Path:
     """Return the folder for saved tool output. It has the same readers as the caller's own workspace."""
     return profile.home.tool_output / caller_hash(caller, audience)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from difflib import get_close_matches
 
+from core.acp.program import Program
 from core.base.errors import UserError
 from core.base.home import DEFAULT_PROFILE
 from core.base.i18n import translate
@@ -22,6 +23,20 @@ def surface_names(profile: Profile) -> tuple[str, ...]:
 def find_ineffective_values(profile: Profile) -> Iterator[Diagnostic]:
     for find in (_misplaced_options, _unknown_toolsets, _unknown_profiles, _unknown_services, _unknown_display_values):
         yield from find(profile)
+    yield from _unusable_coding_agent(profile)
+
+
+def _unusable_coding_agent(profile: Profile) -> Iterator[Diagnostic]:
+    """Report a coding agent that is not installed, and settings for one that is not named."""
+    settings = profile.settings
+    if not settings.acp_command:
+        for key in sorted(key for key in settings.model_fields_set if key.startswith("acp_") and key != "acp_command"):
+            yield Diagnostic("unset", key, Phrase("{key} has no effect without acp_command.", key=code(key)))
+        return
+    try:
+        Program.find(profile)
+    except UserError as error:
+        yield Diagnostic("unknown", "acp_command", error.text)
 
 
 def _misplaced_options(profile: Profile) -> Iterator[Diagnostic]:

@@ -18,6 +18,7 @@ from core.runs.runner import Runner
 from core.runs.source import report_delivery
 from core.services import Services
 from core.sessions.admins import tell_admins
+from gateway.service.drivers import drive
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ async def serve(services: Services, *components: Component, listening: bool = Tr
     services.get(BudgetWarnings).tell_admins = partial(tell_admins, services)
     await upgrade.move_files(services)
     all_components: list[Component] = [
-        partial(services.get(Runner).serve, work_on),
+        partial(services.get(Runner).serve, partial(work_on, drive=drive)),
         services.get(Questions).serve,
         SubagentWatchdog(services).serve,
         *components,

@@ -5,8 +5,9 @@ import shutil
 import stat
 from collections.abc import Awaitable, Sequence
 
+from core.acp.health import check_agent
 from core.base.errors import UserError
-from core.base.text import Phrase, Text, lines, plain_text
+from core.base.text import Phrase, Text, code, lines, plain_text
 from core.kanban.service import BoardService
 from core.models import presets, providers
 from core.models.messages import User
@@ -111,7 +112,17 @@ async def _check_tools(services: Services) -> Sequence[Finding]:
     return [
         *await health.check_terminal(services.get(Terminals), profile),
         *await services.get(ToolRegistry).mcp.check(profile),
+        *[finding for name in services.home.profiles() for finding in await _check_coding_agent(services, name)],
     ]
+
+
+async def _check_coding_agent(services: Services, name: str) -> Sequence[Finding]:
+    """Check any profile's agent, since the gateway runs the workers of them all."""
+    try:
+        profile = services.profiles.get(name)
+        return [(True, await check_agent(services, profile))] if profile.settings.acp_command else []
+    except UserError as error:
+        return [(False, (code(name), ": ", error.text))]
 
 
 async def _check_storage(services: Services) -> Sequence[Finding]:

@@ -8,6 +8,9 @@ import pytest
 
 from adapters.discord import adapter as discord
 from adapters.slack import adapter as slack
+from core.acp import connection as acp_connection
+from core.acp import messages as acp_messages
+from core.acp import progress as acp_progress
 from core.agent import documents
 from core.approvals import approvals
 from core.base import command_words
@@ -29,7 +32,7 @@ from core.sessions import sessions
 from core.sessions.admins import refresh_settings
 from core.settings.repos import Repo
 from core.settings.root import Settings
-from core.terminals import child_processes, files, snapshot_repository
+from core.terminals import child_processes, files, piped_process, snapshot_repository
 from core.terminals.edits import replace_text
 from core.tools.browser import browsers, program
 from core.tools.documents import MAX_DOCUMENT_BYTES
@@ -127,6 +130,12 @@ def test_the_manual_states_the_limits_of_the_code():
         creation.MAX_NAME_LENGTH,
         processes.MAX_OUTPUT_BYTES,
         Repo.model_fields["max_rounds"].default,
+        piped_process.MAX_LINE_BYTES,
+        acp_connection.MAX_REQUESTS,
+        acp_progress.MAX_MESSAGE_LENGTH,
+        acp_messages.MAX_FIELD_LENGTH,
+        acp_connection.START_SECONDS,
+        int(settings.acp_timeout),
     ]
     column = [row.split("|")[2] for row in (PROJECT / "docs/limits.md").read_text().splitlines() if row[:2] == "| "]
     assert re.findall(r"\d[\d,]*\d|\d", " ".join(column)) == [f"{each:,}" for each in in_the_code]

@@ -6,6 +6,7 @@ import signal
 
 import pytest
 
+from tests.world.coding_agents import ScriptedAgent
 from tests.world.model import call, say
 from tests.world.rig import until
 from tests.world.webhooks import WebhookSender
@@ -113,6 +114,25 @@ class Card(Scenario):
             assert self.texts_with("The card's result.")
 
 
+class CodingAgent(Card):
+    """The agent runs its command only for a prompt that does not warn of earlier work, as a careful one would."""
+
+    async def prepare(self):
+        agent = ScriptedAgent(self.world)
+        self.world.configure(**agent.profile_settings)
+        agent.will(
+            "if 'before you repeat' not in prompt or not Path('tally').exists(): run('echo ran >> tally')\n"
+            """say("The card's result.")"""
+        )
+
+    def check(self):
+        super().check()
+        if self.cards():
+            [(card,)] = self.world.rows("SELECT id FROM cards WHERE title = ?", self.tag, file="kanban.db")
+            assert (self.world.home / "kanban/workspaces" / card / "tally").read_text() == "ran\n"
+            self.assert_shown_once("The card's result.")
+
+
 class Subagent(Scenario):
     def reply(self, request):
         if "Count the sheep" in request.last and not self.has_result(request):
@@ -192,6 +212,7 @@ class WebhookCard(Scenario):
         pytest.param(ToolCall, marks=pytest.mark.needs("landlock")),
         Approval,
         Card,
+        pytest.param(CodingAgent, marks=pytest.mark.needs("landlock")),
         Subagent,
         Job,
         Webhook,

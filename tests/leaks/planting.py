@@ -4,13 +4,16 @@ import base64
 import re
 from dataclasses import dataclass, field
 
+import yaml
+
 from core.platforms.audience import Audience
 from core.platforms.types import Address
 from tests.world.boards import on
+from tests.world.coding_agents import ScriptedAgent
 from tests.world.model import call, calls, say
 from tests.world.people import Person
 from tests.world.platform import File
-from tests.world.shortcuts import skill
+from tests.world.shortcuts import put, skill
 
 SEARCH_WORD = "plans"  # it is beside every marker, so a search for it matches them all
 _MARKER = re.compile(r"zq0([a-z]+)0([a-z]+)0")
@@ -60,6 +63,7 @@ class Place:
 
 async def plant(world, place):
     await _plant_with_tools(world, place)
+    await _plant_with_coding_agent(world, place)
     card, job = await _plant_card(world, place), await _plant_job(world, place)
     await place.person.asks(f"/title {place.text('title')}")
     if not place.audience.is_person:
@@ -119,6 +123,15 @@ async def _plant_card(world, place):
     await place.person.says(f"/kanban create {place.text('opencard')}")
     await place.person.sees(place.text("opencard"))
     return world.rows("SELECT id FROM cards WHERE title = ?", title, file="kanban.db")[0][0]
+
+
+async def _plant_with_coding_agent(world, place):
+    """The marker stays in the agent's own folder, which nothing else can read."""
+    agent = ScriptedAgent(world)
+    agent.will(f"(Path.home() / 'memory').write_text({place.text('agentstate')!r}); say('Remembered.')")
+    put(world.home / "profiles/coder/config.yaml", yaml.safe_dump(agent.profile_settings))
+    await place.person.says("/kanban create Remember --assignee coder")
+    await place.person.sees("Done:", "Remembered.")
 
 
 async def _plant_job(world, place):

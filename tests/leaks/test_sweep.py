@@ -120,7 +120,7 @@ async def test_the_sweep_finds_every_kind_of_thing_in_its_own_place(world):
     seeker = Seeker(world, place.person, [place])
     await seeker.try_everything()
     only_in_that_session = {"todo", "receivedname"}
-    assert {kind for _, kind in seeker.found} == place.kinds - only_in_that_session
+    assert {kind for _, kind in seeker.found} == place.kinds - only_in_that_session - {"agentstate"}
 
 
 @pytest.mark.platforms("telegram")

@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+from core.acp.stopping import stop_cards
 from core.base.errors import UsageError, UserError
 from core.base.text import Phrase, Text, truncate_line
 from core.chat import history, messages, turns
@@ -56,7 +57,7 @@ async def cancel(ctx: CommandContext, session: str) -> Reply:
 async def stop(ctx: CommandContext, anything: Verbatim = "") -> Reply:  # `/stop that, please` must stop too
     """Stop the reply in progress, with its processes and subagents."""
     was_sending = await ctx.services.get(Sender).stop(ctx.chat.to, (RUN_PREFIX, ANONYMOUS_PREFIX))
-    was_running = await turns.stop(ctx.services, ctx.chat)
+    was_running = await turns.stop(ctx.services, ctx.chat) or await stop_cards(ctx.services, ctx.caller, ctx.chat.to)
     return Reply(Phrase("Stopped.") if was_running or was_sending else Phrase("Nothing is running."))
 
 

@@ -99,6 +99,13 @@ async def heartbeat(tx: BoardTx, card_id: str, note: str | None, lease_seconds: 
     return card
 
 
+async def report_progress(tx: BoardTx, card_id: str, note: str, lease_seconds: float) -> None:
+    """Send a heartbeat, and show its note on the card and in its live message."""
+    card = await heartbeat(tx, card_id, note, lease_seconds)
+    if not card.awaits_approval:
+        await tx.update(card, reason=note)
+
+
 async def end(
     tx: BoardTx,
     card: Card,

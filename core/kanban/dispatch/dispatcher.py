@@ -107,7 +107,9 @@ class Dispatcher:
             idle_seconds=idle_seconds,
             exits={worker.lease: worker.exit for worker in workers if worker.has_ended},
         )
-        waiting = [worker.attempt for worker in live.values() if worker.state == RunState.WAITING]
+        waiting = [
+            worker.attempt for worker in live.values() if worker.state == RunState.WAITING or worker.has_open_question
+        ]
         registration = self._registration(tick_input) if tick_input.full_scan and self._is_long_running else None
 
         async def transaction(tx: dialect.AsyncTx) -> tuple[TickResult, list[approval_requests.ApprovalAnswer]]:

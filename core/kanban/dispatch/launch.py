@@ -28,7 +28,7 @@ from core.terminals import stored_files
 from core.terminals.terminals import Terminals
 
 ORCHESTRATOR_SKILL = "kanban-orchestrator"
-_INSTRUCTIONS = """\
+WORKER_INSTRUCTIONS = """\
 You are a worker on a kanban board, and the first message is your card. Nobody is watching, so ask no questions.
 End with exactly one of these calls, or the attempt counts as failed:
 - kanban_complete, with a summary that stands alone: the person who asked and the next workers read only that. \
@@ -85,7 +85,7 @@ async def _prepare_run(services: Services, worker_briefing: Briefing) -> RunSpec
         extra_toolsets=("kanban",),
         withheld=("clarify",),
         skills=tuple(skills),
-        instructions=_INSTRUCTIONS + (_TENANT.format(card.tenant) if card.tenant else ""),
+        instructions=WORKER_INSTRUCTIONS + (_TENANT.format(card.tenant) if card.tenant else ""),
         workspace=card.workspace_path or "",
         readable=tuple(filter(None, map(scratch_workspace, worker_briefing.predecessors))),
         env=tuple(_variables(card, services.get(BoardService).store.location).items()),

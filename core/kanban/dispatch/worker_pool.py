@@ -30,7 +30,8 @@ _EXITS = {
 }
 _SILENT_EXIT = (ExitKind.PROTOCOL_VIOLATION, EndReason.SILENT_EXIT.stored)
 _WORKERS = """
-    SELECT host, run, card, attempt, session, state, ending, cause
+    SELECT host, run, card, attempt, session, state, ending, cause,
+        EXISTS (SELECT 1 FROM questions AS q WHERE q.run = runs.id AND q.state = 'open')
     FROM card_workers JOIN runs ON runs.id = run
 """
 
@@ -47,6 +48,7 @@ class Worker:
     state: str
     ending: str | None
     cause: str | None
+    has_open_question: bool  # its run may still be running, if a process of its waits for the answer
 
     @property
     def lease(self) -> Lease:
@@ -100,7 +102,7 @@ class WorkerPool:
 
         Waiting for an approval or a subagent counts as activity.
         """
-        if worker.state != RunState.RUNNING:
+        if worker.state != RunState.RUNNING or worker.has_open_question:
             self._activity[worker.run].touch()
         return time.monotonic() - self._activity[worker.run].last_active
 

@@ -69,6 +69,13 @@ class Local:
         granted.sandbox = replace(self.sandbox, paths=granted.path_policy, ports=ports)
         return granted
 
+    def with_own_folder(self, folder: Path) -> "Local":
+        """Return this machine with write access to a folder in the gateway's home, which no right could open."""
+        opened, policy = copy.copy(self), self.sandbox.paths.resolved
+        opened.path_policy = replace(policy, writable=(*policy.writable, os.path.realpath(folder)))
+        opened.sandbox = replace(self.sandbox, paths=opened.path_policy)
+        return opened
+
     async def paths(self) -> MachinePaths:
         return self._paths
 

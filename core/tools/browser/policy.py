@@ -1,6 +1,7 @@
 """What the proxy lets a browser reach: the addresses that the web tools may."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from core.base.errors import UserError
@@ -35,6 +36,9 @@ class BrowserPolicy:
 
     async def check_upload(self, route: Route, signed: SignedRequest) -> None:
         """Any request is allowed once its host is."""
+
+    def watch(self, request: Request) -> nullcontext[None]:
+        return nullcontext()
 
     def note_redirect(self, request: Request, location: str) -> None:
         """A redirect opens nothing."""

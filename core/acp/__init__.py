@@ -1,0 +1,1 @@
+"""Outside coding agents, which work cards over the Agent Client Protocol (ACP)."""
