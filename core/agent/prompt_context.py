@@ -91,10 +91,11 @@ async def load_skills(execution: Execution) -> str:
 
 
 def _format_shared_files(execution: Execution) -> str:
-    if stored_files.is_copied(execution.profile):
-        return ""
     folders = [stored_files.shared_folder(execution.profile, owner) for owner in execution.audience.readable]
     listed = [(folder, sorted(file.name for file in folder.glob("*"))) for folder in folders if folder.is_dir()]
     return "\n".join(
-        f"Shared files, in {folder}: {', '.join(names[:MAX_SHARED_FILES])}" for folder, names in listed if names
+        f"Shared files, in {stored_files.path_on_machine(execution.profile, '~', folder)}: "
+        + ", ".join(names[:MAX_SHARED_FILES])
+        for folder, names in listed
+        if names
     )

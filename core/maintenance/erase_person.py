@@ -1,11 +1,12 @@
 """Erases what is stored for a person: sessions, messages, jobs, cards, files, workspaces, memory, skills, sign-ins."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
 from core.agent import held_memories, memory, prompt_context
+from core.base.errors import UserError
 from core.base.text import Phrase, Text, code
 from core.cron import firings
 from core.history import kept
@@ -24,8 +25,9 @@ from core.sessions.sessions import Conversation, Session
 from core.settings.profiles import Profile
 from core.sharing import pending
 from core.storage.sqlite import Tx
-from core.terminals import workspaces
+from core.terminals import stored_files, workspaces
 from core.terminals.checkpoints import store_of
+from core.terminals.terminals import Terminals
 from core.tools.browser.browsers import Browsers
 from core.tools.mcp import sign_ins
 
@@ -44,6 +46,7 @@ async def erase_person(services: Services, person: str, progress: Callable[[Text
     job_output = await services.db.read(partial(firings.output_folders_of, services, owner=person))
     warnings = await asyncio.to_thread(remove_paths, [*sent, *paths, *job_output])
     found = await services.db.read(partial(_list_sessions, person=person))
+    warnings += await _delete_remote_files(services, person, sent)
     own = [session.id for session in found if not _is_shared(session)]
     erased = await erase(services, own, keep_current=False, progress=progress)
     await services.db.write(partial(_delete_rows, services, person))
@@ -54,6 +57,32 @@ async def erase_person(services: Services, person: str, progress: Callable[[Text
         for session in filter(_is_shared, found)
     )
     return erased
+
+
+async def _delete_remote_files(services: Services, person: str, sent: Sequence[Path]) -> list[Text]:
+    """Empty the person's workspaces on remote machines, and delete the copies there of their stored files."""
+    caller, private, warnings = Caller(person, "", Role.MEMBER), Audience.person(person), list[Text]()
+    for name, audience in await services.db.read(partial(_list_places, person=person)):
+        name = name or services.home.profile
+        if name not in services.home.profiles() or not stored_files.is_copied(profile := services.profiles.get(name)):
+            continue
+        stored = [workspaces.audience_folder(profile, private), workspaces.output_folder(profile, caller, audience)]
+        stored += [path for path in sent if path.is_relative_to(workspaces.audience_folder(profile, audience))]
+        try:
+            files = await services.get(Terminals).files(profile, caller, audience)
+            await stored_files.delete_workspace(files)
+            for path in stored:
+                await stored_files.delete_copy(profile, files, path)
+        except UserError as error:
+            warnings.append(Phrase("A copy on the remote machine could not be removed: {cause}", cause=error.text))
+    return warnings
+
+
+def _list_places(tx: Tx, person: str) -> set[tuple[str, Audience]]:
+    """Return each profile and audience in which the person has had a run, and so may have a workspace."""
+    query = """SELECT DISTINCT json_extract(work, '$.profile'), session FROM runs
+        WHERE json_extract(work, '$.caller.id') = ?"""
+    return {(profile or "", sessions.get(tx, session).audience) for profile, session in tx.all(query, person)}
 
 
 async def _delete_cards(services: Services, person: str) -> None:

@@ -45,6 +45,7 @@ class Execution:
     transcript_version: int | None  # of the transcript that `entries` was read from
     step: int  # model answers so far in this run
     is_fresh: bool = False  # just loaded, with no other run queued in its session, so there is nothing new to read
+    has_copied_files: bool = False  # its remote machine has been sent the stored files that it lacked
     observer: RunObserver = field(default_factory=RunObserver)
     idle_timeout: IdleTimeout = field(default_factory=IdleTimeout)
 

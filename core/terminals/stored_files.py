@@ -16,7 +16,8 @@ from core.terminals.files import MachineFiles
 from core.terminals.machine import run_and_capture, sh_argv
 from core.terminals.workspaces import audience_folder
 
-_UPLOAD = 'mkdir -p -- "${1%/*}" && rm -f -- "$1" && cat >"$1" && chmod a-w -- "$1"'
+_UPLOAD = 'mkdir -p -- "${1%/*}" && cat >"$1.$$" && chmod a-w -- "$1.$$" && mv -f -- "$1.$$" "$1"'
+_LIST = '[ ! -d "$1" ] || find "$1" -type f -print0'
 
 
 def received_folder(profile: Profile, audience: Audience, session_or_card: str) -> Path:
@@ -49,6 +50,25 @@ async def save(profile: Profile, files: MachineFiles, path: Path, content: bytes
     return target
 
 
+async def copy_missing(profile: Profile, files: MachineFiles, audience: Audience, session: str) -> None:
+    """Send a remote machine the session's received files and the audience's shared ones, where it lacks them.
+
+    It lacks those that arrived in another person's turn, or before its disk was replaced.
+    """
+    shared = (shared_folder(profile, owner) for owner in audience.readable)
+    for folder in (received_folder(profile, audience, session), *shared):
+        if not (stored := await asyncio.to_thread(_list_files, folder)):
+            continue
+        present = (await _run(files, _LIST, path_on_machine(profile, files.paths.home, folder))).split(b"\0")
+        for path in stored:
+            if os.fsencode(target := path_on_machine(profile, files.paths.home, path)) not in present:
+                await _run(files, _UPLOAD, target, await asyncio.to_thread(path.read_bytes))
+
+
+def _list_files(folder: Path) -> list[Path]:
+    return [path for path in folder.rglob("*") if path.is_file()]
+
+
 def write(path: Path, content: bytes) -> None:
     """Store a file on this host only."""
     with report_write_errors(path):
@@ -63,7 +83,13 @@ async def delete_copy(profile: Profile, files: MachineFiles, path: Path) -> None
     await _run(files, 'rm -rf -- "$1"', path_on_machine(profile, files.paths.home, path))
 
 
-async def _run(files: MachineFiles, script: str, path: str, data: bytes | None = None) -> None:
+async def delete_workspace(files: MachineFiles) -> None:
+    """Empty a workspace on a remote machine."""
+    await _run(files, 'find "$1" -mindepth 1 -maxdepth 1 -exec rm -rf -- {} +', files.paths.workspace)
+
+
+async def _run(files: MachineFiles, script: str, path: str, data: bytes | None = None) -> bytes:
     result = await run_and_capture(files.machine.run, *sh_argv(script, path), data=data)
     if result.code:
         raise UserError("Cannot use {path}: {cause}", path=path, cause=result.stderr)
+    return result.stdout

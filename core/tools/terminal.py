@@ -12,7 +12,7 @@ from core.guard.risks import Access, Place, Undo
 from core.network.permissions import Permissions
 from core.runs.execution import Execution
 from core.sessions import sessions
-from core.terminals import environment
+from core.terminals import environment, stored_files
 from core.terminals.files import MachineFiles
 from core.terminals.shell_process import CommandSpec, ShellChanges, ShellProcess
 from core.terminals.terminals import Terminals
@@ -192,6 +192,9 @@ async def open_terminal(execution: Execution) -> Terminal:
     files = await execution.services.get(Terminals).files(
         execution.profile, execution.caller, execution.audience, execution.spec.workspace, execution.readable_folders
     )
+    if stored_files.is_copied(execution.profile) and not execution.has_copied_files:
+        await stored_files.copy_missing(execution.profile, files, execution.audience, execution.session.id)
+        execution.has_copied_files = True
     return Terminal(execution, files)
 
 

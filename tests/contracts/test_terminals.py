@@ -8,8 +8,9 @@ import sys
 import pytest
 
 from core.base.errors import UserError
-from core.platforms.audience import Audience
-from core.terminals import health
+from core.maintenance.erase_person import erase_person
+from core.platforms.audience import TEAM, Audience
+from core.terminals import health, stored_files
 from core.terminals.terminals import Terminals
 from core.terminals.workspaces import readable_folders, workspace_of
 from tests.contracts.terminal_contract import GatewayCrashContract, TerminalContract
@@ -47,6 +48,26 @@ class TestSsh(TerminalContract, GatewayCrashContract):
             await cai.call("read_file", path=written)
         with pytest.raises(UserError, match="Members cannot run commands"):
             await ben.sh("true")
+
+    async def test_a_machine_gets_the_files_that_it_lacks_and_loses_an_erased_persons(self, rig):
+        execution = (agent := await rig.agent(BEN)).execution
+        profile, audience = execution.profile, execution.audience
+        received = stored_files.received_folder(profile, audience, execution.session.id) / "1" / "a b.txt"
+        shared = stored_files.shared_folder(profile, TEAM) / "plan.txt"
+        for path in (received, shared):
+            stored_files.write(path, path.name.encode())
+        received_copy, shared_copy = (stored_files.path_on_machine(profile, "~", path) for path in (received, shared))
+        assert await agent.call("read_file", path=received_copy) == "1|a b.txt"
+        await agent.call("write_file", path="drafts/.diary", content="private")
+        await (ana := await rig.agent(ANA)).call("write_file", path="note", content="kept")
+
+        assert (await erase_person(rig.services, BEN.id, print)).warnings == []
+        agent = await rig.agent(BEN)
+        for path in ("drafts/.diary", received_copy):
+            with pytest.raises(UserError, match="no such file"):
+                await agent.call("read_file", path=path)
+        assert await agent.call("read_file", path=shared_copy) == "1|plan.txt"
+        assert await ana.call("read_file", path="note") == "1|kept"
 
     async def test_one_connection_serves_every_command_until_it_is_idle(self, rig):
         rig.configure(terminal={"lifetime_seconds": 0.1})
