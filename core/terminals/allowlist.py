@@ -5,6 +5,7 @@ import functools
 import os
 import re
 import stat
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -41,7 +42,8 @@ def toolchains(profile: Profile) -> Iterator[Path]:
     """Yield the folders on the PATH, the library folders next to them, and those of version managers."""
     home = user_home(profile)
     yield from (home / name for name in _TOOLCHAINS)
-    for entry in map(Path, dict.fromkeys(profile.env.get("PATH", "").split(os.pathsep))):
+    own_python = f"{sys.base_prefix}/bin"  # with Talaria's virtual environment on the PATH, `python3` is a link to it
+    for entry in map(Path, dict.fromkeys([*profile.env.get("PATH", "").split(os.pathsep), own_python])):
         if entry.is_absolute() and not home.is_relative_to(entry) and f"/{entry.parts[1]}" not in SYSTEM:
             yield entry
             if entry.name in ("bin", "shims") and entry.parent != home:

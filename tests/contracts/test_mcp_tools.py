@@ -94,6 +94,7 @@ def test_the_servers_hints_decide_and_without_them_the_name(name, read_only, des
     assert (policy.risk_of(name, read_only, destructive) is not None) == asks
 
 
+@pytest.mark.tracebacks  # the SDK logs one if an SSE message arrives while its connection is being closed
 async def test_http_servers_get_their_headers_and_may_restart_hang_or_go(world):
     server = await asyncio.create_subprocess_exec(sys.executable, *ARGUMENTS, "http", stdout=asyncio.subprocess.PIPE)
     try:

@@ -30,7 +30,7 @@ pytestmark = pytest.mark.needs("landlock")
 async def rig(tmp_path):
     environ = {
         "CREDENTIALS_DIRECTORY": str(tmp_path / "credentials"),
-        "PATH": f"{Path(sys.executable).resolve().parent}:{os.environ['PATH']}",
+        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
     }
     async with ToolRig(tmp_path, environ=environ) as rig:
         yield rig

@@ -25,6 +25,7 @@ async def test_twenty_turns_in_flight_and_five_sent_while_down_are_each_answered
         lambda: world.rows("SELECT count(*) >= 5, sum(ref IS NULL) FROM shown WHERE slot LIKE 'run:%'") == [(1, 0)]
     )
     await world.crash()
+    cut_sends = world.rows("SELECT 1 FROM shown WHERE ref IS NULL")  # one may begin between the check and the kill
     for number, person in enumerate(people[20:], 20):
         await person.says(f"question {number}?")
     await world.start()
@@ -32,8 +33,14 @@ async def test_twenty_turns_in_flight_and_five_sent_while_down_are_each_answered
     for number, person in enumerate(people):
         await person.sees(f"Answer {number} begins and ends.")
     await world.settled()
+    marked = 0
     for number, person in enumerate(people):
-        assert [text for text in person.room.texts if "Answer" in text] == [f"Answer {number} begins and ends."]
+        *previews, answer = [text for text in person.room.texts if "Answer" in text]
+        is_marked = answer.startswith("(may be a repeat)\n")
+        assert answer.removeprefix("(may be a repeat)\n") == f"Answer {number} begins and ends."
+        assert len(previews) <= is_marked and not any("ends." in preview for preview in previews)
+        marked += is_marked
+    assert marked <= len(cut_sends)
 
 
 async def test_a_turn_that_is_killed_three_times_in_a_row_is_given_up(tmp_path):
