@@ -4,7 +4,7 @@
 #   TELEGRAM_ALLOWED_USERS=111222333
 #   OPENROUTER_API_KEY=sk-or-...
 #
-# Each commented key shows its default. NAME is a name of your own, and PLATFORM is telegram, discord, slack or matrix.
+# Each commented key shows its default. NAME is a name of your own, and PLATFORM is telegram, discord, slack, matrix or web.
 # Written by `python -m gateway.reference` from the definitions. Edit those instead.
 
 # Which of its requests for permission go to an admin. `auto`: `risky` for a known agent, and otherwise `all`.
@@ -720,6 +720,18 @@ platforms:
     # messages_per_second: 0.2
     # How many events the homeserver lets it send at once.
     # message_burst: 10
+  # Takes the keys of `platforms.PLATFORM`.
+  web:
+    # Serve the web page with its chat. Unset: only while no other platform is set up.
+    # enabled: null
+    # Mark a message as seen, done or failed.
+    # reactions: false
+    # The address that it listens on.
+    # host: "127.0.0.1"
+    # The port that it listens on.
+    # port: 9120
+    # Where people open it, behind your TLS proxy, such as `https://talaria.example.com`. Unset: on loopback only.
+    # public_url: ""
 
 plugins:
   # The installed plugins to load. Their code runs with all of Talaria's rights.

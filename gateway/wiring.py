@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from core.base.home import Home
 from core.base.secrets import Secrets
+from core.platforms.types import WEB
 from core.services import Services
 from gateway.config.packages import COMMAND_INDEX, COMMAND_PACKAGES, TOOL_PACKAGE
 from gateway.config.profiles import ProfileFiles
@@ -32,7 +33,12 @@ class Wiring(Services):
 
     def build_adapters(self) -> Mapping[str, Adapter]:
         profile = self.profile
-        return {name: profile.platforms[name].build(section) for name, section in platforms_on(profile).items()}
+        adapters = {name: profile.platforms[name].build(section) for name, section in platforms_on(profile).items()}
+        if WEB in adapters:
+            from core.sessions.web_messages import give_store
+
+            give_store(self, adapters[WEB])
+        return adapters
 
     def source_class(self, kind: str) -> type[Source]:
         return load_source_class(kind)

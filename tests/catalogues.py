@@ -23,7 +23,7 @@ from gateway.wiring import Wiring
 ROOT = Path(__file__).parent.parent
 SOURCES = (
     *("core", "adapters/discord", "adapters/matrix", "adapters/slack", "adapters/telegram"),
-    *("gateway/commands", "gateway/config/moa_presets.py", "gateway/wiring.py"),
+    *("gateway/commands", "gateway/config/moa_presets.py", "gateway/web/links.py", "gateway/wiring.py"),
     *(f"gateway/config/{name}.py" for name in ("editing", "files", "loader", "profiles", "syntax_errors")),
 )
 FOR_MODELS = (

@@ -18,6 +18,7 @@ from tests.world.host import find_program, skip_for_lack_of  # noqa: E402
 from tests.world.internet import internet  # noqa: E402, F401
 from tests.world.platforms import platforms_for  # noqa: E402
 from tests.world.sample import sample_plugin, sample_plugin_folder  # noqa: E402, F401
+from tests.world.web_page import web_page  # noqa: E402, F401
 from tests.world.world import World  # noqa: E402
 
 settings.register_profile(
@@ -50,7 +51,7 @@ def _is_available(need):
 def pytest_generate_tests(metafunc):
     if "platform_name" in metafunc.fixturenames:
         mark = metafunc.definition.get_closest_marker("platforms")
-        metafunc.parametrize("platform_name", mark.args if mark else platforms_for(metafunc.definition.path))
+        metafunc.parametrize("platform_name", platforms_for(metafunc.definition.path, mark.args if mark else ()))
     if "engine_name" in metafunc.fixturenames:
         mark = metafunc.definition.get_closest_marker("engines")
         metafunc.parametrize("engine_name", [ENGINES[name] for name in (mark.args if mark else ("sqlite", "postgres"))])

@@ -63,6 +63,11 @@ class Home:
         """The folder for tool results that were too long to give to the model whole."""
         return self.path / "cache" / "tool-output"
 
+    @property
+    def web_files(self) -> Path:
+        """The folder for the files of the web chat's messages."""
+        return self.path / "web-files"
+
     def for_profile(self, profile: str) -> "Home":
         return Home(self.root, profile)
 

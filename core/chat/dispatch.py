@@ -18,7 +18,7 @@ from core.commands.listing import quick_commands
 from core.commands.quick import run_quick
 from core.commands.registry import Commands, UnknownCommand
 from core.delivery.outbox import Outbox, find_slot, new_failure_slot
-from core.platforms.types import ButtonPress, IncomingMessage, Post, Role
+from core.platforms.types import ButtonPress, IncomingMessage, Post, Role, governing_chat
 from core.services import Services
 from core.sessions import authorization
 from core.sessions.inbox_event import InboxEvent
@@ -93,9 +93,8 @@ async def _dispatch(ctx: CommandContext, line: str) -> Reply:
 async def _run_skill(ctx: CommandContext, typed_name: str, name: str, text: str) -> Reply | None:
     """Start a turn with the skill of this name. Returns None if there is no such skill."""
     services, inbox_event = ctx.services, ctx.chat
-    skill = await services.get(SkillLibrary).invocation(
-        ctx.profile, ctx.caller, ctx.audience, inbox_event.to.platform, name, text
-    )
+    platform = governing_chat(ctx.caller.id, inbox_event.to).platform
+    skill = await services.get(SkillLibrary).invocation(ctx.profile, ctx.caller, ctx.audience, platform, name, text)
     if not skill:
         return None
     _check_allowed(ctx, typed_name)

@@ -16,7 +16,7 @@ from core.models import accounts
 from core.platforms.types import CONSOLE
 from core.runs.source import report_delivery
 from core.services import Services
-from core.sessions import inbox_rows
+from core.sessions import inbox_rows, web_sign_ins
 from core.storage.sqlite import Tx
 from core.storage.tasks import retry_storage
 from core.tools.scratch import RETENTION_DAYS
@@ -42,6 +42,7 @@ async def run_housekeeping(services: Services) -> None:
         await asyncio.to_thread(delete_old_images, home.images, time.time())
         await asyncio.to_thread(delete_old_tool_output, home, time.time())
         await asyncio.to_thread(delete_old_agent_sessions, home, time.time())
+        await retry_storage(partial(delete_stray_web_files, services, time.time()))
         if services.profile.settings.sessions.auto_prune:
             await retry_storage(partial(_prune_sessions, services))
         await asyncio.sleep(DAY)
@@ -68,6 +69,14 @@ def delete_old_rows(tx: Tx, now: float) -> None:
     outbox.delete_shown(tx, before=now - SHOWN_MESSAGE_DAYS * DAY)
     events.delete_old(tx, before=now - WEBHOOK_EVENT_DAYS * DAY)
     threads.delete_old(tx, before=now - SHOWN_MESSAGE_DAYS * DAY)
+    web_sign_ins.delete_expired(tx, now)
+
+
+async def delete_stray_web_files(services: Services, now: float) -> None:
+    if services.home.web_files.exists():
+        from core.sessions.web_messages import delete_stray_files
+
+        await services.db.read(partial(delete_stray_files, home=services.home, before=now - DAY), slow=True)
 
 
 def delete_old_images(folder: Path, now: float) -> None:

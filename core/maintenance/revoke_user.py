@@ -12,17 +12,19 @@ from core.runs import rows
 from core.runs.run import STOPPED
 from core.runs.runner import Runner
 from core.services import Services
+from core.sessions import web_sign_ins
 from core.storage.sqlite import Tx
 from core.terminals.terminals import Terminals
 
 
 async def stop_user_work(services: Services, person: str) -> None:
-    """End a person's runs and processes, pause their jobs, and put their cards on hold.
+    """End a person's runs, processes and sign-ins to the web page, pause their jobs, and put their cards on hold.
 
-    Nothing is deleted. In a shared session, other people's turns continue.
+    Nothing else is deleted. In a shared session, other people's turns continue.
     """
 
     def end_runs(tx: Tx) -> None:
+        web_sign_ins.delete_for_person(tx, person)
         for row in tx.all("SELECT * FROM jobs WHERE owner = ? AND next_at IS NOT NULL", person):
             jobs.save_and_schedule(services, tx, replace(jobs.from_row(row), paused=True))
         while busy := turns.busy_sessions(tx, person):  # the end of one run may queue another

@@ -1,4 +1,4 @@
-"""Deletes the files that belong to sessions: received files, saved tool output and job output."""
+"""Deletes the files that belong to sessions: received files, the web chat's files, saved tool output and job output."""
 
 import asyncio
 import shutil
@@ -12,7 +12,7 @@ from core.platforms.audience import Audience
 from core.platforms.types import Caller
 from core.runs import rows
 from core.services import Services
-from core.sessions import sessions
+from core.sessions import sessions, web_messages
 from core.storage.sqlite import Tx
 from core.terminals import stored_files
 from core.terminals.terminals import Terminals
@@ -23,7 +23,8 @@ async def delete(services: Services, session_ids: Sequence[str]) -> list[Text]:
     folders = await asyncio.to_thread(_find_folders, services, session_ids)
     warnings = [warning for folder in folders for warning in await _delete_remote_copies(services, folder)]
     job_output = await services.db.write(lambda tx: firings.erase_output(services, tx, session_ids))
-    return warnings + await asyncio.to_thread(remove_paths, [*folders, *job_output])
+    shown = await services.db.read(lambda tx: web_messages.list_files(tx, services.home, session_ids))
+    return warnings + await asyncio.to_thread(remove_paths, [*folders, *job_output, *shown])
 
 
 def remove_paths(paths: Iterable[Path]) -> list[Text]:

@@ -1,5 +1,6 @@
 """The types that adapters and the core exchange. The core treats every id as opaque."""
 
+import re
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -7,6 +8,8 @@ from pathlib import Path
 from core.base.text import Text, replace_lone_surrogates
 
 MAX_ACTION_BYTES = 64  # Telegram's limit, the lowest of the platforms'
+SIGN_IN_FRAGMENT = "#link="  # in a link that signs someone in to the web page, this comes before the code
+_SIGN_IN_CODE = re.compile(rf"(?<={SIGN_IN_FRAGMENT})[0-9a-f]{{48}}")
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,7 @@ class Author:
     groups: tuple[str, ...] = ()  # the platform's own roles
     bot: bool = False
     anonymous: bool = False  # the id is a stand-in that several people share
+    platform: str = ""  # on the web page: the platform that `id` belongs to, where they asked to sign in
 
 
 @dataclass(frozen=True)
@@ -83,7 +87,8 @@ class Quote:
     link: str = ""  # a web address that shows the message
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "text", replace_lone_surrogates(self.text))
+        # Quotes are shown to the model, which must not be able to pass on a sign-in link.
+        object.__setattr__(self, "text", _SIGN_IN_CODE.sub("…", replace_lone_surrogates(self.text)))
 
 
 @dataclass(frozen=True)
@@ -141,6 +146,15 @@ class Caller:
 
 CONSOLE = "console"  # the platform of terminal chats
 OPERATOR = Caller(f"{CONSOLE}:operator", "user", Role.ADMIN)  # whoever runs the CLI
+WEB = "web"  # the platform of the web page's chat
+
+
+def governing_chat(person: str, at: Address) -> Address:
+    """Return the chat whose settings give a person their role, commands and tools at `at`.
+
+    That is `at` itself, except on the web page, where people have what they have in private on their own platform.
+    """
+    return Address(person.partition(":")[0], "", direct=True) if at.platform == WEB else at
 
 
 class ButtonStyle(StrEnum):

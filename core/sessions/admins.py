@@ -7,7 +7,7 @@ from core.base.text import Phrase, Text, code, join_text, mention
 from core.delivery.outbox import Outbox, OutboxMessage
 from core.platforms.adapter import LocalChat
 from core.platforms.audience import Audience
-from core.platforms.types import OPERATOR, Address, Post
+from core.platforms.types import OPERATOR, WEB, Address, Post
 from core.services import Services
 from core.sessions import authorization
 from core.sessions.sessions import Conversation
@@ -25,8 +25,16 @@ def home_channel(services: Services, platform: str) -> Address | None:
 
 def private_chat(tx: Tx, person: str) -> Address | None:
     """Return a person's private chat with the bot on a platform, if they have ever written there."""
-    query = "SELECT conversation FROM sessions WHERE audience = 'person:' || ? AND conversation IS NOT NULL"
-    if person == OPERATOR.id or not (key := tx.value(f"{query} ORDER BY active_at DESC LIMIT 1", person)):
+    return None if person == OPERATOR.id else _latest_private_chat(tx, person)
+
+
+def _latest_private_chat(tx: Tx, person: str, platform: str = "") -> Address | None:
+    """The web page comes last, because it cannot notify someone who does not have it open."""
+    query = """
+        SELECT conversation FROM sessions WHERE audience = 'person:' || ? AND conversation GLOB ?
+        ORDER BY conversation GLOB ?, active_at DESC LIMIT 1
+    """
+    if not (key := tx.value(query, person, f"{platform or '*'}|*", f"{WEB}|*")):
         return None
     conversation = Conversation.from_key(key)
     return Address(conversation.platform, conversation.chat, direct=True)
@@ -45,6 +53,8 @@ def admin_chats(services: Services, tx: Tx) -> list[Address]:
         for admin in authorization.admin_ids(settings, platform, direct=True)
         if (chat := private_chat(tx, f"{platform}:{admin}"))
     ]
+    if WEB in platforms and (chat := _latest_private_chat(tx, OPERATOR.id, WEB)):
+        private.append(chat)
     return private or [home for platform in platforms if (home := home_channel(services, platform))]
 
 

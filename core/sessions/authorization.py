@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
 from core.base.command_words import normalize_name
-from core.platforms.types import OPERATOR, Address, Author, Caller, IncomingEvent, IncomingMessage, Role
+from core.platforms.types import OPERATOR, Address, Author, Caller, IncomingEvent, IncomingMessage, Role, governing_chat
 from core.storage.sqlite import Tx
 
 if TYPE_CHECKING:
@@ -21,7 +21,8 @@ _ALWAYS_ALLOWED = ("help", "commands", "start", "whoami", "stop", "answer", "con
 def authorize(tx: Tx, settings: Settings, event: IncomingEvent) -> Caller | None:
     """Return the event's author as a caller with a role, or None if they may not use the bot."""
     to, author = event.to, event.sender
-    person = f"{to.platform}:{author.id}"
+    person = f"{author.platform or to.platform}:{author.id}"
+    to = governing_chat(person, to)
     if person == OPERATOR.id:
         return OPERATOR
     platform = settings.platform(to.platform)
@@ -42,6 +43,7 @@ def assumed_role(tx: Tx, settings: Settings, person: str, at: Address) -> Role |
 
     They are assumed to be still in the chat, and to hold an allowed role. `membership.has_lost_access` checks that.
     """
+    at = governing_chat(person, at)
     roles = () if at.direct else settings.platform(at.platform).allowed_roles
     caller = authorize(tx, settings, IncomingMessage("", at, Author(person.partition(":")[2], "", roles), ""))
     return caller.role if caller else None
@@ -56,7 +58,7 @@ def is_admitted_by_platform(settings: Settings, at: Address, roles: Collection[s
 
 def depends_on_platform(tx: Tx, settings: Settings, person: str, at: Address) -> bool:
     """Return whether nothing admits this person here but being in the chat or holding a platform role."""
-    user = person.partition(":")[2]
+    user, at = person.partition(":")[2], governing_chat(person, at)
     return assumed_role(tx, settings, person, at) is Role.MEMBER and not (
         _is_open(settings, at) or _is_named(tx, settings, user, at)
     )
@@ -123,6 +125,7 @@ def offers_pairing(settings: Settings, event: IncomingEvent) -> bool:
 
 def allowed_commands(settings: Settings, caller: Caller, at: Address) -> set[str] | None:
     """Return the only commands that the caller may use here, or None if their role alone decides."""
+    at = governing_chat(caller.id, at)
     platform_settings = settings.platform(at.platform)
     listed = platform_settings.user_allowed_commands
     if not at.direct and platform_settings.group_user_allowed_commands:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from core.platforms.types import CONSOLE
+from core.platforms.types import CONSOLE, governing_chat
 from core.runs.run import RunSpec, SourceKind
 from core.settings.profiles import Profile
 
@@ -62,9 +62,10 @@ def mcp_toolsets(toolsets: Iterable[str]) -> frozenset[str]:
 
 def platform_of(spec: RunSpec) -> str:
     """Return the platform whose settings select the run's tools and skills."""
-    if spec.origin is None or spec.source is SourceKind.CARD or spec.origin.platform == CONSOLE:
+    if spec.origin is None or spec.source is SourceKind.CARD:
         return CLI
-    return spec.origin.platform
+    platform = governing_chat(spec.caller.id, spec.origin).platform
+    return CLI if platform == CONSOLE else platform
 
 
 def configured_toolsets(profile: Profile, platform: str) -> tuple[str, ...]:

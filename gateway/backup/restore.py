@@ -17,6 +17,7 @@ from core.delivery.outbox import Outbox
 from core.runs.run import Outcome, RunResult
 from core.runs.runner import Runner
 from core.services import Services
+from core.sessions import web_sign_ins
 from core.storage.sqlite import Tx
 from gateway.backup.unpack import Archive
 from gateway.service import instance
@@ -93,6 +94,7 @@ async def _unpack_and_prepare(
                     partial(_rewrite_image_paths, Path(archive.manifest.path, images), home.path / images)
                 )
                 await services.db.write(services.get(Outbox).mark_as_repeats)
+                await services.db.write(web_sign_ins.delete_all)  # some have been used up or ended since
                 await services.db.write(partial(_end_open_runs, services))
     return links
 

@@ -15,7 +15,7 @@ async def dashboard(
     no_open: Annotated[bool, Arg("ignored: no browser is opened")] = False,
 ) -> Reply:
     """Serve the board, spending and the gateway's health as a web page."""
-    from gateway.web.server import Dashboard  # loads pydantic
+    from gateway.web.dashboard import Dashboard  # loads pydantic
 
     if not 0 <= port <= 65535:
         raise UsageError("A port is a number from 0 to 65535.")

@@ -7,10 +7,9 @@ from core.base.text import Phrase, bold, lines
 from core.chat import restarts
 from core.commands.command import Arg, CommandContext, Reply, Surface, command
 from core.delivery.outbox import Outbox
-from core.platforms.types import Post, Role
+from core.platforms.types import WEB, Post, Role
 from core.storage.sqlite import Tx
 from gateway.service.daemon import Daemon, Force, RunAsUser, System
-from gateway.tty import prompts
 
 
 @command("gateway run", role=Role.ADMIN, on=Surface.CLI)
@@ -21,15 +20,17 @@ async def run(
     from gateway.service.gateway_process import run_gateway  # loads pydantic
     from gateway.service.lifecycle import run_service  # loads pydantic
 
-    if _is_first_run(ctx) and prompts.confirm(Phrase("Nothing is set up yet. Set Talaria up now?")):
-        from gateway.setup.wizard import Wizard  # loads pydantic
+    async def work() -> None:
+        if WEB in ctx.services.adapters:
+            from gateway.web.gateway_page import attach_page  # loads aiohttp
 
-        await Wizard(ctx).run()
-        return Reply(exit_code=RESTART_EXIT_CODE)
+            attach_page(ctx.services, ctx.show)
+        await run_gateway(ctx.services)
+
     if replace and (daemon := Daemon(ctx.services)).running:
         daemon.check_settings()
         await daemon.stop()
-    return Reply(exit_code=await run_service(ctx.services, lambda: run_gateway(ctx.services)))
+    return Reply(exit_code=await run_service(ctx.services, work))
 
 
 @command("gateway start", role=Role.ADMIN, on=Surface.CLI)
@@ -95,9 +96,3 @@ async def install(
 async def uninstall(ctx: CommandContext, *, system: Annotated[bool, Arg("has no effect")] = False) -> Reply:
     """Stop the systemd service and remove it."""
     return await Daemon(ctx.services).uninstall()
-
-
-def _is_first_run(ctx: CommandContext) -> bool:
-    home = ctx.services.home
-    has_files = home.config_file.exists() or home.env_file.exists()
-    return prompts.is_interactive() and not has_files and not ctx.services.adapters

@@ -75,6 +75,7 @@ async def _deliver_without_gateway(services: Services, to: Address, post: Post) 
 
     If it used the real one, a gateway that started meanwhile would send the same posts again.
     """
+    _ = services.adapters  # built first, so that the web chat's messages go to the real database
     with tempfile.TemporaryDirectory() as folder:
         services.db = Database(Path(folder, "outbox.db"), MAIN_SCHEMA)
         services.home.create()

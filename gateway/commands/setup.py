@@ -1,7 +1,7 @@
 """`talaria setup`: run the setup wizard, and offer to start the gateway."""
 
 from core.base.errors import UserError
-from core.base.text import Phrase
+from core.base.text import Phrase, lines
 from core.commands.command import CommandContext, Reply, Surface, command
 from core.platforms.types import Role
 from gateway.service.daemon import Daemon
@@ -21,7 +21,10 @@ async def setup(ctx: CommandContext) -> Reply:
             raise UserError("Nothing was changed.")
         await daemon.stop()
     if not (await Wizard(ctx).run() or was_running):
-        return Reply(Phrase("`talaria chat` talks to the agent here. Run `talaria setup` again to add a bot."))
+        page = Phrase("`talaria gateway run` serves a chat for your browser.")
+        return Reply(
+            lines(page, Phrase("`talaria chat` talks to the agent here. Run `talaria setup` again to add a bot."))
+        )
     if prompts.confirm(Phrase("Start the gateway in the background?")):
         ctx.show(await daemon.start())
     hint = Phrase("`talaria gateway install` makes it a service that starts at boot.")

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from adapters import PLATFORMS
+from core.platforms.types import WEB
 
 ConfigData = dict[str, Any]
 
@@ -119,7 +120,7 @@ def _normalize_platforms(config: ConfigData) -> None:
     config["platforms"] = {}
     for name in known:
         section: Any = None
-        top_level = config.pop(name, None) if name in PLATFORMS else None
+        top_level = config.pop(name, None) if name in PLATFORMS and name != WEB else None  # `web` is the search
         for layer in (_pop(sections.get(name), "extra"), sections.get(name), top_level):
             _rename(layer, key_aliases(name))
             section = deep_merge(section, layer)

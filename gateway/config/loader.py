@@ -13,6 +13,8 @@ from typing_extensions import TypedDict
 from adapters import PLATFORMS
 from core.base.errors import ConfigError
 from core.base.text import Phrase, Text, lines
+from core.platforms.types import WEB
+from core.settings.platforms import PlatformSettings
 from core.settings.plugins import Platform
 from core.settings.root import Settings
 from core.settings.section import section
@@ -73,13 +75,22 @@ def load_settings(
         VariablesSource(settings_class, env, fallback),
     )
     try:
-        return settings_class(_build_sources=(sources, {}))  # type: ignore[call-arg]
+        settings = settings_class(_build_sources=(sources, {}))  # type: ignore[call-arg]
     except ValidationError as error:
         names = {key: name for name, key in fallback.items() if keys.get(config, key) is None}
         names |= {key: name for name, key in overriding.items()}
         raise ConfigError(
             "{errors}", errors=lines(*(_format_error(detail, names, path) for detail in error.errors()))
         ) from None
+    _default_web_page(settings.platforms)
+    return settings
+
+
+def _default_web_page(sections: dict[str, PlatformSettings]) -> None:
+    """Turn the web page off if another platform is on, unless the settings say whether to serve it."""
+    has_another = any(section.is_active for name, section in sections.items() if name != WEB)
+    if has_another and WEB in sections and "enabled" not in sections[WEB].model_fields_set:
+        sections[WEB] = sections[WEB].model_copy(update={"enabled": False})
 
 
 def _format_error(error: ErrorDetails, variables: Mapping[KeyPath, str], path: Path) -> Text:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from core.platforms.types import WEB
 from core.sessions import authorization
 from core.settings.profiles import Profile
 
@@ -15,7 +16,7 @@ def setup_problems(profile: Profile) -> Iterator[str]:
         *others, last = filter(None, choices)
         yield f"No platform is set up. Add {', '.join(others)}, or {last} to {env_file}, or run `talaria setup`."
     for name in platforms:
-        if not has_admin(profile, name):
+        if name != WEB and not has_admin(profile, name):  # the operator is the web page's admin
             yield f"Nobody is an admin on {name}. Add {name.upper()}_ALLOWED_USERS=YOUR_USER_ID to {env_file}."
         if invalid_ids := settings.platform(name).invalid_user_ids:
             yield (

@@ -1,25 +1,24 @@
 """The interactive setup. Each answer is saved only after it has been tested."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 
 from core.base.errors import UserError
 from core.base.secrets import is_secret_name
 from core.base.text import Phrase, Text, bold, code
 from core.commands.command import CommandContext, Reply
 from core.commands.registry import Commands
-from core.models import presets, providers
+from core.models import providers
+from core.platforms.types import WEB
 from core.sessions import authorization
-from core.settings.models import ModelConfig
 from core.settings.profiles import Profile
-from gateway.config.keys import KeyPath
 from gateway.config.profiles import ProfileFiles, hermes_home
 from gateway.config.setup_problems import has_admin
-from gateway.setup import doctor, local_servers
+from gateway.setup import doctor, local_servers, model_setup
+from gateway.setup.doctor import Finding
+from gateway.setup.model_setup import Changes, ModelEdit
 from gateway.setup.owner_pairing import OwnerPairing, send_greeting
 from gateway.tty import prompts
 from gateway.wiring import Wiring, platforms_on
-
-Changes = dict[str | KeyPath, object]
 
 _OTHER_SERVER = "another server with OpenAI's API"
 
@@ -36,14 +35,14 @@ class Wizard:
         return self._files.read(self._home)
 
     async def run(self) -> bool:
-        """Ask every question, and return whether a platform is now set up."""
+        """Ask every question, and return whether a bot is now set up."""
         if not self._home.config_file.exists():
             await self._offer_import()
         self._home.create()
         await self._choose_model()
         if platform := await self._connect_bot():
             await self._pair_owner(platform)
-        return bool(platforms_on(self._profile))
+        return bool(platforms_on(self._profile).keys() - {WEB})
 
     async def _offer_import(self) -> None:
         source = hermes_home(self._services.environ)
@@ -54,66 +53,50 @@ class Wizard:
 
     async def _choose_model(self) -> None:
         self._show(bold(Phrase("The model")))
-        main = ModelConfig.model_construct()
-        is_set = presets.preset_name_for(self._profile, main) or not presets.unusable_reason(self._profile, main)
-        if is_set and await self._model_works(self._profile) and prompts.confirm(Phrase("Keep it?")):
+        if (
+            model_setup.is_set(self._profile)
+            and await self._model_works(model_setup.check(self._services, self._profile))
+            and prompts.confirm(Phrase("Keep it?"))
+        ):
             return
         found = await local_servers.find(self._services.http, self._profile.env)
         servers = {f"{server.name}, found at {server.base_url}": server for server in found}
-        hosted = [
-            name for name, provider in providers.PROVIDERS.items() if provider.key_variables and provider.base_url
-        ]
+        hosted = model_setup.hosted_providers()
         while True:
             choice = self._pick(Phrase("Which provider?"), [*servers, *hosted, _OTHER_SERVER])
-            if choice in hosted:
-                changes, variables = self._ask_hosted(choice)
-            else:
-                changes, variables = await self._ask_server(servers.get(choice))
-            if await self._model_works(self._files.preview_edit(self._home, changes, variables)):
-                self._save(changes, variables)
-                await self._save_context_window(variables.get("CUSTOM_API_KEY", ""))
+            edit = self._ask_hosted(choice) if choice in hosted else await self._ask_server(servers.get(choice))
+            if await self._model_works(model_setup.check_and_save(self._services, edit)):
                 return
 
-    async def _save_context_window(self, key: str) -> None:
-        model, http = self._profile.settings.model, self._services.http
-        if not model.base_url:
-            return
-        if window := await local_servers.get_context_window(http, model.base_url, model.default, key):
-            self._save({("model", "context_length"): window})
-            self._show(Phrase("The server gives it a window of {count} tokens.", count=f"{window:,}"))
+    def _ask_hosted(self, name: str) -> ModelEdit:
+        key = self._ask_secret(model_setup.key_variable(self._profile, name))
+        return model_setup.hosted_edit(self._profile, name, self._pick_model(providers.PROVIDERS[name].models), key)
 
-    def _ask_hosted(self, name: str) -> tuple[Changes, dict[str, str]]:
-        provider, env = providers.PROVIDERS[name], self._profile.env
-        variable = next(filter(env.get, provider.key_variables), provider.key_variables[0])
-        key = self._ask_secret(variable)
-        return _model_changes(name, self._pick_model(provider.models)), {variable: key}
-
-    async def _ask_server(self, server: local_servers.LocalServer | None) -> tuple[Changes, dict[str, str]]:
+    async def _ask_server(self, server: local_servers.LocalServer | None) -> ModelEdit:
         key = ""
         if server is None:
             url = prompts.ask(Phrase("Its address, such as http://localhost:8000/v1:")).rstrip("/")
             key = prompts.ask_secret(Phrase("Its key, if it needs one:"))
             server = local_servers.LocalServer("", url, await local_servers.list_models(self._services.http, url, key))
-        changes = _model_changes(providers.CUSTOM, self._pick_model(server.models))
-        changes |= {("model", "base_url"): server.base_url, ("model", "key_env"): "CUSTOM_API_KEY" if key else None}
-        return changes, {"CUSTOM_API_KEY": key} if key else {}
+        return model_setup.server_edit(server.base_url, self._pick_model(server.models), key)
 
     def _pick_model(self, names: Sequence[str]) -> str:
         if not names:
             return prompts.ask(Phrase("The model's name:"))
         return prompts.pick(Phrase("Which model? A number or any name [1]:"), names[:20]) or names[0]
 
-    async def _model_works(self, profile: Profile) -> bool:
+    async def _model_works(self, check: Awaitable[Sequence[Finding]]) -> bool:
         self._show(Phrase("Asking the model…"))
-        findings = await doctor.run_check(doctor.check_model(self._services, profile, ModelConfig.model_construct()))
+        findings = await check
         self._show(doctor.format_findings(findings))
-        return all(passed for passed, _ in findings)
+        return model_setup.has_passed(findings)
 
     async def _connect_bot(self) -> str:
         """Ask for tokens until they work. Return the platform's name, or an empty string if the user chose none."""
         self._show(bold(Phrase("The bot")))
         profile = self._profile
-        active_first = sorted(profile.platforms, key=lambda name: name not in platforms_on(profile))
+        bots = (name for name, platform in profile.platforms.items() if platform.token_variables)
+        active_first = sorted(bots, key=lambda name: name not in platforms_on(profile))
         if (name := self._pick(Phrase("Which platform?"), [*active_first, "none"])) == "none":
             return ""
         platform = profile.platforms[name]
@@ -172,8 +155,7 @@ class Wizard:
         question = Phrase("{name}, or Enter to keep it:", name=variable) if current else f"{variable}:"
         ask = prompts.ask_secret if is_secret_name(variable) else prompts.ask
         while True:
-            # People often paste a whole `NAME="value"` line.
-            answer = ask(question).removeprefix(f"{variable}=").strip("'\"")
+            answer = model_setup.clean_secret(variable, ask(question))
             if answer or current:
                 return answer or current
             self._show(Phrase("Paste it here. It will not be shown."))
@@ -190,9 +172,3 @@ class Wizard:
 
     def _show(self, text: Text) -> None:
         self._ctx.show(Reply(text))
-
-
-def _model_changes(provider: str, model: str) -> Changes:
-    """Return the edits that select a model. They remove the previous model's settings, which must not apply to it."""
-    stale: Changes = {("model", key): None for key in ("base_url", "api_key", "key_env", "api_mode", "context_length")}
-    return stale | {("model", "provider"): provider, ("model", "default"): model}

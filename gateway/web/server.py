@@ -1,89 +1,77 @@
-"""The dashboard's HTTP server: the page's files, its views, and the commands that it may call."""
+"""The page's HTTP server, as the gateway and `talaria dashboard` both run it."""
 
-import asyncio
 import contextlib
 import os
-import re
-import secrets
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from core.base.errors import ConfigError, UserError
-from core.base.home import get_env_variable
-from core.base.text import Phrase, code
-from core.commands.command import Reply
-from core.kanban.service import BoardService
+from core.base.errors import UserError
+from core.base.faults import is_host_fault
+from core.platforms.adapter import NotSent
 from core.services import Services
-from gateway.web.auth import CALLER, add_security_headers, auth_middleware
+from core.storage.tasks import Tasks
+from gateway.web.auth import CALLER, PUBLIC, SignIns, add_security_headers, origin_middleware, sign_in_middleware
 from gateway.web.routes import PageRoutes
 
 _PAGE = Path(__file__).parent / "page"
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 
-class Dashboard:
-    """Serves the dashboard on loopback. Whoever has the token acts as the operator."""
+class PortError(Exception):
+    """The port cannot be opened. The text is the system's reason."""
 
-    def __init__(self, services: Services) -> None:
-        self._services = services
-        self._configured_token = get_env_variable(services.profile.env, "DASHBOARD_TOKEN")
-        if self._configured_token and not re.fullmatch(r"[!-~]{16,}", self._configured_token):
-            raise ConfigError("TALARIA_DASHBOARD_TOKEN needs at least 16 characters, all ASCII and none a space.")
-        self._token = self._configured_token or secrets.token_urlsafe(24)
-        self._routes = PageRoutes(services)
+
+class PageServer:
+    """Serves the page's files and the operator's views, and the chat if `chat_routes` are given."""
+
+    def __init__(
+        self, services: Services, sign_ins: SignIns, chat_routes: Sequence[web.RouteDef] = (), public_url: str = ""
+    ) -> None:
+        self._services, self._has_chat = services, bool(chat_routes)
         self._files = {file.relative_to(_PAGE).as_posix(): file for file in _PAGE.rglob("*") if file.suffix in _TYPES}
+        self._routes = PageRoutes(services)
+        middlewares = [origin_middleware(public_url), self._report_errors, sign_in_middleware(sign_ins)]
+        self._app = web.Application(middlewares=middlewares)
+        self._app.on_response_prepare.append(add_security_headers)
+        self._app.router.add_get("/{file:(?!api/)[a-z./-]*}", self._file, name=f"{PUBLIC}files")
+        self._app.add_routes([web.get("/api/me", self._me), *chat_routes])
+        self._routes.add_to(self._app)
 
-    async def serve(self, port: int, show: Callable[[Reply], None]) -> None:
-        """Serve until cancelled. `show` is given the link once the port is open."""
-        # A bad database address fails here, before a link is printed.
-        _ = self._services.get(BoardService).store
-        runner = web.AppRunner(self._app(), access_log=None, shutdown_timeout=0.2, handler_cancellation=True)
+    @contextlib.asynccontextmanager
+    async def listen(self, host: str, port: int) -> AsyncIterator[int]:
+        """Serve for as long as the context lasts. It gives the port that was opened."""
+        runner = web.AppRunner(self._app, access_log=None, shutdown_timeout=0.05, handler_cancellation=True)
         await runner.setup()
+        tasks = Tasks()
         try:
             try:
-                await web.TCPSite(runner, "127.0.0.1", port).start()
+                await web.TCPSite(runner, host, port).start()
             except OSError as error:
-                cause = os.strerror(error.errno or 0)
-                raise UserError("Cannot use port {port}: {cause}. Try --port.", port=str(port), cause=cause) from None
-            show(self._link_reply(f"http://127.0.0.1:{runner.addresses[0][1]}/"))
-            with contextlib.suppress(asyncio.CancelledError):  # Ctrl-C is the normal way to stop
-                await self._routes.watch()
+                is_system_error = error.errno and error.errno > 0  # a failed name lookup has a negative number
+                raise PortError(os.strerror(error.errno or 0) if is_system_error else error.strerror) from None
+            tasks.start(self._routes.watch())
+            yield runner.addresses[0][1]
         finally:
+            await tasks.cancel()
             await runner.cleanup()
 
-    def _link_reply(self, url: str) -> Reply:
-        """Build the reply with the link.
-
-        No browser is opened, because other processes could read the token from its command line.
-        """
-        if self._configured_token:
-            return Reply(Phrase("Open {url} and enter TALARIA_DASHBOARD_TOKEN.", url=code(url)), {"url": url})
-        link = f"{url}#token={self._token}"
-        return Reply(
-            Phrase("Open {url}\nThe link works until you stop this with Ctrl-C.", url=code(link)), {"url": link}
-        )
-
-    def _app(self) -> web.Application:
-        app = web.Application(middlewares=[auth_middleware(self._token), self._handle_user_errors])
-        app.on_response_prepare.append(add_security_headers)
-        app.router.add_get("/{file:(?!api/)[a-z./-]*}", self._file, name="page")
-        app.router.add_get("/api/me", self._me)
-        self._routes.add_to(app)
-        return app
-
     @web.middleware
-    async def _handle_user_errors(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+    async def _report_errors(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        """Answer 422 with the cause, or 503 if the chat should try again by itself."""
         try:
             return await handler(request)
-        except UserError as error:
-            return web.Response(status=422, text=self._services.secrets.mask(str(error)))
+        except (UserError, NotSent) as error:
+            is_passing = isinstance(error, NotSent) or (is_host_fault(error) and request.path.startswith("/api/chat/"))
+            status = 503 if is_passing else 422
+            return web.Response(status=status, text=self._services.secrets.mask(str(error)))
 
     async def _me(self, request: web.Request) -> web.Response:
         caller = request[CALLER]
-        return web.json_response({"id": caller.id, "name": caller.name, "admin": caller.is_admin, "chat": False})
+        me = {"id": caller.id, "name": caller.name, "admin": caller.is_admin, "chat": self._has_chat}
+        return web.json_response(me)
 
     async def _file(self, request: web.Request) -> web.StreamResponse:
         if not (file := self._files.get(request.match_info["file"] or "index.html")):

@@ -234,6 +234,7 @@ async def test_an_edit_during_a_download_replaces_the_caption(world):
 
 @pytest.mark.parametrize("was_down", [False, True])
 async def test_a_message_that_meets_a_lack_of_descriptors_is_not_skipped_or_overtaken(world, monkeypatch, was_down):
+    world.platform.require("remote server")
     ana = world.admin()
     await ana.asks("hello")
     failures = [OSError(errno.EMFILE, "Too many open files")]

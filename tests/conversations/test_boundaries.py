@@ -57,7 +57,7 @@ async def test_a_member_has_these_commands_and_tools_and_no_others(world):
         *("personality", "profile", "queue", "reasoning", "reload-skills", "resume", "retry", "rollback", "sessions"),
         *("consent", "heartbeat", "mcp", "resend", "room", "share"),
         *("skills", "start", "status", "steer", "stop", "title", "undo", "undo-yes", "usage", "verbose", "version"),
-        *("voice", "whoami"),
+        *("voice", "web", "whoami"),
     }
 
 

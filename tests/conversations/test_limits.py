@@ -8,6 +8,7 @@ import pytest
 
 from adapters.discord import adapter as discord
 from adapters.slack import adapter as slack
+from adapters.web import parsing as web_parsing
 from core.acp import connection as acp_connection
 from core.acp import messages as acp_messages
 from core.acp import progress as acp_progress
@@ -77,6 +78,9 @@ def test_the_manual_states_the_limits_of_the_code():
         messages.waiting,
         messages.queued,
         *downloads,
+        web_parsing.MAX_FILES,
+        web_parsing.MAX_FILE_BYTES // 2**20,
+        web_parsing.MAX_MESSAGE_BYTES,
         speech.MAX_RECORDING_MB,
         grammar.MAX_OPTIONS,
         sessions.MAX_TITLE_LENGTH,

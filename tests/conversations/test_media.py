@@ -53,6 +53,7 @@ async def test_a_voice_note_is_transcribed_or_the_sender_learns_why_not(world):
     assert "/new is what I said" in world.model.requests[0].last
 
 
+@pytest.mark.abilities("remote server")
 async def test_a_file_over_the_limit_is_refused_before_any_download(world):
     ana, huge = world.admin(), File("film.bin", b"x", claimed_size=2**32)
     assert "film.bin is 4096.0 MB, over the limit of" in (await ana.asks("watch this", files=[huge])).text

@@ -244,7 +244,7 @@ async def test_a_file_that_may_have_arrived_is_not_repeated_without_a_notice(wor
     await world.settled()
     copies = sum(bool(message.files) for message in ana.room.messages)
     notices = ana.room.texts.count("report.txt may have been sent more than once.")
-    assert (copies, notices) == ((1, 0) if world.platform.name in ("discord", "matrix") else (2, 1))
+    assert (copies, notices) == ((1, 0) if adapter.limits.dedup_seconds else (2, 1))
 
 
 @only_telegram

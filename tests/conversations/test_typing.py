@@ -102,7 +102,8 @@ async def test_update_says_how_to_upgrade_in_the_terminal_too(world):
 
 async def test_a_bare_command_may_end_in_punctuation(world):
     ana = world.member()
-    line = {"telegram": "/stop@talaria_bot.", "discord": "@talaria /stop!"}.get(world.platform.name, "!stop!")
+    lines = {"telegram": "/stop@talaria_bot.", "discord": "@talaria /stop!", "web": "/stop!"}
+    line = lines.get(world.platform.name, "!stop!")
     assert (await ana.asks(line)).text == "Nothing is running."
     assert (await ana.asks("@talaria /etc.conf?")).text == "OK."
 

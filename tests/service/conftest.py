@@ -11,6 +11,7 @@ from core.base.home import Home
 from gateway.cli import execute
 from gateway.service import instance
 from tests.world.gateways import PROJECT
+from tests.world.host import free_port
 from tests.world.world import Printed
 
 
@@ -25,6 +26,7 @@ class Machine:
             "PATH": f"{folder}/bin:{os.defpath}",
             "PYTHONPATH": str(PROJECT),
             "TALARIA_HOME": str(self.home),
+            "WEB_PORT": str(free_port()),
         }
         self.home.mkdir(mode=0o700, exist_ok=True)
         self.program("systemctl", f'echo "$*" >>"{folder}/systemctl.calls"')

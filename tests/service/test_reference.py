@@ -21,6 +21,7 @@ def test_every_setting_is_explained(texts):
 
 
 async def test_the_example_shows_the_true_defaults(machine, texts):
+    del machine.environ["WEB_PORT"]
     machine.config.write_text("")
     defaults = (await machine.cli("config", "show", "--all", "--json")).json
     text = texts["config.example.yaml"]

@@ -114,11 +114,10 @@ async def test_from_nothing_to_an_answer_in_the_chat(world, empty_home):
 
 
 @pytest.mark.platforms("telegram")
-async def test_a_first_run_offers_setup_which_asks_again_for_a_wrong_key_or_token(world, empty_home):
+async def test_setup_asks_again_for_a_wrong_key_or_token(world, empty_home):
     ana = world.stranger("ana")
     world.model.will(fail(401, "Bad key."), say("ready"), say("Hello, I am yours."))
-    async with PtyProcess(empty_home.environ, "gateway", "run") as screen:
-        await screen.answer("Set Talaria up now")
+    async with PtyProcess(empty_home.environ, "setup") as screen:
         for key in ("wrong-key-0001", "right-key-0002"):
             await screen.answer("Which provider", "openrouter")
             assert not empty_home.env.exists()
@@ -128,7 +127,8 @@ async def test_a_first_run_offers_setup_which_asks_again_for_a_wrong_key_or_toke
         await screen.answer("TELEGRAM_BOT_TOKEN:", "1:wrong-token")
         await screen.answer("✗[^:]*(:[^:]*)?TELEGRAM_BOT_TOKEN: ", world.platform.env()["TELEGRAM_BOT_TOKEN"])
         await become_admin(world, screen, ana)
-        await screen.shows("The gateway has started")
+        await screen.answer("Start the gateway")
+        await screen.shows("telegram: connected as")
         world.model.will(say("Still here."))
         await world.platform.say(ana.room.chat, "", ana.id, "are you there?")
         await ana.sees("Still here.")

@@ -17,7 +17,7 @@ HEAVY_MODULES = {
     *("core.cron.firings", "core.kanban.chat.relay", "core.kanban.dispatch.briefing", "core.kanban.dispatch.goals"),
     *("core.models.embeddings", "core.network.credentials", "core.search.words", "core.search.vectors"),
     *("core.terminals.checkpoints", "core.terminals.remote", "core.terminals.terminals"),
-    *("core.runs.questions", "core.tools.tool"),
+    *("core.runs.questions", "core.sessions.web_messages", "core.tools.tool"),
 }
 
 

@@ -24,7 +24,10 @@ TABLES_BY_OWNER = {
     "core/models": "advice budget_totals budget_warnings spending spending_days",
     "core/runs": "questions runs",
     "core/search": "entry_vectors entry_words unindexed_entries",
-    "core/sessions": "conversations entries inbox paired pairing_misses pairing_requests received_files sessions",
+    "core/sessions": (
+        "conversations entries inbox paired pairing_misses pairing_requests received_files sessions "
+        "web_messages web_sign_ins"
+    ),
     "core/sharing": "pending_shares",
     "core/tools": "mcp_links mcp_oauth mcp_waits",
     "core/webhooks": "webhook_events webhook_threads",

@@ -24,7 +24,6 @@ _OFFLINE = [
     "--disable-gpu",
     "--disable-quic",
     "--disable-sync",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     "--no-first-run",
     "--no-proxy-server",
 ]
@@ -66,11 +65,15 @@ async def dashboard(world, port=0):
 
 
 @contextlib.asynccontextmanager
-async def browser(**options):
-    """Open a blank tab. The test fails on a script error, a policy violation or a request to another host."""
+async def browser(host_name="127.0.0.1", **options):
+    """Open a blank tab, in which `host_name` is 127.0.0.1.
+
+    The test fails on a script error, a policy violation or a request to another host.
+    """
+    args = [*_OFFLINE, f"--host-resolver-rules=MAP {host_name} 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
     expect.set_options(timeout=PATIENCE_SECONDS * 1000)
     async with async_playwright() as playwright:
-        chromium = await playwright.chromium.launch(executable_path=shutil.which("chromium"), args=_OFFLINE)
+        chromium = await playwright.chromium.launch(executable_path=shutil.which("chromium"), args=args)
         context = await chromium.new_context(**{"viewport": {"width": 1440, "height": 860}} | options)
         page, problems = await context.new_page(), []
         page.set_default_timeout(PATIENCE_SECONDS * 1000)
@@ -79,7 +82,7 @@ async def browser(**options):
             "console",
             lambda message: message.text.startswith("Failed to load resource") or problems.append(message.text),
         )
-        page.on("request", lambda request: "http://127.0.0.1:" in request.url or problems.append(request.url))
+        page.on("request", lambda request: f"://{host_name}:" in request.url or problems.append(request.url))
         try:
             yield page
         finally:

@@ -9,8 +9,10 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+from core.platforms.types import WEB
 from gateway.config.profiles import find_home
 from gateway.service.gateway_process import run_gateway
+from gateway.web.gateway_page import attach_page
 from gateway.wiring import Wiring
 from tests.world.rig import until
 
@@ -22,12 +24,15 @@ class InProcessGateway:
 
     def __init__(self, environ, speed):
         self.environ, self.speed = environ, speed
+        self.printed = []
 
     async def start(self):
         self.services = Wiring(find_home(self.environ), self.environ)
         for adapter in self.services.adapters.values():
             rates = tuple(replace(rate, seconds=rate.seconds / self.speed) for rate in adapter.limits.rate_limits)
             adapter.limits = replace(adapter.limits, rate_limits=rates)
+        if WEB in self.services.adapters:
+            attach_page(self.services, self.printed.append)
         self.task = asyncio.create_task(run_gateway(self.services))
 
     async def stop(self):

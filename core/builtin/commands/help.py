@@ -12,7 +12,7 @@ from core.commands.command import CommandContext, Reply, RestOfLine, Surface, co
 from core.commands.grammar import HelpRequested, grammar_of
 from core.commands.listing import CommandSummary
 from core.commands.registry import PREFIXES, Commands
-from core.platforms.types import Button, Role
+from core.platforms.types import Button, Role, governing_chat
 from core.sessions.authorization import allowed_commands
 
 PAGE_SIZE = 15
@@ -59,7 +59,7 @@ async def list_commands(ctx: CommandContext, command: RestOfLine = "") -> Reply:
 @command("commands", role=Role.MEMBER, on=Surface.CHAT)
 async def list_in_pages(ctx: CommandContext, page: int = 1) -> Reply:
     """List every command and skill, with its arguments."""
-    items = [*_filter_allowed(ctx, listing.list_for_chat(ctx.services, ctx.caller)), *await _skills(ctx)]
+    items = await list_offered(ctx)
     last = math.ceil(len(items) / PAGE_SIZE)
     if not 1 <= page <= last:
         raise UsageError("The page must be from 1 to {last}.", last=last)
@@ -68,6 +68,11 @@ async def list_in_pages(ctx: CommandContext, page: int = 1) -> Reply:
     buttons = tuple(Button(label, f"/commands {number}") for label, number in neighbours if 1 <= number <= last)
     text = lines(*rows, Phrase("Page {page} of {last}", page=page, last=last))
     return Reply(text, buttons=(buttons,) if buttons else (), in_place=True)
+
+
+async def list_offered(ctx: CommandContext) -> list[CommandSummary]:
+    """List the commands and skills that the caller can run in this chat."""
+    return [*_filter_allowed(ctx, listing.list_for_chat(ctx.services, ctx.caller)), *await _skills(ctx)]
 
 
 def _describe_for_chat(ctx: CommandContext, items: list[CommandSummary]) -> list[Text]:
@@ -84,7 +89,8 @@ def _describe_for_chat(ctx: CommandContext, items: list[CommandSummary]) -> list
 async def _skills(ctx: CommandContext) -> list[CommandSummary]:
     """List the skills that can be run as commands, because no command has the same name."""
     services, taken = ctx.services, listing.quick_commands(ctx.services.profile)
-    skills = await services.get(SkillLibrary).available(ctx.profile, ctx.audience, ctx.chat.to.platform)
+    platform = governing_chat(ctx.caller.id, ctx.chat.to).platform
+    skills = await services.get(SkillLibrary).available(ctx.profile, ctx.audience, platform)
     items = [
         CommandSummary(name, truncate_line(skill.description, 100), "[TEXT]")
         for name, skill in skills.items()

@@ -4,7 +4,6 @@ import { request } from "./shell/api.js";
 import { recover, showLive } from "./shell/connection.js";
 import { interrupt, keepLive, refresh } from "./shell/live.js";
 import { setUpNavigation } from "./shell/navigation.js";
-import { route } from "./shell/route.js";
 import { takeLink } from "./signin/session.js";
 import { toast } from "./ui/toast.js";
 
@@ -19,8 +18,6 @@ async function whoIsSignedIn() {
 }
 
 addEventListener("unhandledrejection", (event) => toast(event.reason.message));
-// A new link may be opened in a tab that is asking for one.
-addEventListener("hashchange", () => route().token && location.reload());
 await takeLink();
 
 const me = await whoIsSignedIn();
@@ -31,4 +28,6 @@ addEventListener("hashchange", () => {
   refresh();
 });
 document.addEventListener("visibilitychange", interrupt);
-keepLive(async () => (await whoIsSignedIn()).id === me.id || location.reload());
+const reloadIfSomeoneElse = async () => (await whoIsSignedIn()).id === me.id || location.reload();
+addEventListener("storage", ({ key, newValue }) => key === "token" && newValue && reloadIfSomeoneElse()); // another tab
+keepLive(reloadIfSomeoneElse);

@@ -12,6 +12,7 @@
 // `admin` and `when` only tidy the navigation bar. The server checks the role of every call.
 
 export const VIEWS = [
+  { name: "chat", label: "Chat", when: (me) => me.chat, load: () => import("./chat/chat.js") },
   { name: "board", label: "Board", load: () => import("./board/board.js") },
   { name: "waiting", label: "Needs you", counted: "waiting", load: () => import("./waiting/waiting.js") },
   { name: "jobs", label: "Jobs", load: () => import("./jobs/jobs.js") },

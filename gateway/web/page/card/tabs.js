@@ -2,7 +2,7 @@
 
 import { attachment, readBoard } from "../board/api.js";
 import { Unreachable } from "../shell/api.js";
-import { h } from "../ui/dom.js";
+import { download, h } from "../ui/dom.js";
 import { badge, compact, duration } from "../ui/format.js";
 import { empty, paragraph } from "../ui/lists.js";
 import { entry, labelOf } from "./history.js";
@@ -36,11 +36,7 @@ export async function log({ task }) {
 }
 
 export function files(detail) {
-  async function save(file) {
-    const href = URL.createObjectURL(await attachment(file));
-    h("a", { href, download: file.filename }).click();
-    setTimeout(() => URL.revokeObjectURL(href), 60_000);
-  }
+  const save = async (file) => download(await attachment(file), file.filename);
   const row = (file) => {
     const button = h("button", { class: "file", "data-key": file.id, onclick: () => save(file) }, file.filename);
     return entry(h("span", {}, button, ` ${compact(file.size)} bytes`), file.created_at);

@@ -16,6 +16,8 @@ export async function request(path, options = {}) {
   const headers = { ...options.headers, ...authHeaders() };
   const response = await fetch(`api/${path}`, { ...options, headers }).catch(unreachable);
   if ([502, 504].includes(response.status)) unreachable(); // a reverse proxy answered in its place
+  if (response.status === 503) throw new Unreachable(await response.text()); // a fault that passes, such as a full disk
+  if (response.status === 413) throw new Error("It is larger than the server or its proxy accepts.");
   if (!response.ok) throw new (response.status === 401 ? SignedOut : Error)(await response.text());
   return response;
 }

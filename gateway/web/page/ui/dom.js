@@ -49,6 +49,13 @@ export const choices = (labels, chosen, choose) =>
     h("button", { "aria-pressed": String(key === String(chosen)), "data-key": key, onclick: () => choose(key) }, label),
   );
 
+/** Has the browser save a file. */
+export function download(blob, name) {
+  const href = URL.createObjectURL(blob);
+  h("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
+
 /** Shows a popover above every dialog that is open now. */
 export function raise(popover) {
   popover.hidePopover();

@@ -1,0 +1,1 @@
+"""The chat on the web page. The gateway serves the page, and this translates for it."""
