@@ -6,50 +6,64 @@ Agents report their usage late, in part or not at all, so a budget could not res
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from http import HTTPStatus
 from importlib import import_module
 
 from core.base.errors import UserError
 from core.base.loose_json import parse_json_object
 from core.models.answer_builder import AnswerBuilder
+from core.models.http_stream import MAX_BODY_BYTES, MAX_STREAM_BYTES
 from core.models.meter import UsageMeter
 from core.models.model import Delta, ModelError, OverBudget, TextDelta
 from core.models.provider_errors import ProviderError
 from core.models.providers import Endpoint
 from core.models.sse import SseParser
 from core.models.tokens import BYTES_PER_TOKEN
-from core.models.wire import WireFormat
+from core.models.wire import Json, WireFormat
 from core.network.permissions import Refused
 from core.network.policy import ResponseListener
 from core.runs.execution import Execution
 
 MAX_FAILURES = 5  # in a row; some agents would retry for ever
-MAX_READ_BYTES = 100_000_000  # of one answer
-MAX_ERROR_BYTES = 2000
 TEXT_START_LENGTH = 80
 
 
 class _Answer:
     """Reads the usage from a response while it passes."""
 
-    def __init__(self, execution: Execution, wire: WireFormat) -> None:
+    def __init__(self, api_mode: str, on_data: Callable[[], object]) -> None:
         self.builder = AnswerBuilder(self._on_delta)
-        self.text = ""  # how it begins
         self.status = 0
-        self.start = b""  # of its body, which says why it failed
-        self._execution, self._read_event, self._events = execution, wire.reader(self.builder), SseParser()
-        self._size = 0
+        self.text = ""  # how it begins
+        self.body = bytearray()  # unless it is a stream
+        wire: WireFormat = import_module(f"core.models.wires.{api_mode}").WIRE
+        self._api_mode, self._on_data, self._read_event = api_mode, on_data, wire.reader(self.builder)
+        self._events, self._size = SseParser(), 0
 
     def add(self, status: int, data: bytes) -> None:
-        self._execution.idle_timeout.reset()
+        self._on_data()
         self.status, self.builder.accepted = status, status == HTTPStatus.OK
-        self.start += data[: MAX_ERROR_BYTES - len(self.start)]
         self._size += len(data)
-        for event in self._events.feed(data) if self._size <= MAX_READ_BYTES else ():
-            # The agent decides what to make of a malformed event. Usage that cannot be read is estimated.
-            with contextlib.suppress(LookupError, TypeError, AttributeError, ValueError):
-                self._read_event(parse_json_object(event) or {"type": "done"})
+        if self._size <= MAX_BODY_BYTES:
+            self.body += data
+        for event in self._events.feed(data) if self._size <= MAX_STREAM_BYTES else ():
+            self.body.clear()
+            self._read(parse_json_object(event) or {"type": "done"})
+
+    def close(self) -> None:
+        """Read an answer that came as one object, as if it were the event of a stream that holds the usage."""
+        if self.builder.accepted and (whole := parse_json_object(bytes(self.body))):
+            as_event = {
+                "anthropic_messages": {"type": "message_start", "message": whole},
+                "codex_responses": {"type": "response.completed", "response": whole},
+            }
+            self._read(as_event.get(self._api_mode, whole))
+
+    def _read(self, event: Json) -> None:
+        # The agent decides what to make of a malformed event. Usage that cannot be read is estimated.
+        with contextlib.suppress(LookupError, TypeError, AttributeError, ValueError):
+            self._read_event(event)
 
     def _on_delta(self, delta: Delta) -> None:
         if isinstance(delta, TextDelta) and len(self.text) < TEXT_START_LENGTH:
@@ -96,12 +110,13 @@ class ModelCalls:
         except (OutOfSteps, OverBudget) as error:
             self._stop_agent(error)
             raise Refused(str(error)) from None
-        answer = _Answer(self._execution, import_module(f"core.models.wires.{api_mode}").WIRE)
+        answer = _Answer(api_mode, self._execution.idle_timeout.reset)
         self._recent.append(answer)
         earlier_failure = self.last_failure
         try:
             yield answer.add
         finally:
+            answer.close()
             self._meter.charge(reservation, payer, answer.builder, estimate_prompt)
             if answer.status != HTTPStatus.OK:
                 self._note_failure(answer)
@@ -111,7 +126,7 @@ class ModelCalls:
     def _note_failure(self, answer: _Answer) -> None:
         error = ProviderError(HTTPStatus.BAD_GATEWAY, "no response")
         if answer.status:
-            error = ProviderError.from_response(answer.status, answer.start, {})
+            error = ProviderError.from_response(answer.status, bytes(answer.body), {})
         self.last_failure = error.to_model_error(self._model.label)
         self._failures += 1
         if self._failures >= MAX_FAILURES or answer.status == HTTPStatus.UNAUTHORIZED:

@@ -11,7 +11,7 @@ from core.acp import known_agents
 from core.acp.connection import AgentConnection
 from core.acp.known_agents import KnownAgent
 from core.base.errors import UserError
-from core.base.files import expand_user
+from core.base.files import expand_user, replace_file
 from core.base.text import code
 from core.guard.rights import Right, RightKind, Rights
 from core.models.providers import Endpoint
@@ -106,10 +106,10 @@ class Program:
             yield AgentConnection(process, self.name)
 
     def _create_home(self, home: Path) -> None:
-        home.mkdir(mode=0o700, parents=True)
+        (draft := home.with_name(".draft-home")).mkdir(mode=0o700, parents=True, exist_ok=True)
         for name, text in self.known.files if self.known else ():
-            (home / name).parent.mkdir(parents=True, exist_ok=True)
-            (home / name).write_text(text)
+            replace_file(draft / name, text)
+        draft.rename(home)
 
 
 def require_sandbox(machine: Machine) -> Local:

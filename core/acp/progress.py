@@ -19,6 +19,7 @@ NOTE_SECONDS = 10  # between two notes on the card, each of which edits its live
 MAX_NOTE_LENGTH = 120
 MAX_MESSAGE_LENGTH = 100_000
 MAX_OPEN_CALLS = 64
+MAX_STORED = 5000  # messages and tool calls in one run
 
 
 class Progress:
@@ -83,7 +84,7 @@ class Progress:
             self._forget(call.id)
             result = ToolResult(call.id, tool_call.name, call.output, failed=call.status == "failed")
             # Stored together, so that recovery never takes it for a call that Talaria still has to make.
-            await self._execution.record_interim_message(Assistant("", (tool_call,)), result)
+            await self._store(Assistant("", (tool_call,)), result)
             self._execution.observer.on_tool_end(tool_call, result)
         return call
 
@@ -100,4 +101,9 @@ class Progress:
 
     async def _record_message(self) -> None:
         if text := self.take_message():
-            await self._execution.record_interim_message(Assistant(text))
+            await self._store(Assistant(text))
+
+    async def _store(self, answer: Assistant, *results: ToolResult) -> None:
+        if self._execution.step >= MAX_STORED:
+            raise UserError("The coding agent sent over {count} messages and tool calls.", count=MAX_STORED)
+        await self._execution.record_interim_message(answer, *results)

@@ -30,8 +30,9 @@ def _unusable_coding_agent(profile: Profile) -> Iterator[Diagnostic]:
     """Report a coding agent that is not installed, and settings for one that is not named."""
     settings = profile.settings
     if not settings.acp_command:
-        for key in sorted(key for key in settings.model_fields_set if key.startswith("acp_") and key != "acp_command"):
-            yield Diagnostic("unset", key, Phrase("{key} has no effect without acp_command.", key=code(key)))
+        for key, value in (("acp_args", settings.acp_args), ("acp_env", settings.acp_env)):
+            if value:
+                yield Diagnostic("unset", key, Phrase("{key} has no effect without acp_command.", key=code(key)))
         return
     try:
         Program.find(profile)

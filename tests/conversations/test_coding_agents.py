@@ -94,7 +94,8 @@ async def test_it_is_confined_and_its_key_opens_only_model_calls(world, kanban, 
 
 async def test_a_provider_gets_the_key_over_https_and_another_host_needs_an_admin(world, coder, internet):
     async def answer(request):
-        return web.Response(text="data: [DONE]\n\n")
+        usage = {"prompt_tokens": 70, "completion_tokens": 5}
+        return web.json_response({"choices": [{"message": {"content": "Hi"}, "finish_reason": "stop"}], "usage": usage})
 
     internet.pages["provider/v1/chat/completions"] = answer
     world.set_env(SSL_CERT_FILE=internet.ca_file)
@@ -107,7 +108,7 @@ async def test_a_provider_gets_the_key_over_https_and_another_host_needs_an_admi
         ("provider", True),
         ("other", False),
     ]
-    assert world.rows("SELECT input > 0 FROM spending") == [(1,)]  # an estimate, since the provider gave no count
+    assert world.rows("SELECT input, output FROM spending") == [(70, 5)]  # from an answer that is not a stream
 
 
 async def test_a_local_servers_placeholder_key_does_not_cut_off_answers(world, coder):
@@ -146,7 +147,7 @@ async def test_with_risky_only_what_the_sandbox_does_not_cover_is_asked_about(wo
     assert "Open a pull request" in coder.prompts[1]
 
 
-@pytest.mark.needs("initdb")
+@pytest.mark.servers
 @pytest.mark.engines("postgres")
 async def test_a_request_from_another_machine_is_answered_through_the_board(world, kanban, coder):
     environ = kanban.machine("far", {"coder": ""})
@@ -242,11 +243,13 @@ def spends(amount):
         ({"acp_timeout": 0.5}, "while True: say('.'); time.sleep(0.01)", "all that acp_timeout allows"),
         ({"agent": {"max_turns": 3}}, "while True: run('true')", "used all its 3 steps"),
         ({"agent": {"max_turns": 3}}, "while True: call_model()", "used all its 3 steps"),
+        ({}, "for number in range(99): say('Hello', messageId=str(number))", "over 20 messages"),
         ({"budgets": {"unattended": {"tokens": 100}}}, "while True: call_model()", "budgets.unattended"),
         ({"budgets": {"per_run": {"dollars": 1}}}, f"{spends(0.4)}; {spends(1.2)}; hang()", "$1.20 of $1.00"),
     ],
 )
-async def test_a_failure_is_reported_with_its_cause(world, kanban, coder, settings, turn, cause):
+async def test_a_failure_is_reported_with_its_cause(world, kanban, coder, settings, turn, cause, monkeypatch):
+    monkeypatch.setattr("core.acp.progress.MAX_STORED", 20)
     world.configure(**settings)
     coder.will(turn)
     card = await kanban.create("Fix --assignee default --max-retries 1")

@@ -138,6 +138,7 @@ def test_the_manual_states_the_limits_of_the_code():
         acp_connection.MAX_REQUESTS,
         acp_progress.MAX_MESSAGE_LENGTH,
         acp_messages.MAX_FIELD_LENGTH,
+        acp_progress.MAX_STORED,
         acp_connection.START_SECONDS,
         int(settings.acp_timeout),
     ]

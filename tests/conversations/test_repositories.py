@@ -92,6 +92,23 @@ async def test_an_issue_becomes_a_pull_request_and_a_review_brings_a_second_comm
 
 
 @telegram
+async def test_a_coding_agent_opens_a_pull_request_and_continues_its_session_after_a_review(world, shop, coder):
+    ana = world.group().admin("ana")
+    coder.will(
+        "run('echo one > a && git add a && git commit -m One'); say('It works now.')",
+        "run('echo two > a'); say('Two.')",
+    )
+    await ana.says('/kanban create "Fix the login" --repo shop --assignee default')
+    await ana.sees("Draft pull request", f"{shop.url}/pulls/1")
+    shop.call("writer", "POST", "/pulls/1/reviews", event="COMMENT", body="Call it two.")
+    await ana.sees("New commits were pushed")
+    (pull,) = shop.pulls()
+    assert "It works now." in pull["body"] and shop.read(pull["head"]["ref"], "a") == "two\n"
+    assert subjects(shop, pull["head"]["ref"])[:2] == ["Initial commit", "One"]
+    assert "session/resume" in coder.methods and "Call it two." in coder.prompts[1]
+
+
+@telegram
 async def test_a_command_gives_a_prepared_checkout_and_only_its_branch_is_pushed(world, kanban, shop):
     ana, main = world.group().admin("ana"), shop.branches()["main"]
     shop.add_to(world, setup="mkdir deps && echo installed > 'deps/lib' && touch 'odd[name]'", git_name='Shop "Bot"')

@@ -124,13 +124,17 @@ class CodingAgent(Card):
             "if 'before you repeat' not in prompt or not Path('tally').exists(): run('echo ran >> tally')\n"
             """say("The card's result.")"""
         )
+        card = (await self.world.cli("kanban", "create", self.tag, "--assignee", "default", "--json")).json["id"]
+        chat = ("--platform", "telegram", f"--chat-id={self.ana.room.chat}")
+        assert (await self.world.cli("kanban", "notify-subscribe", card, *chat)).code == 0
+        self.tally = self.world.home / "kanban/workspaces" / card / "tally"
+
+    async def play(self):
+        await self.ana.sees("The card's result.")
 
     def check(self):
-        super().check()
-        if self.cards():
-            [(card,)] = self.world.rows("SELECT id FROM cards WHERE title = ?", self.tag, file="kanban.db")
-            assert (self.world.home / "kanban/workspaces" / card / "tally").read_text() == "ran\n"
-            self.assert_shown_once("The card's result.")
+        assert self.cards() == ["done"] and self.tally.read_text() == "ran\n"
+        self.assert_shown_once("The card's result.")
 
 
 class Subagent(Scenario):

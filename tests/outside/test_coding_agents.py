@@ -9,9 +9,12 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 
+import httpx
 import pytest
+from aiohttp import web
 
 from tests.world.boards import id_in
+from tests.world.internet import TOKEN
 from tests.world.model import Gate, call, fail, say
 from tests.world.model_formats import FORMATS
 
@@ -100,6 +103,36 @@ async def test_it_works_a_card_and_continues_its_session_in_a_further_round(worl
     await ana.sees("Done:", "It is in French now.")
     assert "Wrote the greeting." in str(main_requests(world)[-1].body).partition("You have worked on this card")[0]
     assert world.rows("SELECT subject, rights FROM approvals") == []
+
+
+async def test_its_key_is_put_in_over_https(world, agent, internet):
+    async def pass_on(request):
+        headers = {name: value for name, value in request.headers.items() if name.lower() != "host"}
+        body = next(seen.body for seen in reversed(internet.seen) if seen.headers is request.headers)
+        async with httpx.AsyncClient(trust_env=False) as client:
+            answer = await client.post(f"{world.url}/model{request.path}", content=body, headers=headers)
+        return web.Response(status=answer.status_code, body=answer.content, content_type="text/event-stream")
+
+    internet.pages |= {f"provider/v1/{api}": pass_on for api in FORMATS}
+    world.set_env(SSL_CERT_FILE=internet.ca_file)
+    world.configure(model={"base_url": f"{internet.url('provider')}/v1", "api_key": TOKEN})
+    await world.admin().says("/kanban create Try --assignee default")
+    await world.admin().sees("Done:", "OK.")
+    assert all(TOKEN in str(request.headers) for request in world.model.requests)
+    assert not world.rows("SELECT rights FROM approvals")
+
+
+@pytest.mark.needs("gitea", "git")
+async def test_it_takes_a_card_to_a_pull_request(world, agent, gitea):
+    ana, shop = world.admin(), gitea.new_repository()
+    shop.add_to(world)
+    world.model.will(agent.runs("echo fixed > login.py && git add . && git commit -qm Fix"), say("It works now."))
+    await ana.says('/kanban create "Fix the login" --repo shop --assignee default')
+    await ana.sees("Draft pull request", f"{shop.url}/pulls/1")
+    (pull,) = shop.pulls()
+    assert "It works now." in pull["body"]
+    assert [each["filename"] for each in shop.call("owner", "GET", "/pulls/1/files")] == ["login.py"]
+    assert [commit["message"].strip() for commit in shop.commits(pull["head"]["ref"])] == ["Initial commit", "Fix"]
 
 
 @pytest.mark.process

@@ -48,8 +48,8 @@ def update(name, **fields):
     send(method="session/update", params={"sessionId": SESSION, "update": {"sessionUpdate": name, **fields}})
 
 
-def say(text):
-    update("agent_message_chunk", content={"type": "text", "text": text})
+def say(text, **fields):
+    update("agent_message_chunk", content={"type": "text", "text": text}, **fields)
 
 
 def ask(kind, title="Do it", paths=(), **arguments):
