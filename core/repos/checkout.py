@@ -162,7 +162,7 @@ class Checkout:
     async def _through_proxy(self, spec: CommandSpec) -> CommandSpec:
         proxy, credentials = self.services.get(Proxy), credentials_for(self.profile, self.caller, self.audience)
         permissions = Permissions(frozenset(), _refuse, self.services.tasks)
-        egress = await proxy.open(self.profile, credentials, permissions, spec.refusals.add)
+        egress = await proxy.open(self.profile, credentials, permissions, spec.refusals.add, audience=self.audience.key)
         address, bundle = await self.machine.locate_proxy(egress.accept, proxy.bundle)
         return replace(
             spec, variables={**spec.variables, **egress.variables(address, bundle)}, on_connection=egress.accept

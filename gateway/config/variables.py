@@ -17,6 +17,7 @@ GENERAL_VARIABLES = {
     "DELEGATION_CHILD_TIMEOUT_SECONDS": ("delegation", "child_timeout_seconds"),
     "HERMES_CRON_TIMEOUT": ("cron", "timeout"),
     "TALARIA_CRON_TIMEOUT": ("cron", "timeout"),
+    "TALARIA_MONITORING_PORT": ("monitoring", "port"),
     "WEBHOOK_ENABLED": ("webhook", "enabled"),
     "WEBHOOK_HOST": ("webhook", "host"),
     "WEBHOOK_PORT": ("webhook", "port"),

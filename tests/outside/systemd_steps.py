@@ -69,13 +69,13 @@ async def a_command_reaches_only_its_own_server_and_the_proxy_and_sees_no_other_
         writer.close()
 
     async with await asyncio.start_server(answer, "127.0.0.2", 8000):
-        world.configure(approvals={"mode": "manual"}, proxy={"download_hosts": ["127.0.0.2:8000"]})
+        world.configure(proxy={"download_hosts": ["127.0.0.2:8000"]})
         await run("systemctl", "reload", UNIT)
         script = """
             cat /proc/$PPID/cmdline 2>/dev/null || echo no-arguments
             curl -s --noproxy '*' 127.0.0.2:8000/direct || echo no-service
             curl -s 127.0.0.2:8000/proxied
-            chmod 777 "$TALARIA_HOME" 2>/dev/null || echo no-chmod
+            chmod 750 "$TALARIA_HOME" 2>/dev/null || echo no-chmod
             echo served >page; busybox httpd -f -p 8001 &
             until curl -sf localhost:8001/page; do sleep 1; done; kill $!
         """
@@ -84,7 +84,6 @@ async def a_command_reaches_only_its_own_server_and_the_proxy_and_sees_no_other_
         await world.admin().sees("Tried it.")
     result = world.model.requests[-1].last
     assert "no-arguments\nno-service\ndownloaded\nno-chmod\nserved" in result and seen == [b"/proxied"], result
-    world.configure(approvals={"mode": "off"})
 
 
 async def a_restart_from_the_chat_comes_back(world):
