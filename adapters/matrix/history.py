@@ -32,23 +32,35 @@ MAX_EVENTS = 2000  # that one read looks through; edits and the replies in other
 _NO_KEY = "[Encrypted, and the bot was not given the key]"
 
 
-async def paginate(api: MatrixApi, room: str, query: Json, thread: str = "") -> AsyncGenerator[Event, None]:
-    """Yield the events of a room, or the replies in a thread, from every page."""
+async def paginate(
+    api: MatrixApi, room: str, query: Json, parent: str = "", relation: str = THREAD
+) -> AsyncGenerator[Event, None]:
+    """Yield the events of a room, or those that have a relation to the event `parent`, from every page."""
     query = {"limit": PAGE_SIZE} | query
     while True:
-        if thread:
-            page = await api.call("GET", "v1/rooms/{}/relations/{}/{}", room, thread, THREAD, query=query)
+        if parent:
+            page = await api.call("GET", "v1/rooms/{}/relations/{}/{}", room, parent, relation, query=query)
         else:
             page = await api.call("GET", "v3/rooms/{}/messages", room, query=query)
         for raw in page["chunk"]:
             yield Event.parse(room, raw)
-        if (position := page.get("next_batch" if thread else "end")) in (None, query.get("from")):
+        if (position := page.get("next_batch" if parent else "end")) in (None, query.get("from")):
             return
         query = query | {"from": position}
 
 
 def only_types(*types: str) -> Json:
     return {"filter": json.dumps({"types": types})}
+
+
+async def as_shown_at(client: MatrixClient, message: Event, moment: float) -> Event:
+    """Return a message as it was at an earlier moment. Raises `Undecryptable`."""
+    original = client.decrypt(message)
+    async with contextlib.aclosing(paginate(client.api, message.room, {"dir": "b"}, message.id, EDIT)) as edits:
+        async for edit in edits:
+            if edit.sender == message.sender and edit.sent_at <= moment:
+                return original.with_edit(client.decrypt(edit))
+    return original
 
 
 async def read(client: MatrixClient, at: Address, window: HistoryWindow) -> list[Quote]:

@@ -77,9 +77,10 @@ class MatrixListener:
         for room in get(sync, dict, "rooms", "leave"):
             self._client.rooms.forget_members(room)
         joined = get(sync, dict, "rooms", "join") if since else {}
-        await asyncio.gather(
-            *(self._tasks.start(self._read_room(room, update, since, position)) for room, update in joined.items())
-        )
+        reads = (self._read_room(room, update, since, position) for room, update in joined.items())
+        for error in await asyncio.gather(*reads, return_exceptions=True):  # one room's error must not stop the others
+            if error:
+                raise error
         if position != since:
             await retry_storage(partial(self._host.save_state, self._position_key, position))
         return position

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 
 from adapters.common.receiving import retry_receive
+from adapters.matrix import history
 from adapters.matrix.client import ENCRYPTION_IS_OFF, MatrixClient
 from adapters.matrix.events import ACTIONS, ANNOTATION, EDIT, MEMBER, RELATES_TO, THREAD, Event, Undecryptable, get
 from adapters.matrix.notices import Notices
@@ -112,11 +113,11 @@ class Receiver:
         return parser.message(event, await self._find_quoted(event)) if is_message(event) else None
 
     async def _parse_press(self, parser: EventParser, reaction: Event, target: str) -> ButtonPress | None:
-        """The message itself holds its actions, so its buttons outlast a restart."""
+        """The message itself holds its actions, so its buttons outlast a restart. An edit may since have moved them."""
         message = await self._client.fetch_raw(reaction.room, target)
         if message is None or message.sender != self._me:
             return None
-        message = self._client.as_shown(message)
+        message = await history.as_shown_at(self._client, message, reaction.sent_at)
         key = _plain_emoji(get(reaction.content, str, RELATES_TO, "key"))
         actions = {_plain_emoji(each): action for each, action in get(message.content, dict, ACTIONS).items()}
         if key not in actions:

@@ -178,6 +178,16 @@ async def test_numbers_stand_in_for_buttons_and_go_with_them(rig):
     assert (await rig.hear("next", chat=to.chat)).text == "next"
 
 
+async def test_a_press_means_what_the_number_meant_when_it_was_made(rig):
+    ref = await rig.send("Card")
+    await rig.adapter.edit(rig.to, ref, page("Card", (RenderedButton("Details", "/details"),)))
+    await rig.stop()
+    await rig.platform.press(rig.platform.messages[0], rig.ana, "Details")
+    await rig.build().edit(rig.to, ref, page("Card", (RenderedButton("Cancel", "/cancel"),)))
+    await rig.start()
+    assert (await rig.link.next_event()).action == "/details"
+
+
 async def test_a_reaction_to_someone_elses_message_presses_nothing(rig):
     bait = {"msgtype": "m.text", "body": "Lunch?", "talaria.actions": {"1️⃣": "/yolo"}}
     relation = {"rel_type": "m.annotation", "event_id": await rig.platform.post(rig.chat, rig.ben, bait), "key": "1️⃣"}

@@ -19,7 +19,7 @@ async def test_a_kill_at_any_step_from_the_first_start_to_an_answer_loses_and_re
     async with World(tmp_path, "matrix", forked=True) as world:
         world.state, matrix = "up", world.platform
         world.configure(allow_all_users=True)
-        world.model.always(say("Half", 0.03, " and whole."))
+        world.model.always(lambda _: say("Half", 0.03, " and whole."))
         for step in itertools.count(1):
             matrix.add_bot()
             world.set_env(**matrix.env())

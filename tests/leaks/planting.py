@@ -93,7 +93,7 @@ async def _plant_with_tools(world, place):
     head, tail = place.marker("output").split("0", 1)
     script = f"seq 3000; echo {SEARCH_WORD} {head}'0'{tail}; seq 3000"
     steps = calls(
-        call("terminal", command=f"echo {place.text('process')}; sleep 60", background=True),
+        call("terminal", command=f"echo {place.text('process')}; sleep 600", background=True),
         call("write_file", path=f"{place.marker('filename')}.txt", content=place.text("workspace")),
         call("terminal", command=script),
         call("memory", action="add", target="memory", content=place.text("note")),

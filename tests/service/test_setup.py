@@ -12,7 +12,9 @@ import pytest
 from aiohttp import web
 
 from tests.world.model import fail, say
+from tests.world.people import Person, Room
 from tests.world.rig import until
+from tests.world.synapse import PASSWORD
 
 
 class PtyProcess:
@@ -175,3 +177,28 @@ async def test_three_variables_and_no_file_are_enough_for_an_answer(world):
     assert (await ana.asks("hello")).text == "OK."
     assert world.model.requests[0].headers["authorization"] == "Bearer the-only-key"
     assert "WARNING" not in world.gateway.log.read_text()
+
+
+@pytest.mark.servers
+@pytest.mark.platforms("matrix")
+async def test_matrix_is_set_up_with_a_password_and_an_invitation(world, empty_home):
+    matrix, user = world.platform, world.user("ana", "stranger")
+    del empty_home.environ["MATRIX_BASE_URL"]
+    world.model.will(say("ready"), say("Hello, I am yours."))
+    async with PtyProcess(empty_home.environ, "setup") as screen:
+        await screen.answer(r"1\. Ollama, found at [^?]*\? \[1\]:")
+        await screen.answer("Which model", "2")
+        await screen.answer("Which platform", "matrix")
+        await screen.answer("MATRIX_HOMESERVER:", f"{world.url}/matrix")
+        await screen.answer("MATRIX_USER_ID:", matrix.bot.id)
+        await screen.answer("MATRIX_PASSWORD:", PASSWORD)
+        code = (await screen.shows(rf"send (\w{{8}}) to {matrix.bot.id}"))[1]
+        chat = matrix.create_room(user, encrypted=True, is_direct=True, invite=[matrix.bot.id])
+        await matrix.say(chat, "", user, code)
+        await screen.answer("Start the gateway", "n")
+        assert await screen.process.wait() == 0
+    assert PASSWORD not in screen.text and f"{world.url}/matrix" in screen.text
+    ana = Person(Room(world, chat), user)
+    world.environ |= empty_home.environ
+    assert "admin" in (await ana.asks("/whoami")).text
+    assert ana.room.texts[:-1] == ["Hello, I am yours."]

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from adapters.matrix import rendering
+from adapters.matrix.encryption.directory import Peer
 from adapters.matrix.events import Event
 from adapters.matrix.parsing import EventParser
 from adapters.matrix.rooms import Members
@@ -79,6 +80,11 @@ def test_stickers_polls_and_places_are_given_as_text():
 def test_any_content_gives_a_message_that_can_be_stored(content):
     message = parse(content)
     assert records.load(IncomingMessage, records.dump(message).encode()) == message
+
+
+@pytest.mark.parametrize("length", [0, 42, 43, 44])
+def test_a_devices_key_of_any_length_is_only_refused(length):
+    assert not Peer(BEN, "D", "", "A" * length).has_signed({"signatures": {BEN: {"ed25519:D": "A" * 86}}})
 
 
 @pytest.mark.parametrize(

@@ -116,10 +116,10 @@ class Matrix(Simulator):
         path = f"rooms/{chat}/send/org.example.topic/{secrets.token_hex(8)}"
         return self.synapse.set_up(self._readers[chat].id, "PUT", path, {"topic": "A thread"})["event_id"]
 
-    def direct_chat(self, user):
+    def direct_chat(self, user, *, encrypted=True):
         """The bot is put in with no invitation, as a test may need the chat before the gateway runs."""
         if user not in self._direct_chats:
-            room = self._direct_chats[user] = self.create_room(user, encrypted=True, preset="public_chat")
+            room = self._direct_chats[user] = self.create_room(user, encrypted=encrypted, preset="public_chat")
             direct = {person: [chat] for person, chat in self._direct_chats.items()}
             self.synapse.set_up(self.bot.id, "PUT", f"user/{self.bot.id}/account_data/m.direct", direct)
             self.add_member(room, self.bot.id)

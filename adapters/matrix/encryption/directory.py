@@ -3,10 +3,12 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from vodozemac import Curve25519PublicKey, Ed25519PublicKey, Ed25519Signature
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+from vodozemac import Curve25519PublicKey
 
 from adapters.matrix.api import MatrixApi
-from adapters.matrix.encryption.encoding import signed_part
+from adapters.matrix.encryption.encoding import decode, signed_part
 from adapters.matrix.events import Json, get
 
 FEDERATION_TIMEOUT_MS = 5000
@@ -22,11 +24,11 @@ class Peer:
     signing_key: str  # Ed25519
 
     def has_signed(self, data: Json) -> bool:
+        """vodozemac's own check panics on a key of the wrong length, which anyone can publish."""
         signature = get(data, str, "signatures", self.user, f"ed25519:{self.device}")
         try:
-            key = Ed25519PublicKey.from_base64(self.signing_key)
-            key.verify_signature(signed_part(data), Ed25519Signature.from_base64(signature))
-        except ValueError:
+            Ed25519PublicKey.from_public_bytes(decode(self.signing_key)).verify(decode(signature), signed_part(data))
+        except (ValueError, InvalidSignature):
             return False
         return True
 
