@@ -11,7 +11,6 @@ from core.platforms.audience import TEAM, Audience
 from tests.leaks.planting import Place, markers_in, plant
 from tests.leaks.seeker import Seeker
 from tests.world.host import free_port
-from tests.world.platforms import MAIN_PLATFORMS
 from tests.world.shortcuts import prompt_for
 
 pytestmark = [pytest.mark.sweep, pytest.mark.timeout(400), pytest.mark.needs("landlock")]
@@ -69,7 +68,6 @@ async def served_without_sign_in(port):
         return "".join([(await client.get(path)).text for path in ("/healthz", "/metrics")])
 
 
-@pytest.mark.platforms(*MAIN_PLATFORMS, pytest.param("matrix", marks=pytest.mark.servers))
 async def test_nothing_is_found_from_another_place(world, caplog):
     caplog.set_level(logging.INFO)
     world.configure(monitoring={"port": (port := free_port())})

@@ -8,13 +8,16 @@ import pytest
 MAIN_PLATFORMS = ("telegram", "discord", "slack")
 # A further platform repeats, under the `servers` mark, the unmarked `world` tests in these folders and files.
 FURTHER_PLATFORMS: dict[str, tuple[str, ...]] = {
-    "matrix": tuple(
-        f"conversations/test_{name}.py"
-        for name in (
-            *("access", "alerts", "approvals", "arrivals", "backlogs", "clarify", "cron", "delivery"),
-            *("documents", "everyday_use", "kanban", "manners", "media", "moa", "people", "reading_the_room"),
-            *("sessions", "sharing_a_group", "streaming", "subagents", "typing", "webhooks"),
-        )
+    "matrix": (
+        "leaks/test_sweep.py",
+        *(
+            f"conversations/test_{name}.py"
+            for name in (
+                *("access", "alerts", "approvals", "arrivals", "backlogs", "clarify", "cron", "delivery"),
+                *("documents", "everyday_use", "kanban", "manners", "media", "moa", "people", "reading_the_room"),
+                *("sessions", "sharing_a_group", "streaming", "subagents", "typing", "webhooks"),
+            )
+        ),
     ),
     "web": ("conversations",),
 }
