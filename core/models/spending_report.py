@@ -1,46 +1,63 @@
-"""Breaks down a period's spending. Whole days are read from `spending_days`, and only its two ends call by call."""
+"""Breaks down a period's spending. Whole weeks are read from `spending_weeks`, and only its two ends call by call."""
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from core.models import ledger
 from core.models.ledger import Spending
-from core.storage.sqlite import Tx
+from core.storage.sqlite import Row, Tx
 
-_DAY = 86400
-_KEYS = "person, source, about, provider, model, profile"
+Tables = dict[str, dict[str, Spending]]
+
+_WEEK = 7 * 86400
 _COUNTS = ("input", "output", "cache_read", "cache_write", "reasoning")
 _SUMS = ", ".join(f"sum({name}) AS {name}" for name in ("calls", *_COUNTS, "dollars", "unpriced"))
+_ONE_CALL = f"1 AS calls, {', '.join(_COUNTS)}, coalesce(dollars, 0.0) AS dollars, dollars IS NULL AS unpriced"
 
 
-def break_down(tx: Tx, groups: Mapping[str, str], since: float, **filters: object) -> dict[str, dict[str, Spending]]:
+def break_down(tx: Tx, groups: Mapping[str, str], since: float, **filters: object) -> Tables:
     """Return, for each group, the totals for each value of its SQL expression, the most expensive first.
 
-    An expression may use the columns in `_KEYS`. Calls for which it is NULL are left out of that group.
+    An expression may use the person, source, provider, model and profile.
     """
-    now = time.time()
-    first_day, today = math.ceil(since / _DAY), int(now // _DAY)
-    where = "".join(f" AND {column} = ?{number}" for number, column in enumerate(filters, 5))
-    calls = f"SELECT {_KEYS}, 1, {', '.join(_COUNTS)}, coalesce(dollars, 0.0), dollars IS NULL FROM spending"
-    totals = " UNION ALL ".join(
-        f"SELECT {name!r}, {group}, {_SUMS} FROM period WHERE {group} IS NOT NULL GROUP BY 2"
-        for name, group in groups.items()
-    )
-    query = f"""
-        WITH period AS MATERIALIZED (
-            SELECT {_KEYS}, {_SUMS} FROM spending_days WHERE day >= ?3 AND day < ?4 AND calls{where} GROUP BY {_KEYS}
-            UNION ALL {calls} WHERE at >= ?1 AND at < min(?3, ?4) * {_DAY}{where}
-            UNION ALL {calls} WHERE at >= max(?1, ?4 * {_DAY}) AND at <= ?2{where}
-        ) {totals}
+    keys = "person, source, provider, model, profile"  # the start of the table's key, so that nothing is sorted
+    weeks, ends, values = _select_period(keys, since, filters)
+    period = " UNION ALL ".join(f"SELECT {keys}, {_SUMS} FROM ({part}) GROUP BY {keys}" for part in (weeks, ends))
+    totals = (f"SELECT {name!r}, {group}, {_SUMS} FROM period GROUP BY 2" for name, group in groups.items())
+    return _tables(groups, tx.all(f"WITH period AS MATERIALIZED ({period}) {' UNION ALL '.join(totals)}", *values))
+
+
+def by_subject(tx: Tx, sources: Sequence[str], since: float, **filters: object) -> Tables:
+    """Return, for each source of runs, the totals for each job or card that they were about, as `break_down` does."""
+    weeks, ends, values = _select_period("source, about", since, filters)
+    is_wanted = f"source IN ({', '.join(repr(str(source)) for source in sources)})"
+    query = f"SELECT source, about, {_SUMS} FROM ({weeks} UNION ALL {ends}) WHERE {is_wanted} GROUP BY about, source"
+    return _tables(sources, tx.all(query, *values))
+
+
+def _select_period(keys: str, since: float, filters: Mapping[str, object]) -> tuple[str, str, list[object]]:
+    """Return a query for the period's whole weeks, one for its other calls, and the values that both take."""
+    now, where = time.time(), "".join(f" AND {column} = ?{number}" for number, column in enumerate(filters, 5))
+    weeks = f"""
+        SELECT {keys}, calls, {", ".join(_COUNTS)}, dollars, unpriced FROM spending_weeks
+        WHERE week >= ?3 AND week < ?4 AND calls{where}
     """
-    rows = tx.all(query, since, now, first_day, today, *filters.values())
-    found: dict[str, dict[str, Spending]] = {name: {} for name in groups}
-    for name, value, *amounts in sorted(rows, key=lambda row: (-row["dollars"], -row["input"])):
-        found[name][value] = Spending(*amounts)
-    return found
+    calls = f"SELECT {keys}, {_ONE_CALL} FROM spending"
+    ends = f"""
+        {calls} WHERE at >= ?1 AND at < min(?3, ?4) * {_WEEK}{where}
+        UNION ALL {calls} WHERE at >= max(?1, ?4 * {_WEEK}) AND at <= ?2{where}
+    """
+    return weeks, ends, [since, now, math.ceil(since / _WEEK), int(now // _WEEK), *filters.values()]
+
+
+def _tables(names: Iterable[str], rows: list[Row]) -> Tables:
+    tables: Tables = {name: {} for name in names}
+    for name, key, *sums in sorted(rows, key=lambda row: (-row["dollars"], -row["input"])):
+        tables[name][key] = Spending(*sums)
+    return tables
 
 
 def by_day(tx: Tx, timezone: str, days: int, **filters: object) -> dict[str, Spending]:

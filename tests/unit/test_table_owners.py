@@ -21,7 +21,7 @@ TABLES_BY_OWNER = {
         "subscriptions card_notices card_owners card_posts card_sessions card_workers"
     ),
     "core/maintenance": "announced_members upgrade_steps",
-    "core/models": "advice budget_totals budget_warnings spending spending_days",
+    "core/models": "advice budget_totals budget_warnings spending spending_weeks",
     "core/runs": "questions runs",
     "core/search": "entry_vectors entry_words unindexed_entries",
     "core/sessions": (
@@ -39,7 +39,7 @@ OWNERS = {table: owner for owner, tables in TABLES_BY_OWNER.items() for table in
 MAY_WRITE_ANY_TABLE = ("gateway/hermes", "gateway/backup/restore.py")
 # These name the table with a variable: the helper `insert`, and the copy of a board to PostgreSQL.
 MAY_COMPUTE_TABLE_NAMES = ("core/storage/dialect.py", "core/kanban/postgres_migration.py")
-WRITTEN_BY_TRIGGERS = ("spending_days",)
+WRITTEN_BY_TRIGGERS = ("spending_weeks",)
 WITHOUT_SQL = ("adapters", "core/builtin", "gateway/commands", "gateway/console")
 
 COMPUTED = "{}"

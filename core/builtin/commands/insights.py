@@ -19,16 +19,16 @@ from core.storage.sqlite import Tx
 
 MAX_DAYS = 3650
 MAX_ROWS_SHOWN = 10  # rows under each heading; `--json` has them all
-_BREAKDOWNS: dict[str, tuple[Text, str]] = {  # the heading, and what to group by
-    "people": (Phrase("By person"), "person"),
-    "jobs": (Phrase("By job"), f"iif(source = '{SourceKind.JOB}', about, NULL)"),
-    "cards": (Phrase("By card"), f"iif(source = '{SourceKind.CARD}', about, NULL)"),
-    "models": (Phrase("By model"), ledger.MODEL_LABEL_SQL),
+_HEADINGS: dict[str, Text] = {
+    "people": Phrase("By person"),
+    "jobs": Phrase("By job"),
+    "cards": Phrase("By card"),
+    "models": Phrase("By model"),
+    "profiles": Phrase("By profile"),
+    "sources": Phrase("By source"),
 }
-_DETAILED: dict[str, tuple[Text, str]] = {
-    "profiles": (Phrase("By profile"), "profile"),
-    "sources": (Phrase("By source"), "source"),
-}
+_GROUPS = {"total": "''", "people": "person", "models": ledger.MODEL_LABEL_SQL}
+_DETAILED_GROUPS = {"profiles": "profile", "sources": "source"}
 
 
 @command("insights", role=Role.MEMBER)
@@ -43,14 +43,16 @@ async def insights(
     days = days if period is None else period
     if not 0 < days <= MAX_DAYS:
         raise UsageError("The number of days must be from 1 to {limit}.", limit=MAX_DAYS)
-    breakdowns, timezone = _BREAKDOWNS | (_DETAILED if detailed else {}), ctx.services.profile.settings.timezone
+    timezone = ctx.services.profile.settings.timezone
+    since = ledger.midnight(timezone, days - 1)
     scope = {} if ctx.caller.is_admin else {"person": ctx.caller.id}
     if not ctx.audience.is_person:
         scope["audience"] = ctx.audience.key
 
-    def read(tx: Tx) -> tuple[dict[str, dict[str, Spending]], dict[str, str]]:
-        groups = {key: group for key, (_, group) in breakdowns.items()} | {"total": "''"}
-        tables = spending_report.break_down(tx, groups, ledger.midnight(timezone, days - 1), **scope)
+    def read(tx: Tx) -> tuple[spending_report.Tables, dict[str, str]]:
+        tables = spending_report.break_down(tx, _GROUPS | (_DETAILED_GROUPS if detailed else {}), since, **scope)
+        subjects = spending_report.by_subject(tx, (SourceKind.JOB, SourceKind.CARD), since, **scope)
+        tables |= {"jobs": subjects[SourceKind.JOB], "cards": subjects[SourceKind.CARD]}
         if detailed:
             tables["dates"] = spending_report.by_day(tx, timezone, days, **scope)
         names = spender_names(tx) | (_jobs(ctx, tx) if tables["jobs"] else {})
@@ -61,7 +63,7 @@ async def insights(
     names |= await _cards(ctx, list(tables["cards"])[:MAX_ROWS_SHOWN])
     text = lines(
         (bold(Phrase("Last {days} days", days=days) if days > 1 else Phrase("Today")), ": ", total.summary),
-        *(_section(heading, list(tables[key].items()), names) for key, (heading, _) in breakdowns.items()),
+        *(_section(heading, list(tables[key].items()), names) for key, heading in _HEADINGS.items() if key in tables),
         _section(Phrase("By day"), list(reversed(tables["dates"].items())), {}) if detailed else None,
     )
     data = {key: {row_id: vars(spent) for row_id, spent in rows.items()} for key, rows in tables.items()}

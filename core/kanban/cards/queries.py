@@ -27,6 +27,11 @@ _ORDERS: dict[SortOrder, str] = {
     "title": "lower(title), seq",
     "updated": "started_at DESC NULLS LAST, seq DESC",
 }
+# A member sees few of a large board's cards. In this form the planner looks those up, and does not read the board.
+_OF_A_MEMBER = """seq IN (
+    SELECT seq FROM cards WHERE board = {0} AND audience = ANY({1})
+    UNION SELECT seq FROM cards WHERE board = {0} AND owner = {2}
+)"""
 
 
 class CardFilter:
@@ -38,14 +43,16 @@ class CardFilter:
     def __init__(self, tx: BoardTx, **equal: object) -> None:
         self.values: list[object] = []
         self._conditions: list[str] = []
-        actor = tx.actor
+        actor, equal = tx.actor, {"board": tx.board, **equal}
         if not actor.sees_every_card:  # as `Actor.may_see`
             readable = [audience.key for audience in actor.audience.readable]
-            if actor.audience.is_person:
+            if not actor.audience.is_person:
+                self.add("audience = ANY({})", readable)
+            elif actor.caller.is_admin or equal["board"] is None:
                 self.add("(audience = ANY({}) OR owner = {})", readable, actor.caller.id)
             else:
-                self.add("audience = ANY({})", readable)
-        for name, value in {"board": tx.board, **equal}.items():
+                self.add(_OF_A_MEMBER, equal.pop("board"), readable, actor.caller.id)
+        for name, value in equal.items():
             if value is not None:
                 self.add(f"{name} = {{}}", value)
 

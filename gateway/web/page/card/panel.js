@@ -111,9 +111,9 @@ function head(card) {
   const button = (key, label, onclick) => h("button", { "data-key": key, onclick }, label);
   const commands = Object.keys(card.moves);
   const isAssignable = commands.includes("cancel") && !card.steps;
-  const needs = card.awaits_approval && badge("blocked", "Needs an approval");
+  const state = card.awaits_approval ? badge("blocked", "Needs an approval") : badge(card.status);
   return [
-    h("div", { class: "line" }, badge(card.status), needs, h("code", {}, card.id), close),
+    h("div", { class: "line" }, state, h("code", {}, card.id), close),
     h("h2", { id: "card-title", dir: "auto", tabindex: -1, autofocus: true }, card.title),
     h(
       "div",

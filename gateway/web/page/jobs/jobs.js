@@ -10,6 +10,7 @@ import { ago, badge, clock } from "../ui/format.js";
 import { button, empty, firstOf, item, pageHeader, paragraph, section } from "../ui/lists.js";
 
 const FIRST_SHOWN = 50;
+const MAX_TITLE_LENGTH = 120;
 const STATES = { scheduled: "Scheduled", paused: "Paused", completed: "Completed" };
 const LAST_RUNS = {
   running: ["running", "Running"],
@@ -47,22 +48,23 @@ function lastRun(job) {
 }
 
 function jobItem(job) {
+  const isNamed = !(job.name.endsWith("…") || job.name === job.prompt); // a job with no name is called by its prompt
   const seconds = (iso) => Date.parse(iso) / 1000;
   const command = (name, label) =>
     button(`${name} ${job.id}`, label, () => act(`cron ${name}`, { job: job.id }, firstLine));
   return item({
-    title: job.name,
+    title: isNamed ? job.name : job.prompt.slice(0, MAX_TITLE_LENGTH),
     state: lastRun(job),
     facts: [
       h("code", {}, job.schedule),
-      job.next_run_at && ["next at ", clock(seconds(job.next_run_at))],
+      job.next_run_at && ["next ", clock(seconds(job.next_run_at))],
       job.last_run_at && ["last run ", ago(seconds(job.last_run_at))],
       job.repeat.times && `${job.repeat.completed} of ${job.repeat.times} runs`,
-      `to ${job.deliver}`,
+      job.deliver === "local" ? "not sent to a chat" : `to ${job.deliver}`,
       isAdmin && `for ${job.owner}`,
     ],
     body: [
-      job.prompt !== job.name && paragraph(job.prompt, "clamped"),
+      (isNamed || job.prompt.length > MAX_TITLE_LENGTH) && paragraph(job.prompt, "clamped"),
       paragraph(job.last_error || job.last_delivery_error, "reason"),
     ],
     buttons: [

@@ -28,7 +28,13 @@ export async function draw() {
     ),
     section(
       "People",
-      firstOf("people", people, FIRST_SHOWN, personItem, refresh),
+      firstOf(
+        "people",
+        people.toSorted((a, b) => !a.name - !b.name),
+        FIRST_SHOWN,
+        personItem,
+        refresh,
+      ),
       !people.length && empty("Nobody is named in the settings or paired."),
     ),
   );

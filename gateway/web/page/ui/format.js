@@ -18,7 +18,11 @@ export function duration(seconds) {
 
 export function ago(at, suffix = " ago") {
   const seconds = Date.now() / 1000 - at;
-  return h("time", { title: new Date(at * 1000).toLocaleString() }, seconds < 60 ? "now" : duration(seconds) + suffix);
+  return h(
+    "time",
+    { title: new Date(at * 1000).toLocaleString() },
+    seconds < 60 ? (suffix ? "just now" : "now") : duration(seconds) + suffix,
+  );
 }
 
 /** A time of day, with its date unless that is today. */

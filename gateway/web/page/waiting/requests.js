@@ -5,7 +5,7 @@ import { linkTo } from "../shell/route.js";
 import { ask } from "../ui/dialog.js";
 import { h } from "../ui/dom.js";
 import { textArea } from "../ui/fields.js";
-import { badge, clock } from "../ui/format.js";
+import { badge, clock, person } from "../ui/format.js";
 import { button, item } from "../ui/lists.js";
 
 const ELEMENTS = { bold: ["b"], italic: ["i"], code: ["code"], block: ["code", { class: "block" }] };
@@ -44,8 +44,11 @@ export function requestItem(request, { withCard = true } = {}) {
     button(action, label, () => act("press", { action }), BUTTON_KINDS[tone]),
   );
   const row = item({
-    title: `${kind === "approval" ? "Approval" : "Question"} for ${asker.name}'s work`,
-    state: kind === "approval" && !presses.length && badge("todo", "Waits for an admin"),
+    title: person(asker.name),
+    state:
+      kind === "question"
+        ? badge("ready", "Question")
+        : badge("running", presses.length ? "Approval" : "Waits for an admin"),
     facts: [
       withCard && card && h("a", { href: cardHref(card), dir: "auto" }, card.title),
       h("code", {}, asker.id),
