@@ -6,11 +6,14 @@ from functools import cached_property
 
 from aiohttp import web
 
-from core.base.errors import UserError
+from core.base.errors import UserError, admin_required_error
+from core.builtin.commands.kanban.context import signed_in_at
 from core.commands.command import CommandContext, Surface
 from core.commands.registry import Commands
 from core.kanban.service import BoardService
+from core.platforms.types import Caller
 from core.services import Services
+from core.sessions import authorization
 from core.storage.tasks import wait_for_event
 from gateway.api.json_commands import JsonCommand
 from gateway.web.auth import CALLER
@@ -30,6 +33,14 @@ VIEWS = (columns.columns, card.card, spending.spending, health.dispatchers, heal
 # Outside a chat, commands trust these as they would the terminal's user: they delete for good, or name local files.
 HIDDEN_PARAMETERS = ("rm", "workdir", "script")
 MAX_WAIT_SECONDS = 30
+# For `user_allowed_commands`: the chat command that stands for each one that chats lack.
+_ALLOWED_AS = {"spending": "insights", "waiting": "answer", "press": "answer"}
+
+
+def allowed_commands(services: Services, caller: Caller) -> set[str] | None:
+    """Return the only commands that the caller may use on the page, as in private, or None if their role decides."""
+    at = signed_in_at(caller)
+    return None if at is None else authorization.allowed_commands(services.profile.settings, caller, at)
 
 
 class PageRoutes:
@@ -51,18 +62,23 @@ class PageRoutes:
         await self._services.get(BoardService).repeat(self._announce_change)
 
     @cached_property
-    def _commands(self) -> dict[str, JsonCommand]:
+    def commands(self) -> dict[str, JsonCommand]:
+        """The commands that the page may call, by path."""
         commands = [each for each in self._services.get(Commands).all(Surface.CLI) if each.path in (*LISTS, *ACTIONS)]
         return {each.path: JsonCommand(each, hidden=HIDDEN_PARAMETERS) for each in (*commands, *VIEWS)}
 
-    def _context(self, request: web.Request) -> CommandContext:
+    def _context(self, request: web.Request, path: str) -> CommandContext:
+        """Return the context in which to run a command, unless the settings keep that command from the caller."""
+        allowed, name = allowed_commands(self._services, request[CALLER]), path.split()[0]
+        if allowed is not None and _ALLOWED_AS.get(name, name) not in allowed:
+            raise admin_required_error()
         return CommandContext(self._services, request[CALLER])
 
     async def _call(self, request: web.Request) -> web.Response:
-        if not (command := self._commands.get(request.match_info["command"].replace("/", " "))):
+        if not (command := self.commands.get(request.match_info["command"].replace("/", " "))):
             raise web.HTTPNotFound(text="The page has no such command.")
         try:
-            reply = await command.call(self._context(request), await request.read() or b"{}")
+            reply = await command.call(self._context(request, command.command.path), await request.read() or b"{}")
         except UserError as error:
             error.args = (for_page(error.text),)  # its type still decides the status
             raise
@@ -73,7 +89,7 @@ class PageRoutes:
     async def _attachment(self, request: web.Request) -> web.Response:
         """Send an attachment as a download, whatever its type, so that the browser never renders it."""
         board, card_id, number = (request.match_info[name] for name in ("board", "card", "number"))
-        content = await card.attachment(self._context(request), board, card_id, int(number))
+        content = await card.attachment(self._context(request, "kanban"), board, card_id, int(number))
         headers = {"Content-Disposition": "attachment"}
         return web.Response(body=content, content_type="application/octet-stream", headers=headers)
 

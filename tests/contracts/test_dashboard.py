@@ -1,6 +1,7 @@
 """The dashboard's server: authentication, commands and views."""
 
 import asyncio
+import re
 import signal
 import socket
 import time
@@ -10,9 +11,15 @@ import pytest
 from yarl import URL
 
 from core.kanban.cards.card import STATUSES
+from core.kanban.service import BOARDS
 from core.models import ledger
+from gateway.web.views.columns import SEARCHED_TEXT
 from gateway.web.views.moves import COLUMNS, MOVES
+from gateway.web.views.wording import PAGE_WORDING
+from tests import catalogues
+from tests.world.boards import finish
 from tests.world.dashboard import Site, dashboard, record_spending
+from tests.world.model import call
 
 pytestmark = pytest.mark.platforms("telegram")
 on_sqlite = pytest.mark.engines("sqlite")
@@ -58,11 +65,16 @@ async def test_only_the_pages_own_files_and_commands_are_served(site):
         ("kanban archive", {"rm": ["t_0"]}, "rm: Extra inputs"),
         ("kanban create", {"title": " "}, "title"),
         ("kanban complete", {"cards": ["t_0"]}, "There is no card t_0"),
-        ("kanban columns", {"board": "nope"}, "There is no board nope"),
+        ("cron create", {"schedule": "1h", "script": "x.sh"}, "script: Extra inputs"),
+        ("press", {"action": "/yolo"}, "not an answer to a request"),
+        ("kanban create", {"title": "A", "priority": 2**40}, "priority must be between"),
+        ("kanban columns", {"skip": [0, -1]}, "skip must be"),
+        ("kanban columns", {"board": "nope"}, "There is no board nope. Choose another."),
         ("kanban columns", {"most": -1}, "most must be"),
     ):
         response = await site.post(command, **arguments)
         assert (response.status, cause in response.body.decode()) == (422, True), response.body
+        assert b"--" not in response.body
     assert b"Invalid JSON" in (await site.request("POST", "api/kanban/create", data=b"\xff{")).body
     assert (await site.request("POST", "api/kanban/create", json={"title": "x" * 2**20})).status == 413
 
@@ -179,3 +191,44 @@ async def test_spending_is_counted_by_the_days_of_the_profiles_zone(world):
         ("test:big", "$2.00"),
         ("test:own", ""),
     ]
+
+
+def test_no_message_about_a_card_names_a_flag_or_a_command_on_the_page():
+    places = catalogues.templates()
+    reached = ("core/kanban/cards/rules.py", "core/kanban/cards/transaction.py", "core/kanban/swarm.py")
+    for_terminals = {each for each, place in places.items() if place.startswith(reached) and re.search("--|`", each)}
+    assert for_terminals <= PAGE_WORDING.keys() <= places.keys()
+    for template, wording in PAGE_WORDING.items():
+        assert catalogues.placeholders(wording) <= catalogues.placeholders(template)
+
+
+async def test_a_search_reads_its_index_and_counts_only_so_far(site, kanban):
+    await kanban.sql(
+        """WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 1010)
+        INSERT INTO cards (id, board, title, status, created_at, completed_at)
+        SELECT 't_' || n, 'default', 'Report', 'done', 1, n FROM numbers"""
+    )
+    await kanban.create("界" * 3000)  # too long for an index row in PostgreSQL
+
+    async def done(skip):
+        *_, column = (await site.call("kanban columns", search="report", most=2, skip=[0] * 5 + [skip]))["columns"]
+        return column["count"], column["exact"], [card["id"] for card in column["cards"]]
+
+    assert await done(0) == (1000, False, ["t_1010", "t_1009"])
+    assert await done(1009) == (1010, True, ["t_1"])
+    assert SEARCHED_TEXT in (BOARDS.folder / "2/40-page.sql").read_text()
+
+
+@pytest.mark.engines("postgres")
+async def test_a_request_from_a_worker_on_another_machine_is_listed_and_answered(world, site, kanban, tmp_path):
+    target = tmp_path / "outside.txt"
+    world.model.will(call("write_file", path=str(target), content="yes"), finish)
+    kanban.dispatcher(kanban.machine("far", {"writer": "Writes"}))
+    card = await kanban.create("Publish --assignee writer")
+    await kanban.until("SELECT 1 FROM requests")
+    (request,) = (await site.call("waiting"))["requests"]
+    assert (request["card"]["id"], "outside.txt" in request["text"]) == (card, True)
+    assert f"Once: talaria approve {request['id']}" in (await world.cli("waiting")).out
+    await site.call("press", action=request["buttons"][0]["action"])
+    await kanban.reaches(card, "done")
+    assert (target.read_text(), (await world.cli("waiting")).out) == ("yes", "Nothing is waiting.\n")

@@ -187,3 +187,23 @@ async def test_a_new_card_shows_on_a_phone_and_every_card_can_be_reached(world, 
 
         await page.get_by_label("Search cards").fill("fix invoice öbb")
         await expect(page.locator(".card-link h3")).to_have_text(["Fix the Zürich ÖBB invoice export"])
+
+
+async def test_a_card_for_a_repository_shows_its_pull_request(world, kanban):
+    world.configure(repos={"shop": {"url": f"{world.url}/acme/shop.git"}})
+    url = f"{world.url}/acme/shop/pulls/7"
+    async with open_page(world) as page:
+        await expect(page.get_by_text("Finished work")).to_be_visible()
+        await press(page, "New card")
+        await page.get_by_label("Repository").select_option("shop")
+        await submit(page, "Create", {"Title": "Fix the cart"})
+        (card,) = [each["id"] for each in await kanban.json("list") if each["repo"] == "shop"]
+        await kanban.sql(
+            "INSERT INTO pull_requests (card, error, changed_at, due_at) VALUES ($1, 'Refused', 0, 0)", card
+        )
+        await open_card(page, card)
+        pull = page.get_by_role("region", name="Pull request")
+        await expect(pull).to_contain_text(re.compile(f"Not opened yet.*shop.*talaria/{card}.*Refused"))
+        await kanban.sql("UPDATE pull_requests SET state = 'open', number = 7, url = $1, rounds = 2, error = NULL", url)
+        await expect(pull.get_by_role("link", name="Pull request #7")).to_have_attribute("href", url)
+        await expect(pull).to_contain_text(re.compile("Open.*2 rounds of changes$"))

@@ -11,6 +11,7 @@ from core.kanban.cards.card import Card, Json
 from core.kanban.cards.queries import CardFilter
 from core.kanban.cards.transaction import BoardTx
 from core.kanban.service import BoardService
+from core.repos.access import usable_repos
 from core.storage.dialect import fetch_column, fetch_value
 from gateway.web.views.moves import COLUMNS
 from gateway.web.views.summaries import IS_HEADING, summarize
@@ -20,7 +21,9 @@ MAX_CARDS_PER_PAGE = 500
 MAX_MATCHES_COUNTED = 1000  # in each column, beyond those that were skipped
 
 # As in the index `searched_cards`.
-_SEARCHED = "substr(lower(id || ' ' || coalesce(assignee, '') || ' ' || coalesce(tenant, '') || ' ' || title), 1, 500)"
+SEARCHED_TEXT = (
+    "substr(lower(id || ' ' || coalesce(assignee, '') || ' ' || coalesce(tenant, '') || ' ' || title), 1, 500)"
+)
 
 
 @board_command("columns")
@@ -37,7 +40,9 @@ async def columns(
         creation.check_range("skip", each, 0)
     boards, words = ctx.services.get(BoardService), search.split()[:MAX_SEARCH_WORDS]
     data = await ctx.board.read(_columns, words, min(most, MAX_CARDS_PER_PAGE), dict(zip(COLUMNS, skip, strict=False)))
-    return Reply(data=data | {"profiles": await boards.all_profiles(), "dispatched": await boards.has_dispatcher()})
+    repos = list(usable_repos(ctx.services.profile.settings, ctx.caller, ctx.audience, is_agent=False))
+    dispatched = await boards.has_dispatcher()
+    return Reply(data=data | {"profiles": await boards.all_profiles(), "repos": repos, "dispatched": dispatched})
 
 
 async def _columns(tx: BoardTx, words: list[str], limit: int, skips: dict[str, int]) -> Json:
@@ -102,7 +107,7 @@ def _filter(tx: BoardTx, words: list[str], **equal: object) -> CardFilter:
         # SQL's `lower` may handle only ASCII, so other text is searched for in each common capitalisation.
         variants = (literal, literal.lower(), literal.capitalize(), literal.title(), literal.upper())
         cases = [literal] if word.isascii() else list(dict.fromkeys(variants))
-        conditions = " OR ".join(f"{_SEARCHED} LIKE lower({{}}) ESCAPE '!'" for _ in cases)
+        conditions = " OR ".join(f"{SEARCHED_TEXT} LIKE lower({{}}) ESCAPE '!'" for _ in cases)
         where.add(f"({conditions})", *(f"%{each}%" for each in cases))
     return where
 

@@ -18,7 +18,7 @@ from core.kanban.cards.card import Card
 from core.kanban.cards.subscriptions import Subscriber
 from core.kanban.cards.transaction import Actor, Board
 from core.kanban.service import BoardService
-from core.platforms.types import OPERATOR, Address, Role
+from core.platforms.types import OPERATOR, Address, Caller, Role
 
 CardId = Annotated[str, Arg(metavar="ID")]
 CardIds = Annotated[Sequence[str], Arg(metavar="ID")]
@@ -151,15 +151,15 @@ def _normalize_ids(typed: str | Sequence[str] | None) -> object:
     return typed and [_normalize_ids(each) for each in typed]
 
 
-def signed_in_at(ctx: CommandContext) -> Address | None:
+def signed_in_at(caller: Caller) -> Address | None:
     """Outside a chat, return the place whose rules admitted the caller: their platform, in private."""
-    return None if ctx.caller.id == OPERATOR.id else Address(ctx.caller.id.partition(":")[0], "", direct=True)
+    return None if caller.id == OPERATOR.id else Address(caller.id.partition(":")[0], "", direct=True)
 
 
 def actor_of(ctx: CommandContext) -> Actor:
     if ctx.inbox_event:
         return Actor.in_chat(ctx.caller, ctx.inbox_event.to)
-    if at := signed_in_at(ctx):
+    if at := signed_in_at(ctx.caller):
         return Actor.in_chat(ctx.caller, at)
     actor = Actor(
         ctx.caller, ctx.services.home.profile if ctx.caller == OPERATOR else ctx.caller.name, audience=ctx.audience

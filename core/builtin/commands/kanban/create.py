@@ -178,7 +178,8 @@ def _usable_repo(ctx: BoardContext, name: str | None) -> str | None:
 
 
 async def _record_owner(ctx: BoardContext) -> None:
-    await owners.record_owner(ctx.services, ctx.caller, ctx.inbox_event.to if ctx.inbox_event else signed_in_at(ctx))
+    at = ctx.inbox_event.to if ctx.inbox_event else signed_in_at(ctx.caller)
+    await owners.record_owner(ctx.services, ctx.caller, at)
 
 
 def _describe_specified(card: str, title: str) -> Text:

@@ -6,7 +6,7 @@ import { go } from "../shell/route.js";
 import { fill, h } from "../ui/dom.js";
 import { currentBoard, pinBoard, readBoard } from "./api.js";
 import { columns, drawColumns, jumpBar, pageOf } from "./columns.js";
-import { newCard, newSwarm } from "./create.js";
+import { newCard, newSwarm, offerRepos } from "./create.js";
 
 // The first options are the way back, if the URL names a board that is gone.
 const boards = h(
@@ -57,6 +57,7 @@ export async function draw() {
   fill(boards, options(result.boards));
   boards.value = result.board;
   fill(profiles, options(result.profiles));
+  offerRepos(result.repos);
   idle.hidden = result.dispatched;
   drawColumns(result.columns, words);
   await drawCard();

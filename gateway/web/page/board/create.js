@@ -5,12 +5,25 @@ import { refresh } from "../shell/live.js";
 import { linkTo } from "../shell/route.js";
 import { ask } from "../ui/dialog.js";
 import { h } from "../ui/dom.js";
-import { checkbox, row, textArea, textInput } from "../ui/fields.js";
+import { checkbox, row, select, textArea, textInput } from "../ui/fields.js";
 import { actOnBoard } from "./api.js";
 import { findCardLink } from "./card-link.js";
 import { profileInput } from "./moves.js";
 
 const MAX_PRIORITY = 2 ** 31 - 1;
+
+let repos = [];
+
+export function offerRepos(names) {
+  repos = names;
+}
+
+const repoField = () =>
+  repos.length &&
+  select("repo", "Repository, for a pull request", {
+    "": "None",
+    ...Object.fromEntries(repos.map((name) => [name, name])),
+  });
 
 const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
@@ -57,6 +70,7 @@ export function newCard() {
       textArea("body", "Details"),
       row(profileInput("assignee", "Assignee"), textInput("priority", "Priority", priority)),
       textInput("parent", "Waits for", { placeholder: "Card ids" }),
+      repoField(),
       checkbox("triage", "A rough idea: plan it first"),
     ],
     send: (values) => send({ ...values, parent: values.parent?.match(/[^\s,]+/g) }),
@@ -76,6 +90,7 @@ export function newSwarm() {
         profileInput("verifier", "Verifier", { required: true }),
         profileInput("synthesizer", "Synthesizer", { required: true }),
       ),
+      repoField(),
     ],
     send: (values) => send({ ...values, worker: values.worker.match(/\S.*/g), no_skills: true }),
   }).then(reveal);

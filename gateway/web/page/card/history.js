@@ -20,7 +20,8 @@ export const entry = (title, at, ...rest) => h("article", { class: "entry" }, h(
 const comment = ({ author, created_at, body }) => entry(person(author), created_at, paragraph(body, "comment"));
 
 function event({ kind, payload, created_at }) {
-  const title = h("span", {}, labelOf(kind), payload?.assignee && ` → ${payload.assignee}`);
+  const action = kind === "pull_request" && `: ${payload.action.replaceAll("_", " ")}`;
+  const title = h("span", {}, labelOf(kind), action, payload?.assignee && ` → ${payload.assignee}`);
   const details = SHOWN_PAYLOAD_KEYS.map((key) => payload?.[key]).filter(Boolean);
   return entry(title, created_at, paragraph(details.join(" · ")));
 }

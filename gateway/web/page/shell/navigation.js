@@ -16,7 +16,8 @@ let countedAt = -Infinity;
 
 export function setUpNavigation(me, refresh) {
   shell = { me, refresh };
-  offered = VIEWS.filter((view) => (me.admin || !view.admin) && (view.when?.(me) ?? true));
+  const mayUse = ({ admin, needs }) => (me.admin || !admin) && (!needs || (me.commands?.includes(needs) ?? true));
+  offered = VIEWS.filter((view) => mayUse(view) && (view.when?.(me) ?? true));
   byId("views").append(...offered.map((view) => h("a", { "data-view": view.name }, view.label, h("b"))));
   Object.assign(byId("sign-out"), { hidden: false, onclick: signOut, title: `Signed in as ${me.name}` });
 }
