@@ -14,7 +14,7 @@ from core.platforms.adapter import NotSent
 from core.services import Services
 from core.storage.tasks import Tasks
 from gateway.web.auth import CALLER, PUBLIC, SignIns, add_security_headers, origin_middleware, sign_in_middleware
-from gateway.web.routes import PageRoutes
+from gateway.web.routes import PageRoutes, allowed_commands
 
 _PAGE = Path(__file__).parent / "page"
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -71,7 +71,8 @@ class PageServer:
     async def _me(self, request: web.Request) -> web.Response:
         caller = request[CALLER]
         me = {"id": caller.id, "name": caller.name, "admin": caller.is_admin, "chat": self._has_chat}
-        return web.json_response(me)
+        allowed = allowed_commands(self._services, caller)
+        return web.json_response(me | {"commands": None if allowed is None else sorted(allowed)})
 
     async def _file(self, request: web.Request) -> web.StreamResponse:
         if not (file := self._files.get(request.match_info["file"] or "index.html")):

@@ -32,8 +32,8 @@ CARD = "t_00000002"
 NUMBERS = "WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {count})"
 HISTORY = """
     {cards} INSERT INTO sessions (id, owner, audience, created_at, active_at)
-    SELECT n, 'telegram:' || (n % 200), iif(n % 4, 'person:telegram:' || (n % 200), 'room:telegram:-' || (n / 1000)), n, n
-    FROM numbers;
+    SELECT n, 'telegram:' || (n % 200),
+        iif(n % 4, 'person:telegram:' || (n % 200), 'room:telegram:-' || (n / 1000)), n, n FROM numbers;
     {cards} INSERT INTO runs (id, session, host, state, work, ending, created_at, ended_at)
     SELECT n, n, 'gateway', 'ended', json_object('caller', json_object('id', 'telegram:' || (n % 200), 'name', 'Ana')),
         'answered', {start} + n * {step} - 5, {start} + n * {step} FROM numbers;

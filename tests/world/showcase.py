@@ -1,4 +1,4 @@
-"""Takes the manual's screenshot of the web page, from a sample board: `python -m tests.world.showcase`."""
+"""Takes the manual's screenshots of the operator's page, from a sample board: `python -m tests.world.showcase`."""
 
 import asyncio
 import tempfile
@@ -7,6 +7,7 @@ from pathlib import Path
 from tests.world.boards import Kanban
 from tests.world.dashboard import browser, dashboard
 from tests.world.gateways import PROJECT
+from tests.world.model import call
 from tests.world.world import World
 
 PROFILES = {"client": "Builds screens", "server": "Builds services", "reviewer": "Reviews code", "writer": "Writes"}
@@ -46,18 +47,32 @@ async def fill_board(kanban):
     return api
 
 
+async def leave_requests_open(world):
+    """Have the agent wait for an approval and for an answer."""
+    target = f"telegram:{world.group().chat}"
+    world.model.will(call("send_message", target=target, message="Version 2.4 ships on Friday."))
+    await world.admin().says("Tell the team about the release.")
+    await world.admin().sees("ships on Friday", buttons=["Confirm"])
+    world.model.will(call("clarify", question="Which region is the new bucket for?", choices=["Europe", "US East"]))
+    await world.member().says("Plan a bucket for the exports.")
+    await world.member().sees("Which region")
+
+
 async def main():
     with tempfile.TemporaryDirectory() as folder:
         async with World(Path(folder)) as world:
             kanban = Kanban(world, "")
             card = await fill_board(kanban)
             world.configure(kanban={"auto_decompose": False, "profiles": ["default"]})  # so that nothing moves
-            kanban.dispatcher()
-            await kanban.until("SELECT 1 FROM dispatchers")
+            await leave_requests_open(world)
             async with dashboard(world) as site, browser(viewport={"width": 1440, "height": 830}) as page:
                 await page.goto(f"{site.link}&card={card}")
                 await page.locator(".graph").wait_for()
                 await page.screenshot(path=PROJECT / "docs/images/dashboard.png")
+                await page.keyboard.press("Escape")
+                await page.get_by_role("link", name="Needs you").click()
+                await page.get_by_role("button", name="Confirm").wait_for()
+                await page.screenshot(path=PROJECT / "docs/images/needs-you.png")
             await kanban.close()
 
 
