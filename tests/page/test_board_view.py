@@ -190,7 +190,7 @@ async def test_a_new_card_shows_on_a_phone_and_every_card_can_be_reached(world, 
 
 
 async def test_a_card_for_a_repository_shows_its_pull_request(world, kanban):
-    world.configure(repos={"shop": {"url": f"{world.url}/acme/shop.git"}})
+    world.configure(repos={"shop": {"url": f"{world.url}/acme/shop.git", "forge": "gitea", "token_env": "SHOP_TOKEN"}})
     url = f"{world.url}/acme/shop/pulls/7"
     async with open_page(world) as page:
         await expect(page.get_by_text("Finished work")).to_be_visible()

@@ -33,7 +33,7 @@ const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
  */
 function sendingOnce(command, idOf) {
   let key = newKey();
-  const unanswered = new Set();
+  let unanswered = new Set();
   const options = {
     text: ({ result }) => `Created ${idOf(result)}.`,
     link: (result) => h("a", { href: linkTo({ card: idOf(result) }) }, "Open it"),
@@ -45,7 +45,7 @@ function sendingOnce(command, idOf) {
       return idOf(await actOnBoard(command, { ...values, idempotency_key: key, must_be_new }, options));
     } catch (error) {
       if (error instanceof Unreachable) unanswered.add(sent);
-      else if (error.message.startsWith("This was already made")) key = newKey();
+      else if (error.message.startsWith("This was already made")) [key, unanswered] = [newKey(), new Set()];
       throw error;
     }
   };

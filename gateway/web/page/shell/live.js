@@ -56,7 +56,10 @@ async function nextUpdate(seen) {
  */
 export async function keepLive(afterFailure) {
   for (let seen = null; ;) {
-    while (document.hidden) await pause(60_000);
+    while (document.hidden) {
+      seen = null; // so that the page is redrawn as soon as it is shown again
+      await pause(60_000);
+    }
     const { signal } = interruption;
     try {
       const wasLive = seen !== null && !document.body.classList.contains("stale");

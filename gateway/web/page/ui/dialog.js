@@ -42,6 +42,7 @@ export function ask({ title, note, verb, fields = [], send, escapable = true, da
       result = await send(valuesOf(form));
       finish();
     } catch (error) {
+      if (!dialog.isConnected) throw error; // it was closed meanwhile, so the page shows the error
       errorText.textContent = error.message;
     }
     submit.ariaBusy = null;
