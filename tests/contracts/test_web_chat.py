@@ -43,7 +43,8 @@ async def test_a_link_works_once_survives_a_preview_and_is_stored_only_as_a_hash
     used, again = sorted(await asyncio.gather(web_page.redeem(link), web_page.redeem(link)), key=lambda r: r.status)
     assert (used.status, again.status) == (200, 410)
     visitor = Visitor(web_page, (await used.json())["token"])
-    assert await visitor.get("me") == {"id": f"telegram:{ben.id}", "name": "ben", "admin": False, "chat": True}
+    me = {"id": f"telegram:{ben.id}", "name": "ben", "admin": False, "chat": True, "commands": None}
+    assert await visitor.get("me") == me
     assert (await web_page.redeem(f"#link={visitor.token}")).status == 410
     await world.settled()
     assert not any(secret.encode() in stored_bytes(world) for secret in (code, visitor.token))

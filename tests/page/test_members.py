@@ -81,12 +81,13 @@ async def test_a_members_card_does_not_outlive_their_access(world, kanban, web_p
 
 async def test_a_members_page_has_their_own_views_and_requests(world, kanban, web_page):
     ben = world.member()
-    await kanban.create("The operator's card")
+    await kanban.create("Not theirs")
     link = await web_page.link_for(ben)
     world.model.will(call("clarify", question="Which day?"), say("Booked."))
     await ben.says("book it")
     async with browser() as page:
         await page.goto(f"{link}&view=health")
+        await submit(page, "Sign in")
         views = page.get_by_role("navigation", name="Views").get_by_role("link")
         await expect(views).to_have_text(["Chat", "Board", "Needs you1", "Jobs", "Spending"])
         await views.get_by_text("Needs you").click()
