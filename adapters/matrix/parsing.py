@@ -11,7 +11,6 @@ from adapters.matrix.events import ACTIONS, EDIT, MESSAGE, POLL, STICKER, THREAD
 from adapters.matrix.rendering import permalink
 from adapters.matrix.rooms import Members
 from adapters.matrix.settings import MatrixSettings
-from core.base.text import replace_lone_surrogates
 from core.platforms.types import Address, Attachment, Author, IncomingMessage, Quote
 
 _FILE_TYPES = ("m.file", "m.image", "m.audio", "m.video")
@@ -122,7 +121,7 @@ def _attachments(content: Json) -> tuple[Attachment, ...]:
     if file:
         source |= {"key": get(file, str, "key", "k"), "iv": get(file, str, "iv")}
         source |= {"sha256": get(file, str, "hashes", "sha256")}
-    name = replace_lone_surrogates(get(content, str, "filename") or get(content, str, "body") or "file")
-    media_type = replace_lone_surrogates(get(content, str, "info", "mimetype"))
+    name = get(content, str, "filename") or get(content, str, "body") or "file"
+    media_type = get(content, str, "info", "mimetype")
     size, is_voice = get(content, int, "info", "size"), "org.matrix.msc3245.voice" in content
     return (Attachment(json.dumps(source), name, media_type, int(size) if size > 0 else None, is_voice),)

@@ -107,7 +107,7 @@ _READERS: dict[str, Callable[[Json], str]] = {
     "channel": lambda node: f"<#{node['channel_id']}>",
     "usergroup": lambda node: f"<!{node['usergroup_id']}>",
     "broadcast": lambda node: f"<!{node['range']}>",
-    "date": lambda node: node.get("fallback") or f"Unix time {node['timestamp']}",
+    "date": lambda node: _describe(node.get("fallback")) or f"Unix time {node['timestamp']}",
     "color": lambda node: str(node["value"]),
     "raw_number": lambda node: str(node.get("text") or node["value"]),
 }

@@ -145,7 +145,8 @@ class EventParser:
         raw = "\n".join(filter(None, (*parts, content.reactions_text(message, self._me.user))))
         name, text = await asyncio.gather(self._author_name(message), self._decode_text(raw))
         text = "\n".join(map(blocks.extract_text, rendered)) or text  # the bot's own `text` field is truncated
-        return Quote(message["ts"], name, text, ours, await self._parse_attachments(message))
+        ref = str(message["ts"])  # in an app's attachment it is a number
+        return Quote(ref, name, text, ours, await self._parse_attachments(message))
 
     def _is_allowed(self, context: ReplyContext) -> bool:
         """Return whether to pass on this user's events.

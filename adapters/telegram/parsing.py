@@ -73,12 +73,13 @@ def _starts_with_mention(message: Message) -> bool:
 
 def _strip_bot_mentions(message: Message, me: User) -> tuple[str, bool]:
     """Return the text without mentions of the bot and with hidden links written out, and whether it had any."""
-    encoded = (message.text or message.caption or "").encode("utf-16-le")  # entity offsets count UTF-16 code units
+    # Entity offsets count UTF-16 code units.
+    encoded = (message.text or message.caption or "").encode("utf-16-le", "surrogatepass")
     mentioned = False
     username = f"@{me.username}".lower()
     for entity in sorted(message.entities or message.caption_entities or (), key=lambda entity: -entity.offset):
         start, end = 2 * entity.offset, 2 * (entity.offset + entity.length)
-        by_name = entity.type == "mention" and encoded[start:end].decode("utf-16-le").lower() == username
+        by_name = entity.type == "mention" and encoded[start:end].decode("utf-16-le", "replace").lower() == username
         if by_name or (entity.user and entity.user.id == me.id):
             encoded, mentioned = encoded[:start] + encoded[end:], True
         elif entity.url:

@@ -47,6 +47,12 @@ class Address:
         return Address(platform.strip().lower(), chat.strip(), thread.strip())
 
 
+def _make_storable(record: object, *fields: str) -> None:
+    """Repair text that a person chose. Cutting it can leave half an emoji, which would make its message unreadable."""
+    for name in fields:
+        object.__setattr__(record, name, replace_lone_surrogates(getattr(record, name)))
+
+
 @dataclass(frozen=True)
 class Author:
     """Who wrote a message or pressed a button, as the platform reports it."""
@@ -57,6 +63,9 @@ class Author:
     bot: bool = False
     anonymous: bool = False  # the id is a stand-in that several people share
     platform: str = ""  # on the web page: the platform that `id` belongs to, where they asked to sign in
+
+    def __post_init__(self) -> None:
+        _make_storable(self, "name")
 
 
 @dataclass(frozen=True)
@@ -69,6 +78,9 @@ class Attachment:
     size: int | None = None
     voice: bool = False
     pasted: bool = False  # text that the author's client turned into a file, because it was long
+
+    def __post_init__(self) -> None:
+        _make_storable(self, "name", "media_type")
 
 
 @dataclass(frozen=True)
@@ -87,8 +99,9 @@ class Quote:
     link: str = ""  # a web address that shows the message
 
     def __post_init__(self) -> None:
+        _make_storable(self, "text", "author")
         # Quotes are shown to the model, which must not be able to pass on a sign-in link.
-        object.__setattr__(self, "text", _SIGN_IN_CODE.sub("…", replace_lone_surrogates(self.text)))
+        object.__setattr__(self, "text", _SIGN_IN_CODE.sub("…", self.text))
 
 
 @dataclass(frozen=True)
@@ -109,7 +122,7 @@ class IncomingMessage:
     edited_at: float = 0  # set if this event is an edit of the message with the same `id`
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "text", replace_lone_surrogates(self.text))
+        _make_storable(self, "text")
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,53 @@
+"""Messages that fuzzing found to be unreadable or unstorable, so that they were skipped."""
+
+import pytest
+
+from adapters.slack.api import BotIdentity, SlackApi
+from adapters.slack.parsing import EventParser
+from adapters.slack.settings import SlackSettings
+from adapters.telegram import lazy_aiogram  # noqa: F401
+from adapters.telegram.parsing import parse_update
+from core.platforms.types import IncomingMessage
+from core.storage import records
+
+# isort: split
+from aiogram import types
+
+HALF_AN_EMOJI = "rye\ud83d"
+
+
+def stored(message):
+    return records.load(IncomingMessage, records.dump(message))
+
+
+async def from_slack(**fields):
+    api = SlackApi(SlackSettings(base_url="http://127.0.0.1:9/"))  # every name is given, so nothing is looked up
+    parser = EventParser(api, BotIdentity("UBOT", "B1", "talaria", "team", ("T1",), frozenset()))
+    return stored(await parser.parse_message("C1", {"ts": "1.5", "user": "U2", "username": "ana", **fields}))
+
+
+def test_half_an_emoji_in_any_text_of_a_telegram_message_is_replaced():
+    message = {
+        "message_id": 1,
+        "date": 1,
+        "chat": {"id": 5, "type": "private"},
+        "from": {"id": 5, "is_bot": False, "first_name": HALF_AN_EMOJI},
+        "caption": HALF_AN_EMOJI,
+        "caption_entities": [{"type": "mention", "offset": 0, "length": 4}],
+        "document": {"file_id": "f", "file_unique_id": "u", "file_name": HALF_AN_EMOJI, "mime_type": HALF_AN_EMOJI},
+    }
+    update = types.Update.model_validate({"update_id": 1, "message": message | {"reply_to_message": message}})
+    event = stored(parse_update(update, types.User(id=1, is_bot=True, first_name="Talaria", username="talaria")))
+    (file,) = event.attachments
+    assert {event.text, event.sender.name, event.quote.author, file.name, file.media_type} == {"rye\ufffd"}
+
+
+async def test_a_shared_slack_message_may_have_a_number_for_its_time():
+    event = await from_slack(attachments=[{"is_share": True, "ts": 123, "author_name": "ben", "text": "rye"}])
+    assert (event.quote.ref, event.quote.text) == ("123", "rye")
+
+
+@pytest.mark.parametrize("fallback", [["today"], {"text": "today"}])
+async def test_a_slack_element_of_an_undocumented_shape_is_still_read(fallback):
+    event = await from_slack(blocks=[{"type": "context", "elements": [{"type": "date", "fallback": fallback}]}])
+    assert event.text == "today"
