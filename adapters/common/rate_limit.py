@@ -19,6 +19,6 @@ class CallLimiter:
     def has_capacity(self) -> bool:
         return self._limiter.has_capacity(_ANY_ADDRESS, CallKind.SEND)
 
-    def acquire(self) -> AbstractAsyncContextManager[None]:
+    def acquire(self) -> AbstractAsyncContextManager[object]:
         """Wait for capacity, and count the block as one call."""
         return self._limiter.permit(_ANY_ADDRESS, CallKind.SEND)

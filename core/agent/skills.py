@@ -6,7 +6,6 @@ import logging
 import os
 import re
 import shutil
-import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -92,7 +91,8 @@ class SkillLibrary:
 
     def __init__(self, services: Services) -> None:
         self._cache: dict[str, tuple[object, Skill | UserError]] = {}
-        self._scans: dict[tuple[Path, ...], tuple[float, list[Skill | UserError]]] = {}  # start time and result
+        self._next_scans: dict[tuple[Path, ...], asyncio.Task[list[Skill | UserError]]] = {}  # not begun yet
+        self._tasks = services.tasks
         self._scan_lock = asyncio.Lock()
 
     async def available(self, profile: Profile, audience: Audience, platform: str = "") -> dict[str, Skill]:
@@ -109,12 +109,17 @@ class SkillLibrary:
     async def scan(self, profile: Profile, audience: Audience) -> list[Skill | UserError]:
         """Return every skill that the audience may see, with an error in place of each that is invalid."""
         external = (profile.home.path / expand_user(folder) for folder in profile.settings.skills.external_dirs)
-        roots = (*(skills_folder(profile, owner) for owner in audience.readable), *external, BUILT_IN_FOLDER)
-        asked_at = time.monotonic()
-        async with self._scan_lock:  # callers that arrive during a scan all share the next one
-            if roots not in self._scans or self._scans[roots][0] <= asked_at:
-                self._scans[roots] = time.monotonic(), await asyncio.to_thread(self._scan_roots, roots)
-            return self._scans[roots][1]
+        # Callers that arrive during a scan share the next one. Most have no skills of their own, so the same roots.
+        own = filter(os.path.isdir, (skills_folder(profile, owner) for owner in audience.readable))
+        roots = (*own, *external, BUILT_IN_FOLDER)
+        if roots not in self._next_scans:
+            self._next_scans[roots] = self._tasks.start(self._scan_when_free(roots))
+        return await asyncio.shield(self._next_scans[roots])
+
+    async def _scan_when_free(self, roots: tuple[Path, ...]) -> list[Skill | UserError]:
+        async with self._scan_lock:
+            del self._next_scans[roots]
+            return await asyncio.to_thread(self._scan_roots, roots)
 
     def _scan_roots(self, roots: tuple[Path, ...]) -> list[Skill | UserError]:
         return [skill for root in roots for skill in self._scan_folder(str(root), MAX_DEPTH)]

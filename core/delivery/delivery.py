@@ -141,9 +141,9 @@ class Delivery:
     async def _apply(self, group: MessageGroup, change: MessageChange) -> None:
         if change.call in (CallKind.SEND, CallKind.UPLOAD) and not await self._may_send(group, change):
             return
-        async with self._limiter.permit(self.to, change.call):
+        async with self._limiter.permit(self.to, change.call) as on_sent:
             if change.content is None or not self.is_stopped:  # it may have been stopped during the wait
-                await group.apply(change)
+                await group.apply(change, on_sent)
         self._backoff.reset()
         self._call_failing_since, self.may_be_passed = None, False
 

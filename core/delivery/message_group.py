@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -192,8 +193,8 @@ class MessageGroup:
                 return MessageChange(CallKind.DELETE, part)
         return None
 
-    async def apply(self, change: MessageChange) -> None:
-        """Make one platform call, and record its result."""
+    async def apply(self, change: MessageChange, on_sent: Callable[[], None]) -> None:
+        """Make one platform call, and record its result. For a new message, `on_sent` is called between the two."""
         part, content = change.part, change.content
         if content is None:
             await self._delete(part)
@@ -205,7 +206,7 @@ class MessageGroup:
                 await self.adapter.update_stream(self.to, None, content.body, key=self._idempotency_key(part))
             self._draft = part, content
         elif change.call in (CallKind.SEND, CallKind.UPLOAD, CallKind.STREAM_START):
-            await self._send(part, content, streaming=change.call is CallKind.STREAM_START)
+            await self._send(part, content, on_sent, streaming=change.call is CallKind.STREAM_START)
         elif isinstance(content, OutgoingMessage):
             await self._edit(part, content, change.call)
 
@@ -229,7 +230,9 @@ class MessageGroup:
     def _is_shown(self, message: OutgoingMessage, shown: OutgoingMessage | None) -> bool:
         return message == shown and (message.unfinished == shown.unfinished or not self.adapter.limits.append_only)
 
-    async def _send(self, part: int, content: OutgoingMessage | Path, *, streaming: bool) -> None:
+    async def _send(
+        self, part: int, content: OutgoingMessage | Path, on_sent: Callable[[], None], *, streaming: bool
+    ) -> None:
         """Send a new message. One that may be a repeat is sent under the same key, or else says so."""
         earlier = self._messages.get(part)
         unconfirmed = earlier if earlier and earlier.ref is None else None
@@ -252,6 +255,7 @@ class MessageGroup:
         except (PlatformError, StorageError):
             await self._save(part, earlier)
             raise
+        on_sent()
         await self._save(part, replace(message, ref=ref, shows=shows))
 
     def _would_drop_repeat(self, unconfirmed: _SentMessage) -> bool:

@@ -144,8 +144,8 @@ class Preview:
     async def _apply(self, change: MessageChange) -> None:
         self._calling = True
         try:
-            async with self._rate_limiter.permit(self.group.to, change.call):
-                await self.group.apply(change)
+            async with self._rate_limiter.permit(self.group.to, change.call) as on_sent:
+                await self.group.apply(change, on_sent)
         except PlatformError as error:
             log.info("A preview on %s was not shown: %s", self.group.to.platform, error)
             if isinstance(error, Rejected) and self._streams_natively:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from weakref import WeakValueDictionary
 
 from core.delivery.call_log import CallLog
@@ -66,7 +66,8 @@ class RateLimiter:
         self.rate_limited_count = 0
         self._log = log if rates else None
         # Every caller acquires its buckets in the same order, which prevents deadlocks.
-        self._rates = sorted(rates, key=lambda rate: rate.scope.value)
+        ordered = list(enumerate(sorted(rates, key=lambda rate: rate.scope.value)))
+        self._rates = {call: [(index, rate) for index, rate in ordered if call in rate.calls] for call in CallKind}
         # A bucket lives as long as a caller or a timer holds it, so idle chats cost nothing.
         self._buckets: WeakValueDictionary[tuple[int, str, str], _Bucket] = WeakValueDictionary()
         self._paused_until: dict[str | None, float] = {}  # by chat; None for all of them
@@ -87,8 +88,11 @@ class RateLimiter:
                 bucket.release_later(age)
 
     @contextlib.asynccontextmanager
-    async def permit(self, to: Address, call: CallKind) -> AsyncIterator[None]:
-        """Wait until `call` is allowed. If the block raises `RateLimited`, pause the chat or the whole bot as asked."""
+    async def permit(self, to: Address, call: CallKind) -> AsyncIterator[Callable[[], None]]:
+        """Wait until `call` is allowed. If the block raises `RateLimited`, pause the chat or the whole bot as asked.
+
+        The call counts until the block ends, or until the function that this yields is called.
+        """
         with contextlib.ExitStack() as permits:
             await self._wait_while_paused(to)
             for bucket in self._buckets_for(to, call):
@@ -98,7 +102,7 @@ class RateLimiter:
             if self._log:
                 self._log.add(to, call)
             try:
-                yield
+                yield permits.close
             except RateLimited as error:
                 self.rate_limited_count += 1
                 chat = None if error.everywhere else to.chat
@@ -153,8 +157,8 @@ class RateLimiter:
 
     def _buckets_for(self, to: Address, call: CallKind) -> Iterator[_Bucket]:
         """Yield the bucket of each rate limit that applies to this call."""
-        for index, rate in enumerate(self._rates):
-            if call in rate.calls and not (rate.scope is RateScope.GROUP and to.direct):
+        for index, rate in self._rates[call]:
+            if not (rate.scope is RateScope.GROUP and to.direct):
                 chat = "" if rate.scope is RateScope.BOT else to.chat
                 thread = to.thread if rate.scope is RateScope.THREAD else ""
                 key = index, chat, thread
@@ -166,6 +170,8 @@ class RateLimiter:
         self._paused_until[chat] = max(self._paused_until.get(chat, 0), now + seconds + _CLOCK_MARGIN_SECONDS)
 
     def _pause_left(self, to: Address) -> float:
+        if not self._paused_until:
+            return 0
         until = max(self._paused_until.get(to.chat, 0), self._paused_until.get(None, 0))
         return max(0, until - asyncio.get_running_loop().time())
 

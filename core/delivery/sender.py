@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from weakref import WeakValueDictionary
 
+from core.base.retry import Backoff
 from core.base.text import Phrase
 from core.delivery import readers, undelivered
 from core.delivery.call_log import CallLog
@@ -43,6 +44,7 @@ from core.storage.tasks import Tasks, retry_storage
 log = logging.getLogger(__name__)
 
 HANDOVER_SECONDS = 0.5  # the longest time from a run's end until its answer is in a delivery queue
+MAX_REACTION_POLL_SECONDS = 30  # in a flood, hundreds of reactions wait for minutes
 TYPING_DELAY_SECONDS = 0.25  # an answer that starts sooner needs no typing indicator
 
 # Takes the row's id, its slot, its address and the failure, if any.
@@ -211,11 +213,12 @@ class Sender:
         # A final reaction needs capacity on two checks in a row: a finished answer reserves none until it is queued.
         has_capacity = partial(self._rate_limiters[to.platform].has_capacity, to, CallKind.REACT)
         had_capacity = reaction is Reaction.SEEN
+        backoff = Backoff(HANDOVER_SECONDS, MAX_REACTION_POLL_SECONDS, jitter=True)
         while not (has_capacity() and had_capacity):
             if self._reaction_tasks.get(to) is not asyncio.current_task():
                 return  # a newer reaction replaces this one
             had_capacity = has_capacity()
-            await asyncio.sleep(HANDOVER_SECONDS)
+            await asyncio.sleep(HANDOVER_SECONDS if had_capacity else backoff.next_delay())
         await self._send_indicator(to, CallKind.REACT, partial(adapter.react, to, reaction))
 
     async def _send_indicator(self, to: Address, call: CallKind, make_call: Callable[[], Awaitable[None]]) -> None:

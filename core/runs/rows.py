@@ -50,8 +50,12 @@ def latest_in(tx: Tx, session: str) -> Run | None:
 
 def running_pools(tx: Tx, host: str) -> dict[int, str | None]:
     """Return the pool of each of the host's running runs, by the run's id."""
-    query = "SELECT id, pool FROM runs INDEXED BY running_runs WHERE host = ? AND state = 'running'"
-    return {row["id"]: row["pool"] for row in tx.all(query, host)}
+    # In one row, because the thread has to get the interpreter's lock back after each row that it reads.
+    query = """
+        SELECT json_group_array(json_array(id, pool)) FROM runs INDEXED BY running_runs
+        WHERE host = ? AND state = 'running'
+    """
+    return dict(json.loads(tx.value(query, host)))
 
 
 def list_startable(tx: Tx, host: str, per_pool: int) -> list[Row]:

@@ -15,7 +15,7 @@ from tests.benchmarks.bystander import memory_mb
 from tests.benchmarks.floods import REST_SECONDS, Answers, answer, least_seconds
 from tests.world.world import World
 
-PEOPLE = {"telegram": 700, "discord": 700, "slack": 600}
+PEOPLE = {"telegram": 667, "discord": 667, "slack": 666}
 GOAL, MAX_MB = 1.1, 200
 
 
