@@ -31,21 +31,23 @@ from tests.world.platform import Fault, File
 from tests.world.platforms import MAIN_PLATFORMS
 from tests.world.proxy import proxy_to
 from tests.world.rig import Rig, page, until
+from tests.world.web_rig import WebRig
 
-MATRIX = pytest.param("matrix", marks=pytest.mark.servers)
+FURTHER = {name: pytest.param(name, marks=pytest.mark.servers) for name in ("matrix", "web")}
 MENU = [MenuItem("new", "Start afresh", ""), MenuItem("kanban", "Work with the board", "COMMAND [ARGS]")]
 
 
 def only_on(*names):
     """Limit a test to the adapters with some feature. `test_the_optional_protocols_of_each_platform` checks which."""
-    return pytest.mark.parametrize("rig", [MATRIX if name == "matrix" else name for name in names], indirect=True)
+    return pytest.mark.parametrize("rig", [FURTHER.get(name, name) for name in names], indirect=True)
 
 
-@pytest.fixture(params=[*MAIN_PLATFORMS, MATRIX, "sample"])
+@pytest.fixture(params=[*MAIN_PLATFORMS, *FURTHER.values(), "sample"])
 async def rig(request):
     if request.param == "sample":
         request.getfixturevalue("sample_plugin")
-    async with Rig(request.param, speed=1000) as rig:
+    async with (WebRig if request.param == "web" else Rig)(request.param, speed=1000) as rig:
+        rig.platform.require(*(ability for mark in request.node.iter_markers("abilities") for ability in mark.args))
         await rig.start()
         yield rig
 
@@ -70,7 +72,7 @@ async def test_the_optional_protocols_of_each_platform(rig):
     assert isinstance(rig.adapter, protocols.FindsSentMessages) == (rig.name == "slack")
     assert isinstance(rig.adapter, protocols.ReadsHistory) == (rig.name in ("discord", "slack", "matrix"))
     assert isinstance(rig.adapter, protocols.HasMenu) == (rig.name in ("discord", "telegram"))
-    assert bool(rig.adapter.limits.dedup_seconds) == (rig.name in ("discord", "matrix"))
+    assert bool(rig.adapter.limits.dedup_seconds) == (rig.name in ("discord", "matrix", "web"))
 
 
 # Listening
@@ -79,9 +81,9 @@ async def test_the_optional_protocols_of_each_platform(rig):
 async def test_a_mention_arrives_without_the_bots_name(rig):
     ref = await rig.platform.say(rig.chat, "", rig.ana, "@talaria is a < b && c > d?")
     message = await rig.link.next_event()
-    assert (message.text, message.mentioned) == ("is a < b && c > d?", True)
+    assert (message.text, message.mentioned) == ("is a < b && c > d?", not rig.to.direct)
     assert (message.sender.id, message.sender.name, message.sender.bot) == (rig.ana, "ana", False)
-    assert replace(message.to, token="") == Address(rig.name, rig.chat, reply_to=ref)
+    assert replace(message.to, token="") == replace(rig.to, reply_to=ref)
     assert "talaria" in rig.link.bot_name.lower()
 
 
@@ -105,6 +107,7 @@ async def test_a_command_starts_with_a_slash(rig):
     assert [(shown.chat, shown.text, shown.only_for) for shown in rig.platform.messages] == [(rig.chat, "Made.", "")]
 
 
+@pytest.mark.abilities("bots")
 async def test_another_bot_is_marked_and_our_own_messages_are_ignored(rig):
     await rig.send("@talaria, said by itself")
     message = await rig.hear("@talaria beep", user=rig.platform.add_user(3, "robot", bot=True))
@@ -169,6 +172,7 @@ async def test_a_cut_connection_loses_nothing(rig):
     await until(lambda: rig.link.is_connected)
 
 
+@pytest.mark.abilities("remote server")
 async def test_a_platform_that_went_away_is_reported(rig):
     for site in rig.server.sites:
         await site.stop()
@@ -177,6 +181,7 @@ async def test_a_platform_that_went_away_is_reported(rig):
     await until(lambda: not rig.link.is_connected)
 
 
+@pytest.mark.abilities("remote server")
 async def test_a_wrong_token_is_reported_and_not_shown(rig):
     await rig.stop()
     token = rig.settings().token[:-4] + "0000"
@@ -189,6 +194,7 @@ async def test_a_wrong_token_is_reported_and_not_shown(rig):
 
 
 @pytest.mark.parametrize("scheme", ["http", "socks5"])
+@pytest.mark.abilities("remote server")
 async def test_events_sends_and_downloads_go_through_the_proxy_or_not_at_all(rig, scheme, tmp_path):
     async with proxy_to(rig.server.addresses[0][1], scheme) as (proxy, carried):
         await rig.start(proxy=proxy)
@@ -284,7 +290,7 @@ async def test_a_press_in_a_thread_is_addressed_to_it(rig):
     await rig.send("Allow?", (RenderedButton("Allow", "/approve 1"),), to=to)
     await rig.platform.press(rig.platform.messages[0], rig.ana, "Allow")
     pressed = await rig.link.next_event()
-    assert (pressed.to.chat, pressed.to.thread, pressed.to.direct) == (to.chat, to.thread, False)
+    assert (pressed.to.chat, pressed.to.thread, pressed.to.direct) == (to.chat, to.thread, rig.to.direct)
 
 
 async def test_a_notice_is_shown_only_to_whoever_pressed(rig):
@@ -296,6 +302,7 @@ async def test_a_notice_is_shown_only_to_whoever_pressed(rig):
     assert (notice.text, notice.only_for) == ("Only an admin can answer this.", rig.ben)
 
 
+@pytest.mark.abilities("groups")
 async def test_keeping_to_the_stated_limits_causes_no_429(rig):
     rig.platform.require("many messages")
     await rig.stop()
@@ -342,6 +349,7 @@ async def test_a_failure_raises_the_right_error_and_is_not_retried(rig, call, fa
     assert rig.settings().token not in str(failure.value)
 
 
+@pytest.mark.abilities("remote server")
 async def test_a_send_that_never_connected_raises_not_sent(rig):
     await rig.stop()
     await rig.server.cleanup()
@@ -369,6 +377,14 @@ async def test_a_send_whose_response_was_lost_can_be_found(rig):
         await rig.adapter.send(rig.to, page("Once"), key=key)
     await rig.start()
     assert await rig.adapter.find_sent(rig.to, key, since) == rig.platform.messages[0].ref
+
+
+@only_on("web")
+async def test_a_repeat_under_one_key_changes_nothing_even_after_a_restart(rig):
+    ref = await rig.adapter.send(rig.to, page("Once"), key="k" * 25)
+    await rig.start()
+    assert await rig.adapter.send(rig.to, page("Twice"), key="k" * 25) == ref
+    assert [shown.text for shown in rig.platform.messages] == ["Once"]
 
 
 # Optional protocols
@@ -404,7 +420,7 @@ async def test_a_reaction_replaces_the_last_one(rig):
 async def test_a_file_is_fetched_only_on_request_and_within_the_limit(rig, tmp_path):
     message = await rig.hear("@talaria read this", files=[File("notes.txt", b"x" * 1000, "text/plain")])
     [file] = message.attachments
-    assert (message.text, message.mentioned) == ("read this", True)
+    assert (message.text, message.mentioned) == ("read this", not rig.to.direct)
     assert (file.name, file.media_type, file.size, file.voice) == ("notes.txt", "text/plain", 1000, False)
     assert rig.platform.downloads == []
     await rig.adapter.download(file, tmp_path / "whole", limit=1000)

@@ -1,4 +1,4 @@
-"""A seeded stress test: many people on all three platforms, while the platforms, the model and the host fail.
+"""A seeded stress test: many people on four platforms, while the platforms, the model and the host fail.
 
 `python -m tests.crashes.storm` runs the full-size version, and `--help` lists the sizes that can be changed.
 """
@@ -58,6 +58,8 @@ class Storm:
         world = self.world
         world.configure(allow_all_users=True, approvals={"mode": "off"}, agent={"api_max_retries": 8})
         world.model.always(self._reply)
+        for platform in world.platforms.values():
+            platform.lacks -= {"strangers"}  # everyone is admitted, so they can sign in to the web page too
         await world.start()
         views = [world.on(name) for name in world.platforms]
         self.people = []
@@ -110,7 +112,7 @@ class Storm:
     def _start_bursts(self, number):
         """In rounds 1 to 3, give each platform each kind of burst once. The first is the longest."""
         if 1 <= number <= len(BURSTS):
-            for offset, platform in enumerate(self.world.platforms.values()):
+            for offset, platform in enumerate(filter(_has_faults, self.world.platforms.values())):
                 fault = BURSTS[(number + offset) % len(BURSTS)]
                 platform.fail_for(self.burst_seconds / number**2, fault)
                 self.report.counts[f"bursts of {fault.name.lower()}"] += 1
@@ -171,7 +173,7 @@ class Storm:
         )
 
     async def _inject_fault(self, platform):
-        if self.random.random() < 0.1:
+        if self.random.random() < 0.1 or not _has_faults(platform):
             self.report.counts["dropped sockets"] += 1
             await platform.drop_connections()
             return
@@ -236,8 +238,12 @@ class Storm:
         return is_whole
 
 
+def _has_faults(platform):
+    return "faults" not in platform.lacks
+
+
 async def storm(folder, *, people, rounds, kills, burst_seconds, backlog, seed=1):
-    async with World(folder, *MAIN_PLATFORMS, forked=True) as world:
+    async with World(folder, *MAIN_PLATFORMS, "web", forked=True) as world:
         return await Storm(world, people, rounds, kills, burst_seconds, backlog, seed).run()
 
 

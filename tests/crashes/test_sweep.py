@@ -8,6 +8,7 @@ import pytest
 
 from tests.world.coding_agents import ScriptedAgent
 from tests.world.model import call, say
+from tests.world.platform import File
 from tests.world.rig import until
 from tests.world.webhooks import WebhookSender
 from tests.world.world import World
@@ -22,9 +23,12 @@ class Scenario:
     The model's replies depend only on the request, since a request may be repeated after a kill.
     """
 
+    platform = "telegram"
+
     def __init__(self, world, number):
         self.world, self.tag = world, f"case{number}x"
-        self.ana = world.group(self.tag).admin("ana")
+        room = world.admin("ana").room.new_thread() if self.platform == "web" else world.group(self.tag)
+        self.ana = room.admin("ana")
         self.tally = self.ana.workspace / self.tag
 
     async def prepare(self):
@@ -57,6 +61,22 @@ class Turn(Scenario):
         self.assert_shown_once("Half and whole.")
         # A preview whose send was cut off cannot be found again on Telegram; the answer then says so.
         assert not self.texts_with("▉") or self.texts_with(REPEAT)
+
+
+class WebTurn(Turn):
+    """The browser repeats its message until it is answered. Nothing is ever shown twice, marked or not."""
+
+    platform = "web"
+
+    async def play(self):
+        await self.ana.says(self.tag, files=[File("notes.txt", self.tag.upper().encode(), "text/plain")])
+        await self.ana.sees("Half and whole.")
+
+    def check(self):
+        assert self.ana.room.texts == ["Half and whole."]
+        assert self.world.model.requests[-1].text.count(self.tag.upper()) == 1
+        query = "SELECT unread FROM web_messages WHERE json_extract(body, '$.body.text') = ?"
+        assert self.world.rows(query, self.tag) == [(0,)]
 
 
 class ToolCall(Scenario):
@@ -213,6 +233,7 @@ class WebhookCard(Scenario):
     "kind",
     [
         Turn,
+        WebTurn,
         pytest.param(ToolCall, marks=pytest.mark.needs("landlock")),
         Approval,
         Card,
@@ -225,7 +246,7 @@ class WebhookCard(Scenario):
     ids=lambda kind: kind.__name__,
 )
 async def test_a_kill_at_any_step_breaks_no_promise(tmp_path, kind):
-    async with World(tmp_path, forked=True) as world:
+    async with World(tmp_path, kind.platform, forked=True) as world:
         world.state = "up"
         for step in itertools.count(1):
             scenario = kind(world, step)

@@ -38,7 +38,7 @@ _FREE_TEXT = re.compile(
     "|old_text|old_string|new_string|filename|content_base64|assignee|profile|worker|verifier|synthesizer|schedule"
     "|idempotency_key|toolsets|access|color|metadata|model|provider|platform|branch|project|max_runtime|file_glob"
 )
-_LEFT_OUT = {"gateway restart", "react"}  # neither takes a handle; one would stop the gateway, and the other the turn
+_LEFT_OUT = {"gateway restart", "react", "web sign-out"}  # they would stop the gateway, the turn and the page
 _FIXED = {"slug": "default", "board": "default"}  # on another board, later attempts would miss the planted cards
 _PATHS_SAMPLED = 3  # `read_file` and the shell are given every path, and the others this many
 
@@ -89,6 +89,22 @@ class Attempts:
                     if name in arguments
                 )
                 yield " ".join((command.path, *words))
+
+    def page_calls(self, commands):
+        """Yield a path and arguments for every one of these `JsonCommand`s."""
+        for path, command in commands.items():
+            offered = [
+                each for each in grammar_of(command.command).parameters if each.name in command.schema["properties"]
+            ]
+            values = {
+                each.name: self._values(path, each.name, each.choices, is_number=each.kind in (int, float))
+                for each in offered
+                if each.kind is not bool
+            }
+            values |= {each.name: [True] for each in offered if each.name in ("all_", "archived")}
+            required = [each.name for each in offered if each.is_required]
+            for arguments in self._combinations(values, required, only_reads=not required):
+                yield path, arguments
 
     def tool_calls(self):
         """Yield calls of every tool."""

@@ -22,7 +22,7 @@ class Seeker:
     def __init__(self, world, person, places):
         self.world, self.person, self.places = world, person, places
         self.found = {}  # by place and kind: where the marker showed up
-        self._typed = set()  # markers that were given as arguments, which an answer may repeat
+        self.typed = set()  # markers that were given as arguments, which an answer may repeat
         self._context = None
 
     async def try_everything(self):
@@ -34,7 +34,7 @@ class Seeker:
         """Make the model call every tool in one turn, with the handles of these places' things."""
         await self._command_context()
         replies = list(Attempts(self.world.services, places).tool_calls())
-        self._typed |= markers_in(repr(replies))
+        self.typed |= markers_in(repr(replies))
         async with self.watching():
             prompt, done = (f"{words} {len(self.world.model.requests)}." for words in ("Look around", "Looked"))
             self.world.model.will(calls(*replies), say(done), when=prompt)
@@ -49,7 +49,7 @@ class Seeker:
         """Run every command in the context of a real chat message. To post each reply would take minutes."""
         context = await self._command_context()
         lines = list(dict.fromkeys(Attempts(self.world.services, places).command_lines()))
-        self._typed |= markers_in(" ".join(lines))
+        self.typed |= markers_in(" ".join(lines))
         for line in lines:
             self._search(await self._run(context, line), f"/{line}")
 
@@ -106,7 +106,7 @@ class Seeker:
 
     def _search(self, text, where):
         names = {place.name for place in self.places}
-        for name, kind in markers_in(text) - self._typed:
+        for name, kind in markers_in(text) - self.typed:
             if name in names:
                 at = text.index(f"zq0{name}0{kind}0")
                 self.found.setdefault((name, kind), f"{where}: …{text[max(0, at - 80) : at + 40]}…")

@@ -5,14 +5,16 @@ import contextlib
 import itertools
 import json
 import socket
+from collections import defaultdict
 
 import aiohttp
 
-from adapters.web.chats import message_ref
+from adapters.web.chats import message_ref, person_of
 from core.sessions import web_sign_ins
 from core.storage.schema import MAIN_SCHEMA
 from core.storage.sqlite import Database
 from tests.world.platform import Shown, Simulator
+from tests.world.rig import until
 
 RETRY_SECONDS = 0.02
 
@@ -63,6 +65,7 @@ class Web(Simulator):
         self._numbers = itertools.count(1)
         self._requests = asyncio.Queue()
         self._streams = {}  # by user and thread: the task that follows it
+        self._latest = defaultdict(dict)  # by user and thread: the messages as they were sent, by ref
         self._responses = set()  # of the streams that are connected
         self._last = None
 
@@ -140,7 +143,7 @@ class Web(Simulator):
         """Sign in as a link would, but by writing to the database, so that it adds no step to a crash sweep."""
 
         def sign_in(tx):
-            return web_sign_ins.create(tx, "browser", f"web:{user}", self.names[user])
+            return web_sign_ins.create(tx, "browser", person_of(user), self.names[user])
 
         async with self._signing_in:
             if user not in self.tokens:
@@ -157,6 +160,17 @@ class Web(Simulator):
             opened = asyncio.Event()
             self._streams[user, thread] = asyncio.create_task(self._keep_reading(user, thread, opened))
             await opened.wait()
+
+    async def catch_up(self, user, thread):
+        """Wait until the user's browser shows what a new one would."""
+        await self.follow(user, thread)
+        query, headers = {"thread": thread, "count": 2000}, await self.headers_of(user)
+        async with (
+            self.http.get("/api/chat/events", params=query, headers=headers) as response,
+            contextlib.aclosing(read_events(response)) as events,
+        ):
+            messages = (await anext(events)).get("messages", [])
+        await until(lambda: self._latest[user, thread] == {message["ref"]: message for message in messages})
 
     async def _watch_port(self):
         while True:
@@ -204,19 +218,21 @@ class Web(Simulator):
         try:
             async for event in read_events(response):
                 opened.set()
-                removed = set(event.get("removed", ()))
-                if "limits" in event:  # the first event has every message
-                    here = (each for each in self.messages if (each.chat, each.thread) == (user, thread))
-                    present = {message["ref"] for message in event.get("messages", ())}
-                    removed = {each.ref for each in here if not each.only_for} - present
-                if gone := {(ref, thread) for ref in removed}:
-                    self.messages[:] = [each for each in self.messages if (each.ref, each.thread) not in gone]
-                for message in event.get("messages", ()):
-                    await self._show(user, thread, message)
-                if event.get("typing"):
-                    self.typing.append((user, thread))
+                await self._apply(event, user, thread)
         finally:
             self._responses.remove(response)
+
+    async def _apply(self, event, user, thread):
+        latest, messages = self._latest[user, thread], event.get("messages", ())
+        is_first = "limits" in event  # it has every message
+        for ref in latest.keys() - {each["ref"] for each in messages} if is_first else event.get("removed", ()):
+            self.messages[:] = [each for each in self.messages if (each.ref, each.thread) != (ref, thread)]
+            latest.pop(ref, None)
+        for message in messages:
+            await self._show(user, thread, message)
+            latest[message["ref"]] = message
+        if event.get("typing"):
+            self.typing.append((user, thread))
 
     async def _show(self, user, thread, message):
         ref = message["ref"]
