@@ -125,6 +125,8 @@ async def test_markdown_is_built_from_data_and_text_stays_text(world, web_page):
         links = await answer.locator("a").evaluate_all("links => links.map((link) => link.href)")
         assert links == ["https://example.com/a", "https://example.com/y.png"]
         await expect(page.locator('.message[data-from="person"]')).to_have_text("<b>**mine**</b>")
+        question, reply = [await each.bounding_box() for each in await page.locator(".message").all()]
+        assert question["y"] < reply["y"]
         await expect(page.locator(".message img, .message b")).to_have_count(0)
 
 

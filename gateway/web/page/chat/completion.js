@@ -24,6 +24,7 @@ export class Completion {
     }
     this.#commands ??= request("chat/commands").then((response) => response.json());
     const commands = await this.#commands.catch(() => []);
+    if (!this.box.value || document.activeElement !== this.box) return; // it was sent or left meanwhile
     const typed = this.box.value.toLowerCase().replaceAll("_", "-");
     const words = typed.split(" ").length;
     this.#offer(commands.filter(({ name }) => `/${name}`.startsWith(typed) && name.split(" ").length === words));

@@ -16,8 +16,8 @@ export class MessageList {
   constructor({ onPress, onEarlier }) {
     this.onPress = onPress;
     this.earlier = h("button", { class: "quiet earlier", hidden: true, onclick: onEarlier }, "Show earlier messages");
-    this.log = h("div", { class: "log", role: "log", "aria-label": "Messages" });
-    this.pending = h("div", { class: "log" });
+    this.log = h("div", { role: "log", "aria-label": "Messages" });
+    this.pending = h("div");
     this.typing = h("p", { class: "typing", hidden: true, role: "img", "aria-label": "Talaria is working" }, [
       [1, 2, 3].map(() => h("i")),
     ]);
