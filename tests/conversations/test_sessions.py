@@ -171,7 +171,8 @@ async def test_history_cannot_be_changed_under_a_running_turn(world):
     for line in ("/retry", "/undo", "/branch"):
         assert "A turn is running. Wait" in (await ana.asks(line)).text
     status = (await ana.asks("/status")).text
-    assert all(fact in status for fact in ("scripted", "Context: 1,234 of", "A turn is running", "telegram: connected"))
+    facts = ("scripted", "Context: 1,234 of", "A turn is running", f"{world.platform.name}: connected")
+    assert all(fact in status for fact in facts)
 
 
 @pytest.mark.platforms("discord", "slack")
