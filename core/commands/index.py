@@ -17,6 +17,7 @@ class IndexEntry(TypedDict):
     surface: str  # the name of a `Surface`
     word: str
     modules: list[str]  # those that define the commands
+    submodules: dict[str, list[str]]  # by second word, those of a package's modules that are enough to run it
     listings: dict[str, tuple[str, str]]  # the summary and the usage, for each role to which the word is listed
 
 

@@ -128,12 +128,17 @@ class CommandRegistry:
             self._load(module)
             self._unloaded.remove(module)
 
-    def _load_word(self, surface: Surface, word: str) -> None:
-        """Load the commands that start with a word. If the index lacks it, load them all."""
-        if entry := self.index.get((surface, word)):
+    def _load_for(self, surface: Surface, head: Sequence[str]) -> None:
+        """Load the commands that a line may name. If the index lacks its first word, load them all."""
+        first, second, *_ = map(command_words.normalize_name, (*head[:2], "", ""))
+        if (entry := self.index.get((surface, first))) is None:
+            if first not in self._roots[surface].children:
+                self.all(surface)
+        elif second in entry["submodules"]:
+            for module in entry["submodules"][second]:
+                self._load(module)
+        else:
             self._load_all(entry["modules"])
-        elif word not in self._roots[surface].children:
-            self.all(surface)
 
     def _load(self, module: str) -> None:
         for command in find_instances(module, Command):
@@ -149,8 +154,7 @@ class CommandRegistry:
 
     def _find(self, surface: Surface, head: Sequence[str]) -> tuple[Command, int, list[str]]:
         """Return the command, how many words name it, and the flags that were among those words."""
-        first = command_words.normalize_name(head[0]) if head else ""
-        self._load_word(surface, first)
+        self._load_for(surface, head)
         node, used, flags = self._walk(surface, head)
         if node.command and _accepts(node, head[used:]):
             return node.command, used, flags

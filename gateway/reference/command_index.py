@@ -1,7 +1,10 @@
 """Generates the index of the built-in commands."""
 
 import json
+import sys
 from collections import defaultdict
+from collections.abc import Iterable
+from itertools import chain
 
 from core.base.command_words import normalize_name
 from core.base.discovery import find_instances, list_modules
@@ -25,16 +28,28 @@ def _entries(surface: Surface) -> list[IndexEntry]:
     for role in Role:
         for item in listing.summarize(commands, role):
             listings[item.name][role] = plain_text(item.summary), item.usage
-    return [
-        IndexEntry(surface=str(surface.name), word=word, modules=modules, listings=listings[word])
-        for word, modules in sorted(_modules_by_word(surface).items())
-    ]
+    modules = [module for package in COMMAND_PACKAGES for module in list_modules(package)]
+    entries = {
+        word: IndexEntry(surface=str(surface.name), word=word, modules=found, submodules={}, listings=listings[word])
+        for (word,), found in _modules_by_words(surface, modules, 1)
+    }
+    if surface is Surface.CLI:  # a gateway loads a whole family, or its help would depend on what was run first
+        for (word, *second), found in _modules_by_words(surface, chain(*map(_parts_of, modules)), 2):
+            if second and found != entries[word]["modules"]:
+                entries[word]["submodules"][second[0]] = found
+    return list(entries.values())
 
 
-def _modules_by_word(surface: Surface) -> dict[str, list[str]]:
-    found = defaultdict[str, list[str]](list)
-    for module in (module for package in COMMAND_PACKAGES for module in list_modules(package)):
+def _parts_of(module: str) -> list[str]:
+    return list_modules(module) if hasattr(sys.modules[module], "__path__") else [module]
+
+
+def _modules_by_words(surface: Surface, modules: Iterable[str], count: int) -> list[tuple[tuple[str, ...], list[str]]]:
+    """Return the modules that define commands, by the first `count` words of those commands."""
+    found = defaultdict[tuple[str, ...], list[str]](list)
+    for module in modules:
         commands = [command for command in find_instances(module, Command) if surface in command.on]
-        for word in {path.split()[0] for command in commands for path in (command.path, *command.aliases)}:
-            found[normalize_name(word)].append(module)
-    return found
+        paths = (path.split() for command in commands for path in (command.path, *command.aliases))
+        for words in {tuple(map(normalize_name, path[:count])) for path in paths}:
+            found[words].append(module)
+    return sorted(found.items())

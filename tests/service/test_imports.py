@@ -6,8 +6,15 @@ import sys
 
 import pytest
 
+from core.base.errors import UserError
+from core.base.text import plain_text
+from core.commands.command import Surface
+from core.commands.grammar import HelpRequested
+from core.commands.index import read_index
+from core.commands.registry import CommandRegistry
 from core.runs.run import SourceKind
 from core.runs.source import Source
+from gateway.config.packages import COMMAND_INDEX, COMMAND_PACKAGES
 from gateway.run_sources import load_source_class
 from tests.unit.test_lazy_imports import HEAVY
 from tests.world.gateways import PROJECT
@@ -52,10 +59,12 @@ async def test_a_gateway_that_has_only_chatted_has_loaded_no_other_feature(world
         ("gateway status", set()),
         ("sessions list", set()),
         ("kanban create Card", set()),
+        ("kanban list", set()),
         ("cron list", set()),
         ("config get model.default", SETTINGS),
         ("config check", SETTINGS),
         ("moa list", SETTINGS),
+        ("mcp list", SETTINGS),
     ],
 )
 async def test_a_terminal_command_loads_only_what_it_needs(world, line, packages):
@@ -71,3 +80,17 @@ async def test_a_terminal_command_loads_only_what_it_needs(world, line, packages
 @pytest.mark.parametrize("kind", SourceKind)
 def test_every_kind_of_run_has_a_source(kind):
     assert issubclass(load_source_class(kind), Source)
+
+
+@pytest.mark.parametrize("surface", [Surface.CHAT, Surface.CLI])
+def test_the_index_changes_no_answer_of_the_registry(surface):
+    def outcome(registry, words):
+        try:
+            return registry.parse_argv(words, surface)
+        except (UserError, HelpRequested) as stopped:
+            return plain_text(stopped.text)
+
+    index, whole = read_index(COMMAND_INDEX), CommandRegistry(COMMAND_PACKAGES)
+    paths = [path.split() for command in whole.all(surface) for path in (command.path, *command.aliases)]
+    for words in (line for path in paths for line in (path, [*path, "two", "words"], [*path, "--help"])):
+        assert outcome(CommandRegistry(COMMAND_PACKAGES, index=index), words) == outcome(whole, words), words
