@@ -1,3 +1,4 @@
+import gc
 import logging
 import signal
 from unittest import mock
@@ -29,6 +30,9 @@ settings.load_profile("seeded")
 # A shell starts a background job with Ctrl-C ignored, and the processes that tests interrupt would inherit that.
 if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# Each test builds a gateway and drops it. At Python's default, collecting garbage takes a twelfth of the suite's time.
+gc.set_threshold(20_000)
 
 ENGINES = {
     "sqlite": "sqlite",
