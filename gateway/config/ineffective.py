@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from difflib import get_close_matches
 
-from core.acp.program import Program
 from core.base.errors import UserError
 from core.base.home import DEFAULT_PROFILE
 from core.base.i18n import translate
@@ -34,6 +33,8 @@ def _unusable_coding_agent(profile: Profile) -> Iterator[Diagnostic]:
             if value:
                 yield Diagnostic("unset", key, Phrase("{key} has no effect without acp_command.", key=code(key)))
         return
+    from core.acp.program import Program
+
     try:
         Program.find(profile)
     except UserError as error:

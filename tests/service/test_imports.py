@@ -30,6 +30,7 @@ NOT_FOR_A_CHAT = (
     *("core.guard.guard", "core.kanban.chat.", "core.kanban.dispatch.source", "core.maintenance.erase_sessions"),
     *("core.network.policy", "core.network.requests", "core.search.words", "core.terminals.checkpoints"),
     *("core.terminals.remote", "gateway.backup", "gateway.console", "gateway.hermes", "gateway.setup", "gateway.web"),
+    *("adapters.matrix.adapter", "adapters.web.adapter", "core.acp", "core.repos.forges"),
     *("h11", "python_socks", "aiohttp.web"),
 )
 NOT_FOR_A_LISTING = ("core.chat.inbox", "core.models.factory", "core.terminals.terminals", "core.tools.tool")
@@ -45,7 +46,8 @@ def imported_in(verbose_output):
 async def test_a_gateway_that_has_only_chatted_has_loaded_no_other_feature(world):
     world.environ["PYTHONVERBOSE"] = "1"
     await world.admin().asks("hi")
-    await until(lambda: "aiogram.methods.set_my_commands" in imported_in(world.gateway.log.read_text()), 20)
+    delayed = {"aiogram.methods.set_my_commands", "gateway.config.check"}  # a few seconds after the start
+    await until(lambda: all(f"import '{name}'" in world.gateway.log.read_text() for name in delayed), 20)
     modules = imported_in(world.gateway.log.read_text())
     assert modules & HEAVY <= CHAT
     assert {name for name in modules if name.startswith(NOT_FOR_A_CHAT)} == set()
