@@ -9,6 +9,7 @@ from core.runs.run import SuspendRun
 from core.tools.tool import Effect, ToolContext, tool
 
 MAX_CHOICES = 10
+MAX_CHARACTERS = 16_000  # with its choices; a post with buttons is shown whole, however long it is
 MAX_LABEL_LENGTH = 40
 
 
@@ -19,6 +20,8 @@ async def clarify(ctx: ToolContext, question: str, choices: list[str] | None = N
     offered = tuple(choice.strip() for choice in choices or () if choice.strip())
     if not question.strip() or len(offered) > MAX_CHOICES:
         raise UserError("Give a question, and at most {count} choices.", count=MAX_CHOICES)
+    if len(question) + sum(map(len, offered)) > MAX_CHARACTERS:
+        raise UserError("Keep the question and its choices under {count} characters.", count=MAX_CHARACTERS)
     asked = await execution.services.db.read(lambda tx: questions.get_for_call(tx, execution.run.id, ctx.key))
     if asked is None:
         question_id, seconds = questions.new_id(), execution.profile.settings.agent.clarify_timeout
