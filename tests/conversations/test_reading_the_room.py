@@ -120,6 +120,7 @@ async def test_sum_up_todays_discussion(world, role):
     assert all("https://" in line for line in lines) and "bought" not in history
 
 
+@pytest.mark.abilities("many messages")
 async def test_history_by_person_words_thread_time_and_message(world):
     world.configure_platform(history_backfill=False)
     room = world.group()

@@ -19,6 +19,7 @@ async def context_of(person, text="@talaria go on"):
     return person.room.world.model.requests[-1].text
 
 
+@pytest.mark.abilities("many messages")
 async def test_one_person_cannot_read_resume_or_stop_anothers_session(world):
     ops = world.group()
     ana, ben = ops.member("ana"), ops.admin("ben")

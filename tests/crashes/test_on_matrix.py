@@ -1,10 +1,11 @@
 """Kills and faults against a real Synapse with its rate limits on, in encrypted private chats."""
 
-import asyncio
 import itertools
+from functools import partial
 
 import pytest
 
+from tests.crashes.kills import play_with_kill_at
 from tests.crashes.storm import Storm
 from tests.world.model import say
 from tests.world.people import Person, Room
@@ -23,33 +24,21 @@ async def test_a_kill_at_any_step_from_the_first_start_to_an_answer_loses_and_re
         for step in itertools.count(1):
             matrix.add_bot()
             world.set_env(**matrix.env())
-            world.gateway.fatal_step = step
-            await world.gateway.start()
-            first_end, restarter = world.gateway.ended, asyncio.create_task(restart_if_killed(world))
-            await until(matrix.connected.is_set, 20)
-            user = world.user(f"user{step}", "stranger")
-            chat = matrix.create_room(user, encrypted=True, is_direct=True, invite=[matrix.bot.id])
-            person = Person(Room(world, chat), user)
-            await person.says("hello")
-            await person.sees("Half and whole.")
-            await world.settled()
-            if survived := not first_end.done():
-                restarter.cancel()
-            else:
-                await restarter
-                await world.settled()
-            await world.gateway.kill()
+            survived = await play_with_kill_at(world, step, partial(invite_and_ask, world, f"user{step}"))
             await matrix.drop_connections()
-            assert person.room.texts == ["Half and whole."], step
+            assert [message.text for message in matrix.messages] == ["Half and whole."] * step
             if survived:
                 break
         assert step > 20
         assert "Traceback" not in (log := world.gateway.log.read_text()), log
 
 
-async def restart_if_killed(world):
-    await asyncio.shield(world.gateway.ended)
-    await world.gateway.start()
+async def invite_and_ask(world, name):
+    matrix, user = world.platform, world.user(name, "stranger")
+    await until(matrix.connected.is_set, 20)
+    person = Person(Room(world, matrix.create_room(user, encrypted=True, is_direct=True, invite=[matrix.bot.id])), user)
+    await person.says("hello")
+    await person.sees("Half and whole.")
 
 
 class ShortStorm(Storm):

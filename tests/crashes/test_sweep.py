@@ -2,10 +2,10 @@
 
 import asyncio
 import itertools
-import signal
 
 import pytest
 
+from tests.crashes.kills import play_with_kill_at
 from tests.world.coding_agents import ScriptedAgent
 from tests.world.model import call, say
 from tests.world.platform import File
@@ -252,27 +252,12 @@ async def test_a_kill_at_any_step_breaks_no_promise(tmp_path, kind):
             scenario = kind(world, step)
             world.model.always(scenario.reply)
             await scenario.prepare()
-            world.gateway.fatal_step = step
-            await world.gateway.start()
-            first_end, restarter = world.gateway.ended, asyncio.create_task(restart_if_killed(world))
-            await scenario.play()
-            await world.settled()
-            if survived := not first_end.done():
-                restarter.cancel()
-            else:
-                await restarter
-                await world.settled()
-            await world.gateway.kill()
+            survived = await play_with_kill_at(world, step, scenario.play)
             scenario.check()
             if survived:
                 break
         assert step > 10
         assert "Traceback" not in (log := world.gateway.log.read_text()), log
-
-
-async def restart_if_killed(world):
-    assert int(await asyncio.shield(world.gateway.ended)) == -signal.SIGKILL
-    await world.gateway.start()
 
 
 async def test_a_kill_at_any_step_of_a_migration_leaves_a_database_that_opens(tmp_path):

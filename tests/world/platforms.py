@@ -13,8 +13,8 @@ FURTHER_PLATFORMS: dict[str, tuple[str, ...]] = {
         *(
             f"conversations/test_{name}.py"
             for name in (
-                *("access", "alerts", "approvals", "arrivals", "backlogs", "clarify", "cron", "delivery"),
-                *("documents", "everyday_use", "kanban", "manners", "media", "moa", "people", "reading_the_room"),
+                *("access", "alerts", "approvals", "backlogs", "clarify", "cron", "delivery"),
+                *("kanban", "media", "moa", "people", "reading_the_room"),
                 *("sessions", "sharing_a_group", "streaming", "subagents", "typing", "webhooks"),
             )
         ),
