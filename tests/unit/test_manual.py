@@ -1,6 +1,7 @@
 """The manual's links lead somewhere, and its index lists every page."""
 
 import re
+from itertools import pairwise
 
 from markdown_it import MarkdownIt
 
@@ -13,7 +14,7 @@ PAGES = [PROJECT / "README.md", PROJECT / "CHANGELOG.md", *(PROJECT / "docs").rg
 def links_and_anchors(page):
     """Return the page's relative links, and its headings as GitHub names them."""
     links, anchors, tokens = [], set(), MarkdownIt().enable("table").parse(page.read_text(encoding="utf-8"))
-    for before, token in zip(tokens, tokens[1:], strict=False):
+    for before, token in pairwise(tokens):
         if before.type == "heading_open":
             anchors.add(re.sub(r"[^\w\- ]", "", token.content.lower()).replace(" ", "-"))
         links += filter(None, (child.attrs.get("href") or child.attrs.get("src") for child in token.children or ()))
