@@ -23,6 +23,7 @@ _MANNERS = f"If a message is small talk, is meant for someone else or needs no r
 _REPOS = (
     "Repositories: {names}. For any work on one, call kanban_create with repo, the assignee {assignee} unless another"
     " is named, and a body that stands alone. Its worker gets a checkout, and the chat gets the pull request."
+    " To ask for changes to that, call kanban_reopen(task_id, instruction) through use_tool."
 )
 _NO_SANDBOX = "Commands run on the gateway's host with no sandbox."
 

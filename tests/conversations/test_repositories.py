@@ -5,8 +5,10 @@ import re
 
 import pytest
 
+from core.storage.file_locks import is_locked
 from tests.world.boards import card_in, on
-from tests.world.model import call, calls, say
+from tests.world.machines import sshd
+from tests.world.model import Gate, call, calls, say
 from tests.world.people import PATIENCE_SECONDS
 from tests.world.rig import until
 from tests.world.webhooks import SECRET, WebhookSender
@@ -158,6 +160,63 @@ async def test_asking_in_words_takes_two_model_calls_and_a_reply_takes_none(worl
     assert len(in_chat) == 2 and "Repositories: shop (The web shop)" in in_chat[0].text
     assert "Say two instead." in world.model.requests[-1].last
     assert shop.read(shop.pulls()[0]["head"]["ref"], "login.py") == "two"
+
+
+@pytest.mark.platforms("slack")
+async def test_the_agent_and_a_reply_during_a_round_send_the_worker_back(world, shop):
+    ana, gate = world.group().admin("ana"), Gate()
+    shop.add_to(world, rooms=["*"], max_rounds=2)
+    notice, branch = await open_pull_request(world, shop, ana)
+    arguments = {"task_id": branch.removeprefix("talaria/"), "instruction": "Add a test."}
+    reopen = call("use_tool", name="kanban_reopen", arguments=arguments)
+    world.model.will(calls(say(gate), commits("second")), commits("third"), when=on("Fix the login"))
+    world.model.will(reopen, say("Asked."), reopen, say("I cannot."))
+
+    await ana.says("@talaria it needs a test")
+    await gate.reached()
+    await ana.says("And a note.", reply_to=notice)
+    await ana.sees("Comment added")
+    gate.open()
+
+    await ana.sees("Round 2 of 2, after a reply")
+    await until(lambda: sum("New commits were pushed" in text for text in ana.room.texts) == 2, PATIENCE_SECONDS)
+    assert "And a note." in world.model.requests[-1].last and len(shop.commits(branch)) == 4
+    await ana.says("@talaria and more")
+    await ana.sees("I cannot.")
+    assert "has no rounds left" in world.model.requests[-1].last
+
+
+@telegram
+@pytest.mark.needs("curl")
+async def test_setup_is_confined_and_ends_with_its_card(world, shop, internet):
+    ana, outside = world.admin(), world.folder / "outside"
+    shop.add_to(world, setup=f"touch {outside}; curl -fsS {internet.url('code')} && curl -fsS {internet.url('new')}")
+    world.configure(kanban={"failure_limit": 1}, proxy={"download_hosts": [internet.host("code")]})
+    await ana.says("/kanban create Install --repo shop --assignee default")
+    await ana.sees("Gave up", "proxy.download_hosts", internet.host("new"))
+    assert len(internet.seen) == 1 and not outside.exists()
+
+    shop.add_to(world, setup="exec 9>lock; flock 9; touch started; sleep 60")
+    await ana.says("/kanban create Slow --repo shop --assignee default")
+    started = await until(lambda: list(world.home.glob("kanban/workspaces/*/started")), PATIENCE_SECONDS)
+    await ana.presses(await ana.sees("Slow", buttons=["Cancel"]), "Cancel")
+    await until(lambda: not is_locked(started[0].with_name("lock")), PATIENCE_SECONDS)
+
+
+@telegram
+@pytest.mark.needs("ssh", "ssh-keygen", "sshd")
+async def test_a_checkout_on_another_machine_is_published_too(world, shop, tmp_path_factory):
+    ana = world.admin()
+    with sshd(tmp_path_factory.mktemp("sshd")) as settings:
+        world.configure(terminal=settings)
+        world.model.will(
+            calls(call("write_file", path="login.py", content="one"), call("kanban_complete", summary="Done."))
+        )
+        await ana.says("/kanban create Fix --repo shop --assignee default")
+        await ana.sees("Draft pull request")
+
+    assert shop.read(shop.pulls()[0]["head"]["ref"], "login.py") == "one"
+    assert not list(world.home.glob("kanban/workspaces/*/.git"))
 
 
 @telegram

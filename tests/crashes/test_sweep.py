@@ -2,15 +2,17 @@
 
 import asyncio
 import itertools
+import signal
 
 import pytest
 
 from tests.crashes.kills import play_with_kill_at
 from tests.world.coding_agents import ScriptedAgent
-from tests.world.model import call, say
+from tests.world.gateways import EACH_NEW_BOARD_STEP
+from tests.world.model import call, calls, say
 from tests.world.platform import File
 from tests.world.rig import until
-from tests.world.webhooks import WebhookSender
+from tests.world.webhooks import SECRET, WebhookSender
 from tests.world.world import World
 
 pytestmark = pytest.mark.sweep
@@ -258,6 +260,61 @@ async def test_a_kill_at_any_step_breaks_no_promise(tmp_path, kind):
                 break
         assert step > 10
         assert "Traceback" not in (log := world.gateway.log.read_text()), log
+
+
+@pytest.mark.needs("gitea", "git", "landlock")
+@pytest.mark.timeout(400)
+async def test_a_kill_at_every_step_from_an_issue_to_a_second_commit_leaves_one_pull_request(tmp_path, gitea):
+    """One pass takes seconds on a real forge, so it has every kill: before and after each kind of commit to the board.
+
+    A push, or the opening of the pull request, is done when the kill before its record comes.
+    """
+
+    def work(request):
+        content = "two" if "Call it two." in request.text else "one"
+        return calls(call("write_file", path="login.py", content=content), call("kanban_complete", summary="Done."))
+
+    async def keep_restarting():
+        while True:
+            assert int(await asyncio.shield(world.gateway.ended)) == -signal.SIGKILL
+            world.gateway.fatal_step = EACH_NEW_BOARD_STEP
+            await world.gateway.start()
+
+    async def wait_for(words):
+        await until(lambda: restarter.done() or any(words in text for text in ops.texts), 150)
+        assert not restarter.done(), restarter.exception()
+
+    async with World(tmp_path, "slack", forked=True) as world:
+        ops, shop, steps = world.group(), gitea.new_repository(), tmp_path / "fatal_steps.txt"
+        route = {"repo": "shop", "events": ["issues"], "card": {"assignee": "default"}, "deliver": f"slack:{ops.chat}"}
+        sender = WebhookSender(world, shop=route)
+        shop.add_to(world, setup="touch prepared")
+        shop.send_events_to(f"{sender.url}/webhooks/shop", SECRET)
+        world.configure(kanban={"failure_limit": 100, "retry_backoff_seconds": 0})  # three kills in a row fail a run
+        world.model.always(work)
+        steps.touch()
+        world.gateway.fatal_step = EACH_NEW_BOARD_STEP
+        await sender.send("shop", {}, event="ping")
+        restarter = asyncio.create_task(keep_restarting())
+
+        shop.call("reader", "POST", "/issues", title="Login fails")
+        await wait_for("Draft pull request")
+        before_review = steps.read_text().splitlines()
+        steps.write_text("".join(f"{step}\n" for step in before_review if "SET pushed" not in step))
+        shop.call("writer", "POST", "/issues/2/comments", body="Call it two.")
+        await wait_for("New commits were pushed")
+        await shop.merge(2)
+        await wait_for("Merged")
+        restarter.cancel()
+
+    (pull,) = shop.pulls()
+    assert len(shop.branches()) == 2 and len(shop.commits(pull["head"]["ref"])) == 3
+    assert shop.read(pull["head"]["ref"], "login.py") == "two"
+    assert world.rows("SELECT count(*) FROM cards", file="kanban.db") == [(1,)]
+    for words in ("Draft pull request", "Round", "New commits were pushed", "Merged"):
+        assert sum(words in text and REPEAT not in text for text in ops.texts) <= 1, ops.texts
+    assert sum("SET state = , number" in step for step in before_review) >= 2 and len(before_review) > 20
+    assert "Traceback" not in (log := world.gateway.log.read_text()), log
 
 
 async def test_a_kill_at_any_step_of_a_migration_leaves_a_database_that_opens(tmp_path):

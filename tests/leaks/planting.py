@@ -3,11 +3,14 @@
 import base64
 import re
 from dataclasses import dataclass, field
+from functools import partial
 
 import yaml
 
+from core.kanban.service import BoardService
 from core.platforms.audience import Audience
 from core.platforms.types import Address
+from core.storage.dialect import insert
 from tests.world.boards import on
 from tests.world.coding_agents import ScriptedAgent
 from tests.world.model import call, calls, say
@@ -122,7 +125,15 @@ async def _plant_card(world, place):
     await place.person.sees("Done:", place.text("result"))
     await place.person.says(f"/kanban create {place.text('opencard')}")
     await place.person.sees(place.text("opencard"))
-    return world.rows("SELECT id FROM cards WHERE title = ?", title, file="kanban.db")[0][0]
+    card = world.rows("SELECT id FROM cards WHERE title = ?", title, file="kanban.db")[0][0]
+    await world.services.get(BoardService).store.write(partial(_plant_pull_request, card, place.marker("pullrequest")))
+    return card
+
+
+async def _plant_pull_request(card, marker, tx):
+    """Give a card a pull request without a forge. Its checkout would be the card's workspace, which has a marker."""
+    await tx.run("UPDATE cards SET repo = 'shop' WHERE id = $1", card)
+    await insert(tx, "pull_requests", card=card, state="open", url=f"https://{marker}", changed_at=0, due_at=0)
 
 
 async def _plant_with_coding_agent(world, place):

@@ -3,6 +3,7 @@
 Each line of its input is a number N, and starts a gateway that SIGKILLs itself at its Nth durable step (0: never):
 there is one just before each commit, one just after, and one after Matrix writes a key.
 It prints the child's process id, and later its exit code.
+With -1 it dies at the first step on the board that is not in `fatal_steps.txt`, and adds that step to the file.
 On SIGUSR2 a gateway writes its counts of tasks and objects to `object_counts.json`.
 """
 
@@ -11,6 +12,7 @@ import gc
 import itertools
 import json
 import os
+import re
 import signal
 import sys
 from collections import Counter
@@ -58,6 +60,40 @@ def die_at_step(fatal_step):
     sqlite._commit, sqlite.migrate = counted_commit, counted_migration
 
 
+def die_at_new_board_step(file):
+    """A step is known by whether its commit is done, and by the statements in it without their values."""
+    commit = sqlite._commit
+
+    def step(name):
+        if name not in file.read_text().splitlines():
+            with file.open("a") as steps:
+                print(name, file=steps)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def counted_commit(connection, batch):
+        writes, before = set(), connection.total_changes
+
+        def step_if_changed(when):
+            if connection.total_changes != before:
+                step(f"{when} {sorted(writes)}")
+
+        def trace(statement):
+            if statement == "COMMIT":
+                step_if_changed("before")
+            elif statement.lstrip().startswith(("INSERT", "UPDATE", "DELETE")):
+                without_values = re.sub(r"x?'[^']*'|\bNULL\b|[-\d.]*\d", "", statement)
+                writes.add(" ".join(without_values.split()))
+
+        if not connection.execute("PRAGMA database_list").fetchone()[2].endswith("kanban.db"):
+            return commit(connection, batch)
+        connection.set_trace_callback(trace)
+        callbacks = commit(connection, batch)
+        step_if_changed("after")
+        return callbacks
+
+    sqlite._commit = counted_commit
+
+
 def speed_up_rate_limits(speed):
     def with_faster_rates(limiter, rates, *more, original=RateLimiter.__init__):
         original(limiter, tuple(replace(rate, seconds=rate.seconds / speed) for rate in rates), *more)
@@ -90,7 +126,10 @@ if __name__ == "__main__":
             continue
         os.dup2(2, 1)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        die_at_step(int(line))
+        if int(line) < 0:
+            die_at_new_board_step(Path("fatal_steps.txt"))
+        else:
+            die_at_step(int(line))
         signal.signal(signal.SIGUSR2, write_object_counts)
         sys.argv[1:] = ["gateway", "run"]
         main()

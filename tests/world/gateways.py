@@ -20,6 +20,7 @@ from gateway.web.gateway_page import attach_page
 from gateway.wiring import Wiring
 from tests.world.rig import until
 
+EACH_NEW_BOARD_STEP = -1  # for `ForkedGateway.fatal_step`
 PROJECT = Path(__file__).parents[2]
 
 

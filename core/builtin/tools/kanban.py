@@ -16,7 +16,7 @@ from core.base.errors import UserError
 from core.guard.risks import FileWrite, Risk, Shell
 from core.kanban import agent_access, owners
 from core.kanban.agent_access import AgentBoard, is_worker
-from core.kanban.cards import attachments, attempts, creation, links, queries, rules
+from core.kanban.cards import attachments, attempts, creation, links, queries, rounds, rules
 from core.kanban.cards.card import BlockKind, Card, Json, WorkspaceKind, scratch_workspace
 from core.kanban.cards.creation import DEFAULT_GOAL_TURNS, CardWorkspace, NewCard
 from core.kanban.cards.queries import StatusFilter
@@ -356,5 +356,9 @@ async def kanban_unblock(ctx: ToolContext, task_id: str, board: str | None = Non
 async def kanban_reopen(ctx: ToolContext, task_id: str, instruction: str, board: str | None = None) -> str:
     """Have a finished task's worker do more, in the same workspace."""
     access = await AgentBoard.open(ctx.execution, board)
-    card = await access.run(rules.reopen, task_id, access.mask(instruction), access.subscriber)
+    repos, instruction = ctx.execution.services.profile.settings.repos, access.mask(instruction)
+    card = await access.run(rounds.take_reply, task_id, instruction, repos)
+    if card and card.status == "done":
+        raise UserError("{card} has no rounds left. A person can send it back with /kanban reopen.", card=card.id)
+    card = card or await access.run(rules.reopen, task_id, instruction, access.subscriber)
     return _ok(task_id=card.id, status=card.status)

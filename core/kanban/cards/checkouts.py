@@ -71,6 +71,10 @@ async def discard_commits(tx: BoardTx, card: Card) -> None:
     await tx.sql.all("UPDATE checkouts SET state = 'working', head = NULL, pack = NULL WHERE card = $1", card.id)
 
 
-async def drop_pack(tx: BoardTx, card: Card) -> None:
-    """Free the space of commits that the forge has."""
-    await tx.sql.all("UPDATE checkouts SET pack = NULL WHERE card = $1", card.id)
+async def drop_packs(tx: BoardTx, card_ids: list[str]) -> None:
+    """Free the space of commits that the forge has, or that no card needs."""
+    await tx.sql.all("UPDATE checkouts SET pack = NULL WHERE card = ANY($1)", card_ids)
+
+
+async def list_with_packs(tx: BoardTx) -> list[str]:
+    return await fetch_column(tx.sql, "SELECT card FROM checkouts WHERE pack IS NOT NULL")

@@ -1,12 +1,18 @@
 """Sends the worker of a card with a pull request back to its branch, for a bounded number of rounds."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
+from typing import TYPE_CHECKING
 
 from core.kanban.cards import pull_requests, rules
 from core.kanban.cards.card import Card
 from core.kanban.cards.pull_requests import News, PullRequest
 from core.kanban.cards.transaction import BoardTx
+
+if TYPE_CHECKING:
+    from core.settings.repos import Repo
 
 
 class RoundCause(StrEnum):
@@ -16,6 +22,23 @@ class RoundCause(StrEnum):
     BRANCH_MOVED = "branch_moved"
 
 
+async def take_reply(tx: BoardTx, card_id: str, text: str, repos: Mapping[str, Repo]) -> Card | None:
+    """Start a round with a reply from the chat. If the worker is running, the round starts when it has finished.
+
+    Return None, and change nothing, if the card is in neither state, has no open pull request or is not the actor's.
+    """
+    card = await tx.get(card_id, lock=True)
+    pull, repo = await pull_requests.get(tx, card), repos.get(card.repo or "")
+    if not (pull and repo and card.status in ("done", "running") and tx.actor.may_change(card)) or pull.has_ended:
+        return None
+    if card.status == "done":
+        await send_back(tx, card, pull, [text], RoundCause.REPLY, repo.max_rounds)
+    else:
+        await rules.comment(tx, card.id, text)
+        await pull_requests.update(tx, pull, has_unread_reply=True)
+    return await tx.get(card_id)
+
+
 async def send_back(
     tx: BoardTx, card: Card, pull: PullRequest, notes: Sequence[str], cause: RoundCause, max_rounds: int
 ) -> None:
@@ -23,6 +46,7 @@ async def send_back(
 
     If it has none, the chat is told: of each reply, and otherwise once for each push.
     """
+    await pull_requests.mark_replies_read(tx, card)
     *earlier, last = notes
     for note in earlier:
         await rules.comment(tx, card.id, note)

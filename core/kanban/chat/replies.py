@@ -10,7 +10,6 @@ from core.delivery.outbox import Outbox
 from core.kanban import crossings
 from core.kanban.cards import attachments, pull_requests, queries, rounds, rules
 from core.kanban.cards.card import DEFAULT_BOARD, Card, scratch_workspace
-from core.kanban.cards.rounds import RoundCause
 from core.kanban.cards.text_limit import comment_warnings
 from core.kanban.cards.transaction import Actor, Board, BoardTx
 from core.kanban.service import BoardService
@@ -35,16 +34,15 @@ async def take_reply(services: Services, inbox_event: InboxEvent, slot: str) -> 
     if target is None:
         return False
     transcripts, files = await media.read_attachments(services, inbox_event, message)
-    repo = services.profile.settings.repos.get(target.repo or "")
+    repos = services.profile.settings.repos
 
     async def answer(tx: BoardTx) -> tuple[Card, bool] | None:
         added = [(await attachments.attach(tx, target.id, name, content)).filename for name, content in files]
         text = "\n".join((message.text, *transcripts, *(f"[Attached: {name}]" for name in added)))
-        text, card = services.secrets.mask(text), await tx.get(target.id, lock=True)
-        if repo and card.status == "done" and (pull := await pull_requests.get(tx, card)):
-            await rounds.send_back(tx, card, pull, [text], RoundCause.REPLY, repo.max_rounds)
-            return None
-        return await rules.answer(tx, card.id, text)
+        text = services.secrets.mask(text)
+        if card := await rounds.take_reply(tx, target.id, text, repos):
+            return (card, False) if card.status == "running" else None
+        return await rules.answer(tx, target.id, text)
 
     board = crossings.audited(services, replace(board, slug=target.board), inbox_event.audience, "reply to")
     if not (answered := await board.write(answer)):

@@ -57,6 +57,7 @@ class Dispatcher:
         self._is_long_running = takes_cards and self._host.kind is not HostKind.DETACHED
         self._tasks = Tasks()
         self._starting: set[Lease] = set()
+        self._checking_out: dict[Lease, asyncio.Task[Path | None]] = {}
         self._planning: set[str] = set()
         self._next_full_scan = 0.0
         self._publisher: asyncio.Task[None] | None = None
@@ -165,15 +166,23 @@ class Dispatcher:
         )
         if full_scan:
             self._next_full_scan = now + settings.dispatch_interval_seconds
-        for card in result.started:
-            self._starting.add(lease_of(card))
-            self._tasks.start(self.start_worker(card, os.getpid(), result))
+        self._start_workers(result)
         for card in result.to_plan:
             self._planning.add(card.id)
             self._tasks.start(self._plan(card))
         if self._host.kind is HostKind.DETACHED and not result.live_workers:
             self._services.lifetime.stop()
         return max(0.01, min(result.due_in, self._next_full_scan - time.monotonic()))
+
+    def _start_workers(self, result: TickResult) -> None:
+        """Start the claimed cards. A checkout can take minutes, so one whose lease has ended is stopped."""
+        for lease in self._checking_out.keys() - result.leases:
+            self._checking_out.pop(lease).cancel()
+        for card in result.started:
+            self._starting.add(lease_of(card))
+            task = self._tasks.start(self.start_worker(card, os.getpid(), result))
+            if card.repo:
+                self._checking_out[lease_of(card)] = task
 
     async def _apply_answer(self, answer: approval_requests.ApprovalAnswer, worker: Worker) -> None:
         """Run the command that answers a worker's approval request. If it fails, reopen the request."""

@@ -54,22 +54,20 @@ async def check_out(services: Services, board: Board, card: Card, folder: Path) 
         is_new = await checkout.fill(snapshot, branch)
     if is_new:  # before any merge, so that `setup` runs only what the base branch has
         await checkout.prepare(card.id)
-    parents, conflicts = [], []
+    parents, conflicts = await board.read(_parents_with_commits, card), []
     if pushed := snapshot.tip_of(branch):
         conflicts += await checkout.merge(Commits(pushed, b""), f"Merge origin/{branch}")
-    for source in (card, *await board.read(_parents_with_commits, card)):
+    for source in (card, *parents):
         if saved := await board.read(checkouts.read_commits, source.id):
             conflicts += await checkout.merge(Commits(*saved), f"Merge {_subject(source)}")
-        elif tip := snapshot.tip_of(branch_of(source.id)):
+        elif source is not card and (tip := snapshot.tip_of(branch_of(source.id))):  # its pack was dropped when pushed
             conflicts += await checkout.merge(Commits(tip, b""), f"Merge {_subject(source)}")
-        if source is not card:
-            parents.append(source.id)
     home = services.get(BoardService).home_name
-    await board.write(checkouts.begin, card, home, snapshot.base, snapshot.tip_of(snapshot.base) or "")
+    await board.write(_record_start, card, home, snapshot.base, snapshot.tip_of(snapshot.base) or "")
     files = shorten(quoted(sorted(set(conflicts))), 4000, whole="the merge commits")
     notes = (
         _CHECKOUT.format(name=repository.name, branch=branch, base=snapshot.base),
-        _COMBINED.format(cards=", ".join(parents)) if parents else "",
+        _COMBINED.format(cards=", ".join(parent.id for parent in parents)) if parents else "",
         _CONFLICTS.format(files=files) if conflicts else "",
         await board.read(_describe_next_step, card),
     )
@@ -100,6 +98,11 @@ async def _open(services: Services, repository: Repository, card: Card, profile:
 
 def _subject(card: Card) -> str:
     return truncate_line(card.title, MAX_SUBJECT_LENGTH)
+
+
+async def _record_start(tx: BoardTx, card: Card, home: str, base: str, base_commit: str) -> None:
+    await checkouts.begin(tx, card, home, base, base_commit)
+    await pull_requests.mark_replies_read(tx, card)  # the briefing has them
 
 
 async def _parents_with_commits(tx: BoardTx, card: Card) -> list[Card]:

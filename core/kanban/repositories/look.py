@@ -24,6 +24,7 @@ from core.repos.mirror import BadCommits, BranchMoved, Commits, Mirror
 from core.repos.repository import Repository
 from core.services import Services
 
+_UNREAD_REPLY = "A comment above came while the last worker was running, and has not been dealt with."
 _BRANCH_MOVED = (
     "The branch on the forge has commits that yours lacked, so nothing was pushed. "
     "They are now merged into your checkout. Check that the result works."
@@ -92,7 +93,7 @@ class Look:
         async def record_pushed(tx: BoardTx, state: CardState) -> None:
             await pull_requests.update(tx, state.pull, pushed=commits.head)
             if state.checkout.head == commits.head:
-                await checkouts.drop_pack(tx, state.card)
+                await checkouts.drop_packs(tx, [state.card.id])
             if state.pull.url:
                 await pull_requests.announce(tx, state.card, state.pull, News.PUSHED)
 
@@ -121,7 +122,7 @@ class Look:
         new = [each for each in await self._forge.list_comments(found) if each.key not in seen]
         comments = await self._from_writers([each for each in new if each.author != found.author and each.text.strip()])
         checks = await self._forge.list_failed_checks(found, seen) if with_checks else []
-        if not (new or checks):
+        if not (new or checks or self._state.pull.has_unread_reply):
             return
 
         async def record(tx: BoardTx, state: CardState) -> None:
@@ -131,6 +132,8 @@ class Look:
             if notes := self._format(comments, checks):
                 cause = RoundCause.REVIEW if comments else RoundCause.CHECK
                 await rounds.send_back(tx, state.card, state.pull, notes, cause, self._max_rounds)
+            elif state.pull.has_unread_reply:
+                await rounds.send_back(tx, state.card, state.pull, [_UNREAD_REPLY], RoundCause.REPLY, self._max_rounds)
 
         await self._write(record)
 

@@ -12,7 +12,8 @@ from core.repos.forges.forge import FailedCheck, ReviewComment
 
 MAX_TITLE_LENGTH = 200
 MAX_SUMMARY_LENGTH = 20_000
-MAX_QUOTE_LENGTH = 4000
+MAX_QUOTE_LENGTH = 3500  # so that a briefing never cuts a comment between its quotation marks
+_CONTROL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f]")
 _LINE_LENGTH = 100
 _HEADING = (
     "From the pull request. Make the changes to the code that these call for. "
@@ -38,10 +39,10 @@ def format_body(card: Card, summary: str) -> str:
 def format_feedback(comments: Sequence[ReviewComment], checks: Sequence[FailedCheck]) -> list[str]:
     """Return comments for the card, as few as hold everything and each short enough for a briefing."""
     items = [
-        f"- {_quote(each.author)} commented{f' on {_quote(each.place)}' if each.place else ''}: {_quote(each.text)}"
+        f"- {_label(each.author)} commented{f' on {_label(each.place)}' if each.place else ''}: {_quote(each.text)}"
         for each in comments
     ]
-    items += [f"- The check {_quote(each.name)} failed: {_quote(each.report)}" for each in checks]
+    items += [f"- The check {_label(each.name)} failed: {_quote(each.report)}" for each in checks]
     notes: list[str] = []
     for item in items:
         if not notes or len(notes[-1]) + len(item) >= MAX_TEXT_LENGTH:
@@ -50,5 +51,14 @@ def format_feedback(comments: Sequence[ReviewComment], checks: Sequence[FailedCh
     return notes
 
 
+def _label(text: str) -> str:
+    return quoted(truncate_line(_drop_control_codes(text), MAX_TITLE_LENGTH))
+
+
 def _quote(text: str) -> str:
-    return quoted(shorten(text, MAX_QUOTE_LENGTH, whole="the pull request"))
+    return quoted(shorten(_drop_control_codes(text), MAX_QUOTE_LENGTH, whole="the pull request"))
+
+
+def _drop_control_codes(text: str) -> str:
+    """Logs are full of colour codes. Without these, quoting at most doubles a text's length."""
+    return _CONTROL_CODES.sub("", text)

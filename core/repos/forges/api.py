@@ -68,13 +68,13 @@ class Api:
                 raise
             return None
 
-    async def get_pages(self, shape: type[list[T]], path: str, page_size: int, **query: str | int) -> list[T]:
-        """Return the items of a list that comes in pages. `query` must ask for pages of `page_size`."""
+    async def get_pages(self, shape: type[list[T]], path: str, **query: str | int) -> list[T]:
+        """Return the items of a list that comes in pages. On GitLab, a short page need not be the last."""
         items: list[T] = []
         for page in range(1, MAX_PAGES + 1):
-            items += await self.get(shape, path, page=page, **query)
-            if len(items) < page * page_size:
+            if not (found := await self.get(shape, path, page=page, **query)):
                 break
+            items += found
         return items
 
     async def post(self, shape: type[T], path: str, **fields: object) -> T:

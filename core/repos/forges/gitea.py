@@ -12,7 +12,7 @@ from core.repos.forges.github_style import CommentJson, GitHubStyleForge, Permis
 from core.repos.repository import ForgeError
 from core.services import Services
 
-_PAGE_SIZE = 30  # Gitea's default, which a server's own maximum is unlikely to be under
+_PAGE_SIZE = 50
 
 
 class _UserJson(BaseModel):
@@ -40,7 +40,7 @@ class Gitea(GitHubStyleForge):
         general = await self.api.get(list[CommentJson], f"/issues/{pull.number}/comments")
         comments = [each.to_comment("comment") for each in general]
         reviews = f"/pulls/{pull.number}/reviews"
-        for review in await self.api.get_pages(list[CommentJson], reviews, _PAGE_SIZE, limit=_PAGE_SIZE):
+        for review in await self.api.get_pages(list[CommentJson], reviews, limit=_PAGE_SIZE):
             if review.state in ("COMMENT", "REQUEST_CHANGES"):
                 comments.append(review.to_comment("review"))
             if review.comments_count and review.state != "PENDING":
@@ -58,7 +58,7 @@ class Gitea(GitHubStyleForge):
         return found is not None and found.can_write
 
     async def list_failed_checks(self, pull: Pull, seen: Container[str]) -> list[FailedCheck]:
-        return [each for each in await self.list_failed_statuses(pull, limit=50) if each.key not in seen]
+        return [each for each in await self.list_failed_statuses(pull, limit=_PAGE_SIZE) if each.key not in seen]
 
     async def _is_assignable_as_writer(self, login: str) -> bool:
         """Gitea lists as assignees those who can write, and also the members of teams that can only read."""

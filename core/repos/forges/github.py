@@ -44,7 +44,7 @@ class GitHub(GitHubStyleForge):
 
     async def list_comments(self, pull: Pull) -> list[ReviewComment]:
         async def list_at(path: str) -> list[CommentJson]:
-            return await self.api.get_pages(list[CommentJson], path, _PAGE_SIZE, per_page=_PAGE_SIZE)
+            return await self.api.get_pages(list[CommentJson], path, per_page=_PAGE_SIZE)
 
         reviews = await list_at(f"/pulls/{pull.number}/reviews")
         return [

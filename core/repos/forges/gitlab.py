@@ -3,7 +3,7 @@
 from collections.abc import Container
 from urllib.parse import quote, urlsplit
 
-from pydantic import AliasPath, BaseModel, Field
+from pydantic import AliasChoices, AliasPath, BaseModel, Field
 
 from core.repos.forges.api import Api, WebAddress
 from core.repos.forges.forge import FailedCheck, ForgeState, Pull, ReviewComment
@@ -40,7 +40,8 @@ class _NoteJson(BaseModel):
     id: int
     body: str
     system: bool  # GitLab wrote it, about something that happened
-    internal: bool = False  # hidden from some who can read the merge request
+    # Hidden from some who can read the merge request.
+    internal: bool | None = Field(None, validation_alias=AliasChoices("internal", "confidential"))
     author: str = Field(validation_alias=AliasPath("author", "username"))
     author_id: int = Field(validation_alias=AliasPath("author", "id"))
     path: str | None = Field(None, validation_alias=AliasPath("position", "new_path"))
@@ -92,7 +93,7 @@ class GitLab:
 
     async def list_comments(self, pull: Pull) -> list[ReviewComment]:
         path = f"/merge_requests/{pull.number}/notes"
-        notes = await self.api.get_pages(list[_NoteJson], path, _PAGE_SIZE, per_page=_PAGE_SIZE, sort="asc")
+        notes = await self.api.get_pages(list[_NoteJson], path, per_page=_PAGE_SIZE, sort="asc")
         return [note.to_comment() for note in notes if not (note.system or note.internal)]
 
     async def has_write_access(self, comment: ReviewComment) -> bool:

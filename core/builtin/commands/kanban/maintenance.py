@@ -11,7 +11,7 @@ from core.base.text import Phrase, code, lines
 from core.builtin.commands.kanban.context import BoardContext, board_command
 from core.commands.command import Arg, Reply, Surface
 from core.kanban import postgres_migration
-from core.kanban.cards import creation, queries
+from core.kanban.cards import checkouts, creation, queries
 from core.kanban.service import BoardService, postgres_store
 from core.platforms.types import Role
 
@@ -62,6 +62,8 @@ async def collect_garbage(
     folders, slug = ctx.services.get(BoardService).folders, ctx.board.slug
     present = await asyncio.to_thread(lambda: [path.name for path in folders.workspaces(slug).glob("*")])
     unneeded = [folders.workspaces(slug) / card for card in await ctx.board.read(queries.unneeded_cards, present)]
+    with_packs = await ctx.board.read(checkouts.list_with_packs)
+    await ctx.board.write(checkouts.drop_packs, await ctx.board.read(queries.unneeded_cards, with_packs))
     events = await ctx.board.write(queries.delete_old_events, event_retention_days * 86400)
     logs = await asyncio.to_thread(
         _delete_files, unneeded, folders.logs(slug), time.time() - log_retention_days * 86400
