@@ -5,7 +5,7 @@ Commits go in and out as packs on standard input and output, which works on ever
 
 import os
 from collections.abc import AsyncIterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -13,9 +13,7 @@ from core.base.errors import UserError
 from core.base.text import shorten
 from core.guard.rights import Right
 from core.history.quoting import quoted
-from core.network.credentials import credentials_for
 from core.network.permissions import Permissions
-from core.network.proxy import Proxy
 from core.platforms.audience import Audience
 from core.platforms.types import Caller
 from core.repos.mirror import BadCommits, Commits, Snapshot
@@ -25,6 +23,7 @@ from core.settings.profiles import Profile
 from core.settings.repos import Repo
 from core.terminals import environment
 from core.terminals.machine import Machine, Runner, sh_argv
+from core.terminals.proxied_commands import through_proxy
 from core.terminals.shell_process import CommandSpec
 from core.terminals.terminals import Terminals
 
@@ -146,7 +145,10 @@ class Checkout:
         )
         spec = CommandSpec(self.repo.setup, (await self.machine.paths()).workspace, variables, {}, unconfined=False)
         if self.machine.uses_proxy:
-            spec = await self._through_proxy(spec)
+            permissions = Permissions(frozenset(), _refuse, services.tasks)
+            spec = await through_proxy(
+                services, self.profile, self.caller, self.audience, self.machine, spec, permissions
+            )
         process = await services.get(Terminals).process_registry.start(self.machine, session, spec)
         process.write(None)
         try:
@@ -158,15 +160,6 @@ class Checkout:
             output = shorten(services.secrets.mask(process.output.text()), MAX_SETUP_OUTPUT_LENGTH, whole=None)
             cause = "\n".join((status, *process.refusals.reasons, output))
             raise UserError("The repository's setup command failed: {cause}", cause=cause)
-
-    async def _through_proxy(self, spec: CommandSpec) -> CommandSpec:
-        proxy, credentials = self.services.get(Proxy), credentials_for(self.profile, self.caller, self.audience)
-        permissions = Permissions(frozenset(), _refuse, self.services.tasks)
-        egress = await proxy.open(self.profile, credentials, permissions, spec.refusals.add, audience=self.audience.key)
-        address, bundle = await self.machine.locate_proxy(egress.accept, proxy.bundle)
-        return replace(
-            spec, variables={**spec.variables, **egress.variables(address, bundle)}, on_connection=egress.accept
-        )
 
 
 async def _refuse(right: Right) -> None:

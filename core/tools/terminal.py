@@ -111,19 +111,13 @@ class Terminal:
         return await registry.start(self.machine.with_rights(rights), execution.session.id, spec)
 
     async def _through_proxy(self, spec: CommandSpec, permissions: Permissions) -> CommandSpec:
-        """Give a command the proxy as its network, and stand-ins for the credentials that it may use."""
-        await import_in_thread("core.network.proxy")  # loads cryptography
-        from core.network.credentials import credentials_for
-        from core.network.proxy import Proxy
+        await import_in_thread("core.terminals.proxied_commands")  # loads cryptography
+        from core.terminals.proxied_commands import through_proxy
 
-        execution, proxy = self._execution, self._execution.services.get(Proxy)
-        credentials = credentials_for(execution.profile, execution.caller, execution.audience)
-        egress = await proxy.open(
-            execution.profile, credentials, permissions, spec.refusals.add, audience=execution.audience.key
+        execution = self._execution
+        return await through_proxy(
+            execution.services, execution.profile, execution.caller, execution.audience, self.machine, spec, permissions
         )
-        address, bundle = await self.machine.locate_proxy(egress.accept, proxy.bundle)
-        variables = {**spec.variables, **egress.variables(address, bundle)}
-        return replace(spec, variables=variables, on_connection=egress.accept)
 
     async def run(
         self, command: str, permissions: Permissions, *, seconds: float, workdir: str | None = None, data: bytes = b""

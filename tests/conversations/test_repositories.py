@@ -190,6 +190,7 @@ async def test_the_agent_and_a_reply_during_a_round_send_the_worker_back(world, 
 @pytest.mark.needs("curl")
 async def test_setup_is_confined_and_ends_with_its_card(world, shop, internet):
     ana, outside = world.admin(), world.folder / "outside"
+    world.environ["SSL_CERT_FILE"] = str(internet.ca_file)
     shop.add_to(world, setup=f"touch {outside}; curl -fsS {internet.url('code')} && curl -fsS {internet.url('new')}")
     world.configure(kanban={"failure_limit": 1}, proxy={"download_hosts": [internet.host("code")]})
     await ana.says("/kanban create Install --repo shop --assignee default")
@@ -217,6 +218,18 @@ async def test_a_checkout_on_another_machine_is_published_too(world, shop, tmp_p
 
     assert shop.read(shop.pulls()[0]["head"]["ref"], "login.py") == "one"
     assert not list(world.home.glob("kanban/workspaces/*/.git"))
+
+
+@telegram
+async def test_an_outside_coding_agent_works_on_a_repository(world, shop, coder):
+    ana = world.admin()
+    coder.will("run('echo one > login.py && git add . && git commit -qm Mended'); say('It works.')")
+    await ana.says("/kanban create Fix --repo shop --assignee default")
+    await ana.sees("Draft pull request")
+
+    (pull,) = shop.pulls()
+    assert subjects(shop, pull["head"]["ref"]) == ["Initial commit", "Mended"] and "It works." in pull["body"]
+    assert "git checkout of shop" in coder.prompts[0] and not world.model.requests
 
 
 @telegram
