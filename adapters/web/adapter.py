@@ -27,6 +27,8 @@ from core.platforms.message_store import MessageStore, StoredMessage
 from core.platforms.styled import StyledText
 from core.platforms.types import WEB, Address, Attachment, Author, ButtonPress, Caller, IncomingMessage
 
+MAX_OPEN_PAGES = 20  # of one person
+
 _REACTIONS = {Reaction.SEEN: "👀", Reaction.DONE: "✓", Reaction.FAILED: "✗"}
 
 # Opens the page's port for as long as the context lasts.
@@ -95,7 +97,10 @@ class WebAdapter:
 
     @contextlib.contextmanager
     def watch(self, person: str) -> Iterator[Watcher]:
-        self._watchers.add(watcher := Watcher(chats.address_of(person).chat))
+        at = chats.address_of(person)
+        if len(self._watchers_of(at)) >= MAX_OPEN_PAGES:
+            raise NotSent(f"You have the chat open {MAX_OPEN_PAGES} times. Close one of those pages.")
+        self._watchers.add(watcher := Watcher(at.chat))
         try:
             yield watcher
         finally:

@@ -4,12 +4,13 @@ import contextlib
 from collections.abc import AsyncIterator, Callable
 
 from adapters.web.adapter import WebAdapter
-from core.base.text import Phrase, Text, code, lines
+from core.base.text import Phrase, Text, lines
 from core.commands.command import Reply
 from core.platforms.adapter import NotSent
 from core.platforms.types import OPERATOR, WEB
 from core.services import Services
 from gateway.service.logs import DETACHED_VARIABLE
+from gateway.setup import model_setup
 from gateway.web import links
 from gateway.web.chat import ChatRoutes
 from gateway.web.first_run import FirstRunRoutes
@@ -50,4 +51,5 @@ def _has_reader(services: Services) -> bool:
 
 async def _announcement(services: Services) -> Text:
     link = links.describe(await links.create(services, OPERATOR.id))
-    return lines("", link, Phrase("{command} prints another.", command=code("talaria web")), "")
+    model_hint = None if model_setup.is_set(services.profile) else Phrase("You can set up a model there.")
+    return lines("", link, Phrase("`talaria web` prints another."), model_hint, "")

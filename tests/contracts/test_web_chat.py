@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shutil
 import socket
 import time
 from types import SimpleNamespace
@@ -271,6 +272,29 @@ async def test_the_terminal_posts_to_the_chat_while_the_gateway_is_down(world, w
     await web_page.wait_until_served()
     async with visitor.watching(thread="") as chat:
         assert chat.texts == [chat.sessions[0]["title"]] == ["Backup done."]
+
+
+async def test_a_backup_has_the_messages_and_files_and_no_sign_in(world, web_page):
+    visitor = await web_page.sign_in()
+    await visitor.says("keep this", files=[File("kept.txt", b"kept")])
+    await world.settled()
+    assert (await world.cli("backup", "--output", str(archive := world.folder / "backup.zip"))).code == 0
+    await world.stop()
+    shutil.rmtree(world.home)
+    assert (await world.cli("import", str(archive))).code == 0
+    await world.start()
+    restored = await web_page.sign_in()
+    assert (await visitor.request("GET", "me")).status == 401
+    async with restored.watching() as chat:
+        (file,) = (await chat.shows("keep this"))["files"]
+    assert (await restored.request("GET", f"chat/files/{file['ref']}")).body == b"kept"
+
+
+async def test_one_person_can_keep_only_so_many_streams_open(world, web_page, monkeypatch):
+    monkeypatch.setattr("adapters.web.adapter.MAX_OPEN_PAGES", 1)
+    visitor, other = await web_page.sign_in(), await web_page.sign_in(world.member())
+    async with visitor.watching(), other.watching():
+        assert (await visitor.request("GET", "chat/events")).status == 503
 
 
 async def test_earlier_messages_come_on_request(world, web_page):

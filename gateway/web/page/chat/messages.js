@@ -58,7 +58,8 @@ export class MessageList {
       for (const message of messages) this.#put(message);
       this.#arrange();
     });
-    if (typing || isFirst || messages.some((message) => isUnfinished(message.body))) this.showTyping(typing);
+    const takesItsPlace = ({ body, buttons }) => isUnfinished(body) || buttons.length;
+    if (typing || isFirst || messages.some(takesItsPlace)) this.showTyping(typing);
   }
 
   showTyping(isOn) {
