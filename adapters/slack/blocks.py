@@ -4,9 +4,8 @@ import html
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 from core.base.text import Style, truncate
 from core.platforms.adapter import OutgoingMessage, RenderedButton
@@ -31,8 +30,7 @@ _BUTTON_STYLES = {
 _BARE_URL = re.compile(r"(https?://(?:[\w#$%&*+,./:;=?@!~-]|\([\w%.,-]*\)){1,2000}(?<![.,:;?!*]))")
 
 
-@dataclass(frozen=True)
-class TextSpan:
+class TextSpan(NamedTuple):
     """A piece of text with uniform style."""
 
     text: str

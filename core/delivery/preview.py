@@ -82,6 +82,8 @@ class Preview:
     async def _update_until_current(self) -> None:
         loop, interval = asyncio.get_running_loop(), self._settings.edit_interval
         await self.group.load()
+        if self._length > LONG_TEXT and not self._next_update_at:
+            await asyncio.sleep(_POLL_SECONDS)  # so much at once is probably the whole answer, which needs no preview
         # Stop after an unconfirmed send: a preview is not worth the risk of a duplicate message.
         while self._stale and not self._closed and not self.group.has_unconfirmed_send:
             if (wait := self._next_update_at - loop.time()) > 0:

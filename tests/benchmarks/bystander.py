@@ -1,8 +1,8 @@
 """What one person's worst input costs everyone else: `python -m tests.benchmarks.bystander [PLATFORM…] [--only REGEX]`.
 
 While a fresh gateway handles the input, people in other chats ask one short question after another. The added wait is
-the longest of their waits, less the usual one. The simulators share this process, so the CPU time that they take is not
-counted. Exits 1 if a figure is over its goal.
+the longest of their waits, less the usual one. The simulators share this process, so the time for which they run, or
+wait for a core, is not counted. Exits 1 if a figure is over its goal.
 """
 
 import argparse
@@ -93,11 +93,16 @@ def memory_mb(pid, field):
     return int(re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
 
 
+def busy_seconds():
+    """Return how long this thread has run, or has waited for a core."""
+    return time.thread_time() + int(Path("/proc/thread-self/schedstat").read_text().split()[1]) / 1e9
+
+
 async def wait_of(person):
     """Ask one question, and return the milliseconds until its answer, without this process's own work."""
-    began, cpu = time.perf_counter(), time.thread_time()
+    began, busy = time.perf_counter(), busy_seconds()
     await person.asks("ping")
-    return (time.perf_counter() - began - (time.thread_time() - cpu)) * 1000
+    return (time.perf_counter() - began - (busy_seconds() - busy)) * 1000
 
 
 async def measure(folder, platform, prepare):
