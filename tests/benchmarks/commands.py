@@ -14,6 +14,7 @@ PROJECT = Path(__file__).parents[2]
 COMMANDS = (
     *("--version", "config get model.default", "moa list", "gateway status", "sessions list"),
     *("--help", "status", "cron list", "tools list", "mcp list", "config check"),
+    *("kanban list", "kanban create Card"),
 )
 ROUNDS = 9
 
