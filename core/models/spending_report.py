@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 from core.models import ledger
 from core.models.ledger import Spending
-from core.storage.sqlite import Row, Tx
+from core.storage.sqlite import Tx
 
 Tables = dict[str, dict[str, Spending]]
 
@@ -23,19 +23,23 @@ def break_down(tx: Tx, groups: Mapping[str, str], since: float, **filters: objec
 
     An expression may use the person, source, provider, model and profile.
     """
-    keys = "person, source, provider, model, profile"  # the start of the table's key, so that nothing is sorted
+    keys = "person, source, provider, model, profile"  # in the order of the table's key, so that nothing is sorted
     weeks, ends, values = _select_period(keys, since, filters)
-    period = " UNION ALL ".join(f"SELECT {keys}, {_SUMS} FROM ({part}) GROUP BY {keys}" for part in (weeks, ends))
+    parts = (f"{weeks} AND about = ''", ends)
+    period = " UNION ALL ".join(f"SELECT {keys}, {_SUMS} FROM ({part}) GROUP BY {keys}" for part in parts)
     totals = (f"SELECT {name!r}, {group}, {_SUMS} FROM period GROUP BY 2" for name, group in groups.items())
-    return _tables(groups, tx.all(f"WITH period AS MATERIALIZED ({period}) {' UNION ALL '.join(totals)}", *values))
+    return _read(tx, groups, f"WITH period AS MATERIALIZED ({period}) {' UNION ALL '.join(totals)}", values)
 
 
 def by_subject(tx: Tx, sources: Sequence[str], since: float, **filters: object) -> Tables:
     """Return, for each source of runs, the totals for each job or card that they were about, as `break_down` does."""
     weeks, ends, values = _select_period("source, about", since, filters)
     is_wanted = f"source IN ({', '.join(repr(str(source)) for source in sources)})"
-    query = f"SELECT source, about, {_SUMS} FROM ({weeks} UNION ALL {ends}) WHERE {is_wanted} GROUP BY about, source"
-    return _tables(sources, tx.all(query, *values))
+    query = f"""
+        SELECT source, about, {_SUMS} FROM ({weeks} UNION ALL {ends})
+        WHERE about > '' AND {is_wanted} GROUP BY about, source
+    """
+    return _read(tx, sources, query, values)
 
 
 def _select_period(keys: str, since: float, filters: Mapping[str, object]) -> tuple[str, str, list[object]]:
@@ -53,9 +57,9 @@ def _select_period(keys: str, since: float, filters: Mapping[str, object]) -> tu
     return weeks, ends, [since, now, math.ceil(since / _WEEK), int(now // _WEEK), *filters.values()]
 
 
-def _tables(names: Iterable[str], rows: list[Row]) -> Tables:
+def _read(tx: Tx, names: Iterable[str], query: str, values: list[object]) -> Tables:
     tables: Tables = {name: {} for name in names}
-    for name, key, *sums in sorted(rows, key=lambda row: (-row["dollars"], -row["input"])):
+    for name, key, *sums in tx.run(f"{query} ORDER BY dollars DESC, input DESC", *values):
         tables[name][key] = Spending(*sums)
     return tables
 

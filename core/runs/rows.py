@@ -96,7 +96,7 @@ def spender_names(tx: Tx) -> dict[str, str]:
     """Return, by id, the latest name of each person who has paid for a model call."""
     query = """
         SELECT json_extract(work, '$.caller.id'), json_extract(work, '$.caller.name') FROM runs
-        WHERE id IN (SELECT max(last_run) FROM spending_weeks GROUP BY person)
+        WHERE id IN (SELECT max(last_run) FROM spending_weeks WHERE about = '' GROUP BY person)
     """
     return {row[0]: row[1] for row in tx.all(query)}
 

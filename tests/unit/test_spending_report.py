@@ -1,7 +1,9 @@
 """A report from the weekly totals agrees with adding up every call."""
 
+import gzip
 import random
 import time
+from pathlib import Path
 
 import pytest
 
@@ -10,10 +12,11 @@ from core.storage.schema import MAIN_SCHEMA
 from core.storage.sqlite import Database
 
 DAY = 86400
+FIXTURE = Path(__file__).parents[1] / "fixtures/talaria-1.db.gz"
 
 
 def rounded(table):
-    return {key: vars(spent) | {"dollars": round(spent.dollars, 6)} for key, spent in table.items()}
+    return [(key, vars(spent) | {"dollars": round(spent.dollars, 6)}) for key, spent in table.items()]
 
 
 @pytest.mark.parametrize("scope", [{}, {"person": "ana"}, {"person": "ben", "audience": "room:a"}])
@@ -23,7 +26,8 @@ async def test_every_period_adds_up_to_its_calls(tmp_path, scope):
     def check(tx):
         for _ in range(600):
             at = pick.choice((now + pick.uniform(-40, 9) * DAY, (now // DAY - pick.randrange(40)) * DAY))
-            who = [pick.choice(each) for each in (("ana", "ben"), ("chat", "card", "job"), "xyz", "mn")]
+            source = pick.choice(("chat", "card", "job"))
+            who = pick.choice(("ana", "ben")), source, "" if source == "chat" else pick.choice("xyz"), pick.choice("mn")
             amounts = (*(pick.randrange(99) for _ in range(5)), pick.choice((None, pick.random())))
             query = "INSERT INTO spending VALUES (NULL, ?, 'default', ?, 's', 1, ?, ?, 'p', ?, ?, ?, ?, ?, ?, ?, ?)"
             tx.run(query, at if abs(at - now) > 60 else now - 60, *who, *amounts, pick.choice(("room:a", "team")))
@@ -41,4 +45,14 @@ async def test_every_period_adds_up_to_its_calls(tmp_path, scope):
 
     database = Database(tmp_path / "talaria.db", MAIN_SCHEMA)
     await database.write(check)
+    await database.close()
+
+
+async def test_the_released_versions_calls_are_in_the_weekly_totals(tmp_path):
+    (path := tmp_path / "talaria.db").write_bytes(gzip.decompress(FIXTURE.read_bytes()))
+    database = Database(path, MAIN_SCHEMA)
+    weekly = await database.all("SELECT about != '', sum(calls), sum(input) FROM spending_weeks GROUP BY 1")
+    every_call = "SELECT 0, count(*), sum(input) FROM spending"
+    with_subject = "SELECT 1, count(*), sum(input) FROM spending WHERE about != ''"
+    assert list(map(tuple, weekly)) == list(map(tuple, await database.all(f"{every_call} UNION ALL {with_subject}")))
     await database.close()

@@ -1,9 +1,11 @@
 -- `spending`, added up by the week, so that a report on a year need not read every call.
--- The key's order lets a report add the weeks together without sorting them.
+--
+-- Every call is in a row that has its model and no `about`. A call for a job or a card is also in a row that has its
+-- `about` and no model. Keeping the two apart makes far fewer rows, and the key's order spares a report from sorting them.
 CREATE TABLE spending_weeks (
+    about TEXT NOT NULL,
     person TEXT NOT NULL,
     source TEXT NOT NULL,
-    about TEXT NOT NULL,
     provider TEXT NOT NULL,
     model TEXT NOT NULL,
     profile TEXT NOT NULL,
@@ -18,21 +20,22 @@ CREATE TABLE spending_weeks (
     dollars REAL NOT NULL,
     unpriced INTEGER NOT NULL,
     last_run INTEGER NOT NULL,  -- 0 for none
-    PRIMARY KEY (person, source, provider, model, profile, audience, about, week)
+    PRIMARY KEY (about, person, source, provider, model, profile, audience, week)
 ) WITHOUT ROWID;
 
 INSERT INTO spending_weeks
-SELECT person, source, about, provider, model, profile, audience, CAST(at / 604800 AS INTEGER), count(*), sum(input),
-    sum(output), sum(cache_read), sum(cache_write), sum(reasoning), total(dollars), count(*) - count(dollars),
-    coalesce(max(run), 0)
-FROM spending GROUP BY 1, 2, 3, 4, 5, 6, 7, 8;
+SELECT iif(by_model, '', about), person, source, iif(by_model, provider, ''), iif(by_model, model, ''), profile, audience,
+    CAST(at / 604800 AS INTEGER), count(*), sum(input), sum(output), sum(cache_read), sum(cache_write), sum(reasoning),
+    total(dollars), count(*) - count(dollars), coalesce(max(run), 0)
+FROM spending, (SELECT 1 AS by_model UNION ALL SELECT 0) WHERE by_model OR about != '' GROUP BY 1, 2, 3, 4, 5, 6, 7, 8;
 
 CREATE TRIGGER call_added AFTER INSERT ON spending BEGIN
-    INSERT INTO spending_weeks VALUES (
-        new.person, new.source, new.about, new.provider, new.model, new.profile, new.audience,
-        CAST(new.at / 604800 AS INTEGER), 1, new.input, new.output, new.cache_read, new.cache_write, new.reasoning,
-        coalesce(new.dollars, 0), new.dollars IS NULL, coalesce(new.run, 0)
-    ) ON CONFLICT DO UPDATE SET
+    INSERT INTO spending_weeks
+    SELECT iif(by_model, '', new.about), new.person, new.source, iif(by_model, new.provider, ''),
+        iif(by_model, new.model, ''), new.profile, new.audience, CAST(new.at / 604800 AS INTEGER), 1, new.input, new.output,
+        new.cache_read, new.cache_write, new.reasoning, coalesce(new.dollars, 0), new.dollars IS NULL, coalesce(new.run, 0)
+    FROM (SELECT 1 AS by_model UNION ALL SELECT 0) WHERE by_model OR new.about != ''
+    ON CONFLICT DO UPDATE SET
         calls = calls + 1, input = input + new.input, output = output + new.output,
         cache_read = cache_read + new.cache_read, cache_write = cache_write + new.cache_write,
         reasoning = reasoning + new.reasoning, dollars = dollars + excluded.dollars,
@@ -45,8 +48,7 @@ CREATE TRIGGER call_removed AFTER DELETE ON spending BEGIN
         cache_read = cache_read - old.cache_read, cache_write = cache_write - old.cache_write,
         reasoning = reasoning - old.reasoning, dollars = dollars - coalesce(old.dollars, 0),
         unpriced = unpriced - (old.dollars IS NULL)
-    WHERE (person, source, about, provider, model, profile, audience, week) = (
-        old.person, old.source, old.about, old.provider, old.model, old.profile, old.audience,
-        CAST(old.at / 604800 AS INTEGER)
-    );
+    WHERE about IN ('', old.about) AND person = old.person AND source = old.source
+        AND (about != '' OR (provider = old.provider AND model = old.model))
+        AND profile = old.profile AND audience = old.audience AND week = CAST(old.at / 604800 AS INTEGER);
 END;
