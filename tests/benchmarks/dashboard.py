@@ -5,6 +5,7 @@ python -m tests.benchmarks.dashboard
 
 import asyncio
 import contextlib
+import gc
 import json
 import sqlite3
 import statistics
@@ -127,6 +128,7 @@ async def main():
     for size in SIZES:
         async with board_world() as (world, kanban):
             await fill_home(world, kanban, size)
+            gc.freeze()  # as a gateway does once it has started
             insights = {"insights 365": await timed(psutil.Process(), partial(world.cli, "insights", "365"))}
             results.append(insights | await page(kanban) | await agent(world))
     print(f"{'Median ms (mean server CPU)':32}", *(f"{f'{size:,} cards':>14}" for size in SIZES))
