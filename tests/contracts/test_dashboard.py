@@ -19,7 +19,7 @@ from gateway.web.views.wording import PAGE_WORDING
 from tests import catalogues
 from tests.world.boards import finish
 from tests.world.dashboard import Site, dashboard, record_spending
-from tests.world.model import call
+from tests.world.model import call, say
 
 pytestmark = pytest.mark.platforms("telegram")
 on_sqlite = pytest.mark.engines("sqlite")
@@ -232,3 +232,23 @@ async def test_a_request_from_a_worker_on_another_machine_is_listed_and_answered
     await site.call("press", action=request["buttons"][0]["action"])
     await kanban.reaches(card, "done")
     assert (target.read_text(), (await world.cli("waiting")).out) == ("yes", "Nothing is waiting.\n")
+
+
+@on_sqlite
+async def test_requests_from_before_an_upgrade_can_be_answered(world, site, tmp_path):
+    ana, ben = world.admin(), world.member()
+    world.model.will(
+        call("write_file", path=str(tmp_path / "outside.txt"), content="yes"), say("Written."), when="save it"
+    )
+    world.model.will(call("clarify", question="Which?", choices=["Red"]), say("Painted."), when="paint it")
+    await ana.says("save it")
+    await ana.sees("outside.txt")
+    await ben.says("paint it")
+    await ben.sees("Which?")
+    await world.services.db.run("UPDATE questions SET body = json_remove(body, '$.message')")
+    requests = (await site.call("waiting"))["requests"]
+    assert [[button["label"] for button in each["buttons"]] for each in requests] == [["Once", "Deny"], ["Red"]]
+    for request in requests:
+        await site.call("press", action=request["buttons"][0]["action"])
+    await ana.sees("Written.")
+    await ben.sees("Painted.")
