@@ -1,9 +1,13 @@
 """Where a profile keeps its files."""
 
+import contextlib
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+
+from core.base.files import replace_file
 
 DEFAULT_PROFILE = "default"
 
@@ -67,6 +71,17 @@ class Home:
     def web_files(self) -> Path:
         """The folder for the files of the web chat's messages."""
         return self.path / "web-files"
+
+    @cached_property
+    def folder_key(self) -> bytes:
+        """The random key from which audiences' folders get their names. It is made when it is first needed."""
+        if not (file := self.path / "folder_key").exists():
+            self.create()
+            replace_file(draft := self.path / f".draft-{os.urandom(4).hex()}", os.urandom(16).hex())
+            with contextlib.suppress(FileExistsError):  # another process was first
+                file.hardlink_to(draft)
+            draft.unlink()
+        return file.read_bytes().strip()
 
     def for_profile(self, profile: str) -> "Home":
         return Home(self.root, profile)

@@ -1,11 +1,17 @@
-"""Where each audience's workspaces and stored files are on this host."""
+"""Where each audience's workspaces and stored files are on this host.
+
+The sandbox cannot stop a command from asking whether a path exists, and what its size is. So each of these folders has
+a part in its name that other audiences cannot work out.
+"""
 
 import hashlib
+import hmac
 from functools import lru_cache
 from pathlib import Path
 from urllib.parse import quote, unquote
 
 from core.base.files import expand_user
+from core.base.home import Home
 from core.platforms.audience import TEAM, Audience, AudienceKind
 from core.platforms.types import OPERATOR, Caller
 from core.settings.profiles import Profile
@@ -25,7 +31,7 @@ def workspace_of(profile: Profile, caller: Caller, audience: Audience) -> Path:
     # A workspace from Talaria 0.1 keeps its name, because its checkpoints and virtual environments hold that path.
     if audience == Audience.person(caller.id) and (old := root.joinpath("people", quote(caller.id, safe=""))).is_dir():
         return old
-    return root / workspace_name(caller, audience)
+    return root / with_secret_suffix(profile.home, workspace_name(caller, audience))
 
 
 def list_rooms(profile: Profile) -> list[Audience]:
@@ -35,7 +41,7 @@ def list_rooms(profile: Profile) -> list[Audience]:
 
 
 def workspace_name(caller: Caller, audience: Audience) -> str:
-    """Return the path of the caller's own workspace, relative to the folder of all workspaces."""
+    """Return the name of the caller's own workspace, as a relative path."""
     if audience == Audience.person(caller.id):
         return f"people/{file_name(caller.id)}"
     return f"rooms/{file_name(audience.id or audience.key)}/{'admins' if caller.is_admin else file_name(caller.id)}"
@@ -56,7 +62,7 @@ def main_folder(profile: Profile) -> Path:
 
 def audience_folder(profile: Profile, audience: Audience) -> Path:
     """Return the folder for an audience's received files, shared files and skills. Commands can only read it."""
-    return profile.home.path.joinpath("audiences", file_name(audience.key))
+    return profile.home.path.joinpath("audiences", with_secret_suffix(profile.home, file_name(audience.key)))
 
 
 def skills_folder(profile: Profile, audience: Audience) -> Path:
@@ -65,17 +71,17 @@ def skills_folder(profile: Profile, audience: Audience) -> Path:
 
 def browser_folder(profile: Profile, audience: Audience) -> Path:
     """Return the folder for an audience's browser profile. It holds cookies, so commands cannot read it."""
-    return profile.home.path / "cache" / "browser" / file_name(audience.key)
+    return profile.home.path / "cache" / "browser" / with_secret_suffix(profile.home, file_name(audience.key))
 
 
 def coding_agent_folder(profile: Profile, caller: Caller, audience: Audience) -> Path:
     """Return the folder for an outside coding agent's sessions, with a subfolder for each card."""
-    return profile.home.path / "coding-agents" / caller_hash(caller, audience)
+    return profile.home.path / "coding-agents" / _secret_hash(profile.home, caller_hash(caller, audience))
 
 
 def output_folder(profile: Profile, caller: Caller, audience: Audience) -> Path:
     """Return the folder for saved tool output. It has the same readers as the caller's own workspace."""
-    return profile.home.tool_output / caller_hash(caller, audience)
+    return profile.home.tool_output / _secret_hash(profile.home, caller_hash(caller, audience))
 
 
 def readable_folders(profile: Profile, caller: Caller, audience: Audience) -> list[Path]:
@@ -89,7 +95,7 @@ def readable_folders(profile: Profile, caller: Caller, audience: Audience) -> li
 
 def private_folder(profile: Profile, caller: Caller, audience: Audience) -> Path:
     """Return the workspace's folder for temporary files and caches. Its path is short, to fit a Unix socket's."""
-    return profile.home.path / "cache" / "sandbox" / caller_hash(caller, audience)
+    return profile.home.path / "cache" / "sandbox" / _secret_hash(profile.home, caller_hash(caller, audience))
 
 
 def caller_hash(caller: Caller, audience: Audience, *details: object) -> str:
@@ -101,6 +107,14 @@ def caller_hash(caller: Caller, audience: Audience, *details: object) -> str:
     if audience == Audience.person(caller.id):
         owner = "" if caller.id == OPERATOR.id else caller.id
     return short_hash((owner, *map(str, details)))
+
+
+def with_secret_suffix(home: Home, name: str) -> str:
+    return f"{name}.{_secret_hash(home, name)}"
+
+
+def _secret_hash(home: Home, name: str) -> str:
+    return hmac.digest(home.folder_key, name.encode(), "sha256").hex()[:12]
 
 
 @lru_cache(maxsize=1024)

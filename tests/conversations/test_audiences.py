@@ -227,3 +227,15 @@ async def test_a_checkpoint_of_a_shared_folder_does_not_quote_a_private_command(
     await result_of(ana, "terminal", command="echo LAYOFFS >draft")
     listed = (await ana.inside(world.group()).asks("/rollback")).text
     assert "1. " in listed and "LAYOFFS" not in listed
+
+
+@pytest.mark.platforms("telegram")
+@pytest.mark.needs("landlock")
+async def test_a_command_cannot_guess_its_way_to_another_audiences_file(world):
+    ana, bo = world.admin("ana"), world.admin("bo")
+    put(bo.workspace / "layoffs.xlsx", "names")
+    same_suffix = str(ana.workspace).replace(f"+{ana.id}.", f"+{bo.id}.")
+    guesses = f"{same_suffix} {same_suffix.rpartition('.')[0]} {ana.workspace.parent}/*"
+    probe = 'for folder in {}; do test -e "$folder/layoffs.xlsx" && echo found; done; echo tried'
+    assert (await result_of(ana, "terminal", command=probe.format(guesses))).strip() == "tried"
+    assert "found" in await result_of(ana, "terminal", command=probe.format(bo.workspace))

@@ -5,12 +5,14 @@ from dataclasses import replace
 import pytest
 
 from core.agent.persona import DEFAULT_SOUL
+from core.base.home import Home
 from core.models.messages import User
 from core.platforms.audience import Audience
 from core.platforms.types import OPERATOR, Role
 from core.runs.queue import RunQueue
 from core.runs.run import RunSpec, SourceKind
 from core.sessions import sessions
+from core.terminals.workspaces import with_secret_suffix
 from tests.world.model import call, say
 from tests.world.rig import until
 from tests.world.shortcuts import prompt_for, put, result_of, skill
@@ -180,7 +182,9 @@ async def test_skills_are_listed_by_name_and_loaded_on_demand(world):
 
 
 async def test_the_agent_manages_only_its_own_skills(world):
-    ana, file = world.admin(), world.home / f"audiences/person+telegram+{world.admin().id}/skills/bake/SKILL.md"
+    ana = world.admin()
+    folder = with_secret_suffix(Home(world.home), f"person+telegram+{ana.id}")
+    file = world.home / "audiences" / folder / "skills/bake/SKILL.md"
 
     async def manage(action, name="bake", **more):
         return await result_of(ana, "skill_manage", action=action, name=name, **more)

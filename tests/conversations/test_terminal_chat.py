@@ -66,7 +66,9 @@ async def test_the_current_directory_does_not_open_the_talaria_home(world, place
     world.model.will(call("terminal", command=f"pwd; cat {world.home}/config.yaml"), say("Done."))
     assert (await piped(world, "-z", "look", "--yolo", cwd=world.folder / place)).code == 0
     seen = world.model.requests[-1].last
-    assert seen.splitlines()[0] == str(world.home / "workspaces/people/console+operator" if place else world.folder)
+    assert seen.splitlines()[0] == str(
+        next(world.home.glob("workspaces/people/console+operator.*")) if place else world.folder
+    )
     assert "Permission denied" in seen and "base_url" not in seen
 
 

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, replace
 
+from core.base.home import Home
 from core.platforms.audience import Audience
 from core.platforms.types import Address, Caller, Role
-from core.terminals.workspaces import workspace_name
+from core.terminals.workspaces import with_secret_suffix, workspace_name
 from tests.world.rig import until
 
 CURSOR = "▉"
@@ -55,7 +56,8 @@ class Person:
         platform = self._world.platform
         caller = Caller(f"{platform.name}:{self.id}", "", Role(self._world.role_of(self.id)))
         at = Address(platform.name, self.room.chat, direct=self.room.chat == platform.direct_chat(self.id))
-        return self._world.home / "workspaces" / workspace_name(caller, Audience.of(at, caller.id))
+        name = workspace_name(caller, Audience.of(at, caller.id))
+        return self._world.home / "workspaces" / with_secret_suffix(Home(self._world.home), name)
 
     def inside(self, room):
         return Person(room, self.id)

@@ -21,7 +21,7 @@ from core.runs.execution import Execution
 from core.runs.run import RunSpec, SourceKind
 from core.sessions import sessions
 from core.storage import records
-from core.terminals.workspaces import file_name
+from core.terminals.workspaces import file_name, with_secret_suffix
 from core.tools.tool import Output, ToolContext
 from gateway.wiring import Wiring
 from tests.world.rig import until
@@ -77,7 +77,7 @@ class ToolRig:
     def __init__(self, folder, config=None, environ=None):
         self.user_home = folder / "user"
         self.home = self.user_home / ".talaria"
-        self.workspace = self.home / "workspaces" / "people" / file_name(ANA.id)
+        self.workspace = self.home / "workspaces" / with_secret_suffix(Home(self.home), f"people/{file_name(ANA.id)}")
         self.environ = {"PATH": "/usr/local/bin:/usr/bin:/bin", "HOME": str(self.user_home), **(environ or {})}
         self.home.mkdir(parents=True, exist_ok=True)
         (self.home / ".env").write_text(f"OPENROUTER_API_KEY={SECRET}\nDAYTONA_API_KEY=daytona-test-key\n")
