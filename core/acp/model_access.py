@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from core.acp.known_agents import KnownAgent
 from core.acp.model_calls import ModelCalls
+from core.acp.model_requests import MAX_REQUEST_BYTES, find_problem
 from core.base import hosts
 from core.base.errors import UserError
 from core.base.hosts import DEFAULT_PORTS, HostPattern
@@ -113,14 +114,17 @@ class AgentPolicy(ConnectionPolicy):
     async def check_download(self, route: Route, signed: SignedRequest, body: bytes) -> Download | None:
         if signed.request.endpoint != self.access.address:
             return await self.commands.check_download(route, signed, body)
-        self._require_model_request(signed.request)
+        self._require_model_request(signed.request, body)
         return None
 
-    async def check_upload(self, route: Route, signed: SignedRequest) -> None:
+    def checked_body_bytes(self, request: Request) -> int:
+        return MAX_REQUEST_BYTES if request.endpoint == self.access.address else 0
+
+    async def check_upload(self, route: Route, signed: SignedRequest, body_start: bytes) -> None:
         if signed.request.endpoint == self.access.address:
-            self._require_model_request(signed.request)
+            self._require_model_request(signed.request, body_start)
         else:
-            await self.commands.check_upload(route, signed)
+            await self.commands.check_upload(route, signed, body_start)
 
     def note_redirect(self, request: Request, location: str) -> None:
         self.commands.note_redirect(request, location)
@@ -130,7 +134,9 @@ class AgentPolicy(ConnectionPolicy):
             return self.calls.count(api_mode, int(request.header(b"content-length") or 0))
         return self.commands.watch(request)
 
-    def _require_model_request(self, request: Request) -> None:
+    def _require_model_request(self, request: Request, body: bytes) -> None:
         method, path = request.method, self.access.api_path(request)
         if not ((method == "POST" and path in _MODEL_CALLS) or (method, path) in _FREE_REQUESTS):
             raise Refused(f"Stopped {request}: the model's host is open only for model calls.")
+        if method == "POST" and (problem := find_problem(body, self.access.model.model)):
+            raise Refused(f"Stopped a model call, because {problem}.")

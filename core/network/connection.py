@@ -105,12 +105,13 @@ class Connection:
         signed = credentials.sign(request, self._policy.credentials)
         if client.state.they_are_waiting_for_100_continue:
             await client.send(h11.InformationalResponse(status_code=100, headers=[]))
-        body_start = await client.receive_start(MAX_QUERY_BYTES) if request.may_be_query else b""
+        limit = MAX_QUERY_BYTES if request.may_be_query else self._policy.checked_body_bytes(request)
+        body_start = await client.receive_start(limit) if limit else b""
         download = None
         if (body := request.download_body(body_start)) is not None:
             download = await self._policy.check_download(route, signed, body)
         else:
-            await self._policy.check_upload(route, signed)
+            await self._policy.check_upload(route, signed, body_start)
         async with self._policy.watch(request) as listener:
             server, response = await self._exchange(route, download or Download(signed.request, body_start))
             await self._relay_response(server, response, signed, listener)

@@ -41,7 +41,9 @@ class ConnectionPolicy(Protocol):
 
     async def check_download(self, route: Route, signed: SignedRequest, body: bytes) -> Download | None: ...
 
-    async def check_upload(self, route: Route, signed: SignedRequest) -> None: ...
+    def checked_body_bytes(self, request: Request) -> int: ...
+
+    async def check_upload(self, route: Route, signed: SignedRequest, body_start: bytes) -> None: ...
 
     def note_redirect(self, request: Request, location: str) -> None: ...
 
@@ -109,7 +111,11 @@ class Policy:
         await self.permissions.require(right_for(endpoint), f"{request}, {objection}")
         return None
 
-    async def check_upload(self, route: Route, signed: SignedRequest) -> None:
+    def checked_body_bytes(self, request: Request) -> int:
+        """Return how much of an upload's body to read before `check_upload`. A command's is passed on unread."""
+        return 0
+
+    async def check_upload(self, route: Route, signed: SignedRequest, body_start: bytes) -> None:
         """Check a request that is no download. With a login of the command's own, it may go to anyone's account."""
         for credential in signed.credentials:
             if credential.ask_to_write:

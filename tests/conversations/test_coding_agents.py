@@ -72,6 +72,7 @@ async def test_it_is_confined_and_its_key_opens_only_model_calls(world, kanban, 
     key, env = world.model.config()["api_key"], world.home / ".env"
     looks = f"run('env; cat {env} /proc/*/environ ~/../session.json; touch {world.folder}/outside ~/inside; ls ~')"
     others = "call_model('/audio/transcriptions'), call_model('/../api/generate'), call_model('/models')"
+    others += ", call_model(tools=[{'type': 'web_search'}])"
     coder.will(
         f"seen = {looks}; say(str([key in seen, 'inside' in seen, call_model()[:3], {others}]))".replace(
             "key", repr(key[3:])
@@ -80,7 +81,7 @@ async def test_it_is_confined_and_its_key_opens_only_model_calls(world, kanban, 
     world.model.will(say("A thought.", tokens=(1200, 34)))
     card = await new_card(ana := world.admin())
     done = await ana.sees("Done:", "[False, True, '200'")
-    assert done.text.count("open only for model calls") == 3
+    assert done.text.count("open only for model calls") == 3 and "would run the tool" in done.text
     assert [request.headers["authorization"] for request in world.model.requests] == [f"Bearer {key}"]
     assert not (world.folder / "outside").exists() and not world.rows("SELECT 1 FROM approvals")
     assert world.rows("SELECT about, model, input, output FROM spending") == [(card, "scripted", 1200, 34)]

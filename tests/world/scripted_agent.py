@@ -72,7 +72,7 @@ def run(command):
     return output
 
 
-def call_model(path="/chat/completions", url=None):
+def call_model(path="/chat/completions", url=None, **fields):
     """Send the model a request as the provider's SDK would, and return the status and the body."""
     import urllib.error
     import urllib.request
@@ -82,7 +82,7 @@ def call_model(path="/chat/completions", url=None):
     headers = {"Authorization": f"Bearer {os.environ['OPENAI_API_KEY']}", "Content-Type": "application/json"}
     url = url or os.environ["OPENAI_BASE_URL"] + path
     try:
-        response = urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers))
+        response = urllib.request.urlopen(urllib.request.Request(url, json.dumps(body | fields).encode(), headers))
     except urllib.error.HTTPError as error:
         response = error
     return f"{response.status} {response.read().decode()}"

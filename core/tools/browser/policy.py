@@ -34,7 +34,10 @@ class BrowserPolicy:
     async def check_download(self, route: Route, signed: SignedRequest, body: bytes) -> None:
         """Any request is allowed once its host is."""
 
-    async def check_upload(self, route: Route, signed: SignedRequest) -> None:
+    def checked_body_bytes(self, request: Request) -> int:
+        return 0
+
+    async def check_upload(self, route: Route, signed: SignedRequest, body_start: bytes) -> None:
         """Any request is allowed once its host is."""
 
     def watch(self, request: Request) -> nullcontext[None]:
