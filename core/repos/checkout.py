@@ -54,6 +54,7 @@ gpgSign = false"""
 _RECEIVE_OBJECTS = "git init --quiet --template=; tar -xof - -C .git"
 # Prints "new" if the checkout has never been prepared to the end, and then starts the branch $1 at the commit $2.
 _START_BRANCH = """
+rm -rf .git/refs/remotes .git/logs/refs/remotes  # a deleted branch `a` would be in the way of a new `a/b`
 find .git/refs -name '*.lock' -exec rm {} +
 git update-ref --stdin
 [ -e .git/prepared ] || { git checkout --quiet --force -B "$1" "$2"; echo new; }

@@ -32,7 +32,7 @@ class Size(NamedTuple):
     max_seconds: float  # for a later card's checkout, and for its publishing
 
 
-SIZES = (Size("small", 100, 100, 3), Size("large", 20_000, 5_000, 20))
+SIZES = (Size("small", 100, 100, 5), Size("large", 20_000, 5_000, 20))
 
 
 def history(size):

@@ -289,8 +289,11 @@ async def test_a_team_that_only_reads_cannot_send_the_worker_back(world, shop):
 @telegram
 async def test_a_branch_that_has_moved_is_merged_and_never_forced(world, shop):
     ana = world.admin()
+    shop.call("writer", "POST", "/branches", new_branch_name="release")
     notice, branch = await open_pull_request(world, shop, ana)
     first = shop.branches()[branch]
+    shop.call("writer", "DELETE", "/branches/release")
+    shop.call("writer", "POST", "/branches", new_branch_name="release/1")
 
     def rewrite_while_a_person_pushes(request):
         shop.write(branch, "theirs", "by a person")

@@ -17,7 +17,7 @@ pytestmark = [pytest.mark.sweep, pytest.mark.timeout(400), pytest.mark.needs("la
 
 # What an admin's commands show in private, whoever it belongs to.
 MANAGED_BY_ADMINS = {
-    *("card", "opencard", "body", "comment", "result", "attachment", "attachmentname", "cardfile"),
+    *("card", "opencard", "body", "comment", "result", "pullrequest", "attachment", "attachmentname", "cardfile"),
     *("job", "approval"),
 }
 
