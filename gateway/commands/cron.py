@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from core.approvals.audit import record_crossing
 from core.base.command_words import strip_quotes
-from core.base.errors import UserError
+from core.base.errors import UserError, admin_required_error
 from core.base.files import expand_user
 from core.base.host import HostKind
 from core.base.text import Phrase, Text, join_text, lines
@@ -76,6 +76,8 @@ async def create(
     fields = await _job_fields(ctx, skill, workdir, model, provider, deliver=deliver, repeat=repeat, script=script)
     fields |= {"schedule": schedule, "prompt": prompt, "name": name, "no_agent": no_agent}
     if ctx.inbox_event is None:
+        if not ctx.caller.is_admin:  # a member's job reports to the chat that made it
+            raise admin_required_error()
         fields.setdefault("deliver", "local")
     return await _change(
         ctx, Phrase("Scheduled."), lambda service, tx: _audited(service, tx, service.create(tx, **fields))

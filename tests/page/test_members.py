@@ -30,7 +30,9 @@ async def test_the_server_gives_a_member_only_their_own(world, kanban, web_page)
     await theirs.call("kanban block", card=secret, reason="SECRET reason")
     (file := world.folder / "a.txt").write_text("SECRET")
     attachment = (await kanban.json(f"attach {secret} {file}"))["attachment"]["id"]
-    job = (await theirs.call("cron create", schedule="every 1h", prompt="SECRET job"))["id"]
+    assert (await theirs.post("cron create", schedule="every 1h", prompt="It would report nowhere")).status == 422
+    await bo.asks("/cron add every 1h SECRET job")
+    (job,) = (each["id"] for each in await theirs.call("cron list"))
     world.model.will(call("clarify", question="SECRET question"))
     await bo.says("ask me")
     await bo.sees("SECRET question")
