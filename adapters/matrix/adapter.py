@@ -128,7 +128,9 @@ class MatrixAdapter:
         if get(await rooms.state(room.chat, MEMBER, user), str, "membership") != "join":
             return None
         visibility = get(await rooms.state(room.chat, "m.room.history_visibility"), str, "history_visibility")
-        return Membership(reads_history=visibility not in ("invited", "joined"))
+        # In an encrypted room a newcomer has no keys for earlier messages, whatever the visibility.
+        is_encrypted = await rooms.state(room.chat, "m.room.encryption") is not None
+        return Membership(reads_history=visibility not in ("invited", "joined") and not is_encrypted)
 
     async def _send(self, to: Address, content: Json, key: str = "", *, is_preview: bool = False) -> str:
         pacer = self._client.pacer

@@ -20,7 +20,8 @@ from core.storage.tasks import Tasks, retry_storage
 
 log = logging.getLogger(__name__)
 
-WAIT_SECONDS = 30  # for an event's key, or for the event that it refers to
+WAIT_SECONDS = 30  # for an event's key
+OUTAGE_SECONDS = 86_400  # for a homeserver that fails on the requests that reading an event needs
 MAX_WAITING = 200
 _KEY_PREFIX = "waiting:"
 _UNREADABLE = Phrase(
@@ -61,33 +62,37 @@ class Receiver:
         """Return once the event is stored, is known to be ignored, or is on record as waiting."""
         if event.sender == self._me or event.is_redacted or self._client.settings.ignores(event.sender):
             return
-        if not await self._try(event) and event.id not in self.waiting:
+        if (problem := await self._try(event)) and event.id not in self.waiting:
+            if isinstance(problem, PlatformError) and len(self.waiting) >= MAX_WAITING:
+                raise problem  # the sync is then repeated from this position
             await self._start_waiting(event)
 
     async def retry_waiting(self) -> None:
         for waiting in list(self.waiting.values()):
-            is_done = False
-            with contextlib.suppress(PlatformError):
+            try:
                 event = await self._client.fetch_raw(waiting.room, waiting.id)
-                is_done = event is None or await self._try(event)
-            if is_done:
+                problem = await self._try(event) if event else None
+            except PlatformError as error:
+                problem = error
+            is_outage = isinstance(problem, PlatformError) and not isinstance(problem, Rejected)
+            if problem is None:
                 del self.waiting[waiting.id]
                 await self._save(waiting.id, None)
-            elif time.time() - waiting.since >= WAIT_SECONDS:
+            elif time.time() - waiting.since >= (OUTAGE_SECONDS if is_outage else WAIT_SECONDS):
                 del self.waiting[waiting.id]
-                self._tasks.start(self._give_up(waiting))
+                self._tasks.start(self._give_up(replace(waiting, subject=waiting.id) if is_outage else waiting))
 
-    async def _try(self, event: Event) -> bool:
-        """Handle an event. Return False if it cannot be read now."""
+    async def _try(self, event: Event) -> Undecryptable | PlatformError | None:
+        """Handle an event, or return why it cannot be read now."""
         try:
             await retry_receive(partial(self._handle, event))
         except Rejected as error:
             log.info("An event in %s was skipped: %s", event.room, error)
-        except (Undecryptable, PlatformError):
-            return False
+        except (Undecryptable, PlatformError) as error:
+            return error
         except Exception:  # skip the event, or it would fail again at every later sync
             log.exception("Event %s could not be read", event.id)
-        return True
+        return None
 
     async def _handle(self, event: Event) -> None:
         rooms = self._client.rooms

@@ -11,7 +11,17 @@ import pytest
 from adapters.matrix import history, listener, receiver
 from adapters.matrix.checkup import check
 from adapters.matrix.encryption import cross_signing, device
-from core.platforms.adapter import HistoryWindow, Membership, NoAccess, RateLimited, Receipt, Rejected, RenderedButton
+from adapters.matrix.rooms import Rooms
+from core.platforms.adapter import (
+    HistoryWindow,
+    Membership,
+    NoAccess,
+    NotSent,
+    RateLimited,
+    Receipt,
+    Rejected,
+    RenderedButton,
+)
 from core.platforms.types import Address
 from tests.world.matrix import ENCRYPTION
 from tests.world.platform import File
@@ -131,6 +141,24 @@ async def test_membership_follows_the_room_and_its_history_visibility(rig):
     set_up(rig, rig.platform.user_id(0), "PUT", path, {"history_visibility": "joined"})
     assert await rig.adapter.find_member(rig.to, rig.ben) == Membership(reads_history=False)
     assert (await rig.adapter.describe_room(rig.to)).name == "ops"
+    encrypted = Address("matrix", rig.platform.add_group("secret", encrypted=True))
+    assert await rig.adapter.find_member(encrypted, rig.ben) == Membership(reads_history=False)
+
+
+async def test_a_message_outlasts_a_homeserver_that_fails_for_longer_than_a_key_may_take(rig, monkeypatch):
+    monkeypatch.setattr(receiver, "WAIT_SECONDS", 0)
+    monkeypatch.setattr(listener, "RETRY_SECONDS", 0.05)
+    members, failures = Rooms.members, [NotSent("502")] * 3
+
+    async def fail_at_first(self, room):
+        if failures:
+            raise failures.pop()
+        return await members(self, room)
+
+    await rig.hear("before")
+    monkeypatch.setattr(Rooms, "members", fail_at_first)
+    assert (await rig.hear("during")).text == "during" and not failures
+    assert rig.platform.messages == []
 
 
 # Catching up, edits and buttons
