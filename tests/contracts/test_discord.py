@@ -79,7 +79,7 @@ async def test_notices_link_previews_and_unreadable_events_start_nothing(rig):
     rig.platform.announce("MESSAGE_UPDATE", rig.platform.channels[rig.chat].messages[first.id] | {"content": "x"})
     rig.platform.gateway.dispatch("MESSAGE_CREATE", {"channel_id": rig.chat})
     await rig.hear("two")
-    assert [event.text for event in rig.link.events] == ["one", "two"]
+    assert rig.link.texts == ["one", "two"]
 
 
 async def test_a_forward_is_quoted_with_its_files(rig):

@@ -75,7 +75,7 @@ async def test_a_rich_message_is_read(rig):
 async def test_an_unreadable_update_does_not_block_the_rest(rig):
     rig.platform.api.add_update(message={"message_id": "not a number"})
     cut_in_two = [{"type": "mention", "offset": 1, "length": 1}]
-    await rig.platform.say(rig.chat, "", rig.ana, "😀", entities=cut_in_two)
+    assert (await rig.hear("😀", entities=cut_in_two)).text == "😀"
     assert (await rig.hear("next")).text == "next"
     await until(lambda: not rig.platform.api.unconfirmed)
 

@@ -190,6 +190,7 @@ async def test_a_session_from_telegram_is_listed_read_and_continued(world, web_p
         await visitor.says("And when?")
         await chat.shows("OK.")
         assert chat.view["thread"] == "main" and "Oslo" in world.model.requests[-1].text
+    await world.settled()
     async with visitor.watching() as chat:
         assert [text[:7] for text in chat.texts] == ["Where i", "It is O", "Resumed", "And whe", "OK."]
 

@@ -75,6 +75,7 @@ async def test_a_user_unit_is_installed_controlled_and_removed(machine):
     assert {"enable", "start"} <= {line.split()[2] for line in calls.read_text().splitlines()}
 
     machine.program("loginctl", "echo Linger=yes")
+    del machine.environ["WEB_PORT"]
     assert (await machine.cli("gateway", "install")).err == ""
     machine.environ["OPENAI_API_KEY"] = "only-in-this-shell"
     assert "OPENAI_API_KEY" in (await machine.cli("gateway", "install")).err
