@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from core.base.errors import UserError
 from core.platforms.audience import Audience
-from core.platforms.types import Caller
+from core.platforms.types import Address, Caller
 
 if TYPE_CHECKING:
     from core.settings.repos import Repo
@@ -23,7 +23,7 @@ def may_use(repo: Repo, caller: Caller, audience: Audience, *, is_agent: bool) -
         return is_named
     if not repo.rooms:
         return caller.is_admin and not is_agent
-    chat = ":".join(audience.id.split(":")[:2])  # a private thread has fewer readers than its chat
+    chat = Address.parse(audience.id).label  # a private thread has fewer readers than its chat
     return not {"*", audience.id, chat}.isdisjoint(repo.rooms) and (is_named or not repo.people)
 
 

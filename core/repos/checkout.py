@@ -75,6 +75,7 @@ git diff --name-only --diff-filter=U | grep .
 git add --all
 git commit --quiet --message "$2, with conflicts"
 """
+_FIND_MARKERS = """git diff --name-only -G'^<<<<<<< ' "$(git merge-base "$1" HEAD || echo "$1")" --"""
 _SAVE = 'commit_all "$1"; git rev-list --max-count=1 HEAD "^$2"'
 _PACK = r"printf '%s\n^%s\n' $1 $2 | git pack-objects --quiet --revs --thin --delta-base-offset --stdout"
 
@@ -122,6 +123,10 @@ class Checkout:
         if commits.pack:
             await self._run_script("git index-pack --stdin --fix-thin", stdin=commits.pack)
         return (await self._run_script(_MERGE, commits.head, message)).decode(errors="replace").splitlines()
+
+    async def find_conflict_markers(self, base_commit: str) -> list[str]:
+        """Return the files that have gained conflict markers since the base, also from an earlier attempt's merge."""
+        return (await self._run_script(_FIND_MARKERS, base_commit)).decode(errors="replace").splitlines()
 
     async def save(self, base_commit: str, message: str) -> Commits | None:
         """Commit what is left uncommitted, and return all that was added to the base, if anything."""

@@ -257,7 +257,7 @@ async def test_only_writers_and_failed_checks_send_the_worker_back_and_rounds_ar
     await ana.sees("New commits were pushed")
     assert 'The check "tests" failed: "2 failed"' in world.model.requests[-1].last
 
-    shop.call("writer", "POST", "/issues/1/comments", body="One more thing")
+    shop.call("writer", "POST", f"/statuses/{shop.branches()[branch]}", **failure | {"description": "One more thing"})
     await ana.sees("No rounds are left", "/kanban reopen")
     assert len(world.model.requests) == 3
 
@@ -400,6 +400,30 @@ async def test_a_swarm_on_two_machines_ends_in_one_pull_request_that_its_verifie
     assert (shop.read(branch, "tested"), shop.read(branch, "both")) == ("ui\napi\n", "ui api\n")
     briefing = next(filter(on("Verify the work"), world.model.requests)).last
     assert "Run the repository's tests" in briefing and 'Resolve them first: ["both"]' in briefing
+
+
+@telegram
+async def test_a_swarm_keeps_its_commits_and_one_pull_request_when_people_step_in(world, shop):
+    ana = world.admin()
+    world.model.will(works("echo ui > both"), when=on("UI"))
+    world.model.will(works("echo api > both"), when=on("API"))
+    last_step = on("Write up the result")
+    world.model.will(call("kanban_block", reason="Which one?"), works("echo ui api > both"), when=last_step)
+
+    steps = "--worker default:UI --worker default:API --verifier human --synthesizer default"
+    await ana.says(f"/kanban swarm Login --repo shop {steps}")
+    await ana.sees("2 of 4 done")
+    cards = dict(world.rows("SELECT title, id FROM cards", file="kanban.db"))
+    await ana.says(f"/kanban complete {cards['Verify the work']}")
+    await ana.says("Both.", reply_to=await ana.sees("Blocked:", "Which one?"))
+    await ana.sees("Draft pull request")
+
+    first, second = filter(last_step, world.model.requests)
+    assert all('Resolve them first: ["both"]' in request.last for request in (first, second))
+    (pull,) = shop.pulls()
+    assert {"UI", "API"} < set(subjects(shop, pull["head"]["ref"]))
+    refusal = await ana.asks(f"/kanban reopen {cards['UI']} More")
+    assert f"gone on to {cards['Write up the result']}" in refusal.text
 
 
 @telegram

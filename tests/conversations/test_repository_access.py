@@ -39,6 +39,13 @@ def test_where_a_caller_may_use_a_repository(options, caller, by_agent, by_comma
     assert places(is_agent=False) == by_agent + by_command_too
 
 
+def test_a_room_whose_id_starts_with_a_listed_one_is_another_room():
+    repo = Repo.model_validate(SHOP | {"rooms": ["matrix:!abc"]})
+
+    assert may_use(repo, BEN, Audience.from_key("room:matrix:!abc"), is_agent=True)
+    assert not may_use(repo, BEN, Audience.from_key("room:matrix:!abc:other.org"), is_agent=True)
+
+
 @telegram
 async def test_another_room_can_neither_use_a_repository_nor_learn_of_it(world):
     ops, other = world.group("ops"), world.group("other")

@@ -9,8 +9,10 @@ from core.storage.dialect import fetch_column, fetch_value, insert
 
 # A condition on `cards`. A worker would lack commits, or change them while they are being saved.
 WAITS_FOR_COMMITS = """repo IS NOT NULL AND EXISTS (
-    SELECT 1 FROM checkouts WHERE state = 'completed'
-    AND (card = cards.id OR card IN (SELECT parent FROM links WHERE child = cards.id))
+    SELECT 1 FROM checkouts WHERE state = 'completed' AND (
+        card = cards.id OR card IN (SELECT parent FROM links WHERE child = cards.id)
+        OR card IN (SELECT id FROM cards AS step WHERE step.plan = coalesce(cards.plan, cards.id))
+    )
 )"""
 
 

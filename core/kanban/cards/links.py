@@ -34,6 +34,14 @@ async def descendants(tx: BoardTx, card: Card) -> list[str]:
     return await fetch_column(tx.sql, query, card.id)
 
 
+async def later_steps(tx: BoardTx, card: Card) -> list[Card]:
+    """Return the cards of the same plan and repository that depend on this one, the newest first."""
+    found = await tx.select_cards(
+        "id = ANY($1) AND status != 'archived' ORDER BY seq DESC", await descendants(tx, card)
+    )
+    return [step for step in found if (step.repo, step.plan_id) == (card.repo, card.plan_id)]
+
+
 async def link(tx: BoardTx, parent_id: str, child_id: str) -> Card:
     """Make the child wait for the parent. A queued child goes back to `todo` if the parent is unfinished."""
     await tx.sql.lock("links")  # two concurrent links could form a cycle that neither check would see

@@ -243,14 +243,27 @@ async def reopen(tx: BoardTx, card_id: str, instruction: str, subscriber: Subscr
     """Queue a finished card again with a further instruction. Its next worker gets the same workspace."""
     card = await tx.lock_for_edit(card_id)
     require_status(card, "done")
-    if (pull := await pull_requests.get(tx, card)) and pull.has_ended:
-        raise UserError("The pull request of {card} is merged or closed. Make a new card.", card=card.id)
+    if card.repo:
+        await _check_branch_takes_more(tx, card)
     await comment(tx, card.id, instruction)
     if subscriber:
         await subscriptions.subscribe(tx, card.id, subscriber)
     await tx.update(card, completed_at=None, result=None)
     await _resume(tx, card)
     return card
+
+
+async def _check_branch_takes_more(tx: BoardTx, card: Card) -> None:
+    """Refuse more work on a card whose pull request has ended, or whose commits are in a later step's."""
+    if pull := await pull_requests.get(tx, card):
+        if pull.has_ended:
+            raise UserError("The pull request of {card} is merged or closed. Make a new card.", card=card.id)
+        return
+    steps = await links.later_steps(tx, card)
+    children = {child.id for child in await links.children(tx, card)}
+    if steps and not any(step.is_open and step.id in children for step in steps):
+        last = next((step for step in steps if step.id == card.plan), steps[0])  # a decomposed card ends its own plan
+        raise UserError("The commits of {card} have gone on to {last}. Ask there.", card=card.id, last=last.id)
 
 
 async def share(tx: BoardTx, card_id: str, to: Audience) -> list[Card]:

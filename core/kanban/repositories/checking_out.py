@@ -62,8 +62,10 @@ async def check_out(services: Services, board: Board, card: Card, folder: Path) 
             conflicts += await checkout.merge(Commits(*saved), f"Merge {_subject(source)}")
         elif source is not card and (tip := snapshot.tip_of(branch_of(source.id))):  # its pack was dropped when pushed
             conflicts += await checkout.merge(Commits(tip, b""), f"Merge {_subject(source)}")
-    home = services.get(BoardService).home_name
-    await board.write(_record_start, card, home, snapshot.base, snapshot.tip_of(snapshot.base) or "")
+    home, base_commit = services.get(BoardService).home_name, snapshot.tip_of(snapshot.base) or ""
+    if earlier or parents or not is_new:
+        conflicts += await checkout.find_conflict_markers(base_commit)
+    await board.write(_record_start, card, home, snapshot.base, base_commit)
     files = shorten(quoted(sorted(set(conflicts))), 4000, whole="the merge commits")
     notes = (
         _CHECKOUT.format(name=repository.name, branch=branch, base=snapshot.base),
@@ -106,20 +108,28 @@ async def _record_start(tx: BoardTx, card: Card, home: str, base: str, base_comm
 
 
 async def _parents_with_commits(tx: BoardTx, card: Card) -> list[Card]:
-    """Return the finished parents whose commits the card builds on. The base already has those that were merged."""
-    owner, found = Actor.owner_of(card, tx.actor.name), []
-    for parent in await links.parents(tx, card):
-        if parent.repo == card.repo and parent.completed_at and owner.may_see(parent):
-            stored, pull = await checkouts.get(tx, parent.id), await pull_requests.get(tx, parent)
-            if stored and stored.head and not (pull and pull.has_ended):
-                found.append(parent)
+    """Return the finished parents whose commits the card builds on. The base already has those that were merged.
+
+    A parent that a person completed has no checkout, so its own parents take its place.
+    """
+    owner, found, visited = Actor.owner_of(card, tx.actor.name), [], set()
+    candidates = await links.parents(tx, card)
+    while candidates:
+        parent = candidates.pop(0)
+        if parent.id in visited or not (parent.repo == card.repo and parent.completed_at and owner.may_see(parent)):
+            continue
+        visited.add(parent.id)
+        stored, pull = await checkouts.get(tx, parent.id), await pull_requests.get(tx, parent)
+        if stored is None:
+            candidates += await links.parents(tx, parent)
+        elif stored.head and not (pull and pull.has_ended):
+            found.append(parent)
     return found
 
 
 async def _hands_over(tx: BoardTx, card: Card) -> bool:
     """Whether a later step of the card's plan takes its commits, so that the plan ends in one pull request."""
-    children = await links.children(tx, card)
-    return any(child.is_open and (child.repo, child.plan_id) == (card.repo, card.plan_id) for child in children)
+    return any(step.is_open for step in await links.later_steps(tx, card))
 
 
 async def _describe_next_step(tx: BoardTx, card: Card) -> str:

@@ -78,7 +78,11 @@ class GitHubStyleForge:
     async def list_failed_statuses(self, pull: Pull, **query: int) -> list[FailedCheck]:
         combined = await self.api.get(_CombinedStatusJson, f"/commits/{pull.head}/status", **query)
         return [
-            FailedCheck(f"status:{each.id}", each.context, "\n".join(filter(None, (each.description, each.target_url))))
+            FailedCheck(
+                f"status:{pull.head}:{each.id}",  # Gitea numbers the statuses of each commit from 1
+                each.context,
+                "\n".join(filter(None, (each.description, each.target_url))),
+            )
             for each in combined.statuses or ()
             if each.state in ("failure", "error")
         ]
