@@ -410,11 +410,14 @@ async def test_a_swarm_keeps_its_commits_and_one_pull_request_when_people_step_i
     last_step = on("Write up the result")
     world.model.will(call("kanban_block", reason="Which one?"), works("echo ui api > both"), when=last_step)
 
-    steps = "--worker default:UI --worker default:API --verifier human --synthesizer default"
+    steps = "--worker default:UI --worker default:API --verifier human --synthesizer human"
     await ana.says(f"/kanban swarm Login --repo shop {steps}")
     await ana.sees("2 of 4 done")
     cards = dict(world.rows("SELECT title, id FROM cards", file="kanban.db"))
     await ana.says(f"/kanban complete {cards['Verify the work']}")
+    await ana.says(f"/kanban complete {cards['Write up the result']}")
+    await ana.sees("is the last step")
+    await ana.says(f"/kanban assign {cards['Write up the result']} default")
     await ana.says("Both.", reply_to=await ana.sees("Blocked:", "Which one?"))
     await ana.sees("Draft pull request")
 

@@ -94,6 +94,11 @@ async def complete(
     """
     card, summary = await tx.lock_for_report(card_id), summary or result
     require_status(card, "ready", "review", "running", "blocked")
+    if card.repo and await _would_strand_commits(tx, card):
+        raise UserError(
+            "{card} is the last step, and only a worker's checkout becomes a pull request. Assign it to a profile.",
+            card=card.id,
+        )
     tx.note_content(card, summary, metadata)
     if card.gated and not _passes_gate(tx, metadata or {}):
         reason = summary or EndReason.NOT_PASSED.stored
@@ -109,6 +114,13 @@ async def complete(
         await checkouts.mark_completed(tx, card)
     await links.promote_children(tx, card)
     return card
+
+
+async def _would_strand_commits(tx: BoardTx, card: Card) -> bool:
+    """Whether this is the last step of a plan, and no worker has had a checkout with the earlier steps' commits."""
+    if await checkouts.get(tx, card.id) or any(step.is_open for step in await links.later_steps(tx, card)):
+        return False
+    return any((parent.repo, parent.plan_id) == (card.repo, card.plan_id) for parent in await links.parents(tx, card))
 
 
 async def refuse_commits(tx: BoardTx, card_id: str, reason: str) -> None:
