@@ -21,7 +21,7 @@ MAX_LIST_INDENT = 8  # levels; deeper items are shown at this one
 MAX_LINK_LENGTH = 900
 # How much of a source is parsed to show its beginning. The work follows the markup more than the length.
 MAX_BEGINNING_LENGTH = 60_000
-MAX_BEGINNING_MARKUP = 5000
+MAX_BEGINNING_MARKUP = 3000
 
 _INLINE = {"Emphasis": Style.ITALIC, "Strong": Style.BOLD, "Strikethrough": Style.STRIKE}
 _LINKABLE = ("http://", "https://", "mailto:")  # other schemes can mention people or start apps

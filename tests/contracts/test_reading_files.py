@@ -5,7 +5,7 @@ import re
 import pytest
 
 from core.base.errors import UserError
-from core.parsers import parsers
+from core.parsers import encodings, parsers
 from tests.world.media import document, picture
 from tests.world.shortcuts import put
 from tests.world.tool_rig import SECRET, ToolRig
@@ -79,6 +79,13 @@ async def test_text_is_read_and_patched_in_its_own_encoding(rig, text, encoding)
     line = text.splitlines()[1]
     await (await rig.agent()).call("patch", path="a.csv", old_string=line, new_string=f"{line}\n{line}")
     assert (rig.workspace / "a.csv").read_bytes() == text.replace(line, f"{line}\n{line}").encode(encoding)
+
+
+@pytest.mark.parametrize(("text", "encoding"), [*TEXTS, ("绿茶", "utf-8")])
+@pytest.mark.parametrize("ascii_bytes", [0, 1, 2, 1_000_001])
+def test_a_large_files_encoding_is_found_wherever_its_letters_begin(text, encoding, ascii_bytes):
+    whole = ("a line\n" * 200_000)[:ascii_bytes] + text * (300_000 // len(text))
+    assert encodings.decode(whole.encode(encoding)) == whole
 
 
 async def test_an_export_with_carriage_returns_or_a_stray_nul_is_text(rig):
