@@ -98,6 +98,8 @@ class Preview:
             render_pause = _RENDER_PAUSE_FACTOR * (loop.time() - began)
             change = self.group.next_change(parts, stream=self._streams_natively) if parts else None
             if change is None:
+                if self._length > LONG_TEXT:  # the preview may be full, and must not be laid out again for every token
+                    self._next_update_at = loop.time() + max(interval, _MIN_INTERVAL_SECONDS, render_pause)
                 continue
             if self._rate_limiter.has_capacity(self.group.to, change.call, first_preview=self.group.is_empty):
                 await self._apply(change)

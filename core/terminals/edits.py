@@ -30,7 +30,7 @@ def replace_text(text: str, old: str, new: str, *, everywhere: bool) -> tuple[st
         raise UserError(
             "old_string is there {count} times. Quote more of its surroundings, or set replace_all.", count=count
         )
-    return new.join(pieces) if pieces else text.replace(old, new), count
+    return new.join(pieces) if pieces else text.replace(old, new, count), count
 
 
 def _split_loosely(text: str, old: str) -> list[str]:

@@ -10,7 +10,7 @@ from core.base.secrets import MASK
 from core.base.text import truncate
 from core.guard.rights import Right, RightKind
 from core.guard.risks import Access, FileWrite
-from core.parsers.encodings import decode, encoding_of
+from core.parsers.encodings import UTF_8, decode, encoding_of
 from core.parsers.file_types import DOCUMENT_EXTENSIONS, NOTEBOOK, extension_of, is_document, media_type_of
 from core.terminals.edits import replace_text
 from core.terminals.terminals import Terminals
@@ -116,7 +116,7 @@ async def search_files(
 def _text_encoding(path: str, data: bytes) -> str:
     """Return the encoding of a text file. Raises `UserError` for a binary one."""
     encoding = encoding_of(data)
-    text = data.decode(encoding, errors="replace")
+    text = data.decode(encoding, errors="replace") if b"\0" in data else ""
     # An export or a log can hold a stray NUL and still be text.
     if "\0" in text and text.count("\0") + text.count("\ufffd") > len(text) * MAX_UNREADABLE_SHARE:
         kind = media_type_of(data) or "binary"
@@ -132,7 +132,7 @@ def _patch_bytes(path: str, data: bytes, old: str, new: str, everywhere: bool) -
     encoding = _text_encoding(path, data)
     try:
         text = data.decode(encoding, errors="surrogateescape")
-        if text.encode(encoding, errors="surrogateescape") == data:
+        if encoding == UTF_8 or text.encode(encoding, errors="surrogateescape") == data:  # UTF-8 always comes back
             text, count = replace_text(text, old, new, everywhere=everywhere)
             return text.encode(encoding, errors="surrogateescape"), count
         cause = "other parts of it would change"
