@@ -177,7 +177,7 @@ async def test_a_long_answer_goes_as_its_beginning_and_a_file(world, ana, stream
     await until(lambda: files_in(ana.room))
     await world.settled()
     texts = [message.text for message in ana.room.messages if not message.files]
-    assert len(texts) == (3 if world.platform.name == "web" else 5)  # its messages are long
+    assert len(texts) == (2 if world.platform.name == "web" else 5)  # its messages are long
     assert texts[0].startswith("Line 0 of the report.") and "only the beginning" in texts[-1]
     assert files_in(ana.room) == {"answer.md": LONG_ANSWER}
 

@@ -32,7 +32,9 @@ class WebRig(Rig):
 
     async def __aenter__(self):
         self._stack = stack = contextlib.AsyncExitStack()
-        self.home = self.data_folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        # A database's thread may still be closing its files when the folder is removed.
+        folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        self.home = self.data_folder = Path(folder)
         self.ana = self.ben = self.chat = self.platform.add_user(1, "ana")
         self.to, self._config = address_of(f"web:{self.ana}"), {}
         self.configure(platforms={"web": {"allow_all_users": True}})
