@@ -126,15 +126,18 @@ class MatrixListener:
         query = {"dir": "b", "from": position} | history.only_types(*history.EVENT_TYPES)
         after_join: list[Event] = []
         before_join: list[Event] = []
+        # Timestamps cannot say where the join is: a message that raced with it may be stamped earlier and stored later.
+        passed_join = False
         async with contextlib.aclosing(history.paginate(self._client.api, join.room, query)) as events:
             async for event in events:
-                if event.id == join.id or event.sent_at < join.sent_at:
-                    break
-                after_join.append(event)
-            async for event in events:
-                if not was_invited or len(before_join) >= MAX_EVENTS_BEFORE_JOIN:
-                    break
-                if event.is_membership(self._me, "invite"):
+                if event.id == join.id:
+                    passed_join = True
+                elif not passed_join:
+                    after_join.append(event)
+                elif event.is_membership(self._me, "invite"):
                     return [*after_join, *before_join][::-1]
-                before_join.append(event)
-        return after_join[::-1]
+                else:
+                    before_join.append(event)
+                if passed_join and (not was_invited or len(before_join) >= MAX_EVENTS_BEFORE_JOIN):
+                    break
+        return after_join[::-1] if passed_join else [each for each in after_join[::-1] if each.sent_at >= join.sent_at]

@@ -86,6 +86,24 @@ async def test_what_is_said_between_the_invitation_and_the_join_is_heard_and_not
     assert rig.link.texts == ["while invited", "after"]
 
 
+async def test_a_message_that_raced_with_the_join_is_heard(rig, monkeypatch):
+    """Synapse can store such a message after the join, with a timestamp from before it."""
+    paginate = history.paginate
+
+    async def with_early_messages(*arguments):
+        async for event in paginate(*arguments):
+            yield replace(event, sent_at=event.sent_at - 60) if event.type == "m.room.message" else event
+
+    await rig.hear("first")
+    await rig.stop()
+    room = rig.platform.create_room(rig.ana, encrypted=False, invite=[rig.platform.bot.id])
+    set_up(rig, rig.platform.bot.id, "POST", f"rooms/{room}/join", {})
+    await rig.platform.say(room, "", rig.ana, "@talaria raced")
+    monkeypatch.setattr(history, "paginate", with_early_messages)
+    await rig.start()
+    assert (await rig.link.next_event()).text == "raced"
+
+
 async def test_a_direct_invitation_opens_an_encrypted_private_chat_unless_others_are_invited_too(rig):
     await rig.stop()
     bot = rig.platform.bot.id
