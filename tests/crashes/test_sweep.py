@@ -70,6 +70,9 @@ class WebTurn(Turn):
 
     platform = "web"
 
+    async def prepare(self):
+        self.world.platform.close_pages()
+
     async def play(self):
         await self.ana.says(self.tag, files=[File("notes.txt", self.tag.upper().encode(), "text/plain")])
         await self.ana.sees("Half and whole.")

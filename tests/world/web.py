@@ -161,6 +161,11 @@ class Web(Simulator):
             self._streams[user, thread] = asyncio.create_task(self._keep_reading(user, thread, opened))
             await opened.wait()
 
+    def close_pages(self):
+        """Stop following every thread. The gateway limits how many pages one person has open."""
+        for stream in self._streams.values():
+            stream.cancel()
+
     async def catch_up(self, user, thread):
         """Wait until the user's browser shows what a new one would."""
         await self.follow(user, thread)
