@@ -79,7 +79,7 @@ async def test_notices_link_previews_and_unreadable_events_start_nothing(rig):
     rig.platform.announce("MESSAGE_UPDATE", rig.platform.channels[rig.chat].messages[first.id] | {"content": "x"})
     rig.platform.gateway.dispatch("MESSAGE_CREATE", {"channel_id": rig.chat})
     await rig.hear("two")
-    assert rig.link.texts == ["one", "two"]
+    assert [event.text for event in rig.link.events] == ["one", "two"]
 
 
 async def test_a_forward_is_quoted_with_its_files(rig):
@@ -315,7 +315,7 @@ async def test_a_first_start_answers_no_old_message():
         await rig.hear("one")
         await rig.start()
         await rig.hear("two")
-        assert [event.text for event in rig.link.events] == ["one", "two"]
+        assert rig.link.texts == ["one", "two"]
 
 
 async def test_a_missing_intent_names_its_setting(rig):

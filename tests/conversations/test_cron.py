@@ -154,6 +154,7 @@ async def test_the_terminal_manages_jobs_and_wakes_the_gateway(world, ana, monke
         soon = datetime.fromtimestamp(due, UTC).isoformat()
         assert (await world.cli("cron", "edit", "floor", "--prompt", "mop", "--schedule", soon)).code == 0
     assert (await ana.sees("Ran")).text == "Ran mop"
+    await world.settled()  # until its delivery is on record, the output counts as the only copy
     assert (await world.cli("cron", "remove", "floor")).code == 0
     assert await list_jobs(world) == [] and not list(world.home.glob("cron/output/*"))
     assert world.rows("SELECT count(*) FROM sessions") == [(0,)]
