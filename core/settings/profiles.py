@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -45,6 +47,9 @@ class Profiles(Protocol):
 
     def refresh(self) -> list[str]:
         """Reload the profiles whose files changed. Returns an error message for each that has become invalid."""
+
+    def subscribe(self) -> AbstractContextManager[asyncio.Event]:
+        """Yield an event that is set whenever `refresh` or `edit` replaces a profile."""
 
     def edit(
         self,

@@ -1,5 +1,7 @@
 """Loads each profile from its home, reloads it when its files change, and edits those files."""
 
+import asyncio
+import contextlib
 import errno
 import os
 import re
@@ -61,6 +63,7 @@ class ProfileFiles:
         self._loaded: dict[str, Profile] = {}
         self._versions: dict[str, FileVersions] = {}
         self._loaded_files: dict[str, list[Path]] = {}  # the files that gave each cached profile its settings
+        self._subscribers: set[asyncio.Event] = set()
 
     def get(self, name: str) -> Profile:
         if name not in self._loaded:
@@ -96,6 +99,14 @@ class ProfileFiles:
                 else:
                     errors.append(str(error))
         return errors
+
+    @contextlib.contextmanager
+    def subscribe(self) -> Iterator[asyncio.Event]:
+        self._subscribers.add(event := asyncio.Event())
+        try:
+            yield event
+        finally:
+            self._subscribers.remove(event)
 
     def edit(self, name: str, changes: Changes, variables: Mapping[str, str | None] | None = None) -> None:
         home = _existing_profile_home(self._home, name)
@@ -174,6 +185,9 @@ class ProfileFiles:
         self._cache(profile)
 
     def _cache(self, profile: Profile) -> None:
+        if profile.name in self._loaded:
+            for event in self._subscribers:
+                event.set()
         self._loaded[profile.name] = profile
         self._loaded_files[profile.name] = list(filter(_has_content, (profile.home.config_file, profile.home.env_file)))
 

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from core.chat import media, messages
+from core.chat import media
 from core.maintenance.erase_sessions import DAY
 from core.maintenance.housekeeping import delete_old_images
 from tests.world.media import photo
@@ -15,11 +15,6 @@ from tests.world.platform import File
 
 telegram = pytest.mark.platforms("telegram")
 VOICE = File("voice.ogg", b"sound", "audio/ogg", voice=True)
-
-
-@pytest.fixture(autouse=True)
-def short_albums(monkeypatch):
-    monkeypatch.setattr(messages, "ALBUM_WAIT_SECONDS", 0.1)
 
 
 def has_image(request, file):
@@ -58,7 +53,12 @@ async def test_a_file_over_the_limit_is_refused_before_any_download(world):
     ana, huge = world.admin(), File("film.bin", b"x", claimed_size=2**32)
     assert "film.bin is 4096.0 MB, over the limit of" in (await ana.asks("watch this", files=[huge])).text
     assert world.platform.downloads == world.model.requests == []
-    assert "film.bin" in (await ana.asks("and these", files=[photo("cats"), huge])).text
+
+
+@pytest.mark.abilities("remote server", "albums")
+async def test_a_file_over_the_limit_does_not_stop_the_rest_of_its_album(world):
+    ana, huge = world.admin(), File("film.bin", b"x", claimed_size=2**32)
+    assert "film.bin" in (await ana.asks("these", files=[photo("cats"), huge])).text
     await ana.sees("OK.")
     assert "film.bin could not be fetched" in world.model.requests[0].text
 

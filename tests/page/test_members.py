@@ -76,6 +76,7 @@ async def test_the_server_gives_a_member_only_their_own(world, kanban, web_page)
 async def test_a_members_card_does_not_outlive_their_access(world, kanban, web_page):
     ben = world.member()
     card = (await (await site_of(web_page, ben)).call("kanban create", title="Own card"))["id"]
+    await kanban.until("SELECT 1 FROM dispatchers")  # its first tick is over, and the next is a minute away
     world.configure_platform(allow_from=[world.admin().id])
     await world.admin().asks("/status")  # the gateway reads its settings again
     await kanban.reaches(card, "scheduled")

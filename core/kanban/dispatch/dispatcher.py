@@ -65,9 +65,9 @@ class Dispatcher:
 
     async def serve(self) -> None:
         """Dispatch until cancelled, then return the running cards to the queue."""
-        with self._source.notifier.subscribe() as worker_changed:
+        with self._source.notifier.subscribe() as worker_changed, self._services.profiles.subscribe() as reloaded:
             try:
-                await self._services.get(BoardService).repeat(self._dispatch, worker_changed)
+                await self._services.get(BoardService).repeat(self._dispatch, worker_changed, reloaded)
             finally:
                 await self._tasks.cancel()
                 with contextlib.suppress(UserError, TimeoutError):
