@@ -20,6 +20,7 @@ from core.storage.tasks import Tasks
 if TYPE_CHECKING:
     import httpx
 
+    from core.base.http import ConnectionPool
     from core.platforms.adapter import Adapter
 
 T = TypeVar("T")
@@ -65,11 +66,18 @@ class Services(ABC):
         return self.profiles.get(self.home.profile)
 
     @cached_property
-    def http(self) -> httpx.AsyncClient:
-        """The shared HTTP client. It honours `HTTPS_PROXY`, and follows no redirects."""
-        from core.base.http import create_client  # loads aiohttp
+    def connection_pool(self) -> ConnectionPool:
+        """The shared HTTP connections, which honour `HTTPS_PROXY`. Model calls use them directly."""
+        from core.base.http import ConnectionPool  # loads aiohttp
 
-        return create_client(self.profile.env)
+        return ConnectionPool(self.profile.env)
+
+    @cached_property
+    def http(self) -> httpx.AsyncClient:
+        """An HTTP client over the shared connections. It follows no redirects."""
+        from core.base.httpx_client import create_httpx_client  # loads httpx
+
+        return create_httpx_client(self.connection_pool)
 
     @cached_property
     def adapters(self) -> Mapping[str, Adapter]:
@@ -97,6 +105,6 @@ class Services(ABC):
                 await part.close()
         for adapter in vars(self).get("adapters", {}).values():
             await adapter.close()
-        if "http" in vars(self):
-            await self.http.aclose()
+        if "connection_pool" in vars(self):
+            await self.connection_pool.close()
         await self.db.close()

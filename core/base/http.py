@@ -1,15 +1,15 @@
-"""The HTTP client that models and tools share."""
+"""The HTTP connections that models and tools share, and the proxies that they go through."""
 
 import ssl
 from collections.abc import Mapping
 from functools import cache, lru_cache, partial
+from typing import Any
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 import aiohttp
-import httpx
-from httpx_aiohttp import AiohttpTransport
+from yarl import URL
 
-KEEPALIVE_SECONDS = 5  # httpx's default
+KEEPALIVE_SECONDS = 5  # many servers close an idle connection soon after this
 
 
 @cache
@@ -26,48 +26,67 @@ def proxy_for(url: str, env: Mapping[str, str]) -> str | None:
     def setting(name: str) -> str:
         return env.get(name.upper()) or env.get(name, "")
 
-    address = httpx.URL(url)
-    if proxy_bypass_environment(address.host, {"no": f"localhost,127.0.0.1,::1,{setting('no_proxy')}"}):
+    address = URL(url)
+    if proxy_bypass_environment(address.host or "", {"no": f"localhost,127.0.0.1,::1,{setting('no_proxy')}"}):
         return None
     return setting(f"{address.scheme}_proxy") or setting("all_proxy") or None
 
 
-class _ProxyRoutingTransport(httpx.AsyncBaseTransport):
-    """Sends each request over aiohttp, through the proxy for its URL.
-
-    httpx's own connection pool slows down badly past a hundred streams.
-    """
+class ConnectionPool:
+    """Sends each request through the proxy that the environment sets for its URL. It keeps no cookies."""
 
     def __init__(self, env: Mapping[str, str]) -> None:
         self._proxy_for = lru_cache(partial(proxy_for, env=env))
-        self._transports: dict[str | None, AiohttpTransport] = {}
+        self._clients: dict[str | None, aiohttp.ClientSession] = {}
 
-    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        proxy = self._proxy_for(f"{request.url.scheme}://{request.url.netloc.decode()}")
-        if proxy not in self._transports:
-            self._transports[proxy] = _create_transport(proxy)
-        return await self._transports[proxy].handle_async_request(request)
+    def client_for(self, url: str) -> aiohttp.ClientSession:
+        proxy = self._proxy_for(url)
+        if proxy not in self._clients:
+            self._clients[proxy] = create_client(proxy, cookie_jar=aiohttp.DummyCookieJar())
+        return self._clients[proxy]
 
-    async def aclose(self) -> None:
-        for transport in self._transports.values():
-            await transport.aclose()
+    async def request(
+        self, method: str, url: str, headers: Mapping[str, str], **options: Any
+    ) -> aiohttp.ClientResponse:
+        """Send a request, and follow no redirect. A login in the URL replaces the `authorization` header."""
+        try:
+            address = URL(url)
+        except ValueError as error:
+            raise aiohttp.InvalidURL(str(error)) from None
+        if address.user or address.password:
+            headers = {
+                **headers,
+                "authorization": aiohttp.encode_basic_auth(address.user or "", address.password or ""),
+            }
+            address = address.with_user(None)
+        return await self.client_for(url).request(method, address, headers=headers, allow_redirects=False, **options)
+
+    async def close(self) -> None:
+        for client in self._clients.values():
+            await client.close()
 
 
-def _create_transport(proxy: str | None) -> AiohttpTransport:
-    if proxy and proxy.startswith("socks"):
-        from core.base.socks import SocksTransport  # loads aiohttp_socks
+def create_client(proxy: str | None, **options: Any) -> aiohttp.ClientSession:
+    """Create a client that uses `proxy`, if there is one. Its errors never show the proxy's password."""
+    if proxy and not _is_http_url(proxy):
+        from core.base.socks import create_connector  # loads aiohttp_socks
 
-        return SocksTransport(proxy, tls_context())
-    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEPALIVE_SECONDS)
-    session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
-    # The session verifies with the certificates that aiohttp has already loaded. Given a session, the transport does
-    # not use `verify`, but would load them again for the default.
-    trusts_nobody = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    return AiohttpTransport(verify=trusts_nobody, client=session, proxy=httpx.Proxy(proxy) if proxy else None)
+        return aiohttp.ClientSession(connector=create_connector(proxy, aiohttp.ClientConnectionError), **options)
+    connector = _Connector(limit=0, keepalive_timeout=KEEPALIVE_SECONDS)
+    return aiohttp.ClientSession(connector=connector, proxy=proxy, **options)
 
 
-def create_client(env: Mapping[str, str]) -> httpx.AsyncClient:
-    """Create an HTTP client that uses the proxies that `env` sets."""
-    return httpx.AsyncClient(
-        transport=_ProxyRoutingTransport(env), trust_env=False, timeout=httpx.Timeout(600, connect=10)
-    )
+class _Connector(aiohttp.TCPConnector):
+    async def connect(self, *args: Any, **kwargs: Any) -> aiohttp.connector.Connection:
+        try:
+            return await super().connect(*args, **kwargs)
+        except aiohttp.ClientHttpProxyError as error:  # its text has the proxy's whole URL
+            raise aiohttp.ClientConnectionError(f"the proxy failed: {error.status} {error.message}") from None
+
+
+def _is_http_url(text: str) -> bool:
+    try:
+        url = URL(text)
+    except ValueError:
+        return False
+    return url.scheme in ("http", "https") and bool(url.host)

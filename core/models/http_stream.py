@@ -4,13 +4,12 @@ import asyncio
 import json
 import logging
 import time
-from functools import lru_cache
 from typing import Any
 
 import aiohttp
-import httpx
 import pydantic_core
 
+from core.base.http import ConnectionPool
 from core.models.answer_builder import AnswerBuilder
 from core.models.model import RetryableError
 from core.models.provider_errors import ProviderError
@@ -23,13 +22,12 @@ log = logging.getLogger(__name__)
 
 MAX_STREAM_BYTES = 100_000_000  # over twice the longest answer that any model can write, including framing
 MAX_BODY_BYTES = 1_000_000  # for a response that is not a stream
-FULL_CHUNK_BYTES = 16 * 1024  # the most that the transport returns at once, so more is probably buffered
+FULL_CHUNK_BYTES = 16 * 1024  # the most that is read at once; after that much, more is probably buffered
 PAUSE_SECONDS = 0.005  # after such a chunk, because reading buffered data would never let other tasks run
 MAX_THINKING_SECONDS = 3600  # after this, keep-alives no longer count as a sign of hidden thinking
 LINGER_SECONDS = 0.05  # time to read a finished stream to its end, so that its connection can be reused
 # No read timeout: keep-alive comments would reset it, so `HttpStream` has its own stall timer.
-_TIMEOUT = httpx.Timeout(None, connect=10)
-_parse_url = lru_cache(httpx.URL)
+_TIMEOUT = aiohttp.ClientTimeout(connect=10)
 
 
 class HttpStream:
@@ -44,7 +42,7 @@ class HttpStream:
         self._started_at = time.monotonic()
         builder.is_thinking = False
 
-    async def run(self, http: httpx.AsyncClient, content: bytes, headers: dict[str, str]) -> None:
+    async def run(self, pool: ConnectionPool, content: bytes, headers: dict[str, str]) -> None:
         """Send the request and read the response.
 
         Raises `ProviderError` or `RetryableError`. A stream that just stops raises nothing and leaves the answer
@@ -56,34 +54,28 @@ class HttpStream:
         try:
             async with self._stall_timer:
                 self._reset_stall_timer(endpoint.stall_seconds)
-                url = _parse_url(self._wire.url(endpoint))
-                async with http.stream("POST", url, content=content, headers=headers, timeout=_TIMEOUT) as response:
-                    self._builder.accepted = response.is_success
+                response = await pool.request("POST", self._wire.url(endpoint), headers, data=content, timeout=_TIMEOUT)
+                async with response:
                     await self._read(response)
+        except aiohttp.ClientError as error:  # first, because a timeout while connecting is also a `TimeoutError`
+            if not self._builder.complete:
+                cause = str(error) or type(error).__name__
+                failure = RetryableError("The connection to {model} failed: {cause}", model=label, cause=cause)
+                if response is None and isinstance(error, aiohttp.ServerDisconnectedError):
+                    failure.retry_after = 0  # a server may close an idle connection just as it is reused
+                raise failure from error
         except TimeoutError:
             if not self._builder.complete:
                 seconds = f"{endpoint.stall_seconds:g}"
                 raise RetryableError("{model} sent nothing for {seconds} s.", model=label, seconds=seconds) from None
-        except (httpx.HTTPError, httpx.InvalidURL, aiohttp.ClientError) as error:
-            if not self._builder.complete:
-                cause = str(error) or type(error).__name__
-                failure = RetryableError("The connection to {model} failed: {cause}", model=label, cause=cause)
-                if response is None and isinstance(error.__cause__, aiohttp.ServerDisconnectedError):
-                    failure.retry_after = 0  # a server may close an idle connection just as it is reused
-                raise failure from error
-        finally:
-            if response is not None:
-                # Break the response's reference cycle, which would keep the prompt in memory until garbage collection.
-                response.stream = httpx.ByteStream(b"")
 
-    async def _read(self, response: httpx.Response) -> None:
+    async def _read(self, response: aiohttp.ClientResponse) -> None:
         builder, events, size = self._builder, SseParser(), 0
         body, is_stream = bytearray(), False
-        assert isinstance(response.stream, httpx.AsyncByteStream)
-        # `aiter_bytes` adds two generators to each token's path, and only a compressed response needs them.
-        async for chunk in response.aiter_bytes() if "content-encoding" in response.headers else response.stream:
+        builder.accepted = is_success = response.status < 300
+        while chunk := await response.content.read(FULL_CHUNK_BYTES):
             size += len(chunk)
-            progress = [self._handle_event(data) for data in events.feed(chunk)] if response.is_success else []
+            progress = [self._handle_event(data) for data in events.feed(chunk)] if is_success else []
             if any(progress):
                 is_stream = True
                 if (
@@ -101,9 +93,9 @@ class HttpStream:
             if len(chunk) >= FULL_CHUNK_BYTES:
                 await asyncio.sleep(PAUSE_SECONDS)
         first_byte = b"" if is_stream else body.lstrip()[:1]
-        if not response.is_success or first_byte == b"<":  # an error, or a web page
+        if not is_success or first_byte == b"<":  # an error, or a web page
             builder.accepted = False
-            raise ProviderError.from_response(response.status_code, bytes(body), response.headers)
+            raise ProviderError.from_response(response.status, bytes(body), response.headers)
         if builder.stream_ended:
             return
         if first_byte == b"{":  # the server sent one JSON object instead of a stream

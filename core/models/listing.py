@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Collection, Mapping, Sequence
 from difflib import get_close_matches
@@ -13,7 +14,7 @@ from core.models.credentials import CODEX
 from core.models.providers import Endpoint
 
 if TYPE_CHECKING:
-    import httpx
+    from core.base.http import ConnectionPool
 
 TIMEOUT_SECONDS = 5
 _WINDOW_FIELDS = ("max_model_len", "n_ctx", "context_window", "context_length", "max_input_tokens")
@@ -23,9 +24,9 @@ class ModelServer:
     """The parts of a provider's API that describe its models. What it does not answer is taken as unknown."""
 
     def __init__(
-        self, http: httpx.AsyncClient, endpoint: Endpoint, headers: Mapping[str, str], auth: Auth | None = None
+        self, pool: ConnectionPool, endpoint: Endpoint, headers: Mapping[str, str], auth: Auth | None = None
     ) -> None:
-        self._http, self._endpoint, self._headers, self._auth = http, endpoint, headers, auth
+        self._pool, self._endpoint, self._headers, self._auth = pool, endpoint, headers, auth
         self._root = endpoint.base_url.removesuffix("/v1")
         self.is_down = False  # a connection could not be made
 
@@ -67,14 +68,17 @@ class ModelServer:
     async def _request(
         self, method: str, url: str, body: object = None, timeout: float = TIMEOUT_SECONDS
     ) -> dict[str, Any]:
-        import httpx  # slow to import
+        import aiohttp  # slow to import
 
         headers = {**self._headers, **(await self._auth.headers(method, url, b"") if self._auth else {})}
+        limits = aiohttp.ClientTimeout(connect=timeout, sock_read=timeout)
         try:
-            response = await self._http.request(method, url, json=body, headers=headers, timeout=timeout)
-            return dict(response.raise_for_status().json())
-        except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError, TypeError) as error:
-            self.is_down = self.is_down or isinstance(error, httpx.ConnectError | OSError)
+            async with await self._pool.request(method, url, headers, json=body, timeout=limits) as response:
+                return dict(json.loads(await response.read())) if response.status < 300 else {}
+        except TimeoutError:
+            return {}
+        except (aiohttp.ClientError, OSError, ValueError, TypeError) as error:
+            self.is_down = self.is_down or isinstance(error, aiohttp.ClientConnectionError | OSError)
             return {}
 
 

@@ -87,7 +87,7 @@ class RemoteModel:
         self, request: ModelRequest, builder: AnswerBuilder, images: ImageSelection
     ) -> None:
         """Send the request. If the server rejects an optional part of it, drop that part and send it again."""
-        from core.models.http_stream import HttpStream  # loads httpx and aiohttp
+        from core.models.http_stream import HttpStream  # loads aiohttp
 
         url, refreshed = self._wire.url(self._endpoint), False
         rejected: dict[str, str] | None = None
@@ -110,7 +110,7 @@ class RemoteModel:
                 headers[header] = request.payer.session
             try:
                 stream = HttpStream(self._endpoint, self._wire, builder, token_limit)
-                return await stream.run(self._services.http, content, headers)
+                return await stream.run(self._services.connection_pool, content, headers)
             except ProviderError as error:
                 if builder.output_bytes or error.status not in _ADJUSTABLE_STATUSES:
                     raise
@@ -152,7 +152,9 @@ class RemoteModel:
         return message
 
     def _server(self) -> ModelServer:
-        return ModelServer(self._services.http, self._endpoint, self._wire.headers(self._endpoint), self._auth)
+        return ModelServer(
+            self._services.connection_pool, self._endpoint, self._wire.headers(self._endpoint), self._auth
+        )
 
     async def _explain(self, error: ProviderError) -> ModelError:
         """Return the error to show. For a model that is gone, it offers a successor."""

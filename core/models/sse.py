@@ -1,4 +1,4 @@
-"""Parses server-sent events. httpx's line reader is unsuitable: it splits at U+2028, which JSON strings may contain."""
+"""Parses server-sent events."""
 
 
 class SseParser:

@@ -70,7 +70,7 @@ async def check_and_save(services: Services, edit: ModelEdit) -> Sequence[Findin
         return findings
     model, key, changes = profile.settings.model, edit.variables.get(_SERVER_KEY, ""), dict(edit.changes)
     if model.base_url and (
-        window := await local_servers.get_context_window(services.http, model.base_url, model.default, key)
+        window := await local_servers.get_context_window(services.connection_pool, model.base_url, model.default, key)
     ):
         changes["model", "context_length"] = window
         findings.append((None, Phrase("The server gives it a window of {count} tokens.", count=f"{window:,}")))

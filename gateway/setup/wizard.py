@@ -59,7 +59,7 @@ class Wizard:
             and prompts.confirm(Phrase("Keep it?"))
         ):
             return
-        found = await local_servers.find(self._services.http, self._profile.env)
+        found = await local_servers.find(self._services.connection_pool, self._profile.env)
         servers = {f"{server.name}, found at {server.base_url}": server for server in found}
         hosted = model_setup.hosted_providers()
         while True:
@@ -77,7 +77,9 @@ class Wizard:
         if server is None:
             url = prompts.ask(Phrase("Its address, such as http://localhost:8000/v1:")).rstrip("/")
             key = prompts.ask_secret(Phrase("Its key, if it needs one:"))
-            server = local_servers.LocalServer("", url, await local_servers.list_models(self._services.http, url, key))
+            server = local_servers.LocalServer(
+                "", url, await local_servers.list_models(self._services.connection_pool, url, key)
+            )
         return model_setup.server_edit(server.base_url, self._pick_model(server.models), key)
 
     def _pick_model(self, names: Sequence[str]) -> str:

@@ -37,7 +37,7 @@ class FirstRunRoutes:
         profile = self._services.profile
         if (is_set := model_setup.is_set(profile)) or not request[CALLER].is_admin:
             return web.json_response({"needed": not is_set})
-        servers = await local_servers.find(self._services.http, profile.env)
+        servers = await local_servers.find(self._services.connection_pool, profile.env)
         hosted = {name: providers.PROVIDERS[name].models for name in model_setup.hosted_providers()}
         return web.json_response({"needed": True, "servers": list(map(vars, servers)), "providers": hosted})
 
@@ -63,7 +63,9 @@ class FirstRunRoutes:
         if choice.provider or not (url := choice.base_url.rstrip("/")).startswith(("http://", "https://")):
             raise UserError("Choose a provider, or give a server's address, such as http://localhost:8000/v1.")
         offered = (
-            [choice.model] if choice.model else await local_servers.list_models(self._services.http, url, choice.key)
+            [choice.model]
+            if choice.model
+            else await local_servers.list_models(self._services.connection_pool, url, choice.key)
         )
         if not offered:
             raise UserError("{url} lists no models. Check the address, or give the model's name.", url=url)

@@ -4,7 +4,7 @@ import asyncio
 import gc
 import threading
 
-import httpx
+import aiohttp
 import psutil
 import pytest
 
@@ -31,9 +31,10 @@ async def test_tasks_files_and_threads_level_off_and_idle_sessions_leave_memory(
         return len(asyncio.all_tasks()), psutil.Process().num_fds(), threading.active_count()
 
     def count_large_objects():
-        """Count tool results, and requests that have a body."""
+        """Count tool results, and the bodies of requests that hold one."""
         return sum(
-            type(each) is ToolResult or (type(each) is httpx.Request and each.method == "POST")
+            type(each) is ToolResult
+            or (type(each) is aiohttp.BytesPayload and "rye and spelt" in each.decode(errors="replace"))
             for each in gc.get_objects()
         )
 

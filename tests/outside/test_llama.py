@@ -2,9 +2,10 @@
 
 import json
 
-import httpx
 import pytest
+from yarl import URL
 
+from core.base.http import ConnectionPool
 from core.models.messages import Assistant, ToolCall, ToolResult
 from core.models.model import ContextOverflow
 from gateway.setup import local_servers
@@ -42,10 +43,14 @@ async def test_each_wire_format_completes_a_tool_call(url, tmp_path, mode):
 
 
 async def test_setup_finds_the_server_and_its_window(url):
-    async with httpx.AsyncClient(trust_env=False) as http:
-        places = {"LLAMA_ARG_PORT": str(httpx.URL(url).port), "OLLAMA_HOST": f"{url}/nothing"}
-        (server,) = await local_servers.find(http, places)
-        assert await local_servers.get_context_window(http, server.base_url, server.models[0]) == llama.WINDOW
+    places = {"LLAMA_ARG_PORT": str(URL(url).port), "OLLAMA_HOST": f"{url}/nothing"}
+    pool = ConnectionPool({})
+    try:
+        (server,) = await local_servers.find(pool, places)
+        window = await local_servers.get_context_window(pool, server.base_url, server.models[0])
+    finally:
+        await pool.close()
+    assert window == llama.WINDOW
 
 
 @pytest.fixture

@@ -23,8 +23,7 @@ from tests.world.rig import until
 pytestmark = pytest.mark.platforms("telegram")
 
 SETTINGS = {"pydantic", "pydantic_settings"}
-# `rich` is there because httpx imports it, for a command line of its own.
-CHAT = SETTINGS | {"aiogram", "aiohttp", "httpx", "rich"}
+CHAT = SETTINGS | {"aiogram", "aiohttp"}
 NOT_FOR_A_CHAT = (
     *("adapters.discord.adapter", "adapters.slack.adapter", "core.builtin.commands.", "core.cron.firings"),
     *("core.guard.guard", "core.kanban.chat.", "core.kanban.dispatch.source", "core.maintenance.erase_sessions"),

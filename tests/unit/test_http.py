@@ -14,14 +14,16 @@ from tests.world.gateways import PROJECT
 # It needs a process of its own, because aiohttp reads the system's certificates when it is imported.
 FETCH = """
 import asyncio, sys
-from core.base.http import create_client
+from core.base.http import ConnectionPool
+from core.base.httpx_client import create_httpx_client
 
 async def fetch():
-    async with create_client({}) as client:
-        try:
-            print((await client.get(sys.argv[1])).status_code)
-        except Exception as error:
-            print(error)
+    pool = ConnectionPool({})
+    try:
+        print((await create_httpx_client(pool).get(sys.argv[1])).status_code)
+    except Exception as error:
+        print(error)
+    await pool.close()
 
 asyncio.run(fetch())
 """

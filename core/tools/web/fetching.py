@@ -3,15 +3,14 @@
 import asyncio
 import socket
 from dataclasses import dataclass
-from functools import partial
+from typing import Any
 
 import aiohttp
 from aiohttp.abc import AbstractResolver, ResolveResult
-from aiohttp_socks import ProxyConnectionError, ProxyConnector, ProxyError
 from yarl import URL
 
 from core.base.errors import UserError
-from core.base.http import proxy_for
+from core.base.http import create_client, proxy_for
 from core.parsers.file_types import is_document
 from core.settings.profiles import Profile
 from core.tools.web import addresses
@@ -53,21 +52,21 @@ async def fetch(profile: Profile, address: str, limit: int, document_limit: int 
         raise UserError(
             "{host} did not answer within {seconds} s.", host=url.host or "", seconds=TIMEOUT_SECONDS
         ) from None
-    except (aiohttp.ClientError, ProxyError, ProxyConnectionError, OSError, ValueError) as error:
+    except (aiohttp.ClientError, OSError, ValueError) as error:
         raise UserError("Cannot fetch from {host}: {cause}", host=url.host or "", cause=str(error)) from None
     raise UserError("{url} redirects too many times.", url=address)
 
 
 async def _client(profile: Profile, url: URL) -> aiohttp.ClientSession:
     allowed = await addresses.resolve_allowed(url, profile.settings.security)
-    proxy = proxy_for(str(url), profile.env)
-    create = partial(
-        aiohttp.ClientSession, headers=HEADERS, max_line_size=MAX_HEADER_BYTES, max_field_size=MAX_HEADER_BYTES
-    )
-    if proxy and proxy.startswith("socks"):
-        return create(connector=ProxyConnector.from_url(proxy.replace("socks5h:", "socks5:")))
-    connector = aiohttp.TCPConnector(resolver=None if proxy else _PinnedResolver(allowed))
-    return create(connector=connector, proxy=proxy)
+    options: dict[str, Any] = {
+        "headers": HEADERS,
+        "max_line_size": MAX_HEADER_BYTES,
+        "max_field_size": MAX_HEADER_BYTES,
+    }
+    if proxy := proxy_for(str(url), profile.env):
+        return create_client(proxy, **options)
+    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(resolver=_PinnedResolver(allowed)), **options)
 
 
 async def _read_page(response: aiohttp.ClientResponse, limit: int, document_limit: int) -> WebPage:

@@ -238,3 +238,24 @@ async def test_a_call_goes_through_a_socks_proxy_or_not_at_all(rig, scheme):
     assert b"barley" in carried
     with pytest.raises(ModelUnavailable, match="the proxy failed"):
         await rig.ask()
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+async def test_a_proxy_gets_its_login_and_no_error_shows_it(rig, scheme):
+    heard = []
+
+    async def refuse(reader, writer):
+        heard.append(await reader.readuntil(b"\r\n\r\n"))
+        writer.write(b"HTTP/1.1 407 Who are you\r\nContent-Length: 0\r\n\r\n")
+        writer.close()
+
+    async with await asyncio.start_server(refuse, "127.0.0.1", 0) as server:
+        address = f"ana:p%40ssword@127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        for proxy, cause in ((f"http://{address}", "407"), (address, "must be written as")):
+            model = {"base_url": f"{scheme}://model.test/v1"}
+            rig.configure({"ALL_PROXY": proxy}, model=model, agent={"api_max_retries": 1})
+            await rig.restart()
+            with pytest.raises(ModelError, match=cause) as failure:
+                await rig.ask()
+            assert "ssword" not in str(failure.value)
+    assert heard and all(b"Proxy-Authorization: Basic YW5hOnBAc3N3b3Jk" in request for request in heard)
