@@ -8,7 +8,6 @@ import logging
 import re
 import zlib
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -27,6 +26,7 @@ from pydantic import ValidationError
 from adapters.telegram.menu import fit_menu
 from adapters.telegram.settings import TelegramSettings
 from adapters.telegram.split_messages import SplitMessageGrouper
+from adapters.telegram.supergroups import Supergroups
 from core.base.text import truncate
 from core.platforms.adapter import (
     AdapterHost,
@@ -57,7 +57,6 @@ _DRAFT_CALLS = frozenset({CallKind.STREAM_START, CallKind.STREAM_GROW, CallKind.
 _OTHER_CALLS = frozenset({CallKind.REACT, CallKind.DELETE})  # Telegram publishes no limit for these
 _EMOJI: dict[Reaction, Emoji] = {Reaction.SEEN: "👀", Reaction.DONE: "👍", Reaction.FAILED: "👎"}
 _PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp")
-_MIGRATED_KEY_PREFIX = "moved:"
 _PRIVACY_MODE = (
     "You cannot hear this group, except for commands and replies to you, because the bot's privacy mode is on. Making"
     " the bot an admin of the group cures that."
@@ -86,8 +85,7 @@ class TelegramAdapter:
 
     def __init__(self, settings: TelegramSettings) -> None:
         self._settings = settings
-        # A group that becomes a supergroup gets a new id. The core keeps using the old one.
-        self._migrated_ids: dict[str, str] = {}  # the new id, by the old one
+        self._supergroups = Supergroups(settings)
         self._titles: dict[str, str] = {}  # of groups, by id
         self._split_messages = SplitMessageGrouper()
         self._cleared_forums: set[int] = set()
@@ -98,8 +96,7 @@ class TelegramAdapter:
         return make_bot(self._settings)
 
     async def listen(self, host: AdapterHost) -> None:
-        for key, new_id in (await host.load_state(_MIGRATED_KEY_PREFIX)).items():
-            self._migrated_ids[key.removeprefix(_MIGRATED_KEY_PREFIX)] = new_id
+        await self._supergroups.load(host)
         with translate_errors():
             me = await self._bot.me()
         on_update = partial(self._on_update, host, me)
@@ -120,21 +117,18 @@ class TelegramAdapter:
         return rendering.fits(body)
 
     async def send(self, to: Address, message: OutgoingMessage, *, key: str) -> str:
-        sent = await self._call(
-            self._bot.send_message, to, **_thread_and_reply_fields(to), **rendering.render_message(message)
-        )
-        return str(sent.message_id)
+        return await self._post(self._bot.send_message, to, **rendering.render_message(message))
 
     async def edit(self, to: Address, ref: str, message: OutgoingMessage) -> None:
         try:
-            await self._call(self._bot.edit_message_text, to, message_id=int(ref), **rendering.render_message(message))
+            await self._call(self._bot.edit_message_text, to, ref=ref, **rendering.render_message(message))
         except Rejected as error:
             if "message is not modified" not in str(error):
                 raise
 
     async def delete(self, to: Address, ref: str) -> None:
         with contextlib.suppress(MessageGone):
-            await self._call(self._bot.delete_message, to, message_id=int(ref))
+            await self._call(self._bot.delete_message, to, ref=ref)
 
     def can_stream(self, to: Address) -> bool:
         return to.direct
@@ -144,7 +138,7 @@ class TelegramAdapter:
 
     async def update_stream(self, to: Address, ref: str | None, body: StyledText, *, key: str) -> None:
         draft_id = zlib.crc32(key.encode()) // 2 or 1  # a positive 31-bit number that is the same for each update
-        draft = {"draft_id": draft_id, "can_stop": True, "message_thread_id": _topic_id(to)}
+        draft: dict[str, Any] = {"draft_id": draft_id, "can_stop": True, "message_thread_id": _topic_id(to)}
         await self._call(self._bot.send_message_draft, to, **draft, **rendering.render_text(body))
 
     async def end_stream(self, to: Address, ref: str, message: OutgoingMessage) -> None:
@@ -158,16 +152,14 @@ class TelegramAdapter:
 
     async def add_reaction(self, to: Address, emoji: Emoji) -> None:
         reactions = [types.ReactionTypeEmoji(emoji=emoji)]
-        await self._call(self._bot.set_message_reaction, to, message_id=int(to.reply_to), reaction=reactions)
+        await self._call(self._bot.set_message_reaction, to, ref=to.reply_to, reaction=reactions)
 
     async def upload(self, to: Address, file: Path, *, key: str) -> str:
-        options = _thread_and_reply_fields(to) | {"request_timeout": 600}
+        post = partial(self._post, to=to, request_timeout=600)
         if file.suffix.lower() in _PHOTO_SUFFIXES:
             with contextlib.suppress(Rejected):  # an image that is too large or too narrow is sent as a document
-                sent = await self._call(self._bot.send_photo, to, photo=types.FSInputFile(file), **options)
-                return str(sent.message_id)
-        sent = await self._call(self._bot.send_document, to, document=types.FSInputFile(file), **options)
-        return str(sent.message_id)
+                return await post(self._bot.send_photo, photo=types.FSInputFile(file))
+        return await post(self._bot.send_document, document=types.FSInputFile(file))
 
     async def download(self, attachment: Attachment, target: Path, *, limit: int) -> None:
         with translate_errors():
@@ -218,23 +210,42 @@ class TelegramAdapter:
         if "_bot" in vars(self):
             await self._bot.session.close()
 
-    async def _call(self, method: Callable[..., Awaitable[T]], to: Address, **fields: Any) -> T:
-        """Call a Bot API method for a chat. It is retried once if the group has migrated or the topic was deleted."""
+    async def _post(self, method: Callable[..., Awaitable[types.Message]], to: Address, **fields: Any) -> str:
+        """Send a message in its topic and under the message that it answers, and return its ref."""
+        sent = await self._call(method, to, reply_to=to.reply_to, message_thread_id=_topic_id(to), **fields)
+        return self._supergroups.ref(to.chat, sent.chat.id, sent.message_id)
+
+    async def _call(
+        self, method: Callable[..., Awaitable[T]], to: Address, *, ref: str = "", reply_to: str = "", **fields: Any
+    ) -> T:
+        """Call a Bot API method for a chat, or for its message `ref`.
+
+        It is retried once if the group has become a supergroup or the topic was deleted.
+        """
+        target = partial(self._target_fields, to.chat, ref, reply_to)
         with translate_errors():
             try:
-                return await method(chat_id=self._migrated_ids.get(to.chat, to.chat), **fields)
+                return await method(**target(), **fields)
             except TelegramMigrateToChat as error:
-                self._migrated_ids[to.chat] = str(error.migrate_to_chat_id)
-                return await method(chat_id=self._migrated_ids[to.chat], **fields)
+                self._supergroups.new_ids[to.chat] = str(error.migrate_to_chat_id)
+                return await method(**target(), **fields)
             except TelegramBadRequest as error:
                 if "message thread not found" not in error.message:
                     raise
                 # The topic was deleted. Everyone in the chat could read it, so the chat itself is no wider.
-                return await method(
-                    chat_id=self._migrated_ids.get(to.chat, to.chat), **fields | {"message_thread_id": None}
-                )
+                return await method(**target(), **fields | {"message_thread_id": None})
             except ValidationError:
                 raise Rejected(f"{to.chat} is not a chat that takes this") from None
+
+    def _target_fields(self, chat: str, ref: str, reply_to: str) -> dict[str, Any]:
+        fields: dict[str, Any] = {"chat_id": self._supergroups.new_ids.get(chat, chat)}
+        if ref:
+            if (number := self._supergroups.message_number(chat, ref)) is None:
+                raise MessageGone("the message was sent before the group became a supergroup")
+            fields["message_id"] = number
+        if reply_to and (number := self._supergroups.message_number(chat, reply_to)):
+            fields["reply_parameters"] = {"message_id": number, "allow_sending_without_reply": True}
+        return fields
 
     async def _on_update(self, host: AdapterHost, me: types.User, raw: updates.RawUpdate) -> None:
         """Store one update. One that cannot be read is skipped, or Telegram would redeliver it ahead of all others."""
@@ -265,31 +276,16 @@ class TelegramAdapter:
         if message and (message.migrate_to_chat_id or message.migrate_from_chat_id):
             old = message.migrate_from_chat_id or message.chat.id
             new = message.migrate_to_chat_id or message.chat.id
-            self._migrated_ids[str(old)] = str(new)
-            await host.save_state(f"{_MIGRATED_KEY_PREFIX}{old}", str(new))
+            await self._supergroups.save(host, str(old), str(new))
         if (event := parsing.parse_update(update, me)) is None:
             return update, None
         if message and isinstance(event, IncomingMessage):
             event = self._split_messages.assign_album(event)
-        chat = self._stable_chat_id(event.to.chat)
+        event = self._supergroups.in_old_group(event)
         if message and message.chat.title:
-            self._titles[chat] = message.chat.title
-        return update, replace(event, to=replace(event.to, chat=chat))
-
-    def _stable_chat_id(self, chat: str) -> str:
-        """Return a migrated group's old id, unless the settings name its new one."""
-        old = next((old for old, new in self._migrated_ids.items() if new == chat), chat)
-        return chat if old == chat or f'"{chat}"' in self._settings.model_dump_json() else old
+            self._titles[event.to.chat] = message.chat.title
+        return update, event
 
 
 def _topic_id(to: Address) -> int | None:
     return int(to.thread) if to.thread.isdecimal() and to.thread != "1" else None  # topic 1, General, takes no id
-
-
-def _thread_and_reply_fields(to: Address) -> dict[str, Any]:
-    reply = {"message_id": int(to.reply_to), "allow_sending_without_reply": True} if to.reply_to else None
-    return {"message_thread_id": _topic_id(to), "reply_parameters": reply}
-
-
-def build(settings: TelegramSettings) -> TelegramAdapter:
-    return TelegramAdapter(settings)

@@ -12,9 +12,9 @@ if TYPE_CHECKING:
 
 
 def _build(settings: TelegramSettings) -> Adapter:
-    from adapters.telegram.adapter import build  # loads aiogram
+    from adapters.telegram.adapter import TelegramAdapter  # loads aiogram
 
-    return build(settings)
+    return TelegramAdapter(settings)
 
 
 async def _check(settings: TelegramSettings) -> list[tuple[bool, str]]:

@@ -1,6 +1,7 @@
 """Behaviour that is specific to Telegram, through aiogram against the simulator."""
 
 import asyncio
+import itertools
 import json
 import subprocess
 import sys
@@ -12,7 +13,7 @@ import pytest
 from adapters.telegram.checkup import check
 from core.delivery import markdown
 from core.delivery.rate_limiter import RateLimiter
-from core.platforms.adapter import CallKind, MenuItem, NotSent, OutgoingMessage, Rejected
+from core.platforms.adapter import CallKind, MenuItem, MessageGone, NotSent, OutgoingMessage, Rejected
 from core.platforms.styled import StyledText
 from core.platforms.types import Address
 from tests.world.gateways import PROJECT
@@ -89,6 +90,25 @@ async def test_a_group_keeps_its_identity_when_it_becomes_a_supergroup(rig):
     await rig.start(group_allowed_chats=[new])
     assert (await rig.hear("hi", chat=new)).to.chat == new
     assert [each.chat for each in rig.platform.messages] == [new]
+
+
+async def test_a_supergroups_messages_are_not_taken_for_the_old_groups_with_the_same_numbers(rig):
+    rig.platform.message_ids = itertools.count(1)
+    old_message, old_post = await rig.hear("before"), await rig.send("old post")
+    new = rig.platform.upgrade(rig.chat)
+    rig.platform.message_ids = itertools.count(1)  # a supergroup has a counter of its own
+    new_message, new_post = await rig.hear("after", chat=new), await rig.send("new post")
+    assert len({old_message.to.reply_to, old_post, new_message.to.reply_to, new_post}) == 4
+
+    with pytest.raises(MessageGone):
+        await rig.adapter.edit(rig.to, old_post, page("old post, edited"))
+    await rig.adapter.delete(rig.to, old_post)
+    await rig.adapter.edit(rig.to, new_post, page("new post, edited"))
+    await rig.send("late answer", to=old_message.to)
+    await rig.send("answer", to=new_message.to)
+    shown = [(each.text, each.reply_to) for each in rig.platform.messages if each.chat == new]
+    assert shown == [("new post, edited", ""), ("late answer", ""), ("answer", "1")]
+    assert (await rig.hear("this one", chat=new, reply_to="2")).quote.ref == new_post
 
 
 async def test_a_second_poller_is_reported_and_polling_resumes_after_it(rig):
